@@ -1,0 +1,20 @@
+package hcltree
+
+import (
+	"strings"
+
+	"github.com/agext/levenshtein"
+)
+
+// Nearest returns the known name that a misspelt one most resembles.
+func Nearest(name string, known []string) string {
+	name = strings.ToLower(name[:min(len(name), 64)])
+	best, bestScore := "", -1.0
+	for _, candidate := range known {
+		score := levenshtein.Match(name, candidate, nil)
+		if score > bestScore || score == bestScore && candidate < best {
+			best, bestScore = candidate, score
+		}
+	}
+	return best
+}
