@@ -1,0 +1,136 @@
+package acl
+
+import "strings"
+
+// A Decision is a verdict and the rule behind it. The zero Decision denies.
+type Decision struct {
+	Allowed bool
+	Rule    *Rule // nil when no rule matched and the default decided
+}
+
+// An Authorizer decides for one set of policies. It is immutable, so tokens
+// with the same policies may share one. The zero Authorizer denies everything.
+type Authorizer struct {
+	unrestricted   bool
+	allowByDefault bool
+	matchers       map[Resource]*matcher
+	folded         map[Resource]*matcher // with names in lower case, for AnyCase
+}
+
+// Unrestricted allows everything. It serves management tokens, and every
+// caller when ACLs are off.
+var Unrestricted = &Authorizer{unrestricted: true}
+
+// Compile merges policies, in any mix of dialects and in any order.
+// allowByDefault decides what no rule covers, except that the acl resource and
+// all of Nomad's are then denied regardless.
+func Compile(allowByDefault bool, policies ...*Policy) *Authorizer {
+	rules := map[Resource][]*Rule{}
+	for _, policy := range policies {
+		for _, rule := range policy.Rules {
+			rules[rule.Resource] = append(rules[rule.Resource], rule)
+		}
+	}
+	rules[Intention] = append(rules[Intention], impliedIntentions(rules[Service], rules[Intention])...)
+
+	a := &Authorizer{allowByDefault: allowByDefault, matchers: map[Resource]*matcher{}, folded: map[Resource]*matcher{}}
+	for resource, list := range rules {
+		if len(list) == 0 {
+			continue
+		}
+		a.matchers[resource] = newMatcher(list, asWritten)
+		if resource == Node || resource == Service || resource == Query {
+			a.folded[resource] = newMatcher(list, strings.ToLower)
+		}
+	}
+	if a.matchers[Mesh] == nil {
+		a.matchers[Mesh] = a.matchers[Operator]
+	}
+	return a
+}
+
+// impliedIntentions returns the intention rules that follow from service rules
+// for whose name nobody set `intentions`: deny gives deny, the rest give read.
+func impliedIntentions(services, stated []*Rule) []*Rule {
+	type key struct {
+		match Match
+		name  string
+	}
+	isStated := map[key]bool{}
+	for _, rule := range stated {
+		isStated[key{rule.Match, rule.Name}] = true
+	}
+	var implied []*Rule
+	for _, service := range services {
+		if !isStated[key{service.Match, service.Name}] {
+			rule := *service
+			rule.Resource, rule.Grants, rule.implied = Intention, levels["read"], true
+			implied = append(implied, &rule)
+		}
+	}
+	return implied
+}
+
+// Allows reports whether every need is allowed.
+func (a *Authorizer) Allows(needs ...Need) bool {
+	for _, need := range needs {
+		if !a.Decide(need).Allowed {
+			return false
+		}
+	}
+	return true
+}
+
+// Decide answers one need.
+func (a *Authorizer) Decide(need Need) Decision {
+	if a.unrestricted {
+		return Decision{Allowed: true}
+	}
+	resource, access := need.Permission.Split()
+	if resource == NomadVariables {
+		return a.decideVariable(need, access)
+	}
+	m := a.matchers[resource]
+	var g *group
+	if need.Scope == Tree || need.Scope == Stem {
+		g = m.cover(need.Name)
+	} else {
+		g = m.find(need.Name)
+	}
+	decision := Decision{Allowed: a.allowByDefault && resource != ACL && !resource.isNomad()}
+	if g != nil {
+		decision = g.decide(access)
+	}
+	if decision.Allowed {
+		for _, other := range a.others(need, resource) {
+			if objection := other.decide(access); !objection.Allowed {
+				return objection
+			}
+		}
+	}
+	return decision
+}
+
+// others returns the further groups that must agree to need.
+func (a *Authorizer) others(need Need, resource Resource) []*group {
+	switch need.Scope {
+	case Tree:
+		return a.matchers[resource].under(need.Name)
+	case AnyCase:
+		if g := a.folded[resource].find(strings.ToLower(need.Name)); g != nil {
+			return []*group{g}
+		}
+	}
+	return nil
+}
+
+func (a *Authorizer) decideVariable(need Need, access Access) Decision {
+	namespace := a.matchers[NomadNamespace].find(need.Name)
+	if namespace == nil {
+		return Decision{}
+	}
+	if path := namespace.paths.find(need.Path); path != nil && !namespace.denies() {
+		return path.decide(access)
+	}
+	return Decision{Rule: namespace.rules[0]}
+}

@@ -1,0 +1,39 @@
+package acl
+
+import (
+	"fmt"
+	"slices"
+)
+
+// A Clearance travels inside a command and lists what its sender was shown to
+// hold. What a command needs can depend on stored rows, which may change between
+// the check and the write; so Apply works the needs out again and calls Cover.
+type Clearance struct {
+	All   bool   `json:",omitempty"` // housekeeping, or ACLs are off
+	Needs []Need `json:",omitempty"`
+}
+
+// Housekeeping is the clearance of commands that the leader issues for itself.
+var Housekeeping = Clearance{All: true}
+
+// Cover returns an *UncheckedError if any of needs is not in c.
+func (c Clearance) Cover(needs ...Need) error {
+	var missing []Need
+	for _, need := range needs {
+		if !c.All && !slices.Contains(c.Needs, need) {
+			missing = append(missing, need)
+		}
+	}
+	if missing != nil {
+		return &UncheckedError{missing}
+	}
+	return nil
+}
+
+// An UncheckedError means that a command changed nothing, because it turned out
+// to have needs that nobody had checked.
+type UncheckedError struct{ Needs []Need }
+
+func (e *UncheckedError) Error() string {
+	return fmt.Sprintf("the rows changed during the request, and %d more permissions need checking", len(e.Needs))
+}

@@ -1,0 +1,149 @@
+package acl
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"muster/internal/hcltree"
+)
+
+const deny = "deny"
+
+var (
+	legacyResources = []Resource{ACL, Agent, Event, Key, Keyring, Node, Operator, Query, Service, Session}
+	consulResources = append([]Resource{Identity, Mesh, Peering}, legacyResources...)
+
+	// levels lists what each level grants, the level itself last.
+	levels = map[string][]Access{"read": {Read}, "list": {Read, List}, "write": {Read, List, Write}}
+)
+
+func (p *Policy) keywords() []string {
+	resources := consulResources
+	if p.Dialect == Legacy {
+		resources = legacyResources
+	}
+	var words []string
+	for _, resource := range resources {
+		words = append(words, string(resource))
+		if resource.Named() && p.Dialect != Legacy {
+			words = append(words, string(resource)+"_prefix")
+		}
+	}
+	return words
+}
+
+func (p *Policy) readConsul(field hcltree.Field) error {
+	keyword := strings.ToLower(field.Name)
+	stem, isPrefix := strings.CutSuffix(keyword, "_prefix")
+	if stem == "namespace" || stem == "partition" {
+		return hcltree.Errorf(field.Line, "%s rules are not supported: the Consul API has one %s here, so write the inner rules at the top level", keyword, stem)
+	}
+	if known := p.keywords(); !slices.Contains(known, keyword) {
+		return unknown("rule", field.Name, field.Line, known)
+	}
+	resource := Resource(stem)
+	if resource == Identity || resource == Peering {
+		p.warn(field.Line, "%s rules have no effect: Muster lacks that feature", stem)
+	}
+	if !resource.Named() {
+		rule := &Rule{Policy: p, Line: field.Line, Resource: resource}
+		level, err := rule.setLevel(field.Value)
+		rule.Text = fmt.Sprintf("%s = %q", keyword, level)
+		p.Rules = append(p.Rules, rule)
+		return err
+	}
+	match := Exact
+	if isPrefix || p.Dialect == Legacy {
+		match = Prefix
+	}
+	blocks, err := labelled(field)
+	if err != nil {
+		return err
+	}
+	for _, b := range blocks {
+		rule := &Rule{Policy: p, Line: b.line, Resource: resource, Match: match, Name: b.label}
+		if err := p.readConsulBody(rule, b.body); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Policy) readConsulBody(rule *Rule, body *hcltree.Value) error {
+	known := []string{"policy"}
+	if rule.Resource == Service || rule.Resource == Identity {
+		known = append(known, "intentions")
+	}
+	set, err := settings(body, known...)
+	if err != nil {
+		return err
+	}
+	if set["policy"].Value == nil {
+		return hcltree.Errorf(rule.Line, "%.200s sets no policy", rule.Head())
+	}
+	level, err := rule.setLevel(set["policy"].Value)
+	if err != nil {
+		return err
+	}
+	rule.Text = consulRule(rule.Head(), level, "")
+	p.Rules = append(p.Rules, rule)
+
+	// Tools that generate policies write an unset field as "" or null.
+	value := set["intentions"].Value
+	if value == nil || value.Kind == hcltree.Null || value.Kind == hcltree.String && value.Text == "" {
+		return nil
+	}
+	intention := *rule
+	intention.Resource = Intention
+	intentionLevel, err := intention.setLevel(value)
+	rule.Text = consulRule(rule.Head(), level, intentionLevel)
+	intention.Text = rule.Text
+	if rule.Resource == Service {
+		p.Rules = append(p.Rules, &intention)
+	}
+	return err
+}
+
+func (r *Rule) setLevel(v *hcltree.Value) (string, error) {
+	if r.Resource != Key && strings.EqualFold(v.Text, "list") {
+		return "", hcltree.Errorf(v.Line, `the level "list" is for keys only; use "read"`)
+	}
+	level, err := oneOf("level", v, []string{"read", "list", "write", deny})
+	r.Deny, r.Grants = level == deny, levels[level]
+	return level, err
+}
+
+// level is the word that a rule of a Consul dialect was written with.
+func (r *Rule) level() string {
+	if r.Deny {
+		return deny
+	}
+	return string(r.Grants[len(r.Grants)-1])
+}
+
+func consulRule(head, level, intentions string) string {
+	if intentions == "" {
+		return fmt.Sprintf("%s { policy = %q }", head, level)
+	}
+	return fmt.Sprintf("%s { policy = %q, intentions = %q }", head, level, intentions)
+}
+
+// Translate rewrites a Legacy policy as a Consul one that allows the same.
+func Translate(legacy string) (string, error) {
+	p, err := Parse(Source{}, Legacy, legacy)
+	if err != nil {
+		return "", err
+	}
+	var out strings.Builder
+	for _, rule := range p.Rules {
+		switch {
+		case rule.Resource == Intention: // part of its service rule's text
+		case rule.Resource.Named():
+			out.WriteString(strings.Replace(rule.Text, " ", "_prefix ", 1) + "\n")
+		default:
+			out.WriteString(rule.Text + "\n")
+		}
+	}
+	return out.String(), nil
+}

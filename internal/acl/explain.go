@@ -1,0 +1,57 @@
+package acl
+
+import "strings"
+
+// An Explanation says why a need was refused and what would allow it. It
+// follows from the need and the authorizer's own rules, and from nothing else.
+type Explanation struct {
+	Need    Need
+	Rule    *Rule // nil when the default refused
+	Because string
+	Fix     Fix
+}
+
+// Explain accounts for a need that a refuses.
+func (a *Authorizer) Explain(need Need) Explanation {
+	rule := a.Decide(need).Rule
+	return Explanation{Need: need, Rule: rule, Because: a.because(need, rule), Fix: a.fix(need)}
+}
+
+func (a *Authorizer) because(need Need, rule *Rule) string {
+	resource, _ := need.Permission.Split()
+	if rule == nil {
+		switch {
+		case resource == ACL && a.allowByDefault:
+			return "the token has no acl rule, and the default policy never grants that one"
+		case resource.Named() && (need.Scope == Tree || need.Scope == Stem):
+			return "no " + resource.keyword() + " rule of the token covers the whole prefix, and the default is deny"
+		case resource.Named():
+			return "no " + resource.keyword() + " rule of the token covers that name, and the default is deny"
+		}
+		return "the token has no " + resource.keyword() + " rule, and the default is deny"
+	}
+	reason := rule.String() + ", " + verdict(rule, resource)
+	switch {
+	case need.Scope == Tree && rule.Name != need.Name && strings.HasPrefix(rule.Name, need.Name):
+		reason += ", and lies under that prefix"
+	case need.Scope == AnyCase && !strings.HasPrefix(need.Name, rule.Name):
+		reason += ", and look-ups ignore letter case"
+	}
+	return reason
+}
+
+func verdict(rule *Rule, asked Resource) string {
+	switch {
+	case rule.Deny:
+		return "denies it"
+	case asked == NomadVariables && rule.Resource == NomadNamespace:
+		return "has no variables rule for that path"
+	case rule.Resource == Intention:
+		return "grants only read on intentions"
+	case !rule.Resource.isNomad():
+		return "grants only " + rule.level()
+	case rule.Resource.Named():
+		return "is the closest match and does not grant it"
+	}
+	return "does not grant it"
+}

@@ -1,0 +1,188 @@
+package acl
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// A Fix is the least change to a token's rules that allows a need and takes
+// nothing else away.
+type Fix struct {
+	Add    []string // rules to add, each on one line
+	Change []*Rule  // denies that no added rule can beat; each must grant Access instead
+	Access Access
+}
+
+// maxFixParts bounds the wording of a fix for a prefix with many rules under it.
+const maxFixParts = 8
+
+// String words the fix on one line. One that only adds rules is valid policy text.
+func (f Fix) String() string {
+	add := strings.Join(f.Add[:min(len(f.Add), maxFixParts)], " ")
+	if len(f.Add) > maxFixParts {
+		add += " # and likewise for the token's other rules under that prefix"
+	}
+	if len(f.Change) == 0 {
+		return add
+	}
+	var rules []string
+	for _, rule := range f.Change[:min(len(f.Change), maxFixParts)] {
+		rules = append(rules, rule.String())
+	}
+	if len(f.Change) > maxFixParts {
+		rules = append(rules, "the other denies like them")
+	}
+	text := fmt.Sprintf("change %s, from deny to %s (no added rule can beat that deny)", strings.Join(rules, ", and "), f.Access)
+	if add != "" {
+		text += ", and add " + add
+	}
+	return text
+}
+
+// Grant returns the plain rule that allows need for a token with no other rules.
+func Grant(need Need) string { return new(Authorizer).fix(need).String() }
+
+func (a *Authorizer) fix(need Need) Fix {
+	resource, access := need.Permission.Split()
+	fix := Fix{Access: access}
+	if resource.isNomad() {
+		a.fixNomad(&fix, need, resource)
+		return fix
+	}
+	m := a.matchers[resource]
+	if resource == Mesh && m == a.matchers[Operator] {
+		m = nil // any mesh rule replaces the operator rule that stood in for it
+	}
+	if need.Scope == Tree || need.Scope == Stem {
+		if !a.Allows(need.Permission.Over(Stem, need.Name)) {
+			a.outrank(&fix, resource, Prefix, need.Name, m.cover(need.Name))
+		}
+		for _, g := range a.others(need, resource) {
+			if !g.decide(access).Allowed && (g.match != Prefix || g.name != need.Name) {
+				a.outrank(&fix, resource, g.match, g.name, g)
+			}
+		}
+		return fix
+	}
+	if need.Scope == AnyCase {
+		lower := strings.ToLower(need.Name)
+		if g := a.folded[resource].find(lower); g != nil && g.match == Exact && fix.changeDenies(g) {
+			if slices.ContainsFunc(fix.Change, func(r *Rule) bool { return r.Name == need.Name }) || a.Allows(need.Permission.On(need.Name)) {
+				return fix
+			}
+		}
+	}
+	a.outrank(&fix, resource, Exact, need.Name, m.find(need.Name))
+	return fix
+}
+
+// outrank extends fix so that a rule for match and name wins over the deciding group.
+func (a *Authorizer) outrank(fix *Fix, resource Resource, match Match, name string, deciding *group) {
+	if deciding != nil && deciding.match == match && deciding.name == name && fix.changeDenies(deciding) {
+		return
+	}
+	level := string(fix.Access)
+	if !resource.Named() {
+		fix.Add = append(fix.Add, fmt.Sprintf("%s = %q", resource, level))
+		return
+	}
+	head, scope := resource.keyword()+" "+Quote(name), One
+	if match == Prefix {
+		head, scope = resource.keyword()+"_prefix "+Quote(name), Stem
+	}
+	// A service rule decides both the service and its intentions, so the half
+	// that was not asked for is carried over from the rule that it displaces.
+	intentions := ""
+	switch resource {
+	case Service:
+		if now := a.Decide(IntentionWrite.Over(scope, name)); now.Allowed {
+			intentions = string(Write)
+		} else if now.Rule != nil && now.Rule.Deny && !now.Rule.implied {
+			intentions = deny
+		}
+	case Intention:
+		intentions, level = level, string(Read)
+		if a.Allows(ServiceWrite.Over(scope, name)) {
+			level = string(Write)
+		}
+	}
+	fix.Add = append(fix.Add, consulRule(head, level, intentions))
+}
+
+// changeDenies lists g's denies as rules to change, and reports whether it has any.
+func (f *Fix) changeDenies(g *group) bool {
+	before := len(f.Change)
+	for _, rule := range g.rules {
+		if rule.Deny && !rule.implied {
+			f.Change = append(f.Change, rule)
+		}
+	}
+	return len(f.Change) > before
+}
+
+func (a *Authorizer) fixNomad(fix *Fix, need Need, resource Resource) {
+	outer := resource
+	if resource == NomadVariables {
+		outer = NomadNamespace
+	}
+	name := need.Name
+	if need.Scope == Tree || need.Scope == Stem {
+		name += "*"
+	}
+	g := a.matchers[outer].find(name)
+	own := g != nil && g.name == name
+	if own && fix.changeDenies(g) && resource != NomadVariables {
+		return
+	}
+	if !resource.Named() {
+		fix.Add = append(fix.Add, nomadRule(resource.keyword(), fmt.Sprintf("policy = %q", fix.Access)))
+		return
+	}
+
+	// A new rule replaces the glob that applies now, so it must repeat that glob's grants.
+	var grants []Access
+	var paths, body []string
+	displaces := g != nil && !own && !g.denies()
+	if displaces {
+		grants = g.grants()
+		for _, rule := range g.rules {
+			for _, path := range rule.Paths {
+				if resource != NomadVariables || path.Name != need.Path || !path.Deny {
+					paths = append(paths, path.Text)
+				}
+			}
+		}
+	}
+	if resource == NomadVariables {
+		var held []Access
+		if own || displaces {
+			path := g.paths.find(need.Path)
+			if own && path != nil && path.name == need.Path && fix.changeDenies(path) {
+				return
+			}
+			if path != nil && path.name != need.Path && !path.denies() {
+				held = path.grants()
+			}
+		}
+		paths = append(paths, nomadRule("path "+Quote(need.Path), capabilities(append(held, fix.Access))))
+	} else {
+		grants = append(grants, fix.Access)
+	}
+	if len(grants) > 0 {
+		body = append(body, capabilities(grants))
+	}
+	if len(paths) > 0 {
+		body = append(body, nomadRule("variables", paths...))
+	}
+	fix.Add = append(fix.Add, nomadRule(outer.keyword()+" "+Quote(name), body...))
+}
+
+func (g *group) grants() []Access {
+	var all []Access
+	for _, rule := range g.rules {
+		all = append(all, rule.Grants...)
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}

@@ -1,0 +1,175 @@
+// Package acl turns rules into decisions that carry their reasons. It does no I/O.
+//
+// [Parse] reads a policy in one of three dialects. [Compile] merges policies
+// into an immutable [Authorizer], which answers each [Need] with a [Decision]
+// and can explain a refusal and offer its [Fix].
+package acl
+
+import (
+	"strconv"
+	"strings"
+)
+
+// A Resource is a kind of thing that rules protect.
+type Resource string
+
+// Resources of the Consul dialects.
+const (
+	ACL       Resource = "acl"
+	Agent     Resource = "agent"
+	Event     Resource = "event"
+	Identity  Resource = "identity"
+	Intention Resource = "intention"
+	Key       Resource = "key"
+	Keyring   Resource = "keyring"
+	Mesh      Resource = "mesh"
+	Node      Resource = "node"
+	Operator  Resource = "operator"
+	Peering   Resource = "peering"
+	Query     Resource = "query"
+	Service   Resource = "service"
+	Session   Resource = "session"
+)
+
+// Resources of the Nomad dialect.
+const (
+	NomadAgent      Resource = "nomad.agent"
+	NomadHostVolume Resource = "nomad.host_volume"
+	NomadNamespace  Resource = "nomad.namespace"
+	NomadNode       Resource = "nomad.node"
+	NomadNodePool   Resource = "nomad.node_pool"
+	NomadOperator   Resource = "nomad.operator"
+	NomadPlugin     Resource = "nomad.plugin"
+	NomadQuota      Resource = "nomad.quota"
+	NomadVariables  Resource = "nomad.variables"
+)
+
+// Named reports whether the rules for r select things by name.
+func (r Resource) Named() bool {
+	switch r {
+	case ACL, Keyring, Mesh, Operator, Peering, NomadAgent, NomadNode, NomadOperator, NomadPlugin, NomadQuota:
+		return false
+	}
+	return true
+}
+
+func (r Resource) isNomad() bool { return strings.HasPrefix(string(r), "nomad.") }
+
+// keyword is the word that opens a rule for r.
+func (r Resource) keyword() string {
+	if r == Intention {
+		return string(Service)
+	}
+	return strings.TrimPrefix(string(r), "nomad.")
+}
+
+// An Access is something done to a resource: a level, or a Nomad capability.
+type Access string
+
+// The levels.
+const (
+	Read  Access = "read"
+	List  Access = "list"
+	Write Access = "write"
+)
+
+// A Permission is a resource and an access, spelt "key:write" or "nomad.namespace:read-job".
+type Permission string
+
+// Permissions of the Consul API.
+const (
+	ACLRead        Permission = "acl:read"
+	ACLWrite       Permission = "acl:write"
+	AgentRead      Permission = "agent:read"
+	AgentWrite     Permission = "agent:write"
+	EventRead      Permission = "event:read"
+	EventWrite     Permission = "event:write"
+	IntentionRead  Permission = "intention:read"
+	IntentionWrite Permission = "intention:write"
+	KeyRead        Permission = "key:read"
+	KeyList        Permission = "key:list"
+	KeyWrite       Permission = "key:write"
+	KeyringRead    Permission = "keyring:read"
+	KeyringWrite   Permission = "keyring:write"
+	MeshRead       Permission = "mesh:read"
+	MeshWrite      Permission = "mesh:write"
+	NodeRead       Permission = "node:read"
+	NodeWrite      Permission = "node:write"
+	OperatorRead   Permission = "operator:read"
+	OperatorWrite  Permission = "operator:write"
+	QueryRead      Permission = "query:read"
+	QueryWrite     Permission = "query:write"
+	ServiceRead    Permission = "service:read"
+	ServiceWrite   Permission = "service:write"
+	SessionRead    Permission = "session:read"
+	SessionWrite   Permission = "session:write"
+)
+
+// To returns the permission for one access to r.
+func (r Resource) To(access Access) Permission { return Permission(string(r) + ":" + string(access)) }
+
+// Split returns p's two parts.
+func (p Permission) Split() (Resource, Access) {
+	resource, access, _ := strings.Cut(string(p), ":")
+	return Resource(resource), Access(access)
+}
+
+// A Scope says which names a Need is about.
+type Scope uint8
+
+// The scopes.
+const (
+	// One is exactly the name.
+	One Scope = iota
+	// AnyCase is the name, which no rule for another letter case of it may
+	// refuse either. Catalog look-ups ignore case, so registrations ask this.
+	AnyCase
+	// Tree is every name that starts with the name.
+	Tree
+	// Stem is the names that start with the name and have no narrower rule.
+	Stem
+)
+
+// A Need is one question for an Authorizer. It is comparable.
+type Need struct {
+	Permission Permission
+	Name       string `json:",omitempty"`
+	Path       string `json:",omitempty"` // of a Nomad variable, whose namespace is Name
+	Scope      Scope  `json:",omitempty"`
+	// Stored marks a Name that came from a row and not from the request. It
+	// changes no decision, but a refusal prints it only to a caller that may read it.
+	Stored bool `json:",omitempty"`
+}
+
+// Need is p on a resource that has no names, such as operator.
+func (p Permission) Need() Need { return Need{Permission: p} }
+
+// On is p on a name that the request supplied.
+func (p Permission) On(name string) Need { return Need{Permission: p, Name: name} }
+
+// OnStored is p on a name taken from a stored row.
+func (p Permission) OnStored(name string) Need { return Need{Permission: p, Name: name, Stored: true} }
+
+// Over is p on the names that scope derives from name.
+func (p Permission) Over(scope Scope, name string) Need {
+	return Need{Permission: p, Name: name, Scope: scope}
+}
+
+// String words n as a refusal does: 'key:write' on "app/db".
+func (n Need) String() string {
+	text := "'" + string(n.Permission) + "'"
+	if resource, _ := n.Permission.Split(); resource.Named() {
+		text += " on " + Quote(n.Name)
+	}
+	if n.Path != "" {
+		text += " at " + Quote(n.Path)
+	}
+	return text
+}
+
+// Clients take any error that holds "ACL not found" for an unknown token, and
+// HCL does not unescape what stands between ${ and }.
+var defuse = strings.NewReplacer("ACL not found", `ACL\u0020not found`, "${", `\u0024{`)
+
+// Quote returns name as a one-line HCL string that is safe in rules and refusals.
+func Quote(name string) string { return defuse.Replace(strconv.Quote(name)) }
