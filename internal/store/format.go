@@ -1,0 +1,142 @@
+package store
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/fxamacker/cbor/v2"
+)
+
+// Format is the version of log entries and snapshots that this build writes.
+const Format = 1
+
+const magic = "muster"
+
+// Rows and commands are CBOR maps keyed by field name. A `cbor` tag overrides a
+// `json` tag, which otherwise applies: `json:"-"` alone keeps a field out of storage.
+var (
+	encoding = must(cbor.EncOptions{Time: cbor.TimeRFC3339Nano}.EncMode())
+	decoding = must(cbor.DecOptions{
+		UTF8:              cbor.UTF8DecodeInvalid, // keys are bytes
+		FieldNameMatching: cbor.FieldNameMatchingCaseSensitive,
+		MaxNestedLevels:   256,
+		MaxArrayElements:  math.MaxInt32,
+		MaxMapPairs:       math.MaxInt32,
+	}.DecMode())
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func checkFormat(version int) error {
+	if version != Format {
+		return fmt.Errorf("format version %d is unknown to this build, which reads version %d: upgrade Muster", version, Format)
+	}
+	return nil
+}
+
+// A snapshot is a sequence of CBOR items: a header, the rows of each table that
+// it lists, in that order, and the marks.
+type header struct {
+	Magic        string
+	Format       int
+	Index, Floor uint64
+	Tables       []TableSize
+	Marks        int
+}
+
+// A TableSize is the number of rows in one table.
+type TableSize struct {
+	Name string
+	Rows int
+}
+
+type mark struct {
+	_     struct{} `cbor:",toarray"`
+	Topic string
+	Index uint64
+}
+
+// Sizes lists the tables that have rows, by name.
+func (s *Snapshot) Sizes() []TableSize {
+	var sizes []TableSize
+	for _, name := range slices.Sorted(maps.Keys(schema.tables)) {
+		if n := schema.tables[name].rows(s).Len(); n > 0 {
+			sizes = append(sizes, TableSize{name, n})
+		}
+	}
+	return sizes
+}
+
+// Encode writes the whole state.
+func (s *Snapshot) Encode(w io.Writer) error {
+	buffer := bufio.NewWriter(w)
+	out := encoding.NewEncoder(buffer)
+	h := header{Magic: magic, Format: Format, Index: s.Index, Floor: s.floor, Tables: s.Sizes(), Marks: s.marks.Len()}
+	err := out.Encode(h)
+	put := func(item any) bool {
+		if err == nil {
+			err = out.Encode(item)
+		}
+		return err == nil
+	}
+	for _, size := range h.Tables {
+		schema.tables[size.Name].rows(s).Scan(func(_ string, row any) bool { return put(row) })
+	}
+	s.marks.Scan(func(topic string, index uint64) bool { return put(mark{Topic: topic, Index: index}) })
+	if err != nil {
+		return err
+	}
+	return buffer.Flush()
+}
+
+// Decode reads a whole state. It depends on nothing but its input.
+func Decode(r io.Reader) (*Snapshot, error) {
+	in := decoding.NewDecoder(r)
+	var h header
+	if err := in.Decode(&h); err != nil || h.Magic != magic {
+		return nil, errors.New("the state is not in Muster's format")
+	}
+	if err := checkFormat(h.Format); err != nil {
+		return nil, err
+	}
+	if h.Floor == 0 || h.Floor > h.Index || h.Index > math.MaxInt64 {
+		return nil, fmt.Errorf("the state's index %d is impossible", h.Index)
+	}
+	s := emptySnapshot()
+	s.Index, s.floor = h.Index, h.Floor
+	for _, size := range h.Tables {
+		table := schema.tables[size.Name]
+		if table == nil {
+			return nil, fmt.Errorf("the state holds the unknown table %q: a newer Muster wrote it", size.Name)
+		}
+		for i := range size.Rows {
+			if err := table.load(s, in); err != nil {
+				return nil, fmt.Errorf("table %s, row %d: %w", size.Name, i+1, err)
+			}
+		}
+		if n := table.rows(s).Len(); n != size.Rows {
+			return nil, fmt.Errorf("table %s has %d distinct rows, not %d", size.Name, n, size.Rows)
+		}
+	}
+	for range h.Marks {
+		var m mark
+		if err := in.Decode(&m); err != nil {
+			return nil, fmt.Errorf("change marks: %w", err)
+		}
+		s.marks.Set(m.Topic, m.Index)
+	}
+	if err := in.Skip(); !errors.Is(err, io.EOF) {
+		return nil, errors.New("the state goes on after its end")
+	}
+	return s, nil
+}

@@ -1,0 +1,174 @@
+package store
+
+import (
+	"iter"
+	"strings"
+
+	"github.com/fxamacker/cbor/v2"
+)
+
+// schema is filled while packages initialise, and only read afterwards.
+var schema = struct {
+	trees    int
+	tables   map[string]anyTable
+	commands map[string]func(*Tx, []byte) (any, error)
+}{tables: map[string]anyTable{}, commands: map[string]func(*Tx, []byte) (any, error){}}
+
+type anyTable interface {
+	rows(*Snapshot) *tree
+	load(*Snapshot, *cbor.Decoder) error
+}
+
+func newSlot() int {
+	schema.trees++
+	return schema.trees - 1
+}
+
+// Separator joins the parts of a key. No part but the last may contain it.
+const Separator = "\x00"
+
+// Key joins parts so that keys sort by the first part, then the next.
+// Key(a, "") is the prefix of all keys whose first part is a.
+func Key(parts ...string) string { return strings.Join(parts, Separator) }
+
+// A Table holds rows of type R in key order. Its name and R's field names are
+// part of the stored format.
+type Table[R any] struct {
+	name    string
+	slot    int
+	key     func(*R) string
+	indexes []*Index[R]
+	hooks   []func(tx *Tx, before, after *R)
+}
+
+// NewTable declares a table. Call it only to initialise a package variable.
+func NewTable[R any](name string, key func(*R) string) *Table[R] {
+	if schema.tables[name] != nil {
+		panic("store: two tables are named " + name)
+	}
+	t := &Table[R]{name: name, slot: newSlot(), key: key}
+	schema.tables[name] = t
+	return t
+}
+
+// OnChange makes hook run inside every command that puts or deletes a row, after
+// the change. before is nil for a new row and after for a deleted one. Call it only from init.
+func (t *Table[R]) OnChange(hook func(tx *Tx, before, after *R)) { t.hooks = append(t.hooks, hook) }
+
+// Topic is touched by every change to the table.
+func (t *Table[R]) Topic() Topic { return Exactly(t.name) }
+
+func (t *Table[R]) rows(s *Snapshot) *tree { return s.trees[t.slot] }
+
+// Get returns the row with that key, or nil.
+func (t *Table[R]) Get(s *Snapshot, key string) *R {
+	value, _ := t.rows(s).Get(key)
+	row, _ := value.(*R)
+	return row
+}
+
+// Len counts the rows.
+func (t *Table[R]) Len(s *Snapshot) int { return t.rows(s).Len() }
+
+// Scan yields, in key order, the rows whose keys start with prefix. A command
+// must collect them before it changes the table.
+func (t *Table[R]) Scan(s *Snapshot, prefix string) iter.Seq[*R] { return scan[R](t.rows(s), prefix) }
+
+func scan[R any](rows *tree, prefix string) iter.Seq[*R] {
+	return func(yield func(*R) bool) {
+		rows.Ascend(prefix, func(key string, row any) bool {
+			return strings.HasPrefix(key, prefix) && yield(row.(*R))
+		})
+	}
+}
+
+// Put stores row, which nobody may modify afterwards.
+func (t *Table[R]) Put(tx *Tx, row *R) {
+	key := t.key(row)
+	t.change(tx, key, t.Get(tx.Snapshot, key), row)
+}
+
+// Delete removes the row with that key and returns it, or nil if there was none.
+func (t *Table[R]) Delete(tx *Tx, key string) *R {
+	row := t.Get(tx.Snapshot, key)
+	if row != nil {
+		t.change(tx, key, row, nil)
+	}
+	return row
+}
+
+func (t *Table[R]) change(tx *Tx, key string, before, after *R) {
+	if before != nil {
+		for slot, entry := range t.entries(key, before) {
+			tx.set(slot, entry, nil)
+		}
+	}
+	if after != nil {
+		for slot, entry := range t.entries(key, after) {
+			tx.set(slot, entry, after)
+		}
+	}
+	tx.Touch(t.name)
+	for _, hook := range t.hooks {
+		hook(tx, before, after)
+	}
+}
+
+// entries yields each tree that holds row, with the row's key there.
+func (t *Table[R]) entries(key string, row *R) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		if !yield(t.slot, key) {
+			return
+		}
+		for _, index := range t.indexes {
+			for _, value := range index.values(row) {
+				if !yield(index.slot, Key(value, key)) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (t *Table[R]) load(s *Snapshot, from *cbor.Decoder) error {
+	row := new(R)
+	if err := from.Decode(row); err != nil {
+		return err
+	}
+	for slot, entry := range t.entries(t.key(row), row) {
+		s.trees[slot].Set(entry, row)
+	}
+	return nil
+}
+
+// An Index finds a table's rows by other values. It is derived, never stored.
+type Index[R any] struct {
+	slot   int
+	values func(*R) []string
+}
+
+// NewIndex declares that each row of t can be found by each of its values.
+// Call it only to initialise a package variable.
+func NewIndex[R any](t *Table[R], values func(*R) []string) *Index[R] {
+	index := &Index[R]{slot: newSlot(), values: values}
+	t.indexes = append(t.indexes, index)
+	return index
+}
+
+// Find yields the rows that have value, in key order.
+func (x *Index[R]) Find(s *Snapshot, value string) iter.Seq[*R] {
+	return x.Scan(s, value+Separator)
+}
+
+// First returns the first row that has value, or nil.
+func (x *Index[R]) First(s *Snapshot, value string) *R {
+	for row := range x.Find(s, value) {
+		return row
+	}
+	return nil
+}
+
+// Scan yields the rows with a value that starts with prefix, in order of value.
+func (x *Index[R]) Scan(s *Snapshot, prefix string) iter.Seq[*R] {
+	return scan[R](s.trees[x.slot], prefix)
+}
