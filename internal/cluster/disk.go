@@ -1,0 +1,82 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2/maybe"
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"muster/internal/store"
+)
+
+const retainedSnapshots = 2
+
+// A disk is where Raft keeps its log, votes and snapshots.
+type disk struct {
+	logs      raft.LogStore
+	stable    raft.StableStore
+	snapshots raft.SnapshotStore
+	close     func() error
+}
+
+// openDisk opens dataDir/raft, or memory if dataDir is empty.
+func openDisk(dataDir string, logger hclog.Logger) (*disk, error) {
+	if dataDir == "" {
+		memory := raft.NewInmemStore()
+		return &disk{memory, memory, raft.NewInmemSnapshotStore(), func() error { return nil }}, nil
+	}
+	dir := filepath.Join(dataDir, "raft")
+	if err := claim(dir); err != nil {
+		return nil, err
+	}
+	bolt, err := raftboltdb.New(raftboltdb.Options{
+		Path: filepath.Join(dir, "raft.db"),
+		// The freelist is rebuilt on open; syncing it would slow every write after a compaction.
+		BoltOptions: &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, Timeout: 2 * time.Second},
+	})
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return nil, fmt.Errorf("another agent is using %s", dataDir)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open the log in %s: %w", dir, err)
+	}
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, retainedSnapshots, logger)
+	if err != nil {
+		return nil, errors.Join(err, bolt.Close())
+	}
+	return &disk{bolt, bolt, snapshots, bolt.Close}, nil
+}
+
+// claim marks a fresh dir with the format version, and refuses one that holds
+// another version or another program's log.
+func claim(dir string) error {
+	marker := filepath.Join(dir, "muster-format")
+	text, err := os.ReadFile(marker)
+	if err == nil {
+		if version := strings.TrimSpace(string(text)); version != strconv.Itoa(store.Format) {
+			return fmt.Errorf("%s holds data of format version %q, and this build reads version %d: upgrade Muster", dir, version, store.Format)
+		}
+		return nil
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if _, err := os.Stat(filepath.Join(dir, "raft.db")); err == nil {
+		return fmt.Errorf("%s holds a Raft log that Muster did not write: give Muster a data_dir of its own", dir)
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return maybe.WriteFile(marker, fmt.Appendln(nil, store.Format), 0o600)
+}

@@ -1,0 +1,60 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
+
+	"github.com/hashicorp/raft"
+
+	"muster/internal/store"
+)
+
+// fsm feeds Raft's committed entries to the store.
+type fsm struct {
+	store  *store.Store
+	failed chan error // receives the one error that halts it
+	halted atomic.Bool
+}
+
+// Apply returns []store.Outcome, or an error once an entry could not be read.
+// Skipping that entry would let this server's state drift from the others'.
+func (f *fsm) Apply(entry *raft.Log) any {
+	if f.halted.Load() {
+		return ErrStopped
+	}
+	outcomes, err := f.store.Apply(entry.Data)
+	if err != nil {
+		f.halted.Store(true)
+		f.failed <- fmt.Errorf("raft index %d: %w", entry.Index, err)
+		return ErrStopped
+	}
+	return outcomes
+}
+
+func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
+	if f.halted.Load() {
+		return nil, ErrStopped
+	}
+	return frozen{f.store.Snapshot()}, nil
+}
+
+func (f *fsm) Restore(from io.ReadCloser) error {
+	state, err := store.Decode(from)
+	if err == nil {
+		f.store.Replace(state)
+	}
+	return err
+}
+
+type frozen struct{ state *store.Snapshot }
+
+func (f frozen) Persist(sink raft.SnapshotSink) error {
+	if err := f.state.Encode(sink); err != nil {
+		return errors.Join(err, sink.Cancel())
+	}
+	return sink.Close()
+}
+
+func (frozen) Release() {}

@@ -1,0 +1,177 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+// A Duty is housekeeping that only the leader does. It issues commands on its
+// own authority: no token exists for it, and no ACL can block it. Duties start
+// afresh with each term of leadership and after each restore.
+type Duty struct {
+	Name string
+	// Prepare, if set, must succeed before the leader serves any request. Duties
+	// are prepared in order, against a state that has caught up.
+	Prepare func(ctx context.Context) error
+	// Run, if set, works until ctx ends. If it returns an error first, it is run again.
+	Run func(ctx context.Context) error
+}
+
+const dutyRetry = time.Second
+
+// tenure tracks whether this server is a leader that is ready to serve.
+type tenure struct {
+	term     atomic.Uint64 // the Raft term in which it became ready, or 0
+	caughtUp atomic.Bool   // the state has been current at some time since the start
+	changed  signal
+	restart  chan chan struct{} // asks for a new round of duties; the reply says that the old one has ended
+}
+
+func (t *tenure) init() { t.restart = make(chan chan struct{}) }
+
+// Lead makes the server take up duties whenever it is the leader. Call it once.
+func (s *Server) Lead(duties ...Duty) {
+	s.group.Go(func() {
+		resign := func() {}
+		for {
+			var ended chan struct{}
+			select {
+			case <-s.raft.LeaderCh():
+			case ended = <-s.tenure.restart:
+			case <-s.stopped.Done():
+				resign()
+				return
+			}
+			resign()
+			if ended != nil {
+				close(ended)
+			}
+			resign = s.takeOffice(duties)
+		}
+	})
+}
+
+// takeOffice starts the duties if this server leads, and returns what ends them.
+func (s *Server) takeOffice(duties []Duty) (resign func()) {
+	if s.raft.State() != raft.Leader {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(s.stopped)
+	var group sync.WaitGroup
+	term := s.raft.CurrentTerm()
+	group.Go(func() {
+		if !s.persist(ctx, "prepare to lead", func(ctx context.Context) error { return s.prepare(ctx, duties) }) {
+			return
+		}
+		s.tenure.term.Store(term)
+		s.tenure.caughtUp.Store(true)
+		s.tenure.changed.fire()
+		s.config.Logger.Info("cluster leadership acquired")
+		for _, duty := range duties {
+			if duty.Run != nil {
+				group.Go(func() { s.persist(ctx, duty.Name, duty.Run) })
+			}
+		}
+	})
+	return func() {
+		cancel()
+		group.Wait()
+		s.tenure.term.Store(0)
+		s.tenure.changed.fire()
+	}
+}
+
+func (s *Server) prepare(ctx context.Context, duties []Duty) error {
+	// Raft's AppliedIndex runs ahead of the tables; only a barrier shows that they are current.
+	if err := await(ctx.Done(), s.raft.Barrier(0)); err != nil {
+		return err
+	}
+	if s.fsm.halted.Load() {
+		return ErrStopped
+	}
+	for _, duty := range duties {
+		if duty.Prepare != nil {
+			if err := duty.Prepare(ctx); err != nil {
+				return fmt.Errorf("%s: %w", duty.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// persist repeats work until it succeeds, and reports whether that was before ctx ended.
+func (s *Server) persist(ctx context.Context, name string, work func(context.Context) error) bool {
+	for {
+		err := work(ctx)
+		if err == nil || ctx.Err() != nil {
+			return ctx.Err() == nil
+		}
+		s.config.Logger.Error("leader duty failed and will be retried", "duty", name, "error", err)
+		select {
+		case <-time.After(dutyRetry):
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+// Leading reports whether this server is the leader and ready to serve.
+func (s *Server) Leading() bool {
+	return s.raft.State() == raft.Leader && s.tenure.term.Load() == s.raft.CurrentTerm()
+}
+
+// Leader returns the leader's address, or "" while none is ready to serve.
+func (s *Server) Leader() string {
+	address, id := s.raft.LeaderWithID()
+	if string(id) == s.config.NodeID && !s.Leading() {
+		return ""
+	}
+	return string(address)
+}
+
+// A Consistency is how current a read must be.
+type Consistency int
+
+// The consistency modes.
+const (
+	// Leased reads run on a leader whose state has caught up in its term.
+	Leased Consistency = iota
+	// Stale reads run on any server whose state has caught up since it started.
+	Stale
+	// Verified reads are Leased ones for which a quorum confirms the leader first.
+	Verified
+)
+
+// Await returns nil once the store may be read with that consistency. An empty
+// answer is a claim, so until then it waits, and after the hold timeout it
+// returns ErrNoLeader.
+func (s *Server) Await(ctx context.Context, consistency Consistency) error {
+	ready := s.Leading
+	if consistency == Stale {
+		ready = s.tenure.caughtUp.Load
+	}
+	if !ready() {
+		timeout := time.NewTimer(s.config.HoldTimeout)
+		defer timeout.Stop()
+		for changed := s.tenure.changed.next(); !ready(); changed = s.tenure.changed.next() {
+			select {
+			case <-changed:
+			case <-timeout.C:
+				return ErrNoLeader
+			case <-s.stopped.Done():
+				return ErrStopped
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+	if consistency == Verified && await(ctx.Done(), s.raft.VerifyLeader()) != nil {
+		return ErrNoLeader
+	}
+	return nil
+}

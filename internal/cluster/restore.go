@@ -1,0 +1,46 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"github.com/hashicorp/raft"
+
+	"muster/internal/store"
+)
+
+// Term returns Raft's current term.
+func (s *Server) Term() uint64 { return s.raft.CurrentTerm() }
+
+// Restore replaces the state of the whole cluster, and returns once the leader
+// serves the new one. It takes a decoded state because Raft panics on a
+// snapshot that the tables reject.
+func (s *Server) Restore(ctx context.Context, state *store.Snapshot) error {
+	if err := s.install(state); err != nil {
+		return err
+	}
+	ended := make(chan struct{})
+	select {
+	case s.tenure.restart <- ended:
+		<-ended
+	case <-s.stopped.Done():
+		return ErrStopped
+	}
+	return s.Await(ctx, Leased)
+}
+
+func (s *Server) install(state *store.Snapshot) error {
+	s.packer.commits.Lock()
+	defer s.packer.commits.Unlock()
+	state.Advance(s.Store().Snapshot().Index)
+	var encoded bytes.Buffer
+	if err := state.Encode(&encoded); err != nil {
+		return err
+	}
+	meta := &raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Size: int64(encoded.Len())}
+	if err := s.raft.Restore(meta, &encoded, 0); err != nil {
+		return fmt.Errorf("restore: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,177 @@
+// Package cluster replicates the store with Raft and finds other agents by
+// gossip. It knows no feature.
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+
+	"muster/internal/store"
+)
+
+// Errors that say the cluster could not serve a request. Clients match on the
+// text of ErrNoLeader.
+var (
+	ErrNoLeader = errors.New("No cluster leader") //nolint:staticcheck // Consul's wording
+	ErrStopped  = errors.New("the server is shutting down")
+	ErrBusy     = errors.New("too many writes are waiting; try again later")
+	// ErrUnsure means that a write was sent and may or may not take effect.
+	ErrUnsure = errors.New("the write may or may not have been committed")
+)
+
+// Config describes one server. Zero tunables take the defaults named below.
+type Config struct {
+	NodeID    string
+	DataDir   string         // empty keeps everything in memory
+	Bind      netip.AddrPort // port 0 picks a free one
+	Advertise netip.AddrPort
+	Bootstrap bool // start a new cluster of one if DataDir holds none
+	Logger    hclog.Logger
+
+	// Multiplier (5) scales Raft's timeouts: at 1 a dead leader is replaced
+	// soonest, and a slow network or disk most easily unseats a live one.
+	Multiplier int
+	// HoldTimeout (7 s) is how long a request waits for a leader.
+	HoldTimeout time.Duration
+	// A snapshot is taken when SnapshotThreshold (8,192) entries have piled up,
+	// looking every SnapshotInterval (30 s); TrailingLogs (10,240) entries are kept.
+	SnapshotThreshold uint64
+	SnapshotInterval  time.Duration
+	TrailingLogs      uint64
+}
+
+// A Server is one member of the Raft cluster. It implements store.Log.
+type Server struct {
+	config Config
+	port   *port
+	disk   *disk
+	fsm    *fsm
+	raft   *raft.Raft
+	packer *packer
+	tenure tenure
+
+	stop    context.CancelFunc
+	stopped context.Context
+	group   sync.WaitGroup
+}
+
+// Open starts a server on st. It serves no reads until Lead is called.
+func Open(config Config, st *store.Store) (*Server, error) {
+	config.HoldTimeout = cmp.Or(config.HoldTimeout, 7*time.Second)
+	s := &Server{config: config, fsm: &fsm{store: st, failed: make(chan error, 1)}}
+	var err error
+	if s.disk, err = openDisk(config.DataDir, config.Logger.Named("snapshot")); err != nil {
+		return nil, err
+	}
+	if s.port, err = listen(config.Bind, config.Advertise); err != nil {
+		return nil, errors.Join(fmt.Errorf("cluster port: %w", err), s.disk.close())
+	}
+	if err := s.startRaft(); err != nil {
+		s.port.close()
+		return nil, errors.Join(fmt.Errorf("start raft: %w", err), s.disk.close())
+	}
+	s.stopped, s.stop = context.WithCancel(context.Background())
+	s.tenure.init()
+	s.packer = newPacker(s.raft, s.stopped.Done())
+	s.group.Go(s.packer.run)
+	return s, nil
+}
+
+func (s *Server) raftConfig() *raft.Config {
+	scale := time.Duration(cmp.Or(s.config.Multiplier, 5))
+	c := raft.DefaultConfig()
+	c.LocalID = raft.ServerID(s.config.NodeID)
+	c.Logger = s.config.Logger.Named("raft")
+	c.HeartbeatTimeout, c.ElectionTimeout = scale*500*time.Millisecond, scale*500*time.Millisecond
+	c.LeaderLeaseTimeout = scale * 400 * time.Millisecond
+	c.SnapshotThreshold = cmp.Or(s.config.SnapshotThreshold, 8192)
+	c.SnapshotInterval = cmp.Or(s.config.SnapshotInterval, 30*time.Second)
+	c.TrailingLogs = cmp.Or(s.config.TrailingLogs, 10240)
+	c.ShutdownOnRemove = false
+	return c
+}
+
+func (s *Server) startRaft() error {
+	config := s.raftConfig()
+	transport := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream: raftLayer{s.port.raft}, MaxPool: 3, Timeout: 10 * time.Second, Logger: config.Logger,
+	})
+	err := s.bootstrap(config, transport)
+	if err == nil {
+		s.raft, err = raft.NewRaft(config, s.fsm, s.disk.logs, s.disk.stable, s.disk.snapshots, transport)
+	}
+	if err != nil {
+		return errors.Join(err, transport.Close())
+	}
+	if peers := s.Peers(); len(peers) == 1 && peers[0].ID == s.config.NodeID {
+		// A lone voter has no leader to wait for. Shortening the heartbeat
+		// timeout makes Raft look at once, find no contact, and stand for election.
+		timing := s.raft.ReloadableConfig()
+		timing.HeartbeatTimeout--
+		return s.raft.ReloadConfig(timing)
+	}
+	return nil
+}
+
+func (s *Server) bootstrap(config *raft.Config, transport raft.Transport) error {
+	if !s.config.Bootstrap {
+		return nil
+	}
+	alone := raft.Configuration{Servers: []raft.Server{{ID: config.LocalID, Address: transport.LocalAddr()}}}
+	err := raft.BootstrapCluster(config, s.disk.logs, s.disk.stable, s.disk.snapshots, transport, alone)
+	if errors.Is(err, raft.ErrCantBootstrap) {
+		return nil
+	}
+	return err
+}
+
+// Store returns the state that the server replicates.
+func (s *Server) Store() *store.Store { return s.fsm.store }
+
+// Addr returns the address at which other agents reach the cluster port.
+func (s *Server) Addr() string { return s.port.raft.Addr().String() }
+
+// Failed delivers an error if the log holds data that this build cannot read.
+// The server then applies nothing more, and must be closed.
+func (s *Server) Failed() <-chan error { return s.fsm.failed }
+
+// Append implements store.Log. It works on the leader only.
+func (s *Server) Append(ctx context.Context, call store.Call) (any, error) {
+	return s.packer.append(ctx, call)
+}
+
+// A Peer is one server in Raft's configuration.
+type Peer struct {
+	ID, Address   string
+	Leader, Voter bool
+}
+
+// Peers returns the servers in Raft's latest configuration.
+func (s *Server) Peers() []Peer {
+	_, leader := s.raft.LeaderWithID()
+	var peers []Peer
+	for _, server := range s.raft.GetConfiguration().Configuration().Servers {
+		peers = append(peers, Peer{string(server.ID), string(server.Address), server.ID == leader, server.Suffrage == raft.Voter})
+	}
+	return peers
+}
+
+// Stats returns Raft's own figures, under the names that `info` prints.
+func (s *Server) Stats() map[string]string { return s.raft.Stats() }
+
+// Close stops the server and waits for everything that it started.
+func (s *Server) Close() error {
+	s.stop()
+	err := s.raft.Shutdown().Error()
+	s.group.Wait()
+	s.port.close()
+	return errors.Join(err, s.disk.close())
+}
