@@ -1,0 +1,145 @@
+package route
+
+import (
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"muster/internal/acl"
+)
+
+const (
+	maxCacheBytes   = 256 << 20
+	maxCacheQueries = 1 << 16
+	maxVariants     = 8 // differently filtered replies to one query
+)
+
+// answer evaluates the request or, for a Shared route, finds an equal evaluation.
+func (r *Request) answer(index uint64) (*answer, error) {
+	if !r.route.Shared {
+		return r.evaluate()
+	}
+	a, hit, err := r.router.cache.get(r.cacheKey(), index, r.Caller.Authorizer, r.evaluate)
+	if r.Query.Has("cached") && hit {
+		r.w.Header().Set("X-Cache", "HIT")
+		r.w.Header().Set("Age", "0") // checked against the state just now
+	} else if r.Query.Has("cached") {
+		r.w.Header().Set("X-Cache", "MISS")
+	}
+	return a, err
+}
+
+// cacheKey is the URL without the parameters that cannot change the body.
+func (r *Request) cacheKey() string {
+	key := r.URL.EscapedPath()
+	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
+		switch name, _, _ := strings.Cut(pair, "="); name {
+		case "", "index", "wait", "token", "stale", "consistent", "cached", "dc":
+		default:
+			key += "?" + pair
+		}
+	}
+	return key
+}
+
+// A cache shares replies between readers. A reply depends on the query, on the
+// index of its topic, and on the ACL questions that its handler asked; so it
+// serves any caller whose own rules give the same answers to those questions.
+type cache struct {
+	mu      sync.Mutex
+	queries *simplelru.LRU[string, *query]
+	bytes   int
+	limit   int
+}
+
+// A query holds the replies to one URL at one index.
+type query struct {
+	index uint64
+	bytes int // guarded by cache.mu
+
+	mu       sync.Mutex // held while evaluating, so that a crowd of readers evaluates once
+	variants []*variant
+}
+
+type variant struct {
+	*answer
+	fits *acl.Authorizer // the latest one shown to give the same answers
+}
+
+func newCache(limit int) *cache {
+	c := &cache{limit: limit}
+	c.queries, _ = simplelru.NewLRU(maxCacheQueries, func(_ string, q *query) { c.bytes -= q.bytes })
+	return c
+}
+
+func (c *cache) get(key string, index uint64, by *acl.Authorizer, evaluate func() (*answer, error)) (a *answer, hit bool, err error) {
+	q := c.query(key, index)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, v := range q.variants {
+		if v.fits == by || v.agreesWith(by) {
+			v.fits = by
+			return v.answer, true, nil
+		}
+	}
+	if a, err = evaluate(); err != nil {
+		return nil, false, err
+	}
+	growth := a.size()
+	if len(q.variants) == maxVariants {
+		growth -= q.variants[0].size()
+		q.variants = slices.Delete(q.variants, 0, 1)
+	}
+	q.variants = append(q.variants, &variant{a, by})
+	c.grow(key, q, growth)
+	return a, false, nil
+}
+
+func (c *cache) query(key string, index uint64) *query {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	q, ok := c.queries.Get(key)
+	if ok && q.index == index {
+		return q
+	}
+	fresh := &query{index: index, bytes: len(key)}
+	if !ok || q.index < index { // a reader with an older snapshot displaces nothing
+		c.queries.Remove(key)
+		c.queries.Add(key, fresh)
+		c.bytes += fresh.bytes
+		c.trim()
+	}
+	return fresh
+}
+
+func (c *cache) grow(key string, q *query, bytes int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if held, _ := c.queries.Peek(key); held == q {
+		q.bytes += bytes
+		c.bytes += bytes
+		c.trim()
+	}
+}
+
+func (c *cache) trim() {
+	for c.bytes > c.limit {
+		c.queries.RemoveOldest()
+	}
+}
+
+func (a *answer) agreesWith(by *acl.Authorizer) bool {
+	for _, q := range a.trace {
+		if by.Decide(q.need).Allowed != q.allowed {
+			return false
+		}
+	}
+	return true
+}
+
+func (a *answer) size() int {
+	const questionSize, overhead = 64, 256
+	return cap(a.body) + questionSize*cap(a.trace) + overhead
+}

@@ -1,0 +1,74 @@
+package route
+
+import (
+	"context"
+
+	"muster/internal/acl"
+	"muster/internal/store"
+)
+
+// A Caller is who a request runs as.
+type Caller struct {
+	Accessor   string // empty when ACLs are off
+	Anonymous  bool
+	Slot       string // the agent's token slot that stood in for a missing token, if one did
+	Authorizer *acl.Authorizer
+	// Index is no older than the last change to the caller's rights.
+	Index uint64
+}
+
+// Rights is the topic that every change to tokens, roles or policies touches.
+const Rights = "rights"
+
+var rightsTopic = store.Exactly(Rights)
+
+// A Resolver finds callers.
+type Resolver interface {
+	// Resolve returns the holder of secret, by the latest state. For an empty
+	// secret it applies the agent's default slot, then the anonymous token. A
+	// secret that does not work gives an *UnknownTokenError.
+	Resolve(ctx context.Context, secret acl.Secret) (Caller, error)
+}
+
+// Open is the Resolver of an agent with ACLs off.
+type Open struct{}
+
+// Resolve lets anyone do anything.
+func (Open) Resolve(context.Context, acl.Secret) (Caller, error) {
+	return Caller{Authorizer: acl.Unrestricted}, nil
+}
+
+// An UnknownTokenError reports a secret that belongs to no live token. Its
+// fields are for the decision log; the client learns none of them.
+type UnknownTokenError struct {
+	Reason   string // "the token expired at ...", "that is an AccessorID, not a SecretID"
+	Accessor string // if known
+	Slot     string
+}
+
+func (*UnknownTokenError) Error() string { return "ACL not found" }
+
+// An Effect is what ACLs did to a request.
+type Effect string
+
+// The effects.
+const (
+	Refused      Effect = "refused"
+	Filtered     Effect = "filtered"
+	UnknownToken Effect = "unknown-token"
+)
+
+// A Denial is a request that ACLs refused or shortened.
+type Denial struct {
+	Effect  Effect
+	Caller  Caller
+	Request string     // "PUT /v1/kv/app/db" or "DNS web.service.consul.", with no secret in it
+	Needs   []acl.Need // what Caller.Authorizer refused; for a long list, the first few
+	Reason  string     // for UnknownToken
+}
+
+// A Recorder keeps denials for operators.
+type Recorder interface {
+	// Record stores d without blocking and returns the decision's ID.
+	Record(d Denial) string
+}

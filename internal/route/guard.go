@@ -1,0 +1,150 @@
+package route
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"muster/internal/acl"
+)
+
+var errUnguarded = errors.New("bug: the route checked none of its permissions")
+
+const (
+	maxSamples       = 8 // hidden rows that one decision record describes
+	maxClearAttempts = 8
+)
+
+// A view is what one run of a handler asked about its caller and made of the answers.
+type view struct {
+	checked bool             // Require has passed
+	trace   []question       // every question, if the route is Shared
+	hidden  []acl.Need       // the first few refusals of Sees and Names
+	failed  []acl.Permission // the permissions among all those refusals
+	named   []acl.Permission // the permissions that Names granted
+	unnamed bool             // Names refused
+	seen    bool             // Sees granted
+	index   uint64           // set by SetIndex
+}
+
+type question struct {
+	need    acl.Need
+	allowed bool
+}
+
+// Allows reports whether the caller holds need, with no other consequence.
+func (r *Request) Allows(need acl.Need) bool {
+	if !slices.Contains(r.route.Checks, need.Permission) && !slices.Contains(r.route.Filters, need.Permission) {
+		panic(fmt.Sprintf("route %s checks %s without declaring it", r.route.Pattern, need.Permission))
+	}
+	// Rows that follow each other mostly ask the same, and the trace is replayed for each new reader.
+	trace := r.view.trace
+	for _, q := range trace[max(len(trace)-3, 0):] {
+		if q.need == need {
+			return q.allowed
+		}
+	}
+	allowed := r.Caller.Authorizer.Decide(need).Allowed
+	if r.route.Shared {
+		r.view.trace = append(trace, question{need, allowed})
+	}
+	return allowed
+}
+
+// Require returns a *Refusal that names each of needs that the caller lacks. A
+// handler that finds nothing to protect says so by calling it with none.
+func (r *Request) Require(needs ...acl.Need) error {
+	var missing []acl.Need
+	for _, need := range needs {
+		if !r.Allows(need) && !slices.Contains(missing, need) {
+			missing = append(missing, need)
+		}
+	}
+	if missing != nil {
+		return r.refuse(missing)
+	}
+	r.view.checked = true
+	return nil
+}
+
+// Sees reports whether the caller may see a row that has these needs. If not,
+// the reply says that it was shortened.
+func (r *Request) Sees(needs ...acl.Need) bool {
+	visible := true
+	for _, need := range needs {
+		if !r.Allows(need) {
+			visible = false
+			r.view.hide(need)
+		}
+	}
+	r.view.seen = r.view.seen || visible
+	return visible
+}
+
+// Names declares that the request itself names what it lists. If the caller
+// lacks need, the reply is marked as shortened whether or not such rows exist,
+// and its index does not follow them: otherwise hidden names could be guessed.
+// The handler still passes each row to Sees.
+func (r *Request) Names(need acl.Need) {
+	if r.Allows(need) {
+		r.view.named = append(r.view.named, need.Permission)
+		return
+	}
+	r.view.unnamed = true
+	r.view.hide(need)
+}
+
+func (v *view) hide(need acl.Need) {
+	if len(v.hidden) < maxSamples && !slices.Contains(v.hidden, need) {
+		v.hidden = append(v.hidden, need)
+	}
+	if !slices.Contains(v.failed, need.Permission) {
+		v.failed = append(v.failed, need.Permission)
+	}
+}
+
+// SetIndex replaces the topic's index in the reply, for a handler that can
+// tell which changes the caller may know of.
+func (r *Request) SetIndex(index uint64) { r.view.index = index }
+
+// guard checks the route's Needs.
+func (r *Request) guard() error {
+	var missing []acl.Need
+	for _, need := range r.route.Needs {
+		if need.Name == AgentName {
+			need.Name = r.router.config.NodeName
+		} else if name, ok := wildcard(need.Name); ok {
+			need.Name = r.PathValue(name)
+		}
+		if !r.Caller.Authorizer.Decide(need).Allowed {
+			missing = append(missing, need)
+		}
+	}
+	if missing != nil {
+		return r.refuse(missing)
+	}
+	r.view.checked = len(r.route.Needs) > 0
+	return nil
+}
+
+// Cleared requires needs and then calls send, which runs a command that carries
+// the clearance. If Apply finds that the command needs more, that is required
+// too and send is called again.
+func Cleared[R any](r *Request, needs []acl.Need, send func(acl.Clearance) (R, error)) (result R, err error) {
+	for range maxClearAttempts {
+		if err = r.Require(needs...); err != nil {
+			return result, err
+		}
+		clearance := acl.Clearance{Needs: needs}
+		if r.Caller.Authorizer == acl.Unrestricted {
+			clearance = acl.Clearance{All: true}
+		}
+		result, err = send(clearance)
+		unchecked, more := errors.AsType[*acl.UncheckedError](err)
+		if !more {
+			return result, err
+		}
+		needs = slices.Concat(needs, unchecked.Needs)
+	}
+	return result, Conflict("%v; nothing was written, so try again", err)
+}

@@ -1,0 +1,139 @@
+package route
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"muster/internal/acl"
+)
+
+// Headers that carry an explanation.
+const (
+	DecisionHeader = "X-Muster-Decision"
+	MissingHeader  = "X-Muster-Missing-Permission"
+	FilteredHeader = "X-Consul-Results-Filtered-By-ACLs"
+)
+
+// A Refusal is a 403 with its explanation. It tells the caller only what
+// follows from its own request and its own rules.
+type Refusal struct {
+	Needs    []acl.Need
+	Decision string
+	caller   Caller
+}
+
+func (r *Request) refuse(missing []acl.Need) *Refusal {
+	var permissions []acl.Permission
+	for _, need := range missing {
+		permissions = append(permissions, need.Permission)
+	}
+	id := r.router.config.Recorder.Record(Denial{Effect: Refused, Caller: r.Caller, Request: r.describe(), Needs: missing})
+	r.announce(id, permissions)
+	return &Refusal{Needs: missing, Decision: id, caller: r.Caller}
+}
+
+func (r *Request) announce(decision string, missing []acl.Permission) {
+	var names []string
+	for _, permission := range missing {
+		if !slices.Contains(names, string(permission)) {
+			names = append(names, string(permission))
+		}
+	}
+	r.w.Header().Set(DecisionHeader, decision)
+	if len(names) > 0 {
+		r.w.Header().Set(MissingHeader, strings.Join(names, ", "))
+	}
+}
+
+// Of returns the part of the refusal that concerns needs, or nil if none does.
+func (f *Refusal) Of(needs []acl.Need) *Refusal {
+	part := *f
+	part.Needs = slices.DeleteFunc(slices.Clone(f.Needs), func(need acl.Need) bool { return !slices.Contains(needs, need) })
+	if len(part.Needs) == 0 {
+		return nil
+	}
+	return &part
+}
+
+// Error words the refusal. Its first line is Consul's, and for the anonymous
+// token there is no other, because clients pin that text whole.
+func (f *Refusal) Error() string {
+	if f.caller.Anonymous {
+		return "Permission denied: anonymous token lacks permission " + f.name(f.Needs[0]) +
+			". The anonymous token is used implicitly when a request does not specify a token."
+	}
+	var parts []string
+	for _, need := range f.Needs {
+		because, fix := f.explain(need)
+		part := fmt.Sprintf("lacks permission %s\nbecause: %s\nto allow: %s\n", f.name(need), because, fix)
+		if !slices.Contains(parts, part) { // hidden names read alike, and their number is hidden too
+			parts = append(parts, part)
+		}
+	}
+	text := fmt.Sprintf("Permission denied: token with AccessorID '%s' %s", f.caller.Accessor, strings.Join(parts, "also "))
+	if f.caller.Slot != "" {
+		text += fmt.Sprintf("token: the request carried none, so the agent used the one in its %s slot\n", f.caller.Slot)
+	}
+	return text + "decision: " + f.Decision
+}
+
+// hides reports whether need's name came from a row that the caller may not read.
+func (f *Refusal) hides(need acl.Need) bool {
+	resource, _ := need.Permission.Split()
+	return need.Stored && !f.caller.Authorizer.Allows(resource.To(acl.Read).On(need.Name))
+}
+
+func (f *Refusal) name(need acl.Need) string {
+	if f.hides(need) {
+		return "'" + string(need.Permission) + "'"
+	}
+	return need.String()
+}
+
+func (f *Refusal) explain(need acl.Need) (because, fix string) {
+	const lookUp = "a token with acl:read can look up this decision, which names the rule"
+	switch {
+	case f.hides(need):
+		return "the request touches a stored entry whose name the token may not read", lookUp
+	case f.caller.Slot != "": // whoever sent no token is shown no token's rules
+		return "the rules of the agent's " + f.caller.Slot + " token do not grant it; " + lookUp, acl.Grant(need)
+	}
+	explanation := f.caller.Authorizer.Explain(need)
+	return explanation.Because, explanation.Fix.String()
+}
+
+// reportHidden records a shortened list, and tells a caller that has a token.
+func (r *Request) reportHidden(v *view) {
+	if len(v.hidden) == 0 {
+		return
+	}
+	id := r.router.config.Recorder.Record(Denial{Effect: Filtered, Caller: r.Caller, Request: r.describe(), Needs: v.hidden})
+	if r.Caller.Anonymous {
+		return
+	}
+	// Naming only the checks that the hidden rows failed would say something
+	// about their names. So name each one that the caller's rules let fail.
+	var missing []acl.Permission
+	for _, permission := range r.route.Filters {
+		settled := slices.Contains(v.named, permission) || r.Caller.Authorizer.Allows(permission.Over(acl.Tree, ""))
+		if !settled || slices.Contains(v.failed, permission) {
+			missing = append(missing, permission)
+		}
+	}
+	r.w.Header().Set(FilteredHeader, "true")
+	r.announce(id, missing)
+}
+
+func (r *Request) reportUnknown(unknown *UnknownTokenError) {
+	var missing []acl.Permission
+	if r.route != nil {
+		missing = r.route.Permissions()
+	}
+	r.announce(r.router.config.Recorder.Record(unknown.Denial(r.describe())), missing)
+}
+
+// Denial describes a request that failed with e.
+func (e *UnknownTokenError) Denial(request string) Denial {
+	return Denial{Effect: UnknownToken, Caller: Caller{Accessor: e.Accessor, Slot: e.Slot}, Request: request, Reason: e.Reason}
+}

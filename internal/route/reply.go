@@ -1,0 +1,103 @@
+package route
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+)
+
+const (
+	plainText = "text/plain; charset=utf-8"
+	jsonType  = "application/json"
+)
+
+// A Reply is a handler's result with a status or content type of its own.
+type Reply struct {
+	Status      int    // 200 if zero
+	JSON        any    // the body, unless ContentType is set
+	ContentType string // of Body
+	Body        []byte
+}
+
+// Text is a plain-text Reply.
+func Text(status int, text string) Reply {
+	return Reply{Status: status, ContentType: plainText, Body: []byte(text)}
+}
+
+// Null is the JSON null, as a handler's result.
+var Null = json.RawMessage("null")
+
+// A Stream is a handler's result that writes the reply itself. An error breaks
+// the connection, so that the client cannot take a part for the whole.
+type Stream func(w http.ResponseWriter) error
+
+// An answer is an encoded result, with what ACLs had to do with it.
+type answer struct {
+	status      int
+	contentType string
+	body        []byte
+	stream      Stream
+	view
+}
+
+// evaluate runs the handler.
+func (r *Request) evaluate() (*answer, error) {
+	result, err := r.route.Handle(r)
+	if absent, ok := errors.AsType[*Error](err); ok && absent.Status == http.StatusNotFound && r.route.Watch != nil {
+		result, err = Text(absent.Status, absent.Message), nil
+	} else if err == nil && r.route.Public == "" && len(r.route.Filters) == 0 && !r.view.checked {
+		err = errUnguarded
+	}
+	if err != nil {
+		return nil, err
+	}
+	a := &answer{status: http.StatusOK, view: r.view}
+	switch reply := result.(type) {
+	case nil:
+		return a, nil
+	case Stream:
+		a.stream = reply
+		return a, nil
+	case Reply:
+		if reply.Status != 0 {
+			a.status = reply.Status
+		}
+		if a.contentType, a.body = reply.ContentType, reply.Body; a.contentType != "" {
+			return a, nil
+		}
+		result = reply.JSON
+	}
+	a.contentType = jsonType
+	if r.router.config.Pretty || r.Query.Has("pretty") {
+		a.body, err = json.MarshalIndent(result, "", "    ")
+		a.body = append(a.body, '\n')
+	} else {
+		a.body, err = json.Marshal(result)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("encode the reply: %w", err)
+	}
+	return a, nil
+}
+
+func (r *Request) deliver(a *answer) {
+	r.reportHidden(&a.view)
+	if a.stream == nil {
+		r.send(a.status, a.contentType, a.body)
+	} else if err := a.stream(r.w); err != nil {
+		r.router.config.Logger.Debug("stream ended early", "request", r.describe(), "error", err)
+		panic(http.ErrAbortHandler)
+	}
+}
+
+func (r *Request) send(status int, contentType string, body []byte) {
+	header := r.w.Header()
+	if contentType != "" {
+		header["Content-Type"] = []string{contentType}
+	}
+	header["Content-Length"] = []string{strconv.Itoa(len(body))}
+	r.w.WriteHeader(status)
+	_, _ = r.w.Write(body) // a client that has gone needs no telling
+}

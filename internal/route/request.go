@@ -1,0 +1,194 @@
+package route
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"muster/internal/acl"
+	"muster/internal/cluster"
+	"muster/internal/store"
+)
+
+// A Request is one call of a route. It is also the store.Log through which its
+// handler runs commands. A blocking query runs its handler again after each
+// change, with State and Caller renewed.
+type Request struct {
+	*http.Request
+	Query  url.Values
+	State  *store.Snapshot
+	Caller Caller
+
+	w      http.ResponseWriter
+	router *Router
+	route  *entry
+	view   view
+}
+
+// ReplyHeader returns the headers of the reply.
+func (r *Request) ReplyHeader() http.Header { return r.w.Header() }
+
+// Warn tells the client of something harmless that had no effect.
+func (r *Request) Warn(warning string) { r.w.Header().Add("X-Muster-Warning", warning) }
+
+// Secret returns the token that the request carries, if any.
+func (r *Request) Secret() acl.Secret {
+	if token := r.Query.Get("token"); token != "" {
+		return acl.Secret(token)
+	}
+	if token := r.Header.Get("X-Consul-Token"); token != "" {
+		return acl.Secret(token)
+	}
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "bearer") {
+		return acl.Secret(strings.TrimSpace(token))
+	}
+	return ""
+}
+
+// Identify sets r.Caller. Only the handler of a Public route needs to call it.
+func (r *Request) Identify() (err error) {
+	r.Caller, err = r.router.config.Resolver.Resolve(r.Context(), r.Secret())
+	return err
+}
+
+// Append implements store.Log. It refuses a write for which nothing was checked.
+func (r *Request) Append(ctx context.Context, call store.Call) (any, error) {
+	if r.route.Public == "" && !r.view.checked {
+		return nil, errUnguarded
+	}
+	return r.router.config.Server.Append(ctx, call)
+}
+
+// Bytes returns the whole body.
+func (r *Request) Bytes() ([]byte, error) {
+	body, err := io.ReadAll(r.Body)
+	return body, r.BodyError(err)
+}
+
+// BodyError words a failure to read the body as the client's mistake.
+func (r *Request) BodyError(err error) error {
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return r.tooLarge()
+	}
+	if err != nil {
+		return BadRequest("Request body could not be read: %v", err)
+	}
+	return nil
+}
+
+func (r *Request) tooLarge() error {
+	return Errorf(http.StatusRequestEntityTooLarge, "Request body too large, max size: %d bytes", r.route.MaxBody)
+}
+
+// Decode reads a JSON body into v. Keys match in any letter case, and unknown
+// ones are skipped, because newer clients send every field that they know.
+func (r *Request) Decode(v any) error { return r.decode(v, false) }
+
+// DecodeOptional is Decode, except that an empty body leaves v as it is.
+func (r *Request) DecodeOptional(v any) error { return r.decode(v, true) }
+
+func (r *Request) decode(v any, optional bool) error {
+	body, err := r.Bytes()
+	switch {
+	case err != nil, len(body) == 0 && optional:
+		return err
+	case len(body) == 0:
+		return BadRequest("Request decode failed: the body is empty")
+	}
+	if body, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), body); err == nil {
+		err = json.Unmarshal(body, v)
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		where := "the body"
+		if wrong.Field != "" {
+			where = "field " + wrong.Field
+		}
+		return BadRequest("Request decode failed: %s cannot be a JSON %s", where, wrong.Value)
+	}
+	if err != nil {
+		return BadRequest("Request decode failed: %v", err)
+	}
+	return nil
+}
+
+// Uint returns a numeric parameter, or 0 if it is absent.
+func (r *Request) Uint(name string) (uint64, error) {
+	if !r.Query.Has(name) {
+		return 0, nil
+	}
+	n, err := strconv.ParseUint(r.Query.Get(name), 10, 64)
+	if err != nil {
+		return 0, BadRequest("Invalid value for ?%s: %.64q is not a whole number of 0 or more", name, r.Query.Get(name))
+	}
+	return n, nil
+}
+
+// Bool returns a switch that is on when given bare, and off when absent.
+func (r *Request) Bool(name string) (bool, error) {
+	text := r.Query.Get(name)
+	if text == "" {
+		return r.Query.Has(name), nil
+	}
+	on, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, BadRequest("Invalid value for ?%s: %.64q is neither true nor false", name, text)
+	}
+	return on, nil
+}
+
+// describe returns the method and path, for logs.
+func (r *Request) describe() string {
+	path := r.URL.Path
+	if r.route != nil && strings.Contains(r.route.path, "{secret") {
+		path = r.route.path
+	}
+	if r.route != nil && r.route.flag != "" {
+		path += "?" + r.route.flag
+	}
+	return r.Method + " " + path
+}
+
+// CheckDatacenter refuses a datacenter, named in a parameter or body, that this agent cannot reach.
+func (r *Request) CheckDatacenter(name string) error {
+	if name != "" && !strings.EqualFold(name, r.router.config.Datacenter) {
+		return BadRequest("No path to datacenter %.64q", name)
+	}
+	return nil
+}
+
+// checkScope refuses parameters that would send the request somewhere that Muster lacks.
+func (r *Request) checkScope() error {
+	for _, name := range [...]string{"ns", "partition", "peer", "sameness-group"} {
+		value := r.Query.Get(name)
+		if value != "" && (value != "default" || name == "peer" || name == "sameness-group") {
+			return BadRequest("Invalid query parameter %q: Muster's Consul API has no namespaces, partitions or peers", name)
+		}
+	}
+	if r.route.Local {
+		return nil
+	}
+	return r.CheckDatacenter(r.Query.Get("dc"))
+}
+
+func (r *Request) consistency() (cluster.Consistency, error) {
+	stale, verified := r.Query.Has("stale"), r.Query.Has("consistent")
+	switch {
+	case stale && verified:
+		return 0, BadRequest("Cannot specify ?stale with ?consistent, conflicting semantics.")
+	case r.Method != http.MethodGet:
+		return cluster.Leased, nil
+	case stale:
+		return cluster.Stale, nil
+	case verified:
+		return cluster.Verified, nil
+	}
+	return cluster.Leased, nil
+}

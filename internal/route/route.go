@@ -1,0 +1,109 @@
+// Package route turns a table of routes into an HTTP API. It finds the caller,
+// checks the declared permissions, blocks, caches, encodes, and words refusals,
+// so that a handler only reads a snapshot or runs a command.
+package route
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"muster/internal/acl"
+	"muster/internal/store"
+)
+
+// DefaultMaxBody is the largest request body of a route that states no other limit.
+const DefaultMaxBody = 1 << 20
+
+// AgentName, as the name in one of Route.Needs, stands for this agent's node name.
+const AgentName = "{agent}"
+
+// A Route is one operation of the API, with the permissions that it checks. It
+// must be Public or declare at least one of Needs, Checks and Filters.
+type Route struct {
+	// Pattern is "METHOD /path" with http.ServeMux's wildcards. A suffix "?flag"
+	// makes it serve only requests that have that parameter; of several routes
+	// that fit, the first in the table serves. A wildcard named {secret} is
+	// kept out of logs.
+	Pattern string
+	// Doc is one line for the API reference.
+	Doc string
+
+	// Public says why the route needs no permission. Its token is not even
+	// looked up, unless the handler calls Identify.
+	Public string
+	// Needs are checked before the handler runs. A name in braces is a
+	// wildcard of the pattern, or AgentName.
+	Needs []acl.Need
+	// Checks are the permissions that the handler passes to Require or Allows,
+	// on names from the body or the state.
+	Checks []acl.Permission
+	// Filters are the permissions that decide which rows the handler shows, by Sees and Names.
+	Filters []acl.Permission
+
+	// Local routes describe or change this agent. The others need a server
+	// whose state is current, and honour ?dc, ?stale and ?consistent.
+	Local bool
+	// Watch makes the route a blocking query on what it returns.
+	Watch func(*Request) store.Topic
+	// Shared lets readers who ask the same thing and may see the same rows
+	// share one reply. The handler's result must follow from the URL, the rows
+	// under Watch's topic and the answers of Require, Allows, Sees and Names,
+	// and from nothing else. It sets no headers.
+	Shared bool
+	// MaxBody overrides DefaultMaxBody.
+	MaxBody int64
+
+	// Handle returns a value to send as JSON, nil for an empty body, or a
+	// Reply or Stream. An error that is not an *Error or a refusal is a 5xx.
+	Handle func(*Request) (any, error)
+}
+
+// Parts returns the pieces of the pattern.
+func (rt *Route) Parts() (method, path, flag string) {
+	method, path, _ = strings.Cut(rt.Pattern, " ")
+	path, flag, _ = strings.Cut(path, "?")
+	return method, path, flag
+}
+
+// Permissions returns every permission that the route declares.
+func (rt *Route) Permissions() []acl.Permission {
+	all := slices.Concat(rt.Checks, rt.Filters)
+	for _, need := range rt.Needs {
+		all = append(all, need.Permission)
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+func (rt *Route) validate() error {
+	_, path, _ := rt.Parts()
+	switch guarded := len(rt.Permissions()) > 0; {
+	case guarded == (rt.Public != ""):
+		return errors.New("it must either declare its permissions or say why it is public")
+	case rt.Doc == "" || rt.Handle == nil:
+		return errors.New("it needs a Doc and a handler")
+	case rt.Shared && rt.Watch == nil:
+		return errors.New("a shared reply needs a topic to tell when it is out of date")
+	}
+	for _, need := range rt.Needs {
+		name, isWildcard := wildcard(need.Name)
+		if isWildcard && need.Name != AgentName && !strings.Contains(path, need.Name) && !strings.Contains(path, "{"+name+"...}") {
+			return fmt.Errorf("its pattern has no wildcard %s", need.Name)
+		}
+	}
+	return nil
+}
+
+func wildcard(name string) (string, bool) {
+	if strings.HasPrefix(name, "{") {
+		return strings.Trim(name, "{.}"), true
+	}
+	return "", false
+}
+
+// Watching returns a Route.Watch for a fixed topic.
+func Watching(topic store.Topic) func(*Request) store.Topic {
+	return func(*Request) store.Topic { return topic }
+}

@@ -1,0 +1,176 @@
+package route
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"path"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unicode"
+
+	"github.com/hashicorp/go-hclog"
+	metrics "github.com/hashicorp/go-metrics/compat"
+
+	"muster/internal/cluster"
+)
+
+// Config is what a Router works with.
+type Config struct {
+	NodeName   string
+	Datacenter string
+	Server     *cluster.Server
+	Resolver   Resolver
+	Recorder   Recorder
+	Logger     hclog.Logger
+
+	Headers     http.Header   // sent with every reply
+	Pretty      bool          // indent all JSON
+	DefaultWait time.Duration // of a blocking query; 5 min if zero
+	MaxWait     time.Duration // 10 min if zero
+}
+
+// A Router serves a table of routes.
+type Router struct {
+	config  Config
+	mux     *http.ServeMux
+	table   []Route
+	paths   map[string]*[]*entry
+	cache   *cache
+	waiting atomic.Int64 // blocked queries
+}
+
+// An entry is a route with its pattern taken apart.
+type entry struct {
+	Route
+	method, path, flag string
+	labels             []metrics.Label
+}
+
+// New returns a router with no routes.
+func New(config Config) *Router {
+	config.DefaultWait = cmp.Or(config.DefaultWait, 5*time.Minute)
+	config.MaxWait = cmp.Or(config.MaxWait, 10*time.Minute)
+	headers := http.Header{"X-Content-Type-Options": {"nosniff"}}
+	for name, values := range config.Headers {
+		headers[http.CanonicalHeaderKey(name)] = slices.Clip(values)
+	}
+	config.Headers = headers
+	router := &Router{config: config, mux: http.NewServeMux(), paths: map[string]*[]*entry{}, cache: newCache(maxCacheBytes)}
+	router.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		router.reject(w, r, NotFound("Invalid URL path: Muster has no route %.200q", r.URL.Path))
+	})
+	return router
+}
+
+// Add puts routes in the table, before the router serves. It panics on one that
+// does not declare its permissions.
+func (router *Router) Add(routes ...Route) {
+	for _, rt := range routes {
+		if err := rt.validate(); err != nil {
+			panic(fmt.Sprintf("route %s: %v", rt.Pattern, err))
+		}
+		e := &entry{Route: rt}
+		e.method, e.path, e.flag = rt.Parts()
+		e.MaxBody = cmp.Or(e.MaxBody, DefaultMaxBody)
+		e.labels = []metrics.Label{{Name: "method", Value: e.method}, {Name: "path", Value: e.path}}
+		siblings := router.paths[e.path]
+		if siblings == nil {
+			siblings = new([]*entry)
+			router.paths[e.path] = siblings
+			router.mux.HandleFunc(e.path, func(w http.ResponseWriter, r *http.Request) { router.dispatch(w, r, *siblings) })
+		}
+		*siblings = append(*siblings, e)
+		router.table = append(router.table, rt)
+	}
+}
+
+// Table returns the routes in the order added.
+func (router *Router) Table() []Route { return slices.Clone(router.table) }
+
+func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	maps.Copy(w.Header(), router.config.Headers)
+	clean := cleanPath(r.URL.Path)
+	switch {
+	case strings.ContainsFunc(r.URL.Path, unicode.IsControl):
+		router.reject(w, r, BadRequest("Invalid URL path: it holds a control character"))
+	case clean != r.URL.Path:
+		// After a 301 clients repeat any request as a GET, which would lose a write.
+		status := http.StatusPermanentRedirect
+		if r.Method == http.MethodGet {
+			status = http.StatusMovedPermanently
+		}
+		w.Header().Set("Location", (&url.URL{Path: clean, RawQuery: r.URL.RawQuery}).String())
+		w.WriteHeader(status)
+	default:
+		router.mux.ServeHTTP(w, r)
+	}
+}
+
+// cleanPath removes //, . and .. but keeps a final slash, which is part of a key.
+func cleanPath(p string) string {
+	if !strings.Contains(p, "//") && !strings.Contains(p, "/.") {
+		return p
+	}
+	clean := path.Clean(p)
+	if strings.HasSuffix(p, "/") && clean != "/" {
+		clean += "/"
+	}
+	return clean
+}
+
+func (router *Router) reject(w http.ResponseWriter, r *http.Request, err error) {
+	(&Request{Request: r, w: w, router: router}).fail(err)
+}
+
+func (router *Router) dispatch(w http.ResponseWriter, r *http.Request, siblings []*entry) {
+	var query url.Values
+	if r.URL.RawQuery != "" {
+		var err error
+		if query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
+			router.reject(w, r, BadRequest("Invalid query string: %v", err))
+			return
+		}
+	}
+	var allowed []string
+	for _, e := range siblings {
+		if e.method == r.Method && (e.flag == "" || query.Has(e.flag)) {
+			router.serve(&Request{Request: r, Query: query, w: w, router: router, route: e})
+			return
+		}
+	}
+	for _, e := range siblings {
+		if !slices.Contains(allowed, e.method) {
+			allowed = append(allowed, e.method)
+		}
+	}
+	w.Header().Set("Allow", strings.Join(append([]string{http.MethodOptions}, allowed...), ","))
+	if r.Method != http.MethodOptions {
+		router.reject(w, r, Errorf(http.StatusMethodNotAllowed, "method %s not allowed", r.Method))
+	}
+}
+
+func (router *Router) serve(r *Request) {
+	began := time.Now()
+	defer func() {
+		if cause := recover(); cause != nil {
+			if cause == http.ErrAbortHandler { //nolint:errorlint // a panic value, never wrapped
+				panic(cause)
+			}
+			router.config.Logger.Error("bug in a handler", "request", r.describe(), "panic", cause, "stack", string(debug.Stack()))
+			r.fail(Errorf(http.StatusInternalServerError, "internal error; the agent's log has the details"))
+		}
+	}()
+	if err := r.run(); err != nil {
+		r.fail(err)
+	}
+	metrics.MeasureSinceWithLabels([]string{"api", "http"}, began, r.route.labels)
+	if logger := router.config.Logger; logger.IsDebug() {
+		logger.Debug("request finished", "request", r.describe(), "from", r.RemoteAddr, "latency", time.Since(began))
+	}
+}

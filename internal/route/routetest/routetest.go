@@ -1,0 +1,202 @@
+// Package routetest serves a feature's routes from a real one-server cluster on loopback.
+package routetest
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"sync"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/acl"
+	"muster/internal/cluster"
+	"muster/internal/explain"
+	"muster/internal/route"
+	"muster/internal/store"
+)
+
+// The server's names, and the secret of a token that may do anything.
+const (
+	NodeName   = "alpha"
+	Datacenter = "dc1"
+	Root       = "root-secret"
+)
+
+// A Server is a running cluster of one. Its default policy is deny.
+type Server struct {
+	Cluster   *cluster.Server
+	Decisions *explain.Log
+	Logger    hclog.Logger
+	// Resolver knows Root and the tokens that Token makes. Replace it before Serve to test another.
+	Resolver route.Resolver
+	Router   *route.Router // set by Serve
+	URL      string        // likewise
+
+	t      testing.TB
+	tokens *tokens
+}
+
+// New opens a server in memory, which ends with the test. Call Serve next.
+func New(t testing.TB) *Server {
+	t.Helper()
+	logger := hclog.New(&hclog.LoggerOptions{Level: hclog.Error, Output: t.Output()})
+	loopback := netip.MustParseAddrPort("127.0.0.1:0")
+	server, err := cluster.Open(cluster.Config{NodeID: "test", Bind: loopback, Advertise: loopback, Bootstrap: true, Logger: logger}, store.New())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = server.Close() })
+	known := &tokens{callers: map[acl.Secret]route.Caller{
+		Root: {Accessor: "root", Authorizer: acl.Unrestricted},
+		"":   {Accessor: "anonymous", Anonymous: true, Authorizer: acl.Compile(false)},
+	}}
+	return &Server{Cluster: server, Decisions: explain.NewLog(NodeName, "test", logger), Logger: logger, Resolver: known, t: t, tokens: known}
+}
+
+// Serve starts the duties and the routes, and returns once the server leads.
+func (s *Server) Serve(routes []route.Route, duties ...cluster.Duty) *Server {
+	s.t.Helper()
+	s.Router = route.New(route.Config{
+		NodeName: NodeName, Datacenter: Datacenter, Server: s.Cluster, Resolver: s.Resolver, Recorder: s.Decisions, Logger: s.Logger,
+	})
+	s.Router.Add(routes...)
+	s.Cluster.Lead(duties...)
+	if err := s.Cluster.Await(s.t.Context(), cluster.Leased); err != nil {
+		s.t.Fatal(err)
+	}
+	listener := httptest.NewServer(s.Router)
+	s.t.Cleanup(func() {
+		listener.CloseClientConnections()
+		listener.Close()
+	})
+	s.URL = listener.URL
+	return s
+}
+
+// State returns the latest snapshot.
+func (s *Server) State() *store.Snapshot { return s.Cluster.Store().Snapshot() }
+
+type tokens struct {
+	mu      sync.Mutex
+	callers map[acl.Secret]route.Caller
+	made    int
+}
+
+func (ts *tokens) Resolve(_ context.Context, secret acl.Secret) (route.Caller, error) {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	if caller, ok := ts.callers[secret]; ok {
+		return caller, nil
+	}
+	return route.Caller{}, &route.UnknownTokenError{Reason: "no token has that secret"}
+}
+
+// Token returns the secret of a new token with one policy, named "test".
+func (s *Server) Token(rules string) string {
+	s.t.Helper()
+	policy, err := acl.Parse(acl.Source{Kind: "policy", Name: "test"}, acl.Consul, rules)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	s.tokens.mu.Lock()
+	defer s.tokens.mu.Unlock()
+	s.tokens.made++
+	secret := fmt.Sprint("secret-", s.tokens.made)
+	s.tokens.callers[acl.Secret(secret)] = route.Caller{Accessor: fmt.Sprint("accessor-", s.tokens.made), Authorizer: acl.Compile(false, policy)}
+	return secret
+}
+
+// Revoke deletes a token that Token made.
+func (s *Server) Revoke(secret string) {
+	s.tokens.mu.Lock()
+	defer s.tokens.mu.Unlock()
+	delete(s.tokens.callers, acl.Secret(secret))
+}
+
+// Client returns the official client, with that token.
+func (s *Server) Client(secret string) *api.Client {
+	s.t.Helper()
+	client, err := api.NewClient(&api.Config{Address: s.URL, Token: secret})
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return client
+}
+
+// Do sends a request to the server; see the function Do.
+func (s *Server) Do(secret, method, path string, body any) Response {
+	s.t.Helper()
+	return Do(s.t, secret, method, s.URL+path, body)
+}
+
+// A Response is a whole HTTP reply.
+type Response struct {
+	Status int
+	Header http.Header
+	Body   string
+
+	t       testing.TB
+	request string
+}
+
+// Do sends one request. A body that is not nil or a string is sent as JSON. It
+// may be called from any goroutine.
+func Do(t testing.TB, secret, method, url string, body any) Response {
+	t.Helper()
+	response := Response{t: t, request: method + " " + url}
+	var content []byte
+	if text, ok := body.(string); ok {
+		content = []byte(text)
+	} else if body != nil {
+		content, _ = json.Marshal(body)
+	}
+	request, err := http.NewRequestWithContext(t.Context(), method, url, bytes.NewReader(content))
+	if err != nil {
+		t.Errorf("%s: %v", response.request, err)
+		return response
+	}
+	request.Header.Set("X-Consul-Token", secret)
+	reply, err := http.DefaultTransport.RoundTrip(request)
+	if err == nil {
+		content, err = io.ReadAll(reply.Body)
+		_ = reply.Body.Close()
+		response.Status, response.Header, response.Body = reply.StatusCode, reply.Header, string(content)
+	}
+	if err != nil {
+		t.Errorf("%s: %v", response.request, err)
+	}
+	return response
+}
+
+// Want fails the test unless the reply has that status and holds every fragment.
+func (r Response) Want(status int, fragments ...string) Response {
+	r.t.Helper()
+	if r.Status != status {
+		r.t.Fatalf("%.200s: status %d, want %d: %.2000s", r.request, r.Status, status, r.Body)
+	}
+	for _, fragment := range fragments {
+		if !bytes.Contains([]byte(r.Body), []byte(fragment)) {
+			r.t.Fatalf("%.200s: no %q in %.2000s", r.request, fragment, r.Body)
+		}
+	}
+	return r
+}
+
+// Into requires a 200 and decodes its body into v.
+func (r Response) Into(v any) {
+	r.t.Helper()
+	if err := json.Unmarshal([]byte(r.Want(http.StatusOK).Body), v); err != nil {
+		r.t.Fatalf("%.200s: %v in %.2000s", r.request, err, r.Body)
+	}
+}
+
+// Index returns the reply's X-Consul-Index.
+func (r Response) Index() string { return r.Header.Get("X-Consul-Index") }
