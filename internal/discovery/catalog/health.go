@@ -1,0 +1,103 @@
+package catalog
+
+import (
+	"slices"
+
+	"muster/internal/acl"
+	"muster/internal/route"
+	"muster/internal/store"
+)
+
+// An Instance is a service entry with its node and the checks of both.
+type Instance struct {
+	Node    *Node
+	Service *Service
+	Checks  []*Check
+}
+
+// Instances returns the instances of a service, named in any letter case, in node order.
+func Instances(s *store.Snapshot, service string) []Instance {
+	var instances []Instance
+	for entry := range servicesByName.Find(s, fold(service)) {
+		checks := append([]*Check{}, checksOf(s, entry.Node, "")...)
+		instances = append(instances, Instance{GetNode(s, entry.Node), entry, append(checks, checksOf(s, entry.Node, entry.ID)...)})
+	}
+	return instances
+}
+
+// Status returns the worst status among the instance's checks.
+func (i Instance) Status() Status {
+	status := Passing
+	for _, check := range i.Checks {
+		status = status.Worse(check.Status)
+	}
+	return status
+}
+
+// ReadNeeds returns what it takes to see the instance.
+func (i Instance) ReadNeeds() (node, service acl.Need) {
+	return acl.NodeRead.OnStored(i.Node.Node), acl.ServiceRead.OnStored(i.Service.Service)
+}
+
+// visibleInstances returns the instances of the route's service that the caller
+// may see, narrowed by ?tag and ?node-meta.
+func visibleInstances(r *route.Request) ([]Instance, error) {
+	name := r.PathValue("service")
+	if name == "" {
+		return nil, route.BadRequest("Missing service name")
+	}
+	r.Names(acl.ServiceRead.On(name))
+	meta := nodeMeta(r)
+	return slices.DeleteFunc(Instances(r.State, name), func(i Instance) bool {
+		lacksTag := func(tag string) bool { return tag != "" && !i.Service.HasTag(tag) }
+		return !r.Sees(i.ReadNeeds()) || !i.Node.HasMeta(meta) || slices.ContainsFunc(r.Query["tag"], lacksTag)
+	}), nil
+}
+
+func serviceHealth(r *route.Request) (any, error) {
+	passing, err := r.Bool("passing")
+	if err != nil {
+		return nil, err
+	}
+	instances, err := visibleInstances(r)
+	if err != nil {
+		return nil, err
+	}
+	return route.Filter(r, slices.DeleteFunc(instances, func(i Instance) bool { return passing && i.Status() != Passing }))
+}
+
+func serviceChecks(r *route.Request) (any, error) {
+	instances, err := visibleInstances(r)
+	if err != nil {
+		return nil, err
+	}
+	var checks []*Check
+	for _, instance := range instances {
+		checks = append(checks, slices.DeleteFunc(instance.Checks, func(c *Check) bool { return c.ServiceID == "" })...)
+	}
+	return route.Filter(r, checks)
+}
+
+func nodeChecks(r *route.Request) (any, error) {
+	node, err := visibleNode(r)
+	if err != nil || node == nil {
+		return []*Check{}, err
+	}
+	return route.Filter(r, slices.DeleteFunc(ChecksOn(r.State, node.Node), func(c *Check) bool { return !r.Sees(c.ReadNeeds()...) }))
+}
+
+func checksInState(r *route.Request) (any, error) {
+	state := Status(fold(r.PathValue("state")))
+	if !state.Valid() && state != "any" {
+		return nil, route.BadRequest("Invalid check state %.64q: use any, passing, warning or critical", state)
+	}
+	var checks []*Check
+	meta := nodeMeta(r)
+	for check := range Checks.Scan(r.State, "") {
+		// ACLs come first, so that the reply says nothing of the state of hidden checks.
+		if r.Sees(check.ReadNeeds()...) && (state == "any" || check.Status == state) && (meta == nil || GetNode(r.State, check.Node).HasMeta(meta)) {
+			checks = append(checks, check)
+		}
+	}
+	return route.Filter(r, checks)
+}

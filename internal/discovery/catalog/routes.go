@@ -1,0 +1,57 @@
+package catalog
+
+import (
+	"muster/internal/acl"
+	"muster/internal/route"
+	"muster/internal/store"
+)
+
+type api struct{ datacenter string }
+
+// Routes returns the catalog and health routes.
+func Routes(datacenter string) []route.Route {
+	a := api{datacenter}
+	writes := []acl.Permission{acl.NodeWrite, acl.ServiceWrite}
+	reads := []acl.Permission{acl.NodeRead, acl.ServiceRead}
+	service := func(r *route.Request) store.Topic { return ServiceTopic(r.PathValue("service")) }
+	node := func(r *route.Request) store.Topic { return NodeTopic(r.PathValue("node")) }
+	return []route.Route{{
+		Pattern: "PUT /v1/catalog/register", Doc: "Register a node, and on it an instance and checks",
+		Checks: writes, Handle: a.register,
+	}, {
+		Pattern: "PUT /v1/catalog/deregister", Doc: "Remove a node, an instance or a check",
+		Checks: writes, Handle: a.deregister,
+	}, {
+		Pattern: "GET /v1/catalog/datacenters", Doc: "List the datacenters",
+		Public: "clients need a datacenter's name before they can ask anything else", Local: true,
+		Handle: func(*route.Request) (any, error) { return []string{datacenter}, nil },
+	}, {
+		Pattern: "GET /v1/catalog/nodes", Doc: "List nodes",
+		Filters: []acl.Permission{acl.NodeRead}, Watch: route.Watching(Nodes.Topic()), Shared: true, Handle: listNodes,
+	}, {
+		Pattern: "GET /v1/catalog/services", Doc: "List service names with their tags",
+		Filters: []acl.Permission{acl.ServiceRead}, Checks: []acl.Permission{acl.NodeRead},
+		Watch: route.Watching(store.Exactly(allServices)), Shared: true, Handle: listServices,
+	}, {
+		Pattern: "GET /v1/catalog/service/{service...}", Doc: "List a service's instances",
+		Filters: reads, Watch: service, Shared: true, Handle: listInstances,
+	}, {
+		Pattern: "GET /v1/catalog/node/{node...}", Doc: "Read a node, with its instances by ID",
+		Filters: reads, Watch: node, Shared: true, Handle: readNode,
+	}, {
+		Pattern: "GET /v1/catalog/node-services/{node...}", Doc: "Read a node, with its instances as a list",
+		Filters: reads, Watch: node, Shared: true, Handle: func(r *route.Request) (any, error) { return nodeServices(r) },
+	}, {
+		Pattern: "GET /v1/health/service/{service...}", Doc: "List a service's instances with their nodes and checks",
+		Filters: reads, Watch: service, Shared: true, Handle: serviceHealth,
+	}, {
+		Pattern: "GET /v1/health/checks/{service...}", Doc: "List a service's checks",
+		Filters: reads, Watch: service, Shared: true, Handle: serviceChecks,
+	}, {
+		Pattern: "GET /v1/health/node/{node...}", Doc: "List the checks on a node",
+		Filters: reads, Watch: node, Shared: true, Handle: nodeChecks,
+	}, {
+		Pattern: "GET /v1/health/state/{state...}", Doc: "List the checks in a state, or in `any`",
+		Filters: reads, Watch: route.Watching(store.Exactly(allChecks)), Shared: true, Handle: checksInState,
+	}}
+}
