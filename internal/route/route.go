@@ -16,7 +16,7 @@ import (
 // DefaultMaxBody is the largest request body of a route that states no other limit.
 const DefaultMaxBody = 1 << 20
 
-// AgentName, as the name in one of Route.Needs, stands for this agent's node name.
+// AgentName stands for this agent's node name in Route.Needs.
 const AgentName = "{agent}"
 
 // A Route is one operation of the API, with the permissions that it checks. It
