@@ -1,0 +1,12 @@
+// Muster stands in for Consul on its own protocols, and explains every ACL refusal.
+package main
+
+import (
+	"os"
+
+	"muster/internal/cli"
+)
+
+func main() {
+	os.Exit(cli.Main(os.Args, nil))
+}

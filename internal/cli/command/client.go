@@ -1,0 +1,144 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+)
+
+// Reach says whom a command talks to, and so which connection flags it has.
+type Reach int
+
+// The reaches, each with the flags of the one before.
+const (
+	Offline Reach = iota
+	Agent
+	Cluster
+)
+
+// A connection holds the flags that say how to reach the agent.
+type connection struct {
+	config           *api.Config
+	token, tokenFile string
+	stale            bool
+}
+
+func (r Reach) declare(f *Flags) *connection {
+	if r == Offline {
+		return nil
+	}
+	c := &connection{config: api.DefaultConfig()}
+	// The environment has filled config already; these flags replace its values without showing them in help.
+	option := func(target *string, name, usage string) {
+		f.Func(name, usage, func(value string) error {
+			*target = cmp.Or(value, *target)
+			return nil
+		})
+	}
+	option(&c.config.Address, "http-addr", "The agent's `address`: host:port, http://, https:// or unix:// (CONSUL_HTTP_ADDR; default localhost:8500)")
+	option(&c.token, "token", "The ACL token's `secret` (CONSUL_HTTP_TOKEN)")
+	option(&c.tokenFile, "token-file", "A `file` that holds the ACL token (CONSUL_HTTP_TOKEN_FILE)")
+	option(&c.config.TLSConfig.CAFile, "ca-file", "A `file` of CA certificates to trust (CONSUL_CACERT)")
+	option(&c.config.TLSConfig.CAPath, "ca-path", "A `directory` of CA certificates to trust (CONSUL_CAPATH)")
+	option(&c.config.TLSConfig.CertFile, "client-cert", "The client certificate's `file` (CONSUL_CLIENT_CERT)")
+	option(&c.config.TLSConfig.KeyFile, "client-key", "The client key's `file` (CONSUL_CLIENT_KEY)")
+	option(&c.config.TLSConfig.Address, "tls-server-name", "The `name` expected in the agent's certificate (CONSUL_TLS_SERVER_NAME)")
+	if r == Cluster {
+		option(&c.config.Datacenter, "datacenter", "The datacenter's `name` (default: the agent's)")
+		f.BoolVar(&c.stale, "stale", false, "Let any server answer reads, even one that lags behind the leader")
+	}
+	return c
+}
+
+// secret picks the token: flags before the environment, and within each a file first.
+func (c *connection) secret(t Terminal) (string, error) {
+	file, token := c.tokenFile, c.token
+	if file == "" && token == "" {
+		file, token = c.config.TokenFile, c.config.Token
+	}
+	if file == "" {
+		return token, nil
+	}
+	text, err := t.Document("@" + file)
+	if err != nil {
+		return "", fmt.Errorf("load token file: %w", err)
+	}
+	return cmp.Or(strings.TrimSpace(text), token), nil
+}
+
+func (c *connection) open(call *Call) (*Client, error) {
+	token, err := c.secret(call.Terminal)
+	if err != nil {
+		return nil, err
+	}
+	c.config.Token, c.config.TokenFile = token, ""
+	client, err := api.NewClient(c.config)
+	if err != nil {
+		return nil, err
+	}
+	// NewClient has put its HTTP client in config, also for a Unix socket.
+	web := c.config.HttpClient
+	explainer := &explainer{next: web.Transport, terminal: call.Terminal, program: call.Program}
+	web.Transport, web.CheckRedirect = explainer, checkRedirect
+	return &Client{API: client, Stale: c.stale, config: c.config, explainer: explainer}, nil
+}
+
+// checkRedirect keeps the token from going to another host, and a write from
+// turning into a read that seems to succeed.
+func checkRedirect(next *http.Request, via []*http.Request) error {
+	const maxRedirects = 10
+	first := via[0]
+	if next.Method != first.Method || next.URL.Host != first.URL.Host || next.URL.Scheme != first.URL.Scheme || len(via) > maxRedirects {
+		return http.ErrUseLastResponse
+	}
+	return nil
+}
+
+// A Client is a command's connection to the agent.
+type Client struct {
+	API   *api.Client
+	Stale bool
+
+	config    *api.Config
+	explainer *explainer
+}
+
+// Query returns the options for a read.
+func (c *Client) Query() *api.QueryOptions { return &api.QueryOptions{AllowStale: c.Stale} }
+
+// Listing says that the command reads a list which ACLs may shorten.
+func (c *Client) Listing() { c.explainer.listing.Store(true) }
+
+// Exchange sends and receives plain text, which the API client has no call for.
+func (c *Client) Exchange(method, path, body string) (string, error) {
+	target := url.URL{Scheme: c.config.Scheme, Host: c.config.Address, Path: c.config.PathPrefix + path}
+	if strings.HasPrefix(target.Host, "/") { // a Unix socket
+		target.Host = "localhost"
+	}
+	if c.config.Datacenter != "" {
+		target.RawQuery = url.Values{"dc": {c.config.Datacenter}}.Encode()
+	}
+	request, err := http.NewRequest(method, target.String(), strings.NewReader(body))
+	if err != nil {
+		return "", err
+	}
+	request.Header.Set(tokenHeader, c.config.Token)
+	if auth := c.config.HttpAuth; auth != nil {
+		request.SetBasicAuth(auth.Username, auth.Password)
+	}
+	response, err := c.config.HttpClient.Do(request)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	reply, err := io.ReadAll(io.LimitReader(response.Body, maxInput))
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = api.StatusError{Code: response.StatusCode, Body: strings.TrimSpace(string(reply))}
+	}
+	return string(reply), err
+}

@@ -1,0 +1,86 @@
+package command
+
+import (
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+
+	"muster/internal/route"
+)
+
+const (
+	tokenHeader         = "X-Consul-Token"
+	defaultPolicyHeader = "X-Consul-Default-ACL-Policy"
+	warningHeader       = "X-Muster-Warning"
+
+	maxRefusal = 1 << 20 // bytes of a 403's body that are shown
+)
+
+// An explainer is the transport of every command. It brings out what the agent
+// says in headers, which the API client would drop.
+type explainer struct {
+	next     http.RoundTripper
+	terminal Terminal
+	program  string
+
+	listing atomic.Bool
+	// A watch repeats its request for ever, but says each of these once.
+	saidFiltered, saidAnonymous atomic.Bool
+}
+
+func (e *explainer) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := e.next.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	header := response.Header
+	for _, warning := range header.Values(warningHeader) {
+		e.terminal.Warnf("Warning: %s", warning)
+	}
+	answered := response.StatusCode == http.StatusOK || response.StatusCode == http.StatusNotFound
+	switch {
+	case response.StatusCode == http.StatusForbidden:
+		if err := completeRefusal(response); err != nil {
+			return nil, err
+		}
+	case header.Get(route.FilteredHeader) == "true":
+		if !e.saidFiltered.Swap(true) {
+			e.warnFiltered(header)
+		}
+	case answered && e.listing.Load() && request.Header.Get(tokenHeader) == "" && header.Get(defaultPolicyHeader) == "deny":
+		if !e.saidAnonymous.Swap(true) && !e.saidFiltered.Load() {
+			e.terminal.Warnf("Note: this ran with no token, and ACLs deny by default, so results may be missing. Set -token-file or CONSUL_HTTP_TOKEN.")
+		}
+	}
+	return response, nil
+}
+
+func (e *explainer) warnFiltered(header http.Header) {
+	e.terminal.Warnf("Warning: ACLs may have hidden some results from this token.")
+	if missing := header.Get(route.MissingHeader); missing != "" {
+		e.terminal.Warnf("missing permission: %s", missing)
+	}
+	if id := header.Get(route.DecisionHeader); id != "" {
+		e.terminal.Warnf("decision: %s", id)
+		e.terminal.Warnf("With acl:read, \"%s acl decision %s\" names the rule.", e.program, id)
+	}
+}
+
+// completeRefusal adds the headers' story to a refusal that has only Consul's
+// single line, as those of the anonymous token and of an unknown one do.
+func completeRefusal(response *http.Response) error {
+	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxRefusal))
+	text := strings.TrimSpace(string(body))
+	if !strings.Contains(text, "\n") {
+		if missing := response.Header.Get(route.MissingHeader); missing != "" {
+			text += "\nmissing permission: " + missing
+		}
+		if id := response.Header.Get(route.DecisionHeader); id != "" {
+			text += "\ndecision: " + id
+		}
+	}
+	response.Body, response.ContentLength = io.NopCloser(strings.NewReader(text)), int64(len(text))
+	return err
+}
