@@ -41,7 +41,7 @@ func (r *Request) run() error {
 		return err
 	}
 	if !r.route.Local && r.Method == http.MethodGet {
-		r.stamp(r.State.Index)
+		r.Stamp(r.State.Index)
 	}
 	r.deliver(a)
 	return nil
@@ -113,7 +113,7 @@ func (r *Request) block(consistency cluster.Consistency) error {
 			return err
 		}
 		if index = r.visibleIndex(a, index); index > after || !time.Now().Before(deadline) {
-			r.stamp(index)
+			r.Stamp(index)
 			r.deliver(a)
 			return nil
 		}
@@ -159,8 +159,9 @@ var (
 	headerZero = []string{"0"}
 )
 
-// stamp sets the headers that clients read from every query's reply.
-func (r *Request) stamp(index uint64) {
+// Stamp sets the headers that clients read from every query's reply. The router
+// does so itself for routes with Watch, and for GET routes that are not Local.
+func (r *Request) Stamp(index uint64) {
 	header := r.w.Header()
 	header["X-Consul-Index"] = []string{strconv.FormatUint(index, 10)}
 	header["X-Consul-Knownleader"] = headerTrue

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -38,6 +39,9 @@ func (r *Request) ReplyHeader() http.Header { return r.w.Header() }
 
 // Warn tells the client of something harmless that had no effect.
 func (r *Request) Warn(warning string) { r.w.Header().Add("X-Muster-Warning", warning) }
+
+// AgentName returns the node name of the agent that the client is talking to.
+func (r *Request) AgentName() string { return r.router.config.NodeName }
 
 // Secret returns the token that the request carries, if any.
 func (r *Request) Secret() acl.Secret {
@@ -71,6 +75,11 @@ func (r *Request) Append(ctx context.Context, call store.Call) (any, error) {
 func (r *Request) Bytes() ([]byte, error) {
 	body, err := io.ReadAll(r.Body)
 	return body, r.BodyError(err)
+}
+
+// AllowUpload gives the client that long to send its body, in place of the server's usual limit.
+func (r *Request) AllowUpload(timeout time.Duration) {
+	_ = http.NewResponseController(r.w).SetReadDeadline(time.Now().Add(timeout))
 }
 
 // BodyError words a failure to read the body as the client's mistake.
@@ -183,9 +192,7 @@ func (r *Request) consistency() (cluster.Consistency, error) {
 	switch {
 	case stale && verified:
 		return 0, BadRequest("Cannot specify ?stale with ?consistent, conflicting semantics.")
-	case r.Method != http.MethodGet:
-		return cluster.Leased, nil
-	case stale:
+	case stale && r.Method == http.MethodGet:
 		return cluster.Stale, nil
 	case verified:
 		return cluster.Verified, nil

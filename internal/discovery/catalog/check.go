@@ -77,6 +77,24 @@ type Definition struct {
 	DeregisterCriticalServiceAfter route.Duration      `json:",omitempty"`
 }
 
+func (d *Definition) kind() string {
+	switch {
+	case d.HTTP != "":
+		return "http"
+	case d.TCP != "":
+		return "tcp"
+	case d.UDP != "":
+		return "udp"
+	case d.GRPC != "":
+		return "grpc"
+	case d.ScriptArgs != nil:
+		return "script"
+	case d.TTL != 0:
+		return "ttl"
+	}
+	return ""
+}
+
 // Checks is keyed by node and ID. Other packages only read it and hook onto it.
 var Checks = store.NewTable("checks", func(c *Check) string { return store.Key(fold(c.Node), c.CheckID) })
 
@@ -106,9 +124,12 @@ func (c *Check) Normalize() error {
 	if len(c.Definition.ScriptArgs) == 0 {
 		c.Definition.ScriptArgs = nil
 	}
+	c.Type = cmp.Or(c.Type, c.Definition.kind())
 	switch {
 	case c.CheckID == "":
 		return route.BadRequest("A check needs a CheckID or a Name")
+	case c.Type == "session":
+		return route.BadRequest("Check %.200q has the type session, which Muster does not support", c.CheckID)
 	case !c.Status.Valid():
 		return route.BadRequest("Invalid status %.64q for check %.200q: use passing, warning or critical", c.Status, c.CheckID)
 	}
