@@ -1,0 +1,41 @@
+package snapshot
+
+import (
+	"net/http"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/cluster"
+	"muster/internal/route"
+)
+
+const uploadTimeout = time.Hour
+
+// Routes returns the routes that save and restore. A snapshot holds every
+// token's secret, so both need acl:write. restored is called after each restore.
+func Routes(server *cluster.Server, restored func()) []route.Route {
+	manage := []acl.Need{acl.ACLWrite.Need()}
+	return []route.Route{{
+		Pattern: "GET /v1/snapshot", Doc: "Save the whole state", Needs: manage,
+		Handle: func(r *route.Request) (any, error) {
+			return route.Stream(func(w http.ResponseWriter) error {
+				w.Header().Set("Content-Type", "application/x-gzip")
+				return Write(w, r.State, server.Term())
+			}), nil
+		},
+	}, {
+		Pattern: "PUT /v1/snapshot", Doc: "Replace the whole state", Needs: manage, MaxBody: MaxSize,
+		Handle: func(r *route.Request) (any, error) {
+			r.AllowUpload(uploadTimeout)
+			_, state, err := Read(r.Body)
+			if err != nil {
+				return nil, route.BadRequest("Nothing was restored: %v", err)
+			}
+			if err := server.Restore(r.Context(), state); err != nil {
+				return nil, err
+			}
+			restored()
+			return nil, nil
+		},
+	}}
+}
