@@ -1,0 +1,188 @@
+package hcltree
+
+import (
+	"encoding"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A Decoder merges trees into a struct: a scalar replaces what is there, a list
+// adds to it, a block merges by key, and null changes nothing. One value may
+// stand for a list of one. Its errors quote no value, which might be a secret.
+//
+// A field's key is its `key` tag, else its name. The tag lists other spellings
+// after commas, or is "-". Keys match as Fold has them.
+type Decoder struct {
+	// Unknown is told of each member that no field takes, and of the keys that
+	// would have been taken there. If it is nil, such members are skipped.
+	Unknown func(path string, member Field, known []string)
+	// Stored, if not nil, is told of each scalar and each list item, in order.
+	Stored func(path string, line int)
+	// Nanoseconds lets a bare number be a duration.
+	Nanoseconds bool
+}
+
+// Fold drops the differences between snake_case, CamelCase and letter cases.
+func Fold(key string) string { return strings.ToLower(strings.ReplaceAll(key, "_", "")) }
+
+// Decode merges v into the struct that target points to. It returns an *Error.
+func (d Decoder) Decode(v *Value, target any) error {
+	return d.value("", v, reflect.ValueOf(target).Elem())
+}
+
+// Keys returns the spellings of a field's key, the usual one first, or nil if it has none.
+func Keys(field reflect.StructField) []string {
+	switch tag := field.Tag.Get("key"); {
+	case tag == "-" || field.Anonymous || !field.IsExported():
+		return nil
+	case tag != "":
+		return strings.Split(tag, ",")
+	}
+	return []string{strings.ToLower(field.Name)}
+}
+
+func (d Decoder) value(path string, v *Value, to reflect.Value) error {
+	_, isText := to.Addr().Interface().(encoding.TextUnmarshaler)
+	switch kind := to.Kind(); {
+	case v.Kind == Null:
+		return nil
+	case isText:
+	case kind == reflect.Pointer:
+		if to.IsNil() {
+			to.Set(reflect.New(to.Type().Elem()))
+		}
+		return d.value(path, v, to.Elem())
+	case kind == reflect.Slice:
+		return d.list(path, v, to)
+	case kind == reflect.Struct || kind == reflect.Map:
+		return d.block(path, v, to)
+	}
+	if want := d.scalar(v, to); want != "" {
+		return Errorf(v.Line, "%s: %s", path, want)
+	}
+	if d.Stored != nil {
+		d.Stored(path, v.Line)
+	}
+	return nil
+}
+
+func (d Decoder) list(path string, v *Value, to reflect.Value) error {
+	items := []*Value{v}
+	if v.Kind == List {
+		items = v.Items
+	}
+	for _, item := range items {
+		if item.Kind == Null {
+			continue
+		}
+		element := reflect.New(to.Type().Elem()).Elem()
+		if err := d.value(path, item, element); err != nil {
+			return err
+		}
+		to.Set(reflect.Append(to, element))
+		if d.Stored != nil && (item.Kind == Object || item.Kind == List) {
+			d.Stored(path, item.Line)
+		}
+	}
+	return nil
+}
+
+func (d Decoder) block(path string, v *Value, to reflect.Value) error {
+	members, err := v.Members()
+	if err != nil {
+		return Errorf(v.Line, "%s: expected a block, found %s", path, v.Kind)
+	}
+	store := d.field
+	if to.Kind() == reflect.Map {
+		store = d.entry
+	}
+	for _, member := range members {
+		if err := store(path, member, to); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d Decoder) entry(path string, member Field, to reflect.Value) error {
+	if member.Value.Kind == Null {
+		return nil
+	}
+	if to.IsNil() {
+		to.Set(reflect.MakeMap(to.Type()))
+	}
+	element := reflect.New(to.Type().Elem()).Elem()
+	err := d.value(path, member.Value, element)
+	to.SetMapIndex(reflect.ValueOf(member.Name), element)
+	return err
+}
+
+func (d Decoder) field(path string, member Field, to reflect.Value) error {
+	if path != "" {
+		path += "."
+	}
+	var known []string
+	name := Fold(member.Name)
+	for _, field := range reflect.VisibleFields(to.Type()) {
+		keys := Keys(field)
+		if slices.ContainsFunc(keys, func(key string) bool { return Fold(key) == name }) {
+			return d.value(path+keys[0], member.Value, to.FieldByIndex(field.Index))
+		}
+		known = append(known, keys...)
+	}
+	if d.Unknown != nil {
+		d.Unknown(path+member.Name, member, known)
+	}
+	return nil
+}
+
+// scalar stores v, or says what is wrong with it.
+func (d Decoder) scalar(v *Value, to reflect.Value) (fault string) {
+	if v.Kind == List || v.Kind == Object {
+		return "expected a single value, found " + string(v.Kind)
+	}
+	switch target := to.Addr().Interface().(type) {
+	case *time.Duration:
+		text := v.Text
+		if text == "" || v.Kind == Number && d.Nanoseconds {
+			text = "0" + text + "ns"
+		}
+		duration, err := time.ParseDuration(text)
+		if err != nil || duration < 0 {
+			return `invalid duration: give a positive one with its unit, such as "10s"`
+		}
+		*target = duration
+		return ""
+	case encoding.TextUnmarshaler:
+		if err := target.UnmarshalText([]byte(v.Text)); err != nil {
+			return err.Error()
+		}
+		return ""
+	}
+	switch {
+	case to.Kind() == reflect.Bool:
+		on, err := strconv.ParseBool(v.Text)
+		if err != nil {
+			return "expected true or false"
+		}
+		to.SetBool(on)
+	case to.CanInt():
+		n, err := strconv.ParseInt(v.Text, 10, to.Type().Bits())
+		if err != nil {
+			return "expected a whole number"
+		}
+		to.SetInt(n)
+	case to.CanUint():
+		n, err := strconv.ParseUint(v.Text, 10, to.Type().Bits())
+		if err != nil {
+			return "expected a whole number of 0 or more that fits " + strconv.Itoa(to.Type().Bits()) + " bits"
+		}
+		to.SetUint(n)
+	default:
+		to.SetString(v.Text)
+	}
+	return ""
+}
