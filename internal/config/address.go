@@ -1,0 +1,141 @@
+package config
+
+import (
+	"cmp"
+	"math"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/go-sockaddr"
+	"github.com/hashicorp/go-sockaddr/template"
+)
+
+func (b *builder) resolveAddresses() {
+	b.within("ports.http", b.Ports.HTTP, -1, math.MaxUint16)
+	b.within("ports.dns", b.Ports.DNS, -1, math.MaxUint16)
+	b.within("ports.serf_lan", b.Ports.SerfLAN, 0, math.MaxUint16)
+	b.within("ports.server", b.Ports.Server, 0, math.MaxUint16)
+
+	b.BindAddr = b.oneAddr("bind_addr", cmp.Or(b.Bind, "0.0.0.0"))
+	b.AdvertiseAddr = b.advertised("advertise_addr", b.Advertise, b.BindAddr)
+	b.AdvertiseAddrWAN = b.advertised("advertise_addr_wan", b.AdvertiseWAN, b.AdvertiseAddr)
+	b.HTTPAddrs, b.HTTPSockets = b.listeners("addresses.http", b.Addresses.HTTP, b.Ports.HTTP)
+	b.DNSAddrs, _ = b.listeners("addresses.dns", b.Addresses.DNS, b.Ports.DNS)
+
+	if b.TaggedAddresses == nil {
+		b.TaggedAddresses = map[string]string{}
+	}
+	for tag, addr := range map[string]netip.Addr{"lan": b.AdvertiseAddr, "wan": b.AdvertiseAddrWAN} {
+		family := "_ipv4"
+		if addr.Is6() {
+			family = "_ipv6"
+		}
+		for _, tag := range []string{tag, tag + family} {
+			b.TaggedAddresses[tag] = cmp.Or(b.TaggedAddresses[tag], addr.String())
+		}
+	}
+	b.RetryJoin, b.Recursors = b.hosts("retry_join", b.RetryJoin, ""), b.hosts("recursors", b.Recursors, "53")
+}
+
+// expand returns the words of a go-sockaddr template, or of plain text.
+func (b *builder) expand(at origin, key, text string) []string {
+	if strings.Contains(text, "{{") {
+		var err error
+		if text, err = template.Parse(text); err != nil {
+			b.fail(at, "%s: %v", key, err)
+			return nil
+		}
+	}
+	words := strings.Fields(text)
+	if len(words) == 0 {
+		b.fail(at, "%s yields no address", key)
+	}
+	return words
+}
+
+func (b *builder) addr(key, word string) netip.Addr {
+	addr, err := netip.ParseAddr(strings.Trim(word, "[]"))
+	b.require(key, err == nil, "must be an IP address with no port, not %.100q", word)
+	return addr.Unmap()
+}
+
+func (b *builder) oneAddr(key, text string) netip.Addr {
+	words := b.expand(b.origin(key), key, text)
+	if len(words) == 0 {
+		return netip.Addr{}
+	}
+	b.require(key, len(words) == 1, "must be one address, not %.200q", words)
+	return b.addr(key, words[0])
+}
+
+// advertised returns the address written, else the usual one. For a wildcard,
+// that is the machine's only private IPv4 or global IPv6 address.
+func (b *builder) advertised(key, text string, usual netip.Addr) netip.Addr {
+	if text != "" {
+		addr := b.oneAddr(key, text)
+		b.require(key, !addr.IsUnspecified(), "cannot be %s: nobody can connect to it", addr)
+		return addr
+	}
+	if !usual.IsUnspecified() {
+		return usual
+	}
+	private, err := sockaddr.GetPrivateIPs()
+	public, _ := sockaddr.GetPublicIPs()
+	var found []netip.Addr
+	for _, word := range strings.Fields(private + " " + public) {
+		addr, _ := netip.ParseAddr(word)
+		if addr.IsGlobalUnicast() && addr.Is4() == usual.Is4() && (addr.Is6() || strings.Contains(" "+private+" ", " "+word+" ")) {
+			found = append(found, addr)
+		}
+	}
+	if err != nil || len(found) != 1 {
+		b.fail(b.origin("bind_addr"), "cannot choose an address to advertise among %v: set bind_addr or advertise_addr", found)
+		return netip.Addr{}
+	}
+	return found[0]
+}
+
+// listeners returns where one protocol listens: at its own addresses, else at client_addr.
+func (b *builder) listeners(key, text string, port int) (addrs []netip.AddrPort, sockets []string) {
+	if port <= 0 {
+		return nil, nil
+	}
+	if text == "" {
+		key, text = "client_addr", cmp.Or(b.Client, "127.0.0.1")
+	}
+	for _, word := range b.expand(b.origin(key), key, text) {
+		if path, ok := strings.CutPrefix(word, "unix://"); ok && path != "" && key == "addresses.http" {
+			sockets = append(sockets, path)
+		} else if addr := netip.AddrPortFrom(b.addr(key, word), uint16(port)); !slices.Contains(addrs, addr) {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs, sockets
+}
+
+// hosts expands a list of hosts, and gives port, if any, to those that have none.
+func (b *builder) hosts(key string, written []string, port string) (hosts []string) {
+	for i, text := range written {
+		at := b.origins[key][i]
+		if !strings.Contains(text, "{{") && strings.Contains(text, "=") { // not quoted: it may hold credentials
+			b.fail(at, "%s: provider= and exec= are not supported: Muster joins by address only", key)
+			continue
+		}
+		for _, host := range b.expand(at, key, text) {
+			if _, given, err := net.SplitHostPort(host); err == nil {
+				if _, err := strconv.ParseUint(given, 10, 16); err != nil {
+					b.fail(at, "%s: %.100q is not a host and a port", key, host)
+				}
+			} else if port != "" {
+				host = net.JoinHostPort(strings.Trim(host, "[]"), port)
+			}
+			if !slices.Contains(hosts, host) {
+				hosts = append(hosts, host)
+			}
+		}
+	}
+	return hosts
+}

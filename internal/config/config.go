@@ -1,0 +1,249 @@
+// Package config reads an agent's settings from Consul's flags and files.
+//
+// A key is honoured if a field of [document] takes it. Every other key that
+// Consul knows has a row in keys.go, which renames, ignores or refuses it. To
+// honour such a key, add its field and delete it from its row.
+package config
+
+import (
+	"encoding/base64"
+	"errors"
+	"io/fs"
+	"net/netip"
+	"strconv"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/discovery/catalog"
+	"muster/internal/discovery/check"
+	"muster/internal/discovery/local"
+)
+
+// Config is an agent's settings, with defaults filled in and every value
+// checked. Its JSON holds no secret.
+type Config struct {
+	Dev bool `key:"-"`
+
+	NodeName          string            `key:"node_name"`
+	NodeID            string            `key:"node_id"` // empty unless configured
+	DisableHostNodeID bool              `key:"disable_host_node_id"`
+	NodeMeta          map[string]string `key:"node_meta"`
+	Locality          *catalog.Locality
+	Datacenter        string
+	PrimaryDatacenter string `key:"primary_datacenter"`
+	DataDir           string `key:"data_dir"` // empty if and only if Dev
+	PidFile           string `key:"pid_file"`
+
+	Server          bool
+	Bootstrap       bool          // also set by bootstrap_expect = 1
+	BootstrapExpect int           `key:"bootstrap_expect"`
+	Encrypt         acl.Secret    // see GossipKey
+	RetryJoin       []string      `key:"retry_join"` // hosts, with or without a port
+	RetryInterval   time.Duration `key:"retry_interval"`
+	RetryMax        int           `key:"retry_max"` // 0 is no limit
+
+	BindAddr         netip.Addr        `key:"-"`
+	AdvertiseAddr    netip.Addr        `key:"-"`
+	AdvertiseAddrWAN netip.Addr        `key:"-"`
+	HTTPAddrs        []netip.AddrPort  `key:"-"` // empty if the port is off
+	HTTPSockets      []string          `key:"-"` // paths of Unix sockets
+	DNSAddrs         []netip.AddrPort  `key:"-"`
+	TaggedAddresses  map[string]string `key:"tagged_addresses"` // with lan and wan filled in
+	Ports            Ports
+	UnixSockets      UnixSockets `key:"unix_sockets"`
+
+	Domain    string   // in lower case, with a final dot
+	AltDomain string   `key:"alt_domain"` // likewise, or empty
+	Recursors []string // each a host and a port
+	DNS       DNS      `key:"dns_config"`
+
+	LogLevel    string `key:"log_level"` // trace, debug, info, warn or error
+	LogJSON     bool   `key:"log_json"`
+	EnableDebug bool   `key:"enable_debug"`
+
+	EnableScriptChecks      bool          `key:"enable_script_checks"`
+	EnableLocalScriptChecks bool          `key:"enable_local_script_checks"` // also set by EnableScriptChecks
+	CheckUpdateInterval     time.Duration `key:"check_update_interval"`
+	CheckOutputMaxSize      int           `key:"check_output_max_size"`
+	DiscardCheckOutput      bool          `key:"discard_check_output"`
+
+	SessionTTLMin        time.Duration `key:"session_ttl_min"`
+	DefaultQueryTime     time.Duration `key:"default_query_time"`
+	MaxQueryTime         time.Duration `key:"max_query_time"`
+	LeaveOnTerminate     bool          `key:"leave_on_terminate"`
+	SkipLeaveOnInterrupt bool          `key:"skip_leave_on_interrupt"`
+
+	// The snapshot settings are zero unless configured: cluster.Config has their defaults.
+	RaftProtocol          int           `key:"raft_protocol"`
+	RaftSnapshotThreshold uint64        `key:"raft_snapshot_threshold"`
+	RaftSnapshotInterval  time.Duration `key:"raft_snapshot_interval"`
+	RaftTrailingLogs      uint64        `key:"raft_trailing_logs"`
+
+	Performance Performance
+	Limits      Limits
+	HTTP        HTTP `key:"http_config"`
+	Telemetry   Telemetry
+	Connect     Connect
+	ACL         ACL
+
+	// Definitions are normalized. They stay out of JSON: a check's URL or arguments may hold a password.
+	Services []local.Definition `key:"service,services" json:"-"`
+	Checks   []check.Definition `key:"check,checks" json:"-"`
+}
+
+// GossipKey returns the key that Encrypt encodes, which is empty if none is set.
+func (c *Config) GossipKey() []byte {
+	key, _ := base64.StdEncoding.DecodeString(c.Encrypt.Reveal())
+	return key
+}
+
+// Ports are the ports to listen on. HTTP and DNS are off at -1 or 0; for the
+// other two, 0 picks a free port.
+type Ports struct {
+	HTTP    int
+	DNS     int
+	SerfLAN int `key:"serf_lan"`
+	Server  int
+}
+
+// UnixSockets is the owner and mode of HTTPSockets. A zero field leaves what the system gives.
+type UnixSockets struct {
+	User, Group string // a name or a number
+	Mode        FileMode
+}
+
+// A FileMode is written in octal.
+type FileMode fs.FileMode
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (m *FileMode) UnmarshalText(text []byte) error {
+	mode, err := strconv.ParseUint(string(text), 8, 9)
+	if err != nil && len(text) > 0 {
+		return errors.New(`expected permissions in octal, such as "0660"`)
+	}
+	*m = FileMode(mode)
+	return nil
+}
+
+// DNS is the dns_config block.
+type DNS struct {
+	AllowStale                  bool                     `key:"allow_stale"`
+	MaxStale                    time.Duration            `key:"max_stale"`
+	NodeTTL                     time.Duration            `key:"node_ttl"`
+	ServiceTTL                  map[string]time.Duration `key:"service_ttl"` // a key may end in *
+	EnableTruncate              bool                     `key:"enable_truncate"`
+	OnlyPassing                 bool                     `key:"only_passing"`
+	UDPAnswerLimit              int                      `key:"udp_answer_limit"`
+	ARecordLimit                int                      `key:"a_record_limit"` // 0 is no limit
+	RecursorTimeout             time.Duration            `key:"recursor_timeout"`
+	RecursorStrategy            string                   `key:"recursor_strategy"` // sequential or random
+	DisableCompression          bool                     `key:"disable_compression"`
+	EnableAdditionalNodeMetaTXT bool                     `key:"enable_additional_node_meta_txt"`
+	SOA                         SOA
+}
+
+// SOA holds the times of the SOA record, in seconds.
+type SOA struct {
+	Refresh, Retry, Expire uint32
+	MinTTL                 uint32 `key:"min_ttl"`
+}
+
+// Performance is the performance block.
+type Performance struct {
+	RaftMultiplier int           `key:"raft_multiplier"`
+	RPCHoldTimeout time.Duration `key:"rpc_hold_timeout"`
+	LeaveDrainTime time.Duration `key:"leave_drain_time"`
+}
+
+// Limits is the limits block.
+type Limits struct {
+	HTTPMaxConnsPerClient int   `key:"http_max_conns_per_client"` // 0 is no limit
+	KVMaxValueSize        int64 `key:"kv_max_value_size"`
+	TxnMaxReqLen          int64 `key:"txn_max_req_len"`
+}
+
+// HTTP is the http_config block.
+type HTTP struct {
+	ResponseHeaders    map[string]string `key:"response_headers"`
+	BlockEndpoints     []string          `key:"block_endpoints"`
+	AllowWriteHTTPFrom []netip.Prefix    `key:"allow_write_http_from"`
+	MaxHeaderBytes     int               `key:"max_header_bytes"` // 0 is net/http's default
+}
+
+// Telemetry is the telemetry block.
+type Telemetry struct {
+	MetricsPrefix           string        `key:"metrics_prefix"`
+	DisableHostname         bool          `key:"disable_hostname"`
+	PrometheusRetentionTime time.Duration `key:"prometheus_retention_time"`
+	StatsdAddress           string        `key:"statsd_address"`
+	StatsiteAddress         string        `key:"statsite_address"`
+	PrefixFilter            []string      `key:"prefix_filter"` // each starts with + or -
+	FilterDefault           bool          `key:"filter_default"`
+}
+
+// Connect is the connect block.
+type Connect struct {
+	Enabled    bool
+	CAProvider string   `key:"ca_provider"`
+	CAConfig   CAConfig `key:"ca_config"`
+}
+
+// CAConfig is the connect.ca_config block.
+type CAConfig struct {
+	ClusterID string `key:"cluster_id"`
+}
+
+// ACL is the acl block.
+type ACL struct {
+	Enabled                bool
+	DefaultPolicy          string `key:"default_policy"` // allow or deny
+	DownPolicy             string `key:"down_policy"`    // allow, deny, extend-cache or async-cache
+	EnableKeyListPolicy    bool   `key:"enable_key_list_policy"`
+	EnableTokenPersistence bool   `key:"enable_token_persistence"`
+	Tokens                 Tokens
+}
+
+// Tokens is the acl.tokens block.
+type Tokens struct {
+	InitialManagement             acl.Secret `key:"initial_management"`
+	Default                       acl.Secret
+	Agent                         acl.Secret
+	AgentRecovery                 acl.Secret `key:"agent_recovery"`
+	DNS                           acl.Secret
+	ConfigFileServiceRegistration acl.Secret `key:"config_file_service_registration"`
+}
+
+// A document is what the sources are merged into: a Config, and the addresses
+// as written, which may be templates.
+type document struct {
+	Config
+	Bind         string `key:"bind_addr"`
+	Advertise    string `key:"advertise_addr"`
+	AdvertiseWAN string `key:"advertise_addr_wan"`
+	Client       string `key:"client_addr"`
+	Addresses    struct{ HTTP, DNS string }
+}
+
+func defaults(dev bool) document {
+	d := document{Bind: "0.0.0.0", Client: "127.0.0.1", Config: Config{
+		Datacenter: "dc1", DisableHostNodeID: true, Domain: "consul.", LogLevel: "info", RaftProtocol: 3,
+		RetryInterval: 30 * time.Second, SkipLeaveOnInterrupt: true,
+		CheckUpdateInterval: 5 * time.Minute, CheckOutputMaxSize: check.DefaultOutputSize,
+		SessionTTLMin: 10 * time.Second, DefaultQueryTime: 5 * time.Minute, MaxQueryTime: 10 * time.Minute,
+		Ports: Ports{HTTP: 8500, DNS: 8600, SerfLAN: 8301, Server: 8300},
+		DNS: DNS{
+			AllowStale: true, MaxStale: 87600 * time.Hour, UDPAnswerLimit: 3, EnableAdditionalNodeMetaTXT: true,
+			RecursorTimeout: 2 * time.Second, RecursorStrategy: "sequential", SOA: SOA{Refresh: 3600, Retry: 600, Expire: 86400},
+		},
+		Performance: Performance{RaftMultiplier: 5, RPCHoldTimeout: 7 * time.Second, LeaveDrainTime: 5 * time.Second},
+		Limits:      Limits{HTTPMaxConnsPerClient: 200, KVMaxValueSize: 512 << 10, TxnMaxReqLen: 512 << 10},
+		Telemetry:   Telemetry{MetricsPrefix: "consul", FilterDefault: true},
+		Connect:     Connect{Enabled: true, CAProvider: "consul"},
+		ACL:         ACL{DefaultPolicy: "allow", DownPolicy: "extend-cache"},
+	}}
+	if dev {
+		d.Dev, d.Server, d.Bootstrap, d.EnableDebug = true, true, true, true
+		d.Bind, d.LogLevel, d.Performance.RaftMultiplier = "127.0.0.1", "debug", 1
+	}
+	return d
+}

@@ -1,0 +1,225 @@
+package config
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"muster/internal/discovery/catalog"
+)
+
+// inDir makes the files, in a new working directory.
+func inDir(t *testing.T, files map[string]string) {
+	t.Helper()
+	t.Chdir(t.TempDir())
+	for name, text := range files {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o700), os.WriteFile(name, []byte(text), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func mustLoad(t *testing.T, args ...string) (*Config, string) {
+	t.Helper()
+	c, warnings, err := Load(args)
+	if err != nil {
+		t.Fatalf("Load(%q): %v", args, err)
+	}
+	return c, fmt.Sprint(warnings)
+}
+
+func equal[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("%s = %+v, want %+v", what, got, want)
+	}
+}
+
+func TestDevRunsInMemoryOnLoopback(t *testing.T) {
+	c, warnings := mustLoad(t, "-dev", "-data-dir", "x")
+	equal(t, "switches", []bool{c.Dev, c.Server, c.Bootstrap, c.Connect.Enabled, c.EnableDebug}, []bool{true, true, true, true, true})
+	equal(t, "settings", fmt.Sprintln(c.DataDir, c.LogLevel, c.BindAddr, c.AdvertiseAddr, c.HTTPAddrs, c.DNSAddrs),
+		" debug 127.0.0.1 127.0.0.1 [127.0.0.1:8500] [127.0.0.1:8600]\n")
+	equal(t, "warnings", warnings, "[-data-dir: data_dir is ignored: -dev keeps everything in memory]")
+}
+
+func TestSourcesMergeInOrderAndFlagsWin(t *testing.T) {
+	inDir(t, map[string]string{
+		"d/B.hcl":     `node_name = "B"` + "\n" + `node_meta { a = "B", b = "B" } ports { dns = 53 } service { name = "one" }`,
+		"d/a.json":    `{"node_name": "a", "node_meta": {"b": "a"}, "ports": [{"http": 80}], "services": [{"name": "two"}], "retry_join": ["a"]}`,
+		"d/empty.hcl": "", "d/empty.json": "", "d/notes.txt": "!", "d/sub/c.hcl": "!",
+		"x.conf": `datacenter = "X" log_level = "ERR" start_join = ["x"]`,
+	})
+	c, warnings := mustLoad(t, "-dev", "-datacenter", "flag", "-hcl", `log_level = "trace"`, "-config-dir", "d", "-config-file", "x.conf", "-node-meta", "c:1:2", "-join", "f")
+	equal(t, "scalars", []string{c.NodeName, c.Datacenter, c.LogLevel}, []string{"a", "flag", "error"})
+	equal(t, "node_meta", c.NodeMeta, map[string]string{"a": "B", "b": "a", "c": "1:2"})
+	equal(t, "ports", c.Ports, Ports{HTTP: 80, DNS: 53, SerfLAN: 8301, Server: 8300})
+	equal(t, "retry_join", c.RetryJoin, []string{"a", "f", "x"})
+	equal(t, "services", []string{c.Services[0].ID, c.Services[1].ID}, []string{"one", "two"})
+	equal(t, "warnings", warnings, "["+filepath.Join("d", "notes.txt")+": skipped: its name ends in neither .hcl nor .json]")
+
+	if _, _, err := Load([]string{"-dev", "-config-dir", "d", "-config-format", "hcl"}); !strings.Contains(fmt.Sprint(err), "notes.txt: line 1") {
+		t.Errorf("with -config-format every file should be read; got %v", err)
+	}
+}
+
+func TestHCLAndJSONAgree(t *testing.T) {
+	fromHCL, _ := mustLoad(t, "-config-file", "testdata/server.hcl")
+	fromJSON, _ := mustLoad(t, "-config-file", "testdata/server.json")
+	equal(t, "JSON", fromJSON, fromHCL)
+	web := fromHCL.Services[0]
+	equal(t, "weights", web.Weights, catalog.Weights{Passing: 5, Warning: 1})
+	equal(t, "checks", []string{web.Checks[0].ID, web.Checks[1].ID, web.Checks[1].Token.Reveal()}, []string{"service:web:1", "service:web:2", "s3cret-web"})
+	equal(t, "service_ttl", fromHCL.DNS.ServiceTTL, map[string]time.Duration{"*": 30 * time.Second})
+
+	text, _ := os.ReadFile("testdata/server.hcl")
+	saved, _ := mustLoad(t, "-hcl", "\ufeff"+strings.ReplaceAll(string(text), "\n", "\r\n"))
+	equal(t, "with a byte-order mark and CRLF", saved, fromHCL)
+}
+
+func TestNoSecretIsPrinted(t *testing.T) {
+	c, _ := mustLoad(t, "-config-file", "testdata/server.hcl")
+	encoded, err := json.Marshal(c)
+	for _, text := range []string{string(encoded), fmt.Sprintf("%+v", c)} {
+		if err != nil || strings.Contains(text, "s3cret") || strings.Contains(text, c.Encrypt.Reveal()) {
+			t.Errorf("error %v, text %s", err, text)
+		}
+	}
+	equal(t, "key length", len(c.GossipKey()), 32)
+}
+
+func TestKeysOf2017(t *testing.T) {
+	c, warnings := mustLoad(t, "-dev", "-hcl", `{"acl_datacenter": "dc1", "acl_master_token": "m", "acl_agent_token": "old", "acl_token": "d",
+		"acl_agent_master_token": "r", "acl_default_policy": "deny", "acl_down_policy": "deny", "acl_enforce_version_8": true,
+		"disable_remote_exec": true, "recursor": "10.0.0.2", "acl": {"tokens": {"agent": "new"}}}`)
+	equal(t, "acl", c.ACL, ACL{Enabled: true, DefaultPolicy: "deny", DownPolicy: "deny",
+		Tokens: Tokens{InitialManagement: "m", Agent: "new", Default: "d", AgentRecovery: "r"}})
+	equal(t, "recursors", c.Recursors, []string{"10.0.0.2:53"})
+	equal(t, "warnings", warnings, "[-hcl: line 1: acl_agent_token is ignored: acl.tokens.agent is set too]")
+}
+
+func TestConfigOfTheOfficialClientsTests(t *testing.T) {
+	c, warnings := mustLoad(t, "-config-file", "testdata/client-suite.json")
+	equal(t, "listeners", fmt.Sprint(c.HTTPAddrs, c.HTTPSockets), "[] [/run/test.sock]")
+	equal(t, "master", c.ACL.Tokens.InitialManagement, "root")
+	if !strings.Contains(warnings, "ports.https is ignored") || strings.Contains(warnings, "disable_update_check") {
+		t.Errorf("warnings: %s", warnings)
+	}
+}
+
+func TestAddresses(t *testing.T) {
+	c, _ := mustLoad(t, "-dev", "-bind", `{{ GetAllInterfaces | include "network" "127.0.0.0/8" | limit 1 | attr "address" }}`,
+		"-client", "127.0.0.2 [::1] 127.0.0.2", "-advertise-wan", "2001:db8::1", "-dns-port", "-1", "-recursor", "::1", "-domain", "Int.Example")
+	equal(t, "bind", c.BindAddr, netip.MustParseAddr("127.0.0.1"))
+	equal(t, "the rest", fmt.Sprint(c.HTTPAddrs, c.DNSAddrs, c.Recursors, c.Domain), "[127.0.0.2:8500 [::1]:8500] [] [[::1]:53]int.example.")
+	equal(t, "tagged", c.TaggedAddresses, map[string]string{"lan": "127.0.0.1", "lan_ipv4": "127.0.0.1", "wan": "2001:db8::1", "wan_ipv6": "2001:db8::1"})
+}
+
+func TestFaultsNameFileLineAndCause(t *testing.T) {
+	for text, want := range map[string]string{
+		`node_nmae = "a"`:                                              `unknown key "node_nmae"; the nearest known key is "node_name"`,
+		`acl { tokens { mastr = "s3cret" } }`:                          `the nearest known key is "acl.tokens.master"`,
+		`service { name = "a" check { intervall = "1s" } }`:            `the nearest known key is "service.check.interval"`,
+		`verify_incoming = true`:                                       "verify_incoming is not supported: Muster does not serve or verify TLS",
+		`tls { defaults { verify_outgoing = true } }`:                  "tls is not supported",
+		`encrypt_verify_incoming = false`:                              "encrypt_verify_incoming is not supported",
+		`server = false`:                                               "no client agents",
+		`bootstrap_expect = 3`:                                         "Muster runs as one server",
+		`primary_datacenter = "dc2"`:                                   "Muster serves one datacenter",
+		`retry_join = ["provider=aws secret_access_key=s3cret"]`:       "provider= and exec= are not supported",
+		`encrypt = "s3cret"`:                                           "16, 24 or 32 bytes",
+		`acl { tokens { agent = s3cret } }`:                            "double quotes",
+		`acl { tokens { agent = ["s3cret"] } }`:                        "acl.tokens.agent: expected a single value, found a list",
+		`acl { tokens { agent = "<hidden>" } }`:                        "placeholder",
+		`acl { default_policy = "denny" }`:                             "must be one of: allow, deny",
+		`acl = "s3cret"`:                                               "acl: expected a block, found a string",
+		`ports { http = 70000 }`:                                       "ports.http must be from -1 to 65535",
+		`ports { http = 1.5 }`:                                         "expected a whole number",
+		`session_ttl_min = 10`:                                         "invalid duration",
+		`bind_addr = "localhost"`:                                      "must be an IP address",
+		`bind_addr = "{{ Nonsense }}"`:                                 "Nonsense",
+		`advertise_addr = "0.0.0.0"`:                                   "nobody can connect",
+		`addresses { dns = "unix:///x" }`:                              "must be an IP address",
+		`unix_sockets { mode = "rw" }`:                                 "octal",
+		`http_config { allow_write_http_from = ["10.0.0.1"] }`:         "allow_write_http_from",
+		`node_meta { consul-x = "1" }`:                                 "reserved",
+		`service { port = 1 }`:                                         "Missing service name",
+		`service { name = "a" connect { sidecar_service {} } }`:        "mesh proxies",
+		`service { name = "a" proxy { upstreams = [{ a = 1 }] } }`:     "mesh proxies",
+		`check { name = "a" args = ["true"] interval = "1s" }`:         "enable_local_script_checks",
+		`check { name = "a" http = "u:s3cret@host" interval = "1s" }`:  "must be a URL",
+		`check { name = "a" docker_container_id = "x" args = ["ls"] }`: "DockerContainerID is not supported",
+	} {
+		inDir(t, map[string]string{"a.hcl": "# one\nservice { name = \"fine\" }\n" + text + "\n"})
+		_, _, err := Load([]string{"-dev", "-config-file", "a.hcl"})
+		if got := fmt.Sprint(err); !strings.HasPrefix(got, "a.hcl: line 3: ") || !strings.Contains(got, want) || strings.Contains(got, "s3cret") {
+			t.Errorf("%s\n got %s\nwant %s", text, got, want)
+		}
+	}
+}
+
+func TestBadArguments(t *testing.T) {
+	for args, want := range map[string]string{
+		"-dev -http-port x":             "-http-port: ports.http: expected a whole number",
+		"-dev -syslog":                  "-syslog: enable_syslog is not supported",
+		"-dev -encrypt = s3cret":        "argument 4 is not a flag",
+		"-dev -config-file absent.hcl":  "absent.hcl",
+		"-dev -config-format yaml":      "hcl or json",
+		"-server -bind 127.0.0.1":       "data_dir is needed",
+		"-data-dir x -bind 127.0.0.1":   "use -server or -dev",
+		"-dev -syslog -join-wan a -dev": "start_join_wan is not supported",
+	} {
+		if _, _, err := Load(strings.Fields(args)); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "s3cret") {
+			t.Errorf("%s: got %v, want %s", args, err, want)
+		}
+	}
+	if _, _, err := Load([]string{"-h"}); !errors.Is(err, flag.ErrHelp) {
+		t.Errorf("-h: %v", err)
+	}
+}
+
+func TestValuesThatAskForNothingPassInSilence(t *testing.T) {
+	_, warnings := mustLoad(t, "-dev", "-ui=false", "-hcl", `{"verify_incoming": false, "segments": null, "watches": [], "ca_file": "", "node_name": null,
+		"tls": {"defaults": {"verify_outgoing": false}}, "ports": {"https": -1}, "encrypt_verify_incoming": true, "services": [null]}`)
+	equal(t, "warnings", warnings, "[]")
+}
+
+func TestLoadServicesNeedsNoAgentSettings(t *testing.T) {
+	inDir(t, map[string]string{"web.json": `{"Service": {"Name": "web", "EnableTagOverride": true, "Check": {"Args": ["true"], "Interval": "10ms"}}}`})
+	services, _, err := LoadServices([]string{"web.json"})
+	if err != nil || len(services) != 1 || !services[0].EnableTagOverride || services[0].Checks[0].Interval != time.Second {
+		t.Errorf("got %+v, %v", services, err)
+	}
+	if _, err := Validate([]string{"web.json"}, ""); !strings.Contains(fmt.Sprint(err), "data_dir is needed") {
+		t.Errorf("Validate: %v", err)
+	}
+}
+
+func FuzzLoad(f *testing.F) {
+	samples, _ := filepath.Glob("testdata/*.*")
+	for _, sample := range samples {
+		text, _ := os.ReadFile(sample)
+		f.Add(string(text))
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if strings.Contains(text, "{{") {
+			t.Skip("a template is a program, and may loop")
+		}
+		c, _, err := Load([]string{"-dev", "-hcl", text})
+		if err != nil {
+			return
+		}
+		if _, err := json.Marshal(c); err != nil || slices.Contains([]bool{c.Server, c.BindAddr.IsValid(), c.AdvertiseAddr.IsValid()}, false) {
+			t.Errorf("accepted %+v, %v", c, err)
+		}
+	})
+}

@@ -1,0 +1,181 @@
+package config
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+
+	"muster/internal/hcltree"
+)
+
+// A keyFlag sets one key. A flag with no help is for a key that is not honoured.
+type keyFlag struct {
+	usage string // the name and, unless it is a switch, a word for its value
+	key   string
+	help  string
+}
+
+var keyFlags = []keyFlag{
+	{"advertise ADDRESS", "advertise_addr", "Address that other machines use to reach this one"},
+	{"advertise-wan ADDRESS", "advertise_addr_wan", "The node's wan tagged address"},
+	{"allow-write-http-from CIDR", "http_config.allow_write_http_from", "Take writes only from this network; may be repeated"},
+	{"alt-domain DOMAIN", "alt_domain", "A second DNS domain"},
+	{"bind ADDRESS", "bind_addr", "Address of the cluster and gossip ports (0.0.0.0)"},
+	{"bootstrap", "bootstrap", "Start a new cluster if the data directory holds none"},
+	{"bootstrap-expect N", "bootstrap_expect", "Number of servers to wait for; 1 is the same as -bootstrap"},
+	{"check_output_max_size BYTES", "check_output_max_size", "Output kept of each check (4096)"},
+	{"client ADDRESSES", "client_addr", "Addresses of the HTTP and DNS ports (127.0.0.1)"},
+	{"data-dir PATH", "data_dir", "Directory for the agent's state"},
+	{"datacenter NAME", "datacenter", "Name of the datacenter (dc1)"},
+	{"default-query-time DURATION", "default_query_time", "Wait of a blocking query that names none (5m)"},
+	{"disable-host-node-id", "disable_host_node_id", "Make up the node ID, rather than derive it from the host (true)"},
+	{"dns-port PORT", "ports.dns", "DNS port, or -1 for none (8600)"},
+	{"domain DOMAIN", "domain", "DNS domain (consul.)"},
+	{"enable-local-script-checks", "enable_local_script_checks", "Run script checks from config files"},
+	{"enable-script-checks", "enable_script_checks", "Run script checks from config files and from the API"},
+	{"encrypt KEY", "encrypt", "Gossip key, in base64"},
+	{"http-port PORT", "ports.http", "HTTP port, or -1 for none (8500)"},
+	{"join ADDRESS", "retry_join", "The same as -retry-join"},
+	{"log-json", "log_json", "Log in JSON"},
+	{"log-level LEVEL", "log_level", "trace, debug, info, warn or error (info)"},
+	{"max-query-time DURATION", "max_query_time", "Longest wait of a blocking query (10m)"},
+	{"node NAME", "node_name", "Name of this node (the host name)"},
+	{"node-id UUID", "node_id", "ID of this node"},
+	{"node-meta KEY:VALUE", "node_meta", "Metadata of this node; may be repeated"},
+	{"pid-file PATH", "pid_file", "File to write the process ID to"},
+	{"raft-protocol N", "raft_protocol", "Raft protocol version; only 3"},
+	{"recursor ADDRESS", "recursors", "DNS server for other domains; may be repeated"},
+	{"retry-interval DURATION", "retry_interval", "Pause between attempts to join (30s)"},
+	{"retry-join ADDRESS", "retry_join", "Agent to join; may be repeated"},
+	{"retry-max N", "retry_max", "Attempts to join before giving up (no limit)"},
+	{"serf-lan-port PORT", "ports.serf_lan", "Gossip port (8301)"},
+	{"server", "server", "Run as a server"},
+	{"server-port PORT", "ports.server", "Cluster port (8300)"},
+
+	{"auto-reload-config", "auto_reload_config", ""},
+	{"disable-keyring-file", "disable_keyring_file", ""},
+	{"grpc-port PORT", "ports.grpc", ""},
+	{"grpc-tls-port PORT", "ports.grpc_tls", ""},
+	{"https-port PORT", "ports.https", ""},
+	{"join-wan ADDRESS", "start_join_wan", ""},
+	{"log-file PATH", "log_file", ""},
+	{"log-rotate-bytes N", "log_rotate_bytes", ""},
+	{"log-rotate-duration DURATION", "log_rotate_duration", ""},
+	{"log-rotate-max-files N", "log_rotate_max_files", ""},
+	{"non-voting-server", "non_voting_server", ""},
+	{"primary-gateway ADDRESS", "primary_gateways", ""},
+	{"protocol N", "protocol", ""},
+	{"read-replica", "read_replica", ""},
+	{"rejoin", "rejoin_after_leave", ""},
+	{"retry-interval-wan DURATION", "retry_interval_wan", ""},
+	{"retry-join-wan ADDRESS", "retry_join_wan", ""},
+	{"retry-max-wan N", "retry_max_wan", ""},
+	{"segment NAME", "segment", ""},
+	{"serf-lan-allowed-cidrs CIDR", "serf_lan_allowed_cidrs", ""},
+	{"serf-lan-bind ADDRESS", "serf_lan", ""},
+	{"serf-wan-allowed-cidrs CIDR", "serf_wan_allowed_cidrs", ""},
+	{"serf-wan-bind ADDRESS", "serf_wan", ""},
+	{"serf-wan-port PORT", "ports.serf_wan", ""},
+	{"syslog", "enable_syslog", ""},
+	{"ui", "ui", ""},
+	{"ui-content-path PATH", "ui_content_path", ""},
+	{"ui-dir PATH", "ui_dir", ""},
+}
+
+// A commandLine is the merges that the arguments ask for.
+type commandLine struct {
+	dev      bool
+	format   string
+	sources  []func(*builder) // files and -hcl, in order
+	settings []func(*builder) // the other flags, which win
+}
+
+func parseFlags(args []string) (*commandLine, error) {
+	line := &commandLine{}
+	flags := line.flagSet()
+	if err := flags.Parse(args); err != nil {
+		return nil, err
+	}
+	if flags.NArg() > 0 { // not quoted: it may be a key that has lost its flag
+		return nil, fmt.Errorf("argument %d is not a flag; write a switch as -server or -server=false", len(args)-flags.NArg()+1)
+	}
+	if line.format != "" && line.format != "hcl" && line.format != "json" {
+		return nil, errors.New("-config-format must be hcl or json")
+	}
+	return line, nil
+}
+
+// Flags returns the agent command's flags, for shell completion.
+func Flags() *flag.FlagSet { return new(commandLine).flagSet() }
+
+func (line *commandLine) flagSet() *flag.FlagSet {
+	flags := flag.NewFlagSet("agent", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.BoolVar(&line.dev, "dev", false, "")
+	flags.StringVar(&line.format, "config-format", "", "")
+	addPath := func(path string) error {
+		line.sources = append(line.sources, func(b *builder) { b.mergePath(path, line.format != "") })
+		return nil
+	}
+	flags.Func("config-file", "", addPath)
+	flags.Func("config-dir", "", addPath)
+	flags.Func("hcl", "", func(text string) error {
+		line.sources = append(line.sources, func(b *builder) { b.mergeText("-hcl", []byte(text)) })
+		return nil
+	})
+	for _, f := range keyFlags {
+		name, _, hasValue := strings.Cut(f.usage, " ")
+		define := flags.BoolFunc
+		if hasValue {
+			define = flags.Func
+		}
+		define(name, f.help, func(text string) error {
+			value := &hcltree.Value{Kind: hcltree.String, Text: text}
+			if f.key == "node_meta" {
+				var key string
+				key, value.Text, _ = strings.Cut(text, ":")
+				value = block(key, value)
+			}
+			line.settings = append(line.settings, func(b *builder) { b.mergeKey("-"+name, f.key, value) })
+			return nil
+		})
+	}
+	return flags
+}
+
+// Usage writes the agent command's help.
+func Usage(w io.Writer) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprint(table, `Usage: muster agent [options]
+
+  Runs an agent until it is interrupted. SIGHUP reloads its configuration.
+
+Examples:
+
+  muster agent -dev
+  muster agent -dev -hcl 'acl { enabled = true, default_policy = "deny" }'
+  muster agent -server -bootstrap -data-dir /var/lib/muster -bind 10.0.0.5
+  muster agent -config-dir /etc/consul.d
+
+Sources, merged in the order given:
+
+  -config-file PATH	A file of HCL or JSON
+  -config-dir PATH	The *.hcl and *.json files of a directory, by name
+  -config-format FORMAT	hcl or json: read every file of a directory, whatever its name
+  -hcl TEXT	Configuration given in place
+
+Settings, which win over the sources:
+
+  -dev	Run one server in memory, on loopback
+`)
+	for _, f := range keyFlags {
+		if f.help != "" {
+			fmt.Fprintf(table, "  -%s\t%s\n", f.usage, f.help)
+		}
+	}
+	fmt.Fprint(table, "\nConsul's other flags are ignored with a warning, or refused with the reason.\n")
+	_ = table.Flush()
+}

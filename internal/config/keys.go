@@ -1,0 +1,147 @@
+package config
+
+import (
+	"slices"
+	"strings"
+
+	"muster/internal/hcltree"
+)
+
+// renamed maps old keys to the current ones, which win if both are set.
+var renamed = map[string]string{
+	"acl_agent_master_token":     "acl.tokens.agent_recovery",
+	"acl_agent_token":            "acl.tokens.agent",
+	"acl_datacenter":             "primary_datacenter", // and turns ACLs on
+	"acl_default_policy":         "acl.default_policy",
+	"acl_down_policy":            "acl.down_policy",
+	"acl_enable_key_list_policy": "acl.enable_key_list_policy",
+	"acl_master_token":           "acl.tokens.initial_management",
+	"acl_token":                  "acl.tokens.default",
+	"acl.tokens.agent_master":    "acl.tokens.agent_recovery",
+	"acl.tokens.master":          "acl.tokens.initial_management",
+	"http_api_response_headers":  "http_config.response_headers",
+	"recursor":                   "recursors",
+	"start_join":                 "retry_join",
+	"statsd_addr":                "telemetry.statsd_address",
+	"statsite_addr":              "telemetry.statsite_address",
+	"statsite_prefix":            "telemetry.metrics_prefix",
+	"telemetry.statsite_prefix":  "telemetry.metrics_prefix",
+}
+
+// A row lists keys that Muster does not honour for one reason. A block stands
+// for all the keys in it.
+type row struct {
+	keys   string // separated by white space
+	reason string
+	// idle is the value that asks for nothing, and passes in silence; "*" is
+	// any value. If it is empty, they are false, 0, -1 and whatever is empty.
+	idle string
+}
+
+// ignored keys get a warning: the agent is safe and correct without them.
+var ignored = []row{
+	{idle: "*", reason: "Muster never phones home", keys: "disable_update_check disable_anonymous_signature reporting"},
+	{idle: "*", reason: "Muster reports its own version", keys: "version version_prerelease version_metadata revision build_date"},
+	{idle: "true", reason: "Muster has no remote execution", keys: "disable_remote_exec"},
+	{idle: "true", reason: "node and agent rules are always enforced", keys: "acl_enforce_version_8"},
+	{idle: "true", reason: "Muster keeps no network coordinates", keys: "disable_coordinates"},
+	{idle: "true", reason: "the gossip key comes from `encrypt` alone", keys: "disable_keyring_file"},
+	{reason: "Muster serves no web UI", keys: "ui ui_config ui_dir ui_content_path"},
+	{reason: "Muster serves no HTTPS without a certificate", keys: "ports.https addresses.https limits.https_handshake_timeout"},
+	{reason: "Muster serves no gRPC or xDS", keys: `ports.grpc ports.grpc_tls addresses.grpc addresses.grpc_tls xds
+		enable_xds_load_balancing performance.enable_xds_load_balancing performance.grpc_keepalive_interval
+		performance.grpc_keepalive_timeout limits.grpc_max_conns_per_client`},
+	{reason: "Muster runs no mesh proxies", keys: `ports.sidecar_min_port ports.sidecar_max_port ports.expose_min_port
+		ports.expose_max_port ports.proxy_min_port ports.proxy_max_port enable_central_service_config
+		connect.enable_serverless_plugin connect.ca_config.leaf_cert_ttl connect.ca_config.intermediate_cert_ttl
+		connect.ca_config.rotation_period connect.ca_config.csr_max_per_second connect.ca_config.csr_max_concurrent`},
+	{reason: "Muster serves one datacenter", keys: `peering ports.serf_wan serf_wan serf_wan_bind serf_wan_allowed_cidrs gossip_wan
+		advertise_addr_wan_ipv4 advertise_addr_wan_ipv6 translate_wan_addrs reconnect_timeout_wan retry_interval_wan retry_max_wan
+		primary_gateways_interval acl.enable_token_replication acl.tokens.replication enable_acl_replication acl_replication_token`},
+	{reason: "it tunes a cluster of several agents, and Muster runs as one server", keys: `autopilot gossip_lan reconnect_timeout
+		advertise_reconnect_timeout rejoin_after_leave server_rejoin_age_max protocol raft_prevote_disabled discovery_max_stale
+		limits.rpc_rate limits.rpc_max_burst limits.rpc_max_conns_per_client limits.rpc_handshake_timeout limits.rpc_client_timeout`},
+	{reason: "a server reads its own state, and needs no cache of it", keys: `cache rpc use_streaming_backend http_config.use_cache
+		dns_config.use_cache dns_config.cache_max_age acl_ttl acl.policy_ttl acl.role_ttl acl.token_ttl acl.disabled_ttl`},
+	{reason: "Muster has one kind of Raft log", keys: "raft_logstore raft_boltdb"},
+	{reason: "Muster's metrics go to Prometheus, statsd and statsite", keys: `telemetry.dogstatsd_addr telemetry.dogstatsd_tags
+		dogstatsd_addr dogstatsd_tags telemetry.circonus_api_app telemetry.circonus_api_token telemetry.circonus_api_url
+		telemetry.circonus_broker_id telemetry.circonus_broker_select_tag telemetry.circonus_check_display_name
+		telemetry.circonus_check_force_metric_activation telemetry.circonus_check_id telemetry.circonus_check_instance_id
+		telemetry.circonus_check_search_tag telemetry.circonus_check_tags telemetry.circonus_submission_interval
+		telemetry.circonus_submission_url`},
+	{reason: "Muster lacks those metrics", keys: `telemetry.enable_host_metrics telemetry.disable_compat_1.9
+		telemetry.disable_per_tenancy_usage_metrics telemetry.retry_failed_connection telemetry.certificate`},
+	{reason: "Muster has its own rules for requests", keys: `disable_http_unprintable_char_filter disable_kv_key_validation
+		http_config.read_timeout http_config.read_header_timeout http_config.write_timeout http_config.idle_timeout`},
+	{reason: "it belongs to Consul Enterprise or HCP", keys: "license_path cloud experiments dns_config.prefer_namespace"},
+}
+
+// refused keys stop the agent: it would not do what the operator relies on.
+var refused = []row{
+	{reason: "Muster does not serve or verify TLS", keys: `tls ca_file ca_path cert_file key_file server_name verify_incoming
+		verify_incoming_rpc verify_incoming_https verify_outgoing verify_server_hostname tls_min_version tls_cipher_suites
+		tls_prefer_server_cipher_suites enable_agent_tls_for_checks`},
+	{reason: "Muster hands out no certificates or settings to agents", keys: "auto_encrypt auto_config"},
+	{idle: "true", reason: "with a key, all gossip is encrypted", keys: "encrypt_verify_incoming encrypt_verify_outgoing"},
+	{reason: "gossip uses `bind_addr` and `advertise_addr`, and admits any address", keys: `serf_lan serf_lan_bind
+		serf_lan_allowed_cidrs advertise_addr_ipv4 advertise_addr_ipv6 advertise_addrs`},
+	{reason: "Muster joins by address only; use `retry_join`", keys: "retry_join_ec2 retry_join_gce retry_join_azure"},
+	{reason: "Muster serves one datacenter", keys: `retry_join_wan start_join_wan primary_gateways
+		connect.enable_mesh_gateway_wan_federation`},
+	{reason: "Muster logs to standard output only", keys: `enable_syslog syslog_facility log_file log_rotate_bytes
+		log_rotate_duration log_rotate_max_files`},
+	{reason: "the agent runs no handlers; use the `watch` command", keys: "watches"},
+	{reason: "Muster does not watch its files; use the `reload` command or SIGHUP", keys: "auto_reload_config"},
+	{reason: "Muster does not limit request rates", keys: "limits.request_limits"},
+	{reason: "Muster runs no mesh proxies or gateways", keys: "config_entries default_intention_policy service.proxy service.connect"},
+	{reason: "Muster makes its own root certificate", keys: `connect.ca_config.private_key connect.ca_config.root_cert
+		connect.ca_config.private_key_type connect.ca_config.private_key_bits connect.ca_config.root_cert_ttl`},
+	{idle: "default", reason: "Muster has no admin partitions", keys: "partition"},
+	{reason: "it belongs to Consul Enterprise", keys: `audit segment segments read_replica non_voting_server
+		acl.msp_disable_bootstrap acl.tokens.managed_service_provider`},
+}
+
+// find returns the row that lists path, or a block that holds it.
+func find(rows []row, path string) *row {
+	for i, r := range rows {
+		for key := range strings.FieldsSeq(r.keys) {
+			if strings.HasPrefix(hcltree.Fold(path)+".", hcltree.Fold(key)+".") {
+				return &rows[i]
+			}
+		}
+	}
+	return nil
+}
+
+// isIdle reports whether v asks for nothing.
+func (r *row) isIdle(v *hcltree.Value) bool {
+	switch {
+	case v.Kind == hcltree.Null || r.idle == "*":
+		return true
+	case v.Kind == hcltree.List:
+		return !slices.ContainsFunc(v.Items, func(item *hcltree.Value) bool { return !r.isIdle(item) })
+	case v.Kind == hcltree.Object:
+		return !slices.ContainsFunc(v.Fields, func(member hcltree.Field) bool { return !r.isIdle(member.Value) })
+	case r.idle != "":
+		return v.Text == r.idle || v.Text == ""
+	}
+	return slices.Contains([]string{"", "false", "0", "-1"}, v.Text)
+}
+
+// listedIn returns the keys of the tables that lie directly in a block, which is "" or ends in a dot.
+func listedIn(block string) (names []string) {
+	var keys []string
+	for key := range renamed {
+		keys = append(keys, key)
+	}
+	for _, r := range slices.Concat(ignored, refused) {
+		keys = append(keys, strings.Fields(r.keys)...)
+	}
+	for _, key := range keys {
+		if name, ok := strings.CutPrefix(key, block); ok && !strings.Contains(name, ".") {
+			names = append(names, name)
+		}
+	}
+	return names
+}

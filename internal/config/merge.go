@@ -1,0 +1,201 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"muster/internal/hcltree"
+)
+
+const (
+	maxFileSize = 16 << 20
+	maxFaults   = 20 // reported at once
+)
+
+// An origin is where a value was written: a file and a line, or a flag.
+type origin struct {
+	source string
+	line   int
+}
+
+func (o origin) say(text string) string {
+	switch {
+	case o.source == "":
+		return text
+	case o.line == 0:
+		return o.source + ": " + text
+	}
+	return fmt.Sprintf("%s: line %d: %s", o.source, o.line, text)
+}
+
+// A Warning names a setting that has no effect, with its file and line.
+type Warning string
+
+func (w Warning) String() string { return string(w) }
+
+// A builder merges sources into a document, and collects all that is wrong with them.
+type builder struct {
+	document
+	origins  map[string][]origin // by key: one for each time it was set, or each item of a list
+	old      []oldKey
+	warnings []Warning
+	faults   []error
+}
+
+// An oldKey is a renamed key, held back until it is known whether its successor is set.
+type oldKey struct {
+	key, source string
+	value       *hcltree.Value
+}
+
+func newBuilder(dev bool) *builder {
+	return &builder{document: defaults(dev), origins: map[string][]origin{}}
+}
+
+func (b *builder) isSet(key string) bool { return len(b.origins[key]) > 0 }
+
+// origin returns where key was last set.
+func (b *builder) origin(key string) origin {
+	if !b.isSet(key) {
+		return origin{}
+	}
+	return b.origins[key][len(b.origins[key])-1]
+}
+
+func (b *builder) fail(at origin, format string, args ...any) {
+	if len(b.faults) < maxFaults {
+		b.faults = append(b.faults, errors.New(at.say(fmt.Sprintf(format, args...))))
+	}
+}
+
+func (b *builder) warn(at origin, format string, args ...any) {
+	b.warnings = append(b.warnings, Warning(at.say(fmt.Sprintf(format, args...))))
+}
+
+func (b *builder) report(source string, err error) {
+	if fault, ok := errors.AsType[*hcltree.Error](err); ok {
+		b.fail(origin{source, fault.Line}, "%s", fault.Cause)
+	} else if err != nil {
+		b.fail(origin{}, "%v", err)
+	}
+}
+
+// mergePath merges a file, whatever its name, or the files of a directory in byte order.
+func (b *builder) mergePath(path string, anyName bool) {
+	if !isDir(path) {
+		b.mergeFile(path)
+		return
+	}
+	entries, err := os.ReadDir(path)
+	b.report(path, err)
+	for _, entry := range entries {
+		file := filepath.Join(path, entry.Name())
+		switch extension := filepath.Ext(file); {
+		case isDir(file):
+		case anyName || extension == ".hcl" || extension == ".json":
+			b.mergeFile(file)
+		default:
+			b.warn(origin{source: file}, "skipped: its name ends in neither .hcl nor .json")
+		}
+	}
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func (b *builder) mergeFile(path string) {
+	file, err := os.Open(path)
+	if err != nil {
+		b.report(path, err)
+		return
+	}
+	defer file.Close()
+	switch text, err := io.ReadAll(io.LimitReader(file, maxFileSize+1)); {
+	case err != nil:
+		b.report(path, err)
+	case len(text) > maxFileSize:
+		b.fail(origin{source: path}, "the file is over the limit of %d bytes", maxFileSize)
+	default:
+		b.mergeText(path, text)
+	}
+}
+
+func (b *builder) mergeText(source string, text []byte) {
+	tree, err := hcltree.Parse(text)
+	if err != nil {
+		b.report(source, err)
+		return
+	}
+	b.merge(source, tree)
+}
+
+func (b *builder) merge(source string, tree *hcltree.Value) {
+	b.report(source, hcltree.Decoder{
+		Stored: func(key string, line int) { b.origins[key] = append(b.origins[key], origin{source, line}) },
+		Unknown: func(key string, member hcltree.Field, known []string) {
+			b.notHonoured(source, key, member, known)
+		},
+	}.Decode(tree, &b.document))
+}
+
+// mergeKey merges one value under a dotted key.
+func (b *builder) mergeKey(source, key string, value *hcltree.Value) {
+	for _, name := range slices.Backward(strings.Split(key, ".")) {
+		value = block(name, value)
+	}
+	b.merge(source, value)
+}
+
+func block(name string, value *hcltree.Value) *hcltree.Value {
+	return &hcltree.Value{Kind: hcltree.Object, Line: value.Line, Fields: []hcltree.Field{{Name: name, Line: value.Line, Value: value}}}
+}
+
+func (b *builder) notHonoured(source, key string, member hcltree.Field, known []string) {
+	at := origin{source, member.Line}
+	for old := range renamed {
+		if hcltree.Fold(old) == hcltree.Fold(key) {
+			b.old = append(b.old, oldKey{old, source, member.Value})
+			return
+		}
+	}
+	if r := find(ignored, key); r != nil {
+		if !r.isIdle(member.Value) {
+			b.warn(at, "%s is ignored: %s", key, r.reason)
+		}
+	} else if r := find(refused, key); r != nil {
+		if !r.isIdle(member.Value) {
+			b.fail(at, "%s is not supported: %s", key, r.reason)
+		}
+	} else {
+		within := strings.TrimSuffix(key, member.Name)
+		b.fail(at, "unknown key %.100q; the nearest known key is %q", key, within+hcltree.Nearest(member.Name, append(known, listedIn(within)...)))
+	}
+}
+
+// mergeOldKeys applies the renamed keys. Lists add up under both names.
+func (b *builder) mergeOldKeys() {
+	current := map[string]origin{}
+	for _, key := range renamed {
+		current[key] = b.origin(key)
+	}
+	for _, old := range b.old {
+		if old.value.Kind == hcltree.Null || old.value.Kind == hcltree.String && old.value.Text == "" {
+			continue
+		}
+		if old.key == "acl_datacenter" && !b.isSet("acl.enabled") {
+			b.ACL.Enabled = true
+		}
+		if key := renamed[old.key]; current[key] == (origin{}) || key == "retry_join" || key == "recursors" {
+			b.mergeKey(old.source, key, old.value)
+		} else {
+			b.warn(origin{old.source, old.value.Line}, "%s is ignored: %s is set too", old.key, key)
+		}
+	}
+}
