@@ -1,0 +1,93 @@
+// Package identity keeps tokens, policies and roles, and finds the caller of a request.
+//
+// A secret becomes a caller in three separate steps: [Slots] stand in for a
+// missing secret, [Lookup] reads a token's [Rights] from the state as plain data,
+// and a [Compiler] turns those into an authorizer. A [Resolver] joins the three.
+package identity
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/acl"
+	"muster/internal/cluster"
+	"muster/internal/route"
+	"muster/internal/store"
+)
+
+// Config is an agent's ACL settings.
+type Config struct {
+	Enabled        bool
+	AllowByDefault bool
+	DownPolicy     string // as reported by ?expanded
+
+	NodeName   string
+	Datacenter string
+	DataDir    string // empty keeps nothing on disk
+	Logger     hclog.Logger
+
+	InitialManagement acl.Secret
+	Tokens            map[Slot]acl.Secret
+	PersistTokens     bool
+}
+
+// A Service is the ACL system of one server. With ACLs off it lets everybody
+// do everything, and its routes answer 401.
+type Service struct {
+	*Resolver
+	Slots *Slots
+
+	config Config
+	server *cluster.Server
+}
+
+// New checks the configured tokens and loads the persisted ones.
+func New(config Config, server *cluster.Server) (*Service, error) {
+	if config.InitialManagement != "" {
+		if err := checkNewSecret(config.InitialManagement); err != nil {
+			return nil, fmt.Errorf("acl.tokens.initial_management: %w", err)
+		}
+	}
+	slots, err := OpenSlots(config)
+	if err != nil {
+		return nil, err
+	}
+	resolver, err := newResolver(config, server, slots)
+	if err != nil {
+		return nil, err
+	}
+	return &Service{Resolver: resolver, Slots: slots, config: config, server: server}, nil
+}
+
+// Duty creates the built-in objects and the configured management token, and reaps expired tokens.
+func (s *Service) Duty() cluster.Duty {
+	if !s.config.Enabled {
+		return cluster.Duty{Name: "ACLs"}
+	}
+	return cluster.Duty{Name: "ACLs", Run: s.reap, Prepare: func(ctx context.Context) error {
+		if _, err := installBuiltins.Run(ctx, s.server, builtinPolicies); err != nil {
+			return err
+		}
+		return s.seed(ctx)
+	}}
+}
+
+func (s *Service) state() *store.Snapshot { return s.server.Store().Snapshot() }
+
+// An API is the protocol that an object was made through. Each API has names of
+// its own, and lists only its own objects.
+type API string
+
+// Consul is the Consul API.
+const Consul API = "consul"
+
+func touchRights[R any](tx *store.Tx, _, _ *R) { tx.Touch(route.Rights) }
+
+func init() {
+	policies.OnChange(touchRights)
+	roles.OnChange(touchRights)
+	tokens.OnChange(touchRights)
+	bootstraps.OnChange(touchRights)
+}

@@ -1,0 +1,115 @@
+package identity
+
+import (
+	"context"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"weak"
+
+	"muster/internal/acl"
+	"muster/internal/budget"
+	"muster/internal/cluster"
+	"muster/internal/route"
+	"muster/internal/store"
+)
+
+// maxRemembered is how many recently used tokens a Resolver remembers.
+const maxRemembered = 1 << 16
+
+// RecoveryAccessor stands for the agent_recovery token, which has no row.
+const RecoveryAccessor = "agent-recovery"
+
+var rightsTopic = store.Exactly(route.Rights)
+
+// A Resolver finds callers in a server's own state. It implements route.Resolver.
+type Resolver struct {
+	enabled    bool
+	datacenter string
+	server     *cluster.Server
+	slots      *Slots
+	compiler   *Compiler
+	recovery   *acl.Authorizer
+	remembered *budget.Cache[acl.Secret, resolution]
+}
+
+// A resolution holds for as long as the rights topic stays at asOf.
+type resolution struct {
+	asOf     uint64
+	accessor string
+	index    uint64
+	expires  time.Time
+	// Weak, so that the compiler's limit alone bounds the memory in authorizers.
+	authorizer weak.Pointer[acl.Authorizer]
+}
+
+func newResolver(config Config, server *cluster.Server, slots *Slots) (*Resolver, error) {
+	rules := fmt.Sprintf("agent %s { policy = \"write\" }\nnode_prefix \"\" { policy = \"read\" }", acl.Quote(config.NodeName))
+	recovery, err := acl.Parse(acl.Source{Kind: "token slot", Name: string(RecoverySlot)}, acl.Consul, rules)
+	if err != nil {
+		return nil, fmt.Errorf("rules of the %s token: %w", RecoverySlot, err)
+	}
+	return &Resolver{
+		enabled: config.Enabled, datacenter: config.Datacenter, server: server, slots: slots,
+		compiler: NewCompiler(config.AllowByDefault), recovery: acl.Compile(false, recovery),
+		remembered: budget.New[acl.Secret, resolution](maxRemembered),
+	}, nil
+}
+
+// Resolve implements route.Resolver.
+func (r *Resolver) Resolve(ctx context.Context, secret acl.Secret) (route.Caller, error) {
+	if secret == "" {
+		return r.ResolveSlot(ctx, DefaultSlot)
+	}
+	return r.holder(ctx, secret)
+}
+
+// ResolveSlot returns the holder of the token in slot or, if that is empty, of
+// the one in the default slot, or else the anonymous token.
+func (r *Resolver) ResolveSlot(ctx context.Context, slot Slot) (route.Caller, error) {
+	secret, slot := r.slots.Effective(slot)
+	if secret == "" {
+		return r.holder(ctx, anonymousSecret)
+	}
+	caller, err := r.holder(ctx, secret)
+	if err != nil {
+		if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
+			unknown.Slot = string(slot)
+		}
+		return route.Caller{}, err
+	}
+	if r.enabled {
+		caller.Slot = string(slot)
+	}
+	return caller, nil
+}
+
+func (r *Resolver) holder(ctx context.Context, secret acl.Secret) (route.Caller, error) {
+	if !r.enabled {
+		return route.Open{}.Resolve(ctx, secret)
+	}
+	if subtle.ConstantTimeCompare([]byte(secret), []byte(r.slots.Get(RecoverySlot))) == 1 {
+		return route.Caller{Accessor: RecoveryAccessor, Authorizer: r.recovery}, nil
+	}
+	if err := r.server.Await(ctx, cluster.Stale); err != nil {
+		return route.Caller{}, err
+	}
+	state := r.server.Store().Snapshot()
+	asOf := state.IndexOf(rightsTopic)
+	known, _ := r.remembered.Get(secret)
+	authorizer := known.authorizer.Value()
+	if authorizer == nil || known.asOf != asOf || !known.expires.IsZero() && expired(known.expires, time.Now()) {
+		rights, err := Lookup(state, r.datacenter, secret, time.Now())
+		if err != nil {
+			return route.Caller{}, err
+		}
+		if authorizer, err = r.compiler.Authorizer(rights); err != nil {
+			return route.Caller{}, err
+		}
+		known = resolution{asOf, rights.Accessor, rights.Index, rights.Expires, weak.Make(authorizer)}
+		r.remembered.Put(acl.Secret(strings.Clone(secret.Reveal())), known, 1) // a copy does not pin the request
+	}
+	return route.Caller{Accessor: known.accessor, Anonymous: known.accessor == AnonymousAccessor, Authorizer: authorizer, Index: known.index}, nil
+}

@@ -1,0 +1,127 @@
+package identity
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/route"
+	"muster/internal/store"
+)
+
+// maxRulesBody leaves room for the longest policy after JSON has escaped it.
+const maxRulesBody = 2*acl.MaxPolicySize + 1<<16
+
+type handler = func(*route.Request) (any, error)
+
+// Routes returns the ACL API and the route that fills the agent's token slots.
+func (s *Service) Routes() []route.Route {
+	routes := slices.Concat(s.systemRoutes(), s.objectRoutes(), legacyRoutes())
+	if !s.config.Enabled {
+		for i := range routes {
+			routes[i].Local, routes[i].Watch = true, nil
+			routes[i].Handle = func(*route.Request) (any, error) {
+				return nil, route.Errorf(http.StatusUnauthorized, "ACL support disabled")
+			}
+		}
+	}
+	return routes
+}
+
+var (
+	aclRead     = []acl.Need{acl.ACLRead.Need()}
+	aclWrite    = []acl.Need{acl.ACLWrite.Need()}
+	watchRights = route.Watching(rightsTopic)
+)
+
+func reading(pattern, doc string, handle handler) route.Route {
+	return route.Route{Pattern: pattern, Doc: doc, Needs: aclRead, Watch: watchRights, Handle: handle}
+}
+
+// readingSecrets is for a handler that shows secrets to a caller with acl:write.
+func readingSecrets(pattern, doc string, handle handler) route.Route {
+	rt := reading(pattern, doc, handle)
+	rt.Checks = []acl.Permission{acl.ACLWrite}
+	return rt
+}
+
+func writing(pattern, doc string, handle handler) route.Route {
+	return route.Route{Pattern: pattern, Doc: doc, Needs: aclWrite, MaxBody: maxRulesBody, Handle: handle}
+}
+
+func deleting(command store.Command[string, bool]) handler {
+	return func(r *route.Request) (any, error) { return command.Run(r.Context(), r, r.PathValue("id")) }
+}
+
+// replicationStatus is always zero: there is no other datacenter to replicate from.
+type replicationStatus struct {
+	Enabled, Running                                           bool
+	SourceDatacenter, ReplicationType, LastErrorMessage        string
+	ReplicatedIndex, ReplicatedRoleIndex, ReplicatedTokenIndex uint64
+	LastSuccess, LastError                                     time.Time
+}
+
+func (s *Service) systemRoutes() []route.Route {
+	return []route.Route{{
+		Pattern: "PUT /v1/acl/bootstrap", Doc: "Create the first management token",
+		Public: "no token exists yet; it works once, and again only after a reset on the leader's disk", MaxBody: 4 << 10, Handle: s.bootstrap,
+	}, {
+		Pattern: "GET /v1/acl/replication", Doc: "Report that ACL replication is off",
+		Public: "the reply never varies", Handle: func(*route.Request) (any, error) { return replicationStatus{}, nil },
+	}, {
+		Pattern: "GET /v1/acl/token/self", Doc: "Read the request's own token",
+		Public: "it shows only the token whose secret was sent", Watch: watchRights, Handle: readOwnToken,
+	}, {
+		Pattern: "POST /v1/internal/acl/authorize", Doc: "Ask which of some permissions the caller holds",
+		Public: "it tells the caller only what its own requests would", Handle: authorize,
+	}, {
+		Pattern: "PUT /v1/agent/token/{slot}", Doc: "Fill one of this agent's token slots",
+		Needs: []acl.Need{acl.AgentWrite.On(route.AgentName)}, Local: true, Handle: s.Slots.update,
+	}}
+}
+
+func (s *Service) objectRoutes() []route.Route {
+	return []route.Route{
+		reading("GET /v1/acl/policies", "List policies", listPolicies),
+		writing("PUT /v1/acl/policy", "Create a policy", writePolicy),
+		reading("GET /v1/acl/policy/{id}", "Read a policy", readPolicy),
+		reading("GET /v1/acl/policy/name/{name...}", "Read a policy by name", readPolicy),
+		writing("PUT /v1/acl/policy/{id}", "Update a policy", writePolicy),
+		writing("DELETE /v1/acl/policy/{id}", "Delete a policy", deleting(deletePolicy)),
+
+		reading("GET /v1/acl/roles", "List roles (`?policy`)", listRoles),
+		writing("PUT /v1/acl/role", "Create a role", writeRole),
+		reading("GET /v1/acl/role/{id}", "Read a role", readRole),
+		reading("GET /v1/acl/role/name/{name...}", "Read a role by name", readRole),
+		writing("PUT /v1/acl/role/{id}", "Update a role", writeRole),
+		writing("DELETE /v1/acl/role/{id}", "Delete a role", deleting(deleteRole)),
+
+		readingSecrets("GET /v1/acl/tokens", "List tokens (`?policy`, `?role`, `?servicename`)", listTokens),
+		writing("PUT /v1/acl/token", "Create a token", s.createToken),
+		readingSecrets("GET /v1/acl/token/{id}", "Read a token (`?expanded`)", s.readToken),
+		writing("PUT /v1/acl/token/{id}", "Update a token", s.updateToken),
+		writing("PUT /v1/acl/token/{id}/clone", "Copy a token under new IDs", s.cloneToken),
+		writing("DELETE /v1/acl/token/{id}", "Delete a token", removeToken),
+
+		{Pattern: "GET /v1/acl/templated-policies", Doc: "List the policy templates", Needs: aclRead, Handle: listTemplates},
+		{Pattern: "GET /v1/acl/templated-policy/name/{name...}", Doc: "Read a policy template", Needs: aclRead, Handle: readTemplate},
+		{Pattern: "POST /v1/acl/templated-policy/preview/{name...}", Doc: "Fill in a policy template", Needs: aclRead, Handle: previewTemplate},
+	}
+}
+
+func legacyRoutes() []route.Route {
+	return []route.Route{
+		writing("PUT /v1/acl/create", "Create a legacy token", writeLegacy(false)),
+		writing("PUT /v1/acl/update", "Create or update a legacy token", writeLegacy(true)),
+		writing("PUT /v1/acl/clone/{secret...}", "Copy a token, named by its secret", cloneLegacy),
+		writing("PUT /v1/acl/destroy/{secret...}", "Delete a token, named by its secret", destroyLegacy),
+		{Pattern: "GET /v1/acl/list", Doc: "List legacy and management tokens", Needs: aclWrite, Watch: watchRights, Handle: listLegacy},
+		{
+			Pattern: "GET /v1/acl/info/{secret...}", Doc: "Read a legacy token",
+			Public: "it shows only the token whose secret is in the path", Watch: watchRights, Handle: readLegacy,
+		},
+		{Pattern: "POST /v1/acl/rules/translate", Doc: "Rewrite legacy rules in the current syntax", Needs: aclRead, Handle: translateBody},
+		reading("GET /v1/acl/rules/translate/{id}", "Rewrite a legacy token's rules in the current syntax", translateToken),
+	}
+}
