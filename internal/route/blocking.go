@@ -66,6 +66,10 @@ func (r *Request) admit(consistency cluster.Consistency) error {
 	return r.guard()
 }
 
+// Readmit renews the caller and checks the route's Needs again. A handler that
+// waits or streams by itself calls it before each delivery.
+func (r *Request) Readmit() error { return r.admit(cluster.Stale) }
+
 // Wait returns how long a blocking query may wait, with the jitter that keeps
 // clients that started together from returning together.
 func (r *Request) Wait() (time.Duration, error) {

@@ -22,6 +22,7 @@ type view struct {
 	hidden  []acl.Need       // the first few refusals of Sees and Names
 	failed  []acl.Permission // the permissions among all those refusals
 	named   []acl.Permission // the permissions that Names granted
+	only    []acl.Permission // set by FilterBy
 	unnamed bool             // Names refused
 	seen    bool             // Sees granted
 	index   uint64           // set by SetIndex
@@ -102,6 +103,10 @@ func (v *view) hide(need acl.Need) {
 		v.failed = append(v.failed, need.Permission)
 	}
 }
+
+// FilterBy says that, judging by the request alone, permission can hide rows. A
+// shortened reply then blames none of the route's Filters but those so named.
+func (r *Request) FilterBy(permission acl.Permission) { r.view.only = append(r.view.only, permission) }
 
 // SetIndex replaces the topic's index in the reply, for a handler that can
 // tell which changes the caller may know of.

@@ -116,6 +116,9 @@ func (r *Request) reportHidden(v *view) {
 	// about their names. So name each one that the caller's rules let fail.
 	var missing []acl.Permission
 	for _, permission := range r.route.Filters {
+		if v.only != nil && !slices.Contains(v.only, permission) {
+			continue
+		}
 		settled := slices.Contains(v.named, permission) || r.Caller.Authorizer.Allows(permission.Over(acl.Tree, ""))
 		if !settled || slices.Contains(v.failed, permission) {
 			missing = append(missing, permission)

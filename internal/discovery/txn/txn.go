@@ -183,6 +183,15 @@ func (o *op) readAs(r *route.Request) ([]result, error) {
 
 // visible returns those of o's rows that the caller may read.
 func (o *op) visible(r *route.Request, rows []result) []result {
+	if o.KV != nil {
+		r.FilterBy(acl.KeyRead)
+	}
+	if o.Node != nil || o.Check != nil {
+		r.FilterBy(acl.NodeRead)
+	}
+	if o.Service != nil || o.Check != nil {
+		r.FilterBy(acl.ServiceRead)
+	}
 	if o.KV != nil && o.KV.Verb == kv.GetTree && kv.NamePrefix(r, o.KV.Key) {
 		return rows
 	}
