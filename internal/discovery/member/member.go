@@ -1,0 +1,49 @@
+// Package member describes agents by their gossip, keeps the catalog in step
+// with it, and serves the routes about membership and Raft.
+package member
+
+import (
+	"net"
+	"strconv"
+
+	"github.com/hashicorp/serf/serf"
+
+	"muster/internal/version"
+)
+
+// A Profile is what an agent says about itself in gossip.
+type Profile struct {
+	NodeID     string
+	Datacenter string
+	Server     bool
+	Port       int // of a server's cluster port
+}
+
+// Tags encodes the profile under the names that Consul's tools read.
+func (p Profile) Tags() map[string]string {
+	tags := map[string]string{
+		"role": "node", "id": p.NodeID, "dc": p.Datacenter, "segment": "", "vsn": "2", "vsn_min": "2", "vsn_max": "3",
+		"build": version.Consul + ":" + version.Revision(), "muster": version.Muster,
+	}
+	if p.Server {
+		tags["role"], tags["port"], tags["raft_vsn"] = "consul", strconv.Itoa(p.Port), "3"
+	}
+	return tags
+}
+
+// ProfileOf decodes a member's tags.
+func ProfileOf(m serf.Member) Profile {
+	port, _ := strconv.Atoi(m.Tags["port"])
+	return Profile{NodeID: m.Tags["id"], Datacenter: m.Tags["dc"], Server: m.Tags["role"] == "consul", Port: port}
+}
+
+// A Member is an agent in the pool, as clients see it.
+type Member struct {
+	Name                                  string
+	Addr                                  net.IP
+	Port                                  uint16
+	Tags                                  map[string]string
+	Status                                serf.MemberStatus
+	ProtocolMin, ProtocolMax, ProtocolCur uint8
+	DelegateMin, DelegateMax, DelegateCur uint8
+}
