@@ -21,7 +21,8 @@ func Main(argv []string, agent func(args []string, stdout, stderr io.Writer) int
 		return 1
 	}
 	root := &command.Command{Name: program, Sub: []*command.Command{
-		versionCommand,
+		catalogCommand, eventCommand, forceLeaveCommand, infoCommand, joinCommand, keygenCommand, kvCommand, leaveCommand,
+		lockCommand, maintCommand, membersCommand, monitorCommand, operatorCommand, reloadCommand, versionCommand, watchCommand,
 	}}
 	if agent != nil {
 		root.Sub = append(root.Sub, &command.Command{Name: "agent", Summary: "Run an agent", Main: agent})

@@ -50,7 +50,7 @@ func sprintf(format string, args []any) string {
 		}
 		safe[i] = arg
 	}
-	return escape(fmt.Sprintf(format, safe...), "\n")
+	return escape(fmt.Sprintf(format, safe...), "\n\t")
 }
 
 // Text prints text of several lines, and a newline.
