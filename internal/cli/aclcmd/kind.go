@@ -1,0 +1,154 @@
+package aclcmd
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"muster/internal/cli/command"
+)
+
+// A kind is tokens, policies or roles: what commands name by ID, by the start of an ID, or by name.
+type kind struct {
+	noun, path string
+	list       string // the path that lists them
+	remove     func(*api.ACL, string, *api.WriteOptions) (*api.WriteMeta, error)
+}
+
+var (
+	tokens   = kind{"Token", "/v1/acl/token", "/v1/acl/tokens", (*api.ACL).TokenDelete}
+	policies = kind{"Policy", "/v1/acl/policy", "/v1/acl/policies", (*api.ACL).PolicyDelete}
+	roles    = kind{"Role", "/v1/acl/role", "/v1/acl/roles", (*api.ACL).RoleDelete}
+)
+
+const (
+	uuidLength        = 36
+	anonymousAccessor = "00000000-0000-0000-0000-000000000002"
+)
+
+// resolve returns the whole ID of the one entry whose ID starts with id or, if id is empty, that is called name.
+func (k kind) resolve(c *command.Call, id, name string) (string, error) {
+	noun := strings.ToLower(k.noun)
+	switch {
+	case len(id) == uuidLength:
+		return id, nil
+	case id == "anonymous" && k.noun == tokens.noun:
+		return anonymousAccessor, nil
+	case id == "" && name == "":
+		return "", fmt.Errorf("say which %s: see -help", noun)
+	}
+	var entries []struct{ ID, AccessorID, Name string }
+	if _, err := c.API.Raw().Query(k.list, &entries, c.Query()); err != nil {
+		return "", command.Failf("Error determining %s ID: %v", noun, err)
+	}
+	var matches []string
+	for _, entry := range entries {
+		if whole := entry.ID + entry.AccessorID; strings.HasPrefix(whole, id) && (id != "" || strings.EqualFold(entry.Name, name)) {
+			matches = append(matches, whole)
+		}
+	}
+	switch {
+	case len(matches) == 1:
+		return matches[0], nil
+	case id == "" && len(matches) == 0:
+		return "", command.Failf("Error determining %s ID: No such %s with name %s", noun, noun, name)
+	}
+	return "", command.Failf("Error determining %s ID: %d match, so give the whole ID", noun, len(matches))
+}
+
+// A choice holds the flags that pick one entry.
+type choice struct {
+	kind     kind
+	id, name string
+}
+
+func (k kind) declareChoice(f *command.Flags) *choice {
+	pick := &choice{kind: k}
+	if k.noun == tokens.noun {
+		f.StringVar(&pick.id, "accessor-id", "", "The token's accessor `ID`, or enough of its start to be unique")
+		f.StringVar(&pick.id, "id", "", "The old name of -accessor-id")
+	} else {
+		f.StringVar(&pick.id, "id", "", "Its `ID`, or enough of the start to be unique")
+		f.StringVar(&pick.name, "name", "", "Its name")
+	}
+	return pick
+}
+
+func (p *choice) resolve(c *command.Call) (string, error) { return p.kind.resolve(c, p.id, p.name) }
+
+// read decodes the chosen entry into entry.
+func (p *choice) read(c *command.Call, entry any) error {
+	id, err := p.resolve(c)
+	if err != nil {
+		return err
+	}
+	if _, err := c.API.Raw().Query(p.kind.path+"/"+id, entry, c.Query()); err != nil {
+		return command.Failf("Error reading %s: %v", strings.ToLower(p.kind.noun), err)
+	}
+	return nil
+}
+
+func (k kind) deleteCommand(example string) *command.Command {
+	return &command.Command{
+		Name: "delete", Summary: "Delete a " + strings.ToLower(k.noun),
+		Examples: []string{example},
+		Reach:    command.Cluster,
+		Setup: func(f *command.Flags) command.Action {
+			pick := k.declareChoice(f)
+			return func(c *command.Call) error {
+				id, err := pick.resolve(c)
+				if err != nil {
+					return err
+				}
+				if _, err := k.remove(c.API.ACL(), id, nil); err != nil {
+					return command.Failf("Error deleting %s: %v", strings.ToLower(k.noun), err)
+				}
+				c.Printf("%s %q deleted successfully\n", k.noun, id)
+				return nil
+			}
+		},
+	}
+}
+
+// readCommand prints the chosen entry.
+func readCommand[T any](k kind, example string, show func(*sheet, *T)) *command.Command {
+	return &command.Command{
+		Name: "read", Summary: "Print a " + strings.ToLower(k.noun),
+		Examples: []string{example},
+		Reach:    command.Cluster,
+		Setup: func(f *command.Flags) command.Action {
+			pick, out := k.declareChoice(f), declareOutput(f)
+			return func(c *command.Call) error {
+				entry := new(T)
+				if err := pick.read(c, entry); err != nil {
+					return err
+				}
+				return printOne(c, out, entry, show)
+			}
+		},
+	}
+}
+
+// listCommand prints every entry. Its JSON has the fields of T.
+func listCommand[T any](k kind, summary string, show func(s *sheet, position int, entry *T)) *command.Command {
+	return &command.Command{
+		Name: "list", Summary: summary,
+		Examples: []string{"", "-format=json"},
+		Reach:    command.Cluster,
+		Setup: func(f *command.Flags) command.Action {
+			out := declareOutput(f)
+			return func(c *command.Call) error {
+				var entries []*T
+				if _, err := c.API.Raw().Query(k.list, &entries, c.Query()); err != nil {
+					return command.Failf("Failed to retrieve the %s list: %v", strings.ToLower(k.noun), err)
+				}
+				return printOne(c, out, entries, func(s *sheet, entries []*T) {
+					for i, entry := range entries {
+						show(s, i, entry)
+					}
+				})
+			}
+		},
+	}
+}
