@@ -2,33 +2,57 @@
 package cli
 
 import (
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"muster/internal/cli/aclcmd"
 	"muster/internal/cli/command"
+	"muster/internal/config"
 )
 
 // Main runs the command that argv names and returns its exit code. The caller
 // supplies the agent's entry point, so that no command can import the server.
 func Main(argv []string, agent func(args []string, stdout, stderr io.Writer) int) int {
-	program, args := strings.TrimSuffix(filepath.Base(argv[0]), ".exe"), argv[1:]
+	terminal := command.Terminal{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
+	program, args := strings.TrimSuffix(filepath.Base(argv[0]), ".exe"), slices.Clone(argv[1:])
 	if program == "nomad" {
-		fmt.Fprintln(os.Stderr, "This build of Muster has no scheduler, so it cannot stand in for Nomad.")
+		terminal.Warnf("This build of Muster has no scheduler, so it cannot stand in for Nomad.")
 		return 1
 	}
-	root := &command.Command{Name: program, Sub: []*command.Command{
-		catalogCommand, eventCommand, forceLeaveCommand, infoCommand, joinCommand, keygenCommand, kvCommand, leaveCommand,
-		lockCommand, maintCommand, membersCommand, monitorCommand, operatorCommand, reloadCommand, versionCommand, watchCommand,
-	}}
+	root := commands(program)
 	if agent != nil {
-		root.Sub = append(root.Sub, &command.Command{Name: "agent", Summary: "Run an agent", Main: agent})
+		root.Sub = append(root.Sub, &command.Command{Name: "agent", Summary: "Run an agent", Main: agent, MainFlags: config.Flags})
 	}
-	if len(args) > 0 && slices.Contains([]string{"-v", "-version", "--version"}, args[0]) {
-		args = append([]string{"version"}, args[1:]...)
+	if root.Complete(terminal.Stdout) {
+		return 0
 	}
-	return root.Run(args, command.Terminal{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr})
+	if len(args) > 0 {
+		switch option := strings.Replace(args[0], "--", "-", 1); option {
+		case "-v", "-version":
+			args[0] = "version"
+		case "-autocomplete-install", "-autocomplete-uninstall":
+			if err := setCompletion(terminal, program, option == "-autocomplete-install"); err != nil {
+				terminal.Report(err)
+				return 1
+			}
+			return 0
+		}
+	}
+	return root.Run(args, terminal)
+}
+
+func commands(program string) *command.Command {
+	return &command.Command{
+		Name: program, Summary: "Service discovery, health checks and a key-value store, on Consul's protocols",
+		Help:     "-autocomplete-install sets up completion in bash, zsh and fish, and\n-autocomplete-uninstall removes it.",
+		Examples: []string{"agent -dev", "kv put app/port 8080", "kv put -help"},
+		Sub: []*command.Command{
+			aclcmd.Command, catalogCommand, eventCommand, forceLeaveCommand, infoCommand, joinCommand, keygenCommand,
+			kvCommand, leaveCommand, lockCommand, maintCommand, membersCommand, monitorCommand, operatorCommand,
+			reloadCommand, servicesCommand, snapshotCommand, validateCommand, versionCommand, watchCommand,
+		},
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 
 	"muster/internal/cli/command"
+	"muster/internal/config"
 )
 
 var reloadCommand = &command.Command{
@@ -29,4 +30,33 @@ var keygenCommand = &command.Command{
 		c.Printf("%s\n", base64.StdEncoding.EncodeToString(key))
 		return nil
 	}),
+}
+
+var validateCommand = &command.Command{
+	Name: "validate", Args: "FILE_OR_DIRECTORY...", Summary: "Check a configuration without starting an agent",
+	Help:     "Give every file that the agent would get, since they are checked as a whole.",
+	Examples: []string{"/etc/consul.d"},
+	Setup: func(f *command.Flags) command.Action {
+		format := f.String("config-format", "", "Read every file as `hcl|json`, whatever its extension")
+		quiet := f.Bool("quiet", false, "Print nothing if it is valid")
+		return func(c *command.Call) error {
+			warnings, err := config.Validate(c.Args, *format)
+			if !*quiet {
+				printWarnings(c, warnings)
+			}
+			if err != nil {
+				return command.Failf("Config validation failed: %v", err)
+			}
+			if !*quiet {
+				c.Printf("Configuration is valid!\n")
+			}
+			return nil
+		}
+	},
+}
+
+func printWarnings(c *command.Call, warnings []config.Warning) {
+	for _, warning := range warnings {
+		c.Warnf("Warning: %s", warning.String())
+	}
 }

@@ -27,6 +27,8 @@ type Command struct {
 	Sub   []*Command
 	Setup func(*Flags) Action                               // declares flags, and does nothing else
 	Main  func(args []string, stdout, stderr io.Writer) int // parses its own flags
+
+	MainFlags func() *flag.FlagSet // the flags of Main, for completion
 }
 
 // An Action is what a command does once its flags are parsed.

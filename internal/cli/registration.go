@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"muster/internal/discovery/check"
+	"muster/internal/discovery/local"
+)
+
+// A registration is the body that registers a service. A definition cannot be
+// sent as it is, because its checks' headers and bodies marshal as hidden.
+type registration struct {
+	api.AgentServiceRegistration
+	Checks []checkRegistration
+}
+
+// A checkRegistration adds the fields that the agent takes and the API client lacks.
+type checkRegistration struct {
+	api.AgentServiceCheck
+	DisableRedirects bool `json:",omitempty"`
+	OutputMaxSize    int  `json:",omitempty"`
+}
+
+func newRegistration(d local.Definition) registration {
+	r := registration{AgentServiceRegistration: api.AgentServiceRegistration{
+		ID: d.ID, Name: d.Name, Tags: d.Tags, Address: d.Address, Port: d.Port, SocketPath: d.SocketPath, Meta: d.Meta,
+		Weights: (*api.AgentWeights)(&d.Weights), Locality: (*api.Locality)(d.Locality), EnableTagOverride: d.EnableTagOverride,
+		TaggedAddresses: map[string]api.ServiceAddress{},
+	}}
+	for tag, address := range d.TaggedAddresses {
+		r.TaggedAddresses[tag] = api.ServiceAddress(address)
+	}
+	for _, port := range d.Ports {
+		r.Ports = append(r.Ports, api.ServicePort(port))
+	}
+	for _, c := range d.Checks {
+		r.Checks = append(r.Checks, newCheckRegistration(c))
+	}
+	return r
+}
+
+func newCheckRegistration(d check.Definition) checkRegistration {
+	text := func(d time.Duration) string {
+		if d == 0 {
+			return ""
+		}
+		return d.String()
+	}
+	header := map[string][]string{}
+	for name, values := range d.Header {
+		for _, value := range values {
+			header[name] = append(header[name], value.Reveal())
+		}
+	}
+	return checkRegistration{DisableRedirects: d.DisableRedirects, OutputMaxSize: d.OutputMaxSize, AgentServiceCheck: api.AgentServiceCheck{
+		CheckID: d.ID, Name: d.Name, Notes: d.Notes, Status: string(d.Status),
+		HTTP: d.HTTP, Method: d.Method, Header: header, Body: d.Body.Reveal(),
+		TCP: d.TCP, TCPUseTLS: d.TCPUseTLS, UDP: d.UDP, GRPC: d.GRPC, GRPCUseTLS: d.GRPCUseTLS,
+		TLSServerName: d.TLSServerName, TLSSkipVerify: d.TLSSkipVerify,
+		Args: d.Args, TTL: text(d.TTL), AliasNode: d.AliasNode, AliasService: d.AliasService,
+		Interval: text(d.Interval), Timeout: text(d.Timeout), DeregisterCriticalServiceAfter: text(d.DeregisterCriticalServiceAfter),
+		SuccessBeforePassing: d.SuccessBeforePassing, FailuresBeforeWarning: d.FailuresBeforeWarning, FailuresBeforeCritical: d.FailuresBeforeCritical,
+	}}
+}
