@@ -4,9 +4,10 @@ package main
 import (
 	"os"
 
+	"muster/internal/agent"
 	"muster/internal/cli"
 )
 
 func main() {
-	os.Exit(cli.Main(os.Args, nil))
+	os.Exit(cli.Main(os.Args, agent.Main))
 }

@@ -1,0 +1,128 @@
+// Package agent wires the features into one running process, and ends it.
+package agent
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/cluster"
+	"muster/internal/config"
+	"muster/internal/discovery/catalog"
+	"muster/internal/discovery/event"
+	"muster/internal/explain"
+	"muster/internal/identity"
+	"muster/internal/route"
+	"muster/internal/telemetry"
+)
+
+// An Agent is a running Muster.
+type Agent struct {
+	args   []string                      // read again at each reload
+	config atomic.Pointer[config.Config] // the latest that loaded
+	logger hclog.InterceptLogger
+	nodeID string
+
+	server    *cluster.Server
+	pool      *cluster.Pool
+	identity  *identity.Service
+	decisions *explain.Log
+	events    *event.Log
+	router    *route.Router
+
+	// The steps of Start fill these in.
+	duties        []cluster.Duty
+	reloaders     []func(*config.Config) error
+	afterRestore  []func()
+	closers       []func() error
+	localServices atomic.Pointer[func() []*catalog.Service]
+
+	ctx       context.Context // ends when the agent must stop; its cause says why
+	stop      context.CancelCauseFunc
+	group     sync.WaitGroup
+	reloading sync.Mutex
+}
+
+// errStopped is the cause of an orderly stop.
+var errStopped = errors.New("stopped")
+
+// Start runs an agent with the arguments of the agent command, and returns once
+// it listens. It logs to out.
+func Start(args []string, out io.Writer) (*Agent, error) {
+	c, warnings, err := config.Load(args)
+	if err != nil {
+		return nil, err
+	}
+	a := &Agent{args: args, logger: hclog.NewInterceptLogger(&hclog.LoggerOptions{
+		Name: "agent", Level: telemetry.ParseLevel(c.LogLevel), JSONFormat: c.LogJSON, Output: out,
+	})}
+	a.config.Store(c)
+	a.warn(warnings)
+	a.ctx, a.stop = context.WithCancelCause(context.Background())
+	for _, step := range []func(*config.Config) error{
+		a.openDataDir,
+		a.openCluster,
+		a.openRouter,
+		a.startTelemetry,
+		a.addFeatures,
+		// a.startLocal goes here.
+		// a.startDNS goes here.
+		a.serveHTTP,
+		a.writePidFile,
+	} {
+		if err := step(c); err != nil {
+			return nil, errors.Join(err, a.Close())
+		}
+	}
+	a.server.Lead(a.duties...)
+	a.spawn(func(ctx context.Context) error { return a.retryJoin(ctx, c) })
+	return a, nil
+}
+
+func (a *Agent) warn(warnings []config.Warning) {
+	for _, warning := range warnings {
+		a.logger.Warn(warning.String())
+	}
+}
+
+// spawn runs work until its context ends. An error from it stops the agent.
+func (a *Agent) spawn(work func(context.Context) error) {
+	a.group.Go(func() {
+		if err := work(a.ctx); err != nil {
+			a.stop(err)
+		}
+	})
+}
+
+// Routes returns the HTTP API's table.
+func (a *Agent) Routes() []route.Route { return a.router.Table() }
+
+// Done is closed when the agent has left or failed, and must be closed.
+func (a *Agent) Done() <-chan struct{} { return a.ctx.Done() }
+
+// Leave tells the cluster that the agent is going for good, and ends it.
+func (a *Agent) Leave() error {
+	defer a.stop(errStopped)
+	a.logger.Info("leaving the cluster")
+	return a.pool.Leave()
+}
+
+// Close stops the agent without leaving the cluster, and returns what made it fail, if anything did.
+func (a *Agent) Close() error {
+	a.stop(errStopped)
+	var errs []error
+	if cause := context.Cause(a.ctx); !errors.Is(cause, errStopped) {
+		errs = append(errs, cause)
+	}
+	a.group.Wait()
+	for _, closer := range slices.Backward(a.closers) {
+		errs = append(errs, closer())
+	}
+	a.closers = nil
+	return errors.Join(errs...)
+}

@@ -1,0 +1,67 @@
+package agent
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2/maybe"
+	"github.com/google/uuid"
+
+	"muster/internal/config"
+)
+
+// openDataDir creates the data directory and settles the node's ID: the
+// configured one, else the one from an earlier run, else a new one.
+func (a *Agent) openDataDir(c *config.Config) error {
+	if c.DataDir != "" {
+		if err := os.MkdirAll(c.DataDir, 0o700); err != nil {
+			return fmt.Errorf("data_dir: %w", err)
+		}
+	}
+	if a.nodeID = c.NodeID; a.nodeID != "" {
+		return nil
+	}
+	if c.DataDir == "" {
+		a.nodeID = a.newNodeID(c)
+		return nil
+	}
+	path := filepath.Join(c.DataDir, "node-id")
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		a.nodeID = a.newNodeID(c)
+		return maybe.WriteFile(path, []byte(a.nodeID), 0o600)
+	} else if err != nil {
+		return err
+	}
+	id, err := uuid.ParseBytes(bytes.TrimSpace(text))
+	if err != nil {
+		return fmt.Errorf("%s does not hold a UUID: %w", path, err)
+	}
+	a.nodeID = id.String()
+	return nil
+}
+
+func (a *Agent) newNodeID(c *config.Config) string {
+	if !c.DisableHostNodeID {
+		if machine, _ := os.ReadFile("/etc/machine-id"); len(bytes.TrimSpace(machine)) > 0 {
+			return uuid.NewSHA1(uuid.NameSpaceOID, machine).String()
+		}
+		a.logger.Warn("this host has no /etc/machine-id, so its node ID is random")
+	}
+	return uuid.NewString()
+}
+
+func (a *Agent) writePidFile(c *config.Config) error {
+	if c.PidFile == "" {
+		return nil
+	}
+	if err := os.WriteFile(c.PidFile, fmt.Append(nil, os.Getpid()), 0o644); err != nil {
+		return fmt.Errorf("pid_file: %w", err)
+	}
+	a.closers = append(a.closers, func() error { return os.Remove(c.PidFile) })
+	return nil
+}

@@ -1,0 +1,122 @@
+package agent
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+
+	metrics "github.com/hashicorp/go-metrics/compat"
+
+	"muster/internal/acl"
+	"muster/internal/config"
+	"muster/internal/discovery/catalog"
+	"muster/internal/discovery/event"
+	"muster/internal/discovery/kv"
+	"muster/internal/discovery/member"
+	"muster/internal/discovery/mesh"
+	"muster/internal/discovery/session"
+	"muster/internal/discovery/txn"
+	"muster/internal/explain"
+	"muster/internal/identity"
+	"muster/internal/route"
+	"muster/internal/snapshot"
+	"muster/internal/telemetry"
+)
+
+func slotTokens(t config.Tokens) map[identity.Slot]acl.Secret {
+	return map[identity.Slot]acl.Secret{
+		identity.DefaultSlot: t.Default, identity.AgentSlot: t.Agent, identity.RecoverySlot: t.AgentRecovery,
+		identity.DNSSlot: t.DNS, identity.RegistrationSlot: t.ConfigFileServiceRegistration,
+	}
+}
+
+// openRouter sets up what every route depends on: tokens and the decision log.
+func (a *Agent) openRouter(c *config.Config) (err error) {
+	a.identity, err = identity.New(identity.Config{
+		Enabled: c.ACL.Enabled, AllowByDefault: c.ACL.DefaultPolicy == "allow", DownPolicy: c.ACL.DownPolicy,
+		NodeName: c.NodeName, Datacenter: c.Datacenter, DataDir: c.DataDir, Logger: a.logger.Named("acl"),
+		InitialManagement: c.ACL.Tokens.InitialManagement, Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence,
+	}, a.server)
+	if err != nil {
+		return err
+	}
+	a.duties = append(a.duties, a.identity.Duty())
+	a.reloaders = append(a.reloaders, func(c *config.Config) error { return a.identity.Slots.Reload(slotTokens(c.ACL.Tokens)) })
+	a.decisions = explain.NewLog(c.NodeName, a.nodeID, a.logger.Named("acl"))
+
+	headers := http.Header{}
+	headers.Set("X-Consul-Default-ACL-Policy", "allow")
+	if c.ACL.Enabled {
+		headers.Set("X-Consul-Default-ACL-Policy", c.ACL.DefaultPolicy)
+	}
+	for name, value := range c.HTTP.ResponseHeaders {
+		headers.Set(name, value)
+	}
+	a.router = route.New(route.Config{
+		NodeName: c.NodeName, Datacenter: c.Datacenter, Server: a.server, Resolver: a.identity, Recorder: a.decisions,
+		Logger: a.logger.Named("http"), Headers: headers, Pretty: c.Dev, DefaultWait: c.DefaultQueryTime, MaxWait: c.MaxQueryTime,
+	})
+	a.router.Add(slices.Concat(a.identity.Routes(), explain.Routes(a.decisions))...)
+	return nil
+}
+
+func (a *Agent) addFeatures(c *config.Config) error {
+	sessions := session.New(a.server, c.SessionTTLMin)
+	ca := mesh.CA{Server: a.server, Enabled: c.Connect.Enabled, ClusterID: c.Connect.CAConfig.ClusterID}
+	members := member.Reconciler{Server: a.server, Pool: a.pool, Datacenter: c.Datacenter, Logger: a.logger.Named("leader")}
+	a.duties = append(a.duties, members.Duty(), sessions.Duty(), ca.Duty())
+	a.router.Add(slices.Concat(
+		a.selfRoutes(),
+		member.Routes(a.server, a.pool),
+		catalog.Routes(c.Datacenter),
+		kv.Routes(kv.Config{MaxValueSize: c.Limits.KVMaxValueSize, ListPolicy: c.ACL.EnableKeyListPolicy}),
+		txn.Routes(txn.Config{Datacenter: c.Datacenter, MaxValueSize: c.Limits.KVMaxValueSize, MaxBodySize: c.Limits.TxnMaxReqLen}),
+		sessions.Routes(),
+		event.Routes(a.pool, a.events),
+		ca.Routes(),
+		snapshot.Routes(a.server, func() {
+			for _, notify := range a.afterRestore {
+				notify()
+			}
+		}),
+	)...)
+	return nil
+}
+
+func (a *Agent) startTelemetry(c *config.Config) error {
+	t := c.Telemetry
+	settings := telemetry.Config{
+		Prefix: t.MetricsPrefix, DisableHostname: t.DisableHostname, PrometheusRetention: t.PrometheusRetentionTime,
+		Statsd: t.StatsdAddress, Statsite: t.StatsiteAddress, FilterDefault: t.FilterDefault,
+	}
+	for _, filter := range t.PrefixFilter {
+		if prefix, allowed := strings.CutPrefix(filter, "+"); allowed {
+			settings.Allowed = append(settings.Allowed, prefix)
+		} else {
+			settings.Blocked = append(settings.Blocked, filter[1:])
+		}
+	}
+	m, err := telemetry.NewMetrics(settings)
+	if err != nil {
+		return err
+	}
+	a.spawn(func(ctx context.Context) error {
+		m.Run(ctx, a.sample)
+		return nil
+	})
+	debugging := func() bool { return a.config.Load().EnableDebug }
+	a.router.Add(slices.Concat(m.Routes(), telemetry.MonitorRoutes(a.logger), telemetry.ProfileRoutes(debugging))...)
+	return nil
+}
+
+func (a *Agent) sample() {
+	var leading float32
+	if a.server.Leading() {
+		leading = 1
+	}
+	metrics.SetGauge([]string{"server", "isLeader"}, leading)
+	for _, table := range a.server.Store().Snapshot().Sizes() {
+		metrics.SetGaugeWithLabels([]string{"state", "rows"}, float32(table.Rows), []metrics.Label{{Name: "table", Value: table.Name}})
+	}
+}

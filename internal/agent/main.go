@@ -1,0 +1,59 @@
+package agent
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"muster/internal/config"
+	"muster/internal/version"
+)
+
+// Main is the agent command. It returns the exit code.
+func Main(args []string, stdout, stderr io.Writer) int {
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	a, err := Start(args, stdout)
+	if errors.Is(err, flag.ErrHelp) {
+		config.Usage(stdout)
+		return 0
+	}
+	if err == nil {
+		c := a.config.Load()
+		a.logger.Info("Muster is running", "version", version.Muster, "node", c.NodeName, "datacenter", c.Datacenter,
+			"acl", c.ACL.Enabled, "default_policy", c.ACL.DefaultPolicy)
+		err = errors.Join(a.obey(signals), a.Close())
+		a.logger.Info("stopped")
+	}
+	if err != nil {
+		fmt.Fprintln(stderr, "Error:", err)
+		return 1
+	}
+	return 0
+}
+
+// obey acts on signals until the agent must stop.
+func (a *Agent) obey(signals <-chan os.Signal) error {
+	for {
+		var received os.Signal
+		select {
+		case <-a.Done():
+			return nil
+		case received = <-signals:
+		}
+		switch c := a.config.Load(); {
+		case received == syscall.SIGPIPE: // whoever read the log has gone
+		case received == syscall.SIGHUP:
+			_ = a.Reload() // it logs its own failure
+		case received == os.Interrupt && !c.SkipLeaveOnInterrupt, received == syscall.SIGTERM && c.LeaveOnTerminate:
+			return a.Leave()
+		default:
+			a.logger.Info("stopping without leaving the cluster", "signal", received)
+			return nil
+		}
+	}
+}

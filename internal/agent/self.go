@@ -1,0 +1,103 @@
+package agent
+
+import (
+	"net"
+	"net/http"
+	"runtime"
+	"strconv"
+
+	"github.com/hashicorp/serf/coordinate"
+
+	"muster/internal/acl"
+	"muster/internal/config"
+	"muster/internal/discovery/member"
+	"muster/internal/route"
+	"muster/internal/version"
+)
+
+func (a *Agent) selfRoutes() []route.Route {
+	read, write := []acl.Need{acl.AgentRead.On(route.AgentName)}, []acl.Need{acl.AgentWrite.On(route.AgentName)}
+	return []route.Route{{
+		Pattern: "GET /{$}", Doc: "Answer a liveness probe", Public: "it says only that the agent is up", Local: true,
+		Handle: func(*route.Request) (any, error) { return route.Text(http.StatusOK, "Consul Agent"), nil },
+	}, {
+		Pattern: "GET /v1/agent/version", Doc: "Read the version", Public: "clients choose their calls by it", Local: true,
+		Handle: func(*route.Request) (any, error) {
+			return struct{ SHA, HumanVersion, MusterVersion string }{version.Revision(), version.Consul, version.Muster}, nil
+		},
+	}, {
+		Pattern: "GET /v1/agent/self", Doc: "Describe this agent and its configuration", Needs: read, Local: true, Handle: a.self,
+	}, {
+		Pattern: "PUT /v1/agent/reload", Doc: "Read the configuration again", Needs: write, Local: true,
+		Handle: func(*route.Request) (any, error) {
+			if err := a.Reload(); err != nil {
+				return nil, route.BadRequest("The configuration was not reloaded: %v", err)
+			}
+			return nil, nil
+		},
+	}, {
+		Pattern: "PUT /v1/agent/leave", Doc: "Leave the cluster and exit", Needs: write, Local: true,
+		Handle: func(*route.Request) (any, error) { return nil, a.Leave() },
+	}}
+}
+
+type self struct {
+	Config      summary
+	DebugConfig debugConfig
+	Coord       *coordinate.Coordinate
+	Member      member.Member
+	Stats       map[string]map[string]string // sections of the info command
+	Meta        map[string]string
+}
+
+type summary struct {
+	Datacenter, PrimaryDatacenter, NodeName, NodeID string
+	Server                                          bool
+	Version, Revision, MusterVersion                string
+}
+
+// debugConfig adds the fields that clients look for by Consul's names.
+type debugConfig struct {
+	*config.Config
+	SessionTTLMin        route.Duration
+	SerfAdvertiseAddrLAN string
+	ConnectEnabled       bool
+	ACLsEnabled          bool
+	DNSDomain            string
+}
+
+func (a *Agent) self(*route.Request) (any, error) {
+	c, me := a.config.Load(), a.pool.LocalMember()
+	coord, err := a.pool.GetCoordinate()
+	gossip := "tcp://" + net.JoinHostPort(me.Addr.String(), strconv.Itoa(int(me.Port)))
+	return self{
+		Config:      summary{c.Datacenter, c.Datacenter, c.NodeName, a.nodeID, c.Server, version.Consul, version.Revision(), version.Muster},
+		DebugConfig: debugConfig{c, route.Duration(c.SessionTTLMin), gossip, c.Connect.Enabled, c.ACL.Enabled, c.Domain},
+		Coord:       coord, Member: member.Member(me), Stats: a.stats(c), Meta: c.NodeMeta,
+	}, err
+}
+
+func (a *Agent) stats(c *config.Config) map[string]map[string]string {
+	acls := "disabled"
+	if c.ACL.Enabled {
+		acls = "enabled"
+	}
+	services := 0
+	if list := a.localServices.Load(); list != nil {
+		services = len((*list)())
+	}
+	return map[string]map[string]string{
+		"agent": {"services": strconv.Itoa(services)},
+		"build": {"version": version.Consul, "muster_version": version.Muster, "revision": version.Revision(), "prerelease": ""},
+		"consul": {
+			"acl": acls, "bootstrap": strconv.FormatBool(c.Bootstrap), "known_datacenters": "1", "server": strconv.FormatBool(c.Server),
+			"leader": strconv.FormatBool(a.server.Leading()), "leader_addr": a.server.Leader(),
+		},
+		"raft":     a.server.Stats(),
+		"serf_lan": a.pool.Stats(),
+		"runtime": {
+			"os": runtime.GOOS, "arch": runtime.GOARCH, "version": runtime.Version(), "cpu_count": strconv.Itoa(runtime.NumCPU()),
+			"max_procs": strconv.Itoa(runtime.GOMAXPROCS(0)), "goroutines": strconv.Itoa(runtime.NumGoroutine()),
+		},
+	}
+}

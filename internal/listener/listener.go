@@ -1,0 +1,120 @@
+// Package listener serves an HTTP API on TCP and Unix sockets, within the limits set for clients.
+package listener
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+const (
+	headerTimeout = 10 * time.Second
+	bodyTimeout   = 2 * time.Minute
+	idleTimeout   = 10 * time.Minute
+	stopTimeout   = 2 * time.Second // for requests under way to finish
+)
+
+// Config says where to listen, and what to refuse before any route sees it.
+type Config struct {
+	Addrs   []netip.AddrPort
+	Sockets []Socket
+	Logger  hclog.Logger
+
+	MaxConnsPerClient int // 0 is no limit
+	MaxHeaderBytes    int
+	BlockedPaths      []string       // prefixes
+	WritesFrom        []netip.Prefix // if any, the only networks that may write
+}
+
+// A Group is a set of listeners with one handler.
+type Group struct {
+	config    Config
+	listeners []net.Listener
+	clients   clients
+}
+
+// Open starts listening.
+func Open(config Config) (*Group, error) {
+	g := &Group{config: config, clients: clients{limit: config.MaxConnsPerClient, open: map[netip.Addr]int{}}}
+	var failed error
+	add := func(l net.Listener, err error) {
+		if failed = errors.Join(failed, err); err == nil {
+			g.listeners = append(g.listeners, l)
+			config.Logger.Info("listening", "address", l.Addr())
+		}
+	}
+	for _, addr := range config.Addrs {
+		add(net.Listen("tcp", addr.String()))
+	}
+	for _, socket := range config.Sockets {
+		add(socket.listen())
+	}
+	if failed != nil {
+		for _, l := range g.listeners {
+			_ = l.Close()
+		}
+		return nil, fmt.Errorf("HTTP API: %w", failed)
+	}
+	return g, nil
+}
+
+// Serve answers with handler until ctx ends, which also ends blocking queries.
+func (g *Group) Serve(ctx context.Context, handler http.Handler) error {
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if status, why := g.refuse(r); status != 0 {
+				w.Header().Set("Connection", "close")
+				http.Error(w, why, status)
+				return
+			}
+			handler.ServeHTTP(w, r)
+		}),
+		BaseContext: func(net.Listener) context.Context { return ctx },
+		ConnContext: g.clients.admit, ConnState: g.clients.track,
+		ReadHeaderTimeout: headerTimeout, ReadTimeout: bodyTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: g.config.MaxHeaderBytes,
+		ErrorLog: g.config.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
+	}
+	failed := make(chan error, len(g.listeners))
+	var serving sync.WaitGroup
+	for _, l := range g.listeners {
+		serving.Go(func() { failed <- server.Serve(l) })
+	}
+	var err error
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.Background(), stopTimeout)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		_ = server.Close()
+	}
+	serving.Wait()
+	return err
+}
+
+func (g *Group) refuse(r *http.Request) (status int, why string) {
+	if r.Context().Value(overLimit{}) != nil {
+		return http.StatusTooManyRequests, "Your IP is issuing too many concurrent connections; see limits.http_max_conns_per_client"
+	}
+	if slices.ContainsFunc(g.config.BlockedPaths, func(prefix string) bool { return strings.HasPrefix(r.URL.Path, prefix) }) {
+		return http.StatusForbidden, "Endpoint is blocked by agent configuration (http_config.block_endpoints)"
+	}
+	if len(g.config.WritesFrom) == 0 || r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions {
+		return 0, ""
+	}
+	from, _ := netip.ParseAddrPort(r.RemoteAddr)
+	if !slices.ContainsFunc(g.config.WritesFrom, func(p netip.Prefix) bool { return p.Contains(from.Addr().Unmap()) }) {
+		return http.StatusForbidden, "Access is restricted: http_config.allow_write_http_from does not list your address"
+	}
+	return 0, ""
+}
