@@ -1,0 +1,40 @@
+package query
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"muster/internal/acl"
+	"muster/internal/discovery/catalog"
+	"muster/internal/route"
+)
+
+// Holder returns the holder of the query's Token, which must be set.
+func (q *Query) Holder(ctx context.Context, resolver route.Resolver) (route.Caller, error) {
+	holder, err := resolver.Resolve(ctx, q.Token)
+	if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
+		unknown.Reason = "the token stored in prepared query " + q.ID + " does not work: " + unknown.Reason
+	}
+	return holder, err
+}
+
+// maxHidden is how many refused needs Visible returns.
+const maxHidden = 8
+
+// Visible returns the instances that by may see, in place, and the first few needs that hid the others.
+func Visible(instances []catalog.Instance, by *acl.Authorizer) (visible []catalog.Instance, hidden []acl.Need) {
+	visible = slices.DeleteFunc(instances, func(instance catalog.Instance) (hide bool) {
+		node, service := instance.ReadNeeds()
+		for _, need := range [...]acl.Need{service, node} {
+			if by.Allows(need) {
+				continue
+			}
+			if hide = true; len(hidden) < maxHidden && !slices.Contains(hidden, need) {
+				hidden = append(hidden, need)
+			}
+		}
+		return hide
+	})
+	return visible, hidden
+}
