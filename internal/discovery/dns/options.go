@@ -1,0 +1,80 @@
+package dns
+
+import (
+	"math"
+	"strings"
+	"time"
+)
+
+// Options are the settings that a reload can change. A Server never modifies them.
+type Options struct {
+	Domain    string
+	AltDomain string // may be empty
+
+	Freshness
+	NodeTTL time.Duration
+	// ServiceTTL is by service name; a key that ends in * is a prefix.
+	ServiceTTL  map[string]time.Duration
+	OnlyPassing bool
+	SOA         SOA
+	NodeMetaTXT bool // adds a node's metadata to answers that did not ask for it
+
+	// UDPAnswerLimit is the most instances in an answer over UDP without a larger EDNS size.
+	UDPAnswerLimit int
+	// ARecordLimit is the most addresses in any answer. For both, 0 is no limit.
+	ARecordLimit       int
+	EnableTruncate     bool // flags an answer that UDP cut short, so that clients retry over TCP
+	DisableCompression bool
+
+	Recursors       []string // each a host and a port
+	RecursorTimeout time.Duration
+	RandomRecursor  bool
+}
+
+// Freshness says how old the state behind an answer may be.
+type Freshness struct {
+	AllowStale bool
+	MaxStale   time.Duration // since the last word from a leader
+}
+
+// SOA holds the times of the SOA record, in seconds.
+type SOA struct{ Refresh, Retry, Expire, MinTTL uint32 }
+
+// settings are Options in the form that a query needs them in.
+type settings struct {
+	Options
+	zones []zone // the longer first, since one may lie inside the other
+}
+
+func newSettings(options Options) *settings {
+	s := &settings{Options: options, zones: []zone{newZone(options.Domain)}}
+	if options.AltDomain != "" {
+		s.zones = append(s.zones, newZone(options.AltDomain))
+		if len(s.zones[1].labels) > len(s.zones[0].labels) {
+			s.zones[0], s.zones[1] = s.zones[1], s.zones[0]
+		}
+	}
+	s.Domain, s.ServiceTTL = newZone(options.Domain).name, map[string]time.Duration{}
+	for key, ttl := range options.ServiceTTL {
+		s.ServiceTTL[strings.ToLower(key)] = ttl
+	}
+	return s
+}
+
+// serviceTTL returns the TTL under a lower-case name or else under its longest prefix.
+func (s *settings) serviceTTL(service string) time.Duration {
+	ttl, exact := s.ServiceTTL[service]
+	if exact {
+		return ttl
+	}
+	longest := -1
+	for key, candidate := range s.ServiceTTL {
+		if prefix, wild := strings.CutSuffix(key, "*"); wild && len(prefix) > longest && strings.HasPrefix(service, prefix) {
+			ttl, longest = candidate, len(prefix)
+		}
+	}
+	return ttl
+}
+
+// seconds returns ttl within the range that RFC 2181 section 8 allows.
+func seconds(ttl time.Duration) uint32 { return uint32(min(max(ttl/time.Second, 0), math.MaxInt32)) }

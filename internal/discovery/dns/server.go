@@ -1,0 +1,139 @@
+// Package dns answers for the catalog over DNS, and passes other names on to recursors.
+package dns
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	metrics "github.com/hashicorp/go-metrics/compat"
+	wire "github.com/miekg/dns"
+	"golang.org/x/sync/semaphore"
+)
+
+// maxInFlight is how many queries may be at work at once; more get SERVFAIL.
+const maxInFlight = 4096
+
+// A Server answers DNS queries on any number of addresses.
+type Server struct {
+	source     Source
+	datacenter string
+	logger     hclog.Logger
+	current    atomic.Pointer[settings]
+
+	inFlight, recursions, connections *semaphore.Weighted
+
+	stopped   context.Context
+	stop      context.CancelFunc
+	listeners []*wire.Server
+	group     sync.WaitGroup
+}
+
+// New returns a server that listens nowhere yet.
+func New(source Source, datacenter string, options Options, logger hclog.Logger) *Server {
+	s := &Server{
+		source: source, datacenter: strings.ToLower(datacenter), logger: logger,
+		inFlight: semaphore.NewWeighted(maxInFlight), recursions: semaphore.NewWeighted(maxRecursions), connections: semaphore.NewWeighted(maxConnections),
+	}
+	s.stopped, s.stop = context.WithCancel(context.Background())
+	s.Reload(options)
+	return s
+}
+
+// Reload makes later queries follow options.
+func (s *Server) Reload(options Options) { s.current.Store(newSettings(options)) }
+
+// Listen serves UDP and TCP on address until Close, and returns it with the
+// port that it got. It must not run at the same time as another Listen or Close.
+func (s *Server) Listen(address netip.AddrPort) (netip.AddrPort, error) {
+	tcp, udp, err := bind(address)
+	if err != nil {
+		return address, fmt.Errorf("DNS port: %w", err)
+	}
+	err = errors.Join(
+		s.serve(&wire.Server{PacketConn: udp, UDPSize: wire.DefaultMsgSize, Handler: s.handler(false)}),
+		s.serve(&wire.Server{Listener: limitedListener{tcp, s.connections}, Handler: s.handler(true)}),
+	)
+	return tcp.Addr().(*net.TCPAddr).AddrPort(), err
+}
+
+// bind opens both sockets on one port. A port that was free for TCP may be taken for UDP.
+func bind(address netip.AddrPort) (tcp *net.TCPListener, udp *net.UDPConn, err error) {
+	const attempts = 16
+	for range attempts {
+		if tcp, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address)); err != nil {
+			break
+		}
+		if udp, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(tcp.Addr().(*net.TCPAddr).AddrPort())); err == nil {
+			break
+		}
+		if _ = tcp.Close(); address.Port() != 0 {
+			break
+		}
+	}
+	return tcp, udp, err
+}
+
+func (s *Server) serve(listener *wire.Server) error {
+	started := make(chan error, 2)
+	listener.NotifyStartedFunc = func() { started <- nil }
+	s.listeners = append(s.listeners, listener)
+	s.group.Go(func() {
+		err := listener.ActivateAndServe()
+		if started <- err; err != nil {
+			s.logger.Error("a DNS listener stopped", "error", err)
+		}
+	})
+	return <-started
+}
+
+func (s *Server) handler(tcp bool) wire.HandlerFunc {
+	return func(w wire.ResponseWriter, request *wire.Msg) {
+		packet, err := s.pack(request, tcp)
+		if err != nil {
+			s.logger.Error("a DNS reply could not be made", "error", err)
+			packet, _ = new(wire.Msg).SetRcode(request, wire.RcodeServerFailure).Pack()
+		}
+		if _, err := w.Write(packet); err != nil && tcp {
+			_ = w.Close()
+		}
+	}
+}
+
+var latencyMetric = []string{"dns", "domain_query"}
+
+func (s *Server) pack(request *wire.Msg, tcp bool) (packet []byte, err error) {
+	switch {
+	case len(request.Question) != 1: // the header may count one that is not there
+		return new(wire.Msg).SetRcodeFormatError(request).Pack()
+	case !s.inFlight.TryAcquire(1):
+		return new(wire.Msg).SetRcode(request, wire.RcodeServerFailure).Pack()
+	}
+	defer s.inFlight.Release(1)
+	defer metrics.MeasureSince(latencyMetric, time.Now())
+	defer func() { // the library would let a panic end the process
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("bug: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	current := s.current.Load()
+	l := lookup{Server: s, settings: current, ctx: s.stopped, ask: Ask{request.Question[0].Name, current.Freshness}, tcp: tcp}
+	return l.respond(request).Pack()
+}
+
+// Close stops listening and waits for the queries at work.
+func (s *Server) Close() {
+	s.stop()
+	for _, listener := range s.listeners {
+		_ = listener.Shutdown() // it fails only if the listener is not running
+	}
+	s.group.Wait()
+}
