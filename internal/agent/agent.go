@@ -71,7 +71,7 @@ func Start(args []string, out io.Writer) (*Agent, error) {
 		a.startTelemetry,
 		a.addFeatures,
 		// a.startLocal goes here.
-		// a.startDNS goes here.
+		a.startDNS,
 		a.serveHTTP,
 		a.writePidFile,
 	} {

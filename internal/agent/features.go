@@ -15,6 +15,7 @@ import (
 	"muster/internal/discovery/kv"
 	"muster/internal/discovery/member"
 	"muster/internal/discovery/mesh"
+	"muster/internal/discovery/query"
 	"muster/internal/discovery/session"
 	"muster/internal/discovery/txn"
 	"muster/internal/explain"
@@ -73,6 +74,7 @@ func (a *Agent) addFeatures(c *config.Config) error {
 		kv.Routes(kv.Config{MaxValueSize: c.Limits.KVMaxValueSize, ListPolicy: c.ACL.EnableKeyListPolicy}),
 		txn.Routes(txn.Config{Datacenter: c.Datacenter, MaxValueSize: c.Limits.KVMaxValueSize, MaxBodySize: c.Limits.TxnMaxReqLen}),
 		sessions.Routes(),
+		query.Routes(c.Datacenter, a.identity, a.decisions),
 		event.Routes(a.pool, a.events),
 		ca.Routes(),
 		snapshot.Routes(a.server, func() {
