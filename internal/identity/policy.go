@@ -2,6 +2,7 @@ package identity
 
 import (
 	"cmp"
+	"net/url"
 	"strings"
 
 	"github.com/google/uuid"
@@ -161,8 +162,12 @@ func writePolicy(r *route.Request) (any, error) {
 	return p.reply(), nil
 }
 
-// pathLink returns the ID or name that the route's path holds.
-func pathLink(r *route.Request) Link { return Link{r.PathValue("id"), r.PathValue("name")} }
+// pathLink returns the ID or name that the route's path holds. The official
+// client escapes a name twice; one that does not unescape is no valid name.
+func pathLink(r *route.Request) Link {
+	name, _ := url.PathUnescape(r.PathValue("name"))
+	return Link{r.PathValue("id"), name}
+}
 
 func readPolicy(r *route.Request) (any, error) {
 	if p := consulPolicy(r.State, pathLink(r)); p != nil {
