@@ -17,9 +17,21 @@ import (
 // Limits and defaults.
 const (
 	MinInterval       = time.Second // a shorter interval is raised to this
+	MinCriticalTime   = time.Minute // likewise for DeregisterCriticalServiceAfter
 	DefaultOutputSize = 4096
 	MaxOutputSize     = 256 << 10
 )
+
+// MaintenanceID returns the ID of the check that puts an instance, or with no
+// serviceID the node, in maintenance. Clients know these IDs.
+func MaintenanceID(serviceID string) string {
+	if serviceID == "" {
+		return "_node_maintenance"
+	}
+	return serviceMaintenance + serviceID
+}
+
+const serviceMaintenance = "_service_maintenance:"
 
 // A Type says how a check learns its status.
 type Type string
@@ -134,6 +146,9 @@ func (d *Definition) Normalize() error {
 	if d.Interval > 0 {
 		d.Interval = max(d.Interval, MinInterval)
 	}
+	if d.DeregisterCriticalServiceAfter > 0 {
+		d.DeregisterCriticalServiceAfter = max(d.DeregisterCriticalServiceAfter, MinCriticalTime)
+	}
 	err := cmp.Or(d.Validate(), catalog.ValidateName("check ID", d.ID), catalog.ValidateName("service ID", d.ServiceID))
 	d.Unsupported = Unsupported{}
 	return err
@@ -168,8 +183,8 @@ func (d *Definition) fault() string {
 		return "counts and sizes cannot be negative"
 	case d.FailuresBeforeWarning > d.FailuresBeforeCritical:
 		return "FailuresBeforeWarning cannot be higher than FailuresBeforeCritical"
-	case d.ID == catalog.SerfCheckID:
-		return "that ID belongs to the check that the servers keep from gossip"
+	case d.ID == catalog.SerfCheckID || d.ID == MaintenanceID("") || strings.HasPrefix(d.ID, serviceMaintenance):
+		return "that ID is reserved"
 	}
 	return ""
 }
