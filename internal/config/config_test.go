@@ -52,15 +52,15 @@ func TestDevRunsInMemoryOnLoopback(t *testing.T) {
 	equal(t, "warnings", warnings, "[-data-dir: data_dir is ignored: -dev keeps everything in memory]")
 }
 
-func TestSourcesMergeInOrderAndFlagsWin(t *testing.T) {
+func TestSourcesMergeInOrderFilesThenFlagsThenHCL(t *testing.T) {
 	inDir(t, map[string]string{
 		"d/B.hcl":     `node_name = "B"` + "\n" + `node_meta { a = "B", b = "B" } ports { dns = 53 } service { name = "one" }`,
 		"d/a.json":    `{"node_name": "a", "node_meta": {"b": "a"}, "ports": [{"http": 80}], "services": [{"name": "two"}], "retry_join": ["a"]}`,
 		"d/empty.hcl": "", "d/empty.json": "", "d/notes.txt": "!", "d/sub/c.hcl": "!",
 		"x.conf": `datacenter = "X" log_level = "ERR" start_join = ["x"]`,
 	})
-	c, warnings := mustLoad(t, "-dev", "-datacenter", "flag", "-hcl", `log_level = "trace"`, "-config-dir", "d", "-config-file", "x.conf", "-node-meta", "c:1:2", "-join", "f")
-	equal(t, "scalars", []string{c.NodeName, c.Datacenter, c.LogLevel}, []string{"a", "flag", "error"})
+	c, warnings := mustLoad(t, "-dev", "-datacenter", "flag", "-hcl", `domain = "hcl"`, "-domain", "flag", "-config-dir", "d", "-config-file", "x.conf", "-node-meta", "c:1:2", "-join", "f")
+	equal(t, "scalars", []string{c.NodeName, c.Datacenter, c.LogLevel, c.Domain}, []string{"a", "flag", "error", "hcl."})
 	equal(t, "node_meta", c.NodeMeta, map[string]string{"a": "B", "b": "a", "c": "1:2"})
 	equal(t, "ports", c.Ports, Ports{HTTP: 80, DNS: 53, SerfLAN: 8301, Server: 8300})
 	equal(t, "retry_join", c.RetryJoin, []string{"a", "f", "x"})

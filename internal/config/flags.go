@@ -87,10 +87,10 @@ var keyFlags = []keyFlag{
 
 // A commandLine is the merges that the arguments ask for.
 type commandLine struct {
-	dev      bool
-	format   string
-	sources  []func(*builder) // files and -hcl, in order
-	settings []func(*builder) // the other flags, which win
+	dev    bool
+	format string
+	// Each kind wins over the one before, wherever it stands on the line, as in Consul.
+	files, settings, fragments []func(*builder)
 }
 
 func parseFlags(args []string) (*commandLine, error) {
@@ -117,13 +117,13 @@ func (line *commandLine) flagSet() *flag.FlagSet {
 	flags.BoolVar(&line.dev, "dev", false, "")
 	flags.StringVar(&line.format, "config-format", "", "")
 	addPath := func(path string) error {
-		line.sources = append(line.sources, func(b *builder) { b.mergePath(path, line.format != "") })
+		line.files = append(line.files, func(b *builder) { b.mergePath(path, line.format != "") })
 		return nil
 	}
 	flags.Func("config-file", "", addPath)
 	flags.Func("config-dir", "", addPath)
 	flags.Func("hcl", "", func(text string) error {
-		line.sources = append(line.sources, func(b *builder) { b.mergeText("-hcl", []byte(text)) })
+		line.fragments = append(line.fragments, func(b *builder) { b.mergeText("-hcl", []byte(text)) })
 		return nil
 	})
 	for _, f := range keyFlags {
@@ -160,15 +160,15 @@ Examples:
   muster agent -server -bootstrap -data-dir /var/lib/muster -bind 10.0.0.5
   muster agent -config-dir /etc/consul.d
 
-Sources, merged in the order given:
+Files, merged in the order given:
 
   -config-file PATH	A file of HCL or JSON
   -config-dir PATH	The *.hcl and *.json files of a directory, by name
   -config-format FORMAT	hcl or json: read every file of a directory, whatever its name
-  -hcl TEXT	Configuration given in place
 
-Settings, which win over the sources:
+Settings, which win over the files:
 
+  -hcl TEXT	Configuration given in place; it wins over the other flags too
   -dev	Run one server in memory, on loopback
 `)
 	for _, f := range keyFlags {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"slices"
 
 	"muster/internal/discovery/local"
 )
@@ -48,7 +49,7 @@ func LoadServices(paths []string) ([]local.Definition, []Warning, error) {
 
 func (line *commandLine) build() (*Config, []Warning, error) {
 	b := newBuilder(line.dev)
-	for _, merge := range append(line.sources, line.settings...) {
+	for _, merge := range slices.Concat(line.files, line.settings, line.fragments) {
 		merge(b)
 	}
 	b.mergeOldKeys()
