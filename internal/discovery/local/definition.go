@@ -14,9 +14,6 @@ import (
 	"muster/internal/route"
 )
 
-// maxServiceChecks bounds the checks of one instance.
-const maxServiceChecks = 256
-
 // A Definition is a service as a config file or a request gives it.
 type Definition struct {
 	ID                string

@@ -1,0 +1,207 @@
+package local
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/acl"
+	"muster/internal/cluster"
+	"muster/internal/discovery/catalog"
+	"muster/internal/discovery/check"
+)
+
+// Config is what a Registry works with for its whole life.
+type Config struct {
+	NodeName   string
+	Datacenter string
+	Dir        string // for entries from the API; empty keeps them in memory
+	Catalog    Catalog
+	FileToken  func() acl.Secret // the config_file_service_registration slot
+	Scripts    ScriptPolicy
+	Logger     hclog.Logger
+}
+
+// A ScriptPolicy decides whether scripts that came through the API may run.
+type ScriptPolicy struct {
+	Enabled bool // enable_script_checks
+	// Guarded says that not just anyone can call the API: ACLs deny by default,
+	// or it listens on this machine only, or the agent runs with -dev.
+	Guarded bool
+}
+
+// objection says why they may not, or is empty.
+func (p ScriptPolicy) objection() string {
+	switch {
+	case !p.Enabled:
+		return "Scripts are disabled on this agent for remote calls; to allow them, set enable_script_checks = true"
+	case !p.Guarded:
+		return "Scripts are disabled on this agent for remote calls, because anyone who can reach its HTTP port could run them; " +
+			"turn on ACLs with default_policy = \"deny\", or listen on loopback only"
+	}
+	return ""
+}
+
+// Settings are the part of the configuration that a reload can change.
+type Settings struct {
+	Node     catalog.Node // this node's row
+	Services []Definition // normalized
+	Checks   []check.Definition
+
+	OutputMaxSize  int           // check_output_max_size
+	DiscardOutput  bool          // discard_check_output
+	UpdateInterval time.Duration // check_update_interval
+}
+
+// A Registry is the authority on this agent's services and checks.
+type Registry struct {
+	config Config
+	disk   disk
+	wake   chan struct{} // asks for a pass of the sync
+
+	running context.Context
+	stop    context.CancelFunc
+	group   sync.WaitGroup
+
+	// mu guards what follows, and the entries' fields. A handler holds it from
+	// its permission check to its write, and so during the write to disk.
+	mu       sync.Mutex
+	settings Settings
+	*entries
+	changed  broadcast // an entry or a status has changed
+	progress progress
+}
+
+// Open restores the saved entries, adds those of the settings, and starts the
+// checks and the sync, which run until Close.
+func Open(config Config, settings Settings) (*Registry, error) {
+	r := &Registry{config: config, disk: disk{config.Dir}, wake: make(chan struct{}, 1)}
+	saved, err := r.disk.load(config.Logger)
+	if err != nil {
+		return nil, err
+	}
+	r.running, r.stop = context.WithCancel(context.Background())
+	r.entries = saved
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.apply(settings); err != nil {
+		r.stop()
+		return nil, err
+	}
+	r.group.Go(r.keepInSync)
+	return r, nil
+}
+
+// Reload applies new settings. Entries from the API stay, and checks keep their
+// results. After an error nothing has changed.
+func (r *Registry) Reload(settings Settings) error {
+	return r.locked(r.running, func() error { return r.apply(settings) })
+}
+
+func (r *Registry) apply(settings Settings) error {
+	next, old := r.clone(), r.settings
+	next.loadFiles(settings.Services, settings.Checks)
+	r.settings = settings
+	if err := r.commit(next); err != nil {
+		r.settings = old
+		return err
+	}
+	r.progress.full = true
+	return nil
+}
+
+// Services returns the agent's instances, in no order.
+func (r *Registry) Services() (rows []*catalog.Service) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range r.services {
+		rows = append(rows, s.row())
+	}
+	return rows
+}
+
+// Close stops the checks and the sync, and waits for them. The catalog keeps the entries.
+func (r *Registry) Close() {
+	r.mu.Lock()
+	r.stop()
+	for _, m := range r.checks {
+		m.halt()
+	}
+	r.mu.Unlock()
+	r.group.Wait()
+}
+
+// edit lets change work on a clone of the entries, under the lock, and commits
+// it. Then it waits briefly for the catalog to follow.
+func (r *Registry) edit(ctx context.Context, change func(next *entries) error) error {
+	return r.locked(ctx, func() error {
+		next := r.clone()
+		if err := change(next); err != nil {
+			return err
+		}
+		return r.commit(next)
+	})
+}
+
+// locked runs write under the lock, and then waits briefly for the sync of what it changed.
+func (r *Registry) locked(ctx context.Context, write func() error) error {
+	var before, after uint64
+	err := func() error {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.running.Err() != nil {
+			return cluster.ErrStopped
+		}
+		before = r.progress.wanted
+		defer func() { after = r.progress.wanted }()
+		return write()
+	}()
+	if err == nil && after > before {
+		r.awaitSync(ctx, after)
+	}
+	return err
+}
+
+// commit saves next and makes it current.
+func (r *Registry) commit(next *entries) error {
+	if err := next.index(); err != nil {
+		return err
+	}
+	if err := r.disk.update(r.entries, next); err != nil {
+		return fmt.Errorf("save the agent's services and checks: %w", err)
+	}
+	for id, m := range r.checks {
+		if next.checks[id] != m {
+			m.halt()
+		}
+	}
+	r.entries = next
+	for _, m := range r.checks {
+		if m.stop == nil {
+			r.start(m)
+		}
+	}
+	r.changed.fire()
+	r.requestSync()
+	return nil
+}
+
+// A broadcast wakes all who wait for it. It is used under Registry.mu.
+type broadcast struct{ ch chan struct{} }
+
+func (b *broadcast) next() <-chan struct{} {
+	if b.ch == nil {
+		b.ch = make(chan struct{})
+	}
+	return b.ch
+}
+
+func (b *broadcast) fire() {
+	if b.ch != nil {
+		close(b.ch)
+		b.ch = nil
+	}
+}

@@ -1,0 +1,211 @@
+package local
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"slices"
+
+	"muster/internal/acl"
+	"muster/internal/discovery/catalog"
+	"muster/internal/discovery/check"
+	"muster/internal/hcltree"
+	"muster/internal/route"
+)
+
+// decode reads a definition as a config file would give it, but skips unknown keys.
+func decode(q *route.Request, definition any) error {
+	var body json.RawMessage
+	if err := q.Decode(&body); err != nil {
+		return err
+	}
+	if !bytes.HasPrefix(body, []byte("{")) {
+		return route.BadRequest("Request decode failed: the body must be a JSON object")
+	}
+	tree, err := hcltree.Parse(body)
+	if err == nil {
+		err = hcltree.Decoder{Nanoseconds: true}.Decode(tree, definition)
+	}
+	if err != nil {
+		return route.BadRequest("Request decode failed: %v", err)
+	}
+	return nil
+}
+
+// useRequestToken gives an entry the token that its registration is authorised with.
+func useRequestToken(q *route.Request, token *acl.Secret) {
+	if *token != "" && *token != q.Secret() {
+		q.Warn("Token in the body is ignored: the entry is synced with the request's token")
+	}
+	*token = q.Secret()
+}
+
+// admit requires needs, and write on the owner of each check that checks would replace.
+func (r *Registry) admit(q *route.Request, needs []acl.Need, checks ...check.Definition) error {
+	for _, c := range checks {
+		if replaced := r.checks[c.ID]; replaced != nil && replaced.ServiceID != c.ServiceID {
+			needs = append(needs, r.ownerNeed(acl.Write, replaced.ServiceID))
+		}
+	}
+	if err := q.Require(needs...); err != nil {
+		return err
+	}
+	isScript := func(c check.Definition) bool { return c.Type() == check.Script }
+	if objection := r.config.Scripts.objection(); objection != "" && slices.ContainsFunc(checks, isScript) {
+		return route.BadRequest("%s", objection)
+	}
+	return nil
+}
+
+// register puts a check in next. One that is there unchanged runs on, but gets
+// another try at the catalog, and its full time before its service is deregistered.
+func (r *Registry) register(next *entries, c check.Definition) {
+	next.putCheck(newMonitor(c, false))
+	if m := next.checks[c.ID]; m == r.checks[c.ID] {
+		m.sync.settled = false
+		r.watchCritical(m)
+	}
+}
+
+func (r *Registry) registerService(q *route.Request) (any, error) {
+	var d Definition
+	replace, err := q.Bool("replace-existing-checks")
+	if err := cmp.Or(err, decode(q, &d)); err != nil {
+		return nil, err
+	}
+	if err := d.Normalize(); err != nil {
+		return nil, err
+	}
+	useRequestToken(q, &d.Token)
+	s := newService(&d, false)
+	return nil, r.edit(q.Context(), func(next *entries) error {
+		var replaced *catalog.Service
+		if old := r.services[d.ID]; old != nil {
+			replaced = old.Row
+		}
+		if err := r.admit(q, s.Row.WriteNeeds(replaced), d.Checks...); err != nil {
+			return err
+		}
+		next.putService(s)
+		next.services[d.ID].sync.settled = false // even if nothing changed, the caller wants another try
+		for _, m := range r.checksOf[d.ID] {
+			listed := slices.ContainsFunc(d.Checks, func(c check.Definition) bool { return c.ID == m.ID })
+			if replace && !listed && m.Type() != check.Maintenance {
+				delete(next.checks, m.ID)
+			}
+		}
+		for _, c := range d.Checks {
+			useRequestToken(q, &c.Token)
+			r.register(next, c)
+		}
+		return nil
+	})
+}
+
+func (r *Registry) deregisterService(q *route.Request) (any, error) {
+	return nil, r.edit(q.Context(), func(next *entries) error {
+		s, err := r.findService(q, acl.ServiceWrite)
+		if err == nil {
+			next.dropService(s.Row.ID)
+		}
+		return err
+	})
+}
+
+func (r *Registry) registerCheck(q *route.Request) (any, error) {
+	var c check.Definition
+	if err := decode(q, &c); err != nil {
+		return nil, err
+	}
+	if err := c.Normalize(); err != nil {
+		return nil, err
+	}
+	useRequestToken(q, &c.Token)
+	return nil, r.edit(q.Context(), func(next *entries) error {
+		if c.ServiceID != "" && r.services[c.ServiceID] == nil {
+			return route.BadRequest("ServiceID %q does not exist", c.ServiceID)
+		}
+		if err := r.admit(q, []acl.Need{r.ownerNeed(acl.Write, c.ServiceID)}, c); err != nil {
+			return err
+		}
+		r.register(next, c)
+		return nil
+	})
+}
+
+func (r *Registry) deregisterCheck(q *route.Request) (any, error) {
+	return nil, r.edit(q.Context(), func(next *entries) error {
+		m, err := r.findCheck(q)
+		if err == nil {
+			delete(next.checks, m.ID)
+		}
+		return err
+	})
+}
+
+func (r *Registry) markCheck(status catalog.Status) func(*route.Request) (any, error) {
+	return func(q *route.Request) (any, error) {
+		return nil, r.reportTTL(q, check.Result{Status: status, Output: q.Query.Get("note")})
+	}
+}
+
+func (r *Registry) updateCheck(q *route.Request) (any, error) {
+	var result check.Result
+	if err := q.Decode(&result); err != nil {
+		return nil, err
+	}
+	if !result.Status.Valid() {
+		return nil, route.BadRequest("Invalid check status %.64q: use passing, warning or critical", result.Status)
+	}
+	return nil, r.reportTTL(q, result)
+}
+
+func (r *Registry) reportTTL(q *route.Request, result check.Result) error {
+	return r.locked(q.Context(), func() error {
+		m, err := r.findCheck(q)
+		if err != nil {
+			return err
+		}
+		if m.Type() != check.TTL {
+			return route.BadRequest("CheckID %q does not have associated TTL", m.ID)
+		}
+		return r.heartbeat(m, result)
+	})
+}
+
+func (r *Registry) maintainService(q *route.Request) (any, error) {
+	return nil, r.edit(q.Context(), func(next *entries) error {
+		s, err := r.findService(q, acl.ServiceWrite)
+		if err != nil {
+			return err
+		}
+		return next.maintain(q, "Service Maintenance Mode", s.Row.ID)
+	})
+}
+
+func (r *Registry) maintainNode(q *route.Request) (any, error) {
+	return nil, r.edit(q.Context(), func(next *entries) error { return next.maintain(q, "Node Maintenance Mode", "") })
+}
+
+// maintain adds or drops the critical check that stands for maintenance.
+func (e *entries) maintain(q *route.Request, name, serviceID string) error {
+	id := check.MaintenanceID(serviceID)
+	enable, err := q.Bool("enable")
+	switch {
+	case err != nil:
+		return err
+	case q.Query.Get("enable") == "":
+		return route.BadRequest("Missing value for enable")
+	case !enable:
+		delete(e.checks, id)
+		return nil
+	}
+	if err := catalog.ValidateName("maintenance check ID", id); err != nil {
+		return err
+	}
+	e.putCheck(newMonitor(check.Definition{
+		ID: id, Name: name, ServiceID: serviceID, Status: catalog.Critical, Token: q.Secret(),
+		Notes: cmp.Or(q.Query.Get("reason"), "Maintenance mode is enabled, and no reason was given."),
+	}, false))
+	return nil
+}
