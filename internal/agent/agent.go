@@ -70,7 +70,7 @@ func Start(args []string, out io.Writer) (*Agent, error) {
 		a.openRouter,
 		a.startTelemetry,
 		a.addFeatures,
-		// a.startLocal goes here.
+		a.startLocal,
 		a.startDNS,
 		a.serveHTTP,
 		a.writePidFile,

@@ -18,8 +18,10 @@ import (
 	"muster/internal/discovery/check"
 )
 
-// maxValueLimit is the highest that the limits on values and transactions can be set.
-const maxValueLimit = 64 << 20
+const (
+	maxValueLimit = 64 << 20 // the highest that the limits on values and transactions can be set
+	maxNodeMeta   = 62       // the catalog's limit, less the two pairs that the agent adds
+)
 
 // finish turns the merged document into a valid Config, or records why it cannot.
 func (b *builder) finish() {
@@ -71,6 +73,7 @@ func (b *builder) checkNode() {
 	b.NodeID = strings.ToLower(b.NodeID)
 	b.require("node_id", b.NodeID == "" || catalog.IsUUID(b.NodeID), "must be a UUID")
 	b.valid("node_meta", catalog.ValidateMeta("node", b.NodeMeta))
+	b.require("node_meta", len(b.NodeMeta) <= maxNodeMeta, "can have at most %d pairs", maxNodeMeta)
 	for key := range b.NodeMeta {
 		b.require("node_meta", !strings.HasPrefix(key, "consul-"), "cannot have the key %.200q: the prefix consul- is reserved", key)
 	}

@@ -1,0 +1,69 @@
+package agent
+
+import (
+	"context"
+	"maps"
+	"net/netip"
+	"path/filepath"
+	"slices"
+
+	"muster/internal/acl"
+	"muster/internal/config"
+	"muster/internal/discovery/catalog"
+	"muster/internal/discovery/local"
+	"muster/internal/identity"
+	"muster/internal/version"
+)
+
+// startLocal runs the agent's own services and checks.
+func (a *Agent) startLocal(c *config.Config) error {
+	var dir string
+	if c.DataDir != "" {
+		dir = filepath.Join(c.DataDir, "local")
+	}
+	exposed := slices.ContainsFunc(c.HTTPAddrs, func(addr netip.AddrPort) bool { return !addr.Addr().IsLoopback() })
+	slots := a.identity.Slots
+	changed := slots.Changed()
+	registry, err := local.Open(local.Config{
+		NodeName: c.NodeName, Datacenter: c.Datacenter, Dir: dir, Logger: a.logger.Named("local"),
+		Catalog:   local.ServerCatalog{NodeName: c.NodeName, Server: a.server, Resolver: a.identity, Recorder: a.decisions},
+		FileToken: func() acl.Secret { return slots.Get(identity.RegistrationSlot) },
+		Scripts:   local.ScriptPolicy{Enabled: c.EnableScriptChecks, Guarded: c.Dev || !exposed || c.ACL.Enabled && c.ACL.DefaultPolicy == "deny"},
+	}, a.localSettings(c))
+	if err != nil {
+		return err
+	}
+	a.closers = append(a.closers, func() error {
+		registry.Close()
+		return nil
+	})
+	a.reloaders = append(a.reloaders, func(c *config.Config) error { return registry.Reload(a.localSettings(c)) })
+	a.afterRestore = append(a.afterRestore, registry.Resync)
+	a.localServices.Store(new(registry.Services))
+	a.router.Add(registry.Routes()...)
+	a.spawn(func(ctx context.Context) error {
+		for {
+			select {
+			case <-changed:
+				changed = slots.Changed()
+				registry.Resync()
+			case <-ctx.Done():
+				return nil
+			}
+		}
+	})
+	return nil
+}
+
+func (a *Agent) localSettings(c *config.Config) local.Settings {
+	meta := map[string]string{"consul-network-segment": "", "consul-version": version.Consul} // clients expect both
+	maps.Copy(meta, c.NodeMeta)
+	return local.Settings{
+		Node: catalog.Node{
+			ID: a.nodeID, Node: c.NodeName, Address: c.AdvertiseAddr.String(), Datacenter: c.Datacenter,
+			TaggedAddresses: c.TaggedAddresses, Meta: meta, Locality: c.Locality,
+		},
+		Services: c.Services, Checks: c.Checks,
+		OutputMaxSize: c.CheckOutputMaxSize, DiscardOutput: c.DiscardCheckOutput, UpdateInterval: c.CheckUpdateInterval,
+	}
+}
