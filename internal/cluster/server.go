@@ -111,7 +111,12 @@ func (s *Server) startRaft() error {
 	if err != nil {
 		return errors.Join(err, transport.Close())
 	}
-	if peers := s.Peers(); len(peers) == 1 && peers[0].ID == s.config.NodeID {
+	peers := s.Peers()
+	if len(peers) == 1 && peers[0].ID != s.config.NodeID && s.config.Bootstrap {
+		mismatch := fmt.Errorf("the data belongs to the node with the ID %s, and this one has %s: set node_id to the former", peers[0].ID, s.config.NodeID)
+		return errors.Join(mismatch, s.raft.Shutdown().Error())
+	}
+	if len(peers) == 1 && peers[0].ID == s.config.NodeID {
 		// A lone voter has no leader to wait for. Shortening the heartbeat
 		// timeout makes Raft look at once, find no contact, and stand for election.
 		timing := s.raft.ReloadableConfig()

@@ -98,9 +98,7 @@ func (l *Log) Record(d route.Denial) string {
 	}
 	l.add(record)
 	metrics.IncrCounterWithLabels([]string{"acl", "denials"}, 1, []metrics.Label{{Name: "effect", Value: string(d.Effect)}})
-	if l.logger.IsDebug() {
-		l.logger.Debug("request "+string(d.Effect), "request", record.Request, "accessor", record.Accessor, "decision", record.ID)
-	}
+	l.logger.Debug("request "+string(d.Effect), "request", record.Request, "accessor", record.Accessor, "decision", record.ID)
 	return record.ID
 }
 

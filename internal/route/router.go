@@ -170,7 +170,6 @@ func (router *Router) serve(r *Request) {
 		r.fail(err)
 	}
 	metrics.MeasureSinceWithLabels([]string{"api", "http"}, began, r.route.labels)
-	if logger := router.config.Logger; logger.IsDebug() {
-		logger.Debug("request finished", "request", r.describe(), "from", r.RemoteAddr, "latency", time.Since(began))
-	}
+	// Not behind IsDebug, which does not know of a monitor at that level.
+	router.config.Logger.Debug("request finished", "request", r.describe(), "from", r.RemoteAddr, "latency", time.Since(began))
 }

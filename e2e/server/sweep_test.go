@@ -1,0 +1,187 @@
+package server_test
+
+import (
+	"flag"
+	"fmt"
+	"net/http"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"muster/internal/agent/agenttest"
+	"muster/internal/route"
+)
+
+// marker is in the name of every row that the sweep stores.
+const marker = "hidden"
+
+// public lists the routes that check no permission. Adding one is a decision for review.
+var public = []string{
+	"GET /v1/acl/info/{secret...}", "GET /v1/acl/replication", "GET /v1/acl/token/self", "GET /v1/agent/connect/ca/roots",
+	"GET /v1/agent/version", "GET /v1/catalog/datacenters", "GET /v1/connect/ca/roots", "GET /v1/status/leader",
+	"GET /v1/status/peers", "GET /{$}", "POST /v1/internal/acl/authorize", "PUT /v1/acl/bootstrap",
+}
+
+// bodies are requests that would succeed with the right token, by path. A route
+// that checks in its handler fails the sweep until it has one that gets that far.
+var bodies = map[string]string{
+	"/v1/catalog/register":       `{"Node": "hidden", "Address": "127.0.0.9", "Service": {"Service": "hidden"}, "Check": {"Name": "hidden"}}`,
+	"/v1/catalog/deregister":     `{"Node": "hidden"}`,
+	"/v1/agent/service/register": `{"Name": "hidden"}`,
+	"/v1/agent/check/register":   `{"Name": "hidden", "TTL": "1h"}`,
+	"/v1/agent/check/update/":    `{"Status": "passing"}`,
+	"/v1/session/create":         `{"Name": "hidden"}`,
+	"/v1/query":                  `{"Name": "hidden", "Service": {"Service": "hidden"}}`,
+	"/v1/txn":                    `[{"KV": {"Verb": "set", "Key": "hidden"}}]`,
+}
+
+// A world is an agent with one row of each kind.
+type world struct {
+	*agenttest.Agent
+	ids map[string]string // by the start of the paths that take them
+}
+
+func populate(t *testing.T) world {
+	w := world{agenttest.Start(t, agenttest.Deny, `node_name = "hidden-agent"`), map[string]string{}}
+	for _, path := range []string{"/v1/catalog/register", "/v1/agent/service/register", "/v1/agent/check/register", "/v1/txn", "/v1/event/fire/hidden"} {
+		w.Do(root, "PUT", path, bodies[path]).Want(http.StatusOK)
+	}
+	for prefix, request := range map[string][2]string{"/v1/session/": {"PUT", "/v1/session/create"}, "/v1/query/": {"POST", "/v1/query"}} {
+		var made struct{ ID string }
+		w.Do(root, request[0], request[1], bodies[request[1]]).Into(&made)
+		w.ids[prefix] = made.ID
+	}
+	return w
+}
+
+var wildcard = regexp.MustCompile(`\{[a-z.]+\}`)
+
+// request fills in a route's pattern so that it concerns the stored rows.
+func (w world) request(rt route.Route) (method, url, body string) {
+	method, path, flag := rt.Parts()
+	value := marker
+	for prefix, id := range w.ids {
+		if strings.HasPrefix(path, prefix) && !strings.Contains(path, "{node") {
+			value = id
+		}
+	}
+	for prefix, sample := range bodies {
+		if strings.HasPrefix(path, prefix) && method != http.MethodGet {
+			body = sample
+		}
+	}
+	path = strings.Replace(path, "{state...}", "any", 1)
+	path = strings.TrimSuffix(wildcard.ReplaceAllString(path, value), "{$}")
+	return method, path + "?enable=true&" + flag, body
+}
+
+func (w world) fingerprint() string {
+	return w.Do(root, "GET", "/v1/operator/raft/configuration", nil).Index() +
+		w.Do(root, "GET", "/v1/agent/services", nil).Body + w.Do(root, "GET", "/v1/agent/checks", nil).Body
+}
+
+func TestNoRouteIsUnguarded(t *testing.T) {
+	w := populate(t)
+	powerless := w.Token("nothing", "")
+	agenttest.Eventually(t, "the node's own row", func() bool {
+		return strings.Contains(w.Do(root, "GET", "/v1/catalog/node/hidden-agent", nil).Body, `"lan"`)
+	})
+	before := w.fingerprint()
+	var open []string
+	for _, rt := range w.Routes() {
+		if rt.Public != "" {
+			open = append(open, rt.Pattern)
+			continue
+		}
+		method, url, body := w.request(rt)
+		w.Do("no-such-token", method, url, body).Want(http.StatusForbidden, "ACL not found")
+		for _, secret := range []string{powerless, ""} {
+			reply := w.Do(secret, method, url, body)
+			refused := strings.Contains(reply.Body, "Permission denied") && reply.Status >= 400
+			shown := strings.ReplaceAll(reply.Body, `"Service":"hidden"`, "") // a query's result repeats the name that was asked for
+			emptied := len(rt.Filters) > 0 && method == http.MethodGet && reply.Status < 500 && (!strings.Contains(shown, marker) || reply.Status == 404)
+			if !refused && !emptied {
+				t.Errorf("%s: %d %.200s", rt.Pattern, reply.Status, reply.Body)
+			}
+			if secret != "" && w.Do(root, "GET", "/v1/muster/decision/"+reply.Header.Get(route.DecisionHeader), nil).Status != http.StatusOK {
+				t.Errorf("%s: no decision explains %d %.200s", rt.Pattern, reply.Status, reply.Body)
+			}
+		}
+	}
+	if slices.Sort(open); !slices.Equal(open, public) {
+		t.Errorf("the public routes are now %q", open)
+	}
+	if after := w.fingerprint(); after != before {
+		t.Errorf("the state changed from\n%s to\n%s", before, after)
+	}
+}
+
+func TestNoMistakeIsAServerError(t *testing.T) {
+	w := populate(t)
+	junk := []string{
+		"", "null", "[]", "[null]", "{}", `"x"`, "1", "{", "\xff\x00", strings.Repeat("[", 20000),
+		`{"Name": "x", "Node": "x", "Address": "x", "Checks": [null], "Check": null, "Tags": [null], "Policies": [null], "Roles": [null],
+		  "ServiceIdentities": [null], "NodeIdentities": [null], "TemplatedPolicies": [null], "Ports": [null], "Service": {"Tags": [null]}}`,
+		`{"Name": {}, "ID": [], "TTL": true, "Port": 1e99}`,
+	}
+	queries := []string{"", "&filter=(", "&filter=Nope.x==1", "&index=x", "&wait=-", "&limit=-1", "&cas=", "&passing=maybe", "&hash=x&wait=1ms"}
+	skipped := regexp.MustCompile(`agent/(leave|join|monitor|metrics/stream)`) // they end the agent, dial out or never return
+	for _, rt := range w.Routes() {
+		if skipped.MatchString(rt.Pattern) {
+			continue
+		}
+		method, url, sample := w.request(rt)
+		try := func(url, body string) {
+			if reply := w.Do(root, method, url, body); reply.Status >= 500 && !strings.Contains(url, "agent/health") {
+				t.Errorf("%s %s with %.40q: %d %s", method, url, body, reply.Status, reply.Body)
+			}
+		}
+		for _, query := range queries {
+			try(url+query, sample)
+			try(strings.Replace(url, marker, "%ff%22", 1)+query, sample)
+		}
+		for i := 0; method != http.MethodGet && i < len(junk); i++ {
+			try(url, junk[i])
+		}
+	}
+}
+
+var update = flag.Bool("update", false, "rewrite the table in docs/api.md")
+
+func TestTheAPIReferenceMatchesTheRouteTable(t *testing.T) {
+	const file, heading = "../../docs/api.md", "| Route | Does | Checks |\n| --- | --- | --- |\n"
+	routes := agenttest.Start(t, agenttest.Deny).Routes()
+	slices.SortStableFunc(routes, func(a, b route.Route) int {
+		_, first, _ := a.Parts()
+		_, second, _ := b.Parts()
+		return strings.Compare(first, second)
+	})
+	var table strings.Builder
+	for _, rt := range routes {
+		var checks []string
+		for _, permission := range rt.Permissions() {
+			if checks = append(checks, "`"+string(permission)+"`"); slices.Contains(rt.Filters, permission) {
+				checks[len(checks)-1] += " per row"
+			}
+		}
+		if rt.Public != "" {
+			checks = []string{"none: " + rt.Public}
+		}
+		if rt.Watch != nil {
+			rt.Doc += " (blocks)"
+		}
+		fmt.Fprintf(&table, "| `%s` | %s | %s |\n", strings.NewReplacer("...", "", "{$}", "").Replace(rt.Pattern), rt.Doc, strings.Join(checks, ", "))
+	}
+	text, err := os.ReadFile(file)
+	intro, got, _ := strings.Cut(string(text), heading)
+	if err == nil && *update {
+		err = os.WriteFile(file, []byte(intro+heading+table.String()), 0o644)
+	} else if got != table.String() {
+		t.Error("docs/api.md is out of date: run go test ./e2e/server -run APIReference -update")
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}
