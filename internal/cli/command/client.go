@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -76,7 +77,8 @@ func (c *connection) open(call *Call) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.config.Token, c.config.TokenFile = token, ""
+	// Only a token file keeps NewClient from looking in the environment again, and an empty one leaves Token alone.
+	c.config.Token, c.config.TokenFile = token, os.DevNull
 	client, err := api.NewClient(c.config)
 	if err != nil {
 		return nil, err
