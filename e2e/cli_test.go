@@ -1,0 +1,88 @@
+//go:build unix
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"muster/internal/agent/agenttest"
+	_ "muster/internal/cli" // so that a change to it is not answered from the test cache
+)
+
+// TestCLI runs the transcripts in testdata/cli. Beside testscript's own commands they have:
+//
+//	serve [HCL...]            start an agent, and set CONSUL_HTTP_ADDR and DATA_DIR
+//	capture NAME STREAM RE    set a variable to RE's first group in stdout or stderr
+//	until RE PROGRAM [ARG...] run a program until its output matches
+//	mode FILE OCTAL           check a file's permissions
+//
+// $DENY is the HCL for default-deny ACLs, and $ROOT their management token.
+func TestCLI(t *testing.T) {
+	bin := t.TempDir()
+	if out, err := exec.Command("go", "build", "-o", bin, "muster/cmd/muster").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	for _, name := range []string{"consul", "nomad"} {
+		if err := os.Symlink("muster", filepath.Join(bin, name)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata/cli",
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("PATH", bin+":"+env.Getenv("PATH"))
+			env.Setenv("HOME", env.WorkDir)
+			env.Setenv("CONSUL_HTTP_ADDR", "unix://"+env.WorkDir+"/no-agent") // never an agent that the machine runs
+			env.Setenv("DENY", agenttest.Deny)
+			env.Setenv("ROOT", agenttest.Root)
+			env.Values["t"] = env.T()
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"serve": scriptServe, "capture": scriptCapture, "until": scriptUntil, "mode": scriptMode,
+		},
+	})
+}
+
+func scriptServe(ts *testscript.TestScript, _ bool, hcl []string) {
+	t := ts.Value("t").(testing.TB)
+	dir := t.TempDir()
+	args := []string{"-server", "-bootstrap", "-node=alpha", "-data-dir", dir}
+	for _, fragment := range hcl {
+		args = append(args, "-hcl", fragment)
+	}
+	agent := agenttest.Run(t, args...)
+	agent.AwaitLeader()
+	ts.Setenv("CONSUL_HTTP_ADDR", agent.URL())
+	ts.Setenv("DATA_DIR", dir)
+}
+
+func scriptCapture(ts *testscript.TestScript, _ bool, args []string) {
+	match := regexp.MustCompile("(?m)" + args[2]).FindStringSubmatch(ts.ReadFile(args[1]))
+	if match == nil {
+		ts.Fatalf("no match for %s in %s", args[2], args[1])
+	}
+	ts.Setenv(args[0], match[1])
+}
+
+func scriptUntil(ts *testscript.TestScript, _ bool, args []string) {
+	want := regexp.MustCompile("(?m)" + args[0])
+	agenttest.Eventually(ts.Value("t").(testing.TB), fmt.Sprint(args), func() bool {
+		return ts.Exec(args[1], args[2:]...) == nil && want.MatchString(ts.ReadFile("stdout"))
+	})
+}
+
+func scriptMode(ts *testscript.TestScript, _ bool, args []string) {
+	info, err := os.Stat(ts.MkAbs(args[0]))
+	ts.Check(err)
+	if got := fmt.Sprintf("%#o", info.Mode().Perm()); got != args[1] {
+		ts.Fatalf("%s has mode %s, want %s", args[0], got, args[1])
+	}
+}
