@@ -64,7 +64,7 @@ func (s *Service) written(t *Token, err error) (any, error) {
 }
 
 // decodeToken returns the token that a request describes, and its ExpirationTTL.
-func decodeToken(r *route.Request) (Token, time.Duration, error) {
+func decodeToken(r *route.Request, decode func(any) error) (Token, time.Duration, error) {
 	var body struct {
 		AccessorID, SecretID, Name, Description, Rules, AuthMethod string
 
@@ -75,7 +75,7 @@ func decodeToken(r *route.Request) (Token, time.Duration, error) {
 		linkedGrants
 		tenancy
 	}
-	if err := r.DecodeOptional(&body); err != nil {
+	if err := decode(&body); err != nil {
 		return Token{}, 0, err
 	}
 	if body.AuthMethod != "" {
@@ -102,7 +102,7 @@ func checkExpirationTime(at time.Time) error {
 }
 
 func (s *Service) createToken(r *route.Request) (any, error) {
-	t, ttl, err := decodeToken(r)
+	t, ttl, err := decodeToken(r, r.DecodeOptional)
 	switch {
 	case err != nil:
 		return nil, err
@@ -122,12 +122,10 @@ func (s *Service) createToken(r *route.Request) (any, error) {
 }
 
 func (s *Service) updateToken(r *route.Request) (any, error) {
-	t, ttl, err := decodeToken(r)
+	t, ttl, err := decodeToken(r, r.Decode)
 	switch {
 	case err != nil:
 		return nil, err
-	case r.ContentLength == 0: // it would take every grant away
-		return nil, route.BadRequest("Request decode failed: the body is empty")
 	case ttl != 0:
 		return nil, route.BadRequest("An ExpirationTTL can be set only when a token is created")
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 	wire "github.com/miekg/dns"
@@ -72,8 +73,11 @@ func TestWithoutALeaderOnlyKnownNamesAreAnswered(t *testing.T) {
 		t.Fatal(err)
 	}
 	f.want(map[string]string{"nope.service.consul": "SERVFAIL", "nope.node.consul": "SERVFAIL", "nope.query.consul": "SERVFAIL"})
-	f.configure(func(o *Options) { o.AllowStale = false })
-	f.want(map[string]string{"web.service.consul": "SERVFAIL"})
+	f.want(map[string]string{"web.service.consul": both})
+	for _, strict := range []Freshness{{AllowStale: false, MaxStale: time.Hour}, {AllowStale: true, MaxStale: time.Nanosecond}} {
+		f.configure(func(o *Options) { o.Freshness = strict })
+		f.want(map[string]string{"web.service.consul": "SERVFAIL"})
+	}
 }
 
 func BenchmarkService(b *testing.B) {
