@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"runtime"
 	"runtime/debug"
 	"strings"
 	"sync"
@@ -59,10 +60,19 @@ func (s *Server) Listen(address netip.AddrPort) (netip.AddrPort, error) {
 		return address, fmt.Errorf("DNS port: %w", err)
 	}
 	err = errors.Join(
-		s.serve(&wire.Server{PacketConn: udp, UDPSize: wire.DefaultMsgSize, Handler: s.handler(false)}),
+		s.serve(&wire.Server{PacketConn: udp, UDPSize: wire.DefaultMsgSize, MsgAcceptFunc: acceptUDP, Handler: s.handler(false)}),
 		s.serve(&wire.Server{Listener: limitedListener{tcp, s.connections}, Handler: s.handler(true)}),
 	)
 	return tcp.Addr().(*net.TCPAddr).AddrPort(), err
+}
+
+// acceptUDP is the first code of ours on the goroutine that the library starts
+// for each packet. Its large frame grows the stack once, while that is shallow;
+// growing it step by step during the look-up takes a fifth of a query's CPU time.
+func acceptUDP(header wire.Header) wire.MsgAcceptAction {
+	var room [8 << 10]byte
+	runtime.KeepAlive(&room)
+	return wire.DefaultMsgAcceptFunc(header)
 }
 
 // bind opens both sockets on one port. A port that was free for TCP may be taken for UDP.
