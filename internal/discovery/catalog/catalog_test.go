@@ -121,6 +121,19 @@ func TestWritesAreCheckedAgainstEveryOwner(t *testing.T) {
 	}
 }
 
+func TestAProxyNeedsWriteOnItsDestinationAndIsFoundByIt(t *testing.T) {
+	s := serve(t)
+	const proxy = `{"Node": "a", "SkipNodeUpdate": true, "Service": {"Service": "edge", "Kind": "connect-proxy",
+		"Proxy": {"DestinationServiceName": "db", "Expose": {}, "Config": {"x": 1}}}}`
+	edge := s.Token(`service "edge" { policy = "write" } node_prefix "" { policy = "read" }`)
+	s.Do(edge, "PUT", "/v1/catalog/register", proxy).Want(403, `on "db"`)
+	index := s.Do(root, "GET", "/v1/health/connect/db", nil).Want(200, "[]").Index()
+	s.Do(root, "PUT", "/v1/catalog/register", proxy).Want(200)
+	s.Do(root, "GET", "/v1/health/connect/db?index="+index, nil).Want(200, `"Service":"edge"`, `"Config":{"x":1}`)
+	s.Do(edge, "GET", "/v1/catalog/connect/db", nil).Want(200, "[]")
+	s.Do(edge, "PUT", "/v1/catalog/register", `{"Node": "a", "SkipNodeUpdate": true, "Service": {"Service": "edge"}}`).Want(403)
+}
+
 func TestApplyChecksAgainARowThatChangedOwner(t *testing.T) {
 	s := serve(t)
 	reg := catalog.Registration{Node: catalog.Node{Node: "a"}, SkipNodeUpdate: true, Service: &catalog.Service{ID: "x", Service: "web"}}

@@ -16,9 +16,11 @@ type Instance struct {
 }
 
 // Instances returns the instances of a service, named in any letter case, in node order.
-func Instances(s *store.Snapshot, service string) []Instance {
+func Instances(s *store.Snapshot, service string) []Instance { return join(s, servicesByName, service) }
+
+func join(s *store.Snapshot, index *store.Index[Service], service string) []Instance {
 	var instances []Instance
-	for entry := range servicesByName.Find(s, fold(service)) {
+	for entry := range index.Find(s, fold(service)) {
 		checks := append([]*Check{}, checksOf(s, entry.Node, "")...)
 		instances = append(instances, Instance{GetNode(s, entry.Node), entry, append(checks, checksOf(s, entry.Node, entry.ID)...)})
 	}
@@ -39,35 +41,41 @@ func (i Instance) ReadNeeds() (node, service acl.Need) {
 	return acl.NodeRead.OnStored(i.Node.Node), acl.ServiceRead.OnStored(i.Service.Service)
 }
 
+// A finder picks a service's instances: its own, or those that take its mesh traffic.
+type finder struct{ index *store.Index[Service] }
+
 // visibleInstances returns the instances of the route's service that the caller
 // may see, narrowed by ?tag and ?node-meta.
-func visibleInstances(r *route.Request) ([]Instance, error) {
+func (f finder) visibleInstances(r *route.Request) ([]Instance, error) {
 	name := r.PathValue("service")
 	if name == "" {
 		return nil, route.BadRequest("Missing service name")
 	}
 	r.Names(acl.ServiceRead.On(name))
 	meta := nodeMeta(r)
-	return slices.DeleteFunc(Instances(r.State, name), func(i Instance) bool {
+	return slices.DeleteFunc(join(r.State, f.index, name), func(i Instance) bool {
+		if f.index == servicesByDestination && !r.Sees(acl.ServiceRead.OnStored(i.Service.destination())) {
+			return true
+		}
 		lacksTag := func(tag string) bool { return tag != "" && !i.Service.HasTag(tag) }
 		return !r.Sees(i.ReadNeeds()) || !i.Node.HasMeta(meta) || slices.ContainsFunc(r.Query["tag"], lacksTag)
 	}), nil
 }
 
-func serviceHealth(r *route.Request) (any, error) {
+func (f finder) health(r *route.Request) (any, error) {
 	passing, err := r.Bool("passing")
 	if err != nil {
 		return nil, err
 	}
-	instances, err := visibleInstances(r)
+	instances, err := f.visibleInstances(r)
 	if err != nil {
 		return nil, err
 	}
 	return route.Filter(r, slices.DeleteFunc(instances, func(i Instance) bool { return passing && i.Status() != Passing }))
 }
 
-func serviceChecks(r *route.Request) (any, error) {
-	instances, err := visibleInstances(r)
+func (f finder) checks(r *route.Request) (any, error) {
+	instances, err := f.visibleInstances(r)
 	if err != nil {
 		return nil, err
 	}

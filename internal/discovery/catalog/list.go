@@ -121,8 +121,8 @@ func onlyPairs(meta, asked map[string]string) map[string]string {
 	return part
 }
 
-func listInstances(r *route.Request) (any, error) {
-	instances, err := visibleInstances(r)
+func (f finder) listings(r *route.Request) (any, error) {
+	instances, err := f.visibleInstances(r)
 	if err != nil {
 		return nil, err
 	}

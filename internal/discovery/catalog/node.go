@@ -101,9 +101,6 @@ func PutNode(tx *store.Tx, n Node) (*Node, error) {
 	if n.Same(stored) {
 		return stored, nil
 	}
-	if n.Address == "" {
-		return nil, route.BadRequest("Must provide address for node %q", n.Node)
-	}
 	n.Stamp = store.Stamp{}
 	if stored != nil {
 		n.ID, n.Stamp = cmp.Or(n.ID, stored.ID), stored.Stamp

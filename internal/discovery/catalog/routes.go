@@ -10,7 +10,7 @@ type api struct{ datacenter string }
 
 // Routes returns the catalog and health routes.
 func Routes(datacenter string) []route.Route {
-	a := api{datacenter}
+	a, own, mesh := api{datacenter}, finder{servicesByName}, finder{servicesByDestination}
 	writes := []acl.Permission{acl.NodeWrite, acl.ServiceWrite}
 	reads := []acl.Permission{acl.NodeRead, acl.ServiceRead}
 	service := func(r *route.Request) store.Topic { return ServiceTopic(r.PathValue("service")) }
@@ -34,7 +34,10 @@ func Routes(datacenter string) []route.Route {
 		Watch: route.Watching(store.Exactly(allServices)), Shared: true, Handle: listServices,
 	}, {
 		Pattern: "GET /v1/catalog/service/{service...}", Doc: "List a service's instances",
-		Filters: reads, Watch: service, Shared: true, Handle: listInstances,
+		Filters: reads, Watch: service, Shared: true, Handle: own.listings,
+	}, {
+		Pattern: "GET /v1/catalog/connect/{service...}", Doc: "List the instances that take a service's mesh traffic",
+		Filters: reads, Watch: service, Shared: true, Handle: mesh.listings,
 	}, {
 		Pattern: "GET /v1/catalog/node/{node...}", Doc: "Read a node, with its instances by ID",
 		Filters: reads, Watch: node, Shared: true, Handle: readNode,
@@ -43,10 +46,13 @@ func Routes(datacenter string) []route.Route {
 		Filters: reads, Watch: node, Shared: true, Handle: func(r *route.Request) (any, error) { return nodeServices(r) },
 	}, {
 		Pattern: "GET /v1/health/service/{service...}", Doc: "List a service's instances with their nodes and checks",
-		Filters: reads, Watch: service, Shared: true, Handle: serviceHealth,
+		Filters: reads, Watch: service, Shared: true, Handle: own.health,
+	}, {
+		Pattern: "GET /v1/health/connect/{service...}", Doc: "List the instances that take a service's mesh traffic, with their nodes and checks",
+		Filters: reads, Watch: service, Shared: true, Handle: mesh.health,
 	}, {
 		Pattern: "GET /v1/health/checks/{service...}", Doc: "List a service's checks",
-		Filters: reads, Watch: service, Shared: true, Handle: serviceChecks,
+		Filters: reads, Watch: service, Shared: true, Handle: own.checks,
 	}, {
 		Pattern: "GET /v1/health/node/{node...}", Doc: "List the checks on a node",
 		Filters: reads, Watch: node, Shared: true, Handle: nodeChecks,

@@ -29,7 +29,7 @@ type Service struct {
 	Ports             []Port `json:",omitempty"`
 	Weights           Weights
 	EnableTagOverride bool
-	Proxy             Proxy
+	Proxy             Proxy `cbor:",omitzero"`
 	Connect           Connect
 	Locality          *Locality `json:",omitempty"`
 	store.Stamp
@@ -50,18 +50,6 @@ type Port struct {
 
 // Weights are an instance's share of traffic in SRV records, by its health.
 type Weights struct{ Passing, Warning int }
-
-// Proxy holds the mesh fields that Normalize refuses. Clients expect it in replies.
-type Proxy struct {
-	DestinationServiceName string `json:",omitempty"`
-	DestinationServiceID   string `json:",omitempty"`
-}
-
-// Connect is as Proxy.
-type Connect struct {
-	Native         bool      `json:",omitempty"`
-	SidecarService *struct{} `json:",omitempty" bexpr:"-"`
-}
 
 // Services is keyed by node and ID. Other packages only read it and hook onto it.
 var Services = store.NewTable("services", func(s *Service) string { return store.Key(fold(s.Node), s.ID) })
@@ -112,8 +100,6 @@ func (s *Service) Normalize() error {
 	switch {
 	case s.Service == "":
 		return route.BadRequest("Missing service name")
-	case s.Kind != "" || s.Proxy != Proxy{} || s.Connect != Connect{}:
-		return route.BadRequest("Service %.200q sets Kind, Proxy or Connect: Muster does not run mesh proxies or gateways", s.Service)
 	case address.IsUnspecified():
 		return route.BadRequest("Invalid service address %q: nobody can connect to it", s.Address)
 	case s.SocketPath != "" && (s.Address != "" || s.Port != 0):
@@ -122,7 +108,7 @@ func (s *Service) Normalize() error {
 		return route.BadRequest("Invalid Weights: Passing must be from 1, and Warning from 0, to %d", math.MaxUint16)
 	}
 	return cmp.Or(ValidateName("service name", s.Service), ValidateName("service ID", s.ID),
-		ValidateName("service address", s.Address), ValidateMeta("service", s.Meta), s.validatePorts())
+		ValidateName("service address", s.Address), ValidateMeta("service", s.Meta), s.validatePorts(), s.normalizeMesh())
 }
 
 func (s *Service) validatePorts() error {
@@ -152,7 +138,7 @@ func (s *Service) validatePorts() error {
 
 // Same reports whether two normalized instances differ in nothing but node and stamp.
 func (s *Service) Same(other *Service) bool {
-	return other != nil && s.Kind == other.Kind && s.ID == other.ID && s.Service == other.Service && slices.Equal(s.Tags, other.Tags) &&
+	return other != nil && s.sameMesh(other) && s.ID == other.ID && s.Service == other.Service && slices.Equal(s.Tags, other.Tags) &&
 		s.Address == other.Address && s.SocketPath == other.SocketPath && maps.Equal(s.TaggedAddresses, other.TaggedAddresses) &&
 		maps.Equal(s.Meta, other.Meta) && s.Port == other.Port && slices.Equal(s.Ports, other.Ports) && s.Weights == other.Weights &&
 		s.EnableTagOverride == other.EnableTagOverride && sameLocality(s.Locality, other.Locality)
@@ -162,6 +148,12 @@ func (s *Service) Same(other *Service) bool {
 // which may be nil. The agent, the catalog and transactions all ask here.
 func (s *Service) WriteNeeds(replaced *Service) []acl.Need {
 	needs := []acl.Need{acl.ServiceWrite.Over(acl.AnyCase, s.Service)}
+	if s.Kind == ProxyKind { // it will be handed that service's traffic
+		needs = append(needs, acl.ServiceWrite.Over(acl.AnyCase, s.Proxy.DestinationServiceName))
+	}
+	if replaced != nil && replaced.Kind == ProxyKind && replaced.destination() != s.destination() {
+		needs = append(needs, acl.ServiceWrite.OnStored(replaced.destination()))
+	}
 	if replaced != nil && replaced.Service != s.Service {
 		needs = append(needs, acl.ServiceWrite.OnStored(replaced.Service))
 	}

@@ -2,7 +2,7 @@ package catalog
 
 import "muster/internal/store"
 
-// ServiceTopic is touched by any change to a service's instances, their nodes or the checks of either.
+// ServiceTopic is touched by any change to a service's instances or proxies, their nodes or the checks of either.
 func ServiceTopic(name string) store.Topic { return store.Exactly(serviceTopic(name)) }
 
 // NodeTopic is touched by any change to a node, its instances or its checks.
@@ -34,7 +34,7 @@ func init() {
 	})
 	Services.OnChange(func(tx *store.Tx, before, after *Service) {
 		for _, service := range present(before, after) {
-			tx.Touch(serviceTopic(service.Service))
+			touchService(tx, service)
 			touchNode(tx, service.Node)
 		}
 		tx.Touch(allServices)
@@ -43,8 +43,8 @@ func init() {
 		for _, check := range present(before, after) {
 			if check.ServiceID == "" {
 				touchInstancesOn(tx, check.Node)
-			} else {
-				tx.Touch(serviceTopic(check.ServiceName))
+			} else if owner := GetService(tx.Snapshot, check.Node, check.ServiceID); owner != nil {
+				touchService(tx, owner)
 			}
 			touchNode(tx, check.Node)
 		}
@@ -71,6 +71,13 @@ func touchNode(tx *store.Tx, name string) {
 
 func touchInstancesOn(tx *store.Tx, node string) {
 	for _, service := range ServicesOn(tx.Snapshot, node) {
-		tx.Touch(serviceTopic(service.Service))
+		touchService(tx, service)
+	}
+}
+
+func touchService(tx *store.Tx, service *Service) {
+	tx.Touch(serviceTopic(service.Service))
+	if service.Kind == ProxyKind {
+		tx.Touch(serviceTopic(service.destination()))
 	}
 }

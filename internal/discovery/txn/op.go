@@ -95,6 +95,8 @@ func (o *op) normalize(config Config) error {
 		return route.BadRequest("unknown verb %.64q", v)
 	case row.Node == "" && (o.Node == nil || v != get || o.Node.Node.ID == ""):
 		return route.BadRequest("Must provide node")
+	case v.stores() && o.Node != nil && o.Node.Node.Address == "":
+		return route.BadRequest("Must provide address")
 	case v.stores() && o.Node != nil:
 		o.Node.Node.Datacenter = config.Datacenter
 		return o.Node.Node.Validate()
@@ -146,6 +148,10 @@ func (o *op) stored(s *store.Snapshot) (found result, index uint64) {
 	default:
 		if found.Check = catalog.GetCheck(s, row.Node, row.CheckID); found.Check != nil {
 			index = found.Check.ModifyIndex
+			if found.Check.ServiceID == "" { // here, unlike in lists, clients expect null
+				found.Check = new(*found.Check)
+				found.Check.ServiceTags = nil
+			}
 		}
 	}
 	return found, index
