@@ -1,7 +1,6 @@
 package hcltree
 
 import (
-	"bytes"
 	"errors"
 	"slices"
 	"strings"
@@ -14,7 +13,8 @@ import (
 )
 
 func parseHCL(src []byte) (*Value, error) {
-	src = bytes.ReplaceAll(src, []byte("\r\n"), []byte("\n"))
+	// The scanner ends a comment at \n only, so after a lone \r one would swallow what follows.
+	src = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(src)))
 	if err := survey(src); err != nil {
 		return nil, err
 	}
@@ -34,6 +34,8 @@ func syntaxError(line int, complaint string) error {
 	switch {
 	case strings.Contains(complaint, "Unknown token"):
 		complaint = "expected a value (text needs double quotes)"
+	case complaint == "illegal char":
+		complaint = "a character that HCL does not allow here (for JSON, the text must open with its brace, and have no comments)"
 	case strings.Contains(complaint, "expected start of object"):
 		complaint = "expected '=' or '{' after a name"
 	}
@@ -52,7 +54,7 @@ func survey(src []byte) error {
 	s := scanner.New(src)
 	s.Error = func(pos token.Pos, msg string) {
 		if fault == nil {
-			fault = Errorf(max(pos.Line, 1), "%s", msg)
+			fault = syntaxError(pos.Line, msg)
 		}
 	}
 	for t := s.Scan(); t.Type != token.EOF && fault == nil; t = s.Scan() {
