@@ -92,7 +92,7 @@ func (b *builder) advertised(key, text string, usual netip.Addr) netip.Addr {
 		}
 	}
 	if err != nil || len(found) != 1 {
-		b.fail(b.origin("bind_addr"), "cannot choose an address to advertise among %v: set bind_addr or advertise_addr", found)
+		b.fail(b.origin("bind_addr"), "cannot choose an address to advertise, since this machine has %d private ones %v: set bind_addr or advertise_addr", len(found), found)
 		return netip.Addr{}
 	}
 	return found[0]

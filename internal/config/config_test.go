@@ -84,6 +84,8 @@ func TestHCLAndJSONAgree(t *testing.T) {
 	text, _ := os.ReadFile("testdata/server.hcl")
 	saved, _ := mustLoad(t, "-hcl", "\ufeff"+strings.ReplaceAll(string(text), "\n", "\r\n"))
 	equal(t, "with a byte-order mark and CRLF", saved, fromHCL)
+	saved, _ = mustLoad(t, "-hcl", strings.ReplaceAll(string(text), "\n", "\r"))
+	equal(t, "with CR alone", saved, fromHCL)
 }
 
 func TestNoSecretIsPrinted(t *testing.T) {
@@ -126,7 +128,7 @@ func TestAddresses(t *testing.T) {
 
 func TestFaultsNameFileLineAndCause(t *testing.T) {
 	for text, want := range map[string]string{
-		`node_nmae = "a"`:                                              `unknown key "node_nmae"; the nearest known key is "node_name"`,
+		`node_nam = "a"`:                                               `unknown key "node_nam"; the nearest known key is "node_name"`,
 		`acl { tokens { mastr = "s3cret" } }`:                          `the nearest known key is "acl.tokens.master"`,
 		`service { name = "a" check { intervall = "1s" } }`:            `the nearest known key is "service.check.interval"`,
 		`verify_incoming = true`:                                       "verify_incoming is not supported: Muster does not serve or verify TLS",

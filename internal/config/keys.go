@@ -44,7 +44,7 @@ var ignored = []row{
 	{idle: "*", reason: "Muster reports its own version", keys: "version version_prerelease version_metadata revision build_date"},
 	{idle: "true", reason: "Muster has no remote execution", keys: "disable_remote_exec"},
 	{idle: "true", reason: "node and agent rules are always enforced", keys: "acl_enforce_version_8"},
-	{idle: "true", reason: "Muster keeps no network coordinates", keys: "disable_coordinates"},
+	{idle: "true", reason: "Muster makes no use of network coordinates", keys: "disable_coordinates"},
 	{idle: "true", reason: "the gossip key comes from `encrypt` alone", keys: "disable_keyring_file"},
 	{reason: "Muster serves no web UI", keys: "ui ui_config ui_dir ui_content_path"},
 	{reason: "Muster serves no HTTPS without a certificate", keys: "ports.https addresses.https limits.https_handshake_timeout"},
