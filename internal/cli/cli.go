@@ -23,9 +23,7 @@ func Main(argv []string, agent func(args []string, stdout, stderr io.Writer) int
 		return 1
 	}
 	root := commands(program)
-	if agent != nil {
-		root.Sub = append(root.Sub, &command.Command{Name: "agent", Summary: "Run an agent", Main: agent, MainFlags: config.Flags})
-	}
+	root.Sub = append(root.Sub, &command.Command{Name: "agent", Summary: "Run an agent", Main: agent, MainFlags: config.Flags})
 	if root.Complete(terminal.Stdout) {
 		return 0
 	}

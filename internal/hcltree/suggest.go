@@ -1,6 +1,7 @@
 package hcltree
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/agext/levenshtein"
@@ -12,9 +13,14 @@ func Nearest(name string, known []string) string {
 	best, bestScore := "", -1.0
 	for _, candidate := range known {
 		score := levenshtein.Match(name, candidate, nil)
+		if slices.Equal(letters(name), letters(candidate)) { // in a short word, edit distance overrates a swap
+			score++
+		}
 		if score > bestScore || score == bestScore && candidate < best {
 			best, bestScore = candidate, score
 		}
 	}
 	return best
 }
+
+func letters(word string) []byte { return slices.Sorted(slices.Values([]byte(word))) }

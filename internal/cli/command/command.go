@@ -9,6 +9,8 @@ import (
 	"io"
 	"slices"
 	"strings"
+
+	"muster/internal/hcltree"
 )
 
 // A Command has exactly one of Sub, Setup and Main.
@@ -95,7 +97,7 @@ func (c *Command) Run(args []string, t Terminal) int {
 		}
 		i := slices.Index(names, args[0])
 		if i < 0 {
-			t.Report(Failf("Unknown command %q. Did you mean %q?\nRun \"%s -help\" for the list.", args[0], nearest(args[0], names), path))
+			t.Report(Failf("Unknown command %q. Did you mean %q?\nRun \"%s -help\" for the list.", args[0], hcltree.Nearest(args[0], names), path))
 			return unknown
 		}
 		c, path, args, unknown = c.Sub[i], path+" "+args[0], args[1:], exitError

@@ -7,6 +7,8 @@ import (
 	"io"
 	"slices"
 	"strings"
+
+	"muster/internal/hcltree"
 )
 
 // Flags is a flag set with the kinds of flag that commands share.
@@ -68,7 +70,7 @@ func (f *Flags) parse(args []string) error {
 	var names []string
 	f.VisitAll(func(option *flag.Flag) { names = append(names, option.Name) })
 	if name, ok := strings.CutPrefix(err.Error(), "flag provided but not defined: -"); ok && names != nil {
-		return fmt.Errorf("%w. Did you mean -%s?", err, nearest(name, names))
+		return fmt.Errorf("%w. Did you mean -%s?", err, hcltree.Nearest(name, names))
 	}
 	return err
 }
