@@ -32,14 +32,18 @@ type Definition struct {
 	Check             []check.Definition // Normalize moves it to the front of Checks
 	Checks            []check.Definition
 
+	// Normalize refuses these.
 	Kind    string
-	Proxy   catalog.Proxy
+	Proxy   struct{ DestinationServiceName, DestinationServiceID string }
 	Connect catalog.Connect
 	check.Scope
 }
 
 // Normalize fills in defaults, the IDs of checks among them, and refuses a service that cannot be registered.
 func (d *Definition) Normalize() error {
+	if d.Kind != "" || d.Proxy.DestinationServiceName+d.Proxy.DestinationServiceID != "" || d.Connect != (catalog.Connect{}) {
+		return route.BadRequest("Service %.200q sets Kind, Proxy or Connect: the agent runs no mesh proxies and issues no certificates", d.Name)
+	}
 	instance := d.instance()
 	if err := cmp.Or(instance.Normalize(), d.Validate()); err != nil {
 		return err
@@ -73,8 +77,8 @@ func (d *Definition) Normalize() error {
 
 func (d *Definition) instance() *catalog.Service {
 	return &catalog.Service{
-		Kind: d.Kind, ID: d.ID, Service: d.Name, Tags: d.Tags, Address: d.Address, SocketPath: d.SocketPath,
+		ID: d.ID, Service: d.Name, Tags: d.Tags, Address: d.Address, SocketPath: d.SocketPath,
 		TaggedAddresses: d.TaggedAddresses, Meta: d.Meta, Port: d.Port, Ports: d.Ports, Weights: d.Weights,
-		EnableTagOverride: d.EnableTagOverride, Proxy: d.Proxy, Connect: d.Connect, Locality: d.Locality,
+		EnableTagOverride: d.EnableTagOverride, Locality: d.Locality,
 	}
 }
