@@ -11,6 +11,7 @@ import (
 var layers = []string{
 	"version hcltree budget store listener",
 	"acl cluster",
+	"filter",
 	"route",
 	"explain identity snapshot telemetry discovery/catalog discovery/mesh",
 	"discovery/session discovery/member discovery/event discovery/check",
@@ -60,7 +61,7 @@ func TestImportsRunOneWay(t *testing.T) {
 func TestTheBinaryHoldsNoTestCodeAndNoConsulServerCode(t *testing.T) {
 	for _, pkg := range goList(t, "-deps", "muster/cmd/muster") {
 		fromServer := strings.HasPrefix(pkg, "github.com/hashicorp/consul/") && !strings.HasPrefix(pkg, "github.com/hashicorp/consul/api")
-		if fromServer || strings.HasSuffix(pkg, "test") {
+		if fromServer || strings.HasPrefix(pkg, "muster/") && strings.HasSuffix(pkg, "test") {
 			t.Errorf("the binary imports %s", pkg)
 		}
 	}

@@ -39,7 +39,7 @@ func Compile(allowByDefault bool, policies ...*Policy) *Authorizer {
 			continue
 		}
 		a.matchers[resource] = newMatcher(list, asWritten)
-		if resource == Node || resource == Service || resource == Query {
+		if resource == Node || resource == Service || resource == Query || resource == Session {
 			a.folded[resource] = newMatcher(list, strings.ToLower)
 		}
 	}
@@ -92,9 +92,19 @@ func (a *Authorizer) Decide(need Need) Decision {
 	}
 	m := a.matchers[resource]
 	var g *group
-	if need.Scope == Tree || need.Scope == Stem {
+	switch need.Scope {
+	case Somewhere:
+		for _, g := range m.under(need.Name) {
+			if decision := g.decide(access); decision.Allowed {
+				return decision
+			}
+		}
+		fallthrough
+	case Tree, Stem:
 		g = m.cover(need.Name)
-	} else {
+	case Folded:
+		g = a.folded[resource].find(strings.ToLower(need.Name))
+	default:
 		g = m.find(need.Name)
 	}
 	decision := Decision{Allowed: a.allowByDefault && resource != ACL && !resource.isNomad()}

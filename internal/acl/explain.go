@@ -34,7 +34,7 @@ func (a *Authorizer) because(need Need, rule *Rule) string {
 	switch {
 	case need.Scope == Tree && rule.Name != need.Name && strings.HasPrefix(rule.Name, need.Name):
 		reason += ", and lies under that prefix"
-	case need.Scope == AnyCase && !strings.HasPrefix(need.Name, rule.Name):
+	case (need.Scope == AnyCase || need.Scope == Folded) && !strings.HasPrefix(need.Name, rule.Name):
 		reason += ", and look-ups ignore letter case"
 	}
 	return reason

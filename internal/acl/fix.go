@@ -65,7 +65,7 @@ func (a *Authorizer) fix(need Need) Fix {
 		}
 		return fix
 	}
-	if need.Scope == AnyCase {
+	if need.Scope == AnyCase || need.Scope == Folded {
 		lower := strings.ToLower(need.Name)
 		if g := a.folded[resource].find(lower); g != nil && g.match == Exact && fix.changeDenies(g) {
 			if slices.ContainsFunc(fix.Change, func(r *Rule) bool { return r.Name == need.Name }) || a.Allows(need.Permission.On(need.Name)) {

@@ -128,6 +128,10 @@ const (
 	Tree
 	// Stem is the names that start with the name and have no narrower rule.
 	Stem
+	// Somewhere is at least one name that starts with the name.
+	Somewhere
+	// Folded is the name as the rules would have it if they ignored letter case.
+	Folded
 )
 
 // A Need is one question for an Authorizer. It is comparable.

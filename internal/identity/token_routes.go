@@ -95,6 +95,9 @@ func decodeToken(r *route.Request, decode func(any) error) (Token, time.Duration
 }
 
 func checkExpirationTime(at time.Time) error {
+	if !at.IsZero() && at.Unix() < 0 {
+		return route.BadRequest("Invalid Token: its ExpirationTime is in the past")
+	}
 	if time.Until(at) > maxLifetime {
 		return route.BadRequest("Invalid Token: its ExpirationTime is more than 100 years away")
 	}

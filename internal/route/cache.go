@@ -22,7 +22,7 @@ func (r *Request) answer(index uint64) (*answer, error) {
 		return r.evaluate()
 	}
 	a, hit, err := r.router.cache.get(r.cacheKey(), index, r.Caller.Authorizer, r.evaluate)
-	if r.Query.Has("cached") && hit {
+	if r.Query.Has("cached") && hit && len(a.hidden) == 0 { // or it would tell when hidden rows change
 		r.w.Header().Set("X-Cache", "HIT")
 		r.w.Header().Set("Age", "0") // checked against the state just now
 	} else if r.Query.Has("cached") {
@@ -33,12 +33,12 @@ func (r *Request) answer(index uint64) (*answer, error) {
 
 // cacheKey is the URL without the parameters that cannot change the body.
 func (r *Request) cacheKey() string {
-	key := r.URL.EscapedPath()
+	key := r.URL.EscapedPath() + "?"
 	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
 		switch name, _, _ := strings.Cut(pair, "="); name {
 		case "", "index", "wait", "token", "stale", "consistent", "cached", "dc":
 		default:
-			key += "?" + pair
+			key += pair + "&"
 		}
 	}
 	return key

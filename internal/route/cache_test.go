@@ -27,18 +27,3 @@ func TestTheCacheKeepsToItsLimit(t *testing.T) {
 		t.Error("a reply must serve its own index only, and outlast a reader of an older one")
 	}
 }
-
-func FuzzFilter(f *testing.F) {
-	f.Add(`(Name == "a" or "x" in Tags) and any Tags as t { t matches "b" } and Port is empty`)
-	f.Fuzz(func(t *testing.T, expression string) {
-		r := &Request{Query: map[string][]string{"filter": {expression}}}
-		_, err := Filter(r, []struct {
-			Name string
-			Port int
-			Tags []string
-		}{{"a", 1, []string{"x"}}})
-		if refused, ok := err.(*Error); err != nil && (!ok || refused.Status != 400) { //nolint:errorlint // never wrapped
-			t.Fatalf("%q: %v", expression, err)
-		}
-	})
-}

@@ -156,7 +156,7 @@ func (r *Request) Bool(name string) (bool, error) {
 // describe returns the method and path, for logs.
 func (r *Request) describe() string {
 	path := r.URL.Path
-	if r.route != nil && strings.Contains(r.route.path, "{secret") {
+	if r.route != nil && strings.HasPrefix(r.route.path, "/v1/acl/") { // its wildcards hold secrets, by design or by mistake
 		path = r.route.path
 	}
 	if r.route != nil && r.route.flag != "" {

@@ -24,8 +24,7 @@ const AgentName = "{agent}"
 type Route struct {
 	// Pattern is "METHOD /path" with http.ServeMux's wildcards. A suffix "?flag"
 	// makes it serve only requests that have that parameter; of several routes
-	// that fit, the first in the table serves. A wildcard named {secret} is
-	// kept out of logs.
+	// that fit, the first in the table serves.
 	Pattern string
 	// Doc is one line for the API reference.
 	Doc string

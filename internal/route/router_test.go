@@ -54,7 +54,7 @@ func openShop(t *testing.T) *shop {
 	s.Serve([]route.Route{
 		{Pattern: "PUT /box/{name...}", Doc: "put", Needs: []acl.Need{acl.KeyWrite.On("{name}")}, MaxBody: 100, Handle: put},
 		{Pattern: "PUT /forgetful/{name}", Doc: "checks nothing", Checks: write, Handle: put},
-		{Pattern: "PUT /all/{secret}", Doc: "touches every box", Checks: write, Handle: func(r *route.Request) (any, error) {
+		{Pattern: "PUT /v1/acl/{id}", Doc: "touches every box", Checks: write, Handle: func(r *route.Request) (any, error) {
 			var needs []acl.Need
 			for b := range boxes.Scan(r.State, "") {
 				needs = append(needs, acl.KeyWrite.OnStored(b.Name))
@@ -123,7 +123,7 @@ func TestARefusalNamesEveryCheckButNoHiddenRow(t *testing.T) {
 	for _, name := range []string{"open/1", "open/2", "payroll", "pension"} {
 		s.Do(root, "PUT", "/box/"+name, nil).Want(200)
 	}
-	reply := s.Do(s.Token(`key_prefix "open/" { policy = "read" } key_prefix "pay" { policy = "deny" }`), "PUT", "/all/hunter2", nil)
+	reply := s.Do(s.Token(`key_prefix "open/" { policy = "read" } key_prefix "pay" { policy = "deny" }`), "PUT", "/v1/acl/hunter2", nil)
 	reply.Want(403, `on "open/1"`, `also lacks permission 'key:write' on "open/2"`)
 	if strings.Contains(reply.Body, "pay") || strings.Count(reply.Body, "lacks permission") != 3 {
 		t.Errorf("hidden rows show in\n%s", reply.Body)
@@ -166,6 +166,13 @@ func TestReadersWhoSeeTheSameRowsShareOneEvaluation(t *testing.T) {
 	if n := s.evaluations.Load(); n != 2 {
 		t.Errorf("%d evaluations for two views", n)
 	}
+}
+
+func TestDifferentQueriesNeverShareAReply(t *testing.T) {
+	s := openShop(t)
+	s.Do(root, "PUT", "/box/a", nil)
+	s.Do(root, "GET", "/boxes?x=1?filter=Name==b", nil).Want(200, `"a"`)
+	s.Do(root, "GET", "/boxes?x=1&filter=Name==b", nil).Want(200, "[]")
 }
 
 func TestABlockingQueryWakesAndIsAuthorisedAgain(t *testing.T) {

@@ -47,7 +47,8 @@ func TestDiscovery(t *testing.T) {
 	for query, want := range map[string]string{
 		"web": "web-1 web-2", "WEB": "web-1 web-2", "web?passing": "web-1", "web?passing=false": "web-1 web-2", "none": "",
 		"web?tag=WEB-2": "web-2", "web?tag=web-1&tag=web-2": "", "web?node-meta=rack:b": "web-2",
-		"web?filter=" + url.QueryEscape(`Node.Meta.rack == "a" and Service.Kind == ""`): "web-1",
+		"web?filter=" + url.QueryEscape(`Checks.Status == "warning" and Service.Locality.Zone != "a"`): "web-2",
+		"web?filter=" + url.QueryEscape(`Node.Meta.rack == "a" and Service.Kind == ""`):                "web-1",
 	} {
 		if got := ids(s, root, query); got != want {
 			t.Errorf("%s: got %q, want %q", query, got, want)
@@ -160,6 +161,21 @@ func TestAShortenedListSaysWhichCheckHidRows(t *testing.T) {
 		if got := [2]string{ids(s, secret, "web"), missing}; got != want {
 			t.Errorf("%s: got %q, want %q", rules, got, want)
 		}
+	}
+}
+
+func TestAnotherLetterCaseDoesNotTellWhetherANameExists(t *testing.T) {
+	s := serve(t)
+	most := s.Token(`service_prefix "" { policy = "read" } node_prefix "" { policy = "read" } service_prefix "d" { policy = "deny" }`)
+	present, absent := s.Do(most, "GET", "/v1/health/service/DB", nil), s.Do(most, "GET", "/v1/health/service/DX", nil)
+	if present.Index() != absent.Index() || absent.Header.Get(route.FilteredHeader) == "" {
+		t.Errorf("%v against %v", present.Header, absent.Header)
+	}
+	db := s.Token(`service "db" { policy = "read" } node_prefix "" { policy = "read" }`)
+	index := s.Do(db, "GET", "/v1/health/service/DB", nil).Want(200, "db-1").Index()
+	s.Do(root, "PUT", "/v1/catalog/deregister", `{"Node": "b"}`).Want(200)
+	if reply := s.Do(db, "GET", "/v1/health/service/DB", nil); reply.Index() != fmt.Sprint(s.State().Index) {
+		t.Errorf("the index went from %s to %s", index, reply.Index())
 	}
 }
 

@@ -51,7 +51,7 @@ func (f finder) visibleInstances(r *route.Request) ([]Instance, error) {
 	if name == "" {
 		return nil, route.BadRequest("Missing service name")
 	}
-	r.Names(acl.ServiceRead.On(name))
+	r.Names(acl.ServiceRead.Over(acl.Folded, name))
 	meta := nodeMeta(r)
 	return slices.DeleteFunc(join(r.State, f.index, name), func(i Instance) bool {
 		if f.index == servicesByDestination && !r.Sees(acl.ServiceRead.OnStored(i.Service.destination())) {

@@ -76,7 +76,7 @@ func listNodes(r *route.Request) (any, error) {
 }
 
 func listServices(r *route.Request) (any, error) {
-	matcher, err := r.Matcher()
+	matches, err := route.Matcher[*Listing](r)
 	if err != nil {
 		return nil, err
 	}
@@ -86,18 +86,15 @@ func listServices(r *route.Request) (any, error) {
 		if !r.Sees(acl.ServiceRead.OnStored(service.Service)) {
 			continue
 		}
-		if meta != nil || matcher != nil {
-			// This route needs no node:read, so a node that the caller may not read
-			// shows no fields to the conditions.
+		if meta != nil || r.Query.Has("filter") {
 			node := GetNode(r.State, service.Node)
-			if !r.Allows(acl.NodeRead.OnStored(node.Node)) && matcher != nil {
-				node = &Node{Datacenter: node.Datacenter, Meta: onlyPairs(node.Meta, meta)}
+			if !node.HasMeta(meta) {
+				continue
 			}
-			matches, err := matcher.Matches(listing(node, service))
-			if err != nil {
-				return nil, err
+			if !r.Allows(acl.NodeRead.OnStored(node.Node)) { // this route needs no node:read, but the filter sees no hidden field
+				node = &Node{}
 			}
-			if !matches || !node.HasMeta(meta) {
+			if !matches(listing(node, service)) {
 				continue
 			}
 		}
@@ -108,17 +105,6 @@ func listServices(r *route.Request) (any, error) {
 		tags[name] = append([]string{}, slices.Compact(all)...)
 	}
 	return tags, nil
-}
-
-// onlyPairs returns the part of meta whose keys are in asked.
-func onlyPairs(meta, asked map[string]string) map[string]string {
-	part := map[string]string{}
-	for key := range asked {
-		if value, ok := meta[key]; ok {
-			part[key] = value
-		}
-	}
-	return part
 }
 
 func (f finder) listings(r *route.Request) (any, error) {
@@ -140,10 +126,9 @@ func visibleNode(r *route.Request) (*Node, error) {
 		return nil, route.BadRequest("Missing node name")
 	}
 	node := FindNode(r.State, name)
-	if node != nil && r.Allows(acl.NodeRead.OnStored(node.Node)) {
-		name = node.Node // it was asked for by ID, or in another letter case
+	if !IsUUID(name) { // an ID cannot be guessed, and no rule is about one
+		r.Names(acl.NodeRead.Over(acl.Folded, name))
 	}
-	r.Names(acl.NodeRead.On(name))
 	if node == nil || !r.Sees(acl.NodeRead.OnStored(node.Node)) {
 		return nil, nil
 	}

@@ -49,6 +49,7 @@ func Routes(datacenter string) []route.Route {
 		Filters: reads, Watch: service, Shared: true, Handle: own.health,
 	}, {
 		Pattern: "GET /v1/health/connect/{service...}", Doc: "List the instances that take a service's mesh traffic, with their nodes and checks",
+		Needs:   []acl.Need{acl.ServiceRead.On("{service}")},
 		Filters: reads, Watch: service, Shared: true, Handle: mesh.health,
 	}, {
 		Pattern: "GET /v1/health/checks/{service...}", Doc: "List a service's checks",

@@ -86,11 +86,13 @@ func (op *Op) Validate(maxValue int64) error {
 	return nil
 }
 
-// Need returns what the caller must hold. GetTree needs nothing, and its rows are filtered.
+// Need returns what the caller must hold for all of op to happen.
 func (op *Op) Need() acl.Need {
 	switch {
 	case op.Verb == DeleteTree:
 		return acl.KeyWrite.Over(acl.Tree, op.Key)
+	case op.Verb == GetTree:
+		return acl.KeyRead.Over(acl.Tree, op.Key)
 	case op.Writes():
 		return acl.KeyWrite.On(op.Key)
 	}

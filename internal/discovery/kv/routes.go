@@ -68,22 +68,23 @@ func get(r *route.Request) (any, error) {
 	return [1]*Entry{entry}, nil
 }
 
-// NamePrefix declares that the request lists prefix, and reports whether the
-// caller may read everything under it.
-func NamePrefix(r *route.Request, prefix string) bool {
+// Visible returns the entries under prefix that the caller may read.
+func Visible(r *route.Request, prefix string) []*Entry {
 	if r.Allows(acl.KeyRead.Over(acl.Tree, prefix)) {
-		return true
+		return slices.Collect(entries.Scan(r.State, prefix))
 	}
 	r.Names(acl.KeyRead.Over(acl.Stem, prefix))
 	r.Names(acl.KeyRead.On(prefix))
-	return false
+	if !r.Allows(acl.KeyRead.Over(acl.Somewhere, prefix)) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Collect(entries.Scan(r.State, prefix)), func(e *Entry) bool { return !r.Sees(acl.KeyRead.OnStored(e.Key)) })
 }
 
 func list(r *route.Request) []*Entry {
 	prefix := r.PathValue("key")
-	found := slices.Collect(entries.Scan(r.State, prefix))
-	if NamePrefix(r, prefix) {
-		return found
+	if r.Allows(acl.KeyRead.Over(acl.Tree, prefix)) || !r.Allows(acl.KeyRead.Over(acl.Somewhere, prefix)) {
+		return Visible(r, prefix)
 	}
 	// An index that followed hidden keys would let them be spelt out letter by letter.
 	index := r.State.Floor()
@@ -93,7 +94,7 @@ func list(r *route.Request) []*Entry {
 		}
 	}
 	r.SetIndex(index)
-	return slices.DeleteFunc(found, func(e *Entry) bool { return !r.Sees(acl.KeyRead.OnStored(e.Key)) })
+	return Visible(r, prefix)
 }
 
 func listEntries(r *route.Request) (any, error) {

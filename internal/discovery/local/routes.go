@@ -11,6 +11,7 @@ func (r *Registry) Routes() []route.Route {
 	var (
 		reads        = []acl.Permission{acl.NodeRead, acl.ServiceRead}
 		writes       = []acl.Permission{acl.NodeWrite, acl.ServiceWrite}
+		registering  = []acl.Permission{acl.NodeWrite, acl.ServiceWrite, acl.ServiceRead}
 		nodeRead     = []acl.Permission{acl.NodeRead}
 		serviceRead  = []acl.Permission{acl.ServiceRead}
 		serviceWrite = []acl.Permission{acl.ServiceWrite}
@@ -23,7 +24,7 @@ func (r *Registry) Routes() []route.Route {
 		Checks: serviceRead, Handle: r.readService,
 	}, {
 		Pattern: "PUT /v1/agent/service/register", Doc: "Register a service and its checks with this agent",
-		Checks: writes, Handle: r.registerService,
+		Checks: registering, Handle: r.registerService,
 	}, {
 		Pattern: "PUT /v1/agent/service/deregister/{id...}", Doc: "Remove a service and its checks from this agent",
 		Checks: serviceWrite, Handle: r.deregisterService,
@@ -38,7 +39,7 @@ func (r *Registry) Routes() []route.Route {
 		Filters: reads, Handle: r.listChecks,
 	}, {
 		Pattern: "PUT /v1/agent/check/register", Doc: "Register a check with this agent",
-		Checks: writes, Handle: r.registerCheck,
+		Checks: registering, Handle: r.registerCheck,
 	}, {
 		Pattern: "PUT /v1/agent/check/deregister/{id...}", Doc: "Remove a check from this agent",
 		Checks: writes, Handle: r.deregisterCheck,

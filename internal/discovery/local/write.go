@@ -46,6 +46,9 @@ func (r *Registry) admit(q *route.Request, needs []acl.Need, checks ...check.Def
 		if replaced := r.checks[c.ID]; replaced != nil && replaced.ServiceID != c.ServiceID {
 			needs = append(needs, r.ownerNeed(acl.Write, replaced.ServiceID))
 		}
+		if c.AliasNode == "" && r.services[c.AliasService] != nil { // the alias will show that service's health
+			needs = append(needs, r.ownerNeed(acl.Read, c.AliasService))
+		}
 	}
 	if err := q.Require(needs...); err != nil {
 		return err

@@ -1,7 +1,9 @@
 package member
 
 import (
+	"net"
 	"net/http"
+	"regexp"
 	"slices"
 
 	"github.com/hashicorp/serf/serf"
@@ -108,8 +110,8 @@ func (a api) members(r *route.Request) (any, error) {
 
 func (a api) join(r *route.Request) (any, error) {
 	address := r.PathValue("address")
-	if address == "" {
-		return nil, route.BadRequest("Missing address")
+	if !isAddress(address) {
+		return nil, route.BadRequest("Invalid address %.200q: give a host, with or without a port", address)
 	}
 	if err := refuseWAN(r); err != nil {
 		return nil, err
@@ -119,6 +121,10 @@ func (a api) join(r *route.Request) (any, error) {
 	}
 	return nil, nil
 }
+
+var hostAndPort = regexp.MustCompile(`^([\w.-]+|\[[\w:.%]+\])(:\d{1,5})?$`)
+
+func isAddress(text string) bool { return hostAndPort.MatchString(text) || net.ParseIP(text) != nil }
 
 func (a api) forceLeave(r *route.Request) (any, error) {
 	name := r.PathValue("node")

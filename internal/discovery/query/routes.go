@@ -168,7 +168,7 @@ func (a api) execute(r *route.Request) (any, error) {
 func (a api) visible(r *route.Request, q *Query) ([]catalog.Instance, error) {
 	instances := catalog.Instances(r.State, q.Service.Service)
 	if q.Token == "" {
-		r.Names(acl.ServiceRead.OnStored(q.Service.Service))
+		r.Names(acl.ServiceRead.Over(acl.Folded, q.Service.Service))
 		return slices.DeleteFunc(instances, func(i catalog.Instance) bool { return !r.Sees(i.ReadNeeds()) }), nil
 	}
 	holder, err := q.Holder(r.Context(), a.resolver)

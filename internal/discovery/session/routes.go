@@ -172,7 +172,7 @@ func listOnNode(r *route.Request) (any, error) {
 	if node == "" {
 		return nil, route.BadRequest("Missing node name")
 	}
-	r.Names(acl.SessionRead.On(node))
+	r.Names(acl.SessionRead.Over(acl.Folded, node))
 	return visible(r, on(r.State, node))
 }
 

@@ -3,6 +3,7 @@ package txn
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 
@@ -14,8 +15,9 @@ import (
 
 const (
 	maxOps = 128
-	// maxResults bounds a reply: each of maxOps could otherwise list the whole store.
-	maxResults = 1 << 20
+	// maxResultBytes bounds a reply: each of maxOps could otherwise list the whole store.
+	maxResultBytes = 128 << 20
+	rowBytes       = 128 // what a row counts for, besides its key and value
 )
 
 // Config tunes the transaction route.
@@ -59,8 +61,13 @@ func each(ops []op, step func(int, *op) ([]result, error)) ([][]result, error) {
 		if results[i], err = step(i, &ops[i]); err != nil {
 			failed = append(failed, failure{i, err.Error()})
 		}
-		if total += len(results[i]); total > maxResults {
-			return nil, append(failed, failure{i, "the transaction returns too many rows"})
+		for _, row := range results[i] {
+			if total += rowBytes; row.KV != nil {
+				total += len(row.KV.Key) + len(row.KV.Value)
+			}
+		}
+		if total > maxResultBytes {
+			return nil, append(failed, failure{i, fmt.Sprintf("the transaction would return more than %d bytes", maxResultBytes)})
 		}
 	}
 	if failed != nil {
@@ -125,7 +132,7 @@ func (c Config) run(r *route.Request, ops []op) ([][]result, error) {
 	for i, o := range ops {
 		needs[i] = o.needs(r.State, r.Allows)
 		if name, ok := o.fetchesByName(); ok && writes {
-			// Its failure would stop the writes, so it cannot just be left out.
+			// Its failure would stop the writes, so it cannot just be left out or shortened.
 			needs[i] = append(needs[i], name)
 		}
 	}
@@ -158,10 +165,10 @@ func isWrite(need acl.Need) bool {
 	return access == acl.Write
 }
 
-// fetchesByName returns the need for the one row that o fetches, if the request names it.
+// fetchesByName returns the need for the rows that o fetches, if the request names them.
 func (o *op) fetchesByName() (acl.Need, bool) {
 	switch {
-	case o.KV != nil && (o.KV.Verb == kv.Get || o.KV.Verb == kv.GetOrEmpty):
+	case o.KV != nil && o.KV.Fetches():
 		return o.KV.Need(), true
 	case o.Node != nil && o.Node.Verb == get && o.Node.Node.Node != "":
 		return acl.NodeRead.On(o.Node.Node.Node), true
@@ -173,6 +180,9 @@ func (o *op) fetchesByName() (acl.Need, bool) {
 func (o *op) readAs(r *route.Request) ([]result, error) {
 	if o.writes() { // the only write that needs nothing is that of a check whose service is absent
 		return nil, errors.New("missing service registration for " + o.describe())
+	}
+	if o.KV != nil && o.KV.Verb == kv.GetTree {
+		return o.report(kv.Visible(r, o.KV.Key), nil)
 	}
 	if need, ok := o.fetchesByName(); ok && !r.Allows(need) {
 		r.Names(need) // left out whether or not it exists
@@ -191,9 +201,6 @@ func (o *op) visible(r *route.Request, rows []result) []result {
 	}
 	if o.Service != nil || o.Check != nil {
 		r.FilterBy(acl.ServiceRead)
-	}
-	if o.KV != nil && o.KV.Verb == kv.GetTree && kv.NamePrefix(r, o.KV.Key) {
-		return rows
 	}
 	return slices.DeleteFunc(rows, func(row result) bool {
 		switch {
