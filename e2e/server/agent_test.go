@@ -61,7 +61,7 @@ func TestReloadAppliesAWholeConfigurationOrNone(t *testing.T) {
 	write("")
 	a := agenttest.Run(t, "-server", "-bootstrap", "-data-dir", t.TempDir(), "-config-file", file)
 	a.AwaitLeader()
-	write("enable_debug = true\nlog_levle = \"debug\"")
+	write("enable_debug = true\nlog_lvl = \"debug\"")
 	a.Do("", "PUT", "/v1/agent/reload", nil).Want(400, "agent.hcl", "2", "log_level")
 	a.Do("", "GET", "/debug/pprof/heap", nil).Want(404)
 

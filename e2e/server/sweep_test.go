@@ -96,6 +96,10 @@ func TestNoRouteIsUnguarded(t *testing.T) {
 			continue
 		}
 		method, url, body := w.request(rt)
+		if rt.Node { // it is not on this port at all
+			w.Do(root, method, url, body).Want(http.StatusNotFound, "no route")
+			continue
+		}
 		w.Do("no-such-token", method, url, body).Want(http.StatusForbidden, "ACL not found")
 		for _, secret := range []string{powerless, ""} {
 			reply := w.Do(secret, method, url, body)
@@ -168,6 +172,9 @@ func TestTheAPIReferenceMatchesTheRouteTable(t *testing.T) {
 		}
 		if rt.Public != "" {
 			checks = []string{"none: " + rt.Public}
+		}
+		if rt.Node {
+			checks = []string{"a node's secret, on the cluster port only"}
 		}
 		if rt.Watch != nil {
 			rt.Doc += " (blocks)"

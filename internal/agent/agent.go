@@ -3,6 +3,7 @@ package agent
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"slices"
@@ -11,10 +12,12 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"muster/internal/acl"
 	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/event"
+	"muster/internal/discovery/member"
 	"muster/internal/explain"
 	"muster/internal/identity"
 	"muster/internal/route"
@@ -23,12 +26,16 @@ import (
 
 // An Agent is a running Muster.
 type Agent struct {
-	args   []string                      // read again at each reload
-	config atomic.Pointer[config.Config] // the latest that loaded
-	logger hclog.InterceptLogger
-	nodeID string
+	args       []string                      // read again at each reload
+	config     atomic.Pointer[config.Config] // the latest that loaded
+	logger     hclog.InterceptLogger
+	nodeID     string
+	nodeSecret acl.Secret // new at each start; gossip carries its digest
 
-	server    *cluster.Server
+	server    *cluster.Server // nil on a client agent
+	dialer    cluster.Dialer
+	directory *member.Directory
+	link      *route.Link
 	pool      *cluster.Pool
 	identity  *identity.Service
 	decisions *explain.Log
@@ -62,11 +69,14 @@ func Start(args []string, out io.Writer) (*Agent, error) {
 		Name: "agent", Level: telemetry.ParseLevel(c.LogLevel), JSONFormat: c.LogJSON, Output: out,
 	})}
 	a.config.Store(c)
+	a.nodeSecret = acl.Secret(rand.Text())
 	a.warn(warnings)
 	a.ctx, a.stop = context.WithCancelCause(context.Background())
 	for _, step := range []func(*config.Config) error{
 		a.openDataDir,
-		a.openCluster,
+		a.openServer,
+		a.openPool,
+		a.openLink,
 		a.openRouter,
 		a.startTelemetry,
 		a.addFeatures,
@@ -79,7 +89,7 @@ func Start(args []string, out io.Writer) (*Agent, error) {
 			return nil, errors.Join(err, a.Close())
 		}
 	}
-	a.server.Lead(a.duties...)
+	a.takePart()
 	a.spawn(func(ctx context.Context) error { return a.retryJoin(ctx, c) })
 	return a, nil
 }

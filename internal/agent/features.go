@@ -35,7 +35,7 @@ func slotTokens(t config.Tokens) map[identity.Slot]acl.Secret {
 // openRouter sets up what every route depends on: tokens and the decision log.
 func (a *Agent) openRouter(c *config.Config) (err error) {
 	a.identity, err = identity.New(identity.Config{
-		Enabled: c.ACL.Enabled, AllowByDefault: c.ACL.DefaultPolicy == "allow", DownPolicy: c.ACL.DownPolicy,
+		Enabled: c.ACL.Enabled, AllowByDefault: c.ACL.DefaultPolicy == "allow", DownPolicy: c.ACL.DownPolicy, TokenTTL: c.ACL.TokenTTL, Link: a.link,
 		NodeName: c.NodeName, Datacenter: c.Datacenter, DataDir: c.DataDir, Logger: a.logger.Named("acl"),
 		InitialManagement: c.ACL.Tokens.InitialManagement, Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence,
 	}, a.server)
@@ -56,9 +56,9 @@ func (a *Agent) openRouter(c *config.Config) (err error) {
 	}
 	a.router = route.New(route.Config{
 		NodeName: c.NodeName, Datacenter: c.Datacenter, Server: a.server, Resolver: a.identity, Recorder: a.decisions,
-		Logger: a.logger.Named("http"), Headers: headers, Pretty: c.Dev, DefaultWait: c.DefaultQueryTime, MaxWait: c.MaxQueryTime,
+		Link: a.link, VerifyNode: a.directory.Verify, Logger: a.logger.Named("http"), Headers: headers, Pretty: c.Dev, DefaultWait: c.DefaultQueryTime, MaxWait: c.MaxQueryTime,
 	})
-	a.router.Add(slices.Concat(a.identity.Routes(), explain.Routes(a.decisions))...)
+	a.router.Add(slices.Concat(a.identity.Routes(), explain.Routes(a.decisions, a.link, a.directory.FindServer))...)
 	return nil
 }
 
@@ -113,6 +113,9 @@ func (a *Agent) startTelemetry(c *config.Config) error {
 }
 
 func (a *Agent) sample() {
+	if a.server == nil {
+		return
+	}
 	var leading float32
 	if a.server.Leading() {
 		leading = 1

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"maps"
 	"net"
 	"net/http"
 	"runtime"
@@ -86,18 +87,22 @@ func (a *Agent) stats(c *config.Config) map[string]map[string]string {
 	if list := a.localServices.Load(); list != nil {
 		services = len((*list)())
 	}
-	return map[string]map[string]string{
-		"agent": {"services": strconv.Itoa(services)},
-		"build": {"version": version.Consul, "muster_version": version.Muster, "revision": version.Revision(), "prerelease": ""},
-		"consul": {
-			"acl": acls, "bootstrap": strconv.FormatBool(c.Bootstrap), "known_datacenters": "1", "server": strconv.FormatBool(c.Server),
-			"leader": strconv.FormatBool(a.server.Leading()), "leader_addr": a.server.Leader(),
-		},
-		"raft":     a.server.Stats(),
+	stats := map[string]map[string]string{
+		"agent":    {"services": strconv.Itoa(services)},
+		"build":    {"version": version.Consul, "muster_version": version.Muster, "revision": version.Revision(), "prerelease": ""},
+		"consul":   {"acl": acls, "server": strconv.FormatBool(c.Server), "known_servers": strconv.Itoa(len(a.directory.Servers()))},
 		"serf_lan": a.pool.Stats(),
 		"runtime": {
 			"os": runtime.GOOS, "arch": runtime.GOARCH, "version": runtime.Version(), "cpu_count": strconv.Itoa(runtime.NumCPU()),
 			"max_procs": strconv.Itoa(runtime.GOMAXPROCS(0)), "goroutines": strconv.Itoa(runtime.NumGoroutine()),
 		},
 	}
+	if a.server != nil {
+		stats["raft"] = a.server.Stats()
+		maps.Copy(stats["consul"], map[string]string{
+			"bootstrap": strconv.FormatBool(c.Bootstrap), "known_datacenters": "1",
+			"leader": strconv.FormatBool(a.server.Leading()), "leader_addr": a.server.Leader(),
+		})
+	}
+	return stats
 }

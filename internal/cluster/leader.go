@@ -38,9 +38,18 @@ func (t *tenure) init() { t.restart = make(chan chan struct{}) }
 func (s *Server) Lead(duties ...Duty) {
 	s.group.Go(func() {
 		resign := func() {}
+		leaders := make(chan raft.Observation, 1)
+		s.raft.RegisterObserver(raft.NewObserver(leaders, false, func(o *raft.Observation) bool {
+			_, ok := o.Data.(raft.LeaderObservation)
+			return ok
+		}))
+		s.tenure.changed.fire() // for a leader that was found before the observer
 		for {
 			var ended chan struct{}
 			select {
+			case <-leaders:
+				s.tenure.changed.fire()
+				continue
 			case <-s.raft.LeaderCh():
 			case ended = <-s.tenure.restart:
 			case <-s.stopped.Done():
@@ -83,6 +92,7 @@ func (s *Server) takeOffice(duties []Duty) (resign func()) {
 		group.Wait()
 		s.tenure.term.Store(0)
 		s.tenure.changed.fire()
+		s.Store().Wake() // blocked queries move on to the next leader
 	}
 }
 
@@ -132,46 +142,4 @@ func (s *Server) Leader() string {
 		return ""
 	}
 	return string(address)
-}
-
-// A Consistency is how current a read must be.
-type Consistency int
-
-// The consistency modes.
-const (
-	// Leased reads run on a leader whose state has caught up in its term.
-	Leased Consistency = iota
-	// Stale reads run on any server whose state has caught up since it started.
-	Stale
-	// Verified reads are Leased ones for which a quorum confirms the leader first.
-	Verified
-)
-
-// Await returns nil once the store may be read with that consistency. An empty
-// answer is a claim, so until then it waits, and after the hold timeout it
-// returns ErrNoLeader.
-func (s *Server) Await(ctx context.Context, consistency Consistency) error {
-	ready := s.Leading
-	if consistency == Stale {
-		ready = s.tenure.caughtUp.Load
-	}
-	if !ready() {
-		timeout := time.NewTimer(s.config.HoldTimeout)
-		defer timeout.Stop()
-		for changed := s.tenure.changed.next(); !ready(); changed = s.tenure.changed.next() {
-			select {
-			case <-changed:
-			case <-timeout.C:
-				return ErrNoLeader
-			case <-s.stopped.Done():
-				return ErrStopped
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		}
-	}
-	if consistency == Verified && await(ctx.Done(), s.raft.VerifyLeader()) != nil {
-		return ErrNoLeader
-	}
-	return nil
 }

@@ -106,14 +106,14 @@ func (p *packer) commit(writes []*write) ([]store.Outcome, error) {
 	future := p.raft.Apply(entry, 0)
 	switch err := await(p.stopped, future); {
 	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
-		return nil, ErrNoLeader
+		return nil, ErrNotLeader
 	case err != nil:
 		return nil, fmt.Errorf("%w: %w", ErrUnsure, err)
 	}
 	if outcomes, ok := future.Response().([]store.Outcome); ok {
 		return outcomes, nil
 	}
-	return nil, ErrStopped
+	return nil, fmt.Errorf("%w: %w", ErrUnsure, ErrStopped)
 }
 
 // await waits for a future. Raft never answers one whose entry was committed

@@ -8,14 +8,15 @@ import (
 	"net/netip"
 	"sync"
 	"time"
-
-	"github.com/hashicorp/raft"
 )
 
 // A protocol is the first byte that a peer sends on the cluster port.
 type protocol byte
 
-const raftProtocol protocol = 'R'
+const (
+	raftProtocol protocol = 'R'
+	apiProtocol  protocol = 'H' // the HTTP API, as HTTP/2
+)
 
 const (
 	greetingTimeout = 5 * time.Second // for a new connection to name its protocol
@@ -27,6 +28,7 @@ const (
 type port struct {
 	listener net.Listener
 	raft     *lane
+	api      *lane
 	stop     context.CancelFunc
 	group    sync.WaitGroup
 }
@@ -40,7 +42,8 @@ func listen(bind, advertise netip.AddrPort) (*port, error) {
 		advertise = netip.AddrPortFrom(advertise.Addr(), listener.Addr().(*net.TCPAddr).AddrPort().Port())
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	p := &port{listener: listener, raft: newLane(ctx, net.TCPAddrFromAddrPort(advertise)), stop: stop}
+	addr := net.TCPAddrFromAddrPort(advertise)
+	p := &port{listener: listener, raft: newLane(ctx, addr), api: newLane(ctx, addr), stop: stop}
 	p.group.Go(func() { p.accept(ctx) })
 	return p, nil
 }
@@ -72,12 +75,16 @@ func (p *port) greet(ctx context.Context, conn net.Conn) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	var first [1]byte
 	_ = conn.SetDeadline(time.Now().Add(greetingTimeout))
-	if _, err := io.ReadFull(conn, first[:]); err != nil || protocol(first[0]) != raftProtocol {
-		_ = conn.Close()
-		return
-	}
+	_, _ = io.ReadFull(conn, first[:])
 	_ = conn.SetDeadline(time.Time{})
-	p.raft.deliver(conn)
+	switch protocol(first[0]) {
+	case raftProtocol:
+		p.raft.deliver(conn)
+	case apiProtocol:
+		p.api.deliver(conn)
+	default:
+		_ = conn.Close()
+	}
 }
 
 func (p *port) close() {
@@ -121,19 +128,4 @@ func (l *lane) Addr() net.Addr { return l.addr }
 func (l *lane) Close() error {
 	l.stop()
 	return nil
-}
-
-// raftLayer carries Raft's traffic over the cluster port.
-type raftLayer struct{ *lane }
-
-func (raftLayer) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
-	conn, err := net.DialTimeout("tcp", string(address), timeout)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := conn.Write([]byte{byte(raftProtocol)}); err != nil {
-		_ = conn.Close()
-		return nil, err
-	}
-	return conn, nil
 }

@@ -25,9 +25,11 @@ func (s *Server) Restore(ctx context.Context, state *store.Snapshot) error {
 	case s.tenure.restart <- ended:
 		<-ended
 	case <-s.stopped.Done():
-		return ErrStopped
 	}
-	return s.Await(ctx, Leased)
+	if err := s.Await(ctx, Leased); err != nil {
+		return fmt.Errorf("%w: %w", ErrUnsure, err)
+	}
+	return nil
 }
 
 func (s *Server) install(state *store.Snapshot) error {
@@ -40,7 +42,7 @@ func (s *Server) install(state *store.Snapshot) error {
 	}
 	meta := &raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Size: int64(encoded.Len())}
 	if err := s.raft.Restore(meta, &encoded, 0); err != nil {
-		return fmt.Errorf("restore: %w", err)
+		return fmt.Errorf("restore: %w: %w", ErrUnsure, err)
 	}
 	return nil
 }

@@ -21,8 +21,10 @@ import (
 // text of ErrNoLeader.
 var (
 	ErrNoLeader = errors.New("No cluster leader") //nolint:staticcheck // Consul's wording
-	ErrStopped  = errors.New("the server is shutting down")
-	ErrBusy     = errors.New("too many writes are waiting; try again later")
+	// ErrNotLeader means that nothing was done, and another server may do it.
+	ErrNotLeader = errors.New("this server is not the leader")
+	ErrStopped   = errors.New("the server is shutting down")
+	ErrBusy      = errors.New("too many writes are waiting; try again later")
 	// ErrUnsure means that a write was sent and may or may not take effect.
 	ErrUnsure = errors.New("the write may or may not have been committed")
 )
@@ -34,6 +36,7 @@ type Config struct {
 	Bind      netip.AddrPort // port 0 picks a free one
 	Advertise netip.AddrPort
 	Bootstrap bool // start a new cluster of one if DataDir holds none
+	Dialer    Dialer
 	Logger    hclog.Logger
 
 	// Multiplier (5) scales Raft's timeouts: at 1 a dead leader is replaced
@@ -102,7 +105,7 @@ func (s *Server) raftConfig() *raft.Config {
 func (s *Server) startRaft() error {
 	config := s.raftConfig()
 	transport := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: raftLayer{s.port.raft}, MaxPool: 3, Timeout: 10 * time.Second, Logger: config.Logger,
+		Stream: raftLayer{s.port.raft, s.config.Dialer}, MaxPool: 3, Timeout: 10 * time.Second, Logger: config.Logger,
 	})
 	err := s.bootstrap(config, transport)
 	if err == nil {

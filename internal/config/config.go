@@ -196,10 +196,11 @@ type CAConfig struct {
 // ACL is the acl block.
 type ACL struct {
 	Enabled                bool
-	DefaultPolicy          string `key:"default_policy"` // allow or deny
-	DownPolicy             string `key:"down_policy"`    // allow, deny, extend-cache or async-cache
-	EnableKeyListPolicy    bool   `key:"enable_key_list_policy"`
-	EnableTokenPersistence bool   `key:"enable_token_persistence"`
+	DefaultPolicy          string        `key:"default_policy"` // allow or deny
+	DownPolicy             string        `key:"down_policy"`    // allow, deny, extend-cache or async-cache
+	TokenTTL               time.Duration `key:"token_ttl"`
+	EnableKeyListPolicy    bool          `key:"enable_key_list_policy"`
+	EnableTokenPersistence bool          `key:"enable_token_persistence"`
 	Tokens                 Tokens
 }
 
@@ -239,7 +240,7 @@ func defaults(dev bool) document {
 		Limits:      Limits{HTTPMaxConnsPerClient: 200, KVMaxValueSize: 512 << 10, TxnMaxReqLen: 512 << 10},
 		Telemetry:   Telemetry{MetricsPrefix: "consul", FilterDefault: true},
 		Connect:     Connect{Enabled: true, CAProvider: "consul"},
-		ACL:         ACL{DefaultPolicy: "allow", DownPolicy: "extend-cache"},
+		ACL:         ACL{DefaultPolicy: "allow", DownPolicy: "extend-cache", TokenTTL: 30 * time.Second},
 	}}
 	if dev {
 		d.Dev, d.Server, d.Bootstrap, d.EnableDebug = true, true, true, true

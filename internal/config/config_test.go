@@ -103,7 +103,7 @@ func TestKeysOf2017(t *testing.T) {
 	c, warnings := mustLoad(t, "-dev", "-hcl", `{"acl_datacenter": "dc1", "acl_master_token": "m", "acl_agent_token": "old", "acl_token": "d",
 		"acl_agent_master_token": "r", "acl_default_policy": "deny", "acl_down_policy": "deny", "acl_enforce_version_8": true,
 		"disable_remote_exec": true, "recursor": "10.0.0.2", "acl": {"tokens": {"agent": "new"}}}`)
-	equal(t, "acl", c.ACL, ACL{Enabled: true, DefaultPolicy: "deny", DownPolicy: "deny",
+	equal(t, "acl", c.ACL, ACL{Enabled: true, DefaultPolicy: "deny", DownPolicy: "deny", TokenTTL: 30 * time.Second,
 		Tokens: Tokens{InitialManagement: "m", Agent: "new", Default: "d", AgentRecovery: "r"}})
 	equal(t, "recursors", c.Recursors, []string{"10.0.0.2:53"})
 	equal(t, "warnings", warnings, "[-hcl: line 1: acl_agent_token is ignored: acl.tokens.agent is set too]")
@@ -134,7 +134,6 @@ func TestFaultsNameFileLineAndCause(t *testing.T) {
 		`verify_incoming = true`:                                       "verify_incoming is not supported: Muster does not serve or verify TLS",
 		`tls { defaults { verify_outgoing = true } }`:                  "tls is not supported",
 		`encrypt_verify_incoming = false`:                              "encrypt_verify_incoming is not supported",
-		`server = false`:                                               "no client agents",
 		`bootstrap_expect = 3`:                                         "Muster runs as one server",
 		`primary_datacenter = "dc2"`:                                   "Muster serves one datacenter",
 		`retry_join = ["provider=aws secret_access_key=s3cret"]`:       "provider= and exec= are not supported",
@@ -177,7 +176,6 @@ func TestBadArguments(t *testing.T) {
 		"-dev -config-file absent.hcl":  "absent.hcl",
 		"-dev -config-format yaml":      "hcl or json",
 		"-server -bind 127.0.0.1":       "data_dir is needed",
-		"-data-dir x -bind 127.0.0.1":   "use -server or -dev",
 		"-dev -syslog -join-wan a -dev": "start_join_wan is not supported",
 	} {
 		if _, _, err := Load(strings.Fields(args)); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "s3cret") {

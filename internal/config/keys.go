@@ -17,6 +17,7 @@ var renamed = map[string]string{
 	"acl_enable_key_list_policy": "acl.enable_key_list_policy",
 	"acl_master_token":           "acl.tokens.initial_management",
 	"acl_token":                  "acl.tokens.default",
+	"acl_ttl":                    "acl.token_ttl",
 	"acl.tokens.agent_master":    "acl.tokens.agent_recovery",
 	"acl.tokens.master":          "acl.tokens.initial_management",
 	"http_api_response_headers":  "http_config.response_headers",
@@ -62,7 +63,7 @@ var ignored = []row{
 		advertise_reconnect_timeout rejoin_after_leave server_rejoin_age_max protocol raft_prevote_disabled discovery_max_stale
 		limits.rpc_rate limits.rpc_max_burst limits.rpc_max_conns_per_client limits.rpc_handshake_timeout limits.rpc_client_timeout`},
 	{reason: "a server reads its own state, and needs no cache of it", keys: `cache rpc use_streaming_backend http_config.use_cache
-		dns_config.use_cache dns_config.cache_max_age acl_ttl acl.policy_ttl acl.role_ttl acl.token_ttl acl.disabled_ttl`},
+		dns_config.use_cache dns_config.cache_max_age acl.policy_ttl acl.role_ttl acl.disabled_ttl`},
 	{reason: "Muster has one kind of Raft log", keys: "raft_logstore raft_boltdb"},
 	{reason: "Muster's metrics go to Prometheus, statsd and statsite", keys: `telemetry.dogstatsd_addr telemetry.dogstatsd_tags
 		dogstatsd_addr dogstatsd_tags telemetry.circonus_api_app telemetry.circonus_api_token telemetry.circonus_api_url

@@ -97,7 +97,6 @@ func (b *builder) checkNode() {
 }
 
 func (b *builder) checkCluster() {
-	b.require("server", b.Server, "must be true: Muster runs as one server, with no client agents; use -server or -dev")
 	b.require("bootstrap_expect", b.BootstrapExpect == 0 || b.BootstrapExpect == 1, "must be 0 or 1: Muster runs as one server")
 	if b.Bootstrap = b.Bootstrap || b.BootstrapExpect == 1; !b.Bootstrap && b.Server {
 		b.warn(b.origin("server"), "without bootstrap or bootstrap_expect = 1, this server leads only if data_dir already holds a cluster")

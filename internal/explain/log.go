@@ -70,8 +70,12 @@ type Log struct {
 // NewLog returns an empty log. Its IDs end in a digest of nodeID, which tells
 // whose log to ask without giving a refused caller the node's name.
 func NewLog(nodeName, nodeID string, logger hclog.Logger) *Log {
+	return &Log{agent: nodeName, suffix: suffix(nodeID), logger: logger, byToken: map[string][]*Record{}, byID: map[string]*Record{}}
+}
+
+func suffix(nodeID string) string {
 	digest := sha256.Sum256([]byte(nodeID))
-	return &Log{agent: nodeName, suffix: fmt.Sprintf("-%X", digest[:4]), logger: logger, byToken: map[string][]*Record{}, byID: map[string]*Record{}}
+	return fmt.Sprintf("-%X", digest[:4])
 }
 
 // Record implements route.Recorder.

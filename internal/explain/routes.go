@@ -2,18 +2,22 @@ package explain
 
 import (
 	"cmp"
+	"net/http"
+	"strings"
 
 	"muster/internal/acl"
+	"muster/internal/cluster"
 	"muster/internal/route"
 )
 
 const defaultListLength = 100
 
-// Routes returns the routes that read l.
-func Routes(l *Log) []route.Route {
+// Routes returns the routes that read l. A request that this agent passed on was
+// decided by a server: findServer gives the address of one by its node ID, and link asks it.
+func Routes(l *Log, link *route.Link, findServer func(func(nodeID string) bool) string) []route.Route {
 	aclRead := []acl.Need{acl.ACLRead.Need()}
 	return []route.Route{{
-		Pattern: "GET /v1/muster/decisions", Doc: "List recent refusals and shortened lists, newest first (`?limit`, `?filter`)",
+		Pattern: "GET /v1/muster/decisions", Doc: "List this agent's recent refusals and shortened lists, newest first (`?limit`, `?filter`)",
 		Needs: aclRead, Local: true,
 		Handle: func(r *route.Request) (any, error) {
 			limit, err := r.Uint("limit")
@@ -25,12 +29,20 @@ func Routes(l *Log) []route.Route {
 		},
 	}, {
 		Pattern: "GET /v1/muster/decision/{id}", Doc: "Read one decision, with the rule as it stood then",
-		Needs: aclRead, Local: true,
+		Needs: aclRead, Local: true, AnyServer: true,
 		Handle: func(r *route.Request) (any, error) {
-			if record := l.Get(r.PathValue("id")); record != nil {
+			id := r.PathValue("id")
+			record := l.Get(id)
+			if record != nil {
 				return record, nil
 			}
-			return nil, route.NotFound("No such decision: the log keeps only the latest ones, and none from before a restart")
+			server := findServer(func(nodeID string) bool { return strings.HasSuffix(id, suffix(nodeID)) })
+			if server == "" || r.Forwarded() {
+				return nil, route.NotFound("No such decision: a log keeps only the latest ones, none from before a restart, and a client agent's is on that agent")
+			}
+			call := route.Call{Method: http.MethodGet, Path: r.URL.EscapedPath(), Token: r.Secret(), Target: cluster.Target{Address: server}}
+			_, err := link.Call(r.Context(), call, &record)
+			return record, err
 		},
 	}}
 }

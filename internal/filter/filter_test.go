@@ -54,7 +54,7 @@ func TestExpressions(t *testing.T) {
 
 func TestMistakesAreRefusedBeforeAnyRow(t *testing.T) {
 	for text, want := range map[string]string{
-		`Nmae == "a"`: `no "Nmae"`, `Checks.Colour == 1`: `no "Colour"`, `Token == "a"`: `no "Token"`, `Inner == "a"`: `no "Inner"`,
+		`Title == "a"`: `no "Title"`, `Checks.Colour == 1`: `no "Colour"`, `Token == "a"`: `no "Token"`, `Inner == "a"`: `no "Inner"`,
 		`Port == "x"`: "invalid syntax", `Tags == "a"`: "cannot be compared", `Port is empty`: "does not apply",
 		`Name matches "("`: "regexp", `any Name as n { n == 1 }`: "neither", `Name ==`: "no match",
 		strings.Repeat("(", 30) + `Name == "a"`:                 "nested too deeply",

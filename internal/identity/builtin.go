@@ -3,7 +3,7 @@ package identity
 import (
 	"strings"
 
-	"muster/internal/acl"
+	"muster/internal/route"
 	"muster/internal/store"
 )
 
@@ -13,7 +13,7 @@ const (
 	GlobalReadOnlyID   = reservedPrefix + "02"
 	AnonymousAccessor  = reservedPrefix + "02"
 
-	anonymousSecret acl.Secret = "anonymous"
+	anonymousSecret = route.AnonymousSecret
 )
 
 func isBuiltin(id string) bool { return strings.HasPrefix(id, reservedPrefix) }

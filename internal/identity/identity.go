@@ -8,6 +8,7 @@ package identity
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -21,7 +22,10 @@ import (
 type Config struct {
 	Enabled        bool
 	AllowByDefault bool
-	DownPolicy     string // as reported by ?expanded
+	// DownPolicy is what a client agent does once it has lost the servers for TokenTTL.
+	DownPolicy string
+	TokenTTL   time.Duration
+	Link       *route.Link
 
 	NodeName   string
 	Datacenter string
@@ -33,7 +37,7 @@ type Config struct {
 	PersistTokens     bool
 }
 
-// A Service is the ACL system of one server. With ACLs off it lets everybody
+// A Service is the ACL system of one agent. With ACLs off it lets everybody
 // do everything, and its routes answer 401.
 type Service struct {
 	*Resolver
@@ -43,7 +47,7 @@ type Service struct {
 	server *cluster.Server
 }
 
-// New checks the configured tokens and loads the persisted ones.
+// New checks the configured tokens and loads the persisted ones. server is nil on a client agent.
 func New(config Config, server *cluster.Server) (*Service, error) {
 	if config.InitialManagement != "" {
 		if err := checkNewSecret(config.InitialManagement); err != nil {

@@ -114,6 +114,9 @@ func TestATokenFollowsItsRolesAndPolicies(t *testing.T) {
 func TestWithACLsOffEveryRouteIs401(t *testing.T) {
 	f := start(t, func(c *Config) { c.Enabled = false })
 	for _, rt := range f.Router.Table() {
+		if rt.Node {
+			continue
+		}
 		method, path, _ := rt.Parts()
 		f.Do("anything", method, path, nil).Want(http.StatusUnauthorized, "ACL support disabled")
 	}

@@ -24,11 +24,13 @@ const RecoveryAccessor = "agent-recovery"
 
 var rightsTopic = store.Exactly(route.Rights)
 
-// A Resolver finds callers in a server's own state. It implements route.Resolver.
+// A Resolver finds callers: a server's in its own state, a client agent's by asking the servers. It implements route.Resolver.
 type Resolver struct {
 	enabled    bool
 	datacenter string
 	server     *cluster.Server
+	link       *route.Link
+	remote     *remote // set on a client agent
 	slots      *Slots
 	compiler   *Compiler
 	recovery   *acl.Authorizer
@@ -51,7 +53,12 @@ func newResolver(config Config, server *cluster.Server, slots *Slots) (*Resolver
 	if err != nil {
 		return nil, fmt.Errorf("rules of the %s token: %w", RecoverySlot, err)
 	}
+	var asks *remote
+	if server == nil {
+		asks = &remote{downPolicy: config.DownPolicy, patience: config.TokenTTL, findings: budget.New[acl.Secret, fetched](maxFetchedBytes)}
+	}
 	return &Resolver{
+		link: config.Link, remote: asks,
 		enabled: config.Enabled, datacenter: config.Datacenter, server: server, slots: slots,
 		compiler: NewCompiler(config.AllowByDefault), recovery: acl.Compile(false, recovery),
 		remembered: budget.New[acl.Secret, resolution](maxRemembered),
@@ -93,11 +100,30 @@ func (r *Resolver) holder(ctx context.Context, secret acl.Secret) (route.Caller,
 	if subtle.ConstantTimeCompare([]byte(secret), []byte(r.slots.Get(RecoverySlot))) == 1 {
 		return route.Caller{Accessor: RecoveryAccessor, Authorizer: r.recovery}, nil
 	}
-	if err := r.server.Await(ctx, cluster.Stale); err != nil {
-		return route.Caller{}, err
+	if r.remote != nil {
+		return r.askServers(ctx, secret)
 	}
-	state := r.server.Store().Snapshot()
-	asOf := state.IndexOf(rightsTopic)
+	var caller route.Caller
+	var asOf uint64
+	err := r.server.Await(ctx, cluster.Stale)
+	if err == nil {
+		state := r.server.Store().Snapshot()
+		asOf = state.IndexOf(rightsTopic)
+		caller, err = r.lookUp(state, asOf, secret)
+	}
+	// A follower runs a little behind. It asks the leader about a token that may
+	// be new, and after a change that it has heard of but not applied.
+	if !r.server.Elected() && (err != nil || asOf < r.link.Rights()) && r.server.Leader() != "" {
+		if found, failed := r.fetch(ctx, secret); failed == nil {
+			return r.caller(found)
+		} else if asOf == 0 {
+			return route.Caller{}, failed
+		}
+	}
+	return caller, err
+}
+
+func (r *Resolver) lookUp(state *store.Snapshot, asOf uint64, secret acl.Secret) (route.Caller, error) {
 	known, _ := r.remembered.Get(secret)
 	authorizer := known.authorizer.Value()
 	if authorizer == nil || known.asOf != asOf || !known.expires.IsZero() && expired(known.expires, time.Now()) {

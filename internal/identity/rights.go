@@ -39,7 +39,7 @@ func Lookup(s *store.Snapshot, datacenter string, secret acl.Secret, now time.Ti
 func liveToken(s *store.Snapshot, secret acl.Secret, now time.Time) (*Token, error) {
 	if t := tokenWithSecret(s, secret); t != nil {
 		if expired(t.ExpirationTime, now) {
-			return nil, &route.UnknownTokenError{Accessor: t.AccessorID, Reason: "the token expired at " + t.ExpirationTime.Format(time.RFC3339)}
+			return nil, expiredError(t.AccessorID, t.ExpirationTime)
 		}
 		return t, nil
 	}
@@ -54,6 +54,10 @@ func liveToken(s *store.Snapshot, secret acl.Secret, now time.Time) (*Token, err
 		return nil, fmt.Errorf("ACL system must be bootstrapped before making any requests that require authorization: %w", unknown)
 	}
 	return nil, unknown
+}
+
+func expiredError(accessor string, at time.Time) error {
+	return &route.UnknownTokenError{Accessor: accessor, Reason: "the token expired at " + at.Format(time.RFC3339)}
 }
 
 // Rights gathers what the token holds, directly and through its roles.

@@ -21,15 +21,14 @@ func (s *Service) Routes() []route.Route {
 	if !s.config.Enabled {
 		for i := range routes {
 			routes[i].Local, routes[i].Watch = true, nil
-			routes[i].Handle = func(*route.Request) (any, error) {
-				return nil, route.Errorf(http.StatusUnauthorized, "ACL support disabled")
-			}
+			routes[i].Handle = func(*route.Request) (any, error) { return nil, errDisabled }
 		}
 	}
-	return routes
+	return append(routes, s.nodeRoutes()...)
 }
 
 var (
+	errDisabled = route.Errorf(http.StatusUnauthorized, "ACL support disabled")
 	aclRead     = []acl.Need{acl.ACLRead.Need()}
 	aclWrite    = []acl.Need{acl.ACLWrite.Need()}
 	watchRights = route.Watching(rightsTopic)

@@ -15,64 +15,16 @@ import (
 // maxBlocked is the most queries that may wait at once; more get 429.
 const maxBlocked = 200_000
 
-// run takes a request from its parameters to its reply.
-func (r *Request) run() error {
-	if r.ContentLength > r.route.MaxBody {
-		return r.tooLarge()
-	}
-	if r.ContentLength < 0 {
-		r.Body = cappedBody{http.MaxBytesReader(nil, r.Body, r.route.MaxBody), r.Body}
-	}
-	if err := r.checkScope(); err != nil {
-		return err
-	}
-	consistency, err := r.consistency()
-	if err != nil {
-		return err
-	}
-	if r.route.Watch != nil {
-		return r.block(consistency)
-	}
-	if err := r.admit(consistency); err != nil {
-		return err
-	}
-	a, err := r.evaluate()
-	if err != nil {
-		return err
-	}
-	if !r.route.Local && r.Method == http.MethodGet {
-		r.Stamp(r.State.Index)
-	}
-	r.deliver(a)
-	return nil
-}
-
-// admit takes a snapshot, finds the caller and checks the route's Needs.
-func (r *Request) admit(consistency cluster.Consistency) error {
-	server := r.router.config.Server
-	if !r.route.Local {
-		if err := server.Await(r.Context(), consistency); err != nil {
-			return err
-		}
-	}
-	// The caller is resolved second, so that its rights are no older than the rows.
-	r.State, r.view = server.Store().Snapshot(), view{}
-	if r.route.Public != "" {
-		return nil
-	}
-	if err := r.Identify(); err != nil {
-		return err
-	}
-	return r.guard()
-}
-
-// Readmit renews the caller and checks the route's Needs again. A handler that
-// waits or streams by itself calls it before each delivery.
-func (r *Request) Readmit() error { return r.admit(cluster.Stale) }
-
-// Wait returns how long a blocking query may wait, with the jitter that keeps
-// clients that started together from returning together.
+// Wait returns how long a blocking query may wait.
 func (r *Request) Wait() (time.Duration, error) {
+	wait, err := r.askedWait()
+	return wait + jitter(wait), err
+}
+
+// jitter keeps clients that started together from returning together.
+func jitter(wait time.Duration) time.Duration { return rand.N(wait/16 + 1) }
+
+func (r *Request) askedWait() (time.Duration, error) {
 	wait := r.router.config.DefaultWait
 	if text := r.Query.Get("wait"); text != "" {
 		asked, err := time.ParseDuration(text)
@@ -83,8 +35,7 @@ func (r *Request) Wait() (time.Duration, error) {
 			wait = asked
 		}
 	}
-	wait = min(wait, r.router.config.MaxWait)
-	return wait + rand.N(wait/16+1), nil
+	return min(wait, r.router.config.MaxWait), nil
 }
 
 // Index returns the ?index that a blocking query waits to be passed, or 0.
@@ -97,16 +48,8 @@ func (r *Request) Index() (uint64, error) {
 
 // block answers once the reply's index passes the request's, or the wait is
 // over. Every round is admitted afresh, so a revoked token gets nothing more.
-func (r *Request) block(consistency cluster.Consistency) error {
-	after, err := r.Index()
-	if err != nil {
-		return err
-	}
-	wait, err := r.Wait()
-	if err != nil {
-		return err
-	}
-	for deadline := time.Now().Add(wait); ; {
+func (r *Request) block(consistency cluster.Consistency, after uint64, deadline time.Time) error {
+	for {
 		if err := r.admit(consistency); err != nil {
 			return err
 		}
@@ -144,11 +87,22 @@ func (r *Request) visibleIndex(a *answer, index uint64) uint64 {
 	return index
 }
 
-func (r *Request) sleep(deadline time.Time, topics []store.Topic) error {
-	defer r.router.waiting.Add(-1)
-	if r.router.waiting.Add(1) > maxBlocked {
+// park counts a query that waits, until unpark.
+func (router *Router) park() error {
+	if router.waiting.Add(1) > maxBlocked {
+		router.unpark()
 		return Errorf(http.StatusTooManyRequests, "%d blocking queries are waiting already", maxBlocked)
 	}
+	return nil
+}
+
+func (router *Router) unpark() { router.waiting.Add(-1) }
+
+func (r *Request) sleep(deadline time.Time, topics []store.Topic) error {
+	if err := r.router.park(); err != nil {
+		return err
+	}
+	defer r.router.unpark()
 	ctx, cancel := context.WithDeadline(r.Context(), deadline)
 	defer cancel()
 	err := r.router.config.Server.Store().Wait(ctx, r.State, topics...)
@@ -170,7 +124,8 @@ func (r *Request) Stamp(index uint64) {
 	header["X-Consul-Index"] = []string{strconv.FormatUint(index, 10)}
 	header["X-Consul-Knownleader"] = headerTrue
 	header["X-Consul-Lastcontact"] = headerZero
-	if r.Query.Has("stale") && r.router.config.Server.Leader() == "" {
-		header.Set("X-Consul-Knownleader", "false")
+	if server := r.router.config.Server; !r.route.Local && !server.Elected() {
+		header.Set("X-Consul-Knownleader", strconv.FormatBool(server.Leader() != ""))
+		header.Set("X-Consul-Lastcontact", strconv.FormatInt(server.LastContact().Milliseconds(), 10))
 	}
 }

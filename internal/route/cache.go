@@ -36,7 +36,7 @@ func (r *Request) cacheKey() string {
 	key := r.URL.EscapedPath() + "?"
 	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
 		switch name, _, _ := strings.Cut(pair, "="); name {
-		case "", "index", "wait", "token", "stale", "consistent", "cached", "dc":
+		case "", "index", "wait", "token", "stale", "max_stale", "consistent", "cached", "dc":
 		default:
 			key += pair + "&"
 		}

@@ -17,6 +17,9 @@ type Caller struct {
 	Index uint64
 }
 
+// AnonymousSecret is the secret of the anonymous token.
+const AnonymousSecret acl.Secret = "anonymous"
+
 // Rights is the topic that every change to tokens, roles or policies touches.
 const Rights = "rights"
 

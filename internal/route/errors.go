@@ -46,12 +46,15 @@ func (r *Request) fail(err error) {
 	} else if unknown, ok := errors.AsType[*UnknownTokenError](err); ok {
 		status = http.StatusForbidden
 		r.reportUnknown(unknown)
+	} else if r.origin != nil && hadNoEffect(err) {
+		status = http.StatusMisdirectedRequest
+		r.w.Header().Set(cluster.LeaderHeader, r.router.config.Server.Leader())
 	} else if errors.Is(err, cluster.ErrBusy) {
 		status = http.StatusTooManyRequests
 	} else if !errors.Is(err, context.Canceled) {
 		r.router.config.Logger.Error("request failed", "request", r.describe(), "error", err)
 	}
-	if r.ContentLength >= 0 && r.ContentLength <= smallBody {
+	if r.ContentLength >= 0 && r.ContentLength <= smallBody || r.origin != nil {
 		r.send(status, plainText, []byte(err.Error()))
 		return
 	}
@@ -68,6 +71,13 @@ func (r *Request) fail(err error) {
 		body = capped.whole
 	}
 	_, _ = io.CopyN(io.Discard, body, drainBytes)
+}
+
+// hadNoEffect reports whether another server may be given the request that failed with err.
+func hadNoEffect(err error) bool {
+	turnedAway := errors.Is(err, cluster.ErrNotLeader) || errors.Is(err, cluster.ErrNoLeader)
+	stopping := errors.Is(err, cluster.ErrStopped) || errors.Is(err, context.Canceled)
+	return (turnedAway || stopping) && !errors.Is(err, cluster.ErrUnsure)
 }
 
 // Bounds on the discarding of a refused request's body.

@@ -47,7 +47,7 @@ func (r *Request) evaluate() (*answer, error) {
 	result, err := r.route.Handle(r)
 	if absent, ok := errors.AsType[*Error](err); ok && absent.Status == http.StatusNotFound && r.route.Watch != nil {
 		result, err = Text(absent.Status, absent.Message), nil
-	} else if err == nil && r.route.Public == "" && len(r.route.Filters) == 0 && !r.view.checked {
+	} else if err == nil && !r.route.unguarded() && len(r.route.Filters) == 0 && !r.view.checked {
 		err = errUnguarded
 	}
 	if err != nil {
@@ -96,6 +96,9 @@ func (r *Request) send(status int, contentType string, body []byte) {
 	header := r.w.Header()
 	if contentType != "" {
 		header["Content-Type"] = []string{contentType}
+	}
+	if r.origin != nil {
+		header.Set(rightsHeader, strconv.FormatUint(r.router.config.Server.Store().Snapshot().IndexOf(rightsTopic), 10))
 	}
 	header["Content-Length"] = []string{strconv.Itoa(len(body))}
 	r.w.WriteHeader(status)

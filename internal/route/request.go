@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -32,6 +33,8 @@ type Request struct {
 	router *Router
 	route  *entry
 	view   view
+	origin *origin // nil unless another agent sent the request
+	body   []byte  // once read; kept in case the request must be passed on
 }
 
 // ReplyHeader returns the headers of the reply.
@@ -41,10 +44,23 @@ func (r *Request) ReplyHeader() http.Header { return r.w.Header() }
 func (r *Request) Warn(warning string) { r.w.Header().Add("X-Muster-Warning", warning) }
 
 // AgentName returns the node name of the agent that the client is talking to.
-func (r *Request) AgentName() string { return r.router.config.NodeName }
+func (r *Request) AgentName() string {
+	if r.origin != nil {
+		return r.origin.agent
+	}
+	return r.router.config.NodeName
+}
 
-// Secret returns the token that the request carries, if any.
+// Forwarded reports whether another agent sent the request.
+func (r *Request) Forwarded() bool { return r.origin != nil }
+
+// Secret returns the token that the client sent, if any.
 func (r *Request) Secret() acl.Secret {
+	if r.origin != nil && r.origin.slot != "" {
+		return ""
+	} else if r.origin != nil {
+		return r.origin.token
+	}
 	if token := r.Query.Get("token"); token != "" {
 		return acl.Secret(token)
 	}
@@ -59,13 +75,23 @@ func (r *Request) Secret() acl.Secret {
 
 // Identify sets r.Caller. Only the handler of a Public route needs to call it.
 func (r *Request) Identify() (err error) {
-	r.Caller, err = r.router.config.Resolver.Resolve(r.Context(), r.Secret())
+	if r.origin == nil {
+		r.Caller, err = r.router.config.Resolver.Resolve(r.Context(), r.Secret())
+		return err
+	}
+	// The first agent has applied its slots. A server never lends its own.
+	r.Caller, err = r.router.config.Resolver.Resolve(r.Context(), cmp.Or(r.origin.token, AnonymousSecret))
+	if unknown, ok := errors.AsType[*UnknownTokenError](err); ok {
+		unknown.Slot = r.origin.slot
+	} else if r.Caller.Accessor != "" {
+		r.Caller.Slot = r.origin.slot
+	}
 	return err
 }
 
 // Append implements store.Log. It refuses a write for which nothing was checked.
 func (r *Request) Append(ctx context.Context, call store.Call) (any, error) {
-	if r.route.Public == "" && !r.view.checked {
+	if !r.route.unguarded() && !r.view.checked {
 		return nil, errUnguarded
 	}
 	return r.router.config.Server.Append(ctx, call)
@@ -73,8 +99,11 @@ func (r *Request) Append(ctx context.Context, call store.Call) (any, error) {
 
 // Bytes returns the whole body.
 func (r *Request) Bytes() ([]byte, error) {
-	body, err := io.ReadAll(r.Body)
-	return body, r.BodyError(err)
+	var err error
+	if r.body == nil {
+		r.body, err = io.ReadAll(r.Body)
+	}
+	return r.body, r.BodyError(err)
 }
 
 // AllowUpload gives the client that long to send its body, in place of the server's usual limit.
@@ -155,6 +184,9 @@ func (r *Request) Bool(name string) (bool, error) {
 
 // describe returns the method and path, for logs.
 func (r *Request) describe() string {
+	if r.origin != nil && r.origin.purpose != "" {
+		return r.origin.purpose
+	}
 	path := r.URL.Path
 	if r.route != nil && strings.HasPrefix(r.route.path, "/v1/acl/") { // its wildcards hold secrets, by design or by mistake
 		path = r.route.path
@@ -192,6 +224,15 @@ func (r *Request) consistency() (cluster.Consistency, error) {
 	switch {
 	case stale && verified:
 		return 0, BadRequest("Cannot specify ?stale with ?consistent, conflicting semantics.")
+	case r.Query.Has("max_stale") && r.Method == http.MethodGet && !verified:
+		limit, err := time.ParseDuration(r.Query.Get("max_stale"))
+		if err != nil {
+			return 0, BadRequest("Invalid max_stale value %.64q: give a unit, as in 5s", r.Query.Get("max_stale"))
+		}
+		if server := r.router.config.Server; server != nil && limit > 0 && server.LastContact() > limit {
+			return cluster.Leased, nil
+		}
+		return cluster.Stale, nil
 	case stale && r.Method == http.MethodGet:
 		return cluster.Stale, nil
 	case verified:

@@ -20,7 +20,7 @@ const DefaultMaxBody = 1 << 20
 const AgentName = "{agent}"
 
 // A Route is one operation of the API, with the permissions that it checks. It
-// must be Public or declare at least one of Needs, Checks and Filters.
+// must be Public or for a Node, or declare at least one of Needs, Checks and Filters.
 type Route struct {
 	// Pattern is "METHOD /path" with http.ServeMux's wildcards. A suffix "?flag"
 	// makes it serve only requests that have that parameter; of several routes
@@ -32,6 +32,10 @@ type Route struct {
 	// Public says why the route needs no permission. Its token is not even
 	// looked up, unless the handler calls Identify.
 	Public string
+	// Node routes are how an agent looks after its own node. They exist only on
+	// the cluster port, and need that node's secret and no token. The handler
+	// must keep to the rows of Request.AgentName.
+	Node bool
 	// Needs are checked before the handler runs. A name in braces is a
 	// wildcard of the pattern, or AgentName.
 	Needs []acl.Need
@@ -44,6 +48,10 @@ type Route struct {
 	// Local routes describe or change this agent. The others need a server
 	// whose state is current, and honour ?dc, ?stale and ?consistent.
 	Local bool
+	// AnyServer routes run on any server, whatever its state, and a client agent
+	// passes them on. One that is Local too runs on any agent, but unlike other
+	// Local routes can be reached through the cluster port.
+	AnyServer bool
 	// Watch makes the route a blocking query on what it returns.
 	Watch func(*Request) store.Topic
 	// Shared lets readers who ask the same thing and may see the same rows
@@ -79,7 +87,7 @@ func (rt *Route) Permissions() []acl.Permission {
 func (rt *Route) validate() error {
 	_, path, _ := rt.Parts()
 	switch guarded := len(rt.Permissions()) > 0; {
-	case guarded == (rt.Public != ""):
+	case guarded == rt.unguarded() || rt.Node && (rt.Local || rt.Public != ""):
 		return errors.New("it must either declare its permissions or say why it is public")
 	case rt.Doc == "" || rt.Handle == nil:
 		return errors.New("it needs a Doc and a handler")
@@ -94,6 +102,9 @@ func (rt *Route) validate() error {
 	}
 	return nil
 }
+
+// unguarded reports whether the route takes no token.
+func (rt *Route) unguarded() bool { return rt.Public != "" || rt.Node }
 
 func wildcard(name string) (string, bool) {
 	if strings.HasPrefix(name, "{") {

@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	metrics "github.com/hashicorp/go-metrics/compat"
 
+	"muster/internal/acl"
 	"muster/internal/cluster"
 )
 
@@ -24,10 +25,13 @@ import (
 type Config struct {
 	NodeName   string
 	Datacenter string
-	Server     *cluster.Server
+	Server     *cluster.Server // nil on a client agent
+	Link       *Link           // to the servers, for what this agent cannot answer
 	Resolver   Resolver
 	Recorder   Recorder
 	Logger     hclog.Logger
+	// VerifyNode reports whether secret is that of the node with that name.
+	VerifyNode func(name string, secret acl.Secret) bool
 
 	Headers     http.Header   // sent with every reply
 	Pretty      bool          // indent all JSON
@@ -63,9 +67,14 @@ func New(config Config) *Router {
 	config.Headers = headers
 	router := &Router{config: config, mux: http.NewServeMux(), paths: map[string]*[]*entry{}, cache: newCache(maxCacheBytes)}
 	router.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		router.reject(w, r, NotFound("Invalid URL path: Muster has no route %.200q", r.URL.Path))
+		router.reject(w, r, noRoute(r))
 	})
+	router.Add(indexRoute)
 	return router
+}
+
+func noRoute(r *http.Request) error {
+	return NotFound("Invalid URL path: Muster has no route %.200q", r.URL.Path)
 }
 
 // Add puts routes in the table, before the router serves. It panics on one that
@@ -95,6 +104,10 @@ func (router *Router) Table() []Route { return slices.Clone(router.table) }
 
 func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	maps.Copy(w.Header(), router.config.Headers)
+	router.route(w, r)
+}
+
+func (router *Router) route(w http.ResponseWriter, r *http.Request) {
 	clean := cleanPath(r.URL.Path)
 	switch {
 	case strings.ContainsFunc(r.URL.Path, unicode.IsControl):
@@ -140,7 +153,8 @@ func (router *Router) dispatch(w http.ResponseWriter, r *http.Request, siblings 
 	var allowed []string
 	for _, e := range siblings {
 		if e.method == r.Method && (e.flag == "" || query.Has(e.flag)) {
-			router.serve(&Request{Request: r, Query: query, w: w, router: router, route: e})
+			from, _ := r.Context().Value(originKey{}).(*origin)
+			router.serve(&Request{Request: r, Query: query, w: w, router: router, route: e, origin: from})
 			return
 		}
 	}

@@ -65,6 +65,9 @@ func (s *Store) Replace(state *Snapshot) {
 	s.watches.wakeAll()
 }
 
+// Wake ends every Wait, so that the waiters look at their circumstances again.
+func (s *Store) Wake() { s.watches.wakeAll() }
+
 // publish shows readers the draft, in which the dirty trees have changed.
 func (s *Store) publish(dirty []bool) {
 	next := *s.draft

@@ -13,17 +13,18 @@ import (
 
 // A Profile is what an agent says about itself in gossip.
 type Profile struct {
-	NodeID     string
-	Datacenter string
-	Server     bool
-	Port       int // of a server's cluster port
+	NodeID       string
+	Datacenter   string
+	Server       bool
+	Port         int    // of a server's cluster port
+	SecretDigest string // see Digest
 }
 
 // Tags encodes the profile under the names that Consul's tools read.
 func (p Profile) Tags() map[string]string {
 	tags := map[string]string{
 		"role": "node", "id": p.NodeID, "dc": p.Datacenter, "segment": "", "vsn": "2", "vsn_min": "2", "vsn_max": "3",
-		"build": version.Consul + ":" + version.Revision(), "muster": version.Muster,
+		"build": version.Consul + ":" + version.Revision(), "muster": version.Muster, "auth": p.SecretDigest,
 	}
 	if p.Server {
 		tags["role"], tags["port"], tags["raft_vsn"] = "consul", strconv.Itoa(p.Port), "3"
@@ -34,7 +35,7 @@ func (p Profile) Tags() map[string]string {
 // ProfileOf decodes a member's tags.
 func ProfileOf(m serf.Member) Profile {
 	port, _ := strconv.Atoi(m.Tags["port"])
-	return Profile{NodeID: m.Tags["id"], Datacenter: m.Tags["dc"], Server: m.Tags["role"] == "consul", Port: port}
+	return Profile{NodeID: m.Tags["id"], Datacenter: m.Tags["dc"], Server: m.Tags["role"] == "consul", Port: port, SecretDigest: m.Tags["auth"]}
 }
 
 // A Member is an agent in the pool, as clients see it.

@@ -24,10 +24,10 @@ func Routes(server *cluster.Server, pool *cluster.Pool) []route.Route {
 	const toConnect = "clients and load balancers probe it before they have a token"
 	return []route.Route{{
 		Pattern: "GET /v1/status/leader", Doc: "Read the leader's address, which is empty while there is none",
-		Public: toConnect, Local: true, Handle: a.leader,
+		Public: toConnect, AnyServer: true, Handle: a.leader,
 	}, {
 		Pattern: "GET /v1/status/peers", Doc: "List the voters' addresses",
-		Public: toConnect, Local: true, Handle: a.peers,
+		Public: toConnect, AnyServer: true, Handle: a.peers,
 	}, {
 		Pattern: "GET /v1/operator/raft/configuration", Doc: "List the Raft peers",
 		Needs: []acl.Need{acl.OperatorRead.Need()}, Handle: a.configuration,
@@ -43,18 +43,18 @@ func Routes(server *cluster.Server, pool *cluster.Pool) []route.Route {
 	}}
 }
 
-func (a api) leader(r *route.Request) (any, error) {
-	return a.server.Leader(), r.CheckDatacenter(r.Query.Get("dc"))
+func (a api) leader(*route.Request) (any, error) {
+	return a.server.Leader(), nil
 }
 
-func (a api) peers(r *route.Request) (any, error) {
+func (a api) peers(*route.Request) (any, error) {
 	addresses := []string{}
 	for _, peer := range a.server.Peers() {
 		if peer.Voter {
 			addresses = append(addresses, peer.Address)
 		}
 	}
-	return addresses, r.CheckDatacenter(r.Query.Get("dc"))
+	return addresses, nil
 }
 
 type raftServer struct {

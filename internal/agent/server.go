@@ -1,0 +1,47 @@
+package agent
+
+import (
+	"context"
+	"net/netip"
+
+	"muster/internal/cluster"
+	"muster/internal/config"
+	"muster/internal/discovery/member"
+	"muster/internal/store"
+)
+
+func at(addr netip.Addr, port int) netip.AddrPort { return netip.AddrPortFrom(addr, uint16(port)) }
+
+func (a *Agent) openServer(c *config.Config) (err error) {
+	if !c.Server {
+		return nil
+	}
+	a.server, err = cluster.Open(cluster.Config{
+		NodeID: a.nodeID, DataDir: c.DataDir, Bootstrap: c.Bootstrap, Dialer: a.dialer, Logger: a.logger.Named("server"),
+		Bind: at(c.BindAddr, c.Ports.Server), Advertise: at(c.AdvertiseAddr, c.Ports.Server),
+		Multiplier: c.Performance.RaftMultiplier, HoldTimeout: c.Performance.RPCHoldTimeout,
+		SnapshotThreshold: c.RaftSnapshotThreshold, SnapshotInterval: c.RaftSnapshotInterval, TrailingLogs: c.RaftTrailingLogs,
+	}, store.New())
+	if err != nil {
+		return err
+	}
+	a.closers = append(a.closers, a.server.Close)
+	a.spawn(func(ctx context.Context) error {
+		select {
+		case err := <-a.server.Failed():
+			return err
+		case <-ctx.Done():
+			return nil
+		}
+	})
+	return nil
+}
+
+// profile is what the agent says of itself in gossip.
+func (a *Agent) profile(c *config.Config) member.Profile {
+	profile := member.Profile{NodeID: a.nodeID, Datacenter: c.Datacenter, Server: c.Server, SecretDigest: member.Digest(a.nodeSecret)}
+	if c.Server {
+		profile.Port = int(netip.MustParseAddrPort(a.server.Addr()).Port())
+	}
+	return profile
+}

@@ -1,0 +1,96 @@
+package cluster
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+// A Consistency is how current a read must be.
+type Consistency int
+
+// The consistency modes.
+const (
+	// Leased reads run on a leader whose state has caught up in its term.
+	Leased Consistency = iota
+	// Stale reads run on any server whose state has caught up since it started.
+	Stale
+	// Verified reads are Leased ones for which a quorum confirms the leader first.
+	Verified
+)
+
+// Serves reports whether the store may be read with that consistency now. A nil
+// Server, which is what a client agent has, serves nothing.
+func (s *Server) Serves(consistency Consistency) bool {
+	return s != nil && (consistency == Stale && s.tenure.caughtUp.Load() || s.Leading())
+}
+
+// Elected reports whether this server is the leader, ready to serve or not.
+func (s *Server) Elected() bool { return s != nil && s.raft.State() == raft.Leader }
+
+// Await returns nil once the store may be read with that consistency, or
+// ErrNotLeader as soon as another server is known to lead. An empty answer is a
+// claim, so until then it waits, and after the hold timeout it returns ErrNoLeader.
+func (s *Server) Await(ctx context.Context, consistency Consistency) error {
+	if s == nil {
+		return ErrNotLeader
+	}
+	if !s.Serves(consistency) {
+		timeout := time.NewTimer(s.config.HoldTimeout)
+		defer timeout.Stop()
+		for changed := s.tenure.changed.next(); !s.Serves(consistency); changed = s.tenure.changed.next() {
+			if _, id := s.raft.LeaderWithID(); id != "" && string(id) != s.config.NodeID {
+				return ErrNotLeader
+			}
+			select {
+			case <-changed:
+			case <-timeout.C:
+				return ErrNoLeader
+			case <-s.stopped.Done():
+				return ErrStopped
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+	if consistency == Verified && await(ctx.Done(), s.raft.VerifyLeader()) != nil {
+		return ErrNotLeader
+	}
+	return nil
+}
+
+// LastContact returns how long ago this server heard from a leader.
+func (s *Server) LastContact() time.Duration {
+	if s.Elected() {
+		return 0
+	}
+	if heard := s.raft.LastContact(); !heard.IsZero() {
+		return time.Since(heard)
+	}
+	return math.MaxInt64
+}
+
+// CatchUp lets a follower serve stale reads once its state has reached what
+// leaderIndex reports, and returns then or when ctx ends. Raft's own indexes
+// cannot tell: a follower learns of commits only as far as its log goes.
+func (s *Server) CatchUp(ctx context.Context, leaderIndex func(context.Context) (uint64, error)) {
+	ticker := time.NewTicker(50 * time.Millisecond)
+	defer ticker.Stop()
+	for target := uint64(0); !s.tenure.caughtUp.Load(); {
+		if target == 0 && s.Leader() != "" {
+			target, _ = leaderIndex(ctx) // asked again if it fails
+		}
+		if target != 0 && s.Store().Snapshot().Index >= target {
+			s.tenure.caughtUp.Store(true)
+			s.tenure.changed.fire()
+			return
+		}
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

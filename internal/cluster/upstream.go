@@ -1,0 +1,203 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+)
+
+// LeaderHeader names the leader, if it is known, in a server's 421: the reply
+// which says that a request had no effect and belongs elsewhere.
+const LeaderHeader = "X-Muster-Leader"
+
+// ErrNoServers means that gossip knows of no server to ask.
+var ErrNoServers = errors.New("No known Consul servers") //nolint:staticcheck // Consul's wording
+
+const (
+	// The pause between rounds of attempts grows from the first to the last.
+	firstPause = 10 * time.Millisecond
+	lastPause  = 200 * time.Millisecond
+	shunFor    = 10 * time.Second // a server that failed is tried last
+)
+
+// UpstreamConfig is what an Upstream works with.
+type UpstreamConfig struct {
+	Dialer      Dialer
+	Self        *Server         // nil on a client agent
+	Servers     func() []string // the cluster ports of the servers that gossip knows
+	HoldTimeout time.Duration   // 7 s if zero
+}
+
+// An Upstream carries HTTP requests to whichever server can answer them.
+type Upstream struct {
+	config UpstreamConfig
+	conns  *conns
+
+	mu     sync.Mutex
+	leader string // where the last request for the leader succeeded
+	home   string // likewise for any server; picked at random, which spreads stale reads
+	failed map[string]time.Time
+}
+
+// NewUpstream returns an Upstream with no connections yet.
+func NewUpstream(config UpstreamConfig) *Upstream {
+	config.HoldTimeout = cmp.Or(config.HoldTimeout, 7*time.Second)
+	return &Upstream{config: config, failed: map[string]time.Time{}, conns: newConns(func(ctx context.Context, address string) (net.Conn, error) {
+		if self := config.Self; self != nil && address == self.Addr() { // it may be advertised through a NAT
+			address = self.port.listener.Addr().String()
+		}
+		return config.Dialer.dial(ctx, address, apiProtocol)
+	})}
+}
+
+// Close drops the connections.
+func (u *Upstream) Close() { u.conns.close() }
+
+// A Target is the server that a request needs.
+type Target struct {
+	Any     bool   // any server that has caught up will do; otherwise the leader
+	Address string // that one and no other
+}
+
+// Do sends a request, whose URL has no host, and fails over between servers
+// until the hold timeout. A GET is repeated after any failure. Anything else is
+// repeated only if it cannot have arrived, or was turned away; otherwise the
+// error is ErrUnsure. A body without GetBody is sent at most once.
+func (u *Upstream) Do(request *http.Request, target Target) (*http.Response, error) {
+	ctx := request.Context()
+	var tried []string
+	var hint string
+	deadline, pause := time.Now().Add(u.config.HoldTimeout), firstPause
+	for {
+		address := u.pick(target, hint, tried)
+		if address == "" {
+			return nil, ErrNoServers
+		}
+		began := time.Now()
+		reply, sent, err := u.try(request, address)
+		switch {
+		case err == nil && reply.StatusCode != http.StatusMisdirectedRequest:
+			u.succeeded(target, address)
+			return reply, nil
+		case err == nil:
+			why, _ := io.ReadAll(io.LimitReader(reply.Body, 1<<10))
+			_ = reply.Body.Close()
+			hint, err = reply.Header.Get(LeaderHeader), errors.New(string(why))
+		case ctx.Err() != nil && !sent:
+			return nil, ctx.Err()
+		default:
+			if hint = ""; ctx.Err() == nil {
+				u.shun(address)
+			}
+			if sent && request.Method != http.MethodGet {
+				return nil, fmt.Errorf("%w: server %s: %w", ErrUnsure, address, err)
+			}
+		}
+		if time.Since(began) > u.config.HoldTimeout { // a blocking query had been waiting happily
+			deadline = time.Now().Add(u.config.HoldTimeout)
+		}
+		if time.Now().After(deadline) || target.Address != "" || sent && request.Body != nil && request.GetBody == nil {
+			return nil, fmt.Errorf("%w (last tried %s: %w)", ErrNoLeader, address, err)
+		}
+		if slices.Contains(tried, address) { // there is no fresh server left to try
+			select {
+			case <-time.After(pause):
+			case <-ctx.Done():
+			}
+			tried, pause = nil, min(2*pause, lastPause)
+		}
+		if tried = append(tried, address); ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (u *Upstream) try(request *http.Request, address string) (reply *http.Response, sent bool, err error) {
+	conn, err := u.conns.get(request.Context(), address)
+	if err != nil {
+		return nil, false, err
+	}
+	attempt := new(*request)
+	attempt.URL = new(*request.URL)
+	attempt.URL.Scheme, attempt.URL.Host = "http", address
+	if request.GetBody != nil {
+		attempt.Body, _ = request.GetBody()
+	}
+	reply, err = conn.RoundTrip(attempt)
+	return reply, true, err
+}
+
+// pick returns the best server not yet tried or, if all have been, one of those.
+func (u *Upstream) pick(target Target, hint string, tried []string) string {
+	if target.Address != "" {
+		return target.Address
+	}
+	if self := u.config.Self; self != nil {
+		if address, _ := self.raft.LeaderWithID(); address != "" && !target.Any {
+			return string(address)
+		}
+	}
+	u.mu.Lock()
+	usual := u.leader
+	if target.Any {
+		usual = u.home
+	}
+	u.mu.Unlock()
+	for _, address := range []string{hint, usual} {
+		if address != "" && !slices.Contains(tried, address) && !u.shunned(address) {
+			return address
+		}
+	}
+	servers := slices.Clone(u.config.Servers())
+	rand.Shuffle(len(servers), func(i, j int) { servers[i], servers[j] = servers[j], servers[i] })
+	rank := func(address string) (n int) {
+		// A server that answered is asked again before one that did not, which may take seconds to fail again.
+		if u.shunned(address) && address != hint {
+			n += 2
+		}
+		if slices.Contains(tried, address) {
+			n++
+		}
+		return n
+	}
+	if len(servers) == 0 {
+		return ""
+	}
+	return slices.MinFunc(servers, func(a, b string) int { return rank(a) - rank(b) })
+}
+
+func (u *Upstream) succeeded(target Target, address string) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	delete(u.failed, address)
+	if target.Any {
+		u.home = address
+	} else if target.Address == "" {
+		u.leader = address
+	}
+}
+
+func (u *Upstream) shun(address string) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for other, at := range u.failed {
+		if time.Since(at) > shunFor {
+			delete(u.failed, other)
+		}
+	}
+	u.failed[address] = time.Now()
+}
+
+func (u *Upstream) shunned(address string) bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return time.Since(u.failed[address]) < shunFor
+}

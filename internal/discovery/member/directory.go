@@ -1,0 +1,91 @@
+package member
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/base64"
+	"net"
+	"strconv"
+	"sync"
+
+	"github.com/hashicorp/serf/serf"
+
+	"muster/internal/acl"
+	"muster/internal/cluster"
+)
+
+// Digest is what an agent publishes, in its Profile, of the secret that shows a request to be its own.
+func Digest(secret acl.Secret) string {
+	sum := sha256.Sum256([]byte(secret))
+	return base64.RawStdEncoding.EncodeToString(sum[:])
+}
+
+// A Directory answers questions about one datacenter's members. It reads the
+// pool once per change of membership.
+type Directory struct {
+	pool       *cluster.Pool
+	datacenter string
+
+	mu       sync.Mutex
+	outdated <-chan struct{}
+	digests  map[string]string // by node name
+	servers  map[string]string // cluster ports, by node ID
+	usable   []string
+}
+
+// NewDirectory returns the directory of pool.
+func NewDirectory(pool *cluster.Pool, datacenter string) *Directory {
+	d := &Directory{pool: pool, datacenter: datacenter}
+	d.read()
+	return d
+}
+
+func (d *Directory) read() {
+	d.outdated, d.digests, d.servers, d.usable = d.pool.Changed(), map[string]string{}, map[string]string{}, nil
+	for _, m := range d.pool.Members() {
+		profile := ProfileOf(m)
+		if profile.Datacenter != d.datacenter || m.Status == serf.StatusLeft {
+			continue
+		}
+		if d.digests[m.Name] = profile.SecretDigest; profile.Server {
+			// One that gossip has failed stays: it may be back before gossip notices.
+			address := net.JoinHostPort(m.Addr.String(), strconv.Itoa(profile.Port))
+			d.servers[profile.NodeID], d.usable = address, append(d.usable, address)
+		}
+	}
+}
+
+func (d *Directory) lock() {
+	d.mu.Lock()
+	select {
+	case <-d.outdated:
+		d.read()
+	default:
+	}
+}
+
+// Servers returns the servers' cluster ports. The caller must not modify the slice.
+func (d *Directory) Servers() []string {
+	d.lock()
+	defer d.mu.Unlock()
+	return d.usable
+}
+
+// FindServer returns the cluster port of a server whose node ID passes the test, or "".
+func (d *Directory) FindServer(test func(nodeID string) bool) string {
+	d.lock()
+	defer d.mu.Unlock()
+	for id, address := range d.servers {
+		if test(id) {
+			return address
+		}
+	}
+	return ""
+}
+
+// Verify reports whether secret is that of the member with that name.
+func (d *Directory) Verify(name string, secret acl.Secret) bool {
+	d.lock()
+	defer d.mu.Unlock()
+	return secret != "" && subtle.ConstantTimeCompare([]byte(Digest(secret)), []byte(d.digests[name])) == 1
+}

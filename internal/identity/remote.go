@@ -1,0 +1,140 @@
+package identity
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/budget"
+	"muster/internal/route"
+)
+
+const (
+	rightsPath      = "/v1/muster/node/rights"
+	rightsIndexPath = "/v1/muster/node/rights-index"
+	maxFetchedBytes = 32 << 20 // of rules that a client agent remembers
+	followRetry     = 250 * time.Millisecond
+)
+
+// downAccessor stands for any token while acl.down_policy = "allow" lets it through.
+const downAccessor = "acl-down-policy"
+
+// A finding is what the leader says of a secret.
+type finding struct {
+	Rights  Rights
+	Unknown *route.UnknownTokenError `json:",omitempty"`
+}
+
+func (s *Service) nodeRoutes() []route.Route {
+	return []route.Route{{
+		Pattern: "GET " + rightsPath, Doc: "Read the rules of the request's token", Node: true,
+		Handle: func(r *route.Request) (any, error) {
+			if !s.config.Enabled {
+				return nil, errDisabled
+			}
+			rights, err := Lookup(r.State, s.config.Datacenter, r.Secret(), time.Now())
+			unknown, _ := errors.AsType[*route.UnknownTokenError](err)
+			return finding{rights, unknown}, nil
+		},
+	}, {
+		Pattern: "GET " + rightsIndexPath, Doc: "Wait for a change to any token, role or policy", Node: true,
+		Watch: watchRights, Handle: func(*route.Request) (any, error) { return nil, nil },
+	}}
+}
+
+func (r *Resolver) fetch(ctx context.Context, secret acl.Secret) (found finding, err error) {
+	_, err = r.link.Call(ctx, route.Call{Method: http.MethodGet, Path: rightsPath, Token: secret}, &found)
+	return found, err
+}
+
+func (r *Resolver) caller(found finding) (route.Caller, error) {
+	rights := found.Rights
+	if found.Unknown != nil {
+		return route.Caller{}, new(*found.Unknown) // callers add to it
+	} else if expired(rights.Expires, time.Now()) {
+		return route.Caller{}, expiredError(rights.Accessor, rights.Expires)
+	}
+	authorizer, err := r.compiler.Authorizer(rights)
+	return route.Caller{Accessor: rights.Accessor, Anonymous: rights.Accessor == AnonymousAccessor, Authorizer: authorizer, Index: rights.Index}, err
+}
+
+// remote is a client agent's memory of findings. One blocking query tells it of
+// every change to any of them, so a revoked token stops working at once.
+type remote struct {
+	downPolicy string
+	patience   time.Duration // how long findings are trusted after the servers are lost
+	findings   *budget.Cache[acl.Secret, fetched]
+	changes    atomic.Uint64
+	lostAt     atomic.Pointer[time.Time] // nil while the blocking query works
+}
+
+type fetched struct {
+	finding
+	asOf version
+}
+
+// A version moves when the blocking query returns, and when a reply to a write
+// that this agent passed on gets ahead of it.
+type version struct{ changes, told uint64 }
+
+// Follow keeps a client agent's findings current until ctx ends.
+func (r *Resolver) Follow(ctx context.Context) {
+	for index := "0"; r.enabled && r.remote != nil && ctx.Err() == nil; {
+		header, err := r.link.Call(ctx, route.Call{Method: http.MethodGet, Path: rightsIndexPath + "?wait=1m&index=" + index}, nil)
+		if err != nil {
+			r.remote.lostAt.CompareAndSwap(nil, new(time.Now()))
+			index = "0"
+			select {
+			case <-time.After(followRetry):
+			case <-ctx.Done():
+			}
+			continue
+		}
+		if latest := header.Get("X-Consul-Index"); latest != index {
+			index = latest
+			r.remote.changes.Add(1)
+		}
+		r.remote.lostAt.Store(nil)
+	}
+}
+
+func (r *Resolver) askServers(ctx context.Context, secret acl.Secret) (route.Caller, error) {
+	now := version{r.remote.changes.Load(), r.link.Rights()}
+	known, cached := r.remote.findings.Get(secret)
+	lostAt := r.remote.lostAt.Load()
+	if cached && known.asOf == now && (lostAt == nil || time.Since(*lostAt) < r.remote.patience) {
+		return r.caller(known.finding)
+	}
+	err := errors.New("they have not answered for a while")
+	if !cached || lostAt == nil { // otherwise asking would only make every request wait to fail
+		var found finding
+		if found, err = r.fetch(ctx, secret); err == nil {
+			weight := entryBytes + len(secret)
+			for _, source := range found.Rights.Sources {
+				weight += len(source.Rules)
+			}
+			r.remote.findings.Put(acl.Secret(strings.Clone(secret.Reveal())), fetched{found, now}, weight)
+			return r.caller(found)
+		}
+	}
+	_, answered := errors.AsType[*route.Error](err)
+	switch policy := r.remote.downPolicy; {
+	case answered, ctx.Err() != nil:
+		return route.Caller{}, fmt.Errorf("the servers would not look up the token: %w", err)
+	case cached && strings.HasSuffix(policy, "-cache"):
+		return r.caller(known.finding)
+	case policy == "allow":
+		return route.Caller{Accessor: downAccessor, Authorizer: allowAll}, nil
+	default:
+		return route.Caller{}, route.Errorf(http.StatusForbidden, "Permission denied: the token could not be checked\n"+
+			"because: no leader can be reached (%v), and acl.down_policy is %s\n"+
+			"to allow: restore the connection, or use this agent's agent_recovery token", err, policy)
+	}
+}
+
+var allowAll = acl.Compile(true)

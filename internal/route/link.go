@@ -1,0 +1,126 @@
+package route
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync/atomic"
+
+	"muster/internal/acl"
+	"muster/internal/cluster"
+)
+
+// A Link is an agent's way to the servers, for the requests that it passes on
+// and for its own. There is no second RPC API: both are calls of routes.
+type Link struct {
+	Upstream   *cluster.Upstream
+	NodeName   string
+	NodeSecret acl.Secret
+	// DefaultToken returns what is in the agent's default slot.
+	DefaultToken func() acl.Secret
+
+	rights  atomic.Uint64
+	flights flights
+}
+
+// Rights returns the index of the latest change to tokens, roles or policies
+// that any server's reply has told of.
+func (l *Link) Rights() uint64 { return l.rights.Load() }
+
+// credentials applies the default slot to a request that has no token.
+func (l *Link) credentials(secret acl.Secret) (_ acl.Secret, slot string) {
+	if secret != "" {
+		return secret, ""
+	}
+	if secret = l.DefaultToken(); secret != "" {
+		return secret, "default"
+	}
+	return "", ""
+}
+
+func (l *Link) request(ctx context.Context, method, path string, body io.Reader, secret acl.Secret, slot string) (*http.Request, error) {
+	request, err := http.NewRequestWithContext(ctx, method, path, body)
+	if err != nil {
+		return nil, BadRequest("The request cannot be passed on: its URL is not valid")
+	}
+	request.Header.Set(agentHeader, url.QueryEscape(l.NodeName))
+	if secret != "" {
+		request.Header.Set(slotHeader, url.QueryEscape(slot))
+		request.Header.Set(tokenHeader, url.QueryEscape(secret.Reveal()))
+	}
+	return request, nil
+}
+
+func (l *Link) send(request *http.Request, target cluster.Target) (*http.Response, error) {
+	reply, err := l.Upstream.Do(request, target)
+	if err != nil {
+		return nil, err
+	}
+	index, _ := strconv.ParseUint(reply.Header.Get(rightsHeader), 10, 64)
+	reply.Header.Del(rightsHeader)
+	for known := l.rights.Load(); index > known && !l.rights.CompareAndSwap(known, index); {
+		known = l.rights.Load()
+	}
+	return reply, nil
+}
+
+// A Call is a request that the agent makes for itself. It always carries the node's secret.
+type Call struct {
+	Method string
+	Path   string // escaped, with its query
+	Body   any    // sent as JSON, unless nil
+	// Token and the Slot that it came from. With no token, the default slot applies.
+	Token acl.Secret
+	Slot  string
+	// Purpose stands for the request in the decision log: "DNS web.service.consul.".
+	Purpose string
+	Target  cluster.Target // set Any together with ?stale
+}
+
+// Call makes c and decodes a 200's body into out, unless that is nil. Any other
+// status is an *Error; the headers come back with it too.
+func (l *Link) Call(ctx context.Context, c Call, out any) (http.Header, error) {
+	var body io.Reader
+	if c.Body != nil {
+		encoded, err := json.Marshal(c.Body)
+		if err != nil {
+			return nil, err
+		}
+		body = bytes.NewReader(encoded)
+	}
+	if c.Token == "" {
+		c.Token, c.Slot = l.credentials("")
+	}
+	request, err := l.request(ctx, c.Method, c.Path, body, c.Token, c.Slot)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set(secretHeader, l.NodeSecret.Reveal())
+	request.Header.Set(purposeHeader, url.QueryEscape(c.Purpose))
+	reply, err := l.send(request, c.Target)
+	if err != nil {
+		return nil, err
+	}
+	defer reply.Body.Close()
+	content, err := io.ReadAll(reply.Body)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("read the server's reply: %w", err)
+	case reply.StatusCode != http.StatusOK:
+		err = &Error{Status: reply.StatusCode, Message: string(content)}
+	case out != nil:
+		err = json.Unmarshal(content, out)
+	}
+	return reply.Header, err
+}
+
+// LeaderIndex returns the index of the leader's state.
+func (l *Link) LeaderIndex(ctx context.Context) (index uint64, err error) {
+	_, err = l.Call(ctx, Call{Method: http.MethodGet, Path: indexPath}, &index)
+	return index, err
+}

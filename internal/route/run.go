@@ -1,0 +1,89 @@
+package route
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"time"
+
+	"muster/internal/cluster"
+)
+
+// run takes a request from its parameters to its reply, here or on a server that can answer it.
+func (r *Request) run() error {
+	if r.ContentLength > r.route.MaxBody {
+		return r.tooLarge()
+	}
+	if r.ContentLength < 0 {
+		r.Body = cappedBody{http.MaxBytesReader(nil, r.Body, r.route.MaxBody), r.Body}
+	}
+	consistency, err := r.consistency()
+	if err = cmp.Or(r.checkOrigin(), r.checkScope(), err); err != nil {
+		return err
+	}
+	var after uint64
+	var deadline time.Time
+	if r.route.Watch == nil {
+		err = r.once(consistency)
+	} else {
+		wait, badWait := r.askedWait()
+		if after, err = r.Index(); err != nil || badWait != nil {
+			return cmp.Or(err, badWait)
+		}
+		deadline = time.Now().Add(wait)
+		err = r.block(consistency, after, deadline.Add(jitter(wait)))
+	}
+	if !errors.Is(err, cluster.ErrNotLeader) || r.origin != nil || r.route.Local {
+		return err
+	}
+	target := cluster.Target{Any: consistency == cluster.Stale || r.route.AnyServer}
+	if after > 0 && consistency != cluster.Verified {
+		return r.forwardWatch(target, after, deadline)
+	}
+	return r.forward(target)
+}
+
+func (r *Request) once(consistency cluster.Consistency) error {
+	if err := r.admit(consistency); err != nil {
+		return err
+	}
+	a, err := r.evaluate()
+	if err != nil {
+		return err
+	}
+	if !r.route.Local && !r.route.AnyServer && r.Method == http.MethodGet {
+		r.Stamp(r.State.Index)
+	}
+	r.deliver(a)
+	return nil
+}
+
+// admit takes a snapshot, finds the caller and checks the route's Needs. It
+// returns cluster.ErrNotLeader if the request belongs on another server.
+func (r *Request) admit(consistency cluster.Consistency) error {
+	server := r.router.config.Server
+	switch {
+	case r.route.Local, r.route.AnyServer && server != nil:
+	case r.origin != nil && !server.Serves(consistency) && !server.Elected():
+		return cluster.ErrNotLeader // the sender has other servers to try, and does the waiting
+	default:
+		if err := server.Await(r.Context(), consistency); err != nil {
+			return err
+		}
+	}
+	// The caller is resolved second, so that its rights are no older than the rows.
+	if r.view = (view{}); !r.route.Local {
+		r.State = server.Store().Snapshot()
+	}
+	if r.route.unguarded() {
+		return nil
+	}
+	if err := r.Identify(); err != nil {
+		return err
+	}
+	return r.guard()
+}
+
+// Readmit renews the caller and checks the route's Needs again. A handler that
+// waits or streams by itself calls it before each delivery.
+func (r *Request) Readmit() error { return r.admit(cluster.Stale) }
