@@ -37,7 +37,11 @@ func (b *builder) resolveAddresses() {
 			b.TaggedAddresses[tag] = cmp.Or(b.TaggedAddresses[tag], addr.String())
 		}
 	}
-	b.RetryJoin, b.Recursors = b.hosts("retry_join", b.RetryJoin, ""), b.hosts("recursors", b.Recursors, "53")
+	written := b.Recursors
+	b.Recursors = nil
+	for i, text := range written {
+		b.Recursors = b.addHosts(b.Recursors, b.origins["recursors"][i], "recursors", text, "53")
+	}
 }
 
 // expand returns the words of a go-sockaddr template, or of plain text.
@@ -116,25 +120,18 @@ func (b *builder) listeners(key, text string, port int) (addrs []netip.AddrPort,
 	return addrs, sockets
 }
 
-// hosts expands a list of hosts, and gives port, if any, to those that have none.
-func (b *builder) hosts(key string, written []string, port string) (hosts []string) {
-	for i, text := range written {
-		at := b.origins[key][i]
-		if !strings.Contains(text, "{{") && strings.Contains(text, "=") { // not quoted: it may hold credentials
-			b.fail(at, "%s: provider= and exec= are not supported: Muster joins by address only", key)
-			continue
+// addHosts adds the hosts that text expands to, and gives port, if any, to those that have none.
+func (b *builder) addHosts(hosts []string, at origin, key, text, port string) []string {
+	for _, host := range b.expand(at, key, text) {
+		if _, given, err := net.SplitHostPort(host); err == nil {
+			if _, err := strconv.ParseUint(given, 10, 16); err != nil {
+				b.fail(at, "%s: %.100q is not a host and a port", key, host)
+			}
+		} else if port != "" {
+			host = net.JoinHostPort(strings.Trim(host, "[]"), port)
 		}
-		for _, host := range b.expand(at, key, text) {
-			if _, given, err := net.SplitHostPort(host); err == nil {
-				if _, err := strconv.ParseUint(given, 10, 16); err != nil {
-					b.fail(at, "%s: %.100q is not a host and a port", key, host)
-				}
-			} else if port != "" {
-				host = net.JoinHostPort(strings.Trim(host, "[]"), port)
-			}
-			if !slices.Contains(hosts, host) {
-				hosts = append(hosts, host)
-			}
+		if !slices.Contains(hosts, host) {
+			hosts = append(hosts, host)
 		}
 	}
 	return hosts

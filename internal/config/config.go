@@ -41,6 +41,18 @@ type Config struct {
 	RetryJoin       []string      `key:"retry_join"` // hosts, with or without a port
 	RetryInterval   time.Duration `key:"retry_interval"`
 	RetryMax        int           `key:"retry_max"` // 0 is no limit
+	Autopilot       Autopilot
+
+	// RetryJoinLookups are the exec= and provider=aws entries of retry_join, as written.
+	RetryJoinLookups      []acl.Secret   `key:"-"`
+	RejoinAfterLeave      bool           `key:"rejoin_after_leave"`
+	ReconnectTimeout      time.Duration  `key:"reconnect_timeout"`
+	GossipLAN             GossipLAN      `key:"gossip_lan"`
+	DisableKeyringFile    bool           `key:"disable_keyring_file"`
+	EncryptVerifyIncoming bool           `key:"encrypt_verify_incoming"`
+	EncryptVerifyOutgoing bool           `key:"encrypt_verify_outgoing"`
+	SerfLANAllowedCIDRs   []netip.Prefix `key:"serf_lan_allowed_cidrs"` // empty admits any address
+	DisableCoordinates    bool           `key:"disable_coordinates"`
 
 	BindAddr         netip.Addr        `key:"-"`
 	AdvertiseAddr    netip.Addr        `key:"-"`
@@ -223,12 +235,18 @@ type document struct {
 	AdvertiseWAN string `key:"advertise_addr_wan"`
 	Client       string `key:"client_addr"`
 	Addresses    struct{ HTTP, DNS string }
+	EC2          ec2Join `key:"retry_join_ec2"`
 }
+
+const defaultReconnectTimeout = 72 * time.Hour
 
 func defaults(dev bool) document {
 	d := document{Bind: "0.0.0.0", Client: "127.0.0.1", Config: Config{
 		Datacenter: "dc1", DisableHostNodeID: true, Domain: "consul.", LogLevel: "info", RaftProtocol: 3,
-		RetryInterval: 30 * time.Second, SkipLeaveOnInterrupt: true,
+		RetryInterval: 30 * time.Second, SkipLeaveOnInterrupt: true, EncryptVerifyIncoming: true, EncryptVerifyOutgoing: true,
+		Autopilot: Autopilot{
+			CleanupDeadServers: true, LastContactThreshold: 200 * time.Millisecond, MaxTrailingLogs: 250, ServerStabilizationTime: 10 * time.Second,
+		},
 		CheckUpdateInterval: 5 * time.Minute, CheckOutputMaxSize: check.DefaultOutputSize,
 		SessionTTLMin: 10 * time.Second, DefaultQueryTime: 5 * time.Minute, MaxQueryTime: 10 * time.Minute,
 		Ports: Ports{HTTP: 8500, DNS: 8600, SerfLAN: 8301, Server: 8300},

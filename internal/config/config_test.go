@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/acl"
 	"muster/internal/discovery/catalog"
 )
 
@@ -118,6 +119,30 @@ func TestConfigOfTheOfficialClientsTests(t *testing.T) {
 	}
 }
 
+func TestClientsLeaveWhenStoppedUnlessToldOtherwise(t *testing.T) {
+	for args, want := range map[string][2]bool{
+		"-server=false": {true, false},
+		"-server":       {false, true},
+		"-hcl leave_on_terminate=false -hcl skip_leave_on_interrupt=true": {false, true},
+	} {
+		c, _ := mustLoad(t, strings.Fields("-data-dir d -bind 127.0.0.1 "+args)...)
+		equal(t, args, [2]bool{c.LeaveOnTerminate, c.SkipLeaveOnInterrupt}, want)
+	}
+}
+
+func TestLookupsArePartedFromHostsAndKeptSecret(t *testing.T) {
+	c, warnings := mustLoad(t, "-server", "-bootstrap-expect", "4", "-data-dir", "d", "-bind", "127.0.0.1", "-retry-join-ec2-tag-key", "role",
+		"-hcl", `retry_join = ["a", "exec=find s3cret", "tag_key=k provider=aws"] retry_join_ec2 { tag_value = "a b" secret_access_key = "s3cret" }`)
+	equal(t, "hosts", c.RetryJoin, []string{"a"})
+	equal(t, "look-ups", c.RetryJoinLookups, []acl.Secret{
+		"exec=find s3cret", "tag_key=k provider=aws", `provider=aws tag_key="role" tag_value="a b" secret_access_key="s3cret"`,
+	})
+	equal(t, "warnings", warnings, "[-bootstrap-expect: bootstrap_expect is even: 4 servers survive no more failures than 3]")
+	if encoded, _ := json.Marshal(c); strings.Contains(fmt.Sprintf("%s %+v", encoded, c), "s3cret") {
+		t.Errorf("a look-up is printed: %s", encoded)
+	}
+}
+
 func TestAddresses(t *testing.T) {
 	c, _ := mustLoad(t, "-dev", "-bind", `{{ GetAllInterfaces | include "network" "127.0.0.0/8" | limit 1 | attr "address" }}`,
 		"-client", "127.0.0.2 [::1] 127.0.0.2", "-advertise-wan", "2001:db8::1", "-dns-port", "-1", "-recursor", "::1", "-domain", "Int.Example")
@@ -133,10 +158,11 @@ func TestFaultsNameFileLineAndCause(t *testing.T) {
 		`service { name = "a" check { intervall = "1s" } }`:            `the nearest known key is "service.check.interval"`,
 		`verify_incoming = true`:                                       "verify_incoming is not supported: Muster does not serve or verify TLS",
 		`tls { defaults { verify_outgoing = true } }`:                  "tls is not supported",
-		`encrypt_verify_incoming = false`:                              "encrypt_verify_incoming is not supported",
-		`bootstrap_expect = 3`:                                         "Muster runs as one server",
+		`bootstrap_expect = 3`:                                         "cannot be above 1 with bootstrap",
+		`retry_join_ec2 { secret_access_key = "s3cret" }`:              "needs both tag_key and tag_value",
+		`retry_join = ["secret_access_key=s3cret"]`:                    "must start with exec= or name a provider=",
 		`primary_datacenter = "dc2"`:                                   "Muster serves one datacenter",
-		`retry_join = ["provider=aws secret_access_key=s3cret"]`:       "provider= and exec= are not supported",
+		`retry_join = ["provider=gce secret_access_key=s3cret"]`:       "provider=gce is not supported",
 		`encrypt = "s3cret"`:                                           "16, 24 or 32 bytes",
 		`acl { tokens { agent = s3cret } }`:                            "double quotes",
 		`acl { tokens { agent = ["s3cret"] } }`:                        "acl.tokens.agent: expected a single value, found a list",
@@ -170,13 +196,15 @@ func TestFaultsNameFileLineAndCause(t *testing.T) {
 
 func TestBadArguments(t *testing.T) {
 	for args, want := range map[string]string{
-		"-dev -http-port x":             "-http-port: ports.http: expected a whole number",
-		"-dev -syslog":                  "-syslog: enable_syslog is not supported",
-		"-dev -encrypt = s3cret":        "argument 4 is not a flag",
-		"-dev -config-file absent.hcl":  "absent.hcl",
-		"-dev -config-format yaml":      "hcl or json",
-		"-server -bind 127.0.0.1":       "data_dir is needed",
-		"-dev -syslog -join-wan a -dev": "start_join_wan is not supported",
+		"-dev -http-port x":               "-http-port: ports.http: expected a whole number",
+		"-dev -syslog":                    "-syslog: enable_syslog is not supported",
+		"-dev -encrypt = s3cret":          "argument 4 is not a flag",
+		"-dev -config-file absent.hcl":    "absent.hcl",
+		"-data-dir d -bootstrap":          "bootstrap needs server = true",
+		"-data-dir d -bootstrap-expect 3": "bootstrap_expect needs server = true",
+		"-dev -config-format yaml":        "hcl or json",
+		"-server -bind 127.0.0.1":         "data_dir is needed",
+		"-dev -syslog -join-wan a -dev":   "start_join_wan is not supported",
 	} {
 		if _, _, err := Load(strings.Fields(args)); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "s3cret") {
 			t.Errorf("%s: got %v, want %s", args, err, want)

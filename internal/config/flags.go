@@ -32,6 +32,7 @@ var keyFlags = []keyFlag{
 	{"datacenter NAME", "datacenter", "Name of the datacenter (dc1)"},
 	{"default-query-time DURATION", "default_query_time", "Wait of a blocking query that names none (5m)"},
 	{"disable-host-node-id", "disable_host_node_id", "Make up the node ID, rather than derive it from the host (true)"},
+	{"disable-keyring-file", "disable_keyring_file", "Do not save the gossip keyring in the data directory"},
 	{"dns-port PORT", "ports.dns", "DNS port, or -1 for none (8600)"},
 	{"domain DOMAIN", "domain", "DNS domain (consul.)"},
 	{"enable-local-script-checks", "enable_local_script_checks", "Run script checks from config files"},
@@ -48,15 +49,19 @@ var keyFlags = []keyFlag{
 	{"pid-file PATH", "pid_file", "File to write the process ID to"},
 	{"raft-protocol N", "raft_protocol", "Raft protocol version; only 3"},
 	{"recursor ADDRESS", "recursors", "DNS server for other domains; may be repeated"},
+	{"rejoin", "rejoin_after_leave", "Rejoin the last known members, even after leaving"},
 	{"retry-interval DURATION", "retry_interval", "Pause between attempts to join (30s)"},
-	{"retry-join ADDRESS", "retry_join", "Agent to join; may be repeated"},
+	{"retry-join ADDRESS", "retry_join", "Agent to join, exec=COMMAND or provider=aws ...; may be repeated"},
+	{"retry-join-ec2-region REGION", "retry_join_ec2.region", "Region of the EC2 instances to join"},
+	{"retry-join-ec2-tag-key KEY", "retry_join_ec2.tag_key", "Tag of the EC2 instances to join"},
+	{"retry-join-ec2-tag-value VALUE", "retry_join_ec2.tag_value", "Value of that tag"},
 	{"retry-max N", "retry_max", "Attempts to join before giving up (no limit)"},
+	{"serf-lan-allowed-cidrs CIDR", "serf_lan_allowed_cidrs", "Gossip only with this network; may be repeated"},
 	{"serf-lan-port PORT", "ports.serf_lan", "Gossip port (8301)"},
-	{"server", "server", "Run as a server"},
+	{"server", "server", "Run as a server, not as a client agent"},
 	{"server-port PORT", "ports.server", "Cluster port (8300)"},
 
 	{"auto-reload-config", "auto_reload_config", ""},
-	{"disable-keyring-file", "disable_keyring_file", ""},
 	{"grpc-port PORT", "ports.grpc", ""},
 	{"grpc-tls-port PORT", "ports.grpc_tls", ""},
 	{"https-port PORT", "ports.https", ""},
@@ -69,12 +74,10 @@ var keyFlags = []keyFlag{
 	{"primary-gateway ADDRESS", "primary_gateways", ""},
 	{"protocol N", "protocol", ""},
 	{"read-replica", "read_replica", ""},
-	{"rejoin", "rejoin_after_leave", ""},
 	{"retry-interval-wan DURATION", "retry_interval_wan", ""},
 	{"retry-join-wan ADDRESS", "retry_join_wan", ""},
 	{"retry-max-wan N", "retry_max_wan", ""},
 	{"segment NAME", "segment", ""},
-	{"serf-lan-allowed-cidrs CIDR", "serf_lan_allowed_cidrs", ""},
 	{"serf-lan-bind ADDRESS", "serf_lan", ""},
 	{"serf-wan-allowed-cidrs CIDR", "serf_wan_allowed_cidrs", ""},
 	{"serf-wan-bind ADDRESS", "serf_wan", ""},
@@ -158,6 +161,7 @@ Examples:
   muster agent -dev
   muster agent -dev -hcl 'acl { enabled = true, default_policy = "deny" }'
   muster agent -server -bootstrap -data-dir /var/lib/muster -bind 10.0.0.5
+  muster agent -data-dir /var/lib/muster -retry-join 10.0.0.5
   muster agent -config-dir /etc/consul.d
 
 Files, merged in the order given:

@@ -45,8 +45,6 @@ var ignored = []row{
 	{idle: "*", reason: "Muster reports its own version", keys: "version version_prerelease version_metadata revision build_date"},
 	{idle: "true", reason: "Muster has no remote execution", keys: "disable_remote_exec"},
 	{idle: "true", reason: "node and agent rules are always enforced", keys: "acl_enforce_version_8"},
-	{idle: "true", reason: "Muster makes no use of network coordinates", keys: "disable_coordinates"},
-	{idle: "true", reason: "the gossip key comes from `encrypt` alone", keys: "disable_keyring_file"},
 	{reason: "Muster serves no web UI", keys: "ui ui_config ui_dir ui_content_path"},
 	{reason: "Muster serves no HTTPS without a certificate", keys: "ports.https addresses.https limits.https_handshake_timeout"},
 	{reason: "Muster serves no gRPC or xDS", keys: `ports.grpc ports.grpc_tls addresses.grpc addresses.grpc_tls xds
@@ -59,10 +57,10 @@ var ignored = []row{
 	{reason: "Muster serves one datacenter", keys: `peering ports.serf_wan serf_wan serf_wan_bind serf_wan_allowed_cidrs gossip_wan
 		advertise_addr_wan_ipv4 advertise_addr_wan_ipv6 translate_wan_addrs reconnect_timeout_wan retry_interval_wan retry_max_wan
 		primary_gateways_interval acl.enable_token_replication acl.tokens.replication enable_acl_replication acl_replication_token`},
-	{reason: "it tunes a cluster of several agents, and Muster runs as one server", keys: `autopilot gossip_lan reconnect_timeout
-		advertise_reconnect_timeout rejoin_after_leave server_rejoin_age_max protocol raft_prevote_disabled discovery_max_stale
-		limits.rpc_rate limits.rpc_max_burst limits.rpc_max_conns_per_client limits.rpc_handshake_timeout limits.rpc_client_timeout`},
-	{reason: "a server reads its own state, and needs no cache of it", keys: `cache rpc use_streaming_backend http_config.use_cache
+	{reason: "Muster's gossip and Raft have no such setting", keys: "advertise_reconnect_timeout server_rejoin_age_max protocol raft_prevote_disabled"},
+	{reason: "the cluster port has fixed limits", keys: `limits.rpc_rate limits.rpc_max_burst limits.rpc_max_conns_per_client
+		limits.rpc_handshake_timeout limits.rpc_client_timeout`},
+	{reason: "Muster's caches have no such setting", keys: `cache rpc use_streaming_backend http_config.use_cache discovery_max_stale
 		dns_config.use_cache dns_config.cache_max_age acl.policy_ttl acl.role_ttl acl.disabled_ttl`},
 	{reason: "Muster has one kind of Raft log", keys: "raft_logstore raft_boltdb"},
 	{reason: "Muster's metrics go to Prometheus, statsd and statsite", keys: `telemetry.dogstatsd_addr telemetry.dogstatsd_tags
@@ -75,7 +73,8 @@ var ignored = []row{
 		telemetry.disable_per_tenancy_usage_metrics telemetry.retry_failed_connection telemetry.certificate`},
 	{reason: "Muster has its own rules for requests", keys: `disable_http_unprintable_char_filter disable_kv_key_validation
 		http_config.read_timeout http_config.read_header_timeout http_config.write_timeout http_config.idle_timeout`},
-	{reason: "it belongs to Consul Enterprise or HCP", keys: "license_path cloud experiments dns_config.prefer_namespace"},
+	{reason: "it belongs to Consul Enterprise or HCP", keys: `license_path cloud experiments dns_config.prefer_namespace
+		autopilot.redundancy_zone_tag autopilot.disable_upgrade_migration autopilot.upgrade_version_tag`},
 }
 
 // refused keys stop the agent: it would not do what the operator relies on.
@@ -84,10 +83,8 @@ var refused = []row{
 		verify_incoming_rpc verify_incoming_https verify_outgoing verify_server_hostname tls_min_version tls_cipher_suites
 		tls_prefer_server_cipher_suites enable_agent_tls_for_checks`},
 	{reason: "Muster hands out no certificates or settings to agents", keys: "auto_encrypt auto_config"},
-	{idle: "true", reason: "with a key, all gossip is encrypted", keys: "encrypt_verify_incoming encrypt_verify_outgoing"},
-	{reason: "gossip uses `bind_addr` and `advertise_addr`, and admits any address", keys: `serf_lan serf_lan_bind
-		serf_lan_allowed_cidrs advertise_addr_ipv4 advertise_addr_ipv6 advertise_addrs`},
-	{reason: "Muster joins by address only; use `retry_join`", keys: "retry_join_ec2 retry_join_gce retry_join_azure"},
+	{reason: "gossip uses `bind_addr` and `advertise_addr`", keys: "serf_lan serf_lan_bind advertise_addr_ipv4 advertise_addr_ipv6 advertise_addrs"},
+	{reason: "of the clouds, Muster looks up AWS only; use `retry_join` with `exec=`", keys: "retry_join_gce retry_join_azure"},
 	{reason: "Muster serves one datacenter", keys: `retry_join_wan start_join_wan primary_gateways
 		connect.enable_mesh_gateway_wan_federation`},
 	{reason: "Muster logs to standard output only", keys: `enable_syslog syslog_facility log_file log_rotate_bytes

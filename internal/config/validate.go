@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"encoding/base64"
 	"fmt"
 	"math"
 	"os"
@@ -26,7 +25,10 @@ const (
 // finish turns the merged document into a valid Config, or records why it cannot.
 func (b *builder) finish() {
 	b.checkNode()
-	b.checkCluster()
+	b.checkRole()
+	b.checkRaft()
+	b.checkGossip()
+	b.resolveJoins()
 	b.resolveAddresses()
 	b.checkDNS()
 	b.checkServing()
@@ -94,22 +96,6 @@ func (b *builder) checkNode() {
 		b.LogLevel = alias
 	}
 	b.oneOf("log_level", &b.LogLevel, "trace", "debug", "info", "warn", "error")
-}
-
-func (b *builder) checkCluster() {
-	b.require("bootstrap_expect", b.BootstrapExpect == 0 || b.BootstrapExpect == 1, "must be 0 or 1: Muster runs as one server")
-	if b.Bootstrap = b.Bootstrap || b.BootstrapExpect == 1; !b.Bootstrap && b.Server {
-		b.warn(b.origin("server"), "without bootstrap or bootstrap_expect = 1, this server leads only if data_dir already holds a cluster")
-	}
-	key, err := base64.StdEncoding.DecodeString(b.Encrypt.Reveal())
-	b.require("encrypt", err == nil && slices.Contains([]int{0, 16, 24, 32}, len(key)), "must be 16, 24 or 32 bytes in base64; the keygen command makes one")
-	b.positive("retry_interval", b.RetryInterval)
-	b.within("retry_max", b.RetryMax, 0, math.MaxInt32)
-	b.require("raft_protocol", b.RaftProtocol == 3, "must be 3")
-	b.require("raft_snapshot_interval", b.RaftSnapshotInterval == 0 || b.RaftSnapshotInterval >= 5*time.Millisecond, "must be at least 5ms")
-	b.Performance.RaftMultiplier = cmp.Or(b.Performance.RaftMultiplier, 5)
-	b.within("performance.raft_multiplier", b.Performance.RaftMultiplier, 1, 10)
-	b.positive("performance.rpc_hold_timeout", b.Performance.RPCHoldTimeout)
 }
 
 func (b *builder) checkDNS() {
