@@ -15,7 +15,7 @@ var layers = []string{
 	"route",
 	"explain identity snapshot telemetry discovery/catalog discovery/mesh",
 	"discovery/session discovery/member discovery/event discovery/check",
-	"discovery/kv discovery/query discovery/local",
+	"discovery/kv discovery/query discovery/quorum discovery/local",
 	"discovery/txn discovery/dns",
 	"config",
 	"agent cli",

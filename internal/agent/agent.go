@@ -18,6 +18,7 @@ import (
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/event"
 	"muster/internal/discovery/member"
+	"muster/internal/discovery/quorum"
 	"muster/internal/explain"
 	"muster/internal/identity"
 	"muster/internal/route"
@@ -33,6 +34,7 @@ type Agent struct {
 	nodeSecret acl.Secret // new at each start; gossip carries its digest
 
 	server    *cluster.Server // nil on a client agent
+	quorum    *quorum.Keeper
 	dialer    cluster.Dialer
 	directory *member.Directory
 	link      *route.Link
@@ -80,6 +82,7 @@ func Start(args []string, out io.Writer) (*Agent, error) {
 		a.openRouter,
 		a.startTelemetry,
 		a.addFeatures,
+		a.keepQuorum,
 		a.startLocal,
 		a.startDNS,
 		a.serveHTTP,

@@ -42,6 +42,7 @@ func (a *Agent) profile(c *config.Config) member.Profile {
 	profile := member.Profile{NodeID: a.nodeID, Datacenter: c.Datacenter, Server: c.Server, SecretDigest: member.Digest(a.nodeSecret)}
 	if c.Server {
 		profile.Port = int(netip.MustParseAddrPort(a.server.Addr()).Port())
+		profile.Expect, profile.Bootstrap = c.BootstrapExpect, c.Bootstrap
 	}
 	return profile
 }

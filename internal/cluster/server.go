@@ -60,6 +60,7 @@ type Server struct {
 	raft   *raft.Raft
 	packer *packer
 	tenure tenure
+	book   addressBook
 
 	stop    context.CancelFunc
 	stopped context.Context
@@ -106,6 +107,7 @@ func (s *Server) startRaft() error {
 	config := s.raftConfig()
 	transport := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: raftLayer{s.port.raft, s.config.Dialer}, MaxPool: 3, Timeout: 10 * time.Second, Logger: config.Logger,
+		ServerAddressProvider: &s.book,
 	})
 	err := s.bootstrap(config, transport)
 	if err == nil {
@@ -120,13 +122,17 @@ func (s *Server) startRaft() error {
 		return errors.Join(mismatch, s.raft.Shutdown().Error())
 	}
 	if len(peers) == 1 && peers[0].ID == s.config.NodeID {
-		// A lone voter has no leader to wait for. Shortening the heartbeat
-		// timeout makes Raft look at once, find no contact, and stand for election.
-		timing := s.raft.ReloadableConfig()
-		timing.HeartbeatTimeout--
-		return s.raft.ReloadConfig(timing)
+		return s.standNow() // a lone voter has no leader to wait for
 	}
 	return nil
+}
+
+// standNow starts an election unless a leader has been heard. Shortening the
+// heartbeat timeout is what makes Raft look at once.
+func (s *Server) standNow() error {
+	timing := s.raft.ReloadableConfig()
+	timing.HeartbeatTimeout--
+	return s.raft.ReloadConfig(timing)
 }
 
 func (s *Server) bootstrap(config *raft.Config, transport raft.Transport) error {
@@ -154,22 +160,6 @@ func (s *Server) Failed() <-chan error { return s.fsm.failed }
 // Append implements store.Log. It works on the leader only.
 func (s *Server) Append(ctx context.Context, call store.Call) (any, error) {
 	return s.packer.append(ctx, call)
-}
-
-// A Peer is one server in Raft's configuration.
-type Peer struct {
-	ID, Address   string
-	Leader, Voter bool
-}
-
-// Peers returns the servers in Raft's latest configuration.
-func (s *Server) Peers() []Peer {
-	_, leader := s.raft.LeaderWithID()
-	var peers []Peer
-	for _, server := range s.raft.GetConfiguration().Configuration().Servers {
-		peers = append(peers, Peer{string(server.ID), string(server.Address), server.ID == leader, server.Suffrage == raft.Voter})
-	}
-	return peers
 }
 
 // Stats returns Raft's own figures, under the names that `info` prints.

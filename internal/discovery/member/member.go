@@ -16,7 +16,9 @@ type Profile struct {
 	NodeID       string
 	Datacenter   string
 	Server       bool
-	Port         int    // of a server's cluster port
+	Port         int // of a server's cluster port
+	Expect       int // a server's bootstrap_expect
+	Bootstrap    bool
 	SecretDigest string // see Digest
 }
 
@@ -29,13 +31,22 @@ func (p Profile) Tags() map[string]string {
 	if p.Server {
 		tags["role"], tags["port"], tags["raft_vsn"] = "consul", strconv.Itoa(p.Port), "3"
 	}
+	if p.Bootstrap {
+		tags["bootstrap"] = "1"
+	} else if p.Expect > 0 {
+		tags["expect"] = strconv.Itoa(p.Expect)
+	}
 	return tags
 }
 
 // ProfileOf decodes a member's tags.
 func ProfileOf(m serf.Member) Profile {
 	port, _ := strconv.Atoi(m.Tags["port"])
-	return Profile{NodeID: m.Tags["id"], Datacenter: m.Tags["dc"], Server: m.Tags["role"] == "consul", Port: port, SecretDigest: m.Tags["auth"]}
+	expect, _ := strconv.Atoi(m.Tags["expect"])
+	return Profile{
+		NodeID: m.Tags["id"], Datacenter: m.Tags["dc"], Server: m.Tags["role"] == "consul", Port: port,
+		Expect: expect, Bootstrap: m.Tags["bootstrap"] != "", SecretDigest: m.Tags["auth"],
+	}
 }
 
 // A Member is an agent in the pool, as clients see it.
@@ -47,4 +58,15 @@ type Member struct {
 	Status                                serf.MemberStatus
 	ProtocolMin, ProtocolMax, ProtocolCur uint8
 	DelegateMin, DelegateMax, DelegateCur uint8
+}
+
+// Liveliness ranks gossip's entries that claim one name or ID: the highest is believed.
+func Liveliness(status serf.MemberStatus) int {
+	switch status {
+	case serf.StatusAlive, serf.StatusLeaving:
+		return 2
+	case serf.StatusFailed:
+		return 1
+	}
+	return 0
 }

@@ -140,3 +140,6 @@ func (rc Reconciler) reconcile(ctx context.Context) error {
 	}
 	return nil
 }
+
+// Grace is how long a new leader gives gossip to bring word of a node that it does not know.
+const Grace = 10 * time.Minute

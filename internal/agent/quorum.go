@@ -1,0 +1,23 @@
+package agent
+
+import (
+	"muster/internal/config"
+	"muster/internal/discovery/quorum"
+)
+
+func (a *Agent) keepQuorum(c *config.Config) error {
+	pilot := c.Autopilot
+	a.quorum = quorum.New(quorum.Config{
+		Server: a.server, Pool: a.pool, Link: a.link, Datacenter: c.Datacenter, Expect: c.BootstrapExpect, Logger: a.logger.Named("server"),
+		Autopilot: quorum.Settings{
+			CleanupDeadServers: pilot.CleanupDeadServers, LastContactThreshold: pilot.LastContactThreshold, MaxTrailingLogs: uint64(pilot.MaxTrailingLogs),
+			MinQuorum: uint(pilot.MinQuorum), ServerStabilizationTime: pilot.ServerStabilizationTime,
+		},
+	})
+	a.router.Add(a.quorum.Routes()...)
+	if a.server != nil {
+		a.duties = append(a.duties, a.quorum.Duties()...)
+		a.group.Go(func() { a.quorum.Found(a.ctx) })
+	}
+	return nil
+}
