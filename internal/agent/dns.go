@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 
+	"muster/internal/acl"
 	"muster/internal/config"
 	"muster/internal/discovery/dns"
 	"muster/internal/identity"
@@ -19,12 +20,24 @@ func dnsOptions(c *config.Config) dns.Options {
 	}
 }
 
-func (a *Agent) startDNS(c *config.Config) error {
-	logger := a.logger.Named("dns")
-	server := dns.New(dns.NewLocal(dns.LocalConfig{
+func (a *Agent) dnsSource(c *config.Config) dns.Source {
+	remote := dns.Remote{Link: a.link, Token: func() (acl.Secret, string) {
+		secret, slot := a.identity.Slots.Effective(identity.DNSSlot)
+		return secret, string(slot)
+	}}
+	if a.server == nil {
+		return remote
+	}
+	return dns.Nearest{Remote: remote, Local: dns.NewLocal(dns.LocalConfig{
 		NodeName: c.NodeName, Server: a.server, Resolver: a.identity, Recorder: a.decisions,
 		Caller: func(ctx context.Context) (route.Caller, error) { return a.identity.ResolveSlot(ctx, identity.DNSSlot) },
-	}), c.Datacenter, dnsOptions(c), logger)
+	})}
+}
+
+func (a *Agent) startDNS(c *config.Config) error {
+	logger := a.logger.Named("dns")
+	a.router.Add(dns.Routes()...)
+	server := dns.New(a.dnsSource(c), c.Datacenter, dnsOptions(c), logger)
 	a.closers = append(a.closers, func() error {
 		server.Close()
 		return nil

@@ -26,7 +26,7 @@ func (a *Agent) startLocal(c *config.Config) error {
 	changed := slots.Changed()
 	registry, err := local.Open(local.Config{
 		NodeName: c.NodeName, Datacenter: c.Datacenter, Dir: dir, Logger: a.logger.Named("local"),
-		Catalog:   local.ServerCatalog{NodeName: c.NodeName, Server: a.server, Resolver: a.identity, Recorder: a.decisions},
+		Link:      a.link,
 		FileToken: func() acl.Secret { return slots.Get(identity.RegistrationSlot) },
 		Scripts:   local.ScriptPolicy{Enabled: c.EnableScriptChecks, Guarded: c.Dev || !exposed || c.ACL.Enabled && c.ACL.DefaultPolicy == "deny"},
 	}, a.localSettings(c))

@@ -88,7 +88,7 @@ func (a *Agent) stats(c *config.Config) map[string]map[string]string {
 		services = len((*list)())
 	}
 	stats := map[string]map[string]string{
-		"agent":    {"services": strconv.Itoa(services)},
+		"agent":    {"services": strconv.Itoa(services), "blocking_queries": strconv.FormatInt(a.router.Blocked(), 10)},
 		"build":    {"version": version.Consul, "muster_version": version.Muster, "revision": version.Revision(), "prerelease": ""},
 		"consul":   {"acl": acls, "server": strconv.FormatBool(c.Server), "known_servers": strconv.Itoa(len(a.directory.Servers()))},
 		"serf_lan": a.pool.Stats(),

@@ -107,17 +107,19 @@ func (r *Resolver) askServers(ctx context.Context, secret acl.Secret) (route.Cal
 	now := version{r.remote.changes.Load(), r.link.Rights()}
 	known, cached := r.remote.findings.Get(secret)
 	lostAt := r.remote.lostAt.Load()
-	if cached && known.asOf == now && (lostAt == nil || time.Since(*lostAt) < r.remote.patience) {
+	down := lostAt != nil && time.Since(*lostAt) >= r.remote.patience
+	if cached && known.asOf == now && !down {
 		return r.caller(known.finding)
 	}
 	err := errors.New("they have not answered for a while")
-	if !cached || lostAt == nil { // otherwise asking would only make every request wait to fail
+	if !cached || !down { // otherwise asking would only make every request wait to fail
 		var found finding
 		if found, err = r.fetch(ctx, secret); err == nil {
 			weight := entryBytes + len(secret)
 			for _, source := range found.Rights.Sources {
 				weight += len(source.Rules)
 			}
+			r.remote.lostAt.Store(nil)
 			r.remote.findings.Put(acl.Secret(strings.Clone(secret.Reveal())), fetched{found, now}, weight)
 			return r.caller(found)
 		}

@@ -113,7 +113,7 @@ func (r *Resolver) holder(ctx context.Context, secret acl.Secret) (route.Caller,
 	}
 	// A follower runs a little behind. It asks the leader about a token that may
 	// be new, and after a change that it has heard of but not applied.
-	if !r.server.Elected() && (err != nil || asOf < r.link.Rights()) && r.server.Leader() != "" {
+	if !r.server.Elected() && r.server.Leader() != "" && (err != nil || asOf < r.link.Rights()) {
 		if found, failed := r.fetch(ctx, secret); failed == nil {
 			return r.caller(found)
 		} else if asOf == 0 {

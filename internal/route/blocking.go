@@ -96,6 +96,9 @@ func (router *Router) park() error {
 	return nil
 }
 
+// Blocked returns how many queries are waiting.
+func (router *Router) Blocked() int64 { return router.waiting.Load() }
+
 func (router *Router) unpark() { router.waiting.Add(-1) }
 
 func (r *Request) sleep(deadline time.Time, topics []store.Topic) error {

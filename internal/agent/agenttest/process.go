@@ -23,28 +23,60 @@ type Process struct {
 	API
 	Log  *Log
 	Args []string
+	// Adjust, if set, may change the command before each start.
+	Adjust func(*exec.Cmd)
 
-	cmd *exec.Cmd
+	cmd   *exec.Cmd
+	ended chan struct{}
 }
 
 // Spawn starts an agent process on reserved ports, which is killed when the test ends.
 func Spawn(t testing.TB, args ...string) *Process {
 	t.Helper()
+	p := NewProcess(t, args...)
+	p.Start()
+	return p
+}
+
+// NewProcess is Spawn without the start.
+func NewProcess(t testing.TB, args ...string) *Process {
+	t.Helper()
 	p := &Process{API: API{t, ReservePorts(t)}, Log: NewLog(t)}
 	p.Args = append([]string{"-hcl", p.Ports.HCL()}, args...)
-	p.Start()
 	t.Cleanup(p.Kill)
 	return p
 }
 
-// Start starts the process again after it has ended.
+// Start starts the process, which must not be running.
 func (p *Process) Start() {
 	p.T.Helper()
 	p.cmd = exec.Command(os.Args[0], p.Args...)
 	p.cmd.Env = append(os.Environ(), asAgent+"=1")
 	p.cmd.Stdout, p.cmd.Stderr = p.Log, p.Log
+	if p.Adjust != nil {
+		p.Adjust(p.cmd)
+	}
 	if err := p.cmd.Start(); err != nil {
 		p.T.Fatal(err)
+	}
+	cmd, ended := p.cmd, make(chan struct{})
+	p.ended = ended
+	go func() {
+		_ = cmd.Wait()
+		close(ended)
+	}()
+}
+
+// PID returns the ID of the latest process.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Running reports whether the process has been started and has not ended.
+func (p *Process) Running() bool {
+	select {
+	case <-p.ended:
+		return false
+	default:
+		return p.ended != nil
 	}
 }
 
@@ -58,12 +90,14 @@ func (p *Process) Signal(signal os.Signal) {
 
 // Wait returns the process's exit code once it has ended.
 func (p *Process) Wait() int {
-	_ = p.cmd.Wait()
+	<-p.ended
 	return p.cmd.ProcessState.ExitCode()
 }
 
 // Kill ends the process with SIGKILL, if it still runs.
 func (p *Process) Kill() {
-	_ = p.cmd.Process.Kill()
-	p.Wait()
+	if p.Running() {
+		_ = p.cmd.Process.Kill()
+		p.Wait()
+	}
 }

@@ -87,7 +87,7 @@ func (f finder) checks(r *route.Request) (any, error) {
 }
 
 func nodeChecks(r *route.Request) (any, error) {
-	node, err := visibleNode(r)
+	node, err := VisibleNode(r)
 	if err != nil || node == nil {
 		return []*Check{}, err
 	}

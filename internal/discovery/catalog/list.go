@@ -119,8 +119,8 @@ func (f finder) listings(r *route.Request) (any, error) {
 	return route.Filter(r, listings)
 }
 
-// visibleNode returns the route's node, or nil if it is absent or hidden.
-func visibleNode(r *route.Request) (*Node, error) {
+// VisibleNode returns the route's node, or nil if it is absent or hidden.
+func VisibleNode(r *route.Request) (*Node, error) {
 	name := r.PathValue("node")
 	if name == "" {
 		return nil, route.BadRequest("Missing node name")
@@ -142,7 +142,7 @@ type NodeServices struct {
 }
 
 func nodeServices(r *route.Request) (NodeServices, error) {
-	node, err := visibleNode(r)
+	node, err := VisibleNode(r)
 	if err != nil {
 		return NodeServices{}, err
 	}

@@ -187,8 +187,11 @@ func (a api) register(r *route.Request) (any, error) {
 	})
 }
 
-// maxRegisteredChecks bounds the checks in one call of the register route.
-const maxRegisteredChecks = 1024
+// Bounds on one call of the register route, which may carry the output of all of an instance's checks.
+const (
+	maxRegisteredChecks = 1024
+	maxRegistration     = 8 << 20
+)
 
 func (a api) deregister(r *route.Request) (any, error) {
 	var body struct {

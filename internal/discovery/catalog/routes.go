@@ -15,9 +15,9 @@ func Routes(datacenter string) []route.Route {
 	reads := []acl.Permission{acl.NodeRead, acl.ServiceRead}
 	service := func(r *route.Request) store.Topic { return ServiceTopic(r.PathValue("service")) }
 	node := func(r *route.Request) store.Topic { return NodeTopic(r.PathValue("node")) }
-	return []route.Route{{
+	return append(a.ownRoutes(), []route.Route{{
 		Pattern: "PUT /v1/catalog/register", Doc: "Register a node, and on it an instance and checks",
-		Checks: writes, Handle: a.register,
+		Checks: writes, MaxBody: maxRegistration, Handle: a.register,
 	}, {
 		Pattern: "PUT /v1/catalog/deregister", Doc: "Remove a node, an instance or a check",
 		Checks: writes, Handle: a.deregister,
@@ -60,5 +60,5 @@ func Routes(datacenter string) []route.Route {
 	}, {
 		Pattern: "GET /v1/health/state/{state...}", Doc: "List the checks in a state, or in `any`",
 		Filters: reads, Watch: route.Watching(store.Exactly(allChecks)), Shared: true, Handle: checksInState,
-	}}
+	}}...)
 }

@@ -51,7 +51,7 @@ func must[T any](value T, err error) T {
 // listen starts DNS on a server that does not lead yet.
 func listen(t testing.TB) (*fixture, *identity.Service) {
 	s := routetest.New(t)
-	ids := must(identity.New(identity.Config{Enabled: true, Datacenter: routetest.Datacenter, InitialManagement: root, Logger: s.Logger}, s.Cluster))
+	ids := must(identity.New(identity.Config{Link: s.Link, Enabled: true, Datacenter: routetest.Datacenter, InitialManagement: root, Logger: s.Logger}, s.Cluster))
 	s.Resolver = ids
 	server := New(NewLocal(LocalConfig{
 		NodeName: routetest.NodeName, Server: s.Cluster, Resolver: ids, Recorder: s.Decisions,

@@ -99,7 +99,7 @@ func (l *Local) Vouch() error {
 func (l *Local) state(ctx context.Context, ask Ask) (*store.Snapshot, error) {
 	if !l.Server.Leading() {
 		consistency := cluster.Leased
-		if ask.AllowStale && (l.Vouch() == nil || l.heardWithin(ask.MaxStale)) {
+		if ask.AllowStale && l.Server.LastContact() <= ask.MaxStale {
 			consistency = cluster.Stale
 		}
 		ctx, cancel := context.WithTimeout(ctx, maxWait)
@@ -109,11 +109,6 @@ func (l *Local) state(ctx context.Context, ask Ask) (*store.Snapshot, error) {
 		}
 	}
 	return l.Server.Store().Snapshot(), nil
-}
-
-func (l *Local) heardWithin(limit time.Duration) bool {
-	silence, err := time.ParseDuration(l.Server.Stats()["last_contact"]) // or "never"
-	return err == nil && silence <= limit
 }
 
 // admit returns the state and then the caller, whose rights are so no older than the rows.
@@ -198,18 +193,26 @@ func (l *Local) Reverse(ctx context.Context, ask Ask, address netip.Addr) (Owner
 		}
 		return len(refused) == 0
 	}
+	found := owner(state, address, sees)
+	if found == (Owner{}) {
+		l.noteHidden(ask, caller, hidden...)
+	}
+	return found, nil
+}
+
+// owner returns the first holder of address whose needs pass sees.
+func owner(state *store.Snapshot, address netip.Addr, sees func(...acl.Need) bool) Owner {
 	for node := range nodesByAddress.Find(state, address.String()) {
 		if sees(acl.NodeRead.OnStored(node.Node)) {
-			return Owner{Node: node.Node}, nil
+			return Owner{Node: node.Node}
 		}
 	}
 	for service := range servicesByAddress.Find(state, address.String()) {
 		if sees(catalog.Instance{Node: catalog.GetNode(state, service.Node), Service: service}.ReadNeeds()) {
-			return Owner{Service: service.Service}, nil
+			return Owner{Service: service.Service}
 		}
 	}
-	l.noteHidden(ask, caller, hidden...)
-	return Owner{}, nil
+	return Owner{}
 }
 
 // Query implements Source.

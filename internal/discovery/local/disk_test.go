@@ -1,7 +1,6 @@
 package local
 
 import (
-	"context"
 	"fmt"
 	"hash/crc32"
 	"os"
@@ -14,9 +13,11 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"muster/internal/acl"
 	"muster/internal/cluster"
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/check"
+	"muster/internal/route"
 )
 
 func TestEntriesSurviveARestart(t *testing.T) {
@@ -105,13 +106,14 @@ func TestSavedScriptsObeyThePolicyOfTheDay(t *testing.T) {
 	a.put(root, "check/register", script).Want(400, "anyone who can reach")
 }
 
-// leaderless is a cluster that never elects a leader, for tests under a fake clock.
-type leaderless struct{ Catalog }
-
-func (leaderless) Node(context.Context) (Stored, error) { return Stored{}, cluster.ErrNoLeader }
+// serverless leads to no server, for tests under a fake clock.
+func serverless() *route.Link {
+	upstream := cluster.NewUpstream(cluster.UpstreamConfig{Servers: func() []string { return nil }})
+	return &route.Link{Upstream: upstream, DefaultToken: func() acl.Secret { return "" }}
+}
 
 func TestTimeRunsOnAcrossARestart(t *testing.T) {
-	config := Config{Dir: t.TempDir(), Catalog: leaderless{}, Logger: hclog.NewNullLogger()}
+	config := Config{Dir: t.TempDir(), Link: serverless(), Logger: hclog.NewNullLogger()}
 	synctest.Test(t, func(t *testing.T) {
 		file := settings(t, `service { name = "web", check { ttl = "10m", deregister_critical_service_after = "1h" } }`)
 		r, err := Open(config, file)

@@ -2,6 +2,7 @@ package local
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"maps"
 	"net/http"
@@ -17,6 +18,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/acl"
+	"muster/internal/cluster"
 	"muster/internal/discovery/catalog"
 	"muster/internal/hcltree"
 	"muster/internal/route/routetest"
@@ -74,14 +76,17 @@ func start(t *testing.T, config Config, file string) *agent {
 	a := &agent{Server: routetest.New(t), t: t}
 	a.slot.Store(acl.Secret(root))
 	config.NodeName, config.Datacenter = node, routetest.Datacenter
-	config.Catalog = ServerCatalog{node, a.Cluster, a.Resolver, a.Decisions}
+	config.Link = a.Link
 	config.FileToken = func() acl.Secret { return a.slot.Load().(acl.Secret) }
 	config.Logger = hclog.New(&hclog.LoggerOptions{Output: &a.log.text, Mutex: &a.log})
 	var err error
 	a.registry, err = Open(config, settings(t, file))
 	must(t, err)
 	t.Cleanup(a.registry.Close)
-	a.Serve(append(a.registry.Routes(), catalog.Routes(routetest.Datacenter)...))
+	a.Serve(append(a.registry.Routes(), catalog.Routes(routetest.Datacenter)...), cluster.Duty{Prepare: func(ctx context.Context) error {
+		// In an agent, the leader enters the node from gossip.
+		return catalog.Register(ctx, a.Cluster, catalog.Registration{Node: catalog.Node{Node: node, Address: "127.0.0.1"}}, acl.Housekeeping)
+	}})
 	a.settle()
 	return a
 }

@@ -167,7 +167,7 @@ func (r *Registry) mirrorCatalog(ctx context.Context, m *monitor, report func(ch
 	for ctx.Err() == nil {
 		// Each round ends, so that a change of the token's slot takes effect.
 		round, cancel := context.WithTimeout(ctx, fullSyncInterval)
-		err := r.config.Catalog.Follow(round, r.token(m.Token, m.FromFile), m.AliasNode, m.AliasService, func(target check.Target) {
+		err := r.upstream.follow(round, r.token(m.Token, m.FromFile), m.AliasNode, m.AliasService, func(target check.Target) {
 			report(m.Mirror(target))
 		})
 		if round.Err() == nil {

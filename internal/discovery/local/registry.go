@@ -12,14 +12,15 @@ import (
 	"muster/internal/cluster"
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/check"
+	"muster/internal/route"
 )
 
 // Config is what a Registry works with for its whole life.
 type Config struct {
 	NodeName   string
 	Datacenter string
-	Dir        string // for entries from the API; empty keeps them in memory
-	Catalog    Catalog
+	Dir        string            // for entries from the API; empty keeps them in memory
+	Link       *route.Link       // to the catalog
 	FileToken  func() acl.Secret // the config_file_service_registration slot
 	Scripts    ScriptPolicy
 	Logger     hclog.Logger
@@ -58,9 +59,10 @@ type Settings struct {
 
 // A Registry is the authority on this agent's services and checks.
 type Registry struct {
-	config Config
-	disk   disk
-	wake   chan struct{} // asks for a pass of the sync
+	config   Config
+	disk     disk
+	upstream upstream
+	wake     chan struct{} // asks for a pass of the sync
 
 	running context.Context
 	stop    context.CancelFunc
@@ -78,7 +80,7 @@ type Registry struct {
 // Open restores the saved entries, adds those of the settings, and starts the
 // checks and the sync, which run until Close.
 func Open(config Config, settings Settings) (*Registry, error) {
-	r := &Registry{config: config, disk: disk{config.Dir}, wake: make(chan struct{}, 1)}
+	r := &Registry{config: config, upstream: upstream{config.Link}, disk: disk{config.Dir}, wake: make(chan struct{}, 1)}
 	saved, err := r.disk.load(config.Logger)
 	if err != nil {
 		return nil, err

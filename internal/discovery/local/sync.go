@@ -11,7 +11,6 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/discovery/catalog"
-	"muster/internal/route"
 )
 
 const (
@@ -19,9 +18,11 @@ const (
 	// passes. Only they retry refused entries and remove strangers: entries on
 	// this node that the agent never had.
 	fullSyncInterval = time.Minute
-	syncRetry        = 2 * time.Second // after a pass that could not reach the catalog
-	syncPatience     = 2 * time.Second // of a request that waits for its change to reach the catalog
-	parallelWrites   = 32
+	// After a pass that failed, the pause before the next grows from firstRetry to lastRetry.
+	firstRetry     = 50 * time.Millisecond
+	lastRetry      = 2 * time.Second
+	syncPatience   = 2 * time.Second // of a request that waits for its change to reach the catalog
+	parallelWrites = 32
 )
 
 // progress is how far the sync has come. Each change raises wanted.
@@ -87,7 +88,7 @@ func (r *Registry) keepInSync() {
 	periodic := time.NewTicker(fullSyncInterval + rand.N(fullSyncInterval/4))
 	defer periodic.Stop()
 	var retry <-chan time.Time
-	previous := &entries{}
+	previous, pause := &entries{}, firstRetry
 	for {
 		select {
 		case <-periodic.C:
@@ -104,13 +105,13 @@ func (r *Registry) keepInSync() {
 			return
 		}
 		r.mu.Lock()
-		if err != nil && r.progress.failure == nil {
+		if err != nil && pause < lastRetry && 2*pause >= lastRetry { // once, and not for the moment that joining takes
 			r.config.Logger.Warn("cannot sync with the catalog, and will keep trying", "error", err)
 		}
 		if r.progress.failure, retry = err, nil; err != nil {
-			r.progress.full, retry = true, time.After(syncRetry)
+			r.progress.full, retry, pause = true, time.After(pause), min(2*pause, lastRetry)
 		} else {
-			r.progress.done, previous = p.covers, p.current
+			r.progress.done, previous, pause = p.covers, p.current, firstRetry
 		}
 		r.progress.passed.fire()
 		r.mu.Unlock()
@@ -133,7 +134,7 @@ type pass struct {
 }
 
 func (p *pass) run(ctx context.Context) error {
-	stored, err := p.config.Catalog.Node(ctx)
+	stored, err := p.upstream.node(ctx)
 	if err != nil {
 		return err
 	}
@@ -151,12 +152,12 @@ func (p *pass) run(ctx context.Context) error {
 	return nil
 }
 
-func (p *pass) plan(stored Stored) {
+func (p *pass) plan(stored catalog.Holdings) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.current, p.covers, p.full, p.progress.full = p.entries, p.progress.wanted, p.progress.full, false
 	if node := p.settings.Node; !node.Same(stored.Node) {
-		p.before = append(p.before, func(ctx context.Context) error { return p.config.Catalog.PutNode(ctx, node) })
+		p.before = append(p.before, func(ctx context.Context) error { return p.upstream.own(ctx, "", node) })
 	}
 	p.planRemovals(stored)
 	for _, s := range p.services {
@@ -169,10 +170,9 @@ func (p *pass) plan(stored Stored) {
 
 // planRemovals also clears away a row whose ID has passed to another service,
 // which the new owner's token may have no right to replace.
-func (p *pass) planRemovals(stored Stored) {
+func (p *pass) planRemovals(stored catalog.Holdings) {
 	remove := func(steps *[]func(context.Context) error, d catalog.Deregistration) {
-		d.Node = p.config.NodeName
-		*steps = append(*steps, func(ctx context.Context) error { return p.config.Catalog.Remove(ctx, d) })
+		*steps = append(*steps, func(ctx context.Context) error { return p.upstream.own(ctx, "/deregister", d) })
 	}
 	p.storedServices, p.storedChecks = map[string]*catalog.Service{}, map[string]*catalog.Check{}
 	for _, row := range stored.Services {
@@ -239,11 +239,11 @@ func (p *pass) planCheck(m *monitor) {
 // planWrite adds a registration whose outcome goes to states. If the catalog
 // rejects it, the pass goes on with the other entries.
 func (p *pass) planWrite(kind, id string, token acl.Secret, reg catalog.Registration, states []*syncState) {
-	reg.Node, reg.SkipNodeUpdate = p.settings.Node, true
+	node := p.settings.Node
 	p.writes = append(p.writes, func(ctx context.Context) error {
-		err := p.config.Catalog.Register(ctx, token, reg)
+		err := p.upstream.register(ctx, token, "SYNC "+kind+" "+id, node, reg)
 		refusal, refused := errors.AsType[*Refusal](err)
-		if _, invalid := errors.AsType[*route.Error](err); err != nil && !refused && !invalid {
+		if _, invalid := errors.AsType[rejection](err); err != nil && !refused && !invalid {
 			return err
 		}
 		p.mu.Lock()

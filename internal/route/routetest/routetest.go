@@ -3,6 +3,7 @@ package routetest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -35,6 +36,7 @@ type Server struct {
 	Cluster   *cluster.Server
 	Decisions *explain.Log
 	Logger    hclog.Logger
+	Link      *route.Link // to this server's cluster port, as its own node
 	// Resolver knows Root and the tokens that Token makes. Replace it before Serve to test another.
 	Resolver route.Resolver
 	Router   *route.Router // set by Serve
@@ -55,10 +57,13 @@ func New(t testing.TB) *Server {
 	}
 	t.Cleanup(func() { _ = server.Close() })
 	known := &tokens{callers: map[acl.Secret]route.Caller{
-		Root: {Accessor: "root", Authorizer: acl.Unrestricted},
-		"":   {Accessor: "anonymous", Anonymous: true, Authorizer: acl.Compile(false)},
+		Root:                  {Accessor: "root", Authorizer: acl.Unrestricted},
+		route.AnonymousSecret: {Accessor: "anonymous", Anonymous: true, Authorizer: acl.Compile(false)},
 	}}
-	return &Server{Cluster: server, Decisions: explain.NewLog(NodeName, "test", logger), Logger: logger, Resolver: known, t: t, tokens: known}
+	upstream := cluster.NewUpstream(cluster.UpstreamConfig{Self: server, Servers: func() []string { return []string{server.Addr()} }})
+	t.Cleanup(upstream.Close)
+	link := &route.Link{Upstream: upstream, NodeName: NodeName, NodeSecret: "node-secret", DefaultToken: func() acl.Secret { return "" }}
+	return &Server{Cluster: server, Link: link, Decisions: explain.NewLog(NodeName, "test", logger), Logger: logger, Resolver: known, t: t, tokens: known}
 }
 
 // Serve starts the duties and the routes, and returns once the server leads.
@@ -66,12 +71,21 @@ func (s *Server) Serve(routes []route.Route, duties ...cluster.Duty) *Server {
 	s.t.Helper()
 	s.Router = route.New(route.Config{
 		NodeName: NodeName, Datacenter: Datacenter, Server: s.Cluster, Resolver: s.Resolver, Recorder: s.Decisions, Logger: s.Logger,
+		Link: s.Link, VerifyNode: func(name string, secret acl.Secret) bool { return name == NodeName && secret == s.Link.NodeSecret },
 	})
 	s.Router.Add(routes...)
 	s.Cluster.Lead(duties...)
 	if err := s.Cluster.Await(s.t.Context(), cluster.Leased); err != nil {
 		s.t.Fatal(err)
 	}
+	var forwarded sync.WaitGroup
+	ctx, stop := context.WithCancel(context.Background())
+	forwarded.Go(func() { _ = s.Cluster.ServeForwarded(ctx, s.Router.Forwarded()) })
+	s.t.Cleanup(func() {
+		s.Link.Upstream.Close()
+		stop()
+		forwarded.Wait()
+	})
 	listener := httptest.NewServer(s.Router)
 	s.t.Cleanup(func() {
 		listener.CloseClientConnections()
@@ -93,7 +107,7 @@ type tokens struct {
 func (ts *tokens) Resolve(_ context.Context, secret acl.Secret) (route.Caller, error) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	if caller, ok := ts.callers[secret]; ok {
+	if caller, ok := ts.callers[cmp.Or(secret, route.AnonymousSecret)]; ok {
 		return caller, nil
 	}
 	return route.Caller{}, &route.UnknownTokenError{Reason: "no token has that secret"}
