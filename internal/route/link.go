@@ -121,6 +121,6 @@ func (l *Link) Call(ctx context.Context, c Call, out any) (http.Header, error) {
 
 // LeaderIndex returns the index of the leader's state.
 func (l *Link) LeaderIndex(ctx context.Context) (index uint64, err error) {
-	_, err = l.Call(ctx, Call{Method: http.MethodGet, Path: indexPath}, &index)
+	_, err = l.Call(ctx, Call{Method: http.MethodGet, Path: indexPath + "?consistent"}, &index)
 	return index, err
 }
