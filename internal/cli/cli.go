@@ -50,7 +50,7 @@ func commands(program string) *command.Command {
 		Sub: []*command.Command{
 			aclcmd.Command, catalogCommand, eventCommand, forceLeaveCommand, infoCommand, joinCommand, keygenCommand,
 			kvCommand, leaveCommand, lockCommand, maintCommand, membersCommand, monitorCommand, operatorCommand,
-			reloadCommand, servicesCommand, snapshotCommand, validateCommand, versionCommand, watchCommand,
+			reloadCommand, servicesCommand, snapshotCommand, tlsCommand, validateCommand, versionCommand, watchCommand,
 		},
 	}
 }

@@ -1,0 +1,163 @@
+package tlsconf
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+)
+
+// A Set is a Config with its files read. It never changes.
+type Set struct {
+	Config
+	https, cluster material
+}
+
+type material struct {
+	pair  *tls.Certificate // nil if none is configured
+	roots *x509.CertPool   // likewise
+}
+
+// Current holds the Set in force. A reload stores another, for new connections.
+type Current = atomic.Pointer[Set]
+
+// Load reads the files that c names.
+func Load(c Config) (s *Set, err error) {
+	s = &Set{Config: c}
+	if s.https, err = c.HTTPS.read(); err == nil {
+		s.cluster, err = c.Cluster.read()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("TLS: %w", err)
+	}
+	return s, nil
+}
+
+func (f Files) read() (m material, err error) {
+	if f.CertFile != "" {
+		m.pair, err = ReadPair(f.CertFile, f.KeyFile)
+	}
+	if err == nil && f.HasCA() {
+		m.roots, err = f.readCA()
+	}
+	return m, err
+}
+
+// authorities is never nil, which crypto/x509 would take for the system's.
+func (m material) authorities() *x509.CertPool {
+	if m.roots == nil {
+		return x509.NewCertPool()
+	}
+	return m.roots
+}
+
+func (p Port) server(m material) *tls.Config {
+	// Without resumption, every connection is judged by the authorities in force.
+	c := &tls.Config{MinVersion: uint16(p.MinVersion), CipherSuites: p.CipherSuites, SessionTicketsDisabled: true}
+	if m.pair != nil {
+		c.Certificates = []tls.Certificate{*m.pair}
+	}
+	if p.VerifyIncoming {
+		c.ClientAuth, c.ClientCAs = tls.RequireAndVerifyClientCert, m.authorities()
+	}
+	return c
+}
+
+func (p Port) client(m material) *tls.Config {
+	c := &tls.Config{MinVersion: uint16(p.MinVersion), CipherSuites: p.CipherSuites, RootCAs: m.roots}
+	if m.pair != nil {
+		c.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return m.pair, nil }
+	}
+	return c
+}
+
+// ForHTTPS returns the settings for one connection to the HTTPS port.
+func (s *Set) ForHTTPS() *tls.Config {
+	c := s.HTTPS.server(s.https)
+	if c.CipherSuites == nil { // HTTP/2 forbids many of the suites that could be listed
+		c.NextProtos = []string{"h2", "http/1.1"}
+	}
+	return c
+}
+
+// ForClusterPort returns the settings for one connection to the cluster port.
+// It asks every peer for a certificate, for VerifyServer to judge.
+func (s *Set) ForClusterPort() *tls.Config {
+	c := s.Cluster.server(s.cluster)
+	c.ClientAuth = max(c.ClientAuth, tls.RequestClientCert)
+	return c
+}
+
+// ForDialing returns the settings for reaching a server. With named, its
+// certificate needs a server's name even without VerifyServerHostname.
+func (s *Set) ForDialing(named bool) *tls.Config {
+	c := s.Cluster.client(s.cluster)
+	c.ServerName = s.ServerNames[0]
+	c.InsecureSkipVerify = true // crypto/tls wants exactly one name; VerifyConnection does its work
+	c.VerifyConnection = func(state tls.ConnectionState) error {
+		if named || s.VerifyServerHostname {
+			return s.VerifyServer(state.PeerCertificates)
+		}
+		return s.verifyChain(state.PeerCertificates)
+	}
+	return c
+}
+
+// ForChecks returns the settings for a health check that uses the agent's certificate and CA.
+func (s *Set) ForChecks() *tls.Config {
+	c := s.Cluster.client(s.cluster)
+	c.ServerName = s.OwnName
+	return c
+}
+
+func (s *Set) verifyChain(chain []*x509.Certificate) error {
+	if len(chain) == 0 {
+		return errors.New("no certificate was shown")
+	}
+	options := x509.VerifyOptions{Roots: s.cluster.authorities(), Intermediates: x509.NewCertPool()}
+	for _, cert := range chain[1:] {
+		options.Intermediates.AddCert(cert)
+	}
+	_, err := chain[0].Verify(options)
+	return err
+}
+
+// VerifyServer returns why chain is not a server's: one that leads to the
+// cluster port's CA and is valid for one of ServerNames.
+func (s *Set) VerifyServer(chain []*x509.Certificate) error {
+	if err := s.verifyChain(chain); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(s.ServerNames, func(name string) bool { return chain[0].VerifyHostname(name) == nil }) {
+		return fmt.Errorf("the certificate is not a server's: it lacks the name %s", s.ServerNames[0])
+	}
+	return nil
+}
+
+// VerifySelf returns why other servers with these settings would refuse this one's Raft.
+func (s *Set) VerifySelf() error {
+	var chain []*x509.Certificate
+	if s.cluster.pair != nil {
+		for _, der := range s.cluster.pair.Certificate {
+			cert, err := x509.ParseCertificate(der)
+			if err != nil {
+				return err
+			}
+			chain = append(chain, cert)
+		}
+	}
+	return s.VerifyServer(chain)
+}
+
+// Leaves returns the agent's own certificates, by file.
+func (s *Set) Leaves() map[string]*x509.Certificate {
+	leaves := map[string]*x509.Certificate{}
+	for file, pair := range map[string]*tls.Certificate{s.HTTPS.CertFile: s.https.pair, s.Cluster.CertFile: s.cluster.pair} {
+		if pair != nil {
+			leaves[file] = pair.Leaf
+		}
+	}
+	return leaves
+}
