@@ -76,6 +76,7 @@ func Start(args []string, out io.Writer) (*Agent, error) {
 	a.ctx, a.stop = context.WithCancelCause(context.Background())
 	for _, step := range []func(*config.Config) error{
 		a.openDataDir,
+		a.openTLS,
 		a.openServer,
 		a.openPool,
 		a.openLink,

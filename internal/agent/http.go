@@ -10,7 +10,7 @@ import (
 
 func (a *Agent) serveHTTP(c *config.Config) error {
 	settings := listener.Config{
-		Addrs: c.HTTPAddrs, Logger: a.logger.Named("http"),
+		Addrs: c.HTTPAddrs, TLSAddrs: c.HTTPSAddrs, TLS: a.httpsSettings, Logger: a.logger.Named("http"),
 		MaxConnsPerClient: c.Limits.HTTPMaxConnsPerClient, MaxHeaderBytes: c.HTTP.MaxHeaderBytes,
 		BlockedPaths: c.HTTP.BlockEndpoints, WritesFrom: c.HTTP.AllowWriteHTTPFrom,
 	}

@@ -21,11 +21,11 @@ func (a *Agent) startLocal(c *config.Config) error {
 	if c.DataDir != "" {
 		dir = filepath.Join(c.DataDir, "local")
 	}
-	exposed := slices.ContainsFunc(c.HTTPAddrs, func(addr netip.AddrPort) bool { return !addr.Addr().IsLoopback() })
+	exposed := slices.ContainsFunc(slices.Concat(c.HTTPAddrs, c.HTTPSAddrs), func(addr netip.AddrPort) bool { return !addr.Addr().IsLoopback() })
 	slots := a.identity.Slots
 	changed := slots.Changed()
 	registry, err := local.Open(local.Config{
-		NodeName: c.NodeName, Datacenter: c.Datacenter, Dir: dir, Logger: a.logger.Named("local"),
+		NodeName: c.NodeName, Datacenter: c.Datacenter, Dir: dir, Logger: a.logger.Named("local"), CheckTLS: a.checkSettings(c),
 		Link:      a.link,
 		FileToken: func() acl.Secret { return slots.Get(identity.RegistrationSlot) },
 		Scripts:   local.ScriptPolicy{Enabled: c.EnableScriptChecks, Guarded: c.Dev || !exposed || c.ACL.Enabled && c.ACL.DefaultPolicy == "deny"},

@@ -8,7 +8,8 @@ import (
 	"muster/internal/telemetry"
 )
 
-// reloadable names the fields of config.Config that a reload applies. Of ACL it applies only the slots.
+// reloadable names the fields of config.Config that a reload applies. Of ACL it applies only
+// the slots, and of TLS only the files: a stricter rule would miss the connections already open.
 var reloadable = []string{"LogLevel", "EnableDebug", "NodeMeta", "Services", "Checks", "DNS", "Recursors", "LeaveOnTerminate", "SkipLeaveOnInterrupt"}
 
 // Reload reads the configuration again. One that does not load changes nothing.
@@ -31,6 +32,13 @@ func (a *Agent) reload() error {
 	initial := next.ACL.Tokens.InitialManagement
 	next.ACL.Tokens = loaded.ACL.Tokens
 	next.ACL.Tokens.InitialManagement = initial
+	if next.TLS.SameRules(loaded.TLS) {
+		next.TLS = loaded.TLS
+	}
+	certificates, err := a.nextTLS(&next)
+	if err != nil {
+		return err
+	}
 	var pending []string
 	from := reflect.ValueOf(loaded).Elem()
 	for field, value := range reflect.ValueOf(&next).Elem().Fields() {
@@ -47,6 +55,7 @@ func (a *Agent) reload() error {
 		}
 	}
 	a.config.Store(&next)
+	a.dialer.TLS.Store(certificates)
 	a.logger.SetLevel(telemetry.ParseLevel(next.LogLevel))
 	a.warn(warnings)
 	if pending != nil {

@@ -2,19 +2,53 @@ package cluster
 
 import (
 	"context"
+	"crypto/tls"
+	"fmt"
 	"net"
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"muster/internal/tlsconf"
 )
 
 // A Dialer opens connections to servers' cluster ports. The zero Dialer works.
-type Dialer struct{}
+type Dialer struct {
+	// TLS, if set, is also what a server's own port goes by.
+	TLS *tlsconf.Current
+}
 
-func (Dialer) dial(ctx context.Context, address string, p protocol) (net.Conn, error) {
+func (d Dialer) settings() *tlsconf.Set {
+	if d.TLS == nil {
+		return new(tlsconf.Set)
+	}
+	return d.TLS.Load()
+}
+
+func (d Dialer) dial(ctx context.Context, address string, p protocol) (net.Conn, error) {
+	// An agent that has a CA but requires nothing yet tries TLS first. That is
+	// what lets a running cluster turn TLS on one server at a time.
+	if set := d.settings(); set.Guarded() || set.Cluster.HasCA() {
+		conn, err := connect(ctx, address, p, set.ForDialing(p == raftProtocol))
+		if err == nil || set.Guarded() {
+			return conn, err
+		}
+	}
+	return connect(ctx, address, p, nil)
+}
+
+func connect(ctx context.Context, address string, p protocol, secure *tls.Config) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
+	}
+	if secure != nil {
+		inner := tls.Client(conn, secure)
+		if err := inner.HandshakeContext(ctx); err != nil {
+			_ = conn.Close()
+			return nil, fmt.Errorf("TLS with %s: %w", address, err)
+		}
+		conn = tunnel{inner, conn}
 	}
 	if _, err := conn.Write([]byte{byte(p)}); err != nil {
 		_ = conn.Close()
@@ -22,6 +56,15 @@ func (Dialer) dial(ctx context.Context, address string, p protocol) (net.Conn, e
 	}
 	return conn, nil
 }
+
+// A tunnel is a TLS connection that net/http does not know for one, and so
+// leaves alone. Closing it does not wait to say goodbye to a frozen peer.
+type tunnel struct {
+	net.Conn
+	outer net.Conn
+}
+
+func (t tunnel) Close() error { return t.outer.Close() }
 
 // raftLayer carries Raft's traffic over the cluster port.
 type raftLayer struct {

@@ -1,13 +1,20 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/hashicorp/go-hclog"
 )
 
 // A protocol is the first byte that a peer sends on the cluster port.
@@ -15,11 +22,12 @@ type protocol byte
 
 const (
 	raftProtocol protocol = 'R'
-	apiProtocol  protocol = 'H' // the HTTP API, as HTTP/2
+	apiProtocol  protocol = 'H'  // the HTTP API, as HTTP/2
+	tlsProtocol  protocol = 0x16 // opens a TLS handshake; one of the others follows inside
 )
 
 const (
-	greetingTimeout = 5 * time.Second // for a new connection to name its protocol
+	greetingTimeout = 5 * time.Second // for a new connection to finish any handshake and name its protocol
 	maxGreetings    = 1024            // connections that have not done so yet
 )
 
@@ -31,10 +39,15 @@ type port struct {
 	api      *lane
 	stop     context.CancelFunc
 	group    sync.WaitGroup
+
+	dialer     Dialer // for its TLS settings
+	logger     hclog.Logger
+	lastLogged atomic.Int64 // the Unix time of the last refusal in the log
 }
 
-func listen(bind, advertise netip.AddrPort) (*port, error) {
-	listener, err := net.Listen("tcp", bind.String())
+func listen(config Config) (*port, error) {
+	advertise := config.Advertise
+	listener, err := net.Listen("tcp", config.Bind.String())
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +56,7 @@ func listen(bind, advertise netip.AddrPort) (*port, error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	addr := net.TCPAddrFromAddrPort(advertise)
-	p := &port{listener: listener, raft: newLane(ctx, addr), api: newLane(ctx, addr), stop: stop}
+	p := &port{listener: listener, raft: newLane(ctx, addr), api: newLane(ctx, addr), stop: stop, dialer: config.Dialer, logger: config.Logger}
 	p.group.Go(func() { p.accept(ctx) })
 	return p, nil
 }
@@ -73,19 +86,65 @@ func (p *port) accept(ctx context.Context) {
 
 func (p *port) greet(ctx context.Context, conn net.Conn) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	var first [1]byte
 	_ = conn.SetDeadline(time.Now().Add(greetingTimeout))
-	_, _ = io.ReadFull(conn, first[:])
-	_ = conn.SetDeadline(time.Time{})
-	switch protocol(first[0]) {
-	case raftProtocol:
-		p.raft.deliver(conn)
-	case apiProtocol:
-		p.api.deliver(conn)
-	default:
+	to, admitted, err := p.admit(conn)
+	if err != nil {
 		_ = conn.Close()
+		// A load balancer's probe says nothing, and a flood must not fill the log.
+		if now := time.Now().Unix(); !errors.Is(err, io.EOF) && ctx.Err() == nil && p.lastLogged.Swap(now) != now {
+			p.logger.Warn("refused a connection to the cluster port", "from", conn.RemoteAddr(), "error", err)
+		}
+		return
 	}
+	_ = conn.SetDeadline(time.Time{})
+	to.deliver(admitted)
 }
+
+// admit reads a connection's greeting, and returns its lane and what to hand to it.
+func (p *port) admit(conn net.Conn) (*lane, net.Conn, error) {
+	set := p.dialer.settings()
+	var chain []*x509.Certificate
+	named, err := readProtocol(conn)
+	switch {
+	case err != nil:
+	case named == tlsProtocol:
+		inner := tls.Server(replayed{conn, io.MultiReader(bytes.NewReader([]byte{byte(named)}), conn)}, set.ForClusterPort())
+		conn = tunnel{inner, conn}
+		named, err = readProtocol(conn)
+		chain = inner.ConnectionState().PeerCertificates
+	case set.Cluster.VerifyIncoming:
+		err = errors.New("verify_incoming admits only TLS")
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	switch named {
+	case apiProtocol:
+		return p.api, conn, nil
+	case raftProtocol:
+		if set.Guarded() {
+			if err := set.VerifyServer(chain); err != nil {
+				return nil, nil, fmt.Errorf("only servers may speak Raft: %w", err)
+			}
+		}
+		return p.raft, conn, nil
+	}
+	return nil, nil, fmt.Errorf("unknown protocol %#x", byte(named))
+}
+
+func readProtocol(conn net.Conn) (protocol, error) {
+	var first [1]byte
+	_, err := io.ReadFull(conn, first[:])
+	return protocol(first[0]), err
+}
+
+// replayed is a connection that gives again what was already read from it.
+type replayed struct {
+	net.Conn
+	from io.Reader
+}
+
+func (r replayed) Read(p []byte) (int, error) { return r.from.Read(p) }
 
 func (p *port) close() {
 	p.stop()

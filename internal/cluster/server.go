@@ -75,7 +75,7 @@ func Open(config Config, st *store.Store) (*Server, error) {
 	if s.disk, err = openDisk(config.DataDir, config.Logger.Named("snapshot")); err != nil {
 		return nil, err
 	}
-	if s.port, err = listen(config.Bind, config.Advertise); err != nil {
+	if s.port, err = listen(config); err != nil {
 		return nil, errors.Join(fmt.Errorf("cluster port: %w", err), s.disk.close())
 	}
 	if err := s.startRaft(); err != nil {

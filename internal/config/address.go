@@ -15,6 +15,7 @@ import (
 
 func (b *builder) resolveAddresses() {
 	b.within("ports.http", b.Ports.HTTP, -1, math.MaxUint16)
+	b.within("ports.https", b.Ports.HTTPS, -1, math.MaxUint16)
 	b.within("ports.dns", b.Ports.DNS, -1, math.MaxUint16)
 	b.within("ports.serf_lan", b.Ports.SerfLAN, 0, math.MaxUint16)
 	b.within("ports.server", b.Ports.Server, 0, math.MaxUint16)

@@ -17,6 +17,7 @@ import (
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/check"
 	"muster/internal/discovery/local"
+	"muster/internal/tlsconf"
 )
 
 // Config is an agent's settings, with defaults filled in and every value
@@ -59,10 +60,14 @@ type Config struct {
 	AdvertiseAddrWAN netip.Addr        `key:"-"`
 	HTTPAddrs        []netip.AddrPort  `key:"-"` // empty if the port is off
 	HTTPSockets      []string          `key:"-"` // paths of Unix sockets
+	HTTPSAddrs       []netip.AddrPort  `key:"-"` // empty also without a certificate
 	DNSAddrs         []netip.AddrPort  `key:"-"`
 	TaggedAddresses  map[string]string `key:"tagged_addresses"` // with lan and wan filled in
 	Ports            Ports
 	UnixSockets      UnixSockets `key:"unix_sockets"`
+
+	TLS                     tlsconf.Config `key:"-"`
+	EnableAgentTLSForChecks bool           `key:"enable_agent_tls_for_checks"`
 
 	Domain    string   // in lower case, with a final dot
 	AltDomain string   `key:"alt_domain"` // likewise, or empty
@@ -109,10 +114,11 @@ func (c *Config) GossipKey() []byte {
 	return key
 }
 
-// Ports are the ports to listen on. HTTP and DNS are off at -1 or 0; for the
+// Ports are the ports to listen on. HTTP, HTTPS and DNS are off at -1 or 0; for the
 // other two, 0 picks a free port.
 type Ports struct {
 	HTTP    int
+	HTTPS   int
 	DNS     int
 	SerfLAN int `key:"serf_lan"`
 	Server  int
@@ -234,8 +240,10 @@ type document struct {
 	Advertise    string `key:"advertise_addr"`
 	AdvertiseWAN string `key:"advertise_addr_wan"`
 	Client       string `key:"client_addr"`
-	Addresses    struct{ HTTP, DNS string }
-	EC2          ec2Join `key:"retry_join_ec2"`
+	Addresses    struct{ HTTP, HTTPS, DNS string }
+	TLSBlocks    tlsBlocks `key:"tls"`
+	ServerName   string    `key:"server_name"`
+	EC2          ec2Join   `key:"retry_join_ec2"`
 }
 
 const defaultReconnectTimeout = 72 * time.Hour

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -16,6 +17,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/discovery/catalog"
+	"muster/internal/tlsconf"
 )
 
 // inDir makes the files, in a new working directory.
@@ -143,6 +145,22 @@ func TestLookupsArePartedFromHostsAndKeptSecret(t *testing.T) {
 	}
 }
 
+func TestTLSBlocksInheritFromDefaultsAndFlatKeys(t *testing.T) {
+	c, warnings := mustLoad(t, "-dev", "-domain", "Example", "-https-port", "8501", "-hcl", `
+		ca_file = "ca", cert_file = "cert", key_file = "key", verify_incoming = true, verify_server_hostname = true
+		tls_min_version = "tls12", tls_cipher_suites = "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305, TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"
+		tls { https { verify_incoming = false, ca_path = "dir", tls_min_version = "TLSv1_3" } grpc { use_auto_cert = true } }`)
+	equal(t, "tls", c.TLS, tlsconf.Config{
+		HTTPS: tlsconf.Port{Files: tlsconf.Files{CAPath: "dir", CertFile: "cert", KeyFile: "key"}, MinVersion: tls.VersionTLS13},
+		Cluster: tlsconf.Port{
+			Files: tlsconf.Files{CAFile: "ca", CertFile: "cert", KeyFile: "key"}, VerifyIncoming: true, MinVersion: tls.VersionTLS12,
+			CipherSuites: tlsconf.Suites{tls.TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256, tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256},
+		},
+		VerifyOutgoing: true, VerifyServerHostname: true, ServerNames: []string{"server.dc1.example", "server.dc1.consul"},
+	})
+	equal(t, "the rest", fmt.Sprint(c.HTTPSAddrs, warnings), "[127.0.0.1:8501][-hcl: line 4: tls.grpc is ignored: Muster serves no gRPC or xDS]")
+}
+
 func TestAddresses(t *testing.T) {
 	c, _ := mustLoad(t, "-dev", "-bind", `{{ GetAllInterfaces | include "network" "127.0.0.0/8" | limit 1 | attr "address" }}`,
 		"-client", "127.0.0.2 [::1] 127.0.0.2", "-advertise-wan", "2001:db8::1", "-dns-port", "-1", "-recursor", "::1", "-domain", "Int.Example")
@@ -156,8 +174,14 @@ func TestFaultsNameFileLineAndCause(t *testing.T) {
 		`node_nam = "a"`:                                               `unknown key "node_nam"; the nearest known key is "node_name"`,
 		`acl { tokens { mastr = "s3cret" } }`:                          `the nearest known key is "acl.tokens.master"`,
 		`service { name = "a" check { intervall = "1s" } }`:            `the nearest known key is "service.check.interval"`,
-		`verify_incoming = true`:                                       "verify_incoming is not supported: Muster does not serve or verify TLS",
-		`tls { defaults { verify_outgoing = true } }`:                  "tls is not supported",
+		`verify_incoming = true`:                                       "verify_incoming needs cert_file, key_file, and ca_file or ca_path",
+		`tls { defaults { verify_outgoing = true } }`:                  "verify_outgoing needs ca_file or ca_path",
+		`verify_server_hostname = true, ca_file = "a"`:                 "verify_server_hostname needs cert_file and key_file on a server",
+		`verify_incoming_https = true, ports { https = 1 }`:            "tls.https.verify_incoming needs cert_file",
+		`tls { https { cert_file = "a" } }`:                            "tls.https.cert_file needs key_file",
+		`tls_min_version = "ssl3"`:                                     "expected TLS_AUTO",
+		`tls_cipher_suites = "s3cret"`:                                 "suite 1 is unknown",
+		`tls_cipher_suites = "TLS_RSA_WITH_RC4_128_SHA"`:               "is broken",
 		`bootstrap_expect = 3`:                                         "cannot be above 1 with bootstrap",
 		`retry_join_ec2 { secret_access_key = "s3cret" }`:              "needs both tag_key and tag_value",
 		`retry_join = ["secret_access_key=s3cret"]`:                    "must start with exec= or name a provider=",

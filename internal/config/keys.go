@@ -21,6 +21,17 @@ var renamed = map[string]string{
 	"acl.tokens.agent_master":    "acl.tokens.agent_recovery",
 	"acl.tokens.master":          "acl.tokens.initial_management",
 	"http_api_response_headers":  "http_config.response_headers",
+	"ca_file":                    "tls.defaults.ca_file",
+	"ca_path":                    "tls.defaults.ca_path",
+	"cert_file":                  "tls.defaults.cert_file",
+	"key_file":                   "tls.defaults.key_file",
+	"tls_cipher_suites":          "tls.defaults.tls_cipher_suites",
+	"tls_min_version":            "tls.defaults.tls_min_version",
+	"verify_incoming":            "tls.defaults.verify_incoming",
+	"verify_outgoing":            "tls.defaults.verify_outgoing",
+	"verify_incoming_https":      "tls.https.verify_incoming",
+	"verify_incoming_rpc":        "tls.internal_rpc.verify_incoming",
+	"verify_server_hostname":     "tls.internal_rpc.verify_server_hostname",
 	"recursor":                   "recursors",
 	"start_join":                 "retry_join",
 	"statsd_addr":                "telemetry.statsd_address",
@@ -46,8 +57,10 @@ var ignored = []row{
 	{idle: "true", reason: "Muster has no remote execution", keys: "disable_remote_exec"},
 	{idle: "true", reason: "node and agent rules are always enforced", keys: "acl_enforce_version_8"},
 	{reason: "Muster serves no web UI", keys: "ui ui_config ui_dir ui_content_path"},
-	{reason: "Muster serves no HTTPS without a certificate", keys: "ports.https addresses.https limits.https_handshake_timeout"},
-	{reason: "Muster serves no gRPC or xDS", keys: `ports.grpc ports.grpc_tls addresses.grpc addresses.grpc_tls xds
+	{reason: "a handshake has 5 seconds", idle: "5s", keys: "limits.https_handshake_timeout"},
+	{reason: "the order of cipher suites is not configurable", keys: "tls_prefer_server_cipher_suites"},
+	{reason: "an agent never calls another's HTTPS port", keys: "tls.https.verify_outgoing"},
+	{reason: "Muster serves no gRPC or xDS", keys: `ports.grpc ports.grpc_tls addresses.grpc addresses.grpc_tls tls.grpc xds
 		enable_xds_load_balancing performance.enable_xds_load_balancing performance.grpc_keepalive_interval
 		performance.grpc_keepalive_timeout limits.grpc_max_conns_per_client`},
 	{reason: "Muster runs no mesh proxies", keys: `ports.sidecar_min_port ports.sidecar_max_port ports.expose_min_port
@@ -79,9 +92,6 @@ var ignored = []row{
 
 // refused keys stop the agent: it would not do what the operator relies on.
 var refused = []row{
-	{reason: "Muster does not serve or verify TLS", keys: `tls ca_file ca_path cert_file key_file server_name verify_incoming
-		verify_incoming_rpc verify_incoming_https verify_outgoing verify_server_hostname tls_min_version tls_cipher_suites
-		tls_prefer_server_cipher_suites enable_agent_tls_for_checks`},
 	{reason: "Muster hands out no certificates or settings to agents", keys: "auto_encrypt auto_config"},
 	{reason: "gossip uses `bind_addr` and `advertise_addr`", keys: "serf_lan serf_lan_bind advertise_addr_ipv4 advertise_addr_ipv6 advertise_addrs"},
 	{reason: "of the clouds, Muster looks up AWS only; use `retry_join` with `exec=`", keys: "retry_join_gce retry_join_azure"},

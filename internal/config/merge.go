@@ -68,8 +68,9 @@ func (b *builder) origin(key string) origin {
 }
 
 func (b *builder) fail(at origin, format string, args ...any) {
-	if len(b.faults) < maxFaults {
-		b.faults = append(b.faults, errors.New(at.say(fmt.Sprintf(format, args...))))
+	text := at.say(fmt.Sprintf(format, args...))
+	if len(b.faults) < maxFaults && !slices.ContainsFunc(b.faults, func(known error) bool { return known.Error() == text }) {
+		b.faults = append(b.faults, errors.New(text))
 	}
 }
 

@@ -31,6 +31,7 @@ func (b *builder) finish() {
 	b.resolveJoins()
 	b.resolveAddresses()
 	b.checkDNS()
+	b.resolveTLS()
 	b.checkServing()
 	b.checkACL()
 	b.EnableLocalScriptChecks = b.EnableLocalScriptChecks || b.EnableScriptChecks

@@ -3,6 +3,7 @@ package listener
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -29,6 +30,9 @@ type Config struct {
 	Sockets []Socket
 	Logger  hclog.Logger
 
+	TLSAddrs []netip.AddrPort
+	TLS      func() *tls.Config // asked for each connection to them
+
 	MaxConnsPerClient int // 0 is no limit
 	MaxHeaderBytes    int
 	BlockedPaths      []string       // prefixes
@@ -37,9 +41,10 @@ type Config struct {
 
 // A Group is a set of listeners with one handler.
 type Group struct {
-	config    Config
-	listeners []net.Listener
-	clients   clients
+	config     Config
+	listeners  []net.Listener
+	clients    clients
+	handshakes sync.WaitGroup
 }
 
 // Open starts listening.
@@ -49,11 +54,16 @@ func Open(config Config) (*Group, error) {
 	add := func(l net.Listener, err error) {
 		if failed = errors.Join(failed, err); err == nil {
 			g.listeners = append(g.listeners, l)
-			config.Logger.Info("listening", "address", l.Addr())
+			_, isTLS := l.(secured)
+			config.Logger.Info("listening", "address", l.Addr(), "tls", isTLS)
 		}
 	}
 	for _, addr := range config.Addrs {
 		add(net.Listen("tcp", addr.String()))
+	}
+	for _, addr := range config.TLSAddrs {
+		l, err := net.Listen("tcp", addr.String())
+		add(secured{l, config.TLS, make(chan struct{}, maxHandshakes), &g.handshakes}, err)
 	}
 	for _, socket := range config.Sockets {
 		add(socket.listen())
@@ -99,6 +109,7 @@ func (g *Group) Serve(ctx context.Context, handler http.Handler) error {
 		_ = server.Close()
 	}
 	serving.Wait()
+	g.handshakes.Wait()
 	return err
 }
 

@@ -3,6 +3,7 @@ package check
 
 import (
 	"cmp"
+	"crypto/tls"
 	"net"
 	"net/http"
 	"net/url"
@@ -84,6 +85,8 @@ type Definition struct {
 	DeregisterCriticalServiceAfter time.Duration `key:"deregister_critical_service_after"`
 
 	Unsupported `cbor:"-"`
+
+	baseTLS func() *tls.Config // see WithTLS
 }
 
 // Unsupported holds the fields that are read only so that they can be refused by name.

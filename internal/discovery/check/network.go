@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -23,8 +24,20 @@ const (
 	maxHeaderBytes = 256 << 10
 )
 
+// WithTLS returns a copy whose probes start from base's certificate and CA, unless base is nil.
+func (d *Definition) WithTLS(base func() *tls.Config) *Definition {
+	own := *d
+	own.baseTLS = base
+	return &own
+}
+
 func (d *Definition) tlsConfig() *tls.Config {
-	return &tls.Config{ServerName: d.TLSServerName, InsecureSkipVerify: d.TLSSkipVerify}
+	c := new(tls.Config)
+	if d.baseTLS != nil {
+		c = d.baseTLS()
+	}
+	c.ServerName, c.InsecureSkipVerify = cmp.Or(d.TLSServerName, c.ServerName), d.TLSSkipVerify
+	return c
 }
 
 func (d *Definition) probeHTTP(ctx context.Context, outputSize int) Result {

@@ -62,7 +62,7 @@ func (r *Registry) start(m *monitor) {
 		m.Result = check.Failure("%s", objection)
 	default:
 		size := r.outputSize(m)
-		r.group.Go(func() { m.Poll(ctx, size, report) })
+		r.group.Go(func() { m.WithTLS(r.config.CheckTLS).Poll(ctx, size, report) })
 	}
 	r.watchCritical(m)
 }

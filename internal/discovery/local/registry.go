@@ -2,6 +2,7 @@ package local
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"sync"
 	"time"
@@ -24,6 +25,9 @@ type Config struct {
 	FileToken  func() acl.Secret // the config_file_service_registration slot
 	Scripts    ScriptPolicy
 	Logger     hclog.Logger
+
+	// CheckTLS, if set, returns new settings for a probe to start from.
+	CheckTLS func() *tls.Config
 }
 
 // A ScriptPolicy decides whether scripts that came through the API may run.

@@ -1,0 +1,110 @@
+package config
+
+import (
+	"cmp"
+	"crypto/tls"
+	"slices"
+	"strings"
+
+	"muster/internal/tlsconf"
+)
+
+// tlsBlocks is the tls block as written. The old flat keys are renamed into it.
+type tlsBlocks struct {
+	Defaults    clusterTLS
+	HTTPS       portTLS
+	InternalRPC clusterTLS `key:"internal_rpc"`
+}
+
+type portTLS struct {
+	CAFile         string          `key:"ca_file"`
+	CAPath         string          `key:"ca_path"`
+	CertFile       string          `key:"cert_file"`
+	KeyFile        string          `key:"key_file"`
+	VerifyIncoming *bool           `key:"verify_incoming"`
+	MinVersion     tlsconf.Version `key:"tls_min_version"`
+	CipherSuites   tlsconf.Suites  `key:"tls_cipher_suites"`
+}
+
+type clusterTLS struct {
+	portTLS
+	VerifyOutgoing       *bool `key:"verify_outgoing"`
+	VerifyServerHostname *bool `key:"verify_server_hostname"`
+}
+
+func inherit(own, usual *bool) bool { return *cmp.Or(own, usual, new(false)) }
+
+// tlsKey returns the key that decides a block's setting.
+func (b *builder) tlsKey(block, name string) string {
+	if key := "tls." + block + "." + name; b.isSet(key) {
+		return key
+	}
+	return "tls.defaults." + name
+}
+
+func (b *builder) resolveTLS() {
+	usual, rpc := b.TLSBlocks.Defaults, b.TLSBlocks.InternalRPC
+	b.TLS = tlsconf.Config{
+		HTTPS: b.tlsPort("https", b.TLSBlocks.HTTPS), Cluster: b.tlsPort("internal_rpc", rpc.portTLS), OwnName: b.ServerName,
+		VerifyServerHostname: inherit(rpc.VerifyServerHostname, usual.VerifyServerHostname),
+		// `tls cert create` uses the domain consul unless it is told another.
+		ServerNames: slices.Compact([]string{"server." + b.Datacenter + "." + strings.TrimSuffix(b.Domain, "."), "server." + b.Datacenter + ".consul"}),
+	}
+	outgoing := b.tlsKey("internal_rpc", "verify_outgoing")
+	if b.TLS.VerifyOutgoing = inherit(rpc.VerifyOutgoing, usual.VerifyOutgoing); !b.TLS.VerifyOutgoing && b.TLS.VerifyServerHostname {
+		b.TLS.VerifyOutgoing, outgoing = true, b.tlsKey("internal_rpc", "verify_server_hostname")
+	}
+	cluster := &b.TLS.Cluster
+	cluster.VerifyIncoming = cluster.VerifyIncoming && b.Server // a client has no cluster port
+	b.checkIncoming("internal_rpc", *cluster)
+	if b.TLS.VerifyOutgoing {
+		b.require(outgoing, cluster.HasCA(), "needs ca_file or ca_path")
+		b.require(outgoing, !b.Server || cluster.CertFile != "", "needs cert_file and key_file on a server")
+	}
+	if b.EnableAgentTLSForChecks && cluster.Files == (tlsconf.Files{}) {
+		b.warn(b.origin("enable_agent_tls_for_checks"), "enable_agent_tls_for_checks has no certificate or CA to use")
+	}
+	b.resolveHTTPS()
+}
+
+func (b *builder) resolveHTTPS() {
+	if b.Ports.HTTPS > 0 {
+		b.checkIncoming("https", b.TLS.HTTPS)
+	} else if b.isSet("tls.https.verify_incoming") && b.TLS.HTTPS.VerifyIncoming {
+		b.warn(b.origin("tls.https.verify_incoming"), "tls.https.verify_incoming guards nothing: ports.https is not set")
+	}
+	if b.Ports.HTTPS > 0 && b.TLS.HTTPS.CertFile == "" {
+		b.warn(b.origin("ports.https"), "ports.https is ignored: HTTPS needs cert_file and key_file")
+		return
+	}
+	b.HTTPSAddrs, _ = b.listeners("addresses.https", b.Addresses.HTTPS, b.Ports.HTTPS)
+}
+
+func (b *builder) checkIncoming(block string, p tlsconf.Port) {
+	b.require(b.tlsKey(block, "verify_incoming"), !p.VerifyIncoming || p.HasCA() && p.CertFile != "", "needs cert_file, key_file, and ca_file or ca_path")
+}
+
+// tlsPort fills in what a block leaves to tls.defaults.
+func (b *builder) tlsPort(block string, own portTLS) tlsconf.Port {
+	usual := b.TLSBlocks.Defaults
+	p := tlsconf.Port{
+		Files: tlsconf.Files{
+			CAFile: own.CAFile, CAPath: own.CAPath, CertFile: cmp.Or(own.CertFile, usual.CertFile), KeyFile: cmp.Or(own.KeyFile, usual.KeyFile),
+		},
+		VerifyIncoming: inherit(own.VerifyIncoming, usual.VerifyIncoming),
+		MinVersion:     cmp.Or(own.MinVersion, usual.MinVersion), CipherSuites: own.CipherSuites,
+	}
+	if !p.HasCA() {
+		p.CAFile, p.CAPath = usual.CAFile, usual.CAPath
+	}
+	if p.CipherSuites == nil && own.MinVersion != tls.VersionTLS13 {
+		p.CipherSuites = usual.CipherSuites
+	}
+	if key := b.tlsKey(block, "ca_path"); p.CAFile != "" && p.CAPath != "" {
+		b.warn(b.origin(key), "%s is ignored: ca_file is set too", key)
+	}
+	b.require(b.tlsKey(block, "cert_file"), p.CertFile == "" || p.KeyFile != "", "needs key_file")
+	b.require(b.tlsKey(block, "key_file"), p.KeyFile == "" || p.CertFile != "", "needs cert_file")
+	b.require(b.tlsKey(block, "tls_cipher_suites"), p.CipherSuites == nil || p.MinVersion != tls.VersionTLS13, "cannot be chosen for TLS 1.3")
+	return p
+}
