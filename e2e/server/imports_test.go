@@ -11,7 +11,7 @@ import (
 var layers = []string{
 	"version hcltree budget store listener tlsconf",
 	"acl cluster",
-	"filter",
+	"filter join",
 	"route",
 	"explain identity snapshot telemetry discovery/catalog discovery/mesh",
 	"discovery/session discovery/member discovery/event discovery/check",

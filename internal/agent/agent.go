@@ -21,6 +21,7 @@ import (
 	"muster/internal/discovery/quorum"
 	"muster/internal/explain"
 	"muster/internal/identity"
+	"muster/internal/join"
 	"muster/internal/route"
 	"muster/internal/telemetry"
 )
@@ -39,6 +40,7 @@ type Agent struct {
 	directory *member.Directory
 	link      *route.Link
 	pool      *cluster.Pool
+	finder    *join.Finder
 	identity  *identity.Service
 	decisions *explain.Log
 	events    *event.Log

@@ -2,11 +2,16 @@ package agent
 
 import (
 	"context"
+	"path/filepath"
+
+	"github.com/hashicorp/serf/serf"
 
 	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/event"
+	"muster/internal/discovery/member"
+	"muster/internal/join"
 )
 
 func (a *Agent) openPool(c *config.Config) (err error) {
@@ -16,16 +21,29 @@ func (a *Agent) openPool(c *config.Config) (err error) {
 		}
 		return nil
 	})
-	a.pool, err = cluster.OpenPool(cluster.GossipConfig{
-		NodeName: c.NodeName, Tags: a.profile(c).Tags(), Key: c.GossipKey(), Logger: a.logger.Named("gossip"), OnEvent: a.events.Receive,
-		Bind: at(c.BindAddr, c.Ports.SerfLAN), Advertise: at(c.AdvertiseAddr, c.Ports.SerfLAN),
-	})
-	if err == nil {
+	if a.finder, err = join.New(c.RetryJoin, c.RetryJoinLookups); err != nil {
+		return err
+	}
+	gossip := cluster.GossipConfig{
+		NodeName: c.NodeName, Tags: a.profile(c).Tags(), Logger: a.logger.Named("gossip"), OnEvent: a.events.Receive,
+		Bind: at(c.BindAddr, c.Ports.SerfLAN), Advertise: at(c.AdvertiseAddr, c.Ports.SerfLAN), AllowedCIDRs: c.SerfLANAllowedCIDRs,
+		RejoinAfterLeave: c.RejoinAfterLeave, ReconnectTimeout: c.ReconnectTimeout, Tuning: cluster.GossipTuning(c.GossipLAN),
+		Key: c.GossipKey(), NoKeyringFile: c.DisableKeyringFile, AcceptPlain: !c.EncryptVerifyIncoming, SendPlain: !c.EncryptVerifyOutgoing,
+	}
+	if c.DataDir != "" && !c.Dev {
+		gossip.Dir = filepath.Join(c.DataDir, "serf")
+	}
+	if a.pool, err = cluster.OpenPool(gossip); err == nil {
 		a.closers = append(a.closers, a.pool.Close)
 	}
 	return err
 }
 
 func (a *Agent) retryJoin(ctx context.Context, c *config.Config) error {
-	return a.pool.RetryJoin(ctx, c.RetryJoin, c.RetryInterval, c.RetryMax)
+	port := a.pool.LocalMember().Port
+	return a.pool.Seek(ctx, cluster.Search{
+		Find:     func(ctx context.Context) ([]string, error) { return a.finder.Find(ctx, port) },
+		IsServer: func(m serf.Member) bool { return member.ProfileOf(m).Server },
+		Interval: c.RetryInterval, Attempts: c.RetryMax,
+	})
 }

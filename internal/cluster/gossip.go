@@ -2,9 +2,12 @@ package cluster
 
 import (
 	"cmp"
-	"context"
 	"fmt"
+	"math"
+	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -22,56 +25,132 @@ type GossipConfig struct {
 	NodeName  string
 	Bind      netip.AddrPort // port 0 picks a free one
 	Advertise netip.AddrPort
-	Tags      map[string]string
-	Key       []byte // encrypts the pool's traffic, if set
+	Tags      map[string]string // "muster", "dc" and "id" decide who is admitted
 	Logger    hclog.Logger
 	// OnEvent receives each user event. It must not block.
 	OnEvent func(serf.UserEvent)
+
+	// Dir is where the pool remembers its members, and its keys, across restarts. It may be empty.
+	Dir              string
+	RejoinAfterLeave bool
+	// ReconnectTimeout is how long a failed member is sought before it is forgotten.
+	ReconnectTimeout time.Duration
+	Tuning           GossipTuning
+	AllowedCIDRs     []netip.Prefix // if any, where members must be
+
+	Key           []byte // encrypts the pool's traffic, unless Dir holds a keyring
+	NoKeyringFile bool
+	// AcceptPlain and SendPlain let a running pool move to encryption in steps.
+	AcceptPlain, SendPlain bool
+}
+
+// GossipTuning holds the settings of memberlist.Config of the same names. Zero keeps the default for a LAN.
+type GossipTuning struct {
+	GossipNodes                                 int
+	GossipInterval, ProbeInterval, ProbeTimeout time.Duration
+	RetransmitMult, SuspicionMult               int
 }
 
 // A Pool is an agent's membership of a gossip pool.
 type Pool struct {
 	*serf.Serf
-	logger  hclog.Logger
-	changed signal
-	group   sync.WaitGroup
+	logger     hclog.Logger
+	settings   *memberlist.Config
+	remembered []string // addresses of the members at the end of the last run
+	changed    signal
+	group      sync.WaitGroup
+	ending     sync.Mutex // memberlist panics if it is shut down in the middle of a leave
 }
 
-// OpenPool starts gossiping, as a pool of one.
-func OpenPool(config GossipConfig) (*Pool, error) {
-	logger := config.Logger.StandardLogger(&hclog.StandardLoggerOptions{InferLevels: true})
-	events := make(chan serf.Event, 256)
-	c := serf.DefaultConfig()
-	c.NodeName, c.Tags, c.EventCh, c.Logger = config.NodeName, config.Tags, events, logger
-	c.UserEventSizeLimit = MaxEventSize
-	c.EnableNameConflictResolution = false // it would shut one of the two down without a word
-	c.LeavePropagateDelay = 0
-	c.MemberlistConfig = memberlist.DefaultLANConfig()
-	m := c.MemberlistConfig
-	m.Logger, m.SecretKey = logger, config.Key
+func (config GossipConfig) memberlist() *memberlist.Config {
+	m, t := memberlist.DefaultLANConfig(), config.Tuning
 	m.BindAddr, m.BindPort = config.Bind.Addr().String(), int(config.Bind.Port())
 	m.AdvertiseAddr, m.AdvertisePort = config.Advertise.Addr().String(), int(config.Advertise.Port())
+	m.GossipNodes, m.GossipInterval = cmp.Or(t.GossipNodes, m.GossipNodes), cmp.Or(t.GossipInterval, m.GossipInterval)
+	m.ProbeInterval, m.ProbeTimeout = cmp.Or(t.ProbeInterval, m.ProbeInterval), cmp.Or(t.ProbeTimeout, m.ProbeTimeout)
+	m.RetransmitMult, m.SuspicionMult = cmp.Or(t.RetransmitMult, m.RetransmitMult), cmp.Or(t.SuspicionMult, m.SuspicionMult)
+	m.GossipVerifyIncoming, m.GossipVerifyOutgoing = !config.AcceptPlain, !config.SendPlain
+	m.DeadNodeReclaimTime = time.Nanosecond // a failed member's name is free at once for an agent at another address
+	for _, prefix := range config.AllowedCIDRs {
+		addr := prefix.Masked().Addr()
+		m.CIDRsAllowed = append(m.CIDRsAllowed, net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(prefix.Bits(), addr.BitLen())})
+	}
+	return m
+}
 
-	gossip, err := serf.Create(c)
-	if err != nil {
+// OpenPool starts gossiping, as a pool of one until it finds the members that it remembers.
+func OpenPool(config GossipConfig) (*Pool, error) {
+	logger := config.Logger.StandardLogger(&hclog.StandardLoggerOptions{InferLevels: true})
+	p := &Pool{logger: config.Logger, settings: config.memberlist()}
+	if p.settings.IPAllowed(config.Advertise.Addr().AsSlice()) != nil {
+		return nil, fmt.Errorf("serf_lan_allowed_cidrs must include this agent's own address, %s", config.Advertise.Addr())
+	}
+	door := newAdmission(config, p.settings)
+	p.settings.Logger, p.settings.Merge, p.settings.Alive = logger, door, door
+
+	events := make(chan serf.Event, 256)
+	c := serf.DefaultConfig()
+	c.NodeName, c.Tags, c.EventCh, c.Logger, c.MemberlistConfig = config.NodeName, config.Tags, events, logger, p.settings
+	c.UserEventSizeLimit = MaxEventSize
+	c.EnableNameConflictResolution = false // it would shut one of the two down without a word
+	c.LeavePropagateDelay = 0              // Leave waits, if there is anybody to wait for
+	c.RejoinAfterLeave = config.RejoinAfterLeave
+	c.ReconnectTimeout, c.ReconnectInterval = cmp.Or(config.ReconnectTimeout, c.ReconnectTimeout), 10*p.settings.ProbeInterval
+	c.ReapInterval = min(c.ReapInterval, c.ReconnectTimeout)
+	var err error
+	if config.Dir != "" {
+		c.SnapshotPath = filepath.Join(config.Dir, "local.snapshot")
+		if p.remembered, err = rememberedMembers(c); err != nil {
+			return nil, fmt.Errorf("read %s: %w", c.SnapshotPath, err)
+		}
+		if !config.NoKeyringFile {
+			c.KeyringFile = filepath.Join(config.Dir, "local.keyring")
+		}
+	}
+	if p.settings.Keyring, err = openKeyring(c.KeyringFile, config.Key, config.Logger); err != nil {
+		return nil, err
+	}
+	if p.Serf, err = serf.Create(c); err != nil {
 		return nil, fmt.Errorf("start gossip on %s: %w", config.Bind, err)
 	}
-	p := &Pool{Serf: gossip, logger: config.Logger}
 	p.group.Go(func() {
 		for {
 			select {
 			case event := <-events:
-				if user, ok := event.(serf.UserEvent); !ok {
+				if change, ok := event.(serf.MemberEvent); ok {
+					door.observe(change)
 					p.changed.fire()
-				} else if config.OnEvent != nil {
+				} else if user, ok := event.(serf.UserEvent); ok && config.OnEvent != nil {
 					config.OnEvent(user)
 				}
-			case <-gossip.ShutdownCh():
+			case <-p.ShutdownCh():
 				return
 			}
 		}
 	})
 	return p, nil
+}
+
+// rememberedMembers reads serf's snapshot. Serf itself tries each of them only once.
+func rememberedMembers(c *serf.Config) (addresses []string, err error) {
+	if err := os.MkdirAll(filepath.Dir(c.SnapshotPath), 0o700); err != nil {
+		return nil, err
+	}
+	done := make(chan struct{})
+	clock := new(serf.LamportClock)
+	clock.Increment() // the snapshotter records one less than this, if that is news
+	_, snapshot, err := serf.NewSnapshotter(c.SnapshotPath, math.MaxInt, c.RejoinAfterLeave, c.Logger, clock, nil, done)
+	if err != nil {
+		return nil, err
+	}
+	close(done)
+	snapshot.Wait()
+	for _, member := range snapshot.AliveNodes() {
+		if member.Name != c.NodeName {
+			addresses = append(addresses, member.Addr)
+		}
+	}
+	return addresses, nil
 }
 
 // Changed returns a channel that is closed at the next change of membership.
@@ -84,30 +163,25 @@ func (p *Pool) Members() []serf.Member {
 	return members
 }
 
-// RetryJoin tries addresses every interval until one answers or ctx ends. It
-// gives up with an error after that many attempts, unless attempts is 0.
-func (p *Pool) RetryJoin(ctx context.Context, addresses []string, interval time.Duration, attempts int) error {
-	for attempt := 1; len(addresses) > 0; attempt++ {
-		n, err := p.Join(addresses, true)
-		if n > 0 {
-			p.logger.Info("joined the cluster", "agents", n)
-			return nil
-		}
-		if attempt == attempts {
-			return fmt.Errorf("retry_join gave up after %d attempts: %w", attempts, err)
-		}
-		p.logger.Warn("could not join the cluster and will retry", "interval", interval, "error", err)
-		select {
-		case <-time.After(interval):
-		case <-ctx.Done():
-			return nil
-		}
+// Leave tells the pool that this agent is going for good.
+func (p *Pool) Leave() error {
+	p.ending.Lock()
+	defer p.ending.Unlock()
+	heard := p.State() == serf.SerfAlive && p.accompanied()
+	err := p.Serf.Leave()
+	if heard { // go on answering the probes of members that the news has yet to reach
+		time.Sleep(min(3*p.settings.GossipInterval, 3*time.Second))
 	}
-	return nil
+	return err
 }
+
+// accompanied reports whether any other member is alive.
+func (p *Pool) accompanied() bool { return p.Memberlist().NumMembers() > 1 }
 
 // Close stops gossiping without telling the others, who will see a failure.
 func (p *Pool) Close() error {
+	p.ending.Lock()
+	defer p.ending.Unlock()
 	err := p.Shutdown()
 	p.group.Wait()
 	return err

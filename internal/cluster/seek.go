@@ -1,0 +1,158 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/serf/serf"
+)
+
+const (
+	maxDials    = 32 // addresses tried in one round
+	seekTimeout = 3 * time.Second
+	// rememberFor is how long an agent that has found a server goes on seeking the rest of its last run's members.
+	rememberFor = 15 * time.Minute
+)
+
+// A Search says how an agent finds its cluster.
+type Search struct {
+	// Find returns the configured addresses as "ip:port", and perhaps an error about those that it could not find.
+	Find     func(context.Context) ([]string, error)
+	Interval time.Duration // between rounds, once the first quick ones are over
+	Attempts int           // at that interval, before an agent that has met nobody gives up; 0 for no limit
+	IsServer func(serf.Member) bool
+}
+
+// Seek keeps the agent in its cluster until ctx ends. It looks for the configured
+// and the remembered addresses until it knows a live server other than itself,
+// and again whenever it has known none for a whole interval. A server also goes
+// on until every address has answered, so that servers which start in any order
+// end in one pool. It fails only if the first search runs out of attempts.
+func (p *Pool) Seek(ctx context.Context, s Search) error {
+	for remembered := p.remembered; ; remembered, s.Attempts = nil, 0 {
+		if err := p.search(ctx, s, remembered); err != nil {
+			return err
+		}
+		for lost := false; !lost; {
+			changed := p.Changed()
+			var patience <-chan time.Time
+			if !p.knowsServer(s) {
+				changed, patience = nil, time.After(s.Interval)
+			}
+			select {
+			case <-changed:
+			case <-patience:
+				lost = !p.knowsServer(s)
+			case <-ctx.Done():
+				return nil
+			}
+		}
+	}
+}
+
+func (p *Pool) knowsServer(s Search) bool {
+	return slices.ContainsFunc(p.Serf.Members(), func(m serf.Member) bool {
+		return m.Status == serf.StatusAlive && m.Name != p.settings.Name && s.IsServer(m)
+	})
+}
+
+func (p *Pool) search(ctx context.Context, s Search, remembered []string) error {
+	var (
+		began             = time.Now()
+		configured        []string
+		unfound           error
+		nextFind, nextLog time.Time
+		answered          = map[string]bool{}
+	)
+	for round := 1; ctx.Err() == nil && p.State() == serf.SerfAlive; round++ {
+		elapsed, lonely := time.Since(began), !p.knowsServer(s)
+		if round == 1 || (lonely || unfound != nil) && time.Now().After(nextFind) {
+			configured, unfound = s.Find(ctx)
+			nextFind = time.Now().Add(min(max(elapsed, time.Second), s.Interval)) // look-ups cost more than dials
+			clear(answered)
+		}
+		if elapsed > rememberFor && !lonely {
+			remembered = nil
+		}
+		failure := errors.Join(unfound, p.joinAny(ctx, slices.Concat(configured, remembered), answered))
+		switch {
+		case ctx.Err() != nil, p.knowsServer(s) && (failure == nil || !s.IsServer(p.LocalMember())):
+			return nil
+		case p.accompanied():
+			s.Attempts = 0
+		case failure != nil && len(configured) == 0 && unfound == nil: // only remembered members are missing
+		case failure != nil && s.Attempts > 0 && round >= s.Attempts && int(elapsed/s.Interval) >= s.Attempts-1:
+			return fmt.Errorf("retry_join gave up after %d attempts: %w", s.Attempts, failure)
+		}
+		if failure != nil && time.Now().After(nextLog) {
+			nextLog = time.Now().Add(max(s.Interval, elapsed/4))
+			p.logger.Warn("could not join every address and will retry", "error", failure)
+		}
+		select {
+		case <-time.After(min(max(elapsed/8, 200*time.Millisecond), s.Interval)):
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+// joinAny joins those of addresses that are neither live members nor answered,
+// and adds to answered. It returns nil if none is left.
+func (p *Pool) joinAny(ctx context.Context, addresses []string, answered map[string]bool) error {
+	pending := map[string]bool{}
+	for _, address := range addresses {
+		pending[address] = true
+	}
+	maps.DeleteFunc(pending, func(address string, _ bool) bool { return answered[address] })
+	for _, m := range p.Serf.Members() {
+		if m.Status == serf.StatusAlive {
+			delete(pending, gossipAddress(m))
+		}
+	}
+	var (
+		group    sync.WaitGroup
+		mu       sync.Mutex // guards answered and failures
+		failures []error
+		dials    int
+	)
+	for address := range pending { // in no fixed order, so every address gets its turn
+		if dials++; dials > maxDials {
+			break
+		}
+		group.Go(func() {
+			err := p.reach(ctx, address)
+			mu.Lock()
+			defer mu.Unlock()
+			answered[address], failures = err == nil, append(failures, err)
+		})
+	}
+	group.Wait()
+	if len(pending) > maxDials {
+		failures = append(failures, fmt.Errorf("%d more addresses are yet to be tried", len(pending)-maxDials))
+	}
+	return errors.Join(failures...)
+}
+
+// reach dials before it joins: serf makes one join at a time, and a host that is down would hold up the rest.
+func (p *Pool) reach(ctx context.Context, address string) error {
+	conn, err := (&net.Dialer{Timeout: seekTimeout}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	_ = conn.Close()
+	alone := !p.accompanied()
+	if _, err := p.Join([]string{address}, true); err != nil {
+		return cmp.Or(errors.Unwrap(err), err) // the one entry of a list
+	}
+	if alone && p.accompanied() {
+		p.logger.Info("joined the cluster", "through", address)
+	}
+	return nil
+}
