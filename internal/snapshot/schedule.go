@@ -1,0 +1,121 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	metrics "github.com/hashicorp/go-metrics/compat"
+
+	"muster/internal/cluster"
+)
+
+const (
+	saveRetry   = time.Minute
+	stampLayout = "20060102T150405Z.snap"
+)
+
+// A Schedule has the leader save an archive once in every period. Periods are
+// fixed to the clock, and the directory shows which have been served, so neither
+// an election nor a restart shifts them.
+type Schedule struct {
+	Server             *cluster.Server
+	NodeID, Datacenter string
+	Dir                string
+	Interval           time.Duration // at least a second
+	Retain             int           // at least 1
+	Logger             hclog.Logger
+}
+
+// Duty returns the leader's work.
+func (s Schedule) Duty() cluster.Duty {
+	return cluster.Duty{Name: "scheduled snapshots", Run: func(ctx context.Context) error {
+		for {
+			select {
+			case <-time.After(time.Until(s.serve(ctx, time.Now()))):
+			case <-ctx.Done():
+				return nil
+			}
+		}
+	}}
+}
+
+// serve sees to the period that holds now, and returns when to look again.
+func (s Schedule) serve(ctx context.Context, now time.Time) time.Time {
+	period := now.Truncate(s.Interval)
+	next := period.Add(s.Interval)
+	saved, err := s.list(now)
+	if err == nil && (len(saved) == 0 || saved[len(saved)-1].Before(period.Truncate(time.Second))) {
+		if err = s.save(ctx, s.path(now)); err == nil {
+			s.Logger.Info("saved a scheduled snapshot", "file", s.path(now))
+			metrics.IncrCounter([]string{"snapshot", "scheduled", "saved"}, 1)
+			for _, old := range saved[:max(len(saved)+1-s.Retain, 0)] {
+				err = errors.Join(err, os.Remove(s.path(old)))
+			}
+		}
+	}
+	if err == nil || ctx.Err() != nil {
+		return next
+	}
+	s.Logger.Error("a scheduled snapshot failed", "error", err)
+	metrics.IncrCounter([]string{"snapshot", "scheduled", "failed"}, 1)
+	return slices.MinFunc([]time.Time{next, now.Add(saveRetry)}, time.Time.Compare)
+}
+
+func (s Schedule) prefix() string { return "muster-" + s.Datacenter + "-" }
+
+func (s Schedule) path(at time.Time) string {
+	return filepath.Join(s.Dir, s.prefix()+at.UTC().Format(stampLayout))
+}
+
+// list returns the times of the schedule's own archives up to now, oldest first.
+func (s Schedule) list(now time.Time) (saved []time.Time, err error) {
+	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(s.Dir)
+	for _, entry := range entries {
+		at, err := time.Parse(stampLayout, strings.TrimPrefix(entry.Name(), s.prefix()))
+		if err == nil && entry.Type().IsRegular() && entry.Name() == filepath.Base(s.path(at)) && !at.After(now) {
+			saved = append(saved, at)
+		}
+	}
+	return saved, err
+}
+
+// save gives the archive its name only when it is on disk and has been read back.
+func (s Schedule) save(ctx context.Context, path string) error {
+	if err := s.Server.Await(ctx, cluster.Verified); err != nil {
+		return err
+	}
+	// One name for each server: a crash leaves at most one, and servers may share Dir.
+	partial := filepath.Join(s.Dir, "."+s.prefix()+s.NodeID+".partial")
+	_ = os.Remove(partial)
+	file, err := os.OpenFile(partial, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(partial)
+	defer context.AfterFunc(ctx, func() { _ = file.Close() })() // the next term waits for this duty to end
+	if err = errors.Join(Write(file, s.Server.Store().Snapshot(), s.Server.Term()), file.Sync()); err == nil {
+		_, err = Verify(io.NewSectionReader(file, 0, MaxSize))
+	}
+	if err = errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(partial, path); err != nil || runtime.GOOS == "windows" { // which cannot sync a directory
+		return err
+	}
+	dir, err := os.Open(s.Dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
