@@ -23,7 +23,6 @@ import (
 	"muster/internal/identity"
 	"muster/internal/join"
 	"muster/internal/route"
-	"muster/internal/telemetry"
 )
 
 // An Agent is a running Muster.
@@ -57,6 +56,7 @@ type Agent struct {
 	stop      context.CancelCauseFunc
 	group     sync.WaitGroup
 	reloading sync.Mutex
+	systemd   notifier
 }
 
 // errStopped is the cause of an orderly stop.
@@ -69,13 +69,14 @@ func Start(args []string, out io.Writer) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Agent{args: args, logger: hclog.NewInterceptLogger(&hclog.LoggerOptions{
-		Name: "agent", Level: telemetry.ParseLevel(c.LogLevel), JSONFormat: c.LogJSON, Output: out,
-	})}
+	a := &Agent{args: args}
+	a.ctx, a.stop = context.WithCancelCause(context.Background())
+	if err := a.openLog(c, out); err != nil {
+		return nil, err
+	}
 	a.config.Store(c)
 	a.nodeSecret = acl.Secret(rand.Text())
 	a.warn(warnings)
-	a.ctx, a.stop = context.WithCancelCause(context.Background())
 	for _, step := range []func(*config.Config) error{
 		a.openDataDir,
 		a.openTLS,
@@ -86,17 +87,20 @@ func Start(args []string, out io.Writer) (*Agent, error) {
 		a.startTelemetry,
 		a.addFeatures,
 		a.keepQuorum,
+		a.scheduleSnapshots,
 		a.startLocal,
 		a.startDNS,
 		a.serveHTTP,
 		a.writePidFile,
 	} {
 		if err := step(c); err != nil {
-			return nil, errors.Join(err, a.Close())
+			a.stop(err)
+			return nil, a.Close()
 		}
 	}
 	a.takePart()
 	a.spawn(func(ctx context.Context) error { return a.retryJoin(ctx, c) })
+	a.group.Go(func() { a.notifyReady(c) })
 	return a, nil
 }
 
@@ -124,6 +128,7 @@ func (a *Agent) Done() <-chan struct{} { return a.ctx.Done() }
 // Leave tells the cluster that the agent is going for good, and ends it.
 func (a *Agent) Leave() error {
 	defer a.stop(errStopped)
+	a.notifyStopping()
 	a.logger.Info("leaving the cluster")
 	return a.pool.Leave()
 }
@@ -131,14 +136,20 @@ func (a *Agent) Leave() error {
 // Close stops the agent without leaving the cluster, and returns what made it fail, if anything did.
 func (a *Agent) Close() error {
 	a.stop(errStopped)
-	var errs []error
-	if cause := context.Cause(a.ctx); !errors.Is(cause, errStopped) {
-		errs = append(errs, cause)
-	}
+	a.notifyStopping()
+	errs := []error{a.failure()}
 	a.group.Wait()
 	for _, closer := range slices.Backward(a.closers) {
 		errs = append(errs, closer())
 	}
 	a.closers = nil
 	return errors.Join(errs...)
+}
+
+// failure returns what stopped the agent, unless that was orderly.
+func (a *Agent) failure() error {
+	if cause := context.Cause(a.ctx); !errors.Is(cause, errStopped) {
+		return cause
+	}
+	return nil
 }

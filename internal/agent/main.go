@@ -27,7 +27,6 @@ func Main(args []string, stdout, stderr io.Writer) int {
 		a.logger.Info("Muster is running", "version", version.Muster, "node", c.NodeName, "datacenter", c.Datacenter,
 			"acl", c.ACL.Enabled, "default_policy", c.ACL.DefaultPolicy)
 		err = errors.Join(a.obey(signals), a.Close())
-		a.logger.Info("stopped")
 	}
 	if err != nil {
 		fmt.Fprintln(stderr, "Error:", err)

@@ -16,6 +16,7 @@ var reloadable = []string{"LogLevel", "EnableDebug", "NodeMeta", "Services", "Ch
 func (a *Agent) Reload() error {
 	a.reloading.Lock()
 	defer a.reloading.Unlock()
+	defer a.notifyReloading()()
 	err := a.reload()
 	if err != nil {
 		a.logger.Error("the configuration was not reloaded", "error", err)

@@ -17,6 +17,7 @@ import (
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/check"
 	"muster/internal/discovery/local"
+	"muster/internal/logging"
 	"muster/internal/tlsconf"
 )
 
@@ -78,6 +79,14 @@ type Config struct {
 	LogJSON     bool   `key:"log_json"`
 	EnableDebug bool   `key:"enable_debug"`
 
+	LogFile           string           `key:"log_file"`
+	LogRotateBytes    int64            `key:"log_rotate_bytes"`
+	LogRotateDuration time.Duration    `key:"log_rotate_duration"`
+	LogRotateMaxFiles int              `key:"log_rotate_max_files"`
+	EnableSyslog      bool             `key:"enable_syslog"`
+	SyslogFacility    logging.Facility `key:"syslog_facility"`
+	SyslogSocket      string           `key:"syslog_socket"`
+
 	EnableScriptChecks      bool          `key:"enable_script_checks"`
 	EnableLocalScriptChecks bool          `key:"enable_local_script_checks"` // also set by EnableScriptChecks
 	CheckUpdateInterval     time.Duration `key:"check_update_interval"`
@@ -96,6 +105,7 @@ type Config struct {
 	RaftSnapshotInterval  time.Duration `key:"raft_snapshot_interval"`
 	RaftTrailingLogs      uint64        `key:"raft_trailing_logs"`
 
+	Snapshots   Snapshots
 	Performance Performance
 	Limits      Limits
 	HTTP        HTTP `key:"http_config"`
@@ -252,6 +262,7 @@ func defaults(dev bool) document {
 	d := document{Bind: "0.0.0.0", Client: "127.0.0.1", Config: Config{
 		Datacenter: "dc1", DisableHostNodeID: true, Domain: "consul.", LogLevel: "info", RaftProtocol: 3,
 		RetryInterval: 30 * time.Second, SkipLeaveOnInterrupt: true, EncryptVerifyIncoming: true, EncryptVerifyOutgoing: true,
+		SyslogFacility: logging.Local0, Snapshots: Snapshots{Retain: 24},
 		Autopilot: Autopilot{
 			CleanupDeadServers: true, LastContactThreshold: 200 * time.Millisecond, MaxTrailingLogs: 250, ServerStabilizationTime: 10 * time.Second,
 		},

@@ -179,6 +179,9 @@ func TestFaultsNameFileLineAndCause(t *testing.T) {
 		`verify_server_hostname = true, ca_file = "a"`:                 "verify_server_hostname needs cert_file and key_file on a server",
 		`verify_incoming_https = true, ports { https = 1 }`:            "tls.https.verify_incoming needs cert_file",
 		`tls { https { cert_file = "a" } }`:                            "tls.https.cert_file needs key_file",
+		`syslog_facility = "local8"`:                                   "expected a facility",
+		`snapshots { interval = "1h" }`:                                "needs snapshots.path with -dev",
+		`snapshots { interval = "1h", path = "p", retain = 0 }`:        "snapshots.retain must be from 1",
 		`tls_min_version = "ssl3"`:                                     "expected TLS_AUTO",
 		`tls_cipher_suites = "s3cret"`:                                 "suite 1 is unknown",
 		`tls_cipher_suites = "TLS_RSA_WITH_RC4_128_SHA"`:               "is broken",
@@ -220,15 +223,15 @@ func TestFaultsNameFileLineAndCause(t *testing.T) {
 
 func TestBadArguments(t *testing.T) {
 	for args, want := range map[string]string{
-		"-dev -http-port x":               "-http-port: ports.http: expected a whole number",
-		"-dev -syslog":                    "-syslog: enable_syslog is not supported",
-		"-dev -encrypt = s3cret":          "argument 4 is not a flag",
-		"-dev -config-file absent.hcl":    "absent.hcl",
-		"-data-dir d -bootstrap":          "bootstrap needs server = true",
-		"-data-dir d -bootstrap-expect 3": "bootstrap_expect needs server = true",
-		"-dev -config-format yaml":        "hcl or json",
-		"-server -bind 127.0.0.1":         "data_dir is needed",
-		"-dev -syslog -join-wan a -dev":   "start_join_wan is not supported",
+		"-dev -http-port x":                "-http-port: ports.http: expected a whole number",
+		"-dev -auto-reload-config":         "-auto-reload-config: auto_reload_config is not supported",
+		"-dev -encrypt = s3cret":           "argument 4 is not a flag",
+		"-dev -config-file absent.hcl":     "absent.hcl",
+		"-data-dir d -bootstrap":           "bootstrap needs server = true",
+		"-data-dir d -bootstrap-expect 3":  "bootstrap_expect needs server = true",
+		"-dev -config-format yaml":         "hcl or json",
+		"-server -bind 127.0.0.1":          "data_dir is needed",
+		"-dev -segment a -join-wan a -dev": "start_join_wan is not supported",
 	} {
 		if _, _, err := Load(strings.Fields(args)); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "s3cret") {
 			t.Errorf("%s: got %v, want %s", args, err, want)

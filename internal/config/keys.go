@@ -97,8 +97,6 @@ var refused = []row{
 	{reason: "of the clouds, Muster looks up AWS only; use `retry_join` with `exec=`", keys: "retry_join_gce retry_join_azure"},
 	{reason: "Muster serves one datacenter", keys: `retry_join_wan start_join_wan primary_gateways
 		connect.enable_mesh_gateway_wan_federation`},
-	{reason: "Muster logs to standard output only", keys: `enable_syslog syslog_facility log_file log_rotate_bytes
-		log_rotate_duration log_rotate_max_files`},
 	{reason: "the agent runs no handlers; use the `watch` command", keys: "watches"},
 	{reason: "Muster does not watch its files; use the `reload` command or SIGHUP", keys: "auto_reload_config"},
 	{reason: "Muster does not limit request rates", keys: "limits.request_limits"},

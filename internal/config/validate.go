@@ -34,6 +34,8 @@ func (b *builder) finish() {
 	b.resolveTLS()
 	b.checkServing()
 	b.checkACL()
+	b.checkLogs()
+	b.checkSnapshots()
 	b.EnableLocalScriptChecks = b.EnableLocalScriptChecks || b.EnableScriptChecks
 	b.normalizeServices()
 	b.normalizeChecks()

@@ -1,0 +1,48 @@
+package agent
+
+import (
+	"io"
+
+	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/config"
+	"muster/internal/logging"
+	"muster/internal/telemetry"
+)
+
+// openLog comes before every step, so its closer runs last.
+func (a *Agent) openLog(c *config.Config, console io.Writer) error {
+	var settings logging.Config
+	if c.LogFile != "" {
+		settings.File = &logging.FileConfig{Path: c.LogFile, MaxBytes: c.LogRotateBytes, MaxAge: c.LogRotateDuration, MaxFiles: c.LogRotateMaxFiles}
+	}
+	if c.EnableSyslog {
+		settings.Syslog = &logging.SyslogConfig{Facility: c.SyslogFacility, Socket: c.SyslogSocket}
+	}
+	out, err := logging.Open(console, settings)
+	if err != nil {
+		return err
+	}
+	a.logger = hclog.NewInterceptLogger(&hclog.LoggerOptions{
+		Name: "agent", Level: telemetry.ParseLevel(c.LogLevel), JSONFormat: c.LogJSON, Output: out,
+	})
+	a.closers = append(a.closers, func() error {
+		if err := a.failure(); err != nil {
+			a.logger.Error("stopped", "error", err)
+		} else {
+			a.logger.Info("stopped")
+		}
+		return out.Close()
+	})
+	a.group.Go(func() {
+		for {
+			select {
+			case err := <-out.Troubles():
+				a.logger.Warn("log lines are being lost", "error", err)
+			case <-a.ctx.Done():
+				return
+			}
+		}
+	})
+	return nil
+}

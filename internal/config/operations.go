@@ -1,0 +1,54 @@
+package config
+
+import (
+	"cmp"
+	"math"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+)
+
+// Snapshots is the snapshots block, which only Muster has.
+type Snapshots struct {
+	Interval time.Duration // 0 is off
+	Retain   int
+	Path     string
+}
+
+// needless warns of the keys that are set, since the one they serve is not.
+func (b *builder) needless(keys, without string) {
+	for key := range strings.FieldsSeq(keys) {
+		if b.isSet(key) {
+			b.warn(b.origin(key), "%s is ignored without %s", key, without)
+		}
+	}
+}
+
+func (b *builder) checkLogs() {
+	b.require("enable_syslog", !b.EnableSyslog || runtime.GOOS != "windows", "is not supported: Windows has no syslog; use log_file")
+	b.require("log_rotate_bytes", b.LogRotateBytes >= 0, "cannot be negative")
+	b.within("log_rotate_max_files", b.LogRotateMaxFiles, -1, math.MaxInt32)
+	b.LogRotateDuration = cmp.Or(b.LogRotateDuration, 24*time.Hour)
+	if b.LogFile == "" {
+		b.needless("log_rotate_bytes log_rotate_duration log_rotate_max_files", "log_file")
+	}
+	if !b.EnableSyslog {
+		b.needless("syslog_facility syslog_socket", "enable_syslog")
+	}
+}
+
+func (b *builder) checkSnapshots() {
+	switch s := &b.Snapshots; {
+	case s.Interval == 0:
+		b.needless("snapshots.retain snapshots.path", "snapshots.interval")
+	case !b.Server:
+		b.needless("snapshots.interval", "server = true")
+		s.Interval = 0
+	default:
+		b.require("snapshots.interval", s.Interval >= time.Second && s.Interval%time.Second == 0, "must be a whole number of seconds")
+		b.require("snapshots.interval", s.Path != "" || !b.Dev, "needs snapshots.path with -dev")
+		b.within("snapshots.retain", s.Retain, 1, 100_000)
+		s.Path = cmp.Or(s.Path, filepath.Join(b.DataDir, "backups"))
+	}
+}
