@@ -32,6 +32,7 @@ var bodies = map[string]string{
 	"/v1/agent/service/register": `{"Name": "hidden"}`,
 	"/v1/agent/check/register":   `{"Name": "hidden", "TTL": "1h"}`,
 	"/v1/agent/check/update/":    `{"Status": "passing"}`,
+	"/v1/coordinate/update":      `{"Node": "hidden", "Coord": {"Vec": [0, 0, 0, 0, 0, 0, 0, 0]}}`,
 	"/v1/session/create":         `{"Name": "hidden"}`,
 	"/v1/query":                  `{"Name": "hidden", "Service": {"Service": "hidden"}}`,
 	"/v1/txn":                    `[{"KV": {"Verb": "set", "Key": "hidden"}}]`,
@@ -45,7 +46,7 @@ type world struct {
 
 func populate(t *testing.T) world {
 	w := world{agenttest.Start(t, agenttest.Deny, `node_name = "hidden-agent"`), map[string]string{}}
-	for _, path := range []string{"/v1/catalog/register", "/v1/agent/service/register", "/v1/agent/check/register", "/v1/txn", "/v1/event/fire/hidden"} {
+	for _, path := range []string{"/v1/catalog/register", "/v1/agent/service/register", "/v1/agent/check/register", "/v1/txn", "/v1/event/fire/hidden", "/v1/coordinate/update"} {
 		w.Do(root, "PUT", path, bodies[path]).Want(http.StatusOK)
 	}
 	for prefix, request := range map[string][2]string{"/v1/session/": {"PUT", "/v1/session/create"}, "/v1/query/": {"POST", "/v1/query"}} {

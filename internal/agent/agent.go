@@ -86,6 +86,7 @@ func Start(args []string, out io.Writer) (*Agent, error) {
 		a.openRouter,
 		a.startTelemetry,
 		a.addFeatures,
+		a.addGossipFeatures,
 		a.keepQuorum,
 		a.scheduleSnapshots,
 		a.startLocal,

@@ -3,15 +3,18 @@ package agent
 import (
 	"context"
 	"path/filepath"
+	"slices"
 
 	"github.com/hashicorp/serf/serf"
 
 	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/discovery/catalog"
+	"muster/internal/discovery/coordinate"
 	"muster/internal/discovery/event"
 	"muster/internal/discovery/member"
 	"muster/internal/join"
+	"muster/internal/keyring"
 )
 
 func (a *Agent) openPool(c *config.Config) (err error) {
@@ -46,4 +49,16 @@ func (a *Agent) retryJoin(ctx context.Context, c *config.Config) error {
 		IsServer: func(m serf.Member) bool { return member.ProfileOf(m).Server },
 		Interval: c.RetryInterval, Attempts: c.RetryMax,
 	})
+}
+
+// addGossipFeatures adds the keyring and the network coordinates.
+func (a *Agent) addGossipFeatures(c *config.Config) error {
+	coordinates := coordinate.New(coordinate.Config{
+		Server: a.server, Pool: a.pool, Link: a.link, Datacenter: c.Datacenter, Disabled: c.DisableCoordinates,
+		ProbeInterval: a.pool.ProbeInterval(), Logger: a.logger.Named("gossip"),
+	})
+	a.duties = append(a.duties, coordinates.Duty())
+	a.router.Add(slices.Concat(keyring.Routes(a.pool, c.Datacenter), coordinates.Routes())...)
+	a.group.Go(func() { coordinates.Report(a.ctx) })
+	return nil
 }

@@ -48,9 +48,9 @@ func commands(program string) *command.Command {
 		Help:     "-autocomplete-install sets up completion in bash, zsh and fish, and\n-autocomplete-uninstall removes it.",
 		Examples: []string{"agent -dev", "kv put app/port 8080", "kv put -help"},
 		Sub: []*command.Command{
-			aclcmd.Command, catalogCommand, eventCommand, forceLeaveCommand, infoCommand, joinCommand, keygenCommand,
+			aclcmd.Command, catalogCommand, eventCommand, forceLeaveCommand, infoCommand, joinCommand, keygenCommand, keyringCommand,
 			kvCommand, leaveCommand, lockCommand, maintCommand, membersCommand, monitorCommand, operatorCommand,
-			reloadCommand, servicesCommand, snapshotCommand, tlsCommand, validateCommand, versionCommand, watchCommand,
+			reloadCommand, rttCommand, servicesCommand, snapshotCommand, tlsCommand, validateCommand, versionCommand, watchCommand,
 		},
 	}
 }

@@ -153,6 +153,9 @@ func rememberedMembers(c *serf.Config) (addresses []string, err error) {
 	return addresses, nil
 }
 
+// ProbeInterval returns how often the agent probes a member.
+func (p *Pool) ProbeInterval() time.Duration { return p.settings.ProbeInterval }
+
 // Changed returns a channel that is closed at the next change of membership.
 func (p *Pool) Changed() <-chan struct{} { return p.changed.next() }
 

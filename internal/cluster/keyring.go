@@ -44,3 +44,6 @@ func openKeyring(path string, configured []byte, logger hclog.Logger) (*memberli
 	}
 	return memberlist.NewKeyring(keys, keys[0])
 }
+
+// Keys returns this agent's gossip keys, which the caller must not modify. Gossip must be encrypted.
+func (p *Pool) Keys() [][]byte { return p.settings.Keyring.GetKeys() }

@@ -71,7 +71,7 @@ func (f finder) health(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return route.Filter(r, slices.DeleteFunc(instances, func(i Instance) bool { return passing && i.Status() != Passing }))
+	return filterNear(r, slices.DeleteFunc(instances, func(i Instance) bool { return passing && i.Status() != Passing }), Instance.NodeName)
 }
 
 func (f finder) checks(r *route.Request) (any, error) {
@@ -83,7 +83,7 @@ func (f finder) checks(r *route.Request) (any, error) {
 	for _, instance := range instances {
 		checks = append(checks, slices.DeleteFunc(instance.Checks, func(c *Check) bool { return c.ServiceID == "" })...)
 	}
-	return route.Filter(r, checks)
+	return filterNear(r, checks, nodeOfCheck)
 }
 
 func nodeChecks(r *route.Request) (any, error) {
@@ -107,5 +107,5 @@ func checksInState(r *route.Request) (any, error) {
 			checks = append(checks, check)
 		}
 	}
-	return route.Filter(r, checks)
+	return filterNear(r, checks, nodeOfCheck)
 }

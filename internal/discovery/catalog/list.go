@@ -72,7 +72,7 @@ func listNodes(r *route.Request) (any, error) {
 			nodes = append(nodes, node)
 		}
 	}
-	return route.Filter(r, nodes)
+	return filterNear(r, nodes, func(n *Node) string { return n.Node })
 }
 
 func listServices(r *route.Request) (any, error) {
@@ -116,7 +116,7 @@ func (f finder) listings(r *route.Request) (any, error) {
 	for i, instance := range instances {
 		listings[i] = listing(instance.Node, instance.Service)
 	}
-	return route.Filter(r, listings)
+	return filterNear(r, listings, func(l *Listing) string { return l.Node })
 }
 
 // VisibleNode returns the route's node, or nil if it is absent or hidden.

@@ -1,6 +1,8 @@
 package catalog
 
 import (
+	"slices"
+
 	"muster/internal/acl"
 	"muster/internal/route"
 	"muster/internal/store"
@@ -15,7 +17,7 @@ func Routes(datacenter string) []route.Route {
 	reads := []acl.Permission{acl.NodeRead, acl.ServiceRead}
 	service := func(r *route.Request) store.Topic { return ServiceTopic(r.PathValue("service")) }
 	node := func(r *route.Request) store.Topic { return NodeTopic(r.PathValue("node")) }
-	return append(a.ownRoutes(), []route.Route{{
+	return slices.Concat(a.ownRoutes(), []route.Route{{
 		Pattern: "PUT /v1/catalog/register", Doc: "Register a node, and on it an instance and checks",
 		Checks: writes, MaxBody: maxRegistration, Handle: a.register,
 	}, {
@@ -26,24 +28,27 @@ func Routes(datacenter string) []route.Route {
 		Public: "clients need a datacenter's name before they can ask anything else", Local: true,
 		Handle: func(*route.Request) (any, error) { return []string{datacenter}, nil },
 	}, {
-		Pattern: "GET /v1/catalog/nodes", Doc: "List nodes",
-		Filters: []acl.Permission{acl.NodeRead}, Watch: route.Watching(Nodes.Topic()), Shared: true, Handle: listNodes,
-	}, {
 		Pattern: "GET /v1/catalog/services", Doc: "List service names with their tags",
 		Filters: []acl.Permission{acl.ServiceRead}, Checks: []acl.Permission{acl.NodeRead},
 		Watch: route.Watching(store.Exactly(allServices)), Shared: true, Handle: listServices,
-	}, {
-		Pattern: "GET /v1/catalog/service/{service...}", Doc: "List a service's instances",
-		Filters: reads, Watch: service, Shared: true, Handle: own.listings,
-	}, {
-		Pattern: "GET /v1/catalog/connect/{service...}", Doc: "List the instances that take a service's mesh traffic",
-		Filters: reads, Watch: service, Shared: true, Handle: mesh.listings,
 	}, {
 		Pattern: "GET /v1/catalog/node/{node...}", Doc: "Read a node, with its instances by ID",
 		Filters: reads, Watch: node, Shared: true, Handle: readNode,
 	}, {
 		Pattern: "GET /v1/catalog/node-services/{node...}", Doc: "Read a node, with its instances as a list",
 		Filters: reads, Watch: node, Shared: true, Handle: func(r *route.Request) (any, error) { return nodeServices(r) },
+	}, {
+		Pattern: "GET /v1/health/node/{node...}", Doc: "List the checks on a node",
+		Filters: reads, Watch: node, Shared: true, Handle: nodeChecks,
+	}}, withNear([]route.Route{{
+		Pattern: "GET /v1/catalog/nodes", Doc: "List nodes",
+		Filters: []acl.Permission{acl.NodeRead}, Watch: route.Watching(Nodes.Topic()), Shared: true, Handle: listNodes,
+	}, {
+		Pattern: "GET /v1/catalog/service/{service...}", Doc: "List a service's instances",
+		Filters: reads, Watch: service, Shared: true, Handle: own.listings,
+	}, {
+		Pattern: "GET /v1/catalog/connect/{service...}", Doc: "List the instances that take a service's mesh traffic",
+		Filters: reads, Watch: service, Shared: true, Handle: mesh.listings,
 	}, {
 		Pattern: "GET /v1/health/service/{service...}", Doc: "List a service's instances with their nodes and checks",
 		Filters: reads, Watch: service, Shared: true, Handle: own.health,
@@ -55,10 +60,7 @@ func Routes(datacenter string) []route.Route {
 		Pattern: "GET /v1/health/checks/{service...}", Doc: "List a service's checks",
 		Filters: reads, Watch: service, Shared: true, Handle: own.checks,
 	}, {
-		Pattern: "GET /v1/health/node/{node...}", Doc: "List the checks on a node",
-		Filters: reads, Watch: node, Shared: true, Handle: nodeChecks,
-	}, {
 		Pattern: "GET /v1/health/state/{state...}", Doc: "List the checks in a state, or in `any`",
 		Filters: reads, Watch: route.Watching(store.Exactly(allChecks)), Shared: true, Handle: checksInState,
-	}}...)
+	}}))
 }

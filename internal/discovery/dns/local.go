@@ -231,5 +231,5 @@ func (l *Local) Query(ctx context.Context, ask Ask, name string) (*Result, error
 		}
 	}
 	pool := l.pool(state, ask, caller, q.Service.Service)
-	return &Result{q.Service.Service, q.Service.Execute(pool.instances, l.NodeName), q.DNS}, nil
+	return &Result{q.Service.Service, q.Service.Execute(state, pool.instances, l.NodeName, caller.Authorizer), q.DNS}, nil
 }

@@ -85,7 +85,7 @@ func decode(r *route.Request, id string) (*Query, error) {
 
 func warnOfNear(r *route.Request, near string) {
 	if near == "_ip" {
-		r.Warn("Near = _ip has no effect: there are no network coordinates")
+		r.Warn("Near = _ip has no effect: name a node, or use _agent")
 	}
 }
 

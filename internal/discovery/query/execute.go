@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"muster/internal/acl"
 	"muster/internal/discovery/catalog"
 	"muster/internal/store"
 )
@@ -33,10 +34,11 @@ func Find(s *store.Snapshot, idOrName string) (*Query, error) {
 	return nil, nil
 }
 
-// Execute returns those of a service's instances that s selects, in random order
-// after the ones on the Near node. agent is the node that "_agent" stands for.
+// Execute returns those of a service's instances that s selects: nearest to the
+// Near node first, if by may read that node, and otherwise in random order.
+// agent is the node that "_agent" stands for.
 // The instances, which it leaves as they are, must have passed ACLs already.
-func (s *Selector) Execute(instances []catalog.Instance, agent string) []catalog.Instance {
+func (s *Selector) Execute(state *store.Snapshot, instances []catalog.Instance, agent string, by *acl.Authorizer) []catalog.Instance {
 	selected := []catalog.Instance{}
 	for _, instance := range instances {
 		if s.selects(instance) {
@@ -45,16 +47,10 @@ func (s *Selector) Execute(instances []catalog.Instance, agent string) []catalog
 	}
 	rand.Shuffle(len(selected), func(i, j int) { selected[i], selected[j] = selected[j], selected[i] })
 	near := s.Near
-	if near == "_agent" {
+	if near == catalog.ThisAgent {
 		near = agent
 	}
-	front := 0
-	for i, instance := range selected {
-		if strings.EqualFold(instance.Node.Node, near) {
-			selected[front], selected[i] = instance, selected[front]
-			front++
-		}
-	}
+	catalog.SortNear(state, selected, catalog.Instance.NodeName, near, func(need acl.Need) bool { return by.Decide(need).Allowed })
 	return selected
 }
 

@@ -150,35 +150,39 @@ func (a api) execute(r *route.Request) (any, error) {
 	case q == nil:
 		return nil, errNotFound
 	}
-	instances, err := a.visible(r, q)
+	instances, by, err := a.visible(r, q)
 	if err != nil {
 		return nil, err
 	}
 	selector := q.Service
-	selector.Near = cmp.Or(r.Query.Get("near"), selector.Near)
-	warnOfNear(r, r.Query.Get("near"))
-	instances = selector.Execute(instances, r.AgentName())
+	if near := r.Query.Get("near"); near != "" {
+		warnOfNear(r, near)
+		if selector.Near = near; near != catalog.ThisAgent { // the query's token is not lent for trying names
+			by = r.Caller.Authorizer
+		}
+	}
+	instances = selector.Execute(r.State, instances, r.AgentName(), by)
 	if limit > 0 && limit < uint64(len(instances)) {
 		instances = instances[:limit]
 	}
 	return result{Service: selector.Service, Nodes: instances, DNS: q.DNS, Datacenter: a.datacenter}, nil
 }
 
-// visible returns the instances of q's service that its token, or else the caller, may see.
-func (a api) visible(r *route.Request, q *Query) ([]catalog.Instance, error) {
+// visible returns the instances of q's service that its token, or else the caller, may see, and whose rules decided.
+func (a api) visible(r *route.Request, q *Query) ([]catalog.Instance, *acl.Authorizer, error) {
 	instances := catalog.Instances(r.State, q.Service.Service)
 	if q.Token == "" {
 		r.Names(acl.ServiceRead.Over(acl.Folded, q.Service.Service))
-		return slices.DeleteFunc(instances, func(i catalog.Instance) bool { return !r.Sees(i.ReadNeeds()) }), nil
+		return slices.DeleteFunc(instances, func(i catalog.Instance) bool { return !r.Sees(i.ReadNeeds()) }), r.Caller.Authorizer, nil
 	}
 	holder, err := q.Holder(r.Context(), a.resolver)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	// What another token's rules hid is for operators to learn, not for the caller.
 	instances, hidden := Visible(instances, holder.Authorizer)
 	if hidden != nil {
 		a.recorder.Record(route.Denial{Effect: route.Filtered, Caller: holder, Request: r.Method + " " + r.URL.Path, Needs: hidden})
 	}
-	return instances, nil
+	return instances, holder.Authorizer, nil
 }
