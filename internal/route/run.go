@@ -64,8 +64,8 @@ func (r *Request) admit(consistency cluster.Consistency) error {
 	server := r.router.config.Server
 	switch {
 	case r.route.Local, r.route.AnyServer && server != nil:
-	case r.origin != nil && !server.Serves(consistency) && !server.Elected():
-		return cluster.ErrNotLeader // the sender has other servers to try, and does the waiting
+	case !server.Serves(consistency) && !server.Elected() && (r.origin != nil || consistency != cluster.Stale):
+		return cluster.ErrNotLeader // whoever passes it on tries every server, this one too, and does the waiting
 	default:
 		if err := server.Await(r.Context(), consistency); err != nil {
 			return err
