@@ -63,7 +63,7 @@ func Open(config Config) (*Group, error) {
 	}
 	for _, addr := range config.TLSAddrs {
 		l, err := net.Listen("tcp", addr.String())
-		add(secured{l, config.TLS, make(chan struct{}, maxHandshakes), &g.handshakes}, err)
+		add(secure(l, config.TLS, maxHandshakes, &g.handshakes), err)
 	}
 	for _, socket := range config.Sockets {
 		add(socket.listen())
