@@ -14,8 +14,17 @@ import (
 // fsm feeds Raft's committed entries to the store.
 type fsm struct {
 	store  *store.Store
-	failed chan error // receives the one error that halts it
+	failed chan error // receives the first error that ends the server
 	halted atomic.Bool
+}
+
+func newFSM(st *store.Store) *fsm { return &fsm{store: st, failed: make(chan error, 1)} }
+
+func (f *fsm) report(err error) {
+	select {
+	case f.failed <- err:
+	default:
+	}
 }
 
 // Apply returns []store.Outcome, or an error once an entry could not be read.
@@ -27,7 +36,7 @@ func (f *fsm) Apply(entry *raft.Log) any {
 	outcomes, err := f.store.Apply(entry.Data)
 	if err != nil {
 		f.halted.Store(true)
-		f.failed <- fmt.Errorf("raft index %d: %w", entry.Index, err)
+		f.report(fmt.Errorf("raft index %d: %w", entry.Index, err))
 		return ErrStopped
 	}
 	return outcomes

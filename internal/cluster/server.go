@@ -70,11 +70,12 @@ type Server struct {
 // Open starts a server on st. It serves no reads until Lead is called.
 func Open(config Config, st *store.Store) (*Server, error) {
 	config.HoldTimeout = cmp.Or(config.HoldTimeout, 7*time.Second)
-	s := &Server{config: config, fsm: &fsm{store: st, failed: make(chan error, 1)}}
+	s := &Server{config: config, fsm: newFSM(st)}
 	var err error
 	if s.disk, err = openDisk(config.DataDir, config.Logger.Named("snapshot")); err != nil {
 		return nil, err
 	}
+	s.disk.guard(s.fsm.report)
 	if s.port, err = listen(config); err != nil {
 		return nil, errors.Join(fmt.Errorf("cluster port: %w", err), s.disk.close())
 	}
@@ -109,7 +110,10 @@ func (s *Server) startRaft() error {
 		Stream: raftLayer{s.port.raft, s.config.Dialer}, MaxPool: 3, Timeout: 10 * time.Second, Logger: config.Logger,
 		ServerAddressProvider: &s.book,
 	})
-	err := s.bootstrap(config, transport)
+	err := s.recoverPeers(config, transport)
+	if err == nil {
+		err = s.bootstrap(config, transport)
+	}
 	if err == nil {
 		s.raft, err = raft.NewRaft(config, s.fsm, s.disk.logs, s.disk.stable, s.disk.snapshots, transport)
 	}
@@ -117,14 +121,27 @@ func (s *Server) startRaft() error {
 		return errors.Join(err, transport.Close())
 	}
 	peers := s.Peers()
-	if len(peers) == 1 && peers[0].ID != s.config.NodeID && s.config.Bootstrap {
-		mismatch := fmt.Errorf("the data belongs to the node with the ID %s, and this one has %s: set node_id to the former", peers[0].ID, s.config.NodeID)
-		return errors.Join(mismatch, s.raft.Shutdown().Error())
+	if err := s.claimData(peers); err != nil {
+		return errors.Join(err, s.raft.Shutdown().Error())
 	}
 	if len(peers) == 1 && peers[0].ID == s.config.NodeID {
 		return s.standNow() // a lone voter has no leader to wait for
 	}
 	return nil
+}
+
+// claimData records whose the data is. It refuses a lone server's data under
+// another ID, where it would wait for ever for the one voter.
+func (s *Server) claimData(peers []Peer) error {
+	key := []byte("MusterNodeID")
+	owner, _ := s.disk.stable.Get(key) // absent at first
+	if string(owner) == s.config.NodeID {
+		return nil
+	}
+	if len(peers) == 1 && peers[0].ID == string(owner) {
+		return fmt.Errorf("the data belongs to the node with the ID %s, and this one has %s: set node_id to the former", owner, s.config.NodeID)
+	}
+	return s.disk.stable.Set(key, []byte(s.config.NodeID))
 }
 
 // standNow starts an election unless a leader has been heard. Shortening the
@@ -153,8 +170,8 @@ func (s *Server) Store() *store.Store { return s.fsm.store }
 // Addr returns the address at which other agents reach the cluster port.
 func (s *Server) Addr() string { return s.port.raft.Addr().String() }
 
-// Failed delivers an error if the log holds data that this build cannot read.
-// The server then applies nothing more, and must be closed.
+// Failed delivers an error if the log holds data that this build cannot read,
+// or cannot be written. The server then accepts nothing more, and must be closed.
 func (s *Server) Failed() <-chan error { return s.fsm.failed }
 
 // Append implements store.Log. It works on the leader only.
