@@ -14,6 +14,7 @@ import (
 
 const quick = `performance { raft_multiplier = 2, leave_drain_time = "50ms" }
 autopilot { server_stabilization_time = "100ms", last_contact_threshold = "1s" }
+gossip_lan { gossip_interval = "50ms" }
 retry_interval = "100ms"`
 
 // A node is an agent that can be stopped and started again.
@@ -22,6 +23,7 @@ type node struct {
 	t         *testing.T
 	name, dir string
 	hcl       []string
+	client    *api.Client // one for each run, since each keeps its connections open
 }
 
 func server(t *testing.T, name string, hcl ...string) *node {
@@ -43,6 +45,7 @@ func (n *node) args(hcl ...string) []string {
 func (n *node) start(hcl ...string) {
 	n.t.Helper()
 	n.Agent = agenttest.Run(n.t, n.args(hcl...)...)
+	n.client = n.Client(agenttest.Root)
 }
 
 // restart runs the node on the ports that it had.
@@ -51,6 +54,7 @@ func (n *node) restart(hcl ...string) {
 	ports := n.Ports
 	n.start(append(hcl, ports.HCL())...)
 	n.Ports = ports
+	n.client = n.Client(agenttest.Root)
 }
 
 func (n *node) stop() {
@@ -67,7 +71,7 @@ func (n *node) join() string {
 func (n *node) address() string { return agenttest.Loopback(n.Ports.Cluster) }
 
 func (n *node) peers() []*api.RaftServer {
-	configuration, err := n.Client(agenttest.Root).Operator().RaftGetConfiguration(nil)
+	configuration, err := n.client.Operator().RaftGetConfiguration(nil)
 	if err != nil {
 		return nil
 	}
@@ -119,7 +123,7 @@ func split(t *testing.T, nodes []*node) (leader *node, followers []*node) {
 	var i int
 	agenttest.Eventually(t, "a leader", func() bool {
 		i = slices.IndexFunc(nodes, func(n *node) bool {
-			address, _ := n.Client("").Status().Leader()
+			address, _ := n.client.Status().Leader()
 			return address == n.address()
 		})
 		return i >= 0
@@ -130,7 +134,7 @@ func split(t *testing.T, nodes []*node) (leader *node, followers []*node) {
 func (n *node) put(key string) {
 	n.t.Helper()
 	agenttest.Eventually(n.t, "a write through "+n.name, func() bool {
-		_, err := n.Client(agenttest.Root).KV().Put(&api.KVPair{Key: key, Value: []byte(key)}, nil)
+		_, err := n.client.KV().Put(&api.KVPair{Key: key, Value: []byte(key)}, nil)
 		return err == nil
 	})
 }
@@ -139,7 +143,7 @@ func (n *node) put(key string) {
 func (n *node) wantKey(key string) {
 	n.t.Helper()
 	agenttest.Eventually(n.t, "a read through "+n.name, func() bool {
-		pair, _, err := n.Client(agenttest.Root).KV().Get(key, nil)
+		pair, _, err := n.client.KV().Get(key, nil)
 		if err == nil && pair == nil {
 			n.t.Fatalf("%s has lost %q", n.name, key)
 		}

@@ -2,7 +2,6 @@ package membership
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
@@ -17,7 +16,7 @@ func TestServersWaitForTheExpectedNumber(t *testing.T) {
 	c := server(t, "c", expect(2), a.join())
 	a.awaitLog("has bootstrap_expect = 2")
 	c.awaitLog("has bootstrap_expect = 3")
-	if peers, err := a.Client("").Status().Peers(); err != nil || len(peers) > 0 {
+	if peers, err := a.client.Status().Peers(); err != nil || len(peers) > 0 {
 		t.Fatalf("servers that disagree have the peers %v (%v)", peers, err)
 	}
 	c.stop()
@@ -67,15 +66,12 @@ func TestAnEmptyServerReplacesTheOneAtItsAddress(t *testing.T) {
 	leader.put("kept")
 	wiped := followers[0]
 	wiped.stop()
-	old, err := os.ReadFile(wiped.dir + "/node-id")
-	if err != nil {
-		t.Fatal(err)
-	}
+	old := wiped.id()
 	wiped.dir = t.TempDir()
 	wiped.restart(leader.join())
 	agenttest.Eventually(t, "the old ID to go", func() bool {
 		reply := leader.Do("", "GET", "/v1/operator/raft/configuration", nil)
-		return reply.Status == 200 && !strings.Contains(reply.Body, string(old))
+		return reply.Status == 200 && !strings.Contains(reply.Body, old)
 	})
 	awaitVoters(t, nodes...)
 	wiped.wantKey("kept")

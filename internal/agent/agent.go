@@ -57,6 +57,7 @@ type Agent struct {
 	group     sync.WaitGroup
 	reloading sync.Mutex
 	systemd   notifier
+	leaving   sync.Once
 }
 
 // errStopped is the cause of an orderly stop.
@@ -125,14 +126,6 @@ func (a *Agent) Routes() []route.Route { return a.router.Table() }
 
 // Done is closed when the agent has left or failed, and must be closed.
 func (a *Agent) Done() <-chan struct{} { return a.ctx.Done() }
-
-// Leave tells the cluster that the agent is going for good, and ends it.
-func (a *Agent) Leave() error {
-	defer a.stop(errStopped)
-	a.notifyStopping()
-	a.logger.Info("leaving the cluster")
-	return a.pool.Leave()
-}
 
 // Close stops the agent without leaving the cluster, and returns what made it fail, if anything did.
 func (a *Agent) Close() error {

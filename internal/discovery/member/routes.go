@@ -29,9 +29,6 @@ func Routes(server *cluster.Server, pool *cluster.Pool) []route.Route {
 		Pattern: "GET /v1/status/peers", Doc: "List the voters' addresses",
 		Public: toConnect, AnyServer: true, Handle: a.peers,
 	}, {
-		Pattern: "GET /v1/operator/raft/configuration", Doc: "List the Raft peers",
-		Needs: []acl.Need{acl.OperatorRead.Need()}, Handle: a.configuration,
-	}, {
 		Pattern: "GET /v1/agent/members", Doc: "List the gossip pool's members",
 		Filters: []acl.Permission{acl.NodeRead}, Local: true, Handle: a.members,
 	}, {
@@ -55,32 +52,6 @@ func (a api) peers(*route.Request) (any, error) {
 		}
 	}
 	return addresses, nil
-}
-
-type raftServer struct {
-	ID, Node, Address string
-	Leader            bool
-	ProtocolVersion   string
-	Voter             bool
-}
-
-func (a api) configuration(r *route.Request) (any, error) {
-	names := map[string]string{}
-	for _, m := range a.pool.Members() {
-		names[ProfileOf(m).NodeID] = m.Name
-	}
-	servers := []raftServer{}
-	for _, peer := range a.server.Peers() {
-		name, known := names[peer.ID]
-		if !known {
-			name = "(unknown)"
-		}
-		servers = append(servers, raftServer{peer.ID, name, peer.Address, peer.Leader, "3", peer.Voter})
-	}
-	return struct {
-		Servers []raftServer
-		Index   uint64
-	}{servers, r.State.Index}, nil
 }
 
 // refuseWAN refuses a request for the pool that joins datacenters.

@@ -1,16 +1,13 @@
 package quorum
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"muster/internal/cluster"
 )
-
-const foundEvery = 250 * time.Millisecond
 
 // Found carries out bootstrap_expect. It returns once this server is part of a cluster, or ctx ends.
 //
@@ -23,7 +20,7 @@ func (k *Keeper) Found(ctx context.Context) {
 		return
 	}
 	said := reminder{}
-	k.repeat(ctx, foundEvery, func() bool {
+	k.repeat(ctx, retryEvery, func() bool {
 		if len(k.Server.Peers()) > 0 {
 			return true
 		}
@@ -48,7 +45,7 @@ func (k *Keeper) tryToFound(ctx context.Context) error {
 		}
 		switch answer, err := k.ask(ctx, s.NodeID, s.Address); {
 		case err != nil:
-			unready = errors.Join(unready, fmt.Errorf("server %q does not answer: %w", s.Name, err))
+			unready = cmp.Or(unready, fmt.Errorf("server %q does not answer: %w", s.Name, err))
 		case answer.hasState():
 			return fmt.Errorf("server %q is already part of a cluster, whose leader will add this one", s.Name)
 		case unready != nil:

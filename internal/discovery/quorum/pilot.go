@@ -37,8 +37,9 @@ type pilot struct {
 
 func (k *Keeper) fly(ctx context.Context) error {
 	p := &pilot{keeper: k, ctx: ctx, began: time.Now(), said: reminder{}}
-	library := autopilot.New(promoter{k.Server.Raft(), p}, p,
-		autopilot.WithLogger(k.Logger), autopilot.WithUpdateInterval(healthEvery), autopilot.WithReconcileInterval(actEvery))
+	library := autopilot.New(guardedRaft{k.Server.Raft(), p}, p,
+		autopilot.WithLogger(k.Logger), autopilot.WithPromoter(new(patient)),
+		autopilot.WithUpdateInterval(healthEvery), autopilot.WithReconcileInterval(actEvery))
 	k.pilot.Store(p)
 	defer k.pilot.Store(nil)
 	library.Start(context.WithoutCancel(ctx))
@@ -132,15 +133,28 @@ func (p *pilot) RemoveFailedServer(dead *autopilot.Server) {
 	}
 }
 
-// A promoter is the library's view of Raft.
-type promoter struct {
+// patient makes every new server wait out the stabilisation time. The library's
+// own rule waives it for that long after each election.
+type patient struct{ autopilot.StablePromoter }
+
+func (*patient) CalculatePromotionsAndDemotions(c *autopilot.Config, state *autopilot.State) (changes autopilot.RaftChanges) {
+	for id, s := range state.Servers {
+		if s.State == autopilot.RaftNonVoter && s.Health.IsStable(time.Now(), c.ServerStabilizationTime) {
+			changes.Promotions = append(changes.Promotions, id)
+		}
+	}
+	return changes
+}
+
+// guardedRaft is the library's view of Raft.
+type guardedRaft struct {
 	*raft.Raft
 	pilot *pilot
 }
 
 // AddVoter promotes only a present non-voter: the library acts on a state that
 // may be a second old, and would bring back a server that has just been removed.
-func (r promoter) AddVoter(id raft.ServerID, _ raft.ServerAddress, _ uint64, _ time.Duration) raft.IndexFuture {
+func (r guardedRaft) AddVoter(id raft.ServerID, _ raft.ServerAddress, _ uint64, _ time.Duration) raft.IndexFuture {
 	k := r.pilot.keeper
 	k.changing.Lock()
 	defer k.changing.Unlock()

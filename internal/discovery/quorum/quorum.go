@@ -57,6 +57,9 @@ func (k *Keeper) Duties() []cluster.Duty {
 	}
 }
 
+// retryEvery paces what waits for other servers.
+const retryEvery = 250 * time.Millisecond
+
 // repeat calls step at each change of membership and each interval, until it returns true or ctx ends.
 func (k *Keeper) repeat(ctx context.Context, interval time.Duration, step func() (done bool)) {
 	ticker := time.NewTicker(interval)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"muster/internal/route"
 	"muster/internal/store"
 )
 
@@ -51,4 +52,56 @@ func (k *Keeper) seedSettings(ctx context.Context) error {
 	}
 	_, err := putSettings.Run(ctx, k.Server, settingsChange{k.Autopilot, new(uint64)})
 	return err
+}
+
+// wireSettings are Settings as clients see them.
+type wireSettings struct {
+	CleanupDeadServers      bool
+	LastContactThreshold    route.Duration
+	MaxTrailingLogs         uint64
+	MinQuorum               uint
+	ServerStabilizationTime route.Duration
+	RedundancyZoneTag       string
+	DisableUpgradeMigration bool
+	UpgradeVersionTag       string
+	store.Stamp
+}
+
+func (k *Keeper) getSettings(r *route.Request) (any, error) {
+	s := k.settings(r.State)
+	return wireSettings{
+		CleanupDeadServers: s.CleanupDeadServers, LastContactThreshold: route.Duration(s.LastContactThreshold), MaxTrailingLogs: s.MaxTrailingLogs,
+		MinQuorum: s.MinQuorum, ServerStabilizationTime: route.Duration(s.ServerStabilizationTime), Stamp: s.Stamp,
+	}, nil
+}
+
+func setSettings(r *route.Request) (any, error) {
+	var w wireSettings
+	if err := r.Decode(&w); err != nil {
+		return nil, err
+	}
+	switch {
+	case w.RedundancyZoneTag != "", w.UpgradeVersionTag != "":
+		return nil, route.BadRequest("RedundancyZoneTag and UpgradeVersionTag must be empty: Muster has no redundancy zones or upgrade migrations")
+	case w.LastContactThreshold < 0, w.ServerStabilizationTime < 0:
+		return nil, route.BadRequest("LastContactThreshold and ServerStabilizationTime cannot be negative")
+	}
+	if w.DisableUpgradeMigration {
+		r.Warn("DisableUpgradeMigration is not stored: Muster has no upgrade migrations")
+	}
+	if w.LastContactThreshold == 0 { // as in Consul, a field that is left out becomes zero
+		r.Warn("with a LastContactThreshold of 0 no follower counts as healthy, and no new server gets a vote")
+	}
+	change := settingsChange{Settings: Settings{
+		CleanupDeadServers: w.CleanupDeadServers, LastContactThreshold: time.Duration(w.LastContactThreshold), MaxTrailingLogs: w.MaxTrailingLogs,
+		MinQuorum: w.MinQuorum, ServerStabilizationTime: time.Duration(w.ServerStabilizationTime),
+	}}
+	if r.Query.Has("cas") {
+		index, err := r.Uint("cas")
+		if err != nil {
+			return nil, err
+		}
+		change.CAS = &index
+	}
+	return putSettings.Run(r.Context(), r, change)
 }

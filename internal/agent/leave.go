@@ -1,0 +1,35 @@
+package agent
+
+import "time"
+
+// Leave tells the cluster that the agent is going for good, and ends it. A
+// second call waits for the first.
+func (a *Agent) Leave() (err error) {
+	a.leaving.Do(func() {
+		defer a.stop(errStopped)
+		a.notifyStopping()
+		a.logger.Info("leaving the cluster")
+		drain := a.leaveRaft()
+		err = a.pool.Leave()
+		select { // other agents learn of it, and turn to other servers
+		case <-time.After(drain):
+		case <-a.Done():
+		}
+	})
+	return err
+}
+
+// leaveRaft returns how long to go on serving afterwards.
+func (a *Agent) leaveRaft() time.Duration {
+	if a.server == nil {
+		return 0
+	}
+	others, err := a.quorum.Leave(a.ctx)
+	if err != nil {
+		a.logger.Warn("this server stays a Raft peer until a leader can remove it", "reason", err)
+	}
+	if !others {
+		return 0
+	}
+	return a.config.Load().Performance.LeaveDrainTime
+}
