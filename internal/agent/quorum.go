@@ -10,8 +10,8 @@ func (a *Agent) keepQuorum(c *config.Config) error {
 	a.quorum = quorum.New(quorum.Config{
 		Server: a.server, Pool: a.pool, Link: a.link, Datacenter: c.Datacenter, Expect: c.BootstrapExpect, Logger: a.logger.Named("server"),
 		Autopilot: quorum.Settings{
-			CleanupDeadServers: pilot.CleanupDeadServers, LastContactThreshold: pilot.LastContactThreshold, MaxTrailingLogs: uint64(pilot.MaxTrailingLogs),
-			MinQuorum: uint(pilot.MinQuorum), ServerStabilizationTime: pilot.ServerStabilizationTime,
+			CleanupDeadServers: pilot.CleanupDeadServers, LastContactThreshold: pilot.LastContactThreshold, MaxTrailingLogs: pilot.MaxTrailingLogs,
+			MinQuorum: pilot.MinQuorum, ServerStabilizationTime: pilot.ServerStabilizationTime,
 		},
 	})
 	a.router.Add(a.quorum.Routes()...)

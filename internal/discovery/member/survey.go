@@ -55,7 +55,7 @@ func newSurvey(self, datacenter string, members []serf.Member, now time.Time) *s
 	for _, m := range members {
 		if m.Status == serf.StatusFailed {
 			sv.doubted[m.Name] = true
-		} else if m.Status == serf.StatusAlive {
+		} else if m.Status != serf.StatusLeft {
 			alive++
 		}
 	}
