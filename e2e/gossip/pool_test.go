@@ -3,13 +3,16 @@ package gossip_test
 import (
 	"fmt"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/serf/serf"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/cluster"
 )
 
 func TestRestartedAgentIsAccepted(t *testing.T) {
@@ -28,6 +31,46 @@ func TestRestartedAgentIsAccepted(t *testing.T) {
 	bravo.dir = t.TempDir() // the same address and a new ID
 	bravo.start(joining(charlie))
 	awaitPool(alpha, bravo, charlie)
+}
+
+func TestRenamedAgentReplacesItsOldName(t *testing.T) {
+	t.Parallel()
+	alpha := newNode(t, "alpha").start(leader)
+	n := newNode(t, "zulu").start(joining(alpha))
+	awaitPool(alpha, n)
+	n.stop()
+	n.name = "bravo"
+	awaitPool(alpha, n.start())
+	agenttest.Eventually(t, "the catalog to hold the new name alone", func() bool {
+		nodes := alpha.Do("", "GET", "/v1/catalog/nodes", nil).Body
+		return strings.Contains(nodes, "bravo") && !strings.Contains(nodes, "zulu")
+	})
+	if _, listed := alpha.view()["zulu"]; listed {
+		t.Error("the old name is still a member")
+	}
+}
+
+func TestFailedMemberIsDroppedAfterReconnectTimeout(t *testing.T) {
+	t.Parallel()
+	open := func(name string) *cluster.Pool {
+		address := netip.MustParseAddrPort(agenttest.Loopback(agenttest.ReservePorts(t).Gossip))
+		pool, err := cluster.OpenPool(cluster.GossipConfig{
+			NodeName: name, Bind: address, Advertise: address, Tags: map[string]string{"muster": "1", "id": name}, Logger: hclog.NewNullLogger(),
+			ReconnectTimeout: time.Second, // shorter than a configuration may give
+			Tuning:           cluster.GossipTuning{ProbeInterval: 200 * time.Millisecond, ProbeTimeout: 100 * time.Millisecond},
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = pool.Close() })
+		return pool
+	}
+	alpha, bravo := open("alpha"), open("bravo")
+	if _, err := alpha.Join([]string{bravo.Memberlist().LocalNode().Address()}, true); err != nil || len(alpha.Members()) != 2 {
+		t.Fatalf("join: %v, with members %v", err, alpha.Members())
+	}
+	_ = bravo.Close()
+	agenttest.Eventually(t, "bravo to be dropped", func() bool { return len(alpha.Members()) == 1 })
 }
 
 func TestRememberedMemberIsSoughtUntilItIsBack(t *testing.T) {

@@ -59,6 +59,7 @@ type Pool struct {
 	remembered []string // addresses of the members at the end of the last run
 	changed    signal
 	group      sync.WaitGroup
+	joining    sync.Mutex // held by the search for each join
 	ending     sync.Mutex // memberlist panics if it is shut down in the middle of a leave
 }
 
@@ -159,9 +160,16 @@ func (p *Pool) ProbeInterval() time.Duration { return p.settings.ProbeInterval }
 // Changed returns a channel that is closed at the next change of membership.
 func (p *Pool) Changed() <-chan struct{} { return p.changed.next() }
 
-// Members returns the pool's members by name.
+// Members returns the pool's members by name. A renamed agent's old name is left
+// out: it shares the live member's node ID, and would vie with it for that ID's rows.
 func (p *Pool) Members() []serf.Member {
-	members := p.Serf.Members()
+	members, live := p.Serf.Members(), map[string]bool{}
+	for _, m := range members {
+		if m.Status == serf.StatusAlive {
+			live[m.Tags["id"]] = true
+		}
+	}
+	members = slices.DeleteFunc(members, func(m serf.Member) bool { return m.Status != serf.StatusAlive && live[m.Tags["id"]] })
 	slices.SortFunc(members, func(a, b serf.Member) int { return cmp.Compare(a.Name, b.Name) })
 	return members
 }

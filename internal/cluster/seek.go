@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"slices"
 	"sync"
@@ -84,7 +83,7 @@ func (p *Pool) search(ctx context.Context, s Search, remembered []string) error 
 		failure := errors.Join(unfound, p.joinAny(ctx, slices.Concat(configured, remembered), answered))
 		switch {
 		case ctx.Err() != nil, p.knowsServer(s) && (failure == nil || !s.IsServer(p.LocalMember())):
-			return nil
+			return nil //nolint:nilerr // the agent is stopping, or what is left does not matter to it
 		case p.accompanied():
 			s.Attempts = 0
 		case failure != nil && len(configured) == 0 && unfound == nil: // only remembered members are missing
@@ -103,17 +102,23 @@ func (p *Pool) search(ctx context.Context, s Search, remembered []string) error 
 	return nil
 }
 
+func (p *Pool) liveAddresses() map[string]bool {
+	live := map[string]bool{}
+	for _, m := range p.Serf.Members() {
+		if m.Status == serf.StatusAlive {
+			live[gossipAddress(m)] = true
+		}
+	}
+	return live
+}
+
 // joinAny joins those of addresses that are neither live members nor answered,
 // and adds to answered. It returns nil if none is left.
 func (p *Pool) joinAny(ctx context.Context, addresses []string, answered map[string]bool) error {
-	pending := map[string]bool{}
+	pending, live := map[string]bool{}, p.liveAddresses()
 	for _, address := range addresses {
-		pending[address] = true
-	}
-	maps.DeleteFunc(pending, func(address string, _ bool) bool { return answered[address] })
-	for _, m := range p.Serf.Members() {
-		if m.Status == serf.StatusAlive {
-			delete(pending, gossipAddress(m))
+		if !answered[address] && !live[address] {
+			pending[address] = true
 		}
 	}
 	var (
@@ -147,6 +152,12 @@ func (p *Pool) reach(ctx context.Context, address string) error {
 		return err
 	}
 	_ = conn.Close()
+	p.joining.Lock()
+	defer p.joining.Unlock()
+	// A join copies the whole list of members, and the one before may have brought this one.
+	if ctx.Err() != nil || p.liveAddresses()[address] {
+		return ctx.Err()
+	}
 	alone := !p.accompanied()
 	if _, err := p.Join([]string{address}, true); err != nil {
 		return cmp.Or(errors.Unwrap(err), err) // the one entry of a list

@@ -41,7 +41,7 @@ func init() {
 	Positions.OnChange(func(tx *store.Tx, before, after *Position) { tx.Touch(positionTopic(cmp.Or(before, after).Node)) })
 }
 
-// ThisAgent, as a node to sort by, stands for the agent that was asked.
+// ThisAgent stands for the agent that was asked, as a node to sort by.
 const ThisAgent = "_agent"
 
 // SortNear puts the rows on the node named near first, and the others in order
