@@ -80,8 +80,9 @@ func TestAClientPassesRequestsOnAndTheServerExplains(t *testing.T) {
 }
 
 func TestOnlyTheFirstAgentAppliesItsSlots(t *testing.T) {
-	server := agenttest.Start(t, agenttest.Deny, `acl { tokens { default = "`+root+`" } }`)
+	server := agenttest.Start(t, agenttest.Deny, `acl { tokens { default = "`+root+`", agent_recovery = "rescue" } }`)
 	client := join(t, server, "beta")
+	client.Do("rescue", "GET", "/v1/catalog/nodes", nil).Want(403, "ACL not found")
 	client.Do("", "PUT", "/v1/kv/a", nil).Want(403, "anonymous token")
 	client.Do("", "GET", "/v1/agent/self", nil).Want(403, "anonymous token")
 	if got := resolve(client, "consul.service.consul.", dns.TypeA); got != "NXDOMAIN" {
@@ -93,9 +94,9 @@ func TestOnlyTheFirstAgentAppliesItsSlots(t *testing.T) {
 	client.Do("", "GET", "/v1/catalog/nodes", nil).Want(200, "alpha")
 }
 
-func TestTheClusterPortServesNoLocalRouteAndNoStrangersNodeRoute(t *testing.T) {
+func TestTheClusterPortServesNoStranger(t *testing.T) {
 	server := agenttest.Start(t, agenttest.Deny)
-	transport := &http.Transport{Protocols: new(http.Protocols), Dial: func(network, address string) (net.Conn, error) { //nolint:staticcheck // no context is needed
+	transport := &http.Transport{Protocols: new(http.Protocols), Dial: func(network, address string) (net.Conn, error) {
 		conn, err := net.Dial(network, address)
 		if err == nil {
 			_, err = conn.Write([]byte("H"))
@@ -106,23 +107,26 @@ func TestTheClusterPortServesNoLocalRouteAndNoStrangersNodeRoute(t *testing.T) {
 	defer transport.CloseIdleConnections()
 	for _, rt := range server.Routes() {
 		method, path, _ := rt.Parts()
-		want := http.StatusMisdirectedRequest
-		if rt.Local && !rt.AnyServer {
-			want = http.StatusNotFound
-		} else if !rt.Node {
-			continue
-		}
-		address := url.URL{Scheme: "http", Host: agenttest.Loopback(server.Ports.Cluster), Path: strings.TrimSuffix(path, "{$}")}
+		address := url.URL{Scheme: "http", Host: agenttest.Loopback(server.Ports.Cluster), Path: path}
 		reply, err := transport.RoundTrip(&http.Request{Method: method, URL: &address, Header: http.Header{
 			"X-Muster-Token": {root}, "X-Muster-Agent": {"alpha"}, "X-Muster-Node-Secret": {"a-guess"},
 		}})
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _ = reply.Body.Close(); reply.StatusCode != want {
-			t.Errorf("%s: %d, want %d", rt.Pattern, reply.StatusCode, want)
+		if _ = reply.Body.Close(); reply.StatusCode != http.StatusMisdirectedRequest {
+			t.Errorf("%s: %d", rt.Pattern, reply.StatusCode)
 		}
 	}
+}
+
+func TestJoiningGivesNoPowerOverANodeRegisteredByHand(t *testing.T) {
+	server := agenttest.Start(t, agenttest.Deny)
+	server.Do(root, "PUT", "/v1/catalog/register", `{"Node": "rds", "Address": "127.0.0.9", "Service": {"Service": "db"}}`).Want(200)
+	client := agenttest.Run(t, "-node", "rds", "-data-dir", t.TempDir(), "-retry-join", agenttest.Loopback(server.Ports.Gossip), "-hcl", `service { name = "x" }`)
+	shows(client, "/v1/muster/agent/sync", "has not entered")
+	agenttest.Eventually(t, "the leader's reason", func() bool { return strings.Contains(server.Log.String(), "rename the agent") })
+	server.Do(root, "GET", "/v1/catalog/service/db", nil).Want(200, "127.0.0.9")
 }
 
 func TestDNSOnAClient(t *testing.T) {
@@ -197,6 +201,23 @@ func TestDownPolicies(t *testing.T) {
 	if got := resolve(clients["allow"], "web.service.consul.", dns.TypeA); got != "SERVFAIL" {
 		t.Errorf("DNS with no server: %s", got)
 	}
+}
+
+func TestAClientRenewsAnIdleTokenAfterAChange(t *testing.T) {
+	server := agenttest.Start(t, agenttest.Deny, `log_level = "debug"`)
+	secret := server.Token("p", `agent "beta" { policy = "read" }`)
+	client := join(t, server, "beta", `acl { token_ttl = "1ms" }`, `performance { rpc_hold_timeout = "1s" }`)
+	client.Do(secret, "GET", "/v1/agent/self", nil).Want(200)
+	client.Do(root, "GET", "/v1/agent/self", nil).Want(200)
+	fetches := func() int { return strings.Count(server.Log.String(), `"GET /v1/muster/node/rights"`) }
+	before := fetches()
+	revoke(server, secret)
+	// They are renewed in order of use, so the second fetch follows the storing of the first.
+	agenttest.Eventually(t, "both tokens to be fetched again", func() bool { return fetches() >= before+2 })
+	if err := server.Close(); err != nil {
+		t.Fatal(err)
+	}
+	client.Do(secret, "GET", "/v1/agent/self", nil).Want(403)
 }
 
 func TestManyWatchersMakeOneUpstreamQuery(t *testing.T) {

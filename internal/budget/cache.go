@@ -47,3 +47,17 @@ func (c *Cache[K, V]) Put(key K, value V, weight int) {
 	c.entries.Add(key, entry[V]{value, weight})
 	c.spare -= weight
 }
+
+// Keys returns the keys, the least recently used first.
+func (c *Cache[K, V]) Keys() []K {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.entries.Keys()
+}
+
+// Remove drops the value under key.
+func (c *Cache[K, V]) Remove(key K) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entries.Remove(key)
+}

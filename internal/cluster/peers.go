@@ -81,6 +81,7 @@ func (s *Server) reconfigure(ctx context.Context, change func() raft.Future) err
 // An addressBook lets Raft reach a peer that has moved. Without it, a majority
 // that came back at new addresses could not elect a leader to record them.
 type addressBook struct {
+	self Peer
 	find atomic.Pointer[func(id string) string]
 }
 
@@ -99,6 +100,9 @@ func (s *Server) LocateBy(find func(id string) string) {
 
 // ServerAddr implements raft.ServerAddressProvider. After an error Raft uses the address that it has.
 func (b *addressBook) ServerAddr(id raft.ServerID) (raft.ServerAddress, error) {
+	if string(id) == b.self.ID {
+		return raft.ServerAddress(b.self.Address), nil
+	}
 	if find := b.find.Load(); find != nil {
 		if address := (*find)(string(id)); address != "" {
 			return raft.ServerAddress(address), nil

@@ -106,6 +106,7 @@ func (s *Server) raftConfig() *raft.Config {
 
 func (s *Server) startRaft() error {
 	config := s.raftConfig()
+	s.book.self = Peer{ID: s.ID(), Address: s.Addr()}
 	transport := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: raftLayer{s.port.raft, s.config.Dialer}, MaxPool: 3, Timeout: 10 * time.Second, Logger: config.Logger,
 		ServerAddressProvider: &s.book,

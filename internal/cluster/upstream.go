@@ -65,6 +65,8 @@ func (u *Upstream) Close() { u.conns.close() }
 type Target struct {
 	Any     bool   // any server that has caught up will do; otherwise the leader
 	Address string // that one and no other
+	// Until, if set, is when a blocking query's wait ends, however many servers it goes to.
+	Until time.Time
 }
 
 // Do sends a request, whose URL has no host, and fails over between servers
@@ -75,14 +77,15 @@ func (u *Upstream) Do(request *http.Request, target Target) (*http.Response, err
 	ctx := request.Context()
 	var tried []string
 	var hint string
-	deadline, pause := time.Now().Add(u.config.HoldTimeout), firstPause
+	var deadline time.Time
+	pause := firstPause
 	for {
 		address := u.pick(target, hint, tried)
 		if address == "" {
 			return nil, ErrNoServers
 		}
 		began := time.Now()
-		reply, sent, err := u.try(request, address)
+		reply, sent, err := u.try(request, address, target.Until)
 		switch {
 		case err == nil && reply.StatusCode != http.StatusMisdirectedRequest:
 			u.succeeded(target, address)
@@ -91,17 +94,19 @@ func (u *Upstream) Do(request *http.Request, target Target) (*http.Response, err
 			why, _ := io.ReadAll(io.LimitReader(reply.Body, 1<<10))
 			_ = reply.Body.Close()
 			hint, err = reply.Header.Get(LeaderHeader), errors.New(string(why))
-		case ctx.Err() != nil && !sent:
-			return nil, ctx.Err()
 		default:
-			if hint = ""; ctx.Err() == nil {
+			if hint = ""; !errors.Is(ctx.Err(), context.Canceled) { // a caller's timeout may come before the ping's
 				u.shun(address)
 			}
 			if sent && request.Method != http.MethodGet {
 				return nil, fmt.Errorf("%w: server %s: %w", ErrUnsure, address, err)
 			}
 		}
-		if time.Since(began) > u.config.HoldTimeout { // a blocking query had been waiting happily
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		// The hold begins at a failure: until then a blocking query was waiting happily.
+		if deadline.IsZero() || sent && began.Before(target.Until) && time.Since(began) > time.Second {
 			deadline = time.Now().Add(u.config.HoldTimeout)
 		}
 		if time.Now().After(deadline) || target.Address != "" || sent && request.Body != nil && request.GetBody == nil {
@@ -114,13 +119,11 @@ func (u *Upstream) Do(request *http.Request, target Target) (*http.Response, err
 			}
 			tried, pause = nil, min(2*pause, lastPause)
 		}
-		if tried = append(tried, address); ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
+		tried = append(tried, address)
 	}
 }
 
-func (u *Upstream) try(request *http.Request, address string) (reply *http.Response, sent bool, err error) {
+func (u *Upstream) try(request *http.Request, address string, until time.Time) (reply *http.Response, sent bool, err error) {
 	conn, err := u.conns.get(request.Context(), address)
 	if err != nil {
 		return nil, false, err
@@ -128,6 +131,9 @@ func (u *Upstream) try(request *http.Request, address string) (reply *http.Respo
 	attempt := new(*request)
 	attempt.URL = new(*request.URL)
 	attempt.URL.Scheme, attempt.URL.Host = "http", address
+	if !until.IsZero() {
+		attempt.URL.RawQuery += fmt.Sprintf("&wait=%dms", max(time.Until(until).Milliseconds(), 0)+1)
+	}
 	if request.GetBody != nil {
 		attempt.Body, _ = request.GetBody()
 	}
@@ -152,12 +158,16 @@ func (u *Upstream) pick(target Target, hint string, tried []string) string {
 		usual = u.home
 	}
 	u.mu.Unlock()
+	servers := u.config.Servers()
+	if !slices.Contains(servers, usual) {
+		usual = ""
+	}
 	for _, address := range []string{hint, usual} {
 		if address != "" && !slices.Contains(tried, address) && !u.shunned(address) {
 			return address
 		}
 	}
-	servers := slices.Clone(u.config.Servers())
+	servers = slices.Clone(servers)
 	rand.Shuffle(len(servers), func(i, j int) { servers[i], servers[j] = servers[j], servers[i] })
 	rank := func(address string) (n int) {
 		// A server that answered is asked again before one that did not, which may take seconds to fail again.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/join"
 )
 
 // Autopilot is the autopilot block.
@@ -97,7 +98,7 @@ func (b *builder) resolveJoins() {
 		case isExec && strings.TrimSpace(command) == "":
 			b.fail(at, "retry_join: exec= needs a command")
 		case isExec, provider != nil && provider[1] == "aws":
-			b.RetryJoinLookups = append(b.RetryJoinLookups, acl.Secret(text))
+			b.addLookup(at, acl.Secret(text))
 		case provider != nil:
 			b.fail(at, "retry_join: provider=%s is not supported: use addresses, DNS names, exec= or provider=aws", provider[1])
 		case strings.Contains(text, "=") && !strings.HasPrefix(text, "{{"):
@@ -107,8 +108,15 @@ func (b *builder) resolveJoins() {
 		}
 	}
 	if b.EC2 != (ec2Join{}) {
-		b.RetryJoinLookups = append(b.RetryJoinLookups, b.ec2Lookup())
+		b.addLookup(origin{source: "retry_join_ec2"}, b.ec2Lookup())
 	}
+}
+
+func (b *builder) addLookup(at origin, lookup acl.Secret) {
+	if _, err := join.New(nil, []acl.Secret{lookup}); err != nil {
+		b.fail(at, "%v", err)
+	}
+	b.RetryJoinLookups = append(b.RetryJoinLookups, lookup)
 }
 
 func (b *builder) ec2Lookup() acl.Secret {

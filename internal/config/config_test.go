@@ -134,10 +134,10 @@ func TestClientsLeaveWhenStoppedUnlessToldOtherwise(t *testing.T) {
 
 func TestLookupsArePartedFromHostsAndKeptSecret(t *testing.T) {
 	c, warnings := mustLoad(t, "-server", "-bootstrap-expect", "4", "-data-dir", "d", "-bind", "127.0.0.1", "-retry-join-ec2-tag-key", "role",
-		"-hcl", `retry_join = ["a", "exec=find s3cret", "tag_key=k provider=aws"] retry_join_ec2 { tag_value = "a b" secret_access_key = "s3cret" }`)
+		"-hcl", `retry_join = ["a", "exec=find s3cret", "tag_key=k tag_value=v provider=aws"] retry_join_ec2 { tag_value = "a b" access_key_id = "i" secret_access_key = "s3cret" }`)
 	equal(t, "hosts", c.RetryJoin, []string{"a"})
 	equal(t, "look-ups", c.RetryJoinLookups, []acl.Secret{
-		"exec=find s3cret", "tag_key=k provider=aws", `provider=aws tag_key="role" tag_value="a b" secret_access_key="s3cret"`,
+		"exec=find s3cret", "tag_key=k tag_value=v provider=aws", `provider=aws tag_key="role" tag_value="a b" access_key_id="i" secret_access_key="s3cret"`,
 	})
 	equal(t, "warnings", warnings, "[-bootstrap-expect: bootstrap_expect is even: 4 servers survive no more failures than 3]")
 	if encoded, _ := json.Marshal(c); strings.Contains(fmt.Sprintf("%s %+v", encoded, c), "s3cret") {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,9 @@ const (
 	rightsIndexPath = "/v1/muster/node/rights-index"
 	maxFetchedBytes = 32 << 20 // of rules that a client agent remembers
 	followRetry     = 250 * time.Millisecond
+	// After a change, the maxRefreshed most recently used findings are fetched again, at most once in refreshEvery.
+	maxRefreshed = 256
+	refreshEvery = 10 * time.Second
 )
 
 // downAccessor stands for any token while acl.down_policy = "allow" lets it through.
@@ -84,7 +88,14 @@ type version struct{ changes, told uint64 }
 
 // Follow keeps a client agent's findings current until ctx ends.
 func (r *Resolver) Follow(ctx context.Context) {
-	for index := "0"; r.enabled && r.remote != nil && ctx.Err() == nil; {
+	if !r.enabled || r.remote == nil {
+		return
+	}
+	changed := make(chan struct{}, 1)
+	var refresher sync.WaitGroup
+	defer refresher.Wait()
+	refresher.Go(func() { r.refresh(ctx, changed) })
+	for index := "0"; ctx.Err() == nil; {
 		header, err := r.link.Call(ctx, route.Call{Method: http.MethodGet, Path: rightsIndexPath + "?wait=1m&index=" + index}, nil)
 		if err != nil {
 			r.remote.lostAt.CompareAndSwap(nil, new(time.Now()))
@@ -98,29 +109,74 @@ func (r *Resolver) Follow(ctx context.Context) {
 		if latest := header.Get("X-Consul-Index"); latest != index {
 			index = latest
 			r.remote.changes.Add(1)
+			select {
+			case changed <- struct{}{}:
+			default:
+			}
 		}
 		r.remote.lostAt.Store(nil)
 	}
 }
 
+// refresh renews or drops the findings that a change has outdated. Otherwise a
+// token that was revoked while idle would work again once the servers are lost.
+func (r *Resolver) refresh(ctx context.Context, changed <-chan struct{}) {
+	for {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+		secrets, fetches := r.remote.findings.Keys(), 0
+		for i, secret := range secrets {
+			known, _ := r.remote.findings.Get(secret)
+			if known.Unknown != nil || i < len(secrets)-maxRefreshed {
+				r.remote.findings.Remove(secret)
+			} else if known.asOf != r.version() {
+				if _, err := r.learn(ctx, secret); err != nil {
+					break
+				}
+				fetches++
+			}
+		}
+		if fetches > 0 {
+			select {
+			case <-time.After(refreshEvery):
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func (r *Resolver) version() version { return version{r.remote.changes.Load(), r.link.Rights()} }
+
+// learn fetches a finding and remembers it.
+func (r *Resolver) learn(ctx context.Context, secret acl.Secret) (finding, error) {
+	asOf := r.version()
+	found, err := r.fetch(ctx, secret)
+	if err != nil {
+		return found, err
+	}
+	weight := entryBytes + len(secret)
+	for _, source := range found.Rights.Sources {
+		weight += len(source.Rules)
+	}
+	r.remote.lostAt.Store(nil)
+	r.remote.findings.Put(acl.Secret(strings.Clone(secret.Reveal())), fetched{found, asOf}, weight)
+	return found, nil
+}
+
 func (r *Resolver) askServers(ctx context.Context, secret acl.Secret) (route.Caller, error) {
-	now := version{r.remote.changes.Load(), r.link.Rights()}
 	known, cached := r.remote.findings.Get(secret)
 	lostAt := r.remote.lostAt.Load()
 	down := lostAt != nil && time.Since(*lostAt) >= r.remote.patience
-	if cached && known.asOf == now && !down {
+	if cached && known.asOf == r.version() && !down {
 		return r.caller(known.finding)
 	}
 	err := errors.New("they have not answered for a while")
 	if !cached || !down { // otherwise asking would only make every request wait to fail
 		var found finding
-		if found, err = r.fetch(ctx, secret); err == nil {
-			weight := entryBytes + len(secret)
-			for _, source := range found.Rights.Sources {
-				weight += len(source.Rules)
-			}
-			r.remote.lostAt.Store(nil)
-			r.remote.findings.Put(acl.Secret(strings.Clone(secret.Reveal())), fetched{found, now}, weight)
+		if found, err = r.learn(ctx, secret); err == nil {
 			return r.caller(found)
 		}
 	}

@@ -98,7 +98,7 @@ func (r *Resolver) holder(ctx context.Context, secret acl.Secret) (route.Caller,
 		return route.Open{}.Resolve(ctx, secret)
 	}
 	if subtle.ConstantTimeCompare([]byte(secret), []byte(r.slots.Get(RecoverySlot))) == 1 {
-		return route.Caller{Accessor: RecoveryAccessor, Authorizer: r.recovery}, nil
+		return route.Caller{Accessor: RecoveryAccessor, Recovery: true, Authorizer: r.recovery}, nil
 	}
 	if r.remote != nil {
 		return r.askServers(ctx, secret)

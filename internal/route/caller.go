@@ -11,6 +11,7 @@ import (
 type Caller struct {
 	Accessor   string // empty when ACLs are off
 	Anonymous  bool
+	Recovery   bool   // it holds this agent's own agent_recovery token
 	Slot       string // the agent's token slot that stood in for a missing token, if one did
 	Authorizer *acl.Authorizer
 	// Index is no older than the last change to the caller's rights.
@@ -46,6 +47,7 @@ func (Open) Resolve(context.Context, acl.Secret) (Caller, error) {
 type UnknownTokenError struct {
 	Reason   string // "the token expired at ...", "that is an AccessorID, not a SecretID"
 	Accessor string // if known
+	Recovery bool   // it holds this agent's own agent_recovery token
 	Slot     string
 }
 

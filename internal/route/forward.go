@@ -6,9 +6,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"net/url"
 	"strconv"
-	"sync"
 	"time"
 
 	"muster/internal/cluster"
@@ -26,7 +24,7 @@ func (r *Request) onward(without ...string) string {
 	for _, name := range append(without, "token") {
 		delete(query, name)
 	}
-	return r.URL.EscapedPath() + "?" + url.Values(query).Encode()
+	return r.URL.EscapedPath() + "?" + query.Encode()
 }
 
 // forward passes the request to a server, and its reply to the client.
@@ -55,12 +53,12 @@ func (r *Request) forward(target cluster.Target) error {
 		return err
 	}
 	defer reply.Body.Close()
-	return r.relay(reply, reply.Body)
+	return r.relay(reply.StatusCode, reply.Header, reply.Body)
 }
 
-func (r *Request) relay(reply *http.Response, body io.Reader) error {
-	maps.Copy(r.w.Header(), reply.Header)
-	r.w.WriteHeader(reply.StatusCode)
+func (r *Request) relay(status int, header http.Header, body io.Reader) error {
+	maps.Copy(r.w.Header(), header)
+	r.w.WriteHeader(status)
 	if _, err := io.Copy(r.w, body); err != nil {
 		panic(http.ErrAbortHandler) // the client must not take a part for the whole
 	}
@@ -75,17 +73,16 @@ func (r *Request) forwardWatch(target cluster.Target, after uint64, deadline tim
 		return err
 	}
 	defer r.router.unpark()
+	target.Until = deadline
 	for {
 		secret, slot := link.credentials(r.Secret())
 		path := r.onward("wait")
-		f, leave := link.flights.join(flightKey{path, secret.Reveal(), slot}, deadline, func(ctx context.Context, f *flight) {
-			f.fly(ctx, func(ctx context.Context, wait time.Duration) (*http.Response, error) {
-				request, err := link.request(ctx, http.MethodGet, path+"&wait="+wait.String(), nil, secret, slot)
-				if err != nil {
-					return nil, err
-				}
-				return link.send(request, target)
-			})
+		f, leave := link.flights.join(flightKey{path, secret.Reveal(), slot}, deadline, func(ctx context.Context) (wholeReply, error) {
+			request, err := link.request(ctx, http.MethodGet, path, nil, secret, slot)
+			if err != nil {
+				return wholeReply{}, err
+			}
+			return link.fetch(request, target)
 		})
 		select {
 		case <-f.landed:
@@ -97,73 +94,9 @@ func (r *Request) forwardWatch(target cluster.Target, after uint64, deadline tim
 		if f.err != nil {
 			return f.err
 		}
-		index, err := strconv.ParseUint(f.reply.Header.Get("X-Consul-Index"), 10, 64)
+		index, err := strconv.ParseUint(f.reply.header.Get("X-Consul-Index"), 10, 64)
 		if err != nil || index > after || !time.Now().Before(deadline) {
-			return r.relay(f.reply, bytes.NewReader(f.body))
-		}
-	}
-}
-
-type flightKey struct{ path, secret, slot string }
-
-// A flight is one blocking query upstream.
-type flight struct {
-	deadline time.Time
-	riders   int // guarded by flights.mu
-	cancel   context.CancelFunc
-
-	landed chan struct{} // closed when the rest is set
-	reply  *http.Response
-	body   []byte
-	err    error
-}
-
-// fly asks the servers to wait until the flight's deadline.
-func (f *flight) fly(ctx context.Context, ask func(context.Context, time.Duration) (*http.Response, error)) {
-	wait := max(time.Until(f.deadline), time.Millisecond)
-	if f.reply, f.err = ask(ctx, wait); f.err == nil {
-		f.body, f.err = io.ReadAll(f.reply.Body)
-		_ = f.reply.Body.Close()
-	}
-}
-
-type flights struct {
-	mu    sync.Mutex
-	byKey map[flightKey]*flight
-}
-
-// join returns a flight that ends by deadline, started with fly if there is
-// none. The flight is called off when its last rider leaves.
-func (fs *flights) join(key flightKey, deadline time.Time, fly func(context.Context, *flight)) (f *flight, leave func()) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	if fs.byKey == nil {
-		fs.byKey = map[flightKey]*flight{}
-	}
-	forget := func() {
-		if fs.byKey[key] == f {
-			delete(fs.byKey, key)
-		}
-	}
-	if f = fs.byKey[key]; f == nil || f.deadline.After(deadline) {
-		ctx, cancel := context.WithCancel(context.Background())
-		f = &flight{deadline: deadline, cancel: cancel, landed: make(chan struct{})}
-		fs.byKey[key] = f
-		go func() {
-			fly(ctx, f)
-			fs.mu.Lock()
-			defer fs.mu.Unlock()
-			forget()
-			close(f.landed)
-		}()
-	}
-	f.riders++
-	return f, func() {
-		fs.mu.Lock()
-		defer fs.mu.Unlock()
-		if f.riders--; f.riders == 0 {
-			forget()
-			f.cancel()
+			return r.relay(f.reply.status, f.reply.header, bytes.NewReader(f.reply.body))
 		}
 	}
 }

@@ -49,6 +49,7 @@ func (l *Link) request(ctx context.Context, method, path string, body io.Reader,
 		return nil, BadRequest("The request cannot be passed on: its URL is not valid")
 	}
 	request.Header.Set(agentHeader, url.QueryEscape(l.NodeName))
+	request.Header.Set(secretHeader, l.NodeSecret.Reveal())
 	if secret != "" {
 		request.Header.Set(slotHeader, url.QueryEscape(slot))
 		request.Header.Set(tokenHeader, url.QueryEscape(secret.Reveal()))
@@ -69,7 +70,30 @@ func (l *Link) send(request *http.Request, target cluster.Target) (*http.Respons
 	return reply, nil
 }
 
-// A Call is a request that the agent makes for itself. It always carries the node's secret.
+// A wholeReply is a server's reply, read to its end.
+type wholeReply struct {
+	status int
+	header http.Header
+	body   []byte
+}
+
+// fetch is send for a reply that is held in memory. A read whose reply breaks off is repeated once.
+func (l *Link) fetch(request *http.Request, target cluster.Target) (wholeReply, error) {
+	for again := request.Method == http.MethodGet; ; again = false {
+		reply, err := l.send(request, target)
+		if err != nil {
+			return wholeReply{}, err
+		}
+		body, err := io.ReadAll(reply.Body)
+		if _ = reply.Body.Close(); err == nil {
+			return wholeReply{reply.StatusCode, reply.Header, body}, nil
+		} else if !again {
+			return wholeReply{}, fmt.Errorf("read the server's reply: %w", err)
+		}
+	}
+}
+
+// A Call is a request that the agent makes for itself.
 type Call struct {
 	Method string
 	Path   string // escaped, with its query
@@ -100,23 +124,17 @@ func (l *Link) Call(ctx context.Context, c Call, out any) (http.Header, error) {
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set(secretHeader, l.NodeSecret.Reveal())
 	request.Header.Set(purposeHeader, url.QueryEscape(c.Purpose))
-	reply, err := l.send(request, c.Target)
-	if err != nil {
-		return nil, err
-	}
-	defer reply.Body.Close()
-	content, err := io.ReadAll(reply.Body)
+	reply, err := l.fetch(request, c.Target)
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("read the server's reply: %w", err)
-	case reply.StatusCode != http.StatusOK:
-		err = &Error{Status: reply.StatusCode, Message: string(content)}
+		return nil, err
+	case reply.status != http.StatusOK:
+		err = &Error{Status: reply.status, Message: string(reply.body)}
 	case out != nil:
-		err = json.Unmarshal(content, out)
+		err = json.Unmarshal(reply.body, out)
 	}
-	return reply.Header, err
+	return reply.header, err
 }
 
 // LeaderIndex returns the index of the leader's state.

@@ -2,12 +2,10 @@ package route
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"net/url"
 
 	"muster/internal/acl"
-	"muster/internal/cluster"
 )
 
 // Headers between agents. The first four are URL-escaped.
@@ -20,28 +18,29 @@ const (
 	rightsHeader  = "X-Muster-Rights" // in replies: the index of the Rights topic
 )
 
-// An origin is what the agent that sent a request says of it. Only verified is
-// proof of anything: the token is authorised afresh, and the slot can only
+// An origin is what the agent that sent a request says of it. The agent has
+// shown its node's secret. The token is authorised afresh, and the slot can only
 // make the reply say less.
 type origin struct {
 	agent, slot, purpose string
 	token                acl.Secret
-	verified             bool // it showed that node's secret
 }
 
 type originKey struct{}
 
 // Forwarded returns the handler of a server's cluster port. It serves the same
-// table, without this agent's own routes and token slots.
+// table, to members of the cluster only, without this agent's own routes and token slots.
 func (router *Router) Forwarded() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := func(name string) string {
 			value, _ := url.QueryUnescape(r.Header.Get(name))
 			return value
 		}
-		from := &origin{agent: header(agentHeader), slot: header(slotHeader), token: acl.Secret(header(tokenHeader))}
-		if secret := r.Header.Get(secretHeader); secret != "" && router.config.VerifyNode(from.agent, acl.Secret(secret)) {
-			from.verified, from.purpose = true, header(purposeHeader)
+		from := &origin{header(agentHeader), header(slotHeader), header(purposeHeader), acl.Secret(header(tokenHeader))}
+		if !router.config.VerifyNode(from.agent, acl.Secret(r.Header.Get(secretHeader))) {
+			// Gossip may not have brought its digest yet, so the sender is to try again.
+			router.reject(w, r, Errorf(http.StatusMisdirectedRequest, "gossip knows no node %.200q with that node secret", from.agent))
+			return
 		}
 		router.route(w, r.WithContext(context.WithValue(r.Context(), originKey{}, from)))
 	})
@@ -49,22 +48,11 @@ func (router *Router) Forwarded() http.Handler {
 
 // checkOrigin keeps each kind of route to its port.
 func (r *Request) checkOrigin() error {
-	switch forwarded := r.origin != nil; {
-	case r.route.Node && !forwarded, r.route.Local && !r.route.AnyServer && forwarded:
+	if forwarded := r.origin != nil; r.route.Node && !forwarded || r.route.Local && !r.route.AnyServer && forwarded {
 		return noRoute(r.Request)
-	case r.route.Node && !r.origin.verified: // gossip may not have brought its digest yet, so the sender tries again
-		return unverifiedError{r.origin.agent}
 	}
 	return nil
 }
-
-type unverifiedError struct{ agent string }
-
-func (e unverifiedError) Error() string {
-	return fmt.Sprintf("gossip knows no node %.200q with that node secret", e.agent)
-}
-
-func (unverifiedError) Unwrap() error { return cluster.ErrNotLeader }
 
 const indexPath = "/v1/muster/node/index"
 

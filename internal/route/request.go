@@ -81,6 +81,9 @@ func (r *Request) Identify() (err error) {
 	}
 	// The first agent has applied its slots. A server never lends its own.
 	r.Caller, err = r.router.config.Resolver.Resolve(r.Context(), cmp.Or(r.origin.token, AnonymousSecret))
+	if r.Caller.Recovery {
+		r.Caller, err = Caller{}, &UnknownTokenError{Reason: "an agent_recovery token works only on its own agent"}
+	}
 	if unknown, ok := errors.AsType[*UnknownTokenError](err); ok {
 		unknown.Slot = r.origin.slot
 	} else if r.Caller.Accessor != "" {

@@ -33,7 +33,7 @@ type Route struct {
 	// looked up, unless the handler calls Identify.
 	Public string
 	// Node routes are how an agent looks after its own node. They exist only on
-	// the cluster port, and need that node's secret and no token. The handler
+	// the cluster port, where every request shows a node's secret, and need no token. The handler
 	// must keep to the rows of Request.AgentName.
 	Node bool
 	// Needs are checked before the handler runs. A name in braces is a

@@ -186,6 +186,22 @@ func TestABlockingQueryWakesAndIsAuthorisedAgain(t *testing.T) {
 	s.Do(root, "GET", "/boxes?index=999999&wait=1ms", nil).Want(200, "news")
 }
 
+func TestEachKindOfRouteKeepsToItsPort(t *testing.T) {
+	s := routetest.New(t)
+	whoAsks := func(r *route.Request) (any, error) { return r.AgentName(), nil }
+	s.Serve([]route.Route{
+		{Pattern: "GET /local", Doc: "local", Public: "a test", Local: true, Handle: whoAsks},
+		{Pattern: "GET /node", Doc: "node", Node: true, Handle: whoAsks},
+	})
+	s.Do(root, "GET", "/local", nil).Want(200)
+	s.Do(root, "GET", "/node", nil).Want(404)
+	for path, served := range map[string]bool{"/local": false, "/node": true} {
+		if _, err := s.Link.Call(t.Context(), route.Call{Method: "GET", Path: path, Token: root}, nil); (err == nil) != served {
+			t.Errorf("%s on the cluster port: %v", path, err)
+		}
+	}
+}
+
 func TestMistakesAreNamed(t *testing.T) {
 	s := openShop(t)
 	s.Do(root, "PUT", "/box/a", `{"tags": ["x"], "Newer": 1}`).Want(200)

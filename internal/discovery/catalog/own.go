@@ -9,7 +9,7 @@ import (
 // OwnPath is the start of the routes by which an agent looks after its own node.
 const OwnPath = "/v1/muster/node/catalog"
 
-// Holdings are a node with its instances and checks. Node is nil if the catalog lacks it.
+// Holdings are a node with its instances and checks.
 type Holdings struct {
 	Node     *Node
 	Services []*Service
@@ -23,22 +23,39 @@ type Result struct {
 	Output             string
 }
 
+// IsAgent reports whether the leader has entered that node as a member of the cluster.
+func IsAgent(s *store.Snapshot, node string) bool { return GetCheck(s, node, SerfCheckID) != nil }
+
+func notEntered(node string) error {
+	return route.Conflict("The leader has not entered node %q in the catalog; if that lasts, its log says why", node)
+}
+
+// entered keeps an agent from the rows of a node that only shares its name.
+func entered(handle func(*route.Request) (any, error)) func(*route.Request) (any, error) {
+	return func(r *route.Request) (any, error) {
+		if !IsAgent(r.State, r.AgentName()) {
+			return nil, notEntered(r.AgentName())
+		}
+		return handle(r)
+	}
+}
+
 // ownRoutes need no token, so no ACL can keep an agent from tidying up. They can
 // remove and report, but register no instance or check: that takes a token.
 func (a api) ownRoutes() []route.Route {
 	return []route.Route{{
 		Pattern: "GET " + OwnPath, Doc: "Read the calling agent's node, instances and checks", Node: true,
-		Handle: func(r *route.Request) (any, error) {
+		Handle: entered(func(r *route.Request) (any, error) {
 			name := r.AgentName()
 			return Holdings{GetNode(r.State, name), ServicesOn(r.State, name), ChecksOn(r.State, name)}, nil
-		},
+		}),
 	}, {
 		Pattern: "PUT " + OwnPath, Doc: "Describe the calling agent's node", Node: true, Handle: a.describeOwn,
 	}, {
-		Pattern: "PUT " + OwnPath + "/deregister", Doc: "Remove an instance or check from the calling agent's node", Node: true, Handle: removeOwn,
+		Pattern: "PUT " + OwnPath + "/deregister", Doc: "Remove an instance or check from the calling agent's node", Node: true, Handle: entered(removeOwn),
 	}, {
 		Pattern: "PUT " + OwnPath + "/results", Doc: "Update the status of checks on the calling agent's node", Node: true,
-		MaxBody: maxRegistration, Handle: reportOwn,
+		MaxBody: maxRegistration, Handle: entered(reportOwn),
 	}}
 }
 
@@ -46,7 +63,7 @@ func (a api) ownRoutes() []route.Route {
 var describe = store.NewCommand("catalog.describe", func(tx *store.Tx, n Node) (*Node, error) {
 	stored := GetNode(tx.Snapshot, n.Node)
 	if stored == nil || stored.Node != n.Node || fold(stored.ID) != fold(n.ID) {
-		return nil, route.Conflict("The leader has not yet entered node %q in the catalog", n.Node)
+		return nil, notEntered(n.Node)
 	}
 	n.Address = stored.Address
 	return PutNode(tx, n)

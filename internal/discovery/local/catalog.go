@@ -47,11 +47,11 @@ func (u upstream) own(ctx context.Context, path string, body any) error {
 // rejection is about the entry; any other error means "try again".
 func (u upstream) register(ctx context.Context, token acl.Secret, purpose string, node catalog.Node, reg catalog.Registration) error {
 	body := struct {
-		Node, Address  string
-		SkipNodeUpdate bool
-		Service        *catalog.Service
-		Checks         []catalog.Check
-	}{node.Node, node.Address, true, reg.Service, reg.Checks}
+		ID, Node, Address string
+		SkipNodeUpdate    bool
+		Service           *catalog.Service
+		Checks            []catalog.Check
+	}{node.ID, node.Node, node.Address, true, reg.Service, reg.Checks}
 	_, err := u.call(ctx, route.Call{Method: http.MethodPut, Path: "/v1/catalog/register", Body: body, Token: token, Purpose: purpose}, nil)
 	if _, refused := errors.AsType[*Refusal](err); refused && len(reg.Checks) > 0 {
 		// What got in earlier must not go on passing for healthy because its token has gone.

@@ -85,7 +85,9 @@ func start(t *testing.T, config Config, file string) *agent {
 	t.Cleanup(a.registry.Close)
 	a.Serve(append(a.registry.Routes(), catalog.Routes(routetest.Datacenter)...), cluster.Duty{Prepare: func(ctx context.Context) error {
 		// In an agent, the leader enters the node from gossip.
-		return catalog.Register(ctx, a.Cluster, catalog.Registration{Node: catalog.Node{Node: node, Address: "127.0.0.1"}}, acl.Housekeeping)
+		return catalog.Register(ctx, a.Cluster, catalog.Registration{
+			Node: catalog.Node{Node: node, Address: "127.0.0.1"}, Checks: []catalog.Check{{Node: node, CheckID: catalog.SerfCheckID, Status: catalog.Passing}},
+		}, acl.Housekeeping)
 	}})
 	a.settle()
 	return a
@@ -136,7 +138,9 @@ func (a *agent) inCatalog() string {
 		words = append(words, s.ID)
 	}
 	for _, c := range catalog.ChecksOn(state, node) {
-		words = append(words, c.CheckID+"="+string(c.Status))
+		if c.CheckID != catalog.SerfCheckID || c.Status != catalog.Passing { // that one is always there
+			words = append(words, c.CheckID+"="+string(c.Status))
+		}
 	}
 	return strings.Join(words, " ")
 }

@@ -44,10 +44,11 @@ func (d *Directory) read() {
 	d.outdated, d.digests, d.servers, d.usable = d.pool.Changed(), map[string]string{}, map[string]string{}, nil
 	for _, m := range d.pool.Members() {
 		profile := ProfileOf(m)
-		if profile.Datacenter != d.datacenter || m.Status == serf.StatusLeft {
+		if profile.Datacenter != d.datacenter {
 			continue
 		}
-		if d.digests[m.Name] = profile.SecretDigest; profile.Server {
+		// One that has left keeps its digest: it still passes requests on while it drains.
+		if d.digests[m.Name] = profile.SecretDigest; profile.Server && m.Status != serf.StatusLeft {
 			// One that gossip has failed stays: it may be back before gossip notices.
 			address := net.JoinHostPort(m.Addr.String(), strconv.Itoa(profile.Port))
 			d.servers[profile.NodeID], d.usable = address, append(d.usable, address)

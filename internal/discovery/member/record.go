@@ -44,6 +44,14 @@ func (s *sighting) node(stored *catalog.Node) catalog.Node {
 	return node
 }
 
+// usurps reports whether the name belongs to a node that no agent stands behind.
+// Joining takes no token, so it must not give an agent power over that node's rows.
+func (s *sighting) usurps(state *store.Snapshot) bool {
+	stored := catalog.GetNode(state, s.Node.Node)
+	return stored != nil && !strings.EqualFold(stored.ID, s.Node.ID) && !catalog.IsAgent(state, stored.Node) &&
+		len(catalog.ServicesOn(state, stored.Node))+len(catalog.ChecksOn(state, stored.Node)) > 0
+}
+
 func (s *sighting) recorded(state *store.Snapshot) bool {
 	stored := catalog.GetNode(state, s.Node.Node)
 	service := catalog.GetService(state, s.Node.Node, catalog.ServerService)

@@ -47,7 +47,10 @@ type plan struct {
 	unfit  map[string]error // by member name
 }
 
-var errClaimed = errors.New("another live member has its node ID or, in another letter case, its name")
+var (
+	errClaimed  = errors.New("another live member has its node ID or, in another letter case, its name")
+	errExternal = errors.New("its name is that of a node that was registered through the catalog: rename the agent, or deregister that node")
+)
 
 func newSurvey(self, datacenter string, members []serf.Member, now time.Time) *survey {
 	sv := &survey{self: self, datacenter: datacenter, doubted: map[string]bool{}}
@@ -100,6 +103,8 @@ func (sv *survey) plan(members []serf.Member, state *store.Snapshot, now time.Ti
 			who := identify(m.Name, s.Node.ID)
 			if names[who.name] || who.id != "" && ids[who.id] {
 				err = errClaimed
+			} else if m.Name != sv.self && s.usurps(state) {
+				err = errExternal
 			}
 			if err != nil {
 				p.unfit[m.Name] = err
