@@ -21,7 +21,7 @@ func dnsOptions(c *config.Config) dns.Options {
 }
 
 func (a *Agent) dnsSource(c *config.Config) dns.Source {
-	remote := dns.Remote{Link: a.link, Token: func() (acl.Secret, string) {
+	remote := dns.Remote{Link: a.link, LeaderOnly: c.Server, Token: func() (acl.Secret, string) {
 		secret, slot := a.identity.Slots.Effective(identity.DNSSlot)
 		return secret, string(slot)
 	}}

@@ -36,5 +36,6 @@ func (a *Agent) takePart() {
 	}
 	a.server.Lead(a.duties...)
 	a.spawn(func(ctx context.Context) error { return a.server.ServeForwarded(ctx, a.router.Forwarded()) })
+	a.group.Go(func() { a.pool.CompareNotes(a.ctx, func() bool { return a.server.Leader() == "" }) })
 	a.group.Go(func() { a.server.CatchUp(a.ctx, a.link.LeaderIndex) })
 }

@@ -56,6 +56,34 @@ func (p *Pool) Seek(ctx context.Context, s Search) error {
 	}
 }
 
+// CompareNotes exchanges the whole list of members with a live one, every few
+// seconds while adrift holds. A server that was cut off for a moment, and removed
+// as dead, would otherwise learn of that only at gossip's own exchange in 30 s.
+func (p *Pool) CompareNotes(ctx context.Context, adrift func() bool) {
+	ticker := time.NewTicker(seekTimeout)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		if !adrift() || p.State() != serf.SerfAlive {
+			continue
+		}
+		live := p.liveAddresses()
+		delete(live, gossipAddress(p.LocalMember()))
+		for address := range live { // any one
+			// Dialling first keeps a host that is still out of reach from holding up a stop.
+			if conn, err := (&net.Dialer{Timeout: seekTimeout}).DialContext(ctx, "tcp", address); err == nil {
+				_ = conn.Close()
+				_, _ = p.Memberlist().Join([]string{address}) // the next round tries again
+			}
+			break
+		}
+	}
+}
+
 func (p *Pool) knowsServer(s Search) bool {
 	return slices.ContainsFunc(p.Serf.Members(), func(m serf.Member) bool {
 		return m.Status == serf.StatusAlive && m.Name != p.settings.Name && s.IsServer(m)

@@ -147,7 +147,6 @@ func (u *Upstream) pick(target Target, hint string, tried []string) string {
 		return target.Address
 	}
 	if self := u.config.Self; self != nil {
-		// Even for a stale read: a server passes one on only while it catches up, and must not seem to have lost rows.
 		if address, _ := self.raft.LeaderWithID(); address != "" {
 			return string(address)
 		}

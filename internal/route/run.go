@@ -36,6 +36,12 @@ func (r *Request) run() error {
 	if !errors.Is(err, cluster.ErrNotLeader) || r.origin != nil || r.route.Local {
 		return err
 	}
+	if consistency == cluster.Stale && !r.route.AnyServer && r.router.config.Server != nil {
+		// This server is catching up, and must not seem to have lost rows by asking one that lags.
+		r.Query.Del("stale")
+		r.Query.Del("max_stale")
+		consistency = cluster.Leased
+	}
 	target := cluster.Target{Any: consistency == cluster.Stale || r.route.AnyServer}
 	if after > 0 && consistency != cluster.Verified {
 		return r.forwardWatch(target, after, deadline)

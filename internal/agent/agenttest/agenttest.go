@@ -38,7 +38,7 @@ func (a API) Do(secret, method, path string, body any) routetest.Response {
 // Client returns the official client, with that token.
 func (a API) Client(secret string) *api.Client {
 	a.T.Helper()
-	client, err := api.NewClient(&api.Config{Address: a.URL(), Token: secret})
+	client, err := api.NewClient(&api.Config{Address: a.URL(), Token: secret, HttpClient: http.DefaultClient}) // one pool of connections for all
 	if err != nil {
 		a.T.Fatal(err)
 	}

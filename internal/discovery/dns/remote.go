@@ -17,6 +17,8 @@ import (
 // Remote is the Source of an agent that asks the servers, who check and record as for any request.
 type Remote struct {
 	Link *route.Link
+	// LeaderOnly is for a server that is catching up: it must not seem to have lost rows by asking one that lags.
+	LeaderOnly bool
 	// Token returns the token that DNS queries run as, and the slot that it is in.
 	Token func() (acl.Secret, string)
 }
@@ -25,6 +27,7 @@ type Remote struct {
 func (r Remote) get(ctx context.Context, ask Ask, path string, out any, found func() bool) error {
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
+	ask.AllowStale = ask.AllowStale && !r.LeaderOnly
 	call := route.Call{Method: http.MethodGet, Path: path, Purpose: "DNS " + ask.Name, Target: cluster.Target{Any: ask.AllowStale}}
 	if call.Token, call.Slot = r.Token(); ask.AllowStale {
 		call.Path += "?stale&max_stale=" + url.QueryEscape(ask.MaxStale.String())
