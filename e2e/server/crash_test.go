@@ -75,3 +75,17 @@ func TestSignalsAndLeaveEndTheProcessCleanly(t *testing.T) {
 	p.AwaitLeader()
 	p.Do("", "GET", "/v1/kv/?keys", nil).Want(200, `["SIGINT","SIGTERM","leave"]`)
 }
+
+func TestLeaveOnTerminateTakesAClientOutOfTheCatalog(t *testing.T) {
+	server := agenttest.Start(t)
+	client := agenttest.Spawn(t, "-node", "beta", "-data-dir", t.TempDir(), "-retry-join", agenttest.Loopback(server.Ports.Gossip),
+		"-hcl", "leave_on_terminate = true")
+	listed := func() bool { return server.Do("", "GET", "/v1/catalog/node/beta", nil).Body != "null" }
+	agenttest.Eventually(t, "beta in the catalog", listed)
+	client.Signal(syscall.SIGTERM)
+	if code := client.Wait(); code != 0 {
+		t.Errorf("exit code %d", code)
+	}
+	// One that had only stopped would stay, as critical.
+	agenttest.Eventually(t, "beta to be gone", func() bool { return !listed() })
+}
