@@ -57,7 +57,7 @@ type Pool struct {
 	logger     hclog.Logger
 	settings   *memberlist.Config
 	remembered []string // addresses of the members at the end of the last run
-	changed    signal
+	changed    Signal
 	group      sync.WaitGroup
 	joining    sync.Mutex // held by the search for each join
 	ending     sync.Mutex // memberlist panics if it is shut down in the middle of a leave
@@ -120,7 +120,7 @@ func OpenPool(config GossipConfig) (*Pool, error) {
 			case event := <-events:
 				if change, ok := event.(serf.MemberEvent); ok {
 					door.observe(change)
-					p.changed.fire()
+					p.changed.Fire()
 				} else if user, ok := event.(serf.UserEvent); ok && config.OnEvent != nil {
 					config.OnEvent(user)
 				}
@@ -158,7 +158,7 @@ func rememberedMembers(c *serf.Config) (addresses []string, err error) {
 func (p *Pool) ProbeInterval() time.Duration { return p.settings.ProbeInterval }
 
 // Changed returns a channel that is closed at the next change of membership.
-func (p *Pool) Changed() <-chan struct{} { return p.changed.next() }
+func (p *Pool) Changed() <-chan struct{} { return p.changed.Next() }
 
 // Members returns the pool's members by name. A renamed agent's old name is left
 // out: it shares the live member's node ID, and would vie with it for that ID's rows.

@@ -28,7 +28,7 @@ const dutyRetry = time.Second
 type tenure struct {
 	term     atomic.Uint64 // the Raft term in which it became ready, or 0
 	caughtUp atomic.Bool   // the state has been current at some time since the start
-	changed  signal
+	changed  Signal
 	restart  chan chan struct{} // asks for a new round of duties; the reply says that the old one has ended
 }
 
@@ -43,12 +43,12 @@ func (s *Server) Lead(duties ...Duty) {
 			_, ok := o.Data.(raft.LeaderObservation)
 			return ok
 		}))
-		s.tenure.changed.fire() // for a leader that was found before the observer
+		s.tenure.changed.Fire() // for a leader that was found before the observer
 		for {
 			var ended chan struct{}
 			select {
 			case <-leaders:
-				s.tenure.changed.fire()
+				s.tenure.changed.Fire()
 				continue
 			case <-s.raft.LeaderCh():
 			case ended = <-s.tenure.restart:
@@ -79,7 +79,7 @@ func (s *Server) takeOffice(duties []Duty) (resign func()) {
 		}
 		s.tenure.term.Store(term)
 		s.tenure.caughtUp.Store(true)
-		s.tenure.changed.fire()
+		s.tenure.changed.Fire()
 		s.config.Logger.Info("cluster leadership acquired")
 		for _, duty := range duties {
 			if duty.Run != nil {
@@ -91,7 +91,7 @@ func (s *Server) takeOffice(duties []Duty) (resign func()) {
 		cancel()
 		group.Wait()
 		s.tenure.term.Store(0)
-		s.tenure.changed.fire()
+		s.tenure.changed.Fire()
 		s.Store().Wake() // blocked queries move on to the next leader
 	}
 }

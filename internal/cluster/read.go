@@ -40,7 +40,7 @@ func (s *Server) Await(ctx context.Context, consistency Consistency) error {
 	if !s.Serves(consistency) {
 		timeout := time.NewTimer(s.config.HoldTimeout)
 		defer timeout.Stop()
-		for changed := s.tenure.changed.next(); !s.Serves(consistency); changed = s.tenure.changed.next() {
+		for changed := s.tenure.changed.Next(); !s.Serves(consistency); changed = s.tenure.changed.Next() {
 			if _, id := s.raft.LeaderWithID(); id != "" && string(id) != s.config.NodeID {
 				return ErrNotLeader
 			}
@@ -84,7 +84,7 @@ func (s *Server) CatchUp(ctx context.Context, leaderIndex func(context.Context) 
 		}
 		if target != 0 && s.Store().Snapshot().Index >= target {
 			s.tenure.caughtUp.Store(true)
-			s.tenure.changed.fire()
+			s.tenure.changed.Fire()
 			return
 		}
 		select {

@@ -47,7 +47,6 @@ func (Open) Resolve(context.Context, acl.Secret) (Caller, error) {
 type UnknownTokenError struct {
 	Reason   string // "the token expired at ...", "that is an AccessorID, not a SecretID"
 	Accessor string // if known
-	Recovery bool   // it holds this agent's own agent_recovery token
 	Slot     string
 }
 

@@ -12,11 +12,8 @@ import (
 	"muster/internal/cluster"
 )
 
-const (
-	// maxHeldBody is the highest MaxBody of a route whose body is kept, so that it can go to a second server.
-	maxHeldBody   = 128 << 20
-	uploadTimeout = time.Hour // for the others
-)
+// maxHeldBody is the highest MaxBody of a route whose body is kept, so that it can go to a second server.
+const maxHeldBody = 128 << 20
 
 // onward returns the path and query to pass on, without the token and the named parameters.
 func (r *Request) onward(without ...string) string {
@@ -36,7 +33,7 @@ func (r *Request) forward(target cluster.Target) error {
 		if _, err := link.LeaderIndex(r.Context()); err != nil {
 			return err
 		}
-		r.AllowUpload(uploadTimeout)
+		r.AllowUpload()
 		body = io.NopCloser(r.Body)
 	} else if held, err := r.Bytes(); err != nil {
 		return err

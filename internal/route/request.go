@@ -106,23 +106,19 @@ func (r *Request) Bytes() ([]byte, error) {
 	if r.body == nil {
 		r.body, err = io.ReadAll(r.Body)
 	}
-	return r.body, r.BodyError(err)
-}
-
-// AllowUpload gives the client that long to send its body, in place of the server's usual limit.
-func (r *Request) AllowUpload(timeout time.Duration) {
-	_ = http.NewResponseController(r.w).SetReadDeadline(time.Now().Add(timeout))
-}
-
-// BodyError words a failure to read the body as the client's mistake.
-func (r *Request) BodyError(err error) error {
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return r.tooLarge()
+		return nil, r.tooLarge()
+	} else if err != nil {
+		return nil, BadRequest("Request body could not be read: %v", err)
 	}
-	if err != nil {
-		return BadRequest("Request body could not be read: %v", err)
-	}
-	return nil
+	return r.body, nil
+}
+
+const uploadTimeout = time.Hour
+
+// AllowUpload gives the client uploadTimeout to send a large body, in place of the server's usual limit.
+func (r *Request) AllowUpload() {
+	_ = http.NewResponseController(r.w).SetReadDeadline(time.Now().Add(uploadTimeout))
 }
 
 func (r *Request) tooLarge() error {

@@ -2,14 +2,11 @@ package snapshot
 
 import (
 	"net/http"
-	"time"
 
 	"muster/internal/acl"
 	"muster/internal/cluster"
 	"muster/internal/route"
 )
-
-const uploadTimeout = time.Hour
 
 // Routes returns the routes that save and restore. A snapshot holds every
 // token's secret, so both need acl:write. restored is called after each restore.
@@ -26,7 +23,7 @@ func Routes(server *cluster.Server, restored func()) []route.Route {
 	}, {
 		Pattern: "PUT /v1/snapshot", Doc: "Replace the whole state", Needs: manage, MaxBody: MaxSize,
 		Handle: func(r *route.Request) (any, error) {
-			r.AllowUpload(uploadTimeout)
+			r.AllowUpload()
 			_, state, err := Read(r.Body)
 			if err != nil {
 				return nil, route.BadRequest("Nothing was restored: %v", err)

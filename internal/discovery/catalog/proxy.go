@@ -70,9 +70,6 @@ func (s *Service) destination() string {
 	return s.Proxy.DestinationServiceName
 }
 
-// InMesh reports whether a normalized instance is a proxy or speaks the mesh's TLS itself.
-func (s *Service) InMesh() bool { return s.destination() != "" }
-
 func (s *Service) normalizeMesh() error {
 	p := &s.Proxy
 	if p.Expose != nil && !p.Expose.Checks && len(p.Expose.Paths) == 0 { // clients send an empty one

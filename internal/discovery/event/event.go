@@ -13,6 +13,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/hashicorp/serf/serf"
 
+	"muster/internal/cluster"
 	"muster/internal/discovery/catalog"
 	"muster/internal/route"
 )
@@ -70,13 +71,13 @@ type Log struct {
 	services func() []*catalog.Service
 
 	mu      sync.Mutex
-	events  []*Event      // oldest first
-	changed chan struct{} // closed and replaced with each event
+	events  []*Event // oldest first
+	changed cluster.Signal
 }
 
 // NewLog returns an empty log for the agent with that name and those local services.
 func NewLog(nodeName string, services func() []*catalog.Service) *Log {
-	return &Log{nodeName: nodeName, services: services, changed: make(chan struct{})}
+	return &Log{nodeName: nodeName, services: services}
 }
 
 // Receive takes an event from gossip, and keeps it if it is meant for this agent.
@@ -89,8 +90,7 @@ func (l *Log) Receive(gossip serf.UserEvent) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.events = append(l.events[max(len(l.events)+1-remembered, 0):], m.event(name, gossip.LTime))
-	close(l.changed)
-	l.changed = make(chan struct{})
+	l.changed.Fire()
 }
 
 func (l *Log) concerns(m *message) bool {
@@ -106,5 +106,5 @@ func (l *Log) concerns(m *message) bool {
 func (l *Log) latest() ([]*Event, <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return append([]*Event{}, l.events...), l.changed
+	return append([]*Event{}, l.events...), l.changed.Next()
 }

@@ -269,14 +269,14 @@ func TestAWaitingReadWakesAndIsAuthorisedAgain(t *testing.T) {
 	wait := func() <-chan routetest.Response {
 		hash := a.Do(reader, "GET", "/v1/agent/service/web", nil).Header.Get("X-Consul-ContentHash")
 		a.registry.mu.Lock()
-		a.registry.changed.fire()
+		a.registry.changed.Fire()
 		a.registry.mu.Unlock()
 		done := make(chan routetest.Response, 1)
 		go func() { done <- a.Do(reader, "GET", "/v1/agent/service/web?hash="+hash, nil) }()
 		eventually(t, "the read to wait", func() bool {
 			a.registry.mu.Lock()
 			defer a.registry.mu.Unlock()
-			return a.registry.changed.ch != nil
+			return a.registry.changed.Awaited()
 		})
 		return done
 	}

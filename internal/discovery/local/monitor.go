@@ -97,7 +97,7 @@ func (r *Registry) record(m *monitor, result check.Result) {
 		r.config.Logger.Info("check changed status", "check", m.ID, "status", m.Result.Status)
 		m.sync.settled = false
 		r.watchCritical(m)
-		r.changed.fire()
+		r.changed.Fire()
 		r.requestSync()
 	case m.Result == before || m.hold.isSet():
 	case before.Output == "" || r.settings.UpdateInterval == 0:
@@ -151,7 +151,7 @@ func (r *Registry) watchCritical(m *monitor) {
 func (r *Registry) mirrorLocal(ctx context.Context, m *monitor, report func(check.Result)) {
 	for ctx.Err() == nil {
 		r.mu.Lock()
-		node, changed := r.config.NodeName, r.changed.next()
+		node, changed := r.config.NodeName, r.changed.Next()
 		target := check.Target{Exists: r.services[m.AliasService] != nil, Checks: slices.Concat(r.rows(node, ""), r.rows(node, m.AliasService))}
 		r.mu.Unlock()
 		report(m.Mirror(target))

@@ -93,7 +93,7 @@ func (r *Registry) readService(q *route.Request) (any, error) {
 		case <-changed:
 		case <-ctx.Done():
 		}
-		if err := cmp.Or(q.Context().Err(), q.Identify()); err != nil {
+		if err := cmp.Or(q.Context().Err(), q.Readmit()); err != nil {
 			return nil, err
 		}
 	}
@@ -109,7 +109,7 @@ func (r *Registry) hashedService(q *route.Request) (reply *serviceReply, changed
 	reply = r.reply(s.row())
 	content, err := json.Marshal(reply)
 	reply.ContentHash = fmt.Sprintf("%.8x", sha256.Sum256(content))
-	return reply, r.changed.next(), err
+	return reply, r.changed.Next(), err
 }
 
 // A syncReply says whether the catalog has an entry as the agent does.

@@ -77,7 +77,7 @@ type Registry struct {
 	mu       sync.Mutex
 	settings Settings
 	*entries
-	changed  broadcast // an entry or a status has changed
+	changed  cluster.Signal // an entry or a status has changed
 	progress progress
 }
 
@@ -190,24 +190,7 @@ func (r *Registry) commit(next *entries) error {
 			r.start(m)
 		}
 	}
-	r.changed.fire()
+	r.changed.Fire()
 	r.requestSync()
 	return nil
-}
-
-// A broadcast wakes all who wait for it. It is used under Registry.mu.
-type broadcast struct{ ch chan struct{} }
-
-func (b *broadcast) next() <-chan struct{} {
-	if b.ch == nil {
-		b.ch = make(chan struct{})
-	}
-	return b.ch
-}
-
-func (b *broadcast) fire() {
-	if b.ch != nil {
-		close(b.ch)
-		b.ch = nil
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"muster/internal/acl"
+	"muster/internal/cluster"
 	"muster/internal/discovery/catalog"
 )
 
@@ -30,7 +31,7 @@ type progress struct {
 	wanted, done uint64
 	full         bool  // the next pass is to be a full one
 	failure      error // of the last pass
-	passed       broadcast
+	passed       cluster.Signal
 }
 
 // syncState is what became of the last attempt to put an entry in the catalog.
@@ -64,7 +65,7 @@ func (r *Registry) awaitSync(ctx context.Context, change uint64) {
 	defer cancel()
 	for ctx.Err() == nil {
 		r.mu.Lock()
-		over, passed := r.progress.done >= change || r.progress.failure != nil, r.progress.passed.next()
+		over, passed := r.progress.done >= change || r.progress.failure != nil, r.progress.passed.Next()
 		r.mu.Unlock()
 		if over {
 			return
@@ -113,7 +114,7 @@ func (r *Registry) keepInSync() {
 		} else {
 			r.progress.done, previous, pause = p.covers, p.current, firstRetry
 		}
-		r.progress.passed.fire()
+		r.progress.passed.Fire()
 		r.mu.Unlock()
 	}
 }
@@ -203,7 +204,7 @@ func (p *pass) planService(s *service) {
 	stored, checks := p.storedServices[id], p.checksOf[id]
 	if s.Row.EnableTagOverride && !s.sync.edited && stored != nil && !slices.Equal(stored.Tags, s.row().Tags) {
 		s.tags = append([]string{}, stored.Tags...)
-		p.changed.fire()
+		p.changed.Fire()
 	}
 	if s.row().Same(stored) {
 		s.sync = syncState{settled: true}
