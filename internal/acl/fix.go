@@ -46,6 +46,9 @@ func Grant(need Need) string { return new(Authorizer).fix(need).String() }
 func (a *Authorizer) fix(need Need) Fix {
 	resource, access := need.Permission.Split()
 	fix := Fix{Access: access}
+	if access == Anything {
+		fix.Access = "list-jobs"
+	}
 	if resource.isNomad() {
 		a.fixNomad(&fix, need, resource)
 		return fix
@@ -127,7 +130,7 @@ func (a *Authorizer) fixNomad(fix *Fix, need Need, resource Resource) {
 		outer = NomadNamespace
 	}
 	name := need.Name
-	if need.Scope == Tree || need.Scope == Stem {
+	if need.Scope == Tree || need.Scope == Stem || need.Scope == Somewhere {
 		name += "*"
 	}
 	g := a.matchers[outer].find(name)

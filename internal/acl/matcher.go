@@ -23,7 +23,7 @@ func (g *group) denies() bool { return g.rules[0].Deny }
 func (g *group) decide(access Access) Decision {
 	if !g.denies() {
 		for _, rule := range g.rules {
-			if slices.Contains(rule.Grants, access) {
+			if slices.Contains(rule.Grants, access) || access == Anything && len(rule.Grants)+len(rule.Paths) > 0 {
 				return Decision{Allowed: true, Rule: rule}
 			}
 		}

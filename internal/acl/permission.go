@@ -71,6 +71,8 @@ const (
 	Read  Access = "read"
 	List  Access = "list"
 	Write Access = "write"
+	// Anything is held on a Nomad namespace along with any capability there, and makes it visible.
+	Anything Access = "any"
 )
 
 // A Permission is a resource and an access, spelt "key:write" or "nomad.namespace:read-job".
@@ -103,6 +105,34 @@ const (
 	ServiceWrite   Permission = "service:write"
 	SessionRead    Permission = "session:read"
 	SessionWrite   Permission = "session:write"
+)
+
+// Permissions of the Nomad API. What Nomad leaves to management tokens needs ACLWrite.
+const (
+	NomadAgentRead      Permission = "nomad.agent:read"
+	NomadAgentWrite     Permission = "nomad.agent:write"
+	NomadNodeRead       Permission = "nomad.node:read"
+	NomadNodeWrite      Permission = "nomad.node:write"
+	NomadOperatorRead   Permission = "nomad.operator:read"
+	NomadOperatorWrite  Permission = "nomad.operator:write"
+	NodePoolRead        Permission = "nomad.node_pool:read"
+	NodePoolWrite       Permission = "nomad.node_pool:write"
+	NodePoolDelete      Permission = "nomad.node_pool:delete"
+	SeeNamespace        Permission = "nomad.namespace:any"
+	ListJobs            Permission = "nomad.namespace:list-jobs"
+	ParseJob            Permission = "nomad.namespace:parse-job"
+	ReadJob             Permission = "nomad.namespace:read-job"
+	SubmitJob           Permission = "nomad.namespace:submit-job"
+	DispatchJob         Permission = "nomad.namespace:dispatch-job"
+	ScaleJob            Permission = "nomad.namespace:scale-job"
+	ReadJobScaling      Permission = "nomad.namespace:read-job-scaling"
+	ListScalingPolicies Permission = "nomad.namespace:list-scaling-policies"
+	ReadScalingPolicy   Permission = "nomad.namespace:read-scaling-policy"
+	ReadLogs            Permission = "nomad.namespace:read-logs"
+	ReadFS              Permission = "nomad.namespace:read-fs"
+	AllocExec           Permission = "nomad.namespace:alloc-exec"
+	AllocNodeExec       Permission = "nomad.namespace:alloc-node-exec"
+	AllocLifecycle      Permission = "nomad.namespace:alloc-lifecycle"
 )
 
 // To returns the permission for one access to r.

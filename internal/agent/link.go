@@ -35,7 +35,7 @@ func (a *Agent) takePart() {
 		return
 	}
 	a.server.Lead(a.duties...)
-	a.spawn(func(ctx context.Context) error { return a.server.ServeForwarded(ctx, a.router.Forwarded()) })
+	a.spawn(func(ctx context.Context) error { return a.server.ServeForwarded(ctx, route.Forwarded(a.router)) })
 	a.group.Go(func() { a.pool.CompareNotes(a.ctx, func() bool { return a.server.Leader() == "" }) })
 	a.group.Go(func() { a.server.CatchUp(a.ctx, a.link.LeaderIndex) })
 }

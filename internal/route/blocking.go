@@ -123,12 +123,12 @@ var (
 // Stamp sets the headers that clients read from every query's reply. The router
 // does so itself for routes with Watch, and for GET routes that are not Local.
 func (r *Request) Stamp(index uint64) {
-	header := r.w.Header()
-	header["X-Consul-Index"] = []string{strconv.FormatUint(index, 10)}
-	header["X-Consul-Knownleader"] = headerTrue
-	header["X-Consul-Lastcontact"] = headerZero
+	header, names := r.w.Header(), r.dialect()
+	header[names.index] = []string{strconv.FormatUint(index, 10)}
+	header[names.knownLeader] = headerTrue
+	header[names.lastContact] = headerZero
 	if server := r.router.config.Server; !r.route.Local && !server.Elected() {
-		header.Set("X-Consul-Knownleader", strconv.FormatBool(server.Leader() != ""))
-		header.Set("X-Consul-Lastcontact", strconv.FormatInt(server.LastContact().Milliseconds(), 10))
+		header.Set(names.knownLeader, strconv.FormatBool(server.Leader() != ""))
+		header.Set(names.lastContact, strconv.FormatInt(server.LastContact().Milliseconds(), 10))
 	}
 }

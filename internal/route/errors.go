@@ -36,16 +36,22 @@ func NotFound(format string, args ...any) error { return Errorf(http.StatusNotFo
 // Conflict is a 409.
 func Conflict(format string, args ...any) error { return Errorf(http.StatusConflict, format, args...) }
 
+var errUnknownToNomad = errors.New("Permission denied\nbecause: the token is unknown or has expired") //nolint:staticcheck // Nomad's first line
+
 // fail sends err with the status that fits it.
 func (r *Request) fail(err error) {
 	status := http.StatusInternalServerError // also for ErrNoLeader: clients retry on 500 alone
 	if known, ok := errors.AsType[*Error](err); ok {
-		status = known.Status
+		if status = known.Status; status == http.StatusNotFound {
+			r.reportHidden(&r.view)
+		}
 	} else if _, ok := errors.AsType[*Refusal](err); ok {
 		status = http.StatusForbidden
 	} else if unknown, ok := errors.AsType[*UnknownTokenError](err); ok {
 		status = http.StatusForbidden
-		r.reportUnknown(unknown)
+		if r.reportUnknown(unknown); r.API() == Nomad {
+			err = errUnknownToNomad
+		}
 	} else if r.origin != nil && hadNoEffect(err) {
 		status = http.StatusMisdirectedRequest
 		r.w.Header().Set(cluster.LeaderHeader, r.router.config.Server.Leader())

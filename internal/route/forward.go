@@ -56,7 +56,12 @@ func (r *Request) forward(target cluster.Target) error {
 func (r *Request) relay(status int, header http.Header, body io.Reader) error {
 	maps.Copy(r.w.Header(), header)
 	r.w.WriteHeader(status)
-	if _, err := io.Copy(r.w, body); err != nil {
+	to := io.Writer(r.w)
+	if header.Get("Content-Length") == "" { // a stream
+		to = Flushing(r.w)
+		_, _ = to.Write(nil)
+	}
+	if _, err := io.Copy(to, body); err != nil {
 		panic(http.ErrAbortHandler) // the client must not take a part for the whole
 	}
 	return nil
@@ -91,7 +96,7 @@ func (r *Request) forwardWatch(target cluster.Target, after uint64, deadline tim
 		if f.err != nil {
 			return f.err
 		}
-		index, err := strconv.ParseUint(f.reply.header.Get("X-Consul-Index"), 10, 64)
+		index, err := strconv.ParseUint(f.reply.header.Get(r.dialect().index), 10, 64)
 		if err != nil || index > after || !time.Now().Before(deadline) {
 			return r.relay(f.reply.status, f.reply.header, bytes.NewReader(f.reply.body))
 		}

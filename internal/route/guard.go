@@ -68,6 +68,11 @@ func (r *Request) Require(needs ...acl.Need) error {
 	return nil
 }
 
+// RequireAny is Require for needs of which one is enough. A refusal names the first.
+func (r *Request) RequireAny(needs ...acl.Need) error {
+	return r.Require(needs[max(slices.IndexFunc(needs, r.Allows), 0)])
+}
+
 // Sees reports whether the caller may see a row that has these needs. If not,
 // the reply says that it was shortened.
 func (r *Request) Sees(needs ...acl.Need) bool {
@@ -118,6 +123,8 @@ func (r *Request) guard() error {
 	for _, need := range r.route.Needs {
 		if need.Name == AgentName {
 			need.Name = r.router.config.NodeName
+		} else if need.Name == Namespace {
+			need.Name = r.Namespace()
 		} else if name, ok := wildcard(need.Name); ok {
 			need.Name = r.PathValue(name)
 		}

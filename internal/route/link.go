@@ -18,10 +18,11 @@ import (
 // A Link is an agent's way to the servers, for the requests that it passes on
 // and for its own. There is no second RPC API: both are calls of routes.
 type Link struct {
+	API        API
 	Upstream   *cluster.Upstream
-	NodeName   string
+	NodeName   string // on the Nomad API, the node's ID
 	NodeSecret acl.Secret
-	// DefaultToken returns what is in the agent's default slot.
+	// DefaultToken returns what is in the agent's default slot. The Nomad API has none.
 	DefaultToken func() acl.Secret
 
 	rights  atomic.Uint64
@@ -34,7 +35,7 @@ func (l *Link) Rights() uint64 { return l.rights.Load() }
 
 // credentials applies the default slot to a request that has no token.
 func (l *Link) credentials(secret acl.Secret) (_ acl.Secret, slot string) {
-	if secret != "" {
+	if secret != "" || l.API == Nomad {
 		return secret, ""
 	}
 	if secret = l.DefaultToken(); secret != "" {
@@ -50,6 +51,9 @@ func (l *Link) request(ctx context.Context, method, path string, body io.Reader,
 	}
 	request.Header.Set(agentHeader, url.QueryEscape(l.NodeName))
 	request.Header.Set(secretHeader, l.NodeSecret.Reveal())
+	if l.API == Nomad {
+		request.Header.Set(apiHeader, "nomad")
+	}
 	if secret != "" {
 		request.Header.Set(slotHeader, url.QueryEscape(slot))
 		request.Header.Set(tokenHeader, url.QueryEscape(secret.Reveal()))

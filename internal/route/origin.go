@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"muster/internal/acl"
 )
@@ -15,6 +16,7 @@ const (
 	slotHeader    = "X-Muster-Slot"    // the slot that the token came from
 	purposeHeader = "X-Muster-Purpose" // what to call the request in logs
 	secretHeader  = "X-Muster-Node-Secret"
+	apiHeader     = "X-Muster-Api"    // present on requests of the Nomad API
 	rightsHeader  = "X-Muster-Rights" // in replies: the index of the Rights topic
 )
 
@@ -23,21 +25,31 @@ const (
 // make the reply say less.
 type origin struct {
 	agent, slot, purpose string
-	token                acl.Secret
+	token, secret        acl.Secret
 }
 
 type originKey struct{}
 
-// Forwarded returns the handler of a server's cluster port. It serves the same
-// table, to members of the cluster only, without this agent's own routes and token slots.
-func (router *Router) Forwarded() http.Handler {
+// Forwarded returns the handler of a server's cluster port. It serves the
+// routers' tables, without this agent's own routes and token slots.
+func Forwarded(routers ...*Router) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		api := Consul
+		if r.Header.Get(apiHeader) != "" {
+			api = Nomad
+		}
+		i := slices.IndexFunc(routers, func(router *Router) bool { return router.config.API == api })
+		if i < 0 {
+			http.Error(w, "this server does not serve that API", http.StatusMisdirectedRequest)
+			return
+		}
+		router := routers[i]
 		header := func(name string) string {
 			value, _ := url.QueryUnescape(r.Header.Get(name))
 			return value
 		}
-		from := &origin{header(agentHeader), header(slotHeader), header(purposeHeader), acl.Secret(header(tokenHeader))}
-		if !router.config.VerifyNode(from.agent, acl.Secret(r.Header.Get(secretHeader))) {
+		from := &origin{header(agentHeader), header(slotHeader), header(purposeHeader), acl.Secret(header(tokenHeader)), acl.Secret(r.Header.Get(secretHeader))}
+		if router.config.AdmitNode == nil && !router.config.VerifyNode(from.agent, from.secret) {
 			// Gossip may not have brought its digest yet, so the sender is to try again.
 			router.reject(w, r, Errorf(http.StatusMisdirectedRequest, "gossip knows no node %.200q with that node secret", from.agent))
 			return

@@ -13,6 +13,8 @@ const (
 	DecisionHeader = "X-Muster-Decision"
 	MissingHeader  = "X-Muster-Missing-Permission"
 	FilteredHeader = "X-Consul-Results-Filtered-By-ACLs"
+	// NomadFilteredHeader is FilteredHeader on the Nomad API.
+	NomadFilteredHeader = "X-Nomad-Results-Filtered-By-ACLs"
 )
 
 // A Refusal is a 403 with its explanation. It tells the caller only what
@@ -81,7 +83,11 @@ func (f *Refusal) Error() string {
 // hides reports whether need's name came from a row that the caller may not read.
 func (f *Refusal) hides(need acl.Need) bool {
 	resource, _ := need.Permission.Split()
-	return need.Stored && !f.caller.Authorizer.Allows(resource.To(acl.Read).On(need.Name))
+	reading := resource.To(acl.Read)
+	if resource == acl.NomadNamespace {
+		reading = resource.To(acl.Anything)
+	}
+	return need.Stored && !f.caller.Authorizer.Allows(reading.On(need.Name))
 }
 
 func (f *Refusal) name(need acl.Need) string {
@@ -124,7 +130,7 @@ func (r *Request) reportHidden(v *view) {
 			missing = append(missing, permission)
 		}
 	}
-	r.w.Header().Set(FilteredHeader, "true")
+	r.w.Header().Set(r.dialect().filtered, "true")
 	r.announce(id, missing)
 }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strconv"
 )
@@ -32,6 +33,19 @@ var Null = json.RawMessage("null")
 // A Stream is a handler's result that writes the reply itself. An error breaks
 // the connection, so that the client cannot take a part for the whole.
 type Stream func(w http.ResponseWriter) error
+
+// Flushing returns a writer that sends each write to the client at once.
+func Flushing(w http.ResponseWriter) io.Writer { return flushing{w} }
+
+type flushing struct{ w http.ResponseWriter }
+
+func (f flushing) Write(p []byte) (int, error) {
+	n, err := f.w.Write(p)
+	if err == nil {
+		err = http.NewResponseController(f.w).Flush()
+	}
+	return n, err
+}
 
 // An answer is an encoded result, with what ACLs had to do with it.
 type answer struct {

@@ -51,6 +51,9 @@ func (r *Request) AgentName() string {
 	return r.router.config.NodeName
 }
 
+// NodeSecret returns the secret that the sending node showed, for a route that Enrols.
+func (r *Request) NodeSecret() acl.Secret { return r.origin.secret }
+
 // Forwarded reports whether another agent sent the request.
 func (r *Request) Forwarded() bool { return r.origin != nil }
 
@@ -61,10 +64,10 @@ func (r *Request) Secret() acl.Secret {
 	} else if r.origin != nil {
 		return r.origin.token
 	}
-	if token := r.Query.Get("token"); token != "" {
+	if token := r.Query.Get("token"); token != "" && r.API() == Consul {
 		return acl.Secret(token)
 	}
-	if token := r.Header.Get("X-Consul-Token"); token != "" {
+	if token := r.Header.Get(r.dialect().token); token != "" {
 		return acl.Secret(token)
 	}
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "bearer") {
@@ -97,7 +100,11 @@ func (r *Request) Append(ctx context.Context, call store.Call) (any, error) {
 	if !r.route.unguarded() && !r.view.checked {
 		return nil, errUnguarded
 	}
-	return r.router.config.Server.Append(ctx, call)
+	result, err := r.router.config.Server.Append(ctx, call)
+	if err == nil && r.API() == Nomad { // its writes carry an index too
+		r.w.Header().Set(r.dialect().index, strconv.FormatUint(r.router.config.Server.Store().Snapshot().Index, 10))
+	}
+	return result, err
 }
 
 // Bytes returns the whole body.
@@ -206,6 +213,12 @@ func (r *Request) CheckDatacenter(name string) error {
 
 // checkScope refuses parameters that would send the request somewhere that Muster lacks.
 func (r *Request) checkScope() error {
+	if r.API() == Nomad {
+		if r.route.Local {
+			return nil
+		}
+		return r.CheckRegion(r.Query.Get("region"))
+	}
 	for _, name := range [...]string{"ns", "partition", "peer", "sameness-group"} {
 		value := r.Query.Get(name)
 		if value != "" && (value != "default" || name == "peer" || name == "sameness-group") {
@@ -220,6 +233,12 @@ func (r *Request) checkScope() error {
 
 func (r *Request) consistency() (cluster.Consistency, error) {
 	stale, verified := r.Query.Has("stale"), r.Query.Has("consistent")
+	if stale && r.API() == Nomad {
+		var err error
+		if stale, err = r.Bool("stale"); err != nil {
+			return 0, err
+		}
+	}
 	switch {
 	case stale && verified:
 		return 0, BadRequest("Cannot specify ?stale with ?consistent, conflicting semantics.")

@@ -19,6 +19,9 @@ const DefaultMaxBody = 1 << 20
 // AgentName stands for this agent's node name in Route.Needs.
 const AgentName = "{agent}"
 
+// Namespace stands for Request.Namespace in Route.Needs.
+const Namespace = "{?namespace}"
+
 // A Route is one operation of the API, with the permissions that it checks. It
 // must be Public or for a Node, or declare at least one of Needs, Checks and Filters.
 type Route struct {
@@ -36,8 +39,11 @@ type Route struct {
 	// the cluster port, where every request shows a node's secret, and need no token. The handler
 	// must keep to the rows of Request.AgentName.
 	Node bool
+	// Enrols marks the Node route by which a Nomad node gets its row, so that
+	// nothing has checked its secret yet. The handler must.
+	Enrols bool
 	// Needs are checked before the handler runs. A name in braces is a
-	// wildcard of the pattern, or AgentName.
+	// wildcard of the pattern, AgentName or Namespace.
 	Needs []acl.Need
 	// Checks are the permissions that the handler passes to Require or Allows,
 	// on names from the body or the state.
@@ -96,7 +102,7 @@ func (rt *Route) validate() error {
 	}
 	for _, need := range rt.Needs {
 		name, isWildcard := wildcard(need.Name)
-		if isWildcard && need.Name != AgentName && !strings.Contains(path, need.Name) && !strings.Contains(path, "{"+name+"...}") {
+		if isWildcard && need.Name != AgentName && need.Name != Namespace && !strings.Contains(path, need.Name) && !strings.Contains(path, "{"+name+"...}") {
 			return fmt.Errorf("its pattern has no wildcard %s", need.Name)
 		}
 	}

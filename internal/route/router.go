@@ -19,19 +19,25 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/cluster"
+	"muster/internal/store"
 )
 
 // Config is what a Router works with.
 type Config struct {
+	API        API
 	NodeName   string
-	Datacenter string
+	Datacenter string          // or Nomad's region
 	Server     *cluster.Server // nil on a client agent
 	Link       *Link           // to the servers, for what this agent cannot answer
 	Resolver   Resolver
 	Recorder   Recorder
 	Logger     hclog.Logger
-	// VerifyNode reports whether secret is that of the node with that name.
+	// VerifyNode reports whether secret is that of the node with that name. It
+	// guards the whole cluster port, for agents that gossip.
 	VerifyNode func(name string, secret acl.Secret) bool
+	// AdmitNode takes its place on the Nomad API, whose nodes are known by their
+	// rows. It guards the Node routes; the others are guarded by their tokens.
+	AdmitNode func(s *store.Snapshot, name string, secret acl.Secret) error
 
 	Headers     http.Header   // sent with every reply
 	Pretty      bool          // indent all JSON
@@ -43,6 +49,7 @@ type Config struct {
 type Router struct {
 	config  Config
 	mux     *http.ServeMux
+	pools   *http.ServeMux // see muxFor
 	table   []Route
 	paths   map[string]*[]*entry
 	cache   *cache
@@ -65,12 +72,19 @@ func New(config Config) *Router {
 		headers[http.CanonicalHeaderKey(name)] = slices.Clip(values)
 	}
 	config.Headers = headers
-	router := &Router{config: config, mux: http.NewServeMux(), paths: map[string]*[]*entry{}, cache: newCache(maxCacheBytes)}
-	router.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		router.reject(w, r, noRoute(r))
-	})
+	router := &Router{config: config, mux: http.NewServeMux(), pools: http.NewServeMux(), paths: map[string]*[]*entry{}, cache: newCache(maxCacheBytes)}
+	router.mux.HandleFunc("/", router.unmatched)
+	router.pools.HandleFunc("/", router.unmatched)
 	router.Add(indexRoute)
 	return router
+}
+
+func (router *Router) unmatched(w http.ResponseWriter, r *http.Request) {
+	if longer := longerJobID(r); longer != nil {
+		router.mux.ServeHTTP(w, longer)
+	} else {
+		router.reject(w, r, noRoute(r))
+	}
 }
 
 func noRoute(r *http.Request) error {
@@ -92,7 +106,7 @@ func (router *Router) Add(routes ...Route) {
 		if siblings == nil {
 			siblings = new([]*entry)
 			router.paths[e.path] = siblings
-			router.mux.HandleFunc(e.path, func(w http.ResponseWriter, r *http.Request) { router.dispatch(w, r, *siblings) })
+			router.muxFor(e.path).HandleFunc(e.path, func(w http.ResponseWriter, r *http.Request) { router.dispatch(w, r, *siblings) })
 		}
 		*siblings = append(*siblings, e)
 		router.table = append(router.table, rt)
@@ -121,7 +135,7 @@ func (router *Router) route(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Location", (&url.URL{Path: clean, RawQuery: r.URL.RawQuery}).String())
 		w.WriteHeader(status)
 	default:
-		router.mux.ServeHTTP(w, r)
+		router.muxFor(clean).ServeHTTP(w, r)
 	}
 }
 
@@ -150,9 +164,13 @@ func (router *Router) dispatch(w http.ResponseWriter, r *http.Request, siblings 
 			return
 		}
 	}
+	method := r.Method
+	if method == http.MethodPost && router.config.API == Nomad { // Nomad takes the two for one
+		method = http.MethodPut
+	}
 	var allowed []string
 	for _, e := range siblings {
-		if e.method == r.Method && (e.flag == "" || query.Has(e.flag)) {
+		if e.method == method && (e.flag == "" || query.Has(e.flag)) {
 			from, _ := r.Context().Value(originKey{}).(*origin)
 			router.serve(&Request{Request: r, Query: query, w: w, router: router, route: e, origin: from})
 			return

@@ -81,6 +81,9 @@ func (r *Request) admit(consistency cluster.Consistency) error {
 	if r.view = (view{}); !r.route.Local {
 		r.State = server.Store().Snapshot()
 	}
+	if admit := r.router.config.AdmitNode; admit != nil && r.route.Node && !r.route.Enrols {
+		return admit(r.State, r.origin.agent, r.origin.secret)
+	}
 	if r.route.unguarded() {
 		return nil
 	}

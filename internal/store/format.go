@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"math"
+	"reflect"
 	"slices"
 
 	"github.com/fxamacker/cbor/v2"
@@ -24,6 +25,7 @@ var (
 	decoding = must(cbor.DecOptions{
 		UTF8:              cbor.UTF8DecodeInvalid, // keys are bytes
 		FieldNameMatching: cbor.FieldNameMatchingCaseSensitive,
+		DefaultMapType:    reflect.TypeFor[map[string]any](), // as in JSON, where untyped values come from
 		MaxNestedLevels:   256,
 		MaxArrayElements:  math.MaxInt32,
 		MaxMapPairs:       math.MaxInt32,

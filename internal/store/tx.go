@@ -1,8 +1,11 @@
 package store
 
 import (
+	"fmt"
 	"slices"
 	"time"
+
+	"github.com/google/uuid"
 )
 
 // A Tx is one command's view of the state: it reads its own writes, and none of
@@ -25,6 +28,12 @@ type undo struct {
 
 // Touch records that what a topic stands for has changed.
 func (tx *Tx) Touch(topic string) { tx.touched = append(tx.touched, topic) }
+
+// NewID returns a UUID that every server derives alike, for a row that the
+// command's sender could not foresee. It is unique to this command and seed, and not secret.
+func (tx *Tx) NewID(seed string) string {
+	return uuid.NewSHA1(uuid.Nil, fmt.Appendf(nil, "%d %d %s", tx.Index, tx.Now.UnixNano(), seed)).String()
+}
 
 // set stores row, or deletes the key if row is nil.
 func (tx *Tx) set(slot int, key string, row any) {

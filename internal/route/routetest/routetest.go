@@ -16,6 +16,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
+	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
 	"muster/internal/cluster"
@@ -28,6 +29,7 @@ import (
 const (
 	NodeName   = "alpha"
 	Datacenter = "dc1"
+	Region     = "global"
 	Root       = "root-secret"
 )
 
@@ -42,6 +44,7 @@ type Server struct {
 	Router   *route.Router // set by Serve
 	URL      string        // likewise
 
+	admit  func(*store.Snapshot, string, acl.Secret) error // set for the Nomad API
 	t      testing.TB
 	tokens *tokens
 }
@@ -66,11 +69,22 @@ func New(t testing.TB) *Server {
 	return &Server{Cluster: server, Link: link, Decisions: explain.NewLog(NodeName, "test", logger), Logger: logger, Resolver: known, t: t, tokens: known}
 }
 
+// NewNomad is New for the Nomad API, in Region, with admit as route.Config.AdmitNode.
+func NewNomad(t testing.TB, admit func(*store.Snapshot, string, acl.Secret) error) *Server {
+	s := New(t)
+	s.Link.API, s.admit = route.Nomad, admit
+	return s
+}
+
 // Serve starts the duties and the routes, and returns once the server leads.
 func (s *Server) Serve(routes []route.Route, duties ...cluster.Duty) *Server {
 	s.t.Helper()
+	place := Datacenter
+	if s.Link.API == route.Nomad {
+		place = Region
+	}
 	s.Router = route.New(route.Config{
-		NodeName: NodeName, Datacenter: Datacenter, Server: s.Cluster, Resolver: s.Resolver, Recorder: s.Decisions, Logger: s.Logger,
+		API: s.Link.API, AdmitNode: s.admit, NodeName: NodeName, Datacenter: place, Server: s.Cluster, Resolver: s.Resolver, Recorder: s.Decisions, Logger: s.Logger,
 		Link: s.Link, VerifyNode: func(name string, secret acl.Secret) bool { return name == NodeName && secret == s.Link.NodeSecret },
 	})
 	s.Router.Add(routes...)
@@ -80,7 +94,7 @@ func (s *Server) Serve(routes []route.Route, duties ...cluster.Duty) *Server {
 	}
 	var forwarded sync.WaitGroup
 	ctx, stop := context.WithCancel(context.Background())
-	forwarded.Go(func() { _ = s.Cluster.ServeForwarded(ctx, s.Router.Forwarded()) })
+	forwarded.Go(func() { _ = s.Cluster.ServeForwarded(ctx, route.Forwarded(s.Router)) })
 	s.t.Cleanup(func() {
 		s.Link.Upstream.Close()
 		stop()
@@ -116,7 +130,11 @@ func (ts *tokens) Resolve(_ context.Context, secret acl.Secret) (route.Caller, e
 // Token returns the secret of a new token with one policy, named "test".
 func (s *Server) Token(rules string) string {
 	s.t.Helper()
-	policy, err := acl.Parse(acl.Source{Kind: "policy", Name: "test"}, acl.Consul, rules)
+	dialect := acl.Consul
+	if s.Link.API == route.Nomad {
+		dialect = acl.Nomad
+	}
+	policy, err := acl.Parse(acl.Source{Kind: "policy", Name: "test"}, dialect, rules)
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -139,6 +157,16 @@ func (s *Server) Revoke(secret string) {
 func (s *Server) Client(secret string) *api.Client {
 	s.t.Helper()
 	client, err := api.NewClient(&api.Config{Address: s.URL, Token: secret})
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return client
+}
+
+// NomadClient returns Nomad's official client, with that token.
+func (s *Server) NomadClient(secret string) *nomad.Client {
+	s.t.Helper()
+	client, err := nomad.NewClient(&nomad.Config{Address: s.URL, SecretID: secret})
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -178,6 +206,7 @@ func Do(t testing.TB, secret, method, url string, body any) Response {
 		return response
 	}
 	request.Header.Set("X-Consul-Token", secret)
+	request.Header.Set("X-Nomad-Token", secret)
 	reply, err := http.DefaultTransport.RoundTrip(request)
 	if err == nil {
 		content, err = io.ReadAll(reply.Body)
@@ -212,5 +241,7 @@ func (r Response) Into(v any) {
 	}
 }
 
-// Index returns the reply's X-Consul-Index.
-func (r Response) Index() string { return r.Header.Get("X-Consul-Index") }
+// Index returns the reply's index, on either API.
+func (r Response) Index() string {
+	return cmp.Or(r.Header.Get(route.Consul.IndexHeader()), r.Header.Get(route.Nomad.IndexHeader()))
+}
