@@ -11,7 +11,7 @@ import (
 var layers = []string{
 	"version hcltree budget store listener tlsconf logging",
 	"acl cluster",
-	"filter join",
+	"filter workload/jobspec join",
 	"route",
 	"explain identity keyring snapshot telemetry discovery/catalog discovery/mesh",
 	"discovery/session discovery/member discovery/event discovery/coordinate discovery/check",

@@ -1,0 +1,156 @@
+package jobspec
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+const defaultIdentity = "default"
+
+// fill gives a setting its default if it is unset or zero.
+func fill[T comparable](setting **T, fallback T) { *setting = new(cmp.Or(value(*setting), fallback)) }
+
+func fillJob(job *api.Job, limits Limits) {
+	fill(&job.Name, value(job.ID))
+	fill(&job.Namespace, api.DefaultNamespace)
+	fill(&job.Region, api.GlobalRegion)
+	fill(&job.Type, api.JobTypeService)
+	fill(&job.NodePool, api.NodePoolDefault)
+	fill(&job.Priority, limits.DefaultPriority)
+	if job.Datacenters == nil {
+		job.Datacenters = []string{"*"}
+	}
+	// Nomad stores two settings of a job's update block and zeroes the rest.
+	// Those zeros are not for groups to inherit.
+	if u := job.Update; u != nil && u.HealthCheck != nil && *u.HealthCheck == "" {
+		if job.Update = (&api.UpdateStrategy{Stagger: u.Stagger, MaxParallel: u.MaxParallel}); u.Empty() {
+			job.Update = nil
+		}
+	}
+	job.Canonicalize()
+
+	u := value(job.Update)
+	job.Update = &api.UpdateStrategy{
+		Stagger: new(value(u.Stagger)), MaxParallel: new(value(u.MaxParallel)), HealthCheck: new(""),
+		MinHealthyTime: new(time.Duration(0)), HealthyDeadline: new(time.Duration(0)), ProgressDeadline: new(time.Duration(0)),
+		Canary: new(0), AutoRevert: new(false), AutoPromote: new(false),
+	}
+	job.Reschedule, job.Migrate = nil, nil
+	if p := job.Periodic; p != nil {
+		fill(&p.SpecType, api.PeriodicSpecCron)
+		if len(p.Specs) == 0 {
+			p.Specs = nil
+		}
+	}
+	if p := job.ParameterizedJob; p != nil {
+		p.Payload = cmp.Or(p.Payload, "optional")
+	}
+	fillOperands(job.Constraints, job.Affinities)
+	for _, group := range job.TaskGroups {
+		fillGroup(job, group)
+	}
+}
+
+func fillOperands(constraints []*api.Constraint, affinities []*api.Affinity) {
+	for _, c := range constraints {
+		c.Operand = cmp.Or(c.Operand, "=")
+	}
+	for _, a := range affinities {
+		a.Operand = cmp.Or(a.Operand, "=")
+	}
+}
+
+func fillGroup(job *api.Job, group *api.TaskGroup) {
+	// The survey has refused these unless they say nothing.
+	group.Consul, group.Disconnect = nil, nil
+	group.MaxClientDisconnect, group.StopAfterClientDisconnect, group.MaxRunDuration = nil, nil, nil
+	group.PreventRescheduleOnLost = new(false)
+
+	fillOperands(group.Constraints, group.Affinities)
+	for _, network := range group.Networks {
+		network.Mode = cmp.Or(network.Mode, "host")
+		ports := slices.Concat(network.ReservedPorts, network.DynamicPorts)
+		network.ReservedPorts, network.DynamicPorts = nil, nil
+		for _, port := range ports {
+			port.HostNetwork = cmp.Or(port.HostNetwork, "default")
+			if port.Value != 0 {
+				network.ReservedPorts = append(network.ReservedPorts, port)
+			} else {
+				network.DynamicPorts = append(network.DynamicPorts, port)
+			}
+		}
+	}
+	fillServices(group.Services, *job.Name, *group.Name, "")
+	for _, task := range group.Tasks {
+		fillTask(task)
+		fillServices(task.Services, *job.Name, *group.Name, task.Name)
+	}
+}
+
+func fillTask(task *api.Task) {
+	r := task.Resources
+	task.Consul, r.NUMA, r.Networks = nil, nil, nil
+	for _, setting := range []**int{&r.MemoryMaxMB, &r.DiskMB, &r.IOPS, &r.SecretsMB} {
+		fill(setting, 0)
+	}
+	task.RestartPolicy = new(*task.RestartPolicy) // Canonicalize shares the group's
+	task.KillSignal = strings.ToUpper(task.KillSignal)
+	if logs := task.LogConfig; logs.Enabled != nil {
+		logs.Disabled, logs.Enabled = new(*logs.Disabled || !*logs.Enabled), nil
+	}
+	fillOperands(task.Constraints, task.Affinities)
+	for _, template := range task.Templates {
+		if script := template.ChangeScript; script != nil && len(script.Args) == 0 {
+			script.Args = nil
+		}
+	}
+
+	hoistIdentity(task)
+	if task.Identity == nil {
+		task.Identity = &api.WorkloadIdentity{}
+	}
+	task.Identity.Name = cmp.Or(task.Identity.Name, defaultIdentity)
+	if task.Identity.Audience == nil {
+		task.Identity.Audience = []string{"nomadproject.io"}
+	}
+	for _, identity := range append([]*api.WorkloadIdentity{task.Identity}, task.Identities...) {
+		identity.ChangeSignal = strings.ToUpper(identity.ChangeSignal)
+	}
+}
+
+// hoistIdentity moves a task's default identity out of the list of its others.
+func hoistIdentity(task *api.Task) {
+	i := slices.IndexFunc(task.Identities, func(id *api.WorkloadIdentity) bool { return id.Name == "" || id.Name == defaultIdentity })
+	if i < 0 {
+		return
+	}
+	task.Identity = task.Identities[i]
+	if task.Identities = slices.Delete(task.Identities, i, i+1); len(task.Identities) == 0 {
+		task.Identities = nil
+	}
+}
+
+func fillServices(services []*api.Service, job, group, task string) {
+	names := []string{"${JOB}", job, "${TASKGROUP}", group, "${BASE}", job + "-" + group}
+	if task != "" {
+		names[len(names)-1] += "-" + task
+		names = append(names, "${TASK}", task)
+	}
+	for _, service := range services {
+		if len(service.Name) <= maxName && len(job)+len(group)+len(task) <= maxID+2*maxName {
+			service.Name = strings.NewReplacer(names...).Replace(service.Name)
+		}
+		service.TaskName = cmp.Or(task, service.TaskName)
+		service.CheckRestart = nil
+		for i := range service.Checks {
+			check := &service.Checks[i]
+			check.Name = cmp.Or(check.Name, fmt.Sprintf("service: %q check", clip(service.Name, maxName)))
+			check.Type = strings.ToLower(check.Type)
+		}
+	}
+}

@@ -1,0 +1,90 @@
+package jobspec
+
+import (
+	"fmt"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+)
+
+const (
+	maxSource  = 4 << 20 // bytes in a job file or a variable file
+	maxTokens  = 500_000
+	maxNesting = 64  // open brackets, quotes and template directives
+	maxChain   = 500 // operators in the expressions that are open at one point
+)
+
+// parseHCL parses a file, once it is sure that the parser and the evaluator,
+// which both recurse without a limit of their own, will not go too deep.
+func parseHCL(filename string, src []byte) (*hclsyntax.Body, hcl.Diagnostics) {
+	if diags := checkSize(filename, src, hclsyntax.LexConfig); diags != nil {
+		return nil, diags
+	}
+	file, diags := hclsyntax.ParseConfig(src, filename, hcl.InitialPos)
+	return file.Body.(*hclsyntax.Body), diags
+}
+
+func checkSize(filename string, src []byte, lex func([]byte, string, hcl.Pos) (hclsyntax.Tokens, hcl.Diagnostics)) hcl.Diagnostics {
+	if len(src) > maxSource {
+		return problem(hcl.Range{Filename: filename}, "the file has %d bytes; the limit is %d", len(src), maxSource)
+	}
+	tokens, diags := lex(src, filename, hcl.InitialPos)
+	if diags.HasErrors() {
+		return diags
+	}
+	if len(tokens) > maxTokens {
+		return problem(hcl.Range{Filename: filename}, "the file has %d tokens; the limit is %d", len(tokens), maxTokens)
+	}
+	type level struct {
+		chain int  // operators met before this level opened
+		lines bool // a line break ends an expression
+	}
+	open := []level{{lines: true}}
+	chain, directives := 0, 0
+	for i, token := range tokens {
+		top := &open[len(open)-1]
+		switch token.Type {
+		case hclsyntax.TokenOBrack, hclsyntax.TokenOParen, hclsyntax.TokenOBrace, hclsyntax.TokenOQuote,
+			hclsyntax.TokenOHeredoc, hclsyntax.TokenTemplateInterp, hclsyntax.TokenTemplateControl:
+			if token.Type == hclsyntax.TokenOBrack {
+				chain++ // it may be an index
+			}
+			open = append(open, level{chain, token.Type == hclsyntax.TokenOBrace})
+		case hclsyntax.TokenCBrack, hclsyntax.TokenCParen, hclsyntax.TokenCBrace, hclsyntax.TokenCQuote,
+			hclsyntax.TokenCHeredoc, hclsyntax.TokenTemplateSeqEnd:
+			if len(open) > 1 {
+				chain, open = top.chain, open[:len(open)-1]
+			}
+		case hclsyntax.TokenIdent:
+			switch word := string(token.Bytes); {
+			case i == 0:
+			case tokens[i-1].Type == hclsyntax.TokenTemplateControl && (word == "if" || word == "for"):
+				directives++
+			case tokens[i-1].Type == hclsyntax.TokenTemplateControl && (word == "endif" || word == "endfor"):
+				directives = max(0, directives-1)
+			case word == "for":
+				top.lines = false
+			}
+		case hclsyntax.TokenComma:
+			chain = top.chain
+		case hclsyntax.TokenNewline, hclsyntax.TokenComment:
+			if top.lines && token.Range.End.Line > token.Range.Start.Line && token.Bytes[len(token.Bytes)-1] == '\n' {
+				chain = top.chain
+			}
+		case hclsyntax.TokenQuotedLit, hclsyntax.TokenStringLit, hclsyntax.TokenNumberLit:
+		default:
+			chain++
+		}
+		if len(open)+directives > maxNesting {
+			return problem(token.Range, "nested more than %d deep", maxNesting)
+		}
+		if chain > maxChain {
+			return problem(token.Range, "an expression has more than %d operators", maxChain)
+		}
+	}
+	return nil
+}
+
+func problem(at hcl.Range, format string, args ...any) hcl.Diagnostics {
+	return hcl.Diagnostics{{Severity: hcl.DiagError, Summary: fmt.Sprintf(format, args...), Subject: &at}}
+}
