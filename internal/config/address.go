@@ -23,6 +23,7 @@ func (b *builder) resolveAddresses() {
 	b.BindAddr = b.oneAddr("bind_addr", cmp.Or(b.Bind, "0.0.0.0"))
 	b.AdvertiseAddr = b.advertised("advertise_addr", b.Advertise, b.BindAddr)
 	b.AdvertiseAddrWAN = b.advertised("advertise_addr_wan", b.AdvertiseWAN, b.AdvertiseAddr)
+	b.Cluster, b.Gossip = b.endpointAt(b.Ports.Server), b.endpointAt(b.Ports.SerfLAN)
 	b.HTTPAddrs, b.HTTPSockets = b.listeners("addresses.http", b.Addresses.HTTP, b.Ports.HTTP)
 	b.DNSAddrs, _ = b.listeners("addresses.dns", b.Addresses.DNS, b.Ports.DNS)
 
@@ -43,6 +44,10 @@ func (b *builder) resolveAddresses() {
 	for i, text := range written {
 		b.Recursors = b.addHosts(b.Recursors, b.origins["recursors"][i], "recursors", text, "53")
 	}
+}
+
+func (b *builder) endpointAt(port int) Endpoint {
+	return Endpoint{netip.AddrPortFrom(b.BindAddr, uint16(port)), netip.AddrPortFrom(b.AdvertiseAddr, uint16(port))}
 }
 
 // expand returns the words of a go-sockaddr template, or of plain text.

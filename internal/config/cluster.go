@@ -86,37 +86,40 @@ func (b *builder) checkGossip() {
 
 var joinProvider = regexp.MustCompile(`(?:^|\s)provider\s*=\s*"?([\w-]{1,32})`)
 
-// resolveJoins parts the hosts of retry_join from its look-ups. A look-up is
-// never quoted: it may hold credentials.
 func (b *builder) resolveJoins() {
-	written := b.RetryJoin
-	b.RetryJoin = nil
-	for i, text := range written {
-		at := b.origins["retry_join"][i]
-		command, isExec := strings.CutPrefix(text, "exec=")
-		switch provider := joinProvider.FindStringSubmatch(text); {
-		case isExec && strings.TrimSpace(command) == "":
-			b.fail(at, "retry_join: exec= needs a command")
-		case isExec, provider != nil && provider[1] == "aws":
-			b.addLookup(at, acl.Secret(text))
-		case provider != nil:
-			b.fail(at, "retry_join: provider=%s is not supported: use addresses, DNS names, exec= or provider=aws", provider[1])
-		case strings.Contains(text, "=") && !strings.HasPrefix(text, "{{"):
-			b.fail(at, "retry_join: an entry with an equals sign must start with exec= or name a provider=")
-		default:
-			b.RetryJoin = b.addHosts(b.RetryJoin, at, "retry_join", text, "")
-		}
-	}
+	b.RetryJoin, b.RetryJoinLookups = b.joinEntries(b.spell("retry_join"), b.RetryJoin)
 	if b.EC2 != (ec2Join{}) {
-		b.addLookup(origin{source: "retry_join_ec2"}, b.ec2Lookup())
+		b.RetryJoinLookups = append(b.RetryJoinLookups, b.checkLookup(origin{source: "retry_join_ec2"}, b.ec2Lookup()))
 	}
 }
 
-func (b *builder) addLookup(at origin, lookup acl.Secret) {
+// joinEntries parts the hosts under key from its look-ups. A look-up is never
+// quoted: it may hold credentials.
+func (b *builder) joinEntries(key string, written []string) (hosts []string, lookups []acl.Secret) {
+	for i, text := range written {
+		at := b.origins[key][i]
+		command, isExec := strings.CutPrefix(text, "exec=")
+		switch provider := joinProvider.FindStringSubmatch(text); {
+		case isExec && strings.TrimSpace(command) == "":
+			b.fail(at, "%s: exec= needs a command", key)
+		case isExec, provider != nil && provider[1] == "aws":
+			lookups = append(lookups, b.checkLookup(at, acl.Secret(text)))
+		case provider != nil:
+			b.fail(at, "%s: provider=%s is not supported: use addresses, DNS names, exec= or provider=aws", key, provider[1])
+		case strings.Contains(text, "=") && !strings.HasPrefix(text, "{{"):
+			b.fail(at, "%s: an entry with an equals sign must start with exec= or name a provider=", key)
+		default:
+			hosts = b.addHosts(hosts, at, key, text, "")
+		}
+	}
+	return hosts, lookups
+}
+
+func (b *builder) checkLookup(at origin, lookup acl.Secret) acl.Secret {
 	if _, err := join.New(nil, []acl.Secret{lookup}); err != nil {
 		b.fail(at, "%v", err)
 	}
-	b.RetryJoinLookups = append(b.RetryJoinLookups, lookup)
+	return lookup
 }
 
 func (b *builder) ec2Lookup() acl.Secret {

@@ -1,8 +1,9 @@
-// Package config reads an agent's settings from Consul's flags and files.
+// Package config reads an agent's settings from Consul's and Nomad's flags and files.
 //
 // A key is honoured if a field of [document] takes it. Every other key that
 // Consul knows has a row in keys.go, which renames, ignores or refuses it. To
-// honour such a key, add its field and delete it from its row.
+// honour such a key, add its field and delete it from its row. Nomad's keys have
+// [nomadDocument] and nomad_keys.go.
 package config
 
 import (
@@ -25,6 +26,9 @@ import (
 // checked. Its JSON holds no secret.
 type Config struct {
 	Dev bool `key:"-"`
+	// NomadOnly leaves out the Consul half. Datacenter is then the region, and Consul's own settings mean nothing.
+	NomadOnly bool       `key:"-" json:"-"`
+	Scheduler *Scheduler `key:"-" json:"-"` // nil without the Nomad half
 
 	NodeName          string            `key:"node_name"`
 	NodeID            string            `key:"node_id"` // empty unless configured
@@ -64,6 +68,7 @@ type Config struct {
 	HTTPSAddrs       []netip.AddrPort  `key:"-"` // empty also without a certificate
 	DNSAddrs         []netip.AddrPort  `key:"-"`
 	TaggedAddresses  map[string]string `key:"tagged_addresses"` // with lan and wan filled in
+	Cluster, Gossip  Endpoint          `key:"-" json:"-"`
 	Ports            Ports
 	UnixSockets      UnixSockets `key:"unix_sockets"`
 
@@ -123,6 +128,9 @@ func (c *Config) GossipKey() []byte {
 	key, _ := base64.StdEncoding.DecodeString(c.Encrypt.Reveal())
 	return key
 }
+
+// An Endpoint is where a port listens, and where other agents reach it.
+type Endpoint struct{ Bind, Advertise netip.AddrPort }
 
 // Ports are the ports to listen on. HTTP, HTTPS and DNS are off at -1 or 0; for the
 // other two, 0 picks a free port.

@@ -90,15 +90,16 @@ var keyFlags = []keyFlag{
 
 // A commandLine is the merges that the arguments ask for.
 type commandLine struct {
-	dev    bool
-	format string
+	dev       bool
+	format    string
+	scheduler []string // the paths of -scheduler-config
 	// Each kind wins over the one before, wherever it stands on the line, as in Consul.
 	files, settings, fragments []func(*builder)
 }
 
-func parseFlags(args []string) (*commandLine, error) {
+func parseFlags(p Program, args []string) (*commandLine, error) {
 	line := &commandLine{}
-	flags := line.flagSet()
+	flags := line.flagSet(p)
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}
@@ -112,45 +113,80 @@ func parseFlags(args []string) (*commandLine, error) {
 }
 
 // Flags returns the agent command's flags, for shell completion.
-func Flags() *flag.FlagSet { return new(commandLine).flagSet() }
+func (p Program) Flags() *flag.FlagSet { return new(commandLine).flagSet(p) }
 
-func (line *commandLine) flagSet() *flag.FlagSet {
+func (line *commandLine) flagSet(p Program) *flag.FlagSet {
 	flags := flag.NewFlagSet("agent", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.BoolVar(&line.dev, "dev", false, "")
-	flags.StringVar(&line.format, "config-format", "", "")
-	addPath := func(path string) error {
-		line.files = append(line.files, func(b *builder) { b.mergePath(path, line.format != "") })
-		return nil
+	if p == Nomad {
+		line.defineNomadFlags(flags)
+		return flags
 	}
-	flags.Func("config-file", "", addPath)
-	flags.Func("config-dir", "", addPath)
+	flags.StringVar(&line.format, "config-format", "", "")
+	flags.Func("config-file", "", line.addPath)
+	flags.Func("config-dir", "", line.addPath)
 	flags.Func("hcl", "", func(text string) error {
 		line.fragments = append(line.fragments, func(b *builder) { b.mergeText("-hcl", []byte(text)) })
 		return nil
 	})
-	for _, f := range keyFlags {
+	if p != Consul {
+		flags.Func("scheduler-config", "", func(path string) error {
+			line.scheduler = append(line.scheduler, path)
+			return nil
+		})
+	}
+	line.defineKeyFlags(flags, keyFlags)
+	return flags
+}
+
+func (line *commandLine) addPath(path string) error {
+	line.files = append(line.files, func(b *builder) { b.mergePath(path, line.format != "") })
+	return nil
+}
+
+func (line *commandLine) defineKeyFlags(flags *flag.FlagSet, table []keyFlag) {
+	for _, f := range table {
 		name, _, hasValue := strings.Cut(f.usage, " ")
 		define := flags.BoolFunc
 		if hasValue {
 			define = flags.Func
 		}
 		define(name, f.help, func(text string) error {
-			value := &hcltree.Value{Kind: hcltree.String, Text: text}
-			if f.key == "node_meta" {
-				var key string
-				key, value.Text, _ = strings.Cut(text, ":")
-				value = block(key, value)
-			}
-			line.settings = append(line.settings, func(b *builder) { b.mergeKey("-"+name, f.key, value) })
+			line.settings = append(line.settings, func(b *builder) { b.mergeKey("-"+name, f.key, f.value(text)) })
 			return nil
 		})
 	}
-	return flags
+}
+
+// value reads a flag's text by the word that its usage has for it.
+func (f keyFlag) value(text string) *hcltree.Value {
+	value := &hcltree.Value{Kind: hcltree.String, Text: text}
+	if _, separator, isPair := strings.Cut(strings.TrimSuffix(f.usage, "VALUE"), " KEY"); isPair && separator != "" {
+		var key string
+		key, value.Text, _ = strings.Cut(text, separator)
+		return block(key, value)
+	}
+	if f.key == "client.servers" && !strings.Contains(text, "{{") {
+		value.Text = strings.ReplaceAll(text, ",", " ")
+	}
+	return value
+}
+
+func listFlags(w io.Writer, table []keyFlag) {
+	for _, f := range table {
+		if f.help != "" {
+			fmt.Fprintf(w, "  -%s\t%s\n", f.usage, f.help)
+		}
+	}
 }
 
 // Usage writes the agent command's help.
-func Usage(w io.Writer) {
+func (p Program) Usage(w io.Writer) {
+	if p == Nomad {
+		nomadUsage(w)
+		return
+	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprint(table, `Usage: muster agent [options]
 
@@ -169,17 +205,17 @@ Files, merged in the order given:
   -config-file PATH	A file of HCL or JSON
   -config-dir PATH	The *.hcl and *.json files of a directory, by name
   -config-format FORMAT	hcl or json: read every file of a directory, whatever its name
-
+`)
+	if p != Consul {
+		fmt.Fprint(table, "  -scheduler-config PATH\tNomad's configuration, which adds the scheduler; so does -dev\n")
+	}
+	fmt.Fprint(table, `
 Settings, which win over the files:
 
   -hcl TEXT	Configuration given in place; it wins over the other flags too
   -dev	Run one server in memory, on loopback
 `)
-	for _, f := range keyFlags {
-		if f.help != "" {
-			fmt.Fprintf(table, "  -%s\t%s\n", f.usage, f.help)
-		}
-	}
+	listFlags(table, keyFlags)
 	fmt.Fprint(table, "\nConsul's other flags are ignored with a warning, or refused with the reason.\n")
 	_ = table.Flush()
 }

@@ -7,6 +7,14 @@ import (
 	"muster/internal/hcltree"
 )
 
+// keyTables say what becomes of the keys that a document has no field for.
+type keyTables struct {
+	renamed          map[string]string
+	ignored, refused []row
+}
+
+var consulKeys = keyTables{renamed, ignored, refused}
+
 // renamed maps old keys to the current ones, which win if both are set.
 var renamed = map[string]string{
 	"acl_agent_master_token":     "acl.tokens.agent_recovery",
@@ -41,7 +49,7 @@ var renamed = map[string]string{
 }
 
 // A row lists keys that Muster does not honour for one reason. A block stands
-// for all the keys in it.
+// for all the keys in it, and "block.*" for those that have no field in it.
 type row struct {
 	keys   string // separated by white space
 	reason string
@@ -112,12 +120,22 @@ var refused = []row{
 func find(rows []row, path string) *row {
 	for i, r := range rows {
 		for key := range strings.FieldsSeq(r.keys) {
-			if strings.HasPrefix(hcltree.Fold(path)+".", hcltree.Fold(key)+".") {
+			if covers(hcltree.Fold(key), hcltree.Fold(path)) {
 				return &rows[i]
 			}
 		}
 	}
 	return nil
+}
+
+func covers(key, path string) bool {
+	block, isOpen := strings.CutSuffix(key, "*")
+	if !isOpen {
+		return strings.HasPrefix(path+".", key+".")
+	}
+	// An option's name holds dots. Elsewhere a dot means a block that has a field, and a mistake inside it.
+	name, within := strings.CutPrefix(path, block)
+	return within && (block == "client.options." || !strings.Contains(name, "."))
 }
 
 // isIdle reports whether v asks for nothing.
@@ -136,16 +154,16 @@ func (r *row) isIdle(v *hcltree.Value) bool {
 }
 
 // listedIn returns the keys of the tables that lie directly in a block, which is "" or ends in a dot.
-func listedIn(block string) (names []string) {
+func (t keyTables) listedIn(block string) (names []string) {
 	var keys []string
-	for key := range renamed {
+	for key := range t.renamed {
 		keys = append(keys, key)
 	}
-	for _, r := range slices.Concat(ignored, refused) {
+	for _, r := range slices.Concat(t.ignored, t.refused) {
 		keys = append(keys, strings.Fields(r.keys)...)
 	}
 	for _, key := range keys {
-		if name, ok := strings.CutPrefix(key, block); ok && !strings.Contains(name, ".") {
+		if name, ok := strings.CutPrefix(key, block); ok && !strings.ContainsAny(name, ".*") {
 			names = append(names, name)
 		}
 	}

@@ -7,14 +7,38 @@ import (
 	"muster/internal/discovery/local"
 )
 
+// A Program is the name that Muster was started as, which decides whose flags and files it reads.
+type Program string
+
+// The programs. Any other name stands for Muster.
+const (
+	Consul Program = "consul"
+	Nomad  Program = "nomad"
+	Muster Program = "muster"
+)
+
+// Load is Consul.Load.
+func Load(args []string) (*Config, []Warning, error) { return Consul.Load(args) }
+
 // Load reads the arguments of the agent command and the files that they name.
 // Calling it again is a reload. For -h it returns flag.ErrHelp.
-func Load(args []string) (*Config, []Warning, error) {
-	line, err := parseFlags(args)
+func (p Program) Load(args []string) (*Config, []Warning, error) {
+	line, err := parseFlags(p, args)
 	if err != nil {
 		return nil, nil, err
 	}
-	return line.build()
+	if p == Nomad {
+		b := newNomadBuilder(nomadCommon(line.dev), false)
+		b.NomadOnly = true
+		line.mergeInto(b.builder)
+		return b.build()
+	}
+	c, warnings, err := line.build()
+	if err != nil || p == Consul || !line.dev && line.scheduler == nil {
+		return c, warnings, err
+	}
+	c, more, err := addScheduler(c, line.scheduler)
+	return c, append(warnings, more...), err
 }
 
 // Validate checks files and directories as Load would if they were its only
@@ -47,11 +71,15 @@ func LoadServices(paths []string) ([]local.Definition, []Warning, error) {
 	return b.Services, b.warnings, nil
 }
 
-func (line *commandLine) build() (*Config, []Warning, error) {
-	b := newBuilder(line.dev)
+func (line *commandLine) mergeInto(b *builder) {
 	for _, merge := range slices.Concat(line.files, line.settings, line.fragments) {
 		merge(b)
 	}
+}
+
+func (line *commandLine) build() (*Config, []Warning, error) {
+	b := newBuilder(line.dev)
+	line.mergeInto(b)
 	b.mergeOldKeys()
 	if b.faults == nil { // otherwise values are missing, and the complaints would mislead
 		b.finish()

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -41,6 +42,10 @@ func (w Warning) String() string { return string(w) }
 // A builder merges sources into a document, and collects all that is wrong with them.
 type builder struct {
 	document
+	target any // the document that takes the keys: this one, or Nomad's
+	keys   keyTables
+	// spelling has Nomad's keys for Consul's, so that one check serves both.
+	spelling map[string]string
 	origins  map[string][]origin // by key: one for each time it was set, or each item of a list
 	old      []oldKey
 	warnings []Warning
@@ -54,17 +59,22 @@ type oldKey struct {
 }
 
 func newBuilder(dev bool) *builder {
-	return &builder{document: defaults(dev), origins: map[string][]origin{}}
+	b := &builder{document: defaults(dev), keys: consulKeys, origins: map[string][]origin{}}
+	b.target = &b.document
+	return b
 }
 
-func (b *builder) isSet(key string) bool { return len(b.origins[key]) > 0 }
+func (b *builder) spell(key string) string { return cmp.Or(b.spelling[key], key) }
+
+func (b *builder) isSet(key string) bool { return len(b.origins[b.spell(key)]) > 0 }
 
 // origin returns where key was last set.
 func (b *builder) origin(key string) origin {
 	if !b.isSet(key) {
 		return origin{}
 	}
-	return b.origins[key][len(b.origins[key])-1]
+	all := b.origins[b.spell(key)]
+	return all[len(all)-1]
 }
 
 func (b *builder) fail(at origin, format string, args ...any) {
@@ -143,7 +153,7 @@ func (b *builder) merge(source string, tree *hcltree.Value) {
 		Unknown: func(key string, member hcltree.Field, known []string) {
 			b.notHonoured(source, key, member, known)
 		},
-	}.Decode(tree, &b.document))
+	}.Decode(tree, b.target))
 }
 
 // mergeKey merges one value under a dotted key.
@@ -160,30 +170,30 @@ func block(name string, value *hcltree.Value) *hcltree.Value {
 
 func (b *builder) notHonoured(source, key string, member hcltree.Field, known []string) {
 	at := origin{source, member.Line}
-	for old := range renamed {
+	for old := range b.keys.renamed {
 		if hcltree.Fold(old) == hcltree.Fold(key) {
 			b.old = append(b.old, oldKey{old, source, member.Value})
 			return
 		}
 	}
-	if r := find(ignored, key); r != nil {
+	if r := find(b.keys.ignored, key); r != nil {
 		if !r.isIdle(member.Value) {
 			b.warn(at, "%s is ignored: %s", key, r.reason)
 		}
-	} else if r := find(refused, key); r != nil {
+	} else if r := find(b.keys.refused, key); r != nil {
 		if !r.isIdle(member.Value) {
 			b.fail(at, "%s is not supported: %s", key, r.reason)
 		}
 	} else {
 		within := strings.TrimSuffix(key, member.Name)
-		b.fail(at, "unknown key %.100q; the nearest known key is %q", key, within+hcltree.Nearest(member.Name, append(known, listedIn(within)...)))
+		b.fail(at, "unknown key %.100q; the nearest known key is %q", key, within+hcltree.Nearest(member.Name, append(known, b.keys.listedIn(within)...)))
 	}
 }
 
 // mergeOldKeys applies the renamed keys. Lists add up under both names.
 func (b *builder) mergeOldKeys() {
 	current := map[string]origin{}
-	for _, key := range renamed {
+	for _, key := range b.keys.renamed {
 		current[key] = b.origin(key)
 	}
 	for _, old := range b.old {
@@ -193,7 +203,7 @@ func (b *builder) mergeOldKeys() {
 		if old.key == "acl_datacenter" && !b.isSet("acl.enabled") {
 			b.ACL.Enabled = true
 		}
-		if key := renamed[old.key]; current[key] == (origin{}) || key == "retry_join" || key == "recursors" {
+		if key := b.keys.renamed[old.key]; current[key] == (origin{}) || strings.HasSuffix(key, "retry_join") || key == "recursors" {
 			b.mergeKey(old.source, key, old.value)
 		} else {
 			b.warn(origin{old.source, old.value.Line}, "%s is ignored: %s is set too", old.key, key)

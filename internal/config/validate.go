@@ -44,7 +44,7 @@ func (b *builder) finish() {
 // require records a fault at key's last origin unless ok.
 func (b *builder) require(key string, ok bool, format string, args ...any) {
 	if !ok {
-		b.fail(b.origin(key), "%s %s", key, fmt.Sprintf(format, args...))
+		b.fail(b.origin(key), "%s %s", b.spell(key), fmt.Sprintf(format, args...))
 	}
 }
 
@@ -68,13 +68,17 @@ func (b *builder) valid(key string, err error) {
 
 var datacenterName = regexp.MustCompile(`^[a-z0-9_-]{1,63}$`)
 
-func (b *builder) checkNode() {
+func (b *builder) checkName() {
 	if b.NodeName = strings.TrimSpace(b.NodeName); b.NodeName == "" {
 		var err error
 		b.NodeName, err = os.Hostname()
 		b.require("node_name", err == nil && b.NodeName != "", "is needed, since the host has no name")
 	}
 	b.valid("node_name", catalog.ValidateName("node name", b.NodeName))
+}
+
+func (b *builder) checkNode() {
+	b.checkName()
 	b.NodeID = strings.ToLower(b.NodeID)
 	b.require("node_id", b.NodeID == "" || catalog.IsUUID(b.NodeID), "must be a UUID")
 	b.valid("node_meta", catalog.ValidateMeta("node", b.NodeMeta))
@@ -86,7 +90,11 @@ func (b *builder) checkNode() {
 	b.require("datacenter", datacenterName.MatchString(b.Datacenter), "must be 1 to 63 letters, digits, dashes and underscores")
 	b.PrimaryDatacenter = cmp.Or(strings.ToLower(b.PrimaryDatacenter), b.Datacenter)
 	b.require("primary_datacenter", b.PrimaryDatacenter == b.Datacenter, "must be %q: Muster serves one datacenter", b.Datacenter)
+	b.checkDataDir()
+	b.checkLogLevel()
+}
 
+func (b *builder) checkDataDir() {
 	if b.Dev && b.DataDir != "" {
 		b.warn(b.origin("data_dir"), "data_dir is ignored: -dev keeps everything in memory")
 		b.DataDir = ""
@@ -95,6 +103,9 @@ func (b *builder) checkNode() {
 	if info, err := os.Stat(b.DataDir); err == nil {
 		b.require("data_dir", info.IsDir(), "%q is not a directory", b.DataDir)
 	}
+}
+
+func (b *builder) checkLogLevel() {
 	if alias, ok := map[string]string{"err": "error", "warning": "warn"}[strings.ToLower(b.LogLevel)]; ok {
 		b.LogLevel = alias
 	}
@@ -134,12 +145,16 @@ func (b *builder) checkServing() {
 	for _, path := range b.HTTP.BlockEndpoints {
 		b.require("http_config.block_endpoints", strings.HasPrefix(path, "/"), "must hold paths that start with a slash, not %.100q", path)
 	}
-	for _, rule := range b.Telemetry.PrefixFilter {
-		b.require("telemetry.prefix_filter", strings.IndexAny(rule, "+-") == 0, "must hold rules that start with + or -, not %.100q", rule)
-	}
+	b.checkPrefixFilter()
 	b.require("connect.ca_provider", cmp.Or(b.Connect.CAProvider, "consul") == "consul", "must be consul: Muster makes its own root certificate")
 	id := b.Connect.CAConfig.ClusterID
 	b.require("connect.ca_config.cluster_id", id == "" || catalog.IsUUID(id), "must be a UUID")
+}
+
+func (b *builder) checkPrefixFilter() {
+	for _, rule := range b.Telemetry.PrefixFilter {
+		b.require("telemetry.prefix_filter", strings.IndexAny(rule, "+-") == 0, "must hold rules that start with + or -, not %.100q", rule)
+	}
 }
 
 func (b *builder) checkACL() {

@@ -2,6 +2,7 @@ package hcltree
 
 import (
 	"encoding"
+	"math"
 	"reflect"
 	"slices"
 	"strconv"
@@ -181,6 +182,12 @@ func (d Decoder) scalar(v *Value, to reflect.Value) (fault string) {
 			return "expected a whole number of 0 or more that fits " + strconv.Itoa(to.Type().Bits()) + " bits"
 		}
 		to.SetUint(n)
+	case to.CanFloat():
+		n, err := strconv.ParseFloat(v.Text, 64)
+		if err != nil || math.IsNaN(n) || math.IsInf(n, 0) {
+			return "expected a number"
+		}
+		to.SetFloat(n)
 	default:
 		to.SetString(v.Text)
 	}

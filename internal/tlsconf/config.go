@@ -21,6 +21,8 @@ type Config struct {
 	VerifyServerHostname bool
 	// ServerNames mark a server's certificate. The first is the usual one.
 	ServerNames []string
+	// PeerNames, if any, are those of which a caller of the cluster port must show one.
+	PeerNames []string `json:",omitempty"`
 	// OwnName is the server_name setting: the name in this agent's certificate.
 	OwnName string
 }

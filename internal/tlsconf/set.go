@@ -87,6 +87,14 @@ func (s *Set) ForHTTPS() *tls.Config {
 func (s *Set) ForClusterPort() *tls.Config {
 	c := s.Cluster.server(s.cluster)
 	c.ClientAuth = max(c.ClientAuth, tls.RequestClientCert)
+	if s.PeerNames != nil {
+		c.VerifyConnection = func(state tls.ConnectionState) error {
+			if chain := state.PeerCertificates; len(chain) == 0 || !hasName(chain[0], s.PeerNames) {
+				return fmt.Errorf("the certificate has none of the names %v", s.PeerNames)
+			}
+			return nil
+		}
+	}
 	return c
 }
 
@@ -130,10 +138,14 @@ func (s *Set) VerifyServer(chain []*x509.Certificate) error {
 	if err := s.verifyChain(chain); err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(s.ServerNames, func(name string) bool { return chain[0].VerifyHostname(name) == nil }) {
+	if !hasName(chain[0], s.ServerNames) {
 		return fmt.Errorf("the certificate is not a server's: it lacks the name %s", s.ServerNames[0])
 	}
 	return nil
+}
+
+func hasName(cert *x509.Certificate, names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return cert.VerifyHostname(name) == nil })
 }
 
 // VerifySelf returns why other servers with these settings would refuse this one's Raft.

@@ -9,6 +9,8 @@ const (
 	// Consul is the version whose API Muster serves. Clients that sniff a
 	// version to decide what they may call are told this one.
 	Consul = "1.22.0"
+	// Nomad is the same for the scheduler's API.
+	Nomad = "1.11.3"
 )
 
 // Revision returns the short ID of the commit that was built, or "unknown".

@@ -1,0 +1,143 @@
+package config
+
+import (
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/logging"
+	"muster/internal/tlsconf"
+)
+
+// NomadClusterPort is where a client expects a server whose address has no port.
+const NomadClusterPort = 4647
+
+// A nomadDocument is what Nomad's files and flags are merged into. Every other
+// key that Nomad knows has a row in nomad_keys.go.
+type nomadDocument struct {
+	Region, Datacenter, Name string
+	DataDir                  string `key:"data_dir"`
+	Bind                     string `key:"bind_addr"`
+	Addresses, Advertise     struct{ HTTP, RPC, Serf string }
+	Ports                    struct{ HTTP, RPC, Serf int }
+
+	LogLevel          string           `key:"log_level"`
+	LogJSON           bool             `key:"log_json"`
+	LogFile           string           `key:"log_file"`
+	LogRotateBytes    int64            `key:"log_rotate_bytes"`
+	LogRotateDuration time.Duration    `key:"log_rotate_duration"`
+	LogRotateMaxFiles int              `key:"log_rotate_max_files"`
+	EnableSyslog      bool             `key:"enable_syslog"`
+	SyslogFacility    logging.Facility `key:"syslog_facility"`
+	EnableDebug       bool             `key:"enable_debug"`
+
+	LeaveOnInterrupt bool              `key:"leave_on_interrupt"`
+	LeaveOnTerminate bool              `key:"leave_on_terminate"`
+	ResponseHeaders  map[string]string `key:"http_api_response_headers"`
+	Limits           struct {
+		HTTPMaxConnsPerClient int `key:"http_max_conns_per_client"`
+	}
+
+	ACL       nomadACL
+	Autopilot Autopilot
+	Snapshots Snapshots
+	Telemetry nomadTelemetry
+	TLS       nomadTLS
+	Server    nomadServer
+	Client    nomadClient
+	Plugin    struct {
+		RawExec struct{ Config RawExec } `key:"raw_exec"`
+	}
+}
+
+type nomadACL struct {
+	Enabled  bool
+	TokenTTL time.Duration `key:"token_ttl"`
+	MinTTL   time.Duration `key:"token_min_expiration_ttl"`
+	MaxTTL   time.Duration `key:"token_max_expiration_ttl"`
+}
+
+type nomadTelemetry struct {
+	DisableHostname   bool     `key:"disable_hostname"`
+	PrometheusMetrics bool     `key:"prometheus_metrics"`
+	StatsdAddress     string   `key:"statsd_address"`
+	StatsiteAddress   string   `key:"statsite_address"`
+	PrefixFilter      []string `key:"prefix_filter"`
+	FilterDefault     bool     `key:"filter_default"`
+}
+
+type nomadTLS struct {
+	HTTP, RPC            bool
+	CAFile               string          `key:"ca_file"`
+	CertFile             string          `key:"cert_file"`
+	KeyFile              string          `key:"key_file"`
+	VerifyHTTPSClient    bool            `key:"verify_https_client"`
+	VerifyServerHostname bool            `key:"verify_server_hostname"`
+	MinVersion           tlsconf.Version `key:"tls_min_version"`
+	CipherSuites         tlsconf.Suites  `key:"tls_cipher_suites"`
+}
+
+type nomadServer struct {
+	SchedulerServer
+	DataDir               string `key:"data_dir"`
+	BootstrapExpect       int    `key:"bootstrap_expect"`
+	Encrypt               acl.Secret
+	RejoinAfterLeave      bool          `key:"rejoin_after_leave"`
+	RaftProtocol          int           `key:"raft_protocol"`
+	RaftMultiplier        int           `key:"raft_multiplier"`
+	RaftSnapshotThreshold uint64        `key:"raft_snapshot_threshold"`
+	RaftSnapshotInterval  time.Duration `key:"raft_snapshot_interval"`
+	RaftTrailingLogs      uint64        `key:"raft_trailing_logs"`
+	Join                  serverJoin    `key:"server_join"`
+}
+
+type nomadClient struct {
+	SchedulerClient
+	Join serverJoin `key:"server_join"`
+}
+
+type serverJoin struct {
+	RetryJoin     []string      `key:"retry_join,start_join"`
+	RetryMax      int           `key:"retry_max"`
+	RetryInterval time.Duration `key:"retry_interval"`
+}
+
+// nomadCommon returns the common settings of an agent that is only Nomad, before any file.
+func nomadCommon(dev bool) document {
+	d := defaults(dev)
+	d.Bootstrap, d.Telemetry.MetricsPrefix, d.ACL.DefaultPolicy = false, "nomad", "deny"
+	d.Performance.RaftMultiplier = 2 // which gives Nomad's timeouts
+	return d
+}
+
+func nomadDefaults(dev bool) nomadDocument {
+	d := nomadDocument{Region: "global", Datacenter: "dc1", Bind: "0.0.0.0"}
+	d.Ports.HTTP, d.Ports.RPC, d.Ports.Serf = 4646, NomadClusterPort, 4648
+	d.Limits.HTTPMaxConnsPerClient = 100
+	d.ACL.MinTTL, d.ACL.MaxTTL = time.Minute, 24*time.Hour
+	d.Server.SchedulerServer = SchedulerServer{
+		HeartbeatGrace: 10 * time.Second, MinHeartbeatTTL: 10 * time.Second, MaxHeartbeatsPerSecond: 50, FailoverHeartbeatTTL: 5 * time.Minute,
+		NodeGCThreshold: 24 * time.Hour, JobGCInterval: 5 * time.Minute, JobGCThreshold: 4 * time.Hour,
+		EvalGCThreshold: time.Hour, BatchEvalGCThreshold: 24 * time.Hour, DeploymentGCThreshold: time.Hour,
+		JobDefaultPriority: 50, JobMaxPriority: 100, JobMaxCount: 50_000, JobMaxSourceSize: 1_000_000, JobTrackedVersions: 6,
+		EnableEventBroker: true, EventBufferSize: 100, RootKeyRotationThreshold: 720 * time.Hour,
+		Defaults: SchedulerDefaults{SchedulerAlgorithm: "binpack", Preemption: Preemption{System: true}},
+	}
+	d.Client.Join.RetryInterval = 30 * time.Second
+	d.Client.SchedulerClient = SchedulerClient{
+		NodePool: "default", MinDynamicPort: 20000, MaxDynamicPort: 32000, MaxKillTimeout: 30 * time.Second,
+		GCInterval: time.Minute, GCMaxAllocs: 50, GCDiskUsageThreshold: 80, GCInodeUsageThreshold: 70,
+		Template: Template{MaxStale: 87600 * time.Hour, BlockQueryWait: 5 * time.Minute},
+		Options: ClientOptions{
+			UserDenylist: Words{"root", "Administrator"}, UserCheckedDrivers: Words{"exec", "qemu", "java"},
+			EnvDenylist: Words{
+				"CONSUL_TOKEN", "CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE", "CONSUL_HTTP_AUTH", "VAULT_TOKEN", "NOMAD_TOKEN", "NOMAD_LICENSE",
+				"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "GOOGLE_APPLICATION_CREDENTIALS",
+			},
+		},
+	}
+	if dev {
+		d.Bind, d.Plugin.RawExec.Config.Enabled, d.Telemetry.PrometheusMetrics = "127.0.0.1", true, true
+		d.Client.GCInterval, d.Client.GCDiskUsageThreshold, d.Client.GCInodeUsageThreshold = 10*time.Minute, 99, 99
+	}
+	return d
+}

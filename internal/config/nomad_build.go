@@ -1,0 +1,215 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"net"
+	"net/url"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A nomadBuilder merges Nomad's sources, and adds the scheduler to its builder's Config.
+type nomadBuilder struct {
+	*builder
+	nomad nomadDocument
+	// beside is set when the Config is Consul's, whose settings then hold for both halves.
+	beside bool
+}
+
+func newNomadBuilder(common document, beside bool) *nomadBuilder {
+	b := &nomadBuilder{builder: newBuilder(common.Dev), nomad: nomadDefaults(common.Dev), beside: beside}
+	b.document, b.target, b.keys, b.spelling = common, &b.nomad, nomadKeys, map[string]string{}
+	return b
+}
+
+// addScheduler gives the settings of a Consul agent the scheduler that the files describe.
+func addScheduler(c *Config, paths []string) (*Config, []Warning, error) {
+	b := newNomadBuilder(document{Config: *c}, true)
+	if paths == nil { // -dev alone
+		b.nomad.ACL.Enabled = c.ACL.Enabled
+	}
+	for _, path := range paths {
+		b.mergePath(path, false)
+	}
+	return b.build()
+}
+
+func (b *nomadBuilder) build() (*Config, []Warning, error) {
+	b.mergeOldKeys()
+	if b.faults == nil {
+		b.finish()
+	}
+	if b.faults != nil {
+		return nil, b.warnings, errors.Join(b.faults...)
+	}
+	return &b.Config, b.warnings, nil
+}
+
+var regionName = regexp.MustCompile(`^[\w.-]{1,63}$`)
+
+func (b *nomadBuilder) finish() {
+	d := &b.nomad
+	if b.Dev {
+		d.Server.Enabled, d.Client.Enabled = true, true
+	}
+	b.require("server.enabled", d.Server.Enabled || d.Client.Enabled, "or client.enabled must be true, unless the agent runs with -dev")
+	b.require("region", regionName.MatchString(d.Region), "must be 1 to 63 letters, digits, dots, dashes and underscores")
+	b.require("datacenter", d.Datacenter != "" && len(d.Datacenter) <= 128 && !strings.ContainsAny(d.Datacenter, "*\x00"), "must be 1 to 128 characters, without a *")
+	b.require("acl.token_min_expiration_ttl", d.ACL.MinTTL <= d.ACL.MaxTTL, "cannot be above acl.token_max_expiration_ttl")
+	b.Scheduler = &Scheduler{
+		Region: d.Region, Datacenter: d.Datacenter, HTTPS: d.TLS.HTTP, TokenMinTTL: d.ACL.MinTTL, TokenMaxTTL: d.ACL.MaxTTL,
+		ResponseHeaders: d.ResponseHeaders, HTTPMaxConnsPerClient: max(d.Limits.HTTPMaxConnsPerClient, 0), PrometheusMetrics: d.Telemetry.PrometheusMetrics,
+	}
+	b.moveJoinFlags()
+	b.shareSettings()
+	if b.beside {
+		b.agreeWithConsul()
+	} else {
+		b.standAlone()
+	}
+	b.resolveHTTP()
+	b.checkServer()
+	b.checkClient()
+	b.findServers()
+	b.Scheduler.Server, b.Scheduler.Client = d.Server.SchedulerServer, d.Client.SchedulerClient
+}
+
+func (b *nomadBuilder) checkServer() {
+	s := &b.nomad.Server
+	for key, value := range map[string]time.Duration{
+		"min_heartbeat_ttl": s.MinHeartbeatTTL, "failover_heartbeat_ttl": s.FailoverHeartbeatTTL,
+		"job_gc_interval": s.JobGCInterval, "root_key_rotation_threshold": s.RootKeyRotationThreshold,
+	} {
+		b.positive("server."+key, value)
+	}
+	b.require("server.max_heartbeats_per_second", s.MaxHeartbeatsPerSecond > 0, "must be above zero")
+	b.within("server.job_max_priority", s.JobMaxPriority, 100, math.MaxInt16-1)
+	b.within("server.job_default_priority", s.JobDefaultPriority, 50, s.JobMaxPriority)
+	b.within("server.job_max_count", s.JobMaxCount, 0, math.MaxInt32)
+	b.within("server.job_max_source_size", int(s.JobMaxSourceSize), 0, maxValueLimit)
+	b.within("server.job_tracked_versions", s.JobTrackedVersions, 1, 10_000)
+	b.within("server.event_buffer_size", s.EventBufferSize, 0, 1_000_000)
+	b.oneOf("server.default_scheduler_config.scheduler_algorithm", &s.Defaults.SchedulerAlgorithm, "binpack", "spread")
+	issuer, err := url.Parse(s.OIDCIssuer)
+	b.require("server.oidc_issuer", s.OIDCIssuer == "" || err == nil && issuer.Scheme != "" && issuer.Host != "", "must be a URL")
+}
+
+var poolName = regexp.MustCompile(`^[\w-]{1,128}$`)
+
+func (b *nomadBuilder) checkClient() {
+	c := &b.nomad.Client
+	c.RawExec = b.nomad.Plugin.RawExec.Config
+	c.RawExec.Enabled = c.RawExec.Enabled || c.Options.EnableRawExec
+	c.NodePool = cmp.Or(c.NodePool, "default")
+	b.require("client.node_pool", poolName.MatchString(c.NodePool) && c.NodePool != "all", `must be 1 to 128 letters, digits, dashes and underscores, and not "all"`)
+	for key := range c.Meta {
+		b.require("client.meta", !slices.Contains(strings.Split(key, "."), ""), "cannot have the key %.200q, which is empty or has a stray dot", key)
+	}
+	for key, value := range map[string]int{
+		"cpu_total_compute": c.CPUTotalCompute, "memory_total_mb": c.MemoryTotalMB, "disk_total_mb": c.DiskTotalMB, "disk_free_mb": c.DiskFreeMB,
+		"reserved.cpu": c.Reserved.CPU, "reserved.memory": c.Reserved.Memory, "reserved.disk": c.Reserved.Disk,
+		"node_max_allocs": c.NodeMaxAllocs, "gc_max_allocs": c.GCMaxAllocs,
+	} {
+		b.within("client."+key, value, 0, math.MaxInt32)
+	}
+	b.within("client.max_dynamic_port", c.MaxDynamicPort, 1, math.MaxUint16)
+	b.within("client.min_dynamic_port", c.MinDynamicPort, 1, c.MaxDynamicPort)
+	b.positive("client.gc_interval", c.GCInterval)
+	for key, value := range map[string]float64{"gc_disk_usage_threshold": c.GCDiskUsageThreshold, "gc_inode_usage_threshold": c.GCInodeUsageThreshold} {
+		b.require("client."+key, 0 <= value && value <= 100, "must be from 0 to 100")
+	}
+	for key, wait := range map[string]Wait{"wait": c.Template.Wait, "wait_bounds": c.Template.WaitBounds} {
+		b.require("client.template."+key+".min", wait.Max == 0 || wait.Min <= wait.Max, "cannot be above max")
+	}
+	if c.Template.FunctionDenylist == nil {
+		c.Template.FunctionDenylist = []string{"executeTemplate", "plugin", "writeToFile"}
+	}
+	if !c.Enabled {
+		return
+	}
+	if b.Dev && c.NetworkInterface == "" {
+		c.NetworkInterface = loopbackInterface()
+	} else if strings.Contains(c.NetworkInterface, "{{") {
+		c.NetworkInterface = strings.Join(b.expand(b.origin("client.network_interface"), "client.network_interface", c.NetworkInterface), " ")
+	}
+	c.StateDir, c.AllocDir = b.clientDir("client.state_dir", c.StateDir, "client"), b.clientDir("client.alloc_dir", c.AllocDir, "alloc")
+}
+
+// clientDir returns an absolute path, since tasks start in directories of their own.
+func (b *nomadBuilder) clientDir(key, dir, usual string) string {
+	if dir == "" && b.Dev {
+		return ""
+	}
+	dir, err := filepath.Abs(cmp.Or(dir, filepath.Join(cmp.Or(b.nomad.DataDir, b.DataDir), usual)))
+	b.valid(key, err)
+	return dir
+}
+
+func loopbackInterface() string {
+	all, _ := net.Interfaces()
+	for _, device := range all {
+		if device.Flags&net.FlagLoopback != 0 {
+			return device.Name
+		}
+	}
+	return ""
+}
+
+const (
+	serverJoinKey = "server.server_join"
+	clientJoinKey = "client.server_join"
+)
+
+// moveJoinFlags gives an agent that is no server the flags about joining, which set a server's keys.
+func (b *nomadBuilder) moveJoinFlags() {
+	d := &b.nomad
+	if d.Server.Enabled {
+		return
+	}
+	isFlag := func(at origin) bool { return at.line == 0 && at.source != "" }
+	for i, at := range b.origins[serverJoinKey+".retry_join"] {
+		if isFlag(at) {
+			d.Client.Join.RetryJoin = append(d.Client.Join.RetryJoin, d.Server.Join.RetryJoin[i])
+			b.origins[clientJoinKey+".retry_join"] = append(b.origins[clientJoinKey+".retry_join"], at)
+		}
+	}
+	if isFlag(b.origin(serverJoinKey + ".retry_max")) {
+		d.Client.Join.RetryMax = d.Server.Join.RetryMax
+	}
+	if isFlag(b.origin(serverJoinKey + ".retry_interval")) {
+		d.Client.Join.RetryInterval = d.Server.Join.RetryInterval
+	}
+}
+
+// findServers gathers where a client looks for its servers.
+func (b *nomadBuilder) findServers() {
+	c := &b.nomad.Client
+	if !c.Enabled {
+		return
+	}
+	if b.beside || b.Server {
+		for _, key := range []string{"client.servers", clientJoinKey + ".retry_join"} {
+			if b.isSet(key) {
+				b.warn(b.origin(key), "%s is ignored: this agent knows the servers by gossip", key)
+			}
+		}
+		c.Servers = nil
+		return
+	}
+	written := c.Servers
+	c.Servers, c.ServerLookups = b.joinEntries(clientJoinKey+".retry_join", c.Join.RetryJoin)
+	for i, text := range written {
+		c.Servers = b.addHosts(c.Servers, b.origins["client.servers"][i], "client.servers", text, "")
+	}
+	c.RetryInterval, c.RetryMax = c.Join.RetryInterval, c.Join.RetryMax
+	b.positive(clientJoinKey+".retry_interval", c.RetryInterval)
+	b.within(clientJoinKey+".retry_max", c.RetryMax, 0, math.MaxInt32)
+	if c.Servers == nil && c.ServerLookups == nil {
+		b.warn(b.origin("client.enabled"), "the client knows no server: set client.servers or client.server_join")
+	}
+}

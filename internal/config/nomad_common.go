@@ -1,0 +1,226 @@
+package config
+
+import (
+	"cmp"
+	"math"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/go-sockaddr"
+
+	"muster/internal/tlsconf"
+)
+
+// share handles a Nomad key that sets a field of the common Config. Beside
+// Consul, the field keeps the value of Consul's key.
+func share[T any](b *nomadBuilder, key, consulKey string, field *T, value T) {
+	switch b.spelling[consulKey] = key; {
+	case !b.isSet(key):
+	case !b.beside:
+		*field = value
+	case !reflect.DeepEqual(*field, value):
+		b.warn(b.origin(key), "%s is ignored: both halves follow Consul's %s", key, consulKey)
+	}
+}
+
+func (b *nomadBuilder) shareSettings() {
+	d := &b.nomad
+	share(b, "log_level", "log_level", &b.LogLevel, strings.ToLower(d.LogLevel))
+	share(b, "log_json", "log_json", &b.LogJSON, d.LogJSON)
+	share(b, "log_file", "log_file", &b.LogFile, d.LogFile)
+	share(b, "log_rotate_bytes", "log_rotate_bytes", &b.LogRotateBytes, d.LogRotateBytes)
+	share(b, "log_rotate_duration", "log_rotate_duration", &b.LogRotateDuration, d.LogRotateDuration)
+	share(b, "log_rotate_max_files", "log_rotate_max_files", &b.LogRotateMaxFiles, d.LogRotateMaxFiles)
+	share(b, "enable_syslog", "enable_syslog", &b.EnableSyslog, d.EnableSyslog)
+	share(b, "syslog_facility", "syslog_facility", &b.SyslogFacility, d.SyslogFacility)
+	share(b, "enable_debug", "enable_debug", &b.EnableDebug, d.EnableDebug)
+	share(b, "leave_on_terminate", "leave_on_terminate", &b.LeaveOnTerminate, d.LeaveOnTerminate)
+	share(b, "leave_on_interrupt", "skip_leave_on_interrupt", &b.SkipLeaveOnInterrupt, !d.LeaveOnInterrupt)
+	share(b, "acl.token_ttl", "acl.token_ttl", &b.ACL.TokenTTL, d.ACL.TokenTTL)
+
+	t := &d.Telemetry
+	share(b, "telemetry.disable_hostname", "telemetry.disable_hostname", &b.Telemetry.DisableHostname, t.DisableHostname)
+	share(b, "telemetry.statsd_address", "telemetry.statsd_address", &b.Telemetry.StatsdAddress, t.StatsdAddress)
+	share(b, "telemetry.statsite_address", "telemetry.statsite_address", &b.Telemetry.StatsiteAddress, t.StatsiteAddress)
+	share(b, "telemetry.prefix_filter", "telemetry.prefix_filter", &b.Telemetry.PrefixFilter, t.PrefixFilter)
+	share(b, "telemetry.filter_default", "telemetry.filter_default", &b.Telemetry.FilterDefault, t.FilterDefault)
+	if d.Server.Enabled { // one file may serve every role
+		b.shareServerSettings()
+	}
+}
+
+func (b *nomadBuilder) shareServerSettings() {
+	d, s := &b.nomad, &b.nomad.Server
+	share(b, "ports.rpc", "ports.server", &b.Ports.Server, d.Ports.RPC)
+	share(b, "ports.serf", "ports.serf_lan", &b.Ports.SerfLAN, d.Ports.Serf)
+	share(b, "server.bootstrap_expect", "bootstrap_expect", &b.BootstrapExpect, s.BootstrapExpect)
+	share(b, "server.encrypt", "encrypt", &b.Encrypt, s.Encrypt)
+	share(b, "server.rejoin_after_leave", "rejoin_after_leave", &b.RejoinAfterLeave, s.RejoinAfterLeave)
+	share(b, "server.raft_protocol", "raft_protocol", &b.RaftProtocol, cmp.Or(s.RaftProtocol, 3))
+	share(b, "server.raft_multiplier", "performance.raft_multiplier", &b.Performance.RaftMultiplier, min(2*cmp.Or(s.RaftMultiplier, 1), 10))
+	b.within("server.raft_multiplier", s.RaftMultiplier, 0, 10)
+	share(b, "server.raft_snapshot_threshold", "raft_snapshot_threshold", &b.RaftSnapshotThreshold, s.RaftSnapshotThreshold)
+	share(b, "server.raft_snapshot_interval", "raft_snapshot_interval", &b.RaftSnapshotInterval, s.RaftSnapshotInterval)
+	share(b, "server.raft_trailing_logs", "raft_trailing_logs", &b.RaftTrailingLogs, s.RaftTrailingLogs)
+	share(b, serverJoinKey+".retry_join", "retry_join", &b.RetryJoin, s.Join.RetryJoin)
+	share(b, serverJoinKey+".retry_max", "retry_max", &b.RetryMax, s.Join.RetryMax)
+	share(b, serverJoinKey+".retry_interval", "retry_interval", &b.RetryInterval, s.Join.RetryInterval)
+
+	ours, theirs := &b.Autopilot, d.Autopilot
+	share(b, "autopilot.cleanup_dead_servers", "autopilot.cleanup_dead_servers", &ours.CleanupDeadServers, theirs.CleanupDeadServers)
+	share(b, "autopilot.last_contact_threshold", "autopilot.last_contact_threshold", &ours.LastContactThreshold, theirs.LastContactThreshold)
+	share(b, "autopilot.max_trailing_logs", "autopilot.max_trailing_logs", &ours.MaxTrailingLogs, theirs.MaxTrailingLogs)
+	share(b, "autopilot.min_quorum", "autopilot.min_quorum", &ours.MinQuorum, theirs.MinQuorum)
+	share(b, "autopilot.server_stabilization_time", "autopilot.server_stabilization_time", &ours.ServerStabilizationTime, theirs.ServerStabilizationTime)
+	share(b, "snapshots.interval", "snapshots.interval", &b.Snapshots.Interval, d.Snapshots.Interval)
+	share(b, "snapshots.retain", "snapshots.retain", &b.Snapshots.Retain, d.Snapshots.Retain)
+	share(b, "snapshots.path", "snapshots.path", &b.Snapshots.Path, d.Snapshots.Path)
+}
+
+// agreeWithConsul refuses what would leave the scheduler less guarded than its files say.
+func (b *nomadBuilder) agreeWithConsul() {
+	d, t := &b.nomad, &b.nomad.TLS
+	b.Scheduler.Name = cmp.Or(strings.TrimSpace(d.Name), b.NodeName)
+	b.require("server.enabled", d.Server.Enabled == b.Server, "must be %t, like Consul's server: both halves share one Raft log", b.Server)
+	b.require("acl.enabled", d.ACL.Enabled == b.ACL.Enabled, "must be %t, like Consul's acl.enabled: both halves share their tokens", b.ACL.Enabled)
+	b.require("server.encrypt", d.Server.Encrypt == "" || b.Encrypt != "", "needs Consul's encrypt: both halves share one gossip pool")
+	b.require("tls.rpc", !t.RPC || b.TLS.VerifyOutgoing && (b.TLS.Cluster.VerifyIncoming || !b.Server),
+		"needs verify_incoming and verify_outgoing in Consul's tls.internal_rpc: both halves share one cluster port")
+	b.require("tls.verify_server_hostname", !t.VerifyServerHostname || b.TLS.VerifyServerHostname, "needs Consul's tls.internal_rpc.verify_server_hostname")
+	b.require("tls.http", !t.HTTP || b.TLS.HTTPS.CertFile != "", "needs cert_file and key_file in Consul's tls block")
+	b.require("tls.verify_https_client", !t.VerifyHTTPSClient || b.TLS.HTTPS.VerifyIncoming, "needs Consul's tls.https.verify_incoming")
+	for key := range strings.FieldsSeq(`tls.ca_file tls.cert_file tls.key_file tls.tls_min_version tls.tls_cipher_suites
+		addresses.rpc addresses.serf advertise.rpc advertise.serf server.data_dir`) {
+		if b.isSet(key) {
+			b.warn(b.origin(key), "%s is ignored: both halves follow Consul's configuration in that", key)
+		}
+	}
+	if b.Dev && !b.BindAddr.IsLoopback() {
+		b.warn(origin{}, "-dev runs the scheduler, so whoever reaches %s may submit jobs unless ACLs are on", b.Cluster.Bind)
+	}
+}
+
+// standAlone completes the common settings of an agent without the Consul half.
+func (b *nomadBuilder) standAlone() {
+	d := &b.nomad
+	b.spelling["node_name"] = "name"
+	b.NodeName, b.DataDir, b.Server, b.ACL.Enabled = d.Name, d.DataDir, d.Server.Enabled, d.ACL.Enabled
+	b.checkName()
+	b.checkDataDir()
+	b.Scheduler.Name, b.Datacenter, b.PrimaryDatacenter = b.NodeName, d.Region, d.Region
+	b.checkLogLevel()
+	b.checkLogs()
+	if info, err := os.Stat(b.LogFile); err == nil && info.IsDir() || strings.HasSuffix(b.LogFile, "/") {
+		b.LogFile = filepath.Join(b.LogFile, "nomad.log")
+	}
+	b.checkPrefixFilter()
+	b.resolveNomadTLS()
+	if !b.Server {
+		return
+	}
+	b.NodeName += "." + d.Region
+	if b.Dev {
+		b.BootstrapExpect = cmp.Or(b.BootstrapExpect, 1)
+	} else {
+		b.DataDir = cmp.Or(d.Server.DataDir, filepath.Join(d.DataDir, "server"))
+	}
+	b.checkRole()
+	b.checkRaft()
+	b.checkGossip()
+	b.resolveJoins()
+	b.checkSnapshots()
+	b.Cluster = b.endpoint("rpc", d.Addresses.RPC, d.Advertise.RPC, d.Ports.RPC)
+	b.Gossip = b.endpoint("serf", d.Addresses.Serf, d.Advertise.Serf, d.Ports.Serf)
+}
+
+func (b *nomadBuilder) resolveNomadTLS() {
+	t := b.nomad.TLS
+	port := tlsconf.Port{Files: tlsconf.Files{CAFile: t.CAFile, CertFile: t.CertFile, KeyFile: t.KeyFile}, MinVersion: t.MinVersion, CipherSuites: t.CipherSuites}
+	b.TLS.ServerNames = []string{"server." + b.nomad.Region + ".nomad"}
+	const whole = "needs ca_file, cert_file and key_file"
+	if t.RPC {
+		b.require("tls.rpc", t.CAFile != "" && t.CertFile != "" && t.KeyFile != "", whole)
+		b.TLS.Cluster, b.TLS.VerifyOutgoing, b.TLS.VerifyServerHostname = port, true, t.VerifyServerHostname
+		b.TLS.Cluster.VerifyIncoming = b.Server
+		if t.VerifyServerHostname {
+			b.TLS.PeerNames = []string{b.TLS.ServerNames[0], "client." + b.nomad.Region + ".nomad"}
+		}
+	} else if t.VerifyServerHostname {
+		b.needless("tls.verify_server_hostname", "tls.rpc")
+	}
+	if t.HTTP {
+		b.require("tls.http", t.CertFile != "" && t.KeyFile != "", "needs cert_file and key_file")
+		b.require("tls.verify_https_client", !t.VerifyHTTPSClient || t.CAFile != "", whole)
+		b.TLS.HTTPS = port
+		b.TLS.HTTPS.VerifyIncoming = t.VerifyHTTPSClient
+	} else if t.VerifyHTTPSClient {
+		b.needless("tls.verify_https_client", "tls.http")
+	}
+	if !t.HTTP && !t.RPC {
+		b.needless("tls.cert_file", "tls.http or tls.rpc")
+	}
+}
+
+// binding returns the key and the text that say where a protocol listens.
+func (b *nomadBuilder) binding(protocol, address string) (key, text string) {
+	if address != "" {
+		return "addresses." + protocol, address
+	}
+	return "bind_addr", cmp.Or(b.nomad.Bind, "0.0.0.0")
+}
+
+func (b *nomadBuilder) endpoint(protocol, address, advertise string, port int) Endpoint {
+	b.within("ports."+protocol, port, 1, math.MaxUint16)
+	bind := netip.AddrPortFrom(b.oneAddr(b.binding(protocol, address)), uint16(port))
+	key := "advertise." + protocol
+	host, advertised := b.advertisedHost(key, advertise, bind)
+	addr, err := netip.ParseAddr(host)
+	if err != nil && b.faults == nil {
+		found, err := net.ResolveIPAddr("ip", host)
+		if b.valid(key, err); err == nil {
+			addr, _ = netip.AddrFromSlice(found.IP)
+		}
+	}
+	return Endpoint{bind, netip.AddrPortFrom(addr.Unmap(), advertised)}
+}
+
+// advertisedHost returns what is written, else the bound address, else this machine's first private one.
+func (b *nomadBuilder) advertisedHost(key, text string, bind netip.AddrPort) (host string, port uint16) {
+	if text == "" {
+		if host = bind.Addr().String(); bind.Addr().IsUnspecified() && b.beside {
+			host = b.AdvertiseAddr.String()
+		} else if bind.Addr().IsUnspecified() {
+			host, _ = sockaddr.GetPrivateIP()
+			b.require(key, host != "", "or bind_addr is needed, since this machine has no private address")
+		}
+		return host, bind.Port()
+	}
+	hosts := b.addHosts(nil, b.origin(key), key, text, strconv.Itoa(int(bind.Port())))
+	if len(hosts) != 1 {
+		b.require(key, false, "must be one address, not %.200q", hosts)
+		return "", 0
+	}
+	host, written, _ := net.SplitHostPort(hosts[0])
+	addr, _ := netip.ParseAddr(host)
+	b.require(key, host != "" && !addr.IsUnspecified(), "cannot be %.100q: nobody can connect to it", hosts[0])
+	number, _ := strconv.ParseUint(written, 10, 16)
+	return host, uint16(number)
+}
+
+func (b *nomadBuilder) resolveHTTP() {
+	d, s := &b.nomad, b.Scheduler
+	b.within("ports.http", d.Ports.HTTP, 1, math.MaxUint16)
+	key, text := b.binding("http", d.Addresses.HTTP)
+	for _, word := range b.expand(b.origin(key), key, text) {
+		s.HTTPAddrs = append(s.HTTPAddrs, netip.AddrPortFrom(b.addr(key, word), uint16(d.Ports.HTTP)))
+	}
+	if s.HTTPAddrs != nil {
+		host, port := b.advertisedHost("advertise.http", d.Advertise.HTTP, s.HTTPAddrs[0])
+		s.HTTPAdvertise = net.JoinHostPort(host, strconv.Itoa(int(port)))
+	}
+}

@@ -1,0 +1,92 @@
+package config
+
+import (
+	"flag"
+	"fmt"
+	"io"
+	"text/tabwriter"
+)
+
+var nomadFlags = []keyFlag{
+	{"acl-enabled", "acl.enabled", "Require tokens"},
+	{"alloc-dir PATH", "client.alloc_dir", "Directory for the allocations (alloc in the data directory)"},
+	{"bind ADDRESS", "bind_addr", "Address of every port (0.0.0.0)"},
+	{"bootstrap-expect N", "server.bootstrap_expect", "Number of servers to wait for before forming a cluster"},
+	{"client", "client.enabled", "Run tasks"},
+	{"data-dir PATH", "data_dir", "Directory for the agent's state"},
+	{"dc NAME", "datacenter", "Datacenter of this node (dc1)"},
+	{"encrypt KEY", "server.encrypt", "Gossip key, in base64"},
+	{"join ADDRESS", "server.server_join.retry_join", "The same as -retry-join"},
+	{"log-json", "log_json", "Log in JSON"},
+	{"log-level LEVEL", "log_level", "trace, debug, info, warn or error (info)"},
+	{"meta KEY=VALUE", "client.meta", "Metadata of this node; may be repeated"},
+	{"network-interface NAME", "client.network_interface", "Interface whose address tasks get"},
+	{"node NAME", "name", "Name of this node (the host name)"},
+	{"node-class NAME", "client.node_class", "Class of this node"},
+	{"node-pool NAME", "client.node_pool", "Pool of this node (default)"},
+	{"region NAME", "region", "Name of the region (global)"},
+	{"rejoin", "server.rejoin_after_leave", "Rejoin the last known servers, even after leaving"},
+	{"retry-interval DURATION", "server.server_join.retry_interval", "Pause between attempts to join (30s)"},
+	{"retry-join ADDRESS", "server.server_join.retry_join", "Server to join, exec=COMMAND or provider=aws ...; may be repeated"},
+	{"retry-max N", "server.server_join.retry_max", "Attempts to join before giving up (no limit)"},
+	{"server", "server.enabled", "Hold the state and place tasks"},
+	{"servers ADDRESSES", "client.servers", "Servers of this client, with commas between them"},
+	{"state-dir PATH", "client.state_dir", "Directory for the client's state (client in the data directory)"},
+
+	{"acl-replication-token SECRET", "acl.replication_token", ""},
+	{"alloc-mounts-dir PATH", "client.alloc_mounts_dir", ""},
+	{"authoritative-region NAME", "server.authoritative_region", ""},
+	{"consul-address ADDRESS", "consul.address", ""},
+	{"consul-auth SECRET", "consul.auth", ""},
+	{"consul-auto-advertise", "consul.auto_advertise", ""},
+	{"consul-ca-file PATH", "consul.ca_file", ""},
+	{"consul-cert-file PATH", "consul.cert_file", ""},
+	{"consul-checks-use-advertise", "consul.checks_use_advertise", ""},
+	{"consul-client-auto-join", "consul.client_auto_join", ""},
+	{"consul-client-service-name NAME", "consul.client_service_name", ""},
+	{"consul-key-file PATH", "consul.key_file", ""},
+	{"consul-server-auto-join", "consul.server_auto_join", ""},
+	{"consul-server-service-name NAME", "consul.server_service_name", ""},
+	{"consul-ssl", "consul.ssl", ""},
+	{"consul-token SECRET", "consul.token", ""},
+	{"consul-verify-ssl", "consul.verify_ssl", ""},
+	{"host-volume-plugin-dir PATH", "client.host_volume_plugin_dir", ""},
+	{"host-volumes-dir PATH", "client.host_volumes_dir", ""},
+	{"log-include-location", "log_include_location", ""},
+	{"network-speed MBITS", "client.network_speed", ""},
+	{"plugin-dir PATH", "plugin_dir", ""},
+	{"preferred-address-family FAMILY", "client.preferred_address_family", ""},
+	{"vault-address ADDRESS", "vault.address", ""},
+	{"vault-enabled", "vault.enabled", ""},
+}
+
+func (line *commandLine) defineNomadFlags(flags *flag.FlagSet) {
+	flags.Func("config", "", line.addPath)
+	line.defineKeyFlags(flags, nomadFlags)
+}
+
+func nomadUsage(w io.Writer) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprint(table, `Usage: nomad agent [options]
+
+  Runs a scheduler agent until it is interrupted. SIGHUP reloads its configuration.
+
+Examples:
+
+  nomad agent -dev
+  nomad agent -server -bootstrap-expect 1 -data-dir /var/lib/nomad -bind 10.0.0.5
+  nomad agent -client -servers 10.0.0.5 -data-dir /var/lib/nomad
+  nomad agent -config /etc/nomad.d
+
+Files, merged in the order given:
+
+  -config PATH	A file of HCL or JSON, or the *.hcl and *.json files of a directory
+
+Settings, which win over the files:
+
+  -dev	Run one server and one client on loopback, and keep nothing
+`)
+	listFlags(table, nomadFlags)
+	fmt.Fprint(table, "\nNomad's other flags are ignored with a warning.\n")
+	_ = table.Flush()
+}

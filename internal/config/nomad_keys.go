@@ -1,0 +1,65 @@
+package config
+
+var nomadKeys = keyTables{
+	renamed: map[string]string{
+		"server.retry_join":     "server.server_join.retry_join",
+		"server.start_join":     "server.server_join.retry_join",
+		"server.retry_max":      "server.server_join.retry_max",
+		"server.retry_interval": "server.server_join.retry_interval",
+	},
+	ignored: []row{
+		{idle: "*", reason: "Muster never phones home", keys: "disable_update_check disable_anonymous_signature reporting"},
+		{idle: "*", reason: "Muster probes no cloud, and has no such test settings", keys: `client.fingerprint client.options.test
+			client.options.fingerprint.denylist client.options.fingerprint.blacklist`},
+		{reason: "Muster has no such client option", keys: "client.options.*"},
+		{reason: "the scheduler does not use Consul", keys: "consul"},
+		{reason: "Muster does not use Vault, and refuses jobs that do", keys: "vault client.template.vault_retry"},
+		{reason: "Muster serves no web UI", keys: "ui"},
+		{reason: "Muster loads no plugins, and lacks that driver", keys: "plugin_dir plugin.* client.common_plugin_dir"},
+		{reason: "Muster's log has one form", keys: "log_include_location eventlog"},
+		{idle: "5s", reason: "a handshake has 5 seconds", keys: "limits.https_handshake_timeout limits.rpc_handshake_timeout"},
+		{reason: "the cluster port has fixed limits", keys: "limits.rpc_max_conns_per_client rpc"},
+		{reason: "the order of cipher suites is not configurable", keys: "tls.tls_prefer_server_cipher_suites"},
+		{reason: "a change of rules reaches every agent at once", keys: "acl.policy_ttl acl.role_ttl"},
+		{reason: "Muster serves one region", keys: "acl.replication_token server.authoritative_region"},
+		{reason: "Muster's scheduler has no such setting", keys: `server.num_schedulers server.enabled_schedulers server.plan_rejection_tracker
+			server.deploy_query_rate_limit server.search server.start_timeout server.eval_delivery_limit`},
+		{reason: "Muster has its own times for that housekeeping", keys: `server.acl_token_gc_threshold server.root_key_gc_interval
+			server.root_key_gc_threshold client.gc_parallel_destroys`},
+		{reason: "Muster has one kind of Raft log", keys: "server.raft_boltdb server.raft_logstore"},
+		{reason: "Muster has no volumes, and refuses jobs that ask for them", keys: `server.csi_volume_claim_gc_interval
+			server.csi_volume_claim_gc_threshold server.csi_plugin_gc_threshold client.host_volume client.host_volumes_dir
+			client.host_volume_plugin_dir client.gc_volumes_on_node_gc`},
+		{reason: "tasks use the host's network", keys: `client.cni_path client.cni_config_dir client.bridge_network_name client.bridge_network_subnet
+			client.bridge_network_subnet_ipv6 client.bridge_network_hairpin_mode client.bind_wildcard_default_host_network`},
+		{reason: "Muster's client has no such setting", keys: `client.chroot_env client.alloc_mounts_dir client.cgroup_parent client.users
+			client.network_speed client.preferred_address_family client.cpu_disable_dmidecode client.reservable_cores client.artifact
+			client.client_max_port client.client_min_port client.log_file client.nomad_service_discovery
+			client.template.consul_retry client.template.nomad_retry client.template.use_client_consul_token`},
+		{idle: "true", reason: "a node's ID is always random", keys: "client.no_host_uuid"},
+		{reason: "Muster's raw_exec has no such setting", keys: "plugin.raw_exec.args plugin.raw_exec.config.no_cgroups"},
+		{idle: "1s", reason: "metrics are sampled each second", keys: "telemetry.collection_interval"},
+		{reason: "Muster lacks those metrics", keys: `telemetry.publish_allocation_metrics telemetry.publish_node_metrics telemetry.use_node_name
+			telemetry.include_alloc_metadata_in_metrics telemetry.allowed_metadata_keys_in_metrics telemetry.disable_allocation_hook_metrics
+			telemetry.disable_dispatched_job_summary_metrics telemetry.disable_quota_utilization_metrics telemetry.disable_rpc_rate_metrics_labels
+			telemetry.in_memory_collection_interval telemetry.in_memory_retention_period`},
+		{reason: "Muster's metrics go to Prometheus, statsd and statsite", keys: `telemetry.datadog_address telemetry.datadog_tags
+			telemetry.circonus_api_app telemetry.circonus_api_token telemetry.circonus_api_url telemetry.circonus_broker_id
+			telemetry.circonus_broker_select_tag telemetry.circonus_check_display_name telemetry.circonus_check_force_metric_activation
+			telemetry.circonus_check_id telemetry.circonus_check_instance_id telemetry.circonus_check_search_tag telemetry.circonus_check_tags
+			telemetry.circonus_submission_interval telemetry.circonus_submission_url`},
+		{reason: "it belongs to Nomad Enterprise", keys: `server.license_path server.redundancy_zone server.upgrade_version
+			autopilot.enable_redundancy_zones autopilot.disable_upgrade_migration autopilot.enable_custom_upgrades`},
+	},
+	refused: []row{
+		{reason: "the cluster port takes either TLS or plain text, never both", keys: "tls.rpc_upgrade_mode"},
+		{reason: "Muster keeps its keys in the Raft log, and uses no KMS", keys: "keyring"},
+		{reason: "Muster has no introduction tokens; admit clients with `tls.rpc`", keys: "server.client_introduction"},
+		{reason: "a client that stops does not drain itself; use `node drain` first", keys: "client.drain_on_shutdown"},
+		{reason: "Muster does not pin tasks to cores", keys: "client.reserved.cores"},
+		{reason: "templates never leave the task's directory", keys: "client.template.disable_file_sandbox"},
+		{reason: "Muster bars users by name; use `user.denylist` and `user.checked_drivers`", keys: `plugin.raw_exec.config.denied_host_uids
+			plugin.raw_exec.config.denied_host_gids`},
+		{reason: "it belongs to Nomad Enterprise", keys: "audit sentinel server.non_voting_server"},
+	},
+}
