@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/agent"
 	"muster/internal/agent/agenttest"
+	"muster/internal/config"
 )
 
 // brisk finds a failure in about two seconds, and leaves a starved agent as long to refute one.
@@ -38,7 +39,7 @@ func (n *node) try(hcl ...string) (err error) {
 		args = append(args, "-hcl", fragment)
 	}
 	n.log = agenttest.NewLog(n.T)
-	n.running, err = agent.Start(args, n.log)
+	n.running, err = agent.Start(config.Consul, args, n.log)
 	return err
 }
 

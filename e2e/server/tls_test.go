@@ -14,6 +14,7 @@ import (
 
 	"muster/internal/agent"
 	"muster/internal/agent/agenttest"
+	"muster/internal/config"
 	"muster/internal/tlsconf"
 	"muster/internal/tlsconf/tlstest"
 )
@@ -94,7 +95,7 @@ func TestAServerSaysAtStartThatItsCertificateIsNotAServers(t *testing.T) {
 	if lone := agenttest.Start(t, settings); !strings.Contains(lone.Log.String(), want) {
 		t.Error("a lone server gave no warning")
 	}
-	_, err := agent.Start([]string{"-server", "-bootstrap-expect=3", "-data-dir", t.TempDir(), "-hcl", agenttest.ReservePorts(t).HCL(), "-hcl", settings}, io.Discard)
+	_, err := agent.Start(config.Consul, []string{"-server", "-bootstrap-expect=3", "-data-dir", t.TempDir(), "-hcl", agenttest.ReservePorts(t).HCL(), "-hcl", settings}, io.Discard)
 	if !strings.Contains(fmt.Sprint(err), want) {
 		t.Errorf("one of three: %v", err)
 	}

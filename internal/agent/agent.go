@@ -27,15 +27,17 @@ import (
 
 // An Agent is a running Muster.
 type Agent struct {
+	program    config.Program
 	args       []string                      // read again at each reload
 	config     atomic.Pointer[config.Config] // the latest that loaded
 	logger     hclog.InterceptLogger
 	nodeID     string
 	nodeSecret acl.Secret // new at each start; gossip carries its digest
 
-	server    *cluster.Server // nil on a client agent
-	quorum    *quorum.Keeper
-	dialer    cluster.Dialer
+	server *cluster.Server // nil on a client agent
+	quorum *quorum.Keeper
+	dialer cluster.Dialer
+	// A scheduler client without the Consul half does not gossip, and has none of the next four, nor router.
 	directory *member.Directory
 	link      *route.Link
 	pool      *cluster.Pool
@@ -43,7 +45,8 @@ type Agent struct {
 	identity  *identity.Service
 	decisions *explain.Log
 	events    *event.Log
-	router    *route.Router
+	router    *route.Router // without the Consul half, only what servers ask of each other
+	nomad     nomadHalf
 
 	// The steps of Start fill these in.
 	duties        []cluster.Duty
@@ -65,12 +68,12 @@ var errStopped = errors.New("stopped")
 
 // Start runs an agent with the arguments of the agent command, and returns once
 // it listens. It logs to out.
-func Start(args []string, out io.Writer) (*Agent, error) {
-	c, warnings, err := config.Load(args)
+func Start(program config.Program, args []string, out io.Writer) (*Agent, error) {
+	c, warnings, err := program.Load(args)
 	if err != nil {
 		return nil, err
 	}
-	a := &Agent{args: args}
+	a := &Agent{program: program, args: args}
 	a.ctx, a.stop = context.WithCancelCause(context.Background())
 	if err := a.openLog(c, out); err != nil {
 		return nil, err
@@ -78,32 +81,51 @@ func Start(args []string, out io.Writer) (*Agent, error) {
 	a.config.Store(c)
 	a.nodeSecret = acl.Secret(rand.Text())
 	a.warn(warnings)
-	for _, step := range []func(*config.Config) error{
-		a.openDataDir,
-		a.openTLS,
-		a.openServer,
-		a.openPool,
-		a.openLink,
-		a.openRouter,
-		a.startTelemetry,
-		a.addFeatures,
-		a.addGossipFeatures,
-		a.keepQuorum,
-		a.scheduleSnapshots,
-		a.startLocal,
-		a.startDNS,
-		a.serveHTTP,
-		a.writePidFile,
-	} {
-		if err := step(c); err != nil {
+	for _, step := range a.steps(c) {
+		if !step.wanted {
+			continue
+		}
+		if err := step.run(c); err != nil {
 			a.stop(err)
 			return nil, a.Close()
 		}
 	}
-	a.takePart()
-	a.spawn(func(ctx context.Context) error { return a.retryJoin(ctx, c) })
+	a.takePart(c)
 	a.group.Go(func() { a.notifyReady(c) })
 	return a, nil
+}
+
+type step struct {
+	wanted bool
+	run    func(*config.Config) error
+}
+
+// steps lists what a start consists of, in order. Routes are added before their port is served.
+func (a *Agent) steps(c *config.Config) []step {
+	consul, nomad := !c.NomadOnly, c.Scheduler != nil
+	gossips := consul || c.Server
+	return []step{
+		{gossips, a.openDataDir},
+		{true, a.openTLS},
+		{c.Server, a.openServer},
+		{gossips, a.openPool},
+		{gossips, a.openLink},
+		{nomad, a.openNomadLink},
+		{true, a.openIdentity},
+		{gossips, a.openRouter},
+		{nomad, a.openNomadRouter},
+		{true, a.startTelemetry},
+		{consul, a.addFeatures},
+		{consul, a.addGossipFeatures},
+		{gossips, a.keepQuorum},
+		{c.Server, a.scheduleSnapshots},
+		{consul, a.startLocal},
+		{consul, a.startDNS},
+		// The client's step goes here: {nomad && c.Scheduler.Client.Enabled, a.startRunner},
+		{consul, a.serveHTTP},
+		{nomad, a.serveNomadHTTP},
+		{true, a.writePidFile},
+	}
 }
 
 func (a *Agent) warn(warnings []config.Warning) {
@@ -123,6 +145,9 @@ func (a *Agent) spawn(work func(context.Context) error) {
 
 // Routes returns the HTTP API's table.
 func (a *Agent) Routes() []route.Route { return a.router.Table() }
+
+// NomadRoutes returns the table of the scheduler's API.
+func (a *Agent) NomadRoutes() []route.Route { return a.nomad.router.Table() }
 
 // Done is closed when the agent has left or failed, and must be closed.
 func (a *Agent) Done() <-chan struct{} { return a.ctx.Done() }

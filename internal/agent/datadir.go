@@ -16,8 +16,14 @@ import (
 
 // openDataDir creates the data directory and settles the node's ID: the
 // configured one, else the one from an earlier run, else a new one.
-func (a *Agent) openDataDir(c *config.Config) error {
+func (a *Agent) openDataDir(c *config.Config) (err error) {
 	if c.DataDir != "" {
+		if c.Scheduler != nil && c.Scheduler.Client.Enabled && c.Scheduler.Client.AllocDir != "" {
+			// First, since a parent that the two share must let tasks through.
+			if err := os.MkdirAll(c.Scheduler.Client.AllocDir, passable); err != nil {
+				return fmt.Errorf("client.alloc_dir: %w", err)
+			}
+		}
 		if err := os.MkdirAll(c.DataDir, 0o700); err != nil {
 			return fmt.Errorf("data_dir: %w", err)
 		}
@@ -29,20 +35,24 @@ func (a *Agent) openDataDir(c *config.Config) error {
 		a.nodeID = a.newNodeID(c)
 		return nil
 	}
-	path := filepath.Join(c.DataDir, "node-id")
+	a.nodeID, err = keptUUID(filepath.Join(c.DataDir, "node-id"), func() string { return a.newNodeID(c) })
+	return err
+}
+
+// keptUUID returns the UUID in a file, which it first fills with a fresh one if there is none.
+func keptUUID(path string, fresh func() string) (string, error) {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		a.nodeID = a.newNodeID(c)
-		return maybe.WriteFile(path, []byte(a.nodeID), 0o600)
+		id := fresh()
+		return id, maybe.WriteFile(path, []byte(id), 0o600)
 	} else if err != nil {
-		return err
+		return "", err
 	}
 	id, err := uuid.ParseBytes(bytes.TrimSpace(text))
 	if err != nil {
-		return fmt.Errorf("%s does not hold a UUID: %w", path, err)
+		return "", fmt.Errorf("%s does not hold a UUID: %w", path, err)
 	}
-	a.nodeID = id.String()
-	return nil
+	return id.String(), nil
 }
 
 func (a *Agent) newNodeID(c *config.Config) string {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -32,20 +33,26 @@ func slotTokens(t config.Tokens) map[identity.Slot]acl.Secret {
 	}
 }
 
-// openRouter sets up what every route depends on: tokens and the decision log.
-func (a *Agent) openRouter(c *config.Config) (err error) {
-	a.identity, err = identity.New(identity.Config{
-		Enabled: c.ACL.Enabled, AllowByDefault: c.ACL.DefaultPolicy == "allow", DownPolicy: c.ACL.DownPolicy, TokenTTL: c.ACL.TokenTTL, Link: a.link,
+// openIdentity sets up what every route depends on: tokens and the decision log.
+func (a *Agent) openIdentity(c *config.Config) (err error) {
+	settings := identity.Config{
+		Enabled: c.ACL.Enabled, AllowByDefault: c.ACL.DefaultPolicy == "allow", DownPolicy: c.ACL.DownPolicy, TokenTTL: c.ACL.TokenTTL, Link: cmp.Or(a.link, a.nomad.link),
 		NodeName: c.NodeName, Datacenter: c.Datacenter, DataDir: c.DataDir, Logger: a.logger.Named("acl"),
 		InitialManagement: c.ACL.Tokens.InitialManagement, Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence,
-	}, a.server)
-	if err != nil {
+	}
+	if s := c.Scheduler; s != nil {
+		settings.NomadOnly, settings.MinTTL, settings.MaxTTL = c.NomadOnly, s.TokenMinTTL, s.TokenMaxTTL
+	}
+	if a.identity, err = identity.New(settings, a.server); err != nil {
 		return err
 	}
 	a.duties = append(a.duties, a.identity.Duty())
 	a.reloaders = append(a.reloaders, func(c *config.Config) error { return a.identity.Slots.Reload(slotTokens(c.ACL.Tokens)) })
 	a.decisions = explain.NewLog(c.NodeName, a.nodeID, a.logger.Named("acl"))
+	return nil
+}
 
+func (a *Agent) openRouter(c *config.Config) error {
 	headers := http.Header{}
 	headers.Set("X-Consul-Default-ACL-Policy", "allow")
 	if c.ACL.Enabled {
@@ -58,8 +65,18 @@ func (a *Agent) openRouter(c *config.Config) (err error) {
 		NodeName: c.NodeName, Datacenter: c.Datacenter, Server: a.server, Resolver: a.identity, Recorder: a.decisions,
 		Link: a.link, VerifyNode: a.directory.Verify, Logger: a.logger.Named("http"), Headers: headers, Pretty: c.Dev, DefaultWait: c.DefaultQueryTime, MaxWait: c.MaxQueryTime,
 	})
-	a.router.Add(slices.Concat(a.identity.Routes(), explain.Routes(a.decisions, a.link, a.directory.FindServer))...)
+	a.addRoutes(slices.Concat(a.identity.Routes(), explain.Routes(a.decisions, a.link, a.findServer)))
 	return nil
+}
+
+// addRoutes adds to the Consul API or, on an agent without it, keeps only what servers ask of each other.
+func (a *Agent) addRoutes(routes []route.Route) {
+	if a.config.Load().NomadOnly {
+		routes = slices.DeleteFunc(routes, func(rt route.Route) bool { return !rt.Node })
+	}
+	if a.router != nil {
+		a.router.Add(routes...)
+	}
 }
 
 func (a *Agent) addFeatures(c *config.Config) error {
@@ -108,7 +125,7 @@ func (a *Agent) startTelemetry(c *config.Config) error {
 		return nil
 	})
 	debugging := func() bool { return a.config.Load().EnableDebug }
-	a.router.Add(slices.Concat(m.Routes(), telemetry.MonitorRoutes(a.logger), telemetry.ProfileRoutes(debugging))...)
+	a.addRoutes(slices.Concat(m.Routes(), telemetry.MonitorRoutes(a.logger), telemetry.ProfileRoutes(debugging)))
 	return nil
 }
 

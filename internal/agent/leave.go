@@ -10,7 +10,9 @@ func (a *Agent) Leave() (err error) {
 		a.notifyStopping()
 		a.logger.Info("leaving the cluster")
 		drain := a.leaveRaft()
-		err = a.pool.Leave()
+		if a.pool != nil {
+			err = a.pool.Leave()
+		}
 		select { // other agents learn of it, and turn to other servers
 		case <-time.After(drain):
 		case <-a.Done():

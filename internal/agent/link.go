@@ -14,13 +14,7 @@ import (
 // openLink prepares the way to the servers.
 func (a *Agent) openLink(c *config.Config) error {
 	a.directory = member.NewDirectory(a.pool, c.Datacenter)
-	upstream := cluster.NewUpstream(cluster.UpstreamConfig{
-		Dialer: a.dialer, Self: a.server, Servers: a.directory.Servers, HoldTimeout: c.Performance.RPCHoldTimeout,
-	})
-	a.closers = append(a.closers, func() error {
-		upstream.Close()
-		return nil
-	})
+	upstream := a.openUpstream(cluster.UpstreamConfig{Self: a.server, Servers: a.directory.Servers}, c)
 	a.link = &route.Link{
 		Upstream: upstream, NodeName: c.NodeName, NodeSecret: a.nodeSecret,
 		DefaultToken: func() acl.Secret { return a.identity.Slots.Get(identity.DefaultSlot) },
@@ -28,14 +22,31 @@ func (a *Agent) openLink(c *config.Config) error {
 	return nil
 }
 
+func (a *Agent) openUpstream(settings cluster.UpstreamConfig, c *config.Config) *cluster.Upstream {
+	settings.Dialer, settings.HoldTimeout = a.dialer, c.Performance.RPCHoldTimeout
+	upstream := cluster.NewUpstream(settings)
+	a.closers = append(a.closers, func() error {
+		upstream.Close()
+		return nil
+	})
+	return upstream
+}
+
 // takePart starts a server's or a client's share of the cluster's work, once every route is in the table.
-func (a *Agent) takePart() {
+func (a *Agent) takePart(c *config.Config) {
+	if a.pool != nil {
+		defer a.spawn(func(ctx context.Context) error { return a.retryJoin(ctx, c) })
+	}
 	if a.server == nil {
 		a.group.Go(func() { a.identity.Follow(a.ctx) })
 		return
 	}
+	routers := []*route.Router{a.router}
+	if a.nomad.router != nil {
+		routers = append(routers, a.nomad.router)
+	}
 	a.server.Lead(a.duties...)
-	a.spawn(func(ctx context.Context) error { return a.server.ServeForwarded(ctx, route.Forwarded(a.router)) })
+	a.spawn(func(ctx context.Context) error { return a.server.ServeForwarded(ctx, route.Forwarded(routers...)) })
 	a.group.Go(func() { a.pool.CompareNotes(a.ctx, func() bool { return a.server.Leader() == "" }) })
 	a.group.Go(func() { a.server.CatchUp(a.ctx, a.link.LeaderIndex) })
 }

@@ -14,18 +14,18 @@ import (
 )
 
 // Main is the agent command. It returns the exit code.
-func Main(args []string, stdout, stderr io.Writer) int {
+func Main(program config.Program, args []string, stdout, stderr io.Writer) int {
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
-	a, err := Start(args, stdout)
+	a, err := Start(program, args, stdout)
 	if errors.Is(err, flag.ErrHelp) {
-		config.Usage(stdout)
+		program.Usage(stdout)
 		return 0
 	}
 	if err == nil {
 		c := a.config.Load()
 		a.logger.Info("Muster is running", "version", version.Muster, "node", c.NodeName, "datacenter", c.Datacenter,
-			"acl", c.ACL.Enabled, "default_policy", c.ACL.DefaultPolicy)
+			"acl", c.ACL.Enabled, "default_policy", c.ACL.DefaultPolicy, "scheduler", c.Scheduler != nil)
 		err = errors.Join(a.obey(signals), a.Close())
 	}
 	if err != nil {

@@ -17,6 +17,12 @@ import (
 	"muster/internal/keyring"
 )
 
+// The gossip tags of an agent with a scheduler.
+const (
+	regionTag              = "region"
+	schedulerDatacenterTag = "nomad_dc"
+)
+
 func (a *Agent) openPool(c *config.Config) (err error) {
 	a.events = event.NewLog(c.NodeName, func() []*catalog.Service {
 		if list := a.localServices.Load(); list != nil { // gossip starts before they are loaded
@@ -29,9 +35,12 @@ func (a *Agent) openPool(c *config.Config) (err error) {
 	}
 	gossip := cluster.GossipConfig{
 		NodeName: c.NodeName, Tags: a.profile(c).Tags(), Logger: a.logger.Named("gossip"), OnEvent: a.events.Receive,
-		Bind: at(c.BindAddr, c.Ports.SerfLAN), Advertise: at(c.AdvertiseAddr, c.Ports.SerfLAN), AllowedCIDRs: c.SerfLANAllowedCIDRs,
+		Bind: c.Gossip.Bind, Advertise: c.Gossip.Advertise, AllowedCIDRs: c.SerfLANAllowedCIDRs,
 		RejoinAfterLeave: c.RejoinAfterLeave, ReconnectTimeout: c.ReconnectTimeout, Tuning: cluster.GossipTuning(c.GossipLAN),
 		Key: c.GossipKey(), NoKeyringFile: c.DisableKeyringFile, AcceptPlain: !c.EncryptVerifyIncoming, SendPlain: !c.EncryptVerifyOutgoing,
+	}
+	if s := c.Scheduler; s != nil {
+		gossip.Tags[regionTag], gossip.Tags[schedulerDatacenterTag] = s.Region, s.Datacenter
 	}
 	if c.DataDir != "" && !c.Dev {
 		gossip.Dir = filepath.Join(c.DataDir, "serf")

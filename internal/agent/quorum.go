@@ -14,7 +14,7 @@ func (a *Agent) keepQuorum(c *config.Config) error {
 			MinQuorum: pilot.MinQuorum, ServerStabilizationTime: pilot.ServerStabilizationTime,
 		},
 	})
-	a.router.Add(a.quorum.Routes()...)
+	a.addRoutes(a.quorum.Routes())
 	if a.server != nil {
 		a.duties = append(a.duties, a.quorum.Duties()...)
 		a.group.Go(func() { a.quorum.Found(a.ctx) })

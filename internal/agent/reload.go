@@ -4,7 +4,6 @@ import (
 	"reflect"
 	"slices"
 
-	"muster/internal/config"
 	"muster/internal/telemetry"
 )
 
@@ -25,7 +24,7 @@ func (a *Agent) Reload() error {
 }
 
 func (a *Agent) reload() error {
-	loaded, warnings, err := config.Load(a.args)
+	loaded, warnings, err := a.program.Load(a.args)
 	if err != nil {
 		return err
 	}

@@ -10,15 +10,10 @@ import (
 	"muster/internal/store"
 )
 
-func at(addr netip.Addr, port int) netip.AddrPort { return netip.AddrPortFrom(addr, uint16(port)) }
-
 func (a *Agent) openServer(c *config.Config) (err error) {
-	if !c.Server {
-		return nil
-	}
 	a.server, err = cluster.Open(cluster.Config{
 		NodeID: a.nodeID, DataDir: c.DataDir, Bootstrap: c.Bootstrap, Dialer: a.dialer, Logger: a.logger.Named("server"),
-		Bind: at(c.BindAddr, c.Ports.Server), Advertise: at(c.AdvertiseAddr, c.Ports.Server),
+		Bind: c.Cluster.Bind, Advertise: c.Cluster.Advertise,
 		Multiplier: c.Performance.RaftMultiplier, HoldTimeout: c.Performance.RPCHoldTimeout,
 		SnapshotThreshold: c.RaftSnapshotThreshold, SnapshotInterval: c.RaftSnapshotInterval, TrailingLogs: c.RaftTrailingLogs,
 	}, store.New())

@@ -49,7 +49,11 @@ func (a *Agent) notifyReady(c *config.Config) {
 	isOtherServer := func(m serf.Member) bool {
 		return m.Status == serf.StatusAlive && m.Name != c.NodeName && member.ProfileOf(m).Server
 	}
-	for changed := a.pool.Changed(); mustJoin && !slices.ContainsFunc(a.pool.Members(), isOtherServer); changed = a.pool.Changed() {
+	for mustJoin {
+		changed := a.pool.Changed()
+		if slices.ContainsFunc(a.pool.Members(), isOtherServer) {
+			break
+		}
 		select {
 		case <-changed:
 		case <-patience:

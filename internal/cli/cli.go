@@ -15,15 +15,26 @@ import (
 
 // Main runs the command that argv names and returns its exit code. The caller
 // supplies the agent's entry point, so that no command can import the server.
-func Main(argv []string, agent func(args []string, stdout, stderr io.Writer) int) int {
+func Main(argv []string, agent func(program config.Program, args []string, stdout, stderr io.Writer) int) int {
 	terminal := command.Terminal{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 	program, args := strings.TrimSuffix(filepath.Base(argv[0]), ".exe"), slices.Clone(argv[1:])
-	if program == "nomad" {
-		terminal.Warnf("This build of Muster has no scheduler, so it cannot stand in for Nomad.")
-		return 1
+	withAgent := func(root *command.Command, p config.Program) *command.Command {
+		run := func(args []string, stdout, stderr io.Writer) int { return agent(p, args, stdout, stderr) }
+		root.Sub = append(root.Sub, &command.Command{Name: "agent", Summary: "Run an agent", Main: run, MainFlags: p.Flags})
+		return root
 	}
-	root := commands(program)
-	root.Sub = append(root.Sub, &command.Command{Name: "agent", Summary: "Run an agent", Main: agent, MainFlags: config.Flags})
+	var root *command.Command
+	switch p := config.Program(program); {
+	case p == config.Nomad:
+		root = withAgent(nomadCommands(program), p)
+	case p == config.Consul:
+		root = withAgent(commands(program), p)
+	case len(args) > 0 && args[0] == "nomad":
+		root, args = withAgent(nomadCommands(program+" nomad"), config.Nomad), args[1:]
+	default:
+		root = withAgent(commands(program), config.Muster)
+		root.Sub = append(root.Sub, withAgent(nomadCommands("nomad"), config.Nomad)) // for help and completion
+	}
 	if root.Complete(terminal.Stdout) {
 		return 0
 	}

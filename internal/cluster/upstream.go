@@ -34,6 +34,7 @@ type UpstreamConfig struct {
 	Self        *Server         // nil on a client agent
 	Servers     func() []string // the cluster ports of the servers that gossip knows
 	HoldTimeout time.Duration   // 7 s if zero
+	NoServers   error           // in place of ErrNoServers, unless nil
 }
 
 // An Upstream carries HTTP requests to whichever server can answer them.
@@ -82,7 +83,7 @@ func (u *Upstream) Do(request *http.Request, target Target) (*http.Response, err
 	for {
 		address := u.pick(target, hint, tried)
 		if address == "" {
-			return nil, ErrNoServers
+			return nil, cmp.Or(u.config.NoServers, ErrNoServers)
 		}
 		began := time.Now()
 		reply, sent, err := u.try(request, address, target.Until)

@@ -35,13 +35,21 @@ type Config struct {
 	InitialManagement acl.Secret
 	Tokens            map[Slot]acl.Secret
 	PersistTokens     bool
+
+	// NomadOnly says that the agent has no Consul API.
+	NomadOnly bool
+	// MinTTL and MaxTTL bound the expiry of a token made through the Nomad API.
+	MinTTL, MaxTTL time.Duration
+	// Workloads, if set, lets the Nomad API take JWTs for tokens.
+	Workloads WorkloadLookup
 }
 
 // A Service is the ACL system of one agent. With ACLs off it lets everybody
 // do everything, and its routes answer 401.
 type Service struct {
-	*Resolver
-	Slots *Slots
+	*Resolver // of the Consul API
+	Nomad     *Resolver
+	Slots     *Slots
 
 	config Config
 	server *cluster.Server
@@ -62,7 +70,16 @@ func New(config Config, server *cluster.Server) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Service{Resolver: resolver, Slots: slots, config: config, server: server}, nil
+	s := &Service{Resolver: resolver, Slots: slots, config: config, server: server}
+	s.Nomad = resolver.forNomad(&s.config)
+	return s, nil
+}
+
+// Follow keeps what a client agent knows of tokens current until ctx ends.
+func (s *Service) Follow(ctx context.Context) {
+	if s.config.Enabled && s.server == nil {
+		follow(ctx, s.Resolver, s.Nomad)
+	}
 }
 
 // Duty creates the built-in objects and the configured management token, and reaps expired tokens.

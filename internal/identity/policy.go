@@ -28,11 +28,21 @@ var (
 	policiesByName = store.NewIndex(policies, func(p *Policy) []string { return []string{nameKey(p.API, p.Name)} })
 )
 
-// Names are unique within an API, in any letter case.
-func nameKey(api API, name string) string { return store.Key(string(api), strings.ToLower(name)) }
+// Names are unique within an API: Consul's in any letter case, Nomad's as written.
+func nameKey(api API, name string) string {
+	if api == Consul {
+		name = strings.ToLower(name)
+	}
+	return store.Key(string(api), name)
+}
 
-func (p *Policy) source() RuleSource {
-	return RuleSource{acl.Source{Kind: "policy", Name: p.Name}, acl.Consul, p.Rules}
+// Source returns the policy's rules as Rights hold them.
+func (p *Policy) Source() RuleSource {
+	dialect := acl.Consul
+	if p.API == Nomad {
+		dialect = acl.Nomad
+	}
+	return RuleSource{acl.Source{Kind: "policy", Name: p.Name}, dialect, p.Rules}
 }
 
 // consulPolicy returns the Consul API's policy with that ID or, given none, that name; or nil.

@@ -12,6 +12,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/budget"
+	"muster/internal/cluster"
 	"muster/internal/route"
 )
 
@@ -34,15 +35,23 @@ type finding struct {
 	Unknown *route.UnknownTokenError `json:",omitempty"`
 }
 
-func (s *Service) nodeRoutes() []route.Route {
+// NodeRoutes returns the routes by which other agents resolve tokens. They work in either dialect.
+func (s *Service) NodeRoutes() []route.Route {
 	return []route.Route{{
 		Pattern: "GET " + rightsPath, Doc: "Read the rules of the request's token", Node: true,
 		Handle: func(r *route.Request) (any, error) {
 			if !s.config.Enabled {
 				return nil, errDisabled
 			}
-			rights, err := Lookup(r.State, s.config.Datacenter, r.Secret(), time.Now())
-			unknown, _ := errors.AsType[*route.UnknownTokenError](err)
+			resolver := s.Resolver
+			if r.API() == route.Nomad || r.Query.Get("api") == string(Nomad) {
+				resolver = s.Nomad
+			}
+			rights, err := resolver.find(r.State, r.Secret(), time.Now())
+			unknown, isUnknown := errors.AsType[*route.UnknownTokenError](err)
+			if err != nil && !isUnknown {
+				return nil, err
+			}
 			return finding{rights, unknown}, nil
 		},
 	}, {
@@ -52,7 +61,7 @@ func (s *Service) nodeRoutes() []route.Route {
 }
 
 func (r *Resolver) fetch(ctx context.Context, secret acl.Secret) (found finding, err error) {
-	_, err = r.link.Call(ctx, route.Call{Method: http.MethodGet, Path: rightsPath, Token: secret}, &found)
+	_, err = r.link.Call(ctx, route.Call{Method: http.MethodGet, Path: rightsPath + "?api=" + string(r.api), Token: secret}, &found)
 	return found, err
 }
 
@@ -63,8 +72,8 @@ func (r *Resolver) caller(found finding) (route.Caller, error) {
 	} else if expired(rights.Expires, time.Now()) {
 		return route.Caller{}, expiredError(rights.Accessor, rights.Expires)
 	}
-	authorizer, err := r.compiler.Authorizer(rights)
-	return route.Caller{Accessor: rights.Accessor, Anonymous: rights.Accessor == AnonymousAccessor, Authorizer: authorizer, Index: rights.Index}, err
+	authorizer, err := r.authorizer(rights)
+	return route.Caller{Accessor: rights.Accessor, Anonymous: isAnonymous(rights.Accessor), Authorizer: authorizer, Index: rights.Index}, err
 }
 
 // remote is a client agent's memory of findings. One blocking query tells it of
@@ -73,8 +82,13 @@ type remote struct {
 	downPolicy string
 	patience   time.Duration // how long findings are trusted after the servers are lost
 	findings   *budget.Cache[acl.Secret, fetched]
-	changes    atomic.Uint64
-	lostAt     atomic.Pointer[time.Time] // nil while the blocking query works
+	*contact
+}
+
+// contact is the state of that query, which serves the resolvers of both APIs.
+type contact struct {
+	changes atomic.Uint64
+	lostAt  atomic.Pointer[time.Time] // nil while the blocking query works
 }
 
 type fetched struct {
@@ -86,15 +100,16 @@ type fetched struct {
 // that this agent passed on gets ahead of it.
 type version struct{ changes, told uint64 }
 
-// Follow keeps a client agent's findings current until ctx ends.
-func (r *Resolver) Follow(ctx context.Context) {
-	if !r.enabled || r.remote == nil {
-		return
+// follow keeps the findings of resolvers that share a link and a contact current, until ctx ends.
+func follow(ctx context.Context, resolvers ...*Resolver) {
+	var changed cluster.Signal
+	var refreshers sync.WaitGroup
+	defer refreshers.Wait()
+	for _, r := range resolvers {
+		first := changed.Next()
+		refreshers.Go(func() { r.refresh(ctx, &changed, first) })
 	}
-	changed := make(chan struct{}, 1)
-	var refresher sync.WaitGroup
-	defer refresher.Wait()
-	refresher.Go(func() { r.refresh(ctx, changed) })
+	r := resolvers[0]
 	for index := "0"; ctx.Err() == nil; {
 		header, err := r.link.Call(ctx, route.Call{Method: http.MethodGet, Path: rightsIndexPath + "?wait=1m&index=" + index}, nil)
 		if err != nil {
@@ -106,13 +121,10 @@ func (r *Resolver) Follow(ctx context.Context) {
 			}
 			continue
 		}
-		if latest := header.Get("X-Consul-Index"); latest != index {
+		if latest := header.Get(r.link.API.IndexHeader()); latest != index {
 			index = latest
 			r.remote.changes.Add(1)
-			select {
-			case changed <- struct{}{}:
-			default:
-			}
+			changed.Fire()
 		}
 		r.remote.lostAt.Store(nil)
 	}
@@ -120,10 +132,11 @@ func (r *Resolver) Follow(ctx context.Context) {
 
 // refresh renews or drops the findings that a change has outdated. Otherwise a
 // token that was revoked while idle would work again once the servers are lost.
-func (r *Resolver) refresh(ctx context.Context, changed <-chan struct{}) {
+func (r *Resolver) refresh(ctx context.Context, changed *cluster.Signal, next <-chan struct{}) {
 	for {
 		select {
-		case <-changed:
+		case <-next:
+			next = changed.Next()
 		case <-ctx.Done():
 			return
 		}
@@ -154,7 +167,7 @@ func (r *Resolver) version() version { return version{r.remote.changes.Load(), r
 func (r *Resolver) learn(ctx context.Context, secret acl.Secret) (finding, error) {
 	asOf := r.version()
 	found, err := r.fetch(ctx, secret)
-	if err != nil {
+	if err != nil || found.Rights.Volatile {
 		return found, err
 	}
 	weight := entryBytes + len(secret)
@@ -186,6 +199,8 @@ func (r *Resolver) askServers(ctx context.Context, secret acl.Secret) (route.Cal
 		return route.Caller{}, fmt.Errorf("the servers would not look up the token: %w", err)
 	case cached && strings.HasSuffix(policy, "-cache"):
 		return r.caller(known.finding)
+	case r.api == Nomad:
+		return route.Caller{}, fmt.Errorf("the token could not be checked: %w", err)
 	case policy == "allow":
 		return route.Caller{Accessor: downAccessor, Authorizer: allowAll}, nil
 	default:

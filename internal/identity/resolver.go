@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"crypto/subtle"
 	"errors"
@@ -26,12 +27,13 @@ var rightsTopic = store.Exactly(route.Rights)
 
 // A Resolver finds callers: a server's in its own state, a client agent's by asking the servers. It implements route.Resolver.
 type Resolver struct {
+	api        API
 	enabled    bool
-	datacenter string
+	find       func(*store.Snapshot, acl.Secret, time.Time) (Rights, error)
 	server     *cluster.Server
 	link       *route.Link
 	remote     *remote // set on a client agent
-	slots      *Slots
+	slots      *Slots  // nil on the Nomad API
 	compiler   *Compiler
 	recovery   *acl.Authorizer
 	remembered *budget.Cache[acl.Secret, resolution]
@@ -55,18 +57,37 @@ func newResolver(config Config, server *cluster.Server, slots *Slots) (*Resolver
 	}
 	var asks *remote
 	if server == nil {
-		asks = &remote{downPolicy: config.DownPolicy, patience: config.TokenTTL, findings: budget.New[acl.Secret, fetched](maxFetchedBytes)}
+		asks = &remote{downPolicy: config.DownPolicy, patience: config.TokenTTL, contact: new(contact), findings: budget.New[acl.Secret, fetched](maxFetchedBytes)}
 	}
 	return &Resolver{
-		link: config.Link, remote: asks,
-		enabled: config.Enabled, datacenter: config.Datacenter, server: server, slots: slots,
+		api: Consul, link: config.Link, remote: asks,
+		find: func(s *store.Snapshot, secret acl.Secret, now time.Time) (Rights, error) {
+			return Lookup(s, config.Datacenter, secret, now)
+		},
+		enabled: config.Enabled, server: server, slots: slots,
 		compiler: NewCompiler(config.AllowByDefault), recovery: acl.Compile(false, recovery),
 		remembered: budget.New[acl.Secret, resolution](maxRemembered),
 	}, nil
 }
 
+// forNomad returns the Nomad API's resolver. It can share the compiler, whose
+// default never applies to Nomad's resources.
+func (r *Resolver) forNomad(config *Config) *Resolver {
+	nomad := &Resolver{
+		api: Nomad, enabled: r.enabled, find: config.nomadRights, server: r.server, link: r.link, compiler: r.compiler,
+		remembered: budget.New[acl.Secret, resolution](maxRemembered),
+	}
+	if r.remote != nil {
+		nomad.remote = &remote{downPolicy: "extend-cache", patience: config.TokenTTL, contact: r.remote.contact, findings: budget.New[acl.Secret, fetched](maxFetchedBytes)}
+	}
+	return nomad
+}
+
 // Resolve implements route.Resolver.
 func (r *Resolver) Resolve(ctx context.Context, secret acl.Secret) (route.Caller, error) {
+	if r.api == Nomad {
+		return r.holder(ctx, cmp.Or(secret, anonymousSecret))
+	}
 	if secret == "" {
 		return r.ResolveSlot(ctx, DefaultSlot)
 	}
@@ -97,7 +118,7 @@ func (r *Resolver) holder(ctx context.Context, secret acl.Secret) (route.Caller,
 	if !r.enabled {
 		return route.Open{}.Resolve(ctx, secret)
 	}
-	if subtle.ConstantTimeCompare([]byte(secret), []byte(r.slots.Get(RecoverySlot))) == 1 {
+	if r.api == Consul && subtle.ConstantTimeCompare([]byte(secret), []byte(r.slots.Get(RecoverySlot))) == 1 {
 		return route.Caller{Accessor: RecoveryAccessor, Recovery: true, Authorizer: r.recovery}, nil
 	}
 	if r.remote != nil {
@@ -127,15 +148,30 @@ func (r *Resolver) lookUp(state *store.Snapshot, asOf uint64, secret acl.Secret)
 	known, _ := r.remembered.Get(secret)
 	authorizer := known.authorizer.Value()
 	if authorizer == nil || known.asOf != asOf || !known.expires.IsZero() && expired(known.expires, time.Now()) {
-		rights, err := Lookup(state, r.datacenter, secret, time.Now())
+		rights, err := r.find(state, secret, time.Now())
 		if err != nil {
 			return route.Caller{}, err
 		}
-		if authorizer, err = r.compiler.Authorizer(rights); err != nil {
+		if authorizer, err = r.authorizer(rights); err != nil {
 			return route.Caller{}, err
 		}
 		known = resolution{asOf, rights.Accessor, rights.Index, rights.Expires, weak.Make(authorizer)}
-		r.remembered.Put(acl.Secret(strings.Clone(secret.Reveal())), known, 1) // a copy does not pin the request
+		if !rights.Volatile {
+			r.remembered.Put(acl.Secret(strings.Clone(secret.Reveal())), known, 1) // a copy does not pin the request
+		}
 	}
-	return route.Caller{Accessor: known.accessor, Anonymous: known.accessor == AnonymousAccessor, Authorizer: authorizer, Index: known.index}, nil
+	return route.Caller{Accessor: known.accessor, Anonymous: isAnonymous(known.accessor), Authorizer: authorizer, Index: known.index}, nil
+}
+
+func isAnonymous(accessor string) bool {
+	return accessor == AnonymousAccessor || accessor == nomadAnonymous
+}
+
+// authorizer compiles rights. Whoever may write ACLs could make itself a Nomad management token, so it is one.
+func (r *Resolver) authorizer(rights Rights) (*acl.Authorizer, error) {
+	authorizer, err := r.compiler.Authorizer(rights)
+	if err == nil && r.api == Nomad && authorizer.Allows(acl.ACLWrite.Need()) {
+		return acl.Unrestricted, nil
+	}
+	return authorizer, err
 }

@@ -25,6 +25,7 @@ type Rights struct {
 	Sources      []RuleSource // sorted, without repeats
 	Expires      time.Time    // zero for never
 	Index        uint64       // no older than the last change to any of this
+	Volatile     bool         `json:",omitempty"` // they depend on other rows too, and must not be remembered
 }
 
 // Lookup returns the rights of the token with that secret, or a *route.UnknownTokenError.
@@ -93,7 +94,7 @@ func (r *Rights) add(s *store.Snapshot, datacenter string, grants Grants) {
 		}
 		r.Index = max(r.Index, p.ModifyIndex)
 		if validIn(datacenter, p.Datacenters...) {
-			r.Sources = append(r.Sources, p.source())
+			r.Sources = append(r.Sources, p.Source())
 		}
 	}
 	for _, u := range grants.uses() {

@@ -24,7 +24,7 @@ func (s *Service) Routes() []route.Route {
 			routes[i].Handle = func(*route.Request) (any, error) { return nil, errDisabled }
 		}
 	}
-	return append(routes, s.nodeRoutes()...)
+	return append(routes, s.NodeRoutes()...)
 }
 
 var (

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent"
+	"muster/internal/config"
 	"muster/internal/route/routetest"
 )
 
@@ -123,12 +124,19 @@ func Start(t testing.TB, hcl ...string) *Agent {
 	return a
 }
 
-// Run runs an agent with those arguments on reserved ports, and returns once it listens.
+// Run runs `consul agent` with those arguments on reserved ports, and returns once it listens.
 func Run(t testing.TB, args ...string) *Agent {
 	t.Helper()
-	a := &Agent{API: API{t, ReservePorts(t)}, Log: NewLog(t)}
+	ports := ReservePorts(t)
+	return RunAs(t, config.Consul, ports, append([]string{"-hcl", ports.HCL()}, args...)...)
+}
+
+// RunAs runs the agent of a program with exactly those arguments, which must make it use ports.
+func RunAs(t testing.TB, program config.Program, ports Ports, args ...string) *Agent {
+	t.Helper()
+	a := &Agent{API: API{t, ports}, Log: NewLog(t)}
 	var err error
-	if a.Agent, err = agent.Start(append([]string{"-hcl", a.Ports.HCL()}, args...), a.Log); err != nil {
+	if a.Agent, err = agent.Start(program, args, a.Log); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {

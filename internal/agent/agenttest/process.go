@@ -6,14 +6,15 @@ import (
 	"testing"
 
 	"muster/internal/agent"
+	"muster/internal/config"
 )
 
 const asAgent = "MUSTER_TEST_AGENT"
 
 // Main is the TestMain of a package that calls Spawn: the test program doubles as the agent.
 func Main(m *testing.M) {
-	if os.Getenv(asAgent) != "" {
-		os.Exit(agent.Main(os.Args[1:], os.Stdout, os.Stderr))
+	if program := os.Getenv(asAgent); program != "" {
+		os.Exit(agent.Main(config.Program(program), os.Args[1:], os.Stdout, os.Stderr))
 	}
 	os.Exit(m.Run())
 }
@@ -21,8 +22,9 @@ func Main(m *testing.M) {
 // A Process is an agent that can be killed and started again, with the same ports and arguments.
 type Process struct {
 	API
-	Log  *Log
-	Args []string
+	Log     *Log
+	Program config.Program
+	Args    []string
 	// Adjust, if set, may change the command before each start.
 	Adjust func(*exec.Cmd)
 
@@ -41,7 +43,7 @@ func Spawn(t testing.TB, args ...string) *Process {
 // NewProcess is Spawn without the start.
 func NewProcess(t testing.TB, args ...string) *Process {
 	t.Helper()
-	p := &Process{API: API{t, ReservePorts(t)}, Log: NewLog(t)}
+	p := &Process{API: API{t, ReservePorts(t)}, Log: NewLog(t), Program: config.Consul}
 	p.Args = append([]string{"-hcl", p.Ports.HCL()}, args...)
 	t.Cleanup(p.Kill)
 	return p
@@ -51,7 +53,7 @@ func NewProcess(t testing.TB, args ...string) *Process {
 func (p *Process) Start() {
 	p.T.Helper()
 	p.cmd = exec.Command(os.Args[0], p.Args...)
-	p.cmd.Env = append(os.Environ(), asAgent+"=1")
+	p.cmd.Env = append(os.Environ(), asAgent+"="+string(p.Program))
 	p.cmd.Stdout, p.cmd.Stderr = p.Log, p.Log
 	if p.Adjust != nil {
 		p.Adjust(p.cmd)

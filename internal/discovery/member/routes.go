@@ -18,9 +18,8 @@ type api struct {
 	pool   *cluster.Pool
 }
 
-// Routes returns the routes about gossip members and Raft peers.
-func Routes(server *cluster.Server, pool *cluster.Pool) []route.Route {
-	a := api{server, pool}
+// statusRoutes are the same on both APIs.
+func (a api) statusRoutes() []route.Route {
 	const toConnect = "clients and load balancers probe it before they have a token"
 	return []route.Route{{
 		Pattern: "GET /v1/status/leader", Doc: "Read the leader's address, which is empty while there is none",
@@ -28,7 +27,13 @@ func Routes(server *cluster.Server, pool *cluster.Pool) []route.Route {
 	}, {
 		Pattern: "GET /v1/status/peers", Doc: "List the voters' addresses",
 		Public: toConnect, AnyServer: true, Handle: a.peers,
-	}, {
+	}}
+}
+
+// Routes returns the routes about gossip members and Raft peers.
+func Routes(server *cluster.Server, pool *cluster.Pool) []route.Route {
+	a := api{server, pool}
+	return append(a.statusRoutes(), []route.Route{{
 		Pattern: "GET /v1/agent/members", Doc: "List the gossip pool's members",
 		Filters: []acl.Permission{acl.NodeRead}, Local: true, Handle: a.members,
 	}, {
@@ -37,7 +42,7 @@ func Routes(server *cluster.Server, pool *cluster.Pool) []route.Route {
 	}, {
 		Pattern: "PUT /v1/agent/force-leave/{node...}", Doc: "Mark a failed member as having left, or with `?prune` forget it",
 		Needs: []acl.Need{acl.OperatorWrite.Need()}, Local: true, Handle: a.forceLeave,
-	}}
+	}}...)
 }
 
 func (a api) leader(*route.Request) (any, error) {

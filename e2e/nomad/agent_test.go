@@ -1,0 +1,71 @@
+package nomad_test
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"muster/internal/agent/agenttest"
+	"muster/internal/config"
+)
+
+func TestMain(m *testing.M) { agenttest.Main(m) }
+
+func TestAClientReachesItsServer(t *testing.T) {
+	t.Parallel()
+	server := agenttest.StartNomad(t)
+	client := agenttest.RunNomad(t, agenttest.NomadClient, agenttest.ServedBy(server.API))
+	if leader, err := client.Nomad("").Status().Leader(); err != nil || leader != agenttest.Loopback(server.Ports.Cluster) {
+		t.Errorf("the leader is %q, %v", leader, err)
+	}
+	for _, a := range []*agenttest.Agent{server, client} {
+		a.Do("", "GET", "/v1/catalog/nodes", nil).Want(http.StatusNotFound, "no route")
+	}
+	for _, rt := range server.Routes() {
+		if !rt.Node {
+			t.Errorf("the cluster port serves Consul's %s", rt.Pattern)
+		}
+	}
+}
+
+func TestAClientKeepsItsIdentity(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	var seen []string
+	for range 2 {
+		a := agenttest.RunNomad(t, agenttest.NomadClient, fmt.Sprintf(`client { state_dir = %q }`, dir))
+		if err := a.Close(); err != nil {
+			t.Fatal(err)
+		}
+		for _, name := range []string{"client-id", "secret-id"} {
+			text, err := os.ReadFile(filepath.Join(dir, name))
+			if info, _ := os.Stat(filepath.Join(dir, name)); err != nil || info.Mode().Perm() != 0o600 {
+				t.Fatalf("%s: %v, %v", name, info, err)
+			}
+			seen = append(seen, string(text))
+		}
+	}
+	if seen[0] != seen[2] || seen[1] != seen[3] || seen[0] == seen[1] {
+		t.Error("the ID and the secret must differ, and survive a restart")
+	}
+}
+
+// both runs `muster agent -dev`, and returns its Consul side and its Nomad side.
+func both(t *testing.T, consul, nomad string) (*agenttest.Agent, agenttest.API) {
+	ports := agenttest.ReservePorts(t)
+	file := agenttest.File(t, fmt.Sprintf("ports { http = %d }\n%s", ports.Spare, nomad))
+	a := agenttest.RunAs(t, config.Muster, ports, "-dev", "-hcl", ports.HCL(), "-hcl", consul, "-scheduler-config", file)
+	a.AwaitLeader()
+	return a, agenttest.API{T: t, Ports: agenttest.Ports{HTTP: ports.Spare}}
+}
+
+func TestBothHalvesShareOneRaft(t *testing.T) {
+	t.Parallel()
+	consul, nomad := both(t, "", "")
+	leader := consul.Do("", "GET", "/v1/status/leader", nil).Want(http.StatusOK).Body
+	nomad.Do("", "GET", "/v1/status/leader", nil).Want(http.StatusOK, strings.TrimSpace(leader))
+	nomad.Do("", "GET", "/v1/catalog/nodes", nil).Want(http.StatusNotFound)
+}

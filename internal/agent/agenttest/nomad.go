@@ -1,0 +1,100 @@
+package agenttest
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"testing"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"muster/internal/config"
+)
+
+// Settings for RunNomad and NewNomadProcess.
+const (
+	// NomadServer is a server that needs no other.
+	NomadServer = `server { enabled = true, bootstrap_expect = 1 }`
+	// NomadClient runs raw_exec tasks. On an agent that is no server, add ServedBy.
+	NomadClient = `
+		client { enabled = true, network_interface = "lo", cpu_total_compute = 4000, memory_total_mb = 4096,
+			gc_disk_usage_threshold = 100, gc_inode_usage_threshold = 100 }
+		plugin "raw_exec" { config { enabled = true } }`
+	// NomadACL turns ACLs on. BootstrapNomad then makes Root.
+	NomadACL = `acl { enabled = true }`
+)
+
+// ServedBy returns the setting that points a client at a server.
+func ServedBy(server API) string {
+	return fmt.Sprintf(`client { servers = [%q] }`, Loopback(server.Ports.Cluster))
+}
+
+// File writes text to a new file, and returns its path.
+func File(t testing.TB, text string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "agent.hcl")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func nomadArgs(t testing.TB, p Ports, hcl []string) []string {
+	args := []string{"-config", File(t, fmt.Sprintf(`name = "node-%d", data_dir = %q, bind_addr = "127.0.0.1", ports { http = %d, rpc = %d, serf = %d }`,
+		p.HTTP, t.TempDir(), p.HTTP, p.Cluster, p.Gossip))}
+	for _, text := range hcl {
+		args = append(args, "-config", File(t, text))
+	}
+	return args
+}
+
+// RunNomad runs `nomad agent` with a data directory on reserved ports, and
+// returns once it listens. Each of hcl is a further file.
+func RunNomad(t testing.TB, hcl ...string) *Agent {
+	t.Helper()
+	ports := ReservePorts(t)
+	return RunAs(t, config.Nomad, ports, nomadArgs(t, ports, hcl)...)
+}
+
+// StartNomad is RunNomad for a lone server, and returns once it leads.
+func StartNomad(t testing.TB, hcl ...string) *Agent {
+	t.Helper()
+	a := RunNomad(t, append([]string{NomadServer}, hcl...)...)
+	a.AwaitLeader()
+	return a
+}
+
+// NewNomadProcess is RunNomad for a process, which has not been started.
+func NewNomadProcess(t testing.TB, hcl ...string) *Process {
+	t.Helper()
+	p := NewProcess(t)
+	p.Program, p.Args = config.Nomad, nomadArgs(t, p.Ports, hcl)
+	return p
+}
+
+// Nomad returns Nomad's official client, with that token.
+func (a API) Nomad(secret string) *nomad.Client {
+	a.T.Helper()
+	client, err := nomad.NewClient(&nomad.Config{Address: a.URL(), SecretID: secret})
+	if err != nil {
+		a.T.Fatal(err)
+	}
+	a.T.Cleanup(client.Close)
+	return client
+}
+
+// BootstrapNomad makes Root the management token.
+func (a API) BootstrapNomad() {
+	a.T.Helper()
+	a.Do("", "PUT", "/v1/acl/bootstrap", nomad.BootstrapRequest{BootstrapSecret: Root}).Want(http.StatusOK)
+}
+
+// NomadToken uses Root to make a token with one new policy, and returns its secret.
+func (a API) NomadToken(policy, rules string) string {
+	a.T.Helper()
+	a.Do(Root, "PUT", "/v1/acl/policy/"+policy, nomad.ACLPolicy{Name: policy, Rules: rules}).Want(http.StatusOK)
+	var token nomad.ACLToken
+	a.Do(Root, "PUT", "/v1/acl/token", nomad.ACLToken{Type: "client", Policies: []string{policy}}).Into(&token)
+	return token.SecretID
+}

@@ -1,0 +1,46 @@
+package agent
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/google/uuid"
+
+	"muster/internal/acl"
+	"muster/internal/config"
+)
+
+// openClientState makes the client's directories, and gives the Nomad link its node's ID and secret.
+func (a *Agent) openClientState(c *config.Config) error {
+	n, client := &a.nomad, c.Scheduler.Client
+	var scratch string
+	if client.StateDir == "" || client.AllocDir == "" {
+		var err error
+		if scratch, err = os.MkdirTemp("", "muster-dev-"); err != nil {
+			return err
+		}
+		a.closers = append(a.closers, func() error { return os.RemoveAll(scratch) })
+		if err := os.Chmod(scratch, passable); err != nil {
+			return err
+		}
+	}
+	n.stateDir, n.allocDir = cmp.Or(client.StateDir, filepath.Join(scratch, "client")), cmp.Or(client.AllocDir, filepath.Join(scratch, "alloc"))
+	if err := os.MkdirAll(n.allocDir, passable); err != nil {
+		return fmt.Errorf("client.alloc_dir: %w", err)
+	}
+	if err := os.MkdirAll(n.stateDir, 0o700); err != nil {
+		return fmt.Errorf("client.state_dir: %w", err)
+	}
+	id, err := keptUUID(filepath.Join(n.stateDir, "client-id"), uuid.NewString)
+	if err != nil {
+		return err
+	}
+	secret, err := keptUUID(filepath.Join(n.stateDir, "secret-id"), uuid.NewString)
+	n.link.NodeName, n.link.NodeSecret = id, acl.Secret(secret)
+	return err
+}
+
+// passable lets a task of another user reach its own directory, and list no other.
+const passable = 0o711

@@ -1,0 +1,97 @@
+package agent
+
+import (
+	"context"
+	"net/http"
+
+	"muster/internal/acl"
+	"muster/internal/cluster"
+	"muster/internal/config"
+	"muster/internal/discovery/member"
+	"muster/internal/explain"
+	"muster/internal/listener"
+	"muster/internal/route"
+	"muster/internal/store"
+)
+
+// nomadHalf is what an agent with a scheduler has beside the common parts.
+type nomadHalf struct {
+	// link speaks for the client's node, if the agent has one: its NodeName is that node's ID.
+	link   *route.Link
+	router *route.Router
+	// servers is how an agent that does not gossip knows the servers; nil on any other.
+	servers *serverList
+	// stateDir and allocDir exist if the client is enabled.
+	stateDir, allocDir string
+}
+
+// openNomadLink prepares the scheduler's way to the servers.
+func (a *Agent) openNomadLink(c *config.Config) error {
+	link := &route.Link{API: route.Nomad, NodeName: a.nodeID, NodeSecret: a.nodeSecret}
+	a.nomad.link = link
+	if c.Scheduler.Client.Enabled {
+		if err := a.openClientState(c); err != nil {
+			return err
+		}
+	}
+	if a.link != nil {
+		link.Upstream = a.link.Upstream
+		return nil
+	}
+	a.nodeID = link.NodeName
+	servers, err := newServerList(c.Scheduler.Client, a.logger.Named("client"))
+	if err != nil {
+		return err
+	}
+	a.nomad.servers = servers
+	a.spawn(servers.seek)
+	link.Upstream = a.openUpstream(cluster.UpstreamConfig{Servers: servers.All, NoServers: errNoNomadServers}, c)
+	return nil
+}
+
+// learnServers takes the cluster ports that a heartbeat's reply names.
+func (a *Agent) learnServers(addresses []string) {
+	if a.nomad.servers != nil {
+		a.nomad.servers.Learn(addresses)
+	}
+}
+
+func (a *Agent) openNomadRouter(c *config.Config) error {
+	s := c.Scheduler
+	headers := http.Header{}
+	for name, value := range s.ResponseHeaders {
+		headers.Set(name, value)
+	}
+	a.nomad.router = route.New(route.Config{
+		API: route.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.server, Link: a.nomad.link, AdmitNode: admitNobody,
+		Resolver: a.identity.Nomad, Recorder: a.decisions, Logger: a.logger.Named("http"), Headers: headers,
+	})
+	a.nomad.router.Add(a.identity.NomadRoutes()...)
+	a.nomad.router.Add(member.NomadRoutes(a.server, a.pool)...)
+	a.nomad.router.Add(explain.Routes(a.decisions, a.nomad.link, a.findServer)...)
+	return nil
+}
+
+func admitNobody(*store.Snapshot, string, acl.Secret) error {
+	return route.Errorf(http.StatusForbidden, "Permission denied: no such node is registered")
+}
+
+func (a *Agent) findServer(test func(nodeID string) bool) string {
+	if a.directory == nil {
+		return ""
+	}
+	return a.directory.FindServer(test)
+}
+
+func (a *Agent) serveNomadHTTP(c *config.Config) error {
+	s := c.Scheduler
+	settings := listener.Config{Addrs: s.HTTPAddrs, TLS: a.httpsSettings, Logger: a.logger.Named("http"), MaxConnsPerClient: s.HTTPMaxConnsPerClient}
+	if s.HTTPS {
+		settings.Addrs, settings.TLSAddrs = nil, s.HTTPAddrs
+	}
+	listeners, err := listener.Open(settings)
+	if err == nil {
+		a.spawn(func(ctx context.Context) error { return listeners.Serve(ctx, a.nomad.router) })
+	}
+	return err
+}

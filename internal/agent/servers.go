@@ -1,0 +1,101 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/config"
+	"muster/internal/join"
+)
+
+var errNoNomadServers = errors.New("no servers are known: set client.servers or client.server_join")
+
+// A serverList is the cluster ports that a scheduler client may try: those that
+// its configuration yields, and those that the servers name.
+type serverList struct {
+	finder   *join.Finder // nil if there is nothing to look up
+	interval time.Duration
+	attempts int
+	logger   hclog.Logger
+
+	mu            sync.Mutex
+	found, learnt []string
+	heard         time.Time // of the last Learn
+}
+
+func newServerList(c config.SchedulerClient, logger hclog.Logger) (*serverList, error) {
+	l := &serverList{interval: c.RetryInterval, attempts: c.RetryMax, logger: logger}
+	for _, host := range c.Servers { // the first request need not wait for those that need no look-up
+		if addr, err := netip.ParseAddr(host); err == nil {
+			l.found = append(l.found, netip.AddrPortFrom(addr, config.NomadClusterPort).String())
+		} else if _, err := netip.ParseAddrPort(host); err == nil {
+			l.found = append(l.found, host)
+		}
+	}
+	var err error
+	if len(l.found) < len(c.Servers)+len(c.ServerLookups) {
+		l.finder, err = join.New(c.Servers, c.ServerLookups)
+	}
+	return l, err
+}
+
+// All returns the addresses, in order.
+func (l *serverList) All() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.found, l.learnt))))
+}
+
+// Learn replaces the addresses that the servers have named.
+func (l *serverList) Learn(addresses []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.learnt, l.heard = slices.Clone(addresses), time.Now()
+}
+
+// Replace forgets every other address, until the next look-up or heartbeat.
+func (l *serverList) Replace(addresses []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.found, l.learnt = slices.Clone(addresses), nil
+}
+
+func (l *serverList) lastHeard() time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.heard
+}
+
+// seek looks the servers up at the start, and again whenever they have been
+// silent for an interval. It fails if the attempts run out before any has answered.
+func (l *serverList) seek(ctx context.Context) error {
+	for round := 1; ; round++ {
+		heard := l.lastHeard()
+		if heard.IsZero() && l.attempts > 0 && round > l.attempts {
+			return fmt.Errorf("no server has answered in %d attempts (client.server_join.retry_max)", l.attempts)
+		}
+		if l.finder != nil && time.Since(heard) > l.interval {
+			found, err := l.finder.Find(ctx, config.NomadClusterPort)
+			if err != nil && ctx.Err() == nil {
+				l.logger.Warn("some servers could not be looked up", "error", err)
+			}
+			if len(found) > 0 {
+				l.mu.Lock()
+				l.found = found
+				l.mu.Unlock()
+			}
+		}
+		select {
+		case <-time.After(l.interval):
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
