@@ -4,6 +4,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/agext/levenshtein"
+
+	"muster/internal/hcltree"
 )
 
 // A Fault is one thing wrong with a job.
@@ -75,3 +79,14 @@ func (f Faults) Lines() (lines []string) {
 }
 
 func (f Faults) Error() string { return strings.Join(f.Lines(), "\n") }
+
+// suggest ends a message about an unknown name, if a known one is like it.
+func suggest(name string, known []string) string {
+	name = strings.ToLower(clip(name, 64))
+	known = slices.DeleteFunc(slices.Clone(known), func(candidate string) bool { return len(candidate) > 64 })
+	nearest := hcltree.Nearest(name, known)
+	if nearest == "" || levenshtein.Distance(name, strings.ToLower(nearest), nil) > max(2, len(name)/3) {
+		return ""
+	}
+	return fmt.Sprintf("; did you mean %q?", nearest)
+}

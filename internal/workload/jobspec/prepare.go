@@ -43,7 +43,12 @@ func Prepare(job *api.Job, limits Limits) (warnings []string, err error) {
 	limits.MaxCount = cmp.Or(limits.MaxCount, 50_000)
 
 	top := place{report: &report{}}
-	if top.survey(job) {
+	if top.survey(job, false) {
+		if top.faults != nil {
+			// To find the other faults too, go on with a copy that lacks what was refused.
+			job = Clone(job)
+			place{report: &report{}}.survey(job, true)
+		}
 		fillJob(job, limits)
 		top.job(job, limits)
 	}

@@ -6,8 +6,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-
-	"muster/internal/hcltree"
 )
 
 // RawExec is the config block of a raw_exec task. Its texts may still hold
@@ -71,12 +69,4 @@ func (p place) scalars(key string, v reflect.Value) (list []string) {
 		list = append(list, p.scalar(key, item))
 	}
 	return list
-}
-
-// suggest ends a message about an unknown name.
-func suggest(name string, known []string) string {
-	if nearest := hcltree.Nearest(clip(name, maxName), known); nearest != "" {
-		return `; did you mean "` + nearest + `"?`
-	}
-	return ""
 }

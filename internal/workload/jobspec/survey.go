@@ -14,9 +14,10 @@ const maxConfigDepth = 12 // of a driver's config or a scaling policy
 // survey visits every field of a job as it arrived. It reports the gaps that
 // the job asks for and gives one form to what has several: empty lists and maps
 // become nil, and free-form values get JSON's types. It returns false if the
-// job is too damaged or too large to check further.
-func (p place) survey(job *api.Job) bool {
-	s := surveyor{sound: true}
+// job is too damaged or too large to check further. Refused blocks are not
+// entered; with drop, they are removed.
+func (p place) survey(job *api.Job, drop bool) bool {
+	s := surveyor{sound: true, drop: drop}
 	s.block(p, reflect.ValueOf(job).Elem())
 	return s.sound
 }
@@ -24,6 +25,7 @@ func (p place) survey(job *api.Job) bool {
 type surveyor struct {
 	blocks int
 	sound  bool
+	drop   bool
 }
 
 func (s *surveyor) stop(p place, format string, args ...any) {
@@ -48,8 +50,8 @@ func (s *surveyor) block(p place, block reflect.Value) {
 		}
 		if gap, ok := gaps[f.id]; ok && gap.askedBy(v) {
 			gap.report(p.in(f.name), f.name)
-			if gap.refused && f.kind == "block" {
-				v.SetZero() // unsurveyed, so unsafe to fill in
+			if s.drop && gap.refused && f.kind == "block" {
+				v.SetZero()
 			}
 			continue
 		}

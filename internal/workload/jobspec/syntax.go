@@ -2,6 +2,7 @@ package jobspec
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -17,14 +18,14 @@ const (
 // parseHCL parses a file, once it is sure that the parser and the evaluator,
 // which both recurse without a limit of their own, will not go too deep.
 func parseHCL(filename string, src []byte) (*hclsyntax.Body, hcl.Diagnostics) {
-	if diags := checkSize(filename, src, hclsyntax.LexConfig); diags != nil {
+	if diags := checkSize(filename, src, hclsyntax.LexConfig, true); diags != nil {
 		return nil, diags
 	}
 	file, diags := hclsyntax.ParseConfig(src, filename, hcl.InitialPos)
 	return file.Body.(*hclsyntax.Body), diags
 }
 
-func checkSize(filename string, src []byte, lex func([]byte, string, hcl.Pos) (hclsyntax.Tokens, hcl.Diagnostics)) hcl.Diagnostics {
+func checkSize(filename string, src []byte, lex func([]byte, string, hcl.Pos) (hclsyntax.Tokens, hcl.Diagnostics), lines bool) hcl.Diagnostics {
 	if len(src) > maxSource {
 		return problem(hcl.Range{Filename: filename}, "the file has %d bytes; the limit is %d", len(src), maxSource)
 	}
@@ -39,9 +40,10 @@ func checkSize(filename string, src []byte, lex func([]byte, string, hcl.Pos) (h
 		chain int  // operators met before this level opened
 		lines bool // a line break ends an expression
 	}
-	open := []level{{lines: true}}
+	open := []level{{lines: lines}}
 	chain, directives := 0, 0
-	for i, token := range tokens {
+	var previous hclsyntax.TokenType // but for line breaks and comments
+	for _, token := range tokens {
 		top := &open[len(open)-1]
 		switch token.Type {
 		case hclsyntax.TokenOBrack, hclsyntax.TokenOParen, hclsyntax.TokenOBrace, hclsyntax.TokenOQuote,
@@ -57,12 +59,11 @@ func checkSize(filename string, src []byte, lex func([]byte, string, hcl.Pos) (h
 			}
 		case hclsyntax.TokenIdent:
 			switch word := string(token.Bytes); {
-			case i == 0:
-			case tokens[i-1].Type == hclsyntax.TokenTemplateControl && (word == "if" || word == "for"):
+			case previous == hclsyntax.TokenTemplateControl && (word == "if" || word == "for"):
 				directives++
-			case tokens[i-1].Type == hclsyntax.TokenTemplateControl && (word == "endif" || word == "endfor"):
+			case previous == hclsyntax.TokenTemplateControl && (word == "endif" || word == "endfor"):
 				directives = max(0, directives-1)
-			case word == "for":
+			case previous == hclsyntax.TokenOBrace && word == "for":
 				top.lines = false
 			}
 		case hclsyntax.TokenComma:
@@ -71,9 +72,16 @@ func checkSize(filename string, src []byte, lex func([]byte, string, hcl.Pos) (h
 			if top.lines && token.Range.End.Line > token.Range.Start.Line && token.Bytes[len(token.Bytes)-1] == '\n' {
 				chain = top.chain
 			}
-		case hclsyntax.TokenQuotedLit, hclsyntax.TokenStringLit, hclsyntax.TokenNumberLit:
+		case hclsyntax.TokenNumberLit:
+			if _, exponent, _ := strings.Cut(strings.ToLower(string(token.Bytes)), "e"); len(token.Bytes) > maxDigits || len(exponent) > 4 {
+				return problem(token.Range, "a number has more than %d digits", maxDigits)
+			}
+		case hclsyntax.TokenQuotedLit, hclsyntax.TokenStringLit:
 		default:
 			chain++
+		}
+		if token.Type != hclsyntax.TokenNewline && token.Type != hclsyntax.TokenComment {
+			previous = token.Type
 		}
 		if len(open)+directives > maxNesting {
 			return problem(token.Range, "nested more than %d deep", maxNesting)
