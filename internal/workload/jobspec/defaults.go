@@ -68,8 +68,8 @@ func fillOperands(constraints []*api.Constraint, affinities []*api.Affinity) {
 func fillGroup(job *api.Job, group *api.TaskGroup) {
 	// The survey has refused these unless they say nothing.
 	group.Consul, group.Disconnect = nil, nil
-	group.MaxClientDisconnect, group.StopAfterClientDisconnect, group.MaxRunDuration = nil, nil, nil
-	group.PreventRescheduleOnLost = new(false)
+	group.MaxClientDisconnect, group.StopAfterClientDisconnect, group.MaxRunDuration = nil, nil, nil //nolint:staticcheck // old clients send them
+	group.PreventRescheduleOnLost = new(false)                                                       //nolint:staticcheck // as Nomad stores it
 
 	fillOperands(group.Constraints, group.Affinities)
 	for _, network := range group.Networks {

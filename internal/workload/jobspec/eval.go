@@ -132,7 +132,7 @@ func (m *metered) UnwrapExpression() hcl.Expression { return m.Expression }
 
 func (m *metered) Value(scope *hcl.EvalContext) (v cty.Value, diags hcl.Diagnostics) {
 	r, at := m.reader, m.Range()
-	if r.overrun != nil {
+	if !r.spend(at, 0) {
 		return cty.DynamicVal, nil
 	}
 	if reference, ok := m.Expression.(*hclsyntax.ScopeTraversalExpr); ok {

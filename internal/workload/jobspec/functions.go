@@ -108,9 +108,10 @@ var prices = map[string]func(args []cty.Value) float64{
 	"jsondecode": func(a []cty.Value) float64 { // it reads the text again at each level
 		depth, deepest := 0, 0
 		for _, c := range []byte(quoted.ReplaceAllString(str(a[0]), "")) {
-			if c == '[' || c == '{' {
+			switch c {
+			case '[', '{':
 				depth++
-			} else if c == ']' || c == '}' {
+			case ']', '}':
 				depth--
 			}
 			deepest = max(deepest, depth)

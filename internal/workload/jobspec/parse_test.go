@@ -236,7 +236,9 @@ func FuzzParse(f *testing.F) {
 		}
 		_, err = Prepare(job, Limits{})
 		if faults, ok := errors.AsType[Faults](err); ok {
-			faults.Locate("f", src)
+			if located := faults.Locate("f", src); located[0].Line == 0 {
+				t.Errorf("no line for %v", located)
+			}
 		} else if again := prepared(t, Clone(job)); !Same(job, again) {
 			t.Errorf("preparing again changed %s", show(Diff(job, again, false)))
 		}

@@ -24,6 +24,7 @@ func (p place) placement(job *api.Job, constraints []*api.Constraint, affinities
 	for i, a := range affinities {
 		at := p.nth("affinity", i)
 		at.comparison(a.LTarget, a.Operand, a.RTarget)
+		at.need(!strings.HasPrefix(a.Operand, "is_"), "operator", "%s is only for constraints", a.Operand)
 		within(at, "weight", *a.Weight, -100, 100, "")
 		at.need(*a.Weight != 0, "weight", "may not be 0")
 	}

@@ -17,20 +17,23 @@ func (p place) policies(job *api.Job, group *api.TaskGroup) {
 		at := p.in("migrate")
 		within(at, "max_parallel", *m.MaxParallel, 0, maxAmount, "")
 		at.oneOf("health_check", *m.HealthCheck, "checks", "task_states")
-		at.health(*m.MinHealthyTime, *m.HealthyDeadline)
+		atLeast(at, "min_healthy_time", *m.MinHealthyTime, 0)
+		atLeast(at, "healthy_deadline", *m.HealthyDeadline, max(*m.MinHealthyTime, 1))
 	}
 	if group.ReschedulePolicy != nil {
 		p.need(!onEveryNode(job), "reschedule", "is not for %s jobs", *job.Type)
 		p.in("reschedule").reschedule(group.ReschedulePolicy)
 	}
-	p.in("restart").restart(group.RestartPolicy)
+	p.in("restart").groupRestart(group.RestartPolicy)
 }
 
 func (p place) update(job *api.Job, u *api.UpdateStrategy) {
 	within(p, "max_parallel", *u.MaxParallel, 0, maxAmount, "")
 	within(p, "canary", *u.Canary, 0, 50_000, "")
 	p.oneOf("health_check", *u.HealthCheck, "checks", "task_states", "manual")
-	p.health(*u.MinHealthyTime, *u.HealthyDeadline)
+	atLeast(p, "min_healthy_time", *u.MinHealthyTime, 0)
+	p.need(*u.HealthyDeadline > *u.MinHealthyTime,
+		"healthy_deadline", "%v must be longer than min_healthy_time %v", *u.HealthyDeadline, *u.MinHealthyTime)
 	p.need(*u.ProgressDeadline == 0 || *u.ProgressDeadline > *u.HealthyDeadline,
 		"progress_deadline", "%v must be longer than healthy_deadline %v", *u.ProgressDeadline, *u.HealthyDeadline)
 	p.need(!*u.AutoPromote || *u.Canary > 0, "auto_promote", "needs canary to be at least 1")
@@ -41,16 +44,16 @@ func (p place) update(job *api.Job, u *api.UpdateStrategy) {
 	}
 }
 
-func (p place) health(minimum, deadline time.Duration) {
-	atLeast(p, "min_healthy_time", minimum, 0)
-	p.need(deadline > minimum, "healthy_deadline", "%v must be longer than min_healthy_time %v", deadline, minimum)
-}
-
-func (p place) restart(r *api.RestartPolicy) {
+func (p place) restart(r *api.RestartPolicy, shortest time.Duration) {
 	p.oneOf("mode", *r.Mode, api.RestartPolicyModeFail, api.RestartPolicyModeDelay)
 	atLeast(p, "attempts", *r.Attempts, 0)
 	atLeast(p, "delay", *r.Delay, 0)
-	atLeast(p, "interval", *r.Interval, 5*time.Second)
+	atLeast(p, "interval", *r.Interval, shortest)
+}
+
+// groupRestart adds the rules that Nomad applies to a group's block but not to a task's.
+func (p place) groupRestart(r *api.RestartPolicy) {
+	p.restart(r, 5*time.Second)
 	p.need(*r.Attempts != 0 || *r.Mode != api.RestartPolicyModeDelay, "attempts", `of 0 needs mode "fail"`)
 	p.need(*r.Delay <= 0 || int64(*r.Attempts) <= int64(*r.Interval / *r.Delay),
 		"attempts", "of %d with a delay of %v do not fit in an interval of %v", *r.Attempts, *r.Delay, *r.Interval)
@@ -75,7 +78,7 @@ func (p place) reschedule(r *api.ReschedulePolicy) {
 }
 
 // attemptsFit reports whether the attempts can run out within the interval.
-// As in Nomad, a growing delay is judged by its last and longest wait.
+// A growing delay is judged by its longest wait alone, so this is more lenient than Nomad.
 func attemptsFit(r *api.ReschedulePolicy) bool {
 	if *r.DelayFunction == "constant" {
 		return float64(*r.Attempts)*r.Delay.Seconds() <= r.Interval.Seconds()

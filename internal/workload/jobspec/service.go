@@ -28,14 +28,14 @@ func (p place) services(group *api.TaskGroup, services []*api.Service, ports rol
 		at.oneOf("on_update", service.OnUpdate, api.OnUpdateRequireHealthy, api.OnUpdateIgnoreWarn, api.OnUpdateIgnore)
 		at.need(service.Address == "" || service.AddressMode == "auto", "address", `needs address_mode "auto"`)
 		at.taskOf(group, service.TaskName)
-		at.port(service, service.PortLabel, ports)
+		at.port(service.PortLabel, ports)
 		if service.Provider != "nomad" {
 			continue // refused already
 		}
 		for j, check := range service.Checks {
 			at := at.nth("check", j)
 			at.need(check.PortLabel != "" || service.PortLabel != "", "port", "is missing, both here and in the service")
-			at.port(service, check.PortLabel, ports)
+			at.port(check.PortLabel, ports)
 			at.taskOf(group, check.TaskName)
 			at.check(check)
 		}
@@ -47,10 +47,10 @@ func (p place) taskOf(group *api.TaskGroup, name string) {
 	p.need(found, "task", "%q is not in the group", name)
 }
 
-// port checks a reference to a port: a label or, beside a fixed address, a number.
-func (p place) port(service *api.Service, label string, ports roll) {
+// port checks a reference to a port: a label or a number.
+func (p place) port(label string, ports roll) {
 	_, err := strconv.ParseUint(label, 10, 16)
-	known := label == "" || ports[label] || err == nil && service.Address != "" || interpolation.MatchString(label)
+	known := label == "" || ports[label] || err == nil || interpolation.MatchString(label)
 	p.need(known, "port", "%q is not a port of the group's network block", label)
 }
 

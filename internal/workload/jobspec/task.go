@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 )
@@ -30,7 +31,7 @@ func (p place) task(job *api.Job, group *api.TaskGroup, task *api.Task) {
 	p.in("resources").resources(task.Resources)
 	p.in("logs").logs(task.LogConfig, *group.EphemeralDisk.SizeMB)
 	if !equal(task.RestartPolicy, group.RestartPolicy) {
-		p.in("restart").restart(task.RestartPolicy)
+		p.in("restart").restart(task.RestartPolicy, time.Second)
 	}
 	atLeast(p, "shutdown_delay", task.ShutdownDelay, 0)
 	atLeast(p, "kill_timeout", *task.KillTimeout, 0)
