@@ -84,6 +84,9 @@ func (r *Request) visibleIndex(a *answer, index uint64) uint64 {
 	if len(r.route.Filters) > 0 { // which rows show also depends on the caller's rights
 		index = max(index, r.Caller.Index)
 	}
+	if r.route.FromZero && index == 1 {
+		return 0
+	}
 	return index
 }
 

@@ -214,7 +214,9 @@ func (r *Request) CheckDatacenter(name string) error {
 // checkScope refuses parameters that would send the request somewhere that Muster lacks.
 func (r *Request) checkScope() error {
 	if r.API() == Nomad {
-		if r.route.Local {
+		if strings.Contains(r.Namespace(), store.Separator) {
+			return BadRequest("Invalid namespace: it holds a control character")
+		} else if r.route.Local {
 			return nil
 		}
 		return r.CheckRegion(r.Query.Get("region"))

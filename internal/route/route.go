@@ -60,6 +60,8 @@ type Route struct {
 	AnyServer bool
 	// Watch makes the route a blocking query on what it returns.
 	Watch func(*Request) store.Topic
+	// FromZero gives index 0 until the topic is first touched, which Nomad's clients expect of some lists.
+	FromZero bool
 	// Shared lets readers who ask the same thing and may see the same rows
 	// share one reply. The handler's result must follow from the URL, the rows
 	// under Watch's topic and the answers of Require, Allows, Sees and Names,

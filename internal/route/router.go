@@ -124,7 +124,7 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (router *Router) route(w http.ResponseWriter, r *http.Request) {
 	clean := cleanPath(r.URL.Path)
 	switch {
-	case strings.ContainsFunc(r.URL.Path, unicode.IsControl):
+	case strings.ContainsFunc(r.URL.Path, func(c rune) bool { return unicode.IsControl(c) && (c != '\n' || router.config.API != Nomad) }): // a job's ID may hold a newline
 		router.reject(w, r, BadRequest("Invalid URL path: it holds a control character"))
 	case clean != r.URL.Path:
 		// After a 301 clients repeat any request as a GET, which would lose a write.

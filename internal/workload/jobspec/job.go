@@ -39,7 +39,7 @@ func onEveryNode(job *api.Job) bool {
 
 func (p place) job(job *api.Job, limits Limits) {
 	p.id(*job.ID)
-	p.need(printable(*job.Name) && len(*job.Name) <= maxID, "name", "must be at most %d bytes, with no control character", maxID)
+	p.need(printable(strings.ReplaceAll(*job.Name, "\n", "")) && len(*job.Name) <= maxID, "name", "must be at most %d bytes, with no control character", maxID)
 	p.need(plainName.MatchString(*job.Namespace), "namespace", "%q is not a valid name", *job.Namespace)
 	p.need(plainName.MatchString(*job.NodePool), "node_pool", "%q is not a valid name", *job.NodePool)
 	p.oneOf("type", *job.Type, api.JobTypeService, api.JobTypeBatch, api.JobTypeSystem, api.JobTypeSysbatch)
@@ -78,13 +78,14 @@ func (p place) job(job *api.Job, limits Limits) {
 }
 
 func (p place) id(id string) {
+	oneLine := strings.ReplaceAll(id, "\n", "") // Nomad's clients count on an ID being allowed a newline
 	dotted := func(segment string) bool { return segment == "" || segment == "." || segment == ".." }
 	switch p := p.in("id"); {
 	case id == "":
 		p.fail("the job has no ID")
 	case len(id) > maxID:
 		p.fail("the job ID has %d bytes; the limit is %d", len(id), maxID)
-	case !printable(id) || strings.ContainsFunc(id, unicode.IsSpace):
+	case !printable(oneLine) || strings.ContainsFunc(oneLine, unicode.IsSpace):
 		p.fail("job ID %q contains a space or a control character", id)
 	case slices.ContainsFunc(strings.Split(id, "/"), dotted):
 		p.fail(`job ID %q has an empty, "." or ".." part between slashes, which no URL can carry`, id)

@@ -1,0 +1,49 @@
+package alloc
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/store"
+	"muster/internal/workload/job"
+	"muster/internal/workload/node"
+)
+
+// What a change to a node means for the jobs is settled in the same command.
+func init() {
+	node.Table.OnChange(func(tx *store.Tx, before, after *node.Node) {
+		id := cmp.Or(after, before).ID
+		switch {
+		case !after.Up():
+			lose(tx, id)
+		case after.Open():
+			tx.Touch(Room)
+			EvaluateSystemJobs(tx, id)
+		}
+	})
+}
+
+// lose gives up the allocations of a node that is down or gone. If it comes
+// back, it finds them stopped.
+func lose(tx *store.Tx, nodeID string) {
+	for _, a := range slices.Collect(ByNode.Find(tx.Snapshot, nodeID)) {
+		if a.Ended() {
+			continue
+		}
+		lost := *a
+		if lost.Status = api.AllocClientStatusLost; !a.Stopped {
+			lost.Stopped, lost.Replace, lost.StopReason = true, true, "alloc is lost since its node is down"
+			job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.NodeUpdated, NodeID: nodeID, NodeModifyIndex: tx.Index})
+		}
+		Want(tx, lost)
+	}
+}
+
+// EvaluateSystemJobs has every system and sysbatch job looked at, for a node's sake.
+func EvaluateSystemJobs(tx *store.Tx, nodeID string) {
+	for _, j := range slices.Collect(job.ByKind.Find(tx.Snapshot, job.OnEveryNode)) {
+		job.Evaluate(tx, j.Ref, api.Evaluation{TriggeredBy: job.NodeUpdated, NodeID: nodeID, NodeModifyIndex: tx.Index})
+	}
+}

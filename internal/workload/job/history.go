@@ -1,0 +1,155 @@
+package job
+
+import (
+	"cmp"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/route"
+	"muster/internal/store"
+	"muster/internal/workload/jobspec"
+)
+
+const (
+	maxTagName        = 128
+	maxTagDescription = 1000
+)
+
+func listVersions(r *route.Request) (any, error) {
+	ref := Named(r)
+	j := Get(r.State, ref)
+	if j == nil {
+		return nil, route.NotFound("job versions not found")
+	}
+	diffs, badDiffs := r.Bool("diffs")
+	number, badNumber := r.Uint("diff_version")
+	if err := cmp.Or(badDiffs, badNumber); err != nil {
+		return nil, err
+	}
+	var base *Version // what each is compared with, in place of the one before it
+	if name := r.Query.Get("diff_tag"); name != "" || r.Query.Has("diff_version") {
+		if base = numbered(r.State, ref, number); name != "" {
+			base = tagged(r.State, ref, name)
+		}
+		if base == nil {
+			return nil, route.NotFound("the version to compare with was not found")
+		}
+	}
+	var reply api.JobVersionsResponse
+	history := History(r.State, ref)
+	for i, v := range history {
+		reply.Versions = append(reply.Versions, v.Spec)
+		if diffs && base != nil {
+			reply.Diffs = append(reply.Diffs, jobspec.Diff(base.Spec, v.Spec, true))
+		} else if diffs && i+1 < len(history) {
+			reply.Diffs = append(reply.Diffs, jobspec.Diff(history[i+1].Spec, v.Spec, true))
+		}
+	}
+	reply.Versions[0] = j.View(r.State)
+	return reply, nil
+}
+
+func readSubmission(r *route.Request) (any, error) {
+	number, err := r.Uint("version")
+	if err != nil || !r.Query.Has("version") {
+		return nil, cmp.Or(err, route.BadRequest("?version is required"))
+	}
+	if v := numbered(r.State, Named(r), number); v != nil && v.Submission != nil {
+		return v.Submission, nil
+	}
+	return nil, route.NotFound("job source not found")
+}
+
+func (svc *Service) revert(r *route.Request) (any, error) {
+	var body api.JobRevertRequest
+	if err := cmp.Or(r.Decode(&body), checkOpen(r)); err != nil {
+		return nil, err
+	}
+	ref := Named(r)
+	return svc.change(r, ref, func(current *Version) (revision, error) {
+		c := revision{Next: numbered(r.State, ref, body.JobVersion), Eval: api.Evaluation{TriggeredBy: Registered}}
+		switch prior := body.EnforcePriorVersion; {
+		case current == nil:
+			return c, errNotFound
+		case c.Next == nil:
+			return c, route.NotFound("job %q at version %d not found", ref.ID, body.JobVersion)
+		case c.Next == current:
+			return c, route.BadRequest("can't revert to current version")
+		case prior != nil && *prior != *current.Spec.Version:
+			return c, route.Conflict("Current job has version %d; enforcing version %d", *current.Spec.Version, *prior)
+		}
+		return c, checkCapabilities(r.State, c.Next.Spec)
+	})
+}
+
+type stability struct {
+	Ref
+	Version uint64
+	Stable  bool
+}
+
+var setStable = store.NewCommand("job-stability", func(tx *store.Tx, c stability) (*outcome, error) {
+	if !MarkStable(tx, c.Ref, c.Version, c.Stable) {
+		return nil, route.NotFound("job %q at version %d not found", c.ID, c.Version)
+	}
+	return &outcome{JobModifyIndex: Get(tx.Snapshot, c.Ref).SpecIndex, Index: tx.Index}, nil
+})
+
+func markStable(r *route.Request) (any, error) {
+	var body api.JobStabilityRequest
+	if err := r.Decode(&body); err != nil {
+		return nil, err
+	}
+	return setStable.Run(r.Context(), r, stability{Named(r), body.JobVersion, body.Stable})
+}
+
+type tagging struct {
+	Ref
+	Name, Description string
+	Version           *uint64 // nil for the current one
+	Remove            bool
+}
+
+var setTag = store.NewCommand("job-tag", func(tx *store.Tx, c tagging) (*api.JobVersionTag, error) {
+	j, holder := Get(tx.Snapshot, c.Ref), tagged(tx.Snapshot, c.Ref, c.Name)
+	if j == nil {
+		return nil, errNotFound
+	}
+	v, tag := j.Current(tx.Snapshot), &api.JobVersionTag{Name: c.Name, Description: c.Description, TaggedTime: tx.Now.UnixNano()}
+	if c.Remove {
+		v, tag = holder, nil
+	} else if c.Version != nil {
+		v = numbered(tx.Snapshot, c.Ref, *c.Version)
+	}
+	if v == nil {
+		return nil, route.NotFound("that version of job %q was not found", c.ID)
+	} else if holder != nil && holder != v {
+		return nil, route.Conflict("tag %q is already on version %d of job %q", c.Name, *holder.Spec.Version, c.ID)
+	}
+	amend(tx, v, func(spec *api.Job) { spec.VersionTag = tag })
+	return tag, nil
+})
+
+func tagVersion(r *route.Request) (any, error) {
+	var body struct {
+		Version     *uint64
+		Latest      bool
+		Description string
+	}
+	if err := r.DecodeOptional(&body); err != nil {
+		return nil, err
+	}
+	c := tagging{Ref: Named(r), Name: r.PathValue("tag"), Description: body.Description, Version: body.Version}
+	if body.Latest && *cmp.Or(c.Version, new(uint64)) == 0 {
+		c.Version = nil
+	}
+	if len(c.Name) > maxTagName || len(c.Description) > maxTagDescription {
+		return nil, route.BadRequest("a tag's name may have %d bytes, and its description %d", maxTagName, maxTagDescription)
+	}
+	return setTag.Run(r.Context(), r, c)
+}
+
+func untagVersion(r *route.Request) (any, error) {
+	_, err := setTag.Run(r.Context(), r, tagging{Ref: Named(r), Name: r.PathValue("tag"), Remove: true})
+	return nil, err
+}

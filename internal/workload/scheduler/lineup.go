@@ -1,0 +1,218 @@
+package scheduler
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/workload/alloc"
+	"muster/internal/workload/job"
+)
+
+// A lineup is how one group of a service or batch job stands. The group has
+// Count places, each known by an index and held by one allocation at most.
+type lineup struct {
+	group *api.TaskGroup
+	name  string
+	// holders have the places: they are active, or ended by themselves and have not been replaced.
+	holders []*alloc.Alloc
+	// canaries run beside the holders until they are promoted.
+	canaries []*alloc.Alloc
+	// forebears were stopped before their time. Whatever takes such a place continues them.
+	forebears, canaryForebears map[int]*alloc.Alloc
+	// The active holders of older versions.
+	replace, update []*alloc.Alloc
+}
+
+func (p *planner) planCounts(members map[string][]*alloc.Alloc) {
+	lineups := map[string]*lineup{}
+	for _, group := range p.spec.TaskGroups {
+		lineups[*group.Name] = p.lineUp(group, members[*group.Name])
+	}
+	if !p.deployed() {
+		p.beginDeployment(func(group *api.TaskGroup) (total, canaries int) {
+			if p.rolls(group) && len(lineups[*group.Name].replace) > 0 {
+				canaries = *group.Update.Canary
+			}
+			return *group.Count, canaries
+		})
+	}
+	for _, group := range p.spec.TaskGroups {
+		p.advance(lineups[*group.Name])
+	}
+}
+
+// lineUp sorts a group's allocations, and stops those that have no place.
+func (p *planner) lineUp(group *api.TaskGroup, members []*alloc.Alloc) *lineup {
+	l := &lineup{group: group, name: *group.Name, forebears: map[int]*alloc.Alloc{}, canaryForebears: map[int]*alloc.Alloc{}}
+	batch := job.IsBatch(*p.spec.Type)
+	for _, a := range members {
+		holders, forebears := &l.holders, l.forebears
+		stray := a.Canary && (a.DeploymentID == "" || a.DeploymentID != p.deploymentFor(l.name))
+		if a.Canary && !stray && p.deployment.TaskGroups[l.name].AwaitsPromotion() {
+			holders, forebears = &l.canaries, l.canaryForebears
+		}
+		switch {
+		case a.Next != "", a.Stopped && (!a.Replace || stray), batch && !a.Active() && !p.current(a):
+			continue
+		case stray:
+			p.discard(a, notNeeded)
+			continue
+		case a.Active() && a.Migrate:
+			p.evacuate(a)
+		case a.Stopped, a.Status == api.AllocClientStatusComplete && !batch:
+		default:
+			*holders = append(*holders, a)
+			continue
+		}
+		if known := forebears[a.Index]; known == nil || known.CreateIndex < a.CreateIndex {
+			forebears[a.Index] = a
+		}
+	}
+	p.thin(l)
+	for _, a := range l.holders {
+		if a.Active() && !p.current(a) {
+			if p.mustReplace(a) {
+				l.replace = append(l.replace, a)
+			} else {
+				l.update = append(l.update, a)
+			}
+		}
+	}
+	return l
+}
+
+// thin leaves at most Count holders, one to an index. It favours the current version, then the active, then low indexes.
+func (p *planner) thin(l *lineup) {
+	rank := func(a *alloc.Alloc) (n int) {
+		if !p.current(a) {
+			n += 2
+		}
+		if !a.Active() {
+			n++
+		}
+		return n
+	}
+	slices.SortFunc(l.holders, func(a, b *alloc.Alloc) int {
+		return cmp.Or(rank(a)-rank(b), a.Index-b.Index, cmp.Compare(b.CreateIndex, a.CreateIndex))
+	})
+	taken := map[int]bool{}
+	l.holders = slices.DeleteFunc(l.holders, func(a *alloc.Alloc) bool {
+		if taken[a.Index] || len(taken) == *l.group.Count {
+			p.discard(a, notNeeded)
+			return true
+		}
+		taken[a.Index] = true
+		return false
+	})
+}
+
+// advance takes a group as far towards the current version as its deployment allows.
+func (p *planner) advance(l *lineup) {
+	updates, before := p.updates(l.name), len(p.Places)
+	canaries := 0
+	if p.deployment != nil && p.deployment.TaskGroups[l.name].AwaitsPromotion() {
+		canaries = p.deployment.TaskGroups[l.name].DesiredCanaries
+	}
+	// While a group is held back, whatever must be replaced keeps its version.
+	held := p.halted() || canaries > 0
+	version := func(previous *alloc.Alloc) *api.Job {
+		if held && !p.current(previous) {
+			return previous.Spec(p.state)
+		}
+		return p.spec
+	}
+	if p.deployment == nil || p.deployment.Status != api.DeploymentStatusFailed {
+		for _, a := range l.update {
+			p.updateInPlace(a)
+		}
+	}
+	for _, a := range slices.Concat(l.holders, l.canaries) {
+		if a.Status == api.AllocClientStatusFailed {
+			p.reschedule(a, version(a))
+		}
+	}
+	for _, index := range vacancies(l.holders, *l.group.Count, slices.Sorted(maps.Keys(l.forebears))) {
+		switch previous := l.forebears[index]; {
+		case previous != nil && previous.Active():
+			updates.Migrate++
+			p.place(p.newAlloc(version(previous), l.name, index, previous), previous, "")
+		case previous != nil:
+			updates.Place++
+			p.place(p.newAlloc(version(previous), l.name, index, previous), previous, notNeeded)
+		case !held:
+			updates.Place++
+			p.place(p.newAlloc(p.spec, l.name, index, nil), nil, "")
+		}
+	}
+	if !p.halted() {
+		preferred := slices.Sorted(maps.Keys(l.canaryForebears))
+		for _, a := range l.replace {
+			preferred = append(preferred, a.Index)
+		}
+		for _, index := range vacancies(l.canaries, canaries, preferred) {
+			previous := l.canaryForebears[index]
+			a := p.newAlloc(p.spec, l.name, index, previous)
+			a.Canary = true
+			updates.Canary++
+			p.place(a, previous, "")
+		}
+	}
+	if !held {
+		for _, old := range l.replace[:min(len(l.replace), p.allowance(l.group, l.holders, len(p.Places)-before))] {
+			updates.DestructiveUpdate++
+			p.place(p.newAlloc(p.spec, l.name, old.Index, old), old, updating)
+		}
+	}
+	updates.Ignore = uint64(len(l.holders)+len(l.canaries)) - updates.InPlaceUpdate - updates.DestructiveUpdate - updates.RescheduleNow
+}
+
+// vacancies returns the indexes that bring holders up to count: those of preferred that are free, then the lowest.
+func vacancies(holders []*alloc.Alloc, count int, preferred []int) (vacant []int) {
+	if len(holders) >= count {
+		return nil
+	}
+	taken := map[int]bool{}
+	for _, a := range holders {
+		taken[a.Index] = true
+	}
+	for i := 0; len(holders)+len(vacant) < count; i++ {
+		index := i - len(preferred)
+		if index < 0 {
+			index = preferred[i]
+		}
+		if !taken[index] {
+			taken[index], vacant = true, append(vacant, index)
+		}
+	}
+	return vacant
+}
+
+// place finds a the best node; see attempt.
+func (p *planner) place(a, previous *alloc.Alloc, reason string) {
+	spec := p.spec
+	if !p.current(a) {
+		spec = a.Spec(p.state)
+	}
+	p.attempt(a, previous, reason, func() bool {
+		failure := p.failures[a.Group]
+		if failure != nil && !previous.Active() { // nothing has made room since
+			failure.CoalescedFailures++
+			return false
+		}
+		pl := p.placer(spec, a.Group)
+		var prefer *host
+		if previous != nil && *pl.group.EphemeralDisk.Sticky && previous.Status != api.AllocClientStatusFailed {
+			prefer = p.hosts[previous.NodeID]
+		}
+		placed := pl.place(a, prefer)
+		if !placed && failure != nil {
+			failure.CoalescedFailures++
+		} else if !placed {
+			p.failures[a.Group] = pl.explain(pl.candidates)
+		}
+		return placed
+	})
+}

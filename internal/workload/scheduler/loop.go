@@ -1,0 +1,165 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	metrics "github.com/hashicorp/go-metrics/compat"
+	"github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/errgroup"
+
+	"muster/internal/cluster"
+	"muster/internal/store"
+	"muster/internal/workload/alloc"
+	"muster/internal/workload/job"
+	"muster/internal/workload/settings"
+)
+
+// The bounds of one round. They keep a new evaluation from waiting long behind a backlog.
+const (
+	maxJobsPerRound    = 256
+	maxBlockedPerRound = 64
+	maxPlacesPerRound  = 2 * maxPlaces
+)
+
+// Duty runs the scheduler on the leader.
+func Duty(server *cluster.Server, logger hclog.Logger) cluster.Duty {
+	return cluster.Duty{Name: "scheduler", Run: func(ctx context.Context) error {
+		l := &loop{log: server, logger: logger}
+		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) { return l.round(ctx, s, time.Now()) },
+			job.Evals.Topic(), store.Exactly(alloc.Room), settings.Table.Topic())
+	}}
+}
+
+// A loop has no queue of its own: the pending evaluations in the state are the
+// queue, so a new leader carries on where the last one stopped.
+type loop struct {
+	log    store.Log
+	logger hclog.Logger
+
+	// Blocked evaluations are tried in sweeps, one after each change of room.
+	sweep     []*api.Evaluation // what is left of it, most urgent first
+	sweptAt   uint64            // the index of the room when it began
+	began     time.Time
+	nextSweep time.Time
+}
+
+func urgency(a, b *api.Evaluation) int {
+	return cmp.Or(b.Priority-a.Priority, cmp.Compare(a.CreateIndex, b.CreateIndex))
+}
+
+// round plans the most urgent jobs and commits the plans. It returns when to run again, short of a change.
+func (l *loop) round(ctx context.Context, s *store.Snapshot, now time.Time) (again time.Time, _ error) {
+	if settings.Get(s).PauseEvalBroker {
+		return again, nil
+	}
+	var due []*api.Evaluation
+	for e := range job.OpenEvals.Find(s, api.EvalStatusPending) {
+		if e.WaitUntil.After(now) {
+			again = cluster.Sooner(again, e.WaitUntil)
+		} else {
+			due = append(due, e)
+		}
+	}
+	blocked, resume := l.takeBlocked(s, now)
+	if due = append(due, blocked...); len(due) == 0 {
+		return cluster.Sooner(again, resume), nil
+	}
+	slices.SortFunc(due, urgency)
+
+	var seed [32]byte
+	_, _ = rand.Read(seed[:])
+	f, planned, places := newFleet(s, now, seed), map[job.Ref]bool{}, 0
+	var commits errgroup.Group
+	for _, e := range due {
+		ref := job.RefOfEval(e)
+		if planned[ref] || !job.IsOpen(job.Evals.Get(s, e.ID)) {
+			continue
+		}
+		if e.Status == api.EvalStatusPending && (len(planned) >= maxJobsPerRound || places >= maxPlacesPerRound) {
+			continue
+		}
+		planned[ref] = true
+		if p := l.plan(f, ref); !p.idle() {
+			places += len(p.Places)
+			commits.Go(func() error { return l.commit(ctx, p) })
+		}
+	}
+	err := commits.Wait()
+	metrics.MeasureSince([]string{"scheduler", "round"}, now)
+	return now, err
+}
+
+// takeBlocked returns the blocked evaluations to try in this round, and when there may be more.
+func (l *loop) takeBlocked(s *store.Snapshot, now time.Time) (some []*api.Evaluation, resume time.Time) {
+	if room := max(s.IndexOf(store.Exactly(alloc.Room)), s.IndexOf(settings.Table.Topic())); len(l.sweep) == 0 && room != l.sweptAt {
+		if now.Before(l.nextSweep) {
+			return nil, l.nextSweep
+		}
+		l.sweep, l.sweptAt, l.began = slices.SortedFunc(job.OpenEvals.Find(s, api.EvalStatusBlocked), urgency), room, now
+	}
+	n := min(len(l.sweep), maxBlockedPerRound)
+	if some, l.sweep = l.sweep[:n], l.sweep[n:]; n > 0 {
+		l.nextSweep = now.Add(now.Sub(l.began)) // a long sweep is followed by as long a rest
+	}
+	return some, time.Time{}
+}
+
+// plan makes one plan for all of a job's evaluations that are due.
+func (l *loop) plan(f *fleet, ref job.Ref) (p *plan) {
+	evals := slices.DeleteFunc(slices.Collect(job.OpenEvals.Find(f.state, store.Key(api.EvalStatusPending, ref.Key()))),
+		func(e *api.Evaluation) bool { return e.WaitUntil.After(f.now) })
+	evals = slices.AppendSeq(evals, job.OpenEvals.Find(f.state, store.Key(api.EvalStatusBlocked, ref.Key())))
+	// The work goes under the name of the evaluation that somebody is most likely watching.
+	interest := func(e *api.Evaluation) int {
+		return slices.Index([]string{job.DeploymentRan, job.AllocFailed, job.Preempted, job.NodeDrained, job.NodeUpdated,
+			job.AllocStopped, job.Launched, job.Scaled, job.Registered, job.Deregistered}, e.TriggeredBy)
+	}
+	lead := slices.MaxFunc(evals, func(a, b *api.Evaluation) int {
+		return cmp.Or(interest(a)-interest(b), cmp.Compare(a.CreateIndex, b.CreateIndex))
+	})
+	defer func() {
+		if cause := recover(); cause != nil { // one job must not stop the scheduling of all
+			p = l.giveUp(f.state, lead, fmt.Errorf("%v\n%s", cause, debug.Stack()))
+		}
+	}()
+	var spec *api.Job
+	if j := job.Get(f.state, ref); j != nil {
+		spec = j.Current(f.state).Spec
+	}
+	p = decide(f, ref, spec, *lead, false).plan
+	for _, e := range evals {
+		if e != lead {
+			p.Cancel = append(p.Cancel, e.ID)
+		}
+	}
+	return p
+}
+
+func (l *loop) commit(ctx context.Context, p *plan) error {
+	_, err := commit.Run(ctx, l.log, p)
+	switch {
+	case err == nil:
+		metrics.IncrCounter([]string{"scheduler", "placed"}, float32(len(p.Places)))
+	case errors.Is(err, errStale):
+		metrics.IncrCounter([]string{"scheduler", "stale_plans"}, 1)
+		return nil
+	}
+	return err
+}
+
+// giveUp returns a plan that only fails an evaluation.
+func (l *loop) giveUp(s *store.Snapshot, e *api.Evaluation, bug error) *plan {
+	l.logger.Error("bug in the scheduler", "namespace", e.Namespace, "job", e.JobID, "error", bug)
+	j := cmp.Or(job.Get(s, job.RefOfEval(e)), new(job.Job))
+	p := &plan{Job: job.RefOfEval(e), SpecIndex: j.SpecIndex, Plans: j.Plans, Eval: *e}
+	p.Eval.Status, p.Eval.StatusDescription = api.EvalStatusFailed, "internal error; the leader's log has the details"
+	return p
+}

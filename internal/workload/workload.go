@@ -1,0 +1,83 @@
+// Package workload puts together the servers' side of the Nomad half.
+package workload
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/cluster"
+	"muster/internal/route"
+	"muster/internal/workload/alloc"
+	"muster/internal/workload/deploy"
+	"muster/internal/workload/drain"
+	"muster/internal/workload/gc"
+	"muster/internal/workload/job"
+	"muster/internal/workload/jobspec"
+	"muster/internal/workload/namespace"
+	"muster/internal/workload/node"
+	"muster/internal/workload/pool"
+	"muster/internal/workload/scheduler"
+	"muster/internal/workload/settings"
+)
+
+// Config is what the half works with. A zero limit, time or setting takes Nomad's default.
+type Config struct {
+	Server *cluster.Server // nil on a client agent, which only passes requests on
+	Region string
+	Logger hclog.Logger
+
+	Heartbeats      node.Timing
+	GC              gc.Thresholds
+	Limits          jobspec.Limits
+	MaxSourceSize   int // negative keeps no source
+	TrackedVersions int
+	// Settings are the scheduler's in a cluster that has none stored.
+	Settings *api.SchedulerConfiguration
+}
+
+// A Half is the routes and the leader's duties of the Nomad API.
+type Half struct {
+	routes []route.Route
+	duties []cluster.Duty
+}
+
+// New returns an agent's Half. Its router needs node.Admit as AdmitNode.
+func New(c Config) *Half {
+	heartbeats := node.NewHeartbeats(c.Server, c.Heartbeats, c.Logger)
+	jobs := &job.Service{
+		Server: c.Server, Region: c.Region, Limits: c.Limits, MaxSourceSize: cmp.Or(c.MaxSourceSize, 1<<20), TrackedVersions: cmp.Or(c.TrackedVersions, 6),
+	}
+	return &Half{
+		routes: slices.Concat(
+			namespace.Routes(),
+			pool.Routes(),
+			settings.Routes(),
+			heartbeats.Routes(),
+			node.Routes(),
+			drain.Routes(),
+			jobs.Routes(),
+			scheduler.Routes(jobs),
+			alloc.Routes(),
+			deploy.Routes(),
+			gc.Routes(),
+		),
+		duties: []cluster.Duty{
+			settings.Duty(c.Server, *cmp.Or(c.Settings, &settings.Default)),
+			heartbeats.Duty(),
+			scheduler.Duty(c.Server, c.Logger),
+			jobs.Duty(),
+			deploy.Duty(c.Server),
+			drain.Duty(c.Server),
+			gc.Duty(c.Server, c.GC),
+		},
+	}
+}
+
+// Routes returns the routes.
+func (h *Half) Routes() []route.Route { return h.routes }
+
+// Duties returns the leader's duties.
+func (h *Half) Duties() []cluster.Duty { return h.duties }
