@@ -139,7 +139,8 @@ func (a *Authorizer) decideVariable(need Need, access Access) Decision {
 	if namespace == nil {
 		return Decision{}
 	}
-	if path := namespace.paths.find(need.Path); path != nil && !namespace.denies() {
+	// Nomad lets a variables rule through a namespace's deny. Here the deny holds.
+	if _, path := a.matchers[NomadNamespace].findPath(need.Name, need.Path); path != nil && !namespace.denies() {
 		return path.decide(access)
 	}
 	return Decision{Rule: namespace.rules[0]}

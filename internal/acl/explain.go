@@ -45,7 +45,7 @@ func verdict(rule *Rule, asked Resource) string {
 	case rule.Deny:
 		return "denies it"
 	case asked == NomadVariables && rule.Resource == NomadNamespace:
-		return "has no variables rule for that path"
+		return "is the closest match, and no variables rule covers that path"
 	case rule.Resource == Intention:
 		return "grants only read on intentions"
 	case !rule.Resource.isNomad():

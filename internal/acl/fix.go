@@ -139,46 +139,40 @@ func (a *Authorizer) fixNomad(fix *Fix, need Need, resource Resource) {
 		return
 	}
 	if !resource.Named() {
-		fix.Add = append(fix.Add, nomadRule(resource.keyword(), fmt.Sprintf("policy = %q", fix.Access)))
+		body := fmt.Sprintf("policy = %q", fix.Access)
+		if slices.Contains(vocabularies[resource].capabilities, fix.Access) {
+			body = capabilities([]Access{fix.Access})
+		}
+		fix.Add = append(fix.Add, nomadRule(resource.keyword(), body))
 		return
 	}
 
 	// A new rule replaces the glob that applies now, so it must repeat that glob's grants.
 	var grants []Access
-	var paths, body []string
-	displaces := g != nil && !own && !g.denies()
-	if displaces {
+	var variables []string
+	if g != nil && !own && !g.denies() {
 		grants = g.grants()
-		for _, rule := range g.rules {
-			for _, path := range rule.Paths {
-				if resource != NomadVariables || path.Name != need.Path || !path.Deny {
-					paths = append(paths, path.Text)
-				}
-			}
-		}
 	}
 	if resource == NomadVariables {
 		var held []Access
-		if own || displaces {
-			path := g.paths.find(need.Path)
-			if own && path != nil && path.name == need.Path && fix.changeDenies(path) {
+		switch holder, path := a.matchers[outer].findPath(name, need.Path); {
+		case path == nil:
+		case holder.name == name && path.name == need.Path:
+			if fix.changeDenies(path) {
 				return
 			}
-			if path != nil && path.name != need.Path && !path.denies() {
-				held = path.grants()
-			}
+		case !path.denies() && !g.denies():
+			held = path.grants()
 		}
-		paths = append(paths, nomadRule("path "+Quote(need.Path), capabilities(append(held, fix.Access))))
+		variables = append(variables, nomadRule("variables", nomadRule("path "+Quote(need.Path), capabilities(append(held, fix.Access)))))
 	} else {
 		grants = append(grants, fix.Access)
 	}
+	var body []string
 	if len(grants) > 0 {
 		body = append(body, capabilities(grants))
 	}
-	if len(paths) > 0 {
-		body = append(body, nomadRule("variables", paths...))
-	}
-	fix.Add = append(fix.Add, nomadRule(outer.keyword()+" "+Quote(name), body...))
+	fix.Add = append(fix.Add, nomadRule(outer.keyword()+" "+Quote(name), append(body, variables...)...))
 }
 
 func (g *group) grants() []Access {

@@ -23,7 +23,7 @@ func (g *group) denies() bool { return g.rules[0].Deny }
 func (g *group) decide(access Access) Decision {
 	if !g.denies() {
 		for _, rule := range g.rules {
-			if slices.Contains(rule.Grants, access) || access == Anything && len(rule.Grants)+len(rule.Paths) > 0 {
+			if slices.Contains(rule.Grants, access) || access == Anything && len(rule.Grants) > 0 {
 				return Decision{Allowed: true, Rule: rule}
 			}
 		}
@@ -92,7 +92,7 @@ func (g *group) finish() {
 	}
 }
 
-func (g *group) literals() int { return len(g.name) - (len(g.parts) - 1) }
+func (g *group) literals() int { return len(g.name) - max(len(g.parts)-1, 0) }
 
 func (g *group) matchesGlob(name string) bool {
 	name, ok := strings.CutPrefix(name, g.parts[0])
@@ -117,6 +117,29 @@ func (m *matcher) find(name string) *group {
 		}
 	}
 	return m.cover(name)
+}
+
+// findPath returns the namespace group, and the path group in it, that decide a
+// Nomad variable: of all that match, the pair with the most literal characters.
+// So a wider namespace rule's paths are not replaced, as its capabilities are.
+func (m *matcher) findPath(namespace, name string) (outer, path *group) {
+	if m == nil {
+		return nil, nil
+	}
+	consider := func(g *group) {
+		if p := g.paths.find(name); p != nil && (path == nil || g.literals()+p.literals() > outer.literals()+path.literals()) {
+			outer, path = g, p
+		}
+	}
+	if g := m.exact[namespace]; g != nil {
+		consider(g)
+	}
+	for _, g := range m.globs {
+		if g.matchesGlob(namespace) {
+			consider(g)
+		}
+	}
+	return outer, path
 }
 
 // cover returns the narrowest group that matches every name starting with prefix.

@@ -14,6 +14,8 @@ type vocabulary struct {
 	policies     map[string][]Access // the shorthands of `policy =`, besides deny
 	capabilities []Access
 	implies      map[Access]Access
+	// idle capabilities are Nomad's, but no route asks for them.
+	idle []Access
 }
 
 var (
@@ -28,18 +30,31 @@ var (
 	readWrite = vocabulary{policies: map[string][]Access{"read": {Read}, "write": {Read, Write}}}
 
 	vocabularies = map[Resource]vocabulary{
-		NomadAgent: readWrite, NomadNode: readWrite, NomadOperator: readWrite, NomadQuota: readWrite,
-		NomadPlugin: {policies: map[string][]Access{"list": {List}, "read": {List, Read}, "write": {List, Read, Write}}},
+		NomadAgent: readWrite, NomadNode: readWrite, NomadQuota: readWrite,
+		NomadOperator: {
+			policies: map[string][]Access{
+				"read":  {Read, "license-read", "keyring-read"},
+				"write": {Read, Write, "snapshot-save", "license-read", "keyring-read", "keyring-rotate", "keyring-delete"},
+			},
+			capabilities: []Access{"snapshot-save", "license-read", "keyring-read", "keyring-rotate", "keyring-delete"},
+		},
+		NomadSentinel: {policies: readWrite.policies, capabilities: []Access{"sentinel-read", "sentinel-submit", "sentinel-delete"}},
+		NomadPlugin:   {policies: map[string][]Access{"list": {List}, "read": {List, Read}, "write": {List, Read, Write}}},
 		NomadNamespace: {
 			policies: map[string][]Access{
 				"read": namespaceRead, "write": namespaceWrite,
-				"scale": {"list-scaling-policies", "read-scaling-policy", "read-job-scaling", "read-job", "scale-job"},
+				"scale": {"list-scaling-policies", "read-scaling-policy", "read-job-scaling", "read-job", "scale-job", "submit-recommendation"},
 			},
 			capabilities: slices.Concat(namespaceWrite, []Access{
 				"alloc-node-exec", "csi-register-plugin", "host-volume-register", "host-volume-write",
 				"host-volume-delete", "sentinel-override",
 			}),
 			implies: map[Access]Access{"read-fs": "read-logs"},
+			idle: []Access{
+				"register-job", "revert-job", "deregister-job", "purge-job", "evaluate-job", "plan-job", "tag-job-version", "stable-job",
+				"fail-deployment", "pause-deployment", "promote-deployment", "unblock-deployment", "cancel-deployment",
+				"set-alloc-health-deployment", "gc-allocation", "pause-allocation", "force-periodic-job", "delete-service-registration",
+			},
 		},
 		NomadNodePool: {
 			policies:     map[string][]Access{"read": {Read}, "write": {Read, Write, "delete"}},
@@ -51,7 +66,7 @@ var (
 		},
 		NomadVariables: {capabilities: []Access{List, Read, Write, "destroy"}, implies: map[Access]Access{Read: List}},
 	}
-	nomadKeywords = []string{"agent", "host_volume", "namespace", "node", "node_pool", "operator", "plugin", "quota"}
+	nomadKeywords = []string{"agent", "host_volume", "namespace", "node", "node_pool", "operator", "plugin", "quota", "sentinel"}
 )
 
 func (p *Policy) readNomad(field hcltree.Field) error {
@@ -60,7 +75,7 @@ func (p *Policy) readNomad(field hcltree.Field) error {
 		return unknown("rule", field.Name, field.Line, nomadKeywords)
 	}
 	resource := Resource("nomad." + keyword)
-	if resource == NomadQuota || resource == NomadPlugin {
+	if resource == NomadQuota || resource == NomadPlugin || resource == NomadSentinel {
 		p.warn(field.Line, "%s rules have no effect: Muster lacks that feature", keyword)
 	}
 	rules, err := p.nomadRules(resource, field)
@@ -150,7 +165,7 @@ func (r *Rule) readCapabilities(list *hcltree.Value, words vocabulary) ([]Access
 		return nil, hcltree.Errorf(list.Line, "capabilities must be a list, not %s", list.Kind)
 	}
 	known := []string{deny}
-	for _, capability := range words.capabilities {
+	for _, capability := range slices.Concat(words.capabilities, words.idle) {
 		known = append(known, string(capability))
 	}
 	var listed []Access
@@ -163,6 +178,9 @@ func (r *Rule) readCapabilities(list *hcltree.Value, words vocabulary) ([]Access
 		if word == deny {
 			r.Deny = true
 			continue
+		}
+		if slices.Contains(words.idle, Access(word)) {
+			r.Policy.warn(item.Line, "the capability %s has no effect: Muster asks for the wider one, such as submit-job", word)
 		}
 		for _, access := range []Access{Access(word), words.implies[Access(word)]} {
 			if access != "" && !slices.Contains(r.Grants, access) {
@@ -185,6 +203,11 @@ func (r *Rule) readVariables(value *hcltree.Value) error {
 		paths, err := r.Policy.nomadRules(NomadVariables, field)
 		if err != nil {
 			return err
+		}
+		for _, path := range paths {
+			if strings.HasPrefix(path.Name, "/") {
+				return hcltree.Errorf(path.Line, "path %.200s can match nothing: no variable's path starts with a slash", Quote(path.Name))
+			}
 		}
 		r.Paths = append(r.Paths, paths...)
 	}

@@ -41,13 +41,14 @@ const (
 	NomadOperator   Resource = "nomad.operator"
 	NomadPlugin     Resource = "nomad.plugin"
 	NomadQuota      Resource = "nomad.quota"
+	NomadSentinel   Resource = "nomad.sentinel"
 	NomadVariables  Resource = "nomad.variables"
 )
 
 // Named reports whether the rules for r select things by name.
 func (r Resource) Named() bool {
 	switch r {
-	case ACL, Keyring, Mesh, Operator, Peering, NomadAgent, NomadNode, NomadOperator, NomadPlugin, NomadQuota:
+	case ACL, Keyring, Mesh, Operator, Peering, NomadAgent, NomadNode, NomadOperator, NomadPlugin, NomadQuota, NomadSentinel:
 		return false
 	}
 	return true
@@ -115,6 +116,10 @@ const (
 	NomadNodeWrite      Permission = "nomad.node:write"
 	NomadOperatorRead   Permission = "nomad.operator:read"
 	NomadOperatorWrite  Permission = "nomad.operator:write"
+	SnapshotSave        Permission = "nomad.operator:snapshot-save"
+	NomadKeyringRead    Permission = "nomad.operator:keyring-read"
+	NomadKeyringRotate  Permission = "nomad.operator:keyring-rotate"
+	NomadKeyringDelete  Permission = "nomad.operator:keyring-delete"
 	NodePoolRead        Permission = "nomad.node_pool:read"
 	NodePoolWrite       Permission = "nomad.node_pool:write"
 	NodePoolDelete      Permission = "nomad.node_pool:delete"

@@ -103,6 +103,28 @@ func TestNomadShorthandsAndTies(t *testing.T) {
 	}
 }
 
+// The cases are what Nomad 1.11.3 answers, except that there a namespace's deny does not reach variables.
+func TestVariableRulesAcrossNamespaceGlobs(t *testing.T) {
+	rule := func(namespace, path, capability string) string {
+		return fmt.Sprintf("namespace %q { variables { path %q { capabilities = [%q] } } }\n", namespace, path, capability)
+	}
+	for rules, want := range map[string]bool{
+		rule("*", "*", "read") + `namespace "default" { policy = "read" }`: true,
+		rule("*", "a/*", "read") + rule("default", "z/*", "read"):          true,
+		rule("*", "a/b", "read") + rule("default", "*", "list"):            false,
+		rule("*", "a/b", "deny") + rule("default", "*", "read"):            true,
+		rule("*", "a/*", "read") + rule("default", "*", "deny"):            false,
+		rule("*", "*", "read") + `namespace "default" { policy = "deny" }`: false,
+	} {
+		if got := mustCompile(t, Nomad, rules).Allows(Need{Permission: NomadVariables.To(Read), Name: "default", Path: "a/b"}); got != want {
+			t.Errorf("got %v from\n%s", got, rules)
+		}
+	}
+	if mustCompile(t, Nomad, rule("default", "*", "read")).Allows(SeeNamespace.On("default")) {
+		t.Error("a variables rule made its namespace visible")
+	}
+}
+
 func TestExplanations(t *testing.T) {
 	a := mustCompile(t, Consul, `key_prefix "app/" { policy = "write" }
 		key_prefix "app/db/" { policy = "read" }

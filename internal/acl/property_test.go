@@ -167,32 +167,57 @@ func (w world) slowConsul(keyword, name string, access Access, intention bool, s
 	return order[level] != "deny" && level >= slices.Index(order, string(access)), true
 }
 
-func slowGlob(specs []spec, name string) (capabilities []string, paths []spec) {
-	winners := best(specs, func(s spec) int {
-		if s.name == name {
-			return 1000
-		}
-		if !regexp.MustCompile("^" + strings.ReplaceAll(s.name, "*", ".*") + "$").MatchString(name) {
-			return -1
-		}
-		return 10*len(strings.ReplaceAll(s.name, "*", "")) + strings.Index(s.name, "*")
-	})
+func globRank(pattern, name string) int {
+	if pattern == name {
+		return 1000
+	}
+	if !regexp.MustCompile("^" + strings.ReplaceAll(pattern, "*", ".*") + "$").MatchString(name) {
+		return -1
+	}
+	return 10*len(strings.ReplaceAll(pattern, "*", "")) + strings.Index(pattern, "*")
+}
+
+func slowGlob(specs []spec, name string) (capabilities []string) {
+	winners := best(specs, func(s spec) int { return globRank(s.name, name) })
 	slices.SortFunc(winners, func(a, b spec) int { return strings.Compare(a.name, b.name) })
 	for _, s := range winners {
 		if s.name == winners[0].name {
-			capabilities, paths = append(capabilities, s.capabilities...), append(paths, s.paths...)
+			capabilities = append(capabilities, s.capabilities...)
 		}
 	}
-	return capabilities, paths
+	return capabilities
+}
+
+// slowVariable ranks every pair of a namespace rule and a path in it.
+func slowVariable(specs []spec, need Need) []string {
+	var pairs []spec // each a namespace with one path
+	for _, s := range specs {
+		for _, path := range s.paths {
+			if globRank(s.name, need.Name) >= 0 && globRank(path.name, need.Path) >= 0 {
+				pairs = append(pairs, spec{name: s.name, paths: []spec{path}})
+			}
+		}
+	}
+	pairs = best(pairs, func(s spec) int {
+		return 10_000*len(strings.ReplaceAll(s.name+s.paths[0].name, "*", "")) + globRank(s.name, need.Name)
+	})
+	slices.SortFunc(pairs, func(a, b spec) int { return strings.Compare(a.name, b.name) })
+	var paths []spec
+	for _, s := range pairs {
+		if s.name == pairs[0].name {
+			paths = append(paths, s.paths...)
+		}
+	}
+	return slowGlob(paths, need.Path)
 }
 
 // slow decides by scanning every rule.
 func (w world) slow(need Need) bool {
 	resource, access := need.Permission.Split()
 	if w.dialect == Nomad {
-		held, paths := slowGlob(w.specs, need.Name)
+		held := slowGlob(w.specs, need.Name)
 		if resource == NomadVariables && !slices.Contains(held, "deny") {
-			held, _ = slowGlob(paths, need.Path)
+			held = slowVariable(w.specs, need)
 		}
 		return slices.Contains(held, string(access)) && !slices.Contains(held, "deny")
 	}
