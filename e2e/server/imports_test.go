@@ -13,7 +13,7 @@ var layers = []string{
 	"acl cluster",
 	"filter workload/jobspec join",
 	"route",
-	"explain identity keyring snapshot telemetry discovery/catalog discovery/mesh workload/namespace workload/pool workload/settings",
+	"explain identity workload/absent keyring snapshot telemetry discovery/catalog discovery/mesh workload/namespace workload/pool workload/settings",
 	"discovery/session discovery/member discovery/event discovery/coordinate discovery/check workload/node workload/job",
 	"discovery/kv discovery/query discovery/quorum discovery/local workload/alloc",
 	"discovery/txn discovery/dns workload/deploy workload/drain",

@@ -22,7 +22,9 @@ import (
 	"muster/internal/explain"
 	"muster/internal/identity"
 	"muster/internal/join"
+	"muster/internal/keyring"
 	"muster/internal/route"
+	"muster/internal/telemetry"
 )
 
 // An Agent is a running Muster.
@@ -42,6 +44,8 @@ type Agent struct {
 	link      *route.Link
 	pool      *cluster.Pool
 	finder    *join.Finder
+	keyring   keyring.API
+	metrics   *telemetry.Metrics
 	identity  *identity.Service
 	decisions *explain.Log
 	events    *event.Log
@@ -117,7 +121,8 @@ func (a *Agent) steps(c *config.Config) []step {
 		{true, a.startTelemetry},
 		{consul, a.addFeatures},
 		{consul, a.addGossipFeatures},
-		{gossips, a.keepQuorum},
+		{true, a.keepQuorum},
+		{nomad, a.addNomadOperations},
 		{c.Server, a.scheduleSnapshots},
 		{consul, a.startLocal},
 		{consul, a.startDNS},

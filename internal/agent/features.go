@@ -41,7 +41,7 @@ func (a *Agent) openIdentity(c *config.Config) (err error) {
 		InitialManagement: c.ACL.Tokens.InitialManagement, Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence,
 	}
 	if s := c.Scheduler; s != nil {
-		settings.NomadOnly, settings.MinTTL, settings.MaxTTL = c.NomadOnly, s.TokenMinTTL, s.TokenMaxTTL
+		settings.MinTTL, settings.MaxTTL = s.TokenMinTTL, s.TokenMaxTTL
 	}
 	if a.identity, err = identity.New(settings, a.server); err != nil {
 		return err
@@ -65,7 +65,7 @@ func (a *Agent) openRouter(c *config.Config) error {
 		NodeName: c.NodeName, Datacenter: c.Datacenter, Server: a.server, Resolver: a.identity, Recorder: a.decisions,
 		Link: a.link, VerifyNode: a.directory.Verify, Logger: a.logger.Named("http"), Headers: headers, Pretty: c.Dev, DefaultWait: c.DefaultQueryTime, MaxWait: c.MaxQueryTime,
 	})
-	a.addRoutes(slices.Concat(a.identity.Routes(), explain.Routes(a.decisions, a.link, a.findServer)))
+	a.addRoutes(slices.Concat(a.identity.Routes(), explain.Routes(a.decisions, a.link, a.directory.FindServer)))
 	return nil
 }
 
@@ -94,13 +94,15 @@ func (a *Agent) addFeatures(c *config.Config) error {
 		query.Routes(c.Datacenter, a.identity, a.decisions),
 		event.Routes(a.pool, a.events),
 		ca.Routes(),
-		snapshot.Routes(a.server, func() {
-			for _, notify := range a.afterRestore {
-				notify()
-			}
-		}),
+		snapshot.Routes(a.server, a.restored),
 	)...)
 	return nil
+}
+
+func (a *Agent) restored() {
+	for _, notify := range a.afterRestore {
+		notify()
+	}
 }
 
 func (a *Agent) startTelemetry(c *config.Config) error {
@@ -120,6 +122,7 @@ func (a *Agent) startTelemetry(c *config.Config) error {
 	if err != nil {
 		return err
 	}
+	a.metrics = m
 	a.spawn(func(ctx context.Context) error {
 		m.Run(ctx, a.sample)
 		return nil

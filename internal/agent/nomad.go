@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"net/http"
+	"slices"
 
 	"muster/internal/acl"
 	"muster/internal/cluster"
@@ -11,7 +12,10 @@ import (
 	"muster/internal/explain"
 	"muster/internal/listener"
 	"muster/internal/route"
+	"muster/internal/snapshot"
 	"muster/internal/store"
+	"muster/internal/telemetry"
+	"muster/internal/workload/absent"
 )
 
 // nomadHalf is what an agent with a scheduler has beside the common parts.
@@ -67,20 +71,43 @@ func (a *Agent) openNomadRouter(c *config.Config) error {
 		Resolver: a.identity.Nomad, Recorder: a.decisions, Logger: a.logger.Named("http"), Headers: headers,
 	})
 	a.nomad.router.Add(a.identity.NomadRoutes()...)
-	a.nomad.router.Add(member.NomadRoutes(a.server, a.pool)...)
-	a.nomad.router.Add(explain.Routes(a.decisions, a.nomad.link, a.findServer)...)
+	var findServer func(func(nodeID string) bool) string
+	if a.directory != nil {
+		findServer = a.directory.FindServer
+	}
+	a.nomad.router.Add(explain.Routes(a.decisions, a.nomad.link, findServer)...)
+	return nil
+}
+
+// addNomadOperations adds the routes about agents and the cluster.
+func (a *Agent) addNomadOperations(c *config.Config) error {
+	s := c.Scheduler
+	// Beside Consul, what reaches the shared pool or state is not Nomad's rules' to grant.
+	shared := func(permission acl.Permission) acl.Need {
+		if c.NomadOnly {
+			return permission.Need()
+		}
+		return acl.ACLWrite.Need()
+	}
+	a.nomad.router.Add(slices.Concat(
+		a.nomadSelfRoutes(),
+		member.NomadRoutes(member.NomadConfig{
+			Server: a.server, Pool: a.pool, Name: s.Name, Region: s.Region, Datacenter: s.Datacenter, Change: shared(acl.NomadAgentWrite),
+		}),
+		a.keyring.NomadRoutes(shared(acl.NomadAgentWrite)),
+		a.quorum.NomadRoutes(shared(acl.NomadOperatorWrite)),
+		snapshot.NomadRoutes(a.server, a.restored, shared(acl.SnapshotSave), shared(acl.NomadOperatorWrite)),
+		a.metrics.NomadRoutes(telemetry.NomadConfig{
+			Logger: a.logger, Prometheus: s.PrometheusMetrics, GuardMetrics: !c.NomadOnly, CheckTarget: a.checkTarget,
+			Profiling: func() bool { return c.ACL.Enabled && c.NomadOnly || a.config.Load().EnableDebug },
+		}),
+		absent.Routes(),
+	)...)
 	return nil
 }
 
 func admitNobody(*store.Snapshot, string, acl.Secret) error {
 	return route.Errorf(http.StatusForbidden, "Permission denied: no such node is registered")
-}
-
-func (a *Agent) findServer(test func(nodeID string) bool) string {
-	if a.directory == nil {
-		return ""
-	}
-	return a.directory.FindServer(test)
 }
 
 func (a *Agent) serveNomadHTTP(c *config.Config) error {

@@ -17,12 +17,6 @@ import (
 	"muster/internal/keyring"
 )
 
-// The gossip tags of an agent with a scheduler.
-const (
-	regionTag              = "region"
-	schedulerDatacenterTag = "nomad_dc"
-)
-
 func (a *Agent) openPool(c *config.Config) (err error) {
 	a.events = event.NewLog(c.NodeName, func() []*catalog.Service {
 		if list := a.localServices.Load(); list != nil { // gossip starts before they are loaded
@@ -39,14 +33,12 @@ func (a *Agent) openPool(c *config.Config) (err error) {
 		RejoinAfterLeave: c.RejoinAfterLeave, ReconnectTimeout: c.ReconnectTimeout, Tuning: cluster.GossipTuning(c.GossipLAN),
 		Key: c.GossipKey(), NoKeyringFile: c.DisableKeyringFile, AcceptPlain: !c.EncryptVerifyIncoming, SendPlain: !c.EncryptVerifyOutgoing,
 	}
-	if s := c.Scheduler; s != nil {
-		gossip.Tags[regionTag], gossip.Tags[schedulerDatacenterTag] = s.Region, s.Datacenter
-	}
 	if c.DataDir != "" && !c.Dev {
 		gossip.Dir = filepath.Join(c.DataDir, "serf")
 	}
 	if a.pool, err = cluster.OpenPool(gossip); err == nil {
 		a.closers = append(a.closers, a.pool.Close)
+		a.keyring = keyring.New(a.pool, c.Datacenter)
 	}
 	return err
 }
@@ -67,7 +59,7 @@ func (a *Agent) addGossipFeatures(c *config.Config) error {
 		ProbeInterval: a.pool.ProbeInterval(), Logger: a.logger.Named("gossip"),
 	})
 	a.duties = append(a.duties, coordinates.Duty())
-	a.router.Add(slices.Concat(keyring.Routes(a.pool, c.Datacenter), coordinates.Routes())...)
+	a.router.Add(slices.Concat(a.keyring.Routes(), coordinates.Routes())...)
 	a.group.Go(func() { coordinates.Report(a.ctx) })
 	return nil
 }

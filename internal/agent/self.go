@@ -29,17 +29,18 @@ func (a *Agent) selfRoutes() []route.Route {
 	}, {
 		Pattern: "GET /v1/agent/self", Doc: "Describe this agent and its configuration", Needs: read, Local: true, Handle: a.self,
 	}, {
-		Pattern: "PUT /v1/agent/reload", Doc: "Read the configuration again", Needs: write, Local: true,
-		Handle: func(*route.Request) (any, error) {
-			if err := a.Reload(); err != nil {
-				return nil, route.BadRequest("The configuration was not reloaded: %v", err)
-			}
-			return nil, nil
-		},
+		Pattern: "PUT /v1/agent/reload", Doc: "Read the configuration again", Needs: write, Local: true, Handle: a.serveReload,
 	}, {
 		Pattern: "PUT /v1/agent/leave", Doc: "Leave the cluster and exit", Needs: write, Local: true,
 		Handle: func(*route.Request) (any, error) { return nil, a.Leave() },
 	}}
+}
+
+func (a *Agent) serveReload(*route.Request) (any, error) {
+	if err := a.Reload(); err != nil {
+		return nil, route.BadRequest("The configuration was not reloaded: %v", err)
+	}
+	return nil, nil
 }
 
 type self struct {
@@ -78,6 +79,13 @@ func (a *Agent) self(*route.Request) (any, error) {
 	}, err
 }
 
+func runtimeStats() map[string]string {
+	return map[string]string{
+		"os": runtime.GOOS, "arch": runtime.GOARCH, "version": runtime.Version(), "cpu_count": strconv.Itoa(runtime.NumCPU()),
+		"max_procs": strconv.Itoa(runtime.GOMAXPROCS(0)), "goroutines": strconv.Itoa(runtime.NumGoroutine()),
+	}
+}
+
 func (a *Agent) stats(c *config.Config) map[string]map[string]string {
 	acls := "disabled"
 	if c.ACL.Enabled {
@@ -92,10 +100,7 @@ func (a *Agent) stats(c *config.Config) map[string]map[string]string {
 		"build":    {"version": version.Consul, "muster_version": version.Muster, "revision": version.Revision(), "prerelease": ""},
 		"consul":   {"acl": acls, "server": strconv.FormatBool(c.Server), "known_servers": strconv.Itoa(len(a.directory.Servers()))},
 		"serf_lan": a.pool.Stats(),
-		"runtime": {
-			"os": runtime.GOOS, "arch": runtime.GOARCH, "version": runtime.Version(), "cpu_count": strconv.Itoa(runtime.NumCPU()),
-			"max_procs": strconv.Itoa(runtime.GOMAXPROCS(0)), "goroutines": strconv.Itoa(runtime.NumGoroutine()),
-		},
+		"runtime":  runtimeStats(),
 	}
 	if a.server != nil {
 		stats["raft"] = a.server.Stats()

@@ -35,6 +35,9 @@ func (a *Agent) openServer(c *config.Config) (err error) {
 // profile is what the agent says of itself in gossip.
 func (a *Agent) profile(c *config.Config) member.Profile {
 	profile := member.Profile{NodeID: a.nodeID, Datacenter: c.Datacenter, Server: c.Server, SecretDigest: member.Digest(a.nodeSecret)}
+	if s := c.Scheduler; s != nil {
+		profile.Region, profile.NomadDatacenter = s.Region, s.Datacenter
+	}
 	if c.Server {
 		profile.Port = int(netip.MustParseAddrPort(a.server.Addr()).Port())
 		profile.Expect, profile.Bootstrap = c.BootstrapExpect, c.Bootstrap

@@ -13,6 +13,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/join"
+	"muster/internal/route"
 )
 
 var errNoNomadServers = errors.New("no servers are known: set client.servers or client.server_join")
@@ -61,10 +62,16 @@ func (l *serverList) Learn(addresses []string) {
 }
 
 // Replace forgets every other address, until the next look-up or heartbeat.
-func (l *serverList) Replace(addresses []string) {
+func (l *serverList) Replace(ctx context.Context, hosts []string) error {
+	finder, _ := join.New(hosts, nil) // only look-ups can fail to parse
+	found, err := finder.Find(ctx, config.NomadClusterPort)
+	if err != nil {
+		return route.BadRequest("The servers were not changed: %.500s", err)
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.found, l.learnt = slices.Clone(addresses), nil
+	l.found, l.learnt = found, nil
+	return nil
 }
 
 func (l *serverList) lastHeard() time.Time {

@@ -93,10 +93,10 @@ func (l *Log) Record(d route.Denial) string {
 	}
 	record.Request = keep(d.Request)
 	for _, need := range d.Needs[:min(len(d.Needs), maxChecks)] {
-		e := d.Caller.Authorizer.Explain(need)
-		check := Check{Permission: need.Permission, Name: keep(need.Name), Because: keep(e.Because), ToAllow: keep(e.Fix.String())}
-		if e.Rule != nil {
-			check.Policy, check.Line, check.Rule = keep(e.Rule.Policy.Source.Name), e.Rule.Line, keep(e.Rule.Text)
+		rule, because, fix := d.API.Explain(d.Caller, need)
+		check := Check{Permission: need.Permission, Name: keep(need.Name), Because: keep(because), ToAllow: keep(fix)}
+		if rule != nil {
+			check.Policy, check.Line, check.Rule = keep(rule.Policy.Source.Name), rule.Line, keep(rule.Text)
 		}
 		record.Checks = append(record.Checks, check)
 	}

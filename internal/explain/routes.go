@@ -14,6 +14,7 @@ const defaultListLength = 100
 
 // Routes returns the routes that read l. A request that this agent passed on was
 // decided by a server: findServer gives the address of one by its node ID, and link asks it.
+// An agent that does not gossip has no findServer, and lets any server do the finding.
 func Routes(l *Log, link *route.Link, findServer func(func(nodeID string) bool) string) []route.Route {
 	aclRead := []acl.Need{acl.ACLRead.Need()}
 	return []route.Route{{
@@ -36,11 +37,15 @@ func Routes(l *Log, link *route.Link, findServer func(func(nodeID string) bool) 
 			if record != nil {
 				return record, nil
 			}
-			server := findServer(func(nodeID string) bool { return strings.HasSuffix(id, suffix(nodeID)) })
-			if server == "" || r.Forwarded() {
-				return nil, route.NotFound("No such decision: a log keeps only the latest ones, none from before a restart, and a client agent's is on that agent")
+			call := route.Call{Method: http.MethodGet, Path: r.URL.EscapedPath(), Token: r.Secret()}
+			if findServer == nil {
+				call.Path, call.Target = call.Path+"?find", cluster.Target{Any: true}
+			} else {
+				call.Target.Address = findServer(func(nodeID string) bool { return strings.HasSuffix(id, suffix(nodeID)) })
+				if call.Target.Address == "" || r.Forwarded() && !r.Query.Has("find") {
+					return nil, route.NotFound("No such decision: a log keeps only the latest ones, none from before a restart, and a client agent's is on that agent")
+				}
 			}
-			call := route.Call{Method: http.MethodGet, Path: r.URL.EscapedPath(), Token: r.Secret(), Target: cluster.Target{Address: server}}
 			_, err := link.Call(r.Context(), call, &record)
 			return record, err
 		},

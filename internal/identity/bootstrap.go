@@ -64,7 +64,7 @@ var bootstrap = store.NewCommand("acl-bootstrap", func(tx *store.Tx, b bootstrap
 })
 
 // revokeManagement deletes the tokens that hold global-management or are of the
-// legacy management type. The anonymous token, which must exist, loses the links.
+// management type. The anonymous token, which must exist, loses the links.
 func revokeManagement(tx *store.Tx) {
 	isManagement := func(policyID string) bool { return policyID == GlobalManagementID }
 	manages := func(roleID string) bool {
@@ -72,7 +72,7 @@ func revokeManagement(tx *store.Tx) {
 		return role != nil && slices.ContainsFunc(role.PolicyIDs, isManagement)
 	}
 	for _, t := range slices.Collect(tokens.Scan(tx.Snapshot, "")) {
-		if t.Legacy.Type != Management && !slices.ContainsFunc(t.PolicyIDs, isManagement) && !slices.ContainsFunc(t.RoleIDs, manages) {
+		if !t.isManagement() && !slices.ContainsFunc(t.PolicyIDs, isManagement) && !slices.ContainsFunc(t.RoleIDs, manages) {
 			continue
 		}
 		if t.AccessorID != AnonymousAccessor {
@@ -91,10 +91,16 @@ func (s *Service) bootstrap(r *route.Request) (any, error) {
 	if err := r.DecodeOptional(&body); err != nil {
 		return nil, err
 	}
-	b := bootstrapping{Token: managementToken("Bootstrap Token (Global Management)", acl.Secret(body.BootstrapSecret))}
-	if err := checkChosenID("BootstrapSecret", b.Token.SecretID.Reveal()); err != nil {
+	t := managementToken("Bootstrap Token (Global Management)", acl.Secret(body.BootstrapSecret))
+	if err := checkChosenID("BootstrapSecret", t.SecretID.Reveal()); err != nil {
 		return nil, err
 	}
+	return s.written(s.bootstrapWith(r, t))
+}
+
+// bootstrapWith stores the cluster's first token, whichever API it comes through.
+func (s *Service) bootstrapWith(r *route.Request, first Token) (*Token, error) {
+	b := bootstrapping{Token: first}
 	var err error
 	if b.Reset, err = readReset(s.config.DataDir); err != nil {
 		s.config.Logger.Error("ACL bootstrap is refused until the reset file is mended or removed", "error", err)
@@ -114,7 +120,7 @@ func (s *Service) bootstrap(r *route.Request) (any, error) {
 			s.config.Logger.Warn("the used reset file could not be removed", "error", err)
 		}
 	}
-	return s.written(t, nil)
+	return t, nil
 }
 
 // seedToken gives a configured secret its management token, once: a token that

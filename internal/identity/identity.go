@@ -36,8 +36,6 @@ type Config struct {
 	Tokens            map[Slot]acl.Secret
 	PersistTokens     bool
 
-	// NomadOnly says that the agent has no Consul API.
-	NomadOnly bool
 	// MinTTL and MaxTTL bound the expiry of a token made through the Nomad API.
 	MinTTL, MaxTTL time.Duration
 	// Workloads, if set, lets the Nomad API take JWTs for tokens.

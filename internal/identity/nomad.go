@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/route"
 	"muster/internal/store"
 )
 
@@ -49,9 +48,4 @@ func (r *Rights) addNamed(s *store.Snapshot, names []string) {
 
 func nomadPolicy(s *store.Snapshot, name string) *Policy {
 	return policiesByName.First(s, nameKey(Nomad, name))
-}
-
-// NomadRoutes returns Nomad's ACL API.
-func (s *Service) NomadRoutes() []route.Route {
-	return s.NodeRoutes()
 }

@@ -20,6 +20,7 @@ type Policy struct {
 	Description string
 	Rules       string
 	Datacenters []string `cbor:",omitempty"`
+	JobACL      JobACL   `cbor:",omitzero"`
 	store.Stamp
 }
 

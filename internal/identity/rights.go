@@ -61,21 +61,25 @@ func expiredError(accessor string, at time.Time) error {
 	return &route.UnknownTokenError{Accessor: accessor, Reason: "the token expired at " + at.Format(time.RFC3339)}
 }
 
+func (t *Token) isManagement() bool { return t.Legacy.Type == Management || t.Nomad.Type == Management }
+
 // Rights gathers what the token holds, directly and through its roles.
 func (t *Token) Rights(s *store.Snapshot, datacenter string) Rights {
 	rights := Rights{Accessor: t.AccessorID, Expires: t.ExpirationTime, Index: max(t.ModifyIndex, s.Floor())}
-	switch t.Legacy.Type {
-	case Management:
+	switch {
+	case t.isManagement():
 		rights.Unrestricted = true
 		return rights
-	case Client:
+	case t.Legacy.Type == Client:
 		rights.Sources = []RuleSource{{acl.Source{Kind: "legacy token", Name: t.Description}, acl.Legacy, t.Legacy.Rules}}
 	}
 	rights.add(s, datacenter, t.Grants)
+	rights.addNamed(s, t.Nomad.PolicyNames)
 	for _, id := range t.RoleIDs {
 		if role := roles.Get(s, id); role != nil {
 			rights.Index = max(rights.Index, role.ModifyIndex)
 			rights.add(s, datacenter, role.Grants)
+			rights.addNamed(s, role.PolicyNames)
 		} else { // deleted, no later than the table's last change
 			rights.Index = max(rights.Index, s.IndexOf(roles.Topic()))
 		}

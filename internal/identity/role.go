@@ -15,6 +15,7 @@ type Role struct {
 	Name        string
 	Description string
 	Grants
+	PolicyNames []string `cbor:",omitempty"` // what a Nomad role holds instead
 	store.Stamp
 }
 

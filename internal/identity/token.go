@@ -19,9 +19,10 @@ type Token struct {
 	Name        string `cbor:",omitempty"`
 	Description string
 	Grants
-	RoleIDs        []string `cbor:",omitempty"`
-	Legacy         Legacy   `cbor:",omitzero"`
-	Local          bool     `cbor:",omitempty"`
+	RoleIDs        []string    `cbor:",omitempty"`
+	Legacy         Legacy      `cbor:",omitzero"`
+	Nomad          NomadTraits `cbor:",omitzero"`
+	Local          bool        `cbor:",omitempty"`
 	CreateTime     time.Time
 	ExpirationTime time.Time `cbor:",omitzero"`
 	store.Stamp

@@ -25,15 +25,20 @@ const (
 	maxBody        = 4 << 10
 )
 
-type api struct {
+// An API serves the keyring of one pool. The zero API is that of an agent without one.
+type API struct {
 	pool       *cluster.Pool
 	datacenter string
 	turn       chan struct{} // serf mixes up the replies to queries that start together
 }
 
+// New returns the API of pool.
+func New(pool *cluster.Pool, datacenter string) API {
+	return API{pool, datacenter, make(chan struct{}, 1)}
+}
+
 // Routes returns the keyring routes. They go by gossip, and so work without a leader.
-func Routes(pool *cluster.Pool, datacenter string) []route.Route {
-	a := api{pool, datacenter, make(chan struct{}, 1)}
+func (a API) Routes() []route.Route {
 	write := []acl.Need{acl.KeyringWrite.Need()}
 	return []route.Route{{
 		Pattern: "GET /v1/operator/keyring", Doc: "List the gossip keys, with how many agents hold each",
@@ -82,7 +87,7 @@ func parse(r *route.Request, op cluster.KeyOp) (order, error) {
 	return o, nil
 }
 
-func (a api) serve(op cluster.KeyOp) func(*route.Request) (any, error) {
+func (a API) serve(op cluster.KeyOp) func(*route.Request) (any, error) {
 	return func(r *route.Request) (any, error) {
 		o, err := parse(r, op)
 		if err != nil {
@@ -114,7 +119,7 @@ func (a api) serve(op cluster.KeyOp) func(*route.Request) (any, error) {
 	}
 }
 
-func (a api) install(r *route.Request, o order) error {
+func (a API) install(r *route.Request, o order) error {
 	if keys := a.pool.Keys(); len(keys) >= maxKeys && !slices.ContainsFunc(keys, func(key []byte) bool { return bytes.Equal(key, o.key) }) {
 		return route.Conflict("The keyring holds %d keys, which is the limit: remove one first", maxKeys)
 	}
@@ -139,7 +144,7 @@ func (o order) check(rings map[string]cluster.KeyReply) error {
 	return route.Conflict("Removing the primary key is not allowed, and it is the primary of %s: use another first", some(unready))
 }
 
-func (a api) change(r *route.Request, o order) error {
+func (a API) change(r *route.Request, o order) error {
 	failed := 0
 	for _, m := range a.pool.Members() {
 		if m.Status == serf.StatusFailed {
@@ -154,7 +159,7 @@ func (a api) change(r *route.Request, o order) error {
 }
 
 // ask returns every live member's reply, or an error that names those that failed or gave none.
-func (a api) ask(r *route.Request, o order, outcome string) (map[string]cluster.KeyReply, error) {
+func (a API) ask(r *route.Request, o order, outcome string) (map[string]cluster.KeyReply, error) {
 	replies, silent, err := a.pool.AskKeys(r.Context(), o.op, o.key, o.relayFactor)
 	if err != nil {
 		return nil, err
@@ -192,7 +197,7 @@ type listing struct {
 	NumNodes            int
 }
 
-func (a api) tally(rings map[string]cluster.KeyReply) listing {
+func (a API) tally(rings map[string]cluster.KeyReply) listing {
 	l := listing{Datacenter: a.datacenter, Messages: map[string]string{}, Keys: map[string]int{}, PrimaryKeys: map[string]int{}, NumNodes: len(rings)}
 	for name, ring := range rings {
 		for _, key := range ring.Keys {

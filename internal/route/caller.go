@@ -64,11 +64,21 @@ const (
 
 // A Denial is a request that ACLs refused or shortened.
 type Denial struct {
+	API     API
 	Effect  Effect
 	Caller  Caller
 	Request string     // "PUT /v1/kv/app/db" or "DNS web.service.consul.", with no secret in it
 	Needs   []acl.Need // what Caller.Authorizer refused; for a long list, the first few
 	Reason  string     // for UnknownToken
+}
+
+// Explain accounts for a need that caller lacks, in the words of an API.
+func (api API) Explain(caller Caller, need acl.Need) (rule *acl.Rule, because, fix string) {
+	if resource, _ := need.Permission.Split(); api == Nomad && resource == acl.ACL { // no Nomad rule grants it
+		return nil, "only a management token may do that, whatever the policies say", "use a management token"
+	}
+	e := caller.Authorizer.Explain(need)
+	return e.Rule, e.Because, e.Fix.String()
 }
 
 // A Recorder keeps denials for operators.

@@ -23,6 +23,7 @@ type Refusal struct {
 	Needs    []acl.Need
 	Decision string
 	caller   Caller
+	api      API
 }
 
 func (r *Request) refuse(missing []acl.Need) *Refusal {
@@ -30,9 +31,9 @@ func (r *Request) refuse(missing []acl.Need) *Refusal {
 	for _, need := range missing {
 		permissions = append(permissions, need.Permission)
 	}
-	id := r.router.config.Recorder.Record(Denial{Effect: Refused, Caller: r.Caller, Request: r.describe(), Needs: missing})
+	id := r.router.config.Recorder.Record(Denial{API: r.API(), Effect: Refused, Caller: r.Caller, Request: r.describe(), Needs: missing})
 	r.announce(id, permissions)
-	return &Refusal{Needs: missing, Decision: id, caller: r.Caller}
+	return &Refusal{Needs: missing, Decision: id, caller: r.Caller, api: r.API()}
 }
 
 func (r *Request) announce(decision string, missing []acl.Permission) {
@@ -98,15 +99,18 @@ func (f *Refusal) name(need acl.Need) string {
 }
 
 func (f *Refusal) explain(need acl.Need) (because, fix string) {
-	const lookUp = "a token with acl:read can look up this decision, which names the rule"
+	lookUp := "a token with acl:read can look up this decision, which names the rule"
+	if f.api == Nomad {
+		lookUp = "a management token can look up this decision, which names the rule"
+	}
 	switch {
 	case f.hides(need):
 		return "the request touches a stored entry whose name the token may not read", lookUp
 	case f.caller.Slot != "": // whoever sent no token is shown no token's rules
 		return "the rules of the agent's " + f.caller.Slot + " token do not grant it; " + lookUp, acl.Grant(need)
 	}
-	explanation := f.caller.Authorizer.Explain(need)
-	return explanation.Because, explanation.Fix.String()
+	_, because, fix = f.api.Explain(f.caller, need)
+	return because, fix
 }
 
 // reportHidden records a shortened list, and tells a caller that has a token.
@@ -114,7 +118,7 @@ func (r *Request) reportHidden(v *view) {
 	if len(v.hidden) == 0 {
 		return
 	}
-	id := r.router.config.Recorder.Record(Denial{Effect: Filtered, Caller: r.Caller, Request: r.describe(), Needs: v.hidden})
+	id := r.router.config.Recorder.Record(Denial{API: r.API(), Effect: Filtered, Caller: r.Caller, Request: r.describe(), Needs: v.hidden})
 	if r.Caller.Anonymous {
 		return
 	}

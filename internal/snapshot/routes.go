@@ -22,17 +22,21 @@ func Routes(server *cluster.Server, restored func()) []route.Route {
 		},
 	}, {
 		Pattern: "PUT /v1/snapshot", Doc: "Replace the whole state", Needs: manage, MaxBody: MaxSize,
-		Handle: func(r *route.Request) (any, error) {
-			r.AllowUpload()
-			_, state, err := Read(r.Body)
-			if err != nil {
-				return nil, route.BadRequest("Nothing was restored: %v", err)
-			}
-			if err := server.Restore(r.Context(), state); err != nil {
-				return nil, err
-			}
-			restored()
-			return nil, nil
-		},
+		Handle: restore(server, restored),
 	}}
+}
+
+func restore(server *cluster.Server, restored func()) func(*route.Request) (any, error) {
+	return func(r *route.Request) (any, error) {
+		r.AllowUpload()
+		_, state, err := Read(r.Body)
+		if err != nil {
+			return nil, route.BadRequest("Nothing was restored: %v", err)
+		}
+		if err := server.Restore(r.Context(), state); err != nil {
+			return nil, err
+		}
+		restored()
+		return nil, nil
+	}
 }

@@ -2,7 +2,9 @@ package telemetry
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"sync/atomic"
@@ -55,35 +57,52 @@ func (b *backlog) Write(line []byte) (int, error) {
 
 // MonitorRoutes returns the route that streams what logger receives.
 func MonitorRoutes(logger hclog.InterceptLogger) []route.Route {
-	var monitors atomic.Int64
+	m := &monitors{logger: logger}
 	return []route.Route{{
 		Pattern: "GET /v1/agent/monitor", Doc: "Follow the agent's log (`?loglevel`, `?logjson`)",
 		Needs: agentRead, Local: true,
 		Handle: func(r *route.Request) (any, error) {
-			name := cmp.Or(r.Query.Get("loglevel"), "info")
-			level := ParseLevel(name)
 			asJSON, err := r.Bool("logjson")
-			switch {
-			case level == hclog.NoLevel:
-				return nil, route.BadRequest("Unknown log level %.64q: use trace, debug, info, warn or error", name)
-			case monitors.Load() >= maxMonitors:
-				return nil, route.Errorf(http.StatusTooManyRequests, "%d clients are following the log already", maxMonitors)
+			if err != nil {
+				return nil, err
 			}
-			return route.Stream(func(w http.ResponseWriter) error {
-				monitors.Add(1)
-				defer monitors.Add(-1)
-				b := &backlog{lines: make(chan []byte, monitorBacklog)}
-				sink := hclog.NewSinkAdapter(&hclog.LoggerOptions{Level: level, JSONFormat: asJSON, Output: b})
-				logger.RegisterSink(sink)
-				defer logger.DeregisterSink(sink)
-				w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-				return b.copyTo(&feed{r: r, w: w}, sink)
-			}), err
+			return m.follow(r, r.Query.Get("loglevel"), asJSON, false)
 		},
 	}}
 }
 
-func (b *backlog) copyTo(out *feed, sink hclog.SinkAdapter) error {
+// monitors counts the clients of one API that follow a log.
+type monitors struct {
+	logger hclog.InterceptLogger
+	count  atomic.Int64
+}
+
+func (m *monitors) follow(r *route.Request, levelName string, asJSON, framed bool) (any, error) {
+	level := ParseLevel(cmp.Or(levelName, "info"))
+	switch {
+	case level == hclog.NoLevel:
+		return nil, route.BadRequest("Unknown log level %.64q: use trace, debug, info, warn or error", levelName)
+	case m.count.Load() >= maxMonitors:
+		return nil, route.Errorf(http.StatusTooManyRequests, "%d clients are following the log already", maxMonitors)
+	}
+	return route.Stream(func(w http.ResponseWriter) error {
+		m.count.Add(1)
+		defer m.count.Add(-1)
+		b := &backlog{lines: make(chan []byte, monitorBacklog)}
+		sink := hclog.NewSinkAdapter(&hclog.LoggerOptions{Level: level, JSONFormat: asJSON, Output: b})
+		m.logger.RegisterSink(sink)
+		defer m.logger.DeregisterSink(sink)
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		var out io.Writer = &feed{r: r, w: w}
+		if framed {
+			w.Header().Set("Content-Type", "application/json")
+			out = frames{out}
+		}
+		return b.copyTo(r.Context(), out, sink)
+	}), nil
+}
+
+func (b *backlog) copyTo(ctx context.Context, out io.Writer, sink hclog.SinkAdapter) error {
 	for line := []byte(nil); ; { // the first, empty write sends the headers
 		if _, err := out.Write(line); err != nil {
 			return err
@@ -95,7 +114,7 @@ func (b *backlog) copyTo(out *feed, sink hclog.SinkAdapter) error {
 		}
 		select {
 		case line = <-b.lines:
-		case <-out.r.Context().Done():
+		case <-ctx.Done():
 			return nil
 		}
 	}

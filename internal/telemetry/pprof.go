@@ -8,6 +8,8 @@ import (
 	"muster/internal/route"
 )
 
+var errCommandLine = route.NotFound("The command line is not served, because it may hold secrets")
+
 // ProfileRoutes returns the Go profiler's routes, which answer only while enabled() holds.
 func ProfileRoutes(enabled func() bool) []route.Route {
 	special := map[string]http.HandlerFunc{"profile": pprof.Profile, "trace": pprof.Trace, "symbol": pprof.Symbol}
@@ -20,7 +22,7 @@ func ProfileRoutes(enabled func() bool) []route.Route {
 			case !enabled():
 				return nil, route.NotFound("Profiling is off: set enable_debug and reload")
 			case name == "cmdline":
-				return nil, route.NotFound("The command line is not served, because it may hold secrets")
+				return nil, errCommandLine
 			case special[name] != nil:
 				return handledBy(r, special[name]), nil
 			}

@@ -20,6 +20,8 @@ type Profile struct {
 	Expect       int // a server's bootstrap_expect
 	Bootstrap    bool
 	SecretDigest string // see Digest
+	// Region and NomadDatacenter are empty unless the agent has a scheduler.
+	Region, NomadDatacenter string
 }
 
 // Tags encodes the profile under the names that Consul's tools read.
@@ -30,6 +32,9 @@ func (p Profile) Tags() map[string]string {
 	}
 	if p.Server {
 		tags["role"], tags["port"], tags["raft_vsn"] = "consul", strconv.Itoa(p.Port), "3"
+	}
+	if p.Region != "" {
+		tags["region"], tags["nomad_dc"] = p.Region, p.NomadDatacenter
 	}
 	if p.Bootstrap {
 		tags["bootstrap"] = "1"
@@ -46,6 +51,7 @@ func ProfileOf(m serf.Member) Profile {
 	return Profile{
 		NodeID: m.Tags["id"], Datacenter: m.Tags["dc"], Server: m.Tags["role"] == "consul", Port: port,
 		Expect: expect, Bootstrap: m.Tags["bootstrap"] != "", SecretDigest: m.Tags["auth"],
+		Region: m.Tags["region"], NomadDatacenter: m.Tags["nomad_dc"],
 	}
 }
 

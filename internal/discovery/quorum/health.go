@@ -13,6 +13,7 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/route"
+	"muster/internal/version"
 )
 
 // lastState returns autopilot's latest view, or nil unless this server leads and has one.
@@ -69,11 +70,20 @@ func (k *Keeper) health(r *route.Request) (any, error) {
 		s := state.Servers[id]
 		servers = append(servers, row{conditionOf(s), s.Server.NodeStatus, s.State == autopilot.RaftLeader, s.HasVotingRights()})
 	}
-	reply := route.Reply{JSON: struct {
+	body := struct {
 		Healthy          bool
 		FailureTolerance int
 		Servers          []row
-	}{state.Healthy, state.FailureTolerance, servers}}
+		Leader           raft.ServerID   `json:",omitempty"`
+		Voters           []raft.ServerID `json:",omitempty"`
+	}{Healthy: state.Healthy, FailureTolerance: state.FailureTolerance, Servers: servers}
+	if r.API() == route.Nomad {
+		body.Leader, body.Voters = state.Leader, state.Voters
+		for i := range servers {
+			servers[i].Version = version.Nomad
+		}
+	}
+	reply := route.Reply{JSON: body}
 	if !state.Healthy {
 		reply.Status = http.StatusTooManyRequests // Consul's way, for probes that read only the status
 	}

@@ -2,6 +2,7 @@ package quorum
 
 import (
 	"cmp"
+	"context"
 
 	"github.com/hashicorp/raft"
 
@@ -51,13 +52,17 @@ type raftServer struct {
 	ProtocolVersion   string
 	Voter             bool
 	LastIndex         uint64 // known on the leader only
+	RaftProtocol      string `json:",omitempty"` // Nomad's name for ProtocolVersion
 }
 
 func (k *Keeper) listPeers(r *route.Request) (any, error) {
 	state := k.lastState()
 	servers := []raftServer{}
 	for _, peer := range k.Server.Peers() {
-		row := raftServer{peer.ID, cmp.Or(k.roster.find(peer.ID).Name, "(unknown)"), peer.Address, peer.Leader, "3", peer.Voter, 0}
+		row := raftServer{peer.ID, cmp.Or(k.roster.find(peer.ID).Name, "(unknown)"), peer.Address, peer.Leader, "3", peer.Voter, 0, ""}
+		if r.API() == route.Nomad {
+			row.RaftProtocol = row.ProtocolVersion
+		}
 		if state != nil && state.Servers[raft.ServerID(peer.ID)] != nil {
 			row.LastIndex = state.Servers[raft.ServerID(peer.ID)].Stats.LastIndex
 		}
@@ -83,14 +88,18 @@ func (k *Keeper) namedPeer(r *route.Request, parameter string) (cluster.Peer, er
 	return peer, nil
 }
 
-func (k *Keeper) removePeer(r *route.Request) (any, error) {
-	parameter := "id"
+// chosenPeer returns the peer that one of those two parameters names.
+func (k *Keeper) chosenPeer(r *route.Request, purpose string) (cluster.Peer, error) {
 	if r.Query.Has("id") == r.Query.Has("address") {
-		return nil, route.BadRequest("Must specify either ?id or ?address of the peer to remove, and not both")
+		return cluster.Peer{}, route.BadRequest("Must specify either ?id or ?address of the peer to %s, and not both", purpose)
 	} else if r.Query.Has("address") {
-		parameter = "address"
+		return k.namedPeer(r, "address")
 	}
-	peer, err := k.namedPeer(r, parameter)
+	return k.namedPeer(r, "id")
+}
+
+func (k *Keeper) removePeer(r *route.Request) (any, error) {
+	peer, err := k.chosenPeer(r, "remove")
 	if err != nil {
 		return nil, err
 	}
@@ -105,12 +114,19 @@ func (k *Keeper) transferLeader(r *route.Request) (any, error) {
 	if r.Query.Get("id") == "" {
 		return done, k.handOver(r.Context(), voters(k.Server.Peers()))
 	}
-	switch peer, err := k.namedPeer(r, "id"); {
-	case err != nil, peer.ID == k.Server.ID():
-		return done, err
-	case !peer.Voter:
-		return nil, route.Conflict("Server %s is not a voter yet", peer.ID)
-	default:
-		return done, k.handOver(r.Context(), []cluster.Peer{peer})
+	peer, err := k.namedPeer(r, "id")
+	if err != nil {
+		return nil, err
 	}
+	return done, k.handOverTo(r.Context(), peer)
+}
+
+func (k *Keeper) handOverTo(ctx context.Context, peer cluster.Peer) error {
+	switch {
+	case peer.ID == k.Server.ID():
+		return nil
+	case !peer.Voter:
+		return route.Conflict("Server %s is not a voter yet", peer.ID)
+	}
+	return k.handOver(ctx, []cluster.Peer{peer})
 }

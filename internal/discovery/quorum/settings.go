@@ -64,6 +64,8 @@ type wireSettings struct {
 	RedundancyZoneTag       string
 	DisableUpgradeMigration bool
 	UpgradeVersionTag       string
+	// Nomad's switches for the same two features.
+	EnableRedundancyZones, EnableCustomUpgrades bool `json:",omitempty"`
 	store.Stamp
 }
 
@@ -83,6 +85,8 @@ func setSettings(r *route.Request) (any, error) {
 	switch {
 	case w.RedundancyZoneTag != "", w.UpgradeVersionTag != "":
 		return nil, route.BadRequest("RedundancyZoneTag and UpgradeVersionTag must be empty: Muster has no redundancy zones or upgrade migrations")
+	case w.EnableRedundancyZones, w.EnableCustomUpgrades:
+		return nil, route.BadRequest("EnableRedundancyZones and EnableCustomUpgrades must be false: Muster has no redundancy zones or upgrade migrations")
 	case w.LastContactThreshold < 0, w.ServerStabilizationTime < 0:
 		return nil, route.BadRequest("LastContactThreshold and ServerStabilizationTime cannot be negative")
 	}

@@ -1,0 +1,139 @@
+package agent
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/serf/serf"
+
+	"muster/internal/acl"
+	"muster/internal/config"
+	"muster/internal/discovery/member"
+	"muster/internal/route"
+	"muster/internal/version"
+)
+
+// maxSetServers is the most addresses that one request may give a client.
+const maxSetServers = 64
+
+func (a *Agent) nomadSelfRoutes() []route.Route {
+	read, write := []acl.Need{acl.NomadAgentRead.Need()}, []acl.Need{acl.NomadAgentWrite.Need()}
+	return []route.Route{{
+		Pattern: "GET /v1/agent/self", Doc: "Describe this agent and its configuration", Needs: read, Local: true, Handle: a.nomadSelf,
+	}, {
+		Pattern: "GET /v1/agent/health", Doc: "Say whether the agent's server and client work (`?type`)",
+		Public: "load balancers probe it without a token", Local: true, Handle: a.nomadHealth,
+	}, {
+		Pattern: "GET /v1/agent/servers", Doc: "List the servers that this agent knows", Needs: read, Local: true,
+		Handle: func(*route.Request) (any, error) { return append([]string{}, a.knownServers()...), nil },
+	}, {
+		Pattern: "PUT /v1/agent/servers", Doc: "Give this client the servers at each `?address`", Needs: write, Local: true, Handle: a.setServers,
+	}, {
+		Pattern: "PUT /v1/agent/reload", Doc: "Read the configuration again", Needs: write, Local: true, Handle: a.serveReload,
+	}}
+}
+
+func (a *Agent) knownServers() []string {
+	if a.nomad.servers != nil {
+		return a.nomad.servers.All()
+	}
+	return a.directory.Servers()
+}
+
+func (a *Agent) setServers(r *route.Request) (any, error) {
+	addresses := r.Query["address"]
+	switch {
+	case a.nomad.servers == nil:
+		return nil, route.Errorf(http.StatusNotImplemented, "This agent knows the servers by gossip")
+	case len(addresses) == 0 || len(addresses) > maxSetServers:
+		return nil, route.BadRequest("missing server address: give 1 to %d", maxSetServers)
+	}
+	return nil, a.nomad.servers.Replace(r.Context(), addresses)
+}
+
+// nomadSummary has the fields that clients look for by Nomad's names.
+type nomadSummary struct {
+	*config.Scheduler
+	NodeName, DataDir, LogLevel string
+	DevMode, EnableDebug        bool
+	AdvertiseAddrs              struct{ HTTP, RPC, Serf string }
+	ACL                         struct{ Enabled bool }
+	Version                     struct{ Version, Revision, VersionPrerelease, VersionMetadata, MusterVersion string }
+}
+
+func (a *Agent) nomadSelf(*route.Request) (any, error) {
+	c := a.config.Load()
+	summary := nomadSummary{Scheduler: c.Scheduler, NodeName: c.Scheduler.Name, DataDir: c.DataDir, LogLevel: c.LogLevel, DevMode: c.Dev, EnableDebug: c.EnableDebug}
+	summary.ACL.Enabled, summary.AdvertiseAddrs.HTTP = c.ACL.Enabled, c.Scheduler.HTTPAdvertise
+	summary.Version.Version, summary.Version.Revision, summary.Version.MusterVersion = version.Nomad, version.Revision(), version.Muster
+	me, stats := member.NomadMember{Status: serf.StatusNone.String()}, map[string]map[string]string{"runtime": runtimeStats()}
+	if a.server != nil {
+		summary.AdvertiseAddrs.RPC, summary.AdvertiseAddrs.Serf = a.server.Addr(), c.Gossip.Advertise.String()
+		me, stats["raft"], stats["serf"] = member.AsNomad(a.pool.LocalMember()), a.server.Stats(), a.pool.Stats()
+		stats["nomad"] = map[string]string{
+			"server": "true", "bootstrap": strconv.FormatBool(c.Bootstrap), "known_regions": "1",
+			"leader": strconv.FormatBool(a.server.Leading()), "leader_addr": a.server.Leader(),
+		}
+	}
+	if c.Scheduler.Client.Enabled {
+		stats["client"] = map[string]string{"node_id": a.nomad.link.NodeName, "known_servers": strings.Join(a.knownServers(), ",")}
+	}
+	return struct {
+		Config nomadSummary                 `json:"config"`
+		Member member.NomadMember           `json:"member"`
+		Stats  map[string]map[string]string `json:"stats"`
+	}{summary, me, stats}, nil
+}
+
+func (a *Agent) nomadHealth(r *route.Request) (any, error) {
+	type verdict struct {
+		OK      bool   `json:"ok"`
+		Message string `json:"message"`
+	}
+	s, asked := a.config.Load().Scheduler, r.Query["type"]
+	verdicts, status := map[string]verdict{}, http.StatusOK
+	judge := func(part string, enabled bool, works func() bool, fault string) {
+		switch {
+		case !slices.Contains(asked, part) && (asked != nil || !enabled):
+		case !enabled:
+			verdicts[part], status = verdict{Message: part + " not enabled"}, http.StatusInternalServerError
+		case !works():
+			verdicts[part], status = verdict{Message: fault}, http.StatusInternalServerError
+		default:
+			verdicts[part] = verdict{true, "ok"}
+		}
+	}
+	judge("server", s.Server.Enabled, func() bool { return a.server.Leader() != "" }, "no leader")
+	judge("client", s.Client.Enabled, func() bool { return len(a.knownServers()) > 0 }, "no known servers")
+	if len(verdicts) == 0 {
+		return nil, route.BadRequest("Invalid ?type: use server or client")
+	}
+	return route.Reply{Status: status, JSON: verdicts}, nil
+}
+
+// checkTarget refuses a request for another agent's log or profile.
+func (a *Agent) checkTarget(r *route.Request) error {
+	elsewhere := route.Errorf(http.StatusNotImplemented, "Muster does not relay this request: send it to that agent")
+	node, server := r.Query.Get("node_id"), r.Query.Get("server_id")
+	switch {
+	case node != "" && server != "":
+		return route.BadRequest("Cannot target node and server simultaneously")
+	case node != "" && node != a.nomad.link.NodeName:
+		return elsewhere
+	case server == "", a.server != nil && server == "leader" && a.server.Elected():
+		return nil
+	case a.server == nil, server == "leader":
+		return elsewhere
+	}
+	for _, m := range a.pool.Members() {
+		if id := member.ProfileOf(m).NodeID; server != m.Name && server != id {
+			continue
+		} else if id != a.nodeID {
+			return elsewhere
+		}
+		return nil
+	}
+	return route.Errorf(http.StatusInternalServerError, "unknown Nomad server %.200s", server) // clients pin the status
+}
