@@ -123,6 +123,7 @@ func (a *Agent) steps(c *config.Config) []step {
 		{consul, a.addGossipFeatures},
 		{true, a.keepQuorum},
 		{nomad, a.addNomadOperations},
+		{nomad, a.addWorkload},
 		{c.Server, a.scheduleSnapshots},
 		{consul, a.startLocal},
 		{consul, a.startDNS},

@@ -13,9 +13,9 @@ import (
 	"muster/internal/listener"
 	"muster/internal/route"
 	"muster/internal/snapshot"
-	"muster/internal/store"
 	"muster/internal/telemetry"
 	"muster/internal/workload/absent"
+	"muster/internal/workload/node"
 )
 
 // nomadHalf is what an agent with a scheduler has beside the common parts.
@@ -23,6 +23,8 @@ type nomadHalf struct {
 	// link speaks for the client's node, if the agent has one: its NodeName is that node's ID.
 	link   *route.Link
 	router *route.Router
+	// heard is for the client's node.Session to fill.
+	heard node.Servers
 	// servers is how an agent that does not gossip knows the servers; nil on any other.
 	servers *serverList
 	// stateDir and allocDir exist if the client is enabled.
@@ -43,7 +45,7 @@ func (a *Agent) openNomadLink(c *config.Config) error {
 		return nil
 	}
 	a.nodeID = link.NodeName
-	servers, err := newServerList(c.Scheduler.Client, a.logger.Named("client"))
+	servers, err := newServerList(c.Scheduler.Client, &a.nomad.heard, a.logger.Named("client"))
 	if err != nil {
 		return err
 	}
@@ -53,13 +55,6 @@ func (a *Agent) openNomadLink(c *config.Config) error {
 	return nil
 }
 
-// learnServers takes the cluster ports that a heartbeat's reply names.
-func (a *Agent) learnServers(addresses []string) {
-	if a.nomad.servers != nil {
-		a.nomad.servers.Learn(addresses)
-	}
-}
-
 func (a *Agent) openNomadRouter(c *config.Config) error {
 	s := c.Scheduler
 	headers := http.Header{}
@@ -67,7 +62,7 @@ func (a *Agent) openNomadRouter(c *config.Config) error {
 		headers.Set(name, value)
 	}
 	a.nomad.router = route.New(route.Config{
-		API: route.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.server, Link: a.nomad.link, AdmitNode: admitNobody,
+		API: route.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.server, Link: a.nomad.link, AdmitNode: node.Admit,
 		Resolver: a.identity.Nomad, Recorder: a.decisions, Logger: a.logger.Named("http"), Headers: headers,
 	})
 	a.nomad.router.Add(a.identity.NomadRoutes()...)
@@ -104,10 +99,6 @@ func (a *Agent) addNomadOperations(c *config.Config) error {
 		absent.Routes(),
 	)...)
 	return nil
-}
-
-func admitNobody(*store.Snapshot, string, acl.Secret) error {
-	return route.Errorf(http.StatusForbidden, "Permission denied: no such node is registered")
 }
 
 func (a *Agent) serveNomadHTTP(c *config.Config) error {

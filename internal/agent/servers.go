@@ -14,6 +14,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/join"
 	"muster/internal/route"
+	"muster/internal/workload/node"
 )
 
 var errNoNomadServers = errors.New("no servers are known: set client.servers or client.server_join")
@@ -24,15 +25,15 @@ type serverList struct {
 	finder   *join.Finder // nil if there is nothing to look up
 	interval time.Duration
 	attempts int
+	heard    *node.Servers
 	logger   hclog.Logger
 
-	mu            sync.Mutex
-	found, learnt []string
-	heard         time.Time // of the last Learn
+	mu    sync.Mutex
+	found []string
 }
 
-func newServerList(c config.SchedulerClient, logger hclog.Logger) (*serverList, error) {
-	l := &serverList{interval: c.RetryInterval, attempts: c.RetryMax, logger: logger}
+func newServerList(c config.SchedulerClient, heard *node.Servers, logger hclog.Logger) (*serverList, error) {
+	l := &serverList{interval: c.RetryInterval, attempts: c.RetryMax, heard: heard, logger: logger}
 	for _, host := range c.Servers { // the first request need not wait for those that need no look-up
 		if addr, err := netip.ParseAddr(host); err == nil {
 			l.found = append(l.found, netip.AddrPortFrom(addr, config.NomadClusterPort).String())
@@ -51,17 +52,10 @@ func newServerList(c config.SchedulerClient, logger hclog.Logger) (*serverList, 
 func (l *serverList) All() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.found, l.learnt))))
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.found, l.heard.Known()))))
 }
 
-// Learn replaces the addresses that the servers have named.
-func (l *serverList) Learn(addresses []string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.learnt, l.heard = slices.Clone(addresses), time.Now()
-}
-
-// Replace forgets every other address, until the next look-up or heartbeat.
+// Replace puts hosts in place of what the configuration yields, until the next look-up.
 func (l *serverList) Replace(ctx context.Context, hosts []string) error {
 	finder, _ := join.New(hosts, nil) // only look-ups can fail to parse
 	found, err := finder.Find(ctx, config.NomadClusterPort)
@@ -70,21 +64,15 @@ func (l *serverList) Replace(ctx context.Context, hosts []string) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.found, l.learnt = found, nil
+	l.found = found
 	return nil
-}
-
-func (l *serverList) lastHeard() time.Time {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.heard
 }
 
 // seek looks the servers up at the start, and again whenever they have been
 // silent for an interval. It fails if the attempts run out before any has answered.
 func (l *serverList) seek(ctx context.Context) error {
 	for round := 1; ; round++ {
-		heard := l.lastHeard()
+		heard := l.heard.When()
 		if heard.IsZero() && l.attempts > 0 && round > l.attempts {
 			return fmt.Errorf("no server has answered in %d attempts (client.server_join.retry_max)", l.attempts)
 		}

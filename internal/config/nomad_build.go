@@ -83,7 +83,9 @@ func (b *nomadBuilder) checkServer() {
 	s := &b.nomad.Server
 	for key, value := range map[string]time.Duration{
 		"min_heartbeat_ttl": s.MinHeartbeatTTL, "failover_heartbeat_ttl": s.FailoverHeartbeatTTL,
-		"job_gc_interval": s.JobGCInterval, "root_key_rotation_threshold": s.RootKeyRotationThreshold,
+		"job_gc_interval": s.JobGCInterval, "root_key_rotation_threshold": s.RootKeyRotationThreshold, "heartbeat_grace": s.HeartbeatGrace,
+		"node_gc_threshold": s.NodeGCThreshold, "job_gc_threshold": s.JobGCThreshold, "eval_gc_threshold": s.EvalGCThreshold,
+		"batch_eval_gc_threshold": s.BatchEvalGCThreshold, "deployment_gc_threshold": s.DeploymentGCThreshold,
 	} {
 		b.positive("server."+key, value)
 	}

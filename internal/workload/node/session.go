@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -22,7 +23,13 @@ const (
 )
 
 // Servers are the servers that a client last heard of from the leader. The zero Servers knows none.
-type Servers struct{ known atomic.Pointer[[]string] }
+type Servers struct {
+	known atomic.Pointer[[]string]
+	when  atomic.Pointer[time.Time]
+}
+
+// When returns the time of that heartbeat, which is zero before the first.
+func (s *Servers) When() time.Time { return *cmp.Or(s.when.Load(), &time.Time{}) }
 
 // Known returns the addresses of their cluster ports.
 func (s *Servers) Known() []string {
@@ -78,6 +85,7 @@ func (s *Session) Run(ctx context.Context) {
 		if err == nil {
 			told, pause = n, firstPause
 			s.servers.known.Store(&beat.Servers)
+			s.servers.when.Store(new(time.Now()))
 			if s.aliveUntil.Swap(new(time.Now().Add(beat.TTL))) == nil {
 				s.logger.Info("node registered", "id", s.link.NodeName)
 				close(s.registered)

@@ -1,0 +1,42 @@
+package agent
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/config"
+	"muster/internal/workload"
+	"muster/internal/workload/gc"
+	"muster/internal/workload/jobspec"
+	"muster/internal/workload/node"
+)
+
+// addWorkload adds jobs, nodes and allocations, and the leader's duty to schedule them.
+func (a *Agent) addWorkload(c *config.Config) error {
+	s := c.Scheduler.Server
+	d, preempt := s.Defaults, s.Defaults.Preemption
+	half := workload.New(workload.Config{
+		Server: a.server, Region: c.Scheduler.Region, Logger: a.logger.Named("scheduler"),
+		Heartbeats: node.Timing{MinTTL: s.MinHeartbeatTTL, Grace: s.HeartbeatGrace, FailoverTTL: s.FailoverHeartbeatTTL, MaxPerSecond: s.MaxHeartbeatsPerSecond},
+		GC: gc.Thresholds{
+			Job: s.JobGCThreshold, Eval: s.EvalGCThreshold, BatchEval: s.BatchEvalGCThreshold, Deployment: s.DeploymentGCThreshold,
+			Node: s.NodeGCThreshold, Interval: s.JobGCInterval,
+		},
+		// There a zero is the default; in the configuration it is no limit, and no source.
+		Limits:        jobspec.Limits{DefaultPriority: s.JobDefaultPriority, MaxPriority: s.JobMaxPriority, MaxCount: cmp.Or(s.JobMaxCount, math.MaxInt32)},
+		MaxSourceSize: cmp.Or(int(s.JobMaxSourceSize), -1), TrackedVersions: s.JobTrackedVersions,
+		Settings: &api.SchedulerConfiguration{
+			SchedulerAlgorithm: api.SchedulerAlgorithm(d.SchedulerAlgorithm), MemoryOversubscriptionEnabled: d.MemoryOversubscriptionEnabled,
+			RejectJobRegistration: d.RejectJobRegistration, PauseEvalBroker: d.PauseEvalBroker,
+			PreemptionConfig: api.PreemptionConfig{
+				SystemSchedulerEnabled: preempt.System, SysBatchSchedulerEnabled: preempt.SysBatch,
+				BatchSchedulerEnabled: preempt.Batch, ServiceSchedulerEnabled: preempt.Service,
+			},
+		},
+	})
+	a.nomad.router.Add(half.Routes()...)
+	a.duties = append(a.duties, half.Duties()...)
+	return nil
+}
