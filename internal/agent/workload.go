@@ -27,6 +27,7 @@ func (a *Agent) addWorkload(c *config.Config) error {
 		// There a zero is the default; in the configuration it is no limit, and no source.
 		Limits:        jobspec.Limits{DefaultPriority: s.JobDefaultPriority, MaxPriority: s.JobMaxPriority, MaxCount: cmp.Or(s.JobMaxCount, math.MaxInt32)},
 		MaxSourceSize: cmp.Or(int(s.JobMaxSourceSize), -1), TrackedVersions: s.JobTrackedVersions,
+		OIDCIssuer: s.OIDCIssuer, KeyRotation: s.RootKeyRotationThreshold,
 		Settings: &api.SchedulerConfiguration{
 			SchedulerAlgorithm: api.SchedulerAlgorithm(d.SchedulerAlgorithm), MemoryOversubscriptionEnabled: d.MemoryOversubscriptionEnabled,
 			RejectJobRegistration: d.RejectJobRegistration, PauseEvalBroker: d.PauseEvalBroker,

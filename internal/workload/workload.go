@@ -4,6 +4,7 @@ package workload
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/nomad/api"
@@ -16,6 +17,7 @@ import (
 	"muster/internal/workload/gc"
 	"muster/internal/workload/job"
 	"muster/internal/workload/jobspec"
+	"muster/internal/workload/keys"
 	"muster/internal/workload/namespace"
 	"muster/internal/workload/node"
 	"muster/internal/workload/pool"
@@ -34,6 +36,8 @@ type Config struct {
 	Limits          jobspec.Limits
 	MaxSourceSize   int // negative keeps no source
 	TrackedVersions int
+	OIDCIssuer      string
+	KeyRotation     time.Duration
 	// Settings are the scheduler's in a cluster that has none stored.
 	Settings *api.SchedulerConfiguration
 }
@@ -50,6 +54,7 @@ func New(c Config) *Half {
 	jobs := &job.Service{
 		Server: c.Server, Region: c.Region, Limits: c.Limits, MaxSourceSize: cmp.Or(c.MaxSourceSize, 1<<20), TrackedVersions: cmp.Or(c.TrackedVersions, 6),
 	}
+	ring := &keys.Ring{Server: c.Server, Region: c.Region, Issuer: c.OIDCIssuer, Rotation: c.KeyRotation}
 	return &Half{
 		routes: slices.Concat(
 			namespace.Routes(),
@@ -63,6 +68,7 @@ func New(c Config) *Half {
 			alloc.Routes(),
 			deploy.Routes(),
 			gc.Routes(),
+			ring.Routes(),
 		),
 		duties: []cluster.Duty{
 			settings.Duty(c.Server, *cmp.Or(c.Settings, &settings.Default)),
@@ -72,6 +78,7 @@ func New(c Config) *Half {
 			deploy.Duty(c.Server),
 			drain.Duty(c.Server),
 			gc.Duty(c.Server, c.GC),
+			ring.Duty(),
 		},
 	}
 }

@@ -1,0 +1,149 @@
+package keys
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+	"github.com/google/uuid"
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/route"
+	"muster/internal/store"
+	"muster/internal/workload/alloc"
+)
+
+const (
+	identityPath = "/v1/muster/node/identity"
+	algorithm    = jose.RS256
+	// audience is that of the identities that the Nomad API accepts.
+	audience    = "nomadproject.io"
+	maxJWTBytes = 16 << 10
+)
+
+// claims are what an identity says, under the names that Nomad documents.
+type claims struct {
+	jwt.Claims
+	Namespace string `json:"nomad_namespace"`
+	JobID     string `json:"nomad_job_id"` // a periodic or dispatched job has its parent's
+	AllocID   string `json:"nomad_allocation_id"`
+	Task      string `json:"nomad_task"`
+}
+
+type identityRequest struct{ AllocID, Task, Name string }
+
+type identityReply struct {
+	JWT     string
+	Expires time.Time
+}
+
+// FetchIdentity has the leader sign one identity of a task on link's node. The
+// task's own is named "default". expires is zero for an identity without a ttl.
+func FetchIdentity(ctx context.Context, link *route.Link, allocID, task, identityName string) (jwt acl.Secret, expires time.Time, err error) {
+	var reply identityReply
+	_, err = link.Call(ctx, route.Call{Method: http.MethodPut, Path: identityPath, Body: identityRequest{allocID, task, identityName}}, &reply)
+	return acl.Secret(reply.JWT), reply.Expires, err
+}
+
+func (ring *Ring) issue(r *route.Request) (any, error) {
+	var asked identityRequest
+	if err := r.Decode(&asked); err != nil {
+		return nil, err
+	}
+	s, err := ring.Ready(r)
+	if err != nil {
+		return nil, err
+	}
+	a := alloc.Table.Get(s, asked.AllocID)
+	if a == nil || a.NodeID != r.AgentName() || a.Ended() {
+		return nil, route.NotFound("this node has no live allocation %.64q", asked.AllocID)
+	}
+	spec := a.Spec(s)
+	identity := identityOf(spec.LookupTaskGroup(a.Group), asked.Task, asked.Name)
+	if identity == nil {
+		return nil, route.NotFound("the allocation has no task %.128q with an identity %.128q", asked.Task, asked.Name)
+	}
+	now, jobID := time.Now(), a.Job.ID
+	if spec.ParentID != nil {
+		jobID = cmp.Or(*spec.ParentID, jobID)
+	}
+	c := claims{Namespace: a.Job.Namespace, JobID: jobID, AllocID: a.ID, Task: asked.Task, Claims: jwt.Claims{
+		ID: uuid.NewString(), Issuer: ring.Issuer, Audience: identity.Audience, IssuedAt: jwt.NewNumericDate(now), NotBefore: jwt.NewNumericDate(now),
+		Subject: strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, asked.Task, identity.Name}, ":"),
+	}}
+	var reply identityReply
+	if identity.TTL > 0 {
+		c.Expiry = jwt.NewNumericDate(now.Add(max(identity.TTL, time.Second))) // claims count in whole seconds
+		reply.Expires = c.Expiry.Time()
+	}
+	reply.JWT, err = Active(s).sign(c)
+	return reply, err
+}
+
+func identityOf(group *api.TaskGroup, task, name string) *api.WorkloadIdentity {
+	for _, t := range group.Tasks {
+		for _, identity := range slices.Concat([]*api.WorkloadIdentity{t.Identity}, t.Identities) {
+			if t.Name == task && identity.Name == name {
+				return identity
+			}
+		}
+	}
+	return nil
+}
+
+func (k *Key) sign(c claims) (string, error) {
+	private, err := x509.ParsePKCS1PrivateKey(k.Signing)
+	if err != nil {
+		return "", fmt.Errorf("root key %s: %w", k.KeyID, err)
+	}
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: algorithm, Key: jose.JSONWebKey{Key: private, KeyID: k.KeyID}}, new(jose.SignerOptions).WithType("JWT"))
+	if err != nil {
+		return "", err
+	}
+	return jwt.Signed(signer).Claims(c).Serialize()
+}
+
+// A Workload is the task that an identity stands for.
+type Workload struct {
+	AllocID, Namespace, JobID, Group, Task string
+	Expires                                time.Time // or zero
+}
+
+// Verify returns the workload that may use the Nomad API with token. The error holds no part of the token.
+func Verify(s *store.Snapshot, token acl.Secret, now time.Time) (Workload, error) {
+	if len(token) > maxJWTBytes {
+		return Workload{}, errors.New("it is too long for a workload identity")
+	}
+	parsed, err := jwt.ParseSigned(token.Reveal(), []jose.SignatureAlgorithm{algorithm})
+	if err != nil {
+		return Workload{}, errors.New("it is not a workload identity")
+	}
+	k := Table.Get(s, parsed.Headers[0].KeyID)
+	if k == nil {
+		return Workload{}, errors.New("the key that signed the identity is not in the keyring")
+	}
+	public, err := x509.ParsePKCS1PublicKey(k.Public)
+	var c claims
+	if err != nil || parsed.Claims(public, &c) != nil {
+		return Workload{}, errors.New("the identity's signature is wrong")
+	}
+	a, expires := alloc.Table.Get(s, c.AllocID), c.Expiry.Time()
+	switch {
+	case !c.Audience.Contains(audience):
+		return Workload{}, fmt.Errorf("the identity's aud does not hold %q", audience)
+	case !expires.IsZero() && !now.Before(expires):
+		return Workload{}, fmt.Errorf("the identity expired at %s", expires.UTC().Format(time.RFC3339))
+	case a == nil || a.Ended():
+		return Workload{}, fmt.Errorf("the identity's allocation %s has ended", c.AllocID)
+	}
+	return Workload{a.ID, c.Namespace, c.JobID, a.Group, c.Task, expires}, nil
+}

@@ -1,0 +1,197 @@
+package keys
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/cluster"
+	"muster/internal/route"
+	"muster/internal/store"
+	"muster/internal/workload/alloc"
+)
+
+const (
+	maxKeys         = 1000
+	defaultRotation = 720 * time.Hour
+	tendInterval    = 10 * time.Minute // at most, between looks for keys that nothing uses
+	firstKeyWait    = 10 * time.Second
+)
+
+// A Ring is one agent's part in the keyring.
+type Ring struct {
+	Server *cluster.Server // nil on a client agent
+	Region string
+	Issuer string // of identities; empty turns OIDC discovery off
+	// Rotation is how long a key is active before the leader replaces it; 720 h if zero.
+	Rotation time.Duration
+}
+
+// Ready returns r's state, or the first later one that has a key. The first key
+// is made after the leader has begun to serve, so that start-up does not wait for it.
+func (ring *Ring) Ready(r *route.Request) (*store.Snapshot, error) {
+	ctx, cancel := context.WithTimeout(r.Context(), firstKeyWait)
+	defer cancel()
+	s := r.State
+	for ; Active(s) == nil; s = ring.Server.Store().Snapshot() {
+		if ring.Server.Store().Wait(ctx, s, Table.Topic()) != nil {
+			return nil, route.Errorf(http.StatusServiceUnavailable, "the keyring has not been initialized yet")
+		}
+	}
+	return s, nil
+}
+
+var encrypts = func(*store.Snapshot, string) bool { return false }
+
+// Encrypts tells the keyring how to find whether any variable needs a key. Call it only from init.
+func Encrypts(uses func(s *store.Snapshot, keyID string) bool) { encrypts = uses }
+
+// user says what still needs a key, or nothing. Signing is not recorded, so any
+// allocation that was there while the key was active counts.
+func user(s *store.Snapshot, k *Key) string {
+	if encrypts(s, k.KeyID) {
+		return "it encrypts variables: rotate with ?full first"
+	}
+	for a := range alloc.Table.Scan(s, "") {
+		if !a.Ended() && a.CreateIndex < k.RetireIndex {
+			return "it may have signed the identity of an allocation that has not ended"
+		}
+	}
+	return ""
+}
+
+func save(tx *store.Tx, k Key, state api.RootKeyState) *Key {
+	k.State, k.ModifyIndex = state, tx.Index
+	Table.Put(tx, &k)
+	return &k
+}
+
+func activate(tx *store.Tx, k Key) *Key {
+	if old := Active(tx.Snapshot); old != nil {
+		retired := *old
+		retired.RetireIndex, retired.RetireTime = tx.Index, tx.Now.UnixNano()
+		save(tx, retired, api.RootKeyStateInactive)
+	}
+	return save(tx, k, api.RootKeyStateActive)
+}
+
+type rotation struct {
+	Key  Key // prepublished if it has a PublishTime
+	Full bool
+	// IfIndex, if set, is the index that Table's topic must still have.
+	IfIndex uint64
+}
+
+var rotate = store.NewCommand("root-key-rotate", func(tx *store.Tx, c rotation) (*Key, error) {
+	if c.IfIndex != 0 && c.IfIndex != tx.IndexOf(Table.Topic()) {
+		return nil, nil
+	}
+	if Table.Len(tx.Snapshot) >= maxKeys {
+		return nil, route.Errorf(http.StatusTooManyRequests, "the keyring has %d keys already: remove some that are inactive", maxKeys)
+	}
+	// It was meant to follow a key that is being replaced, and has been used for nothing.
+	if waiting := inState(tx.Snapshot, api.RootKeyStatePrepublished); waiting != nil {
+		Table.Delete(tx, waiting.KeyID)
+	}
+	c.Key.CreateIndex, c.Key.CreateTime = tx.Index, tx.Now.UnixNano()
+	if c.Key.PublishTime != 0 {
+		return save(tx, c.Key, api.RootKeyStatePrepublished), nil
+	}
+	k := activate(tx, c.Key)
+	if c.Full {
+		for _, old := range slices.Collect(byState.Find(tx.Snapshot, string(api.RootKeyStateInactive))) {
+			save(tx, *old, api.RootKeyStateRekeying)
+		}
+	}
+	return k, nil
+})
+
+var promote = store.NewCommand("root-key-promote", func(tx *store.Tx, id string) (struct{}, error) {
+	if k := Table.Get(tx.Snapshot, id); k != nil && k.State == api.RootKeyStatePrepublished {
+		activate(tx, *k)
+	}
+	return struct{}{}, nil
+})
+
+// Rekeyed ends a key's part in a full rotation, once what could be moved from it has been.
+func Rekeyed(tx *store.Tx, id string) {
+	if k := Table.Get(tx.Snapshot, id); k != nil && k.State == api.RootKeyStateRekeying {
+		save(tx, *k, api.RootKeyStateInactive)
+	}
+}
+
+type removal struct {
+	ID    string
+	Force bool
+}
+
+var remove = store.NewCommand("root-key-delete", func(tx *store.Tx, c removal) (struct{}, error) {
+	k := Table.Delete(tx, c.ID)
+	switch {
+	case k == nil:
+		return struct{}{}, route.NotFound("root key not found")
+	case k.State == api.RootKeyStateActive:
+		return struct{}{}, route.BadRequest("active root key cannot be deleted - call rotate first")
+	case !c.Force:
+		if why := user(tx.Snapshot, k); why != "" {
+			return struct{}{}, route.Conflict("root key in use, cannot delete: %s", why)
+		}
+	}
+	return struct{}{}, nil
+})
+
+// Duty makes the first key, replaces the active one when it is old, and removes
+// those that have been inactive for as long again and that nothing uses.
+func (ring *Ring) Duty() cluster.Duty {
+	return cluster.Duty{Name: "root keys", Run: func(ctx context.Context) error {
+		for {
+			s := ring.Server.Store().Snapshot()
+			pause, err := ring.tend(ctx, s, time.Now())
+			if err != nil {
+				return err
+			}
+			wait, cancel := context.WithTimeout(ctx, min(pause, tendInterval))
+			err = ring.Server.Store().Wait(wait, s, Table.Topic())
+			if cancel(); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+				return err
+			}
+		}
+	}}
+}
+
+// tend does what is due, and returns the time until more is. A key's successor
+// is published halfway through its life, so that those who cache the public keys know it in time.
+func (ring *Ring) tend(ctx context.Context, s *store.Snapshot, now time.Time) (time.Duration, error) {
+	life := cmp.Or(ring.Rotation, defaultRotation)
+	for k := range byState.Find(s, string(api.RootKeyStateInactive)) {
+		if now.Sub(time.Unix(0, k.RetireTime)) > life && user(s, k) == "" {
+			_, err := remove.Run(ctx, ring.Server, removal{ID: k.KeyID})
+			return 0, err
+		}
+	}
+	if next := inState(s, api.RootKeyStatePrepublished); next != nil {
+		if pause := time.Unix(0, next.PublishTime).Sub(now); pause > 0 {
+			return pause, nil
+		}
+		_, err := promote.Run(ctx, ring.Server, next.KeyID)
+		return 0, err
+	}
+	var publishTime int64
+	if active := Active(s); active != nil {
+		if pause := time.Unix(0, max(active.CreateTime, active.PublishTime)).Add(life / 2).Sub(now); pause > 0 {
+			return pause, nil
+		}
+		publishTime = now.Add(life / 2).UnixNano()
+	}
+	k, err := generate()
+	if err == nil {
+		k.PublishTime = publishTime
+		_, err = rotate.Run(ctx, ring.Server, rotation{Key: k, IfIndex: s.IndexOf(Table.Topic())})
+	}
+	return 0, err
+}
