@@ -23,9 +23,20 @@ func page(t *testing.T, name string) string {
 	return strings.ReplaceAll(string(text), "\r\n", "\n")
 }
 
+// references are the pages that list a program's keys.
+var references = []struct {
+	page     string
+	document reflect.Type
+	keys     keyTables
+	flags    []keyFlag
+}{
+	{"configuration.md", reflect.TypeFor[document](), consulKeys, keyFlags},
+	{"scheduler-configuration.md", reflect.TypeFor[nomadDocument](), nomadKeys, nomadFlags},
+}
+
 // table returns the rows of the table under a heading.
-func table(t *testing.T, heading string) string {
-	_, section, _ := strings.Cut(page(t, "configuration.md"), "## "+heading+"\n")
+func table(t *testing.T, name, heading string) string {
+	_, section, _ := strings.Cut(page(t, name), "## "+heading+"\n")
 	_, rows, _ := strings.Cut(section, "--- |\n")
 	rows, _, _ = strings.Cut(rows, "\n\n")
 	return strings.TrimSpace(rows)
@@ -47,54 +58,60 @@ func honoured(prefix string, t reflect.Type) (keys []string) {
 }
 
 func TestDocsListTheHonouredKeys(t *testing.T) {
-	var listed []string
-	for line := range strings.Lines(table(t, "Honoured keys")) {
-		cells := strings.Split(line, "|")
-		for _, key := range regexp.MustCompile("`(.*?)`").FindAllStringSubmatch(cells[2], -1) {
-			listed = append(listed, strings.TrimPrefix(strings.Trim(cells[1], " `")+"."+key[1], "."))
+	for _, ref := range references {
+		var listed []string
+		for line := range strings.Lines(table(t, ref.page, "Honoured keys")) {
+			cells := strings.Split(line, "|")
+			for _, key := range regexp.MustCompile("`(.*?)`").FindAllStringSubmatch(cells[2], -1) {
+				listed = append(listed, strings.TrimPrefix(strings.Trim(cells[1], " `")+"."+key[1], "."))
+			}
 		}
+		slices.Sort(listed)
+		equal(t, "documented keys", listed, honoured("", ref.document))
 	}
-	slices.Sort(listed)
-	equal(t, "documented keys", listed, honoured("", reflect.TypeFor[document]()))
 }
 
 func TestDocsListTheOtherKeys(t *testing.T) {
-	want := map[string]string{}
-	for _, old := range slices.Sorted(maps.Keys(renamed)) {
-		want["Old keys"] += fmt.Sprintf("| `%s` | `%s` |\n", old, renamed[old])
-	}
-	for heading, rows := range map[string][]row{"Ignored keys": ignored, "Refused keys": refused} {
-		for _, r := range rows {
-			idle := cmp.Or(map[string]string{"": " ", "*": " any "}[r.idle], " `"+r.idle+"` ")
-			want[heading] += fmt.Sprintf("| `%s` | %s |%s|\n", strings.Join(strings.Fields(r.keys), "`, `"), r.reason, idle)
+	for _, ref := range references {
+		want := map[string]string{}
+		for _, old := range slices.Sorted(maps.Keys(ref.keys.renamed)) {
+			want["Old keys"] += fmt.Sprintf("| `%s` | `%s` |\n", old, ref.keys.renamed[old])
 		}
-	}
-	for heading, rows := range want {
-		if table(t, heading)+"\n" != rows {
-			t.Errorf("the table under %q should be:\n%s", heading, rows)
+		for heading, rows := range map[string][]row{"Ignored keys": ref.keys.ignored, "Refused keys": ref.keys.refused} {
+			for _, r := range rows {
+				idle := cmp.Or(map[string]string{"": " ", "*": " any "}[r.idle], " `"+r.idle+"` ")
+				want[heading] += fmt.Sprintf("| `%s` | %s |%s|\n", strings.Join(strings.Fields(r.keys), "`, `"), r.reason, idle)
+			}
+		}
+		for heading, rows := range want {
+			if table(t, ref.page, heading)+"\n" != rows {
+				t.Errorf("the table under %q in %s should be:\n%s", heading, ref.page, rows)
+			}
 		}
 	}
 }
 
 func TestEachKeyHasOneClass(t *testing.T) {
-	taken := honoured("", reflect.TypeFor[document]())
-	keys := slices.Concat(taken, slices.Collect(maps.Keys(renamed)))
-	for _, r := range slices.Concat(ignored, refused) {
-		keys = append(keys, strings.Fields(r.keys)...)
-	}
-	for i, key := range keys {
-		if slices.Contains(keys[:i], key) {
-			t.Errorf("%s is listed twice", key)
+	for _, ref := range references {
+		taken := honoured("", ref.document)
+		keys := slices.Concat(taken, slices.Collect(maps.Keys(ref.keys.renamed)))
+		for _, r := range slices.Concat(ref.keys.ignored, ref.keys.refused) {
+			keys = append(keys, strings.Fields(r.keys)...)
 		}
-	}
-	for old, key := range renamed {
-		if !slices.Contains(taken, key) {
-			t.Errorf("%s is renamed to %s, which is not honoured", old, key)
+		for i, key := range keys {
+			if slices.Contains(keys[:i], key) {
+				t.Errorf("%s is listed twice", key)
+			}
 		}
-	}
-	for _, f := range keyFlags {
-		if !slices.Contains(keys, f.key) || slices.Contains(taken, f.key) != (f.help != "") {
-			t.Errorf("-%s needs a known key, and help if and only if that is honoured", f.usage)
+		for old, key := range ref.keys.renamed {
+			if !slices.Contains(taken, key) {
+				t.Errorf("%s is renamed to %s, which is not honoured", old, key)
+			}
+		}
+		for _, f := range ref.flags {
+			if !slices.Contains(keys, f.key) && find(ref.keys.ignored, f.key) == nil || slices.Contains(taken, f.key) != (f.help != "") {
+				t.Errorf("-%s needs a known key, and help if and only if that is honoured", f.usage)
+			}
 		}
 	}
 }
@@ -106,5 +123,13 @@ func TestExamplesInDocsLoad(t *testing.T) {
 		if c, _ := mustLoad(t, "-dev", "-hcl", example); len(c.Services) != 1 {
 			t.Errorf("%s: got %+v", name, c.Services)
 		}
+	}
+}
+
+func TestTheSchedulersExampleLoads(t *testing.T) {
+	_, example, _ := strings.Cut(page(t, "scheduler-configuration.md"), "```hcl\n")
+	example, _, _ = strings.Cut(example, "```")
+	if c, warnings := mustLoadNomad(t, example); !c.Scheduler.Client.RawExec.Enabled || warnings != "[]" {
+		t.Errorf("got %+v, %s", c.Scheduler, warnings)
 	}
 }

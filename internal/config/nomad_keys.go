@@ -22,8 +22,9 @@ var nomadKeys = keyTables{
 		{reason: "the order of cipher suites is not configurable", keys: "tls.tls_prefer_server_cipher_suites"},
 		{reason: "a change of rules reaches every agent at once", keys: "acl.policy_ttl acl.role_ttl"},
 		{reason: "Muster serves one region", keys: "acl.replication_token server.authoritative_region"},
-		{reason: "Muster's scheduler has no such setting", keys: `server.num_schedulers server.enabled_schedulers server.plan_rejection_tracker
-			server.deploy_query_rate_limit server.search server.start_timeout server.eval_delivery_limit`},
+		{reason: "Muster's scheduler has no such setting", keys: `server.enabled_schedulers server.plan_rejection_tracker
+			server.deploy_query_rate_limit server.search server.start_timeout server.eval_delivery_limit server.log_file`},
+		{idle: "1", reason: "the leader alone schedules", keys: "server.num_schedulers"},
 		{reason: "Muster has its own times for that housekeeping", keys: `server.acl_token_gc_threshold server.root_key_gc_interval
 			server.root_key_gc_threshold client.gc_parallel_destroys`},
 		{reason: "Muster has one kind of Raft log", keys: "server.raft_boltdb server.raft_logstore"},
@@ -34,8 +35,9 @@ var nomadKeys = keyTables{
 			client.bridge_network_subnet_ipv6 client.bridge_network_hairpin_mode client.bind_wildcard_default_host_network`},
 		{reason: "Muster's client has no such setting", keys: `client.chroot_env client.alloc_mounts_dir client.cgroup_parent client.users
 			client.network_speed client.preferred_address_family client.cpu_disable_dmidecode client.reservable_cores client.artifact
-			client.client_max_port client.client_min_port client.log_file client.nomad_service_discovery
+			client.client_max_port client.client_min_port client.log_file client.intro_token
 			client.template.consul_retry client.template.nomad_retry client.template.use_client_consul_token`},
+		{idle: "true", reason: "no setting turns off the services of a job", keys: "client.nomad_service_discovery"},
 		{idle: "true", reason: "a node's ID is always random", keys: "client.no_host_uuid"},
 		{reason: "Muster's raw_exec has no such setting", keys: "plugin.raw_exec.args plugin.raw_exec.config.no_cgroups"},
 		{idle: "1s", reason: "metrics are sampled each second", keys: "telemetry.collection_interval"},
