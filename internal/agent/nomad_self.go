@@ -60,6 +60,7 @@ type nomadSummary struct {
 	DevMode, EnableDebug        bool
 	AdvertiseAddrs              struct{ HTTP, RPC, Serf string }
 	ACL                         struct{ Enabled bool }
+	UI                          struct{ Enabled, ShowCLIHints bool } // without it, the CLI points to a web UI
 	Version                     struct{ Version, Revision, VersionPrerelease, VersionMetadata, MusterVersion string }
 }
 

@@ -195,12 +195,12 @@ func (r *Resolver) askServers(ctx context.Context, secret acl.Secret) (route.Cal
 	}
 	_, answered := errors.AsType[*route.Error](err)
 	switch policy := r.remote.downPolicy; {
+	case r.api == Nomad && (answered || !cached): // the status of a refused node would mislead the caller
+		return route.Caller{}, route.Errorf(http.StatusInternalServerError, "The token could not be checked: %v", err)
 	case answered, ctx.Err() != nil:
 		return route.Caller{}, fmt.Errorf("the servers would not look up the token: %w", err)
 	case cached && strings.HasSuffix(policy, "-cache"):
 		return r.caller(known.finding)
-	case r.api == Nomad:
-		return route.Caller{}, fmt.Errorf("the token could not be checked: %w", err)
 	case policy == "allow":
 		return route.Caller{Accessor: downAccessor, Authorizer: allowAll}, nil
 	default:

@@ -32,7 +32,7 @@ func sendWithDigest(w http.ResponseWriter, r *route.Request, term uint64) error 
 		return err
 	}
 	if os.Remove(spool.Name()) != nil { // Windows removes no open file
-		defer os.Remove(spool.Name()) //nolint:errcheck // the reply has gone
+		defer os.Remove(spool.Name())
 	}
 	defer spool.Close()
 	digest := sha256.New()
