@@ -46,10 +46,8 @@ var (
 	byState = store.NewIndex(Table, func(k *Key) []string { return []string{string(k.State)} })
 )
 
-func inState(s *store.Snapshot, state api.RootKeyState) *Key { return byState.First(s, string(state)) }
-
 // Active returns the key that encrypts and signs, or nil before the first leader has made one.
-func Active(s *store.Snapshot) *Key { return inState(s, api.RootKeyStateActive) }
+func Active(s *store.Snapshot) *Key { return byState.First(s, string(api.RootKeyStateActive)) }
 
 // Rekeying returns the keys from which a full rotation is to move every secret.
 func Rekeying(s *store.Snapshot) (ids []string) {

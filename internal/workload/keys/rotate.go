@@ -65,55 +65,55 @@ func user(s *store.Snapshot, k *Key) string {
 	return ""
 }
 
-func save(tx *store.Tx, k Key, state api.RootKeyState) *Key {
+func save(tx *store.Tx, k Key, state api.RootKeyState) {
 	k.State, k.ModifyIndex = state, tx.Index
 	Table.Put(tx, &k)
-	return &k
 }
 
-func activate(tx *store.Tx, k Key) *Key {
-	if old := Active(tx.Snapshot); old != nil {
-		retired := *old
-		retired.RetireIndex, retired.RetireTime = tx.Index, tx.Now.UnixNano()
-		save(tx, retired, api.RootKeyStateInactive)
-	}
-	return save(tx, k, api.RootKeyStateActive)
-}
-
-type rotation struct {
-	Key  Key // prepublished if it has a PublishTime
-	Full bool
+type addition struct {
+	Key Key
 	// IfIndex, if set, is the index that Table's topic must still have.
 	IfIndex uint64
 }
 
-var rotate = store.NewCommand("root-key-rotate", func(tx *store.Tx, c rotation) (*Key, error) {
+// add prepublishes a key. Even one that is due at once takes both steps, because
+// clients wait for the list's index to pass the new key's CreateIndex.
+var add = store.NewCommand("root-key-add", func(tx *store.Tx, c addition) (struct{}, error) {
 	if c.IfIndex != 0 && c.IfIndex != tx.IndexOf(Table.Topic()) {
-		return nil, nil
+		return struct{}{}, nil
+	}
+	for _, waiting := range slices.Collect(byState.Find(tx.Snapshot, string(api.RootKeyStatePrepublished))) {
+		if waiting.PublishTime != 0 { // it has been used for nothing, and the new key takes its place
+			Table.Delete(tx, waiting.KeyID)
+		}
 	}
 	if Table.Len(tx.Snapshot) >= maxKeys {
-		return nil, route.Errorf(http.StatusTooManyRequests, "the keyring has %d keys already: remove some that are inactive", maxKeys)
-	}
-	// It was meant to follow a key that is being replaced, and has been used for nothing.
-	if waiting := inState(tx.Snapshot, api.RootKeyStatePrepublished); waiting != nil {
-		Table.Delete(tx, waiting.KeyID)
+		return struct{}{}, route.Errorf(http.StatusTooManyRequests, "the keyring has %d keys already: remove some that are inactive", maxKeys)
 	}
 	c.Key.CreateIndex, c.Key.CreateTime = tx.Index, tx.Now.UnixNano()
-	if c.Key.PublishTime != 0 {
-		return save(tx, c.Key, api.RootKeyStatePrepublished), nil
+	save(tx, c.Key, api.RootKeyStatePrepublished)
+	return struct{}{}, nil
+})
+
+type promotion struct {
+	ID   string
+	Full bool
+}
+
+// promote makes a key the active one, unless it has been that already.
+var promote = store.NewCommand("root-key-promote", func(tx *store.Tx, c promotion) (struct{}, error) {
+	if k := Table.Get(tx.Snapshot, c.ID); k != nil && k.State == api.RootKeyStatePrepublished {
+		if old := Active(tx.Snapshot); old != nil {
+			retired := *old
+			retired.RetireIndex, retired.RetireTime = tx.Index, tx.Now.UnixNano()
+			save(tx, retired, api.RootKeyStateInactive)
+		}
+		save(tx, *k, api.RootKeyStateActive)
 	}
-	k := activate(tx, c.Key)
 	if c.Full {
 		for _, old := range slices.Collect(byState.Find(tx.Snapshot, string(api.RootKeyStateInactive))) {
 			save(tx, *old, api.RootKeyStateRekeying)
 		}
-	}
-	return k, nil
-})
-
-var promote = store.NewCommand("root-key-promote", func(tx *store.Tx, id string) (struct{}, error) {
-	if k := Table.Get(tx.Snapshot, id); k != nil && k.State == api.RootKeyStatePrepublished {
-		activate(tx, *k)
 	}
 	return struct{}{}, nil
 })
@@ -174,11 +174,12 @@ func (ring *Ring) tend(ctx context.Context, s *store.Snapshot, now time.Time) (t
 			return 0, err
 		}
 	}
-	if next := inState(s, api.RootKeyStatePrepublished); next != nil {
+	if waiting := slices.Collect(byState.Find(s, string(api.RootKeyStatePrepublished))); len(waiting) > 0 {
+		next := slices.MinFunc(waiting, func(a, b *Key) int { return cmp.Compare(a.PublishTime, b.PublishTime) })
 		if pause := time.Unix(0, next.PublishTime).Sub(now); pause > 0 {
 			return pause, nil
 		}
-		_, err := promote.Run(ctx, ring.Server, next.KeyID)
+		_, err := promote.Run(ctx, ring.Server, promotion{ID: next.KeyID})
 		return 0, err
 	}
 	var publishTime int64
@@ -191,7 +192,7 @@ func (ring *Ring) tend(ctx context.Context, s *store.Snapshot, now time.Time) (t
 	k, err := generate()
 	if err == nil {
 		k.PublishTime = publishTime
-		_, err = rotate.Run(ctx, ring.Server, rotation{Key: k, IfIndex: s.IndexOf(Table.Topic())})
+		_, err = add.Run(ctx, ring.Server, addition{Key: k, IfIndex: s.IndexOf(Table.Topic())})
 	}
 	return 0, err
 }

@@ -108,9 +108,15 @@ func (ring *Ring) rotate(r *route.Request) (any, error) {
 		return nil, err
 	}
 	k.PublishTime = int64(publishTime)
-	stored, err := rotate.Run(r.Context(), r, rotation{Key: k, Full: full})
+	if _, err = add.Run(r.Context(), r, addition{Key: k}); err == nil && publishTime == 0 {
+		_, err = promote.Run(r.Context(), r, promotion{k.KeyID, full})
+	}
 	if err != nil {
 		return nil, err
+	}
+	stored := Table.Get(ring.Server.Store().Snapshot(), k.KeyID)
+	if stored == nil {
+		return nil, route.Conflict("another request has replaced the new key")
 	}
 	return struct{ Key api.RootKeyMeta }{stored.RootKeyMeta}, nil
 }
