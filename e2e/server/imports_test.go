@@ -16,7 +16,7 @@ var layers = []string{
 	"explain identity workload/absent keyring snapshot telemetry discovery/catalog discovery/mesh workload/namespace workload/pool workload/settings",
 	"discovery/session discovery/member discovery/event discovery/coordinate discovery/check workload/node workload/job",
 	"discovery/kv discovery/query discovery/quorum discovery/local workload/alloc",
-	"discovery/txn discovery/dns workload/deploy workload/drain workload/keys",
+	"discovery/txn discovery/dns workload/deploy workload/drain workload/relay workload/keys",
 	"workload/scheduler workload/gc",
 	"workload",
 	"config",

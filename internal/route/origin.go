@@ -70,5 +70,6 @@ const indexPath = "/v1/muster/node/index"
 
 var indexRoute = Route{
 	Pattern: "GET " + indexPath, Doc: "Read the leader's index", Node: true,
+	Enrols: true, // a Nomad server that is no client has no row, and every reply shows an index anyway
 	Handle: func(r *Request) (any, error) { return r.State.Index, nil },
 }

@@ -21,6 +21,7 @@ import (
 	"muster/internal/workload/namespace"
 	"muster/internal/workload/node"
 	"muster/internal/workload/pool"
+	"muster/internal/workload/relay"
 	"muster/internal/workload/scheduler"
 	"muster/internal/workload/settings"
 )
@@ -55,6 +56,7 @@ func New(c Config) *Half {
 		Server: c.Server, Region: c.Region, Limits: c.Limits, MaxSourceSize: cmp.Or(c.MaxSourceSize, 1<<20), TrackedVersions: cmp.Or(c.TrackedVersions, 6),
 	}
 	ring := &keys.Ring{Server: c.Server, Region: c.Region, Issuer: c.OIDCIssuer, Rotation: c.KeyRotation}
+	exchange := relay.NewExchange()
 	return &Half{
 		routes: slices.Concat(
 			namespace.Routes(),
@@ -68,6 +70,7 @@ func New(c Config) *Half {
 			alloc.Routes(),
 			deploy.Routes(),
 			gc.Routes(),
+			exchange.Routes(),
 			ring.Routes(),
 		),
 		duties: []cluster.Duty{
@@ -78,6 +81,7 @@ func New(c Config) *Half {
 			deploy.Duty(c.Server),
 			drain.Duty(c.Server),
 			gc.Duty(c.Server, c.GC),
+			exchange.Duty(),
 			ring.Duty(),
 		},
 	}

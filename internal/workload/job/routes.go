@@ -43,7 +43,7 @@ func PageKey(createIndex uint64, id string) string { return fmt.Sprintf("%020d.%
 func (svc *Service) Routes() []route.Route {
 	submit, submitting := []acl.Permission{acl.SubmitJob}, []acl.Need{acl.SubmitJob.On(route.Namespace)}
 	dispatching, all := []acl.Need{acl.DispatchJob.On(route.Namespace)}, route.Watching(Table.Topic())
-	return slices.Concat(evalRoutes, []route.Route{{
+	return slices.Concat(evalRoutes, []route.Route{parseRoute, {
 		Pattern: "GET /v1/jobs", Doc: "List jobs (`?prefix`, `?meta`)", Filters: []acl.Permission{acl.ListJobs}, Watch: all,
 		Handle: func(r *route.Request) (any, error) { return list(r, api.NodePoolAll) },
 	}, {

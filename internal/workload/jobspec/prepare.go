@@ -133,3 +133,14 @@ func value[T any](p *T) (v T) {
 	}
 	return v
 }
+
+// Canonicalize fills in the client library's defaults and checks nothing, for a
+// job that is only being shown. It fails on one with a null in a list.
+func Canonicalize(job *api.Job) error {
+	top := place{report: &report{}}
+	if !top.survey(job, false) {
+		return top.faults
+	}
+	job.Canonicalize()
+	return nil
+}
