@@ -69,3 +69,20 @@ func TestBothHalvesShareOneRaft(t *testing.T) {
 	nomad.Do("", "GET", "/v1/status/leader", nil).Want(http.StatusOK, strings.TrimSpace(leader))
 	nomad.Do("", "GET", "/v1/catalog/nodes", nil).Want(http.StatusNotFound)
 }
+
+func TestAClientWithBothHalvesFindsTheServersByGossip(t *testing.T) {
+	t.Parallel()
+	consul, scheduler := both(t, agenttest.Deny, agenttest.NomadACL)
+	ports := agenttest.ReservePorts(t)
+	file := agenttest.File(t, fmt.Sprintf("bind_addr = \"127.0.0.1\", ports { http = %d }\n%s\n%s", ports.Spare, agenttest.NomadACL, agenttest.NomadClient))
+	agenttest.RunAs(t, config.Muster, ports, "-node", "worker", "-data-dir", t.TempDir(), "-hcl", ports.HCL(), "-hcl", "acl { enabled = true }",
+		"-retry-join", agenttest.Loopback(consul.Ports.Gossip), "-scheduler-config", file)
+	client := agenttest.API{T: t, Ports: agenttest.Ports{HTTP: ports.Spare}}
+	client.AwaitLeader()
+
+	secret := scheduler.NomadToken("readers", readAgent)
+	client.Do(secret, "GET", "/v1/agent/self", nil).Want(http.StatusOK, `"NodeName":"worker"`)
+	client.Do("", "GET", "/v1/agent/self", nil).Want(http.StatusForbidden) // though Consul's default here is allow
+	client.Do(root, "DELETE", "/v1/acl/policy/readers", nil).Want(http.StatusOK)
+	agenttest.Eventually(t, "the revocation", func() bool { return client.Do(secret, "GET", "/v1/agent/self", nil).Status == http.StatusForbidden })
+}

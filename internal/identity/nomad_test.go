@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -72,4 +73,37 @@ func TestAWorkloadIsLookedUpAtEveryRequest(t *testing.T) {
 	s.Do("web.claims.signature", "GET", "/v1/acl/policy/self", nil).Want(http.StatusOK, `"Name":"bound"`)
 	stopped.Store(true)
 	s.Do("web.claims.signature", "GET", "/v1/acl/policy/self", nil).Want(http.StatusForbidden)
+}
+
+func TestAClientAsksOverItsNomadLink(t *testing.T) {
+	s := serveNomad(t, nil)
+	client, err := New(Config{Enabled: true, Link: s.Link, NodeName: "client", Logger: s.Logger, TokenTTL: time.Minute}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var following sync.WaitGroup
+	following.Go(func() { client.Follow(t.Context()) })
+	t.Cleanup(following.Wait)
+	await := func(secret acl.Secret, want bool) {
+		t.Helper()
+		for { // the test's timeout is the limit
+			caller, err := client.Nomad.Resolve(t.Context(), secret)
+			if err != nil || caller.Anonymous != (secret == "") {
+				t.Fatalf("got %+v, %v", caller, err)
+			}
+			if caller.Authorizer.Allows(acl.NomadNodeRead.Need()) == want {
+				return
+			}
+			time.Sleep(5 * time.Millisecond)
+		}
+	}
+	await(nomadRoot, true)
+	await("", false)
+	s.Do(nomadRoot, "PUT", "/v1/acl/policy/anonymous", `{"Name": "anonymous", "Rules": "node { policy = \"read\" }"}`).Want(http.StatusOK)
+	await("", true)
+	s.Do(nomadRoot, "DELETE", "/v1/acl/policy/anonymous", nil).Want(http.StatusOK)
+	await("", false)
+	if _, err := client.Nomad.Resolve(t.Context(), "unknown"); err == nil {
+		t.Error("an unknown secret was resolved")
+	}
 }
