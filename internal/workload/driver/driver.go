@@ -1,0 +1,103 @@
+// Package driver starts and watches the processes of tasks. A Driver is one way to do so, such as raw_exec.
+package driver
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+var (
+	// ErrTransient marks a failure to start a task that may not happen again.
+	ErrTransient = errors.New("temporary failure")
+	// ErrNoSuchSignal is the error for a name that no signal has.
+	ErrNoSuchSignal = errors.New("not a signal, such as SIGHUP")
+)
+
+// A Driver runs tasks so that they outlive the agent. Its methods may be called at the same time.
+type Driver interface {
+	// Info says whether the driver works on this node.
+	Info() *api.DriverInfo
+	// Isolated reports whether a command in a task cannot reach the rest of the node.
+	Isolated() bool
+	// Inherited returns the variables that tasks get from the agent's environment.
+	Inherited() map[string]string
+
+	// Start runs a task once. If it has a run with t.ID already, it returns that.
+	Start(t Task) (Process, error)
+	// Recover returns a run that an earlier agent started and did not forget, over or not, or else nil.
+	Recover(id string) Process
+	// Prune ends and forgets every run but those of keep.
+	Prune(keep map[string]bool)
+	// Exec runs a command as if it were part of t, until it exits or ctx ends, and returns its exit code.
+	Exec(ctx context.Context, t Task, c Command) (int, error)
+
+	// Close lets go of the tasks. It returns once the ones that are Tied have ended.
+	Close()
+}
+
+// A Task is what a driver needs to know for one run. Nothing in it is left to interpolate.
+type Task struct {
+	ID       string // of the run
+	Name     string
+	Config   map[string]any // the job's config block, which is the driver's to read
+	Env      map[string]string
+	User     *User  // nil for the driver's default
+	AllocDir string // which holds the task's directory, under its Name
+	Logs     Logs
+
+	KillSignal string // empty for the driver's default
+	Tied       bool   // it ends when the agent does
+}
+
+// Logs says how a task's output is kept.
+type Logs struct {
+	Disabled bool
+	MaxFiles int
+	MaxBytes int64 // of one file
+}
+
+// A Process is one run of a task.
+type Process interface {
+	Started() time.Time
+	// Done is closed once all its processes are gone and its output is in the logs.
+	Done() <-chan struct{}
+	// Exit waits for Done.
+	Exit() Exit
+	// Signal sends a signal, such as SIGHUP, or for "" the driver's usual request to stop.
+	Signal(name string) error
+	// Usage measures it. CpuStats.TotalTicks is left to the caller, who knows the node's speed.
+	Usage() *api.TaskResourceUsage
+	// Forget drops what the driver keeps of a run that is over.
+	Forget()
+}
+
+// An Exit is how a run ended.
+type Exit struct {
+	Time         time.Time
+	Code, Signal int
+	Lost         bool // the run was cut short with whatever watched it, and has no code
+}
+
+// Succeeded reports whether the task exited by itself with code 0.
+func (e Exit) Succeeded() bool { return e.Code == 0 && !e.Lost }
+
+// A Command is run beside a task.
+type Command struct {
+	Args           []string
+	Stdin          io.Reader // or nil; the caller ends a Read that is still waiting when Exec returns
+	Stdout, Stderr io.Writer
+	// Terminal, if not nil, gives the command a terminal, and brings its sizes. All output then goes to Stdout.
+	Terminal <-chan api.TerminalSize
+}
+
+// RawExecConfig is the operator's settings for raw_exec.
+type RawExecConfig struct {
+	Dir string // for the supervisor
+	// Withheld variables of the agent are not inherited. Denied ones reach no task,
+	// wherever they come from, and a * in them stands for any text.
+	Withheld, Denied []string
+}

@@ -1,0 +1,176 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A child is a run, as the supervisor holds it.
+type child struct {
+	Run
+	farewell syscall.Signal
+	output   *output // nil if it is discarded
+}
+
+func (c *child) file() string {
+	return filepath.Join(runsDir, fmt.Sprintf("%.16x", sha256.Sum256([]byte(c.ID))))
+}
+
+// save adds the run to its file, whose last whole entry counts. Only durable survives a power cut.
+func (c *child) save(durable bool) error {
+	f, err := os.OpenFile(c.file(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	if err = json.NewEncoder(f).Encode(c.Run); err == nil && durable {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+func load(path string) (run Run) {
+	f, err := os.Open(path)
+	if err != nil {
+		return run
+	}
+	defer f.Close()
+	for in := json.NewDecoder(f); ; {
+		var next Run
+		if in.Decode(&next) != nil {
+			return run
+		}
+		run = next
+	}
+}
+
+// inherit reads the runs of earlier supervisors, and ends what is left of those that were cut short.
+func (s *server) inherit() error {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return err
+	}
+	s.boot = string(boot)
+	paths, _ := filepath.Glob(filepath.Join(runsDir, "*"))
+	var orphaned []Run
+	for _, path := range paths {
+		c := &child{Run: load(path)}
+		if c.ID == "" { // a power cut came before its first entry was on disk
+			_ = os.Remove(path)
+			continue
+		}
+		if s.runs[c.ID] = c; !c.over() {
+			if c.Boot == s.boot {
+				orphaned = append(orphaned, c.Run)
+			}
+			c.Ended, c.Lost = time.Now(), true
+		}
+	}
+	if len(orphaned) > 0 {
+		exterminate(func(all table) []Member { return all.remains(orphaned) })
+	}
+	return nil
+}
+
+// start is idempotent, for an agent that never heard the answer.
+func (s *server) start(spec *Spec) (*Run, error) {
+	if c := s.runs[spec.ID]; c != nil {
+		return &c.Run, nil
+	}
+	c := &child{Run: Run{ID: spec.ID, Boot: s.boot, Started: time.Now()}, farewell: spec.Farewell}
+	files := []uintptr{0, 0, 0} // the supervisor's own input is the null device
+	var err error
+	if spec.Logs != nil {
+		if c.output, err = openOutput(*spec.Logs, spec.User); err != nil {
+			return nil, fmt.Errorf("open the task's logs: %w", err)
+		}
+		defer c.output.release()
+		files[1], files[2] = uintptr(c.output.inlets[0]), uintptr(c.output.inlets[1])
+	}
+	c.PID, err = syscall.ForkExec(spec.Path, spec.Args, &syscall.ProcAttr{
+		Dir: spec.Dir, Env: append(spec.Env, marker+"="+spec.ID), Files: files,
+		Sys: &syscall.SysProcAttr{Setsid: true, Credential: spec.User, Pdeathsig: syscall.SIGKILL},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("run %s in %s: %w", spec.Path, spec.Dir, err)
+	}
+	c.Birth = describe(c.PID).birth
+	if err := c.save(false); err != nil { // a run that left no trace could be doubled
+		_ = unix.Kill(-c.PID, unix.SIGKILL)
+		return nil, fmt.Errorf("record the task: %w", err)
+	}
+	s.runs[c.ID], s.leaders[c.PID] = c, c
+	s.live++
+	return &c.Run, nil
+}
+
+// reap collects the children that have exited. A task ends with its first process, and the rest are killed.
+func (s *server) reap() {
+	var ended []*child
+	for {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, unix.WNOHANG, nil)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		} else if pid <= 0 {
+			break
+		}
+		if c := s.leaders[pid]; c != nil {
+			delete(s.leaders, pid)
+			if c.Code = status.ExitStatus(); status.Signaled() {
+				c.Signal, c.Code = int(status.Signal()), 128+int(status.Signal())
+			}
+			ended = append(ended, c)
+		}
+	}
+	if len(ended) == 0 {
+		return
+	}
+	exterminate(func(all table) []Member {
+		return all.trees(func(m Member) bool { return s.abandoned(m, ended) })
+	})
+	for _, c := range ended {
+		go func() {
+			c.output.drain()
+			s.drained <- c
+		}()
+	}
+}
+
+// abandoned reports whether m is an orphan, adopted by the supervisor, whose task has ended.
+func (s *server) abandoned(m Member, ended []*child) bool {
+	if m.parent != os.Getpid() || s.leaders[m.PID] != nil || s.leaders[m.session] != nil {
+		return false
+	}
+	if slices.ContainsFunc(ended, func(c *child) bool { return c.PID == m.session }) {
+		return true
+	}
+	if owner := s.runs[m.runID()]; owner != nil {
+		return s.leaders[owner.PID] != owner
+	}
+	// It has shed every sign of its task, and could belong to any that is older than itself.
+	for _, c := range s.leaders {
+		if c.Birth <= m.birth {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *server) finish(c *child) {
+	s.live--
+	c.Ended, c.output = time.Now(), nil
+	// An agent makes the outcome durable itself, in batches. If this fails the outcome is still in memory.
+	_ = c.save(s.requests == nil)
+	s.tell(notice{Run: &c.Run})
+}

@@ -1,0 +1,214 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+// ErrUnreachable wraps a failure to talk to the supervisor, after which a request may or may not have had its effect.
+var ErrUnreachable = errors.New("the task supervisor did not answer")
+
+// A Client is the agent's side. It starts a supervisor when one is needed, and another if that dies.
+type Client struct {
+	dir    string
+	logger hclog.Logger
+	ended  chan struct{} // closed by Close
+	work   sync.WaitGroup
+
+	sending sync.Mutex // held to connect and to write; taken before mu
+
+	mu        sync.Mutex
+	conn      *connection
+	serial    uint64
+	waiting   map[uint64]chan notice
+	processes map[string]*Process
+	table     table
+	scanned   time.Time
+}
+
+// Open returns the client of the supervisor whose directory is dir, knowing all that it has run.
+func Open(dir string, logger hclog.Logger) (*Client, error) {
+	c := &Client{dir: dir, logger: logger, ended: make(chan struct{}), waiting: map[uint64]chan notice{}, processes: map[string]*Process{}}
+	if runs, _ := os.ReadDir(filepath.Join(dir, runsDir)); len(runs) == 0 {
+		return c, nil
+	}
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	_, err := c.connect()
+	return c, err
+}
+
+// connect needs c.sending.
+func (c *Client) connect() (*connection, error) {
+	c.mu.Lock()
+	conn := c.conn
+	c.mu.Unlock()
+	select {
+	case <-c.ended:
+		return nil, errors.New("the agent is stopping")
+	default:
+	}
+	if conn != nil {
+		return conn, nil
+	}
+	conn, err := reach(c.dir)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	known := map[string]bool{}
+	for _, run := range conn.Runs {
+		known[run.ID] = true
+		c.note(run)
+	}
+	for id := range c.processes {
+		if !known[id] { // somebody removed its file
+			c.note(Run{ID: id, Ended: time.Now(), Lost: true})
+		}
+	}
+	c.conn, conn.Runs = conn, nil
+	c.work.Go(func() { c.listen(conn) })
+	return conn, nil
+}
+
+// note needs c.mu.
+func (c *Client) note(run Run) {
+	p := c.processes[run.ID]
+	if p == nil {
+		p = &Process{client: c, ID: run.ID, PID: run.PID, Started: run.Started, done: make(chan struct{})}
+		c.processes[run.ID] = p
+	}
+	if run.over() && !p.outcome.over() {
+		p.outcome = run
+		close(p.done)
+	}
+}
+
+func (c *Client) listen(conn *connection) {
+	for {
+		var n notice
+		if conn.in.Decode(&n) != nil {
+			break
+		}
+		c.mu.Lock()
+		if n.Run != nil {
+			c.note(*n.Run)
+		}
+		if reply := c.waiting[n.Serial]; reply != nil {
+			reply <- n
+		}
+		c.mu.Unlock()
+	}
+	_ = conn.Close()
+	c.mu.Lock()
+	c.conn = nil
+	c.mu.Unlock()
+	close(conn.closed)
+
+	// Only the next supervisor can say that the tasks of this one are gone.
+	for pause := time.Duration(0); ; pause = time.Second {
+		select {
+		case <-c.ended:
+			return
+		case <-time.After(pause):
+		}
+		c.sending.Lock()
+		_, err := c.connect()
+		c.sending.Unlock()
+		if err == nil {
+			c.logger.Warn("the task supervisor died and was replaced; its tasks have ended", "pid", conn.PID)
+			return
+		}
+		c.logger.Error("the task supervisor is gone", "error", err)
+	}
+}
+
+func (c *Client) call(r request) error {
+	reply := make(chan notice, 1)
+	c.mu.Lock()
+	c.serial++
+	r.Serial, c.waiting[c.serial] = c.serial, reply
+	c.mu.Unlock()
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.waiting, r.Serial)
+	}()
+
+	c.sending.Lock()
+	conn, err := c.connect()
+	if err == nil {
+		err = conn.out.Encode(r)
+	}
+	c.sending.Unlock()
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrUnreachable, err)
+	}
+	select {
+	case n := <-reply:
+		if n.Error != "" {
+			return &refusal{n.Error, n.Errno}
+		}
+		return nil
+	case <-conn.closed:
+		return ErrUnreachable
+	}
+}
+
+// A refusal is an error from the other process.
+type refusal struct {
+	text  string
+	errno syscall.Errno
+}
+
+func (r *refusal) Error() string { return r.text }
+func (r *refusal) Unwrap() error { return r.errno }
+
+// Start runs a task, or returns the run that has spec's ID already.
+func (c *Client) Start(spec Spec) (*Process, error) {
+	if err := c.call(request{Start: &spec}); err != nil {
+		return nil, err
+	}
+	return c.Find(spec.ID), nil
+}
+
+// Find returns the run with that ID, over or not, unless it has been forgotten.
+func (c *Client) Find(id string) *Process {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.processes[id]
+}
+
+// All returns every run that has not been forgotten.
+func (c *Client) All() (all []*Process) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range c.processes {
+		all = append(all, p)
+	}
+	return all
+}
+
+// Close leaves the supervisor to itself. It returns once the tasks that are tied to this agent have ended.
+func (c *Client) Close() {
+	close(c.ended)
+	c.sending.Lock()
+	c.mu.Lock()
+	if c.conn != nil {
+		_ = c.conn.CloseWrite()
+		_ = c.conn.SetDeadline(time.Now().Add(farewellTime + drainTime + time.Second))
+	}
+	c.mu.Unlock()
+	c.sending.Unlock()
+	c.work.Wait()
+}

@@ -1,0 +1,109 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// dialTime is how long a supervisor may take to start, or to part with its last agent.
+const dialTime = 10 * time.Second
+
+// A connection is the agent's end of the socket.
+type connection struct {
+	*net.UnixConn
+	in  *gob.Decoder
+	out *gob.Encoder
+	greeting
+	closed chan struct{} // once the last notice has been read
+}
+
+// reach connects to the supervisor in dir, and starts one if none listens.
+func reach(dir string) (conn *connection, err error) {
+	if !hooked {
+		return nil, errors.New("bug: this program does not call supervisor.Hook")
+	}
+	deadline := time.Now().Add(dialTime)
+	for pause := 5 * time.Millisecond; time.Now().Before(deadline); pause *= 2 {
+		conn, err = dial(dir, deadline)
+		if errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
+			if err = spawn(dir); err == nil {
+				conn, err = dial(dir, deadline)
+			}
+		}
+		if err != nil { // the last one may be on its way out
+			time.Sleep(pause)
+			continue
+		}
+		if conn.Protocol != protocol {
+			_ = conn.Close()
+			return nil, fmt.Errorf("the task supervisor (PID %d) speaks protocol %d, and this agent %d: drain the node with the version that started it",
+				conn.PID, conn.Protocol, protocol)
+		}
+		return conn, nil
+	}
+	return nil, fmt.Errorf("reach the task supervisor in %s: %w", dir, err)
+}
+
+func dial(dir string, deadline time.Time) (*connection, error) {
+	// A socket's address holds 108 bytes, which a state directory's path can pass.
+	handle, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer handle.Close()
+	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", handle.Fd(), socketFile)})
+	if err != nil {
+		return nil, err
+	}
+	conn := &connection{UnixConn: socket, in: gob.NewDecoder(socket), out: gob.NewEncoder(socket), closed: make(chan struct{})}
+	_ = conn.SetDeadline(deadline)
+	if err := conn.in.Decode(&conn.greeting); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, conn.SetDeadline(time.Time{})
+}
+
+// spawn returns once a new supervisor listens.
+func spawn(dir string) error {
+	if err := os.MkdirAll(filepath.Join(dir, runsDir), 0o700); err != nil {
+		return err
+	}
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	cmd := &exec.Cmd{
+		Path: program, Args: []string{"muster", command}, Dir: dir, Stdin: null, Stdout: null,
+		Env: []string{"GOMAXPROCS=2"}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	complaints, err := cmd.StderrPipe()
+	if err != nil {
+		return err
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	complaint, _ := io.ReadAll(io.LimitReader(complaints, 4096))
+	go func() { _ = cmd.Wait() }() // it may outlive this process, so nobody waits for this
+	if len(complaint) > 0 {
+		return errors.New(strings.TrimSpace(string(complaint)))
+	}
+	return nil
+}

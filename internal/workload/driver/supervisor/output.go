@@ -1,0 +1,94 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"errors"
+	"os"
+	"path"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// drainTime is how long output is awaited after a task's end, in case it gave its pipes to a stranger.
+const drainTime = 2 * time.Second
+
+// An output is the two pipes from a task to its logs.
+type output struct {
+	inlets  []int // the task's ends
+	outlets []*os.File
+	pumps   sync.WaitGroup
+}
+
+func openOutput(logs Logs, owner *syscall.Credential) (*output, error) {
+	o := new(output)
+	for _, stream := range []string{"stdout", "stderr"} {
+		log := &rotator{Logs: logs, prefix: path.Join(logs.Dir, logs.Name+"."+stream+".")}
+		if err := o.connect(log, owner); err != nil {
+			o.release()
+			return nil, err
+		}
+	}
+	return o, nil
+}
+
+func (o *output) connect(log *rotator, owner *syscall.Credential) error {
+	if err := log.resume(); err != nil {
+		return err
+	}
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		log.close()
+		return err
+	}
+	if owner != nil { // or the task could not open /dev/stdout
+		_ = unix.Fchown(ends[1], int(owner.Uid), int(owner.Gid))
+	}
+	_ = unix.SetNonblock(ends[0], true)
+	outlet := os.NewFile(uintptr(ends[0]), log.prefix)
+	o.inlets, o.outlets = append(o.inlets, ends[1]), append(o.outlets, outlet)
+	o.pumps.Go(func() { pump(outlet, log) })
+	return nil
+}
+
+// release closes the supervisor's copy of the task's ends.
+func (o *output) release() {
+	for _, fd := range o.inlets {
+		_ = unix.Close(fd)
+	}
+}
+
+// drain returns once all that the task wrote is in its logs. A nil output has nothing to wait for.
+func (o *output) drain() {
+	if o == nil {
+		return
+	}
+	for _, outlet := range o.outlets {
+		_ = outlet.SetReadDeadline(time.Now().Add(drainTime))
+	}
+	o.pumps.Wait()
+}
+
+var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
+// pump holds a buffer only while there is something to read, as most tasks are silent most of the time.
+func pump(outlet *os.File, log *rotator) {
+	defer log.close()
+	defer outlet.Close()
+	raw, err := outlet.SyscallConn()
+	for open := true; open && err == nil; {
+		err = raw.Read(func(fd uintptr) bool {
+			buffer := buffers.Get().(*[64 << 10]byte)
+			defer buffers.Put(buffer)
+			n, err := unix.Read(int(fd), buffer[:])
+			if n > 0 {
+				log.write(buffer[:n])
+			}
+			open = n > 0 || errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR)
+			return !errors.Is(err, unix.EAGAIN)
+		})
+	}
+}

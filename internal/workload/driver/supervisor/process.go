@@ -1,0 +1,66 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"syscall"
+	"time"
+)
+
+// scanEvery is how long one reading of the process table serves every task.
+const scanEvery = time.Second
+
+// A Process is one run of a task, as the agent holds it.
+type Process struct {
+	ID      string
+	PID     int
+	Started time.Time
+
+	client  *Client
+	done    chan struct{}
+	outcome Run // set before done is closed
+}
+
+// Done is closed once all the run's processes are gone and its output is written.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Outcome waits for Done.
+func (p *Process) Outcome() Run {
+	<-p.done
+	return p.outcome
+}
+
+// Signal signals the run's first process, unless that has exited.
+func (p *Process) Signal(signal syscall.Signal) error {
+	return p.client.call(request{ID: p.ID, Signal: signal})
+}
+
+// Forget drops the record of a run that is over.
+func (p *Process) Forget() error {
+	err := p.client.call(request{ID: p.ID, Forget: true})
+	p.client.mu.Lock()
+	defer p.client.mu.Unlock()
+	delete(p.client.processes, p.ID)
+	return err
+}
+
+// Members returns the run's processes, as they were at a time within the last second.
+func (p *Process) Members() ([]Member, time.Time) {
+	c := p.client
+	c.mu.Lock()
+	all, at, conn := c.table, c.scanned, c.conn
+	c.mu.Unlock()
+	if time.Since(at) > scanEvery || at.Before(p.Started.Add(scanEvery)) {
+		all, at = scan(), time.Now()
+		c.mu.Lock()
+		c.table, c.scanned = all, at
+		c.mu.Unlock()
+	}
+	leaders := map[int]bool{}
+	for _, other := range c.All() {
+		leaders[other.PID] = true
+	}
+	return all.trees(func(m Member) bool {
+		return conn != nil && m.parent == conn.PID && (m.session == p.PID || !leaders[m.session] && m.runID() == p.ID)
+	}), at
+}

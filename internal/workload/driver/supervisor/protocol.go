@@ -1,0 +1,85 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"syscall"
+	"time"
+)
+
+// protocol is the version of the messages below, which travel as gob. A new
+// agent may meet an old supervisor: add fields freely, and raise this for any other change.
+const protocol = 1
+
+// Names in the supervisor's directory.
+const (
+	socketFile = "socket"
+	lockFile   = "lock"
+	runsDir    = "runs"
+)
+
+// marker is the variable that names a task's run, in its environment. It tells
+// whose a process is once it has left its session and its parent.
+const marker = "MUSTER_RUN_ID"
+
+// A Spec says how to run a task once.
+type Spec struct {
+	ID        string // of this run; never used again
+	Path, Dir string
+	Args, Env []string
+	User      *syscall.Credential // nil for the agent's own
+	Logs      *Logs               // nil discards the output
+	// Farewell, if set, ties the task to the agent: when the agent goes, the task
+	// gets this signal, and SIGKILL after farewellTime.
+	Farewell syscall.Signal
+}
+
+const farewellTime = 2 * time.Second
+
+// Logs says where a task's output goes: to Root/Dir/Name.stdout.N and .stderr.N.
+// No link leads out of Root.
+type Logs struct {
+	Root, Dir, Name string
+	MaxFiles        int
+	MaxBytes        int64 // of one file
+}
+
+// A Run is how one run of a task stands. It is also stored, as JSON.
+type Run struct {
+	ID      string
+	PID     int
+	Started time.Time
+	// Boot and Birth tell the process from a later one with its PID.
+	Boot  string
+	Birth uint64
+
+	// Ended is set once all its processes are gone and its output is written.
+	Ended        time.Time
+	Code, Signal int
+	Lost         bool // its supervisor died first, so Code means nothing
+}
+
+func (r Run) over() bool { return !r.Ended.IsZero() }
+
+// A greeting is the supervisor's first message.
+type greeting struct {
+	Protocol, PID int
+	Runs          []Run
+}
+
+// A request starts a run, or else signals or forgets the one with ID.
+type request struct {
+	Serial uint64
+	Start  *Spec
+	ID     string
+	Signal syscall.Signal
+	Forget bool
+}
+
+// A notice answers the request with Serial or, if that is 0, tells of a run's end.
+type notice struct {
+	Serial uint64
+	Run    *Run
+	Error  string
+	Errno  syscall.Errno
+}

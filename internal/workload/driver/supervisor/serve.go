@@ -1,0 +1,186 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// firstAgentTime is how long a new supervisor waits for the agent that started it.
+const firstAgentTime = 10 * time.Second
+
+// A server is the supervisor process. Only the goroutine of loop touches it, so
+// a child is never signalled after it has been reaped.
+type server struct {
+	boot    string
+	runs    map[string]*child
+	leaders map[int]*child // by PID, until reaped
+	live    int            // runs that are not over
+	drained chan *child
+
+	agent    net.Conn // nil if there is none
+	out      *gob.Encoder
+	requests chan request // closed when the agent has gone
+}
+
+// serve runs the supervisor in its directory. It closes its standard error to
+// tell the agent that it listens.
+func serve() error {
+	// A child gets its parent-death signal when the thread that forked it ends.
+	runtime.LockOSThread()
+	// Caught, not ignored: tasks would inherit that.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE)
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("adopt orphans: %w", err)
+	}
+	if _, err := os.Stat(runsDir); err != nil {
+		return errors.New("only an agent may start " + command)
+	}
+	lock, err := unix.Open(lockFile, unix.O_CREAT|unix.O_RDWR|unix.O_CLOEXEC, 0o600)
+	if err == nil {
+		err = unix.Flock(lock, unix.LOCK_EX|unix.LOCK_NB)
+	}
+	if err != nil {
+		return fmt.Errorf("take the supervisor's lock: %w", err)
+	}
+	s := &server{runs: map[string]*child{}, leaders: map[int]*child{}, drained: make(chan *child)}
+	if err := s.inherit(); err != nil {
+		return err
+	}
+	_ = os.Remove(socketFile)
+	listener, err := net.Listen("unix", socketFile)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	if err := errors.Join(os.Chmod(socketFile, 0o600), unix.Dup3(0, 2, 0)); err != nil {
+		return err
+	}
+	s.loop(listener)
+	return nil
+}
+
+func (s *server) loop(listener net.Listener) {
+	exits := make(chan os.Signal, 1)
+	signal.Notify(exits, unix.SIGCHLD)
+	callers := make(chan net.Conn)
+	go func() {
+		for {
+			if conn, err := listener.Accept(); err == nil {
+				callers <- conn
+			} else {
+				time.Sleep(100 * time.Millisecond) // out of descriptors
+			}
+		}
+	}()
+	patience := time.After(firstAgentTime)
+	var lastCall <-chan time.Time
+	for patience != nil || s.requests != nil || s.live > 0 {
+		next := callers
+		if s.agent != nil { // one agent at a time
+			next = nil
+		}
+		select {
+		case conn := <-next:
+			patience, lastCall = nil, nil
+			s.greet(conn)
+		case <-patience:
+			patience = nil
+		case r, ok := <-s.requests:
+			if ok {
+				s.answer(r)
+			} else if s.requests = nil; s.dismiss(0) {
+				lastCall = time.After(farewellTime)
+			}
+		case <-lastCall:
+			s.dismiss(unix.SIGKILL)
+		case <-exits:
+			s.reap()
+		case c := <-s.drained:
+			s.finish(c)
+		}
+		// An agent that leaves waits for the connection to close, which it does
+		// once the tasks that are tied to it have ended.
+		if s.agent != nil && s.requests == nil && s.live > 0 && !s.anyTied() {
+			_ = s.agent.Close()
+			s.agent = nil
+		}
+	}
+}
+
+func (s *server) greet(conn net.Conn) {
+	s.agent, s.out, s.requests = conn, gob.NewEncoder(conn), make(chan request)
+	hello := greeting{Protocol: protocol, PID: os.Getpid()}
+	for _, c := range s.runs {
+		hello.Runs = append(hello.Runs, c.Run)
+	}
+	_ = s.out.Encode(hello) // the reader notices a broken connection
+	go func(requests chan<- request) {
+		defer close(requests)
+		for in := gob.NewDecoder(conn); ; {
+			var r request
+			if in.Decode(&r) != nil {
+				return
+			}
+			requests <- r
+		}
+	}(s.requests)
+}
+
+func (s *server) tell(n notice) {
+	if s.agent != nil {
+		_ = s.out.Encode(n)
+	}
+}
+
+func (s *server) answer(r request) {
+	reply := notice{Serial: r.Serial}
+	var err error
+	switch c := s.runs[r.ID]; {
+	case r.Start != nil:
+		reply.Run, err = s.start(r.Start)
+	case c == nil:
+	case r.Forget && c.over():
+		delete(s.runs, r.ID)
+		err = os.Remove(c.file())
+	case !r.Forget && s.leaders[c.PID] == c:
+		err = unix.Kill(c.PID, r.Signal)
+	}
+	if err != nil {
+		reply.Error = err.Error()
+		reply.Errno, _ = errors.AsType[syscall.Errno](err)
+	}
+	s.tell(reply)
+}
+
+// dismiss sends the tasks that are tied to the agent a signal, or for 0 their
+// own farewell, and reports whether there are any.
+func (s *server) dismiss(instead syscall.Signal) bool {
+	for pid, c := range s.leaders {
+		if c.farewell != 0 && instead != 0 {
+			_ = unix.Kill(pid, instead)
+		} else if c.farewell != 0 {
+			_ = unix.Kill(pid, c.farewell)
+		}
+	}
+	return s.anyTied()
+}
+
+func (s *server) anyTied() bool {
+	for _, c := range s.runs {
+		if c.farewell != 0 && !c.over() {
+			return true
+		}
+	}
+	return false
+}
