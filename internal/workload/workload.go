@@ -23,6 +23,7 @@ import (
 	"muster/internal/workload/pool"
 	"muster/internal/workload/relay"
 	"muster/internal/workload/scheduler"
+	"muster/internal/workload/service"
 	"muster/internal/workload/settings"
 )
 
@@ -69,6 +70,7 @@ func New(c Config) *Half {
 			scheduler.Routes(jobs),
 			alloc.Routes(),
 			deploy.Routes(),
+			service.Routes(),
 			gc.Routes(),
 			exchange.Routes(),
 			ring.Routes(),
