@@ -6,8 +6,10 @@ import (
 
 	"muster/internal/agent"
 	"muster/internal/cli"
+	"muster/internal/workload/driver/supervisor"
 )
 
 func main() {
+	supervisor.Hook()
 	os.Exit(cli.Main(os.Args, agent.Main))
 }

@@ -127,7 +127,7 @@ func (a *Agent) steps(c *config.Config) []step {
 		{c.Server, a.scheduleSnapshots},
 		{consul, a.startLocal},
 		{consul, a.startDNS},
-		// The client's step goes here: {nomad && c.Scheduler.Client.Enabled, a.startRunner},
+		{nomad, a.startRunner},
 		{consul, a.serveHTTP},
 		{nomad, a.serveNomadHTTP},
 		{true, a.writePidFile},

@@ -16,6 +16,7 @@ import (
 	"muster/internal/telemetry"
 	"muster/internal/workload/absent"
 	"muster/internal/workload/node"
+	"muster/internal/workload/runner"
 )
 
 // nomadHalf is what an agent with a scheduler has beside the common parts.
@@ -29,6 +30,7 @@ type nomadHalf struct {
 	servers *serverList
 	// stateDir and allocDir exist if the client is enabled.
 	stateDir, allocDir string
+	runner             *runner.Runner // nil unless it is
 }
 
 // openNomadLink prepares the scheduler's way to the servers.

@@ -7,9 +7,13 @@ import (
 
 	"muster/internal/agent"
 	"muster/internal/config"
+	"muster/internal/workload/driver/supervisor"
 )
 
 const asAgent = "MUSTER_TEST_AGENT"
+
+// Any test program that runs an agent doubles as its task supervisor.
+func init() { supervisor.Hook() }
 
 // Main is the TestMain of a package that calls Spawn: the test program doubles as the agent.
 func Main(m *testing.M) {

@@ -1,0 +1,68 @@
+package agent
+
+import (
+	"slices"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/config"
+	"muster/internal/workload/runner"
+	"muster/internal/workload/runner/host"
+	"muster/internal/workload/runner/template"
+)
+
+// startRunner starts the client, if it is enabled. Its routes are there in any case.
+func (a *Agent) startRunner(c *config.Config) (err error) {
+	if c.Scheduler.Client.Enabled {
+		if a.nomad.runner, err = runner.Open(a.runnerConfig(c)); err != nil {
+			return err
+		}
+		a.closers = append(a.closers, a.nomad.runner.Close)
+		a.spawn(a.nomad.runner.Run)
+	}
+	a.nomad.router.Add(runner.Routes(a.nomad.runner)...)
+	return nil
+}
+
+func (a *Agent) runnerConfig(c *config.Config) runner.Config {
+	s, client := c.Scheduler, c.Scheduler.Client
+	options, t := client.Options, client.Template
+	var drivers []string
+	if allowed := options.DriverAllowlist; client.RawExec.Enabled &&
+		(len(allowed) == 0 || slices.Contains(allowed, "raw_exec")) && !slices.Contains(options.DriverDenylist, "raw_exec") {
+		drivers = append(drivers, "raw_exec")
+	}
+	return runner.Config{
+		Link: a.nomad.link, Servers: &a.nomad.heard, Logger: a.logger.Named("client"),
+		Name: s.Name, Region: s.Region, Datacenter: s.Datacenter, Class: client.NodeClass, Pool: client.NodePool,
+		HTTPAddr: s.HTTPAdvertise, HTTPS: s.HTTPS, Meta: client.Meta, Host: hostConfig(client), MaxAllocs: client.NodeMaxAllocs,
+		StateDir: a.nomad.stateDir, AllocDir: a.nomad.allocDir, Dev: c.Dev,
+
+		Drivers: drivers, WithheldEnv: options.EnvDenylist, RawExecDeniedEnv: client.RawExec.DeniedEnvvars,
+		DeniedUsers: options.UserDenylist, UserCheckedDrivers: options.UserCheckedDrivers,
+		MaxKillTimeout: client.MaxKillTimeout, DisableRemoteExec: client.DisableRemoteExec,
+
+		Template: template.Settings{
+			Wait: template.Wait(t.Wait), WaitBounds: template.Wait(t.WaitBounds), Denied: t.FunctionDenylist, MaxStale: t.MaxStale, BlockQueryWait: t.BlockQueryWait,
+		},
+		GC: runner.GC{
+			Interval: client.GCInterval, MaxAllocs: client.GCMaxAllocs, DiskPercent: client.GCDiskUsageThreshold, InodePercent: client.GCInodeUsageThreshold,
+		},
+	}
+}
+
+func hostConfig(c config.SchedulerClient) host.Config {
+	h := host.Config{
+		CPU: c.CPUTotalCompute, MemoryMB: c.MemoryTotalMB, DiskTotalMB: c.DiskTotalMB, DiskFreeMB: c.DiskFreeMB,
+		Interface: c.NetworkInterface, Networks: map[string]*api.HostNetworkInfo{}, MinDynamicPort: c.MinDynamicPort, MaxDynamicPort: c.MaxDynamicPort,
+	}
+	h.Reserved.Cpu.CpuShares, h.Reserved.Memory.MemoryMB, h.Reserved.Disk.DiskMB = uint64(c.Reserved.CPU), uint64(c.Reserved.Memory), uint64(c.Reserved.Disk)
+	h.Reserved.Networks.ReservedHostPorts = string(c.Reserved.ReservedPorts)
+	for name, network := range c.HostNetworks {
+		h.Networks[name] = &api.HostNetworkInfo{Name: name, Interface: network.Interface, ReservedPorts: string(network.ReservedPorts)}
+		if network.CIDR.IsValid() {
+			h.Networks[name].CIDR = network.CIDR.String()
+		}
+	}
+	return h
+}

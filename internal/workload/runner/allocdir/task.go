@@ -1,0 +1,139 @@
+package allocdir
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// MaxFile is the most bytes that Task.Read returns.
+const MaxFile = 16 << 20
+
+// A Task is the directory of one task. Names given to its methods start from
+// there, and reach only it and the shared directory, even through links.
+type Task struct {
+	Alloc    Dir
+	Name     string
+	UID, GID int // of its owner; -1 for the agent's
+}
+
+// Build makes the directory. Call it before the task first runs, and not after.
+func (t Task) Build() error {
+	in := func(name string) string { return path.Join(t.Name, name) }
+	return t.Alloc.build(t.UID, t.GID,
+		entry{t.Name, 0o755}, entry{in(Local), 0o755}, entry{in("tmp"), common}, entry{in(Secrets), 0o700}, entry{in(private), 0o700})
+}
+
+// Wipe removes the secrets of a task that will not run again.
+func (t Task) Wipe() error {
+	root, err := os.OpenRoot(t.Alloc.Path(t.Name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer root.Close()
+	return root.RemoveAll(Secrets)
+}
+
+// locate opens the directory that name may not leave, and returns its path from there.
+// As in Nomad, an absolute name outside the allocation starts from the task's directory too.
+func (t Task) locate(name string) (*os.Root, string, error) {
+	inside, ok := strings.CutPrefix(name, string(t.Alloc)+"/")
+	if !ok {
+		inside = t.Name + "/" + name
+	}
+	top, rest, _ := strings.Cut(path.Clean(inside), "/")
+	if top != t.Name && top != Shared || rest == "" {
+		return nil, "", fmt.Errorf("%q is not a file in the task's directory or in the shared alloc directory", name)
+	}
+	root, err := os.OpenRoot(t.Alloc.Path(top))
+	return root, rest, err
+}
+
+// Read returns the content of a regular file.
+func (t Task) Read(name string) ([]byte, error) {
+	root, rest, err := t.locate(name)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	f, err := openRegular(root, rest)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, MaxFile+1))
+	if len(data) > MaxFile {
+		return nil, fmt.Errorf("%q is larger than %d bytes", name, MaxFile)
+	}
+	return data, err
+}
+
+// Outside reports whether name is an absolute path that is not in the allocation.
+func (t Task) Outside(name string) bool {
+	return filepath.IsAbs(name) && !strings.HasPrefix(name, string(t.Alloc)+"/")
+}
+
+// ErrIrregular is the error for reading a directory, a pipe, a socket or a device.
+var ErrIrregular = errors.New("not a regular file")
+
+// openRegular never waits for a pipe's writer.
+func openRegular(root *os.Root, name string) (*os.File, error) {
+	regular := func(info fs.FileInfo, err error) error {
+		if err == nil && !info.Mode().IsRegular() {
+			return fmt.Errorf("%q is %w", name, ErrIrregular)
+		}
+		return err
+	}
+	if err := regular(root.Stat(name)); err != nil { // merely opening a device can do harm
+		return nil, err
+	}
+	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := regular(f.Stat()); err != nil {
+		_ = f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// Write replaces a file in one step, and makes the directories above it. They belong to t's owner.
+func (t Task) Write(name string, data []byte, mode fs.FileMode) error {
+	root, rest, err := t.locate(name)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for i, c := range rest {
+		if c == '/' && root.Mkdir(rest[:i], 0o755) == nil {
+			_ = root.Lchown(rest[:i], t.UID, t.GID) // the file's own Chown reports a failure
+		}
+	}
+	draft := path.Join(path.Dir(rest), "."+rand.Text())
+	f, err := root.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return fmt.Errorf("write %q: %w", name, errors.Unwrap(err))
+	}
+	_, err = f.Write(data)
+	if t.UID >= 0 || t.GID >= 0 {
+		err = errors.Join(err, f.Chown(t.UID, t.GID))
+	}
+	if err = errors.Join(err, f.Chmod(mode.Perm()), f.Close()); err == nil {
+		err = root.Rename(draft, rest)
+	}
+	if err != nil {
+		_ = root.Remove(draft)
+		return fmt.Errorf("write %q: %w", name, err)
+	}
+	return nil
+}

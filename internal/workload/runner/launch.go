@@ -1,0 +1,161 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/workload/driver"
+	"muster/internal/workload/runner/allocdir"
+	"muster/internal/workload/runner/taskenv"
+	"muster/internal/workload/runner/template"
+)
+
+// launch starts the next run, once its time has come. It returns nil if ctx has
+// ended, or the task has died or is to be tried again.
+func (t *task) launch(ctx context.Context) driver.Process {
+	a := t.a
+	var notBefore time.Time
+	var doubtful bool
+	a.locked(func() { notBefore, doubtful = t.NotBefore, t.doubtful && t.hook != api.TaskLifecycleHookPoststop })
+	if doubtful {
+		a.awaitServers(ctx, t.halted)
+	}
+	a.pause(ctx, time.Until(notBefore), nil, t.halted)
+	if a.await(ctx, func() bool { return t.halted() || t.mayStart() }) && !a.holds(t.halted) {
+		if err := t.build(); err != nil {
+			a.update(func() { t.fail(setupFailure(err)) })
+		} else {
+			t.startFeed(ctx)
+			// The journal must know of a run before there is one.
+			a.awaitOr(ctx, a.r.saves.mark(a), t.halted)
+			a.await(ctx, func() bool { return t.halted() || t.fed })
+		}
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	if !a.holds(func() bool { t.launching = !t.halted() && t.mayStart(); return t.launching }) {
+		a.update(func() {
+			if t.halted() {
+				t.die(time.Now())
+			}
+		})
+		return nil
+	}
+	d, run, rendered, err := t.resolve()
+	var p driver.Process
+	if err == nil {
+		p, err = d.Start(run)
+	}
+	a.update(func() {
+		if t.launching, t.rendered = false, rendered; err == nil {
+			t.begin(p)
+			return
+		}
+		failure := event(api.TaskDriverFailure, err.Error(), "driver_error", err.Error())
+		failure.DriverError = failure.DisplayMessage
+		if t.record(failure); errors.Is(err, driver.ErrTransient) {
+			t.retry(time.Now())
+		} else {
+			t.giveUp(time.Now(), "Error was unrecoverable")
+		}
+	})
+	return p
+}
+
+// current returns the task's block. It takes the allocation's lock.
+func (t *task) current() (spec *api.Task) {
+	t.a.locked(func() { spec = t.spec() })
+	return spec
+}
+
+// user returns the account that the task asks for, or nil.
+func (t *task) user(spec *api.Task) (*driver.User, error) {
+	c := t.a.r.config
+	user, err := driver.LookupUser(spec.User)
+	if user != nil && slices.Contains(c.UserCheckedDrivers, t.driver) && slices.Contains(c.DeniedUsers, user.Name) {
+		return nil, fmt.Errorf("running as user %q is disallowed by the client's user.denylist", user.Name)
+	}
+	return user, err
+}
+
+func (t *task) dir(owner *driver.User) allocdir.Task {
+	if owner == nil {
+		return allocdir.Task{Alloc: t.a.dir, Name: t.name, UID: -1, GID: -1}
+	}
+	return allocdir.Task{Alloc: t.a.dir, Name: t.name, UID: owner.UID, GID: owner.GID}
+}
+
+// build makes the task's directory and puts the payload there, once.
+func (t *task) build() error {
+	a, spec := t.a, t.current()
+	var built bool
+	var payload []byte
+	var env taskenv.Env
+	if a.locked(func() { built, payload, env = t.Built, a.want.Job.Payload, a.env(spec, nil, nil) }); built {
+		return nil
+	}
+	user, err := t.user(spec)
+	if err == nil {
+		err = t.dir(user).Build()
+	}
+	if err == nil && spec.DispatchPayload != nil && len(payload) > 0 {
+		err = t.dir(user).Write(path.Join(allocdir.Local, env.Expand(spec.DispatchPayload.File)), payload, 0o644)
+	}
+	a.update(func() {
+		t.Built = err == nil
+		t.record(event(api.TaskSetup, api.TaskBuildingTaskDir, "message", api.TaskBuildingTaskDir))
+	})
+	return err
+}
+
+// env returns what a task's block sees or, for nil, the group's. It needs a.mu.
+func (a *allocation) env(spec *api.Task, inherited, rendered map[string]string) taskenv.Env {
+	return taskenv.New(taskenv.Sources{
+		Region: a.r.config.Region, Node: a.r.self.node.Load(), Alloc: a.want, Dir: a.dir, Task: spec, Inherited: inherited, Rendered: rendered,
+	})
+}
+
+// variables returns those that the task's templates and identities give it now.
+func (t *task) variables(spec *api.Task) (map[string]string, error) {
+	var env taskenv.Env
+	t.a.locked(func() { env = t.a.env(spec, nil, nil) })
+	vars, err := template.Variables(spec.Templates, t.dir(nil), env)
+	maps.Copy(vars, t.identities.variables(spec))
+	return vars, err
+}
+
+// resolve returns the task as its driver needs it now, and the part of its environment that was rendered.
+func (t *task) resolve() (d driver.Driver, run driver.Task, rendered map[string]string, err error) {
+	a, spec := t.a, t.current()
+	if d, err = a.r.enabled(t.driver); err != nil {
+		return nil, run, nil, err
+	}
+	run = driver.Task{
+		Name: t.name, AllocDir: string(a.dir), KillSignal: spec.KillSignal, Tied: a.r.config.Dev,
+		Logs: driver.Logs{Disabled: *spec.LogConfig.Disabled, MaxFiles: *spec.LogConfig.MaxFiles, MaxBytes: int64(*spec.LogConfig.MaxFileSizeMB) << 20},
+	}
+	if run.User, err = t.user(spec); err != nil {
+		return nil, run, nil, err
+	}
+	inherited := d.Inherited()
+	if u := run.User; u != nil {
+		inherited = maps.Clone(inherited)
+		inherited["USER"], inherited["LOGNAME"], inherited["HOME"] = u.Name, u.Name, u.Home
+	}
+	if rendered, err = t.variables(spec); err != nil {
+		return nil, run, nil, fmt.Errorf("read the variables of an env template: %w", err)
+	}
+	a.locked(func() {
+		env := a.env(spec, inherited, rendered)
+		run.ID, run.Env, run.Config = t.runID(), env.Vars, env.ExpandConfig(spec.Config)
+	})
+	return d, run, rendered, nil
+}

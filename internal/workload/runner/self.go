@@ -1,0 +1,106 @@
+package runner
+
+import (
+	"encoding/json"
+	"maps"
+	"regexp"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/route"
+	"muster/internal/workload/alloc"
+	"muster/internal/workload/node"
+	"muster/internal/workload/runner/host"
+)
+
+// maxMeta is the most bytes of JSON that the metadata set through the API may take.
+const maxMeta = 128 << 10
+
+// self is what the node says of itself.
+type self struct {
+	session *node.Session
+	journal *journal
+	static  map[string]string
+	node    atomic.Pointer[api.Node]
+
+	mu      sync.Mutex
+	dynamic map[string]*string // nil hides a static key; replaced, never modified
+}
+
+func (r *Runner) describe() error {
+	c := r.config
+	n, err := host.Describe(c.Host, c.AllocDir)
+	if err != nil {
+		return err
+	}
+	n.ID, n.Name, n.Datacenter, n.NodeClass, n.NodePool = r.NodeID(), c.Name, c.Datacenter, c.Class, c.Pool
+	n.HTTPAddr, n.TLSEnabled, n.NodeMaxAllocs = c.HTTPAddr, c.HTTPS, c.MaxAllocs
+	n.Attributes["unique.advertise.address"] = c.HTTPAddr
+	n.Drivers = map[string]*api.DriverInfo{}
+	for name := range r.drivers {
+		n.Drivers[name] = &api.DriverInfo{HealthDescription: "disabled"}
+		if d, err := r.enabled(name); err == nil {
+			if n.Drivers[name] = d.Info(); n.Drivers[name].Detected {
+				maps.Copy(n.Attributes, n.Drivers[name].Attributes)
+				n.Attributes["driver."+name] = "1"
+			}
+		}
+	}
+	r.room = newRoom(alloc.Capacity(n))
+	r.meter = &host.Meter{AllocDir: c.AllocDir, MHzPerCore: float64(n.NodeResources.Cpu.CpuShares) / float64(n.NodeResources.Cpu.TotalCpuCores)}
+	r.self = &self{session: node.NewSession(c.Link, c.Servers, r.logger), journal: r.journal, static: map[string]string{}}
+	maps.Copy(r.self.static, c.Meta)
+	if r.self.dynamic, err = r.journal.meta(); err != nil {
+		return err
+	}
+	r.self.publish(*n)
+	return nil
+}
+
+func (s *self) publish(n api.Node) {
+	n.Meta = maps.Clone(s.static)
+	for key, value := range s.dynamic {
+		if delete(n.Meta, key); value != nil {
+			n.Meta[key] = *value
+		}
+	}
+	s.node.Store(&n)
+	s.session.Describe(&n)
+}
+
+func (s *self) meta() api.NodeMetaResponse {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return api.NodeMetaResponse{Meta: s.node.Load().Meta, Dynamic: s.dynamic, Static: s.static}
+}
+
+var validMetaKey = regexp.MustCompile(`^[\pL\pN_-]+(\.[\pL\pN_-]+)*$`)
+
+// setMeta unsets the keys whose value is nil.
+func (s *self) setMeta(changes map[string]*string) error {
+	if len(changes) == 0 {
+		return route.BadRequest("missing required Meta object")
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := maps.Clone(s.dynamic)
+	for key, value := range changes {
+		if _, static := s.static[key]; value == nil && !static {
+			delete(next, key)
+		} else if next[key] = value; !static && !validMetaKey.MatchString(key) {
+			return route.BadRequest("%.64q is no metadata key: use words of letters, digits, dashes and underscores, joined by dots", key)
+		}
+	}
+	encoded, err := json.Marshal(next)
+	if err != nil || len(encoded) > maxMeta {
+		return route.BadRequest("a node's metadata may take at most %d bytes", maxMeta)
+	}
+	if err := s.journal.setMeta(encoded); err != nil {
+		return err
+	}
+	s.dynamic = next
+	s.publish(*s.node.Load())
+	return nil
+}

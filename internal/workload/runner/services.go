@@ -1,0 +1,91 @@
+package runner
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"strconv"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/workload/node"
+	"muster/internal/workload/runner/taskenv"
+	"muster/internal/workload/service"
+)
+
+// advertise brings the allocation's services and checks into line with its state. It needs a.mu.
+// The group's are there from before its tasks start, and a task's while it runs.
+func (a *allocation) advertise() {
+	var instances []service.Instance
+	var checks []checkSpec
+	add := func(s *api.Service, owner *task, scope string) {
+		env := a.env(nil, nil, nil)
+		if owner != nil {
+			env = a.env(owner.spec(), nil, owner.rendered)
+		}
+		instance, own, err := a.resolveService(s, env, scope)
+		if err == nil {
+			instances, checks = append(instances, instance), append(checks, own...)
+			return
+		}
+		for _, t := range a.tasks {
+			if t == owner || owner == nil && t.hook == "" {
+				t.fail(setupFailure(fmt.Errorf("service %q: %w", s.Name, err)))
+			}
+		}
+	}
+	if a.Admitted && !a.leaving() {
+		for _, s := range a.group().Services {
+			add(s, a.task(s.TaskName), "group-"+a.want.TaskGroup)
+		}
+	}
+	for _, t := range a.tasks {
+		for _, s := range t.spec().Services {
+			if t.serving() && !t.halted() {
+				add(s, t, t.name)
+			}
+		}
+	}
+	if !reflect.DeepEqual(instances, a.instances) {
+		a.instances, a.offered, a.Advertised = instances, false, true
+	}
+	a.keepChecks(checks)
+}
+
+func (a *allocation) resolveService(s *api.Service, env taskenv.Env, scope string) (instance service.Instance, checks []checkSpec, err error) {
+	name, label, tags := env.Expand(s.Name), env.Expand(s.PortLabel), s.Tags
+	if status := a.want.DeploymentStatus; status != nil && status.Canary && len(s.CanaryTags) > 0 {
+		tags = s.CanaryTags
+	}
+	instance = service.Instance{ID: service.IDPrefix(a.id) + scope + "-" + name + "-" + label, Name: name, Tags: env.ExpandAll(tags)}
+	address := env.Expand(s.Address)
+	if instance.Address, instance.Port, err = a.endpoint(address, label); err != nil {
+		return instance, nil, err
+	}
+	for _, c := range s.Checks {
+		// As in Nomad, a check goes to the host's port, whatever address the service advertises.
+		host, port, err := a.endpoint("", cmp.Or(env.Expand(c.PortLabel), label))
+		if _, numeric := strconv.Atoi(cmp.Or(c.PortLabel, label)); numeric == nil && c.AddressMode != "host" {
+			host = cmp.Or(address, host)
+		}
+		if err != nil {
+			return instance, nil, err
+		}
+		checks = append(checks, newCheckSpec(instance, cmp.Or(c.TaskName, s.TaskName), c, env, host, port))
+	}
+	return instance, checks, service.CheckName(name)
+}
+
+// endpoint finds a port by its label or number. The address is the port's own, unless one is given.
+func (a *allocation) endpoint(address, label string) (string, int, error) {
+	for _, port := range a.want.AllocatedResources.Shared.Ports {
+		if port.Label == label {
+			return cmp.Or(address, port.HostIP), port.Value, nil
+		}
+	}
+	number, err := strconv.ParseUint(cmp.Or(label, "0"), 10, 16)
+	if err != nil {
+		return "", 0, fmt.Errorf("%q is not a port of the group's network block", label)
+	}
+	return cmp.Or(address, (&node.Node{Node: *a.r.self.node.Load()}).Address(node.DefaultNetwork)), int(number), nil
+}

@@ -1,0 +1,193 @@
+package template
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"muster/internal/cluster"
+	"muster/internal/route"
+)
+
+const (
+	filePoll = 2 * time.Second
+	// minPoll spaces the queries for one input, however often it changes.
+	minPoll = 100 * time.Millisecond
+	// The pause after a failure doubles from the first to the last.
+	firstPause = 250 * time.Millisecond
+	lastPause  = 15 * time.Second
+)
+
+// A query is something that a template reads.
+type query struct {
+	call   string // as the template writes it, for messages
+	url    string // on the servers, with a query string; or else
+	file   string
+	needed bool // the template waits while there is no such thing
+}
+
+// A reply is the value of a query. A new one is made only when the value changes.
+type reply struct {
+	body    []byte
+	absent  bool
+	err     error // which no retry can mend
+	arrived time.Time
+}
+
+// inputs keeps the replies to a Set's queries current.
+type inputs struct {
+	set     *Set
+	ctx     context.Context
+	stops   map[query]context.CancelFunc
+	work    sync.WaitGroup
+	changed chan struct{}
+
+	mu    sync.Mutex
+	known map[query]*reply
+}
+
+func newInputs(ctx context.Context, s *Set) *inputs {
+	return &inputs{set: s, ctx: ctx, stops: map[query]context.CancelFunc{}, changed: make(chan struct{}, 1), known: map[query]*reply{}}
+}
+
+func (in *inputs) snapshot() map[query]*reply {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return maps.Clone(in.known)
+}
+
+// keep watches the queries that are wanted, and no others.
+func (in *inputs) keep(wanted map[query]bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for q, stop := range in.stops {
+		if !wanted[q] {
+			stop()
+			delete(in.stops, q)
+			delete(in.known, q)
+		}
+	}
+	for q := range wanted {
+		if in.stops[q] == nil {
+			var ctx context.Context
+			ctx, in.stops[q] = context.WithCancel(in.ctx)
+			in.work.Go(func() { in.watch(ctx, q) })
+		}
+	}
+}
+
+func (in *inputs) close() {
+	in.keep(nil)
+	in.work.Wait()
+}
+
+func (in *inputs) publish(ctx context.Context, q query, r reply) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if old := in.known[q]; ctx.Err() != nil || old != nil && old.absent == r.absent && r.err == nil && bytes.Equal(old.body, r.body) {
+		return
+	}
+	r.arrived = time.Now()
+	in.known[q] = &r
+	select {
+	case in.changed <- struct{}{}:
+	default:
+	}
+}
+
+// An outcome is what one attempt at a query brought.
+type outcome struct {
+	*reply        // nil if it must be tried again
+	index  uint64 // to wait for a change from
+	// The task's events get news once for each run of outcomes with the same trouble.
+	trouble, news string
+}
+
+func (in *inputs) watch(ctx context.Context, q query) {
+	var last outcome
+	for pause := firstPause; ; {
+		next, wait := outcome{}, minPoll
+		if q.file != "" {
+			next, wait = in.readFile(q), filePoll
+		} else {
+			next = in.fetch(ctx, q, last.index)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		if next.reply == nil {
+			wait, pause = pause, min(2*pause, lastPause)
+		} else {
+			pause = firstPause
+			in.publish(ctx, q, *next.reply)
+			if next.absent && q.needed {
+				next.trouble, next.news = "absent", "Missing: "+q.call
+			}
+		}
+		if next.trouble != last.trouble && next.news != "" {
+			in.set.Tell(next.news)
+		}
+		last = next
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (in *inputs) readFile(q query) outcome {
+	body, err := in.set.read(q.file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return outcome{reply: &reply{absent: true}}
+	}
+	return outcome{reply: &reply{body: body, err: err}}
+}
+
+// fetch asks the leader at first, so that a task sees what was written before it was placed.
+func (in *inputs) fetch(ctx context.Context, q query, index uint64) outcome {
+	s := in.set
+	call := route.Call{Method: http.MethodGet, Path: q.url, Purpose: s.Purpose + ": " + q.call}
+	if index > 0 {
+		call.Path += fmt.Sprintf("&index=%d&wait=%s", index, s.BlockQueryWait)
+		if s.MaxStale > 0 {
+			call.Path, call.Target = call.Path+"&max_stale="+s.MaxStale.String(), cluster.Target{Any: true}
+		}
+	}
+	var body json.RawMessage
+	var header http.Header
+	var err error
+	if call.Token, err = s.Token(ctx); err == nil {
+		header, err = s.Link.Call(ctx, call, &body)
+	}
+	status := http.StatusOK
+	if refused, ok := errors.AsType[*route.Error](err); ok && header != nil {
+		status = refused.Status
+	} else if err != nil {
+		status = http.StatusInternalServerError
+	}
+	got := outcome{reply: &reply{body: body, absent: status == http.StatusNotFound}}
+	got.index, _ = strconv.ParseUint(header.Get(route.Nomad.IndexHeader()), 10, 64)
+	switch {
+	case status == http.StatusForbidden:
+		return outcome{trouble: "refused", news: fmt.Sprintf("Refused: %s: %v", q.call, err)}
+	case status == http.StatusBadRequest || status == http.StatusNotFound && got.index == 0:
+		return outcome{reply: &reply{err: err}}
+	case status != http.StatusOK && status != http.StatusNotFound:
+		return outcome{trouble: "failed", news: fmt.Sprintf("Waiting: %s: %v", q.call, err)}
+	case got.index < index: // from a server that lags, or a restored one: the leader will say
+		return outcome{}
+	case header.Get(route.NomadFilteredHeader) != "":
+		got.trouble, got.news = "filtered", fmt.Sprintf("Filtered: ACLs may have left entries out of %s\nlacks: %s\ndecision: %s",
+			q.call, header.Get(route.MissingHeader), header.Get(route.DecisionHeader))
+	}
+	return got
+}

@@ -1,0 +1,136 @@
+package template
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/consul-template/dependency"
+	"github.com/hashicorp/nomad/api"
+)
+
+// This file holds the functions that read from the servers. They take and return what the library's do.
+
+// parse splits a function's argument by the library's own pattern, and returns
+// its named parts with the parameters that select its namespace and region.
+func (x *execution) parse(pattern *regexp.Regexp, argument string) (map[string]string, url.Values, error) {
+	match := pattern.FindStringSubmatch(argument)
+	if match == nil {
+		return nil, nil, fmt.Errorf("invalid format: %q", argument)
+	}
+	parts := map[string]string{}
+	for i, name := range pattern.SubexpNames() {
+		parts[name] = match[i]
+	}
+	return parts, url.Values{"namespace": {cmp.Or(parts["namespace"], x.set.Namespace)}, "region": {parts["region"]}}, nil
+}
+
+// get leaves into as it is if the reply is absent or not known yet.
+func (x *execution) get(q query, path string, parameters url.Values, into any) error {
+	q.url = (&url.URL{Path: path, RawQuery: parameters.Encode()}).String()
+	body, err := x.ask(q)
+	if body == nil {
+		return err
+	}
+	return json.Unmarshal(body, into)
+}
+
+func (x *execution) readVariable(function, path string, needed bool) (found *api.Variable, err error) {
+	if path = strings.Trim(strings.TrimSpace(path), "/"); path == "" {
+		return nil, nil
+	}
+	parts, parameters, err := x.parse(dependency.NVGetQueryRe, path)
+	if err != nil {
+		return nil, err
+	}
+	err = x.get(query{call: fmt.Sprintf("%s %q", function, path), needed: needed}, "/v1/var/"+parts["path"], parameters, &found)
+	return found, err
+}
+
+func (x *execution) variable(path string) (*dependency.NomadVarItems, error) {
+	found, err := x.readVariable("nomadVar", path, true)
+	if found == nil {
+		return nil, err
+	}
+	for _, value := range found.Items {
+		x.secrets = append(x.secrets, value)
+	}
+	return &dependency.NewNomadVariable(found).Items, err
+}
+
+func (x *execution) variableExists(path string) (bool, error) {
+	found, err := x.readVariable("nomadVarExists", path, false)
+	return found != nil, err
+}
+
+func (x *execution) variables(prefix ...string) ([]*dependency.NomadVarMeta, error) {
+	argument := strings.Join(prefix, "")
+	parts, parameters, err := x.parse(dependency.NVListQueryRe, argument)
+	if err != nil {
+		return nil, err
+	}
+	parameters.Set("prefix", parts["prefix"])
+	var listed []*api.VariableMetadata
+	err = x.get(query{call: fmt.Sprintf("nomadVarList %q", argument)}, "/v1/vars", parameters, &listed)
+	all := []*dependency.NomadVarMeta{}
+	for _, v := range listed {
+		all = append(all, dependency.NewNomadVarMeta(v))
+	}
+	return all, err
+}
+
+// someVariables keeps the file as it is while the list is empty.
+func (x *execution) someVariables(prefix ...string) ([]*dependency.NomadVarMeta, error) {
+	all, err := x.variables(prefix...)
+	if err == nil && len(all) == 0 && !x.incomplete {
+		x.incomplete = true
+		x.set.Tell(fmt.Sprintf("Missing: nomadVarListSafe %q", strings.Join(prefix, "")))
+	}
+	return all, err
+}
+
+func (x *execution) service(arguments ...any) (all []*dependency.NomadService, err error) {
+	if len(arguments) != 1 && len(arguments) != 3 {
+		return nil, errors.New("expected arguments <service> or <count> <key> <service>")
+	}
+	argument := fmt.Sprint(arguments[len(arguments)-1])
+	parts, parameters, err := x.parse(dependency.NomadServiceQueryRe, argument)
+	if err != nil {
+		return nil, err
+	}
+	if len(arguments) == 3 {
+		parameters.Set("choose", fmt.Sprintf("%v|%v", arguments[0], arguments[1]))
+	}
+	if parts["tag"] != "" {
+		parameters.Set("filter", fmt.Sprintf("Tags contains %q", parts["tag"]))
+	}
+	var listed []*api.ServiceRegistration
+	err = x.get(query{call: fmt.Sprintf("nomadService %q", argument)}, "/v1/service/"+parts["name"], parameters, &listed)
+	for _, s := range listed {
+		all = append(all, &dependency.NomadService{
+			ID: s.ID, Name: s.ServiceName, Node: s.NodeID, Address: s.Address, Port: s.Port, Datacenter: s.Datacenter,
+			Tags: slices.Sorted(slices.Values(s.Tags)), JobID: s.JobID, AllocID: s.AllocID,
+		})
+	}
+	return all, err
+}
+
+func (x *execution) services(region ...string) (all []*dependency.NomadServicesSnippet, err error) {
+	_, parameters, err := x.parse(dependency.NomadServicesQueryRe, strings.Join(region, ""))
+	if err != nil {
+		return nil, err
+	}
+	var listed []*api.ServiceRegistrationListStub
+	err = x.get(query{call: "nomadServices"}, "/v1/services", parameters, &listed)
+	for _, namespace := range listed {
+		for _, s := range namespace.Services {
+			all = append(all, &dependency.NomadServicesSnippet{Name: s.ServiceName, Tags: s.Tags})
+		}
+	}
+	return all, err
+}
