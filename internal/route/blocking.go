@@ -59,7 +59,7 @@ func (r *Request) block(consistency cluster.Consistency, after uint64, deadline 
 		if err != nil {
 			return err
 		}
-		if index = r.visibleIndex(a, index); index > after || !time.Now().Before(deadline) {
+		if index = r.visibleIndex(a, index); index > after || after == 0 || !time.Now().Before(deadline) {
 			r.Stamp(index)
 			r.deliver(a)
 			return nil
