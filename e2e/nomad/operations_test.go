@@ -13,6 +13,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/route"
 )
 
 const gossipKey = "pUqJrVyVRj5jsiYEkM/tFQYfWyJIv4s3XkvDwy7Cu5s="
@@ -144,6 +145,21 @@ func TestAClientCanBeGivenItsServers(t *testing.T) {
 	noError(t, client.Nomad("").Agent().SetServers([]string{agenttest.Loopback(server.Ports.Cluster)}))
 	client.Do("", "GET", "/v1/agent/members", nil).Want(http.StatusOK, `"role":"nomad"`)
 	client.Do("", "GET", "/v1/agent/keyring/list", nil).Want(http.StatusNotImplemented)
+}
+
+func TestAClientAsksTheServersAboutTokens(t *testing.T) {
+	server := guarded(t)
+	client := agenttest.RunNomad(t, agenttest.NomadClient, agenttest.NomadACL, agenttest.ServedBy(server.API))
+	secret := server.NomadToken("readers", readAgent)
+	status := func(secret string, want int) func() bool {
+		return func() bool { return client.Do(secret, "GET", "/v1/agent/self", nil).Status == want }
+	}
+	agenttest.Eventually(t, "the token to work on the client", status(secret, http.StatusOK))
+	client.Do("", "GET", "/v1/agent/self", nil).Want(http.StatusForbidden)
+	refusal := client.Do(secret, "GET", "/v1/acl/tokens", nil).Want(http.StatusForbidden)
+	client.Do(root, "GET", "/v1/muster/decision/"+refusal.Header.Get(route.DecisionHeader), nil).Want(http.StatusOK, "acl:write")
+	server.Do(root, "DELETE", "/v1/acl/policy/readers", nil).Want(http.StatusOK)
+	agenttest.Eventually(t, "the revocation", status(secret, http.StatusForbidden))
 }
 
 func TestSignals(t *testing.T) {
