@@ -36,7 +36,7 @@ func (h *histogram) of(value string) *int {
 
 func (h *histogram) add(f *fleet, a *alloc.Alloc, n int) {
 	if h.group == "" || h.group == a.Group {
-		if count := h.at(f.hosts[a.NodeID].Node); count != nil {
+		if count := h.at(f.host(a.NodeID).Node); count != nil {
 			*count += n
 		}
 	}

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -28,21 +29,41 @@ type fleet struct {
 	source   *rand.ChaCha8
 	random   *rand.Rand
 
-	open     []*host // those that take new allocations
-	hosts    map[string]*host
-	released map[string]bool // allocations that the plans so far stop
+	open     []*node.Node     // those that take new allocations
+	hosts    map[string]*host // those that have been looked at
+	released map[string]bool  // allocations that the plans so far stop
 }
 
-func newFleet(s *store.Snapshot, now time.Time, seed [32]byte) *fleet {
-	f := &fleet{state: s, settings: settings.Get(s), now: now, source: rand.NewChaCha8(seed), released: map[string]bool{}}
-	f.random, f.hosts = rand.New(f.source), make(map[string]*host, node.Table.Len(s))
-	for n := range node.Table.Scan(s, "") {
-		h := &host{n, alloc.Capacity(&n.Node), alloc.UsageOf(s, n.ID)}
-		if f.hosts[n.ID] = h; n.Open() {
-			f.open = append(f.open, h)
-		}
+func openNodes(s *store.Snapshot) []*node.Node {
+	return slices.DeleteFunc(slices.Collect(node.Table.Scan(s, "")), func(n *node.Node) bool { return !n.Open() })
+}
+
+func newFleet(s *store.Snapshot, open []*node.Node, now time.Time, seed [32]byte) *fleet {
+	source := rand.NewChaCha8(seed)
+	return &fleet{
+		state: s, settings: settings.Get(s), now: now, source: source, random: rand.New(source),
+		open: open, hosts: map[string]*host{}, released: map[string]bool{},
 	}
-	return f
+}
+
+// host returns the node with that ID, or nil. An active allocation's is always there.
+func (f *fleet) host(id string) *host {
+	if h := f.hosts[id]; h != nil {
+		return h
+	}
+	if n := node.Table.Get(f.state, id); n != nil {
+		return f.hostOf(n)
+	}
+	return nil
+}
+
+func (f *fleet) hostOf(n *node.Node) *host {
+	h := f.hosts[n.ID]
+	if h == nil {
+		h = &host{n, alloc.Capacity(&n.Node), alloc.UsageOf(f.state, n.ID)}
+		f.hosts[n.ID] = h
+	}
+	return h
 }
 
 func (f *fleet) newID() string { return uuid.Must(uuid.NewRandomFromReader(f.source)).String() }
@@ -52,14 +73,14 @@ func (f *fleet) release(a *alloc.Alloc) bool {
 	if !a.Active() || f.released[a.ID] {
 		return false
 	}
-	h := f.hosts[a.NodeID]
+	h := f.host(a.NodeID)
 	h.usage, f.released[a.ID] = h.usage.Without(a), true
 	return true
 }
 
 // occupy takes room for a new allocation, or for one that release was wrong about.
 func (f *fleet) occupy(a *alloc.Alloc) {
-	h := f.hosts[a.NodeID]
+	h := f.host(a.NodeID)
 	h.usage = h.usage.With(a)
 	delete(f.released, a.ID)
 }

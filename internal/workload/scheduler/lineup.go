@@ -205,7 +205,7 @@ func (p *planner) place(a, previous *alloc.Alloc, reason string) {
 		pl := p.placer(spec, a.Group)
 		var prefer *host
 		if previous != nil && *pl.group.EphemeralDisk.Sticky && previous.Status != api.AllocClientStatusFailed {
-			prefer = p.hosts[previous.NodeID]
+			prefer = p.host(previous.NodeID)
 		}
 		placed := pl.place(a, prefer)
 		if !placed && failure != nil {

@@ -19,6 +19,7 @@ import (
 	"muster/internal/store"
 	"muster/internal/workload/alloc"
 	"muster/internal/workload/job"
+	"muster/internal/workload/node"
 	"muster/internal/workload/settings"
 )
 
@@ -43,6 +44,9 @@ func Duty(server *cluster.Server, logger hclog.Logger) cluster.Duty {
 type loop struct {
 	log    store.Log
 	logger hclog.Logger
+
+	open   []*node.Node
+	openAt uint64 // the index of the nodes when they were listed
 
 	// Blocked evaluations are tried in sweeps, one after each change of room.
 	sweep     []*api.Evaluation // what is left of it, most urgent first
@@ -74,9 +78,12 @@ func (l *loop) round(ctx context.Context, s *store.Snapshot, now time.Time) (aga
 	}
 	slices.SortFunc(due, urgency)
 
+	if index := s.IndexOf(node.Table.Topic()); index != l.openAt {
+		l.open, l.openAt = openNodes(s), index
+	}
 	var seed [32]byte
 	_, _ = rand.Read(seed[:])
-	f, planned, places := newFleet(s, now, seed), map[job.Ref]bool{}, 0
+	f, planned, places := newFleet(s, l.open, now, seed), map[job.Ref]bool{}, 0
 	var commits errgroup.Group
 	for _, e := range due {
 		ref := job.RefOfEval(e)

@@ -7,11 +7,13 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/workload/alloc"
+	"muster/internal/workload/node"
 	"muster/internal/workload/pool"
 )
 
 // A placement compares as many nodes that have room as the group's count, within
-// these bounds. With a spread or an affinity it compares all of them.
+// these bounds, and with a spread the most. It looks further while none of them
+// meets the group's affinities and spread targets.
 const (
 	minWindow = 64
 	maxWindow = 512
@@ -22,6 +24,7 @@ type placer struct {
 	*planner
 	*demand
 	window     int
+	limit      int        // of nodes compared, however poor they are
 	own        *histogram // the group's allocations by node
 	quotas     []quota
 	spreads    []spread
@@ -48,7 +51,7 @@ type candidate struct {
 }
 
 type verdict struct {
-	*host
+	*node.Node
 	why string
 }
 
@@ -63,10 +66,12 @@ func (p *planner) placer(spec *api.Job, name string) *placer {
 		planner: p, demand: d, window: min(max(*d.group.Count, minWindow), maxWindow), start: p.random.IntN(len(p.open) + 1),
 		own: p.histogram(nodeID, name), quotas: p.quotas(d), spreads: p.spreads(d), affinities: affinities(d),
 	}
-	if len(pl.spreads)+len(pl.affinities) > 0 {
-		if pl.window = int(min(p.settings.NodeLimitForFeasibilityChecks, math.MaxInt32)); pl.window == 0 {
-			pl.window = len(p.open)
-		}
+	if pl.limit = len(p.open); len(pl.spreads) > 0 {
+		pl.window = maxWindow
+	}
+	if limit := p.settings.NodeLimitForFeasibilityChecks; limit > 0 && len(pl.spreads)+len(pl.affinities) > 0 {
+		pl.limit = int(min(limit, math.MaxInt32))
+		pl.window = pl.limit
 	}
 	p.placers = append(p.placers, pl)
 	return pl
@@ -92,14 +97,14 @@ func (pl *placer) candidate(i int) *candidate {
 		if pl.seen == len(pl.open) {
 			return nil
 		}
-		h := pl.open[(pl.start+pl.seen)%len(pl.open)]
-		if !pl.reaches(h.Node) {
+		n := pl.open[(pl.start+pl.seen)%len(pl.open)]
+		if !pl.reaches(n) {
 			continue
 		}
-		if why := pl.objection(h.Node); why != "" {
-			pl.filtered = append(pl.filtered, verdict{h, why})
+		if why := pl.objection(n); why != "" {
+			pl.filtered = append(pl.filtered, verdict{n, why})
 		} else {
-			pl.candidates = append(pl.candidates, pl.consider(h))
+			pl.candidates = append(pl.candidates, pl.consider(pl.hostOf(n)))
 		}
 	}
 	return pl.candidates[i]
@@ -152,6 +157,16 @@ func (pl *placer) score(c *candidate, others []int, failedOn []string) alloc.Cho
 	return choice
 }
 
+// content reports whether a choice meets the affinities, and the spread targets if there are any.
+func (pl *placer) content(choice alloc.Choice) bool {
+	wanted := 0.0
+	for _, a := range pl.affinities {
+		wanted += max(a.weight, 0)
+	}
+	targeted := slices.ContainsFunc(pl.spreads, func(s spread) bool { return s.targets != nil })
+	return float64(choice.Affinity) >= wanted-1e-6 && (!targeted || choice.Spread > 0)
+}
+
 // best returns the best candidate that has room and is not in skip, or nil.
 func (pl *placer) best(skip []*candidate, failedOn []string) (best *candidate, choice alloc.Choice) {
 	others := make([]int, len(pl.spreads))
@@ -166,7 +181,7 @@ func (pl *placer) best(skip []*candidate, failedOn []string) (best *candidate, c
 		if scored := pl.score(c, others, failedOn); best == nil || scored.Score > choice.Score {
 			best, choice = c, scored
 		}
-		if compared++; compared >= pl.window {
+		if compared++; compared >= pl.limit || compared >= pl.window && pl.content(choice) {
 			break
 		}
 	}
@@ -215,12 +230,12 @@ func (pl *placer) explain(candidates []*candidate) *api.AllocationMetric {
 		NodePool: *pl.demand.spec.NodePool, NodesAvailable: map[string]int{}, ClassFiltered: map[string]int{}, ConstraintFiltered: map[string]int{},
 		ClassExhausted: map[string]int{}, DimensionExhausted: map[string]int{},
 	}
-	for _, h := range pl.open {
-		if pool.Covers(m.NodePool, h.NodePool) {
+	for _, n := range pl.open {
+		if pool.Covers(m.NodePool, n.NodePool) {
 			m.NodesInPool++
 		}
-		if pl.reaches(h.Node) {
-			m.NodesAvailable[h.Datacenter]++
+		if pl.reaches(n) {
+			m.NodesAvailable[n.Datacenter]++
 		}
 	}
 	if len(m.NodesAvailable) == 0 {
@@ -243,9 +258,9 @@ func (pl *placer) explain(candidates []*candidate) *api.AllocationMetric {
 			why = "network: dynamic port selection failed"
 		}
 		if quota := pl.barred(c); quota != "" {
-			count(verdict{c.host, quota}, &m.NodesFiltered, m.ClassFiltered, m.ConstraintFiltered)
+			count(verdict{c.Node, quota}, &m.NodesFiltered, m.ClassFiltered, m.ConstraintFiltered)
 		} else {
-			count(verdict{c.host, why}, &m.NodesExhausted, m.ClassExhausted, m.DimensionExhausted)
+			count(verdict{c.Node, why}, &m.NodesExhausted, m.ClassExhausted, m.DimensionExhausted)
 		}
 	}
 	return m

@@ -162,7 +162,7 @@ func (p *planner) mustReplace(a *alloc.Alloc) bool {
 	if destructive {
 		return true
 	}
-	pl, h := p.placer(p.spec, a.Group), p.hosts[a.NodeID]
+	pl, h := p.placer(p.spec, a.Group), p.host(a.NodeID)
 	for _, q := range pl.quotas {
 		if count := q.at(h.Node); count == nil || *count > q.limit {
 			return true

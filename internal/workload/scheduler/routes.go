@@ -40,7 +40,7 @@ func dryRun(r *route.Request, jobs *job.Service) (any, error) {
 		}
 	}
 	eval := api.Evaluation{Status: api.EvalStatusPending, TriggeredBy: job.Registered, Priority: *spec.Priority}
-	p := decide(newFleet(r.State, now, [32]byte{}), ref, spec, eval, true)
+	p := decide(newFleet(r.State, openNodes(r.State), now, [32]byte{}), ref, spec, eval, true)
 	reply.Annotations, reply.FailedTGAllocs = &api.PlanAnnotations{DesiredTGUpdates: p.annotations}, p.Eval.FailedTGAllocs
 	for _, e := range p.NewEvals {
 		e.Namespace, e.JobID, e.Type = ref.Namespace, ref.ID, *spec.Type

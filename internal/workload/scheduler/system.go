@@ -47,7 +47,7 @@ func (p *planner) callRoll(group *api.TaskGroup, members []*alloc.Alloc) *roster
 		case a.Migrate:
 			p.updates(a.Group).Migrate++
 			p.evacuate(a)
-		case *group.Count == 0, held[a.NodeID], !r.suits(p.hosts[a.NodeID].Node) && (!p.current(a) || r.barsItself(a)):
+		case *group.Count == 0, held[a.NodeID], !r.suits(p.host(a.NodeID).Node) && (!p.current(a) || r.barsItself(a)):
 			p.discard(a, notNeeded)
 		default:
 			r.holders, held[a.NodeID] = append(r.holders, a), true
@@ -68,7 +68,7 @@ func (p *planner) callRoll(group *api.TaskGroup, members []*alloc.Alloc) *roster
 
 // barsItself reports whether a's node has changed so that the job excludes it. A driver that is unwell for a while does not count.
 func (r *roster) barsItself(a *alloc.Alloc) bool {
-	n := r.hosts[a.NodeID].Node
+	n := r.host(a.NodeID).Node
 	return !r.reaches(n) || r.objection(n) != missingDrivers
 }
 
@@ -115,13 +115,13 @@ func (r *roster) fill() (total int) {
 	total = len(r.holders) + len(p.Places) - before
 	var ended []*alloc.Alloc // failures of this deployment, which must not let it pass
 	for _, a := range r.latest {
-		if r.done(a) && a.DeploymentID != "" && a.DeploymentID == p.deploymentFor(name) && p.hosts[a.NodeID] != nil && p.hosts[a.NodeID].Open() {
+		if r.done(a) && a.DeploymentID != "" && a.DeploymentID == p.deploymentFor(name) && p.host(a.NodeID) != nil && p.host(a.NodeID).Open() {
 			ended = append(ended, a)
 		}
 	}
 	allowance := p.allowance(r.group, append(ended, r.holders...), len(p.Places)-before)
 	for _, old := range r.replace {
-		if h := p.hosts[old.NodeID]; !h.Open() { // it is brought up to date when its node takes work again
+		if h := p.host(old.NodeID); !h.Open() { // it is brought up to date when its node takes work again
 			total--
 		} else if allowance > 0 && !p.halted() {
 			allowance--
