@@ -17,7 +17,7 @@ var layers = []string{
 	"discovery/session discovery/member discovery/event discovery/coordinate discovery/check workload/node workload/job",
 	"discovery/kv discovery/query discovery/quorum discovery/local workload/alloc",
 	"discovery/txn discovery/dns workload/deploy workload/drain workload/relay workload/service workload/keys",
-	"workload/scheduler workload/gc workload/runner",
+	"workload/scheduler workload/variable workload/gc workload/runner",
 	"workload",
 	"config",
 	"agent cli",

@@ -15,6 +15,7 @@ type Authorizer struct {
 	allowByDefault bool
 	matchers       map[Resource]*matcher
 	folded         map[Resource]*matcher // with names in lower case, for AnyCase
+	implicit       *Rule                 // the one rule of a workload's Implicit policy
 }
 
 // Unrestricted allows everything. It serves management tokens, and every
@@ -26,14 +27,19 @@ var Unrestricted = &Authorizer{unrestricted: true}
 // all of Nomad's are then denied regardless.
 func Compile(allowByDefault bool, policies ...*Policy) *Authorizer {
 	rules := map[Resource][]*Rule{}
+	var implicit *Rule
 	for _, policy := range policies {
 		for _, rule := range policy.Rules {
-			rules[rule.Resource] = append(rules[rule.Resource], rule)
+			if policy.Dialect == Implicit {
+				implicit = rule
+			} else {
+				rules[rule.Resource] = append(rules[rule.Resource], rule)
+			}
 		}
 	}
 	rules[Intention] = append(rules[Intention], impliedIntentions(rules[Service], rules[Intention])...)
 
-	a := &Authorizer{allowByDefault: allowByDefault, matchers: map[Resource]*matcher{}, folded: map[Resource]*matcher{}}
+	a := &Authorizer{allowByDefault: allowByDefault, implicit: implicit, matchers: map[Resource]*matcher{}, folded: map[Resource]*matcher{}}
 	for resource, list := range rules {
 		if len(list) == 0 {
 			continue
@@ -86,6 +92,11 @@ func (a *Authorizer) Decide(need Need) Decision {
 	if a.unrestricted {
 		return Decision{Allowed: true}
 	}
+	if a.implicit != nil {
+		if rule := a.implicitGrant(need); rule != nil {
+			return Decision{Allowed: true, Rule: rule}
+		}
+	}
 	resource, access := need.Permission.Split()
 	if resource == NomadVariables {
 		return a.decideVariable(need, access)
@@ -132,16 +143,4 @@ func (a *Authorizer) others(need Need, resource Resource) []*group {
 		}
 	}
 	return nil
-}
-
-func (a *Authorizer) decideVariable(need Need, access Access) Decision {
-	namespace := a.matchers[NomadNamespace].find(need.Name)
-	if namespace == nil {
-		return Decision{}
-	}
-	// Nomad lets a variables rule through a namespace's deny. Here the deny holds.
-	if _, path := a.matchers[NomadNamespace].findPath(need.Name, need.Path); path != nil && !namespace.denies() {
-		return path.decide(access)
-	}
-	return Decision{Rule: namespace.rules[0]}
 }

@@ -14,7 +14,11 @@ type Explanation struct {
 // Explain accounts for a need that a refuses.
 func (a *Authorizer) Explain(need Need) Explanation {
 	rule := a.Decide(need).Rule
-	return Explanation{Need: need, Rule: rule, Because: a.because(need, rule), Fix: a.fix(need)}
+	because := a.because(need, rule)
+	if a.implicit != nil {
+		because += a.implicitNote()
+	}
+	return Explanation{Need: need, Rule: rule, Because: because, Fix: a.fix(need)}
 }
 
 func (a *Authorizer) because(need Need, rule *Rule) string {

@@ -130,7 +130,9 @@ func (a *Authorizer) fixNomad(fix *Fix, need Need, resource Resource) {
 		outer = NomadNamespace
 	}
 	name := need.Name
-	if need.Scope == Tree || need.Scope == Stem || need.Scope == Somewhere {
+	if resource == NomadVariables && need.Scope == Tree {
+		need.Path += "*"
+	} else if need.Scope == Tree || need.Scope == Stem || need.Scope == Somewhere {
 		name += "*"
 	}
 	g := a.matchers[outer].find(name)
@@ -163,6 +165,9 @@ func (a *Authorizer) fixNomad(fix *Fix, need Need, resource Resource) {
 			}
 		case !path.denies() && !g.denies():
 			held = path.grants()
+		}
+		if a.implicitGrant(VariableRead.At(name, need.Path)) != nil && !slices.Contains(held, Read) {
+			held = append(held, Read) // an exact rule ends the implicit grant
 		}
 		variables = append(variables, nomadRule("variables", nomadRule("path "+Quote(need.Path), capabilities(append(held, fix.Access)))))
 	} else {

@@ -99,7 +99,7 @@ func Parse(source Source, dialect Dialect, text string) (*Policy, error) {
 		switch dialect {
 		case Consul, Legacy:
 			err = p.readConsul(field)
-		case Nomad:
+		case Nomad, Implicit:
 			err = p.readNomad(field)
 		default:
 			err = fmt.Errorf("unknown dialect %q", dialect)

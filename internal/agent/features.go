@@ -24,6 +24,7 @@ import (
 	"muster/internal/route"
 	"muster/internal/snapshot"
 	"muster/internal/telemetry"
+	"muster/internal/workload/keys"
 )
 
 func slotTokens(t config.Tokens) map[identity.Slot]acl.Secret {
@@ -41,7 +42,7 @@ func (a *Agent) openIdentity(c *config.Config) (err error) {
 		InitialManagement: c.ACL.Tokens.InitialManagement, Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence,
 	}
 	if s := c.Scheduler; s != nil {
-		settings.MinTTL, settings.MaxTTL = s.TokenMinTTL, s.TokenMaxTTL
+		settings.MinTTL, settings.MaxTTL, settings.Workloads = s.TokenMinTTL, s.TokenMaxTTL, keys.Rights
 	}
 	if a.identity, err = identity.New(settings, a.server); err != nil {
 		return err

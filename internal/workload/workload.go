@@ -25,6 +25,7 @@ import (
 	"muster/internal/workload/scheduler"
 	"muster/internal/workload/service"
 	"muster/internal/workload/settings"
+	"muster/internal/workload/variable"
 )
 
 // Config is what the half works with. A zero limit, time or setting takes Nomad's default.
@@ -58,6 +59,7 @@ func New(c Config) *Half {
 	}
 	ring := &keys.Ring{Server: c.Server, Region: c.Region, Issuer: c.OIDCIssuer, Rotation: c.KeyRotation}
 	exchange := relay.NewExchange()
+	variables := variable.New(ring)
 	return &Half{
 		routes: slices.Concat(
 			namespace.Routes(),
@@ -74,6 +76,7 @@ func New(c Config) *Half {
 			gc.Routes(),
 			exchange.Routes(),
 			ring.Routes(),
+			variables.Routes(),
 		),
 		duties: []cluster.Duty{
 			settings.Duty(c.Server, *cmp.Or(c.Settings, &settings.Default)),
@@ -85,6 +88,8 @@ func New(c Config) *Half {
 			gc.Duty(c.Server, c.GC),
 			exchange.Duty(),
 			ring.Duty(),
+			variables.LockDuty(),
+			variables.RekeyDuty(),
 		},
 	}
 }

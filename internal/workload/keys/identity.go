@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
+	"muster/internal/identity"
 	"muster/internal/route"
 	"muster/internal/store"
 	"muster/internal/workload/alloc"
@@ -68,8 +69,8 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 		return nil, route.NotFound("this node has no live allocation %.64q", asked.AllocID)
 	}
 	spec := a.Spec(s)
-	identity := identityOf(spec.LookupTaskGroup(a.Group), asked.Task, asked.Name)
-	if identity == nil {
+	id := identityOf(spec.LookupTaskGroup(a.Group), asked.Task, asked.Name)
+	if id == nil {
 		return nil, route.NotFound("the allocation has no task %.128q with an identity %.128q", asked.Task, asked.Name)
 	}
 	now, jobID := time.Now(), a.Job.ID
@@ -77,12 +78,12 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 		jobID = cmp.Or(*spec.ParentID, jobID)
 	}
 	c := claims{Namespace: a.Job.Namespace, JobID: jobID, AllocID: a.ID, Task: asked.Task, Claims: jwt.Claims{
-		ID: uuid.NewString(), Issuer: ring.Issuer, Audience: identity.Audience, IssuedAt: jwt.NewNumericDate(now), NotBefore: jwt.NewNumericDate(now),
-		Subject: strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, asked.Task, identity.Name}, ":"),
+		ID: uuid.NewString(), Issuer: ring.Issuer, Audience: id.Audience, IssuedAt: jwt.NewNumericDate(now), NotBefore: jwt.NewNumericDate(now),
+		Subject: strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, asked.Task, id.Name}, ":"),
 	}}
 	var reply identityReply
-	if identity.TTL > 0 {
-		c.Expiry = jwt.NewNumericDate(now.Add(max(identity.TTL, time.Second))) // claims count in whole seconds
+	if id.TTL > 0 {
+		c.Expiry = jwt.NewNumericDate(now.Add(max(id.TTL, time.Second))) // claims count in whole seconds
 		reply.Expires = c.Expiry.Time()
 	}
 	reply.JWT, err = Active(s).sign(c)
@@ -91,9 +92,9 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 
 func identityOf(group *api.TaskGroup, task, name string) *api.WorkloadIdentity {
 	for _, t := range group.Tasks {
-		for _, identity := range slices.Concat([]*api.WorkloadIdentity{t.Identity}, t.Identities) {
-			if t.Name == task && identity.Name == name {
-				return identity
+		for _, id := range slices.Concat([]*api.WorkloadIdentity{t.Identity}, t.Identities) {
+			if t.Name == task && id.Name == name {
+				return id
 			}
 		}
 	}
@@ -112,38 +113,37 @@ func (k *Key) sign(c claims) (string, error) {
 	return jwt.Signed(signer).Claims(c).Serialize()
 }
 
-// A Workload is the task that an identity stands for.
-type Workload struct {
-	AllocID, Namespace, JobID, Group, Task string
-	Expires                                time.Time // or zero
+// Rights is the identity.WorkloadLookup. No reason that it gives holds any part of the token.
+func Rights(s *store.Snapshot, token acl.Secret, now time.Time) (identity.Rights, error) {
+	c, err := verify(s, token)
+	switch a, expires := alloc.Table.Get(s, c.AllocID), c.Expiry.Time(); {
+	case err != nil:
+	case !c.Audience.Contains(audience):
+		err = fmt.Errorf("the identity's aud does not hold %q", audience)
+	case !expires.IsZero() && !now.Before(expires):
+		err = fmt.Errorf("the identity expired at %s", expires.UTC().Format(time.RFC3339))
+	case a == nil || a.Ended():
+		err = fmt.Errorf("the identity's allocation %s has ended", c.AllocID)
+	default:
+		return identity.WorkloadRights(s, a.ID, identity.JobACL{Namespace: c.Namespace, JobID: c.JobID, Group: a.Group, Task: c.Task}, expires), nil
+	}
+	return identity.Rights{}, &route.UnknownTokenError{Reason: err.Error()}
 }
 
-// Verify returns the workload that may use the Nomad API with token. The error holds no part of the token.
-func Verify(s *store.Snapshot, token acl.Secret, now time.Time) (Workload, error) {
+func verify(s *store.Snapshot, token acl.Secret) (c claims, _ error) {
 	if len(token) > maxJWTBytes {
-		return Workload{}, errors.New("it is too long for a workload identity")
+		return c, errors.New("it is too long for a workload identity")
 	}
 	parsed, err := jwt.ParseSigned(token.Reveal(), []jose.SignatureAlgorithm{algorithm})
 	if err != nil {
-		return Workload{}, errors.New("it is not a workload identity")
+		return c, errors.New("it is not a workload identity")
 	}
 	k := Table.Get(s, parsed.Headers[0].KeyID)
 	if k == nil {
-		return Workload{}, errors.New("the key that signed the identity is not in the keyring")
+		return c, errors.New("the key that signed the identity is not in the keyring")
 	}
-	public, err := x509.ParsePKCS1PublicKey(k.Public)
-	var c claims
-	if err != nil || parsed.Claims(public, &c) != nil {
-		return Workload{}, errors.New("the identity's signature is wrong")
+	if public, err := x509.ParsePKCS1PublicKey(k.Public); err != nil || parsed.Claims(public, &c) != nil {
+		return c, errors.New("the identity's signature is wrong")
 	}
-	a, expires := alloc.Table.Get(s, c.AllocID), c.Expiry.Time()
-	switch {
-	case !c.Audience.Contains(audience):
-		return Workload{}, fmt.Errorf("the identity's aud does not hold %q", audience)
-	case !expires.IsZero() && !now.Before(expires):
-		return Workload{}, fmt.Errorf("the identity expired at %s", expires.UTC().Format(time.RFC3339))
-	case a == nil || a.Ended():
-		return Workload{}, fmt.Errorf("the identity's allocation %s has ended", c.AllocID)
-	}
-	return Workload{a.ID, c.Namespace, c.JobID, a.Group, c.Task, expires}, nil
+	return c, nil
 }

@@ -49,13 +49,8 @@ var (
 // Active returns the key that encrypts and signs, or nil before the first leader has made one.
 func Active(s *store.Snapshot) *Key { return byState.First(s, string(api.RootKeyStateActive)) }
 
-// Rekeying returns the keys from which a full rotation is to move every secret.
-func Rekeying(s *store.Snapshot) (ids []string) {
-	for k := range byState.Find(s, string(api.RootKeyStateRekeying)) {
-		ids = append(ids, k.KeyID)
-	}
-	return ids
-}
+// Rekeying returns one of the keys from which a full rotation is to move every secret, or nil.
+func Rekeying(s *store.Snapshot) *Key { return byState.First(s, string(api.RootKeyStateRekeying)) }
 
 func generate() (Key, error) {
 	signing, err := rsa.GenerateKey(rand.Reader, signingBits)
