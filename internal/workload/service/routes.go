@@ -20,10 +20,11 @@ import (
 // Routes returns the routes for services.
 func Routes() []route.Route {
 	readJob, watchAll := []acl.Permission{acl.ReadJob}, route.Watching(Table.Topic())
+	asWorkload := []acl.Permission{acl.ReadServices}
 	return []route.Route{offersRoute, {
-		Pattern: "GET /v1/services", Doc: "List the names and tags of services (`?prefix`)", Filters: readJob, Watch: watchAll, Handle: listNames,
+		Pattern: "GET /v1/services", Doc: "List the names and tags of services (`?prefix`)", Filters: readJob, Checks: asWorkload, Watch: watchAll, Handle: listNames,
 	}, {
-		Pattern: "GET /v1/service/{name}", Doc: "List a service's registrations (`?choose=COUNT|KEY` picks a stable few)", Filters: readJob, Handle: listOne,
+		Pattern: "GET /v1/service/{name}", Doc: "List a service's registrations (`?choose=COUNT|KEY` picks a stable few)", Filters: readJob, Checks: asWorkload, Handle: listOne,
 		Watch: func(r *route.Request) store.Topic {
 			if r.Namespace() == namespace.Every {
 				return Table.Topic()
@@ -40,7 +41,7 @@ func Routes() []route.Route {
 		Pattern: "GET /v1/job/{job}/services", Doc: "List the registrations of a job's allocations", Filters: readJob, Watch: watchAll,
 		Handle: func(r *route.Request) (any, error) {
 			ref := job.Named(r)
-			if _, err := sight(r); err != nil {
+			if _, err := namespace.Asked(r, acl.ReadJob); err != nil {
 				return nil, err
 			} else if job.Get(r.State, ref) == nil {
 				return nil, route.NotFound("job not found")
@@ -60,7 +61,12 @@ func Routes() []route.Route {
 }
 
 // sight decides who may read the services of the namespace that a request names.
-func sight(r *route.Request) (namespace.Sight, error) { return namespace.Asked(r, acl.ReadJob) }
+func sight(r *route.Request) (namespace.Sight, error) {
+	if r.Allows(acl.ReadServices.On(r.Namespace())) {
+		return namespace.Asked(r, acl.ReadServices)
+	}
+	return namespace.Asked(r, acl.ReadJob)
+}
 
 // visible returns, in order, the registrations that the caller may see and ?filter accepts,
 // among those whose name and ID, joined as a key, start with prefix.
