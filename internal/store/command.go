@@ -101,12 +101,21 @@ func (s *Store) Apply(entry []byte) ([]Outcome, error) {
 	defer s.writer.Unlock()
 	tx := &Tx{Snapshot: s.draft, Now: b.Time, dirty: make([]bool, len(s.draft.trees))}
 	outcomes := make([]Outcome, len(b.Calls))
+	var commits []Commit
 	for i, call := range b.Calls {
 		outcomes[i].Result, outcomes[i].Err = tx.run(func() (any, error) {
 			return schema.commands[call.Command](tx, call.Argument)
 		})
+		if s.observer != nil && outcomes[i].Err == nil {
+			if changes := tx.changes(s.observed); changes != nil {
+				commits = append(commits, Commit{tx.Index, changes})
+			}
+		}
 	}
-	s.publish(tx.dirty)
+	before := s.Snapshot()
+	if s.publish(tx.dirty); commits != nil {
+		s.observer.Committed(before, s.Snapshot(), commits)
+	}
 	s.watches.wake(tx.touched)
 	return outcomes, nil
 }

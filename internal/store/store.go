@@ -44,6 +44,9 @@ type Store struct {
 
 	writer sync.Mutex
 	draft  *Snapshot // guarded by writer; shares unchanged nodes with published
+	// Guarded by writer too. observed is by tree, and nil while there is no observer.
+	observer Observer
+	observed []bool
 }
 
 // New returns an empty store.
@@ -62,6 +65,9 @@ func (s *Store) Replace(state *Snapshot) {
 	defer s.writer.Unlock()
 	s.draft = state
 	s.publish(slices.Repeat([]bool{true}, len(state.trees)))
+	if s.observer != nil {
+		s.observer.Replaced(s.Snapshot())
+	}
 	s.watches.wakeAll()
 }
 
