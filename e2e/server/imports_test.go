@@ -18,6 +18,7 @@ var layers = []string{
 	"discovery/kv discovery/query discovery/quorum discovery/local workload/alloc",
 	"discovery/txn discovery/dns workload/deploy workload/drain workload/relay workload/service workload/keys",
 	"workload/scheduler workload/variable workload/gc workload/runner",
+	"workload/stream workload/search",
 	"workload",
 	"config",
 	"agent cli",

@@ -130,7 +130,7 @@ func (a *Authorizer) fixNomad(fix *Fix, need Need, resource Resource) {
 		outer = NomadNamespace
 	}
 	name := need.Name
-	if resource == NomadVariables && need.Scope == Tree {
+	if resource == NomadVariables && need.Scope != One {
 		need.Path += "*"
 	} else if need.Scope == Tree || need.Scope == Stem || need.Scope == Somewhere {
 		name += "*"

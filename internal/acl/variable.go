@@ -14,13 +14,18 @@ const (
 )
 
 // At is p on one variable. With the scope Tree it is p on every path that
-// starts with path, and namespace may be "*" for all of them.
+// starts with path, and with Somewhere on any path; namespace may then be "*".
 func (p Permission) At(namespace, path string) Need {
 	return Need{Permission: p, Name: namespace, Path: path}
 }
 
 func (a *Authorizer) decideVariable(need Need, access Access) Decision {
 	namespaces := a.matchers[NomadNamespace]
+	if need.Scope == Somewhere {
+		if decision := decideSomePath(namespaces, need.Name, access); decision.Allowed {
+			return decision
+		}
+	}
 	namespace := namespaces.find(need.Name)
 	if namespace == nil {
 		return Decision{}
@@ -59,6 +64,18 @@ func decidePaths(closest *group, namespaces *matcher, need Need, access Access) 
 		}
 	}
 	return decision
+}
+
+// decideSomePath finds a rule that grants access to some path. A closer rule may yet take that away.
+func decideSomePath(namespaces *matcher, namespace string, access Access) Decision {
+	for _, g := range namespaces.under("") {
+		for _, path := range g.paths.sorted {
+			if decision := path.decide(access); decision.Allowed && !g.denies() && (namespace == "*" || g.matches(namespace)) {
+				return decision
+			}
+		}
+	}
+	return Decision{}
 }
 
 // matches reports whether a Nomad group selects name, whether or not a closer one does too.
@@ -104,7 +121,9 @@ func (a *Authorizer) implicitGrant(need Need) *Rule {
 		return a.implicit
 	}
 	for _, rule := range a.implicit.Paths {
-		if need.Scope == One && need.Name == a.implicit.Name && need.Path == rule.Name && slices.Contains(rule.Grants, access) {
+		here := need.Name == a.implicit.Name
+		named := need.Scope == One && here && need.Path == rule.Name || need.Scope == Somewhere && (here || need.Name == "*")
+		if named && slices.Contains(rule.Grants, access) {
 			return rule
 		}
 	}

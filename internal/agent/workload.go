@@ -11,6 +11,7 @@ import (
 	"muster/internal/workload/gc"
 	"muster/internal/workload/jobspec"
 	"muster/internal/workload/node"
+	"muster/internal/workload/stream"
 )
 
 // addWorkload adds jobs, nodes and allocations, and the leader's duty to schedule them.
@@ -28,6 +29,7 @@ func (a *Agent) addWorkload(c *config.Config) error {
 		Limits:        jobspec.Limits{DefaultPriority: s.JobDefaultPriority, MaxPriority: s.JobMaxPriority, MaxCount: cmp.Or(s.JobMaxCount, math.MaxInt32)},
 		MaxSourceSize: cmp.Or(int(s.JobMaxSourceSize), -1), TrackedVersions: s.JobTrackedVersions,
 		OIDCIssuer: s.OIDCIssuer, KeyRotation: s.RootKeyRotationThreshold,
+		Events: stream.Config{Disabled: !s.EnableEventBroker, Replay: cmp.Or(s.EventBufferSize, -1)},
 		Settings: &api.SchedulerConfiguration{
 			SchedulerAlgorithm: api.SchedulerAlgorithm(d.SchedulerAlgorithm), MemoryOversubscriptionEnabled: d.MemoryOversubscriptionEnabled,
 			RejectJobRegistration: d.RejectJobRegistration, PauseEvalBroker: d.PauseEvalBroker,

@@ -23,8 +23,10 @@ import (
 	"muster/internal/workload/pool"
 	"muster/internal/workload/relay"
 	"muster/internal/workload/scheduler"
+	"muster/internal/workload/search"
 	"muster/internal/workload/service"
 	"muster/internal/workload/settings"
+	"muster/internal/workload/stream"
 	"muster/internal/workload/variable"
 )
 
@@ -41,6 +43,7 @@ type Config struct {
 	TrackedVersions int
 	OIDCIssuer      string
 	KeyRotation     time.Duration
+	Events          stream.Config
 	// Settings are the scheduler's in a cluster that has none stored.
 	Settings *api.SchedulerConfiguration
 }
@@ -77,6 +80,8 @@ func New(c Config) *Half {
 			exchange.Routes(),
 			ring.Routes(),
 			variables.Routes(),
+			stream.New(c.Server, c.Events).Routes(),
+			search.Routes(),
 		),
 		duties: []cluster.Duty{
 			settings.Duty(c.Server, *cmp.Or(c.Settings, &settings.Default)),

@@ -50,7 +50,10 @@ func (a *Alloc) Stub() *api.AllocationListStub {
 }
 
 // View returns the whole allocation as clients see it, with its job.
-func (a *Alloc) View(s *store.Snapshot) *api.Allocation {
+func (a *Alloc) View(s *store.Snapshot) *api.Allocation { return a.ViewOf(a.Spec(s)) }
+
+// ViewOf is View for a caller that holds the allocation's Spec.
+func (a *Alloc) ViewOf(spec *api.Job) *api.Allocation {
 	flag := func(set bool) *bool {
 		if set {
 			return &set
@@ -59,7 +62,7 @@ func (a *Alloc) View(s *store.Snapshot) *api.Allocation {
 	}
 	view := &api.Allocation{
 		ID: a.ID, EvalID: a.EvalID, Name: a.Name(), Namespace: a.Job.Namespace, NodeID: a.NodeID, NodeName: a.NodeName,
-		JobID: a.Job.ID, Job: a.Spec(s), TaskGroup: a.Group, Metrics: a.metrics(), NetworkStatus: new(api.AllocNetworkStatus),
+		JobID: a.Job.ID, Job: spec, TaskGroup: a.Group, Metrics: a.metrics(), NetworkStatus: new(api.AllocNetworkStatus),
 		DesiredStatus: a.desiredStatus(), DesiredDescription: a.StopReason, ClientStatus: a.Status, ClientDescription: a.Description,
 		DesiredTransition: api.DesiredTransition{
 			Migrate: flag(a.Migrate), Reschedule: flag(a.ForceReschedule), ForceReschedule: flag(a.ForceReschedule), NoShutdownDelay: flag(a.NoShutdownDelay),

@@ -1,7 +1,6 @@
 package variable
 
 import (
-	"iter"
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
@@ -58,33 +57,20 @@ func keyPrefix(in, prefix string) string {
 	return store.Key(in, prefix)
 }
 
-// Listed yields the variables that the caller may list, in a namespace that may
-// be Every, whose paths start with prefix. The route declares acl.VariableList in Filters.
-func Listed(r *route.Request, in, prefix string) iter.Seq[*Variable] {
-	if prefix != "" {
-		all := acl.VariableList.At(in, prefix)
-		all.Scope = acl.Tree
-		r.Names(all)
-	}
-	return func(yield func(*Variable) bool) {
-		for v := range Table.Scan(r.State, keyPrefix(in, prefix)) {
-			need := v.need(acl.VariableList)
-			if need.Stored = true; strings.HasPrefix(v.Path, prefix) && r.Sees(need) && !yield(v) {
-				return
-			}
-		}
-	}
-}
-
 func watchList(r *route.Request) store.Topic {
 	return store.Under(topicPrefix + keyPrefix(r.Namespace(), r.Query.Get("prefix")))
 }
 
 func list(r *route.Request) (any, error) {
 	in, prefix := r.Namespace(), r.Query.Get("prefix")
+	if prefix != "" {
+		r.Names(acl.Need{Permission: acl.VariableList, Name: in, Path: prefix, Scope: acl.Tree})
+	}
 	var rows []api.VariableMetadata
-	for v := range Listed(r, in, prefix) {
-		rows = append(rows, v.metadata(manages(r)))
+	for v := range Table.Scan(r.State, keyPrefix(in, prefix)) {
+		if strings.HasPrefix(v.Path, prefix) && r.Sees(acl.Need{Permission: acl.VariableList, Name: v.Namespace, Path: v.Path, Stored: true}) {
+			rows = append(rows, v.metadata(manages(r)))
+		}
 	}
 	// The index follows only the paths that the caller may list, deleted ones too.
 	index := r.State.Floor()
