@@ -7,53 +7,137 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/agent/agenttest"
+	"muster/internal/route"
 	"muster/internal/workload/absent"
+	"muster/internal/workload/workloadtest"
 )
 
-var (
-	// administrative selects the routes about ACLs, agents and the cluster.
-	administrative = regexp.MustCompile(`^/v1/(acl|agent|status|regions|metrics|muster/decision|operator/(raft|autopilot|snapshot))`)
-	wildcard       = regexp.MustCompile(`\{[a-z.]+\}`)
-)
+// marker names every row that the sweep stores.
+const marker = "hidden"
 
-func TestNoAdministrativeRouteIsUnguardedOrBreaksOnJunk(t *testing.T) {
-	a := guarded(t)
-	powerless := a.NomadToken("nothing", "")
-	a.NomadToken("hidden", readAgent)
+// public lists the routes that check no permission. Adding one is a decision for review.
+var public = []string{
+	"GET /.well-known/jwks.json", "GET /.well-known/openid-configuration",
+	"GET /v1/acl/token/self", "GET /v1/agent/health", "GET /v1/metrics", "GET /v1/regions", "GET /v1/status/leader", "GET /v1/status/peers",
+	"PUT /v1/acl/bootstrap", "PUT /v1/acl/token/onetime", "PUT /v1/acl/token/onetime/exchange",
+}
+
+// A world is an agent with one row of each kind, in the namespace marker.
+type world struct {
+	*agenttest.Agent
+	ids map[string]string // by a word in the paths that take them
+}
+
+func populate(t *testing.T) world {
+	a := agenttest.StartNomad(t, agenttest.NomadACL, agenttest.NomadClient)
+	a.BootstrapNomad()
+	a.NomadToken(marker, readAgent)
+	a.Do(root, "PUT", "/v1/namespace/"+marker, "{}").Want(http.StatusOK)
+	a.Do(root, "PUT", "/v1/node/pool/"+marker, "{}").Want(http.StatusOK)
+	a.Do(root, "PUT", "/v1/var/hidden?namespace=hidden", `{"Items": {"hidden": "hidden"}}`).Want(http.StatusOK)
+	for _, job := range []*api.Job{
+		workloadtest.Job(t, marker, `type = "batch"`, workloadtest.Task(10, 10, marker)),
+		workloadtest.Job(t, "hidden-waiting", "", "scaling { max = 2 }\ntask \"main\" {\ndriver = \"docker\"\n}"),
+	} {
+		a.Do(root, "PUT", "/v1/jobs?namespace=hidden", api.JobRegisterRequest{Job: job}).Want(http.StatusOK)
+	}
+	w := world{a, map[string]string{}}
+	for word, list := range map[string]string{
+		"alloc": "allocations?filter=ClientStatus==complete&", "deployment": "deployments?", "evaluation": "evaluations?", "node": "nodes?", "scaling": "scaling/policies?",
+	} {
+		var rows []struct{ ID string }
+		agenttest.Eventually(t, list, func() bool {
+			a.Do(root, "GET", "/v1/"+list+"namespace=hidden", nil).Into(&rows)
+			return len(rows) > 0
+		})
+		w.ids[word] = rows[0].ID
+	}
+	w.ids["client"] = w.ids["alloc"]
+	return w
+}
+
+var wildcard = regexp.MustCompile(`\{[a-z.]+\}`)
+
+// request fills in a route's pattern so that it concerns the stored rows.
+func (w world) request(rt route.Route) (method, url string) {
+	method, path, flag := rt.Parts()
+	for word, id := range w.ids {
+		if strings.HasPrefix(strings.Replace(path, "/muster", "", 1), "/v1/"+word) {
+			path = strings.Replace(path, "{id}", id, 1)
+		}
+	}
+	return method, wildcard.ReplaceAllString(path, marker) + "?task=main&type=stdout&path=alloc&allocID=" + w.allocFor(path) + "&" + flag
+}
+
+func (w world) allocFor(path string) string {
+	if strings.HasSuffix(path, "/action") {
+		return w.ids["alloc"]
+	}
+	return ""
+}
+
+const sample = `{"Name": "hidden", "Job": {"ID": "hidden"}, "Items": {"a": "b"}, "Context": "all", "Prefix": "hid", "Text": "hid"}`
+
+func TestNoRouteIsUnguarded(t *testing.T) {
+	w := populate(t)
+	powerless := w.NomadToken("nothing", "")
+	index := func() string { return w.Do(root, "GET", "/v1/operator/raft/configuration", nil).Index() }
+	before := index()
 	var open []string
-	for _, rt := range a.NomadRoutes() {
-		method, path, flag := rt.Parts()
-		if !administrative.MatchString(path) || rt.Public == absent.Reason {
-			continue
-		}
-		url := wildcard.ReplaceAllString(path, "hidden") + "?" + flag
-		if rt.Public != "" {
+	for _, rt := range w.NomadRoutes() {
+		method, url := w.request(rt)
+		switch {
+		case rt.Public == absent.Reason:
+		case rt.Public != "":
 			open = append(open, rt.Pattern)
-		} else {
-			a.Do("no-such-token", method, url, "{}").Want(http.StatusForbidden, "Permission denied")
+		case rt.Node: // it is not on this port at all
+			w.Do(root, method, url, sample).Want(http.StatusNotFound, "no route")
+		default:
+			w.Do("no-such-token", method, url, sample).Want(http.StatusForbidden, "Permission denied")
 			for _, secret := range []string{powerless, ""} {
-				reply := a.Do(secret, method, url, "{}")
-				if emptied := rt.Needs == nil && reply.Status == http.StatusOK && !strings.Contains(reply.Body, "hidden"); !emptied {
-					reply.Want(http.StatusForbidden, "Permission denied")
-				}
-			}
-		}
-		if strings.HasSuffix(path, "/monitor") || method == http.MethodDelete { // one never returns, and the others take the rows away
-			continue
-		}
-		for _, junk := range []string{"", "null", "[null]", "{", `{"Name": "hidden", "Type": "client", "Policies": [null], "Roles": [null], "JobACL": null}`} {
-			for _, query := range []string{"", "&filter=(", "&per_page=-1&prefix=%ff&id=%00&node=%22"} {
-				if reply := a.Do(root, method, url+query, junk); reply.Status == http.StatusInternalServerError {
-					t.Errorf("%s %s with %s: %s", method, url+query, junk, reply.Body)
+				for _, namespace := range []string{marker, "*"} {
+					reply := w.Do(secret, method, url+"&namespace="+namespace, sample)
+					refused := reply.Status == http.StatusForbidden && strings.HasPrefix(reply.Body, "Permission denied")
+					if emptied := rt.Needs == nil && reply.Status == http.StatusOK && !strings.Contains(reply.Body, marker); !refused && !emptied {
+						t.Errorf("%s in %s: %d %.200s", rt.Pattern, namespace, reply.Status, reply.Body)
+					}
+					if decision := reply.Header.Get(route.DecisionHeader); refused && w.Do(root, "GET", "/v1/muster/decision/"+decision, nil).Status != http.StatusOK {
+						t.Errorf("%s: no decision explains %.200s", rt.Pattern, reply.Body)
+					}
 				}
 			}
 		}
 	}
-	// Adding to this list is a decision for review.
-	if slices.Sort(open); !slices.Equal(open, []string{
-		"GET /v1/acl/token/self", "GET /v1/agent/health", "GET /v1/metrics", "GET /v1/regions", "GET /v1/status/leader", "GET /v1/status/peers",
-		"PUT /v1/acl/bootstrap", "PUT /v1/acl/token/onetime", "PUT /v1/acl/token/onetime/exchange",
-	}) {
+	if slices.Sort(open); !slices.Equal(open, public) {
 		t.Errorf("the public routes are now %q", open)
+	}
+	if after := index(); after != before {
+		t.Errorf("the state's index went from %s to %s", before, after)
+	}
+}
+
+func TestNoMistakeIsAServerError(t *testing.T) {
+	w := populate(t)
+	junk := []string{
+		"", "null", "[null]", "{}", "{", sample, `{"Job": {"ID": "hidden", "TaskGroups": [null], "Constraints": [null]}, "JobHCL": "{\"TaskGroups\": [null]}", "Canonicalize": true}`,
+		`{"Name": "hidden", "Type": "client", "Policies": [null], "Roles": [null], "JobACL": null, "Meta": {"a": null}, "Groups": [null], "Lock": {}, "Count": -1, "Target": {"Group": "web"}}`,
+	}
+	// These never return, take seconds, or take away the rows that the others need.
+	skipped := regexp.MustCompile(`^DELETE|/(monitor|stream|purge|gc|rotate|drain)|pprof/`)
+	for _, rt := range w.NomadRoutes() {
+		method, url := w.request(rt)
+		for i, body := range junk {
+			for _, query := range []string{"&namespace=hidden", "&namespace=*&filter=(", "&per_page=-1&prefix=%ff&id=%00&node=%22&version=x&offset=-1"} {
+				if skipped.MatchString(rt.Pattern) || method == http.MethodGet && i > 0 {
+					continue
+				}
+				if reply := w.Do(root, method, url+query, body); reply.Status == http.StatusInternalServerError {
+					t.Errorf("%s %s with %s: %s", method, url+query, body, reply.Body)
+				}
+			}
+		}
 	}
 }

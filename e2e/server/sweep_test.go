@@ -12,6 +12,7 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/route"
+	"muster/internal/workload/absent"
 )
 
 // marker is in the name of every row that the sweep stores.
@@ -156,8 +157,13 @@ func TestNoMistakeIsAServerError(t *testing.T) {
 var update = flag.Bool("update", false, "rewrite the table in docs/api.md")
 
 func TestTheAPIReferenceMatchesTheRouteTable(t *testing.T) {
-	const file, heading = "../../docs/api.md", "| Route | Does | Checks |\n| --- | --- | --- |\n"
-	routes := agenttest.Start(t, agenttest.Deny).Routes()
+	checkReference(t, "../../docs/api.md", agenttest.Start(t, agenttest.Deny).Routes())
+	checkReference(t, "../../docs/scheduler-api.md", slices.DeleteFunc(agenttest.StartNomad(t, agenttest.NomadACL).NomadRoutes(),
+		func(rt route.Route) bool { return rt.Public == absent.Reason }))
+}
+
+func checkReference(t *testing.T, file string, routes []route.Route) {
+	const heading = "| Route | Does | Checks |\n| --- | --- | --- |\n"
 	slices.SortStableFunc(routes, func(a, b route.Route) int {
 		_, first, _ := a.Parts()
 		_, second, _ := b.Parts()

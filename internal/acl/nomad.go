@@ -48,13 +48,12 @@ var (
 			capabilities: slices.Concat(namespaceWrite, []Access{
 				"alloc-node-exec", "csi-register-plugin", "host-volume-register", "host-volume-write",
 				"host-volume-delete", "sentinel-override",
+				// Each of these is one part of submit-job.
+				"register-job", "revert-job", "deregister-job", "purge-job", "evaluate-job", "plan-job", "tag-job-version", "stable-job", "force-periodic-job",
+				"fail-deployment", "pause-deployment", "promote-deployment", "set-alloc-health-deployment", "gc-allocation", "delete-service-registration",
 			}),
 			implies: map[Access]Access{"read-fs": "read-logs"},
-			idle: []Access{
-				"register-job", "revert-job", "deregister-job", "purge-job", "evaluate-job", "plan-job", "tag-job-version", "stable-job",
-				"fail-deployment", "pause-deployment", "promote-deployment", "unblock-deployment", "cancel-deployment",
-				"set-alloc-health-deployment", "gc-allocation", "pause-allocation", "force-periodic-job", "delete-service-registration",
-			},
+			idle:    []Access{"unblock-deployment", "cancel-deployment", "pause-allocation"},
 		},
 		NomadNodePool: {
 			policies:     map[string][]Access{"read": {Read}, "write": {Read, Write, "delete"}},
@@ -180,7 +179,7 @@ func (r *Rule) readCapabilities(list *hcltree.Value, words vocabulary) ([]Access
 			continue
 		}
 		if slices.Contains(words.idle, Access(word)) {
-			r.Policy.warn(item.Line, "the capability %s has no effect: Muster asks for the wider one, such as submit-job", word)
+			r.Policy.warn(item.Line, "the capability %s has no effect: Muster lacks that action", word)
 		}
 		for _, access := range []Access{Access(word), words.implies[Access(word)]} {
 			if access != "" && !slices.Contains(r.Grants, access) {

@@ -16,6 +16,7 @@ import (
 	"muster/internal/telemetry"
 	"muster/internal/workload/absent"
 	"muster/internal/workload/node"
+	"muster/internal/workload/relay"
 	"muster/internal/workload/runner"
 )
 
@@ -94,10 +95,10 @@ func (a *Agent) addNomadOperations(c *config.Config) error {
 		a.keyring.NomadRoutes(shared(acl.NomadAgentWrite)),
 		a.quorum.NomadRoutes(shared(acl.NomadOperatorWrite)),
 		snapshot.NomadRoutes(a.server, a.restored, shared(acl.SnapshotSave), shared(acl.NomadOperatorWrite)),
-		a.metrics.NomadRoutes(telemetry.NomadConfig{
+		a.relayed(a.metrics.NomadRoutes(telemetry.NomadConfig{
 			Logger: a.logger, Prometheus: s.PrometheusMetrics, GuardMetrics: !c.NomadOnly, CheckTarget: a.checkTarget,
 			Profiling: func() bool { return c.ACL.Enabled && c.NomadOnly || a.config.Load().EnableDebug },
-		}),
+		})),
 		absent.Routes(),
 	)...)
 	return nil
@@ -110,8 +111,12 @@ func (a *Agent) serveNomadHTTP(c *config.Config) error {
 		settings.Addrs, settings.TLSAddrs = nil, s.HTTPAddrs
 	}
 	listeners, err := listener.Open(settings)
-	if err == nil {
-		a.spawn(func(ctx context.Context) error { return listeners.Serve(ctx, a.nomad.router) })
+	if err != nil {
+		return err
 	}
-	return err
+	a.spawn(func(ctx context.Context) error { return listeners.Serve(ctx, a.nomad.router) })
+	if s.Client.Enabled {
+		a.group.Go(func() { relay.Answer(a.ctx, a.nomad.link, a.nomad.router, a.logger.Named("client")) })
+	}
+	return nil
 }

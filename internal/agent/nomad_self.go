@@ -114,15 +114,13 @@ func (a *Agent) nomadHealth(r *route.Request) (any, error) {
 	return route.Reply{Status: status, JSON: verdicts}, nil
 }
 
-// checkTarget refuses a request for another agent's log or profile.
+// checkTarget refuses a request for another server's log or profile. One for another node has been relayed.
 func (a *Agent) checkTarget(r *route.Request) error {
 	elsewhere := route.Errorf(http.StatusNotImplemented, "Muster does not relay this request: send it to that agent")
 	node, server := r.Query.Get("node_id"), r.Query.Get("server_id")
 	switch {
 	case node != "" && server != "":
 		return route.BadRequest("Cannot target node and server simultaneously")
-	case node != "" && node != a.nomad.link.NodeName:
-		return elsewhere
 	case server == "", a.server != nil && server == "leader" && a.server.Elected():
 		return nil
 	case a.server == nil, server == "leader":

@@ -6,6 +6,8 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/config"
+	"muster/internal/route"
+	"muster/internal/workload/relay"
 	"muster/internal/workload/runner"
 	"muster/internal/workload/runner/host"
 	"muster/internal/workload/runner/template"
@@ -20,8 +22,14 @@ func (a *Agent) startRunner(c *config.Config) (err error) {
 		a.closers = append(a.closers, a.nomad.runner.Close)
 		a.spawn(a.nomad.runner.Run)
 	}
-	a.nomad.router.Add(runner.Routes(a.nomad.runner)...)
+	a.nomad.router.Add(a.relayed(runner.Routes(a.nomad.runner))...)
 	return nil
+}
+
+// relayed makes a node's own routes pass on the requests that are for another node.
+func (a *Agent) relayed(routes []route.Route) []route.Route {
+	has := func(allocID string) bool { return a.nomad.runner != nil && a.nomad.runner.Has(allocID) }
+	return relay.Relay{Link: a.nomad.link, Has: has}.Wrap(routes)
 }
 
 func (a *Agent) runnerConfig(c *config.Config) runner.Config {

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -147,7 +148,8 @@ func (r *Request) decode(v any, optional bool) error {
 	case len(body) == 0:
 		return BadRequest("Request decode failed: the body is empty")
 	}
-	if body, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), body); err == nil {
+	// A null changes nothing, and the decoders of some of Nomad's types panic on it.
+	if body, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), body); err == nil && string(bytes.TrimSpace(body)) != "null" {
 		err = json.Unmarshal(body, v)
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {

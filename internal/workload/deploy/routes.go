@@ -17,11 +17,11 @@ import (
 // Routes returns the routes for deployments, and a job's scaling status.
 func Routes() []route.Route {
 	readJob, all := []acl.Permission{acl.ReadJob}, route.Watching(Table.Topic())
-	steering := func(name, doc string, read func(steerBody) (order, error)) route.Route {
+	steering := func(name string, narrower acl.Access, doc string, read func(steerBody) (order, error)) route.Route {
 		return route.Route{
-			Pattern: "PUT /v1/deployment/" + name + "/{id}", Doc: doc, Checks: []acl.Permission{acl.SubmitJob}, Filters: readJob,
+			Pattern: "PUT /v1/deployment/" + name + "/{id}", Doc: doc + "; either of the checks will do", Checks: job.Submitting(narrower), Filters: readJob,
 			Handle: func(r *route.Request) (any, error) {
-				d, err := reach(r, acl.SubmitJob)
+				d, err := reach(r, job.Submitting(narrower)...)
 				if err != nil {
 					return nil, err
 				}
@@ -46,18 +46,17 @@ func Routes() []route.Route {
 		},
 		{Pattern: "GET /v1/job/{job}/deployments", Doc: "List a job's deployments (`?all`)", Needs: job.Reading, Watch: job.Watch, Handle: listOfJob},
 		{Pattern: "GET /v1/job/{job}/deployment", Doc: "Read a job's latest deployment, or null", Needs: job.Reading, Watch: job.Watch, Handle: readLatest},
-		{
-			Pattern: "GET /v1/job/{job}/scale", Doc: "Count each group's allocations, with its scaling events; either permission will do",
-			Checks: []acl.Permission{acl.ReadJobScaling, acl.ReadJob}, Watch: job.Watch, Handle: scaleStatus,
-		},
-		steering("fail", "Fail a deployment", func(steerBody) (order, error) { return order{Action: "fail"}, nil }),
-		steering("pause", "Pause or resume a deployment", func(b steerBody) (order, error) {
+		namespace.Either([]acl.Permission{acl.ReadJobScaling, acl.ReadJob}, route.Route{
+			Pattern: "GET /v1/job/{job}/scale", Doc: "Count each group's allocations, with its scaling events", Watch: job.Watch, Handle: scaleStatus,
+		}),
+		steering("fail", "fail-deployment", "Fail a deployment", func(steerBody) (order, error) { return order{Action: "fail"}, nil }),
+		steering("pause", "pause-deployment", "Pause or resume a deployment", func(b steerBody) (order, error) {
 			if b.Pause {
 				return order{Action: "pause"}, nil
 			}
 			return order{Action: "resume"}, nil
 		}),
-		steering("promote", "Promote a deployment's canaries", func(b steerBody) (order, error) {
+		steering("promote", "promote-deployment", "Promote a deployment's canaries", func(b steerBody) (order, error) {
 			if b.All {
 				b.Groups = nil
 			} else if len(b.Groups) == 0 {
@@ -65,7 +64,7 @@ func Routes() []route.Route {
 			}
 			return order{Action: "promote", Groups: b.Groups}, nil
 		}),
-		steering("allocation-health", "Set the health of a deployment's allocations", func(b steerBody) (order, error) {
+		steering("allocation-health", "set-alloc-health-deployment", "Set the health of a deployment's allocations", func(b steerBody) (order, error) {
 			if len(b.HealthyAllocationIDs)+len(b.UnhealthyAllocationIDs) == 0 {
 				return order{}, route.BadRequest("must specify at least one healthy or unhealthy allocation")
 			}
@@ -79,9 +78,9 @@ type steerBody struct {
 	Groups, HealthyAllocationIDs, UnhealthyAllocationIDs []string
 }
 
-func reach(r *route.Request, permission acl.Permission) (*Deployment, error) {
+func reach(r *route.Request, permissions ...acl.Permission) (*Deployment, error) {
 	d := Table.Get(r.State, r.PathValue("id"))
-	return d, namespace.Reach(r, "deployment", cmp.Or(d, new(Deployment)).Namespace, permission)
+	return d, namespace.Reach(r, "deployment", cmp.Or(d, new(Deployment)).Namespace, permissions...)
 }
 
 func read(r *route.Request) (any, error) {
@@ -142,9 +141,6 @@ func readLatest(r *route.Request) (any, error) {
 
 func scaleStatus(r *route.Request) (any, error) {
 	ref := job.Named(r)
-	if err := r.RequireAny(acl.ReadJobScaling.On(ref.Namespace), acl.ReadJob.On(ref.Namespace)); err != nil {
-		return nil, err
-	}
 	j := job.Get(r.State, ref)
 	if j == nil {
 		return nil, route.NotFound("job not found")

@@ -3,32 +3,24 @@ package job
 import (
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/acl"
 	"muster/internal/route"
 	"muster/internal/workload/jobspec"
 )
 
-var parseRoute = route.Route{
-	Pattern: "PUT /v1/jobs/parse", Doc: "Turn a job file into JSON; either permission will do",
-	Checks: []acl.Permission{acl.ParseJob, acl.SubmitJob}, Local: true, MaxBody: MaxBody,
-	Handle: func(r *route.Request) (any, error) {
-		if err := r.RequireAny(acl.ParseJob.On(r.Namespace()), acl.SubmitJob.On(r.Namespace())); err != nil {
-			return nil, err
-		}
-		var body api.JobsParseRequest
-		if err := r.Decode(&body); err != nil {
-			return nil, err
-		}
-		// With no Dir, the file can read nothing of this machine.
-		spec, err := jobspec.Parse(jobspec.Input{
-			Name: "input.hcl", Source: []byte(body.JobHCL), VarFiles: []jobspec.File{{Name: "variables.hcl", Source: []byte(body.Variables)}},
-		})
-		if err != nil {
-			return nil, route.BadRequest("Failed to parse job: %v", err)
-		}
-		if body.Canonicalize {
-			err = jobspec.Canonicalize(spec)
-		}
-		return spec, Refusal(err, nil)
-	},
+func parse(r *route.Request) (any, error) {
+	var body api.JobsParseRequest
+	if err := r.Decode(&body); err != nil {
+		return nil, err
+	}
+	// With no Dir, the file can read nothing of this machine.
+	spec, err := jobspec.Parse(jobspec.Input{
+		Name: "input.hcl", Source: []byte(body.JobHCL), VarFiles: []jobspec.File{{Name: "variables.hcl", Source: []byte(body.Variables)}},
+	})
+	if err != nil {
+		return nil, route.BadRequest("Failed to parse job: %v", err)
+	}
+	if body.Canonicalize {
+		err = jobspec.Canonicalize(spec)
+	}
+	return spec, Refusal(err, nil)
 }

@@ -41,73 +41,68 @@ func PageKey(createIndex uint64, id string) string { return fmt.Sprintf("%020d.%
 
 // Routes returns the routes for jobs and evaluations.
 func (svc *Service) Routes() []route.Route {
-	submit, submitting := []acl.Permission{acl.SubmitJob}, []acl.Need{acl.SubmitJob.On(route.Namespace)}
 	dispatching, all := []acl.Need{acl.DispatchJob.On(route.Namespace)}, route.Watching(Table.Topic())
-	return slices.Concat(evalRoutes, []route.Route{parseRoute, {
-		Pattern: "GET /v1/jobs", Doc: "List jobs (`?prefix`, `?meta`)", Filters: []acl.Permission{acl.ListJobs}, Watch: all,
-		Handle: func(r *route.Request) (any, error) { return list(r, api.NodePoolAll) },
-	}, {
-		Pattern: "GET /v1/node/pool/{name}/jobs", Doc: "List the jobs of a node pool", Needs: []acl.Need{acl.NodePoolRead.On("{name}")},
-		Filters: []acl.Permission{acl.ListJobs}, Watch: all,
-		Handle: func(r *route.Request) (any, error) { return list(r, r.PathValue("name")) },
-	}, {
-		Pattern: "PUT /v1/jobs", Doc: "Create or update a job", Checks: submit, MaxBody: MaxBody, Handle: svc.register,
-	}, {
-		Pattern: "PUT /v1/job/{job}", Doc: "Create or update a job", Checks: submit, MaxBody: MaxBody, Handle: svc.register,
-	}, {
-		Pattern: "PUT /v1/validate/job", Doc: "Check a job", Checks: []acl.Permission{acl.ReadJob}, MaxBody: MaxBody, Handle: svc.validate,
-	}, {
-		Pattern: "GET /v1/job/{job}", Doc: "Read a job", Needs: Reading, Watch: Watch,
-		Handle: reading(func(r *route.Request, j *Job) any {
-			r.SetIndex(max(j.ModifyIndex, r.State.Floor()))
-			return j.View(r.State)
-		}),
-	}, {
-		Pattern: "GET /v1/job/{job}/summary", Doc: "Count a job's allocations and children", Needs: Reading, Watch: Watch,
-		Handle: reading(func(r *route.Request, j *Job) any {
-			r.SetIndex(max(j.SummaryIndex, r.State.Floor()))
-			return j.summary()
-		}),
-	}, {
-		Pattern: "GET /v1/job/{job}/actions", Doc: "List the actions of a job's tasks", Needs: Reading, Watch: Watch, Handle: reading(listActions),
-	}, {
-		Pattern: "DELETE /v1/job/{job}", Doc: "Stop a job (`?purge`, `?no_shutdown_delay`, `?eval_priority`)", Needs: submitting, Handle: svc.deregister,
-	}, {
-		Pattern: "PUT /v1/job/{job}/evaluate", Doc: "Have the scheduler look at a job again", Needs: submitting, Handle: evaluateJob,
-	}, {
-		Pattern: "GET /v1/job/{job}/versions", Doc: "List a job's versions (`?diffs`, `?diff_tag`, `?diff_version`)", Needs: Reading, Watch: Watch, Handle: listVersions,
-	}, {
-		Pattern: "GET /v1/job/{job}/submission", Doc: "Read the source of a `?version`", Needs: Reading, Watch: Watch, Handle: readSubmission,
-	}, {
-		Pattern: "PUT /v1/job/{job}/revert", Doc: "Bring an old version back as a new one", Needs: submitting, Handle: svc.revert,
-	}, {
-		Pattern: "PUT /v1/job/{job}/stable", Doc: "Mark a version as stable, or not", Needs: submitting, Handle: markStable,
-	}, {
-		Pattern: "PUT /v1/job/{job}/versions/{tag}/tag", Doc: "Tag a version, which keeps it", Needs: submitting, Handle: tagVersion,
-	}, {
-		Pattern: "DELETE /v1/job/{job}/versions/{tag}/tag", Doc: "Remove a tag", Needs: submitting, Handle: untagVersion,
-	}, {
-		Pattern: "PUT /v1/job/{job}/dispatch", Doc: "Launch a parameterized job (`?idempotency_token`)", Needs: dispatching, Handle: svc.dispatch,
-	}, {
-		Pattern: "PUT /v1/job/{job}/dispatch/payload", Doc: "Launch a parameterized job, with the body as its payload", Needs: dispatching, Handle: svc.dispatchPayload,
-	}, {
-		Pattern: "PUT /v1/job/{job}/periodic/force", Doc: "Launch a periodic job now; either permission will do", Checks: []acl.Permission{acl.DispatchJob, acl.SubmitJob},
-		Handle: func(r *route.Request) (any, error) {
-			if err := r.RequireAny(acl.DispatchJob.On(r.Namespace()), acl.SubmitJob.On(r.Namespace())); err != nil {
-				return nil, err
-			}
-			return forceLaunch(r)
+	listing := []acl.Permission{acl.ListJobs}
+	changing := func(narrower acl.Access, pattern, doc string, handle func(*route.Request) (any, error)) route.Route {
+		return namespace.Either(Submitting(narrower), route.Route{Pattern: pattern, Doc: doc, Handle: handle})
+	}
+	const register = "Create or update a job; any one permission will do"
+	return slices.Concat(evalRoutes, []route.Route{
+		{
+			Pattern: "GET /v1/jobs", Doc: "List jobs (`?prefix`, `?meta`)", Filters: listing, Watch: all,
+			Handle: func(r *route.Request) (any, error) { return list(r, api.NodePoolAll) },
 		},
-	}, {
-		Pattern: "PUT /v1/job/{job}/scale", Doc: "Change a group's count, or record a scaling event; either permission will do",
-		Checks: []acl.Permission{acl.ScaleJob, acl.SubmitJob}, MaxBody: maxScalingBody, Handle: svc.scale,
-	}, {
-		Pattern: "GET /v1/scaling/policies", Doc: "List scaling policies (`?job`, `?type`)", Checks: []acl.Permission{acl.ListJobs},
-		Filters: []acl.Permission{acl.ListScalingPolicies, acl.ReadJob}, Watch: all, Handle: listPolicies,
-	}, {
-		Pattern: "GET /v1/scaling/policy/{id}", Doc: "Read a scaling policy; either permission will do", Checks: []acl.Permission{acl.ReadScalingPolicy},
-		Filters: []acl.Permission{acl.ReadJob}, Watch: all, Handle: readPolicy,
-	}})
+		{
+			Pattern: "GET /v1/node/pool/{name}/jobs", Doc: "List the jobs of a node pool", Needs: []acl.Need{acl.NodePoolRead.On("{name}")}, Filters: listing, Watch: all,
+			Handle: func(r *route.Request) (any, error) { return list(r, r.PathValue("name")) },
+		},
+		{Pattern: "PUT /v1/jobs", Doc: register, Checks: registering, MaxBody: MaxBody, Handle: svc.register},
+		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: registering, MaxBody: MaxBody, Handle: svc.register},
+		{Pattern: "PUT /v1/validate/job", Doc: "Check a job", Checks: readJob, MaxBody: MaxBody, Handle: svc.validate},
+		namespace.Either([]acl.Permission{acl.ParseJob, acl.SubmitJob}, route.Route{
+			Pattern: "PUT /v1/jobs/parse", Doc: "Turn a job file into JSON", Local: true, MaxBody: MaxBody, Handle: parse,
+		}),
+		{Pattern: "GET /v1/job/{job}", Doc: "Read a job", Needs: Reading, Watch: Watch, Handle: reading(read)},
+		{Pattern: "GET /v1/job/{job}/summary", Doc: "Count a job's allocations and children", Needs: Reading, Watch: Watch, Handle: reading(readSummary)},
+		{Pattern: "GET /v1/job/{job}/actions", Doc: "List the actions of a job's tasks", Needs: Reading, Watch: Watch, Handle: reading(listActions)},
+		{Pattern: "GET /v1/job/{job}/versions", Doc: "List a job's versions (`?diffs`, `?diff_tag`, `?diff_version`)", Needs: Reading, Watch: Watch, Handle: listVersions},
+		{Pattern: "GET /v1/job/{job}/submission", Doc: "Read the source of a `?version`", Needs: Reading, Watch: Watch, Handle: readSubmission},
+		{
+			Pattern: "DELETE /v1/job/{job}", Doc: "Stop a job (`?no_shutdown_delay`, `?eval_priority`); any one permission will do, but not deregister-job for `?purge`",
+			Checks: Submitting("deregister-job", "purge-job"), Handle: svc.deregister,
+		},
+		changing("evaluate-job", "PUT /v1/job/{job}/evaluate", "Have the scheduler look at a job again", evaluateJob),
+		changing("revert-job", "PUT /v1/job/{job}/revert", "Bring an old version back as a new one", svc.revert),
+		changing("stable-job", "PUT /v1/job/{job}/stable", "Mark a version as stable, or not", markStable),
+		changing("tag-job-version", "PUT /v1/job/{job}/versions/{tag}/tag", "Tag a version, which keeps it", tagVersion),
+		changing("tag-job-version", "DELETE /v1/job/{job}/versions/{tag}/tag", "Remove a tag", untagVersion),
+		{Pattern: "PUT /v1/job/{job}/dispatch", Doc: "Launch a parameterized job (`?idempotency_token`)", Needs: dispatching, Handle: svc.dispatch},
+		{Pattern: "PUT /v1/job/{job}/dispatch/payload", Doc: "Launch a parameterized job, with the body as its payload", Needs: dispatching, Handle: svc.dispatchPayload},
+		namespace.Either(append([]acl.Permission{acl.DispatchJob}, Submitting("force-periodic-job")...), route.Route{
+			Pattern: "PUT /v1/job/{job}/periodic/force", Doc: "Launch a periodic job now", Handle: forceLaunch,
+		}),
+		namespace.Either([]acl.Permission{acl.ScaleJob, acl.SubmitJob}, route.Route{
+			Pattern: "PUT /v1/job/{job}/scale", Doc: "Change a group's count, or record a scaling event", MaxBody: maxScalingBody, Handle: svc.scale,
+		}),
+		{
+			Pattern: "GET /v1/scaling/policies", Doc: "List scaling policies (`?job`, `?type`); list-jobs with read-job will do too", Checks: listing,
+			Filters: []acl.Permission{acl.ListScalingPolicies, acl.ReadJob}, Watch: all, Handle: listPolicies,
+		},
+		{
+			Pattern: "GET /v1/scaling/policy/{id}", Doc: "Read a scaling policy; any one permission will do", Checks: []acl.Permission{acl.ReadScalingPolicy},
+			Filters: readJob, Watch: all, Handle: readPolicy,
+		},
+	})
+}
+
+func read(r *route.Request, j *Job) any {
+	r.SetIndex(max(j.ModifyIndex, r.State.Floor()))
+	return j.View(r.State)
+}
+
+func readSummary(r *route.Request, j *Job) any {
+	r.SetIndex(max(j.SummaryIndex, r.State.Floor()))
+	return j.summary()
 }
 
 func reading(view func(*route.Request, *Job) any) func(*route.Request) (any, error) {

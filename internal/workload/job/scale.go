@@ -56,9 +56,6 @@ var Deploying func(*store.Snapshot, Ref) bool
 
 func (svc *Service) scale(r *route.Request) (any, error) {
 	ref := Named(r)
-	if err := r.RequireAny(acl.ScaleJob.On(ref.Namespace), acl.SubmitJob.On(ref.Namespace)); err != nil {
-		return nil, err
-	}
 	var body api.ScalingRequest
 	if err := cmp.Or(r.Decode(&body), checkOpen(r)); err != nil {
 		return nil, err

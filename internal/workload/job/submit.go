@@ -21,15 +21,25 @@ import (
 // MaxBody is the largest request that carries a job, with its source.
 const MaxBody = 16 << 20
 
+// Submitting returns submit-job, and the narrower capabilities that are enough in its place for one action.
+func Submitting(narrower ...acl.Access) []acl.Permission {
+	permissions := []acl.Permission{acl.SubmitJob}
+	for _, access := range narrower {
+		permissions = append(permissions, acl.NomadNamespace.To(access))
+	}
+	return permissions
+}
+
+var registering = Submitting("register-job")
+
 // Admit reads a request that carries a job into body, whose Job field is *spec,
-// and requires permission in the job's namespace. ?namespace overrides the job's own.
-func Admit(r *route.Request, permission acl.Permission, body any, spec **api.Job) error {
-	if r.Query.Get("namespace") != "" {
-		if err := r.Require(permission.On(r.Namespace())); err != nil {
+// and requires one of permissions in the job's namespace. ?namespace overrides the job's own.
+func Admit(r *route.Request, permissions []acl.Permission, body any, spec **api.Job) error {
+	somewhere := func(p acl.Permission) bool { return r.Allows(p.Over(acl.Somewhere, "")) }
+	if r.Query.Get("namespace") != "" || !slices.ContainsFunc(permissions, somewhere) { // no body can help, so none is read
+		if err := namespace.RequireAny(r, r.Namespace(), permissions...); err != nil {
 			return err
 		}
-	} else if !r.Allows(permission.Over(acl.Somewhere, "")) { // no body can help, so none is read
-		return r.Require(permission.On(r.Namespace()))
 	}
 	if err := r.Decode(body); err != nil {
 		return err
@@ -42,7 +52,7 @@ func Admit(r *route.Request, permission acl.Permission, body any, spec **api.Job
 		return route.BadRequest("Job ID does not match name")
 	}
 	j.Namespace = new(cmp.Or(r.Query.Get("namespace"), *cmp.Or(j.Namespace, new(string)), route.DefaultNamespace))
-	return r.Require(permission.On(*j.Namespace))
+	return namespace.RequireAny(r, *j.Namespace, permissions...)
 }
 
 // Prepare fills in and checks a job that Admit has passed, and drops what only the servers may say of it.
@@ -147,7 +157,7 @@ func (svc *Service) evalFor(trigger string, priority int) (api.Evaluation, error
 
 func (svc *Service) register(r *route.Request) (any, error) {
 	var body api.JobRegisterRequest
-	if err := Admit(r, acl.SubmitJob, &body, &body.Job); err != nil {
+	if err := Admit(r, registering, &body, &body.Job); err != nil {
 		return nil, err
 	}
 	eval, err := svc.evalFor(Registered, body.EvalPriority)
@@ -229,7 +239,7 @@ func preserve(spec, old *api.Job, counts, resources bool) {
 
 func (svc *Service) validate(r *route.Request) (any, error) {
 	var body api.JobValidateRequest
-	if err := Admit(r, acl.ReadJob, &body, &body.Job); err != nil {
+	if err := Admit(r, readJob, &body, &body.Job); err != nil {
 		return nil, err
 	}
 	warnings, err := svc.Prepare(r, body.Job)
@@ -250,7 +260,13 @@ func (svc *Service) deregister(r *route.Request) (any, error) {
 	if err = cmp.Or(badPurge, badHurry, badPriority, err); err != nil {
 		return nil, err
 	}
-	ref := Named(r)
+	ref, enough := Named(r), Submitting("purge-job")
+	if !forget {
+		enough = append(enough, acl.NomadNamespace.To("deregister-job"))
+	}
+	if err := namespace.RequireAny(r, ref.Namespace, enough...); err != nil {
+		return nil, err
+	}
 	if forget {
 		return purge.Run(r.Context(), r, revision{Ref: ref, Eval: eval, Hurry: hurry})
 	}

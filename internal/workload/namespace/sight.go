@@ -53,6 +53,28 @@ func (s Sight) Shows(namespace string) bool {
 	return s.r.Sees(s.permission.OnStored(namespace))
 }
 
+// RequireAny refuses a caller that holds none of permissions in a namespace that the request named. A refusal names the first.
+func RequireAny(r *route.Request, name string, permissions ...acl.Permission) error {
+	needs := make([]acl.Need, len(permissions))
+	for i, permission := range permissions {
+		needs[i] = permission.On(name)
+	}
+	return r.RequireAny(needs...)
+}
+
+// Either returns rt for callers that hold any one of permissions in the request's namespace.
+func Either(permissions []acl.Permission, rt route.Route) route.Route {
+	handle := rt.Handle
+	rt.Checks, rt.Doc = permissions, rt.Doc+"; any one permission will do"
+	rt.Handle = func(r *route.Request) (any, error) {
+		if err := RequireAny(r, r.Namespace(), permissions...); err != nil {
+			return nil, err
+		}
+		return handle(r)
+	}
+	return rt
+}
+
 // Reach decides a request that names a row by its ID alone. namespace is the
 // row's own, or empty if there is no such row. Any one of permissions is enough;
 // the route declares them in Checks, and acl.ReadJob in Filters.

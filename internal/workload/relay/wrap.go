@@ -59,7 +59,7 @@ func (rl Relay) destination(r *route.Request, rt *route.Route) url.Values {
 	if body, err := r.Bytes(); err == nil {
 		_ = json.Unmarshal(body, &named) // if it is not JSON, the handler says so
 	}
-	if id := cmp.Or(r.Query.Get("node_id"), named.NodeID); id != "" && id != rl.Link.NodeName {
+	if id := cmp.Or(r.Query.Get("node_id"), named.NodeID); id != "" && id != rl.Link.NodeName && !r.Query.Has("server_id") {
 		return ask("node", id, nodePermissions, acl.NomadAgentWrite)
 	}
 	return nil

@@ -12,18 +12,20 @@ import (
 	"muster/internal/workload/jobspec"
 )
 
+var planning = job.Submitting("plan-job")
+
 // Routes returns the route that tries a job out.
 func Routes(jobs *job.Service) []route.Route {
 	return []route.Route{{
-		Pattern: "PUT /v1/job/{job}/plan", Doc: "Show what running a job would change and place, and change nothing",
-		Checks: []acl.Permission{acl.SubmitJob}, Filters: []acl.Permission{acl.ReadJob}, MaxBody: job.MaxBody,
+		Pattern: "PUT /v1/job/{job}/plan", Doc: "Show what running a job would change and place, and change nothing; submit-job or plan-job will do",
+		Checks: planning, Filters: []acl.Permission{acl.ReadJob}, MaxBody: job.MaxBody,
 		Handle: func(r *route.Request) (any, error) { return dryRun(r, jobs) },
 	}}
 }
 
 func dryRun(r *route.Request, jobs *job.Service) (any, error) {
 	var body api.JobPlanRequest
-	if err := job.Admit(r, acl.SubmitJob, &body, &body.Job); err != nil {
+	if err := job.Admit(r, planning, &body, &body.Job); err != nil {
 		return nil, err
 	}
 	warnings, err := jobs.Prepare(r, body.Job)

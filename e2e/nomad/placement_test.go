@@ -1,5 +1,4 @@
-// Package scheduler_test tests whole agents on the Nomad API.
-package scheduler_test
+package nomad_test
 
 import (
 	"fmt"
