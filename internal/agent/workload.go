@@ -2,7 +2,6 @@ package agent
 
 import (
 	"cmp"
-	"math"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -26,7 +25,7 @@ func (a *Agent) addWorkload(c *config.Config) error {
 			Node: s.NodeGCThreshold, Interval: s.JobGCInterval,
 		},
 		// There a zero is the default; in the configuration it is no limit, and no source.
-		Limits:        jobspec.Limits{DefaultPriority: s.JobDefaultPriority, MaxPriority: s.JobMaxPriority, MaxCount: cmp.Or(s.JobMaxCount, math.MaxInt32)},
+		Limits:        jobspec.Limits{DefaultPriority: s.JobDefaultPriority, MaxPriority: s.JobMaxPriority, MaxCount: cmp.Or(s.JobMaxCount, 1_000_000)},
 		MaxSourceSize: cmp.Or(int(s.JobMaxSourceSize), -1), TrackedVersions: s.JobTrackedVersions,
 		OIDCIssuer: s.OIDCIssuer, KeyRotation: s.RootKeyRotationThreshold,
 		Events: stream.Config{Disabled: !s.EnableEventBroker, Replay: cmp.Or(s.EventBufferSize, -1)},

@@ -51,7 +51,7 @@ type SchedulerServer struct {
 
 	JobDefaultPriority int      `key:"job_default_priority"`
 	JobMaxPriority     int      `key:"job_max_priority"`
-	JobMaxCount        int      `key:"job_max_count"`       // 0 is no limit
+	JobMaxCount        int      `key:"job_max_count"`       // 0 is a million
 	JobMaxSourceSize   ByteSize `key:"job_max_source_size"` // 0 keeps no sources
 	JobTrackedVersions int      `key:"job_tracked_versions"`
 

@@ -194,11 +194,11 @@ func init() {
 			for _, a := range slices.Collect(ByJob.Find(tx.Snapshot, ref.Key())) {
 				if next := *a; applies(a) {
 					edit(&next)
-					Save(tx, next)
+					Want(tx, next)
 				}
 			}
 		}
 	}
-	job.SkipShutdownDelay = mark((*Alloc).Active, func(a *Alloc) { a.NoShutdownDelay = true })
+	job.SkipShutdownDelay = mark(func(a *Alloc) bool { return !a.Ended() }, func(a *Alloc) { a.NoShutdownDelay = true })
 	job.ForceReschedule = mark(func(a *Alloc) bool { return !a.Stopped && a.Status == api.AllocClientStatusFailed }, func(a *Alloc) { a.ForceReschedule = true })
 }

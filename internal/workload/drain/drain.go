@@ -76,8 +76,8 @@ func mayMove(s *store.Snapshot, a *alloc.Alloc, spare map[string]int) bool {
 	if _, known := spare[key]; !known {
 		spare[key] = spareOf(s, a)
 	}
-	if !settled(s, a) { // moving it takes nothing from the group
-		return true
+	if !settled(s, a) { // one that has not started takes nothing from the group, and one that has is judged first
+		return a.Status == api.AllocClientStatusPending
 	}
 	spare[key]--
 	return spare[key] >= 0

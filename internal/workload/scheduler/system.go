@@ -134,5 +134,5 @@ func (r *roster) fill() (total int) {
 		p.failures[name] = r.explain(refused)
 		p.failures[name].CoalescedFailures = max(len(refused)-1, 0)
 	}
-	return total + len(ended)
+	return max(total+len(ended), min(len(refused), 1)) // a version that found room nowhere has not succeeded
 }
