@@ -26,7 +26,10 @@ func Routes() []route.Route {
 		Watch: func(r *route.Request) store.Topic { return Topic(r.PathValue("id")) },
 		Handle: func(r *route.Request) (any, error) {
 			if n := Table.Get(r.State, r.PathValue("id")); n != nil {
-				return &n.Node, nil
+				return struct {
+					*api.Node
+					SecretID string // always empty, as in Nomad
+				}{Node: &n.Node}, nil
 			}
 			return nil, ErrNotFound
 		},
