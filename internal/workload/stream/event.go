@@ -71,8 +71,11 @@ type payload struct {
 	Deployment *deploy.Deployment       `json:",omitempty"`
 	Service    *api.ServiceRegistration `json:",omitempty"`
 	Node       *nodePayload             `json:",omitempty"`
-	NodePool   *api.NodePool            `json:",omitempty"`
+	NodePool   *poolPayload             `json:",omitempty"`
 }
+
+// poolPayload sheds the MarshalJSON that spells a duration as text, which clients cannot decode in an event.
+type poolPayload api.NodePool
 
 type nodePayload struct {
 	*api.Node
@@ -97,7 +100,7 @@ func (e event) payload() (p payload) {
 	case *node.Node:
 		p.Node = &nodePayload{Node: &row.Node}
 	case *api.NodePool:
-		p.NodePool = row
+		p.NodePool = (*poolPayload)(row)
 	}
 	return p
 }
