@@ -11,7 +11,7 @@ import (
 	"muster/internal/workload/namespace"
 )
 
-var errNotFound = route.NotFound(api.ErrVariableNotFound)
+var errNotFound = route.NotFound("variable not found")
 
 // A view is a variable as clients see it.
 type view struct {
