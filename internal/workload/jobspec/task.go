@@ -88,7 +88,7 @@ func (p place) logs(l *api.LogConfig, diskMB int) {
 }
 
 func (p place) signal(setting, name string) {
-	p.need(slices.Contains(signals, name), setting, "must name a signal, such as SIGHUP, not %q", name)
+	p.need(slices.Contains(Signals, name), setting, "must name a signal, such as SIGHUP, not %q", name)
 }
 
 // file checks a path that starts from the task's directory. The node checks it

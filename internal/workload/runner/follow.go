@@ -42,7 +42,7 @@ func (r *Runner) apply(all alloc.Assignments) {
 	var fresh []*allocation
 	for _, want := range all.Changed {
 		if a := r.allocs[want.ID]; a != nil {
-			a.update(func() { a.want, a.offered = want, false })
+			a.update(func() { a.obey(want) })
 		} else if !r.collected[want.ID] && !over(want) {
 			r.allocs[want.ID] = r.newAllocation(want, progress{})
 			fresh = append(fresh, r.allocs[want.ID])
@@ -58,6 +58,24 @@ func (r *Runner) apply(all alloc.Assignments) {
 		r.spawn(a.run)
 	}
 	nudge(r.crowded)
+}
+
+// obey needs a.mu.
+func (a *allocation) obey(want *alloc.Assignment) {
+	// Only a restored snapshot can give an allocation other tasks than it started with.
+	if group := want.Job.LookupTaskGroup(want.TaskGroup); a.any(func(t *task) bool { return taskNamed(group, t.name) == nil }) {
+		want.Job = a.want.Job
+	}
+	a.want, a.offered = want, false
+}
+
+func taskNamed(group *api.TaskGroup, name string) *api.Task {
+	for _, spec := range group.Tasks {
+		if spec.Name == name {
+			return spec
+		}
+	}
+	return nil
 }
 
 // over reports whether the servers hold that the allocation has ended.

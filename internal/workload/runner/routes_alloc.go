@@ -100,7 +100,7 @@ func signal(c call) (any, error) {
 		if !c.a.holds(t.running) {
 			continue
 		}
-		if err = t.signal(cmp.Or(strings.ToUpper(asked.Signal), "SIGKILL"), "requested through the API"); errors.Is(err, driver.ErrNoSuchSignal) {
+		if err = t.signal(cmp.Or(strings.ToUpper(asked.Signal), "SIGINT"), "requested through the API"); errors.Is(err, driver.ErrNoSuchSignal) {
 			return nil, route.BadRequest("%v", err)
 		} else if err != nil {
 			break

@@ -62,7 +62,7 @@ func stat(c call) (any, error) {
 	}
 	info := fileInfo(found)
 	if info.IsDir {
-		info.ContentType = "inode/directory"
+		info.ContentType = "application/octet-stream"
 	} else if f, err := inView(c, name, (*allocdir.View).Open); err == nil {
 		defer f.Close()
 		head, _ := io.ReadAll(io.LimitReader(f, 512))

@@ -186,6 +186,8 @@ func streamLogs(c call) (any, error) {
 	for _, f := range files {
 		total += f.size
 	}
+	// Nomad sends the whole log for an offset of 0 from the end, which is what `alloc logs -f` asks for.
+	t.fromEnd = t.fromEnd && t.offset > 0
 	offset := t.start(total)
 	for len(files) > 1 && offset >= files[0].size {
 		offset, files = offset-files[0].size, files[1:]
@@ -201,15 +203,14 @@ func streamLogs(c call) (any, error) {
 	}), nil
 }
 
-// copyLog sends one file until there is a later one, which it returns, or nothing more will come.
+// copyLog sends one file until there is a later one, which it returns, or the allocation is collected.
 func (t *tail) copyLog(at logFile, offset int64, prefix string) (*logFile, error) {
 	f, rotatedAway := inView(t.call, at.name, (*allocdir.View).Open)
 	if rotatedAway == nil {
 		defer f.Close()
 	}
 	for {
-		// Both are read first: after either, nothing more is written to this file.
-		ended := t.a.holds(t.a.ended)
+		// Listed first: once there is a later file, nothing more is written to this one.
 		files, _ := logFiles(t.call, prefix)
 		var err error
 		if rotatedAway == nil {
@@ -219,7 +220,7 @@ func (t *tail) copyLog(at logFile, offset int64, prefix string) (*logFile, error
 		}
 		if i := slices.IndexFunc(files, func(f logFile) bool { return f.index > at.index }); i >= 0 {
 			return &files[i], nil
-		} else if !t.follow || ended {
+		} else if !t.follow || !t.a.r.Has(t.a.id) {
 			return nil, nil
 		}
 		if err := t.wait(); err != nil {

@@ -70,7 +70,7 @@ type Runner struct {
 	heard          chan struct{} // closed once the servers have said what is to run
 	crowded        chan struct{} // wakes the collector
 
-	ctx      context.Context // ends at Close
+	ctx      context.Context // ends with Run
 	stop     context.CancelFunc
 	spawning sync.RWMutex
 	work     sync.WaitGroup
@@ -163,14 +163,19 @@ func (r *Runner) Run(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	<-ctx.Done()
+	r.halt()
 	return nil
+}
+
+func (r *Runner) halt() {
+	r.spawning.Lock()
+	defer r.spawning.Unlock()
+	r.stop()
 }
 
 // Close leaves the tasks running, unless Config.Dev is set.
 func (r *Runner) Close() error {
-	r.spawning.Lock()
-	r.stop()
-	r.spawning.Unlock()
+	r.halt()
 	r.work.Wait()
 	unsaved, _ := r.saves.take()
 	err := r.save(r.ctx, unsaved)

@@ -166,15 +166,8 @@ func (t *task) end(ctx context.Context, p driver.Process) bool {
 
 // The methods below need the allocation's lock.
 
-// spec follows the updates in place, which keep a group's tasks.
-func (t *task) spec() *api.Task {
-	for _, spec := range t.a.group().Tasks {
-		if spec.Name == t.name {
-			return spec
-		}
-	}
-	panic("an update in place has dropped task " + t.name)
-}
+// spec follows the updates in place.
+func (t *task) spec() *api.Task { return taskNamed(t.a.group(), t.name) }
 
 func (t *task) runID() string    { return fmt.Sprintf("%s/%s/%d", t.a.id, t.name, t.Run) }
 func (t *task) alive() bool      { return t.State != dead }

@@ -116,12 +116,7 @@ func (c *Client) listen(conn *connection) {
 	close(conn.closed)
 
 	// Only the next supervisor can say that the tasks of this one are gone.
-	for pause := time.Duration(0); ; pause = time.Second {
-		select {
-		case <-c.ended:
-			return
-		case <-time.After(pause):
-		}
+	for {
 		c.sending.Lock()
 		_, err := c.connect()
 		c.sending.Unlock()
@@ -129,7 +124,12 @@ func (c *Client) listen(conn *connection) {
 			c.logger.Warn("the task supervisor died and was replaced; its tasks have ended", "pid", conn.PID)
 			return
 		}
-		c.logger.Error("the task supervisor is gone", "error", err)
+		select {
+		case <-c.ended:
+			return
+		case <-time.After(time.Second):
+			c.logger.Error("the task supervisor is gone", "error", err)
+		}
 	}
 }
 

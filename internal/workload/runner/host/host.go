@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"strconv"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
 	"github.com/shirou/gopsutil/v4/cpu"
@@ -16,6 +17,7 @@ import (
 	"github.com/shirou/gopsutil/v4/mem"
 
 	"muster/internal/version"
+	"muster/internal/workload/jobspec"
 )
 
 const (
@@ -56,7 +58,8 @@ func Describe(c Config, allocDir string) (*api.Node, error) {
 	compute := cmp.Or(c.CPU, cores*speed)
 	memoryBytes := cmp.Or(uint64(c.MemoryMB)*megabyte, memory.Total)
 	total := cmp.Or(uint64(c.DiskTotalMB)*megabyte, volume.Total)
-	free := cmp.Or(uint64(c.DiskFreeMB)*megabyte, min(volume.Free, total))
+	// As in Nomad, what is free now does not count: much of the rest may be the allocations' own.
+	offered := cmp.Or(uint64(c.DiskFreeMB)*megabyte, total)
 
 	hostname, _ := os.Hostname()
 	kernel, _ := platform.KernelVersion()
@@ -64,17 +67,18 @@ func Describe(c Config, allocDir string) (*api.Node, error) {
 	system, _, release, _ := platform.PlatformInformation()
 	attributes := map[string]string{
 		"kernel.name": runtime.GOOS, "kernel.version": kernel, "kernel.arch": machine, "os.name": system, "os.version": release,
-		"cpu.arch": runtime.GOARCH, "cpu.modelname": core.ModelName, "cpu.numcores": strconv.Itoa(cores), "cpu.frequency": strconv.Itoa(speed),
+		"os.signals": strings.Join(jobspec.Signals, ","),
+		"cpu.arch":   runtime.GOARCH, "cpu.modelname": core.ModelName, "cpu.numcores": strconv.Itoa(cores), "cpu.frequency": strconv.Itoa(speed),
 		"cpu.totalcompute": strconv.Itoa(compute), "cpu.usablecompute": strconv.Itoa(max(compute-int(c.Reserved.Cpu.CpuShares), 0)),
 		"memory.totalbytes": fmt.Sprint(memoryBytes), "unique.hostname": hostname, "unique.network.ip-address": networks[0].IP,
-		"unique.storage.volume": diskOf(allocDir).Device, "unique.storage.bytestotal": fmt.Sprint(total), "unique.storage.bytesfree": fmt.Sprint(free),
+		"unique.storage.volume": diskOf(allocDir).Device, "unique.storage.bytestotal": fmt.Sprint(total),
 		"nomad.version": version.Nomad, "nomad.revision": version.Revision(), "nomad.service_discovery": "true", "muster.version": version.Muster,
 	}
 	maps.DeleteFunc(attributes, func(_, value string) bool { return value == "" })
 
 	has := &api.NodeResources{Networks: networks, MinDynamicPort: c.MinDynamicPort, MaxDynamicPort: c.MaxDynamicPort}
 	has.Cpu = api.NodeCpuResources{CpuShares: int64(compute), TotalCpuCores: uint16(cores)}
-	has.Memory.MemoryMB, has.Disk.DiskMB = int64(memoryBytes/megabyte), int64(free/megabyte)
+	has.Memory.MemoryMB, has.Disk.DiskMB = int64(memoryBytes/megabyte), int64(offered/megabyte)
 	keeps := c.Reserved
 	return &api.Node{
 		Attributes: attributes, NodeResources: has, ReservedResources: &keeps, HostNetworks: c.Networks,

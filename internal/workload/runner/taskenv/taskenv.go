@@ -43,6 +43,11 @@ func New(s Sources) Env {
 
 	// The values of one block see the blocks before it, and not each other.
 	job, meta := s.Alloc.Job, map[string]string{}
+	if job.ParameterizedJob != nil {
+		for _, name := range job.ParameterizedJob.MetaOptional {
+			meta[name] = ""
+		}
+	}
 	maps.Copy(meta, job.Meta)
 	maps.Copy(meta, job.LookupTaskGroup(s.Alloc.TaskGroup).Meta)
 	if s.Task != nil {
