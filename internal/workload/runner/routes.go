@@ -2,6 +2,8 @@ package runner
 
 import (
 	"cmp"
+	"context"
+	"net/http"
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
@@ -62,9 +64,21 @@ func (r *Runner) route(pattern, doc string, handle func(call) (any, error), perm
 			if err := c.reach(); err != nil {
 				return nil, err
 			}
-			return handle(c)
+			return r.counted(c, handle)
 		},
 	}
+}
+
+// maxCalls is the most requests for allocations, open streams and sessions among them, that a node serves at once.
+const maxCalls = 1024
+
+func (r *Runner) counted(c call, handle func(call) (any, error)) (any, error) {
+	// A request's context ends when its reply does, streamed or not.
+	context.AfterFunc(c.Context(), func() { r.calls.Add(-1) })
+	if r.calls.Add(1) > maxCalls {
+		return nil, route.Errorf(http.StatusTooManyRequests, "this node is serving %d requests for its allocations already", maxCalls)
+	}
+	return handle(c)
 }
 
 func (c call) reach() error {

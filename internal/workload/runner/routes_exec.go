@@ -112,6 +112,7 @@ func (s *execSession) serve(w http.ResponseWriter) (err error) {
 	if s.conn, err = websocket.Accept(w, s.Request.Request, nil); err != nil {
 		return nil //nolint:nilerr // Accept has answered
 	}
+	s.a.r.logger.Info("running a command in a task", "alloc", s.a.id, "task", s.task.name, "command", s.args[0], "accessor", s.Caller.Accessor)
 	s.conn.SetReadLimit(maxExecFrame)
 	s.ctx, s.end = context.WithCancelCause(s.Context())
 	stdin, typed := io.Pipe()
@@ -123,7 +124,6 @@ func (s *execSession) serve(w http.ResponseWriter) (err error) {
 	var work sync.WaitGroup
 	work.Go(func() { s.receive(typed, sizes) })
 	work.Go(s.patrol)
-	s.a.r.logger.Info("running a command in a task", "alloc", s.a.id, "task", s.task.name, "command", s.args[0], "accessor", s.Caller.Accessor)
 
 	code, err := s.task.exec(s.ctx, command)
 	_ = stdin.Close()

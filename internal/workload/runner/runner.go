@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -65,6 +66,7 @@ type Runner struct {
 	self    *self
 	meter   *host.Meter
 	room    *room
+	calls   atomic.Int64 // see maxCalls
 
 	saves, reports *batcher
 	heard          chan struct{} // closed once the servers have said what is to run

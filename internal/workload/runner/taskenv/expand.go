@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-var reference = regexp.MustCompile(`\$?\$\{(?:([a-zA-Z0-9_.\-]+)|env\["([^"]+)"\])?\}?`)
+var reference = regexp.MustCompile(`\$?\$\{(?:env\["([^"]+)"\]|([a-zA-Z0-9_.\-]+))?\}?`)
 
 // Expand fills in each ${name} that is known, and leaves the others for a shell.
 // What it fills in is not expanded again.

@@ -153,11 +153,11 @@ func (in *inputs) readFile(q query) outcome {
 }
 
 // fetch asks the leader at first, so that a task sees what was written before it was placed.
-func (in *inputs) fetch(ctx context.Context, q query, index uint64) outcome {
+func (in *inputs) fetch(ctx context.Context, q query, after uint64) outcome {
 	s := in.set
 	call := route.Call{Method: http.MethodGet, Path: q.url, Purpose: s.Purpose + ": " + q.call}
-	if index > 0 {
-		call.Path += fmt.Sprintf("&index=%d&wait=%s", index, s.BlockQueryWait)
+	if after > 0 {
+		call.Path += fmt.Sprintf("&index=%d&wait=%s", after, s.BlockQueryWait)
 		if s.MaxStale > 0 {
 			call.Path, call.Target = call.Path+"&max_stale="+s.MaxStale.String(), cluster.Target{Any: true}
 		}
@@ -175,15 +175,15 @@ func (in *inputs) fetch(ctx context.Context, q query, index uint64) outcome {
 		status = http.StatusInternalServerError
 	}
 	got := outcome{reply: &reply{body: body, absent: status == http.StatusNotFound}}
-	got.index, _ = strconv.ParseUint(header.Get(route.Nomad.IndexHeader()), 10, 64)
-	switch {
+	index, noIndex := strconv.ParseUint(header.Get(route.Nomad.IndexHeader()), 10, 64)
+	switch got.index = max(index, 1); {
 	case status == http.StatusForbidden:
 		return outcome{trouble: "refused", news: fmt.Sprintf("Refused: %s: %v", q.call, err)}
-	case status == http.StatusBadRequest || status == http.StatusNotFound && got.index == 0:
+	case status == http.StatusBadRequest || status == http.StatusNotFound && noIndex != nil:
 		return outcome{reply: &reply{err: err}}
 	case status != http.StatusOK && status != http.StatusNotFound:
 		return outcome{trouble: "failed", news: fmt.Sprintf("Waiting: %s: %v", q.call, err)}
-	case got.index < index: // from a server that lags, or a restored one: the leader will say
+	case got.index < after: // from a server that lags, or a restored one: the leader will say
 		return outcome{}
 	case header.Get(route.NomadFilteredHeader) != "":
 		got.trouble, got.news = "filtered", fmt.Sprintf("Filtered: ACLs may have left entries out of %s\nlacks: %s\ndecision: %s",
