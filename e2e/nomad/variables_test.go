@@ -42,7 +42,7 @@ func TestNoFileHoldsItemsInTheClear(t *testing.T) {
 }
 
 // place runs the job "shop" on a simulated node, and returns its task's identity and what ends its allocation.
-func place(t *testing.T, server *agenttest.Agent) (jwt string, end func()) {
+func place(t *testing.T, server agenttest.API) (jwt string, end func()) {
 	upstream := cluster.NewUpstream(cluster.UpstreamConfig{Servers: func() []string { return []string{agenttest.Loopback(server.Ports.Cluster)} }})
 	t.Cleanup(upstream.Close)
 	n := workloadtest.NewNode("simulated", &route.Link{Upstream: upstream})
@@ -69,7 +69,7 @@ func TestATaskIsACallerOnServersAndClients(t *testing.T) {
 	server.BootstrapNomad()
 	client := agenttest.RunNomad(t, agenttest.NomadACL, agenttest.NomadClient, agenttest.ServedBy(server.API))
 	client.AwaitLeader()
-	jwt, end := place(t, server)
+	jwt, end := place(t, server.API)
 	for _, path := range []string{"nomad/jobs/shop/web", "nomad/jobs/bank"} {
 		server.Do(root, "PUT", "/v1/var/"+path, items).Want(http.StatusOK)
 	}
@@ -79,8 +79,8 @@ func TestATaskIsACallerOnServersAndClients(t *testing.T) {
 	const rules = readAgent + ` namespace "*" { policy = "read" }`
 	bind("shorter", "sho", rules)
 	bind("longer", "shop2", rules)
-	both := []*agenttest.Agent{server, client}
-	for _, a := range both {
+	agents := []*agenttest.Agent{server, client}
+	for _, a := range agents {
 		a.Do(jwt, "GET", "/v1/var/nomad/jobs/shop/web", nil).Want(http.StatusOK, password)
 		a.Do(jwt, "GET", "/v1/var/nomad/jobs/bank", nil).Want(http.StatusForbidden, `workload identity "shop/web/main"`, "bound to the job")
 		a.Do(jwt, "PUT", "/v1/var/nomad/jobs/shop/web", items).Want(http.StatusForbidden)
@@ -95,16 +95,25 @@ func TestATaskIsACallerOnServersAndClients(t *testing.T) {
 		}
 	}
 	bind("own", "shop", rules)
-	for _, a := range both {
+	for _, a := range agents {
 		for _, path := range []string{"/v1/job/shop", "/v1/agent/self", "/v1/var/nomad/jobs/shop/web"} {
 			a.Do(jwt, "GET", path, nil).Want(http.StatusOK)
 		}
 	}
 	end()
-	for _, a := range both {
+	for _, a := range agents {
 		a.Do(jwt, "GET", "/v1/agent/self", nil).Want(http.StatusForbidden)
 		a.Do(jwt, "GET", "/v1/var/nomad/jobs/shop/web", nil).Want(http.StatusForbidden)
 	}
+}
+
+func TestATaskIsNoCallerOnTheConsulAPI(t *testing.T) {
+	t.Parallel()
+	consul, scheduler := both(t, agenttest.Deny, agenttest.NomadACL)
+	scheduler.Ports.Cluster = consul.Ports.Cluster
+	jwt, _ := place(t, scheduler)
+	scheduler.Do(jwt, "GET", "/v1/services", nil).Want(http.StatusOK)
+	consul.Do(jwt, "GET", "/v1/catalog/services", nil).Want(http.StatusForbidden, "ACL not found")
 }
 
 func TestLocksAndStreamsOutlastALeader(t *testing.T) {
