@@ -33,6 +33,7 @@ func Main(argv []string, agent func(program config.Program, args []string, stdou
 		root, args = withAgent(nomadCommands(program+" nomad"), config.Nomad), args[1:]
 	default:
 		root = withAgent(commands(program), config.Muster)
+		root.Sub = append(root.Sub, unclashing(root)...)
 		root.Sub = append(root.Sub, withAgent(nomadCommands("nomad"), config.Nomad)) // for help and completion
 	}
 	if root.Complete(terminal.Stdout) {

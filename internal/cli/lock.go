@@ -31,7 +31,7 @@ needs key:write under PREFIX and session:write on the agent's node.`,
 		f.BoolVar(&l.childExitCode, "child-exit-code", false, "Exit with 2 if COMMAND fails")
 		f.BoolVar(&l.passStdin, "pass-stdin", false, "Give COMMAND standard input")
 		f.BoolVar(&l.verbose, "verbose", false, "Print each step")
-		shell := declareShell(f)
+		shell := f.Shell()
 		return func(c *command.Call) error {
 			l.Call, l.prefix, l.shell = c, strings.TrimPrefix(c.Arg(0), "/"), *shell
 			if l.limit < 1 || l.timeout < 0 || l.retries < 0 {
@@ -68,7 +68,7 @@ func (l *locker) step(format string, args ...any) {
 }
 
 func (l *locker) run() error {
-	interrupted, stop := untilInterrupted()
+	interrupted, stop := command.UntilInterrupted()
 	defer stop()
 	ctx, cancel := context.WithCancelCause(interrupted)
 	defer cancel(nil)
@@ -93,11 +93,11 @@ func (l *locker) run() error {
 	}()
 
 	l.step("Starting handler")
-	child := newChild(l.Call, l.Args[1:], l.shell, "CONSUL_LOCK_HELD=true")
+	child := l.Child(l.Args[1:], l.shell, "CONSUL_LOCK_HELD=true")
 	if l.passStdin {
 		child.Stdin = l.Stdin
 	}
-	childErr := runChild(ctx, child)
+	childErr := command.RunChild(ctx, child)
 	if cause := context.Cause(ctx); errors.Is(cause, errLockLost) {
 		_ = seat.release() // in case only the watch on it failed; otherwise ending the session frees it
 		return command.Failf("Stopped the handler: %v", cause)
@@ -137,7 +137,7 @@ func (l *locker) openSession(expired context.CancelCauseFunc) (id string, end fu
 		close(done)
 		select {
 		case <-ended:
-		case <-time.After(killGrace): // the agent does not answer; the session will expire
+		case <-time.After(command.KillGrace): // the agent does not answer; the session will expire
 		}
 	}, nil
 }

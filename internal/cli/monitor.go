@@ -12,7 +12,7 @@ var monitorCommand = &command.Command{
 		level := f.String("log-level", "info", "The lowest `level` to show: trace, debug, info, warn or error")
 		asJSON := f.Bool("log-json", false, "Print each entry as JSON")
 		return func(c *command.Call) error {
-			ctx, stop := untilInterrupted()
+			ctx, stop := command.UntilInterrupted()
 			defer stop()
 			monitor := c.API.Agent().Monitor
 			if *asJSON {

@@ -1,7 +1,10 @@
 package cli
 
 import (
+	"slices"
+
 	"muster/internal/cli/command"
+	"muster/internal/cli/nomadcmd"
 	"muster/internal/version"
 )
 
@@ -9,9 +12,17 @@ import (
 func nomadCommands(name string) *command.Command {
 	return &command.Command{
 		Name: name, Summary: "A scheduler, on Nomad's protocols",
-		Examples: []string{"agent -dev", "version"},
-		Sub:      []*command.Command{nomadVersionCommand},
+		Examples: []string{"agent -dev", "job init", "job run example.nomad.hcl"},
+		Sub:      append(nomadcmd.Commands(), nomadVersionCommand),
+		Absent:   nomadcmd.Absent,
 	}
+}
+
+// unclashing returns those of Nomad's commands whose names are not Consul's, even of a command that Muster lacks.
+func unclashing(consul *command.Command) []*command.Command {
+	return slices.DeleteFunc(nomadcmd.Commands(), func(c *command.Command) bool {
+		return c.Name == "exec" || slices.ContainsFunc(consul.Sub, func(taken *command.Command) bool { return taken.Name == c.Name })
+	})
 }
 
 var nomadVersionCommand = &command.Command{

@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"regexp"
@@ -165,27 +164,13 @@ func exists(path string) bool {
 // savePair writes both files or neither.
 func savePair(c *command.Call, stem string, issued tlsconf.Issued) error {
 	certFile, keyFile := stem+".pem", stem+"-key.pem"
-	if err := createFile(certFile, issued.Cert, 0o644); err != nil {
+	if err := command.CreateFile(certFile, issued.Cert, 0o644); err != nil {
 		return err
 	}
-	if err := createFile(keyFile, issued.Key, 0o600); err != nil {
+	if err := command.CreateFile(keyFile, issued.Key, 0o600); err != nil {
 		_ = os.Remove(certFile)
 		return err
 	}
 	c.Printf("==> Saved %s\n==> Saved %s\n", certFile, keyFile)
 	return nil
-}
-
-func createFile(path string, content []byte, mode fs.FileMode) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if errors.Is(err, fs.ErrExist) {
-		return command.Failf("%s already exists.", path)
-	} else if err != nil {
-		return err
-	}
-	_, err = file.Write(content)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		_ = os.Remove(path)
-	}
-	return err
 }

@@ -33,7 +33,7 @@ Without COMMAND, the current state is printed once.`,
 		}
 		tags := f.List("tag", "Only instances with this `tag`, for the type service")
 		passingOnly := f.String("passingonly", "", "Only healthy instances, for the type service: `true|false`")
-		shell := declareShell(f)
+		shell := f.Shell()
 		return func(c *command.Call) error {
 			params := map[string]any{} // watch.Parse refuses those that do not suit the type
 			for name, text := range texts {
@@ -67,7 +67,7 @@ Without COMMAND, the current state is printed once.`,
 }
 
 func runWatch(c *command.Call, plan *watch.Plan, shell bool) error {
-	ctx, stop := untilInterrupted()
+	ctx, stop := command.UntilInterrupted()
 	defer stop()
 	context.AfterFunc(ctx, plan.Stop)
 
@@ -107,7 +107,7 @@ func runHandler(ctx context.Context, c *command.Call, shell bool, index watch.Bl
 	if err != nil {
 		return err
 	}
-	child := newChild(c, c.Args, shell, fmt.Sprintf("CONSUL_INDEX=%v", index))
+	child := c.Child(c.Args, shell, fmt.Sprintf("CONSUL_INDEX=%v", index))
 	child.Stdin = bytes.NewReader(append(input, '\n'))
-	return runChild(ctx, child)
+	return command.RunChild(ctx, child)
 }

@@ -9,25 +9,34 @@ import (
 	"muster/internal/explain"
 )
 
-var decisionCommand = &command.Command{
-	Name: "decision", Args: "ID", Summary: "Print why a request was refused, or a list shortened",
-	Help:     "A refusal's last line gives the ID. Reading a decision needs acl:read.",
-	Examples: []string{"01JFX3V8Q4N7K2M9T5R6W0YZAB-1A2B3C4D"},
-	Reach:    command.Cluster,
-	Setup: func(f *command.Flags) command.Action {
-		out := output{json: f.Format()}
-		return func(c *command.Call) error {
-			var reply json.RawMessage // keeps fields that a newer agent adds
-			if _, err := c.API.Raw().Query("/v1/muster/decision/"+c.Arg(0), &reply, nil); err != nil {
-				return command.Failf("Error reading decision: %v", err)
+// Decision returns the command that looks up a decision, on either API.
+func Decision(reach command.Reach) *command.Command {
+	return &command.Command{
+		Name: "decision", Args: "ID", Summary: "Print why a request was refused, or a list shortened",
+		Help:     "A refusal's last line gives the ID. Reading a decision needs acl:read.",
+		Examples: []string{"01JFX3V8Q4N7K2M9T5R6W0YZAB-1A2B3C4D"},
+		Reach:    reach,
+		Setup: func(f *command.Flags) command.Action {
+			out := output{json: f.Format()}
+			return func(c *command.Call) error {
+				var reply json.RawMessage // keeps fields that a newer agent adds
+				var err error
+				if path := "/v1/muster/decision/" + c.Arg(0); reach == command.Scheduler {
+					_, err = c.Nomad.Raw().Query(path, &reply, nil)
+				} else {
+					_, err = c.API.Raw().Query(path, &reply, nil)
+				}
+				if err != nil {
+					return command.Failf("Error reading decision: %v", err)
+				}
+				var record explain.Record
+				if err := json.Unmarshal(reply, &record); err != nil {
+					return fmt.Errorf("decode decision: %w", err)
+				}
+				return printOne(c, out, reply, func(s *sheet, _ json.RawMessage) { showDecision(s, &record) })
 			}
-			var record explain.Record
-			if err := json.Unmarshal(reply, &record); err != nil {
-				return fmt.Errorf("decode decision: %w", err)
-			}
-			return printOne(c, out, reply, func(s *sheet, _ json.RawMessage) { showDecision(s, &record) })
-		}
-	},
+		},
+	}
 }
 
 func showDecision(s *sheet, r *explain.Record) {

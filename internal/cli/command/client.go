@@ -15,11 +15,12 @@ import (
 // Reach says whom a command talks to, and so which connection flags it has.
 type Reach int
 
-// The reaches, each with the flags of the one before.
+// The reaches. Agent and Cluster are on Consul's API, and Cluster has Agent's flags too.
 const (
 	Offline Reach = iota
 	Agent
 	Cluster
+	Scheduler // Nomad's API
 )
 
 // A connection holds the flags that say how to reach the agent.
@@ -29,18 +30,15 @@ type connection struct {
 	stale            bool
 }
 
-func (r Reach) declare(f *Flags) *connection {
-	if r == Offline {
-		return nil
+// declare declares the connection flags, and returns what connects a call by them.
+func (r Reach) declare(f *Flags) (connect func(*Call) error) {
+	switch r {
+	case Offline:
+		return func(*Call) error { return nil }
+	case Scheduler:
+		return declareNomad(f)
 	}
-	c := &connection{config: api.DefaultConfig()}
-	// The environment has filled config already; these flags replace its values without showing them in help.
-	option := func(target *string, name, usage string) {
-		f.Func(name, usage, func(value string) error {
-			*target = cmp.Or(value, *target)
-			return nil
-		})
-	}
+	c, option := &connection{config: api.DefaultConfig()}, f.override
 	option(&c.config.Address, "http-addr", "The agent's `address`: host:port, http://, https:// or unix:// (CONSUL_HTTP_ADDR; default localhost:8500)")
 	option(&c.token, "token", "The ACL token's `secret` (CONSUL_HTTP_TOKEN)")
 	option(&c.tokenFile, "token-file", "A `file` that holds the ACL token (CONSUL_HTTP_TOKEN_FILE)")
@@ -53,7 +51,12 @@ func (r Reach) declare(f *Flags) *connection {
 		option(&c.config.Datacenter, "datacenter", "The datacenter's `name` (default: the agent's)")
 		f.BoolVar(&c.stale, "stale", false, "Let any server answer reads, even one that lags behind the leader")
 	}
-	return c
+	return func(call *Call) (err error) {
+		if call.Client, err = c.open(call); err != nil {
+			return Failf("Error connecting to Consul agent: %v", err)
+		}
+		return nil
+	}
 }
 
 // secret picks the token: flags before the environment, and within each a file first.

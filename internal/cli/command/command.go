@@ -3,6 +3,7 @@
 package command
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -28,6 +29,11 @@ type Command struct {
 	Setup func(*Flags) Action                               // declares flags, and does nothing else
 	Main  func(args []string, stdout, stderr io.Writer) int // parses its own flags
 
+	// Absent maps the names of commands that Muster lacks to their feature.
+	Absent map[string]string
+	// ErrorCode, if set, is the exit code of every error but a Failure.
+	ErrorCode int
+
 	MainFlags func() *flag.FlagSet // the flags of Main, for completion
 }
 
@@ -42,8 +48,9 @@ func NoFlags(action Action) func(*Flags) Action {
 // A Call is one run of a command.
 type Call struct {
 	Terminal
-	*Client        // nil when the command's Reach is Offline
-	Program string // the name that the program was started as
+	*Client              // set when the command's Reach is Agent or Cluster
+	Nomad   *NomadClient // set when it is Scheduler
+	Program string       // the name that the program was started as
 	Args    []string
 }
 
@@ -96,7 +103,10 @@ func (c *Command) Run(args []string, t Terminal) int {
 			names = append(names, sub.Name)
 		}
 		i := slices.Index(names, args[0])
-		if i < 0 {
+		if feature, ok := c.Absent[args[0]]; ok {
+			t.Report(Failf("Muster has no %s, so \"%s %s\" is not available.", feature, path, args[0]))
+			return exitError
+		} else if i < 0 {
 			t.Report(Failf("Unknown command %q. Did you mean %q?\nRun \"%s -help\" for the list.", args[0], hcltree.Nearest(args[0], names), path))
 			return unknown
 		}
@@ -113,12 +123,12 @@ func (c *Command) Run(args []string, t Terminal) int {
 	if failure, ok := errors.AsType[*Failure](err); ok {
 		return failure.Code
 	}
-	return exitError
+	return cmp.Or(c.ErrorCode, exitError)
 }
 
 func (c *Command) call(path string, args []string, t Terminal) error {
 	flags := newFlags()
-	action, connection := c.Setup(flags), c.Reach.declare(flags)
+	action, connect := c.Setup(flags), c.Reach.declare(flags)
 	err := flags.parse(args)
 	if errors.Is(err, flag.ErrHelp) {
 		c.printHelp(t.Stdout, path)
@@ -132,10 +142,8 @@ func (c *Command) call(path string, args []string, t Terminal) error {
 	}
 	call := &Call{Terminal: t, Args: flags.Args()}
 	call.Program, _, _ = strings.Cut(path, " ")
-	if c.Reach != Offline {
-		if call.Client, err = connection.open(call); err != nil {
-			return Failf("Error connecting to Consul agent: %v", err)
-		}
+	if err := connect(call); err != nil {
+		return err
 	}
 	return action(call)
 }

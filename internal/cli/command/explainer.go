@@ -1,6 +1,7 @@
 package command
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"strings"
@@ -44,9 +45,12 @@ func (e *explainer) RoundTrip(request *http.Request) (*http.Response, error) {
 		if err := completeRefusal(response); err != nil {
 			return nil, err
 		}
-	case header.Get(route.FilteredHeader) == "true":
-		if !e.saidFiltered.Swap(true) {
-			e.warnFiltered(header)
+	case header.Get(route.FilteredHeader) == "true", header.Get(route.NomadFilteredHeader) == "true":
+		found := Hidden{true, header.Get(route.MissingHeader), header.Get(route.DecisionHeader)}
+		if note, ok := request.Context().Value(hiddenKey{}).(*Hidden); ok {
+			*note = found
+		} else {
+			e.warnFiltered(found)
 		}
 	case answered && e.listing.Load() && request.Header.Get(tokenHeader) == "" && header.Get(defaultPolicyHeader) == "deny":
 		if !e.saidAnonymous.Swap(true) && !e.saidFiltered.Load() {
@@ -56,12 +60,28 @@ func (e *explainer) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-func (e *explainer) warnFiltered(header http.Header) {
-	e.terminal.Warnf("Warning: ACLs may have hidden some results from this token.")
-	if missing := header.Get(route.MissingHeader); missing != "" {
-		e.terminal.Warnf("missing permission: %s", missing)
+// Hidden says whether ACLs shortened a list, and why.
+type Hidden struct {
+	Some              bool
+	Missing, Decision string
+}
+
+type hiddenKey struct{}
+
+// Note returns a context whose requests fill in h, instead of printing a warning.
+func (h *Hidden) Note(ctx context.Context) context.Context {
+	return context.WithValue(ctx, hiddenKey{}, h)
+}
+
+func (e *explainer) warnFiltered(h Hidden) {
+	if !h.Some || e.saidFiltered.Swap(true) {
+		return
 	}
-	if id := header.Get(route.DecisionHeader); id != "" {
+	e.terminal.Warnf("Warning: ACLs may have hidden some results from this token.")
+	if h.Missing != "" {
+		e.terminal.Warnf("missing permission: %s", h.Missing)
+	}
+	if id := h.Decision; id != "" {
 		e.terminal.Warnf("decision: %s", id)
 		e.terminal.Warnf("With acl:read, \"%s acl decision %s\" names the rule.", e.program, id)
 	}

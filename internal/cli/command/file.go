@@ -2,6 +2,7 @@ package command
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 )
@@ -18,4 +19,19 @@ func WriteFile(path string, fill func(*os.File) error) error {
 		return err
 	}
 	return os.Rename(file.Name(), path)
+}
+
+// CreateFile writes a new file, and refuses to replace one.
+func CreateFile(path string, content []byte, mode fs.FileMode) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if errors.Is(err, fs.ErrExist) {
+		return Failf("%s already exists.", path)
+	} else if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		_ = os.Remove(path)
+	}
+	return err
 }

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -18,6 +19,14 @@ func newFlags() *Flags {
 	set := flag.NewFlagSet("", flag.ContinueOnError)
 	set.SetOutput(io.Discard)
 	return &Flags{set}
+}
+
+// override declares a flag that replaces a value from the environment, without showing that in help.
+func (f *Flags) override(target *string, name, usage string) {
+	f.Func(name, usage, func(value string) error {
+		*target = cmp.Or(value, *target)
+		return nil
+	})
 }
 
 // List declares a flag that may be repeated.

@@ -1,4 +1,4 @@
-package cli
+package command
 
 import (
 	"context"
@@ -7,35 +7,34 @@ import (
 	"os/signal"
 	"syscall"
 	"time"
-
-	"muster/internal/cli/command"
 )
 
-// killGrace is how long a child has to end once it is asked to.
-const killGrace = 5 * time.Second
+// KillGrace is how long a child has to end once it is asked to.
+const KillGrace = 5 * time.Second
 
-// untilInterrupted returns a context that ends on SIGINT or SIGTERM.
-func untilInterrupted() (context.Context, context.CancelFunc) {
+// UntilInterrupted returns a context that ends on SIGINT or SIGTERM.
+func UntilInterrupted() (context.Context, context.CancelFunc) {
 	return signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 }
 
-func declareShell(f *command.Flags) *bool {
+// Shell declares -shell, for Child.
+func (f *Flags) Shell() *bool {
 	return f.Bool("shell", true, "Run the command through a shell; with -shell=false it is run directly")
 }
 
-// newChild prepares the program that lock or watch runs, with one more environment variable.
-func newChild(c *command.Call, argv []string, shell bool, variable string) *exec.Cmd {
+// Child prepares the program that lock or watch runs, with one more environment variable.
+func (t Terminal) Child(argv []string, shell bool, variable string) *exec.Cmd {
 	child := exec.Command(argv[0], argv[1:]...)
 	if shell {
 		child = shellCommand(argv)
 	}
-	child.Env, child.Stdout, child.Stderr = append(os.Environ(), variable), c.Stdout, c.Stderr
+	child.Env, child.Stdout, child.Stderr = append(os.Environ(), variable), t.Stdout, t.Stderr
 	return child
 }
 
-// runChild runs child to its end, passing signals on to it. When ctx ends it
-// asks the child to stop, and kills it if it has not after killGrace.
-func runChild(ctx context.Context, child *exec.Cmd) error {
+// RunChild runs child to its end, passing signals on to it. When ctx ends it
+// asks the child to stop, and kills it if it has not after KillGrace.
+func RunChild(ctx context.Context, child *exec.Cmd) error {
 	signals := make(chan os.Signal, 4)
 	for _, passed := range passedSignals {
 		signal.Notify(signals, passed)
@@ -63,7 +62,7 @@ func runChild(ctx context.Context, child *exec.Cmd) error {
 // the program that it ran may still be working.
 func stopChild(child *exec.Cmd, ended <-chan error) error {
 	signalChild(child, syscall.SIGTERM)
-	for deadline := time.Now().Add(killGrace); signalChild(child, 0); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(KillGrace); signalChild(child, 0); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			signalChild(child, syscall.SIGKILL)
 			break

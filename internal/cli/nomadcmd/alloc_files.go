@@ -1,0 +1,198 @@
+package nomadcmd
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+
+	"github.com/dustin/go-humanize"
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/cli/command"
+)
+
+// A pick holds the flags that say whether the first argument is an allocation or a job.
+type pick struct {
+	job   *bool
+	group *string
+}
+
+func declarePick(f *command.Flags) pick {
+	return pick{f.Bool("job", false, "ALLOCATION is a job: use one of its allocations, at random"), f.String("group", "", "With -job, use an allocation of this `group`")}
+}
+
+func (p pick) alloc(c *call) (*api.Allocation, error) {
+	if *p.job {
+		return c.allocOfJob(c.Arg(0), *p.group)
+	} else if *p.group != "" {
+		return nil, errors.New("-group needs -job")
+	}
+	return c.alloc(c.Arg(0))
+}
+
+// taskOf returns the named task, or the allocation's only one.
+func taskOf(a *api.Allocation, name string) (string, error) {
+	names := each(value(a.GetTaskGroup()).Tasks, func(t *api.Task) string { return t.Name })
+	if name == "" && len(names) != 1 {
+		return "", fmt.Errorf("name one of the allocation's tasks with -task: %q", names)
+	} else if name == "" {
+		return names[0], nil
+	}
+	return name, nil
+}
+
+// maxTail is how far from its end a file is searched for its last lines, at bytesPerLine for each.
+const maxTail, bytesPerLine = 64 << 20, 4 << 10
+
+// A span holds the flags that say which part of a file to print.
+type span struct {
+	flags        *command.Flags
+	follow, tail *bool
+	lines, bytes *uint
+}
+
+func declareSpan(f *command.Flags) span {
+	return span{f, f.Bool("f", false, "Keep printing what is added"), f.Bool("tail", false, "Print only the end"),
+		f.Uint("n", 10, "With -tail, print this `number` of lines"), f.Uint("c", 0, "With -tail, print this `number` of bytes")}
+}
+
+func (s span) check() error {
+	return cmp.Or(needs(s.flags, *s.tail, "-tail", "n", "c"), exclusive(s.flags, "n", "c"))
+}
+
+// A reader copies a file from an offset, which counts from its "start" or "end".
+type reader func(out io.Writer, origin string, offset int64, follow bool) error
+
+func (s span) copy(out io.Writer, read reader) error {
+	switch {
+	case !*s.tail:
+		return read(out, api.OriginStart, 0, *s.follow)
+	case s.flags.Given("c"):
+		return read(out, api.OriginEnd, int64(*s.bytes), *s.follow)
+	}
+	var end bytes.Buffer
+	if err := read(&end, api.OriginEnd, int64(min(min(*s.lines, maxTail)*bytesPerLine, maxTail)), false); err != nil {
+		return err
+	}
+	last := lastLines(end.Bytes(), *s.lines)
+	if *s.follow { // asking again for as many bytes leaves no gap between the end and what follows it
+		return read(out, api.OriginEnd, int64(len(last)), true)
+	}
+	_, err := out.Write(last)
+	return err
+}
+
+func lastLines(text []byte, n uint) []byte {
+	start := len(text)
+	for ; n > 0 && start > 0; n-- {
+		start = bytes.LastIndexByte(text[:start-1], '\n') + 1
+	}
+	return text[start:]
+}
+
+// frames copies the data of a stream of frames. Like every request, it goes
+// through the agent, since the node may be out of the user's reach.
+func (c *call) frames(ctx context.Context, out io.Writer, path string, params map[string]string) error {
+	body, err := c.api.Raw().Response(path, (&api.QueryOptions{Params: params}).WithContext(ctx))
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	for decoder := json.NewDecoder(body); ; {
+		var frame api.StreamFrame
+		if err := decoder.Decode(&frame); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("read the stream: %w", err)
+		}
+		if _, err := out.Write(frame.Data); err != nil {
+			return err
+		}
+	}
+}
+
+var allocLogs = leaf("logs ALLOCATION [TASK]", "Print a task's output\nWith -f and neither -stdout nor -stderr, both are followed.", "-f -tail -job shop", 0, func(f *command.Flags) action {
+	which, part, task := declarePick(f), declareSpan(f), declareTask(f)
+	stdout, stderr := f.Bool("stdout", false, "Print standard output, which is the default"), f.Bool("stderr", false, "Print standard error")
+	return func(c *call) error {
+		if err := cmp.Or(part.check(), exclusive(f, "stdout", "stderr")); err != nil {
+			return err
+		}
+		a, err := which.alloc(c)
+		if err != nil {
+			return err
+		}
+		name, err := taskOf(a, cmp.Or(*task, c.Arg(1)))
+		if err != nil {
+			return err
+		}
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		log := func(kind string) reader {
+			return func(out io.Writer, origin string, offset int64, follow bool) error {
+				return c.frames(ctx, out, "/v1/client/fs/logs/"+a.ID, map[string]string{
+					"task": name, "type": kind, "origin": origin, "offset": fmt.Sprint(offset), "follow": strconv.FormatBool(follow),
+				})
+			}
+		}
+		if *stderr {
+			return part.copy(c.Stdout, log("stderr"))
+		} else if *stdout || !*part.follow {
+			return part.copy(c.Stdout, log("stdout"))
+		}
+		ended := make(chan error, 2)
+		go func() { ended <- part.copy(c.Stdout, log("stdout")) }()
+		go func() { ended <- part.copy(c.Stderr, log("stderr")) }()
+		if err = <-ended; err != nil {
+			cancel()
+		}
+		return cmp.Or(err, <-ended)
+	}
+})
+
+var allocFS = leaf("fs ALLOCATION [PATH]", "List a directory of an allocation, or print a file", "8ba8 alloc/logs", 0, func(f *command.Flags) action {
+	which, part := declarePick(f), declareSpan(f)
+	stat, exact := f.Bool("stat", false, "Describe PATH instead of printing it"), f.Bool("H", false, "Print sizes in bytes")
+	files := view[*api.AllocFileInfo]{"No files", "Mode|Size|Modified Time|Name", func(file *api.AllocFileInfo) row {
+		r := row{file.FileMode, humanize.IBytes(uint64(file.Size)), file.ModTime, file.Name}
+		if *exact {
+			r[1] = file.Size
+		}
+		if file.IsDir {
+			r[3] = file.Name + "/"
+		}
+		return r
+	}}
+	return func(c *call) error {
+		if err := part.check(); err != nil {
+			return err
+		}
+		a, err := which.alloc(c)
+		if err != nil {
+			return err
+		}
+		path := cmp.Or(c.Arg(1), "/")
+		file, _, err := c.api.AllocFS().Stat(a, path, nil)
+		switch {
+		case err != nil:
+			return err
+		case *stat:
+			files.print(c, []*api.AllocFileInfo{file})
+			return nil
+		case file.IsDir:
+			return files.list(c, func(q *api.QueryOptions) ([]*api.AllocFileInfo, *api.QueryMeta, error) {
+				return c.api.AllocFS().List(a, path, q)
+			})
+		}
+		return part.copy(c.Stdout, func(out io.Writer, origin string, offset int64, follow bool) error {
+			return c.frames(context.Background(), out, "/v1/client/fs/stream/"+a.ID, map[string]string{
+				"path": path, "origin": origin, "offset": fmt.Sprint(offset), "follow": strconv.FormatBool(follow),
+			})
+		})
+	}
+})

@@ -1,0 +1,124 @@
+package nomadcmd
+
+import (
+	"fmt"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/cli/command"
+)
+
+var deploymentCommand = lacking(group("deployment", "Follow and steer deployments",
+	leaf("list", "List deployments", "", verbose|formats|paged, plain(listDeployments)),
+	leaf("status [DEPLOYMENT]", "Describe a deployment, or follow it", "-monitor 5f3a", verbose|formats, deploymentStatus),
+	leaf("promote DEPLOYMENT", "Promote a deployment's canaries", "-group web 5f3a", verbose|detach, func(f *command.Flags) action {
+		promote := declarePromotion(f)
+		return onDeployment(promote)
+	}),
+	leaf("fail DEPLOYMENT", "Mark a deployment as failed, which reverts the job if it has auto_revert", "5f3a", verbose|detach, plain(onDeployment(failDeployment))),
+	leaf("pause DEPLOYMENT", "Stop a deployment from placing more allocations", "5f3a", verbose, plain(onDeployment(func(c *call, d *api.Deployment) error {
+		_, _, err := c.api.Deployments().Pause(d.ID, true, nil)
+		return c.done(err, "Deployment %q paused", c.id(d.ID))
+	}))),
+	leaf("resume DEPLOYMENT", "Let a paused deployment go on", "5f3a", verbose|detach, plain(onDeployment(func(c *call, d *api.Deployment) error {
+		reply, _, err := c.api.Deployments().Pause(d.ID, false, nil)
+		if err := c.done(err, "Deployment %q resumed", c.id(d.ID)); err != nil {
+			return err
+		}
+		return c.outcome(reply.EvalID)
+	}))),
+), map[string]string{"unblock": "multi-region deployments"})
+
+func onDeployment(run func(*call, *api.Deployment) error) action {
+	return func(c *call) error {
+		d, err := c.deployment(c.Arg(0))
+		if err != nil {
+			return err
+		}
+		return run(c, d)
+	}
+}
+
+func deploymentView(c *call) view[*api.Deployment] {
+	return view[*api.Deployment]{"No deployments found", "ID|Job ID|Job Version|Status|Description", func(d *api.Deployment) row {
+		return row{c.id(d.ID), d.JobID, d.JobVersion, d.Status, d.StatusDescription}
+	}}
+}
+
+func listDeployments(c *call) error { return deploymentView(c).list(c, c.api.Deployments().List) }
+
+func deploymentStatus(f *command.Flags) action {
+	monitor := f.Bool("monitor", false, "Follow the deployment to its end, and exit with 1 unless it succeeds")
+	return func(c *call) error {
+		switch err := exclusive(f, "monitor", "json", "t"); {
+		case err != nil:
+			return err
+		case *monitor:
+			return onDeployment(func(c *call, d *api.Deployment) error { return c.followDeployment(d.ID) })(c)
+		case c.Arg(0) == "":
+			return listDeployments(c)
+		}
+		return printDeployment(c)
+	}
+}
+
+func printDeployment(c *call) error {
+	d, err := c.deployment(c.Arg(0))
+	return show(c, d, err, describeDeployment)
+}
+
+func describeDeployment(c *call, d *api.Deployment) {
+	c.fields("ID", c.id(d.ID), "Job ID", d.JobID, "Job Version", d.JobVersion, "Status", d.Status, "Description", d.StatusDescription)
+	var names []string
+	var reverts, canaries bool
+	for name, g := range sorted(d.TaskGroups) {
+		names, reverts, canaries = append(names, name), reverts || g.AutoRevert, canaries || g.DesiredCanaries > 0
+	}
+	c.heading("Deployed")
+	view[string]{"No groups", "Task Group|Desired|Placed|Healthy|Unhealthy|Progress Deadline", func(name string) row {
+		g := d.TaskGroups[name]
+		return row{name, g.DesiredTotal, g.PlacedAllocs, g.HealthyAllocs, g.UnhealthyAllocs, g.RequireProgressBy}
+	}}.
+		with(canaries, 2, "Canaries", func(name string) any { return d.TaskGroups[name].DesiredCanaries }).
+		with(canaries, 1, "Promoted", func(name string) any { return d.TaskGroups[name].Promoted }).
+		with(reverts, 1, "Auto Revert", func(name string) any { return d.TaskGroups[name].AutoRevert }).
+		print(c, names)
+}
+
+func declarePromotion(f *command.Flags) func(*call, *api.Deployment) error {
+	groups := f.List("group", "Promote only this `group`")
+	return func(c *call, d *api.Deployment) (err error) {
+		var reply *api.DeploymentUpdateResponse
+		if *groups == nil {
+			reply, _, err = c.api.Deployments().PromoteAll(d.ID, nil)
+		} else {
+			reply, _, err = c.api.Deployments().PromoteGroups(d.ID, *groups, nil)
+		}
+		if err != nil {
+			return err
+		}
+		return c.outcome(reply.EvalID)
+	}
+}
+
+func failDeployment(c *call, d *api.Deployment) error {
+	reply, _, err := c.api.Deployments().Fail(d.ID, nil)
+	if err != nil {
+		return err
+	}
+	if reply.RevertedJobVersion == nil {
+		c.Printf("Deployment %q failed\n", c.id(d.ID))
+		_, err = c.evaluated(reply.EvalID)
+		return err
+	}
+	c.Printf("Deployment %q failed. Auto-reverted to job version %d.\n", c.id(d.ID), *reply.RevertedJobVersion)
+	return c.outcome(reply.EvalID)
+}
+
+func (c *call) latestDeployment(jobID string) (*api.Deployment, error) {
+	d, _, err := c.api.Jobs().LatestDeployment(jobID, nil)
+	if err == nil && d == nil {
+		err = fmt.Errorf("job %q has no deployment", jobID)
+	}
+	return d, err
+}
