@@ -62,7 +62,7 @@ func commands(program string) *command.Command {
 		Sub: []*command.Command{
 			aclcmd.Command, catalogCommand, eventCommand, forceLeaveCommand, infoCommand, joinCommand, keygenCommand, keyringCommand,
 			kvCommand, leaveCommand, lockCommand, maintCommand, membersCommand, monitorCommand, operatorCommand,
-			reloadCommand, rttCommand, servicesCommand, snapshotCommand, tlsCommand, validateCommand, versionCommand, watchCommand,
+			reloadCommand, rttCommand, servicesCommand, snapshotCommand(command.Cluster), tlsCommand(consulNames), validateCommand, versionCommand, watchCommand,
 		},
 	}
 }

@@ -14,7 +14,11 @@ import (
 
 // Help must show examples, and an example may use only options that exist.
 func TestHelp(t *testing.T) {
-	root := commands("consul")
+	checkHelp(t, commands("consul"))
+	checkHelp(t, nomadCommands("nomad"))
+}
+
+func checkHelp(t *testing.T, root *command.Command) {
 	help := func(words []string) string {
 		var out bytes.Buffer
 		if code := root.Run(append(slices.Clone(words), "-help"), command.Terminal{Stdout: &out, Stderr: &out}); code != 0 {
@@ -26,7 +30,7 @@ func TestHelp(t *testing.T) {
 	var walk func(c *command.Command, words []string)
 	walk = func(c *command.Command, words []string) {
 		text := help(words)
-		if !strings.Contains(text, "\n  $ "+strings.Join(append([]string{"consul"}, words...), " ")) {
+		if !strings.Contains(text, "\n  $ "+strings.Join(append([]string{root.Name}, words...), " ")) {
 			t.Errorf("%v has no example:\n%s", words, text)
 		}
 		for _, sub := range c.Sub {

@@ -5,6 +5,7 @@ import (
 
 	"muster/internal/cli/command"
 	"muster/internal/cli/nomadcmd"
+	"muster/internal/config"
 	"muster/internal/version"
 )
 
@@ -13,16 +14,39 @@ func nomadCommands(name string) *command.Command {
 	return &command.Command{
 		Name: name, Summary: "A scheduler, on Nomad's protocols",
 		Examples: []string{"agent -dev", "job init", "job run example.nomad.hcl"},
-		Sub:      append(nomadcmd.Commands(), nomadVersionCommand),
+		Sub:      append(schedulerCommands(), nomadVersionCommand, nomadConfigCommand, tlsCommand(nomadNames)),
 		Absent:   nomadcmd.Absent,
 	}
 }
 
+func schedulerCommands() []*command.Command {
+	return nomadcmd.Commands(nomadcmd.Shared{Snapshot: snapshotCommand(command.Scheduler), Keygen: keygenCommand})
+}
+
 // unclashing returns those of Nomad's commands whose names are not Consul's, even of a command that Muster lacks.
 func unclashing(consul *command.Command) []*command.Command {
-	return slices.DeleteFunc(nomadcmd.Commands(), func(c *command.Command) bool {
+	return slices.DeleteFunc(schedulerCommands(), func(c *command.Command) bool {
 		return c.Name == "exec" || slices.ContainsFunc(consul.Sub, func(taken *command.Command) bool { return taken.Name == c.Name })
 	})
+}
+
+var nomadConfigCommand = &command.Command{
+	Name: "config", Summary: "Work with an agent's configuration", Examples: []string{"validate /etc/nomad.d"},
+	Sub: []*command.Command{{
+		Name: "validate", Args: validateCommand.Args, Summary: validateCommand.Summary, Help: validateCommand.Help, Examples: []string{"/etc/nomad.d"},
+		Setup: command.NoFlags(func(c *command.Call) error {
+			var args []string
+			for _, path := range c.Args {
+				args = append(args, "-config", path)
+			}
+			_, warnings, err := config.Nomad.Load(args)
+			if printWarnings(c, warnings); err != nil {
+				return command.Failf("Config validation failed: %v", err)
+			}
+			c.Printf("Configuration is valid!\n")
+			return nil
+		}),
+	}},
 }
 
 var nomadVersionCommand = &command.Command{

@@ -6,34 +6,56 @@ import (
 	"os"
 	"strconv"
 
+	nomad "github.com/hashicorp/nomad/api"
+
 	"muster/internal/cli/command"
 	"muster/internal/snapshot"
 	"muster/internal/store"
 )
 
-var snapshotCommand = &command.Command{
-	Name: "snapshot", Summary: "Back up and restore the servers' state",
-	Examples: []string{"save backup.snap", "restore backup.snap"},
-	Sub: []*command.Command{{
-		Name: "save", Args: "FILE", Summary: "Save the servers' state to a file",
-		Help:     "The file holds every token's secret, so only its owner may read it. An\nexisting FILE is replaced only by a snapshot that has been verified.",
-		Examples: []string{"backup.snap", "-stale backup.snap"},
-		Reach:    command.Cluster, Setup: command.NoFlags(snapshotSave),
-	}, {
-		Name: "restore", Args: "FILE", Summary: "Replace the servers' state with a snapshot",
-		Examples: []string{"backup.snap"},
-		Reach:    command.Cluster, Setup: command.NoFlags(snapshotRestore),
-	}, {
-		Name: "inspect", Args: "FILE", Summary: "Verify a snapshot and describe it",
-		Examples: []string{"backup.snap"},
-		Setup:    snapshotInspect,
-	}},
+func snapshotCommand(reach command.Reach) *command.Command {
+	return &command.Command{
+		Name: "snapshot", Summary: "Back up and restore the servers' state",
+		Examples: []string{"save backup.snap", "restore backup.snap"},
+		Sub: []*command.Command{{
+			Name: "save", Args: "FILE", Summary: "Save the servers' state to a file",
+			Help:     "The file holds every token's secret, so only its owner may read it. An\nexisting FILE is replaced only by a snapshot that has been verified.",
+			Examples: []string{"backup.snap", "-stale backup.snap"},
+			Reach:    reach, Setup: snapshotSave(reach),
+		}, {
+			Name: "restore", Args: "FILE", Summary: "Replace the servers' state with a snapshot",
+			Examples: []string{"backup.snap"},
+			Reach:    reach, Setup: command.NoFlags(snapshotRestore),
+		}, {
+			Name: "inspect", Args: "FILE", Summary: "Verify a snapshot and describe it",
+			Examples: []string{"backup.snap"},
+			Setup:    snapshotInspect,
+		}},
+	}
 }
 
-func snapshotSave(c *command.Call) error {
+func snapshotSave(reach command.Reach) func(*command.Flags) command.Action {
+	if reach == command.Cluster {
+		return command.NoFlags(func(c *command.Call) error {
+			return saveSnapshot(c, func() (io.ReadCloser, error) {
+				archive, _, err := c.API.Snapshot().Save(c.Query())
+				return archive, err
+			})
+		})
+	}
+	return func(f *command.Flags) command.Action {
+		var query nomad.QueryOptions
+		f.BoolVar(&query.AllowStale, "stale", false, "Let any server answer, even one that lags behind the leader")
+		return func(c *command.Call) error {
+			return saveSnapshot(c, func() (io.ReadCloser, error) { return c.Nomad.Operator().Snapshot(&query) })
+		}
+	}
+}
+
+func saveSnapshot(c *command.Call, download func() (io.ReadCloser, error)) error {
 	var meta snapshot.Meta
 	err := command.WriteFile(c.Arg(0), func(file *os.File) error {
-		archive, _, err := c.API.Snapshot().Save(c.Query())
+		archive, err := download()
 		if err != nil {
 			return err
 		}
@@ -64,7 +86,12 @@ func snapshotRestore(c *command.Call) error {
 		return err
 	}
 	defer file.Close()
-	if err := c.API.Snapshot().Restore(nil, file); err != nil {
+	if c.Nomad != nil {
+		_, err = c.Nomad.Operator().SnapshotRestore(file, nil)
+	} else {
+		err = c.API.Snapshot().Restore(nil, file)
+	}
+	if err != nil {
 		return command.Failf("Error restoring snapshot: %v", err)
 	}
 	c.Printf("Restored snapshot\n")

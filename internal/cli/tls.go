@@ -14,22 +14,36 @@ import (
 	"muster/internal/tlsconf"
 )
 
-var tlsCommand = &command.Command{
-	Name: "tls", Summary: "Make a CA and certificates for agents",
-	Examples: []string{"ca create", "cert create -server"},
-	Sub: []*command.Command{{
-		Name: "ca", Summary: "Make a certificate authority", Examples: []string{"create"},
+// tlsNames are the words with which Consul or Nomad names certificates: server.dc1.consul, or server.global.nomad.
+type tlsNames struct {
+	domain                      string
+	placeFlag, placeKind, place string
+	numbered                    bool // files get a serial number, in place of a refusal to replace one
+}
+
+var (
+	consulNames = tlsNames{domain: "consul", placeFlag: "dc", placeKind: "datacenter", place: "dc1", numbered: true}
+	nomadNames  = tlsNames{domain: "nomad", placeFlag: "region", placeKind: "region", place: "global"}
+)
+
+func tlsCommand(names tlsNames) *command.Command {
+	return &command.Command{
+		Name: "tls", Summary: "Make a CA and certificates for agents",
+		Examples: []string{"ca create", "cert create -server"},
 		Sub: []*command.Command{{
-			Name: "create", Summary: "Write a new CA and its key to the current directory",
-			Examples: []string{"", "-domain=example -name-constraint"}, Setup: tlsCACreate,
+			Name: "ca", Summary: "Make a certificate authority", Examples: []string{"create"},
+			Sub: []*command.Command{{
+				Name: "create", Summary: "Write a new CA and its key to the current directory",
+				Examples: []string{"", "-domain=example -name-constraint"}, Setup: names.createCA,
+			}},
+		}, {
+			Name: "cert", Summary: "Make certificates", Examples: []string{"create -server"},
+			Sub: []*command.Command{{
+				Name: "create", Summary: "Write a new certificate and its key to the current directory",
+				Examples: []string{"-server -additional-ipaddress=10.0.0.5", "-client", "-cli"}, Setup: names.createCert,
+			}},
 		}},
-	}, {
-		Name: "cert", Summary: "Make certificates", Examples: []string{"create -server"},
-		Sub: []*command.Command{{
-			Name: "create", Summary: "Write a new certificate and its key to the current directory",
-			Examples: []string{"-server -additional-ipaddress=10.0.0.5", "-client", "-cli"}, Setup: tlsCertCreate,
-		}},
-	}},
+	}
 }
 
 const (
@@ -59,9 +73,9 @@ func expiry(days int) (time.Time, error) {
 	return time.Now().AddDate(0, 0, days), nil
 }
 
-func tlsCACreate(f *command.Flags) command.Action {
+func (names tlsNames) createCA(f *command.Flags) command.Action {
 	days := f.Int("days", 1825, "Days for which the CA is valid")
-	domain := f.String("domain", "consul", "The cluster's `domain`")
+	domain := f.String("domain", names.domain, "The cluster's `domain`")
 	constrain := f.Bool("name-constraint", false, "Let the CA vouch only for localhost and names in the domain")
 	others := f.List("additional-name-constraint", "A further `domain` for -name-constraint")
 	return func(c *command.Call) error {
@@ -87,18 +101,18 @@ func tlsCACreate(f *command.Flags) command.Action {
 type certFlags struct {
 	server, client, cli *bool
 	days                *int
-	dc, domain          *string
+	place, domain       *string
 	names, ips          *[]string
 }
 
-func tlsCertCreate(f *command.Flags) command.Action {
+func (names tlsNames) createCert(f *command.Flags) command.Action {
 	flags := certFlags{
 		server: f.Bool("server", false, "Make a server's certificate"),
 		client: f.Bool("client", false, "Make a client agent's certificate"),
 		cli:    f.Bool("cli", false, "Make a certificate for the command line and other API clients"),
 		days:   f.Int("days", 365, "Days for which the certificate is valid"),
-		dc:     f.String("dc", "dc1", "The `datacenter`"),
-		domain: f.String("domain", "consul", "The cluster's `domain`"),
+		place:  f.String(names.placeFlag, names.place, "The `"+names.placeKind+"`"),
+		domain: f.String("domain", names.domain, "The cluster's `domain`"),
 		names:  f.List("additional-dnsname", "A `name` besides localhost"),
 		ips:    f.List("additional-ipaddress", "An `address` besides 127.0.0.1"),
 	}
@@ -123,8 +137,11 @@ func tlsCertCreate(f *command.Flags) command.Action {
 			c.Printf(serverWarning)
 		}
 		c.Printf("==> Using %s and %s\n", inDomain(*caFile), inDomain(*keyFile))
+		if !names.numbered {
+			return savePair(c, *flags.place+"-"+role+"-"+*flags.domain, issued)
+		}
 		for n := 0; ; n++ {
-			if stem := fmt.Sprintf("%s-%s-%s-%d", *flags.dc, role, *flags.domain, n); !exists(stem+".pem") && !exists(stem+"-key.pem") {
+			if stem := fmt.Sprintf("%s-%s-%s-%d", *flags.place, role, *flags.domain, n); !exists(stem+".pem") && !exists(stem+"-key.pem") {
 				return savePair(c, stem, issued)
 			}
 		}
@@ -136,7 +153,7 @@ func (f certFlags) request() (role string, r tlsconf.Request, err error) {
 	if !one {
 		return "", r, command.Failf("Please provide either -server, -client, or -cli")
 	}
-	r.Names = slices.Concat([]string{role + "." + *f.dc + "." + *f.domain, "localhost"}, *f.names)
+	r.Names = slices.Concat([]string{role + "." + *f.place + "." + *f.domain, "localhost"}, *f.names)
 	for _, name := range r.Names {
 		if err := checkNames(strings.TrimPrefix(name, "*.")); err != nil {
 			return "", r, err

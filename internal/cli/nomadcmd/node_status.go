@@ -36,11 +36,7 @@ allocations that hold them.`, "f4c2", verbose|formats|paged, func(f *command.Fla
 			c.page.Params = map[string]string{"os": "true"}
 		}
 		if *quiet {
-			nodes, _, err := c.api.Nodes().List(&c.page)
-			for _, n := range nodes {
-				c.Printf("%s\n", n.ID)
-			}
-			return err
+			return view[*api.NodeListStub]{row: func(n *api.NodeListStub) row { return row{n.ID} }}.list(c, c.api.Nodes().List)
 		}
 		var countErr error
 		nodes := nodeView(c)
@@ -166,19 +162,19 @@ func (r nodeReport) printResources(c *call, n *api.Node, l nodeLoad) {
 		c.Report(command.Failf("Warning: the host's use of resources is not known: %v", err))
 		return
 	}
-	of := func(used, size uint64) string { return humanize.IBytes(used) + "/" + humanize.IBytes(size) }
+	part := func(used, size uint64) string { return humanize.IBytes(used) + "/" + humanize.IBytes(size) }
 	memory, disk := value(host.Memory), value(host.AllocDirStats)
 	c.heading("Host Resource Utilization")
 	c.table("CPU|Memory|Disk|Uptime", []row{{
 		fmt.Sprintf("%.0f/%d MHz", host.CPUTicksConsumed, value(n.NodeResources).Cpu.CpuShares),
-		of(memory.Used, memory.Total), of(disk.Used, disk.Size), time.Duration(host.Uptime) * time.Second,
+		part(memory.Used, memory.Total), part(disk.Used, disk.Size), time.Duration(host.Uptime) * time.Second,
 	}})
 	if r.stats {
 		percent := func(share float64) string { return fmt.Sprintf("%.2f%%", share) }
 		c.heading("CPU Stats")
 		c.table("CPU|User|System|Idle", each(host.CPU, func(s *api.HostCPUStats) row { return row{s.CPU, percent(s.User), percent(s.System), percent(s.Idle)} }))
 		c.heading("Disk Stats")
-		c.table("Device|MountPoint|Used", each(host.DiskStats, func(s *api.HostDiskStats) row { return row{s.Device, s.Mountpoint, of(s.Used, s.Size)} }))
+		c.table("Device|MountPoint|Used", each(host.DiskStats, func(s *api.HostDiskStats) row { return row{s.Device, s.Mountpoint, part(s.Used, s.Size)} }))
 	}
 }
 

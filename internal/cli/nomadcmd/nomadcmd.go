@@ -15,10 +15,14 @@ import (
 	"muster/internal/cli/command"
 )
 
+// Shared holds the commands that Consul's command line has too, for a place under operator.
+type Shared struct{ Snapshot, Keygen *command.Command }
+
 // Commands returns the top-level commands.
-func Commands() []*command.Command {
+func Commands(shared Shared) []*command.Command {
 	return []*command.Command{
-		jobCommand, allocCommand, nodeCommand, deploymentCommand, evalCommand,
+		jobCommand, allocCommand, nodeCommand, deploymentCommand, evalCommand, namespaceCommand, varCommand, serviceCommand, scalingCommand,
+		aclCommand, serverCommand, systemCommand, operatorCommand(shared), monitorCommand, agentInfo,
 		jobInit, jobValidate, jobPlan, jobRun, jobStop, jobStart, jobInspect, jobAction, allocLogs, allocExec, allocFS, anyStatus,
 	}
 }
@@ -197,8 +201,10 @@ func needs(f *command.Flags, met bool, what string, names ...string) error {
 // value returns what p points to, or the zero value.
 func value[T any](p *T) T { return *cmp.Or(p, new(T)) }
 
-// only drops the query's or write's metadata from a result.
-func only[T, M any](result T, _ M, err error) (T, error) { return result, err }
+// of binds the first argument of a call that lists what belongs to something.
+func of[T any](owner string, list func(string, *api.QueryOptions) ([]T, *api.QueryMeta, error)) func(*api.QueryOptions) ([]T, *api.QueryMeta, error) {
+	return func(q *api.QueryOptions) ([]T, *api.QueryMeta, error) { return list(owner, q) }
+}
 
 // done prints a line if a write succeeded.
 func (c *call) done(err error, format string, args ...any) error {

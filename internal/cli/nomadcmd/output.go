@@ -121,16 +121,19 @@ func (c *call) format(data any) error {
 	return nil
 }
 
-// A view says how rows of one kind are listed.
+// A view says how rows of one kind are listed. One without a header prints the rows alone.
 type view[T any] struct {
 	empty, header string
 	row           func(T) row
 }
 
 func (v view[T]) print(c *call, items []T) {
-	if len(items) == 0 {
+	switch {
+	case v.header == "":
+		c.Table(2, each(items, func(item T) []string { return each(v.row(item), cell) }))
+	case len(items) == 0:
 		c.Printf("%s\n", v.empty)
-	} else {
+	default:
 		c.table(v.header, each(items, v.row))
 	}
 }

@@ -1,0 +1,66 @@
+package nomadcmd
+
+import (
+	"net/http"
+	"net/url"
+	"os"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/cli/command"
+)
+
+var namespaceCommand = group("namespace", "Manage namespaces",
+	leaf("apply NAME_OR_FILE", "Create or change a namespace\nA file, or - for standard input, is HCL or JSON, and replaces the namespace whole.",
+		`-description "before production" staging`, 0, applyNamespace),
+	leaf("list", "List namespaces", "", formats, plain(func(c *call) error { return namespaceView.list(c, c.api.Namespaces().List) })),
+	leaf("status NAMESPACE", "Describe a namespace", "staging", formats, plain(func(c *call) error {
+		n, err := c.namespace()
+		return show(c, n, err, func(c *call, n *api.Namespace) {
+			can := value(n.Capabilities)
+			c.fields("Name", n.Name, "Description", n.Description, "EnabledDrivers", can.EnabledTaskDrivers, "DisabledDrivers", can.DisabledTaskDrivers,
+				"EnabledNetworkModes", can.EnabledNetworkModes, "DisabledNetworkModes", can.DisabledNetworkModes)
+			c.section("Metadata", n.Meta)
+		})
+	})),
+	leaf("inspect NAMESPACE", "Print a namespace as JSON", "staging", formats, plain(func(c *call) error {
+		n, err := c.namespace()
+		if err != nil {
+			return err
+		}
+		return c.format(n)
+	})),
+	leaf("delete NAMESPACE", "Delete a namespace that nothing uses", "staging", 0, plain(func(c *call) error {
+		_, err := c.api.Namespaces().Delete(url.PathEscape(c.Arg(0)), nil)
+		return c.done(err, "Successfully deleted namespace %q!", c.Arg(0))
+	})),
+)
+
+var namespaceView = view[*api.Namespace]{"No namespaces found", "Name|Description", func(n *api.Namespace) row { return row{n.Name, n.Description} }}
+
+func (c *call) namespace() (*api.Namespace, error) {
+	name := func(n *api.Namespace) string { return n.Name }
+	return search[*api.Namespace]{noun: "namespace", view: namespaceView, id: name, fetch: c.api.Namespaces().List}.find(c, c.Arg(0))
+}
+
+func applyNamespace(f *command.Flags) action {
+	description, asJSON := f.String("description", "", "Some `text` about the namespace"), f.Bool("json", false, "The argument is a file")
+	return func(c *call) (err error) {
+		n := api.Namespace{Name: c.Arg(0)}
+		if file, statErr := os.Stat(c.Arg(0)); c.Arg(0) == "-" || *asJSON || statErr == nil && !file.IsDir() {
+			n, err = readSpec[api.Namespace](c, c.Arg(0))
+		} else if existing, _, readErr := c.api.Namespaces().Info(url.PathEscape(n.Name), nil); readErr == nil {
+			n = *existing
+		} else if statusOf(readErr) != http.StatusNotFound {
+			err = readErr
+		}
+		if err != nil {
+			return err
+		}
+		if f.Given("description") {
+			n.Description = *description
+		}
+		_, err = c.api.Namespaces().Register(&n, nil)
+		return c.done(err, "Successfully applied namespace %q!", n.Name)
+	}
+}

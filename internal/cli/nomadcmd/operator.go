@@ -1,0 +1,215 @@
+package nomadcmd
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/cli/command"
+)
+
+func operatorCommand(shared Shared) *command.Command {
+	return lacking(group("operator", "Look after the servers",
+		raftCommand, autopilotCommand, schedulerCommand, rootKeyCommand, gossipCommand(shared.Keygen), shared.Snapshot, metricsCommand, apiCommand,
+	), map[string]string{"debug": "debug bundles", "utilization": "utilization reports", "client-state": "dump of a client's state"})
+}
+
+var raftCommand = group("raft", "List and change the Raft peers",
+	leaf("list-peers", "List the servers in the Raft configuration\nWhile there is no leader, only -stale gets an answer.", "-stale", stale|formats, plain(func(c *call) error {
+		raft, err := c.api.Operator().RaftGetConfiguration(&c.page)
+		return show(c, raft, err, func(c *call, raft *api.RaftConfiguration) {
+			c.table("Node|ID|Address|State|Voter|RaftProtocol", each(raft.Servers, func(s *api.RaftServer) row {
+				return row{s.Node, s.ID, s.Address, map[bool]string{true: "leader", false: "follower"}[s.Leader], s.Voter, s.RaftProtocol}
+			}))
+		})
+	})),
+	leaf("remove-peer", "Take a server out of the Raft configuration", "-peer-address 10.0.0.3:4647", 0,
+		onPeer("Removed peer %q", (*api.Operator).RaftRemovePeerByID, (*api.Operator).RaftRemovePeerByAddress)),
+	leaf("transfer-leadership", "Pass leadership to another voter", "-peer-address 10.0.0.3:4647", 0,
+		onPeer("Transferred leadership to peer %q", (*api.Operator).RaftTransferLeadershipByID, (*api.Operator).RaftTransferLeadershipByAddress)),
+)
+
+func onPeer(success string, byID, byAddress func(*api.Operator, string, *api.WriteOptions) error) setup {
+	return func(f *command.Flags) action {
+		id, address := f.String("peer-id", "", "The server's `ID`"), f.String("peer-address", "", "The server's `IP:port`")
+		return func(c *call) error {
+			if (*id == "") == (*address == "") {
+				return errors.New("give either -peer-id or -peer-address")
+			} else if *id != "" {
+				return c.done(byID(c.api.Operator(), *id, nil), success, *id)
+			}
+			return c.done(byAddress(c.api.Operator(), *address, nil), success, *address)
+		}
+	}
+}
+
+var errChangedMeanwhile = errors.New("the configuration was changed by someone else meanwhile, so nothing was set")
+
+// declareSettings declares flags bound to the fields of a T. Its result sets on current those that were given.
+func declareSettings[T any](f *command.Flags, bind func(*flag.FlagSet, *T)) func(current *T) error {
+	bind(f.FlagSet, new(T))
+	return func(current *T) error {
+		// Binding a flag resets its field, so bind defaults each to the field's present value.
+		stored, given := flag.NewFlagSet("", flag.ContinueOnError), 0
+		bind(stored, current)
+		var err error
+		stored.VisitAll(func(setting *flag.Flag) {
+			if f.Given(setting.Name) {
+				given, err = given+1, errors.Join(err, setting.Value.Set(f.Lookup(setting.Name).Value.String()))
+			}
+		})
+		if given == 0 {
+			return errors.New("give a setting to change")
+		}
+		return err
+	}
+}
+
+var autopilotCommand = group("autopilot", "See and set how servers are promoted and cleaned up",
+	leaf("get-config", "Show autopilot's settings", "", formats, plain(func(c *call) error {
+		s, _, err := c.api.Operator().AutopilotGetConfiguration(nil)
+		return show(c, s, err, func(c *call, s *api.AutopilotConfiguration) {
+			c.Printf("CleanupDeadServers = %v\nLastContactThreshold = %v\nMaxTrailingLogs = %v\nMinQuorum = %v\nServerStabilizationTime = %v\n",
+				s.CleanupDeadServers, s.LastContactThreshold, s.MaxTrailingLogs, s.MinQuorum, s.ServerStabilizationTime)
+		})
+	})),
+	leaf("set-config", "Change some of autopilot's settings", "-min-quorum 3", 0, func(f *command.Flags) action {
+		edit := declareSettings(f, func(f *flag.FlagSet, s *api.AutopilotConfiguration) {
+			f.BoolVar(&s.CleanupDeadServers, "cleanup-dead-servers", s.CleanupDeadServers, "Remove servers that have failed")
+			f.DurationVar(&s.LastContactThreshold, "last-contact-threshold", s.LastContactThreshold, "How long a healthy server may go without hearing from the leader")
+			f.Uint64Var(&s.MaxTrailingLogs, "max-trailing-logs", s.MaxTrailingLogs, "How many Raft entries a healthy server may lag by")
+			f.UintVar(&s.MinQuorum, "min-quorum", s.MinQuorum, "The number of voters below which clean-up never goes")
+			f.DurationVar(&s.ServerStabilizationTime, "server-stabilization-time", s.ServerStabilizationTime, "How long a new server must be healthy before it votes")
+		})
+		return func(c *call) error {
+			s, _, err := c.api.Operator().AutopilotGetConfiguration(nil)
+			if err != nil {
+				return err
+			} else if err := edit(s); err != nil {
+				return err
+			}
+			stored, _, err := c.api.Operator().AutopilotCASConfiguration(s, nil)
+			if err == nil && !stored {
+				err = errChangedMeanwhile
+			}
+			return c.done(err, "Configuration updated!")
+		}
+	}),
+	leaf("health", "Show each server's health, and how many may fail", "", formats, plain(func(c *call) error {
+		health, _, err := c.api.Operator().AutopilotServerHealth(nil)
+		return show(c, health, err, func(c *call, h *api.OperatorHealthReply) {
+			c.fields("Healthy", h.Healthy, "FailureTolerance", h.FailureTolerance, "Leader", h.Leader)
+			c.heading("Servers")
+			c.table("ID|Name|Address|SerfStatus|Version|Leader|Voter|Healthy|LastContact|LastTerm|LastIndex|StableSince", each(h.Servers, func(s api.ServerHealth) row {
+				return row{s.ID, s.Name, s.Address, s.SerfStatus, s.Version, s.Leader, s.Voter, s.Healthy, s.LastContact, s.LastTerm, s.LastIndex, s.StableSince}
+			}))
+		})
+	})),
+)
+
+var schedulerCommand = group("scheduler", "See and set how the scheduler works",
+	leaf("get-config", "Show the scheduler's settings", "", formats, plain(func(c *call) error {
+		reply, _, err := c.api.Operator().SchedulerGetConfiguration(nil)
+		return show(c, reply, err, func(c *call, reply *api.SchedulerConfigurationResponse) {
+			s, preempt := reply.SchedulerConfig, reply.SchedulerConfig.PreemptionConfig
+			c.fields("Scheduler Algorithm", s.SchedulerAlgorithm, "Memory Oversubscription", s.MemoryOversubscriptionEnabled,
+				"Reject Job Registration", s.RejectJobRegistration, "Pause Eval Broker", s.PauseEvalBroker,
+				"Preemption System Scheduler", preempt.SystemSchedulerEnabled, "Preemption Service Scheduler", preempt.ServiceSchedulerEnabled,
+				"Preemption Batch Scheduler", preempt.BatchSchedulerEnabled, "Preemption SysBatch Scheduler", preempt.SysBatchSchedulerEnabled,
+				"Modify Index", s.ModifyIndex)
+		})
+	})),
+	leaf("set-config", "Change some of the scheduler's settings", "-scheduler-algorithm spread", 0, setScheduler),
+)
+
+func setScheduler(f *command.Flags) action {
+	edit := declareSettings(f, func(f *flag.FlagSet, s *api.SchedulerConfiguration) {
+		f.StringVar((*string)(&s.SchedulerAlgorithm), "scheduler-algorithm", string(s.SchedulerAlgorithm), "Fill few nodes or many, `binpack|spread`")
+		f.BoolVar(&s.MemoryOversubscriptionEnabled, "memory-oversubscription", s.MemoryOversubscriptionEnabled, "Honour tasks' memory_max")
+		f.BoolVar(&s.RejectJobRegistration, "reject-job-registration", s.RejectJobRegistration, "Refuse to register, scale or dispatch jobs, except for a management token")
+		f.BoolVar(&s.PauseEvalBroker, "pause-eval-broker", s.PauseEvalBroker, "Leave evaluations waiting")
+		p := &s.PreemptionConfig
+		for kind, on := range map[string]*bool{
+			"batch": &p.BatchSchedulerEnabled, "service": &p.ServiceSchedulerEnabled, "sysbatch": &p.SysBatchSchedulerEnabled, "system": &p.SystemSchedulerEnabled,
+		} {
+			f.BoolVar(on, "preempt-"+kind+"-scheduler", *on, "Let "+kind+" jobs evict allocations of lower priority")
+		}
+		f.Uint64Var(&s.ModifyIndex, "check-index", s.ModifyIndex, "Change them only if their modify `index` is this")
+	})
+	return func(c *call) error {
+		current, _, err := c.api.Operator().SchedulerGetConfiguration(nil)
+		if err != nil {
+			return err
+		} else if err := edit(current.SchedulerConfig); err != nil {
+			return err
+		}
+		reply, _, err := c.api.Operator().SchedulerCASConfiguration(current.SchedulerConfig, nil)
+		if err == nil && !reply.Updated {
+			err = errChangedMeanwhile
+		}
+		return c.done(err, "Scheduler configuration updated!")
+	}
+}
+
+var rootKeyCommand = group("root", "Manage the servers' own keys", group("keyring", "Manage the keys that encrypt variables and sign identities",
+	leaf("list", "List the keys", "", verbose|formats, plain(func(c *call) error { return rootKeyView(c).list(c, c.api.Keyring().List) })),
+	leaf("rotate", "Make a new key", "-now", verbose, func(f *command.Flags) action {
+		var options api.KeyringRotateOptions
+		f.BoolVar(&options.Full, "full", false, "Encrypt every variable again with the new key")
+		now, lead := f.Bool("now", false, "Use the key at once"), f.Duration("prepublish", 0, "Publish the key now, and use it after this `duration`")
+		return func(c *call) error {
+			if *now == (*lead > 0) {
+				return errors.New("give either -now or -prepublish")
+			} else if !*now {
+				options.PublishTime = time.Now().Add(*lead).UnixNano()
+			}
+			key, _, err := c.api.Keyring().Rotate(&options, nil)
+			if err == nil {
+				rootKeyView(c).print(c, []*api.RootKeyMeta{key})
+			}
+			return err
+		}
+	}),
+	leaf("remove KEY", "Delete a key, given by its whole ID", "3d9e5b1c-7a2f-4c8e-b6d0-1f3a5c7e9b2d", 0, func(f *command.Flags) action {
+		force := f.Bool("force", false, "Delete it even if it is still in use")
+		return func(c *call) error {
+			_, err := c.api.Keyring().Delete(&api.KeyringDeleteOptions{KeyID: c.Arg(0), Force: *force}, nil)
+			return c.done(err, "removed encryption key %s", c.Arg(0))
+		}
+	}),
+))
+
+func rootKeyView(c *call) view[*api.RootKeyMeta] {
+	return view[*api.RootKeyMeta]{"No keys found", "Key|State|Create Time|Publish Time", func(k *api.RootKeyMeta) row {
+		return row{c.id(k.KeyID), k.State, nanos(k.CreateTime), nanos(k.PublishTime)}
+	}}
+}
+
+func gossipCommand(keygen *command.Command) *command.Command {
+	change := func(usage, summary string, do func(*api.Agent, string) (*api.KeyringResponse, error)) *command.Command {
+		return leaf(usage, summary, "KEY", 0, plain(func(c *call) error {
+			_, err := do(c.api.Agent(), c.Arg(0))
+			return c.done(err, "Keyring updated")
+		}))
+	}
+	generate := *keygen
+	generate.Name = "generate"
+	return group("gossip", "Manage the servers' gossip", group("keyring", "List and rotate the gossip keys", &generate,
+		leaf("list", "List the keys, with how many servers hold each", "", formats, plain(func(c *call) error {
+			ring, err := c.api.Agent().ListKeys()
+			return show(c, ring, err, func(c *call, ring *api.KeyringResponse) {
+				var rows []row
+				for key, holders := range sorted(ring.Keys) {
+					rows = append(rows, row{key, fmt.Sprintf("%d/%d", holders, ring.NumNodes)})
+				}
+				c.table("Key|Servers", rows)
+			})
+		})),
+		change("install KEY", "Add a key to every server's keyring", (*api.Agent).InstallKey),
+		change("use KEY", "Encrypt with a key that every server holds", (*api.Agent).UseKey),
+		change("remove KEY", "Remove a key that no server encrypts with", (*api.Agent).RemoveKey),
+	))
+}

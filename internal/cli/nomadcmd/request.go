@@ -1,0 +1,107 @@
+package nomadcmd
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/cli/command"
+)
+
+var metricsCommand = leaf("metrics", "Print the agent's metrics", "-format prometheus", formats, func(f *command.Flags) action {
+	form, pretty := f.String("format", "", "The `format`: prometheus, or JSON by default"), f.Bool("pretty", false, "Indent the JSON")
+	return func(c *call) error {
+		if err := exclusive(f, "format", "pretty", "json", "t"); err != nil {
+			return err
+		}
+		text, err := c.api.Operator().Metrics(&api.QueryOptions{Params: map[string]string{"format": *form}})
+		if err != nil {
+			return err
+		} else if !*pretty && !c.formatted() {
+			c.Text(strings.TrimSpace(string(text)))
+			return nil
+		}
+		var summary api.MetricsSummary
+		if err := json.Unmarshal(text, &summary); err != nil {
+			return err
+		}
+		return c.format(summary)
+	}
+})
+
+var apiCommand = leaf("api PATH", `Send a request to the agent with the usual address, token and TLS settings
+Standard input, unless it is a terminal or the method is GET, is the body. The
+reply is printed as it is, and the exit code is 1 if its status is an error.`, "-X POST /v1/system/gc", 0, func(f *command.Flags) action {
+	method, headers := f.String("X", "", "The `method` (default: POST if there is a body, else GET)"), f.List("H", "A `header`, as \"Name: value\"")
+	filter, show := f.String("filter", "", "The `expression` for ?filter"), f.Bool("verbose", false, "Print the reply's status and headers to standard error")
+	return func(c *call) (err error) {
+		var body []byte
+		if _, typed := terminalOf(c.Stdin); !typed && *method != http.MethodGet {
+			if body, err = c.Data("-"); err != nil {
+				return err
+			}
+		}
+		if len(body) > 0 {
+			*method = cmp.Or(*method, http.MethodPost)
+		}
+		request, err := c.request(cmp.Or(*method, http.MethodGet), c.Arg(0), *filter, body)
+		if err != nil {
+			return err
+		}
+		for _, header := range *headers {
+			name, v, ok := strings.Cut(header, ":")
+			if !ok {
+				return errors.New(`-H must be "Name: value"`)
+			}
+			request.Header.Set(name, strings.TrimSpace(v))
+		}
+		response, err := c.api.Raw().Do(request)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		if *show {
+			c.Warnf("< %s", response.Status)
+			for name, values := range sorted(response.Header) {
+				c.Warnf("< %s: %s", name, strings.Join(values, ", "))
+			}
+		}
+		if _, err := io.Copy(c.Stdout, response.Body); err != nil || response.StatusCode < http.StatusBadRequest {
+			return err
+		}
+		return command.Failf("\nThe agent answered %s", response.Status)
+	}
+})
+
+// request builds a request to the agent. It takes no other host, which would be sent the token.
+func (c *call) request(method, path, filter string, body []byte) (*http.Request, error) {
+	config := c.Nomad.Config
+	if !strings.HasPrefix(path, "/") {
+		return nil, errors.New("PATH must start with /; the agent's address goes in -address")
+	}
+	request, err := http.NewRequest(method, strings.TrimSuffix(config.Address, "/")+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	query, err := url.ParseQuery(request.URL.RawQuery)
+	for name, v := range map[string]string{"filter": filter, "namespace": config.Namespace, "region": config.Region} {
+		if v != "" && !query.Has(name) {
+			query.Set(name, v)
+		}
+	}
+	request.URL.RawQuery = query.Encode()
+	if config.SecretID != "" {
+		request.Header.Set("X-Nomad-Token", config.SecretID)
+	}
+	if auth := config.HttpAuth; auth != nil {
+		request.SetBasicAuth(auth.Username, auth.Password)
+	}
+	return request, err
+}

@@ -1,0 +1,214 @@
+package nomadcmd
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/cli/command"
+)
+
+var varCommand = group("var", "Keep encrypted variables for jobs",
+	leaf("put PATH [KEY=VALUE...]", `Create or replace a variable
+In place of PATH, or after it, @FILE or - gives the variable in HCL or JSON.
+A VALUE of @FILE or - is read from there. Replacing needs -check-index or -force.`, "nomad/jobs/shop user=app password=@db.secret", 0, putVariable),
+	leaf("get PATH", "Print a variable", "-item password nomad/jobs/shop", 0, getVariable),
+	leaf("list [PREFIX]", "List variables, without their items", "nomad/jobs", paged, listVariables),
+	leaf("purge PATH", "Delete a variable", "nomad/jobs/shop", 0, func(f *command.Flags) action {
+		index := f.Uint64("check-index", 0, "Delete only if the variable's modify `index` is this")
+		return func(c *call) (err error) {
+			if err := checkVariablePath(c.Arg(0)); err != nil {
+				return err
+			} else if f.Given("check-index") {
+				_, err = c.api.Variables().CheckedDelete(c.Arg(0), *index, nil)
+			} else {
+				_, err = c.api.Variables().Delete(c.Arg(0), nil)
+			}
+			return c.done(err, "Successfully purged variable %q!", c.Arg(0))
+		}
+	}),
+	leaf("init [FILE]", "Write an example variable file, by default spec.nv.hcl", "-out json", offline, func(f *command.Flags) action {
+		form := f.String("out", "hcl", "The file's format, `hcl|json`")
+		return func(c *call) error {
+			text, ok := map[string]string{
+				"hcl":  "path = \"nomad/jobs/example\"\n\nitems {\n  key1 = \"value 1\"\n  key2 = \"value 2\"\n}\n",
+				"json": "{\n  \"Path\": \"nomad/jobs/example\",\n  \"Items\": {\"key1\": \"value 1\", \"key2\": \"value 2\"}\n}\n",
+			}[*form]
+			if !ok {
+				return errors.New("-out must be hcl or json")
+			}
+			path := cmp.Or(c.Arg(0), "spec.nv."+*form)
+			return c.done(command.CreateFile(path, []byte(text), 0o600), "Example variable specification written to %s", path)
+		}
+	}),
+	varLock,
+)
+
+// declareOut declares -out and -template. Its result returns the format: unless one is named,
+// onTerminal for a person and JSON for a pipe. It sets c to print JSON or the template.
+func declareOut(f *command.Flags, onTerminal, forms string) func(*call) (string, error) {
+	out := f.String("out", "", "The format, `"+forms+"` (default: "+onTerminal+" on a terminal, else json)")
+	template := f.String("template", "", "The Go `template` for -out go-template, or @FILE")
+	return func(c *call) (form string, err error) {
+		form = cmp.Or(*out, "json")
+		if _, ok := terminalOf(c.Stdout); ok {
+			form = cmp.Or(*out, onTerminal)
+		}
+		if !slices.Contains(strings.Split(forms, "|"), form) {
+			return "", fmt.Errorf("-out must be one of %s", forms)
+		} else if (form == "go-template") != (*template != "") {
+			return "", errors.New("-out go-template and -template go together")
+		}
+		c.json = form == "json"
+		c.template, err = c.Document(*template)
+		return form, err
+	}
+}
+
+func printVariable(c *call, form string, v *api.Variable) error {
+	return show(c, v, nil, func(c *call, v *api.Variable) {
+		switch form {
+		case "table":
+			c.fields("Namespace", v.Namespace, "Path", v.Path, "Create Time", nanos(v.CreateTime), "Modify Time", nanos(v.ModifyTime), "Check Index", v.ModifyIndex)
+			c.section("Items", v.Items)
+		case "hcl":
+			// Quoted as var put reads them: its HCL has no templates to escape.
+			c.Printf("namespace    = %q\npath         = %q\nmodify_index = %d\n\nitems = {\n", v.Namespace, v.Path, v.ModifyIndex)
+			for key, item := range sorted(v.Items) {
+				c.Text(fmt.Sprintf("  %q = %q", key, item))
+			}
+			c.Printf("}\n")
+		}
+	})
+}
+
+func getVariable(f *command.Flags) action {
+	out, item := declareOut(f, "table", "go-template|hcl|json|none|table"), f.String("item", "", "Print only the value of this `key`, as it is")
+	return func(c *call) error {
+		form, err := out(c)
+		if err := cmp.Or(err, exclusive(f, "item", "out"), checkVariablePath(c.Arg(0))); err != nil {
+			return err
+		}
+		v, _, err := c.api.Variables().Read(c.Arg(0), nil)
+		if err != nil {
+			return err
+		} else if *item == "" {
+			return printVariable(c, form, v)
+		}
+		text, ok := v.Items[*item]
+		if !ok {
+			return fmt.Errorf("the variable has no item %q", *item)
+		}
+		_, err = io.WriteString(c.Stdout, text)
+		return err
+	}
+}
+
+func listVariables(f *command.Flags) action {
+	out := declareOut(f, "table", "go-template|json|table|terse")
+	return func(c *call) error {
+		form, err := out(c)
+		if err != nil {
+			return err
+		}
+		c.page.Prefix = c.Arg(0)
+		variables := view[*api.VariableMetadata]{"No variables found", "Namespace|Path|Last Updated", func(v *api.VariableMetadata) row {
+			return row{v.Namespace, v.Path, nanos(v.ModifyTime)}
+		}}
+		if form == "terse" {
+			variables = view[*api.VariableMetadata]{row: func(v *api.VariableMetadata) row { return row{v.Path} }}
+		}
+		return variables.list(c, c.api.Variables().List)
+	}
+}
+
+func putVariable(f *command.Flags) action {
+	out, in := declareOut(f, "none", "go-template|hcl|json|none|table"), f.String("in", "", "Insist on the format of @FILE or -, `hcl|json`")
+	force := f.Bool("force", false, "Replace whatever is there")
+	index := f.Uint64("check-index", 0, "Replace only the variable with this modify `index`")
+	return func(c *call) error {
+		form, err := out(c)
+		if err := cmp.Or(err, exclusive(f, "force", "check-index")); err != nil {
+			return err
+		}
+		v, err := readVariable(c, *in)
+		if err != nil {
+			return err
+		}
+		if v.Namespace != "" && !f.Given("namespace") {
+			c.enter(v.Namespace)
+		}
+		write := c.api.Variables().CheckedUpdate
+		if v.Namespace = ""; *force {
+			write = c.api.Variables().Update
+		} else if f.Given("check-index") {
+			v.ModifyIndex = *index
+		}
+		stored, _, err := write(&v, nil)
+		if conflict, ok := errors.AsType[api.ErrCASConflict](err); ok {
+			return fmt.Errorf("check-and-set conflict: the variable's index is %d, not %d. Give -check-index, or -force to replace it anyway",
+				conflict.Conflict.ModifyIndex, conflict.CheckIndex)
+		} else if err != nil {
+			return err
+		}
+		if form == "none" {
+			c.Warnf("Wrote variable %q with modify index %d", stored.Path, stored.ModifyIndex)
+		}
+		return printVariable(c, form, stored)
+	}
+}
+
+// readVariable builds a variable from the arguments of var put. Its errors repeat none, since one may be a secret.
+func readVariable(c *call, form string) (v api.Variable, err error) {
+	isSpec := func(arg string) bool { return arg == "-" || strings.HasPrefix(arg, "@") }
+	args, path := c.Args, ""
+	if !isSpec(args[0]) {
+		path, args = args[0], args[1:]
+	}
+	if len(args) > 0 && isSpec(args[0]) {
+		text, err := c.Document(args[0])
+		if err != nil {
+			return v, err
+		} else if form != "" && form != map[bool]string{true: "json", false: "hcl"}[isJSON(text)] {
+			return v, fmt.Errorf("%s is not in the format that -in names", args[0])
+		}
+		if v, err = decodeSpec[api.Variable](strings.TrimPrefix(args[0], "@"), text); err != nil {
+			return v, err
+		}
+		args = args[1:]
+	}
+	if v.Items == nil {
+		v.Items = api.VariableItems{}
+	}
+	for i, pair := range args {
+		key, text, ok := strings.Cut(pair, "=")
+		if !ok {
+			return v, fmt.Errorf("item %d is not KEY=VALUE", i+1)
+		}
+		data, err := c.Data(text)
+		if err != nil {
+			return v, fmt.Errorf("item %q: its file or input cannot be read: %w", key, cmp.Or(errors.Unwrap(err), err))
+		} else if !utf8.Valid(data) {
+			return v, fmt.Errorf("item %q is not UTF-8 text: encode it, for example in base64", key)
+		}
+		v.Items[key] = string(data)
+	}
+	if v.Path = cmp.Or(path, v.Path); v.Path == "" {
+		return v, errors.New("the variable has no path")
+	}
+	return v, checkVariablePath(v.Path)
+}
+
+// checkVariablePath refuses what the client library, which does not escape a path, would cut it at.
+func checkVariablePath(path string) error {
+	if strings.ContainsAny(path, "?#%") {
+		return errors.New("a variable's path cannot hold ?, # or %")
+	}
+	return nil
+}
