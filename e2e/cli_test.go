@@ -19,6 +19,7 @@ import (
 // TestCLI runs the transcripts in testdata/cli. Beside testscript's own commands they have:
 //
 //	serve [HCL...]            start an agent, and set CONSUL_HTTP_ADDR and DATA_DIR
+//	schedule [HCL...]         start a Nomad server that runs tasks too, and set NOMAD_ADDR
 //	capture NAME STREAM RE    set a variable to RE's first group in stdout or stderr
 //	until RE PROGRAM [ARG...] run a program until its output matches
 //	mode FILE OCTAL           check a file's permissions
@@ -40,13 +41,14 @@ func TestCLI(t *testing.T) {
 			env.Setenv("PATH", bin+":"+env.Getenv("PATH"))
 			env.Setenv("HOME", env.WorkDir)
 			env.Setenv("CONSUL_HTTP_ADDR", "unix://"+env.WorkDir+"/no-agent") // never an agent that the machine runs
+			env.Setenv("NOMAD_ADDR", "unix://"+env.WorkDir+"/no-agent")
 			env.Setenv("DENY", agenttest.Deny)
 			env.Setenv("ROOT", agenttest.Root)
 			env.Values["t"] = env.T()
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"serve": scriptServe, "capture": scriptCapture, "until": scriptUntil, "mode": scriptMode,
+			"serve": scriptServe, "schedule": scriptSchedule, "capture": scriptCapture, "until": scriptUntil, "mode": scriptMode,
 		},
 	})
 }
@@ -62,6 +64,13 @@ func scriptServe(ts *testscript.TestScript, _ bool, hcl []string) {
 	agent.AwaitLeader()
 	ts.Setenv("CONSUL_HTTP_ADDR", agent.URL())
 	ts.Setenv("DATA_DIR", dir)
+}
+
+func scriptSchedule(ts *testscript.TestScript, _ bool, hcl []string) {
+	t := ts.Value("t").(testing.TB)
+	agent := agenttest.StartNomad(t, append(hcl, agenttest.NomadClient)...)
+	t.Cleanup(func() { agent.StopJobs(agenttest.Root) })
+	ts.Setenv("NOMAD_ADDR", agent.URL())
 }
 
 func scriptCapture(ts *testscript.TestScript, _ bool, args []string) {

@@ -98,3 +98,20 @@ func (a API) NomadToken(policy, rules string) string {
 	a.Do(Root, "PUT", "/v1/acl/token", nomad.ACLToken{Type: "client", Policies: []string{policy}}).Into(&token)
 	return token.SecretID
 }
+
+// StopJobs stops every job and waits for its tasks to end, since they would outlive their agent.
+func (a API) StopJobs(secret string) {
+	a.T.Helper()
+	client := a.Nomad(secret)
+	Eventually(a.T, "every task to end", func() bool {
+		allocs, _, err := client.Allocations().List(&nomad.QueryOptions{Namespace: nomad.AllNamespacesNamespace})
+		idle := err == nil
+		for _, alloc := range allocs {
+			if alloc.ClientStatus == nomad.AllocClientStatusPending || alloc.ClientStatus == nomad.AllocClientStatusRunning {
+				idle = false
+				_, _, _ = client.Jobs().Deregister(alloc.JobID, false, &nomad.WriteOptions{Namespace: alloc.Namespace}) // the next round tries again
+			}
+		}
+		return idle
+	})
+}

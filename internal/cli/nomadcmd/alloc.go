@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"slices"
 	"strconv"
@@ -23,8 +22,10 @@ var allocCommand = lacking(group("alloc", "Look into and control allocations",
 		f.BoolVar(&r.short, "short", false, "Print only one line for each task")
 		f.BoolVar(&r.stats, "stats", false, "Print each task's use of memory and CPU in detail")
 		return func(c *call) error {
-			if c.Arg(0) == "" {
-				return cmp.Or(needs(f, false, "an allocation", "short", "stats"), allocView(c).list(c, c.api.Allocations().List))
+			if err := cmp.Or(needs(f, c.Arg(0) != "", "an allocation", "short", "stats"), exclusive(f, "short", "stats", "json", "t")); err != nil {
+				return err
+			} else if c.Arg(0) == "" {
+				return allocView(c).list(c, c.api.Allocations().List)
 			}
 			return r.print(c)
 		}
@@ -37,13 +38,19 @@ var allocCommand = lacking(group("alloc", "Look into and control allocations",
 	leaf("signal ALLOCATION [TASK]", "Send a signal to one task, or to all", "-s SIGHUP 8ba8", verbose, func(f *command.Flags) action {
 		signal, task := f.String("s", "SIGKILL", "The signal's `name`"), declareTask(f)
 		return onAlloc(func(c *call, a *api.Allocation) error {
-			return c.api.Allocations().Signal(a, nil, cmp.Or(*task, c.Arg(1)), *signal)
+			name, err := c.namedTask(*task)
+			if err != nil {
+				return err
+			}
+			return c.api.Allocations().Signal(a, nil, name, *signal)
 		})
 	}),
 	leaf("restart ALLOCATION [TASK]", "Restart one task in place, or all that run", "8ba8", verbose, func(f *command.Flags) action {
 		all, task := f.Bool("all-tasks", false, "Run again the tasks that have ended too"), declareTask(f)
 		return onAlloc(func(c *call, a *api.Allocation) error {
-			if name := cmp.Or(*task, c.Arg(1)); !*all {
+			if name, err := c.namedTask(*task); err != nil {
+				return err
+			} else if !*all {
 				return c.api.Allocations().Restart(a, name, nil)
 			} else if name != "" {
 				return errors.New("-all-tasks cannot be used with a task")
@@ -68,6 +75,14 @@ func stopQuery(noDelay bool) *api.QueryOptions {
 }
 
 func declareTask(f *command.Flags) *string { return f.String("task", "", "The task's `name`") }
+
+// namedTask returns the task that -task or the second argument names, if either does.
+func (c *call) namedTask(flag string) (string, error) {
+	if flag != "" && c.Arg(1) != "" && flag != c.Arg(1) {
+		return "", errors.New("-task and the TASK argument name different tasks")
+	}
+	return cmp.Or(flag, c.Arg(1)), nil
+}
 
 func onAlloc(run func(*call, *api.Allocation) error) action {
 	return func(c *call) error {
@@ -120,7 +135,7 @@ func (r allocReport) describe(c *call, a *api.Allocation) {
 	if r.short {
 		var tasks []row
 		for name, state := range sorted(a.TaskStates) {
-			last := value(cmp.Or(append(newestFirst(state.Events), nil)...))
+			last := value(cmp.Or(newestFirst(state.Events)...))
 			tasks = append(tasks, row{name, state.State, last.Type, nanos(last.Time)})
 		}
 		c.heading("Tasks")
@@ -190,8 +205,7 @@ func eventText(e *api.TaskEvent) string { return cmp.Or(e.DisplayMessage, e.Mess
 
 func describeChecks(c *call, checks api.AllocCheckStatuses) {
 	c.Printf("Status of %d Nomad Service Checks\n", len(checks))
-	for _, id := range slices.Sorted(maps.Keys(checks)) {
-		r := checks[id]
+	for _, r := range sorted(checks) {
 		c.Printf("\n")
 		c.fields("ID", r.ID, "Name", r.Check, "Group", r.Group, "Task", cmp.Or(r.Task, "(group)"), "Service", r.Service, "Status", r.Status,
 			"StatusCode", r.StatusCode, "Mode", r.Mode, "Timestamp", time.Unix(r.Timestamp, 0), "Output", strings.TrimSpace(r.Output))

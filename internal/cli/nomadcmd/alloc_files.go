@@ -127,7 +127,10 @@ var allocLogs = leaf("logs ALLOCATION [TASK]", "Print a task's output\nWith -f a
 		if err != nil {
 			return err
 		}
-		name, err := taskOf(a, cmp.Or(*task, c.Arg(1)))
+		name, err := c.namedTask(*task)
+		if err == nil {
+			name, err = taskOf(a, name)
+		}
 		if err != nil {
 			return err
 		}
@@ -181,6 +184,8 @@ var allocFS = leaf("fs ALLOCATION [PATH]", "List a directory of an allocation, o
 		switch {
 		case err != nil:
 			return err
+		case (*stat || file.IsDir) && (*part.follow || *part.tail):
+			return errors.New("-f and -tail are for printing a file")
 		case *stat:
 			files.print(c, []*api.AllocFileInfo{file})
 			return nil

@@ -19,7 +19,7 @@ var jobStatus = leaf("status [JOB]", "List jobs, or describe one", "shop", verbo
 	f.BoolVar(&r.allAllocs, "all-allocs", false, "Include allocations of an earlier job with the same ID")
 	return func(c *call) error {
 		one := c.Arg(0) != ""
-		if err := cmp.Or(needs(f, one, "a job", "evals", "all-allocs"), needs(f, !one, "a list, not a job", "filter", "per-page", "page-token")); err != nil {
+		if err := cmp.Or(needs(f, one, "a job", "evals", "all-allocs"), exclusive(f, "short", "evals"), needs(f, !one, "a list, not a job", "filter", "per-page", "page-token")); err != nil {
 			return err
 		} else if one {
 			return onJob(r.print)(c)

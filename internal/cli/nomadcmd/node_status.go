@@ -25,7 +25,7 @@ allocations that hold them.`, "f4c2", verbose|formats|paged, func(f *command.Fla
 	withAllocs := f.Bool("allocs", false, "List how many allocations each node holds")
 	return func(c *call) error {
 		one := c.Arg(0) != "" || r.self
-		err := cmp.Or(needs(f, one, "a node", "stats"), exclusive(f, "quiet", "verbose", "json", "t"),
+		err := cmp.Or(needs(f, one && !r.short, "a node, and no -short", "stats"), exclusive(f, "quiet", "verbose", "json", "t"),
 			needs(f, !one, "a list, not a node", "quiet", "os", "filter", "per-page", "page-token"))
 		if err != nil {
 			return err
