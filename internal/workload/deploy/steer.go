@@ -124,7 +124,7 @@ func (d *Deployment) deadline() (due time.Time) {
 
 // Duty fails the deployments that pass their progress deadline.
 func Duty(server *cluster.Server) cluster.Duty {
-	const lookEvery = 250 * time.Millisecond // not at each change, of which a large rollout has thousands
+	const lookEvery = time.Second // not at each change, of which a large rollout has thousands
 	return cluster.Duty{Name: "deployment deadlines", Run: func(ctx context.Context) error {
 		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
 			for d := range running.Find(s, "") {

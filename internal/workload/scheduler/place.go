@@ -15,7 +15,7 @@ import (
 // these bounds, and with a spread the most. It looks further while none of them
 // meets the group's affinities and spread targets.
 const (
-	minWindow = 64
+	minWindow = 32
 	maxWindow = 512
 )
 
