@@ -91,6 +91,16 @@ func TestARefusalNamesTheRuleAndTheFix(t *testing.T) {
 	want(t, "treasury's job", job.Get(c.State(), hidden.Job).SpecIndex, hidden.SpecIndex)
 }
 
+func TestANarrowCapabilityAllowsItsOneAction(t *testing.T) {
+	c, hidden := shared(t)
+	token := c.Token(`namespace "treasury" { capabilities = ["deregister-job", "pause-deployment"] }`)
+	c.Do(token, "PUT", "/v1/deployment/pause/"+hidden.DeploymentID, `{"Pause": true}`).Want(200)
+	c.Do(token, "PUT", "/v1/deployment/fail/"+hidden.DeploymentID, nil).Want(403, "submit-job")
+	c.Do(token, "PUT", "/v1/job/payroll/evaluate?namespace=treasury", nil).Want(403, "submit-job")
+	c.Do(token, "DELETE", "/v1/job/payroll?namespace=treasury&purge=true", nil).Want(403, "submit-job")
+	c.Do(token, "DELETE", "/v1/job/payroll?namespace=treasury", nil).Want(200)
+}
+
 func TestListingJobsDoesNotRevealTheirTasksThroughAFilter(t *testing.T) {
 	c, _ := shared(t)
 	path := "/v1/jobs?namespace=treasury&filter=" + url.QueryEscape(`TaskGroups.Tasks.Env.RELEASE == "s3cret"`)

@@ -37,7 +37,7 @@ const (
 
 // What a line may be asked for: to an allocation's node, or to a node by its ID.
 var (
-	allocPermissions = []acl.Permission{acl.ReadLogs, acl.ReadFS, acl.AllocExec, acl.AllocLifecycle, acl.SubmitJob, acl.ReadJob}
+	allocPermissions = []acl.Permission{acl.ReadLogs, acl.ReadFS, acl.AllocExec, acl.AllocLifecycle, acl.SubmitJob, acl.NomadNamespace.To("gc-allocation"), acl.ReadJob}
 	nodePermissions  = []acl.Permission{acl.NomadNodeRead, acl.NomadNodeWrite, acl.NomadAgentRead, acl.NomadAgentWrite}
 )
 

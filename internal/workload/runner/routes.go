@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/route"
+	"muster/internal/workload/job"
 	"muster/internal/workload/namespace"
 )
 
@@ -36,8 +37,8 @@ func Routes(r *Runner) []route.Route {
 			func(c call) (any, error) { return c.a.checkResults(), nil }, acl.ReadJob),
 		r.route("PUT /v1/client/allocation/{id}/restart", "Restart an allocation's tasks in place", restart, acl.AllocLifecycle),
 		r.route("PUT /v1/client/allocation/{id}/signal", "Signal an allocation's tasks", signal, acl.AllocLifecycle),
-		r.route("GET /v1/client/allocation/{id}/gc", collectOne, collect, acl.SubmitJob),
-		r.route("PUT /v1/client/allocation/{id}/gc", collectOne, collect, acl.SubmitJob),
+		r.route("GET /v1/client/allocation/{id}/gc", collectOne, collect, job.Submitting("gc-allocation")...),
+		r.route("PUT /v1/client/allocation/{id}/gc", collectOne, collect, job.Submitting("gc-allocation")...),
 		r.execRoute("GET /v1/client/allocation/{id}/exec", "Run a command in a task, over a websocket (`?task`, `?command`, `?tty`)", execCommand),
 		r.execRoute("GET /v1/job/{job}/action", "Run one of a task's actions, over a websocket (`?allocID`, `?task`, `?action`, `?tty`)", execAction),
 

@@ -31,13 +31,13 @@ func Routes() []route.Route {
 			}
 			return store.Exactly(topicPrefix + store.Key(r.Namespace(), r.PathValue("name")))
 		},
-	}, {
-		Pattern: "DELETE /v1/service/{name}/{id...}", Doc: "Delete a registration", Needs: []acl.Need{acl.SubmitJob.On(route.Namespace)},
+	}, namespace.Either(job.Submitting("delete-service-registration"), route.Route{
+		Pattern: "DELETE /v1/service/{name}/{id...}", Doc: "Delete a registration",
 		Handle: func(r *route.Request) (any, error) {
 			_, err := remove.Run(r.Context(), r, store.Key(r.Namespace(), r.PathValue("name"), r.PathValue("id")))
 			return nil, err
 		},
-	}, {
+	}), {
 		Pattern: "GET /v1/job/{job}/services", Doc: "List the registrations of a job's allocations", Filters: readJob, Watch: watchAll,
 		Handle: func(r *route.Request) (any, error) {
 			ref := job.Named(r)
