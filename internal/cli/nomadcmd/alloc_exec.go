@@ -103,7 +103,9 @@ func (s session) run(c *call, exec func(ctx context.Context, tty bool, stdin io.
 		watching.Go(func() { watchSize(ctx, out, sizes) })
 	}
 	code, err := exec(ctx, tty, stdin, sizes)
-	if err == nil && code != 0 {
+	if ctx.Err() != nil {
+		return command.Failf("The session was ended before its command.")
+	} else if err == nil && code != 0 {
 		return &command.Failure{Code: code}
 	}
 	return err

@@ -78,10 +78,10 @@ func printVariable(c *call, form string, v *api.Variable) error {
 			c.fields("Namespace", v.Namespace, "Path", v.Path, "Create Time", nanos(v.CreateTime), "Modify Time", nanos(v.ModifyTime), "Check Index", v.ModifyIndex)
 			c.section("Items", v.Items)
 		case "hcl":
-			// Quoted as var put reads them: its HCL has no templates to escape.
 			c.Printf("namespace    = %q\npath         = %q\nmodify_index = %d\n\nitems = {\n", v.Namespace, v.Path, v.ModifyIndex)
 			for key, item := range sorted(v.Items) {
-				c.Text(fmt.Sprintf("  %q = %q", key, item))
+				// HCL reads what follows "${" by other rules.
+				c.Text(strings.ReplaceAll(fmt.Sprintf("  %q = %q", key, item), "${", `\u0024{`))
 			}
 			c.Printf("}\n")
 		}
