@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"muster/internal/cluster"
+	"muster/internal/store"
 )
 
 // An Error is a failure with the status and text that the client gets.
@@ -55,6 +56,8 @@ func (r *Request) fail(err error) {
 	} else if r.origin != nil && hadNoEffect(err) {
 		status = http.StatusMisdirectedRequest
 		r.w.Header().Set(cluster.LeaderHeader, r.router.config.Server.Leader())
+	} else if errors.Is(err, store.ErrTooDeep) {
+		status = http.StatusBadRequest
 	} else if errors.Is(err, cluster.ErrBusy) {
 		status = http.StatusTooManyRequests
 	} else if !errors.Is(err, context.Canceled) {

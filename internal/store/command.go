@@ -57,6 +57,9 @@ func (c Command[A, R]) Run(ctx context.Context, log Log, argument A) (R, error) 
 	if err != nil {
 		return result, fmt.Errorf("encode command %s: %w", c.name, err)
 	}
+	if shallow.Wellformed(encoded) != nil {
+		return result, ErrTooDeep
+	}
 	value, err := log.Append(ctx, Call{c.name, encoded})
 	result, _ = value.(R)
 	return result, err

@@ -32,6 +32,12 @@ var (
 	}.DecMode())
 )
 
+// shallow takes half the nesting that decoding does, which leaves room for the entry and the rows around an argument.
+var shallow = must(cbor.DecOptions{MaxNestedLevels: 128, MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32}.DecMode())
+
+// ErrTooDeep refuses a command that could be written but not read back, which would stop every server.
+var ErrTooDeep = errors.New("the request's values are nested more than 128 levels deep")
+
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
