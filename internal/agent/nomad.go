@@ -80,6 +80,9 @@ func (a *Agent) openNomadRouter(c *config.Config) error {
 // addNomadOperations adds the routes about agents and the cluster.
 func (a *Agent) addNomadOperations(c *config.Config) error {
 	s := c.Scheduler
+	if c.Server && c.ACL.Enabled && !c.NomadOnly && !c.Dev && !c.TLS.Cluster.VerifyIncoming {
+		a.logger.Warn("whoever can reach the cluster port can register as a scheduler client, without the gossip key: set verify_incoming")
+	}
 	// Beside Consul, what reaches the shared pool or state is not Nomad's rules' to grant.
 	shared := func(permission acl.Permission) acl.Need {
 		if c.NomadOnly {
@@ -96,7 +99,7 @@ func (a *Agent) addNomadOperations(c *config.Config) error {
 		a.quorum.NomadRoutes(shared(acl.NomadOperatorWrite)),
 		snapshot.NomadRoutes(a.server, a.restored, shared(acl.SnapshotSave), shared(acl.NomadOperatorWrite)),
 		a.relayed(a.metrics.NomadRoutes(telemetry.NomadConfig{
-			Logger: a.logger, Prometheus: s.PrometheusMetrics, GuardMetrics: !c.NomadOnly, CheckTarget: a.checkTarget,
+			Logger: a.logger, Prometheus: s.PrometheusMetrics, GuardMetrics: !c.NomadOnly, CheckTarget: a.checkTarget, Monitor: shared(acl.NomadAgentRead),
 			Profiling: func() bool { return c.ACL.Enabled && c.NomadOnly || a.config.Load().EnableDebug },
 		})),
 		absent.Routes(),

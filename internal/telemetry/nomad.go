@@ -23,6 +23,8 @@ type NomadConfig struct {
 	Prometheus bool
 	// GuardMetrics makes metrics need a token, which in Nomad they do not.
 	GuardMetrics bool
+	// Monitor is what following the log needs.
+	Monitor acl.Need
 	// Profiling reports whether profiles may be taken.
 	Profiling func() bool
 	// CheckTarget refuses a request whose ?node_id or ?server_id is another agent.
@@ -49,7 +51,7 @@ func (m *Metrics) NomadRoutes(c NomadConfig) []route.Route {
 		metrics.Public, metrics.Needs = "", read
 	}
 	return []route.Route{metrics, {
-		Pattern: "GET /v1/agent/monitor", Doc: "Follow the agent's log (`?log_level`, `?log_json`, `?plain`)", Needs: read, Local: true,
+		Pattern: "GET /v1/agent/monitor", Doc: "Follow the agent's log (`?log_level`, `?log_json`, `?plain`)", Needs: []acl.Need{c.Monitor}, Local: true,
 		Handle: func(r *route.Request) (any, error) {
 			asJSON, badJSON := r.Bool("log_json")
 			plain, badPlain := r.Bool("plain")

@@ -166,3 +166,11 @@ func TestAClosedClusterTakesJobsFromManagementAlone(t *testing.T) {
 	c.Do(c.Token(`namespace "*" { policy = "write" }`), "PUT", "/v1/jobs", body).Want(http.StatusServiceUnavailable, "disabled")
 	c.Do(root, "PUT", "/v1/jobs", body).Want(200)
 }
+
+func TestAValueTooDeepToReadBackIsNotWritten(t *testing.T) {
+	c := deployed(t, "")
+	for depth, status := range map[int]int{100: 200, 250: 400, 5000: 400} {
+		deep := strings.Repeat("[", depth) + strings.Repeat("]", depth)
+		c.Do(root, "PUT", "/v1/job/shop/scale", `{"Target": {"Group": "web"}, "Meta": {"x": `+deep+`}}`).Want(status)
+	}
+}

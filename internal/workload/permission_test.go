@@ -101,6 +101,13 @@ func TestANarrowCapabilityAllowsItsOneAction(t *testing.T) {
 	c.Do(token, "DELETE", "/v1/job/payroll?namespace=treasury", nil).Want(200)
 }
 
+func TestAPlanCountsOnlyTheVictimsThatItsCallerMaySee(t *testing.T) {
+	c, _ := shared(t)
+	body := api.JobPlanRequest{Job: workloadtest.Job(t, "probe", system+"\npriority = 90", task(4000, 100, ""))}
+	c.Do(root, "PUT", "/v1/job/probe/plan", body).Want(200, `"Preemptions":2`, "payroll")
+	wantDiscreet(t, c.Do(c.Token(`namespace "default" { policy = "write" }`), "PUT", "/v1/job/probe/plan", body).Want(200, `"Preemptions":0`))
+}
+
 func TestListingJobsDoesNotRevealTheirTasksThroughAFilter(t *testing.T) {
 	c, _ := shared(t)
 	path := "/v1/jobs?namespace=treasury&filter=" + url.QueryEscape(`TaskGroups.Tasks.Env.RELEASE == "s3cret"`)
@@ -119,5 +126,5 @@ func TestANodeSpeaksForItselfAlone(t *testing.T) {
 	want(t, "reading with another's ID is refused", err != nil && strings.Contains(err.Error(), "another node secret"), true)
 	want(t, "so is registering with it", other.Register(t) != nil, true)
 	c.Do(root, "GET", "/v1/muster/node/allocations", nil).Want(404)
-	want(t, "the digest is shown", strings.Contains(c.Do(root, "GET", "/v1/node/"+hidden.NodeID, nil).Want(200).Body, "Secret"), false)
+	want(t, "the digest is shown", strings.Contains(c.Do(root, "GET", "/v1/node/"+hidden.NodeID, nil).Want(200).Body, "Digest"), false)
 }

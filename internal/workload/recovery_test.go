@@ -50,15 +50,17 @@ func TestAFailureIsRescheduledAfterItsDelayAndElsewhere(t *testing.T) {
 
 func TestFinishedBatchWorkIsNotRunAgain(t *testing.T) {
 	c := start(t, "a")
-	for _, kind := range []string{"batch", "sysbatch"} {
+	for _, kind := range []string{"sysbatch", "batch"} {
 		settings := `type = "` + kind + `"`
 		c.Run(kind, settings, one)
 		c.Report("complete", c.Active(kind)...)
 		c.Run(kind, settings, one)
+		c.Do(root, "PUT", "/v1/allocation/"+c.Allocs(kind)[0].ID+"/stop?reschedule=true", nil).Want(200)
+		c.AddNode("after-" + kind)
 		want(t, kind+" allocations", len(c.Allocs(kind)), 1)
 		want(t, kind+" status", *info(c, kind).Status, "dead")
 		c.Run(kind, settings, two)
-		want(t, kind+" in a new version", versionsOf(c.Active(kind)), "0:v1")
+		want(t, kind+" in a new version", last(c.Active(kind)).JobVersion, 1)
 	}
 }
 
@@ -130,7 +132,10 @@ func TestADrainsDeadlineMovesEverything(t *testing.T) {
 	drain(c, "a", api.DrainSpec{Deadline: 100 * time.Millisecond, IgnoreSystemJobs: true})
 	c.Await("the end", func() bool { return !row(c, "a").Drain })
 	c.Settle()
-	want(t, "nodes", nodesOf(c.Active("shop"))+" "+nodesOf(c.Active("report")), "b b b")
+	want(t, "nodes", nodesOf(c.Active("shop")), "b b")
+	c.Report("complete", c.Allocs("report")...)
+	c.Run("report", batch, one)
+	want(t, "batch work is not run again", len(c.Allocs("report")), 1)
 	want(t, "the system job", nodesOf(c.Active("agent")), "a b")
 }
 
@@ -156,4 +161,37 @@ func TestCollectionLeavesOnlyWhatIsStillNeeded(t *testing.T) {
 		[5]int{job.Table.Len(s), job.Versions.Len(s), alloc.Table.Len(s), job.Evals.Len(s), deploy.Table.Len(s)}, [5]int{2, 2, 3, 2, 1})
 	c.Run("half-done", batch, "count = 2"+one)
 	want(t, "finished work is still known", len(c.Active("half-done")), 1)
+}
+
+func TestCollectionKeepsWhatAHeldJobMustReplace(t *testing.T) {
+	group := "count = 2" + update("canary = 1")
+	c := deployed(t, group)
+	c.Run("agent", system, one)
+	c.Run("shop", "", group+two)
+	_, _, err := c.API.Deployments().Fail(deployment(c, "shop").ID, nil)
+	c.Must(err)
+	setEligible(c, false, "a", "b")
+	c.Settle()
+	for _, n := range c.Nodes {
+		c.Do(root, "PUT", "/v1/node/"+n.ID+"/purge", nil).Want(200)
+	}
+	c.Settle()
+	c.Must(c.API.System().GarbageCollect())
+	want(t, "system allocations of nodes that are gone", len(c.Allocs("agent")), 0)
+	c.AddNode("c")
+	c.Await("the old version", func() bool { return versionsOf(c.Active("shop")) == "0:v0 1:v0" })
+}
+
+func TestCanariesDoNotStandInForWhatADrainMoves(t *testing.T) {
+	group := "count = 3" + update("canary = 3")
+	c := start(t, "a")
+	c.Run("shop", "", group+one)
+	c.Report(healthy, c.Active("shop")...)
+	c.AddNode("b")
+	setEligible(c, false, "a")
+	c.Run("shop", "", group+two)
+	c.Report(unhealthy, c.Active("shop")[3:]...)
+	drain(c, "a", api.DrainSpec{Deadline: time.Hour})
+	c.Await("the first move", func() bool { return len(c.Allocs("shop")) > 6 })
+	want(t, "nodes", nodesOf(c.Active("shop")), "a a b b b b")
 }

@@ -4,6 +4,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/workload/deploy"
 	"muster/internal/workload/workloadtest"
 )
 
@@ -164,4 +167,56 @@ func TestASystemJobRollsOverTheNodes(t *testing.T) {
 	want(t, "second step", versionsOf(c.Active("agent")), "0:v1 0:v1 0:v1")
 	c.Report(healthy, c.Active("agent")...)
 	want(t, "status", deployment(c, "agent").Status, "successful")
+}
+
+func setEligible(c *workloadtest.Cluster, eligible bool, names ...string) {
+	for _, name := range names {
+		_, err := c.API.Nodes().ToggleEligibility(c.Nodes[name].ID, eligible, nil)
+		c.Must(err)
+	}
+}
+
+func TestNodesThatMissedASystemDeploymentGetTheirOwn(t *testing.T) {
+	c := start(t, "a", "b")
+	c.Run("agent", system, one)
+	c.Report(healthy, c.Active("agent")...)
+	setEligible(c, false, "a", "b")
+	c.Run("agent", system, two)
+	want(t, "stable without having run", *info(c, "agent").Stable, false)
+	configure(c, api.SchedulerConfiguration{PauseEvalBroker: true})
+	setEligible(c, true, "a", "b")
+	configure(c, api.SchedulerConfiguration{})
+	c.Settle()
+	want(t, "first step", versionsOf(c.Active("agent")), "0:v0 0:v1")
+	c.Report(healthy, last(c.Active("agent")))
+	c.Report(healthy, last(c.Active("agent")))
+	want(t, "at the end", versionsOf(c.Active("agent"))+" "+deployment(c, "agent").Status, "0:v1 0:v1 successful")
+}
+
+func TestBadSystemVersionsCostOneNodeAndNeverSucceed(t *testing.T) {
+	c := start(t, "a", "b", "c")
+	c.Run("agent", system, one)
+	c.Report(healthy, c.Active("agent")...)
+	for _, release := range []string{"bad", "worse", "worst"} {
+		c.Run("agent", system, task(100, 100, release))
+		c.Report(unhealthy, last(c.Active("agent")))
+	}
+	want(t, "allocations", versionsOf(c.Active("agent")), "0:v0 0:v0 0:v3")
+	for name := range c.Nodes {
+		drain(c, name, api.DrainSpec{Deadline: -1})
+	}
+	c.Await("the drains", func() bool { return len(c.Active("agent")) == 0 })
+	want(t, "status", deployment(c, "agent").Status, "running")
+}
+
+func TestAnUpdateInPlaceDoesNotVouchForACanary(t *testing.T) {
+	c := deployed(t, "count = 2")
+	c.Run("shop", constraint("${node.unique.name}", "=", "a"), "count = 2"+update("canary = 1")+one)
+	for _, a := range c.Active("shop") {
+		if a.JobVersion == 1 && !a.Canary {
+			c.Report(healthy, a)
+		}
+	}
+	group := deploy.Table.Get(c.State(), deployment(c, "shop").ID).TaskGroups["web"]
+	want(t, "healthy allocations and canaries", [2]int{group.HealthyAllocs, group.HealthyCanaries}, [2]int{1, 0})
 }

@@ -36,6 +36,7 @@ type Alloc struct {
 	StopReason      string `cbor:",omitempty"`
 	Migrate         bool   `cbor:",omitempty"` // the scheduler is to stop it and place another
 	Replace         bool   `cbor:",omitempty"` // it was stopped before its time, so its successor continues it
+	Final           bool   `cbor:",omitempty"` // batch work that a drain cut short is not run again, as in Nomad
 	ForceReschedule bool   `cbor:",omitempty"`
 	NoShutdownDelay bool   `cbor:",omitempty"`
 	// WantIndex is the last change that its node must hear of.

@@ -94,7 +94,7 @@ func take(tx *store.Tx, a Alloc, report Report) {
 			a.Health = &Health{false, tx.Now, tx.Index}
 		}
 	}
-	if wasActive && a.Status == api.AllocClientStatusFailed && !job.IsSystem(a.JobType) {
+	if wasActive && (a.JobType == api.JobTypeService && a.Ended() || a.JobType == api.JobTypeBatch && a.Status == api.AllocClientStatusFailed) {
 		job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.AllocFailed})
 	}
 	Save(tx, a)

@@ -65,7 +65,8 @@ func (a *Alloc) ViewOf(spec *api.Job) *api.Allocation {
 		JobID: a.Job.ID, Job: spec, TaskGroup: a.Group, Metrics: a.metrics(), NetworkStatus: new(api.AllocNetworkStatus),
 		DesiredStatus: a.desiredStatus(), DesiredDescription: a.StopReason, ClientStatus: a.Status, ClientDescription: a.Description,
 		DesiredTransition: api.DesiredTransition{
-			Migrate: flag(a.Migrate), Reschedule: flag(a.ForceReschedule), ForceReschedule: flag(a.ForceReschedule), NoShutdownDelay: flag(a.NoShutdownDelay),
+			Migrate: flag(a.Migrate), MigrateDisablePlacement: flag(a.Final),
+			Reschedule: flag(a.ForceReschedule), ForceReschedule: flag(a.ForceReschedule), NoShutdownDelay: flag(a.NoShutdownDelay),
 		},
 		TaskStates: a.Tasks, DeploymentID: a.DeploymentID, DeploymentStatus: a.deploymentStatus(), FollowupEvalID: a.FollowupEvalID,
 		PreviousAllocation: a.Previous, NextAllocation: a.Next, RescheduleTracker: a.rescheduleTracker(),

@@ -32,17 +32,21 @@ type Deployment struct {
 // A Group is one group's part in a deployment. HealthyAllocs counts those that are still active.
 type Group struct {
 	api.DeploymentState
-	AutoPromote bool
+	AutoPromote     bool
+	HealthyCanaries int `json:"-" cbor:"HealthyCanaries"` // until the promotion
 }
 
 // AwaitsPromotion reports whether the group is held at its canaries.
 func (g Group) AwaitsPromotion() bool { return g.DesiredCanaries > 0 && !g.Promoted }
 
-func (g Group) done() bool { return g.HealthyAllocs >= g.DesiredTotal && !g.AwaitsPromotion() }
+// done needs more than the total, which for a system job falls when the nodes with unhealthy allocations leave.
+func (g Group) done() bool {
+	return g.HealthyAllocs >= g.DesiredTotal && !g.AwaitsPromotion() && (g.HealthyAllocs > 0 || g.UnhealthyAllocs == 0)
+}
 
 // waiting reports whether the group has done all that it can without a promotion.
 func (g Group) waiting() bool {
-	return g.done() || g.AwaitsPromotion() && g.HealthyAllocs >= g.DesiredCanaries
+	return g.done() || g.AwaitsPromotion() && g.HealthyCanaries >= g.DesiredCanaries
 }
 
 var (
@@ -156,12 +160,14 @@ func Resize(tx *store.Tx, id string, totals map[string]int) {
 func (d *Deployment) advance(tx *store.Tx) {
 	if d.Status == api.DeploymentStatusRunning && d.every(Group.done) {
 		d.Status, d.StatusDescription = api.DeploymentStatusSuccessful, "Deployment completed successfully"
-		job.MarkStable(tx, d.Job(), d.JobVersion, true)
+		if !d.every(func(g Group) bool { return g.HealthyAllocs == 0 }) { // a system job may have lost all its nodes
+			job.MarkStable(tx, d.Job(), d.JobVersion, true)
+		}
 	}
 	d.save(tx)
 	ready := d.every(func(g Group) bool { return !g.AwaitsPromotion() || g.waiting() })
 	if d.Status == api.DeploymentStatusRunning && d.awaitsPromotion() && d.promotesItself() && ready {
-		_, _ = d.draft().promote(tx, nil) // it refuses while some canary is not healthy, and is tried again then
+		_, _ = d.draft().promote(tx, nil) // it can refuse only canaries that are not healthy
 	}
 }
 
@@ -211,6 +217,12 @@ func init() {
 	job.Deploying = func(s *store.Snapshot, ref job.Ref) bool { return Latest(s, ref).Active() }
 }
 
+func (g *Group) countHealthy(a *alloc.Alloc, n int) {
+	if g.HealthyAllocs += n; a.Canary {
+		g.HealthyCanaries += n
+	}
+}
+
 // follow keeps an active deployment in step with one of its allocations.
 func follow(tx *store.Tx, before, after *alloc.Alloc) {
 	if after == nil || after.DeploymentID == "" {
@@ -239,14 +251,14 @@ func follow(tx *store.Tx, before, after *alloc.Alloc) {
 	unhealthy := judged && !after.Health.Healthy
 	switch {
 	case after.Healthy() && !before.Healthy():
-		g.HealthyAllocs++
+		g.countHealthy(after, +1)
 		g.restartClock(tx.Now)
 		d.evaluate(tx)
 	case before.Healthy() && !after.Healthy():
 		if g.waiting() { // its clock was not running
 			g.restartClock(tx.Now)
 		}
-		g.HealthyAllocs--
+		g.countHealthy(after, -1)
 	}
 	if unhealthy {
 		g.UnhealthyAllocs++

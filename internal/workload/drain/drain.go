@@ -72,6 +72,9 @@ func next(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 // mayMove reports whether a's group can do without it for now. At most
 // migrate.max_parallel of a group's count may be on the move or not yet judged.
 func mayMove(s *store.Snapshot, a *alloc.Alloc, spare map[string]int) bool {
+	if a.Canary {
+		return true
+	}
 	key := store.Key(a.Job.Key(), a.Group)
 	if _, known := spare[key]; !known {
 		spare[key] = spareOf(s, a)
@@ -94,7 +97,7 @@ func spareOf(s *store.Snapshot, of *alloc.Alloc) int {
 	}
 	spare := *group.Migrate.MaxParallel - *group.Count
 	for a := range alloc.ByJob.Find(s, of.Job.Key()) {
-		if a.Group == of.Group && settled(s, a) {
+		if a.Group == of.Group && !a.Canary && settled(s, a) {
 			spare++
 		}
 	}
@@ -115,7 +118,7 @@ var advance = store.NewCommand("drain-advance", func(tx *store.Tx, st step) (str
 		}
 		if n := node.Table.Get(tx.Snapshot, a.NodeID); n != nil && n.Drain {
 			next := *a
-			next.Migrate = true
+			next.Migrate, next.Final = true, job.IsBatch(a.JobType)
 			alloc.Save(tx, next)
 			job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.NodeDrained, NodeID: a.NodeID})
 		}

@@ -46,6 +46,33 @@ func (l litter) empty() bool {
 	return !l.job && len(l.allocs)+len(l.evals)+len(l.deployments)+len(l.versions) == 0
 }
 
+// A place is what one allocation at a time holds: an index of a group or, for a system job, a node.
+type place struct {
+	group, nodeID string
+	index         int
+	canary        bool
+}
+
+func placeOf(a *alloc.Alloc) place {
+	if job.IsSystem(a.JobType) {
+		return place{group: a.Group, nodeID: a.NodeID}
+	}
+	return place{group: a.Group, index: a.Index, canary: a.Canary}
+}
+
+// marksPlace reports whether the scheduler still needs an ended allocation of a
+// live job: to know not to run it again, or what to run in its stead.
+func marksPlace(s *store.Snapshot, j *job.Job, a *alloc.Alloc) bool {
+	group := j.Current(s).Spec.LookupTaskGroup(a.Group)
+	switch {
+	case group == nil, a.JobCreateIndex != j.CreateIndex, a.Next != "", a.Stopped && !a.Replace:
+		return false
+	case job.IsSystem(a.JobType):
+		return a.SpecIndex == j.SpecIndex && node.Table.Get(s, a.NodeID) != nil
+	}
+	return a.SpecIndex == j.SpecIndex || !job.IsBatch(a.JobType)
+}
+
 func (c cutoffs) litterOf(s *store.Snapshot, ref job.Ref) (l litter) {
 	j, allocs := job.Get(s, ref), slices.Collect(alloc.ByJob.Find(s, ref.Key()))
 	l.job = j != nil && j.Status == job.Dead && j.OpenEvals == 0 && j.StatusTime <= c.Job && (j.Stopped || job.IsBatch(j.Type)) &&
@@ -55,11 +82,13 @@ func (c cutoffs) litterOf(s *store.Snapshot, ref job.Ref) (l litter) {
 		return l.job || job.IsBatch(jobType) && j != nil && ended <= c.BatchEval || (!job.IsBatch(jobType) || j == nil) && ended <= c.Eval
 	}
 	live := j != nil && !l.job && !j.Stopped
+	latest := map[place]uint64{}
+	for _, a := range allocs {
+		latest[placeOf(a)] = max(latest[placeOf(a)], a.CreateIndex)
+	}
 	needed, versions := map[string]bool{}, map[uint64]bool{}
 	for _, a := range allocs {
-		// One that ended by itself is how the scheduler knows not to run it again.
-		holdsPlace := live && a.JobCreateIndex == j.CreateIndex && a.Next == "" && (!a.Stopped || a.Replace) && (a.SpecIndex == j.SpecIndex || !job.IsBatch(a.JobType))
-		if a.Ended() && old(a.JobType, a.EndTime) && (!holdsPlace || a.Stopped && !job.IsBatch(a.JobType)) {
+		if a.Ended() && old(a.JobType, a.EndTime) && (!live || !marksPlace(s, j, a) || latest[placeOf(a)] != a.CreateIndex) {
 			l.allocs = append(l.allocs, a.ID)
 		} else {
 			needed[a.EvalID], needed[a.DeploymentID], versions[a.SpecIndex] = true, true, true

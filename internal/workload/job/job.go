@@ -72,12 +72,12 @@ var (
 
 	byParent = store.NewIndex(Table, func(j *Job) []string { return only(j.ParentID != "", store.Key(j.Namespace, j.ParentID)) })
 	byPolicy = store.NewIndex(Table, func(j *Job) []string { return j.PolicyIDs })
-	// ByKind finds the jobs that are not stopped and are periodic, or are OnEveryNode.
+	// ByKind finds the jobs that are not over and are periodic, or are OnEveryNode.
 	ByKind = store.NewIndex(Table, func(j *Job) []string {
 		if j.Periodic {
 			return only(!j.Stopped && !j.Parameterized, periodicKind)
 		}
-		return only(!j.Stopped && !j.Parameterized && IsSystem(j.Type), OnEveryNode)
+		return only(!j.Stopped && j.Status != Dead && !j.Parameterized && IsSystem(j.Type), OnEveryNode)
 	})
 )
 

@@ -156,7 +156,8 @@ var launch = store.NewCommand("job-launch", func(tx *store.Tx, c launching) (*ou
 		return nil, route.BadRequest("can't force launch a job that is stopped, not periodic, or must be dispatched first")
 	case !forced:
 		Change(tx, c.Ref, func(j *Job) { j.LaunchTime = max(tx.Now.UnixNano(), c.At.UnixNano()) })
-		if *parent.Current(tx.Snapshot).Spec.Periodic.ProhibitOverlap && parent.Children.Pending+parent.Children.Running > 0 {
+		if *parent.Current(tx.Snapshot).Spec.Periodic.ProhibitOverlap &&
+			slices.ContainsFunc(slices.Collect(byParent.Find(tx.Snapshot, c.Key())), func(j *Job) bool { return j.Status != Dead }) {
 			return result, nil
 		}
 	}

@@ -164,9 +164,9 @@ func TestKeysRotateAndGoByThemselves(t *testing.T) {
 func TestTheKeyringIsGuardedAndShowsNoMaterial(t *testing.T) {
 	t.Parallel()
 	c := workloadtest.New(t, workload.Config{})
-	operator := c.Token(`operator { policy = "write" }`)
+	operator := c.Token(`operator { capabilities = ["snapshot-save"] }`)
 	for path, method := range map[string]string{"keys": "GET", "rotate": "PUT", "key/x": "DELETE"} {
-		c.Do(operator, method, "/v1/operator/keyring/"+path, nil).Want(http.StatusForbidden, "management")
+		c.Do(operator, method, "/v1/operator/keyring/"+path, nil).Want(http.StatusForbidden, "nomad.operator:keyring-")
 	}
 	for _, query := range []string{"algo=rot13", "full&publish_time=5", "publish_time=-1", "full=maybe"} {
 		c.Do(root, "PUT", "/v1/operator/keyring/rotate?"+query, nil).Want(http.StatusBadRequest)

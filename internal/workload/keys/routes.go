@@ -19,18 +19,19 @@ const jwksPath = "/.well-known/jwks.json"
 // Routes returns the routes of the keyring and of workloads' identities.
 func (ring *Ring) Routes() []route.Route {
 	const public = "third parties verify identities with it"
-	manage, watch := []acl.Need{acl.ACLWrite.Need()}, route.Watching(Table.Topic())
+	needs := func(p acl.Permission) []acl.Need { return []acl.Need{p.Need()} }
+	watch := route.Watching(Table.Topic())
 	return []route.Route{{
 		Pattern: "GET " + jwksPath, Doc: "List the public keys that verify workload identities", Public: public, Watch: watch, Handle: ring.publicKeys,
 	}, {
 		Pattern: "GET /.well-known/openid-configuration", Doc: "Describe the issuer of workload identities, if `oidc_issuer` is set",
 		Public: public, AnyServer: true, Handle: ring.discovery,
 	}, {
-		Pattern: "GET /v1/operator/keyring/keys", Doc: "List the root keys, without their material", Needs: manage, Watch: watch, Handle: ring.list,
+		Pattern: "GET /v1/operator/keyring/keys", Doc: "List the root keys, without their material", Needs: needs(acl.NomadKeyringRead), Watch: watch, Handle: ring.list,
 	}, {
-		Pattern: "PUT /v1/operator/keyring/rotate", Doc: "Make a new root key (`?full`, `?publish_time`)", Needs: manage, Handle: ring.rotate,
+		Pattern: "PUT /v1/operator/keyring/rotate", Doc: "Make a new root key (`?full`, `?publish_time`)", Needs: needs(acl.NomadKeyringRotate), Handle: ring.rotate,
 	}, {
-		Pattern: "DELETE /v1/operator/keyring/key/{id}", Doc: "Delete a root key that nothing uses (`?force`)", Needs: manage,
+		Pattern: "DELETE /v1/operator/keyring/key/{id}", Doc: "Delete a root key that nothing uses (`?force`)", Needs: needs(acl.NomadKeyringDelete),
 		Handle: func(r *route.Request) (any, error) {
 			force, err := r.Bool("force")
 			if err == nil {

@@ -70,10 +70,9 @@ var enrol = store.NewCommand("node-enrol", func(tx *store.Tx, n Node) (struct{},
 			message = "Node re-registered"
 		}
 	}
-	pool.Ensure(tx, n.NodePool)
 	n.Status, n.StatusUpdatedAt = api.NodeStatusReady, tx.Now.Unix()
 	Save(tx, n, api.NodeEventSubsystemCluster, message)
-	return struct{}{}, nil
+	return struct{}{}, pool.Ensure(tx, n.NodePool)
 })
 
 func (h *Heartbeats) enrol(r *route.Request) (any, error) {

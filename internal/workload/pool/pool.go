@@ -11,7 +11,10 @@ import (
 	"muster/internal/store"
 )
 
-const maxDescription = 256
+const (
+	maxDescription = 256
+	maxPools       = 10_000 // beyond it, nodes cannot make more
+)
 
 // Table holds the pools, besides the two built-in ones: use Get and All.
 var Table = store.NewTable("node-pools", func(p *api.NodePool) string { return p.Name })
@@ -38,10 +41,14 @@ func All(s *store.Snapshot) []*api.NodePool {
 func Covers(asked, nodes string) bool { return asked == api.NodePoolAll || asked == nodes }
 
 // Ensure creates a pool that a node names, if it is not there yet.
-func Ensure(tx *store.Tx, name string) {
-	if Get(tx.Snapshot, name) == nil {
-		Table.Put(tx, &api.NodePool{Name: name, CreateIndex: tx.Index, ModifyIndex: tx.Index})
+func Ensure(tx *store.Tx, name string) error {
+	if Get(tx.Snapshot, name) != nil {
+		return nil
+	} else if Table.Len(tx.Snapshot) >= maxPools {
+		return route.BadRequest("the node pool %q does not exist, and there are %d already", name, maxPools)
 	}
+	Table.Put(tx, &api.NodePool{Name: name, CreateIndex: tx.Index, ModifyIndex: tx.Index})
+	return nil
 }
 
 type occupant struct {

@@ -60,6 +60,14 @@ func (p *planner) lineUp(group *api.TaskGroup, members []*alloc.Alloc) *lineup {
 		case stray:
 			p.discard(a, notNeeded)
 			continue
+		case a.Final:
+			if a.Active() {
+				p.evacuate(a)
+			}
+			if p.current(a) {
+				*holders = append(*holders, a)
+			}
+			continue
 		case a.Active() && a.Migrate:
 			p.evacuate(a)
 		case a.Stopped, a.Status == api.AllocClientStatusComplete && !batch:
@@ -81,6 +89,7 @@ func (p *planner) lineUp(group *api.TaskGroup, members []*alloc.Alloc) *lineup {
 			}
 		}
 	}
+	ailingFirst(l.replace)
 	return l
 }
 
@@ -130,7 +139,7 @@ func (p *planner) advance(l *lineup) {
 		}
 	}
 	for _, a := range slices.Concat(l.holders, l.canaries) {
-		if a.Status == api.AllocClientStatusFailed {
+		if a.Status == api.AllocClientStatusFailed && !a.Final {
 			p.reschedule(a, version(a))
 		}
 	}

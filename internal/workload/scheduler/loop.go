@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	metrics "github.com/hashicorp/go-metrics/compat"
 	"github.com/hashicorp/nomad/api"
-	"golang.org/x/sync/errgroup"
 
 	"muster/internal/cluster"
 	"muster/internal/store"
@@ -33,7 +33,7 @@ const (
 // Duty runs the scheduler on the leader.
 func Duty(server *cluster.Server, logger hclog.Logger) cluster.Duty {
 	return cluster.Duty{Name: "scheduler", Run: func(ctx context.Context) error {
-		l := &loop{log: server, logger: logger}
+		l := &loop{log: server, logger: logger, stale: map[job.Ref]setback{}}
 		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) { return l.round(ctx, s, time.Now()) },
 			job.Evals.Topic(), store.Exactly(alloc.Room), settings.Table.Topic())
 	}}
@@ -48,12 +48,25 @@ type loop struct {
 	open   []*node.Node
 	openAt uint64 // the index of the nodes when they were listed
 
+	stale map[job.Ref]setback
+
 	// Blocked evaluations are tried in sweeps, one after each change of room.
 	sweep     []*api.Evaluation // what is left of it, most urgent first
 	sweptAt   uint64            // the index of the room when it began
 	began     time.Time
 	nextSweep time.Time
 }
+
+// A setback is a run of a job's plans that were refused. After a few it is left alone for a while, so that it cannot fill the log.
+type setback struct {
+	plans int
+	until time.Time
+}
+
+const (
+	maxStalePlans = 5
+	staleRest     = time.Second
+)
 
 func urgency(a, b *api.Evaluation) int {
 	return cmp.Or(b.Priority-a.Priority, cmp.Compare(a.CreateIndex, b.CreateIndex))
@@ -68,6 +81,8 @@ func (l *loop) round(ctx context.Context, s *store.Snapshot, now time.Time) (aga
 	for e := range job.OpenEvals.Find(s, api.EvalStatusPending) {
 		if e.WaitUntil.After(now) {
 			again = cluster.Sooner(again, e.WaitUntil)
+		} else if until := l.stale[job.RefOfEval(e)].until; until.After(now) {
+			again = cluster.Sooner(again, until)
 		} else {
 			due = append(due, e)
 		}
@@ -84,7 +99,7 @@ func (l *loop) round(ctx context.Context, s *store.Snapshot, now time.Time) (aga
 	var seed [32]byte
 	_, _ = rand.Read(seed[:])
 	f, planned, places := newFleet(s, l.open, now, seed), map[job.Ref]bool{}, 0
-	var commits errgroup.Group
+	var plans []*plan
 	for _, e := range due {
 		ref := job.RefOfEval(e)
 		if planned[ref] || !job.IsOpen(job.Evals.Get(s, e.ID)) {
@@ -95,11 +110,10 @@ func (l *loop) round(ctx context.Context, s *store.Snapshot, now time.Time) (aga
 		}
 		planned[ref] = true
 		if p := l.plan(f, ref); !p.idle() {
-			places += len(p.Places)
-			commits.Go(func() error { return l.commit(ctx, p) })
+			plans, places = append(plans, p), places+len(p.Places)
 		}
 	}
-	err := commits.Wait()
+	err := l.commit(ctx, plans)
 	metrics.MeasureSince([]string{"scheduler", "round"}, now)
 	return now, err
 }
@@ -150,16 +164,33 @@ func (l *loop) plan(f *fleet, ref job.Ref) (p *plan) {
 	return p
 }
 
-func (l *loop) commit(ctx context.Context, p *plan) error {
-	_, err := commit.Run(ctx, l.log, p)
-	switch {
-	case err == nil:
-		metrics.IncrCounter([]string{"scheduler", "placed"}, float32(len(p.Places)))
-	case errors.Is(err, errStale):
-		metrics.IncrCounter([]string{"scheduler", "stale_plans"}, 1)
-		return nil
+// commit sends the plans side by side, so that they share Raft entries.
+func (l *loop) commit(ctx context.Context, plans []*plan) (failure error) {
+	errs := make([]error, len(plans))
+	var sending sync.WaitGroup
+	for i, p := range plans {
+		sending.Go(func() { _, errs[i] = commit.Run(ctx, l.log, p) })
 	}
-	return err
+	sending.Wait()
+	for i, p := range plans {
+		switch {
+		case errs[i] == nil:
+			metrics.IncrCounter([]string{"scheduler", "placed"}, float32(len(p.Places)))
+			delete(l.stale, p.Job)
+		case errors.Is(errs[i], errStale):
+			metrics.IncrCounter([]string{"scheduler", "stale_plans"}, 1)
+			run := setback{plans: l.stale[p.Job].plans + 1}
+			if l.sweptAt = 0; run.plans >= maxStalePlans { // if it was a blocked one, it needs another sweep
+				run.until = time.Now().Add(staleRest)
+				l.nextSweep = run.until
+				l.logger.Warn("a job's plans keep being out of date", "namespace", p.Job.Namespace, "job", p.Job.ID, "plans", run.plans)
+			}
+			l.stale[p.Job] = run
+		default:
+			failure = errs[i]
+		}
+	}
+	return failure
 }
 
 // giveUp returns a plan that only fails an evaluation.

@@ -234,6 +234,21 @@ func (p *planner) allowance(group *api.TaskGroup, have []*alloc.Alloc, placed in
 	return max(n, 0)
 }
 
+// ailingFirst orders allocations for replacement, so that one bad version after another does not eat into the healthy ones.
+func ailingFirst(allocs []*alloc.Alloc) {
+	slices.SortStableFunc(allocs, func(a, b *alloc.Alloc) int { return health(a) - health(b) })
+}
+
+func health(a *alloc.Alloc) int {
+	switch {
+	case a.Health == nil:
+		return 0
+	case a.Health.Healthy:
+		return 1
+	}
+	return -1
+}
+
 // newAlloc returns an allocation of a version's group that has no node yet. It continues previous, unless that is nil.
 func (p *planner) newAlloc(spec *api.Job, group string, index int, previous *alloc.Alloc) *alloc.Alloc {
 	a := &alloc.Alloc{

@@ -62,7 +62,6 @@ func (pl *placer) preempt(a *alloc.Alloc, candidates []*candidate) bool {
 		}
 		a.Preempted = append(a.Preempted, v.ID)
 		pl.Stops = append(pl.Stops, stop{ID: v.ID, Reason: "Preempted by alloc ID " + a.ID, Replace: true, PreemptedBy: a.ID})
-		pl.updates(a.Group).Preemptions++
 	}
 	return placed
 }

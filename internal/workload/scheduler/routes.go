@@ -48,9 +48,14 @@ func dryRun(r *route.Request, jobs *job.Service) (any, error) {
 		e.Namespace, e.JobID, e.Type = ref.Namespace, ref.ID, *spec.Type
 		reply.CreatedEvals = append(reply.CreatedEvals, &e)
 	}
+	groups := map[string]string{}
+	for _, a := range p.Places {
+		groups[a.ID] = a.Group
+	}
 	for _, s := range p.Stops {
 		if a := alloc.Table.Get(r.State, s.ID); s.PreemptedBy != "" && r.Sees(acl.ReadJob.OnStored(a.Job.Namespace)) {
 			reply.Annotations.PreemptedAllocs = append(reply.Annotations.PreemptedAllocs, a.Stub())
+			p.updates(groups[s.PreemptedBy]).Preemptions++
 		}
 	}
 	if body.Diff {

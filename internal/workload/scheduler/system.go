@@ -1,6 +1,8 @@
 package scheduler
 
 import (
+	"slices"
+
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/workload/alloc"
@@ -20,7 +22,11 @@ func (p *planner) planSystem(members map[string][]*alloc.Alloc) {
 	for _, group := range p.spec.TaskGroups {
 		rosters[*group.Name] = p.callRoll(group, members[*group.Name])
 	}
-	if !p.deployed() {
+	// Nodes that were closed during the deployment get one of their own.
+	resume := !p.deployment.Active() && !p.halted() && slices.ContainsFunc(p.spec.TaskGroups, func(group *api.TaskGroup) bool {
+		return slices.ContainsFunc(rosters[*group.Name].replace, func(a *alloc.Alloc) bool { return p.host(a.NodeID).Open() })
+	})
+	if !p.deployed() || resume {
 		p.beginDeployment(func(group *api.TaskGroup) (total, canaries int) {
 			return len(rosters[*group.Name].holders) + len(rosters[*group.Name].vacant), 0
 		})
@@ -58,6 +64,7 @@ func (p *planner) callRoll(group *api.TaskGroup, members []*alloc.Alloc) *roster
 			}
 		}
 	}
+	ailingFirst(r.replace)
 	for i := 0; *group.Count > 0 && r.candidate(i) != nil; i++ {
 		if c := r.candidate(i); !held[c.ID] && !r.done(r.latest[c.ID]) {
 			r.vacant = append(r.vacant, c)
@@ -74,7 +81,7 @@ func (r *roster) barsItself(a *alloc.Alloc) bool {
 
 // done reports whether a node's latest allocation, which may be nil, ended by itself and is not to be run again now.
 func (r *roster) done(a *alloc.Alloc) bool {
-	if a == nil || a.Stopped || !a.Ended() || !r.current(a) || a.ForceReschedule {
+	if a == nil || a.Stopped || !a.Ended() || !r.current(a) || a.ForceReschedule && a.Status == api.AllocClientStatusFailed {
 		return false
 	}
 	// A failed system allocation is tried again when the job or a node is touched, not at each change of room or health.
@@ -112,7 +119,12 @@ func (r *roster) fill() (total int) {
 			placeOn(c, spec, r.latest[c.ID], "")
 		}
 	}
-	total = len(r.holders) + len(p.Places) - before
+	total = len(p.Places) - before
+	for _, a := range r.holders {
+		if !p.current(a) || a.DeploymentID == p.deploymentFor(name) {
+			total++
+		}
+	}
 	var ended []*alloc.Alloc // failures of this deployment, which must not let it pass
 	for _, a := range r.latest {
 		if r.done(a) && a.DeploymentID != "" && a.DeploymentID == p.deploymentFor(name) && p.host(a.NodeID) != nil && p.host(a.NodeID).Open() {
