@@ -23,7 +23,7 @@ A VALUE of @FILE or - is read from there. Replacing needs -check-index or -force
 	leaf("purge PATH", "Delete a variable", "nomad/jobs/shop", 0, func(f *command.Flags) action {
 		index := f.Uint64("check-index", 0, "Delete only if the variable's modify `index` is this")
 		return func(c *call) (err error) {
-			if err := checkVariablePath(c.Arg(0)); err != nil {
+			if err = checkVariablePath(c.Arg(0)); err != nil {
 				return err
 			} else if f.Given("check-index") {
 				_, err = c.api.Variables().CheckedDelete(c.Arg(0), *index, nil)
