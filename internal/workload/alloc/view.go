@@ -75,14 +75,20 @@ func (a *Alloc) ViewOf(spec *api.Job) *api.Allocation {
 	}
 	group := view.Job.LookupTaskGroup(a.Group)
 	view.AllocatedResources = a.resources(group)
-	// Nomad's older spelling of the same, which its CLI still reads.
+	a.addOldResources(view)
+	return view
+}
+
+// addOldResources repeats AllocatedResources in Nomad's older spelling.
+//
+//nolint:staticcheck // its CLI still reads that
+func (a *Alloc) addOldResources(view *api.Allocation) {
 	view.Resources = oldResources(a.Load.CPU, a.Load.MemoryMB, 0, a.Load.DiskMB)
 	view.Resources.Networks = view.AllocatedResources.Shared.Networks
 	view.TaskResources = map[string]*api.Resources{}
 	for name, task := range view.AllocatedResources.Tasks {
 		view.TaskResources[name] = oldResources(task.Cpu.CpuShares, task.Memory.MemoryMB, task.Memory.MemoryMaxMB, 0)
 	}
-	return view
 }
 
 func oldResources(cpu, memory, memoryMax, disk int64) *api.Resources {

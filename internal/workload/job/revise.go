@@ -63,7 +63,10 @@ var revise = store.NewCommand("job-revise", func(tx *store.Tx, c revision) (*out
 })
 
 // What a job's commands do to its allocations. The package that keeps those sets these, in init.
-var SkipShutdownDelay, ForceReschedule func(*store.Tx, Ref)
+var (
+	SkipShutdownDelay func(*store.Tx, Ref)
+	ForceReschedule   func(*store.Tx, Ref)
+)
 
 // checkPlace refuses a job that is to run in a namespace or a pool that is not there.
 func checkPlace(s *store.Snapshot, spec *api.Job) error {
@@ -106,13 +109,14 @@ func addVersion(tx *store.Tx, v Version, keep int) {
 			summary[name] = counts
 		}
 	}
-	j.Summary, j.PolicyIDs = summary, nil
+	j.PolicyIDs = nil
 	for _, group := range spec.TaskGroups {
-		summary[*group.Name] = summary[*group.Name]
+		summary[*group.Name] = j.Summary[*group.Name]
 		if group.Scaling != nil {
 			j.PolicyIDs = append(j.PolicyIDs, group.Scaling.ID)
 		}
 	}
+	j.Summary = summary
 	save(tx, &j)
 	if keep > 0 {
 		trim(tx, ref, keep)

@@ -218,7 +218,7 @@ func (pl *placer) placeOn(a *alloc.Alloc, c *candidate) (ok bool) {
 	}
 	if a.Ports, ok = pl.assignPorts(pl.fleet, c.host); ok {
 		a.NodeID, a.NodeName, a.Load = c.ID, c.Name, pl.load
-		pl.planner.occupy(a)
+		pl.occupy(a)
 		pl.Places = append(pl.Places, a)
 	}
 	return ok
