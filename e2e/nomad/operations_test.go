@@ -133,7 +133,7 @@ func TestLogsProfilesAndMetrics(t *testing.T) {
 		t.Errorf("%.100s, %v", profile, err)
 	}
 	a.Do(root, "GET", "/v1/agent/pprof/cmdline", nil).Want(http.StatusNotFound)
-	a.Do(root, "GET", "/v1/agent/monitor?node_id="+otherID, nil).Want(http.StatusNotImplemented)
+	a.Do(root, "GET", "/v1/agent/monitor?node_id="+otherID, nil).Want(http.StatusNotFound, "node not found")
 	agenttest.StartNomad(t).Do("", "GET", "/v1/agent/pprof/heap", nil).Want(http.StatusForbidden, "enable_debug")
 }
 

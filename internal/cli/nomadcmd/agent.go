@@ -76,10 +76,16 @@ var agentInfo = leaf("agent-info", "Print the agent's statistics", "", formats, 
 var monitorCommand = leaf("monitor", "Follow the agent's log", "-log-level debug", 0, func(f *command.Flags) action {
 	level := f.String("log-level", "info", "The lowest `level` to show: trace, debug, info, warn or error")
 	asJSON := f.Bool("json", false, "Print each entry as JSON")
-	return func(c *call) error {
+	node := f.String("node-id", "", "Follow the log of the node with this `ID` instead")
+	return func(c *call) (err error) {
 		ctx, stop := command.UntilInterrupted()
 		defer stop()
 		query := api.QueryOptions{Params: map[string]string{"log_level": *level, "log_json": strconv.FormatBool(*asJSON), "plain": "true"}}
+		if *node != "" {
+			if query.Params["node_id"], err = c.nodeID(*node); err != nil {
+				return err
+			}
+		}
 		log, err := c.api.Raw().Response("/v1/agent/monitor", query.WithContext(ctx))
 		if err != nil {
 			return err

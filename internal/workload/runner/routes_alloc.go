@@ -69,16 +69,22 @@ func restart(c call) (any, error) {
 		return nil, err
 	}
 	a, restarted := c.a, false
-	a.update(func() {
-		if asked.AllTasks && !a.done() {
-			restarted = true
-			a.restartAll("User requested all tasks to restart")
-			return
-		}
-		for _, t := range tasks {
-			restarted = t.orderRestart("User requested task to restart", false) || restarted
-		}
-	})
+	// A task that is being launched may be running already, and would be passed over.
+	steady := func() bool { return !a.any(func(t *task) bool { return t.launching }) }
+	for ordered := false; !ordered && a.await(c.Context(), steady); {
+		a.update(func() {
+			switch ordered = steady(); {
+			case !ordered:
+			case asked.AllTasks && !a.done():
+				restarted = true
+				a.restartAll("User requested all tasks to restart")
+			default:
+				for _, t := range tasks {
+					restarted = t.orderRestart("User requested task to restart", false) || restarted
+				}
+			}
+		})
+	}
 	if !restarted {
 		return nil, errNotRunning(tasks[0])
 	}
