@@ -107,7 +107,13 @@ func (b *nomadBuilder) checkClient() {
 	c := &b.nomad.Client
 	c.RawExec = b.nomad.Plugin.RawExec.Config
 	c.RawExec.Enabled = c.RawExec.Enabled || c.Options.EnableRawExec
-	c.NodePool = cmp.Or(c.NodePool, "default")
+	// Nomad takes a zero or empty value for one that is not set.
+	usual := nomadDefaults(b.Dev).Client
+	c.NodePool, c.MaxKillTimeout = cmp.Or(c.NodePool, usual.NodePool), cmp.Or(c.MaxKillTimeout, usual.MaxKillTimeout)
+	c.MinDynamicPort, c.MaxDynamicPort = cmp.Or(c.MinDynamicPort, usual.MinDynamicPort), cmp.Or(c.MaxDynamicPort, usual.MaxDynamicPort)
+	c.GCInterval, c.GCMaxAllocs = cmp.Or(c.GCInterval, usual.GCInterval), cmp.Or(c.GCMaxAllocs, usual.GCMaxAllocs)
+	c.GCDiskUsageThreshold = cmp.Or(c.GCDiskUsageThreshold, usual.GCDiskUsageThreshold)
+	c.GCInodeUsageThreshold = cmp.Or(c.GCInodeUsageThreshold, usual.GCInodeUsageThreshold)
 	b.require("client.node_pool", poolName.MatchString(c.NodePool) && c.NodePool != "all", `must be 1 to 128 letters, digits, dashes and underscores, and not "all"`)
 	for key := range c.Meta {
 		b.require("client.meta", !slices.Contains(strings.Split(key, "."), ""), "cannot have the key %.200q, which is empty or has a stray dot", key)

@@ -176,3 +176,14 @@ func FuzzPortRanges(f *testing.F) {
 		}
 	})
 }
+
+func TestAClientsZerosAreItsDefaults(t *testing.T) {
+	c, _ := mustLoadNomad(t, `client {
+		enabled = true, max_kill_timeout = "", min_dynamic_port = 0, max_dynamic_port = 0
+		gc_interval = "", gc_max_allocs = 0, gc_disk_usage_threshold = 0, gc_inode_usage_threshold = 0
+	}`)
+	got := c.Scheduler.Client
+	equal(t, "settings",
+		fmt.Sprintln(got.MaxKillTimeout, got.MinDynamicPort, got.MaxDynamicPort, got.GCInterval, got.GCMaxAllocs, got.GCDiskUsageThreshold, got.GCInodeUsageThreshold),
+		"30s 20000 32000 1m0s 50 80 70\n")
+}

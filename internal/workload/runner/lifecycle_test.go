@@ -146,7 +146,7 @@ func TestANewAllocationWaitsForTheOneThatItDisplaces(t *testing.T) {
 
 func TestAStickyDiskGoesToTheSuccessor(t *testing.T) {
 	t.Parallel()
-	s := start(t, `client { gc_max_allocs = 0 }`)
+	s := start(t, `client { gc_max_allocs = 1 }`)
 	deploy := func(version string) {
 		s.submit("j", service, "ephemeral_disk { sticky = true }", sh("main", "echo "+version+" >> local/own; "+note(version)+idle))
 	}
