@@ -19,7 +19,7 @@ func template(destination, data string, more ...string) string {
 
 func (s *site) setVariable(path, value string) {
 	s.Helper()
-	s.put("/v1/var/"+path, api.Variable{Path: path, Items: api.VariableItems{"v": value}}).Want(200)
+	s.server.Do(agenttest.Root, "PUT", "/v1/var/"+path, api.Variable{Path: path, Items: api.VariableItems{"v": value}}).Want(200)
 }
 
 const ownVariable = `{{ with nomadVar "nomad/jobs/j" }}{{ .v }}{{ end }}`
@@ -131,4 +131,24 @@ func TestIdentitiesReachTheTaskAndAreRenewed(t *testing.T) {
 	s.holds(a, "main/local/env", token)
 	s.eventually("a renewal", func() bool { return s.read(a, "main/local/renewed") != "" })
 	wantEqual(t, "the renewed token is the old one", s.read(a, "main/local/short.jwt") == short, false)
+}
+
+func TestATemplatesErrorQuotesNoPartOfASecret(t *testing.T) {
+	t.Parallel()
+	s := start(t, agenttest.NomadACL)
+	s.setVariable("nomad/jobs", `{"password": "hush"}`)
+	cases := map[string]string{
+		"part":     `{{ with nomadVar "nomad/jobs" }}{{ range (parseJSON .v.Value).password }}{{ end }}{{ end }}`,
+		"identity": `{{ env "NOMAD_TOKEN" | parseInt }}`,
+	}
+	for name, text := range cases {
+		s.submit(name, batch, once, sh("main", "true", "identity { env = true }", template("local/x", text)))
+	}
+	for name := range cases {
+		told := story(s.ends(name, "failed"), "main")
+		wantIn(t, told, "Template failed", "local/x")
+		if strings.Contains(told, "hush") || strings.Contains(told, "eyJ") {
+			t.Errorf("%s quotes a secret: %s", name, told)
+		}
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -45,14 +46,23 @@ type execution struct {
 	failure    error    // the last error of a function of ours
 }
 
-// run gives up with errUnfinished, after which x must not be used. Go cannot interrupt a template.
+// run gives up with errUnfinished, after which x must not be used: the template stops only at its next pass.
 func (x *execution) run(ctx context.Context, f *file) ([]byte, error) {
 	if f.text == "" {
 		return nil, nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, maxDuration)
+	defer cancel()
+	functions, spent := x.functions(), 0
+	functions[meterName] = func(cost uint32) (string, error) {
+		if spent += int(cost); spent > maxWork {
+			return "", errTooLong
+		}
+		return "", ctx.Err()
+	}
 	t, err := library.NewTemplate(&library.NewTemplateInput{
-		Contents: f.text, LeftDelim: *f.LeftDelim, RightDelim: *f.RightDelim, ErrMissingKey: *f.ErrMissingKey,
-		ExtFuncMap: x.functions(), FunctionDenylist: slices.Concat(barred, x.set.Denied),
+		Contents: metered(f.text, *f.LeftDelim, *f.RightDelim), LeftDelim: *f.LeftDelim, RightDelim: *f.RightDelim, ErrMissingKey: *f.ErrMissingKey,
+		ExtFuncMap: functions, FunctionDenylist: slices.Concat(barred, x.set.Denied),
 	})
 	if err != nil {
 		return nil, err
@@ -66,12 +76,13 @@ func (x *execution) run(ctx context.Context, f *file) ([]byte, error) {
 	}()
 	select {
 	case err = <-done:
-	case <-time.After(maxDuration):
-		return nil, errUnfinished
 	case <-ctx.Done():
-		return nil, errUnfinished
 	}
 	switch {
+	case ctx.Err() != nil:
+		return nil, errUnfinished
+	case spent > maxWork:
+		return nil, errTooLong
 	case err != nil:
 		return nil, x.redact(err)
 	case result.Used.Len() > 0: // a function that a newer library has added
@@ -99,26 +110,28 @@ func (x *execution) redact(err error) error {
 			pairs = append(pairs, secret, "[redacted]")
 		}
 	}
-	return errors.New(strings.NewReplacer(pairs...).Replace(err.Error()))
+	return errors.New(strings.NewReplacer(pairs...).Replace(quotedValue.ReplaceAllString(err.Error(), "$1 that value")))
 }
 
+// quotedValue matches the errors in which the language itself prints a value.
+var quotedValue = regexp.MustCompile(`(?s)(range can't iterate over|can't use) .*`)
+
 func (x *execution) functions() text.FuncMap {
-	env := x.set.Env
 	all := text.FuncMap{
 		"nomadVar": x.variable, "nomadVarExists": x.variableExists, "nomadVarList": x.variables, "nomadVarListSafe": x.someVariables,
 		"nomadService": x.service, "nomadServices": x.services, "file": x.file, "loop": loop,
 		"env": func(name string) string {
-			value, _ := env.Lookup(name)
+			value, _ := x.lookup(name)
 			return value
 		},
 		"envOrDefault": func(name, fallback string) string {
-			if value, ok := env.Lookup(name); ok {
+			if value, ok := x.lookup(name); ok {
 				return value
 			}
 			return fallback
 		},
 		"mustEnv": func(name string) (string, error) {
-			if value, _ := env.Lookup(name); value != "" {
+			if value, _ := x.lookup(name); value != "" {
 				return value, nil
 			}
 			return "", x.fail(fmt.Errorf("required environment variable %s is empty", name))
@@ -132,6 +145,14 @@ func (x *execution) functions() text.FuncMap {
 		}
 	}
 	return all
+}
+
+func (x *execution) lookup(name string) (string, bool) {
+	value, ok := x.set.Env.Lookup(name)
+	if strings.HasPrefix(name, "NOMAD_TOKEN") {
+		x.secrets = append(x.secrets, value)
+	}
+	return value, ok
 }
 
 // fail marks an error as one of ours, which quotes no value.

@@ -205,7 +205,7 @@ func (f *file) due(known map[query]*reply) (time.Time, bool) {
 func (s *Set) render(ctx context.Context, f *file, known map[query]*reply) (bool, error) {
 	x := &execution{set: s, known: known, seen: map[query]*reply{}}
 	output, err := x.run(ctx, f)
-	if errors.Is(err, errUnfinished) {
+	if errors.Is(err, errUnfinished) || errors.Is(err, errTooLong) {
 		return false, err
 	}
 	f.seen, f.staleSince = x.seen, time.Time{}
