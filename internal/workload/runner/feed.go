@@ -46,6 +46,10 @@ func (t *task) startFeed(ctx context.Context) {
 		if a.update(func() { t.fed = true }); !set.Resumed {
 			f.work.Go(func() { t.runFirstScripts(ctx, spec.Templates) })
 		}
+		var untold []string
+		if a.locked(func() { untold = t.Untold }); untold != nil { // an earlier agent has waited out some of the splay
+			t.announce(ctx, slices.DeleteFunc(slices.Clone(spec.Templates), func(c *api.Template) bool { return !slices.Contains(untold, *c.DestPath) }))
+		}
 	}
 	a.locked(func() { set.Resumed = t.running() || t.Run > 0 && !*spec.RestartPolicy.RenderTemplates })
 	f.work.Go(func() {
@@ -67,7 +71,13 @@ func (t *task) supply(ctx context.Context, f *feed, spec *api.Task, set *templat
 		}
 		f.work.Go(func() { t.renew(ctx, identity, set.Dir) })
 	}
-	t.a.locked(func() { set.Env = t.a.env(spec, nil, t.identities.variables(spec)) })
+	tokens := t.identities.variables(spec)
+	if len(spec.Templates) > 0 {
+		if err := pin(tokens, set.Dir, set.Resumed); err != nil {
+			return err
+		}
+	}
+	t.a.locked(func() { set.Env = t.a.env(spec, nil, tokens) })
 	if err := set.Run(ctx); err != nil {
 		return fmt.Errorf("Template failed: %w", err) //nolint:staticcheck // Nomad's words
 	}
@@ -92,18 +102,41 @@ func (t *task) settled(ctx context.Context) bool {
 // react tells the task that the files of some templates have changed.
 func (t *task) react(ctx context.Context, changed []*api.Template) {
 	var splay time.Duration
+	var untold []string
+	for _, c := range changed {
+		if *c.ChangeMode != "noop" {
+			splay, untold = max(splay, *c.Splay), append(untold, *c.DestPath)
+		}
+	}
+	if t.a.await(ctx, func() bool { return !t.launching }); untold == nil {
+		return
+	}
+	t.a.update(func() {
+		if t.running() {
+			t.Untold = untold
+		}
+	})
+	if t.a.pause(ctx, rand.N(max(splay, 1)), nil, func() bool { return !t.serving() || t.Untold == nil }) {
+		t.announce(ctx, changed)
+	}
+}
+
+// announce does what the templates' change_mode says, if the present run has yet to be told.
+func (t *task) announce(ctx context.Context, changed []*api.Template) {
+	if !t.a.holds(func() bool { return t.serving() && t.Untold != nil }) {
+		return
+	}
+	defer t.a.update(func() {
+		if ctx.Err() == nil {
+			t.Untold = nil
+		}
+	})
 	var signals []string
 	restart := false
 	for _, c := range changed {
-		if *c.ChangeMode != "noop" {
-			splay = max(splay, *c.Splay)
-		}
 		if restart = restart || *c.ChangeMode == "restart"; *c.ChangeMode == "signal" && !slices.Contains(signals, *c.ChangeSignal) {
 			signals = append(signals, *c.ChangeSignal)
 		}
-	}
-	if !t.settled(ctx) || !t.a.pause(ctx, rand.N(splay+1), nil, func() bool { return !t.serving() }) || !t.a.holds(t.serving) {
-		return
 	}
 	if restart {
 		t.a.update(func() { t.orderRestart("Template with change_mode restart re-rendered", false) })

@@ -23,7 +23,7 @@ const (
 	minRenewal   = 250 * time.Millisecond
 )
 
-// identities holds the tokens that a task has needed so far. They are never stored.
+// identities holds the tokens that a task has needed so far. The journal holds none.
 type identities struct {
 	mu     sync.Mutex
 	tokens map[string]token
@@ -53,6 +53,20 @@ func (i *identities) variables(spec *api.Task) map[string]string {
 		}
 	}
 	return vars
+}
+
+// pin notes the tokens that templates see or, if those have been rendered before, brings back the ones that they saw.
+// A new agent gets new tokens, which would change the files and so restart the task.
+func pin(tokens map[string]string, dir allocdir.Task, resumed bool) error {
+	for name, token := range tokens {
+		file := path.Join(allocdir.Private, name)
+		if earlier, _ := dir.Read(file); resumed && len(earlier) > 0 {
+			tokens[name] = string(earlier)
+		} else if err := dir.Write(file, []byte(token), 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // exposed returns the identities that the task itself is to be given.

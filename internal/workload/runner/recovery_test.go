@@ -152,3 +152,50 @@ func TestNodeMetadataOutlastsTheAgent(t *testing.T) {
 	s.submit("picky", batch+"\nconstraint {\nattribute = \"${meta.rack}\"\nvalue = \"r7\"\n}", sh("main", "echo ${meta.rack}"))
 	wantEqual(t, "output", s.read(s.ends("picky", "complete"), "alloc/logs/main.stdout.0"), "r7\n")
 }
+
+func TestARestartOutlastsTheAgent(t *testing.T) {
+	t.Parallel()
+	s, _, client := startApart(t)
+	s.setVariable("nomad/jobs/j", "one")
+	s.submit("j", service, once, sh("main", note("$V")+idle, `shutdown_delay = "2s"`, template("local/env", "V="+ownVariable, "env = true")))
+	a := s.reaches("j", "running")
+	s.holds(a, notes, "one\n")
+	s.setVariable("nomad/jobs/j", "two")
+	s.hears("j", "main", "Waiting for shutdown_delay")
+	client.Signal(syscall.SIGTERM)
+	client.Wait()
+	client.Start()
+	s.holds(a, notes, "one\ntwo\n")
+}
+
+func TestATemplatesChangeOutlastsTheAgent(t *testing.T) {
+	t.Parallel()
+	s, _, client := startApart(t)
+	s.setVariable("nomad/jobs/j", "one")
+	// The longest splay that there is.
+	s.submit("j", service, once, sh("main", note("$V")+idle, strings.Replace(template("local/env", "V="+ownVariable, "env = true"), "0s", "2562047h47m16.854775807s", 1)))
+	a := s.reaches("j", "running")
+	s.holds(a, notes, "one\n")
+	s.setVariable("nomad/jobs/j", "two")
+	s.holds(a, "main/local/env", "V=two")
+	client.Signal(syscall.SIGTERM)
+	wantEqual(t, "the agent's exit code", client.Wait(), 0)
+	client.Start()
+	s.holds(a, notes, "one\ntwo\n")
+}
+
+func TestAnIdentityInATemplateOutlastsTheAgent(t *testing.T) {
+	t.Parallel()
+	s, _, client := startApart(t)
+	s.submit("j", service, once, sh("main", note("up")+idle, "identity { env = true }", template("secrets/conf", `{{ env "NOMAD_TOKEN" }}`)))
+	a := s.reaches("j", "running")
+	s.holds(a, notes, "up\n")
+	client.Signal(syscall.SIGTERM)
+	client.Wait()
+	s.submit("k", batch, sh("main", "sleep 2"))
+	client.Start()
+	s.ends("k", "complete")
+	wantEqual(t, "notes", s.read(a, notes), "up\n")
+	s.stop("j")
+	wantEqual(t, "the token once the allocation has ended", s.read(s.ends("j", "complete"), "main/private/NOMAD_TOKEN"), "")
+}

@@ -34,7 +34,7 @@ func (a *attempts) next(policy *api.RestartPolicy, now time.Time) (delay time.Du
 
 // A restartOrder asks for a task's present run to be replaced.
 type restartOrder struct {
-	failure bool // it counts against the restart policy
+	Failure bool // it counts against the restart policy
 }
 
 // The methods below need the allocation's lock.
@@ -44,8 +44,8 @@ func (t *task) orderRestart(reason string, failure bool) bool {
 	if !t.running() || t.halted() {
 		return false
 	}
-	if t.restart == nil {
-		t.restart = &restartOrder{failure}
+	if t.Restart == nil {
+		t.Restart = &restartOrder{failure}
 		e := event(api.TaskRestartSignal, reason, "restart_reason", reason)
 		e.RestartReason = e.DisplayMessage
 		t.record(e)
@@ -69,8 +69,8 @@ func (a *allocation) restartAll(reason string) {
 
 // conclude records the end of a run, and decides what comes next.
 func (t *task) conclude(exit driver.Exit) {
-	order, killed := t.restart, t.stopping
-	t.process, t.restart, t.stopping = nil, nil, false
+	order, killed := t.Restart, t.stopping
+	t.process, t.Restart, t.Untold, t.stopping = nil, nil, nil, false
 	t.Run++
 	t.record(terminatedEvent(exit))
 	switch {
@@ -78,7 +78,7 @@ func (t *task) conclude(exit driver.Exit) {
 		if t.die(exit.Time); killed {
 			t.record(event(api.TaskKilled, "Task successfully killed"))
 		}
-	case order != nil && !order.failure:
+	case order != nil && !order.Failure:
 		t.again(exit.Time, 0, "")
 	case order == nil && exit.Succeeded() && t.meantToEnd():
 		t.die(exit.Time)

@@ -88,7 +88,7 @@ func restart(c call) (any, error) {
 	if !restarted {
 		return nil, errNotRunning(tasks[0])
 	}
-	a.awaitOr(c.Context(), a.r.ctx.Done(), func() bool { return !a.any(func(t *task) bool { return t.restart != nil }) })
+	a.awaitOr(c.Context(), a.r.ctx.Done(), func() bool { return !a.any(func(t *task) bool { return t.Restart != nil }) })
 	return struct{}{}, nil
 }
 

@@ -28,6 +28,10 @@ type taskProgress struct {
 	Attempts  attempts
 	NotBefore time.Time
 	Renewals  map[string]time.Time `json:",omitempty"` // when each identity is next due
+
+	// The present run is owed these.
+	Restart *restartOrder `json:",omitempty"`
+	Untold  []string      `json:",omitempty"` // the destinations of templates that have changed
 }
 
 // A task is one task of an allocation, through all its runs.
@@ -48,7 +52,6 @@ type task struct {
 	launching bool              // it has read them, and is about to run
 	stopping  bool              // this run is being ended
 	doomed    bool              // it is to be stopped for good
-	restart   *restartOrder
 }
 
 func (a *allocation) newTask(spec *api.Task) *task {
@@ -109,7 +112,7 @@ func (t *task) run(ctx context.Context) {
 
 // watch sees a run to its end, which it brings about if it is told to.
 func (t *task) watch(ctx context.Context, p driver.Process) {
-	if !t.a.awaitOr(ctx, p.Done(), func() bool { return t.doomed || t.Failed || t.restart != nil }) {
+	if !t.a.awaitOr(ctx, p.Done(), func() bool { return t.doomed || t.Failed || t.Restart != nil }) {
 		return
 	}
 	select {

@@ -16,7 +16,7 @@ const (
 	Logs    = Shared + "/logs"
 	Local   = "local" // in a task's directory, like the next two
 	Secrets = "secrets"
-	private = "private"
+	Private = "private"
 )
 
 // A Dir is the absolute path of an allocation's directory.

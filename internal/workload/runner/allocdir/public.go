@@ -49,7 +49,7 @@ func (v *View) admit(real string) (string, error) {
 	if !ok {
 		return "", fs.ErrNotExist // whether it does is not the reader's to learn
 	}
-	if parts := strings.Split(name, "/"); len(parts) > 1 && parts[0] != Shared && (strings.EqualFold(parts[1], Secrets) || strings.EqualFold(parts[1], private)) {
+	if parts := strings.Split(name, "/"); len(parts) > 1 && parts[0] != Shared && (strings.EqualFold(parts[1], Secrets) || strings.EqualFold(parts[1], Private)) {
 		return "", ErrSecret
 	}
 	return path.Clean(name), nil

@@ -28,7 +28,7 @@ type Task struct {
 func (t Task) Build() error {
 	in := func(name string) string { return path.Join(t.Name, name) }
 	return t.Alloc.build(t.UID, t.GID,
-		entry{t.Name, 0o755}, entry{in(Local), 0o755}, entry{in("tmp"), common}, entry{in(Secrets), 0o700}, entry{in(private), 0o700})
+		entry{t.Name, 0o755}, entry{in(Local), 0o755}, entry{in("tmp"), common}, entry{in(Secrets), 0o700}, entry{in(Private), 0o700})
 }
 
 // Wipe removes the secrets of a task that will not run again.
@@ -40,7 +40,7 @@ func (t Task) Wipe() error {
 		return err
 	}
 	defer root.Close()
-	return root.RemoveAll(Secrets)
+	return errors.Join(root.RemoveAll(Secrets), root.RemoveAll(Private))
 }
 
 // locate opens the directory that name may not leave, and returns its path from there.
