@@ -2,7 +2,9 @@ package agent
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -27,7 +29,7 @@ func (a *Agent) openClientState(c *config.Config) error {
 		}
 	}
 	n.stateDir, n.allocDir = cmp.Or(client.StateDir, filepath.Join(scratch, "client")), cmp.Or(client.AllocDir, filepath.Join(scratch, "alloc"))
-	if err := os.MkdirAll(n.allocDir, passable); err != nil {
+	if err := makePassable(n.allocDir); err != nil {
 		return fmt.Errorf("client.alloc_dir: %w", err)
 	}
 	if err := os.MkdirAll(n.stateDir, 0o700); err != nil {
@@ -44,3 +46,14 @@ func (a *Agent) openClientState(c *config.Config) error {
 
 // passable lets a task of another user reach its own directory, and list no other.
 const passable = 0o711
+
+// makePassable is os.MkdirAll whatever the umask. A directory that is there keeps its mode.
+func makePassable(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return os.MkdirAll(dir, passable) // which says so if it is no directory
+	}
+	if err := makePassable(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	return cmp.Or(os.MkdirAll(dir, passable), os.Chmod(dir, passable))
+}

@@ -20,7 +20,7 @@ func (a *Agent) openDataDir(c *config.Config) (err error) {
 	if c.DataDir != "" {
 		if c.Scheduler != nil && c.Scheduler.Client.Enabled && c.Scheduler.Client.AllocDir != "" {
 			// First, since a parent that the two share must let tasks through.
-			if err := os.MkdirAll(c.Scheduler.Client.AllocDir, passable); err != nil {
+			if err := makePassable(c.Scheduler.Client.AllocDir); err != nil {
 				return fmt.Errorf("client.alloc_dir: %w", err)
 			}
 		}

@@ -101,7 +101,7 @@ func locate(t Task, command string) (string, error) {
 		}
 	}
 	for _, path := range candidates {
-		if info, err := os.Stat(path); err == nil && !info.IsDir() && (info.Mode()&0o111 != 0 || makeExecutable(t, path, info.Mode())) {
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && (info.Mode()&0o111 != 0 || makeExecutable(t, path)) {
 			return path, nil
 		}
 	}
@@ -109,16 +109,23 @@ func locate(t Task, command string) (string, error) {
 }
 
 // makeExecutable serves the jobs that run a script from a template with the default perms, as Nomad lets them.
-func makeExecutable(t Task, path string, mode os.FileMode) bool {
+func makeExecutable(t Task, path string) bool {
 	for _, own := range []string{t.Name, "alloc"} {
 		dir := filepath.Join(t.AllocDir, own)
 		if name, ok := strings.CutPrefix(path, dir+"/"); ok {
-			f, err := os.OpenInRoot(dir, name)
+			root, err := os.OpenRoot(dir)
+			if err != nil {
+				return false
+			}
+			defer root.Close()
+			// A task may have put another file there since locate looked.
+			f, err := root.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
 			if err != nil {
 				return false
 			}
 			defer f.Close()
-			return f.Chmod(mode|mode&0o444>>2) == nil
+			info, err := f.Stat()
+			return err == nil && info.Mode().IsRegular() && f.Chmod(info.Mode().Perm()|info.Mode()&0o444>>2) == nil
 		}
 	}
 	return false

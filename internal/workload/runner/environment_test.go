@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/hashicorp/nomad/api"
@@ -95,4 +96,23 @@ func TestTheNodeDescribesItself(t *testing.T) {
 	if stats.Memory.Used == 0 || len(stats.CPU) == 0 || stats.AllocDirStats.Size == 0 {
 		t.Errorf("the node's load is not measured: %+v", stats)
 	}
+}
+
+func TestACommandThatIsAPipeFailsItsTask(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	s.submit("j", batch, once, sh("before", "mkfifo ../alloc/data/run", hook("prestart", false)),
+		"task \"main\" {\ndriver = \"raw_exec\"\nconfig { command = \"${NOMAD_ALLOC_DIR}/data/run\" }\n}")
+	wantIn(t, story(s.ends("j", "failed"), "main"), "found no executable file")
+}
+
+func TestATaskRunsAsItsUserUnderAStrictUmask(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can change user")
+	}
+	defer syscall.Umask(syscall.Umask(0o077))
+	s := start(t)
+	s.submit("j", batch, once, sh("main", "id -un", `user = "nobody"`))
+	a := s.await("j", "over", func(a *api.Allocation) bool { return a.ClientTerminalStatus() })
+	wantEqual(t, "output", s.read(a, "alloc/logs/main.stdout.0"), "nobody\n")
 }
