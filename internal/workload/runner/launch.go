@@ -126,8 +126,9 @@ func (a *allocation) env(spec *api.Task, inherited, rendered map[string]string) 
 // variables returns those that the task's templates and identities give it now.
 func (t *task) variables(spec *api.Task) (map[string]string, error) {
 	var env taskenv.Env
-	t.a.locked(func() { env = t.a.env(spec, nil, nil) })
-	vars, err := template.Variables(spec.Templates, t.dir(nil), env)
+	var earlier map[string]string
+	t.a.locked(func() { env, earlier = t.a.env(spec, nil, nil), t.rendered })
+	vars, err := template.Variables(spec.Templates, t.dir(nil), env, earlier)
 	maps.Copy(vars, t.identities.variables(spec))
 	return vars, err
 }

@@ -152,3 +152,11 @@ func TestATemplatesErrorQuotesNoPartOfASecret(t *testing.T) {
 		}
 	}
 }
+
+func TestATaskMayRemoveItsEnvFile(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	s.submit("j", batch, quickly, sh("main", note("$V")+"! rm secrets/env", template("secrets/env", "V=one", "env = true")))
+	a := s.await("j", "over", (*api.Allocation).ClientTerminalStatus)
+	wantEqual(t, "notes", s.read(a, notes), "one\none\n")
+}

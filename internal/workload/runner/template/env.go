@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 
 	"github.com/hashicorp/go-envparse"
@@ -14,14 +15,18 @@ import (
 )
 
 // Variables returns what the task's env templates, which have been rendered, hold now.
-func Variables(templates []*api.Template, dir allocdir.Task, env taskenv.Env) (map[string]string, error) {
-	all := map[string]string{}
+// A task may remove a file once it has started; earlier, which its last run was given, then stands in.
+func Variables(templates []*api.Template, dir allocdir.Task, env taskenv.Env, earlier map[string]string) (map[string]string, error) {
+	all, kept := map[string]string{}, map[string]string{}
 	for _, t := range templates {
 		if !*t.Envvars {
 			continue
 		}
 		text, err := dir.Read(env.Expand(*t.DestPath))
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) && earlier != nil {
+			maps.Copy(kept, earlier)
+			continue
+		} else if err != nil {
 			return all, err
 		}
 		vars, err := parseEnv(text)
@@ -30,7 +35,8 @@ func Variables(templates []*api.Template, dir allocdir.Task, env taskenv.Env) (m
 		}
 		maps.Copy(all, vars)
 	}
-	return all, nil
+	maps.Copy(kept, all)
+	return kept, nil
 }
 
 func parseEnv(text []byte) (map[string]string, error) {
