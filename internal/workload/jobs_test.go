@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/route/routetest"
+	"muster/internal/workload/keys"
 	"muster/internal/workload/workloadtest"
 )
 
@@ -24,9 +25,15 @@ func history(c *workloadtest.Cluster, id string) (numbers string) {
 	return numbers
 }
 
+// restingIndex returns the state's index once the leader has made its first key, which it does in its own time.
+func restingIndex(c *workloadtest.Cluster) uint64 {
+	c.Await("the first key", func() bool { return keys.Active(c.State()) != nil })
+	return c.State().Index
+}
+
 func TestAFaultyJobIsRefusedWithItsLineAndChangesNothing(t *testing.T) {
 	c := start(t, "a")
-	before := c.State().Index
+	before := restingIndex(c)
 	source := "job \"shop\" {\n\ngroup \"web\" {\n" + task(100, 1, "") + "}\n}"
 	register := func(spec *api.Job) routetest.Response {
 		return c.Do(root, "PUT", "/v1/jobs", api.JobRegisterRequest{Job: spec, Submission: &api.JobSubmission{Source: source}})
@@ -44,7 +51,7 @@ func TestAFaultyJobIsRefusedWithItsLineAndChangesNothing(t *testing.T) {
 
 func TestPlanForeseesAndChangesNothing(t *testing.T) {
 	c := deployed(t, "count = 2")
-	before := c.State().Index
+	before := restingIndex(c)
 	plan := func(group string) *api.JobPlanResponse {
 		reply, _, err := c.API.Jobs().Plan(workloadtest.Job(t, "shop", "", group), true, nil)
 		c.Must(err)
