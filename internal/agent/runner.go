@@ -9,6 +9,7 @@ import (
 	"muster/internal/route"
 	"muster/internal/workload/relay"
 	"muster/internal/workload/runner"
+	"muster/internal/workload/runner/artifact"
 	"muster/internal/workload/runner/host"
 	"muster/internal/workload/runner/template"
 )
@@ -52,6 +53,9 @@ func (a *Agent) runnerConfig(c *config.Config) runner.Config {
 
 		Template: template.Settings{
 			Wait: template.Wait(t.Wait), WaitBounds: template.Wait(t.WaitBounds), Denied: t.FunctionDenylist, MaxStale: t.MaxStale, BlockQueryWait: t.BlockQueryWait,
+		},
+		Artifacts: artifact.Limits{
+			Timeout: client.Artifact.Timeout, Download: int64(client.Artifact.MaxSize), Unpacked: int64(client.Artifact.MaxUnpacked), Files: client.Artifact.MaxFiles,
 		},
 		GC: runner.GC{
 			Interval: client.GCInterval, MaxAllocs: client.GCMaxAllocs, DiskPercent: client.GCDiskUsageThreshold, InodePercent: client.GCInodeUsageThreshold,

@@ -34,7 +34,10 @@ var nomadKeys = keyTables{
 		{reason: "tasks use the host's network", keys: `client.cni_path client.cni_config_dir client.bridge_network_name client.bridge_network_subnet
 			client.bridge_network_subnet_ipv6 client.bridge_network_hairpin_mode client.bind_wildcard_default_host_network`},
 		{reason: "Muster's client has no such setting", keys: `client.chroot_env client.alloc_mounts_dir client.cgroup_parent client.users
-			client.network_speed client.preferred_address_family client.cpu_disable_dmidecode client.reservable_cores client.artifact
+			client.network_speed client.preferred_address_family client.cpu_disable_dmidecode client.reservable_cores
+			client.artifact.gcs_timeout client.artifact.git_timeout client.artifact.hg_timeout
+			client.artifact.s3_timeout client.artifact.disable_artifact_inspection client.artifact.disable_filesystem_isolation
+			client.artifact.filesystem_isolation_extra_paths client.artifact.set_environment_variables
 			client.client_max_port client.client_min_port client.log_file client.intro_token
 			client.template.consul_retry client.template.nomad_retry client.template.use_client_consul_token`},
 		{idle: "true", reason: "no setting turns off the services of a job", keys: "client.nomad_service_discovery"},

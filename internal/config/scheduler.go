@@ -122,6 +122,15 @@ type SchedulerClient struct {
 	GCInodeUsageThreshold float64       `key:"gc_inode_usage_threshold"`
 
 	Template Template
+	Artifact Artifact
+}
+
+// Artifact is the client.artifact block. A zero field leaves the default.
+type Artifact struct {
+	Timeout     time.Duration `key:"http_read_timeout"`
+	MaxSize     ByteSize      `key:"http_max_size"`
+	MaxUnpacked ByteSize      `key:"decompression_size_limit"`
+	MaxFiles    int           `key:"decompression_file_count_limit"`
 }
 
 // ClientOptions is the client.options block.

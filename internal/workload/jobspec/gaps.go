@@ -32,7 +32,6 @@ var gaps = map[string]gap{
 	"NetworkResource.CIDR":     ignored("the node decides it"),
 	"NetworkResource.IP":       ignored("the node decides it"),
 
-	"Task.Artifacts":       lacks("artifacts"),
 	"Task.Vault":           lacks("Vault integration"),
 	"Task.Secrets":         lacks("secret blocks; a template can read variables"),
 	"Task.Consul":          lacks("Consul integration for jobs").unless(defaultConsul),

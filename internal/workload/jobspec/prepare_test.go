@@ -78,16 +78,20 @@ func TestFaultsNameTheirPlaceAndLine(t *testing.T) {
 		{job: `type = "batch"`, group: `update {}`}:              `update is not for batch jobs`,
 		{job: `type = "system"`, group: `update { canary = 1 }`}: `Muster lacks canaries for system jobs`,
 
-		{job: `vault {}`}:                            `vault is not supported: Muster lacks Vault`,
-		{job: `multiregion {}`}:                      `j:2: multiregion is not supported`,
-		{group: `volume "v" {}`}:                     `j:4: group "web": volume is not supported`,
-		{group: `network { mode = "bridge" }`}:       `Muster lacks bridge`,
-		{group: `disconnect { lost_after = "1h" }`}:  `disconnect is not supported`,
-		{group: `ephemeral_disk { migrate = true }`}: `migrate is not supported`,
-		{group: `service {}`}:                        `provider = "nomad" works`,
-		{task: `artifact {}`}:                        `j:8: group "web", task "app": artifact is not supported`,
-		{task: `scaling "cpu" {}`}:                   `scaling is not supported`,
-		{task: `resources { cores = 2 }`}:            `cores is not supported`,
+		{job: `vault {}`}:                                                         `vault is not supported: Muster lacks Vault`,
+		{job: `multiregion {}`}:                                                   `j:2: multiregion is not supported`,
+		{group: `volume "v" {}`}:                                                  `j:4: group "web": volume is not supported`,
+		{group: `network { mode = "bridge" }`}:                                    `Muster lacks bridge`,
+		{group: `disconnect { lost_after = "1h" }`}:                               `disconnect is not supported`,
+		{group: `ephemeral_disk { migrate = true }`}:                              `migrate is not supported`,
+		{group: `service {}`}:                                                     `provider = "nomad" works`,
+		{task: `artifact {}`}:                                                     `source is missing`,
+		{task: `artifact { source = "git::https://example.com/r" }`}:              `only from http:// and https://`,
+		{task: `artifact { source = "http://example.com/a.xz" }`}:                 `unpacks only`,
+		{task: `artifact { source = "http://example.com/a?checksum=sha256:00" }`}: `whole digest`,
+		{task: `artifact { source = "http://example.com/a?filename=../b" }`}:      `no plain name`,
+		{task: `scaling "cpu" {}`}:                                                `scaling is not supported`,
+		{task: `resources { cores = 2 }`}:                                         `cores is not supported`,
 	} {
 		_, err := judge(t, s.source())
 		mustFail(t, fmt.Sprint(s), err, want)
@@ -144,7 +148,8 @@ var honoured = map[string]string{
 	"TaskGroup": `Name Count Constraints Affinities Tasks Spreads RestartPolicy ReschedulePolicy EphemeralDisk Update Migrate
 		Networks Meta Services ShutdownDelay Scaling`,
 	"Task": `Name Driver User Lifecycle Config Constraints Affinities Env Services Resources RestartPolicy Meta KillTimeout
-		LogConfig Templates DispatchPayload Leader ShutdownDelay KillSignal Identity Identities Actions`,
+		LogConfig Templates DispatchPayload Leader ShutdownDelay KillSignal Identity Identities Actions Artifacts`,
+	"TaskArtifact": "GetterSource GetterOptions GetterHeaders GetterMode GetterInsecure RelativeDest Chown",
 	"Template": `SourcePath DestPath EmbeddedTmpl ChangeMode ChangeScript ChangeSignal Once Splay Perms Uid Gid LeftDelim
 		RightDelim Envvars Wait ErrMissingKey`,
 	"Action":                 "Name Command Args",

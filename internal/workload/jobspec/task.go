@@ -57,6 +57,9 @@ func (p place) task(job *api.Job, group *api.TaskGroup, task *api.Task) {
 		at.template(template)
 		at.need(!destinations.repeats(path.Clean(*template.DestPath)), "destination", "%q is also another template's", *template.DestPath)
 	}
+	for i, artifact := range task.Artifacts {
+		p.nth("artifact", i).artifact(artifact)
+	}
 	p.identities(task)
 	actions := roll{}
 	for _, action := range task.Actions {

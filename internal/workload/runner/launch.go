@@ -31,7 +31,9 @@ func (t *task) launch(ctx context.Context) driver.Process {
 	if a.await(ctx, func() bool { return t.halted() || t.mayStart() }) && !a.holds(t.halted) {
 		if err := t.build(); err != nil {
 			a.update(func() { t.fail(setupFailure(err)) })
-		} else {
+		} else if !t.download(ctx) && !a.holds(t.halted) {
+			return nil
+		} else if !a.holds(t.halted) {
 			t.startFeed(ctx)
 			// The journal must know of a run before there is one.
 			a.awaitOr(ctx, a.r.saves.mark(a), t.halted)

@@ -24,6 +24,7 @@ import (
 	"muster/internal/route"
 	"muster/internal/workload/driver"
 	"muster/internal/workload/node"
+	"muster/internal/workload/runner/artifact"
 	"muster/internal/workload/runner/host"
 	"muster/internal/workload/runner/template"
 )
@@ -53,8 +54,9 @@ type Config struct {
 	MaxKillTimeout     time.Duration
 	DisableRemoteExec  bool
 
-	Template template.Settings
-	GC       GC
+	Template  template.Settings
+	Artifacts artifact.Limits
+	GC        GC
 }
 
 // A Runner is the client of one node.

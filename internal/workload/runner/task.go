@@ -22,12 +22,13 @@ const (
 type taskProgress struct {
 	api.TaskState // its Events are replaced, never modified
 
-	Run       int  // counts the runs that are over, and so names the present one
-	Built     bool // its directory is there
-	Began     bool // it has started, since the whole allocation was last restarted
-	Attempts  attempts
-	NotBefore time.Time
-	Renewals  map[string]time.Time `json:",omitempty"` // when each identity is next due
+	Run        int  // counts the runs that are over, and so names the present one
+	Built      bool // its directory is there
+	Downloaded int  `json:",omitempty"` // how many of its artifacts are there too
+	Began      bool // it has started, since the whole allocation was last restarted
+	Attempts   attempts
+	NotBefore  time.Time
+	Renewals   map[string]time.Time `json:",omitempty"` // when each identity is next due
 
 	// The present run is owed these.
 	Restart *restartOrder `json:",omitempty"`

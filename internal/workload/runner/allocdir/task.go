@@ -43,24 +43,24 @@ func (t Task) Wipe() error {
 	return errors.Join(root.RemoveAll(Secrets), root.RemoveAll(Private))
 }
 
-// locate opens the directory that name may not leave, and returns its path from there.
+// Locate opens the directory that name may not leave, and returns its path from there.
 // As in Nomad, an absolute name outside the allocation starts from the task's directory too.
-func (t Task) locate(name string) (*os.Root, string, error) {
+func (t Task) Locate(name string) (*os.Root, string, error) {
 	inside, ok := strings.CutPrefix(name, string(t.Alloc)+"/")
 	if !ok {
 		inside = t.Name + "/" + name
 	}
 	top, rest, _ := strings.Cut(path.Clean(inside), "/")
-	if top != t.Name && top != Shared || rest == "" {
+	if top != t.Name && top != Shared {
 		return nil, "", fmt.Errorf("%q is not a file in the task's directory or in the shared alloc directory", name)
 	}
 	root, err := os.OpenRoot(t.Alloc.Path(top))
-	return root, rest, err
+	return root, path.Clean(rest), err
 }
 
 // Read returns the content of a regular file.
 func (t Task) Read(name string) ([]byte, error) {
-	root, rest, err := t.locate(name)
+	root, rest, err := t.Locate(name)
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +109,7 @@ func openRegular(root *os.Root, name string) (*os.File, error) {
 
 // Write replaces a file in one step, and makes the directories above it. They belong to t's owner.
 func (t Task) Write(name string, data []byte, mode fs.FileMode) error {
-	root, rest, err := t.locate(name)
+	root, rest, err := t.Locate(name)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,67 @@
+package runner
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/workload/jobspec"
+	"muster/internal/workload/runner/artifact"
+	"muster/internal/workload/runner/taskenv"
+)
+
+// download gets the artifacts that the task has not got yet, and reports whether
+// it may go on. A failure counts against its restart policy.
+func (t *task) download(ctx context.Context) bool {
+	a, spec := t.a, t.current()
+	var done int
+	var env taskenv.Env
+	if a.locked(func() { done, env = t.Downloaded, a.env(spec, nil, nil) }); done >= len(spec.Artifacts) {
+		return true
+	}
+	t.tell(event(api.TaskDownloadingArtifacts, "Client is downloading artifacts"))
+	wanted, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	defer cancel()
+	watcher.Go(func() {
+		a.await(wanted, t.halted)
+		cancel()
+	})
+	for _, block := range spec.Artifacts[done:] {
+		err := t.fetch(wanted, spec, block, env)
+		if ctx.Err() != nil {
+			return false
+		}
+		a.update(func() {
+			if err == nil {
+				t.Downloaded++
+			} else if !t.halted() {
+				failure := event(api.TaskArtifactDownloadFailed, err.Error(), "download_error", err.Error())
+				failure.DownloadError = failure.DisplayMessage
+				t.record(failure)
+				t.retry(time.Now())
+			}
+		})
+		if err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func (t *task) fetch(ctx context.Context, spec *api.Task, block *api.TaskArtifact, env taskenv.Env) error {
+	wanted, err := jobspec.ReadArtifact(block, env.Expand)
+	if err != nil {
+		return err
+	}
+	owner, err := t.user(spec)
+	if err != nil {
+		return err
+	} else if !block.Chown {
+		owner = nil
+	}
+	return artifact.Fetcher{Limits: t.a.r.config.Artifacts, Dir: t.dir(owner), Insecure: *block.GetterInsecure}.Fetch(ctx, wanted)
+}
