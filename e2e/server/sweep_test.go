@@ -22,7 +22,7 @@ const marker = "hidden"
 var public = []string{
 	"GET /v1/acl/info/{secret...}", "GET /v1/acl/replication", "GET /v1/acl/token/self", "GET /v1/agent/connect/ca/roots",
 	"GET /v1/agent/version", "GET /v1/catalog/datacenters", "GET /v1/connect/ca/roots", "GET /v1/status/leader",
-	"GET /v1/status/peers", "GET /{$}", "POST /v1/internal/acl/authorize", "PUT /v1/acl/bootstrap",
+	"GET /v1/status/peers", "GET /{$}", "POST /v1/acl/login", "POST /v1/acl/logout", "POST /v1/internal/acl/authorize", "PUT /v1/acl/bootstrap",
 }
 
 // bodies are requests that would succeed with the right token, by path. A route

@@ -1,6 +1,7 @@
 package filter
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"strconv"
@@ -49,9 +50,12 @@ func (s scope) resolve(selector grammar.Selector) (selection, error) {
 func stepTo(from reflect.Type, name string) (step, reflect.Type, bool) {
 	switch from.Kind() {
 	case reflect.Struct:
-		field, ok := from.FieldByName(name)
+		field, ok := from.FieldByNameFunc(func(own string) bool { // a bexpr tag renames a field
+			field, _ := from.FieldByName(own)
+			return cmp.Or(field.Tag.Get("bexpr"), own) == name
+		})
 		// What a reply does not show, a filter must not reveal.
-		hidden := !field.IsExported() || field.Tag.Get("json") == "-" || field.Tag.Get("bexpr") == "-" || field.Type == reflect.TypeFor[acl.Secret]()
+		hidden := !field.IsExported() || field.Tag.Get("json") == "-" || name == "-" || field.Type == reflect.TypeFor[acl.Secret]()
 		return func(v reflect.Value) reflect.Value {
 			part, _ := v.FieldByIndexErr(field.Index)
 			return part

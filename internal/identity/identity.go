@@ -13,7 +13,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/acl"
+	"muster/internal/budget"
 	"muster/internal/cluster"
+	"muster/internal/identity/jwtauth"
 	"muster/internal/route"
 	"muster/internal/store"
 )
@@ -49,8 +51,9 @@ type Service struct {
 	Nomad     *Resolver
 	Slots     *Slots
 
-	config Config
-	server *cluster.Server
+	config    Config
+	server    *cluster.Server
+	verifiers *budget.Cache[verifierKey, *jwtauth.Verifier]
 }
 
 // New checks the configured tokens and loads the persisted ones. server is nil on a client agent.
@@ -68,7 +71,7 @@ func New(config Config, server *cluster.Server) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{Resolver: resolver, Slots: slots, config: config, server: server}
+	s := &Service{Resolver: resolver, Slots: slots, config: config, server: server, verifiers: budget.New[verifierKey, *jwtauth.Verifier](maxVerifiers)}
 	s.Nomad = resolver.forNomad(&s.config)
 	return s, nil
 }

@@ -17,7 +17,7 @@ type handler = func(*route.Request) (any, error)
 
 // Routes returns the ACL API and the route that fills the agent's token slots.
 func (s *Service) Routes() []route.Route {
-	routes := slices.Concat(s.systemRoutes(), s.objectRoutes(), legacyRoutes())
+	routes := slices.Concat(s.systemRoutes(), s.objectRoutes(), s.loginRoutes(), legacyRoutes())
 	if !s.config.Enabled {
 		for i := range routes {
 			routes[i].Local, routes[i].Watch = true, nil

@@ -23,6 +23,7 @@ type Token struct {
 	Legacy         Legacy      `cbor:",omitzero"`
 	Nomad          NomadTraits `cbor:",omitzero"`
 	Local          bool        `cbor:",omitempty"`
+	AuthMethod     string      `cbor:",omitempty"` // that a login made it through
 	CreateTime     time.Time
 	ExpirationTime time.Time `cbor:",omitzero"`
 	store.Stamp
@@ -110,6 +111,8 @@ var updateToken = store.NewCommand("acl-token-update", func(tx *store.Tx, t Toke
 		return nil, absent("token")
 	case t.SecretID != "" && t.SecretID != stored.SecretID:
 		return nil, route.BadRequest("Changing a token's SecretID is not permitted")
+	case t.AuthMethod != "" && t.AuthMethod != stored.AuthMethod:
+		return nil, route.BadRequest("Changing a token's AuthMethod is not permitted")
 	case t.Local != stored.Local:
 		return nil, route.BadRequest("Changing whether a token is Local is not permitted")
 	case !t.ExpirationTime.IsZero() && !t.ExpirationTime.Equal(stored.ExpirationTime):
@@ -136,6 +139,8 @@ var cloneToken = store.NewCommand("acl-token-clone", func(tx *store.Tx, c tokenC
 	original := consulToken(tx.Snapshot, c.Original, tx.Now)
 	if original == nil {
 		return nil, absent("token")
+	} else if original.AuthMethod != "" {
+		return nil, route.BadRequest("Cannot clone a token that a login made")
 	}
 	t := *original
 	t.AccessorID, t.SecretID = c.Clone.AccessorID, c.Clone.SecretID

@@ -23,6 +23,7 @@ type tokenReply struct {
 	Rules          string `json:",omitempty"`
 	Legacy         bool   `json:",omitempty"`
 	Local          bool
+	AuthMethod     string    `json:",omitempty"`
 	ExpirationTime time.Time `json:",omitzero"`
 	CreateTime     time.Time
 	Hash           []byte
@@ -32,7 +33,7 @@ type tokenReply struct {
 func (t *Token) reply(s *store.Snapshot, reveal bool) tokenReply {
 	reply := tokenReply{
 		AccessorID: t.AccessorID, SecretID: acl.Hidden, Name: t.Name, Description: t.Description, linkedGrants: t.linked(s),
-		Rules: t.Legacy.Rules, Legacy: t.Legacy.Type != "", Local: t.Local, ExpirationTime: t.ExpirationTime, CreateTime: t.CreateTime,
+		Rules: t.Legacy.Rules, Legacy: t.Legacy.Type != "", Local: t.Local, AuthMethod: t.AuthMethod, ExpirationTime: t.ExpirationTime, CreateTime: t.CreateTime,
 		Hash: hashOf(t.Name, t.Description, t.Grants, t.RoleIDs, t.Legacy, t.Local), Stamp: t.Stamp,
 	}
 	if reveal {
@@ -78,16 +79,13 @@ func decodeToken(r *route.Request, decode func(any) error) (Token, time.Duration
 	if err := decode(&body); err != nil {
 		return Token{}, 0, err
 	}
-	if body.AuthMethod != "" {
-		return Token{}, 0, route.BadRequest("Invalid Token: AuthMethod cannot be set")
-	}
 	grants, err := body.resolve(r, len(body.Roles))
 	if err != nil {
 		return Token{}, 0, err
 	}
 	roleIDs, err := linkIDs("role", body.Roles, func(link Link) string { return cmp.Or(consulRole(r.State, link), &Role{}).ID })
 	t := Token{
-		API: Consul, AccessorID: body.AccessorID, SecretID: acl.Secret(body.SecretID), Name: body.Name, Description: body.Description,
+		API: Consul, AccessorID: body.AccessorID, SecretID: acl.Secret(body.SecretID), Name: body.Name, Description: body.Description, AuthMethod: body.AuthMethod,
 		Grants: grants, RoleIDs: roleIDs, Legacy: Legacy{Rules: body.Rules}, Local: body.Local, ExpirationTime: body.ExpirationTime.UTC(),
 	}
 	return t, time.Duration(body.ExpirationTTL), cmp.Or(err, body.check(), checkLength("Name", t.Name, maxName),
@@ -109,6 +107,8 @@ func (s *Service) createToken(r *route.Request) (any, error) {
 	switch {
 	case err != nil:
 		return nil, err
+	case t.AuthMethod != "":
+		return nil, route.BadRequest("Invalid Token: AuthMethod cannot be set")
 	case t.Legacy.Rules != "":
 		return nil, route.BadRequest("Rules cannot be specified for this token: put them in a policy")
 	case ttl < 0 || ttl > maxLifetime:
@@ -217,7 +217,7 @@ func readOwnToken(r *route.Request) (any, error) {
 var tokenFilters = map[string]func(t *Token, value string) bool{
 	"policy":     func(t *Token, id string) bool { return slices.Contains(t.PolicyIDs, id) },
 	"role":       func(t *Token, id string) bool { return slices.Contains(t.RoleIDs, id) },
-	"authmethod": func(*Token, string) bool { return false }, // no token comes from a login
+	"authmethod": func(t *Token, name string) bool { return t.AuthMethod == name },
 	"servicename": func(t *Token, name string) bool {
 		return slices.ContainsFunc(t.uses(), func(u use) bool { return u.TemplateName == serviceTemplate && u.TemplateVariables.Name == name })
 	},

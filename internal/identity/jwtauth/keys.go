@@ -1,0 +1,96 @@
+package jwtauth
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+)
+
+const (
+	fetchTimeout = 10 * time.Second
+	maxDocument  = 1 << 20
+	// Fetched keys are trusted for keysLast. An unknown key ID has them fetched
+	// sooner, but not within refetchAfter: anyone may try to log in.
+	keysLast     = 5 * time.Minute
+	refetchAfter = time.Second
+)
+
+// ErrNoKeys means that the issuer's keys could not be had, which is not the token's fault.
+var ErrNoKeys = errors.New("the issuer's keys could not be fetched")
+
+// keysFor returns the keys to try on a token that names that key ID.
+func (v *Verifier) keysFor(keyID string, now time.Time) ([]jose.JSONWebKey, error) {
+	if len(v.JWTValidationPubKeys) > 0 {
+		return v.staticKeys()
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	named := func() []jose.JSONWebKey {
+		return slices.DeleteFunc(slices.Clone(v.keys), func(k jose.JSONWebKey) bool { return keyID != "" && k.KeyID != keyID || !k.IsPublic() })
+	}
+	if (now.Sub(v.fetched) > keysLast || len(named()) == 0) && time.Since(v.tried) > refetchAfter {
+		keys, err := v.fetch()
+		if v.tried, v.failure = time.Now(), err; err == nil {
+			v.keys, v.fetched = keys, now
+		}
+	}
+	if v.failure != nil && (now.Sub(v.fetched) > keysLast || len(named()) == 0) {
+		return nil, fmt.Errorf("%w: %w", ErrNoKeys, v.failure)
+	}
+	return named(), nil
+}
+
+// fetch serves every login that waits for it, and so is not tied to one's request.
+func (v *Verifier) fetch() ([]jose.JSONWebKey, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
+	defer cancel()
+	from := v.JWKSURL
+	if issuer := v.OIDCDiscoveryURL; issuer != "" {
+		var provider struct {
+			Issuer string `json:"issuer"`
+			Keys   string `json:"jwks_uri"`
+		}
+		if err := v.get(ctx, strings.TrimSuffix(issuer, "/")+"/.well-known/openid-configuration", &provider); err != nil {
+			return nil, err
+		} else if provider.Issuer != issuer {
+			return nil, fmt.Errorf("the provider calls itself %.200q, which is not OIDCDiscoveryURL", provider.Issuer)
+		}
+		from = provider.Keys
+	}
+	var set jose.JSONWebKeySet
+	err := v.get(ctx, from, &set)
+	return set.Keys, err
+}
+
+func (v *Verifier) get(ctx context.Context, url string, into any) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	secure := new(tls.Config)
+	if ca := cmp.Or(v.JWKSCACert, v.OIDCDiscoveryCACert); ca != "" {
+		secure.RootCAs = x509.NewCertPool()
+		secure.RootCAs.AppendCertsFromPEM([]byte(ca))
+	}
+	// No redirect is followed, so none can lead from https to http.
+	reply, err := (&http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, TLSClientConfig: secure}).RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s answered %d", request.URL.Host, reply.StatusCode)
+	}
+	return json.NewDecoder(io.LimitReader(reply.Body, maxDocument)).Decode(into)
+}

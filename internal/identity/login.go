@@ -1,0 +1,136 @@
+package identity
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/identity/jwtauth"
+	"muster/internal/route"
+	"muster/internal/store"
+)
+
+const (
+	maxLoginBody = 64 << 10
+	maxVerifiers = 256 // whose fetched keys are remembered
+	// loginTopic is touched by every change to auth methods and binding rules.
+	loginTopic = "acl-logins"
+)
+
+func init() {
+	methods.OnChange(func(tx *store.Tx, _, _ *Method) { tx.Touch(loginTopic) })
+	bindings.OnChange(func(tx *store.Tx, _, _ *Binding) { tx.Touch(loginTopic) })
+}
+
+func (s *Service) loginRoutes() []route.Route {
+	read := func(pattern, doc string, handle handler) route.Route {
+		return route.Route{Pattern: pattern, Doc: doc, Needs: aclRead, Watch: route.Watching(store.Exactly(loginTopic)), Handle: handle}
+	}
+	return []route.Route{
+		read("GET /v1/acl/auth-methods", "List auth methods", listMethods),
+		writing("PUT /v1/acl/auth-method", "Create an auth method", writeMethod),
+		read("GET /v1/acl/auth-method/{id}", "Read an auth method", readMethod),
+		writing("PUT /v1/acl/auth-method/{id}", "Update an auth method", writeMethod),
+		writing("DELETE /v1/acl/auth-method/{id}", "Delete an auth method, with its binding rules and tokens", deleting(deleteMethod)),
+
+		read("GET /v1/acl/binding-rules", "List binding rules (`?authmethod`)", listBindings),
+		writing("PUT /v1/acl/binding-rule", "Create a binding rule", s.writeBinding),
+		read("GET /v1/acl/binding-rule/{id}", "Read a binding rule", readBinding),
+		writing("PUT /v1/acl/binding-rule/{id}", "Update a binding rule", s.writeBinding),
+		writing("DELETE /v1/acl/binding-rule/{id}", "Delete a binding rule", deleting(deleteBinding)),
+
+		{Pattern: "POST /v1/acl/login", Doc: "Trade an issuer's JWT for a token", Public: "the auth method checks the JWT", MaxBody: maxLoginBody, Handle: s.login},
+		{Pattern: "POST /v1/acl/logout", Doc: "Delete the request's token, if a login made it", Public: "it deletes only the token whose secret was sent", Handle: logout},
+	}
+}
+
+type loggingIn struct {
+	Token Token
+	AsOf  uint64 // the index of the method and rules that it was granted by
+}
+
+var logIn = store.NewCommand("acl-login", func(tx *store.Tx, c loggingIn) (*Token, error) {
+	m := methods.Get(tx.Snapshot, c.Token.AuthMethod)
+	if m == nil || tx.IndexOf(store.Exactly(loginTopic)) != c.AsOf {
+		return nil, route.Conflict("the auth methods or binding rules changed during the login: try again")
+	}
+	if m.MaxTokenTTL != 0 {
+		c.Token.ExpirationTime = tx.Now.Add(time.Duration(m.MaxTokenTTL))
+	}
+	return insertToken(tx, c.Token)
+})
+
+type verifierKey struct {
+	method string
+	index  uint64
+}
+
+func (s *Service) verifier(m *Method) *jwtauth.Verifier {
+	key := verifierKey{m.Name, m.ModifyIndex}
+	v, known := s.verifiers.Get(key)
+	if !known {
+		v = &jwtauth.Verifier{Config: m.Config}
+		s.verifiers.Put(key, v, 1)
+	}
+	return v
+}
+
+func (s *Service) login(r *route.Request) (any, error) {
+	var body struct {
+		AuthMethod, BearerToken string
+		Meta                    map[string]string
+	}
+	if err := r.Decode(&body); err != nil {
+		return nil, err
+	}
+	refuse := func(format string, args ...any) error {
+		err := route.Errorf(http.StatusForbidden, "Permission denied: the login was refused\nbecause: "+format, args...)
+		s.config.Logger.Debug("login refused", "auth_method", body.AuthMethod, "error", err)
+		return err
+	}
+	m := methods.Get(r.State, body.AuthMethod)
+	if m == nil {
+		return nil, refuse("no auth method has that name")
+	}
+	attributes, err := s.verifier(m).Verify(acl.Secret(body.BearerToken), time.Now())
+	if errors.Is(err, jwtauth.ErrNoKeys) {
+		s.config.Logger.Warn("an auth method cannot check logins", "auth_method", m.Name, "error", err)
+		return nil, route.Errorf(http.StatusServiceUnavailable, "%v; the leader's log has the details", jwtauth.ErrNoKeys)
+	} else if err != nil {
+		return nil, refuse("the bearer token was not accepted: %v", err)
+	}
+	t := newToken("token created via login")
+	if t.AuthMethod, t.Local = m.Name, m.TokenLocality != "global"; len(body.Meta) > 0 {
+		meta, _ := json.Marshal(body.Meta)
+		t.Description += ": " + string(meta)
+	}
+	for rule := range bindingsByMethod.Find(r.State, m.Name) {
+		// One that names what the method no longer maps lets nobody in.
+		if matches, err := rule.selector(m); err == nil && matches(attributes) {
+			if err := rule.grant(r.State, s.config.Datacenter, &t, func(name string) string { return attributes.Value[name] }); err != nil {
+				return nil, refuse("binding rule %s cannot be applied: %v", rule.ID, err)
+			}
+		}
+	}
+	if t.empty() && len(t.RoleIDs) == 0 {
+		return nil, refuse("the bearer token is valid, but no binding rule of the auth method grants it anything")
+	}
+	if err := checkLength("Meta", t.Description, maxDescription); err != nil {
+		return nil, err
+	}
+	return s.written(logIn.Run(r.Context(), r, loggingIn{t, r.State.IndexOf(store.Exactly(loginTopic))}))
+}
+
+// logout applies no slot: anyone could delete the agent's default token.
+func logout(r *route.Request) (any, error) {
+	t, err := liveToken(r.State, cmp.Or(r.Secret(), anonymousSecret), time.Now())
+	if err != nil {
+		return nil, err
+	} else if t.AuthMethod == "" {
+		return nil, route.Errorf(http.StatusForbidden, "Permission denied: token wasn't created via login")
+	}
+	return deleteToken.Run(r.Context(), r, t.AccessorID)
+}

@@ -1,0 +1,106 @@
+package identity
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"muster/internal/identity/jwtauth"
+	"muster/internal/route"
+	"muster/internal/store"
+)
+
+// A Method is an auth method: an issuer whose tokens can be traded for ours.
+type Method struct {
+	Name, Type               string
+	DisplayName, Description string         `json:",omitempty"`
+	MaxTokenTTL              route.Duration `json:",omitzero"`
+	TokenLocality            string         `json:",omitempty"`
+	Config                   jwtauth.Config
+	store.Stamp
+}
+
+var (
+	methods        = store.NewTable("acl-auth-methods", func(m *Method) string { return m.Name })
+	tokensByMethod = store.NewIndex(tokens, func(t *Token) []string {
+		if t.AuthMethod == "" {
+			return nil
+		}
+		return []string{t.AuthMethod}
+	})
+)
+
+var putMethod = store.NewCommand("acl-auth-method-put", func(tx *store.Tx, w write[Method]) (*Method, error) {
+	stored := methods.Get(tx.Snapshot, w.Row.Name)
+	switch {
+	case stored == nil && w.Update:
+		return nil, absent("auth method")
+	case stored != nil && !w.Update:
+		return nil, route.BadRequest("Invalid Auth Method: one with Name %q already exists", w.Row.Name)
+	}
+	w.Row.Stamp = cmp.Or(stored, new(Method)).Next(tx)
+	methods.Put(tx, &w.Row)
+	return &w.Row, nil
+})
+
+// deleteMethod takes its binding rules and its tokens with it.
+var deleteMethod = store.NewCommand("acl-auth-method-delete", func(tx *store.Tx, name string) (bool, error) {
+	if methods.Delete(tx, name) == nil {
+		return false, route.NotFound("Cannot find auth method to delete")
+	}
+	for _, rule := range slices.Collect(bindingsByMethod.Find(tx.Snapshot, name)) {
+		bindings.Delete(tx, rule.ID)
+	}
+	for _, t := range slices.Collect(tokensByMethod.Find(tx.Snapshot, name)) {
+		tokens.Delete(tx, t.AccessorID)
+	}
+	return true, nil
+})
+
+func writeMethod(r *route.Request) (any, error) {
+	var body struct {
+		Method
+		Config          json.RawMessage
+		NamespaceRules  []struct{}
+		TokenNameFormat string
+		tenancy
+	}
+	if err := r.Decode(&body); err != nil {
+		return nil, err
+	}
+	m, named := body.Method, r.PathValue("id")
+	m.Name = cmp.Or(m.Name, named)
+	if err := cmp.Or(body.check(), plainNames.check("auth method name", m.Name),
+		checkLength("DisplayName", m.DisplayName, maxName), checkLength("Description", m.Description, maxDescription)); err != nil {
+		return nil, err
+	}
+	config, err := jwtauth.ParseConfig(body.Config)
+	switch ttl := time.Duration(m.MaxTokenTTL); {
+	case named != "" && named != m.Name:
+		return nil, route.BadRequest("Auth method Name in URL and payload do not match")
+	case m.Type != "jwt":
+		return nil, route.BadRequest("Invalid Auth Method: Muster lacks the Type %.32q; jwt works", m.Type)
+	case len(body.NamespaceRules) > 0 || body.TokenNameFormat != "":
+		return nil, route.BadRequest("Invalid Auth Method: Muster lacks NamespaceRules and TokenNameFormat")
+	case !slices.Contains([]string{"", "local", "global"}, m.TokenLocality):
+		return nil, route.BadRequest("Invalid Auth Method: TokenLocality must be local or global")
+	case ttl < 0 || ttl > maxLifetime:
+		return nil, route.BadRequest("Invalid Auth Method: MaxTokenTTL must be between zero and 100 years")
+	case err != nil:
+		return nil, route.BadRequest("Invalid Auth Method: Config: %v", err)
+	}
+	m.Config = config
+	return putMethod.Run(r.Context(), r, write[Method]{m, named != ""})
+}
+
+func readMethod(r *route.Request) (any, error) {
+	if m := methods.Get(r.State, r.PathValue("id")); m != nil {
+		return m, nil
+	}
+	return nil, absent("auth method")
+}
+
+func listMethods(r *route.Request) (any, error) {
+	return route.Filter(r, slices.Collect(methods.Scan(r.State, "")))
+}
