@@ -61,7 +61,7 @@ func commands(program string) *command.Command {
 		Examples: []string{"agent -dev", "kv put app/port 8080", "kv put -help"},
 		Sub: []*command.Command{
 			aclcmd.Command, catalogCommand, eventCommand, forceLeaveCommand, infoCommand, joinCommand, keygenCommand, keyringCommand,
-			kvCommand, leaveCommand, lockCommand, maintCommand, membersCommand, monitorCommand, operatorCommand,
+			kvCommand, leaveCommand, lockCommand, aclcmd.Login, aclcmd.Logout, maintCommand, membersCommand, monitorCommand, operatorCommand,
 			reloadCommand, rttCommand, servicesCommand, snapshotCommand(command.Cluster), tlsCommand(consulNames), validateCommand, versionCommand, watchCommand,
 		},
 	}

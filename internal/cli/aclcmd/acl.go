@@ -17,7 +17,7 @@ var Command = &command.Command{
 	Name: "acl", Summary: "Manage tokens, policies and roles, and look into refusals",
 	Examples: []string{"bootstrap", "policy create -name=app -rules=@app.hcl", "token create -policy-name=app"},
 	Sub: []*command.Command{
-		bootstrapCommand, Decision(command.Cluster), policyCommand, recoverCommand, roleCommand,
+		methodCommand, bindingCommand, bootstrapCommand, Decision(command.Cluster), policyCommand, recoverCommand, roleCommand,
 		setAgentTokenCommand, templatedPolicyCommand, tokenCommand, translateRulesCommand,
 	},
 }

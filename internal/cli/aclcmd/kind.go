@@ -9,7 +9,7 @@ import (
 	"muster/internal/cli/command"
 )
 
-// A kind is tokens, policies or roles: what commands name by ID, by the start of an ID, or by name.
+// A kind is tokens, policies, roles and the like: what commands name by ID, by the start of an ID, or by name.
 type kind struct {
 	noun, path string
 	list       string // the path that lists them
@@ -20,6 +20,8 @@ var (
 	tokens   = kind{"Token", "/v1/acl/token", "/v1/acl/tokens", (*api.ACL).TokenDelete}
 	policies = kind{"Policy", "/v1/acl/policy", "/v1/acl/policies", (*api.ACL).PolicyDelete}
 	roles    = kind{"Role", "/v1/acl/role", "/v1/acl/roles", (*api.ACL).RoleDelete}
+	methods  = kind{"Auth method", "/v1/acl/auth-method", "/v1/acl/auth-methods", (*api.ACL).AuthMethodDelete}
+	bindings = kind{"Binding rule", "/v1/acl/binding-rule", "/v1/acl/binding-rules", (*api.ACL).BindingRuleDelete}
 )
 
 const (
@@ -33,6 +35,8 @@ func (k kind) resolve(c *command.Call, id, name string) (string, error) {
 	switch {
 	case len(id) == uuidLength:
 		return id, nil
+	case name != "" && k.noun == methods.noun: // it has no other ID
+		return name, nil
 	case id == "anonymous" && k.noun == tokens.noun:
 		return anonymousAccessor, nil
 	case id == "" && name == "":
@@ -68,8 +72,12 @@ func (k kind) declareChoice(f *command.Flags) *choice {
 	if k.noun == tokens.noun {
 		f.StringVar(&pick.id, "accessor-id", "", "The token's accessor `ID`, or enough of its start to be unique")
 		f.StringVar(&pick.id, "id", "", "The old name of -accessor-id")
-	} else {
+		return pick
+	}
+	if k.noun != methods.noun {
 		f.StringVar(&pick.id, "id", "", "Its `ID`, or enough of the start to be unique")
+	}
+	if k.noun != bindings.noun {
 		f.StringVar(&pick.name, "name", "", "Its name")
 	}
 	return pick
