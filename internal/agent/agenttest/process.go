@@ -12,8 +12,11 @@ import (
 
 const asAgent = "MUSTER_TEST_AGENT"
 
-// Any test program that runs an agent doubles as its task supervisor.
-func init() { supervisor.Hook() }
+func init() {
+	supervisor.Hook() // any test program that runs an agent doubles as its task supervisor
+	// No agent of a test may reach the machine's own Docker engine.
+	_ = os.Setenv("DOCKER_HOST", "unix:///dev/null/no-engine.sock")
+}
 
 // Main is the TestMain of a package that calls Spawn: the test program doubles as the agent.
 func Main(m *testing.M) {

@@ -27,7 +27,8 @@ type Driver interface {
 	Inherited() map[string]string
 
 	// Start runs a task once. If it has a run with t.ID already, it returns that.
-	Start(t Task) (Process, error)
+	// The end of ctx calls off a start that takes time, and does nothing to a run that has begun.
+	Start(ctx context.Context, t Task) (Process, error)
 	// Recover returns a run that an earlier agent started and did not forget, over or not, or else nil.
 	Recover(id string) Process
 	// Prune ends and forgets every run but those of keep.
@@ -51,6 +52,29 @@ type Task struct {
 
 	KillSignal string // empty for the driver's default
 	Tied       bool   // it ends when the agent does
+
+	// Only the drivers that isolate a task read the rest.
+	Account string // the job's user as it is written, for a driver whose users are not the node's
+	Limits  Limits
+	Volumes []Volume
+	Ports   []api.PortMapping
+	Alone   bool                 // no other task of its allocation can be running when it starts
+	Tell    func(message string) // adds to the task's events
+}
+
+// Limits are what a task may use of the node.
+type Limits struct {
+	CPU     int64   // MHz, which weigh it against other tasks
+	Cores   float64 // the same amount, in cores of this node
+	Memory  int64   // bytes that are set aside for it
+	Ceiling int64   // bytes at which it is killed, or 0 for no limit
+}
+
+// A Volume is a host volume, as one task mounts it.
+type Volume struct {
+	Source, Target string
+	ReadOnly       bool
+	Follows        bool // it shows what the host mounts under Source later
 }
 
 // Logs says how a task's output is kept.
@@ -80,6 +104,7 @@ type Exit struct {
 	Time         time.Time
 	Code, Signal int
 	Lost         bool // the run was cut short with whatever watched it, and has no code
+	OutOfMemory  bool // the kernel killed one of its processes for want of memory
 }
 
 // Succeeded reports whether the task exited by itself with code 0.

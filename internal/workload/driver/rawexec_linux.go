@@ -2,6 +2,7 @@ package driver
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -131,7 +132,7 @@ func makeExecutable(t Task, path string) bool {
 	return false
 }
 
-func (d *rawExec) Start(t Task) (Process, error) {
+func (d *rawExec) Start(_ context.Context, t Task) (Process, error) {
 	spec, err := d.spec(t, nil)
 	if err != nil {
 		return nil, err

@@ -2,7 +2,6 @@ package runner
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -22,14 +21,8 @@ func (t *task) download(ctx context.Context) bool {
 		return true
 	}
 	t.tell(event(api.TaskDownloadingArtifacts, "Client is downloading artifacts"))
-	wanted, cancel := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
-	defer cancel()
-	watcher.Go(func() {
-		a.await(wanted, t.halted)
-		cancel()
-	})
+	wanted, release := t.whileWanted(ctx)
+	defer release()
 	for _, block := range spec.Artifacts[done:] {
 		err := t.fetch(wanted, spec, block, env)
 		if ctx.Err() != nil {

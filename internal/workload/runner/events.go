@@ -82,12 +82,17 @@ func terminatedEvent(exit driver.Exit) api.TaskEvent {
 	if exit.Lost {
 		exit.Code = -1
 	}
-	e := event(api.TaskTerminated, fmt.Sprint("Exit Code: ", exit.Code), "exit_code", strconv.Itoa(exit.Code), "signal", strconv.Itoa(exit.Signal), "oom_killed", "false")
+	e := event(api.TaskTerminated, fmt.Sprint("Exit Code: ", exit.Code), "exit_code", strconv.Itoa(exit.Code), "signal", strconv.Itoa(exit.Signal), "oom_killed", strconv.FormatBool(exit.OutOfMemory))
 	if e.ExitCode, e.Signal = exit.Code, exit.Signal; exit.Signal != 0 {
 		e.DisplayMessage += fmt.Sprint(", Signal: ", exit.Signal)
 	}
 	if exit.Lost {
-		e.DisplayMessage, e.Message, e.Details["exit_message"] = fmt.Sprintf("%s, Exit Message: %q", e.DisplayMessage, lost), lost, lost
+		e.Message = lost
+	} else if exit.OutOfMemory {
+		e.Message = "OOM Killed"
+	}
+	if e.Message != "" {
+		e.DisplayMessage, e.Details["exit_message"] = fmt.Sprintf("%s, Exit Message: %q", e.DisplayMessage, e.Message), e.Message
 	}
 	return e
 }

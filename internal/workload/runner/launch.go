@@ -7,6 +7,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -54,11 +55,15 @@ func (t *task) launch(ctx context.Context) driver.Process {
 	d, run, rendered, err := t.resolve()
 	var p driver.Process
 	if err == nil {
-		p, err = d.Start(run)
+		wanted, release := t.whileWanted(ctx)
+		p, err = d.Start(wanted, run)
+		release()
 	}
 	a.update(func() {
 		if t.launching, t.rendered = false, rendered; err == nil {
 			t.begin(p)
+			return
+		} else if ctx.Err() != nil || t.halted() {
 			return
 		}
 		failure := event(api.TaskDriverFailure, err.Error(), "driver_error", err.Error())
@@ -70,6 +75,20 @@ func (t *task) launch(ctx context.Context) driver.Process {
 		}
 	})
 	return p
+}
+
+// whileWanted returns a context that also ends if the task must not start, and the function that releases it.
+func (t *task) whileWanted(ctx context.Context) (context.Context, func()) {
+	wanted, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		t.a.await(wanted, t.halted)
+		cancel()
+	})
+	return wanted, func() {
+		cancel()
+		watcher.Wait()
+	}
 }
 
 // current returns the task's block. It takes the allocation's lock.
