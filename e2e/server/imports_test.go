@@ -10,7 +10,7 @@ import (
 // import those on earlier lines, and its own sub-packages.
 var layers = []string{
 	"version hcltree budget store listener tlsconf logging",
-	"acl cluster",
+	"acl cluster proxyconf",
 	"filter workload/jobspec join",
 	"route workload/driver",
 	"explain identity workload/absent keyring snapshot telemetry discovery/catalog discovery/mesh workload/namespace workload/pool workload/settings",

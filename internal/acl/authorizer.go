@@ -92,6 +92,9 @@ func (a *Authorizer) Decide(need Need) Decision {
 	if a.unrestricted {
 		return Decision{Allowed: true}
 	}
+	if need.Sidecar {
+		return a.decideSidecar(need)
+	}
 	if a.implicit != nil {
 		if rule := a.implicitGrant(need); rule != nil {
 			return Decision{Allowed: true, Rule: rule}

@@ -20,7 +20,7 @@ var Housekeeping = Clearance{All: true}
 func (c Clearance) Cover(needs ...Need) error {
 	var missing []Need
 	for _, need := range needs {
-		if !c.All && !slices.Contains(c.Needs, need) {
+		if !c.All && !slices.Contains(c.Needs, need) && !slices.Contains(c.Needs, need.byName()) {
 			missing = append(missing, need)
 		}
 	}
@@ -28,6 +28,13 @@ func (c Clearance) Cover(needs ...Need) error {
 		return &UncheckedError{missing}
 	}
 	return nil
+}
+
+// byName returns a need that implies n, and that leaves the sidecar rule out.
+// A log may hold commands that were cleared that way, and they must replay alike.
+func (n Need) byName() Need {
+	n.Sidecar, n.Stored = false, n.Stored && n.Scope != AnyCase
+	return n
 }
 
 // An UncheckedError means that a command changed nothing, because it turned out

@@ -13,8 +13,12 @@ type Explanation struct {
 
 // Explain accounts for a need that a refuses.
 func (a *Authorizer) Explain(need Need) Explanation {
+	need = a.Restate(need)
 	rule := a.Decide(need).Rule
 	because := a.because(need, rule)
+	if need.Sidecar {
+		because += a.sidecarNote(need)
+	}
 	if a.implicit != nil {
 		because += a.implicitNote()
 	}

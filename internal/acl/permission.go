@@ -178,6 +178,8 @@ type Need struct {
 	// Stored marks a Name that came from a row and not from the request. It
 	// changes no decision, but a refusal prints it only to a caller that may read it.
 	Stored bool `json:",omitempty"`
+	// Sidecar marks a Name that is held by the sidecar of another service; see AsSidecar.
+	Sidecar bool `json:",omitempty"`
 }
 
 // Need is p on a resource that has no names, such as operator.

@@ -92,7 +92,7 @@ func TestScopesOfVariablesAgreeWithSinglePaths(t *testing.T) {
 			}
 		}
 		a, asked, prefix := workload(t, "shop", rules), pick("*", "prod", "dev"), pick("", "a", "a/", "a/b", "b")
-		all, some := a.Allows(Need{VariableList, asked, prefix, Tree, false}), a.Allows(Need{VariableList, asked, "", Somewhere, false})
+		all, some := a.Allows(Need{VariableList, asked, prefix, Tree, false, false}), a.Allows(Need{VariableList, asked, "", Somewhere, false, false})
 		for _, namespace := range []string{"prod", "dev", "pre", "test"} {
 			for _, path := range paths {
 				one := a.Allows(VariableList.At(namespace, path))

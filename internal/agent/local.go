@@ -26,7 +26,7 @@ func (a *Agent) startLocal(c *config.Config) error {
 	changed := slots.Changed()
 	registry, err := local.Open(local.Config{
 		NodeName: c.NodeName, Datacenter: c.Datacenter, Dir: dir, Logger: a.logger.Named("local"), CheckTLS: a.checkSettings(c),
-		Link:      a.link,
+		Link: a.link, SidecarPorts: local.PortRange{Min: c.Ports.SidecarMin, Max: c.Ports.SidecarMax},
 		FileToken: func() acl.Secret { return slots.Get(identity.RegistrationSlot) },
 		Scripts:   local.ScriptPolicy{Enabled: c.EnableScriptChecks, Guarded: c.Dev || !exposed || c.ACL.Enabled && c.ACL.DefaultPolicy == "deny"},
 	}, a.localSettings(c))

@@ -5,6 +5,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/check"
 	"muster/internal/discovery/local"
 )
@@ -13,7 +14,12 @@ import (
 // sent as it is, because its checks' headers and bodies marshal as hidden.
 type registration struct {
 	api.AgentServiceRegistration
-	Checks []checkRegistration
+	Checks  []checkRegistration
+	Proxy   catalog.Proxy `json:",omitzero"`
+	Connect struct {
+		Native         bool          `json:",omitempty"`
+		SidecarService *registration `json:",omitempty"`
+	} `json:",omitzero"`
 }
 
 // A checkRegistration adds the fields that the agent takes and the API client lacks.
@@ -28,7 +34,13 @@ func newRegistration(d local.Definition) registration {
 		ID: d.ID, Name: d.Name, Tags: d.Tags, Address: d.Address, Port: d.Port, SocketPath: d.SocketPath, Meta: d.Meta,
 		Weights: (*api.AgentWeights)(&d.Weights), Locality: (*api.Locality)(d.Locality), EnableTagOverride: d.EnableTagOverride,
 		TaggedAddresses: map[string]api.ServiceAddress{},
-	}}
+		Kind:            api.ServiceKind(d.Kind),
+	}, Proxy: d.Proxy}
+	r.Connect.Native = d.Connect.Native
+	if sidecar := d.Connect.SidecarService; sidecar != nil {
+		r.Connect.SidecarService = new(newRegistration(*sidecar))
+		r.Connect.SidecarService.ID = "" // the agent derives it
+	}
 	for tag, address := range d.TaggedAddresses {
 		r.TaggedAddresses[tag] = api.ServiceAddress(address)
 	}

@@ -12,6 +12,7 @@ import (
 	"muster/internal/cli/command"
 	"muster/internal/config"
 	"muster/internal/discovery/check"
+	"muster/internal/discovery/local"
 )
 
 var servicesCommand = &command.Command{
@@ -105,6 +106,10 @@ func servicesDeregister(f *command.Flags) command.Action {
 	}
 }
 
+func holdsToken(d *local.Definition) bool {
+	return d.Token != "" || slices.ContainsFunc(d.Checks, func(c check.Definition) bool { return c.Token != "" })
+}
+
 func loadServices(c *command.Call) ([]registration, error) {
 	definitions, warnings, err := config.LoadServices(c.Args)
 	printWarnings(c, warnings)
@@ -116,7 +121,7 @@ func loadServices(c *command.Call) ([]registration, error) {
 	}
 	var services []registration
 	for _, d := range definitions {
-		if d.Token != "" || slices.ContainsFunc(d.Checks, func(c check.Definition) bool { return c.Token != "" }) {
+		if slices.ContainsFunc(d.Parts(), holdsToken) {
 			c.Warnf("Warning: service %q: the token in its definition is ignored, and this command's is used", d.ID)
 		}
 		services = append(services, newRegistration(d))

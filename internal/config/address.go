@@ -19,6 +19,8 @@ func (b *builder) resolveAddresses() {
 	b.within("ports.dns", b.Ports.DNS, -1, math.MaxUint16)
 	b.within("ports.serf_lan", b.Ports.SerfLAN, 0, math.MaxUint16)
 	b.within("ports.server", b.Ports.Server, 0, math.MaxUint16)
+	b.within("ports.sidecar_min_port", b.Ports.SidecarMin, 0, math.MaxUint16)
+	b.within("ports.sidecar_max_port", b.Ports.SidecarMax, b.Ports.SidecarMin, math.MaxUint16)
 
 	b.BindAddr = b.oneAddr("bind_addr", cmp.Or(b.Bind, "0.0.0.0"))
 	b.AdvertiseAddr = b.advertised("advertise_addr", b.Advertise, b.BindAddr)

@@ -140,6 +140,10 @@ type Ports struct {
 	DNS     int
 	SerfLAN int `key:"serf_lan"`
 	Server  int
+
+	// Sidecars that name no port get one of these. With 0 for both, each must name its own.
+	SidecarMin int `key:"sidecar_min_port"`
+	SidecarMax int `key:"sidecar_max_port"`
 }
 
 // UnixSockets is the owner and mode of HTTPSockets. A zero field leaves what the system gives.
@@ -276,7 +280,7 @@ func defaults(dev bool) document {
 		},
 		CheckUpdateInterval: 5 * time.Minute, CheckOutputMaxSize: check.DefaultOutputSize,
 		SessionTTLMin: 10 * time.Second, DefaultQueryTime: 5 * time.Minute, MaxQueryTime: 10 * time.Minute,
-		Ports: Ports{HTTP: 8500, DNS: 8600, SerfLAN: 8301, Server: 8300},
+		Ports: Ports{HTTP: 8500, DNS: 8600, SerfLAN: 8301, Server: 8300, SidecarMin: 21000, SidecarMax: 21255},
 		DNS: DNS{
 			AllowStale: true, MaxStale: 87600 * time.Hour, UDPAnswerLimit: 3, EnableAdditionalNodeMetaTXT: true,
 			RecursorTimeout: 2 * time.Second, RecursorStrategy: "sequential", SOA: SOA{Refresh: 3600, Retry: 600, Expire: 86400},

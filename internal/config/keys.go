@@ -71,7 +71,7 @@ var ignored = []row{
 	{reason: "Muster serves no gRPC or xDS", keys: `ports.grpc ports.grpc_tls addresses.grpc addresses.grpc_tls tls.grpc xds
 		enable_xds_load_balancing performance.enable_xds_load_balancing performance.grpc_keepalive_interval
 		performance.grpc_keepalive_timeout limits.grpc_max_conns_per_client`},
-	{reason: "Muster runs no mesh proxies", keys: `ports.sidecar_min_port ports.sidecar_max_port ports.expose_min_port
+	{reason: "Muster runs no mesh proxies", keys: `ports.expose_min_port
 		ports.expose_max_port ports.proxy_min_port ports.proxy_max_port enable_central_service_config
 		connect.enable_serverless_plugin connect.ca_config.leaf_cert_ttl connect.ca_config.intermediate_cert_ttl
 		connect.ca_config.rotation_period connect.ca_config.csr_max_per_second connect.ca_config.csr_max_concurrent`},
@@ -108,7 +108,7 @@ var refused = []row{
 	{reason: "the agent runs no handlers; use the `watch` command", keys: "watches"},
 	{reason: "Muster does not watch its files; use the `reload` command or SIGHUP", keys: "auto_reload_config"},
 	{reason: "Muster does not limit request rates", keys: "limits.request_limits"},
-	{reason: "Muster runs no mesh proxies or gateways", keys: "config_entries default_intention_policy service.proxy service.connect"},
+	{reason: "Muster runs no mesh proxies or gateways", keys: "config_entries default_intention_policy"},
 	{reason: "Muster makes its own root certificate", keys: `connect.ca_config.private_key connect.ca_config.root_cert
 		connect.ca_config.private_key_type connect.ca_config.private_key_bits connect.ca_config.root_cert_ttl`},
 	{idle: "default", reason: "Muster has no admin partitions", keys: "partition"},

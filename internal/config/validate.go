@@ -38,6 +38,11 @@ func (b *builder) finish() {
 	b.checkSnapshots()
 	b.EnableLocalScriptChecks = b.EnableLocalScriptChecks || b.EnableScriptChecks
 	b.normalizeServices()
+	for i := range b.Services {
+		if err := b.Services[i].CheckDatacenter(b.Datacenter); err != nil {
+			b.fail(b.origins["service"][i], "service: %v", err)
+		}
+	}
 	b.normalizeChecks()
 }
 
@@ -184,8 +189,13 @@ func (b *builder) normalizeServices() {
 			b.warn(at, "service %q replaces an earlier one with that ID", service.ID)
 		}
 		seen[service.ID] = true
-		for _, c := range service.Checks {
-			b.checkScript(at, c)
+		for _, warning := range service.Warnings() {
+			b.warn(at, "%s", warning)
+		}
+		for _, part := range service.Parts() {
+			for _, c := range part.Checks {
+				b.checkScript(at, c)
+			}
 		}
 	}
 }

@@ -2,6 +2,7 @@ package hcltree
 
 import (
 	"encoding"
+	"encoding/json"
 	"math"
 	"reflect"
 	"slices"
@@ -13,6 +14,7 @@ import (
 // A Decoder merges trees into a struct: a scalar replaces what is there, a list
 // adds to it, a block merges by key, and null changes nothing. One value may
 // stand for a list of one. Its errors quote no value, which might be a secret.
+// A json.RawMessage takes a block of any content.
 //
 // A field's key is its `key` tag, else its name. The tag lists other spellings
 // after commas, or is "-". Keys match as Fold has them.
@@ -51,6 +53,8 @@ func (d Decoder) value(path string, v *Value, to reflect.Value) error {
 	case v.Kind == Null:
 		return nil
 	case isText:
+	case to.Type() == reflect.TypeFor[json.RawMessage]():
+		return d.opaque(path, v, to.Addr().Interface().(*json.RawMessage))
 	case kind == reflect.Pointer:
 		if to.IsNil() {
 			to.Set(reflect.New(to.Type().Elem()))

@@ -28,10 +28,12 @@ type Refusal struct {
 
 func (r *Request) refuse(missing []acl.Need) *Refusal {
 	var permissions []acl.Permission
+	var restated []acl.Need
 	for _, need := range missing {
 		permissions = append(permissions, need.Permission)
+		restated = append(restated, r.Caller.Authorizer.Restate(need))
 	}
-	id := r.router.config.Recorder.Record(Denial{API: r.API(), Effect: Refused, Caller: r.Caller, Request: r.describe(), Needs: missing})
+	id := r.router.config.Recorder.Record(Denial{API: r.API(), Effect: Refused, Caller: r.Caller, Request: r.describe(), Needs: restated})
 	r.announce(id, permissions)
 	return &Refusal{Needs: missing, Decision: id, caller: r.Caller, api: r.API()}
 }
@@ -88,14 +90,14 @@ func (f *Refusal) hides(need acl.Need) bool {
 	if resource == acl.NomadNamespace {
 		reading = resource.To(acl.Anything)
 	}
-	return need.Stored && !f.caller.Authorizer.Allows(reading.On(need.Name))
+	return need.Stored && !f.caller.Authorizer.Allows(acl.Need{Permission: reading, Name: need.Name, Sidecar: need.Sidecar})
 }
 
 func (f *Refusal) name(need acl.Need) string {
 	if f.hides(need) {
 		return "'" + string(need.Permission) + "'"
 	}
-	return need.String()
+	return f.caller.Authorizer.Restate(need).String()
 }
 
 func (f *Refusal) explain(need acl.Need) (because, fix string) {
@@ -107,7 +109,7 @@ func (f *Refusal) explain(need acl.Need) (because, fix string) {
 	case f.hides(need):
 		return "the request touches a stored entry whose name the token may not read", lookUp
 	case f.caller.Slot != "": // whoever sent no token is shown no token's rules
-		return "the rules of the agent's " + f.caller.Slot + " token do not grant it; " + lookUp, acl.Grant(need)
+		return "the rules of the agent's " + f.caller.Slot + " token do not grant it; " + lookUp, acl.Grant(f.caller.Authorizer.Restate(need))
 	}
 	_, because, fix = f.api.Explain(f.caller, need)
 	return because, fix

@@ -144,22 +144,6 @@ func (c *Check) Same(other *Check) bool {
 		c.Timeout == other.Timeout && reflect.DeepEqual(c.Definition, other.Definition)
 }
 
-// ReadNeeds returns what it takes to see a stored check in the catalog.
-func (c *Check) ReadNeeds() []acl.Need {
-	if c.ServiceID == "" {
-		return []acl.Need{acl.NodeRead.OnStored(c.Node)}
-	}
-	return []acl.Need{acl.NodeRead.OnStored(c.Node), acl.ServiceRead.OnStored(c.ServiceName)}
-}
-
-// OwnerNeed returns write on the instance or node that a stored check belongs to.
-func (c *Check) OwnerNeed() acl.Need {
-	if c.ServiceID == "" {
-		return acl.NodeWrite.OnStored(c.Node)
-	}
-	return acl.ServiceWrite.OnStored(c.ServiceName)
-}
-
 // WriteNeeds returns what it takes to store c: write on its owner, and on the
 // owner of the check that it replaces. with is an instance that is being
 // registered, and authorised, along with it; it may be nil.
@@ -168,10 +152,10 @@ func (c *Check) WriteNeeds(s *store.Snapshot, with *Service) []acl.Need {
 	if c.ServiceID == "" {
 		needs = append(needs, nodeWriteNeed(s, c.Node))
 	} else if owner := GetService(s, c.Node, c.ServiceID); owner != nil && (with == nil || with.ID != owner.ID) {
-		needs = append(needs, acl.ServiceWrite.OnStored(owner.Service))
+		needs = append(needs, owner.Need(acl.ServiceWrite))
 	}
 	if replaced := GetCheck(s, c.Node, c.CheckID); replaced != nil && replaced.ServiceID != c.ServiceID {
-		needs = append(needs, replaced.OwnerNeed())
+		needs = append(needs, replaced.OwnerNeed(s, acl.Write))
 	}
 	return needs
 }

@@ -18,6 +18,11 @@ type Instance struct {
 // Instances returns the instances of a service, named in any letter case, in node order.
 func Instances(s *store.Snapshot, service string) []Instance { return join(s, servicesByName, service) }
 
+// MeshInstances is Instances for those that take the service's mesh traffic: its proxies, and its native instances.
+func MeshInstances(s *store.Snapshot, service string) []Instance {
+	return join(s, servicesByDestination, service)
+}
+
 func join(s *store.Snapshot, index *store.Index[Service], service string) []Instance {
 	var instances []Instance
 	for entry := range index.Find(s, fold(service)) {
@@ -36,9 +41,15 @@ func (i Instance) Status() Status {
 	return status
 }
 
-// ReadNeeds returns what it takes to see the instance.
-func (i Instance) ReadNeeds() (node, service acl.Need) {
-	return acl.NodeRead.OnStored(i.Node.Node), acl.ServiceRead.OnStored(i.Service.Service)
+// Names declares that the request lists the instances of a service. A caller that may
+// read only the sidecars of that name can watch them, and is always told that others may be hidden.
+func Names(r *route.Request, service string) {
+	need := acl.ServiceRead.Over(acl.Folded, service)
+	if sidecars := need.AsSidecar(); sidecars.Sidecar && !r.Allows(need) && r.Allows(sidecars) {
+		r.Sees(need)
+		need = sidecars
+	}
+	r.Names(need)
 }
 
 // A finder picks a service's instances: its own, or those that take its mesh traffic.
@@ -51,10 +62,10 @@ func (f finder) visibleInstances(r *route.Request) ([]Instance, error) {
 	if name == "" {
 		return nil, route.BadRequest("Missing service name")
 	}
-	r.Names(acl.ServiceRead.Over(acl.Folded, name))
+	Names(r, name)
 	meta := nodeMeta(r)
 	return slices.DeleteFunc(join(r.State, f.index, name), func(i Instance) bool {
-		if f.index == servicesByDestination && !r.Sees(acl.ServiceRead.OnStored(i.Service.destination())) {
+		if f.index == servicesByDestination && !r.Sees(i.DestinationNeed()) {
 			return true
 		}
 		lacksTag := func(tag string) bool { return tag != "" && !i.Service.HasTag(tag) }
@@ -91,7 +102,7 @@ func nodeChecks(r *route.Request) (any, error) {
 	if err != nil || node == nil {
 		return []*Check{}, err
 	}
-	return route.Filter(r, slices.DeleteFunc(ChecksOn(r.State, node.Node), func(c *Check) bool { return !r.Sees(c.ReadNeeds()...) }))
+	return route.Filter(r, slices.DeleteFunc(ChecksOn(r.State, node.Node), func(c *Check) bool { return !r.Sees(c.ReadNeeds(r.State)...) }))
 }
 
 func checksInState(r *route.Request) (any, error) {
@@ -103,7 +114,7 @@ func checksInState(r *route.Request) (any, error) {
 	meta := nodeMeta(r)
 	for check := range Checks.Scan(r.State, "") {
 		// ACLs come first, so that the reply says nothing of the state of hidden checks.
-		if r.Sees(check.ReadNeeds()...) && (state == "any" || check.Status == state) && (meta == nil || GetNode(r.State, check.Node).HasMeta(meta)) {
+		if r.Sees(check.ReadNeeds(r.State)...) && (state == "any" || check.Status == state) && (meta == nil || GetNode(r.State, check.Node).HasMeta(meta)) {
 			checks = append(checks, check)
 		}
 	}

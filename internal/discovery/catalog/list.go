@@ -83,7 +83,7 @@ func listServices(r *route.Request) (any, error) {
 	tags := map[string][]string{}
 	meta := nodeMeta(r)
 	for service := range servicesByName.Scan(r.State, "") {
-		if !r.Sees(acl.ServiceRead.OnStored(service.Service)) {
+		if !r.Sees(service.Need(acl.ServiceRead)) {
 			continue
 		}
 		if meta != nil || r.Query.Has("filter") {
@@ -148,7 +148,7 @@ func nodeServices(r *route.Request) (NodeServices, error) {
 	}
 	var services []*Service
 	if node != nil {
-		services = slices.DeleteFunc(ServicesOn(r.State, node.Node), func(s *Service) bool { return !r.Sees(acl.ServiceRead.OnStored(s.Service)) })
+		services = slices.DeleteFunc(ServicesOn(r.State, node.Node), func(s *Service) bool { return !r.Sees(s.Need(acl.ServiceRead)) })
 	}
 	services, err = route.Filter(r, services)
 	return NodeServices{node, services}, err

@@ -11,48 +11,62 @@ import (
 // ProxyKind marks an instance that stands in front of another service.
 const ProxyKind = "connect-proxy"
 
-// Proxy describes a mesh proxy to those who discover it. The catalog keeps the
-// description and acts only on DestinationServiceName.
+// Proxy describes a mesh proxy, to the program that runs it and to those who
+// discover it. The catalog keeps the description and acts only on DestinationServiceName.
 type Proxy struct {
-	DestinationServiceName string            `json:",omitempty"`
-	DestinationServiceID   string            `json:",omitempty"`
-	LocalServiceAddress    string            `json:",omitempty"`
-	LocalServicePort       int               `json:",omitempty"`
-	LocalServiceSocketPath string            `json:",omitempty"`
+	DestinationServiceName string            `json:",omitempty" key:"destination_service_name"`
+	DestinationServiceID   string            `json:",omitempty" key:"destination_service_id"`
+	LocalServiceAddress    string            `json:",omitempty" key:"local_service_address"`
+	LocalServicePort       int               `json:",omitempty" key:"local_service_port"`
+	LocalServiceSocketPath string            `json:",omitempty" key:"local_service_socket_path"`
 	Mode                   string            `json:",omitempty"`
-	TransparentProxy       *TransparentProxy `json:",omitempty"`
+	TransparentProxy       *TransparentProxy `json:",omitempty" key:"transparent_proxy"`
 	Config                 json.RawMessage   `json:",omitempty" bexpr:"-"`
 	Upstreams              []Upstream        `json:",omitempty"`
+	MeshGateway            MeshGateway       `json:",omitzero" cbor:",omitzero" key:"mesh_gateway"`
 
 	// Normalize refuses these.
 	Expose *struct {
 		Checks bool
-		Paths  []struct{}
+		Paths  []json.RawMessage
 	} `json:",omitempty" bexpr:"-"`
-	EnvoyExtensions []struct{} `json:",omitempty" bexpr:"-"`
+	EnvoyExtensions   []json.RawMessage       `json:",omitempty" bexpr:"-" key:"envoy_extensions"`
+	LocalServicePorts []Port                  `json:",omitempty" bexpr:"-" key:"local_service_ports"`
+	AccessLogs        *struct{ Enabled bool } `json:",omitempty" bexpr:"-" key:"access_logs"`
 }
 
 // TransparentProxy holds the settings of a proxy that traffic is redirected to.
 type TransparentProxy struct {
-	OutboundListenerPort int  `json:",omitempty"`
-	DialedDirectly       bool `json:",omitempty"`
+	OutboundListenerPort int  `json:",omitempty" key:"outbound_listener_port"`
+	DialedDirectly       bool `json:",omitempty" key:"dialed_directly"`
+}
+
+// MeshGateway says how traffic would reach another datacenter.
+type MeshGateway struct {
+	Mode string `json:",omitempty"`
 }
 
 // An Upstream is a service that a proxy offers to its own.
 type Upstream struct {
-	DestinationType     string `json:",omitempty"`
-	DestinationName     string
-	Datacenter          string          `json:",omitempty"`
-	LocalBindAddress    string          `json:",omitempty"`
-	LocalBindPort       int             `json:",omitempty"`
-	LocalBindSocketPath string          `json:",omitempty"`
-	Config              json.RawMessage `json:",omitempty" bexpr:"-"`
+	DestinationType      string          `json:",omitempty" key:"destination_type"`
+	DestinationName      string          `key:"destination_name"`
+	DestinationNamespace string          `json:",omitempty" key:"destination_namespace"`
+	DestinationPartition string          `json:",omitempty" key:"destination_partition"`
+	DestinationPeer      string          `json:",omitempty" key:"destination_peer"`
+	DestinationPort      string          `json:",omitempty" key:"destination_port"`
+	Datacenter           string          `json:",omitempty"`
+	LocalBindAddress     string          `json:",omitempty" key:"local_bind_address"`
+	LocalBindPort        int             `json:",omitempty" key:"local_bind_port"`
+	LocalBindSocketPath  string          `json:",omitempty" key:"local_bind_socket_path"`
+	LocalBindSocketMode  string          `json:",omitempty" key:"local_bind_socket_mode"`
+	Config               json.RawMessage `json:",omitempty" bexpr:"-"`
+	MeshGateway          MeshGateway     `json:",omitzero" cbor:",omitzero" key:"mesh_gateway"`
 }
 
 // Connect says how an instance takes part in the mesh.
 type Connect struct {
 	Native         bool      `json:",omitempty"`
-	SidecarService *struct{} `json:",omitempty" bexpr:"-"` // Normalize refuses it
+	SidecarService *struct{} `json:",omitempty" bexpr:"-"` // Normalize refuses it: only an agent makes sidecars
 }
 
 var servicesByDestination = store.NewIndex(Services, func(s *Service) []string {
@@ -75,14 +89,20 @@ func (s *Service) normalizeMesh() error {
 	if p.Expose != nil && !p.Expose.Checks && len(p.Expose.Paths) == 0 { // clients send an empty one
 		p.Expose = nil
 	}
+	if p.AccessLogs != nil && !p.AccessLogs.Enabled {
+		p.AccessLogs = nil
+	}
+	if len(p.Upstreams) == 0 { // or it would differ from itself once it has been through JSON
+		p.Upstreams = nil
+	}
 	isProxy := s.Kind == ProxyKind
 	switch {
 	case s.Kind != "" && !isProxy:
 		return route.BadRequest("Service %.200q has the Kind %.64q: Muster supports no gateways", s.Service, s.Kind)
 	case s.Connect.SidecarService != nil:
-		return route.BadRequest("Service %.200q sets Connect.SidecarService: Muster runs no mesh proxies", s.Service)
-	case p.Expose != nil || len(p.EnvoyExtensions) > 0:
-		return route.BadRequest("Service %.200q sets Proxy.Expose or Proxy.EnvoyExtensions: Muster does not configure Envoy", s.Service)
+		return route.BadRequest("Service %.200q sets Connect.SidecarService, which only an agent takes: use /v1/agent/service/register", s.Service)
+	case p.envoyField() != "":
+		return route.BadRequest("Service %.200q sets Proxy.%s: Muster does not configure Envoy", s.Service, p.envoyField())
 	case isProxy != (p.DestinationServiceName != ""):
 		return route.BadRequest("The Kind %s and Proxy.DestinationServiceName go together", ProxyKind)
 	case isProxy && s.Connect.Native:
@@ -90,7 +110,23 @@ func (s *Service) normalizeMesh() error {
 	case !isProxy:
 		*p = Proxy{}
 	}
+	p.EnvoyExtensions, p.LocalServicePorts = nil, nil
 	return ValidateName("destination service name", p.DestinationServiceName)
+}
+
+// envoyField returns the name of a field that is set and that only Envoy could honour.
+func (p *Proxy) envoyField() string {
+	switch {
+	case p.Expose != nil:
+		return "Expose"
+	case len(p.EnvoyExtensions) > 0:
+		return "EnvoyExtensions"
+	case len(p.LocalServicePorts) > 0:
+		return "LocalServicePorts"
+	case p.AccessLogs != nil:
+		return "AccessLogs"
+	}
+	return ""
 }
 
 func (s *Service) sameMesh(other *Service) bool {

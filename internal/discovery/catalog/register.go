@@ -109,10 +109,10 @@ func (d Deregistration) Needs(s *store.Snapshot, holds func(acl.Need) bool) acl.
 		return onNode
 	}
 	if service := GetService(s, d.Node, d.ServiceID); service != nil {
-		return acl.ServiceWrite.OnStored(service.Service)
+		return service.Need(acl.ServiceWrite)
 	}
 	if check := GetCheck(s, d.Node, d.CheckID); d.ServiceID == "" && check != nil && check.ServiceID != "" {
-		return check.OwnerNeed()
+		return check.OwnerNeed(s, acl.Write)
 	}
 	return onNode
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/acl"
 	"muster/internal/route"
 	"muster/internal/store"
 )
@@ -142,22 +141,6 @@ func (s *Service) Same(other *Service) bool {
 		s.Address == other.Address && s.SocketPath == other.SocketPath && maps.Equal(s.TaggedAddresses, other.TaggedAddresses) &&
 		maps.Equal(s.Meta, other.Meta) && s.Port == other.Port && slices.Equal(s.Ports, other.Ports) && s.Weights == other.Weights &&
 		s.EnableTagOverride == other.EnableTagOverride && sameLocality(s.Locality, other.Locality)
-}
-
-// WriteNeeds returns what it takes to register s over the instance with its ID,
-// which may be nil. The agent, the catalog and transactions all ask here.
-func (s *Service) WriteNeeds(replaced *Service) []acl.Need {
-	needs := []acl.Need{acl.ServiceWrite.Over(acl.AnyCase, s.Service)}
-	if s.Kind == ProxyKind { // it will be handed that service's traffic
-		needs = append(needs, acl.ServiceWrite.Over(acl.AnyCase, s.Proxy.DestinationServiceName))
-	}
-	if replaced != nil && replaced.Kind == ProxyKind && replaced.destination() != s.destination() {
-		needs = append(needs, acl.ServiceWrite.OnStored(replaced.destination()))
-	}
-	if replaced != nil && replaced.Service != s.Service {
-		needs = append(needs, acl.ServiceWrite.OnStored(replaced.Service))
-	}
-	return needs
 }
 
 // PutService stores a normalized instance on a node and returns its row.

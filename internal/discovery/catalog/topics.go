@@ -37,6 +37,9 @@ func init() {
 			touchService(tx, service)
 			touchNode(tx, service.Node)
 		}
+		if before != nil && after != nil && before.IsSidecar() != after.IsSidecar() { // other callers now see its checks
+			tx.Touch(allChecks)
+		}
 		tx.Touch(allServices)
 	})
 	Checks.OnChange(func(tx *store.Tx, before, after *Check) {

@@ -56,7 +56,10 @@ type Local struct {
 	pools *budget.Cache[poolKey, *pooled]
 }
 
-type poolKey struct{ service, accessor string }
+type poolKey struct {
+	service, accessor string
+	mesh              bool
+}
 
 // pooled is a service as one authorizer sees it at one index of its topic.
 type pooled struct {
@@ -141,18 +144,18 @@ func (l *Local) Service(ctx context.Context, ask Ask, name string) (*Pool, error
 	if err != nil {
 		return nil, err
 	}
-	return l.pool(state, ask, caller, name), nil
+	return l.pool(state, ask, caller, name, false), nil
 }
 
-func (l *Local) pool(state *store.Snapshot, ask Ask, caller route.Caller, service string) *Pool {
-	key, index := poolKey{service, caller.Accessor}, state.IndexOf(catalog.ServiceTopic(service))
+func (l *Local) pool(state *store.Snapshot, ask Ask, caller route.Caller, service string, mesh bool) *Pool {
+	key, index := poolKey{service, caller.Accessor, mesh}, state.IndexOf(catalog.ServiceTopic(service))
 	p, ok := l.pools.Get(key)
 	if !ok || p.index != index || p.by != caller.Authorizer {
-		instances := catalog.Instances(state, service)
+		instances := query.Candidates(state, service, mesh)
 		if len(instances) == 0 && !ok { // or made-up names would push real ones out
 			return &Pool{}
 		}
-		visible, hidden := query.Visible(instances, caller.Authorizer)
+		visible, hidden := query.Visible(instances, mesh, caller.Authorizer)
 		p = &pooled{pool: NewPool(visible), hidden: hidden, by: caller.Authorizer, index: index}
 		l.pools.Put(key, p, poolOverhead+len(instances))
 	}
@@ -230,6 +233,6 @@ func (l *Local) Query(ctx context.Context, ask Ask, name string) (*Result, error
 			return nil, l.noteUnknown(ask, err)
 		}
 	}
-	pool := l.pool(state, ask, caller, q.Service.Service)
+	pool := l.pool(state, ask, caller, q.Service.Service, q.Service.Connect)
 	return &Result{q.Service.Service, q.Service.Execute(state, pool.instances, l.NodeName, caller.Authorizer), q.DNS}, nil
 }

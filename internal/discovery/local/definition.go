@@ -32,23 +32,39 @@ type Definition struct {
 	Check             []check.Definition // Normalize moves it to the front of Checks
 	Checks            []check.Definition
 
-	// Normalize refuses these.
 	Kind    string
-	Proxy   struct{ DestinationServiceName, DestinationServiceID string }
-	Connect catalog.Connect
+	Proxy   catalog.Proxy
+	Connect struct {
+		Native         bool
+		SidecarService *Definition `key:"sidecar_service"`
+	}
 	check.Scope
 }
 
 // Normalize fills in defaults, the IDs of checks among them, and refuses a service that cannot be registered.
 func (d *Definition) Normalize() error {
-	if d.Kind != "" || d.Proxy.DestinationServiceName+d.Proxy.DestinationServiceID != "" || d.Connect != (catalog.Connect{}) {
-		return route.BadRequest("Service %.200q sets Kind, Proxy or Connect: the agent runs no mesh proxies and issues no certificates", d.Name)
+	if err := d.normalize(); err != nil {
+		return err
 	}
+	if d.Kind == catalog.ProxyKind && d.Port == 0 {
+		return route.BadRequest("Port must be set for a Connect proxy")
+	}
+	return d.normalizeSidecar()
+}
+
+func (d *Definition) normalize() error {
 	instance := d.instance()
 	if err := cmp.Or(instance.Normalize(), d.Validate()); err != nil {
 		return err
 	}
 	d.ID, d.Tags, d.Meta, d.Weights = instance.ID, instance.Tags, instance.Meta, instance.Weights
+	if d.Kind == "" && (len(d.Proxy.Upstreams) > 0 || d.Proxy.Config != nil) {
+		return route.BadRequest("Service %q sets Proxy but is no proxy: move it into Connect.SidecarService", d.ID)
+	}
+	d.Proxy = instance.Proxy
+	if err := normalizeProxy(&d.Proxy); err != nil {
+		return route.BadRequest("Invalid proxy %q: %v", d.ID, err)
+	}
 	if d.ID == catalog.ServerService {
 		return route.BadRequest("The service ID %q belongs to the servers' own entry", d.ID)
 	}
@@ -80,5 +96,6 @@ func (d *Definition) instance() *catalog.Service {
 		ID: d.ID, Service: d.Name, Tags: d.Tags, Address: d.Address, SocketPath: d.SocketPath,
 		TaggedAddresses: d.TaggedAddresses, Meta: d.Meta, Port: d.Port, Ports: d.Ports, Weights: d.Weights,
 		EnableTagOverride: d.EnableTagOverride, Locality: d.Locality,
+		Kind: d.Kind, Proxy: d.Proxy, Connect: catalog.Connect{Native: d.Connect.Native},
 	}
 }

@@ -27,13 +27,14 @@ type service struct {
 	Row      *catalog.Service
 	Token    acl.Secret
 	FromFile bool
+	Parent   string `cbor:",omitempty"` // the ID of the service that it came with, and goes with
 
 	tags []string // the catalog's, adopted under EnableTagOverride; otherwise nil
 	sync syncState
 }
 
-func newService(d *Definition, fromFile bool) *service {
-	row := d.instance()
+func (m member) service(fromFile bool) *service {
+	row := m.instance()
 	if address, err := netip.ParseAddr(row.Address); err == nil { // Consul adds these, and clients read them
 		family := "_ipv6"
 		if address.Is4() {
@@ -41,9 +42,9 @@ func newService(d *Definition, fromFile bool) *service {
 		}
 		own := catalog.Address{Address: row.Address, Port: row.DefaultPort()}
 		row.TaggedAddresses = map[string]catalog.Address{"lan" + family: own, "wan" + family: own}
-		maps.Copy(row.TaggedAddresses, d.TaggedAddresses)
+		maps.Copy(row.TaggedAddresses, m.TaggedAddresses)
 	}
-	return &service{Row: row, Token: d.Token, FromFile: fromFile}
+	return &service{Row: row, Token: m.Token, FromFile: fromFile, Parent: m.parent}
 }
 
 // row returns a copy of the instance as it should stand in the catalog.
@@ -110,8 +111,11 @@ func (e *entries) index() error {
 }
 
 func (e *entries) putService(s *service) {
+	if sidecar := e.orphanedBy(s.Row); sidecar != nil {
+		e.dropService(sidecar.Row.ID)
+	}
 	old := e.services[s.Row.ID]
-	if old == nil || !s.Row.Same(old.Row) || s.Token != old.Token || s.FromFile != old.FromFile {
+	if old == nil || !s.Row.Same(old.Row) || s.Token != old.Token || s.FromFile != old.FromFile || s.Parent != old.Parent {
 		s.sync.edited = !s.FromFile || old != nil && old.Row != nil
 		e.services[s.Row.ID] = s
 	}
@@ -138,28 +142,39 @@ func (e *entries) dropChecks(doomed func(*monitor) bool) {
 	maps.DeleteFunc(e.checks, func(_ string, m *monitor) bool { return doomed(m) })
 }
 
+// dropService removes a service with its checks and its sidecar.
 func (e *entries) dropService(id string) {
+	if sidecar := e.sidecarOf(id); sidecar != nil {
+		e.dropService(sidecar.Row.ID)
+	}
 	delete(e.services, id)
 	e.dropChecks(func(m *monitor) bool { return m.ServiceID == id })
 }
 
 // loadFiles replaces the entries that came from config files. They win over
 // entries from the API that have their IDs.
-func (e *entries) loadFiles(services []Definition, checks []check.Definition) {
-	latest := map[string]*Definition{}
-	for i := range services {
-		latest[services[i].ID] = &services[i]
+func (e *entries) loadFiles(members []member, checks []check.Definition) {
+	latest := map[string]member{}
+	for _, m := range members {
+		latest[m.ID] = m
 	}
 	for id, s := range e.services {
-		if s.FromFile && latest[id] == nil {
+		if s.FromFile && latest[id].Definition == nil {
 			e.dropService(id)
 		}
 	}
 	defined := map[string]check.Definition{}
-	for _, d := range services {
-		e.putService(newService(latest[d.ID], true))
-		for _, c := range latest[d.ID].Checks {
-			defined[c.ID] = c
+	for _, m := range members {
+		if latest[m.ID] == m {
+			e.putService(m.service(true))
+			for _, c := range m.Checks {
+				defined[c.ID] = c
+			}
+		}
+	}
+	for id, s := range e.services {
+		if s.Parent != "" && e.services[s.Parent] == nil { // the agent died between the files of a pair
+			e.dropService(id)
 		}
 	}
 	for _, c := range checks {

@@ -55,9 +55,12 @@ func (r *Registry) healthByName(q *route.Request) (any, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	name, checks := q.PathValue("name"), r.rows(r.config.NodeName, "")
+	if err := q.Require(acl.ServiceRead.On(name).AsSidecar()); err != nil {
+		return nil, err
+	}
 	var replies []healthReply
 	for id, s := range r.services {
-		if s.Row.Service == name {
+		if s.Row.Service == name && q.Allows(s.Row.Need(acl.ServiceRead)) {
 			replies, checks = append(replies, r.health(q, s)), append(checks, r.rows(r.config.NodeName, id)...)
 		}
 	}

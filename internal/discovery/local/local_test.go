@@ -212,7 +212,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{"service/register", `{"Port": 1}`, 400, "Missing service name"},
 		{"service/register", `{"Name": "a", "Port": "x"}`, 400, "port: expected a whole number"},
 		{"service/register", `{"Name": "consul"}`, 400, "servers' own entry"},
-		{"service/register", `{"Name": "a", "Connect": {"SidecarService": {}}}`, 400, "mesh proxies"},
+		{"service/register", `{"Name": "a", "Connect": {"SidecarService": {}}}`, 400, "No port is free"},
 		{"service/register", `{"Name": "a", "Checks": [{"CheckID": "x", "TTL": "1s"}, {"CheckID": "x", "TTL": "1s"}]}`, 400, "two checks"},
 		{"service/register", `{"Name": "a", "x": ` + strings.Repeat("[", 99) + strings.Repeat("]", 99) + `}`, 400, "nested"},
 		{"check/register", `{"Name": "a", "TTL": "nope"}`, 400, "invalid duration"},

@@ -22,14 +22,14 @@ type serviceReply struct {
 	Datacenter  string
 	ContentHash string `json:",omitempty"`
 
-	Proxy       *struct{} `json:",omitempty"`
-	Connect     *struct{} `json:",omitempty"`
-	CreateIndex uint64    `json:",omitempty"`
-	ModifyIndex uint64    `json:",omitempty"`
+	Proxy       catalog.Proxy   `json:",omitzero"`
+	Connect     catalog.Connect `json:",omitzero"`
+	CreateIndex uint64          `json:",omitempty"`
+	ModifyIndex uint64          `json:",omitempty"`
 }
 
 func (r *Registry) reply(row *catalog.Service) *serviceReply {
-	reply := &serviceReply{Service: row, Meta: row.Meta, Datacenter: r.config.Datacenter}
+	reply := &serviceReply{Service: row, Meta: row.Meta, Datacenter: r.config.Datacenter, Proxy: row.Proxy, Connect: row.Connect}
 	if reply.Meta == nil {
 		reply.Meta = map[string]string{}
 	}

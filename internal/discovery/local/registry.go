@@ -18,13 +18,14 @@ import (
 
 // Config is what a Registry works with for its whole life.
 type Config struct {
-	NodeName   string
-	Datacenter string
-	Dir        string            // for entries from the API; empty keeps them in memory
-	Link       *route.Link       // to the catalog
-	FileToken  func() acl.Secret // the config_file_service_registration slot
-	Scripts    ScriptPolicy
-	Logger     hclog.Logger
+	NodeName     string
+	Datacenter   string
+	Dir          string            // for entries from the API; empty keeps them in memory
+	Link         *route.Link       // to the catalog
+	FileToken    func() acl.Secret // the config_file_service_registration slot
+	Scripts      ScriptPolicy
+	SidecarPorts PortRange
+	Logger       hclog.Logger
 
 	// CheckTLS, if set, returns new settings for a probe to start from.
 	CheckTLS func() *tls.Config
@@ -108,8 +109,12 @@ func (r *Registry) Reload(settings Settings) error {
 }
 
 func (r *Registry) apply(settings Settings) error {
+	members, err := r.members(settings.Services...)
+	if err != nil {
+		return err
+	}
 	next, old := r.clone(), r.settings
-	next.loadFiles(settings.Services, settings.Checks)
+	next.loadFiles(members, settings.Checks)
 	r.settings = settings
 	if err := r.commit(next); err != nil {
 		r.settings = old

@@ -57,7 +57,7 @@ func (r *Registry) Routes() []route.Route {
 		Checks: writes, Handle: r.updateCheck,
 	}, {
 		Pattern: "GET /v1/agent/health/service/name/{name...}", Doc: "Report the health of a service's instances on this agent",
-		Needs: []acl.Need{acl.ServiceRead.On("{name}")}, Filters: nodeRead, Handle: r.healthByName,
+		Checks: serviceRead, Filters: nodeRead, Handle: r.healthByName,
 	}, {
 		Pattern: "GET /v1/agent/health/service/id/{id...}", Doc: "Report the health of one instance on this agent",
 		Checks: serviceRead, Filters: nodeRead, Handle: r.healthByID,
@@ -81,7 +81,7 @@ func (e *entries) findService(q *route.Request, permission acl.Permission) (*ser
 	if s == nil {
 		return nil, route.NotFound("Unknown service ID %.200q. Ensure that the service ID is passed, not the service name.", id)
 	}
-	return s, q.Require(permission.OnStored(s.Row.Service))
+	return s, q.Require(s.Row.Need(permission))
 }
 
 // findCheck returns the check that the request names, if the caller may write it.
@@ -102,5 +102,5 @@ func (r *Registry) ownerNeed(access acl.Access, serviceID string) acl.Need {
 	if serviceID == "" {
 		return acl.Node.To(access).On(r.config.NodeName)
 	}
-	return acl.Service.To(access).OnStored(r.services[serviceID].Row.Service)
+	return r.services[serviceID].Row.Need(acl.Service.To(access))
 }

@@ -178,7 +178,7 @@ func (p *pass) planRemovals(stored catalog.Holdings) {
 	p.storedServices, p.storedChecks = map[string]*catalog.Service{}, map[string]*catalog.Check{}
 	for _, row := range stored.Services {
 		switch s := p.services[row.ID]; {
-		case s != nil && s.Row.Service == row.Service,
+		case s != nil && s.Row.Need(acl.ServiceWrite) == row.Need(acl.ServiceWrite),
 			s == nil && (row.ID == catalog.ServerService || !p.full && p.previous.services[row.ID] == nil):
 			p.storedServices[row.ID] = row
 		default:

@@ -79,39 +79,70 @@ func (r *Registry) registerService(q *route.Request) (any, error) {
 	if err := d.Normalize(); err != nil {
 		return nil, err
 	}
-	useRequestToken(q, &d.Token)
-	s := newService(&d, false)
+	for _, warning := range d.Warnings() {
+		q.Warn(warning)
+	}
 	return nil, r.edit(q.Context(), func(next *entries) error {
-		var replaced *catalog.Service
-		if old := r.services[d.ID]; old != nil {
-			replaced = old.Row
-		}
-		if err := r.admit(q, s.Row.WriteNeeds(replaced), d.Checks...); err != nil {
+		if err := r.admitService(q, &d); err != nil {
 			return err
 		}
-		next.putService(s)
-		next.services[d.ID].sync.settled = false // even if nothing changed, the caller wants another try
-		for _, m := range r.checksOf[d.ID] {
-			listed := slices.ContainsFunc(d.Checks, func(c check.Definition) bool { return c.ID == m.ID })
-			if replace && !listed && m.Type() != check.Maintenance {
-				delete(next.checks, m.ID)
-			}
+		members, err := r.members(d)
+		for _, m := range members {
+			r.putMember(q, next, m, replace)
 		}
-		for _, c := range d.Checks {
-			useRequestToken(q, &c.Token)
-			r.register(next, c)
-		}
-		return nil
+		return err
 	})
+}
+
+// admitService requires all that it takes to register d and its sidecar.
+func (r *Registry) admitService(q *route.Request, d *Definition) error {
+	var needs []acl.Need
+	var checks []check.Definition
+	for _, part := range d.Parts() {
+		var replaced *catalog.Service
+		if old := r.services[part.ID]; old != nil {
+			replaced = old.Row
+		}
+		row := part.instance()
+		needs, checks = append(needs, row.WriteNeeds(replaced)...), append(checks, part.Checks...)
+		if sidecar := r.orphanedBy(row); sidecar != nil {
+			needs = append(needs, sidecar.Row.Need(acl.ServiceWrite))
+		}
+		if part != d {
+			checks = append(checks, part.usualChecks(d.ID)...)
+		}
+	}
+	return r.admit(q, needs, checks...)
+}
+
+// putMember puts a service from the API in next, with its checks. With replace, its other checks go.
+func (r *Registry) putMember(q *route.Request, next *entries, m member, replace bool) {
+	useRequestToken(q, &m.Token)
+	next.putService(m.service(false))
+	next.services[m.ID].sync.settled = false // even if nothing changed, the caller wants another try
+	for _, held := range r.checksOf[m.ID] {
+		listed := slices.ContainsFunc(m.Checks, func(c check.Definition) bool { return c.ID == held.ID })
+		if replace && !listed && held.Type() != check.Maintenance && next.checks[held.ID] == held {
+			delete(next.checks, held.ID)
+		}
+	}
+	for _, c := range m.Checks {
+		useRequestToken(q, &c.Token)
+		r.register(next, c)
+	}
 }
 
 func (r *Registry) deregisterService(q *route.Request) (any, error) {
 	return nil, r.edit(q.Context(), func(next *entries) error {
 		s, err := r.findService(q, acl.ServiceWrite)
-		if err == nil {
-			next.dropService(s.Row.ID)
+		if err != nil {
+			return err
 		}
-		return err
+		next.dropService(s.Row.ID)
+		if sidecar := r.sidecarOf(s.Row.ID); sidecar != nil {
+			return q.Require(sidecar.Row.Need(acl.ServiceWrite))
+		}
+		return nil
 	})
 }
 

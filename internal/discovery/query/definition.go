@@ -33,7 +33,6 @@ type definition struct {
 				elsewhere
 			}
 		}
-		Connect bool
 		elsewhere
 	}
 }
@@ -69,9 +68,6 @@ func decode(r *route.Request, id string) (*Query, error) {
 	err := d.Service.check()
 	for _, target := range d.Service.Failover.Targets {
 		failover.Targets, err = append(failover.Targets, target.Target), cmp.Or(err, target.check())
-	}
-	if d.Service.Connect {
-		return nil, invalid("Connect is set, and Muster runs no mesh proxies")
 	}
 	if failover.NearestN > 0 || len(failover.Datacenters) > 0 || len(failover.Targets) > 0 {
 		r.Warn("Failover has no effect: there is no other datacenter")

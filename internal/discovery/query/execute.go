@@ -34,6 +34,14 @@ func Find(s *store.Snapshot, idOrName string) (*Query, error) {
 	return nil, nil
 }
 
+// Candidates returns a service's instances or, with mesh, those that take its mesh traffic.
+func Candidates(s *store.Snapshot, service string, mesh bool) []catalog.Instance {
+	if mesh {
+		return catalog.MeshInstances(s, service)
+	}
+	return catalog.Instances(s, service)
+}
+
 // Execute returns those of a service's instances that s selects: nearest to the
 // Near node first, if by may read that node, and otherwise in random order.
 // agent is the node that "_agent" stands for.

@@ -34,6 +34,7 @@ type Selector struct {
 	Tags           []string // an instance must have each, and none that follows a !
 	NodeMeta       map[string]string
 	ServiceMeta    map[string]string
+	Connect        bool // pick among the instances that take the service's mesh traffic
 }
 
 // Failover is kept for clients that read it back. There is no other datacenter to fail over to.

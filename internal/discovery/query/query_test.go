@@ -236,7 +236,6 @@ func TestMistakesAreNamed(t *testing.T) {
 		`"Session": "x"`:                                              "UUID",
 		`"DNS": {"TTL": "5"}`:                                         "DNS.TTL",
 		`"Service": {"Service": ""}`:                                  "Service name",
-		`"Service": {"Connect": true}`:                                "Connect",
 		`"Service": {"Peer": "p"}`:                                    "Peer",
 		`"Service": {"Namespace": "n"}`:                               "Namespace",
 		`"Service": {"SamenessGroup": "g"}`:                           "SamenessGroup",
@@ -248,6 +247,23 @@ func TestMistakesAreNamed(t *testing.T) {
 	} {
 		f.Do(root, "POST", "/v1/query", `{"Name": "q", "Service": {"Service": "web"}, `+fields+`}`).Want(http.StatusBadRequest, want)
 	}
-	f.Do(root, "GET", "/v1/query/taken/execute?connect=true", nil).Want(http.StatusBadRequest, "connect")
 	f.Do(root, "GET", "/v1/query/taken/execute?limit=-1", nil).Want(http.StatusBadRequest, "limit")
+}
+
+func TestConnectPicksTheInstancesThatTakeMeshTraffic(t *testing.T) {
+	f := start(t)
+	for node, name := range map[string]string{"alpha": "web-sidecar-proxy", "bravo": "edge"} {
+		f.Do(root, "PUT", "/v1/catalog/register", api.CatalogRegistration{Node: node, SkipNodeUpdate: true, Service: &api.AgentService{
+			Service: name, Kind: api.ServiceKindConnectProxy, Proxy: &api.AgentServiceConnectProxyConfig{DestinationServiceName: "web"},
+		}}).Want(http.StatusOK)
+	}
+	web, edge := f.Token(readNodes+`service "web" { policy = "read" }`), f.Token(readNodes+`service "edge" { policy = "read" }`)
+	f.create(definition{Name: "mesh", Service: selector{Service: "web", Connect: true}})
+	f.create(definition{Name: "lent", Token: edge, Service: selector{Service: "web", Connect: true}})
+	f.create(definition{Name: "plain", Service: selector{Service: "web"}})
+	f.wantNodes(root, "mesh", "alpha", "bravo")
+	f.wantNodes(web, "mesh", "alpha")
+	f.wantNodes(edge, "mesh")
+	f.wantNodes(root, "lent")
+	f.Do(web, "GET", "/v1/query/plain/execute?connect=true", nil).Want(http.StatusOK, `"Service":"web-sidecar-proxy"`)
 }

@@ -145,12 +145,10 @@ func (a api) execute(r *route.Request) (any, error) {
 	switch err = cmp.Or(badLimit, badConnect, err); {
 	case err != nil:
 		return nil, err
-	case connect:
-		return nil, route.BadRequest("Invalid query parameter \"connect\": Muster runs no mesh proxies")
 	case q == nil:
 		return nil, errNotFound
 	}
-	instances, by, err := a.visible(r, q)
+	instances, by, err := a.visible(r, q, connect || q.Service.Connect)
 	if err != nil {
 		return nil, err
 	}
@@ -169,18 +167,19 @@ func (a api) execute(r *route.Request) (any, error) {
 }
 
 // visible returns the instances of q's service that its token, or else the caller, may see, and whose rules decided.
-func (a api) visible(r *route.Request, q *Query) ([]catalog.Instance, *acl.Authorizer, error) {
-	instances := catalog.Instances(r.State, q.Service.Service)
+func (a api) visible(r *route.Request, q *Query, mesh bool) ([]catalog.Instance, *acl.Authorizer, error) {
+	instances := Candidates(r.State, q.Service.Service, mesh)
 	if q.Token == "" {
-		r.Names(acl.ServiceRead.Over(acl.Folded, q.Service.Service))
-		return slices.DeleteFunc(instances, func(i catalog.Instance) bool { return !r.Sees(i.ReadNeeds()) }), r.Caller.Authorizer, nil
+		catalog.Names(r, q.Service.Service)
+		hidden := func(i catalog.Instance) bool { return mesh && !r.Sees(i.DestinationNeed()) || !r.Sees(i.ReadNeeds()) }
+		return slices.DeleteFunc(instances, hidden), r.Caller.Authorizer, nil
 	}
 	holder, err := q.Holder(r.Context(), a.resolver)
 	if err != nil {
 		return nil, nil, err
 	}
 	// What another token's rules hid is for operators to learn, not for the caller.
-	instances, hidden := Visible(instances, holder.Authorizer)
+	instances, hidden := Visible(instances, mesh, holder.Authorizer)
 	if hidden != nil {
 		a.recorder.Record(route.Denial{Effect: route.Filtered, Caller: holder, Request: r.Method + " " + r.URL.Path, Needs: hidden})
 	}

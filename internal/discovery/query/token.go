@@ -23,10 +23,15 @@ func (q *Query) Holder(ctx context.Context, resolver route.Resolver) (route.Call
 const maxHidden = 8
 
 // Visible returns the instances that by may see, in place, and the first few needs that hid the others.
-func Visible(instances []catalog.Instance, by *acl.Authorizer) (visible []catalog.Instance, hidden []acl.Need) {
+// mesh says that they were found by their destination.
+func Visible(instances []catalog.Instance, mesh bool, by *acl.Authorizer) (visible []catalog.Instance, hidden []acl.Need) {
 	visible = slices.DeleteFunc(instances, func(instance catalog.Instance) (hide bool) {
 		node, service := instance.ReadNeeds()
-		for _, need := range [...]acl.Need{service, node} {
+		needs := append(make([]acl.Need, 0, 3), service, node)
+		if mesh {
+			needs = append(needs, instance.DestinationNeed())
+		}
+		for _, need := range needs {
 			if by.Allows(need) {
 				continue
 			}

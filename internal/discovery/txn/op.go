@@ -19,12 +19,14 @@ type op struct {
 	Check   *checkOp   `cbor:",omitempty"`
 }
 
-// A result is one row that an op reports. Exactly one field is set.
+// A result is one row that an op reports. Exactly one of the rows is set.
 type result struct {
 	KV      *kv.Entry        `json:",omitempty"`
 	Node    *catalog.Node    `json:",omitempty"`
 	Service *catalog.Service `json:",omitempty"`
 	Check   *catalog.Check   `json:",omitempty"`
+
+	checkNeed acl.Need // what it takes to see Check, by its owner at that step
 }
 
 // A verb is what an op does to a catalog row.
@@ -147,7 +149,7 @@ func (o *op) stored(s *store.Snapshot) (found result, index uint64) {
 		}
 	default:
 		if found.Check = catalog.GetCheck(s, row.Node, row.CheckID); found.Check != nil {
-			index = found.Check.ModifyIndex
+			index, found.checkNeed = found.Check.ModifyIndex, found.Check.OwnerNeed(s, acl.Read)
 			if found.Check.ServiceID == "" { // here, unlike in lists, clients expect null
 				found.Check = new(*found.Check)
 				found.Check.ServiceTags = nil
@@ -202,7 +204,9 @@ func (o *op) apply(tx *store.Tx) ([]result, error) {
 	case o.Service != nil:
 		written.Service, err = catalog.PutService(tx, row.Node, o.Service.Service)
 	default:
-		written.Check, err = catalog.PutCheck(tx, o.Check.Check)
+		if written.Check, err = catalog.PutCheck(tx, o.Check.Check); err == nil {
+			written.checkNeed = written.Check.OwnerNeed(tx.Snapshot, acl.Read)
+		}
 	}
 	return []result{written}, err
 }

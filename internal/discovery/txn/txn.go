@@ -209,10 +209,8 @@ func (o *op) visible(r *route.Request, rows []result) []result {
 		case row.Node != nil:
 			return !r.Sees(acl.NodeRead.OnStored(row.Node.Node))
 		case row.Service != nil:
-			return !r.Sees(acl.ServiceRead.OnStored(row.Service.Service))
-		case row.Check.ServiceID != "":
-			return !r.Sees(acl.ServiceRead.OnStored(row.Check.ServiceName))
+			return !r.Sees(row.Service.Need(acl.ServiceRead))
 		}
-		return !r.Sees(acl.NodeRead.OnStored(row.Check.Node))
+		return !r.Sees(row.checkNeed)
 	})
 }
