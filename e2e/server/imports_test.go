@@ -11,7 +11,7 @@ import (
 var layers = []string{
 	"version hcltree budget store listener tlsconf logging",
 	"acl cluster proxyconf",
-	"filter workload/jobspec join",
+	"filter workload/jobspec join proxy",
 	"route workload/driver",
 	"explain identity workload/absent keyring snapshot telemetry discovery/catalog discovery/mesh workload/namespace workload/pool workload/settings",
 	"discovery/session discovery/member discovery/event discovery/coordinate discovery/check workload/node workload/job",

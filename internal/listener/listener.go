@@ -66,7 +66,7 @@ func Open(config Config) (*Group, error) {
 		add(secure(l, config.TLS, maxHandshakes, &g.handshakes), err)
 	}
 	for _, socket := range config.Sockets {
-		add(socket.listen())
+		add(socket.Listen())
 	}
 	if failed != nil {
 		for _, l := range g.listeners {

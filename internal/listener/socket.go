@@ -17,7 +17,8 @@ type Socket struct {
 	Mode        fs.FileMode
 }
 
-func (s Socket) listen() (net.Listener, error) {
+// Listen creates the socket, in place of one that nobody listens on.
+func (s Socket) Listen() (net.Listener, error) {
 	if info, err := os.Lstat(s.Path); err == nil && info.Mode().Type() == fs.ModeSocket {
 		if conn, err := net.Dial("unix", s.Path); err == nil {
 			_ = conn.Close()

@@ -119,6 +119,13 @@ func (c *Client) Query() *api.QueryOptions { return &api.QueryOptions{AllowStale
 // Listing says that the command reads a list which ACLs may shorten.
 func (c *Client) Listing() { c.explainer.listing.Store(true) }
 
+// Direct returns the settings of the connection, for a command that reports the agent's headers in a log of its own.
+func (c *Client) Direct() api.Config {
+	config, web := *c.config, *c.config.HttpClient
+	web.Transport, config.HttpClient = c.explainer.next, &web
+	return config
+}
+
 // Exchange sends and receives plain text, which the API client has no call for.
 func (c *Client) Exchange(method, path, body string) (string, error) {
 	target := url.URL{Scheme: c.config.Scheme, Host: c.config.Address, Path: c.config.PathPrefix + path}

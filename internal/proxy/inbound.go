@@ -1,0 +1,120 @@
+package proxy
+
+import (
+	"container/list"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/hashicorp/consul/api"
+)
+
+const (
+	maxHandshakes  = 1024
+	maxAuthorizing = 8 // questions to the agent at once; each holds one of the connections that it allows a client
+)
+
+// A lobby holds the connections that have proved nothing yet. When it is full
+// the oldest is dropped, so that peers which stay silent cannot keep others out.
+type lobby struct {
+	mu      sync.Mutex
+	waiting list.List
+}
+
+func (l *lobby) enter(conn net.Conn) (leave func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.waiting.Len() >= maxHandshakes {
+		_ = l.waiting.Remove(l.waiting.Front()).(net.Conn).Close()
+	}
+	place := l.waiting.PushBack(conn)
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.waiting.Remove(place)
+	}
+}
+
+// serveInbound takes a connection from the mesh to the local service.
+func (p *Proxy) serveInbound(raw net.Conn) {
+	plan := p.plan.Load()
+	ctx, cancel := context.WithTimeout(p.alive, plan.handshakeTimeout)
+	defer cancel()
+	conn := tls.Server(raw, plan.credentials.server)
+	leave := p.lobby.enter(raw)
+	err := conn.HandshakeContext(ctx)
+	leave()
+	if err != nil {
+		if !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) { // as a TCP check ends
+			p.log.warn("refused a connection in its handshake", "peer", host(raw.RemoteAddr()), "error", err)
+		}
+		return
+	}
+	defer p.inbound.Add(-1)
+	if p.inbound.Add(1) > int64(plan.maxInbound) {
+		p.log.warn("refused a connection: the proxy has all that it may", "limit", plan.maxInbound,
+			"fix", "raise MaxInboundConnections in the service's service-defaults")
+		_ = full.send(conn)
+		return
+	}
+	if outcome := p.authorize(ctx, plan.credentials.leaf.service, conn); outcome != connected {
+		_ = outcome.send(conn)
+		return
+	}
+	local, err := plan.dialLocal(p.alive)
+	if err != nil {
+		p.log.warn("cannot reach the local service", "error", err)
+		_ = unreachable.send(conn)
+		return
+	}
+	defer p.hold(local)()
+	if connected.send(conn) == nil {
+		pipe(conn, local)
+	}
+}
+
+func host(address net.Addr) string {
+	name, _, _ := net.SplitHostPort(address.String())
+	return name
+}
+
+// authorize asks the agent whether the verified peer of conn may reach target. No answer is a no.
+func (p *Proxy) authorize(ctx context.Context, target string, conn *tls.Conn) verdict {
+	cert := conn.ConnectionState().PeerCertificates[0]
+	source, err := identify(cert)
+	if err == nil {
+		err = p.authorizing.Acquire(ctx, 1)
+	}
+	var answer api.AgentAuthorize
+	if err == nil {
+		_, err = p.agent.call(ctx, request{method: http.MethodPost, path: "/v1/agent/connect/authorize", body: api.AgentAuthorizeParams{
+			Target: target, ClientCertURI: cert.URIs[0].String(),
+			ClientCertSerial: strings.ReplaceAll(fmt.Sprintf("% x", cert.SerialNumber.Bytes()), " ", ":"),
+		}}, &answer)
+		p.authorizing.Release(1)
+	}
+	switch {
+	case err != nil:
+		p.log.warn("refused a connection: the agent did not say whether intentions allow it", "source", source.service, "error", err)
+		return undecided
+	case !answer.Authorized:
+		p.log.warn("an intention refused a connection", "source", source.service, "destination", target, "reason", answer.Reason,
+			"fix", intentionFix(source.service, target))
+		return denied
+	}
+	return connected
+}
+
+func (p *plan) dialLocal(ctx context.Context) (net.Conn, error) {
+	if p.local == (endpoint{}) {
+		return nil, errors.New("the proxy's registration has no LocalServicePort")
+	}
+	return (&net.Dialer{Timeout: p.localTimeout}).DialContext(ctx, p.local.network, p.local.address)
+}

@@ -1,0 +1,43 @@
+package proxy
+
+import (
+	"fmt"
+	"regexp"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+const (
+	// A warning is not repeated within repeatInterval, and at most maxWarnings different ones appear in it.
+	repeatInterval = 30 * time.Second
+	maxWarnings    = 256
+)
+
+// incidental matches what differs between two reports of one trouble: ephemeral ports and decision IDs.
+var incidental = regexp.MustCompile(`:\d+->|->\S+|decision: \w+`)
+
+// A logger keeps a trouble that hits every connection from flooding the log.
+type logger struct {
+	hclog.Logger
+
+	mu    sync.Mutex
+	since time.Time
+	said  map[string]bool
+}
+
+// warn logs a warning, or for a repeat a debug line.
+func (l *logger) warn(message string, pairs ...any) {
+	key := incidental.ReplaceAllString(fmt.Sprint(message, pairs), "")
+	l.mu.Lock()
+	if time.Since(l.since) > repeatInterval {
+		l.since, l.said = time.Now(), map[string]bool{}
+	}
+	level := hclog.Debug
+	if !l.said[key] && len(l.said) < maxWarnings {
+		level, l.said[key] = hclog.Warn, true
+	}
+	l.mu.Unlock()
+	l.Log(level, message, pairs...)
+}

@@ -1,0 +1,86 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+)
+
+const (
+	maxOutbound = 10_000 // connections to all upstreams together
+	maxAttempts = 16     // instances tried for one connection
+)
+
+// serveOutbound takes a connection from the local service to an instance of an upstream.
+func (p *Proxy) serveOutbound(local net.Conn, bound endpoint) {
+	u, planned := p.plan.Load().upstreams[bound]
+	if !planned {
+		return
+	}
+	defer p.outbound.Add(-1)
+	if p.outbound.Add(1) > maxOutbound {
+		p.log.warn("refused a connection to an upstream: the proxy has all that it may", "upstream", u.pool.name, "limit", maxOutbound)
+		return
+	}
+	remote, err := p.connect(u)
+	if err != nil {
+		p.log.warn("cannot connect to an upstream", "upstream", u.pool.name, "error", err)
+		return
+	}
+	defer p.hold(remote.NetConn())()
+	pipe(local, remote)
+}
+
+// connect tries one instance after another. Nothing of the caller's has been sent until it returns.
+func (p *Proxy) connect(u upstream) (*tls.Conn, error) {
+	if err := u.pool.prepare(p.alive, p, u.timeout); err != nil {
+		return nil, err
+	}
+	tried := map[instance]bool{}
+	for failure := error(nil); ; {
+		next, err := u.pool.pick(tried)
+		switch {
+		case failure != nil && (err != nil || len(tried) == maxAttempts || p.alive.Err() != nil):
+			return nil, failure
+		case err != nil:
+			return nil, err
+		case failure != nil:
+			p.log.warn("an instance of an upstream failed, so another is tried", "upstream", u.pool.name, "error", failure)
+		}
+		credentials := p.plan.Load().credentials
+		conn, err := next.dial(p.alive, credentials, u.timeout)
+		switch {
+		case err == nil:
+			return conn, nil
+		case errors.Is(err, errDenied): // so would every other instance
+			return nil, fmt.Errorf("%w; to allow it: %s", err, intentionFix(credentials.leaf.service, next.service))
+		}
+		u.pool.shun(next)
+		tried[next], failure = true, fmt.Errorf("%s: %w", next.address, err)
+	}
+}
+
+func (i instance) dial(ctx context.Context, c *credentials, timeout time.Duration) (*tls.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	raw, err := new(net.Dialer).DialContext(ctx, "tcp", i.address)
+	if err != nil {
+		return nil, err
+	}
+	conn := tls.Client(raw, c.client(i.service, i.isProxy))
+	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
+	if err = conn.Handshake(); err == nil {
+		err = awaitVerdict(conn)
+	}
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		_ = raw.Close()
+		return nil, err
+	}
+	return conn, nil
+}

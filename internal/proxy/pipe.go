@@ -1,0 +1,90 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+// A stream waits with a small buffer, and borrows a large one only while its
+// reads come back full, so that idle connections are cheap.
+const (
+	smallBuffer = 4 << 10
+	largeBuffer = 64 << 10
+)
+
+// lastWords is how long a peer has to read what is left once the other has gone.
+const lastWords = 30 * time.Second
+
+var largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+
+// pipe copies both ways until both have ended. The end of one direction is passed on as a half-close.
+func pipe(a, b net.Conn) {
+	var group sync.WaitGroup
+	group.Go(func() { stream(a, b) })
+	stream(b, a)
+	group.Wait()
+}
+
+func stream(to, from net.Conn) {
+	small := make([]byte, smallBuffer)
+	var large *[largeBuffer]byte
+	for buffer := small; ; {
+		n, err := from.Read(buffer)
+		if n > 0 {
+			if _, err := to.Write(buffer[:n]); err != nil {
+				// The other direction may still have a reply to deliver, and then ends too.
+				_ = from.SetWriteDeadline(time.Now().Add(lastWords))
+				return
+			}
+		}
+		switch {
+		case errors.Is(err, io.EOF):
+			closeWrite(to)
+			return
+		case err != nil:
+			reset(to)
+			return
+		case n >= smallBuffer && large == nil:
+			large = largeBuffers.Get().(*[largeBuffer]byte)
+			buffer = large[:]
+		case n < smallBuffer && large != nil:
+			largeBuffers.Put(large)
+			buffer, large = small, nil
+		}
+	}
+}
+
+// closeWrite ends TCP's stream as well as TLS's, whose alert gives up on a peer that is slow to read.
+func closeWrite(conn net.Conn) {
+	if half, ok := conn.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
+	}
+	if secured, ok := conn.(*tls.Conn); ok {
+		closeWrite(secured.NetConn())
+	}
+}
+
+// reset closes conn so that its peer does not take a broken stream for a whole one.
+func reset(conn net.Conn) {
+	if secured, ok := conn.(*tls.Conn); ok {
+		conn = secured.NetConn()
+	}
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	_ = conn.Close()
+}
+
+// hold resets conn if the proxy is cut short, until release closes it.
+func (p *Proxy) hold(conn net.Conn) (release func()) {
+	stop := context.AfterFunc(p.alive, func() { reset(conn) })
+	return func() {
+		stop()
+		_ = conn.Close()
+	}
+}

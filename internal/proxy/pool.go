@@ -1,0 +1,192 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+)
+
+const (
+	// shunTime is how long an instance that failed is tried only after the others.
+	shunTime = 10 * time.Second
+	// queryPatience is how long a connection waits for a prepared query whose last result could serve.
+	queryPatience = time.Second
+	maxExecuting  = 8 // executions of one prepared query at once
+)
+
+// A destination is a service or a prepared query.
+type destination struct {
+	name    string
+	isQuery bool
+}
+
+// An instance is a proxy or a native service, and the service that it must prove to be.
+type instance struct {
+	address, service string
+	isProxy          bool
+}
+
+// A pool holds the healthy instances of a destination.
+type pool struct {
+	destination
+	stop      context.CancelFunc // ends the watch of a service
+	answered  chan struct{}      // closed once the agent has given a list or an error
+	answer    func()
+	executing chan struct{}
+
+	mu        sync.Mutex
+	instances []instance
+	whyEmpty  error
+	turn      int
+	shunned   map[instance]time.Time
+}
+
+// A listing is what the proxy reads of a health entry.
+type listing struct {
+	Node    struct{ Address string }
+	Service struct {
+		Kind    api.ServiceKind
+		Address string
+		Port    int
+		Ports   api.ServicePorts
+	}
+}
+
+func (p *Proxy) openPool(d destination) *pool {
+	ctx, stop := context.WithCancel(p.alive)
+	o := &pool{
+		destination: d, stop: stop, answered: make(chan struct{}), executing: make(chan struct{}, maxExecuting),
+		whyEmpty: errors.New("the agent has not listed its instances yet"), turn: rand.N(1 << 16), shunned: map[instance]time.Time{},
+	}
+	o.answer = sync.OnceFunc(func() { close(o.answered) })
+	if !d.isQuery {
+		p.workers.Go(func() {
+			watch[[]listing]{
+				what: fmt.Sprintf("the instances of %q", d.name), path: "/v1/health/connect/" + d.name, query: url.Values{"passing": {"1"}, "stale": {""}},
+				take: func(listings []listing, header http.Header) error {
+					o.fill(p, d.name, listings, header)
+					return nil
+				},
+				failed: func(err error) bool {
+					o.fail(err)
+					return false
+				},
+			}.follow(ctx, p)
+		})
+	}
+	return o
+}
+
+// fill replaces the instances.
+func (o *pool) fill(p *Proxy, service string, listings []listing, header http.Header) {
+	defer o.answer()
+	var instances []instance
+	listed := map[instance]bool{}
+	for _, l := range listings {
+		port := api.AgentService{Port: l.Service.Port, Ports: l.Service.Ports}.DefaultPort()
+		i := instance{net.JoinHostPort(cmp.Or(l.Service.Address, l.Node.Address), strconv.Itoa(port)), service, l.Service.Kind == api.ServiceKindConnectProxy}
+		instances, listed[i] = append(instances, i), true
+	}
+	why := fmt.Errorf("%q has no healthy instance with a proxy or native support", service)
+	if len(instances) == 0 {
+		reads := fmt.Sprintf(`service %q { policy = "read" }`, service)
+		if !o.isQuery && p.agent.config.Token != "" { // it has that, or the list would have been refused; a proxy of another name needs more
+			reads = `service_prefix "" { policy = "read" }`
+		}
+		if note := p.agent.hiddenNote(header, grant{"node:read", `node_prefix "" { policy = "read" }`}, grant{"service:read", reads}); note != "" {
+			why = fmt.Errorf("no healthy instance of %q is visible: %s", service, note)
+			p.log.warn("an upstream has no instances", "upstream", o.name, "error", why)
+		}
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.instances, o.whyEmpty = instances, why
+	maps.DeleteFunc(o.shunned, func(i instance, _ time.Time) bool { return !listed[i] })
+}
+
+// fail keeps the instances, and notes why there may be none.
+func (o *pool) fail(err error) {
+	defer o.answer()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.whyEmpty = err
+}
+
+// prepare readies the pool for a connection. A prepared query cannot be watched, so it is executed each time.
+func (o *pool) prepare(ctx context.Context, p *Proxy, patience time.Duration) error {
+	o.mu.Lock()
+	known := len(o.instances) > 0
+	o.mu.Unlock()
+	if known && !o.isQuery {
+		return nil
+	} else if known {
+		patience = min(patience, queryPatience)
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if !o.isQuery {
+		select {
+		case <-o.answered:
+		case <-ctx.Done():
+		}
+		return nil
+	}
+	select {
+	case o.executing <- struct{}{}:
+		defer func() { <-o.executing }()
+	case <-ctx.Done():
+		return nil
+	}
+	var result struct {
+		Service string
+		Nodes   []listing
+	}
+	header, err := p.agent.call(ctx, request{path: "/v1/query/" + o.name + "/execute", query: url.Values{"connect": {"true"}, "stale": {""}}}, &result)
+	switch {
+	case err == nil:
+		o.fill(p, result.Service, result.Nodes, header)
+	case status(err) == http.StatusNotFound:
+		o.fill(p, o.name, nil, nil)
+		return err
+	default:
+		p.log.warn("cannot execute a prepared query, and will use its last result", "upstream", o.name, "error", err)
+		o.fail(err)
+	}
+	return nil
+}
+
+// pick returns an instance that has not been tried: a service's in turn, and a query's in the query's order.
+func (o *pool) pick(tried map[instance]bool) (instance, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.isQuery {
+		o.turn = 0
+	}
+	for _, desperate := range []bool{false, true} {
+		for step := range o.instances {
+			at := (o.turn + step) % len(o.instances)
+			if i := o.instances[at]; !tried[i] && (desperate || time.Since(o.shunned[i]) > shunTime) {
+				o.turn = at + 1
+				return i, nil
+			}
+		}
+	}
+	return instance{}, o.whyEmpty
+}
+
+func (o *pool) shun(i instance) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.shunned[i] = time.Now()
+}

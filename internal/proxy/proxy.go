@@ -1,0 +1,174 @@
+// Package proxy is the mesh's built-in proxy: TCP over mutual TLS, between
+// services that intentions allow. It knows the agent by its public API only.
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
+)
+
+const sidecarSuffix = "-sidecar-proxy"
+
+// Config says which proxy to be. Exactly one of SidecarFor, ProxyID and Static is set.
+type Config struct {
+	Agent  api.Config // as api.NewClient has completed it
+	Logger hclog.Logger
+
+	SidecarFor string            // the ID of a service on the agent
+	ProxyID    string            // the ID of a proxy on the agent
+	Static     *api.AgentService // stands in for a registration
+
+	// Register has the proxy register Static while it listens, under an ID that ends in RegisterID.
+	Register   bool
+	RegisterID string
+
+	DrainTimeout time.Duration
+}
+
+// A Proxy runs once.
+type Proxy struct {
+	config  Config
+	agent   agent
+	log     *logger
+	alive   context.Context // its end resets every connection
+	workers sync.WaitGroup
+	changes chan func(*inputs)
+
+	plan              atomic.Pointer[plan]
+	listening         atomic.Bool // for the mesh
+	inbound, outbound atomic.Int64
+	lobby             lobby
+	authorizing       *semaphore.Weighted
+
+	// The goroutine in Run owns these.
+	inputs          inputs
+	service         string
+	unfollow        context.CancelFunc // ends the watches of service
+	pools           map[destination]*pool
+	public, private door
+}
+
+// Run serves until ctx ends, waiting for the agent whenever it has to. It then
+// drains, until the last connection ends, DrainTimeout passes or abort ends,
+// which must not be before ctx.
+func Run(ctx, abort context.Context, config Config) {
+	alive, cut := context.WithCancel(abort)
+	p := &Proxy{
+		config: config, agent: newAgent(config.Agent), log: &logger{Logger: config.Logger}, alive: alive,
+		changes: make(chan func(*inputs)), authorizing: semaphore.NewWeighted(maxAuthorizing), unfollow: func() {},
+	}
+	p.public = door{name: "the mesh", serve: func(conn net.Conn, _ endpoint) { p.serveInbound(conn) }}
+	p.private = door{name: "an upstream", serve: p.serveOutbound}
+	defer p.agent.config.HttpClient.CloseIdleConnections()
+	defer p.workers.Wait()
+	defer cut()
+
+	var announcer sync.WaitGroup
+	defer announcer.Wait()
+	if config.Register {
+		announcer.Go(func() { p.announce(ctx, abort) })
+	}
+	if p.inputs.registration = config.Static; config.Static == nil {
+		p.workers.Go(func() { p.followRegistration(alive) })
+	}
+	p.followMesh(alive)
+	for ctx.Err() == nil {
+		var retry <-chan time.Time
+		if p.replan() && !p.listen() {
+			retry = time.After(lastRetry / 4)
+		}
+		select {
+		case change := <-p.changes:
+			change(&p.inputs)
+		case <-retry:
+		case <-ctx.Done():
+		}
+	}
+	p.drain(cut)
+}
+
+// replan brings the plan up to date with the inputs, if they allow, and reports whether there is one.
+func (p *Proxy) replan() bool {
+	in, old := &p.inputs, p.plan.Load()
+	if in.registration != nil && in.registration.Proxy.DestinationServiceName != p.service {
+		p.unfollow()
+		ctx, cancel := context.WithCancel(p.alive)
+		p.service, p.unfollow, in.leaf, in.service = in.registration.Proxy.DestinationServiceName, cancel, nil, nil
+		p.followService(ctx, p.service)
+	}
+	if !in.complete() {
+		return old != nil
+	}
+	next, err := newPlan(in.registration, in.service, *in.global)
+	if err != nil {
+		p.log.warn("cannot use the proxy's registration", "error", err)
+		return old != nil
+	}
+	if parts := (credentialParts{in.trust, in.leaf, in.mesh.incoming, in.mesh.outgoing}); old != nil && old.credentials.credentialParts == parts {
+		next.credentials = old.credentials
+	} else {
+		next.credentials = newCredentials(parts)
+	}
+	pools := map[destination]*pool{}
+	for bound, u := range next.upstreams {
+		if u.pool = cmp.Or(pools[u.destination], p.pools[u.destination]); u.pool == nil {
+			u.pool = p.openPool(u.destination)
+		}
+		pools[u.destination], next.upstreams[bound] = u.pool, u
+	}
+	for d, unused := range p.pools {
+		if pools[d] == nil {
+			unused.stop()
+		}
+	}
+	p.pools = pools
+	p.plan.Store(next)
+	return true
+}
+
+// listen opens and closes listeners to match the plan, and reports whether all are open.
+func (p *Proxy) listen() bool {
+	plan := p.plan.Load()
+	private := p.open(&p.private, slices.Collect(maps.Keys(plan.upstreams))...)
+	if plan.public == (endpoint{}) {
+		return p.open(&p.public) && private
+	}
+	p.listening.Store(p.open(&p.public, plan.public))
+	return p.listening.Load() && private
+}
+
+// drain closes the public listener at once. The upstreams' stay open until the
+// inbound connections have ended, since the service may need them to answer those.
+func (p *Proxy) drain(cut context.CancelFunc) {
+	p.open(&p.public)
+	p.log.Info("draining", "inbound", p.inbound.Load(), "outbound", p.outbound.Load(), "limit", p.config.DrainTimeout)
+	limit := time.AfterFunc(p.config.DrainTimeout, cut)
+	defer limit.Stop()
+	drained := make(chan struct{})
+	go func() {
+		defer close(drained)
+		p.public.connections.Wait()
+		p.open(&p.private)
+		p.private.connections.Wait()
+	}()
+	for {
+		select {
+		case change := <-p.changes: // certificates still turn over
+			change(&p.inputs)
+			p.replan()
+		case <-drained:
+			p.log.Info("stopped", "drained", p.alive.Err() == nil)
+			return
+		}
+	}
+}

@@ -1,0 +1,63 @@
+package proxy
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// verdictProtocol is the ALPN name under which the accepting proxy sends one byte
+// before any other. A handshake ends before the intention is checked and the
+// service is dialled, so without that byte the caller could not safely try another instance.
+const verdictProtocol = "muster-verdict/1"
+
+// A verdict says whether a connection has reached the service.
+type verdict byte
+
+const (
+	connected   verdict = iota
+	denied              // by an intention
+	undecided           // the agent gave no answer
+	full                // the proxy has all the connections that it may
+	unreachable         // the service does not take the connection
+)
+
+var errDenied = errors.New("an intention refuses the connection")
+
+func (v verdict) send(conn *tls.Conn) error {
+	if conn.ConnectionState().NegotiatedProtocol != verdictProtocol {
+		return nil
+	}
+	_, err := conn.Write([]byte{byte(v)})
+	return err
+}
+
+// awaitVerdict returns nil if the connection has reached the service, or the peer does not say.
+func awaitVerdict(conn *tls.Conn) error {
+	if conn.ConnectionState().NegotiatedProtocol != verdictProtocol {
+		return nil
+	}
+	var got [1]byte
+	if _, err := io.ReadFull(conn, got[:]); err != nil {
+		return err
+	}
+	switch verdict(got[0]) {
+	case connected:
+		return nil
+	case denied:
+		return errDenied
+	case undecided:
+		return errors.New("its proxy cannot ask its agent about intentions")
+	case full:
+		return errors.New("its proxy is at its limit of connections")
+	case unreachable:
+		return errors.New("its proxy cannot reach the service")
+	}
+	return fmt.Errorf("its proxy sent the unknown verdict %d", got[0])
+}
+
+// intentionFix is the command that lets source reach destination.
+func intentionFix(source, destination string) string {
+	return fmt.Sprintf("muster intention create -allow -replace %s %s", source, destination)
+}
