@@ -28,15 +28,18 @@ var public = []string{
 // bodies are requests that would succeed with the right token, by path. A route
 // that checks in its handler fails the sweep until it has one that gets that far.
 var bodies = map[string]string{
-	"/v1/catalog/register":       `{"Node": "hidden", "Address": "127.0.0.9", "Service": {"Service": "hidden"}, "Check": {"Name": "hidden"}}`,
-	"/v1/catalog/deregister":     `{"Node": "hidden"}`,
-	"/v1/agent/service/register": `{"Name": "hidden"}`,
-	"/v1/agent/check/register":   `{"Name": "hidden", "TTL": "1h"}`,
-	"/v1/agent/check/update/":    `{"Status": "passing"}`,
-	"/v1/coordinate/update":      `{"Node": "hidden", "Coord": {"Vec": [0, 0, 0, 0, 0, 0, 0, 0]}}`,
-	"/v1/session/create":         `{"Name": "hidden"}`,
-	"/v1/query":                  `{"Name": "hidden", "Service": {"Service": "hidden"}}`,
-	"/v1/txn":                    `[{"KV": {"Verb": "set", "Key": "hidden"}}]`,
+	"/v1/catalog/register":        `{"Node": "hidden", "Address": "127.0.0.9", "Service": {"Service": "hidden"}, "Check": {"Name": "hidden"}}`,
+	"/v1/catalog/deregister":      `{"Node": "hidden"}`,
+	"/v1/agent/service/register":  `{"Name": "hidden"}`,
+	"/v1/agent/check/register":    `{"Name": "hidden", "TTL": "1h"}`,
+	"/v1/agent/check/update/":     `{"Status": "passing"}`,
+	"/v1/coordinate/update":       `{"Node": "hidden", "Coord": {"Vec": [0, 0, 0, 0, 0, 0, 0, 0]}}`,
+	"/v1/session/create":          `{"Name": "hidden"}`,
+	"/v1/query":                   `{"Name": "hidden", "Service": {"Service": "hidden"}}`,
+	"/v1/config":                  `{"Kind": "service-defaults", "Name": "hidden"}`,
+	"/v1/connect/intentions":      `{"SourceName": "hidden", "DestinationName": "hidden", "Action": "deny"}`,
+	"/v1/agent/connect/authorize": `{"Target": "hidden", "ClientCertURI": "spiffe://x.consul/ns/default/dc/dc1/svc/web"}`,
+	"/v1/txn":                     `[{"KV": {"Verb": "set", "Key": "hidden"}}]`,
 }
 
 // A world is an agent with one row of each kind.
@@ -47,10 +50,11 @@ type world struct {
 
 func populate(t *testing.T) world {
 	w := world{agenttest.Start(t, agenttest.Deny, `node_name = "hidden-agent"`), map[string]string{}}
-	for _, path := range []string{"/v1/catalog/register", "/v1/agent/service/register", "/v1/agent/check/register", "/v1/txn", "/v1/event/fire/hidden", "/v1/coordinate/update"} {
+	for _, path := range []string{"/v1/catalog/register", "/v1/agent/service/register", "/v1/agent/check/register", "/v1/txn", "/v1/event/fire/hidden", "/v1/coordinate/update", "/v1/config"} {
 		w.Do(root, "PUT", path, bodies[path]).Want(http.StatusOK)
 	}
-	for prefix, request := range map[string][2]string{"/v1/session/": {"PUT", "/v1/session/create"}, "/v1/query/": {"POST", "/v1/query"}} {
+	for prefix, request := range map[string][2]string{"/v1/session/": {"PUT", "/v1/session/create"}, "/v1/query/": {"POST", "/v1/query"},
+		"/v1/connect/intentions/": {"POST", "/v1/connect/intentions"}} {
 		var made struct{ ID string }
 		w.Do(root, request[0], request[1], bodies[request[1]]).Into(&made)
 		w.ids[prefix] = made.ID
@@ -74,7 +78,10 @@ func (w world) request(rt route.Route) (method, url, body string) {
 			body = sample
 		}
 	}
-	path = strings.Replace(path, "{state...}", "any", 1)
+	if strings.HasPrefix(path, "/v1/connect/intentions/") {
+		flag = "source=hidden&destination=hidden&by=source&name=hidden"
+	}
+	path = strings.NewReplacer("{state...}", "any", "{kind}", "service-defaults").Replace(path)
 	path = strings.TrimSuffix(wildcard.ReplaceAllString(path, value), "{$}")
 	return method, path + "?enable=true&" + flag, body
 }

@@ -45,7 +45,7 @@ func Compile(allowByDefault bool, policies ...*Policy) *Authorizer {
 			continue
 		}
 		a.matchers[resource] = newMatcher(list, asWritten)
-		if resource == Node || resource == Service || resource == Query || resource == Session {
+		if resource == Node || resource == Service || resource == Intention || resource == Query || resource == Session {
 			a.folded[resource] = newMatcher(list, strings.ToLower)
 		}
 	}

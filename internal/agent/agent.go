@@ -121,6 +121,7 @@ func (a *Agent) steps(c *config.Config) []step {
 		{true, a.startTelemetry},
 		{consul, a.addFeatures},
 		{consul, a.addGossipFeatures},
+		{consul, a.addMesh},
 		{true, a.keepQuorum},
 		{nomad, a.addNomadOperations},
 		{nomad, a.addWorkload},

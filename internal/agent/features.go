@@ -15,7 +15,6 @@ import (
 	"muster/internal/discovery/event"
 	"muster/internal/discovery/kv"
 	"muster/internal/discovery/member"
-	"muster/internal/discovery/mesh"
 	"muster/internal/discovery/query"
 	"muster/internal/discovery/session"
 	"muster/internal/discovery/txn"
@@ -82,9 +81,8 @@ func (a *Agent) addRoutes(routes []route.Route) {
 
 func (a *Agent) addFeatures(c *config.Config) error {
 	sessions := session.New(a.server, c.SessionTTLMin)
-	ca := mesh.CA{Server: a.server, Enabled: c.Connect.Enabled, ClusterID: c.Connect.CAConfig.ClusterID}
 	members := member.Reconciler{Server: a.server, Pool: a.pool, Datacenter: c.Datacenter, Logger: a.logger.Named("leader")}
-	a.duties = append(a.duties, members.Duty(), sessions.Duty(), ca.Duty())
+	a.duties = append(a.duties, members.Duty(), sessions.Duty())
 	a.router.Add(slices.Concat(
 		a.selfRoutes(),
 		member.Routes(a.server, a.pool),
@@ -94,7 +92,6 @@ func (a *Agent) addFeatures(c *config.Config) error {
 		sessions.Routes(),
 		query.Routes(c.Datacenter, a.identity, a.decisions),
 		event.Routes(a.pool, a.events),
-		ca.Routes(),
 		snapshot.Routes(a.server, a.restored),
 	)...)
 	return nil

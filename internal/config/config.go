@@ -18,6 +18,7 @@ import (
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/check"
 	"muster/internal/discovery/local"
+	"muster/internal/discovery/mesh/entry"
 	"muster/internal/logging"
 	"muster/internal/tlsconf"
 )
@@ -117,6 +118,9 @@ type Config struct {
 	Telemetry   Telemetry
 	Connect     Connect
 	ACL         ACL
+
+	DefaultIntentionPolicy string         `key:"default_intention_policy"` // allow, deny or empty; see IntentionsAllow
+	BootstrapEntries       []*entry.Entry `key:"-" json:"-"`
 
 	// Definitions are normalized. They stay out of JSON: a check's URL or arguments may hold a password.
 	Services []local.Definition `key:"service,services" json:"-"`
@@ -221,18 +225,6 @@ type Telemetry struct {
 	FilterDefault           bool          `key:"filter_default"`
 }
 
-// Connect is the connect block.
-type Connect struct {
-	Enabled    bool
-	CAProvider string   `key:"ca_provider"`
-	CAConfig   CAConfig `key:"ca_config"`
-}
-
-// CAConfig is the connect.ca_config block.
-type CAConfig struct {
-	ClusterID string `key:"cluster_id"`
-}
-
 // ACL is the acl block.
 type ACL struct {
 	Enabled                bool
@@ -263,9 +255,10 @@ type document struct {
 	AdvertiseWAN string `key:"advertise_addr_wan"`
 	Client       string `key:"client_addr"`
 	Addresses    struct{ HTTP, HTTPS, DNS string }
-	TLSBlocks    tlsBlocks `key:"tls"`
-	ServerName   string    `key:"server_name"`
-	EC2          ec2Join   `key:"retry_join_ec2"`
+	TLSBlocks    tlsBlocks     `key:"tls"`
+	ServerName   string        `key:"server_name"`
+	EC2          ec2Join       `key:"retry_join_ec2"`
+	Entries      configEntries `key:"config_entries"`
 }
 
 const defaultReconnectTimeout = 72 * time.Hour

@@ -73,8 +73,9 @@ var ignored = []row{
 		performance.grpc_keepalive_timeout limits.grpc_max_conns_per_client`},
 	{reason: "Muster runs no mesh proxies", keys: `ports.expose_min_port
 		ports.expose_max_port ports.proxy_min_port ports.proxy_max_port enable_central_service_config
-		connect.enable_serverless_plugin connect.ca_config.leaf_cert_ttl connect.ca_config.intermediate_cert_ttl
-		connect.ca_config.rotation_period connect.ca_config.csr_max_per_second connect.ca_config.csr_max_concurrent`},
+		connect.enable_serverless_plugin`},
+	{reason: "Muster's CA has no such setting", keys: `connect.ca_config.intermediate_cert_ttl connect.ca_config.rotation_period
+		connect.ca_config.csr_max_concurrent`},
 	{reason: "Muster serves one datacenter", keys: `peering ports.serf_wan serf_wan serf_wan_bind serf_wan_allowed_cidrs gossip_wan
 		advertise_addr_wan_ipv4 advertise_addr_wan_ipv6 translate_wan_addrs reconnect_timeout_wan retry_interval_wan retry_max_wan
 		primary_gateways_interval acl.enable_token_replication acl.tokens.replication enable_acl_replication acl_replication_token`},
@@ -108,9 +109,6 @@ var refused = []row{
 	{reason: "the agent runs no handlers; use the `watch` command", keys: "watches"},
 	{reason: "Muster does not watch its files; use the `reload` command or SIGHUP", keys: "auto_reload_config"},
 	{reason: "Muster does not limit request rates", keys: "limits.request_limits"},
-	{reason: "Muster runs no mesh proxies or gateways", keys: "config_entries default_intention_policy"},
-	{reason: "Muster makes its own root certificate", keys: `connect.ca_config.private_key connect.ca_config.root_cert
-		connect.ca_config.private_key_type connect.ca_config.private_key_bits connect.ca_config.root_cert_ttl`},
 	{idle: "default", reason: "Muster has no admin partitions", keys: "partition"},
 	{reason: "it belongs to Consul Enterprise", keys: `audit segment segments read_replica non_voting_server
 		acl.msp_disable_bootstrap acl.tokens.managed_service_provider`},

@@ -34,6 +34,7 @@ func (b *builder) finish() {
 	b.resolveTLS()
 	b.checkServing()
 	b.checkACL()
+	b.checkMesh()
 	b.checkLogs()
 	b.checkSnapshots()
 	b.EnableLocalScriptChecks = b.EnableLocalScriptChecks || b.EnableScriptChecks
@@ -151,9 +152,6 @@ func (b *builder) checkServing() {
 		b.require("http_config.block_endpoints", strings.HasPrefix(path, "/"), "must hold paths that start with a slash, not %.100q", path)
 	}
 	b.checkPrefixFilter()
-	b.require("connect.ca_provider", cmp.Or(b.Connect.CAProvider, "consul") == "consul", "must be consul: Muster makes its own root certificate")
-	id := b.Connect.CAConfig.ClusterID
-	b.require("connect.ca_config.cluster_id", id == "" || catalog.IsUUID(id), "must be a UUID")
 }
 
 func (b *builder) checkPrefixFilter() {

@@ -1,4 +1,4 @@
-// Package explain keeps the full story of what ACLs refused or hid.
+// Package explain keeps the full story of what ACLs refused or hid, and of the connections that intentions refused.
 package explain
 
 import (
@@ -40,6 +40,8 @@ type Record struct {
 	Slot      string  `json:",omitempty"`
 	Reason    string  `json:",omitempty"`
 	Checks    []Check `json:",omitempty"`
+
+	Connection *route.Connection `json:",omitempty"`
 
 	bytes int
 }
@@ -99,6 +101,11 @@ func (l *Log) Record(d route.Denial) string {
 			check.Policy, check.Line, check.Rule = keep(rule.Policy.Source.Name), rule.Line, keep(rule.Text)
 		}
 		record.Checks = append(record.Checks, check)
+	}
+	if c := d.Connection; c != nil {
+		record.Connection = &route.Connection{
+			Source: keep(c.Source), Destination: keep(c.Destination), Intention: keep(c.Intention), Because: keep(c.Because), ToAllow: keep(c.ToAllow),
+		}
 	}
 	l.add(record)
 	metrics.IncrCounterWithLabels([]string{"acl", "denials"}, 1, []metrics.Label{{Name: "effect", Value: string(d.Effect)}})

@@ -14,7 +14,7 @@ import (
 // A Decoder merges trees into a struct: a scalar replaces what is there, a list
 // adds to it, a block merges by key, and null changes nothing. One value may
 // stand for a list of one. Its errors quote no value, which might be a secret.
-// A json.RawMessage takes a block of any content.
+// A json.RawMessage takes a block of any content, and a Value in a list takes an item as it is.
 //
 // A field's key is its `key` tag, else its name. The tag lists other spellings
 // after commas, or is "-". Keys match as Fold has them.
@@ -51,6 +51,12 @@ func (d Decoder) value(path string, v *Value, to reflect.Value) error {
 	_, isText := to.Addr().Interface().(encoding.TextUnmarshaler)
 	switch kind := to.Kind(); {
 	case v.Kind == Null:
+		return nil
+	case to.Type() == reflect.TypeFor[Value]():
+		to.Set(reflect.ValueOf(*v))
+		if d.Stored != nil && v.Kind != Object && v.Kind != List { // list tells of those
+			d.Stored(path, v.Line)
+		}
 		return nil
 	case isText:
 	case to.Type() == reflect.TypeFor[json.RawMessage]():

@@ -5,6 +5,7 @@ package hcltree
 import (
 	"bytes"
 	"fmt"
+	"slices"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -96,6 +97,19 @@ func (v *Value) Members() ([]Field, error) {
 		fields = append(fields, object.Fields...)
 	}
 	return fields, err
+}
+
+// IsZero reports whether v is what a client sends for a field that it leaves unset.
+func (v *Value) IsZero() bool {
+	switch v.Kind {
+	case Object:
+		return !slices.ContainsFunc(v.Fields, func(member Field) bool { return !member.Value.IsZero() })
+	case Bool:
+		return v.Text == "false"
+	case Number:
+		return v.Text == "0"
+	}
+	return v.Text == "" && len(v.Items) == 0
 }
 
 func tooDeep(line int) error {

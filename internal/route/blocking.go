@@ -99,6 +99,9 @@ func (router *Router) park() error {
 	return nil
 }
 
+// Park counts the request among the blocking queries until unpark, for a handler that waits by itself.
+func (r *Request) Park() (unpark func(), err error) { return r.router.unpark, r.router.park() }
+
 // Blocked returns how many queries are waiting.
 func (router *Router) Blocked() int64 { return router.waiting.Load() }
 

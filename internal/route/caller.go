@@ -60,6 +60,8 @@ const (
 	Refused      Effect = "refused"
 	Filtered     Effect = "filtered"
 	UnknownToken Effect = "unknown-token"
+	// ConnectionRefused is the work of intentions. The caller is the proxy that asked.
+	ConnectionRefused Effect = "connection-refused"
 )
 
 // A Denial is a request that ACLs refused or shortened.
@@ -70,6 +72,15 @@ type Denial struct {
 	Request string     // "PUT /v1/kv/app/db" or "DNS web.service.consul.", with no secret in it
 	Needs   []acl.Need // what Caller.Authorizer refused; for a long list, the first few
 	Reason  string     // for UnknownToken
+
+	Connection *Connection // for ConnectionRefused
+}
+
+// A Connection is one between two services that the mesh refused.
+type Connection struct {
+	Source, Destination string
+	Intention           string `json:",omitempty"` // the deny that decided, if one did
+	Because, ToAllow    string
 }
 
 // Explain accounts for a need that caller lacks, in the words of an API.

@@ -38,8 +38,11 @@ func readPEM(path string) ([]byte, error) {
 	if len(text) > maxFileSize {
 		return nil, fmt.Errorf("%s is over the limit of %d bytes", path, maxFileSize)
 	}
-	return lineBreak.ReplaceAll(text, []byte("\n")), nil
+	return TidyPEM(text), nil
 }
+
+// TidyPEM returns text in a form in which encoding/pem finds every block.
+func TidyPEM(text []byte) []byte { return lineBreak.ReplaceAll(text, []byte("\n")) }
 
 // parseCertificates fails on a damaged block, which encoding/pem would skip.
 func parseCertificates(text []byte) (certs []*x509.Certificate, err error) {

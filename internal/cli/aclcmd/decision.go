@@ -56,6 +56,15 @@ func showDecision(s *sheet, r *explain.Record) {
 	if r.Reason != "" {
 		s.field("Reason", r.Reason)
 	}
+	if c := r.Connection; c != nil {
+		s.Printf("\n")
+		s.field("Connection", c.Source+" => "+c.Destination)
+		s.field("Because", c.Because)
+		if c.Intention != "" {
+			s.field("Intention", c.Intention)
+		}
+		s.field("To allow", c.ToAllow)
+	}
 	for _, check := range r.Checks {
 		s.Printf("\n")
 		if check.Name == "" {

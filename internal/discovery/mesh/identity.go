@@ -1,0 +1,49 @@
+package mesh
+
+import (
+	"fmt"
+	"net/url"
+	"regexp"
+
+	"muster/internal/route"
+)
+
+// An Identity is what a certificate of the mesh vouches for: a service or a client agent's node.
+type Identity struct {
+	TrustDomain, Datacenter string
+	Service, Node           string // one of the two
+}
+
+// URI returns the identity's SPIFFE ID.
+func (id Identity) URI() *url.URL {
+	path := "/ns/default/dc/" + id.Datacenter + "/svc/" + id.Service
+	if id.Node != "" {
+		path = "/agent/client/dc/" + id.Datacenter + "/id/" + id.Node
+	}
+	return &url.URL{Scheme: "spiffe", Host: id.TrustDomain, Path: path}
+}
+
+// segment is what SPIFFE allows between slashes. Nothing in it needs escaping, so a name has one spelling.
+const segment = `[A-Za-z0-9._-]{1,256}`
+
+var (
+	serviceName = regexp.MustCompile(`^` + segment + `$`)
+	serviceURI  = regexp.MustCompile(`^spiffe://(` + segment + `)/ns/default/dc/(` + segment + `)/svc/(` + segment + `)$`)
+)
+
+// CheckServiceName refuses a name that cannot stand in a SPIFFE ID.
+func CheckServiceName(name string) error {
+	if !serviceName.MatchString(name) || name == "." || name == ".." {
+		return route.BadRequest("Invalid service name %.300q: in the mesh a name is 1 to 256 letters, digits, dots, dashes and underscores", name)
+	}
+	return nil
+}
+
+// ParseService reads the SPIFFE ID of a service.
+func ParseService(uri string) (Identity, error) {
+	parts := serviceURI.FindStringSubmatch(uri)
+	if parts == nil || CheckServiceName(parts[3]) != nil {
+		return Identity{}, fmt.Errorf("%.400q is not of the form spiffe://TRUST-DOMAIN/ns/default/dc/DATACENTER/svc/SERVICE", uri)
+	}
+	return Identity{TrustDomain: parts[1], Datacenter: parts[2], Service: parts[3]}, nil
+}
