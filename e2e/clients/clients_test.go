@@ -38,7 +38,7 @@ func write(t *testing.T, name, text string) string {
 }
 
 // background runs a program until the test ends.
-func background(t *testing.T, argv ...string) {
+func background(t testing.TB, argv ...string) {
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
 	cmd.Stdout = agenttest.NewLog(t)
 	cmd.Stderr = cmd.Stdout
