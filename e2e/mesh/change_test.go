@@ -75,6 +75,16 @@ func TestAProxyWaitsForItsAgentAndOutlastsIt(t *testing.T) {
 	}
 }
 
+func TestTheMeshEntryBoundsOutgoingTLS(t *testing.T) {
+	m := newMesh(t)
+	m.native(&tls.Config{Certificates: []tls.Certificate{m.certificate("db")}, MinVersion: tls.VersionTLS13})
+	web := m.caller()
+	web.await("native")
+	m.configure(`{"Kind": "mesh", "TLS": {"Outgoing": {"TLSMaxVersion": "TLSv1_2"}}}`)
+	web.await("")
+	web.awaitLog("protocol version")
+}
+
 func TestConfigEntriesTakeEffectWhileAProxyRuns(t *testing.T) {
 	m := newMesh(t)
 	db, web, cert := m.backend("db-1"), m.caller(), m.certificate("web")
@@ -84,12 +94,9 @@ func TestConfigEntriesTakeEffectWhileAProxyRuns(t *testing.T) {
 	m.configure(`{"Kind": "mesh", "TLS": {"Incoming": {"TLSMinVersion": "TLSv1_3"}}}`)
 	agenttest.Eventually(t, "TLS 1.2 to be refused", func() bool { return strings.Contains(callAs(db.port, tls.VersionTLS12, cert), "protocol version") })
 	web.await("db-1")
-	m.configure(`{"Kind": "mesh", "TLS": {"Incoming": {"TLSMinVersion": "TLSv1_3"}, "Outgoing": {"TLSMaxVersion": "TLSv1_2"}}}`)
-	web.await("")
 	m.Do(root, "DELETE", "/v1/config/mesh/mesh", nil).Want(200)
-	web.await("db-1")
+	agenttest.Eventually(t, "TLS 1.2 to be taken again", func() bool { return callAs(db.port, tls.VersionTLS12, cert) == "db-1" })
 
-	agenttest.Eventually(t, "both proxies to follow", func() bool { return callAs(db.port, tls.VersionTLS12, cert) == "db-1" })
 	open := web.hold()
 	m.configure(`{"Kind": "service-defaults", "Name": "db", "MaxInboundConnections": 1}`)
 	web.await("")

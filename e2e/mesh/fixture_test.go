@@ -188,6 +188,14 @@ func (m *mesh) backend(id string, args ...string) backend {
 	return b
 }
 
+// native registers an instance of db that speaks TLS itself, in place of any earlier one.
+func (m *mesh) native(config *tls.Config) {
+	m.t.Helper()
+	l, port := m.listen()
+	answer(m.t, tls.NewListener(l, config), "native")
+	must(m.t, m.Client(m.db).Agent().ServiceRegister(&api.AgentServiceRegistration{Name: "db", Port: port, Connect: &api.AgentServiceConnect{Native: true}}))
+}
+
 // A caller is web's sidecar, and its listener for db.
 type caller struct {
 	*process

@@ -51,9 +51,7 @@ func TestAnInstanceMustProveToBeTheUpstream(t *testing.T) {
 	foreign := on(t, agenttest.Start(t, agenttest.Deny).API)
 	web := m.caller()
 	native := func(cert tls.Certificate) {
-		l, port := m.listen()
-		answer(t, tls.NewListener(l, &tls.Config{Certificates: []tls.Certificate{cert}, ClientAuth: tls.RequireAnyClientCert, NextProtos: []string{"h2"}}), "native")
-		must(t, m.Client(m.db).Agent().ServiceRegister(&api.AgentServiceRegistration{Name: "db", Port: port, Connect: &api.AgentServiceConnect{Native: true}}))
+		m.native(&tls.Config{Certificates: []tls.Certificate{cert}, ClientAuth: tls.RequireAnyClientCert, NextProtos: []string{"h2"}})
 	}
 	for fault, cert := range map[string]tls.Certificate{`is "billing" in "dc1", not "db"`: m.certificate("billing"), "unknown authority": foreign.certificate("db")} {
 		native(cert)
