@@ -25,6 +25,7 @@ import (
 	"muster/internal/keyring"
 	"muster/internal/route"
 	"muster/internal/telemetry"
+	"muster/internal/tlsconf"
 )
 
 // An Agent is a running Muster.
@@ -39,6 +40,9 @@ type Agent struct {
 	server *cluster.Server // nil on a client agent
 	quorum *quorum.Keeper
 	dialer cluster.Dialer
+
+	autoEncrypt tlsconf.Mesh
+
 	// A scheduler client without the Consul half does not gossip, and has none of the next four, nor router.
 	directory *member.Directory
 	link      *route.Link

@@ -7,6 +7,7 @@ import (
 	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/discovery/member"
+	"muster/internal/discovery/mesh"
 	"muster/internal/identity"
 	"muster/internal/route"
 )
@@ -23,7 +24,7 @@ func (a *Agent) openLink(c *config.Config) error {
 }
 
 func (a *Agent) openUpstream(settings cluster.UpstreamConfig, c *config.Config) *cluster.Upstream {
-	settings.Dialer, settings.HoldTimeout = a.dialer, c.Performance.RPCHoldTimeout
+	settings.Dialer.TLS, settings.HoldTimeout = a.dialer.TLS, c.Performance.RPCHoldTimeout
 	upstream := cluster.NewUpstream(settings)
 	a.closers = append(a.closers, func() error {
 		upstream.Close()
@@ -47,6 +48,11 @@ func (a *Agent) takePart(c *config.Config) {
 	}
 	a.server.Lead(a.duties...)
 	a.spawn(func(ctx context.Context) error { return a.server.ServeForwarded(ctx, route.Forwarded(routers...)) })
+	if c.TLS.AcceptIssued {
+		a.spawn(func(ctx context.Context) error {
+			return a.server.ServeEnrolment(ctx, mesh.OnlySigning(route.Forwarded(a.router)))
+		})
+	}
 	a.group.Go(func() { a.pool.CompareNotes(a.ctx, func() bool { return a.server.Leader() == "" }) })
 	a.group.Go(func() { a.server.CatchUp(a.ctx, a.link.LeaderIndex) })
 }

@@ -1,12 +1,18 @@
 package agent
 
 import (
+	"net"
+	"path/filepath"
 	"slices"
 
+	"muster/internal/acl"
+	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/discovery/mesh"
 	"muster/internal/discovery/mesh/entry"
 	"muster/internal/discovery/mesh/intention"
+	"muster/internal/identity"
+	"muster/internal/route"
 )
 
 // addMesh adds the CA, the intentions and the config entries.
@@ -14,11 +20,14 @@ func (a *Agent) addMesh(c *config.Config) error {
 	logger := a.logger.Named("mesh")
 	ca := &mesh.CA{
 		Server: a.server, Enabled: c.Connect.Enabled, Datacenter: c.Datacenter, Logger: logger,
-		ClusterID: c.Connect.CAConfig.ClusterID, Initial: c.Connect.CAConfig.Settings,
+		ClusterID: c.Connect.CAConfig.ClusterID, Initial: c.Connect.CAConfig.Settings, SignsAgents: c.TLS.AcceptIssued,
 	}
 	a.duties = append(a.duties, ca.Duty(), entry.Bootstrap(a.server, c.BootstrapEntries))
 	roots := mesh.NewFollower(a.link)
 	a.group.Go(func() { roots.Run(a.ctx) })
+	if c.TLS.UseIssued {
+		a.enrol(c, roots)
+	}
 	gate := intention.Gate{Server: a.server, Copies: intention.NewCopies(a.link), AllowByDefault: c.IntentionsAllow(), Recorder: a.decisions}
 	a.closers = append(a.closers, gate.Copies.Close)
 	a.router.Add(slices.Concat(
@@ -28,4 +37,24 @@ func (a *Agent) addMesh(c *config.Config) error {
 		entry.Routes(),
 	)...)
 	return nil
+}
+
+// enrol keeps this client agent supplied with a certificate.
+func (a *Agent) enrol(c *config.Config, roots *mesh.Follower) {
+	upstream := a.openUpstream(cluster.UpstreamConfig{Dialer: cluster.Dialer{Enrols: true}, Servers: a.directory.Servers}, c)
+	enroller := &mesh.Enroller{
+		Link:  &route.Link{Upstream: upstream, NodeName: c.NodeName, NodeSecret: a.nodeSecret, DefaultToken: a.link.DefaultToken},
+		Roots: roots, Install: a.autoEncrypt.Own.Store, Logger: a.logger.Named("auto_encrypt"),
+		DNSNames: append([]string{"localhost"}, c.AutoEncrypt.DNSSAN...),
+		IPs:      append([]net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}, c.AutoEncrypt.IPSAN...),
+		Token: func() (acl.Secret, string) {
+			secret, slot := a.identity.Slots.Effective(identity.AgentSlot)
+			return secret, string(slot)
+		},
+	}
+	if c.DataDir != "" {
+		enroller.File = filepath.Join(c.DataDir, "auto-encrypt.json")
+	}
+	enroller.Load()
+	a.group.Go(func() { enroller.Run(a.ctx) })
 }

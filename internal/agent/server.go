@@ -2,21 +2,25 @@ package agent
 
 import (
 	"context"
+	"crypto/x509"
 	"net/netip"
 
 	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/discovery/member"
+	"muster/internal/discovery/mesh"
 	"muster/internal/store"
 )
 
 func (a *Agent) openServer(c *config.Config) (err error) {
+	state := store.New()
+	a.autoEncrypt.VerifyAgent = func(chain []*x509.Certificate) error { return mesh.VerifyAgent(state.Snapshot(), c.Datacenter, chain) }
 	a.server, err = cluster.Open(cluster.Config{
 		NodeID: a.nodeID, DataDir: c.DataDir, Bootstrap: c.Bootstrap, Dialer: a.dialer, Logger: a.logger.Named("server"),
 		Bind: c.Cluster.Bind, Advertise: c.Cluster.Advertise,
 		Multiplier: c.Performance.RaftMultiplier, HoldTimeout: c.Performance.RPCHoldTimeout,
 		SnapshotThreshold: c.RaftSnapshotThreshold, SnapshotInterval: c.RaftSnapshotInterval, TrailingLogs: c.RaftTrailingLogs,
-	}, store.New())
+	}, state)
 	if err != nil {
 		return err
 	}

@@ -29,6 +29,7 @@ func (a *Agent) loadTLS(c *config.Config, mustFit bool) (*tlsconf.Set, error) {
 	if err != nil {
 		return nil, err
 	}
+	set.Mesh = &a.autoEncrypt
 	if c.Server && set.Guarded() {
 		if err := set.VerifySelf(); err != nil {
 			err = fmt.Errorf("other servers will refuse %s (`tls cert create -server` makes one that they accept): %w", set.Cluster.CertFile, err)
@@ -51,7 +52,7 @@ func (a *Agent) loadTLS(c *config.Config, mustFit bool) (*tlsconf.Set, error) {
 
 // nextTLS reads the certificates for a reload, and refuses a set that would cut the agent off.
 func (a *Agent) nextTLS(c *config.Config) (*tlsconf.Set, error) {
-	if (len(c.HTTPSAddrs) > 0 || c.Scheduler != nil && c.Scheduler.HTTPS) && c.TLS.HTTPS.CertFile == "" {
+	if (len(c.HTTPSAddrs) > 0 || c.Scheduler != nil && c.Scheduler.HTTPS) && c.TLS.HTTPS.CertFile == "" && !c.TLS.UseIssued {
 		return nil, errors.New("HTTPS is being served, and needs cert_file and key_file")
 	}
 	return a.loadTLS(c, !c.Bootstrap || a.dialer.TLS.Load().VerifySelf() == nil)

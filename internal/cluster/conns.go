@@ -94,14 +94,18 @@ func (cs *conns) close() {
 
 // ServeForwarded answers the HTTP requests on the cluster port until ctx ends.
 func (s *Server) ServeForwarded(ctx context.Context, handler http.Handler) error {
+	return s.serve(ctx, s.port.api, maxStreams, handler)
+}
+
+func (s *Server) serve(ctx context.Context, from *lane, streams int, handler http.Handler) error {
 	server := &http.Server{
 		Handler: handler, Protocols: h2c(), ReadHeaderTimeout: greetingTimeout,
-		HTTP2:       &http.HTTP2Config{MaxConcurrentStreams: maxStreams, SendPingTimeout: time.Minute, WriteByteTimeout: time.Minute},
+		HTTP2:       &http.HTTP2Config{MaxConcurrentStreams: streams, SendPingTimeout: time.Minute, WriteByteTimeout: time.Minute},
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		ErrorLog:    s.config.Logger.StandardLogger(nil),
 	}
 	served := make(chan error, 1)
-	go func() { served <- server.Serve(s.port.api) }()
+	go func() { served <- server.Serve(from) }()
 	select {
 	case err := <-served:
 		return err

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"time"
@@ -16,6 +17,8 @@ import (
 type Dialer struct {
 	// TLS, if set, is also what a server's own port goes by.
 	TLS *tlsconf.Current
+	// Enrols makes the connections those of an agent that asks for a certificate, and can do nothing else.
+	Enrols bool
 }
 
 func (d Dialer) settings() *tlsconf.Set {
@@ -26,9 +29,15 @@ func (d Dialer) settings() *tlsconf.Set {
 }
 
 func (d Dialer) dial(ctx context.Context, address string, p protocol) (net.Conn, error) {
+	set := d.settings()
+	if d.Enrols {
+		return connect(ctx, address, enrolProtocol, set.ForEnrolling())
+	} else if set.AwaitsIssue() {
+		return nil, errors.New("auto_encrypt has not yet got this agent its certificate")
+	}
 	// An agent that has a CA but requires nothing yet tries TLS first. That is
 	// what lets a running cluster turn TLS on one server at a time.
-	if set := d.settings(); set.Guarded() || set.Cluster.HasCA() {
+	if set.Guarded() || set.Cluster.HasCA() {
 		conn, err := connect(ctx, address, p, set.ForDialing(p == raftProtocol))
 		if err == nil || set.Guarded() {
 			return conn, err

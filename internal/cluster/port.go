@@ -21,9 +21,10 @@ import (
 type protocol byte
 
 const (
-	raftProtocol protocol = 'R'
-	apiProtocol  protocol = 'H'  // the HTTP API, as HTTP/2
-	tlsProtocol  protocol = 0x16 // opens a TLS handshake; one of the others follows inside
+	raftProtocol  protocol = 'R'
+	apiProtocol   protocol = 'H'  // the HTTP API, as HTTP/2
+	enrolProtocol protocol = 'E'  // likewise, for an agent that needs a certificate; only inside TLS
+	tlsProtocol   protocol = 0x16 // opens a TLS handshake; one of the others follows inside
 )
 
 const (
@@ -37,6 +38,8 @@ type port struct {
 	listener net.Listener
 	raft     *lane
 	api      *lane
+	enrol    *lane
+	guests   atomic.Int64 // connections in enrol
 	stop     context.CancelFunc
 	group    sync.WaitGroup
 
@@ -56,7 +59,7 @@ func listen(config Config) (*port, error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	addr := net.TCPAddrFromAddrPort(advertise)
-	p := &port{listener: listener, raft: newLane(ctx, addr), api: newLane(ctx, addr), stop: stop, dialer: config.Dialer, logger: config.Logger}
+	p := &port{listener: listener, raft: newLane(ctx, addr), api: newLane(ctx, addr), enrol: newLane(ctx, addr), stop: stop, dialer: config.Dialer, logger: config.Logger}
 	p.group.Go(func() { p.accept(ctx) })
 	return p, nil
 }
@@ -105,9 +108,10 @@ func (p *port) admit(conn net.Conn) (*lane, net.Conn, error) {
 	set := p.dialer.settings()
 	var chain []*x509.Certificate
 	named, err := readProtocol(conn)
+	secure := named == tlsProtocol
 	switch {
 	case err != nil:
-	case named == tlsProtocol:
+	case secure:
 		inner := tls.Server(replayed{conn, io.MultiReader(bytes.NewReader([]byte{byte(named)}), conn)}, set.ForClusterPort())
 		conn = tunnel{inner, conn}
 		named, err = readProtocol(conn)
@@ -118,10 +122,16 @@ func (p *port) admit(conn net.Conn) (*lane, net.Conn, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	switch named {
-	case apiProtocol:
+	switch {
+	case named == enrolProtocol && secure && set.AcceptIssued:
+		return p.admitGuest(conn)
+	case named == enrolProtocol:
+		return nil, nil, errors.New("an agent asks for a certificate, which takes TLS and auto_encrypt.allow_tls")
+	case set.Cluster.VerifyIncoming && len(chain) == 0:
+		return nil, nil, errors.New("verify_incoming admits no caller without a certificate")
+	case named == apiProtocol:
 		return p.api, conn, nil
-	case raftProtocol:
+	case named == raftProtocol:
 		if set.Guarded() {
 			if err := set.VerifyServer(chain); err != nil {
 				return nil, nil, fmt.Errorf("only servers may speak Raft: %w", err)

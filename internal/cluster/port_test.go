@@ -27,7 +27,7 @@ func (s side) dialer(t *testing.T) Dialer {
 	if err != nil {
 		t.Fatal(err)
 	}
-	d := Dialer{new(tlsconf.Current)}
+	d := Dialer{TLS: new(tlsconf.Current)}
 	d.TLS.Store(set)
 	return d
 }

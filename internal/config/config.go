@@ -75,6 +75,7 @@ type Config struct {
 
 	TLS                     tlsconf.Config `key:"-"`
 	EnableAgentTLSForChecks bool           `key:"enable_agent_tls_for_checks"`
+	AutoEncrypt             AutoEncrypt    `key:"auto_encrypt"`
 
 	Domain    string   // in lower case, with a final dot
 	AltDomain string   `key:"alt_domain"` // likewise, or empty

@@ -101,7 +101,7 @@ var ignored = []row{
 
 // refused keys stop the agent: it would not do what the operator relies on.
 var refused = []row{
-	{reason: "Muster hands out no certificates or settings to agents", keys: "auto_encrypt auto_config"},
+	{reason: "Muster hands out no settings to agents", keys: "auto_config"},
 	{reason: "gossip uses `bind_addr` and `advertise_addr`", keys: "serf_lan serf_lan_bind advertise_addr_ipv4 advertise_addr_ipv6 advertise_addrs"},
 	{reason: "of the clouds, Muster looks up AWS only; use `retry_join` with `exec=`", keys: "retry_join_gce retry_join_azure"},
 	{reason: "Muster serves one datacenter", keys: `retry_join_wan start_join_wan primary_gateways

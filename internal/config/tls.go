@@ -3,9 +3,11 @@ package config
 import (
 	"cmp"
 	"crypto/tls"
+	"net"
 	"slices"
 	"strings"
 
+	"muster/internal/discovery/mesh"
 	"muster/internal/tlsconf"
 )
 
@@ -54,6 +56,9 @@ func (b *builder) resolveTLS() {
 	if b.TLS.VerifyOutgoing = inherit(rpc.VerifyOutgoing, usual.VerifyOutgoing); !b.TLS.VerifyOutgoing && b.TLS.VerifyServerHostname {
 		b.TLS.VerifyOutgoing, outgoing = true, b.tlsKey("internal_rpc", "verify_server_hostname")
 	}
+	if b.resolveAutoEncrypt(); b.TLS.UseIssued && !b.TLS.VerifyOutgoing {
+		b.TLS.VerifyOutgoing, outgoing = true, "auto_encrypt.tls"
+	}
 	cluster := &b.TLS.Cluster
 	cluster.VerifyIncoming = cluster.VerifyIncoming && b.Server // a client has no cluster port
 	b.checkIncoming("internal_rpc", *cluster)
@@ -67,13 +72,45 @@ func (b *builder) resolveTLS() {
 	b.resolveHTTPS()
 }
 
+// AutoEncrypt is the auto_encrypt block.
+type AutoEncrypt struct {
+	AllowTLS bool `key:"allow_tls"`
+	TLS      bool
+	DNSSAN   []string `key:"dns_san"`
+	IPSAN    []net.IP `key:"ip_san"`
+}
+
+func (b *builder) resolveAutoEncrypt() {
+	auto := b.AutoEncrypt
+	b.TLS.AcceptIssued, b.TLS.UseIssued = auto.AllowTLS, auto.TLS
+	b.require("auto_encrypt.tls", !auto.TLS || !b.Server, "is for client agents: a server needs its own cert_file")
+	b.require("auto_encrypt.allow_tls", !auto.AllowTLS || b.Server, "is for servers")
+	b.require("auto_encrypt.allow_tls", !auto.AllowTLS || b.Connect.Enabled, "needs connect.enabled")
+	b.require("auto_encrypt.allow_tls", !auto.AllowTLS || b.TLS.Cluster.CertFile != "", "needs cert_file and key_file")
+	if auto.AllowTLS && b.Encrypt == "" && (!b.ACL.Enabled || !strings.EqualFold(b.ACL.DefaultPolicy, "deny")) {
+		b.warn(b.origin("auto_encrypt.allow_tls"), "auto_encrypt.allow_tls gives a certificate to anybody who can join: set encrypt, or ACLs that deny by default")
+	}
+	const most = mesh.MaxAgentNames - 2 // the agent adds those of loopback
+	b.require("auto_encrypt.dns_san", len(auto.DNSSAN) <= most, "can have at most %d names", most)
+	b.require("auto_encrypt.ip_san", len(auto.IPSAN) <= most, "can have at most %d addresses", most)
+	b.require("auto_encrypt.ip_san", !slices.ContainsFunc(auto.IPSAN, func(ip net.IP) bool { return ip == nil }), "must hold IP addresses")
+	for _, name := range auto.DNSSAN {
+		b.valid("auto_encrypt.dns_san", mesh.CheckAgentName(name, b.Datacenter))
+	}
+	for _, key := range []string{"auto_encrypt.dns_san", "auto_encrypt.ip_san"} {
+		if b.isSet(key) && !auto.TLS {
+			b.warn(b.origin(key), "%s is ignored: auto_encrypt.tls is not true", key)
+		}
+	}
+}
+
 func (b *builder) resolveHTTPS() {
 	if b.Ports.HTTPS > 0 {
 		b.checkIncoming("https", b.TLS.HTTPS)
 	} else if b.isSet("tls.https.verify_incoming") && b.TLS.HTTPS.VerifyIncoming {
 		b.warn(b.origin("tls.https.verify_incoming"), "tls.https.verify_incoming guards nothing: ports.https is not set")
 	}
-	if b.Ports.HTTPS > 0 && b.TLS.HTTPS.CertFile == "" {
+	if b.Ports.HTTPS > 0 && b.TLS.HTTPS.CertFile == "" && !b.TLS.UseIssued {
 		b.warn(b.origin("ports.https"), "ports.https is ignored: HTTPS needs cert_file and key_file")
 		return
 	}
@@ -81,7 +118,7 @@ func (b *builder) resolveHTTPS() {
 }
 
 func (b *builder) checkIncoming(block string, p tlsconf.Port) {
-	b.require(b.tlsKey(block, "verify_incoming"), !p.VerifyIncoming || p.HasCA() && p.CertFile != "", "needs cert_file, key_file, and ca_file or ca_path")
+	b.require(b.tlsKey(block, "verify_incoming"), !p.VerifyIncoming || p.HasCA() && (p.CertFile != "" || b.TLS.UseIssued), "needs cert_file, key_file, and ca_file or ca_path")
 }
 
 // tlsPort fills in what a block leaves to tls.defaults.

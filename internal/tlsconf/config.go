@@ -25,6 +25,11 @@ type Config struct {
 	PeerNames []string `json:",omitempty"`
 	// OwnName is the server_name setting: the name in this agent's certificate.
 	OwnName string
+
+	// AcceptIssued lets client agents into the cluster port with certificates from the mesh CA, and without any to ask for one.
+	AcceptIssued bool `json:",omitempty"`
+	// UseIssued makes this agent show such a certificate: to servers, and on an HTTPS port that has no other.
+	UseIssued bool `json:",omitempty"`
 }
 
 // Port is the settings of one listener.

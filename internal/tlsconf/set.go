@@ -1,6 +1,7 @@
 package tlsconf
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -12,6 +13,7 @@ import (
 // A Set is a Config with its files read. It never changes.
 type Set struct {
 	Config
+	Mesh           *Mesh // needed with AcceptIssued or UseIssued
 	https, cluster material
 }
 
@@ -75,7 +77,7 @@ func (p Port) client(m material) *tls.Config {
 
 // ForHTTPS returns the settings for one connection to the HTTPS port.
 func (s *Set) ForHTTPS() *tls.Config {
-	c := s.HTTPS.server(s.https)
+	c := s.HTTPS.server(material{cmp.Or(s.https.pair, s.issued()), s.https.roots})
 	if c.CipherSuites == nil { // HTTP/2 forbids many of the suites that could be listed
 		c.NextProtos = []string{"h2", "http/1.1"}
 	}
@@ -83,48 +85,59 @@ func (s *Set) ForHTTPS() *tls.Config {
 }
 
 // ForClusterPort returns the settings for one connection to the cluster port.
-// It asks every peer for a certificate, for VerifyServer to judge.
+// It asks every peer for a certificate, for VerifyServer to judge. With AcceptIssued
+// the handshake passes a peer that has none, and the port must keep that one to enrolment.
 func (s *Set) ForClusterPort() *tls.Config {
 	c := s.Cluster.server(s.cluster)
 	c.ClientAuth = max(c.ClientAuth, tls.RequestClientCert)
-	if s.PeerNames != nil {
-		c.VerifyConnection = func(state tls.ConnectionState) error {
-			if chain := state.PeerCertificates; len(chain) == 0 || !hasName(chain[0], s.PeerNames) {
-				return fmt.Errorf("the certificate has none of the names %v", s.PeerNames)
-			}
-			return nil
-		}
+	if s.AcceptIssued {
+		c.ClientAuth = tls.RequestClientCert
 	}
+	c.VerifyConnection = func(state tls.ConnectionState) error { return s.verifyCaller(state.PeerCertificates) }
 	return c
+}
+
+func (s *Set) verifyCaller(chain []*x509.Certificate) error {
+	switch {
+	case s.PeerNames != nil && (len(chain) == 0 || !hasName(chain[0], s.PeerNames)):
+		return fmt.Errorf("the certificate has none of the names %v", s.PeerNames)
+	case !s.Cluster.VerifyIncoming || len(chain) == 0:
+		return nil
+	case s.AcceptIssued && fromMesh(chain[0]):
+		return s.Mesh.VerifyAgent(chain)
+	}
+	return s.verifyChain(chain, x509.ExtKeyUsageClientAuth)
 }
 
 // ForDialing returns the settings for reaching a server. With named, its
 // certificate needs a server's name even without VerifyServerHostname.
 func (s *Set) ForDialing(named bool) *tls.Config {
-	c := s.Cluster.client(s.cluster)
+	c := s.Cluster.client(s.outgoing())
 	c.ServerName = s.ServerNames[0]
 	c.InsecureSkipVerify = true // crypto/tls wants exactly one name; VerifyConnection does its work
 	c.VerifyConnection = func(state tls.ConnectionState) error {
 		if named || s.VerifyServerHostname {
 			return s.VerifyServer(state.PeerCertificates)
 		}
-		return s.verifyChain(state.PeerCertificates)
+		return s.verifyChain(state.PeerCertificates, x509.ExtKeyUsageServerAuth)
 	}
 	return c
 }
 
 // ForChecks returns the settings for a health check that uses the agent's certificate and CA.
 func (s *Set) ForChecks() *tls.Config {
-	c := s.Cluster.client(s.cluster)
+	c := s.Cluster.client(s.outgoing())
 	c.ServerName = s.OwnName
 	return c
 }
 
-func (s *Set) verifyChain(chain []*x509.Certificate) error {
+func (s *Set) verifyChain(chain []*x509.Certificate, usage x509.ExtKeyUsage) error {
 	if len(chain) == 0 {
 		return errors.New("no certificate was shown")
+	} else if fromMesh(chain[0]) {
+		return errFromMesh
 	}
-	options := x509.VerifyOptions{Roots: s.cluster.authorities(), Intermediates: x509.NewCertPool()}
+	options := x509.VerifyOptions{Roots: s.cluster.authorities(), Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{usage}}
 	for _, cert := range chain[1:] {
 		options.Intermediates.AddCert(cert)
 	}
@@ -135,7 +148,7 @@ func (s *Set) verifyChain(chain []*x509.Certificate) error {
 // VerifyServer returns why chain is not a server's: one that leads to the
 // cluster port's CA and is valid for one of ServerNames.
 func (s *Set) VerifyServer(chain []*x509.Certificate) error {
-	if err := s.verifyChain(chain); err != nil {
+	if err := s.verifyChain(chain, x509.ExtKeyUsageServerAuth); err != nil {
 		return err
 	}
 	if !hasName(chain[0], s.ServerNames) {

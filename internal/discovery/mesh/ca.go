@@ -57,6 +57,9 @@ func (ca *CA) Routes() []route.Route {
 	}, route.Route{
 		Pattern: "PUT " + signServicePath + "{service}", Doc: "Sign a service's certificate request",
 		Needs: []acl.Need{acl.ServiceWrite.Over(acl.AnyCase, "{service}")}, MaxBody: maxRequestBytes, Handle: ca.signService,
+	}, route.Route{
+		Pattern: "PUT " + signAgentPath, Doc: "Sign the sending client agent's certificate request",
+		Checks: []acl.Permission{acl.NodeWrite}, MaxBody: maxRequestBytes, Handle: ca.signAgent,
 	})
 }
 

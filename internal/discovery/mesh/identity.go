@@ -16,12 +16,14 @@ type Identity struct {
 
 // URI returns the identity's SPIFFE ID.
 func (id Identity) URI() *url.URL {
-	path := "/ns/default/dc/" + id.Datacenter + "/svc/" + id.Service
-	if id.Node != "" {
-		path = "/agent/client/dc/" + id.Datacenter + "/id/" + id.Node
+	uri := &url.URL{Scheme: "spiffe", Host: id.TrustDomain, Path: "/ns/default/dc/" + id.Datacenter + "/svc/" + id.Service}
+	if id.Node != "" { // a node's name may hold anything
+		uri.Path, uri.RawPath = agentPath(id.Datacenter)+id.Node, agentPath(id.Datacenter)+url.PathEscape(id.Node)
 	}
-	return &url.URL{Scheme: "spiffe", Host: id.TrustDomain, Path: path}
+	return uri
 }
+
+func agentPath(datacenter string) string { return "/agent/client/dc/" + datacenter + "/id/" }
 
 // segment is what SPIFFE allows between slashes. Nothing in it needs escaping, so a name has one spelling.
 const segment = `[A-Za-z0-9._-]{1,256}`

@@ -36,7 +36,7 @@ type fixture struct {
 // serve leaves out the duty's loop, so that tests can move the clock themselves.
 func serve(t *testing.T, before ...func(*routetest.Server) cluster.Duty) fixture {
 	s := routetest.New(t)
-	ca := &CA{Server: s.Cluster, Enabled: true, Datacenter: routetest.Datacenter, ClusterID: clusterID, Logger: s.Logger}
+	ca := &CA{Server: s.Cluster, Enabled: true, Datacenter: routetest.Datacenter, ClusterID: clusterID, SignsAgents: true, Logger: s.Logger}
 	var duties []cluster.Duty
 	for _, duty := range before {
 		duties = append(duties, duty(s))

@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"encoding/pem"
@@ -16,6 +17,7 @@ import (
 	metrics "github.com/hashicorp/go-metrics/compat"
 	"golang.org/x/time/rate"
 
+	"muster/internal/acl"
 	"muster/internal/cluster"
 	"muster/internal/route"
 )
@@ -51,9 +53,9 @@ func (ca *CA) signService(r *route.Request) (any, error) {
 	return ca.sign(r, Identity{Service: name})
 }
 
-// sign issues a certificate for id, which the caller was authorised for. Of the
-// request it takes the key and, for an agent, the host names; nothing else.
-func (ca *CA) sign(r *route.Request, id Identity) (any, error) {
+// sign issues a certificate for id, for which the caller passed the route's Needs and
+// checked. Of the request it takes the key and, for an agent, the host names; nothing else.
+func (ca *CA) sign(r *route.Request, id Identity, checked ...acl.Need) (any, error) {
 	var body signRequest
 	if err := r.Decode(&body); err != nil {
 		return nil, err
@@ -73,6 +75,9 @@ func (ca *CA) sign(r *route.Request, id Identity) (any, error) {
 		return nil, err
 	}
 	if err := r.Readmit(); err != nil {
+		return nil, err
+	}
+	if err := r.Require(checked...); err != nil {
 		return nil, err
 	}
 	now, all := time.Now(), newestFirst(r.State)
@@ -112,9 +117,11 @@ func parseRequest(text string, id Identity) (*x509.CertificateRequest, error) {
 		return nil, err
 	}
 	switch {
+	case id.Node != "":
+		return csr, cmp.Or(checkAgentRequest(csr, id.Datacenter), csr.CheckSignature())
 	case len(csr.URIs) != 1 || csr.URIs[0].String() != id.URI().String():
 		return nil, fmt.Errorf("it must have exactly one URI, %s", id.URI())
-	case len(csr.EmailAddresses) > 0 || id.Node == "" && len(csr.DNSNames)+len(csr.IPAddresses) > 0:
+	case len(csr.EmailAddresses)+len(csr.DNSNames)+len(csr.IPAddresses) > 0:
 		return nil, errors.New("it has other names beside its URI")
 	}
 	return csr, csr.CheckSignature()
