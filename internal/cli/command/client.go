@@ -128,12 +128,13 @@ func (c *Client) Direct() api.Config {
 
 // Exchange sends and receives plain text, which the API client has no call for.
 func (c *Client) Exchange(method, path, body string) (string, error) {
-	target := url.URL{Scheme: c.config.Scheme, Host: c.config.Address, Path: c.config.PathPrefix + path}
+	path, query, _ := strings.Cut(path, "?")
+	target := url.URL{Scheme: c.config.Scheme, Host: c.config.Address, Path: c.config.PathPrefix + path, RawQuery: query}
 	if strings.HasPrefix(target.Host, "/") { // a Unix socket
 		target.Host = "localhost"
 	}
 	if c.config.Datacenter != "" {
-		target.RawQuery = url.Values{"dc": {c.config.Datacenter}}.Encode()
+		target.RawQuery = strings.TrimPrefix(query+"&dc="+url.QueryEscape(c.config.Datacenter), "&")
 	}
 	request, err := http.NewRequest(method, target.String(), strings.NewReader(body))
 	if err != nil {

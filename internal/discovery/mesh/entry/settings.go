@@ -129,8 +129,11 @@ type ProxySettings struct {
 
 func (s *ProxySettings) check(p *parser) {
 	s.Traffic.check(p)
-	_, idle, err := proxyconf.Parse(s.Config)
+	config, idle, err := proxyconf.Parse(s.Config)
 	p.require("Config", err == nil, "Config: %v", err)
+	const ownOnly = "Config.%s is not supported here: it belongs in each proxy's own registration"
+	p.require("Config.bind_port", config.BindPort == 0, ownOnly, "bind_port")
+	p.require("Config.local_service_address", config.LocalServiceAddress == "", ownOnly, "local_service_address")
 	for _, key := range idle {
 		p.idle("Config."+key, true, "Muster's proxy has no such setting")
 	}
@@ -176,10 +179,9 @@ func (v *TLSVersions) check(p *parser, path string) (least, most string) {
 		return least, most
 	}
 	p.oneOf(path+".TLSMinVersion", &v.TLSMinVersion, append([]string{"TLS_AUTO"}, tlsVersions...)...)
-	p.oneOf(path+".TLSMaxVersion", &v.TLSMaxVersion, append([]string{"TLS_AUTO"}, tlsVersions[2:]...)...)
-	p.idle(path+".TLSMinVersion", slices.Contains(tlsVersions[:2], v.TLSMinVersion), "Muster's proxy never goes below TLS 1.2")
+	p.oneOf(path+".TLSMaxVersion", &v.TLSMaxVersion, append([]string{"TLS_AUTO"}, tlsVersions...)...)
 	if slices.Contains(tlsVersions, v.TLSMinVersion) {
-		least = max(least, v.TLSMinVersion)
+		least = v.TLSMinVersion
 	}
 	if slices.Contains(tlsVersions, v.TLSMaxVersion) {
 		most = v.TLSMaxVersion

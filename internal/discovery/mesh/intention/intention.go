@@ -67,8 +67,8 @@ func find(e *entry.Entry, picked func(entry.Source) bool) (Intention, bool) {
 	return Intention{}, false
 }
 
-// parseName reads a name in a parameter, which clients may give as NAMESPACE/NAME or PARTITION/NAMESPACE/NAME.
-func parseName(what, text string) (string, error) {
+// ParseName reads a name in a parameter, which clients may give as NAMESPACE/NAME or PARTITION/NAMESPACE/NAME.
+func ParseName(what, text string) (string, error) {
 	parts := strings.SplitN(text, "/", 3)
 	for _, scope := range parts[:len(parts)-1] {
 		if scope != defaultNamespace {

@@ -35,8 +35,8 @@ func Routes(allowByDefault bool) []route.Route {
 }
 
 func pair(r *route.Request) (source, destination string, err error) {
-	source, err = parseName("?source", r.Query.Get("source"))
-	destination, other := parseName("?destination", r.Query.Get("destination"))
+	source, err = ParseName("?source", r.Query.Get("source"))
+	destination, other := ParseName("?destination", r.Query.Get("destination"))
 	return source, destination, cmp.Or(err, other)
 }
 
@@ -91,7 +91,7 @@ func match(r *route.Request) (any, error) {
 	}
 	matches, index := map[string][]Intention{}, uint64(0)
 	for _, text := range names {
-		name, err := parseName("?name", text)
+		name, err := ParseName("?name", text)
 		if err == nil {
 			err = r.Require(entry.ReadNeed(name))
 		}

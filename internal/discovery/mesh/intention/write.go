@@ -39,6 +39,18 @@ func ParseDraft(text []byte) (d Draft, err error) {
 	return d, cmp.Or(entry.CheckRepeats(tree), err, lacked)
 }
 
+func (d Draft) change() (change, error) {
+	source := entry.Source{Name: d.SourceName, Action: d.Action, Type: d.SourceType, Description: d.Description, LegacyMeta: d.Meta}
+	err := cmp.Or(entry.CheckName("DestinationName", d.DestinationName), source.Normalize(d.DestinationName))
+	return change{Destination: d.DestinationName, Source: source}, err
+}
+
+// Check refuses a draft that the servers would.
+func (d Draft) Check() error {
+	_, err := d.change()
+	return err
+}
+
 // readChange returns what the body asks for. Names that are given must be the body's, if it has any.
 func readChange(r *route.Request, source, destination string) (change, error) {
 	body, err := r.Bytes()
@@ -46,10 +58,9 @@ func readChange(r *route.Request, source, destination string) (change, error) {
 		return change{}, err
 	}
 	d, err := ParseDraft(body)
-	c := change{Destination: cmp.Or(d.DestinationName, destination), Source: entry.Source{
-		Name: cmp.Or(d.SourceName, source), Action: d.Action, Type: d.SourceType, Description: d.Description, LegacyMeta: d.Meta,
-	}}
-	if err = cmp.Or(err, entry.CheckName("DestinationName", c.Destination), c.Source.Normalize(c.Destination)); err != nil {
+	d.SourceName, d.DestinationName = cmp.Or(d.SourceName, source), cmp.Or(d.DestinationName, destination)
+	c, invalid := d.change()
+	if err = cmp.Or(err, invalid); err != nil {
 		return c, route.BadRequest("Invalid intention: %v", err)
 	}
 	if source != "" && (c.Source.Name != source || c.Destination != destination) {
