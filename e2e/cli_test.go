@@ -42,6 +42,7 @@ func TestCLI(t *testing.T) {
 			env.Setenv("HOME", env.WorkDir)
 			env.Setenv("CONSUL_HTTP_ADDR", "unix://"+env.WorkDir+"/no-agent") // never an agent that the machine runs
 			env.Setenv("NOMAD_ADDR", "unix://"+env.WorkDir+"/no-agent")
+			env.Setenv("DOCKER_HOST", "unix://"+env.WorkDir+"/no-engine")
 			env.Setenv("DENY", agenttest.Deny)
 			env.Setenv("ROOT", agenttest.Root)
 			env.Values["t"] = env.T()

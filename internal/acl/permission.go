@@ -123,6 +123,8 @@ const (
 	NodePoolRead        Permission = "nomad.node_pool:read"
 	NodePoolWrite       Permission = "nomad.node_pool:write"
 	NodePoolDelete      Permission = "nomad.node_pool:delete"
+	MountReadOnly       Permission = "nomad.host_volume:mount-readonly"
+	MountReadWrite      Permission = "nomad.host_volume:mount-readwrite"
 	SeeNamespace        Permission = "nomad.namespace:any"
 	ListJobs            Permission = "nomad.namespace:list-jobs"
 	ParseJob            Permission = "nomad.namespace:parse-job"

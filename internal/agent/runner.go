@@ -36,10 +36,13 @@ func (a *Agent) relayed(routes []route.Route) []route.Route {
 func (a *Agent) runnerConfig(c *config.Config) runner.Config {
 	s, client := c.Scheduler, c.Scheduler.Client
 	options, t := client.Options, client.Template
-	var drivers []string
-	if allowed := options.DriverAllowlist; client.RawExec.Enabled &&
-		(len(allowed) == 0 || slices.Contains(allowed, "raw_exec")) && !slices.Contains(options.DriverDenylist, "raw_exec") {
-		drivers = append(drivers, "raw_exec")
+	drivers := slices.DeleteFunc([]string{"raw_exec", "exec", "docker"}, func(name string) bool {
+		allowed := options.DriverAllowlist
+		return name == "raw_exec" && !client.RawExec.Enabled || len(allowed) > 0 && !slices.Contains(allowed, name) || slices.Contains(options.DriverDenylist, name)
+	})
+	volumes := map[string]*api.HostVolumeInfo{}
+	for name, volume := range client.HostVolumes {
+		volumes[name] = &api.HostVolumeInfo{Path: volume.Path, ReadOnly: volume.ReadOnly}
 	}
 	return runner.Config{
 		Link: a.nomad.link, Servers: &a.nomad.heard, Logger: a.logger.Named("client"),
@@ -48,6 +51,7 @@ func (a *Agent) runnerConfig(c *config.Config) runner.Config {
 		StateDir: a.nomad.stateDir, AllocDir: a.nomad.allocDir, Dev: c.Dev,
 
 		Drivers: drivers, WithheldEnv: options.EnvDenylist, RawExecDeniedEnv: client.RawExec.DeniedEnvvars,
+		Exec: client.Exec, Docker: client.Docker, HostVolumes: volumes,
 		DeniedUsers: options.UserDenylist, UserCheckedDrivers: options.UserCheckedDrivers,
 		MaxKillTimeout: client.MaxKillTimeout, DisableRemoteExec: client.DisableRemoteExec,
 

@@ -37,7 +37,7 @@ func (p Program) Load(args []string) (*Config, []Warning, error) {
 	if err != nil || p == Consul || !line.dev && line.scheduler == nil {
 		return c, warnings, err
 	}
-	c, more, err := addScheduler(c, line.scheduler)
+	c, more, err := addScheduler(c, line.read, line.scheduler)
 	return c, append(warnings, more...), err
 }
 
@@ -75,6 +75,7 @@ func (line *commandLine) mergeInto(b *builder) {
 	for _, merge := range slices.Concat(line.files, line.settings, line.fragments) {
 		merge(b)
 	}
+	line.read = b.paths
 }
 
 func (line *commandLine) build() (*Config, []Warning, error) {

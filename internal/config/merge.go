@@ -47,6 +47,7 @@ type builder struct {
 	// spelling has Nomad's keys for Consul's, so that one check serves both.
 	spelling map[string]string
 	origins  map[string][]origin // by key: one for each time it was set, or each item of a list
+	paths    []string            // the files and directories that were named
 	old      []oldKey
 	warnings []Warning
 	faults   []error
@@ -98,6 +99,7 @@ func (b *builder) report(source string, err error) {
 
 // mergePath merges a file, whatever its name, or the files of a directory in byte order.
 func (b *builder) mergePath(path string, anyName bool) {
+	b.paths = append(b.paths, path)
 	if !isDir(path) {
 		b.mergeFile(path)
 		return

@@ -6,6 +6,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/logging"
 	"muster/internal/tlsconf"
+	"muster/internal/workload/driver"
 )
 
 // NomadClusterPort is where a client expects a server whose address has no port.
@@ -46,6 +47,7 @@ type nomadDocument struct {
 	Client    nomadClient
 	Plugin    struct {
 		RawExec struct{ Config RawExec } `key:"raw_exec"`
+		Exec    struct{ Config driver.ExecConfig }
 	}
 }
 

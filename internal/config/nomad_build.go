@@ -28,9 +28,9 @@ func newNomadBuilder(common document, beside bool) *nomadBuilder {
 }
 
 // addScheduler gives the settings of a Consul agent the scheduler that the files describe.
-func addScheduler(c *Config, paths []string) (*Config, []Warning, error) {
+func addScheduler(c *Config, read, paths []string) (*Config, []Warning, error) {
 	b := newNomadBuilder(document{Config: *c}, true)
-	if paths == nil { // -dev alone
+	if b.paths = read; paths == nil { // -dev alone
 		b.nomad.ACL.Enabled = c.ACL.Enabled
 	}
 	for _, path := range paths {
@@ -75,6 +75,7 @@ func (b *nomadBuilder) finish() {
 	b.resolveHTTP()
 	b.checkServer()
 	b.checkClient()
+	b.checkDrivers()
 	b.findServers()
 	b.Scheduler.Server, b.Scheduler.Client = d.Server.SchedulerServer, d.Client.SchedulerClient
 }

@@ -28,12 +28,12 @@ var nomadKeys = keyTables{
 		{reason: "Muster has its own times for that housekeeping", keys: `server.acl_token_gc_threshold server.root_key_gc_interval
 			server.root_key_gc_threshold client.gc_parallel_destroys`},
 		{reason: "Muster has one kind of Raft log", keys: "server.raft_boltdb server.raft_logstore"},
-		{reason: "Muster has no volumes, and refuses jobs that ask for them", keys: `server.csi_volume_claim_gc_interval
-			server.csi_volume_claim_gc_threshold server.csi_plugin_gc_threshold client.host_volume client.host_volumes_dir
+		{reason: "Muster has no CSI or dynamic host volumes, and refuses jobs that ask for them", keys: `server.csi_volume_claim_gc_interval
+			server.csi_volume_claim_gc_threshold server.csi_plugin_gc_threshold client.host_volumes_dir
 			client.host_volume_plugin_dir client.gc_volumes_on_node_gc`},
 		{reason: "tasks use the host's network", keys: `client.cni_path client.cni_config_dir client.bridge_network_name client.bridge_network_subnet
 			client.bridge_network_subnet_ipv6 client.bridge_network_hairpin_mode client.bind_wildcard_default_host_network`},
-		{reason: "Muster's client has no such setting", keys: `client.chroot_env client.alloc_mounts_dir client.cgroup_parent client.users
+		{reason: "Muster's client has no such setting", keys: `client.alloc_mounts_dir client.users
 			client.network_speed client.preferred_address_family client.cpu_disable_dmidecode client.reservable_cores
 			client.artifact.gcs_timeout client.artifact.git_timeout client.artifact.hg_timeout
 			client.artifact.s3_timeout client.artifact.disable_artifact_inspection client.artifact.disable_filesystem_isolation
@@ -43,6 +43,8 @@ var nomadKeys = keyTables{
 		{idle: "true", reason: "no setting turns off the services of a job", keys: "client.nomad_service_discovery"},
 		{idle: "true", reason: "a node's ID is always random", keys: "client.no_host_uuid"},
 		{reason: "Muster's raw_exec has no such setting", keys: "plugin.raw_exec.args plugin.raw_exec.config.no_cgroups"},
+		{idle: "private", reason: "an exec task always has namespaces of its own", keys: "plugin.exec.config.default_pid_mode plugin.exec.config.default_ipc_mode"},
+		{reason: "Muster's exec has no such setting", keys: "plugin.exec.args plugin.exec.config.no_pivot_root"},
 		{idle: "1s", reason: "metrics are sampled each second", keys: "telemetry.collection_interval"},
 		{reason: "Muster lacks those metrics", keys: `telemetry.publish_allocation_metrics telemetry.publish_node_metrics telemetry.use_node_name
 			telemetry.include_alloc_metadata_in_metrics telemetry.allowed_metadata_keys_in_metrics telemetry.disable_allocation_hook_metrics
@@ -64,7 +66,7 @@ var nomadKeys = keyTables{
 		{reason: "Muster does not pin tasks to cores", keys: "client.reserved.cores"},
 		{reason: "templates never leave the task's directory", keys: "client.template.disable_file_sandbox"},
 		{reason: "Muster bars users by name; use `user.denylist` and `user.checked_drivers`", keys: `plugin.raw_exec.config.denied_host_uids
-			plugin.raw_exec.config.denied_host_gids`},
+			plugin.raw_exec.config.denied_host_gids plugin.exec.config.denied_host_uids plugin.exec.config.denied_host_gids`},
 		{reason: "it belongs to Nomad Enterprise", keys: "audit sentinel server.non_voting_server"},
 	},
 }

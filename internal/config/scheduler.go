@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"muster/internal/acl"
+	"muster/internal/workload/driver"
 )
 
 // Scheduler is the settings that only the Nomad half has. Its JSON holds no secret.
@@ -98,7 +99,13 @@ type SchedulerClient struct {
 	NodePool  string `key:"node_pool"`
 	Meta      map[string]string
 	Options   ClientOptions
-	RawExec   RawExec `key:"-"`
+	RawExec   RawExec             `key:"-"`
+	Exec      driver.ExecConfig   `key:"-"`
+	Docker    driver.DockerConfig `key:"-" json:"-"`
+
+	ChrootEnv    map[string]string     `key:"chroot_env"`
+	CgroupParent string                `key:"cgroup_parent"`
+	HostVolumes  map[string]HostVolume `key:"host_volume"`
 
 	NetworkInterface string                 `key:"network_interface"` // empty for that of the default route
 	HostNetworks     map[string]HostNetwork `key:"host_network"`
@@ -148,6 +155,12 @@ type ClientOptions struct {
 type RawExec struct {
 	Enabled       bool
 	DeniedEnvvars []string `key:"denied_envvars"` // a * stands for any text
+}
+
+// A HostVolume is a directory or file of the node that jobs may mount.
+type HostVolume struct {
+	Path     string
+	ReadOnly bool `key:"read_only"`
 }
 
 // A HostNetwork is a named part of the node's addresses.

@@ -25,11 +25,16 @@ func (d *rawExec) Exec(ctx context.Context, t Task, c Command) (int, error) {
 	cmd := exec.CommandContext(ctx, spec.Path)
 	cmd.Args, cmd.Dir, cmd.Env = spec.Args, spec.Dir, append([]string{}, spec.Env...) // nil would mean the agent's
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: spec.User, Pdeathsig: syscall.SIGKILL}
+	return attend(ctx, cmd, spec.User, c)
+}
+
+// attend runs cmd, which leads a session and will run as user, with c's input and output.
+func attend(ctx context.Context, cmd *exec.Cmd, user *syscall.Credential, c Command) (_ int, err error) {
 	cmd.Cancel = func() error { return unix.Kill(-cmd.Process.Pid, unix.SIGKILL) }
 	if c.Terminal != nil {
-		err = runOnTerminal(cmd, c)
+		err = runOnTerminal(cmd, user, c)
 	} else {
-		err = runOnPipes(cmd, c)
+		err = runOnPipes(cmd, user, c)
 	}
 	if cmd.ProcessState == nil {
 		return 0, err
@@ -93,7 +98,7 @@ func run(cmd *exec.Cmd, given []*os.File, relays ...relay) error {
 	return err
 }
 
-func runOnPipes(cmd *exec.Cmd, c Command) error {
+func runOnPipes(cmd *exec.Cmd, user *syscall.Credential, c Command) error {
 	var ends [3][2]*os.File
 	for i := range ends {
 		r, w, err := os.Pipe()
@@ -102,7 +107,7 @@ func runOnPipes(cmd *exec.Cmd, c Command) error {
 		}
 		defer r.Close()
 		defer w.Close()
-		if user := cmd.SysProcAttr.Credential; user != nil {
+		if user != nil {
 			_ = r.Chown(int(user.Uid), int(user.Gid)) // or it could not open /dev/stdout
 		}
 		ends[i] = [2]*os.File{r, w}
@@ -118,7 +123,7 @@ func runOnPipes(cmd *exec.Cmd, c Command) error {
 	return run(cmd, []*os.File{in[0], out[1], errs[1]}, relay{from: out[0], to: c.Stdout}, relay{from: errs[0], to: c.Stderr})
 }
 
-func runOnTerminal(cmd *exec.Cmd, c Command) error {
+func runOnTerminal(cmd *exec.Cmd, user *syscall.Credential, c Command) error {
 	blocking, tty, err := pty.Open()
 	if err != nil {
 		return err
@@ -136,7 +141,7 @@ func runOnTerminal(cmd *exec.Cmd, c Command) error {
 	if err != nil {
 		return err
 	}
-	if user := cmd.SysProcAttr.Credential; user != nil {
+	if user != nil {
 		_ = tty.Chown(int(user.Uid), -1)
 	}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr.Setctty = tty, tty, tty, true

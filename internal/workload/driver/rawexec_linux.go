@@ -3,7 +3,6 @@ package driver
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -32,8 +31,7 @@ type rawExec struct {
 	logger     hclog.Logger
 }
 
-// NewRawExec returns the raw_exec driver, which knows the runs of earlier agents.
-func NewRawExec(c RawExecConfig, logger hclog.Logger) (Driver, error) {
+func newRawExec(c RawExecConfig, logger hclog.Logger) (*rawExec, error) {
 	client, err := supervisor.Open(c.Dir, logger)
 	if err != nil {
 		return nil, err
@@ -132,29 +130,16 @@ func makeExecutable(t Task, path string) bool {
 	return false
 }
 
-func (d *rawExec) Start(_ context.Context, t Task) (Process, error) {
+func (d *rawExec) Start(ctx context.Context, t Task) (Process, error) {
 	spec, err := d.spec(t, nil)
 	if err != nil {
 		return nil, err
 	}
-	if !t.Logs.Disabled {
-		spec.Logs = &supervisor.Logs{Root: filepath.Join(t.AllocDir, "alloc"), Dir: "logs", Name: t.Name, MaxFiles: t.Logs.MaxFiles, MaxBytes: t.Logs.MaxBytes}
+	p, err := d.supervise(ctx, t, spec, "SIGINT")
+	if err != nil {
+		return nil, err
 	}
-	if t.Tied {
-		if spec.Farewell, err = signalNamed(t.KillSignal); err != nil {
-			return nil, err
-		}
-	}
-	p, err := d.supervisor.Start(spec)
-	if err == nil {
-		return &rawProcess{run: p, logger: d.logger}, nil
-	}
-	for _, passing := range []error{supervisor.ErrUnreachable, unix.EAGAIN, unix.ENOMEM, unix.ETXTBSY, unix.EMFILE, unix.ENFILE, unix.ENOSPC} {
-		if errors.Is(err, passing) {
-			return nil, fmt.Errorf("%w: %w", ErrTransient, err)
-		}
-	}
-	return nil, err
+	return &rawProcess{run: p, logger: d.logger}, nil
 }
 
 func (d *rawExec) Recover(id string) Process {

@@ -27,7 +27,7 @@ func (p *rawProcess) Done() <-chan struct{} { return p.run.Done() }
 
 func (p *rawProcess) Exit() Exit {
 	run := p.run.Outcome()
-	return Exit{Time: run.Ended, Code: run.Code, Signal: run.Signal, Lost: run.Lost}
+	return Exit{Time: run.Ended, Code: run.Code, Signal: run.Signal, Lost: run.Lost, OutOfMemory: run.OutOfMemory}
 }
 
 func (p *rawProcess) Signal(name string) error {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/acl"
 	"muster/internal/route"
 	"muster/internal/store"
 	"muster/internal/workload/jobspec"
@@ -60,7 +61,16 @@ func readSubmission(r *route.Request) (any, error) {
 	return nil, route.NotFound("job source not found")
 }
 
+var reverting = Submitting("revert-job")
+
 func (svc *Service) revert(r *route.Request) (any, error) {
+	if err := r.Require(anyOf(r, r.Namespace(), reverting)); err != nil {
+		return nil, err
+	}
+	on := acl.Permission.OnStored
+	if r.Allows(acl.ReadJob.On(r.Namespace())) {
+		on = acl.Permission.On
+	}
 	var body api.JobRevertRequest
 	if err := cmp.Or(r.Decode(&body), checkOpen(r)); err != nil {
 		return nil, err
@@ -78,7 +88,7 @@ func (svc *Service) revert(r *route.Request) (any, error) {
 		case prior != nil && *prior != *current.Spec.Version:
 			return c, route.Conflict("Current job has version %d; enforcing version %d", *current.Spec.Version, *prior)
 		}
-		return c, checkCapabilities(r.State, c.Next.Spec)
+		return c, cmp.Or(r.Require(mountNeeds(r, c.Next.Spec, on)...), checkCapabilities(r.State, c.Next.Spec))
 	})
 }
 

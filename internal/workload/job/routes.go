@@ -46,7 +46,7 @@ func (svc *Service) Routes() []route.Route {
 	changing := func(narrower acl.Access, pattern, doc string, handle func(*route.Request) (any, error)) route.Route {
 		return namespace.Either(Submitting(narrower), route.Route{Pattern: pattern, Doc: doc, Handle: handle})
 	}
-	const register = "Create or update a job; any one permission will do"
+	const register = "Create or update a job; submit-job or register-job will do, with the right to mount its volumes"
 	return slices.Concat(evalRoutes, []route.Route{
 		{
 			Pattern: "GET /v1/jobs", Doc: "List jobs (`?prefix`, `?meta`)", Filters: listing, Watch: all,
@@ -56,8 +56,8 @@ func (svc *Service) Routes() []route.Route {
 			Pattern: "GET /v1/node/pool/{name}/jobs", Doc: "List the jobs of a node pool", Needs: []acl.Need{acl.NodePoolRead.On("{name}")}, Filters: listing, Watch: all,
 			Handle: func(r *route.Request) (any, error) { return list(r, r.PathValue("name")) },
 		},
-		{Pattern: "PUT /v1/jobs", Doc: register, Checks: registering, MaxBody: MaxBody, Handle: svc.register},
-		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: registering, MaxBody: MaxBody, Handle: svc.register},
+		{Pattern: "PUT /v1/jobs", Doc: register, Checks: slices.Concat(registering, Mounting), MaxBody: MaxBody, Handle: svc.register},
+		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: slices.Concat(registering, Mounting), MaxBody: MaxBody, Handle: svc.register},
 		{Pattern: "PUT /v1/validate/job", Doc: "Check a job", Checks: readJob, MaxBody: MaxBody, Handle: svc.validate},
 		namespace.Either([]acl.Permission{acl.ParseJob, acl.SubmitJob}, route.Route{
 			Pattern: "PUT /v1/jobs/parse", Doc: "Turn a job file into JSON", Local: true, MaxBody: MaxBody, Handle: parse,
@@ -72,7 +72,10 @@ func (svc *Service) Routes() []route.Route {
 			Checks: Submitting("deregister-job", "purge-job"), Handle: svc.deregister,
 		},
 		changing("evaluate-job", "PUT /v1/job/{job}/evaluate", "Have the scheduler look at a job again", evaluateJob),
-		changing("revert-job", "PUT /v1/job/{job}/revert", "Bring an old version back as a new one", svc.revert),
+		{
+			Pattern: "PUT /v1/job/{job}/revert", Doc: "Bring an old version back as a new one; submit-job or revert-job will do, with the right to mount its volumes",
+			Checks: slices.Concat(reverting, Mounting), Filters: readJob, Handle: svc.revert,
+		},
 		changing("stable-job", "PUT /v1/job/{job}/stable", "Mark a version as stable, or not", markStable),
 		changing("tag-job-version", "PUT /v1/job/{job}/versions/{tag}/tag", "Tag a version, which keeps it", tagVersion),
 		changing("tag-job-version", "DELETE /v1/job/{job}/versions/{tag}/tag", "Remove a tag", untagVersion),

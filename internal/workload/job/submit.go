@@ -32,11 +32,24 @@ func Submitting(narrower ...acl.Access) []acl.Permission {
 
 var registering = Submitting("register-job")
 
-// Admit reads a request that carries a job into body, whose Job field is *spec,
-// and requires one of permissions in the job's namespace. ?namespace overrides the job's own.
+// Admit reads a request that carries a job into body, whose Job field is *spec, and requires one of
+// permissions in the job's namespace, and the right to mount its volumes. ?namespace overrides the job's own.
 func Admit(r *route.Request, permissions []acl.Permission, body any, spec **api.Job) error {
+	if err := receive(r, permissions, body, spec); err != nil {
+		return err
+	}
+	return r.Require(append([]acl.Need{anyOf(r, *(*spec).Namespace, permissions)}, mountNeeds(r, *spec, acl.Permission.On)...)...)
+}
+
+// anyOf returns the one of permissions that the caller holds in a namespace, or else the first.
+func anyOf(r *route.Request, name string, permissions []acl.Permission) acl.Need {
+	return permissions[max(slices.IndexFunc(permissions, func(p acl.Permission) bool { return r.Allows(p.On(name)) }), 0)].On(name)
+}
+
+// receive is Admit without its last check.
+func receive(r *route.Request, permissions []acl.Permission, body any, spec **api.Job) error {
 	somewhere := func(p acl.Permission) bool { return r.Allows(p.Over(acl.Somewhere, "")) }
-	if r.Query.Get("namespace") != "" || !slices.ContainsFunc(permissions, somewhere) { // no body can help, so none is read
+	if !slices.ContainsFunc(permissions, somewhere) { // no body can help, so none is read
 		if err := namespace.RequireAny(r, r.Namespace(), permissions...); err != nil {
 			return err
 		}
@@ -52,7 +65,7 @@ func Admit(r *route.Request, permissions []acl.Permission, body any, spec **api.
 		return route.BadRequest("Job ID does not match name")
 	}
 	j.Namespace = new(cmp.Or(r.Query.Get("namespace"), *cmp.Or(j.Namespace, new(string)), route.DefaultNamespace))
-	return namespace.RequireAny(r, *j.Namespace, permissions...)
+	return nil
 }
 
 // Prepare fills in and checks a job that Admit has passed, and drops what only the servers may say of it.
@@ -239,7 +252,10 @@ func preserve(spec, old *api.Job, counts, resources bool) {
 
 func (svc *Service) validate(r *route.Request) (any, error) {
 	var body api.JobValidateRequest
-	if err := Admit(r, readJob, &body, &body.Job); err != nil {
+	if err := receive(r, readJob, &body, &body.Job); err != nil {
+		return nil, err
+	}
+	if err := namespace.RequireAny(r, *body.Job.Namespace, readJob...); err != nil {
 		return nil, err
 	}
 	warnings, err := svc.Prepare(r, body.Job)

@@ -26,7 +26,7 @@ type Faults []Fault
 
 var (
 	labelled = []string{"group", "task", "port", "reserved_ports", "action", "target", "volume", "secret", "device"}
-	numbered = []string{"constraint", "affinity", "spread", "service", "check", "template", "identity", "network", "link"}
+	numbered = []string{"constraint", "affinity", "spread", "service", "check", "template", "identity", "network", "link", "volume_mount"}
 )
 
 // A step is one block or setting of a Path, with its label or position if it has one.

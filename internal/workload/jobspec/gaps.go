@@ -14,7 +14,6 @@ var gaps = map[string]gap{
 	"Job.ConsulNamespace": lacks("Consul namespaces").unless(among("default")),
 	"Job.VaultNamespace":  lacks("Vault integration"),
 
-	"TaskGroup.Volumes":                   lacks("volumes"),
 	"TaskGroup.Consul":                    lacks("Consul integration for jobs").unless(defaultConsul),
 	"TaskGroup.Disconnect":                lacks("disconnect strategies").unless(defaultDisconnect),
 	"TaskGroup.StopAfterClientDisconnect": lacks("disconnect strategies"),
@@ -35,11 +34,18 @@ var gaps = map[string]gap{
 	"Task.Vault":           lacks("Vault integration"),
 	"Task.Secrets":         lacks("secret blocks; a template can read variables"),
 	"Task.Consul":          lacks("Consul integration for jobs").unless(defaultConsul),
-	"Task.VolumeMounts":    lacks("volumes"),
 	"Task.CSIPluginConfig": lacks("CSI"),
 	"Task.Kind":            lacks("Connect tasks"),
 	"Task.ScalingPolicies": lacks("scaling of a task's resources"),
 	"Task.Schedule":        lacks("task schedules"),
+
+	"VolumeRequest.AccessMode":     lacks(dynamicVolumes).unless(among("single-node-multi-writer")),
+	"VolumeRequest.AttachmentMode": lacks(dynamicVolumes).unless(among("file-system")),
+	"VolumeRequest.MountOptions":   lacks(dynamicVolumes),
+	"VolumeRequest.Sticky":         lacks(dynamicVolumes),
+	"VolumeRequest.PerAlloc":       lacks("a volume for each allocation"),
+	"VolumeRequest.ExtraKeysHCL":   ignored("it is obsolete"),
+	"VolumeMount.SELinuxLabel":     lacks("SELinux labels"),
 
 	"Resources.Cores":     lacks("reserved cores; cpu works"),
 	"Resources.Devices":   lacks("devices"),

@@ -20,6 +20,7 @@ func (p place) group(job *api.Job, group *api.TaskGroup) {
 	if group.Scaling != nil {
 		p.in("scaling").scaling(group.Scaling, *group.Count)
 	}
+	p.volumes(group)
 	ports := p.networks(group.Networks)
 	p.services(group, group.Services, ports)
 

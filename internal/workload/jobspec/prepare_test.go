@@ -80,7 +80,7 @@ func TestFaultsNameTheirPlaceAndLine(t *testing.T) {
 
 		{job: `vault {}`}:                                                         `vault is not supported: Muster lacks Vault`,
 		{job: `multiregion {}`}:                                                   `j:2: multiregion is not supported`,
-		{group: `volume "v" {}`}:                                                  `j:4: group "web": volume is not supported`,
+		{group: `volume "v" {}`}:                                                  `j:4: group "web", volume "v": source must be the name`,
 		{group: `network { mode = "bridge" }`}:                                    `Muster lacks bridge`,
 		{group: `disconnect { lost_after = "1h" }`}:                               `disconnect is not supported`,
 		{group: `ephemeral_disk { migrate = true }`}:                              `migrate is not supported`,
@@ -100,7 +100,7 @@ func TestFaultsNameTheirPlaceAndLine(t *testing.T) {
 
 func TestFaultsAreLocatedInJSON(t *testing.T) {
 	_, err := judge(t, []byte(`{"Job": {"ID": "a", "TaskGroups": [
-		{"Name": "first", "Tasks": [{"Name": "t", "Driver": "exec"}]},
+		{"Name": "first", "Tasks": [{"Name": "t", "Driver": "exec", "Config": {"command": "true"}}]},
 		{"Name": "second", "Tasks": [{"Name": "t", "Driver": "raw_exec",
 			"Config": {"command": "x", "agrs": []},
 			"Resources": {"MemoryMB": 1}}]}]}}`))
@@ -145,9 +145,9 @@ func TestDecodeRawExec(t *testing.T) {
 var honoured = map[string]string{
 	"Job": `Region Namespace ID Name Type Priority AllAtOnce Datacenters NodePool Constraints Affinities TaskGroups Update
 		Spreads Periodic ParameterizedJob Reschedule Migrate Meta UI Stop`,
-	"TaskGroup": `Name Count Constraints Affinities Tasks Spreads RestartPolicy ReschedulePolicy EphemeralDisk Update Migrate
+	"TaskGroup": `Volumes Name Count Constraints Affinities Tasks Spreads RestartPolicy ReschedulePolicy EphemeralDisk Update Migrate
 		Networks Meta Services ShutdownDelay Scaling`,
-	"Task": `Name Driver User Lifecycle Config Constraints Affinities Env Services Resources RestartPolicy Meta KillTimeout
+	"Task": `VolumeMounts Name Driver User Lifecycle Config Constraints Affinities Env Services Resources RestartPolicy Meta KillTimeout
 		LogConfig Templates DispatchPayload Leader ShutdownDelay KillSignal Identity Identities Actions Artifacts`,
 	"TaskArtifact": "GetterSource GetterOptions GetterHeaders GetterMode GetterInsecure RelativeDest Chown",
 	"Template": `SourcePath DestPath EmbeddedTmpl ChangeMode ChangeScript ChangeSignal Once Splay Perms Uid Gid LeftDelim
@@ -177,6 +177,8 @@ var honoured = map[string]string{
 	"SpreadTarget":           "Value Percent",
 	"TaskLifecycle":          "Hook Sidecar",
 	"UpdateStrategy":         "Stagger MaxParallel HealthCheck MinHealthyTime HealthyDeadline ProgressDeadline Canary AutoRevert AutoPromote",
+	"VolumeMount":            "Volume Destination ReadOnly PropagationMode",
+	"VolumeRequest":          "Name Type Source ReadOnly",
 	"WaitConfig":             "Min Max",
 	"WorkloadIdentity":       "Name Audience ChangeMode ChangeSignal Env File Filepath TTL",
 }

@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 
 	"github.com/hashicorp/nomad/api"
 )
@@ -71,11 +73,19 @@ func (s *surveyor) field(p place, f field, v reflect.Value) {
 		v.Set(reflect.ValueOf(config))
 	case v.Kind() == reflect.Pointer && v.Elem().Kind() == reflect.Struct:
 		s.block(p.in(f.name), v.Elem())
-	case v.Kind() == reflect.Slice && f.kind == "block":
-		if v.Len() > maxList {
-			s.stop(p.in(f.name), "there are %d %s blocks; the limit is %d", v.Len(), f.name, maxList)
-			return
+	case f.kind != "block" || isSettings(v.Type()) || v.Kind() != reflect.Slice && v.Kind() != reflect.Map:
+	case v.Len() > maxList:
+		s.stop(p.in(f.name), "there are %d %s blocks; the limit is %d", v.Len(), f.name, maxList)
+	case v.Kind() == reflect.Map:
+		blocks := entries(v)
+		for _, label := range slices.Sorted(maps.Keys(blocks)) {
+			if blocks[label].IsNil() {
+				s.stop(p.in(f.name, label), "the %s is null", f.name)
+			} else {
+				s.block(p.in(f.name, label), blocks[label].Elem())
+			}
 		}
+	default:
 		for i := range v.Len() {
 			item := reflect.Indirect(v.Index(i))
 			if !item.IsValid() {

@@ -20,10 +20,13 @@ func (p place) task(job *api.Job, group *api.TaskGroup, task *api.Task) {
 		for _, fault := range faults {
 			p.in("config").in(fault.Path...).fail("%s", fault.Cause)
 		}
-	case "exec", "docker":
+	case ExecDriver:
+		p.confined(group, task)
+	case DockerDriver:
 	default:
 		p.in("driver").warn("driver %q is not one of Muster's: the task waits for a node that has it", task.Driver)
 	}
+	p.volumeMounts(group, task)
 	p.placement(job, task.Constraints, task.Affinities, nil)
 	for i, c := range task.Constraints {
 		p.nth("constraint", i).need(!strings.HasPrefix(c.Operand, "distinct_"), "operator", "%s is only for a job or a group", c.Operand)

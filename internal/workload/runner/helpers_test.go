@@ -38,10 +38,10 @@ func newSite(t *testing.T) (*site, string) {
 	must(t, os.Chmod(dir, 0o711))
 	s := &site{T: t, dir: dir}
 	t.Cleanup(func() {
-		d, err := driver.NewRawExec(driver.RawExecConfig{Dir: s.supervisorDir()}, hclog.NewNullLogger())
+		drivers, err := driver.Open(driver.Config{RawExec: driver.RawExecConfig{Dir: s.supervisorDir()}}, hclog.NewNullLogger())
 		must(t, err)
-		d.Prune(nil)
-		d.Close()
+		drivers["raw_exec"].Prune(nil)
+		drivers["raw_exec"].Close()
 		must(t, os.RemoveAll(dir))
 	})
 	return s, fmt.Sprintf(`client { state_dir = %q, alloc_dir = %q }`, filepath.Dir(s.supervisorDir()), filepath.Join(dir, "alloc"))

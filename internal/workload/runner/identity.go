@@ -145,7 +145,7 @@ func (t *task) deliver(ctx context.Context, identity *api.WorkloadIdentity, dir 
 	case name == "":
 		name = path.Join(allocdir.Secrets, "nomad_"+identity.Name+".jwt")
 	}
-	return dir.Write(name, []byte(secret.Reveal()), 0o600)
+	return dir.Write(name, []byte(secret.Reveal()), dir.SecretMode(name))
 }
 
 // renew replaces an identity before it expires, and tells the task as its change_mode says.

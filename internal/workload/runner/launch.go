@@ -1,18 +1,21 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/workload/driver"
+	"muster/internal/workload/jobspec"
 	"muster/internal/workload/runner/allocdir"
 	"muster/internal/workload/runner/taskenv"
 	"muster/internal/workload/runner/template"
@@ -97,21 +100,34 @@ func (t *task) current() (spec *api.Task) {
 	return spec
 }
 
-// user returns the account that the task asks for, or nil.
-func (t *task) user(spec *api.Task) (*driver.User, error) {
-	c := t.a.r.config
-	user, err := driver.LookupUser(spec.User)
-	if user != nil && slices.Contains(c.UserCheckedDrivers, t.driver) && slices.Contains(c.DeniedUsers, user.Name) {
-		return nil, fmt.Errorf("running as user %q is disallowed by the client's user.denylist", user.Name)
+// user returns the node's account that the task runs as, or nil if that is the agent's or a container's.
+func (t *task) user(spec *api.Task) (user *driver.User, err error) {
+	c, name := t.a.r.config, spec.User
+	switch t.driver {
+	case jobspec.DockerDriver:
+		if name, _, _ = strings.Cut(name, ":"); strings.Trim(name, "+0") == "" { // an image's own user is most often root
+			name = "root"
+		}
+	case jobspec.ExecDriver:
+		user, err = driver.LookupUser(cmp.Or(name, "nobody"))
+	default:
+		user, err = driver.LookupUser(name)
+	}
+	if user != nil {
+		name = user.Name
+	}
+	if err == nil && slices.Contains(c.UserCheckedDrivers, t.driver) && slices.Contains(c.DeniedUsers, name) {
+		return nil, fmt.Errorf("running as user %q is disallowed by the client's user.denylist", name)
 	}
 	return user, err
 }
 
 func (t *task) dir(owner *driver.User) allocdir.Task {
-	if owner == nil {
-		return allocdir.Task{Alloc: t.a.dir, Name: t.name, UID: -1, GID: -1}
+	dir := allocdir.Task{Alloc: t.a.dir, Name: t.name, UID: -1, GID: -1, Confined: jobspec.Confined(t.driver), AnyUser: t.driver == jobspec.DockerDriver}
+	if owner != nil {
+		dir.UID, dir.GID = owner.UID, owner.GID
 	}
-	return allocdir.Task{Alloc: t.a.dir, Name: t.name, UID: owner.UID, GID: owner.GID}
+	return dir
 }
 
 // build makes the task's directory and puts the payload there, once.
@@ -178,6 +194,7 @@ func (t *task) resolve() (d driver.Driver, run driver.Task, rendered map[string]
 	a.locked(func() {
 		env := a.env(spec, inherited, rendered)
 		run.ID, run.Env, run.Config = t.runID(), env.Vars, env.ExpandConfig(spec.Config)
+		err = t.confine(&run, spec, env)
 	})
-	return d, run, rendered, nil
+	return d, run, rendered, err
 }

@@ -50,6 +50,8 @@ func usage(c call) (any, error) {
 		all.Tasks[t.name] = &own
 		m, u := own.ResourceUsage.MemoryStats, own.ResourceUsage.CpuStats
 		memory.RSS, memory.Measured, cpu.Measured = memory.RSS+m.RSS, m.Measured, u.Measured
+		memory.Cache, memory.Usage = memory.Cache+m.Cache, memory.Usage+m.Usage
+		cpu.ThrottledPeriods, cpu.ThrottledTime = cpu.ThrottledPeriods+u.ThrottledPeriods, cpu.ThrottledTime+u.ThrottledTime
 		cpu.UserMode, cpu.SystemMode, cpu.Percent = cpu.UserMode+u.UserMode, cpu.SystemMode+u.SystemMode, cpu.Percent+u.Percent
 	}
 	all.ResourceUsage = inMHz(all.ResourceUsage)

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/route"
 	"muster/internal/workload/driver"
@@ -49,6 +50,9 @@ type Config struct {
 	Drivers            []string // those that may start tasks
 	WithheldEnv        []string // of the agent's variables
 	RawExecDeniedEnv   []string
+	Exec               driver.ExecConfig
+	Docker             driver.DockerConfig
+	HostVolumes        map[string]*api.HostVolumeInfo
 	DeniedUsers        []string // for the tasks of UserCheckedDrivers
 	UserCheckedDrivers []string
 	MaxKillTimeout     time.Duration
@@ -109,17 +113,16 @@ func Open(c Config) (_ *Runner, err error) {
 
 func (r *Runner) openDrivers() error {
 	c := r.config
-	raw, err := driver.NewRawExec(driver.RawExecConfig{
-		Dir: filepath.Join(c.StateDir, "supervisor"), Withheld: c.WithheldEnv, Denied: c.RawExecDeniedEnv,
-	}, r.logger.Named("raw_exec"))
+	c.Exec.Enabled, c.Exec.Private = slices.Contains(c.Drivers, "exec"), []string{c.StateDir, c.AllocDir}
+	c.Docker.Enabled, c.Docker.NodeID = slices.Contains(c.Drivers, "docker"), r.NodeID()
+	raw := driver.RawExecConfig{Dir: filepath.Join(c.StateDir, "supervisor"), Withheld: c.WithheldEnv, Denied: c.RawExecDeniedEnv}
+	drivers, err := driver.Open(driver.Config{RawExec: raw, Exec: c.Exec, Docker: c.Docker}, r.logger)
 	if errors.Is(err, errors.ErrUnsupported) {
 		r.logger.Warn("this node can run no tasks: that needs Linux")
 		return nil
-	} else if err != nil {
-		return err
 	}
-	r.drivers["raw_exec"] = raw
-	return nil
+	maps.Copy(r.drivers, drivers)
+	return err
 }
 
 // enabled returns the driver with that name, if it may start anything.
@@ -160,6 +163,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	r.spawn(r.self.session.Run)
 	r.spawn(func(ctx context.Context) { r.saves.run(ctx, r.logger, "the client's state could not be saved") })
 	r.spawn(r.collectGarbage)
+	r.spawn(r.watchDrivers)
 	select {
 	case <-r.self.session.Registered():
 		r.spawn(func(ctx context.Context) { r.reports.run(ctx, r.logger, "the servers did not take the node's report") })

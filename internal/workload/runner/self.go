@@ -1,11 +1,15 @@
 package runner
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
 	"maps"
+	"os"
 	"regexp"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -38,16 +42,15 @@ func (r *Runner) describe() error {
 	n.ID, n.Name, n.Datacenter, n.NodeClass, n.NodePool = r.NodeID(), c.Name, c.Datacenter, c.Class, c.Pool
 	n.HTTPAddr, n.TLSEnabled, n.NodeMaxAllocs = c.HTTPAddr, c.HTTPS, c.MaxAllocs
 	n.Attributes["unique.advertise.address"] = c.HTTPAddr
-	n.Drivers = map[string]*api.DriverInfo{}
-	for name := range r.drivers {
-		n.Drivers[name] = &api.DriverInfo{HealthDescription: "disabled"}
-		if d, err := r.enabled(name); err == nil {
-			if n.Drivers[name] = d.Info(); n.Drivers[name].Detected {
-				maps.Copy(n.Attributes, n.Drivers[name].Attributes)
-				n.Attributes["driver."+name] = "1"
-			}
+	for name, volume := range c.HostVolumes {
+		if _, err := os.Stat(volume.Path); err != nil {
+			return fmt.Errorf("client.host_volume %q: %w", name, err)
 		}
 	}
+	if len(c.HostVolumes) > 0 {
+		n.HostVolumes = c.HostVolumes
+	}
+	*n = withDrivers(*n, r.driverInfo())
 	r.room = newRoom(alloc.Capacity(n))
 	r.meter = &host.Meter{AllocDir: c.AllocDir, MHzPerCore: float64(n.NodeResources.Cpu.CpuShares) / float64(n.NodeResources.Cpu.TotalCpuCores)}
 	r.self = &self{session: node.NewSession(c.Link, c.Servers, r.logger), journal: r.journal, static: map[string]string{}}
@@ -57,6 +60,44 @@ func (r *Runner) describe() error {
 	}
 	r.self.publish(*n)
 	return nil
+}
+
+func (r *Runner) driverInfo() map[string]*api.DriverInfo {
+	all := map[string]*api.DriverInfo{}
+	for name := range r.drivers {
+		all[name] = &api.DriverInfo{HealthDescription: "disabled"}
+		if d, err := r.enabled(name); err == nil {
+			all[name] = d.Info()
+		}
+	}
+	return all
+}
+
+// withDrivers returns n with those drivers and their attributes. A driver that has been
+// detected keeps its attributes while it is away, so that no constraint on them stops a task.
+func withDrivers(n api.Node, drivers map[string]*api.DriverInfo) api.Node {
+	n.Drivers, n.Attributes = drivers, maps.Clone(n.Attributes)
+	for name, info := range drivers {
+		if info.Detected {
+			maps.Copy(n.Attributes, info.Attributes)
+			n.Attributes["driver."+name] = "1"
+		}
+	}
+	return n
+}
+
+// watchDrivers tells the servers of a driver that comes or goes.
+func (r *Runner) watchDrivers(ctx context.Context) {
+	same := func(a, b *api.DriverInfo) bool {
+		return a.Detected == b.Detected && a.Healthy == b.Healthy && a.HealthDescription == b.HealthDescription && maps.Equal(a.Attributes, b.Attributes)
+	}
+	for s := r.self; sleep(ctx, time.Second); {
+		if now := r.driverInfo(); !maps.EqualFunc(now, s.node.Load().Drivers, same) {
+			s.mu.Lock()
+			s.publish(withDrivers(*s.node.Load(), now))
+			s.mu.Unlock()
+		}
+	}
 }
 
 func (s *self) publish(n api.Node) {

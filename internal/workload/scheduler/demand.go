@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 
@@ -22,6 +23,7 @@ type demand struct {
 
 	conditions      []*condition
 	static, dynamic []api.Port
+	volumes         []*api.VolumeRequest // in order, so that a node's objection is always the same
 }
 
 func newDemand(spec *api.Job, group *api.TaskGroup) *demand {
@@ -33,6 +35,9 @@ func newDemand(spec *api.Job, group *api.TaskGroup) *demand {
 	}
 	for _, network := range group.Networks {
 		d.static, d.dynamic = append(d.static, network.ReservedPorts...), append(d.dynamic, network.DynamicPorts...)
+	}
+	for _, name := range slices.Sorted(maps.Keys(group.Volumes)) {
+		d.volumes = append(d.volumes, group.Volumes[name])
 	}
 	return d
 }
@@ -61,6 +66,13 @@ func (d *demand) objection(n *node.Node) string {
 	for _, c := range d.conditions {
 		if !c.holds(n) {
 			return c.String()
+		}
+	}
+	for _, asked := range d.volumes {
+		if offered := n.HostVolumes[asked.Source]; offered == nil {
+			return fmt.Sprintf("missing host volume %q", asked.Source)
+		} else if offered.ReadOnly && !asked.ReadOnly {
+			return fmt.Sprintf("host volume %q is read-only", asked.Source)
 		}
 	}
 	for _, task := range d.group.Tasks {

@@ -10,10 +10,14 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"muster/internal/workload/driver/sandbox"
 )
 
 // A child is a run, as the supervisor holds it.
@@ -21,6 +25,8 @@ type child struct {
 	Run
 	farewell syscall.Signal
 	output   *output // nil if it is discarded
+	keeper   *sandbox.Keeper
+	launch   sync.WaitGroup // of its sandbox
 }
 
 func (c *child) file() string {
@@ -69,7 +75,11 @@ func (s *server) inherit() error {
 			_ = os.Remove(path)
 			continue
 		}
-		if s.runs[c.ID] = c; !c.over() {
+		if s.runs[c.ID] = c; !c.over() && c.Container != nil {
+			c.farewell = c.Container.Farewell
+			s.live++
+			go s.attend(c, *c.Container, false)
+		} else if !c.over() {
 			if c.Boot == s.boot {
 				orphaned = append(orphaned, c.Run)
 			}
@@ -78,6 +88,9 @@ func (s *server) inherit() error {
 	}
 	if len(orphaned) > 0 {
 		exterminate(func(all table) []Member { return all.remains(orphaned) })
+	}
+	for _, run := range orphaned {
+		_ = run.Cgroup.Remove()
 	}
 	return nil
 }
@@ -88,30 +101,54 @@ func (s *server) start(spec *Spec) (*Run, error) {
 		return &c.Run, nil
 	}
 	c := &child{Run: Run{ID: spec.ID, Boot: s.boot, Started: time.Now()}, farewell: spec.Farewell}
+	launch := s.startProcess
+	if spec.Container != nil {
+		launch = s.startContained
+	}
+	if err := launch(c, spec); err != nil {
+		return nil, err
+	}
+	s.runs[c.ID] = c
+	s.live++
+	return &c.Run, nil
+}
+
+func (s *server) startProcess(c *child, spec *Spec) (err error) {
 	files := []uintptr{0, 0, 0} // the supervisor's own input is the null device
-	var err error
 	if spec.Logs != nil {
 		if c.output, err = openOutput(*spec.Logs, spec.User); err != nil {
-			return nil, fmt.Errorf("open the task's logs: %w", err)
+			return fmt.Errorf("open the task's logs: %w", err)
 		}
 		defer c.output.release()
 		files[1], files[2] = uintptr(c.output.inlets[0]), uintptr(c.output.inlets[1])
+	}
+	if spec.Sandbox != nil {
+		return s.startSandboxed(c, spec.Sandbox, files)
 	}
 	c.PID, err = syscall.ForkExec(spec.Path, spec.Args, &syscall.ProcAttr{
 		Dir: spec.Dir, Env: append(spec.Env, marker+"="+spec.ID), Files: files,
 		Sys: &syscall.SysProcAttr{Setsid: true, Credential: spec.User, Pdeathsig: syscall.SIGKILL},
 	})
 	if err != nil {
-		return nil, fmt.Errorf("run %s in %s: %w", spec.Path, spec.Dir, err)
+		return fmt.Errorf("run %s in %s: %w", spec.Path, spec.Dir, err)
 	}
 	c.Birth = describe(c.PID).birth
 	if err := c.save(false); err != nil { // a run that left no trace could be doubled
 		_ = unix.Kill(-c.PID, unix.SIGKILL)
-		return nil, fmt.Errorf("record the task: %w", err)
+		return fmt.Errorf("record the task: %w", err)
 	}
-	s.runs[c.ID], s.leaders[c.PID] = c, c
-	s.live++
-	return &c.Run, nil
+	s.leaders[c.PID] = c
+	return nil
+}
+
+// signal signals a run's first process, unless that has exited. It does not wait for an engine.
+func (s *server) signal(c *child, signal syscall.Signal) error {
+	if what := c.Container; what != nil && !c.over() {
+		go func() { _ = what.Kill(strconv.Itoa(int(signal))) }()
+	} else if s.leaders[c.PID] == c {
+		return unix.Kill(c.PID, signal)
+	}
+	return nil
 }
 
 // reap collects the children that have exited. A task ends with its first process, and the rest are killed.
@@ -130,7 +167,14 @@ func (s *server) reap() {
 			if c.Code = status.ExitStatus(); status.Signaled() {
 				c.Signal, c.Code = int(status.Signal()), 128+int(status.Signal())
 			}
-			ended = append(ended, c)
+			if c.keeper == nil {
+				ended = append(ended, c)
+			} else {
+				_ = unix.Kill(c.Keeper, unix.SIGKILL)
+			}
+		} else if c := s.keepers[pid]; c != nil {
+			delete(s.keepers, pid)
+			s.vacate(c)
 		}
 	}
 	if len(ended) == 0 {
@@ -142,14 +186,14 @@ func (s *server) reap() {
 	for _, c := range ended {
 		go func() {
 			c.output.drain()
-			s.drained <- c
+			s.news <- func() { s.finish(c) }
 		}()
 	}
 }
 
 // abandoned reports whether m is an orphan, adopted by the supervisor, whose task has ended.
 func (s *server) abandoned(m Member, ended []*child) bool {
-	if m.parent != os.Getpid() || s.leaders[m.PID] != nil || s.leaders[m.session] != nil {
+	if m.parent != os.Getpid() || s.leaders[m.PID] != nil || s.leaders[m.session] != nil || s.keepers[m.PID] != nil {
 		return false
 	}
 	if slices.ContainsFunc(ended, func(c *child) bool { return c.PID == m.session }) {
@@ -160,7 +204,7 @@ func (s *server) abandoned(m Member, ended []*child) bool {
 	}
 	// It has shed every sign of its task, and could belong to any that is older than itself.
 	for _, c := range s.leaders {
-		if c.Birth <= m.birth {
+		if c.keeper == nil && c.Birth <= m.birth {
 			return false
 		}
 	}
@@ -169,7 +213,7 @@ func (s *server) abandoned(m Member, ended []*child) bool {
 
 func (s *server) finish(c *child) {
 	s.live--
-	c.Ended, c.output = time.Now(), nil
+	c.Ended, c.Launching, c.output = time.Now(), false, nil
 	// An agent makes the outcome durable itself, in batches. If this fails the outcome is still in memory.
 	_ = c.save(s.requests == nil)
 	s.tell(notice{Run: &c.Run})

@@ -19,10 +19,11 @@ var ErrUnreachable = errors.New("the task supervisor did not answer")
 
 // A Client is the agent's side. It starts a supervisor when one is needed, and another if that dies.
 type Client struct {
-	dir    string
-	logger hclog.Logger
-	ended  chan struct{} // closed by Close
-	work   sync.WaitGroup
+	dir     string
+	logger  hclog.Logger
+	ended   chan struct{} // closed by Close
+	work    sync.WaitGroup
+	closing sync.Once // the drivers share a client
 
 	sending sync.Mutex // held to connect and to write; taken before mu
 
@@ -85,8 +86,12 @@ func (c *Client) connect() (*connection, error) {
 func (c *Client) note(run Run) {
 	p := c.processes[run.ID]
 	if p == nil {
-		p = &Process{client: c, ID: run.ID, PID: run.PID, Started: run.Started, done: make(chan struct{})}
+		p = &Process{client: c, ID: run.ID, PID: run.PID, Started: run.Started, Run: run, launched: make(chan struct{}), done: make(chan struct{})}
 		c.processes[run.ID] = p
+	}
+	if !run.Launching && !p.told {
+		p.told, p.fault = true, run.Fault
+		close(p.launched)
 	}
 	if run.over() && !p.outcome.over() {
 		p.outcome = run
@@ -121,7 +126,7 @@ func (c *Client) listen(conn *connection) {
 		_, err := c.connect()
 		c.sending.Unlock()
 		if err == nil {
-			c.logger.Warn("the task supervisor died and was replaced; its tasks have ended", "pid", conn.PID)
+			c.logger.Warn("the task supervisor died and was replaced; its tasks have ended, except containers", "pid", conn.PID)
 			return
 		}
 		select {
@@ -200,7 +205,9 @@ func (c *Client) All() (all []*Process) {
 }
 
 // Close leaves the supervisor to itself. It returns once the tasks that are tied to this agent have ended.
-func (c *Client) Close() {
+func (c *Client) Close() { c.closing.Do(c.leave) }
+
+func (c *Client) leave() {
 	close(c.ended)
 	c.sending.Lock()
 	c.mu.Lock()

@@ -5,7 +5,6 @@ package supervisor
 import (
 	"errors"
 	"os"
-	"path"
 	"sync"
 	"syscall"
 	"time"
@@ -25,8 +24,7 @@ type output struct {
 
 func openOutput(logs Logs, owner *syscall.Credential) (*output, error) {
 	o := new(output)
-	for _, stream := range []string{"stdout", "stderr"} {
-		log := &rotator{Logs: logs, prefix: path.Join(logs.Dir, logs.Name+"."+stream+".")}
+	for _, log := range logs.rotators() {
 		if err := o.connect(log, owner); err != nil {
 			o.release()
 			return nil, err

@@ -15,10 +15,23 @@ type Process struct {
 	ID      string
 	PID     int
 	Started time.Time
+	Run     Run // as it was first heard of
 
-	client  *Client
-	done    chan struct{}
-	outcome Run // set before done is closed
+	client   *Client
+	launched chan struct{}
+	told     bool   // launched is closed
+	fault    string // set before that
+	done     chan struct{}
+	outcome  Run // set before done is closed
+}
+
+// Launched is closed once the run has become its task, or Fault says why it never will.
+func (p *Process) Launched() <-chan struct{} { return p.launched }
+
+// Fault waits for Launched.
+func (p *Process) Fault() string {
+	<-p.launched
+	return p.fault
 }
 
 // Done is closed once all the run's processes are gone and its output is written.

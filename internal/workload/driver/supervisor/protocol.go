@@ -5,11 +5,14 @@ package supervisor
 import (
 	"syscall"
 	"time"
+
+	"muster/internal/workload/driver/engine"
+	"muster/internal/workload/driver/sandbox"
 )
 
 // protocol is the version of the messages below, which travel as gob. A new
-// agent may meet an old supervisor: add fields freely, and raise this for any other change.
-const protocol = 1
+// agent may meet an old supervisor: add a field freely if that one may ignore it, and raise this for any other change.
+const protocol = 2
 
 // Names in the supervisor's directory.
 const (
@@ -32,6 +35,23 @@ type Spec struct {
 	// Farewell, if set, ties the task to the agent: when the agent goes, the task
 	// gets this signal, and SIGKILL after farewellTime.
 	Farewell syscall.Signal
+
+	// Either of these takes the place of Path, Dir, Args and Env.
+	Sandbox   *Sandbox
+	Container *engine.Container
+}
+
+// A Sandbox isolates a run.
+type Sandbox struct {
+	Plan   sandbox.Plan
+	Limits sandbox.Limits
+}
+
+// Contained is all that a supervisor needs to attend a container.
+type Contained struct {
+	engine.Container
+	Logs     *Logs
+	Farewell syscall.Signal
 }
 
 const farewellTime = 2 * time.Second
@@ -53,10 +73,20 @@ type Run struct {
 	Boot  string
 	Birth uint64
 
+	// A run in a sandbox has the first three, and one in a container the last and no PID.
+	Keeper      int            `json:",omitempty"`
+	KeeperBirth uint64         `json:",omitempty"`
+	Cgroup      sandbox.Cgroup `json:",omitempty"`
+	Container   *Contained     `json:",omitempty"`
+	// Both kinds are Launching until their task has started, or Fault says why it never will.
+	Launching bool   `json:"-"`
+	Fault     string `json:",omitempty"`
+
 	// Ended is set once all its processes are gone and its output is written.
 	Ended        time.Time
 	Code, Signal int
 	Lost         bool // its supervisor died first, so Code means nothing
+	OutOfMemory  bool `json:",omitempty"`
 }
 
 func (r Run) over() bool { return !r.Ended.IsZero() }
@@ -76,7 +106,7 @@ type request struct {
 	Forget bool
 }
 
-// A notice answers the request with Serial or, if that is 0, tells of a run's end.
+// A notice answers the request with Serial or, if that is 0, tells of a run's launch or end.
 type notice struct {
 	Serial uint64
 	Run    *Run

@@ -4,11 +4,12 @@ package supervisor
 
 import (
 	"bytes"
-	"io/fs"
+	"fmt"
 	"os"
 	"path"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,6 +23,14 @@ type rotator struct {
 	size   int64
 }
 
+// rotators returns those of the standard output and the standard error.
+func (l Logs) rotators() (both [2]*rotator) {
+	for i, stream := range []string{"stdout", "stderr"} {
+		both[i] = &rotator{Logs: l, prefix: path.Join(l.Dir, l.Name+"."+stream+".")}
+	}
+	return both
+}
+
 // resume goes on where an earlier run of the task left off.
 func (r *rotator) resume() error {
 	root, err := os.OpenRoot(r.Root)
@@ -29,7 +38,12 @@ func (r *rotator) resume() error {
 		return err
 	}
 	defer root.Close()
-	entries, err := fs.ReadDir(root.FS(), r.Dir)
+	dir, err := root.OpenFile(r.Dir, os.O_RDONLY|unix.O_DIRECTORY, 0) // a pipe in its place would never open
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	entries, err := dir.ReadDir(-1)
 	if err != nil {
 		return err
 	}
@@ -58,11 +72,11 @@ func (r *rotator) open() error {
 	}
 	defer root.Close()
 	name := r.name(r.index)
-	if info, err := root.Lstat(name); err == nil && !info.Mode().IsRegular() {
-		_ = root.Remove(name) // tasks can write to this directory
-	}
-	if r.file, err = root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_APPEND|unix.O_NONBLOCK, 0o644); err != nil {
-		return err
+	if r.file = reopen(root, name); r.file == nil {
+		_ = root.Remove(name)
+		if r.file, err = root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_APPEND, 0o644); err != nil {
+			return err
+		}
 	}
 	if info, err := r.file.Stat(); err == nil {
 		r.size = info.Size()
@@ -71,6 +85,27 @@ func (r *rotator) open() error {
 		_ = root.Remove(r.name(r.index - r.MaxFiles))
 	}
 	return nil
+}
+
+// reopen opens a log file that is there, or returns nil. Tasks can write to the
+// directory, so it first gets hold of whatever has the name, without opening it or following it.
+func reopen(root *os.Root, name string) *os.File {
+	held, err := root.OpenFile(name, unix.O_PATH, 0)
+	if err != nil {
+		return nil
+	}
+	defer held.Close()
+	if info, err := held.Stat(); err != nil || !info.Mode().IsRegular() || info.Sys().(*syscall.Stat_t).Nlink != 1 {
+		return nil
+	}
+	file, _ := os.OpenFile(fmt.Sprint("/proc/self/fd/", held.Fd()), os.O_WRONLY|os.O_APPEND|unix.O_NONBLOCK, 0)
+	return file
+}
+
+// Write is write for a container's output.
+func (r *rotator) Write(p []byte) (int, error) {
+	r.write(p)
+	return len(p), nil
 }
 
 // write ends a file at a line's end where it can. It drops what the disk will

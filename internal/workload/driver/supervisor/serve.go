@@ -3,6 +3,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -25,8 +26,9 @@ type server struct {
 	boot    string
 	runs    map[string]*child
 	leaders map[int]*child // by PID, until reaped
+	keepers map[int]*child // the same, for the keepers of sandboxes
 	live    int            // runs that are not over
-	drained chan *child
+	news    chan func()    // from other goroutines, for loop to run
 
 	agent    net.Conn // nil if there is none
 	out      *gob.Encoder
@@ -53,7 +55,7 @@ func serve() error {
 	if err != nil {
 		return fmt.Errorf("take the supervisor's lock: %w", err)
 	}
-	s := &server{runs: map[string]*child{}, leaders: map[int]*child{}, drained: make(chan *child)}
+	s := &server{runs: map[string]*child{}, leaders: map[int]*child{}, keepers: map[int]*child{}, news: make(chan func())}
 	if err := s.inherit(); err != nil {
 		return err
 	}
@@ -106,8 +108,8 @@ func (s *server) loop(listener net.Listener) {
 			s.dismiss(unix.SIGKILL)
 		case <-exits:
 			s.reap()
-		case c := <-s.drained:
-			s.finish(c)
+		case apply := <-s.news:
+			apply()
 		}
 		// An agent that leaves waits for the connection to close, which it does
 		// once the tasks that are tied to it have ended.
@@ -153,8 +155,8 @@ func (s *server) answer(r request) {
 	case r.Forget && c.over():
 		delete(s.runs, r.ID)
 		err = os.Remove(c.file())
-	case !r.Forget && s.leaders[c.PID] == c:
-		err = unix.Kill(c.PID, r.Signal)
+	case !r.Forget:
+		err = s.signal(c, r.Signal)
 	}
 	if err != nil {
 		reply.Error = err.Error()
@@ -166,11 +168,9 @@ func (s *server) answer(r request) {
 // dismiss sends the tasks that are tied to the agent a signal, or for 0 their
 // own farewell, and reports whether there are any.
 func (s *server) dismiss(instead syscall.Signal) bool {
-	for pid, c := range s.leaders {
-		if c.farewell != 0 && instead != 0 {
-			_ = unix.Kill(pid, instead)
-		} else if c.farewell != 0 {
-			_ = unix.Kill(pid, c.farewell)
+	for _, c := range s.runs {
+		if c.farewell != 0 {
+			_ = s.signal(c, cmp.Or(instead, c.farewell))
 		}
 	}
 	return s.anyTied()

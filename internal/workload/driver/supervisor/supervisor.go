@@ -2,8 +2,8 @@
 //
 // One supervisor process serves a node. It is this same program, started on
 // demand in a session of its own, and it is the parent of every task: it copies
-// their output into rotated logs and collects their exit codes. The agent talks
-// to it over a Unix socket. It exits when it has neither an agent nor a task.
+// their output into rotated logs and collects their exit codes. It does the same
+// for containers, through their engine. The agent talks to it over a Unix socket. It exits when it has neither an agent nor a task.
 //
 // It keeps a small file for each run until the agent forgets that run. So an
 // exit code outlasts the supervisor, and the next one knows what to clear away
@@ -13,6 +13,8 @@ package supervisor
 import (
 	"fmt"
 	"os"
+
+	"muster/internal/workload/driver/sandbox"
 )
 
 const command = "task-supervisor"
@@ -21,9 +23,10 @@ const command = "task-supervisor"
 // test program that started a supervisor would run its tests again instead.
 var hooked bool
 
-// Hook makes this process a supervisor, and then never returns, if it was
+// Hook makes this process a supervisor or part of a sandbox, and then never returns, if it was
 // started as one. A program that runs tasks calls it before anything else.
 func Hook() {
+	sandbox.Hook()
 	if hooked = true; len(os.Args) != 2 || os.Args[1] != command {
 		return
 	}

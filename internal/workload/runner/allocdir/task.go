@@ -22,13 +22,27 @@ type Task struct {
 	Alloc    Dir
 	Name     string
 	UID, GID int // of its owner; -1 for the agent's
+
+	Confined bool // its task sees the shared directory as /alloc, beside /local and /secrets
+	AnyUser  bool // its task is a container, whose user the node does not know
 }
 
 // Build makes the directory. Call it before the task first runs, and not after.
 func (t Task) Build() error {
 	in := func(name string) string { return path.Join(t.Name, name) }
+	if t.AnyUser { // the node's other users are kept out one level up, which the container does not pass through
+		return t.Alloc.build(-1, -1, entry{t.Name, 0o700}, entry{in(Local), 0o777}, entry{in("tmp"), common}, entry{in(Secrets), 0o777}, entry{in(Private), 0o700})
+	}
 	return t.Alloc.build(t.UID, t.GID,
 		entry{t.Name, 0o755}, entry{in(Local), 0o755}, entry{in("tmp"), common}, entry{in(Secrets), 0o700}, entry{in(Private), 0o700})
+}
+
+// SecretMode returns the mode that lets the task, and no other user of the node, read a file with that name.
+func (t Task) SecretMode(name string) fs.FileMode {
+	if top, _ := t.split(name); t.AnyUser && top == t.Name {
+		return 0o644
+	}
+	return 0o600
 }
 
 // Wipe removes the secrets of a task that will not run again.
@@ -46,16 +60,25 @@ func (t Task) Wipe() error {
 // Locate opens the directory that name may not leave, and returns its path from there.
 // As in Nomad, an absolute name outside the allocation starts from the task's directory too.
 func (t Task) Locate(name string) (*os.Root, string, error) {
-	inside, ok := strings.CutPrefix(name, string(t.Alloc)+"/")
-	if !ok {
-		inside = t.Name + "/" + name
-	}
-	top, rest, _ := strings.Cut(path.Clean(inside), "/")
+	top, rest := t.split(name)
 	if top != t.Name && top != Shared {
 		return nil, "", fmt.Errorf("%q is not a file in the task's directory or in the shared alloc directory", name)
 	}
 	root, err := os.OpenRoot(t.Alloc.Path(top))
 	return root, path.Clean(rest), err
+}
+
+// split returns the directory of the allocation that name starts in, and the rest of it.
+func (t Task) split(name string) (top, rest string) {
+	inside, ok := strings.CutPrefix(name, string(t.Alloc)+"/")
+	if !ok {
+		inside = t.Name + "/" + name
+	}
+	top, rest, _ = strings.Cut(path.Clean(inside), "/")
+	if first, below, _ := strings.Cut(rest, "/"); t.Confined && top == t.Name && first == Shared {
+		return Shared, below
+	}
+	return top, rest
 }
 
 // Read returns the content of a regular file.
@@ -79,6 +102,9 @@ func (t Task) Read(name string) ([]byte, error) {
 
 // Outside reports whether name is an absolute path that is not in the allocation.
 func (t Task) Outside(name string) bool {
+	if first, _, _ := strings.Cut(strings.TrimPrefix(name, "/"), "/"); t.Confined && (first == Shared || first == Local || first == Secrets) {
+		return false
+	}
 	return filepath.IsAbs(name) && !strings.HasPrefix(name, string(t.Alloc)+"/")
 }
 

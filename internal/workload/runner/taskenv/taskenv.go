@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/workload/alloc"
+	"muster/internal/workload/jobspec"
 	"muster/internal/workload/runner/allocdir"
 )
 
@@ -104,6 +105,9 @@ func facts(s Sources) map[string]string {
 	}
 	name := s.Task.Name
 	vars["NOMAD_TASK_NAME"], vars["NOMAD_TASK_DIR"], vars["NOMAD_SECRETS_DIR"] = name, s.Dir.Path(name, allocdir.Local), s.Dir.Path(name, allocdir.Secrets)
+	if jobspec.Confined(s.Task.Driver) {
+		vars["NOMAD_ALLOC_DIR"], vars["NOMAD_TASK_DIR"], vars["NOMAD_SECRETS_DIR"] = "/"+allocdir.Shared, "/"+allocdir.Local, "/"+allocdir.Secrets
+	}
 	if given := a.AllocatedResources.Tasks[name]; given != nil {
 		vars["NOMAD_CPU_LIMIT"], vars["NOMAD_MEMORY_LIMIT"] = strconv.FormatInt(given.Cpu.CpuShares, 10), strconv.FormatInt(given.Memory.MemoryMB, 10)
 		if given.Memory.MemoryMaxMB > 0 {

@@ -8,7 +8,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 )
 
-// NewRawExec fails: the supervisor needs Linux.
-func NewRawExec(RawExecConfig, hclog.Logger) (Driver, error) {
+// Open fails: the supervisor needs Linux.
+func Open(Config, hclog.Logger) (map[string]Driver, error) {
 	return nil, errors.ErrUnsupported
 }

@@ -1,0 +1,43 @@
+package config
+
+import (
+	"path"
+	"path/filepath"
+	"slices"
+)
+
+func (b *nomadBuilder) checkDrivers() {
+	c, plugins := &b.nomad.Client, b.nomad.Plugin
+	c.Exec = plugins.Exec.Config
+	c.Exec.Chroot, c.Exec.CgroupParent, c.Exec.Hidden = c.ChrootEnv, c.CgroupParent, b.ownFiles()
+	for source, target := range c.ChrootEnv {
+		b.require("client.chroot_env", path.IsAbs(source) && path.Clean("/"+target) != "/", "cannot map %.200q: give an absolute path, and a target other than /", source)
+	}
+	for name, volume := range c.HostVolumes {
+		key := "client.host_volume.path"
+		if !b.isSet(key) {
+			key = "client.enabled"
+		}
+		if !filepath.IsAbs(volume.Path) {
+			b.fail(b.origin(key), "client.host_volume %.200q needs an absolute path", name)
+		}
+	}
+}
+
+// ownFiles lists where the agent keeps its configuration, keys and data, which no task may see.
+func (b *nomadBuilder) ownFiles() (paths []string) {
+	d := &b.nomad
+	names := []string{b.DataDir, d.DataDir, d.Server.DataDir, b.Snapshots.Path, d.TLS.KeyFile, b.TLS.HTTPS.KeyFile, b.TLS.Cluster.KeyFile}
+	for _, name := range slices.Concat(names, b.paths) {
+		if absolute, err := filepath.Abs(name); name != "" && err == nil {
+			paths = append(paths, absolute)
+		}
+	}
+	// A file's neighbours are most likely the agent's too, unless it lies in a directory such as /etc.
+	for _, name := range b.paths {
+		if dir, _ := filepath.Abs(filepath.Dir(name)); !isDir(name) && filepath.Dir(filepath.Dir(dir)) != filepath.Dir(dir) {
+			paths = append(paths, dir)
+		}
+	}
+	return paths
+}

@@ -1,0 +1,111 @@
+package sandbox
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+
+	"github.com/opencontainers/cgroups"
+	"github.com/opencontainers/cgroups/fs"
+	"github.com/opencontainers/cgroups/fs2"
+)
+
+// A Cgroup is the directories of one, by controller. Under cgroups v2 it has one, for "".
+type Cgroup map[string]string
+
+// Limits are what a cgroup may use.
+type Limits struct {
+	Shares          int64 // of the CPU, when it is short
+	Memory, Ceiling int64 // bytes; it may pass Memory while the node has some to spare. A Ceiling of 0 is none.
+}
+
+// defaultSlice is the parent under cgroups v2, where a cgroup that holds the agent can hold no other.
+const defaultSlice = "muster.slice"
+
+// CgroupAt names a cgroup under parent, which starts from the top of each hierarchy.
+// Under cgroups v1 an empty parent is this process's own cgroup.
+func CgroupAt(parent, name string) (Cgroup, error) {
+	if cgroups.IsCgroup2UnifiedMode() {
+		return Cgroup{"": filepath.Join(fs2.UnifiedMountpoint, filepath.Clean("/"+cmp.Or(parent, defaultSlice)), name)}, nil
+	}
+	c := Cgroup{}
+	for _, controller := range []string{"cpu", "cpuacct", "memory"} {
+		dir, err := cgroups.GetOwnCgroupPath(controller)
+		if parent != "" {
+			dir, err = cgroups.FindCgroupMountpoint("", controller)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("find the %s cgroup: %w", controller, err)
+		}
+		c[controller] = filepath.Join(dir, filepath.Clean("/"+parent), name)
+	}
+	return c, nil
+}
+
+func (c Cgroup) manager(r *cgroups.Resources) (cgroups.Manager, error) {
+	r.SkipDevices = true // every mount is nodev, but for those of /dev
+	if dir, unified := c[""]; unified {
+		return fs2.NewManager(&cgroups.Cgroup{Resources: r}, dir)
+	}
+	return fs.NewManager(&cgroups.Cgroup{Resources: r}, maps.Clone(c))
+}
+
+// Create makes the cgroup. Its processes are not swapped out.
+func (c Cgroup) Create(l Limits) error {
+	const fewest, most = 2, 1 << 18 // the kernel's bounds
+	shares := uint64(min(max(l.Shares, fewest), most))
+	r := &cgroups.Resources{Memory: l.Ceiling, CpuShares: shares, CpuWeight: cgroups.ConvertCPUSharesToCgroupV2Value(shares), MemorySwappiness: new(uint64)}
+	if l.Memory != l.Ceiling {
+		r.MemoryReservation = l.Memory
+	}
+	if _, unified := c[""]; unified {
+		r.MemorySwap = l.Ceiling // which counts memory too
+	}
+	m, err := c.manager(r)
+	if err == nil {
+		err = m.Apply(-1)
+	}
+	if err == nil {
+		err = m.Set(r)
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("make a cgroup: %w", err), c.Remove())
+	}
+	return nil
+}
+
+// Stats measures its use of memory and CPU.
+func (c Cgroup) Stats() (*cgroups.Stats, error) {
+	m, err := c.manager(new(cgroups.Resources))
+	if err != nil {
+		return nil, err
+	}
+	return m.Stats(&cgroups.StatsOptions{Controllers: cgroups.Memory | cgroups.CPU})
+}
+
+// OutOfMemory reports whether the kernel has killed one of its processes for want of memory.
+func (c Cgroup) OutOfMemory() bool {
+	m, err := c.manager(new(cgroups.Resources))
+	if err != nil {
+		return false
+	}
+	kills, _ := m.OOMKillCount()
+	return kills > 0
+}
+
+// Remove removes it, if it is there and has no process.
+func (c Cgroup) Remove() error { return cgroups.RemovePaths(maps.Clone(c)) }
+
+func tryCgroup(parent string) error {
+	c, err := CgroupAt(parent, "muster-probe-"+rand.Text())
+	if err != nil {
+		return err
+	}
+	if err := c.Create(Limits{Shares: 100, Memory: 1 << 30, Ceiling: 1 << 30}); err != nil {
+		return err
+	}
+	return c.Remove()
+}

@@ -1,0 +1,204 @@
+package jobspec
+
+import (
+	"cmp"
+	"net/netip"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/distribution/reference"
+	"github.com/docker/go-units"
+)
+
+// Docker is the config block of a docker task.
+type Docker struct {
+	Image, Load  string
+	ForcePull    bool
+	PullTimeout  time.Duration
+	Auth         DockerAuth
+	AuthSoftFail bool
+
+	Command, WorkDir, Hostname string
+	Args, Entrypoint, GroupAdd []string
+	Labels                     map[string]string
+	Init, Interactive, TTY     bool
+	NoHealthchecks             bool
+	LogType                    string
+	LogOptions                 map[string]string
+
+	NetworkMode                       string
+	Ports, NetworkAliases, ExtraHosts []string
+	DNSServers                        []netip.Addr
+	DNSSearch, DNSOptions             []string
+
+	Mounts         []DockerMount // those of volumes too
+	ReadonlyRootfs bool
+
+	CPUHardLimit                  bool
+	CPUPeriod, PidsLimit, ShmSize int64
+	Ulimits                       []*units.Ulimit
+	Sysctl                        map[string]string
+
+	Privileged                                      bool
+	CapAdd, CapDrop                                 Capabilities
+	SecurityOpt                                     []string
+	Devices                                         []DockerDevice
+	PIDMode, IPCMode, UTSMode, UsernsMode, Cgroupns string
+	Runtime                                         string
+}
+
+// DockerAuth is the login to an image's registry.
+type DockerAuth struct{ Username, Password, Server string }
+
+// A DockerMount is a bind mount, a volume of the engine, or a tmpfs.
+type DockerMount struct {
+	Type, Source, Target string
+	ReadOnly             bool
+
+	Propagation string // of a bind mount
+	Size, Mode  int64  // of a tmpfs
+
+	NoCopy                bool // the rest are a volume's
+	Driver                string
+	Labels, DriverOptions map[string]string
+}
+
+// A DockerDevice is a device of the host, in a container.
+type DockerDevice struct{ Source, Target, Permissions string }
+
+// DecodeDocker reads a docker task's config. The error is Faults.
+func DecodeDocker(config map[string]any) (Docker, error) {
+	return decodeConfig(DockerDriver, config, configReader.docker)
+}
+
+func (r configReader) docker(config map[string]any) (c Docker) {
+	var volumes, servers []string
+	var ulimits map[string]string
+	mount := func(r configReader, block map[string]any) { c.Mounts = append(c.Mounts, r.mount(block)) }
+	addressing := lacks("a container's own addresses; publish ports of the host")
+	r.read(config, targets{
+		"image": &c.Image, "load": &c.Load, "force_pull": &c.ForcePull, "image_pull_timeout": &c.PullTimeout, "auth_soft_fail": &c.AuthSoftFail,
+		"auth": oneBlock(func(r configReader, block map[string]any) {
+			r.read(block, targets{
+				"username": &c.Auth.Username, "password": &c.Auth.Password, "server_address": &c.Auth.Server, "email": ignored("registries do not use it"),
+			})
+		}),
+
+		"command": &c.Command, "args": &c.Args, "entrypoint": &c.Entrypoint, "work_dir": &c.WorkDir, "hostname": &c.Hostname, "group_add": &c.GroupAdd,
+		"labels": &c.Labels, "init": &c.Init, "interactive": &c.Interactive, "tty": &c.TTY,
+		"healthchecks": oneBlock(func(r configReader, block map[string]any) { r.read(block, targets{"disable": &c.NoHealthchecks}) }),
+		"logging": oneBlock(func(r configReader, block map[string]any) {
+			r.read(block, targets{"type": &c.LogType, "driver": &c.LogType, "config": &c.LogOptions})
+		}),
+
+		"network_mode": &c.NetworkMode, "ports": &c.Ports, "network_aliases": &c.NetworkAliases, "extra_hosts": &c.ExtraHosts,
+		"dns_servers": &servers, "dns_search_domains": &c.DNSSearch, "dns_options": &c.DNSOptions,
+
+		"volumes": &volumes, "mount": mount, "mounts": mount, "readonly_rootfs": &c.ReadonlyRootfs,
+
+		"cpu_hard_limit": &c.CPUHardLimit, "cpu_cfs_period": &c.CPUPeriod, "pids_limit": &c.PidsLimit, "shm_size": &c.ShmSize,
+		"ulimit": &ulimits, "sysctl": &c.Sysctl,
+
+		"privileged": &c.Privileged, "cap_add": &c.CapAdd, "cap_drop": &c.CapDrop, "security_opt": &c.SecurityOpt, "runtime": &c.Runtime,
+		"pid_mode": &c.PIDMode, "ipc_mode": &c.IPCMode, "uts_mode": &c.UTSMode, "userns_mode": &c.UsernsMode, "cgroupns": &c.Cgroupns,
+		"devices": func(r configReader, block map[string]any) { c.Devices = append(c.Devices, r.device(block)) },
+
+		"port_map":     lacks("the old port mapping; give the group's port a `to`, and list it in ports"),
+		"ipv4_address": addressing, "ipv6_address": addressing, "mac_address": addressing, "advertise_ipv6_address": addressing,
+		"memory_hard_limit": lacks("this limit; memory_max in resources works"),
+		"volume_driver":     lacks("a driver for volumes; a mount block can name one"),
+		"cpuset_cpus":       lacks("reserved cores"),
+		"storage_opt":       lacks("storage options"),
+		"oom_score_adj":     lacks("this setting of docker"),
+		"isolation":         lacks("Windows containers"),
+
+		"container_exists_attempts": ignored("a container of an earlier run is removed first"),
+	})
+
+	c.Image = strings.TrimPrefix(c.Image, "https://")
+	_, err := reference.ParseAnyReference(c.Image)
+	r.need(err == nil || r.pending(c.Image), "image", `must name an image, such as "redis:7"`)
+	r.need(c.Load == "" || !c.ForcePull, "load", "and force_pull may not both be set")
+	if c.Load != "" {
+		r.file("load", path.Join("local", c.Load))
+	}
+	r.absolute("work_dir", c.WorkDir)
+	r.need(c.CPUPeriod == 0 || 1000 <= c.CPUPeriod && c.CPUPeriod <= 1_000_000, "cpu_cfs_period", "must be from 1000 to 1000000 microseconds")
+	if c.CPUPeriod != 0 && !c.CPUHardLimit {
+		ignored("only cpu_hard_limit uses it").report(r.in("cpu_cfs_period"), "cpu_cfs_period")
+	}
+	for _, text := range servers {
+		address, err := netip.ParseAddr(text)
+		r.need(err == nil || r.pending(text), "dns_servers", "has %q, which is not an IP address", text)
+		c.DNSServers = append(c.DNSServers, address)
+	}
+	for name, text := range ulimits {
+		limit, err := units.ParseUlimit(name + "=" + text)
+		r.need(err == nil || r.pending(text), "ulimit", "has a fault: %v", err)
+		c.Ulimits = append(c.Ulimits, limit)
+	}
+	for _, text := range volumes {
+		if !r.pending(text) {
+			c.Mounts = append(c.Mounts, r.volume(text))
+		}
+	}
+	return c
+}
+
+// volume reads "source:target" or "source:target:options".
+func (r configReader) volume(text string) DockerMount {
+	parts := append(strings.Split(text, ":"), "", "")
+	m := DockerMount{Type: "bind", Source: parts[0], Target: parts[1]}
+	r.need(len(parts) <= 5 && m.Source != "" && path.IsAbs(m.Target), "volumes", `has %q, which is not like "local/conf:/etc/app:ro"`, text)
+	for option := range strings.SplitSeq(parts[2], ",") {
+		switch option {
+		case "ro":
+			m.ReadOnly = true
+		case "private", "rprivate", "slave", "rslave", "shared", "rshared":
+			m.Propagation = option
+		case "", "rw":
+		default:
+			r.need(false, "volumes", "has the option %q, which is not supported: ro, rw and the propagation modes are", option)
+		}
+	}
+	return m
+}
+
+func (r configReader) mount(block map[string]any) (m DockerMount) {
+	options := func(kind string, into targets) oneBlock {
+		return func(inner configReader, block map[string]any) {
+			r.need(cmp.Or(m.Type, "volume") == kind || r.pending(m.Type), kind+"_options", "needs type = %q", kind)
+			inner.read(block, into)
+		}
+	}
+	m.Type, _ = block["type"].(string)
+	r.read(block, targets{
+		"type": &m.Type, "source": &m.Source, "target": &m.Target, "readonly": &m.ReadOnly,
+		"bind_options":  options("bind", targets{"propagation": &m.Propagation}),
+		"tmpfs_options": options("tmpfs", targets{"size": &m.Size, "mode": &m.Mode}),
+		"volume_options": options("volume", targets{
+			"no_copy": &m.NoCopy, "labels": &m.Labels,
+			"driver_config": oneBlock(func(r configReader, block map[string]any) {
+				r.read(block, targets{"name": &m.Driver, "options": &m.DriverOptions})
+			}),
+		}),
+	})
+	m.Type = cmp.Or(m.Type, "volume")
+	r.choice("type", m.Type, "bind", "volume", "tmpfs")
+	r.choice("propagation", m.Propagation, "private", "rprivate", "slave", "rslave", "shared", "rshared")
+	r.need(m.Target != "", "target", "is missing")
+	r.absolute("target", m.Target)
+	r.need(m.Type != "bind" || m.Source != "", "source", "is missing")
+	r.need(m.Type != "tmpfs" || m.Source == "", "source", "is not for a tmpfs")
+	return m
+}
+
+func (r configReader) device(block map[string]any) (d DockerDevice) {
+	r.read(block, targets{"host_path": &d.Source, "container_path": &d.Target, "cgroup_permissions": &d.Permissions})
+	r.need(d.Source != "", "host_path", "is missing")
+	r.absolute("host_path", d.Source)
+	r.absolute("container_path", d.Target)
+	r.need(strings.Trim(d.Permissions, "rwm") == "" || r.pending(d.Permissions), "cgroup_permissions", "may hold only r, w and m")
+	return DockerDevice{d.Source, cmp.Or(d.Target, d.Source), cmp.Or(d.Permissions, "rwm")}
+}

@@ -1,0 +1,155 @@
+package jobspec
+
+import (
+	"maps"
+	"math"
+	"path"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+// The drivers that isolate their tasks.
+const (
+	ExecDriver   = "exec"
+	DockerDriver = "docker"
+)
+
+// Confined reports whether a driver gives its tasks a file system of their own, with /alloc, /local and /secrets.
+func Confined(driver string) bool { return driver == ExecDriver || driver == DockerDriver }
+
+// confined checks the config of a task whose driver is Confined.
+func (p place) confined(group *api.TaskGroup, task *api.Task) {
+	config := configReader{place: p.in("config"), what: task.Driver, early: true}
+	if task.Driver == ExecDriver {
+		config.exec(task.Config)
+		return
+	}
+	for _, label := range config.docker(task.Config).Ports {
+		known := slices.ContainsFunc(group.Networks, func(n *api.NetworkResource) bool {
+			return slices.ContainsFunc(slices.Concat(n.ReservedPorts, n.DynamicPorts), func(port api.Port) bool { return port.Label == label })
+		})
+		config.need(known || config.pending(label), "ports", "names %q, which is not a port of the group's network block", label)
+	}
+}
+
+// A configReader reads one block of a driver's config into typed fields. Its
+// messages quote no value but those that it is given to quote, since one may be a password.
+type configReader struct {
+	place
+	what  string
+	early bool // at submission, when a text may still hold a run-time value
+}
+
+// decodeConfig reads a config whose run-time values are filled in. The error is Faults.
+func decodeConfig[T any](driver string, config map[string]any, read func(configReader, map[string]any) T) (T, error) {
+	r := configReader{place: place{report: &report{}}, what: driver}
+	if decoded := read(r, config); r.faults == nil {
+		return decoded, nil
+	}
+	return *new(T), r.faults
+}
+
+func (r configReader) pending(text string) bool { return r.early && strings.Contains(text, "${") }
+
+// targets say where each key goes: to a pointer, to a function that takes each of its blocks, or to a gap.
+type targets map[string]any
+
+// oneBlock takes a block that may not repeat.
+type oneBlock func(configReader, map[string]any)
+
+func (r configReader) read(config map[string]any, into targets) {
+	for _, key := range slices.Sorted(maps.Keys(config)) {
+		if target, known := into[key]; !known {
+			r.in(key).fail("%s has no setting %q%s", r.what, key, suggest(key, slices.Sorted(maps.Keys(into))))
+		} else if v := reflect.ValueOf(config[key]); v.IsValid() {
+			r.store(key, v, target)
+		}
+	}
+}
+
+func (r configReader) store(key string, v reflect.Value, target any) {
+	parse := func(want string, parse func(string) error) {
+		if text := r.scalar(key, v); text != "" && !r.pending(text) {
+			r.need(parse(text) == nil, key, "must be %s", want)
+		}
+	}
+	inner := configReader{r.in(key), key, r.early}
+	switch to := target.(type) {
+	case *string:
+		*to = r.scalar(key, v)
+	case *[]string:
+		*to = append([]string{}, r.scalars(key, v)...)
+	case *bool:
+		parse("true or false", func(text string) (err error) { *to, err = strconv.ParseBool(text); return err })
+	case *int64:
+		parse("a whole number", func(text string) (err error) { *to, err = strconv.ParseInt(text, 10, 64); return err })
+		within(r.place, key, *to, 0, math.MaxInt64, "")
+	case *time.Duration:
+		parse(`a duration, such as "5m"`, func(text string) (err error) { *to, err = time.ParseDuration(text); return err })
+		atLeast(r.place, key, *to, 0)
+	case *Capabilities:
+		for _, name := range r.scalars(key, v) {
+			var one Capabilities
+			r.need(r.pending(name) || one.UnmarshalText([]byte(name)) == nil, key, "has %q, which is not a Linux capability", name)
+			*to |= one
+		}
+	case *map[string]string:
+		*to = map[string]string{}
+		for _, block := range r.blocks(key, v) {
+			for name, value := range block {
+				(*to)[name] = r.scalar(key, reflect.ValueOf(value))
+			}
+		}
+	case oneBlock:
+		blocks := r.blocks(key, v)
+		if r.need(len(blocks) <= 1, key, "may be given only once"); len(blocks) > 0 {
+			to(inner, blocks[0])
+		}
+	case func(configReader, map[string]any):
+		for _, block := range r.blocks(key, v) {
+			to(inner, block)
+		}
+	case gap:
+		if empty := (v.Kind() == reflect.Slice || v.Kind() == reflect.Map) && v.Len() == 0; !empty && !v.IsZero() && (to.harmless == nil || !to.harmless(text(v))) {
+			to.report(r.in(key), key)
+		}
+	default:
+		panic("jobspec: no way to read " + key)
+	}
+}
+
+// blocks takes a list of maps, as a job file gives, or one map, as JSON may.
+func (r configReader) blocks(key string, v reflect.Value) (blocks []map[string]any) {
+	items, isList := v.Interface().([]any)
+	if !isList {
+		items = []any{v.Interface()}
+	}
+	if len(items) > maxList {
+		r.need(false, key, "may be given at most %d times", maxList)
+		return nil
+	}
+	for _, item := range items {
+		block, ok := item.(map[string]any)
+		if r.need(ok, key, "must be a block"); ok {
+			blocks = append(blocks, block)
+		}
+	}
+	return blocks
+}
+
+// choice checks a text that may be left out.
+func (r configReader) choice(key, value string, choices ...string) {
+	if value != "" && !r.pending(value) {
+		r.oneOf(key, value, choices...)
+	}
+}
+
+// absolute checks a path that may be left out.
+func (r configReader) absolute(key, value string) {
+	r.need(value == "" || path.IsAbs(value) || r.pending(value), key, "must be an absolute path, not %q", value)
+}

@@ -1,0 +1,84 @@
+package jobspec
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// driven is a job whose volume block starts on line 3, whose config is on line 8, and whose further task settings are on line 10.
+func driven(driver, volume, config, task string) []byte {
+	return fmt.Appendf(nil, `job "shop" {
+		group "web" {
+			%s
+			network { mode = "host" }
+			task "app" {
+				driver = %q
+				config {
+					%s
+				}
+				%s
+			}
+		}
+	}`, volume, driver, config, task)
+}
+
+func TestExecConfigsAndVolumesAreChecked(t *testing.T) {
+	const command, data = `command = "x"`, `volume "v" { source = "data" }`
+	mount := func(more string) string {
+		return "volume_mount {\nvolume = \"v\"\ndestination = \"/v\"\n" + more + "\n}"
+	}
+	for _, c := range []struct{ driver, volume, config, task, want string }{
+		{"exec", data, command + "\npid_mode = \"private\"\ncap_add = [\"CAP_SYS_TIME\", \"${meta.cap}\"]", mount(`propagation_mode = "host-to-task"`), "<nil>"},
+		{"exec", "", "", "", `j:7: group "web", task "app", config: command is missing`},
+		{"exec", "", `pid_mode = "host"`, "", `j:8: group "web", task "app", config: pid_mode is not supported`},
+		{"exec", "", `ipc_mode = "host"`, "", "ipc_mode is not supported"},
+		{"exec", "", `cap_add = ["flying"]`, "", `cap_add has "flying", which is not a Linux capability`},
+		{"exec", "", `cap_drop = "all"`, "", "cap_drop must be a list"},
+		{"exec", "", `work_dir = "local"`, "", "work_dir must be an absolute path"},
+		{"exec", "", `comand = "x"`, "", `exec has no setting "comand"; did you mean "command"?`},
+		{"exec", `volume "v" { type = "csi" }`, command, "", `j:3: group "web", volume "v": type "csi" is not supported`},
+		{"exec", `volume "v" { sticky = true }`, command, "", `j:3: group "web", volume "v": sticky is not supported`},
+		{"exec", `volume "v" { per_alloc = true }`, command, "", "per_alloc is not supported"},
+		{"exec", `volume "v" { access_mode = "single-node-single-writer" }`, command, "", "access_mode is not supported"},
+		{"exec", `volume "v" { source = "${meta.disk}" }`, command, "", "with no run-time value"},
+		{"exec", "", command, mount(""), `j:11: group "web", task "app", volume_mount 1: volume must name a volume block`},
+		{"exec", data, command, mount("") + "\n" + mount(""), `volume_mount 2: destination "/v" is also another`},
+		{"exec", data, command, `volume_mount { volume = "v" }`, "destination must be a path other than /"},
+		{"exec", data, command, mount(`propagation_mode = "bidirectional"`), `"bidirectional" is not supported`},
+		{"exec", data, command, mount(`selinux_label = "z"`), "selinux_label is not supported"},
+		{"raw_exec", data, command, mount(""), `j:10: group "web", task "app", volume_mount 1: volume_mount is not supported under raw_exec`},
+	} {
+		if _, err := judge(t, driven(c.driver, c.volume, c.config, c.task)); !strings.Contains(fmt.Sprint(err), c.want) {
+			t.Errorf("%+v\ngot %v", c, err)
+		}
+	}
+	_, err := judge(t, []byte(`{"ID": "j", "TaskGroups": [{"Name": "g", "Volumes": {"v": null}}]}`))
+	if !strings.Contains(fmt.Sprint(err), "null") {
+		t.Errorf("a null volume gave %v", err)
+	}
+}
+
+func FuzzDriverConfigs(f *testing.F) {
+	f.Add(`{"command": "x", "args": [1, null], "cap_add": ["all"]}`)
+	f.Add(`{"image": "a:1", "volumes": ["a:/b:ro", ":"], "mount": [{"type": "tmpfs", "target": "/t", "tmpfs_options": {"size": 1}}], "ulimit": {"nofile": "1:2"}, "auth": [null]}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		var config map[string]any
+		if json.Unmarshal([]byte(text), &config) != nil {
+			return
+		}
+		if c, err := DecodeExec(config); err == nil && c.Command == "" {
+			t.Error("an exec task has no command")
+		}
+		c, err := DecodeDocker(config)
+		if err == nil && c.Image == "" {
+			t.Error("a docker task has no image")
+		}
+		for _, m := range c.Mounts {
+			if !strings.HasPrefix(m.Target, "/") || m.Type != "bind" && m.Type != "volume" && m.Type != "tmpfs" {
+				t.Errorf("it passed the mount %+v", m)
+			}
+		}
+	})
+}
