@@ -2,12 +2,15 @@ package agents_test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/cli/aclcmd"
+	"muster/internal/cli/command"
 	"muster/internal/route"
 )
 
@@ -27,7 +30,11 @@ func TestAClientServesLeavesAndJudgesConnectionsWithoutTheServers(t *testing.T) 
 	}
 	client.Do(token, "POST", authorize, from("web", "db")).Want(200, `"Authorized":true`)
 	decision := client.Do(token, "POST", authorize, from("api", "db")).Want(200, `"Authorized":false`).Header.Get(route.DecisionHeader)
-	client.Do(root, "GET", "/v1/muster/decision/"+decision, nil).Want(200, "intention create -allow api db")
+	var printed strings.Builder
+	aclcmd.Decision(command.Agent).Run([]string{"-http-addr", client.URL(), "-token", root, decision}, command.Terminal{Stdout: &printed, Stderr: &printed})
+	if !regexp.MustCompile(`Connection: +api => db\nBecause: .*\nTo allow: +muster intention create -allow api db\n`).MatchString(printed.String()) {
+		t.Error(printed.String())
+	}
 	client.Do(root, "PUT", "/v1/connect/intentions/exact?source=api&destination=db", `{"Action": "allow"}`).Want(200)
 	agenttest.Eventually(t, "the new intention", func() bool {
 		return strings.Contains(client.Do(token, "POST", authorize, from("api", "db")).Body, `"Authorized":true`)
@@ -42,4 +49,13 @@ func TestAClientServesLeavesAndJudgesConnectionsWithoutTheServers(t *testing.T) 
 	if logs := fmt.Sprint(server.Log, client.Log); strings.Contains(logs, strings.Split(leaf.PrivateKeyPEM, "\n")[1]) {
 		t.Error("a key is in the log")
 	}
+}
+
+func TestAClientWithoutACLsGivesAwayNothingThatTheServersGuard(t *testing.T) {
+	server := agenttest.Start(t, agenttest.Deny)
+	client := join(t, server, "beta", `acl { enabled = false }`)
+	var leaf api.LeafCert
+	client.Do(root, "GET", "/v1/agent/connect/ca/leaf/web", nil).Into(&leaf)
+	client.Do("", "GET", "/v1/agent/connect/ca/leaf/web", nil).Want(403)
+	client.Do(root, "POST", "/v1/agent/connect/authorize", api.AgentAuthorizeParams{Target: "db", ClientCertURI: leaf.ServiceURI}).Want(200, `"Authorized":false`)
 }

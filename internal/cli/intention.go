@@ -120,7 +120,7 @@ func writeIntention(c *command.Call, in *api.Intention, replace bool) (err error
 	}
 	if old != nil {
 		_, err = connect.IntentionUpsert(in, nil)
-	} else if _, _, err = connect.IntentionCreate(in, nil); err == nil {
+	} else if _, _, err = connect.IntentionCreate(in, nil); err == nil { //nolint:staticcheck // it alone refuses a duplicate
 		c.Printf("Created: %s\n", in.String())
 	}
 	return err
@@ -142,7 +142,7 @@ func checkIntention(c *command.Call) error {
 func findIntention(c *command.Call) (in *api.Intention, err error) {
 	which := fmt.Sprintf("ID %q", c.Arg(0))
 	if len(c.Args) == 1 {
-		in, _, err = c.API.Connect().IntentionGet(c.Arg(0), c.Query())
+		in, _, err = c.API.Connect().IntentionGet(c.Arg(0), c.Query()) //nolint:staticcheck // the command takes IDs
 	} else {
 		which = fmt.Sprintf("source %q and destination %q", c.Arg(0), c.Arg(1))
 		in, _, err = c.API.Connect().IntentionGetExact(c.Arg(0), c.Arg(1), c.Query())
@@ -223,7 +223,7 @@ func deleteIntention(c *command.Call) error {
 		return err
 	}
 	if len(c.Args) == 1 {
-		_, err = c.API.Connect().IntentionDelete(in.ID, nil)
+		_, err = c.API.Connect().IntentionDelete(in.ID, nil) //nolint:staticcheck // the command takes IDs
 	} else {
 		_, err = c.API.Connect().IntentionDeleteExact(in.SourceName, in.DestinationName, nil)
 	}

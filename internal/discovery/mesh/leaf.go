@@ -2,6 +2,7 @@ package mesh
 
 import (
 	"context"
+	"crypto/sha256"
 	"crypto/x509"
 	"errors"
 	"net/http"
@@ -39,8 +40,12 @@ type Leaves struct {
 	index uint64
 }
 
-// Each token has its own key for a service, so that no two holders share one.
-type slotKey struct{ accessor, service string }
+// Each token has its own key for a service, so that no two holders share one. The accessor
+// tells apart the tokens of the default slot; the digest works even if only the servers have ACLs on.
+type slotKey struct {
+	accessor, service string
+	secretDigest      [sha256.Size]byte
+}
 
 type slot struct {
 	renewed cluster.Signal
@@ -87,7 +92,7 @@ func (l *Leaves) serve(r *route.Request) (any, error) {
 	}
 	defer unpark()
 	for deadline := time.Now().Add(wait); ; {
-		s := l.slot(slotKey{r.Caller.Accessor, service})
+		s := l.slot(slotKey{r.Caller.Accessor, service, sha256.Sum256([]byte(r.Secret()))})
 		rotated, renewed := l.roots.changed.Next(), s.renewed.Next()
 		reply, again, err := l.current(r, s, service)
 		if err != nil {

@@ -61,7 +61,7 @@ var refusals = map[string]string{
 	`Kind = "service-defaults"`:                      "Name must be set",
 	`Kind = "proxy-defaults", Name = "web"`:          "use global",
 	service + `Protocol = "udp"`:                     "line 3: Protocol cannot be",
-	service + `Protocl = "http"`:                     `line 3: unknown key "Protocl"; the nearest known key is "protocol"`,
+	service + `Protoco = "http"`:                     `line 3: unknown key "Protoco"; the nearest known key is "protocol"`,
 	service + `MutualTLSMode = "permissive"`:         "permissive is not supported",
 	service + `MeshGateway { Mode = "local" }`:       "no gateways",
 	service + `Expose { Checks = true }`:             "Checks is not supported",

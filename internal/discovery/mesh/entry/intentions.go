@@ -15,7 +15,7 @@ import (
 	"muster/internal/store"
 )
 
-// Wildcard, as a source or destination, stands for every service.
+// Wildcard stands for every service, as a source or a destination.
 const Wildcard = "*"
 
 const (
