@@ -58,25 +58,29 @@ func (m testMesh) pair(name, calling, accepting string) string {
 	register(accepting, name+"-db", ports.HTTP, "")
 	register(calling, name+"-web", ports.HTTPS, fmt.Sprintf(`{"DestinationName": "%s-db", "LocalBindPort": %d}`, name, ports.Spare))
 	address := agenttest.Loopback(ports.Spare)
-	agenttest.Eventually(m.T, "an echo through "+name, func() bool { return exchange(address, 1, 1) == nil })
+	agenttest.Eventually(m.T, "an echo through "+name, func() bool { return exchange(address) == nil })
 	return address
 }
 
-// exchange opens a connection and has messages of that size echoed, one at a time.
-func exchange(address string, size, messages int) error {
+func echo(conn net.Conn, message []byte) error {
+	_, err := conn.Write(message)
+	if err == nil {
+		_, err = io.ReadFull(conn, message)
+	}
+	return err
+}
+
+func median(figures []float64) float64 { return slices.Sorted(slices.Values(figures))[len(figures)/2] }
+
+// exchange opens a connection and has one byte echoed.
+func exchange(address string) error {
 	conn, err := net.Dial("tcp", address)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(time.Minute))
-	message := make([]byte, size)
-	for i := 0; i < messages && err == nil; i++ {
-		if _, err = conn.Write(message); err == nil {
-			_, err = io.ReadFull(conn, message)
-		}
-	}
-	return err
+	return echo(conn, []byte{0})
 }
 
 // flood has that many megabytes echoed, sending and receiving at once.
@@ -106,7 +110,7 @@ func churn(address string, callers, each int) error {
 	for range callers {
 		group.Go(func() {
 			for range each {
-				if err := exchange(address, 1, 1); err != nil {
+				if err := exchange(address); err != nil {
 					failure.Store(&err)
 				}
 			}
@@ -129,9 +133,9 @@ func TestOurProxyAndConsulsTalkInBothDirections(t *testing.T) {
 }
 
 // BenchmarkProxyPair measures a pair of our proxies beside a pair of Consul's, on one agent.
-// Each iteration measures both, in turns, and the figures are medians: use -benchtime=15x.
+// Each iteration measures both, in turns, and the figures are medians: use -benchtime=51x.
 func BenchmarkProxyPair(b *testing.B) {
-	const megabytes, roundTrips, callers, each = 100, 2000, 8, 50
+	const megabytes, roundTrips, callers, each = 20, 300, 8, 8
 	m := newTestMesh(b)
 	pairs := [][2]string{{"muster", m.pair("ours", m.muster, m.muster)}, {"consul", m.pair("theirs", "consul", "consul")}}
 	seconds := func(work func() error) float64 {
@@ -140,6 +144,18 @@ func BenchmarkProxyPair(b *testing.B) {
 			b.Fatal(err)
 		}
 		return time.Since(began).Seconds()
+	}
+	roundTrip := func(address string) float64 {
+		conn, err := net.Dial("tcp", address)
+		if err != nil {
+			b.Fatal(err)
+		}
+		defer conn.Close()
+		times, message := make([]float64, roundTrips), make([]byte, 64)
+		for i := range times {
+			times[i] = seconds(func() error { return echo(conn, message) })
+		}
+		return median(times)
 	}
 	samples := map[string][]float64{}
 	for b.Loop() {
@@ -153,16 +169,14 @@ func BenchmarkProxyPair(b *testing.B) {
 			return megabytes / seconds(func() error { return flood(address, megabytes) })
 		})
 		measure("added-µs", func(address string) float64 {
-			direct := seconds(func() error { return exchange(m.echo, 64, roundTrips) })
-			return (seconds(func() error { return exchange(address, 64, roundTrips) }) - direct) / roundTrips * 1e6
+			return (roundTrip(address) - roundTrip(m.echo)) * 1e6
 		})
 		measure("conns/s", func(address string) float64 {
 			return callers * each / seconds(func() error { return churn(address, callers, each) })
 		})
 	}
 	for unit, figures := range samples {
-		slices.Sort(figures)
-		b.ReportMetric(figures[len(figures)/2], unit)
+		b.ReportMetric(median(figures), unit)
 	}
 	b.ReportMetric(0, "ns/op")
 }

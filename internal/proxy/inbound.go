@@ -47,7 +47,7 @@ func (p *Proxy) serveInbound(raw net.Conn) {
 	plan := p.plan.Load()
 	ctx, cancel := context.WithTimeout(p.alive, plan.handshakeTimeout)
 	defer cancel()
-	conn := tls.Server(raw, plan.credentials.server)
+	conn := tls.Server(&batcher{Conn: raw}, plan.credentials.server)
 	leave := p.lobby.enter(raw)
 	err := conn.HandshakeContext(ctx)
 	leave()

@@ -30,7 +30,7 @@ func (p *Proxy) serveOutbound(local net.Conn, bound endpoint) {
 		p.log.warn("cannot connect to an upstream", "upstream", u.pool.name, "error", err)
 		return
 	}
-	defer p.hold(remote.NetConn())()
+	defer p.hold(socket(remote))()
 	pipe(local, remote)
 }
 
@@ -70,7 +70,7 @@ func (i instance) dial(ctx context.Context, c *credentials, timeout time.Duratio
 	if err != nil {
 		return nil, err
 	}
-	conn := tls.Client(raw, c.client(i.service, i.isProxy))
+	conn := tls.Client(&batcher{Conn: raw}, c.client(i.service, i.isProxy))
 	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
 	if err = conn.Handshake(); err == nil {
 		err = awaitVerdict(conn)

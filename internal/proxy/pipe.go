@@ -36,7 +36,7 @@ func stream(to, from net.Conn) {
 	for buffer := small; ; {
 		n, err := from.Read(buffer)
 		if n > 0 {
-			if _, err := to.Write(buffer[:n]); err != nil {
+			if send(to, buffer[:n]) != nil {
 				// The other direction may still have a reply to deliver, and then ends too.
 				_ = from.SetWriteDeadline(time.Now().Add(lastWords))
 				return
@@ -61,19 +61,17 @@ func stream(to, from net.Conn) {
 
 // closeWrite ends TCP's stream as well as TLS's, whose alert gives up on a peer that is slow to read.
 func closeWrite(conn net.Conn) {
-	if half, ok := conn.(interface{ CloseWrite() error }); ok {
-		_ = half.CloseWrite()
-	}
 	if secured, ok := conn.(*tls.Conn); ok {
-		closeWrite(secured.NetConn())
+		_ = secured.CloseWrite()
+	}
+	if half, ok := socket(conn).(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
 	}
 }
 
 // reset closes conn so that its peer does not take a broken stream for a whole one.
 func reset(conn net.Conn) {
-	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn()
-	}
+	conn = socket(conn)
 	if tcp, ok := conn.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0)
 	}
