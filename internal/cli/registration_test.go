@@ -39,3 +39,22 @@ func TestRegisteredCheckSendsItsSecrets(t *testing.T) {
 		t.Errorf("the check sent %q, want %q", got, want)
 	}
 }
+
+func TestAFileRegistersAndRemovesAServiceWithItsSidecar(t *testing.T) {
+	path, a := filepath.Join(t.TempDir(), "web.json"), agenttest.Start(t)
+	const definition = "\ufeff" + `{"Service": {"id": "my-id", "name": "web", "port": 80, "connect": [{"sidecar_service": {"check": {"ttl": "1h"},
+		"proxy": {"config": [{"bind_port": 7}], "upstreams": [{"destination_name": "db", "local_bind_port": 9191}]}}}]}}`
+	if err := os.WriteFile(path, []byte(definition), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	run := func(verb string) {
+		var out strings.Builder
+		if commands("consul").Run([]string{"services", verb, "-http-addr", a.URL(), path}, command.Terminal{Stdout: &out, Stderr: &out}) != 0 {
+			t.Fatal(out.String())
+		}
+	}
+	run("register")
+	a.Do("", "GET", "/v1/agent/health/service/id/my-id-sidecar-proxy", nil).Want(503, `"Port":21000`, `"bind_port":7`, `"LocalBindPort":9191`, `"Type":"ttl"`)
+	run("deregister")
+	a.Do("", "GET", "/v1/agent/service/my-id-sidecar-proxy", nil).Want(404)
+}

@@ -117,7 +117,7 @@ func TestEachKeyHasOneClass(t *testing.T) {
 }
 
 func TestExamplesInDocsLoad(t *testing.T) {
-	for _, name := range []string{"configuration.md", "services.md"} {
+	for _, name := range []string{"configuration.md", "services.md", "sidecars.md"} {
 		_, example, _ := strings.Cut(page(t, name), "```hcl\n")
 		example, _, _ = strings.Cut(example, "```")
 		if c, _ := mustLoad(t, "-dev", "-hcl", example); len(c.Services) != 1 {
