@@ -42,7 +42,8 @@ func (p *Proxy) announce(ctx, abort context.Context) {
 		return err
 	}
 	registered := false
-	for pause := time.Duration(0); ctx.Err() == nil && abort.Err() == nil; sleep(ctx, pause) {
+	var pause time.Duration
+	for ; ctx.Err() == nil; sleep(ctx, pause) {
 		if !p.listening.Load() {
 			pause = firstRetry
 		} else if registered && put(ctx, "check/pass/"+registration.Check.CheckID, nil) == nil || ctx.Err() != nil {
