@@ -6,10 +6,12 @@ import (
 
 	"muster/internal/agent"
 	"muster/internal/cli"
+	"muster/internal/workload/driver"
 	"muster/internal/workload/driver/supervisor"
 )
 
 func main() {
 	supervisor.Hook()
-	os.Exit(cli.Main(os.Args, agent.Main))
+	argv, _ := driver.ProxyArgs(os.Args)
+	os.Exit(cli.Main(argv, agent.Main))
 }

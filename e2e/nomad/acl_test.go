@@ -209,7 +209,7 @@ func TestWithACLsOff(t *testing.T) {
 func TestBothHalvesShareTokensButNotNamesOrDefaults(t *testing.T) {
 	t.Parallel()
 	const recovery = "recovery-secret"
-	consul, scheduler := both(t, agenttest.Deny+fmt.Sprintf(`
+	consul, scheduler := agenttest.StartBoth(t, agenttest.Deny+fmt.Sprintf(`
 		acl { default_policy = "allow", tokens { default = %q, agent_recovery = %q } }`, root, recovery), agenttest.NomadACL)
 	scheduler.Do("", "PUT", "/v1/acl/bootstrap", nil).Want(http.StatusBadRequest, "already done")
 	consul.Do(root, "PUT", "/v1/acl/token/00000000-0000-0000-0000-000000000002", `{"Policies": [{"Name": "global-management"}]}`).Want(http.StatusOK)

@@ -53,18 +53,9 @@ func TestAClientKeepsItsIdentity(t *testing.T) {
 	}
 }
 
-// both runs `muster agent -dev`, and returns its Consul side and its Nomad side.
-func both(t *testing.T, consul, nomad string) (*agenttest.Agent, agenttest.API) {
-	ports := agenttest.ReservePorts(t)
-	file := agenttest.File(t, fmt.Sprintf("ports { http = %d }\n%s", ports.Spare, nomad))
-	a := agenttest.RunAs(t, config.Muster, ports, "-dev", "-hcl", ports.HCL(), "-hcl", consul, "-scheduler-config", file)
-	a.AwaitLeader()
-	return a, agenttest.API{T: t, Ports: agenttest.Ports{HTTP: ports.Spare}}
-}
-
 func TestBothHalvesShareOneRaft(t *testing.T) {
 	t.Parallel()
-	consul, nomad := both(t, "", "")
+	consul, nomad := agenttest.StartBoth(t, "", "")
 	leader := consul.Do("", "GET", "/v1/status/leader", nil).Want(http.StatusOK).Body
 	nomad.Do("", "GET", "/v1/status/leader", nil).Want(http.StatusOK, strings.TrimSpace(leader))
 	nomad.Do("", "GET", "/v1/catalog/nodes", nil).Want(http.StatusNotFound)
@@ -72,7 +63,7 @@ func TestBothHalvesShareOneRaft(t *testing.T) {
 
 func TestAClientWithBothHalvesFindsTheServersByGossip(t *testing.T) {
 	t.Parallel()
-	consul, scheduler := both(t, agenttest.Deny, agenttest.NomadACL)
+	consul, scheduler := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL)
 	ports := agenttest.ReservePorts(t)
 	file := agenttest.File(t, fmt.Sprintf("bind_addr = \"127.0.0.1\", ports { http = %d }\n%s\n%s", ports.Spare, agenttest.NomadACL, agenttest.NomadClient))
 	agenttest.RunAs(t, config.Muster, ports, "-node", "worker", "-data-dir", t.TempDir(), "-hcl", ports.HCL(), "-hcl", "acl { enabled = true }",

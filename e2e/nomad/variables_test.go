@@ -109,7 +109,7 @@ func TestATaskIsACallerOnServersAndClients(t *testing.T) {
 
 func TestATaskIsNoCallerOnTheConsulAPI(t *testing.T) {
 	t.Parallel()
-	consul, scheduler := both(t, agenttest.Deny, agenttest.NomadACL)
+	consul, scheduler := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL)
 	scheduler.Ports.Cluster = consul.Ports.Cluster
 	jwt, _ := place(t, scheduler)
 	scheduler.Do(jwt, "GET", "/v1/services", nil).Want(http.StatusOK)

@@ -17,6 +17,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/event"
+	"muster/internal/discovery/local"
 	"muster/internal/discovery/member"
 	"muster/internal/discovery/quorum"
 	"muster/internal/explain"
@@ -53,7 +54,8 @@ type Agent struct {
 	identity  *identity.Service
 	decisions *explain.Log
 	events    *event.Log
-	router    *route.Router // without the Consul half, only what servers ask of each other
+	registry  *local.Registry // nil without the Consul half
+	router    *route.Router   // without the Consul half, only what servers ask of each other
 	nomad     nomadHalf
 
 	// The steps of Start fill these in.

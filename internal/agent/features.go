@@ -42,6 +42,7 @@ func (a *Agent) openIdentity(c *config.Config) (err error) {
 	}
 	if s := c.Scheduler; s != nil {
 		settings.MinTTL, settings.MaxTTL, settings.Workloads = s.TokenMinTTL, s.TokenMaxTTL, keys.Rights
+		settings.WelcomeWorkloads = !c.NomadOnly
 	}
 	if a.identity, err = identity.New(settings, a.server); err != nil {
 		return err

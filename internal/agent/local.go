@@ -40,6 +40,7 @@ func (a *Agent) startLocal(c *config.Config) error {
 	a.reloaders = append(a.reloaders, func(c *config.Config) error { return registry.Reload(a.localSettings(c)) })
 	a.afterRestore = append(a.afterRestore, registry.Resync)
 	a.localServices.Store(new(registry.Services))
+	a.registry = registry
 	a.router.Add(registry.Routes()...)
 	a.spawn(func(ctx context.Context) error {
 		for {

@@ -17,7 +17,11 @@ import (
 // startRunner starts the client, if it is enabled. Its routes are there in any case.
 func (a *Agent) startRunner(c *config.Config) (err error) {
 	if c.Scheduler.Client.Enabled {
-		if a.nomad.runner, err = runner.Open(a.runnerConfig(c)); err != nil {
+		settings := a.runnerConfig(c)
+		if settings.Consul, err = a.runnerConsul(c); err != nil {
+			return err
+		}
+		if a.nomad.runner, err = runner.Open(settings); err != nil {
 			return err
 		}
 		a.closers = append(a.closers, a.nomad.runner.Close)

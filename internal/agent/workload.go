@@ -9,6 +9,7 @@ import (
 	"muster/internal/workload"
 	"muster/internal/workload/gc"
 	"muster/internal/workload/jobspec"
+	"muster/internal/workload/keys"
 	"muster/internal/workload/node"
 	"muster/internal/workload/stream"
 )
@@ -28,7 +29,8 @@ func (a *Agent) addWorkload(c *config.Config) error {
 		Limits:        jobspec.Limits{DefaultPriority: s.JobDefaultPriority, MaxPriority: s.JobMaxPriority, MaxCount: cmp.Or(s.JobMaxCount, 1_000_000)},
 		MaxSourceSize: cmp.Or(int(s.JobMaxSourceSize), -1), TrackedVersions: s.JobTrackedVersions,
 		OIDCIssuer: s.OIDCIssuer, KeyRotation: s.RootKeyRotationThreshold,
-		Events: stream.Config{Disabled: !s.EnableEventBroker, Replay: cmp.Or(s.EventBufferSize, -1)},
+		ConsulIdentities: keys.ConsulDefaults{Service: consulIdentity(c.Scheduler.Consul.ServiceIdentity), Task: consulIdentity(c.Scheduler.Consul.TaskIdentity)},
+		Events:           stream.Config{Disabled: !s.EnableEventBroker, Replay: cmp.Or(s.EventBufferSize, -1)},
 		Settings: &api.SchedulerConfiguration{
 			SchedulerAlgorithm: api.SchedulerAlgorithm(d.SchedulerAlgorithm), MemoryOversubscriptionEnabled: d.MemoryOversubscriptionEnabled,
 			RejectJobRegistration: d.RejectJobRegistration, PauseEvalBroker: d.PauseEvalBroker,
@@ -41,4 +43,11 @@ func (a *Agent) addWorkload(c *config.Config) error {
 	a.nomad.router.Add(half.Routes()...)
 	a.duties = append(a.duties, half.Duties()...)
 	return nil
+}
+
+func consulIdentity(id config.ConsulIdentity) *api.WorkloadIdentity {
+	if len(id.Audience) == 0 {
+		return nil
+	}
+	return &api.WorkloadIdentity{Audience: id.Audience, TTL: id.TTL}
 }

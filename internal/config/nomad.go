@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/identity"
 	"muster/internal/logging"
 	"muster/internal/tlsconf"
 	"muster/internal/workload/driver"
@@ -45,6 +46,7 @@ type nomadDocument struct {
 	TLS       nomadTLS
 	Server    nomadServer
 	Client    nomadClient
+	Consul    SchedulerConsul
 	Plugin    struct {
 		RawExec struct{ Config RawExec } `key:"raw_exec"`
 		Exec    struct{ Config driver.ExecConfig }
@@ -124,6 +126,7 @@ func nomadDefaults(dev bool) nomadDocument {
 		EnableEventBroker: true, EventBufferSize: 100, RootKeyRotationThreshold: 720 * time.Hour,
 		Defaults: SchedulerDefaults{SchedulerAlgorithm: "binpack", Preemption: Preemption{System: true}},
 	}
+	d.Consul.VerifySSL, d.Consul.ServiceAuthMethod, d.Consul.TaskAuthMethod = true, identity.WorkloadMethod, identity.WorkloadMethod
 	d.Client.Join.RetryInterval = 30 * time.Second
 	d.Client.SchedulerClient = SchedulerClient{
 		NodePool: "default", MinDynamicPort: 20000, MaxDynamicPort: 32000, MaxKillTimeout: 30 * time.Second,

@@ -77,6 +77,7 @@ func (b *nomadBuilder) finish() {
 	b.checkClient()
 	b.checkDrivers()
 	b.findServers()
+	b.checkConsul()
 	b.Scheduler.Server, b.Scheduler.Client = d.Server.SchedulerServer, d.Client.SchedulerClient
 }
 

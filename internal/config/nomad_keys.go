@@ -12,7 +12,16 @@ var nomadKeys = keyTables{
 		{idle: "*", reason: "Muster probes no cloud, and has no such test settings", keys: `client.fingerprint client.options.test
 			client.options.fingerprint.denylist client.options.fingerprint.blacklist`},
 		{reason: "Muster has no such client option", keys: "client.options.*"},
-		{reason: "the scheduler does not use Consul", keys: "consul"},
+		{reason: "the scheduler's agents do not register themselves in Consul, nor find each other there", keys: `consul.auto_advertise
+			consul.server_auto_join consul.client_auto_join consul.checks_use_advertise consul.tags consul.server_service_name
+			consul.client_service_name consul.server_http_check_name consul.server_serf_check_name consul.server_rpc_check_name
+			consul.client_http_check_name consul.server_failures_before_critical consul.server_failures_before_warning
+			consul.client_failures_before_critical consul.client_failures_before_warning`},
+		{reason: "Muster's proxy is not Envoy, and needs none of Consul's TLS files", keys: "consul.grpc_address consul.grpc_ca_file consul.share_ssl"},
+		{idle: "5s", reason: "a request to Consul has 30 seconds", keys: "consul.timeout"},
+		{idle: "true", reason: "a job carries no Consul token; narrow the auth method's binding rules", keys: "consul.allow_unauthenticated"},
+		{reason: "the client alone uses those identities; a task's `identity` block can ask for its own", keys: `consul.service_identity.env
+			consul.service_identity.file consul.task_identity.env consul.task_identity.file`},
 		{reason: "Muster does not use Vault, and refuses jobs that do", keys: "vault client.template.vault_retry"},
 		{reason: "Muster serves no web UI", keys: "ui"},
 		{reason: "Muster loads no plugins, and lacks that driver", keys: "plugin_dir plugin.* client.common_plugin_dir"},
@@ -39,7 +48,7 @@ var nomadKeys = keyTables{
 			client.artifact.s3_timeout client.artifact.disable_artifact_inspection client.artifact.disable_filesystem_isolation
 			client.artifact.filesystem_isolation_extra_paths client.artifact.set_environment_variables
 			client.client_max_port client.client_min_port client.log_file client.intro_token
-			client.template.consul_retry client.template.nomad_retry client.template.use_client_consul_token`},
+			client.template.consul_retry client.template.nomad_retry`},
 		{idle: "true", reason: "no setting turns off the services of a job", keys: "client.nomad_service_discovery"},
 		{idle: "true", reason: "a node's ID is always random", keys: "client.no_host_uuid"},
 		{reason: "Muster's raw_exec has no such setting", keys: "plugin.raw_exec.args plugin.raw_exec.config.no_cgroups"},
@@ -64,6 +73,7 @@ var nomadKeys = keyTables{
 		{reason: "Muster has no introduction tokens; admit clients with `tls.rpc`", keys: "server.client_introduction"},
 		{reason: "a client that stops does not drain itself; use `node drain` first", keys: "client.drain_on_shutdown"},
 		{reason: "Muster does not pin tasks to cores", keys: "client.reserved.cores"},
+		{idle: "default", reason: "the scheduler uses one Consul cluster, which has no namespaces", keys: "consul.name consul.namespace"},
 		{reason: "templates never leave the task's directory", keys: "client.template.disable_file_sandbox"},
 		{reason: "Muster bars users by name; use `user.denylist` and `user.checked_drivers`", keys: `plugin.raw_exec.config.denied_host_uids
 			plugin.raw_exec.config.denied_host_gids plugin.exec.config.denied_host_uids plugin.exec.config.denied_host_gids`},

@@ -112,7 +112,7 @@ func TestNomadFaultsAndWarningsNameTheirKeyAndLine(t *testing.T) {
 		`audit { enabled = true }`:                                     "audit is not supported",
 		`plugin "docker" { config { allow_privileged = true } }`:       "plugin.docker is ignored",
 		`client { options { "docker.volumes.enabled" = "true" } }`:     "client.options.docker.volumes.enabled is ignored",
-		`consul { token = "hunter2" }`:                                 "consul is ignored",
+		`vault { token = "hunter2" }`:                                  "vault is ignored",
 		`tls { verify_https_client = true }`:                           "tls.verify_https_client is ignored without tls.http",
 		`client { enabled = true, servers = ["10.0.0.1"] }`:            "client.servers is ignored",
 	} {

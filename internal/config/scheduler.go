@@ -32,6 +32,7 @@ type Scheduler struct {
 
 	Server SchedulerServer
 	Client SchedulerClient
+	Consul SchedulerConsul
 }
 
 // SchedulerServer is the scheduler's part of the server block.
@@ -183,6 +184,7 @@ type Template struct {
 	FunctionDenylist []string      `key:"function_denylist,function_blacklist"`
 	MaxStale         time.Duration `key:"max_stale"`
 	BlockQueryWait   time.Duration `key:"block_query_wait"`
+	UseConsulToken   bool          `key:"use_client_consul_token"` // for a task that has no identity
 }
 
 // A Wait is how long a template's input must be quiet, at least and at most. Zero is not set.

@@ -35,7 +35,7 @@ var (
 // not map, or a misspelt one after != would let everybody in.
 func (b *Binding) selector(m *Method) (func(jwtauth.Attributes) bool, error) {
 	for _, name := range attribute.FindAllString(quoted.ReplaceAllString(b.Selector, ""), -1) {
-		if !m.maps(name) {
+		if strings.Contains(name, ".") && !m.maps(name) {
 			return nil, route.BadRequest("Invalid Binding Rule: Selector names %.128q, which the auth method does not map", name)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 type bootstrapState struct {
 	ResetIndex uint64
 	Seeded     []string `cbor:",omitempty"` // digests of the configured secrets that have had their token
+	Welcomed   bool     `cbor:",omitempty"` // the workloads' auth method has been set up
 }
 
 var bootstraps = store.NewTable("acl-bootstrap", func(*bootstrapState) string { return "" })
@@ -59,7 +60,9 @@ var bootstrap = store.NewCommand("acl-bootstrap", func(tx *store.Tx, b bootstrap
 	if b.Reset.RevokeManagement {
 		revokeManagement(tx)
 	}
-	bootstraps.Put(tx, &bootstrapState{tx.Index, bootstrapOf(tx.Snapshot).Seeded})
+	state := bootstrapOf(tx.Snapshot)
+	state.ResetIndex = tx.Index
+	bootstraps.Put(tx, &state)
 	return insertToken(tx, b.Token)
 })
 
@@ -133,7 +136,8 @@ var seedToken = store.NewCommand("acl-seed", func(tx *store.Tx, t Token) (struct
 	if state.ResetIndex == 0 {
 		state.ResetIndex = tx.Index
 	}
-	bootstraps.Put(tx, &bootstrapState{state.ResetIndex, append(slices.Clip(state.Seeded), digest(t.SecretID))})
+	state.Seeded = append(slices.Clip(state.Seeded), digest(t.SecretID))
+	bootstraps.Put(tx, &state)
 	if inUse(tx.Snapshot, t.SecretID.Reveal()) {
 		return struct{}{}, nil
 	}

@@ -42,6 +42,8 @@ type Config struct {
 	MinTTL, MaxTTL time.Duration
 	// Workloads, if set, lets the Nomad API take JWTs for tokens.
 	Workloads WorkloadLookup
+	// WelcomeWorkloads sets up, once, the auth method that gives them tokens for the Consul API.
+	WelcomeWorkloads bool
 }
 
 // A Service is the ACL system of one agent. With ACLs off it lets everybody
@@ -90,6 +92,9 @@ func (s *Service) Duty() cluster.Duty {
 	}
 	return cluster.Duty{Name: "ACLs", Run: s.reap, Prepare: func(ctx context.Context) error {
 		if _, err := installBuiltins.Run(ctx, s.server, builtinPolicies); err != nil {
+			return err
+		}
+		if err := s.welcome(ctx); err != nil {
 			return err
 		}
 		return s.seed(ctx)

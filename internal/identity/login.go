@@ -5,7 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
+
+	"github.com/go-jose/go-jose/v4"
 
 	"muster/internal/acl"
 	"muster/internal/identity/jwtauth"
@@ -57,6 +60,9 @@ var logIn = store.NewCommand("acl-login", func(tx *store.Tx, c loggingIn) (*Toke
 	if m == nil || tx.IndexOf(store.Exactly(loginTopic)) != c.AsOf {
 		return nil, route.Conflict("the auth methods or binding rules changed during the login: try again")
 	}
+	if err := checkHolder(tx.Snapshot, c.Token.AllocID); err != nil {
+		return nil, err
+	}
 	if m.MaxTokenTTL != 0 {
 		c.Token.ExpirationTime = tx.Now.Add(time.Duration(m.MaxTokenTTL))
 	}
@@ -72,7 +78,7 @@ func (s *Service) verifier(m *Method) *jwtauth.Verifier {
 	key := verifierKey{m.Name, m.ModifyIndex}
 	v, known := s.verifiers.Get(key)
 	if !known {
-		v = &jwtauth.Verifier{Config: m.Config}
+		v = &jwtauth.Verifier{Config: m.Config, Own: func(keyID string) []jose.JSONWebKey { return Scheduler.Keys(s.state(), keyID) }}
 		s.verifiers.Put(key, v, 1)
 	}
 	return v
@@ -103,6 +109,7 @@ func (s *Service) login(r *route.Request) (any, error) {
 		return nil, refuse("the bearer token was not accepted: %v", err)
 	}
 	t := newToken("token created via login")
+	t.AllocID = Scheduler.Holder(r.State, acl.Secret(strings.TrimSpace(body.BearerToken)))
 	if t.AuthMethod, t.Local = m.Name, m.TokenLocality != "global"; len(body.Meta) > 0 {
 		meta, _ := json.Marshal(body.Meta)
 		t.Description += ": " + string(meta)

@@ -24,6 +24,7 @@ type Token struct {
 	Nomad          NomadTraits `cbor:",omitzero"`
 	Local          bool        `cbor:",omitempty"`
 	AuthMethod     string      `cbor:",omitempty"` // that a login made it through
+	AllocID        string      `cbor:",omitempty"` // whose identity logged in; the token ends with it
 	CreateTime     time.Time
 	ExpirationTime time.Time `cbor:",omitzero"`
 	store.Stamp

@@ -44,6 +44,8 @@ type Config struct {
 	OIDCIssuer      string
 	KeyRotation     time.Duration
 	Events          stream.Config
+	// ConsulIdentities are for the services and tasks that name none of their own.
+	ConsulIdentities keys.ConsulDefaults
 	// Settings are the scheduler's in a cluster that has none stored.
 	Settings *api.SchedulerConfiguration
 }
@@ -60,7 +62,7 @@ func New(c Config) *Half {
 	jobs := &job.Service{
 		Server: c.Server, Region: c.Region, Limits: c.Limits, MaxSourceSize: cmp.Or(c.MaxSourceSize, 1<<20), TrackedVersions: cmp.Or(c.TrackedVersions, 6),
 	}
-	ring := &keys.Ring{Server: c.Server, Region: c.Region, Issuer: c.OIDCIssuer, Rotation: c.KeyRotation}
+	ring := &keys.Ring{Server: c.Server, Region: c.Region, Issuer: c.OIDCIssuer, Rotation: c.KeyRotation, Consul: c.ConsulIdentities}
 	exchange := relay.NewExchange()
 	variables := variable.New(ring)
 	return &Half{

@@ -115,3 +115,13 @@ func (a API) StopJobs(secret string) {
 		return idle
 	})
 }
+
+// StartBoth runs `muster agent -dev` with those settings for each half, and returns its Consul side and its Nomad side.
+func StartBoth(t testing.TB, consulHCL, nomadHCL string) (*Agent, API) {
+	t.Helper()
+	ports := ReservePorts(t)
+	file := File(t, fmt.Sprintf("ports { http = %d }\n%s", ports.Spare, nomadHCL))
+	a := RunAs(t, config.Muster, ports, "-dev", "-hcl", ports.HCL(), "-hcl", consulHCL, "-scheduler-config", file)
+	a.AwaitLeader()
+	return a, API{T: t, Ports: Ports{HTTP: ports.Spare}}
+}

@@ -3,6 +3,7 @@ package agenttest
 import (
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"muster/internal/agent"
@@ -13,7 +14,10 @@ import (
 const asAgent = "MUSTER_TEST_AGENT"
 
 func init() {
-	supervisor.Hook() // any test program that runs an agent doubles as its task supervisor
+	supervisor.Hook()                           // any test program that runs an agent doubles as its task supervisor
+	if strings.HasSuffix(os.Args[0], ".test") { // and not a command under test: no scheduler may find the machine's own Consul
+		_ = os.Setenv("CONSUL_HTTP_ADDR", "unix:///dev/null/no-agent.sock")
+	}
 	// No agent of a test may reach the machine's own Docker engine.
 	_ = os.Setenv("DOCKER_HOST", "unix:///dev/null/no-engine.sock")
 }

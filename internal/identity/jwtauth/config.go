@@ -18,11 +18,12 @@ import (
 	"muster/internal/route"
 )
 
-// Config is that of an auth method of type jwt. Its keys come from exactly one of the first three fields.
+// Config is that of an auth method of type jwt. Its keys come from exactly one of the first four fields.
 type Config struct {
 	JWTValidationPubKeys []string `json:",omitempty"` // in PEM
 	JWKSURL              string   `json:",omitempty"`
 	OIDCDiscoveryURL     string   `json:",omitempty"`
+	SchedulerKeys        bool     `json:",omitempty"` // those that sign this cluster's workload identities
 	JWKSCACert           string   `json:",omitempty"`
 	OIDCDiscoveryCACert  string   `json:",omitempty"`
 
@@ -53,6 +54,9 @@ func ParseConfig(text []byte) (c Config, _ error) {
 		}
 	}
 	sources := min(len(c.JWTValidationPubKeys), 1)
+	if c.SchedulerKeys {
+		sources++
+	}
 	for _, source := range [][2]string{{c.JWKSURL, c.JWKSCACert}, {c.OIDCDiscoveryURL, c.OIDCDiscoveryCACert}} {
 		switch at, err := url.Parse(source[0]); {
 		case source == [2]string{}:
@@ -65,7 +69,7 @@ func ParseConfig(text []byte) (c Config, _ error) {
 		sources++
 	}
 	if sources != 1 {
-		return c, errors.New("exactly one of JWTValidationPubKeys, JWKSURL and OIDCDiscoveryURL must be set")
+		return c, errors.New("exactly one of JWTValidationPubKeys, JWKSURL, OIDCDiscoveryURL and SchedulerKeys must be set")
 	}
 	for _, algorithm := range c.JWTSupportedAlgs {
 		if !slices.Contains(algorithms, algorithm) {

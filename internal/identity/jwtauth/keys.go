@@ -33,6 +33,8 @@ var ErrNoKeys = errors.New("the issuer's keys could not be fetched")
 func (v *Verifier) keysFor(keyID string, now time.Time) ([]jose.JSONWebKey, error) {
 	if len(v.JWTValidationPubKeys) > 0 {
 		return v.staticKeys()
+	} else if v.SchedulerKeys {
+		return v.Own(keyID), nil
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()

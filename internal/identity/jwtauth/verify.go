@@ -21,6 +21,8 @@ import (
 // A Verifier checks tokens against one Config, and remembers the keys that it has fetched.
 type Verifier struct {
 	Config
+	// Own returns the scheduler's key with that ID, if there is one.
+	Own func(keyID string) []jose.JSONWebKey
 
 	mu             sync.Mutex
 	keys           []jose.JSONWebKey
@@ -93,8 +95,10 @@ func (c Config) attributes(claims map[string]any) (Attributes, error) {
 	a := Attributes{map[string]string{}, map[string][]string{}}
 	for claim, name := range c.ClaimMappings {
 		text, ok := scalar(find(claims, claim))
-		if a.Value[name] = text; !ok {
+		if !ok {
 			return a, fmt.Errorf("its claim %q is not a single value", claim)
+		} else if text != "" { // a selector may ask whether it is in value
+			a.Value[name] = text
 		}
 	}
 	for claim, name := range c.ListClaimMappings {

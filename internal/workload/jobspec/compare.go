@@ -46,6 +46,7 @@ func Destructive(before, after *api.Job, group string) bool {
 	a, b := before.LookupTaskGroup(group), after.LookupTaskGroup(group)
 	if a == nil || b == nil || len(a.Tasks) != len(b.Tasks) ||
 		!equal(a.Networks, b.Networks) || !equal(a.EphemeralDisk, b.EphemeralDisk) || !equal(a.Volumes, b.Volumes) ||
+		!equal(a.Consul, b.Consul) || !equal(meshed(a), meshed(b)) ||
 		!equal(slices.Concat(before.Affinities, a.Affinities), slices.Concat(after.Affinities, b.Affinities)) ||
 		!equal(slices.Concat(before.Spreads, a.Spreads), slices.Concat(after.Spreads, b.Spreads)) {
 		return true

@@ -67,11 +67,13 @@ func fillOperands(constraints []*api.Constraint, affinities []*api.Affinity) {
 
 func fillGroup(job *api.Job, group *api.TaskGroup) {
 	// The survey has refused these unless they say nothing.
-	group.Consul, group.Disconnect = nil, nil
+	group.Disconnect = nil
 	group.MaxClientDisconnect, group.StopAfterClientDisconnect, group.MaxRunDuration = nil, nil, nil //nolint:staticcheck // old clients send them
 	group.PreventRescheduleOnLost = new(false)                                                       //nolint:staticcheck // as Nomad stores it
 
 	fillOperands(group.Constraints, group.Affinities)
+	fillServices(group.Services, *job.Name, *group.Name, "")
+	fillSidecars(job, group)
 	for _, network := range group.Networks {
 		network.Mode = cmp.Or(network.Mode, "host")
 		ports := slices.Concat(network.ReservedPorts, network.DynamicPorts)
@@ -85,16 +87,16 @@ func fillGroup(job *api.Job, group *api.TaskGroup) {
 			}
 		}
 	}
-	fillServices(group.Services, *job.Name, *group.Name, "")
 	for _, task := range group.Tasks {
 		fillTask(task)
 		fillServices(task.Services, *job.Name, *group.Name, task.Name)
 	}
+	requireConsul(group)
 }
 
 func fillTask(task *api.Task) {
 	r := task.Resources
-	task.Consul, r.NUMA, r.Networks = nil, nil, nil
+	r.NUMA, r.Networks = nil, nil
 	for _, setting := range []**int{&r.MemoryMaxMB, &r.DiskMB, &r.IOPS, &r.SecretsMB} {
 		fill(setting, 0)
 	}

@@ -14,7 +14,7 @@ var gaps = map[string]gap{
 	"Job.ConsulNamespace": lacks("Consul namespaces").unless(among("default")),
 	"Job.VaultNamespace":  lacks("Vault integration"),
 
-	"TaskGroup.Consul":                    lacks("Consul integration for jobs").unless(defaultConsul),
+	"TaskGroup.Consul":                    lacks("Consul namespaces, partitions and named clusters").unless(defaultConsul),
 	"TaskGroup.Disconnect":                lacks("disconnect strategies").unless(defaultDisconnect),
 	"TaskGroup.StopAfterClientDisconnect": lacks("disconnect strategies"),
 	"TaskGroup.MaxClientDisconnect":       lacks("disconnect strategies"),
@@ -33,9 +33,8 @@ var gaps = map[string]gap{
 
 	"Task.Vault":           lacks("Vault integration"),
 	"Task.Secrets":         lacks("secret blocks; a template can read variables"),
-	"Task.Consul":          lacks("Consul integration for jobs").unless(defaultConsul),
+	"Task.Consul":          lacks("Consul namespaces, partitions and named clusters").unless(defaultConsul),
 	"Task.CSIPluginConfig": lacks("CSI"),
-	"Task.Kind":            lacks("Connect tasks"),
 	"Task.ScalingPolicies": lacks("scaling of a task's resources"),
 	"Task.Schedule":        lacks("task schedules"),
 
@@ -55,47 +54,43 @@ var gaps = map[string]gap{
 	"Resources.SecretsMB": ignored("the secrets directory has no size of its own"),
 
 	"Template.VaultGrace":          ignored("it is obsolete"),
+	"WorkloadIdentity.ServiceName": ignored("a service's identity is for that service"),
 	"WorkloadIdentity.ExtraClaims": lacks("extra claims"),
-	"WorkloadIdentity.ServiceName": lacks("identities for Consul services"),
 
-	"Service.Provider":          {refused: true, evenUnset: true, harmless: among("nomad"), reason: `registering a job's services in Consul, which is the default; provider = "nomad" works`},
-	"Service.Connect":           lacks("Connect for jobs"),
-	"Service.Identity":          lacks("identities for Consul services"),
-	"Service.Kind":              lacks("Consul service kinds"),
-	"Service.Cluster":           lacks("named Consul clusters").unless(among("default")),
-	"Service.AddressMode":       lacks("addresses other than the host's").unless(among("auto", "host")),
-	"Service.EnableTagOverride": ignored(consulOnly),
-	"Service.Meta":              ignored(consulOnly),
-	"Service.CanaryMeta":        ignored(consulOnly),
-	"Service.TaggedAddresses":   ignored(consulOnly),
-	"Service.Weights":           ignored(consulOnly),
+	"Service.Kind":             lacks("Consul service kinds"),
+	"Service.Cluster":          lacks("named Consul clusters").unless(among("default")),
+	"Service.AddressMode":      lacks("addresses other than the host's").unless(among("auto", "host")),
+	"ServiceCheck.AddressMode": lacks("addresses other than the host's").unless(among("host")),
+	"ServiceCheck.Expose":      lacks(httpProxying),
+	"ServiceCheck.Advertise":   ignored("it is obsolete"),
 
-	"ServiceCheck.AddressMode":            lacks("addresses other than the host's").unless(among("host")),
-	"ServiceCheck.Command":                lacks("script checks in jobs"),
-	"ServiceCheck.Args":                   lacks("script checks in jobs"),
-	"ServiceCheck.GRPCService":            lacks("gRPC checks in jobs"),
-	"ServiceCheck.GRPCUseTLS":             lacks("gRPC checks in jobs"),
-	"ServiceCheck.Expose":                 lacks("Connect for jobs"),
-	"ServiceCheck.TLSServerName":          lacks(consulChecks),
-	"ServiceCheck.SuccessBeforePassing":   lacks(consulChecks),
-	"ServiceCheck.FailuresBeforeCritical": lacks(consulChecks),
-	"ServiceCheck.FailuresBeforeWarning":  lacks(consulChecks),
-	"CheckRestart.IgnoreWarnings":         lacks(consulChecks),
-	"ServiceCheck.InitialStatus":          ignored(consulOnly),
-	"ServiceCheck.Notes":                  ignored(consulOnly),
-	"ServiceCheck.Advertise":              ignored("it is obsolete"),
+	"ConsulConnect.Gateway":               lacks("gateways"),
+	"ConsulProxy.Expose":                  lacks(httpProxying),
+	"ConsulProxy.ExposeConfig":            lacks(httpProxying),
+	"ConsulProxy.TransparentProxy":        lacks("transparent proxies; upstreams work"),
+	"ConsulUpstream.DestinationNamespace": lacks("Consul namespaces").unless(among("default")),
+	"ConsulUpstream.DestinationPartition": lacks("Consul partitions").unless(among("default")),
+	"ConsulUpstream.DestinationPeer":      lacks("peering"),
+	"ConsulUpstream.LocalBindSocketPath":  lacks("upstreams on Unix sockets in jobs"),
+	"ConsulUpstream.LocalBindSocketMode":  lacks("upstreams on Unix sockets in jobs"),
+	"ConsulMeshGateway.Mode":              lacks("gateways").unless(among("none")),
+	"SidecarTask.Driver":                  lacks(otherProxies),
+	"SidecarTask.Config":                  lacks(otherProxies),
+	"SidecarTask.User":                    lacks(otherProxies),
+	"SidecarTask.Env":                     lacks(otherProxies),
+	"SidecarTask.VolumeMounts":            lacks(otherProxies),
+	"SidecarTask.Identities":              lacks(otherProxies),
 }
 
 const (
-	consulOnly   = `it applies only to provider "consul"`
-	consulChecks = `the checks of provider "consul", which alone have this setting`
+	httpProxying = "HTTP-level proxying"
+	otherProxies = "sidecars other than its own proxy"
 )
 
 type gap struct {
-	refused   bool // else ignored, with a warning
-	reason    string
-	harmless  func(any) bool // is given the field's value, less its pointer
-	evenUnset bool
+	refused  bool // else ignored, with a warning
+	reason   string
+	harmless func(any) bool // is given the field's value, less its pointer
 }
 
 func lacks(feature string) gap { return gap{refused: true, reason: feature} }
@@ -111,7 +106,7 @@ func (g gap) unless(harmless func(any) bool) gap {
 func (g gap) askedBy(v reflect.Value) bool {
 	v = reflect.Indirect(v)
 	if !v.IsValid() || v.Kind() != reflect.Struct && v.IsZero() {
-		return g.evenUnset
+		return false
 	}
 	return g.harmless == nil || !g.harmless(v.Interface())
 }

@@ -23,6 +23,7 @@ func (p place) group(job *api.Job, group *api.TaskGroup) {
 	p.volumes(group)
 	ports := p.networks(group.Networks)
 	p.services(group, group.Services, ports)
+	p.connect(group)
 
 	names, leaders, main := roll{}, 0, 0
 	for _, task := range group.Tasks {

@@ -49,6 +49,7 @@ func Prepare(job *api.Job, limits Limits) (warnings []string, err error) {
 			job = Clone(job)
 			place{report: &report{}}.survey(job, true)
 		}
+		top.foreignProxies(job)
 		fillJob(job, limits)
 		top.job(job, limits)
 	}

@@ -1,6 +1,7 @@
 package jobspec
 
 import (
+	"iter"
 	"maps"
 	"net/url"
 	"regexp"
@@ -18,6 +19,25 @@ var (
 	interpolation = regexp.MustCompile(`\$\{[^}]+\}`)
 )
 
+// Services yields those of a group and of its tasks.
+func Services(group *api.TaskGroup) iter.Seq[*api.Service] {
+	all := slices.Clip(group.Services)
+	for _, task := range group.Tasks {
+		all = append(all, task.Services...)
+	}
+	return slices.Values(all)
+}
+
+// MayExpandTo reports whether some values for the ${...} in written would give name.
+func MayExpandTo(written, name string) bool {
+	parts := interpolation.Split(written, -1)
+	for i, part := range parts {
+		parts[i] = regexp.QuoteMeta(part)
+	}
+	matches, _ := regexp.MatchString("^"+strings.Join(parts, ".*")+"$", name)
+	return matches
+}
+
 func (p place) services(group *api.TaskGroup, services []*api.Service, ports roll) {
 	seen := roll{}
 	for i, service := range services {
@@ -29,15 +49,14 @@ func (p place) services(group *api.TaskGroup, services []*api.Service, ports rol
 		at.need(service.Address == "" || service.AddressMode == "auto", "address", `needs address_mode "auto"`)
 		at.taskOf(group, service.TaskName)
 		at.port(service.PortLabel, ports)
-		if service.Provider != "nomad" {
-			continue // refused already
-		}
+		at.provider(service)
 		for j, check := range service.Checks {
 			at := at.nth("check", j)
-			at.need(check.PortLabel != "" || service.PortLabel != "", "port", "is missing, both here and in the service")
+			at.need(check.PortLabel != "" || service.PortLabel != "" || check.Type == "script", "port", "is missing, both here and in the service")
 			at.port(check.PortLabel, ports)
 			at.taskOf(group, check.TaskName)
 			at.check(check)
+			at.checkBy(service, check)
 		}
 	}
 }
@@ -55,18 +74,19 @@ func (p place) port(label string, ports roll) {
 }
 
 func (p place) check(c api.ServiceCheck) {
-	p.oneOf("type", c.Type, "http", "tcp")
 	atLeast(p, "interval", c.Interval, time.Second)
 	atLeast(p, "timeout", c.Timeout, time.Second)
-	p.oneOf("on_update", c.OnUpdate, api.OnUpdateRequireHealthy, api.OnUpdateIgnore)
 	if r := c.CheckRestart; r != nil {
 		atLeast(p.in("check_restart"), "limit", r.Limit, 0)
 		atLeast(p.in("check_restart"), "grace", *r.Grace, 0)
 		p.need(r.Limit == 0 || c.OnUpdate != api.OnUpdateIgnore, "on_update", `"ignore" does not go with check_restart`)
 	}
 	if c.Type != "http" {
-		if c.Path != "" || c.Method != "" || c.Body != "" || c.Header != nil || c.TLSSkipVerify {
-			p.warn("path, method, header, body and tls_skip_verify are ignored: they are for http checks")
+		if c.Path != "" || c.Method != "" || c.Body != "" || c.Header != nil {
+			p.warn("path, method, header and body are ignored: they are for http checks")
+		}
+		if (c.TLSSkipVerify || c.TLSServerName != "") && !c.GRPCUseTLS {
+			p.warn("tls_skip_verify and tls_server_name are ignored: the check does not use TLS")
 		}
 		return
 	}

@@ -20,6 +20,9 @@ func (p place) task(job *api.Job, group *api.TaskGroup, task *api.Task) {
 		for _, fault := range faults {
 			p.in("config").in(fault.Path...).fail("%s", fault.Cause)
 		}
+	case ProxyDriver:
+		_, made := ProxiedService(task)
+		p.need(made, "driver", "%q is only for the tasks that sidecar_service adds", ProxyDriver)
 	case ExecDriver:
 		p.confined(group, task)
 	case DockerDriver:
@@ -27,6 +30,7 @@ func (p place) task(job *api.Job, group *api.TaskGroup, task *api.Task) {
 		p.in("driver").warn("driver %q is not one of Muster's: the task waits for a node that has it", task.Driver)
 	}
 	p.volumeMounts(group, task)
+	p.kind(task)
 	p.placement(job, task.Constraints, task.Affinities, nil)
 	for i, c := range task.Constraints {
 		p.nth("constraint", i).need(!strings.HasPrefix(c.Operand, "distinct_"), "operator", "%s is only for a job or a group", c.Operand)

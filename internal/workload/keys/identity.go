@@ -37,10 +37,14 @@ type claims struct {
 	Namespace string `json:"nomad_namespace"`
 	JobID     string `json:"nomad_job_id"` // a periodic or dispatched job has its parent's
 	AllocID   string `json:"nomad_allocation_id"`
-	Task      string `json:"nomad_task"`
+	Task      string `json:"nomad_task,omitempty"`
+	Service   string `json:"nomad_service,omitempty"`
 }
 
-type identityRequest struct{ AllocID, Task, Name string }
+type identityRequest struct {
+	AllocID, Task, Name string
+	Service             string `json:",omitempty"` // asks for that service's identity, in place of the task's
+}
 
 type identityReply struct {
 	JWT     string
@@ -50,8 +54,12 @@ type identityReply struct {
 // FetchIdentity has the leader sign one identity of a task on link's node. The
 // task's own is named "default". expires is zero for an identity without a ttl.
 func FetchIdentity(ctx context.Context, link *route.Link, allocID, task, identityName string) (jwt acl.Secret, expires time.Time, err error) {
+	return fetch(ctx, link, identityRequest{AllocID: allocID, Task: task, Name: identityName})
+}
+
+func fetch(ctx context.Context, link *route.Link, asked identityRequest) (jwt acl.Secret, expires time.Time, err error) {
 	var reply identityReply
-	_, err = link.Call(ctx, route.Call{Method: http.MethodPut, Path: identityPath, Body: identityRequest{allocID, task, identityName}}, &reply)
+	_, err = link.Call(ctx, route.Call{Method: http.MethodPut, Path: identityPath, Body: asked}, &reply)
 	return acl.Secret(reply.JWT), reply.Expires, err
 }
 
@@ -69,8 +77,13 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 		return nil, route.NotFound("this node has no live allocation %.64q", asked.AllocID)
 	}
 	spec := a.Spec(s)
-	id := identityOf(spec.LookupTaskGroup(a.Group), asked.Task, asked.Name)
-	if id == nil {
+	group := spec.LookupTaskGroup(a.Group)
+	id := identityOf(group, asked.Task, asked.Name)
+	if asked.Name == ConsulIdentity || asked.Service != "" {
+		if id, err = ring.Consul.identity(group, asked); id == nil {
+			return identityReply{}, err
+		}
+	} else if id == nil {
 		return nil, route.NotFound("the allocation has no task %.128q with an identity %.128q", asked.Task, asked.Name)
 	}
 	now, jobID := time.Now(), a.Job.ID
@@ -81,6 +94,10 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 		ID: uuid.NewString(), Issuer: ring.Issuer, Audience: id.Audience, IssuedAt: jwt.NewNumericDate(now), NotBefore: jwt.NewNumericDate(now),
 		Subject: strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, asked.Task, id.Name}, ":"),
 	}}
+	if asked.Service != "" {
+		c.Task, c.Service = "", asked.Service
+		c.Subject = strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, asked.Service, "consul-service"}, ":")
+	}
 	var reply identityReply
 	if id.TTL > 0 {
 		c.Expiry = jwt.NewNumericDate(now.Add(max(id.TTL, time.Second))) // claims count in whole seconds
@@ -120,6 +137,8 @@ func Rights(s *store.Snapshot, token acl.Secret, now time.Time) (identity.Rights
 	case err != nil:
 	case !c.Audience.Contains(audience):
 		err = fmt.Errorf("the identity's aud does not hold %q", audience)
+	case c.Task == "":
+		err = errors.New("the identity is a service's, which is only for logging in to Consul")
 	case !expires.IsZero() && !now.Before(expires):
 		err = fmt.Errorf("the identity expired at %s", expires.UTC().Format(time.RFC3339))
 	case a == nil || a.Ended():

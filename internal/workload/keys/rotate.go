@@ -30,6 +30,7 @@ type Ring struct {
 	Issuer string // of identities; empty turns OIDC discovery off
 	// Rotation is how long a key is active before the leader replaces it; 720 h if zero.
 	Rotation time.Duration
+	Consul   ConsulDefaults
 }
 
 // Ready returns r's state, or the first later one that has a key. The first key

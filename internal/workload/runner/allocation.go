@@ -21,6 +21,9 @@ type progress struct {
 	Advertised bool      // it has had a service
 	Tasks      map[string]*taskProgress
 	Verdict    verdict
+	// InConsul holds the name of each instance that may be there, by ID.
+	InConsul     map[string]string `json:",omitempty"`
+	ConsulTokens map[holder]string `json:",omitempty"` // empty for one that was given none
 }
 
 // An allocation is one instance of a group, on this node.
@@ -30,6 +33,7 @@ type allocation struct {
 	dir                  allocdir.Dir
 	tasks                []*task
 	saved                *alloc.Assignment // the one in the journal
+	loggingIn            sync.Mutex        // to Consul; taken before mu
 
 	mu      sync.Mutex    // guards what follows, and the tasks
 	changed chan struct{} // closed and replaced by each update
@@ -41,6 +45,7 @@ type allocation struct {
 
 	instances []service.Instance
 	offered   bool // the servers have been sent instances
+	listing   listing
 	checks    map[string]*check
 	alarm     *time.Timer // for the next verdict
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	consul "github.com/hashicorp/consul/api"
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/workload/runner/probe"
@@ -27,6 +28,11 @@ type checkSpec struct {
 	// RestartAfter failures in a row restart the task, unless it is 0. Those within Grace of its start do not count.
 	RestartAfter int
 	Grace        time.Duration
+
+	// Consul runs the check if that is set, and Probe is not used. A warning may count as passing, or as no cause to restart.
+	Consul                        *consul.AgentServiceCheck
+	Script                        []string // which is run here, for Consul
+	PassesWarning, ExcusesWarning bool
 }
 
 func newCheckSpec(of service.Instance, task string, c api.ServiceCheck, env taskenv.Env, host string, port int) checkSpec {
@@ -63,6 +69,7 @@ type check struct {
 	probed       time.Time // zero before the first result
 	passingSince time.Time // zero unless it passes
 	failures     int
+	excused      bool // its last result was a warning that it excuses
 }
 
 // keepChecks runs the checks that are wanted, and no others. It needs a.mu.
@@ -80,7 +87,11 @@ func (a *allocation) keepChecks(wanted []checkSpec) {
 			ctx, stop := context.WithCancel(a.r.ctx)
 			c := &check{checkSpec: spec, stop: stop}
 			kept[id] = c
-			a.r.spawn(func(context.Context) { a.poll(ctx, c) })
+			if spec.Consul == nil {
+				a.r.spawn(func(context.Context) { a.poll(ctx, c) })
+			} else if spec.Script != nil {
+				a.r.spawn(func(context.Context) { a.runScript(ctx, c) })
+			}
 		}
 	}
 	for id, c := range a.checks {
@@ -97,21 +108,26 @@ func (a *allocation) poll(ctx context.Context, c *check) {
 		if ctx.Err() != nil {
 			return
 		}
-		// Most results change nothing that the journal or the servers hold.
-		if a.holds(func() bool { return a.note(c, result) }) {
-			a.update(func() {
-				if c.failures == 0 || c.failures < c.RestartAfter {
-					return
-				}
-				for _, t := range a.tasks {
-					if c.covers(t) {
-						t.orderRestart(fmt.Sprintf("healthcheck: check %q unhealthy", c.Name), true)
-					}
-				}
-				c.failures = 0
-			})
-		}
+		a.take(c, result)
 	}
+}
+
+// take acts on a result. Most change nothing that the journal or the servers hold.
+func (a *allocation) take(c *check, result probe.Result) {
+	if !a.holds(func() bool { return a.note(c, result) }) {
+		return
+	}
+	a.update(func() {
+		if c.failures == 0 || c.failures < c.RestartAfter {
+			return
+		}
+		for _, t := range a.tasks {
+			if c.covers(t) {
+				t.orderRestart(fmt.Sprintf("healthcheck: check %q unhealthy", c.Name), true)
+			}
+		}
+		c.failures = 0
+	})
 }
 
 // covers reports whether the check's failures restart t.
@@ -130,7 +146,7 @@ func (a *allocation) note(c *check, result probe.Result) bool {
 	excused := a.any(func(t *task) bool {
 		return c.covers(t) && t.alive() && (!t.serving() || time.Since(t.StartedAt) < c.Grace)
 	})
-	if c.failures++; result.Passed || excused || c.RestartAfter == 0 {
+	if c.failures++; result.Passed || excused || c.excused || c.RestartAfter == 0 {
 		c.failures = 0
 	}
 	return flipped || c.failures > 0 && c.failures >= c.RestartAfter

@@ -22,6 +22,7 @@ const (
 	mainTasksDead  = "Main Tasks Dead"
 	shuttingDown   = "Waiting for shutdown delay"
 	allocUnhealthy = "Alloc Unhealthy"
+	consulNews     = "Consul"
 	templateNews   = "Template"
 	hookFailed     = "Task hook failed"
 	hookMessage    = "Task hook message"

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -31,7 +32,7 @@ func (t *task) startFeed(ctx context.Context) {
 	a, spec, f := t.a, t.current(), new(feed)
 	ctx, f.stop = context.WithCancel(ctx)
 	t.feed = f
-	if len(spec.Templates) == 0 && len(exposed(spec)) == 0 {
+	if len(spec.Templates) == 0 && len(exposed(spec)) == 0 && !t.usesConsul() {
 		a.locked(func() { t.fed = true })
 		return
 	}
@@ -39,6 +40,7 @@ func (t *task) startFeed(ctx context.Context) {
 		Settings: a.r.config.Template, Templates: spec.Templates, Namespace: a.namespace, Link: a.r.config.Link,
 		Purpose: fmt.Sprintf("template of task %s in allocation %.8s", t.name, a.id),
 		Token:   func(ctx context.Context) (acl.Secret, error) { return t.token(ctx, spec.Identity.Name) },
+		Consul:  t.askConsul,
 		Changed: func(changed []*api.Template) { t.react(ctx, changed) },
 		Tell:    func(message string) { t.tell(event(templateNews, message, "message", message)) },
 	}
@@ -71,12 +73,16 @@ func (t *task) supply(ctx context.Context, f *feed, spec *api.Task, set *templat
 		}
 		f.work.Go(func() { t.renew(ctx, identity, set.Dir) })
 	}
+	if err := t.connectConsul(ctx, f, spec, set.Dir); err != nil {
+		return err
+	}
 	tokens := t.identities.variables(spec)
 	if len(spec.Templates) > 0 {
 		if err := pin(tokens, set.Dir, set.Resumed); err != nil {
 			return err
 		}
 	}
+	maps.Copy(tokens, t.consulVariables())
 	t.a.locked(func() { set.Env = t.a.env(spec, nil, tokens) })
 	if err := set.Run(ctx); err != nil {
 		return fmt.Errorf("Template failed: %w", err) //nolint:staticcheck // Nomad's words

@@ -110,20 +110,16 @@ func (t *task) token(ctx context.Context, name string) (acl.Secret, error) {
 	return secret, nil
 }
 
+// persist is persist, and tells the task of the first failure.
+func (t *task) persist(ctx context.Context, try func() error) bool {
+	var once sync.Once
+	return persist(ctx, try, func(err error) { once.Do(func() { t.tell(event(api.TaskSetup, "Waiting: "+err.Error())) }) })
+}
+
 // deliver fetches an identity, for as long as that takes, and writes its file.
 func (t *task) deliver(ctx context.Context, identity *api.WorkloadIdentity, dir allocdir.Task, renewal bool) error {
 	var secret acl.Secret
-	told := false
-	fetched := persist(ctx, func() (err error) {
-		secret, err = t.token(ctx, identity.Name)
-		return err
-	}, func(err error) {
-		if !told {
-			told = true
-			t.tell(event(api.TaskSetup, "Waiting: "+err.Error()))
-		}
-	})
-	if !fetched {
+	if !t.persist(ctx, func() (err error) { secret, err = t.token(ctx, identity.Name); return err }) {
 		return ctx.Err()
 	}
 	var name string

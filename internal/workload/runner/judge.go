@@ -76,6 +76,9 @@ func (a *allocation) soundSince(byChecks bool) (since time.Time, fault string) {
 			return since, fmt.Sprintf("Task %q not running", t.name)
 		}
 	}
+	if later(a.listing.since); !a.listed() || a.listing.trouble != "" {
+		return since, "Services not registered in Consul"
+	}
 	for _, c := range a.checks {
 		if !byChecks || c.Ignored {
 			continue

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -110,6 +111,10 @@ func (t *task) user(spec *api.Task) (user *driver.User, err error) {
 		}
 	case jobspec.ExecDriver:
 		user, err = driver.LookupUser(cmp.Or(name, "nobody"))
+	case jobspec.ProxyDriver:
+		if os.Geteuid() == 0 {
+			user, err = driver.LookupUser("nobody")
+		}
 	default:
 		user, err = driver.LookupUser(name)
 	}
@@ -167,6 +172,7 @@ func (t *task) variables(spec *api.Task) (map[string]string, error) {
 	t.a.locked(func() { env, earlier = t.a.env(spec, nil, nil), t.rendered })
 	vars, err := template.Variables(spec.Templates, t.dir(nil), env, earlier)
 	maps.Copy(vars, t.identities.variables(spec))
+	maps.Copy(vars, t.consulVariables())
 	return vars, err
 }
 

@@ -163,11 +163,12 @@ func (a *allocation) shutDown(ctx context.Context) bool {
 		a.kill(ctx, (*task).beforeStop)
 }
 
-// withdraw gives the servers a moment to learn which services are gone.
+// withdraw gives the servers and Consul a moment to learn which services are gone.
 func (a *allocation) withdraw(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, withdrawTime)
 	defer cancel()
 	a.r.reports.flush(ctx, a)
+	a.await(ctx, a.listed)
 }
 
 // reasonToEnd needs a.mu. It returns nil if the servers asked for the end.

@@ -24,6 +24,7 @@ import (
 
 	"muster/internal/route"
 	"muster/internal/workload/driver"
+	"muster/internal/workload/jobspec"
 	"muster/internal/workload/node"
 	"muster/internal/workload/runner/artifact"
 	"muster/internal/workload/runner/host"
@@ -58,6 +59,7 @@ type Config struct {
 	MaxKillTimeout     time.Duration
 	DisableRemoteExec  bool
 
+	Consul    Consul
 	Template  template.Settings
 	Artifacts artifact.Limits
 	GC        GC
@@ -121,13 +123,15 @@ func (r *Runner) openDrivers() error {
 		r.logger.Warn("this node can run no tasks: that needs Linux")
 		return nil
 	}
-	maps.Copy(r.drivers, drivers)
+	if maps.Copy(r.drivers, drivers); err == nil {
+		r.drivers[jobspec.ProxyDriver] = driver.NewProxy(r.drivers["raw_exec"])
+	}
 	return err
 }
 
 // enabled returns the driver with that name, if it may start anything.
 func (r *Runner) enabled(name string) (driver.Driver, error) {
-	if d := r.drivers[name]; d != nil && slices.Contains(r.config.Drivers, name) {
+	if d := r.drivers[name]; d != nil && (slices.Contains(r.config.Drivers, name) || name == jobspec.ProxyDriver) {
 		return d, nil
 	}
 	return nil, fmt.Errorf("the driver %q is not enabled on this node", name)
@@ -159,6 +163,9 @@ func (r *Runner) restore() error {
 func (r *Runner) Run(ctx context.Context) error {
 	for _, a := range r.all() {
 		r.spawn(a.run)
+	}
+	if r.findConsul(ctx) {
+		r.spawn(r.followConsul)
 	}
 	r.spawn(r.self.session.Run)
 	r.spawn(func(ctx context.Context) { r.saves.run(ctx, r.logger, "the client's state could not be saved") })

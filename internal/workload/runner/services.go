@@ -6,8 +6,10 @@ import (
 	"reflect"
 	"strconv"
 
+	consul "github.com/hashicorp/consul/api"
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/workload/jobspec"
 	"muster/internal/workload/node"
 	"muster/internal/workload/runner/taskenv"
 	"muster/internal/workload/service"
@@ -17,15 +19,21 @@ import (
 // The group's are there from before its tasks start, and a task's while it runs.
 func (a *allocation) advertise() {
 	var instances []service.Instance
+	var registrations []*consul.AgentServiceRegistration
 	var checks []checkSpec
 	add := func(s *api.Service, owner *task, scope string) {
-		env := a.env(nil, nil, nil)
-		if owner != nil {
-			env = a.env(owner.spec(), nil, owner.rendered)
-		}
+		env := a.serviceEnv(owner)
 		instance, own, err := a.resolveService(s, env, scope)
-		if err == nil {
+		if err == nil && s.Provider != api.ServiceProviderConsul {
 			instances, checks = append(instances, instance), append(checks, own...)
+			return
+		}
+		var registration *consul.AgentServiceRegistration
+		if err == nil {
+			registration, own, err = a.registration(s, instance, own, env)
+		}
+		if err == nil {
+			registrations, checks = append(registrations, registration), append(checks, own...)
 			return
 		}
 		for _, t := range a.tasks {
@@ -36,7 +44,7 @@ func (a *allocation) advertise() {
 	}
 	if a.Admitted && !a.leaving() {
 		for _, s := range a.group().Services {
-			add(s, a.task(s.TaskName), "group-"+a.want.TaskGroup)
+			add(s, a.task(s.TaskName), jobspec.GroupScope(a.want.TaskGroup))
 		}
 	}
 	for _, t := range a.tasks {
@@ -50,14 +58,27 @@ func (a *allocation) advertise() {
 		a.instances, a.offered, a.Advertised = instances, false, true
 	}
 	a.keepChecks(checks)
+	a.list(registrations)
+}
+
+// serviceEnv returns what a service sees. Its owner is nil if it has no task.
+func (a *allocation) serviceEnv(owner *task) taskenv.Env {
+	if owner == nil {
+		return a.env(nil, nil, nil)
+	}
+	return a.env(owner.spec(), nil, owner.rendered)
+}
+
+func (a *allocation) canary() bool {
+	return a.want.DeploymentStatus != nil && a.want.DeploymentStatus.Canary
 }
 
 func (a *allocation) resolveService(s *api.Service, env taskenv.Env, scope string) (instance service.Instance, checks []checkSpec, err error) {
 	name, label, tags := env.Expand(s.Name), env.Expand(s.PortLabel), s.Tags
-	if status := a.want.DeploymentStatus; status != nil && status.Canary && len(s.CanaryTags) > 0 {
+	if a.canary() && len(s.CanaryTags) > 0 {
 		tags = s.CanaryTags
 	}
-	instance = service.Instance{ID: service.IDPrefix(a.id) + scope + "-" + name + "-" + label, Name: name, Tags: env.ExpandAll(tags)}
+	instance = service.Instance{ID: jobspec.ServiceID(a.id, scope, name, label), Name: name, Tags: env.ExpandAll(tags)}
 	address := env.Expand(s.Address)
 	if instance.Address, instance.Port, err = a.endpoint(address, label); err != nil {
 		return instance, nil, err
@@ -71,7 +92,11 @@ func (a *allocation) resolveService(s *api.Service, env taskenv.Env, scope strin
 		if err != nil {
 			return instance, nil, err
 		}
-		checks = append(checks, newCheckSpec(instance, cmp.Or(c.TaskName, s.TaskName), c, env, host, port))
+		spec := newCheckSpec(instance, cmp.Or(c.TaskName, s.TaskName), c, env, host, port)
+		if s.Provider == api.ServiceProviderConsul {
+			spec.inConsul(c, env)
+		}
+		checks = append(checks, spec)
 	}
 	return instance, checks, service.CheckName(name)
 }

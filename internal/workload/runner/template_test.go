@@ -92,7 +92,7 @@ func TestATemplateStaysInItsSandbox(t *testing.T) {
 		"plugin":      {template("local/x", `{{ plugin "true" }}`), "function is disabled"},
 		"write":       {template("local/x", `{{ writeToFile "x" "" "" "0644" "x" }}`), "function is disabled"},
 		"denied":      {template("local/x", `{{ toUpper "x" }}`), "function is disabled"},
-		"consul":      {template("local/x", `{{ key "x" }}`), "cannot read from Consul"},
+		"peers":       {template("local/x", `{{ peerings }}`), "cannot read from Consul"},
 		"vault":       {template("local/x", `{{ with secret "x" }}{{ end }}`), "cannot read from Vault"},
 		"host-env":    {template("local/x", `{{ mustEnv "OF_THE_AGENT" }}`), "OF_THE_AGENT is empty"},
 		"host-file":   {template("local/x", `{{ file "`+s.supervisorDir()+`/../secret-id" }}`), "outside the allocation"},

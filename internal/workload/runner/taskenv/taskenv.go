@@ -100,7 +100,7 @@ func facts(s Sources) map[string]string {
 			vars[prefix+label] = value
 		}
 	}
-	if s.Task == nil {
+	if addUpstreams(vars, a); s.Task == nil {
 		return vars
 	}
 	name := s.Task.Name

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -25,13 +26,10 @@ const (
 var (
 	// barred are the library's functions that run programs, write files or print to the agent's log.
 	barred = []string{"plugin", "writeToFile", "spew_dump", "spew_printf"}
-	// lacking are those that read from a product that tasks cannot reach.
+	// lacking are those that read what Muster does not have.
 	lacking = map[string][]string{
-		"Vault": {"secret", "secrets", "pkiCert"},
-		"Consul": {
-			"datacenters", "exportedServices", "key", "keyExists", "keyOrDefault", "ls", "safeLs", "node", "nodes", "partitions", "peerings",
-			"service", "services", "connect", "tree", "safeTree", "caRoots", "caLeaf",
-		},
+		"Vault":                         {"secret", "secrets", "pkiCert"},
+		"Consul's partitions and peers": {"exportedServices", "importedServices", "partitions", "peerings"},
 	}
 	errUnfinished = fmt.Errorf("the template did not finish in %v", maxDuration)
 )
@@ -102,7 +100,7 @@ func (x *execution) redact(err error) error {
 	case len(x.secrets) == 0 || x.failure != nil && strings.HasSuffix(cause, x.failure.Error()):
 		return err
 	case called:
-		return fmt.Errorf("%s: error calling %s: the cause is withheld, as it may quote a variable or a file", where, name)
+		return fmt.Errorf("%s: error calling %s: the cause is withheld, as it may quote a variable, a key or a file", where, name)
 	}
 	var pairs []string
 	for _, secret := range x.secrets {
@@ -137,10 +135,11 @@ func (x *execution) functions() text.FuncMap {
 			return "", x.fail(fmt.Errorf("required environment variable %s is empty", name))
 		},
 	}
+	maps.Copy(all, x.consulFunctions())
 	for product, names := range lacking {
 		for _, name := range names {
 			all[name] = func(...any) (any, error) {
-				return nil, x.fail(fmt.Errorf("Muster's templates cannot read from %s; nomadVar and nomadService work", product)) //nolint:staticcheck // a name
+				return nil, x.fail(fmt.Errorf("Muster's templates cannot read from %s; nomadVar, key and service work", product)) //nolint:staticcheck // a name
 			}
 		}
 	}
@@ -149,7 +148,7 @@ func (x *execution) functions() text.FuncMap {
 
 func (x *execution) lookup(name string) (string, bool) {
 	value, ok := x.set.Env.Lookup(name)
-	if strings.HasPrefix(name, "NOMAD_TOKEN") {
+	if strings.HasPrefix(name, "NOMAD_TOKEN") || strings.HasPrefix(name, "CONSUL_") {
 		x.secrets = append(x.secrets, value)
 	}
 	return value, ok

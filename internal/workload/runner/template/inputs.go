@@ -15,6 +15,7 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/route"
+	"muster/internal/workload/runner/consul"
 )
 
 const (
@@ -29,7 +30,8 @@ const (
 // A query is something that a template reads.
 type query struct {
 	call   string // as the template writes it, for messages
-	url    string // on the servers, with a query string; or else
+	consul bool   // url is Consul's, and not the servers'
+	url    string // with a query string; or else
 	file   string
 	needed bool // the template waits while there is no such thing
 }
@@ -118,7 +120,9 @@ func (in *inputs) watch(ctx context.Context, q query) {
 		if q.file != "" {
 			next, wait = in.readFile(q), filePoll
 		} else {
-			next = in.fetch(ctx, q, last.index)
+			if next = in.fetch(ctx, q, last.index); next.index == 0 { // it cannot be waited on
+				wait = lastPause
+			}
 		}
 		if ctx.Err() != nil {
 			return
@@ -152,42 +156,67 @@ func (in *inputs) readFile(q query) outcome {
 	return outcome{reply: &reply{body: body, err: err}}
 }
 
-// fetch asks the leader at first, so that a task sees what was written before it was placed.
-func (in *inputs) fetch(ctx context.Context, q query, after uint64) outcome {
-	s := in.set
-	call := route.Call{Method: http.MethodGet, Path: q.url, Purpose: s.Purpose + ": " + q.call}
+// An answer is what the servers or Consul said.
+type answer struct {
+	consul.Reply
+	err             error  // unless the status is 200
+	index, filtered string // the values of those headers
+}
+
+// ask asks the leader at first, so that a task sees what was written before it was placed.
+func (s *Set) ask(ctx context.Context, q query, after uint64) (a answer) {
+	target, stale := q.url, after > 0 && s.MaxStale > 0
 	if after > 0 {
-		call.Path += fmt.Sprintf("&index=%d&wait=%s", after, s.BlockQueryWait)
-		if s.MaxStale > 0 {
-			call.Path, call.Target = call.Path+"&max_stale="+s.MaxStale.String(), cluster.Target{Any: true}
+		target += fmt.Sprintf("&index=%d&wait=%s", after, s.BlockQueryWait)
+	}
+	if stale {
+		target += "&max_stale=" + s.MaxStale.String()
+	}
+	if q.consul {
+		if a.Reply, a.err = s.Consul(ctx, target); a.err == nil {
+			a.err = a.Err()
+		} else {
+			a.Status = http.StatusInternalServerError
 		}
+		a.index, a.filtered = a.Header.Get(route.Consul.IndexHeader()), a.Header.Get(route.FilteredHeader)
+		return a
 	}
+	call := route.Call{Method: http.MethodGet, Path: target, Purpose: s.Purpose + ": " + q.call, Target: cluster.Target{Any: stale}}
 	var body json.RawMessage
-	var header http.Header
-	var err error
-	if call.Token, err = s.Token(ctx); err == nil {
-		header, err = s.Link.Call(ctx, call, &body)
+	if call.Token, a.err = s.Token(ctx); a.err == nil {
+		a.Header, a.err = s.Link.Call(ctx, call, &body)
 	}
-	status := http.StatusOK
-	if refused, ok := errors.AsType[*route.Error](err); ok && header != nil {
-		status = refused.Status
-	} else if err != nil {
-		status = http.StatusInternalServerError
+	a.Status, a.Body = http.StatusOK, body
+	if refused, ok := errors.AsType[*route.Error](a.err); ok && a.Header != nil {
+		a.Status = refused.Status
+	} else if a.err != nil {
+		a.Status = http.StatusInternalServerError
 	}
-	got := outcome{reply: &reply{body: body, absent: status == http.StatusNotFound}}
-	index, noIndex := strconv.ParseUint(header.Get(route.Nomad.IndexHeader()), 10, 64)
+	a.index, a.filtered = a.Header.Get(route.Nomad.IndexHeader()), a.Header.Get(route.NomadFilteredHeader)
+	return a
+}
+
+func (in *inputs) fetch(ctx context.Context, q query, after uint64) outcome {
+	a := in.set.ask(ctx, q, after)
+	got := outcome{reply: &reply{absent: true}}
+	if a.Status == http.StatusOK {
+		got.reply = &reply{body: a.Body}
+	}
+	index, noIndex := strconv.ParseUint(a.index, 10, 64)
 	switch got.index = max(index, 1); {
-	case status == http.StatusForbidden:
-		return outcome{trouble: "refused", news: fmt.Sprintf("Refused: %s: %v", q.call, err)}
-	case status == http.StatusBadRequest || status == http.StatusNotFound && noIndex != nil:
-		return outcome{reply: &reply{err: err}}
-	case status != http.StatusOK && status != http.StatusNotFound:
-		return outcome{trouble: "failed", news: fmt.Sprintf("Waiting: %s: %v", q.call, err)}
+	case a.Status == http.StatusForbidden || consul.Status(a.err) == http.StatusForbidden:
+		return outcome{trouble: "refused", news: fmt.Sprintf("Refused: %s: %v", q.call, a.err)}
+	case a.Status == http.StatusBadRequest || a.Status == http.StatusNotFound && noIndex != nil:
+		return outcome{reply: &reply{err: a.err}}
+	case a.Status != http.StatusOK && a.Status != http.StatusNotFound:
+		return outcome{trouble: "failed", news: fmt.Sprintf("Waiting: %s: %v", q.call, a.err)}
+	case noIndex != nil:
+		got.index = 0
 	case got.index < after: // from a server that lags, or a restored one: the leader will say
 		return outcome{}
-	case header.Get(route.NomadFilteredHeader) != "":
+	case a.filtered != "":
 		got.trouble, got.news = "filtered", fmt.Sprintf("Filtered: ACLs may have left entries out of %s\nlacks: %s\ndecision: %s",
-			q.call, header.Get(route.MissingHeader), header.Get(route.DecisionHeader))
+			q.call, a.Header.Get(route.MissingHeader), a.Header.Get(route.DecisionHeader))
 	}
 	return got
 }

@@ -16,23 +16,28 @@ import (
 
 // This file holds the functions that read from the servers. They take and return what the library's do.
 
-// parse splits a function's argument by the library's own pattern, and returns
-// its named parts with the parameters that select its namespace and region.
-func (x *execution) parse(pattern *regexp.Regexp, argument string) (map[string]string, url.Values, error) {
+// split returns the named parts of a function's argument, by the library's own pattern.
+func split(pattern *regexp.Regexp, argument string) (map[string]string, error) {
 	match := pattern.FindStringSubmatch(argument)
 	if match == nil {
-		return nil, nil, fmt.Errorf("invalid format: %q", argument)
+		return nil, fmt.Errorf("invalid format: %q", argument)
 	}
 	parts := map[string]string{}
 	for i, name := range pattern.SubexpNames() {
 		parts[name] = match[i]
 	}
-	return parts, url.Values{"namespace": {cmp.Or(parts["namespace"], x.set.Namespace)}, "region": {parts["region"]}}, nil
+	return parts, nil
+}
+
+// parse is split, with the parameters that select a namespace and a region.
+func (x *execution) parse(pattern *regexp.Regexp, argument string) (map[string]string, url.Values, error) {
+	parts, err := split(pattern, argument)
+	return parts, url.Values{"namespace": {cmp.Or(parts["namespace"], x.set.Namespace)}, "region": {parts["region"]}}, err
 }
 
 // get leaves into as it is if the reply is absent or not known yet.
 func (x *execution) get(q query, path string, parameters url.Values, into any) error {
-	q.url = (&url.URL{Path: path, RawQuery: parameters.Encode()}).String()
+	q.url = (&url.URL{Path: path, RawQuery: parameters.Encode(), ForceQuery: true}).String()
 	body, err := x.ask(q)
 	if body == nil {
 		return err
@@ -87,11 +92,18 @@ func (x *execution) variables(prefix ...string) ([]*dependency.NomadVarMeta, err
 // someVariables keeps the file as it is while the list is empty.
 func (x *execution) someVariables(prefix ...string) ([]*dependency.NomadVarMeta, error) {
 	all, err := x.variables(prefix...)
-	if err == nil && len(all) == 0 && !x.incomplete {
-		x.incomplete = true
-		x.set.Tell(fmt.Sprintf("Missing: nomadVarListSafe %q", strings.Join(prefix, "")))
+	if err == nil && len(all) == 0 {
+		x.miss(fmt.Sprintf("nomadVarListSafe %q", strings.Join(prefix, "")))
 	}
 	return all, err
+}
+
+// miss keeps the file as it is, for want of what call was to bring.
+func (x *execution) miss(call string) {
+	if !x.incomplete {
+		x.incomplete = true
+		x.set.Tell("Missing: " + call)
+	}
 }
 
 func (x *execution) service(arguments ...any) (all []*dependency.NomadService, err error) {

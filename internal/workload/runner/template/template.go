@@ -19,6 +19,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/route"
 	"muster/internal/workload/runner/allocdir"
+	"muster/internal/workload/runner/consul"
 	"muster/internal/workload/runner/taskenv"
 )
 
@@ -44,6 +45,8 @@ type Set struct {
 	Link      *route.Link
 	// Token returns the task's identity. It is called only if a template reads from the servers.
 	Token func(context.Context) (acl.Secret, error)
+	// Consul reads a path and query from the node's Consul agent, with the task's token.
+	Consul func(ctx context.Context, target string) (consul.Reply, error)
 	// Resumed says that an earlier agent has rendered them, so that the files in place count.
 	Resumed bool
 

@@ -1,0 +1,78 @@
+package identity
+
+import (
+	"context"
+
+	"github.com/google/uuid"
+
+	"muster/internal/identity/jwtauth"
+	"muster/internal/store"
+)
+
+// The auth method that a scheduler's clients log in to by default, and the audience that it expects.
+const (
+	WorkloadMethod   = "nomad-workloads"
+	WorkloadAudience = "consul.io"
+
+	taskPolicy = "nomad-tasks"
+)
+
+// A welcoming is ordinary objects, which the operator may change or delete for good.
+type welcoming struct {
+	Method   Method
+	Bindings []Binding
+	Policy   Policy
+}
+
+// welcomeWorkloads reports whether it added anything. It leaves alone a cluster that uses either name.
+var welcomeWorkloads = store.NewCommand("acl-welcome-workloads", func(tx *store.Tx, w welcoming) (bool, error) {
+	state := bootstrapOf(tx.Snapshot)
+	if state.Welcomed {
+		return false, nil
+	}
+	state.Welcomed = true
+	bootstraps.Put(tx, &state)
+	if methods.Get(tx.Snapshot, w.Method.Name) != nil || consulPolicy(tx.Snapshot, Link{Name: w.Policy.Name}) != nil {
+		return false, nil
+	}
+	w.Method.Stamp, w.Policy.Stamp = w.Method.Next(tx), w.Policy.Next(tx)
+	methods.Put(tx, &w.Method)
+	policies.Put(tx, &w.Policy)
+	for _, b := range w.Bindings {
+		b.Stamp = b.Next(tx)
+		bindings.Put(tx, &b)
+	}
+	return true, nil
+})
+
+func (s *Service) welcome(ctx context.Context) error {
+	if !s.config.WelcomeWorkloads || bootstrapOf(s.state()).Welcomed {
+		return nil
+	}
+	claims := map[string]string{}
+	for _, name := range []string{"nomad_namespace", "nomad_job_id", "nomad_task", "nomad_service"} {
+		claims[name] = name
+	}
+	added, err := welcomeWorkloads.Run(ctx, s.server, welcoming{
+		Method: Method{
+			Name: WorkloadMethod, Type: "jwt", Description: "Gives tokens to the services and tasks of this cluster's jobs",
+			Config: jwtauth.Config{SchedulerKeys: true, BoundAudiences: []string{WorkloadAudience}, ClaimMappings: claims},
+		},
+		Bindings: []Binding{{
+			ID: uuid.NewString(), AuthMethod: WorkloadMethod, Description: "A job's service may register under its name",
+			Selector: `"nomad_service" in value`, BindType: "service", BindName: "${value.nomad_service}",
+		}, {
+			ID: uuid.NewString(), AuthMethod: WorkloadMethod, Description: "What a job's tasks and their templates may read",
+			Selector: `"nomad_service" not in value`, BindType: "policy", BindName: taskPolicy,
+		}},
+		Policy: Policy{
+			API: Consul, ID: uuid.NewString(), Name: taskPolicy, Description: "What a job's tasks and their templates may read",
+			Rules: "key_prefix \"\" { policy = \"read\" }\nnode_prefix \"\" { policy = \"read\" }\nservice_prefix \"\" { policy = \"read\" }\n",
+		},
+	})
+	if added {
+		s.config.Logger.Warn("whoever may submit a job may now register any service and read every key: narrow the binding rules and the policy to change that",
+			"auth_method", WorkloadMethod, "policy", taskPolicy)
+	}
+	return err
+}

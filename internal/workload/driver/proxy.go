@@ -1,0 +1,71 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+const (
+	// ProxySocket is where a proxy finds Consul's API, from its task's directory.
+	ProxySocket  = "secrets/consul.sock"
+	proxyCommand = "task-proxy"
+)
+
+// proxy runs this program's own mesh proxy. Nothing in a job can make it run anything else.
+type proxy struct{ Driver }
+
+// NewProxy returns the driver of sidecars, which shares raw_exec's supervisor whether or not that is enabled.
+func NewProxy(rawExec Driver) Driver { return proxy{rawExec} }
+
+func (p proxy) Info() *api.DriverInfo {
+	info := p.Driver.Info()
+	info.Attributes = nil
+	return info
+}
+
+func (proxy) Inherited() map[string]string { return map[string]string{} }
+func (proxy) Prune(map[string]bool)        {}
+func (proxy) Close()                       {}
+
+func (proxy) Exec(context.Context, Task, Command) (int, error) {
+	return 0, errors.New("no command can be run in a sidecar proxy")
+}
+
+// Start leaves the change of user to the process, since that user may have no way to the program's file.
+func (p proxy) Start(ctx context.Context, t Task) (Process, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	uid, gid := os.Getuid(), os.Getgid()
+	if t.User != nil {
+		uid, gid = t.User.UID, t.User.GID
+	}
+	args := []any{proxyCommand, strconv.Itoa(uid), strconv.Itoa(gid), fmt.Sprint(t.Config["sidecar_for"])}
+	t.Config, t.User, t.Env = map[string]any{"command": self, "args": args}, nil, nil
+	return p.Driver.Start(ctx, t)
+}
+
+// ProxyArgs returns argv as it is, unless this process was started as a sidecar. Then it
+// becomes the task's user, and returns the command line of the proxy.
+func ProxyArgs(argv []string) (_ []string, isProxy bool) {
+	if len(argv) != 5 || argv[1] != proxyCommand {
+		return argv, false
+	}
+	uid, badUID := strconv.Atoi(argv[2])
+	gid, badGID := strconv.Atoi(argv[3])
+	err := errors.Join(badUID, badGID)
+	if err == nil && uid != os.Getuid() {
+		err = become(uid, gid)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "become the task's user:", err)
+		os.Exit(1)
+	}
+	return []string{"muster", "connect", "proxy", "-http-addr", "unix://" + ProxySocket, "-sidecar-for", argv[4]}, true
+}

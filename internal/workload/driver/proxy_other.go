@@ -1,0 +1,7 @@
+//go:build !linux
+
+package driver
+
+import "errors"
+
+func become(int, int) error { return errors.ErrUnsupported }

@@ -1,0 +1,86 @@
+package consul
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"muster/internal/acl"
+)
+
+// Facts are what a node's attributes say of its agent.
+type Facts struct {
+	Version, Datacenter, NodeName string
+	Server                        bool
+}
+
+// Attributes returns them under Nomad's names.
+func (f Facts) Attributes() map[string]string {
+	if f.NodeName == "" {
+		return map[string]string{"consul.version": f.Version}
+	}
+	return map[string]string{
+		"consul.version": f.Version, "consul.datacenter": f.Datacenter, "unique.consul.name": f.NodeName, "consul.server": strconv.FormatBool(f.Server),
+	}
+}
+
+// Describe needs agent:read.
+func (a *Agent) Describe(ctx context.Context, token acl.Secret) (Facts, error) {
+	var self struct{ Config Facts }
+	err := a.call(ctx, token, http.MethodGet, url.URL{Path: "/v1/agent/self"}, nil, &self)
+	return self.Config, err
+}
+
+// Login trades a workload's identity for a token, which is empty if the agent has ACLs off.
+func (a *Agent) Login(ctx context.Context, method string, jwt acl.Secret, meta map[string]string) (acl.Secret, error) {
+	var token struct{ SecretID string }
+	err := a.call(ctx, "", http.MethodPost, url.URL{Path: "/v1/acl/login"}, api.ACLLoginParams{AuthMethod: method, BearerToken: jwt.Reveal(), Meta: meta}, &token)
+	if Status(err) == http.StatusUnauthorized && strings.Contains(err.Error(), "ACL support disabled") {
+		return "", nil
+	}
+	return acl.Secret(token.SecretID), err
+}
+
+// Logout succeeds too if the token is gone already.
+func (a *Agent) Logout(ctx context.Context, token acl.Secret) error {
+	err := a.call(ctx, token, http.MethodPost, url.URL{Path: "/v1/acl/logout"}, nil, nil)
+	if status := Status(err); status == http.StatusUnauthorized || status == http.StatusForbidden {
+		return nil
+	}
+	return err
+}
+
+// Register replaces an instance, its checks and its sidecar.
+func (a *Agent) Register(ctx context.Context, token acl.Secret, r *api.AgentServiceRegistration) error {
+	return a.call(ctx, token, http.MethodPut, url.URL{Path: "/v1/agent/service/register", RawQuery: "replace-existing-checks=true"}, r, nil)
+}
+
+// Deregister succeeds too if the instance is gone already.
+func (a *Agent) Deregister(ctx context.Context, token acl.Secret, id string) error {
+	err := a.call(ctx, token, http.MethodPut, url.URL{Path: "/v1/agent/service/deregister/" + id}, nil, nil)
+	if Status(err) == http.StatusNotFound || Status(err) == http.StatusInternalServerError && strings.Contains(err.Error(), "Unknown service") { // as old agents say it
+		return nil
+	}
+	return err
+}
+
+// Checks returns those of an instance. The error's Status is 404 if the agent lacks it.
+func (a *Agent) Checks(ctx context.Context, token acl.Secret, id string) (api.HealthChecks, error) {
+	reply, err := a.ask(ctx, token, http.MethodGet, url.URL{Path: "/v1/agent/health/service/id/" + id}, nil)
+	var health api.AgentServiceChecksInfo
+	// The status of a good reply is the instance's health.
+	if err != nil || reply.Status != http.StatusNotFound && json.Unmarshal(reply.Body, &health) == nil {
+		return health.Checks, err
+	}
+	return nil, &Refusal{reply.Status, string(reply.Body[:min(len(reply.Body), 2000)])}
+}
+
+// Report gives a TTL check its result.
+func (a *Agent) Report(ctx context.Context, token acl.Secret, checkID, status, output string) error {
+	return a.call(ctx, token, http.MethodPut, url.URL{Path: "/v1/agent/check/update/" + checkID}, struct{ Status, Output string }{status, output}, nil)
+}
