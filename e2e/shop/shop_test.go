@@ -101,6 +101,17 @@ func (s *shop) intend(action consul.IntentionAction) {
 	s.must(err)
 }
 
+// explain logs what the allocations say of a failure.
+func (s *shop) explain(scheduler agenttest.API) {
+	allocs, _, _ := s.nomad.Allocations().List(nil)
+	for _, a := range allocs {
+		for name, task := range a.TaskStates {
+			log := scheduler.Do(agenttest.Root, "GET", "/v1/client/fs/cat/"+a.ID+"?path=alloc/logs/"+name+".stdout.0", nil).Body
+			s.Logf("%s %s: %s\n%s", a.Name, name, task.Events[len(task.Events)-1].DisplayMessage, log)
+		}
+	}
+}
+
 func TestTheShop(t *testing.T) {
 	program := filepath.Join(t.TempDir(), "shop")
 	if out, err := exec.Command("go", "build", "-o", program, example).CombinedOutput(); err != nil {
@@ -108,6 +119,11 @@ func TestTheShop(t *testing.T) {
 	}
 	discovery, scheduler := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL+agenttest.NomadClient)
 	s := &shop{t, discovery.API, scheduler.Nomad(scheduler.NomadToken("deploy", `namespace "default" { policy = "write" }`)), program}
+	defer func() {
+		if t.Failed() {
+			s.explain(scheduler)
+		}
+	}()
 	s.consul.Do(agenttest.Root, "PUT", "/v1/agent/token/dns", map[string]string{
 		"Token": s.consul.Token("dns", `service_prefix "" { policy = "read" } node_prefix "" { policy = "read" }`),
 	}).Want(http.StatusOK)

@@ -67,5 +67,5 @@ func ProxyArgs(argv []string) (_ []string, isProxy bool) {
 		fmt.Fprintln(os.Stderr, "become the task's user:", err)
 		os.Exit(1)
 	}
-	return []string{"muster", "connect", "proxy", "-http-addr", "unix://" + ProxySocket, "-sidecar-for", argv[4]}, true
+	return []string{"muster", "connect", "proxy", "-http-addr", "unix:///proc/self/cwd/" + ProxySocket, "-sidecar-for", argv[4]}, true
 }
