@@ -40,7 +40,7 @@ func populate(t *testing.T) world {
 	a.Do(root, "PUT", "/v1/var/hidden?namespace=hidden", `{"Items": {"hidden": "hidden"}}`).Want(http.StatusOK)
 	for _, job := range []*api.Job{
 		workloadtest.Job(t, marker, `type = "batch"`, workloadtest.Task(10, 10, marker)),
-		workloadtest.Job(t, "hidden-waiting", "", "scaling { max = 2 }\ntask \"main\" {\ndriver = \"docker\"\n}"),
+		workloadtest.Job(t, "hidden-waiting", "", "scaling { max = 2 }\ntask \"main\" {\ndriver = \"docker\"\nconfig { image = \"absent\" }\n}"),
 	} {
 		a.Do(root, "PUT", "/v1/jobs?namespace=hidden", api.JobRegisterRequest{Job: job}).Want(http.StatusOK)
 	}

@@ -50,6 +50,7 @@ type nomadDocument struct {
 	Plugin    struct {
 		RawExec struct{ Config RawExec } `key:"raw_exec"`
 		Exec    struct{ Config driver.ExecConfig }
+		Docker  struct{ Config driver.DockerConfig }
 	}
 }
 

@@ -4,11 +4,17 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 func (b *nomadBuilder) checkDrivers() {
 	c, plugins := &b.nomad.Client, b.nomad.Plugin
-	c.Exec = plugins.Exec.Config
+	c.Exec, c.Docker = plugins.Exec.Config, plugins.Docker.Config
+	const docker = "plugin.docker.config."
+	scheme, _, _ := strings.Cut(c.Docker.Endpoint, "://")
+	b.require(docker+"endpoint", c.Docker.Endpoint == "" || scheme == "unix" || scheme == "tcp", "must start with unix:// or tcp://")
+	b.require(docker+"pids_limit", c.Docker.PidsLimit >= 0, "cannot be negative")
+	b.require(docker+"tls.cert", (c.Docker.TLS.Cert == "") == (c.Docker.TLS.Key == ""), "and key go together")
 	c.Exec.Chroot, c.Exec.CgroupParent, c.Exec.Hidden = c.ChrootEnv, c.CgroupParent, b.ownFiles()
 	for source, target := range c.ChrootEnv {
 		b.require("client.chroot_env", path.IsAbs(source) && path.Clean("/"+target) != "/", "cannot map %.200q: give an absolute path, and a target other than /", source)
@@ -28,6 +34,7 @@ func (b *nomadBuilder) checkDrivers() {
 func (b *nomadBuilder) ownFiles() (paths []string) {
 	d := &b.nomad
 	names := []string{b.DataDir, d.DataDir, d.Server.DataDir, b.Snapshots.Path, d.TLS.KeyFile, b.TLS.HTTPS.KeyFile, b.TLS.Cluster.KeyFile}
+	names = append(names, d.Plugin.Docker.Config.TLS.Key, d.Plugin.Docker.Config.Auth.Config)
 	for _, name := range slices.Concat(names, b.paths) {
 		if absolute, err := filepath.Abs(name); name != "" && err == nil {
 			paths = append(paths, absolute)

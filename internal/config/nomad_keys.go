@@ -54,6 +54,10 @@ var nomadKeys = keyTables{
 		{reason: "Muster's raw_exec has no such setting", keys: "plugin.raw_exec.args plugin.raw_exec.config.no_cgroups"},
 		{idle: "private", reason: "an exec task always has namespaces of its own", keys: "plugin.exec.config.default_pid_mode plugin.exec.config.default_ipc_mode"},
 		{reason: "Muster's exec has no such setting", keys: "plugin.exec.args plugin.exec.config.no_pivot_root"},
+		{reason: "Muster removes its own containers once they are not wanted, and never an image", keys: "plugin.docker.config.gc"},
+		{reason: "Muster's docker has no such setting", keys: `plugin.docker.args plugin.docker.config.infra_image plugin.docker.config.infra_image_pull_timeout
+			plugin.docker.config.pull_activity_timeout plugin.docker.config.container_exists_attempts plugin.docker.config.nvidia_runtime
+			plugin.docker.config.disable_log_collection plugin.docker.config.oom_score_adj plugin.docker.config.windows_allow_insecure_container_admin`},
 		{idle: "1s", reason: "metrics are sampled each second", keys: "telemetry.collection_interval"},
 		{reason: "Muster lacks those metrics", keys: `telemetry.publish_allocation_metrics telemetry.publish_node_metrics telemetry.use_node_name
 			telemetry.include_alloc_metadata_in_metrics telemetry.allowed_metadata_keys_in_metrics telemetry.disable_allocation_hook_metrics
@@ -77,6 +81,9 @@ var nomadKeys = keyTables{
 		{reason: "templates never leave the task's directory", keys: "client.template.disable_file_sandbox"},
 		{reason: "Muster bars users by name; use `user.denylist` and `user.checked_drivers`", keys: `plugin.raw_exec.config.denied_host_uids
 			plugin.raw_exec.config.denied_host_gids plugin.exec.config.denied_host_uids plugin.exec.config.denied_host_gids`},
+		{reason: "Muster runs no credential helper; use `auth.config`", keys: "plugin.docker.config.auth.helper"},
+		{reason: "Muster sets no SELinux labels", keys: "plugin.docker.config.volumes.selinuxlabel"},
+		{reason: "the driver would use another engine than you meant; set it in `plugin \"docker\"`", keys: `client.options.docker.endpoint`},
 		{reason: "it belongs to Nomad Enterprise", keys: "audit sentinel server.non_voting_server"},
 	},
 }

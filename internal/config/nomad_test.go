@@ -110,7 +110,7 @@ func TestNomadFaultsAndWarningsNameTheirKeyAndLine(t *testing.T) {
 		`advertise { rpc = "0.0.0.0" }`:                                "advertise.rpc cannot be",
 		`tls { rpc = true }`:                                           "tls.rpc needs ca_file",
 		`audit { enabled = true }`:                                     "audit is not supported",
-		`plugin "docker" { config { allow_privileged = true } }`:       "plugin.docker is ignored",
+		`plugin "podman" { config { recover_stopped = true } }`:        "plugin.podman is ignored",
 		`client { options { "docker.volumes.enabled" = "true" } }`:     "client.options.docker.volumes.enabled is ignored",
 		`vault { token = "hunter2" }`:                                  "vault is ignored",
 		`tls { verify_https_client = true }`:                           "tls.verify_https_client is ignored without tls.http",

@@ -58,6 +58,7 @@ type Task struct {
 	Limits  Limits
 	Volumes []Volume
 	Ports   []api.PortMapping
+	Facts   map[string]string    // what a container's labels may say of it, by their names
 	Alone   bool                 // no other task of its allocation can be running when it starts
 	Tell    func(message string) // adds to the task's events
 }

@@ -11,5 +11,6 @@ func Open(c Config, logger hclog.Logger) (map[string]Driver, error) {
 	return map[string]Driver{
 		"raw_exec": raw,
 		"exec":     newExec(c.Exec, raw),
+		"docker":   newDocker(c.Docker, raw, logger.Named("docker")),
 	}, nil
 }

@@ -16,6 +16,9 @@ import (
 // lingerTime is how long output is awaited from what a command left running.
 const lingerTime = time.Second
 
+// endOfInput is what a terminal takes for that.
+const endOfInput = "\x04"
+
 // Exec runs the command as the agent's own child, so it ends with the agent.
 func (d *rawExec) Exec(ctx context.Context, t Task, c Command) (int, error) {
 	spec, err := d.spec(t, c.Args)
@@ -161,7 +164,6 @@ func runOnTerminal(cmd *exec.Cmd, user *syscall.Credential, c Command) error {
 	}()
 	if c.Stdin != nil {
 		go func() {
-			const endOfInput = "\x04"
 			_, _ = io.Copy(terminal, c.Stdin)
 			_, _ = terminal.WriteString(endOfInput)
 		}()

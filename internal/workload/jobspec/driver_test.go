@@ -82,3 +82,34 @@ func FuzzDriverConfigs(f *testing.F) {
 		}
 	})
 }
+
+func TestDockerConfigsAreChecked(t *testing.T) {
+	const image = "image = \"redis:7\"\n"
+	for config, want := range map[string]string{
+		`image = "https://registry.example/app@sha256:` + strings.Repeat("a", 64) + `"`:                      "<nil>",
+		"image = \"${meta.image}\"\nshm_size = \"${meta.shm}\"\nvolumes = [\"${meta.volume}\"]\nport_map {}": "port_map is not supported",
+		image + "labels = { \"a.b\" = 1 }\nlabels_ = 1":                                                      `j:10: group "web", task "app", config: docker has no setting "labels_"; did you mean "labels"?`,
+		"":                                                      "image must name an image",
+		`image = "Redis"`:                                       `j:8: group "web", task "app", config: image must name an image`,
+		image + `ports = ["http"]`:                              `ports names "http", which is not a port`,
+		image + `privileged = "very"`:                           "privileged must be true or false",
+		image + `shm_size = -1`:                                 "shm_size must be at least 0",
+		image + `memory_hard_limit = 512`:                       `j:9: group "web", task "app", config: memory_hard_limit is not supported`,
+		image + `ipv4_address = "10.0.0.1"`:                     "ipv4_address is not supported",
+		image + `volumes = ["local"]`:                           "is not like",
+		image + `volumes = ["a:/b:z"]`:                          `the option "z", which is not supported`,
+		image + `load = "../../../x.tar"`:                       "escapes the allocation",
+		image + `dns_servers = ["dns"]`:                         "not an IP address",
+		image + `ulimit { files = 1 }`:                          "ulimit has a fault",
+		image + "auth {}\nauth {}":                              "auth may be given only once",
+		image + `auth = "ci:hunter2"`:                           "auth must be a block",
+		image + "auth {\npasword = \"hunter2\"\n}":              `j:10: group "web", task "app", config, auth: auth has no setting "pasword"`,
+		image + "mount {\ntype = \"npipe\"\ntarget = \"/x\"\n}": "type must be one of bind, volume, tmpfs",
+		image + "mount {\ntarget = \"/x\"\ntmpfs_options { size = 1 }\n}":        `tmpfs_options needs type = "tmpfs"`,
+		image + `devices = [{ host_path = "/dev/x", cgroup_permissions = "x" }]`: "may hold only r, w and m",
+	} {
+		if _, err := judge(t, driven("docker", "", config, "")); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "hunter2") {
+			t.Errorf("%s\n got %v\nwant %s", config, err, want)
+		}
+	}
+}

@@ -210,6 +210,7 @@ func TestALargeJobIsWithinTheLimits(t *testing.T) {
 				content {
 					task "t" {
 						driver = "docker"
+						config { image = "app:1" }
 						env { PORT = group.value.port }
 						template {
 							destination = "local/conf"

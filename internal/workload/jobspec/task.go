@@ -23,9 +23,8 @@ func (p place) task(job *api.Job, group *api.TaskGroup, task *api.Task) {
 	case ProxyDriver:
 		_, made := ProxiedService(task)
 		p.need(made, "driver", "%q is only for the tasks that sidecar_service adds", ProxyDriver)
-	case ExecDriver:
+	case ExecDriver, DockerDriver:
 		p.confined(group, task)
-	case DockerDriver:
 	default:
 		p.in("driver").warn("driver %q is not one of Muster's: the task waits for a node that has it", task.Driver)
 	}

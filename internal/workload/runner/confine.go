@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -15,6 +16,11 @@ import (
 func (t *task) confine(run *driver.Task, spec *api.Task, env taskenv.Env) error {
 	a := t.a
 	run.Account, run.Ports, run.Alone = spec.User, a.want.AllocatedResources.Shared.Ports, t.alone()
+	job, node := a.want.Job, a.r.self.node.Load()
+	run.Facts = map[string]string{
+		"job_name": *job.Name, "job_id": a.jobID, "parent_job_id": *cmp.Or(job.ParentID, new(string)), "task_group_name": a.want.TaskGroup,
+		"task_name": t.name, "namespace": a.namespace, "node_name": node.Name, "node_id": node.ID,
+	}
 	run.Tell = func(message string) {
 		e := event(api.TaskDriverMessage, message, "driver_message", message)
 		e.DriverMessage = e.DisplayMessage

@@ -161,7 +161,13 @@ func (c Container) Kill(signal string) error {
 	defer engine.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), CallTime)
 	defer cancel()
-	if _, err = engine.ContainerKill(ctx, c.ID, client.ContainerKillOptions{Signal: signal}); errdefs.IsNotFound(err) {
+	_, err = engine.ContainerKill(ctx, c.ID, client.ContainerKillOptions{Signal: signal})
+	return UnlessGone(err)
+}
+
+// UnlessGone drops the error of a request about a container that is no longer there.
+func UnlessGone(err error) error {
+	if errdefs.IsNotFound(err) {
 		return nil
 	}
 	return err
@@ -171,8 +177,6 @@ func (c Container) Kill(signal string) error {
 func Remove(ctx context.Context, engine *client.Client, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, CallTime)
 	defer cancel()
-	if _, err := engine.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true}); !errdefs.IsNotFound(err) {
-		return err
-	}
-	return nil
+	_, err := engine.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+	return UnlessGone(err)
 }

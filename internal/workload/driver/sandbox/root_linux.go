@@ -234,7 +234,7 @@ func clone(dir int, name string, attr unix.MountAttr) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	defer unix.Close(source) //nolint:errcheck // only a path
+	defer unix.Close(source)
 	tree, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
 	if err != nil {
 		return -1, err
