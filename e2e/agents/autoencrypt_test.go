@@ -29,10 +29,14 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func issuingServer(t *testing.T, ca tlstest.CA, hcl ...string) *agenttest.Agent {
+func issuing(ca tlstest.CA) string {
 	files := ca.Issue(tlstest.ServerName)
-	return agenttest.Start(t, append(hcl, agenttest.Deny, fmt.Sprintf(`ca_file = %q, cert_file = %q, key_file = %q
-		verify_incoming = true, verify_server_hostname = true, auto_encrypt { allow_tls = true }`, files.CAFile, files.CertFile, files.KeyFile))...)
+	return fmt.Sprintf(`ca_file = %q, cert_file = %q, key_file = %q
+		verify_incoming = true, verify_server_hostname = true, auto_encrypt { allow_tls = true }`, files.CAFile, files.CertFile, files.KeyFile)
+}
+
+func issuingServer(t *testing.T, ca tlstest.CA, hcl ...string) *agenttest.Agent {
+	return agenttest.Start(t, append(hcl, agenttest.Deny, issuing(ca))...)
 }
 
 // enrolling starts the client agent beta, which has no certificate.
@@ -182,4 +186,19 @@ func TestEachCertificateOpensOnlyItsOwnDoor(t *testing.T) {
 			t.Errorf("%s without a certificate: %d, %v", request, got, err)
 		}
 	}
+}
+
+func TestAFollowerAdmitsAClientThatTheLeaderCertified(t *testing.T) {
+	t.Parallel()
+	ca := tlstest.NewCA(t)
+	leader := issuingServer(t, ca)
+	follower := join(t, leader, "gamma", "server = true", issuing(ca))
+	client := enrolling(t, follower, ca, t.TempDir(), root)
+	shows(client, "/v1/catalog/nodes", "gamma")
+	shows(follower, "/v1/catalog/nodes?stale", "beta")
+	follower.Do(root, "GET", "/v1/agent/connect/ca/leaf/web", nil).Want(200)
+	if err := leader.Close(); err != nil {
+		t.Fatal(err)
+	}
+	shows(client, "/v1/catalog/nodes?stale", "gamma")
 }

@@ -68,3 +68,16 @@ func TestAnAgentOfAnotherClusterIsNotVerified(t *testing.T) {
 		t.Error("it passed with another root, or in another datacenter")
 	}
 }
+
+func TestAnAgentThatCannotReachTheServersAsksAfresh(t *testing.T) {
+	now := time.Now()
+	e := &Enroller{Roots: NewFollower(nil), held: &credential{Signed: Signed{ValidBefore: now.Add(100 * time.Hour)}, asked: now}}
+	for lostAt, want := range map[time.Time]time.Duration{
+		{}: 60 * time.Hour, now.Add(time.Hour): time.Hour + lostPatience, now.Add(-time.Hour): lostPatience,
+	} {
+		e.Roots.latest.Store(&sighting{lostAt: lostAt})
+		if got := e.due().Sub(now).Round(time.Second); got != want {
+			t.Errorf("lost at %v: due after %v, want %v", lostAt, got, want)
+		}
+	}
+}

@@ -144,6 +144,9 @@ func TestEachKindHasItsOwnPermission(t *testing.T) {
 	most := s.Token(`service_prefix "" { policy = "read", intentions = "write" } service "db" { policy = "read" }`)
 	s.Do(web, "PUT", "/v1/config", service).Want(200)
 	s.Do(root, "PUT", "/v1/config", `Kind = "service-defaults", Name = "db", Protocol = "grpc"`).Want(200)
+	large := service + strings.Repeat("\n", smallSize)
+	s.Do(web, "PUT", "/v1/config", large).Want(200)
+	s.Do("", "PUT", "/v1/config", large+"{").Want(403)
 	s.Do(web, "DELETE", "/v1/config/service-defaults/db", nil).Want(403)
 	if body := s.Do(web, "GET", "/v1/config/service-defaults", nil).Want(200, `"web"`).Body; strings.Contains(body, "db") {
 		t.Error(body)

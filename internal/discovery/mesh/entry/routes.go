@@ -8,8 +8,12 @@ import (
 	"muster/internal/store"
 )
 
-// MaxSize is the most bytes that an entry may be written in.
-const MaxSize = 4 << 20
+const (
+	// MaxSize is the most bytes that an entry may be written in.
+	MaxSize = 4 << 20
+	// smallSize is the most that is parsed for a caller who may write no entry at all.
+	smallSize = 64 << 10
+)
 
 // Routes returns the routes under /v1/config.
 func Routes() []route.Route {
@@ -102,6 +106,9 @@ func authorise(r *route.Request, e *Entry) (write, error) {
 
 func set(r *route.Request) (any, error) {
 	body, err := r.Bytes()
+	if err == nil && len(body) > smallSize {
+		err = r.RequireAny(acl.MeshWrite.Need(), acl.ServiceWrite.Over(acl.Somewhere, ""), acl.IntentionWrite.Over(acl.Somewhere, ""))
+	}
 	if err != nil {
 		return nil, err
 	}
