@@ -26,7 +26,7 @@ func TestDriverSettings(t *testing.T) {
 		`plugin "exec" { config { allow_caps = ["flying"] } }`:   "line 1: plugin.exec.config.allow_caps: expected a Linux capability",
 		`plugin "docker" { config { endpoint = "ssh://a" } }`:    "line 1: plugin.docker.config.endpoint must start with",
 		`plugin "docker" { config { auth { helper = "ecr" } } }`: "auth.helper is not supported",
-		`plugin "docker" { config { allow_privilege = true } }`: `the nearest known key is "plugin.docker.config.allow_privileged"`,
+		`plugin "docker" { config { allow_privilege = true } }`:  `the nearest known key is "plugin.docker.config.allow_privileged"`,
 	} {
 		path := t.TempDir() + "/a.hcl"
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
