@@ -38,7 +38,7 @@ func (g Gate) Routes() []route.Route {
 		Checks: []acl.Permission{acl.ServiceWrite, acl.IntentionRead}, Local: true, Handle: g.authorize,
 	}, {
 		Pattern: "GET " + policyPath + "{service}", Doc: "Read all that decides the connections to a service",
-		Needs: []acl.Need{acl.IntentionRead.On("{service}")}, Watch: route.Watching(entry.ServiceIntentions.Topic()), Shared: true,
+		Needs: []acl.Need{acl.IntentionRead.Over(acl.AnyCase, "{service}")}, Watch: route.Watching(entry.ServiceIntentions.Topic()), Shared: true,
 		Handle: func(r *route.Request) (any, error) {
 			r.SetIndex(indexFor(r.State, r.PathValue("service")))
 			return g.stored(r.State, r.PathValue("service")), nil
@@ -77,7 +77,7 @@ func (g Gate) authorize(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, route.BadRequest("ClientCertURI not a valid Connect identifier: %v", err)
 	}
-	if err := r.Require(acl.ServiceWrite.On(asked.Target), acl.IntentionRead.On(asked.Target)); err != nil {
+	if err := r.Require(acl.ServiceWrite.On(asked.Target), matchNeed(asked.Target)); err != nil {
 		return nil, err
 	}
 	p, err := g.policy(r, asked.Target)

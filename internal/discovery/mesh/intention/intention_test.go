@@ -241,3 +241,23 @@ func BenchmarkDecide(b *testing.B) {
 		p.decide("service-50")
 	}
 }
+
+func TestAnotherLetterCaseShowsNoHiddenDeny(t *testing.T) {
+	f := serve(t, false)
+	f.set("payroll", "vault", entry.Deny)
+	token := f.Token(`
+		service_prefix "" { policy = "write" }
+		service "payroll" { policy = "deny" }
+		service "vault"   { policy = "deny" }`)
+	for _, url := range []string{
+		path + "/match?by=destination&name=VAULT", path + "/match?by=source&name=PAYROLL",
+		path + "/check?source=payroll&destination=VAULT", policyPath + "VAULT",
+	} {
+		if reply := f.Do(token, "GET", url, nil); reply.Status != 403 {
+			t.Errorf("%s: %d %s", url, reply.Status, reply.Body)
+		}
+	}
+	f.authorize(token, "payroll", "VAULT").Want(403)
+	f.Do(token, "GET", path+"/match?by=destination&name=OTHER", nil).Want(200)
+	f.authorize(token, "payroll", "OTHER").Want(200)
+}

@@ -85,6 +85,14 @@ func getExact(r *route.Request) (any, error) {
 	return nil, errNoIntention
 }
 
+// matchNeed is what it takes to read all that bears on a name, which includes the denies of its other letter cases.
+func matchNeed(name string) acl.Need {
+	if name == entry.Wildcard {
+		return entry.ReadNeed(name)
+	}
+	return acl.IntentionRead.Over(acl.AnyCase, name)
+}
+
 func match(r *route.Request) (any, error) {
 	by, names := r.Query.Get("by"), r.Query["name"]
 	if by != "source" && by != "destination" {
@@ -96,7 +104,7 @@ func match(r *route.Request) (any, error) {
 	for _, text := range names {
 		name, err := ParseName("?name", text)
 		if err == nil {
-			err = r.Require(entry.ReadNeed(name))
+			err = r.Require(matchNeed(name))
 		}
 		if err != nil {
 			return nil, err
@@ -122,5 +130,5 @@ func check(r *route.Request, allowByDefault bool) (any, error) {
 	}
 	p := policy{AllowByDefault: allowByDefault, Rules: rulesFor(r.State, destination)}
 	allowed, _ := p.decide(source)
-	return struct{ Allowed bool }{allowed}, r.Require(acl.ServiceRead.On(destination))
+	return struct{ Allowed bool }{allowed}, r.Require(acl.ServiceRead.Over(acl.AnyCase, destination))
 }
