@@ -105,3 +105,16 @@ func TestAFullLobbyDropsItsOldestConnection(t *testing.T) {
 		t.Errorf("the oldest read %v, and %d wait", err, l.waiting.Len())
 	}
 }
+
+func TestNamesStayWordsInTheSuggestedCommand(t *testing.T) {
+	for names, want := range map[[2]string]string{
+		{"web", "db.v2"}:    "web db.v2",
+		{"-deny", "db"}:     "-- -deny db",
+		{"a; $(id)", "d b"}: `'a; $(id)' 'd b'`,
+		{"it's", "db"}:      `'it'\''s' db`,
+	} {
+		if got := intentionFix(names[0], names[1]); got != "muster intention create -allow -replace "+want {
+			t.Errorf("%q: got %s", names, got)
+		}
+	}
+}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
+	"strings"
 )
 
 // verdictProtocol is the ALPN name under which the accepting proxy sends one byte
@@ -59,5 +61,19 @@ func awaitVerdict(conn *tls.Conn) error {
 
 // intentionFix is the command that lets source reach destination.
 func intentionFix(source, destination string) string {
-	return fmt.Sprintf("muster intention create -allow -replace %s %s", source, destination)
+	command := "muster intention create -allow -replace "
+	if strings.HasPrefix(source, "-") {
+		command += "-- "
+	}
+	return command + shellWord(source) + " " + shellWord(destination)
+}
+
+var plainWord = regexp.MustCompile(`^[A-Za-z0-9._-]+$`)
+
+// shellWord quotes a name for a POSIX shell. A CA that was supplied may have signed any name elsewhere.
+func shellWord(name string) string {
+	if plainWord.MatchString(name) {
+		return name
+	}
+	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
 }
