@@ -85,12 +85,16 @@ type leaf struct {
 	cert tls.Certificate
 }
 
-func newLeaf(issued api.LeafCert) (*leaf, error) {
+// newLeaf takes a certificate for service only. Asked about web/../db, the agent redirects to that of db.
+func newLeaf(issued api.LeafCert, service string) (*leaf, error) {
 	cert, err := tls.X509KeyPair([]byte(issued.CertPEM), []byte(issued.PrivateKeyPEM))
 	if err != nil {
 		return nil, err
 	}
 	id, err := identify(cert.Leaf)
+	if err == nil && id.service != service {
+		return nil, fmt.Errorf("the agent gave a certificate for %.300q", id.service)
+	}
 	return &leaf{id, cert}, err
 }
 

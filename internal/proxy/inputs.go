@@ -80,7 +80,7 @@ func (p *Proxy) followService(ctx context.Context, service string) {
 	start(ctx, p, watch[api.LeafCert]{
 		what: fmt.Sprintf("the certificate of %q", service), path: "/v1/agent/connect/ca/leaf/" + service,
 		take: func(issued api.LeafCert, _ http.Header) error {
-			l, err := newLeaf(issued)
+			l, err := newLeaf(issued, service)
 			if err != nil || issued.CertPEM == last {
 				return err
 			}

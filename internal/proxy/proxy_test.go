@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"io"
 	"net"
@@ -115,6 +116,25 @@ func TestNamesStayWordsInTheSuggestedCommand(t *testing.T) {
 	} {
 		if got := intentionFix(names[0], names[1]); got != "muster intention create -allow -replace "+want {
 			t.Errorf("%q: got %s", names, got)
+		}
+	}
+}
+
+func TestAProxyTakesNoCertificateButItsDestinations(t *testing.T) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	must(t, err)
+	template := &x509.Certificate{URIs: []*url.URL{{Scheme: "spiffe", Host: "a.consul", Path: "/ns/default/dc/dc1/svc/db"}}}
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	must(t, err)
+	private, err := x509.MarshalECPrivateKey(key)
+	must(t, err)
+	issued := api.LeafCert{
+		CertPEM:       string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})),
+		PrivateKeyPEM: string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: private})),
+	}
+	for destination, want := range map[string]bool{"db": true, "web/../db": false, "DB": false} {
+		if _, err := newLeaf(issued, destination); (err == nil) != want {
+			t.Errorf("%s: %v", destination, err)
 		}
 	}
 }
