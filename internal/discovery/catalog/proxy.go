@@ -3,6 +3,7 @@ package catalog
 import (
 	"encoding/json"
 	"reflect"
+	"strings"
 
 	"muster/internal/route"
 	"muster/internal/store"
@@ -127,6 +128,13 @@ func (p *Proxy) envoyField() string {
 		return "AccessLogs"
 	}
 	return ""
+}
+
+// IsEnvoyOverride reports whether a key of a proxy's Config is one of Envoy's escape
+// hatches. They can hold the filters that keep traffic out, so ignoring one is not harmless.
+func IsEnvoyOverride(key string) bool {
+	key = strings.ToLower(key)
+	return strings.HasPrefix(key, "envoy_") && strings.HasSuffix(key, "_json")
 }
 
 func (s *Service) sameMesh(other *Service) bool {

@@ -9,7 +9,6 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"strings"
 
 	"muster/internal/discovery/catalog"
 	"muster/internal/proxyconf"
@@ -78,14 +77,14 @@ func checkUpstream(u *catalog.Upstream, mode string) error {
 	return cmp.Or(checkConfig(u.Config), catalog.ValidateName("upstream name", u.DestinationName))
 }
 
-// checkConfig refuses Envoy's escape hatches: they can hold the filters that keep traffic out.
+// checkConfig refuses a Config that is not valid, or that only Envoy could enforce.
 func checkConfig(config json.RawMessage) error {
 	_, idle, err := proxyconf.Parse(config)
 	if err != nil {
 		return fmt.Errorf("in Config, %w", err)
 	}
 	for _, key := range idle {
-		if name := strings.ToLower(key); strings.HasPrefix(name, "envoy_") && strings.HasSuffix(name, "_json") {
+		if catalog.IsEnvoyOverride(key) {
 			return fmt.Errorf("its Config sets %.64q: Muster does not configure Envoy", key)
 		}
 	}

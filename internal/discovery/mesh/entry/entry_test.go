@@ -74,6 +74,7 @@ var refusals = map[string]string{
 	`Kind = "proxy-defaults", Config { handshake_timeout_ms = "soon" }`:         "whole number",
 	`Kind = "mesh", TLS { Incoming { CipherSuites = ["x"] } }`:                  "CipherSuites is not supported",
 	`Kind = "mesh", TLS { Incoming { TLSMaxVersion = "TLSv1_1" } }`:             "no version",
+	`Kind = "proxy-defaults", Config { envoy_public_listener_json = "{}" }`:     "does not configure Envoy",
 	`Kind = "proxy-defaults", Config { bind_port = 1 }`:                         "bind_port is not supported",
 	intentions + `Sources = [{ Name = "a", Action = "allow", Peer = "p" }]`:     "Peer is not supported",
 	intentions + `Sources { Name = "a", Action = "allow", SamenessGroup = "g"}`: "SamenessGroup is not supported",

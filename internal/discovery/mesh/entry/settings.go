@@ -135,6 +135,7 @@ func (s *ProxySettings) check(p *parser) {
 	p.require("Config.bind_port", config.BindPort == 0, ownOnly, "bind_port")
 	p.require("Config.local_service_address", config.LocalServiceAddress == "", ownOnly, "local_service_address")
 	for _, key := range idle {
+		p.require("Config."+key, !catalog.IsEnvoyOverride(key), "Config sets %.64q, which is not supported: Muster does not configure Envoy", key)
 		p.idle("Config."+key, true, "Muster's proxy has no such setting")
 	}
 }
