@@ -84,6 +84,8 @@ var refusals = map[string]string{
 	intentions + `Sources { Name = "a" }`:                                       "Action must be set",
 	intentions:                                                                  "at least one",
 
+	`{"Kind": "service-intentions", "Name": "db", "Sources": [[{"Name": "a", "Action": "deny"}, {"Name": "*", "Action": "allow"}]]}`: "set already",
+
 	intentions + "Sources { Name = \"a\", Action = \"allow\" }\nJWT { Providers = [{ Name = \"p\" }] }":      "line 4: JWT is not supported",
 	intentions + "Sources { Name = \"a\", Action = \"allow\" }\nSources { Name = \"a\", Action = \"deny\" }": "line 4: source \"a\" is defined more than once",
 	`Kind = "mesh", TLS { Incoming { TLSMinVersion = "TLSv1_3" } Outgoing { TLSMaxVersion = "TLSv1_2" } }`:   "no version",

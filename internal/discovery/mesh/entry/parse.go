@@ -115,6 +115,9 @@ func CheckRepeats(tree *hcltree.Value) error { return checkRepeats(tree, hcltree
 
 func checkRepeats(v *hcltree.Value, fold func(string) string) error {
 	for _, item := range v.Items {
+		if members, err := item.Members(); item.Kind == hcltree.List && err == nil { // its blocks are read as one
+			item = &hcltree.Value{Kind: hcltree.Object, Fields: members}
+		}
 		if err := checkRepeats(item, fold); err != nil {
 			return err
 		}
