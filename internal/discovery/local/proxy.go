@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"muster/internal/discovery/catalog"
+	"muster/internal/discovery/mesh"
 	"muster/internal/proxyconf"
 	"muster/internal/route"
 )
@@ -122,12 +123,23 @@ func (d *Definition) Warnings() (warnings []string) {
 			}
 			return config
 		}
+		named := func(setting, service string) {
+			if warning := mesh.NameWarning(service); warning != "" {
+				idle(setting, warning)
+			}
+		}
 		p := &part.Proxy
+		if p.DestinationServiceName != "" {
+			named("DestinationServiceName", p.DestinationServiceName)
+		}
 		common(p.Config, p.MeshGateway)
 		if p.Mode == transparent || p.TransparentProxy != nil && *p.TransparentProxy != (catalog.TransparentProxy{}) {
 			idle("Mode = transparent or TransparentProxy", "no traffic is redirected, so only upstreams with a LocalBindPort are reached")
 		}
 		for _, u := range p.Upstreams {
+			if u.DestinationType == "service" {
+				named("an upstream", u.DestinationName)
+			}
 			if config := common(u.Config, u.MeshGateway); config != (proxyconf.Config{ConnectTimeoutMs: config.ConnectTimeoutMs}) {
 				idle(fmt.Sprintf("part of the Config of upstream %.200q", u.DestinationName), "an upstream takes only connect_timeout_ms")
 			}

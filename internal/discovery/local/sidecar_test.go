@@ -170,3 +170,15 @@ func TestWhatAProxyCannotDoIsRefusedOrWarnedOf(t *testing.T) {
 		}
 	}
 }
+
+func TestANameThatNoCertificateCanHaveIsWarnedOf(t *testing.T) {
+	a := start(t, Config{SidecarPorts: sidecarPorts}, "")
+	for name, proxy := range map[string]string{
+		"my web": `{"DestinationServiceName": "my web"}`, "db:5432": `{"Upstreams": [{"DestinationName": "db:5432", "LocalBindPort": 9191}]}`,
+	} {
+		body := `{"Name": "web", "Port": 80, "Connect": {"SidecarService": {"Check": {"TTL": "1h"}, "Proxy": ` + proxy + `}}}`
+		if got := a.put(root, "service/register", body).Want(200).Header.Get("X-Muster-Warning"); !strings.Contains(got, `can be named "`+name) {
+			t.Errorf("%s: got the warning %q", name, got)
+		}
+	}
+}

@@ -41,6 +41,14 @@ func CheckServiceName(name string) error {
 	return nil
 }
 
+// NameWarning says that no certificate can have name, or is empty if one can.
+func NameWarning(name string) string {
+	if CheckServiceName(name) == nil {
+		return ""
+	}
+	return fmt.Sprintf("no service in the mesh can be named %+.100q: a name there is 1 to 256 letters, digits, dots, dashes and underscores", name)
+}
+
 // ParseService reads the SPIFFE ID of a service.
 func ParseService(uri string) (Identity, error) {
 	parts := serviceURI.FindStringSubmatch(uri)

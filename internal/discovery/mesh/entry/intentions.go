@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/discovery/catalog"
+	"muster/internal/discovery/mesh"
 	"muster/internal/route"
 	"muster/internal/store"
 )
@@ -75,6 +76,14 @@ func CheckName(what, name string) error {
 	return catalog.ValidateName(what, name)
 }
 
+// NameWarning says that the intentions of a source or destination match nothing, or is empty.
+func NameWarning(name string) string {
+	if name == Wildcard {
+		return ""
+	}
+	return mesh.NameWarning(name)
+}
+
 // Normalize fills in what follows from the rest, and refuses a source that is not valid.
 func (s *Source) Normalize(destination string) error {
 	s.Action, s.Type, s.Precedence = Action(strings.ToLower(string(s.Action))), cmp.Or(s.Type, "consul"), Precedence(s.Name, destination)
@@ -109,6 +118,8 @@ func (in *Intentions) check(p *parser, destination string) {
 			p.fail(line, "source %.200q is defined more than once", source.Name)
 		}
 		seen[source.Name] = true
+		warning := NameWarning(source.Name)
+		p.idle("Sources.Name", warning != "", warning)
 	}
 	sortSources(in.Sources)
 }

@@ -99,6 +99,8 @@ func (e *Entry) check(p *parser) {
 	case ServiceIntentions:
 		err = CheckName("Name", e.Name)
 		p.require("Name", err == nil, "%v", err)
+		warning := NameWarning(e.Name)
+		p.idle("Name", warning != "", warning)
 		e.Intentions.check(p, e.Name)
 	}
 }

@@ -261,3 +261,15 @@ func TestAnotherLetterCaseShowsNoHiddenDeny(t *testing.T) {
 	f.Do(token, "GET", path+"/match?by=destination&name=OTHER", nil).Want(200)
 	f.authorize(token, "payroll", "OTHER").Want(200)
 }
+
+func TestAnIntentionThatCanMatchNothingIsWarnedOf(t *testing.T) {
+	f := serve(t, false)
+	for names, want := range map[[2]string]string{{"web,api", "db"}: `"web,api"`, {"web", "db:5432"}: `"db:5432"`, {"*", "db"}: "", {"web", "*"}: ""} {
+		whole := api.ServiceIntentionsConfigEntry{Kind: api.ServiceIntentions, Name: names[1], Sources: []*api.SourceIntention{{Name: names[0], Action: "deny"}}}
+		for url, body := range map[string]any{exact(names[0], names[1]): Draft{Action: entry.Deny}, "/v1/config": whole} {
+			if got := f.Do(root, "PUT", url, body).Want(200).Header.Get("X-Muster-Warning"); !strings.Contains(got, want) || (got == "") != (want == "") {
+				t.Errorf("%s, %q: got the warning %q", url, names, got)
+			}
+		}
+	}
+}

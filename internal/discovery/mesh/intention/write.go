@@ -66,6 +66,9 @@ func readChange(r *route.Request, source, destination string) (change, error) {
 	if source != "" && (c.Source.Name != source || c.Destination != destination) {
 		return c, route.BadRequest("Invalid intention: the body names other services than ?source and ?destination")
 	}
+	if warning := cmp.Or(entry.NameWarning(c.Source.Name), entry.NameWarning(c.Destination)); warning != "" {
+		r.Warn("the intention has no effect: " + warning)
+	}
 	return c, nil
 }
 
