@@ -88,6 +88,7 @@ func (m *mesh) proxy(token string, args ...string) *process {
 	tokenFile := filepath.Join(m.t.TempDir(), "token")
 	must(m.t, os.WriteFile(tokenFile, []byte(token+"\n"), 0o600))
 	p := &process{m.t, exec.Command(os.Args[0], append([]string{"connect", "proxy"}, args...)...), agenttest.NewLog(m.t), make(chan struct{})}
+	p.cmd.Args[0] = "consul" // a program named *.test is cut off from the agent in its environment
 	p.cmd.Env = []string{asCommand + "=1", "CONSUL_HTTP_ADDR=" + m.URL(), "CONSUL_HTTP_TOKEN_FILE=" + tokenFile}
 	p.cmd.Stdout, p.cmd.Stderr = p.log, p.log
 	must(m.t, p.cmd.Start())
