@@ -110,6 +110,9 @@ func (s *Service) login(r *route.Request) (any, error) {
 	}
 	t := newToken("token created via login")
 	t.AllocID = Scheduler.Holder(r.State, acl.Secret(strings.TrimSpace(body.BearerToken)))
+	if t.AllocID == "" && m.Config.SchedulerKeys {
+		return nil, refuse("the bearer token is not the identity of an allocation")
+	}
 	if t.AuthMethod, t.Local = m.Name, m.TokenLocality != "global"; len(body.Meta) > 0 {
 		meta, _ := json.Marshal(body.Meta)
 		t.Description += ": " + string(meta)

@@ -132,6 +132,9 @@ func (k *Key) sign(c claims) (string, error) {
 
 // Rights is the identity.WorkloadLookup. No reason that it gives holds any part of the token.
 func Rights(s *store.Snapshot, token acl.Secret, now time.Time) (identity.Rights, error) {
+	if len(token) > maxJWTBytes {
+		return identity.Rights{}, &route.UnknownTokenError{Reason: "it is too long for a workload identity"}
+	}
 	c, err := verify(s, token)
 	switch a, expires := alloc.Table.Get(s, c.AllocID), c.Expiry.Time(); {
 	case err != nil:
@@ -149,10 +152,9 @@ func Rights(s *store.Snapshot, token acl.Secret, now time.Time) (identity.Rights
 	return identity.Rights{}, &route.UnknownTokenError{Reason: err.Error()}
 }
 
+// verify takes a token of any length, which its callers bound. A login that accepts
+// an identity which this does not know would give a token that never ends.
 func verify(s *store.Snapshot, token acl.Secret) (c claims, _ error) {
-	if len(token) > maxJWTBytes {
-		return c, errors.New("it is too long for a workload identity")
-	}
 	parsed, err := jwt.ParseSigned(token.Reveal(), []jose.SignatureAlgorithm{algorithm})
 	if err != nil {
 		return c, errors.New("it is not a workload identity")

@@ -164,10 +164,16 @@ func TestAnIdentityLogsInOnlyWhileItsAllocationLives(t *testing.T) {
 	var token consul.ACLToken
 	c.Do("", "POST", "/v1/acl/login", login(jwt)).Into(&token)
 	c.Do(token.SecretID, "GET", "/v1/acl/token/self", nil).Want(http.StatusOK, "nomad-tasks")
+	// Base64 skips line ends, so this is the same identity at another length.
+	padded := strings.Replace(jwt, ".", strings.Repeat("\n", 17<<10)+".", 1)
+	c.Do("", "POST", "/v1/acl/login", login(padded)).Want(http.StatusOK)
 	s.stop("web")
 	s.ends("web", "complete")
 	c.Do(token.SecretID, "GET", "/v1/acl/token/self", nil).Want(http.StatusForbidden)
-	c.Do("", "POST", "/v1/acl/login", login(jwt)).Want(http.StatusForbidden, "allocation has ended")
+	wantEqual(t, "tokens left", len(logins(c)), 0)
+	for _, bearer := range []string{jwt, padded} {
+		c.Do("", "POST", "/v1/acl/login", login(bearer)).Want(http.StatusForbidden, "allocation has ended")
+	}
 }
 
 func TestASeparateConsulThroughARestartOfTheClient(t *testing.T) {
