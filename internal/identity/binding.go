@@ -29,12 +29,15 @@ var (
 	blank     = regexp.MustCompile(`\$\{[^}]*\}?`)
 	quoted    = regexp.MustCompile("\"[^\"]*\"|`[^`]*`")
 	attribute = regexp.MustCompile(`\b(?:value|list)\b(?:\.\w+)?`)
+	// respelt matches the other ways to write value.name: value["name"] and "/value/name".
+	respelt = regexp.MustCompile("\\b(value|list)\\[\\s*[\"`]([^\"`]*)[\"`]\\s*\\]|\"/(value|list)/([^\"]*)\"")
 )
 
 // selector compiles the rule's selector. It refuses a name that the method does
 // not map, or a misspelt one after != would let everybody in.
 func (b *Binding) selector(m *Method) (func(jwtauth.Attributes) bool, error) {
-	for _, name := range attribute.FindAllString(quoted.ReplaceAllString(b.Selector, ""), -1) {
+	dotted := respelt.ReplaceAllString(b.Selector, "$1$3.$2$4")
+	for _, name := range attribute.FindAllString(quoted.ReplaceAllString(dotted, ""), -1) {
 		if strings.Contains(name, ".") && !m.maps(name) {
 			return nil, route.BadRequest("Invalid Binding Rule: Selector names %.128q, which the auth method does not map", name)
 		}

@@ -139,9 +139,12 @@ func TestMethodsAndRulesThatAreRefused(t *testing.T) {
 	a.Do(agenttest.Root, "PUT", "/v1/acl/auth-method", object{"Name": "other", "Type": "oidc"}).Want(400, "lacks")
 	for why, rule := range map[string]api.ACLBindingRule{
 		"value.ap": {Selector: `value.ap != "db"`, BindType: "service", BindName: "web"}, "Selector": {Selector: "(", BindType: "service", BindName: "web"},
+		"value.pp": {Selector: `value["pp"] != "db"`, BindType: "service", BindName: "web"}, "list.team": {Selector: `"red" not in "/list/team"`, BindType: "service", BindName: "web"},
 		"not mapped": {BindType: "role", BindName: "${value.team}"}, "BindType": {BindType: "root", BindName: "web"},
 	} {
 		rule.AuthMethod = "ci"
 		a.Do(agenttest.Root, "PUT", "/v1/acl/binding-rule", rule).Want(400, why)
 	}
+	spelt := api.ACLBindingRule{AuthMethod: "ci", Selector: `value["app"] != "db" and "red" not in "/list/teams"`, BindType: "service", BindName: "web"}
+	a.Do(agenttest.Root, "PUT", "/v1/acl/binding-rule", spelt).Want(200)
 }
