@@ -123,11 +123,18 @@ func TestWhatIsRefused(t *testing.T) {
 	for i := range many {
 		many[i].Name = fmt.Sprint(i)
 	}
+	var crowded bytes.Buffer
+	archive := zip.NewWriter(&crowded)
+	for range 8000 {
+		_, _ = archive.CreateRaw(&zip.FileHeader{Name: "a"})
+	}
+	must(t, archive.Close())
 	for _, tc := range []struct {
 		path string
 		body []byte
 		want string
 	}{
+		{"/a.zip", crowded.Bytes(), "its index is larger than that of 10 files"},
 		{"/a?checksum=md5:" + strings.Repeat("0", 32), []byte("x"), "checksum is 9dd4e461"},
 		{"/a", make([]byte, 2<<20), "larger than"},
 		{"/a.gz", gzipped(make([]byte, 2<<20)), "unpacks to more than"},

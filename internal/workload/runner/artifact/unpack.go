@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"path/filepath"
@@ -22,6 +23,8 @@ import (
 const (
 	maxLinkTarget = 4096
 	maxDepth      = 128
+	// A zip's whole index is taken into memory before its first file can be counted, so it has a limit in bytes.
+	indexPerFile, indexSlack = 512, 256 << 10
 )
 
 // An unpacker writes beneath into. It never follows a link, whether it found it there or made it.
@@ -95,11 +98,28 @@ func (u *unpacker) untar(archive *tar.Reader) error {
 	}
 }
 
+// rationed ends a file once so many bytes have been read from it.
+type rationed struct {
+	from io.ReaderAt
+	left int64
+}
+
+func (r *rationed) ReadAt(p []byte, offset int64) (int, error) {
+	if r.left -= int64(len(p)); r.left < 0 {
+		return 0, io.ErrUnexpectedEOF
+	}
+	return r.from.ReadAt(p, offset)
+}
+
 func (u *unpacker) unzip(file *io.SectionReader) error {
-	archive, err := zip.NewReader(file, file.Size())
-	if err != nil {
+	index := &rationed{file, indexSlack + int64(u.limits.Files)*indexPerFile}
+	archive, err := zip.NewReader(index, file.Size())
+	if index.left < 0 {
+		return fmt.Errorf("its index is larger than that of %d files (client.artifact.decompression_file_count_limit)", u.limits.Files)
+	} else if err != nil {
 		return err
 	}
+	index.left = math.MaxInt64
 	for _, member := range archive.File {
 		content, err := member.Open()
 		if err == nil {
