@@ -2,6 +2,7 @@ package jobspec
 
 import (
 	"cmp"
+	"encoding/json"
 	"maps"
 	"net/netip"
 	"slices"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/proxyconf"
 )
 
 // ProxyDriver runs Muster's own proxy. Its tasks are made from sidecar_service blocks, and never taken from a job.
@@ -176,22 +179,40 @@ func (p place) sidecar(group *api.TaskGroup, s *api.Service) {
 	proxy := value(Sidecar(s).Proxy)
 	p = p.in("proxy")
 	within(p, "local_service_port", proxy.LocalServicePort, 0, 65535, "")
-	p.proxyConfig(proxy.Config, "bind_address", "handshake_timeout_ms", "local_connect_timeout_ms")
+	p.proxyConfig(proxy.Config, false)
 	for i, u := range proxy.Upstreams {
 		at := p.nth("upstreams", i)
 		at.need(plainName.MatchString(u.DestinationName), "destination_name", "%q must be 1 to 128 letters, digits, dashes and underscores", u.DestinationName)
 		at.oneOf("destination_type", cmp.Or(u.DestinationType, "service"), "service", "prepared_query")
 		_, err := netip.ParseAddr(u.LocalBindAddress)
 		at.need(err == nil || u.LocalBindAddress == "", "local_bind_address", "must be an IP address")
-		at.proxyConfig(u.Config, "connect_timeout_ms")
+		if u.Datacenter != "" { // which only the node can compare with its agent's
+			at.in("datacenter").warn("the group fails on a node whose Consul agent is not in the datacenter %.64q: Muster's proxy reaches only its own", u.Datacenter)
+		}
+		at.proxyConfig(u.Config, true)
 	}
 }
 
-func (p place) proxyConfig(config map[string]any, honoured ...string) {
+// proxyConfig reads each key as the agent and the proxy will, so that no job is accepted whose sidecar cannot be registered.
+func (p place) proxyConfig(config map[string]any, ofUpstream bool) {
 	for _, key := range slices.Sorted(maps.Keys(config)) {
-		p.need(key != "bind_port", "config", "cannot set bind_port: give the sidecar_service a port")
-		if !slices.Contains(honoured, key) {
-			p.in("config").warn("%q is ignored: Muster's proxy reads only %s", key, strings.Join(honoured, ", "))
+		given := config[key]
+		if text, ok := given.(string); ok && interpolation.MatchString(text) {
+			given = nil // only the node knows it
+		}
+		object, _ := json.Marshal(map[string]any{key: given}) // it came from JSON or HCL
+		read, idle, err := proxyconf.Parse(object)
+		switch name := strings.ToLower(key); {
+		case err != nil:
+			p.need(false, "config", "has a fault: %v", err)
+		case name == "bind_port" || read.BindPort != 0:
+			p.need(false, "config", "cannot set bind_port: give the sidecar_service a port")
+		case strings.HasPrefix(name, "envoy_") && strings.HasSuffix(name, "_json"): // it may hold the filters that keep traffic out
+			p.need(false, "config", "cannot set %.64q: Muster does not configure Envoy", key)
+		case ofUpstream && name != "connect_timeout_ms":
+			p.in("config").warn("%q is ignored: an upstream takes only connect_timeout_ms", key)
+		case len(idle) > 0:
+			p.in("config").warn("%q is ignored: Muster's proxy passes TCP through, and has no such setting", key)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package jobspec
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -66,6 +67,32 @@ func TestWhatAServiceCannotHave(t *testing.T) {
 	} {
 		if _, warnings, err := meshJob(t, service); !strings.Contains(fmt.Sprint(warnings, err), want) {
 			t.Errorf("%s:\n got %v, %v\nwant %s", service, warnings, err, want)
+		}
+	}
+}
+
+func TestAProxysConfigIsReadAsAtRegistration(t *testing.T) {
+	upstream := func(setting string) string { return "upstreams {\ndestination_name = \"db\"\n" + setting + "\n}" }
+	for _, c := range []struct{ proxy, fault, warning string }{
+		{proxy: `config { max_inbound_connections = 5 }`},
+		{proxy: `config { connect_timeout_ms = 5 }`},
+		{proxy: `config { bind_address = "${attr.unique.network.ip-address}" }`},
+		{proxy: upstream(`config { connect_timeout_ms = 5 }`)},
+		{proxy: `config { bind_address = "nowhere" }`, fault: "must be an IP address"},
+		{proxy: `config { handshake_timeout_ms = -1 }`, fault: "must be from 0"},
+		{proxy: `config { BIND_PORT = 22 }`, fault: "cannot set bind_port"},
+		{proxy: `config { bind_port = "${meta.port}" }`, fault: "cannot set bind_port"},
+		{proxy: `config { envoy_public_listener_json = "{}" }`, fault: "does not configure Envoy"},
+		{proxy: upstream(`config { envoy_cluster_json = "{}" }`), fault: "does not configure Envoy"},
+		{proxy: `config { envoy_stats_bind_addr = "${meta.stats}" }`, warning: "is ignored"},
+		{proxy: upstream(`config { handshake_timeout_ms = 5 }`), warning: "only connect_timeout_ms"},
+		{proxy: upstream(`datacenter = "far"`), warning: `in the datacenter "far"`},
+	} {
+		_, warnings, err := meshJob(t, proxied(c.proxy))
+		warnings = slices.DeleteFunc(warnings, func(text string) bool { return !strings.Contains(text, "sidecar_service") })
+		if (err == nil) != (c.fault == "") || !strings.Contains(fmt.Sprint(err), c.fault) ||
+			(len(warnings) == 0) != (c.warning == "") || !strings.Contains(fmt.Sprint(warnings), c.warning) {
+			t.Errorf("%+v: got %v, %v", c, err, warnings)
 		}
 	}
 }

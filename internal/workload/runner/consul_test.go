@@ -176,6 +176,29 @@ func TestAnIdentityLogsInOnlyWhileItsAllocationLives(t *testing.T) {
 	}
 }
 
+func TestAnUpstreamInAnotherDatacenterFailsItsGroup(t *testing.T) {
+	t.Parallel()
+	s, c := startBoth(t)
+	for name, datacenter := range map[string]string{"near": "dc1", "far": "dc2"} {
+		s.submit(name, service, once, sh("t", idle), fmt.Sprintf(`service {
+			name = %q
+			port = "8080"
+			connect {
+				sidecar_service {
+					proxy {
+						upstreams {
+							destination_name = "db"
+							datacenter = %q
+						}
+					}
+				}
+			}
+		}`, name, datacenter))
+	}
+	wantIn(t, story(s.ends("far", "failed"), "t"), `upstream "db" is in the datacenter "dc2"`)
+	s.listed(c, "near", 1)
+}
+
 func TestASeparateConsulThroughARestartOfTheClient(t *testing.T) {
 	t.Parallel()
 	c := agenttest.Start(t, agenttest.Deny).API
