@@ -221,6 +221,12 @@ func testWhatAContainerMayHave(t *testing.T, e *dockerEngine) {
 		bind(outside)+"\nmount {\nsource = \"named\"\ntarget = \"/named\"\n}\nnetwork_mode = \"host\"\ncap_add = [\"net_raw\"]"))
 	wantEqual(t, "what is allowed", s.read(s.ends("allowed", "complete"), stdout), "host's\n0000000000002000\n/sys/class/net/docker0\n")
 
+	s = start(t, e.plugin(), `client { options { "user.checked_drivers" = "docker" } }`)
+	for i, root := range []string{"", "root:7", "00", "+0", "-0"} {
+		s.submit(fmt.Sprint("root", i), batch, once, contained("main", "true", small, fmt.Sprintf("user = %q", root)))
+		wantIn(t, root+story(s.ends(fmt.Sprint("root", i), "failed"), "main"), `running as user "root" is disallowed`)
+	}
+
 	s = start(t, e.plugin("allow_privileged = true"))
 	s.submit("powerful", batch, once, with(contained("main", "test $$ != 1 && test -c /dev/nothing"),
 		"pid_mode = \"host\"\ndevices = [{ host_path = \"/dev/null\", container_path = \"/dev/nothing\" }]"))

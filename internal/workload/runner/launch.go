@@ -106,7 +106,7 @@ func (t *task) user(spec *api.Task) (user *driver.User, err error) {
 	c, name := t.a.r.config, spec.User
 	switch t.driver {
 	case jobspec.DockerDriver:
-		if name, _, _ = strings.Cut(name, ":"); strings.Trim(name, "+0") == "" { // an image's own user is most often root
+		if name, _, _ = strings.Cut(name, ":"); strings.Trim(name, "+-0") == "" { // an image's own user is most often root
 			name = "root"
 		}
 	case jobspec.ExecDriver:
