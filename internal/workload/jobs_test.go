@@ -166,6 +166,21 @@ func TestNamespacesAndPoolsInUseStay(t *testing.T) {
 	c.Do(root, "DELETE", "/v1/node/pool/gpu", nil).Want(200)
 }
 
+func TestANamespaceAllowsSidecarsUnlessItDisablesThem(t *testing.T) {
+	c := start(t)
+	const meshed = "service {\nname = \"web\"\nconnect {\nsidecar_service {}\n}\n}\n"
+	register := func(can api.NamespaceCapabilities, group string) routetest.Response {
+		c.Do(root, "PUT", "/v1/namespace", api.Namespace{Name: "safe", Capabilities: &can}).Want(200)
+		return c.Do(root, "PUT", "/v1/jobs?namespace=safe", api.JobRegisterRequest{Job: workloadtest.Job(t, "shop", "", group)})
+	}
+	can := api.NamespaceCapabilities{EnabledTaskDrivers: []string{"raw_exec"}}
+	register(can, meshed+one).Want(200)
+	register(can, one+`task "posing" { driver = "connect-proxy" }`).Want(400, "only for the tasks that sidecar_service adds")
+	register(api.NamespaceCapabilities{EnabledTaskDrivers: []string{"docker"}}, meshed+one).Want(400, `the driver "raw_exec" is not allowed`)
+	can.DisabledTaskDrivers = []string{"connect-proxy"}
+	register(can, meshed+one).Want(400, `the driver "connect-proxy" is not allowed`)
+}
+
 func TestAClosedClusterTakesJobsFromManagementAlone(t *testing.T) {
 	c := start(t)
 	configure(c, api.SchedulerConfiguration{RejectJobRegistration: true})

@@ -124,7 +124,11 @@ func checkCapabilities(s *store.Snapshot, spec *api.Job) error {
 			return route.BadRequest("group %q: the network mode \"host\" is not allowed in namespace %q", *group.Name, n.Name)
 		}
 		for _, task := range group.Tasks {
-			if barred(task.Driver, n.Capabilities.EnabledTaskDrivers, n.Capabilities.DisabledTaskDrivers) {
+			enabled := n.Capabilities.EnabledTaskDrivers
+			if task.Driver == jobspec.ProxyDriver { // which no user names, so only the disabled list bars it
+				enabled = nil
+			}
+			if barred(task.Driver, enabled, n.Capabilities.DisabledTaskDrivers) {
 				return route.BadRequest("task %q: the driver %q is not allowed in namespace %q", task.Name, task.Driver, n.Name)
 			}
 		}
