@@ -10,12 +10,14 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/hashicorp/nomad/api"
+	"github.com/opencontainers/cgroups"
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/workload/driver/sandbox"
@@ -159,14 +161,34 @@ func TestAnExecTaskIsLimitedAndMeasured(t *testing.T) {
 	a = s.reaches("roomy", "running")
 	s.holds(a, "alloc/logs/main.stdout.0", "held\n")
 	wantEqual(t, "the ceiling", setting(t, a, "memory.limit_in_bytes", "memory.max"), fmt.Sprint(64<<20))
-	if low := setting(t, a, "memory.low"); low != "absent" { // new kernels drop what is written to its counterpart in cgroups v1
-		wantEqual(t, "the reservation", low, fmt.Sprint(16<<20))
+	wantReservedAndUnswapped(t, a, 16<<20)
+	if controllers, _ := cgroups.GetAllSubsystems(); slices.Contains(controllers, "pids") {
+		wantEqual(t, "the limit on processes", setting(t, a, "pids.max"), "32768")
+		wantEqual(t, "the processes counted", setting(t, a, "pids.current"), "1")
 	}
 	wantIn(t, " 1024 100 ", " "+setting(t, a, "cpu.shares", "cpu.weight")+" ")
 	s.eventually("its use to show", func() bool {
 		stats, err := s.nomad.Allocations().Stats(a, nil)
 		return err == nil && stats.ResourceUsage.MemoryStats.Usage > 32e6 && stats.ResourceUsage.MemoryStats.RSS > 0 && stats.ResourceUsage.CpuStats.TotalTicks > 0
 	})
+	s.stop("roomy")
+
+	s.submit("boundless", service, boxed("main", idle, "resources {\nmemory = 32\nmemory_max = -1\n}"))
+	a = s.reaches("boundless", "running")
+	wantReservedAndUnswapped(t, a, 32<<20)
+	if cgroups.IsCgroup2UnifiedMode() {
+		wantEqual(t, "no ceiling", setting(t, a, "memory.max"), "max")
+	}
+}
+
+func wantReservedAndUnswapped(t *testing.T, a *api.Allocation, reservation int) {
+	t.Helper()
+	if !cgroups.IsCgroup2UnifiedMode() { // where new kernels drop a reservation
+		wantEqual(t, "the swappiness", setting(t, a, "memory.swappiness"), "0")
+		return
+	}
+	wantEqual(t, "the reservation", setting(t, a, "memory.low"), fmt.Sprint(reservation))
+	wantEqual(t, "the limit on swap", setting(t, a, "memory.swap.max"), "0")
 }
 
 func TestExecTasksOutliveTheirAgentButNotTheirSupervisor(t *testing.T) {

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
+	"strconv"
 
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/cgroups/fs"
@@ -25,6 +27,9 @@ type Limits struct {
 // defaultSlice is the parent under cgroups v2, where a cgroup that holds the agent can hold no other.
 const defaultSlice = "muster.slice"
 
+// maxProcesses is how many processes and threads a cgroup may hold, where the pids controller is there.
+const maxProcesses = 32768
+
 // CgroupAt names a cgroup under parent, which starts from the top of each hierarchy.
 // Under cgroups v1 an empty parent is this process's own cgroup.
 func CgroupAt(parent, name string) (Cgroup, error) {
@@ -32,12 +37,14 @@ func CgroupAt(parent, name string) (Cgroup, error) {
 		return Cgroup{"": filepath.Join(fs2.UnifiedMountpoint, filepath.Clean("/"+cmp.Or(parent, defaultSlice)), name)}, nil
 	}
 	c := Cgroup{}
-	for _, controller := range []string{"cpu", "cpuacct", "memory"} {
+	for _, controller := range []string{"cpu", "cpuacct", "memory", "pids"} {
 		dir, err := cgroups.GetOwnCgroupPath(controller)
 		if parent != "" {
 			dir, err = cgroups.FindCgroupMountpoint("", controller)
 		}
-		if err != nil {
+		if controller == "pids" && cgroups.IsNotFound(err) {
+			continue
+		} else if err != nil {
 			return nil, fmt.Errorf("find the %s cgroup: %w", controller, err)
 		}
 		c[controller] = filepath.Join(dir, filepath.Clean("/"+parent), name)
@@ -61,9 +68,6 @@ func (c Cgroup) Create(l Limits) error {
 	if l.Memory != l.Ceiling {
 		r.MemoryReservation = l.Memory
 	}
-	if _, unified := c[""]; unified {
-		r.MemorySwap = l.Ceiling // which counts memory too
-	}
 	m, err := c.manager(r)
 	if err == nil {
 		err = m.Apply(-1)
@@ -71,8 +75,25 @@ func (c Cgroup) Create(l Limits) error {
 	if err == nil {
 		err = m.Set(r)
 	}
+	if err == nil { // cgroups v2 has no swappiness, and the manager bars swap only beside a ceiling
+		err = setIfThere(c[""], "memory.swap.max", 0)
+	}
+	if err == nil {
+		err = setIfThere(cmp.Or(c[""], c["pids"]), "pids.max", maxProcesses)
+	}
 	if err != nil {
 		return errors.Join(fmt.Errorf("make a cgroup: %w", err), c.Remove())
+	}
+	return nil
+}
+
+// setIfThere sets a limit that a kernel may lack. An empty dir is a hierarchy that is not mounted.
+func setIfThere(dir, file string, limit int) error {
+	if dir == "" {
+		return nil
+	}
+	if err := cgroups.WriteFile(dir, file, strconv.Itoa(limit)); !errors.Is(err, os.ErrNotExist) {
+		return err
 	}
 	return nil
 }
