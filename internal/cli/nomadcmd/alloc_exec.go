@@ -94,7 +94,7 @@ func (s session) run(c *call, exec func(ctx context.Context, tty bool, stdin io.
 		if err != nil {
 			return err
 		}
-		defer term.Restore(in, before) //nolint:errcheck // nothing more could be done for the terminal
+		defer func() { _ = term.Restore(in, before) }() // nothing more could be done for the terminal
 		if *s.escape != "none" {
 			stdin = &escaper{Reader: stdin, sequence: "\r" + *s.escape + ".", seen: 1, leave: stop}
 		}

@@ -43,7 +43,7 @@ func agent(c *workloadtest.Cluster, link *route.Link, name, has string, hungUp c
 			if err != nil {
 				return err
 			}
-			defer socket.CloseNow() //nolint:errcheck // the test has its answer by then
+			defer func() { _ = socket.CloseNow() }()
 			kind, text, _ := socket.Read(r.Context())
 			return socket.Write(r.Context(), kind, append(text, name...))
 		}),
