@@ -79,11 +79,12 @@ func Open(config Config, st *store.Store) (*Server, error) {
 	if s.port, err = listen(config); err != nil {
 		return nil, errors.Join(fmt.Errorf("cluster port: %w", err), s.disk.close())
 	}
+	s.stopped, s.stop = context.WithCancel(context.Background())
 	if err := s.startRaft(); err != nil {
+		s.stop()
 		s.port.close()
 		return nil, errors.Join(fmt.Errorf("start raft: %w", err), s.disk.close())
 	}
-	s.stopped, s.stop = context.WithCancel(context.Background())
 	s.tenure.init()
 	s.packer = newPacker(s.raft, s.stopped.Done())
 	s.group.Go(s.packer.run)
@@ -107,10 +108,10 @@ func (s *Server) raftConfig() *raft.Config {
 func (s *Server) startRaft() error {
 	config := s.raftConfig()
 	s.book.self = Peer{ID: s.ID(), Address: s.Addr()}
-	transport := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+	transport := transport{raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: raftLayer{s.port.raft, s.config.Dialer}, MaxPool: 3, Timeout: 10 * time.Second, Logger: config.Logger,
 		ServerAddressProvider: &s.book,
-	})
+	}), make(chan raft.RPC)}
 	err := s.recoverPeers(config, transport)
 	if err == nil {
 		err = s.bootstrap(config, transport)
@@ -121,6 +122,7 @@ func (s *Server) startRaft() error {
 	if err != nil {
 		return errors.Join(err, transport.Close())
 	}
+	s.group.Go(func() { transport.screen(s.raft, s.stopped.Done()) })
 	peers := s.Peers()
 	if err := s.claimData(peers); err != nil {
 		return errors.Join(err, s.raft.Shutdown().Error())
