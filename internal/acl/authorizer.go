@@ -121,7 +121,7 @@ func (a *Authorizer) Decide(need Need) Decision {
 	default:
 		g = m.find(need.Name)
 	}
-	decision := Decision{Allowed: a.allowByDefault && resource != ACL && !resource.isNomad()}
+	decision := Decision{Allowed: a.allowByDefault && resource != ACL && !resource.IsNomad()}
 	if g != nil {
 		decision = g.decide(access)
 	}

@@ -56,7 +56,7 @@ func verdict(rule *Rule, asked Resource) string {
 		return "is the closest match, and no variables rule covers that path"
 	case rule.Resource == Intention:
 		return "grants only read on intentions"
-	case !rule.Resource.isNomad():
+	case !rule.Resource.IsNomad():
 		return "grants only " + rule.level()
 	case rule.Resource.Named():
 		return "is the closest match and does not grant it"

@@ -49,7 +49,7 @@ func (a *Authorizer) fix(need Need) Fix {
 	if access == Anything {
 		fix.Access = "list-jobs"
 	}
-	if resource.isNomad() {
+	if resource.IsNomad() {
 		a.fixNomad(&fix, need, resource)
 		return fix
 	}

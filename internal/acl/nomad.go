@@ -27,6 +27,10 @@ var (
 		"submit-job", "dispatch-job", "scale-job", "read-logs", "read-fs", "alloc-exec", "alloc-lifecycle",
 		"csi-mount-volume", "csi-write-volume", "host-volume-create", "submit-recommendation",
 	})
+	partsOfSubmit = []Access{
+		"register-job", "revert-job", "deregister-job", "purge-job", "evaluate-job", "plan-job", "tag-job-version", "stable-job", "force-periodic-job",
+		"fail-deployment", "pause-deployment", "promote-deployment", "set-alloc-health-deployment", "gc-allocation", "delete-service-registration",
+	}
 	readWrite = vocabulary{policies: map[string][]Access{"read": {Read}, "write": {Read, Write}}}
 
 	vocabularies = map[Resource]vocabulary{
@@ -45,12 +49,9 @@ var (
 				"read": namespaceRead, "write": namespaceWrite,
 				"scale": {"list-scaling-policies", "read-scaling-policy", "read-job-scaling", "read-job", "scale-job", "submit-recommendation"},
 			},
-			capabilities: slices.Concat(namespaceWrite, []Access{
+			capabilities: slices.Concat(namespaceWrite, partsOfSubmit, []Access{
 				"alloc-node-exec", "csi-register-plugin", "host-volume-register", "host-volume-write",
 				"host-volume-delete", "sentinel-override",
-				// Each of these is one part of submit-job.
-				"register-job", "revert-job", "deregister-job", "purge-job", "evaluate-job", "plan-job", "tag-job-version", "stable-job", "force-periodic-job",
-				"fail-deployment", "pause-deployment", "promote-deployment", "set-alloc-health-deployment", "gc-allocation", "delete-service-registration",
 			}),
 			implies: map[Access]Access{"read-fs": "read-logs"},
 			idle:    []Access{"unblock-deployment", "cancel-deployment", "pause-allocation"},

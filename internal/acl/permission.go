@@ -54,7 +54,8 @@ func (r Resource) Named() bool {
 	return true
 }
 
-func (r Resource) isNomad() bool { return strings.HasPrefix(string(r), "nomad.") }
+// IsNomad reports whether r is of the Nomad dialect.
+func (r Resource) IsNomad() bool { return strings.HasPrefix(string(r), "nomad.") }
 
 // keyword is the word that opens a rule for r.
 func (r Resource) keyword() string {

@@ -1,0 +1,127 @@
+package analysis
+
+import (
+	"cmp"
+	"slices"
+
+	"muster/internal/acl"
+)
+
+// A Change is what is gained or lost on all the names that Old decided before and New decides now.
+type Change struct {
+	Gained      bool
+	Permissions []acl.Permission
+	Example     Subject // one of those names
+	Old, New    Citation
+}
+
+// Diff returns all that after allows and before does not, and the reverse, losses first.
+func Diff(before, after Set) ([]Change, error) {
+	d := differ{before: before, after: after, index: map[changeKey]int{}}
+	for _, resource := range acl.Resources() {
+		questions, err := d.questions(resource)
+		if err != nil {
+			return nil, err
+		}
+		for _, permission := range resource.Permissions() {
+			for _, need := range questions {
+				need.Permission = permission
+				d.compare(need)
+			}
+		}
+	}
+	slices.SortStableFunc(d.changes, func(a, b Change) int { return cmp.Compare(rank(a.Gained), rank(b.Gained)) })
+	return d.changes, nil
+}
+
+func rank(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+type differ struct {
+	before, after Set
+	changes       []Change
+	index         map[changeKey]int // into changes
+}
+
+type changeKey struct {
+	resource      acl.Resource
+	gained        bool
+	before, after Citation
+}
+
+func (d *differ) rules(resource acl.Resource) []*acl.Rule {
+	return slices.Concat(d.before.rules(resource), d.after.rules(resource))
+}
+
+// questions returns needs, without a permission, that stand for all those on resource.
+func (d *differ) questions(resource acl.Resource) (needs []acl.Need, _ error) {
+	switch {
+	case !resource.Named():
+		return []acl.Need{{}}, nil
+	case resource == acl.NomadVariables:
+		return d.variables()
+	case resource == acl.Intention:
+		resource = acl.Service // whose rules hold the others
+	}
+	rules := d.rules(resource)
+	names, err := witnesses(rules)
+	for _, name := range names {
+		needs = append(needs, acl.Need{Name: name})
+	}
+	for _, rule := range rules {
+		if resource == acl.Service && rule.Match == acl.Exact {
+			needs = append(needs, acl.Need{Name: rule.Name + acl.SidecarSuffix}.AsSidecar())
+		}
+	}
+	return needs, err
+}
+
+func (d *differ) variables() (needs []acl.Need, _ error) {
+	namespaces, err := witnesses(d.rules(acl.NomadNamespace))
+	if err != nil {
+		return nil, err
+	}
+	for _, namespace := range namespaces {
+		var rules []*acl.Rule
+		for _, c := range slices.Concat(d.before.Consider(acl.ReadJob.On(namespace)), d.after.Consider(acl.ReadJob.On(namespace))) {
+			rules = append(rules, c.Rule.Paths...)
+		}
+		paths, err := witnesses(rules)
+		if err != nil || len(needs) > maxSteps/16 {
+			return nil, ErrTangled
+		}
+		for _, path := range paths {
+			needs = append(needs, acl.Need{Name: namespace, Path: path})
+		}
+	}
+	return needs, nil
+}
+
+func (d *differ) compare(need acl.Need) {
+	if need.Sidecar && need.Permission.Resource() != acl.Service {
+		return
+	}
+	was, is := Decide(d.before.Authorizer, need), Decide(d.after.Authorizer, need)
+	if was.Allowed == is.Allowed {
+		return
+	}
+	if whole := need; need.Permission.Whole() != need.Permission {
+		// It goes without saying that the parts come and go with the whole.
+		if whole.Permission = need.Permission.Whole(); d.before.Allows(whole) != d.after.Allows(whole) {
+			return
+		}
+	}
+	key := changeKey{need.Permission.Resource(), is.Allowed, Cite(was.Rule), Cite(is.Rule)}
+	i, known := d.index[key]
+	if !known {
+		i = len(d.changes)
+		d.index[key], d.changes = i, append(d.changes, Change{Gained: is.Allowed, Example: SubjectOf(need), Old: key.before, New: key.after})
+	}
+	if c := &d.changes[i]; !slices.Contains(c.Permissions, need.Permission) {
+		c.Permissions = append(c.Permissions, need.Permission)
+	}
+}

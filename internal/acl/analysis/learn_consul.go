@@ -1,0 +1,123 @@
+package analysis
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"muster/internal/acl"
+)
+
+// A level is how much a Consul rule grants. Each includes those before it.
+type level int
+
+const (
+	none level = iota
+	read
+	list
+	write
+)
+
+var levelWords = []string{"deny", "read", "list", "write"}
+
+// A head is what a Consul rule is for.
+type head struct {
+	resource acl.Resource
+	name     string
+	prefix   bool
+}
+
+// A body is what it grants. Only a service's has intentions.
+type body struct{ policy, intentions level }
+
+func (h head) need(resource acl.Resource, l level) acl.Need {
+	need := resource.To(acl.Access(levelWords[l])).On(h.name)
+	if h.prefix {
+		need.Scope = acl.Stem
+	}
+	return need
+}
+
+// most returns the highest level, up to l, that held has on h's names.
+func (h head) most(held Set, resource acl.Resource, l level) level {
+	for l > none && (l == list && resource != acl.Key || !held.Allows(h.need(resource, l))) {
+		l--
+	}
+	return l
+}
+
+// consulRules grants wants, and no more than held does: a rule of held that restricts part of a wanted prefix is kept.
+func consulRules(held Set, wants []acl.Need) (rules []string) {
+	wanted := wantedBodies(held, wants)
+	written := map[head]body{}
+	for _, h := range slices.SortedFunc(maps.Keys(wanted), func(a, b head) int { // wider ones first
+		return cmp.Or(cmp.Compare(a.resource, b.resource), cmp.Compare(a.name, b.name), rank(b.prefix)-rank(a.prefix))
+	}) {
+		var inherited body
+		for n := len(h.name); n >= 0; n-- {
+			if b, ok := written[head{h.resource, h.name[:n], true}]; ok {
+				inherited = b
+				break
+			}
+		}
+		b := body{policy: h.most(held, h.resource, max(wanted[h].policy, inherited.policy))}
+		implied := min(b.policy, read)
+		if h.resource == acl.Service {
+			b.intentions = h.most(held, acl.Intention, max(wanted[h].intentions, inherited.intentions, implied))
+		}
+		if h.resource == acl.Mesh { // which falls back to operator
+			operator := head{resource: acl.Operator}
+			inherited.policy = operator.most(held, acl.Operator, wanted[operator].policy)
+			b.policy = max(b.policy, h.most(held, acl.Mesh, inherited.policy))
+		}
+		if b != inherited {
+			written[h], rules = b, append(rules, h.rule(b, implied))
+		}
+	}
+	return rules
+}
+
+// wantedBodies returns what wants ask for, and an empty body for each place where held's rules change.
+func wantedBodies(held Set, wants []acl.Need) map[head]body {
+	wanted := map[head]body{{resource: acl.Mesh}: {}}
+	for _, policy := range held.Policies {
+		for _, rule := range policy.Rules {
+			if !rule.Resource.IsNomad() && rule.Resource != acl.Intention {
+				wanted[head{rule.Resource, rule.Name, rule.Match == acl.Prefix}] = body{}
+			}
+		}
+	}
+	for _, need := range wants {
+		resource, access := need.Permission.Split()
+		if resource.IsNomad() || need.Scope == acl.Somewhere {
+			continue
+		}
+		h, asked := head{resource, need.Name, need.Scope == acl.Tree || need.Scope == acl.Stem}, level(slices.Index(levelWords, string(access)))
+		if fronted := strings.TrimSuffix(need.Name, acl.SidecarSuffix); need.Sidecar && held.Allows(need.Permission.On(fronted)) {
+			h.name = fronted
+		}
+		if resource == acl.Intention {
+			h.resource = acl.Service
+			wanted[h] = body{wanted[h].policy, max(wanted[h].intentions, asked)}
+		} else {
+			wanted[h] = body{max(wanted[h].policy, asked), wanted[h].intentions}
+		}
+	}
+	return wanted
+}
+
+func (h head) rule(b body, implied level) string {
+	keyword := string(h.resource)
+	if !h.resource.Named() {
+		return fmt.Sprintf("%s = %q", keyword, levelWords[b.policy])
+	} else if h.prefix {
+		keyword += "_prefix"
+	}
+	var intentions string
+	if h.resource == acl.Service && b.intentions != implied {
+		intentions = fmt.Sprintf(", intentions = %q", levelWords[b.intentions])
+	}
+	return fmt.Sprintf("%s %s { policy = %q%s }", keyword, acl.Quote(h.name), levelWords[b.policy], intentions)
+}

@@ -1,0 +1,125 @@
+package analysis
+
+import (
+	"encoding/binary"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"muster/internal/acl"
+)
+
+// ErrTangled means that globs overlap in more ways than can be gone through.
+var ErrTangled = errors.New("the rules' patterns overlap in too many ways to compare exactly")
+
+// maxSteps bounds the work on one set of globs, at about a second. Patterns with
+// one star cost little; each further *text* can double the work.
+const maxSteps = 1 << 22
+
+// witnesses returns names that stand for all names: for any name there is one
+// here that exactly the same rules match.
+func witnesses(rules []*acl.Rule) ([]string, error) {
+	names, globbed := []string{}, false
+	for _, rule := range rules {
+		names, globbed = append(names, rule.Name), globbed || rule.Match == acl.Glob
+	}
+	slices.Sort(names)
+	if names = slices.Compact(names); globbed {
+		return globWitnesses(names)
+	}
+	var found []string
+	for _, name := range append([]string{""}, names...) {
+		found = append(found, beyond(name, names))
+	}
+	return append(found, names...), nil
+}
+
+// beyond returns a name that starts with prefix, and that no longer one of the sorted names starts or equals.
+func beyond(prefix string, names []string) string {
+	return prefix + string(unused(func(next rune) bool {
+		i, _ := slices.BinarySearch(names, prefix+string(next))
+		return i < len(names) && strings.HasPrefix(names[i], prefix+string(next))
+	}))
+}
+
+// unused returns a character, a plain one if it can, that is not taken.
+func unused(taken func(rune) bool) rune {
+	for _, next := range "xyzqabcdefghijklmnoprstuvw0123456789" {
+		if !taken(next) {
+			return next
+		}
+	}
+	next := 'À'
+	for taken(next) {
+		next++
+	}
+	return next
+}
+
+// globWitnesses walks all the patterns at once, breadth first. A state is the set of
+// places in them that a name can have reached, and the ends among those tell which match.
+func globWitnesses(patterns []string) ([]string, error) {
+	const end = -1
+	var text []rune // all the patterns, each followed by end
+	var start []int
+	enter := func(places []int, at int) []int { // a star may match nothing
+		for ; text[at] == '*'; at++ {
+			places = append(places, at)
+		}
+		return append(places, at)
+	}
+	for _, pattern := range patterns {
+		at := len(text)
+		text = append(append(text, []rune(pattern)...), end)
+		start = enter(start, at)
+	}
+	type state struct {
+		name   string
+		places []int
+	}
+	var found []string
+	seen, matched := map[string]bool{}, map[string]bool{}
+	for queue, steps := []state{{"", start}}, 0; len(queue) > 0; queue = queue[1:] {
+		var starred []int
+		moves := map[rune][]int{}
+		for _, at := range queue[0].places {
+			if next := text[at]; next == '*' {
+				starred = enter(starred, at)
+			} else if next != end {
+				moves[next] = enter(moves[next], at+1)
+			}
+		}
+		other := unused(func(next rune) bool { return moves[next] != nil })
+		for _, next := range append([]rune{other}, slices.Sorted(maps.Keys(moves))...) {
+			places := slices.Concat(starred, moves[next])
+			if steps += len(places) + len(queue[0].name); steps > maxSteps {
+				return nil, ErrTangled
+			}
+			slices.Sort(places)
+			places = slices.Compact(places)
+			if !first(seen, places) {
+				continue
+			}
+			name := queue[0].name + string(next)
+			queue = append(queue, state{name, places})
+			if first(matched, slices.DeleteFunc(slices.Clone(places), func(at int) bool { return text[at] != end })) {
+				found = append(found, name)
+			}
+		}
+	}
+	return found, nil
+}
+
+// first adds places to seen, and reports whether they were new.
+func first(seen map[string]bool, places []int) bool {
+	var key []byte
+	for _, at := range places {
+		key = binary.AppendUvarint(key, uint64(at))
+	}
+	if seen[string(key)] {
+		return false
+	}
+	seen[string(key)] = true
+	return true
+}

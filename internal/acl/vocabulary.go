@@ -1,0 +1,64 @@
+package acl
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"muster/internal/hcltree"
+)
+
+// Resources returns all that rules can protect, in any dialect, in order of name.
+func Resources() []Resource {
+	return slices.Sorted(slices.Values(slices.Concat(consulResources, []Resource{Intention}, slices.Collect(maps.Keys(vocabularies)))))
+}
+
+// Permissions returns those that a rule can grant on r.
+func (r Resource) Permissions() []Permission {
+	accesses := []Access{Read, Write}
+	if r == Key {
+		accesses = []Access{Read, List, Write}
+	} else if words, ok := vocabularies[r]; ok {
+		accesses = slices.Concat(append(slices.Collect(maps.Values(words.policies)), words.capabilities)...)
+		slices.Sort(accesses)
+	}
+	var all []Permission
+	for _, access := range slices.Compact(accesses) {
+		all = append(all, r.To(access))
+	}
+	return all
+}
+
+// Resource returns what p is on.
+func (p Permission) Resource() Resource {
+	resource, _ := p.Split()
+	return resource
+}
+
+// Whole returns the permission that p is one part of, and that so does in its place; or else p.
+func (p Permission) Whole() Permission {
+	if resource, access := p.Split(); resource == NomadNamespace && slices.Contains(partsOfSubmit, access) {
+		return SubmitJob
+	}
+	return p
+}
+
+// ParsePermission reads a permission as a person types it, in any letter case.
+func ParsePermission(text string) (Permission, error) {
+	known := []string{string(SeeNamespace), string(ReadServices)}
+	for _, resource := range Resources() {
+		for _, permission := range resource.Permissions() {
+			known = append(known, string(permission))
+		}
+	}
+	word := strings.ToLower(text)
+	if slices.Contains(known, word) {
+		return Permission(word), nil
+	}
+	guess := hcltree.Nearest(word, known)
+	if i := slices.IndexFunc(known, func(p string) bool { return p == "nomad."+word || p == "nomad.namespace:"+word }); i >= 0 {
+		guess = known[i]
+	}
+	return "", fmt.Errorf("unknown permission %.100s; did you mean %q?", Quote(text), guess)
+}
