@@ -112,6 +112,20 @@ func (m *matcher) matching(name string, scope Scope) (groups []*group) {
 	return groups
 }
 
+// Bearing returns the part of p that can have a say in need, for compiling many tokens to ask them one thing.
+func (p *Policy) Bearing(need Need) *Policy {
+	asked := need.Permission.Resource()
+	stands := map[Resource]Resource{Intention: Service, Mesh: Operator, NomadVariables: NomadNamespace}[asked]
+	part := &Policy{Source: p.Source, Dialect: p.Dialect}
+	for _, rule := range p.Rules {
+		near := asked.IsNomad() || need.Sidecar || need.Scope != One || strings.HasPrefix(need.Name, rule.Name)
+		if near && (rule.Resource == asked || rule.Resource == stands) || rule.Resource == ACL {
+			part.Rules = append(part.Rules, rule)
+		}
+	}
+	return part
+}
+
 // NearMisses returns the rules that do not match a need, but look as if they were meant to.
 func (a *Authorizer) NearMisses(need Need) (near []Candidate) {
 	m := a.matchers[need.Permission.Resource()]

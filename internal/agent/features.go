@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -36,7 +35,7 @@ func slotTokens(t config.Tokens) map[identity.Slot]acl.Secret {
 // openIdentity sets up what every route depends on: tokens and the decision log.
 func (a *Agent) openIdentity(c *config.Config) (err error) {
 	settings := identity.Config{
-		Enabled: c.ACL.Enabled, AllowByDefault: c.ACL.DefaultPolicy == "allow", DownPolicy: c.ACL.DownPolicy, TokenTTL: c.ACL.TokenTTL, Link: cmp.Or(a.link, a.nomad.link),
+		Enabled: c.ACL.Enabled, AllowByDefault: c.ACL.DefaultPolicy == "allow", DownPolicy: c.ACL.DownPolicy, TokenTTL: c.ACL.TokenTTL, Link: a.ownLink(),
 		NodeName: c.NodeName, Datacenter: c.Datacenter, DataDir: c.DataDir, Logger: a.logger.Named("acl"),
 		InitialManagement: c.ACL.Tokens.InitialManagement, Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence,
 	}
@@ -49,7 +48,7 @@ func (a *Agent) openIdentity(c *config.Config) (err error) {
 	}
 	a.duties = append(a.duties, a.identity.Duty())
 	a.reloaders = append(a.reloaders, func(c *config.Config) error { return a.identity.Slots.Reload(slotTokens(c.ACL.Tokens)) })
-	a.decisions = explain.NewLog(c.NodeName, a.nodeID, a.logger.Named("acl"))
+	a.decisions = explain.NewLog(c.NodeName, !c.Server, a.logger.Named("acl"))
 	return nil
 }
 
@@ -66,7 +65,7 @@ func (a *Agent) openRouter(c *config.Config) error {
 		NodeName: c.NodeName, Datacenter: c.Datacenter, Server: a.server, Resolver: a.identity, Recorder: a.decisions,
 		Link: a.link, VerifyNode: a.directory.Verify, Logger: a.logger.Named("http"), Headers: headers, Pretty: c.Dev, DefaultWait: c.DefaultQueryTime, MaxWait: c.MaxQueryTime,
 	})
-	a.addRoutes(slices.Concat(a.identity.Routes(), explain.Routes(a.decisions, a.link, a.directory.FindServer)))
+	a.addRoutes(slices.Concat(a.identity.Routes(), explain.Routes(a.decisions, a.link, a.server), a.decisions.NodeRoutes()))
 	return nil
 }
 

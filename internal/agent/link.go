@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 
 	"muster/internal/acl"
@@ -33,6 +34,9 @@ func (a *Agent) openUpstream(settings cluster.UpstreamConfig, c *config.Config) 
 	return upstream
 }
 
+// ownLink returns the link for the agent's own business, which either API's will do for.
+func (a *Agent) ownLink() *route.Link { return cmp.Or(a.link, a.nomad.link) }
+
 // takePart starts a server's or a client's share of the cluster's work, once every route is in the table.
 func (a *Agent) takePart(c *config.Config) {
 	if a.pool != nil {
@@ -40,6 +44,7 @@ func (a *Agent) takePart(c *config.Config) {
 	}
 	if a.server == nil {
 		a.group.Go(func() { a.identity.Follow(a.ctx) })
+		a.group.Go(func() { a.decisions.Ship(a.ctx, a.ownLink()) })
 		return
 	}
 	routers := []*route.Router{a.router}

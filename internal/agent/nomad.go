@@ -68,12 +68,7 @@ func (a *Agent) openNomadRouter(c *config.Config) error {
 		API: route.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.server, Link: a.nomad.link, AdmitNode: node.Admit,
 		Resolver: a.identity.Nomad, Recorder: a.decisions, Logger: a.logger.Named("http"), Headers: headers,
 	})
-	a.nomad.router.Add(a.identity.NomadRoutes()...)
-	var findServer func(func(nodeID string) bool) string
-	if a.directory != nil {
-		findServer = a.directory.FindServer
-	}
-	a.nomad.router.Add(explain.Routes(a.decisions, a.nomad.link, findServer)...)
+	a.nomad.router.Add(slices.Concat(a.identity.NomadRoutes(), explain.Routes(a.decisions, a.nomad.link, a.server), a.decisions.NodeRoutes())...)
 	return nil
 }
 

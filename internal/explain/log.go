@@ -1,175 +1,176 @@
-// Package explain keeps the full story of what ACLs refused or hid, and of the connections that intentions refused.
 package explain
 
 import (
-	"cmp"
-	"crypto/sha256"
-	"fmt"
-	"slices"
-	"strings"
+	"container/heap"
 	"sync"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 	metrics "github.com/hashicorp/go-metrics/compat"
-	"github.com/oklog/ulid/v2"
 
-	"muster/internal/acl"
 	"muster/internal/route"
 )
 
-// The log's bounds. One token's flood displaces only its own records, until
-// maxTokens have been refused; then the longest-quiet token makes room.
+// The log's bounds. When it is full, the token with most records gives up its oldest.
 const (
-	maxTokens          = 1024
 	maxRecordsPerToken = 256
 	maxBytes           = 16 << 20
-	maxChecks          = 16   // in one record
-	maxText            = 1024 // bytes of one name or rule in a record
+	maxOutboxBytes     = 1 << 20
 )
 
-// A Record is one decision as it stood when it was made.
-type Record struct {
-	ID        string
-	Time      time.Time
-	Agent     string
-	Effect    route.Effect
-	Request   string
-	Accessor  string  `json:"AccessorID,omitempty"`
-	Anonymous bool    `json:",omitempty"`
-	Slot      string  `json:",omitempty"`
-	Reason    string  `json:",omitempty"`
-	Checks    []Check `json:",omitempty"`
-
-	Connection *route.Connection `json:",omitempty"`
-
-	bytes int
-}
-
-// A Check is one permission that the token lacked.
-type Check struct {
-	Permission acl.Permission
-	Name       string `json:",omitempty"`
-	Policy     string `json:",omitempty"` // with Line and Rule, the deciding rule; none if the default decided
-	Line       int    `json:",omitempty"`
-	Rule       string `json:",omitempty"`
-	Because    string
-	ToAllow    string
-}
-
-// A Log is a bounded memory of one agent's decisions. It implements route.Recorder.
+// A Log is a bounded memory of decisions. It implements route.Recorder.
 type Log struct {
 	agent  string
-	suffix string // of every ID
 	logger hclog.Logger
-
-	mu      sync.Mutex
-	byToken map[string][]*Record // oldest first
-	byID    map[string]*Record
-	bytes   int
+	kept   *archive
+	outbox *archive // what a client agent has yet to ship; nil on a server
 }
 
-// NewLog returns an empty log. Its IDs end in a digest of nodeID, which tells
-// whose log to ask without giving a refused caller the node's name.
-func NewLog(nodeName, nodeID string, logger hclog.Logger) *Log {
-	return &Log{agent: nodeName, suffix: suffix(nodeID), logger: logger, byToken: map[string][]*Record{}, byID: map[string]*Record{}}
-}
-
-func suffix(nodeID string) string {
-	digest := sha256.Sum256([]byte(nodeID))
-	return fmt.Sprintf("-%X", digest[:4])
+// NewLog returns an empty log. A client agent's needs Ship to run.
+func NewLog(nodeName string, client bool, logger hclog.Logger) *Log {
+	l := &Log{agent: nodeName, logger: logger, kept: newArchive(maxBytes)}
+	if client {
+		l.outbox = newArchive(maxOutboxBytes)
+	}
+	return l
 }
 
 // Record implements route.Recorder.
 func (l *Log) Record(d route.Denial) string {
-	record := &Record{
-		ID: ulid.Make().String() + l.suffix, Time: time.Now().UTC(), Agent: l.agent, Effect: d.Effect,
-		Accessor: d.Caller.Accessor, Anonymous: d.Caller.Anonymous, Slot: d.Caller.Slot, Reason: d.Reason, bytes: 400,
+	record := newRecord(l.agent, d)
+	bytes := record.trim()
+	if l.kept.add(record, bytes); l.outbox != nil {
+		l.outbox.add(record, bytes)
 	}
-	keep := func(text string) string {
-		if len(text) > maxText {
-			text = strings.ToValidUTF8(text[:maxText], "") + "…"
-		}
-		record.bytes += len(text)
-		return strings.Clone(text) // or it would pin the whole request that it is a part of
+	labels := []metrics.Label{{Name: "effect", Value: string(d.Effect)}, {Name: "permission", Value: "none"}}
+	if len(d.Needs) > 0 {
+		labels[1].Value = string(d.Needs[0].Permission)
 	}
-	record.Request = keep(d.Request)
-	for _, need := range d.Needs[:min(len(d.Needs), maxChecks)] {
-		rule, because, fix := d.API.Explain(d.Caller, need)
-		check := Check{Permission: need.Permission, Name: keep(need.Name), Because: keep(because), ToAllow: keep(fix)}
-		if rule != nil {
-			check.Policy, check.Line, check.Rule = keep(rule.Policy.Source.Name), rule.Line, keep(rule.Text)
-		}
-		record.Checks = append(record.Checks, check)
-	}
-	if c := d.Connection; c != nil {
-		record.Connection = &route.Connection{
-			Source: keep(c.Source), Destination: keep(c.Destination), Intention: keep(c.Intention), Because: keep(c.Because), ToAllow: keep(c.ToAllow),
-		}
-	}
-	l.add(record)
-	metrics.IncrCounterWithLabels([]string{"acl", "denials"}, 1, []metrics.Label{{Name: "effect", Value: string(d.Effect)}})
+	metrics.IncrCounterWithLabels([]string{"acl", "denials"}, 1, labels)
 	l.logger.Debug("request "+string(d.Effect), "request", record.Request, "accessor", record.Accessor, "decision", record.ID)
 	return record.ID
 }
 
-func (l *Log) add(record *Record) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	token := record.Accessor
-	l.byToken[token] = append(l.byToken[token], record)
-	l.byID[record.ID] = record
-	l.bytes += record.bytes
-	if len(l.byToken[token]) > maxRecordsPerToken {
-		l.dropOldest(token)
-	}
-	if len(l.byToken) > maxTokens {
-		quietest := l.pick(func(a, b []*Record) bool { return a[len(a)-1].Time.Before(b[len(b)-1].Time) })
-		for len(l.byToken[quietest]) > 0 {
-			l.dropOldest(quietest)
-		}
-	}
-	for l.bytes > maxBytes {
-		l.dropOldest(l.pick(func(a, b []*Record) bool { return len(a) > len(b) }))
-	}
-}
-
-// pick returns the token whose records come first by before.
-func (l *Log) pick(before func(a, b []*Record) bool) (token string) {
-	var best []*Record
-	for candidate, records := range l.byToken {
-		if best == nil || before(records, best) {
-			token, best = candidate, records
-		}
-	}
-	return token
-}
-
-func (l *Log) dropOldest(token string) {
-	records := l.byToken[token]
-	delete(l.byID, records[0].ID)
-	l.bytes -= records[0].bytes
-	records[0] = nil
-	if l.byToken[token] = records[1:]; len(records) == 1 {
-		delete(l.byToken, token)
-	}
-}
-
 // Get returns the record with that ID, or nil if it has been displaced.
 func (l *Log) Get(id string) *Record {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.byID[id]
+	l.kept.mu.Lock()
+	defer l.kept.mu.Unlock()
+	if e := l.kept.byID[id]; e != nil {
+		return new(e.Record)
+	}
+	return nil
 }
 
-// Records returns all records, newest first.
-func (l *Log) Records() []*Record {
-	l.mu.Lock()
-	records := make([]*Record, 0, len(l.byID))
-	for _, record := range l.byID {
-		records = append(records, record)
+// Records returns the records of one token or, for an empty accessor, of all, newest first.
+func (l *Log) Records(accessor string) []Record { return newestFirst(l.kept.records(accessor, false)) }
+
+// An archive holds records up to a size. A record that must go is counted into the newest like it.
+type archive struct {
+	limit int
+
+	mu      sync.Mutex
+	shelves map[holder]*shelf
+	fullest shelves
+	byID    map[string]*entry
+	newest  map[likeness]*entry
+	bytes   int
+}
+
+type entry struct {
+	Record
+	bytes int
+}
+
+// A shelf is one holder's records, oldest first.
+type shelf struct {
+	entries []*entry
+	place   int // in archive.fullest
+}
+
+func newArchive(limit int) *archive {
+	return &archive{limit: limit, shelves: map[holder]*shelf{}, byID: map[string]*entry{}, newest: map[likeness]*entry{}}
+}
+
+func (a *archive) add(record Record, bytes int) {
+	e, like := &entry{record, bytes}, record.likeness()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.byID[e.ID] != nil {
+		return
 	}
-	l.mu.Unlock()
-	slices.SortFunc(records, func(a, b *Record) int { return cmp.Compare(b.ID, a.ID) })
+	a.byID[e.ID], a.newest[like] = e, e
+	a.bytes += bytes
+	s := a.shelves[like.holder]
+	if s == nil {
+		s = &shelf{entries: []*entry{e}}
+		a.shelves[like.holder] = s
+		heap.Push(&a.fullest, s)
+	} else {
+		s.entries = append(s.entries, e)
+		heap.Fix(&a.fullest, s.place)
+	}
+	for a.bytes > a.limit || len(a.fullest[0].entries) > maxRecordsPerToken {
+		a.dropOldest(a.fullest[0])
+	}
+}
+
+func (a *archive) dropOldest(s *shelf) {
+	e, like := s.entries[0], s.entries[0].likeness()
+	delete(a.byID, e.ID)
+	a.bytes -= e.bytes
+	if heir := a.newest[like]; heir == e {
+		delete(a.newest, like)
+	} else {
+		heir.absorb(&e.Record)
+	}
+	if len(s.entries) == 1 {
+		heap.Remove(&a.fullest, s.place)
+		delete(a.shelves, like.holder)
+		return
+	}
+	s.entries[0], s.entries = nil, s.entries[1:]
+	heap.Fix(&a.fullest, s.place)
+}
+
+// records returns copies, each holder's oldest first. An empty accessor asks for all. With drain it leaves none.
+func (a *archive) records(accessor string, drain bool) (records []Record) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, s := range a.fullest {
+		for i := 0; i < len(s.entries) && (accessor == "" || s.entries[i].Accessor == accessor); i++ {
+			records = append(records, s.entries[i].Record)
+		}
+	}
+	if drain {
+		a.fullest, a.bytes = nil, 0
+		clear(a.shelves)
+		clear(a.byID)
+		clear(a.newest)
+	}
 	return records
+}
+
+// shelves is a heap: the one with most records first and, of equals, the one with the oldest.
+type shelves []*shelf
+
+func (h shelves) Len() int { return len(h) }
+
+func (h shelves) Less(i, j int) bool {
+	a, b := h[i].entries, h[j].entries
+	return len(a) > len(b) || len(a) == len(b) && a[0].ID < b[0].ID
+}
+
+func (h shelves) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].place, h[j].place = i, j
+}
+
+func (h *shelves) Push(s any) {
+	s.(*shelf).place = len(*h)
+	*h = append(*h, s.(*shelf))
+}
+
+func (h *shelves) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
 }

@@ -2,52 +2,181 @@ package explain
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"net/http"
-	"strings"
+	"net/url"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
 
 	"muster/internal/acl"
 	"muster/internal/cluster"
 	"muster/internal/route"
 )
 
-const defaultListLength = 100
+const (
+	defaultListLength = 100
+	maxListLength     = 10_000
+	gatherTime        = 3 * time.Second // that another server has to answer
+	listPath          = "/v1/muster/decisions"
+)
 
-// Routes returns the routes that read l. A request that this agent passed on was
-// decided by a server: findServer gives the address of one by its node ID, and link asks it.
-// An agent that does not gossip has no findServer, and lets any server do the finding.
-func Routes(l *Log, link *route.Link, findServer func(func(nodeID string) bool) string) []route.Route {
-	aclRead := []acl.Need{acl.ACLRead.Need()}
+// A reader answers from the whole cluster's logs.
+type reader struct {
+	log    *Log
+	link   *route.Link
+	server *cluster.Server // nil on a client agent
+}
+
+// Routes returns the routes that read the cluster's decisions, of which l holds some. They work with no leader.
+func Routes(l *Log, link *route.Link, server *cluster.Server) []route.Route {
+	rd, aclRead := reader{l, link, server}, []acl.Permission{acl.ACLRead}
 	return []route.Route{{
-		Pattern: "GET /v1/muster/decisions", Doc: "List this agent's recent refusals and shortened lists, newest first (`?limit`, `?filter`)",
-		Needs: aclRead, Local: true,
-		Handle: func(r *route.Request) (any, error) {
-			limit, err := r.Uint("limit")
-			if err != nil {
-				return nil, err
-			}
-			records, err := route.Filter(r, l.Records())
-			return records[:min(uint64(len(records)), cmp.Or(limit, defaultListLength))], err
-		},
+		Pattern: "GET " + listPath, Doc: "List recent decisions, newest first (`?group`, `?accessor`, `?limit`, `?filter`, `?local`); without `acl:read`, the token's own",
+		Widens: aclRead, Local: true, AnyServer: true, Handle: rd.list,
 	}, {
-		Pattern: "GET /v1/muster/decision/{id}", Doc: "Read one decision, with the rule as it stood then",
-		Needs: aclRead, Local: true, AnyServer: true,
-		Handle: func(r *route.Request) (any, error) {
-			id := r.PathValue("id")
-			record := l.Get(id)
-			if record != nil {
-				return record, nil
-			}
-			call := route.Call{Method: http.MethodGet, Path: r.URL.EscapedPath(), Token: r.Secret()}
-			if findServer == nil {
-				call.Path, call.Target = call.Path+"?find", cluster.Target{Any: true}
-			} else {
-				call.Target.Address = findServer(func(nodeID string) bool { return strings.HasSuffix(id, suffix(nodeID)) })
-				if call.Target.Address == "" || r.Forwarded() && !r.Query.Has("find") {
-					return nil, route.NotFound("No such decision: a log keeps only the latest ones, none from before a restart, and a client agent's is on that agent")
-				}
-			}
-			_, err := link.Call(r.Context(), call, &record)
-			return record, err
-		},
+		Pattern: "GET /v1/muster/decision/{id}", Doc: "Read one decision, with the rule as it stood then; without `acl:read`, one of the token's own",
+		Widens: aclRead, Local: true, AnyServer: true, Handle: rd.get,
 	}}
+}
+
+// A sight is the accessor of a caller that may see only what it was told at the time. It is empty for one with acl:read.
+type sight string
+
+func sightOf(r *route.Request) (sight, error) {
+	if r.Caller.Own() && !r.Allows(acl.ACLRead.Need()) {
+		return sight(r.Caller.Accessor), r.Require()
+	}
+	return "", r.Require(acl.ACLRead.Need())
+}
+
+func (s sight) of(r Record) (Record, bool) {
+	if s == "" {
+		return r, true
+	}
+	view := Record{ID: r.ID, Time: r.Time, Effect: r.Effect, Request: r.Request, Accessor: r.Accessor, Told: r.Told, Count: r.Count, Since: r.Since}
+	return view, r.Told != "" && r.Accessor == string(s)
+}
+
+func (rd reader) get(r *route.Request) (any, error) {
+	see, err := sightOf(r)
+	if err != nil {
+		return nil, err
+	}
+	id := r.PathValue("id")
+	found := rd.own(url.Values{"id": {id}}, see)
+	if len(found) == 0 && !r.Query.Has("local") {
+		if found, _ = rd.gather(r, url.Values{"id": {id}}); len(found) == 0 && awaitShipping(r.Context(), id) {
+			found, _ = rd.gather(r, url.Values{"id": {id}})
+			found = append(found, rd.own(url.Values{"id": {id}}, see)...)
+		}
+	}
+	if len(found) > 0 {
+		return found[0], nil
+	}
+	// Another token's decision and an absent one look alike.
+	return nil, cmp.Or(r.Require(acl.ACLRead.Need()), route.NotFound("No such decision: the servers keep only the latest ones, and none from before their restart"))
+}
+
+func (rd reader) list(r *route.Request) (any, error) {
+	see, denied := sightOf(r)
+	limit, err := r.Uint("limit")
+	if err = cmp.Or(denied, err); err != nil {
+		return nil, err
+	}
+	limit = min(cmp.Or(limit, defaultListLength), maxListLength)
+	records, err := route.Filter(r, rd.own(r.Query, see))
+	if err != nil {
+		return nil, err
+	}
+	if !r.Query.Has("local") {
+		query := url.Values{"limit": {strconv.FormatUint(limit, 10)}}
+		for _, name := range []string{"group", "accessor", "filter", "id"} {
+			if r.Query.Has(name) {
+				query[name] = r.Query[name]
+			}
+		}
+		if others, complete := rd.gather(r, query); rd.server == nil && complete {
+			records = others // they include this agent's
+		} else {
+			records = append(records, others...)
+		}
+	}
+	if records = newestFirst(records); r.Query.Has("group") {
+		records = grouped(records)
+	}
+	if uint64(len(records)) > limit {
+		records = records[:limit]
+	}
+	return records, nil
+}
+
+// own returns what the caller may see of this agent's records that fit the query's id and accessor.
+func (rd reader) own(query url.Values, see sight) (records []Record) {
+	var held []Record
+	if record := rd.log.Get(query.Get("id")); record != nil {
+		held = []Record{*record}
+	} else if !query.Has("id") {
+		held = rd.log.Records(cmp.Or(query.Get("accessor"), string(see)))
+	}
+	for _, record := range held {
+		if view, ok := see.of(record); ok {
+			records = append(records, view)
+		}
+	}
+	return records
+}
+
+// gather lists, with the caller's token, the logs of the other servers; a client agent has one server do that.
+// It warns of those that do not answer.
+func (rd reader) gather(r *route.Request, query url.Values) (records []Record, complete bool) {
+	targets, patience := []cluster.Target{{Any: true}}, 2*gatherTime
+	if rd.server != nil {
+		targets, patience = nil, gatherTime
+		query.Set("local", "")
+		for _, peer := range rd.server.Peers() {
+			if peer.ID != rd.server.ID() {
+				targets = append(targets, cluster.Target{Address: peer.Address})
+			}
+		}
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), patience)
+	defer cancel()
+	parts, headers, faults := make([][]Record, len(targets)), make([]http.Header, len(targets)), make([]error, len(targets))
+	var calls sync.WaitGroup
+	for i, target := range targets {
+		call := r.Onward(route.Call{Method: http.MethodGet, Path: listPath + "?" + query.Encode(), Target: target})
+		calls.Go(func() { headers[i], faults[i] = rd.link.Call(ctx, call, &parts[i]) })
+	}
+	calls.Wait()
+	complete = errors.Join(faults...) == nil
+	for _, header := range headers {
+		for _, warning := range header.Values(route.WarningHeader) {
+			r.Warn(warning)
+		}
+	}
+	if !complete {
+		r.Warn("a server did not answer, so some decisions may be missing")
+	}
+	return slices.Concat(append(parts, []Record{})...), complete
+}
+
+func newestFirst(records []Record) []Record {
+	slices.SortFunc(records, func(a, b Record) int { return cmp.Compare(b.ID, a.ID) })
+	return records
+}
+
+// grouped keeps the first of each likeness, standing for the rest.
+func grouped(records []Record) []Record {
+	groups, index := []Record{}, map[likeness]int{}
+	for _, record := range records {
+		if i, ok := index[record.likeness()]; ok {
+			groups[i].absorb(&record)
+		} else {
+			index[record.likeness()], groups = len(groups), append(groups, record)
+		}
+	}
+	return groups
 }

@@ -63,6 +63,16 @@ func (ids Identities) uses() []use {
 	return uses
 }
 
+// Sources returns the rules of those that hold in datacenter.
+func (ids Identities) Sources(datacenter string) (sources []RuleSource) {
+	for _, u := range ids.uses() {
+		if validIn(datacenter, u.Datacenters...) {
+			sources = append(sources, u.source())
+		}
+	}
+	return sources
+}
+
 func (g Grants) empty() bool { return len(g.PolicyIDs) == 0 && len(g.uses()) == 0 }
 
 // A Link names a policy or a role. In a request the ID wins.

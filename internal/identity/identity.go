@@ -40,6 +40,8 @@ type Config struct {
 
 	// MinTTL and MaxTTL bound the expiry of a token made through the Nomad API.
 	MinTTL, MaxTTL time.Duration
+	// Tally, if set, is called each time that a token is used. It returns where to record what for.
+	Tally func(accessor string) route.Tally
 	// Workloads, if set, lets the Nomad API take JWTs for tokens.
 	Workloads WorkloadLookup
 	// WelcomeWorkloads sets up, once, the auth method that gives them tokens for the Consul API.

@@ -41,7 +41,7 @@ const ownTokenPattern = "GET /v1/acl/token/self"
 func (s *Service) NomadRoutes() []route.Route {
 	// A held route shows a management token everything, and any other what it holds.
 	held := func(pattern, doc string, handle handler) route.Route {
-		return route.Route{Pattern: pattern, Doc: doc, Checks: []acl.Permission{acl.ACLWrite}, Watch: watchRights, Handle: handle}
+		return route.Route{Pattern: pattern, Doc: doc, Widens: []acl.Permission{acl.ACLWrite}, Watch: watchRights, Handle: handle}
 	}
 	routes := []route.Route{
 		{
@@ -98,7 +98,7 @@ func (s *Service) NomadRoutes() []route.Route {
 // index. Any other caller is told that it sees only its own, and learns of no other change.
 func listsAll(r *route.Request, topic string) bool {
 	_ = r.Require()
-	if r.Allows(acl.ACLWrite.Need()) {
+	if r.Uses(acl.ACLWrite.Need()) {
 		r.SetIndex(r.State.IndexOf(store.Exactly(topic)))
 		return true
 	}

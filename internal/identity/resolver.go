@@ -36,6 +36,7 @@ type Resolver struct {
 	slots      *Slots  // nil on the Nomad API
 	compiler   *Compiler
 	recovery   *acl.Authorizer
+	tally      func(accessor string) route.Tally
 	remembered *budget.Cache[acl.Secret, resolution]
 }
 
@@ -64,7 +65,7 @@ func newResolver(config Config, server *cluster.Server, slots *Slots) (*Resolver
 		find: func(s *store.Snapshot, secret acl.Secret, now time.Time) (Rights, error) {
 			return Lookup(s, config.Datacenter, secret, now)
 		},
-		enabled: config.Enabled, server: server, slots: slots,
+		enabled: config.Enabled, server: server, slots: slots, tally: config.Tally,
 		compiler: NewCompiler(config.AllowByDefault), recovery: acl.Compile(false, recovery),
 		remembered: budget.New[acl.Secret, resolution](maxRemembered),
 	}, nil
@@ -74,7 +75,7 @@ func newResolver(config Config, server *cluster.Server, slots *Slots) (*Resolver
 // default never applies to Nomad's resources.
 func (r *Resolver) forNomad(config *Config) *Resolver {
 	nomad := &Resolver{
-		api: Nomad, enabled: r.enabled, find: config.nomadRights, server: r.server, link: r.link, compiler: r.compiler,
+		api: Nomad, enabled: r.enabled, find: config.nomadRights, server: r.server, link: r.link, compiler: r.compiler, tally: r.tally,
 		remembered: budget.New[acl.Secret, resolution](maxRemembered),
 	}
 	if r.remote != nil {
@@ -114,7 +115,16 @@ func (r *Resolver) ResolveSlot(ctx context.Context, slot Slot) (route.Caller, er
 	return caller, nil
 }
 
+// holder is identify for a secret that is being used.
 func (r *Resolver) holder(ctx context.Context, secret acl.Secret) (route.Caller, error) {
+	caller, err := r.identify(ctx, secret)
+	if r.tally != nil && caller.Accessor != "" && !caller.Recovery && !strings.HasPrefix(caller.Accessor, workloadAccessor) {
+		caller.Tally = r.tally(caller.Accessor)
+	}
+	return caller, err
+}
+
+func (r *Resolver) identify(ctx context.Context, secret acl.Secret) (route.Caller, error) {
 	if !r.enabled {
 		return route.Open{}.Resolve(ctx, secret)
 	}

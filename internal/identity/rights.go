@@ -101,9 +101,5 @@ func (r *Rights) add(s *store.Snapshot, datacenter string, grants Grants) {
 			r.Sources = append(r.Sources, p.Source())
 		}
 	}
-	for _, u := range grants.uses() {
-		if validIn(datacenter, u.Datacenters...) {
-			r.Sources = append(r.Sources, u.source())
-		}
-	}
+	r.Sources = append(r.Sources, grants.Sources(datacenter)...)
 }

@@ -41,7 +41,7 @@ func reading(pattern, doc string, handle handler) route.Route {
 // readingSecrets is for a handler that shows secrets to a caller with acl:write.
 func readingSecrets(pattern, doc string, handle handler) route.Route {
 	rt := reading(pattern, doc, handle)
-	rt.Checks = []acl.Permission{acl.ACLWrite}
+	rt.Widens = []acl.Permission{acl.ACLWrite}
 	return rt
 }
 
@@ -77,6 +77,9 @@ func (s *Service) systemRoutes() []route.Route {
 	}, {
 		Pattern: "PUT /v1/agent/token/{slot}", Doc: "Fill one of this agent's token slots",
 		Needs: []acl.Need{acl.AgentWrite.On(route.AgentName)}, Local: true, Handle: s.Slots.update,
+	}, {
+		Pattern: "GET /v1/muster/agent/slots", Doc: "Show which token is in each of this agent's slots, by its accessor",
+		Needs: []acl.Need{acl.AgentRead.On(route.AgentName)}, Local: true, Handle: func(r *route.Request) (any, error) { return s.Occupants(r.Context()), nil },
 	}}
 }
 

@@ -37,7 +37,7 @@ func TestSlotsStandInForAMissingToken(t *testing.T) {
 
 	set("default", first.AccessorID)
 	f.Do("", "GET", "/v1/acl/tokens", nil).Want(http.StatusForbidden, "ACL not found")
-	if record := f.Decisions.Records()[0]; record.Slot != "default" || record.Reason != "that is an AccessorID, not a SecretID" {
+	if record := f.Decisions.Records("")[0]; record.Slot != "default" || record.Reason != "that is an AccessorID, not a SecretID" {
 		t.Errorf("recorded %+v", record)
 	}
 	f.Do(root, "PUT", "/v1/agent/token/default", `{"Token": "<hidden>"}`).Want(http.StatusBadRequest)

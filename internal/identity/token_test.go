@@ -77,7 +77,7 @@ func TestSecretsNeedACLWrite(t *testing.T) {
 	f.Do(reader.SecretID, "GET", `/v1/acl/tokens?filter=SecretID+matches+%22^root%22`, nil).Want(http.StatusOK, "[]")
 	f.Do(reader.SecretID, "GET", "/v1/acl/list", nil).Want(http.StatusForbidden)
 	f.Do(reader.SecretID, "PUT", "/v1/acl/destroy/"+other.SecretID, nil).Want(http.StatusForbidden)
-	if request := f.Decisions.Records()[0].Request; strings.Contains(request, other.SecretID) {
+	if request := f.Decisions.Records("")[0].Request; strings.Contains(request, other.SecretID) {
 		t.Errorf("the decision log holds %q", request)
 	}
 }
@@ -180,7 +180,7 @@ func TestAnExpiredTokenStopsAtOnceAndIsReaped(t *testing.T) {
 	_, _ = f.service.Resolve(t.Context(), acl.Secret(short.SecretID)) // so that it is remembered
 	time.Sleep(time.Until(*short.ExpirationTime))
 	f.Do(short.SecretID, "GET", "/v1/acl/tokens", nil).Want(http.StatusForbidden, "ACL not found")
-	if record := f.Decisions.Records()[0]; record.Effect != route.UnknownToken || record.Accessor != short.AccessorID || !strings.Contains(record.Reason, "expired") {
+	if record := f.Decisions.Records("")[0]; record.Effect != route.UnknownToken || record.Accessor != short.AccessorID || !strings.Contains(record.Reason, "expired") {
 		t.Errorf("recorded %+v", record)
 	}
 	f.Do(root, "GET", "/v1/acl/token/"+short.AccessorID, nil).Want(http.StatusNotFound)

@@ -21,7 +21,7 @@ func (r *Request) answer(index uint64) (*answer, error) {
 	if !r.route.Shared {
 		return r.evaluate()
 	}
-	a, hit, err := r.router.cache.get(r.cacheKey(), index, r.Caller.Authorizer, r.evaluate)
+	a, hit, err := r.router.cache.get(r.cacheKey(), index, r.Caller, r.evaluate)
 	if r.Query.Has("cached") && hit && len(a.hidden) == 0 { // or it would tell when hidden rows change
 		r.w.Header().Set("X-Cache", "HIT")
 		r.w.Header().Set("Age", "0") // checked against the state just now
@@ -65,7 +65,8 @@ type query struct {
 
 type variant struct {
 	*answer
-	fits *acl.Authorizer // the latest one shown to give the same answers
+	fits  *acl.Authorizer // the latest one shown to give the same answers
+	noted Tally           // the latest that was told what the reply uses
 }
 
 func newCache(limit int) *cache {
@@ -74,13 +75,16 @@ func newCache(limit int) *cache {
 	return c
 }
 
-func (c *cache) get(key string, index uint64, by *acl.Authorizer, evaluate func() (*answer, error)) (a *answer, hit bool, err error) {
-	q := c.query(key, index)
+func (c *cache) get(key string, index uint64, caller Caller, evaluate func() (*answer, error)) (a *answer, hit bool, err error) {
+	q, by := c.query(key, index), caller.Authorizer
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, v := range q.variants {
 		if v.fits == by || v.agreesWith(by) {
-			v.fits = by
+			if v.fits = by; v.noted != caller.Tally {
+				v.noted = caller.Tally
+				v.noteUse(caller)
+			}
 			return v.answer, true, nil
 		}
 	}
@@ -92,7 +96,7 @@ func (c *cache) get(key string, index uint64, by *acl.Authorizer, evaluate func(
 		growth -= q.variants[0].size()
 		q.variants = slices.Delete(q.variants, 0, 1)
 	}
-	q.variants = append(q.variants, &variant{a, by})
+	q.variants = append(q.variants, &variant{a, by, caller.Tally})
 	c.grow(key, q, growth)
 	return a, false, nil
 }
@@ -137,6 +141,14 @@ func (a *answer) agreesWith(by *acl.Authorizer) bool {
 		}
 	}
 	return true
+}
+
+func (a *answer) noteUse(caller Caller) {
+	for _, q := range a.trace {
+		if q.used {
+			caller.Note(q.need)
+		}
+	}
 }
 
 func (a *answer) size() int {

@@ -16,6 +16,20 @@ type Caller struct {
 	Authorizer *acl.Authorizer
 	// Index is no older than the last change to the caller's rights.
 	Index uint64
+	Tally Tally // nil if its use is not recorded
+}
+
+// Own reports whether the caller sent a token of its own, which tells it from all others.
+func (c Caller) Own() bool { return c.Accessor != "" && !c.Anonymous && !c.Recovery && c.Slot == "" }
+
+// A Tally keeps what one token has been granted. Add must be quick.
+type Tally interface{ Add(acl.Need) }
+
+// Note records that the caller made use of needs, which it holds.
+func (c Caller) Note(needs ...acl.Need) {
+	for i := 0; c.Tally != nil && i < len(needs); i++ {
+		c.Tally.Add(needs[i])
+	}
 }
 
 // AnonymousSecret is the secret of the anonymous token.
@@ -72,6 +86,7 @@ type Denial struct {
 	Request string     // "PUT /v1/kv/app/db" or "DNS web.service.consul.", with no secret in it
 	Needs   []acl.Need // what Caller.Authorizer refused; for a long list, the first few
 	Reason  string     // for UnknownToken
+	Told    string     // what the reply said of it to whoever made the request
 
 	Connection *Connection // for ConnectionRefused
 }
@@ -83,13 +98,9 @@ type Connection struct {
 	Because, ToAllow    string
 }
 
-// Explain accounts for a need that caller lacks, in the words of an API.
-func (api API) Explain(caller Caller, need acl.Need) (rule *acl.Rule, because, fix string) {
-	if resource, _ := need.Permission.Split(); api == Nomad && resource == acl.ACL { // no Nomad rule grants it
-		return nil, "only a management token may do that, whatever the policies say", "use a management token"
-	}
-	e := caller.Authorizer.Explain(need)
-	return e.Rule, e.Because, e.Fix.String()
+// ManagersOnly reports whether no rule of the API grants permission, and if so how to explain its lack.
+func (api API) ManagersOnly(permission acl.Permission) (because, fix string, only bool) {
+	return "only a management token may do that, whatever the policies say", "use a management token", api == Nomad && permission.Resource() == acl.ACL
 }
 
 // A Recorder keeps denials for operators.

@@ -29,13 +29,13 @@ type view struct {
 }
 
 type question struct {
-	need    acl.Need
-	allowed bool
+	need          acl.Need
+	allowed, used bool
 }
 
 // Allows reports whether the caller holds need, with no other consequence.
 func (r *Request) Allows(need acl.Need) bool {
-	if !slices.Contains(r.route.Checks, need.Permission) && !slices.Contains(r.route.Filters, need.Permission) {
+	if !slices.Contains(r.route.declared, need.Permission) {
 		panic(fmt.Sprintf("route %s checks %s without declaring it", r.route.Pattern, need.Permission))
 	}
 	// Rows that follow each other mostly ask the same, and the trace is replayed for each new reader.
@@ -47,9 +47,35 @@ func (r *Request) Allows(need acl.Need) bool {
 	}
 	allowed := r.Caller.Authorizer.Decide(need).Allowed
 	if r.route.Shared {
-		r.view.trace = append(trace, question{need, allowed})
+		r.view.trace = append(trace, question{need: need, allowed: allowed})
 	}
 	return allowed
+}
+
+// Uses is Allows for a need that the reply rests on, and that so counts among what the
+// token has used. Require, Sees and Names count theirs too.
+func (r *Request) Uses(need acl.Need) bool {
+	allowed := r.Allows(need)
+	if allowed {
+		r.use(need)
+	}
+	return allowed
+}
+
+// use records needs that Allows has just granted. A shared reply keeps them for its next readers.
+func (r *Request) use(needs ...acl.Need) {
+	for _, need := range needs {
+		i := len(r.view.trace) - 1
+		for i >= 0 && r.view.trace[i].need != need {
+			i--
+		}
+		if i < 0 || !r.view.trace[i].used {
+			r.Caller.Note(need)
+		}
+		if i >= 0 {
+			r.view.trace[i].used = true
+		}
+	}
 }
 
 // Require returns a *Refusal that names each of needs that the caller lacks. A
@@ -65,6 +91,7 @@ func (r *Request) Require(needs ...acl.Need) error {
 		return r.refuse(missing)
 	}
 	r.view.checked = true
+	r.use(needs...)
 	return nil
 }
 
@@ -83,7 +110,10 @@ func (r *Request) Sees(needs ...acl.Need) bool {
 			r.view.hide(need)
 		}
 	}
-	r.view.seen = r.view.seen || visible
+	if visible {
+		r.view.seen = true
+		r.use(needs...)
+	}
 	return visible
 }
 
@@ -92,7 +122,7 @@ func (r *Request) Sees(needs ...acl.Need) bool {
 // and its index does not follow them: otherwise hidden names could be guessed.
 // The handler still passes each row to Sees.
 func (r *Request) Names(need acl.Need) {
-	if r.Allows(need) {
+	if r.Uses(need) {
 		r.view.named = append(r.view.named, need.Permission)
 		return
 	}
@@ -130,6 +160,8 @@ func (r *Request) guard() error {
 		}
 		if !r.Caller.Authorizer.Decide(need).Allowed {
 			missing = append(missing, need)
+		} else {
+			r.Caller.Note(need)
 		}
 	}
 	if missing != nil {

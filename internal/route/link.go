@@ -2,6 +2,7 @@ package route
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -108,6 +109,14 @@ type Call struct {
 	// Purpose stands for the request in the decision log: "DNS web.service.consul.".
 	Purpose string
 	Target  cluster.Target // set Any together with ?stale
+}
+
+// Onward returns c with the token that the request runs as, wherever that came from.
+func (r *Request) Onward(c Call) Call {
+	if c.Token = r.Secret(); r.origin != nil {
+		c.Token, c.Slot = cmp.Or(r.origin.token, AnonymousSecret), r.origin.slot
+	}
+	return c
 }
 
 // Call makes c and decodes a 200's body into out, unless that is nil. Any other

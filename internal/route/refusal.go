@@ -12,6 +12,7 @@ import (
 const (
 	DecisionHeader = "X-Muster-Decision"
 	MissingHeader  = "X-Muster-Missing-Permission"
+	WarningHeader  = "X-Muster-Warning"
 	FilteredHeader = "X-Consul-Results-Filtered-By-ACLs"
 	// NomadFilteredHeader is FilteredHeader on the Nomad API.
 	NomadFilteredHeader = "X-Nomad-Results-Filtered-By-ACLs"
@@ -33,22 +34,28 @@ func (r *Request) refuse(missing []acl.Need) *Refusal {
 		permissions = append(permissions, need.Permission)
 		restated = append(restated, r.Caller.Authorizer.Restate(need))
 	}
-	id := r.router.config.Recorder.Record(Denial{API: r.API(), Effect: Refused, Caller: r.Caller, Request: r.describe(), Needs: restated})
-	r.announce(id, permissions)
-	return &Refusal{Needs: missing, Decision: id, caller: r.Caller, api: r.API()}
+	f := &Refusal{Needs: missing, caller: r.Caller, api: r.API()}
+	told := strings.TrimSuffix(f.Error(), "\ndecision: ")
+	f.Decision = r.router.config.Recorder.Record(Denial{API: r.API(), Effect: Refused, Caller: r.Caller, Request: r.describe(), Needs: restated, Told: told})
+	r.announce(f.Decision, permissions)
+	return f
 }
 
 func (r *Request) announce(decision string, missing []acl.Permission) {
+	r.w.Header().Set(DecisionHeader, decision)
+	if len(missing) > 0 {
+		r.w.Header().Set(MissingHeader, spell(missing))
+	}
+}
+
+func spell(missing []acl.Permission) string {
 	var names []string
 	for _, permission := range missing {
 		if !slices.Contains(names, string(permission)) {
 			names = append(names, string(permission))
 		}
 	}
-	r.w.Header().Set(DecisionHeader, decision)
-	if len(names) > 0 {
-		r.w.Header().Set(MissingHeader, strings.Join(names, ", "))
-	}
+	return strings.Join(names, ", ")
 }
 
 // Of returns the part of the refusal that concerns needs, or nil if none does.
@@ -111,8 +118,11 @@ func (f *Refusal) explain(need acl.Need) (because, fix string) {
 	case f.caller.Slot != "": // whoever sent no token is shown no token's rules
 		return "the rules of the agent's " + f.caller.Slot + " token do not grant it; " + lookUp, acl.Grant(f.caller.Authorizer.Restate(need))
 	}
-	_, because, fix = f.api.Explain(f.caller, need)
-	return because, fix
+	if because, fix, only := f.api.ManagersOnly(need.Permission); only {
+		return because, fix
+	}
+	e := f.caller.Authorizer.Explain(need)
+	return e.Because, e.Fix.String()
 }
 
 // reportHidden records a shortened list, and tells a caller that has a token.
@@ -120,8 +130,9 @@ func (r *Request) reportHidden(v *view) {
 	if len(v.hidden) == 0 {
 		return
 	}
-	id := r.router.config.Recorder.Record(Denial{API: r.API(), Effect: Filtered, Caller: r.Caller, Request: r.describe(), Needs: v.hidden})
+	denial := Denial{API: r.API(), Effect: Filtered, Caller: r.Caller, Request: r.describe(), Needs: v.hidden}
 	if r.Caller.Anonymous {
+		r.router.config.Recorder.Record(denial)
 		return
 	}
 	// Naming only the checks that the hidden rows failed would say something
@@ -137,7 +148,8 @@ func (r *Request) reportHidden(v *view) {
 		}
 	}
 	r.w.Header().Set(r.dialect().filtered, "true")
-	r.announce(id, missing)
+	denial.Told = "ACLs may have hidden some results\nmissing permission: " + spell(missing)
+	r.announce(r.router.config.Recorder.Record(denial), missing)
 }
 
 func (r *Request) reportUnknown(unknown *UnknownTokenError) {

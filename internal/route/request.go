@@ -42,7 +42,7 @@ type Request struct {
 func (r *Request) ReplyHeader() http.Header { return r.w.Header() }
 
 // Warn tells the client of something harmless that had no effect.
-func (r *Request) Warn(warning string) { r.w.Header().Add("X-Muster-Warning", warning) }
+func (r *Request) Warn(warning string) { r.w.Header().Add(WarningHeader, warning) }
 
 // AgentName returns the node name of the agent that the client is talking to.
 func (r *Request) AgentName() string {

@@ -23,7 +23,7 @@ const AgentName = "{agent}"
 const Namespace = "{?namespace}"
 
 // A Route is one operation of the API, with the permissions that it checks. It
-// must be Public or for a Node, or declare at least one of Needs, Checks and Filters.
+// must be Public or for a Node, or declare at least one permission.
 type Route struct {
 	// Pattern is "METHOD /path" with http.ServeMux's wildcards. A suffix "?flag"
 	// makes it serve only requests that have that parameter; of several routes
@@ -46,8 +46,12 @@ type Route struct {
 	// wildcard of the pattern, AgentName or Namespace.
 	Needs []acl.Need
 	// Checks are the permissions that the handler passes to Require or Allows,
-	// on names from the body or the state.
+	// on names from the body or the state. Of those on a Nomad namespace, any one will do.
 	Checks []acl.Permission
+	// Sometimes are Checks that only some requests need.
+	Sometimes []acl.Permission
+	// Widens are Checks without which the reply holds less, such as only the caller's own.
+	Widens []acl.Permission
 	// Filters are the permissions that decide which rows the handler shows, by Sees and Names.
 	Filters []acl.Permission
 
@@ -84,7 +88,7 @@ func (rt *Route) Parts() (method, path, flag string) {
 
 // Permissions returns every permission that the route declares.
 func (rt *Route) Permissions() []acl.Permission {
-	all := slices.Concat(rt.Checks, rt.Filters)
+	all := slices.Concat(rt.Checks, rt.Sometimes, rt.Widens, rt.Filters)
 	for _, need := range rt.Needs {
 		all = append(all, need.Permission)
 	}

@@ -60,6 +60,7 @@ type Router struct {
 type entry struct {
 	Route
 	method, path, flag string
+	declared           []acl.Permission // that the handler may ask about
 	labels             []metrics.Label
 }
 
@@ -98,7 +99,7 @@ func (router *Router) Add(routes ...Route) {
 		if err := rt.validate(); err != nil {
 			panic(fmt.Sprintf("route %s: %v", rt.Pattern, err))
 		}
-		e := &entry{Route: rt}
+		e := &entry{Route: rt, declared: slices.Concat(rt.Filters, rt.Checks, rt.Sometimes, rt.Widens)}
 		e.method, e.path, e.flag = rt.Parts()
 		e.MaxBody = cmp.Or(e.MaxBody, DefaultMaxBody)
 		e.labels = []metrics.Label{{Name: "method", Value: e.method}, {Name: "path", Value: e.path}}

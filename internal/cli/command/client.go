@@ -3,9 +3,7 @@ package command
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"net/http"
-	"net/url"
 	"os"
 	"strings"
 
@@ -21,6 +19,7 @@ const (
 	Agent
 	Cluster
 	Scheduler // Nomad's API
+	Either    // whichever Call.Endpoint picks
 )
 
 // A connection holds the flags that say how to reach the agent.
@@ -37,6 +36,8 @@ func (r Reach) declare(f *Flags) (connect func(*Call) error) {
 		return func(*Call) error { return nil }
 	case Scheduler:
 		return declareNomad(f)
+	case Either:
+		return declareEither(f)
 	}
 	c, option := &connection{config: api.DefaultConfig()}, f.override
 	option(&c.config.Address, "http-addr", "The agent's `address`: host:port, http://, https:// or unix:// (CONSUL_HTTP_ADDR; default localhost:8500)")
@@ -128,30 +129,6 @@ func (c *Client) Direct() api.Config {
 
 // Exchange sends and receives plain text, which the API client has no call for.
 func (c *Client) Exchange(method, path, body string) (string, error) {
-	path, query, _ := strings.Cut(path, "?")
-	target := url.URL{Scheme: c.config.Scheme, Host: c.config.Address, Path: c.config.PathPrefix + path, RawQuery: query}
-	if strings.HasPrefix(target.Host, "/") { // a Unix socket
-		target.Host = "localhost"
-	}
-	if c.config.Datacenter != "" {
-		target.RawQuery = strings.TrimPrefix(query+"&dc="+url.QueryEscape(c.config.Datacenter), "&")
-	}
-	request, err := http.NewRequest(method, target.String(), strings.NewReader(body))
-	if err != nil {
-		return "", err
-	}
-	request.Header.Set(tokenHeader, c.config.Token)
-	if auth := c.config.HttpAuth; auth != nil {
-		request.SetBasicAuth(auth.Username, auth.Password)
-	}
-	response, err := c.config.HttpClient.Do(request)
-	if err != nil {
-		return "", err
-	}
-	defer response.Body.Close()
-	reply, err := io.ReadAll(io.LimitReader(response.Body, maxInput))
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = api.StatusError{Code: response.StatusCode, Body: strings.TrimSpace(string(reply))}
-	}
+	_, reply, err := c.endpoint().exchange(method, path, []byte(body))
 	return string(reply), err
 }

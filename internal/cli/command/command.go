@@ -52,6 +52,8 @@ type Call struct {
 	Nomad   *NomadClient // set when it is Scheduler
 	Program string       // the name that the program was started as
 	Args    []string
+
+	connect func(aboutNomad bool) error // set when it is Either
 }
 
 // Arg returns the argument at position i, or "" if there are fewer.

@@ -13,7 +13,6 @@ import (
 const (
 	tokenHeader         = "X-Consul-Token"
 	defaultPolicyHeader = "X-Consul-Default-ACL-Policy"
-	warningHeader       = "X-Muster-Warning"
 
 	maxRefusal = 1 << 20 // bytes of a 403's body that are shown
 )
@@ -36,7 +35,7 @@ func (e *explainer) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	header := response.Header
-	for _, warning := range header.Values(warningHeader) {
+	for _, warning := range header.Values(route.WarningHeader) {
 		e.terminal.Warnf("Warning: %s", warning)
 	}
 	answered := response.StatusCode == http.StatusOK || response.StatusCode == http.StatusNotFound

@@ -19,17 +19,17 @@ func Routes(datacenter string) []route.Route {
 	node := func(r *route.Request) store.Topic { return NodeTopic(r.PathValue("node")) }
 	return slices.Concat(a.ownRoutes(), []route.Route{{
 		Pattern: "PUT /v1/catalog/register", Doc: "Register a node, and on it an instance and checks",
-		Checks: writes, MaxBody: maxRegistration, Handle: a.register,
+		Sometimes: writes, MaxBody: maxRegistration, Handle: a.register,
 	}, {
 		Pattern: "PUT /v1/catalog/deregister", Doc: "Remove a node, an instance or a check",
-		Checks: writes, Handle: a.deregister,
+		Sometimes: writes, Handle: a.deregister,
 	}, {
 		Pattern: "GET /v1/catalog/datacenters", Doc: "List the datacenters",
 		Public: "clients need a datacenter's name before they can ask anything else", Local: true,
 		Handle: func(*route.Request) (any, error) { return []string{datacenter}, nil },
 	}, {
 		Pattern: "GET /v1/catalog/services", Doc: "List service names with their tags",
-		Filters: []acl.Permission{acl.ServiceRead}, Checks: []acl.Permission{acl.NodeRead},
+		Filters: []acl.Permission{acl.ServiceRead}, Sometimes: []acl.Permission{acl.NodeRead},
 		Watch: route.Watching(store.Exactly(allServices)), Shared: true, Handle: listServices,
 	}, {
 		Pattern: "GET /v1/catalog/node/{node...}", Doc: "Read a node, with its instances by ID",

@@ -66,6 +66,7 @@ type pooled struct {
 	pool   *Pool
 	hidden []acl.Need
 	by     *acl.Authorizer
+	tally  route.Tally // that was told what the pool uses
 	index  uint64
 	noted  atomic.Pointer[note] // the last time that hidden was recorded
 }
@@ -150,13 +151,13 @@ func (l *Local) Service(ctx context.Context, ask Ask, name string) (*Pool, error
 func (l *Local) pool(state *store.Snapshot, ask Ask, caller route.Caller, service string, mesh bool) *Pool {
 	key, index := poolKey{service, caller.Accessor, mesh}, state.IndexOf(catalog.ServiceTopic(service))
 	p, ok := l.pools.Get(key)
-	if !ok || p.index != index || p.by != caller.Authorizer {
+	if !ok || p.index != index || p.by != caller.Authorizer || p.tally != caller.Tally {
 		instances := query.Candidates(state, service, mesh)
 		if len(instances) == 0 && !ok { // or made-up names would push real ones out
 			return &Pool{}
 		}
-		visible, hidden := query.Visible(instances, mesh, caller.Authorizer)
-		p = &pooled{pool: NewPool(visible), hidden: hidden, by: caller.Authorizer, index: index}
+		visible, hidden := query.Visible(instances, mesh, caller)
+		p = &pooled{pool: NewPool(visible), hidden: hidden, by: caller.Authorizer, tally: caller.Tally, index: index}
 		l.pools.Put(key, p, poolOverhead+len(instances))
 	}
 	if p.hidden != nil && p.due(ask.Name) {
@@ -175,10 +176,12 @@ func (l *Local) Node(ctx context.Context, ask Ask, name string) (*catalog.Node, 
 	if node == nil {
 		return nil, nil
 	}
-	if need := acl.NodeRead.OnStored(node.Node); !caller.Authorizer.Allows(need) {
+	need := acl.NodeRead.OnStored(node.Node)
+	if !caller.Authorizer.Allows(need) {
 		l.noteHidden(ask, caller, need)
 		return nil, nil
 	}
+	caller.Note(need)
 	return node, nil
 }
 
@@ -190,8 +193,10 @@ func (l *Local) Reverse(ctx context.Context, ask Ask, address netip.Addr) (Owner
 	}
 	var hidden []acl.Need
 	sees := func(needs ...acl.Need) bool {
-		refused := slices.DeleteFunc(needs, func(need acl.Need) bool { return caller.Authorizer.Allows(need) })
-		if hidden == nil && len(refused) > 0 {
+		refused := slices.DeleteFunc(slices.Clone(needs), func(need acl.Need) bool { return caller.Authorizer.Allows(need) })
+		if len(refused) == 0 {
+			caller.Note(needs...)
+		} else if hidden == nil {
 			hidden = refused
 		}
 		return len(refused) == 0

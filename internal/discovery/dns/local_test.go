@@ -43,7 +43,7 @@ func TestWhatACLsHideIsRecorded(t *testing.T) {
 		{"2.0.1.10.in-addr.arpa.", "PTR", "SERVFAIL"},
 	} {
 		f.want(map[string]string{c.name + " " + c.qtype: c.want})
-		record := f.Decisions.Records()[0]
+		record := f.Decisions.Records("")[0]
 		if record.Request != "DNS "+c.name || record.Effect != route.Filtered || record.Slot != "dns" || record.Accessor != token.AccessorID || record.Checks[0].Name != "n2" {
 			t.Errorf("%s is recorded as %+v", c.name, record)
 		}
@@ -51,12 +51,12 @@ func TestWhatACLsHideIsRecorded(t *testing.T) {
 
 	f.Do(root, "DELETE", "/v1/acl/token/"+token.AccessorID, nil).Want(http.StatusOK)
 	f.want(map[string]string{"web.service.consul": "SERVFAIL"})
-	if record := f.Decisions.Records()[0]; record.Effect != route.UnknownToken || record.Slot != "dns" {
+	if record := f.Decisions.Records("")[0]; record.Effect != route.UnknownToken || record.Slot != "dns" {
 		t.Errorf("a deleted token is recorded as %+v", record)
 	}
 	f.use(&api.ACLToken{})
 	f.want(map[string]string{"web.service.consul": "NXDOMAIN"})
-	if record := f.Decisions.Records()[0]; !record.Anonymous {
+	if record := f.Decisions.Records("")[0]; !record.Anonymous {
 		t.Errorf("an empty slot is recorded as %+v", record)
 	}
 }

@@ -20,7 +20,7 @@ func Routes() []route.Route {
 		Pattern: "GET " + addressPath + "{address}", Doc: "Find the node or service that has an IP address",
 		Filters: []acl.Permission{acl.NodeRead, acl.ServiceRead},
 		Handle: func(r *route.Request) (any, error) {
-			allows := func(needs ...acl.Need) bool { return r.Allows(needs[0]) && r.Allows(needs[len(needs)-1]) }
+			allows := func(needs ...acl.Need) bool { return r.Uses(needs[0]) && r.Uses(needs[len(needs)-1]) }
 			found := owner(r.State, parseAddress(r.PathValue("address")), allows)
 			if found == (Owner{}) { // say so if rules could be the reason, whether or not they are
 				r.Names(acl.NodeRead.Over(acl.Tree, ""))

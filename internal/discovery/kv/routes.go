@@ -70,7 +70,7 @@ func get(r *route.Request) (any, error) {
 
 // Visible returns the entries under prefix that the caller may read.
 func Visible(r *route.Request, prefix string) []*Entry {
-	if r.Allows(acl.KeyRead.Over(acl.Tree, prefix)) {
+	if r.Uses(acl.KeyRead.Over(acl.Tree, prefix)) {
 		return slices.Collect(entries.Scan(r.State, prefix))
 	}
 	r.Names(acl.KeyRead.Over(acl.Stem, prefix))

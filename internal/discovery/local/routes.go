@@ -24,7 +24,7 @@ func (r *Registry) Routes() []route.Route {
 		Checks: serviceRead, Handle: r.readService,
 	}, {
 		Pattern: "PUT /v1/agent/service/register", Doc: "Register a service and its checks with this agent",
-		Checks: registering, Handle: r.registerService,
+		Checks: serviceWrite, Sometimes: []acl.Permission{acl.ServiceRead, acl.NodeWrite}, Handle: r.registerService,
 	}, {
 		Pattern: "PUT /v1/agent/service/deregister/{id...}", Doc: "Remove a service and its checks from this agent",
 		Checks: serviceWrite, Handle: r.deregisterService,
@@ -39,22 +39,22 @@ func (r *Registry) Routes() []route.Route {
 		Filters: reads, Handle: r.listChecks,
 	}, {
 		Pattern: "PUT /v1/agent/check/register", Doc: "Register a check with this agent",
-		Checks: registering, Handle: r.registerCheck,
+		Sometimes: registering, Handle: r.registerCheck,
 	}, {
 		Pattern: "PUT /v1/agent/check/deregister/{id...}", Doc: "Remove a check from this agent",
-		Checks: writes, Handle: r.deregisterCheck,
+		Sometimes: writes, Handle: r.deregisterCheck,
 	}, {
 		Pattern: "PUT /v1/agent/check/pass/{id...}", Doc: "Mark a TTL check as passing",
-		Checks: writes, Handle: r.markCheck(catalog.Passing),
+		Sometimes: writes, Handle: r.markCheck(catalog.Passing),
 	}, {
 		Pattern: "PUT /v1/agent/check/warn/{id...}", Doc: "Mark a TTL check as warning",
-		Checks: writes, Handle: r.markCheck(catalog.Warning),
+		Sometimes: writes, Handle: r.markCheck(catalog.Warning),
 	}, {
 		Pattern: "PUT /v1/agent/check/fail/{id...}", Doc: "Mark a TTL check as critical",
-		Checks: writes, Handle: r.markCheck(catalog.Critical),
+		Sometimes: writes, Handle: r.markCheck(catalog.Critical),
 	}, {
 		Pattern: "PUT /v1/agent/check/update/{id...}", Doc: "Set the status and output of a TTL check",
-		Checks: writes, Handle: r.updateCheck,
+		Sometimes: writes, Handle: r.updateCheck,
 	}, {
 		Pattern: "GET /v1/agent/health/service/name/{name...}", Doc: "Report the health of a service's instances on this agent",
 		Checks: serviceRead, Filters: nodeRead, Handle: r.healthByName,

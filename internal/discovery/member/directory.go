@@ -72,18 +72,6 @@ func (d *Directory) Servers() []string {
 	return d.usable
 }
 
-// FindServer returns the cluster port of a server whose node ID passes the test, or "".
-func (d *Directory) FindServer(test func(nodeID string) bool) string {
-	d.lock()
-	defer d.mu.Unlock()
-	for id, address := range d.servers {
-		if test(id) {
-			return address
-		}
-	}
-	return ""
-}
-
 // Verify reports whether secret is that of the member with that name.
 func (d *Directory) Verify(name string, secret acl.Secret) bool {
 	d.lock()

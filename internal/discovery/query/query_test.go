@@ -166,7 +166,7 @@ func TestACapturedTokenStandsInAndStaysSecret(t *testing.T) {
 	id := f.create(definition{Name: "via-", Token: captured, Template: api.QueryTemplate{Type: query.PrefixMatch}, Service: selector{Service: "${name.suffix}"}})
 	f.wantNodes("", "via-web", "alpha")
 	f.wantNodes(root, "via-payroll")
-	if record := f.Decisions.Records()[0]; record.Checks[0].Name != "payroll" {
+	if record := f.Decisions.Records("")[0]; record.Checks[0].Name != "payroll" {
 		t.Errorf("recorded %+v", record)
 	}
 
@@ -182,7 +182,7 @@ func TestACapturedTokenStandsInAndStaysSecret(t *testing.T) {
 
 	f.Revoke(captured)
 	f.Do(root, "GET", "/v1/query/via-web/execute", nil).Want(http.StatusForbidden, "ACL not found")
-	if reason := f.Decisions.Records()[0].Reason; !strings.Contains(reason, id) {
+	if reason := f.Decisions.Records("")[0].Reason; !strings.Contains(reason, id) {
 		t.Errorf("the reason %q does not name the query", reason)
 	}
 }

@@ -26,25 +26,25 @@ func Routes(datacenter string, resolver route.Resolver, recorder route.Recorder)
 	watch := route.Watching(queries.Topic())
 	return []route.Route{{
 		Pattern: "POST /v1/query", Doc: "Create a prepared query",
-		Checks: writes, MaxBody: maxDefinition, Handle: create,
+		Sometimes: writes, MaxBody: maxDefinition, Handle: create,
 	}, {
 		Pattern: "GET /v1/query", Doc: "List prepared queries",
-		Filters: []acl.Permission{acl.QueryRead}, Checks: []acl.Permission{acl.ACLWrite}, Watch: watch, Handle: list,
+		Filters: []acl.Permission{acl.QueryRead}, Widens: []acl.Permission{acl.ACLWrite}, Watch: watch, Handle: list,
 	}, {
 		Pattern: "GET /v1/query/{id}", Doc: "Read a prepared query",
-		Checks: reads, Watch: watch, Handle: read,
+		Sometimes: reads, Watch: watch, Handle: read,
 	}, {
 		Pattern: "PUT /v1/query/{id}", Doc: "Update a prepared query",
-		Checks: writes, MaxBody: maxDefinition, Handle: update,
+		Sometimes: writes, MaxBody: maxDefinition, Handle: update,
 	}, {
 		Pattern: "DELETE /v1/query/{id}", Doc: "Delete a prepared query",
-		Checks: writes, Handle: func(r *route.Request) (any, error) { return nil, send(r, change{Replaces: pathID(r)}) },
+		Sometimes: writes, Handle: func(r *route.Request) (any, error) { return nil, send(r, change{Replaces: pathID(r)}) },
 	}, {
 		Pattern: "GET /v1/query/{name}/execute", Doc: "Run a prepared query, by name or ID (`?near`, `?limit`)",
 		Filters: []acl.Permission{acl.NodeRead, acl.ServiceRead}, Handle: a.execute,
 	}, {
 		Pattern: "GET /v1/query/{name}/explain", Doc: "Show the query that a name finds, with its template filled in",
-		Checks: reads, Handle: explain,
+		Sometimes: reads, Handle: explain,
 	}}
 }
 
@@ -179,7 +179,7 @@ func (a api) visible(r *route.Request, q *Query, mesh bool) ([]catalog.Instance,
 		return nil, nil, err
 	}
 	// What another token's rules hid is for operators to learn, not for the caller.
-	instances, hidden := Visible(instances, mesh, holder.Authorizer)
+	instances, hidden := Visible(instances, mesh, holder)
 	if hidden != nil {
 		a.recorder.Record(route.Denial{Effect: route.Filtered, Caller: holder, Request: r.Method + " " + r.URL.Path, Needs: hidden})
 	}

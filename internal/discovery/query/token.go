@@ -24,7 +24,7 @@ const maxHidden = 8
 
 // Visible returns the instances that by may see, in place, and the first few needs that hid the others.
 // mesh says that they were found by their destination.
-func Visible(instances []catalog.Instance, mesh bool, by *acl.Authorizer) (visible []catalog.Instance, hidden []acl.Need) {
+func Visible(instances []catalog.Instance, mesh bool, by route.Caller) (visible []catalog.Instance, hidden []acl.Need) {
 	visible = slices.DeleteFunc(instances, func(instance catalog.Instance) (hide bool) {
 		node, service := instance.ReadNeeds()
 		needs := append(make([]acl.Need, 0, 3), service, node)
@@ -32,12 +32,15 @@ func Visible(instances []catalog.Instance, mesh bool, by *acl.Authorizer) (visib
 			needs = append(needs, instance.DestinationNeed())
 		}
 		for _, need := range needs {
-			if by.Allows(need) {
+			if by.Authorizer.Allows(need) {
 				continue
 			}
 			if hide = true; len(hidden) < maxHidden && !slices.Contains(hidden, need) {
 				hidden = append(hidden, need)
 			}
+		}
+		if !hide {
+			by.Note(needs...)
 		}
 		return hide
 	})

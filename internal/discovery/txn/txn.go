@@ -31,9 +31,9 @@ type Config struct {
 func Routes(config Config) []route.Route {
 	return []route.Route{{
 		Pattern: "PUT /v1/txn", Doc: "Apply up to 128 key/value and catalog operations, all or nothing",
-		Checks:  []acl.Permission{acl.KeyWrite, acl.NodeWrite, acl.ServiceWrite},
-		Filters: []acl.Permission{acl.KeyRead, acl.NodeRead, acl.ServiceRead},
-		MaxBody: config.MaxBodySize, Handle: config.handle,
+		Sometimes: []acl.Permission{acl.KeyWrite, acl.NodeWrite, acl.ServiceWrite},
+		Filters:   []acl.Permission{acl.KeyRead, acl.NodeRead, acl.ServiceRead},
+		MaxBody:   config.MaxBodySize, Handle: config.handle,
 	}}
 }
 

@@ -66,7 +66,7 @@ func New(t testing.TB) *Server {
 	upstream := cluster.NewUpstream(cluster.UpstreamConfig{Self: server, Servers: func() []string { return []string{server.Addr()} }})
 	t.Cleanup(upstream.Close)
 	link := &route.Link{Upstream: upstream, NodeName: NodeName, NodeSecret: "node-secret", DefaultToken: func() acl.Secret { return "" }}
-	return &Server{Cluster: server, Link: link, Decisions: explain.NewLog(NodeName, "test", logger), Logger: logger, Resolver: known, t: t, tokens: known}
+	return &Server{Cluster: server, Link: link, Decisions: explain.NewLog(NodeName, false, logger), Logger: logger, Resolver: known, t: t, tokens: known}
 }
 
 // NewNomad is New for the Nomad API, in Region, with admit as route.Config.AdmitNode.

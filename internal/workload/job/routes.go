@@ -56,8 +56,8 @@ func (svc *Service) Routes() []route.Route {
 			Pattern: "GET /v1/node/pool/{name}/jobs", Doc: "List the jobs of a node pool", Needs: []acl.Need{acl.NodePoolRead.On("{name}")}, Filters: listing, Watch: all,
 			Handle: func(r *route.Request) (any, error) { return list(r, r.PathValue("name")) },
 		},
-		{Pattern: "PUT /v1/jobs", Doc: register, Checks: slices.Concat(registering, Mounting), MaxBody: MaxBody, Handle: svc.register},
-		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: slices.Concat(registering, Mounting), MaxBody: MaxBody, Handle: svc.register},
+		{Pattern: "PUT /v1/jobs", Doc: register, Checks: registering, Sometimes: Mounting, MaxBody: MaxBody, Handle: svc.register},
+		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: registering, Sometimes: Mounting, MaxBody: MaxBody, Handle: svc.register},
 		{Pattern: "PUT /v1/validate/job", Doc: "Check a job", Checks: readJob, MaxBody: MaxBody, Handle: svc.validate},
 		namespace.Either([]acl.Permission{acl.ParseJob, acl.SubmitJob}, route.Route{
 			Pattern: "PUT /v1/jobs/parse", Doc: "Turn a job file into JSON", Local: true, MaxBody: MaxBody, Handle: parse,
@@ -74,7 +74,7 @@ func (svc *Service) Routes() []route.Route {
 		changing("evaluate-job", "PUT /v1/job/{job}/evaluate", "Have the scheduler look at a job again", evaluateJob),
 		{
 			Pattern: "PUT /v1/job/{job}/revert", Doc: "Bring an old version back as a new one; submit-job or revert-job will do, with the right to mount its volumes",
-			Checks: slices.Concat(reverting, Mounting), Filters: readJob, Handle: svc.revert,
+			Checks: reverting, Sometimes: Mounting, Filters: readJob, Handle: svc.revert,
 		},
 		changing("stable-job", "PUT /v1/job/{job}/stable", "Mark a version as stable, or not", markStable),
 		changing("tag-job-version", "PUT /v1/job/{job}/versions/{tag}/tag", "Tag a version, which keeps it", tagVersion),
@@ -88,7 +88,7 @@ func (svc *Service) Routes() []route.Route {
 			Pattern: "PUT /v1/job/{job}/scale", Doc: "Change a group's count, or record a scaling event", MaxBody: maxScalingBody, Handle: svc.scale,
 		}),
 		{
-			Pattern: "GET /v1/scaling/policies", Doc: "List scaling policies (`?job`, `?type`); list-jobs with read-job will do too", Checks: listing,
+			Pattern: "GET /v1/scaling/policies", Doc: "List scaling policies (`?job`, `?type`); list-jobs with read-job will do too", Sometimes: listing,
 			Filters: []acl.Permission{acl.ListScalingPolicies, acl.ReadJob}, Watch: all, Handle: listPolicies,
 		},
 		{

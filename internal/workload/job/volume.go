@@ -10,7 +10,7 @@ import (
 	"muster/internal/route"
 )
 
-// Mounting is the permissions on host volumes, which a route that puts a job to work declares in Checks.
+// Mounting is the permissions on host volumes, which a route that puts a job to work declares in Sometimes.
 var Mounting = []acl.Permission{acl.MountReadOnly, acl.MountReadWrite}
 
 // mountNeeds returns what the caller lacks for spec's volumes. spec need not have been prepared.
@@ -31,10 +31,11 @@ func mountNeeds(r *route.Request, spec *api.Job, on func(acl.Permission, string)
 		switch need := on(acl.MountReadWrite, name); {
 		case len(needs) == maxMountsNamed:
 			return needs
-		case r.Allows(need):
 		case writes[name]:
-			needs = append(needs, need)
-		case !r.Allows(on(acl.MountReadOnly, name)):
+			if !r.Uses(need) {
+				needs = append(needs, need)
+			}
+		case !r.Uses(on(acl.MountReadOnly, name)) && !r.Uses(need):
 			needs = append(needs, on(acl.MountReadOnly, name))
 		}
 	}

@@ -87,7 +87,7 @@ func (x *Exchange) Routes() []route.Route {
 		Pattern: "PUT " + answerPath + "{ticket}", Doc: "Take one such request", Node: true, MaxBody: route.Endless, Handle: x.answer,
 	}, {
 		Pattern: "PUT " + linePath, Doc: "Reach a node on behalf of a token that holds one of these permissions; for agents only", MaxBody: route.Endless,
-		Checks: slices.Concat(allocPermissions, nodePermissions), Filters: []acl.Permission{acl.ReadJob}, Handle: x.connect,
+		Sometimes: slices.Concat(allocPermissions, nodePermissions), Filters: []acl.Permission{acl.ReadJob}, Handle: x.connect,
 	}}
 }
 

@@ -51,7 +51,7 @@ func (r *Runner) execRoute(pattern, doc string, choose func(call, *task) ([]stri
 		}
 		return route.Stream(s.serve), nil
 	}, acl.AllocExec)
-	rt.Checks = []acl.Permission{acl.AllocExec, acl.AllocNodeExec}
+	rt.Sometimes = []acl.Permission{acl.AllocNodeExec}
 	return rt
 }
 

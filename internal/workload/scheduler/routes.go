@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"slices"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -19,7 +18,7 @@ var planning = job.Submitting("plan-job")
 func Routes(jobs *job.Service) []route.Route {
 	return []route.Route{{
 		Pattern: "PUT /v1/job/{job}/plan", Doc: "Show what running a job would change and place, and change nothing; submit-job or plan-job will do, with the right to mount its volumes",
-		Checks: slices.Concat(planning, job.Mounting), Filters: []acl.Permission{acl.ReadJob}, MaxBody: job.MaxBody,
+		Checks: planning, Sometimes: job.Mounting, Filters: []acl.Permission{acl.ReadJob}, MaxBody: job.MaxBody,
 		Handle: func(r *route.Request) (any, error) { return dryRun(r, jobs) },
 	}}
 }

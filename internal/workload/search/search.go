@@ -97,7 +97,7 @@ func (q *query) visible(k kind, prefix string) iter.Seq[object] {
 	return func(yield func(object) bool) {
 		for o := range k.objects(q.r.State, q.Namespace, prefix) {
 			asked := o.namespace == "" || o.namespace == q.Namespace || q.Namespace == namespace.Every
-			if asked && strings.HasPrefix(o.id, prefix) && q.r.Allows(k.need(o)) && !yield(o) {
+			if asked && strings.HasPrefix(o.id, prefix) && q.r.Uses(k.need(o)) && !yield(o) {
 				return
 			}
 		}

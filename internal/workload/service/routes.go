@@ -22,9 +22,9 @@ func Routes() []route.Route {
 	readJob, watchAll := []acl.Permission{acl.ReadJob}, route.Watching(Table.Topic())
 	asWorkload := []acl.Permission{acl.ReadServices}
 	return []route.Route{offersRoute, {
-		Pattern: "GET /v1/services", Doc: "List the names and tags of services (`?prefix`)", Filters: readJob, Checks: asWorkload, Watch: watchAll, Handle: listNames,
+		Pattern: "GET /v1/services", Doc: "List the names and tags of services (`?prefix`)", Filters: readJob, Sometimes: asWorkload, Watch: watchAll, Handle: listNames,
 	}, {
-		Pattern: "GET /v1/service/{name}", Doc: "List a service's registrations (`?choose=COUNT|KEY` picks a stable few)", Filters: readJob, Checks: asWorkload, Handle: listOne,
+		Pattern: "GET /v1/service/{name}", Doc: "List a service's registrations (`?choose=COUNT|KEY` picks a stable few)", Filters: readJob, Sometimes: asWorkload, Handle: listOne,
 		Watch: func(r *route.Request) store.Topic {
 			if r.Namespace() == namespace.Every {
 				return Table.Topic()

@@ -40,11 +40,11 @@ func (svc *Service) RekeyDuty() cluster.Duty {
 // Routes returns the routes for variables.
 func (svc *Service) Routes() []route.Route {
 	const one = " /v1/var/{path...}"
-	writes := []acl.Permission{acl.VariableWrite}
+	reads, writes := []acl.Permission{acl.VariableRead}, []acl.Permission{acl.VariableWrite}
 	return []route.Route{{
 		Pattern: "GET /v1/vars", Doc: "List variables, without their items (`?prefix`)", Filters: []acl.Permission{acl.VariableList}, Watch: watchList, Handle: list,
 	}, {
-		Pattern: "GET" + one, Doc: "Read a variable", Checks: []acl.Permission{acl.VariableRead}, Handle: read,
+		Pattern: "GET" + one, Doc: "Read a variable", Checks: reads, Handle: read,
 		Watch: func(r *route.Request) store.Topic { return store.Exactly(topicPrefix + named(r).key()) },
 	}, {
 		Pattern: "PUT" + one + "?lock-acquire", Doc: "Lock a variable, making it if need be", Checks: writes, Handle: svc.writing(svc.acquire),
@@ -53,9 +53,9 @@ func (svc *Service) Routes() []route.Route {
 	}, {
 		Pattern: "PUT" + one + "?lock-release", Doc: "Release a lock", Checks: writes, Handle: svc.writing(releaseLock),
 	}, {
-		Pattern: "PUT" + one, Doc: "Create or replace a variable (`?cas`)", Checks: []acl.Permission{acl.VariableWrite, acl.VariableRead}, Handle: svc.writing(svc.replace),
+		Pattern: "PUT" + one, Doc: "Create or replace a variable (`?cas`)", Checks: writes, Widens: reads, Handle: svc.writing(svc.replace),
 	}, {
-		Pattern: "DELETE" + one, Doc: "Delete a variable (`?cas`)", Checks: []acl.Permission{acl.VariableDestroy, acl.VariableRead}, Handle: svc.destroy,
+		Pattern: "DELETE" + one, Doc: "Delete a variable (`?cas`)", Checks: []acl.Permission{acl.VariableDestroy}, Widens: reads, Handle: svc.destroy,
 	}}
 }
 

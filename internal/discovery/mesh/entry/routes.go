@@ -24,15 +24,15 @@ func Routes() []route.Route {
 		return kind
 	}
 	return []route.Route{{
-		Pattern: "PUT /v1/config", Doc: "Write a config entry (`?cas`)", Checks: writes, MaxBody: MaxSize, Handle: set,
+		Pattern: "PUT /v1/config", Doc: "Write a config entry (`?cas`)", Sometimes: writes, MaxBody: MaxSize, Handle: set,
 	}, {
 		Pattern: "GET /v1/config/{kind}", Doc: "List the config entries of a kind", Filters: reads, Shared: true, Handle: list,
 		Watch: func(r *route.Request) store.Topic { return kind(r).Topic() },
 	}, {
-		Pattern: "GET /v1/config/{kind}/{name...}", Doc: "Read a config entry", Checks: reads, Shared: true, Handle: get,
+		Pattern: "GET /v1/config/{kind}/{name...}", Doc: "Read a config entry", Sometimes: reads, Shared: true, Handle: get,
 		Watch: func(r *route.Request) store.Topic { return kind(r).TopicOf(r.PathValue("name")) },
 	}, {
-		Pattern: "DELETE /v1/config/{kind}/{name...}", Doc: "Delete a config entry (`?cas`)", Checks: writes, Handle: del,
+		Pattern: "DELETE /v1/config/{kind}/{name...}", Doc: "Delete a config entry (`?cas`)", Sometimes: writes, Handle: del,
 	}}
 }
 

@@ -35,7 +35,7 @@ type Gate struct {
 func (g Gate) Routes() []route.Route {
 	return []route.Route{{
 		Pattern: "POST " + authorizePath, Doc: "Say whether a certificate's holder may connect to a service, and why",
-		Checks: []acl.Permission{acl.ServiceWrite, acl.IntentionRead}, Local: true, Handle: g.authorize,
+		Checks: []acl.Permission{acl.ServiceWrite}, Sometimes: []acl.Permission{acl.IntentionRead}, Local: true, Handle: g.authorize,
 	}, {
 		Pattern: "GET " + policyPath + "{service}", Doc: "Read all that decides the connections to a service",
 		Needs: []acl.Need{acl.IntentionRead.Over(acl.AnyCase, "{service}")}, Watch: route.Watching(entry.ServiceIntentions.Topic()), Shared: true,
@@ -86,7 +86,7 @@ func (g Gate) authorize(r *route.Request) (any, error) {
 	}
 	v, refused := g.judge(p, client, asked.Target)
 	if !v.Authorized {
-		id := g.Recorder.Record(route.Denial{Effect: route.ConnectionRefused, Caller: r.Caller, Request: "POST " + authorizePath, Connection: &refused})
+		id := g.Recorder.Record(route.Denial{Effect: route.ConnectionRefused, Caller: r.Caller, Request: "POST " + authorizePath, Connection: &refused, Told: v.Reason})
 		r.ReplyHeader().Set(route.DecisionHeader, id)
 		v.Reason += "; decision: " + id
 	}

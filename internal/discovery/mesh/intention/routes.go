@@ -56,7 +56,7 @@ func byID(r *route.Request) (Intention, error) {
 
 func list(r *route.Request) (any, error) {
 	return route.Filter(r, collect(entry.ServiceIntentions.All(r.State), func(in rule) bool {
-		return r.Allows(entry.ReadNeed(in.Source)) || r.Sees(entry.ReadNeed(in.Destination))
+		return r.Uses(entry.ReadNeed(in.Source)) || r.Sees(entry.ReadNeed(in.Destination))
 	}))
 }
 

@@ -1,0 +1,101 @@
+package identity
+
+import (
+	"cmp"
+	"iter"
+	"strings"
+	"time"
+
+	"muster/internal/route"
+	"muster/internal/store"
+)
+
+// A Holder is whoever has rights, and those rights. It holds no secret.
+type Holder struct {
+	API            API
+	AccessorID     string // empty for the tasks that a policy is bound to
+	Description    string
+	Unrestricted   bool         `json:",omitempty"`
+	AllowByDefault bool         `json:",omitempty"`
+	Sources        []RuleSource `json:",omitempty"`
+}
+
+// Anonymous reports whether h stands for the requests to its API that carry no token.
+func (h Holder) Anonymous() bool { return isAnonymous(h.AccessorID) }
+
+func (s *Service) holder(api API, description string, rights Rights) Holder {
+	return Holder{api, rights.Accessor, description, rights.Unrestricted, s.config.AllowByDefault, rights.Sources}
+}
+
+func (s *Service) tokenHolder(state *store.Snapshot, t *Token) Holder {
+	return s.holder(t.API, cmp.Or(t.Name, t.Description), t.Rights(state, s.config.Datacenter))
+}
+
+// Holder returns the live token of either API that has that accessor, or a 404.
+func (s *Service) Holder(state *store.Snapshot, accessor string) (Holder, error) {
+	switch t := tokens.Get(state, accessor); {
+	case !s.config.Enabled:
+		return Holder{}, errDisabled
+	case accessor == nomadAnonymous:
+		rights, err := s.config.nomadRights(state, anonymousSecret, time.Now())
+		return s.holder(Nomad, "Anonymous Token", rights), err
+	case t != nil && !expired(t.ExpirationTime, time.Now()):
+		return s.tokenHolder(state, t), nil
+	}
+	return Holder{}, route.NotFound("No live token has that AccessorID")
+}
+
+// Holders yields the live tokens of both APIs, then the tasks that policies are bound to.
+func (s *Service) Holders(state *store.Snapshot) (iter.Seq[Holder], error) {
+	anonymous, err := s.Holder(state, nomadAnonymous)
+	return func(yield func(Holder) bool) {
+		now := time.Now()
+		for t := range tokens.Scan(state, "") {
+			if !expired(t.ExpirationTime, now) && !yield(s.tokenHolder(state, t)) {
+				return
+			}
+		}
+		if len(anonymous.Sources) > 0 && !yield(anonymous) {
+			return
+		}
+		for p := range policies.Scan(state, "") {
+			if p.JobACL == (JobACL{}) {
+				continue
+			}
+			var rights Rights
+			for _, bound := range BoundPolicies(state, p.JobACL) {
+				rights.Sources = append(rights.Sources, bound.Source())
+			}
+			if !yield(s.holder(Nomad, p.JobACL.Tasks(), rights)) {
+				return
+			}
+		}
+	}, err
+}
+
+// Tasks says whom a policy is bound to.
+func (j JobACL) Tasks() string {
+	return "the tasks of " + strings.TrimRight(strings.Join([]string{j.Namespace, j.JobID, j.Group, j.Task}, "/"), "/")
+}
+
+// PolicyNamed returns the rules of an API's policy, or a 404.
+func PolicyNamed(state *store.Snapshot, api API, name string) (RuleSource, error) {
+	if p := policiesByName.First(state, nameKey(api, name)); p != nil {
+		return p.Source(), nil
+	}
+	return RuleSource{}, route.NotFound("The %s API has no policy named %.256q", api, name)
+}
+
+// HasAccessor reports whether accessor is a stored token's, or that of Nomad's anonymous caller.
+func HasAccessor(state *store.Snapshot, accessor string) bool {
+	return accessor == nomadAnonymous || tokens.Get(state, accessor) != nil
+}
+
+// OnTokenDeleted makes hook run inside each command that deletes a token. Call it only from init.
+func OnTokenDeleted(hook func(tx *store.Tx, accessor string)) {
+	tokens.OnChange(func(tx *store.Tx, before, after *Token) {
+		if after == nil {
+			hook(tx, before.AccessorID)
+		}
+	})
+}
