@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -22,6 +23,7 @@ import (
 //	schedule [HCL...]         start a Nomad server that runs tasks too, and set NOMAD_ADDR
 //	capture NAME STREAM RE    set a variable to RE's first group in stdout or stderr
 //	until RE PROGRAM [ARG...] run a program until its output matches
+//	exit CODE PROGRAM [ARG...] run a program, and check its exit code
 //	mode FILE OCTAL           check a file's permissions
 //
 // $DENY is the HCL for default-deny ACLs, and $ROOT their management token.
@@ -49,7 +51,7 @@ func TestCLI(t *testing.T) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"serve": scriptServe, "schedule": scriptSchedule, "capture": scriptCapture, "until": scriptUntil, "mode": scriptMode,
+			"serve": scriptServe, "schedule": scriptSchedule, "capture": scriptCapture, "until": scriptUntil, "mode": scriptMode, "exit": scriptExit,
 		},
 	})
 }
@@ -87,6 +89,16 @@ func scriptUntil(ts *testscript.TestScript, _ bool, args []string) {
 	agenttest.Eventually(ts.Value("t").(testing.TB), fmt.Sprint(args), func() bool {
 		return ts.Exec(args[1], args[2:]...) == nil && want.MatchString(ts.ReadFile("stdout"))
 	})
+}
+
+func scriptExit(ts *testscript.TestScript, _ bool, args []string) {
+	code, err := 0, ts.Exec(args[1], args[2:]...)
+	if failure, ok := errors.AsType[*exec.ExitError](err); ok {
+		code, err = failure.ExitCode(), nil
+	}
+	if ts.Check(err); fmt.Sprint(code) != args[0] {
+		ts.Fatalf("exit code %d, want %s", code, args[0])
+	}
 }
 
 func scriptMode(ts *testscript.TestScript, _ bool, args []string) {

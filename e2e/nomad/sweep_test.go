@@ -1,6 +1,7 @@
 package nomad_test
 
 import (
+	"fmt"
 	"net/http"
 	"regexp"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/route"
+	"muster/internal/route/routetest"
 	"muster/internal/workload/absent"
 	"muster/internal/workload/workloadtest"
 )
@@ -21,8 +23,9 @@ const marker = "hidden"
 // public lists the routes that check no permission. Adding one is a decision for review.
 var public = []string{
 	"GET /.well-known/jwks.json", "GET /.well-known/openid-configuration",
-	"GET /v1/acl/token/self", "GET /v1/agent/health", "GET /v1/metrics", "GET /v1/regions", "GET /v1/status/leader", "GET /v1/status/peers",
-	"PUT /v1/acl/bootstrap", "PUT /v1/acl/token/onetime", "PUT /v1/acl/token/onetime/exchange",
+	"GET /v1/acl/token/self", "GET /v1/agent/health", "GET /v1/metrics", "GET /v1/muster/acl/self", "GET /v1/muster/routes",
+	"GET /v1/regions", "GET /v1/status/leader", "GET /v1/status/peers",
+	"PUT /v1/acl/bootstrap", "PUT /v1/acl/token/onetime", "PUT /v1/acl/token/onetime/exchange", "PUT /v1/muster/acl/check",
 }
 
 // A world is an agent with one row of each kind, in the namespace marker.
@@ -84,8 +87,7 @@ const sample = `{"Name": "hidden", "Job": {"ID": "hidden"}, "Items": {"a": "b"},
 func TestNoRouteIsUnguarded(t *testing.T) {
 	w := populate(t)
 	powerless := w.NomadToken("nothing", "")
-	index := func() string { return w.Do(root, "GET", "/v1/operator/raft/configuration", nil).Index() }
-	before := index()
+	before := w.LastChange()
 	var open []string
 	for _, rt := range w.NomadRoutes() {
 		method, url := w.request(rt)
@@ -101,7 +103,8 @@ func TestNoRouteIsUnguarded(t *testing.T) {
 				for _, namespace := range []string{marker, "*"} {
 					reply := w.Do(secret, method, url+"&namespace="+namespace, sample)
 					refused := reply.Status == http.StatusForbidden && strings.HasPrefix(reply.Body, "Permission denied")
-					if emptied := rt.Needs == nil && reply.Status == http.StatusOK && !strings.Contains(reply.Body, marker); !refused && !emptied {
+					own := strings.HasSuffix(rt.Pattern, "/decisions") && !strings.Contains(reply.Body, "Checks") // which repeat its requests
+					if emptied := rt.Needs == nil && reply.Status == http.StatusOK && (own || !strings.Contains(reply.Body, marker)); !refused && !emptied {
 						t.Errorf("%s in %s: %d %.200s", rt.Pattern, namespace, reply.Status, reply.Body)
 					}
 					if decision := reply.Header.Get(route.DecisionHeader); refused && w.Do(root, "GET", "/v1/muster/decision/"+decision, nil).Status != http.StatusOK {
@@ -114,8 +117,25 @@ func TestNoRouteIsUnguarded(t *testing.T) {
 	if slices.Sort(open); !slices.Equal(open, public) {
 		t.Errorf("the public routes are now %q", open)
 	}
-	if after := index(); after != before {
-		t.Errorf("the state's index went from %s to %s", before, after)
+	if after := w.LastChange(); after != before {
+		t.Errorf("the state's index went from %d to %d", before, after)
+	}
+}
+
+func TestRequestsFareAsPredicted(t *testing.T) {
+	w := populate(t)
+	tokens := map[string]string{}
+	skipped := regexp.MustCompile(`^DELETE|/(monitor|stream|purge|gc|rotate|drain|line)|pprof/`)
+	for _, rt := range w.NomadRoutes() {
+		if method, url := w.request(rt); !rt.Node && !skipped.MatchString(rt.Pattern) && rt.Public == "" {
+			url += "&namespace=" + marker
+			agenttest.CheckPredictions(t, route.Nomad, rt, url, marker, func(rules string) routetest.Response {
+				if tokens[rules] == "" {
+					tokens[rules] = w.NomadToken(fmt.Sprint("p", len(tokens)), rules)
+				}
+				return w.Do(tokens[rules], method, url, sample)
+			})
+		}
 	}
 }
 

@@ -1,17 +1,21 @@
 package server_test
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
 	"net/http"
 	"os"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/explain/demand"
 	"muster/internal/route"
+	"muster/internal/route/routetest"
 	"muster/internal/workload/absent"
 )
 
@@ -21,8 +25,8 @@ const marker = "hidden"
 // public lists the routes that check no permission. Adding one is a decision for review.
 var public = []string{
 	"GET /v1/acl/info/{secret...}", "GET /v1/acl/replication", "GET /v1/acl/token/self", "GET /v1/agent/connect/ca/roots",
-	"GET /v1/agent/version", "GET /v1/catalog/datacenters", "GET /v1/connect/ca/roots", "GET /v1/status/leader",
-	"GET /v1/status/peers", "GET /{$}", "POST /v1/acl/login", "POST /v1/acl/logout", "POST /v1/internal/acl/authorize", "PUT /v1/acl/bootstrap",
+	"GET /v1/agent/version", "GET /v1/catalog/datacenters", "GET /v1/connect/ca/roots", "GET /v1/muster/acl/self", "GET /v1/muster/routes", "GET /v1/status/leader",
+	"GET /v1/status/peers", "GET /{$}", "POST /v1/acl/login", "POST /v1/acl/logout", "POST /v1/internal/acl/authorize", "PUT /v1/acl/bootstrap", "PUT /v1/muster/acl/check",
 }
 
 // bodies are requests that would succeed with the right token, by path. A route
@@ -87,7 +91,7 @@ func (w world) request(rt route.Route) (method, url, body string) {
 }
 
 func (w world) fingerprint() string {
-	return w.Do(root, "GET", "/v1/operator/raft/configuration", nil).Index() +
+	return fmt.Sprint(w.LastChange()) +
 		w.Do(root, "GET", "/v1/agent/services", nil).Body + w.Do(root, "GET", "/v1/agent/checks", nil).Body
 }
 
@@ -115,7 +119,10 @@ func TestNoRouteIsUnguarded(t *testing.T) {
 			refused := strings.Contains(reply.Body, "Permission denied") && reply.Status >= 400
 			shown := strings.ReplaceAll(reply.Body, `"Service":"hidden"`, "") // a query's result repeats the name that was asked for
 			emptied := len(rt.Filters) > 0 && method == http.MethodGet && reply.Status < 500 && (!strings.Contains(shown, marker) || reply.Status == 404)
-			if !refused && !emptied {
+			own := secret != "" && len(rt.Widens) > 0 && len(rt.Permissions()) == 1 && reply.Status == http.StatusOK // its own decisions
+			if own && !strings.Contains(reply.Body, "Checks") {
+				continue
+			} else if !refused && !emptied {
 				t.Errorf("%s: %d %.200s", rt.Pattern, reply.Status, reply.Body)
 			}
 			if secret != "" && w.Do(root, "GET", "/v1/muster/decision/"+reply.Header.Get(route.DecisionHeader), nil).Status != http.StatusOK {
@@ -128,6 +135,22 @@ func TestNoRouteIsUnguarded(t *testing.T) {
 	}
 	if after := w.fingerprint(); after != before {
 		t.Errorf("the state changed from\n%s to\n%s", before, after)
+	}
+}
+
+func TestRequestsFareAsPredicted(t *testing.T) {
+	w := populate(t)
+	tokens := map[string]string{}
+	skipped := regexp.MustCompile(`agent/(leave|join|monitor|metrics/stream)|pprof|/destroy|deregister|^DELETE|transfer`)
+	for _, rt := range w.Routes() {
+		if method, url, body := w.request(rt); !rt.Node && !skipped.MatchString(rt.Pattern) && rt.Public == "" {
+			agenttest.CheckPredictions(t, route.Consul, rt, url, marker, func(rules string) routetest.Response {
+				if tokens[rules] == "" {
+					tokens[rules] = w.Token(fmt.Sprint("p", len(tokens)), rules)
+				}
+				return w.Do(tokens[rules], method, url, body)
+			})
+		}
 	}
 }
 
@@ -161,12 +184,32 @@ func TestNoMistakeIsAServerError(t *testing.T) {
 	}
 }
 
-var update = flag.Bool("update", false, "rewrite the table in docs/api.md")
+var update = flag.Bool("update", false, "rewrite what is generated from the route table")
+
+func TestTheWorkbenchKnowsTheRouteTable(t *testing.T) {
+	table := slices.Concat(
+		demand.Table(route.Consul, agenttest.Start(t, agenttest.Deny).Routes()),
+		demand.Table(route.Nomad, slices.DeleteFunc(agenttest.StartNomad(t, agenttest.NomadACL).NomadRoutes(), isAbsent)),
+	)
+	if builtin, err := demand.Builtin(); *update {
+		var lines []string
+		for _, op := range table {
+			line, _ := json.Marshal(op)
+			lines = append(lines, string(line))
+		}
+		if err := os.WriteFile("../../internal/explain/demand/routes.json", []byte("[\n"+strings.Join(lines, ",\n")+"\n]\n"), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	} else if err != nil || !reflect.DeepEqual(builtin, table) {
+		t.Errorf("routes.json is out of date (%v): run go test ./e2e/server -run RouteTable -update", err)
+	}
+}
+
+func isAbsent(rt route.Route) bool { return rt.Public == absent.Reason }
 
 func TestTheAPIReferenceMatchesTheRouteTable(t *testing.T) {
 	checkReference(t, "../../docs/api.md", agenttest.Start(t, agenttest.Deny).Routes())
-	checkReference(t, "../../docs/scheduler-api.md", slices.DeleteFunc(agenttest.StartNomad(t, agenttest.NomadACL).NomadRoutes(),
-		func(rt route.Route) bool { return rt.Public == absent.Reason }))
+	checkReference(t, "../../docs/scheduler-api.md", slices.DeleteFunc(agenttest.StartNomad(t, agenttest.NomadACL).NomadRoutes(), isAbsent))
 }
 
 func checkReference(t *testing.T, file string, routes []route.Route) {
@@ -200,7 +243,7 @@ func checkReference(t *testing.T, file string, routes []route.Route) {
 	if err == nil && *update {
 		err = os.WriteFile(file, []byte(intro+heading+table.String()), 0o644)
 	} else if got != table.String() {
-		t.Error("docs/api.md is out of date: run go test ./e2e/server -run APIReference -update")
+		t.Error("docs/api.md is out of date: run go test ./e2e/server -run RouteTable -update")
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"muster/internal/hcltree"
 )
@@ -44,16 +45,26 @@ func (p Permission) Whole() Permission {
 	return p
 }
 
-// ParsePermission reads a permission as a person types it, in any letter case.
-func ParsePermission(text string) (Permission, error) {
+var permissions = sync.OnceValue(func() []string {
 	known := []string{string(SeeNamespace), string(ReadServices)}
 	for _, resource := range Resources() {
 		for _, permission := range resource.Permissions() {
 			known = append(known, string(permission))
 		}
 	}
-	word := strings.ToLower(text)
-	if slices.Contains(known, word) {
+	return slices.Sorted(slices.Values(known))
+})
+
+// Known reports whether there is such a permission.
+func (p Permission) Known() bool {
+	_, found := slices.BinarySearch(permissions(), string(p))
+	return found
+}
+
+// ParsePermission reads a permission as a person types it, in any letter case.
+func ParsePermission(text string) (Permission, error) {
+	word, known := strings.ToLower(text), permissions()
+	if Permission(word).Known() {
 		return Permission(word), nil
 	}
 	guess := hcltree.Nearest(word, known)

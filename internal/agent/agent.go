@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"muster/internal/access"
 	"muster/internal/acl"
 	"muster/internal/cluster"
 	"muster/internal/config"
@@ -25,6 +26,7 @@ import (
 	"muster/internal/join"
 	"muster/internal/keyring"
 	"muster/internal/route"
+	"muster/internal/store"
 	"muster/internal/telemetry"
 	"muster/internal/tlsconf"
 )
@@ -53,6 +55,7 @@ type Agent struct {
 	metrics   *telemetry.Metrics
 	identity  *identity.Service
 	decisions *explain.Log
+	usage     *access.Tracker
 	events    *event.Log
 	registry  *local.Registry // nil without the Consul half
 	router    *route.Router   // without the Consul half, only what servers ask of each other
@@ -161,6 +164,9 @@ func (a *Agent) Routes() []route.Route { return a.router.Table() }
 
 // NomadRoutes returns the table of the scheduler's API.
 func (a *Agent) NomadRoutes() []route.Route { return a.nomad.router.Table() }
+
+// State returns a server's latest state.
+func (a *Agent) State() *store.Snapshot { return a.server.Store().Snapshot() }
 
 // Done is closed when the agent has left or failed, and must be closed.
 func (a *Agent) Done() <-chan struct{} { return a.ctx.Done() }

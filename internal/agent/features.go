@@ -8,6 +8,7 @@ import (
 
 	metrics "github.com/hashicorp/go-metrics/compat"
 
+	"muster/internal/access"
 	"muster/internal/acl"
 	"muster/internal/config"
 	"muster/internal/discovery/catalog"
@@ -18,6 +19,7 @@ import (
 	"muster/internal/discovery/session"
 	"muster/internal/discovery/txn"
 	"muster/internal/explain"
+	"muster/internal/explain/demand"
 	"muster/internal/identity"
 	"muster/internal/route"
 	"muster/internal/snapshot"
@@ -39,6 +41,8 @@ func (a *Agent) openIdentity(c *config.Config) (err error) {
 		NodeName: c.NodeName, Datacenter: c.Datacenter, DataDir: c.DataDir, Logger: a.logger.Named("acl"),
 		InitialManagement: c.ACL.Tokens.InitialManagement, Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence,
 	}
+	a.usage = access.NewTracker(a.server, a.ownLink())
+	settings.Tally = a.usage.Tally
 	if s := c.Scheduler; s != nil {
 		settings.MinTTL, settings.MaxTTL, settings.Workloads = s.TokenMinTTL, s.TokenMaxTTL, keys.Rights
 		settings.WelcomeWorkloads = !c.NomadOnly
@@ -65,7 +69,8 @@ func (a *Agent) openRouter(c *config.Config) error {
 		NodeName: c.NodeName, Datacenter: c.Datacenter, Server: a.server, Resolver: a.identity, Recorder: a.decisions,
 		Link: a.link, VerifyNode: a.directory.Verify, Logger: a.logger.Named("http"), Headers: headers, Pretty: c.Dev, DefaultWait: c.DefaultQueryTime, MaxWait: c.MaxQueryTime,
 	})
-	a.addRoutes(slices.Concat(a.identity.Routes(), explain.Routes(a.decisions, a.link, a.server), a.decisions.NodeRoutes()))
+	a.addRoutes(slices.Concat(a.identity.Routes(), explain.Routes(a.decisions, a.link, a.server), a.decisions.NodeRoutes(), access.Routes(a.identity, a.usage)))
+	a.addRoutes([]route.Route{demand.Route(route.Consul, a.router)})
 	return nil
 }
 

@@ -9,6 +9,7 @@ func (a *Agent) Leave() (err error) {
 		defer a.stop(errStopped)
 		a.notifyStopping()
 		a.logger.Info("leaving the cluster")
+		a.usage.Finish()
 		drain := a.leaveRaft()
 		if a.pool != nil {
 			err = a.pool.Leave()

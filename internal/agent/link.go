@@ -42,6 +42,9 @@ func (a *Agent) takePart(c *config.Config) {
 	if a.pool != nil {
 		defer a.spawn(func(ctx context.Context) error { return a.retryJoin(ctx, c) })
 	}
+	if c.ACL.Enabled {
+		a.group.Go(func() { a.usage.Run(a.ctx) })
+	}
 	if a.server == nil {
 		a.group.Go(func() { a.identity.Follow(a.ctx) })
 		a.group.Go(func() { a.decisions.Ship(a.ctx, a.ownLink()) })

@@ -5,11 +5,13 @@ import (
 	"net/http"
 	"slices"
 
+	"muster/internal/access"
 	"muster/internal/acl"
 	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/discovery/member"
 	"muster/internal/explain"
+	"muster/internal/explain/demand"
 	"muster/internal/listener"
 	"muster/internal/route"
 	"muster/internal/snapshot"
@@ -68,7 +70,8 @@ func (a *Agent) openNomadRouter(c *config.Config) error {
 		API: route.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.server, Link: a.nomad.link, AdmitNode: node.Admit,
 		Resolver: a.identity.Nomad, Recorder: a.decisions, Logger: a.logger.Named("http"), Headers: headers,
 	})
-	a.nomad.router.Add(slices.Concat(a.identity.NomadRoutes(), explain.Routes(a.decisions, a.nomad.link, a.server), a.decisions.NodeRoutes())...)
+	a.nomad.router.Add(slices.Concat(a.identity.NomadRoutes(), explain.Routes(a.decisions, a.nomad.link, a.server), a.decisions.NodeRoutes(), access.Routes(a.identity, a.usage))...)
+	a.nomad.router.Add(demand.Route(route.Nomad, a.nomad.router))
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/acl"
 	"muster/internal/route"
 	"muster/internal/store"
 )
@@ -20,8 +21,11 @@ type Holder struct {
 	Sources        []RuleSource `json:",omitempty"`
 }
 
-// Anonymous reports whether h stands for the requests to its API that carry no token.
-func (h Holder) Anonymous() bool { return isAnonymous(h.AccessorID) }
+// Reaches reports whether h can call the API that checks permission. Tokens can
+// call both; tasks and those who send no token stay with their own.
+func (h Holder) Reaches(permission acl.Permission) bool {
+	return h.AccessorID != "" && !isAnonymous(h.AccessorID) || (h.API == Nomad) == permission.Resource().IsNomad()
+}
 
 func (s *Service) holder(api API, description string, rights Rights) Holder {
 	return Holder{api, rights.Accessor, description, rights.Unrestricted, s.config.AllowByDefault, rights.Sources}
@@ -78,12 +82,18 @@ func (j JobACL) Tasks() string {
 	return "the tasks of " + strings.TrimRight(strings.Join([]string{j.Namespace, j.JobID, j.Group, j.Task}, "/"), "/")
 }
 
-// PolicyNamed returns the rules of an API's policy, or a 404.
-func PolicyNamed(state *store.Snapshot, api API, name string) (RuleSource, error) {
-	if p := policiesByName.First(state, nameKey(api, name)); p != nil {
-		return p.Source(), nil
+// Policies returns the rules of both APIs' policies with that name or, if it is empty, of all.
+func (s *Service) Policies(state *store.Snapshot, name string) ([]RuleSource, error) {
+	if !s.config.Enabled {
+		return nil, errDisabled
 	}
-	return RuleSource{}, route.NotFound("The %s API has no policy named %.256q", api, name)
+	sources := []RuleSource{}
+	for p := range policiesByName.Scan(state, "") {
+		if name == "" || nameKey(p.API, name) == nameKey(p.API, p.Name) {
+			sources = append(sources, p.Source())
+		}
+	}
+	return sources, nil
 }
 
 // HasAccessor reports whether accessor is a stored token's, or that of Nomad's anonymous caller.

@@ -125,6 +125,14 @@ func (f *Refusal) explain(need acl.Need) (because, fix string) {
 	return e.Because, e.Fix.String()
 }
 
+// Foretell returns what a refusal of need would tell the caller, and records nothing.
+func (r *Request) Foretell(need acl.Need) (because, fix string) {
+	if r.Caller.Anonymous || r.Caller.Slot != "" {
+		return "the request carried no token", acl.Grant(need)
+	}
+	return (&Refusal{caller: r.Caller, api: r.API()}).explain(need)
+}
+
 // reportHidden records a shortened list, and tells a caller that has a token.
 func (r *Request) reportHidden(v *view) {
 	if len(v.hidden) == 0 {

@@ -196,7 +196,7 @@ func (r *Request) describe() string {
 		return r.origin.purpose
 	}
 	path := r.URL.Path
-	if r.route != nil && strings.HasPrefix(r.route.path, "/v1/acl/") { // its wildcards hold secrets, by design or by mistake
+	if r.route != nil && strings.Contains(r.route.path, "/acl/") { // its wildcards hold secrets, by design or by mistake
 		path = r.route.path
 	}
 	if r.route != nil && r.route.flag != "" {

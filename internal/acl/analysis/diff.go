@@ -105,7 +105,7 @@ func (d *differ) compare(need acl.Need) {
 	if need.Sidecar && need.Permission.Resource() != acl.Service {
 		return
 	}
-	was, is := Decide(d.before.Authorizer, need), Decide(d.after.Authorizer, need)
+	was, is := d.before.Decide(orWhole(d.before.Authorizer, need)), d.after.Decide(orWhole(d.after.Authorizer, need))
 	if was.Allowed == is.Allowed {
 		return
 	}

@@ -80,10 +80,18 @@ type Candidate struct {
 	Outcome string
 }
 
-// Decide answers a need as the routes do, which take a whole permission in place of its part.
+// Decide answers a need as the routes do. They take a whole permission in place of
+// its part, and on Nomad's API whoever may write ACLs may do anything.
 func Decide(a *acl.Authorizer, need acl.Need) acl.Decision { return a.Decide(restate(a, need)) }
 
 func restate(a *acl.Authorizer, need acl.Need) acl.Need {
+	if need.Permission.Resource().IsNomad() && a != acl.Unrestricted && a.Allows(acl.ACLWrite.Need()) {
+		return acl.ACLWrite.Need()
+	}
+	return orWhole(a, need)
+}
+
+func orWhole(a *acl.Authorizer, need acl.Need) acl.Need {
 	if whole := need.Permission.Whole(); whole != need.Permission && !a.Allows(need) {
 		wider := need
 		if wider.Permission = whole; a.Allows(wider) {

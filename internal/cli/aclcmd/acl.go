@@ -10,16 +10,17 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/cli/command"
+	"muster/internal/cli/workbench"
 )
 
 // Command is the acl command.
 var Command = &command.Command{
 	Name: "acl", Summary: "Manage tokens, policies and roles, and look into refusals",
 	Examples: []string{"bootstrap", "policy create -name=app -rules=@app.hcl", "token create -policy-name=app"},
-	Sub: []*command.Command{
-		methodCommand, bindingCommand, bootstrapCommand, Decision(command.Cluster), policyCommand, recoverCommand, roleCommand,
+	Sub: append(workbench.Commands(command.Either),
+		methodCommand, bindingCommand, bootstrapCommand, workbench.Decision(command.Cluster), policyCommand, recoverCommand, roleCommand,
 		setAgentTokenCommand, templatedPolicyCommand, tokenCommand, translateRulesCommand,
-	},
+	),
 }
 
 var setAgentTokenCommand = &command.Command{

@@ -82,7 +82,7 @@ func (e *explainer) warnFiltered(h Hidden) {
 	}
 	if id := h.Decision; id != "" {
 		e.terminal.Warnf("decision: %s", id)
-		e.terminal.Warnf("With acl:read, \"%s acl decision %s\" names the rule.", e.program, id)
+		e.terminal.Warnf("With acl:read, \"%s acl explain %s\" names the rule.", e.program, id)
 	}
 }
 

@@ -11,14 +11,14 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/cli/aclcmd"
 	"muster/internal/cli/command"
+	"muster/internal/cli/workbench"
 )
 
-var aclCommand = lacking(group("acl", "Manage tokens, policies and roles, and look into refusals",
+var aclCommand = lacking(group("acl", "Manage tokens, policies and roles, and look into refusals", append(workbench.Commands(command.Scheduler),
 	leaf("bootstrap [FILE]", "Create the first management token\nFILE, or - for standard input, holds the secret that it is to have.", "", formats, plain(bootstrap)),
-	policyCommand, tokenCommand, roleCommand, aclcmd.Decision(command.Scheduler),
-), map[string]string{"auth-method": "auth methods", "binding-rule": "auth methods"})
+	policyCommand, tokenCommand, roleCommand, workbench.Decision(command.Scheduler),
+)...), map[string]string{"auth-method": "auth methods", "binding-rule": "auth methods"})
 
 func bootstrap(c *call) (err error) {
 	var secret string

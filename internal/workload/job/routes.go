@@ -92,7 +92,7 @@ func (svc *Service) Routes() []route.Route {
 			Filters: []acl.Permission{acl.ListScalingPolicies, acl.ReadJob}, Watch: all, Handle: listPolicies,
 		},
 		{
-			Pattern: "GET /v1/scaling/policy/{id}", Doc: "Read a scaling policy; any one permission will do", Checks: []acl.Permission{acl.ReadScalingPolicy},
+			Pattern: "GET /v1/scaling/policy/{id}", Doc: "Read a scaling policy; any one permission will do", Checks: []acl.Permission{acl.ReadScalingPolicy, acl.ReadJob},
 			Filters: readJob, Watch: all, Handle: readPolicy,
 		},
 	})

@@ -1,0 +1,202 @@
+package access
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/identity"
+	"muster/internal/route"
+)
+
+// Prefix starts the paths of the routes for people.
+const Prefix = "/v1/muster/acl/"
+
+const (
+	maxQuestions = 256
+	// JSON may spell one byte in six.
+	maxShipmentBytes = 8 * (maxBatchBytes + 2*maxOwedBytes)
+)
+
+type api struct {
+	identity *identity.Service
+	tracker  *Tracker
+}
+
+// Routes returns the routes that either API serves.
+func Routes(service *identity.Service, tracker *Tracker) []route.Route {
+	a, aclRead := api{service, tracker}, []acl.Need{acl.ACLRead.Need()}
+	const own = "it tells the caller only what its own requests would"
+	return []route.Route{
+		{Pattern: "GET " + Prefix + "self", Doc: "Say whom the request runs as", Public: own, Local: true, Handle: a.self},
+		{Pattern: "PUT " + Prefix + "check", Doc: "Ask which of some needs the caller holds, and of the others why not", Public: own, Local: true, Handle: check},
+		{Pattern: "GET " + Prefix + "holder/{accessor}", Doc: "Read all the rules that a token holds", Needs: aclRead, Handle: a.holder},
+		{Pattern: "PUT " + Prefix + "who-can", Doc: "List the tokens that hold a need", Needs: aclRead, Handle: a.whoCan},
+		{Pattern: "GET " + Prefix + "usage", Doc: "List the tokens, with when each was last used", Needs: aclRead, Handle: a.listUse},
+		{Pattern: "GET " + Prefix + "usage/{accessor}", Doc: "Read what a token has been granted", Needs: aclRead, Handle: a.readUse},
+		{Pattern: "GET " + Prefix + "policies", Doc: "Read the rules of both APIs' policies (`?name`)", Needs: aclRead, Handle: a.policies},
+		{
+			Pattern: "PUT " + Prefix + "impact", Doc: "Judge the recorded use of a policy's holders by other rules; it changes nothing",
+			Needs: aclRead, MaxBody: 8 * acl.MaxPolicySize, Handle: a.impact,
+		},
+		{Pattern: "PUT " + shipPath, Doc: "Hand the leader what the calling agent has granted", Node: true, MaxBody: maxShipmentBytes, Handle: tracker.receive},
+	}
+}
+
+// Self is whom a request runs as. It is zero when ACLs are off.
+type Self struct {
+	AccessorID string
+	Anonymous  bool   `json:",omitempty"`
+	Slot       string `json:",omitempty"`
+}
+
+func (api) self(r *route.Request) (any, error) {
+	err := r.Identify()
+	return Self{r.Caller.Accessor, r.Caller.Anonymous, r.Caller.Slot}, err
+}
+
+// An Answer is what a caller may know of one of its own needs.
+type Answer struct {
+	Allowed          bool
+	Because, ToAllow string `json:",omitempty"`
+}
+
+func check(r *route.Request) (any, error) {
+	var needs []acl.Need
+	if err := r.Identify(); err != nil {
+		return nil, err
+	} else if err := r.Decode(&needs); err != nil {
+		return nil, err
+	} else if len(needs) > maxQuestions {
+		return nil, route.BadRequest("Too many needs: %d, limit %d", len(needs), maxQuestions)
+	}
+	answers := make([]Answer, len(needs))
+	for i, need := range needs {
+		if err := validate(need); err != nil {
+			return nil, err
+		}
+		whole := need
+		whole.Permission = need.Permission.Whole()
+		a := &answers[i]
+		if a.Allowed = r.Caller.Authorizer.Allows(need) || r.Caller.Authorizer.Allows(whole); !a.Allowed {
+			a.Because, a.ToAllow = r.Foretell(need)
+		}
+	}
+	return answers, nil
+}
+
+func validate(need acl.Need) error {
+	switch {
+	case !need.Permission.Known():
+		return route.BadRequest("Unknown Permission %.100s", acl.Quote(string(need.Permission)))
+	case need.Scope > acl.Somewhere || need.Stored || need.Sidecar && need.Permission.Resource() != acl.Service:
+		return route.BadRequest("A need has a Scope from 0 to %d, no Stored, and Sidecar only on a service", acl.Somewhere)
+	case len(need.Name)+len(need.Path) > maxNameBytes:
+		return route.BadRequest("A need's name is longer than %d bytes", maxNameBytes)
+	}
+	return nil
+}
+
+func (a api) holder(r *route.Request) (any, error) {
+	return a.identity.Holder(r.State, r.PathValue("accessor"))
+}
+
+func (a api) whoCan(r *route.Request) (any, error) {
+	var need acl.Need
+	holders, err := a.identity.Holders(r.State)
+	if err = cmp.Or(err, r.Decode(&need), validate(need)); err != nil {
+		return nil, err
+	}
+	return WhoCan(holders, need)
+}
+
+func (a api) policies(r *route.Request) (any, error) {
+	return a.identity.Policies(r.State, r.Query.Get("name"))
+}
+
+// A LastUse is when a token was last used, if it has been.
+type LastUse struct {
+	API         identity.API
+	AccessorID  string
+	Description string
+	Last        time.Time `json:",omitzero"`
+}
+
+func (a api) listUse(r *route.Request) (any, error) {
+	if err := a.settle(r); err != nil {
+		return nil, err
+	}
+	holders, err := a.identity.Holders(r.State)
+	if err != nil {
+		return nil, err
+	}
+	list := []LastUse{}
+	for h := range holders {
+		if h.AccessorID != "" {
+			list = append(list, LastUse{h.API, h.AccessorID, h.Description, cmp.Or(usages.Get(r.State, h.AccessorID), &Usage{}).Last})
+		}
+	}
+	slices.SortStableFunc(list, func(a, b LastUse) int { return a.Last.Compare(b.Last) })
+	return list, nil
+}
+
+// settle renews r once the latest use is stored.
+func (a api) settle(r *route.Request) error {
+	if err := a.tracker.settle(r.Context()); err != nil {
+		return err
+	}
+	return r.Readmit()
+}
+
+func (a api) readUse(r *route.Request) (any, error) {
+	accessor := r.PathValue("accessor")
+	if _, err := a.identity.Holder(r.State, accessor); err != nil {
+		return nil, err
+	} else if err := a.settle(r); err != nil {
+		return nil, err
+	}
+	return cmp.Or(usages.Get(r.State, accessor), &Usage{AccessorID: accessor}), nil
+}
+
+// A Proposal is other rules for a policy.
+type Proposal struct {
+	Dialect     acl.Dialect // which tells the API that the policy is of
+	Name, Rules string
+}
+
+func (a api) impact(r *route.Request) (any, error) {
+	var proposal Proposal
+	if err := r.Decode(&proposal); err != nil {
+		return nil, err
+	} else if proposal.Name == "" {
+		return nil, route.BadRequest("Missing Name")
+	} else if err := a.settle(r); err != nil {
+		return nil, err
+	}
+	named, err := a.identity.Policies(r.State, proposal.Name)
+	i := slices.IndexFunc(named, func(source identity.RuleSource) bool { return source.Dialect == proposal.Dialect })
+	if err != nil || i < 0 {
+		return nil, cmp.Or(err, route.NotFound("No policy of the dialect %.16q is named %.256q", proposal.Dialect, proposal.Name))
+	}
+	before, after, parser := named[i], named[i], Parser{}
+	after.Rules = proposal.Rules
+	if _, err := parser.parse(after); err != nil {
+		return nil, route.BadRequest("%v", err)
+	}
+	holders, err := a.identity.Holders(r.State)
+	if err != nil {
+		return nil, err
+	}
+	impacts := []Impact{}
+	for h := range holders {
+		if slices.Contains(h.Sources, before) {
+			impact, err := parser.impact(h, usages.Get(r.State, h.AccessorID), before, after)
+			if err = cmp.Or(err, r.Context().Err()); err != nil {
+				return nil, err
+			}
+			impacts = append(impacts, impact)
+		}
+	}
+	return impacts, nil
+}

@@ -1,0 +1,126 @@
+package access
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+
+	"muster/internal/acl"
+	"muster/internal/acl/analysis"
+	"muster/internal/identity"
+)
+
+// A Parser reads each text of rules once.
+type Parser map[identity.RuleSource]*acl.Policy
+
+func (p Parser) parse(source identity.RuleSource) (policy *acl.Policy, err error) {
+	if policy = p[source]; policy == nil {
+		if policy, err = acl.Parse(source.Source, source.Dialect, source.Rules); err != nil {
+			return nil, fmt.Errorf("%s: %w", source.Source, err)
+		}
+		p[source] = policy
+	}
+	return policy, nil
+}
+
+// Set compiles a holder's rights.
+func (p Parser) Set(h identity.Holder) (analysis.Set, error) {
+	if h.Unrestricted {
+		return analysis.Set{Authorizer: acl.Unrestricted}, nil
+	}
+	policies := make([]*acl.Policy, len(h.Sources))
+	for i, source := range h.Sources {
+		var err error
+		if policies[i], err = p.parse(source); err != nil {
+			return analysis.Set{}, err
+		}
+	}
+	return analysis.NewSet(h.AllowByDefault, policies...), nil
+}
+
+// A Grantee is a holder that may do something, and why.
+type Grantee struct {
+	API         identity.API
+	AccessorID  string
+	Description string
+	analysis.Citation
+	Because string
+}
+
+// WhoCan returns those of holders that need is allowed to.
+func WhoCan(holders iter.Seq[identity.Holder], need acl.Need) ([]Grantee, error) {
+	grantees, bearing := []Grantee{}, map[identity.RuleSource]*acl.Policy{}
+	verdicts := map[string]analysis.Verdict{} // by the policies that have a say
+	for h := range holders {
+		if !h.Reaches(need.Permission) {
+			continue
+		}
+		var policies []*acl.Policy
+		key := fmt.Append(nil, h.Unrestricted)
+		for _, source := range h.Sources {
+			part := bearing[source]
+			if part == nil {
+				whole, err := Parser{}.parse(source)
+				if err != nil {
+					return nil, err
+				}
+				part = whole.Bearing(need)
+				bearing[source] = part
+			}
+			if len(part.Rules) > 0 {
+				policies, key = append(policies, part), fmt.Appendf(key, "%p", part)
+			}
+		}
+		v, known := verdicts[string(key)]
+		if !known {
+			set := analysis.NewSet(h.AllowByDefault, policies...)
+			if h.Unrestricted {
+				set.Authorizer = acl.Unrestricted
+			}
+			if analysis.Decide(set.Authorizer, need).Allowed {
+				v = analysis.Judge(set.Authorizer, need)
+			}
+			verdicts[string(key)] = v
+		}
+		if v.Allowed {
+			grantees = append(grantees, Grantee{h.API, h.AccessorID, h.Description, v.Citation, v.Because})
+		}
+	}
+	return grantees, nil
+}
+
+// maxBroken is how many of one token's needs an Impact spells out.
+const maxBroken = 16
+
+// An Impact is what a change of rules would do to one holder's recorded use.
+type Impact struct {
+	AccessorID  string
+	Description string
+	Broken      []analysis.Verdict `json:",omitempty"` // the first few
+	Count       int                // of all the broken needs
+	Recorded    bool               // the token has been used
+	Complete    bool               // and the record leaves nothing out
+}
+
+// impact judges usage, which may be nil, under h's rights with one source replaced by after.
+func (p Parser) impact(h identity.Holder, usage *Usage, before, after identity.RuleSource) (Impact, error) {
+	impact := Impact{AccessorID: h.AccessorID, Description: h.Description, Recorded: usage != nil, Complete: usage != nil && usage.Complete()}
+	if usage == nil {
+		return impact, nil
+	}
+	was, err := p.Set(h)
+	if err != nil {
+		return impact, err
+	}
+	h.Sources = slices.Clone(h.Sources)
+	h.Sources[slices.Index(h.Sources, before)] = after
+	is, err := p.Set(h)
+	for i := 0; err == nil && i < len(usage.Needs); i++ {
+		if need := usage.Needs[i]; analysis.Decide(was.Authorizer, need).Allowed && !analysis.Decide(is.Authorizer, need).Allowed {
+			if impact.Count++; impact.Count <= maxBroken {
+				impact.Broken = append(impact.Broken, analysis.Judge(is.Authorizer, need))
+			}
+		}
+	}
+	return impact, err
+}

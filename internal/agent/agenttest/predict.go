@@ -1,0 +1,62 @@
+package agenttest
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"muster/internal/acl"
+	"muster/internal/acl/analysis"
+	"muster/internal/explain/demand"
+	"muster/internal/route"
+	"muster/internal/route/routetest"
+)
+
+// LastChange returns the index of the latest change to a server's state, apart from its record of what tokens do.
+func (a *Agent) LastChange() (last uint64) {
+	for topic, index := range a.State().Marks("") {
+		if !strings.Contains(topic, "acl-usage") {
+			last = max(last, index)
+		}
+	}
+	return last
+}
+
+// CheckPredictions holds what the workbench says of a request against what happens, for a token with
+// just what its route demands and for ones with one demand less. try makes the request with a token that
+// has those rules. A denied request must show nothing that holds marker.
+func CheckPredictions(t testing.TB, api route.API, rt route.Route, url, marker string, try func(rules string) routetest.Response) {
+	table := demand.Table(api, []route.Route{rt})
+	method, _, _ := rt.Parts()
+	request, err := demand.Find(table, api == route.Nomad, method, url)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var rules []string
+	dialect := map[route.API]acl.Dialect{route.Consul: acl.Consul, route.Nomad: acl.Nomad}[api]
+	for _, d := range request.Demands {
+		need := d.AnyOf[len(d.AnyOf)-1].Over(acl.Tree, "")
+		if need.Permission.Resource() == acl.NomadVariables {
+			need.Name = "*"
+		}
+		if (d.Role == demand.Required || d.Role == demand.Rows) && need.Permission.Resource().IsNomad() == (api == route.Nomad) {
+			rules = append(rules, acl.Grant(need))
+		}
+	}
+	for without := range len(rules) + 1 {
+		text := strings.Join(slices.Concat(rules[:without], rules[min(without+1, len(rules)):]), "\n")
+		policy, err := acl.Parse(acl.Source{}, dialect, text)
+		if err != nil {
+			t.Fatalf("%s: %v", text, err)
+		}
+		rights := acl.Compile(false, policy)
+		p, _ := request.Predict(func(need acl.Need) (analysis.Verdict, error) { return analysis.Judge(rights, need), nil }, nil)
+		reply := try(text)
+		refused := reply.Status == http.StatusForbidden || strings.Contains(reply.Body, "Permission denied")
+		blank := reply.Status >= 400 || method == http.MethodGet && !strings.Contains(strings.ReplaceAll(reply.Body, `"Service":"`+marker, ""), marker) || len(rt.Filters) > 1
+		if p.Allowed && refused && len(rt.Widens) == 0 || p.Outcome == demand.Denied && !blank {
+			t.Errorf("%s with %q: predicted %s, got %d %.200s", rt.Pattern, text, p.Outcome, reply.Status, reply.Body)
+		}
+	}
+}

@@ -1,0 +1,110 @@
+package workbench
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"muster/internal/cli/command"
+	record "muster/internal/explain"
+)
+
+const followEvery = time.Second
+
+func denialsCommand() *command.Command {
+	return &command.Command{
+		Name: "denials", Summary: "List what ACLs and intentions lately refused or hid, across the cluster",
+		Help: `Like decisions are counted together, under the newest one's ID, which "explain" takes.
+Without acl:read a token sees only its own. Exits with 2 if there are any.`,
+		Examples: []string{"", "-follow", "-accessor 6a12"},
+		Setup: func(f *command.Flags) command.Action {
+			follow := f.Bool("follow", false, "Go on printing each group when it grows; JSON is then one object to a line")
+			accessor := f.String("accessor", "", "List only those of the token with this `ID`")
+			limit := f.Uint64("limit", 100, "The most groups to list, up to 10000")
+			asJSON := f.Format()
+			return func(c *command.Call) error {
+				cl, err := connectMuster(c, false, "its decisions")
+				if err != nil {
+					return err
+				}
+				whose, err := cl.accessor(*accessor)
+				if err != nil {
+					return err
+				}
+				path := "/v1/muster/decisions?" + url.Values{"group": {""}, "accessor": {whose}, "limit": {strconv.FormatUint(*limit, 10)}}.Encode()
+				if *follow {
+					return followDenials(c, cl, path, *asJSON)
+				}
+				var groups []record.Record
+				if err := cl.Get(path, &groups); err != nil {
+					return err
+				} else if uint64(len(groups)) == *limit {
+					c.Warnf("Note: these are the newest %d groups; see -limit.", *limit)
+				}
+				return conclude(c, *asJSON, groups, len(groups) == 0, func(c *command.Call, groups []record.Record) {
+					if showDenials(c, groups); len(groups) == 0 {
+						c.Printf("No recent denials.\n")
+					}
+				})
+			}
+		},
+	}
+}
+
+func followDenials(c *command.Call, cl *cluster, path string, asJSON bool) error {
+	var last []record.Record
+	for first, failing := true, false; ; first = false {
+		var groups []record.Record
+		err := cl.Get(path, &groups)
+		if err != nil && (first || command.Status(err) == http.StatusForbidden) {
+			return err
+		} else if err != nil && !failing {
+			c.Warnf("Warning: %v; trying again", err)
+		}
+		if failing = err != nil; !failing {
+			shown := map[string]bool{}
+			for _, group := range last {
+				shown[group.ID] = true
+			}
+			last, groups = groups, slices.DeleteFunc(slices.Clone(groups), func(group record.Record) bool { return shown[group.ID] })
+			if !asJSON {
+				showDenials(c, groups)
+			}
+			for i := len(groups) - 1; asJSON && i >= 0; i-- {
+				line, _ := json.Marshal(groups[i])
+				c.Text(string(line))
+			}
+		}
+		time.Sleep(followEvery)
+	}
+}
+
+// showDenials prints the newest last, where a terminal leaves it in sight.
+func showDenials(c *command.Call, groups []record.Record) {
+	for _, r := range slices.Backward(groups) {
+		token := "token " + cmp.Or(r.Accessor, "unknown")
+		if r.Anonymous {
+			token = "anonymous"
+		} else if r.Slot != "" {
+			token += " from the " + r.Slot + " slot"
+		}
+		c.Printf("%s  %s  %dx %s: %s, %s\n", r.Time.Format(time.RFC3339), r.ID, r.Count, string(r.Effect), r.Request, token)
+		var causes []string
+		for _, check := range r.Checks[:min(len(r.Checks), 3)] {
+			causes = append(causes, check.Words(check.Permission))
+		}
+		switch told, _, _ := strings.Cut(r.Told, "\n"); {
+		case r.Connection != nil:
+			c.Printf("    %s => %s: %s\n", r.Connection.Source, r.Connection.Destination, r.Connection.Because)
+		case causes != nil:
+			c.Printf("    lacks %s\n", strings.Join(causes, ", "))
+		default:
+			c.Printf("    %s\n", cmp.Or(r.Reason, told))
+		}
+	}
+}

@@ -1,0 +1,172 @@
+package workbench
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"muster/internal/access"
+	"muster/internal/acl"
+	"muster/internal/acl/analysis"
+	"muster/internal/cli/command"
+	"muster/internal/identity"
+)
+
+// A comparison is the result of diff.
+type comparison struct {
+	Equal   bool
+	Changes []analysis.Change
+	Policy  string          `json:",omitempty"`
+	Tokens  []access.Impact `json:",omitempty"` // that hold it
+}
+
+func diffCommand() *command.Command {
+	return &command.Command{
+		Name: "diff", Args: "[OLD] NEW", Summary: "Show what a change of policy gains, loses and would break",
+		Help: `OLD and NEW are files, or - for standard input. With -policy, OLD defaults to the live
+policy, and each token that holds it has its recorded use judged by NEW. Nothing is changed.
+Exits with 0 if both allow the same and nothing would break, and with 2 if not.`,
+		Examples: []string{"old.hcl new.hcl", "-policy app new.hcl", "-dialect legacy legacy.hcl translated.hcl"},
+		Setup: func(f *command.Flags) command.Action {
+			var older, newer reading
+			older.declare(f)
+			f.Func("new-dialect", "The `dialect` of NEW, if it is not that of OLD", newer.setDialect)
+			name, asJSON := f.String("policy", "", "The `name` of the live policy that NEW is to replace"), f.Format()
+			return func(c *command.Call) error {
+				if len(c.Args) == 1 && *name == "" {
+					return errors.New("give two files, or one and -policy NAME")
+				}
+				result, err := diff(c, *name, older, newer.dialect)
+				if err != nil {
+					return err
+				}
+				breaks := slices.ContainsFunc(result.Tokens, func(t access.Impact) bool { return t.Count > 0 })
+				return conclude(c, *asJSON, result, result.Equal && !breaks, showComparison)
+			}
+		},
+	}
+}
+
+func diff(c *command.Call, name string, how reading, newDialect acl.Dialect) (result comparison, _ error) {
+	path := c.Args[len(c.Args)-1]
+	text, err := readFile(c, path)
+	if err != nil {
+		return result, err
+	}
+	after, err := parsePolicy(path, text, cmp.Or(newDialect, how.dialect))
+	if err != nil && newDialect == "" && how.dialect == acl.Legacy && strings.Contains(err.Error(), "_prefix") {
+		c.Warnf("Note: %s has _prefix rules, so it is read as a current policy.", path)
+		after, err = parsePolicy(path, text, acl.Consul)
+	}
+	var before *acl.Policy
+	if err == nil && len(c.Args) == 2 {
+		before, err = readPolicy(c, c.Arg(0), how.dialect)
+	}
+	if err != nil {
+		return result, err
+	}
+	allows := how.allows()
+	if result.Policy = name; name != "" {
+		cl, err := connect(c, after.Dialect == acl.Nomad, how)
+		if err != nil {
+			return result, err
+		}
+		dialect := after.Dialect
+		if len(after.Rules) == 0 {
+			dialect = how.dialect
+		} else if dialect == acl.Legacy {
+			return result, errors.New(`a live policy cannot hold legacy rules: "translate" rewrites them`)
+		}
+		live, err := cl.policy(name, dialect)
+		if err == nil && before == nil {
+			before, err = parsePolicy(name, live.Rules, live.Dialect)
+		}
+		if err == nil {
+			allows, err = cl.allowsByDefault(how)
+		}
+		if err == nil {
+			result.Tokens, err = cl.impact(live, text)
+		}
+		if err != nil {
+			return result, err
+		}
+	}
+	changes, err := analysis.Diff(analysis.NewSet(allows, before), analysis.NewSet(allows, after))
+	result.Changes, result.Equal = append([]analysis.Change{}, changes...), len(changes) == 0
+	return result, err
+}
+
+// impact can only name the holders on a cluster that records no use.
+func (cl *cluster) impact(live identity.RuleSource, rules string) (impacts []access.Impact, _ error) {
+	if cl.foreign == nil {
+		_, err := cl.Call(http.MethodPut, access.Prefix+"impact", access.Proposal{Dialect: live.Dialect, Name: live.Name, Rules: rules}, &impacts)
+		return impacts, err
+	}
+	holders, err := cl.foreign.holders()
+	for _, h := range holders {
+		if slices.Contains(h.Sources, live) {
+			impacts = append(impacts, access.Impact{AccessorID: h.AccessorID, Description: h.Description})
+		}
+	}
+	return impacts, err
+}
+
+func showComparison(c *command.Call, result comparison) {
+	if result.Equal {
+		c.Printf("Both allow the same.\n")
+	}
+	for _, change := range result.Changes {
+		var permissions []string
+		for _, permission := range change.Permissions {
+			permissions = append(permissions, string(permission))
+		}
+		example := strings.TrimPrefix(change.Example.Words(change.Permissions[0]), permissions[0])
+		if example != "" {
+			example = ", for example" + example
+		}
+		c.Printf("%s %s%s\n", map[bool]string{true: "+ gains", false: "- loses"}[change.Gained], strings.Join(permissions, ", "), example)
+		c.Printf("    before: %s\n    after:  %s\n", cite(change.Old), cite(change.New))
+	}
+	if result.Policy != "" {
+		c.Printf("\nHolders of the policy %q: %d\n", result.Policy, len(result.Tokens))
+	}
+	for _, t := range result.Tokens {
+		state := "none of its recorded use would break"
+		if !t.Recorded {
+			state = "no use of it is on record"
+		} else if t.Count > 0 {
+			state = fmt.Sprintf("%d of its recorded uses would break", t.Count)
+		}
+		if t.Recorded && !t.Complete {
+			state += ", but the record is incomplete"
+		}
+		c.Printf("  %s %q: %s\n", cmp.Or(t.AccessorID, "-"), t.Description, state)
+		for _, v := range t.Broken {
+			c.Printf("    %s\n", v.Words(v.Permission))
+		}
+	}
+}
+
+var translateCommand = &command.Command{
+	Name: "translate", Args: "FILE", Summary: "Rewrite a legacy policy as a current one that allows the same",
+	Help:     "FILE may be - for standard input. It needs no server.",
+	Examples: []string{"legacy.hcl > current.hcl"},
+	Setup: func(f *command.Flags) command.Action {
+		asJSON := f.Format()
+		return func(c *command.Call) error {
+			text, err := readFile(c, c.Arg(0))
+			if err != nil {
+				return err
+			}
+			type translation struct{ Rules string }
+			rules, err := acl.Translate(text)
+			if err != nil {
+				return inFile(c.Arg(0), err)
+			}
+			return conclude(c, *asJSON, translation{rules}, true, func(c *command.Call, t translation) { c.Text(strings.TrimSuffix(t.Rules, "\n")) })
+		}
+	},
+}

@@ -1,0 +1,130 @@
+package workbench
+
+import (
+	"cmp"
+	"errors"
+	"net/url"
+	"time"
+
+	"muster/internal/access"
+	"muster/internal/acl"
+	"muster/internal/acl/analysis"
+	"muster/internal/cli/command"
+	"muster/internal/identity"
+)
+
+// A lesson is what one token's use teaches.
+type lesson struct {
+	AccessorID, Description string
+	First, Last             time.Time `json:",omitzero"`
+	Complete                bool
+	Gaps                    []string `json:",omitempty"`
+	analysis.Learned
+	Unused []analysis.Citation
+}
+
+func learnCommand() *command.Command {
+	return &command.Command{
+		Name: "learn", Summary: "Write the least policy that covers what a token has done",
+		Help: `Prints the policy, with the rules that the token never used as comments. Exits
+with 2 if the record is incomplete. Without -accessor, lists when each token was last used.`,
+		Examples: []string{"", "-accessor 6a12 > app.hcl", "-fold -accessor 6a12"},
+		Setup: func(f *command.Flags) command.Action {
+			var how reading
+			f.Func("dialect", "Whose rules to print of a token that used both APIs, `consul|nomad` (default: its own API's)", how.setDialect)
+			accessor := f.String("accessor", "", "The token's `ID`, or a unique start of it, or anonymous")
+			fold := f.Bool("fold", false, "Take three or more sibling names for a prefix")
+			asJSON := f.Format()
+			return func(c *command.Call) error {
+				cl, err := connectMuster(c, how.dialect == acl.Nomad, "what tokens do")
+				switch {
+				case err != nil:
+					return err
+				case how.dialect == acl.Legacy:
+					return errors.New("the legacy dialect has no exact rules, so it cannot say least: use consul")
+				case *accessor == "" && f.Given("fold", "accessor"):
+					return errors.New("name the token with -accessor")
+				case *accessor == "":
+					var list []access.LastUse
+					if err := cl.Get(access.Prefix+"usage", &list); err != nil {
+						return err
+					}
+					return conclude(c, *asJSON, list, true, showLastUse)
+				}
+				h, err := cl.token(*accessor)
+				if err != nil {
+					return err
+				}
+				l, err := cl.learn(h, *fold)
+				if err != nil {
+					return err
+				}
+				for _, gap := range l.Gaps {
+					c.Warnf("Warning: the record is incomplete: %s.", gap)
+				}
+				nomad := len(l.Consul) == 0 || len(l.Nomad) > 0 && h.API == identity.Nomad
+				return conclude(c, *asJSON, l, l.Complete, func(c *command.Call, l lesson) { l.show(c, how.dialect == acl.Nomad || how.dialect == "" && nomad) })
+			}
+		},
+	}
+}
+
+func (cl *cluster) learn(h identity.Holder, fold bool) (lesson, error) {
+	var usage access.Usage
+	held, err := access.Parser{}.Set(h)
+	if err = cmp.Or(err, cl.Get(access.Prefix+"usage/"+url.PathEscape(h.AccessorID), &usage)); err != nil {
+		return lesson{}, err
+	}
+	l := lesson{AccessorID: h.AccessorID, Description: h.Description, First: usage.First, Last: usage.Last, Complete: usage.Complete()}
+	for _, need := range usage.Beyond {
+		l.Gaps = append(l.Gaps, "the token used more names than are kept, and the rest need "+analysis.SubjectOf(need).Words(need.Permission))
+	}
+	if usage.Lost {
+		l.Gaps = append(l.Gaps, "some use came faster than it could be stored, or had a name that is too long or no text")
+	}
+	l.Unused = analysis.Unused(held, usage.Needs)
+	l.Learned, err = analysis.Learn(held, usage.Needs, fold)
+	return l, err
+}
+
+func (l lesson) show(c *command.Call, nomad bool) {
+	if l.Last.IsZero() {
+		c.Printf("# The token %s has not been used.\n", l.AccessorID)
+	} else {
+		c.Printf("# The token %s was first used at %s, and last at %s.\n", l.AccessorID, l.First.Format(time.RFC3339), l.Last.Format(time.RFC3339))
+	}
+	for _, gap := range l.Gaps {
+		c.Printf("# Incomplete: %s.\n", gap)
+	}
+	rules, others, other := l.Consul, l.Nomad, acl.Nomad
+	if nomad {
+		rules, others, other = l.Nomad, l.Consul, acl.Consul
+	}
+	for _, rule := range rules {
+		c.Printf("%s\n", rule)
+	}
+	if len(others) > 0 {
+		c.Warnf("Warning: the token needs rules of the other API too; -dialect %s prints them.", string(other))
+	}
+	for _, wider := range l.Wider {
+		c.Warnf("Warning: this also allows %s, which the token's rules do not.", wider.Example.Words(wider.Permissions[0]))
+	}
+	if len(l.Unused) > 0 {
+		c.Printf("\n# Its rules that decided none of the recorded use:\n")
+	}
+	for _, rule := range l.Unused {
+		c.Printf("#   %s\n", cite(rule))
+	}
+}
+
+func showLastUse(c *command.Call, list []access.LastUse) {
+	rows := [][]string{{"AccessorID", "Last used", "Description"}}
+	for _, use := range list {
+		last := "never"
+		if !use.Last.IsZero() {
+			last = use.Last.Format(time.RFC3339)
+		}
+		rows = append(rows, []string{use.AccessorID, last, cmp.Or(use.Description, "-")})
+	}
+	c.Table(2, rows)
+}

@@ -1,0 +1,120 @@
+package workbench
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"slices"
+
+	"muster/internal/access"
+	"muster/internal/acl"
+	"muster/internal/acl/analysis"
+	"muster/internal/cli/command"
+	"muster/internal/explain/demand"
+	"muster/internal/identity"
+)
+
+// A selection says whose rights to look at: some policies', or a live token's. The zero selection is the token in use.
+type selection struct {
+	reading
+	files, names []string
+	accessor     string
+}
+
+// A subject is the rights that a selection stands for.
+type subject struct {
+	set     analysis.Set // zero for a token that may not read its own rules
+	cluster *cluster     // nil for files alone
+	nomad   bool         // a request that both APIs have is taken for Nomad's
+}
+
+func (s selection) open(c *command.Call, aboutNomad bool) (*subject, error) {
+	var policies []*acl.Policy
+	for _, path := range s.files {
+		policy, err := readPolicy(c, path, s.dialect)
+		if policies = append(policies, policy); err != nil {
+			return nil, err
+		}
+	}
+	if s.accessor != "" && len(s.files)+len(s.names) > 0 {
+		return nil, errors.New("name either a token or policies, not both")
+	} else if len(s.files) > 0 && len(s.names) == 0 {
+		return &subject{set: analysis.NewSet(s.allows(), policies...), nomad: policies[0].Dialect == acl.Nomad}, nil
+	}
+	cl, err := connect(c, aboutNomad || s.dialect == acl.Nomad, s.reading)
+	if err != nil {
+		return nil, err
+	}
+	sub := &subject{cluster: cl, nomad: cl.Nomad}
+	if s.accessor == "" && len(s.names) == 0 && cl.foreign == nil {
+		if may, err := sub.judge(acl.ACLRead.Need()); err != nil || !may.Allowed || cl.self.AccessorID == "" {
+			return sub, err
+		}
+	}
+	h, err := s.holder(cl)
+	if err != nil {
+		return nil, err
+	}
+	sub.nomad = h.API == identity.Nomad
+	if sub.set, err = (access.Parser{}).Set(h); err == nil && policies != nil {
+		sub.set = analysis.NewSet(h.AllowByDefault, slices.Concat(sub.set.Policies, policies)...)
+	}
+	return sub, err
+}
+
+func (s selection) holder(cl *cluster) (h identity.Holder, err error) {
+	if len(s.names) == 0 {
+		if h, err = cl.token(s.accessor); s.defaultPolicy != "" {
+			h.AllowByDefault = s.allows()
+		}
+		return h, err
+	}
+	for _, name := range s.names {
+		source, err := cl.policy(name, s.dialect)
+		if h.Sources = union(h.Sources, source); err != nil {
+			return h, err
+		} else if source.Dialect == acl.Nomad {
+			h.API = identity.Nomad
+		}
+	}
+	h.AllowByDefault, err = cl.allowsByDefault(s.reading)
+	return h, err
+}
+
+// judge is a demand.Judge.
+func (s *subject) judge(need acl.Need) (analysis.Verdict, error) {
+	switch cl := s.cluster; {
+	case s.set.Authorizer == nil:
+		var answers [1]access.Answer
+		_, err := cl.Call(http.MethodPut, access.Prefix+"check", []acl.Need{need}, &answers)
+		a := answers[0]
+		because := cmp.Or(a.Because, "the agent says so; with acl:read the rule is shown too")
+		if cl.self.AccessorID == "" {
+			because = errACLsOff.Error()
+		}
+		return analysis.Verdict{Permission: need.Permission, Subject: analysis.SubjectOf(need), Allowed: a.Allowed, Because: because, ToAllow: a.ToAllow}, err
+	case cl == nil || cl.foreign == nil:
+		return analysis.Examine(s.set.Authorizer, need), nil
+	default:
+		return analysis.ExamineForeign(s.set, need), cl.knows(need.Permission)
+	}
+}
+
+// request finds the route of a request, on the API that has it.
+func (s *subject) request(method, target string, dialect acl.Dialect) (demand.Request, error) {
+	table, err := demand.Builtin()
+	if cl := s.cluster; err == nil && cl != nil && cl.foreign == nil {
+		var own []demand.Operation
+		err = cl.Get(demand.Path, &own)
+		table = append(own, slices.DeleteFunc(table, func(op demand.Operation) bool { return op.Nomad == cl.Nomad })...)
+	}
+	if err != nil {
+		return demand.Request{}, err
+	}
+	nomad := dialect == acl.Nomad || dialect == "" && s.nomad
+	request, err := demand.Find(table, nomad, method, target)
+	if errors.Is(err, demand.ErrNoRoute) {
+		return demand.Find(table, !nomad, method, target)
+	}
+	return request, err
+}

@@ -1,0 +1,177 @@
+package workbench
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+
+	"muster/internal/acl"
+	"muster/internal/cli/command"
+	"muster/internal/identity"
+)
+
+// A portrait is a token as whoami shows it.
+type portrait struct {
+	AccessorID  string   `json:",omitempty"`
+	Description string   `json:",omitempty"`
+	Management  bool     `json:",omitempty"`
+	Holds       []string `json:",omitempty"`
+}
+
+type slotPortrait struct {
+	Slot identity.Slot
+	From string `json:",omitempty"`
+	portrait
+	Problem string `json:",omitempty"`
+}
+
+type whoAmI struct {
+	Enabled bool // whether ACLs are
+	portrait
+	Anonymous bool           `json:",omitempty"`
+	Slot      string         `json:",omitempty"` // that stood in for a missing token
+	Slots     []slotPortrait `json:",omitempty"`
+	Unseen    []string       `json:",omitempty"` // what the token may not be shown
+}
+
+func whoAmICommand() *command.Command {
+	return &command.Command{
+		Name: "whoami", Summary: "Show whom requests run as, and what fills the agent's token slots",
+		Help:     "The slots need agent:read, and their policies acl:read. Exits with 2 if a slot's token does not work.",
+		Examples: []string{""},
+		Setup: func(f *command.Flags) command.Action {
+			asJSON := f.Format()
+			return func(c *command.Call) error {
+				cl, err := connect(c, false, reading{defaultPolicy: "deny"})
+				if err != nil {
+					return err
+				}
+				me, err := cl.whoAmI()
+				if err != nil {
+					return err
+				}
+				return conclude(c, *asJSON, me, !slices.ContainsFunc(me.Slots, func(s slotPortrait) bool { return s.Problem != "" }), showMe)
+			}
+		},
+	}
+}
+
+func (cl *cluster) whoAmI() (whoAmI, error) {
+	me := whoAmI{Enabled: true, Anonymous: cl.self.Anonymous, Slot: cl.self.Slot}
+	if cl.foreign == nil && cl.self.AccessorID == "" {
+		return whoAmI{}, nil
+	}
+	err := cl.ownPortrait(&me.portrait)
+	if me.AccessorID = cmp.Or(me.AccessorID, cl.self.AccessorID); cl.foreign != nil || cl.Nomad {
+		if cl.foreign == nil { // a workload, or nobody, has no token to read
+			err = nil
+		}
+		return me, err
+	}
+	var occupants []identity.Occupant
+	if err := cl.Get("/v1/muster/agent/slots", &occupants); command.Status(err) == http.StatusForbidden {
+		me.Unseen = append(me.Unseen, "the agent's slots, which need agent:read")
+	} else if err != nil {
+		return me, err
+	}
+	reads, err := (&subject{cluster: cl}).judge(acl.ACLRead.Need())
+	if !reads.Allowed && occupants != nil {
+		me.Unseen = append(me.Unseen, "what the slots' tokens hold, which needs acl:read")
+	}
+	for _, o := range occupants {
+		slot := slotPortrait{o.Slot, o.From, portrait{AccessorID: o.AccessorID}, cmp.Or(o.Dead, o.Unchecked)}
+		if reads.Allowed && slot.Problem == "" && o.AccessorID != "" && o.AccessorID != identity.RecoveryAccessor {
+			h, failed := cl.holder(o.AccessorID)
+			slot.Description, slot.Management, err = h.Description, h.Unrestricted, errors.Join(err, failed)
+			for _, source := range h.Sources {
+				slot.Holds = append(slot.Holds, source.String())
+			}
+		}
+		me.Slots = append(me.Slots, slot)
+	}
+	return me, err
+}
+
+// ownPortrait reads the token in use, which needs no permission on any agent.
+func (cl *cluster) ownPortrait(p *portrait) error {
+	if cl.Nomad {
+		var t nomadToken
+		err := cl.Get("/v1/acl/token/self", &t)
+		*p = portrait{t.AccessorID, t.Name, t.Type == "management", append(labelled("policy", t.Policies...), labelled("role", linkNames(t.Roles)...)...)}
+		return err
+	}
+	var t consulToken
+	err := cl.Get("/v1/acl/token/self", &t)
+	*p = portrait{t.AccessorID, t.Description, false, append(labelled("policy", linkNames(t.Policies)...), labelled("role", linkNames(t.Roles)...)...)}
+	for _, id := range t.ServiceIdentities {
+		p.Holds = append(p.Holds, labelled("service identity", id.ServiceName)...)
+	}
+	for _, id := range t.NodeIdentities {
+		p.Holds = append(p.Holds, labelled("node identity", id.NodeName)...)
+	}
+	for _, template := range t.TemplatedPolicies {
+		p.Holds = append(p.Holds, labelled("templated policy", template.TemplateName)...)
+	}
+	if t.Rules != "" {
+		p.Holds = append(p.Holds, "legacy rules")
+	}
+	return err
+}
+
+func linkNames(links []identity.Link) (names []string) {
+	for _, link := range links {
+		names = append(names, link.Name)
+	}
+	return names
+}
+
+func labelled(kind string, names ...string) (labels []string) {
+	for _, name := range names {
+		labels = append(labels, acl.Source{Kind: kind, Name: name}.String())
+	}
+	return labels
+}
+
+func (p portrait) holds() string {
+	if p.Management {
+		return "everything, as a management token"
+	}
+	return cmp.Or(strings.Join(p.Holds, ", "), "-")
+}
+
+func showMe(c *command.Call, me whoAmI) {
+	if !me.Enabled {
+		c.Printf("%v.\n", errACLsOff)
+		return
+	}
+	c.Table(2, [][]string{{"AccessorID:", me.AccessorID}, {"Description:", cmp.Or(me.Description, "-")}, {"Holds:", me.holds()}})
+	if me.Anonymous {
+		c.Printf("No token was sent, so requests run as anonymous.\n")
+	} else if me.Slot != "" {
+		c.Printf("No token was sent, so the agent uses the one in its %s slot.\n", me.Slot)
+	}
+	rows := [][]string{{"Slot", "AccessorID", "Set by", "Holds"}}
+	for _, s := range me.Slots {
+		switch {
+		case s.Problem != "":
+			rows = append(rows, []string{string(s.Slot), cmp.Or(s.AccessorID, "?"), s.From, "nothing, because " + s.Problem})
+		case s.From != "":
+			rows = append(rows, []string{string(s.Slot), s.AccessorID, s.From, s.holds()})
+		default:
+			rows = append(rows, []string{string(s.Slot), "empty", "-", cmp.Or(standIns[s.Slot], "-")})
+		}
+	}
+	if me.Slots != nil {
+		c.Printf("\n")
+		c.Table(2, rows)
+	}
+	for _, unseen := range me.Unseen {
+		c.Printf("Not shown: %s.\n", unseen)
+	}
+}
+
+var standIns = map[identity.Slot]string{
+	identity.DefaultSlot: "the anonymous token stands in", identity.DNSSlot: "the default slot stands in", identity.RegistrationSlot: "the default slot stands in",
+}

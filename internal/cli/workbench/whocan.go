@@ -1,0 +1,81 @@
+package workbench
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"muster/internal/access"
+	"muster/internal/acl"
+	"muster/internal/acl/analysis"
+	"muster/internal/cli/command"
+)
+
+func whoCanCommand() *command.Command {
+	return &command.Command{
+		Name: "who-can", Args: "PERMISSION [RESOURCE] [PATH]", Summary: "List the tokens that hold a permission",
+		Help:     questionHelp + "\nExits with 2 if no token does.",
+		Examples: []string{"key:write app/db/password", "acl:write", "-prefix key:read app/", "nomad.namespace:submit-job prod"},
+		Setup: func(f *command.Flags) command.Action {
+			var how reading
+			f.Func("default-policy", "A real Consul's default policy, `allow|deny`, if it does not tell", how.setDefault)
+			widen, asJSON := declareScope(f), f.Format()
+			return func(c *command.Call) error {
+				q, err := parseQuestion(c.Args)
+				if err != nil {
+					return err
+				} else if q.method != "" {
+					return errors.New(`who-can takes a permission; "explain" names those of a request`)
+				} else if err := widen(&q); err != nil {
+					return err
+				}
+				cl, err := connect(c, q.aboutNomad(), how)
+				if err != nil {
+					return err
+				} else if cl.foreign == nil && how.defaultPolicy != "" {
+					c.Warnf("Warning: -default-policy has no effect, since Muster knows its own.")
+				}
+				grantees, err := cl.whoCan(q.need)
+				if grantees == nil {
+					return err
+				}
+				return cmp.Or(err, conclude(c, *asJSON, grantees, len(grantees) > 0, showGrantees))
+			}
+		},
+	}
+}
+
+// whoCan may return an error together with the grantees that it could find.
+func (cl *cluster) whoCan(need acl.Need) (grantees []access.Grantee, unread error) {
+	if cl.foreign == nil && cl.self.AccessorID == "" {
+		return nil, errACLsOff
+	} else if cl.foreign == nil {
+		_, err := cl.Call(http.MethodPut, access.Prefix+"who-can", need, &grantees)
+		return grantees, err
+	}
+	holders, err := cl.foreign.holders()
+	if err = cmp.Or(cl.knows(need.Permission), err); err != nil {
+		return nil, err
+	}
+	grantees, parser := []access.Grantee{}, access.Parser{}
+	for _, h := range holders {
+		if set, err := parser.Set(h); err != nil {
+			unread = errors.Join(unread, fmt.Errorf("the token %s could not be judged: %w", h.AccessorID, err))
+		} else if v := analysis.ExamineForeign(set, need); v.Allowed {
+			grantees = append(grantees, access.Grantee{API: h.API, AccessorID: h.AccessorID, Description: h.Description, Citation: v.Citation, Because: v.Because})
+		}
+	}
+	return grantees, unread
+}
+
+func showGrantees(c *command.Call, grantees []access.Grantee) {
+	rows := [][]string{{"AccessorID", "Description", "Because"}}
+	for _, g := range grantees {
+		rows = append(rows, []string{cmp.Or(g.AccessorID, "-"), cmp.Or(g.Description, "-"), g.Because})
+	}
+	if len(grantees) == 0 {
+		rows = [][]string{{"No token can."}}
+	}
+	c.Table(2, rows)
+}

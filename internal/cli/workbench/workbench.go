@@ -1,0 +1,70 @@
+// Package workbench holds the acl commands that find, explain and mend permission problems.
+// They work on files, on Muster, and where they can on Consul and Nomad.
+package workbench
+
+import (
+	"errors"
+	"strings"
+
+	"muster/internal/acl"
+	"muster/internal/cli/command"
+)
+
+// Commands returns them all, for the reach Either or Scheduler.
+func Commands(reach command.Reach) []*command.Command {
+	all := []*command.Command{
+		explainCommand(), denialsCommand(), whoCanCommand(), whoAmICommand(), learnCommand(), diffCommand(), lintCommand(), testCommand(),
+	}
+	for _, c := range all {
+		c.Reach = reach
+	}
+	return append(all, translateCommand)
+}
+
+// errNo ends a command whose answer is no: denied, different, or with findings.
+var errNo = &command.Failure{Code: 2}
+
+// conclude prints result, as JSON or by show, and turns ok into the exit code.
+func conclude[T any](c *command.Call, asJSON bool, result T, ok bool, show func(*command.Call, T)) error {
+	if !asJSON {
+		show(c, result)
+	} else if err := c.JSON(result); err != nil {
+		return err
+	}
+	if !ok {
+		return errNo
+	}
+	return nil
+}
+
+// A reading is how rules are to be understood.
+type reading struct {
+	dialect       acl.Dialect // empty to tell from the text
+	defaultPolicy string      // empty for a server's own, and otherwise deny
+}
+
+func (r *reading) declare(f *command.Flags) {
+	f.Func("dialect", "The policies' language, `consul|legacy|nomad` (default: consul or nomad, whichever they are in)", r.setDialect)
+	r.declareDefault(f)
+}
+
+func (r *reading) declareDefault(f *command.Flags) {
+	f.Func("default-policy", "What holds where no Consul rule matches, `allow|deny` (default: the cluster's, and for files deny)", r.setDefault)
+}
+
+func (r *reading) setDialect(text string) error {
+	r.dialect = acl.Dialect(strings.ToLower(text))
+	if r.dialect != acl.Consul && r.dialect != acl.Legacy && r.dialect != acl.Nomad {
+		return errors.New("want consul, legacy or nomad")
+	}
+	return nil
+}
+
+func (r *reading) setDefault(text string) error {
+	if r.defaultPolicy = strings.ToLower(text); r.defaultPolicy != "allow" && r.defaultPolicy != "deny" {
+		return errors.New("want allow or deny")
+	}
+	return nil
+}
+
+func (r reading) allows() bool { return r.defaultPolicy == "allow" }
