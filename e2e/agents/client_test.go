@@ -71,7 +71,12 @@ func TestAClientPassesRequestsOnAndTheServerExplains(t *testing.T) {
 
 	refusal := client.Do(app, "PUT", "/v1/kv/other", nil).Want(403, `to allow: key "other"`)
 	client.Do(root, "GET", "/v1/muster/decision/"+refusal.Header.Get(route.DecisionHeader), nil).Want(200, `"Agent":"alpha"`)
-	client.Do(app, "GET", "/v1/muster/decision/"+refusal.Header.Get(route.DecisionHeader), nil).Want(403)
+	client.Do(app, "GET", "/v1/muster/decision/"+refusal.Header.Get(route.DecisionHeader), nil).Want(200, `"Told":"Permission denied`)
+	local := client.Do(app, "GET", "/v1/agent/self", nil).Want(403).Header.Get(route.DecisionHeader)
+	agenttest.Eventually(t, "the client's decision on the server", func() bool {
+		return strings.Contains(server.Do(root, "GET", "/v1/muster/decision/"+local, nil).Body, `"Agent":"beta"`)
+	})
+	client.Do(root, "GET", "/v1/muster/decisions?group&filter=Agent==beta", nil).Want(200, local)
 
 	saved := client.Do(root, "GET", "/v1/snapshot", nil).Want(200).Body
 	client.Do(app, "PUT", "/v1/kv/app/a%20b", "two").Want(200)

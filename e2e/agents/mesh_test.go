@@ -9,8 +9,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/cli/aclcmd"
 	"muster/internal/cli/command"
+	"muster/internal/cli/workbench"
 	"muster/internal/route"
 )
 
@@ -31,7 +31,7 @@ func TestAClientServesLeavesAndJudgesConnectionsWithoutTheServers(t *testing.T) 
 	client.Do(token, "POST", authorize, from("web", "db")).Want(200, `"Authorized":true`)
 	decision := client.Do(token, "POST", authorize, from("api", "db")).Want(200, `"Authorized":false`).Header.Get(route.DecisionHeader)
 	var printed strings.Builder
-	aclcmd.Decision(command.Agent).Run([]string{"-http-addr", client.URL(), "-token", root, decision}, command.Terminal{Stdout: &printed, Stderr: &printed})
+	workbench.Decision(command.Agent).Run([]string{"-http-addr", client.URL(), "-token", root, decision}, command.Terminal{Stdout: &printed, Stderr: &printed})
 	if !regexp.MustCompile(`Connection: +api => db\nBecause: .*\nTo allow: +muster intention create -allow api db\n`).MatchString(printed.String()) {
 		t.Error(printed.String())
 	}

@@ -40,7 +40,7 @@ func TestUseIsRecordedWhicheverAgentGrantsItAndOutlivesARestart(t *testing.T) {
 	has := func(u access.Usage, needs ...acl.Need) bool {
 		return !slices.ContainsFunc(needs, func(need acl.Need) bool { return !slices.Contains(u.Needs, need) })
 	}
-	want := []acl.Need{acl.KeyWrite.On("a"), acl.ServiceWrite.Over(acl.AnyCase, "web"), acl.NodeRead.On("beta"), acl.KeyRead.On("a")}
+	want := []acl.Need{acl.KeyWrite.On("a"), acl.ServiceWrite.Over(acl.AnyCase, "web"), acl.NodeRead.On("beta"), acl.KeyRead.Over(acl.Tree, "")}
 	agenttest.Eventually(t, "the client agent's report", func() bool { return has(usageOf(client.API, first), want...) })
 
 	server.Do(first, "PUT", "/v1/kv/last", "x").Want(http.StatusOK)
@@ -52,7 +52,7 @@ func TestUseIsRecordedWhicheverAgentGrantsItAndOutlivesARestart(t *testing.T) {
 	if u := usageOf(server.API, first); !has(u, append(want, acl.KeyWrite.On("last"))...) || has(u, acl.AgentRead.On("beta")) || !u.Complete() || u.Last.IsZero() {
 		t.Errorf("the first token: %+v", u)
 	}
-	if u := usageOf(server.API, second); !has(u, acl.KeyRead.On("a")) || has(u, acl.KeyWrite.On("a")) {
+	if u := usageOf(server.API, second); !has(u, acl.KeyRead.Over(acl.Tree, "")) || has(u, acl.KeyWrite.On("a")) {
 		t.Errorf("the second token: %+v", u)
 	}
 }
@@ -84,7 +84,7 @@ func TestARecordSaysWhenItIsIncomplete(t *testing.T) {
 		}
 		a.Do(many, "PUT", "/v1/txn", "["+strings.Join(ops, ",")+"]").Want(http.StatusOK)
 	}
-	if u := usageOf(a.API, many); len(u.Needs) != 4096 || len(u.Beyond) != 1 || !strings.HasPrefix(u.Beyond[0].Name, "cache/") || u.Complete() {
+	if u := usageOf(a.API, many); len(u.Needs) != 2*4096 || len(u.Beyond) != 2 || !strings.HasPrefix(u.Beyond[0].Name, "cache/") || u.Complete() {
 		t.Errorf("%d needs, and beyond them %+v", len(u.Needs), u.Beyond)
 	}
 	a.Do(odd, "GET", "/v1/kv/%ff", nil)
