@@ -2,14 +2,9 @@ package explain
 
 import (
 	"cmp"
-	"context"
-	"errors"
-	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
-	"sync"
-	"time"
 
 	"muster/internal/acl"
 	"muster/internal/cluster"
@@ -19,7 +14,6 @@ import (
 const (
 	defaultListLength = 100
 	maxListLength     = 10_000
-	gatherTime        = 3 * time.Second // that another server has to answer
 	listPath          = "/v1/muster/decisions"
 )
 
@@ -132,35 +126,14 @@ func (rd reader) own(query url.Values, see sight) (records []Record) {
 // gather lists, with the caller's token, the logs of the other servers; a client agent has one server do that.
 // It warns of those that do not answer.
 func (rd reader) gather(r *route.Request, query url.Values) (records []Record, complete bool) {
-	targets, patience := []cluster.Target{{Any: true}}, 2*gatherTime
-	if rd.server != nil {
-		targets, patience = nil, gatherTime
-		query.Set("local", "")
-		for _, peer := range rd.server.Peers() {
-			if peer.ID != rd.server.ID() {
-				targets = append(targets, cluster.Target{Address: peer.Address})
-			}
-		}
-	}
-	ctx, cancel := context.WithTimeout(r.Context(), patience)
-	defer cancel()
-	parts, headers, faults := make([][]Record, len(targets)), make([]http.Header, len(targets)), make([]error, len(targets))
-	var calls sync.WaitGroup
-	for i, target := range targets {
-		call := r.Onward(route.Call{Method: http.MethodGet, Path: listPath + "?" + query.Encode(), Target: target})
-		calls.Go(func() { headers[i], faults[i] = rd.link.Call(ctx, call, &parts[i]) })
-	}
-	calls.Wait()
-	complete = errors.Join(faults...) == nil
-	for _, header := range headers {
-		for _, warning := range header.Values(route.WarningHeader) {
-			r.Warn(warning)
-		}
+	records, complete = []Record{}, true
+	for _, part := range route.Gather[[]Record](r, rd.link, rd.server, listPath, query) {
+		records, complete = append(records, part.Value...), complete && part.Err == nil
 	}
 	if !complete {
 		r.Warn("a server did not answer, so some decisions may be missing")
 	}
-	return slices.Concat(append(parts, []Record{})...), complete
+	return records, complete
 }
 
 func newestFirst(records []Record) []Record {
