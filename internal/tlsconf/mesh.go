@@ -39,7 +39,7 @@ func (s *Set) issued() *tls.Certificate {
 
 // outgoing is what this agent shows to servers.
 func (s *Set) outgoing() material {
-	return material{cmp.Or(s.issued(), s.cluster.pair), s.cluster.roots}
+	return material{pair: cmp.Or(s.issued(), s.cluster.pair), roots: s.cluster.roots}
 }
 
 // AwaitsIssue reports whether the agent has no certificate until the mesh CA gives it one.

@@ -91,30 +91,29 @@ func ReadPair(certFile, keyFile string) (*tls.Certificate, error) {
 	return &pair, nil
 }
 
-func (f Files) readCA() (*x509.CertPool, error) {
+func (f Files) readCA() (pool *x509.CertPool, held []Held, err error) {
 	source, paths := f.CAFile, []string{f.CAFile}
 	if source == "" {
-		var err error
 		source = f.CAPath
 		if paths, err = filesUnder(source); err != nil {
-			return nil, fmt.Errorf("%s: %w", source, err)
+			return nil, nil, fmt.Errorf("%s: %w", source, err)
 		}
 	}
-	pool, found := x509.NewCertPool(), false
+	pool = x509.NewCertPool()
 	for _, path := range paths {
 		_, certs, err := readCertificates(path)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		for _, cert := range certs {
 			pool.AddCert(cert)
-			found = true
+			held = append(held, Held{File: path, Cert: cert, Authority: true})
 		}
 	}
-	if !found {
-		return nil, fmt.Errorf("%s holds no certificate in PEM", source)
+	if held == nil {
+		return nil, nil, fmt.Errorf("%s holds no certificate in PEM", source)
 	}
-	return pool, nil
+	return pool, held, nil
 }
 
 // filesUnder follows links to files, which is how Kubernetes mounts a secret.

@@ -20,6 +20,14 @@ type Set struct {
 type material struct {
 	pair  *tls.Certificate // nil if none is configured
 	roots *x509.CertPool   // likewise
+	held  []Held
+}
+
+// A Held is a certificate that was read from a file.
+type Held struct {
+	File      string
+	Cert      *x509.Certificate
+	Authority bool // the file is a CA's, not the agent's own chain
 }
 
 // Current holds the Set in force. A reload stores another, for new connections.
@@ -39,10 +47,18 @@ func Load(c Config) (s *Set, err error) {
 
 func (f Files) read() (m material, err error) {
 	if f.CertFile != "" {
-		m.pair, err = ReadPair(f.CertFile, f.KeyFile)
+		if m.pair, err = ReadPair(f.CertFile, f.KeyFile); err != nil {
+			return m, err
+		}
+		chain, _ := x509.ParseCertificates(slices.Concat(m.pair.Certificate...)) // ReadPair has parsed each
+		for _, cert := range chain {
+			m.held = append(m.held, Held{File: f.CertFile, Cert: cert})
+		}
 	}
-	if err == nil && f.HasCA() {
-		m.roots, err = f.readCA()
+	if f.HasCA() {
+		var authorities []Held
+		m.roots, authorities, err = f.readCA()
+		m.held = append(m.held, authorities...)
 	}
 	return m, err
 }
@@ -77,7 +93,7 @@ func (p Port) client(m material) *tls.Config {
 
 // ForHTTPS returns the settings for one connection to the HTTPS port.
 func (s *Set) ForHTTPS() *tls.Config {
-	c := s.HTTPS.server(material{cmp.Or(s.https.pair, s.issued()), s.https.roots})
+	c := s.HTTPS.server(material{pair: cmp.Or(s.https.pair, s.issued()), roots: s.https.roots})
 	if c.CipherSuites == nil { // HTTP/2 forbids many of the suites that could be listed
 		c.NextProtos = []string{"h2", "http/1.1"}
 	}
@@ -186,3 +202,6 @@ func (s *Set) Leaves() map[string]*x509.Certificate {
 	}
 	return leaves
 }
+
+// Certificates returns all that the files held when they were read. One that both ports use is there twice.
+func (s *Set) Certificates() []Held { return slices.Concat(s.cluster.held, s.https.held) }

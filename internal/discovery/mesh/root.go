@@ -68,6 +68,14 @@ func TrustDomain(s *store.Snapshot) string {
 	return ""
 }
 
+// RootExpiry returns when the active root expires, or zero if there is no CA.
+func RootExpiry(s *store.Snapshot) time.Time {
+	if root := activeRoot(s); root != nil {
+		return root.NotAfter
+	}
+	return time.Time{}
+}
+
 func trustDomain(clusterID string) string { return strings.ToLower(clusterID) + ".consul" }
 
 // newRoot makes the root that s describes: from the key and certificate in it, or from new ones.

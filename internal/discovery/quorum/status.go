@@ -85,3 +85,12 @@ func (k *Keeper) poll(ctx context.Context, peers []cluster.Peer) map[string]stat
 	group.Wait()
 	return answers
 }
+
+// Answers asks a server's peers directly, and reports by ID which of them answer. It takes no token and no leader.
+func (k *Keeper) Answers(ctx context.Context, peers []cluster.Peer) map[string]bool {
+	answers := map[string]bool{}
+	for id := range k.poll(ctx, peers) {
+		answers[id] = true
+	}
+	return answers
+}

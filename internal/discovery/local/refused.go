@@ -1,0 +1,52 @@
+package local
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+
+	"muster/internal/acl"
+)
+
+// A Refused is an entry that ACLs keep from being synced.
+type Refused struct {
+	Kind, ID         string // of a service or check
+	Reason, Decision string
+	ToAllow          []string // what its token's rules lack
+}
+
+// Refused returns all such entries, services first, whoever may read them. A refused service stands for its checks.
+func (r *Registry) Refused() (all []Refused) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for id, s := range r.services {
+		if refusal, refused := errors.AsType[*Refusal](s.sync.failure); refused {
+			all = append(all, refusal.of("service", id, s.Row.WriteNeeds(nil)...))
+		}
+	}
+	for id, m := range r.checks {
+		owner := r.services[m.ServiceID]
+		if refusal, refused := errors.AsType[*Refusal](m.sync.failure); refused && (owner == nil || owner.sync.failure == nil) {
+			all = append(all, refusal.of("check", id, r.ownerNeed(acl.Write, m.ServiceID)))
+		}
+	}
+	slices.SortFunc(all, func(a, b Refused) int { return cmp.Or(cmp.Compare(b.Kind, a.Kind), cmp.Compare(a.ID, b.ID)) })
+	return all
+}
+
+// of takes the rules from the server's explanation. The anonymous token and an unknown one get none, so for them it grants needs.
+func (f *Refusal) of(kind, id string, needs ...acl.Need) Refused {
+	var rules []string
+	for line := range strings.SplitSeq(f.Explanation, "\n") {
+		if rule, ok := strings.CutPrefix(line, "to allow: "); ok {
+			rules = append(rules, rule)
+		}
+	}
+	if rules == nil {
+		for _, need := range needs {
+			rules = append(rules, acl.Grant(new(acl.Authorizer).Restate(need)))
+		}
+	}
+	return Refused{Kind: kind, ID: id, Reason: f.Reason, Decision: f.Decision, ToAllow: slices.Compact(rules)}
+}
