@@ -20,6 +20,7 @@ import (
 // TestCLI runs the transcripts in testdata/cli. Beside testscript's own commands they have:
 //
 //	serve [HCL...]            start an agent, and set CONSUL_HTTP_ADDR and DATA_DIR
+//	serve-leaderless [HCL...] likewise, but the server waits for two others
 //	schedule [HCL...]         start a Nomad server that runs tasks too, and set NOMAD_ADDR
 //	capture NAME STREAM RE    set a variable to RE's first group in stdout or stderr
 //	until RE PROGRAM [ARG...] run a program until its output matches
@@ -51,22 +52,27 @@ func TestCLI(t *testing.T) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"serve": scriptServe, "schedule": scriptSchedule, "capture": scriptCapture, "until": scriptUntil, "mode": scriptMode, "exit": scriptExit,
+			"serve": scriptServe(1), "serve-leaderless": scriptServe(3),
+			"schedule": scriptSchedule, "capture": scriptCapture, "until": scriptUntil, "mode": scriptMode, "exit": scriptExit,
 		},
 	})
 }
 
-func scriptServe(ts *testscript.TestScript, _ bool, hcl []string) {
-	t := ts.Value("t").(testing.TB)
-	dir := t.TempDir()
-	args := []string{"-server", "-bootstrap", "-node=alpha", "-data-dir", dir}
-	for _, fragment := range hcl {
-		args = append(args, "-hcl", fragment)
+func scriptServe(expect int) func(*testscript.TestScript, bool, []string) {
+	return func(ts *testscript.TestScript, _ bool, hcl []string) {
+		t := ts.Value("t").(testing.TB)
+		dir := t.TempDir()
+		args := []string{"-server", fmt.Sprint("-bootstrap-expect=", expect), "-node=alpha", "-data-dir", dir}
+		for _, fragment := range hcl {
+			args = append(args, "-hcl", fragment)
+		}
+		agent := agenttest.Run(t, args...)
+		if expect == 1 {
+			agent.AwaitLeader()
+		}
+		ts.Setenv("CONSUL_HTTP_ADDR", agent.URL())
+		ts.Setenv("DATA_DIR", dir)
 	}
-	agent := agenttest.Run(t, args...)
-	agent.AwaitLeader()
-	ts.Setenv("CONSUL_HTTP_ADDR", agent.URL())
-	ts.Setenv("DATA_DIR", dir)
 }
 
 func scriptSchedule(ts *testscript.TestScript, _ bool, hcl []string) {

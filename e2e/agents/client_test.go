@@ -214,11 +214,12 @@ func TestAClientRenewsAnIdleTokenAfterAChange(t *testing.T) {
 	client := join(t, server, "beta", `acl { token_ttl = "1ms" }`, `performance { rpc_hold_timeout = "1s" }`)
 	client.Do(secret, "GET", "/v1/agent/self", nil).Want(200)
 	client.Do(root, "GET", "/v1/agent/self", nil).Want(200)
+	shows(server, "/v1/muster/doctor", `"Unchecked":[],`) // so the client has fetched the anonymous token, for its report
 	fetches := func() int { return strings.Count(server.Log.String(), `"GET /v1/muster/node/rights"`) }
 	before := fetches()
 	revoke(server, secret)
-	// They are renewed in order of use, so the second fetch follows the storing of the first.
-	agenttest.Eventually(t, "both tokens to be fetched again", func() bool { return fetches() >= before+2 })
+	// They are renewed in order of use, so the last fetch follows the storing of the revoked one.
+	agenttest.Eventually(t, "all three tokens to be fetched again", func() bool { return fetches() >= before+3 })
 	if err := server.Close(); err != nil {
 		t.Fatal(err)
 	}

@@ -138,6 +138,7 @@ func (a *Agent) steps(c *config.Config) []step {
 		{consul, a.startLocal},
 		{consul, a.startDNS},
 		{nomad, a.startRunner},
+		{true, a.addDoctor},
 		{consul, a.serveHTTP},
 		{nomad, a.serveNomadHTTP},
 		{true, a.writePidFile},

@@ -7,10 +7,9 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/doctor"
 	"muster/internal/tlsconf"
 )
-
-const expiryNotice = 30 * 24 * time.Hour
 
 func (a *Agent) openTLS(c *config.Config) error {
 	// A cluster of one speaks Raft to nobody, so any certificate will do for it.
@@ -40,7 +39,7 @@ func (a *Agent) loadTLS(c *config.Config, mustFit bool) (*tlsconf.Set, error) {
 		}
 	}
 	for file, leaf := range set.Leaves() {
-		if time.Until(leaf.NotAfter) < expiryNotice {
+		if time.Until(leaf.NotAfter) < doctor.ExpiryNotice {
 			a.logger.Warn("a certificate needs renewing", "file", file, "valid_until", leaf.NotAfter)
 		}
 		if set.OwnName != "" && leaf.VerifyHostname(set.OwnName) != nil {

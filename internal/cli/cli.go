@@ -60,7 +60,7 @@ func commands(program string) *command.Command {
 		Help:     "-autocomplete-install sets up completion in bash, zsh and fish, and\n-autocomplete-uninstall removes it.",
 		Examples: []string{"agent -dev", "kv put app/port 8080", "kv put -help"},
 		Sub: []*command.Command{
-			aclcmd.Command, catalogCommand, connectCommand, entryCommand, eventCommand, forceLeaveCommand, infoCommand, intentionCommand, joinCommand, keygenCommand, keyringCommand,
+			aclcmd.Command, catalogCommand, connectCommand, doctorCommand(command.Either), entryCommand, eventCommand, forceLeaveCommand, infoCommand, intentionCommand, joinCommand, keygenCommand, keyringCommand,
 			kvCommand, leaveCommand, lockCommand, aclcmd.Login, aclcmd.Logout, maintCommand, membersCommand, monitorCommand, operatorCommand,
 			reloadCommand, rttCommand, servicesCommand, snapshotCommand(command.Cluster), tlsCommand(consulNames), validateCommand, versionCommand, watchCommand,
 		},

@@ -1,0 +1,96 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/serf/serf"
+
+	"muster/internal/config"
+	"muster/internal/discovery/member"
+	"muster/internal/discovery/mesh"
+	"muster/internal/doctor"
+	"muster/internal/identity"
+	"muster/internal/version"
+	"muster/internal/workload/node"
+)
+
+func (a *Agent) addDoctor(c *config.Config) error {
+	self := doctor.Agent{Name: c.NodeName, Gossips: a.pool != nil, Server: c.Server, Version: version.Muster}
+	if c.Scheduler != nil && c.Scheduler.Client.Enabled {
+		self.NodeID = a.nomad.link.NodeName
+	}
+	if !self.Gossips {
+		self.Name = c.Scheduler.Name
+	}
+	service := doctor.New(doctor.Config{Self: self, Server: a.server, Facts: a.facts, Cluster: a.clusterFacts})
+	if a.link != nil {
+		a.addRoutes(service.Routes(a.link))
+	}
+	if a.nomad.router != nil {
+		a.nomad.router.Add(service.Routes(a.nomad.link)...)
+	}
+	if a.server == nil {
+		a.group.Go(func() { service.Report(a.ctx, a.ownLink()) })
+	}
+	return nil
+}
+
+func (a *Agent) facts(ctx context.Context) doctor.Facts {
+	c := a.config.Load()
+	f := doctor.Facts{
+		Now: time.Now(), Server: c.Server, NomadOnly: c.NomadOnly, ACLs: c.ACL.Enabled, AllowByDefault: c.ACL.DefaultPolicy == "allow",
+		TLS: c.TLS, Certificates: a.dialer.TLS.Load().Certificates(),
+		PlainGossip: a.pool != nil && (!a.pool.EncryptionEnabled() || !c.EncryptVerifyIncoming || !c.EncryptVerifyOutgoing),
+	}
+	if issued := a.autoEncrypt.Own.Load(); issued != nil {
+		f.Issued = issued.Leaf
+	}
+	if s := c.Scheduler; s != nil && !s.HTTPS {
+		f.PlainNomad = s.HTTPAddrs
+	}
+	if c.Scheduler != nil && c.Server {
+		f.NomadAnonymous = new(a.identity.Nomad.Anonymous(ctx))
+	}
+	if c.NomadOnly {
+		return f
+	}
+	f.ServesDNS, f.PlainHTTP = len(c.DNSAddrs) > 0, c.HTTPAddrs
+	f.Slots = slices.DeleteFunc(a.identity.Occupants(ctx), func(o identity.Occupant) bool { return o.From == "" })
+	if !slices.ContainsFunc(f.Slots, func(o identity.Occupant) bool { return o.Slot == identity.DefaultSlot }) {
+		f.Anonymous = new(a.identity.Anonymous(ctx))
+	}
+	for _, refused := range a.registry.Refused() {
+		f.Stuck = append(f.Stuck, doctor.Stuck(refused))
+	}
+	if c.Server && c.Connect.Enabled {
+		f.MeshRoot = mesh.RootExpiry(a.server.Store().Snapshot())
+	}
+	return f
+}
+
+func (a *Agent) clusterFacts(ctx context.Context) (view doctor.Cluster) {
+	names := map[string]string{} // by node ID
+	for _, m := range a.pool.Members() {
+		profile := member.ProfileOf(m)
+		if names[profile.NodeID] = m.Name; m.Status == serf.StatusAlive {
+			view.Agents = append(view.Agents, doctor.Agent{Name: m.Name, Gossips: true, Server: profile.Server, Version: m.Tags["muster"]})
+		}
+	}
+	for n := range node.Table.Scan(a.server.Store().Snapshot(), "") {
+		if n.Up() {
+			view.Agents = append(view.Agents, doctor.Agent{Name: n.Name, NodeID: n.ID})
+		}
+	}
+	peers := a.server.Peers()
+	answers := a.quorum.Answers(ctx, peers)
+	for _, peer := range peers {
+		if peer.Voter {
+			view.Voters = append(view.Voters, doctor.Voter{Name: cmp.Or(names[peer.ID], peer.Address), Answers: answers[peer.ID]})
+		}
+	}
+	view.HasLeader = a.server.Leader() != ""
+	return view
+}

@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"muster/internal/cli/command"
+	"muster/internal/doctor"
+)
+
+const exitFindings = 2
+
+func doctorCommand(reach command.Reach) *command.Command {
+	checks := strings.Trim(fmt.Sprint(doctor.Checks), "[]")
+	return &command.Command{
+		Name: "doctor", Summary: "Check the cluster for common faults, and print their remedies",
+		Help: "It needs acl:read and operator:read, or on Nomad's API a management token.\n" +
+			"It exits with 0 if all is well, 2 with findings, and 1 after an error or if\nit found nothing but could not check everything. The checks are:\n\n  " +
+			strings.ReplaceAll(checks, " ", "\n  "),
+		Examples: []string{"", "-ignore no-tls -format json"},
+		Reach:    reach,
+		Setup: func(f *command.Flags) command.Action {
+			asJSON := f.Format()
+			var ignored []doctor.Check
+			f.Func("ignore", "A `check` to leave out; may be repeated", func(name string) error {
+				check := doctor.Check(strings.ToLower(name))
+				if !slices.Contains(doctor.Checks, check) {
+					return fmt.Errorf("want one of %s", strings.ReplaceAll(checks, " ", ", "))
+				}
+				ignored = append(ignored, check)
+				return nil
+			})
+			return func(c *command.Call) error {
+				result, err := diagnose(c)
+				if err != nil {
+					return err
+				}
+				if result.Ignore(ignored...); !*asJSON {
+					printDiagnosis(c, result)
+				} else if err := c.JSON(result); err != nil {
+					return err
+				}
+				switch {
+				case len(result.Findings) > 0:
+					return &command.Failure{Code: exitFindings}
+				case len(result.Unchecked) > 0:
+					return command.Failf("Not everything could be checked.")
+				}
+				return nil
+			}
+		},
+	}
+}
+
+func diagnose(c *command.Call) (result doctor.Result, err error) {
+	agent, err := c.Endpoint(false)
+	if err != nil {
+		return result, err
+	}
+	err = agent.Get(doctor.Path, &result)
+	// With no leader an agent may be unable to check the token, but whether there is one is public.
+	if status := command.Status(err); status == http.StatusForbidden || status == http.StatusInternalServerError {
+		var leader string
+		if failed := agent.Get("/v1/status/leader", &leader); failed == nil && leader == "" || command.Status(failed) == http.StatusInternalServerError {
+			return doctor.Leaderless(err), nil
+		}
+	}
+	return result, err
+}
+
+func printDiagnosis(c *command.Call, result doctor.Result) {
+	show := func(label string, findings []doctor.Finding) {
+		for _, f := range findings {
+			c.Printf("%s: %s\n", strings.TrimSpace(label+" "+string(f.Check)), strings.ReplaceAll(f.Problem, "\n", "; "))
+			for _, field := range [][2]string{{"agents", doctor.Some(f.Agents)}, {"decision", f.Decision}, {"remedy", f.Remedy}} {
+				if field[1] != "" {
+					c.Printf("  %s: %s\n", field[0], field[1])
+				}
+			}
+			c.Printf("\n")
+		}
+	}
+	show("", result.Findings)
+	show("not checked", result.Unchecked)
+	show("note", result.Notes)
+	c.Printf("Agents examined: %d. Findings: %d.\n", len(result.Examined), len(result.Findings))
+}
