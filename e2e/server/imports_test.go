@@ -13,7 +13,7 @@ var layers = []string{
 	"acl cluster proxyconf",
 	"filter workload/jobspec join proxy",
 	"route workload/driver",
-	"explain identity workload/absent keyring snapshot telemetry discovery/catalog workload/namespace workload/pool workload/settings",
+	"audit explain identity workload/absent keyring snapshot telemetry discovery/catalog workload/namespace workload/pool workload/settings",
 	"access doctor discovery/session discovery/member discovery/event discovery/coordinate discovery/check discovery/mesh workload/node workload/job",
 	"discovery/kv discovery/query discovery/quorum discovery/local workload/alloc",
 	"discovery/txn discovery/dns workload/deploy workload/drain workload/relay workload/service workload/keys",

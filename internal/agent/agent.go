@@ -56,6 +56,7 @@ type Agent struct {
 	identity  *identity.Service
 	decisions *explain.Log
 	usage     *access.Tracker
+	auditor   route.Auditor // nil without an audit log
 	events    *event.Log
 	registry  *local.Registry // nil without the Consul half
 	router    *route.Router   // without the Consul half, only what servers ask of each other
@@ -119,6 +120,7 @@ func (a *Agent) steps(c *config.Config) []step {
 	gossips := consul || c.Server
 	return []step{
 		{gossips, a.openDataDir},
+		{c.Audit != nil, a.openAudit},
 		{true, a.openTLS},
 		{c.Server, a.openServer},
 		{gossips, a.openPool},

@@ -66,7 +66,7 @@ func (a *Agent) openRouter(c *config.Config) error {
 		headers.Set(name, value)
 	}
 	a.router = route.New(route.Config{
-		NodeName: c.NodeName, Datacenter: c.Datacenter, Server: a.server, Resolver: a.identity, Recorder: a.decisions,
+		NodeName: c.NodeName, Datacenter: c.Datacenter, Server: a.server, Resolver: a.identity, Recorder: a.decisions, Auditor: a.auditor,
 		Link: a.link, VerifyNode: a.directory.Verify, Logger: a.logger.Named("http"), Headers: headers, Pretty: c.Dev, DefaultWait: c.DefaultQueryTime, MaxWait: c.MaxQueryTime,
 	})
 	a.addRoutes(slices.Concat(a.identity.Routes(), explain.Routes(a.decisions, a.link, a.server), a.decisions.NodeRoutes(), access.Routes(a.identity, a.usage)))

@@ -12,7 +12,7 @@ func (a *Agent) serveHTTP(c *config.Config) error {
 	settings := listener.Config{
 		Addrs: c.HTTPAddrs, TLSAddrs: c.HTTPSAddrs, TLS: a.httpsSettings, Logger: a.logger.Named("http"),
 		MaxConnsPerClient: c.Limits.HTTPMaxConnsPerClient, MaxHeaderBytes: c.HTTP.MaxHeaderBytes,
-		BlockedPaths: c.HTTP.BlockEndpoints, WritesFrom: c.HTTP.AllowWriteHTTPFrom,
+		BlockedPaths: c.HTTP.BlockEndpoints, WritesFrom: c.HTTP.AllowWriteHTTPFrom, Refused: a.router.TurnedAway,
 	}
 	for _, path := range c.HTTPSockets {
 		owner := c.UnixSockets

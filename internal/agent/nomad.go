@@ -68,7 +68,7 @@ func (a *Agent) openNomadRouter(c *config.Config) error {
 	}
 	a.nomad.router = route.New(route.Config{
 		API: route.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.server, Link: a.nomad.link, AdmitNode: node.Admit,
-		Resolver: a.identity.Nomad, Recorder: a.decisions, Logger: a.logger.Named("http"), Headers: headers,
+		Resolver: a.identity.Nomad, Recorder: a.decisions, Auditor: a.auditor, Logger: a.logger.Named("http"), Headers: headers,
 	})
 	a.nomad.router.Add(slices.Concat(a.identity.NomadRoutes(), explain.Routes(a.decisions, a.nomad.link, a.server), a.decisions.NodeRoutes(), access.Routes(a.identity, a.usage))...)
 	a.nomad.router.Add(demand.Route(route.Nomad, a.nomad.router))
@@ -108,6 +108,7 @@ func (a *Agent) addNomadOperations(c *config.Config) error {
 func (a *Agent) serveNomadHTTP(c *config.Config) error {
 	s := c.Scheduler
 	settings := listener.Config{Addrs: s.HTTPAddrs, TLS: a.httpsSettings, Logger: a.logger.Named("http"), MaxConnsPerClient: s.HTTPMaxConnsPerClient}
+	settings.Refused = a.nomad.router.TurnedAway
 	if s.HTTPS {
 		settings.Addrs, settings.TLSAddrs = nil, s.HTTPAddrs
 	}

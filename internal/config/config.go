@@ -94,6 +94,8 @@ type Config struct {
 	SyslogFacility    logging.Facility `key:"syslog_facility"`
 	SyslogSocket      string           `key:"syslog_socket"`
 
+	Audit *logging.FileConfig `key:"-"` // nil without an audit log
+
 	EnableScriptChecks      bool          `key:"enable_script_checks"`
 	EnableLocalScriptChecks bool          `key:"enable_local_script_checks"` // also set by EnableScriptChecks
 	CheckUpdateInterval     time.Duration `key:"check_update_interval"`
@@ -260,6 +262,7 @@ type document struct {
 	ServerName   string        `key:"server_name"`
 	EC2          ec2Join       `key:"retry_join_ec2"`
 	Entries      configEntries `key:"config_entries"`
+	AuditBlock   auditBlock    `key:"audit"`
 }
 
 const defaultReconnectTimeout = 72 * time.Hour

@@ -40,6 +40,7 @@ type nomadDocument struct {
 	}
 
 	ACL       nomadACL
+	Audit     auditBlock
 	Autopilot Autopilot
 	Snapshots Snapshots
 	Telemetry nomadTelemetry

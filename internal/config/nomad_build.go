@@ -72,6 +72,7 @@ func (b *nomadBuilder) finish() {
 	} else {
 		b.standAlone()
 	}
+	b.resolveAudit()
 	b.resolveHTTP()
 	b.checkServer()
 	b.checkClient()

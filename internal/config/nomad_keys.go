@@ -84,6 +84,7 @@ var nomadKeys = keyTables{
 		{reason: "Muster runs no credential helper; use `auth.config`", keys: "plugin.docker.config.auth.helper"},
 		{reason: "Muster sets no SELinux labels", keys: "plugin.docker.config.volumes.selinuxlabel"},
 		{reason: "the driver would use another engine than you meant; set it in `plugin \"docker\"`", keys: `client.options.docker.endpoint`},
-		{reason: "it belongs to Nomad Enterprise", keys: "audit sentinel server.non_voting_server"},
+		{reason: "the audit log holds every HTTP request, and nothing else", keys: "audit.filter audit.rpc_enabled"},
+		{reason: "it belongs to Nomad Enterprise", keys: "sentinel server.non_voting_server"},
 	},
 }

@@ -109,7 +109,7 @@ func TestNomadFaultsAndWarningsNameTheirKeyAndLine(t *testing.T) {
 		`client { node_pool = "all" }`:                                 "client.node_pool must be",
 		`advertise { rpc = "0.0.0.0" }`:                                "advertise.rpc cannot be",
 		`tls { rpc = true }`:                                           "tls.rpc needs ca_file",
-		`audit { enabled = true }`:                                     "audit is not supported",
+		`audit { filter "f" { type = "HTTPEvent" } }`:                  "audit.filter is not supported",
 		`plugin "podman" { config { recover_stopped = true } }`:        "plugin.podman is ignored",
 		`client { options { "docker.volumes.enabled" = "true" } }`:     "client.options.docker.volumes.enabled is ignored",
 		`vault { token = "hunter2" }`:                                  "vault is ignored",

@@ -36,6 +36,7 @@ func (b *builder) finish() {
 	b.checkACL()
 	b.checkMesh()
 	b.checkLogs()
+	b.Audit = b.auditFile(b.AuditBlock, b.DataDir)
 	b.checkSnapshots()
 	b.EnableLocalScriptChecks = b.EnableLocalScriptChecks || b.EnableScriptChecks
 	b.normalizeServices()

@@ -37,6 +37,9 @@ type Config struct {
 	MaxHeaderBytes    int
 	BlockedPaths      []string       // prefixes
 	WritesFrom        []netip.Prefix // if any, the only networks that may write
+
+	// Refused, if set, is told of each request that these settings keep from the handler.
+	Refused func(r *http.Request, status int)
 }
 
 // A Group is a set of listeners with one handler.
@@ -82,6 +85,9 @@ func (g *Group) Serve(ctx context.Context, handler http.Handler) error {
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if status, why := g.refuse(r); status != 0 {
+				if g.config.Refused != nil {
+					g.config.Refused(r, status)
+				}
 				w.Header().Set("Connection", "close")
 				http.Error(w, why, status)
 				return

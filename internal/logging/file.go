@@ -1,8 +1,10 @@
 package logging
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
@@ -11,30 +13,36 @@ import (
 	"gopkg.in/natefinch/lumberjack.v2"
 )
 
-// FileConfig describes the log file.
+// FileConfig describes a log file.
 type FileConfig struct {
-	Path     string        // a directory stands for its consul.log
+	Path     string        // for Open, a directory stands for its consul.log
 	MaxBytes int64         // 0 is no limit
 	MaxAge   time.Duration // since the start or the last rotation
 	MaxFiles int           // rotated files to keep: 0 is all, and -1 none
+	Mode     fs.FileMode   // if set, it holds whatever the umask and the file's earlier mode
 }
 
-// A file decides when to rotate, since lumberjack counts only whole megabytes.
-type file struct {
+// A File is a rotated file, for one goroutine at a time. It decides when to
+// rotate, since lumberjack counts only whole megabytes.
+type File struct {
 	FileConfig
-	out     *lumberjack.Logger
-	size    int64
-	begun   time.Time
-	failing bool
-	report  func(error)
+	out   *lumberjack.Logger
+	size  int64
+	begun time.Time
 }
 
-func openFile(c FileConfig, report func(error)) (*file, error) {
-	if info, err := os.Stat(c.Path); err == nil && info.IsDir() || os.IsPathSeparator(c.Path[len(c.Path)-1]) {
-		c.Path = filepath.Join(c.Path, "consul.log")
-	} else if filepath.Ext(c.Path) == "" {
-		c.Path += ".log"
+// logPath returns the file that a log_file setting stands for.
+func logPath(path string) string {
+	if info, err := os.Stat(path); err == nil && info.IsDir() || os.IsPathSeparator(path[len(path)-1]) {
+		return filepath.Join(path, "consul.log")
+	} else if filepath.Ext(path) == "" {
+		return path + ".log"
 	}
+	return path
+}
+
+// OpenFile fails if the file cannot be written.
+func OpenFile(c FileConfig) (*File, error) {
 	// lumberjack would rename a device, or a file that it may not write.
 	if info, err := os.Stat(c.Path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", c.Path)
@@ -42,7 +50,7 @@ func openFile(c FileConfig, report func(error)) (*file, error) {
 	if err := os.MkdirAll(filepath.Dir(c.Path), 0o750); err != nil {
 		return nil, err
 	}
-	existing, err := os.OpenFile(c.Path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o640)
+	existing, err := os.OpenFile(c.Path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, cmp.Or(c.Mode, 0o640))
 	if err != nil {
 		return nil, err
 	}
@@ -52,10 +60,19 @@ func openFile(c FileConfig, report func(error)) (*file, error) {
 		return nil, err
 	}
 	out := &lumberjack.Logger{Filename: c.Path, MaxSize: math.MaxInt32, MaxBackups: max(c.MaxFiles, 0)}
-	return &file{FileConfig: c, out: out, size: info.Size(), begun: time.Now(), report: report}, nil
+	f := &File{FileConfig: c, out: out, size: info.Size(), begun: time.Now()}
+	return f, f.setMode()
 }
 
-func (f *file) write(line []byte) {
+func (f *File) setMode() error {
+	if f.Mode == 0 {
+		return nil
+	}
+	return os.Chmod(f.Path, f.Mode)
+}
+
+// Write keeps a line within one file. If only the rotation failed, it returns the whole length with the error.
+func (f *File) Write(line []byte) (int, error) {
 	var rotateErr error
 	age, full := time.Since(f.begun), f.MaxBytes > 0 && f.size+int64(len(line)) > f.MaxBytes
 	// Rotated files are named to the millisecond, and two in one would be the same file.
@@ -63,14 +80,17 @@ func (f *file) write(line []byte) {
 		rotateErr = f.rotate()
 	}
 	n, err := f.out.Write(line)
-	f.size += int64(n)
-	if err = errors.Join(rotateErr, err); err != nil && !f.failing {
-		f.report(fmt.Errorf("log_file: %w", err))
+	if f.size == 0 && err == nil {
+		err = f.setMode()
 	}
-	f.failing = err != nil
+	f.size += int64(n)
+	return n, errors.Join(rotateErr, err)
 }
 
-func (f *file) rotate() (err error) {
+// Close closes the current file.
+func (f *File) Close() error { return f.out.Close() }
+
+func (f *File) rotate() (err error) {
 	if f.MaxFiles < 0 {
 		err = errors.Join(f.out.Close(), os.Remove(f.Path))
 	} else {

@@ -20,16 +20,19 @@ type Output struct {
 	console  io.Writer
 	troubles chan error
 
-	mu     sync.Mutex // guards the two destinations, which are nil when absent or closed
-	file   *file
-	syslog *syslog
+	mu      sync.Mutex // guards the two destinations, which are nil when absent or closed
+	file    *File
+	failing bool // the last write to file
+	syslog  *syslog
 }
 
 // Open fails if the file cannot be written. Syslog need not be there yet.
 func Open(console io.Writer, c Config) (o *Output, err error) {
 	o = &Output{console: console, troubles: make(chan error, 8)}
 	if c.File != nil {
-		if o.file, err = openFile(*c.File, o.report); err != nil {
+		file := *c.File
+		file.Path = logPath(file.Path)
+		if o.file, err = OpenFile(file); err != nil {
 			return nil, fmt.Errorf("log_file: %w", err)
 		}
 	}
@@ -56,7 +59,11 @@ func (o *Output) LevelWrite(level hclog.Level, line []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.file != nil {
-		o.file.write(line)
+		_, err := o.file.Write(line)
+		if err != nil && !o.failing {
+			o.report(fmt.Errorf("log_file: %w", err))
+		}
+		o.failing = err != nil
 	}
 	if o.syslog != nil {
 		o.syslog.write(level, line)
@@ -72,7 +79,7 @@ func (o *Output) Close() (err error) {
 		o.syslog.close()
 	}
 	if o.file != nil {
-		err = o.file.out.Close()
+		err = o.file.Close()
 	}
 	o.file, o.syslog = nil, nil
 	return err

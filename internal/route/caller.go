@@ -17,6 +17,8 @@ type Caller struct {
 	// Index is no older than the last change to the caller's rights.
 	Index uint64
 	Tally Tally // nil if its use is not recorded
+
+	trail *trail // of the request that it was found for, if that has one
 }
 
 // Own reports whether the caller sent a token of its own, which tells it from all others.

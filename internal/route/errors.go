@@ -50,6 +50,9 @@ func (r *Request) fail(err error) {
 		status = http.StatusForbidden
 	} else if unknown, ok := errors.AsType[*UnknownTokenError](err); ok {
 		status = http.StatusForbidden
+		if r.trail != nil {
+			r.trail.identified(&r.Caller, unknown)
+		}
 		if r.reportUnknown(unknown); r.API() == Nomad {
 			err = errUnknownToNomad
 		}

@@ -45,6 +45,7 @@ func (r *Request) forward(target cluster.Target) error {
 	if err != nil {
 		return err
 	}
+	r.askForCaller(request)
 	reply, err := link.send(request, target)
 	if err != nil {
 		return err
@@ -55,6 +56,9 @@ func (r *Request) forward(target cluster.Target) error {
 
 func (r *Request) relay(status int, header http.Header, body io.Reader) error {
 	maps.Copy(r.w.Header(), header)
+	if r.trail != nil {
+		r.trail.hearCaller()
+	}
 	r.w.WriteHeader(status)
 	to := io.Writer(r.w)
 	if header.Get("Content-Length") == "" { // a stream
@@ -84,6 +88,7 @@ func (r *Request) forwardWatch(target cluster.Target, after uint64, deadline tim
 			if err != nil {
 				return wholeReply{}, err
 			}
+			r.askForCaller(request)
 			return link.fetch(request, target)
 		})
 		select {

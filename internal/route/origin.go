@@ -18,6 +18,7 @@ const (
 	secretHeader  = "X-Muster-Node-Secret"
 	apiHeader     = "X-Muster-Api"    // present on requests of the Nomad API
 	rightsHeader  = "X-Muster-Rights" // in replies: the index of the Rights topic
+	callerHeader  = "X-Muster-Caller" // in a request, asks for the reply to carry an Identity in it
 )
 
 // An origin is what the agent that sent a request says of it. The agent has
@@ -54,7 +55,12 @@ func Forwarded(routers ...*Router) http.Handler {
 			router.reject(w, r, Errorf(http.StatusMisdirectedRequest, "gossip knows no node %.200q with that node secret", from.agent))
 			return
 		}
-		router.route(w, r.WithContext(context.WithValue(r.Context(), originKey{}, from)))
+		r = r.WithContext(context.WithValue(r.Context(), originKey{}, from))
+		if asked := r.Header[callerHeader] != nil; asked || router.config.Auditor != nil {
+			router.follow(&trail{ResponseWriter: w, router: router, request: r, origin: from, asked: asked})
+			return
+		}
+		router.route(w, r)
 	})
 }
 

@@ -35,6 +35,7 @@ type Request struct {
 	route  *entry
 	view   view
 	origin *origin // nil unless another agent sent the request
+	trail  *trail  // nil unless an audit log, here or on that agent, wants it
 	body   []byte  // once read; kept in case the request must be passed on
 }
 
@@ -78,7 +79,15 @@ func (r *Request) Secret() acl.Secret {
 }
 
 // Identify sets r.Caller. Only the handler of a Public route needs to call it.
-func (r *Request) Identify() (err error) {
+func (r *Request) Identify() error {
+	err := r.resolve()
+	if r.trail != nil {
+		r.trail.identified(&r.Caller, err)
+	}
+	return err
+}
+
+func (r *Request) resolve() (err error) {
 	if r.origin == nil {
 		r.Caller, err = r.router.config.Resolver.Resolve(r.Context(), r.Secret())
 		return err

@@ -31,6 +31,7 @@ type Config struct {
 	Link       *Link           // to the servers, for what this agent cannot answer
 	Resolver   Resolver
 	Recorder   Recorder
+	Auditor    Auditor // nil without an audit log
 	Logger     hclog.Logger
 	// VerifyNode reports whether secret is that of the node with that name. It
 	// guards the whole cluster port, for agents that gossip.
@@ -73,6 +74,9 @@ func New(config Config) *Router {
 		headers[http.CanonicalHeaderKey(name)] = slices.Clip(values)
 	}
 	config.Headers = headers
+	if config.Auditor != nil {
+		config.Recorder = trailRecorder{config.Recorder}
+	}
 	router := &Router{config: config, mux: http.NewServeMux(), pools: http.NewServeMux(), paths: map[string]*[]*entry{}, cache: newCache(maxCacheBytes)}
 	router.mux.HandleFunc("/", router.unmatched)
 	router.pools.HandleFunc("/", router.unmatched)
@@ -119,6 +123,10 @@ func (router *Router) Table() []Route { return slices.Clone(router.table) }
 
 func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	maps.Copy(w.Header(), router.config.Headers)
+	if router.config.Auditor != nil {
+		router.follow(&trail{ResponseWriter: w, router: router, request: r})
+		return
+	}
 	router.route(w, r)
 }
 
@@ -173,7 +181,11 @@ func (router *Router) dispatch(w http.ResponseWriter, r *http.Request, siblings 
 	for _, e := range siblings {
 		if e.method == method && (e.flag == "" || query.Has(e.flag)) {
 			from, _ := r.Context().Value(originKey{}).(*origin)
-			router.serve(&Request{Request: r, Query: query, w: w, router: router, route: e, origin: from})
+			request := &Request{Request: r, Query: query, w: w, router: router, route: e, origin: from}
+			if t, followed := w.(*trail); followed {
+				request.trail, t.served = t, request
+			}
+			router.serve(request)
 			return
 		}
 	}

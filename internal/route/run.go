@@ -85,6 +85,9 @@ func (r *Request) admit(consistency cluster.Consistency) error {
 		return admit(r.State, r.origin.agent, r.origin.secret)
 	}
 	if r.route.unguarded() {
+		if r.trail != nil {
+			r.identifyForAudit()
+		}
 		return nil
 	}
 	if err := r.Identify(); err != nil {
