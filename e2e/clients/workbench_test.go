@@ -111,7 +111,7 @@ func TestTheWorkbenchPredictsARealConsul(t *testing.T) {
 			{"service:write " + name, "PUT", "/v1/agent/service/register", `{"Name": "` + name + `"}`},
 			{"intention:read " + name, "GET", "/v1/connect/intentions/match?by=destination&name=" + name, ""},
 			{"intention:write " + name, "POST", "/v1/connect/intentions", `{"SourceName": "x", "Action": "allow", "DestinationName": "` + name + `"}`},
-			{"node:write " + name, "PUT", "/v1/catalog/register", `{"Address": "127.0.0.9", "Node": "` + name + `"}`},
+			{"node:write " + name, "PUT", "/v1/catalog/deregister", `{"Node": "` + name + `"}`},
 			{"event:write " + name, "PUT", "/v1/event/fire/" + name, ""},
 		}...)
 	}
@@ -119,6 +119,7 @@ func TestTheWorkbenchPredictsARealConsul(t *testing.T) {
 		t.Run(policy, func(t *testing.T) {
 			ports := agenttest.ReservePorts(t)
 			background(t, "consul", "agent", "-dev", "-log-level=err", "-hcl", fmt.Sprintf(`disable_update_check = true
+				limits { http_max_conns_per_client = 5000 }
 				ports { http = %d, serf_lan = %d, server = %d, dns = -1, grpc = -1, serf_wan = -1 }
 				acl { enabled = true, default_policy = %q, tokens { master = %q, agent = %[5]q } }`, ports.HTTP, ports.Gossip, ports.Cluster, policy, root))
 			r := &reference{API: agenttest.API{T: t, Ports: ports}, Rand: rand.New(rand.NewPCG(uint64(seed), 6)), flag: "-http-addr"}
@@ -211,6 +212,7 @@ func TestTheWorkbenchPredictsARealNomad(t *testing.T) {
 		advertise { http = "127.0.0.1", rpc = "127.0.0.1", serf = "127.0.0.1" }
 		ports { http = %d, rpc = %d, serf = %d }
 		consul { address = %q, auto_advertise = false, server_auto_join = false, client_auto_join = false }
+		limits { http_max_conns_per_client = 5000 }
 		server { enabled = true, bootstrap_expect = 1 }
 		acl { enabled = true }`, t.TempDir(), ports.HTTP, ports.Cluster, ports.Gossip, agenttest.Loopback(ports.Spare))))
 	r := &reference{API: agenttest.API{T: t, Ports: ports}, Rand: rand.New(rand.NewPCG(4, 6)), flag: "-address"}
