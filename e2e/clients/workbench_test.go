@@ -179,8 +179,7 @@ func (r *reference) nomadRules() (rules string) {
 		list, _ := json.Marshal(slices.Compact([]string{pick(r.Rand, words...), pick(r.Rand, words...)}))
 		return list
 	}
-	// No two of the globs match one name equally well, where Nomad's choice is not defined.
-	names, paths := []string{"*", "a*", "ab*", "a", "abc", "b"}, []string{"*", "x*", "x/y/z*", "x/y"}
+	names, paths := []string{"*", "a*", "*b", "ab*", "a*c", "a", "abc", "b"}, []string{"*", "x*", "*y", "x/y*", "x/y/z*", "x/y"}
 	for _, i := range r.Perm(len(names))[:1+r.IntN(3)] {
 		body := pick(r.Rand, `policy = "read"`, `policy = "write"`, `policy = "scale"`, `policy = "deny"`,
 			"capabilities = "+string(some("list-jobs", "read-job", "submit-job", "dispatch-job", "deny")))

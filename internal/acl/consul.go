@@ -46,6 +46,10 @@ func (p *Policy) readConsul(field hcltree.Field) error {
 	if resource == Identity || resource == Peering {
 		p.warn(field.Line, "%s rules have no effect: Muster lacks that feature", stem)
 	}
+	if resource == ACL && p.Dialect == Legacy {
+		p.warn(field.Line, "acl rules have no effect in a legacy token, as in Consul: use a management token")
+		return nil
+	}
 	if !resource.Named() {
 		rule := &Rule{Policy: p, Line: field.Line, Resource: resource}
 		level, err := rule.setLevel(field.Value)

@@ -33,6 +33,8 @@ func (a *Authorizer) because(need Need, rule *Rule) string {
 			return "the token has no acl rule, and the default policy never grants that one"
 		case resource.Named() && (need.Scope == Tree || need.Scope == Stem):
 			return "no " + resource.keyword() + " rule of the token covers the whole prefix, and the default is deny"
+		case resource.Named() && need.Scope == Somewhere:
+			return "no " + resource.keyword() + " rule of the token grants it on any such name, and the default is deny"
 		case resource.Named():
 			return "no " + resource.keyword() + " rule of the token covers that name, and the default is deny"
 		}

@@ -57,6 +57,9 @@ func (a *Authorizer) fix(need Need) Fix {
 	if resource == Mesh && m == a.matchers[Operator] {
 		m = nil // any mesh rule replaces the operator rule that stood in for it
 	}
+	if need.Scope == Somewhere && resource.Named() {
+		need.Scope = Stem // an exact rule for the prefix would do, and help nobody
+	}
 	if need.Scope == Tree || need.Scope == Stem {
 		if !a.Allows(need.Permission.Over(Stem, need.Name)) {
 			a.outrank(&fix, resource, Prefix, need.Name, m.cover(need.Name))

@@ -64,8 +64,8 @@ func newMatcher(rules []*Rule, spell func(string) string) *matcher {
 	}
 	slices.SortFunc(m.lengths, func(a, b int) int { return b - a })
 	m.globs = slices.SortedFunc(maps.Values(byMatch[Glob]), func(a, b *group) int {
-		// Nomad gives a tie, such as prod* against *-api, to the longer literal start.
-		return cmp.Or(b.literals()-a.literals(), len(b.parts[0])-len(a.parts[0]), strings.Compare(a.name, b.name))
+		// Nomad gives a tie, such as prod* against *-api, to the name that sorts last.
+		return cmp.Or(b.literals()-a.literals(), strings.Compare(b.name, a.name))
 	})
 	return m
 }
@@ -120,18 +120,23 @@ func (m *matcher) find(name string) *group {
 }
 
 // findPath returns the namespace group, and the path group in it, that decide a
-// Nomad variable: of all that match, the pair with the most literal characters.
+// Nomad variable: the exact pair, else the pair with the most literal characters, else the one that sorts last.
 // So a wider namespace rule's paths are not replaced, as its capabilities are.
 func (m *matcher) findPath(namespace, name string) (outer, path *group) {
 	if m == nil {
 		return nil, nil
 	}
 	consider := func(g *group) {
-		if p := g.paths.find(name); p != nil && (path == nil || g.literals()+p.literals() > outer.literals()+path.literals()) {
-			outer, path = g, p
+		for _, p := range g.paths.sorted {
+			if p.matches(name) && (path == nil || cmp.Or(g.literals()+p.literals()-outer.literals()-path.literals(),
+				strings.Compare(g.name, outer.name), strings.Compare(p.name, path.name)) > 0) {
+				outer, path = g, p
+			}
 		}
 	}
-	if g := m.exact[namespace]; g != nil {
+	if g := m.exact[namespace]; g != nil && g.paths.exact[name] != nil {
+		return g, g.paths.exact[name]
+	} else if g != nil {
 		consider(g)
 	}
 	for _, g := range m.globs {

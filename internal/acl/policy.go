@@ -30,7 +30,12 @@ type Source struct {
 	Name string
 }
 
-func (s Source) String() string { return s.Kind + " " + Quote(s.Name) }
+func (s Source) String() string {
+	if s.Name == "" { // a legacy token need have none
+		return s.Kind
+	}
+	return s.Kind + " " + Quote(s.Name)
+}
 
 // A Policy is a parsed set of rules. It is never modified after Parse.
 type Policy struct {

@@ -174,12 +174,12 @@ func globRank(pattern, name string) int {
 	if !regexp.MustCompile("^" + strings.ReplaceAll(pattern, "*", ".*") + "$").MatchString(name) {
 		return -1
 	}
-	return 10*len(strings.ReplaceAll(pattern, "*", "")) + strings.Index(pattern, "*")
+	return len(strings.ReplaceAll(pattern, "*", ""))
 }
 
 func slowGlob(specs []spec, name string) (capabilities []string) {
 	winners := best(specs, func(s spec) int { return globRank(s.name, name) })
-	slices.SortFunc(winners, func(a, b spec) int { return strings.Compare(a.name, b.name) })
+	slices.SortFunc(winners, func(a, b spec) int { return strings.Compare(b.name, a.name) })
 	for _, s := range winners {
 		if s.name == winners[0].name {
 			capabilities = append(capabilities, s.capabilities...)
@@ -190,25 +190,13 @@ func slowGlob(specs []spec, name string) (capabilities []string) {
 
 // slowVariable ranks every pair of a namespace rule and a path in it.
 func slowVariable(specs []spec, need Need) []string {
-	var pairs []spec // each a namespace with one path
+	var pairs []spec
 	for _, s := range specs {
 		for _, path := range s.paths {
-			if globRank(s.name, need.Name) >= 0 && globRank(path.name, need.Path) >= 0 {
-				pairs = append(pairs, spec{name: s.name, paths: []spec{path}})
-			}
+			pairs = append(pairs, spec{name: s.name + "!" + path.name, capabilities: path.capabilities})
 		}
 	}
-	pairs = best(pairs, func(s spec) int {
-		return 10_000*len(strings.ReplaceAll(s.name+s.paths[0].name, "*", "")) + globRank(s.name, need.Name)
-	})
-	slices.SortFunc(pairs, func(a, b spec) int { return strings.Compare(a.name, b.name) })
-	var paths []spec
-	for _, s := range pairs {
-		if s.name == pairs[0].name {
-			paths = append(paths, s.paths...)
-		}
-	}
-	return slowGlob(paths, need.Path)
+	return slowGlob(pairs, need.Name+"!"+need.Path)
 }
 
 // slow decides by scanning every rule.

@@ -1,6 +1,10 @@
 package analysis
 
-import "muster/internal/acl"
+import (
+	"slices"
+
+	"muster/internal/acl"
+)
 
 // ExamineForeign is Examine as Consul and Nomad themselves decide, without Muster's deliberate differences.
 func ExamineForeign(s Set, need acl.Need) Verdict {
@@ -10,14 +14,25 @@ func ExamineForeign(s Set, need acl.Need) Verdict {
 	if need.Permission.Resource() != acl.NomadVariables || s.Authorizer == acl.Unrestricted {
 		return Examine(s.Authorizer, need)
 	}
-	// There a namespace's deny does not reach its variables.
+	// There a namespace's deny does not reach its variables, and a path's deny yields to a grant under the same two names.
+	granted := map[[2]string]bool{}
+	for _, policy := range s.Policies {
+		for _, rule := range policy.Rules {
+			for _, path := range rule.Paths {
+				granted[[2]string{rule.Name, path.Name}] = granted[[2]string{rule.Name, path.Name}] || !path.Deny
+			}
+		}
+	}
 	var lenient []*acl.Policy
 	for _, policy := range s.Policies {
 		copied := &acl.Policy{Source: policy.Source, Dialect: policy.Dialect}
 		for _, rule := range policy.Rules {
-			if rule.Resource == acl.NomadNamespace && rule.Deny {
+			if rule.Resource == acl.NomadNamespace {
 				rule = new(*rule)
 				rule.Deny = false
+				rule.Paths = slices.DeleteFunc(slices.Clone(rule.Paths), func(path *acl.Rule) bool {
+					return path.Deny && granted[[2]string{rule.Name, path.Name}]
+				})
 			}
 			copied.Rules = append(copied.Rules, rule)
 		}
