@@ -44,9 +44,9 @@ func (router *Router) TurnedAway(r *http.Request, status int) {
 }
 
 // secretPaths begin the patterns whose wildcards are kept out of the audit log.
-// Under /v1/acl/ they hold tokens, by design or by mistake. A query's ID runs it
+// Under /acl/ they hold tokens, by design or by mistake. A query's ID runs it
 // with the token that it stores, and a session's ID releases its locks.
-var secretPaths = []string{"/v1/acl/", "/v1/query/", "/v1/session/info/", "/v1/session/renew/", "/v1/session/destroy/"}
+var secretPaths = []string{"/v1/acl/", "/v1/muster/acl/", "/v1/query/", "/v1/session/info/", "/v1/session/renew/", "/v1/session/destroy/"}
 
 // auditPath is unlike describe in that it never takes the sending agent's word for what was asked.
 func (r *Request) auditPath() string {

@@ -202,7 +202,7 @@ func (r *Request) Bool(name string) (bool, error) {
 // describe returns the method and path, for logs.
 func (r *Request) describe() string {
 	if r.origin != nil && r.origin.purpose != "" {
-		return r.origin.purpose
+		return Redact(r.origin.purpose)
 	}
 	path := r.URL.Path
 	if r.route != nil && strings.Contains(r.route.path, "/acl/") { // its wildcards hold secrets, by design or by mistake
@@ -211,7 +211,7 @@ func (r *Request) describe() string {
 	if r.route != nil && r.route.flag != "" {
 		path += "?" + r.route.flag
 	}
-	return r.Method + " " + path
+	return Redact(r.Method + " " + path)
 }
 
 // CheckDatacenter refuses a datacenter, named in a parameter or body, that this agent cannot reach.
