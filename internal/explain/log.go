@@ -10,7 +10,7 @@ import (
 	"muster/internal/route"
 )
 
-// The log's bounds. When it is full, the token with most records gives up its oldest.
+// The log's bounds. When it is full, the token that takes most room gives up its oldest record.
 const (
 	maxRecordsPerToken = 256
 	maxBytes           = 16 << 20
@@ -71,7 +71,7 @@ type archive struct {
 	shelves map[holder]*shelf
 	fullest shelves
 	byID    map[string]*entry
-	newest  map[likeness]*entry
+	newest  map[likeness]*entry // by Record.lineage
 	bytes   int
 }
 
@@ -83,15 +83,19 @@ type entry struct {
 // A shelf is one holder's records, oldest first.
 type shelf struct {
 	entries []*entry
+	bytes   int
 	place   int // in archive.fullest
 }
+
+// spare leaves out the newest record, so that a large one does not displace itself.
+func (s *shelf) spare() int { return s.bytes - s.entries[len(s.entries)-1].bytes }
 
 func newArchive(limit int) *archive {
 	return &archive{limit: limit, shelves: map[holder]*shelf{}, byID: map[string]*entry{}, newest: map[likeness]*entry{}}
 }
 
 func (a *archive) add(record Record, bytes int) {
-	e, like := &entry{record, bytes}, record.likeness()
+	e, like := &entry{record, bytes}, record.lineage()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.byID[e.ID] != nil {
@@ -101,22 +105,26 @@ func (a *archive) add(record Record, bytes int) {
 	a.bytes += bytes
 	s := a.shelves[like.holder]
 	if s == nil {
-		s = &shelf{entries: []*entry{e}}
+		s = &shelf{entries: []*entry{e}, bytes: bytes}
 		a.shelves[like.holder] = s
 		heap.Push(&a.fullest, s)
 	} else {
-		s.entries = append(s.entries, e)
+		s.entries, s.bytes = append(s.entries, e), s.bytes+bytes
 		heap.Fix(&a.fullest, s.place)
 	}
-	for a.bytes > a.limit || len(a.fullest[0].entries) > maxRecordsPerToken {
+	if len(s.entries) > maxRecordsPerToken {
+		a.dropOldest(s)
+	}
+	for a.bytes > a.limit {
 		a.dropOldest(a.fullest[0])
 	}
 }
 
 func (a *archive) dropOldest(s *shelf) {
-	e, like := s.entries[0], s.entries[0].likeness()
+	e, like := s.entries[0], s.entries[0].lineage()
 	delete(a.byID, e.ID)
 	a.bytes -= e.bytes
+	s.bytes -= e.bytes
 	if heir := a.newest[like]; heir == e {
 		delete(a.newest, like)
 	} else {
@@ -149,14 +157,14 @@ func (a *archive) records(accessor string, drain bool) (records []Record) {
 	return records
 }
 
-// shelves is a heap: the one with most records first and, of equals, the one with the oldest.
+// shelves is a heap: the one with most spare bytes first and, of equals, the one with the oldest.
 type shelves []*shelf
 
 func (h shelves) Len() int { return len(h) }
 
 func (h shelves) Less(i, j int) bool {
-	a, b := h[i].entries, h[j].entries
-	return len(a) > len(b) || len(a) == len(b) && a[0].ID < b[0].ID
+	a, b := h[i].spare(), h[j].spare()
+	return a > b || a == b && h[i].entries[0].ID < h[j].entries[0].ID
 }
 
 func (h shelves) Swap(i, j int) {

@@ -47,7 +47,7 @@ type Record struct {
 func newRecord(agent string, d route.Denial) Record {
 	now := time.Now().UTC()
 	r := Record{
-		ID: ulid.Make().String(), Time: now, Agent: agent, Effect: d.Effect, Request: d.Request, Count: 1, Since: now,
+		ID: ulid.Make().String(), Time: now, Agent: agent, Effect: d.Effect, Request: route.Redact(d.Request), Count: 1, Since: now,
 		Accessor: d.Caller.Accessor, Anonymous: d.Caller.Anonymous, Slot: d.Caller.Slot, Reason: d.Reason, Connection: d.Connection,
 	}
 	if d.Caller.Own() {
@@ -100,14 +100,14 @@ func (r *Record) trim() (bytes int) {
 	return bytes + recordBytes
 }
 
-// A holder is whose doing a record is. Anybody can send a token's accessor as a
-// secret, or nothing and so use a slot; neither counts as that token's own doing.
+// A holder is whose doing a record is. Others can send a token's accessor as a secret, send nothing
+// and so use a slot, or run a prepared query that stores it. None of that is the token's own doing.
 type holder struct {
 	accessor, slot string
-	unknown        bool
+	own            bool
 }
 
-func (r *Record) holder() holder { return holder{r.Accessor, r.Slot, r.Effect == route.UnknownToken} }
+func (r *Record) holder() holder { return holder{r.Accessor, r.Slot, r.Told != ""} }
 
 // A likeness is what the records that are counted together share.
 type likeness struct {
@@ -122,6 +122,16 @@ func (r *Record) likeness() likeness {
 		like.cause = c.Source + "\x00" + c.Destination
 	} else if len(r.Checks) > 0 && r.Effect == route.Refused {
 		like.cause = string(r.Checks[0].Permission) + "\x00" + r.Checks[0].Name
+	}
+	return like
+}
+
+// lineage is the likeness by which a displaced record is counted into a kept one. A token sees
+// those counts, so they follow what it was told: by name, they would confirm a guess at a hidden one.
+func (r *Record) lineage() likeness {
+	like := r.likeness()
+	if r.Told != "" && r.Connection == nil {
+		like.cause = r.Told
 	}
 	return like
 }
