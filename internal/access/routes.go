@@ -75,6 +75,8 @@ func check(r *route.Request) (any, error) {
 	for i, need := range needs {
 		if err := validate(need); err != nil {
 			return nil, err
+		} else if (r.Caller.Anonymous || r.Caller.Slot != "") && probes(need) {
+			return nil, route.BadRequest("Send a token to ask about the names under a prefix: the answers would spell out rules")
 		}
 		whole := need
 		whole.Permission = need.Permission.Whole()
@@ -84,6 +86,16 @@ func check(r *route.Request) (any, error) {
 		}
 	}
 	return answers, nil
+}
+
+// probes reports whether the answer to need tells if some rule's name starts with a given text.
+// A recursive delete tells anybody that of key:write.
+func probes(need acl.Need) bool {
+	prefix := need.Name
+	if need.Permission.Resource() == acl.NomadVariables {
+		prefix = need.Path
+	}
+	return prefix != "" && (need.Scope == acl.Somewhere || need.Scope == acl.Tree && need.Permission != acl.KeyWrite)
 }
 
 func validate(need acl.Need) error {

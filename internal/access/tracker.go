@@ -229,6 +229,11 @@ func (t *Tracker) receive(r *route.Request) (any, error) {
 			return nil, route.BadRequest("A report is null, or has a need that this server does not know")
 		}
 	}
+	// The sender forgets what is acknowledged, so that must outlast a crash. A time of last use can wait to share a write.
+	if slices.ContainsFunc(reports, func(report *Usage) bool { return teaches(r.State, report) }) {
+		_, err := record.Run(r.Context(), r, reports)
+		return nil, err
+	}
 	t.mu.RLock()
 	busy := t.owedBytes > maxOwedBytes/2
 	t.mu.RUnlock()

@@ -20,6 +20,7 @@ import (
 const (
 	maxPerPermission = 4096
 	maxPerToken      = 16_384
+	maxBytesPerToken = 4 << 20
 	maxStoredBytes   = 64 << 20
 	assuredPerToken  = 32 // needs that are kept even when others have taken all those bytes
 	maxNameBytes     = 4096
@@ -88,7 +89,7 @@ func merged(s *store.Snapshot, report *Usage) (_ *Usage, grown int) {
 		return nil, 0
 	}
 	old := cmp.Or(usages.Get(s, report.AccessorID), &Usage{AccessorID: report.AccessorID, First: report.First})
-	next, room := *old, maxStoredBytes-stored(s)
+	next, room := *old, min(maxStoredBytes-stored(s), maxBytesPerToken-size(old.Needs...))
 	next.Lost, next.Beyond = old.Lost || report.Lost, slices.Clone(old.Beyond)
 	if report.Last.After(old.Last) {
 		next.Last = report.Last
@@ -117,6 +118,13 @@ func merged(s *store.Snapshot, report *Usage) (_ *Usage, grown int) {
 		return nil, 0
 	}
 	return &next, grown
+}
+
+// teaches reports whether report would change more of its token's row than the times.
+func teaches(s *store.Snapshot, report *Usage) bool {
+	old := cmp.Or(usages.Get(s, report.AccessorID), &Usage{})
+	next, grown := merged(s, report)
+	return next != nil && (grown > 0 || next.Lost != old.Lost || !slices.Equal(next.Beyond, old.Beyond))
 }
 
 func (u *Usage) count(permission acl.Permission) int {
