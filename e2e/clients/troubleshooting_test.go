@@ -22,7 +22,7 @@ func TestTheTroubleshootingPageIsTrue(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	a, nomad := agenttest.StartBoth(t, agenttest.Deny, "acl { enabled = true }")
+	a, nomad := agenttest.StartBoth(t, agenttest.Deny+"\n"+`service { name = "billing" }`, "acl { enabled = true }")
 	t.Cleanup(func() { nomad.StopJobs(root) })
 	text := strings.NewReplacer("try-me", root, "-p 8600", fmt.Sprint("-p ", a.Ports.DNS), "http://127.0.0.1:4646", nomad.URL()).Replace(string(page))
 	exports := strings.Join(regexp.MustCompile(`(?m)^export .*\n`).FindAllString(text, -1), "")
@@ -35,6 +35,7 @@ func TestTheTroubleshootingPageIsTrue(t *testing.T) {
 	if out, err := run("../../examples/faults.sh"); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
+	agenttest.Eventually(t, "the refused sync", func() bool { return strings.Contains(a.Do(root, "GET", "/v1/muster/agent/sync", nil).Body, "refused") })
 	decision, steps := "", 0
 	for _, block := range regexp.MustCompile("(?s)```console(\n.*?)\n```").FindAllStringSubmatch(text, -1) {
 		for _, step := range strings.Split(block[1], "\n$ ")[1:] {
@@ -42,9 +43,6 @@ func TestTheTroubleshootingPageIsTrue(t *testing.T) {
 			want := regexp.MustCompile("(?s)^" + strings.NewReplacer("01JFX3…", `\w{26}`, "…", ".*").Replace(regexp.QuoteMeta(shown)) + "\n?$")
 			line = strings.ReplaceAll(line, "01JFX3…", decision)
 			out, _ := run(line)
-			if line == "muster doctor" { // what it finds may take a sync to show
-				agenttest.Eventually(t, "the doctor's finding", func() bool { out, _ = run(line); return want.MatchString(out) })
-			}
 			if steps++; !want.MatchString(out) {
 				t.Errorf("$ %s\n%s\nbut the page shows\n%s", line, out, shown)
 			}

@@ -126,7 +126,7 @@ func TestAuditThroughAClientAgent(t *testing.T) {
 		{secret, "", audit.Line{Method: "GET", Path: "/v1/kv/?recurse", Status: 200, Identity: app, Missing: "key:read", Filtered: true}},
 		{"anonymous", "", audit.Line{Method: "PUT", Path: "/v1/kv/c", Status: 403, Identity: anonymous, Missing: "key:write"}},
 		{"wrong", "", audit.Line{Method: "PUT", Path: "/v1/kv/d", Status: 403, Identity: route.Identity{Unknown: true}, Missing: "key:write"}},
-		{secret, "", audit.Line{Method: "GET", Path: "/v1/catalog/datacenters", Status: 200, Identity: app}},
+		{secret, "", audit.Line{Method: "GET", Path: "/v1/acl/replication", Status: 200, Identity: app}},
 	} {
 		reply := client.Do(tc.secret, tc.Method, tc.Path+tc.query, nil).Want(tc.Status)
 		if told := reply.Header.Get("X-Muster-Caller"); told != "" {

@@ -15,7 +15,7 @@ type Parser map[identity.RuleSource]*acl.Policy
 
 func (p Parser) parse(source identity.RuleSource) (policy *acl.Policy, err error) {
 	if policy = p[source]; policy == nil {
-		if policy, err = acl.Parse(source.Source, source.Dialect, source.Rules); err != nil {
+		if policy, err = source.Parse(); err != nil {
 			return nil, fmt.Errorf("%s: %w", source.Source, err)
 		}
 		p[source] = policy
@@ -60,9 +60,9 @@ func WhoCan(holders iter.Seq[identity.Holder], need acl.Need) ([]Grantee, error)
 		for _, source := range h.Sources {
 			part := bearing[source]
 			if part == nil {
-				whole, err := Parser{}.parse(source)
+				whole, err := source.Parse()
 				if err != nil {
-					return nil, err
+					return nil, fmt.Errorf("%s: %w", source.Source, err)
 				}
 				part = whole.Bearing(need)
 				bearing[source] = part
@@ -78,7 +78,7 @@ func WhoCan(holders iter.Seq[identity.Holder], need acl.Need) ([]Grantee, error)
 				set.Authorizer = acl.Unrestricted
 			}
 			if analysis.Decide(set.Authorizer, need).Allowed {
-				v = analysis.Judge(set.Authorizer, need)
+				v = analysis.Conclude(set.Authorizer, need)
 			}
 			verdicts[string(key)] = v
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -83,9 +84,8 @@ func BenchmarkWhoCan(b *testing.B) {
 	for _, need := range []acl.Need{acl.KeyWrite.On("team-7/3/x"), acl.ServiceRead.On("web")} {
 		b.Run(string(need.Permission), func(b *testing.B) {
 			for b.Loop() {
-				var grantees []access.Grantee
-				if a.Do(root, "PUT", access.Prefix+"who-can", need).Into(&grantees); len(grantees) < 200 {
-					b.Fatal(len(grantees), "grantees")
+				if n := strings.Count(a.Do(root, "PUT", access.Prefix+"who-can", need).Body, "AccessorID"); n < 200 {
+					b.Fatal(n, "grantees")
 				}
 			}
 		})

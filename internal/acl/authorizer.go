@@ -1,6 +1,9 @@
 package acl
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // A Decision is a verdict and the rule behind it. The zero Decision denies.
 type Decision struct {
@@ -46,7 +49,10 @@ func Compile(allowByDefault bool, policies ...*Policy) *Authorizer {
 		}
 		a.matchers[resource] = newMatcher(list, asWritten)
 		if resource == Node || resource == Service || resource == Intention || resource == Query || resource == Session {
-			a.folded[resource] = newMatcher(list, strings.ToLower)
+			a.folded[resource] = a.matchers[resource]
+			if slices.ContainsFunc(list, func(r *Rule) bool { return r.Name != strings.ToLower(r.Name) }) {
+				a.folded[resource] = newMatcher(list, strings.ToLower)
+			}
 		}
 	}
 	if a.matchers[Mesh] == nil {

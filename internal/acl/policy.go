@@ -45,6 +45,16 @@ type Policy struct {
 	Warnings []string // harmless oddities, each with its line
 }
 
+// Renamed returns a copy of a Consul policy with name in place of placeholder. Neither may need escaping.
+func (p *Policy) Renamed(source Source, placeholder, name string) *Policy {
+	renamed, rules := &Policy{Source: source, Dialect: p.Dialect, Rules: make([]*Rule, len(p.Rules))}, make([]Rule, len(p.Rules))
+	for i, rule := range p.Rules {
+		rules[i], renamed.Rules[i] = *rule, &rules[i]
+		rules[i].Policy, rules[i].Name, rules[i].Text = renamed, strings.ReplaceAll(rule.Name, placeholder, name), strings.ReplaceAll(rule.Text, placeholder, name)
+	}
+	return renamed
+}
+
 // A Match is how a rule's name selects things.
 type Match uint8
 

@@ -70,7 +70,7 @@ func (c *Compiler) parse(source RuleSource) (parsedSource, error) {
 	if parsed, ok := c.parsed.Get(source); ok {
 		return parsed, nil
 	}
-	policy, err := acl.Parse(source.Source, source.Dialect, source.Rules)
+	policy, err := source.Parse()
 	if err != nil {
 		return parsedSource{}, err
 	}

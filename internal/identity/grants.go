@@ -52,7 +52,7 @@ type use struct {
 func (ids Identities) uses() []use {
 	var uses []use
 	for _, id := range ids.ServiceIdentities {
-		uses = append(uses, use{"service identity", TemplatedPolicy{serviceTemplate, Variables{id.ServiceName}, id.Datacenters}})
+		uses = append(uses, use{serviceKind, TemplatedPolicy{serviceTemplate, Variables{id.ServiceName}, id.Datacenters}})
 	}
 	for _, id := range ids.NodeIdentities {
 		uses = append(uses, use{"node identity", TemplatedPolicy{nodeTemplate, Variables{id.NodeName}, []string{id.Datacenter}}})

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"muster/internal/acl"
 	"muster/internal/route"
@@ -14,6 +15,8 @@ const (
 	serviceTemplate  = "builtin/service"
 	nodeTemplate     = "builtin/node"
 	workloadTemplate = "builtin/workload-identity"
+
+	serviceKind = "service identity"
 
 	placeholder = "{{.Name}}"
 	nameSchema  = `{"type": "object", "properties": {"name": {"type": "string", "minLength": 1}}, "required": ["name"]}`
@@ -85,6 +88,19 @@ func (u use) source() RuleSource {
 	}
 	return RuleSource{acl.Source{Kind: u.kind, Name: label}, acl.Consul, templates[u.TemplateName].render(name)}
 }
+
+// Parse reads the rules. Many tokens have a service identity of their own, so its template is parsed only once.
+func (s RuleSource) Parse() (*acl.Policy, error) {
+	if s.Kind == serviceKind && len(acl.Quote(s.Name)) == len(s.Name)+2 && s.Rules == templates[serviceTemplate].render(s.Name) {
+		return parsedService().Renamed(s.Source, placeholder, s.Name), nil
+	}
+	return acl.Parse(s.Source, s.Dialect, s.Rules)
+}
+
+var parsedService = sync.OnceValue(func() *acl.Policy {
+	policy, _ := acl.Parse(acl.Source{}, acl.Consul, templates[serviceTemplate].text) // a constant
+	return policy
+})
 
 type templateReply struct{ TemplateName, Schema, Template, Description string }
 

@@ -103,6 +103,13 @@ func orWhole(a *acl.Authorizer, need acl.Need) acl.Need {
 
 // Judge decides a need, and accounts for the answer with each rule that matches.
 func Judge(a *acl.Authorizer, need acl.Need) Verdict {
+	v := Conclude(a, need)
+	v.add(a.Consider(restate(a, need)))
+	return v
+}
+
+// Conclude is Judge without the rules considered.
+func Conclude(a *acl.Authorizer, need acl.Need) Verdict {
 	asked := restate(a, need)
 	decision := a.Decide(asked)
 	v := Verdict{Permission: need.Permission, Subject: SubjectOf(need), Allowed: decision.Allowed, Citation: Cite(decision.Rule)}
@@ -119,7 +126,6 @@ func Judge(a *acl.Authorizer, need acl.Need) Verdict {
 	default:
 		v.Because = decision.Rule.String() + ", grants it"
 	}
-	v.add(a.Consider(asked))
 	return v
 }
 

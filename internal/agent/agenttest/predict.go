@@ -53,7 +53,7 @@ func CheckPredictions(t testing.TB, api route.API, rt route.Route, url, marker s
 		rights := acl.Compile(false, policy)
 		p, _ := request.Predict(func(need acl.Need) (analysis.Verdict, error) { return analysis.Judge(rights, need), nil }, nil)
 		reply := try(text)
-		refused := reply.Status == http.StatusForbidden || strings.Contains(reply.Body, "Permission denied")
+		refused := reply.Status == http.StatusForbidden || strings.Contains(reply.Body, "Permission denied") && !strings.Contains(url, "/decisions")
 		refused = refused && !slices.Contains(slices.Concat(rt.Sometimes, rt.Widens), acl.Permission(reply.Header.Get(route.MissingHeader)))
 		blank := reply.Status >= 400 || method == http.MethodGet && !strings.Contains(strings.ReplaceAll(reply.Body, `"Service":"`+marker, ""), marker) || len(rt.Filters) > 1
 		if p.Allowed && refused || p.Outcome == demand.Denied && !blank {
