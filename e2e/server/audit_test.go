@@ -138,7 +138,7 @@ func TestAuditThroughAClientAgent(t *testing.T) {
 		atServer.want(tc.Line)
 	}
 	server.Do("", "GET", "/v1/kv/?keys", nil)
-	atServer.want(audit.Line{API: "consul", Method: "GET", Path: "/v1/kv/?keys", Status: 404, Identity: anonymous, Decision: "any", Missing: "key:read", Filtered: true})
+	atServer.want(audit.Line{API: "consul", Method: "GET", Path: "/v1/kv/?keys", Status: 200, Identity: anonymous, Decision: "any", Missing: "key:read", Filtered: true})
 
 	agenttest.Eventually(t, "the client's own row", func() bool {
 		return strings.Contains(server.Do(root, "GET", "/v1/catalog/node/web", nil).Body, `"lan"`)
