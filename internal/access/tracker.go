@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"hash/maphash"
 	"maps"
 	"net/http"
 	"slices"
@@ -23,6 +24,7 @@ const (
 	forgetEvery   = time.Minute
 	lastShipTime  = time.Second // that an agent which stops waits for the leader
 	maxSeenBytes  = 16 << 20
+	sightingBytes = 24
 	maxOwedBytes  = 2 << 20 // of needs; a report itself is kept beyond that, marked as Lost
 	maxOwedTokens = 1 << 17
 	tokenBytes    = 128
@@ -37,7 +39,9 @@ type Tracker struct {
 
 	mu        sync.RWMutex // guards the rest
 	tallies   map[string]*tally
-	seen      map[sighting]struct{}
+	serial    uint64              // of the last tally
+	seen      map[uint64]struct{} // hashes of sightings, under a seed that nobody knows
+	seed      maphash.Seed
 	seenBytes int
 	owed      map[string]*Usage // to the leader or, on the leader, to Raft
 	owedBytes int
@@ -47,22 +51,23 @@ type Tracker struct {
 type tally struct {
 	tracker  *Tracker
 	accessor string
+	serial   uint64
 }
 
 type sighting struct {
-	by   *tally
+	by   uint64
 	need acl.Need
 }
 
 // NewTracker returns a tracker, which needs Run.
 func NewTracker(server *cluster.Server, link *route.Link) *Tracker {
-	t := &Tracker{server: server, link: link, owed: map[string]*Usage{}}
+	t := &Tracker{server: server, link: link, owed: map[string]*Usage{}, seed: maphash.MakeSeed()}
 	t.forget()
 	return t
 }
 
 func (t *Tracker) forget() {
-	t.tallies, t.seen, t.seenBytes = map[string]*tally{}, map[sighting]struct{}{}, 0
+	t.tallies, t.seen, t.seenBytes = map[string]*tally{}, map[uint64]struct{}{}, 0
 }
 
 func (t *Tracker) weigh(bytes int) {
@@ -82,7 +87,8 @@ func (t *Tracker) Tally(accessor string) route.Tally {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.weigh(tokenBytes)
-	t.tallies[accessor] = &tally{t, accessor}
+	t.serial++
+	t.tallies[accessor] = &tally{t, accessor, t.serial}
 	t.owe(used(accessor))
 	return t.tallies[accessor]
 }
@@ -96,8 +102,9 @@ func used(accessor string, needs ...acl.Need) *Usage {
 func (y *tally) Add(need acl.Need) {
 	t := y.tracker
 	need.Stored = false
+	hash := maphash.Comparable(t.seed, sighting{y.serial, need})
 	t.mu.RLock()
-	_, seen := t.seen[sighting{y, need}]
+	_, seen := t.seen[hash]
 	t.mu.RUnlock()
 	if seen {
 		return
@@ -105,8 +112,8 @@ func (y *tally) Add(need acl.Need) {
 	need.Name, need.Path = strings.Clone(need.Name), strings.Clone(need.Path) // or they would pin their request
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.weigh(size(need))
-	t.seen[sighting{y, need}] = struct{}{}
+	t.weigh(sightingBytes)
+	t.seen[hash] = struct{}{}
 	t.owe(used(y.accessor, need))
 }
 

@@ -21,10 +21,10 @@ func dnsOptions(c *config.Config) dns.Options {
 }
 
 func (a *Agent) dnsSource(c *config.Config) dns.Source {
-	remote := dns.Remote{Link: a.link, LeaderOnly: c.Server, Token: func() (acl.Secret, string) {
+	remote := dns.NewRemote(a.link, c.Server, func() (acl.Secret, string) {
 		secret, slot := a.identity.Slots.Effective(identity.DNSSlot)
 		return secret, string(slot)
-	}}
+	})
 	if a.server == nil {
 		return remote
 	}

@@ -15,6 +15,7 @@ import (
 
 // Main is the agent command. It returns the exit code.
 func Main(program config.Program, args []string, stdout, stderr io.Writer) int {
+	tuneHeap()
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	a, err := Start(program, args, stdout)

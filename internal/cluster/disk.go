@@ -20,7 +20,10 @@ import (
 	"muster/internal/store"
 )
 
-const retainedSnapshots = 2
+const (
+	retainedSnapshots = 2
+	cachedEntries     = 8 // one entry at a time is in flight, and is read back to be sent and applied
+)
 
 // A disk is where Raft keeps its log, votes and snapshots.
 type disk struct {
@@ -55,7 +58,8 @@ func openDisk(dataDir string, logger hclog.Logger) (*disk, error) {
 	if err != nil {
 		return nil, errors.Join(err, bolt.Close())
 	}
-	return &disk{bolt, bolt, snapshots, bolt.Close}, nil
+	logs, _ := raft.NewLogCache(cachedEntries, bolt) // which fails only for a size of 0
+	return &disk{logs, bolt, snapshots, bolt.Close}, nil
 }
 
 // claim marks a fresh dir with the format version, and refuses one that holds

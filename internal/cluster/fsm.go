@@ -16,6 +16,8 @@ type fsm struct {
 	store  *store.Store
 	failed chan error // receives the first error that ends the server
 	halted atomic.Bool
+	// Since the last snapshot, and the size of that.
+	entries, bytes, stateBytes atomic.Int64
 }
 
 func newFSM(st *store.Store) *fsm { return &fsm{store: st, failed: make(chan error, 1)} }
@@ -33,6 +35,8 @@ func (f *fsm) Apply(entry *raft.Log) any {
 	if f.halted.Load() {
 		return ErrStopped
 	}
+	f.entries.Add(1)
+	f.bytes.Add(int64(len(entry.Data)))
 	outcomes, err := f.store.Apply(entry.Data)
 	if err != nil {
 		f.halted.Store(true)
@@ -46,7 +50,9 @@ func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
 	if f.halted.Load() {
 		return nil, ErrStopped
 	}
-	return frozen{f.store.Snapshot()}, nil
+	f.entries.Store(0)
+	f.bytes.Store(0)
+	return frozen{f.store.Snapshot(), &f.stateBytes}, nil
 }
 
 func (f *fsm) Restore(from io.ReadCloser) error {
@@ -57,12 +63,17 @@ func (f *fsm) Restore(from io.ReadCloser) error {
 	return err
 }
 
-type frozen struct{ state *store.Snapshot }
+type frozen struct {
+	state *store.Snapshot
+	size  *atomic.Int64
+}
 
 func (f frozen) Persist(sink raft.SnapshotSink) error {
-	if err := f.state.Encode(sink); err != nil {
+	out := &pacedWriter{to: sink}
+	if err := f.state.Encode(out); err != nil {
 		return errors.Join(err, sink.Cancel())
 	}
+	f.size.Store(out.written)
 	return sink.Close()
 }
 

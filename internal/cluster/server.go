@@ -45,7 +45,7 @@ type Config struct {
 	// HoldTimeout (7 s) is how long a request waits for a leader.
 	HoldTimeout time.Duration
 	// A snapshot is taken when SnapshotThreshold (8,192) entries have piled up,
-	// looking every SnapshotInterval (30 s); TrailingLogs (10,240) entries are kept.
+	// looking every SnapshotInterval (30 s); TrailingLogs (10,240) entries are kept. See also compactBySize.
 	SnapshotThreshold uint64
 	SnapshotInterval  time.Duration
 	TrailingLogs      uint64
@@ -88,6 +88,7 @@ func Open(config Config, st *store.Store) (*Server, error) {
 	s.tenure.init()
 	s.packer = newPacker(s.raft, s.stopped.Done())
 	s.group.Go(s.packer.run)
+	s.group.Go(s.compactBySize)
 	return s, nil
 }
 

@@ -53,9 +53,7 @@ func (r *Request) block(consistency cluster.Consistency, after uint64, deadline 
 		if err := r.admit(consistency); err != nil {
 			return err
 		}
-		topic := r.route.Watch(r)
-		index := r.State.IndexOf(topic)
-		a, err := r.answer(index)
+		a, index, err := r.answer()
 		if err != nil {
 			return err
 		}
@@ -64,7 +62,7 @@ func (r *Request) block(consistency cluster.Consistency, after uint64, deadline 
 			r.deliver(a)
 			return nil
 		}
-		topics := []store.Topic{topic}
+		topics := []store.Topic{r.route.Watch(r)}
 		if len(a.hidden) > 0 {
 			topics = append(topics, rightsTopic) // a mended policy takes effect at once
 		}
@@ -124,13 +122,15 @@ func (r *Request) sleep(deadline time.Time, topics []store.Topic) error {
 var (
 	headerTrue = []string{"true"}
 	headerZero = []string{"0"}
+	headerJSON = []string{jsonType}
 )
 
 // Stamp sets the headers that clients read from every query's reply. The router
 // does so itself for routes with Watch, and for GET routes that are not Local.
 func (r *Request) Stamp(index uint64) {
 	header, names := r.w.Header(), r.dialect()
-	header[names.index] = []string{strconv.FormatUint(index, 10)}
+	r.values[0] = strconv.FormatUint(index, 10)
+	header[names.index] = r.values[:1:1]
 	header[names.knownLeader] = headerTrue
 	header[names.lastContact] = headerZero
 	if server := r.router.config.Server; !r.route.Local && !server.Elected() {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
@@ -14,34 +15,46 @@ const (
 	maxCacheBytes   = 256 << 20
 	maxCacheQueries = 1 << 16
 	maxVariants     = 8 // differently filtered replies to one query
+	// maxCacheIdle is how long a reply is kept unasked. Building it again that seldom costs next to nothing.
+	maxCacheIdle = 5 * time.Second
 )
 
 // answer evaluates the request or, for a Shared route, finds an equal evaluation.
-func (r *Request) answer(index uint64) (*answer, error) {
+// It returns the index of the topic too, unless the answer has one of its own.
+func (r *Request) answer() (a *answer, index uint64, err error) {
 	if !r.route.Shared {
-		return r.evaluate()
+		if len(r.route.Filters) > 0 {
+			a, err = r.evaluateList()
+		} else {
+			a, err = r.evaluate()
+		}
+		if err == nil && a.index == 0 {
+			index = r.State.IndexOf(r.route.Watch(r))
+		}
+		return a, index, err
 	}
-	a, hit, err := r.router.cache.get(r.cacheKey(), index, r.Caller, r.evaluate)
+	index = r.State.IndexOf(r.route.Watch(r))
+	a, hit, err := r.router.cache.get(r.cacheKey(), index, r.Caller, r.evaluateList)
 	if r.Query.Has("cached") && hit && len(a.hidden) == 0 { // or it would tell when hidden rows change
 		r.w.Header().Set("X-Cache", "HIT")
 		r.w.Header().Set("Age", "0") // checked against the state just now
 	} else if r.Query.Has("cached") {
 		r.w.Header().Set("X-Cache", "MISS")
 	}
-	return a, err
+	return a, index, err
 }
 
 // cacheKey is the URL without the parameters that cannot change the body.
 func (r *Request) cacheKey() string {
-	key := r.URL.EscapedPath() + "?"
+	key := append(append(make([]byte, 0, 128), r.URL.EscapedPath()...), '?')
 	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
 		switch name, _, _ := strings.Cut(pair, "="); name {
 		case "", "index", "wait", "token", "stale", "max_stale", "consistent", "cached", "dc":
 		default:
-			key += pair + "&"
+			key = append(append(key, pair...), '&')
 		}
 	}
-	return key
+	return string(key)
 }
 
 // A cache shares replies between readers. A reply depends on the query, on the
@@ -52,12 +65,15 @@ type cache struct {
 	queries *simplelru.LRU[string, *query]
 	bytes   int
 	limit   int
+	age     int  // in halves of maxCacheIdle
+	ageing  bool // a timer is set
 }
 
 // A query holds the replies to one URL at one index.
 type query struct {
 	index uint64
 	bytes int // guarded by cache.mu
+	asked int // likewise; the cache's age then
 
 	mu       sync.Mutex // held while evaluating, so that a crowd of readers evaluates once
 	variants []*variant
@@ -105,10 +121,17 @@ func (c *cache) query(key string, index uint64) *query {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	q, ok := c.queries.Get(key)
+	if ok {
+		q.asked = c.age
+	}
 	if ok && q.index == index {
 		return q
 	}
-	fresh := &query{index: index, bytes: len(key)}
+	if !c.ageing {
+		c.ageing = true
+		time.AfterFunc(maxCacheIdle/2, c.dropIdle)
+	}
+	fresh := &query{index: index, bytes: len(key), asked: c.age}
 	if !ok || q.index < index { // a reader with an older snapshot displaces nothing
 		c.queries.Remove(key)
 		c.queries.Add(key, fresh)
@@ -125,6 +148,18 @@ func (c *cache) grow(key string, q *query, bytes int) {
 		q.bytes += bytes
 		c.bytes += bytes
 		c.trim()
+	}
+}
+
+func (c *cache) dropIdle() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.age++
+	for _, q, ok := c.queries.GetOldest(); ok && q.asked < c.age-1; _, q, ok = c.queries.GetOldest() {
+		c.queries.RemoveOldest()
+	}
+	if c.ageing = c.queries.Len() > 0; c.ageing {
+		time.AfterFunc(maxCacheIdle/2, c.dropIdle)
 	}
 }
 

@@ -45,6 +45,8 @@ func (r *Request) fail(err error) {
 	if known, ok := errors.AsType[*Error](err); ok {
 		if status = known.Status; status == http.StatusNotFound {
 			r.reportHidden(&r.view)
+		} else if status == http.StatusServiceUnavailable {
+			r.w.Header().Set("Retry-After", "1")
 		}
 	} else if _, ok := errors.AsType[*Refusal](err); ok {
 		status = http.StatusForbidden

@@ -45,7 +45,13 @@ func (r *Request) forward(target cluster.Target) error {
 	if err != nil {
 		return err
 	}
-	r.askForCaller(request)
+	if r.askForCaller(request); r.route.Shared {
+		reply, err := link.fetchShared(request, target, r.cacheKey())
+		if err != nil {
+			return err
+		}
+		return r.relay(reply.status, reply.header, bytes.NewReader(reply.body))
+	}
 	reply, err := link.send(request, target)
 	if err != nil {
 		return err
@@ -61,7 +67,9 @@ func (r *Request) relay(status int, header http.Header, body io.Reader) error {
 	}
 	r.w.WriteHeader(status)
 	to := io.Writer(r.w)
-	if header.Get("Content-Length") == "" { // a stream
+	if length, err := strconv.Atoi(header.Get("Content-Length")); err == nil {
+		r.limitSending(length)
+	} else { // a stream
 		to = Flushing(r.w)
 		_, _ = to.Write(nil)
 	}
@@ -80,6 +88,7 @@ func (r *Request) forwardWatch(target cluster.Target, after uint64, deadline tim
 	}
 	defer r.router.unpark()
 	target.Until = deadline
+	key := r.cacheKey()
 	for {
 		secret, slot := link.credentials(r.Secret())
 		path := r.onward("wait")
@@ -88,7 +97,9 @@ func (r *Request) forwardWatch(target cluster.Target, after uint64, deadline tim
 			if err != nil {
 				return wholeReply{}, err
 			}
-			r.askForCaller(request)
+			if r.askForCaller(request); r.route.Shared {
+				return link.fetchShared(request, target, key)
+			}
 			return link.fetch(request, target)
 		})
 		select {

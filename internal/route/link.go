@@ -10,9 +10,11 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"sync"
 	"sync/atomic"
 
 	"muster/internal/acl"
+	"muster/internal/budget"
 	"muster/internal/cluster"
 )
 
@@ -28,6 +30,8 @@ type Link struct {
 
 	rights  atomic.Uint64
 	flights flights
+	holding sync.Once
+	held    *budget.Cache[string, heldBody]
 }
 
 // Rights returns the index of the latest change to tokens, roles or policies
@@ -109,6 +113,8 @@ type Call struct {
 	// Purpose stands for the request in the decision log: "DNS web.service.consul.".
 	Purpose string
 	Target  cluster.Target // set Any together with ?stale
+	// Held, if not nil, is the DigestHeader of an earlier reply, or empty. If this reply's is the same, nothing is decoded.
+	Held *string
 }
 
 // Onward returns c with the token that the request runs as, wherever that came from.
@@ -138,12 +144,16 @@ func (l *Link) Call(ctx context.Context, c Call, out any) (http.Header, error) {
 		return nil, err
 	}
 	request.Header.Set(purposeHeader, url.QueryEscape(c.Purpose))
+	if c.Held != nil {
+		request.Header.Set(DigestHeader, *c.Held)
+	}
 	reply, err := l.fetch(request, c.Target)
 	switch {
 	case err != nil:
 		return nil, err
 	case reply.status != http.StatusOK:
 		err = &Error{Status: reply.status, Message: string(reply.body)}
+	case c.Held != nil && *c.Held != "" && *c.Held == reply.header.Get(DigestHeader):
 	case out != nil:
 		err = json.Unmarshal(reply.body, out)
 	}

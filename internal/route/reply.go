@@ -7,6 +7,8 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"sync"
+	"sync/atomic"
 )
 
 const (
@@ -26,6 +28,12 @@ type Reply struct {
 func Text(status int, text string) Reply {
 	return Reply{Status: status, ContentType: plainText, Body: []byte(text)}
 }
+
+// An Appender is a handler's result that can append its own JSON, just as json.Marshal gives it.
+type Appender interface{ AppendJSON([]byte) []byte }
+
+// scratch holds answers whose bodies Appenders have written, and that have been sent.
+var scratch = sync.Pool{New: func() any { return new(answer) }}
 
 // Null is the JSON null, as a handler's result.
 var Null = json.RawMessage("null")
@@ -54,6 +62,11 @@ type answer struct {
 	body        []byte
 	stream      Stream
 	view
+
+	reusable  bool
+	readers   atomic.Int32 // that a large body is being sent to
+	digesting sync.Once
+	digest    string
 }
 
 // evaluate runs the handler.
@@ -66,6 +79,12 @@ func (r *Request) evaluate() (*answer, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	pretty := r.router.config.Pretty || r.Query.Has("pretty")
+	if appender, ok := result.(Appender); ok && !pretty && !r.route.Shared {
+		a := scratch.Get().(*answer)
+		a.status, a.contentType, a.body, a.view, a.reusable = http.StatusOK, jsonType, appender.AppendJSON(a.body[:0]), r.view, true
+		return a, nil
 	}
 	a := &answer{status: http.StatusOK, view: r.view}
 	switch reply := result.(type) {
@@ -84,7 +103,7 @@ func (r *Request) evaluate() (*answer, error) {
 		result = reply.JSON
 	}
 	a.contentType = jsonType
-	if r.router.config.Pretty || r.Query.Has("pretty") {
+	if pretty {
 		a.body, err = json.MarshalIndent(result, "", "    ")
 		a.body = append(a.body, '\n')
 	} else {
@@ -99,7 +118,13 @@ func (r *Request) evaluate() (*answer, error) {
 func (r *Request) deliver(a *answer) {
 	r.reportHidden(&a.view)
 	if a.stream == nil {
-		r.send(a.status, a.contentType, a.body)
+		if len(a.body) > largeReply {
+			defer r.router.gate.hold(a)()
+		}
+		r.send(a.status, a.contentType, r.bodyFor(a))
+		if a.reusable && cap(a.body) <= largeReply {
+			scratch.Put(a)
+		}
 	} else if err := a.stream(r.w); err != nil {
 		r.router.config.Logger.Debug("stream ended early", "request", r.describe(), "error", err)
 		panic(http.ErrAbortHandler)
@@ -108,13 +133,17 @@ func (r *Request) deliver(a *answer) {
 
 func (r *Request) send(status int, contentType string, body []byte) {
 	header := r.w.Header()
-	if contentType != "" {
+	if contentType == jsonType {
+		header["Content-Type"] = headerJSON
+	} else if contentType != "" {
 		header["Content-Type"] = []string{contentType}
 	}
 	if r.origin != nil {
 		header.Set(rightsHeader, strconv.FormatUint(r.router.config.Server.Store().Snapshot().IndexOf(rightsTopic), 10))
 	}
-	header["Content-Length"] = []string{strconv.Itoa(len(body))}
+	r.values[1] = strconv.Itoa(len(body))
+	header["Content-Length"] = r.values[1:]
+	r.limitSending(len(body))
 	r.w.WriteHeader(status)
 	_, _ = r.w.Write(body) // a client that has gone needs no telling
 }

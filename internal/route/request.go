@@ -37,6 +37,8 @@ type Request struct {
 	origin *origin // nil unless another agent sent the request
 	trail  *trail  // nil unless an audit log, here or on that agent, wants it
 	body   []byte  // once read; kept in case the request must be passed on
+
+	values [2]string // room for the reply's index and length
 }
 
 // ReplyHeader returns the headers of the reply.

@@ -3,7 +3,6 @@ package route
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
 	"path"
@@ -49,12 +48,19 @@ type Config struct {
 // A Router serves a table of routes.
 type Router struct {
 	config  Config
+	headers []fixedHeader
 	mux     *http.ServeMux
 	pools   *http.ServeMux // see muxFor
 	table   []Route
 	paths   map[string]*[]*entry
 	cache   *cache
+	gate    *gate
 	waiting atomic.Int64 // blocked queries
+}
+
+type fixedHeader struct {
+	name   string
+	values []string
 }
 
 // An entry is a route with its pattern taken apart.
@@ -62,22 +68,21 @@ type entry struct {
 	Route
 	method, path, flag string
 	declared           []acl.Permission // that the handler may ask about
-	labels             []metrics.Label
+	timings            timings
 }
 
 // New returns a router with no routes.
 func New(config Config) *Router {
 	config.DefaultWait = cmp.Or(config.DefaultWait, 5*time.Minute)
 	config.MaxWait = cmp.Or(config.MaxWait, 10*time.Minute)
-	headers := http.Header{"X-Content-Type-Options": {"nosniff"}}
+	headers := []fixedHeader{{"X-Content-Type-Options", []string{"nosniff"}}}
 	for name, values := range config.Headers {
-		headers[http.CanonicalHeaderKey(name)] = slices.Clip(values)
+		headers = append(headers, fixedHeader{http.CanonicalHeaderKey(name), slices.Clip(values)})
 	}
-	config.Headers = headers
 	if config.Auditor != nil {
 		config.Recorder = trailRecorder{config.Recorder}
 	}
-	router := &Router{config: config, mux: http.NewServeMux(), pools: http.NewServeMux(), paths: map[string]*[]*entry{}, cache: newCache(maxCacheBytes)}
+	router := &Router{config: config, headers: headers, mux: http.NewServeMux(), pools: http.NewServeMux(), paths: map[string]*[]*entry{}, cache: newCache(maxCacheBytes), gate: newGate()}
 	router.mux.HandleFunc("/", router.unmatched)
 	router.pools.HandleFunc("/", router.unmatched)
 	router.Add(indexRoute)
@@ -106,7 +111,7 @@ func (router *Router) Add(routes ...Route) {
 		e := &entry{Route: rt, declared: slices.Concat(rt.Filters, rt.Checks, rt.Sometimes, rt.Widens)}
 		e.method, e.path, e.flag = rt.Parts()
 		e.MaxBody = cmp.Or(e.MaxBody, DefaultMaxBody)
-		e.labels = []metrics.Label{{Name: "method", Value: e.method}, {Name: "path", Value: e.path}}
+		e.timings.labels = []metrics.Label{{Name: "method", Value: e.method}, {Name: "path", Value: e.path}}
 		siblings := router.paths[e.path]
 		if siblings == nil {
 			siblings = new([]*entry)
@@ -122,7 +127,10 @@ func (router *Router) Add(routes ...Route) {
 func (router *Router) Table() []Route { return slices.Clone(router.table) }
 
 func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	maps.Copy(w.Header(), router.config.Headers)
+	header := w.Header()
+	for _, h := range router.headers {
+		header[h.name] = h.values
+	}
 	if router.config.Auditor != nil {
 		router.follow(&trail{ResponseWriter: w, router: router, request: r})
 		return
@@ -214,7 +222,9 @@ func (router *Router) serve(r *Request) {
 	if err := r.run(); err != nil {
 		r.fail(err)
 	}
-	metrics.MeasureSinceWithLabels([]string{"api", "http"}, began, r.route.labels)
-	// Not behind IsDebug, which does not know of a monitor at that level.
-	router.config.Logger.Debug("request finished", "request", r.describe(), "from", r.RemoteAddr, "latency", time.Since(began))
+	took := time.Since(began)
+	r.route.timings.add(began, took)
+	if router.config.Logger.IsDebug() || Monitors.Load() > 0 {
+		router.config.Logger.Debug("request finished", "request", r.describe(), "from", r.RemoteAddr, "latency", took)
+	}
 }

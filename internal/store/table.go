@@ -39,6 +39,7 @@ type Table[R any] struct {
 	key     func(*R) string
 	indexes []*Index[R]
 	hooks   []func(tx *Tx, before, after *R)
+	share   func(*Snapshot, *R)
 }
 
 // NewTable declares a table. Call it only to initialise a package variable.
@@ -54,6 +55,10 @@ func NewTable[R any](name string, key func(*R) string) *Table[R] {
 // OnChange makes hook run inside every command that puts or deletes a row, after
 // the change. before is nil for a new row and after for a deleted one. Call it only from init.
 func (t *Table[R]) OnChange(hook func(tx *Tx, before, after *R)) { t.hooks = append(t.hooks, hook) }
+
+// Economize makes share run on each row before it is put or loaded, to point its parts at equal
+// ones that exist already. It may not change what the row means. Call it only from init.
+func (t *Table[R]) Economize(share func(s *Snapshot, row *R)) { t.share = share }
 
 // Topic is touched by every change to the table.
 func (t *Table[R]) Topic() Topic { return Exactly(t.name) }
@@ -84,6 +89,9 @@ func scan[R any](rows *tree, prefix string) iter.Seq[*R] {
 
 // Put stores row, which nobody may modify afterwards.
 func (t *Table[R]) Put(tx *Tx, row *R) {
+	if t.share != nil {
+		t.share(tx.Snapshot, row)
+	}
 	key := t.key(row)
 	t.change(tx, key, t.Get(tx.Snapshot, key), row)
 }
@@ -100,7 +108,9 @@ func (t *Table[R]) Delete(tx *Tx, key string) *R {
 func (t *Table[R]) change(tx *Tx, key string, before, after *R) {
 	if before != nil {
 		for slot, entry := range t.entries(key, before) {
-			tx.set(slot, entry, nil)
+			if slot != t.slot || after == nil { // or it is overwritten below
+				tx.set(slot, entry, nil)
+			}
 		}
 	}
 	if after != nil {
@@ -134,6 +144,9 @@ func (t *Table[R]) load(s *Snapshot, from *cbor.Decoder) error {
 	row := new(R)
 	if err := from.Decode(row); err != nil {
 		return err
+	}
+	if t.share != nil {
+		t.share(s, row)
 	}
 	for slot, entry := range t.entries(t.key(row), row) {
 		s.trees[slot].Set(entry, row)

@@ -2,6 +2,8 @@ package store
 
 import (
 	"context"
+	"runtime"
+	"slices"
 	"sync"
 )
 
@@ -34,6 +36,7 @@ type watches struct {
 	mu      sync.Mutex
 	waiters map[Topic]map[waiter]struct{}
 	lengths map[int]int // how many watched prefixes have each length
+	due     []waiter    // to be woken
 }
 
 func (ws *watches) add(w waiter, topics []Topic) {
@@ -63,17 +66,14 @@ func (ws *watches) remove(w waiter, topics []Topic) {
 	}
 }
 
-// release wakes and forgets the waiters of topic.
+// release forgets the waiters of topic, and makes them due.
 func (ws *watches) release(topic Topic) {
 	waiters, watched := ws.waiters[topic]
 	if !watched {
 		return
 	}
 	for w := range waiters {
-		select {
-		case w <- struct{}{}:
-		default: // another of its topics woke it already
-		}
+		ws.due = append(ws.due, w)
 	}
 	delete(ws.waiters, topic)
 	if n := len(topic.name); topic.prefix {
@@ -94,6 +94,7 @@ func (ws *watches) wake(touched []string) {
 			}
 		}
 	}
+	ws.rouse()
 }
 
 func (ws *watches) wakeAll() {
@@ -101,5 +102,33 @@ func (ws *watches) wakeAll() {
 	defer ws.mu.Unlock()
 	for topic := range ws.waiters {
 		ws.release(topic)
+	}
+	ws.rouse()
+}
+
+// wakeBatch is how many waiters get to run before others have their turn. A
+// crowd that woke at once would stand before Raft's heartbeats in the run queue.
+const wakeBatch = 128
+
+func (ws *watches) rouse() {
+	due := ws.due
+	if ws.due = nil; len(due) <= wakeBatch {
+		signal(due)
+		return
+	}
+	go func() {
+		for batch := range slices.Chunk(due, wakeBatch) {
+			signal(batch)
+			runtime.Gosched()
+		}
+	}()
+}
+
+func signal(waiters []waiter) {
+	for _, w := range waiters {
+		select {
+		case w <- struct{}{}:
+		default: // another of its topics woke it already
+		}
 	}
 }

@@ -54,7 +54,9 @@ func NewMetrics(config Config) (*Metrics, error) {
 		return nil, err
 	}
 	m := &Metrics{memory: metrics.NewInmemSink(interval, retained), prometheus: promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})}
-	sinks := metrics.FanoutSink{m.memory, scraped}
+	samples := &summaries{MetricSink: scraped, retention: cmp.Or(config.PrometheusRetention, retained), byKey: map[string]*summary{}}
+	registry.MustRegister(samples)
+	sinks := metrics.FanoutSink{m.memory, samples}
 	for scheme, address := range map[string]string{"statsd": config.Statsd, "statsite": config.Statsite} {
 		if address != "" {
 			remote, err := metrics.NewMetricSinkFromURL(scheme + "://" + address)

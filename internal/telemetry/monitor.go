@@ -88,6 +88,8 @@ func (m *monitors) follow(r *route.Request, levelName string, asJSON, framed boo
 	return route.Stream(func(w http.ResponseWriter) error {
 		m.count.Add(1)
 		defer m.count.Add(-1)
+		route.Monitors.Add(1)
+		defer route.Monitors.Add(-1)
 		b := &backlog{lines: make(chan []byte, monitorBacklog)}
 		sink := hclog.NewSinkAdapter(&hclog.LoggerOptions{Level: level, JSONFormat: asJSON, Output: b})
 		m.logger.RegisterSink(sink)

@@ -49,9 +49,9 @@ type Check struct {
 	ServiceName string
 	ServiceTags []string
 	Type        string
-	Interval    string     `json:",omitempty"`
-	Timeout     string     `json:",omitempty"`
-	Definition  Definition `cbor:",omitzero"`
+	Interval    string      `json:",omitempty"`
+	Timeout     string      `json:",omitempty"`
+	Definition  *Definition `cbor:",omitzero"`
 	store.Stamp
 }
 
@@ -118,6 +118,7 @@ func checksOf(s *store.Snapshot, node, serviceID string) []*Check {
 // Normalize fills in defaults, and refuses a check that cannot be stored.
 func (c *Check) Normalize() error {
 	c.CheckID, c.Status = cmp.Or(c.CheckID, c.Name), cmp.Or(c.Status, Critical)
+	c.Definition = new(*cmp.Or(c.Definition, NoDefinition))
 	if len(c.Definition.Header) == 0 {
 		c.Definition.Header = nil
 	}
@@ -141,7 +142,7 @@ func (c *Check) Same(other *Check) bool {
 	return other != nil && c.Node == other.Node && c.CheckID == other.CheckID && c.Name == other.Name && c.Status == other.Status &&
 		c.Notes == other.Notes && c.Output == other.Output && c.ServiceID == other.ServiceID && c.ServiceName == other.ServiceName &&
 		slices.Equal(c.ServiceTags, other.ServiceTags) && c.Type == other.Type && c.Interval == other.Interval &&
-		c.Timeout == other.Timeout && reflect.DeepEqual(c.Definition, other.Definition)
+		c.Timeout == other.Timeout && reflect.DeepEqual(cmp.Or(c.Definition, NoDefinition), cmp.Or(other.Definition, NoDefinition))
 }
 
 // WriteNeeds returns what it takes to store c: write on its owner, and on the

@@ -30,7 +30,7 @@ type Listing struct {
 	ServicePorts             []Port `json:",omitempty"`
 	ServiceSocketPath        string
 	ServiceEnableTagOverride bool
-	ServiceProxy             Proxy
+	ServiceProxy             *Proxy
 	ServiceConnect           Connect
 	ServiceLocality          *Locality
 	store.Stamp

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"encoding/json"
 	"reflect"
 	"strings"
@@ -81,12 +82,15 @@ var servicesByDestination = store.NewIndex(Services, func(s *Service) []string {
 func (s *Service) destination() string {
 	if s.Connect.Native {
 		return s.Service
+	} else if s.Kind != ProxyKind {
+		return ""
 	}
 	return s.Proxy.DestinationServiceName
 }
 
 func (s *Service) normalizeMesh() error {
-	p := &s.Proxy
+	s.Proxy = new(*cmp.Or(s.Proxy, noProxy))
+	p := s.Proxy
 	if p.Expose != nil && !p.Expose.Checks && len(p.Expose.Paths) == 0 { // clients send an empty one
 		p.Expose = nil
 	}

@@ -28,7 +28,7 @@ type Service struct {
 	Ports             []Port `json:",omitempty"`
 	Weights           Weights
 	EnableTagOverride bool
-	Proxy             Proxy `cbor:",omitzero"`
+	Proxy             *Proxy `cbor:",omitzero"`
 	Connect           Connect
 	Locality          *Locality `json:",omitempty"`
 	store.Stamp

@@ -8,6 +8,7 @@ import (
 	"net/url"
 
 	"muster/internal/acl"
+	"muster/internal/budget"
 	"muster/internal/cluster"
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/query"
@@ -21,18 +22,38 @@ type Remote struct {
 	LeaderOnly bool
 	// Token returns the token that DNS queries run as, and the slot that it is in.
 	Token func() (acl.Secret, string)
+
+	pools *budget.Cache[string, heldPool]
+}
+
+// A heldPool is used again whenever a server says that its answer has that digest.
+type heldPool struct {
+	digest string
+	pool   *Pool
+}
+
+// maxHeld bounds the instances in held pools, at about 1.5 KiB each.
+const maxHeld = 1 << 15
+
+// NewRemote returns a Remote with those fields.
+func NewRemote(link *route.Link, leaderOnly bool, token func() (acl.Secret, string)) Remote {
+	return Remote{link, leaderOnly, token, budget.New[string, heldPool](maxHeld)}
 }
 
 // get decodes the reply to path into out, and asks found whether that holds anything.
-func (r Remote) get(ctx context.Context, ask Ask, path string, out any, found func() bool) error {
+// It takes digest, if not nil, for route.Call's Held, and sets it to the reply's.
+func (r Remote) get(ctx context.Context, ask Ask, path string, digest *string, out any, found func() bool) error {
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	ask.AllowStale = ask.AllowStale && !r.LeaderOnly
-	call := route.Call{Method: http.MethodGet, Path: path, Purpose: "DNS " + ask.Name, Target: cluster.Target{Any: ask.AllowStale}}
+	call := route.Call{Method: http.MethodGet, Path: path, Held: digest, Purpose: "DNS " + ask.Name, Target: cluster.Target{Any: ask.AllowStale}}
 	if call.Token, call.Slot = r.Token(); ask.AllowStale {
 		call.Path += "?stale&max_stale=" + url.QueryEscape(ask.MaxStale.String())
 	}
 	header, err := r.Link.Call(ctx, call, out)
+	if digest != nil {
+		*digest = header.Get(route.DigestHeader)
+	}
 	if refused, ok := errors.AsType[*route.Error](err); ok && refused.Status <= http.StatusNotFound && refused.Status != http.StatusForbidden {
 		err = nil // there is no such thing, or could not be
 	}
@@ -48,19 +69,27 @@ func (Remote) Vouch() error { return nil }
 // Service implements Source.
 func (r Remote) Service(ctx context.Context, ask Ask, name string) (*Pool, error) {
 	var instances []catalog.Instance
-	err := r.get(ctx, ask, "/v1/health/service/"+url.PathEscape(name), &instances, func() bool { return len(instances) > 0 })
-	return NewPool(instances), err
+	held, _ := r.pools.Get(name)
+	digest := held.digest
+	err := r.get(ctx, ask, "/v1/health/service/"+url.PathEscape(name), &digest, &instances, func() bool { return len(instances) > 0 || digest != "" })
+	if err != nil || digest == "" {
+		return NewPool(instances), err
+	} else if digest != held.digest {
+		held = heldPool{digest, NewPool(instances)}
+		r.pools.Put(name, held, len(instances)+poolOverhead)
+	}
+	return held.pool, nil
 }
 
 // Node implements Source.
 func (r Remote) Node(ctx context.Context, ask Ask, name string) (node *catalog.Node, err error) {
-	err = r.get(ctx, ask, nodePath+url.PathEscape(name), &node, func() bool { return node != nil })
+	err = r.get(ctx, ask, nodePath+url.PathEscape(name), nil, &node, func() bool { return node != nil })
 	return node, err
 }
 
 // Reverse implements Source.
 func (r Remote) Reverse(ctx context.Context, ask Ask, address netip.Addr) (owner Owner, err error) {
-	err = r.get(ctx, ask, addressPath+address.String(), &owner, func() bool { return owner != Owner{} })
+	err = r.get(ctx, ask, addressPath+address.String(), nil, &owner, func() bool { return owner != Owner{} })
 	return owner, err
 }
 
@@ -71,7 +100,7 @@ func (r Remote) Query(ctx context.Context, ask Ask, name string) (*Result, error
 		Nodes   []catalog.Instance
 		DNS     query.DNS
 	}
-	err := r.get(ctx, ask, "/v1/query/"+url.PathEscape(name)+"/execute", &result, func() bool { return result != nil && len(result.Nodes) > 0 })
+	err := r.get(ctx, ask, "/v1/query/"+url.PathEscape(name)+"/execute", nil, &result, func() bool { return result != nil && len(result.Nodes) > 0 })
 	if result == nil || err != nil {
 		return nil, err
 	}

@@ -61,11 +61,12 @@ func get(r *route.Request) (any, error) {
 		return nil, route.BadRequest("Missing key name")
 	case entry == nil:
 		return absent, nil
-	case r.Query.Has("raw"):
+	}
+	if r.SetIndex(max(entry.ModifyIndex, r.State.Floor())); r.Query.Has("raw") { // the topic's index, without the look-up
 		r.ReplyHeader().Set("Content-Security-Policy", "sandbox")
 		return route.Reply{ContentType: "text/plain", Body: entry.Value}, nil
 	}
-	return [1]*Entry{entry}, nil
+	return single{entry}, nil
 }
 
 // Visible returns the entries under prefix that the caller may read.

@@ -61,7 +61,7 @@ func (d *Definition) normalize() error {
 	if d.Kind == "" && (len(d.Proxy.Upstreams) > 0 || d.Proxy.Config != nil) {
 		return route.BadRequest("Service %q sets Proxy but is no proxy: move it into Connect.SidecarService", d.ID)
 	}
-	d.Proxy = instance.Proxy
+	d.Proxy = *instance.Proxy
 	if err := normalizeProxy(&d.Proxy); err != nil {
 		return route.BadRequest("Invalid proxy %q: %v", d.ID, err)
 	}
@@ -96,6 +96,6 @@ func (d *Definition) instance() *catalog.Service {
 		ID: d.ID, Service: d.Name, Tags: d.Tags, Address: d.Address, SocketPath: d.SocketPath,
 		TaggedAddresses: d.TaggedAddresses, Meta: d.Meta, Port: d.Port, Ports: d.Ports, Weights: d.Weights,
 		EnableTagOverride: d.EnableTagOverride, Locality: d.Locality,
-		Kind: d.Kind, Proxy: d.Proxy, Connect: catalog.Connect{Native: d.Connect.Native},
+		Kind: d.Kind, Proxy: new(d.Proxy), Connect: catalog.Connect{Native: d.Connect.Native},
 	}
 }

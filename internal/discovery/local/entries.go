@@ -190,7 +190,7 @@ func (e *entries) loadFiles(members []member, checks []check.Definition) {
 func (e *entries) row(node string, m *monitor) *catalog.Check {
 	row := &catalog.Check{
 		Node: node, CheckID: m.ID, Name: m.Name, Status: m.Result.Status, Notes: m.Notes, Output: m.Result.Output,
-		ServiceID: m.ServiceID, ServiceTags: []string{}, Type: string(m.Type()),
+		ServiceID: m.ServiceID, ServiceTags: []string{}, Type: string(m.Type()), Definition: catalog.NoDefinition,
 	}
 	if m.Interval > 0 {
 		row.Interval = m.Interval.String()

@@ -22,7 +22,7 @@ type serviceReply struct {
 	Datacenter  string
 	ContentHash string `json:",omitempty"`
 
-	Proxy       catalog.Proxy   `json:",omitzero"`
+	Proxy       *catalog.Proxy  `json:",omitzero"`
 	Connect     catalog.Connect `json:",omitzero"`
 	CreateIndex uint64          `json:",omitempty"`
 	ModifyIndex uint64          `json:",omitempty"`
