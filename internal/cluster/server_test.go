@@ -186,3 +186,18 @@ func TestJunkOnTheClusterPortDoesNoHarm(t *testing.T) {
 	}
 	mustJot(t, s, "still writing")
 }
+
+func TestALogThatOutgrowsTheStateIsCompacted(t *testing.T) {
+	s := lead(t, config(t.TempDir()))
+	for range minCompactedBytes>>20 + 1 {
+		mustJot(t, s, strings.Repeat("x", 1<<20))
+	}
+	for deadline := time.Now().Add(time.Minute); s.Stats()["last_snapshot_index"] == "0"; time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("no snapshot was taken")
+		}
+	}
+	if kept := s.raft.ReloadableConfig().TrailingLogs; kept > 2*maxTrailingBytes>>20 {
+		t.Errorf("%d entries of 1 MiB are kept", kept)
+	}
+}

@@ -7,10 +7,11 @@ import (
 	"net"
 	"net/url"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"muster/internal/pattern"
 )
 
 // A nomadBuilder merges Nomad's sources, and adds the scheduler to its builder's Config.
@@ -50,7 +51,7 @@ func (b *nomadBuilder) build() (*Config, []Warning, error) {
 	return &b.Config, b.warnings, nil
 }
 
-var regionName = regexp.MustCompile(`^[\w.-]{1,63}$`)
+var regionName = pattern.New(`^[\w.-]{1,63}$`)
 
 func (b *nomadBuilder) finish() {
 	d := &b.nomad
@@ -104,7 +105,7 @@ func (b *nomadBuilder) checkServer() {
 	b.require("server.oidc_issuer", s.OIDCIssuer == "" || err == nil && issuer.Scheme != "" && issuer.Host != "", "must be a URL")
 }
 
-var poolName = regexp.MustCompile(`^[\w-]{1,128}$`)
+var poolName = pattern.New(`^[\w-]{1,128}$`)
 
 func (b *nomadBuilder) checkClient() {
 	c := &b.nomad.Client

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/check"
+	"muster/internal/pattern"
 )
 
 const (
@@ -73,7 +73,7 @@ func (b *builder) valid(key string, err error) {
 	b.require(key, err == nil, "is not valid: %v", err)
 }
 
-var datacenterName = regexp.MustCompile(`^[a-z0-9_-]{1,63}$`)
+var datacenterName = pattern.New(`^[a-z0-9_-]{1,63}$`)
 
 func (b *builder) checkName() {
 	if b.NodeName = strings.TrimSpace(b.NodeName); b.NodeName == "" {

@@ -24,12 +24,11 @@ const (
 type gate struct {
 	slots          chan struct{}
 	queued, unsent atomic.Int64
-	maxQueued      int64
 	maxUnsent      int64
 }
 
 func newGate() *gate {
-	return &gate{slots: make(chan struct{}, max(2, runtime.GOMAXPROCS(0))), maxQueued: maxQueuedLists, maxUnsent: maxUnsentBytes}
+	return &gate{slots: make(chan struct{}, max(2, runtime.GOMAXPROCS(0))), maxUnsent: maxUnsentBytes}
 }
 
 func overloaded(why string) error {
@@ -46,7 +45,7 @@ func (g *gate) enter(ctx context.Context) error {
 	default:
 	}
 	defer g.queued.Add(-1)
-	if g.queued.Add(1) > g.maxQueued {
+	if g.queued.Add(1) > maxQueuedLists {
 		return overloaded("too many lists wait to be built")
 	}
 	select {

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"regexp"
 	"strings"
 
 	"muster/internal/acl"
+	"muster/internal/pattern"
 	"muster/internal/route"
 	"muster/internal/store"
 )
@@ -19,7 +19,7 @@ const (
 	MaxAgentNames = 64
 )
 
-var hostName = regexp.MustCompile(`^(\*\.)?[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*$`)
+var hostName = pattern.New(`^(\*\.)?[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*$`)
 
 // CheckAgentName refuses a host name that a client agent's certificate cannot have.
 func CheckAgentName(name, datacenter string) error {

@@ -10,11 +10,11 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
-	"regexp"
 	"slices"
 
 	"github.com/go-jose/go-jose/v4"
 
+	"muster/internal/pattern"
 	"muster/internal/route"
 )
 
@@ -43,7 +43,7 @@ var algorithms = []jose.SignatureAlgorithm{
 	jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
 }
 
-var mappedName = regexp.MustCompile(`^[a-zA-Z]\w{0,127}$`)
+var mappedName = pattern.New(`^[a-zA-Z]\w{0,127}$`)
 
 // ParseConfig reads and checks a configuration. It refuses a key that it does not know, which may be a misspelt restriction.
 func ParseConfig(text []byte) (c Config, _ error) {

@@ -2,11 +2,12 @@ package jobspec
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/pattern"
 )
 
 // This file checks what differs between the two providers of services.
@@ -24,7 +25,7 @@ func requireConsul(group *api.TaskGroup) {
 	}
 }
 
-var metaKey = regexp.MustCompile(`^[\w-]{1,128}$`)
+var metaKey = pattern.New(`^[\w-]{1,128}$`)
 
 func (p place) provider(s *api.Service) {
 	if p.oneOf("provider", s.Provider, api.ServiceProviderConsul, "nomad"); s.Provider != api.ServiceProviderConsul {

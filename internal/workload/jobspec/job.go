@@ -1,7 +1,6 @@
 package jobspec
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +10,8 @@ import (
 
 	"github.com/hashicorp/cronexpr"
 	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/pattern"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 )
 
 var (
-	plainName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,128}$`)
+	plainName = pattern.New(`^[a-zA-Z0-9_-]{1,128}$`)
 )
 
 // Signals are those that a job may name.

@@ -12,10 +12,12 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 	"golang.org/x/net/http/httpguts"
+
+	"muster/internal/pattern"
 )
 
 var (
-	dnsLabel      = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?$`)
+	dnsLabel      = pattern.New(`^[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?$`)
 	interpolation = regexp.MustCompile(`\$\{[^}]+\}`)
 )
 

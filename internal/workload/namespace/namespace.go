@@ -2,11 +2,11 @@
 package namespace
 
 import (
-	"regexp"
 	"slices"
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/pattern"
 	"muster/internal/route"
 	"muster/internal/store"
 )
@@ -60,7 +60,7 @@ func Holds(what string, exists func(s *store.Snapshot, namespace string) bool) {
 	occupants = append(occupants, occupant{what, exists})
 }
 
-var validName = regexp.MustCompile(`^[a-zA-Z0-9-]{1,128}$`)
+var validName = pattern.New(`^[a-zA-Z0-9-]{1,128}$`)
 
 func validate(n *api.Namespace) error {
 	lacks := func(what string) error { return route.BadRequest("Muster lacks a namespace's %s", what) }

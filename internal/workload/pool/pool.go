@@ -2,11 +2,11 @@
 package pool
 
 import (
-	"regexp"
 	"slices"
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/pattern"
 	"muster/internal/route"
 	"muster/internal/store"
 )
@@ -63,7 +63,7 @@ func Holds(what string, exists func(s *store.Snapshot, pool string) bool) {
 	occupants = append(occupants, occupant{what, exists})
 }
 
-var validName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,128}$`)
+var validName = pattern.New(`^[a-zA-Z0-9_-]{1,128}$`)
 
 // CheckName refuses what cannot name a pool.
 func CheckName(name string) error {

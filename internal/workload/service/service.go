@@ -7,12 +7,12 @@ import (
 	"context"
 	"net/http"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/pattern"
 	"muster/internal/route"
 	"muster/internal/store"
 	"muster/internal/workload/alloc"
@@ -62,7 +62,7 @@ type Instance struct {
 // IDPrefix starts the ID of each of an allocation's instances, so that no node can overwrite another's.
 func IDPrefix(allocID string) string { return "_nomad-task-" + allocID + "-" }
 
-var validName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?$`)
+var validName = pattern.New(`^[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?$`)
 
 // CheckName refuses a name that no service may have.
 func CheckName(name string) error {

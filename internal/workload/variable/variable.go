@@ -9,11 +9,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/pattern"
 	"muster/internal/route"
 	"muster/internal/store"
 	"muster/internal/workload/keys"
@@ -66,7 +66,7 @@ func init() {
 	keys.Encrypts(func(s *store.Snapshot, keyID string) bool { return byRootKey.First(s, keyID) != nil })
 }
 
-var validPath = regexp.MustCompile(`^[a-zA-Z0-9_~/-]{1,128}$`)
+var validPath = pattern.New(`^[a-zA-Z0-9_~/-]{1,128}$`)
 
 func (r Ref) check() error {
 	switch parts := strings.Split(r.Path, "/"); {
