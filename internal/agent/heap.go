@@ -1,16 +1,30 @@
 package agent
 
 import (
+	"context"
 	"os"
 	"runtime/debug"
+	"runtime/metrics"
+	"time"
 )
 
-// gcPercent is how far the heap may outgrow what is live, where Go's default is 100. A server's
-// heap is mostly its state, so this takes a sixth off its memory for a few percent of its time.
-const gcPercent = 70
+// Go lets the heap grow to twice what is live. A server's is mostly its state, so a large one
+// gets only half as much again; and a small one more, or it would be collected all the time.
+const (
+	minGCPercent = 50
+	minHeadroom  = 15 << 20
+)
 
-func tuneHeap() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
+// tuneHeap follows the live heap until ctx ends, unless GOGC is set.
+func tuneHeap(ctx context.Context) {
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	for ticks := time.Tick(time.Second); os.Getenv("GOGC") == ""; {
+		metrics.Read(live)
+		debug.SetGCPercent(max(minGCPercent, int(100*minHeadroom/max(live[0].Value.Uint64(), 4<<20))))
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
 	}
 }

@@ -15,7 +15,6 @@ import (
 
 // Main is the agent command. It returns the exit code.
 func Main(program config.Program, args []string, stdout, stderr io.Writer) int {
-	tuneHeap()
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	a, err := Start(program, args, stdout)
@@ -25,6 +24,9 @@ func Main(program config.Program, args []string, stdout, stderr io.Writer) int {
 	}
 	if err == nil {
 		c := a.config.Load()
+		if c.Server {
+			a.group.Go(func() { tuneHeap(a.ctx) })
+		}
 		a.logger.Info("Muster is running", "version", version.Muster, "node", c.NodeName, "datacenter", c.Datacenter,
 			"acl", c.ACL.Enabled, "default_policy", c.ACL.DefaultPolicy, "scheduler", c.Scheduler != nil)
 		err = errors.Join(a.obey(signals), a.Close())

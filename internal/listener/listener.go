@@ -84,6 +84,9 @@ func Open(config Config) (*Group, error) {
 func (g *Group) Serve(ctx context.Context, handler http.Handler) error {
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.ContentLength != 0 { // the server's ReadTimeout would set a timer for every request
+				_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyTimeout))
+			}
 			if status, why := g.refuse(r); status != 0 {
 				if g.config.Refused != nil {
 					g.config.Refused(r, status)
@@ -95,14 +98,17 @@ func (g *Group) Serve(ctx context.Context, handler http.Handler) error {
 			handler.ServeHTTP(w, r)
 		}),
 		BaseContext: func(net.Listener) context.Context { return ctx },
-		ConnContext: g.clients.admit, ConnState: g.clients.track,
-		ReadHeaderTimeout: headerTimeout, ReadTimeout: bodyTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: g.config.MaxHeaderBytes,
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return g.clients.admit(context.WithValue(ctx, connKey{}, conn), conn)
+		},
+		ConnState:         g.clients.track,
+		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: g.config.MaxHeaderBytes,
 		ErrorLog: g.config.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	}
 	failed := make(chan error, len(g.listeners))
 	var serving sync.WaitGroup
 	for _, l := range g.listeners {
-		serving.Go(func() { failed <- server.Serve(l) })
+		serving.Go(func() { failed <- server.Serve(gatheringListener{l}) })
 	}
 	var err error
 	select {

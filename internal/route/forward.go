@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"muster/internal/cluster"
+	"muster/internal/listener"
 )
 
 // maxHeldBody is the highest MaxBody of a route whose body is kept, so that it can go to a second server.
@@ -50,7 +51,7 @@ func (r *Request) forward(target cluster.Target) error {
 		if err != nil {
 			return err
 		}
-		return r.relay(reply.status, reply.header, bytes.NewReader(reply.body))
+		return r.relayWhole(reply)
 	}
 	reply, err := link.send(request, target)
 	if err != nil {
@@ -58,6 +59,11 @@ func (r *Request) forward(target cluster.Target) error {
 	}
 	defer reply.Body.Close()
 	return r.relay(reply.StatusCode, reply.Header, reply.Body)
+}
+
+func (r *Request) relayWhole(reply wholeReply) (err error) {
+	listener.Gather(r.Context(), len(reply.body), func() { err = r.relay(reply.status, reply.header, bytes.NewReader(reply.body)) })
+	return err
 }
 
 func (r *Request) relay(status int, header http.Header, body io.Reader) error {
@@ -114,7 +120,7 @@ func (r *Request) forwardWatch(target cluster.Target, after uint64, deadline tim
 		}
 		index, err := strconv.ParseUint(f.reply.header.Get(r.dialect().index), 10, 64)
 		if err != nil || index > after || !time.Now().Before(deadline) {
-			return r.relay(f.reply.status, f.reply.header, bytes.NewReader(f.reply.body))
+			return r.relayWhole(f.reply)
 		}
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+
+	"muster/internal/listener"
 )
 
 const (
@@ -30,6 +32,7 @@ func Text(status int, text string) Reply {
 }
 
 // An Appender is a handler's result that can append its own JSON, just as json.Marshal gives it.
+// A handler that returns one must keep no hold of its Request, which is used again.
 type Appender interface{ AppendJSON([]byte) []byte }
 
 // scratch holds answers whose bodies Appenders have written, and that have been sent.
@@ -124,6 +127,7 @@ func (r *Request) deliver(a *answer) {
 		r.send(a.status, a.contentType, r.bodyFor(a))
 		if a.reusable && cap(a.body) <= largeReply {
 			scratch.Put(a)
+			r.reusable = r.trail == nil
 		}
 	} else if err := a.stream(r.w); err != nil {
 		r.router.config.Logger.Debug("stream ended early", "request", r.describe(), "error", err)
@@ -145,5 +149,5 @@ func (r *Request) send(status int, contentType string, body []byte) {
 	header["Content-Length"] = r.values[1:]
 	r.limitSending(len(body))
 	r.w.WriteHeader(status)
-	_, _ = r.w.Write(body) // a client that has gone needs no telling
+	listener.Gather(r.Context(), len(body), func() { _, _ = r.w.Write(body) }) // a client that has gone needs no telling
 }

@@ -39,6 +39,8 @@ type Request struct {
 	body   []byte  // once read; kept in case the request must be passed on
 
 	values [2]string // room for the reply's index and length
+	// reusable is set once an Appender's reply is sent.
+	reusable bool
 }
 
 // ReplyHeader returns the headers of the reply.

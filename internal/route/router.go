@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unicode"
@@ -53,9 +54,24 @@ type Router struct {
 	pools   *http.ServeMux // see muxFor
 	table   []Route
 	paths   map[string]*[]*entry
+	keys    *[]*entry // of keyPattern
 	cache   *cache
 	gate    *gate
 	waiting atomic.Int64 // blocked queries
+}
+
+// Requests for keys are the commonest, and skip ServeMux, which matches such a pattern twice.
+const (
+	keyPrefix  = "/v1/kv/"
+	keyPattern = keyPrefix + "{key...}"
+)
+
+// PathValue returns what a wildcard of the route's pattern matched.
+func (r *Request) PathValue(name string) string {
+	if r.Pattern == "" && name == "key" {
+		return strings.TrimPrefix(r.URL.Path, keyPrefix)
+	}
+	return r.Request.PathValue(name)
 }
 
 type fixedHeader struct {
@@ -119,7 +135,7 @@ func (router *Router) Add(routes ...Route) {
 			router.muxFor(e.path).HandleFunc(e.path, func(w http.ResponseWriter, r *http.Request) { router.dispatch(w, r, *siblings) })
 		}
 		*siblings = append(*siblings, e)
-		router.table = append(router.table, rt)
+		router.table, router.keys = append(router.table, rt), router.paths[keyPattern]
 	}
 }
 
@@ -151,6 +167,8 @@ func (router *Router) route(w http.ResponseWriter, r *http.Request) {
 		}
 		w.Header().Set("Location", (&url.URL{Path: clean, RawQuery: r.URL.RawQuery}).String())
 		w.WriteHeader(status)
+	case router.keys != nil && r.URL.RawPath == "" && strings.HasPrefix(clean, keyPrefix):
+		router.dispatch(w, r, *router.keys)
 	default:
 		router.muxFor(clean).ServeHTTP(w, r)
 	}
@@ -172,6 +190,8 @@ func (router *Router) reject(w http.ResponseWriter, r *http.Request, err error) 
 	(&Request{Request: r, w: w, router: router}).fail(err)
 }
 
+var requests = sync.Pool{New: func() any { return new(Request) }}
+
 func (router *Router) dispatch(w http.ResponseWriter, r *http.Request, siblings []*entry) {
 	var query url.Values
 	if r.URL.RawQuery != "" {
@@ -189,11 +209,15 @@ func (router *Router) dispatch(w http.ResponseWriter, r *http.Request, siblings 
 	for _, e := range siblings {
 		if e.method == method && (e.flag == "" || query.Has(e.flag)) {
 			from, _ := r.Context().Value(originKey{}).(*origin)
-			request := &Request{Request: r, Query: query, w: w, router: router, route: e, origin: from}
+			request := requests.Get().(*Request)
+			*request = Request{Request: r, Query: query, w: w, router: router, route: e, origin: from}
 			if t, followed := w.(*trail); followed {
 				request.trail, t.served = t, request
 			}
-			router.serve(request)
+			if router.serve(request); request.reusable {
+				*request = Request{}
+				requests.Put(request)
+			}
 			return
 		}
 	}

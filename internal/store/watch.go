@@ -108,7 +108,7 @@ func (ws *watches) wakeAll() {
 
 // wakeBatch is how many waiters get to run before others have their turn. A
 // crowd that woke at once would stand before Raft's heartbeats in the run queue.
-const wakeBatch = 128
+const wakeBatch = 1024
 
 func (ws *watches) rouse() {
 	due := ws.due

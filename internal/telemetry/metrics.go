@@ -42,6 +42,7 @@ type Config struct {
 type Metrics struct {
 	source     *metrics.Metrics
 	memory     *metrics.InmemSink
+	samples    *samples
 	prometheus http.Handler
 }
 
@@ -54,9 +55,9 @@ func NewMetrics(config Config) (*Metrics, error) {
 		return nil, err
 	}
 	m := &Metrics{memory: metrics.NewInmemSink(interval, retained), prometheus: promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})}
-	samples := &summaries{MetricSink: scraped, retention: cmp.Or(config.PrometheusRetention, retained), byKey: map[string]*summary{}}
-	registry.MustRegister(samples)
-	sinks := metrics.FanoutSink{m.memory, samples}
+	m.samples = &samples{MetricSink: metrics.FanoutSink{m.memory, scraped}, retention: cmp.Or(config.PrometheusRetention, retained), byKey: map[string]*series{}}
+	registry.MustRegister(m.samples)
+	sinks := metrics.FanoutSink{m.samples}
 	for scheme, address := range map[string]string{"statsd": config.Statsd, "statsite": config.Statsite} {
 		if address != "" {
 			remote, err := metrics.NewMetricSinkFromURL(scheme + "://" + address)
@@ -110,10 +111,15 @@ func (m *Metrics) serve(r *route.Request) (any, error) {
 	case format == "prometheus", format == "" && scraper:
 		return handledBy(r, m.prometheus), nil
 	case format == "", format == "json":
-		return m.memory.DisplayMetrics(nil, nil)
+		return m.display()
 	default:
 		return nil, route.BadRequest("Invalid format %.64q: use json or prometheus", format)
 	}
+}
+
+func (m *Metrics) display() (any, error) {
+	displayed, err := m.memory.DisplayMetrics(nil, nil)
+	return m.samples.complete(displayed), err
 }
 
 func handledBy(r *route.Request, handler http.Handler) route.Stream {
@@ -123,6 +129,13 @@ func handledBy(r *route.Request, handler http.Handler) route.Stream {
 	}
 }
 
+type completer struct {
+	samples *samples
+	out     *json.Encoder
+}
+
+func (c completer) Encode(displayed any) error { return c.out.Encode(c.samples.complete(displayed)) }
+
 func (m *Metrics) stream(r *route.Request) (any, error) {
 	return route.Stream(func(w http.ResponseWriter) error {
 		w.Header().Set("Content-Type", "application/json")
@@ -130,7 +143,7 @@ func (m *Metrics) stream(r *route.Request) (any, error) {
 		if _, err := out.Write(nil); err != nil {
 			return err
 		}
-		m.memory.Stream(r.Context(), json.NewEncoder(out))
+		m.memory.Stream(r.Context(), completer{m.samples, json.NewEncoder(out)})
 		return out.err
 	}), nil
 }

@@ -40,7 +40,7 @@ func (m *Metrics) NomadRoutes(c NomadConfig) []route.Route {
 		Handle: func(r *route.Request) (any, error) {
 			switch format := r.Query.Get("format"); {
 			case format == "":
-				return m.memory.DisplayMetrics(nil, nil)
+				return m.display()
 			case format == "prometheus" && !c.Prometheus:
 				return nil, route.Errorf(http.StatusUnsupportedMediaType, "Prometheus is not enabled: set telemetry.prometheus_metrics")
 			}
