@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"io"
-	"runtime"
 	"time"
 )
 
@@ -34,14 +33,12 @@ func (s *Server) compactBySize() {
 	}
 }
 
-// A pacedWriter counts a snapshot's bytes, and lets requests run between its buffers.
-type pacedWriter struct {
+type countingWriter struct {
 	to      io.Writer
 	written int64
 }
 
-func (w *pacedWriter) Write(p []byte) (int, error) {
-	runtime.Gosched()
+func (w *countingWriter) Write(p []byte) (int, error) {
 	w.written += int64(len(p))
 	return w.to.Write(p)
 }

@@ -69,7 +69,7 @@ type frozen struct {
 }
 
 func (f frozen) Persist(sink raft.SnapshotSink) error {
-	out := &pacedWriter{to: sink}
+	out := &countingWriter{to: sink}
 	if err := f.state.Encode(out); err != nil {
 		return errors.Join(err, sink.Cancel())
 	}

@@ -18,7 +18,7 @@ const (
 	DigestHeader = "X-Muster-Digest"
 
 	minDigested  = 1 << 10
-	maxHeldBytes = 64 << 20
+	maxHeldBytes = 128 << 20
 )
 
 // bodyFor returns what to send of a, to an agent that may hold it already.

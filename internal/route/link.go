@@ -93,9 +93,10 @@ func (l *Link) fetch(request *http.Request, target cluster.Target) (wholeReply, 
 		if err != nil {
 			return wholeReply{}, err
 		}
-		body, err := io.ReadAll(reply.Body)
+		body := bytes.NewBuffer(make([]byte, 0, min(max(reply.ContentLength, 0), maxHeldBytes)+bytes.MinRead))
+		_, err = body.ReadFrom(reply.Body)
 		if _ = reply.Body.Close(); err == nil {
-			return wholeReply{reply.StatusCode, reply.Header, body}, nil
+			return wholeReply{reply.StatusCode, reply.Header, body.Bytes()}, nil
 		} else if !again {
 			return wholeReply{}, fmt.Errorf("read the server's reply: %w", err)
 		}

@@ -9,6 +9,7 @@ import (
 	"math"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/fxamacker/cbor/v2"
 )
@@ -85,13 +86,22 @@ func (s *Snapshot) Sizes() []TableSize {
 	return sizes
 }
 
+// restEvery is how long Encode works at a stretch. While every processor is busy Go looks
+// at the network only each 10 ms, and a write would wait that long at each of its steps.
+const restEvery = time.Millisecond
+
 // Encode writes the whole state.
 func (s *Snapshot) Encode(w io.Writer) error {
 	buffer := bufio.NewWriter(w)
 	out := encoding.NewEncoder(buffer)
 	h := header{Magic: magic, Format: Format, Index: s.Index, Floor: s.floor, Tables: s.Sizes(), Marks: s.marks.Len()}
 	err := out.Encode(h)
+	rested := time.Now()
 	put := func(item any) bool {
+		if time.Since(rested) > restEvery {
+			time.Sleep(time.Microsecond)
+			rested = time.Now()
+		}
 		if err == nil {
 			err = out.Encode(item)
 		}

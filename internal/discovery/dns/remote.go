@@ -32,8 +32,8 @@ type heldPool struct {
 	pool   *Pool
 }
 
-// maxHeld bounds the instances in held pools, at about 1.5 KiB each.
-const maxHeld = 1 << 15
+// maxHeld bounds the instances in held pools, at about 700 bytes each.
+const maxHeld = 1 << 17
 
 // NewRemote returns a Remote with those fields.
 func NewRemote(link *route.Link, leaderOnly bool, token func() (acl.Secret, string)) Remote {
@@ -75,10 +75,19 @@ func (r Remote) Service(ctx context.Context, ask Ask, name string) (*Pool, error
 	if err != nil || digest == "" {
 		return NewPool(instances), err
 	} else if digest != held.digest {
-		held = heldPool{digest, NewPool(instances)}
+		held = heldPool{digest, NewPool(instances).trimmed()}
 		r.pools.Put(name, held, len(instances)+poolOverhead)
 	}
 	return held.pool, nil
+}
+
+// trimmed drops what no record is made of, from a pool whose rows nobody else has.
+func (p *Pool) trimmed() *Pool {
+	for _, e := range p.working.all {
+		e.Checks, e.Node.TaggedAddresses, e.Service.Meta, e.Service.TaggedAddresses, e.Service.Proxy = nil, nil, nil, nil, nil
+	}
+	p.instances = nil
+	return p
 }
 
 // Node implements Source.
