@@ -183,3 +183,18 @@ func TestTheLogSaysWhichRuleAProxyLacks(t *testing.T) {
 	m.proxy(m.Token("no-db", writeWeb+readNodes), "-service=web", upstream()).awaitLog(`to allow: service "db" { policy = "read" }`)
 	m.proxy(m.Token("by-id", `service "db-1" { policy = "write" }`), "-sidecar-for=db-1").awaitLog("needs write on the service's name", "decision: ")
 }
+
+func TestAnUpstreamInAnotherDatacenter(t *testing.T) {
+	t.Parallel()
+	dc1, dc2 := agenttest.Federate(t)
+	here := on(t, dc1.API)
+	there := &mesh{API: dc2.API, t: t, db: here.db, web: here.web}
+	here.backend("db-here")
+	there.backend("db-there")
+	web := caller{port: here.port()}
+	here.register(here.web, "web", "web", 1, api.Upstream{DestinationName: "db", Datacenter: "dc2", LocalBindPort: web.port})
+	web.process = here.proxy(here.web, "-sidecar-for", "web")
+	web.await("db-there")
+	here.intend("deny")
+	web.await("")
+}

@@ -22,9 +22,11 @@ import (
 	"muster/internal/discovery/member"
 	"muster/internal/discovery/quorum"
 	"muster/internal/explain"
+	"muster/internal/federation"
 	"muster/internal/identity"
 	"muster/internal/join"
 	"muster/internal/keyring"
+	"muster/internal/replica"
 	"muster/internal/route"
 	"muster/internal/store"
 	"muster/internal/telemetry"
@@ -43,6 +45,11 @@ type Agent struct {
 	server *cluster.Server // nil on a client agent
 	quorum *quorum.Keeper
 	dialer cluster.Dialer
+
+	// These are for servers with the Consul half. wanPool may be turned off.
+	wan        *federation.WAN
+	wanPool    *cluster.Pool
+	replicator *replica.Replicator
 
 	autoEncrypt tlsconf.Mesh
 
@@ -123,6 +130,7 @@ func (a *Agent) steps(c *config.Config) []step {
 		{c.Audit != nil, a.openAudit},
 		{true, a.openTLS},
 		{c.Server, a.openServer},
+		{consul && c.Server, a.openWAN},
 		{gossips, a.openPool},
 		{gossips, a.openLink},
 		{nomad, a.openNomadLink},
@@ -133,6 +141,7 @@ func (a *Agent) steps(c *config.Config) []step {
 		{consul, a.addFeatures},
 		{consul, a.addGossipFeatures},
 		{consul, a.addMesh},
+		{consul, a.addReplication},
 		{true, a.keepQuorum},
 		{nomad, a.addNomadOperations},
 		{nomad, a.addWorkload},

@@ -65,6 +65,11 @@ func (a *Agent) facts(ctx context.Context) doctor.Facts {
 	for _, refused := range a.registry.Refused() {
 		f.Stuck = append(f.Stuck, doctor.Stuck(refused))
 	}
+	if c.Server {
+		if status := a.replicator.Status(); status.Failing() {
+			f.ReplicationFault = status.LastErrorMessage
+		}
+	}
 	if c.Server && c.Connect.Enabled {
 		f.MeshRoot = mesh.RootExpiry(a.server.Store().Snapshot())
 	}

@@ -30,7 +30,7 @@ import (
 func slotTokens(t config.Tokens) map[identity.Slot]acl.Secret {
 	return map[identity.Slot]acl.Secret{
 		identity.DefaultSlot: t.Default, identity.AgentSlot: t.Agent, identity.RecoverySlot: t.AgentRecovery,
-		identity.DNSSlot: t.DNS, identity.RegistrationSlot: t.ConfigFileServiceRegistration,
+		identity.DNSSlot: t.DNS, identity.ReplicationSlot: t.Replication, identity.RegistrationSlot: t.ConfigFileServiceRegistration,
 	}
 }
 
@@ -42,7 +42,7 @@ func (a *Agent) openIdentity(c *config.Config) (err error) {
 		InitialManagement: c.ACL.Tokens.InitialManagement, Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence,
 	}
 	a.usage = access.NewTracker(a.server, a.ownLink())
-	settings.Tally = a.usage.Tally
+	settings.Tally, settings.Primary = a.usage.Tally, a.wayToPrimary(c)
 	if s := c.Scheduler; s != nil {
 		settings.MinTTL, settings.MaxTTL, settings.Workloads = s.TokenMinTTL, s.TokenMaxTTL, keys.Rights
 		settings.WelcomeWorkloads = !c.NomadOnly
@@ -65,10 +65,15 @@ func (a *Agent) openRouter(c *config.Config) error {
 	for name, value := range c.HTTP.ResponseHeaders {
 		headers.Set(name, value)
 	}
-	a.router = route.New(route.Config{
+	settings := route.Config{
+		Primary: c.PrimaryDatacenter, IsLocal: a.identity.IsLocal,
 		NodeName: c.NodeName, Datacenter: c.Datacenter, Server: a.server, Resolver: a.identity, Recorder: a.decisions, Auditor: a.auditor,
 		Link: a.link, VerifyNode: a.directory.Verify, Logger: a.logger.Named("http"), Headers: headers, Pretty: c.Dev, DefaultWait: c.DefaultQueryTime, MaxWait: c.MaxQueryTime,
-	})
+	}
+	if a.wan != nil {
+		settings.Federation = a.wan
+	}
+	a.router = route.New(settings)
 	a.addRoutes(slices.Concat(a.identity.Routes(), explain.Routes(a.decisions, a.link, a.server), a.decisions.NodeRoutes(), access.Routes(a.identity, a.usage)))
 	a.addRoutes([]route.Route{demand.Route(route.Consul, a.router)})
 	return nil
@@ -90,7 +95,7 @@ func (a *Agent) addFeatures(c *config.Config) error {
 	a.duties = append(a.duties, members.Duty(), sessions.Duty())
 	a.router.Add(slices.Concat(
 		a.selfRoutes(),
-		member.Routes(a.server, a.pool),
+		member.Routes(a.server, a.pool, a.wanPool),
 		catalog.Routes(c.Datacenter),
 		kv.Routes(kv.Config{MaxValueSize: c.Limits.KVMaxValueSize, ListPolicy: c.ACL.EnableKeyListPolicy}),
 		txn.Routes(txn.Config{Datacenter: c.Datacenter, MaxValueSize: c.Limits.KVMaxValueSize, MaxBodySize: c.Limits.TxnMaxReqLen}),

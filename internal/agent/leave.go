@@ -1,6 +1,11 @@
 package agent
 
-import "time"
+import (
+	"errors"
+	"time"
+
+	"muster/internal/cluster"
+)
 
 // Leave tells the cluster that the agent is going for good, and ends it. A
 // second call waits for the first.
@@ -11,8 +16,10 @@ func (a *Agent) Leave() (err error) {
 		a.logger.Info("leaving the cluster")
 		a.usage.Finish()
 		drain := a.leaveRaft()
-		if a.pool != nil {
-			err = a.pool.Leave()
+		for _, pool := range []*cluster.Pool{a.pool, a.wanPool} {
+			if pool != nil {
+				err = errors.Join(err, pool.Leave())
+			}
 		}
 		select { // other agents learn of it, and turn to other servers
 		case <-time.After(drain):

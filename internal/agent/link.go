@@ -55,6 +55,9 @@ func (a *Agent) takePart(c *config.Config) {
 		routers = append(routers, a.nomad.router)
 	}
 	a.server.Lead(a.duties...)
+	if a.wanPool != nil {
+		a.joinWAN(c)
+	}
 	a.spawn(func(ctx context.Context) error { return a.server.ServeForwarded(ctx, route.Forwarded(routers...)) })
 	if c.TLS.AcceptIssued {
 		a.spawn(func(ctx context.Context) error {

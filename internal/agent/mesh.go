@@ -19,7 +19,7 @@ import (
 func (a *Agent) addMesh(c *config.Config) error {
 	logger := a.logger.Named("mesh")
 	ca := &mesh.CA{
-		Server: a.server, Enabled: c.Connect.Enabled, Datacenter: c.Datacenter, Logger: logger,
+		Server: a.server, Enabled: c.Connect.Enabled, Datacenter: c.Datacenter, Logger: logger, Primary: a.wayToPrimary(c), Token: a.replicationToken,
 		ClusterID: c.Connect.CAConfig.ClusterID, Initial: c.Connect.CAConfig.Settings, SignsAgents: c.TLS.AcceptIssued,
 	}
 	a.duties = append(a.duties, ca.Duty(), entry.Bootstrap(a.server, c.BootstrapEntries))

@@ -46,5 +46,8 @@ func (a *Agent) profile(c *config.Config) member.Profile {
 		profile.Port = int(netip.MustParseAddrPort(a.server.Addr()).Port())
 		profile.Expect, profile.Bootstrap = c.BootstrapExpect, c.Bootstrap
 	}
+	if a.wanPool != nil {
+		profile.WAN = a.wanPool.Addr()
+	}
 	return profile
 }

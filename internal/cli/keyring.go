@@ -62,7 +62,11 @@ func listKeys(c *command.Call, primary bool, options *api.QueryOptions) error {
 		if primary {
 			keys = pool.PrimaryKeys
 		}
-		c.Printf("\n%s (LAN):\n", pool.Datacenter)
+		if pool.WAN {
+			c.Printf("\nWAN:\n")
+		} else {
+			c.Printf("\n%s (LAN):\n", pool.Datacenter)
+		}
 		for _, agent := range slices.Sorted(maps.Keys(pool.Messages)) {
 			c.Printf("  ===> %s: %s\n", agent, pool.Messages[agent])
 		}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -16,19 +17,20 @@ var rttCommand = &command.Command{
 	Examples: []string{"alpha", "alpha bravo"},
 	Reach:    command.Agent,
 	Setup: func(f *command.Flags) command.Action {
-		wan := f.Bool("wan", false, "Use the coordinates of the WAN pool")
-		return func(c *command.Call) (err error) {
-			if *wan {
-				return command.Failf("There is no WAN pool: Muster serves one datacenter")
-			}
+		wan := f.Bool("wan", false, "Use the coordinates of the WAN pool, whose members are named NODE.DATACENTER")
+		return func(c *command.Call) error {
 			names := [2]string{c.Arg(0), c.Arg(1)}
 			if names[1] == "" {
-				if names[1], err = c.API.Agent().NodeName(); err != nil {
+				self, err := c.API.Agent().Self()
+				if err != nil {
 					return command.Failf("Unable to look up agent info: %v", err)
+				}
+				if names[1] = fmt.Sprint(self["Config"]["NodeName"]); *wan {
+					names[1] += fmt.Sprint(".", self["Config"]["Datacenter"])
 				}
 			}
 			c.Listing()
-			entries, _, err := c.API.Coordinate().Nodes(nil)
+			network, entries, err := coordinates(c, *wan)
 			if err != nil {
 				return command.Failf("Error getting coordinates: %v", err)
 			}
@@ -40,8 +42,22 @@ var rttCommand = &command.Command{
 				}
 				ends[i] = entries[at].Coord
 			}
-			c.Printf("Estimated %s <-> %s rtt: %.3f ms (using LAN coordinates)\n", names[0], names[1], ends[0].DistanceTo(ends[1]).Seconds()*1000)
+			c.Printf("Estimated %s <-> %s rtt: %.3f ms (using %s coordinates)\n", names[0], names[1], ends[0].DistanceTo(ends[1]).Seconds()*1000, network)
 			return nil
 		}
 	},
+}
+
+func coordinates(c *command.Call, wan bool) (network string, entries []*api.CoordinateEntry, err error) {
+	if !wan {
+		entries, _, err = c.API.Coordinate().Nodes(nil)
+		return "LAN", entries, err
+	}
+	areas, err := c.API.Coordinate().Datacenters()
+	for _, area := range areas {
+		for i := range area.Coordinates {
+			entries = append(entries, &area.Coordinates[i])
+		}
+	}
+	return "WAN", entries, err
 }

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"net"
 	"strconv"
@@ -13,6 +14,9 @@ import (
 	"github.com/hashicorp/serf/serf"
 )
 
+// wanTag marks the members of the WAN pool.
+const wanTag = "pool"
+
 // An admission keeps out of the pool the agents that do not belong in it. Both
 // sides of a join see both lists of members, so both refuse it and can say why.
 //
@@ -20,6 +24,7 @@ import (
 // of the other side from a failed one.
 type admission struct {
 	datacenter string
+	wan        bool
 	settings   *memberlist.Config
 
 	mu     sync.Mutex
@@ -35,7 +40,7 @@ func (c holding) String() string { return fmt.Sprintf("%.128q at %s", c.name, c.
 func newAdmission(config GossipConfig, settings *memberlist.Config) *admission {
 	self := holding{config.NodeName, strings.ToLower(config.Tags["id"]), config.Advertise.String()}
 	return &admission{
-		datacenter: config.Tags["dc"], settings: settings,
+		datacenter: config.Tags["dc"], wan: config.WAN, settings: settings,
 		byName: map[string]holding{strings.ToLower(self.name): self}, byID: map[string]holding{self.id: self},
 	}
 }
@@ -83,10 +88,14 @@ func (a *admission) judge(node *memberlist.Node, joining bool) error {
 	switch {
 	case tags["muster"] == "" || node.Addr.To16() == nil:
 		return fmt.Errorf("member %s is not a Muster agent: Muster and Consul cannot share a cluster", c)
-	case tags["dc"] != a.datacenter:
+	case (tags[wanTag] != "") != a.wan:
+		return fmt.Errorf("member %s is in the other kind of pool: retry_join takes LAN ports, and retry_join_wan WAN ports", c)
+	case a.wan && (tags["role"] != "consul" || tags["dc"] == "" || !strings.HasSuffix(c.name, "."+tags["dc"])):
+		return fmt.Errorf("member %s is not a server that is named for its datacenter", c)
+	case !a.wan && tags["dc"] != a.datacenter:
 		return fmt.Errorf("member %s is in datacenter %.64q, not %q", c, tags["dc"], a.datacenter)
 	case joining && a.settings.IPAllowed(node.Addr) != nil: // memberlist checks the rest
-		return fmt.Errorf("member %s is outside serf_lan_allowed_cidrs", c)
+		return fmt.Errorf("member %s is outside serf_%s_allowed_cidrs", c, cmp.Or(tags[wanTag], "lan"))
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -19,6 +19,8 @@ type Dialer struct {
 	TLS *tlsconf.Current
 	// Enrols makes the connections those of an agent that asks for a certificate, and can do nothing else.
 	Enrols bool
+	// Datacenter, if set, is another one, whose servers must prove to be its own.
+	Datacenter string
 }
 
 func (d Dialer) settings() *tlsconf.Set {
@@ -38,7 +40,7 @@ func (d Dialer) dial(ctx context.Context, address string, p protocol) (net.Conn,
 	// An agent that has a CA but requires nothing yet tries TLS first. That is
 	// what lets a running cluster turn TLS on one server at a time.
 	if set.Guarded() || set.Cluster.HasCA() {
-		conn, err := connect(ctx, address, p, set.ForDialing(p == raftProtocol))
+		conn, err := connect(ctx, address, p, set.In(d.Datacenter).ForDialing(p == raftProtocol || d.Datacenter != "" && set.Guarded()))
 		if err == nil || set.Guarded() {
 			return conn, err
 		}

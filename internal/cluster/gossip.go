@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/renameio/v2/maybe"
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/memberlist"
 	"github.com/hashicorp/serf/serf"
@@ -25,6 +26,7 @@ type GossipConfig struct {
 	NodeName  string
 	Bind      netip.AddrPort // port 0 picks a free one
 	Advertise netip.AddrPort
+	WAN       bool              // the pool is that of all datacenters' servers
 	Tags      map[string]string // "muster", "dc" and "id" decide who is admitted
 	Logger    hclog.Logger
 	// OnEvent receives each user event. It must not block.
@@ -44,7 +46,7 @@ type GossipConfig struct {
 	AcceptPlain, SendPlain bool
 }
 
-// GossipTuning holds the settings of memberlist.Config of the same names. Zero keeps the default for a LAN.
+// GossipTuning holds the settings of memberlist.Config of the same names. Zero keeps its default for a LAN or a WAN.
 type GossipTuning struct {
 	GossipNodes                                 int
 	GossipInterval, ProbeInterval, ProbeTimeout time.Duration
@@ -65,6 +67,9 @@ type Pool struct {
 
 func (config GossipConfig) memberlist() *memberlist.Config {
 	m, t := memberlist.DefaultLANConfig(), config.Tuning
+	if config.WAN {
+		m = memberlist.DefaultWANConfig()
+	}
 	m.BindAddr, m.BindPort = config.Bind.Addr().String(), int(config.Bind.Port())
 	m.AdvertiseAddr, m.AdvertisePort = config.Advertise.Addr().String(), int(config.Advertise.Port())
 	m.GossipNodes, m.GossipInterval = cmp.Or(t.GossipNodes, m.GossipNodes), cmp.Or(t.GossipInterval, m.GossipInterval)
@@ -81,10 +86,14 @@ func (config GossipConfig) memberlist() *memberlist.Config {
 
 // OpenPool starts gossiping, as a pool of one until it finds the members that it remembers.
 func OpenPool(config GossipConfig) (*Pool, error) {
+	network, files := "lan", "local"
+	if config.WAN {
+		network, files, config.Tags[wanTag] = "wan", "remote", "wan"
+	}
 	logger := config.Logger.StandardLogger(&hclog.StandardLoggerOptions{InferLevels: true})
 	p := &Pool{logger: config.Logger, settings: config.memberlist()}
 	if p.settings.IPAllowed(config.Advertise.Addr().AsSlice()) != nil {
-		return nil, fmt.Errorf("serf_lan_allowed_cidrs must include this agent's own address, %s", config.Advertise.Addr())
+		return nil, fmt.Errorf("serf_%s_allowed_cidrs must include this agent's own address, %s", network, config.Advertise.Addr())
 	}
 	door := newAdmission(config, p.settings)
 	p.settings.Logger, p.settings.Merge, p.settings.Alive = logger, door, door
@@ -100,12 +109,20 @@ func OpenPool(config GossipConfig) (*Pool, error) {
 	c.ReapInterval = min(c.ReapInterval, c.ReconnectTimeout)
 	var err error
 	if config.Dir != "" {
-		c.SnapshotPath = filepath.Join(config.Dir, "local.snapshot")
+		c.SnapshotPath = filepath.Join(config.Dir, files+".snapshot")
 		if p.remembered, err = rememberedMembers(c); err != nil {
 			return nil, fmt.Errorf("read %s: %w", c.SnapshotPath, err)
 		}
 		if !config.NoKeyringFile {
-			c.KeyringFile = filepath.Join(config.Dir, "local.keyring")
+			c.KeyringFile = filepath.Join(config.Dir, files+".keyring")
+		}
+	}
+	if _, absent := os.Stat(c.KeyringFile); config.WAN && c.KeyringFile != "" && absent != nil {
+		// A server that is new to the WAN starts from the LAN's keys, which may have been rotated since `encrypt`.
+		if keys, err := os.ReadFile(filepath.Join(config.Dir, "local.keyring")); err == nil {
+			if err := maybe.WriteFile(c.KeyringFile, keys, 0o600); err != nil {
+				return nil, err
+			}
 		}
 	}
 	if p.settings.Keyring, err = openKeyring(c.KeyringFile, config.Key, config.Logger); err != nil {
@@ -153,6 +170,9 @@ func rememberedMembers(c *serf.Config) (addresses []string, err error) {
 	}
 	return addresses, nil
 }
+
+// Addr returns where other members reach this one.
+func (p *Pool) Addr() string { return gossipAddress(p.LocalMember()) }
 
 // ProbeInterval returns how often the agent probes a member.
 func (p *Pool) ProbeInterval() time.Duration { return p.settings.ProbeInterval }

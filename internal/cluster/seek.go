@@ -27,12 +27,13 @@ type Search struct {
 	Interval time.Duration // between rounds, once the first quick ones are over
 	Attempts int           // at that interval, before an agent that has met nobody gives up; 0 for no limit
 	IsServer func(serf.Member) bool
+	Thorough bool // go on until every address has answered
 }
 
 // Seek keeps the agent in its cluster until ctx ends. It looks for the configured
 // and the remembered addresses until it knows a live server other than itself,
-// and again whenever it has known none for a whole interval. A server also goes
-// on until every address has answered, so that servers which start in any order
+// and again whenever it has known none for a whole interval. A server also is
+// thorough, so that servers which start in any order
 // end in one pool. It fails only if the first search runs out of attempts.
 func (p *Pool) Seek(ctx context.Context, s Search) error {
 	for remembered := p.remembered; ; remembered, s.Attempts = nil, 0 {
@@ -110,7 +111,7 @@ func (p *Pool) search(ctx context.Context, s Search, remembered []string) error 
 		}
 		failure := errors.Join(unfound, p.joinAny(ctx, slices.Concat(configured, remembered), answered))
 		switch {
-		case ctx.Err() != nil, p.knowsServer(s) && (failure == nil || !s.IsServer(p.LocalMember())):
+		case ctx.Err() != nil, p.knowsServer(s) && (failure == nil || !s.Thorough):
 			return nil //nolint:nilerr // the agent is stopping, or what is left does not matter to it
 		case p.accompanied():
 			s.Attempts = 0

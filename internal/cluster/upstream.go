@@ -95,6 +95,9 @@ func (u *Upstream) Do(request *http.Request, target Target) (*http.Response, err
 			why, _ := io.ReadAll(io.LimitReader(reply.Body, 1<<10))
 			_ = reply.Body.Close()
 			hint, err = reply.Header.Get(LeaderHeader), errors.New(string(why))
+			if u.config.Dialer.Datacenter != "" && !slices.Contains(u.config.Servers(), hint) {
+				hint = "" // an address on that datacenter's own network
+			}
 		default:
 			if hint = ""; !errors.Is(ctx.Err(), context.Canceled) { // a caller's timeout may come before the ping's
 				u.shun(address)

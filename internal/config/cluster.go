@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"math"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -23,7 +24,7 @@ type Autopilot struct {
 	ServerStabilizationTime time.Duration `key:"server_stabilization_time"`
 }
 
-// GossipLAN is the gossip_lan block. A zero field leaves memberlist's default.
+// GossipLAN is the gossip_lan or gossip_wan block. A zero field leaves memberlist's default.
 type GossipLAN struct {
 	GossipNodes    int           `key:"gossip_nodes"`
 	GossipInterval time.Duration `key:"gossip_interval"`
@@ -76,11 +77,15 @@ func (b *builder) checkGossip() {
 	b.positive("retry_interval", b.RetryInterval)
 	b.within("retry_max", b.RetryMax, 0, math.MaxInt32)
 	b.ReconnectTimeout = cmp.Or(b.ReconnectTimeout, defaultReconnectTimeout)
-	b.within("gossip_lan.gossip_nodes", b.GossipLAN.GossipNodes, 0, 100)
-	b.within("gossip_lan.retransmit_mult", b.GossipLAN.RetransmitMult, 0, 100)
-	b.within("gossip_lan.suspicion_mult", b.GossipLAN.SuspicionMult, 0, 100)
-	for _, prefix := range b.SerfLANAllowedCIDRs {
-		b.require("serf_lan_allowed_cidrs", prefix.IsValid(), "must hold networks, such as 10.0.0.0/8")
+	b.checkPool("gossip_lan", b.GossipLAN, "serf_lan_allowed_cidrs", b.SerfLANAllowedCIDRs)
+}
+
+func (b *builder) checkPool(block string, tuning GossipLAN, allowedKey string, allowed []netip.Prefix) {
+	b.within(block+".gossip_nodes", tuning.GossipNodes, 0, 100)
+	b.within(block+".retransmit_mult", tuning.RetransmitMult, 0, 100)
+	b.within(block+".suspicion_mult", tuning.SuspicionMult, 0, 100)
+	for _, prefix := range allowed {
+		b.require(allowedKey, prefix.IsValid(), "must hold networks, such as 10.0.0.0/8")
 	}
 }
 

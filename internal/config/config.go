@@ -61,6 +61,16 @@ type Config struct {
 	SerfLANAllowedCIDRs   []netip.Prefix `key:"serf_lan_allowed_cidrs"` // empty admits any address
 	DisableCoordinates    bool           `key:"disable_coordinates"`
 
+	// For servers, which gossip with other datacenters' too.
+	RetryJoinWAN        []string       `key:"retry_join_wan"`
+	RetryJoinWANLookups []acl.Secret   `key:"-"`
+	RetryIntervalWAN    time.Duration  `key:"retry_interval_wan"`
+	RetryMaxWAN         int            `key:"retry_max_wan"`
+	ReconnectTimeoutWAN time.Duration  `key:"reconnect_timeout_wan"`
+	GossipWAN           GossipLAN      `key:"gossip_wan"`
+	SerfWANAllowedCIDRs []netip.Prefix `key:"serf_wan_allowed_cidrs"`
+	WAN                 Endpoint       `key:"-" json:"-"`
+
 	BindAddr         netip.Addr        `key:"-"`
 	AdvertiseAddr    netip.Addr        `key:"-"`
 	AdvertiseAddrWAN netip.Addr        `key:"-"`
@@ -146,6 +156,7 @@ type Ports struct {
 	HTTPS   int
 	DNS     int
 	SerfLAN int `key:"serf_lan"`
+	SerfWAN int `key:"serf_wan"`
 	Server  int
 
 	// Sidecars that name no port get one of these. With 0 for both, each must name its own.
@@ -246,6 +257,7 @@ type Tokens struct {
 	Agent                         acl.Secret
 	AgentRecovery                 acl.Secret `key:"agent_recovery"`
 	DNS                           acl.Secret
+	Replication                   acl.Secret
 	ConfigFileServiceRegistration acl.Secret `key:"config_file_service_registration"`
 }
 
@@ -256,6 +268,7 @@ type document struct {
 	Bind         string `key:"bind_addr"`
 	Advertise    string `key:"advertise_addr"`
 	AdvertiseWAN string `key:"advertise_addr_wan"`
+	BindWAN      string `key:"serf_wan"`
 	Client       string `key:"client_addr"`
 	Addresses    struct{ HTTP, HTTPS, DNS string }
 	TLSBlocks    tlsBlocks     `key:"tls"`
@@ -270,14 +283,14 @@ const defaultReconnectTimeout = 72 * time.Hour
 func defaults(dev bool) document {
 	d := document{Bind: "0.0.0.0", Client: "127.0.0.1", Config: Config{
 		Datacenter: "dc1", DisableHostNodeID: true, Domain: "consul.", LogLevel: "info", RaftProtocol: 3,
-		RetryInterval: 30 * time.Second, SkipLeaveOnInterrupt: true, EncryptVerifyIncoming: true, EncryptVerifyOutgoing: true,
+		RetryInterval: 30 * time.Second, RetryIntervalWAN: 30 * time.Second, SkipLeaveOnInterrupt: true, EncryptVerifyIncoming: true, EncryptVerifyOutgoing: true,
 		SyslogFacility: logging.Local0, Snapshots: Snapshots{Retain: 24},
 		Autopilot: Autopilot{
 			CleanupDeadServers: true, LastContactThreshold: 200 * time.Millisecond, MaxTrailingLogs: 250, ServerStabilizationTime: 10 * time.Second,
 		},
 		CheckUpdateInterval: 5 * time.Minute, CheckOutputMaxSize: check.DefaultOutputSize,
 		SessionTTLMin: 10 * time.Second, DefaultQueryTime: 5 * time.Minute, MaxQueryTime: 10 * time.Minute,
-		Ports: Ports{HTTP: 8500, DNS: 8600, SerfLAN: 8301, Server: 8300, SidecarMin: 21000, SidecarMax: 21255},
+		Ports: Ports{HTTP: 8500, DNS: 8600, SerfLAN: 8301, SerfWAN: 8302, Server: 8300, SidecarMin: 21000, SidecarMax: 21255},
 		DNS: DNS{
 			AllowStale: true, MaxStale: 87600 * time.Hour, UDPAnswerLimit: 3, EnableAdditionalNodeMetaTXT: true,
 			RecursorTimeout: 2 * time.Second, RecursorStrategy: "sequential", SOA: SOA{Refresh: 3600, Retry: 600, Expire: 86400},

@@ -24,6 +24,7 @@ var renamed = map[string]string{
 	"acl_down_policy":            "acl.down_policy",
 	"acl_enable_key_list_policy": "acl.enable_key_list_policy",
 	"acl_master_token":           "acl.tokens.initial_management",
+	"acl_replication_token":      "acl.tokens.replication",
 	"acl_token":                  "acl.tokens.default",
 	"acl_ttl":                    "acl.token_ttl",
 	"acl.tokens.agent_master":    "acl.tokens.agent_recovery",
@@ -42,6 +43,8 @@ var renamed = map[string]string{
 	"verify_server_hostname":     "tls.internal_rpc.verify_server_hostname",
 	"recursor":                   "recursors",
 	"start_join":                 "retry_join",
+	"serf_wan_bind":              "serf_wan",
+	"start_join_wan":             "retry_join_wan",
 	"statsd_addr":                "telemetry.statsd_address",
 	"statsite_addr":              "telemetry.statsite_address",
 	"statsite_prefix":            "telemetry.metrics_prefix",
@@ -76,9 +79,10 @@ var ignored = []row{
 		connect.enable_serverless_plugin`},
 	{reason: "Muster's CA has no such setting", keys: `connect.ca_config.intermediate_cert_ttl connect.ca_config.rotation_period
 		connect.ca_config.csr_max_concurrent`},
-	{reason: "Muster serves one datacenter", keys: `peering ports.serf_wan serf_wan serf_wan_bind serf_wan_allowed_cidrs gossip_wan
-		advertise_addr_wan_ipv4 advertise_addr_wan_ipv6 translate_wan_addrs reconnect_timeout_wan retry_interval_wan retry_max_wan
-		primary_gateways_interval acl.enable_token_replication acl.tokens.replication enable_acl_replication acl_replication_token`},
+	{reason: "datacenters reach each other directly, at `advertise_addr_wan`", keys: `peering advertise_addr_wan_ipv4 advertise_addr_wan_ipv6
+		primary_gateways_interval`},
+	{reason: "every datacenter is given the same addresses; the WAN ones are in `TaggedAddresses`", keys: "translate_wan_addrs"},
+	{idle: "true", reason: "a secondary datacenter always replicates tokens", keys: "acl.enable_token_replication enable_acl_replication"},
 	{reason: "Muster's gossip and Raft have no such setting", keys: "advertise_reconnect_timeout server_rejoin_age_max protocol raft_prevote_disabled"},
 	{reason: "the cluster port has fixed limits", keys: `limits.rpc_rate limits.rpc_max_burst limits.rpc_max_conns_per_client
 		limits.rpc_handshake_timeout limits.rpc_client_timeout`},
@@ -104,8 +108,7 @@ var refused = []row{
 	{reason: "Muster hands out no settings to agents", keys: "auto_config"},
 	{reason: "gossip uses `bind_addr` and `advertise_addr`", keys: "serf_lan serf_lan_bind advertise_addr_ipv4 advertise_addr_ipv6 advertise_addrs"},
 	{reason: "of the clouds, Muster looks up AWS only; use `retry_join` with `exec=`", keys: "retry_join_gce retry_join_azure"},
-	{reason: "Muster serves one datacenter", keys: `retry_join_wan start_join_wan primary_gateways
-		connect.enable_mesh_gateway_wan_federation`},
+	{reason: "Muster has no mesh gateways", keys: "primary_gateways connect.enable_mesh_gateway_wan_federation"},
 	{reason: "the agent runs no handlers; use the `watch` command", keys: "watches"},
 	{reason: "Muster does not watch its files; use the `reload` command or SIGHUP", keys: "auto_reload_config"},
 	{reason: "Muster does not limit request rates", keys: "limits.request_limits"},

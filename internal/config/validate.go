@@ -35,16 +35,12 @@ func (b *builder) finish() {
 	b.checkServing()
 	b.checkACL()
 	b.checkMesh()
+	b.checkWAN()
 	b.checkLogs()
 	b.Audit = b.auditFile(b.AuditBlock, b.DataDir)
 	b.checkSnapshots()
 	b.EnableLocalScriptChecks = b.EnableLocalScriptChecks || b.EnableScriptChecks
 	b.normalizeServices()
-	for i := range b.Services {
-		if err := b.Services[i].CheckDatacenter(b.Datacenter); err != nil {
-			b.fail(b.origins["service"][i], "service: %v", err)
-		}
-	}
 	b.normalizeChecks()
 }
 
@@ -96,7 +92,7 @@ func (b *builder) checkNode() {
 	b.Datacenter = strings.ToLower(b.Datacenter)
 	b.require("datacenter", datacenterName.MatchString(b.Datacenter), "must be 1 to 63 letters, digits, dashes and underscores")
 	b.PrimaryDatacenter = cmp.Or(strings.ToLower(b.PrimaryDatacenter), b.Datacenter)
-	b.require("primary_datacenter", b.PrimaryDatacenter == b.Datacenter, "must be %q: Muster serves one datacenter", b.Datacenter)
+	b.require("primary_datacenter", datacenterName.MatchString(b.PrimaryDatacenter), "must be 1 to 63 letters, digits, dashes and underscores")
 	b.checkDataDir()
 	b.checkLogLevel()
 }

@@ -17,6 +17,7 @@ type Check string
 // The checks.
 const (
 	Quorum            Check = "quorum"
+	Replication       Check = "replication"
 	Certificate       Check = "certificate"
 	DefaultToken      Check = "default-token"
 	DNSToken          Check = "dns-token"
@@ -27,7 +28,7 @@ const (
 )
 
 // Checks lists them all, in the order of a Result.
-var Checks = []Check{Quorum, Certificate, DefaultToken, DNSToken, DeadToken, StuckRegistration, NoTLS, Versions}
+var Checks = []Check{Quorum, Replication, Certificate, DefaultToken, DNSToken, DeadToken, StuckRegistration, NoTLS, Versions}
 
 // A Finding is a fault or, with no Remedy, a remark. It holds no secret. Its text
 // leaves out the agent's name where it can, so that the same fault on many agents is one Finding.

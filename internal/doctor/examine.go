@@ -40,6 +40,8 @@ type Facts struct {
 	Certificates []tlsconf.Held
 	Issued       *x509.Certificate // by auto_encrypt
 	MeshRoot     time.Time         // when it expires; zero unless this is a server with a mesh
+
+	ReplicationFault string // why a secondary's leader cannot copy from the primary, if it cannot
 }
 
 // A Stuck is a local service or check that ACLs keep from being synced.
@@ -51,6 +53,12 @@ type Stuck struct {
 
 // Examine runs the checks that concern one agent.
 func Examine(f Facts) (o Outcome) {
+	if f.ReplicationFault != "" {
+		o.Findings = append(o.Findings, Finding{
+			Check: Replication, Problem: "Changes to tokens, policies and intentions do not reach this datacenter, revocations included: " + f.ReplicationFault,
+			Remedy: "Mend that cause; the leader tries again every 3 s. See docs/datacenters.md.",
+		})
+	}
 	o.certificates(f)
 	if f.ACLs {
 		o.defaultToken(f)

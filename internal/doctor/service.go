@@ -66,7 +66,7 @@ func (s *Service) Routes(link *route.Link) []route.Route {
 		Pattern: "GET " + Path, Doc: "Check the cluster for common faults, and give their remedies", Needs: needs, Local: true, AnyServer: true,
 		Handle: func(r *route.Request) (any, error) {
 			// A Local route is otherwise answered whatever place was asked for.
-			err := r.CheckDatacenter(r.Query.Get("dc"))
+			var err error
 			if link.API == route.Nomad {
 				err = r.CheckRegion(r.Query.Get("region"))
 			}

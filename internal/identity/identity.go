@@ -16,6 +16,7 @@ import (
 	"muster/internal/budget"
 	"muster/internal/cluster"
 	"muster/internal/identity/jwtauth"
+	"muster/internal/replica"
 	"muster/internal/route"
 	"muster/internal/store"
 )
@@ -28,6 +29,8 @@ type Config struct {
 	DownPolicy string
 	TokenTTL   time.Duration
 	Link       *route.Link
+	// Primary returns the way to the primary datacenter. It is nil except on a secondary's servers.
+	Primary func() (*route.Link, error)
 
 	NodeName   string
 	Datacenter string
@@ -93,10 +96,16 @@ func (s *Service) Duty() cluster.Duty {
 		return cluster.Duty{Name: "ACLs"}
 	}
 	return cluster.Duty{Name: "ACLs", Run: s.reap, Prepare: func(ctx context.Context) error {
-		if _, err := installBuiltins.Run(ctx, s.server, builtinPolicies); err != nil {
-			return err
+		if s.config.Primary == nil || !replica.Begun(s.state()) {
+			if _, err := installBuiltins.Run(ctx, s.server, builtinPolicies); err != nil {
+				return err
+			}
 		}
 		if err := s.welcome(ctx); err != nil {
+			return err
+		}
+		if s.config.Primary != nil {
+			_, err := closeBootstrap.Run(ctx, s.server, struct{}{})
 			return err
 		}
 		return s.seed(ctx)

@@ -113,7 +113,7 @@ func (s *Service) login(r *route.Request) (any, error) {
 	if t.AllocID == "" && m.Config.SchedulerKeys {
 		return nil, refuse("the bearer token is not the identity of an allocation")
 	}
-	if t.AuthMethod, t.Local = m.Name, m.TokenLocality != "global"; len(body.Meta) > 0 {
+	if t.AuthMethod, t.Local = m.Name, m.TokenLocality != "global" || r.CheckPrimary() != nil; len(body.Meta) > 0 {
 		meta, _ := json.Marshal(body.Meta)
 		t.Description += ": " + string(meta)
 	}
@@ -141,6 +141,8 @@ func logout(r *route.Request) (any, error) {
 		return nil, err
 	} else if t.AuthMethod == "" {
 		return nil, route.Errorf(http.StatusForbidden, "Permission denied: token wasn't created via login")
+	} else if err := r.CheckPrimary(); err != nil && t.global() {
+		return nil, err
 	}
 	return deleteToken.Run(r.Context(), r, t.AccessorID)
 }

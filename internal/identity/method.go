@@ -85,6 +85,8 @@ func writeMethod(r *route.Request) (any, error) {
 		return nil, route.BadRequest("Invalid Auth Method: Muster lacks NamespaceRules and TokenNameFormat")
 	case !slices.Contains([]string{"", "local", "global"}, m.TokenLocality):
 		return nil, route.BadRequest("Invalid Auth Method: TokenLocality must be local or global")
+	case m.TokenLocality == "global" && r.CheckPrimary() != nil:
+		return nil, route.BadRequest("Invalid Auth Method: TokenLocality can be global only in the primary datacenter")
 	case ttl < 0 || ttl > maxLifetime:
 		return nil, route.BadRequest("Invalid Auth Method: MaxTokenTTL must be between zero and 100 years")
 	case err != nil:

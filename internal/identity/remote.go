@@ -48,11 +48,10 @@ func (s *Service) NodeRoutes() []route.Route {
 				resolver = s.Nomad
 			}
 			rights, err := resolver.find(r.State, r.Secret(), time.Now())
-			unknown, isUnknown := errors.AsType[*route.UnknownTokenError](err)
-			if err != nil && !isUnknown {
-				return nil, err
+			if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
+				return resolver.askPrimary(r.Context(), r.State, r.Secret(), unknown)
 			}
-			return finding{rights, unknown}, nil
+			return finding{Rights: rights}, err
 		},
 	}, {
 		Pattern: "GET " + rightsIndexPath, Doc: "Wait for a change to any token, role or policy", Node: true,

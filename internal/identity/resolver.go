@@ -32,8 +32,10 @@ type Resolver struct {
 	find       func(*store.Snapshot, acl.Secret, time.Time) (Rights, error)
 	server     *cluster.Server
 	link       *route.Link
-	remote     *remote // set on a client agent
-	slots      *Slots  // nil on the Nomad API
+	datacenter string
+	primary    func() (*route.Link, error) // set on a secondary's servers
+	remote     *remote                     // set on a client agent
+	slots      *Slots                      // nil on the Nomad API
 	compiler   *Compiler
 	recovery   *acl.Authorizer
 	tally      func(accessor string) route.Tally
@@ -61,7 +63,7 @@ func newResolver(config Config, server *cluster.Server, slots *Slots) (*Resolver
 		asks = &remote{downPolicy: config.DownPolicy, patience: config.TokenTTL, contact: new(contact), findings: budget.New[acl.Secret, fetched](maxFetchedBytes)}
 	}
 	return &Resolver{
-		api: Consul, link: config.Link, remote: asks,
+		api: Consul, datacenter: config.Datacenter, primary: config.Primary, link: config.Link, remote: asks,
 		find: func(s *store.Snapshot, secret acl.Secret, now time.Time) (Rights, error) {
 			return Lookup(s, config.Datacenter, secret, now)
 		},
@@ -75,7 +77,7 @@ func newResolver(config Config, server *cluster.Server, slots *Slots) (*Resolver
 // default never applies to Nomad's resources.
 func (r *Resolver) forNomad(config *Config) *Resolver {
 	nomad := &Resolver{
-		api: Nomad, enabled: r.enabled, find: config.nomadRights, server: r.server, link: r.link, compiler: r.compiler, tally: r.tally,
+		api: Nomad, datacenter: r.datacenter, primary: r.primary, enabled: r.enabled, find: config.nomadRights, server: r.server, link: r.link, compiler: r.compiler, tally: r.tally,
 		remembered: budget.New[acl.Secret, resolution](maxRemembered),
 	}
 	if r.remote != nil {
@@ -150,6 +152,13 @@ func (r *Resolver) identify(ctx context.Context, secret acl.Secret) (route.Calle
 		} else if asOf == 0 {
 			return route.Caller{}, failed
 		}
+	}
+	if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok && r.primary != nil {
+		found, err := r.askPrimary(ctx, r.server.Store().Snapshot(), secret, unknown)
+		if err != nil {
+			return route.Caller{}, err
+		}
+		return r.caller(found)
 	}
 	return caller, err
 }

@@ -3,7 +3,6 @@ package identity
 import (
 	"net/http"
 	"slices"
-	"time"
 
 	"muster/internal/acl"
 	"muster/internal/route"
@@ -20,11 +19,11 @@ func (s *Service) Routes() []route.Route {
 	routes := slices.Concat(s.systemRoutes(), s.objectRoutes(), s.loginRoutes(), legacyRoutes())
 	if !s.config.Enabled {
 		for i := range routes {
-			routes[i].Local, routes[i].Watch = true, nil
+			routes[i].Local, routes[i].Global, routes[i].Watch = true, false, nil
 			routes[i].Handle = func(*route.Request) (any, error) { return nil, errDisabled }
 		}
 	}
-	return append(routes, s.NodeRoutes()...)
+	return append(append(routes, globalRightsRoute), s.NodeRoutes()...)
 }
 
 var (
@@ -53,21 +52,10 @@ func deleting(command store.Command[string, bool]) handler {
 	return func(r *route.Request) (any, error) { return command.Run(r.Context(), r, r.PathValue("id")) }
 }
 
-// replicationStatus is always zero: there is no other datacenter to replicate from.
-type replicationStatus struct {
-	Enabled, Running                                           bool
-	SourceDatacenter, ReplicationType, LastErrorMessage        string
-	ReplicatedIndex, ReplicatedRoleIndex, ReplicatedTokenIndex uint64
-	LastSuccess, LastError                                     time.Time
-}
-
 func (s *Service) systemRoutes() []route.Route {
 	return []route.Route{{
 		Pattern: "PUT /v1/acl/bootstrap", Doc: "Create the first management token",
-		Public: "no token exists yet; it works once, and again only after a reset on the leader's disk", MaxBody: 4 << 10, Handle: s.bootstrap,
-	}, {
-		Pattern: "GET /v1/acl/replication", Doc: "Report that ACL replication is off",
-		Public: "the reply never varies", Handle: func(*route.Request) (any, error) { return replicationStatus{}, nil },
+		Public: "no token exists yet; it works once, and again only after a reset on the leader's disk", Global: true, MaxBody: 4 << 10, Handle: s.bootstrap,
 	}, {
 		Pattern: "GET /v1/acl/token/self", Doc: "Read the request's own token",
 		Public: "it shows only the token whose secret was sent", Watch: watchRights, Handle: readOwnToken,
@@ -86,25 +74,25 @@ func (s *Service) systemRoutes() []route.Route {
 func (s *Service) objectRoutes() []route.Route {
 	return []route.Route{
 		reading("GET /v1/acl/policies", "List policies", listPolicies),
-		writing("PUT /v1/acl/policy", "Create a policy", writePolicy),
+		global(writing("PUT /v1/acl/policy", "Create a policy", writePolicy)),
 		reading("GET /v1/acl/policy/{id}", "Read a policy", readPolicy),
 		reading("GET /v1/acl/policy/name/{name...}", "Read a policy by name", readPolicy),
-		writing("PUT /v1/acl/policy/{id}", "Update a policy", writePolicy),
-		writing("DELETE /v1/acl/policy/{id}", "Delete a policy", deleting(deletePolicy)),
+		global(writing("PUT /v1/acl/policy/{id}", "Update a policy", writePolicy)),
+		global(writing("DELETE /v1/acl/policy/{id}", "Delete a policy", deleting(deletePolicy))),
 
 		reading("GET /v1/acl/roles", "List roles (`?policy`)", listRoles),
-		writing("PUT /v1/acl/role", "Create a role", writeRole),
+		global(writing("PUT /v1/acl/role", "Create a role", writeRole)),
 		reading("GET /v1/acl/role/{id}", "Read a role", readRole),
 		reading("GET /v1/acl/role/name/{name...}", "Read a role by name", readRole),
-		writing("PUT /v1/acl/role/{id}", "Update a role", writeRole),
-		writing("DELETE /v1/acl/role/{id}", "Delete a role", deleting(deleteRole)),
+		global(writing("PUT /v1/acl/role/{id}", "Update a role", writeRole)),
+		global(writing("DELETE /v1/acl/role/{id}", "Delete a role", deleting(deleteRole))),
 
 		readingSecrets("GET /v1/acl/tokens", "List tokens (`?policy`, `?role`, `?servicename`)", listTokens),
-		writing("PUT /v1/acl/token", "Create a token", s.createToken),
+		writing("PUT /v1/acl/token", "Create a token", unlessLocal(s.createToken)),
 		readingSecrets("GET /v1/acl/token/{id}", "Read a token (`?expanded`)", s.readToken),
-		writing("PUT /v1/acl/token/{id}", "Update a token", s.updateToken),
-		writing("PUT /v1/acl/token/{id}/clone", "Copy a token under new IDs", s.cloneToken),
-		writing("DELETE /v1/acl/token/{id}", "Delete a token", removeToken),
+		writing("PUT /v1/acl/token/{id}", "Update a token", unlessLocal(s.updateToken)),
+		writing("PUT /v1/acl/token/{id}/clone", "Copy a token under new IDs", unlessLocal(s.cloneToken)),
+		writing("DELETE /v1/acl/token/{id}", "Delete a token", unlessLocal(removeToken)),
 
 		{Pattern: "GET /v1/acl/templated-policies", Doc: "List the policy templates", Needs: aclRead, Handle: listTemplates},
 		{Pattern: "GET /v1/acl/templated-policy/name/{name...}", Doc: "Read a policy template", Needs: aclRead, Handle: readTemplate},
@@ -114,10 +102,10 @@ func (s *Service) objectRoutes() []route.Route {
 
 func legacyRoutes() []route.Route {
 	return []route.Route{
-		writing("PUT /v1/acl/create", "Create a legacy token", writeLegacy(false)),
-		writing("PUT /v1/acl/update", "Create or update a legacy token", writeLegacy(true)),
-		writing("PUT /v1/acl/clone/{secret...}", "Copy a token, named by its secret", cloneLegacy),
-		writing("PUT /v1/acl/destroy/{secret...}", "Delete a token, named by its secret", destroyLegacy),
+		global(writing("PUT /v1/acl/create", "Create a legacy token", writeLegacy(false))),
+		global(writing("PUT /v1/acl/update", "Create or update a legacy token", writeLegacy(true))),
+		global(writing("PUT /v1/acl/clone/{secret...}", "Copy a token, named by its secret", cloneLegacy)),
+		global(writing("PUT /v1/acl/destroy/{secret...}", "Delete a token, named by its secret", destroyLegacy)),
 		{Pattern: "GET /v1/acl/list", Doc: "List legacy and management tokens", Needs: aclWrite, Watch: watchRights, Handle: listLegacy},
 		{
 			Pattern: "GET /v1/acl/info/{secret...}", Doc: "Read a legacy token",

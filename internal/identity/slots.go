@@ -171,9 +171,6 @@ func (s *Slots) update(r *route.Request) (any, error) {
 	if err := s.Set(slot, *body.Token); err != nil {
 		return nil, err
 	}
-	if slot == ReplicationSlot {
-		r.Warn("the replication token has no effect: there is no other datacenter")
-	}
 	s.logger.Info("updated the agent's ACL token", "slot", slot)
 	return nil, nil
 }

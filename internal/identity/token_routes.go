@@ -207,7 +207,9 @@ func readOwnToken(r *route.Request) (any, error) {
 		return nil, &route.UnknownTokenError{Reason: "the request carried no token"}
 	}
 	t, err := liveToken(r.State, r.Secret(), time.Now())
-	if err != nil {
+	if elsewhere := r.CheckPrimary(); err != nil && elsewhere != nil && r.Identify() == nil { // it is newer than the copy
+		return nil, elsewhere
+	} else if err != nil {
 		return nil, err
 	}
 	return t.reply(r.State, true), nil

@@ -22,6 +22,8 @@ type welcoming struct {
 	Method   Method
 	Bindings []Binding
 	Policy   Policy
+	// Secondary leaves the policy to the primary datacenter.
+	Secondary bool `cbor:",omitempty"`
 }
 
 // welcomeWorkloads reports whether it added anything. It leaves alone a cluster that uses either name.
@@ -32,12 +34,14 @@ var welcomeWorkloads = store.NewCommand("acl-welcome-workloads", func(tx *store.
 	}
 	state.Welcomed = true
 	bootstraps.Put(tx, &state)
-	if methods.Get(tx.Snapshot, w.Method.Name) != nil || consulPolicy(tx.Snapshot, Link{Name: w.Policy.Name}) != nil {
+	if methods.Get(tx.Snapshot, w.Method.Name) != nil || !w.Secondary && consulPolicy(tx.Snapshot, Link{Name: w.Policy.Name}) != nil {
 		return false, nil
 	}
 	w.Method.Stamp, w.Policy.Stamp = w.Method.Next(tx), w.Policy.Next(tx)
 	methods.Put(tx, &w.Method)
-	policies.Put(tx, &w.Policy)
+	if !w.Secondary {
+		policies.Put(tx, &w.Policy)
+	}
 	for _, b := range w.Bindings {
 		b.Stamp = b.Next(tx)
 		bindings.Put(tx, &b)
@@ -54,6 +58,7 @@ func (s *Service) welcome(ctx context.Context) error {
 		claims[name] = name
 	}
 	added, err := welcomeWorkloads.Run(ctx, s.server, welcoming{
+		Secondary: s.config.Primary != nil,
 		Method: Method{
 			Name: WorkloadMethod, Type: "jwt", Description: "Gives tokens to the services and tasks of this cluster's jobs",
 			Config: jwtauth.Config{SchedulerKeys: true, BoundAudiences: []string{WorkloadAudience}, ClaimMappings: claims},

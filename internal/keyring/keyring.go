@@ -37,22 +37,22 @@ func New(pool *cluster.Pool, datacenter string) API {
 	return API{pool, datacenter, make(chan struct{}, 1)}
 }
 
-// Routes returns the keyring routes. They go by gossip, and so work without a leader.
-func (a API) Routes() []route.Route {
-	write := []acl.Need{acl.KeyringWrite.Need()}
-	return []route.Route{{
-		Pattern: "GET /v1/operator/keyring", Doc: "List the gossip keys, with how many agents hold each",
-		Needs: []acl.Need{acl.KeyringRead.Need()}, Local: true, Handle: a.serve(cluster.ListKeys),
-	}, {
-		Pattern: "POST /v1/operator/keyring", Doc: "Install a gossip key on every agent",
-		Needs: write, Local: true, MaxBody: maxBody, Handle: a.serve(cluster.InstallKey),
-	}, {
-		Pattern: "PUT /v1/operator/keyring", Doc: "Make an installed gossip key the primary",
-		Needs: write, Local: true, MaxBody: maxBody, Handle: a.serve(cluster.UseKey),
-	}, {
-		Pattern: "DELETE /v1/operator/keyring", Doc: "Remove a gossip key from every agent",
-		Needs: write, Local: true, MaxBody: maxBody, Handle: a.serve(cluster.RemoveKey),
-	}}
+// An operation is one method of the keyring's routes.
+type operation struct {
+	op          cluster.KeyOp
+	method, doc string
+	needs       acl.Permission
+}
+
+var operations = []operation{
+	{cluster.ListKeys, "GET", "List the gossip keys, with how many agents hold each", acl.KeyringRead},
+	{cluster.InstallKey, "POST", "Install a gossip key on every agent", acl.KeyringWrite},
+	{cluster.UseKey, "PUT", "Make an installed gossip key the primary", acl.KeyringWrite},
+	{cluster.RemoveKey, "DELETE", "Remove a gossip key from every agent", acl.KeyringWrite},
+}
+
+func (o operation) route(path string, handle func(*route.Request) (any, error)) route.Route {
+	return route.Route{Pattern: o.method + " " + path, Doc: o.doc, Needs: []acl.Need{o.needs.Need()}, MaxBody: maxBody, Handle: handle}
 }
 
 // An order is what a request asks of every agent.
@@ -64,9 +64,9 @@ type order struct {
 
 func parse(r *route.Request, op cluster.KeyOp) (order, error) {
 	relayFactor, badRelay := r.Uint("relay-factor")
-	localOnly, badLocal := r.Bool("local-only") // there is no other datacenter to leave out
+	localOnly, badLocal := r.Bool("local-only")
 	o := order{op: op, relayFactor: uint8(min(relayFactor, maxRelayFactor))}
-	switch err := cmp.Or(badRelay, badLocal, r.CheckDatacenter(r.Query.Get("dc"))); {
+	switch err := cmp.Or(badRelay, badLocal); {
 	case err != nil:
 		return o, err
 	case relayFactor > maxRelayFactor:
@@ -87,36 +87,35 @@ func parse(r *route.Request, op cluster.KeyOp) (order, error) {
 	return o, nil
 }
 
-func (a API) serve(op cluster.KeyOp) func(*route.Request) (any, error) {
-	return func(r *route.Request) (any, error) {
-		o, err := parse(r, op)
-		if err != nil {
-			return nil, err
-		}
-		if !a.pool.EncryptionEnabled() {
-			return nil, route.BadRequest("Keyring is empty (encryption not enabled): set `encrypt` on every agent")
-		}
-		select {
-		case a.turn <- struct{}{}:
-			defer func() { <-a.turn }()
-		case <-r.Context().Done():
-			return nil, r.Context().Err()
-		}
-		if op == cluster.InstallKey { // it endangers nobody, so it waits for nobody
-			return nil, a.install(r, o)
-		}
-		rings, err := a.ask(r, order{op: cluster.ListKeys, relayFactor: o.relayFactor}, "Nothing was changed")
-		if err != nil {
-			return nil, err
-		}
-		if op == cluster.ListKeys {
-			return []listing{a.tally(rings)}, nil
-		}
-		if err := o.check(rings); err != nil {
-			return nil, err
-		}
-		return nil, a.change(r, o)
+// do carries out op in the pool.
+func (a API) do(r *route.Request, op cluster.KeyOp) ([]listing, error) {
+	o, err := parse(r, op)
+	if err != nil {
+		return nil, err
 	}
+	if !a.pool.EncryptionEnabled() {
+		return nil, route.BadRequest("Keyring is empty (encryption not enabled): set `encrypt` on every agent")
+	}
+	select {
+	case a.turn <- struct{}{}:
+		defer func() { <-a.turn }()
+	case <-r.Context().Done():
+		return nil, r.Context().Err()
+	}
+	if op == cluster.InstallKey { // it endangers nobody, so it waits for nobody
+		return nil, a.install(r, o)
+	}
+	rings, err := a.ask(r, order{op: cluster.ListKeys, relayFactor: o.relayFactor}, "Nothing was changed")
+	if err != nil {
+		return nil, err
+	}
+	if op == cluster.ListKeys {
+		return []listing{a.tally(rings)}, nil
+	}
+	if err := o.check(rings); err != nil {
+		return nil, err
+	}
+	return nil, a.change(r, o)
 }
 
 func (a API) install(r *route.Request, o order) error {

@@ -26,8 +26,8 @@ func (a API) serveNomad(op cluster.KeyOp) func(*route.Request) (any, error) {
 		if a.pool == nil {
 			return nil, route.Errorf(http.StatusNotImplemented, "This agent does not gossip: send the request to a server")
 		}
-		result, err := a.serve(op)(r)
-		if listings, listed := result.([]listing); listed {
+		listings, err := a.do(r, op)
+		if listings != nil {
 			return listings[0], err
 		}
 		return struct{ NumNodes int }{a.pool.Memberlist().NumMembers()}, err

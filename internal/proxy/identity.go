@@ -149,16 +149,16 @@ func newCredentials(parts credentialParts) *credentials {
 	return c
 }
 
-// client returns the settings for a connection to an instance of service.
-func (c *credentials) client(service string, toProxy bool) *tls.Config {
+// client returns the settings for a connection to an instance of service in datacenter.
+func (c *credentials) client(service, datacenter string, toProxy bool) *tls.Config {
 	config := &tls.Config{
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &c.leaf.cert, nil },
 		MinVersion:           c.outgoing.min, MaxVersion: c.outgoing.max, ClientSessionCache: c.sessions, DynamicRecordSizingDisabled: true,
 		InsecureSkipVerify: true, // which would check a host name; VerifyConnection checks the chain and the service
 		VerifyConnection: func(state tls.ConnectionState) error {
 			id, err := c.trust.verify(state.PeerCertificates, x509.ExtKeyUsageServerAuth)
-			if err == nil && (id.service != service || id.datacenter != c.leaf.datacenter) {
-				return fmt.Errorf("the instance is %.300q in %.64q, not %q in %q", id.service, id.datacenter, service, c.leaf.datacenter)
+			if err == nil && (id.service != service || id.datacenter != datacenter) {
+				return fmt.Errorf("the instance is %.300q in %.64q, not %q in %q", id.service, id.datacenter, service, datacenter)
 			}
 			return err
 		},

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -70,7 +71,7 @@ func (i instance) dial(ctx context.Context, c *credentials, timeout time.Duratio
 	if err != nil {
 		return nil, err
 	}
-	conn := tls.Client(&batcher{Conn: raw}, c.client(i.service, i.isProxy))
+	conn := tls.Client(&batcher{Conn: raw}, c.client(i.service, cmp.Or(i.datacenter, c.leaf.datacenter), i.isProxy))
 	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
 	if err = conn.Handshake(); err == nil {
 		err = awaitVerdict(conn)

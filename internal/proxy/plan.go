@@ -85,7 +85,7 @@ func newPlan(registration *api.AgentService, service *api.ServiceConfigEntry, gl
 		} else if u.LocalBindPort == 0 { // in transparent mode, of which the agent has warned
 			continue
 		}
-		d := destination{u.DestinationName, u.DestinationType == api.UpstreamDestTypePreparedQuery}
+		d := destination{u.DestinationName, u.DestinationType == api.UpstreamDestTypePreparedQuery, u.Datacenter}
 		p.upstreams[bound] = upstream{destination: d, timeout: milliseconds(
 			config.ConnectTimeoutMs, own.ConnectTimeoutMs, centralTimeoutMs(service.UpstreamConfig, d), global.ConnectTimeoutMs, defaultConnectTimeoutMs)}
 	}

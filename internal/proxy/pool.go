@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -27,13 +28,23 @@ const (
 
 // A destination is a service or a prepared query.
 type destination struct {
-	name    string
-	isQuery bool
+	name       string
+	isQuery    bool
+	datacenter string // empty for the agent's
+}
+
+func (d destination) query(flag string) url.Values {
+	query := url.Values{flag: {"true"}, "stale": {""}}
+	if d.datacenter != "" {
+		query.Set("dc", d.datacenter)
+	}
+	return query
 }
 
 // An instance is a proxy or a native service, and the service that it must prove to be.
 type instance struct {
 	address, service string
+	datacenter       string // empty for the proxy's own
 	isProxy          bool
 }
 
@@ -73,9 +84,9 @@ func (p *Proxy) openPool(d destination) *pool {
 	if !d.isQuery {
 		p.workers.Go(func() {
 			watch[[]listing]{
-				what: fmt.Sprintf("the instances of %q", d.name), path: "/v1/health/connect/" + d.name, query: url.Values{"passing": {"1"}, "stale": {""}},
+				what: fmt.Sprintf("the instances of %q", d.name), path: "/v1/health/connect/" + d.name, query: d.query("passing"),
 				take: func(listings []listing, header http.Header) error {
-					o.fill(p, d.name, listings, header)
+					o.fill(p, d.name, d.datacenter, listings, header)
 					return nil
 				},
 				failed: func(err error) bool {
@@ -89,13 +100,13 @@ func (p *Proxy) openPool(d destination) *pool {
 }
 
 // fill replaces the instances.
-func (o *pool) fill(p *Proxy, service string, listings []listing, header http.Header) {
+func (o *pool) fill(p *Proxy, service, datacenter string, listings []listing, header http.Header) {
 	defer o.answer()
 	var instances []instance
 	listed := map[instance]bool{}
 	for _, l := range listings {
 		port := api.AgentService{Port: l.Service.Port, Ports: l.Service.Ports}.DefaultPort()
-		i := instance{net.JoinHostPort(cmp.Or(l.Service.Address, l.Node.Address), strconv.Itoa(port)), service, l.Service.Kind == api.ServiceKindConnectProxy}
+		i := instance{net.JoinHostPort(cmp.Or(l.Service.Address, l.Node.Address), strconv.Itoa(port)), service, strings.ToLower(datacenter), l.Service.Kind == api.ServiceKindConnectProxy}
 		instances, listed[i] = append(instances, i), true
 	}
 	why := fmt.Errorf("%q has no healthy instance with a proxy or native support", service)
@@ -149,15 +160,15 @@ func (o *pool) prepare(ctx context.Context, p *Proxy, patience time.Duration) er
 		return nil
 	}
 	var result struct {
-		Service string
-		Nodes   []listing
+		Service, Datacenter string
+		Nodes               []listing
 	}
-	header, err := p.agent.call(ctx, request{path: "/v1/query/" + o.name + "/execute", query: url.Values{"connect": {"true"}, "stale": {""}}}, &result)
+	header, err := p.agent.call(ctx, request{path: "/v1/query/" + o.name + "/execute", query: o.query("connect")}, &result)
 	switch {
 	case err == nil:
-		o.fill(p, result.Service, result.Nodes, header)
+		o.fill(p, result.Service, result.Datacenter, result.Nodes, header)
 	case status(err) == http.StatusNotFound:
-		o.fill(p, o.name, nil, nil)
+		o.fill(p, o.name, "", nil, nil)
 		return err
 	default:
 		p.log.warn("cannot execute a prepared query, and will use its last result", "upstream", o.name, "error", err)

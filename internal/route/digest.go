@@ -36,6 +36,8 @@ func (r *Request) bodyFor(a *answer) []byte {
 	return a.body
 }
 
+func (r *Request) heldKey() string { return r.Query.Get("dc") + r.cacheKey() }
+
 type heldBody struct {
 	digest string
 	body   []byte

@@ -6,9 +6,11 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"net/url"
 	"strconv"
 	"time"
 
+	"muster/internal/acl"
 	"muster/internal/cluster"
 	"muster/internal/listener"
 )
@@ -25,9 +27,49 @@ func (r *Request) onward(without ...string) string {
 	return r.URL.EscapedPath() + "?" + query.Encode()
 }
 
-// forward passes the request to a server, and its reply to the client.
-func (r *Request) forward(target cluster.Target) error {
-	link := r.router.config.Link
+// A hop is where a request goes next, and with which token.
+type hop struct {
+	link      *Link
+	target    cluster.Target
+	secret    acl.Secret
+	slot      string
+	toPrimary bool
+}
+
+func (r *Request) homeHop(target cluster.Target) hop {
+	h := hop{link: r.router.config.Link, target: target}
+	h.secret, h.slot = h.link.credentials(r.Secret())
+	return h
+}
+
+func (h hop) request(ctx context.Context, r *Request, path string, body io.Reader) (*http.Request, error) {
+	request, err := h.link.request(ctx, r.Method, path, body, h.secret, h.slot)
+	if err != nil {
+		return nil, err
+	}
+	if r.askForCaller(request); r.Abroad() {
+		request.Header.Set(crossingsHeader, strconv.Itoa(r.origin.crossings+1))
+	}
+	if r.origin != nil && r.origin.purpose != "" {
+		request.Header.Set(purposeHeader, url.QueryEscape(r.origin.purpose))
+	}
+	return request, nil
+}
+
+// pass sends the request on, and its reply to the client.
+func (r *Request) pass(h hop, consistency cluster.Consistency) error {
+	if r.route.Watch != nil && consistency != cluster.Verified {
+		if after, _, err := r.blocking(); err != nil {
+			return err
+		} else if after > 0 {
+			return r.forwardWatch(h, after, r.deadline)
+		}
+	}
+	return r.forward(h)
+}
+
+func (r *Request) forward(h hop) error {
+	link, target := h.link, h.target
 	var body io.Reader
 	if r.route.MaxBody > maxHeldBody {
 		// It can be sent only once, so find the leader first.
@@ -41,13 +83,12 @@ func (r *Request) forward(target cluster.Target) error {
 	} else if len(held) > 0 {
 		body = bytes.NewReader(held)
 	}
-	secret, slot := link.credentials(r.Secret())
-	request, err := link.request(r.Context(), r.Method, r.onward(), body, secret, slot)
+	request, err := h.request(r.Context(), r, r.onward(), body)
 	if err != nil {
 		return err
 	}
-	if r.askForCaller(request); r.route.Shared {
-		reply, err := link.fetchShared(request, target, r.cacheKey())
+	if r.route.Shared {
+		reply, err := link.fetchShared(request, target, r.heldKey())
 		if err != nil {
 			return err
 		}
@@ -58,6 +99,7 @@ func (r *Request) forward(target cluster.Target) error {
 		return err
 	}
 	defer reply.Body.Close()
+	r.settle(h, reply)
 	return r.relay(reply.StatusCode, reply.Header, reply.Body)
 }
 
@@ -67,7 +109,10 @@ func (r *Request) relayWhole(reply wholeReply) (err error) {
 }
 
 func (r *Request) relay(status int, header http.Header, body io.Reader) error {
-	maps.Copy(r.w.Header(), header)
+	warnings := r.w.Header()[WarningHeader]
+	if maps.Copy(r.w.Header(), header); warnings != nil {
+		r.w.Header()[WarningHeader] = append(warnings, header[WarningHeader]...)
+	}
 	if r.trail != nil {
 		r.trail.hearCaller()
 	}
@@ -87,23 +132,25 @@ func (r *Request) relay(status int, header http.Header, body io.Reader) error {
 
 // forwardWatch passes on a blocking query. All the clients of this agent that
 // wait for the same thing, with the same token, share one query upstream.
-func (r *Request) forwardWatch(target cluster.Target, after uint64, deadline time.Time) error {
-	link := r.router.config.Link
+func (r *Request) forwardWatch(h hop, after uint64, deadline time.Time) error {
+	link, target := h.link, h.target
 	if err := r.router.park(); err != nil {
 		return err
 	}
 	defer r.router.unpark()
 	target.Until = deadline
-	key := r.cacheKey()
+	key := r.heldKey()
 	for {
-		secret, slot := link.credentials(r.Secret())
-		path := r.onward("wait")
-		f, leave := link.flights.join(flightKey{path, secret.Reveal(), slot}, deadline, func(ctx context.Context) (wholeReply, error) {
-			request, err := link.request(ctx, http.MethodGet, path, nil, secret, slot)
+		if !link.Abroad { // the default slot may have changed
+			h = r.homeHop(target)
+		}
+		h, path := h, r.onward("wait")
+		f, leave := link.flights.join(flightKey{path, h.secret.Reveal(), h.slot}, deadline, func(ctx context.Context) (wholeReply, error) {
+			request, err := h.request(ctx, r, path, nil)
 			if err != nil {
 				return wholeReply{}, err
 			}
-			if r.askForCaller(request); r.route.Shared {
+			if r.route.Shared {
 				return link.fetchShared(request, target, key)
 			}
 			return link.fetch(request, target)

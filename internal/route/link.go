@@ -25,6 +25,7 @@ type Link struct {
 	Upstream   *cluster.Upstream
 	NodeName   string // on the Nomad API, the node's ID
 	NodeSecret acl.Secret
+	Abroad     bool // Upstream is another datacenter's, where NodeName is a server's in WAN gossip
 	// DefaultToken returns what is in the agent's default slot. The Nomad API has none.
 	DefaultToken func() acl.Secret
 
@@ -56,6 +57,9 @@ func (l *Link) request(ctx context.Context, method, path string, body io.Reader,
 	}
 	request.Header.Set(agentHeader, url.QueryEscape(l.NodeName))
 	request.Header.Set(secretHeader, l.NodeSecret.Reveal())
+	if l.Abroad {
+		request.Header.Set(crossingsHeader, "1")
+	}
 	if l.API == Nomad {
 		request.Header.Set(apiHeader, "nomad")
 	}

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 
 	"muster/internal/acl"
 )
@@ -27,6 +28,7 @@ const (
 type origin struct {
 	agent, slot, purpose string
 	token, secret        acl.Secret
+	crossings            int // of the WAN; if any, agent is a server of another datacenter
 }
 
 type originKey struct{}
@@ -49,8 +51,9 @@ func Forwarded(routers ...*Router) http.Handler {
 			value, _ := url.QueryUnescape(r.Header.Get(name))
 			return value
 		}
-		from := &origin{header(agentHeader), header(slotHeader), header(purposeHeader), acl.Secret(header(tokenHeader)), acl.Secret(r.Header.Get(secretHeader))}
-		if router.config.AdmitNode == nil && !router.config.VerifyNode(from.agent, from.secret) {
+		from := &origin{header(agentHeader), header(slotHeader), header(purposeHeader), acl.Secret(header(tokenHeader)), acl.Secret(r.Header.Get(secretHeader)), 0}
+		from.crossings, _ = strconv.Atoi(r.Header.Get(crossingsHeader))
+		if !router.admits(from) {
 			// Gossip may not have brought its digest yet, so the sender is to try again.
 			router.reject(w, r, Errorf(http.StatusMisdirectedRequest, "gossip knows no node %.200q with that node secret", from.agent))
 			return
@@ -64,9 +67,19 @@ func Forwarded(routers ...*Router) http.Handler {
 	})
 }
 
+func (router *Router) admits(from *origin) bool {
+	if from.crossings != 0 {
+		return from.crossings > 0 && router.config.Federation != nil && router.config.Federation.Verify(from.agent, from.secret)
+	}
+	return router.config.AdmitNode != nil || router.config.VerifyNode(from.agent, from.secret)
+}
+
 // checkOrigin keeps each kind of route to its port.
 func (r *Request) checkOrigin() error {
-	if forwarded := r.origin != nil; r.route.Node && !forwarded || r.route.Local && !r.route.AnyServer && forwarded {
+	forwarded, rt := r.origin != nil, r.route
+	// One that roams arrives from abroad, or from a client agent on its way there.
+	roaming := rt.Roams && (r.Abroad() || r.CheckDatacenter(r.Query.Get("dc")) != nil)
+	if rt.Node && (!forwarded || r.Abroad() && !rt.Federal) || rt.Local && !rt.AnyServer && forwarded && !roaming {
 		return noRoute(r.Request)
 	}
 	return nil
@@ -75,7 +88,7 @@ func (r *Request) checkOrigin() error {
 const indexPath = "/v1/muster/node/index"
 
 var indexRoute = Route{
-	Pattern: "GET " + indexPath, Doc: "Read the leader's index", Node: true,
+	Pattern: "GET " + indexPath, Doc: "Read the leader's index", Node: true, Federal: true,
 	Enrols: true, // a Nomad server that is no client has no row, and every reply shows an index anyway
 	Handle: func(r *Request) (any, error) { return r.State.Index, nil },
 }

@@ -135,6 +135,12 @@ func (r *Request) deliver(a *answer) {
 	}
 }
 
+func (r *Request) tellRights() {
+	if r.origin != nil {
+		r.w.Header().Set(rightsHeader, strconv.FormatUint(r.router.config.Server.Store().Snapshot().IndexOf(rightsTopic), 10))
+	}
+}
+
 func (r *Request) send(status int, contentType string, body []byte) {
 	header := r.w.Header()
 	if contentType == jsonType {
@@ -142,8 +148,8 @@ func (r *Request) send(status int, contentType string, body []byte) {
 	} else if contentType != "" {
 		header["Content-Type"] = []string{contentType}
 	}
-	if r.origin != nil {
-		header.Set(rightsHeader, strconv.FormatUint(r.router.config.Server.Store().Snapshot().IndexOf(rightsTopic), 10))
+	if r.tellRights(); r.Abroad() && r.Method != http.MethodGet && r.wroteShared() {
+		header.Set(markHeader, strconv.FormatUint(r.router.config.Federation.Mark(), 10))
 	}
 	r.values[1] = strconv.Itoa(len(body))
 	header["Content-Length"] = r.values[1:]

@@ -38,6 +38,8 @@ type Request struct {
 	trail  *trail  // nil unless an audit log, here or on that agent, wants it
 	body   []byte  // once read; kept in case the request must be passed on
 
+	deadline time.Time // of a blocking query, wherever it waits
+
 	values [2]string // room for the reply's index and length
 	// reusable is set once an Appender's reply is sent.
 	reusable bool
@@ -218,14 +220,6 @@ func (r *Request) describe() string {
 	return Redact(r.Method + " " + path)
 }
 
-// CheckDatacenter refuses a datacenter, named in a parameter or body, that this agent cannot reach.
-func (r *Request) CheckDatacenter(name string) error {
-	if name != "" && !strings.EqualFold(name, r.router.config.Datacenter) {
-		return BadRequest("No path to datacenter %.64q", name)
-	}
-	return nil
-}
-
 // checkScope refuses parameters that would send the request somewhere that Muster lacks.
 func (r *Request) checkScope() error {
 	if r.API() == Nomad {
@@ -242,10 +236,13 @@ func (r *Request) checkScope() error {
 			return BadRequest("Invalid query parameter %q: Muster's Consul API has no namespaces, partitions or peers", name)
 		}
 	}
-	if r.route.Local {
+	if r.route.Local && !r.route.roams() {
 		return nil
 	}
-	return r.CheckDatacenter(r.Query.Get("dc"))
+	if err := r.CheckDatacenter(r.Query.Get("dc")); err != nil || !r.route.Global || r.router.config.Server == nil {
+		return err
+	}
+	return r.CheckPrimary()
 }
 
 func (r *Request) consistency() (cluster.Consistency, error) {

@@ -42,6 +42,8 @@ type Route struct {
 	// Enrols marks the Node route by which a Nomad node gets its row, so that
 	// nothing has checked its secret yet. The handler must.
 	Enrols bool
+	// Federal marks a Node route that other datacenters' servers may call too.
+	Federal bool
 	// Needs are checked before the handler runs. A name in braces is a
 	// wildcard of the pattern, AgentName or Namespace.
 	Needs []acl.Need
@@ -62,6 +64,10 @@ type Route struct {
 	// passes them on. One that is Local too runs on any agent, but unlike other
 	// Local routes can be reached through the cluster port.
 	AnyServer bool
+	// Roams marks a Local route that ?dc sends to a server of that datacenter, as it does one that is AnyServer.
+	Roams bool
+	// Global routes write what the primary datacenter shares with the others, and run there.
+	Global bool
 	// Watch makes the route a blocking query on what it returns.
 	Watch func(*Request) store.Topic
 	// FromZero gives index 0 until the topic is first touched, which Nomad's clients expect of some lists.
@@ -117,6 +123,8 @@ func (rt *Route) validate() error {
 
 // unguarded reports whether the route takes no token.
 func (rt *Route) unguarded() bool { return rt.Public != "" || rt.Node }
+
+func (rt *Route) roams() bool { return rt.Roams || rt.AnyServer }
 
 func wildcard(name string) (string, bool) {
 	if strings.HasPrefix(name, "{") {

@@ -26,9 +26,12 @@ import (
 type Config struct {
 	API        API
 	NodeName   string
-	Datacenter string          // or Nomad's region
-	Server     *cluster.Server // nil on a client agent
-	Link       *Link           // to the servers, for what this agent cannot answer
+	Datacenter string                // or Nomad's region
+	Server     *cluster.Server       // nil on a client agent
+	Link       *Link                 // to the servers, for what this agent cannot answer
+	Primary    string                // the primary datacenter; empty for this one
+	Federation Federation            // nil unless this is a server of the Consul API
+	IsLocal    func(acl.Secret) bool // whether a token works in this datacenter only
 	Resolver   Resolver
 	Recorder   Recorder
 	Auditor    Auditor // nil without an audit log

@@ -18,20 +18,11 @@ func (r *Request) run() error {
 		r.Body = cappedBody{http.MaxBytesReader(nil, r.Body, r.route.MaxBody), r.Body}
 	}
 	consistency, err := r.consistency()
-	if err = cmp.Or(r.checkOrigin(), r.checkScope(), err); err != nil {
-		return err
+	if err = cmp.Or(r.checkOrigin(), err, r.checkScope()); err == nil {
+		err = r.runHere(consistency)
 	}
-	var after uint64
-	var deadline time.Time
-	if r.route.Watch == nil {
-		err = r.once(consistency)
-	} else {
-		wait, badWait := r.askedWait()
-		if after, err = r.Index(); err != nil || badWait != nil {
-			return cmp.Or(err, badWait)
-		}
-		deadline = time.Now().Add(wait)
-		err = r.block(consistency, after, deadline.Add(jitter(wait)))
+	if datacenter, ok := errors.AsType[elsewhere](err); ok {
+		return r.travel(string(datacenter), consistency)
 	}
 	if !errors.Is(err, cluster.ErrNotLeader) || r.origin != nil || r.route.Local {
 		return err
@@ -42,11 +33,27 @@ func (r *Request) run() error {
 		r.Query.Del("max_stale")
 		consistency = cluster.Leased
 	}
-	target := cluster.Target{Any: consistency == cluster.Stale || r.route.AnyServer}
-	if after > 0 && consistency != cluster.Verified {
-		return r.forwardWatch(target, after, deadline)
+	return r.pass(r.homeHop(cluster.Target{Any: consistency == cluster.Stale || r.route.AnyServer}), consistency)
+}
+
+func (r *Request) runHere(consistency cluster.Consistency) error {
+	if r.route.Watch == nil {
+		return r.once(consistency)
 	}
-	return r.forward(target)
+	after, wait, err := r.blocking()
+	if err != nil {
+		return err
+	}
+	return r.block(consistency, after, r.deadline.Add(jitter(wait)))
+}
+
+// blocking returns the index that a query waits to be passed, and for how long. The first call sets r.deadline.
+func (r *Request) blocking() (after uint64, wait time.Duration, err error) {
+	wait, badWait := r.askedWait()
+	if after, err = r.Index(); after > 0 && r.deadline.IsZero() {
+		r.deadline = time.Now().Add(wait)
+	}
+	return after, wait, cmp.Or(err, badWait)
 }
 
 func (r *Request) once(consistency cluster.Consistency) error {

@@ -6,6 +6,9 @@ type Stamp struct {
 	ModifyIndex uint64
 }
 
+// Stamps returns the stamp of a row that embeds it.
+func (s *Stamp) Stamps() *Stamp { return s }
+
 // Next returns the stamp for a row that tx writes over one stamped s. The zero
 // Stamp stands for no earlier row.
 func (s Stamp) Next(tx *Tx) Stamp {

@@ -72,6 +72,21 @@ func (t *Table[R]) Get(s *Snapshot, key string) *R {
 	return row
 }
 
+// Name returns the name that the table is stored under.
+func (t *Table[R]) Name() string { return t.name }
+
+// KeyOf returns a row's key.
+func (t *Table[R]) KeyOf(row *R) string { return t.key(row) }
+
+// EncodeRow returns a row as it is stored.
+func (t *Table[R]) EncodeRow(row *R) ([]byte, error) { return encoding.Marshal(row) }
+
+// DecodeRow undoes EncodeRow.
+func (t *Table[R]) DecodeRow(encoded []byte) (*R, error) {
+	row := new(R)
+	return row, decoding.Unmarshal(encoded, row)
+}
+
 // Len counts the rows.
 func (t *Table[R]) Len(s *Snapshot) int { return t.rows(s).Len() }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 )
 
@@ -123,6 +124,19 @@ func (s *Set) verifyCaller(chain []*x509.Certificate) error {
 		return s.Mesh.VerifyAgent(chain)
 	}
 	return s.verifyChain(chain, x509.ExtKeyUsageClientAuth)
+}
+
+// In returns s as it applies to the servers of another datacenter, if one is named.
+func (s *Set) In(datacenter string) *Set {
+	if datacenter == "" {
+		return s
+	}
+	other := new(*s)
+	other.ServerNames = nil
+	for _, name := range s.ServerNames { // server.DATACENTER.DOMAIN
+		other.ServerNames = append(other.ServerNames, "server."+datacenter+"."+strings.SplitN(name, ".", 3)[2])
+	}
+	return other
 }
 
 // ForDialing returns the settings for reaching a server. With named, its

@@ -53,5 +53,5 @@ func Loopback(port int) string { return fmt.Sprint("127.0.0.1:", port) }
 
 // HCL returns the configuration that makes an agent use these ports and no other address.
 func (p Ports) HCL() string {
-	return fmt.Sprintf(`bind_addr = "127.0.0.1", ports { http = %d, dns = %d, serf_lan = %d, server = %d }`, p.HTTP, p.DNS, p.Gossip, p.Cluster)
+	return fmt.Sprintf(`bind_addr = "127.0.0.1", ports { http = %d, dns = %d, serf_lan = %d, server = %d, serf_wan = -1 }`, p.HTTP, p.DNS, p.Gossip, p.Cluster)
 }

@@ -24,9 +24,9 @@ func Routes(datacenter string) []route.Route {
 		Pattern: "PUT /v1/catalog/deregister", Doc: "Remove a node, an instance or a check",
 		Sometimes: writes, Handle: a.deregister,
 	}, {
-		Pattern: "GET /v1/catalog/datacenters", Doc: "List the datacenters",
-		Public: "clients need a datacenter's name before they can ask anything else", Local: true,
-		Handle: func(*route.Request) (any, error) { return []string{datacenter}, nil },
+		Pattern: "GET /v1/catalog/datacenters", Doc: "List the datacenters: this one, and then the others by distance",
+		Public: "clients need a datacenter's name before they can ask anything else", AnyServer: true,
+		Handle: func(r *route.Request) (any, error) { return r.Datacenters(), nil },
 	}, {
 		Pattern: "GET /v1/catalog/services", Doc: "List service names with their tags",
 		Filters: []acl.Permission{acl.ServiceRead}, Sometimes: []acl.Permission{acl.NodeRead},

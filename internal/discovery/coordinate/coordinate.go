@@ -68,6 +68,7 @@ var put = store.NewCommand("coordinate.put", func(tx *store.Tx, positions []cata
 type Config struct {
 	Server     *cluster.Server // nil on a client agent
 	Pool       *cluster.Pool
+	WAN        *cluster.Pool // nil on an agent without one
 	Link       *route.Link
 	Datacenter string
 	Disabled   bool

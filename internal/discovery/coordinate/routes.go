@@ -2,6 +2,7 @@ package coordinate
 
 import (
 	"net/http"
+	"slices"
 
 	"muster/internal/acl"
 	"muster/internal/discovery/catalog"
@@ -65,6 +66,9 @@ type area struct {
 }
 
 func (s *Service) datacenters(r *route.Request) (any, error) {
+	if s.WAN != nil {
+		return s.wanAreas(r), nil
+	}
 	lan := area{s.Datacenter, "lan", []*catalog.Position{}}
 	for _, server := range catalog.Instances(r.State, catalog.ServerService) {
 		if position := catalog.GetPosition(r.State, server.NodeName()); r.Sees(acl.NodeRead.OnStored(server.NodeName())) && position != nil {
@@ -72,6 +76,20 @@ func (s *Service) datacenters(r *route.Request) (any, error) {
 		}
 	}
 	return []area{lan}, nil
+}
+
+func (s *Service) wanAreas(r *route.Request) (areas []area) {
+	members := s.WAN.Members()
+	for _, datacenter := range slices.Sorted(slices.Values(r.Datacenters())) {
+		wan := area{datacenter, "wan", []*catalog.Position{}}
+		for _, m := range members {
+			if at, known := s.WAN.GetCachedCoordinate(m.Name); m.Tags["dc"] == datacenter && r.Sees(acl.NodeRead.OnStored(m.Name)) && known {
+				wan.Coordinates = append(wan.Coordinates, &catalog.Position{Node: m.Name, Coord: at})
+			}
+		}
+		areas = append(areas, wan)
+	}
+	return areas
 }
 
 func decode(r *route.Request) (position catalog.Position, err error) {

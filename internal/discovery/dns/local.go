@@ -99,6 +99,9 @@ func (l *Local) Vouch() error {
 	return nil
 }
 
+// Knows implements Source.
+func (*Local) Knows(context.Context, string) bool { return false }
+
 // state returns a snapshot that is fresh enough.
 func (l *Local) state(ctx context.Context, ask Ask) (*store.Snapshot, error) {
 	if !l.Server.Leading() {
@@ -239,5 +242,5 @@ func (l *Local) Query(ctx context.Context, ask Ask, name string) (*Result, error
 		}
 	}
 	pool := l.pool(state, ask, caller, q.Service.Service, q.Service.Connect)
-	return &Result{q.Service.Service, q.Service.Execute(state, pool.instances, l.NodeName, caller.Authorizer), q.DNS}, nil
+	return &Result{q.Service.Service, q.Service.Execute(state, pool.instances, l.NodeName, caller.Authorizer), q.DNS, q.Service.Failover.Any()}, nil
 }

@@ -1,6 +1,7 @@
 package dns
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -54,8 +55,11 @@ func (s *settings) find(labels []string) (zone, []string, bool) {
 
 func (l *lookup) answer(q question, labels []string) ([]item, error) {
 	n, ok := parseName(labels)
+	if l.ask.Datacenter = n.datacenter; n.datacenter == l.datacenter {
+		l.ask.Datacenter = ""
+	}
 	switch {
-	case !ok || n.datacenter != "" && n.datacenter != l.datacenter:
+	case !ok || n.subject == "" && l.ask.Datacenter != "" && !l.source.Knows(l.ctx, l.ask.Datacenter):
 		return nil, errNoName
 	case len(labels) == 0:
 		return l.apex(q)
@@ -159,7 +163,7 @@ func (l *lookup) target(e *endpoint, z zone, ttl time.Duration) (string, []wire.
 		return e.host, nil
 	}
 	label, at := e.target()
-	target := label + "." + l.datacenter + "." + z.name
+	target := label + "." + cmp.Or(e.Node.Datacenter, l.datacenter) + "." + z.name
 	return target, at.records(target, wire.TypeANY, ttl)
 }
 

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 
 	"muster/internal/acl"
 	"muster/internal/budget"
@@ -46,9 +47,12 @@ func (r Remote) get(ctx context.Context, ask Ask, path string, digest *string, o
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	ask.AllowStale = ask.AllowStale && !r.LeaderOnly
-	call := route.Call{Method: http.MethodGet, Path: path, Held: digest, Purpose: "DNS " + ask.Name, Target: cluster.Target{Any: ask.AllowStale}}
+	call := route.Call{Method: http.MethodGet, Path: path + "?", Held: digest, Purpose: "DNS " + ask.Name, Target: cluster.Target{Any: ask.AllowStale}}
 	if call.Token, call.Slot = r.Token(); ask.AllowStale {
-		call.Path += "?stale&max_stale=" + url.QueryEscape(ask.MaxStale.String())
+		call.Path += "stale&max_stale=" + url.QueryEscape(ask.MaxStale.String())
+	}
+	if ask.Datacenter != "" {
+		call.Path += "&dc=" + url.QueryEscape(ask.Datacenter)
 	}
 	header, err := r.Link.Call(ctx, call, out)
 	if digest != nil {
@@ -66,17 +70,24 @@ func (r Remote) get(ctx context.Context, ask Ask, path string, digest *string, o
 // Vouch implements Source. Each answer has been vouched for by the server that gave it.
 func (Remote) Vouch() error { return nil }
 
+// Knows implements Source.
+func (r Remote) Knows(ctx context.Context, datacenter string) bool {
+	var known []string
+	err := r.get(ctx, Ask{}, "/v1/catalog/datacenters", nil, &known, func() bool { return true })
+	return err != nil || slices.Contains(known, datacenter)
+}
+
 // Service implements Source.
 func (r Remote) Service(ctx context.Context, ask Ask, name string) (*Pool, error) {
 	var instances []catalog.Instance
-	held, _ := r.pools.Get(name)
+	held, _ := r.pools.Get(ask.Datacenter + "/" + name)
 	digest := held.digest
 	err := r.get(ctx, ask, "/v1/health/service/"+url.PathEscape(name), &digest, &instances, func() bool { return len(instances) > 0 || digest != "" })
 	if err != nil || digest == "" {
 		return NewPool(instances), err
 	} else if digest != held.digest {
 		held = heldPool{digest, NewPool(instances).trimmed()}
-		r.pools.Put(name, held, len(instances)+poolOverhead)
+		r.pools.Put(ask.Datacenter+"/"+name, held, len(instances)+poolOverhead)
 	}
 	return held.pool, nil
 }
@@ -113,7 +124,7 @@ func (r Remote) Query(ctx context.Context, ask Ask, name string) (*Result, error
 	if result == nil || err != nil {
 		return nil, err
 	}
-	return &Result{result.Service, result.Nodes, result.DNS}, nil
+	return &Result{result.Service, result.Nodes, result.DNS, false}, nil
 }
 
 // Nearest is the Source of a server: its own state while that is fresh enough, and otherwise the leader's.
@@ -124,10 +135,17 @@ type Nearest struct {
 
 func (n Nearest) source(ask Ask) Source {
 	server := n.Server
-	if server.Elected() || ask.AllowStale && server.Serves(cluster.Stale) && server.LastContact() <= ask.MaxStale {
+	if ask.Datacenter != "" {
+		return n.Remote
+	} else if server.Elected() || ask.AllowStale && server.Serves(cluster.Stale) && server.LastContact() <= ask.MaxStale {
 		return n.Local
 	}
 	return n.Remote
+}
+
+// Knows implements Source.
+func (n Nearest) Knows(ctx context.Context, datacenter string) bool {
+	return n.Remote.Knows(ctx, datacenter)
 }
 
 // Service implements Source.
@@ -147,5 +165,9 @@ func (n Nearest) Reverse(ctx context.Context, ask Ask, address netip.Addr) (Owne
 
 // Query implements Source.
 func (n Nearest) Query(ctx context.Context, ask Ask, name string) (*Result, error) {
-	return n.source(ask).Query(ctx, ask, name)
+	result, err := n.source(ask).Query(ctx, ask, name)
+	if result != nil && result.FailsOver && len(result.Instances) == 0 {
+		return n.Remote.Query(ctx, ask, name)
+	}
+	return result, err
 }

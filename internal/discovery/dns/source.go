@@ -21,6 +21,8 @@ type Source interface {
 	Reverse(ctx context.Context, ask Ask, address netip.Addr) (Owner, error)
 	// Query runs a prepared query. It returns nil if there is none of that name.
 	Query(ctx context.Context, ask Ask, name string) (*Result, error)
+	// Knows reports whether another datacenter exists, or may.
+	Knows(ctx context.Context, datacenter string) bool
 	// Vouch returns nil if what the source lacks can be said not to exist.
 	Vouch() error
 }
@@ -29,6 +31,7 @@ type Source interface {
 type Ask struct {
 	Name string // as the client asked, for the decision log
 	Freshness
+	Datacenter string // if it is another one
 }
 
 // An Owner is the node that has an address or else a service that has it; or neither.
@@ -39,4 +42,5 @@ type Result struct {
 	Service   string
 	Instances []catalog.Instance // in the order to answer with
 	DNS       query.DNS
+	FailsOver bool // the query has other datacenters to try, which the source has not
 }

@@ -23,7 +23,7 @@ const maxContent = cluster.MaxEventSize - 80
 func Routes(pool *cluster.Pool, log *Log) []route.Route {
 	return []route.Route{{
 		Pattern: "PUT /v1/event/fire/{name...}", Doc: "Send an event to the agents that match `?node`, `?service` and `?tag`",
-		Needs: []acl.Need{acl.EventWrite.On("{name}")}, Local: true, MaxBody: maxContent,
+		Needs: []acl.Need{acl.EventWrite.On("{name}")}, Local: true, Roams: true, MaxBody: maxContent,
 		Handle: func(r *route.Request) (any, error) { return fire(r, pool) },
 	}, {
 		Pattern: "GET /v1/event/list", Doc: "List the latest events that reached this agent (`?name`); blocks on `?index`",
@@ -52,7 +52,7 @@ func fire(r *route.Request, pool *cluster.Pool) (any, error) {
 	}
 	_, _, _, badFilter := m.filters()
 	encoded, err := cbor.Marshal(m)
-	if err := cmp.Or(r.CheckDatacenter(r.Query.Get("dc")), badFilter, err); err != nil {
+	if err := cmp.Or(badFilter, err); err != nil {
 		return nil, err
 	}
 	return m.event(name, 0), pool.UserEvent(gossipName+name, encoded, false)

@@ -13,7 +13,6 @@ import (
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/mesh"
 	"muster/internal/proxyconf"
-	"muster/internal/route"
 )
 
 const (
@@ -92,18 +91,6 @@ func checkConfig(config json.RawMessage) error {
 	return nil
 }
 
-// CheckDatacenter refuses a definition with an upstream in any datacenter but that one.
-func (d *Definition) CheckDatacenter(datacenter string) error {
-	for _, part := range d.Parts() {
-		for _, u := range part.Proxy.Upstreams {
-			if u.Datacenter != "" && u.Datacenter != datacenter {
-				return route.BadRequest("Invalid proxy %q: upstream %q has the Datacenter %.64q, and Muster serves only %q", part.ID, u.DestinationName, u.Datacenter, datacenter)
-			}
-		}
-	}
-	return nil
-}
-
 // Warnings names the settings of a normalized definition that are stored and have no effect.
 func (d *Definition) Warnings() (warnings []string) {
 	for _, part := range d.Parts() {
@@ -119,7 +106,7 @@ func (d *Definition) Warnings() (warnings []string) {
 				idle(fmt.Sprintf("Config %.64q", key), "the built-in proxy passes TCP through, and has no such setting")
 			}
 			if gateway.Mode != "" && gateway.Mode != "none" {
-				idle("MeshGateway.Mode", "there is no other datacenter")
+				idle("MeshGateway.Mode", "Muster's proxies reach other datacenters directly")
 			}
 			return config
 		}

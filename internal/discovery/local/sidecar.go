@@ -116,9 +116,6 @@ func (r *Registry) members(definitions ...Definition) ([]member, error) {
 		if last[d.ID] != i {
 			continue
 		}
-		if err := d.CheckDatacenter(r.config.Datacenter); err != nil {
-			return nil, err
-		}
 		if members = append(members, member{Definition: d}); d.Connect.SidecarService == nil {
 			continue
 		}

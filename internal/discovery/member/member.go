@@ -20,6 +20,7 @@ type Profile struct {
 	Expect       int // a server's bootstrap_expect
 	Bootstrap    bool
 	SecretDigest string // see Digest
+	WAN          string // where a server gossips with other datacenters, if it does
 	// Region and NomadDatacenter are empty unless the agent has a scheduler.
 	Region, NomadDatacenter string
 }
@@ -32,6 +33,9 @@ func (p Profile) Tags() map[string]string {
 	}
 	if p.Server {
 		tags["role"], tags["port"], tags["raft_vsn"] = "consul", strconv.Itoa(p.Port), "3"
+	}
+	if p.WAN != "" {
+		tags["wan"] = p.WAN
 	}
 	if p.Region != "" {
 		tags["region"], tags["nomad_dc"] = p.Region, p.NomadDatacenter
@@ -50,7 +54,7 @@ func ProfileOf(m serf.Member) Profile {
 	expect, _ := strconv.Atoi(m.Tags["expect"])
 	return Profile{
 		NodeID: m.Tags["id"], Datacenter: m.Tags["dc"], Server: m.Tags["role"] == "consul", Port: port,
-		Expect: expect, Bootstrap: m.Tags["bootstrap"] != "", SecretDigest: m.Tags["auth"],
+		Expect: expect, Bootstrap: m.Tags["bootstrap"] != "", SecretDigest: m.Tags["auth"], WAN: m.Tags["wan"],
 		Region: m.Tags["region"], NomadDatacenter: m.Tags["nomad_dc"],
 	}
 }

@@ -30,7 +30,7 @@ type NomadConfig struct {
 // NomadRoutes returns those routes.
 func NomadRoutes(c NomadConfig) []route.Route {
 	change := []acl.Need{c.Change}
-	return append(api{c.Server, c.Pool}.statusRoutes(), []route.Route{{
+	return append(api{server: c.Server, pool: c.Pool}.statusRoutes(), []route.Route{{
 		Pattern: "GET /v1/regions", Doc: "List the one region", Public: "clients read it to address their requests", AnyServer: true,
 		Handle: func(*route.Request) (any, error) { return []string{c.Region}, nil },
 	}, {

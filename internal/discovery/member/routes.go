@@ -1,6 +1,8 @@
 package member
 
 import (
+	"cmp"
+	"errors"
 	"net"
 	"net/http"
 	"regexp"
@@ -16,6 +18,7 @@ import (
 type api struct {
 	server *cluster.Server
 	pool   *cluster.Pool
+	wan    *cluster.Pool // nil on an agent without one
 }
 
 // statusRoutes are the same on both APIs.
@@ -31,13 +34,13 @@ func (a api) statusRoutes() []route.Route {
 }
 
 // Routes returns the routes about gossip members and Raft peers.
-func Routes(server *cluster.Server, pool *cluster.Pool) []route.Route {
-	a := api{server, pool}
+func Routes(server *cluster.Server, pool, wan *cluster.Pool) []route.Route {
+	a := api{server, pool, wan}
 	return append(a.statusRoutes(), []route.Route{{
-		Pattern: "GET /v1/agent/members", Doc: "List the gossip pool's members",
+		Pattern: "GET /v1/agent/members", Doc: "List the gossip pool's members (`?wan`)",
 		Filters: []acl.Permission{acl.NodeRead}, Local: true, Handle: a.members,
 	}, {
-		Pattern: "PUT /v1/agent/join/{address...}", Doc: "Join the agent at an address",
+		Pattern: "PUT /v1/agent/join/{address...}", Doc: "Join the agent at an address (`?wan`)",
 		Needs: []acl.Need{acl.AgentWrite.On(route.AgentName)}, Local: true, Handle: a.join,
 	}, {
 		Pattern: "PUT /v1/agent/force-leave/{node...}", Doc: "Mark a failed member as having left, or with `?prune` forget it",
@@ -59,24 +62,27 @@ func (a api) peers(*route.Request) (any, error) {
 	return addresses, nil
 }
 
-// refuseWAN refuses a request for the pool that joins datacenters.
-func refuseWAN(r *route.Request) error {
+// asked returns the pool that the request is about.
+func (a api) asked(r *route.Request) (*cluster.Pool, error) {
 	wan, err := r.Bool("wan")
-	if wan {
-		return route.BadRequest("There is no WAN pool: Muster serves one datacenter")
+	if !wan {
+		return a.pool, err
+	} else if a.wan == nil {
+		return nil, route.BadRequest("This agent is in no WAN pool: ask a server whose ports.serf_wan is on")
 	}
-	return err
+	return a.wan, nil
 }
 
 func (a api) members(r *route.Request) (any, error) {
-	if err := refuseWAN(r); err != nil {
+	pool, err := a.asked(r)
+	if err != nil {
 		return nil, err
 	}
 	if segment := r.Query.Get("segment"); segment != "" && segment != "_all" {
 		return nil, route.BadRequest("Invalid segment %.64q: Muster has no network segments", segment)
 	}
 	var members []Member
-	for _, m := range a.pool.Members() {
+	for _, m := range pool.Members() {
 		if r.Sees(acl.NodeRead.OnStored(m.Name)) {
 			members = append(members, Member(m))
 		}
@@ -89,10 +95,11 @@ func (a api) join(r *route.Request) (any, error) {
 	if !isAddress(address) {
 		return nil, route.BadRequest("Invalid address %.200q: give a host, with or without a port", address)
 	}
-	if err := refuseWAN(r); err != nil {
+	pool, err := a.asked(r)
+	if err != nil {
 		return nil, err
 	}
-	if _, err := a.pool.Join([]string{address}, true); err != nil {
+	if _, err := pool.Join([]string{address}, true); err != nil {
 		return nil, route.Errorf(http.StatusInternalServerError, "%v", err)
 	}
 	return nil, nil
@@ -104,17 +111,26 @@ func isAddress(text string) bool { return hostAndPort.MatchString(text) || net.P
 
 func (a api) forceLeave(r *route.Request) (any, error) {
 	name := r.PathValue("node")
-	prune, err := r.Bool("prune")
-	if err == nil {
-		err = refuseWAN(r)
-	}
-	switch {
-	case err != nil:
+	prune, badPrune := r.Bool("prune")
+	pool, err := a.asked(r)
+	if err = cmp.Or(badPrune, err); err != nil {
 		return nil, err
-	case !slices.ContainsFunc(a.pool.Members(), func(m serf.Member) bool { return m.Name == name }):
-		return nil, route.NotFound("agent: No node found with name %.200q", name)
-	case prune:
-		return nil, a.pool.RemoveFailedNodePrune(name)
 	}
-	return nil, a.pool.RemoveFailedNode(name)
+	remove, found := (*serf.Serf).RemoveFailedNode, false
+	if prune {
+		remove = (*serf.Serf).RemoveFailedNodePrune
+	}
+	// A server goes from both pools, and one of another datacenter is found without ?wan.
+	names := []string{name, name + "." + ProfileOf(a.pool.LocalMember()).Datacenter}
+	for _, p := range slices.Compact([]*cluster.Pool{pool, cmp.Or(a.wan, pool)}) {
+		for _, m := range p.Members() {
+			if m.Name == name || p == a.wan && slices.Contains(names, m.Name) {
+				found, err = true, errors.Join(err, remove(p.Serf, m.Name))
+			}
+		}
+	}
+	if !found {
+		return nil, route.NotFound("agent: No node found with name %.200q", name)
+	}
+	return nil, err
 }

@@ -53,7 +53,7 @@ func (ca *CA) signAgent(r *route.Request) (any, error) {
 	}
 	if !ca.SignsAgents {
 		return nil, route.BadRequest("The leader gives agents no certificates: auto_encrypt.allow_tls is not set on it")
-	} else if !r.Forwarded() {
+	} else if !r.Forwarded() || r.Abroad() {
 		return nil, route.BadRequest("Only a client agent can ask for its certificate")
 	}
 	return ca.sign(r, Identity{Node: r.AgentName()}, need)

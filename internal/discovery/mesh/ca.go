@@ -35,6 +35,9 @@ type CA struct {
 	Initial     Settings // of a new CA; normalized
 	SignsAgents bool     // auto_encrypt.allow_tls
 	Logger      hclog.Logger
+	// Primary returns the way to the primary datacenter, and is nil there. Token is what to ask it with.
+	Primary func() (*route.Link, error)
+	Token   func() acl.Secret
 
 	pace pace
 }
@@ -53,10 +56,13 @@ func (ca *CA) Routes() []route.Route {
 		Needs: []acl.Need{acl.OperatorRead.Need()}, Handle: readSettings,
 	}, route.Route{
 		Pattern: "PUT /v1/connect/ca/configuration", Doc: "Replace the CA's settings, and its root if they call for another (`?rotate`)",
-		Needs: []acl.Need{acl.OperatorWrite.Need()}, Handle: ca.writeSettings,
+		Needs: []acl.Need{acl.OperatorWrite.Need()}, Global: true, Handle: ca.writeSettings,
 	}, route.Route{
 		Pattern: "PUT " + signServicePath + "{service}", Doc: "Sign a service's certificate request",
 		Needs: []acl.Need{acl.ServiceWrite.Over(acl.AnyCase, "{service}")}, MaxBody: maxRequestBytes, Handle: ca.signService,
+	}, route.Route{
+		Pattern: "PUT " + signDatacenterPath, Doc: "Sign a secondary datacenter's intermediate certificate",
+		Needs: []acl.Need{acl.ACLWrite.Need()}, Global: true, MaxBody: maxRequestBytes, Handle: ca.signDatacenter,
 	}, route.Route{
 		Pattern: "PUT " + signAgentPath, Doc: "Sign the sending client agent's certificate request",
 		Checks: []acl.Permission{acl.NodeWrite}, MaxBody: maxRequestBytes, Handle: ca.signAgent,

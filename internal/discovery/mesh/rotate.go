@@ -112,6 +112,8 @@ func (ca *CA) plan(state *store.Snapshot, s Settings, how rotation, now time.Tim
 func (ca *CA) Duty() cluster.Duty {
 	if !ca.Enabled {
 		return cluster.Duty{Name: "keep the mesh CA"}
+	} else if ca.Primary != nil {
+		return cluster.Duty{Name: "keep the mesh CA", Run: ca.keepIntermediate}
 	}
 	return cluster.Duty{Name: "keep the mesh CA", Prepare: ca.create, Run: func(ctx context.Context) error {
 		step := func(state *store.Snapshot) (time.Time, error) { return ca.tend(ctx, state, time.Now()) }
@@ -151,7 +153,9 @@ func (ca *CA) tend(ctx context.Context, state *store.Snapshot, now time.Time) (a
 	s := storedSettings(state).Settings
 	for _, root := range newestFirst(state) {
 		due := root.NeededUntil
-		if root.Active {
+		if root.Active && root.PrivateKey == "" { // a secondary has become the primary
+			due = now
+		} else if root.Active {
 			due = s.replaceAt(root)
 		}
 		switch {
@@ -167,7 +171,7 @@ func (ca *CA) tend(ctx context.Context, state *store.Snapshot, now time.Time) (a
 				return again, err
 			}
 			if _, err = configure.Run(ctx, ca.Server, c); err == nil {
-				ca.Logger.Warn("replaced the mesh's root, which was about to expire", "old", root.ID, "new", c.Root.ID, "cross_signed", c.Root.IntermediateCerts != nil)
+				ca.Logger.Warn("replaced the mesh's root, which was about to expire or is another datacenter's", "old", root.ID, "new", c.Root.ID, "cross_signed", c.Root.IntermediateCerts != nil)
 			}
 			return again, err
 		}

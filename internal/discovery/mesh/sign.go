@@ -84,23 +84,22 @@ func (ca *CA) sign(r *route.Request, id Identity, checked ...acl.Need) (any, err
 	if len(all) == 0 {
 		return nil, errNoCA
 	}
-	root := all[0]
-	s, err := root.signer()
+	s, rootID, chain, err := ca.issuer(r.State, all[0])
 	if err != nil {
 		return nil, err
 	}
-	template := leafTemplate(id, now, cluster.Sooner(now.Add(storedSettings(r.State).Settings.leafTTL()), root.NotAfter))
+	template := leafTemplate(id, now, cluster.Sooner(now.Add(storedSettings(r.State).Settings.leafTTL()), s.cert.NotAfter))
 	template.DNSNames, template.IPAddresses = csr.DNSNames, csr.IPAddresses
 	cert, err := s.sign(template, csr.PublicKey)
 	if err != nil {
 		return nil, err
 	}
-	chain := encodeCertificate(cert)
+	chain = encodeCertificate(cert) + chain
 	for _, link := range all[:len(all)-1] { // nobody needs the oldest root's link to one that is gone
 		chain += strings.Join(link.IntermediateCerts, "")
 	}
 	metrics.IncrCounter([]string{"mesh", "certificates", "signed"}, 1)
-	return Signed{colonHex(cert.SerialNumber.Bytes()), chain, root.ID, cert.NotBefore, cert.NotAfter}, nil
+	return Signed{colonHex(cert.SerialNumber.Bytes()), chain, rootID, cert.NotBefore, cert.NotAfter}, nil
 }
 
 // parseRequest accepts a request for id and for nothing else.

@@ -69,9 +69,6 @@ func decode(r *route.Request, id string) (*Query, error) {
 	for _, target := range d.Service.Failover.Targets {
 		failover.Targets, err = append(failover.Targets, target.Target), cmp.Or(err, target.check())
 	}
-	if failover.NearestN > 0 || len(failover.Datacenters) > 0 || len(failover.Targets) > 0 {
-		r.Warn("Failover has no effect: there is no other datacenter")
-	}
 	if !q.isTemplate() && q.Template != (Template{}) {
 		r.Warn("Template has no effect without a Type")
 	}

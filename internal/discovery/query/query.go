@@ -37,7 +37,7 @@ type Selector struct {
 	Connect        bool // pick among the instances that take the service's mesh traffic
 }
 
-// Failover is kept for clients that read it back. There is no other datacenter to fail over to.
+// Failover says which other datacenters to try when this one has no instance: the nearest, and then the named.
 type Failover struct {
 	NearestN    int
 	Datacenters []string

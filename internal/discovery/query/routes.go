@@ -159,11 +159,14 @@ func (a api) execute(r *route.Request) (any, error) {
 			by = r.Caller.Authorizer
 		}
 	}
-	instances = selector.Execute(r.State, instances, r.AgentName(), by)
-	if limit > 0 && limit < uint64(len(instances)) {
-		instances = instances[:limit]
+	found := result{Service: selector.Service, Nodes: selector.Execute(r.State, instances, r.AgentName(), by), DNS: q.DNS, Datacenter: a.datacenter}
+	if len(found.Nodes) == 0 {
+		failOver(r, q, connect || q.Service.Connect, &found)
 	}
-	return result{Service: selector.Service, Nodes: instances, DNS: q.DNS, Datacenter: a.datacenter}, nil
+	if limit > 0 && limit < uint64(len(found.Nodes)) {
+		found.Nodes = found.Nodes[:limit]
+	}
+	return found, nil
 }
 
 // visible returns the instances of q's service that its token, or else the caller, may see, and whose rules decided.

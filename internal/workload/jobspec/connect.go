@@ -186,9 +186,6 @@ func (p place) sidecar(group *api.TaskGroup, s *api.Service) {
 		at.oneOf("destination_type", cmp.Or(u.DestinationType, "service"), "service", "prepared_query")
 		_, err := netip.ParseAddr(u.LocalBindAddress)
 		at.need(err == nil || u.LocalBindAddress == "", "local_bind_address", "must be an IP address")
-		if u.Datacenter != "" { // which only the node can compare with its agent's
-			at.in("datacenter").warn("the group fails on a node whose Consul agent is not in the datacenter %.64q: Muster's proxy reaches only its own", u.Datacenter)
-		}
 		at.proxyConfig(u.Config, true)
 	}
 }

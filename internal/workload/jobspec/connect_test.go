@@ -86,7 +86,6 @@ func TestAProxysConfigIsReadAsAtRegistration(t *testing.T) {
 		{proxy: upstream(`config { envoy_cluster_json = "{}" }`), fault: "does not configure Envoy"},
 		{proxy: `config { envoy_stats_bind_addr = "${meta.stats}" }`, warning: "is ignored"},
 		{proxy: upstream(`config { handshake_timeout_ms = 5 }`), warning: "only connect_timeout_ms"},
-		{proxy: upstream(`datacenter = "far"`), warning: `in the datacenter "far"`},
 	} {
 		_, warnings, err := meshJob(t, proxied(c.proxy))
 		warnings = slices.DeleteFunc(warnings, func(text string) bool { return !strings.Contains(text, "sidecar_service") })

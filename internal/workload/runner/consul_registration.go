@@ -2,7 +2,6 @@ package runner
 
 import (
 	"cmp"
-	"fmt"
 	"net"
 	"net/http"
 	"net/url"
@@ -120,12 +119,7 @@ func (a *allocation) sidecar(s *api.Service, of *consul.AgentServiceRegistration
 	if r.Address, r.Port, err = a.endpoint("", jobspec.ProxyPort(s)); err != nil {
 		return nil, nil, err
 	}
-	here := a.r.self.node.Load().Attributes["consul.datacenter"]
 	for _, u := range given.Upstreams {
-		// Consul would take it, and the proxy would then connect to this datacenter's service of that name.
-		if u.Datacenter != "" && here != "" && u.Datacenter != here {
-			return nil, nil, fmt.Errorf("upstream %q is in the datacenter %.64q, and Muster's proxy reaches only its own, %q", u.DestinationName, u.Datacenter, here)
-		}
 		_, port, err := a.endpoint("", jobspec.UpstreamPort(u))
 		if err != nil {
 			return nil, nil, err

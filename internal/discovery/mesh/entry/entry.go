@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"muster/internal/acl"
+	"muster/internal/replica"
 	"muster/internal/route"
 	"muster/internal/store"
 )
@@ -108,6 +109,7 @@ func (e *Entry) MarshalJSON() ([]byte, error) { return json.Marshal(e.document()
 var entries = store.NewTable("config-entries", func(e *Entry) string { return store.Key(string(e.Kind), e.Name) })
 
 func init() {
+	replica.Share(entries, 3, replica.Whole)
 	entries.OnChange(func(tx *store.Tx, before, after *Entry) {
 		e := cmp.Or(after, before)
 		tx.Touch(e.Kind.topicName())

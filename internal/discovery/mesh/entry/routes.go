@@ -24,7 +24,7 @@ func Routes() []route.Route {
 		return kind
 	}
 	return []route.Route{{
-		Pattern: "PUT /v1/config", Doc: "Write a config entry (`?cas`)", Sometimes: writes, MaxBody: MaxSize, Handle: set,
+		Pattern: "PUT /v1/config", Doc: "Write a config entry (`?cas`)", Sometimes: writes, Global: true, MaxBody: MaxSize, Handle: set,
 	}, {
 		Pattern: "GET /v1/config/{kind}", Doc: "List the config entries of a kind", Filters: reads, Shared: true, Handle: list,
 		Watch: func(r *route.Request) store.Topic { return kind(r).Topic() },
@@ -32,7 +32,7 @@ func Routes() []route.Route {
 		Pattern: "GET /v1/config/{kind}/{name...}", Doc: "Read a config entry", Sometimes: reads, Shared: true, Handle: get,
 		Watch: func(r *route.Request) store.Topic { return kind(r).TopicOf(r.PathValue("name")) },
 	}, {
-		Pattern: "DELETE /v1/config/{kind}/{name...}", Doc: "Delete a config entry (`?cas`)", Sometimes: writes, Handle: del,
+		Pattern: "DELETE /v1/config/{kind}/{name...}", Doc: "Delete a config entry (`?cas`)", Sometimes: writes, Global: true, Handle: del,
 	}}
 }
 

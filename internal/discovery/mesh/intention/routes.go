@@ -22,18 +22,18 @@ func Routes(allowByDefault bool) []route.Route {
 	all := route.Watching(entry.ServiceIntentions.Topic())
 	return []route.Route{
 		{Pattern: "GET " + path, Doc: "List intentions, by falling precedence", Filters: read, Watch: all, Shared: true, Handle: list},
-		{Pattern: "POST " + path, Doc: "Create an intention that has an ID", Checks: write, MaxBody: maxDraftBytes, Handle: create},
+		{Pattern: "POST " + path, Doc: "Create an intention that has an ID", Checks: write, Global: true, MaxBody: maxDraftBytes, Handle: create},
 		{Pattern: "GET " + path + "/exact", Doc: "Read the intention from `?source` to `?destination`", Checks: read, Watch: all, Handle: getExact},
-		{Pattern: "PUT " + path + "/exact", Doc: "Write the intention from `?source` to `?destination`", Checks: write, MaxBody: maxDraftBytes, Handle: upsert},
-		{Pattern: "DELETE " + path + "/exact", Doc: "Delete the intention from `?source` to `?destination`", Checks: write, Handle: deleteExact},
+		{Pattern: "PUT " + path + "/exact", Doc: "Write the intention from `?source` to `?destination`", Checks: write, Global: true, MaxBody: maxDraftBytes, Handle: upsert},
+		{Pattern: "DELETE " + path + "/exact", Doc: "Delete the intention from `?source` to `?destination`", Checks: write, Global: true, Handle: deleteExact},
 		{Pattern: "GET " + path + "/match", Doc: "List the intentions that bear on each `?name` (`?by`)", Checks: read, Watch: all, Shared: true, Handle: match},
 		{
 			Pattern: "GET " + path + "/check", Doc: "Say whether `?source` may connect to `?destination`", Checks: []acl.Permission{acl.ServiceRead},
 			Handle: func(r *route.Request) (any, error) { return check(r, allowByDefault) },
 		},
 		{Pattern: "GET " + path + "/{id}", Doc: "Read an intention by its ID", Checks: read, Watch: all, Handle: get},
-		{Pattern: "PUT " + path + "/{id}", Doc: "Replace an intention by its ID", Checks: write, MaxBody: maxDraftBytes, Handle: update},
-		{Pattern: "DELETE " + path + "/{id}", Doc: "Delete an intention by its ID", Checks: write, Handle: deleteByID},
+		{Pattern: "PUT " + path + "/{id}", Doc: "Replace an intention by its ID", Checks: write, Global: true, MaxBody: maxDraftBytes, Handle: update},
+		{Pattern: "DELETE " + path + "/{id}", Doc: "Delete an intention by its ID", Checks: write, Global: true, Handle: deleteByID},
 	}
 }
 

@@ -1,0 +1,109 @@
+package identity
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/replica"
+	"muster/internal/route"
+	"muster/internal/store"
+)
+
+const (
+	globalRightsPath = "/v1/muster/server/rights"
+	primaryPatience  = 2 * time.Second
+)
+
+// The Consul API's policies, roles and tokens hold in every datacenter, except for Local tokens.
+func init() {
+	replica.Share(policies, 0, func(p *Policy) *Policy { return keep(p, p.API == Consul) })
+	replica.Share(roles, 1, func(r *Role) *Role { return keep(r, r.API == Consul) })
+	replica.Share(tokens, 2, func(t *Token) *Token { return keep(t, t.global()) })
+}
+
+func keep[R any](row *R, wanted bool) *R {
+	if wanted {
+		return row
+	}
+	return nil
+}
+
+func (t *Token) global() bool { return t.API == Consul && !t.Local }
+
+// IsLocal reports whether secret works in this datacenter only. It is for a server.
+func (s *Service) IsLocal(secret acl.Secret) bool {
+	t := tokenWithSecret(s.state(), secret)
+	return t != nil && !t.global() || secret == s.Slots.Get(RecoverySlot)
+}
+
+// global marks a route as writing what the primary datacenter owns.
+func global(rt route.Route) route.Route {
+	rt.Global = true
+	return rt
+}
+
+// unlessLocal sends a write to the primary, unless the token that it names or makes is a local one.
+func unlessLocal(handle handler) handler {
+	return func(r *route.Request) (any, error) {
+		var asked struct{ Local bool }
+		if t := tokens.Get(r.State, r.PathValue("id")); t != nil {
+			asked.Local = !t.global()
+		} else if body, err := r.Bytes(); err == nil && r.PathValue("id") == "" {
+			_ = json.Unmarshal(body, &asked) // the handler, here or there, names the fault
+		}
+		if err := r.CheckPrimary(); err != nil && !asked.Local {
+			return nil, err
+		}
+		return handle(r)
+	}
+}
+
+// closeBootstrap keeps anyone from making themselves a manager of a secondary, as Nomad's API would allow.
+var closeBootstrap = store.NewCommand("acl-close-bootstrap", func(tx *store.Tx, _ struct{}) (struct{}, error) {
+	if state := bootstrapOf(tx.Snapshot); state.ResetIndex == 0 {
+		state.ResetIndex = tx.Index
+		bootstraps.Put(tx, &state)
+	}
+	return struct{}{}, nil
+})
+
+var globalRightsRoute = route.Route{
+	Pattern: "GET " + globalRightsPath, Doc: "Read the rules that the request's global token has in the datacenter `?in`", Node: true, Federal: true,
+	Handle: func(r *route.Request) (any, error) {
+		t, err := liveToken(r.State, r.Secret(), time.Now())
+		if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
+			return finding{Unknown: unknown}, nil
+		} else if !t.global() {
+			return finding{Unknown: &route.UnknownTokenError{Accessor: t.AccessorID, Reason: "the token is local to the primary datacenter"}}, nil
+		}
+		return finding{Rights: t.Rights(r.State, r.Query.Get("in"))}, nil
+	},
+}
+
+// askPrimary has the last word on a secret that a secondary does not know: its token
+// may be newer than the copy. Without the primary, the copy's word stands if there is one.
+func (r *Resolver) askPrimary(ctx context.Context, state *store.Snapshot, secret acl.Secret, unknown *route.UnknownTokenError) (found finding, _ error) {
+	if r.primary == nil || strings.Count(secret.Reveal(), ".") == 2 { // a workload's JWT is of this datacenter
+		return finding{Unknown: unknown}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, primaryPatience)
+	defer cancel()
+	link, err := r.primary()
+	if err == nil {
+		_, err = link.Call(ctx, route.Call{Method: http.MethodGet, Path: globalRightsPath + "?in=" + url.QueryEscape(r.datacenter), Token: secret}, &found)
+	}
+	switch {
+	case err == nil:
+		found.Rights.Index, found.Rights.Volatile = state.Floor(), true // the primary's indexes mean nothing here
+		return found, nil
+	case replica.Begun(state):
+		return finding{Unknown: unknown}, nil
+	}
+	return found, route.Errorf(http.StatusInternalServerError, "The token could not be checked: this datacenter has no copy of the primary's tokens yet, and cannot ask it (%v)", err)
+}
