@@ -188,7 +188,7 @@ func TestFaultsNameFileLineAndCause(t *testing.T) {
 		`bootstrap_expect = 3`:                                                   "cannot be above 1 with bootstrap",
 		`retry_join_ec2 { secret_access_key = "s3cret" }`:                        "needs both tag_key and tag_value",
 		`retry_join = ["secret_access_key=s3cret"]`:                              "must start with exec= or name a provider=",
-		`primary_datacenter = "dc2"`:                                             "Muster serves one datacenter",
+		`primary_datacenter = "d.c"`:                                             "primary_datacenter must be 1 to 63",
 		`retry_join = ["provider=gce secret_access_key=s3cret"]`:                 "provider=gce is not supported",
 		`encrypt = "s3cret"`:                                                     "16, 24 or 32 bytes",
 		`acl { tokens { agent = s3cret } }`:                                      "double quotes",
@@ -231,7 +231,7 @@ func TestBadArguments(t *testing.T) {
 		"-data-dir d -bootstrap-expect 3":  "bootstrap_expect needs server = true",
 		"-dev -config-format yaml":         "hcl or json",
 		"-server -bind 127.0.0.1":          "data_dir is needed",
-		"-dev -segment a -join-wan a -dev": "start_join_wan is not supported",
+		"-dev -segment a -primary-gateway a -dev": "primary_gateways is not supported",
 	} {
 		if _, _, err := Load(strings.Fields(args)); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "s3cret") {
 			t.Errorf("%s: got %v, want %s", args, err, want)
