@@ -242,5 +242,5 @@ func (l *Local) Query(ctx context.Context, ask Ask, name string) (*Result, error
 		}
 	}
 	pool := l.pool(state, ask, caller, q.Service.Service, q.Service.Connect)
-	return &Result{q.Service.Service, q.Service.Execute(state, pool.instances, l.NodeName, caller.Authorizer), q.DNS, q.Service.Failover.Any()}, nil
+	return &Result{q.Service.Service, q.Service.Execute(state, pool.instances, l.NodeName, caller.Authorizer), q.DNS, q.Service.Failover.Any(), ""}, nil
 }

@@ -107,6 +107,7 @@ func (l *lookup) query(q question, n name) ([]item, error) {
 	if result == nil {
 		return nil, l.absent()
 	}
+	l.ask.Datacenter = cmp.Or(result.Datacenter, l.ask.Datacenter) // the targets are named for it
 	ttl, err := time.ParseDuration(result.DNS.TTL)
 	if err != nil { // it is unset
 		ttl = l.serviceTTL(strings.ToLower(result.Service))
@@ -163,7 +164,7 @@ func (l *lookup) target(e *endpoint, z zone, ttl time.Duration) (string, []wire.
 		return e.host, nil
 	}
 	label, at := e.target()
-	target := label + "." + cmp.Or(e.Node.Datacenter, l.datacenter) + "." + z.name
+	target := label + "." + cmp.Or(l.ask.Datacenter, l.datacenter) + "." + z.name
 	return target, at.records(target, wire.TypeANY, ttl)
 }
 
@@ -238,7 +239,9 @@ func (l *lookup) chase(host string, qtype uint16) []wire.RR {
 		return nil
 	}
 	if z, labels, ours := l.find(labelsOf(host)); ours {
+		asked := l.ask
 		answers, _ := l.answer(question{host, qtype, z}, labels)
+		l.ask = asked // the host may be in another datacenter than the records still to come
 		records := make([]wire.RR, len(answers))
 		for i, a := range answers {
 			records[i] = a.answer

@@ -116,15 +116,16 @@ func (r Remote) Reverse(ctx context.Context, ask Ask, address netip.Addr) (owner
 // Query implements Source.
 func (r Remote) Query(ctx context.Context, ask Ask, name string) (*Result, error) {
 	var result *struct {
-		Service string
-		Nodes   []catalog.Instance
-		DNS     query.DNS
+		Service    string
+		Nodes      []catalog.Instance
+		DNS        query.DNS
+		Datacenter string
 	}
 	err := r.get(ctx, ask, "/v1/query/"+url.PathEscape(name)+"/execute", nil, &result, func() bool { return result != nil && len(result.Nodes) > 0 })
 	if result == nil || err != nil {
 		return nil, err
 	}
-	return &Result{result.Service, result.Nodes, result.DNS, false}, nil
+	return &Result{result.Service, result.Nodes, result.DNS, false, result.Datacenter}, nil
 }
 
 // Nearest is the Source of a server: its own state while that is fresh enough, and otherwise the leader's.

@@ -39,8 +39,9 @@ type Owner struct{ Node, Service string }
 
 // A Result is the outcome of a prepared query.
 type Result struct {
-	Service   string
-	Instances []catalog.Instance // in the order to answer with
-	DNS       query.DNS
-	FailsOver bool // the query has other datacenters to try, which the source has not
+	Service    string
+	Instances  []catalog.Instance // in the order to answer with
+	DNS        query.DNS
+	FailsOver  bool   // the query has other datacenters to try, which the source has not
+	Datacenter string // of the instances, if that may not be the one that was asked
 }
