@@ -39,6 +39,8 @@ func managementToken(description string, secret acl.Secret) Token {
 type bootstrapping struct {
 	Token Token
 	Reset Reset
+	// Secondary leaves global tokens to the primary datacenter.
+	Secondary bool `cbor:",omitempty"`
 }
 
 func (b bootstrapping) allowed(s *store.Snapshot) error {
@@ -58,7 +60,7 @@ var bootstrap = store.NewCommand("acl-bootstrap", func(tx *store.Tx, b bootstrap
 		return nil, err
 	}
 	if b.Reset.RevokeManagement {
-		revokeManagement(tx)
+		revokeManagement(tx, b.Secondary)
 	}
 	state := bootstrapOf(tx.Snapshot)
 	state.ResetIndex = tx.Index
@@ -68,14 +70,14 @@ var bootstrap = store.NewCommand("acl-bootstrap", func(tx *store.Tx, b bootstrap
 
 // revokeManagement deletes the tokens that hold global-management or are of the
 // management type. The anonymous token, which must exist, loses the links.
-func revokeManagement(tx *store.Tx) {
+func revokeManagement(tx *store.Tx, secondary bool) {
 	isManagement := func(policyID string) bool { return policyID == GlobalManagementID }
 	manages := func(roleID string) bool {
 		role := roles.Get(tx.Snapshot, roleID)
 		return role != nil && slices.ContainsFunc(role.PolicyIDs, isManagement)
 	}
 	for _, t := range slices.Collect(tokens.Scan(tx.Snapshot, "")) {
-		if !t.isManagement() && !slices.ContainsFunc(t.PolicyIDs, isManagement) && !slices.ContainsFunc(t.RoleIDs, manages) {
+		if secondary && t.global() || !t.isManagement() && !slices.ContainsFunc(t.PolicyIDs, isManagement) && !slices.ContainsFunc(t.RoleIDs, manages) {
 			continue
 		}
 		if t.AccessorID != AnonymousAccessor {
@@ -103,7 +105,7 @@ func (s *Service) bootstrap(r *route.Request) (any, error) {
 
 // bootstrapWith stores the cluster's first token, whichever API it comes through.
 func (s *Service) bootstrapWith(r *route.Request, first Token) (*Token, error) {
-	b := bootstrapping{Token: first}
+	b := bootstrapping{Token: first, Secondary: s.config.Primary != nil}
 	var err error
 	if b.Reset, err = readReset(s.config.DataDir); err != nil {
 		s.config.Logger.Error("ACL bootstrap is refused until the reset file is mended or removed", "error", err)
@@ -118,6 +120,9 @@ func (s *Service) bootstrapWith(r *route.Request, first Token) (*Token, error) {
 		return nil, err
 	}
 	s.config.Logger.Info("ACL bootstrap completed", "accessor", t.AccessorID, "revoked_management", b.Reset.RevokeManagement)
+	if b.Secondary && b.Reset.RevokeManagement {
+		r.Warn("global management tokens still work: only the primary datacenter can revoke them")
+	}
 	if b.Reset != (Reset{}) {
 		if err := os.Remove(ResetPath(s.config.DataDir)); err != nil {
 			s.config.Logger.Warn("the used reset file could not be removed", "error", err)

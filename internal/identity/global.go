@@ -2,11 +2,10 @@ package identity
 
 import (
 	"context"
-	"encoding/json"
+	"crypto/subtle"
 	"errors"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	"muster/internal/acl"
@@ -39,7 +38,7 @@ func (t *Token) global() bool { return t.API == Consul && !t.Local }
 // IsLocal reports whether secret works in this datacenter only. It is for a server.
 func (s *Service) IsLocal(secret acl.Secret) bool {
 	t := tokenWithSecret(s.state(), secret)
-	return t != nil && !t.global() || secret == s.Slots.Get(RecoverySlot)
+	return t != nil && !t.global() || subtle.ConstantTimeCompare([]byte(secret), []byte(s.Slots.Get(RecoverySlot))) == 1
 }
 
 // global marks a route as writing what the primary datacenter owns.
@@ -54,10 +53,24 @@ func unlessLocal(handle handler) handler {
 		var asked struct{ Local bool }
 		if t := tokens.Get(r.State, r.PathValue("id")); t != nil {
 			asked.Local = !t.global()
-		} else if body, err := r.Bytes(); err == nil && r.PathValue("id") == "" {
-			_ = json.Unmarshal(body, &asked) // the handler, here or there, names the fault
+		} else if r.PathValue("id") == "" {
+			_ = r.DecodeOptional(&asked) // the handler, here or there, names the fault
 		}
 		if err := r.CheckPrimary(); err != nil && !asked.Local {
+			return nil, err
+		}
+		return handle(r)
+	}
+}
+
+// unlessLocalSecret is unlessLocal for the legacy API, which names a token by its secret and makes only global ones.
+func unlessLocalSecret(handle handler) handler {
+	return func(r *route.Request) (any, error) {
+		named := struct{ ID string }{r.PathValue("secret")}
+		if named.ID == "" {
+			_ = r.DecodeOptional(&named) // the handler names the fault
+		}
+		if t, err := tokenWithSecret(r.State, acl.Secret(named.ID)), r.CheckPrimary(); err != nil && (t == nil || t.global()) {
 			return nil, err
 		}
 		return handle(r)
@@ -76,6 +89,10 @@ var closeBootstrap = store.NewCommand("acl-close-bootstrap", func(tx *store.Tx, 
 var globalRightsRoute = route.Route{
 	Pattern: "GET " + globalRightsPath, Doc: "Read the rules that the request's global token has in the datacenter `?in`", Node: true, Federal: true,
 	Handle: func(r *route.Request) (any, error) {
+		// Anyone can bootstrap a primary that has started anew, so its tokens count only once it is adopted.
+		if copied := r.Query.Get("lineage"); copied != "" && copied != replica.Lineage(r.State) {
+			return finding{Unknown: &route.UnknownTokenError{Reason: "no token here has that secret, and the primary datacenter has lost the data that they were copied from"}}, nil
+		}
 		t, err := liveToken(r.State, r.Secret(), time.Now())
 		if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
 			return finding{Unknown: unknown}, nil
@@ -89,14 +106,16 @@ var globalRightsRoute = route.Route{
 // askPrimary has the last word on a secret that a secondary does not know: its token
 // may be newer than the copy. Without the primary, the copy's word stands if there is one.
 func (r *Resolver) askPrimary(ctx context.Context, state *store.Snapshot, secret acl.Secret, unknown *route.UnknownTokenError) (found finding, _ error) {
-	if r.primary == nil || strings.Count(secret.Reveal(), ".") == 2 { // a workload's JWT is of this datacenter
+	// With an accessor, the copy has the token and knows its fault. A workload's JWT is of this datacenter.
+	if r.primary == nil || unknown.Accessor != "" || looksLikeJWT(secret) {
 		return finding{Unknown: unknown}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, primaryPatience)
 	defer cancel()
 	link, err := r.primary()
 	if err == nil {
-		_, err = link.Call(ctx, route.Call{Method: http.MethodGet, Path: globalRightsPath + "?in=" + url.QueryEscape(r.datacenter), Token: secret}, &found)
+		query := url.Values{"in": {r.datacenter}, "lineage": {replica.Lineage(state)}}
+		_, err = link.Call(ctx, route.Call{Method: http.MethodGet, Path: globalRightsPath + "?" + query.Encode(), Token: secret}, &found)
 	}
 	switch {
 	case err == nil:

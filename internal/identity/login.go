@@ -37,7 +37,7 @@ func (s *Service) loginRoutes() []route.Route {
 		writing("PUT /v1/acl/auth-method", "Create an auth method", writeMethod),
 		read("GET /v1/acl/auth-method/{id}", "Read an auth method", readMethod),
 		writing("PUT /v1/acl/auth-method/{id}", "Update an auth method", writeMethod),
-		writing("DELETE /v1/acl/auth-method/{id}", "Delete an auth method, with its binding rules and tokens", deleting(deleteMethod)),
+		writing("DELETE /v1/acl/auth-method/{id}", "Delete an auth method, with its binding rules and tokens", removeMethod),
 
 		read("GET /v1/acl/binding-rules", "List binding rules (`?authmethod`)", listBindings),
 		writing("PUT /v1/acl/binding-rule", "Create a binding rule", s.writeBinding),

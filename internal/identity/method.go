@@ -44,8 +44,14 @@ var putMethod = store.NewCommand("acl-auth-method-put", func(tx *store.Tx, w wri
 	return &w.Row, nil
 })
 
-// deleteMethod takes its binding rules and its tokens with it.
-var deleteMethod = store.NewCommand("acl-auth-method-delete", func(tx *store.Tx, name string) (bool, error) {
+// A method takes its binding rules and its tokens with it. In a secondary
+// datacenter, global tokens come from the primary's method of that name, and stay.
+var (
+	deleteMethod          = store.NewCommand("acl-auth-method-delete", func(tx *store.Tx, name string) (bool, error) { return dropMethod(tx, name, false) })
+	deleteSecondaryMethod = store.NewCommand("acl-auth-method-delete-secondary", func(tx *store.Tx, name string) (bool, error) { return dropMethod(tx, name, true) })
+)
+
+func dropMethod(tx *store.Tx, name string, secondary bool) (bool, error) {
 	if methods.Delete(tx, name) == nil {
 		return false, route.NotFound("Cannot find auth method to delete")
 	}
@@ -53,10 +59,19 @@ var deleteMethod = store.NewCommand("acl-auth-method-delete", func(tx *store.Tx,
 		bindings.Delete(tx, rule.ID)
 	}
 	for _, t := range slices.Collect(tokensByMethod.Find(tx.Snapshot, name)) {
-		tokens.Delete(tx, t.AccessorID)
+		if !secondary || !t.global() {
+			tokens.Delete(tx, t.AccessorID)
+		}
 	}
 	return true, nil
-})
+}
+
+func removeMethod(r *route.Request) (any, error) {
+	if r.CheckPrimary() != nil {
+		return deleting(deleteSecondaryMethod)(r)
+	}
+	return deleting(deleteMethod)(r)
+}
 
 func writeMethod(r *route.Request) (any, error) {
 	var body struct {

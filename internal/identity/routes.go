@@ -102,10 +102,10 @@ func (s *Service) objectRoutes() []route.Route {
 
 func legacyRoutes() []route.Route {
 	return []route.Route{
-		global(writing("PUT /v1/acl/create", "Create a legacy token", writeLegacy(false))),
-		global(writing("PUT /v1/acl/update", "Create or update a legacy token", writeLegacy(true))),
-		global(writing("PUT /v1/acl/clone/{secret...}", "Copy a token, named by its secret", cloneLegacy)),
-		global(writing("PUT /v1/acl/destroy/{secret...}", "Delete a token, named by its secret", destroyLegacy)),
+		writing("PUT /v1/acl/create", "Create a legacy token", unlessLocalSecret(writeLegacy(false))),
+		writing("PUT /v1/acl/update", "Create or update a legacy token", unlessLocalSecret(writeLegacy(true))),
+		writing("PUT /v1/acl/clone/{secret...}", "Copy a token, named by its secret", unlessLocalSecret(cloneLegacy)),
+		writing("PUT /v1/acl/destroy/{secret...}", "Delete a token, named by its secret", unlessLocalSecret(destroyLegacy)),
 		{Pattern: "GET /v1/acl/list", Doc: "List legacy and management tokens", Needs: aclWrite, Watch: watchRights, Handle: listLegacy},
 		{
 			Pattern: "GET /v1/acl/info/{secret...}", Doc: "Read a legacy token",

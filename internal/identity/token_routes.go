@@ -207,7 +207,7 @@ func readOwnToken(r *route.Request) (any, error) {
 		return nil, &route.UnknownTokenError{Reason: "the request carried no token"}
 	}
 	t, err := liveToken(r.State, r.Secret(), time.Now())
-	if elsewhere := r.CheckPrimary(); err != nil && elsewhere != nil && r.Identify() == nil { // it is newer than the copy
+	if elsewhere := r.CheckPrimary(); err != nil && elsewhere != nil && r.Identify() == nil && !r.Caller.Recovery { // it is newer than the copy
 		return nil, elsewhere
 	} else if err != nil {
 		return nil, err

@@ -33,6 +33,9 @@ func sourceOf(s *store.Snapshot) source {
 // Begun reports whether a secondary has had a whole copy.
 func Begun(s *store.Snapshot) bool { return sourceOf(s).Mark != 0 }
 
+// Lineage identifies the primary's data that the shared rows belong to. It is empty before the first copy.
+func Lineage(s *store.Snapshot) string { return sourceOf(s).Lineage }
+
 var found = store.NewCommand("replica.found", func(tx *store.Tx, lineage string) (string, error) {
 	if sourceOf(tx.Snapshot).Lineage == "" {
 		sources.Put(tx, &source{Lineage: lineage})
