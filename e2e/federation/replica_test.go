@@ -65,8 +65,10 @@ func TestTokensAndPoliciesHoldOnlyWhereTheyShould(t *testing.T) {
 
 	web.Do(root, "DELETE", "/v1/acl/token/"+global.AccessorID, nil).Want(http.StatusOK)
 	web.Do(global.SecretID, "PUT", "/v1/kv/app/x", "x").Want(http.StatusForbidden)
-	if feed := dc1.Do(root, "GET", "/v1/muster/replica", nil).Want(http.StatusOK).Body; strings.Contains(feed, "PRIVATE KEY") {
-		t.Error("the feed holds a key")
+	var feed struct{ Parts []struct{ Rows [][]byte } }
+	dc1.Do(root, "GET", "/v1/muster/replica", nil).Into(&feed)
+	if rows := fmt.Sprintf("%s", feed); strings.Contains(rows, "PRIVATE KEY") || !strings.Contains(rows, "BEGIN CERTIFICATE") {
+		t.Error("the feed must hold the root, and not its key")
 	}
 }
 

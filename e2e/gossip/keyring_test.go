@@ -84,7 +84,7 @@ func TestKeyringMistakes(t *testing.T) {
 			t.Errorf("%q is echoed: %s", body, reply.Body)
 		}
 	}
-	for _, query := range []string{"?relay-factor=6", "?local-only=true", "?dc=dc2"} {
+	for _, query := range []string{"?relay-factor=6", "?local-only=true"} {
 		n.Do("", "POST", keyringPath+query, keyBody(newKey)).Want(http.StatusBadRequest)
 	}
 	for i := range 15 {

@@ -29,8 +29,8 @@ func Routes(service *identity.Service, tracker *Tracker) []route.Route {
 	a, aclRead := api{service, tracker}, []acl.Need{acl.ACLRead.Need()}
 	const own = "it tells the caller only what its own requests would"
 	return []route.Route{
-		{Pattern: "GET " + Prefix + "self", Doc: "Say whom the request runs as", Public: own, Local: true, Handle: a.self},
-		{Pattern: "PUT " + Prefix + "check", Doc: "Ask which of some needs the caller holds, and of the others why not", Public: own, Local: true, Handle: check},
+		{Pattern: "GET " + Prefix + "self", Doc: "Say whom the request runs as", Public: own, Local: true, Roams: true, Handle: a.self},
+		{Pattern: "PUT " + Prefix + "check", Doc: "Ask which of some needs the caller holds, and of the others why not", Public: own, Local: true, Roams: true, Handle: check},
 		{Pattern: "GET " + Prefix + "holder/{accessor}", Doc: "Read all the rules that a token holds", Needs: aclRead, Handle: a.holder},
 		{Pattern: "PUT " + Prefix + "who-can", Doc: "List the tokens that hold a need", Needs: aclRead, Handle: a.whoCan},
 		{Pattern: "GET " + Prefix + "usage", Doc: "List the tokens, with when each was last used", Needs: aclRead, Handle: a.listUse},

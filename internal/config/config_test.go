@@ -223,14 +223,14 @@ func TestFaultsNameFileLineAndCause(t *testing.T) {
 
 func TestBadArguments(t *testing.T) {
 	for args, want := range map[string]string{
-		"-dev -http-port x":                "-http-port: ports.http: expected a whole number",
-		"-dev -auto-reload-config":         "-auto-reload-config: auto_reload_config is not supported",
-		"-dev -encrypt = s3cret":           "argument 4 is not a flag",
-		"-dev -config-file absent.hcl":     "absent.hcl",
-		"-data-dir d -bootstrap":           "bootstrap needs server = true",
-		"-data-dir d -bootstrap-expect 3":  "bootstrap_expect needs server = true",
-		"-dev -config-format yaml":         "hcl or json",
-		"-server -bind 127.0.0.1":          "data_dir is needed",
+		"-dev -http-port x":                       "-http-port: ports.http: expected a whole number",
+		"-dev -auto-reload-config":                "-auto-reload-config: auto_reload_config is not supported",
+		"-dev -encrypt = s3cret":                  "argument 4 is not a flag",
+		"-dev -config-file absent.hcl":            "absent.hcl",
+		"-data-dir d -bootstrap":                  "bootstrap needs server = true",
+		"-data-dir d -bootstrap-expect 3":         "bootstrap_expect needs server = true",
+		"-dev -config-format yaml":                "hcl or json",
+		"-server -bind 127.0.0.1":                 "data_dir is needed",
 		"-dev -segment a -primary-gateway a -dev": "primary_gateways is not supported",
 	} {
 		if _, _, err := Load(strings.Fields(args)); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "s3cret") {

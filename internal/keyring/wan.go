@@ -90,13 +90,7 @@ func beyond(wan API, op cluster.KeyOp) func(*route.Request) (any, error) {
 		if wan.pool == nil {
 			return outcome(op, []listing{}), nil
 		}
-		all, err := wan.do(r, op)
-		if err != nil {
-			return nil, fmt.Errorf("in the WAN pool: %w", err)
-		}
-		for i := range all {
-			all[i].WAN = true
-		}
+		var all []listing // the WAN pool is everyone's, so it comes last, when each has accepted the token
 		for _, datacenter := range r.Datacenters()[1:] {
 			var theirs []listing
 			call, err := repeat(r, path, url.Values{"dc": {datacenter}, "lan": {""}})
@@ -108,6 +102,13 @@ func beyond(wan API, op cluster.KeyOp) func(*route.Request) (any, error) {
 			}
 			all = append(all, theirs...)
 		}
-		return outcome(op, all), nil
+		shared, err := wan.do(r, op)
+		if err != nil {
+			return nil, fmt.Errorf("in the WAN pool: %w", err)
+		}
+		for i := range shared {
+			shared[i].WAN = true
+		}
+		return outcome(op, append(shared, all...)), nil
 	}
 }

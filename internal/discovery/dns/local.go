@@ -120,6 +120,9 @@ func (l *Local) state(ctx context.Context, ask Ask) (*store.Snapshot, error) {
 
 // admit returns the state and then the caller, whose rights are so no older than the rows.
 func (l *Local) admit(ctx context.Context, ask Ask) (*store.Snapshot, route.Caller, error) {
+	if ask.Datacenter != "" {
+		return nil, route.Caller{}, errNoName
+	}
 	state, err := l.state(ctx, ask)
 	if err != nil {
 		return nil, route.Caller{}, err

@@ -151,7 +151,6 @@ func TestWhatAProxyCannotDoIsRefusedOrWarnedOf(t *testing.T) {
 		`"Proxy": {"Config": {"envoy_public_listener_json": "{}"}}`:                  "envoy_public_listener_json",
 		`"Proxy": {"Config": {"bind_port": "many"}}`:                                 "bind_port",
 		upstream(`"DestinationPeer": "p"`):                                           "DestinationPeer",
-		upstream(`"Datacenter": "dc2"`):                                              "Datacenter",
 		upstream(`"LocalBindPort": 0`):                                               "needs a LocalBindPort",
 		upstream(`"LocalBindPort": 1}, {"DestinationName": "x", "LocalBindPort": 1`): "two upstreams",
 	} {

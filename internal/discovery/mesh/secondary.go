@@ -22,7 +22,9 @@ import (
 const (
 	signDatacenterPath = "/v1/muster/ca/sign/datacenter"
 	intermediateTTL    = 365 * 24 * time.Hour // or three times LeafCertTTL; it is renewed at half
-	intermediateRetry  = 2 * time.Second
+	// The pause after a failure to get one grows from the first to the last.
+	firstIntermediateRetry = 500 * time.Millisecond
+	lastIntermediateRetry  = 30 * time.Second
 )
 
 func init() {
@@ -104,13 +106,14 @@ func (ca *CA) signDatacenter(r *route.Request) (any, error) {
 
 // keepIntermediate is a secondary's duty.
 func (ca *CA) keepIntermediate(ctx context.Context) error {
-	said := ""
+	said, pause := "", time.Duration(0)
 	return ca.Server.Repeat(ctx, func(state *store.Snapshot) (time.Time, error) {
 		root, held, now := activeRoot(state), intermediates.Get(state, ""), time.Now()
 		if root == nil {
 			return time.Time{}, nil
 		} else if held != nil && held.RootID == root.ID {
 			if half := held.ValidAfter.Add(held.ValidBefore.Sub(held.ValidAfter) / 2); now.Before(half) || !held.ValidBefore.Before(root.NotAfter) {
+				said, pause = "", 0
 				return now.Add(time.Hour), nil
 			}
 		}
@@ -118,7 +121,8 @@ func (ca *CA) keepIntermediate(ctx context.Context) error {
 			said = err.Error()
 			ca.Logger.Warn("cannot get an intermediate certificate from the primary datacenter, and will keep trying", "error", err)
 		}
-		return now.Add(intermediateRetry), nil
+		pause = min(max(2*pause, firstIntermediateRetry), lastIntermediateRetry)
+		return now.Add(pause), nil
 	}, roots.Topic())
 }
 

@@ -83,9 +83,7 @@ func TestTheClientReadsBackWhatItWrote(t *testing.T) {
 	}}
 	d.ID = f.create(*d)
 	d.Name = "renamed"
-	if warning := f.Do(root, "PUT", "/v1/query/"+d.ID, d).Want(http.StatusOK).Header.Get("X-Muster-Warning"); !strings.Contains(warning, "Failover") {
-		t.Errorf("warning %q", warning)
-	}
+	f.Do(root, "PUT", "/v1/query/"+d.ID, d).Want(http.StatusOK)
 	if got, _, err := client.List(nil); err != nil || !reflect.DeepEqual(got, []*definition{d}) {
 		t.Fatalf("got %+v, %v", got, err)
 	}

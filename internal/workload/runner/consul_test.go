@@ -176,7 +176,7 @@ func TestAnIdentityLogsInOnlyWhileItsAllocationLives(t *testing.T) {
 	}
 }
 
-func TestAnUpstreamInAnotherDatacenterFailsItsGroup(t *testing.T) {
+func TestAnUpstreamKeepsItsDatacenter(t *testing.T) {
 	t.Parallel()
 	s, c := startBoth(t)
 	for name, datacenter := range map[string]string{"near": "dc1", "far": "dc2"} {
@@ -195,7 +195,8 @@ func TestAnUpstreamInAnotherDatacenterFailsItsGroup(t *testing.T) {
 			}
 		}`, name, datacenter))
 	}
-	wantIn(t, story(s.ends("far", "failed"), "t"), `upstream "db" is in the datacenter "dc2"`)
+	s.listed(c, "far", 1)
+	wantIn(t, c.Do(agenttest.Root, "GET", "/v1/catalog/connect/far", nil).Body, `"DestinationName": "db"`, `"Datacenter": "dc2"`)
 	s.listed(c, "near", 1)
 }
 
