@@ -1,0 +1,104 @@
+package provider
+
+import (
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	consul "github.com/hashicorp/consul/api"
+
+	"muster/internal/acl"
+)
+
+type policy struct {
+	ID          string   `tfsdk:"id"`
+	Name        string   `tfsdk:"name"`
+	Description string   `tfsdk:"description"`
+	Rules       string   `tfsdk:"rules"`
+	Datacenters []string `tfsdk:"datacenters"`
+}
+
+var policyKind = aclKind(kind[policy]{
+	name:       "acl_policy",
+	attributes: attributes{"id": assignedText, "name": requiredName, "description": optionalText, "rules": requiredText, "datacenters": optionalSet},
+	global:     always[policy],
+
+	validate: (*policy).validate,
+	complete: func(m, _, old *policy) {
+		if old != nil && sameButForSpace(old.Rules, m.Rules) {
+			m.Rules = old.Rules
+		}
+	},
+	identify: func(m *policy, id string) error { m.ID = id; return nil },
+	read:     (*policy).read,
+	write:    (*policy).write,
+	remove:   func(m *policy, s site) error { return s.delete(aclPath("policy", m.ID)) },
+})
+
+// aclKind gives k the demands that policies, roles and tokens have in common.
+func aclKind[M any](k kind[M]) kind[M] {
+	k.toRead = func(*M) []demand { return all(acl.ACLRead.Need()) }
+	k.toRemove = func(*M) []demand { return all(acl.ACLWrite.Need()) }
+	k.toWrite = func(m, _ *M) []demand { return k.toRemove(m) }
+	return k
+}
+
+// aclPath returns the path of an object by its ID or, on import, its name. With neither it is the path that creates one.
+func aclPath(object, id string) string {
+	switch {
+	case id == "":
+		return "/v1/acl/" + object
+	case isUUID(id) || object == "token":
+		return "/v1/acl/" + object + "/" + url.PathEscape(id)
+	}
+	return "/v1/acl/" + object + "/name/" + url.PathEscape(id)
+}
+
+// known returns text, or nothing if it is unknown.
+func known(text string) string {
+	if isUnknown(text) {
+		return ""
+	}
+	return text
+}
+
+func parseRules(text string) (*acl.Policy, error) { return acl.Parse(acl.Source{}, acl.Consul, text) }
+
+func (m *policy) validate() ([]string, error) {
+	parsed, err := parseRules(known(m.Rules))
+	if err != nil {
+		return nil, fmt.Errorf("rules: %w", err)
+	}
+	return parsed.Warnings, nil
+}
+
+// sameButForSpace reports whether two texts differ only in white space that has no meaning.
+// It has some inside a name, and at the end of a comment.
+func sameButForSpace(a, b string) bool {
+	squeeze := func(text string) string { return strings.Join(strings.Fields(strings.TrimPrefix(text, "\uFEFF")), "") }
+	if squeeze(a) != squeeze(b) {
+		return false
+	}
+	first, badFirst := parseRules(a)
+	second, badSecond := parseRules(b)
+	return badFirst == nil && badSecond == nil && slices.EqualFunc(first.Rules, second.Rules, func(x, y *acl.Rule) bool {
+		return x.Resource == y.Resource && x.Match == y.Match && x.Name == y.Name && x.Deny == y.Deny && slices.Equal(x.Grants, y.Grants)
+	})
+}
+
+func (m *policy) read(s site) error {
+	var stored consul.ACLPolicy
+	if err := s.get(aclPath("policy", m.ID), &stored); err != nil {
+		return err
+	}
+	*m = policy{stored.ID, stored.Name, stored.Description, stored.Rules, distinct(stored.Datacenters)}
+	return nil
+}
+
+func (m *policy) write(s site, _ *policy) error {
+	p := consul.ACLPolicy{Name: m.Name, Description: m.Description, Rules: m.Rules, Datacenters: m.Datacenters}
+	err := s.put(aclPath("policy", known(m.ID)), p, &p)
+	m.ID = p.ID
+	return err
+}

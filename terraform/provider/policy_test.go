@@ -1,0 +1,19 @@
+package provider
+
+import "testing"
+
+func TestOnlyMeaninglessSpaceIsIgnored(t *testing.T) {
+	const rules = "# keys\nkey \"a b\" { policy = \"read\" }"
+	for other, want := range map[string]bool{
+		"\uFEFF#keys\r\n\r\nkey \"a b\" {\r\n\tpolicy=\"read\"\r\n}\r\n": true,
+		"# keys\nkey \"a  b\" { policy = \"read\" }":                     false,
+		"# keys key \"a b\" { policy = \"read\" }":                       false,
+		"# a key\nkey \"a b\" { policy = \"read\" }":                     false,
+		"# keys\nk ey \"a b\" { policy = \"read\" }":                     false,
+		unknown: false,
+	} {
+		if got := sameButForSpace(rules, other); got != want {
+			t.Errorf("sameButForSpace(%q, %q) = %v, want %v", rules, other, got, want)
+		}
+	}
+}

@@ -1,0 +1,117 @@
+package provider
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	consul "github.com/hashicorp/consul/api"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
+
+	"muster/internal/acl"
+)
+
+type token struct {
+	ID          string   `tfsdk:"id"`
+	Datacenter  string   `tfsdk:"datacenter"`
+	AccessorID  string   `tfsdk:"accessor_id"`
+	SecretID    string   `tfsdk:"secret_id"`
+	Description string   `tfsdk:"description"`
+	Roles       []string `tfsdk:"roles"`
+	Local       bool     `tfsdk:"local"`
+	Expiration  string   `tfsdk:"expiration_time"`
+	grants
+}
+
+type sentToken struct {
+	AccessorID, SecretID, Name, Description string
+
+	Roles          []consul.ACLLink
+	Local          bool
+	ExpirationTime time.Time `json:",omitzero"`
+	sentGrants
+}
+
+var tokenKind = aclKind(kind[token]{
+	name: "acl_token",
+	attributes: attributes{
+		"id": assignedText, "datacenter": defaultedName, "description": optionalText, "policies": optionalSet, "roles": optionalSet,
+		"local": optionalSwitch, "expiration_time": optionalText,
+		"accessor_id": schema.StringAttribute{Optional: true, Computed: true, Validators: notEmpty, PlanModifiers: kept},
+		"secret_id":   schema.StringAttribute{Computed: true, Sensitive: true, PlanModifiers: kept},
+	},
+	blocks:     grantBlocks,
+	replacedBy: []string{"accessor_id", "local", "expiration_time"},
+	datacenter: func(m *token) *string { return &m.Datacenter },
+	global:     func(m *token) bool { return !m.Local },
+
+	validate: func(m *token) ([]string, error) {
+		_, err := m.expiry()
+		return nil, err
+	},
+	complete: func(m, _, old *token) {
+		if at, _ := m.expiry(); old != nil && !at.IsZero() && old.expiresAt(at) {
+			m.Expiration = old.Expiration
+		}
+	},
+	vet: func(m *token, _ site, _ *token) error {
+		if at, _ := m.expiry(); !at.IsZero() && at.Before(time.Now()) {
+			return fmt.Errorf("the expiration_time %s has passed", m.Expiration)
+		}
+		return nil
+	},
+	identify: func(m *token, id string) error { m.ID = id; return nil },
+	read:     (*token).read,
+	write:    (*token).write,
+	remove:   func(m *token, s site) error { return s.delete(aclPath("token", m.ID)) },
+})
+
+// expiry is zero for a token that never expires, and while it is unknown.
+func (m *token) expiry() (at time.Time, err error) {
+	if known(m.Expiration) != "" && at.UnmarshalText([]byte(m.Expiration)) != nil {
+		err = errors.New(`expiration_time must be a time such as "2030-01-31T12:00:00Z"`)
+	}
+	return at, err
+}
+
+func (m *token) expiresAt(at time.Time) bool {
+	own, _ := m.expiry()
+	return own.Equal(at)
+}
+
+func (m *token) read(s site) error {
+	var stored sentToken
+	if err := s.get(aclPath("token", m.ID), &stored); err != nil {
+		return err
+	}
+	m.AccessorID, m.Description, m.Local, m.Roles = stored.AccessorID, stored.Description, stored.Local, spellLinks(stored.Roles, m.Roles, byName)
+	m.update(stored.sentGrants, byName)
+	if stored.SecretID != acl.Hidden { // as it is without acl:write
+		m.SecretID = stored.SecretID
+	}
+	if stored.ExpirationTime.IsZero() {
+		m.Expiration = ""
+	} else if !m.expiresAt(stored.ExpirationTime) {
+		m.Expiration = stored.ExpirationTime.Format(time.RFC3339Nano)
+	}
+	return nil
+}
+
+func (m *token) write(s site, old *token) error {
+	var stored sentToken
+	target := aclPath("token", known(m.ID))
+	at, err := m.expiry()
+	if err == nil && old != nil { // its name has no attribute, and stays
+		err = s.get(target, &stored)
+	}
+	if err != nil {
+		return err
+	}
+	err = s.put(target, sentToken{
+		AccessorID: known(m.AccessorID), Name: stored.Name, Description: m.Description, Roles: links(m.Roles), Local: m.Local, ExpirationTime: at, sentGrants: m.sent(),
+	}, &stored)
+	if old == nil {
+		m.ID, m.AccessorID, m.SecretID = stored.AccessorID, stored.AccessorID, stored.SecretID
+	}
+	return err
+}
