@@ -116,7 +116,9 @@ func TestAnyAgentReachesAnotherDatacenter(t *testing.T) {
 		t.Fatal(err)
 	}
 	has(t, web.Do(app, "GET", "/v1/kv/app/x?dc=dc2", nil).Want(http.StatusInternalServerError).Body, "dc2")
-	agenttest.Eventually(t, "gossip's verdict", func() bool { return strings.Contains(dc1.Do(app, "GET", "/v1/kv/app/x?dc=dc2", nil).Body, "no server currently reachable") })
+	agenttest.Eventually(t, "gossip's verdict", func() bool {
+		return strings.Contains(dc1.Do(app, "GET", "/v1/kv/app/x?dc=dc2", nil).Body, "no server currently reachable")
+	})
 	has(t, dig(t, web, "db.service.dc2.consul.", dns.TypeA), "SERVFAIL")
 	dc1.Do(root, "PUT", "/v1/agent/force-leave/alpha.dc2?prune", nil).Want(http.StatusOK)
 	agenttest.Eventually(t, "dc2 to be forgotten", func() bool { return dc1.Do("", "GET", "/v1/catalog/datacenters", nil).Body == `["dc1"]` })
@@ -148,7 +150,9 @@ func TestOneJoinFederatesAllServersAndTheLeaderMayDie(t *testing.T) {
 	}
 	agenttest.Eventually(t, "dc2's next leader", func() bool { return dc1.Do("", "GET", "/v1/kv/a?dc=dc2&raw", nil).Body == "1" })
 	dc1.Do("", "PUT", "/v1/connect/intentions/exact?source=a&destination=b", `{"Action": "deny"}`).Want(http.StatusOK)
-	agenttest.Eventually(t, "the next leader to replicate", func() bool { return strings.Contains(dc2[(i+1)%3].Do("", "GET", "/v1/connect/intentions", nil).Body, "deny") })
+	agenttest.Eventually(t, "the next leader to replicate", func() bool {
+		return strings.Contains(dc2[(i+1)%3].Do("", "GET", "/v1/connect/intentions", nil).Body, "deny")
+	})
 }
 
 func TestUnderTLSAServerMustProveItsDatacenter(t *testing.T) {
@@ -164,7 +168,9 @@ func TestUnderTLSAServerMustProveItsDatacenter(t *testing.T) {
 	server(t, agenttest.ReservePorts(t), "dc2", "alpha", []agenttest.Ports{first}, secure("server.dc2.consul")...).AwaitCopy()
 	dc1.Do("", "PUT", "/v1/kv/a?dc=dc2", "1").Want(http.StatusOK)
 	server(t, agenttest.ReservePorts(t), "dc3", "alpha", []agenttest.Ports{first}, secure("client.dc3.consul")...)
-	agenttest.Eventually(t, "the refusal", func() bool { return strings.Contains(dc1.Do("", "PUT", "/v1/kv/a?dc=dc3", "1").Body, "lacks the name server.dc3.consul") })
+	agenttest.Eventually(t, "the refusal", func() bool {
+		return strings.Contains(dc1.Do("", "PUT", "/v1/kv/a?dc=dc3", "1").Body, "lacks the name server.dc3.consul")
+	})
 }
 
 func TestAGossipKeyIsRotatedEverywhere(t *testing.T) {

@@ -113,9 +113,10 @@ func TestTheCopyFollowsAnyChanges(t *testing.T) {
 		case 7:
 			awaitEqual(t, dc1, dc2)
 		}
-		if i%40 == 10 {
+		switch i % 40 {
+		case 10:
 			snapshot = dc1.Do(root, "GET", "/v1/snapshot", nil).Body
-		} else if i%40 == 35 {
+		case 35:
 			dc1.Do(root, "PUT", "/v1/snapshot", snapshot).Want(http.StatusOK)
 		}
 	}
