@@ -94,6 +94,9 @@ func Start(program config.Program, args []string, out io.Writer) (*Agent, error)
 	if err != nil {
 		return nil, err
 	}
+	if err := refuseForeignData(c); err != nil {
+		return nil, err
+	}
 	a := &Agent{program: program, args: args}
 	a.ctx, a.stop = context.WithCancelCause(context.Background())
 	if err := a.openLog(c, out); err != nil {

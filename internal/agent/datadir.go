@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,7 +25,7 @@ func (a *Agent) openDataDir(c *config.Config) (err error) {
 				return fmt.Errorf("client.alloc_dir: %w", err)
 			}
 		}
-		if err := os.MkdirAll(c.DataDir, 0o700); err != nil {
+		if err := cmp.Or(os.MkdirAll(c.DataDir, 0o700), os.WriteFile(filepath.Join(c.DataDir, ownMark), nil, 0o600)); err != nil {
 			return fmt.Errorf("data_dir: %w", err)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/cli/aclcmd"
 	"muster/internal/cli/command"
+	"muster/internal/cli/migrate"
 	"muster/internal/config"
 )
 
@@ -61,7 +62,7 @@ func commands(program string) *command.Command {
 		Examples: []string{"agent -dev", "kv put app/port 8080", "kv put -help"},
 		Sub: []*command.Command{
 			aclcmd.Command, catalogCommand, connectCommand, doctorCommand(command.Either), entryCommand, eventCommand, forceLeaveCommand, infoCommand, intentionCommand, joinCommand, keygenCommand, keyringCommand,
-			kvCommand, leaveCommand, lockCommand, aclcmd.Login, aclcmd.Logout, maintCommand, membersCommand, monitorCommand, operatorCommand,
+			kvCommand, leaveCommand, lockCommand, aclcmd.Login, aclcmd.Logout, maintCommand, membersCommand, migrate.Command, monitorCommand, operatorCommand,
 			reloadCommand, rttCommand, servicesCommand, snapshotCommand(command.Cluster), tlsCommand(consulNames), validateCommand, versionCommand, watchCommand,
 		},
 	}

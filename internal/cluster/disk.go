@@ -77,7 +77,7 @@ func claim(dir string) error {
 		return err
 	}
 	if _, err := os.Stat(filepath.Join(dir, "raft.db")); err == nil {
-		return fmt.Errorf("%s holds a Raft log that Muster did not write: give Muster a data_dir of its own", dir)
+		return fmt.Errorf("%s holds a Raft log that Muster did not write: give Muster a data_dir of its own, and copy the data with `muster migrate`", dir)
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err

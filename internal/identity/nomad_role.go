@@ -90,7 +90,7 @@ func writeNomadRole(r *route.Request) (any, error) {
 	if err := r.Decode(&body); err != nil {
 		return nil, err
 	}
-	id := cmp.Or(r.PathValue("id"), body.ID)
+	id := cmp.Or(r.PathValue("id"), importedID(r), body.ID)
 	switch {
 	case body.ID != "" && body.ID != id:
 		return nil, route.BadRequest("ACL role ID does not match request path")
@@ -106,7 +106,7 @@ func writeNomadRole(r *route.Request) (any, error) {
 		return nil, err
 	}
 	row := Role{API: Nomad, ID: cmp.Or(id, uuid.NewString()), Name: body.Name, Description: body.Description, PolicyNames: names}
-	role, err := putNomadRole.Run(r.Context(), r, write[Role]{row, id != ""})
+	role, err := putNomadRole.Run(r.Context(), r, write[Role]{row, id != importedID(r)})
 	if err != nil {
 		return nil, err
 	}

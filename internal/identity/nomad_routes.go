@@ -79,6 +79,7 @@ func (s *Service) NomadRoutes() []route.Route {
 			Public: "the secret in the body is the credential", MaxBody: 4 << 10, Handle: s.exchangeOneTime,
 		},
 	}
+	routes = append(routes, s.nomadImportRoutes()...)
 	if !s.config.Enabled {
 		for i, rt := range routes {
 			routes[i].Local, routes[i].Watch = true, nil

@@ -125,6 +125,8 @@ func (p *Policy) reply() policyReply {
 func targetID(r *route.Request, inBody string) (id string, update bool, err error) {
 	id = r.PathValue("id")
 	switch {
+	case importedID(r) != "":
+		return importedID(r), false, nil
 	case id == "" && inBody != "":
 		return "", false, route.BadRequest("Cannot specify the ID when creating: the server picks it")
 	case id == "":

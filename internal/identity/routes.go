@@ -16,7 +16,7 @@ type handler = func(*route.Request) (any, error)
 
 // Routes returns the ACL API and the route that fills the agent's token slots.
 func (s *Service) Routes() []route.Route {
-	routes := slices.Concat(s.systemRoutes(), s.objectRoutes(), s.loginRoutes(), legacyRoutes())
+	routes := slices.Concat(s.systemRoutes(), s.objectRoutes(), s.loginRoutes(), legacyRoutes(), s.importRoutes())
 	if !s.config.Enabled {
 		for i := range routes {
 			routes[i].Local, routes[i].Global, routes[i].Watch = true, false, nil

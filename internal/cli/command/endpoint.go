@@ -131,10 +131,20 @@ func Status(err error) int {
 	return failure.Code
 }
 
-func (e *Endpoint) exchange(method, path string, body []byte) (http.Header, []byte, error) {
+// NewEndpoint returns the API at base, for a command that talks to a second cluster.
+func NewEndpoint(nomad bool, base, token string, transport http.RoundTripper) *Endpoint {
+	header := http.Header{tokenHeader: {token}}
+	if nomad {
+		header = http.Header{"X-Nomad-Token": {token}}
+	}
+	return &Endpoint{Nomad: nomad, base: base, header: header, web: &http.Client{Transport: transport, CheckRedirect: checkRedirect}}
+}
+
+// Open sends body as it is, and returns the reply unread, whatever its status.
+func (e *Endpoint) Open(method, path string, body []byte) (*http.Response, error) {
 	request, err := http.NewRequest(method, e.base+path, bytes.NewReader(body))
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if query := request.URL.Query(); e.Datacenter != "" {
 		query.Set(map[bool]string{false: "dc", true: "region"}[e.Nomad], e.Datacenter)
@@ -146,7 +156,11 @@ func (e *Endpoint) exchange(method, path string, body []byte) (http.Header, []by
 	if password, ok := e.auth.Password(); ok {
 		request.SetBasicAuth(e.auth.Username(), password)
 	}
-	response, err := e.web.Do(request)
+	return e.web.Do(request)
+}
+
+func (e *Endpoint) exchange(method, path string, body []byte) (http.Header, []byte, error) {
+	response, err := e.Open(method, path, body)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -24,7 +24,7 @@ func Routes(datacenter string, resolver route.Resolver, recorder route.Recorder)
 	writes := []acl.Permission{acl.QueryWrite, acl.SessionWrite}
 	reads := []acl.Permission{acl.QueryRead, acl.ACLWrite}
 	watch := route.Watching(queries.Topic())
-	return []route.Route{{
+	return []route.Route{importRoute, {
 		Pattern: "POST /v1/query", Doc: "Create a prepared query",
 		Sometimes: writes, MaxBody: maxDefinition, Handle: create,
 	}, {

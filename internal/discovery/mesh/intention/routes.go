@@ -34,6 +34,7 @@ func Routes(allowByDefault bool) []route.Route {
 		{Pattern: "GET " + path + "/{id}", Doc: "Read an intention by its ID", Checks: read, Watch: all, Handle: get},
 		{Pattern: "PUT " + path + "/{id}", Doc: "Replace an intention by its ID", Checks: write, Global: true, MaxBody: maxDraftBytes, Handle: update},
 		{Pattern: "DELETE " + path + "/{id}", Doc: "Delete an intention by its ID", Checks: write, Global: true, Handle: deleteByID},
+		importRoute,
 	}
 }
 

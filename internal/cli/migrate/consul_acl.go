@@ -1,0 +1,216 @@
+package migrate
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/identity"
+)
+
+type policy struct {
+	ID, Name, Description, Rules string
+	Datacenters                  []string
+}
+
+type grants struct {
+	Policies []identity.Link
+	identity.Identities
+}
+
+type role struct {
+	ID, Name, Description string
+	grants
+}
+
+type token struct {
+	AccessorID, SecretID, Name, Description, Rules, AuthMethod string
+	grants
+	Roles          []identity.Link
+	Local, Legacy  bool
+	ExpirationTime time.Time `json:",omitzero"`
+}
+
+// consulACL carries what the Consul API's tokens are made of, each kind before those that link to it.
+type consulACL struct {
+	*migration
+	from, to standing
+	policies kind[policy]
+	roles    kind[role]
+	methods  kind[method]
+}
+
+func (c *consulACL) steps() []step {
+	c.policies = kind[policy]{
+		name: "policy", key: func(p policy) string { return p.ID }, label: func(p policy) string { return p.Name },
+		list: func(s *side) ([]policy, error) {
+			all, err := getEach(s, "/v1/acl/policies", func(p policy) string { return aclPath("policy", p.ID) })
+			return slices.DeleteFunc(all, func(p policy) bool { return p.ID == identity.GlobalManagementID || p.ID == identity.GlobalReadOnlyID }), err
+		},
+		obstacle: func(p policy) string { return cmp.Or(unparsed(acl.Consul, p.Rules), c.outOfScope(p.Datacenters)) },
+		write:    func(p policy, had *policy) error { return c.putByID("policy", p.ID, had != nil, p) },
+	}
+	c.roles = kind[role]{
+		name: "role", key: func(r role) string { return r.ID }, label: func(r role) string { return r.Name },
+		list: func(s *side) ([]role, error) {
+			all, err := get[[]role](s, "/v1/acl/roles")
+			for _, r := range all {
+				byID(r.Policies)
+			}
+			return all, err
+		},
+		obstacle: func(r role) string { return c.unsound(r.grants) },
+		write:    func(r role, had *role) error { return c.putByID("role", r.ID, had != nil, r) },
+	}
+	// A token is known by its secret, which is what its users hold.
+	tokens := &kind[token]{
+		name: "token", list: listTokens, key: func(t token) string { return t.SecretID },
+		label:    func(t token) string { return tokenLabel(t.AccessorID, t.Description) },
+		obstacle: c.tokenObstacle, compare: c.compareTokens, write: c.writeToken,
+		yields: func(_, had token) bool {
+			return had.AccessorID == identity.AnonymousAccessor && len(had.Roles) == 0 && differing(had.grants, grants{}) == ""
+		},
+		own: func(t token) bool { return t.AccessorID == c.to.token.AccessorID || t.AuthMethod != "" },
+	}
+	return append([]step{c.policies.step(c.migration), c.roles.step(c.migration), tokens.step(c.migration)}, c.loginSteps()...)
+}
+
+func aclPath(kind, id string) string { return "/v1/acl/" + kind + "/" + url.PathEscape(id) }
+
+// putByID replaces an ACL object, or creates it under the ID that it has in the source.
+func (m *migration) putByID(kind, id string, exists bool, body any) error {
+	if exists {
+		return m.target.put(aclPath(kind, id), body)
+	}
+	return m.target.put("/v1/muster/import/"+kind+"/"+url.PathEscape(id), body)
+}
+
+// byID sorts links and drops their names, which belong to the objects that they lead to.
+func byID(links []identity.Link) {
+	for i := range links {
+		links[i].Name = ""
+	}
+	slices.SortFunc(links, func(a, b identity.Link) int { return strings.Compare(a.ID, b.ID) })
+}
+
+func idsOf(links []identity.Link) (ids []string) {
+	for _, link := range links {
+		ids = append(ids, link.ID)
+	}
+	return ids
+}
+
+func tokenLabel(accessor, name string) string { return strings.TrimSpace(accessor + " " + name) }
+
+func unparsed(dialect acl.Dialect, rules string) string {
+	if _, err := acl.Parse(acl.Source{}, dialect, rules); err != nil {
+		return "its rules do not parse: " + complaint(err)
+	}
+	return ""
+}
+
+func holdsIn(datacenter string, only []string) bool {
+	return len(only) == 0 || slices.ContainsFunc(only, func(name string) bool { return strings.EqualFold(name, datacenter) })
+}
+
+// outOfScope objects to rules that would count on one side and not on the other.
+func (c *consulACL) outOfScope(datacenters []string) string {
+	if holdsIn(c.from.datacenter, datacenters) == holdsIn(c.to.datacenter, datacenters) {
+		return ""
+	}
+	return c.scopeObstacle()
+}
+
+func (c *consulACL) scopeObstacle() string {
+	return fmt.Sprintf("it holds in only one of the datacenters %s and %s: give the target the source's name", c.from.datacenter, c.to.datacenter)
+}
+
+func (c *consulACL) unsound(g grants) string {
+	if !slices.Equal(g.Sources(c.from.datacenter), g.Sources(c.to.datacenter)) {
+		return c.scopeObstacle()
+	}
+	return c.policies.holdsBack(idsOf(g.Policies)...)
+}
+
+func (t token) manages() bool { return slices.Contains(idsOf(t.Policies), identity.GlobalManagementID) }
+
+func listTokens(s *side) ([]token, error) {
+	all, err := getEach(s, "/v1/acl/tokens", func(t token) string {
+		if t.AccessorID == "" || t.SecretID != "" && !t.Legacy {
+			return ""
+		}
+		return aclPath("token", t.AccessorID)
+	})
+	if err != nil {
+		return nil, err
+	}
+	all = slices.DeleteFunc(all, func(t token) bool { return expired(t.ExpirationTime) })
+	var each []*token
+	for i := range all {
+		t := &all[i]
+		if t.SecretID == acl.Hidden {
+			return nil, fmt.Errorf("the %s hides secrets from this token: it needs acl:write", s.name)
+		}
+		byID(t.Policies)
+		byID(t.Roles)
+		t.ExpirationTime, each = t.ExpirationTime.UTC(), append(each, t)
+	}
+	return all, s.promoteManagers(each)
+}
+
+func expired(at time.Time) bool { return !at.IsZero() && at.Before(time.Now()) }
+
+// promoteManagers links each legacy management token to global-management, as Consul does in its own time.
+// Only the legacy API tells the type.
+func (s *side) promoteManagers(tokens []*token) error {
+	type entry struct{ ID, Type string }
+	var entries []entry
+	if slices.ContainsFunc(tokens, func(t *token) bool { return t.Legacy }) {
+		var err error
+		if entries, err = get[[]entry](s, "/v1/acl/list"); err != nil {
+			return err
+		}
+	}
+	for _, t := range tokens {
+		if t.Legacy && !t.manages() && slices.Contains(entries, entry{t.SecretID, "management"}) {
+			t.Policies, t.Rules = append(t.Policies, identity.Link{ID: identity.GlobalManagementID}), ""
+		}
+		t.Legacy = false
+	}
+	return nil
+}
+
+func (c *consulACL) tokenObstacle(t token) string {
+	switch {
+	case t.AccessorID == "":
+		return "it is a legacy token that the source has not given an accessor yet: run again"
+	case t.AuthMethod != "":
+		return "a login made it: its holder must log in again"
+	}
+	return cmp.Or(unparsed(acl.Legacy, t.Rules), c.unsound(t.grants), c.roles.holdsBack(idsOf(t.Roles)...))
+}
+
+func (c *consulACL) compareTokens(want, had token) string {
+	if want.AccessorID != had.AccessorID && want.manages() && had.manages() { // both were configured with one secret
+		c.note("the management token %s has the accessor %s in the target", want.AccessorID, had.AccessorID)
+		had.AccessorID, had.Description = want.AccessorID, want.Description
+	}
+	return differing(want, had)
+}
+
+func (c *consulACL) writeToken(t token, had *token) error {
+	if had == nil {
+		return c.target.put("/v1/muster/import/token", t)
+	}
+	if had.Rules != "" && t.Rules != had.Rules {
+		if err := c.target.put("/v1/acl/update", struct{ ID, Name, Rules string }{t.SecretID, t.Description, t.Rules}); err != nil {
+			return err
+		}
+	}
+	t.AccessorID = had.AccessorID // which cannot change
+	return c.target.put(aclPath("token", t.AccessorID), t)
+}

@@ -1,0 +1,120 @@
+package migrate
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"muster/internal/identity"
+	"muster/internal/identity/jwtauth"
+	"muster/internal/store"
+)
+
+// A method's Config is left as it came, since only that of the type jwt is known.
+type method struct {
+	identity.Method
+	Config          json.RawMessage
+	TokenNameFormat string
+}
+
+func (m method) parsed() (*identity.Method, error) {
+	config, err := jwtauth.ParseConfig(m.Config)
+	m.Method.Config = config
+	return &m.Method, err
+}
+
+func (c *consulACL) loginSteps() []step {
+	var sourceMethods []method
+	c.methods = kind[method]{
+		name: "auth method", key: func(m method) string { return m.Name },
+		list: func(s *side) ([]method, error) {
+			all, err := getEach(s, "/v1/acl/auth-methods", func(m method) string { return aclPath("auth-method", m.Name) })
+			if s == c.source {
+				sourceMethods = all
+			}
+			return all, err
+		},
+		obstacle: func(m method) string {
+			parsed, err := m.parsed()
+			if m.Type != "jwt" {
+				return fmt.Sprintf("Muster lacks the type %s", m.Type)
+			} else if parsed.Config.SchedulerKeys {
+				return "it trusts the keys of the source's own scheduler"
+			}
+			return complaint(err)
+		},
+		compare: func(want, had method) string {
+			a, _ := want.parsed()
+			b, _ := had.parsed()
+			return differing(a, b)
+		},
+		write: func(m method, had *method) error {
+			if had == nil {
+				return c.target.put("/v1/acl/auth-method", m)
+			}
+			return c.target.put(aclPath("auth-method", m.Name), m)
+		},
+	}
+	// A method's rules add up, and one may bring a deny. So all of them are carried, or none, and then it grants nothing.
+	var obstacles map[string]string
+	rules := &kind[identity.Binding]{
+		name: "binding rule", key: func(b identity.Binding) string { return b.ID },
+		label: func(b identity.Binding) string { return b.AuthMethod + "/" + b.ID },
+		list: func(s *side) ([]identity.Binding, error) {
+			all, err := get[[]identity.Binding](s, "/v1/acl/binding-rules")
+			if s == c.source {
+				obstacles = map[string]string{}
+				for _, b := range all {
+					obstacles[b.AuthMethod] = cmp.Or(obstacles[b.AuthMethod], c.ruleObstacle(b, sourceMethods))
+				}
+			}
+			return all, err
+		},
+		obstacle: func(b identity.Binding) string { return obstacles[b.AuthMethod] },
+		write: func(b identity.Binding, had *identity.Binding) error {
+			b.Stamp = store.Stamp{}
+			return c.putByID("binding-rule", b.ID, had != nil, b)
+		},
+	}
+	return []step{c.methods.step(c.migration), rules.step(c.migration)}
+}
+
+func (c *consulACL) ruleObstacle(b identity.Binding, methods []method) string {
+	at := slices.IndexFunc(methods, func(m method) bool { return m.Name == b.AuthMethod })
+	if held := c.methods.holdsBack(b.AuthMethod); held != "" || at < 0 {
+		return cmp.Or(held, "its auth method appeared during the run: run again")
+	}
+	parsed, _ := methods[at].parsed()
+	reason := complaint(b.CheckNames(parsed))
+	switch b.BindType {
+	case "policy":
+		reason = cmp.Or(reason, c.policies.holdsBack(boundBy(b.BindName, c.policies.astray)...))
+	case "role":
+		reason = cmp.Or(reason, c.roles.holdsBack(boundBy(b.BindName, c.roles.astray)...))
+	}
+	if reason == "" {
+		return ""
+	}
+	return fmt.Sprintf("a method's rules are carried together, and rule %s cannot be: %s", b.ID, reason)
+}
+
+var claim = regexp.MustCompile(`\$\{[^}]*\}`)
+
+// boundBy returns the keys of those names that bindName could become, whatever the claims.
+func boundBy(bindName string, names map[string]string) (keys []string) {
+	parts := claim.Split(bindName, -1)
+	for i, part := range parts {
+		parts[i] = regexp.QuoteMeta(part)
+	}
+	could, err := regexp.Compile("(?i)^" + strings.Join(parts, ".*") + "$")
+	for key, name := range names {
+		if err != nil || could.MatchString(name) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}

@@ -1,0 +1,220 @@
+package migrate
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// An object is named by its kind and its key. The key may be a secret.
+type object struct{ kind, key string }
+
+// A verdict is what a pass knows of one object of the source before it acts.
+type verdict struct {
+	object
+	name       string
+	present    bool   // in the target
+	difference string // from the target's
+	yielding   bool   // the target's is not one that a user would want kept
+	obstacle   string // why it cannot be carried
+}
+
+// settle counts or reports an object. It returns whether to write it now, and whether it is, or would be, as in the source.
+func (m *migration) settle(v verdict) (write, agrees bool) {
+	obstacle := cmp.Or(v.obstacle, m.refusals[v.object])
+	switch {
+	case v.obstacle == "" && v.present && v.difference == "":
+		if !m.writing {
+			m.report.tally(v.kind).Equal++
+		}
+		return false, true
+	case obstacle != "":
+		if v.present && !v.yielding {
+			obstacle += "; the target keeps the one that it has"
+		}
+		m.find(v.kind, v.name, notCarried, obstacle)
+		return false, false
+	case !v.present || v.yielding:
+		m.find(v.kind, v.name, missing, "it has changed or appeared since it was copied: run again")
+	case !m.overwrite:
+		m.find(v.kind, v.name, differs, "in "+v.difference+"; the target's is kept, and -overwrite would replace it")
+		return false, false
+	case m.dryRun:
+		m.find(v.kind, v.name, differs, "in "+v.difference+"; a run would replace the target's")
+	default:
+		m.find(v.kind, v.name, differs, "in "+v.difference+", even after copying; if the source is still changing, run again")
+	}
+	return m.writing, m.dryRun
+}
+
+// written takes the outcome of a write, and returns an error only if the migration must end.
+func (m *migration) written(v verdict, err error) error {
+	if words, ok := refusal(err); ok {
+		m.refusals[v.object] = words
+	} else if err != nil {
+		return fmt.Errorf("write %s %q: %w", v.kind, v.name, err)
+	} else if t := m.report.tally(v.kind); v.present {
+		t.Replaced++
+	} else {
+		t.Created++
+	}
+	return nil
+}
+
+func (m *migration) extra(kind, name string) {
+	m.find(kind, name, onlyInTarget, "it is kept; delete it there if the source has dropped it")
+}
+
+// A kind says how to carry objects that fit in memory all at once.
+type kind[T any] struct {
+	name  string
+	list  func(*side) ([]T, error)
+	key   func(T) string
+	write func(want T, had *T) error // had is nil if the target has none
+
+	// The rest is optional.
+	label    func(T) string           // the key by default
+	obstacle func(T) string           // why one cannot be carried
+	compare  func(want, had T) string // differing by default
+	yields   func(want, had T) bool   // had is as Muster made it, so replacing it needs no -overwrite
+	own      func(T) bool             // one in the target that is no difference if the source lacks it
+
+	// astray labels, by key, those that the two sides disagree on after the latest pass. What depends on one is held back.
+	astray map[string]string
+}
+
+func (k *kind[T]) step(m *migration) step {
+	if k.label == nil {
+		k.label = k.key
+	}
+	if k.compare == nil {
+		k.compare = differing[T]
+	}
+	return func() error { return k.pass(m) }
+}
+
+func (k *kind[T]) pass(m *migration) error {
+	wanted, err := k.list(m.source)
+	if err != nil {
+		return fmt.Errorf("read each %s: %w", k.name, err)
+	}
+	present, err := k.list(m.target)
+	if err != nil {
+		return fmt.Errorf("read each %s: %w", k.name, err)
+	}
+	unmatched := map[string]*T{}
+	for i, had := range present {
+		unmatched[k.key(had)] = &present[i]
+	}
+	k.astray = map[string]string{}
+	for i, want := range wanted {
+		key := k.key(want)
+		had := unmatched[key]
+		delete(unmatched, key)
+		v := verdict{object: object{k.name, key}, name: k.label(want), present: had != nil}
+		if k.obstacle != nil {
+			v.obstacle = k.obstacle(want)
+		}
+		if had != nil {
+			v.difference, v.yielding = k.compare(want, *had), k.yields != nil && k.yields(want, *had)
+		}
+		write, agrees := m.settle(v)
+		if write {
+			err := k.write(want, had)
+			if agrees, err = err == nil, m.written(v, err); err != nil {
+				return err
+			}
+		}
+		if !agrees {
+			k.astray[key] = v.name
+		}
+		if done := i + 1; done%1000 == 0 || done == len(wanted) {
+			m.progress(k.name, done, len(wanted))
+		}
+	}
+	for _, had := range present {
+		if key := k.key(had); unmatched[key] != nil && (k.own == nil || !k.own(had)) {
+			k.astray[key] = k.label(had)
+			m.extra(k.name, k.label(had))
+		}
+	}
+	return nil
+}
+
+// holdsBack is the obstacle of what depends on the objects with those keys. Without one of them, or with
+// another in its place, a token could lose a deny.
+func (k *kind[T]) holdsBack(keys ...string) string {
+	for _, key := range keys {
+		if label, astray := k.astray[key]; astray {
+			return fmt.Sprintf("it depends on %s %q, which is not the same on both sides, so it could gain rights", k.name, label)
+		}
+	}
+	return ""
+}
+
+// bookkeeping names the fields that each cluster fills in for itself.
+var bookkeeping = []string{"CreateIndex", "ModifyIndex", "Hash", "ContentHash"}
+
+// differing names the fields in which two objects differ, or is empty. An absent field equals an empty one.
+func differing[T any](want, had T) string {
+	a, b := fieldsOf(want), fieldsOf(had)
+	names := slices.Concat(slices.Collect(maps.Keys(a)), slices.Collect(maps.Keys(b)))
+	slices.Sort(names)
+	return strings.Join(slices.DeleteFunc(slices.Compact(names), func(name string) bool {
+		return slices.Contains(bookkeeping, name) || reflect.DeepEqual(a[name], b[name])
+	}), ", ")
+}
+
+func fieldsOf(value any) (fields map[string]any) {
+	text, _ := json.Marshal(value) // it was decoded from JSON
+	in := json.NewDecoder(bytes.NewReader(text))
+	in.UseNumber()
+	_ = in.Decode(&fields)
+	prune(fields)
+	return fields
+}
+
+// prune drops the empty fields of a JSON value, and reports whether nothing is left of it.
+func prune(value any) (empty bool) {
+	switch v := value.(type) {
+	case map[string]any:
+		maps.DeleteFunc(v, func(_ string, field any) bool { return prune(field) })
+		return len(v) == 0
+	case []any:
+		for _, item := range v {
+			prune(item)
+		}
+		return len(v) == 0
+	}
+	return value == nil || value == "" || value == false || value == json.Number("0")
+}
+
+// complaint is an obstacle made of an error, which may be nil.
+func complaint(err error) string {
+	if err == nil {
+		return ""
+	}
+	return strings.ReplaceAll(err.Error(), "\n", "; ")
+}
+
+// leftBehind lists what the source has at path, and no migration can carry. A source that lacks the feature has none.
+func leftBehind[T any](m *migration, kind, path, reason string, label func(T) string) step {
+	return func() error {
+		if m.writing {
+			return nil
+		}
+		all, err := get[[]T](m.source, path)
+		if _, lacked := refusal(err); err != nil && !lacked {
+			return fmt.Errorf("read each %s: %w", kind, err)
+		}
+		for _, one := range all {
+			m.find(kind, label(one), notCarried, reason)
+		}
+		return nil
+	}
+}

@@ -1,0 +1,130 @@
+package migrate
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/identity"
+)
+
+const management = "management"
+
+type nomadPolicy struct {
+	Name, Description, Rules string
+	JobACL                   identity.JobACL
+}
+
+type nomadRole struct {
+	ID, Name, Description string
+	Policies              []struct{ Name string }
+}
+
+func (r nomadRole) policyNames() (names []string) {
+	for _, link := range r.Policies {
+		names = append(names, link.Name)
+	}
+	return names
+}
+
+type nomadToken struct {
+	AccessorID, SecretID, Name, Type string
+	Policies                         []string
+	Roles                            []identity.Link
+	Global                           bool
+	ExpirationTime                   time.Time `json:",omitzero"`
+}
+
+// nomadACL is consulACL for the Nomad API. Policies are linked by name there, so one that only the target has counts as astray too.
+type nomadACL struct {
+	*migration
+	caller   *nomadToken // in the target
+	policies kind[nomadPolicy]
+	roles    kind[nomadRole]
+	listed   map[*side][]nomadPolicy
+}
+
+func (n *nomadACL) steps() []step {
+	n.listed = map[*side][]nomadPolicy{}
+	n.policies = kind[nomadPolicy]{
+		name: "policy", key: func(p nomadPolicy) string { return p.Name },
+		list: func(s *side) (_ []nomadPolicy, err error) {
+			n.listed[s], err = getEach(s, "/v1/acl/policies", func(p nomadPolicy) string { return aclPath("policy", p.Name) })
+			return n.listed[s], err
+		},
+		obstacle: func(p nomadPolicy) string { return unparsed(acl.Nomad, p.Rules) },
+		write:    func(p nomadPolicy, _ *nomadPolicy) error { return n.target.put(aclPath("policy", p.Name), p) },
+	}
+	n.roles = kind[nomadRole]{
+		name: "role", key: func(r nomadRole) string { return r.ID }, label: func(r nomadRole) string { return r.Name }, list: n.listRoles,
+		obstacle: func(r nomadRole) string { return n.policies.holdsBack(r.policyNames()...) },
+		write:    func(r nomadRole, had *nomadRole) error { return n.putByID("role", r.ID, had != nil, r) },
+	}
+	tokens := &kind[nomadToken]{
+		name: "token", list: listNomadTokens, key: func(t nomadToken) string { return t.SecretID },
+		label: func(t nomadToken) string { return tokenLabel(t.AccessorID, t.Name) },
+		obstacle: func(t nomadToken) string {
+			return cmp.Or(n.policies.holdsBack(t.Policies...), n.roles.holdsBack(idsOf(t.Roles)...))
+		},
+		compare: func(want, had nomadToken) string {
+			if want.AccessorID != had.AccessorID && want.Type == management && had.Type == management { // both were bootstrapped with one secret
+				n.note("the management token %s has the accessor %s in the target", want.AccessorID, had.AccessorID)
+				had.AccessorID, had.Name, had.Global = want.AccessorID, want.Name, want.Global
+			}
+			return differing(want, had)
+		},
+		write: func(t nomadToken, had *nomadToken) error {
+			if had == nil {
+				return n.target.put("/v1/muster/import/token", t)
+			}
+			t.AccessorID = had.AccessorID // which cannot change
+			return n.target.put(aclPath("token", t.AccessorID), t)
+		},
+		own: func(t nomadToken) bool { return t.AccessorID == n.caller.AccessorID },
+	}
+	const noLogins = "Muster has no logins on the Nomad API"
+	return []step{
+		n.policies.step(n.migration), n.roles.step(n.migration), tokens.step(n.migration),
+		leftBehind(n.migration, "auth method", "/v1/acl/auth-methods", noLogins, func(m identity.Link) string { return m.Name }),
+		leftBehind(n.migration, "binding rule", "/v1/acl/binding-rules", noLogins, func(b identity.Link) string { return b.ID }),
+	}
+}
+
+// listRoles drops the links to deleted policies, which grant nothing and with which no role can be written.
+func (n *nomadACL) listRoles(s *side) ([]nomadRole, error) {
+	all, err := get[[]nomadRole](s, "/v1/acl/roles")
+	for i, r := range all {
+		all[i].Policies = slices.DeleteFunc(r.Policies, func(link struct{ Name string }) bool {
+			return !slices.ContainsFunc(n.listed[s], func(p nomadPolicy) bool { return p.Name == link.Name })
+		})
+		slices.SortFunc(all[i].Policies, func(a, b struct{ Name string }) int { return cmp.Compare(a.Name, b.Name) })
+	}
+	return all, err
+}
+
+func listNomadTokens(s *side) ([]nomadToken, error) {
+	all, err := getEach(s, "/v1/acl/tokens", func(t nomadToken) string {
+		if expired(t.ExpirationTime) {
+			return ""
+		}
+		return aclPath("token", t.AccessorID)
+	})
+	for i, t := range all {
+		slices.Sort(t.Policies)
+		byID(t.Roles)
+		all[i].Policies, all[i].ExpirationTime = slices.Compact(t.Policies), t.ExpirationTime.UTC()
+	}
+	return slices.DeleteFunc(all, func(t nomadToken) bool { return expired(t.ExpirationTime) }), err
+}
+
+// holdsBackJob is the obstacle of a job whose tasks would not have the policies that they have in the source.
+func (n *nomadACL) holdsBackJob(namespace, id string) string {
+	var names []string
+	for _, p := range slices.Concat(n.listed[n.source], n.listed[n.target]) {
+		if p.JobACL.Namespace == namespace && cmp.Or(p.JobACL.JobID, id) == id {
+			names = append(names, p.Name)
+		}
+	}
+	return n.policies.holdsBack(names...)
+}

@@ -1,0 +1,119 @@
+package migrate
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/url"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/workload/jobspec"
+)
+
+// A definition is the current version of a job.
+type definition struct {
+	namespace, id string
+	spec          *api.Job
+	submission    *api.JobSubmission // nil if its source text is not kept
+}
+
+func (d definition) String() string { return d.namespace + "/" + d.id }
+
+func (d definition) path(rest string) string {
+	return "/v1/job/" + url.PathEscape(d.id) + rest + "?" + inNamespace(d.namespace)
+}
+
+func (d definition) stopped() bool { return d.spec.Stop != nil && *d.spec.Stop }
+
+// live is false for a batch job that has finished, since starting it would do its work again.
+func (d definition) live() bool { return !d.stopped() && *cmp.Or(d.spec.Status, new(string)) != "dead" }
+
+// portable returns the job without what ties it to one cluster.
+func (d definition) portable(stop bool) *api.Job {
+	spec := jobspec.Clone(d.spec)
+	spec.Stop, spec.Region, spec.NomadTokenID, spec.VersionTag = &stop, nil, nil, nil
+	return spec
+}
+
+// prepared returns the job as Muster would store it. The limits that can be configured are left to the target.
+func (d definition) prepared() (*api.Job, error) {
+	spec := d.portable(true)
+	_, err := jobspec.Prepare(spec, jobspec.Limits{MaxPriority: math.MaxInt32, MaxCount: math.MaxInt32})
+	return spec, err
+}
+
+type jobs struct {
+	*migration
+	rights *nomadACL
+	start  bool
+}
+
+func (j *jobs) kind() *kind[definition] {
+	return &kind[definition]{
+		name: "job", key: definition.String, list: j.list, write: j.write,
+		obstacle: func(d definition) string {
+			_, err := d.prepared()
+			return cmp.Or(complaint(err), j.rights.holdsBackJob(d.namespace, d.id))
+		},
+		compare: func(want, had definition) string {
+			if j.due(want, had) {
+				return "being stopped"
+			}
+			return compareJobs(want, had)
+		},
+		yields: j.due,
+	}
+}
+
+// due reports whether all that is left to do is to start the job.
+func (j *jobs) due(want, had definition) bool {
+	return j.start && want.live() && had.stopped() && compareJobs(want, had) == ""
+}
+
+func compareJobs(want, had definition) string {
+	a, refused := want.prepared()
+	b, _ := had.prepared()
+	if refused != nil || !jobspec.Same(a, b) {
+		return "its definition"
+	}
+	return ""
+}
+
+func (j *jobs) list(s *side) (all []definition, _ error) {
+	stubs, err := get[[]struct{ Namespace, ID, ParentID string }](s, "/v1/jobs?namespace=*")
+	children := 0
+	for _, stub := range stubs {
+		if stub.ParentID != "" {
+			children++
+			continue
+		}
+		d := definition{namespace: stub.Namespace, id: stub.ID}
+		if d.spec, err = get[*api.Job](s, d.path("")); notFound(err) {
+			err = nil
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if s == j.source && j.writing {
+			path := fmt.Sprint(d.path("/submission"), "&version=", *cmp.Or(d.spec.Version, new(uint64)))
+			if d.submission, err = get[*api.JobSubmission](s, path); err != nil && !notFound(err) {
+				return nil, err
+			}
+		}
+		all, err = append(all, d), nil
+	}
+	if children > 0 && s == j.source {
+		j.note("jobs that a periodic or parameterized one launched are skipped: %d", children)
+	}
+	if !j.start && len(all) > 0 {
+		j.note("jobs arrive stopped: start one with `job start`, or all that run in the source with -start-jobs")
+	}
+	return all, err
+}
+
+// write never stops a job that runs in the target.
+func (j *jobs) write(d definition, had *definition) error {
+	runs := j.start && d.live() || had != nil && !had.stopped()
+	return j.target.put("/v1/jobs?"+inNamespace(d.namespace), api.JobRegisterRequest{Job: d.portable(!runs), Submission: d.submission})
+}

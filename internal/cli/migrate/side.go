@@ -1,0 +1,165 @@
+package migrate
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"muster/internal/cli/command"
+	"muster/internal/route"
+)
+
+const (
+	tokenVariable = "MUSTER_FROM_TOKEN"
+
+	maxReply   = 1 << 30 // bytes of a reply that is held in memory; the largest is the list of all key names
+	maxRefusal = 8 << 10
+	patience   = 2 * time.Minute // for the source's reply to begin
+)
+
+type sourceFlags struct {
+	address, tokenFile string
+	tls                api.TLSConfig
+}
+
+func declareSource(f *command.Flags) *sourceFlags {
+	s := new(sourceFlags)
+	f.StringVar(&s.address, "from", "", "The source's `address`: host:port, http:// or https://")
+	f.StringVar(&s.tokenFile, "from-token-file", "", "A `file` that holds the source's ACL token (the token itself may be in "+tokenVariable+")")
+	f.StringVar(&s.tls.CAFile, "from-ca-file", "", "A `file` of CA certificates to trust for the source")
+	f.StringVar(&s.tls.CertFile, "from-client-cert", "", "The `file` of a client certificate for the source")
+	f.StringVar(&s.tls.KeyFile, "from-client-key", "", "The `file` of its key")
+	f.StringVar(&s.tls.Address, "from-tls-server-name", "", "The `name` expected in the source's certificate")
+	return s
+}
+
+// open takes nothing from the usual variables, which are the target's.
+func (s *sourceFlags) open(t command.Terminal, nomad bool) (*side, error) {
+	secure, address := s.tls.CAFile+s.tls.CertFile+s.tls.KeyFile+s.tls.Address != "", s.address
+	if !strings.Contains(address, "://") {
+		address = map[bool]string{false: "http://", true: "https://"}[secure] + address
+	}
+	base, err := url.Parse(address)
+	if err != nil || base.Host == "" || base.RawQuery != "" || base.Scheme != "http" && base.Scheme != "https" {
+		return nil, errors.New("-from needs the source's address: host:port, http://host:port or https://host:port")
+	} else if secure && base.Scheme == "http" {
+		return nil, errors.New("the source's TLS options have no effect with http://: use https://")
+	}
+	token := os.Getenv(tokenVariable)
+	if s.tokenFile != "" {
+		if token, err = t.Document("@" + s.tokenFile); err != nil {
+			return nil, fmt.Errorf("-from-token-file: %w", err)
+		}
+	}
+	trust, err := api.SetupTLSConfig(&s.tls)
+	if err != nil {
+		return nil, fmt.Errorf("the source's TLS options: %w", err)
+	}
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.TLSClientConfig, transport.ResponseHeaderTimeout = trust, patience
+	transport.DisableCompression = true // it would cost the live cluster more than it saves
+	return &side{"source", command.NewEndpoint(nomad, strings.TrimSuffix(address, "/"), strings.TrimSpace(token), readOnly{transport, nomad})}, nil
+}
+
+// readOnly is the only way to the source. It sends nothing but GET, and has the leader answer, which Nomad does unasked.
+type readOnly struct {
+	next  http.RoundTripper
+	nomad bool
+}
+
+func (t readOnly) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.Method != http.MethodGet {
+		return nil, fmt.Errorf("a migration only reads its source, so it does not send %s", request.Method)
+	}
+	if query := request.URL.Query(); !t.nomad {
+		query.Set("consistent", "")
+		request = request.Clone(request.Context())
+		request.URL.RawQuery = query.Encode()
+	}
+	return t.next.RoundTrip(request)
+}
+
+// A side is the source or the target.
+type side struct {
+	name string
+	api  *command.Endpoint
+}
+
+// exchange hands the reply to read, if its status is 200. Errors leave out the path, which may hold a query's ID.
+func (s *side) exchange(method, path string, body []byte, read func(*http.Response) error) error {
+	response, err := s.api.Open(method, path, body)
+	if err != nil {
+		if inner, ok := errors.AsType[*url.Error](err); ok {
+			err = inner.Err
+		}
+		return fmt.Errorf("reach the %s: %w", s.name, err)
+	}
+	defer response.Body.Close()
+	defer io.CopyN(io.Discard, response.Body, 1<<20) //nolint:errcheck // only so that the connection is used again
+	switch {
+	case response.Header.Get(route.FilteredHeader) == "true" || response.Header.Get(route.NomadFilteredHeader) == "true":
+		err = errors.New("ACLs hid a part of the reply from this token")
+	case response.StatusCode != http.StatusOK:
+		text, _ := io.ReadAll(io.LimitReader(response.Body, maxRefusal))
+		err = api.StatusError{Code: response.StatusCode, Body: strings.TrimSpace(string(text))}
+	case read != nil:
+		err = read(response)
+	}
+	if err != nil {
+		return fmt.Errorf("the %s: %w", s.name, err)
+	}
+	return nil
+}
+
+func get[T any](s *side, path string) (out T, err error) {
+	err = s.exchange(http.MethodGet, path, nil, func(r *http.Response) error {
+		in := json.NewDecoder(io.LimitReader(r.Body, maxReply))
+		in.UseNumber()
+		return in.Decode(&out)
+	})
+	return out, err
+}
+
+// getEach reads a list of stubs, and then each object in full. One that has gone in between is left out.
+func getEach[T any](s *side, list string, pathOf func(stub T) string) ([]T, error) {
+	stubs, err := get[[]T](s, list)
+	var all []T
+	for _, stub := range stubs {
+		path := pathOf(stub)
+		if path == "" { // the stub is all that there is
+			all = append(all, stub)
+		} else if one, err := get[T](s, path); err == nil {
+			all = append(all, one)
+		} else if !notFound(err) {
+			return nil, err
+		}
+	}
+	return all, err
+}
+
+func notFound(err error) bool { return command.Status(err) == http.StatusNotFound }
+
+func (s *side) put(path string, body any) error {
+	text, err := json.Marshal(body)
+	if err != nil {
+		return err
+	}
+	return s.exchange(http.MethodPut, path, text, nil)
+}
+
+// refusal returns the target's words if it turned down one object. Any other error ends the migration.
+func refusal(err error) (words string, ok bool) {
+	status, _ := errors.AsType[api.StatusError](err)
+	ofObject := []int{http.StatusBadRequest, http.StatusNotFound, http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusNotImplemented}
+	return "the target refuses it: " + cmp.Or(status.Body, http.StatusText(status.Code)), slices.Contains(ofObject, status.Code)
+}
