@@ -31,7 +31,7 @@ func TestMigratingARealNomadStartsNothingUntilAsked(t *testing.T) {
 		}
 		return answer
 	}
-	old.Do("", "PUT", "/v1/acl/bootstrap", nomad.BootstrapRequest{Secret: oldRoot}).Want(http.StatusOK)
+	old.Do("", "PUT", "/v1/acl/bootstrap", nomad.BootstrapRequest{BootstrapSecret: oldRoot}).Want(http.StatusOK)
 	put("namespace/prod", `{"Name": "prod", "Description": "live", "Meta": {"a": "b"}}`)
 	put("namespace/default", `{"Name": "default", "Description": "ours"}`)
 	put("node/pool/gpu", `{"Name": "gpu", "Meta": {"a": "b"}}`)
@@ -64,6 +64,7 @@ func TestMigratingARealNomadStartsNothingUntilAsked(t *testing.T) {
 		"resize":  "type = \"batch\"\nparameterized {}\n" + task,
 		"retired": task,
 		"guarded": task,
+		"bridged": "group \"g\" {\nnetwork { mode = \"cni/x\" }\n" + task + "}",
 		"java":    "task \"t\" {\ndriver = \"java\"\nconfig { jar_path = \"x\" }\n}",
 	} {
 		text := fmt.Sprintf("# kept\njob %q {\nnamespace = \"prod\"\n%s\n}\n", id, body)
@@ -91,7 +92,7 @@ func TestMigratingARealNomadStartsNothingUntilAsked(t *testing.T) {
 	m.token = expiring.SecretID
 	m.run(1).says("needs a management token")
 	m.token = oldRoot
-	lasting := []string{"not carried: job: prod/java", "not carried: lock: default/app/leader"}
+	lasting := []string{"not carried: job: prod/bridged", "not carried: lock: default/app/leader"}
 	left := append([]string{"differs: policy: clash", "differs: policy: bound", "not carried: token: fenced", "not carried: job: prod/guarded"}, lasting...)
 	m.to = relay(t, target.API, func(r *http.Request) bool { return r.Method == http.MethodGet })
 	m.run(2, "-dry-run").finds(left...)
@@ -100,11 +101,11 @@ func TestMigratingARealNomadStartsNothingUntilAsked(t *testing.T) {
 	})
 	m.run(1).says("reach the target")
 	m.to = target.URL()
-	m.run(2).finds(left...)
+	m.run(2).finds(left...).says("job prod/java: ", "launched are skipped: 1")
 	if again := m.run(2).finds(left...); again.writes() != 0 {
 		t.Errorf("the second run wrote:\n%s", again.text)
 	}
-	stopped(map[string]bool{"web": true, "nightly": true, "resize": true, "retired": true})
+	stopped(map[string]bool{"web": true, "nightly": true, "resize": true, "retired": true, "java": true})
 	target.Do(root, "PUT", "/v1/job/nightly/periodic/force?namespace=prod", nil).Want(http.StatusBadRequest, "stopped")
 	target.Do(root, "GET", "/v1/job/web/submission?namespace=prod&version=0", nil).Want(http.StatusOK, "# kept")
 	target.Do(withheld, "GET", "/v1/jobs?namespace=prod", nil).Want(http.StatusForbidden)
@@ -117,7 +118,7 @@ func TestMigratingARealNomadStartsNothingUntilAsked(t *testing.T) {
 
 	m.run(2, "-overwrite", "-start-jobs").finds(lasting...)
 	m.run(2, "-overwrite").finds(lasting...)
-	stopped(map[string]bool{"web": false, "nightly": false, "resize": false, "guarded": false, "retired": true})
+	stopped(map[string]bool{"web": false, "nightly": false, "resize": false, "guarded": false, "java": false, "retired": true})
 	sameAnswers(t, old, target.API, append(carried, withheld), "GET /v1/jobs", "GET /v1/jobs?namespace=prod", "GET /v1/var/app/db?namespace=prod",
 		"GET /v1/nodes", "GET /v1/acl/tokens", "GET /v1/acl/role/"+role.ID)
 }

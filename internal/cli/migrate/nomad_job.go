@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"net/url"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -37,10 +38,10 @@ func (d definition) portable(stop bool) *api.Job {
 }
 
 // prepared returns the job as Muster would store it. The limits that can be configured are left to the target.
-func (d definition) prepared() (*api.Job, error) {
-	spec := d.portable(true)
-	_, err := jobspec.Prepare(spec, jobspec.Limits{MaxPriority: math.MaxInt32, MaxCount: math.MaxInt32})
-	return spec, err
+func (d definition) prepared() (spec *api.Job, warnings []string, err error) {
+	spec = d.portable(true)
+	warnings, err = jobspec.Prepare(spec, jobspec.Limits{MaxPriority: math.MaxInt32, MaxCount: math.MaxInt32})
+	return spec, warnings, err
 }
 
 type jobs struct {
@@ -53,7 +54,10 @@ func (j *jobs) kind() *kind[definition] {
 	return &kind[definition]{
 		name: "job", key: definition.String, list: j.list, write: j.write,
 		obstacle: func(d definition) string {
-			_, err := d.prepared()
+			_, warnings, err := d.prepared()
+			if err == nil && len(warnings) > 0 {
+				j.note("job %s: %s", d, strings.Join(warnings, "; "))
+			}
 			return cmp.Or(complaint(err), j.rights.holdsBackJob(d.namespace, d.id))
 		},
 		compare: func(want, had definition) string {
@@ -72,8 +76,8 @@ func (j *jobs) due(want, had definition) bool {
 }
 
 func compareJobs(want, had definition) string {
-	a, refused := want.prepared()
-	b, _ := had.prepared()
+	a, _, refused := want.prepared()
+	b, _, _ := had.prepared()
 	if refused != nil || !jobspec.Same(a, b) {
 		return "its definition"
 	}
