@@ -15,8 +15,6 @@ import (
 	"muster/internal/identity"
 )
 
-var errForeignTarget = errors.New("the target is not Muster: -from names the old cluster, and the usual options the new one")
-
 // A standing is what a Consul API makes of the migration's token.
 type standing struct {
 	datacenter    string
@@ -64,8 +62,6 @@ func planConsul(m *migration) ([]step, error) {
 	}), nil
 }
 
-var errOpenTarget = errors.New("the source has ACLs and the target has none, so anybody could read the copy: enable ACLs in the target")
-
 // admit refuses a token that lacks any of needs. An old Consul shortens lists without a sign, so it judges the token's rules.
 func (s *side) admit(needs ...acl.Need) (at standing, _ error) {
 	nearestFirst, err := get[[]string](s, "/v1/catalog/datacenters")
@@ -77,7 +73,7 @@ func (s *side) admit(needs ...acl.Need) (at standing, _ error) {
 		at.defaultPolicy = "allow"
 		return at, nil
 	} else if err != nil {
-		return at, fmt.Errorf("%s: %w", s.needsToken(), err)
+		return at, s.unidentified(err)
 	}
 	at.acls, at.defaultPolicy = true, s.defaultPolicy()
 	rules, err := s.rulesOf(at.token, at.datacenter)
@@ -98,13 +94,6 @@ func (s *side) admit(needs ...acl.Need) (at standing, _ error) {
 		return at, fmt.Errorf("the %s's token does not reach everything, so data would be missed. Use a management token, or mend this one:%s", s.name, lacks)
 	}
 	return at, nil
-}
-
-func (s *side) needsToken() string {
-	if s.name == "source" {
-		return "the source needs a management token, in -from-token-file or " + tokenVariable
-	}
-	return "the target needs a management token"
 }
 
 // defaultPolicy is in a header since Consul 1.9, and before that takes agent:read.

@@ -40,6 +40,11 @@ var Command = &command.Command{
 	}},
 }
 
+var (
+	errForeignTarget = errors.New("the target is not Muster: -from names the old cluster, and the usual options the new one")
+	errOpenTarget    = errors.New("the source has ACLs and the target has none, so anybody could read the copy: enable ACLs in the target")
+)
+
 // A step is one pass over one kind of object.
 type step func() error
 

@@ -50,7 +50,7 @@ func (s *side) admitNomad() (*nomadToken, error) {
 	if words, refused := refusal(err); self.AccessorID == "acls-disabled" || refused && strings.Contains(words, "ACL support disabled") {
 		return nil, nil
 	} else if err != nil {
-		return nil, fmt.Errorf("%s: %w", s.needsToken(), err)
+		return nil, s.unidentified(err)
 	} else if self.Type != management {
 		return nil, fmt.Errorf("%s: a client token cannot read the other tokens, and ACLs would shorten its lists", s.needsToken())
 	}

@@ -147,6 +147,21 @@ func getEach[T any](s *side, list string, pathOf func(stub T) string) ([]T, erro
 	return all, err
 }
 
+func (s *side) needsToken() string {
+	if s.name == "source" {
+		return "the source needs a management token, in -from-token-file or " + tokenVariable
+	}
+	return "the target needs a management token"
+}
+
+// unidentified words a failure to read the migration's own token.
+func (s *side) unidentified(err error) error {
+	if command.Status(err) == http.StatusForbidden {
+		return fmt.Errorf("%s: %w", s.needsToken(), err)
+	}
+	return fmt.Errorf("read the token; check that the address is of the right API: %w", err)
+}
+
 func notFound(err error) bool { return command.Status(err) == http.StatusNotFound }
 
 func (s *side) put(path string, body any) error {
