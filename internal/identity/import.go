@@ -11,10 +11,10 @@ import (
 
 func (s *Service) importRoutes() []route.Route {
 	return []route.Route{
-		writing("PUT /v1/muster/import/policy/{imported}", "Create a policy with a chosen ID", importing(writePolicy)),
-		writing("PUT /v1/muster/import/role/{imported}", "Create a role with a chosen ID", importing(writeRole)),
+		global(writing("PUT /v1/muster/import/policy/{imported}", "Create a policy with a chosen ID", importing(writePolicy))),
+		global(writing("PUT /v1/muster/import/role/{imported}", "Create a role with a chosen ID", importing(writeRole))),
 		writing("PUT /v1/muster/import/binding-rule/{imported}", "Create a binding rule with a chosen ID", importing(s.writeBinding)),
-		writing("PUT /v1/muster/import/token", "Create a token with chosen IDs, whose secret and `Rules` may be a legacy token's", s.importToken),
+		writing("PUT /v1/muster/import/token", "Create a token with chosen IDs, whose secret and `Rules` may be a legacy token's", unlessLocal(s.importToken)),
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 // importRoute keeps the ID that an intention had in another cluster, since Terraform's state holds it.
 var importRoute = route.Route{
 	Pattern: "PUT /v1/muster/import/intention/{id}", Doc: "Create an intention with a chosen ID",
-	Needs: []acl.Need{acl.ACLWrite.Need()}, Sometimes: []acl.Permission{acl.IntentionWrite}, MaxBody: maxDraftBytes,
+	Needs: []acl.Need{acl.ACLWrite.Need()}, Sometimes: []acl.Permission{acl.IntentionWrite}, Global: true, MaxBody: maxDraftBytes,
 	Handle: func(r *route.Request) (any, error) {
 		if _, err := byID(r); err == nil {
 			return nil, route.Conflict("The intention's ID is already in use")
