@@ -164,3 +164,17 @@ func TestNoNodeIsEverOverCommittedAndServicesConverge(t *testing.T) {
 		})
 	}
 }
+
+func TestACanaryIsPlacedThoughTheOldVersionFitsNowhere(t *testing.T) {
+	c := churn{start(t), nil, t}
+	c.addNode(2500)
+	c.addNode(2500)
+	c.Run("web", "", fmt.Sprintln("count =", len(c.Nodes))+task(100, 100, "one")+block("network", `port "p" { static = 30001 }`)+update("canary = 1"))
+	c.Settle()
+	_, err := c.API.Nodes().UpdateDrain(c.Active("web")[0].NodeID, &api.DrainSpec{Deadline: -1}, false, nil)
+	c.Must(err)
+	c.Await("the drain", func() bool { return len(c.Active("web")) == len(c.Nodes)-1 })
+	c.Run("web", "", "count = 2\n"+task(100, 100, "two")+update("canary = 1"))
+	c.Settle()
+	want(t, "canaries", len(deployment(c.Cluster, "web").TaskGroups["web"].PlacedCanaries), 1)
+}

@@ -206,8 +206,8 @@ func (p *planner) place(a, previous *alloc.Alloc, reason string) {
 		spec = a.Spec(p.state)
 	}
 	p.attempt(a, previous, reason, func() bool {
-		failure := p.failures[a.Group]
-		if failure != nil && !previous.Active() { // nothing has made room since
+		failure, version := p.failures[a.Group], groupVersion{a.SpecIndex, a.Group}
+		if p.unplaceable[version] && !previous.Active() { // nothing has made room since
 			failure.CoalescedFailures++
 			return false
 		}
@@ -217,7 +217,7 @@ func (p *planner) place(a, previous *alloc.Alloc, reason string) {
 			prefer = p.host(previous.NodeID)
 		}
 		placed := pl.place(a, prefer)
-		if !placed && failure != nil {
+		if p.unplaceable[version] = p.unplaceable[version] || !placed; !placed && failure != nil {
 			failure.CoalescedFailures++
 		} else if !placed {
 			p.failures[a.Group] = pl.explain(pl.candidates)

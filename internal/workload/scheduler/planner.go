@@ -37,12 +37,13 @@ type planner struct {
 
 	placers     []*placer
 	histograms  []*histogram
-	destructive map[destructiveKey]bool
+	destructive map[groupVersion]bool
+	unplaceable map[groupVersion]bool // another version of the group may ask for less, and fit
 	annotations map[string]*api.DesiredUpdates
 	failures    map[string]*api.AllocationMetric
 }
 
-type destructiveKey struct {
+type groupVersion struct {
 	specIndex uint64
 	group     string
 }
@@ -54,7 +55,8 @@ func decide(f *fleet, ref job.Ref, spec *api.Job, eval api.Evaluation, whole boo
 	p := &planner{
 		fleet: f, plan: &plan{Job: ref, SpecIndex: j.SpecIndex, Plans: j.Plans, Eval: eval, Queued: map[string]int{}},
 		spec: spec, allocs: slices.Collect(alloc.ByJob.Find(f.state, ref.Key())), whole: whole || spec != nil && *spec.AllAtOnce,
-		destructive: map[destructiveKey]bool{}, annotations: map[string]*api.DesiredUpdates{}, failures: map[string]*api.AllocationMetric{},
+		unplaceable: map[groupVersion]bool{},
+		destructive: map[groupVersion]bool{}, annotations: map[string]*api.DesiredUpdates{}, failures: map[string]*api.AllocationMetric{},
 	}
 	wanted := spec != nil && !*spec.Stop && !spec.IsPeriodic() && !spec.IsParameterized()
 	members := map[string][]*alloc.Alloc{}
@@ -153,7 +155,7 @@ func (p *planner) current(a *alloc.Alloc) bool { return a.SpecIndex == *p.spec.J
 
 // mustReplace reports whether an active allocation of an older version cannot be updated where it runs.
 func (p *planner) mustReplace(a *alloc.Alloc) bool {
-	key := destructiveKey{a.SpecIndex, a.Group}
+	key := groupVersion{a.SpecIndex, a.Group}
 	destructive, known := p.destructive[key]
 	if !known {
 		destructive = jobspec.Destructive(a.Spec(p.state), p.spec, a.Group)
