@@ -50,7 +50,7 @@ func (a *Agent) openIdentity(c *config.Config) (err error) {
 	if a.identity, err = identity.New(settings, a.server); err != nil {
 		return err
 	}
-	a.duties = append(a.duties, a.identity.Duty())
+	a.duties = append(a.duties, a.identity.Duty(), a.identity.PodDuty())
 	a.reloaders = append(a.reloaders, func(c *config.Config) error { return a.identity.Slots.Reload(slotTokens(c.ACL.Tokens)) })
 	a.decisions = explain.NewLog(c.NodeName, !c.Server, a.logger.Named("acl"))
 	return nil

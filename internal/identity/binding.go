@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/filter"
 	"muster/internal/identity/jwtauth"
+	"muster/internal/identity/kubeauth"
 	"muster/internal/route"
 	"muster/internal/store"
 )
@@ -28,9 +29,9 @@ var (
 	bindTypes = []string{"service", "node", "role", "policy", "templated-policy"}
 	blank     = regexp.MustCompile(`\$\{[^}]*\}?`)
 	quoted    = regexp.MustCompile("\"[^\"]*\"|`[^`]*`")
-	attribute = regexp.MustCompile(`\b(?:value|list)\b(?:\.\w+)?`)
+	attribute = regexp.MustCompile(`\b(?:value|list|serviceaccount)\b(?:\.\w+)?`)
 	// respelt matches the other ways to write value.name: value["name"] and "/value/name".
-	respelt = regexp.MustCompile("\\b(value|list)\\[\\s*[\"`]([^\"`]*)[\"`]\\s*\\]|\"/(value|list)/([^\"]*)\"")
+	respelt = regexp.MustCompile("\\b(value|list|serviceaccount)\\[\\s*[\"`]([^\"`]*)[\"`]\\s*\\]|\"/(value|list|serviceaccount)/([^\"]*)\"")
 )
 
 // selector compiles the rule's selector. It refuses a name that the method does
@@ -52,17 +53,27 @@ func (b *Binding) selector(m *Method) (func(jwtauth.Attributes) bool, error) {
 // maps reports whether the method has an attribute, such as value.team or list.groups.
 func (m *Method) maps(attribute string) bool {
 	kind, name, _ := strings.Cut(attribute, ".")
+	if m.Kubernetes != nil {
+		return kind == "serviceaccount" && slices.Contains(kubeauth.Attributes, name)
+	}
 	mappings := map[string]map[string]string{"value": m.Config.ClaimMappings, "list": m.Config.ListClaimMappings}
 	return slices.Contains(slices.Collect(maps.Values(mappings[kind])), name)
 }
 
-// fill puts in each ${value.name} of text. A value that is empty, or could pass
+// sample stands for any login's value of an attribute.
+func (m *Method) sample(attribute string) string {
+	if m.maps(attribute) && !strings.HasPrefix(attribute, "list.") {
+		return "x"
+	}
+	return ""
+}
+
+// fill puts in each ${attribute} of text. A value that is empty, or could pass
 // for another in a look-up that ignores case, must not shape a name.
 func fill(text string, value func(name string) string) (_ string, err error) {
 	filled := blank.ReplaceAllStringFunc(text, func(written string) string {
-		name, ok := strings.CutPrefix(strings.TrimSpace(strings.Trim(written, "${}")), "value.")
-		found := value(name)
-		if !ok || !strings.HasSuffix(written, "}") || found == "" || found != strings.ToLower(found) {
+		found := value(strings.TrimSpace(strings.Trim(written, "${}")))
+		if !strings.HasSuffix(written, "}") || found == "" || found != strings.ToLower(found) {
 			err = route.BadRequest("%.128s is not mapped, is empty or is not in lower case", written)
 		}
 		return found
@@ -151,8 +162,7 @@ func (s *Service) writeBinding(r *route.Request) (any, error) {
 	if _, err := b.selector(m); err != nil {
 		return nil, err
 	}
-	sample := func(name string) string { return map[bool]string{true: "x"}[m.maps("value."+name)] }
-	if err := b.grant(r.State, s.config.Datacenter, new(Token), sample); err != nil {
+	if err := b.grant(r.State, s.config.Datacenter, new(Token), m.sample); err != nil {
 		return nil, route.BadRequest("Invalid Binding Rule: %v", err)
 	}
 	return putBinding.Run(r.Context(), r, write[Binding]{b, update})

@@ -16,6 +16,7 @@ import (
 	"muster/internal/budget"
 	"muster/internal/cluster"
 	"muster/internal/identity/jwtauth"
+	"muster/internal/identity/kubeauth"
 	"muster/internal/replica"
 	"muster/internal/route"
 	"muster/internal/store"
@@ -61,6 +62,8 @@ type Service struct {
 	config    Config
 	server    *cluster.Server
 	verifiers *budget.Cache[verifierKey, *jwtauth.Verifier]
+	clusters  *budget.Cache[verifierKey, *kubeauth.Cluster]
+	reviews   chan struct{}
 }
 
 // New checks the configured tokens and loads the persisted ones. server is nil on a client agent.
@@ -79,6 +82,7 @@ func New(config Config, server *cluster.Server) (*Service, error) {
 		return nil, err
 	}
 	s := &Service{Resolver: resolver, Slots: slots, config: config, server: server, verifiers: budget.New[verifierKey, *jwtauth.Verifier](maxVerifiers)}
+	s.clusters, s.reviews = budget.New[verifierKey, *kubeauth.Cluster](maxVerifiers), make(chan struct{}, maxReviews)
 	s.Nomad = resolver.forNomad(&s.config)
 	return s, nil
 }

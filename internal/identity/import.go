@@ -72,8 +72,7 @@ func (s *Service) importNomadToken(r *route.Request) (any, error) {
 
 // CheckNames refuses a rule whose selector or names use what m does not map, as writing it would.
 func (b *Binding) CheckNames(m *Method) error {
-	sample := func(name string) string { return map[bool]string{true: "x"}[m.maps("value."+name)] }
 	_, badSelector := b.selector(m)
-	_, badName := fill(b.BindName+cmp.Or(b.BindVars, new(Variables)).Name, sample)
+	_, badName := fill(b.BindName+cmp.Or(b.BindVars, new(Variables)).Name, m.sample)
 	return cmp.Or(badSelector, badName)
 }

@@ -2,8 +2,10 @@ package identity
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 	"time"
@@ -12,6 +14,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/identity/jwtauth"
+	"muster/internal/identity/kubeauth"
 	"muster/internal/route"
 	"muster/internal/store"
 )
@@ -19,6 +22,7 @@ import (
 const (
 	maxLoginBody = 64 << 10
 	maxVerifiers = 256 // whose fetched keys are remembered
+	maxReviews   = 256 // of tokens by Kubernetes, at once
 	// loginTopic is touched by every change to auth methods and binding rules.
 	loginTopic = "acl-logins"
 )
@@ -32,10 +36,12 @@ func (s *Service) loginRoutes() []route.Route {
 	read := func(pattern, doc string, handle handler) route.Route {
 		return route.Route{Pattern: pattern, Doc: doc, Needs: aclRead, Watch: route.Watching(store.Exactly(loginTopic)), Handle: handle}
 	}
+	one := read("GET /v1/acl/auth-method/{id}", "Read an auth method", readMethod)
+	one.Widens = []acl.Permission{acl.ACLWrite}
 	return []route.Route{
 		read("GET /v1/acl/auth-methods", "List auth methods", listMethods),
 		writing("PUT /v1/acl/auth-method", "Create an auth method", writeMethod),
-		read("GET /v1/acl/auth-method/{id}", "Read an auth method", readMethod),
+		one,
 		writing("PUT /v1/acl/auth-method/{id}", "Update an auth method", writeMethod),
 		writing("DELETE /v1/acl/auth-method/{id}", "Delete an auth method, with its binding rules and tokens", removeMethod),
 
@@ -63,7 +69,7 @@ var logIn = store.NewCommand("acl-login", func(tx *store.Tx, c loggingIn) (*Toke
 	if err := checkHolder(tx.Snapshot, c.Token.AllocID); err != nil {
 		return nil, err
 	}
-	if m.MaxTokenTTL != 0 {
+	if makeRoom(tx, &c.Token); m.MaxTokenTTL != 0 {
 		c.Token.ExpirationTime = tx.Now.Add(time.Duration(m.MaxTokenTTL))
 	}
 	return insertToken(tx, c.Token)
@@ -84,6 +90,29 @@ func (s *Service) verifier(m *Method) *jwtauth.Verifier {
 	return v
 }
 
+// check returns what a bearer token proves to m, and sets pod if it is bound to one.
+func (s *Service) check(ctx context.Context, m *Method, bearer acl.Secret, pod *kubeauth.Pod) (a jwtauth.Attributes, err error) {
+	if m.Kubernetes == nil {
+		return s.verifier(m).Verify(bearer, time.Now())
+	}
+	key := verifierKey{m.Name, m.ModifyIndex}
+	k, known := s.clusters.Get(key)
+	if !known {
+		if k, err = m.Kubernetes.Open(); err != nil {
+			return a, fmt.Errorf("%w: %w", kubeauth.ErrNoReview, err)
+		}
+		s.clusters.Put(key, k, 1)
+	}
+	select {
+	case s.reviews <- struct{}{}:
+		defer func() { <-s.reviews }()
+	default:
+		return a, fmt.Errorf("%w: %d reviews are under way", kubeauth.ErrNoReview, maxReviews)
+	}
+	a.ServiceAccount, *pod, err = k.Review(ctx, bearer)
+	return a, err
+}
+
 func (s *Service) login(r *route.Request) (any, error) {
 	var body struct {
 		AuthMethod, BearerToken string
@@ -101,14 +130,17 @@ func (s *Service) login(r *route.Request) (any, error) {
 	if m == nil {
 		return nil, refuse("no auth method has that name")
 	}
-	attributes, err := s.verifier(m).Verify(acl.Secret(body.BearerToken), time.Now())
-	if errors.Is(err, jwtauth.ErrNoKeys) {
-		s.config.Logger.Warn("an auth method cannot check logins", "auth_method", m.Name, "error", err)
-		return nil, route.Errorf(http.StatusServiceUnavailable, "%v; the leader's log has the details", jwtauth.ErrNoKeys)
-	} else if err != nil {
+	t := newToken("token created via login")
+	attributes, err := s.check(r.Context(), m, acl.Secret(strings.TrimSpace(body.BearerToken)), &t.Pod)
+	for _, fault := range []error{jwtauth.ErrNoKeys, kubeauth.ErrNoReview} {
+		if errors.Is(err, fault) {
+			s.config.Logger.Warn("an auth method cannot check logins", "auth_method", m.Name, "error", err)
+			return nil, route.Errorf(http.StatusServiceUnavailable, "%v; the leader's log has the details", fault)
+		}
+	}
+	if err != nil {
 		return nil, refuse("the bearer token was not accepted: %v", err)
 	}
-	t := newToken("token created via login")
 	t.AllocID = Scheduler.Holder(r.State, acl.Secret(strings.TrimSpace(body.BearerToken)))
 	if t.AllocID == "" && m.Config.SchedulerKeys {
 		return nil, refuse("the bearer token is not the identity of an allocation")
@@ -120,7 +152,7 @@ func (s *Service) login(r *route.Request) (any, error) {
 	for rule := range bindingsByMethod.Find(r.State, m.Name) {
 		// One that names what the method no longer maps lets nobody in.
 		if matches, err := rule.selector(m); err == nil && matches(attributes) {
-			if err := rule.grant(r.State, s.config.Datacenter, &t, func(name string) string { return attributes.Value[name] }); err != nil {
+			if err := rule.grant(r.State, s.config.Datacenter, &t, attributes.Text); err != nil {
 				return nil, refuse("binding rule %s cannot be applied: %v", rule.ID, err)
 			}
 		}

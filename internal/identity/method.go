@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/acl"
 	"muster/internal/identity/jwtauth"
+	"muster/internal/identity/kubeauth"
 	"muster/internal/route"
 	"muster/internal/store"
 )
@@ -18,6 +20,7 @@ type Method struct {
 	MaxTokenTTL              route.Duration `json:",omitzero"`
 	TokenLocality            string         `json:",omitempty"`
 	Config                   jwtauth.Config
+	Kubernetes               *kubeauth.Config `json:"-" cbor:"Kubernetes,omitempty" bexpr:"-"` // stands for Config in a method of that type
 	store.Stamp
 }
 
@@ -38,6 +41,8 @@ var putMethod = store.NewCommand("acl-auth-method-put", func(tx *store.Tx, w wri
 		return nil, absent("auth method")
 	case stored != nil && !w.Update:
 		return nil, route.BadRequest("Invalid Auth Method: one with Name %q already exists", w.Row.Name)
+	case stored != nil && stored.Type != w.Row.Type:
+		return nil, route.BadRequest("Invalid Auth Method: its Type cannot be changed")
 	}
 	w.Row.Stamp = cmp.Or(stored, new(Method)).Next(tx)
 	methods.Put(tx, &w.Row)
@@ -90,12 +95,17 @@ func writeMethod(r *route.Request) (any, error) {
 		checkLength("DisplayName", m.DisplayName, maxName), checkLength("Description", m.Description, maxDescription)); err != nil {
 		return nil, err
 	}
-	config, err := jwtauth.ParseConfig(body.Config)
+	var err error
+	if m.Type == "kubernetes" {
+		m.Kubernetes, err = kubeauth.ParseConfig(body.Config)
+	} else {
+		m.Config, err = jwtauth.ParseConfig(body.Config)
+	}
 	switch ttl := time.Duration(m.MaxTokenTTL); {
 	case named != "" && named != m.Name:
 		return nil, route.BadRequest("Auth method Name in URL and payload do not match")
-	case m.Type != "jwt":
-		return nil, route.BadRequest("Invalid Auth Method: Muster lacks the Type %.32q; jwt works", m.Type)
+	case m.Type != "jwt" && m.Type != "kubernetes":
+		return nil, route.BadRequest("Invalid Auth Method: Muster lacks the Type %.32q; jwt and kubernetes work", m.Type)
 	case len(body.NamespaceRules) > 0 || body.TokenNameFormat != "":
 		return nil, route.BadRequest("Invalid Auth Method: Muster lacks NamespaceRules and TokenNameFormat")
 	case !slices.Contains([]string{"", "local", "global"}, m.TokenLocality):
@@ -107,17 +117,44 @@ func writeMethod(r *route.Request) (any, error) {
 	case err != nil:
 		return nil, route.BadRequest("Invalid Auth Method: Config: %v", err)
 	}
-	m.Config = config
-	return putMethod.Run(r.Context(), r, write[Method]{m, named != ""})
+	stored, err := putMethod.Run(r.Context(), r, write[Method]{m, named != ""})
+	if err != nil {
+		return nil, err
+	}
+	return stored.reply(true), nil
+}
+
+// reply shows the reviewing token of a Kubernetes method only if told to.
+func (m *Method) reply(reveal bool) any {
+	if m.Kubernetes == nil {
+		return m
+	}
+	type config struct {
+		*kubeauth.Config
+		ServiceAccountJWT string `json:",omitempty"`
+	}
+	shown := config{m.Kubernetes, m.Kubernetes.ServiceAccountJWT.Reveal()}
+	if !reveal && shown.ServiceAccountJWT != "" {
+		shown.ServiceAccountJWT = acl.Hidden
+	}
+	return struct {
+		*Method
+		Config config
+	}{m, shown}
 }
 
 func readMethod(r *route.Request) (any, error) {
 	if m := methods.Get(r.State, r.PathValue("id")); m != nil {
-		return m, nil
+		return m.reply(r.Allows(acl.ACLWrite.Need())), nil
 	}
 	return nil, absent("auth method")
 }
 
 func listMethods(r *route.Request) (any, error) {
-	return route.Filter(r, slices.Collect(methods.Scan(r.State, "")))
+	listed, err := route.Filter(r, slices.Collect(methods.Scan(r.State, "")))
+	replies := []any{}
+	for _, m := range listed {
+		replies = append(replies, m.reply(false))
+	}
+	return replies, err
 }

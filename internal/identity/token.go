@@ -7,6 +7,7 @@ import (
 	"github.com/google/uuid"
 
 	"muster/internal/acl"
+	"muster/internal/identity/kubeauth"
 	"muster/internal/route"
 	"muster/internal/store"
 )
@@ -19,12 +20,13 @@ type Token struct {
 	Name        string `cbor:",omitempty"`
 	Description string
 	Grants
-	RoleIDs        []string    `cbor:",omitempty"`
-	Legacy         Legacy      `cbor:",omitzero"`
-	Nomad          NomadTraits `cbor:",omitzero"`
-	Local          bool        `cbor:",omitempty"`
-	AuthMethod     string      `cbor:",omitempty"` // that a login made it through
-	AllocID        string      `cbor:",omitempty"` // whose identity logged in; the token ends with it
+	RoleIDs        []string     `cbor:",omitempty"`
+	Legacy         Legacy       `cbor:",omitzero"`
+	Nomad          NomadTraits  `cbor:",omitzero"`
+	Local          bool         `cbor:",omitempty"`
+	AuthMethod     string       `cbor:",omitempty"` // that a login made it through
+	AllocID        string       `cbor:",omitempty"` // whose identity logged in; the token ends with it
+	Pod            kubeauth.Pod `cbor:",omitzero"`  // likewise
 	CreateTime     time.Time
 	ExpirationTime time.Time `cbor:",omitzero"`
 	store.Stamp

@@ -82,24 +82,39 @@ func declareMethod(f *command.Flags) func(*command.Call, *api.ACLAuthMethod) err
 	if f.Lookup("name") == nil {
 		name = textFlags(f, [2]string{"name", "Its name"})
 	}
-	texts := textFlags(f, [2]string{"type", "Its type: jwt"}, [2]string{"display-name", "A name for people"},
+	texts := textFlags(f, [2]string{"type", "Its type: jwt or kubernetes"}, [2]string{"display-name", "A name for people"},
 		[2]string{"description", "What it is for"}, [2]string{"token-locality", "Whether its tokens are local or global"})
 	ttl := f.Duration("max-token-ttl", 0, "How long its tokens last")
 	config := f.String("config", "", "Its configuration, as `JSON`, @FILE or - for standard input")
+	kubernetes := map[string]string{"kubernetes-host": "Host", "kubernetes-ca-cert": "CACert", "kubernetes-service-account-jwt": "ServiceAccountJWT"}
+	for flag, key := range kubernetes {
+		f.String(flag, "", "The configuration's "+key+", as `text` or @FILE")
+	}
 	return func(c *command.Call, m *api.ACLAuthMethod) error {
 		name(&m.Name)
 		if texts(&m.Type, &m.DisplayName, &m.Description, &m.TokenLocality); f.Given("max-token-ttl") {
 			m.MaxTokenTTL = *ttl
 		}
-		if !f.Given("config") {
-			return nil
+		if f.Given("config") {
+			text, err := c.Document(*config)
+			if m.Config = nil; err == nil {
+				err = json.Unmarshal([]byte(text), &m.Config)
+			}
+			if err != nil {
+				return fmt.Errorf("-config: %w", err)
+			}
 		}
-		text, err := c.Document(*config)
-		if m.Config = nil; err == nil {
-			err = json.Unmarshal([]byte(text), &m.Config)
-		}
-		if err != nil {
-			return fmt.Errorf("-config: %w", err)
+		for flag, key := range kubernetes {
+			if !f.Given(flag) {
+				continue
+			}
+			text, err := c.Document(f.Lookup(flag).Value.String())
+			if err != nil {
+				return fmt.Errorf("-%s: %w", flag, err)
+			} else if m.Config == nil {
+				m.Config = map[string]any{}
+			}
+			m.Config[key] = text
 		}
 		return nil
 	}

@@ -4,16 +4,18 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 
 	"muster/internal/identity"
 	"muster/internal/identity/jwtauth"
+	"muster/internal/identity/kubeauth"
 	"muster/internal/store"
 )
 
-// A method's Config is left as it came, since only that of the type jwt is known.
+// A method's Config is left as it came, since only those of the types jwt and kubernetes are known.
 type method struct {
 	identity.Method
 	Config          json.RawMessage
@@ -21,8 +23,12 @@ type method struct {
 }
 
 func (m method) parsed() (*identity.Method, error) {
-	config, err := jwtauth.ParseConfig(m.Config)
-	m.Method.Config = config
+	var err error
+	if m.Type == "kubernetes" {
+		m.Kubernetes, err = kubeauth.ParseConfig(m.Config)
+	} else {
+		m.Method.Config, err = jwtauth.ParseConfig(m.Config)
+	}
 	return &m.Method, err
 }
 
@@ -39,7 +45,7 @@ func (c *consulACL) loginSteps() []step {
 		},
 		obstacle: func(m method) string {
 			parsed, err := m.parsed()
-			if m.Type != "jwt" {
+			if m.Type != "jwt" && m.Type != "kubernetes" {
 				return fmt.Sprintf("Muster lacks the type %s", m.Type)
 			} else if parsed.Config.SchedulerKeys {
 				return "it trusts the keys of the source's own scheduler"
@@ -49,6 +55,9 @@ func (c *consulACL) loginSteps() []step {
 		compare: func(want, had method) string {
 			a, _ := want.parsed()
 			b, _ := had.parsed()
+			if !reflect.DeepEqual(a.Kubernetes, b.Kubernetes) {
+				return "it differs in Config"
+			}
 			return differing(a, b)
 		},
 		write: func(m method, had *method) error {

@@ -34,6 +34,14 @@ type Verifier struct {
 type Attributes struct {
 	Value map[string]string   `bexpr:"value"`
 	List  map[string][]string `bexpr:"list"`
+	// ServiceAccount is for a method of type kubernetes.
+	ServiceAccount map[string]string `bexpr:"serviceaccount"`
+}
+
+// Text returns an attribute that is not a list, such as value.team, or "".
+func (a Attributes) Text(attribute string) string {
+	kind, name, _ := strings.Cut(attribute, ".")
+	return map[string]map[string]string{"value": a.Value, "serviceaccount": a.ServiceAccount}[kind][name]
 }
 
 // Verify returns the attributes of a token that the method accepts. Its errors hold no part of the token.
@@ -92,7 +100,7 @@ func (v *Verifier) read(payload []byte, now time.Time) (Attributes, error) {
 }
 
 func (c Config) attributes(claims map[string]any) (Attributes, error) {
-	a := Attributes{map[string]string{}, map[string][]string{}}
+	a := Attributes{Value: map[string]string{}, List: map[string][]string{}}
 	for claim, name := range c.ClaimMappings {
 		text, ok := scalar(find(claims, claim))
 		if !ok {

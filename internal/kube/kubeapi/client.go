@@ -46,7 +46,9 @@ type Error struct {
 	Message string `json:"message"`
 }
 
-func (e *Error) Error() string { return fmt.Sprintf("Kubernetes answered %d: %.1000s", e.Code, e.Message) }
+func (e *Error) Error() string {
+	return fmt.Sprintf("Kubernetes answered %d: %.1000s", e.Code, e.Message)
+}
 
 // Code returns the HTTP status of an *Error, or 0. An object that is absent gives 404; one that
 // exists already, or has changed since its ResourceVersion, 409.
