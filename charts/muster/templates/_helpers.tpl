@@ -1,0 +1,91 @@
+{{/* The prefix of every name. 40 characters leave room for the suffixes of a StatefulSet and a CronJob. */}}
+{{- define "muster.fullname" -}}
+{{- .Values.fullnameOverride | default .Values.global.name | default (printf "%s-muster" .Release.Name | replace "." "-") | trunc 40 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* The labels that never change. A selector adds app.kubernetes.io/component to them. */}}
+{{- define "muster.selector" -}}
+app.kubernetes.io/name: muster
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "muster.labels" -}}
+{{ include "muster.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{/* An object's name, namespace and labels. Takes (list . SUFFIX). */}}
+{{- define "muster.metadata" -}}
+{{- $ := first . -}}
+name: {{ include "muster.fullname" $ }}-{{ last . }}
+namespace: {{ $.Release.Namespace | quote }}
+labels:
+  {{- include "muster.labels" $ | nindent 2 }}
+{{- end -}}
+
+{{/* The image's reference, unquoted. */}}
+{{- define "muster.image" -}}
+{{- .Values.global.image | default (printf "muster:%s" .Chart.AppVersion) -}}
+{{- end -}}
+
+{{/* A pod's imagePullSecrets, with the key. */}}
+{{- define "muster.pullSecrets" -}}
+imagePullSecrets: {{ .Values.global.imagePullSecrets | default list | toJson }}
+{{- end -}}
+
+{{/* What goes under a pod's securityContext. */}}
+{{- define "muster.podSecurity" -}}
+runAsNonRoot: true
+seccompProfile: {type: RuntimeDefault}
+{{- if not .Values.global.openshift.enabled }}
+runAsUser: 100
+runAsGroup: 1000
+fsGroup: 1000
+{{- end }}
+{{- end -}}
+
+{{/* What goes under a container's securityContext. */}}
+{{- define "muster.containerSecurity" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{/* An item of env. A binary of another version stops when it sees it. */}}
+{{- define "muster.versionEnv" -}}
+- {name: MUSTER_CHART_VERSION, value: {{ .Chart.AppVersion | quote }}}
+{{- end -}}
+
+{{- define "muster.serverHost" -}}
+{{ include "muster.fullname" . }}-server.{{ .Release.Namespace }}.svc
+{{- end -}}
+
+{{- define "muster.serverURL" -}}
+{{- printf (ternary "https://%s:8501" "http://%s:8500" .Values.global.tls.enabled) (include "muster.serverHost" .) -}}
+{{- end -}}
+
+{{/* "true" if port 8500 is open. */}}
+{{- define "muster.plainHTTP" -}}
+{{- if not (and .Values.global.tls.enabled .Values.global.tls.httpsOnly) }}true{{ end -}}
+{{- end -}}
+
+{{/* The Secrets that hold the gossip key and the management token, as NAME/KEY. Empty if there is none. */}}
+{{- define "muster.gossipSecret" -}}
+{{- $gossip := .Values.global.gossipEncryption -}}
+{{- if $gossip.autoGenerate }}{{ include "muster.fullname" . }}-gossip-encryption-key/key
+{{- else if $gossip.secretName }}{{ $gossip.secretName }}/{{ $gossip.secretKey | default "key" }}
+{{- end -}}
+{{- end -}}
+
+{{- define "muster.tokenSecret" -}}
+{{- $acls := .Values.global.acls -}}
+{{- if $acls.manageSystemACLs -}}
+{{ $acls.bootstrapToken.secretName | default (printf "%s-bootstrap-acl-token" (include "muster.fullname" .)) }}/{{ $acls.bootstrapToken.secretKey | default "token" }}
+{{- end -}}
+{{- end -}}
+
+{{/* A value that is YAML, or a string that holds a template of YAML. Takes (list . VALUE). */}}
+{{- define "muster.yaml" -}}
+{{- if kindIs "string" (last .) }}{{ tpl (last .) (first .) | trim }}{{ else }}{{ toYaml (last .) }}{{ end -}}
+{{- end -}}

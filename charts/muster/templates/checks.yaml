@@ -1,0 +1,40 @@
+{{- /* Values that contradict each other, or that would do nothing. This file renders no object. */ -}}
+{{- $global := .Values.global -}}
+{{- $image := include "muster.image" . -}}
+{{- range $key := list "imageK8S" "imageConsulDataplane" -}}
+  {{- if and (get $global $key) (ne (get $global $key) $image) -}}
+    {{- fail (printf "global.%s is %q, but global.image is %q: Muster has one image, so remove the first or make them agree" $key (get $global $key) $image) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- $tls := $global.tls -}}
+{{- range $key, $value := dict "enableAutoEncrypt" $tls.enableAutoEncrypt "serverAdditionalDNSSANs" $tls.serverAdditionalDNSSANs "serverAdditionalIPSANs" $tls.serverAdditionalIPSANs "caCert" $tls.caCert.secretName -}}
+  {{- if and $value (not $tls.enabled) }}{{ fail (printf "global.tls.%s needs global.tls.enabled" $key) }}{{ end -}}
+{{- end -}}
+{{- if ne (empty $tls.caCert.secretName) (empty $tls.caKey.secretName) -}}
+  {{- fail "global.tls.caCert and global.tls.caKey go together: the servers' certificate is signed with that key" -}}
+{{- end -}}
+{{- range $key, $secret := dict "tls.caCert" $tls.caCert "tls.caKey" $tls.caKey "gossipEncryption" $global.gossipEncryption -}}
+  {{- if and $secret.secretKey (not $secret.secretName) }}{{ fail (printf "global.%s.secretKey needs secretName" $key) }}{{ end -}}
+{{- end -}}
+{{- if and $global.gossipEncryption.autoGenerate $global.gossipEncryption.secretName -}}
+  {{- fail "global.gossipEncryption takes autoGenerate or secretName, not both" -}}
+{{- end -}}
+{{- if and (or $global.acls.bootstrapToken.secretName $global.acls.bootstrapToken.secretKey) (not $global.acls.manageSystemACLs) -}}
+  {{- fail "global.acls.bootstrapToken needs global.acls.manageSystemACLs" -}}
+{{- end -}}
+{{- if and $global.metrics.enableAgentMetrics (not $global.metrics.enabled) -}}
+  {{- fail "global.metrics.enableAgentMetrics needs global.metrics.enabled" -}}
+{{- end -}}
+
+{{- $server := .Values.server -}}
+{{- $expect := int ($server.bootstrapExpect | default $server.replicas) -}}
+{{- if or (gt $expect (int $server.replicas)) (le (mul $expect 2) (int $server.replicas)) -}}
+  {{- fail "server.bootstrapExpect must be more than half of server.replicas and at most all of them, so that exactly one cluster forms" -}}
+{{- end -}}
+{{- if and $global.openshift.enabled (omit ($server.securityContext | default dict) "runAsNonRoot") -}}
+  {{- fail "server.securityContext fixes an ID, which global.openshift.enabled leaves to the platform" -}}
+{{- end -}}
+{{- if and (not $server.connect) (or .Values.connectInject.enabled $tls.enableAutoEncrypt) -}}
+  {{- fail "connectInject.enabled and global.tls.enableAutoEncrypt need server.connect" -}}
+{{- end -}}

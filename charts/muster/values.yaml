@@ -1,0 +1,116 @@
+# docs/kubernetes.md describes these values. A key that is not here is refused,
+# apart from a few that are accepted while they ask for nothing.
+
+global:
+  # The prefix of every object's name. By default RELEASE-muster.
+  name: null
+  datacenter: dc1
+  domain: consul
+  # The one image of every pod. By default muster:VERSION, with the chart's version.
+  image: null
+  imagePullPolicy: IfNotPresent
+  # A list of {name: SECRET}.
+  imagePullSecrets: []
+  # These two apply to the servers.
+  logLevel: info
+  logJSON: false
+  recursors: []
+
+  openshift:
+    # Leave user and group IDs to the platform.
+    enabled: false
+
+  gossipEncryption:
+    # Either have a key made, or name a Secret of yours.
+    autoGenerate: false
+    secretName: null
+    secretKey: null
+
+  tls:
+    enabled: false
+    # Give certificates to client agents that ask for them.
+    enableAutoEncrypt: false
+    # Verify both ends on the cluster port.
+    verify: true
+    # Close port 8500.
+    httpsOnly: true
+    serverAdditionalDNSSANs: []
+    serverAdditionalIPSANs: []
+    # A CA of yours. Give both or neither.
+    caCert: {secretName: null, secretKey: null}
+    caKey: {secretName: null, secretKey: null}
+
+  acls:
+    manageSystemACLs: false
+    # Where the management token is kept. By default NAME-bootstrap-acl-token, key "token".
+    bootstrapToken: {secretName: null, secretKey: null}
+
+  metrics:
+    # With both, the servers' pods are annotated for Prometheus.
+    enabled: false
+    enableAgentMetrics: false
+    agentMetricsRetentionTime: 1m
+
+server:
+  replicas: 1
+  # By default the number of replicas.
+  bootstrapExpect: null
+  storage: 10Gi
+  storageClass: null
+  connect: true
+  # Pods below this ordinal keep their old version in an upgrade.
+  updatePartition: 0
+  resources:
+    requests: {cpu: 100m, memory: 200Mi}
+  disruptionBudget:
+    enabled: true
+    # By default 1.
+    maxUnavailable: null
+  # HCL or JSON, read after the chart's own settings.
+  extraConfig: ""
+  # A list of {type: secret or configMap, name: NAME, load: false}, mounted at /consul/userconfig/NAME.
+  extraVolumes: []
+  extraEnvironmentVars: {}
+  extraLabels: {}
+  priorityClassName: ""
+  # runAsUser, runAsGroup and fsGroup, in place of 100, 1000 and 1000.
+  securityContext: {}
+  # From here on, each value is YAML, or a string that holds a template of YAML.
+  # By default no two servers share a node.
+  affinity: |
+    podAntiAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        - topologyKey: kubernetes.io/hostname
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/instance: {{ .Release.Name | quote }}
+              app.kubernetes.io/component: server
+  tolerations: null
+  nodeSelector: null
+  topologySpreadConstraints: null
+  annotations: null
+  service:
+    annotations: null
+  serviceAccount:
+    annotations: null
+
+dns:
+  enabled: true
+  type: ClusterIP
+  clusterIP: null
+  annotations: null
+
+ui:
+  # A Service for the HTTP API of the ready servers. Muster serves no web pages.
+  enabled: false
+  service:
+    type: ClusterIP
+    annotations: null
+
+connectInject:
+  enabled: true
+  # Which service accounts may log in as the service of their name.
+  aclBindingRuleSelector: serviceaccount.name!=default
+
+syncCatalog:
+  enabled: false
