@@ -1,0 +1,250 @@
+package catalogsync
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"muster/internal/discovery/catalog"
+	"muster/internal/kube/inject"
+	"muster/internal/kube/kubeapi"
+)
+
+const (
+	keySync = "service-sync"
+	keyName = "service-name"
+	keyPort = "service-port"
+
+	// ownerKey in an instance's metadata marks it as the sync's. Its value is the kind of object that it comes from.
+	ownerKey = "muster-synced-from"
+)
+
+// A Scope is a set of namespaces. "*" in Allow stands for all, and Deny wins.
+type Scope struct{ Allow, Deny []string }
+
+func (s Scope) has(namespace string) bool {
+	return !slices.Contains(s.Deny, namespace) && (slices.Contains(s.Allow, "*") || slices.Contains(s.Allow, namespace))
+}
+
+// Rules say what belongs in the catalog. An empty Scope turns its source off.
+type Rules struct {
+	Services        Scope
+	Default         bool // sync the Services that do not say
+	NamespaceSuffix bool // a Service is NAME-NAMESPACE, unless it names itself
+
+	Mesh Scope // of injected pods
+	ACLs bool  // a pod may be only the service that its account is named after
+}
+
+// A service is what the sync reads of a Service.
+type service struct {
+	Meta kubeapi.Meta `json:"metadata"`
+	Spec struct {
+		ExternalName string
+		Selector     map[string]string
+		Ports        []servicePort
+	}
+}
+
+type servicePort struct {
+	Name       string
+	Port       int
+	TargetPort numberOrName
+}
+
+// A numberOrName is Kubernetes' IntOrString, as text. A port's name needs no escapes in JSON.
+type numberOrName string
+
+func (n *numberOrName) UnmarshalJSON(text []byte) error {
+	*n = numberOrName(bytes.Trim(text, `"`))
+	return nil
+}
+
+func (s *service) Metadata() kubeapi.Meta { return s.Meta }
+
+// A row is an instance that should be in the catalog.
+type row struct {
+	// instance is nil if its object has a bad annotation. What is stored then stays, and its check still follows the pod.
+	instance *catalog.Service
+	health   health
+}
+
+// A health is the state of an instance's check. An instance that is no pod has the zero health, and no check.
+type health struct {
+	status catalog.Status
+	output string
+}
+
+// A wish is what the catalog should hold, and what stands in the way of more.
+type wish struct {
+	rows     map[string]row // by ID
+	problems []error
+}
+
+// wish works out the rows for a cluster's pods and Services.
+func (r Rules) wish(pods []*inject.Pod, services []*service) *wish {
+	w := &wish{rows: map[string]row{}}
+	// Selectors are looked up by one of their labels, or each Service would cost a pass over its namespace.
+	type label struct{ namespace, key, value string }
+	labelled := map[label][]*inject.Pod{}
+	for _, pod := range pods {
+		if pod.Status.PodIP == "" || pod.Status.Phase == "Succeeded" || pod.Status.Phase == "Failed" {
+			continue
+		}
+		for key, value := range pod.Meta.Labels {
+			l := label{pod.Meta.Namespace, key, value}
+			labelled[l] = append(labelled[l], pod)
+		}
+		if r.Mesh.has(pod.Meta.Namespace) {
+			w.note("pod", pod.Meta, r.addMember(w, pod))
+		}
+	}
+	for _, s := range services {
+		if !r.Services.has(s.Meta.Namespace) {
+			continue
+		}
+		var candidates []*inject.Pod
+		for key, value := range s.Spec.Selector {
+			if some := labelled[label{s.Meta.Namespace, key, value}]; len(some) == 0 {
+				candidates = nil
+				break
+			} else if candidates == nil || len(some) < len(candidates) {
+				candidates = some
+			}
+		}
+		selected := slices.DeleteFunc(slices.Clone(candidates), func(pod *inject.Pod) bool { return !s.selects(pod) })
+		w.note("Service", s.Meta, r.addService(w, s, selected))
+	}
+	return w
+}
+
+func (s *service) selects(pod *inject.Pod) bool {
+	for key, want := range s.Spec.Selector {
+		if got, ok := pod.Meta.Labels[key]; !ok || got != want {
+			return false
+		}
+	}
+	return true
+}
+
+func (w *wish) note(kind string, meta kubeapi.Meta, err error) {
+	if err != nil {
+		w.problems = append(w.problems, fmt.Errorf("%s %s/%s: %w", kind, meta.Namespace, meta.Name, err))
+	}
+}
+
+// addMember adds an injected pod and its proxy.
+func (r Rules) addMember(w *wish, pod *inject.Pod) error {
+	m, err := inject.Injected(pod)
+	if m == nil {
+		return err
+	} else if err := m.CheckClaim(pod, r.ACLs); err != nil {
+		return err
+	}
+	// Names in Kubernetes hold no underscore, so IDs from different objects cannot meet.
+	id, h := "pod_"+pod.Meta.Namespace+"_"+pod.Meta.Name+"_"+m.Service, readiness(pod)
+	base, err := describe("pod", pod.Meta)
+	base.ID, base.Service, base.Address, base.Port = id, m.Service, pod.Status.PodIP, m.Port
+	base.Meta["pod-name"] = pod.Meta.Name
+	w.add(base, h, err)
+	if m.Port != 0 {
+		base.Kind, base.ID, base.Service, base.Port = catalog.ProxyKind, id+inject.ProxySuffix, m.Service+inject.ProxySuffix, inject.ProxyPort
+		base.Proxy = &catalog.Proxy{DestinationServiceName: m.Service, DestinationServiceID: id, LocalServiceAddress: "127.0.0.1", LocalServicePort: m.Port}
+		for _, u := range m.Upstreams {
+			base.Proxy.Upstreams = append(base.Proxy.Upstreams,
+				catalog.Upstream{DestinationType: u.Type(), DestinationName: u.Name, Datacenter: u.Datacenter, LocalBindPort: u.Port})
+		}
+		w.add(base, h, err)
+	}
+	return err
+}
+
+// addService adds an instance for each of a Service's pods, or one for its external name.
+func (r Rules) addService(w *wish, s *service, pods []*inject.Pod) error {
+	a := inject.Annotations(s.Meta.Annotations)
+	wanted, badSwitch := a.Bool(keySync, r.Default)
+	if !wanted && badSwitch == nil {
+		return nil
+	}
+	base, badDescription := describe("service", s.Meta)
+	base.ID, base.Service = "service_"+s.Meta.Namespace+"_"+s.Meta.Name, s.Meta.Name
+	base.Meta["k8s-service-name"] = s.Meta.Name
+	if r.NamespaceSuffix {
+		base.Service += "-" + s.Meta.Namespace
+	}
+	base.Service = cmp.Or(a.Get(keyName), base.Service)
+	port, badPort := s.port(a.Get(keyPort))
+	bad := cmp.Or(badSwitch, badDescription, badPort, inject.CheckServiceName(base.Service))
+	switch {
+	case s.Spec.ExternalName != "":
+		base.Address, base.Port = s.Spec.ExternalName, port.Port
+		w.add(base, health{}, bad)
+		return bad
+	case len(s.Spec.Selector) == 0 && a.Get(keySync) != "":
+		return errors.New("it has no selector, and only pods and external names are synced")
+	}
+	problem := bad
+	for _, pod := range pods {
+		instance, err := base, error(nil)
+		instance.ID, instance.Address, instance.Meta = base.ID+"_"+pod.Meta.Name, pod.Status.PodIP, maps.Clone(base.Meta)
+		instance.Meta["pod-name"] = pod.Meta.Name
+		if port.TargetPort != "" {
+			if instance.Port, err = pod.Port(string(port.TargetPort)); err != nil { // Kubernetes leaves such a pod out too
+				problem = cmp.Or(problem, fmt.Errorf("a pod that it selects is left out: %w", err))
+				continue
+			}
+		}
+		w.add(instance, readiness(pod), bad)
+	}
+	return problem
+}
+
+// port returns the port that choice picks: one of the Service's by name or number, or else that number itself. The default is the first.
+func (s *service) port(choice string) (servicePort, error) {
+	for _, port := range s.Spec.Ports {
+		if choice == "" || choice == port.Name || choice == strconv.Itoa(port.Port) {
+			return port, nil
+		}
+	}
+	if choice == "" {
+		return servicePort{}, nil
+	}
+	number, err := inject.ParsePort(choice)
+	if err != nil {
+		return servicePort{}, inject.Invalid(keyPort, fmt.Errorf("%w, nor the name of one of the Service's", err))
+	}
+	return servicePort{Port: number, TargetPort: numberOrName(choice)}, nil
+}
+
+// describe starts an instance from an object's annotations. Its metadata is there even with an error.
+func describe(kind string, object kubeapi.Meta) (catalog.Service, error) {
+	tags, given, err := inject.Annotations(object.Annotations).Describe()
+	meta := map[string]string{}
+	maps.Copy(meta, given)
+	meta[ownerKey], meta["external-source"], meta["k8s-namespace"] = kind, "kubernetes", object.Namespace
+	return catalog.Service{Tags: tags, Meta: meta}, err
+}
+
+func (w *wish) add(instance catalog.Service, h health, bad error) {
+	if bad != nil {
+		w.rows[instance.ID] = row{health: h}
+	} else {
+		w.rows[instance.ID] = row{&instance, h}
+	}
+}
+
+func readiness(pod *inject.Pod) health {
+	if pod.Meta.DeletionTimestamp != nil {
+		return health{catalog.Critical, "The pod is being deleted"}
+	}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == "Ready" && condition.Status == "True" {
+			return health{catalog.Passing, "The pod is ready"}
+		}
+	}
+	return health{catalog.Critical, "The pod is not ready"}
+}

@@ -1,0 +1,182 @@
+// Package catalogsync keeps the catalog in step with a Kubernetes cluster's Services and injected pods.
+// It remembers nothing: each pass compares all that should be with all that is.
+package catalogsync
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/errgroup"
+
+	"muster/internal/discovery/catalog"
+	"muster/internal/kube/inject"
+	"muster/internal/kube/kubeapi"
+)
+
+const (
+	// A pass is followed by a rest of at least minRest, which gathers a rollout's changes into few passes.
+	minRest = 200 * time.Millisecond
+	// A failed pass is repeated after retryInterval, and any after resyncInterval.
+	retryInterval  = 2 * time.Second
+	resyncInterval = time.Minute
+	callTimeout    = 20 * time.Second
+	blockingWait   = 5 * time.Minute
+	maxWrites      = 16 // at once, so that they share Raft entries
+)
+
+// A Syncer owns the instances on one catalog node that carry its mark.
+type Syncer struct {
+	Rules
+	Kube    *kubeapi.Client
+	Catalog *api.Client
+	Node    string
+	Log     hclog.Logger
+
+	reported map[string]bool // the last pass's problems, which are not logged again
+}
+
+// Run syncs until ctx ends. The rows stay then, so a restart is no outage.
+func (s *Syncer) Run(ctx context.Context) {
+	changed := make(chan struct{}, 1)
+	wake := func() {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+	failed := func(err error) {
+		s.Log.Warn("cannot read Kubernetes, and will change nothing until it can", "error", err)
+	}
+	pods := &kubeapi.Mirror[*inject.Pod]{Client: s.Kube, Path: "/api/v1/pods", Changed: wake, Failed: failed}
+	services := &kubeapi.Mirror[*service]{Client: s.Kube, Path: "/api/v1/services", Changed: wake, Failed: failed}
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	workers.Go(func() { pods.Run(ctx) })
+	workers.Go(func() { s.watchCatalog(ctx, wake) })
+	withServices := len(s.Services.Allow) > 0
+	if withServices {
+		workers.Go(func() { services.Run(ctx) })
+	}
+	for ctx.Err() == nil {
+		next := resyncInterval
+		allPods, podsCurrent := pods.All()
+		allServices, servicesCurrent := services.All()
+		if podsCurrent && (servicesCurrent || !withServices) {
+			w := s.wish(allPods, allServices)
+			failures := s.pass(ctx, w)
+			if ctx.Err() == nil {
+				s.report(append(w.problems, failures...))
+			}
+			if failures != nil {
+				next = retryInterval
+			}
+		}
+		sleep(ctx, minRest)
+		select {
+		case <-changed:
+		case <-time.After(next):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// watchCatalog calls wake when anything on the node changes, by a restore or by anybody's hand.
+func (s *Syncer) watchCatalog(ctx context.Context, wake func()) {
+	for index := uint64(0); ctx.Err() == nil; sleep(ctx, minRest) {
+		waiting, cancel := context.WithTimeout(ctx, blockingWait+blockingWait/16+callTimeout)
+		options := &api.QueryOptions{WaitIndex: index, WaitTime: blockingWait, Filter: `CheckID == ""`} // only the index is of use
+		_, meta, err := s.Catalog.Health().Node(s.Node, options.WithContext(waiting))
+		cancel()
+		if err != nil { // the pass that follows reports it
+			index = 0
+			sleep(ctx, retryInterval)
+		} else {
+			index = meta.LastIndex
+		}
+		wake()
+	}
+}
+
+// pass makes the catalog match w, as far as it can, and returns what failed.
+func (s *Syncer) pass(ctx context.Context, w *wish) (failures []error) {
+	var stored catalog.NodeServices
+	var checks []*catalog.Check
+	shortened, err := s.read(ctx, "/v1/catalog/node-services/", &stored)
+	if err != nil {
+		return []error{err}
+	}
+	if _, err := s.read(ctx, "/v1/health/node/", &checks); err != nil {
+		return []error{err}
+	}
+	if shortened { // nothing is removed for being absent from the catalog, so the rest can go on
+		failures = append(failures, fmt.Errorf("ACLs hide instances on node %q from the sync's token, so it cannot remove those that are gone: "+
+			`it needs node %q { policy = "write" } and service_prefix "" { policy = "write" }`, s.Node, s.Node))
+	}
+	var mu sync.Mutex
+	var writes errgroup.Group
+	writes.SetLimit(maxWrites)
+	for _, c := range plan(s.Node, w.rows, stored.Services, checks) {
+		writes.Go(func() error {
+			if err := s.write(ctx, c); err != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				failures = append(failures, fmt.Errorf("%s %s: %w", c.verb(), c.id, err))
+			}
+			return nil
+		})
+	}
+	_ = writes.Wait() // each write keeps its own error
+	return failures
+}
+
+func (s *Syncer) read(ctx context.Context, route string, out any) (shortened bool, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	meta, err := s.Catalog.Raw().Query(route+s.Node, out, new(api.QueryOptions).WithContext(ctx))
+	if err != nil {
+		return false, fmt.Errorf("read the catalog: %w", err)
+	}
+	return meta.ResultsFilteredByACLs, nil
+}
+
+func (s *Syncer) write(ctx context.Context, c change) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	options := new(api.WriteOptions).WithContext(ctx)
+	if c.put == nil {
+		_, err = s.Catalog.Catalog().Deregister(&api.CatalogDeregistration{Node: s.Node, ServiceID: c.id}, options)
+	} else {
+		_, err = s.Catalog.Raw().Write("/v1/catalog/register", c.put, nil, options)
+	}
+	if err == nil {
+		s.Log.Info("changed the catalog", "action", c.verb(), "id", c.id)
+	}
+	return err
+}
+
+func (s *Syncer) report(problems []error) {
+	current := map[string]bool{}
+	for _, problem := range problems {
+		key := problem.Error()
+		if refusal, ok := errors.AsType[api.StatusError](problem); ok { // each refusal names a decision of its own
+			key = strings.Replace(key, refusal.Body, "", 1)
+		}
+		if current[key] = true; !s.reported[key] {
+			s.Log.Warn("cannot sync", "error", problem)
+		}
+	}
+	s.reported = current
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
