@@ -111,6 +111,43 @@ connectInject:
   enabled: true
   # Which service accounts may log in as the service of their name.
   aclBindingRuleSelector: serviceaccount.name!=default
+  # docs/kubernetes-mesh.md describes the rest of this section, and the next.
+  # Inject the pods that have no connect-inject annotation.
+  default: false
+  # "*" stands for all, and a denial wins. kube-system and kube-public are always denied.
+  k8sAllowNamespaces: ["*"]
+  k8sDenyNamespaces: []
+  # While the injector is down, Fail refuses the pods that need it, and Ignore starts them without a proxy.
+  failurePolicy: Fail
+  sidecarProxy:
+    # The requests and limits, of cpu and memory, of each proxy.
+    resources: {}
+  replicas: 1
+  # Also the proxies'. By default global.logLevel.
+  logLevel: ""
+  resources:
+    requests: {cpu: 50m, memory: 50Mi}
+  priorityClassName: ""
+  affinity: null
+  tolerations: null
+  nodeSelector: null
 
 syncCatalog:
   enabled: false
+  # Sync the Services that have no service-sync annotation.
+  default: true
+  k8sAllowNamespaces: ["*"]
+  k8sDenyNamespaces: [kube-system, kube-public]
+  # Register a Service as NAME-NAMESPACE.
+  addK8SNamespaceSuffix: true
+  # The same pod registers injected pods, so the rest also applies with only connectInject on.
+  # The catalog node that holds the instances. Its name starts with k8s-.
+  consulNodeName: k8s-sync
+  # By default global.logLevel.
+  logLevel: ""
+  resources:
+    requests: {cpu: 50m, memory: 50Mi}
+  priorityClassName: ""
+  affinity: null
+  tolerations: null
+  nodeSelector: null

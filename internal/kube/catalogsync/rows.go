@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"muster/internal/discovery/catalog"
 	"muster/internal/kube/inject"
@@ -22,6 +24,8 @@ const (
 	// ownerKey in an instance's metadata marks it as the sync's. Its value is the kind of object that it comes from.
 	ownerKey = "muster-synced-from"
 )
+
+var serviceKey = regexp.MustCompile(`^service-(sync|name|port|tags|meta-.*)$`)
 
 // A Scope is a set of namespaces. "*" in Allow stands for all, and Deny wins.
 type Scope struct{ Allow, Deny []string }
@@ -169,6 +173,11 @@ func (r Rules) addService(w *wish, s *service, pods []*inject.Pod) error {
 	wanted, badSwitch := a.Bool(keySync, r.Default)
 	if !wanted && badSwitch == nil {
 		return nil
+	}
+	for key := range a {
+		if name, ours := strings.CutPrefix(key, inject.Prefix); ours && !serviceKey.MatchString(name) {
+			w.note("Service", s.Meta, inject.Invalid(name, errors.New("not supported on a Service, and ignored")))
+		}
 	}
 	base, badDescription := describe("service", s.Meta)
 	base.ID, base.Service = "service_"+s.Meta.Namespace+"_"+s.Meta.Name, s.Meta.Name

@@ -19,7 +19,8 @@ const (
 	tokenDir      = "/var/run/secrets/muster"
 	tokenAudience = "muster"
 	tokenSeconds  = 3600
-	sidecarUser   = 65532
+	sidecarUser   = 100 // the image's
+	sidecarGroup  = 1000
 	// startupSeconds is how long the proxy may wait for the servers before the kubelet restarts it.
 	startupSeconds = 300
 )
@@ -103,7 +104,7 @@ func (in *Injector) sidecar(m Member, a Annotations) (object, error) {
 	if err != nil {
 		return nil, err
 	}
-	args := append([]string{"kube", "proxy", "-server=" + in.Server, "-log-level=" + in.LogLevel, "-log-json=" + strconv.FormatBool(in.LogJSON)}, m.args()...)
+	args := append([]string{"-server-url=" + in.Server, "-log-level=" + in.LogLevel, "-log-json=" + strconv.FormatBool(in.LogJSON)}, m.args()...)
 	env := []variable{{Name: AddressVariable, ValueFrom: &object{"fieldRef": object{"fieldPath": "status.podIP"}}}}
 	if in.CAFile != "" {
 		ca, err := os.ReadFile(in.CAFile)
@@ -122,11 +123,11 @@ func (in *Injector) sidecar(m Member, a Annotations) (object, error) {
 		"capabilities": object{"drop": []string{"ALL"}}, "seccompProfile": object{"type": "RuntimeDefault"},
 	}
 	if !in.OpenShift {
-		security["runAsUser"], security["runAsGroup"] = sidecarUser, sidecarUser
+		security["runAsUser"], security["runAsGroup"] = sidecarUser, sidecarGroup
 	}
 	return object{
 		"name": sidecarName, "image": in.Image, "imagePullPolicy": in.PullPolicy, "restartPolicy": "Always",
-		"args": args, "env": env, "volumeMounts": mounts, "resources": resources, "securityContext": security,
+		"command": []string{"muster", "kube", "proxy"}, "args": args, "env": env, "volumeMounts": mounts, "resources": resources, "securityContext": security,
 		"startupProbe": object{"tcpSocket": object{"port": ProxyPort}, "periodSeconds": 1, "failureThreshold": startupSeconds},
 	}, nil
 }

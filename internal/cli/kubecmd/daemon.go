@@ -1,0 +1,52 @@
+package kubecmd
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/cli/command"
+	"muster/internal/kube/podlogin"
+)
+
+// A daemon holds the options of the commands that run for as long as their pod.
+type daemon struct {
+	podlogin.Config
+	logLevel string
+	logJSON  bool
+}
+
+func declareDaemon(f *command.Flags) *daemon {
+	d := new(daemon)
+	f.StringVar(&d.Server, "server-url", "", "The `URL` of the servers' HTTP API")
+	f.StringVar(&d.AuthMethod, "auth-method", "", "With ACLs, the `name` of the auth method to log in to")
+	f.StringVar(&d.logLevel, "log-level", "info", "The least level to log: `trace|debug|info|warn|error`")
+	f.BoolVar(&d.logJSON, "log-json", false, "Log in JSON")
+	return d
+}
+
+func (d *daemon) declareLogin(f *command.Flags) {
+	f.StringVar(&d.BearerFile, "bearer-token-file", "", "With -auth-method, the `file` of the service account's token")
+}
+
+// run calls serve with a context that SIGINT or SIGTERM ends. A second signal ends the process.
+func (d *daemon) run(c *command.Call, name string, serve func(context.Context) error) error {
+	level := hclog.LevelFromString(d.logLevel)
+	if level == hclog.NoLevel {
+		return errors.New("-log-level must be trace, debug, info, warn or error")
+	} else if d.Server == "" {
+		return errors.New("-server-url is required")
+	}
+	d.Logger = hclog.New(&hclog.LoggerOptions{Name: name, Level: level, JSONFormat: d.logJSON, Output: c.Stdout})
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+	if err := serve(ctx); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
