@@ -21,7 +21,7 @@ var layers = []string{
 	"workload/scheduler workload/variable workload/gc workload/runner",
 	"workload/stream workload/search",
 	"workload",
-	"config",
+	"config kube/setup",
 	"agent cli",
 }
 

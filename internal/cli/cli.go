@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/cli/aclcmd"
 	"muster/internal/cli/command"
+	"muster/internal/cli/kubecmd"
 	"muster/internal/cli/migrate"
 	"muster/internal/config"
 )
@@ -18,6 +19,10 @@ import (
 // supplies the agent's entry point, so that no command can import the server.
 func Main(argv []string, agent func(program config.Program, args []string, stdout, stderr io.Writer) int) int {
 	terminal := command.Terminal{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
+	if err := kubecmd.CheckVersion(); err != nil {
+		terminal.Report(err)
+		return 1
+	}
 	program, args := strings.TrimSuffix(filepath.Base(argv[0]), ".exe"), slices.Clone(argv[1:])
 	withAgent := func(root *command.Command, p config.Program) *command.Command {
 		run := func(args []string, stdout, stderr io.Writer) int { return agent(p, args, stdout, stderr) }
@@ -35,6 +40,7 @@ func Main(argv []string, agent func(program config.Program, args []string, stdou
 	default:
 		root = withAgent(commands(program), config.Muster)
 		root.Sub = append(root.Sub, unclashing(root)...)
+		root.Sub = append(root.Sub, kubecmd.Command(func(args []string, stdout, stderr io.Writer) int { return agent(config.Muster, args, stdout, stderr) }))
 		root.Sub = append(root.Sub, withAgent(nomadCommands("nomad"), config.Nomad)) // for help and completion
 	}
 	if root.Complete(terminal.Stdout) {

@@ -1,5 +1,5 @@
 // Package kubetest runs a real Kubernetes control plane on loopback. It needs etcd and kube-apiserver on PATH.
-// No node joins it, so pods are admitted and stored but never run.
+// No kubelet joins it: a Node runs the pods that a test asks for.
 package kubetest
 
 import (

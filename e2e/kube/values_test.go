@@ -1,0 +1,95 @@
+//go:build kube
+
+package kube_test
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"muster/internal/version"
+)
+
+func render(values string) (string, error) {
+	cmd := exec.Command("helm", "template", "test", chart, "--values", "-")
+	cmd.Stdin = strings.NewReader(values)
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+func TestValuesThatWouldDoNothingAreRefusedByName(t *testing.T) {
+	for values, name := range map[string]string{
+		`consul: {global: {acls: {manageSystemACLs: true}}}`:              "'consul'",
+		`global: {acls: {manageSystemAcls: true}}`:                        "manageSystemAcls",
+		`global: {tls: {enabled: "true"}}`:                                "/global/tls/enabled",
+		`client: {enabled: true}`:                                         "/client/enabled",
+		`ui: {ingress: {enabled: true}}`:                                  "/ui/ingress/enabled",
+		`global: {imageK8S: "consul-k8s:0.48"}`:                           "global.imageK8S",
+		`global: {tls: {enableAutoEncrypt: true}}`:                        "global.tls.enableAutoEncrypt",
+		`global: {acls: {bootstrapToken: {secretName: a}}}`:               "global.acls.bootstrapToken",
+		`global: {tls: {enabled: true, caCert: {secretName: a}}}`:         "global.tls.caKey",
+		`global: {gossipEncryption: {autoGenerate: true, secretName: a}}`: "global.gossipEncryption",
+		`server: {replicas: 3, bootstrapExpect: 1}`:                       "server.bootstrapExpect",
+	} {
+		if out, err := render(values); err == nil || !strings.Contains(out, name) {
+			t.Errorf("%s gave %v, and no %s in:\n%.300s", values, err, name, out)
+		}
+	}
+}
+
+func TestFamiliarValuesAreRendered(t *testing.T) {
+	out, err := render(`
+global: {enabled: true, image: "mine:1", imageK8S: "mine:1", imagePullSecrets: [{name: pull}], metrics: {enabled: true, enableAgentMetrics: true}}
+client: {enabled: false}
+server:
+  enabled: "-"
+  storageClass: fast
+  tolerations: "- {key: dedicated, operator: Exists}"
+  nodeSelector: {disk: ssd}
+  annotations: 'team: {{ .Release.Name }}-ops'
+  securityContext: {runAsUser: 1000680000}
+  disruptionBudget: {maxUnavailable: 0}
+ui: {enabled: true, service: {type: LoadBalancer}}`)
+	if err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	for _, want := range []string{
+		`image: "mine:1"`, `[{"name":"pull"}]`, `storageClassName: "fast"`, "key: dedicated", "disk: ssd", "team: test-ops", "runAsUser: 1000680000",
+		"maxUnavailable: 0", "type: LoadBalancer", "prometheus_retention_time", `MUSTER_CHART_VERSION, value: "` + version.Muster + `"`,
+	} {
+		if !strings.Contains(out, want) {
+			t.Errorf("the chart does not render %s", want)
+		}
+	}
+}
+
+type schema struct {
+	Properties, Definitions map[string]schema
+	Items                   *schema
+	AdditionalProperties    json.RawMessage
+}
+
+func TestTheSchemaIsClosedAtEveryLevel(t *testing.T) {
+	text, err := os.ReadFile(chart + "/values.schema.json")
+	var root schema
+	if err != nil || json.Unmarshal(text, &root) != nil || root.Properties == nil {
+		t.Fatalf("no schema: %v", err)
+	}
+	var walk func(path string, s schema)
+	walk = func(path string, s schema) {
+		if s.Properties != nil && string(s.AdditionalProperties) != "false" {
+			t.Errorf("%s takes unknown keys", path)
+		}
+		if s.Items != nil {
+			walk(path+"[]", *s.Items)
+		}
+		for _, children := range []map[string]schema{s.Properties, s.Definitions} {
+			for name, child := range children {
+				walk(path+"."+name, child)
+			}
+		}
+	}
+	walk("values", root)
+}

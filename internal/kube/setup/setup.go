@@ -1,0 +1,151 @@
+// Package setup brings the Secrets and ACLs of an install to where the chart's values say.
+//
+// It keeps no record of its progress. Each step looks first, and then makes one write that fails
+// if another run got there before it, and any failure starts the steps again. So a run may be
+// killed anywhere, repeated, or joined by another.
+package setup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"muster/internal/kube/kubeapi"
+)
+
+const (
+	firstPause, longestPause = 100 * time.Millisecond, 2 * time.Second
+	requestPatience          = 15 * time.Second
+)
+
+// Options describe an install. A zero Ref, or no SANs, leaves that part out.
+type Options struct {
+	Name, Namespace string // Name is the prefix of the chart's objects
+	ServerURL       string
+	Replicas        int
+	Pod             kubeapi.Meta // the pod that runs this, which Events are about
+
+	SANs          []string // names and addresses in the servers' certificate; the first is its subject
+	CACert, CAKey Ref      // the operator's CA, if there is one
+	GossipKey     Ref
+
+	BootstrapToken Ref
+	Selector       string // which service accounts may log in as services
+	DNS            bool   // the servers need a token for DNS
+}
+
+// A Reporter hears of each change once it is made, and of what holds a run up.
+type Reporter interface {
+	Printf(format string, args ...any)
+	Warnf(format string, args ...any)
+}
+
+// A stuckError is one that only a person can mend.
+type stuckError struct{ reason, advice string }
+
+func (e *stuckError) Error() string { return e.advice }
+
+func stuck(reason, format string, args ...any) error {
+	return &stuckError{reason, fmt.Sprintf(format, args...)}
+}
+
+// A pass is one attempt at all the steps.
+type pass struct {
+	Options
+	kube   *kubeapi.Client
+	report Reporter
+
+	caPEM    []byte
+	dnsToken string
+	servers  *api.Client
+	leader   string // its address
+	token    string // of management, once the servers have accepted it
+}
+
+// Run repeats the steps until all have passed, one needs a person, or ctx ends. A failure also becomes an Event.
+func Run(ctx context.Context, kube *kubeapi.Client, o Options, report Reporter) error {
+	var waitingFor string
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		p := &pass{Options: o, kube: kube, report: report}
+		err := p.run(ctx)
+		if err == nil {
+			return nil
+		} else if problem, ok := errors.AsType[*stuckError](err); ok {
+			p.event(ctx, problem.reason, problem.advice)
+			return err
+		} else if err.Error() != waitingFor && (ctx.Err() == nil || waitingFor == "") {
+			waitingFor = err.Error()
+			report.Warnf("Waiting: %s", waitingFor)
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			err := fmt.Errorf("gave up waiting: %s\nIf the servers are not running, this says why:\n  kubectl -n %s describe statefulset,pod -l app.kubernetes.io/name=muster", waitingFor, o.Namespace)
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				p.event(ctx, "InitTimedOut", err.Error())
+			}
+			return err
+		}
+	}
+}
+
+func (p *pass) run(ctx context.Context) error {
+	tls, gossip, acls := len(p.SANs) > 0, p.GossipKey != Ref{}, p.BootstrapToken != Ref{}
+	for _, step := range []struct {
+		wanted bool
+		run    func(context.Context) error
+	}{
+		{tls, p.certificates},
+		{gossip, p.makeGossipKey},
+		{acls && p.DNS, p.chooseDNSToken},
+		// The servers' pods can start from here on.
+		{acls || gossip, p.connect},
+		{acls, p.bootstrap},
+		{gossip, p.followKeyring},
+		{acls && p.DNS, p.createDNSToken},
+		{acls, p.logins},
+	} {
+		if !step.wanted {
+			continue
+		} else if err := step.run(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pass) connect(ctx context.Context) error {
+	config := api.DefaultNonPooledConfig()
+	config.Address, config.TLSConfig.CAPem = p.ServerURL, p.caPEM
+	web, err := api.NewHttpClient(config.Transport, config.TLSConfig)
+	if err != nil {
+		return err
+	}
+	config.HttpClient, web.Timeout = web, requestPatience
+	if p.servers, err = api.NewClient(config); err != nil {
+		return err
+	}
+	if p.leader, err = p.servers.Status().LeaderWithQueryOptions(p.read(ctx)); err != nil {
+		return fmt.Errorf("reach the servers: %w", err)
+	} else if p.leader == "" {
+		return errors.New("the servers have no leader")
+	}
+	return nil
+}
+
+func (p *pass) read(ctx context.Context) *api.QueryOptions {
+	return (&api.QueryOptions{Token: p.token, RequireConsistent: true}).WithContext(ctx)
+}
+
+func (p *pass) write(ctx context.Context) *api.WriteOptions {
+	return (&api.WriteOptions{Token: p.token}).WithContext(ctx)
+}
+
+// status returns the HTTP status with which the servers refused, or 0.
+func status(err error) int {
+	refusal, _ := errors.AsType[api.StatusError](err)
+	return refusal.Code
+}
