@@ -24,6 +24,7 @@ spec:
         - name: injector
           command: [muster, kube, inject]
           args:
+            - -listen=0.0.0.0:8080
             - -namespace={{ .Release.Namespace }}
             - -secret={{ $name }}-injector-cert
             - -webhook={{ $name }}-{{ .Release.Namespace }}-injector
