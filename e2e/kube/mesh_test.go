@@ -1,4 +1,4 @@
-//go:build kube && linux
+//go:build kube
 
 package kube_test
 
@@ -11,7 +11,6 @@ import (
 	"net"
 	"slices"
 	"strings"
-	"testing"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -20,12 +19,18 @@ import (
 	"muster/internal/kube/kubetest"
 )
 
-// TestMesh follows one install with TLS and default-deny ACLs. Each step builds on those before it.
-func TestMesh(t *testing.T) {
-	m := startMesh(t)
-	m.node.Namespace(t, m.apps)
+// meshValues keep the webhook and the sync from the other scenarios' namespaces.
+const meshValues = secure + ",connectInject.enabled=true,connectInject.k8sAllowNamespaces={shop,kube-system}," +
+	"syncCatalog.enabled=true,syncCatalog.k8sAllowNamespaces={shop}"
+
+// injectAndSync follows one install with TLS and default-deny ACLs. Each step builds on those before it.
+func injectAndSync(r *release) {
+	r.helm("install", meshValues)
+	r.up(1)
+	m := &mesh{release: r, api: r.admin(), apps: "shop"}
+	m.node.Namespace(m.T, m.apps)
 	for _, account := range []string{"web", "db"} {
-		m.node.Create(t, m.in("serviceaccounts"), fmt.Sprintf(`{"metadata": {"name": %q}}`, account))
+		m.node.Create(m.T, m.in("serviceaccounts"), fmt.Sprintf(`{"metadata": {"name": %q}}`, account))
 	}
 	for _, step := range []func(){
 		m.aMissingInjectorBlocksOnlyPodsThatNeedIt, m.replicasShareACertificateThatOutlivesAnUpgrade, m.admissionRefusesAndRepeats,
@@ -37,12 +42,9 @@ func TestMesh(t *testing.T) {
 }
 
 type mesh struct {
-	*testing.T
-	node            *kubetest.Node
-	admin           *api.Client
-	upgrade         func()
-	name, namespace string // of the release
-	apps            string // the namespace of the test's pods
+	*release
+	api  *api.Client // with the management token
+	apps string      // the namespace of the test's pods
 
 	sync, web, db *kubetest.Pod
 	upstream      string // where web reaches db
@@ -50,20 +52,8 @@ type mesh struct {
 
 func (m *mesh) in(resource string) string { return "/api/v1/namespaces/" + m.apps + "/" + resource }
 
-func (m *mesh) must(err error) {
-	m.Helper()
-	if err != nil {
-		m.Fatal(err)
-	}
-}
-
-func (m *mesh) await(what string, condition func() bool) {
-	m.Helper()
-	agenttest.Eventually(m.T, what, condition)
-}
-
-func (m *mesh) run(component string) *kubetest.Pod {
-	return m.node.Run(m.T, m.namespace, m.node.NewPod(m.T, m.namespace, "deployments", m.name+"-"+component, 0))
+func (m *mesh) start(component string) *kubetest.Pod {
+	return m.node.Run(m.T, m.namespace, m.node.NewPod(m.T, m.namespace, "deployments", "consul-"+component, 0))
 }
 
 // appPod is the manifest of a pod that passes Pod Security restricted. Annotations come as keys and values in turn.
@@ -95,7 +85,7 @@ func (m *mesh) admit(pod json.RawMessage, out any) error {
 }
 
 func (m *mesh) webhook() string {
-	return "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/" + m.name + "-" + m.namespace + "-injector"
+	return "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/consul-" + m.namespace + "-injector"
 }
 
 // aim changes the webhook's clientConfig.
@@ -110,7 +100,7 @@ func (m *mesh) aimAt(host string) {
 func (m *mesh) aMissingInjectorBlocksOnlyPodsThatNeedIt() {
 	m.aimAt(agenttest.Loopback(agenttest.ReservePorts(m.T).HTTPS))
 	annotated := appPod("web", "web", 8080, "connect-inject", "true")
-	m.await("the webhook to fail", func() bool {
+	m.eventually("the webhook to fail", func() bool {
 		err := m.admit(annotated, nil)
 		return err != nil && strings.Contains(err.Error(), "connection refused")
 	})
@@ -123,16 +113,19 @@ func (m *mesh) aMissingInjectorBlocksOnlyPodsThatNeedIt() {
 }
 
 func (m *mesh) replicasShareACertificateThatOutlivesAnUpgrade() {
-	m.aim(fmt.Sprintf(`{"url": null, "service": {"name": "%s-injector", "namespace": %q, "path": "/mutate"}}`, m.name, m.namespace))
-	replicas := []*kubetest.Pod{m.run("injector"), m.run("injector")}
-	logs := func() string { return replicas[0].Containers["injector"].Output() + replicas[1].Containers["injector"].Output() }
-	m.await("both injectors", func() bool { return strings.Count(logs(), "listening") == 2 })
-	m.upgrade()
+	m.aim(fmt.Sprintf(`{"url": null, "service": {"name": "consul-injector", "namespace": %q, "path": "/mutate"}}`, m.namespace))
+	replicas := []*kubetest.Pod{m.start("injector"), m.start("injector")}
+	logs := func() string {
+		return replicas[0].Containers["injector"].Output() + replicas[1].Containers["injector"].Output()
+	}
+	m.eventually("both injectors", func() bool { return strings.Count(logs(), "listening") == 2 })
+	m.helm("upgrade", meshValues)
+	m.kubectl(m.helm("template", meshValues), "apply", "-f", "-")
 	var secret struct{ Data map[string][]byte }
 	var config struct {
 		Webhooks []struct{ ClientConfig struct{ CABundle []byte } }
 	}
-	m.must(m.node.Admin.Get(m.Context(), "/api/v1/namespaces/"+m.namespace+"/secrets/"+m.name+"-injector-cert", &secret))
+	m.must(m.node.Admin.Get(m.Context(), m.path("secrets/consul-injector-cert"), &secret))
 	m.must(m.node.Admin.Get(m.Context(), m.webhook(), &config))
 	if bundle := config.Webhooks[0].ClientConfig.CABundle; len(bundle) == 0 || !bytes.Equal(bundle, secret.Data["ca.crt"]) || strings.Count(logs(), "made a certificate") != 1 {
 		m.Fatalf("want one certificate, whose CA is the caBundle %q:\n%s", bundle, logs())
@@ -140,7 +133,7 @@ func (m *mesh) replicasShareACertificateThatOutlivesAnUpgrade() {
 
 	// No Service leads anywhere here. A new address also takes a new certificate.
 	m.aimAt(replicas[1].IP + ":8080")
-	m.await("a certificate for the new address", func() bool { return m.admit(appPod("web", "web", 8080, "connect-inject", "true"), nil) == nil })
+	m.eventually("a certificate for the new address", func() bool { return m.admit(appPod("web", "web", 8080, "connect-inject", "true"), nil) == nil })
 }
 
 func (m *mesh) admissionRefusesAndRepeats() {
@@ -166,9 +159,9 @@ func (m *mesh) admissionRefusesAndRepeats() {
 
 // rows lists what stands on the sync's node, as NAME=STATUS.
 func (m *mesh) rows() string {
-	node, _, err := m.admin.Catalog().NodeServiceList("k8s-sync", nil)
+	node, _, err := m.api.Catalog().NodeServiceList("k8s-sync", nil)
 	m.must(err)
-	checks, _, err := m.admin.Health().Node("k8s-sync", nil)
+	checks, _, err := m.api.Health().Node("k8s-sync", nil)
 	m.must(err)
 	var rows []string
 	for _, s := range node.Services {
@@ -176,9 +169,7 @@ func (m *mesh) rows() string {
 		if i := slices.IndexFunc(checks, func(c *api.HealthCheck) bool { return c.ServiceID == s.ID }); i >= 0 {
 			status = checks[i].Status
 		}
-		if !strings.HasPrefix(s.Service, m.name+"-") {
-			rows = append(rows, s.Service+"="+status)
-		}
+		rows = append(rows, s.Service+"="+status)
 	}
 	slices.Sort(rows)
 	return strings.Join(rows, " ")
@@ -188,7 +179,7 @@ func (m *mesh) awaitRows(want ...string) {
 	m.Helper()
 	slices.Sort(want)
 	last := "none"
-	m.await(fmt.Sprint("the rows ", want), func() bool {
+	m.eventually(fmt.Sprint("the rows ", want), func() bool {
 		if rows := m.rows(); rows != last {
 			last = rows
 			m.Log("rows:", rows)
@@ -228,7 +219,7 @@ func (m *mesh) anIntentionDecidesBetweenTwoPods() {
 			conn.Close()
 		}
 	}()
-	m.sync = m.run("sync")
+	m.sync = m.start("sync")
 	m.node.Create(m.T, m.in("pods"), string(appPod("db", "db", ports.HTTP, "connect-inject", "true", "connect-service-port", "main")))
 	m.node.Create(m.T, m.in("pods"), string(appPod("web", "web", 8080, "connect-inject", "true", "connect-service-upstreams", fmt.Sprint("db:", ports.HTTPS))))
 	m.db, m.web = m.node.Run(m.T, m.apps, "db"), m.node.Run(m.T, m.apps, "web")
@@ -236,20 +227,20 @@ func (m *mesh) anIntentionDecidesBetweenTwoPods() {
 	m.web.SetReady(true)
 	m.awaitRows(webRow, webProxyRow, dbRow, dbProxyRow)
 
-	m.await("the default to refuse web", func() bool {
+	m.eventually("the default to refuse web", func() bool {
 		if m.talks() {
 			m.Fatal("web reached db without an intention")
 		}
 		return strings.Contains(m.proxyLog(m.web), "an intention refuses")
 	})
-	_, err = m.admin.Connect().IntentionUpsert(&api.Intention{SourceName: "web", DestinationName: "db", Action: api.IntentionActionAllow}, nil)
+	_, err = m.api.Connect().IntentionUpsert(&api.Intention{SourceName: "web", DestinationName: "db", Action: api.IntentionActionAllow}, nil)
 	m.must(err)
-	m.await("web to reach db", m.talks)
+	m.eventually("web to reach db", m.talks)
 }
 
 // tokens returns the accessors of the tokens that logins have for a service, with their secrets.
 func (m *mesh) tokens(service string) map[string]string {
-	all, _, err := m.admin.ACL().TokenList(nil)
+	all, _, err := m.api.ACL().TokenList(nil)
 	m.must(err)
 	found := map[string]string{}
 	for _, token := range all {
@@ -269,18 +260,18 @@ func (m *mesh) aProxyLogsInAgain() {
 		if secret == "" || strings.Contains(m.proxyLog(m.db), secret) {
 			m.Error("the token's secret is unknown, or in the proxy's log")
 		}
-		_, err := m.admin.ACL().TokenDelete(accessor, nil)
+		_, err := m.api.ACL().TokenDelete(accessor, nil)
 		m.must(err)
 	}
-	m.await("db to take a connection under a new token", func() bool { return m.talks() && len(m.tokens("db")) == 1 })
+	m.eventually("db to take a connection under a new token", func() bool { return m.talks() && len(m.tokens("db")) == 1 })
 }
 
 func (m *mesh) readinessIsFollowed() {
 	m.db.SetReady(false)
 	m.awaitRows(webRow, webProxyRow, "db=critical", "db-sidecar-proxy=critical")
-	m.await("web to stop using db", func() bool { return !m.talks() })
+	m.eventually("web to stop using db", func() bool { return !m.talks() })
 	m.db.SetReady(true)
-	m.await("web to use db again", m.talks)
+	m.eventually("web to use db again", m.talks)
 }
 
 func (m *mesh) addService(name, app string) {
@@ -296,11 +287,11 @@ func (m *mesh) theSyncRepairsAfterARestart() {
 	m.must(m.node.Admin.Delete(m.Context(), m.in("services/old")))
 	m.addService("new", "web")
 	damage := func() {
-		_, err := m.admin.Catalog().Deregister(&api.CatalogDeregistration{Node: "k8s-sync", ServiceID: "pod_" + m.apps + "_db_db-sidecar-proxy"}, nil)
+		_, err := m.api.Catalog().Deregister(&api.CatalogDeregistration{Node: "k8s-sync", ServiceID: "pod_" + m.apps + "_db_db-sidecar-proxy"}, nil)
 		m.must(err)
 	}
 	damage()
-	_, err := m.admin.Catalog().Register(&api.CatalogRegistration{Node: "k8s-sync", SkipNodeUpdate: true, Service: &api.AgentService{Service: "theirs"}}, nil)
+	_, err := m.api.Catalog().Register(&api.CatalogRegistration{Node: "k8s-sync", SkipNodeUpdate: true, Service: &api.AgentService{Service: "theirs"}}, nil)
 	m.must(err)
 	m.awaitRows(webRow, webProxyRow, dbRow, "old=passing", "theirs=unchecked")
 
@@ -315,17 +306,17 @@ func (m *mesh) theSyncRepairsAfterARestart() {
 }
 
 func (m *mesh) aRefusalHoldsUpNothingElse() {
-	policy, _, err := m.admin.ACL().PolicyReadByName(m.name+"-sync", nil)
+	policy, _, err := m.api.ACL().PolicyReadByName("consul-sync", nil)
 	m.must(err)
 	setRules := func(rules string) {
-		_, _, err := m.admin.ACL().PolicyUpdate(&api.ACLPolicy{ID: policy.ID, Name: policy.Name, Rules: rules}, nil)
+		_, _, err := m.api.ACL().PolicyUpdate(&api.ACLPolicy{ID: policy.ID, Name: policy.Name, Rules: rules}, nil)
 		m.must(err)
 	}
 	setRules(policy.Rules + `service_prefix "new" { policy = "deny" }`)
 	m.addService("newer", "db")
 	m.addService("other", "db")
 	m.awaitRows(webRow, webProxyRow, dbRow, dbProxyRow, "new=passing", "other=passing", "theirs=unchecked")
-	m.await("the sync to say what is wrong", func() bool {
+	m.eventually("the sync to say what is wrong", func() bool {
 		log := m.sync.Containers["sync"].Output()
 		return strings.Contains(log, "ACLs hide instances") && strings.Contains(log, "register service_"+m.apps+"_newer_db: ")
 	})
@@ -341,5 +332,5 @@ func (m *mesh) everythingGoesWithThePod() {
 	m.db.Containers["muster-proxy"].Kill() // so it cannot log out
 	m.db.Delete()
 	m.awaitRows("theirs=unchecked")
-	m.await("db's token to go", func() bool { return len(m.tokens("db")) == 0 })
+	m.eventually("db's token to go", func() bool { return len(m.tokens("db")) == 0 })
 }

@@ -15,7 +15,7 @@ func Command(agent func(args []string, stdout, stderr io.Writer) int) *command.C
 	return &command.Command{
 		Name: "kube", Summary: "Run in Kubernetes, as the Helm chart's pods do",
 		Examples: []string{"init -help"},
-		Sub:      []*command.Command{initCommand, readyCommand, serverCommand(agent)},
+		Sub:      []*command.Command{initCommand, readyCommand, serverCommand(agent), injectCommand, syncCommand, proxyCommand},
 	}
 }
 
