@@ -25,6 +25,7 @@ var scenarios = map[string]func(*release){
 	"racing":    initsAtOnce,
 	"own":       ownSecrets,
 	"version":   versionMismatch,
+	"mesh":      injectAndSync,
 }
 
 func TestKubernetes(t *testing.T) {

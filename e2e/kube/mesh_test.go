@@ -35,7 +35,7 @@ func injectAndSync(r *release) {
 	for _, step := range []func(){
 		m.aMissingInjectorBlocksOnlyPodsThatNeedIt, m.replicasShareACertificateThatOutlivesAnUpgrade, m.admissionRefusesAndRepeats,
 		m.anIntentionDecidesBetweenTwoPods, m.aProxyLogsInAgain, m.readinessIsFollowed,
-		m.theSyncRepairsAfterARestart, m.aRefusalHoldsUpNothingElse, m.everythingGoesWithThePod,
+		m.theSyncRepairsAfterARestart, m.aRefusalHoldsUpNothingElse, m.everythingGoesWithThePod, m.injectionByDefaultOnOpenShift,
 	} {
 		step()
 	}
@@ -97,6 +97,11 @@ func (m *mesh) aimAt(host string) {
 	m.aim(fmt.Sprintf(`{"service": null, "url": "https://%s/mutate"}`, host))
 }
 
+// aimAtService puts back what the chart renders, or Helm would add it to the URL.
+func (m *mesh) aimAtService() {
+	m.aim(fmt.Sprintf(`{"url": null, "service": {"name": "consul-injector", "namespace": %q, "path": "/mutate"}}`, m.namespace))
+}
+
 func (m *mesh) aMissingInjectorBlocksOnlyPodsThatNeedIt() {
 	m.aimAt(agenttest.Loopback(agenttest.ReservePorts(m.T).HTTPS))
 	annotated := appPod("web", "web", 8080, "connect-inject", "true")
@@ -113,7 +118,7 @@ func (m *mesh) aMissingInjectorBlocksOnlyPodsThatNeedIt() {
 }
 
 func (m *mesh) replicasShareACertificateThatOutlivesAnUpgrade() {
-	m.aim(fmt.Sprintf(`{"url": null, "service": {"name": "consul-injector", "namespace": %q, "path": "/mutate"}}`, m.namespace))
+	m.aimAtService()
 	replicas := []*kubetest.Pod{m.start("injector"), m.start("injector")}
 	logs := func() string {
 		return replicas[0].Containers["injector"].Output() + replicas[1].Containers["injector"].Output()
@@ -178,12 +183,14 @@ func (m *mesh) rows() string {
 func (m *mesh) awaitRows(want ...string) {
 	m.Helper()
 	slices.Sort(want)
-	last := "none"
-	m.eventually(fmt.Sprint("the rows ", want), func() bool {
-		if rows := m.rows(); rows != last {
-			last = rows
-			m.Log("rows:", rows)
+	var last string
+	defer func() {
+		if m.Failed() {
+			m.Log("the rows are", last)
 		}
+	}()
+	m.eventually(fmt.Sprint("the rows ", want), func() bool {
+		last = m.rows()
 		return last == strings.Join(want, " ")
 	})
 }
@@ -333,4 +340,20 @@ func (m *mesh) everythingGoesWithThePod() {
 	m.db.Delete()
 	m.awaitRows("theirs=unchecked")
 	m.eventually("db's token to go", func() bool { return len(m.tokens("db")) == 0 })
+}
+
+func (m *mesh) injectionByDefaultOnOpenShift() {
+	m.aimAtService()
+	m.helm("upgrade", meshValues, "connectInject.default=true,global.openshift.enabled=true,connectInject.sidecarProxy.resources.limits.memory=64Mi")
+	m.aimAt(m.start("injector").IP + ":8080")
+	var pod json.RawMessage
+	m.eventually("a pod without annotations to be injected", func() bool {
+		return m.admit(appPod("web", "web", 8080), &pod) == nil && bytes.Contains(pod, []byte("muster-proxy"))
+	})
+	if bytes.Contains(pod, []byte("runAsUser")) || !bytes.Contains(pod, []byte(`"memory":"64Mi"`)) {
+		m.Errorf("want no fixed user, and the memory limit, in %s", pod)
+	}
+	if m.must(m.admit(appPod("web", "web", 8080, "connect-inject", "false"), &pod)); bytes.Contains(pod, []byte("muster-proxy")) {
+		m.Error("a pod that opts out was injected")
+	}
 }

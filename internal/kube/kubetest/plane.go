@@ -63,6 +63,7 @@ func Start(t testing.TB) *Plane {
 	background(t, "kube-apiserver", "--etcd-servers", etcd, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
 		fmt.Sprint("--secure-port=", p.Port), "--tls-cert-file", serving.CertFile, "--tls-private-key-file", serving.KeyFile, "--cert-dir", dir,
 		"--token-auth-file", filepath.Join(dir, "tokens"), "--authorization-mode=RBAC", "--service-cluster-ip-range=10.96.0.0/16",
+		"--enable-aggregator-routing", // or a webhook's Service would be dialled at its cluster IP, off this machine
 		"--service-account-issuer", p.URL, "--service-account-key-file", signer.CertFile, "--service-account-signing-key-file", signer.KeyFile)
 	agenttest.Eventually(t, "the API server", func() bool {
 		return p.Admin.Get(t.Context(), "/readyz", nil) == nil && p.Admin.Get(t.Context(), "/api/v1/namespaces/default", nil) == nil
