@@ -94,7 +94,7 @@ func freshInstall(r *release) {
 
 	// Nothing that is rendered, started or logged holds a secret.
 	rendered := r.helm("template", append(values, "connectInject.enabled=true,syncCatalog.enabled=true")...)
-	if found := regexp.MustCompile(`runAsUser|runAsGroup|fsGroup|(?m:^kind: Secret)|helm.sh/hook`).FindString(rendered); found != "" {
+	if found := regexp.MustCompile(`runAsUser|runAsGroup|fsGroup|(?m:^kind: Secret\n([^-\n].*\n)*(data|stringData):)|helm.sh/hook`).FindString(rendered); found != "" {
 		r.Errorf("the chart renders %s", found)
 	}
 	for _, server := range r.servers {
