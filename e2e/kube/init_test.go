@@ -31,7 +31,7 @@ func (r *release) wantEvent(reason, words string) {
 // recoverAs follows the three commands in init's advice to the letter.
 func (r *release) recoverAs(advice string) {
 	r.Helper()
-	steps := regexp.MustCompile(`(?m)^  kubectl -n \S+ exec (\S+) -- (.*)\n.*\n  (kubectl .*)\n.*\n  (kubectl .* create job (\S+) .*)`).FindStringSubmatch(advice)
+	steps := regexp.MustCompile(`(?m)^  kubectl -n \S+ exec (\S+) -- (.*)\n.*\n  (.*)\n.*\n  (kubectl .* create job (\S+) .*)`).FindStringSubmatch(advice)
 	if steps == nil {
 		r.Fatalf("no commands in:\n%s", advice)
 	}
@@ -161,7 +161,7 @@ func ownSecrets(r *release) {
 	r.must(err)
 	saved := func(text string) string { return "\ufeff" + strings.ReplaceAll(text+"\n", "\n", "\r\n") }
 	token, key := uuid.NewString(), base64.StdEncoding.EncodeToString([]byte(uuid.NewString()[:32]))
-	r.putSecret("mine", map[string]string{"tls.crt": saved(string(ca.Cert)), "tls.key": saved(string(ca.Key)), "gossip": saved(key), "root": "hunter2"})
+	r.putSecret("mine", map[string]string{"tls.crt": saved(string(ca.Cert) + string(ca.Key)), "tls.key": saved(string(ca.Key)), "gossip": saved(key), "root": "hunter2"})
 	r.putSecret("more", map[string]string{"meta.hcl": `node_meta { rack = "r1" }`})
 	r.helm("install", "global.tls.enabled=true,global.tls.caCert.secretName=mine,global.tls.caKey.secretName=mine",
 		"global.gossipEncryption.secretName=mine,global.gossipEncryption.secretKey=gossip",
@@ -181,7 +181,7 @@ func ownSecrets(r *release) {
 	if self, err := r.client(token).Agent().Self(); err != nil || self["Meta"]["rack"] != "r1" {
 		r.Errorf("the extra volume was not loaded: %v, %v", self["Meta"], err)
 	}
-	if _, made := r.secrets()["consul-ca-key/tls.key"]; made {
-		r.Error("init made a CA of its own")
+	if _, made := r.secrets()["consul-ca-key/tls.key"]; made || r.secrets()["consul-ca-cert/tls.crt"] != string(ca.Cert) {
+		r.Error("init made a CA of its own, or published more than the certificate")
 	}
 }

@@ -210,6 +210,28 @@ func upgrade(r *release) {
 	}
 }
 
+// aclsLater starts from the defaults, which need no init.
+func aclsLater(r *release) {
+	r.helm("install")
+	r.startServers(1)
+	r.awaitReady(r.servers...)
+	r.putKey()
+	r.wantDNS()
+	if jobs := r.jobs(); len(jobs) > 0 {
+		r.Errorf("the defaults make the Jobs %q", jobs)
+	}
+	r.helm("upgrade", "global.acls.manageSystemACLs=true")
+	job := r.startInit()
+	r.eventually("init to meet the old server", func() bool { return strings.Contains(job.Output(), "ACL support disabled") })
+	r.deleteServers()
+	r.startServers(1)
+	r.wantExit(job, 0, "Bootstrapped")
+	r.wantDNS()
+	if !r.hasKey() {
+		r.Error("the data is gone")
+	}
+}
+
 func reinstall(r *release) {
 	r.helm("install", secure)
 	r.up(1)

@@ -19,6 +19,7 @@ var scenarios = map[string]func(*release){
 	"install":   freshInstall,
 	"apply":     templateAndApply,
 	"upgrade":   upgrade,
+	"later":     aclsLater,
 	"reinstall": reinstall,
 	"lost":      lostSecret,
 	"killed":    killedAtEachStep,

@@ -102,8 +102,8 @@ func (p *pass) lost(ctx context.Context, s secret) error {
 	return stuck(reason, `the cluster's ACLs are already bootstrapped, but the key %[3]q of Secret %[2]s %[4]s. It was left as it is.
 If you have no management token, make one on the leader:
   kubectl -n %[1]s exec %[5]s -- muster acl recover -data-dir=%[6]s
-Store its SecretID, by pasting it into this and pressing Ctrl-D:
-  kubectl -n %[1]s create secret generic %[2]s --from-file=%[3]s=/dev/stdin --dry-run=client -o yaml | kubectl apply --server-side --force-conflicts -f -
+Store its SecretID, by pasting it into this and pressing Enter:
+  head -n1 | tr -d '[:space:]' | kubectl -n %[1]s create secret generic %[2]s --from-file=%[3]s=/dev/stdin --dry-run=client -o yaml | kubectl apply --server-side --force-conflicts -f -
 The next run then finishes the install. To start one now:
   kubectl -n %[1]s create job %[7]s-init-%[8]s --from=cronjob/%[7]s-init`,
 		p.Namespace, ref.Name, ref.Key, problem, p.leaderPod(ctx), dataDir, p.Name, uuid.NewString()[:5])

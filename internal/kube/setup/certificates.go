@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"net"
 	"slices"
@@ -33,10 +34,10 @@ func (p *pass) certificates(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.caPEM = tlsconf.TidyPEM(authority.Cert)
+	p.caPEM = certificatesIn(authority.Cert)
 	ca, unusable := tls.X509KeyPair(p.caPEM, tlsconf.TidyPEM(authority.Key))
-	if unusable == nil && !bytes.Equal(published.Data[certKey], authority.Cert) {
-		if err := p.store(ctx, &published, "the CA's certificate", map[string][]byte{certKey: authority.Cert}); err != nil {
+	if unusable == nil && !bytes.Equal(published.Data[certKey], p.caPEM) {
+		if err := p.store(ctx, &published, "the CA's certificate", map[string][]byte{certKey: p.caPEM}); err != nil {
 			return err
 		}
 	}
@@ -69,6 +70,16 @@ func (p *pass) certificates(ctx context.Context) error {
 		return stuck("CAUnusable", "sign the servers' certificate: %v", err)
 	}
 	return p.store(ctx, &server, "the servers' certificate", map[string][]byte{certKey: issued.Cert, keyKey: issued.Key})
+}
+
+// certificatesIn keeps only a file's certificates, since the result goes to every pod of the mesh and the file may hold the key too.
+func certificatesIn(file []byte) (clean []byte) {
+	for block, rest := pem.Decode(tlsconf.TidyPEM(file)); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			clean = append(clean, pem.EncodeToMemory(block)...)
+		}
+	}
+	return clean
 }
 
 // authority returns the operator's CA or the install's own, which it makes if there is no trace of one.
