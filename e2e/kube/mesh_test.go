@@ -35,7 +35,8 @@ func injectAndSync(r *release) {
 	for _, step := range []func(){
 		m.aMissingInjectorBlocksOnlyPodsThatNeedIt, m.replicasShareACertificateThatOutlivesAnUpgrade, m.admissionRefusesAndRepeats,
 		m.anIntentionDecidesBetweenTwoPods, m.aProxyLogsInAgain, m.readinessIsFollowed,
-		m.theSyncRepairsAfterARestart, m.aRefusalHoldsUpNothingElse, m.everythingGoesWithThePod, m.injectionByDefaultOnOpenShift,
+		m.theSyncRepairsAfterARestartAnEditAndARestore, m.aRefusalHoldsUpNothingElse,
+		m.everythingGoesWithThePod, m.injectionByDefaultOnOpenShift,
 	} {
 		step()
 	}
@@ -286,7 +287,7 @@ func (m *mesh) addService(name, app string) {
 		"spec": {"selector": {"app": %[2]q}, "ports": [{"port": 80, "targetPort": "main"}]}}`, name, app))
 }
 
-func (m *mesh) theSyncRepairsAfterARestart() {
+func (m *mesh) theSyncRepairsAfterARestartAnEditAndARestore() {
 	m.addService("old", "web")
 	m.awaitRows(webRow, webProxyRow, dbRow, dbProxyRow, "old=passing")
 	m.sync.Containers["sync"].Kill()
@@ -301,6 +302,11 @@ func (m *mesh) theSyncRepairsAfterARestart() {
 	_, err := m.api.Catalog().Register(&api.CatalogRegistration{Node: "k8s-sync", SkipNodeUpdate: true, Service: &api.AgentService{Service: "theirs"}}, nil)
 	m.must(err)
 	m.awaitRows(webRow, webProxyRow, dbRow, "old=passing", "theirs=unchecked")
+	saving, _, err := m.api.Snapshot().Save(nil)
+	m.must(err)
+	defer saving.Close()
+	damaged, err := io.ReadAll(saving)
+	m.must(err)
 
 	m.sync.Start("sync")
 	repaired := []string{webRow, webProxyRow, dbRow, dbProxyRow, "new=passing", "theirs=unchecked"}
@@ -309,6 +315,8 @@ func (m *mesh) theSyncRepairsAfterARestart() {
 		m.Errorf("the sync made %d changes, want only the 3 that were due", changes)
 	}
 	damage()
+	m.awaitRows(repaired...)
+	m.must(m.api.Snapshot().Restore(nil, bytes.NewReader(damaged))) // which also lacks the sync's token
 	m.awaitRows(repaired...)
 }
 

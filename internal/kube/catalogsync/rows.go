@@ -198,10 +198,11 @@ func (r Rules) addService(w *wish, s *service, pods []*inject.Pod) error {
 	}
 	problem := bad
 	for _, pod := range pods {
-		instance, err := base, error(nil)
+		instance := base
 		instance.ID, instance.Address, instance.Meta = base.ID+"_"+pod.Meta.Name, pod.Status.PodIP, maps.Clone(base.Meta)
 		instance.Meta["pod-name"] = pod.Meta.Name
 		if port.TargetPort != "" {
+			var err error
 			if instance.Port, err = pod.Port(string(port.TargetPort)); err != nil { // Kubernetes leaves such a pod out too
 				problem = cmp.Or(problem, fmt.Errorf("a pod that it selects is left out: %w", err))
 				continue

@@ -24,7 +24,7 @@ func webPod(t testing.TB, annotations ...string) *Pod {
 }
 
 // injectedAs returns what the sync would read from the sidecar in changes.
-func injectedAs(t testing.TB, changes patch) Member {
+func injectedAs(t testing.TB, changes patch) *Member {
 	var pod Pod
 	for _, op := range changes {
 		if op.Path == "/spec/initContainers" {
@@ -37,7 +37,7 @@ func injectedAs(t testing.TB, changes patch) Member {
 	if m == nil {
 		t.Fatalf("no sidecar in %s: %v", changes, err)
 	}
-	return *m
+	return m
 }
 
 func TestAnnotationsDescribeTheMember(t *testing.T) {
@@ -55,7 +55,7 @@ func TestAnnotationsDescribeTheMember(t *testing.T) {
 		changes, warnings, err := new(Injector).mutate(webPod(t, c.annotations...))
 		if err != nil || warnings != nil {
 			t.Errorf("%q: %v, %q", c.annotations, err, warnings)
-		} else if got := injectedAs(t, changes); !reflect.DeepEqual(got, c.want) {
+		} else if got := injectedAs(t, changes); !reflect.DeepEqual(got, &c.want) {
 			t.Errorf("%q gives %+v, want %+v", c.annotations, got, c.want)
 		}
 	}
@@ -154,7 +154,7 @@ func FuzzAnnotations(f *testing.F) {
 			return
 		}
 		want, _ := readMember(pod)
-		if got := injectedAs(t, changes); !reflect.DeepEqual(got, want) || strings.Contains(fmt.Sprint(got.args()), "$") {
+		if got := injectedAs(t, changes); !reflect.DeepEqual(got, &want) || strings.Contains(fmt.Sprint(got.args()), "$") {
 			t.Errorf("the sidecar runs as %+v, want %+v", got, want)
 		}
 	})
