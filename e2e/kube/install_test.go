@@ -58,7 +58,10 @@ func (r *release) wantLogins() {
 	if token, err := r.login("consul-k8s-auth-method", "web"); err != nil || len(token.ServiceIdentities) != 1 || token.ServiceIdentities[0].ServiceName != "web" {
 		r.Fatalf("web's login gave %+v, %v", token, err)
 	}
-	for method, account := range map[string]string{"consul-k8s-auth-method": "default", "consul-k8s-component-auth-method": "web"} {
+	for account, method := range map[string]string{
+		"default": "consul-k8s-auth-method", "consul": "consul-k8s-auth-method", "web-sidecar-proxy": "consul-k8s-auth-method",
+		"web": "consul-k8s-component-auth-method",
+	} {
 		if _, err := r.login(method, account); err == nil {
 			r.Errorf("%s logged in through %s", account, method)
 		}

@@ -9,6 +9,9 @@ import (
 	"strings"
 
 	"github.com/hashicorp/consul/api"
+
+	"muster/internal/acl"
+	"muster/internal/discovery/catalog"
 )
 
 const (
@@ -28,7 +31,7 @@ func (p *pass) logins(ctx context.Context) error {
 		return fmt.Errorf("set up policy %s: %w", policy, err)
 	}
 	for _, rule := range []api.ACLBindingRule{{
-		AuthMethod: p.Name + "-k8s-auth-method", Selector: p.Selector,
+		AuthMethod: p.Name + "-k8s-auth-method", Selector: claimable(p.Selector),
 		BindType: api.BindingRuleBindTypeService, BindName: "${serviceaccount.name}",
 	}, {
 		AuthMethod: p.Name + "-k8s-component-auth-method",
@@ -44,6 +47,16 @@ func (p *pass) logins(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// claimable narrows a selector to the accounts whose names a service may have. An account
+// named like the servers, or like another service's proxies, could deregister them.
+func claimable(selector string) string {
+	own := fmt.Sprintf("serviceaccount.name != %q and serviceaccount.name not matches %q", catalog.ServerService, acl.SidecarSuffix+"$")
+	if strings.TrimSpace(selector) == "" {
+		return own
+	}
+	return own + " and (" + selector + ")"
 }
 
 func (p *pass) policy(ctx context.Context, name, rules string) error {
