@@ -233,6 +233,18 @@ func aclsLater(r *release) {
 	if !r.hasKey() {
 		r.Error("the data is gone")
 	}
+
+	// Pods may log in only while there is a mesh.
+	r.helm("upgrade", "global.acls.manageSystemACLs=true", idleMesh, "connectInject.aclBindingRuleSelector=")
+	r.wantExit(r.startInit(), 0)
+	_, err := r.login("consul-k8s-auth-method", "default")
+	r.must(err)
+	r.helm("upgrade", "global.acls.manageSystemACLs=true")
+	r.wantExit(r.startInit(), 0)
+	if _, err := r.login("consul-k8s-auth-method", "web"); err == nil || !strings.Contains(err.Error(), "no binding rule") {
+		r.Errorf("without a mesh, web's login gave %v", err)
+	}
+	r.wantSettled()
 }
 
 func reinstall(r *release) {

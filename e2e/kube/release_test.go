@@ -21,8 +21,10 @@ import (
 
 const (
 	chart = "../../charts/muster"
+	// idleMesh has a webhook that sees no scenario's pods.
+	idleMesh = "connectInject.enabled=true,connectInject.k8sAllowNamespaces={nowhere}"
 	// secure turns on all that init has work for.
-	secure = "global.tls.enabled=true,global.acls.manageSystemACLs=true,global.gossipEncryption.autoGenerate=true"
+	secure = "global.tls.enabled=true,global.acls.manageSystemACLs=true,global.gossipEncryption.autoGenerate=true," + idleMesh
 
 	tokenSecret = "consul-bootstrap-acl-token"
 )

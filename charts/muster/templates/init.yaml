@@ -54,6 +54,7 @@ template:
           {{- end }}
           {{- if $global.acls.manageSystemACLs }}
           - -bootstrap-token={{ include "muster.tokenSecret" . }}
+          - -mesh={{ not (empty .Values.connectInject.enabled) }}
           - {{ printf "-selector=%s" .Values.connectInject.aclBindingRuleSelector | quote }}
           - -dns={{ not (empty .Values.dns.enabled) }}
           {{- end }}

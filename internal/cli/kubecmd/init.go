@@ -27,7 +27,8 @@ to repeat, and to run twice at once.`,
 		f.Var(&o.CAKey, "ca-key", "The Secret `NAME/KEY` with its key")
 		f.Var(&o.GossipKey, "gossip-key", "The Secret `NAME/KEY` in which to keep a gossip key")
 		f.Var(&o.BootstrapToken, "bootstrap-token", "The Secret `NAME/KEY` in which to keep the management token; turns ACLs on")
-		f.StringVar(&o.Selector, "selector", "serviceaccount.name!=default", "The `expression` for service accounts that may log in as services")
+		f.BoolVar(&o.Mesh, "mesh", false, "Let service accounts log in as the services of their names")
+		f.StringVar(&o.Selector, "selector", "serviceaccount.name!=default", "With -mesh, the `expression` for those that may")
 		f.BoolVar(&o.DNS, "dns", false, "Make a token for the servers' DNS")
 		timeout := f.Duration("timeout", 10*time.Minute, "How `long` to wait for the servers")
 		return func(c *command.Call) error {

@@ -30,16 +30,19 @@ func (p *pass) logins(ctx context.Context) error {
 	if err := p.policy(ctx, policy, syncRules); err != nil {
 		return fmt.Errorf("set up policy %s: %w", policy, err)
 	}
-	for _, rule := range []api.ACLBindingRule{{
+	services := api.ACLBindingRule{
 		AuthMethod: p.Name + "-k8s-auth-method", Selector: claimable(p.Selector),
 		BindType: api.BindingRuleBindTypeService, BindName: "${serviceaccount.name}",
-	}, {
+	}
+	for _, rule := range []api.ACLBindingRule{services, {
 		AuthMethod: p.Name + "-k8s-component-auth-method",
 		Selector:   fmt.Sprintf("serviceaccount.namespace == %q and serviceaccount.name == %q", p.Namespace, p.Name+"-sync"),
 		BindType:   api.BindingRuleBindTypePolicy, BindName: policy,
 	}} {
 		err := p.method(ctx, rule.AuthMethod)
-		if err == nil {
+		if err == nil && rule == services && !p.Mesh {
+			err = p.dropRule(ctx, rule.AuthMethod)
+		} else if err == nil {
 			err = p.rule(ctx, rule)
 		}
 		if err != nil {
@@ -98,14 +101,30 @@ func (p *pass) method(ctx context.Context, name string) error {
 	return err
 }
 
+func (p *pass) managedRules(ctx context.Context, method string) ([]*api.ACLBindingRule, error) {
+	rules, _, err := p.servers.ACL().BindingRuleList(method, p.read(ctx))
+	return slices.DeleteFunc(rules, func(r *api.ACLBindingRule) bool { return r.Description != managed }), err
+}
+
+// dropRule leaves a method only the operator's own rules.
+func (p *pass) dropRule(ctx context.Context, method string) error {
+	rules, err := p.managedRules(ctx, method)
+	for _, rule := range rules {
+		if _, err := p.servers.ACL().BindingRuleDelete(rule.ID, p.write(ctx)); err != nil {
+			return err
+		}
+		p.report.Printf("Deleted the binding rule of %s\n", method)
+	}
+	return err
+}
+
 // rule makes want the method's one managed rule. The servers choose a rule's ID, so two runs
 // may both create it; each then looks again, and all keep the one with the lowest ID.
 func (p *pass) rule(ctx context.Context, want api.ACLBindingRule) error {
-	rules, _, err := p.servers.ACL().BindingRuleList(want.AuthMethod, p.read(ctx))
+	rules, err := p.managedRules(ctx, want.AuthMethod)
 	if err != nil {
 		return err
 	}
-	rules = slices.DeleteFunc(rules, func(r *api.ACLBindingRule) bool { return r.Description != managed })
 	slices.SortFunc(rules, func(a, b *api.ACLBindingRule) int { return strings.Compare(a.ID, b.ID) })
 	want.Description = managed
 	if len(rules) == 0 {

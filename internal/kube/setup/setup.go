@@ -33,7 +33,8 @@ type Options struct {
 	GossipKey     Ref
 
 	BootstrapToken Ref
-	Selector       string // which service accounts may log in as services
+	Mesh           bool   // service accounts may log in as services
+	Selector       string // which of them
 	DNS            bool   // the servers need a token for DNS
 }
 
