@@ -31,6 +31,7 @@ func TestValuesThatWouldDoNothingAreRefusedByName(t *testing.T) {
 		`global: {acls: {bootstrapToken: {secretName: a}}}`:               "global.acls.bootstrapToken",
 		`global: {tls: {enabled: true, caCert: {secretName: a}}}`:         "global.tls.caKey",
 		`global: {gossipEncryption: {autoGenerate: true, secretName: a}}`: "global.gossipEncryption",
+		`connectInject: {aclBindingRuleSelector: serviceaccount.uid==a}`:  "connectInject.aclBindingRuleSelector",
 		`server: {replicas: 3, bootstrapExpect: 1}`:                       "server.bootstrapExpect",
 	} {
 		if out, err := render(values); err == nil || !strings.Contains(out, name) {

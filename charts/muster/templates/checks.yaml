@@ -23,6 +23,9 @@
 {{- if and (or $global.acls.bootstrapToken.secretName $global.acls.bootstrapToken.secretKey) (not $global.acls.manageSystemACLs) -}}
   {{- fail "global.acls.bootstrapToken needs global.acls.manageSystemACLs" -}}
 {{- end -}}
+{{- if and (not $global.acls.manageSystemACLs) (not (has (.Values.connectInject.aclBindingRuleSelector | default "") (list "" "serviceaccount.name!=default"))) -}}
+  {{- fail "connectInject.aclBindingRuleSelector needs global.acls.manageSystemACLs: without it, any pod may be any service" -}}
+{{- end -}}
 {{- if and $global.metrics.enableAgentMetrics (not $global.metrics.enabled) -}}
   {{- fail "global.metrics.enableAgentMetrics needs global.metrics.enabled" -}}
 {{- end -}}
