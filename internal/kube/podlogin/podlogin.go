@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -29,6 +30,8 @@ const (
 	logoutTimeout = 3 * time.Second
 	maxRefusal    = 64 << 10
 	maxIdle       = 16 // connections kept for the next request
+	// dialTimeout is shared among the servers' addresses, at least 2 s each. Their name still lists a pod whose node has died.
+	dialTimeout = 6 * time.Second
 )
 
 // Config says where and how to log in.
@@ -59,6 +62,7 @@ func Open(ctx context.Context, config Config) (*Session, error) {
 	}
 	s := &Session{config: config, server: server, turn: make(chan struct{}, 1), transport: &http.Transport{
 		TLSClientConfig: &tls.Config{}, TLSHandshakeTimeout: loginTimeout, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: maxIdle,
+		DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext,
 		// A server's pod can vanish without closing its connections, and all requests share one.
 		HTTP2: &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 5 * time.Second},
 	}}
