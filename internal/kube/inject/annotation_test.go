@@ -103,6 +103,9 @@ func TestPodsThatCannotJoin(t *testing.T) {
 		`service account "default"`:    func(p *Pod) { p.Spec.ServiceAccountName = "default" },
 		"20000, which is the proxy's":  func(p *Pod) { p.Spec.Containers[0].Ports[2].Number = ProxyPort },
 		`service metadata key "a.dot"`: func(p *Pod) { p.Meta.Annotations[Prefix+keyMeta+"a.dot"] = "" },
+		"16388 variables, limit 16384": func(p *Pod) {
+			p.Meta.Annotations[Prefix+keyUpstreams], p.Spec.InitContainers = "db:1,cache:2", make([]Container, 4096)
+		},
 	} {
 		pod := webPod(t)
 		edit(pod)

@@ -23,6 +23,8 @@ const (
 	sidecarGroup  = 1000
 	// startupSeconds is how long the proxy may wait for the servers before the kubelet restarts it.
 	startupSeconds = 300
+	// maxVariables is for all of a pod's containers together. Many more would not fit in the API server's store.
+	maxVariables = 16384
 )
 
 // An Injector knows what to add to pods.
@@ -82,6 +84,9 @@ func (in *Injector) mutate(pod *Pod) (changes patch, warnings []string, err erro
 
 	// The variables come first, while the containers still have the indexes that they came with.
 	variables := upstreamVariables(m.Upstreams)
+	if count := len(variables) * (len(pod.Spec.InitContainers) + len(pod.Spec.Containers)); count > maxVariables {
+		return nil, nil, Invalid(keyUpstreams, fmt.Errorf("the pod's containers would get %d variables, limit %d", count, maxVariables))
+	}
 	changes.addVariables("/spec/initContainers", pod.Spec.InitContainers, variables)
 	changes.addVariables("/spec/containers", pod.Spec.Containers, variables)
 	changes.put("/spec/initContainers", len(pod.Spec.InitContainers), pod.sidecarIndex(), sidecar)
