@@ -11,7 +11,7 @@ global:
   imagePullPolicy: IfNotPresent
   # A list of {name: SECRET}.
   imagePullSecrets: []
-  # These two apply to the servers.
+  # For the servers, the injector, the proxies and the sync.
   logLevel: info
   logJSON: false
   recursors: []
@@ -109,7 +109,7 @@ ui:
 
 connectInject:
   enabled: true
-  # Which service accounts may log in as the service of their name.
+  # With manageSystemACLs, which service accounts may log in as the service of their name.
   aclBindingRuleSelector: serviceaccount.name!=default
   # docs/kubernetes-mesh.md describes the rest of this section, and the next.
   # Inject the pods that have no connect-inject annotation.
