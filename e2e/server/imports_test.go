@@ -13,7 +13,7 @@ var layers = []string{
 	"acl cluster proxyconf",
 	"filter workload/jobspec join proxy",
 	"route workload/driver",
-	"replica",
+	"replica ui",
 	"audit explain identity workload/absent keyring snapshot telemetry discovery/catalog workload/namespace workload/pool workload/settings",
 	"access doctor discovery/session discovery/member discovery/event discovery/coordinate discovery/check discovery/mesh workload/node workload/job kube/inject kube/podlogin",
 	"federation discovery/kv discovery/query discovery/quorum discovery/local workload/alloc kube/catalogsync",

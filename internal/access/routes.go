@@ -32,6 +32,7 @@ func Routes(service *identity.Service, tracker *Tracker) []route.Route {
 		{Pattern: "GET " + Prefix + "self", Doc: "Say whom the request runs as", Public: own, Local: true, Roams: true, Handle: a.self},
 		{Pattern: "PUT " + Prefix + "check", Doc: "Ask which of some needs the caller holds, and of the others why not", Public: own, Local: true, Roams: true, Handle: check},
 		{Pattern: "GET " + Prefix + "holder/{accessor}", Doc: "Read all the rules that a token holds", Needs: aclRead, Handle: a.holder},
+		{Pattern: "PUT " + Prefix + "can/{accessor}", Doc: "Say whether a token holds a need, with each rule considered", Needs: aclRead, Handle: a.can},
 		{Pattern: "PUT " + Prefix + "who-can", Doc: "List the tokens that hold a need", Needs: aclRead, Handle: a.whoCan},
 		{Pattern: "GET " + Prefix + "usage", Doc: "List the tokens, with when each was last used", Needs: aclRead, Handle: a.listUse},
 		{Pattern: "GET " + Prefix + "usage/{accessor}", Doc: "Read what a token has been granted", Needs: aclRead, Handle: a.readUse},
@@ -40,6 +41,11 @@ func Routes(service *identity.Service, tracker *Tracker) []route.Route {
 			Pattern: "PUT " + Prefix + "impact", Doc: "Judge the recorded use of a policy's holders by other rules; it changes nothing",
 			Needs: aclRead, MaxBody: 8 * acl.MaxPolicySize, Handle: a.impact,
 		},
+		{
+			Pattern: "PUT " + Prefix + "review", Doc: "Lint other rules for a policy, and list what they gain and lose; it changes nothing",
+			Needs: aclRead, MaxBody: 8 * acl.MaxPolicySize, Handle: a.review,
+		},
+		{Pattern: "PUT " + Prefix + "locate", Doc: "Find a rule that a decision cited in today's text of its policy", Needs: aclRead, Handle: a.locate},
 		{Pattern: "PUT " + shipPath, Doc: "Hand the leader what the calling agent has granted", Node: true, MaxBody: maxShipmentBytes, Handle: tracker.receive},
 	}
 }
@@ -186,12 +192,11 @@ func (a api) impact(r *route.Request) (any, error) {
 	} else if err := a.settle(r); err != nil {
 		return nil, err
 	}
-	named, err := a.identity.Policies(r.State, proposal.Name)
-	i := slices.IndexFunc(named, func(source identity.RuleSource) bool { return source.Dialect == proposal.Dialect })
-	if err != nil || i < 0 {
+	before, found, err := a.stored(r, proposal)
+	if !found {
 		return nil, cmp.Or(err, route.NotFound("No policy of the dialect %.16q is named %.256q", proposal.Dialect, proposal.Name))
 	}
-	before, after, parser := named[i], named[i], Parser{}
+	after, parser := before, Parser{}
 	after.Rules = proposal.Rules
 	if _, err := parser.parse(after); err != nil {
 		return nil, route.BadRequest("%v", err)

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -62,9 +63,7 @@ func (a *Agent) openRouter(c *config.Config) error {
 	if c.ACL.Enabled {
 		headers.Set("X-Consul-Default-ACL-Policy", c.ACL.DefaultPolicy)
 	}
-	for name, value := range c.HTTP.ResponseHeaders {
-		headers.Set(name, value)
-	}
+	maps.Copy(headers, headersOf(c.HTTP.ResponseHeaders))
 	settings := route.Config{
 		Primary: c.PrimaryDatacenter, IsLocal: a.identity.IsLocal,
 		NodeName: c.NodeName, Datacenter: c.Datacenter, Server: a.server, Resolver: a.identity, Recorder: a.decisions, Auditor: a.auditor,

@@ -3,24 +3,89 @@ package agent
 import (
 	"context"
 	"io/fs"
+	"net/http"
 
 	"muster/internal/config"
 	"muster/internal/listener"
+	"muster/internal/route"
+	"muster/internal/ui"
+	"muster/internal/workload/relay"
+	"muster/internal/workload/runner"
 )
 
-func (a *Agent) serveHTTP(c *config.Config) error {
+// A port is how one API is served.
+type port struct {
+	api      route.API
+	router   *route.Router
+	settings listener.Config
+	console  bool
+}
+
+func (a *Agent) consulPort(c *config.Config) *port {
+	if c.NomadOnly {
+		return nil
+	}
 	settings := listener.Config{
 		Addrs: c.HTTPAddrs, TLSAddrs: c.HTTPSAddrs, TLS: a.httpsSettings, Logger: a.logger.Named("http"),
-		MaxConnsPerClient: c.Limits.HTTPMaxConnsPerClient, MaxHeaderBytes: c.HTTP.MaxHeaderBytes,
+		MaxConnsPerClient: c.Limits.HTTPMaxConnsPerClient, MaxHeaderBytes: c.HTTP.MaxHeaderBytes, Headers: headersOf(c.HTTP.ResponseHeaders),
 		BlockedPaths: c.HTTP.BlockEndpoints, WritesFrom: c.HTTP.AllowWriteHTTPFrom, Refused: a.router.TurnedAway,
 	}
 	for _, path := range c.HTTPSockets {
 		owner := c.UnixSockets
 		settings.Sockets = append(settings.Sockets, listener.Socket{Path: path, User: owner.User, Group: owner.Group, Mode: fs.FileMode(owner.Mode)})
 	}
-	listeners, err := listener.Open(settings)
+	return &port{route.Consul, a.router, settings, c.UI.Enabled}
+}
+
+func (a *Agent) nomadPort(c *config.Config) *port {
+	s := c.Scheduler
+	if s == nil {
+		return nil
+	}
+	settings := listener.Config{
+		Addrs: s.HTTPAddrs, TLS: a.httpsSettings, Logger: a.logger.Named("http"), MaxConnsPerClient: s.HTTPMaxConnsPerClient,
+		Headers: headersOf(s.ResponseHeaders), WritesOnGET: runner.WritesOnGET, Refused: a.nomad.router.TurnedAway,
+	}
+	if s.HTTPS {
+		settings.Addrs, settings.TLSAddrs = nil, s.HTTPAddrs
+	}
+	return &port{route.Nomad, a.nomad.router, settings, s.Console}
+}
+
+func headersOf(pairs map[string]string) http.Header {
+	headers := http.Header{}
+	for name, value := range pairs {
+		headers.Set(name, value)
+	}
+	return headers
+}
+
+func (a *Agent) serveHTTP(c *config.Config) error {
+	return a.serve(a.consulPort(c), a.nomadPort(c), c.ACL.Enabled)
+}
+
+func (a *Agent) serveNomadHTTP(c *config.Config) error {
+	err := a.serve(a.nomadPort(c), a.consulPort(c), c.ACL.Enabled)
+	if err == nil && c.Scheduler.Client.Enabled {
+		a.group.Go(func() { relay.Answer(a.ctx, a.nomad.link, a.nomad.router, a.logger.Named("client")) })
+	}
+	return err
+}
+
+// serve opens one port. The console there shows the other, if that exists and has its own console on.
+func (a *Agent) serve(own, other *port, acls bool) error {
+	var handler http.Handler = own.router
+	if own.console {
+		console := &ui.Console{API: own.api, Next: own.router, Headers: own.settings.Headers}
+		if other != nil && other.console {
+			s := other.settings
+			console.Bridge = ui.NewBridge(ui.Port{API: other.api, Handler: s.Guard(other.router), Plain: s.Addrs, Secure: s.TLSAddrs}, acls)
+		}
+		handler = console
+	}
+	listeners, err := listener.Open(own.settings)
 	if err == nil {
-		a.spawn(func(ctx context.Context) error { return listeners.Serve(ctx, a.router) })
+		a.spawn(func(ctx context.Context) error { return listeners.Serve(ctx, handler) })
 	}
 	return err
 }

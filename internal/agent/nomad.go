@@ -1,8 +1,6 @@
 package agent
 
 import (
-	"context"
-	"net/http"
 	"slices"
 
 	"muster/internal/access"
@@ -12,13 +10,11 @@ import (
 	"muster/internal/discovery/member"
 	"muster/internal/explain"
 	"muster/internal/explain/demand"
-	"muster/internal/listener"
 	"muster/internal/route"
 	"muster/internal/snapshot"
 	"muster/internal/telemetry"
 	"muster/internal/workload/absent"
 	"muster/internal/workload/node"
-	"muster/internal/workload/relay"
 	"muster/internal/workload/runner"
 )
 
@@ -62,13 +58,9 @@ func (a *Agent) openNomadLink(c *config.Config) error {
 
 func (a *Agent) openNomadRouter(c *config.Config) error {
 	s := c.Scheduler
-	headers := http.Header{}
-	for name, value := range s.ResponseHeaders {
-		headers.Set(name, value)
-	}
 	a.nomad.router = route.New(route.Config{
 		API: route.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.server, Link: a.nomad.link, AdmitNode: node.Admit,
-		Resolver: a.identity.Nomad, Recorder: a.decisions, Auditor: a.auditor, Logger: a.logger.Named("http"), Headers: headers,
+		Resolver: a.identity.Nomad, Recorder: a.decisions, Auditor: a.auditor, Logger: a.logger.Named("http"), Headers: headersOf(s.ResponseHeaders),
 	})
 	a.nomad.router.Add(slices.Concat(a.identity.NomadRoutes(), explain.Routes(a.decisions, a.nomad.link, a.server), a.decisions.NodeRoutes(), access.Routes(a.identity, a.usage))...)
 	a.nomad.router.Add(demand.Route(route.Nomad, a.nomad.router))
@@ -102,23 +94,5 @@ func (a *Agent) addNomadOperations(c *config.Config) error {
 		})),
 		absent.Routes(),
 	)...)
-	return nil
-}
-
-func (a *Agent) serveNomadHTTP(c *config.Config) error {
-	s := c.Scheduler
-	settings := listener.Config{Addrs: s.HTTPAddrs, TLS: a.httpsSettings, Logger: a.logger.Named("http"), MaxConnsPerClient: s.HTTPMaxConnsPerClient}
-	settings.Refused = a.nomad.router.TurnedAway
-	if s.HTTPS {
-		settings.Addrs, settings.TLSAddrs = nil, s.HTTPAddrs
-	}
-	listeners, err := listener.Open(settings)
-	if err != nil {
-		return err
-	}
-	a.spawn(func(ctx context.Context) error { return listeners.Serve(ctx, a.nomad.router) })
-	if s.Client.Enabled {
-		a.group.Go(func() { relay.Answer(a.ctx, a.nomad.link, a.nomad.router, a.logger.Named("client")) })
-	}
 	return nil
 }

@@ -60,7 +60,7 @@ type nomadSummary struct {
 	DevMode, EnableDebug        bool
 	AdvertiseAddrs              struct{ HTTP, RPC, Serf string }
 	ACL                         struct{ Enabled bool }
-	UI                          struct{ Enabled, ShowCLIHints bool } // without it, the CLI points to a web UI
+	UI                          struct{ Enabled, ShowCLIHints bool } // no hints: some of their links are to pages that the console lacks
 	Version                     struct{ Version, Revision, VersionPrerelease, VersionMetadata, MusterVersion string }
 }
 
@@ -68,6 +68,7 @@ func (a *Agent) nomadSelf(*route.Request) (any, error) {
 	c := a.config.Load()
 	summary := nomadSummary{Scheduler: c.Scheduler, NodeName: c.Scheduler.Name, DataDir: c.DataDir, LogLevel: c.LogLevel, DevMode: c.Dev, EnableDebug: c.EnableDebug}
 	summary.ACL.Enabled, summary.AdvertiseAddrs.HTTP = c.ACL.Enabled, c.Scheduler.HTTPAdvertise
+	summary.UI.Enabled = c.Scheduler.Console
 	summary.Version.Version, summary.Version.Revision, summary.Version.MusterVersion = version.Nomad, version.Revision(), version.Muster
 	me, stats := member.NomadMember{Status: serf.StatusNone.String()}, map[string]map[string]string{"runtime": runtimeStats()}
 	if a.server != nil {

@@ -128,6 +128,7 @@ type Config struct {
 	Performance Performance
 	Limits      Limits
 	HTTP        HTTP `key:"http_config"`
+	UI          UI   `key:"ui_config"`
 	Telemetry   Telemetry
 	Connect     Connect
 	ACL         ACL
@@ -228,6 +229,9 @@ type HTTP struct {
 	MaxHeaderBytes     int               `key:"max_header_bytes"` // 0 is net/http's default
 }
 
+// UI says whether an API's port serves the console.
+type UI struct{ Enabled bool }
+
 // Telemetry is the telemetry block.
 type Telemetry struct {
 	MetricsPrefix           string        `key:"metrics_prefix"`
@@ -297,6 +301,7 @@ func defaults(dev bool) document {
 		},
 		Performance: Performance{RaftMultiplier: 5, RPCHoldTimeout: 7 * time.Second, LeaveDrainTime: 5 * time.Second},
 		Limits:      Limits{HTTPMaxConnsPerClient: 200, KVMaxValueSize: 512 << 10, TxnMaxReqLen: 512 << 10},
+		UI:          UI{Enabled: true},
 		Telemetry:   Telemetry{MetricsPrefix: "consul", FilterDefault: true},
 		Connect:     Connect{Enabled: true, CAProvider: "consul"},
 		ACL:         ACL{DefaultPolicy: "allow", DownPolicy: "extend-cache", TokenTTL: 30 * time.Second},

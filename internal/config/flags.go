@@ -73,6 +73,7 @@ var keyFlags = []keyFlag{
 	{"server", "server", "Run as a server, not as a client agent"},
 	{"server-port PORT", "ports.server", "Cluster port (8300)"},
 	{"syslog", "enable_syslog", "Also log to syslog"},
+	{"ui", "ui_config.enabled", "Serve the console at /ui/ (true)"},
 
 	{"auto-reload-config", "auto_reload_config", ""},
 	{"grpc-port PORT", "ports.grpc", ""},
@@ -83,7 +84,6 @@ var keyFlags = []keyFlag{
 	{"read-replica", "read_replica", ""},
 	{"segment NAME", "segment", ""},
 	{"serf-lan-bind ADDRESS", "serf_lan", ""},
-	{"ui", "ui", ""},
 	{"ui-content-path PATH", "ui_content_path", ""},
 	{"ui-dir PATH", "ui_dir", ""},
 }

@@ -41,6 +41,7 @@ var renamed = map[string]string{
 	"verify_incoming_https":      "tls.https.verify_incoming",
 	"verify_incoming_rpc":        "tls.internal_rpc.verify_incoming",
 	"verify_server_hostname":     "tls.internal_rpc.verify_server_hostname",
+	"ui":                         "ui_config.enabled",
 	"recursor":                   "recursors",
 	"start_join":                 "retry_join",
 	"serf_wan_bind":              "serf_wan",
@@ -67,7 +68,9 @@ var ignored = []row{
 	{idle: "*", reason: "Muster reports its own version", keys: "version version_prerelease version_metadata revision build_date"},
 	{idle: "true", reason: "Muster has no remote execution", keys: "disable_remote_exec"},
 	{idle: "true", reason: "node and agent rules are always enforced", keys: "acl_enforce_version_8"},
-	{reason: "Muster serves no web UI", keys: "ui ui_config ui_dir ui_content_path"},
+	{idle: "/ui/", reason: "the console is always at /ui/", keys: "ui_content_path ui_config.content_path"},
+	{reason: "the console is built in, and has no such setting", keys: `ui_dir ui_config.dir ui_config.metrics_provider ui_config.metrics_provider_files
+		ui_config.metrics_provider_options_json ui_config.metrics_proxy ui_config.dashboard_url_templates ui_config.hcp_enabled`},
 	{reason: "a handshake has 5 seconds", idle: "5s", keys: "limits.https_handshake_timeout"},
 	{reason: "the order of cipher suites is not configurable", keys: "tls_prefer_server_cipher_suites"},
 	{reason: "an agent never calls another's HTTPS port", keys: "tls.https.verify_outgoing"},

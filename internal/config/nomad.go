@@ -45,6 +45,7 @@ type nomadDocument struct {
 	Snapshots Snapshots
 	Telemetry nomadTelemetry
 	TLS       nomadTLS
+	UI        UI
 	Server    nomadServer
 	Client    nomadClient
 	Consul    SchedulerConsul
@@ -116,7 +117,7 @@ func nomadCommon(dev bool) document {
 }
 
 func nomadDefaults(dev bool) nomadDocument {
-	d := nomadDocument{Region: "global", Datacenter: "dc1", Bind: "0.0.0.0"}
+	d := nomadDocument{Region: "global", Datacenter: "dc1", Bind: "0.0.0.0", UI: UI{Enabled: true}}
 	d.Ports.HTTP, d.Ports.RPC, d.Ports.Serf = 4646, NomadClusterPort, 4648
 	d.Limits.HTTPMaxConnsPerClient = 100
 	d.ACL.MinTTL, d.ACL.MaxTTL = time.Minute, 24*time.Hour

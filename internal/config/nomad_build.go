@@ -63,7 +63,7 @@ func (b *nomadBuilder) finish() {
 	b.require("datacenter", d.Datacenter != "" && len(d.Datacenter) <= 128 && !strings.ContainsAny(d.Datacenter, "*\x00"), "must be 1 to 128 characters, without a *")
 	b.require("acl.token_min_expiration_ttl", d.ACL.MinTTL <= d.ACL.MaxTTL, "cannot be above acl.token_max_expiration_ttl")
 	b.Scheduler = &Scheduler{
-		Region: d.Region, Datacenter: d.Datacenter, HTTPS: d.TLS.HTTP, TokenMinTTL: d.ACL.MinTTL, TokenMaxTTL: d.ACL.MaxTTL,
+		Region: d.Region, Datacenter: d.Datacenter, HTTPS: d.TLS.HTTP, Console: d.UI.Enabled, TokenMinTTL: d.ACL.MinTTL, TokenMaxTTL: d.ACL.MaxTTL,
 		ResponseHeaders: d.ResponseHeaders, HTTPMaxConnsPerClient: max(d.Limits.HTTPMaxConnsPerClient, 0), PrometheusMetrics: d.Telemetry.PrometheusMetrics,
 	}
 	b.moveJoinFlags()

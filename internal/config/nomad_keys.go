@@ -23,7 +23,7 @@ var nomadKeys = keyTables{
 		{reason: "the client alone uses those identities; a task's `identity` block can ask for its own", keys: `consul.service_identity.env
 			consul.service_identity.file consul.task_identity.env consul.task_identity.file`},
 		{reason: "Muster does not use Vault, and refuses jobs that do", keys: "vault client.template.vault_retry"},
-		{reason: "Muster serves no web UI", keys: "ui"},
+		{reason: "the console has no such setting", keys: "ui.consul ui.vault ui.label ui.content_security_policy ui.show_cli_hints"},
 		{reason: "Muster loads no plugins, and lacks that driver", keys: "plugin_dir plugin.* client.common_plugin_dir"},
 		{reason: "Muster's log has one form", keys: "log_include_location eventlog"},
 		{idle: "5s", reason: "a handshake has 5 seconds", keys: "limits.https_handshake_timeout limits.rpc_handshake_timeout"},

@@ -23,7 +23,8 @@ type Scheduler struct {
 	HTTPAddrs     []netip.AddrPort
 	HTTPAdvertise string // a host and a port
 	HTTPS         bool   // HTTPAddrs speak TLS, by Config.TLS.HTTPS
-	// The three settings below are those of the Nomad port, which may differ from Consul's.
+	// The four settings below are those of the Nomad port, which may differ from Consul's.
+	Console               bool
 	ResponseHeaders       map[string]string
 	HTTPMaxConnsPerClient int
 	PrometheusMetrics     bool

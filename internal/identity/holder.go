@@ -96,6 +96,9 @@ func (s *Service) Policies(state *store.Snapshot, name string) ([]RuleSource, er
 	return sources, nil
 }
 
+// AllowsByDefault reports whether the default policy is allow.
+func (s *Service) AllowsByDefault() bool { return s.config.AllowByDefault }
+
 // HasAccessor reports whether accessor is a stored token's, or that of Nomad's anonymous caller.
 func HasAccessor(state *store.Snapshot, accessor string) bool {
 	return accessor == nomadAnonymous || tokens.Get(state, accessor) != nil

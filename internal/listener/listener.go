@@ -38,6 +38,9 @@ type Config struct {
 	BlockedPaths      []string       // prefixes
 	WritesFrom        []netip.Prefix // if any, the only networks that may write
 
+	Headers     http.Header            // that the operator adds to replies; the one origin that they allow may write
+	WritesOnGET func(path string) bool // nil if no route does
+
 	// Refused, if set, is told of each request that these settings keep from the handler.
 	Refused func(r *http.Request, status int)
 }
@@ -82,20 +85,13 @@ func Open(config Config) (*Group, error) {
 
 // Serve answers with handler until ctx ends, which also ends blocking queries.
 func (g *Group) Serve(ctx context.Context, handler http.Handler) error {
+	guarded := g.config.Guard(handler)
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.ContentLength != 0 { // the server's ReadTimeout would set a timer for every request
 				_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyTimeout))
 			}
-			if status, why := g.refuse(r); status != 0 {
-				if g.config.Refused != nil {
-					g.config.Refused(r, status)
-				}
-				w.Header().Set("Connection", "close")
-				http.Error(w, why, status)
-				return
-			}
-			handler.ServeHTTP(w, r)
+			guarded.ServeHTTP(w, r)
 		}),
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
@@ -125,18 +121,37 @@ func (g *Group) Serve(ctx context.Context, handler http.Handler) error {
 	return err
 }
 
-func (g *Group) refuse(r *http.Request) (status int, why string) {
+// Guard returns handler behind the settings' restrictions. Serve applies them itself.
+func (c *Config) Guard(handler http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		status, why := c.refuse(r)
+		if status == 0 {
+			handler.ServeHTTP(w, r)
+			return
+		}
+		if c.Refused != nil {
+			c.Refused(r, status)
+		}
+		w.Header().Set("Connection", "close")
+		http.Error(w, why, status)
+	})
+}
+
+func (c *Config) refuse(r *http.Request) (status int, why string) {
 	if r.Context().Value(overLimit{}) != nil {
 		return http.StatusTooManyRequests, "Your IP is issuing too many concurrent connections; see limits.http_max_conns_per_client"
 	}
-	if slices.ContainsFunc(g.config.BlockedPaths, func(prefix string) bool { return strings.HasPrefix(r.URL.Path, prefix) }) {
+	if slices.ContainsFunc(c.BlockedPaths, func(prefix string) bool { return strings.HasPrefix(r.URL.Path, prefix) }) {
 		return http.StatusForbidden, "Endpoint is blocked by agent configuration (http_config.block_endpoints)"
 	}
-	if len(g.config.WritesFrom) == 0 || r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions {
+	if why := c.forged(r); why != "" {
+		return http.StatusForbidden, why
+	}
+	if len(c.WritesFrom) == 0 || reads(r) {
 		return 0, ""
 	}
 	from, _ := netip.ParseAddrPort(r.RemoteAddr)
-	if !slices.ContainsFunc(g.config.WritesFrom, func(p netip.Prefix) bool { return p.Contains(from.Addr().Unmap()) }) {
+	if !slices.ContainsFunc(c.WritesFrom, func(p netip.Prefix) bool { return p.Contains(from.Addr().Unmap()) }) {
 		return http.StatusForbidden, "Access is restricted: http_config.allow_write_http_from does not list your address"
 	}
 	return 0, ""

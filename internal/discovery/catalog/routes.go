@@ -17,7 +17,7 @@ func Routes(datacenter string) []route.Route {
 	reads := []acl.Permission{acl.NodeRead, acl.ServiceRead}
 	service := func(r *route.Request) store.Topic { return ServiceTopic(r.PathValue("service")) }
 	node := func(r *route.Request) store.Topic { return NodeTopic(r.PathValue("node")) }
-	return slices.Concat(a.ownRoutes(), []route.Route{{
+	return slices.Concat(a.ownRoutes(), summaryRoutes(), []route.Route{{
 		Pattern: "PUT /v1/catalog/register", Doc: "Register a node, and on it an instance and checks",
 		Sometimes: writes, MaxBody: maxRegistration, Handle: a.register,
 	}, {

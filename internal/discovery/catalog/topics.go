@@ -14,8 +14,9 @@ func nodeTopic(name string) string    { return "node/" + fold(name) }
 // The lists of all services and all checks can be narrowed by node metadata, so
 // they follow nodes too.
 const (
-	allServices = "all-services"
-	allChecks   = "all-checks"
+	allPrefix   = "all-"
+	allServices = allPrefix + "services"
+	allChecks   = allPrefix + "checks"
 )
 
 func init() {

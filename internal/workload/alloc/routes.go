@@ -63,6 +63,15 @@ func Routes() []route.Route {
 			}
 			return nil, node.ErrNotFound
 		},
+	}, {
+		Pattern: "GET /v1/muster/nodes/totals", Doc: "Read the same of every node, by its ID", Needs: readNode,
+		Handle: func(r *route.Request) (any, error) {
+			totals := map[string]Totals{}
+			for n := range node.Table.Scan(r.State, "") {
+				totals[n.ID] = totalsOf(r.State, n)
+			}
+			return totals, nil
+		},
 	}}
 }
 

@@ -141,3 +141,8 @@ func (r *Runner) applyMeta(req *route.Request) (any, error) {
 func (r *Runner) collectAll(*route.Request) (any, error) {
 	return nil, r.collect(func(*allocation, int) bool { return true })
 }
+
+// WritesOnGET reports whether path is one of the two at which Nomad's clients collect garbage with a GET.
+func WritesOnGET(path string) bool {
+	return strings.HasPrefix(path, "/v1/client/") && strings.HasSuffix(path, "/gc")
+}

@@ -1,0 +1,72 @@
+// Requests to the agent's two APIs, 'consul' and 'nomad', with the user's token.
+
+const TOKEN = 'muster-token';
+
+export const about = await (await fetch('about.json')).json();
+
+export const session = {
+  datacenter: '', // chosen in the address; empty for the agent's own
+  self: null, // whom requests run as, once known
+  // The token lasts as long as the tab, and travels only in a header.
+  get token() {
+    return sessionStorage.getItem(TOKEN) ?? '';
+  },
+  set token(secret) {
+    if (secret) sessionStorage.setItem(TOKEN, secret);
+    else sessionStorage.removeItem(TOKEN);
+  },
+};
+
+// has reports whether an API can be asked. The scheduler is not reached across datacenters.
+export const has = api => (api === about.Home || about.Bridged) && (api === 'consul' || !session.datacenter);
+
+// either names the API on which to call the routes that both have.
+export const either = () => (session.datacenter ? 'consul' : about.Home);
+
+// path is a template tag that keeps each name within its segment.
+export const path = (parts, ...names) => parts.reduce((done, part, i) => done + encodeURIComponent(names[i - 1]) + part);
+
+export function queryOf(pairs) {
+  const query = new URLSearchParams(Object.entries(pairs).filter(([, value]) => (value ?? '') !== '')).toString();
+  return query && '?' + query;
+}
+
+// A Failure is a request that gave no result. Its status is 0 if there was no reply.
+export class Failure extends Error {
+  constructor(message, status = 0, headers = new Headers()) {
+    super(message);
+    Object.assign(this, { status, headers });
+  }
+}
+
+// send returns the response, if it is a success or has a status in `accept`. With `home`, it stays in the agent's datacenter.
+export async function send({ api = either(), method = 'GET', path, query, body, accept = [], home, token = session.token }, signal) {
+  // Browsers and agents both fold such segments away, and would then act on another name.
+  if (/\/\/|\/\.\.?(\/|$)/.test(decodeURIComponent(path))) {
+    throw new Failure('A name with an empty, "." or ".." part cannot be put in a URL.');
+  }
+  const base = api === about.Home ? '..' : 'other';
+  const response = await fetch(base + path + queryOf({ ...query, dc: api === 'consul' && !home ? session.datacenter : '' }), {
+    method,
+    signal,
+    cache: 'no-store',
+    redirect: 'error',
+    headers: token ? { Authorization: 'Bearer ' + token } : {},
+    body: body?.constructor === Object || Array.isArray(body) ? JSON.stringify(body) : body,
+  }).catch(() => {
+    throw new Failure('The agent does not answer.');
+  });
+  if (response.ok || accept.includes(response.status)) return response;
+  throw new Failure((await response.text()).trim() || response.statusText, response.status, response.headers);
+}
+
+// call returns the value of the reply's JSON, or null if it has none.
+export async function call(request, signal) {
+  const text = await (await send(request, signal)).text();
+  return text ? JSON.parse(text) : null;
+}
+
+// The needs that a request has, in the terms of /v1/muster/acl/check.
+export const Scope = { One: 0, AnyCase: 1, Tree: 2, Somewhere: 4 };
+export const on = (Permission, Name) => ({ Permission, Name });
+export const all = Permission => ({ Permission, Scope: Scope.Tree });

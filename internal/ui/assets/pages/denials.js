@@ -1,0 +1,97 @@
+// What ACLs and intentions have refused lately, and the account of each decision.
+
+import { all, has, path } from '../api.js';
+import { h } from '../dom.js';
+import { address, link, to, tokenLink } from '../links.js';
+import { box, contents, notice, panel } from '../panel.js';
+import { needOf, phrase, verdict } from '../rules.js';
+import { filterBox, table } from '../table.js';
+import { badge, choice, copyable, count, facts, heading, number, when } from '../widgets.js';
+
+const LIMIT = 500;
+const EFFECTS = { refused: 'refused', filtered: 'shortened', 'unknown-token': 'unknown token', 'connection-refused': 'connection refused' };
+
+const effect = record => badge(record.Effect, EFFECTS[record.Effect]);
+
+export const watchDenials = (page, query) => page.watch({
+  path: '/v1/muster/decisions', query: { group: true, ...query }, every: 2000,
+  needs: [all('acl:read')], widens: "These are only this token's own.",
+});
+
+function caller(record) {
+  if (record.Anonymous) return tokenLink(record.AccessorID, 'anonymous');
+  return [tokenLink(record.AccessorID), record.Slot && h('span.quiet', ` in the ${record.Slot} slot`)];
+}
+
+function lacked({ Checks, Connection, Reason, Told }) {
+  if (Connection) return `${Connection.Source} → ${Connection.Destination}`;
+  if (Checks?.length) return [phrase(Checks[0]), Checks.length > 1 && h('span.quiet', ` and ${Checks.length - 1} more`)];
+  return Reason ?? Told?.match(/(?:lacks permission|missing permission:) (.*)/)?.[1];
+}
+
+export function denialTable(page, feed, text) {
+  const columns = {
+    Request: record => link(address.decision(record.ID), h('span.clip', record.Request)),
+    Effect: effect,
+    Lacked: lacked,
+    Token: caller,
+    Times: record => number(record.Count),
+    Latest: record => when(record.Time),
+  };
+  return table(page, { name: 'denials', feed, columns, minor: ['Token', 'Times'], text, none: 'Nothing has been refused or shortened lately.' });
+}
+
+export function denials(page) {
+  const chosen = Object.hasOwn(EFFECTS, page.params.effect) ? page.params.effect : '';
+  const feed = watchDenials(page, { limit: LIMIT, filter: chosen && `Effect == "${chosen}"` });
+  const text = r => [r.Request, r.AccessorID ?? '', r.Agent ?? '', r.Told ?? '', r.Connection?.Source ?? '', r.Connection?.Destination ?? '',
+    (r.Checks ?? []).map(check => `${check.Permission} ${check.Name ?? ''}`)];
+  const effects = choice(chosen, effect => page.remember({ effect }), [['', 'Every effect'], ...Object.entries(EFFECTS)], { 'aria-label': 'Effect' });
+  return [
+    heading('Denials', { actions: [effects, filterBox(page, 'Filter denials')] }),
+    panel('Across the cluster, live', feed, rows =>
+      [denialTable(page, feed, text), rows.length === LIMIT && h('p.quiet', `These are the latest ${LIMIT} kinds. "muster acl denials" can list more.`)]),
+  ];
+}
+
+export function decision(page, id) {
+  const feed = page.watch({
+    path: path`/v1/muster/decision/${id}`, every: 60000, needs: [all('acl:read')], widens: 'This is only what the token was told, without its policy.',
+  });
+  const record = feed.data;
+  const describe = () => facts({
+    Effect: effect(record),
+    Request: h('code', record.Request),
+    Token: caller(record),
+    Time: when(record.Time),
+    Agent: record.Agent,
+    Repeats: record.Count > 1 && [count(record.Count, 'time'), ', first ', when(record.Since)],
+  });
+  return [
+    heading('Decision ' + id, { under: link(to('denials'), 'Denials') }),
+    panel('What happened', feed, describe, 'No such decision. The servers keep only the latest ones, and none from before their restart.'),
+    record && h('div.stack', account(page, record)),
+  ];
+}
+
+function account(page, { Checks, Connection, Reason, Told, AccessorID }) {
+  if (Connection) {
+    const { Source: source, Destination: destination } = Connection;
+    return box('Why',
+      h('p.headline', badge('denied'), ` ${source} → ${destination}`),
+      h('p', `Because ${Connection.Because}.`, Connection.Intention && [' That is ', h('mark', Connection.Intention), '.']),
+      h('h3', 'To allow it'), copyable(Connection.ToAllow, 'the fix'),
+      has('consul') && h('p', link(to('intentions', { source, destination }), 'Change it in the console')));
+  }
+  if (Checks?.length) return Checks.map(check => box('Why', verdict(page, check, AccessorID), AccessorID && today(page, check, AccessorID)));
+  const fixes = [...(Told ?? '').matchAll(/^to allow: (.*)$/gm)].map(match => match[1]).join('\n');
+  return box('Why', h('p.lines', Reason ?? Told?.replace(/\n(to allow|decision): .*/g, '')), fixes && [h('h3', 'To allow it'), copyable(fixes, 'the fix')]);
+}
+
+// today says whether the same token would be refused now.
+function today(page, check, accessor) {
+  const feed = page.watch({ method: 'PUT', path: path`/v1/muster/acl/can/${accessor}`, body: needOf(check), every: 3000 });
+  return h('div.today', contents(feed, now => (now.Allowed
+    ? notice('good', h('strong', 'It is allowed now,'), ` because ${now.Because}.`)
+    : h('p.quiet', "With today's rules it is still denied.")), "The token is not stored any more, or is a task's identity, so today's rules cannot be tried."));
+}

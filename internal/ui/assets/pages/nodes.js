@@ -1,0 +1,62 @@
+// The catalog's nodes. clients.js has the scheduler's.
+
+import { all, has, on, path } from '../api.js';
+import { h } from '../dom.js';
+import { address, link, to } from '../links.js';
+import { empty, panel } from '../panel.js';
+import { by, filterBox, table } from '../table.js';
+import { badge, chips, facts, heading } from '../widgets.js';
+import { clientList } from './clients.js';
+import { CATALOG_NEEDS, checkList, hostPort, instanceTally, severity, statusOf } from './services.js';
+
+export const watchNodes = page =>
+  page.watch({ api: 'consul', path: '/v1/muster/catalog/nodes', needs: CATALOG_NEEDS, shape: rows => rows.sort(by(row => severity(row.Status))) });
+
+export function nodes(page) {
+  return [heading('Nodes', { actions: filterBox(page, 'Filter nodes') }), has('nomad') && clientList(page), has('consul') && catalog(page)];
+}
+
+function catalog(page) {
+  const feed = watchNodes(page);
+  const columns = {
+    Node: row => link(address.node(row.Name), row.Name),
+    Health: row => badge(row.Status),
+    Address: row => h('code', row.Address),
+    Instances: row => instanceTally(row, feed.partial ? 'none visible' : 'none'),
+  };
+  const text = row => [row.Name, row.Status, row.Address];
+  return panel('In the catalog', feed, () => table(page, { name: 'nodes', feed, columns, minor: ['Address'], text, none: 'No node is registered.' }));
+}
+
+export function node(page, name) {
+  const needs = [on('node:read', name), all('service:read')];
+  const entry = page.watch({ api: 'consul', path: path`/v1/catalog/node-services/${name}`, needs, shape: entry => (entry.Node ? entry : null) });
+  const checks = page.watch({ api: 'consul', path: path`/v1/health/node/${name}`, needs, shape: rows => Map.groupBy(rows, check => check.ServiceID) });
+  const checksOf = id => checks.data?.get(id) ?? [];
+  const instances = ({ Node, Services }) => {
+    const columns = {
+      Service: row => link(address.service(row.Service), row.Service),
+      Instance: row => row.ID,
+      Health: row => badge(checks.loaded ? statusOf([...checksOf(''), ...checksOf(row.ID)]) : 'unknown'),
+      Address: row => h('code', hostPort(row.Address || Node.Address, row.Port)),
+      Checks: row => checks.loaded && checkList(checksOf(row.ID)),
+    };
+    return [
+      facts({ Address: h('code', Node.Address), Datacenter: Node.Datacenter, ID: Node.ID && h('code', Node.ID), Metadata: metadata(Node.Meta) }),
+      table(page, {
+        name: 'instances', feed: entry, rows: Services ?? [], columns, minor: ['Instance', 'Address'],
+        text: row => [row.Service, row.ID], none: 'No instance runs on this node.',
+      }),
+    ];
+  };
+  return [
+    heading(name, { under: link(to('nodes'), 'Nodes'), actions: filterBox(page, 'Filter instances') }),
+    panel('Instances', entry, instances, 'The catalog has no such node.'),
+    panel("The node's own checks", checks, () => (checksOf('').length ? checkList(checksOf('')) : empty(checks, 'It has none.'))),
+  ];
+}
+
+export function metadata(pairs) {
+  const entries = Object.entries(pairs ?? {}).filter(([, value]) => value);
+  return entries.length > 0 && chips(entries.map(([key, value]) => `${key}=${value}`));
+}

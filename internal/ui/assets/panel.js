@@ -1,0 +1,89 @@
+// A panel shows a feed, or says why it cannot: no blank goes unexplained.
+
+import { session } from './api.js';
+import { h } from './dom.js';
+import { address, link } from './links.js';
+import { copyable } from './widgets.js';
+
+export const notice = (tone, ...content) => h('div.notice', { class: tone, role: tone === 'bad' ? 'alert' : 'status' }, content);
+
+export const box = (title, ...content) => h('section.panel', { 'aria-label': title }, h('h2', title), content);
+
+// panel calls show with the feed's data. `absent` is what to say if there is none.
+export function panel(title, feed, show, absent) {
+  return box(title, contents(feed, show, absent));
+}
+
+export function contents(feed, show, absent = 'There is no such thing.') {
+  let body = null;
+  if (feed.loaded) body = feed.data === null ? empty(feed, absent) : guarded(() => show(feed.data));
+  else if (!feed.failure) body = h('p.quiet', { 'aria-busy': 'true' }, 'Loading…');
+  return [caveats(feed), h('div.contents', body)];
+}
+
+export function empty(feed, words) {
+  return h('p.empty', feed?.partial ? 'Nothing here is visible to this token.' : words);
+}
+
+// guarded keeps a fault in one panel from blanking the page.
+export function guarded(show) {
+  try {
+    return show();
+  } catch (fault) {
+    console.error(fault);
+    return notice('bad', h('strong', 'The console could not draw this.'), ' ', fault.message);
+  }
+}
+
+// caveats says all that keeps a feed's data from being whole and current.
+export function caveats(feed) {
+  const warning = feed.headers.get('X-Muster-Warning');
+  let trouble = null;
+  if (feed.failure && feed.loaded) trouble = notice('warn', h('strong', 'Not up to date.'), ' ', feed.failure.message);
+  else if (feed.failure) trouble = problem(feed.failure, feed.lacks, 'see this');
+  return h('div.caveats', trouble, feed.loaded && feed.partial && partial(feed), warning && notice('warn', warning));
+}
+
+// outcome shows how a page's task ended.
+export function outcome(task) {
+  return h('div.caveats', task.failure ? problem(task.failure, [], 'do that') : task.outcome && notice('good', task.outcome));
+}
+
+function partial({ headers, lacks, request }) {
+  const lead = request.widens ?? 'ACLs may hide some of this.';
+  return notice('warn', h('p', h('strong', lead), ' ', missing(headers, lacks), ' ', leads(headers)), fixes(lacks.map(need => need.ToAllow)));
+}
+
+function problem({ status, headers, message }, lacks, what) {
+  if (/^ACL support disabled/.test(message)) return notice('plain', 'ACLs are off: every request is allowed, and there are no tokens or policies.');
+  if (status === 403 && /ACL (token )?not found/.test(message)) {
+    return notice('bad', h('strong', 'The token is unknown, expired or deleted.'), ' ', link(address.signIn(), 'Sign in again'));
+  }
+  if (headers?.has('X-Muster-Bridge')) {
+    const needed = headers.get('X-Muster-Bridge') === 'token';
+    return notice('warn', h('p', h('strong', needed ? `Sign in to ${what}.` : `This port cannot ${what === 'see this' ? 'show this' : what}.`), ' ',
+      needed && [missing(headers, lacks), ' ', link(address.signIn(), 'Sign in')]), h('p.quiet', message));
+  }
+  if (status !== 403 || !headers.has('X-Muster-Missing-Permission')) return notice('bad', h('p.lines', message));
+  const told = label => [...message.matchAll(new RegExp(`^${label}: (.*)$`, 'gm'))].map(match => match[1]);
+  const toAllow = told('to allow').length ? told('to allow') : lacks.map(need => need.ToAllow);
+  return notice('bad',
+    h('p', h('strong', session.token ? `This token may not ${what}.` : `It takes a token to ${what}.`), ' ', missing(headers, lacks), ' ', leads(headers)),
+    fixes(toAllow, told('because')));
+}
+
+function missing(headers, lacks) {
+  const names = headers.get('X-Muster-Missing-Permission')?.split(', ') ?? [...new Set(lacks.map(need => need.Permission))];
+  return names.length > 0 && ['Missing: ', names.map((name, i) => [i > 0 && ', ', h('code', name)]), '.'];
+}
+
+function leads(headers) {
+  const decision = headers.get('X-Muster-Decision');
+  if (!session.token) return link(address.signIn(), 'Sign in');
+  return decision && link(address.decision(decision), 'See the decision');
+}
+
+function fixes(rules, reasons = []) {
+  const text = [...new Set(rules.filter(Boolean))].join('\n');
+  return text && h('details', h('summary', 'What would allow it'), reasons.map(reason => h('p', `Because ${reason}.`)), copyable(text, 'the rule'));
+}

@@ -1,0 +1,70 @@
+// What stands around every page: navigation, the datacenter, the theme and who is signed in.
+
+import { has, queryOf, session } from './api.js';
+import { h } from './dom.js';
+import { address, link, short, to } from './links.js';
+import { button, choice } from './widgets.js';
+
+const THEME = 'muster-theme';
+
+// Each entry is a label, its address, the API that it needs, and the other addresses that belong to it.
+const SECTIONS = {
+  Cluster: [
+    ['Overview', ''],
+    ['Services', 'services', null, 'job-services'],
+    ['Nodes', 'nodes', null, 'clients'],
+    ['Jobs', 'jobs', 'nomad', 'allocations'],
+    ['Keys', 'keys', 'consul', 'key', 'new-key'],
+    ['Intentions', 'intentions', 'consul'],
+  ],
+  Permissions: [
+    ['Denials', 'denials', null, 'decisions'],
+    ['Who can?', 'ask'],
+    ['Tokens', 'tokens', null, 'new-token'],
+    ['Roles', 'roles', null, 'new-role'],
+    ['Policies', 'policies', null, 'new-policy'],
+  ],
+};
+
+export function shell(page, self, content) {
+  const here = page.path.split('/')[0];
+  const entry = ([label, where, api, ...others]) =>
+    (!api || has(api)) && h('a', { href: to(where), 'aria-current': [where, ...others].includes(here) && 'page' }, label);
+  return [
+    button('Skip to the page', () => document.querySelector('h1').focus(), { class: 'skip' }),
+    h('aside',
+      h('a.brand', { href: to('') }, h('img', { src: 'assets/icon.svg', alt: '', width: 24, height: 24 }), 'Muster'),
+      h('nav', { 'aria-label': 'Pages' }, Object.entries(SECTIONS).map(([title, entries]) => h('div', h('p', title), entries.map(entry)))),
+      h('div.settings', identity(page, self), datacenters(page), themes(page))),
+    h('main', { key: page }, content),
+  ];
+}
+
+function identity(page, self) {
+  const signOut = button('Sign out', () => {
+    session.token = '';
+    location.reload(); // and so forget all that the token showed
+  });
+  if (self.data?.AccessorID === '') return h('p.quiet', 'ACLs are off');
+  if (!session.token) return h('p', h('span.quiet', self.data?.Slot ? `The agent's ${self.data.Slot} token` : 'No token'), h('a.button', { href: address.signIn() }, 'Sign in'));
+  const accessor = self.data?.AccessorID;
+  return h('p', accessor ? link(address.token(accessor), 'Token ', h('code', short(accessor))) : h('span.quiet', self.failure?.status === 403 && 'Unknown token'), signOut);
+}
+
+function datacenters(page) {
+  if (!has('consul')) return null;
+  const names = page.watch({ api: 'consul', path: '/v1/catalog/datacenters', home: true, every: 60000 }).data ?? [];
+  if (names.length < 2 && !session.datacenter) return null;
+  const options = names.map((name, i) => [i ? name : '', name]);
+  if (!options.some(([value]) => value === session.datacenter)) options.push([session.datacenter, session.datacenter]);
+  return choice(session.datacenter, dc => (location.hash = '#/' + queryOf({ dc })), options, { 'aria-label': 'Datacenter' });
+}
+
+function themes(page) {
+  const theme = (document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? 'auto');
+  const change = theme => {
+    localStorage.setItem(THEME, theme);
+    page.redraw();
+  };
+  return choice(theme, change, [['auto', 'System theme'], ['light', 'Light'], ['dark', 'Dark']], { 'aria-label': 'Theme' });
+}

@@ -1,0 +1,110 @@
+package ui
+
+import (
+	"fmt"
+	"net/http"
+	"net/netip"
+	"path"
+	"slices"
+	"strings"
+
+	"muster/internal/route"
+)
+
+const (
+	bridgePath = root + "other"
+	// refusalHeader tells the pages that the bridge refused, and not the API.
+	refusalHeader = "X-Muster-Bridge"
+)
+
+// crossing lists what the pages ask of each API. Nothing else crosses: no job is
+// submitted, no command run and no snapshot taken through the other half's port.
+var crossing = [...][]string{
+	route.Consul: {
+		"GET /v1/catalog/datacenters", "GET /v1/muster/catalog/{list}", "GET /v1/catalog/node-services/{node...}", "GET /v1/health/",
+		"GET /v1/kv/", "PUT /v1/kv/", "DELETE /v1/kv/",
+		"GET /v1/connect/intentions", "GET /v1/connect/intentions/{what}", "PUT /v1/connect/intentions/exact", "DELETE /v1/connect/intentions/exact",
+		"PUT /v1/acl/policy",
+	},
+	route.Nomad: {
+		"GET /v1/jobs", "GET /v1/job/{job}", "GET /v1/job/{job}/allocations", "GET /v1/job/{job}/deployment", "GET /v1/job/{job}/evaluations",
+		"PUT /v1/deployment/promote/{id}", "PUT /v1/deployment/fail/{id}",
+		"GET /v1/allocation/{id}", "GET /v1/client/allocation/{id}/stats", "GET /v1/client/fs/logs/{id}",
+		"GET /v1/nodes", "GET /v1/node/{id}", "GET /v1/node/{id}/allocations", "GET /v1/muster/node/{id}/totals", "GET /v1/muster/nodes/totals",
+		"GET /v1/client/stats", "GET /v1/services", "GET /v1/service/{name}",
+	},
+}
+
+var crossingToEither = []string{
+	"GET /v1/muster/acl/", "PUT /v1/muster/acl/",
+	"GET /v1/acl/tokens", "PUT /v1/acl/token", "GET /v1/acl/token/{id}", "PUT /v1/acl/token/{id}", "DELETE /v1/acl/token/{id}",
+	"GET /v1/acl/roles", "PUT /v1/acl/role", "GET /v1/acl/role/{id}", "PUT /v1/acl/role/{id}", "DELETE /v1/acl/role/{id}",
+	"GET /v1/acl/policies", "GET /v1/acl/policy/", "PUT /v1/acl/policy/{id}", "DELETE /v1/acl/policy/{id}",
+}
+
+// A Port is where an agent serves one API over TCP.
+type Port struct {
+	API           route.API
+	Handler       http.Handler // with the port's own restrictions
+	Plain, Secure []netip.AddrPort
+}
+
+// A Bridge lets the pages on one port call the agent's other API, whose port is another origin.
+// Operators guard the two ports apart, so it admits only a caller whom the other port would know:
+// by its own token or, with ACLs off, as being on this machine.
+type Bridge struct {
+	to   Port
+	acls bool
+	mux  *http.ServeMux // only to match: serving through it would leave its own wildcards in the request
+}
+
+// NewBridge returns the way to a port.
+func NewBridge(to Port, acls bool) *Bridge {
+	b := &Bridge{to: to, acls: acls, mux: http.NewServeMux()}
+	for _, pattern := range slices.Concat(crossing[to.API], crossingToEither) {
+		b.mux.Handle(pattern, to.Handler)
+	}
+	return b
+}
+
+func (b *Bridge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	http.StripPrefix(bridgePath, http.HandlerFunc(b.cross)).ServeHTTP(w, r)
+}
+
+func (b *Bridge) cross(w http.ResponseWriter, r *http.Request) {
+	switch _, pattern := b.mux.Handler(r); {
+	case len(b.to.Plain) == 0 && (r.TLS == nil || len(b.to.Secure) == 0): // both ports have one set of TLS settings
+		b.refuse(w, "tls", "that API is not served over plain HTTP")
+	case b.acls && !hasOwnToken(r):
+		b.refuse(w, "token", "the request carried no token")
+	case !b.acls && !isLocal(r):
+		b.refuse(w, "remote", "ACLs are off, and the request came from another machine")
+	case pattern == "" || path.Clean(r.URL.Path) != strings.TrimSuffix(r.URL.Path, "/"):
+		b.refuse(w, "route", "the console does not use that route")
+	default:
+		b.to.Handler.ServeHTTP(w, r)
+	}
+}
+
+// hasOwnToken is false for whatever the API would run as the anonymous token or as one of the agent's.
+func hasOwnToken(r *http.Request) bool {
+	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	secret = strings.TrimSpace(secret)
+	outranked := r.URL.Query().Has("token") || r.Header.Get("X-Consul-Token") != "" || r.Header.Get("X-Nomad-Token") != ""
+	return scheme == "Bearer" && secret != "" && !strings.EqualFold(secret, string(route.AnonymousSecret)) && !outranked
+}
+
+func isLocal(r *http.Request) bool {
+	from, err := netip.ParseAddrPort(r.RemoteAddr)
+	proxied := slices.ContainsFunc([]string{"Forwarded", "X-Forwarded-For", "X-Real-Ip", "Via"}, func(name string) bool { return r.Header[name] != nil })
+	return err == nil && from.Addr().IsLoopback() && !proxied
+}
+
+func (b *Bridge) refuse(w http.ResponseWriter, kind, why string) {
+	own := "That API has no TCP port."
+	if addrs := slices.Concat(b.to.Plain, b.to.Secure); len(addrs) > 0 {
+		own = fmt.Sprintf("That API's own port is %d.", addrs[0].Port())
+	}
+	w.Header().Set(refusalHeader, kind)
+	http.Error(w, fmt.Sprintf("This port did not pass the request to the agent's other API: %s. %s", why, own), http.StatusForbidden)
+}

@@ -1,0 +1,115 @@
+// Package ui serves the web console: static files that call the public API with their user's token.
+package ui
+
+import (
+	"embed"
+	"encoding/json"
+	"io/fs"
+	"maps"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"muster/internal/acl"
+	"muster/internal/route"
+)
+
+const (
+	root       = "/ui/"
+	assetsPath = root + "assets/"
+	aboutPath  = root + "about.json"
+)
+
+// With Trusted Types and no policy, the browser itself refuses to make markup of a string.
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+
+var pageHeaders = http.Header{
+	"Content-Security-Policy":      {contentPolicy},
+	"X-Content-Type-Options":       {"nosniff"},
+	"Referrer-Policy":              {"same-origin"}, // with none, browsers send "Origin: null" on the console's own writes
+	"Cross-Origin-Opener-Policy":   {"same-origin"},
+	"Cross-Origin-Resource-Policy": {"same-origin"},
+	"Cache-Control":                {"no-cache"},
+}
+
+//go:embed index.html assets
+var files embed.FS
+
+// A Console is the pages on one API's port.
+type Console struct {
+	API     route.API
+	Next    http.Handler // that API
+	Headers http.Header  // the operator's, which cannot weaken the console's own
+	Bridge  *Bridge      // nil unless the agent has the other half too
+}
+
+func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	path := r.URL.Path
+	switch {
+	case path == "/ui", path == "/" && strings.Contains(r.Header.Get("Accept"), "text/html"):
+		redirect(w, "ui/")
+	case !strings.HasPrefix(path, root):
+		c.Next.ServeHTTP(w, r)
+	case strings.HasPrefix(path, bridgePath+"/") && c.Bridge != nil:
+		c.Bridge.ServeHTTP(w, r)
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		w.Header().Set("Allow", "GET, HEAD")
+		http.Error(w, "The console's files can only be read", http.StatusMethodNotAllowed)
+	default:
+		maps.Copy(w.Header(), c.Headers)
+		maps.Copy(w.Header(), pageHeaders)
+		c.servePage(w, r)
+	}
+}
+
+func (c *Console) servePage(w http.ResponseWriter, r *http.Request) {
+	name := strings.TrimPrefix(r.URL.Path, root)
+	switch {
+	case name == "":
+		http.ServeFileFS(w, r, files, "index.html")
+	case r.URL.Path == aboutPath:
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(c.about()) // a client that has gone needs no telling
+	case strings.HasPrefix(r.URL.Path, assetsPath):
+		if info, err := fs.Stat(files, name); err != nil || info.IsDir() {
+			http.NotFound(w, r)
+			return
+		}
+		http.ServeFileFS(w, r, files, name)
+	default: // a link made for Consul's or Nomad's UI. Its query is dropped, as it may hold a token.
+		up := strings.Repeat("../", strings.Count(r.URL.EscapedPath(), "/")-2)
+		redirect(w, "./"+up+(&url.URL{Fragment: "/" + name}).String())
+	}
+}
+
+// redirect keeps location relative, unlike http.Redirect, so that a proxy may serve the agent under a prefix.
+func redirect(w http.ResponseWriter, location string) {
+	w.Header().Set("Location", location)
+	w.WriteHeader(http.StatusFound)
+}
+
+// about is what the pages must know before their first request. Anyone may read it.
+type about struct {
+	Home        string // the API of this port: "consul" or "nomad"
+	Bridged     bool
+	Permissions []permission
+}
+
+type permission struct {
+	Name  acl.Permission
+	Named bool // rules grant it by name
+}
+
+func (c *Console) about() about {
+	a := about{Home: "consul", Bridged: c.Bridge != nil}
+	if c.API == route.Nomad {
+		a.Home = "nomad"
+	}
+	for _, resource := range acl.Resources() {
+		for _, name := range resource.Permissions() {
+			a.Permissions = append(a.Permissions, permission{name, resource.Named()})
+		}
+	}
+	return a
+}
