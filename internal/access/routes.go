@@ -110,6 +110,8 @@ func validate(need acl.Need) error {
 		return route.BadRequest("Unknown Permission %.100s", acl.Quote(string(need.Permission)))
 	case need.Scope > acl.Somewhere || need.Stored || need.Sidecar && need.Permission.Resource() != acl.Service:
 		return route.BadRequest("A need has a Scope from 0 to %d, no Stored, and Sidecar only on a service", acl.Somewhere)
+	case !need.Permission.Resource().Named() && (need.Name != "" || need.Scope == acl.Tree || need.Scope == acl.Stem):
+		return route.BadRequest("%s is not granted by name: leave out Name and Scope", need.Permission)
 	case len(need.Name)+len(need.Path) > maxNameBytes:
 		return route.BadRequest("A need's name is longer than %d bytes", maxNameBytes)
 	}

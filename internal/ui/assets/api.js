@@ -66,7 +66,9 @@ export async function call(request, signal) {
   return text ? JSON.parse(text) : null;
 }
 
+export const isNamed = permission => about.Permissions.find(p => p.Name === permission)?.Named ?? true;
+
 // The needs that a request has, in the terms of /v1/muster/acl/check.
 export const Scope = { One: 0, AnyCase: 1, Tree: 2, Somewhere: 4 };
 export const on = (Permission, Name) => ({ Permission, Name });
-export const all = Permission => ({ Permission, Scope: Scope.Tree });
+export const all = Permission => ({ Permission, Scope: isNamed(Permission) ? Scope.Tree : Scope.One });

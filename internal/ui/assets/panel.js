@@ -60,9 +60,8 @@ function problem({ status, headers, message }, lacks, what) {
     return notice('bad', h('strong', 'The token is unknown, expired or deleted.'), ' ', link(address.signIn(), 'Sign in again'));
   }
   if (headers?.has('X-Muster-Bridge')) {
-    const needed = headers.get('X-Muster-Bridge') === 'token';
-    return notice('warn', h('p', h('strong', needed ? `Sign in to ${what}.` : `This port cannot ${what === 'see this' ? 'show this' : what}.`), ' ',
-      needed && [missing(headers, lacks), ' ', link(address.signIn(), 'Sign in')]), h('p.quiet', message));
+    if (headers.get('X-Muster-Bridge') !== 'token') return notice('warn', message);
+    return notice('bad', h('strong', `It takes a token to ${what}.`), ' ', missing(headers, lacks), ' ', leads(headers));
   }
   if (status !== 403 || !headers.has('X-Muster-Missing-Permission')) return notice('bad', h('p.lines', message));
   const told = label => [...message.matchAll(new RegExp(`^${label}: (.*)$`, 'gm'))].map(match => match[1]);

@@ -1,6 +1,6 @@
 // Rules and verdicts, as the permission pages show them.
 
-import { about, has, Scope } from './api.js';
+import { has, isNamed, Scope } from './api.js';
 import { h } from './dom.js';
 import { address, link } from './links.js';
 import { contents, notice } from './panel.js';
@@ -8,8 +8,6 @@ import { badge, copyable } from './widgets.js';
 
 const CONTEXT = 40; // lines shown on each side of a marked rule
 const MAX_LINES = 500; // shown of a text with no mark
-
-export const isNamed = permission => about.Permissions.find(p => p.Name === permission)?.Named ?? true;
 
 // needOf puts a verdict's subject as a question again. Registrations ask about every letter case.
 export function needOf({ Permission, Name, Path, Names, Sidecar }) {

@@ -48,7 +48,7 @@ function identity(page, self) {
   if (self.data?.AccessorID === '') return h('p.quiet', 'ACLs are off');
   if (!session.token) return h('p', h('span.quiet', self.data?.Slot ? `The agent's ${self.data.Slot} token` : 'No token'), h('a.button', { href: address.signIn() }, 'Sign in'));
   const accessor = self.data?.AccessorID;
-  return h('p', accessor ? link(address.token(accessor), 'Token ', h('code', short(accessor))) : h('span.quiet', self.failure?.status === 403 && 'Unknown token'), signOut);
+  return h('p', accessor ? h('a', { href: address.token(accessor), title: 'Your token' }, h('code', short(accessor))) : h('span.quiet', self.failure?.status === 403 && 'Unknown token'), signOut);
 }
 
 function datacenters(page) {

@@ -46,9 +46,9 @@ export function bar(parts, whole) {
   return h('svg.bar', { 'aria-hidden': 'true' }, Object.entries(parts).map(rect));
 }
 
-export function meter(used, capacity, unit) {
+export function meter(used, capacity, unit, words = `${unit(used)} of ${unit(capacity)}`) {
   const tone = used > 0.9 * capacity ? 'warn' : 'accent';
-  return h('div.meter', bar({ [tone]: used }, capacity), h('span', `${unit(used)} of ${unit(capacity)}`));
+  return h('div.meter', bar({ [tone]: used }, capacity), h('span', words));
 }
 
 // tally shows counts by status, leaving out the zeros.

@@ -43,7 +43,7 @@ export function eventTable(page, feed, events, more) {
     Event: event => (event.FailsTask ? badge('failed', event.Type) : event.Type),
     Detail: event => event.DisplayMessage,
   };
-  return table(page, { name: 'events', feed, rows: events.sort((a, b) => b.Time - a.Time), columns, minor: ['Task'], size: 10, none: 'No task has reported anything yet.' });
+  return table(page, { name: 'events', feed, rows: events.sort((a, b) => b.Time - a.Time), columns, minor: ['Task', 'Detail'], size: 10, none: 'No task has reported anything yet.' });
 }
 
 export function allocation(page, id) {

@@ -1,10 +1,10 @@
 // "Can this token…?" and "Who can…?". The question stands in the address.
 
-import { about, all, either, has, path, session } from '../api.js';
+import { about, all, either, has, isNamed, path, session } from '../api.js';
 import { h } from '../dom.js';
 import { link, to, tokenLink } from '../links.js';
 import { box, contents, panel } from '../panel.js';
-import { cite, isNamed, needOf, phrase, verdict } from '../rules.js';
+import { cite, needOf, phrase, verdict } from '../rules.js';
 import { table } from '../table.js';
 import { badge, choice, copyable, field, form, heading, input, submit, tick } from '../widgets.js';
 
@@ -28,7 +28,7 @@ function questionForm(page) {
     field('Permission', choice(asked.permission, set('permission'), about.Permissions.map(({ Name }) => [Name, Name]))),
     isVariable(asked.permission) && field('Namespace', input(asked.namespace, set('namespace'), { placeholder: 'default' })),
     named && field(nameLabel, input(asked.name, set('name'), { placeholder: 'any' })),
-    named && tick('all that start so', Boolean(asked.prefix), on => set('prefix')(on ? '1' : '')),
+    named && tick('as a prefix', Boolean(asked.prefix), on => set('prefix')(on ? '1' : '')),
     submit('Ask'));
 }
 

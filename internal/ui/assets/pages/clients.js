@@ -83,7 +83,7 @@ function hostUse(page, id) {
     const busy = CPU?.length ? CPU.reduce((sum, core) => sum + 100 - core.Idle, 0) / CPU.length : null;
     const bytes = n => mebibytes(n / 2 ** 20);
     return facts({
-      CPU: busy !== null && meter(busy, 100, n => `${Math.round(n)}%`),
+      CPU: busy !== null && meter(busy, 100, null, `${Math.round(busy)}% of ${count(CPU.length, 'core')}`),
       Memory: Memory && meter(Memory.Used, Memory.Total, bytes),
       Disk: disk && meter(disk.Used, disk.Size, bytes),
     });

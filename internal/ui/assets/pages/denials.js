@@ -38,7 +38,7 @@ export function denialTable(page, feed, text) {
     Times: record => number(record.Count),
     Latest: record => when(record.Time),
   };
-  return table(page, { name: 'denials', feed, columns, minor: ['Token', 'Times'], text, none: 'Nothing has been refused or shortened lately.' });
+  return table(page, { name: 'denials', feed, columns, minor: ['Effect', 'Token', 'Times'], text, none: 'Nothing has been refused or shortened lately.' });
 }
 
 export function denials(page) {
@@ -65,10 +65,11 @@ export function decision(page, id) {
     Token: caller(record),
     Time: when(record.Time),
     Agent: record.Agent,
+    ID: h('code', id),
     Repeats: record.Count > 1 && [count(record.Count, 'time'), ', first ', when(record.Since)],
   });
   return [
-    heading('Decision ' + id, { under: link(to('denials'), 'Denials') }),
+    heading('Decision', { under: link(to('denials'), 'Denials') }),
     panel('What happened', feed, describe, 'No such decision. The servers keep only the latest ones, and none from before their restart.'),
     record && h('div.stack', account(page, record)),
   ];

@@ -4,13 +4,13 @@ import { all, either, has } from '../api.js';
 import { h } from '../dom.js';
 import { address, link, to } from '../links.js';
 import { box, contents, panel } from '../panel.js';
-import { table } from '../table.js';
+import { by, table } from '../table.js';
 import { badge, bar, count, heading, number, tally } from '../widgets.js';
 import { watchClients } from './clients.js';
 import { denialTable, watchDenials } from './denials.js';
 import { watchJobs } from './jobs.js';
 import { watchNodes } from './nodes.js';
-import { CATALOG_NEEDS, watchServices, worst } from './services.js';
+import { CATALOG_NEEDS, severity, watchServices, worst } from './services.js';
 
 export function overview(page) {
   return [
@@ -38,6 +38,8 @@ function tile(title, where, feed, statusOf) {
   return h('section.panel', { 'aria-label': title }, h('h2', link(to(where), title)), contents(feed, show).reverse());
 }
 
+const tolerance = n => (n ? ` The cluster can lose ${count(n, 'server')} and keep working.` : ' The cluster cannot lose a server and keep working.');
+
 function servers(page) {
   const leader = page.watch({ path: '/v1/status/leader', every: 3000 });
   const needs = [{ Permission: either() === 'nomad' ? 'nomad.operator:read' : 'operator:read' }];
@@ -47,16 +49,17 @@ function servers(page) {
     Health: server => badge(server.Healthy ? 'healthy' : 'unhealthy'),
     Role: server => (server.Leader ? 'leader' : server.Voter ? 'voter' : 'not a voter'),
     Address: server => server.Address,
-    Version: server => server.Version,
+    'API version': server => server.Version,
   };
   return box('Servers',
     contents(leader, at => h('p', at ? ['The leader is at ', h('code', at), '.'] : [badge('critical', 'no leader'), ' Nothing can be written.'],
-      health.data && ` The cluster can lose ${count(health.data.FailureTolerance, 'server')} and keep working.`)),
-    contents(health, ({ Servers }) => table(page, { name: 'servers', feed: health, rows: Servers, columns, minor: ['Address', 'Version'], none: 'No servers.' })));
+      health.data && tolerance(health.data.FailureTolerance))),
+    contents(health, ({ Servers }) => table(page, { name: 'servers', feed: health, rows: Servers, columns, minor: ['Address', 'API version'], none: 'No servers.' })));
 }
 
 function failing(page) {
-  const feed = page.watch({ api: 'consul', path: '/v1/health/state/any', query: { filter: 'Status != "passing"' }, needs: CATALOG_NEEDS });
+  const shape = checks => checks.sort(by(check => severity(check.Status)));
+  const feed = page.watch({ api: 'consul', path: '/v1/health/state/any', query: { filter: 'Status != "passing"' }, needs: CATALOG_NEEDS, shape });
   const columns = {
     Status: check => badge(check.Status),
     Check: check => check.Name || check.CheckID,
@@ -72,11 +75,13 @@ function latestDenials(page) {
   return panel('Latest denials', feed, rows => [denialTable(page, feed), rows.length > 0 && h('p', link(to('denials'), 'All denials'))]);
 }
 
+const withCode = text => text.split('`').map((part, i) => (i % 2 ? h('code', part) : part));
+
 function doctor(page) {
   const feed = page.watch({ path: '/v1/muster/doctor', needs: [all('acl:read')], every: 60000 });
   const item = (tone, word) => finding =>
     h('li', badge(tone, word), ' ', finding.Problem, finding.Agents && h('span.quiet', ` On ${finding.Agents.slice(0, 5).join(', ')}${finding.Agents.length > 5 ? '…' : '.'}`),
-      finding.Decision && [' ', link(address.decision(finding.Decision), 'See the decision')], finding.Remedy && h('p.quiet.lines', finding.Remedy));
+      finding.Decision && [' ', link(address.decision(finding.Decision), 'See the decision')], finding.Remedy && h('p.quiet.lines', withCode(finding.Remedy)));
   return panel('Doctor', feed, ({ Findings, Unchecked, Notes, Examined }) => [
     !Findings?.length && h('p', `No faults found on ${count(Examined.length, 'agent')}.`),
     h('ul.plain', Findings?.map(item('warning', 'fault')), Unchecked?.map(item('unknown', 'unchecked')), Notes?.map(item('note', 'note'))),
