@@ -101,9 +101,11 @@ dns:
   annotations: null
 
 ui:
-  # A Service for the HTTP API of the ready servers. Muster serves no web pages.
-  enabled: false
+  # The web console, at /ui/ on the servers' HTTP API.
+  enabled: true
   service:
+    # A Service that leads to the ready servers.
+    enabled: true
     type: ClusterIP
     annotations: null
 

@@ -53,6 +53,9 @@ func TestABusyNodeNeverLooksIdle(t *testing.T) {
 		var totals alloc.Totals
 		c.Do(token, "GET", alloc.TotalsPath(id), nil).Into(&totals)
 		want(t, "totals", totals.Allocated, alloc.Load{CPU: 800, MemoryMB: 300, DiskMB: 600, Allocs: 2})
+		var all map[string]alloc.Totals
+		c.Do(token, "GET", "/v1/muster/nodes/totals", nil).Into(&all)
+		want(t, "its totals among all", all[id].Allocated, totals.Allocated)
 	}
 }
 

@@ -10,6 +10,7 @@
   "recursors" $global.recursors
   "log_level" (lower $global.logLevel)
   "log_json" $global.logJSON
+  "ui_config" (dict "enabled" (not (empty .Values.ui.enabled)))
   "connect" (dict "enabled" .Values.server.connect)
   "ports" (dict "http" (ternary -1 8500 (empty (include "muster.plainHTTP" .))) "dns" (ternary -1 8600 (empty .Values.dns.enabled)))
 -}}

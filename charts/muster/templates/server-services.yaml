@@ -46,7 +46,7 @@ spec:
     - {name: dns-tcp, port: 53, targetPort: 8600}
     - {name: dns-udp, port: 53, targetPort: 8600, protocol: UDP}
 {{- end }}
-{{- if .Values.ui.enabled }}
+{{- if and .Values.ui.enabled .Values.ui.service.enabled }}
 ---
 apiVersion: v1
 kind: Service

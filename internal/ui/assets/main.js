@@ -60,30 +60,42 @@ const HALVES = { consul: "service discovery and keys (Consul's API)", nomad: "th
 function view(page) {
   const [pattern, show, api] = ROUTES.find(([pattern]) => pattern.test(page.path)) ?? [];
   const nothing = (title, why) => [heading(title), notice('plain', why, ' ', link(to(''), 'Go to the overview'))];
-  if (!show) return nothing('No such page', 'The console has no page at this address.');
+  const names = show && decoded(page.path.match(pattern).slice(1));
+  if (!names) return nothing('No such page', 'The console has no page at this address.');
   if (api && !has(api)) return nothing('Not served here', `This page needs ${HALVES[api]}, which this agent does not show.`);
-  return show(page, ...page.path.match(pattern).slice(1).map(part => part && decodeURIComponent(part)));
+  return show(page, ...names);
+}
+
+function decoded(parts) {
+  try {
+    return parts.map(part => part && decodeURIComponent(part));
+  } catch {
+    return null;
+  }
 }
 
 let page, frame, arrived;
 
 function redraw() {
-  frame ??= requestAnimationFrame(() => {
-    frame = null;
-    const self = page.watch({ path: '/v1/muster/acl/self', every: 30000 });
-    if (self.loaded || self.failure) session.self = self.data ?? {};
-    // Panels must know whether the caller is anonymous before they can tell what is hidden.
-    const content = session.self && guarded(() => view(page));
-    draw(document.getElementById('console'), shell(page, self, content));
-    page.sweep();
-    const title = document.querySelector('h1');
-    document.title = title ? `${title.textContent} · Muster` : 'Muster';
-    if (arrived && title) {
-      arrived = false;
-      (document.querySelector('main [autofocus]') ?? title).focus();
-      scrollTo(0, 0);
-    }
-  });
+  frame ??= requestAnimationFrame(drawNow);
+}
+
+function drawNow() {
+  cancelAnimationFrame(frame);
+  frame = null;
+  const self = page.watch({ path: '/v1/muster/acl/self', every: 30000 });
+  if (self.loaded || self.failure) session.self = self.data ?? {};
+  // Panels must know whether the caller is anonymous before they can tell what is hidden.
+  const content = session.self && guarded(() => view(page));
+  draw(document.getElementById('console'), shell(page, self, content));
+  page.sweep();
+  const title = document.querySelector('h1');
+  document.title = title ? `${title.textContent} · Muster` : 'Muster';
+  if (arrived && title) {
+    arrived = false;
+    (document.querySelector('main [autofocus]') ?? title).focus();
+    scrollTo(0, 0);
+  }
 }
 
 function visit() {
@@ -95,10 +107,13 @@ function visit() {
   arrived = Boolean(page);
   page = new Page(location.hash, redraw);
   session.datacenter = has('consul') ? page.params.dc ?? '' : '';
-  redraw();
+  drawNow();
 }
 
 addEventListener('hashchange', visit);
+// Handlers hold the values of the last drawing, and Enter may follow a key within one frame.
+addEventListener('input', event => event.target.matches('select, [type=checkbox]') || drawNow());
+addEventListener('change', drawNow);
 addEventListener('beforeunload', event => page.unsaved && event.preventDefault());
 addEventListener('keydown', event => {
   const filter = document.getElementById('filter');
