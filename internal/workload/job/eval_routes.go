@@ -128,3 +128,31 @@ func deleteEvals(r *route.Request) (any, error) {
 	}
 	return removeEvals.Run(r.Context(), r, body.EvalIDs)
 }
+
+type evaluation struct {
+	Ref
+	Force bool // failed allocations are rescheduled whatever their policy
+}
+
+var evaluate = store.NewCommand("job-evaluate", func(tx *store.Tx, c evaluation) (*outcome, error) {
+	j := Get(tx.Snapshot, c.Ref)
+	if j == nil {
+		return nil, errNotFound
+	} else if j.IsParent() {
+		return nil, route.BadRequest("can't evaluate a periodic or parameterized job")
+	}
+	if c.Force {
+		ForceReschedule(tx, c.Ref)
+	}
+	result := &outcome{JobModifyIndex: j.SpecIndex, Index: tx.Index}
+	result.evaluated(Evaluate(tx, c.Ref, api.Evaluation{TriggeredBy: Registered}))
+	return result, nil
+})
+
+func evaluateJob(r *route.Request) (any, error) {
+	var body api.JobEvaluateRequest
+	if err := r.DecodeOptional(&body); err != nil {
+		return nil, err
+	}
+	return evaluate.Run(r.Context(), r, evaluation{Named(r), body.EvalOptions.ForceReschedule})
+}
