@@ -1,0 +1,86 @@
+package nomadcmd
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/cli/command"
+)
+
+var tokenCommand = group("token", "Manage tokens",
+	leaf("create", "Create a token", "-name ci -policy deployers -ttl 8h", formats, func(f *command.Flags) action {
+		edit, token := declareToken(f), api.ACLToken{Type: "client"}
+		f.BoolVar(&token.Global, "global", false, "Mark the token as valid in every region")
+		f.DurationVar(&token.ExpirationTTL, "ttl", 0, "Have the token expire after this `duration`")
+		return func(c *call) error {
+			created, _, err := c.api.ACLTokens().Create(edit(&token), nil)
+			return show(c, created, err, describeToken)
+		}
+	}),
+	leaf("update ACCESSOR", "Change a token\nPolicies, if any are given, replace the token's; so do roles.", "-policy readers 6a12f3c8-5d1e-4b7a-9c2d-0e8f7a6b5c4d", formats, func(f *command.Flags) action {
+		edit := declareToken(f)
+		return func(c *call) error {
+			token, _, err := c.api.ACLTokens().Info(c.Arg(0), nil)
+			if err == nil {
+				token, _, err = c.api.ACLTokens().Update(edit(token), nil)
+			}
+			return show(c, token, err, describeToken)
+		}
+	}),
+	leaf("list", "List tokens", "", formats, plain(func(c *call) error {
+		return view[*api.ACLTokenListStub]{"No tokens found", "Name|Type|Global|Accessor ID|Expired", func(t *api.ACLTokenListStub) row {
+			return row{t.Name, t.Type, t.Global, t.AccessorID, t.ExpirationTime != nil && t.ExpirationTime.Before(time.Now())}
+		}}.list(c, c.api.ACLTokens().List)
+	})),
+	leaf("info ACCESSOR", "Print a token", "6a12f3c8-5d1e-4b7a-9c2d-0e8f7a6b5c4d", formats, plain(func(c *call) error {
+		token, _, err := c.api.ACLTokens().Info(c.Arg(0), nil)
+		return show(c, token, err, describeToken)
+	})),
+	leaf("self", "Print the token in use", "", formats, plain(func(c *call) error {
+		token, _, err := c.api.ACLTokens().Self(nil)
+		return show(c, token, err, describeToken)
+	})),
+	leaf("delete ACCESSOR", "Delete a token", "6a12f3c8-5d1e-4b7a-9c2d-0e8f7a6b5c4d", 0, plain(func(c *call) error {
+		_, err := c.api.ACLTokens().Delete(url.PathEscape(c.Arg(0)), nil)
+		return c.done(err, "Successfully deleted %s token!", c.Arg(0))
+	})),
+)
+
+// declareToken returns what applies the given flags to a token.
+func declareToken(f *command.Flags) func(*api.ACLToken) *api.ACLToken {
+	name, kind := f.String("name", "", "The token's `name`"), f.String("type", "", "The token's type, `client|management`; a new one is client")
+	policies := f.List("policy", "The `name` of a policy to grant")
+	roleIDs, roleNames := f.List("role-id", "The `ID` of a role to grant"), f.List("role-name", "The `name` of a role to grant")
+	return func(t *api.ACLToken) *api.ACLToken {
+		t.Name, t.Type = cmp.Or(*name, t.Name), cmp.Or(*kind, t.Type)
+		if *policies != nil {
+			t.Policies = *policies
+		}
+		if f.Given("role-id", "role-name") {
+			t.Roles = slices.Concat(each(*roleIDs, func(id string) *api.ACLTokenRoleLink { return &api.ACLTokenRoleLink{ID: id} }),
+				each(*roleNames, func(name string) *api.ACLTokenRoleLink { return &api.ACLTokenRoleLink{Name: name} }))
+		}
+		return t
+	}
+}
+
+func describeToken(c *call, t *api.ACLToken) {
+	policies, expiry := fmt.Sprint(t.Policies), none
+	if t.Type == "management" {
+		policies = "n/a"
+	}
+	if t.ExpirationTime != nil {
+		expiry = cell(*t.ExpirationTime)
+	}
+	c.fields("Accessor ID", t.AccessorID, "Secret ID", t.SecretID, "Name", t.Name, "Type", t.Type, "Global", t.Global, "Create Time", t.CreateTime,
+		"Expiry Time", expiry, "Create Index", t.CreateIndex, "Modify Index", t.ModifyIndex, "Policies", policies)
+	if len(t.Roles) > 0 {
+		c.heading("Roles")
+		c.table("ID|Name", each(t.Roles, func(r *api.ACLTokenRoleLink) row { return row{r.ID, r.Name} }))
+	}
+}
