@@ -143,5 +143,5 @@ func (s *Service) listNomadPolicies(r *route.Request) (any, error) {
 			stubs = append(stubs, p.nomadStub())
 		}
 	}
-	return page(r, stubs, func(p nomadPolicyStub) string { return p.Name })
+	return route.FilteredPage(r, stubs, func(p nomadPolicyStub) string { return p.Name })
 }

@@ -141,5 +141,5 @@ func listNomadRoles(r *route.Request) (any, error) {
 			replies = append(replies, role.nomadReply())
 		}
 	}
-	return page(r, replies, func(role nomadRoleReply) string { return role.ID })
+	return route.FilteredPage(r, replies, func(role nomadRoleReply) string { return role.ID })
 }

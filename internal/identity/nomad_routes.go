@@ -120,15 +120,6 @@ func requireHeld(r *route.Request, holds bool, topic string) error {
 	return r.Require(acl.ACLWrite.Need())
 }
 
-// page applies ?filter and pagination.
-func page[T any](r *route.Request, rows []T, key func(T) string) ([]T, error) {
-	rows, err := route.Filter(r, rows)
-	if err != nil {
-		return nil, err
-	}
-	return route.Page(r, rows, key)
-}
-
 func (s *Service) bootstrapNomad(r *route.Request) (any, error) {
 	var body struct{ BootstrapSecret acl.Secret }
 	if err := r.DecodeOptional(&body); err != nil {

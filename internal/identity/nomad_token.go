@@ -217,7 +217,7 @@ func listNomadTokens(r *route.Request) (any, error) {
 			stubs = append(stubs, t.nomadReply(r.State).nomadTokenStub)
 		}
 	}
-	return page(r, stubs, func(t nomadTokenStub) string {
+	return route.FilteredPage(r, stubs, func(t nomadTokenStub) string {
 		if r.Query.Get("prefix") != "" {
 			return t.AccessorID
 		}

@@ -45,4 +45,13 @@ func Page[T any](r *Request, rows []T, key func(T) string) ([]T, error) {
 	return page, nil
 }
 
+// FilteredPage is Page over the rows that ?filter keeps.
+func FilteredPage[T any](r *Request, rows []T, key func(T) string) ([]T, error) {
+	rows, err := Filter(r, rows)
+	if err != nil {
+		return nil, err
+	}
+	return Page(r, rows, key)
+}
+
 const nextTokenHeader = "X-Nomad-Nexttoken"

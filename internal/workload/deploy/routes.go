@@ -97,13 +97,10 @@ func list(r *route.Request) (any, error) {
 		return nil, err
 	}
 	prefix := strings.ToLower(r.Query.Get("prefix"))
-	rows, err := route.Filter(r, slices.DeleteFunc(slices.Collect(Table.Scan(r.State, sight.IDPrefix(prefix))), func(d *Deployment) bool {
+	rows := slices.DeleteFunc(slices.Collect(Table.Scan(r.State, sight.IDPrefix(prefix))), func(d *Deployment) bool {
 		return !sight.Shows(d.Namespace) || !strings.HasPrefix(d.ID, prefix)
-	}))
-	if err != nil {
-		return nil, err
-	}
-	return route.Page(r, rows, func(d *Deployment) string { return job.PageKey(d.CreateIndex, d.ID) })
+	})
+	return route.FilteredPage(r, rows, func(d *Deployment) string { return job.PageKey(d.CreateIndex, d.ID) })
 }
 
 func listAllocs(r *route.Request) (any, error) {

@@ -39,13 +39,10 @@ func Routes() []route.Route {
 }
 
 func list(r *route.Request) (any, error) {
-	rows, err := route.Filter(r, slices.DeleteFunc(All(r.State), func(n *api.Namespace) bool {
+	rows := slices.DeleteFunc(All(r.State), func(n *api.Namespace) bool {
 		return !r.Sees(acl.SeeNamespace.OnStored(n.Name)) || !strings.HasPrefix(n.Name, r.Query.Get("prefix"))
-	}))
-	if err != nil {
-		return nil, err
-	}
-	return route.Page(r, rows, func(n *api.Namespace) string { return n.Name })
+	})
+	return route.FilteredPage(r, rows, func(n *api.Namespace) string { return n.Name })
 }
 
 func apply(r *route.Request) (any, error) {

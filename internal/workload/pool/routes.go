@@ -38,13 +38,10 @@ func Routes() []route.Route {
 }
 
 func list(r *route.Request) (any, error) {
-	rows, err := route.Filter(r, slices.DeleteFunc(All(r.State), func(p *api.NodePool) bool {
+	rows := slices.DeleteFunc(All(r.State), func(p *api.NodePool) bool {
 		return !r.Sees(acl.NodePoolRead.OnStored(p.Name)) || !strings.HasPrefix(p.Name, r.Query.Get("prefix"))
-	}))
-	if err != nil {
-		return nil, err
-	}
-	return route.Page(r, rows, func(p *api.NodePool) string { return p.Name })
+	})
+	return route.FilteredPage(r, rows, func(p *api.NodePool) string { return p.Name })
 }
 
 func apply(r *route.Request) (any, error) {

@@ -81,9 +81,5 @@ func list(r *route.Request) (any, error) {
 		}
 	}
 	r.SetIndex(index)
-	rows, err := route.Filter(r, rows)
-	if err != nil {
-		return nil, err
-	}
-	return route.Page(r, rows, func(m api.VariableMetadata) string { return m.Namespace + "." + m.Path })
+	return route.FilteredPage(r, rows, func(m api.VariableMetadata) string { return m.Namespace + "." + m.Path })
 }
