@@ -25,6 +25,10 @@ linters:
         - name: var-naming
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - linters: [staticcheck] # a message may start with the program's name
+        text: ST1005
+        source: '(errors\.New|fmt\.Errorf)\(.Muster'
 formatters:
   enable: [gofmt, goimports]
   settings:

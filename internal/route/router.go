@@ -2,6 +2,7 @@ package route
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -239,7 +240,7 @@ func (router *Router) serve(r *Request) {
 	began := time.Now()
 	defer func() {
 		if cause := recover(); cause != nil {
-			if cause == http.ErrAbortHandler { //nolint:errorlint // a panic value, never wrapped
+			if err, _ := cause.(error); errors.Is(err, http.ErrAbortHandler) {
 				panic(cause)
 			}
 			router.config.Logger.Error("bug in a handler", "request", r.describe(), "panic", cause, "stack", string(debug.Stack()))

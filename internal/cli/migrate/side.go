@@ -105,7 +105,7 @@ func (s *side) exchange(method, path string, body []byte, read func(*http.Respon
 		return fmt.Errorf("reach the %s: %w", s.name, err)
 	}
 	defer response.Body.Close()
-	defer io.CopyN(io.Discard, response.Body, 1<<20) //nolint:errcheck // only so that the connection is used again
+	defer func() { _, _ = io.CopyN(io.Discard, response.Body, 1<<20) }() // only so that the connection is used again
 	switch {
 	case response.Header.Get(route.FilteredHeader) == "true" || response.Header.Get(route.NomadFilteredHeader) == "true":
 		err = errors.New("ACLs hid a part of the reply from this token")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -22,7 +23,7 @@ func TestAnAgentCannotAskForAServersOrAServicesName(t *testing.T) {
 		{URIs: []*url.URL{must(url.Parse(webURI))}},
 	} {
 		_, err := obtain(t.Context(), f.Link, route.Call{Path: signAgentPath, Token: root}, &csr)
-		if refusal, ok := err.(*route.Error); !ok || refusal.Status != 400 { //nolint:errorlint // never wrapped
+		if refusal, ok := errors.AsType[*route.Error](err); !ok || refusal.Status != 400 {
 			t.Errorf("%v %v: %v", csr.DNSNames, csr.URIs, err)
 		}
 	}

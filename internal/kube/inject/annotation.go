@@ -113,7 +113,7 @@ func (a Annotations) screen() (warnings []string, err error) {
 	}
 	transparent, err := a.Bool(keyTransparent, false)
 	if transparent {
-		err = Invalid(keyTransparent, errors.New("Muster has no transparent proxy; list the services that the pod calls in "+Prefix+keyUpstreams)) //nolint:staticcheck // a name
+		err = Invalid(keyTransparent, errors.New("Muster has no transparent proxy; list the services that the pod calls in "+Prefix+keyUpstreams))
 	}
 	return warnings, err
 }

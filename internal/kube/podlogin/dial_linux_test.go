@@ -38,7 +38,7 @@ func resolveTo(t *testing.T, addresses ...netip.Addr) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	go dns.ActivateAndServe(nil, socket, dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) { //nolint:errcheck // it ends with the socket
+	answer := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
 		reply, question := new(dns.Msg).SetReply(query), query.Question[0]
 		reply.Authoritative = true
 		for _, address := range addresses {
@@ -47,7 +47,8 @@ func resolveTo(t *testing.T, addresses ...netip.Addr) {
 			}
 		}
 		_ = w.WriteMsg(reply)
-	}))
+	})
+	go func() { _ = dns.ActivateAndServe(nil, socket, answer) }() // it ends with the socket
 	before := net.DefaultResolver
 	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
 		return net.Dial("udp", socket.LocalAddr().String())

@@ -44,7 +44,7 @@ var archives = []struct{ name, container, compression string }{
 // ReadArtifact reads a prepared block whose run-time values expand fills in. Its errors quote no URL.
 func ReadArtifact(block *api.TaskArtifact, expand func(string) string) (a Artifact, err error) {
 	if a.URL, err = url.Parse(expand(*block.GetterSource)); err != nil || a.URL.Scheme != "http" && a.URL.Scheme != "https" || a.URL.Host == "" {
-		return a, errors.New("Muster downloads only from http:// and https:// URLs, not with git, hg, s3 or gcs") //nolint:staticcheck // a name
+		return a, errors.New("Muster downloads only from http:// and https:// URLs, not with git, hg, s3 or gcs")
 	}
 	// Ours are taken out of the query. The rest stays as it was written, since it may be signed.
 	options, query := map[string]string{"checksum": "", "archive": "", "filename": ""}, []string(nil)
@@ -98,7 +98,7 @@ func (a *Artifact) readArchive(asked string) (string, error) {
 		}
 	}
 	if asked != "" || slices.Contains([]string{".xz", ".txz", ".zst", ".tzst"}, path.Ext(name)) {
-		return "", errors.New(`Muster unpacks only tar, zip, gz and bz2; options { archive = "false" } keeps the file as it is`) //nolint:staticcheck // a name
+		return "", errors.New(`Muster unpacks only tar, zip, gz and bz2; options { archive = "false" } keeps the file as it is`)
 	}
 	return name, nil
 }

@@ -56,7 +56,7 @@ func (x *execution) consulFunctions() text.FuncMap {
 func parseConsul(pattern *regexp.Regexp, argument string) (map[string]string, url.Values, error) {
 	parts, err := split(pattern, argument)
 	if err == nil && parts["query"] != "" {
-		err = errors.New("Muster lacks Consul's namespaces, partitions and peers") //nolint:staticcheck // a name
+		err = errors.New("Muster lacks Consul's namespaces, partitions and peers")
 	}
 	parameters := url.Values{}
 	for _, name := range []string{"dc", "near", "tag"} {

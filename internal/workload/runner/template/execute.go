@@ -139,7 +139,7 @@ func (x *execution) functions() text.FuncMap {
 	for product, names := range lacking {
 		for _, name := range names {
 			all[name] = func(...any) (any, error) {
-				return nil, x.fail(fmt.Errorf("Muster's templates cannot read from %s; nomadVar, key and service work", product)) //nolint:staticcheck // a name
+				return nil, x.fail(fmt.Errorf("Muster's templates cannot read from %s; nomadVar, key and service work", product))
 			}
 		}
 	}
