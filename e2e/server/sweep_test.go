@@ -221,6 +221,9 @@ func checkReference(t *testing.T, file string, routes []route.Route) {
 	})
 	var table strings.Builder
 	for _, rt := range routes {
+		if rt.Node { // no user can call it
+			continue
+		}
 		var checks []string
 		for _, permission := range rt.Permissions() {
 			if checks = append(checks, "`"+string(permission)+"`"); slices.Contains(rt.Filters, permission) {
@@ -229,9 +232,6 @@ func checkReference(t *testing.T, file string, routes []route.Route) {
 		}
 		if rt.Public != "" {
 			checks = []string{"none: " + rt.Public}
-		}
-		if rt.Node {
-			checks = []string{"a node's secret, on the cluster port only"}
 		}
 		if rt.Watch != nil {
 			rt.Doc += " (blocks)"
@@ -243,7 +243,7 @@ func checkReference(t *testing.T, file string, routes []route.Route) {
 	if err == nil && *update {
 		err = os.WriteFile(file, []byte(intro+heading+table.String()), 0o644)
 	} else if got != table.String() {
-		t.Error("docs/api.md is out of date: run go test ./e2e/server -run RouteTable -update")
+		t.Errorf("%s is out of date: run go test ./e2e/server -run RouteTable -update", file)
 	}
 	if err != nil {
 		t.Fatal(err)
