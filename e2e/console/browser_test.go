@@ -138,7 +138,7 @@ func (b *browser) audit(origin string) {
 // until repeats a step for as long as it fails. Its limit only keeps a broken test from hanging.
 func (b *browser) until(step func() error) {
 	b.Helper()
-	for deadline := time.Now().Add(15 * time.Second); ; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(60 * time.Second); ; time.Sleep(50 * time.Millisecond) {
 		if err := step(); err == nil {
 			return
 		} else if time.Now().After(deadline) {

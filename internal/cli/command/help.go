@@ -32,7 +32,7 @@ func (c *Command) printHelp(w io.Writer, path string) {
 	if c.Sub != nil {
 		fmt.Fprint(w, "\nCommands:\n")
 		for _, sub := range slices.SortedFunc(slices.Values(c.Sub), func(a, b *Command) int { return strings.Compare(a.Name, b.Name) }) {
-			fmt.Fprintf(w, "  %-18s%s\n", sub.Name, sub.Summary)
+			fmt.Fprintf(w, "  %-17s %s\n", sub.Name, sub.Summary)
 		}
 		return
 	}
