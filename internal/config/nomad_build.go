@@ -55,10 +55,7 @@ var regionName = pattern.New(`^[\w.-]{1,63}$`)
 
 func (b *nomadBuilder) finish() {
 	d := &b.nomad
-	if b.Dev {
-		d.Server.Enabled, d.Client.Enabled = true, true
-	}
-	b.require("server.enabled", d.Server.Enabled || d.Client.Enabled, "or client.enabled must be true, unless the agent runs with -dev")
+	b.chooseRoles()
 	b.require("region", regionName.MatchString(d.Region), "must be 1 to 63 letters, digits, dots, dashes and underscores")
 	b.require("datacenter", d.Datacenter != "" && len(d.Datacenter) <= 128 && !strings.ContainsAny(d.Datacenter, "*\x00"), "must be 1 to 128 characters, without a *")
 	b.require("acl.token_min_expiration_ttl", d.ACL.MinTTL <= d.ACL.MaxTTL, "cannot be above acl.token_max_expiration_ttl")

@@ -115,6 +115,7 @@ func (b *nomadBuilder) standAlone() {
 	b.Scheduler.Name, b.Datacenter, b.PrimaryDatacenter = b.NodeName, d.Region, d.Region
 	b.checkLogLevel()
 	b.checkLogs()
+	b.checkSystem()
 	if info, err := os.Stat(b.LogFile); err == nil && info.IsDir() || strings.HasSuffix(b.LogFile, "/") {
 		b.LogFile = filepath.Join(b.LogFile, "nomad.log")
 	}

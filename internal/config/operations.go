@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"time"
 )
@@ -26,7 +25,6 @@ func (b *builder) needless(keys, without string) {
 }
 
 func (b *builder) checkLogs() {
-	b.require("enable_syslog", !b.EnableSyslog || runtime.GOOS != "windows", "is not supported: Windows has no syslog; use log_file")
 	b.require("log_rotate_bytes", b.LogRotateBytes >= 0, "cannot be negative")
 	b.within("log_rotate_max_files", b.LogRotateMaxFiles, -1, math.MaxInt32)
 	b.LogRotateDuration = cmp.Or(b.LogRotateDuration, 24*time.Hour)

@@ -37,6 +37,7 @@ func (b *builder) finish() {
 	b.checkMesh()
 	b.checkWAN()
 	b.checkLogs()
+	b.checkSystem()
 	b.Audit = b.auditFile(b.AuditBlock, b.DataDir)
 	b.checkSnapshots()
 	b.EnableLocalScriptChecks = b.EnableLocalScriptChecks || b.EnableScriptChecks

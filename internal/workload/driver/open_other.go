@@ -10,5 +10,5 @@ import (
 
 // Open fails: the supervisor needs Linux.
 func Open(Config, hclog.Logger) (map[string]Driver, error) {
-	return nil, errors.ErrUnsupported
+	return nil, errors.New("tasks run on Linux only")
 }

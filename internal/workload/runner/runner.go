@@ -119,10 +119,6 @@ func (r *Runner) openDrivers() error {
 	c.Docker.Enabled, c.Docker.NodeID = slices.Contains(c.Drivers, "docker"), r.NodeID()
 	raw := driver.RawExecConfig{Dir: filepath.Join(c.StateDir, "supervisor"), Withheld: c.WithheldEnv, Denied: c.RawExecDeniedEnv}
 	drivers, err := driver.Open(driver.Config{RawExec: raw, Exec: c.Exec, Docker: c.Docker}, r.logger)
-	if errors.Is(err, errors.ErrUnsupported) {
-		r.logger.Warn("this node can run no tasks: that needs Linux")
-		return nil
-	}
 	if maps.Copy(r.drivers, drivers); err == nil {
 		r.drivers[jobspec.ProxyDriver] = driver.NewProxy(r.drivers["raw_exec"])
 	}
