@@ -75,10 +75,13 @@ type mark struct {
 	Index uint64
 }
 
+// TableNames lists every table that has been declared, in order.
+func TableNames() []string { return slices.Sorted(maps.Keys(schema.tables)) }
+
 // Sizes lists the tables that have rows, by name.
 func (s *Snapshot) Sizes() []TableSize {
 	var sizes []TableSize
-	for _, name := range slices.Sorted(maps.Keys(schema.tables)) {
+	for _, name := range TableNames() {
 		if n := schema.tables[name].rows(s).Len(); n > 0 {
 			sizes = append(sizes, TableSize{name, n})
 		}

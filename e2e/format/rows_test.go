@@ -1,0 +1,119 @@
+package format_test
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/fxamacker/cbor/v2"
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+
+	"muster/internal/store"
+)
+
+// These tests reach what no route shows, or none will once it has expired. They read no clock.
+
+// rowsOf returns each table's rows as they are stored, without the help of today's types.
+func rowsOf(t *testing.T, state io.Reader) map[string][]any {
+	in := cbor.NewDecoder(state)
+	var header struct{ Tables []store.TableSize }
+	check(t, in.Decode(&header))
+	tables := map[string][]any{}
+	for _, table := range header.Tables {
+		tables[table.Name] = make([]any, table.Rows)
+		for i := range table.Rows {
+			check(t, in.Decode(&tables[table.Name][i]))
+		}
+	}
+	return tables
+}
+
+func encoded(t *testing.T, state *store.Snapshot) io.Reader {
+	var buffer bytes.Buffer
+	check(t, state.Encode(&buffer))
+	return &buffer
+}
+
+// archivedState returns the state.bin in the fixture's snapshot archive.
+func (f fixture) archivedState(t *testing.T) io.Reader {
+	unzipped, err := gzip.NewReader(bytes.NewReader(f.read(t, ".snap")))
+	check(t, err)
+	for archive := tar.NewReader(unzipped); ; {
+		file, err := archive.Next()
+		if check(t, err); file.Name == "state.bin" {
+			return archive
+		}
+	}
+}
+
+// raftData returns the data directory's latest snapshot, and the entries after it.
+func (f fixture) raftData(t *testing.T) (state *store.Snapshot, entries [][]byte) {
+	dir := filepath.Join(f.unpack(t), "raft")
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, 1, hclog.NewNullLogger())
+	check(t, err)
+	all, err := snapshots.List()
+	if len(all) == 0 {
+		t.Fatalf("the data directory has no Raft snapshot: %v", err)
+	}
+	meta, content, err := snapshots.Open(all[0].ID)
+	check(t, err)
+	defer content.Close()
+	state, err = store.Decode(content)
+	check(t, err)
+
+	log, err := raftboltdb.NewBoltStore(filepath.Join(dir, "raft.db"))
+	check(t, err)
+	defer log.Close()
+	last, err := log.LastIndex()
+	check(t, err)
+	for index := meta.Index + 1; index <= last; index++ {
+		var entry raft.Log
+		if check(t, log.GetLog(index, &entry)); entry.Type == raft.LogCommand {
+			entries = append(entries, entry.Data)
+		}
+	}
+	if len(entries) == 0 {
+		t.Fatal("the data directory has no log entries after its snapshot")
+	}
+	return state, entries
+}
+
+func TestTheCurrentFixturesHoldEveryKindOfRow(t *testing.T) {
+	missing := store.TableNames()
+	for _, f := range fixtures(t, fmt.Sprintf("v%d-*", store.Format)) {
+		state, _ := f.raftData(t)
+		inRaft, archived := rowsOf(t, encoded(t, state)), rowsOf(t, f.archivedState(t))
+		missing = slices.DeleteFunc(missing, func(table string) bool { return len(inRaft[table]) > 0 && len(archived[table]) > 0 })
+	}
+	if len(missing) > 0 {
+		t.Errorf("no fixture of format version %d has a row of %q: see TestGenerate", store.Format, missing)
+	}
+}
+
+func TestEveryArchivedFieldIsRead(t *testing.T) {
+	eachFixture(t, func(t *testing.T, f fixture) {
+		state, err := store.Decode(f.archivedState(t))
+		check(t, err)
+		wantKept(t, "", rowsOf(t, f.archivedState(t)), rowsOf(t, encoded(t, state)))
+	})
+}
+
+func TestTheLogLeadsToTheSameRows(t *testing.T) {
+	eachFixture(t, func(t *testing.T, f fixture) {
+		state, entries := f.raftData(t)
+		replayed := store.New()
+		replayed.Replace(state)
+		for _, entry := range entries {
+			_, err := replayed.Apply(entry)
+			check(t, err)
+		}
+		wantKept(t, "", rowsOf(t, f.archivedState(t)), rowsOf(t, encoded(t, replayed.Snapshot())))
+	})
+}
