@@ -5,7 +5,10 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY cmd cmd
 COPY internal internal
-RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -ldflags=-s -o /image/bin/muster ./cmd/muster \
+# The commit that `muster version` names: --build-arg REVISION=$(packaging/revision)
+ARG REVISION
+RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath \
+        -ldflags="-s -X muster/internal/version.revision=$REVISION" -o /image/bin/muster ./cmd/muster \
     && ln -s muster /image/bin/consul \
     && install -D -m 0644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt \
     && mkdir /empty

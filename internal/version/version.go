@@ -13,14 +13,26 @@ const (
 	Nomad = "1.11.3"
 )
 
-// Revision returns the short ID of the commit that was built, or "unknown".
+// revision is set by packaging/build and the Dockerfile, with the linker's -X.
+// Go records no commit in a git worktree, nor where the source has no .git.
+var revision string
+
+// Revision returns the short ID of the commit that was built, with "+dirty" if
+// the tree differed from it, or "unknown".
 func Revision() string {
+	if revision != "" {
+		return revision
+	}
+	commit, dirty := "unknown", ""
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, setting := range info.Settings {
-			if setting.Key == "vcs.revision" {
-				return setting.Value[:min(len(setting.Value), 8)]
+			switch {
+			case setting.Key == "vcs.revision":
+				commit = setting.Value[:min(len(setting.Value), 8)]
+			case setting.Key == "vcs.modified" && setting.Value == "true":
+				dirty = "+dirty"
 			}
 		}
 	}
-	return "unknown"
+	return commit + dirty
 }
