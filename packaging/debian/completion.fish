@@ -1,0 +1,1 @@
+complete -f -c muster -a '(env COMP_LINE=(commandline -cp) muster)'
