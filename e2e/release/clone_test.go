@@ -7,14 +7,22 @@ import (
 	"testing"
 )
 
-// TestAClone sees the checkout's last commit, and none of the changes since.
-func TestAClone(t *testing.T) {
+// cloneCheckout commits the checkout's files, as they now are, to a new repository. It returns
+// a clone of that, and how `muster version` should name its commit.
+func cloneCheckout(t *testing.T) (clone, revision string) {
 	// Not the machine's own flags, which may hide the commit. -trimpath lets another directory share the build cache.
 	t.Setenv("GOFLAGS", "-trimpath")
-	clone := filepath.Join(t.TempDir(), "muster")
-	t.Setenv("CLONE", clone)
-	run(t, checkout, `git clone -q --depth 1 "file://$PWD" "$CLONE"`)
-	revision := "\nRevision " + run(t, checkout, "git rev-parse HEAD")[:8]
+	dir := t.TempDir()
+	t.Setenv("ORIGIN", filepath.Join(dir, "origin.git"))
+	run(t, checkout, `git init -q --bare "$ORIGIN"
+		export GIT_DIR=$ORIGIN GIT_WORK_TREE=$PWD
+		git add -A
+		git -c user.name=test -c user.email=test@muster.invalid -c commit.gpgSign=false commit -q --no-verify -m test`)
+	return filepath.Join(dir, "muster"), "\nRevision " + run(t, dir, `git clone -q "file://$ORIGIN" muster && git -C muster rev-parse HEAD`)[:8]
+}
+
+func TestAClone(t *testing.T) {
+	clone, revision := cloneCheckout(t)
 
 	q := parseQuickStart(t, read(t, clone, "README.md"))
 	run(t, clone, q.build)

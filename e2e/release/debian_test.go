@@ -18,8 +18,9 @@ import (
 func TestTheDebianPackage(t *testing.T) {
 	dist := t.TempDir()
 	t.Setenv("DIST", dist)
-	run(t, checkout, `packaging/release -o "$DIST" linux/`+runtime.GOARCH)
-	revision := "\nRevision " + run(t, checkout, "packaging/revision") + "\n"
+	clone, revision := cloneCheckout(t)
+	revision += "\n"
+	run(t, clone, `packaging/release -o "$DIST" linux/`+runtime.GOARCH)
 	run(t, dist, "sha256sum -c SHA256SUMS", ".deb: OK", ".tar.gz: OK")
 	run(t, dist, "tar xf *.tar.gz && cd muster_*/ && ls LICENSE README.md examples/acl.hcl && grep -q hashicorp/raft@ THIRD-PARTY.txt && ./muster version", revision)
 
