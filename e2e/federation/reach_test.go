@@ -61,6 +61,11 @@ func TestAnyAgentReachesAnotherDatacenter(t *testing.T) {
 	dc1, dc2 := agenttest.Federate(t)
 	web := client(t, dc1, "dc1", "-hcl", `acl { enabled = true, default_policy = "deny" }`)
 	app := dc1.Token("app", `key_prefix "app/" { policy = "write" } service "db" { policy = "read" } node_prefix "" { policy = "read" }`)
+	agenttest.Eventually(t, "the token's copy, whose arrival would wake a list", func() bool {
+		var self api.ACLToken
+		dc1.Do(app, "GET", "/v1/acl/token/self", nil).Into(&self)
+		return dc2.Do(root, "GET", "/v1/muster/acl/holder/"+self.AccessorID, nil).Status == http.StatusOK
+	})
 	for _, a := range []*agenttest.Agent{dc1, web} {
 		has(t, a.Do("", "GET", "/v1/catalog/datacenters", nil).Body, `["dc1","dc2"]`)
 		a.Do(app, "PUT", "/v1/kv/app/x?dc=DC2", a.URL()).Want(http.StatusOK)
