@@ -39,7 +39,7 @@ func TestFromADenialToTheRightPolicy(t *testing.T) {
 	b.answer("would break", "dismiss")
 	a.Do(app, "GET", "/v1/kv/app/host", nil).Want(http.StatusNotFound)
 	b.fill("Rules", "# mended\n"+appRules+fix)
-	b.sees(panel("Review"), "nothing is lost", `"app/port"`)
+	b.sees(panel("Review"), "Nothing in the recorded use of its 1 holder", `"app/port"`)
 	b.click("Save")
 	b.sees("main", "Saved.")
 	a.Do(app, "PUT", "/v1/kv/app/port", "1").Want(http.StatusOK)
@@ -47,6 +47,21 @@ func TestFromADenialToTheRightPolicy(t *testing.T) {
 	b.open(decision)
 	b.sees(panel("Why"), "It is allowed now")
 	b.sees(`mark[data-line="3"]`, `key_prefix "app/"`)
+}
+
+func TestANewRuleThatOutranksAnotherPolicyWouldBreak(t *testing.T) {
+	t.Parallel()
+	a := agenttest.Start(t, agenttest.Deny)
+	a.Token("wide", `key_prefix "" { policy = "write" }`)
+	a.Token("extra", `node_prefix "" { policy = "read" }`)
+	var both struct{ SecretID string }
+	put(a.API, "/v1/acl/token", `{"Description": "deployer", "Policies": [{"Name": "wide"}, {"Name": "extra"}]}`).Into(&both)
+	a.Do(both.SecretID, "PUT", "/v1/kv/app/port", "1").Want(http.StatusOK)
+	b := browse(t, a.API)
+	b.signIn(root)
+	b.open("policies/consul/extra")
+	b.fill("Rules", `node_prefix "" { policy = "read" } key_prefix "app/" { policy = "read" }`)
+	b.sees(panel("Review"), "deployer would lose 1 recorded use", `key:write on "app/port"`)
 }
 
 func TestTokensRolesAndWhoCan(t *testing.T) {

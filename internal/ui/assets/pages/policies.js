@@ -13,6 +13,7 @@ const TYPING_PAUSE = 350;
 const MAX_ITEMS = 50; // in each list of a review
 const needs = [all('acl:read')];
 const EXAMPLES = { consul: 'key_prefix "app/" { policy = "read" }', nomad: 'namespace "default" { policy = "read" }' };
+const UNSTORED = { consul: 'Nothing, since no token holds it yet.', nomad: 'Not judged. A token that already names this policy will get its rules.' };
 
 export function policies(page) {
   return listPage(page, 'Policies', 'policy', watchList, api => ({
@@ -54,7 +55,7 @@ export function policy(page, api, name) {
           draft.stored && deleter(page, api, routeOf(api, draft.stored), `Delete the policy ${name}? Its tokens and roles will lose its rules.`, 'policies'))),
       outcome(page.task('save'))),
     h('section.panel.review', { 'aria-label': 'Review', 'aria-busy': String(!review.current) }, h('h2', 'Before you save'),
-      contents(review.feed, result => report(result, review.impact, draft))))];
+      contents(review.feed, result => report(result, review.impact, draft, api))))];
 }
 
 function editor(draft, api) {
@@ -78,8 +79,9 @@ function reviewOf(page, proposal, draft) {
   }
   const ask = route => page.watch({ method: 'PUT', path: '/v1/muster/acl/' + route, body: state.asked, needs, every: 30000, asOf: draft.stored?.ModifyIndex });
   const feed = ask('review');
-  const loses = feed.data && (feed.data.NotCompared || feed.data.Changes?.some(change => !change.Gained));
-  const impact = loses && draft.stored ? ask('impact') : null;
+  // Even a rule that loses nothing on its own may outrank one in a holder's other policies.
+  const changed = draft.stored && state.asked.Rules !== fieldsOf(draft.stored).Rules;
+  const impact = changed && feed.data && !feed.data.Invalid ? ask('impact') : null;
   const answered = [feed, impact].every(one => !one || one.loaded || one.failure);
   if (answered || !state.shown) state.shown = { feed, impact };
   const current = answered && !typing;
@@ -101,7 +103,7 @@ function items(all, show) {
   return h('ul.plain', all.slice(0, MAX_ITEMS).map(item => h('li', show(item))), all.length > MAX_ITEMS && h('li.quiet', `and ${all.length - MAX_ITEMS} more`));
 }
 
-function report({ Invalid, Warnings = [], Findings = [], Changes = [], NotCompared }, impact, draft) {
+function report({ Invalid, Warnings = [], Findings = [], Changes = [], NotCompared }, impact, draft, api) {
   if (Invalid) return notice('bad', h('strong', 'These rules cannot be read.'), ' ', lineButton(Invalid.Line), ' ', Invalid.Cause);
   const finding = f => [badge('warning', f.Fault), ' ', lineButton(f.Line), ' ', f.Problem, h('p.quiet', f.Remedy)];
   const change = c => [
@@ -109,10 +111,10 @@ function report({ Invalid, Warnings = [], Findings = [], Changes = [], NotCompar
     subject(c.Example, c.Permissions[0]) && [', for example', subject(c.Example, c.Permissions[0])],
     h('p.quiet', 'Before: ', cite(c.Old)), h('p.quiet', 'After: ', cite(c.New)),
   ];
-  const unchanged = draft.fields.Rules === draft.base.Rules ? 'Edit the rules to see what would change.' : 'Nothing: the new rules allow the same.';
+  const unchanged = draft.fields.Rules === draft.base.Rules ? 'Edit the rules to see what would change.' : 'None for a token that holds only this policy.';
   return [
     h('h3', 'Would break'),
-    h('div', impact ? contents(impact, broken) : h('p.quiet', draft.stored ? 'Nothing, since nothing is lost.' : 'Nothing, since no token holds it yet.')),
+    h('div', impact ? contents(impact, broken) : h('p.quiet', draft.stored ? 'Nothing, since the rules are as they were.' : UNSTORED[api])),
     h('h3', 'Gains and losses'),
     NotCompared ? notice('warn', `Not compared: ${NotCompared}.`) : Changes.length ? items(Changes, change) : h('p.quiet', unchanged),
     h('h3', 'Lint'),
@@ -129,7 +131,7 @@ function broken(tokens) {
     h('ul', token.Broken.map(v => h('li', phrase(v))), token.Count > token.Broken.length && h('li', '…')),
   ];
   return [
-    hit.length ? notice('bad', items(hit, uses)) : h('p.quiet', tokens.length ? `No recorded use by its ${count(tokens.length, 'holder')}.` : 'Nothing, since no token holds it.'),
+    hit.length ? notice('bad', items(hit, uses)) : h('p.quiet', tokens.length ? `Nothing in the recorded use of its ${count(tokens.length, 'holder')}.` : 'Nothing, since no token holds it.'),
     unsure > 0 && h('p', badge('unknown'), ` The use of ${count(unsure, 'holder')} is not on record, or only in part.`),
   ];
 }
