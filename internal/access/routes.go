@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/acl/analysis"
 	"muster/internal/identity"
 	"muster/internal/route"
 )
@@ -207,10 +208,10 @@ func (a api) impact(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	impacts := []Impact{}
+	impacts, change := []Impact{}, rewrite{parser, before, after, map[string][2]analysis.Set{}}
 	for h := range holders {
 		if slices.Contains(h.Sources, before) {
-			impact, err := parser.impact(h, usages.Get(r.State, h.AccessorID), before, after)
+			impact, err := change.impact(h, usages.Get(r.State, h.AccessorID))
 			if err = cmp.Or(err, r.Context().Err()); err != nil {
 				return nil, err
 			}

@@ -102,19 +102,51 @@ type Impact struct {
 	Complete    bool               // and the record leaves nothing out
 }
 
-// impact judges usage, which may be nil, under h's rights with one source replaced by after.
-func (p Parser) impact(h identity.Holder, usage *Usage, before, after identity.RuleSource) (Impact, error) {
+// maxCompiled is how many combinations of policies a rewrite keeps compiled.
+const maxCompiled = 64
+
+// A rewrite is one source of rules replaced by another.
+type rewrite struct {
+	parser        Parser
+	before, after identity.RuleSource
+	compiled      map[string][2]analysis.Set // by a holder's policies, which many tokens have alike
+}
+
+// sets returns h's rights before and after.
+func (w rewrite) sets(h identity.Holder) (was, is analysis.Set, err error) {
+	var key []byte
+	for _, source := range h.Sources {
+		policy, err := w.parser.parse(source)
+		if err != nil {
+			return was, is, err
+		}
+		key = fmt.Appendf(key, "%p", policy)
+	}
+	if pair, known := w.compiled[string(key)]; known {
+		return pair[0], pair[1], nil
+	}
+	if was, err = w.parser.Set(h); err != nil {
+		return was, is, err
+	}
+	h.Sources = slices.Clone(h.Sources)
+	h.Sources[slices.Index(h.Sources, w.before)] = w.after
+	if is, err = w.parser.Set(h); err != nil {
+		return was, is, err
+	}
+	if len(w.compiled) == maxCompiled {
+		clear(w.compiled)
+	}
+	w.compiled[string(key)] = [2]analysis.Set{was, is}
+	return was, is, nil
+}
+
+// impact judges usage, which may be nil, under the rights of a holder of w.before.
+func (w rewrite) impact(h identity.Holder, usage *Usage) (Impact, error) {
 	impact := Impact{AccessorID: h.AccessorID, Description: h.Description, Recorded: usage != nil, Complete: usage != nil && usage.Complete()}
 	if usage == nil {
 		return impact, nil
 	}
-	was, err := p.Set(h)
-	if err != nil {
-		return impact, err
-	}
-	h.Sources = slices.Clone(h.Sources)
-	h.Sources[slices.Index(h.Sources, before)] = after
-	is, err := p.Set(h)
+	was, is, err := w.sets(h)
 	for i := 0; err == nil && i < len(usage.Needs); i++ {
 		if need := usage.Needs[i]; analysis.Decide(was.Authorizer, need).Allowed && !analysis.Decide(is.Authorizer, need).Allowed {
 			if impact.Count++; impact.Count <= maxBroken {
