@@ -27,7 +27,7 @@ export function intentions(page) {
     return `${done} ${source} → ${destination}.`;
   });
   const write = (row, Action) =>
-    change('PUT', row, { Action, SourceType: 'consul', Description: row.Description }, Action === 'allow' ? 'Allowed' : 'Denied');
+    change('PUT', row, { Action, SourceType: 'consul', Description: row.Description, Meta: row.Meta }, Action === 'allow' ? 'Allowed' : 'Denied');
   const controls = row => {
     const [pair, other] = [`${row.SourceName} → ${row.DestinationName}`, row.Action === 'allow' ? 'deny' : 'allow'];
     return h('div.actions',

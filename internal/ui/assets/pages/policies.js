@@ -40,6 +40,7 @@ export function policy(page, api, name) {
       throw new Failure('Nothing was saved: a policy of that name exists already.');
     }
     const body = { ...draft.stored, ...fields };
+    if (draft.stored && fields.Rules === fieldsOf(draft.stored).Rules) body.Rules = draft.stored.Rules; // with their line ends
     await call({ api, method: 'PUT', path: routeOf(api, body), body });
     if (!name) page.go(address.policy(api, fields.Name));
   };

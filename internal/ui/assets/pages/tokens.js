@@ -53,7 +53,8 @@ function rights({ API, AccessorID, Unrestricted, AllowByDefault, Sources = [] })
   ];
 }
 
-const fieldsOf = token => ({ title: titleOf(token), policies: namesOf(token?.Policies).sort(), roles: namesOf(token?.Roles).sort() });
+// A Consul token may have a Name beside its Description. A Nomad token has only a Name.
+const fieldsOf = token => ({ title: token?.Description ?? token?.Name ?? '', policies: namesOf(token?.Policies).sort(), roles: namesOf(token?.Roles).sort() });
 
 function bodyOf(api, { title, policies, roles }, stored) {
   const named = names => names.map(Name => ({ Name }));

@@ -1,0 +1,47 @@
+//go:build browser
+
+package console_test
+
+import (
+	"net/http"
+	"testing"
+
+	"muster/internal/agent/agenttest"
+)
+
+const accessor = "aaaaaaaa-1111-2222-3333-444444444444"
+
+func TestAnEditKeepsWhatItsFormDoesNotShow(t *testing.T) {
+	t.Parallel()
+	consul, nomad := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL)
+	b := browse(t, consul.API)
+	b.signIn(root)
+
+	put(consul.API, "/v1/connect/intentions/exact?source=web&destination=db", `{"Action": "allow", "Description": "why", "Meta": {"owner": "shop"}}`)
+	b.open("intentions")
+	b.click("Change web → db to deny")
+	b.answer("to deny", "accept")
+	b.sees("main", "Denied web → db")
+	consul.Do(root, "GET", "/v1/connect/intentions", nil).Want(http.StatusOK, `"deny"`, `"why"`, `"owner": "shop"`)
+
+	put(consul.API, "/v1/acl/policy", `{"Name": "far", "Datacenters": ["dc1", "dc9"], "Rules": "# one\r\n# two"}`)
+	put(nomad, "/v1/acl/policy/bound", `{"Name": "bound", "Rules": "node { policy = \"read\" }", "JobACL": {"Namespace": "default", "JobID": "shop"}}`)
+	for _, address := range []string{"policies/consul/far", "policies/nomad/bound"} {
+		b.open(address)
+		b.sees("h1", address[len(address)-3:])
+		b.fill("Description", "new")
+		b.click("Save")
+		b.sees("main", "Saved.")
+	}
+	consul.Do(root, "GET", "/v1/acl/policy/name/far", nil).Want(http.StatusOK, `"new"`, `"dc9"`, `# one\r\n# two`)
+	nomad.Do(root, "GET", "/v1/acl/policy/bound", nil).Want(http.StatusOK, `"new"`, `"shop"`)
+
+	put(consul.API, "/v1/acl/token", `{"AccessorID": "`+accessor+`", "Name": "ci", "Description": "for the pipeline",
+		"Local": true, "ExpirationTTL": "1h", "ServiceIdentities": [{"ServiceName": "web"}]}`)
+	b.open("tokens/" + accessor)
+	b.click("global-management")
+	b.click("Save")
+	b.sees("main", "Saved.")
+	consul.Do(root, "GET", "/v1/acl/token/"+accessor, nil).
+		Want(http.StatusOK, "global-management", `"ci"`, "for the pipeline", `"Local": true`, "ExpirationTime", `"web"`)
+}
