@@ -4,6 +4,7 @@ package console_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"muster/internal/agent/agenttest"
@@ -44,4 +45,27 @@ func TestAnEditKeepsWhatItsFormDoesNotShow(t *testing.T) {
 	b.sees("main", "Saved.")
 	consul.Do(root, "GET", "/v1/acl/token/"+accessor, nil).
 		Want(http.StatusOK, "global-management", `"ci"`, "for the pipeline", `"Local": true`, "ExpirationTime", `"web"`)
+}
+
+func TestLookingAtTokensFetchesNoSecret(t *testing.T) {
+	t.Parallel()
+	const secret = "bbbbbbbb-1111-2222-3333-444444444444"
+	consul, nomad := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL)
+	put(nomad, "/v1/acl/token", `{"AccessorID": "`+accessor+`", "SecretID": "`+secret+`", "Name": "ci", "Type": "client", "Policies": ["p"]}`)
+	b := browse(t, consul.API)
+	b.signIn(root)
+	eval[any](b, `const ask = fetch, seen = (window.replies = []);
+		window.fetch = async (...request) => {
+			const response = await ask(...request);
+			seen.push(await response.clone().text());
+			return response;
+		}`)
+	for _, token := range []string{"ci", "Initial Management Token"} {
+		b.click("Tokens")
+		b.click(token)
+		b.sees(panel("Change it"), "Description")
+	}
+	if replies := eval[string](b, `return replies.join()`); !strings.Contains(replies, "SecretID") || strings.Contains(replies, secret) || strings.Contains(replies, root) {
+		t.Errorf("the page was sent %s", replies)
+	}
 }

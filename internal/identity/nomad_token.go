@@ -182,7 +182,11 @@ func readNomadToken(r *route.Request) (any, error) {
 	if t == nil {
 		return nil, errNoNomadToken
 	}
-	return t.nomadReply(r.State), nil
+	reply := t.nomadReply(r.State)
+	if !wantsSecrets(r) {
+		reply.SecretID = acl.Hidden
+	}
+	return reply, nil
 }
 
 func readOwnNomadToken(r *route.Request) (any, error) {

@@ -157,6 +157,9 @@ func removeToken(r *route.Request) (any, error) {
 	return deleteToken.Run(r.Context(), r, accessor)
 }
 
+// wantsSecrets is false for a reader that has no use for them, such as the console.
+func wantsSecrets(r *route.Request) bool { return !r.Query.Has("redact") }
+
 func (s *Service) readToken(r *route.Request) (any, error) {
 	expanded, err := r.Bool("expanded")
 	if err != nil {
@@ -166,7 +169,7 @@ func (s *Service) readToken(r *route.Request) (any, error) {
 	if t == nil {
 		return nil, absent("token")
 	}
-	reply := t.reply(r.State, r.Allows(acl.ACLWrite.Need()))
+	reply := t.reply(r.State, wantsSecrets(r) && r.Allows(acl.ACLWrite.Need()))
 	if expanded {
 		return s.expand(r.State, t, reply), nil
 	}
@@ -236,7 +239,7 @@ func listTokens(r *route.Request) (any, error) {
 	if filters > 1 {
 		return nil, route.BadRequest("A list of tokens can only filter by one of ?policy, ?role, ?servicename and ?authmethod")
 	}
-	reveal := r.Allows(acl.ACLWrite.Need())
+	reveal := wantsSecrets(r) && r.Allows(acl.ACLWrite.Need())
 	replies := make([]tokenReply, len(listed))
 	for i, t := range listed {
 		replies[i] = t.reply(r.State, reveal)

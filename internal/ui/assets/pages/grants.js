@@ -11,7 +11,7 @@ const MAX_TICKS = 40;
 export const API_NAMES = { consul: 'Consul', nomad: 'Nomad' };
 
 // What Nomad's API leaves to management tokens takes acl:write.
-export const watchACL = (page, api, path) => page.watch({ api, path, needs: [all(api === 'nomad' ? 'acl:write' : 'acl:read')] });
+export const watchACL = (page, api, path, query) => page.watch({ api, path, query, needs: [all(api === 'nomad' ? 'acl:write' : 'acl:read')] });
 
 // watchList is for a list of which Nomad's API shows other tokens only what they hold.
 export const watchList = (page, api, path) =>

@@ -12,11 +12,12 @@ import { denialTable, watchDenials } from './denials.js';
 import { API_NAMES, deleter, identities, listPage, namesOf, picker, policyChips, roleChips, watchACL } from './grants.js';
 
 const needs = [all('acl:read')];
+const watchTokens = (page, api, path) => watchACL(page, api, path, { redact: true });
 const titleOf = token => token?.Name ?? token?.Description ?? '';
 
 export function tokens(page) {
   const shape = rows => new Map(rows.map(row => [row.AccessorID, row.Last]));
-  return listPage(page, 'Tokens', 'token', watchACL, api => {
+  return listPage(page, 'Tokens', 'token', watchTokens, api => {
     const used = page.watch({ path: '/v1/muster/acl/usage', every: 60000, shape }).data;
     return {
       columns: {
@@ -56,7 +57,7 @@ function rights({ API, AccessorID, Unrestricted, AllowByDefault, Sources = [] })
 // A Consul token may have a Name beside its Description. A Nomad token has only a Name.
 const fieldsOf = token => ({ title: token?.Description ?? token?.Name ?? '', policies: namesOf(token?.Policies).sort(), roles: namesOf(token?.Roles).sort() });
 
-function bodyOf(api, { title, policies, roles }, stored) {
+function bodyOf(api, { title, policies, roles }, { SecretID: _redacted, ...stored } = {}) {
   const named = names => names.map(Name => ({ Name }));
   if (api === 'nomad') return { Type: 'client', ...stored, Name: title, Policies: policies, Roles: named(roles) };
   return { ...stored, Description: title, Policies: named(policies), Roles: named(roles) };
@@ -69,7 +70,7 @@ const controls = (page, api, draft) => [
 
 function editor(page, api, accessor) {
   const route = path`/v1/acl/token/${accessor}`;
-  const feed = watchACL(page, api, route);
+  const feed = watchTokens(page, api, route);
   const edit = () => {
     const draft = draftOf(page, feed, fieldsOf);
     return form('', () => draft.save(fields => call({ api, method: 'PUT', path: route, body: bodyOf(api, fields, draft.stored) })),
