@@ -25,6 +25,8 @@ var crossing = [...][]string{
 		"GET /v1/kv/", "PUT /v1/kv/", "DELETE /v1/kv/",
 		"GET /v1/connect/intentions", "GET /v1/connect/intentions/{what}", "PUT /v1/connect/intentions/exact", "DELETE /v1/connect/intentions/exact",
 		"PUT /v1/acl/policy",
+		// Both APIs have these, but only Consul's reaches another datacenter.
+		"GET /v1/status/leader", "GET /v1/operator/autopilot/health", "GET /v1/muster/doctor", "GET /v1/muster/decisions", "GET /v1/muster/decision/{id}",
 	},
 	route.Nomad: {
 		"GET /v1/jobs", "GET /v1/job/{job}", "GET /v1/job/{job}/allocations", "GET /v1/job/{job}/deployment", "GET /v1/job/{job}/evaluations",
