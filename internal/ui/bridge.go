@@ -51,6 +51,15 @@ type Port struct {
 	Plain, Secure []netip.AddrPort
 }
 
+// carries reports whether r came with all the TLS that p would ask of its sender. Both ports have one set of TLS settings.
+func (p Port) carries(r *http.Request) bool {
+	if len(p.Secure) == 0 {
+		return len(p.Plain) > 0
+	}
+	// HTTPS for the network is often paired with plain HTTP on loopback.
+	return r.TLS != nil || slices.ContainsFunc(p.Plain, func(at netip.AddrPort) bool { return !at.Addr().IsLoopback() || isLocal(r) })
+}
+
 // A Bridge lets the pages on one port call the agent's other API, whose port is another origin.
 // Operators guard the two ports apart, so it admits only a caller whom the other port would know:
 // by its own token or, with ACLs off, as being on this machine.
@@ -75,8 +84,8 @@ func (b *Bridge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (b *Bridge) cross(w http.ResponseWriter, r *http.Request) {
 	switch _, pattern := b.mux.Handler(r); {
-	case len(b.to.Plain) == 0 && (r.TLS == nil || len(b.to.Secure) == 0): // both ports have one set of TLS settings
-		b.refuse(w, "tls", "that API is not served over plain HTTP")
+	case !b.to.carries(r):
+		b.refuse(w, "tls", "that API is not served to you over plain HTTP")
 	case b.acls && !hasOwnToken(r):
 		b.refuse(w, "token", "the request carried no token")
 	case !b.acls && !isLocal(r):
