@@ -145,3 +145,23 @@ func TestOtherOriginsCannotWrite(t *testing.T) {
 		}
 	}
 }
+
+// A websocket starts as a GET, and runs a command in a task.
+func TestAReboundPageCannotOpenAWebsocket(t *testing.T) {
+	_, nomad := agenttest.StartBoth(t, "", "")
+	for _, c := range []struct {
+		host, client string
+		refused      bool
+	}{
+		{"rebound.example", "Mozilla/5.0", true},
+		{"localhost", "Mozilla/5.0", false},
+		{"alias.example", "Python/3", false},
+	} {
+		host := fmt.Sprint(c.host, ":", nomad.Ports.HTTP)
+		status, _, text := browse(t, "GET", nomad.URL()+"/v1/client/allocation/"+root+"/exec", "",
+			"Host: "+host, "Origin: http://"+host, "User-Agent: "+c.client, "Connection: Upgrade", "Upgrade: websocket")
+		if (status == http.StatusForbidden) != c.refused {
+			t.Errorf("%s as %s: %d %s", c.client, c.host, status, text)
+		}
+	}
+}

@@ -16,9 +16,12 @@ var sameOrigin = http.NewCrossOriginProtection()
 // browser, with whatever that may do without a token. Other clients are not affected.
 func (c *Config) forged(r *http.Request) (why string) {
 	if reads(r) {
-		// A link or an image shows no origin. Pages cannot change the User-Agent of those.
-		if c.WritesOnGET != nil && c.WritesOnGET(r.URL.Path) && strings.HasPrefix(r.UserAgent(), "Mozilla/") {
+		// A link or an image shows no origin. Pages cannot change the User-Agent of those, nor of a websocket.
+		switch browser := strings.HasPrefix(r.UserAgent(), "Mozilla/"); {
+		case browser && c.WritesOnGET != nil && c.WritesOnGET(r.URL.Path):
 			return "A browser may not change anything with GET; use PUT"
+		case browser && r.Header.Get("Upgrade") != "" && rebound(r, r.Header.Get("Origin")): // the handshake itself refuses other origins
+			return "A page may open a websocket to a loopback address over plain HTTP only as localhost or by that address"
 		}
 		return ""
 	}
