@@ -6,7 +6,10 @@ export const about = await (await fetch('about.json')).json();
 
 export const session = {
   datacenter: '', // chosen in the address; empty for the agent's own
-  self: null, // whom requests run as, once known
+  self: {}, // whom requests run as, once known; with no leader, that takes long and fails
+  get anonymous() {
+    return 'AccessorID' in this.self ? this.self.Anonymous : !this.token;
+  },
   // The token lasts as long as the tab, and travels only in a header.
   get token() {
     return sessionStorage.getItem(TOKEN) ?? '';

@@ -110,7 +110,7 @@ export class Feed {
 export async function lacking({ api = either(), needs = [], widens }, headers, failure, signal) {
   if (failure?.headers?.has('X-Muster-Bridge')) return needs;
   const told = headers.has('X-Muster-Missing-Permission');
-  if (!needs.length || !(told || (!failure && (widens || session.self?.Anonymous)))) return [];
+  if (!needs.length || !(told || (!failure && (widens || session.anonymous)))) return [];
   const answers = await call({ api, method: 'PUT', path: '/v1/muster/acl/check', body: needs }, signal).catch(() => null);
   if (!answers) return told ? [] : needs;
   return needs.map((need, i) => ({ ...need, ...answers[i] })).filter(need => !need.Allowed);

@@ -85,8 +85,7 @@ function drawNow() {
   frame = null;
   const self = page.watch({ path: '/v1/muster/acl/self', every: 30000 });
   if (self.loaded || self.failure) session.self = self.data ?? {};
-  // Panels must know whether the caller is anonymous before they can tell what is hidden.
-  const content = session.self && guarded(() => view(page));
+  const content = guarded(() => view(page));
   draw(document.getElementById('console'), shell(page, self, content));
   page.sweep();
   const title = document.querySelector('h1');
