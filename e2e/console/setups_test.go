@@ -5,6 +5,7 @@ package console_test
 import (
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 
 	"muster/internal/agent/agenttest"
@@ -33,4 +34,19 @@ func TestWithNoLeaderTheOverviewSaysSoAtOnce(t *testing.T) {
 	}
 	b.sees(panel("Servers"), "no leader")
 	b.sees(panel("Failing checks"), "No cluster leader", "!passes")
+}
+
+func TestAnAgentThatFallsSilentIsNoticed(t *testing.T) {
+	t.Parallel()
+	p := agenttest.Spawn(t, "-dev")
+	p.AwaitLeader()
+	b := browse(t, p.API)
+	b.open("keys")
+	b.sees("main", "There are no keys yet")
+	eval[any](b, `const timeout = AbortSignal.timeout; AbortSignal.timeout = wait => timeout.call(AbortSignal, wait / 30)`)
+	b.click("Services")
+	b.sees(panel("In the catalog"), "consul")
+	p.Signal(syscall.SIGSTOP)
+	defer p.Signal(syscall.SIGCONT)
+	b.sees(panel("In the catalog"), "Not up to date", "consul")
 }

@@ -6,6 +6,7 @@ import { call, either, send, session } from './api.js';
 // and none in a hidden tab. The others ask again after a while.
 const MAX_WAITING = 2;
 const PAUSE = { waiting: 500, polling: 3000, failed: 3000, refused: 15000 };
+const PATIENCE = 60000; // for a reply; twice the longest wait that a feed asks for
 let waiting = 0;
 
 export class Feed {
@@ -75,7 +76,7 @@ export class Feed {
     const { query, accept = [], every } = this.request;
     let response, text, failure = null;
     try {
-      response = await send({ ...this.request, query: { ...query, ...blocking }, accept: [404, ...accept] }, signal);
+      response = await send({ ...this.request, query: { ...query, ...blocking }, accept: [404, ...accept] }, AbortSignal.any([signal, AbortSignal.timeout(PATIENCE)]));
       text = await response.text();
     } catch (cause) {
       failure = cause;
