@@ -50,3 +50,17 @@ func TestAnAgentThatFallsSilentIsNoticed(t *testing.T) {
 	defer p.Signal(syscall.SIGCONT)
 	b.sees(panel("In the catalog"), "Not up to date", "consul")
 }
+
+func TestTheDefaultPolicyAllowsANomadTokenToo(t *testing.T) {
+	t.Parallel()
+	consul, nomad := agenttest.StartBoth(t, `acl { enabled = true, default_policy = "allow", tokens { initial_management = "`+root+`" } }`, agenttest.NomadACL)
+	var token struct{ AccessorID, SecretID string }
+	put(nomad, "/v1/acl/token", `{"Type": "client", "Policies": ["absent"]}`).Into(&token)
+	consul.Do(token.SecretID, "PUT", "/v1/kv/a", "").Want(http.StatusOK)
+	consul.Do(token.SecretID, "GET", "/v1/acl/tokens", nil).Want(http.StatusForbidden)
+	nomad.Do(token.SecretID, "GET", "/v1/nodes", nil).Want(http.StatusForbidden)
+	b := browse(t, nomad)
+	b.signIn(root)
+	b.open("tokens/" + token.AccessorID)
+	b.sees(panel("Its rules"), "allowed on Consul's API")
+}

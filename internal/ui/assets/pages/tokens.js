@@ -12,6 +12,7 @@ import { denialTable, watchDenials } from './denials.js';
 import { API_NAMES, deleter, identities, listPage, namesOf, picker, policyChips, roleChips, watchACL } from './grants.js';
 
 const needs = [all('acl:read')];
+const ALLOWED_BY_DEFAULT = "allowed on Consul's API, except for ACLs; denied on Nomad's";
 const watchTokens = (page, api, path) => watchACL(page, api, path, { redact: true });
 const titleOf = token => token?.Name ?? token?.Description ?? '';
 
@@ -48,7 +49,7 @@ export function token(page, accessor) {
 
 function rights({ API, AccessorID, Unrestricted, AllowByDefault, Sources = [] }) {
   return [
-    facts({ AccessorID: h('code', AccessorID), API: API_NAMES[API], 'With no rule': Unrestricted ? null : AllowByDefault && API === 'consul' ? 'allowed' : 'denied' }),
+    facts({ AccessorID: h('code', AccessorID), API: API_NAMES[API], 'With no rule': !Unrestricted && (AllowByDefault ? ALLOWED_BY_DEFAULT : 'denied') }),
     Unrestricted ? notice('warn', 'This is a management token: it may do anything.') : !Sources.length && h('p.empty', 'It holds no rules.'),
     h('div', Sources.map(source => h('details', { open: Sources.length <= 3 }, h('summary', sourceName(source)), listing(source.Rules)))),
   ];
