@@ -57,6 +57,33 @@ func TestServicesUpdateLiveAndShowWhoMayCall(t *testing.T) {
 	b.sees("main", "Not up to date")
 }
 
+func TestIntentionsWithWildcards(t *testing.T) {
+	t.Parallel()
+	a := agenttest.Start(t, agenttest.Deny)
+	b := browse(t, a.API)
+	b.signIn(root)
+	b.open("intentions")
+	b.fill("Source", "web")
+	b.fill("Destination", "my db"+enter)
+	b.sees(panel("Add an intention"), "has no effect", "!Allowed")
+	b.fill("Destination", "*"+enter)
+	b.sees(panel("Add an intention"), "Allowed web → *", "!has no effect")
+	b.open("services/web")
+	b.sees(".edge title", "web may call any other service")
+}
+
+func TestAProxyOnAHiddenNodeIsNotDenied(t *testing.T) {
+	t.Parallel()
+	a := agenttest.Start(t, agenttest.Deny)
+	a.Token("services", `service_prefix "" { policy = "read" }`)
+	put(a.API, "/v1/acl/token/00000000-0000-0000-0000-000000000002", `{"Policies": [{"Name": "services"}]}`)
+	put(a.API, "/v1/catalog/register", `{"Node": "n1", "Address": "192.0.2.1",
+		"Service": {"Kind": "connect-proxy", "Service": "db-proxy", "Port": 1, "Proxy": {"DestinationServiceName": "db"}}}`)
+	b := browse(t, a.API)
+	b.open("services/db")
+	b.sees(panel("Who may call whom"), "Missing: node:read", "!has no proxy")
+}
+
 func TestAKeyIsSavedWithCheckAndSet(t *testing.T) {
 	t.Parallel()
 	a := agenttest.Start(t)

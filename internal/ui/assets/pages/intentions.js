@@ -1,10 +1,10 @@
 // Intentions, and the graphs of who may call whom.
 
-import { all, call, on, path } from '../api.js';
+import { all, on, path, send } from '../api.js';
 import { h } from '../dom.js';
 import { graph } from '../graph.js';
 import { address, link, to } from '../links.js';
-import { box, caveats, outcome, panel } from '../panel.js';
+import { box, caveats, notice, outcome, panel } from '../panel.js';
 import { filterBox, matching, table } from '../table.js';
 import { badge, button, choice, count, field, form, heading, input, submit } from '../widgets.js';
 
@@ -22,7 +22,9 @@ export function intentions(page) {
   const task = page.task('change');
   const text = row => [row.SourceName, row.DestinationName, row.Action];
   const change = (method, { SourceName: source, DestinationName: destination }, body, done) => task.run(async () => {
-    await call({ api: 'consul', method, path: '/v1/connect/intentions/exact', query: { source, destination }, body });
+    page.state.warning = null;
+    const response = await send({ api: 'consul', method, path: '/v1/connect/intentions/exact', query: { source, destination }, body });
+    page.state.warning = response.headers.get('X-Muster-Warning');
     await feed.refresh();
     return `${done} ${source} → ${destination}.`;
   });
@@ -45,7 +47,7 @@ export function intentions(page) {
   const none = 'There are no intentions, so the default decides every connection.';
   return [
     heading('Intentions', { actions: filterBox(page, 'Filter intentions') }),
-    box('Add an intention', adder(page, feed, write), outcome(task)),
+    box('Add an intention', adder(page, feed, write), page.state.warning ? notice('warn', `Saved, but ${page.state.warning}.`) : outcome(task)),
     panel('In order of precedence', feed, () => table(page, { name: 'intentions', feed, columns, minor: ['Precedence', 'Description'], text, size: 20, none })),
     feed.data?.length > 0 && box('Who may call whom', overall(matching(page, feed.data, text))),
   ];
@@ -78,13 +80,14 @@ function overall(rows) {
 // callers is the panel of one service's peers. The agent gives each verdict, so hidden intentions count too.
 export function callers(page, name) {
   const feed = watchIntentions(page);
-  const proxies = page.watch({ api: 'consul', path: path`/v1/health/connect/${name}`, needs: [on('service:read', name)], every: 15000 });
+  const proxies = page.watch({ api: 'consul', path: path`/v1/health/connect/${name}`, needs: [on('service:read', name), all('node:read')], every: 15000 });
   return panel('Who may call whom', feed, rows => {
     const about = (own, other) => rows.filter(row => [name, '*'].includes(row[own]) && row[other] !== '*').map(row => row[other]);
     const upstreams = (proxies.data ?? []).flatMap(({ Service }) => Service.Proxy?.Upstreams ?? []).filter(upstream => upstream.DestinationType !== 'prepared_query');
     const [sources, destinations] = [about('DestinationName', 'SourceName'), [...upstreams.map(upstream => upstream.DestinationName), ...about('SourceName', 'DestinationName')]]
       .map(names => distinct(names).filter(peer => peer !== name));
-    const columns = [[...sources.slice(0, MAX_PEERS), '*'], [name], destinations.slice(0, MAX_PEERS)];
+    const outward = rows.some(row => [name, '*'].includes(row.SourceName) && row.DestinationName === '*') ? ['*'] : [];
+    const columns = [[...sources.slice(0, MAX_PEERS), '*'], [name], [...destinations.slice(0, MAX_PEERS), ...outward]];
     const asOf = [rows.length, rows.reduce((last, row) => Math.max(last, row.ModifyIndex), 0)]; // a change asks again
     const edge = (column, from, to) => {
       const answer = page.watch({
@@ -96,7 +99,7 @@ export function callers(page, name) {
     const unanswered = edges.find(edge => edge.answer.failure);
     const more = Math.max(sources.length - MAX_PEERS, 0) + Math.max(destinations.length - MAX_PEERS, 0);
     return [
-      graph(columns.filter(names => names.length), edges, { anyone: sources.length ? 'any other service' : 'any service', own: name }),
+      graph(columns.filter(names => names.length), edges, { anyone: sources.length + destinations.length ? 'any other service' : 'any service', own: name }),
       unanswered ? h('div', h('p', `No verdict on ${unanswered.from} → ${unanswered.to}:`), caveats(unanswered.answer)) : caveats(proxies),
       h('p.quiet', 'A solid arrow may call, and one with ✕ may not. ', proxies.data?.length === 0 && !proxies.partial && 'This service has no proxy, so nothing enforces these. ',
         more > 0 && `${count(more, 'more peer is', 'more peers are')} not drawn. `, link(to('intentions', { q: name, destination: name }), 'Its intentions')),
