@@ -64,3 +64,16 @@ func TestTheDefaultPolicyAllowsANomadTokenToo(t *testing.T) {
 	b.open("tokens/" + token.AccessorID)
 	b.sees(panel("Its rules"), "allowed on Consul's API")
 }
+
+func TestAReviewNamesTheDatacentersThatItDoesNotJudge(t *testing.T) {
+	t.Parallel()
+	dc1, _ := agenttest.Federate(t)
+	put(dc1.API, "/v1/acl/policy", `{"Name": "far", "Datacenters": ["dc2"], "Rules": "operator = \"read\""}`)
+	b := browse(t, dc1.API)
+	b.signIn(root)
+	b.open("policies/consul/far")
+	b.sees(panel("Policy"), "dc2")
+	b.sees(panel("Review"), "the use in dc1", "applies in dc2")
+	b.open("policies/consul/global-management?dc=dc2")
+	b.sees(panel("Review"), "the use in dc2", "applies in dc1")
+}

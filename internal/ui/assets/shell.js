@@ -51,9 +51,12 @@ function identity(page, self) {
   return h('p', accessor ? h('a', { href: address.token(accessor), title: 'Your token' }, h('code', short(accessor))) : h('span.quiet', self.failure?.status === 403 && 'Unknown token'), signOut);
 }
 
+// The agent's own datacenter comes first.
+export const datacenterNames = page => page.watch({ api: 'consul', path: '/v1/catalog/datacenters', home: true, every: 60000 }).data ?? [];
+
 function datacenters(page) {
   if (!has('consul')) return null;
-  const names = page.watch({ api: 'consul', path: '/v1/catalog/datacenters', home: true, every: 60000 }).data ?? [];
+  const names = datacenterNames(page);
   if (names.length < 2 && !session.datacenter) return null;
   const options = names.map((name, i) => [i ? name : '', name]);
   if (!options.some(([value]) => value === session.datacenter)) options.push([session.datacenter, session.datacenter]);

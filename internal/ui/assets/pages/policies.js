@@ -1,12 +1,13 @@
 // Policies, and the editor that reviews a change before it can be saved.
 
-import { all, call, Failure, path, send } from '../api.js';
+import { all, call, Failure, path, send, session } from '../api.js';
 import { h } from '../dom.js';
 import { draftOf } from '../draft.js';
 import { address, link, to, tokenLink } from '../links.js';
 import { box, caveats, contents, notice, outcome } from '../panel.js';
 import { cite, listing, phrase, subject } from '../rules.js';
-import { badge, button, count, field, form, heading, input, submit } from '../widgets.js';
+import { datacenterNames } from '../shell.js';
+import { badge, button, count, facts, field, form, heading, input, submit } from '../widgets.js';
 import { API_NAMES, deleter, listPage, watchACL, watchList } from './grants.js';
 
 const TYPING_PAUSE = 350;
@@ -47,7 +48,7 @@ export function policy(page, api, name) {
   const breaks = review.impact?.data?.filter(token => token.Count > 0).length ?? 0;
   const save = () => (!breaks || confirm(`This would break the recorded use of ${count(breaks, 'token')}. Save it anyway?`)) && draft.save(write);
   return [top, h('div.columns',
-    box('Policy', feed && caveats(feed), draft.conflict(theirs => listing(theirs.Rules)),
+    box('Policy', feed && caveats(feed), draft.stored && scope(draft.stored), draft.conflict(theirs => listing(theirs.Rules)),
       form('', save,
         !name && field('Name', input(draft.fields.Name, Name => draft.set({ Name }), { required: true, autofocus: true })),
         field('Description', input(draft.fields.Description, Description => draft.set({ Description }))),
@@ -56,7 +57,21 @@ export function policy(page, api, name) {
           draft.stored && deleter(page, api, routeOf(api, draft.stored), `Delete the policy ${name}? Its tokens and roles will lose its rules.`, 'policies'))),
       outcome(page.task('save'))),
     h('section.panel.review', { 'aria-label': 'Review', 'aria-busy': String(!review.current) }, h('h2', 'Before you save'),
+      api === 'consul' && draft.stored && elsewhere(page, draft.stored),
       contents(review.feed, result => report(result, review.impact, draft, api))))];
+}
+
+const scope = ({ Datacenters, JobACL: job }) => facts({
+  'Only in': Datacenters?.join(', '),
+  'Bound to the tasks of': job && [job.Namespace, job.JobID, job.Group, job.Task].filter(Boolean).join('/'),
+});
+
+// All datacenters share a policy, but each records only its own use.
+function elsewhere(page, { Datacenters }) {
+  const names = datacenterNames(page);
+  const here = session.datacenter || names[0];
+  const others = (Datacenters ?? names).filter(name => name !== here);
+  return here && others.length > 0 && notice('warn', `Only the holders and the use in ${here} are judged here. The policy applies in ${others.join(', ')}.`);
 }
 
 function editor(draft, api) {
@@ -132,7 +147,7 @@ function broken(tokens) {
     h('ul', token.Broken.map(v => h('li', phrase(v))), token.Count > token.Broken.length && h('li', '…')),
   ];
   return [
-    hit.length ? notice('bad', items(hit, uses)) : h('p.quiet', tokens.length ? `Nothing in the recorded use of its ${count(tokens.length, 'holder')}.` : 'Nothing, since no token holds it.'),
+    hit.length ? notice('bad', items(hit, uses)) : h('p.quiet', tokens.length ? `Nothing in the recorded use of its ${count(tokens.length, 'holder')}.` : 'Nothing, since no token holds it here.'),
     unsure > 0 && h('p', badge('unknown'), ` The use of ${count(unsure, 'holder')} is not on record, or only in part.`),
   ];
 }
