@@ -77,3 +77,15 @@ func TestAReviewNamesTheDatacentersThatItDoesNotJudge(t *testing.T) {
 	b.open("policies/consul/global-management?dc=dc2")
 	b.sees(panel("Review"), "the use in dc2", "applies in dc1")
 }
+
+func TestAPanelOutlivesARefusalThatIsCutShort(t *testing.T) {
+	t.Parallel()
+	a := agenttest.Start(t, agenttest.Deny)
+	b := browse(t, a.API)
+	b.open("keys")
+	b.sees("h1", "Keys")
+	eval[any](b, `const text = Response.prototype.text;
+		Response.prototype.text = function () { return this.ok ? text.call(this) : Promise.reject(new TypeError('network error')) }`)
+	b.click("Tokens")
+	b.sees("main", "Missing: acl:read")
+}

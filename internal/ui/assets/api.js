@@ -60,7 +60,7 @@ export async function send({ api = either(), method = 'GET', path, query, body, 
     throw new Failure('The agent does not answer.');
   });
   if (response.ok || accept.includes(response.status)) return response;
-  throw new Failure((await response.text()).trim() || response.statusText, response.status, response.headers);
+  throw new Failure((await response.text().catch(() => '')).trim() || response.statusText, response.status, response.headers);
 }
 
 // call returns the value of the reply's JSON, or null if it has none.
