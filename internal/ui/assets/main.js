@@ -74,13 +74,24 @@ function decoded(parts) {
   }
 }
 
-let page, frame, arrived;
+let page, frame, arrived, drawing;
 
 function redraw() {
   frame ??= requestAnimationFrame(drawNow);
 }
 
+// Removing a field that has been typed in fires its change event, in the middle of a drawing.
 function drawNow() {
+  if (drawing) return;
+  drawing = true;
+  try {
+    drawPage();
+  } finally {
+    drawing = false;
+  }
+}
+
+function drawPage() {
   cancelAnimationFrame(frame);
   frame = null;
   const self = page.watch({ path: '/v1/muster/acl/self', every: 30000 });
