@@ -25,6 +25,8 @@ var crossing = [...][]string{
 		"GET /v1/kv/", "PUT /v1/kv/", "DELETE /v1/kv/",
 		"GET /v1/connect/intentions", "GET /v1/connect/intentions/{what}", "PUT /v1/connect/intentions/exact", "DELETE /v1/connect/intentions/exact",
 		"PUT /v1/acl/policy",
+		// Both APIs have these, but only Consul's reaches another datacenter.
+		"GET /v1/status/leader", "GET /v1/operator/autopilot/health", "GET /v1/muster/doctor", "GET /v1/muster/decisions", "GET /v1/muster/decision/{id}",
 	},
 	route.Nomad: {
 		"GET /v1/jobs", "GET /v1/job/{job}", "GET /v1/job/{job}/allocations", "GET /v1/job/{job}/deployment", "GET /v1/job/{job}/evaluations",
@@ -47,6 +49,15 @@ type Port struct {
 	API           route.API
 	Handler       http.Handler // with the port's own restrictions
 	Plain, Secure []netip.AddrPort
+}
+
+// carries reports whether r came with all the TLS that p would ask of its sender. Both ports have one set of TLS settings.
+func (p Port) carries(r *http.Request) bool {
+	if len(p.Secure) == 0 {
+		return len(p.Plain) > 0
+	}
+	// HTTPS for the network is often paired with plain HTTP on loopback.
+	return r.TLS != nil || slices.ContainsFunc(p.Plain, func(at netip.AddrPort) bool { return !at.Addr().IsLoopback() || isLocal(r) })
 }
 
 // A Bridge lets the pages on one port call the agent's other API, whose port is another origin.
@@ -73,8 +84,8 @@ func (b *Bridge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (b *Bridge) cross(w http.ResponseWriter, r *http.Request) {
 	switch _, pattern := b.mux.Handler(r); {
-	case len(b.to.Plain) == 0 && (r.TLS == nil || len(b.to.Secure) == 0): // both ports have one set of TLS settings
-		b.refuse(w, "tls", "that API is not served over plain HTTP")
+	case !b.to.carries(r):
+		b.refuse(w, "tls", "that API is not served to you over plain HTTP")
 	case b.acls && !hasOwnToken(r):
 		b.refuse(w, "token", "the request carried no token")
 	case !b.acls && !isLocal(r):

@@ -74,19 +74,29 @@ function decoded(parts) {
   }
 }
 
-let page, frame, arrived;
+let page, frame, arrived, drawing;
 
 function redraw() {
   frame ??= requestAnimationFrame(drawNow);
 }
 
+// Removing a field that has been typed in fires its change event, in the middle of a drawing.
 function drawNow() {
+  if (drawing) return;
+  drawing = true;
+  try {
+    drawPage();
+  } finally {
+    drawing = false;
+  }
+}
+
+function drawPage() {
   cancelAnimationFrame(frame);
   frame = null;
   const self = page.watch({ path: '/v1/muster/acl/self', every: 30000 });
   if (self.loaded || self.failure) session.self = self.data ?? {};
-  // Panels must know whether the caller is anonymous before they can tell what is hidden.
-  const content = session.self && guarded(() => view(page));
+  const content = guarded(() => view(page));
   draw(document.getElementById('console'), shell(page, self, content));
   page.sweep();
   const title = document.querySelector('h1');
