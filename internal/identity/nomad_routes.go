@@ -66,7 +66,7 @@ func (s *Service) NomadRoutes() []route.Route {
 			Pattern: ownTokenPattern, Doc: "Read the request's own token",
 			Public: "it shows only the token whose secret was sent", Watch: watchRights, Handle: readOwnNomadToken,
 		},
-		held("GET /v1/acl/token/{id}", "Read a token; a token may read itself", readNomadToken),
+		held("GET /v1/acl/token/{id}", "Read a token (`?redact` hides its secret); a token may read itself", readNomadToken),
 		writing("PUT /v1/acl/token", "Create a token", s.writeNomadToken),
 		writing("PUT /v1/acl/token/{id}", "Update a token, or create a client token with chosen IDs", s.writeNomadToken),
 		writing("DELETE /v1/acl/token/{id}", "Delete a token", removeNomadToken),

@@ -87,9 +87,9 @@ func (s *Service) objectRoutes() []route.Route {
 		global(writing("PUT /v1/acl/role/{id}", "Update a role", writeRole)),
 		global(writing("DELETE /v1/acl/role/{id}", "Delete a role", deleting(deleteRole))),
 
-		readingSecrets("GET /v1/acl/tokens", "List tokens (`?policy`, `?role`, `?servicename`)", listTokens),
+		readingSecrets("GET /v1/acl/tokens", "List tokens (`?policy`, `?role`, `?servicename`; `?redact` hides secrets)", listTokens),
 		writing("PUT /v1/acl/token", "Create a token", unlessLocal(s.createToken)),
-		readingSecrets("GET /v1/acl/token/{id}", "Read a token (`?expanded`)", s.readToken),
+		readingSecrets("GET /v1/acl/token/{id}", "Read a token (`?expanded`, `?redact`)", s.readToken),
 		writing("PUT /v1/acl/token/{id}", "Update a token", unlessLocal(s.updateToken)),
 		writing("PUT /v1/acl/token/{id}/clone", "Copy a token under new IDs", unlessLocal(s.cloneToken)),
 		writing("DELETE /v1/acl/token/{id}", "Delete a token", unlessLocal(removeToken)),

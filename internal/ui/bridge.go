@@ -57,8 +57,10 @@ func (p Port) carries(r *http.Request) bool {
 		return len(p.Plain) > 0
 	}
 	// HTTPS for the network is often paired with plain HTTP on loopback.
-	return r.TLS != nil || slices.ContainsFunc(p.Plain, func(at netip.AddrPort) bool { return !at.Addr().IsLoopback() || isLocal(r) })
+	return r.TLS != nil || slices.ContainsFunc(p.Plain, isPublic) || len(p.Plain) > 0 && isLocal(r)
 }
+
+func isPublic(at netip.AddrPort) bool { return !at.Addr().IsLoopback() }
 
 // A Bridge lets the pages on one port call the agent's other API, whose port is another origin.
 // Operators guard the two ports apart, so it admits only a caller whom the other port would know:
@@ -86,6 +88,8 @@ func (b *Bridge) cross(w http.ResponseWriter, r *http.Request) {
 	switch _, pattern := b.mux.Handler(r); {
 	case !b.to.carries(r):
 		b.refuse(w, "tls", "that API is not served to you over plain HTTP")
+	case !fromLoopback(r) && !slices.ContainsFunc(slices.Concat(b.to.Plain, b.to.Secure), isPublic):
+		b.refuse(w, "remote", "that API listens only on its machine's loopback address")
 	case b.acls && !hasOwnToken(r):
 		b.refuse(w, "token", "the request carried no token")
 	case !b.acls && !isLocal(r):
@@ -105,10 +109,15 @@ func hasOwnToken(r *http.Request) bool {
 	return scheme == "Bearer" && secret != "" && !strings.EqualFold(secret, string(route.AnonymousSecret)) && !outranked
 }
 
-func isLocal(r *http.Request) bool {
+func fromLoopback(r *http.Request) bool {
 	from, err := netip.ParseAddrPort(r.RemoteAddr)
+	return err == nil && from.Addr().IsLoopback()
+}
+
+// isLocal is fromLoopback, except for what a proxy on this machine has passed on.
+func isLocal(r *http.Request) bool {
 	proxied := slices.ContainsFunc([]string{"Forwarded", "X-Forwarded-For", "X-Real-Ip", "Via"}, func(name string) bool { return r.Header[name] != nil })
-	return err == nil && from.Addr().IsLoopback() && !proxied
+	return fromLoopback(r) && !proxied
 }
 
 func (b *Bridge) refuse(w http.ResponseWriter, kind, why string) {

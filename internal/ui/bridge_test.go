@@ -10,7 +10,7 @@ import (
 	"muster/internal/ui"
 )
 
-func TestTheBridgeAsksForTheTLSThatTheOtherPortWould(t *testing.T) {
+func TestTheBridgeAsksForTheTLSAndTheAddressThatTheOtherPortWould(t *testing.T) {
 	const near, far = "127.0.0.1:1", "192.0.2.1:1"
 	loopback, anywhere := []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:8500")}, []netip.AddrPort{netip.MustParseAddrPort("0.0.0.0:8501")}
 	for _, c := range []struct {
@@ -23,7 +23,10 @@ func TestTheBridgeAsksForTheTLSThatTheOtherPortWould(t *testing.T) {
 		{loopback, anywhere, "https", far, true},
 		{anywhere, anywhere, "http", far, true},
 		{nil, anywhere, "http", near, false},
-		{loopback, nil, "http", far, true},
+		{loopback, nil, "http", far, false},
+		{loopback, nil, "http", near, true},
+		{nil, loopback, "https", far, false},
+		{anywhere, nil, "http", far, true},
 		{nil, nil, "https", near, false},
 	} {
 		crossed := false
