@@ -12,7 +12,7 @@ import (
 // gets only half as much again; and a small one more, or it would be collected all the time.
 const (
 	minGCPercent = 50
-	minHeadroom  = 15 << 20
+	minHeadroom  = 12 << 20
 )
 
 // tuneHeap follows the live heap until ctx ends, unless GOGC is set.
