@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -85,6 +86,10 @@ func setting(t *testing.T, a *api.Allocation, names ...string) string {
 
 func TestAnExecTaskIsIsolated(t *testing.T) {
 	needsSandboxes(t)
+	// The agent's main catches these. Here no main runs, and under nohup commands would inherit them as ignored.
+	caught := make(chan os.Signal, 1)
+	signal.Notify(caught, os.Interrupt, syscall.SIGHUP)
+	defer signal.Stop(caught)
 	s := start(t)
 	const facts = `id -un; pwd; echo $NOMAD_ALLOC_DIR $NOMAD_TASK_DIR $NOMAD_SECRETS_DIR; grep -E '^(Cap(Eff|Bnd)|NoNewPrivs|SigIgn)' /proc/self/status | tr -d '\t'; ls /proc/self/fd | xargs; ` +
 		`env | grep -cE '^(DOCKER_HOST|GOMAXPROCS|MUSTER)'; `
