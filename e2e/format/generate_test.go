@@ -27,7 +27,7 @@ func TestGenerate(t *testing.T) {
 	if !*generate {
 		t.Skip("needs -generate")
 	}
-	prefix := filepath.Join("testdata", fmt.Sprintf("v%d-", store.Format))
+	prefix := filepath.Join("testdata", fmt.Sprintf("v%d-", store.MaxLevel))
 	earlier, _ := filepath.Glob(prefix + "*")
 	target := fmt.Sprint(prefix, len(earlier)+1)
 	if name, _ := os.Hostname(); name != "fixture" {

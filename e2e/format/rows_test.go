@@ -87,13 +87,13 @@ func (f fixture) raftData(t *testing.T) (state *store.Snapshot, entries [][]byte
 
 func TestTheCurrentFixturesHoldEveryKindOfRow(t *testing.T) {
 	missing := store.TableNames()
-	for _, f := range fixtures(t, fmt.Sprintf("v%d-*", store.Format)) {
+	for _, f := range fixtures(t, fmt.Sprintf("v%d-*", store.MaxLevel)) {
 		state, _ := f.raftData(t)
 		inRaft, archived := rowsOf(t, encoded(t, state)), rowsOf(t, f.archivedState(t))
 		missing = slices.DeleteFunc(missing, func(table string) bool { return len(inRaft[table]) > 0 && len(archived[table]) > 0 })
 	}
 	if len(missing) > 0 {
-		t.Errorf("no fixture of format version %d has a row of %q: see TestGenerate", store.Format, missing)
+		t.Errorf("no fixture of format version %d has a row of %q: see TestGenerate", store.MaxLevel, missing)
 	}
 }
 
@@ -111,7 +111,7 @@ func TestTheLogLeadsToTheSameRows(t *testing.T) {
 		replayed := store.New()
 		replayed.Replace(state)
 		for _, entry := range entries {
-			_, err := replayed.Apply(entry)
+			_, err := replayed.Apply(entry, 0)
 			check(t, err)
 		}
 		wantKept(t, "", rowsOf(t, f.archivedState(t)), rowsOf(t, encoded(t, replayed.Snapshot())))

@@ -60,7 +60,7 @@ var (
 )
 
 func init() {
-	identity.OnTokenDeleted(func(tx *store.Tx, accessor string) {
+	identity.OnTokenDeleted("50-delete-usage", func(tx *store.Tx, accessor string) {
 		if gone := usages.Delete(tx, accessor); gone != nil {
 			count(tx, -size(gone.Needs...))
 		}

@@ -31,6 +31,7 @@ import (
 	"muster/internal/store"
 	"muster/internal/telemetry"
 	"muster/internal/tlsconf"
+	"muster/internal/upgrade"
 )
 
 // An Agent is a running Muster.
@@ -44,6 +45,7 @@ type Agent struct {
 
 	server *cluster.Server // nil on a client agent
 	quorum *quorum.Keeper
+	levels *upgrade.Tracker // nil on a client agent
 	dialer cluster.Dialer
 
 	// These are for servers with the Consul half. wanPool may be turned off.

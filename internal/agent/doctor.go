@@ -13,12 +13,13 @@ import (
 	"muster/internal/discovery/mesh"
 	"muster/internal/doctor"
 	"muster/internal/identity"
+	"muster/internal/store"
 	"muster/internal/version"
 	"muster/internal/workload/node"
 )
 
 func (a *Agent) addDoctor(c *config.Config) error {
-	self := doctor.Agent{Name: c.NodeName, Gossips: a.pool != nil, Server: c.Server, Version: version.Muster}
+	self := doctor.Agent{Name: c.NodeName, Gossips: a.pool != nil, Server: c.Server, Version: version.Muster, Level: store.MaxLevel}
 	if c.Scheduler != nil && c.Scheduler.Client.Enabled {
 		self.NodeID = a.nomad.link.NodeName
 	}
@@ -81,12 +82,12 @@ func (a *Agent) clusterFacts(ctx context.Context) (view doctor.Cluster) {
 	for _, m := range a.pool.Members() {
 		profile := member.ProfileOf(m)
 		if names[profile.NodeID] = m.Name; m.Status == serf.StatusAlive {
-			view.Agents = append(view.Agents, doctor.Agent{Name: m.Name, Gossips: true, Server: profile.Server, Version: m.Tags["muster"]})
+			view.Agents = append(view.Agents, doctor.Agent{Name: m.Name, Gossips: true, Server: profile.Server, Version: profile.Version})
 		}
 	}
 	for n := range node.Table.Scan(a.server.Store().Snapshot(), "") {
 		if n.Up() {
-			view.Agents = append(view.Agents, doctor.Agent{Name: n.Name, NodeID: n.ID})
+			view.Agents = append(view.Agents, doctor.Agent{Name: n.Name, NodeID: n.ID, Version: n.Version()})
 		}
 	}
 	peers := a.server.Peers()
@@ -96,6 +97,7 @@ func (a *Agent) clusterFacts(ctx context.Context) (view doctor.Cluster) {
 			view.Voters = append(view.Voters, doctor.Voter{Name: cmp.Or(names[peer.ID], peer.Address), Answers: answers[peer.ID]})
 		}
 	}
+	view.Upgrade = new(a.levels.Status())
 	view.HasLeader = a.server.Leader() != ""
 	return view
 }

@@ -67,7 +67,8 @@ func (a *Agent) openRouter(c *config.Config) error {
 	settings := route.Config{
 		Primary: c.PrimaryDatacenter, IsLocal: a.identity.IsLocal,
 		NodeName: c.NodeName, Datacenter: c.Datacenter, Server: a.server, Resolver: a.identity, Recorder: a.decisions, Auditor: a.auditor,
-		Link: a.link, VerifyNode: a.directory.Verify, Logger: a.logger.Named("http"), Headers: headers, Pretty: c.Dev, DefaultWait: c.DefaultQueryTime, MaxWait: c.MaxQueryTime,
+		Link: a.link, VerifyNode: a.directory.Verify, IsServer: a.directory.IsServer,
+		Logger: a.logger.Named("http"), Headers: headers, Pretty: c.Dev, DefaultWait: c.DefaultQueryTime, MaxWait: c.MaxQueryTime,
 	}
 	if a.wan != nil {
 		settings.Federation = a.wan

@@ -59,7 +59,7 @@ func (a *Agent) openNomadLink(c *config.Config) error {
 func (a *Agent) openNomadRouter(c *config.Config) error {
 	s := c.Scheduler
 	a.nomad.router = route.New(route.Config{
-		API: route.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.server, Link: a.nomad.link, AdmitNode: node.Admit,
+		API: route.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.server, Link: a.nomad.link, AdmitNode: node.Admit, IsServer: a.directory.IsServer,
 		Resolver: a.identity.Nomad, Recorder: a.decisions, Auditor: a.auditor, Logger: a.logger.Named("http"), Headers: headersOf(s.ResponseHeaders),
 	})
 	a.nomad.router.Add(slices.Concat(a.identity.NomadRoutes(), explain.Routes(a.decisions, a.nomad.link, a.server), a.decisions.NodeRoutes(), access.Routes(a.identity, a.usage))...)

@@ -1,8 +1,12 @@
 package agent
 
 import (
+	"slices"
+
+	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/discovery/quorum"
+	"muster/internal/upgrade"
 )
 
 func (a *Agent) keepQuorum(c *config.Config) error {
@@ -16,7 +20,12 @@ func (a *Agent) keepQuorum(c *config.Config) error {
 	})
 	a.addRoutes(a.quorum.Routes())
 	if a.server != nil {
-		a.duties = append(a.duties, a.quorum.Duties()...)
+		a.duties = slices.Concat([]cluster.Duty{a.quorum.LevelDuty()}, a.duties, a.quorum.Duties())
+		a.levels = &upgrade.Tracker{
+			Server: a.server, LAN: a.pool, WAN: a.wanPool, Datacenter: c.Datacenter, Primary: c.PrimaryDatacenter, Logger: a.logger.Named("server"),
+		}
+		a.server.CheckFeaturesBy(a.levels.CheckFeatures)
+		a.group.Go(func() { a.levels.Advertise(a.ctx) })
 		a.group.Go(func() { a.quorum.Found(a.ctx) })
 	}
 	return nil

@@ -1,13 +1,16 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
 
 	"muster/internal/cli/command"
 	"muster/internal/doctor"
+	"muster/internal/upgrade"
 )
 
 const exitFindings = 2
@@ -85,5 +88,22 @@ func printDiagnosis(c *command.Call, result doctor.Result) {
 	show("", result.Findings)
 	show("not checked", result.Unchecked)
 	show("note", result.Notes)
+	if result.Status != nil {
+		printVersions(c, *result.Status)
+	}
 	c.Printf("Agents examined: %d. Findings: %d.\n", len(result.Examined), len(result.Findings))
+}
+
+// printVersions gives the cluster's feature level, and a line for each version and role with its agents.
+func printVersions(c *command.Call, status upgrade.Status) {
+	groups := map[string][]upgrade.Agent{}
+	for _, agent := range status.Agents {
+		label := fmt.Sprintf("Muster %.40s, level %d, %s", cmp.Or(agent.Version, "of unknown version"), agent.Level, agent.Role)
+		groups[label] = append(groups[label], agent)
+	}
+	c.Printf("Feature level: %d\n", status.Level)
+	for _, label := range slices.Sorted(maps.Keys(groups)) {
+		c.Printf("  %s: %s\n", label, upgrade.List(groups[label]))
+	}
+	c.Printf("\n")
 }

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
 
@@ -31,16 +30,20 @@ type disk struct {
 	stable    raft.StableStore
 	snapshots raft.SnapshotStore
 	close     func() error
+
+	marker string      // the file that holds the format version; empty in memory
+	format store.Level // what it says
 }
 
 // openDisk opens dataDir/raft, or memory if dataDir is empty.
 func openDisk(dataDir string, logger hclog.Logger) (*disk, error) {
 	if dataDir == "" {
 		memory := raft.NewInmemStore()
-		return &disk{memory, memory, raft.NewInmemSnapshotStore(), func() error { return nil }}, nil
+		return &disk{logs: memory, stable: memory, snapshots: raft.NewInmemSnapshotStore(), close: func() error { return nil }}, nil
 	}
 	dir := filepath.Join(dataDir, "raft")
-	if err := claim(dir); err != nil {
+	d := &disk{marker: filepath.Join(dir, "muster-format")}
+	if err := d.claim(dir); err != nil {
 		return nil, err
 	}
 	bolt, err := raftboltdb.New(raftboltdb.Options{
@@ -58,18 +61,20 @@ func openDisk(dataDir string, logger hclog.Logger) (*disk, error) {
 	if err != nil {
 		return nil, errors.Join(err, bolt.Close())
 	}
-	logs, _ := raft.NewLogCache(cachedEntries, bolt) // which fails only for a size of 0
-	return &disk{logs, bolt, snapshots, bolt.Close}, nil
+	d.logs, _ = raft.NewLogCache(cachedEntries, bolt) // which fails only for a size of 0
+	d.stable, d.snapshots, d.close = bolt, snapshots, bolt.Close
+	return d, nil
 }
 
-// claim marks a fresh dir with the format version, and refuses one that holds
-// another version or another program's log.
-func claim(dir string) error {
-	marker := filepath.Join(dir, "muster-format")
-	text, err := os.ReadFile(marker)
+// claim marks a fresh dir with the first format version, and refuses one that holds
+// a later version than this build's, or another program's log.
+func (d *disk) claim(dir string) error {
+	text, err := os.ReadFile(d.marker)
 	if err == nil {
-		if version := strings.TrimSpace(string(text)); version != strconv.Itoa(store.Format) {
-			return fmt.Errorf("%s holds data of format version %q, and this build reads version %d: upgrade Muster", dir, version, store.Format)
+		version := strings.TrimSpace(string(text))
+		d.format = store.ParseLevel(version)
+		if version != d.format.String() || d.format > store.MaxLevel {
+			return fmt.Errorf("%s holds data of format version %q, and this build reads up to version %d: upgrade Muster", dir, version, store.MaxLevel)
 		}
 		return nil
 	}
@@ -82,5 +87,17 @@ func claim(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	return maybe.WriteFile(marker, fmt.Appendln(nil, store.Format), 0o600)
+	return d.markFormat(store.Level1)
+}
+
+// markFormat records that the data has reached a format version, so that an older build refuses to start on it.
+func (d *disk) markFormat(version store.Level) error {
+	if d.marker == "" || version <= d.format {
+		return nil
+	}
+	if err := maybe.WriteFile(d.marker, fmt.Appendln(nil, version), 0o600); err != nil {
+		return err
+	}
+	d.format = version
+	return nil
 }

@@ -16,6 +16,8 @@ type fsm struct {
 	store  *store.Store
 	failed chan error // receives the first error that ends the server
 	halted atomic.Bool
+	// levelled, if set, is told the state's level after each restore, and whenever it rises.
+	levelled func(store.Level)
 	// Since the last snapshot, and the size of that.
 	entries, bytes, stateBytes atomic.Int64
 }
@@ -29,7 +31,14 @@ func (f *fsm) report(err error) {
 	}
 }
 
-// Apply returns []store.Outcome, or an error once an entry could not be read.
+// halt stops the server for good, with the cause.
+func (f *fsm) halt(cause error) error {
+	f.halted.Store(true)
+	f.report(cause)
+	return ErrStopped
+}
+
+// Apply returns []store.Outcome, or an error once an entry could not be applied.
 // Skipping that entry would let this server's state drift from the others'.
 func (f *fsm) Apply(entry *raft.Log) any {
 	if f.halted.Load() {
@@ -37,11 +46,13 @@ func (f *fsm) Apply(entry *raft.Log) any {
 	}
 	f.entries.Add(1)
 	f.bytes.Add(int64(len(entry.Data)))
-	outcomes, err := f.store.Apply(entry.Data)
+	before := f.store.Snapshot().Level
+	outcomes, err := f.store.Apply(entry.Data, entry.Term)
 	if err != nil {
-		f.halted.Store(true)
-		f.report(fmt.Errorf("raft index %d: %w", entry.Index, err))
-		return ErrStopped
+		return f.halt(fmt.Errorf("raft index %d: %w", entry.Index, err))
+	}
+	if level := f.store.Snapshot().Level; level != before && f.levelled != nil {
+		f.levelled(level)
 	}
 	return outcomes
 }
@@ -55,10 +66,26 @@ func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
 	return frozen{f.store.Snapshot(), &f.stateBytes}, nil
 }
 
+// Restore halts on a snapshot that it cannot read. Raft would only log that, and go on with the old state.
 func (f *fsm) Restore(from io.ReadCloser) error {
+	if f.halted.Load() {
+		return ErrStopped
+	}
 	state, err := store.Decode(from)
-	if err == nil {
-		f.store.Replace(state)
+	if err != nil {
+		return f.halt(fmt.Errorf("restore a Raft snapshot: %w", err))
+	}
+	f.store.Replace(state)
+	if f.levelled != nil {
+		f.levelled(state.Level)
+	}
+	return nil
+}
+
+// explain returns what halted f, if anything did, in place of the error that Raft made of it.
+func (f *fsm) explain(err error) error {
+	if f.halted.Load() {
+		return <-f.failed
 	}
 	return err
 }

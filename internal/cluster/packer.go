@@ -24,10 +24,13 @@ const (
 // Raft entry, so that they share its disk sync and its round trip.
 type packer struct {
 	raft    *raft.Raft
+	store   *store.Store
 	waiting chan *write
 	bytes   atomic.Int64 // in waiting
 	stopped <-chan struct{}
 	commits sync.Mutex // held during each commit; holding it pauses writes
+	// current is the Raft term in which the store is known to hold every earlier entry, or 0. commits guards it.
+	current uint64
 }
 
 type write struct {
@@ -35,8 +38,8 @@ type write struct {
 	done chan store.Outcome
 }
 
-func newPacker(r *raft.Raft, stopped <-chan struct{}) *packer {
-	return &packer{raft: r, waiting: make(chan *write, maxWaitingWrites), stopped: stopped}
+func newPacker(r *raft.Raft, st *store.Store, stopped <-chan struct{}) *packer {
+	return &packer{raft: r, store: st, waiting: make(chan *write, maxWaitingWrites), stopped: stopped}
 }
 
 func (p *packer) append(ctx context.Context, call store.Call) (any, error) {
@@ -99,10 +102,15 @@ func (p *packer) commit(writes []*write) ([]store.Outcome, error) {
 	}
 	p.commits.Lock()
 	defer p.commits.Unlock()
-	entry, err := store.Pack(time.Now(), calls)
+	term, err := p.catchUp()
 	if err != nil {
 		return nil, err
 	}
+	entry, err := p.store.Snapshot().Pack(time.Now(), term, calls)
+	if err != nil {
+		return nil, err
+	}
+	p.current = 0 // until the entry is known to be applied
 	future := p.raft.Apply(entry, 0)
 	switch err := await(p.stopped, future); {
 	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
@@ -111,9 +119,26 @@ func (p *packer) commit(writes []*write) ([]store.Outcome, error) {
 		return nil, fmt.Errorf("%w: %w", ErrUnsure, err)
 	}
 	if outcomes, ok := future.Response().([]store.Outcome); ok {
+		p.current = term
 		return outcomes, nil
 	}
 	return nil, fmt.Errorf("%w: %w", ErrUnsure, ErrStopped)
+}
+
+// catchUp returns the Raft term, once the store holds all the entries that come before the next.
+// Each entry states the index of the state that it follows, and a wrong one would halt every server.
+func (p *packer) catchUp() (term uint64, _ error) {
+	term = p.raft.CurrentTerm()
+	if term != 0 && term == p.current {
+		return term, nil
+	}
+	switch err := await(p.stopped, p.raft.Barrier(0)); {
+	case errors.Is(err, ErrStopped), errors.Is(err, raft.ErrRaftShutdown):
+		return 0, ErrStopped
+	case err != nil:
+		return 0, ErrNotLeader
+	}
+	return term, nil
 }
 
 // await waits for a future. Raft never answers one whose entry was committed

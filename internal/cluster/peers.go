@@ -31,6 +31,9 @@ func (s *Server) ID() string { return s.config.NodeID }
 // Raft returns the server's Raft, for reading its figures. Change it through the Server only.
 func (s *Server) Raft() *raft.Raft { return s.raft }
 
+// Log returns the Raft log, for reading.
+func (s *Server) Log() raft.LogStore { return s.disk.logs }
+
 // Found starts a new cluster of those voters, who must include this server.
 // The others learn of it from the first election, and must not call Found.
 func (s *Server) Found(voters []Peer) error {

@@ -41,10 +41,7 @@ func (s *Server) recoverPeers(config *raft.Config, transport raft.Transport) err
 	// Raft replays the log to make a snapshot, which the real store then loads at the start.
 	scratch := newFSM(store.New())
 	if err := raft.RecoverCluster(config, scratch, s.disk.logs, s.disk.stable, s.disk.snapshots, transport, peers); err != nil {
-		if scratch.halted.Load() {
-			err = <-scratch.failed
-		}
-		return fmt.Errorf("recover from %s: %w", path, err)
+		return fmt.Errorf("recover from %s: %w", path, scratch.explain(err))
 	}
 	if err := os.Remove(path); err != nil {
 		return fmt.Errorf("the peers were recovered, but the file must go before the server can start: %w", err)

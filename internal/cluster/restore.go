@@ -17,6 +17,9 @@ func (s *Server) Term() uint64 { return s.raft.CurrentTerm() }
 // serves the new one. It takes a decoded state because Raft panics on a
 // snapshot that the tables reject.
 func (s *Server) Restore(ctx context.Context, state *store.Snapshot) error {
+	if err := s.checkFeatures(state.Features()); err != nil {
+		return err
+	}
 	if err := s.install(state); err != nil {
 		return err
 	}
@@ -35,7 +38,11 @@ func (s *Server) Restore(ctx context.Context, state *store.Snapshot) error {
 func (s *Server) install(state *store.Snapshot) error {
 	s.packer.commits.Lock()
 	defer s.packer.commits.Unlock()
-	state.Advance(s.Store().Snapshot().Index)
+	if _, err := s.packer.catchUp(); err != nil {
+		return err
+	}
+	s.packer.current = 0 // a restore that fails may still take effect
+	state.Advance(s.Store().Snapshot())
 	var encoded bytes.Buffer
 	if err := state.Encode(&encoded); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -62,6 +63,8 @@ type Server struct {
 	tenure tenure
 	book   addressBook
 
+	featureCheck atomic.Pointer[func([]store.Feature) error]
+
 	stop    context.CancelFunc
 	stopped context.Context
 	group   sync.WaitGroup
@@ -76,6 +79,12 @@ func Open(config Config, st *store.Store) (*Server, error) {
 		return nil, err
 	}
 	s.disk.guard(s.fsm.report)
+	s.fsm.levelled = func(level store.Level) {
+		// An older build would still halt on the log, and the next start tries again.
+		if err := s.disk.markFormat(level); err != nil {
+			config.Logger.Warn("could not record the data's format version", "error", err)
+		}
+	}
 	if s.port, err = listen(config); err != nil {
 		return nil, errors.Join(fmt.Errorf("cluster port: %w", err), s.disk.close())
 	}
@@ -86,7 +95,7 @@ func Open(config Config, st *store.Store) (*Server, error) {
 		return nil, errors.Join(fmt.Errorf("start raft: %w", err), s.disk.close())
 	}
 	s.tenure.init()
-	s.packer = newPacker(s.raft, s.stopped.Done())
+	s.packer = newPacker(s.raft, st, s.stopped.Done())
 	s.group.Go(s.packer.run)
 	s.group.Go(s.compactBySize)
 	return s, nil
@@ -121,7 +130,7 @@ func (s *Server) startRaft() error {
 		s.raft, err = raft.NewRaft(config, s.fsm, s.disk.logs, s.disk.stable, s.disk.snapshots, transport)
 	}
 	if err != nil {
-		return errors.Join(err, transport.Close())
+		return errors.Join(s.fsm.explain(err), transport.Close())
 	}
 	s.group.Go(func() { transport.screen(s.raft, s.stopped.Done()) })
 	peers := s.Peers()
@@ -174,12 +183,15 @@ func (s *Server) Store() *store.Store { return s.fsm.store }
 // Addr returns the address at which other agents reach the cluster port.
 func (s *Server) Addr() string { return s.port.raft.Addr().String() }
 
-// Failed delivers an error if the log holds data that this build cannot read,
-// or cannot be written. The server then accepts nothing more, and must be closed.
+// Failed delivers an error if the log or a snapshot cannot be applied as the other servers
+// do, or the log cannot be written. The server then accepts nothing more, and must be closed.
 func (s *Server) Failed() <-chan error { return s.fsm.failed }
 
 // Append implements store.Log. It works on the leader only.
 func (s *Server) Append(ctx context.Context, call store.Call) (any, error) {
+	if err := s.checkFeatures(call.Features); err != nil {
+		return nil, err
+	}
 	return s.packer.append(ctx, call)
 }
 

@@ -160,9 +160,9 @@ func TestAnUnreadableEntryHaltsTheServer(t *testing.T) {
 }
 
 func TestForeignDataDirectoriesAreRefused(t *testing.T) {
-	for file, want := range map[string]string{"raft.db": "did not write", "muster-format": `version "2"`} {
+	for file, want := range map[string]string{"raft.db": "did not write", "muster-format": `version "99"`} {
 		dir := t.TempDir()
-		if err := errors.Join(os.Mkdir(filepath.Join(dir, "raft"), 0o700), os.WriteFile(filepath.Join(dir, "raft", file), []byte("2"), 0o600)); err != nil {
+		if err := errors.Join(os.Mkdir(filepath.Join(dir, "raft"), 0o700), os.WriteFile(filepath.Join(dir, "raft", file), []byte("99"), 0o600)); err != nil {
 			t.Fatal(err)
 		}
 		if _, err := Open(config(dir), store.New()); err == nil || !strings.Contains(err.Error(), want) {

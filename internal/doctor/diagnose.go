@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
+
+	"muster/internal/store"
+	"muster/internal/upgrade"
 )
 
 // An Agent is a live member of the cluster.
@@ -17,7 +19,8 @@ type Agent struct {
 	// Gossips means that it is known by its Name, and not by its NodeID.
 	Gossips bool
 	Server  bool
-	Version string // Muster's; empty if unknown
+	Version string      // Muster's; empty if unknown
+	Level   store.Level `json:",omitempty"` // the highest feature level that it knows; 0 from Muster 0.1
 }
 
 func (a Agent) key() string {
@@ -45,7 +48,8 @@ type Cluster struct {
 	HasLeader bool
 	Voters    []Voter
 	// Agents are the live members of gossip, and the scheduler's ready nodes. One agent may be both.
-	Agents []Agent
+	Agents  []Agent
+	Upgrade *upgrade.Status
 }
 
 // A Survey is the reports that could be had, of which several may be of one agent.
@@ -60,6 +64,8 @@ type Survey struct {
 type Result struct {
 	Outcome
 	Examined []string // the agents whose reports it rests on
+	// Status has the feature level and each agent's version. It is nil if no server answered.
+	*upgrade.Status
 }
 
 // Diagnose merges the newest report of each live agent, and adds the checks of the whole cluster.
@@ -88,6 +94,8 @@ func Diagnose(s Survey) Result {
 	}
 	if s.Cluster != nil {
 		result.quorum(*s.Cluster)
+		result.Status = s.Cluster.upgradeStatus(agents)
+		result.levels(*result.Status)
 	} else if result.skip("", "No other agent was examined."); s.Refusals == nil {
 		result.find(Quorum, "No server answered the agent that was asked.", "Start the servers, and check the agent's way to their cluster ports. If they run, ask one of them.")
 	}
@@ -129,7 +137,7 @@ const regainQuorum = "Start the servers that are down. If most are gone for good
 
 // Leaderless is the Result when an agent that knows no leader cannot check the caller's token either.
 func Leaderless(cause error) Result {
-	result := Result{Outcome{Notes: []Finding{}}, []string{}}
+	result := Result{Outcome: Outcome{Notes: []Finding{}}, Examined: []string{}}
 	result.find(Quorum, "The agent that was asked can reach no leader.", regainQuorum)
 	result.skip("", "No agent was examined: "+cause.Error())
 	return result
@@ -161,23 +169,4 @@ func (o *Outcome) quorum(c Cluster) {
 		return
 	}
 	o.Findings = append(o.Findings, f)
-}
-
-func (o *Outcome) versions(agents []Agent) {
-	names := map[string][]string{}
-	for _, agent := range agents {
-		if agent.Version != "" {
-			names[agent.Version] = append(names[agent.Version], agent.Name)
-		}
-	}
-	if len(names) < 2 {
-		return
-	}
-	var groups []string
-	for _, version := range slices.Sorted(maps.Keys(names)) {
-		slices.Sort(names[version])
-		groups = append(groups, fmt.Sprintf("%.40s on %s", version, Some(names[version])))
-	}
-	o.find(Versions, "The agents run different versions of Muster: "+strings.Join(groups, "; ")+".",
-		"Finish the upgrade: take a snapshot, upgrade one server at a time with the leader last, and then the client agents.")
 }

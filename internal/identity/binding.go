@@ -14,11 +14,16 @@ import (
 	"muster/internal/store"
 )
 
+// A BindType says what a Binding grants.
+type BindType string
+
 // A Binding is a binding rule: what a login is granted if its attributes pass a selector.
 type Binding struct {
-	ID, Description, AuthMethod  string
-	Selector, BindType, BindName string
-	BindVars                     *Variables `json:",omitempty"`
+	ID, Description, AuthMethod string
+	Selector                    string
+	BindType                    BindType
+	BindName                    string
+	BindVars                    *Variables `json:",omitempty"`
 	store.Stamp
 }
 
@@ -26,7 +31,7 @@ var (
 	bindings         = store.NewTable("acl-binding-rules", func(b *Binding) string { return b.ID })
 	bindingsByMethod = store.NewIndex(bindings, func(b *Binding) []string { return []string{b.AuthMethod} })
 
-	bindTypes = []string{"service", "node", "role", "policy", "templated-policy"}
+	bindTypes = []BindType{"service", "node", "role", "policy", "templated-policy"}
 	blank     = regexp.MustCompile(`\$\{[^}]*\}?`)
 	quoted    = regexp.MustCompile("\"[^\"]*\"|`[^`]*`")
 	attribute = regexp.MustCompile(`\b(?:value|list|serviceaccount)\b(?:\.\w+)?`)

@@ -104,9 +104,9 @@ func HasAccessor(state *store.Snapshot, accessor string) bool {
 	return accessor == nomadAnonymous || tokens.Get(state, accessor) != nil
 }
 
-// OnTokenDeleted makes hook run inside each command that deletes a token. Call it only from init.
-func OnTokenDeleted(hook func(tx *store.Tx, accessor string)) {
-	tokens.OnChange(func(tx *store.Tx, before, after *Token) {
+// OnTokenDeleted makes hook run inside each command that deletes a token. name is as for OnChange. Call it only from init.
+func OnTokenDeleted(name string, hook func(tx *store.Tx, accessor string)) {
+	tokens.OnChange(name, func(tx *store.Tx, before, after *Token) {
 		if after == nil {
 			hook(tx, before.AccessorID)
 		}

@@ -128,8 +128,8 @@ const Consul API = "consul"
 func touchRights[R any](tx *store.Tx, _, _ *R) { tx.Touch(route.Rights) }
 
 func init() {
-	policies.OnChange(touchRights)
-	roles.OnChange(touchRights)
-	tokens.OnChange(touchRights)
-	bootstraps.OnChange(touchRights)
+	policies.OnChange("20-rights", touchRights)
+	roles.OnChange("20-rights", touchRights)
+	tokens.OnChange("20-rights", touchRights)
+	bootstraps.OnChange("20-rights", touchRights)
 }

@@ -28,8 +28,8 @@ const (
 )
 
 func init() {
-	methods.OnChange(func(tx *store.Tx, _, _ *Method) { tx.Touch(loginTopic) })
-	bindings.OnChange(func(tx *store.Tx, _, _ *Binding) { tx.Touch(loginTopic) })
+	methods.OnChange("10-topics", func(tx *store.Tx, _, _ *Method) { tx.Touch(loginTopic) })
+	bindings.OnChange("10-topics", func(tx *store.Tx, _, _ *Binding) { tx.Touch(loginTopic) })
 }
 
 func (s *Service) loginRoutes() []route.Route {

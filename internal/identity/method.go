@@ -13,9 +13,13 @@ import (
 	"muster/internal/store"
 )
 
+// A MethodType says what kind of issuer a Method trusts.
+type MethodType string
+
 // A Method is an auth method: an issuer whose tokens can be traded for ours.
 type Method struct {
-	Name, Type               string
+	Name                     string
+	Type                     MethodType
 	DisplayName, Description string         `json:",omitempty"`
 	MaxTokenTTL              route.Duration `json:",omitzero"`
 	TokenLocality            string         `json:",omitempty"`

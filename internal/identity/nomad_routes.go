@@ -28,9 +28,9 @@ func touchIfNomad[R any](topic string, api func(*R) API) func(*store.Tx, *R, *R)
 }
 
 func init() {
-	policies.OnChange(touchIfNomad(nomadPoliciesTopic, func(p *Policy) API { return p.API }))
-	roles.OnChange(touchIfNomad(nomadRolesTopic, func(r *Role) API { return r.API }))
-	tokens.OnChange(touchIfNomad(nomadTokensTopic, func(t *Token) API { return t.API }))
+	policies.OnChange("30-nomad-topic", touchIfNomad(nomadPoliciesTopic, func(p *Policy) API { return p.API }))
+	roles.OnChange("30-nomad-topic", touchIfNomad(nomadRolesTopic, func(r *Role) API { return r.API }))
+	tokens.OnChange("30-nomad-topic", touchIfNomad(nomadTokensTopic, func(t *Token) API { return t.API }))
 }
 
 var errNomadDisabled = route.BadRequest("ACL support disabled")

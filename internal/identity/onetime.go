@@ -27,7 +27,7 @@ var (
 )
 
 func init() {
-	tokens.OnChange(func(tx *store.Tx, before, after *Token) {
+	tokens.OnChange("40-delete-one-time-token", func(tx *store.Tx, before, after *Token) {
 		if after == nil {
 			oneTimes.Delete(tx, before.AccessorID)
 		}

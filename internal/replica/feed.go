@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -74,7 +75,7 @@ type feed struct {
 func (r *Replicator) Routes() []route.Route {
 	manage := []acl.Need{acl.ACLWrite.Need()}
 	return []route.Route{{
-		Pattern: "GET " + feedPath, Doc: "Read what the primary datacenter shares with the others, as changed after `?since`",
+		Pattern: "GET " + feedPath, Doc: "Read what the primary datacenter shares with the others, as changed after `?since`, for one at the feature `?level`",
 		Needs: manage, Watch: route.Watching(store.Exactly(topic)), Handle: r.feed,
 	}, {
 		Pattern: "PUT " + feedPath + "/adopt", Doc: "Let the next copy from the primary replace this datacenter's shared data, whatever it is",
@@ -106,10 +107,19 @@ func (r *Replicator) feed(q *route.Request) (any, error) {
 	if since < q.State.Floor() || since > f.Mark { // a restore has brought back older rows
 		since = 0
 	}
+	level := store.ParseLevel(q.Query.Get("level"))
 	for _, t := range tables {
-		p, err := t.export(q.State, since)
+		if t.level > level { // nothing in that datacenter reads the table yet
+			continue
+		}
+		p, features, err := t.export(q.State, since)
 		if err != nil {
 			return nil, err
+		}
+		// Such a row is refused while an older datacenter is known, but this one may have joined since.
+		if i := slices.IndexFunc(features, func(f store.Feature) bool { return f.Level > level }); i >= 0 {
+			return nil, route.Conflict("Upgrade this datacenter's servers: they are at feature level %d, and the primary has a row of %s in which %s needs level %d",
+				level, t.name, features[i].Name, features[i].Level)
 		}
 		f.Parts = append(f.Parts, p)
 	}

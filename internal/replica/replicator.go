@@ -127,7 +127,7 @@ func (r *Replicator) round(ctx context.Context, since uint64) (uint64, error) {
 	}
 	var f feed
 	call := route.Call{
-		Method: http.MethodGet, Path: fmt.Sprintf("%s?consistent&wait=1m&index=%d&since=%[2]d", feedPath, since),
+		Method: http.MethodGet, Path: fmt.Sprintf("%s?consistent&wait=1m&index=%d&since=%[2]d&level=%d", feedPath, since, r.Server.Level()),
 		Token: cmp.Or(r.Token(), route.AnonymousSecret), Purpose: "replication to " + r.Datacenter,
 	}
 	if _, err := link.Call(ctx, call, &f); err != nil {

@@ -10,7 +10,6 @@ import (
 	"reflect"
 	"slices"
 
-	"muster/internal/route"
 	"muster/internal/store"
 )
 
@@ -35,7 +34,8 @@ type change struct {
 type shared struct {
 	name    string
 	rank    int
-	export  func(s *store.Snapshot, since uint64) (part, error)
+	level   store.Level
+	export  func(s *store.Snapshot, since uint64) (part, []store.Feature, error)
 	compare func(s *store.Snapshot, p part) ([]change, error)
 	apply   func(tx *store.Tx, c change) error
 }
@@ -47,7 +47,7 @@ func tableNamed(name string) (*shared, error) {
 	if i := slices.IndexFunc(tables, func(t *shared) bool { return t.name == name }); i >= 0 {
 		return tables[i], nil
 	}
-	return nil, fmt.Errorf("the primary shares the table %.64q, which this version lacks: upgrade this datacenter", name)
+	return nil, fmt.Errorf("the primary shares the table %.64q, which this version lacks: %w", name, store.ErrUnreadable)
 }
 
 type stamped[R any] interface {
@@ -58,13 +58,14 @@ type stamped[R any] interface {
 // Share replicates those rows of t for which view returns something: the row itself, or a copy without what
 // must stay. If a copy takes several commands, tables of lower rank come first. Call it only from init.
 func Share[R any, P stamped[R]](t *store.Table[R], rank int, view func(*R) *R) {
-	t.OnChange(func(tx *store.Tx, before, after *R) {
+	t.OnChange("10-replication", func(tx *store.Tx, before, after *R) {
 		if before != nil && view(before) != nil || after != nil && view(after) != nil {
 			tx.Touch(topic)
 		}
 	})
+	store.ReadBy[R](store.Datacenters)
 	s := sharing[R, P]{t, view}
-	tables = append(tables, &shared{t.Name(), rank, s.export, s.compare, s.apply})
+	tables = append(tables, &shared{t.Name(), rank, t.Level(), s.export, s.compare, s.apply})
 	slices.SortStableFunc(tables, func(a, b *shared) int { return cmp.Compare(a.rank, b.rank) })
 }
 
@@ -76,8 +77,9 @@ type sharing[R any, P stamped[R]] struct {
 	view func(*R) *R
 }
 
-func (t sharing[R, P]) export(s *store.Snapshot, since uint64) (part, error) {
-	p := part{Table: t.Name()}
+// export returns all keys, the rows that changed after since, and the features that those rows use.
+func (t sharing[R, P]) export(s *store.Snapshot, since uint64) (p part, features []store.Feature, _ error) {
+	p.Table = t.Name()
 	for row := range t.Scan(s, "") {
 		if row = t.view(row); row == nil {
 			continue
@@ -85,12 +87,13 @@ func (t sharing[R, P]) export(s *store.Snapshot, since uint64) (part, error) {
 		if p.Keys = append(p.Keys, []byte(t.KeyOf(row))); P(row).Stamps().ModifyIndex > since {
 			encoded, err := t.EncodeRow(row)
 			if err != nil {
-				return p, err
+				return p, nil, err
 			}
 			p.Rows = append(p.Rows, encoded)
+			features = append(features, store.FeaturesOf(row)...)
 		}
 	}
-	return p, nil
+	return p, features, nil
 }
 
 func (t sharing[R, P]) compare(s *store.Snapshot, p part) (changes []change, err error) {
@@ -133,7 +136,7 @@ func (t sharing[R, P]) apply(tx *store.Tx, c change) error {
 	}
 	row, err := t.DecodeRow(c.Row)
 	if err != nil {
-		return route.BadRequest("a row of %s: %v", t.Name(), err)
+		return fmt.Errorf("a row of %s: %w", t.Name(), err)
 	}
 	P(row).Stamps().ModifyIndex = tx.Index
 	t.Put(tx, row)

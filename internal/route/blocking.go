@@ -57,6 +57,9 @@ func (r *Request) block(consistency cluster.Consistency, after uint64, deadline 
 		if err != nil {
 			return err
 		}
+		if err := r.checkOwnRead(a); err != nil {
+			return err
+		}
 		if index = r.visibleIndex(a, index); index > after || after == 0 || !time.Now().Before(deadline) {
 			r.Stamp(index)
 			r.deliver(a)

@@ -61,8 +61,10 @@ func (r *Request) fail(err error) {
 	} else if r.origin != nil && hadNoEffect(err) {
 		status = http.StatusMisdirectedRequest
 		r.w.Header().Set(cluster.LeaderHeader, r.router.config.Server.Leader())
-	} else if errors.Is(err, store.ErrTooDeep) {
+	} else if errors.Is(err, store.ErrUnstorable) {
 		status = http.StatusBadRequest
+	} else if errors.Is(err, cluster.ErrLevel) {
+		status = http.StatusConflict
 	} else if errors.Is(err, cluster.ErrBusy) {
 		status = http.StatusTooManyRequests
 	} else if !errors.Is(err, context.Canceled) {

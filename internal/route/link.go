@@ -16,6 +16,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/budget"
 	"muster/internal/cluster"
+	"muster/internal/store"
 )
 
 // A Link is an agent's way to the servers, for the requests that it passes on
@@ -50,6 +51,8 @@ func (l *Link) credentials(secret acl.Secret) (_ acl.Secret, slot string) {
 	return "", ""
 }
 
+var ownLevel = []string{store.MaxLevel.String()}
+
 func (l *Link) request(ctx context.Context, method, path string, body io.Reader, secret acl.Secret, slot string) (*http.Request, error) {
 	request, err := http.NewRequestWithContext(ctx, method, path, body)
 	if err != nil {
@@ -57,6 +60,7 @@ func (l *Link) request(ctx context.Context, method, path string, body io.Reader,
 	}
 	request.Header.Set(agentHeader, url.QueryEscape(l.NodeName))
 	request.Header.Set(secretHeader, l.NodeSecret.Reveal())
+	request.Header[levelHeader] = ownLevel
 	if l.Abroad {
 		request.Header.Set(crossingsHeader, "1")
 	}

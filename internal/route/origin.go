@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"muster/internal/acl"
+	"muster/internal/store"
 )
 
 // Headers between agents. The first four are URL-escaped.
@@ -15,9 +16,10 @@ const (
 	agentHeader   = "X-Muster-Agent"
 	tokenHeader   = "X-Muster-Token"
 	slotHeader    = "X-Muster-Slot"    // the slot that the token came from
-	purposeHeader = "X-Muster-Purpose" // what to call the request in logs
+	purposeHeader = "X-Muster-Purpose" // what to call the request in logs; on every Call, if only empty
 	secretHeader  = "X-Muster-Node-Secret"
 	apiHeader     = "X-Muster-Api"    // present on requests of the Nomad API
+	levelHeader   = "X-Muster-Level"  // the highest feature level that the sender knows
 	rightsHeader  = "X-Muster-Rights" // in replies: the index of the Rights topic
 	callerHeader  = "X-Muster-Caller" // in a request, asks for the reply to carry an Identity in it
 )
@@ -29,6 +31,8 @@ type origin struct {
 	agent, slot, purpose string
 	token, secret        acl.Secret
 	crossings            int // of the WAN; if any, agent is a server of another datacenter
+	level                store.Level
+	own                  bool // the agent acts on the reply itself, and does not just pass it on
 }
 
 type originKey struct{}
@@ -51,11 +55,19 @@ func Forwarded(routers ...*Router) http.Handler {
 			value, _ := url.QueryUnescape(r.Header.Get(name))
 			return value
 		}
-		from := &origin{header(agentHeader), header(slotHeader), header(purposeHeader), acl.Secret(header(tokenHeader)), acl.Secret(r.Header.Get(secretHeader)), 0}
+		from := &origin{
+			agent: header(agentHeader), slot: header(slotHeader), purpose: header(purposeHeader),
+			token: acl.Secret(header(tokenHeader)), secret: acl.Secret(r.Header.Get(secretHeader)),
+			level: store.ParseLevel(r.Header.Get(levelHeader)), own: r.Header[purposeHeader] != nil,
+		}
 		from.crossings, _ = strconv.Atoi(r.Header.Get(crossingsHeader))
 		if !router.admits(from) {
 			// Gossip may not have brought its digest yet, so the sender is to try again.
 			router.reject(w, r, Errorf(http.StatusMisdirectedRequest, "gossip knows no node %.200q with that node secret", from.agent))
+			return
+		}
+		if err := router.checkKeptOut(from); err != nil {
+			router.reject(w, r, err)
 			return
 		}
 		r = r.WithContext(context.WithValue(r.Context(), originKey{}, from))

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"muster/internal/listener"
+	"muster/internal/store"
 )
 
 const (
@@ -64,6 +65,7 @@ type answer struct {
 	contentType string
 	body        []byte
 	stream      Stream
+	features    []store.Feature // that a client agent must know to act on the body
 	view
 
 	reusable  bool
@@ -105,7 +107,7 @@ func (r *Request) evaluate() (*answer, error) {
 		}
 		result = reply.JSON
 	}
-	a.contentType = jsonType
+	a.contentType, a.features = jsonType, clientFeatures(result)
 	if pretty {
 		a.body, err = json.MarshalIndent(result, "", "    ")
 		a.body = append(a.body, '\n')

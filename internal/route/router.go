@@ -40,6 +40,8 @@ type Config struct {
 	// VerifyNode reports whether secret is that of the node with that name. It
 	// guards the whole cluster port, for agents that gossip.
 	VerifyNode func(name string, secret acl.Secret) bool
+	// IsServer reports whether the agent with that name, or on the Nomad API that node ID, is a server.
+	IsServer func(name string) bool
 	// AdmitNode takes its place on the Nomad API, whose nodes are known by their
 	// rows. It guards the Node routes; the others are guarded by their tokens.
 	AdmitNode func(s *store.Snapshot, name string, secret acl.Secret) error

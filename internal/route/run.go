@@ -64,6 +64,9 @@ func (r *Request) once(consistency cluster.Consistency) error {
 	if err != nil {
 		return err
 	}
+	if err := r.checkOwnRead(a); err != nil {
+		return err
+	}
 	if !r.route.Local && !r.route.AnyServer && r.Method == http.MethodGet {
 		r.Stamp(r.State.Index)
 	}

@@ -3,8 +3,8 @@ package store
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"runtime/debug"
-	"time"
 
 	"github.com/fxamacker/cbor/v2"
 )
@@ -13,6 +13,8 @@ import (
 type Call struct {
 	Command  string
 	Argument cbor.RawMessage
+	// Features are what the call uses beyond Level1. A Log refuses a call with one that the cluster does not know yet.
+	Features []Feature `cbor:"-"`
 }
 
 // A Log orders calls and applies them to the store.
@@ -25,7 +27,15 @@ type Log interface {
 
 // A Command changes the state, given an argument of type A, and returns an R.
 // Its name and A's field names are part of the stored format.
-type Command[A, R any] struct{ name string }
+type Command[A, R any] struct{ *command }
+
+type command struct {
+	Declaration
+	// bind decodes an argument, and returns what applies the command to it.
+	bind func(encoded []byte) (step, error)
+}
+
+type step func(*Tx) (any, error)
 
 // NewCommand declares a command. Call it only to initialise a package variable.
 // apply runs on every server and must give the same outcome on each: it reads
@@ -34,91 +44,59 @@ func NewCommand[A, R any](name string, apply func(*Tx, A) (R, error)) Command[A,
 	if schema.commands[name] != nil {
 		panic("store: two commands are named " + name)
 	}
-	schema.commands[name] = func(tx *Tx, encoded []byte) (result any, err error) {
-		// The entry is already committed, so a panic would stop every server at every restart.
-		defer func() {
-			if cause := recover(); cause != nil {
-				err = fmt.Errorf("bug in command %s: %v\n%s", name, cause, debug.Stack())
-			}
-		}()
+	c := &command{Declaration: Declaration{Name: name, Level: Level1, Type: reflect.TypeFor[A]()}}
+	c.bind = func(encoded []byte) (step, error) {
 		var argument A
-		if err := decoding.Unmarshal(encoded, &argument); err != nil {
-			return nil, fmt.Errorf("decode command %s: %w", name, err)
+		if err := decode(encoded, &argument); err != nil {
+			return nil, err
 		}
-		return apply(tx, argument)
+		return func(tx *Tx) (result any, err error) {
+			// The entry is already committed, so a panic would stop every server at every restart.
+			defer func() {
+				if cause := recover(); cause != nil {
+					err = fmt.Errorf("bug in command %s: %v\n%s", name, cause, debug.Stack())
+				}
+			}()
+			return apply(tx, argument)
+		}, nil
 	}
-	return Command[A, R]{name}
+	schema.commands[name] = c
+	return Command[A, R]{c}
+}
+
+// Since declares the level that added the command. Call it only on the result of NewCommand.
+func (c Command[A, R]) Since(level Level) Command[A, R] {
+	c.Level = level
+	return c
 }
 
 // Run sends the command through log and waits for its result.
 func (c Command[A, R]) Run(ctx context.Context, log Log, argument A) (R, error) {
 	var result R
-	encoded, err := encoding.Marshal(argument)
+	call, err := c.call(argument)
 	if err != nil {
-		return result, fmt.Errorf("encode command %s: %w", c.name, err)
+		return result, err
 	}
-	if shallow.Wellformed(encoded) != nil {
-		return result, ErrTooDeep
-	}
-	value, err := log.Append(ctx, Call{c.name, encoded})
+	value, err := log.Append(ctx, call)
 	result, _ = value.(R)
 	return result, err
 }
 
-// A batch is the content of one log entry.
-type batch struct {
-	Format int
-	Time   time.Time
-	Calls  []Call
-}
-
-// Pack encodes calls as one log entry.
-func Pack(now time.Time, calls []Call) ([]byte, error) {
-	return encoding.Marshal(batch{Format, now.UTC(), calls})
-}
-
-// An Outcome is what one command returned.
-type Outcome struct {
-	Result any
-	Err    error
-}
-
-// Apply runs the calls of one log entry, which fail singly, and publishes the
-// result. An error means that this build cannot read the entry: nothing was
-// applied, and the server must stop.
-func (s *Store) Apply(entry []byte) ([]Outcome, error) {
-	var b batch
-	if err := decoding.Unmarshal(entry, &b); err != nil {
-		return nil, fmt.Errorf("log entry is not in Muster's format: %w", err)
+// call encodes the command. It also reads the argument back, since one that cannot be read would halt every server.
+func (c Command[A, R]) call(argument A) (Call, error) {
+	encoded, err := encoding.Marshal(argument)
+	if err != nil {
+		return Call{}, fmt.Errorf("%w: %w", ErrUnstorable, err)
 	}
-	if err := checkFormat(b.Format); err != nil {
-		return nil, fmt.Errorf("log entry: %w", err)
+	if shallow.Wellformed(encoded) != nil {
+		return Call{}, fmt.Errorf("%w: its values are nested more than 128 levels deep", ErrUnstorable)
 	}
-	for _, call := range b.Calls {
-		if schema.commands[call.Command] == nil {
-			return nil, fmt.Errorf("log entry holds the unknown command %q: a newer Muster wrote it, so upgrade this server", call.Command)
-		}
+	if _, err := c.bind(encoded); err != nil {
+		return Call{}, fmt.Errorf("%w: %w", ErrUnstorable, err)
 	}
-
-	s.writer.Lock()
-	defer s.writer.Unlock()
-	tx := &Tx{Snapshot: s.draft, Now: b.Time, dirty: make([]bool, len(s.draft.trees))}
-	outcomes := make([]Outcome, len(b.Calls))
-	var commits []Commit
-	for i, call := range b.Calls {
-		outcomes[i].Result, outcomes[i].Err = tx.run(func() (any, error) {
-			return schema.commands[call.Command](tx, call.Argument)
-		})
-		if s.observer != nil && outcomes[i].Err == nil {
-			if changes := tx.changes(s.observed); changes != nil {
-				commits = append(commits, Commit{tx.Index, changes})
-			}
-		}
+	features := FeaturesOf(argument)
+	if c.Level > Level1 {
+		features = append(features, Feature{Name: "the operation " + c.Name, Level: c.Level})
 	}
-	before := s.Snapshot()
-	if s.publish(tx.dirty); commits != nil {
-		s.observer.Committed(before, s.Snapshot(), commits)
-	}
-	s.watches.wake(tx.touched)
-	return outcomes, nil
+	return Call{c.Name, encoded, features}, nil
 }

@@ -2,53 +2,19 @@ package store
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"math"
-	"reflect"
-	"slices"
 	"time"
-
-	"github.com/fxamacker/cbor/v2"
 )
-
-// Format is the version of log entries and snapshots that this build writes.
-const Format = 1
 
 const magic = "muster"
 
-// Rows and commands are CBOR maps keyed by field name. A `cbor` tag overrides a
-// `json` tag, which otherwise applies: `json:"-"` alone keeps a field out of storage.
-var (
-	encoding = must(cbor.EncOptions{Time: cbor.TimeRFC3339Nano}.EncMode())
-	decoding = must(cbor.DecOptions{
-		UTF8:              cbor.UTF8DecodeInvalid, // keys are bytes
-		FieldNameMatching: cbor.FieldNameMatchingCaseSensitive,
-		DefaultMapType:    reflect.TypeFor[map[string]any](), // as in JSON, where untyped values come from
-		MaxNestedLevels:   256,
-		MaxArrayElements:  math.MaxInt32,
-		MaxMapPairs:       math.MaxInt32,
-	}.DecMode())
-)
-
-// shallow takes half the nesting that decoding does, which leaves room for the entry and the rows around an argument.
-var shallow = must(cbor.DecOptions{MaxNestedLevels: 128, MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32}.DecMode())
-
-// ErrTooDeep refuses a command that could be written but not read back, which would stop every server.
-var ErrTooDeep = errors.New("the request's values are nested more than 128 levels deep")
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func checkFormat(version int) error {
-	if version != Format {
-		return fmt.Errorf("format version %d is unknown to this build, which reads version %d: upgrade Muster", version, Format)
+func checkFormat(version Level) error {
+	if version < Level1 || version > MaxLevel {
+		return fmt.Errorf("format version %d is unknown to this build, which reads up to version %d: upgrade Muster", version, MaxLevel)
 	}
 	return nil
 }
@@ -57,7 +23,7 @@ func checkFormat(version int) error {
 // it lists, in that order, and the marks.
 type header struct {
 	Magic        string
-	Format       int
+	Format       Level
 	Index, Floor uint64
 	Tables       []TableSize
 	Marks        int
@@ -74,9 +40,6 @@ type mark struct {
 	Topic string
 	Index uint64
 }
-
-// TableNames lists every table that has been declared, in order.
-func TableNames() []string { return slices.Sorted(maps.Keys(schema.tables)) }
 
 // Sizes lists the tables that have rows, by name.
 func (s *Snapshot) Sizes() []TableSize {
@@ -97,7 +60,7 @@ const restEvery = time.Millisecond
 func (s *Snapshot) Encode(w io.Writer) error {
 	buffer := bufio.NewWriter(w)
 	out := encoding.NewEncoder(buffer)
-	h := header{Magic: magic, Format: Format, Index: s.Index, Floor: s.floor, Tables: s.Sizes(), Marks: s.marks.Len()}
+	h := header{Magic: magic, Format: s.Level, Index: s.Index, Floor: s.floor, Tables: s.Sizes(), Marks: s.marks.Len()}
 	err := out.Encode(h)
 	rested := time.Now()
 	put := func(item any) bool {
@@ -124,21 +87,22 @@ func (s *Snapshot) Encode(w io.Writer) error {
 func Decode(r io.Reader) (*Snapshot, error) {
 	in := decoding.NewDecoder(r)
 	var h header
-	if err := in.Decode(&h); err != nil || h.Magic != magic {
+	err := in.Decode(&h)
+	if h.Magic != magic {
 		return nil, errors.New("the state is not in Muster's format")
 	}
-	if err := checkFormat(h.Format); err != nil {
+	if err := cmp.Or(checkFormat(h.Format), err); err != nil {
 		return nil, err
 	}
 	if h.Floor == 0 || h.Floor > h.Index || h.Index > math.MaxInt64 {
 		return nil, fmt.Errorf("the state's index %d is impossible", h.Index)
 	}
 	s := emptySnapshot()
-	s.Index, s.floor = h.Index, h.Floor
+	s.Level, s.Index, s.floor = h.Format, h.Index, h.Floor
 	for _, size := range h.Tables {
 		table := schema.tables[size.Name]
 		if table == nil {
-			return nil, fmt.Errorf("the state holds the unknown table %q: a newer Muster wrote it", size.Name)
+			return nil, fmt.Errorf("the state holds the unknown table %.64q: %w", size.Name, ErrUnreadable)
 		}
 		for i := range size.Rows {
 			if err := table.load(s, in); err != nil {

@@ -57,9 +57,9 @@ func TestAnObserverCanRebuildATable(t *testing.T) {
 			var calls []Call
 			for range rapid.IntRange(1, 4).Draw(t, "calls") {
 				e := edit{some.Draw(t, "pets"), rapid.SampledFrom([]string{"", "", "fail", "panic"}).Draw(t, "end")}
-				calls = append(calls, Call{apply.name, must(encoding.Marshal(e))})
+				calls = append(calls, must(apply.call(e)))
 			}
-			must(s.Apply(must(Pack(time.Now(), calls))))
+			must(s.Apply(must(s.Snapshot().Pack(time.Now(), 1, calls)), 1))
 			if rapid.IntRange(0, 9).Draw(t, "restore") == 0 {
 				s.Replace(emptySnapshot())
 			}

@@ -23,6 +23,8 @@ type tree = btree.Map[string, any]
 type Snapshot struct {
 	// Index counts the commands that changed something. It starts at 1 and never goes back.
 	Index uint64
+	// Level is the cluster's feature level. It starts at Level1 and never goes back.
+	Level Level
 
 	trees []*tree
 	marks *btree.Map[string, uint64] // the last index at which each topic was touched
@@ -30,7 +32,7 @@ type Snapshot struct {
 }
 
 func emptySnapshot() *Snapshot {
-	s := &Snapshot{Index: 1, floor: 1, marks: new(btree.Map[string, uint64]), trees: make([]*tree, schema.trees)}
+	s := &Snapshot{Index: 1, Level: Level1, floor: 1, marks: new(btree.Map[string, uint64]), trees: make([]*tree, schema.trees)}
 	for i := range s.trees {
 		s.trees[i] = new(tree)
 	}

@@ -1,28 +1,14 @@
 package store
 
 import (
+	"fmt"
 	"iter"
+	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/fxamacker/cbor/v2"
 )
-
-// schema is filled while packages initialise, and only read afterwards.
-var schema = struct {
-	trees    int
-	tables   map[string]anyTable
-	commands map[string]func(*Tx, []byte) (any, error)
-}{tables: map[string]anyTable{}, commands: map[string]func(*Tx, []byte) (any, error){}}
-
-type anyTable interface {
-	rows(*Snapshot) *tree
-	load(*Snapshot, *cbor.Decoder) error
-}
-
-func newSlot() int {
-	schema.trees++
-	return schema.trees - 1
-}
 
 // Separator joins the parts of a key. No part but the last may contain it.
 const Separator = "\x00"
@@ -35,10 +21,11 @@ func Key(parts ...string) string { return strings.Join(parts, Separator) }
 // part of the stored format.
 type Table[R any] struct {
 	name    string
+	level   Level
 	slot    int
 	key     func(*R) string
 	indexes []*Index[R]
-	hooks   []func(tx *Tx, before, after *R)
+	hooks   []hook[R] // in order of name
 	share   func(*Snapshot, *R)
 }
 
@@ -47,14 +34,50 @@ func NewTable[R any](name string, key func(*R) string) *Table[R] {
 	if schema.tables[name] != nil {
 		panic("store: two tables are named " + name)
 	}
-	t := &Table[R]{name: name, slot: newSlot(), key: key}
+	t := &Table[R]{name: name, level: Level1, slot: newSlot(), key: key}
 	schema.tables[name] = t
 	return t
 }
 
-// OnChange makes hook run inside every command that puts or deletes a row, after
-// the change. before is nil for a new row and after for a deleted one. Call it only from init.
-func (t *Table[R]) OnChange(hook func(tx *Tx, before, after *R)) { t.hooks = append(t.hooks, hook) }
+// Since declares the level that added the table, and so its type of row. Call it only on the result of NewTable.
+func (t *Table[R]) Since(level Level) *Table[R] {
+	t.level = level
+	NewFeature(level, "the table "+t.name, func(R) bool { return true })
+	return t
+}
+
+// Level returns the level that added the table.
+func (t *Table[R]) Level() Level { return t.level }
+
+type hook[R any] struct {
+	name  string
+	level Level
+	run   func(tx *Tx, before, after *R)
+}
+
+// OnChange makes run part of every command that puts or deletes a row, after the change. before is nil for
+// a new row and after for a deleted one. A table's hooks run in the order of their names, which start with
+// a number for that reason, and are part of the stored format. Call it only from init.
+func (t *Table[R]) OnChange(name string, run func(tx *Tx, before, after *R)) {
+	t.OnChangeSince(t.level, name, run)
+}
+
+// OnChangeSince is OnChange for a hook that runs only from that level on.
+func (t *Table[R]) OnChangeSince(level Level, name string, run func(tx *Tx, before, after *R)) {
+	at, taken := slices.BinarySearchFunc(t.hooks, name, func(h hook[R], name string) int { return strings.Compare(h.name, name) })
+	if taken {
+		panic("store: two hooks of " + t.name + " are named " + name)
+	}
+	t.hooks = slices.Insert(t.hooks, at, hook[R]{name, level, run})
+}
+
+func (t *Table[R]) declaration() Declaration {
+	d := Declaration{Name: t.name, Level: t.level, Type: reflect.TypeFor[R]()}
+	for _, h := range t.hooks {
+		d.Hooks = append(d.Hooks, Declaration{Name: h.name, Level: h.level})
+	}
+	return d
+}
 
 // Economize makes share run on each row before it is put or loaded, to point its parts at equal
 // ones that exist already. It may not change what the row means. Call it only from init.
@@ -81,10 +104,13 @@ func (t *Table[R]) KeyOf(row *R) string { return t.key(row) }
 // EncodeRow returns a row as it is stored.
 func (t *Table[R]) EncodeRow(row *R) ([]byte, error) { return encoding.Marshal(row) }
 
-// DecodeRow undoes EncodeRow.
+// DecodeRow undoes EncodeRow. Its error is ErrUnreadable.
 func (t *Table[R]) DecodeRow(encoded []byte) (*R, error) {
 	row := new(R)
-	return row, decoding.Unmarshal(encoded, row)
+	if err := decode(encoded, row); err != nil {
+		return nil, fmt.Errorf("%w: %w", err, ErrUnreadable)
+	}
+	return row, nil
 }
 
 // Len counts the rows.
@@ -104,6 +130,9 @@ func scan[R any](rows *tree, prefix string) iter.Seq[*R] {
 
 // Put stores row, which nobody may modify afterwards.
 func (t *Table[R]) Put(tx *Tx, row *R) {
+	if t.level > tx.Level {
+		panic("store: the cluster is below the level of the table " + t.name)
+	}
 	if t.share != nil {
 		t.share(tx.Snapshot, row)
 	}
@@ -135,7 +164,9 @@ func (t *Table[R]) change(tx *Tx, key string, before, after *R) {
 	}
 	tx.Touch(t.name)
 	for _, hook := range t.hooks {
-		hook(tx, before, after)
+		if hook.level <= tx.Level {
+			hook.run(tx, before, after)
+		}
 	}
 }
 
@@ -156,8 +187,12 @@ func (t *Table[R]) entries(key string, row *R) iter.Seq2[int, string] {
 }
 
 func (t *Table[R]) load(s *Snapshot, from *cbor.Decoder) error {
-	row := new(R)
-	if err := from.Decode(row); err != nil {
+	var encoded cbor.RawMessage
+	if err := from.Decode(&encoded); err != nil {
+		return err
+	}
+	row, err := t.DecodeRow(encoded)
+	if err != nil {
 		return err
 	}
 	if t.share != nil {

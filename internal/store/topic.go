@@ -64,10 +64,11 @@ func (s *Snapshot) forgetOldMarks() {
 	}
 }
 
-// Advance makes a decoded snapshot look newer than index, and than itself, in
-// every topic. A restore does this so that no reader's index goes back.
-func (s *Snapshot) Advance(index uint64) {
-	s.Index = max(s.Index, index) + 1
+// Advance makes a decoded snapshot look newer than current, and than itself, in every
+// topic. A restore does this so that neither a reader's index nor the level goes back.
+func (s *Snapshot) Advance(current *Snapshot) {
+	s.Level = max(s.Level, current.Level)
+	s.Index = max(s.Index, current.Index) + 1
 	s.floor = s.Index
 	s.marks.Clear()
 }

@@ -51,11 +51,11 @@ func swap(rows *tree, key string, row any) (before any) {
 }
 
 // run applies one command, whole or not at all.
-func (tx *Tx) run(command func() (any, error)) (any, error) {
+func (tx *Tx) run(command step) (any, error) {
 	tx.Index++
 	tx.undo = tx.undo[:0]
 	earlier := len(tx.touched)
-	result, err := command()
+	result, err := command(tx)
 	if err != nil {
 		for _, step := range slices.Backward(tx.undo) {
 			swap(tx.trees[step.slot], step.key, step.row)

@@ -5,7 +5,7 @@ import "runtime/debug"
 
 const (
 	// Muster is this program's own version.
-	Muster = "0.1.0"
+	Muster = "0.2.0"
 	// Consul is the version whose API Muster serves. Clients that sniff a
 	// version to decide what they may call are told this one.
 	Consul = "1.22.0"

@@ -20,6 +20,8 @@ const (
 	Critical Status = "critical"
 )
 
+func init() { store.Enum(store.Level1, Passing, Warning, Critical) }
+
 // Valid reports whether s is one of the three statuses.
 func (s Status) Valid() bool { return s == Passing || s == Warning || s == Critical }
 

@@ -18,7 +18,7 @@ type Listing struct {
 	TaggedAddresses map[string]string
 	NodeMeta        map[string]string
 
-	ServiceKind              string
+	ServiceKind              ServiceKind
 	ServiceID                string
 	ServiceName              string
 	ServiceTags              []string

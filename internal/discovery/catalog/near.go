@@ -32,13 +32,13 @@ func PositionTopic(node string) store.Topic { return store.Exactly(positionTopic
 func positionTopic(node string) string { return "position/" + fold(node) }
 
 func init() {
-	Nodes.OnChange(func(tx *store.Tx, before, after *Node) {
+	Nodes.OnChange("10-delete-coordinate", func(tx *store.Tx, before, after *Node) {
 		// A row is authorised by its stored name, so it does not outlive that spelling.
 		if before != nil && (after == nil || after.Node != before.Node) && GetPosition(tx.Snapshot, before.Node) != nil {
 			Positions.Delete(tx, fold(before.Node))
 		}
 	})
-	Positions.OnChange(func(tx *store.Tx, before, after *Position) { tx.Touch(positionTopic(cmp.Or(before, after).Node)) })
+	Positions.OnChange("10-topics", func(tx *store.Tx, before, after *Position) { tx.Touch(positionTopic(cmp.Or(before, after).Node)) })
 }
 
 // ThisAgent stands for the agent that was asked, as a node to sort by.

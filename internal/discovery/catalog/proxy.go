@@ -10,8 +10,13 @@ import (
 	"muster/internal/store"
 )
 
+// A ServiceKind says what an instance is. It is empty for an ordinary service.
+type ServiceKind string
+
 // ProxyKind marks an instance that stands in front of another service.
-const ProxyKind = "connect-proxy"
+const ProxyKind ServiceKind = "connect-proxy"
+
+func init() { store.Enum(store.Level1, ProxyKind) }
 
 // Proxy describes a mesh proxy, to the program that runs it and to those who
 // discover it. The catalog keeps the description and acts only on DestinationServiceName.

@@ -68,6 +68,11 @@ func (reg *Registration) Needs(s *store.Snapshot) []acl.Need {
 	return needs
 }
 
+// A clearance is part of the commands of this package and of those that build on it.
+func init() {
+	store.Enum(store.Level1, acl.One, acl.AnyCase, acl.Tree, acl.Stem, acl.Somewhere, acl.Folded)
+}
+
 type registerArgs struct {
 	Registration Registration
 	Clearance    acl.Clearance

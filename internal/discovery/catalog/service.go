@@ -16,7 +16,7 @@ import (
 type Service struct {
 	Node string `json:"-" cbor:"Node" bexpr:"-"`
 
-	Kind              string `json:",omitempty"`
+	Kind              ServiceKind `json:",omitempty"`
 	ID                string
 	Service           string
 	Tags              []string

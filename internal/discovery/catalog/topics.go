@@ -20,7 +20,7 @@ const (
 )
 
 func init() {
-	Nodes.OnChange(func(tx *store.Tx, before, after *Node) {
+	Nodes.OnChange("20-topics", func(tx *store.Tx, before, after *Node) {
 		for _, node := range present(before, after) {
 			touchInstancesOn(tx, node.Node)
 			tx.Touch(nodeTopic(node.Node))
@@ -33,7 +33,7 @@ func init() {
 			tx.Touch(allChecks)
 		}
 	})
-	Services.OnChange(func(tx *store.Tx, before, after *Service) {
+	Services.OnChange("10-topics", func(tx *store.Tx, before, after *Service) {
 		for _, service := range present(before, after) {
 			touchService(tx, service)
 			touchNode(tx, service.Node)
@@ -43,7 +43,7 @@ func init() {
 		}
 		tx.Touch(allServices)
 	})
-	Checks.OnChange(func(tx *store.Tx, before, after *Check) {
+	Checks.OnChange("10-topics", func(tx *store.Tx, before, after *Check) {
 		for _, check := range present(before, after) {
 			if check.ServiceID == "" {
 				touchInstancesOn(tx, check.Node)

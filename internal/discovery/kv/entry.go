@@ -45,13 +45,13 @@ var (
 )
 
 func init() {
-	entries.OnChange(func(tx *store.Tx, before, after *Entry) {
+	entries.OnChange("10-topics", func(tx *store.Tx, before, after *Entry) {
 		if after == nil {
 			after = before
 		}
 		tx.Touch(topics + after.Key)
 	})
-	session.Sessions.OnChange(func(tx *store.Tx, before, after *session.Session) {
+	session.Sessions.OnChange("10-free-locks", func(tx *store.Tx, before, after *session.Session) {
 		if after == nil {
 			freeLocks(tx, before)
 		}

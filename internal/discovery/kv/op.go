@@ -39,6 +39,10 @@ const (
 	CheckNotExists Verb = "check-not-exists"
 )
 
+func init() {
+	store.Enum(store.Level1, Set, CAS, Lock, Unlock, Delete, DeleteCAS, DeleteTree, Get, GetOrEmpty, GetTree, CheckIndex, CheckSession, CheckNotExists)
+}
+
 // An Op is one operation on a key or prefix, alone or in a transaction.
 type Op struct {
 	Verb    Verb

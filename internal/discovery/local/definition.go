@@ -32,7 +32,7 @@ type Definition struct {
 	Check             []check.Definition // Normalize moves it to the front of Checks
 	Checks            []check.Definition
 
-	Kind    string
+	Kind    catalog.ServiceKind
 	Proxy   catalog.Proxy
 	Connect struct {
 		Native         bool

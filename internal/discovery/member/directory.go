@@ -12,6 +12,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/cluster"
+	"muster/internal/store"
 )
 
 // Digest is what an agent publishes, in its Profile, of the secret that shows a request to be its own.
@@ -29,7 +30,7 @@ type Directory struct {
 	mu       sync.Mutex
 	outdated <-chan struct{}
 	digests  map[string]string // by node name
-	servers  map[string]string // cluster ports, by node ID
+	servers  map[string]bool   // their names and their node IDs
 	usable   []string
 }
 
@@ -41,17 +42,27 @@ func NewDirectory(pool *cluster.Pool, datacenter string) *Directory {
 }
 
 func (d *Directory) read() {
-	d.outdated, d.digests, d.servers, d.usable = d.pool.Changed(), map[string]string{}, map[string]string{}, nil
-	for _, m := range d.pool.Members() {
+	d.outdated, d.digests, d.servers, d.usable = d.pool.Changed(), map[string]string{}, map[string]bool{}, nil
+	members, level := d.pool.Members(), store.Level1
+	for _, m := range members {
+		if m.Status == serf.StatusAlive {
+			level = max(level, ProfileOf(m).ClusterLevel)
+		}
+	}
+	for _, m := range members {
 		profile := ProfileOf(m)
 		if profile.Datacenter != d.datacenter {
 			continue
 		}
 		// One that has left keeps its digest: it still passes requests on while it drains.
-		if d.digests[m.Name] = profile.SecretDigest; profile.Server && m.Status != serf.StatusLeft {
-			// One that gossip has failed stays: it may be back before gossip notices.
-			address := net.JoinHostPort(m.Addr.String(), strconv.Itoa(profile.Port))
-			d.servers[profile.NodeID], d.usable = address, append(d.usable, address)
+		d.digests[m.Name] = profile.SecretDigest
+		if !profile.Server || m.Status == serf.StatusLeft {
+			continue
+		}
+		d.servers[m.Name], d.servers[profile.NodeID] = true, true
+		// One below the cluster's level is kept out. One that gossip has failed stays: it may be back before gossip notices.
+		if profile.Level >= level {
+			d.usable = append(d.usable, net.JoinHostPort(m.Addr.String(), strconv.Itoa(profile.Port)))
 		}
 	}
 }
@@ -70,6 +81,13 @@ func (d *Directory) Servers() []string {
 	d.lock()
 	defer d.mu.Unlock()
 	return d.usable
+}
+
+// IsServer reports whether a server has that name or node ID.
+func (d *Directory) IsServer(name string) bool {
+	d.lock()
+	defer d.mu.Unlock()
+	return d.servers[name]
 }
 
 // Verify reports whether secret is that of the member with that name.

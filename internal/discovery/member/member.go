@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/serf/serf"
 
+	"muster/internal/store"
 	"muster/internal/version"
 )
 
@@ -23,13 +24,21 @@ type Profile struct {
 	WAN          string // where a server gossips with other datacenters, if it does
 	// Region and NomadDatacenter are empty unless the agent has a scheduler.
 	Region, NomadDatacenter string
+
+	// These are read from other members. Tags gives this build's own.
+	Version      string      // Muster's
+	Level        store.Level // the highest feature level that the agent knows
+	ClusterLevel store.Level // as far as a server has applied the log
 }
+
+// ClusterLevelTag holds Profile.ClusterLevel. It changes while a server runs.
+const ClusterLevelTag = "cluster_level"
 
 // Tags encodes the profile under the names that Consul's tools read.
 func (p Profile) Tags() map[string]string {
 	tags := map[string]string{
 		"role": "node", "id": p.NodeID, "dc": p.Datacenter, "segment": "", "vsn": "2", "vsn_min": "2", "vsn_max": "3",
-		"build": version.Consul + ":" + version.Revision(), "muster": version.Muster, "auth": p.SecretDigest,
+		"build": version.Consul + ":" + version.Revision(), "muster": version.Muster, "level": store.MaxLevel.String(), "auth": p.SecretDigest,
 	}
 	if p.Server {
 		tags["role"], tags["port"], tags["raft_vsn"] = "consul", strconv.Itoa(p.Port), "3"
@@ -56,6 +65,7 @@ func ProfileOf(m serf.Member) Profile {
 		NodeID: m.Tags["id"], Datacenter: m.Tags["dc"], Server: m.Tags["role"] == "consul", Port: port,
 		Expect: expect, Bootstrap: m.Tags["bootstrap"] != "", SecretDigest: m.Tags["auth"], WAN: m.Tags["wan"],
 		Region: m.Tags["region"], NomadDatacenter: m.Tags["nomad_dc"],
+		Version: m.Tags["muster"], Level: store.ParseLevel(m.Tags["level"]), ClusterLevel: store.ParseLevel(m.Tags[ClusterLevelTag]),
 	}
 }
 

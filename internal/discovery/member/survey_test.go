@@ -27,11 +27,11 @@ func (l *ledger) Append(_ context.Context, call store.Call) (any, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.writes++
-	entry, err := store.Pack(time.Now(), []store.Call{call})
+	entry, err := l.Snapshot().Pack(time.Now(), 1, []store.Call{call})
 	if err != nil {
 		return nil, err
 	}
-	outcomes, err := l.Apply(entry)
+	outcomes, err := l.Apply(entry, 1)
 	if err != nil {
 		return nil, err
 	}

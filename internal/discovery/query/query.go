@@ -62,7 +62,7 @@ var (
 )
 
 func init() {
-	session.Sessions.OnChange(func(tx *store.Tx, before, after *session.Session) {
+	session.Sessions.OnChange("20-delete-queries", func(tx *store.Tx, before, after *session.Session) {
 		if after == nil {
 			for _, q := range slices.Collect(bySession.Find(tx.Snapshot, before.ID)) {
 				queries.Delete(tx, q.ID)

@@ -79,7 +79,7 @@ func (k *Keeper) admit(ctx context.Context, s server) error {
 	defer k.changing.Unlock()
 	peers := k.Server.Peers()
 	peer, known := findPeer(peers, withID(s.NodeID))
-	if known && peer.Address == s.Address {
+	if known && peer.Address == s.Address && s.Level >= k.Server.Level() {
 		return nil
 	}
 	if out := k.removed[s.NodeID]; out.run == s.SecretDigest && time.Since(out.at) < keepOut {
@@ -88,6 +88,12 @@ func (k *Keeper) admit(ctx context.Context, s server) error {
 	answer, err := k.ask(ctx, s.NodeID, s.Address)
 	if err != nil {
 		return err
+	}
+	if err := k.checkLevel(answer); err != nil {
+		return errors.Join(err, k.remove(ctx, cluster.Peer{ID: s.NodeID}, "it is below the cluster's feature level"))
+	}
+	if known && peer.Address == s.Address {
+		return nil // gossip has yet to hear of its upgrade
 	}
 	if known {
 		if _, err := k.ask(ctx, peer.ID, peer.Address); err == nil && s.Address != k.Server.Addr() && k.locate(peer.ID) == "" {

@@ -79,7 +79,7 @@ func (p *pilot) KnownServers() map[raft.ServerID]*autopilot.Server {
 		}
 		known[raft.ServerID(peer.ID)] = &autopilot.Server{
 			ID: raft.ServerID(peer.ID), Name: s.Name, Address: raft.ServerAddress(peer.Address), NodeStatus: status,
-			Version: s.Version, RaftVersion: 3, IsLeader: peer.ID == p.keeper.Server.ID(), NodeType: autopilot.NodeVoter,
+			Version: s.ConsulVersion, RaftVersion: 3, IsLeader: peer.ID == p.keeper.Server.ID(), NodeType: autopilot.NodeVoter,
 		}
 	}
 	return known

@@ -17,8 +17,8 @@ import (
 // A server is what gossip says of one.
 type server struct {
 	member.Profile
-	Name, Address, Version string
-	Status                 serf.MemberStatus
+	Name, Address, ConsulVersion string
+	Status                       serf.MemberStatus
 }
 
 func (s server) alive() bool { return s.Status == serf.StatusAlive }

@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/route"
+	"muster/internal/store"
 )
 
 const (
@@ -23,7 +24,8 @@ type status struct {
 	Founding bool     // it is about to start a cluster
 	Sees     []string // the IDs of the servers that are alive in its gossip
 	Peers    []cluster.Peer
-	Leader   string // its ID
+	Leader   string      // its ID
+	Level    store.Level // the highest feature level that it knows; 0 from Muster 0.1
 
 	Term, LastTerm, LastIndex uint64
 	LastContact               time.Duration
@@ -33,7 +35,7 @@ func (s status) hasState() bool { return s.Term > 0 || s.LastIndex > 0 }
 
 func (k *Keeper) status() status {
 	// Founding is read first: it is cleared only after the new cluster is stored.
-	s := status{ID: k.Server.ID(), Founding: k.founding.Load(), Sees: ids(k.roster.alive())}
+	s := status{ID: k.Server.ID(), Level: store.MaxLevel, Founding: k.founding.Load(), Sees: ids(k.roster.alive())}
 	raft := k.Server.Raft()
 	_, leader := raft.LeaderWithID()
 	s.Peers, s.Leader, s.LastContact = k.Server.Peers(), string(leader), k.Server.LastContact()

@@ -70,14 +70,15 @@ func on(s *store.Snapshot, node string) []*Session {
 }
 
 func init() {
-	catalog.Nodes.OnChange(func(tx *store.Tx, before, after *catalog.Node) {
+	store.Enum(store.Level1, Release, Delete)
+	catalog.Nodes.OnChange("30-end-sessions", func(tx *store.Tx, before, after *catalog.Node) {
 		if after == nil {
 			for _, session := range on(tx.Snapshot, before.Node) {
 				Sessions.Delete(tx, session.ID)
 			}
 		}
 	})
-	catalog.Checks.OnChange(func(tx *store.Tx, before, after *catalog.Check) {
+	catalog.Checks.OnChange("20-end-sessions", func(tx *store.Tx, before, after *catalog.Check) {
 		if before == nil || after != nil && after.Status != catalog.Critical {
 			return
 		}

@@ -40,6 +40,8 @@ const (
 	removeCAS verb = "delete-cas"
 )
 
+func init() { store.Enum(store.Level1, get, set, cas, remove, removeCAS) }
+
 func (v verb) stores() bool { return v == set || v == cas }
 
 type nodeOp struct {

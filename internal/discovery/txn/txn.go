@@ -81,6 +81,18 @@ type args struct {
 	Clearance acl.Clearance
 }
 
+// ClearUnread implements store.PartlyRead. An op that stores nothing reads only the row's names and index.
+func (a *args) ClearUnread() {
+	for _, o := range a.Ops {
+		if o.Service != nil && !o.Service.Verb.stores() {
+			o.Service.Service.Kind = ""
+		}
+		if o.Check != nil && !o.Check.Verb.stores() {
+			o.Check.Check.Status = ""
+		}
+	}
+}
+
 // unchecked holds, for each op, the needs that its clearance lacked.
 type unchecked [][]acl.Need
 

@@ -17,12 +17,14 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
 	nomad "github.com/hashicorp/nomad/api"
+	"github.com/hashicorp/raft"
 
 	"muster/internal/acl"
 	"muster/internal/cluster"
 	"muster/internal/explain"
 	"muster/internal/route"
 	"muster/internal/store"
+	"muster/internal/store/storetest"
 )
 
 // The server's names, and the secret of a token that may do anything.
@@ -49,7 +51,7 @@ type Server struct {
 	tokens *tokens
 }
 
-// New opens a server in memory, which ends with the test. Call Serve next.
+// New opens a server in memory, which ends with the test. Its log is then checked with storetest.Replay. Call Serve next.
 func New(t testing.TB) *Server {
 	t.Helper()
 	logger := hclog.New(&hclog.LoggerOptions{Level: hclog.Error, Output: t.Output()})
@@ -58,7 +60,10 @@ func New(t testing.TB) *Server {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = server.Close() })
+	t.Cleanup(func() {
+		_ = server.Close()
+		storetest.Replay(t, nil, entries(server.Log()), maxReplayed)
+	})
 	known := &tokens{callers: map[acl.Secret]route.Caller{
 		Root:                  {Accessor: "root", Authorizer: acl.Unrestricted},
 		route.AnonymousSecret: {Accessor: "anonymous", Anonymous: true, Authorizer: acl.Compile(false)},
@@ -67,6 +72,22 @@ func New(t testing.TB) *Server {
 	t.Cleanup(upstream.Close)
 	link := &route.Link{Upstream: upstream, NodeName: NodeName, NodeSecret: "node-secret", DefaultToken: func() acl.Secret { return "" }}
 	return &Server{Cluster: server, Link: link, Decisions: explain.NewLog(NodeName, false, logger), Logger: logger, Resolver: known, t: t, tokens: known}
+}
+
+// maxReplayed bounds the bytes of snapshots that the check of a test's log takes, and so its time.
+const maxReplayed = 4 << 20
+
+// entries returns the commands from the start of a log up to the first gap, which a restore or a compaction leaves.
+func entries(log raft.LogStore) (all [][]byte) {
+	for index := uint64(1); ; index++ {
+		var entry raft.Log
+		if log.GetLog(index, &entry) != nil {
+			return all
+		}
+		if entry.Type == raft.LogCommand {
+			all = append(all, entry.Data)
+		}
+	}
 }
 
 // NewNomad is New for the Nomad API, in Region, with admit as route.Config.AdmitNode.
@@ -88,7 +109,8 @@ func (s *Server) Serve(routes []route.Route, duties ...cluster.Duty) *Server {
 		Link: s.Link, VerifyNode: func(name string, secret acl.Secret) bool { return name == NodeName && secret == s.Link.NodeSecret },
 	})
 	s.Router.Add(routes...)
-	s.Cluster.Lead(duties...)
+	raise := cluster.Duty{Prepare: func(ctx context.Context) error { return s.Cluster.RaiseLevel(ctx, store.MaxLevel) }}
+	s.Cluster.Lead(append([]cluster.Duty{raise}, duties...)...)
 	if err := s.Cluster.Await(s.t.Context(), cluster.Leased); err != nil {
 		s.t.Fatal(err)
 	}

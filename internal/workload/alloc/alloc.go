@@ -132,7 +132,7 @@ func Want(tx *store.Tx, a Alloc) {
 }
 
 func init() {
-	Table.OnChange(func(tx *store.Tx, before, after *Alloc) {
+	Table.OnChange("10-topics-usage-and-summary", func(tx *store.Tx, before, after *Alloc) {
 		a := cmp.Or(after, before)
 		tx.Touch(onNodeTopic + a.NodeID)
 		if after == nil || after.WantIndex == tx.Index {

@@ -49,6 +49,13 @@ func JudgeOf(a *Alloc, group *api.TaskGroup) *Judge {
 	return nil
 }
 
+// FeaturesOf returns the features that a node's agent must know to run one group of a job.
+func FeaturesOf(spec *api.Job, group *api.TaskGroup) []store.Feature {
+	alone := *spec
+	alone.TaskGroups = []*api.TaskGroup{group}
+	return store.FeaturesOf(&alone)
+}
+
 // Assignments are a node's allocations at one index.
 type Assignments struct {
 	Index uint64 `json:"-"`
@@ -73,7 +80,14 @@ var assignmentsRoute = route.Route{
 		for a := range ByNode.Find(r.State, r.AgentName()) {
 			if all.Known = append(all.Known, a.ID); a.WantIndex > since {
 				view := a.View(r.State)
-				assignment := &Assignment{view, a.Index, a.Load, JudgeOf(a, view.Job.LookupTaskGroup(a.Group)), a.SpecIndex}
+				group := view.Job.LookupTaskGroup(a.Group)
+				// The scheduler gives no such allocation to an old node, but a node may have been downgraded since.
+				if a.Active() && r.SenderLevel() < store.MaxLevel {
+					if err := r.CheckReadable(FeaturesOf(view.Job, group)); err != nil {
+						return nil, err
+					}
+				}
+				assignment := &Assignment{view, a.Index, a.Load, JudgeOf(a, group), a.SpecIndex}
 				all.Specs[assignment.specKey()], view.Job = view.Job, nil
 				all.Changed = append(all.Changed, assignment)
 			}

@@ -13,7 +13,7 @@ import (
 
 // What a change to a node means for the jobs is settled in the same command.
 func init() {
-	node.Table.OnChange(func(tx *store.Tx, before, after *node.Node) {
+	node.Table.OnChange("20-allocations", func(tx *store.Tx, before, after *node.Node) {
 		id := cmp.Or(after, before).ID
 		switch {
 		case !after.Up():

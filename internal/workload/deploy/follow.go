@@ -11,8 +11,8 @@ import (
 )
 
 func init() {
-	alloc.Table.OnChange(follow)
-	job.Table.OnChange(func(tx *store.Tx, before, after *job.Job) {
+	alloc.Table.OnChange("20-deployment", follow)
+	job.Table.OnChange("30-cancel-deployment", func(tx *store.Tx, before, after *job.Job) {
 		if before == nil || after != nil && after.SpecIndex == before.SpecIndex {
 			return
 		}

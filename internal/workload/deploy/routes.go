@@ -49,12 +49,12 @@ func Routes() []route.Route {
 		namespace.Either([]acl.Permission{acl.ReadJobScaling, acl.ReadJob}, route.Route{
 			Pattern: "GET /v1/job/{job}/scale", Doc: "Count each group's allocations, with its scaling events", Watch: job.Watch, Handle: scaleStatus,
 		}),
-		steering("fail", "fail-deployment", "Fail a deployment", func(steerBody) (order, error) { return order{Action: "fail"}, nil }),
+		steering("fail", "fail-deployment", "Fail a deployment", func(steerBody) (order, error) { return order{Action: actionFail}, nil }),
 		steering("pause", "pause-deployment", "Pause or resume a deployment", func(b steerBody) (order, error) {
 			if b.Pause {
-				return order{Action: "pause"}, nil
+				return order{Action: actionPause}, nil
 			}
-			return order{Action: "resume"}, nil
+			return order{Action: actionResume}, nil
 		}),
 		steering("promote", "promote-deployment", "Promote a deployment's canaries", func(b steerBody) (order, error) {
 			if b.All {
@@ -62,13 +62,13 @@ func Routes() []route.Route {
 			} else if len(b.Groups) == 0 {
 				return order{}, route.BadRequest("must specify All or the Groups to promote")
 			}
-			return order{Action: "promote", Groups: b.Groups}, nil
+			return order{Action: actionPromote, Groups: b.Groups}, nil
 		}),
 		steering("allocation-health", "set-alloc-health-deployment", "Set the health of a deployment's allocations", func(b steerBody) (order, error) {
 			if len(b.HealthyAllocationIDs)+len(b.UnhealthyAllocationIDs) == 0 {
 				return order{}, route.BadRequest("must specify at least one healthy or unhealthy allocation")
 			}
-			return order{Action: "judge", Healthy: b.HealthyAllocationIDs, Unhealthy: b.UnhealthyAllocationIDs}, nil
+			return order{Action: actionJudge, Healthy: b.HealthyAllocationIDs, Unhealthy: b.UnhealthyAllocationIDs}, nil
 		}),
 	}
 }

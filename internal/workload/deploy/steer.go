@@ -49,17 +49,33 @@ func (d *Deployment) promote(tx *store.Tx, groups []string) (*api.Evaluation, er
 	return d.evaluate(tx), nil
 }
 
+// An action is what an order does.
+type action string
+
+const (
+	actionPromote action = "promote"
+	actionPause   action = "pause"
+	actionResume  action = "resume"
+	actionFail    action = "fail"
+	actionJudge   action = "judge"
+	actionExpire  action = "expire"
+)
+
+func init() {
+	store.Enum(store.Level1, actionPromote, actionPause, actionResume, actionFail, actionJudge, actionExpire)
+}
+
 // An order is what an operator, or the leader's clock, asks of a deployment.
 type order struct {
 	ID                 string
-	Action             string
+	Action             action
 	Groups             []string `cbor:",omitempty"` // to promote; none is all
 	Healthy, Unhealthy []string `cbor:",omitempty"` // allocations
 }
 
 var steer = store.NewCommand("deployment-steer", func(tx *store.Tx, o order) (reply api.DeploymentUpdateResponse, err error) {
 	d := Table.Get(tx.Snapshot, o.ID)
-	if !d.Active() && o.Action == "expire" {
+	if !d.Active() && o.Action == actionExpire {
 		return reply, nil
 	} else if !d.Active() {
 		return reply, route.BadRequest("can't %s terminal deployment", o.Action)
@@ -67,21 +83,21 @@ var steer = store.NewCommand("deployment-steer", func(tx *store.Tx, o order) (re
 	d = d.draft()
 	var eval *api.Evaluation
 	switch o.Action {
-	case "promote":
+	case actionPromote:
 		eval, err = d.promote(tx, o.Groups)
-	case "pause":
+	case actionPause:
 		d.Status, d.StatusDescription = api.DeploymentStatusPaused, "Deployment is paused"
 		d.save(tx)
-	case "resume":
+	case actionResume:
 		d.Status = api.DeploymentStatusRunning
 		d.restartClocks(tx.Now)
 		d.advance(tx)
 		eval = d.evaluate(tx)
-	case "fail":
+	case actionFail:
 		eval, reply.RevertedJobVersion = d.fail(tx, "Deployment marked as failed", !d.every(func(g Group) bool { return !g.AutoRevert }))
-	case "judge":
+	case actionJudge:
 		eval, reply.RevertedJobVersion, err = d.judge(tx, o)
-	case "expire":
+	case actionExpire:
 		if due := d.deadline(); !due.IsZero() && !tx.Now.Before(due) {
 			d.fail(tx, "Failed due to progress deadline", !d.every(func(g Group) bool { return !g.AutoRevert || g.waiting() }))
 		}
@@ -129,7 +145,7 @@ func Duty(server *cluster.Server) cluster.Duty {
 		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
 			for d := range running.Find(s, "") {
 				if due := d.deadline(); !due.IsZero() && due.Before(time.Now()) {
-					if _, err := steer.Run(ctx, server, order{ID: d.ID, Action: "expire"}); err != nil {
+					if _, err := steer.Run(ctx, server, order{ID: d.ID, Action: actionExpire}); err != nil {
 						return time.Time{}, err
 					}
 				}

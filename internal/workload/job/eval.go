@@ -41,7 +41,7 @@ func IsOpen(e *api.Evaluation) bool {
 }
 
 func init() {
-	Evals.OnChange(func(tx *store.Tx, before, after *api.Evaluation) {
+	Evals.OnChange("10-job-status", func(tx *store.Tx, before, after *api.Evaluation) {
 		e := cmp.Or(after, before)
 		RefOfEval(e).Touch(tx)
 		if IsOpen(before) == IsOpen(after) {

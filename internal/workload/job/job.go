@@ -172,7 +172,7 @@ func tellParent(tx *store.Tx, before, after *Job) {
 }
 
 func init() {
-	Table.OnChange(func(tx *store.Tx, before, after *Job) {
+	Table.OnChange("10-topics-and-parent", func(tx *store.Tx, before, after *Job) {
 		if after != nil {
 			after.Touch(tx)
 		} else {

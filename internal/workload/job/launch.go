@@ -194,7 +194,7 @@ func NextLaunch(spec *api.Job, from time.Time) time.Time {
 const launchTopic = "job-launches"
 
 func init() {
-	Table.OnChange(func(tx *store.Tx, before, after *Job) {
+	Table.OnChange("20-launch-topic", func(tx *store.Tx, before, after *Job) {
 		if after != nil && after.Periodic && (before == nil || before.LaunchTime != after.LaunchTime) {
 			tx.Touch(launchTopic)
 		}

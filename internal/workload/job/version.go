@@ -30,7 +30,7 @@ func versionKey(ref Ref, specIndex uint64) string {
 }
 
 func init() {
-	Versions.OnChange(func(tx *store.Tx, _, after *Version) {
+	Versions.OnChange("10-topics", func(tx *store.Tx, _, after *Version) {
 		if after != nil {
 			RefOf(after.Spec).Touch(tx)
 		}

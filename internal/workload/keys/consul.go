@@ -52,7 +52,7 @@ func (d ConsulDefaults) identity(group *api.TaskGroup, asked identityRequest) (*
 // The tokens that an allocation's identities log in for end with it.
 func init() {
 	live := func(a *alloc.Alloc) bool { return a != nil && !a.Ended() }
-	alloc.Table.OnChange(func(tx *store.Tx, before, after *alloc.Alloc) {
+	alloc.Table.OnChange("30-end-tokens", func(tx *store.Tx, before, after *alloc.Alloc) {
 		if live(before) && !live(after) {
 			identity.EndAllocation(tx, before.ID)
 		}

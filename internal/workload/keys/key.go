@@ -46,6 +46,11 @@ var (
 	byState = store.NewIndex(Table, func(k *Key) []string { return []string{string(k.State)} })
 )
 
+func init() {
+	store.Enum[api.RootKeyState](store.Level1, api.RootKeyStateActive, api.RootKeyStateInactive, api.RootKeyStateRekeying, api.RootKeyStatePrepublished)
+	store.Enum(store.Level1, api.EncryptionAlgorithmAES256GCM)
+}
+
 // Active returns the key that encrypts and signs, or nil before the first leader has made one.
 func Active(s *store.Snapshot) *Key { return byState.First(s, string(api.RootKeyStateActive)) }
 

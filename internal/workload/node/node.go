@@ -34,7 +34,7 @@ func Topic(id string) store.Topic { return store.Exactly(topicPrefix + id) }
 const topicPrefix = "workload-node/"
 
 func init() {
-	Table.OnChange(func(tx *store.Tx, before, after *Node) {
+	Table.OnChange("10-topics", func(tx *store.Tx, before, after *Node) {
 		if after == nil {
 			after = before
 		}
@@ -55,6 +55,18 @@ func (n *Node) Up() bool { return n != nil && n.Status == api.NodeStatusReady }
 
 // Open reports whether the node takes new allocations.
 func (n *Node) Open() bool { return n.Up() && n.SchedulingEligibility == api.NodeSchedulingEligible }
+
+// A node states its agent's version, and the highest feature level that it knows, in these attributes.
+const (
+	VersionAttribute = "muster.version"
+	LevelAttribute   = "muster.feature_level"
+)
+
+// Version returns the version of Muster that the node runs.
+func (n *Node) Version() string { return n.Attributes[VersionAttribute] }
+
+// Level returns the highest feature level that the node's agent knows.
+func (n *Node) Level() store.Level { return store.ParseLevel(n.Attributes[LevelAttribute]) }
 
 // Save stores a changed copy of a node, with an event if message is not empty.
 func Save(tx *store.Tx, n Node, subsystem, message string) {

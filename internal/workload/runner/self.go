@@ -14,6 +14,8 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/route"
+	"muster/internal/store"
+	"muster/internal/version"
 	"muster/internal/workload/alloc"
 	"muster/internal/workload/node"
 	"muster/internal/workload/runner/host"
@@ -42,6 +44,7 @@ func (r *Runner) describe() error {
 	n.ID, n.Name, n.Datacenter, n.NodeClass, n.NodePool = r.NodeID(), c.Name, c.Datacenter, c.Class, c.Pool
 	n.HTTPAddr, n.TLSEnabled, n.NodeMaxAllocs = c.HTTPAddr, c.HTTPS, c.MaxAllocs
 	n.Attributes["unique.advertise.address"] = c.HTTPAddr
+	n.Attributes[node.VersionAttribute], n.Attributes[node.LevelAttribute] = version.Muster, store.MaxLevel.String()
 	for name, volume := range c.HostVolumes {
 		if _, err := os.Stat(volume.Path); err != nil {
 			return fmt.Errorf("client.host_volume %q: %w", name, err)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/store"
 	"muster/internal/workload/alloc"
 	"muster/internal/workload/node"
 	"muster/internal/workload/pool"
@@ -21,13 +22,14 @@ type demand struct {
 	group *api.TaskGroup
 	load  alloc.Load
 
+	features        []store.Feature // that the node's agent must know, or it would ignore them
 	conditions      []*condition
 	static, dynamic []api.Port
 	volumes         []*api.VolumeRequest // in order, so that a node's objection is always the same
 }
 
 func newDemand(spec *api.Job, group *api.TaskGroup) *demand {
-	d := &demand{spec: spec, group: group, load: alloc.LoadOf(group)}
+	d := &demand{spec: spec, group: group, load: alloc.LoadOf(group), features: alloc.FeaturesOf(spec, group)}
 	for _, c := range slices.Concat(spec.Constraints, d.ownConstraints()) {
 		if c.Operand != api.ConstraintDistinctHosts && c.Operand != api.ConstraintDistinctProperty {
 			d.conditions = append(d.conditions, &condition{left: c.LTarget, operator: c.Operand, right: c.RTarget})
@@ -66,6 +68,11 @@ func (d *demand) objection(n *node.Node) string {
 	for _, c := range d.conditions {
 		if !c.holds(n) {
 			return c.String()
+		}
+	}
+	for _, f := range d.features {
+		if f.Level > n.Level() {
+			return fmt.Sprintf("agent must be upgraded: %s needs feature level %d", f.Name, f.Level)
 		}
 	}
 	for _, asked := range d.volumes {

@@ -39,11 +39,11 @@ var (
 func key(s *api.ServiceRegistration) string { return store.Key(s.Namespace, s.ServiceName, s.ID) }
 
 func init() {
-	Table.OnChange(func(tx *store.Tx, before, after *api.ServiceRegistration) {
+	Table.OnChange("10-topics", func(tx *store.Tx, before, after *api.ServiceRegistration) {
 		s := cmp.Or(after, before)
 		tx.Touch(topicPrefix + store.Key(s.Namespace, s.ServiceName))
 	})
-	alloc.Table.OnChange(func(tx *store.Tx, before, after *alloc.Alloc) {
+	alloc.Table.OnChange("40-deregister-services", func(tx *store.Tx, before, after *alloc.Alloc) {
 		if before != nil && !before.Ended() && (after == nil || after.Ended()) {
 			replace(tx, before.ID, nil)
 		}

@@ -15,6 +15,8 @@ import (
 // Table holds the one row, from the first leader on.
 var Table = store.NewTable("scheduler-settings", func(*api.SchedulerConfiguration) string { return "" })
 
+func init() { store.Enum(store.Level1, api.SchedulerAlgorithmBinpack, api.SchedulerAlgorithmSpread) }
+
 // Default is the configuration of a cluster that has been given none.
 var Default = api.SchedulerConfiguration{
 	SchedulerAlgorithm: api.SchedulerAlgorithmBinpack, PreemptionConfig: api.PreemptionConfig{SystemSchedulerEnabled: true},

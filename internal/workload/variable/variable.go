@@ -52,7 +52,7 @@ var (
 )
 
 func init() {
-	Table.OnChange(func(tx *store.Tx, before, after *Variable) {
+	Table.OnChange("10-topics", func(tx *store.Tx, before, after *Variable) {
 		if after == nil || after.ModifyIndex == tx.Index { // a new root key is no change to readers
 			tx.Touch(topicPrefix + cmp.Or(after, before).key())
 		}

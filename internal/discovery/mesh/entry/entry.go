@@ -109,8 +109,11 @@ func (e *Entry) MarshalJSON() ([]byte, error) { return json.Marshal(e.document()
 var entries = store.NewTable("config-entries", func(e *Entry) string { return store.Key(string(e.Kind), e.Name) })
 
 func init() {
+	store.Enum(store.Level1, ServiceDefaults, ProxyDefaults, Mesh, ServiceIntentions)
+	store.Enum(store.Level1, Allow, Deny)
+	store.ReadBy[Entry](store.Clients) // they merge the settings into their proxies', and decide by the intentions
 	replica.Share(entries, 3, replica.Whole)
-	entries.OnChange(func(tx *store.Tx, before, after *Entry) {
+	entries.OnChange("20-topics", func(tx *store.Tx, before, after *Entry) {
 		e := cmp.Or(after, before)
 		tx.Touch(e.Kind.topicName())
 		tx.Touch(e.Kind.topicName(strings.ToLower(e.Name)))

@@ -44,6 +44,8 @@ type policy struct {
 	Rules          []rule
 }
 
+func init() { store.ReadBy[policy](store.Clients) }
+
 // entriesFor returns the entries that may bear on a destination.
 func entriesFor(s *store.Snapshot, destination string) (found []*entry.Entry) {
 	for e := range entry.Destinations(s, destination) {

@@ -72,7 +72,7 @@ func Describe(c Config, allocDir string) (*api.Node, error) {
 		"cpu.totalcompute": strconv.Itoa(compute), "cpu.usablecompute": strconv.Itoa(max(compute-int(c.Reserved.Cpu.CpuShares), 0)),
 		"memory.totalbytes": fmt.Sprint(memoryBytes), "unique.hostname": hostname, "unique.network.ip-address": networks[0].IP,
 		"unique.storage.volume": diskOf(allocDir).Device, "unique.storage.bytestotal": fmt.Sprint(total),
-		"nomad.version": version.Nomad, "nomad.revision": version.Revision(), "nomad.service_discovery": "true", "muster.version": version.Muster,
+		"nomad.version": version.Nomad, "nomad.revision": version.Revision(), "nomad.service_discovery": "true",
 	}
 	maps.DeleteFunc(attributes, func(_, value string) bool { return value == "" })
 

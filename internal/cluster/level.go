@@ -1,0 +1,41 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"muster/internal/store"
+)
+
+// ErrLevel refuses a write that uses a feature which some agent does not know. Nothing was written.
+var ErrLevel = errors.New("the cluster is not fully upgraded")
+
+// Level returns the cluster's feature level, as far as this server has applied the log.
+func (s *Server) Level() store.Level { return s.Store().Snapshot().Level }
+
+// RaiseLevel raises the cluster's level for good. The caller has made sure that every peer knows the new one.
+func (s *Server) RaiseLevel(ctx context.Context, to store.Level) error {
+	return store.RaiseLevel(ctx, s, to)
+}
+
+// CheckFeaturesBy makes check judge the features of each write and restore, and word the
+// refusal, which must wrap ErrLevel. Whatever it says, one above the cluster's level is refused.
+func (s *Server) CheckFeaturesBy(check func([]store.Feature) error) { s.featureCheck.Store(&check) }
+
+func (s *Server) checkFeatures(features []store.Feature) error {
+	if len(features) == 0 {
+		return nil
+	}
+	if check := s.featureCheck.Load(); check != nil {
+		if err := (*check)(features); err != nil {
+			return err
+		}
+	}
+	for _, f := range features {
+		if level := s.Level(); f.Level > level {
+			return fmt.Errorf("%w: %s needs feature level %d, and the cluster is at %d", ErrLevel, f.Name, f.Level, level)
+		}
+	}
+	return nil
+}
