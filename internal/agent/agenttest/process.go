@@ -36,6 +36,8 @@ type Process struct {
 	Log     *Log
 	Program config.Program
 	Args    []string
+	// Binary is the Muster to run, such as Release's. Empty means this build. It may change between starts.
+	Binary string
 	// Adjust, if set, may change the command before each start.
 	Adjust func(*exec.Cmd)
 
@@ -63,8 +65,7 @@ func NewProcess(t testing.TB, args ...string) *Process {
 // Start starts the process, which must not be running.
 func (p *Process) Start() {
 	p.T.Helper()
-	p.cmd = exec.Command(os.Args[0], p.Args...)
-	p.cmd.Env = append(os.Environ(), asAgent+"="+string(p.Program))
+	p.cmd = p.command()
 	p.cmd.Stdout, p.cmd.Stderr = p.Log, p.Log
 	if p.Adjust != nil {
 		p.Adjust(p.cmd)
@@ -78,6 +79,18 @@ func (p *Process) Start() {
 		_ = cmd.Wait()
 		close(ended)
 	}()
+}
+
+func (p *Process) command() *exec.Cmd {
+	if p.Binary == "" {
+		cmd := exec.Command(os.Args[0], p.Args...)
+		cmd.Env = append(os.Environ(), asAgent+"="+string(p.Program))
+		return cmd
+	}
+	cmd := exec.Command(p.Binary, append([]string{"agent"}, p.Args...)...)
+	cmd.Args[0] = string(p.Program) // the name that it is started under chooses the program
+	cmd.Env = os.Environ()
+	return cmd
 }
 
 // PID returns the ID of the latest process.
