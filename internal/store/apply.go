@@ -89,7 +89,7 @@ func readEntry(encoded []byte) (entry Entry, steps []step, err error) {
 
 // checkFollows refuses an entry that the leader made for another state than s.
 func (e *Entry) checkFollows(s *Snapshot, term uint64) error {
-	const remedy = "this server's state has diverged from the leader's: stop it, empty its data_dir's raft directory and start it, to get a fresh copy"
+	const remedy = "this server's state has diverged from the leader's: move raft/ out of its data_dir and start it, to get a fresh copy"
 	// A leader that was unseated and elected again between packing and sending may have missed entries.
 	if e.Index != 0 && e.Term == term && e.Index != s.Index {
 		return fmt.Errorf("the leader's state was at index %d, and this one is at %d: %s", e.Index, s.Index, remedy)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -14,7 +15,10 @@ import (
 	"muster/internal/workload/pool"
 )
 
-const missingDrivers = "missing drivers"
+const (
+	missingDrivers = "missing drivers"
+	oldAgent       = "agent must be upgraded"
+)
 
 // A demand is what one group asks of a node, whatever else is placed.
 type demand struct {
@@ -70,11 +74,6 @@ func (d *demand) objection(n *node.Node) string {
 			return c.String()
 		}
 	}
-	for _, f := range d.features {
-		if f.Level > n.Level() {
-			return fmt.Sprintf("agent must be upgraded: %s needs feature level %d", f.Name, f.Level)
-		}
-	}
 	for _, asked := range d.volumes {
 		if offered := n.HostVolumes[asked.Source]; offered == nil {
 			return fmt.Sprintf("missing host volume %q", asked.Source)
@@ -94,7 +93,17 @@ func (d *demand) objection(n *node.Node) string {
 			}
 		}
 	}
+	for _, f := range d.features {
+		if f.Level > n.Level() {
+			return fmt.Sprintf("%s: %s needs feature level %d", oldAgent, f.Name, f.Level)
+		}
+	}
 	return ""
+}
+
+// awaitsUpgrade reports whether all that keeps the group from a node is its agent's version.
+func (d *demand) awaitsUpgrade(n *node.Node) bool {
+	return d.reaches(n) && strings.HasPrefix(d.objection(n), oldAgent)
 }
 
 func (d *demand) suits(n *node.Node) bool { return d.reaches(n) && d.objection(n) == "" }

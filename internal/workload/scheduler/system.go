@@ -53,6 +53,8 @@ func (p *planner) callRoll(group *api.TaskGroup, members []*alloc.Alloc) *roster
 		case a.Migrate:
 			p.updates(a.Group).Migrate++
 			p.evacuate(a)
+		case *group.Count > 0 && !held[a.NodeID] && r.awaitsUpgrade(p.host(a.NodeID).Node):
+			held[a.NodeID] = true // it runs on as it is, and is replaced once the node's agent has been upgraded
 		case *group.Count == 0, held[a.NodeID], !r.suits(p.host(a.NodeID).Node) && (!p.current(a) || r.barsItself(a)):
 			p.discard(a, notNeeded)
 		default:
