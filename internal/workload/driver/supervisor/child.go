@@ -27,6 +27,9 @@ type child struct {
 	output   *output // nil if it is discarded
 	keeper   *sandbox.Keeper
 	launch   sync.WaitGroup // of its sandbox
+
+	relayed bool             // it is not over, and is or may be a retired supervisor's
+	signals []syscall.Signal // that wait for that supervisor's greeting, each once
 }
 
 func (c *child) file() string {
@@ -58,41 +61,6 @@ func load(path string) (run Run) {
 		}
 		run = next
 	}
-}
-
-// inherit reads the runs of earlier supervisors, and ends what is left of those that were cut short.
-func (s *server) inherit() error {
-	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil {
-		return err
-	}
-	s.boot = string(boot)
-	paths, _ := filepath.Glob(filepath.Join(runsDir, "*"))
-	var orphaned []Run
-	for _, path := range paths {
-		c := &child{Run: load(path)}
-		if c.ID == "" { // a power cut came before its first entry was on disk
-			_ = os.Remove(path)
-			continue
-		}
-		if s.runs[c.ID] = c; !c.over() && c.Container != nil {
-			c.farewell = c.Container.Farewell
-			s.live++
-			go s.attend(c, *c.Container, false)
-		} else if !c.over() {
-			if c.Boot == s.boot {
-				orphaned = append(orphaned, c.Run)
-			}
-			c.Ended, c.Lost = time.Now(), true
-		}
-	}
-	if len(orphaned) > 0 {
-		exterminate(func(all table) []Member { return all.remains(orphaned) })
-	}
-	for _, run := range orphaned {
-		_ = run.Cgroup.Remove()
-	}
-	return nil
 }
 
 // start is idempotent, for an agent that never heard the answer.
@@ -143,7 +111,9 @@ func (s *server) startProcess(c *child, spec *Spec) (err error) {
 
 // signal signals a run's first process, unless that has exited. It does not wait for an engine.
 func (s *server) signal(c *child, signal syscall.Signal) error {
-	if what := c.Container; what != nil && !c.over() {
+	if c.relayed {
+		return s.forward(c, signal)
+	} else if what := c.Container; what != nil && !c.over() {
 		go func() { _ = what.Kill(strconv.Itoa(int(signal))) }()
 	} else if s.leaders[c.PID] == c {
 		return unix.Kill(c.PID, signal)
@@ -213,8 +183,12 @@ func (s *server) abandoned(m Member, ended []*child) bool {
 
 func (s *server) finish(c *child) {
 	s.live--
-	c.Ended, c.Launching, c.output = time.Now(), false, nil
+	if !c.over() {
+		c.Ended = time.Now()
+	}
+	c.Launching, c.relayed, c.output = false, false, nil
 	// An agent makes the outcome durable itself, in batches. If this fails the outcome is still in memory.
-	_ = c.save(s.requests == nil)
+	// A lost run has no outcome to keep.
+	_ = c.save(s.requests == nil && !c.Lost)
 	s.tell(notice{Run: &c.Run})
 }

@@ -17,7 +17,7 @@ import (
 // ErrUnreachable wraps a failure to talk to the supervisor, after which a request may or may not have had its effect.
 var ErrUnreachable = errors.New("the task supervisor did not answer")
 
-// A Client is the agent's side. It starts a supervisor when one is needed, and another if that dies.
+// A Client is the agent's side. It starts a supervisor when one is needed, and another if that dies or is of another build.
 type Client struct {
 	dir     string
 	logger  hclog.Logger
@@ -44,8 +44,36 @@ func Open(dir string, logger hclog.Logger) (*Client, error) {
 	}
 	c.sending.Lock()
 	defer c.sending.Unlock()
-	_, err := c.connect()
-	return c, err
+	if _, err := c.connect(); err != nil {
+		return c, err
+	}
+	if _, err := c.connectToOwnBuild(); err != nil {
+		logger.Warn("running tasks stay under control, but none can start until the task supervisor has been replaced", "error", err)
+	}
+	return c, nil
+}
+
+// connectToOwnBuild replaces a supervisor of another build, which might ignore a part of a Spec.
+// If that fails, the connection to the old one stays. It needs c.sending.
+func (c *Client) connectToOwnBuild() (*connection, error) {
+	old, err := c.connect()
+	if err != nil || old.ownBuild {
+		return old, err
+	}
+	if err := spawn(c.dir, replaceVariable+"=1"); err != nil {
+		return nil, fmt.Errorf("replace the task supervisor of another build (PID %d): %w", old.PID, err)
+	}
+	old.replaced.Store(true)
+	old.hangUp()
+	<-old.closed
+	conn, err := c.connect()
+	if err != nil {
+		return nil, err
+	} else if !conn.ownBuild {
+		return nil, fmt.Errorf("the task supervisor that was to replace PID %d died", old.PID)
+	}
+	c.logger.Info("started a new task supervisor; that of another build keeps its tasks until they end", "pid", conn.PID, "old_pid", old.PID)
+	return conn, nil
 }
 
 // connect needs c.sending.
@@ -126,7 +154,9 @@ func (c *Client) listen(conn *connection) {
 		_, err := c.connect()
 		c.sending.Unlock()
 		if err == nil {
-			c.logger.Warn("the task supervisor died and was replaced; its tasks have ended, except containers", "pid", conn.PID)
+			if !conn.replaced.Load() {
+				c.logger.Warn("the task supervisor died and was replaced; its tasks have ended, except containers", "pid", conn.PID)
+			}
 			return
 		}
 		select {
@@ -150,8 +180,12 @@ func (c *Client) call(r request) error {
 		delete(c.waiting, r.Serial)
 	}()
 
+	connect := c.connect
+	if r.Start != nil && c.Find(r.Start.ID) == nil {
+		connect = c.connectToOwnBuild
+	}
 	c.sending.Lock()
-	conn, err := c.connect()
+	conn, err := connect()
 	if err == nil {
 		err = conn.out.Encode(r)
 	}
@@ -212,8 +246,7 @@ func (c *Client) leave() {
 	c.sending.Lock()
 	c.mu.Lock()
 	if c.conn != nil {
-		_ = c.conn.CloseWrite()
-		_ = c.conn.SetDeadline(time.Now().Add(farewellTime + drainTime + time.Second))
+		c.conn.hangUp()
 	}
 	c.mu.Unlock()
 	c.sending.Unlock()

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -26,6 +27,15 @@ type connection struct {
 	out *gob.Encoder
 	greeting
 	closed chan struct{} // once the last notice has been read
+	// ownBuild is set if the supervisor runs this same program.
+	ownBuild bool
+	replaced atomic.Bool // the agent hung up for a new supervisor
+}
+
+// hangUp tells the supervisor that the agent leaves. It closes its own end once the tasks that are tied to the agent have ended.
+func (c *connection) hangUp() {
+	_ = c.CloseWrite()
+	_ = c.SetDeadline(time.Now().Add(farewellTime + drainTime + time.Second))
 }
 
 // reach connects to the supervisor in dir, and starts one if none listens.
@@ -33,12 +43,16 @@ func reach(dir string) (conn *connection, err error) {
 	if !hooked {
 		return nil, errors.New("bug: this program does not call supervisor.Hook")
 	}
+	program, err := identify(self)
+	if err != nil {
+		return nil, err
+	}
 	deadline := time.Now().Add(dialTime)
 	for pause := 5 * time.Millisecond; time.Now().Before(deadline); pause *= 2 {
-		conn, err = dial(dir, deadline)
-		if errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
+		conn, err = dial(dir, socketFile, deadline)
+		if nobodyListens(err) {
 			if err = spawn(dir); err == nil {
-				conn, err = dial(dir, deadline)
+				conn, err = dial(dir, socketFile, deadline)
 			}
 		}
 		if err != nil { // the last one may be on its way out
@@ -50,19 +64,24 @@ func reach(dir string) (conn *connection, err error) {
 			return nil, fmt.Errorf("the task supervisor (PID %d) speaks protocol %d, and this agent %d: drain the node with the version that started it",
 				conn.PID, conn.Protocol, protocol)
 		}
+		conn.ownBuild = conn.Program == program
 		return conn, nil
 	}
 	return nil, fmt.Errorf("reach the task supervisor in %s: %w", dir, err)
 }
 
-func dial(dir string, deadline time.Time) (*connection, error) {
+func nobodyListens(err error) bool {
+	return errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)
+}
+
+func dial(dir, name string, deadline time.Time) (*connection, error) {
 	// A socket's address holds 108 bytes, which a state directory's path can pass.
 	handle, err := os.Open(dir)
 	if err != nil {
 		return nil, err
 	}
 	defer handle.Close()
-	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", handle.Fd(), socketFile)})
+	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", handle.Fd(), name)})
 	if err != nil {
 		return nil, err
 	}
@@ -75,13 +94,9 @@ func dial(dir string, deadline time.Time) (*connection, error) {
 	return conn, conn.SetDeadline(time.Time{})
 }
 
-// spawn returns once a new supervisor listens.
-func spawn(dir string) error {
+// spawn returns once a new supervisor listens, with env added to its environment.
+func spawn(dir string, env ...string) error {
 	if err := os.MkdirAll(filepath.Join(dir, runsDir), 0o700); err != nil {
-		return err
-	}
-	program, err := os.Executable()
-	if err != nil {
 		return err
 	}
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
@@ -90,8 +105,8 @@ func spawn(dir string) error {
 	}
 	defer null.Close()
 	cmd := &exec.Cmd{
-		Path: program, Args: []string{"muster", command}, Dir: dir, Stdin: null, Stdout: null,
-		Env: []string{"GOMAXPROCS=2"}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		Path: self, Args: []string{"muster", command}, Dir: dir, Stdin: null, Stdout: null,
+		Env: append(env, "GOMAXPROCS=2"), SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	complaints, err := cmd.StderrPipe()
 	if err != nil {

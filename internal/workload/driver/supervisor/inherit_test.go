@@ -13,11 +13,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 )
 
-func TestMain(m *testing.M) {
-	Hook()
-	os.Exit(m.Run())
-}
-
 func TestANewSupervisorKillsOnlyWhatItCanProveWasATask(t *testing.T) {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {

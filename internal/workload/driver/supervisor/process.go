@@ -3,6 +3,7 @@
 package supervisor
 
 import (
+	"slices"
 	"syscall"
 	"time"
 )
@@ -61,7 +62,7 @@ func (p *Process) Forget() error {
 func (p *Process) Members() ([]Member, time.Time) {
 	c := p.client
 	c.mu.Lock()
-	all, at, conn := c.table, c.scanned, c.conn
+	all, at := c.table, c.scanned
 	c.mu.Unlock()
 	if time.Since(at) > scanEvery || at.Before(p.Started.Add(scanEvery)) {
 		all, at = scan(), time.Now()
@@ -69,11 +70,17 @@ func (p *Process) Members() ([]Member, time.Time) {
 		c.table, c.scanned = all, at
 		c.mu.Unlock()
 	}
+	// The run's supervisor, which may be a retired one, is the parent of its first process and of its orphans.
+	first := slices.IndexFunc(all, func(m Member) bool { return m.PID == p.PID && m.birth == p.Run.Birth })
+	if first < 0 {
+		return nil, at
+	}
+	supervisor := all[first].parent
 	leaders := map[int]bool{}
 	for _, other := range c.All() {
 		leaders[other.PID] = true
 	}
 	return all.trees(func(m Member) bool {
-		return conn != nil && m.parent == conn.PID && (m.session == p.PID || !leaders[m.session] && m.runID() == p.ID)
+		return m.parent == supervisor && (m.session == p.PID || !leaders[m.session] && m.runID() == p.ID)
 	}), at
 }

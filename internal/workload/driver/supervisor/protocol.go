@@ -10,8 +10,9 @@ import (
 	"muster/internal/workload/driver/sandbox"
 )
 
-// protocol is the version of the messages below, which travel as gob. A new
-// agent may meet an old supervisor: add a field freely if that one may ignore it, and raise this for any other change.
+// protocol is the version of the messages below, which travel as gob. Agents and supervisors of
+// neighbouring releases meet in both directions, and refuse another version: only add fields, which the other side may ignore.
+// A Spec is the exception to that, as a supervisor gets one only from an agent of its own build or an earlier one.
 const protocol = 2
 
 // Names in the supervisor's directory.
@@ -19,7 +20,19 @@ const (
 	socketFile = "socket"
 	lockFile   = "lock"
 	runsDir    = "runs"
+	// retiredPrefix and a number name the socket of a supervisor that has been replaced.
+	retiredPrefix = "retired-"
 )
+
+// replaceVariable, in a new supervisor's environment, tells it to replace the running one.
+const replaceVariable = "MUSTER_REPLACE_SUPERVISOR"
+
+// self is this program, even once an upgrade has replaced its file.
+const self = "/proc/self/exe"
+
+// A fileID tells one file from another. That of a running program stands for its build:
+// while it runs, its file cannot be written and no other file can get its inode.
+type fileID struct{ Device, Inode uint64 }
 
 // marker is the variable that names a task's run, in its environment. It tells
 // whose a process is once it has left its session and its parent.
@@ -94,7 +107,8 @@ func (r Run) over() bool { return !r.Ended.IsZero() }
 // A greeting is the supervisor's first message.
 type greeting struct {
 	Protocol, PID int
-	Runs          []Run
+	Runs          []Run  // with those of retired supervisors
+	Program       fileID // the first release sends none
 }
 
 // A request starts a run, or else signals or forgets the one with ID.

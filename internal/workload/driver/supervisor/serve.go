@@ -30,6 +30,9 @@ type server struct {
 	live    int            // runs that are not over
 	news    chan func()    // from other goroutines, for loop to run
 
+	listener *listener
+	retired  []*retired
+
 	agent    net.Conn // nil if there is none
 	out      *gob.Encoder
 	requests chan request // closed when the agent has gone
@@ -48,60 +51,51 @@ func serve() error {
 	if _, err := os.Stat(runsDir); err != nil {
 		return errors.New("only an agent may start " + command)
 	}
-	lock, err := unix.Open(lockFile, unix.O_CREAT|unix.O_RDWR|unix.O_CLOEXEC, 0o600)
-	if err == nil {
-		err = unix.Flock(lock, unix.LOCK_EX|unix.LOCK_NB)
-	}
-	if err != nil {
-		return fmt.Errorf("take the supervisor's lock: %w", err)
-	}
-	s := &server{runs: map[string]*child{}, leaders: map[int]*child{}, keepers: map[int]*child{}, news: make(chan func())}
-	if err := s.inherit(); err != nil {
-		return err
-	}
-	_ = os.Remove(socketFile)
-	listener, err := net.Listen("unix", socketFile)
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return err
 	}
-	defer listener.Close()
-	if err := errors.Join(os.Chmod(socketFile, 0o600), unix.Dup3(0, 2, 0)); err != nil {
+	_ = os.WriteFile("/proc/self/comm", []byte("muster"), 0) // or ps would show "exe"
+	s := &server{boot: string(boot), runs: map[string]*child{}, leaders: map[int]*child{}, keepers: map[int]*child{}, news: make(chan func())}
+	if s.listener, err = listen(os.Getenv(replaceVariable) != ""); err != nil {
 		return err
 	}
-	s.loop(listener)
+	s.inherit()
+	if err := unix.Dup3(0, 2, 0); err != nil {
+		return err
+	}
+	s.loop()
 	return nil
 }
 
-func (s *server) loop(listener net.Listener) {
+func (s *server) loop() {
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, unix.SIGCHLD)
-	callers := make(chan net.Conn)
-	go func() {
-		for {
-			if conn, err := listener.Accept(); err == nil {
-				callers <- conn
-			} else {
-				time.Sleep(100 * time.Millisecond) // out of descriptors
-			}
-		}
-	}()
+	greetings := time.After(greetingTime)
 	patience := time.After(firstAgentTime)
 	var lastCall <-chan time.Time
-	for patience != nil || s.requests != nil || s.live > 0 {
-		next := callers
-		if s.agent != nil { // one agent at a time
+	for patience != nil || s.requests != nil || s.live > 0 || len(s.retired) > 0 {
+		next := s.listener.callers
+		if s.agent != nil || greetings != nil && s.awaitsGreeting() { // one agent at a time, and after the retired supervisors
 			next = nil
 		}
 		select {
 		case conn := <-next:
-			patience, lastCall = nil, nil
+			patience, lastCall, greetings = nil, nil, nil
+			s.retireIfReplaced()
 			s.greet(conn)
+		case <-greetings:
+			greetings = nil
 		case <-patience:
 			patience = nil
 		case r, ok := <-s.requests:
 			if ok {
 				s.answer(r)
-			} else if s.requests = nil; s.dismiss(0) {
+				break
+			}
+			s.requests = nil
+			s.retireIfReplaced()
+			if s.dismiss(0) {
 				lastCall = time.After(farewellTime)
 			}
 		case <-lastCall:
@@ -113,7 +107,7 @@ func (s *server) loop(listener net.Listener) {
 		}
 		// An agent that leaves waits for the connection to close, which it does
 		// once the tasks that are tied to it have ended.
-		if s.agent != nil && s.requests == nil && s.live > 0 && !s.anyTied() {
+		if s.agent != nil && s.requests == nil && (s.live > 0 || len(s.retired) > 0) && !s.anyTied() {
 			_ = s.agent.Close()
 			s.agent = nil
 		}
@@ -123,6 +117,7 @@ func (s *server) loop(listener net.Listener) {
 func (s *server) greet(conn net.Conn) {
 	s.agent, s.out, s.requests = conn, gob.NewEncoder(conn), make(chan request)
 	hello := greeting{Protocol: protocol, PID: os.Getpid()}
+	hello.Program, _ = identify(self) // without it, the agent replaces this supervisor
 	for _, c := range s.runs {
 		hello.Runs = append(hello.Runs, c.Run)
 	}

@@ -8,6 +8,14 @@
 // It keeps a small file for each run until the agent forgets that run. So an
 // exit code outlasts the supervisor, and the next one knows what to clear away
 // if this one is killed.
+//
+// # Upgrades
+//
+// An agent that finds a supervisor of another build starts a new one, which takes
+// the names of the lock and the socket. The old one is then retired: it keeps its
+// tasks, and its socket has another name. The new supervisor connects to every
+// retired one as its agent, and relays its runs until they end. So an agent of any
+// release finds every run behind the one socket, after a downgrade too.
 package supervisor
 
 import (
