@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"time"
 
@@ -86,5 +87,37 @@ type raftLayer struct {
 func (l raftLayer) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	return l.dialer.dial(ctx, string(address), raftProtocol)
+	return l.own(l.dialer.dial(ctx, string(address), raftProtocol))
+}
+
+func (l raftLayer) Accept() (net.Conn, error) { return l.own(l.lane.Accept()) }
+
+// own makes a connection end with the lane. Raft's transport, when it is closed,
+// leaves open both the connections in its pool and those that it has accepted.
+func (l raftLayer) own(conn net.Conn, err error) (net.Conn, error) {
+	if err != nil {
+		return nil, err
+	}
+	release := context.AfterFunc(l.ctx, func() { _ = conn.Close() })
+	return raftConn{conn, l.ctx, release}, nil
+}
+
+type raftConn struct {
+	net.Conn
+	lane    context.Context
+	release func() bool
+}
+
+// Read reports the lane's end as io.EOF, the only error that Raft does not log.
+func (c raftConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if err != nil && c.lane.Err() != nil {
+		return n, io.EOF
+	}
+	return n, err
+}
+
+func (c raftConn) Close() error {
+	c.release()
+	return c.Conn.Close()
 }

@@ -164,21 +164,21 @@ func (p *port) close() {
 
 // A lane is a net.Listener for the connections of one protocol.
 type lane struct {
-	addr   net.Addr
-	conns  chan net.Conn
-	closed <-chan struct{}
-	stop   context.CancelFunc
+	addr  net.Addr
+	conns chan net.Conn
+	ctx   context.Context // ends when the lane is closed
+	stop  context.CancelFunc
 }
 
 func newLane(ctx context.Context, addr net.Addr) *lane {
 	ctx, stop := context.WithCancel(ctx)
-	return &lane{addr: addr, conns: make(chan net.Conn), closed: ctx.Done(), stop: stop}
+	return &lane{addr: addr, conns: make(chan net.Conn), ctx: ctx, stop: stop}
 }
 
 func (l *lane) deliver(conn net.Conn) {
 	select {
 	case l.conns <- conn:
-	case <-l.closed:
+	case <-l.ctx.Done():
 		_ = conn.Close()
 	}
 }
@@ -187,7 +187,7 @@ func (l *lane) Accept() (net.Conn, error) {
 	select {
 	case conn := <-l.conns:
 		return conn, nil
-	case <-l.closed:
+	case <-l.ctx.Done():
 		return nil, net.ErrClosed
 	}
 }

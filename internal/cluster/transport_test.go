@@ -2,8 +2,10 @@ package cluster
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"testing"
 	"time"
 
@@ -34,5 +36,35 @@ func TestASnapshotThatArrivesLateIsNotInstalled(t *testing.T) {
 	}
 	if n := notes.Len(s.Store().Snapshot()); n != 4 {
 		t.Errorf("%d notes are left of 4", n)
+	}
+}
+
+func TestAClosedServerLeavesNoRaftConnectionOpen(t *testing.T) {
+	for closed, side := range []string{"dialling", "accepting"} {
+		t.Run(side, func(t *testing.T) {
+			var ports [2]*port
+			for i := range ports {
+				p, err := listen(config(""))
+				if err != nil {
+					t.Fatal(err)
+				}
+				defer p.close()
+				ports[i] = p
+			}
+			dialled, err := raftLayer{ports[0].raft, Dialer{}}.Dial(raft.ServerAddress(ports[1].listener.Addr().String()), time.Minute)
+			if err != nil {
+				t.Fatal(err)
+			}
+			accepted, err := raftLayer{ports[1].raft, Dialer{}}.Accept()
+			if err != nil {
+				t.Fatal(err)
+			}
+			ports[closed].close()
+			peer := []net.Conn{accepted, dialled}[closed]
+			_ = peer.SetDeadline(time.Now().Add(30 * time.Second))
+			if _, err := peer.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+				t.Errorf("the peer read %v, want the connection's end", err)
+			}
+		})
 	}
 }
