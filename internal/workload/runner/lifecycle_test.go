@@ -102,7 +102,7 @@ func TestRestartAndSignal(t *testing.T) {
 	t.Parallel()
 	s := start(t)
 	s.submit("j", service, once, sh("before", note("prestart"), hook("prestart", false)), sh("main", "trap '"+note("usr1")+"' USR1; "+note("main")+loop))
-	a := s.reaches("j", "running")
+	a := s.hears("j", "main", "Started") // the allocation runs from its prestart task on
 	s.holds(a, notes, "prestart\nmain\n")
 	path := "/v1/client/allocation/" + a.ID
 
@@ -113,6 +113,7 @@ func TestRestartAndSignal(t *testing.T) {
 	s.put(path+"/restart", api.AllocationRestartRequest{TaskName: "other"}).Want(400, "unknown task")
 	s.put(path+"/restart", nil).Want(200)
 	s.holds(a, notes, "prestart\nmain\nusr1\nmain\n")
+	s.await("j", "running again", func(a *api.Allocation) bool { return strings.Count(story(a, "main"), "Started") == 2 })
 	s.put(path+"/restart", api.AllocationRestartRequest{AllTasks: true}).Want(200)
 	s.holds(a, notes, "prestart\nmain\nusr1\nmain\nprestart\nmain\n")
 	s.await("j", "restarted twice", func(a *api.Allocation) bool { return a.ClientStatus == "running" && a.TaskStates["main"].Restarts == 2 })
