@@ -13,13 +13,17 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/config"
+	"muster/internal/leaktest"
 	"muster/internal/route"
 	"muster/internal/tlsconf/tlstest"
 )
 
 const root = agenttest.Root
 
-func TestMain(m *testing.M) { agenttest.Main(m) }
+func TestMain(m *testing.M) {
+	agenttest.Hook()
+	leaktest.Main(m)
+}
 
 // server starts one of a datacenter's, which joins others on the WAN.
 func server(t *testing.T, ports agenttest.Ports, datacenter, name string, others []agenttest.Ports, args ...string) *agenttest.Agent {

@@ -20,6 +20,7 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/cli"
+	"muster/internal/leaktest"
 )
 
 const (
@@ -33,7 +34,8 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asCommand) != "" {
 		os.Exit(cli.Main(append([]string{"consul"}, os.Args[1:]...), nil))
 	}
-	agenttest.Main(m)
+	agenttest.Hook()
+	leaktest.Main(m)
 }
 
 func must(t *testing.T, err error) {

@@ -10,9 +10,13 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/config"
+	"muster/internal/leaktest"
 )
 
-func TestMain(m *testing.M) { agenttest.Main(m) }
+func TestMain(m *testing.M) {
+	agenttest.Hook()
+	leaktest.Main(m)
+}
 
 func TestAClientReachesItsServer(t *testing.T) {
 	t.Parallel()

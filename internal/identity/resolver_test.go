@@ -3,7 +3,6 @@ package identity
 import (
 	"flag"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -13,13 +12,14 @@ import (
 	"pgregory.net/rapid"
 
 	"muster/internal/acl"
+	"muster/internal/leaktest"
 	"muster/internal/route"
 )
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
 	_ = flag.Set("rapid.checks", "20")
-	os.Exit(m.Run())
+	leaktest.Main(m)
 }
 
 func (f fixture) caller(secret string) route.Caller {

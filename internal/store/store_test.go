@@ -7,7 +7,6 @@ import (
 	"flag"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -15,11 +14,13 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"muster/internal/leaktest"
 )
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
-	os.Exit(m.Run())
+	leaktest.Main(m)
 }
 
 type pet struct{ Name, Owner string }

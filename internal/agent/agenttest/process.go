@@ -24,10 +24,15 @@ func init() {
 
 // Main is the TestMain of a package that calls Spawn: the test program doubles as the agent.
 func Main(m *testing.M) {
+	Hook()
+	os.Exit(m.Run())
+}
+
+// Hook makes this process an agent, and then never returns, if Spawn started it.
+func Hook() {
 	if program := os.Getenv(asAgent); program != "" {
 		os.Exit(agent.Main(config.Program(program), os.Args[1:], os.Stdout, os.Stderr))
 	}
-	os.Exit(m.Run())
 }
 
 // A Process is an agent that can be killed and started again, with the same ports and arguments.

@@ -3,7 +3,6 @@ package local
 import (
 	"flag"
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
@@ -11,12 +10,13 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/discovery/catalog"
+	"muster/internal/leaktest"
 )
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
 	_ = flag.Set("rapid.nofailfile", "true")
-	os.Exit(m.Run())
+	leaktest.Main(m)
 }
 
 func TestARefusedEntryIsExplainedOnceAndHoldsUpNoOther(t *testing.T) {

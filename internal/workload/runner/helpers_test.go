@@ -15,12 +15,16 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/leaktest"
 	"muster/internal/route/routetest"
 	"muster/internal/workload/driver"
 	"muster/internal/workload/jobspec"
 )
 
-func TestMain(m *testing.M) { agenttest.Main(m) }
+func TestMain(m *testing.M) {
+	agenttest.Hook()
+	leaktest.Main(m)
+}
 
 // A site is a server and a client, as a test sees them.
 type site struct {

@@ -13,6 +13,7 @@ import (
 
 	"muster/internal/discovery/mesh"
 	"muster/internal/discovery/mesh/entry"
+	"muster/internal/leaktest"
 	"muster/internal/route"
 	"muster/internal/route/routetest"
 )
@@ -25,7 +26,7 @@ const (
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
-	m.Run()
+	leaktest.Main(m)
 }
 
 type fixture struct{ *routetest.Server }

@@ -1,0 +1,9 @@
+package session
+
+import (
+	"testing"
+
+	"muster/internal/leaktest"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
