@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -279,24 +280,50 @@ func testContainersOutliveTheirAgent(t *testing.T, e *dockerEngine) {
 	s.eventually("every line, once", func() bool { return s.read(counts, stdout) == want.String() })
 
 	// A new supervisor takes the container over.
-	supervisors, _ := filepath.Glob("/proc/[0-9]*/cwd")
-	killed := 0
-	for _, link := range supervisors {
-		var pid int
-		_, _ = fmt.Sscanf(link, "/proc/%d/cwd", &pid)
-		if dir, _ := os.Readlink(link); dir == s.supervisorDir() && killed == 0 {
-			must(t, syscall.Kill(pid, syscall.SIGKILL))
-			killed++
-		}
+	takesSignals := func() {
+		before := s.read(counts, stdout)
+		s.eventually("a signal to be logged", func() bool {
+			return s.nomad.Allocations().Signal(counts, nil, "main", "SIGHUP") == nil && strings.HasPrefix(s.read(counts, stdout), before+"hup\n")
+		})
 	}
-	wantEqual(t, "supervisors killed", killed, 1)
-	s.eventually("its output to be kept again", func() bool {
-		return s.nomad.Allocations().Signal(counts, nil, "main", "SIGHUP") == nil && strings.HasSuffix(s.read(counts, stdout), "hup\n")
-	})
+	must(t, syscall.Kill(s.onlySupervisor(), syscall.SIGKILL))
+	takesSignals()
+
+	// That of another build relays it, and takes it over when the retired one dies.
+	retired, upgraded := s.onlySupervisor(), filepath.Join(t.TempDir(), "muster")
+	must(t, exec.Command("cp", os.Args[0], upgraded).Run())
+	agent.Kill()
+	agent.Adjust = func(cmd *exec.Cmd) { cmd.Path = upgraded }
+	agent.Start()
+	s.serves(counts)
+	takesSignals()
+	wantEqual(t, "supervisors", len(s.supervisors()), 2)
+	must(t, syscall.Kill(retired, syscall.SIGKILL))
+	takesSignals()
+
 	s.stop("counts")
 	counts = s.ends("counts", "complete")
 	wantEqual(t, "restarts", counts.TaskStates["main"].Restarts, 0)
 	wantEqual(t, "containers left", len(e.containers(allocLabel+counts.ID)), 0)
+}
+
+func (s *site) supervisors() (pids []int) {
+	links, _ := filepath.Glob("/proc/[0-9]*/cwd")
+	for _, link := range links {
+		var pid int
+		_, _ = fmt.Sscanf(link, "/proc/%d/cwd", &pid)
+		if dir, _ := os.Readlink(link); dir == s.supervisorDir() {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+func (s *site) onlySupervisor() int {
+	s.Helper()
+	pids := s.supervisors()
+	wantEqual(s.T, "supervisors", len(pids), 1)
+	return pids[0]
 }
 
 func testContainersEndWithADevAgent(t *testing.T, e *dockerEngine) {
