@@ -16,6 +16,8 @@ type fsm struct {
 	store  *store.Store
 	failed chan error // receives the first error that ends the server
 	halted atomic.Bool
+	// recovering accepts entries that were made for another state. It is how the servers that halted get past a leader that had diverged.
+	recovering bool
 	// levelled, if set, is told the state's level after each restore, and whenever it rises.
 	levelled func(store.Level)
 	// Since the last snapshot, and the size of that.
@@ -47,7 +49,11 @@ func (f *fsm) Apply(entry *raft.Log) any {
 	f.entries.Add(1)
 	f.bytes.Add(int64(len(entry.Data)))
 	before := f.store.Snapshot().Level
-	outcomes, err := f.store.Apply(entry.Data, entry.Term)
+	term := entry.Term
+	if f.recovering {
+		term = 0
+	}
+	outcomes, err := f.store.Apply(entry.Data, term)
 	if err != nil {
 		return f.halt(fmt.Errorf("raft index %d: %w", entry.Index, err))
 	}

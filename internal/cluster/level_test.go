@@ -82,6 +82,22 @@ func TestAServerWhoseStateHasDivergedHalts(t *testing.T) {
 	}
 }
 
+func TestRecoveryGetsPastALeaderThatHadDiverged(t *testing.T) {
+	c := config(t.TempDir())
+	c.NodeID = "11111111-1111-4111-8111-111111111111"
+	s := lead(t, c)
+	mustJot(t, s, "before")
+	s.Store().Replace(store.New().Snapshot())
+	mustJot(t, s, "after")
+	check(t, s.Close())
+
+	peers := fmt.Sprintf(`[{"id": %q, "address": "127.0.0.1:8300"}]`, c.NodeID)
+	check(t, os.WriteFile(filepath.Join(c.DataDir, "raft", "peers.json"), []byte(peers), 0o600))
+	if rows := notes.Len(lead(t, c).Store().Snapshot()); rows != 2 {
+		t.Errorf("%d rows were recovered, want both", rows)
+	}
+}
+
 // Writes reach a server that has just been elected, or has just been unseated, with no route to hold them back.
 func TestWritesAcrossElectionsHaltNoServer(t *testing.T) {
 	first := lead(t, config(""))

@@ -40,6 +40,7 @@ func (s *Server) recoverPeers(config *raft.Config, transport raft.Transport) err
 	}
 	// Raft replays the log to make a snapshot, which the real store then loads at the start.
 	scratch := newFSM(store.New())
+	scratch.recovering = true
 	if err := raft.RecoverCluster(config, scratch, s.disk.logs, s.disk.stable, s.disk.snapshots, transport, peers); err != nil {
 		return fmt.Errorf("recover from %s: %w", path, scratch.explain(err))
 	}

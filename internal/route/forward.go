@@ -13,6 +13,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/cluster"
 	"muster/internal/listener"
+	"muster/internal/store"
 )
 
 // maxHeldBody is the highest MaxBody of a route whose body is kept, so that it can go to a second server.
@@ -50,7 +51,8 @@ func (h hop) request(ctx context.Context, r *Request, path string, body io.Reade
 	if r.askForCaller(request); r.Abroad() {
 		request.Header.Set(crossingsHeader, strconv.Itoa(r.origin.crossings+1))
 	}
-	if r.origin != nil && r.origin.purpose != "" {
+	if r.origin != nil && r.origin.own { // the reply is for the agent that asked, so its level counts
+		request.Header.Set(levelHeader, min(r.origin.level, store.MaxLevel).String())
 		request.Header.Set(purposeHeader, url.QueryEscape(r.origin.purpose))
 	}
 	return request, nil

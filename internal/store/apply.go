@@ -29,6 +29,7 @@ type Outcome struct {
 }
 
 // Apply runs the calls of a log entry that Raft stored in that term. They fail singly, and the result is published.
+// For the term 0 the entry's Index is not compared.
 // An error means that this server cannot apply the entry as the others do: nothing was published, and the server must stop.
 func (s *Store) Apply(encoded []byte, term uint64) ([]Outcome, error) {
 	entry, steps, err := readEntry(encoded)
@@ -89,7 +90,8 @@ func readEntry(encoded []byte) (entry Entry, steps []step, err error) {
 
 // checkFollows refuses an entry that the leader made for another state than s.
 func (e *Entry) checkFollows(s *Snapshot, term uint64) error {
-	const remedy = "this server's state has diverged from the leader's: move raft/ out of its data_dir and start it, to get a fresh copy"
+	const remedy = "the two have diverged. If the cluster still has a leader, move raft/ out of this server's data_dir and start it. " +
+		"If most servers have stopped here, keep their data: see docs/upgrade.md"
 	// A leader that was unseated and elected again between packing and sending may have missed entries.
 	if e.Index != 0 && e.Term == term && e.Index != s.Index {
 		return fmt.Errorf("the leader's state was at index %d, and this one is at %d: %s", e.Index, s.Index, remedy)

@@ -56,7 +56,6 @@ func (t *Tracker) local(state *store.Snapshot) (agents []Agent) {
 	for _, m := range t.LAN.Members() {
 		profile := member.ProfileOf(m)
 		a := Agent{Name: m.Name, Role: Client, Version: profile.Version, Level: profile.Level, Down: isDown(m)}
-		gossiped[m.Name] = profile.Level
 		if _, isPeer := unseen[profile.NodeID]; isPeer {
 			a.Role = Peer
 			delete(unseen, profile.NodeID)
@@ -66,6 +65,7 @@ func (t *Tracker) local(state *store.Snapshot) (agents []Agent) {
 			a.Role = NonPeer
 		}
 		agents = append(agents, a)
+		gossiped[m.Name] = profile.Level
 	}
 	for _, peer := range unseen {
 		agents = append(agents, Agent{Name: peer.Address, Role: Peer, Level: state.Level, Down: true})
@@ -108,16 +108,15 @@ const (
 
 const advertiseEvery = time.Second
 
-// Advertise keeps this server's gossip current until ctx ends. The LAN learns the cluster's level,
-// so that agents avoid a server that is kept out, and the primary learns of a secondary's oldest client agent.
+// Advertise tells the primary datacenter of a secondary's oldest client agent, until ctx ends.
 func (t *Tracker) Advertise(ctx context.Context) {
+	if t.WAN == nil || t.Datacenter == t.Primary {
+		return
+	}
 	ticker := time.NewTicker(advertiseEvery)
 	defer ticker.Stop()
 	for {
-		t.setTags(t.LAN, map[string]string{member.ClusterLevelTag: t.Server.Level().String()})
-		if t.WAN != nil && t.Datacenter != t.Primary {
-			t.setTags(t.WAN, t.oldestClientTags())
-		}
+		t.setTags(t.oldestClientTags())
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
@@ -137,9 +136,9 @@ func (t *Tracker) oldestClientTags() map[string]string {
 	return map[string]string{oldestClientTag: name, clientLevelTag: oldest.Level.String()}
 }
 
-// setTags gives this server those tags in a pool, and removes the ones that are empty.
-func (t *Tracker) setTags(pool *cluster.Pool, changes map[string]string) {
-	held := pool.LocalMember().Tags
+// setTags gives this server those tags on the WAN, and removes the ones that are empty.
+func (t *Tracker) setTags(changes map[string]string) {
+	held := t.WAN.LocalMember().Tags
 	tags := maps.Clone(held)
 	for name, value := range changes {
 		tags[name] = value
@@ -147,10 +146,10 @@ func (t *Tracker) setTags(pool *cluster.Pool, changes map[string]string) {
 			delete(tags, name)
 		}
 	}
-	if maps.Equal(tags, held) || pool.State() != serf.SerfAlive {
+	if maps.Equal(tags, held) || t.WAN.State() != serf.SerfAlive {
 		return
 	}
-	if err := pool.SetTags(tags); err != nil {
-		t.Logger.Warn("could not tell the other agents of the feature level", "error", err)
+	if err := t.WAN.SetTags(tags); err != nil {
+		t.Logger.Warn("could not tell the primary datacenter of the oldest client agent", "error", err)
 	}
 }

@@ -12,7 +12,6 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/cluster"
-	"muster/internal/store"
 )
 
 // Digest is what an agent publishes, in its Profile, of the secret that shows a request to be its own.
@@ -43,13 +42,7 @@ func NewDirectory(pool *cluster.Pool, datacenter string) *Directory {
 
 func (d *Directory) read() {
 	d.outdated, d.digests, d.servers, d.usable = d.pool.Changed(), map[string]string{}, map[string]bool{}, nil
-	members, level := d.pool.Members(), store.Level1
-	for _, m := range members {
-		if m.Status == serf.StatusAlive {
-			level = max(level, ProfileOf(m).ClusterLevel)
-		}
-	}
-	for _, m := range members {
+	for _, m := range d.pool.Members() {
 		profile := ProfileOf(m)
 		if profile.Datacenter != d.datacenter {
 			continue
@@ -60,10 +53,8 @@ func (d *Directory) read() {
 			continue
 		}
 		d.servers[m.Name], d.servers[profile.NodeID] = true, true
-		// One below the cluster's level is kept out. One that gossip has failed stays: it may be back before gossip notices.
-		if profile.Level >= level {
-			d.usable = append(d.usable, net.JoinHostPort(m.Addr.String(), strconv.Itoa(profile.Port)))
-		}
+		// One that gossip has failed stays: it may be back before gossip notices.
+		d.usable = append(d.usable, net.JoinHostPort(m.Addr.String(), strconv.Itoa(profile.Port)))
 	}
 }
 

@@ -26,13 +26,9 @@ type Profile struct {
 	Region, NomadDatacenter string
 
 	// These are read from other members. Tags gives this build's own.
-	Version      string      // Muster's
-	Level        store.Level // the highest feature level that the agent knows
-	ClusterLevel store.Level // as far as a server has applied the log
+	Version string      // Muster's
+	Level   store.Level // the highest feature level that the agent knows
 }
-
-// ClusterLevelTag holds Profile.ClusterLevel. It changes while a server runs.
-const ClusterLevelTag = "cluster_level"
 
 // Tags encodes the profile under the names that Consul's tools read.
 func (p Profile) Tags() map[string]string {
@@ -65,7 +61,7 @@ func ProfileOf(m serf.Member) Profile {
 		NodeID: m.Tags["id"], Datacenter: m.Tags["dc"], Server: m.Tags["role"] == "consul", Port: port,
 		Expect: expect, Bootstrap: m.Tags["bootstrap"] != "", SecretDigest: m.Tags["auth"], WAN: m.Tags["wan"],
 		Region: m.Tags["region"], NomadDatacenter: m.Tags["nomad_dc"],
-		Version: m.Tags["muster"], Level: store.ParseLevel(m.Tags["level"]), ClusterLevel: store.ParseLevel(m.Tags[ClusterLevelTag]),
+		Version: m.Tags["muster"], Level: store.ParseLevel(m.Tags["level"]),
 	}
 }
 
