@@ -1,12 +1,15 @@
 // Package format_test holds Muster to its promise that every version opens the data of earlier ones.
 //
-// testdata/vN-M is the Mth set that a build of format version N wrote. It stands for data that
-// users have, and is never changed. It has a primary and a secondary datacenter, since some rows
-// are only in one of them, and for each:
+// testdata/vN-M is the Mth set that a build of format version N wrote. Once that version is released
+// it stands for data that users have, and is never changed. It has a primary and a secondary
+// datacenter, since some rows are only in one of them, and for each:
 //
 //	dcN.zip   the data directory: a Raft snapshot, and log entries after it
 //	dcN.snap  a snapshot archive of the state that the directory ends in
 //	dcN.json  what the HTTP APIs answered from that state
+//
+// Some commands change only a state that lacks their rows. So all sets but the first also have dc1-new
+// and dc2-new, whose Raft snapshots are from before they had ACLs, a CA or each other.
 //
 // Every secret in them was made for these tests.
 package format_test
@@ -20,16 +23,14 @@ import (
 	"strings"
 	"testing"
 
+	"muster/e2e/exercise"
 	"muster/internal/agent/agenttest"
 	"muster/internal/config"
 )
 
-// What the generator puts in every fixture, and the tests look for.
-const (
-	root      = agenttest.Root
-	gossipKey = "Zml4dHVyZSBrZXkgZnJvbSB0aGUgY29uZmlnIGZpbGU="
-	century   = "876000h"
-)
+func TestMain(m *testing.M) { agenttest.Main(m) }
+
+const root = agenttest.Root
 
 // The generator writes everything twice, under these names: before the Raft snapshot, and after it.
 var rounds = []string{"early", "late"}
@@ -39,9 +40,7 @@ func readerSecret(round int) string { return fmt.Sprint("22222222-2222-4222-8222
 
 // A reading is a GET and its reply.
 type reading struct {
-	Path  string
-	Nomad bool `json:",omitempty"`
-	Local bool `json:",omitempty"` // it comes from the agent's own files, which no snapshot holds
+	exercise.Reading
 	Reply any
 }
 
@@ -55,7 +54,9 @@ func check(t *testing.T, err error) {
 // A fixture is the path of one datacenter's files, less their extension.
 type fixture string
 
-func (f fixture) datacenter() string { return filepath.Base(string(f)) }
+func (f fixture) name() string { return filepath.Base(string(f)) }
+
+func (f fixture) datacenter() string { return strings.TrimSuffix(f.name(), "-new") }
 
 func (f fixture) read(t *testing.T, extension string) []byte {
 	content, err := os.ReadFile(string(f) + extension)
@@ -100,32 +101,21 @@ type server struct {
 	nomad agenttest.API
 }
 
-// Nothing is collected or rotated, however old the fixture is.
-var patient = fmt.Sprintf(`server {
-	enabled = true, job_gc_threshold = %[1]q, eval_gc_threshold = %[1]q, batch_eval_gc_threshold = %[1]q
-	deployment_gc_threshold = %[1]q, node_gc_threshold = %[1]q, root_key_rotation_threshold = %[1]q
-}`, century)
-
-const withClient = agenttest.NomadClient + `
-	client { disk_total_mb = 10000, options { "driver.allowlist" = "raw_exec" } }`
-
-// start runs a lone server, and returns once it leads. consul and nomad are further settings.
-func start(t *testing.T, ports agenttest.Ports, datacenter, node, dir, consul, nomad string) server {
-	settings := fmt.Sprintf(`primary_datacenter = "dc1", encrypt = %q, performance { raft_multiplier = 1 }
-		acl { enabled = true, default_policy = "deny", enable_token_persistence = true }`, gossipKey)
-	scheduler := agenttest.File(t, fmt.Sprintf("bind_addr = \"127.0.0.1\"\nports { http = %d }\n%s\n%s\n%s", ports.HTTPS, agenttest.NomadACL, patient, nomad))
-	a := agenttest.RunAs(t, config.Muster, ports, "-server", "-bootstrap", "-datacenter", datacenter, "-node", node, "-data-dir", dir,
-		"-hcl", ports.HCL(), "-hcl", settings, "-hcl", consul, "-scheduler-config", scheduler)
+// start runs a lone server in this process, and returns once it leads.
+func start(t *testing.T, c exercise.Config) server {
+	c.Servers = 1
+	a := agenttest.RunAs(t, config.Muster, c.Ports, c.Args(t)...)
 	a.AwaitLeader()
-	return server{a, agenttest.API{T: t, Ports: agenttest.Ports{HTTP: ports.HTTPS}}}
+	return server{a, c.SchedulerAPI(t)}
 }
 
-func (s server) get(r reading) (reply any) {
-	s.T.Helper()
-	api := s.API
+// get returns what one of an agent's APIs answers.
+func (r reading) get(consul, nomad agenttest.API) (reply any) {
+	api := consul
 	if r.Nomad {
-		api = s.nomad
+		api = nomad
 	}
+	api.T.Helper()
 	api.Do(root, "GET", r.Path, nil).Into(&reply)
 	return reply
 }

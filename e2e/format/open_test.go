@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	nomad "github.com/hashicorp/nomad/api"
 
+	"muster/e2e/exercise"
 	"muster/internal/agent/agenttest"
 )
 
@@ -26,9 +27,9 @@ func (f fixture) readings(t *testing.T) (all []reading) {
 func TestADataDirectoryOpens(t *testing.T) {
 	eachFixture(t, func(t *testing.T, f fixture) {
 		ports := agenttest.ReservePorts(t)
-		s := start(t, ports, f.datacenter(), "alpha", f.unpack(t), ports.WAN(f.datacenter()), "")
+		s := start(t, exercise.Config{Datacenter: f.datacenter(), Node: "alpha", Ports: ports, Dir: f.unpack(t), Consul: ports.WAN(f.datacenter())})
 		for _, r := range f.readings(t) {
-			wantKept(t, r.Path, r.Reply, s.get(r))
+			wantKept(t, r.Path, r.Reply, r.get(s.API, s.nomad))
 		}
 		s.wantSecretsToWork(f)
 	})
@@ -37,12 +38,12 @@ func TestADataDirectoryOpens(t *testing.T) {
 func TestASnapshotRestores(t *testing.T) {
 	eachFixture(t, func(t *testing.T, f fixture) {
 		// An empty secondary has no tokens until it reaches its primary, so each datacenter is its own primary here.
-		dir, ports := t.TempDir(), agenttest.ReservePorts(t)
-		s := start(t, ports, f.datacenter(), "beta", dir, agenttest.Deny+"\n"+`primary_datacenter = "`+f.datacenter()+`"`, "")
+		settings := agenttest.Deny + "\n" + `primary_datacenter = "` + f.datacenter() + `"`
+		s := start(t, exercise.Config{Datacenter: f.datacenter(), Node: "beta", Ports: agenttest.ReservePorts(t), Dir: t.TempDir(), Consul: settings})
 		s.Do(root, "PUT", "/v1/snapshot", string(f.read(t, ".snap"))).Want(http.StatusOK)
 		for _, r := range f.readings(t) {
 			if !r.Local {
-				wantKept(t, r.Path, r.Reply, s.get(r))
+				wantKept(t, r.Path, r.Reply, r.get(s.API, s.nomad))
 			}
 		}
 		s.wantSecretsToWork(f)
@@ -82,10 +83,10 @@ func certificate(t *testing.T, text string) *x509.Certificate {
 func TestAClientTakesUpItsJournal(t *testing.T) {
 	t.Parallel()
 	for _, f := range fixtures(t, "v*") {
-		if f.datacenter() != "dc1" {
+		if f.name() != "dc1" {
 			continue
 		}
-		s := start(t, agenttest.ReservePorts(t), "dc1", "alpha", f.unpack(t), "", withClient)
+		s := start(t, exercise.Config{Datacenter: "dc1", Node: "alpha", Ports: agenttest.ReservePorts(t), Dir: f.unpack(t), RunsTasks: true})
 		t.Cleanup(func() { s.nomad.StopJobs(root) })
 		s.nomad.Do(root, "GET", "/v1/client/metadata", nil).Want(http.StatusOK, `"rack":"late"`)
 		var allocs []*nomad.AllocationListStub

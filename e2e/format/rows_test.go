@@ -1,9 +1,7 @@
 package format_test
 
 import (
-	"archive/tar"
 	"bytes"
-	"compress/gzip"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -15,6 +13,7 @@ import (
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
+	"muster/e2e/exercise"
 	"muster/internal/store"
 )
 
@@ -22,14 +21,11 @@ import (
 
 // rowsOf returns each table's rows as they are stored, without the help of today's types.
 func rowsOf(t *testing.T, state io.Reader) map[string][]any {
-	in := cbor.NewDecoder(state)
-	var header struct{ Tables []store.TableSize }
-	check(t, in.Decode(&header))
 	tables := map[string][]any{}
-	for _, table := range header.Tables {
-		tables[table.Name] = make([]any, table.Rows)
-		for i := range table.Rows {
-			check(t, in.Decode(&tables[table.Name][i]))
+	for name, rows := range exercise.ReadState(t, state).Tables {
+		tables[name] = make([]any, len(rows))
+		for i, row := range rows {
+			check(t, cbor.Unmarshal(row, &tables[name][i]))
 		}
 	}
 	return tables
@@ -43,14 +39,7 @@ func encoded(t *testing.T, state *store.Snapshot) io.Reader {
 
 // archivedState returns the state.bin in the fixture's snapshot archive.
 func (f fixture) archivedState(t *testing.T) io.Reader {
-	unzipped, err := gzip.NewReader(bytes.NewReader(f.read(t, ".snap")))
-	check(t, err)
-	for archive := tar.NewReader(unzipped); ; {
-		file, err := archive.Next()
-		if check(t, err); file.Name == "state.bin" {
-			return archive
-		}
-	}
+	return exercise.Unarchive(t, bytes.NewReader(f.read(t, ".snap")))
 }
 
 // raftData returns the data directory's latest snapshot, and the entries after it.
@@ -105,15 +94,25 @@ func TestEveryArchivedFieldIsRead(t *testing.T) {
 	})
 }
 
+// replay returns the state that the data directory's log leads to.
+func (f fixture) replay(t *testing.T) *store.Snapshot {
+	state, entries := f.raftData(t)
+	return applied(t, state, entries...)
+}
+
+// applied returns the state after the entries. It takes ownership of state.
+func applied(t *testing.T, state *store.Snapshot, entries ...[]byte) *store.Snapshot {
+	replayed := store.New()
+	replayed.Replace(state)
+	for _, entry := range entries {
+		_, err := replayed.Apply(entry, 0)
+		check(t, err)
+	}
+	return replayed.Snapshot()
+}
+
 func TestTheLogLeadsToTheSameRows(t *testing.T) {
 	eachFixture(t, func(t *testing.T, f fixture) {
-		state, entries := f.raftData(t)
-		replayed := store.New()
-		replayed.Replace(state)
-		for _, entry := range entries {
-			_, err := replayed.Apply(entry, 0)
-			check(t, err)
-		}
-		wantKept(t, "", rowsOf(t, f.archivedState(t)), rowsOf(t, encoded(t, replayed.Snapshot())))
+		wantKept(t, "", rowsOf(t, f.archivedState(t)), rowsOf(t, encoded(t, f.replay(t))))
 	})
 }
