@@ -8,6 +8,7 @@ package exercise
 
 import (
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -36,6 +37,8 @@ type Round struct {
 	// Requests and Readings grow with each step.
 	Requests []Request
 	Readings []Reading
+	// BeforeRemoval, if set, is called before each request that removes rows, for a last look at them.
+	BeforeRemoval func()
 
 	t              *testing.T
 	name, secret   string
@@ -110,8 +113,13 @@ func (a api) sendAs(secret, request, body string) routetest.Response {
 	return a.sendVerbatim(secret, request, a.round.fill(body))
 }
 
+var removal = regexp.MustCompile(`^DELETE |/(purge|system/gc|destroy|deregister|logout|force-leave)\b`)
+
 func (a api) sendVerbatim(secret, request, body string) routetest.Response {
 	a.T.Helper()
+	if a.round.BeforeRemoval != nil && removal.MatchString(request) {
+		a.round.BeforeRemoval()
+	}
 	method, path, _ := strings.Cut(a.round.fill(request), " ")
 	reply := a.Do(secret, method, path, body)
 	if reply.Status != http.StatusNoContent {
