@@ -13,25 +13,25 @@ import (
 
 // ACLs writes each kind of ACL object of the Consul API, and the token with the round's secret.
 func (r *Round) ACLs() {
-	send, create := r.consul.send, r.consul.create
-	policy := create("PUT /v1/acl/policy", `{"Name": "ROUND"}`)
+	send, idOf := r.consul.send, r.consul.idOf
+	policy := idOf("PUT /v1/acl/policy", `{"Name": "ROUND"}`)
 	send("PUT /v1/acl/policy/"+policy, `{"Name": "ROUND", "Description": "reads", "Rules": "key_prefix \"ROUND/\" { policy = \"read\" }", "Datacenters": ["dc1", "dc2"]}`)
-	role := create("PUT /v1/acl/role", `{"Name": "ROUND"}`)
+	role := idOf("PUT /v1/acl/role", `{"Name": "ROUND"}`)
 	send("PUT /v1/acl/role/"+role, `{"Name": "ROUND", "Policies": [{"Name": "ROUND"}], "ServiceIdentities": [{"ServiceName": "web"}]}`)
-	token := create("PUT /v1/acl/token", `{"SecretID": "`+r.secret+`", "Roles": [{"Name": "ROUND"}]}`)
+	token := idOf("PUT /v1/acl/token", `{"SecretID": "`+r.secret+`", "Roles": [{"Name": "ROUND"}]}`)
 	send("PUT /v1/acl/token/"+token, `{"Description": "reader", "Roles": [{"Name": "ROUND"}], "NodeIdentities": [{"NodeName": "db", "Datacenter": "dc1"}]}`)
-	clone := create("PUT /v1/acl/token/"+token+"/clone", `{"Description": "clone"}`)
+	clone := idOf("PUT /v1/acl/token/"+token+"/clone", `{"Description": "clone"}`)
 	send("PUT /v1/acl/token", `{"ExpirationTTL": "1h", "Local": true, "TemplatedPolicies": [{"TemplateName": "builtin/dns"}]}`)
 
 	method := `{"Name": "ROUND", "Type": "jwt", "MaxTokenTTL": %q, "Config": {"SchedulerKeys": true, "BoundAudiences": ["ROUND"], "ClaimMappings": {"sub": "who"}}}`
 	send("PUT /v1/acl/auth-method", fmt.Sprintf(method, "2h"))
 	send("PUT /v1/acl/auth-method/ROUND", fmt.Sprintf(method, "1h"))
-	rule := create("PUT /v1/acl/binding-rule", `{"AuthMethod": "ROUND", "BindType": "service", "BindName": "web"}`)
+	rule := idOf("PUT /v1/acl/binding-rule", `{"AuthMethod": "ROUND", "BindType": "service", "BindName": "web"}`)
 	send("PUT /v1/acl/binding-rule/"+rule, `{"AuthMethod": "ROUND", "Selector": "value.who == \"me\"", "BindType": "role", "BindName": "ROUND"}`)
 
-	send("DELETE /v1/acl/policy/"+create("PUT /v1/acl/policy", `{"Name": "gone"}`), "")
-	send("DELETE /v1/acl/role/"+create("PUT /v1/acl/role", `{"Name": "gone"}`), "")
-	send("DELETE /v1/acl/token/"+create("PUT /v1/acl/token", `{}`), "")
+	send("DELETE /v1/acl/policy/"+idOf("PUT /v1/acl/policy", `{"Name": "gone"}`), "")
+	send("DELETE /v1/acl/role/"+idOf("PUT /v1/acl/role", `{"Name": "gone"}`), "")
+	send("DELETE /v1/acl/token/"+idOf("PUT /v1/acl/token", `{}`), "")
 	r.deleteMethod()
 	r.note(Reading{}, "/v1/acl/policy/"+policy, "/v1/acl/role/"+role, "/v1/acl/token/"+token, "/v1/acl/token/"+clone,
 		"/v1/acl/auth-method/ROUND", "/v1/acl/binding-rule/"+rule, "/v1/acl/roles", "/v1/acl/auth-methods")
@@ -39,10 +39,10 @@ func (r *Round) ACLs() {
 
 // deleteMethod deletes one binding rule by itself, and another with its auth method.
 func (r *Round) deleteMethod() {
-	send, create := r.consul.send, r.consul.create
+	send, idOf := r.consul.send, r.consul.idOf
 	const rule = `{"AuthMethod": "gone", "BindType": "service", "BindName": "gone"}`
 	send("PUT /v1/acl/auth-method", `{"Name": "gone", "Type": "jwt", "Config": {"SchedulerKeys": true, "BoundAudiences": ["gone"]}}`)
-	send("DELETE /v1/acl/binding-rule/"+create("PUT /v1/acl/binding-rule", rule), "")
+	send("DELETE /v1/acl/binding-rule/"+idOf("PUT /v1/acl/binding-rule", rule), "")
 	send("PUT /v1/acl/binding-rule", rule)
 	send("DELETE /v1/acl/auth-method/gone", "")
 }
@@ -65,10 +65,10 @@ func (r *Round) Bootstrap() {
 }
 
 func (r *Round) legacyTokens() {
-	send, create := r.consul.send, r.consul.create
-	secret := create("PUT /v1/acl/create", `{"Name": "ROUND", "Type": "client"}`)
+	send, idOf := r.consul.send, r.consul.idOf
+	secret := idOf("PUT /v1/acl/create", `{"Name": "ROUND", "Type": "client"}`)
 	send("PUT /v1/acl/update", `{"ID": "`+secret+`", "Name": "ROUND", "Type": "client", "Rules": "key \"old/\" { policy = \"write\" }"}`)
-	send("PUT /v1/acl/destroy/"+create("PUT /v1/acl/clone/"+secret, ""), "")
+	send("PUT /v1/acl/destroy/"+idOf("PUT /v1/acl/clone/"+secret, ""), "")
 	r.note(Reading{}, "/v1/acl/info/"+secret)
 }
 
@@ -94,11 +94,11 @@ func (r *Round) usage() {
 }
 
 func (r *Round) nomadACLs() {
-	send, create := r.nomad.send, r.nomad.create
+	send, idOf := r.nomad.send, r.nomad.idOf
 	send("PUT /v1/acl/policy/ROUND", `{"Name": "ROUND", "Rules": "namespace \"ROUND\" { policy = \"read\" }"}`)
-	role := create("PUT /v1/acl/role", `{"Name": "ROUND", "Policies": [{"Name": "ROUND"}]}`)
+	role := idOf("PUT /v1/acl/role", `{"Name": "ROUND", "Policies": [{"Name": "ROUND"}]}`)
 	send("PUT /v1/acl/role/"+role, `{"ID": "`+role+`", "Name": "ROUND", "Description": "reads", "Policies": [{"Name": "ROUND"}]}`)
-	token := create("PUT /v1/acl/token", `{"Type": "client", "Policies": ["ROUND"]}`)
+	token := idOf("PUT /v1/acl/token", `{"Type": "client", "Policies": ["ROUND"]}`)
 	send("PUT /v1/acl/token/"+token, `{"AccessorID": "`+token+`", "Name": "ROUND", "Type": "client", "Roles": [{"Name": "ROUND"}]}`)
 	send("PUT /v1/muster/import/role/"+uuid.NewString(), `{"Name": "imported-ROUND", "Policies": [{"Name": "ROUND"}]}`)
 	send("PUT /v1/muster/import/token", fmt.Sprintf(`{"AccessorID": %q, "SecretID": %q, "Type": "client", "Policies": ["ROUND"]}`, uuid.NewString(), uuid.NewString()))
@@ -111,8 +111,8 @@ func (r *Round) nomadACLs() {
 	send("PUT /v1/acl/token/onetime", "") // this one stays
 
 	send("PUT /v1/acl/policy/gone", `{"Name": "gone", "Rules": "node { policy = \"read\" }"}`)
-	send("DELETE /v1/acl/token/"+create("PUT /v1/acl/token", `{"Type": "client", "Policies": ["gone"]}`), "")
-	send("DELETE /v1/acl/role/"+create("PUT /v1/acl/role", `{"Name": "gone", "Policies": [{"Name": "gone"}]}`), "")
+	send("DELETE /v1/acl/token/"+idOf("PUT /v1/acl/token", `{"Type": "client", "Policies": ["gone"]}`), "")
+	send("DELETE /v1/acl/role/"+idOf("PUT /v1/acl/role", `{"Name": "gone", "Policies": [{"Name": "gone"}]}`), "")
 	send("DELETE /v1/acl/policy/gone", "")
 	r.note(Reading{Nomad: true}, "/v1/acl/policy/ROUND", "/v1/acl/role/"+role, "/v1/acl/token/"+token, "/v1/acl/policies")
 }

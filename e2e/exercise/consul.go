@@ -9,7 +9,7 @@ import (
 
 // Keys writes keys and sessions. Those that stay are of a node that no agent runs, so that they last wherever the data goes.
 func (r *Round) Keys() {
-	send, create := r.consul.send, r.consul.create
+	send, idOf := r.consul.send, r.consul.idOf
 	send("PUT /v1/kv/ROUND/text?flags=18446744073709551615", "grüße from ROUND")
 	send("PUT /v1/kv/ROUND/bytes", "\x00\xff\xfe")
 	send("PUT /v1/kv/ROUND/gone", "x")
@@ -20,7 +20,7 @@ func (r *Round) Keys() {
 		{"Node": {"Verb": "set", "Node": {"Node": "holder-ROUND", "Address": "192.0.2.1"}}}]`)
 
 	const session = `{"Name": "ROUND", "Node": "holder-ROUND", "NodeChecks": [], "TTL": "24h", "LockDelay": "60s"}`
-	kept, ended := create("PUT /v1/session/create", session), create("PUT /v1/session/create", session)
+	kept, ended := idOf("PUT /v1/session/create", session), idOf("PUT /v1/session/create", session)
 	send("PUT /v1/session/renew/"+kept, "")
 	send("PUT /v1/kv/ROUND/locked?acquire="+kept, "held").Want(http.StatusOK, "true")
 	send("PUT /v1/kv/ROUND/released?acquire="+kept, "held").Want(http.StatusOK, "true")
@@ -46,10 +46,10 @@ func (r *Round) catalog() {
 }
 
 func (r *Round) queries() {
-	send, create := r.consul.send, r.consul.create
-	query := create("POST /v1/query", `{"Name": "find-ROUND", "Service": {"Service": "db-ROUND"}}`)
+	send, idOf := r.consul.send, r.consul.idOf
+	query := idOf("POST /v1/query", `{"Name": "find-ROUND", "Service": {"Service": "db-ROUND"}}`)
 	send("PUT /v1/query/"+query, `{"Name": "find-ROUND", "Service": {"Service": "db-ROUND", "Tags": ["main"], "Failover": {"Datacenters": ["dc2"]}}, "DNS": {"TTL": "10s"}}`)
-	send("DELETE /v1/query/"+create("POST /v1/query", `{"Name": "gone", "Service": {"Service": "gone"}}`), "")
+	send("DELETE /v1/query/"+idOf("POST /v1/query", `{"Name": "gone", "Service": {"Service": "gone"}}`), "")
 	r.note(Reading{}, "/v1/query")
 }
 
@@ -61,7 +61,7 @@ func (r *Round) mesh() {
 	send("PUT /v1/connect/intentions/exact?source=web&destination=db-ROUND", `{"Action": "allow", "Description": "ROUND"}`)
 	send("PUT /v1/connect/intentions/exact?source=gone&destination=db-ROUND", `{"Action": "deny"}`)
 	send("DELETE /v1/connect/intentions/exact?source=gone&destination=db-ROUND", "")
-	intention := r.consul.create("POST /v1/connect/intentions", `{"SourceName": "web", "DestinationName": "gone", "Action": "allow"}`)
+	intention := r.consul.idOf("POST /v1/connect/intentions", `{"SourceName": "web", "DestinationName": "gone", "Action": "allow"}`)
 	send("PUT /v1/connect/intentions/"+intention, `{"SourceName": "web", "DestinationName": "gone", "Action": "deny"}`)
 	send("DELETE /v1/connect/intentions/"+intention, "")
 	r.configureCA("", 10*len(r.name))
@@ -127,16 +127,11 @@ func (r *Round) Secondary() {
 	r.Keys()
 	r.deleteMethod()
 	r.consul.send("PUT /v1/muster/replica/adopt", "")
-	r.consul.await("/v1/acl/tokens?role="+r.awaitRole(), "reader")
+	r.consul.await("/v1/acl/role/name/ROUND", `"Policies"`)
+	r.consul.await("/v1/acl/tokens?role="+r.consul.idOf("GET /v1/acl/role/name/ROUND", ""), "reader")
 	agenttest.Eventually(r.t, "the token's copy to work", func() bool {
 		return r.consul.Do(r.secret, "GET", r.fill("/v1/kv/ROUND/text"), nil).Status == http.StatusOK
 	})
 	r.consul.await("/v1/agent/connect/ca/leaf/ROUND", "CERTIFICATE")
 	r.note(Reading{}, "/v1/acl/policy/name/ROUND", "/v1/acl/roles", "/v1/config/service-defaults", "/v1/connect/intentions")
-}
-
-// awaitRole returns the ID of the round's role, once it is there.
-func (r *Round) awaitRole() string {
-	r.consul.await("/v1/acl/role/name/ROUND", "ROUND")
-	return r.consul.create("GET /v1/acl/role/name/ROUND", "")
 }

@@ -24,7 +24,7 @@ func (r *Round) Compact() {
 // run for up to an hour, so it restores a snapshot in which their times have been moved.
 // A restore gives every server the same state: compare theirs before it.
 func (r *Round) Expire() {
-	token := r.consul.create("PUT /v1/acl/token", `{"ExpirationTTL": "1h"}`)
+	token := r.consul.idOf("PUT /v1/acl/token", `{"ExpirationTTL": "1h"}`)
 	r.nomad.send("PUT /v1/var/expiring-ROUND?lock-acquire", `{"Items": {"a": "b"}, "Lock": {"TTL": "1h"}}`)
 	r.RotateRoot()
 

@@ -144,7 +144,7 @@ func (r *Round) deployments() {
 	version := func(n int) string {
 		return sleeper("steered", fmt.Sprintf("meta { n = \"%d\" }\n  update {\n    canary = 1\n    health_check = \"manual\"\n  }", n))
 	}
-	deployment := func() string { return r.nomad.create("GET /v1/job/steered/deployment", "") }
+	deployment := func() string { return r.nomad.idOf("GET /v1/job/steered/deployment", "") }
 	markHealthy := func(alloc string) {
 		id := deployment()
 		send("PUT /v1/deployment/allocation-health/"+id, fmt.Sprintf(`{"DeploymentID": %q, "HealthyAllocationIDs": [%q]}`, id, alloc))

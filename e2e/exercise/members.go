@@ -88,16 +88,14 @@ func (r *Round) forget(g guests) {
 	r.nomad.send("PUT /v1/node/"+g.nodeID+"/purge", "")
 }
 
-// Peers takes follower, one of three or more servers, out of Raft in each way, and has it join again.
-// It passes the leadership to it and back. The follower must be one that can be started as it is.
+// Peers takes follower, one of three or more servers, out of Raft by each API, and has it join again.
+// It passes the leadership to it and back.
+// If follower is the only server of the last release, the feature level rises while it is out.
 func (r *Round) Peers(follower *Agent) {
 	id := r.peerID(follower)
-	for _, remove := range []func(){
-		func() { r.consul.send("DELETE /v1/operator/raft/peer?id="+id, "") },
-		func() { r.nomad.send("DELETE /v1/operator/raft/peer?id="+id, "") },
-	} {
+	for _, a := range []api{r.consul, r.nomad} {
 		follower.Stop()
-		remove()
+		a.send("DELETE /v1/operator/raft/peer?id="+id, "")
 		r.consul.awaitNo("/v1/operator/raft/configuration", id)
 		follower.Run(follower.Binary)
 		r.AwaitVoter(follower)

@@ -129,8 +129,8 @@ func (a api) sendVerbatim(secret, request, body string) routetest.Response {
 	return reply
 }
 
-// create is send for a request whose reply has an ID, which it returns.
-func (a api) create(request, body string) string {
+// idOf is send for a request whose reply has an ID, which it returns.
+func (a api) idOf(request, body string) string {
 	a.T.Helper()
 	var reply struct{ ID, AccessorID string }
 	a.send(request, body).Into(&reply)
