@@ -17,7 +17,7 @@ var layers = []string{
 	"audit explain identity workload/absent keyring snapshot telemetry discovery/catalog workload/namespace workload/pool workload/settings",
 	"access discovery/session discovery/member discovery/event discovery/coordinate discovery/check discovery/mesh workload/node workload/job kube/inject kube/podlogin",
 	"federation upgrade discovery/kv discovery/query discovery/quorum discovery/local workload/alloc kube/catalogsync",
-	"doctor discovery/txn discovery/dns workload/deploy workload/drain workload/relay workload/service workload/keys",
+	"doctor lost discovery/txn discovery/dns workload/deploy workload/drain workload/relay workload/service workload/keys",
 	"workload/scheduler workload/variable workload/gc workload/runner",
 	"workload/stream workload/search",
 	"workload",

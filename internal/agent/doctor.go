@@ -55,6 +55,12 @@ func (a *Agent) facts(ctx context.Context) doctor.Facts {
 	if c.Scheduler != nil && c.Server {
 		f.NomadAnonymous = new(a.identity.Nomad.Anonymous(ctx))
 	}
+	f.NodeFault = a.nomad.runner.Fault()
+	if c.Scheduler != nil && c.Server {
+		for _, n := range a.nomad.half.Heartbeats.Waiting(a.State()) {
+			f.WaitingNodes = append(f.WaitingNodes, n.Name)
+		}
+	}
 	if c.NomadOnly {
 		return f
 	}

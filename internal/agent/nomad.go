@@ -13,6 +13,7 @@ import (
 	"muster/internal/route"
 	"muster/internal/snapshot"
 	"muster/internal/telemetry"
+	"muster/internal/workload"
 	"muster/internal/workload/absent"
 	"muster/internal/workload/node"
 	"muster/internal/workload/runner"
@@ -23,6 +24,7 @@ type nomadHalf struct {
 	// link speaks for the client's node, if the agent has one: its NodeName is that node's ID.
 	link   *route.Link
 	router *route.Router
+	half   *workload.Half
 	// heard is for the client's node.Session to fill.
 	heard node.Servers
 	// servers is how an agent that does not gossip knows the servers; nil on any other.

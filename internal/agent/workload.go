@@ -6,6 +6,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/config"
+	_ "muster/internal/lost" // its hooks are part of the state machine
 	"muster/internal/workload"
 	"muster/internal/workload/gc"
 	"muster/internal/workload/jobspec"
@@ -40,6 +41,7 @@ func (a *Agent) addWorkload(c *config.Config) error {
 			},
 		},
 	})
+	a.nomad.half = half
 	a.nomad.router.Add(half.Routes()...)
 	a.duties = append(a.duties, half.Duties()...)
 	return nil

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -99,17 +100,48 @@ func (l raftLayer) own(conn net.Conn, err error) (net.Conn, error) {
 		return nil, err
 	}
 	release := context.AfterFunc(l.ctx, func() { _ = conn.Close() })
-	return raftConn{conn, l.ctx, release}, nil
+	return &raftConn{Conn: conn, lane: l.ctx, release: release}, nil
 }
 
 type raftConn struct {
 	net.Conn
 	lane    context.Context
 	release func() bool
+	timeout time.Duration // of the call that is being written, if it has one
+}
+
+// writeStep is how much must get through within a call's timeout for that to begin again.
+const writeStep = 64 << 10
+
+// SetDeadline starts a call. Its timeout is for a lack of progress, since one entry may take longer on a slow link.
+func (c *raftConn) SetDeadline(at time.Time) error {
+	c.timeout = max(time.Until(at), 0)
+	return c.Conn.SetDeadline(at)
+}
+
+// SetWriteDeadline starts a call in a pipeline, whose replies have deadlines of their own.
+func (c *raftConn) SetWriteDeadline(at time.Time) error {
+	c.timeout = 0
+	return c.Conn.SetWriteDeadline(at)
+}
+
+func (c *raftConn) Write(p []byte) (written int, err error) {
+	if c.timeout == 0 || len(p) <= writeStep {
+		return c.Conn.Write(p)
+	}
+	for step := range slices.Chunk(p, writeStep) {
+		n, err := c.Conn.Write(step)
+		written += n
+		if err != nil {
+			return written, err
+		}
+		_ = c.Conn.SetDeadline(time.Now().Add(c.timeout)) // a failure shows in the next write
+	}
+	return written, nil
 }
 
 // Read reports the lane's end as io.EOF, the only error that Raft does not log.
-func (c raftConn) Read(p []byte) (int, error) {
+func (c *raftConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if err != nil && c.lane.Err() != nil {
 		return n, io.EOF
@@ -117,7 +149,7 @@ func (c raftConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (c raftConn) Close() error {
+func (c *raftConn) Close() error {
 	c.release()
 	return c.Conn.Close()
 }

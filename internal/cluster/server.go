@@ -50,6 +50,8 @@ type Config struct {
 	SnapshotThreshold uint64
 	SnapshotInterval  time.Duration
 	TrailingLogs      uint64
+
+	raftTimeout time.Duration // (10 s) for a call between servers to make any progress
 }
 
 // A Server is one member of the Raft cluster. It implements store.Log.
@@ -62,6 +64,7 @@ type Server struct {
 	packer *packer
 	tenure tenure
 	book   addressBook
+	clock  clock
 
 	featureCheck atomic.Pointer[func([]store.Feature) error]
 
@@ -98,6 +101,7 @@ func Open(config Config, st *store.Store) (*Server, error) {
 	s.packer = newPacker(s.raft, st, s.stopped.Done())
 	s.group.Go(s.packer.run)
 	s.group.Go(s.compactBySize)
+	s.group.Go(func() { s.clock.run(s.stopped) })
 	return s, nil
 }
 
@@ -119,7 +123,7 @@ func (s *Server) startRaft() error {
 	config := s.raftConfig()
 	s.book.self = Peer{ID: s.ID(), Address: s.Addr()}
 	transport := transport{raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: raftLayer{s.port.raft, s.config.Dialer}, MaxPool: 3, Timeout: 10 * time.Second, Logger: config.Logger,
+		Stream: raftLayer{s.port.raft, s.config.Dialer}, MaxPool: 3, Timeout: cmp.Or(s.config.raftTimeout, 10*time.Second), Logger: config.Logger,
 		ServerAddressProvider: &s.book,
 	}), make(chan raft.RPC)}
 	err := s.recoverPeers(config, transport)

@@ -6,14 +6,46 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// A transport is Raft's own, except that it keeps outdated snapshots from Raft.
+// A transport is Raft's own, except that it sends entries in small calls, and keeps outdated snapshots from Raft.
 //
-// One that a partition held up can arrive after the follower has gone past it.
+// A snapshot that a partition held up can arrive after the follower has gone past it.
 // Raft would install it, which takes the state back, and then panic on the
 // entries that it has compacted since.
 type transport struct {
 	*raft.NetworkTransport
 	admitted chan raft.RPC
+}
+
+// maxCallBytes is how much of the log one call carries, unless a single entry is larger.
+const maxCallBytes = 1 << 20
+
+// AppendEntries implements raft.Transport. Raft sends a follower that lags 64 entries at once, whatever they weigh.
+// One that could not take and store them all within the timeout would be sent the same ones for ever.
+func (t transport) AppendEntries(id raft.ServerID, to raft.ServerAddress, all *raft.AppendEntriesRequest, reply *raft.AppendEntriesResponse) error {
+	rest := *all
+	for n := entriesPerCall(rest.Entries); n < len(rest.Entries); n = entriesPerCall(rest.Entries) {
+		part, last := rest, rest.Entries[n-1]
+		part.Entries = rest.Entries[:n]
+		part.LeaderCommitIndex = min(rest.LeaderCommitIndex, last.Index) // what the follower has beyond may be of another term
+		if err := t.NetworkTransport.AppendEntries(id, to, &part, reply); err != nil || !reply.Success {
+			return err
+		}
+		*reply = raft.AppendEntriesResponse{}
+		rest.Entries, rest.PrevLogEntry, rest.PrevLogTerm = rest.Entries[n:], last.Index, last.Term
+	}
+	return t.NetworkTransport.AppendEntries(id, to, &rest, reply)
+}
+
+// entriesPerCall returns how many of entries go into the next call.
+func entriesPerCall(entries []*raft.Log) int {
+	bytes := 0
+	for i, entry := range entries {
+		bytes += len(entry.Data)
+		if i > 0 && bytes > maxCallBytes {
+			return i
+		}
+	}
+	return len(entries)
 }
 
 // Consumer implements raft.Transport.

@@ -66,6 +66,8 @@ func (u *Upstream) Close() { u.conns.close() }
 type Target struct {
 	Any     bool   // any server that has caught up will do; otherwise the leader
 	Address string // that one and no other
+	// Apart puts the request on a connection that carries nothing of users', such as a node's heartbeat.
+	Apart bool
 	// Until, if set, is when a blocking query's wait ends, however many servers it goes to.
 	Until time.Time
 }
@@ -86,7 +88,7 @@ func (u *Upstream) Do(request *http.Request, target Target) (*http.Response, err
 			return nil, cmp.Or(u.config.NoServers, ErrNoServers)
 		}
 		began := time.Now()
-		reply, sent, err := u.try(request, address, target.Until)
+		reply, sent, err := u.try(request, address, target)
 		switch {
 		case err == nil && reply.StatusCode != http.StatusMisdirectedRequest:
 			u.succeeded(target, address)
@@ -127,22 +129,17 @@ func (u *Upstream) Do(request *http.Request, target Target) (*http.Response, err
 	}
 }
 
-func (u *Upstream) try(request *http.Request, address string, until time.Time) (reply *http.Response, sent bool, err error) {
-	conn, err := u.conns.get(request.Context(), address)
-	if err != nil {
-		return nil, false, err
-	}
+func (u *Upstream) try(request *http.Request, address string, target Target) (reply *http.Response, sent bool, err error) {
 	attempt := new(*request)
 	attempt.URL = new(*request.URL)
 	attempt.URL.Scheme, attempt.URL.Host = "http", address
-	if !until.IsZero() {
-		attempt.URL.RawQuery += fmt.Sprintf("&wait=%dms", max(time.Until(until).Milliseconds(), 0)+1)
+	if !target.Until.IsZero() {
+		attempt.URL.RawQuery += fmt.Sprintf("&wait=%dms", max(time.Until(target.Until).Milliseconds(), 0)+1)
 	}
 	if request.GetBody != nil {
 		attempt.Body, _ = request.GetBody()
 	}
-	reply, err = conn.RoundTrip(attempt)
-	return reply, true, err
+	return u.conns.roundTrip(attempt, target.Apart)
 }
 
 // pick returns the best server not yet tried or, if all have been, one of those.

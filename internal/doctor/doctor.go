@@ -24,11 +24,12 @@ const (
 	DeadToken         Check = "dead-token"
 	StuckRegistration Check = "stuck-registration"
 	NoTLS             Check = "no-tls"
+	Node              Check = "node"
 	Versions          Check = "versions"
 )
 
 // Checks lists them all, in the order of a Result.
-var Checks = []Check{Quorum, Replication, Certificate, DefaultToken, DNSToken, DeadToken, StuckRegistration, NoTLS, Versions}
+var Checks = []Check{Quorum, Replication, Certificate, DefaultToken, DNSToken, DeadToken, StuckRegistration, NoTLS, Node, Versions}
 
 // A Finding is a fault or, with no Remedy, a remark. It holds no secret. Its text
 // leaves out the agent's name where it can, so that the same fault on many agents is one Finding.

@@ -41,7 +41,9 @@ type Facts struct {
 	Issued       *x509.Certificate // by auto_encrypt
 	MeshRoot     time.Time         // when it expires; zero unless this is a server with a mesh
 
-	ReplicationFault string // why a secondary's leader cannot copy from the primary, if it cannot
+	ReplicationFault string   // why a secondary's leader cannot copy from the primary, if it cannot
+	NodeFault        string   // why the agent's scheduler client takes no allocations, if it does not
+	WaitingNodes     []string // on the leader, the names of the nodes that wait to be adopted
 }
 
 // A Stuck is a local service or check that ACLs keep from being synced.
@@ -59,6 +61,7 @@ func Examine(f Facts) (o Outcome) {
 			Remedy: "Mend that cause; the leader tries again every 3 s. See docs/datacenters.md.",
 		})
 	}
+	o.nodes(f)
 	o.certificates(f)
 	if f.ACLs {
 		o.defaultToken(f)
@@ -73,6 +76,16 @@ func Examine(f Facts) (o Outcome) {
 		*list = bounded(merged(*list))
 	}
 	return o
+}
+
+func (o *Outcome) nodes(f Facts) {
+	if f.NodeFault != "" {
+		o.find(Node, f.NodeFault, "Mend that cause. The node's running tasks go on, and it takes work again by itself.")
+	}
+	if len(f.WaitingNodes) > 0 {
+		o.find(Node, "These nodes have tasks that this cluster's state does not know, and wait: "+Some(f.WaitingNodes)+".",
+			"If the servers lost their data, restore a snapshot. Otherwise move the nodes here with `muster node adopt`, which stops their tasks.")
+	}
 }
 
 // bounded cuts findings, which are in order of their checks, down to the limits.

@@ -125,7 +125,7 @@ func TestANodeSpeaksForItselfAlone(t *testing.T) {
 	want(t, "status", alloc.Table.Get(c.State(), hidden.ID).Status, "pending")
 
 	other.Link.NodeName = hidden.NodeID
-	_, err := alloc.Watch(t.Context(), other.Link, 0)
+	_, err := alloc.Watch(t.Context(), other.Link, alloc.Assignments{})
 	want(t, "reading with another's ID is refused", err != nil && strings.Contains(err.Error(), "another node secret"), true)
 	want(t, "so is registering with it", other.Register(t) != nil, true)
 	c.Do(root, "GET", "/v1/muster/node/allocations", nil).Want(404)

@@ -90,7 +90,7 @@ func TestASilentNodeLosesItsAllocationsAndMayComeBack(t *testing.T) {
 	c.Await("the system job", func() bool { return nodesOf(c.Active("agent")) == "a b" })
 	c.Report("running", lost)
 	want(t, "a lost allocation stays lost", c.Allocs("shop")[0].Status, "lost")
-	assigned, err := alloc.Watch(t.Context(), c.Nodes["a"].Link, 0)
+	assigned, err := alloc.Watch(t.Context(), c.Nodes["a"].Link, alloc.Assignments{})
 	c.Must(err)
 	for _, a := range assigned.Changed {
 		want(t, "the node is told to stop "+a.Name, a.DesiredStatus == "stop", a.ID != last(c.Active("agent")).ID)

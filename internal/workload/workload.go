@@ -54,6 +54,8 @@ type Config struct {
 type Half struct {
 	routes []route.Route
 	duties []cluster.Duty
+	// Heartbeats knows, on the leader, the nodes that wait to be adopted.
+	Heartbeats *node.Heartbeats
 }
 
 // New returns an agent's Half. Its router needs node.Admit as AdmitNode.
@@ -66,6 +68,7 @@ func New(c Config) *Half {
 	exchange := relay.NewExchange()
 	variables := variable.New(ring)
 	return &Half{
+		Heartbeats: heartbeats,
 		routes: slices.Concat(
 			namespace.Routes(),
 			pool.Routes(),

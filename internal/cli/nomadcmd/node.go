@@ -12,7 +12,7 @@ import (
 )
 
 var nodeCommand = lacking(group("node", "Look at and manage the nodes that run tasks",
-	nodeStatus, poolCommand,
+	nodeStatus, poolCommand, adoptCommand,
 	leaf("drain [NODE]", "Move allocations off a node, and follow them", "-enable -deadline 10m f4c2", detach|confirms, drainNode),
 	leaf("eligibility [NODE]", "Allow or forbid new allocations on a node", "-disable f4c2", 0, func(f *command.Flags) action {
 		self, enable, disable := declareSelf(f), f.Bool("enable", false, "Allow them"), f.Bool("disable", false, "Forbid them")

@@ -1,6 +1,7 @@
 package alloc
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -59,7 +60,10 @@ func FeaturesOf(spec *api.Job, group *api.TaskGroup) []store.Feature {
 // Assignments are a node's allocations at one index.
 type Assignments struct {
 	Index uint64 `json:"-"`
-	// Known lists all that the servers know on the node, ended ones too. Any other has been collected.
+	// Floor changes with each restore, after which indexes cannot be compared with earlier ones. Level is the cluster's.
+	Floor uint64
+	Level store.Level
+	// Known lists all that the servers know on the node, ended ones too. Absence is no order: see ReportUnlisted.
 	Known []string
 	// Changed are those of them for which the servers' wishes have changed since the index that was asked for.
 	Changed []*Assignment
@@ -73,10 +77,17 @@ var assignmentsRoute = route.Route{
 	Watch: func(r *route.Request) store.Topic { return store.Exactly(forNodeTopic + r.AgentName()) },
 	Handle: func(r *route.Request) (any, error) {
 		since, err := r.Index()
-		if since < r.State.Floor() { // a restore may have brought back older rows
-			since = 0
+		floor, badFloor := r.Uint("floor")
+		if err := cmp.Or(err, badFloor); err != nil {
+			return nil, err
 		}
-		all := Assignments{Specs: map[string]*api.Job{}}
+		switch {
+		case since < r.State.Floor(): // a restore may have brought back older rows
+			since = 0
+		case since > r.State.Index || floor != 0 && floor != r.State.Floor(): // the query would wait for an index of lost data
+			return nil, route.Errorf(http.StatusPreconditionFailed, "the index is not of this state: ask again with none")
+		}
+		all := Assignments{Floor: r.State.Floor(), Level: r.State.Level, Specs: map[string]*api.Job{}}
 		for a := range ByNode.Find(r.State, r.AgentName()) {
 			if all.Known = append(all.Known, a.ID); a.WantIndex > since {
 				view := a.View(r.State)
@@ -92,14 +103,14 @@ var assignmentsRoute = route.Route{
 				all.Changed = append(all.Changed, assignment)
 			}
 		}
-		return all, err
+		return all, nil
 	},
 }
 
 // Watch waits, for up to a few minutes, until the leader's wishes for link's node
-// have changed since index, which is 0 at first. Assignments of one job's version share their Job.
-func Watch(ctx context.Context, link *route.Link, index uint64) (all Assignments, err error) {
-	header, err := link.Call(ctx, route.Call{Method: http.MethodGet, Path: fmt.Sprint(assignmentsPath, "?index=", index)}, &all)
+// have changed since last, which is zero at first. Assignments of one job's version share their Job.
+func Watch(ctx context.Context, link *route.Link, last Assignments) (all Assignments, err error) {
+	header, err := link.Call(ctx, route.Call{Method: http.MethodGet, Path: fmt.Sprint(assignmentsPath, "?index=", last.Index, "&floor=", last.Floor)}, &all)
 	if err != nil {
 		return all, err
 	}

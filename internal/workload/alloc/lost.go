@@ -29,16 +29,20 @@ func init() {
 // back, it finds them stopped.
 func lose(tx *store.Tx, nodeID string) {
 	for _, a := range slices.Collect(ByNode.Find(tx.Snapshot, nodeID)) {
-		if a.Ended() {
-			continue
+		if !a.Ended() {
+			giveUp(tx, *a, "alloc is lost since its node is down")
 		}
-		lost := *a
-		if lost.Status = api.AllocClientStatusLost; !a.Stopped {
-			lost.Stopped, lost.Replace, lost.StopReason = true, true, "alloc is lost since its node is down"
-			job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.NodeUpdated, NodeID: nodeID, NodeModifyIndex: tx.Index})
-		}
-		Want(tx, lost)
 	}
+}
+
+// giveUp marks an allocation as lost and, unless it was being stopped, has it replaced.
+func giveUp(tx *store.Tx, a Alloc, reason string) {
+	a.Status = api.AllocClientStatusLost
+	if !a.Stopped {
+		a.Stopped, a.Replace, a.StopReason = true, true, reason
+		job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.NodeUpdated, NodeID: a.NodeID, NodeModifyIndex: tx.Index})
+	}
+	Want(tx, a)
 }
 
 // EvaluateSystemJobs has every system and sysbatch job looked at, for a node's sake.

@@ -22,7 +22,7 @@ const (
 // A Report is all that a node has to say of one allocation. It may be sent again.
 type Report struct {
 	ID          string
-	Status      string // pending, running, complete or failed
+	Status      string // pending, running, complete, failed or lost
 	Description string
 	Tasks       map[string]*api.TaskState
 	// Healthy is the Judge's verdict, once there is one, on the allocation as part of DeploymentID.
@@ -37,7 +37,12 @@ func Send(ctx context.Context, link *route.Link, reports []Report) error {
 	return err
 }
 
-var reportable = []string{api.AllocClientStatusPending, api.AllocClientStatusRunning, api.AllocClientStatusComplete, api.AllocClientStatusFailed}
+// A node reports as lost what it has stopped on an order that a restore has since undone.
+func init() {
+	store.NewFeature(store.Level2, "a report of a lost allocation", func(r Report) bool { return r.Status == api.AllocClientStatusLost })
+}
+
+var reportable = []string{api.AllocClientStatusLost, api.AllocClientStatusPending, api.AllocClientStatusRunning, api.AllocClientStatusComplete, api.AllocClientStatusFailed}
 
 var reportsRoute = route.Route{
 	Pattern: "PUT " + assignmentsPath, Doc: "Report how this node's allocations stand", Node: true, MaxBody: maxReportBytes,
@@ -80,6 +85,13 @@ var takeReports = store.NewCommand("allocation-report", func(tx *store.Tx, batch
 
 func take(tx *store.Tx, a Alloc, report Report) {
 	wasActive := a.Active()
+	if report.Status == api.AllocClientStatusLost {
+		if wasActive {
+			a.Tasks = report.Tasks
+			giveUp(tx, a, "alloc is lost since its node stopped it before a restore")
+		}
+		return
+	}
 	// An allocation that has ended stays so: its room and its place may have gone to another.
 	if !a.Ended() {
 		a.Status, a.Description = report.Status, report.Description

@@ -20,7 +20,7 @@ import (
 func Routes() []route.Route {
 	readJob, readNode := []acl.Permission{acl.ReadJob}, []acl.Need{acl.NomadNodeRead.Need()}
 	onNode := func(r *route.Request) store.Topic { return store.Exactly(onNodeTopic + r.PathValue("id")) }
-	return []route.Route{assignmentsRoute, reportsRoute, {
+	return []route.Route{assignmentsRoute, reportsRoute, unlistedRoute, {
 		Pattern: "GET /v1/allocations", Doc: "List allocations (`?prefix`, `?resources`, `?task_states`)",
 		Filters: readJob, Watch: route.Watching(Table.Topic()), FromZero: true, Handle: list,
 	}, {

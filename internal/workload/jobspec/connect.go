@@ -26,7 +26,19 @@ const (
 
 // ServiceID is the ID of a service's instance. Its scope is a task's name, or GroupScope.
 func ServiceID(allocID, scope, name, port string) string {
-	return "_nomad-task-" + allocID + "-" + scope + "-" + name + "-" + port
+	return servicePrefix + allocID + "-" + scope + "-" + name + "-" + port
+}
+
+const servicePrefix = "_nomad-task-"
+
+// AllocOfService returns the ID of the allocation in what ServiceID made, or in its sidecar's ID.
+func AllocOfService(serviceID string) (allocID string, ok bool) {
+	const uuidLength = 36
+	rest, ok := strings.CutPrefix(serviceID, servicePrefix)
+	if !ok || len(rest) < uuidLength {
+		return "", false
+	}
+	return rest[:uuidLength], true
 }
 
 // GroupScope is the scope of a group's own services.

@@ -21,6 +21,9 @@ const (
 	maxResource    = math.MaxInt32 * 1024 // MHz or MB; sums of these cannot overflow
 )
 
+// holdingParameter is how a node says that it has allocations, and may be registered only by its own cluster.
+const holdingParameter = "holding"
+
 // described returns the part of n that a node says of itself. The rest is the servers'.
 func described(n *api.Node) api.Node {
 	return api.Node{
@@ -91,6 +94,10 @@ func (h *Heartbeats) enrol(r *route.Request) (any, error) {
 	old := Table.Get(r.State, n.ID)
 	if old != nil && old.SecretDigest != n.SecretDigest {
 		return nil, errImpostor
+	}
+	if r.Query.Has(holdingParameter) && !belongs(r.State, &n) {
+		body, _ := r.Bytes() // it has been decoded
+		return nil, h.turnAway(n, len(body))
 	}
 	if !old.Up() || !reflect.DeepEqual(described(&old.Node), n.Node) {
 		if _, err := enrol.Run(r.Context(), r, n); err != nil {

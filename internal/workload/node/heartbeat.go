@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/budget"
 	"muster/internal/cluster"
 	"muster/internal/route"
 	"muster/internal/store"
@@ -42,19 +43,21 @@ type Heartbeats struct {
 	timing Timing
 	logger hclog.Logger
 
+	waiting *budget.Cache[string, waitingNode] // by ID
+
 	mu  sync.Mutex
-	due map[string]time.Time
+	due map[string]time.Time // by the server's Now
 }
 
 // NewHeartbeats returns a server's Heartbeats. server is nil on a client agent.
 func NewHeartbeats(server *cluster.Server, t Timing, logger hclog.Logger) *Heartbeats {
 	t = Timing{cmp.Or(t.MinTTL, 10*time.Second), cmp.Or(t.Grace, 10*time.Second), cmp.Or(t.FailoverTTL, 5*time.Minute), cmp.Or(t.MaxPerSecond, 50)}
-	return &Heartbeats{server: server, timing: t, logger: logger, due: map[string]time.Time{}}
+	return &Heartbeats{server: server, timing: t, logger: logger, waiting: budget.New[string, waitingNode](maxWaitingBytes), due: map[string]time.Time{}}
 }
 
-// Routes returns the routes that a Session calls.
+// Routes returns the routes that a Session calls, and those that adopt a node.
 func (h *Heartbeats) Routes() []route.Route {
-	return []route.Route{{
+	return append([]route.Route{{
 		Pattern: "PUT " + enrolPath, Doc: "Register this node, or describe it anew", Node: true, Enrols: true, MaxBody: maxDescription, Handle: h.enrol,
 	}, {
 		Pattern: "PUT " + heartbeatPath, Doc: "Say that this node is alive", Node: true,
@@ -65,7 +68,7 @@ func (h *Heartbeats) Routes() []route.Route {
 			}
 			return beat, err
 		},
-	}}
+	}}, h.adoptionRoutes()...)
 }
 
 func (h *Heartbeats) renew(id string) Beat {
@@ -76,7 +79,7 @@ func (h *Heartbeats) renew(id string) Beat {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	beat.TTL = max(h.timing.MinTTL, time.Duration(float64(len(h.due))/h.timing.MaxPerSecond*float64(time.Second)))
-	h.due[id] = time.Now().Add(beat.TTL + h.timing.Grace)
+	h.due[id] = h.server.Now().Add(beat.TTL + h.timing.Grace)
 	return beat
 }
 
@@ -112,7 +115,7 @@ func (h *Heartbeats) Duty() cluster.Duty {
 
 func (h *Heartbeats) expire(ctx context.Context) error {
 	return h.server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
-		late := h.late(s, time.Now())
+		late := h.late(s, h.server.Now())
 		if len(late) == 0 {
 			return time.Now().Add(sweepEvery), nil
 		}

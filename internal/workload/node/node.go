@@ -62,6 +62,9 @@ const (
 	LevelAttribute   = "muster.feature_level"
 )
 
+// FaultAttribute says why a node cannot start tasks, while that lasts. Its drivers are then unhealthy too.
+const FaultAttribute = "unique.muster.fault"
+
 // Version returns the version of Muster that the node runs.
 func (n *Node) Version() string { return n.Attributes[VersionAttribute] }
 

@@ -12,11 +12,13 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/cluster"
 	"muster/internal/route"
 )
 
 const (
-	callTimeout = 10 * time.Second
+	callTimeout   = 10 * time.Second
+	complainEvery = 30 * time.Second
 	// The pause after a failure doubles from the first to the last.
 	firstPause = 50 * time.Millisecond
 	lastPause  = 2 * time.Second
@@ -44,8 +46,13 @@ type Session struct {
 	link    *route.Link
 	servers *Servers
 	logger  hclog.Logger
+	// Holding, if set, reports whether the node has allocations that have not ended. Set it before Run.
+	Holding func() bool
 
+	joins      atomic.Uint64
+	refusal    atomic.Pointer[route.Error]
 	node       atomic.Pointer[api.Node]
+	outdated   atomic.Bool // the servers need the description, though it has not changed
 	changed    chan struct{}
 	registered chan struct{}
 	aliveUntil atomic.Pointer[time.Time]
@@ -60,10 +67,31 @@ func NewSession(link *route.Link, servers *Servers, logger hclog.Logger) *Sessio
 // afterwards. Call it before Run, and at each change.
 func (s *Session) Describe(n *api.Node) {
 	s.node.Store(n)
+	s.wake()
+}
+
+// DescribeAgain sends the description once more, for servers that may hold an older one.
+func (s *Session) DescribeAgain() {
+	s.outdated.Store(true)
+	s.wake()
+}
+
+func (s *Session) wake() {
 	select {
 	case s.changed <- struct{}{}:
 	default:
 	}
+}
+
+// Joins counts how often the servers have not known the node.
+func (s *Session) Joins() uint64 { return s.joins.Load() }
+
+// Refusal returns why the servers that last answered will not register the node, or nil.
+func (s *Session) Refusal() error {
+	if refusal := s.refusal.Load(); refusal != nil {
+		return refusal
+	}
+	return nil
 }
 
 // Registered is closed once the servers have first taken the node's description.
@@ -78,12 +106,17 @@ func (s *Session) Alive() bool {
 // Run registers and heartbeats until ctx ends.
 func (s *Session) Run(ctx context.Context) {
 	var told *api.Node
+	var complained time.Time
 	for pause := firstPause; ctx.Err() == nil; {
 		n := s.node.Load()
+		if s.outdated.Swap(false) {
+			told = nil
+		}
 		beat, err := s.call(ctx, n, told)
 		wait := beat.TTL/2 + rand.N(beat.TTL/8+1)
 		if err == nil {
-			told, pause = n, firstPause
+			told, pause, complained = n, firstPause, time.Time{}
+			s.refusal.Store(nil)
 			s.servers.known.Store(&beat.Servers)
 			s.servers.when.Store(new(time.Now()))
 			if s.aliveUntil.Swap(new(time.Now().Add(beat.TTL))) == nil {
@@ -91,10 +124,19 @@ func (s *Session) Run(ctx context.Context) {
 				close(s.registered)
 			}
 		} else if ctx.Err() == nil {
-			if refused, ok := errors.AsType[*route.Error](err); ok && refused.Status == http.StatusGone {
-				told = nil
+			refused, _ := errors.AsType[*route.Error](err)
+			unknown := refused != nil && (refused.Status == http.StatusGone || refused.Status == http.StatusForbidden)
+			if unknown && told != n && s.refusal.Swap(refused) == nil {
+				complained = time.Time{} // it has just been refused registration
 			}
-			s.logger.Warn("the servers did not take the node's heartbeat", "error", err)
+			if unknown {
+				told = nil
+				s.joins.Add(1)
+			}
+			if time.Since(complained) > complainEvery {
+				complained = time.Now()
+				s.logger.Warn("the servers did not take the node's heartbeat", "error", err)
+			}
 			wait, pause = pause, min(2*pause, lastPause)
 		}
 		select {
@@ -106,9 +148,12 @@ func (s *Session) Run(ctx context.Context) {
 }
 
 func (s *Session) call(ctx context.Context, n, told *api.Node) (beat Beat, err error) {
-	call := route.Call{Method: http.MethodPut, Path: heartbeatPath}
+	call := route.Call{Method: http.MethodPut, Path: heartbeatPath, Target: cluster.Target{Apart: true}}
 	if n != told {
 		call.Path, call.Body = enrolPath, n
+		if s.Holding != nil && s.Holding() {
+			call.Path += "?" + holdingParameter
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"muster/internal/cluster"
 	"muster/internal/route"
 )
 
@@ -45,7 +46,7 @@ func Answer(ctx context.Context, link *route.Link, router http.Handler, logger h
 	defer group.Wait()
 	group.Go(func() { _ = server.Serve(lines) }) // it ends with ctx, and so does every line
 	for ctx.Err() == nil {
-		standby, _, err := link.Open(ctx, route.Call{Path: standbyPath})
+		standby, _, err := link.Open(ctx, route.Call{Path: standbyPath, Target: cluster.Target{Apart: true}}) // the node writes nothing on it
 		if err == nil {
 			for tickets := bufio.NewScanner(standby); tickets.Scan(); {
 				path := answerPath + tickets.Text()

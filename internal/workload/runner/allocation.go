@@ -15,12 +15,13 @@ import (
 
 // progress is how far an allocation has come. It is stored.
 type progress struct {
-	Admitted   bool      // it has its room and its directory
-	Ending     bool      // its tasks are being stopped, for good
-	Ended      time.Time // all of them have, its poststop tasks too
-	Advertised bool      // it has had a service
-	Tasks      map[string]*taskProgress
-	Verdict    verdict
+	Admitted    bool      // it has its room and its directory
+	Ending      bool      // its tasks are being stopped, for good
+	Ended       time.Time // all of them have, its poststop tasks too
+	Advertised  bool      // it has had a service
+	StopOrdered bool      `json:",omitempty"` // the servers stopped it, and it did not end by itself
+	Tasks       map[string]*taskProgress
+	Verdict     verdict
 	// InConsul holds the name of each instance that may be there, by ID.
 	InConsul     map[string]string `json:",omitempty"`
 	ConsulTokens map[holder]string `json:",omitempty"` // empty for one that was given none
@@ -39,7 +40,10 @@ type allocation struct {
 	changed chan struct{} // closed and replaced by each update
 	want    *alloc.Assignment
 	progress
-	disowned    bool // the servers have forgotten it
+	listedIn    *history // when the servers last listed it; nil if they have not to this agent
+	unlisted    bool     // their latest list lacks it
+	disowned    bool     // they have answered that with an order to stop
+	forgotten   bool     // they have collected it
 	endReported bool
 	removed     bool
 
@@ -123,12 +127,12 @@ func (a *allocation) holds(condition func() bool) bool {
 	return condition()
 }
 
-// disown stops an allocation that the servers have forgotten. Its poststop tasks get max_kill_timeout.
+// disown stops an allocation that the servers do not know, on their order. Its poststop tasks get max_kill_timeout.
 func (a *allocation) disown() {
-	if a.holds(func() bool { return a.disowned }) {
-		return
-	}
-	a.update(func() { a.disowned = true })
+	a.update(func() {
+		a.takeStopOrder()
+		a.disowned = true
+	})
 	a.r.spawn(func(ctx context.Context) {
 		if a.await(ctx, func() bool { return a.ended() || !a.any((*task).beforeStop) }) && a.pause(ctx, a.r.config.MaxKillTimeout, nil, a.ended) {
 			a.kill(ctx, (*task).alive)
@@ -143,9 +147,15 @@ func (a *allocation) group() *api.TaskGroup { return a.want.Job.LookupTaskGroup(
 func (a *allocation) any(test func(*task) bool) bool { return slices.ContainsFunc(a.tasks, test) }
 
 // stopped reports whether the servers no longer want it to run.
-func (a *allocation) stopped() bool {
-	return a.disowned || a.want.DesiredStatus != api.AllocDesiredStatusRun || over(a.want)
+func (a *allocation) stopped() bool { return a.StopOrdered || a.disowned || unwanted(a.want) }
+
+// takeStopOrder makes a stop final, even if a restore undoes the order.
+func (a *allocation) takeStopOrder() {
+	a.StopOrdered = a.StopOrdered || !a.Ending && !a.any((*task).failed)
 }
+
+// revived reports whether the servers want it to run after they have stopped it, as they do after a restore.
+func (a *allocation) revived() bool { return a.StopOrdered && !a.unlisted && !unwanted(a.want) }
 
 // leaving reports whether the servers may have given its room to another.
 func (a *allocation) leaving() bool { return a.Ending || a.stopped() || a.any((*task).failed) }

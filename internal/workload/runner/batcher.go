@@ -20,6 +20,7 @@ type batcher struct {
 	mu    sync.Mutex
 	dirty map[*allocation]bool
 	done  chan struct{} // closed once dirty has been delivered
+	err   error         // of the latest delivery
 }
 
 func newBatcher(deliver func(context.Context, []*allocation) error, gap time.Duration) *batcher {
@@ -53,6 +54,21 @@ func (b *batcher) take() ([]*allocation, chan struct{}) {
 	return batch, done
 }
 
+func (b *batcher) try(ctx context.Context, batch []*allocation) error {
+	err := b.deliver(ctx, batch)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.err = err
+	return err
+}
+
+// failure returns the error of the latest delivery, which is being tried again.
+func (b *batcher) failure() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.err
+}
+
 func (b *batcher) run(ctx context.Context, logger hclog.Logger, complaint string) {
 	for {
 		select {
@@ -61,7 +77,7 @@ func (b *batcher) run(ctx context.Context, logger hclog.Logger, complaint string
 			return
 		}
 		batch, done := b.take()
-		if !persist(ctx, func() error { return b.deliver(ctx, batch) }, func(err error) { logger.Warn(complaint, "error", err) }) {
+		if !persist(ctx, func() error { return b.try(ctx, batch) }, func(err error) { logger.Warn(complaint, "error", err) }) {
 			for _, a := range batch {
 				b.mark(a)
 			}

@@ -173,7 +173,8 @@ func (a *allocation) enlist(ctx context.Context, r *api.AgentServiceRegistration
 			}
 			a.InConsul[r.ID] = r.Name
 		})
-		a.r.saves.flush(ctx, a) // so that the next agent knows what to remove
+		// The next agent must know what to remove, but a full disk must not keep a running task's service out.
+		a.pause(ctx, withdrawTime, a.r.saves.mark(a), func() bool { return a.r.saves.failure() != nil })
 		if err = a.r.config.Consul.Agent.Register(ctx, token, r); err == nil {
 			sent[r.ID] = r
 			return nil

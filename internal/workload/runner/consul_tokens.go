@@ -163,7 +163,7 @@ func (t *task) connectConsul(ctx context.Context, f *feed, spec *api.Task, dir a
 	if !t.persist(ctx, func() (err error) { token, err = t.a.consulToken(ctx, h); return err }) || token == "" {
 		return ctx.Err()
 	}
-	return dir.Write(path.Join(allocdir.Secrets, "consul_token"), []byte(token.Reveal()), 0o600)
+	return t.store(ctx, dir, path.Join(allocdir.Secrets, "consul_token"), token, 0o600)
 }
 
 // listenIn makes a socket that whoever can enter its directory may use. Its path may be longer than an address holds.

@@ -10,7 +10,12 @@ import (
 	"muster/internal/workload/driver"
 )
 
-func errNotRunning(t *task) error { return route.Conflict("Task not running: %q", t.name) }
+// errNotRunning quotes the task's last event, which says what it waits for or how it ended. It takes the lock.
+func errNotRunning(t *task) error {
+	var state, last string
+	t.a.locked(func() { state, last = t.State, t.Events[len(t.Events)-1].DisplayMessage })
+	return route.Conflict("Task not running: %q is %s; its last event: %s", t.name, state, last)
+}
 
 // signal sends the task's present run a signal.
 func (t *task) signal(name, reason string) error {

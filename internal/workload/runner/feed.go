@@ -26,9 +26,29 @@ type feed struct {
 
 // startFeed does nothing if the task has one.
 func (t *task) startFeed(ctx context.Context) {
-	if t.feed != nil {
-		return
+	if t.feed == nil {
+		t.newFeed(ctx, t.a.holds(func() bool { return t.running() || t.Run > 0 && !*t.spec().RestartPolicy.RenderTemplates }))
 	}
+}
+
+// awaitFeed returns once the task's templates and identities are in place, it is halted, or ctx ends.
+// A restart that is to render the templates afresh goes on with the earlier files if that takes too long.
+func (t *task) awaitFeed(ctx context.Context) {
+	a := t.a
+	settled := func() bool { return t.halted() || t.fed }
+	rerenders := a.holds(func() bool {
+		return t.Run > 0 && *t.spec().RestartPolicy.RenderTemplates && len(t.spec().Templates) > 0
+	})
+	if rerenders && a.pause(ctx, serverPatience, nil, settled) && !a.holds(settled) {
+		t.tell(event(templateNews, "The templates could not be rendered again in time, so the task restarts with the files that it has"))
+		t.stopFeed()
+		t.newFeed(ctx, true)
+	}
+	a.await(ctx, settled)
+}
+
+// newFeed starts a feed. If it is resumed, the files that are in place count as rendered.
+func (t *task) newFeed(ctx context.Context, resumed bool) {
 	a, spec, f := t.a, t.current(), new(feed)
 	ctx, f.stop = context.WithCancel(ctx)
 	t.feed = f
@@ -41,6 +61,8 @@ func (t *task) startFeed(ctx context.Context) {
 		Purpose: fmt.Sprintf("template of task %s in allocation %.8s", t.name, a.id),
 		Token:   func(ctx context.Context) (acl.Secret, error) { return t.token(ctx, spec.Identity.Name) },
 		Consul:  t.askConsul,
+		Confirm: a.r.confirmCluster,
+		Resumed: resumed,
 		Changed: func(changed []*api.Template) { t.react(ctx, changed) },
 		Tell:    func(message string) { t.tell(event(templateNews, message, "message", message)) },
 	}
@@ -53,7 +75,6 @@ func (t *task) startFeed(ctx context.Context) {
 			t.announce(ctx, slices.DeleteFunc(slices.Clone(spec.Templates), func(c *api.Template) bool { return !slices.Contains(untold, *c.DestPath) }))
 		}
 	}
-	a.locked(func() { set.Resumed = t.running() || t.Run > 0 && !*spec.RestartPolicy.RenderTemplates })
 	f.work.Go(func() {
 		if err := t.supply(ctx, f, spec, set); err != nil && ctx.Err() == nil {
 			a.update(func() { t.fail(killedFor(err.Error())) })

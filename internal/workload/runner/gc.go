@@ -30,7 +30,7 @@ func (r *Runner) collectGarbage(ctx context.Context) {
 			return
 		}
 		err := r.collect(func(a *allocation, held int) bool {
-			if held > limits.MaxAllocs || a.holds(func() bool { return a.disowned }) {
+			if held > limits.MaxAllocs || a.holds(func() bool { return a.forgotten }) {
 				return true
 			}
 			if measure {
@@ -54,7 +54,7 @@ func (r *Runner) collect(pick func(a *allocation, held int) bool) (err error) {
 		var heir bool
 		a.locked(func() {
 			// Until the servers know of its end, they would have it run again.
-			if a.ended() && (a.endReported || a.disowned) {
+			if a.ended() && a.endReported {
 				spare, ends[a] = append(spare, a), a.Ended
 			}
 			heir = !a.Admitted && !a.ended() && *a.group().EphemeralDisk.Sticky

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"net/http"
 	"path"
@@ -38,6 +39,15 @@ func (i *identities) get(name string) token {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	return i.tokens[name]
+}
+
+func (i *identities) put(name string, fresh token) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.tokens == nil {
+		i.tokens = map[string]token{}
+	}
+	i.tokens[name] = fresh
 }
 
 // variables returns the tokens that belong in the environment.
@@ -101,12 +111,7 @@ func (t *task) token(ctx context.Context, name string) (acl.Secret, error) {
 		half := max(time.Until(expires)/2, minRenewal)
 		fresh.due = time.Now().Add(half + rand.N(half/5))
 	}
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	if i.tokens == nil {
-		i.tokens = map[string]token{}
-	}
-	i.tokens[name] = fresh
+	i.put(name, fresh)
 	return secret, nil
 }
 
@@ -119,8 +124,19 @@ func (t *task) persist(ctx context.Context, try func() error) bool {
 // deliver fetches an identity, for as long as that takes, and writes its file.
 func (t *task) deliver(ctx context.Context, identity *api.WorkloadIdentity, dir allocdir.Task, renewal bool) error {
 	var secret acl.Secret
-	if !t.persist(ctx, func() (err error) { secret, err = t.token(ctx, identity.Name); return err }) {
+	fetch := func() (err error) {
+		if renewal {
+			secret, err = t.token(ctx, identity.Name)
+		} else {
+			secret, err = t.tokenOrEarlier(ctx, identity.Name, dir)
+		}
+		return err
+	}
+	if !t.persist(ctx, fetch) {
 		return ctx.Err()
+	}
+	if err := t.store(ctx, dir, earlierToken(identity.Name), secret, 0o600); err != nil {
+		return err
 	}
 	var name string
 	t.a.update(func() {
@@ -141,7 +157,36 @@ func (t *task) deliver(ctx context.Context, identity *api.WorkloadIdentity, dir 
 	case name == "":
 		name = path.Join(allocdir.Secrets, "nomad_"+identity.Name+".jwt")
 	}
-	return dir.Write(name, []byte(secret.Reveal()), dir.SecretMode(name))
+	return t.store(ctx, dir, name, secret, dir.SecretMode(name))
+}
+
+// store writes a token's file. On a full disk a task that has never run fails, and any other waits.
+func (t *task) store(ctx context.Context, dir allocdir.Task, name string, secret acl.Secret, mode fs.FileMode) error {
+	data := []byte(secret.Reveal())
+	if !t.a.holds(func() bool { return t.running() || t.Run > 0 }) {
+		return dir.Write(name, data, mode)
+	}
+	return dir.Rewrite(ctx, name, data, mode, func(err error) { t.tell(event(api.TaskSetup, "Waiting: "+err.Error())) })
+}
+
+// earlierToken names the file that keeps an identity's latest token for the next agent.
+func earlierToken(identity string) string { return path.Join(allocdir.Private, "identity-"+identity) }
+
+// tokenOrEarlier is token, but falls back on the one that the task had last, so that it can restart with no servers.
+func (t *task) tokenOrEarlier(ctx context.Context, name string, dir allocdir.Task) (acl.Secret, error) {
+	earlier, _ := dir.Read(earlierToken(name))
+	if len(earlier) == 0 {
+		return t.token(ctx, name)
+	}
+	limited, cancel := context.WithTimeout(ctx, confirmTimeout)
+	defer cancel()
+	if secret, err := t.token(limited, name); err == nil || ctx.Err() != nil {
+		return secret, err
+	}
+	kept := token{secret: acl.Secret(earlier)}
+	t.a.locked(func() { kept.due = t.Renewals[name] })
+	t.identities.put(name, kept)
+	return kept.secret, nil
 }
 
 // renew replaces an identity before it expires, and tells the task as its change_mode says.

@@ -37,21 +37,32 @@ func openJournal(dir string) (*journal, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	err = db.Update(func(tx *bbolt.Tx) error {
-		for _, name := range [][]byte{wantBucket, progressBucket, nodeBucket} {
-			if _, err := tx.CreateBucketIfNotExists(name); err != nil {
-				return err
-			}
+	// An existing journal is only read, so that an agent can start on a full disk.
+	var version string
+	err = db.View(func(tx *bbolt.Tx) error {
+		if bucket := tx.Bucket(nodeBucket); bucket != nil {
+			version = string(bucket.Get(versionKey))
 		}
-		if found := tx.Bucket(nodeBucket).Get(versionKey); found != nil && string(found) != journalVersion {
-			return fmt.Errorf("%s has format %s, and this version of Muster reads %s", path, found, journalVersion)
-		}
-		return tx.Bucket(nodeBucket).Put(versionKey, []byte(journalVersion))
+		return nil
 	})
+	if err == nil && version == "" {
+		err = db.Update(createJournal)
+	} else if err == nil && version != journalVersion {
+		err = fmt.Errorf("%s has format %s, and this version of Muster reads %s", path, version, journalVersion)
+	}
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return &journal{db}, nil
+}
+
+func createJournal(tx *bbolt.Tx) error {
+	for _, name := range [][]byte{wantBucket, progressBucket, nodeBucket} {
+		if _, err := tx.CreateBucketIfNotExists(name); err != nil {
+			return err
+		}
+	}
+	return tx.Bucket(nodeBucket).Put(versionKey, []byte(journalVersion))
 }
 
 type record struct {
@@ -88,7 +99,9 @@ func (r *Runner) save(_ context.Context, batch []*allocation) error {
 			written[i] = a.want
 			a.mu.Unlock()
 			if removed {
-				err = errors.Join(err, wants.Delete(id), progresses.Delete(id))
+				if !r.Has(a.id) { // or a restore has brought it back
+					err = errors.Join(err, wants.Delete(id), progresses.Delete(id))
+				}
 				continue
 			}
 			if err = errors.Join(err, badProgress, progresses.Put(id, progress)); written[i] != a.saved {

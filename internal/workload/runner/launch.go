@@ -26,13 +26,7 @@ import (
 // ended, or the task has died or is to be tried again.
 func (t *task) launch(ctx context.Context) driver.Process {
 	a := t.a
-	var notBefore time.Time
-	var doubtful bool
-	a.locked(func() { notBefore, doubtful = t.NotBefore, t.doubtful && t.hook != api.TaskLifecycleHookPoststop })
-	if doubtful {
-		a.awaitServers(ctx, t.halted)
-	}
-	a.pause(ctx, time.Until(notBefore), nil, t.halted)
+	t.awaitTurn(ctx)
 	if a.await(ctx, func() bool { return t.halted() || t.mayStart() }) && !a.holds(t.halted) {
 		if err := t.build(); err != nil {
 			a.update(func() { t.fail(setupFailure(err)) })
@@ -40,9 +34,8 @@ func (t *task) launch(ctx context.Context) driver.Process {
 			return nil
 		} else if !a.holds(t.halted) {
 			t.startFeed(ctx)
-			// The journal must know of a run before there is one.
-			a.awaitOr(ctx, a.r.saves.mark(a), t.halted)
-			a.await(ctx, func() bool { return t.halted() || t.fed })
+			t.awaitJournal(ctx)
+			t.awaitFeed(ctx)
 		}
 	}
 	if ctx.Err() != nil {
@@ -79,6 +72,30 @@ func (t *task) launch(ctx context.Context) driver.Process {
 		}
 	})
 	return p
+}
+
+// serverPatience is how long a task that has run before waits for the servers, before it goes by what it last knew.
+const serverPatience = 5 * time.Second
+
+// awaitTurn waits out the restart delay and, for a task that a new agent did not find running, waits for the servers.
+// After the machine has restarted there is no limit to that: it may have been away so long that the task runs elsewhere.
+func (t *task) awaitTurn(ctx context.Context) {
+	a := t.a
+	var notBefore time.Time
+	var doubtful, crashed bool
+	a.locked(func() {
+		notBefore, doubtful = t.NotBefore, t.doubtful && t.hook != api.TaskLifecycleHookPoststop
+		crashed = t.Boot != "" && t.Boot == a.r.boot
+		t.waiting = true
+	})
+	interrupted := func() bool { return t.halted() || !t.waiting }
+	if doubtful && crashed {
+		a.pause(ctx, serverPatience, a.r.heard, interrupted)
+	} else if doubtful {
+		a.awaitServers(ctx, interrupted)
+	}
+	a.pause(ctx, time.Until(notBefore), nil, interrupted)
+	a.locked(func() { t.waiting = false })
 }
 
 // whileWanted returns a context that also ends if the task must not start, and the function that releases it.

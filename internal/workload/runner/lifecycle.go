@@ -38,9 +38,6 @@ func (a *allocation) run(ctx context.Context) {
 		}
 		a.Ending, a.Ended = true, time.Now()
 	})
-	if a.holds(func() bool { return a.disowned }) {
-		nudge(a.r.crowded)
-	}
 }
 
 // admit waits for room and builds the directory. It reports false if the tasks are never to start.

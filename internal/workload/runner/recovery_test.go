@@ -112,7 +112,7 @@ func TestAFinishedTaskIsNotRunAgainWithoutSupervisorOrServers(t *testing.T) {
 	must(t, syscall.Kill(supervisor, syscall.SIGKILL))
 	client.Start()
 	s.serves(a)
-	s.client.Do("", "PUT", "/v1/client/allocation/"+a.ID+"/restart", nil).Want(409, "Task not running")
+	s.client.Do("", "PUT", "/v1/client/allocation/"+a.ID+"/restart", `{"TaskName": "main"}`).Want(409, "Task not running")
 	client.Signal(syscall.SIGTERM)
 	client.Wait()
 	wantEqual(t, "notes", s.read(a, notes), "go\n")

@@ -82,6 +82,8 @@ func (a *allocation) report() alloc.Report {
 		report.Tasks[t.name] = new(t.TaskState)
 	}
 	switch {
+	case a.revived() && a.r.reportsLoss.Load():
+		report.Status = api.AllocClientStatusLost
 	// A failure is told at once, unless a poststop task is to come: its identity ends with the allocation.
 	case a.any((*task).failed) && !a.any(func(t *task) bool { return t.alive() && !t.beforeStop() }):
 		report.Status, report.Description = api.AllocClientStatusFailed, "Failed tasks"

@@ -53,13 +53,23 @@ func (t *task) orderRestart(reason string, failure bool) bool {
 	return true
 }
 
+// endWait has a task that waits for its restart delay, or for the servers, start now. It reports whether it was waiting.
+func (t *task) endWait(reason string) bool {
+	if !t.waiting || t.halted() {
+		return false
+	}
+	t.waiting, t.NotBefore = false, time.Time{}
+	t.record(event(api.TaskRestartSignal, reason, "restart_reason", reason))
+	return true
+}
+
 // restartAll runs every task again, in the order of their lifecycle, even those that have finished.
 func (a *allocation) restartAll(reason string) {
 	for _, t := range a.tasks {
 		if t.hook == api.TaskLifecycleHookPoststop {
 			continue
 		}
-		if t.Began = false; !t.orderRestart(reason, false) && !t.alive() {
+		if t.Began = false; !t.orderRestart(reason, false) && !t.endWait(reason) && !t.alive() {
 			t.record(event(api.TaskRestartSignal, reason, "restart_reason", reason))
 			t.FinishedAt = time.Time{}
 			t.again(time.Now(), 0, "")

@@ -82,7 +82,8 @@ func restart(c call) (any, error) {
 				a.restartAll("User requested all tasks to restart")
 			default:
 				for _, t := range tasks {
-					restarted = t.orderRestart("User requested task to restart", false) || restarted
+					const reason = "User requested task to restart"
+					restarted = t.orderRestart(reason, false) || t.endWait(reason) || restarted
 				}
 			}
 		})

@@ -79,6 +79,9 @@ type Runner struct {
 	saves, reports *batcher
 	heard          chan struct{} // closed once the servers have said what is to run
 	crowded        chan struct{} // wakes the collector
+	unlisted       chan struct{} // wakes reportUnlisted
+	reportsLoss    atomic.Bool   // the servers take a report that an allocation is lost
+	boot           string        // the machine's BootID
 
 	ctx      context.Context // ends with Run
 	stop     context.CancelFunc
@@ -89,6 +92,7 @@ type Runner struct {
 	allocs map[string]*allocation
 	// collected are gone from here and still known to the servers, who may send them again.
 	collected map[string]bool
+	history   history // of the servers' latest answer
 }
 
 // Open measures the node and takes back the tasks of an earlier agent. Call Run next, and Close in any case.
@@ -98,6 +102,7 @@ func Open(c Config) (_ *Runner, err error) {
 	}
 	r := &Runner{
 		config: c, logger: c.Logger, drivers: map[string]driver.Driver{}, heard: make(chan struct{}), crowded: make(chan struct{}, 1),
+		unlisted: make(chan struct{}, 1), boot: host.BootID(),
 		allocs: map[string]*allocation{}, collected: map[string]bool{},
 	}
 	r.ctx, r.stop = context.WithCancel(context.Background())
@@ -171,6 +176,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	case <-r.self.session.Registered():
 		r.spawn(func(ctx context.Context) { r.reports.run(ctx, r.logger, "the servers did not take the node's report") })
 		r.spawn(r.follow)
+		r.spawn(r.reportUnlisted)
 	case <-ctx.Done():
 	}
 	<-ctx.Done()
@@ -207,6 +213,12 @@ func (r *Runner) spawn(f func(context.Context)) {
 
 // Has reports whether the node holds that allocation, running or not. A nil Runner holds none.
 func (r *Runner) Has(allocID string) bool { return r.find(allocID) != nil }
+
+// holding reports whether the node has allocations that another cluster would stop.
+// A -dev agent's ended with the last agent, as did its servers' state.
+func (r *Runner) holding() bool {
+	return !r.config.Dev && slices.ContainsFunc(r.all(), func(a *allocation) bool { return !a.holds(a.ended) })
+}
 
 // NodeID returns the node's ID, or "" for a nil Runner.
 func (r *Runner) NodeID() string {

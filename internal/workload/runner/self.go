@@ -53,10 +53,11 @@ func (r *Runner) describe() error {
 	if len(c.HostVolumes) > 0 {
 		n.HostVolumes = c.HostVolumes
 	}
-	*n = withDrivers(*n, r.driverInfo())
+	*n = withDrivers(*n, r.driverInfo(), r.diskFault())
 	r.room = newRoom(alloc.Capacity(n))
 	r.meter = &host.Meter{AllocDir: c.AllocDir, MHzPerCore: float64(n.NodeResources.Cpu.CpuShares) / float64(n.NodeResources.Cpu.TotalCpuCores)}
 	r.self = &self{session: node.NewSession(c.Link, c.Servers, r.logger), journal: r.journal, static: map[string]string{}}
+	r.self.session.Holding = r.holding
 	maps.Copy(r.self.static, c.Meta)
 	if r.self.dynamic, err = r.journal.meta(); err != nil {
 		return err
@@ -76,29 +77,46 @@ func (r *Runner) driverInfo() map[string]*api.DriverInfo {
 	return all
 }
 
-// withDrivers returns n with those drivers and their attributes. A driver that has been
-// detected keeps its attributes while it is away, so that no constraint on them stops a task.
-func withDrivers(n api.Node, drivers map[string]*api.DriverInfo) api.Node {
-	n.Drivers, n.Attributes = drivers, maps.Clone(n.Attributes)
+// withDrivers returns n with those drivers and their attributes. A driver that has been detected keeps its
+// attributes while it is away, so that no constraint on them stops a task. With a fault, none is healthy.
+func withDrivers(n api.Node, drivers map[string]*api.DriverInfo, fault string) api.Node {
+	n.Drivers, n.Attributes = map[string]*api.DriverInfo{}, maps.Clone(n.Attributes)
+	delete(n.Attributes, node.FaultAttribute)
+	if fault != "" {
+		n.Attributes[node.FaultAttribute] = fault
+	}
 	for name, info := range drivers {
+		n.Drivers[name] = new(*info)
 		if info.Detected {
 			maps.Copy(n.Attributes, info.Attributes)
 			n.Attributes["driver."+name] = "1"
+		}
+		if info.Healthy && fault != "" {
+			n.Drivers[name].Healthy, n.Drivers[name].HealthDescription = false, "The node cannot start tasks: "+fault
 		}
 	}
 	return n
 }
 
-// watchDrivers tells the servers of a driver that comes or goes.
+// watchDrivers tells the servers of a driver that comes or goes, and of a disk that fills or is freed.
 func (r *Runner) watchDrivers(ctx context.Context) {
 	same := func(a, b *api.DriverInfo) bool {
 		return a.Detected == b.Detected && a.Healthy == b.Healthy && a.HealthDescription == b.HealthDescription && maps.Equal(a.Attributes, b.Attributes)
 	}
 	for s := r.self; sleep(ctx, time.Second); {
-		if now := r.driverInfo(); !maps.EqualFunc(now, s.node.Load().Drivers, same) {
-			s.mu.Lock()
-			s.publish(withDrivers(*s.node.Load(), now))
-			s.mu.Unlock()
+		drivers, fault := r.driverInfo(), r.diskFault()
+		s.mu.Lock()
+		before := s.node.Load()
+		now := withDrivers(*before, drivers, fault)
+		changed := fault != before.Attributes[node.FaultAttribute]
+		if changed || !maps.EqualFunc(now.Drivers, before.Drivers, same) {
+			s.publish(now)
+		}
+		s.mu.Unlock()
+		if changed && fault != "" {
+			r.logger.Error("the node cannot start tasks, and takes no more", "reason", fault)
+		} else if changed {
+			r.logger.Info("the node can start tasks again")
 		}
 	}
 }

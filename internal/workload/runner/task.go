@@ -22,10 +22,11 @@ const (
 type taskProgress struct {
 	api.TaskState // its Events are replaced, never modified
 
-	Run        int  // counts the runs that are over, and so names the present one
-	Built      bool // its directory is there
-	Downloaded int  `json:",omitempty"` // how many of its artifacts are there too
-	Began      bool // it has started, since the whole allocation was last restarted
+	Run        int    // counts the runs that are over, and so names the present one
+	Built      bool   // its directory is there
+	Downloaded int    `json:",omitempty"` // how many of its artifacts are there too
+	Began      bool   // it has started, since the whole allocation was last restarted
+	Boot       string `json:",omitempty"` // the machine's BootID when it last ran
 	Attempts   attempts
 	NotBefore  time.Time
 	Renewals   map[string]time.Time `json:",omitempty"` // when each identity is next due
@@ -49,6 +50,7 @@ type task struct {
 	process   driver.Process    // nil unless it is running
 	rendered  map[string]string // the variables that templates and identities gave this run
 	doubtful  bool              // it was not running when the agent started
+	waiting   bool              // for its restart delay or the servers; an operator's restart clears this
 	fed       bool              // its templates and identities are in place
 	launching bool              // it has read them, and is about to run
 	stopping  bool              // this run is being ended
@@ -84,7 +86,7 @@ func (t *task) recover() bool {
 	select {
 	case <-t.process.Done():
 	default:
-		t.doubtful = false
+		t.doubtful, t.Boot = false, t.a.r.boot
 	}
 	if t.rendered, _ = t.variables(t.spec()); !t.running() { // the last agent did not live to record the start
 		t.begin(t.process)
@@ -195,6 +197,7 @@ func (t *task) meantToEnd() bool {
 
 func (t *task) begin(p driver.Process) {
 	t.process, t.State, t.StartedAt, t.Began = p, running, p.Started(), true
+	t.Boot, t.doubtful = t.a.r.boot, false
 	t.record(event(api.TaskStarted, "Task started by client"))
 }
 

@@ -81,6 +81,9 @@ func (d *demand) objection(n *node.Node) string {
 			return fmt.Sprintf("host volume %q is read-only", asked.Source)
 		}
 	}
+	if fault := n.Attributes[node.FaultAttribute]; fault != "" {
+		return fmt.Sprintf("%s, since %.200s", missingDrivers, fault)
+	}
 	for _, task := range d.group.Tasks {
 		if driver := n.Drivers[task.Driver]; driver == nil || !driver.Detected || !driver.Healthy {
 			return missingDrivers

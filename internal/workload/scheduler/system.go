@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -78,7 +79,7 @@ func (p *planner) callRoll(group *api.TaskGroup, members []*alloc.Alloc) *roster
 // barsItself reports whether a's node has changed so that the job excludes it. A driver that is unwell for a while does not count.
 func (r *roster) barsItself(a *alloc.Alloc) bool {
 	n := r.host(a.NodeID).Node
-	return !r.reaches(n) || r.objection(n) != missingDrivers
+	return !r.reaches(n) || !strings.HasPrefix(r.objection(n), missingDrivers)
 }
 
 // done reports whether a node's latest allocation, which may be nil, ended by itself and is not to be run again now.

@@ -1,6 +1,8 @@
 package allocdir
 
 import (
+	"bytes"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -11,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // MaxFile is the most bytes that Task.Read returns.
@@ -162,4 +165,26 @@ func (t Task) Write(name string, data []byte, mode fs.FileMode) error {
 		return fmt.Errorf("write %q: %w", name, err)
 	}
 	return nil
+}
+
+// Rewrite is Write for a task that may be running, which a full disk must not end. It leaves a file
+// that holds data already. While the disk is full it tries again each second, and calls waiting once.
+func (t Task) Rewrite(ctx context.Context, name string, data []byte, mode fs.FileMode, waiting func(error)) error {
+	if old, err := t.Read(name); err == nil && bytes.Equal(old, data) {
+		return nil
+	}
+	for first := true; ; first = false {
+		err := t.Write(name, data, mode)
+		if !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
+			return err
+		}
+		if first {
+			waiting(err)
+		}
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -95,4 +96,19 @@ func diskOf(dir string) (found disk.PartitionStat) {
 		}
 	}
 	return found
+}
+
+// minFree is the room that a task's start needs on a disk, with a margin.
+const minFree = 1 << 20
+
+// Full reports whether the file system of dir has next to no space, or no inodes, left.
+func Full(dir string) bool {
+	u, err := disk.Usage(dir)
+	return err == nil && (u.Total > 0 && u.Free < minFree || u.InodesTotal > 0 && u.InodesFree == 0)
+}
+
+// BootID changes whenever the machine starts. It is empty where the system has none.
+func BootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
 }

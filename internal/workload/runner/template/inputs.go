@@ -91,10 +91,22 @@ func (in *inputs) close() {
 	in.work.Wait()
 }
 
+// differs reports whether r would replace something that a file in place may have been rendered from.
+func (in *inputs) differs(q query, r *reply) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	old := in.known[q]
+	return !r.repeats(old) && (old != nil || in.set.Resumed)
+}
+
+func (r *reply) repeats(old *reply) bool {
+	return old != nil && old.absent == r.absent && r.err == nil && bytes.Equal(old.body, r.body)
+}
+
 func (in *inputs) publish(ctx context.Context, q query, r reply) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if old := in.known[q]; ctx.Err() != nil || old != nil && old.absent == r.absent && r.err == nil && bytes.Equal(old.body, r.body) {
+	if ctx.Err() != nil || r.repeats(in.known[q]) {
 		return
 	}
 	r.arrived = time.Now()
@@ -122,6 +134,11 @@ func (in *inputs) watch(ctx context.Context, q query) {
 		} else {
 			if next = in.fetch(ctx, q, last.index); next.index == 0 { // it cannot be waited on
 				wait = lastPause
+			}
+		}
+		if q.file == "" && next.reply != nil && in.set.Confirm != nil && in.differs(q, next.reply) {
+			if err := in.set.Confirm(ctx); err != nil {
+				next = outcome{trouble: "failed", news: fmt.Sprintf("Waiting: %s: %v", q.call, err)}
 			}
 		}
 		if ctx.Err() != nil {

@@ -47,6 +47,8 @@ type Set struct {
 	Token func(context.Context) (acl.Secret, error)
 	// Consul reads a path and query from the node's Consul agent, with the task's token.
 	Consul func(ctx context.Context, target string) (consul.Reply, error)
+	// Confirm, if set, returns an error if what has just been read may be from servers that have lost their data.
+	Confirm func(context.Context) error
 	// Resumed says that an earlier agent has rendered them, so that the files in place count.
 	Resumed bool
 
@@ -235,5 +237,8 @@ func (s *Set) render(ctx context.Context, f *file, known map[query]*reply) (bool
 	if f.Gid != nil && *f.Gid >= 0 {
 		dir.GID = *f.Gid
 	}
-	return true, dir.Write(f.destination, output, fs.FileMode(mode))
+	if first {
+		return true, dir.Write(f.destination, output, fs.FileMode(mode))
+	}
+	return true, dir.Rewrite(ctx, f.destination, output, fs.FileMode(mode), func(err error) { s.Tell("Waiting: " + err.Error()) })
 }
