@@ -4,6 +4,9 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"slices"
+
+	consul "github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
 )
@@ -124,7 +127,13 @@ func (r *Round) awaitLeader(server *Agent) {
 func (r *Round) AwaitVoter(server *Agent) {
 	server.AwaitAPIs()
 	agenttest.Eventually(r.t, server.Config.Node+" to be a healthy voter", func() bool {
-		state, err := r.client.Client(root).Operator().AutopilotServerHealth(nil)
+		operator := r.client.Client(root).Operator()
+		// Autopilot's view may be a second old, and from before the server was removed.
+		raft, err := operator.RaftGetConfiguration(nil)
+		if err != nil || !slices.ContainsFunc(raft.Servers, func(s *consul.RaftServer) bool { return s.Node == server.Config.Node && s.Voter }) {
+			return false
+		}
+		state, err := operator.AutopilotServerHealth(nil)
 		if err != nil {
 			return false
 		}
