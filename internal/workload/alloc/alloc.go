@@ -51,6 +51,8 @@ type Alloc struct {
 	DeploymentID string  `cbor:",omitempty"`
 	Canary       bool    `cbor:",omitempty"`
 	Health       *Health `cbor:",omitempty"` // nil until it is decided
+	// Retagging is set from a canary's promotion until its node has listed it under the main tags.
+	Retagging bool `cbor:",omitempty" level:"2"`
 
 	Previous, Next string       `cbor:",omitempty"`
 	FollowupEvalID string       `cbor:",omitempty"`

@@ -29,6 +29,8 @@ type Report struct {
 	Healthy      *bool
 	HealthTime   time.Time
 	DeploymentID string
+	// MainTags says that the allocation is no canary, and that its services are listed accordingly.
+	MainTags bool `json:",omitempty" cbor:",omitempty" level:"2"`
 }
 
 // Send tells the servers how the allocations on link's node stand.
@@ -54,7 +56,10 @@ var reportsRoute = route.Route{
 		if len(batch.Reports) > MaxReports {
 			return nil, route.BadRequest("%d reports are too many: the limit is %d", len(batch.Reports), MaxReports)
 		}
-		for _, report := range batch.Reports {
+		for i, report := range batch.Reports {
+			if r.State.Level < store.Level2 { // nothing waits for it yet, and an older server could not read it
+				batch.Reports[i].MainTags = false
+			}
 			if !slices.Contains(reportable, report.Status) {
 				return nil, route.BadRequest("a node cannot report the status %.32q", report.Status)
 			}
@@ -105,6 +110,10 @@ func take(tx *store.Tx, a Alloc, report Report) {
 		} else if a.Status == api.AllocClientStatusFailed && a.DeploymentID != "" {
 			a.Health = &Health{false, tx.Now, tx.Index}
 		}
+	}
+	if a.Retagging && report.MainTags {
+		a.Retagging = false
+		job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.DeploymentRan, DeploymentID: a.DeploymentID})
 	}
 	if wasActive && (a.JobType == api.JobTypeService && a.Ended() || a.JobType == api.JobTypeBatch && a.Status == api.AllocClientStatusFailed) {
 		job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.AllocFailed})

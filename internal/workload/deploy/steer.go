@@ -12,6 +12,7 @@ import (
 	"muster/internal/route"
 	"muster/internal/store"
 	"muster/internal/workload/alloc"
+	"muster/internal/workload/node"
 )
 
 // promote lets the named groups, or all, go on past their canaries. It changes nothing if it fails.
@@ -43,10 +44,24 @@ func (d *Deployment) promote(tx *store.Tx, groups []string) (*api.Evaluation, er
 	for _, a := range promoted {
 		next := *a
 		next.Canary = false
+		next.Retagging = tx.Level >= store.Level2 && confirmsRetagging(tx.Snapshot, a)
 		alloc.Want(tx, next)
 	}
 	d.advance(tx)
 	return d.evaluate(tx), nil
+}
+
+// confirmsRetagging reports whether promotion changes how a canary is listed, and its node will say when that is done.
+func confirmsRetagging(s *store.Snapshot, a *alloc.Alloc) bool {
+	if n := node.Table.Get(s, a.NodeID); !a.Active() || n == nil || n.Level() < store.Level2 {
+		return false
+	}
+	group := a.Spec(s).LookupTaskGroup(a.Group)
+	services := slices.Clone(group.Services)
+	for _, task := range group.Tasks {
+		services = append(services, task.Services...)
+	}
+	return slices.ContainsFunc(services, func(s *api.Service) bool { return len(s.CanaryTags)+len(s.CanaryMeta) > 0 })
 }
 
 // An action is what an order does.

@@ -31,12 +31,11 @@ type step struct {
 
 // next works out the step, and when a deadline will call for another.
 func next(s *store.Snapshot, now time.Time) (st step, again time.Time) {
-	spare := map[string]int{} // by job and group
+	pace := newPace(s)
 	for n := range draining.Find(s, "") {
-		deadline := n.DrainStrategy.ForceDeadline
-		forced := !deadline.IsZero() && !now.Before(deadline)
+		forced := overdue(n, now)
 		if !forced {
-			again = cluster.Sooner(again, deadline)
+			again = cluster.Sooner(again, n.DrainStrategy.ForceDeadline)
 		}
 		var system []*alloc.Alloc
 		others, leaving := 0, 0
@@ -49,7 +48,7 @@ func next(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 				leaving++
 			case isSystem:
 				system = append(system, a)
-			case forced || a.JobType == api.JobTypeService && mayMove(s, a, spare):
+			case forced || a.JobType == api.JobTypeService && pace.mayMove(a):
 				st.Migrate = append(st.Migrate, a.ID)
 			}
 			if !isSystem {
@@ -69,54 +68,23 @@ func next(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 	return st, again
 }
 
-// mayMove reports whether a's group can do without it for now. At most
-// migrate.max_parallel of a group's count may be on the move or not yet judged.
-func mayMove(s *store.Snapshot, a *alloc.Alloc, spare map[string]int) bool {
-	if a.Canary {
-		return true
-	}
-	key := store.Key(a.Job.Key(), a.Group)
-	if _, known := spare[key]; !known {
-		spare[key] = spareOf(s, a)
-	}
-	if !settled(s, a) { // one that has not started takes nothing from the group, and one that has is judged first
-		return a.Status == api.AllocClientStatusPending
-	}
-	spare[key]--
-	return spare[key] >= 0
-}
-
-func spareOf(s *store.Snapshot, of *alloc.Alloc) int {
-	j := job.Get(s, of.Job)
-	if j == nil {
-		return 0 // its allocations are being stopped anyway
-	}
-	group := j.Current(s).Spec.LookupTaskGroup(of.Group)
-	if group == nil || group.Migrate == nil {
-		return 0
-	}
-	spare := *group.Migrate.MaxParallel - *group.Count
-	for a := range alloc.ByJob.Find(s, of.Job.Key()) {
-		if a.Group == of.Group && !a.Canary && settled(s, a) {
-			spare++
-		}
-	}
-	return spare
-}
-
-// settled reports whether an allocation counts as serving: it is staying, and nobody waits for its health.
-func settled(s *store.Snapshot, a *alloc.Alloc) bool {
-	return a.Active() && !a.Migrate && (a.Health != nil ||
-		a.Status == api.AllocClientStatusRunning && (a.Previous == "" || alloc.JudgeOf(a, a.Spec(s).LookupTaskGroup(a.Group)) == nil))
+func overdue(n *node.Node, now time.Time) bool {
+	deadline := n.DrainStrategy.ForceDeadline
+	return !deadline.IsZero() && !now.Before(deadline)
 }
 
 var advance = store.NewCommand("drain-advance", func(tx *store.Tx, st step) (struct{}, error) {
+	pace := newPace(tx.Snapshot)
 	for _, id := range st.Migrate {
 		a := alloc.Table.Get(tx.Snapshot, id)
 		if !a.Active() {
 			continue
 		}
 		if n := node.Table.Get(tx.Snapshot, a.NodeID); n != nil && n.Drain {
+			// An update may have taken the group's spare allocations since the step was worked out.
+			if tx.Level >= store.Level2 && a.JobType == api.JobTypeService && !overdue(n, tx.Now) && !pace.mayMove(a) {
+				continue
+			}
 			next := *a
 			next.Migrate, next.Final = true, job.IsBatch(a.JobType)
 			alloc.Save(tx, next)
@@ -136,7 +104,7 @@ var advance = store.NewCommand("drain-advance", func(tx *store.Tx, st step) (str
 
 // Duty carries out the drains.
 func Duty(server *cluster.Server) cluster.Duty {
-	const pace = 50 * time.Millisecond // between looks, however busy the cluster is
+	const pause = 50 * time.Millisecond // between looks, however busy the cluster is
 	return cluster.Duty{Name: "node drains", Run: func(ctx context.Context) error {
 		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
 			if draining.First(s, "") == nil {
@@ -147,7 +115,7 @@ func Duty(server *cluster.Server) cluster.Duty {
 				_, err := advance.Run(ctx, server, st)
 				return again, err
 			}
-			time.Sleep(pace)
+			time.Sleep(pause)
 			return again, nil
 		}, node.Table.Topic(), alloc.Table.Topic())
 	}}

@@ -62,6 +62,9 @@ func (r *Runner) send(ctx context.Context, batch []*allocation) (err error) {
 			for _, a := range offering {
 				a.locked(func() { a.offered = false })
 			}
+			for i := range reports {
+				reports[i].MainTags = false
+			}
 		}
 	}
 	if err := alloc.Send(ctx, r.config.Link, reports); err != nil {
@@ -78,6 +81,8 @@ func (a *allocation) report() alloc.Report {
 	report := alloc.Report{
 		ID: a.id, Tasks: map[string]*api.TaskState{}, Healthy: a.Verdict.Healthy, HealthTime: a.Verdict.Time, DeploymentID: a.Verdict.DeploymentID,
 	}
+	_, fault := a.soundSince(false)
+	report.MainTags = !a.canary() && fault == ""
 	for _, t := range a.tasks {
 		report.Tasks[t.name] = new(t.TaskState)
 	}

@@ -18,6 +18,10 @@ type lineup struct {
 	name  string
 	// holders have the places: they are active, or ended by themselves and have not been replaced.
 	holders []*alloc.Alloc
+	// surplus are holders beyond Count, or of a place that another holds too.
+	surplus []*alloc.Alloc
+	// retagging is set while a promoted canary is not yet listed under the group's main tags.
+	retagging bool
 	// canaries run beside the holders until they are promoted.
 	canaries []*alloc.Alloc
 	// forebears were stopped before their time. Whatever takes such a place continues them.
@@ -44,7 +48,7 @@ func (p *planner) planCounts(members map[string][]*alloc.Alloc) {
 	}
 }
 
-// lineUp sorts a group's allocations, and stops those that have no place.
+// lineUp sorts a group's allocations, and stops those that must move and the canaries of other deployments.
 func (p *planner) lineUp(group *api.TaskGroup, members []*alloc.Alloc) *lineup {
 	l := &lineup{group: group, name: *group.Name, forebears: map[int]*alloc.Alloc{}, canaryForebears: map[int]*alloc.Alloc{}}
 	batch := job.IsBatch(*p.spec.Type)
@@ -81,6 +85,7 @@ func (p *planner) lineUp(group *api.TaskGroup, members []*alloc.Alloc) *lineup {
 	}
 	p.thin(l)
 	for _, a := range l.holders {
+		l.retagging = l.retagging || a.Active() && a.Retagging
 		if a.Active() && !p.current(a) {
 			if p.mustReplace(a) {
 				l.replace = append(l.replace, a)
@@ -110,12 +115,44 @@ func (p *planner) thin(l *lineup) {
 	taken := map[int]bool{}
 	l.holders = slices.DeleteFunc(l.holders, func(a *alloc.Alloc) bool {
 		if taken[a.Index] || len(taken) == *l.group.Count {
-			p.discard(a, notNeeded)
+			l.surplus = append(l.surplus, a)
 			return true
 		}
 		taken[a.Index] = true
 		return false
 	})
+}
+
+// formerCount returns the group's count in the newest of the older versions that hold or have just left its places.
+func (p *planner) formerCount(l *lineup) (count int) {
+	var newest uint64
+	for _, a := range slices.Concat(l.holders, l.surplus, slices.Collect(maps.Values(l.forebears))) {
+		if !p.current(a) && a.SpecIndex > newest {
+			newest, count = a.SpecIndex, *a.Spec(p.state).LookupTaskGroup(l.name).Count
+		}
+	}
+	return count
+}
+
+// settleSurplus stops the surplus, and returns how many places the group has. Until
+// its canaries serve under the main tags, the old version keeps all that it had.
+func (p *planner) settleSurplus(l *lineup, awaitsPromotion bool) (places int) {
+	if !awaitsPromotion && !l.retagging {
+		for _, a := range l.surplus {
+			p.discard(a, notNeeded)
+		}
+		return *l.group.Count
+	}
+	places = *l.group.Count
+	if awaitsPromotion {
+		places = max(places, p.formerCount(l))
+	}
+	for _, a := range l.surplus {
+		if a.Active() || awaitsPromotion {
+			l.holders = append(l.holders, a)
+		}
+	}
+	return places
 }
 
 // advance takes a group as far towards the current version as its deployment allows.
@@ -125,6 +162,7 @@ func (p *planner) advance(l *lineup) {
 	if p.deployment != nil && p.deployment.TaskGroups[l.name].AwaitsPromotion() {
 		canaries = p.deployment.TaskGroups[l.name].DesiredCanaries
 	}
+	places := p.settleSurplus(l, canaries > 0)
 	// While a group is held back, whatever must be replaced keeps its version.
 	held := p.halted() || canaries > 0
 	version := func(previous *alloc.Alloc) *api.Job {
@@ -143,8 +181,10 @@ func (p *planner) advance(l *lineup) {
 			p.reschedule(a, version(a))
 		}
 	}
-	for _, index := range vacancies(l.holders, *l.group.Count, slices.Sorted(maps.Keys(l.forebears))) {
-		switch previous := l.forebears[index]; {
+	stranded := 0 // allocations that were moved off their nodes, and found no other
+	for _, index := range vacancies(l.holders, places, slices.Sorted(maps.Keys(l.forebears))) {
+		previous, placed := l.forebears[index], len(p.Places)
+		switch {
 		case previous != nil && previous.Active():
 			updates.Migrate++
 			p.place(p.newAlloc(version(previous), l.name, index, previous), previous, "")
@@ -154,6 +194,9 @@ func (p *planner) advance(l *lineup) {
 		case !held:
 			updates.Place++
 			p.place(p.newAlloc(p.spec, l.name, index, nil), nil, "")
+		}
+		if previous != nil && previous.Migrate && len(p.Places) == placed {
+			stranded++
 		}
 	}
 	if !p.halted() {
@@ -169,8 +212,9 @@ func (p *planner) advance(l *lineup) {
 			p.place(a, previous, "")
 		}
 	}
-	if !held {
-		for _, old := range l.replace[:min(len(l.replace), p.allowance(l.group, l.holders, len(p.Places)-before))] {
+	if !held && !l.retagging {
+		allowance := p.allowance(l.group, l.holders, len(p.Places)-before+stranded)
+		for _, old := range l.replace[:min(len(l.replace), allowance)] {
 			updates.DestructiveUpdate++
 			p.place(p.newAlloc(p.spec, l.name, old.Index, old), old, updating)
 		}

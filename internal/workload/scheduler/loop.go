@@ -25,9 +25,10 @@ import (
 
 // The bounds of one round. They keep a new evaluation from waiting long behind a backlog.
 const (
-	maxJobsPerRound    = 256
-	maxBlockedPerRound = 64
-	maxPlacesPerRound  = 2 * maxPlaces
+	maxJobsPerRound   = 256
+	maxPlacesPerRound = 2 * maxPlaces
+	// maxMisses is how many blocked jobs of one priority may fail to fit before the rest of them are left to the sweep.
+	maxMisses = 256
 )
 
 // Duty runs the scheduler on the leader.
@@ -48,13 +49,8 @@ type loop struct {
 	open   []*node.Node
 	openAt uint64 // the index of the nodes when they were listed
 
-	stale map[job.Ref]setback
-
-	// Blocked evaluations are tried in sweeps, one after each change of room.
-	sweep     []*api.Evaluation // what is left of it, most urgent first
-	sweptAt   uint64            // the index of the room when it began
-	began     time.Time
-	nextSweep time.Time
+	stale   map[job.Ref]setback
+	blocked backlog
 }
 
 // A setback is a run of a job's plans that were refused. After a few it is left alone for a while, so that it cannot fill the log.
@@ -68,8 +64,9 @@ const (
 	staleRest     = time.Second
 )
 
+// urgency orders evaluations by priority, and then by age.
 func urgency(a, b *api.Evaluation) int {
-	return cmp.Or(b.Priority-a.Priority, cmp.Compare(a.CreateIndex, b.CreateIndex))
+	return cmp.Or(b.Priority-a.Priority, cmp.Compare(a.CreateIndex, b.CreateIndex), cmp.Compare(a.ID, b.ID))
 }
 
 // round plans the most urgent jobs and commits the plans. It returns when to run again, short of a change.
@@ -87,50 +84,54 @@ func (l *loop) round(ctx context.Context, s *store.Snapshot, now time.Time) (aga
 			due = append(due, e)
 		}
 	}
-	blocked, resume := l.takeBlocked(s, now)
-	if due = append(due, blocked...); len(due) == 0 {
+	swept, resume := l.blocked.next(s, now)
+	if due = append(due, swept...); len(due) == 0 {
 		return cluster.Sooner(again, resume), nil
 	}
+	lowest := slices.MaxFunc(due, urgency).Priority
+	due = append(due, l.blocked.above(s, lowest)...)
 	slices.SortFunc(due, urgency)
 
+	plans, left := l.planInOrder(s, now, due, swept)
+	l.blocked.advance(s, now, lowest, left)
+	err := l.commit(ctx, plans)
+	metrics.MeasureSince([]string{"scheduler", "round"}, now)
+	return now, err
+}
+
+// planInOrder plans the jobs of due until the round is full. It returns the first evaluation that it did not reach, or nil.
+func (l *loop) planInOrder(s *store.Snapshot, now time.Time, due, swept []*api.Evaluation) (plans []*plan, left *api.Evaluation) {
 	if index := s.IndexOf(node.Table.Topic()); index != l.openAt {
 		l.open, l.openAt = openNodes(s), index
 	}
 	var seed [32]byte
 	_, _ = rand.Read(seed[:])
 	f, planned, places := newFleet(s, l.open, now, seed), map[job.Ref]bool{}, 0
-	var plans []*plan
+	misses := map[int]int{} // by priority
+	floor := 0              // below this priority, jobs wait for the next round
 	for _, e := range due {
 		ref := job.RefOfEval(e)
 		if planned[ref] || !job.IsOpen(job.Evals.Get(s, e.ID)) {
 			continue
 		}
-		if e.Status == api.EvalStatusPending && (len(planned) >= maxJobsPerRound || places >= maxPlacesPerRound) {
+		if e.Status == api.EvalStatusBlocked && misses[e.Priority] >= maxMisses && !slices.Contains(swept, e) {
 			continue
 		}
+		if len(plans) >= maxJobsPerRound || places >= maxPlacesPerRound || e.Priority < floor {
+			return plans, e
+		}
 		planned[ref] = true
-		if p := l.plan(f, ref); !p.idle() {
-			plans, places = append(plans, p), places+len(p.Places)
+		p := l.plan(f, ref)
+		if p.idle() {
+			misses[e.Priority]++
+			continue
+		}
+		plans, places = append(plans, p), places+len(p.Places)
+		if p.Eval.Status == api.EvalStatusPending { // the job has more to place than one plan holds
+			floor = e.Priority
 		}
 	}
-	err := l.commit(ctx, plans)
-	metrics.MeasureSince([]string{"scheduler", "round"}, now)
-	return now, err
-}
-
-// takeBlocked returns the blocked evaluations to try in this round, and when there may be more.
-func (l *loop) takeBlocked(s *store.Snapshot, now time.Time) (some []*api.Evaluation, resume time.Time) {
-	if room := max(s.IndexOf(store.Exactly(alloc.Room)), s.IndexOf(settings.Table.Topic())); len(l.sweep) == 0 && room != l.sweptAt {
-		if now.Before(l.nextSweep) {
-			return nil, l.nextSweep
-		}
-		l.sweep, l.sweptAt, l.began = slices.SortedFunc(job.OpenEvals.Find(s, api.EvalStatusBlocked), urgency), room, now
-	}
-	n := min(len(l.sweep), maxBlockedPerRound)
-	if some, l.sweep = l.sweep[:n], l.sweep[n:]; n > 0 {
-		l.nextSweep = now.Add(now.Sub(l.began)) // a long sweep is followed by as long a rest
-	}
-	return some, time.Time{}
+	return plans, nil
 }
 
 // plan makes one plan for all of a job's evaluations that are due.
@@ -180,9 +181,10 @@ func (l *loop) commit(ctx context.Context, plans []*plan) (failure error) {
 		case errors.Is(errs[i], errStale):
 			metrics.IncrCounter([]string{"scheduler", "stale_plans"}, 1)
 			run := setback{plans: l.stale[p.Job].plans + 1}
-			if l.sweptAt = 0; run.plans >= maxStalePlans { // if it was a blocked one, it needs another sweep
+			l.blocked.forget() // if it was a blocked one, it needs another try
+			if run.plans >= maxStalePlans {
 				run.until = time.Now().Add(staleRest)
-				l.nextSweep = run.until
+				l.blocked.nextSweep = run.until
 				l.logger.Warn("a job's plans keep being out of date", "namespace", p.Job.Namespace, "job", p.Job.ID, "plans", run.plans)
 			}
 			l.stale[p.Job] = run

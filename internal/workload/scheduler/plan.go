@@ -73,6 +73,9 @@ func (p *plan) apply(tx *store.Tx) error {
 	for _, s := range p.Stops {
 		s.apply(tx)
 	}
+	if tx.Level >= store.Level2 && p.missesMigration(tx.Snapshot) {
+		return errStale
+	}
 	for _, u := range p.Updates {
 		u.apply(tx, j, p.Eval.ID)
 	}
@@ -106,6 +109,20 @@ func (p *plan) apply(tx *store.Tx) error {
 	}
 	job.SaveEval(tx, p.Eval)
 	return nil
+}
+
+// missesMigration reports whether the plan replaces allocations for an update, and did not know
+// that another has been told to move. The two together could take more than max_parallel.
+func (p *plan) missesMigration(s *store.Snapshot) bool {
+	if !slices.ContainsFunc(p.Stops, func(s stop) bool { return s.Reason == updating }) {
+		return false
+	}
+	for a := range alloc.ByJob.Find(s, p.Job.Key()) {
+		if a.Active() && a.Migrate && a.ModifyIndex > p.Eval.SnapshotIndex {
+			return true
+		}
+	}
+	return false
 }
 
 func (s stop) apply(tx *store.Tx) {

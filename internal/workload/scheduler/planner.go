@@ -153,15 +153,20 @@ func (p *planner) evacuate(a *alloc.Alloc) {
 
 func (p *planner) current(a *alloc.Alloc) bool { return a.SpecIndex == *p.spec.JobModifyIndex }
 
-// mustReplace reports whether an active allocation of an older version cannot be updated where it runs.
-func (p *planner) mustReplace(a *alloc.Alloc) bool {
+// tasksDiffer reports whether the current version gives a's group other tasks than a has.
+func (p *planner) tasksDiffer(a *alloc.Alloc) bool {
 	key := groupVersion{a.SpecIndex, a.Group}
 	destructive, known := p.destructive[key]
 	if !known {
 		destructive = jobspec.Destructive(a.Spec(p.state), p.spec, a.Group)
 		p.destructive[key] = destructive
 	}
-	if destructive {
+	return destructive
+}
+
+// mustReplace reports whether an active allocation of an older version cannot be updated where it runs.
+func (p *planner) mustReplace(a *alloc.Alloc) bool {
+	if p.tasksDiffer(a) {
 		return true
 	}
 	pl, h := p.placer(p.spec, a.Group), p.host(a.NodeID)
@@ -222,12 +227,13 @@ func (p *planner) halted() bool {
 	return p.deployment != nil && (p.deployment.Status == api.DeploymentStatusPaused || p.deployment.Status == api.DeploymentStatusFailed)
 }
 
-// allowance returns how many more of a group's allocations may be replaced now, given those that it has.
-func (p *planner) allowance(group *api.TaskGroup, have []*alloc.Alloc, placed int) int {
+// allowance returns how many more of a group's allocations may be replaced now, given
+// those that it has and how many others are just placed or missing.
+func (p *planner) allowance(group *api.TaskGroup, have []*alloc.Alloc, others int) int {
 	if !p.rolls(group) {
 		return len(have)
 	}
-	n := *group.Update.MaxParallel - placed
+	n := *group.Update.MaxParallel - others
 	for _, a := range have {
 		if id := p.deploymentFor(*group.Name); id != "" && a.DeploymentID == id && !a.Healthy() {
 			n--
@@ -262,8 +268,16 @@ func (p *planner) newAlloc(spec *api.Job, group string, index int, previous *all
 	}
 	if previous != nil {
 		a.Previous = previous.ID
+		if p.runsAlike(a, previous) {
+			a.Reschedules = previous.Reschedules
+		}
 	}
 	return a
+}
+
+// runsAlike reports whether a new allocation has the tasks of the one that it continues, and so its record of failures.
+func (p *planner) runsAlike(a, previous *alloc.Alloc) bool {
+	return a.SpecIndex == previous.SpecIndex || p.current(a) && !p.tasksDiffer(previous)
 }
 
 // attempt adds a to the plan if find gives it a node. The allocation that it

@@ -21,7 +21,7 @@ const (
 func (p *planner) reschedule(failed *alloc.Alloc, spec *api.Job) {
 	next := p.newAlloc(spec, failed.Group, failed.Index, failed)
 	next.Canary = failed.Canary
-	if failed.SpecIndex != *spec.JobModifyIndex { // a new version starts with a clean record
+	if !p.runsAlike(next, failed) { // other tasks start with a clean record
 		p.updates(failed.Group).RescheduleNow++
 		p.place(next, failed, updating)
 		return
@@ -31,8 +31,10 @@ func (p *planner) reschedule(failed *alloc.Alloc, spec *api.Job) {
 	due := time.Unix(0, failed.EndTime).Add(delay)
 	doomed := p.deployment != nil && p.deployment.Status == api.DeploymentStatusFailed && failed.DeploymentID == p.deployment.ID &&
 		failed.Health != nil && !failed.Health.Healthy
+	// A new version's deployment counts on every place being filled, so it does not wait.
+	forced := failed.ForceReschedule || failed.SpecIndex != next.SpecIndex
 	switch {
-	case failed.ForceReschedule || allowed && !doomed && !due.After(p.now):
+	case forced || allowed && !doomed && !due.After(p.now):
 		keep := max(keptReschedules, *policy.Attempts)
 		next.Reschedules = append(slices.Clone(failed.Reschedules[max(len(failed.Reschedules)+1-keep, 0):]), alloc.Reschedule{
 			RescheduleEvent: api.RescheduleEvent{RescheduleTime: p.now.UnixNano(), PrevAllocID: failed.ID, PrevNodeID: failed.NodeID}, Delay: delay,
