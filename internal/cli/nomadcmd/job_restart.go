@@ -27,7 +27,7 @@ var jobRestart = leaf("restart JOB", "Restart or replace a job's running allocat
 		groups:     f.List("group", "Restart only this `group`"),
 		tasks:      f.List("task", "Restart only this `task`"),
 		allTasks:   f.Bool("all-tasks", false, "Run again the tasks that have ended too"),
-		reschedule: f.Bool("reschedule", false, "Stop each allocation and wait for its replacement to run"),
+		reschedule: f.Bool("reschedule", false, "Stop each allocation and wait for its replacement to run and, in a service job, to be healthy"),
 		noDelay:    f.Bool("no-shutdown-delay", false, "With -reschedule, do not wait out shutdown_delay"),
 		size:       f.String("batch-size", "1", "The `number` or percentage of allocations to restart at once"),
 		wait:       f.String("batch-wait", "0s", "The `duration` to wait between batches, or ask"),
@@ -136,7 +136,7 @@ func (r restart) one(c *call, stub *api.AllocationListStub) error {
 	return errors.Join(each(r.tasksOf(stub), func(task string) error { return allocs.Restart(a, task, nil) })...)
 }
 
-// replace stops an allocation, and waits until another runs in its place.
+// replace stops an allocation, and waits until another serves in its place.
 func replace(c *call, a *api.Allocation, noDelay bool) error {
 	stopped, err := c.api.Allocations().Stop(a, stopQuery(noDelay))
 	if err != nil {
@@ -154,7 +154,11 @@ func replace(c *call, a *api.Allocation, noDelay bool) error {
 		case id != a.ID && now.ClientTerminalStatus() && now.ClientStatus != api.AllocClientStatusComplete:
 			return nil, false, fmt.Errorf("its replacement %q is %s", c.id(id), now.ClientStatus)
 		case id != a.ID:
-			return meta, now.ClientStatus != api.AllocClientStatusPending, nil
+			serving, err := serves(now)
+			if err != nil {
+				err = fmt.Errorf("its replacement %q %w", c.id(id), err)
+			}
+			return meta, serving, err
 		}
 		eval, _, err := c.api.Evaluations().Info(stopped.EvalID, nil)
 		if err == nil && len(eval.FailedTGAllocs) > 0 {
@@ -162,4 +166,21 @@ func replace(c *call, a *api.Allocation, noDelay bool) error {
 		}
 		return meta, false, err
 	})
+}
+
+// serves reports whether a new allocation has started and, if its node judges its health, is healthy.
+func serves(a *api.Allocation) (bool, error) {
+	group := a.GetTaskGroup()
+	byHand := a.DeploymentID != "" && group.Update != nil && *group.Update.HealthCheck == "manual"
+	switch status := a.DeploymentStatus; {
+	case *a.Job.Type != api.JobTypeService || group.Migrate == nil || byHand:
+		return a.ClientStatus != api.AllocClientStatusPending, nil
+	case status != nil && status.Healthy != nil && *status.Healthy:
+		return true, nil
+	case status != nil && status.Healthy != nil:
+		return false, errors.New("is unhealthy")
+	case a.ServerTerminalStatus() || a.ClientTerminalStatus():
+		return false, errors.New("ended before it was healthy")
+	}
+	return false, nil
 }
