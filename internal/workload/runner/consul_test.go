@@ -239,3 +239,15 @@ func TestAServiceInConsulWaitsForANodeThatHasOne(t *testing.T) {
 	c := agenttest.RunAs(t, config.Consul, ports, "-dev", "-hcl", ports.HCL(), "-hcl", agenttest.Deny)
 	s.listed(c.API, "web", 1) // with consul.token, as it has no identity
 }
+
+func TestTemplatesRenderAnEmptyListAsOne(t *testing.T) {
+	t.Parallel()
+	s, _ := startBoth(t)
+	calls := []string{
+		`ls "none"`, `ls ""`, `tree "none"`, `service "none"`, `service ""`, `service "consul|critical"`, `connect "none"`, `(node "none").Services`,
+		`nomadService "none"`, `nomadService 1 "key" "none"`, `nomadServices`, `nomadVarList "nomad/jobs/web/none"`,
+	}
+	data := "{{ " + strings.Join(calls, " | toJSON }}{{ ") + " | toJSON }} {{ datacenters true | toJSON }}"
+	s.submit("web", service, sh("t", idle, "consul {}", fmt.Sprintf("template {\ndestination = \"local/out\"\ndata = %q\n}", data)))
+	s.holds(s.reaches("web", "running"), "t/local/out", strings.Repeat("[]", len(calls))+` ["dc1"]`)
+}

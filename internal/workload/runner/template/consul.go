@@ -15,6 +15,7 @@ import (
 )
 
 // This file holds the functions that read from Consul. They take and return what the library's do.
+// No list is nil, which toJSON would render as null.
 
 func (x *execution) consulFunctions() text.FuncMap {
 	inRoot := func(p *dependency.KeyPair) bool { return p.Key != "" && !strings.Contains(p.Key, "/") }
@@ -34,14 +35,11 @@ func (x *execution) consulFunctions() text.FuncMap {
 		},
 		"ls": x.keys("ls", inRoot), "safeLs": x.keys("safeLs", inRoot), "tree": x.keys("tree", isLeaf), "safeTree": x.keys("safeTree", isLeaf),
 		"service": x.instances("service"), "connect": x.instances("connect"), "services": x.catalog, "nodes": x.nodes, "node": x.node,
-		"datacenters": func(...bool) (all []string, err error) {
-			err = x.get(query{call: "datacenters", consul: true}, "/v1/catalog/datacenters", nil, &all)
-			return slices.Sorted(slices.Values(all)), err
-		},
+		"datacenters": x.datacenters,
 		"caRoots": func() ([]*api.CARoot, error) {
 			var list api.CARootList
 			err := x.get(query{call: "caRoots", consul: true}, "/v1/agent/connect/ca/roots", nil, &list)
-			return list.Roots, err
+			return append([]*api.CARoot{}, list.Roots...), err
 		},
 		"caLeaf": func(service string) (leaf *api.LeafCert, err error) {
 			if err = x.get(query{call: fmt.Sprintf("caLeaf %q", service), consul: true, needed: true}, "/v1/agent/connect/ca/leaf/"+service, nil, &leaf); leaf != nil {
@@ -86,8 +84,9 @@ func (x *execution) key(function, name string, needed bool) (value string, exist
 // keys makes a function that lists a prefix. A safe one keeps the file as it is while the list is empty.
 func (x *execution) keys(function string, keep func(*dependency.KeyPair) bool) func(string) ([]*dependency.KeyPair, error) {
 	return func(prefix string) (all []*dependency.KeyPair, _ error) {
+		all = []*dependency.KeyPair{}
 		if prefix == "" {
-			return nil, nil
+			return all, nil
 		}
 		parts, parameters, err := parseConsul(dependency.KVListQueryRe, prefix)
 		if err != nil {
@@ -106,7 +105,7 @@ func (x *execution) keys(function string, keep func(*dependency.KeyPair) bool) f
 				all, x.secrets = append(all, pair), append(x.secrets, pair.Value)
 			}
 		}
-		if err == nil && all == nil && strings.HasPrefix(function, "safe") {
+		if err == nil && len(all) == 0 && strings.HasPrefix(function, "safe") {
 			x.miss(call)
 		}
 		return all, err
@@ -121,8 +120,9 @@ func sorted(tags []string) dependency.ServiceTags {
 func (x *execution) instances(route string) func(...string) ([]*dependency.HealthService, error) {
 	return func(arguments ...string) (all []*dependency.HealthService, _ error) {
 		argument := strings.Join(arguments, "|")
+		all = []*dependency.HealthService{}
 		if argument == "" {
-			return nil, nil
+			return all, nil
 		}
 		parts, parameters, err := parseConsul(dependency.HealthServiceQueryRe, argument)
 		if err != nil {
@@ -141,7 +141,7 @@ func (x *execution) instances(route string) func(...string) ([]*dependency.Healt
 				all = append(all, &dependency.HealthService{
 					Node: n.Node, NodeID: n.ID, NodeAddress: n.Address, NodeTaggedAddresses: n.TaggedAddresses, NodeMeta: n.Meta,
 					ID: s.ID, Name: s.Service, Address: cmp.Or(s.Address, n.Address), Port: s.Port, Tags: sorted(s.Tags), Weights: s.Weights,
-					ServiceMeta: s.Meta, ServiceTaggedAddresses: s.TaggedAddresses, Status: status, Checks: e.Checks,
+					ServiceMeta: s.Meta, ServiceTaggedAddresses: s.TaggedAddresses, Status: status, Checks: append(api.HealthChecks{}, e.Checks...),
 				})
 			}
 		}
@@ -154,6 +154,16 @@ func (x *execution) instances(route string) func(...string) ([]*dependency.Healt
 	}
 }
 
+// datacenters leaves out those that do not answer, if its argument is true.
+func (x *execution) datacenters(ignoreFailing ...bool) ([]string, error) {
+	if len(ignoreFailing) > 1 {
+		return nil, fmt.Errorf("it takes at most one argument, not %d", len(ignoreFailing))
+	}
+	var all []string
+	err := x.get(query{call: "datacenters", consul: true, answering: slices.Contains(ignoreFailing, true)}, "/v1/catalog/datacenters", nil, &all)
+	return sorted(all), err
+}
+
 func (x *execution) catalog(arguments ...string) (all []*dependency.CatalogSnippet, _ error) {
 	_, parameters, err := parseConsul(dependency.CatalogServicesQueryRe, strings.Join(arguments, ""))
 	if err != nil {
@@ -161,6 +171,7 @@ func (x *execution) catalog(arguments ...string) (all []*dependency.CatalogSnipp
 	}
 	var found map[string][]string
 	err = x.get(query{call: "services", consul: true}, "/v1/catalog/services", parameters, &found)
+	all = []*dependency.CatalogSnippet{}
 	for name, tags := range found {
 		all = append(all, &dependency.CatalogSnippet{Name: name, Tags: sorted(tags)})
 	}
@@ -174,7 +185,7 @@ func (x *execution) nodes(arguments ...string) (all []*dependency.Node, _ error)
 		return nil, err
 	}
 	err = x.get(query{call: "nodes", consul: true}, "/v1/catalog/nodes", parameters, &all)
-	return all, err
+	return append([]*dependency.Node{}, all...), err
 }
 
 // node reads the agent's own node if it is given no name.
@@ -190,7 +201,7 @@ func (x *execution) node(arguments ...string) (*dependency.CatalogNode, error) {
 		Services map[string]*dependency.CatalogNodeService
 	}
 	err = x.get(query{call: fmt.Sprintf("node %q", argument), consul: true}, "/v1/catalog/node/"+parts["name"], parameters, &found)
-	node := &dependency.CatalogNode{Node: found.Node}
+	node := &dependency.CatalogNode{Node: found.Node, Services: []*dependency.CatalogNodeService{}}
 	for _, s := range found.Services {
 		s.Tags = sorted(s.Tags)
 		node.Services = append(node.Services, s)

@@ -34,6 +34,8 @@ type query struct {
 	url    string // with a query string; or else
 	file   string
 	needed bool // the template waits while there is no such thing
+	// answering has the reply, a list of datacenters, cut down to those that answer.
+	answering bool
 }
 
 // A reply is the value of a query. A new one is made only when the value changes.
@@ -215,6 +217,9 @@ func (s *Set) ask(ctx context.Context, q query, after uint64) (a answer) {
 
 func (in *inputs) fetch(ctx context.Context, q query, after uint64) outcome {
 	a := in.set.ask(ctx, q, after)
+	if q.answering && a.Status == http.StatusOK {
+		a = in.set.keepAnswering(ctx, a)
+	}
 	got := outcome{reply: &reply{absent: true}}
 	if a.Status == http.StatusOK {
 		got.reply = &reply{body: a.Body}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul-template/dependency"
@@ -15,6 +14,7 @@ import (
 )
 
 // This file holds the functions that read from the servers. They take and return what the library's do.
+// No list is nil, which toJSON would render as null.
 
 // split returns the named parts of a function's argument, by the library's own pattern.
 func split(pattern *regexp.Regexp, argument string) (map[string]string, error) {
@@ -123,10 +123,11 @@ func (x *execution) service(arguments ...any) (all []*dependency.NomadService, e
 	}
 	var listed []*api.ServiceRegistration
 	err = x.get(query{call: fmt.Sprintf("nomadService %q", argument)}, "/v1/service/"+parts["name"], parameters, &listed)
+	all = []*dependency.NomadService{}
 	for _, s := range listed {
 		all = append(all, &dependency.NomadService{
 			ID: s.ID, Name: s.ServiceName, Node: s.NodeID, Address: s.Address, Port: s.Port, Datacenter: s.Datacenter,
-			Tags: slices.Sorted(slices.Values(s.Tags)), JobID: s.JobID, AllocID: s.AllocID,
+			Tags: sorted(s.Tags), JobID: s.JobID, AllocID: s.AllocID,
 		})
 	}
 	return all, err
@@ -139,9 +140,10 @@ func (x *execution) services(region ...string) (all []*dependency.NomadServicesS
 	}
 	var listed []*api.ServiceRegistrationListStub
 	err = x.get(query{call: "nomadServices"}, "/v1/services", parameters, &listed)
+	all = []*dependency.NomadServicesSnippet{}
 	for _, namespace := range listed {
 		for _, s := range namespace.Services {
-			all = append(all, &dependency.NomadServicesSnippet{Name: s.ServiceName, Tags: s.Tags})
+			all = append(all, &dependency.NomadServicesSnippet{Name: s.ServiceName, Tags: sorted(s.Tags)})
 		}
 	}
 	return all, err
