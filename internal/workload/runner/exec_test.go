@@ -171,7 +171,7 @@ func TestAnExecTaskIsLimitedAndMeasured(t *testing.T) {
 		wantEqual(t, "the limit on processes", setting(t, a, "pids.max"), "32768")
 		wantEqual(t, "the processes counted", setting(t, a, "pids.current"), "1")
 	}
-	wantIn(t, " 1024 100 ", " "+setting(t, a, "cpu.shares", "cpu.weight")+" ")
+	wantIn(t, " 1024 102 ", " "+setting(t, a, "cpu.shares", "cpu.weight")+" ")
 	s.eventually("its use to show", func() bool {
 		stats, err := s.nomad.Allocations().Stats(a, nil)
 		return err == nil && stats.ResourceUsage.MemoryStats.Usage > 32e6 && stats.ResourceUsage.MemoryStats.RSS > 0 && stats.ResourceUsage.CpuStats.TotalTicks > 0

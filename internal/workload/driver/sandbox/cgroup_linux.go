@@ -64,7 +64,7 @@ func (c Cgroup) manager(r *cgroups.Resources) (cgroups.Manager, error) {
 func (c Cgroup) Create(l Limits) error {
 	const fewest, most = 2, 1 << 18 // the kernel's bounds
 	shares := uint64(min(max(l.Shares, fewest), most))
-	r := &cgroups.Resources{Memory: l.Ceiling, CpuShares: shares, CpuWeight: cgroups.ConvertCPUSharesToCgroupV2Value(shares), MemorySwappiness: new(uint64)}
+	r := &cgroups.Resources{Memory: l.Ceiling, CpuShares: shares, CpuWeight: weightOf(shares), MemorySwappiness: new(uint64)}
 	if l.Memory != l.Ceiling {
 		r.MemoryReservation = l.Memory
 	}
@@ -85,6 +85,12 @@ func (c Cgroup) Create(l Limits) error {
 		return errors.Join(fmt.Errorf("make a cgroup: %w", err), c.Remove())
 	}
 	return nil
+}
+
+// weightOf returns the cpu.weight of cgroups v2. It is in proportion to shares, which the library's conversion is not.
+func weightOf(shares uint64) uint64 {
+	const sharesPerWeight, least, most = 10, 1, 10_000 // the bounds are the kernel's
+	return min(max((shares+sharesPerWeight/2)/sharesPerWeight, least), most)
 }
 
 // setIfThere sets a limit that a kernel may lack. An empty dir is a hierarchy that is not mounted.
