@@ -13,7 +13,8 @@ func (b *nomadBuilder) checkDrivers() {
 	const docker = "plugin.docker.config."
 	scheme, _, _ := strings.Cut(c.Docker.Endpoint, "://")
 	b.require(docker+"endpoint", c.Docker.Endpoint == "" || scheme == "unix" || scheme == "tcp", "must start with unix:// or tcp://")
-	b.require(docker+"pids_limit", c.Docker.PidsLimit >= 0, "cannot be negative")
+	b.require(docker+"pids_limit", c.Docker.PidsLimit >= -1, "must be a count, or 0 or -1 for no limit")
+	b.require(docker+"gc.image_delay", c.Docker.GC.ImageDelay == nil || *c.Docker.GC.ImageDelay >= 0, "cannot be negative")
 	b.require(docker+"tls.cert", (c.Docker.TLS.Cert == "") == (c.Docker.TLS.Key == ""), "and key go together")
 	c.Exec.Chroot, c.Exec.CgroupParent, c.Exec.Hidden = c.ChrootEnv, c.CgroupParent, b.ownFiles()
 	for source, target := range c.ChrootEnv {

@@ -54,7 +54,7 @@ var nomadKeys = keyTables{
 		{reason: "Muster's raw_exec has no such setting", keys: "plugin.raw_exec.args plugin.raw_exec.config.no_cgroups"},
 		{idle: "private", reason: "an exec task always has namespaces of its own", keys: "plugin.exec.config.default_pid_mode plugin.exec.config.default_ipc_mode"},
 		{reason: "Muster's exec has no such setting", keys: "plugin.exec.args plugin.exec.config.no_pivot_root"},
-		{reason: "Muster removes its own containers once they are not wanted, and never an image", keys: "plugin.docker.config.gc"},
+		{reason: "Muster removes its own containers once they are not wanted", keys: "plugin.docker.config.gc.container plugin.docker.config.gc.dangling_containers"},
 		{reason: "Muster's docker has no such setting", keys: `plugin.docker.args plugin.docker.config.infra_image plugin.docker.config.infra_image_pull_timeout
 			plugin.docker.config.pull_activity_timeout plugin.docker.config.container_exists_attempts plugin.docker.config.nvidia_runtime
 			plugin.docker.config.disable_log_collection plugin.docker.config.oom_score_adj plugin.docker.config.windows_allow_insecure_container_admin`},
@@ -83,6 +83,7 @@ var nomadKeys = keyTables{
 			plugin.raw_exec.config.denied_host_gids plugin.exec.config.denied_host_uids plugin.exec.config.denied_host_gids`},
 		{reason: "Muster runs no credential helper; use `auth.config`", keys: "plugin.docker.config.auth.helper"},
 		{reason: "Muster sets no SELinux labels", keys: "plugin.docker.config.volumes.selinuxlabel"},
+		{reason: "the driver would remove images at other times than you meant; set `gc` in `plugin \"docker\"`", keys: `client.options.docker.cleanup.image client.options.docker.cleanup.image.delay`},
 		{reason: "the driver would use another engine than you meant; set it in `plugin \"docker\"`", keys: `client.options.docker.endpoint`},
 		{reason: "the audit log holds every HTTP request, and nothing else", keys: "audit.filter audit.rpc_enabled"},
 		{reason: "it belongs to Nomad Enterprise", keys: "sentinel server.non_voting_server"},

@@ -44,6 +44,7 @@ type docker struct {
 	logger   hclog.Logger
 	endpoint engine.Endpoint
 	engine   *client.Client // nil if the driver is off
+	images   *imageCollector
 	info     atomic.Pointer[api.DriverInfo]
 
 	starting sync.Map // the IDs of the runs whose containers the supervisor may not know yet
@@ -68,7 +69,9 @@ func newDocker(c DockerConfig, raw *rawExec, logger hclog.Logger) *docker {
 	first, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	d.probe(first)
+	d.images = newImageCollector(c, d.engine, logger)
 	d.work.Go(func() { d.watch(ctx) })
+	d.work.Go(func() { d.images.run(ctx) })
 	return d
 }
 
@@ -190,6 +193,8 @@ func (d *docker) Start(ctx context.Context, t Task) (Process, error) {
 	if err := d.checkNetwork(ctx, config.NetworkMode); err != nil {
 		return nil, err
 	}
+	release := d.images.hold(config.Image)
+	defer release()
 	if err := d.fetchImage(ctx, t, config); err != nil {
 		return nil, err
 	}

@@ -51,7 +51,7 @@ func (d *docker) checkPowers(c jobspec.Docker) error {
 	if c.Runtime != "" && !slices.Contains(runtimes, c.Runtime) {
 		faults = append(faults, notAllowed(fmt.Sprintf("runtime %q", c.Runtime), "a place in allow_runtimes"))
 	}
-	if limit := d.config.PidsLimit; limit > 0 && c.PidsLimit > limit {
+	if limit := d.config.PidsLimit; limit > 0 && int64(c.PidsLimit) > limit {
 		faults = append(faults, notAllowed(fmt.Sprintf("pids_limit %d", c.PidsLimit), "a higher pids_limit"))
 	}
 	return errors.Join(faults...)
@@ -74,10 +74,11 @@ func (d *docker) checkNetwork(ctx context.Context, mode string) error {
 }
 
 // bindSource returns the real path of what a job asks to have mounted. A relative one starts from the task's directory.
+// One that is missing is made if it is in the allocation, or if create is set.
 //
 // The engine looks the path up again, so no task may be able to put a link in it meanwhile.
 // Only this task, which is not running, writes its own directory. The others write the shared one.
-func (d *docker) bindSource(t Task, source string) (string, error) {
+func (d *docker) bindSource(t Task, source string, create bool) (string, error) {
 	allocDir, err := filepath.EvalSymlinks(t.AllocDir)
 	if err != nil {
 		return "", err
@@ -93,9 +94,16 @@ func (d *docker) bindSource(t Task, source string) (string, error) {
 	if !inside(asked) && !d.config.Volumes.Enabled {
 		return "", refusal
 	}
-	if _, err := os.Lstat(asked); errors.Is(err, fs.ErrNotExist) && inside(asked) { // Docker's volumes are made on demand
+	_, err = os.Lstat(asked)
+	switch {
+	case !errors.Is(err, fs.ErrNotExist):
+	case holds(own, asked) || holds(shared, asked):
 		if makeWithin(asked, own, shared) != nil {
 			return "", refusal
+		}
+	case create:
+		if err := os.MkdirAll(asked, 0o755); err != nil {
+			return "", fmt.Errorf("%w: make the source of a volume: %w", ErrTransient, err)
 		}
 	}
 	real, err := filepath.EvalSymlinks(asked)

@@ -24,6 +24,7 @@ import (
 	"github.com/moby/moby/client"
 	"golang.org/x/sys/unix"
 
+	"muster/internal/workload/driver/engine"
 	"muster/internal/workload/jobspec"
 )
 
@@ -48,10 +49,12 @@ func (d *docker) fetchImage(ctx context.Context, t Task, c jobspec.Docker) error
 		return nil
 	}
 	_, pinned := name.(reference.Digested)
-	if tagged, ok := name.(reference.Tagged); !c.ForcePull && (pinned || ok && tagged.Tag() != "latest") {
-		if _, err := d.engine.ImageInspect(ctx, c.Image); err == nil {
-			return nil
-		}
+	had, err := d.engine.ImageInspect(ctx, c.Image)
+	if engine.UnlessGone(err) != nil {
+		return passing(fmt.Errorf("look for the image: %w", err))
+	}
+	if tagged, ok := name.(reference.Tagged); had.ID != "" && !c.ForcePull && (pinned || ok && tagged.Tag() != "latest") {
+		return nil
 	}
 	login := registry.AuthConfig{Username: c.Auth.Username, Password: c.Auth.Password, ServerAddress: c.Auth.Server}
 	if login.Username == "" && login.Password == "" && d.config.Auth.Config != "" {
@@ -67,6 +70,7 @@ func (d *docker) fetchImage(ctx context.Context, t Task, c jobspec.Docker) error
 	if err != nil {
 		return fmt.Errorf("%w: pull %s: %s", ErrTransient, c.Image, redact(err.Error(), login))
 	}
+	d.images.adopt(ctx, c.Image, had.ID)
 	return nil
 }
 
@@ -80,19 +84,23 @@ func (d *docker) pull(ctx context.Context, image string, login registry.AuthConf
 		return err
 	}
 	defer progress.Close()
-	return awaitProgress(progress)
+	_, err = awaitProgress(progress)
+	return err
 }
 
-// awaitProgress reads the engine's messages to their end. A failure is one of them.
-func awaitProgress(stream io.Reader) error {
+// awaitProgress reads the engine's messages to their end, and returns the images that they say were loaded. A failure is one of the messages.
+func awaitProgress(stream io.Reader) (loaded []string, _ error) {
 	for messages := json.NewDecoder(stream); ; {
 		var m jsonstream.Message
 		if err := messages.Decode(&m); errors.Is(err, io.EOF) {
-			return nil
+			return loaded, nil
 		} else if err != nil {
-			return err
+			return loaded, err
 		} else if m.Error != nil {
-			return m.Error
+			return loaded, m.Error
+		}
+		if what, name, _ := strings.Cut(m.Stream, ": "); what == "Loaded image" || what == "Loaded image ID" {
+			loaded = append(loaded, strings.TrimSpace(name))
 		}
 	}
 }
@@ -124,12 +132,32 @@ func (d *docker) load(ctx context.Context, t Task, name string) error {
 		return err
 	}
 	defer archive.Close()
+	had, err := d.imageIDs(ctx)
+	if err != nil {
+		return err
+	}
 	progress, err := d.engine.ImageLoad(ctx, archive, client.ImageLoadWithQuiet(true))
 	if err != nil {
 		return err
 	}
 	defer progress.Close()
-	return awaitProgress(progress)
+	loaded, err := awaitProgress(progress)
+	for _, image := range loaded {
+		d.images.adopt(ctx, image, had[fullName(image)])
+	}
+	return err
+}
+
+// imageIDs returns the IDs of the engine's images, by each one's full names and by its ID.
+func (d *docker) imageIDs(ctx context.Context) (map[string]string, error) {
+	all, err := d.engine.ImageList(ctx, client.ImageListOptions{All: true})
+	ids := map[string]string{}
+	for _, image := range all.Items {
+		for _, name := range append(image.RepoTags, image.ID) {
+			ids[fullName(name)] = image.ID
+		}
+	}
+	return ids, err
 }
 
 // storedLogin finds a registry's login in a file that `docker login` wrote. Its errors quote nothing from the file.

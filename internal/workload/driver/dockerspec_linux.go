@@ -35,6 +35,10 @@ func (d *docker) blueprint(t Task, c jobspec.Docker) (client.ContainerCreateOpti
 	if err := errors.Join(d.checkPowers(c), badCaps, badMounts, badPorts); err != nil {
 		return client.ContainerCreateOptions{}, err
 	}
+	security, err := securityOptions(t, c.SecurityOpt) // only now that the client is known to allow them
+	if err != nil {
+		return client.ContainerCreateOptions{}, err
+	}
 	inner := &container.Config{
 		Image: c.Image, Entrypoint: c.Entrypoint, Cmd: c.Args, WorkingDir: c.WorkDir, User: t.Account, Hostname: c.Hostname,
 		Tty: c.TTY, OpenStdin: c.Interactive, Labels: d.labels(t, c), ExposedPorts: network.PortSet{},
@@ -54,7 +58,7 @@ func (d *docker) blueprint(t Task, c jobspec.Docker) (client.ContainerCreateOpti
 
 		NetworkMode: container.NetworkMode(c.NetworkMode), ExtraHosts: c.ExtraHosts, DNS: c.DNSServers, DNSSearch: c.DNSSearch, DNSOptions: c.DNSOptions,
 
-		Privileged: c.Privileged, CapDrop: []string{"ALL"}, SecurityOpt: c.SecurityOpt, Runtime: c.Runtime,
+		Privileged: c.Privileged, CapDrop: []string{"ALL"}, SecurityOpt: security, Runtime: c.Runtime,
 		PidMode: container.PidMode(c.PIDMode), IpcMode: container.IpcMode(c.IPCMode), UTSMode: container.UTSMode(c.UTSMode),
 		UsernsMode: container.UsernsMode(c.UsernsMode), CgroupnsMode: container.CgroupnsMode(c.Cgroupns),
 	}
@@ -105,7 +109,7 @@ func (d *docker) resources(l Limits, c jobspec.Docker) container.Resources {
 		r.CPUPeriod = cmp.Or(c.CPUPeriod, usualPeriod)
 		r.CPUQuota = max(int64(l.Cores*float64(r.CPUPeriod)), leastQuota)
 	}
-	if limit := cmp.Or(c.PidsLimit, d.config.PidsLimit); limit > 0 {
+	if limit := cmp.Or(max(int64(c.PidsLimit), 0), d.config.PidsLimit); limit > 0 { // no task lifts the client's limit
 		r.PidsLimit = &limit
 	}
 	for _, device := range c.Devices {
@@ -157,7 +161,7 @@ func (d *docker) mounts(t Task, c jobspec.Docker) (mounts []mount.Mount, _ error
 		var err error
 		switch m.Type {
 		case mount.TypeBind:
-			m.Source, err = d.bindSource(t, asked.Source)
+			m.Source, err = d.bindSource(t, asked.Source, asked.Create)
 			m.BindOptions = &mount.BindOptions{Propagation: mount.Propagation(asked.Propagation)}
 		case mount.TypeTmpfs:
 			m.TmpfsOptions = &mount.TmpfsOptions{SizeBytes: asked.Size, Mode: fs.FileMode(asked.Mode)}

@@ -46,8 +46,14 @@ type DockerConfig struct {
 		Config map[string]string
 	}
 
-	Enabled bool   `key:"-"`
-	NodeID  string `key:"-"`
+	GC struct {
+		Image      *bool          // nil for the default, like the next
+		ImageDelay *time.Duration `key:"image_delay"`
+	}
+
+	Enabled  bool   `key:"-"`
+	NodeID   string `key:"-"`
+	StateDir string `key:"-"`
 }
 
 // grant returns a task's capabilities: those of usual that are allowed, less and then plus what its config says.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,10 +36,11 @@ type Docker struct {
 	Mounts         []DockerMount // those of volumes too
 	ReadonlyRootfs bool
 
-	CPUHardLimit                  bool
-	CPUPeriod, PidsLimit, ShmSize int64
-	Ulimits                       []*units.Ulimit
-	Sysctl                        map[string]string
+	CPUHardLimit       bool
+	CPUPeriod, ShmSize int64
+	PidsLimit          Limit
+	Ulimits            []*units.Ulimit
+	Sysctl             map[string]string
 
 	Privileged                                      bool
 	CapAdd, CapDrop                                 Capabilities
@@ -57,6 +59,7 @@ type DockerMount struct {
 	ReadOnly             bool
 
 	Propagation string // of a bind mount
+	Create      bool   // its source is made if it is missing, as with docker run -v
 	Size, Mode  int64  // of a tmpfs
 
 	NoCopy                bool // the rest are a volume's
@@ -146,19 +149,38 @@ func (r configReader) docker(config map[string]any) (c Docker) {
 	return c
 }
 
+// The options of a bind mount.
+var (
+	propagations  = []string{"private", "rprivate", "slave", "rslave", "shared", "rshared"}
+	consistencies = []string{"cached", "delegated", "consistent"}
+)
+
+// SeccompFile returns the file that a security_opt names as its seccomp profile, or "".
+func SeccompFile(option string) string {
+	value, found := strings.CutPrefix(option, "seccomp=")
+	if !found {
+		value, found = strings.CutPrefix(option, "seccomp:") // Docker's older spelling
+	}
+	if !found || value == "unconfined" || value == "builtin" || strings.HasPrefix(strings.TrimSpace(value), "{") {
+		return ""
+	}
+	return value
+}
+
 // volume reads "source:target" or "source:target:options".
 func (r configReader) volume(text string) DockerMount {
 	parts := append(strings.Split(text, ":"), "", "")
-	m := DockerMount{Type: "bind", Source: parts[0], Target: parts[1]}
+	m := DockerMount{Type: "bind", Source: parts[0], Target: parts[1], Create: true}
 	r.need(len(parts) <= 5 && m.Source != "" && path.IsAbs(m.Target), "volumes", `has %q, which is not like "local/conf:/etc/app:ro"`, text)
 	for option := range strings.SplitSeq(parts[2], ",") {
-		switch option {
-		case "ro":
+		switch {
+		case option == "ro":
 			m.ReadOnly = true
-		case "private", "rprivate", "slave", "rslave", "shared", "rshared":
+		case slices.Contains(propagations, option):
 			m.Propagation = option
-		case "", "rw":
-		default:
+		case slices.Contains(consistencies, option):
+			ignored("it matters only to Docker on macOS").report(r.in("volumes"), "the option "+option)
+		case option != "" && option != "rw":
 			r.need(false, "volumes", "has the option %q, which is not supported: ro, rw and the propagation modes are", option)
 		}
 	}
@@ -186,7 +208,7 @@ func (r configReader) mount(block map[string]any) (m DockerMount) {
 	})
 	m.Type = cmp.Or(m.Type, "volume")
 	r.choice("type", m.Type, "bind", "volume", "tmpfs")
-	r.choice("propagation", m.Propagation, "private", "rprivate", "slave", "rslave", "shared", "rshared")
+	r.choice("propagation", m.Propagation, propagations...)
 	r.need(m.Target != "", "target", "is missing")
 	r.absolute("target", m.Target)
 	r.need(m.Type != "bind" || m.Source != "", "source", "is missing")

@@ -59,6 +59,12 @@ func (r configReader) pending(text string) bool { return r.early && strings.Cont
 // targets say where each key goes: to a pointer, to a function that takes each of its blocks, or to a gap.
 type targets map[string]any
 
+// A Limit is a count, or NoLimit.
+type Limit int64
+
+// NoLimit is how Docker spells the absence of a limit.
+const NoLimit = -1
+
 // oneBlock takes a block that may not repeat.
 type oneBlock func(configReader, map[string]any)
 
@@ -89,6 +95,13 @@ func (r configReader) store(key string, v reflect.Value, target any) {
 	case *int64:
 		parse("a whole number", func(text string) (err error) { *to, err = strconv.ParseInt(text, 10, 64); return err })
 		within(r.place, key, *to, 0, math.MaxInt64, "")
+	case *Limit:
+		parse("a whole number, or -1 for no limit", func(text string) error {
+			n, err := strconv.ParseInt(text, 10, 64)
+			*to = Limit(n)
+			return err
+		})
+		within(r.place, key, int64(*to), NoLimit, math.MaxInt64, "")
 	case *time.Duration:
 		parse(`a duration, such as "5m"`, func(text string) (err error) { *to, err = time.ParseDuration(text); return err })
 		atLeast(r.place, key, *to, 0)

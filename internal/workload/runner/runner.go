@@ -122,6 +122,7 @@ func (r *Runner) openDrivers() error {
 	c := r.config
 	c.Exec.Enabled, c.Exec.Private = slices.Contains(c.Drivers, "exec"), []string{c.StateDir, c.AllocDir}
 	c.Docker.Enabled, c.Docker.NodeID = slices.Contains(c.Drivers, "docker"), r.NodeID()
+	c.Docker.StateDir = c.StateDir
 	raw := driver.RawExecConfig{Dir: filepath.Join(c.StateDir, "supervisor"), Withheld: c.WithheldEnv, Denied: c.RawExecDeniedEnv}
 	drivers, err := driver.Open(driver.Config{RawExec: raw, Exec: c.Exec, Docker: c.Docker}, r.logger)
 	if maps.Copy(r.drivers, drivers); err == nil {
