@@ -14,7 +14,8 @@ const (
 	WorkloadMethod   = "nomad-workloads"
 	WorkloadAudience = "consul.io"
 
-	taskPolicy = "nomad-tasks"
+	// TaskPolicy is what that method grants to tasks.
+	TaskPolicy = "nomad-tasks"
 )
 
 // A welcoming is ordinary objects, which the operator may change or delete for good.
@@ -68,16 +69,16 @@ func (s *Service) welcome(ctx context.Context) error {
 			Selector: `"nomad_service" in value`, BindType: "service", BindName: "${value.nomad_service}",
 		}, {
 			ID: uuid.NewString(), AuthMethod: WorkloadMethod, Description: "What a job's tasks and their templates may read",
-			Selector: `"nomad_service" not in value`, BindType: "policy", BindName: taskPolicy,
+			Selector: `"nomad_service" not in value`, BindType: "policy", BindName: TaskPolicy,
 		}},
 		Policy: Policy{
-			API: Consul, ID: uuid.NewString(), Name: taskPolicy, Description: "What a job's tasks and their templates may read",
+			API: Consul, ID: uuid.NewString(), Name: TaskPolicy, Description: "What a job's tasks and their templates may read",
 			Rules: "key_prefix \"\" { policy = \"read\" }\nnode_prefix \"\" { policy = \"read\" }\nservice_prefix \"\" { policy = \"read\" }\n",
 		},
 	})
 	if added {
 		s.config.Logger.Warn("whoever may submit a job may now register any service and read every key: narrow the binding rules and the policy to change that",
-			"auth_method", WorkloadMethod, "policy", taskPolicy)
+			"auth_method", WorkloadMethod, "policy", TaskPolicy)
 	}
 	return err
 }

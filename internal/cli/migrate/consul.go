@@ -58,7 +58,7 @@ func planConsul(m *migration) ([]step, error) {
 	}
 	return slices.Concat(steps, []step{m.keys, intentions(m).step(m), entries(m).step(m), queries(m).step(m)}, catalogSteps(m), []step{
 		leftBehind(m, "event", "/v1/event/list", "events live only in the agents' gossip", func(e api.UserEvent) string { return e.Name }),
-		m.authority,
+		m.authority, m.autopilot,
 	}), nil
 }
 

@@ -39,6 +39,7 @@ type token struct {
 type consulACL struct {
 	*migration
 	from, to standing
+	ownLogin bool // the target has the auth method, rules and policy that Muster makes for its jobs
 	policies kind[policy]
 	roles    kind[role]
 	methods  kind[method]
@@ -53,6 +54,7 @@ func (c *consulACL) steps() []step {
 		},
 		obstacle: func(p policy) string { return cmp.Or(unparsed(acl.Consul, p.Rules), c.outOfScope(p.Datacenters)) },
 		write:    func(p policy, had *policy) error { return c.putByID("policy", p.ID, had != nil, p) },
+		own:      func(p policy) bool { return c.ownLogin && p.Name == identity.TaskPolicy },
 	}
 	c.roles = kind[role]{
 		name: "role", key: func(r role) string { return r.ID }, label: func(r role) string { return r.Name },
@@ -76,7 +78,7 @@ func (c *consulACL) steps() []step {
 		},
 		own: func(t token) bool { return t.AccessorID == c.to.token.AccessorID || t.AuthMethod != "" },
 	}
-	return append([]step{c.policies.step(c.migration), c.roles.step(c.migration), tokens.step(c.migration)}, c.loginSteps()...)
+	return append([]step{c.findOwnLogin, c.policies.step(c.migration), c.roles.step(c.migration), tokens.step(c.migration)}, c.loginSteps()...)
 }
 
 func aclPath(kind, id string) string { return "/v1/acl/" + kind + "/" + url.PathEscape(id) }

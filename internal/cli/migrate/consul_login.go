@@ -32,6 +32,22 @@ func (m method) parsed() (*identity.Method, error) {
 	return &m.Method, err
 }
 
+func (c *consulACL) findOwnLogin() error {
+	m, err := get[method](c.target, aclPath("auth-method", identity.WorkloadMethod))
+	if notFound(err) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("read the auth method %s: %w", identity.WorkloadMethod, err)
+	}
+	parsed, _ := m.parsed() // the target has accepted it
+	c.ownLogin = parsed.Config.SchedulerKeys
+	return nil
+}
+
+func (c *consulACL) isOwnMethod(name string) bool {
+	return c.ownLogin && name == identity.WorkloadMethod
+}
+
 func (c *consulACL) loginSteps() []step {
 	var sourceMethods []method
 	c.methods = kind[method]{
@@ -49,9 +65,12 @@ func (c *consulACL) loginSteps() []step {
 				return fmt.Sprintf("Muster lacks the type %s", m.Type)
 			} else if parsed.Config.SchedulerKeys {
 				return "it trusts the keys of the source's own scheduler"
+			} else if c.isOwnMethod(m.Name) {
+				return "Muster's jobs log in by its own method of that name"
 			}
 			return complaint(err)
 		},
+		own: func(m method) bool { return c.isOwnMethod(m.Name) },
 		compare: func(want, had method) string {
 			a, _ := want.parsed()
 			b, _ := had.parsed()
@@ -83,6 +102,7 @@ func (c *consulACL) loginSteps() []step {
 			return all, err
 		},
 		obstacle: func(b identity.Binding) string { return obstacles[b.AuthMethod] },
+		own:      func(b identity.Binding) bool { return c.isOwnMethod(b.AuthMethod) },
 		write: func(b identity.Binding, had *identity.Binding) error {
 			b.Stamp = store.Stamp{}
 			return c.putByID("binding-rule", b.ID, had != nil, b)

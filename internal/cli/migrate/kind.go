@@ -138,9 +138,11 @@ func (k *kind[T]) pass(m *migration) error {
 		}
 	}
 	for _, had := range present {
-		if key := k.key(had); unmatched[key] != nil && (k.own == nil || !k.own(had)) {
+		if key := k.key(had); unmatched[key] != nil {
 			k.astray[key] = k.label(had)
-			m.extra(k.name, k.label(had))
+			if k.own == nil || !k.own(had) {
+				m.extra(k.name, k.label(had))
+			}
 		}
 	}
 	return nil

@@ -26,7 +26,7 @@ var Command = &command.Command{
 		Examples: []string{"-from consul.internal:8500 -from-token-file old.token -token-file new.token"},
 		Setup:    func(f *command.Flags) command.Action { return setup(f, false, planConsul) },
 	}, {
-		Name: "nomad", Summary: "Copy namespaces, node pools, ACLs, variables and jobs", Help: help, Reach: command.Scheduler,
+		Name: "nomad", Summary: "Copy scheduler settings, namespaces, node pools, ACLs, variables and jobs", Help: help, Reach: command.Scheduler,
 		Examples: []string{"-from http://nomad.internal:4646 -from-token-file old.token", "-from http://nomad.internal:4646 -start-jobs"},
 		Setup: func(f *command.Flags) command.Action {
 			start := f.Bool("start-jobs", false, "Start the jobs that are running in the source; without it, jobs arrive stopped")

@@ -174,3 +174,25 @@ func TestASchedulerWithoutACLsIsCopied(t *testing.T) {
 	expect(t, 0, source.URL(), target, "nomad -overwrite")
 	target.Do("", "GET", "/v1/job/web?namespace=prod", nil).Want(http.StatusOK, `"Stop":false`, `"Count":2`)
 }
+
+func TestTheSchedulersSettingsAreCarriedAndAutopilotsNoted(t *testing.T) {
+	const path = "operator/scheduler/configuration"
+	source, target := agenttest.StartNomad(t), agenttest.StartNomad(t)
+	put(source, path, `{"SchedulerAlgorithm": "spread", "MemoryOversubscriptionEnabled": true, "RejectJobRegistration": true}`)
+	put(source, "operator/autopilot/configuration", `{"LastContactThreshold": "1s", "ServerStabilizationTime": "10s", "MaxTrailingLogs": 250, "MinQuorum": 3}`)
+	expect(t, 0, source.URL(), target, "nomad", "RejectJobRegistration are not copied", "autopilot's settings are not copied", "MinQuorum")
+	target.Do("", "GET", "/v1/"+path, nil).Want(http.StatusOK, `"spread"`, `"MemoryOversubscriptionEnabled":true`, `"RejectJobRegistration":false`)
+	put(source, path, `{"SchedulerAlgorithm": "binpack", "MemoryOversubscriptionEnabled": true}`)
+	expect(t, 2, source.URL(), target, "nomad", `differs: settings "scheduler": in SchedulerAlgorithm`)
+}
+
+func TestMustersOwnWorkloadLoginIsNeitherListedNorReplaced(t *testing.T) {
+	source := agenttest.Start(t, agenttest.Deny, noMesh)
+	target, _ := agenttest.StartBoth(t, agenttest.Deny+"\n"+noMesh, agenttest.NomadACL)
+	const method = "/v1/acl/auth-method/nomad-workloads"
+	agenttest.Eventually(t, "the method", func() bool { return target.Do(root, "GET", method, nil).Status == http.StatusOK })
+	expect(t, 0, source.URL(), target, "", "Both sides are equal")
+	put(source, "acl/auth-method", api.ACLAuthMethod{Name: "nomad-workloads", Type: "jwt", Config: map[string]any{"JWKSURL": "http://127.0.0.1:1/keys"}})
+	expect(t, 2, source.URL(), target, "-overwrite", `not carried: auth method "nomad-workloads"`)
+	target.Do(root, "GET", method, nil).Want(http.StatusOK, "SchedulerKeys")
+}

@@ -32,7 +32,7 @@ func planNomad(m *migration, startJobs bool) ([]step, error) {
 	case from != nil && to == nil:
 		return nil, errOpenTarget
 	}
-	steps, rights := []step{namespaces(m).step(m), pools(m).step(m)}, &nomadACL{migration: m, caller: to}
+	steps, rights := []step{schedulerSettings(m).step(m), m.autopilot, namespaces(m).step(m), pools(m).step(m)}, &nomadACL{migration: m, caller: to}
 	if from != nil {
 		steps = append(steps, rights.steps()...)
 	}
