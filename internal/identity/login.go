@@ -110,6 +110,16 @@ func (s *Service) check(ctx context.Context, m *Method, bearer acl.Secret, pod *
 		return a, fmt.Errorf("%w: %d reviews are under way", kubeauth.ErrNoReview, maxReviews)
 	}
 	a.ServiceAccount, *pod, err = k.Review(ctx, bearer)
+	if err != nil {
+		return a, err
+	}
+	a.ServiceAccount["name"], err = k.NameOf(ctx, a.ServiceAccount["namespace"], a.ServiceAccount["name"])
+	if errors.Is(err, kubeauth.ErrAccountHidden) {
+		k.Warned.Do(func() {
+			s.config.Logger.Warn("logins ignore the annotation "+kubeauth.NameAnnotation, "auth_method", m.Name, "error", err)
+		})
+		return a, nil
+	}
 	return a, err
 }
 

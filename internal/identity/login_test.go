@@ -115,8 +115,10 @@ func TestLoginsThatAreRefused(t *testing.T) {
 
 func TestKeysAreFetchedFromTheIssuer(t *testing.T) {
 	from := newIssuer()
+	// Keys of an unknown type or curve, and malformed ones, do not stop the others.
+	keys := []any{object{"kty": "AKP", "alg": "ML-DSA-44"}, object{"kty": "EC", "crv": "secp256k1"}, object{"kty": "RSA"}, nil, jose.JSONWebKey{Key: from.key.Public()}}
 	provider := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_ = json.NewEncoder(w).Encode(object{"issuer": "https://" + r.Host, "jwks_uri": "https://" + r.Host + "/keys", "keys": []jose.JSONWebKey{{Key: from.key.Public()}}})
+		_ = json.NewEncoder(w).Encode(object{"issuer": "https://" + r.Host, "jwks_uri": "https://" + r.Host + "/keys", "keys": keys})
 	}))
 	defer provider.Close()
 	ca := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: provider.Certificate().Raw}))

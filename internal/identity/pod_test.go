@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -34,7 +35,7 @@ func TestAPodLogsInAndItsTokenGoesWithIt(t *testing.T) {
 		return a
 	}
 	a, reviewer := start(), k.Token(t, "default", "reviewer", kubeapi.Meta{})
-	method := api.ACLAuthMethod{Name: "k8s", Type: "kubernetes", Config: map[string]any{"Host": k.URL, "CACert": string(k.CA), "Audiences": []string{"muster"}}}
+	method := api.ACLAuthMethod{Name: "k8s", Type: "kubernetes", Config: map[string]any{"Host": strings.TrimPrefix(k.URL, "https://"), "CACert": string(k.CA), "Audiences": []string{"muster"}}}
 	a.Do(root, "PUT", "/v1/acl/auth-method", method).Want(http.StatusBadRequest, "set both Host and ServiceAccountJWT")
 	method.Config["ServiceAccountJWT"] = reviewer
 	a.Do(root, "PUT", "/v1/acl/auth-method", method).Want(http.StatusOK)
@@ -54,6 +55,17 @@ func TestAPodLogsInAndItsTokenGoesWithIt(t *testing.T) {
 	agenttest.Eventually(t, "the reviewer's role", func() bool { return a.Do("", "POST", "/v1/acl/login", asking("junk")).Status == http.StatusForbidden })
 	a.Do("", "POST", "/v1/acl/login", asking(k.Token(t, "default", "web", kubeapi.Meta{}))).Want(http.StatusForbidden, "audiences")
 	a.Do("", "POST", "/v1/acl/login", asking(k.Token(t, "default", "other", kubeapi.Meta{}, "muster"))).Want(http.StatusForbidden, "no binding rule")
+
+	// An account's annotation counts once the reviewer may read it.
+	k.Create(t, space+"/serviceaccounts", `{"metadata": {"name": "plain", "annotations": {"consul.hashicorp.com/service-name": "renamed"}}}`)
+	annotated := asking(k.Token(t, "default", "plain", kubeapi.Meta{}, "muster"))
+	a.Do("", "POST", "/v1/acl/login", annotated).Want(http.StatusOK, `"ServiceName":"plain"`)
+	k.Create(t, "/apis/rbac.authorization.k8s.io/v1/clusterroles", `{"metadata": {"name": "accounts"}, "rules": [{"apiGroups": [""], "resources": ["serviceaccounts"], "verbs": ["get"]}]}`)
+	k.Create(t, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", `{"metadata": {"name": "accounts"},
+		"roleRef": {"kind": "ClusterRole", "name": "accounts"}, "subjects": [{"kind": "ServiceAccount", "name": "reviewer", "namespace": "default"}]}`)
+	agenttest.Eventually(t, "the annotation's name", func() bool {
+		return strings.Contains(a.Do("", "POST", "/v1/acl/login", annotated).Body, `"ServiceName":"renamed"`)
+	})
 
 	stays := pod("stays")
 	first, unbound := login(stays), login(kubeapi.Meta{})

@@ -70,9 +70,27 @@ func (v *Verifier) fetch() ([]jose.JSONWebKey, error) {
 		}
 		from = provider.Keys
 	}
-	var set jose.JSONWebKeySet
-	err := v.get(ctx, from, &set)
-	return set.Keys, err
+	var set struct{ Keys []json.RawMessage }
+	if err := v.get(ctx, from, &set); err != nil {
+		return nil, err
+	}
+	return usableKeys(set.Keys)
+}
+
+// usableKeys leaves out the keys that cannot be read, as RFC 7517, section 5, asks. A set with no other is an error.
+func usableKeys(set []json.RawMessage) (keys []jose.JSONWebKey, unread error) {
+	for _, text := range set {
+		var key jose.JSONWebKey
+		if err := key.UnmarshalJSON(text); err != nil {
+			unread = err
+			continue
+		}
+		keys = append(keys, key)
+	}
+	if len(keys) == 0 && unread != nil {
+		return nil, fmt.Errorf("none of its %d keys can be read: %w", len(set), unread)
+	}
+	return keys, nil
 }
 
 func (v *Verifier) get(ctx context.Context, url string, into any) error {

@@ -3,16 +3,20 @@ package kubeauth
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 
 	"muster/internal/acl"
 	"muster/internal/kube/kubeapi"
+	"muster/internal/store"
 )
 
 // Config is that of an auth method of type kubernetes. With no Host, the server uses the service account of its own pod.
@@ -47,10 +51,25 @@ func ParseConfig(text []byte) (*Config, error) {
 	return c, err
 }
 
+// url returns Host, which as in Consul may be a host, a host and port, or a URL.
+func (c *Config) url() string {
+	if strings.Contains(c.Host, "://") {
+		return c.Host
+	}
+	return "https://" + c.Host
+}
+
+func init() {
+	store.NewFeature(store.Level2, "a Host without https://", func(c Config) bool { return c.Host != "" && c.url() != c.Host })
+}
+
 // A Cluster is the Kubernetes of one auth method.
 type Cluster struct {
 	client    *kubeapi.Client
 	audiences []string
+
+	// Warned lets a caller report ErrAccountHidden once for each auth method.
+	Warned sync.Once
 }
 
 // Open connects to nothing yet.
@@ -59,7 +78,7 @@ func (c *Config) Open() (_ *Cluster, err error) {
 	if c.Host == "" {
 		k.client, err = kubeapi.InCluster()
 	} else {
-		k.client, err = kubeapi.New(c.Host, []byte(c.CACert), func() (string, error) { return c.ServiceAccountJWT.Reveal(), nil })
+		k.client, err = kubeapi.New(c.url(), []byte(c.CACert), func() (string, error) { return c.ServiceAccountJWT.Reveal(), nil })
 	}
 	return k, err
 }
@@ -108,6 +127,29 @@ func (k *Cluster) Review(ctx context.Context, token acl.Secret) (account map[str
 		pod = Pod{name[2], names[0], uids[0]}
 	}
 	return map[string]string{"namespace": name[2], "name": name[3], "uid": status.User.UID}, pod, nil
+}
+
+// NameAnnotation gives a service account another name in binding rules, as in Consul.
+const NameAnnotation = "consul.hashicorp.com/service-name"
+
+// ErrAccountHidden means that Kubernetes does not let the auth method read a service account.
+var ErrAccountHidden = errors.New("the auth method's service account may not get serviceaccounts")
+
+// NameOf returns the name that binding rules see of a service account. With ErrAccountHidden it is the account's own.
+func (k *Cluster) NameOf(ctx context.Context, namespace, account string) (string, error) {
+	var found struct {
+		Metadata struct{ Annotations map[string]string }
+	}
+	err := k.client.Get(ctx, "/api/v1/namespaces/"+url.PathEscape(namespace)+"/serviceaccounts/"+url.PathEscape(account), &found)
+	switch {
+	case kubeapi.Code(err) == http.StatusForbidden:
+		return account, ErrAccountHidden
+	case kubeapi.Code(err) == http.StatusNotFound:
+		return "", errors.New("its service account is gone")
+	case err != nil:
+		return "", fmt.Errorf("%w: read its service account: %w", ErrNoReview, err)
+	}
+	return cmp.Or(found.Metadata.Annotations[NameAnnotation], account), nil
 }
 
 // running selects the pods that may still have a process.
