@@ -149,7 +149,7 @@ func (k Kind) WriteNeed(name string) acl.Need {
 		return acl.ServiceWrite.On(name)
 	case k == ServiceIntentions && name == Wildcard:
 		return acl.IntentionWrite.Over(acl.Tree, "")
-	case k == ServiceIntentions: // a deny reaches every letter case of the name
+	case k == ServiceIntentions:
 		return acl.IntentionWrite.Over(acl.AnyCase, name)
 	}
 	return acl.MeshWrite.Need()

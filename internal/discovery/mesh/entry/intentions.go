@@ -190,3 +190,13 @@ func keepLegacy(s *store.Snapshot, e *Entry) {
 		source.LegacyID, source.LegacyCreateTime, source.LegacyUpdateTime = old.LegacyID, old.LegacyCreateTime, old.LegacyUpdateTime
 	}
 }
+
+// DenyNeeds returns what it takes to write sources, besides WriteNeed. A deny reaches every
+// letter case of its destination, so it is for those who may write the name in lower case.
+func DenyNeeds(destination string, sources ...Source) []acl.Need {
+	lower := strings.ToLower(destination)
+	if lower == destination || !slices.ContainsFunc(sources, func(s Source) bool { return s.Action == Deny }) {
+		return nil
+	}
+	return []acl.Need{ServiceIntentions.WriteNeed(lower)}
+}

@@ -101,7 +101,8 @@ func authorise(r *route.Request, e *Entry) (write, error) {
 		}
 		w.CAS = &index
 	}
-	return w, r.Require(e.Kind.WriteNeed(e.Name))
+	needs := append([]acl.Need{e.Kind.WriteNeed(e.Name)}, DenyNeeds(e.Name, e.Sources()...)...)
+	return w, r.Require(needs...)
 }
 
 func set(r *route.Request) (any, error) {

@@ -76,6 +76,7 @@ func commit(r *route.Request, c change) error {
 	var needs []acl.Need
 	if c.Destination != "" {
 		needs = append(needs, entry.ServiceIntentions.WriteNeed(c.Destination))
+		needs = append(needs, entry.DenyNeeds(c.Destination, c.Source)...)
 	}
 	if c.From != "" && c.From != c.Destination {
 		need := entry.ServiceIntentions.WriteNeed(c.From)
