@@ -14,7 +14,12 @@ import (
 
 const root = agenttest.Root
 
-func usageOf(a agenttest.API, secret string) (u access.Usage) {
+func TestMain(m *testing.M) {
+	agenttest.Hook()
+	m.Run()
+}
+
+func usageOf(a agenttest.API, secret string) (u access.Record) {
 	var self access.Self
 	a.Do(secret, "GET", access.Prefix+"self", nil).Into(&self)
 	a.Do(root, "GET", access.Prefix+"usage/"+self.AccessorID, nil).Into(&u)
@@ -37,11 +42,14 @@ func TestUseIsRecordedWhicheverAgentGrantsItAndOutlivesARestart(t *testing.T) {
 	for _, secret := range []string{first, second} { // the second is served from the cache
 		server.Do(secret, "GET", "/v1/kv/?recurse", nil).Want(http.StatusOK)
 	}
-	has := func(u access.Usage, needs ...acl.Need) bool {
+	has := func(u access.Record, needs ...acl.Need) bool {
 		return !slices.ContainsFunc(needs, func(need acl.Need) bool { return !slices.Contains(u.Needs, need) })
 	}
 	want := []acl.Need{acl.KeyWrite.On("a"), acl.ServiceWrite.Over(acl.AnyCase, "web"), acl.NodeRead.On("beta"), acl.KeyRead.Over(acl.Tree, "")}
-	agenttest.Eventually(t, "the client agent's report", func() bool { return has(usageOf(client.API, first), want...) })
+	agenttest.Eventually(t, "the client agent's report", func() bool {
+		u := usageOf(client.API, first)
+		return has(u, want...) && u.Complete()
+	})
 
 	server.Do(first, "PUT", "/v1/kv/last", "x").Want(http.StatusOK)
 	if err := server.Close(); err != nil {
@@ -49,7 +57,7 @@ func TestUseIsRecordedWhicheverAgentGrantsItAndOutlivesARestart(t *testing.T) {
 	}
 	server = agenttest.RunAs(t, "consul", ports, args...)
 	server.AwaitLeader()
-	if u := usageOf(server.API, first); !has(u, append(want, acl.KeyWrite.On("last"))...) || has(u, acl.AgentRead.On("beta")) || !u.Complete() || u.Last.IsZero() {
+	if u := usageOf(server.API, first); !has(u, append(want, acl.KeyWrite.On("last"))...) || has(u, acl.AgentRead.On("beta")) || !u.Usage.Complete() || u.Last.IsZero() {
 		t.Errorf("the first token: %+v", u)
 	}
 	if u := usageOf(server.API, second); !has(u, acl.KeyRead.Over(acl.Tree, "")) || has(u, acl.KeyWrite.On("a")) {

@@ -48,6 +48,7 @@ func Routes(service *identity.Service, tracker *Tracker) []route.Route {
 		},
 		{Pattern: "PUT " + Prefix + "locate", Doc: "Find a rule that a decision cited in today's text of its policy", Needs: aclRead, Handle: a.locate},
 		{Pattern: "PUT " + shipPath, Doc: "Hand the leader what the calling agent has granted", Node: true, MaxBody: maxShipmentBytes, Handle: tracker.receive},
+		{Pattern: "GET " + rollCallPath, Doc: "Say that the calling agent (and its `?node`) has reported all its grants, and wait to be asked again", Node: true, Handle: tracker.roll.await},
 	}
 }
 
@@ -145,7 +146,7 @@ type LastUse struct {
 }
 
 func (a api) listUse(r *route.Request) (any, error) {
-	if err := a.settle(r); err != nil {
+	if _, err := a.settle(r); err != nil {
 		return nil, err
 	}
 	holders, err := a.identity.Holders(r.State)
@@ -162,22 +163,34 @@ func (a api) listUse(r *route.Request) (any, error) {
 	return list, nil
 }
 
-// settle renews r once the latest use is stored.
-func (a api) settle(r *route.Request) error {
-	if err := a.tracker.settle(r.Context()); err != nil {
-		return err
+// settle renews r once the latest use is stored, and returns the agents whose part of it may be missing.
+func (a api) settle(r *route.Request) (silent []string, err error) {
+	if silent, err = a.tracker.settle(r.Context()); err != nil {
+		return nil, err
 	}
-	return r.Readmit()
+	return silent, r.Readmit()
 }
+
+// A Record is a token's stored use, as it is read.
+type Record struct {
+	Usage
+	// Silent names the agents that did not answer, and so may have granted more.
+	Silent []string `json:",omitempty"`
+}
+
+// Complete reports whether Needs holds all that the token has been granted in this datacenter.
+func (r *Record) Complete() bool { return r.Usage.Complete() && len(r.Silent) == 0 }
 
 func (a api) readUse(r *route.Request) (any, error) {
 	accessor := r.PathValue("accessor")
 	if _, err := a.identity.Holder(r.State, accessor); err != nil {
 		return nil, err
-	} else if err := a.settle(r); err != nil {
+	}
+	silent, err := a.settle(r)
+	if err != nil {
 		return nil, err
 	}
-	return cmp.Or(usages.Get(r.State, accessor), &Usage{AccessorID: accessor}), nil
+	return Record{*cmp.Or(usages.Get(r.State, accessor), &Usage{AccessorID: accessor}), silent}, nil
 }
 
 // A Proposal is other rules for a policy.
@@ -192,7 +205,9 @@ func (a api) impact(r *route.Request) (any, error) {
 		return nil, err
 	} else if proposal.Name == "" {
 		return nil, route.BadRequest("Missing Name")
-	} else if err := a.settle(r); err != nil {
+	}
+	silent, err := a.settle(r)
+	if err != nil {
 		return nil, err
 	}
 	before, found, err := a.stored(r, proposal)
@@ -215,6 +230,7 @@ func (a api) impact(r *route.Request) (any, error) {
 			if err = cmp.Or(err, r.Context().Err()); err != nil {
 				return nil, err
 			}
+			impact.Complete = impact.Complete && len(silent) == 0
 			impacts = append(impacts, impact)
 		}
 	}

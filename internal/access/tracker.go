@@ -32,8 +32,14 @@ const (
 
 // A Tracker notes what one agent grants. With a nil server it is a client agent's.
 type Tracker struct {
+	// Others lists the datacenter's other agents. A server's tracker needs it before it serves a request.
+	Others func() []Agent
+	// NodeID is the ID of the agent's scheduler node, if it has one. Set it before Run.
+	NodeID string
+
 	server *cluster.Server
 	link   *route.Link
+	roll   rollCall
 
 	shipping sync.Mutex // held from taking reports until they have arrived, or are back
 
@@ -62,9 +68,12 @@ type sighting struct {
 // NewTracker returns a tracker, which needs Run.
 func NewTracker(server *cluster.Server, link *route.Link) *Tracker {
 	t := &Tracker{server: server, link: link, owed: map[string]*Usage{}, seed: maphash.MakeSeed()}
+	t.roll.heard = map[string]time.Time{}
 	t.forget()
 	return t
 }
+
+func (t *Tracker) leading() bool { return t.server != nil && t.server.Leading() }
 
 func (t *Tracker) forget() {
 	t.tallies, t.seen, t.seenBytes = map[string]*tally{}, map[uint64]struct{}{}, 0
@@ -142,11 +151,18 @@ func (t *Tracker) owe(report *Usage) {
 // Run hands on what is noted until ctx ends.
 func (t *Tracker) Run(ctx context.Context) {
 	defer t.Finish()
+	var answering sync.WaitGroup
+	defer answering.Wait()
+	answering.Go(func() { t.answerRollCalls(ctx) })
 	for ships, forgets := time.Tick(shipEvery), time.Tick(forgetEvery); ; {
 		select {
 		case <-ships:
+			if !t.leading() {
+				t.roll.begun.Fire() // which sends any agent that still waits here on to the new leader
+			}
 			_ = t.ship(ctx) // the reports are kept for the next try
 		case <-forgets:
+			t.roll.prune()
 			t.mu.Lock()
 			t.forget()
 			t.mu.Unlock()
@@ -201,7 +217,7 @@ func batches(reports []*Usage) func(func([]*Usage) bool) {
 }
 
 func (t *Tracker) send(ctx context.Context, reports []*Usage) error {
-	if t.server == nil || !t.server.Leading() {
+	if !t.leading() {
 		_, err := t.link.Call(ctx, route.Call{Method: http.MethodPut, Path: shipPath, Body: reports, Token: route.AnonymousSecret}, nil)
 		return err
 	}
@@ -251,12 +267,12 @@ func (t *Tracker) receive(r *route.Request) (any, error) {
 	return nil, nil
 }
 
-// settle returns once the leader has stored what the agents had noted before the call.
-func (t *Tracker) settle(ctx context.Context) error {
-	select {
-	case <-time.After(2 * shipEvery):
-		return t.ship(ctx)
-	case <-ctx.Done():
-		return ctx.Err()
+// settle returns once the leader has stored what the agents had noted before the call,
+// with the names of those that did not say that they have reported it.
+func (t *Tracker) settle(ctx context.Context) (silent []string, _ error) {
+	if !pause(ctx, 2*shipEvery) { // for the agents that answer no roll call
+		return nil, ctx.Err()
 	}
+	silent = t.roll.silent(ctx, t.Others())
+	return silent, t.ship(ctx)
 }

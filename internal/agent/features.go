@@ -43,6 +43,10 @@ func (a *Agent) openIdentity(c *config.Config) (err error) {
 		InitialManagement: c.ACL.Tokens.InitialManagement, Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence,
 	}
 	a.usage = access.NewTracker(a.server, a.ownLink())
+	a.usage.Others = a.otherAgents
+	if a.nomad.link != nil {
+		a.usage.NodeID = a.nomad.link.NodeName
+	}
 	settings.Tally, settings.Primary = a.usage.Tally, a.wayToPrimary(c)
 	if s := c.Scheduler; s != nil {
 		settings.MinTTL, settings.MaxTTL, settings.Workloads = s.TokenMinTTL, s.TokenMaxTTL, keys.Rights

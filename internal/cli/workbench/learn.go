@@ -3,6 +3,7 @@ package workbench
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net/url"
 	"time"
 
@@ -70,7 +71,7 @@ with 2 if the record is incomplete. Without -accessor, lists when each token was
 }
 
 func (cl *cluster) learn(h identity.Holder, fold bool) (lesson, error) {
-	var usage access.Usage
+	var usage access.Record
 	held, err := access.Parser{}.Set(h)
 	if err = cmp.Or(err, cl.Get(access.Prefix+"usage/"+url.PathEscape(h.AccessorID), &usage)); err != nil {
 		return lesson{}, err
@@ -81,6 +82,10 @@ func (cl *cluster) learn(h identity.Holder, fold bool) (lesson, error) {
 	}
 	if usage.Lost {
 		l.Gaps = append(l.Gaps, "some use came faster than it could be stored, or had a name that is too long or no text")
+	}
+	if n := len(usage.Silent); n > 0 {
+		const maxNamed = 10
+		l.Gaps = append(l.Gaps, fmt.Sprintf("%d agent(s) did not answer, and may have granted more: %q", n, usage.Silent[:min(n, maxNamed)]))
 	}
 	l.Unused = analysis.Unused(held, usage.Needs)
 	l.Learned, err = analysis.Learn(held, usage.Needs, fold)
