@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"path"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,8 @@ import (
 func (b *nomadBuilder) checkDrivers() {
 	c, plugins := &b.nomad.Client, b.nomad.Plugin
 	c.Exec, c.Docker = plugins.Exec.Config, plugins.Docker.Config
+	c.Docker.GC.Image = cmp.Or(c.Docker.GC.Image, c.Options.CleanupImage)
+	c.Docker.GC.ImageDelay = cmp.Or(c.Docker.GC.ImageDelay, c.Options.CleanupImageDelay)
 	const docker = "plugin.docker.config."
 	scheme, _, _ := strings.Cut(c.Docker.Endpoint, "://")
 	b.require(docker+"endpoint", c.Docker.Endpoint == "" || scheme == "unix" || scheme == "tcp", "must start with unix:// or tcp://")

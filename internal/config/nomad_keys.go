@@ -83,7 +83,6 @@ var nomadKeys = keyTables{
 			plugin.raw_exec.config.denied_host_gids plugin.exec.config.denied_host_uids plugin.exec.config.denied_host_gids`},
 		{reason: "Muster runs no credential helper; use `auth.config`", keys: "plugin.docker.config.auth.helper"},
 		{reason: "Muster sets no SELinux labels", keys: "plugin.docker.config.volumes.selinuxlabel"},
-		{reason: "the driver would remove images at other times than you meant; set `gc` in `plugin \"docker\"`", keys: `client.options.docker.cleanup.image client.options.docker.cleanup.image.delay`},
 		{reason: "the driver would use another engine than you meant; set it in `plugin \"docker\"`", keys: `client.options.docker.endpoint`},
 		{reason: "the audit log holds every HTTP request, and nothing else", keys: "audit.filter audit.rpc_enabled"},
 		{reason: "it belongs to Nomad Enterprise", keys: "sentinel server.non_voting_server"},

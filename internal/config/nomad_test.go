@@ -88,6 +88,13 @@ func TestANomadClientFromHCLOrJSON(t *testing.T) {
 	}
 }
 
+func TestTheOlderOptionsForDockerImagesAreObeyed(t *testing.T) {
+	c, _ := mustLoadNomad(t, `client { options = { "docker.cleanup.image" = "false", "docker.cleanup.image.delay" = "1h" } }`, "-dev")
+	if gc := c.Scheduler.Client.Docker.GC; gc.Image == nil || *gc.Image || gc.ImageDelay == nil || gc.ImageDelay.Hours() != 1 {
+		t.Errorf("got %+v", gc)
+	}
+}
+
 func TestNomadDevRunsBothRoles(t *testing.T) {
 	c, _ := mustLoadNomad(t, `client { enabled = false }`, "-dev")
 	if client := c.Scheduler.Client; !c.Server || !c.Bootstrap || !client.Enabled || !client.RawExec.Enabled || c.DataDir+client.StateDir != "" {

@@ -151,6 +151,9 @@ type ClientOptions struct {
 	// UserDenylist binds only the tasks of UserCheckedDrivers.
 	UserDenylist       Words `key:"user.denylist,user.blacklist"`
 	UserCheckedDrivers Words `key:"user.checked_drivers"`
+	// These are the older spellings of the docker plugin's gc.image and gc.image_delay.
+	CleanupImage      *bool          `key:"docker.cleanup.image"`
+	CleanupImageDelay *time.Duration `key:"docker.cleanup.image.delay"`
 }
 
 // RawExec is the config block of the raw_exec plugin.
