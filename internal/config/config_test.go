@@ -278,3 +278,10 @@ func FuzzLoad(f *testing.F) {
 		}
 	})
 }
+
+func TestANullAmongChecksIsRefused(t *testing.T) {
+	_, _, err := Load([]string{"-dev", "-hcl", `{"service": {"name": "web", "checks": [null]}}`})
+	if err == nil || !strings.Contains(err.Error(), "holds a null") {
+		t.Errorf("got %v", err)
+	}
+}

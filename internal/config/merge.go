@@ -151,7 +151,9 @@ func (b *builder) mergeText(source string, text []byte) {
 
 func (b *builder) merge(source string, tree *hcltree.Value) {
 	b.report(source, hcltree.Decoder{
-		Stored: func(key string, line int) { b.origins[key] = append(b.origins[key], origin{source, line}) },
+		// A null among checks would leave a service without the check that was meant.
+		SkipsNull: func(path string) bool { return !strings.HasSuffix(path, "check") && !strings.HasSuffix(path, "checks") },
+		Stored:    func(key string, line int) { b.origins[key] = append(b.origins[key], origin{source, line}) },
 		Unknown: func(key string, member hcltree.Field, known []string) {
 			b.notHonoured(source, key, member, known)
 		},

@@ -8,12 +8,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
 // A Decoder merges trees into a struct: a scalar replaces what is there, a list
-// adds to it, a block merges by key, and null changes nothing. One value may
-// stand for a list of one. Its errors quote no value, which might be a secret.
+// adds to it, a block merges by key, and null changes nothing, but is refused in a list.
+// One value may stand for a list of one. Its errors quote no value, which might be a secret.
 // A json.RawMessage takes a block of any content, and a Value in a list takes an item as it is.
 //
 // A field's key is its `key` tag, else its name. The tag lists other spellings
@@ -24,6 +25,8 @@ type Decoder struct {
 	Unknown func(path string, member Field, known []string)
 	// Stored, if not nil, is told of each scalar and each list item, in order.
 	Stored func(path string, line int)
+	// SkipsNull, if not nil, reports whether a null in the list at path is skipped, and not refused.
+	SkipsNull func(path string) bool
 	// Nanoseconds lets a bare number be a duration.
 	Nanoseconds bool
 }
@@ -86,8 +89,10 @@ func (d Decoder) list(path string, v *Value, to reflect.Value) error {
 		items = v.Items
 	}
 	for _, item := range items {
-		if item.Kind == Null {
+		if item.Kind == Null && d.SkipsNull != nil && d.SkipsNull(path) {
 			continue
+		} else if item.Kind == Null {
+			return Errorf(item.Line, "%s: the list holds a null", path)
 		}
 		element := reflect.New(to.Type().Elem()).Elem()
 		if err := d.value(path, item, element); err != nil {
@@ -135,19 +140,45 @@ func (d Decoder) field(path string, member Field, to reflect.Value) error {
 	if path != "" {
 		path += "."
 	}
-	var known []string
-	name := Fold(member.Name)
-	for _, field := range reflect.VisibleFields(to.Type()) {
-		keys := Keys(field)
-		if slices.ContainsFunc(keys, func(key string) bool { return Fold(key) == name }) {
-			return d.value(path+keys[0], member.Value, to.FieldByIndex(field.Index))
-		}
-		known = append(known, keys...)
+	keys := keysOf(to.Type())
+	if field, ok := keys.fields[Fold(member.Name)]; ok {
+		return d.value(path+field.key, member.Value, to.FieldByIndex(field.index))
 	}
 	if d.Unknown != nil {
-		d.Unknown(path+member.Name, member, known)
+		d.Unknown(path+member.Name, member, slices.Clone(keys.known))
 	}
 	return nil
+}
+
+// structKeys are the keys of a struct type.
+type structKeys struct {
+	known  []string
+	fields map[string]keyedField // by each folded spelling
+}
+
+type keyedField struct {
+	key   string // the usual spelling
+	index []int
+}
+
+var keysByType sync.Map
+
+func keysOf(t reflect.Type) *structKeys {
+	if held, ok := keysByType.Load(t); ok {
+		return held.(*structKeys)
+	}
+	s := &structKeys{fields: map[string]keyedField{}}
+	for _, field := range reflect.VisibleFields(t) {
+		keys := Keys(field)
+		for _, key := range keys {
+			if _, taken := s.fields[Fold(key)]; !taken {
+				s.fields[Fold(key)] = keyedField{keys[0], field.Index}
+			}
+		}
+		s.known = append(s.known, keys...)
+	}
+	keysByType.Store(t, s)
+	return s
 }
 
 // scalar stores v, or says what is wrong with it.

@@ -49,6 +49,7 @@ func survey(src []byte) error {
 		fault  error
 		open   []int // lines of the unclosed brackets
 		labels int
+		tokens int
 		last   token.Token
 	)
 	s := scanner.New(src)
@@ -58,6 +59,9 @@ func survey(src []byte) error {
 		}
 	}
 	for t := s.Scan(); t.Type != token.EOF && fault == nil; t = s.Scan() {
+		if tokens++; tokens > maxTokens {
+			return Errorf(t.Pos.Line, "the text has more than %d tokens", maxTokens)
+		}
 		if t.Type == token.COMMENT {
 			continue
 		}

@@ -14,6 +14,9 @@ func parseJSON(src []byte) (*Value, error) {
 	if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(src, &struct{}{})); ok {
 		return nil, Errorf(r.lineAt(max(bad.Offset-1, 0)), "invalid JSON: %v", bad)
 	}
+	if countValues(src) > maxValues {
+		return nil, Errorf(1, "the text has more than %d values", maxValues)
+	}
 	return r.value(0)
 }
 
