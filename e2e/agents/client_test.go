@@ -247,3 +247,27 @@ func TestManyWatchersMakeOneUpstreamQuery(t *testing.T) {
 		t.Errorf("the server answered %d queries", n)
 	}
 }
+
+func TestAServicesMeshEndpointsAreInDNS(t *testing.T) {
+	server := agenttest.Start(t, agenttest.Deny)
+	slot := `{"Token": "` + server.Token("dns", readAll+` service "db" { policy = "deny" }`) + `"}`
+	client := join(t, server, "beta")
+	for _, service := range []string{
+		`{"Service": "web", "Address": "127.0.0.7"}`,
+		`{"Service": "front", "Address": "127.0.0.8", "Port": 1, "Kind": "connect-proxy", "Proxy": {"DestinationServiceName": "web"}}`,
+		`{"Service": "db", "Connect": {"Native": true}}`,
+	} {
+		server.Do(root, "PUT", "/v1/catalog/register", `{"Node": "n", "Address": "127.0.0.9", "Service": `+service+`}`).Want(200)
+	}
+	for _, a := range []*agenttest.Agent{server, client} {
+		a.Do(root, "PUT", "/v1/agent/token/dns", slot).Want(200)
+		for name, want := range map[string]string{
+			"web.connect.consul.": "NOERROR 127.0.0.8", "web.connect.dc1.consul.": "NOERROR 127.0.0.8", "web.service.consul.": "NOERROR 127.0.0.7",
+			"front.connect.consul.": "NXDOMAIN", "db.connect.consul.": "NXDOMAIN",
+		} {
+			if got := resolve(a, name, dns.TypeA); got != want {
+				t.Errorf("%s: %s, want %s", name, got, want)
+			}
+		}
+	}
+}

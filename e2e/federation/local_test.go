@@ -94,3 +94,29 @@ func TestASecondarysAuthMethodTakesOnlyItsOwnTokensWithIt(t *testing.T) {
 	dc1.Do(root, "DELETE", "/v1/acl/auth-method/ci", nil).Want(http.StatusOK)
 	dc1.Do(root, "GET", "/v1/acl/token/"+global.AccessorID, nil).Want(http.StatusNotFound)
 }
+
+func TestAGlobalTokenNeverTakesTheIDOrSecretOfALocalOne(t *testing.T) {
+	t.Parallel()
+	dc1, dc2 := agenttest.Federate(t)
+	first, second := token(dc2, api.ACLToken{Local: true, Description: "local"}), token(dc2, api.ACLToken{Local: true, Description: "local"})
+	token(dc1, api.ACLToken{AccessorID: first.AccessorID})
+	twin := token(dc1, api.ACLToken{SecretID: second.SecretID})
+	failure(t, dc2, "all is copied but 2")
+	later := token(dc2, api.ACLToken{})
+	agenttest.Eventually(t, "a later token", func() bool {
+		return dc2.Do(root, "GET", "/v1/acl/token/"+later.AccessorID, nil).Status == http.StatusOK
+	})
+	for _, local := range []api.ACLToken{first, second} {
+		dc2.Do(local.SecretID, "GET", "/v1/acl/token/self", nil).Want(http.StatusOK, local.AccessorID, `"local"`)
+	}
+	dc2.Do(root, "GET", "/v1/acl/token/"+twin.AccessorID, nil).Want(http.StatusNotFound)
+}
+
+func TestAServerThatCannotCatchUpSendsNoUnknownSecretAbroad(t *testing.T) {
+	t.Parallel()
+	dc1, _ := agenttest.Federate(t)
+	behind := server(t, agenttest.ReservePorts(t), "dc3", "alpha", []agenttest.Ports{dc1.Ports},
+		"-bootstrap-expect", "3", "-hcl", agenttest.DenyAbroad, "-hcl", `performance { rpc_hold_timeout = "1s" }`)
+	agenttest.Eventually(t, "the way to dc1", func() bool { return behind.Do("", "GET", "/v1/status/leader?dc=dc1", nil).Status == http.StatusOK })
+	behind.Do("perhaps-local", "GET", "/v1/kv/a?dc=dc1", nil).Want(http.StatusInternalServerError, "may be local")
+}

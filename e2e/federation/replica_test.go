@@ -241,3 +241,22 @@ func TestNobodyBootstrapsASecondaryThroughTheScheduler(t *testing.T) {
 	}
 	has(t, a.Do(root, "GET", "/v1/kv/a", nil).Want(http.StatusInternalServerError).Body, "no copy of the primary's tokens yet")
 }
+
+func TestAnEntryFromATimeAloneIsNotOverwrittenByThePrimarys(t *testing.T) {
+	t.Parallel()
+	const noMesh = `connect { enabled = false }` // or its roots alone would stop the copy
+	first, second, dir := agenttest.ReservePorts(t), agenttest.ReservePorts(t), t.TempDir()
+	dc1 := server(t, first, "dc1", "alpha", nil, "-bootstrap", "-hcl", noMesh)
+	dc2 := server(t, second, "dc2", "alpha", nil, "-bootstrap", "-data-dir", dir, "-hcl", noMesh, "-hcl", `primary_datacenter = "dc2"`)
+	for a, protocol := range map[*agenttest.Agent]string{dc1: "tcp", dc2: "grpc"} {
+		a.AwaitLeader()
+		a.Do("", "PUT", "/v1/config", api.ServiceConfigEntry{Kind: api.ServiceDefaults, Name: "web", Protocol: protocol}).Want(http.StatusOK)
+	}
+	if err := dc2.Close(); err != nil {
+		t.Fatal(err)
+	}
+	dc2 = server(t, second, "dc2", "alpha", []agenttest.Ports{first}, "-bootstrap", "-data-dir", dir, "-hcl", noMesh)
+	dc2.AwaitLeader()
+	failure(t, dc2, "rows of its own in config-entries")
+	dc2.Do("", "GET", "/v1/config/service-defaults/web", nil).Want(http.StatusOK, "grpc")
+}

@@ -199,6 +199,14 @@ func (p Permission) Over(scope Scope, name string) Need {
 	return Need{Permission: p, Name: name, Scope: scope}
 }
 
+// Anywhere is the need of p on at least one name.
+func (p Permission) Anywhere() Need {
+	if resource, _ := p.Split(); resource == NomadVariables {
+		return p.Over(Somewhere, "*")
+	}
+	return p.Over(Somewhere, "")
+}
+
 // String words n as a refusal does: 'key:write' on "app/db".
 func (n Need) String() string {
 	text := "'" + string(n.Permission) + "'"

@@ -23,13 +23,13 @@ func (a *Agent) nomadSelfRoutes() []route.Route {
 	return []route.Route{{
 		Pattern: "GET /v1/agent/self", Doc: "Describe this agent and its configuration", Needs: read, Local: true, Handle: a.nomadSelf,
 	}, {
-		Pattern: "GET /v1/agent/health", Doc: "Say whether the agent's server and client work (`?type`)",
+		Pattern: "GET /v1/agent/health", Doc: "Say whether the agent's server and client work (`?type`)", Repeats: []string{"type"},
 		Public: "load balancers probe it without a token", Local: true, Handle: a.nomadHealth,
 	}, {
 		Pattern: "GET /v1/agent/servers", Doc: "List the servers that this agent knows", Needs: read, Local: true,
 		Handle: func(*route.Request) (any, error) { return append([]string{}, a.knownServers()...), nil },
 	}, {
-		Pattern: "PUT /v1/agent/servers", Doc: "Give this client the servers at each `?address`", Needs: write, Local: true, Handle: a.setServers,
+		Pattern: "PUT /v1/agent/servers", Doc: "Give this client the servers at each `?address`", Needs: write, Repeats: []string{"address"}, Local: true, Handle: a.setServers,
 	}, {
 		Pattern: "PUT /v1/agent/reload", Doc: "Read the configuration again", Needs: write, Local: true, Handle: a.serveReload,
 	}}

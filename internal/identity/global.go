@@ -6,9 +6,11 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/cluster"
 	"muster/internal/replica"
 	"muster/internal/route"
 	"muster/internal/store"
@@ -17,13 +19,26 @@ import (
 const (
 	globalRightsPath = "/v1/muster/server/rights"
 	primaryPatience  = 2 * time.Second
+	catchUpPatience  = 10 * time.Second
+	catchUpInterval  = 10 * time.Millisecond
 )
 
 // The Consul API's policies, roles and tokens hold in every datacenter, except for Local tokens.
 func init() {
-	replica.Share(policies, 0, func(p *Policy) *Policy { return keep(p, p.API == Consul) })
+	replica.ShareBeside(policies, 0, func(p *Policy) *Policy { return keep(p, p.API == Consul) }, replica.Local[Policy]{
+		Builtin: func(p *Policy) bool { return isBuiltin(p.ID) },
+	})
 	replica.Share(roles, 1, func(r *Role) *Role { return keep(r, r.API == Consul) })
-	replica.Share(tokens, 2, func(t *Token) *Token { return keep(t, t.global()) })
+	replica.ShareBeside(tokens, 2, func(t *Token) *Token { return keep(t, t.global()) }, replica.Local[Token]{
+		Builtin: func(t *Token) bool { return t.AccessorID == AnonymousAccessor && t.empty() && len(t.RoleIDs) == 0 },
+		Clashes: clashesWithLocal,
+	})
+}
+
+// clashesWithLocal reports whether a local token has t's secret, or either has as its secret the other's accessor.
+func clashesWithLocal(s *store.Snapshot, t *Token) bool {
+	others := []*Token{tokenWithSecret(s, t.SecretID), tokenWithSecret(s, acl.Secret(t.AccessorID)), tokens.Get(s, t.SecretID.Reveal())}
+	return slices.ContainsFunc(others, func(other *Token) bool { return other != nil && !other.global() })
 }
 
 func keep[R any](row *R, wanted bool) *R {
@@ -35,10 +50,35 @@ func keep[R any](row *R, wanted bool) *R {
 
 func (t *Token) global() bool { return t.API == Consul && !t.Local }
 
-// IsLocal reports whether secret works in this datacenter only. It is for a server.
-func (s *Service) IsLocal(secret acl.Secret) bool {
+// IsLocal reports whether secret works in this datacenter only. It is for a server, which may
+// lag: before it takes an unknown secret for another datacenter's, it catches up with the leader.
+func (s *Service) IsLocal(ctx context.Context, secret acl.Secret) (bool, error) {
+	if subtle.ConstantTimeCompare([]byte(secret), []byte(s.Slots.Get(RecoverySlot))) == 1 {
+		return true, nil
+	}
 	t := tokenWithSecret(s.state(), secret)
-	return t != nil && !t.global() || subtle.ConstantTimeCompare([]byte(secret), []byte(s.Slots.Get(RecoverySlot))) == 1
+	if t == nil && s.config.Enabled && secret != anonymousSecret {
+		if err := s.catchUp(ctx); err != nil {
+			return false, err
+		}
+		t = tokenWithSecret(s.state(), secret)
+	}
+	return t != nil && !t.global(), nil
+}
+
+// catchUp returns once this server's state has every write that was acknowledged before the call.
+func (s *Service) catchUp(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, catchUpPatience)
+	defer cancel()
+	index, err := s.link.LeaderIndex(ctx)
+	for err == nil && s.state().Index < index {
+		select {
+		case <-time.After(catchUpInterval):
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	return err
 }
 
 // global marks a route as writing what the primary datacenter owns.
@@ -113,6 +153,9 @@ func (r *Resolver) askPrimary(ctx context.Context, state *store.Snapshot, secret
 	ctx, cancel := context.WithTimeout(ctx, primaryPatience)
 	defer cancel()
 	link, err := r.primary()
+	if !r.server.Leading() { // it may be a local token's that has not reached this server
+		err = cluster.ErrNoLeader
+	}
 	if err == nil {
 		query := url.Values{"in": {r.datacenter}, "lineage": {replica.Lineage(state)}}
 		_, err = link.Call(ctx, route.Call{Method: http.MethodGet, Path: globalRightsPath + "?" + query.Encode(), Token: secret}, &found)

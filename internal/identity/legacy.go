@@ -135,7 +135,7 @@ func destroyLegacy(r *route.Request) (any, error) {
 }
 
 func translateBody(r *route.Request) (any, error) {
-	rules, err := r.Bytes()
+	rules, err := r.Document()
 	if err != nil {
 		return nil, err
 	}

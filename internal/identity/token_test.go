@@ -102,12 +102,12 @@ func TestMistakesAreNamed(t *testing.T) {
 		{"PUT role", `{"Name": "TAKEN"}`, "400 already exists"},
 		{"GET role/" + absentID, "", "404 ACL not found"},
 		{"DELETE role/" + absentID, "", "404 Cannot find role"},
-		{"PUT token", `{"Policies": [null]}`, "400 needs an ID or a Name"},
+		{"PUT token", `{"Policies": [{}]}`, "400 needs an ID or a Name"},
 		{"PUT token", `{"Roles": [{"Name": "absent"}]}`, "400 No such ACL role"},
 		{"PUT token", `{"Policies": [` + strings.Repeat("{},", maxLinks) + `{}]}`, "400 limit"},
 		{"PUT token", `{"ServiceIdentities": [{"ServiceName": "a\" { policy = \"read\" } acl = \"write\" #"}]}`, "400 service identity name"},
 		{"PUT token", `{"NodeIdentities": [{"NodeName": "n"}]}`, "400 datacenter"},
-		{"PUT token", `{"TemplatedPolicies": [null]}`, "400 Unknown templated policy"},
+		{"PUT token", `{"TemplatedPolicies": [{}]}`, "400 Unknown templated policy"},
 		{"PUT token", `{"TemplatedPolicies": [{"TemplateName": "builtin/node"}]}`, "400 templated policy name"},
 		{"PUT token", `{"SecretID": "<hidden>"}`, "400 UUID"},
 		{"PUT token", `{"SecretID": "` + uuidA + `"}`, "400 SecretID is already"},
@@ -235,6 +235,6 @@ func TestAuthorize(t *testing.T) {
 	if got := fmt.Sprint(answers); got != "[{key a/ write true} {key a/ write-prefix false} {operator ignored read true} {acl  read false}]" {
 		t.Error(got)
 	}
-	f.Do(secret, "POST", "/v1/internal/acl/authorize", "[null]").Want(http.StatusBadRequest, "Resource")
+	f.Do(secret, "POST", "/v1/internal/acl/authorize", "[{}]").Want(http.StatusBadRequest, "Resource")
 	f.Do(secret, "POST", "/v1/internal/acl/authorize", make([]question, maxQuestions+1)).Want(http.StatusBadRequest, "64")
 }

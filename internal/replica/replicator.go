@@ -119,7 +119,8 @@ func (r *Replicator) run(ctx context.Context) error {
 	}
 }
 
-// round waits for a change after since and copies it. It returns the primary's mark, or 0 with an error.
+// round waits for a change after since and copies it. It returns the primary's mark, or 0 with an
+// error. If rows were left out, it returns both the mark and an error that names them.
 func (r *Replicator) round(ctx context.Context, since uint64) (uint64, error) {
 	link, err := r.Link()
 	if err != nil {
@@ -143,45 +144,40 @@ func (r *Replicator) round(ctx context.Context, since uint64) (uint64, error) {
 		return 0, fmt.Errorf("acl.enabled is %v here and %v in the primary, and must agree", r.ACLs, f.ACLs)
 	}
 	state := r.Server.Store().Snapshot()
-	changes, err := f.changes(state)
+	d, err := f.compare(state)
 	if err == nil {
-		err = sourceOf(state).accepts(f, changes)
+		err = sourceOf(state).accepts(f, d.loses)
 	}
-	if err == nil && (changes != nil || sourceOf(state) != source{Lineage: f.Lineage, Mark: f.Mark}) {
-		err = r.store(ctx, f, changes, sourceOf(state).Mark)
+	if err == nil && (d.changes != nil || sourceOf(state) != source{Lineage: f.Lineage, Mark: f.Mark}) {
+		err = r.store(ctx, f, d.changes, sourceOf(state).Mark)
 	}
 	if err != nil {
 		return 0, err
 	}
+	if d.clashes != nil {
+		return f.Mark, fmt.Errorf("all is copied but %d of the primary's rows, such as %s, whose ID or secret a local one has: delete either", len(d.clashes), d.clashes[0])
+	}
 	return f.Mark, nil
 }
 
-// changes returns what makes state equal to f: rows in their tables' order, and then deletions.
-func (f feed) changes(state *store.Snapshot) (all []change, _ error) {
+// compare returns what makes state equal to f: rows in their tables' order, and then deletions.
+func (f feed) compare(state *store.Snapshot) (d difference, _ error) {
 	for _, p := range f.Parts {
 		t, err := tableNamed(p.Table)
-		if err != nil {
-			return nil, err
+		if err == nil {
+			err = t.compare(state, p, &d)
 		}
-		changes, err := t.compare(state, p)
 		if err != nil {
-			return nil, err
+			return difference{}, err
 		}
-		all = append(all, changes...)
 	}
-	slices.SortStableFunc(all, func(a, b change) int { return min(len(b.Row), 1) - min(len(a.Row), 1) })
-	return all, nil
+	slices.SortStableFunc(d.changes, func(a, b change) int { return min(len(b.Row), 1) - min(len(a.Row), 1) })
+	return d, nil
 }
 
 // accepts refuses a copy that would wipe out data which did not come from that primary.
-func (s source) accepts(f feed, changes []change) error {
+func (s source) accepts(f feed, own []string) error {
 	const remedy = "PUT " + feedPath + "/adopt here replaces them with the primary's"
-	var own []string
-	for _, c := range changes {
-		if c.Row == nil && !slices.Contains(own, c.Table) {
-			own = append(own, c.Table)
-		}
-	}
 	switch {
 	case s.Adopt, s.Lineage == f.Lineage, s.Lineage == "" && own == nil:
 		return nil

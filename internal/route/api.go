@@ -2,9 +2,9 @@ package route
 
 import (
 	"cmp"
-	"net/http"
-	"net/url"
 	"strings"
+
+	"muster/internal/store"
 )
 
 // An API is the protocol that a router speaks. The zero API is Consul's.
@@ -46,29 +46,63 @@ func (r *Request) CheckRegion(name string) error {
 	return nil
 }
 
-// ServeMux refuses to hold both /v1/node/{id}/allocations and /v1/node/pool/{name}.
-const poolPrefix = "/v1/node/pool/"
-
-func (router *Router) muxFor(path string) *http.ServeMux {
-	if strings.HasPrefix(path, poolPrefix) {
-		return router.pools
+// checkScope refuses parameters and headers that would send the request somewhere that Muster lacks.
+func (r *Request) checkScope() error {
+	if r.API() == Nomad {
+		return r.checkNomadScope()
 	}
-	return router.mux
-}
-
-const (
-	jobPrefix     = "/v1/job/"
-	maxJobSlashes = 16
-)
-
-// longerJobID returns r with one more segment of its path taken for part of the
-// job's ID, or nil. The IDs of child jobs hold a slash, which clients do not always escape.
-func longerJobID(r *http.Request) *http.Request {
-	rest, ok := strings.CutPrefix(r.URL.EscapedPath(), jobPrefix)
-	if slashes := strings.Count(rest, "/"); !ok || slashes == 0 || slashes > maxJobSlashes {
+	for _, name := range [...]string{"ns", "partition", "peer", "sameness-group"} {
+		if err := checkConsulScope("query parameter", name, r.Query.Get(name)); err != nil {
+			return err
+		}
+	}
+	for _, name := range [...]string{"X-Consul-Namespace", "X-Consul-Partition"} {
+		for _, value := range r.Header[name] {
+			if err := checkConsulScope("header", name, value); err != nil {
+				return err
+			}
+		}
+	}
+	if r.route.Local && !r.route.roams() {
 		return nil
 	}
-	longer := r.WithContext(r.Context())
-	longer.URL = &url.URL{Path: r.URL.Path, RawPath: jobPrefix + strings.Replace(rest, "/", "%2F", 1), RawQuery: r.URL.RawQuery}
-	return longer
+	if err := r.CheckDatacenter(r.Query.Get("dc")); err != nil || !r.route.Global || r.router.config.Server == nil {
+		return err
+	}
+	return r.CheckPrimary()
+}
+
+// checkConsulScope refuses any namespace or partition but the default one, and any peer or sameness group.
+func checkConsulScope(what, name, value string) error {
+	if value == "" {
+		return nil
+	}
+	lower := strings.ToLower(name)
+	if value == "default" && !strings.HasPrefix(lower, "peer") && !strings.HasPrefix(lower, "sameness") {
+		return nil
+	}
+	return BadRequest("Invalid %s %.64q: Muster's Consul API has no namespaces, partitions or peers", what, name)
+}
+
+func (r *Request) checkNomadScope() error {
+	if strings.Contains(r.Namespace(), store.Separator) {
+		return BadRequest("Invalid namespace: it holds a control character")
+	}
+	for _, name := range r.Header["X-Nomad-Namespace"] {
+		if err := r.CheckNamespace("the header X-Nomad-Namespace", name); err != nil {
+			return err
+		}
+	}
+	if r.route.Local {
+		return nil
+	}
+	return r.CheckRegion(r.Query.Get("region"))
+}
+
+// CheckNamespace refuses a Nomad namespace, named in a header or body, that is not the request's.
+func (r *Request) CheckNamespace(where, name string) error {
+	if name != "" && name != r.Namespace() {
+		return BadRequest("The request is for namespace %.128q, but %s names %.128q: give it as ?namespace", r.Namespace(), where, name)
+	}
+	return nil
 }

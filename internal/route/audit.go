@@ -66,7 +66,7 @@ func (r *Request) auditPath() string {
 // route, nothing says whether the rest is a secret.
 func (router *Router) knownPart(asked string) string {
 	asked = path.Clean("/" + asked)
-	if router.paths[asked] != nil {
+	if router.paths[asked] {
 		return asked
 	}
 	known := 1

@@ -65,7 +65,7 @@ func (r *Request) block(consistency cluster.Consistency, after uint64, deadline 
 			r.deliver(a)
 			return nil
 		}
-		topics := []store.Topic{r.route.Watch(r)}
+		topics := append([]store.Topic{r.route.Watch(r)}, r.alsoWatched()...)
 		if len(a.hidden) > 0 {
 			topics = append(topics, rightsTopic) // a mended policy takes effect at once
 		}
@@ -73,6 +73,22 @@ func (r *Request) block(consistency cluster.Consistency, after uint64, deadline 
 			return err
 		}
 	}
+}
+
+func (r *Request) alsoWatched() []store.Topic {
+	if r.route.AlsoWatch == nil {
+		return nil
+	}
+	return r.route.AlsoWatch(r)
+}
+
+// topicIndex returns the index of the last change to what the route watches.
+func (r *Request) topicIndex() uint64 {
+	index := r.State.IndexOf(r.route.Watch(r))
+	for _, topic := range r.alsoWatched() {
+		index = max(index, r.State.IndexOf(topic))
+	}
+	return index
 }
 
 func (r *Request) visibleIndex(a *answer, index uint64) uint64 {

@@ -29,11 +29,11 @@ func (r *Request) answer() (a *answer, index uint64, err error) {
 			a, err = r.evaluate()
 		}
 		if err == nil && a.index == 0 {
-			index = r.State.IndexOf(r.route.Watch(r))
+			index = r.topicIndex()
 		}
 		return a, index, err
 	}
-	index = r.State.IndexOf(r.route.Watch(r))
+	index = r.topicIndex()
 	a, hit, err := r.router.cache.get(r.cacheKey(), index, r.Caller, r.evaluateList)
 	if r.Query.Has("cached") && hit && len(a.hidden) == 0 { // or it would tell when hidden rows change
 		r.w.Header().Set("X-Cache", "HIT")

@@ -85,7 +85,10 @@ func (r *Request) travel(datacenter string, consistency cluster.Consistency) err
 	if err != nil {
 		return err
 	}
-	call := r.outbound(r.Onward(Call{}))
+	call, err := r.outbound(r.Context(), r.Onward(Call{}))
+	if err != nil {
+		return err
+	}
 	h := hop{link, cluster.Target{Any: consistency == cluster.Stale || r.route.AnyServer || r.route.Local}, call.Token, call.Slot, datacenter == config.Primary}
 	return abroadError(datacenter, r.pass(h, consistency))
 }
@@ -100,17 +103,23 @@ func (r *Request) linkTo(datacenter string) (*Link, error) {
 }
 
 // outbound settles c's token for another datacenter. A local one's secret never leaves its own.
-func (r *Request) outbound(c Call) Call {
+func (r *Request) outbound(ctx context.Context, c Call) (Call, error) {
 	config := r.router.config
 	if c.Token == "" {
 		c.Token, c.Slot = config.Link.credentials("")
 	}
-	if c.Token != "" && config.IsLocal != nil && config.IsLocal(c.Token) {
-		r.Warn(fmt.Sprintf("the token is local to datacenter %s, so in another one the request runs as the anonymous token", config.Datacenter))
-		c.Token, c.Slot = "", ""
+	if c.Token != "" && config.IsLocal != nil {
+		local, err := config.IsLocal(ctx, c.Token)
+		if err != nil {
+			return Call{}, Errorf(http.StatusInternalServerError, "The token may be local to this datacenter, whose leader did not answer: %v", err)
+		}
+		if local {
+			r.Warn(fmt.Sprintf("the token is local to datacenter %s, so in another one the request runs as the anonymous token", config.Datacenter))
+			c.Token, c.Slot = "", ""
+		}
 	}
 	c.Token = cmp.Or(c.Token, AnonymousSecret)
-	return c
+	return c, nil
 }
 
 // CallIn is Link.Call in another datacenter, for a handler on a server.
@@ -119,7 +128,10 @@ func (r *Request) CallIn(ctx context.Context, datacenter string, c Call, out any
 	if err != nil {
 		return nil, err
 	}
-	header, err := link.Call(ctx, r.outbound(c), out)
+	if c, err = r.outbound(ctx, c); err != nil {
+		return nil, err
+	}
+	header, err := link.Call(ctx, c, out)
 	return header, abroadError(datacenter, err)
 }
 

@@ -25,7 +25,7 @@ func (r *Request) onward(without ...string) string {
 	for _, name := range append(without, "token") {
 		delete(query, name)
 	}
-	return r.URL.EscapedPath() + "?" + query.Encode()
+	return r.URL.EscapedPath() + "?" + r.encodeQuery(query)
 }
 
 // A hop is where a request goes next, and with which token.
@@ -101,6 +101,7 @@ func (r *Request) forward(h hop) error {
 		return err
 	}
 	defer reply.Body.Close()
+	r.releaseBody()
 	r.settle(h, reply)
 	return r.relay(reply.StatusCode, reply.Header, reply.Body)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -30,7 +31,9 @@ type Request struct {
 	view   view
 	origin *origin // nil unless another agent sent the request
 	trail  *trail  // nil unless an audit log, here or on that agent, wants it
-	body   []byte  // once read; kept in case the request must be passed on
+	body   requestBody
+
+	wildcards []string // the values of route.wildcards
 
 	deadline time.Time // of a blocking query, wherever it waits
 
@@ -43,7 +46,11 @@ type Request struct {
 func (r *Request) ReplyHeader() http.Header { return r.w.Header() }
 
 // Warn tells the client of something harmless that had no effect.
-func (r *Request) Warn(warning string) { r.w.Header().Add(WarningHeader, warning) }
+func (r *Request) Warn(warning string) {
+	if header := r.w.Header(); !slices.Contains(header[WarningHeader], warning) { // a blocking query runs its handler again
+		header.Add(WarningHeader, warning)
+	}
+}
 
 // AgentName returns the node name of the agent that the client is talking to.
 func (r *Request) AgentName() string {
@@ -117,31 +124,6 @@ func (r *Request) Append(ctx context.Context, call store.Call) (any, error) {
 	return result, err
 }
 
-// Uint returns a numeric parameter, or 0 if it is absent.
-func (r *Request) Uint(name string) (uint64, error) {
-	if !r.Query.Has(name) {
-		return 0, nil
-	}
-	n, err := strconv.ParseUint(r.Query.Get(name), 10, 64)
-	if err != nil {
-		return 0, BadRequest("Invalid value for ?%s: %.64q is not a whole number of 0 or more", name, r.Query.Get(name))
-	}
-	return n, nil
-}
-
-// Bool returns a switch that is on when given bare, and off when absent.
-func (r *Request) Bool(name string) (bool, error) {
-	text := r.Query.Get(name)
-	if text == "" {
-		return r.Query.Has(name), nil
-	}
-	on, err := strconv.ParseBool(text)
-	if err != nil {
-		return false, BadRequest("Invalid value for ?%s: %.64q is neither true nor false", name, text)
-	}
-	return on, nil
-}
-
 // describe returns the method and path, for logs.
 func (r *Request) describe() string {
 	if r.origin != nil && r.origin.purpose != "" {
@@ -157,43 +139,13 @@ func (r *Request) describe() string {
 	return Redact(r.Method + " " + path)
 }
 
-// checkScope refuses parameters that would send the request somewhere that Muster lacks.
-func (r *Request) checkScope() error {
-	if r.API() == Nomad {
-		if strings.Contains(r.Namespace(), store.Separator) {
-			return BadRequest("Invalid namespace: it holds a control character")
-		} else if r.route.Local {
-			return nil
-		}
-		return r.CheckRegion(r.Query.Get("region"))
-	}
-	for _, name := range [...]string{"ns", "partition", "peer", "sameness-group"} {
-		value := r.Query.Get(name)
-		if value != "" && (value != "default" || name == "peer" || name == "sameness-group") {
-			return BadRequest("Invalid query parameter %q: Muster's Consul API has no namespaces, partitions or peers", name)
-		}
-	}
-	if r.route.Local && !r.route.roams() {
-		return nil
-	}
-	if err := r.CheckDatacenter(r.Query.Get("dc")); err != nil || !r.route.Global || r.router.config.Server == nil {
-		return err
-	}
-	return r.CheckPrimary()
-}
-
 func (r *Request) consistency() (cluster.Consistency, error) {
 	stale, verified := r.Query.Has("stale"), r.Query.Has("consistent")
-	if stale && r.API() == Nomad {
-		var err error
-		if stale, err = r.Bool("stale"); err != nil {
-			return 0, err
-		}
-	}
+	reads := r.Method == http.MethodGet || r.route.MayRead
 	switch {
 	case stale && verified:
 		return 0, BadRequest("Cannot specify ?stale with ?consistent, conflicting semantics.")
-	case r.Query.Has("max_stale") && r.Method == http.MethodGet && !verified:
+	case r.Query.Has("max_stale") && reads && !verified:
 		limit, err := time.ParseDuration(r.Query.Get("max_stale"))
 		if err != nil {
 			return 0, BadRequest("Invalid max_stale value %.64q: give a unit, as in 5s", r.Query.Get("max_stale"))
@@ -202,7 +154,7 @@ func (r *Request) consistency() (cluster.Consistency, error) {
 			return cluster.Leased, nil
 		}
 		return cluster.Stale, nil
-	case stale && r.Method == http.MethodGet:
+	case stale && reads:
 		return cluster.Stale, nil
 	case verified:
 		return cluster.Verified, nil

@@ -25,7 +25,7 @@ const Namespace = "{?namespace}"
 // A Route is one operation of the API, with the permissions that it checks. It
 // must be Public or for a Node, or declare at least one permission.
 type Route struct {
-	// Pattern is "METHOD /path" with http.ServeMux's wildcards. A suffix "?flag"
+	// Pattern is "METHOD /path" with wildcards written as for http.ServeMux. A suffix "?flag"
 	// makes it serve only requests that have that parameter; of several routes
 	// that fit, the first in the table serves.
 	Pattern string
@@ -70,6 +70,8 @@ type Route struct {
 	Global bool
 	// Watch makes the route a blocking query on what it returns.
 	Watch func(*Request) store.Topic
+	// AlsoWatch returns further topics that the reply to some requests depends on.
+	AlsoWatch func(*Request) []store.Topic
 	// FromZero gives index 0 until the topic is first touched, which Nomad's clients expect of some lists.
 	FromZero bool
 	// Shared lets readers who ask the same thing and may see the same rows
@@ -79,6 +81,12 @@ type Route struct {
 	Shared bool
 	// MaxBody overrides DefaultMaxBody.
 	MaxBody int64
+	// Work is the memory, in bytes, that the handler may take however short the body is.
+	Work int64
+	// Repeats are the parameters that may have several values. Any other that does is refused.
+	Repeats []string
+	// MayRead marks a PUT that honours ?stale, since some of its requests only read. The handler calls AdmitWrite for the others.
+	MayRead bool
 
 	// Handle returns a value to send as JSON, nil for an empty body, or a
 	// Reply or Stream. An error that is not an *Error or a refusal is a 5xx.

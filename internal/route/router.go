@@ -2,18 +2,16 @@ package route
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
-	"path"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
-	"unicode"
 
 	"github.com/hashicorp/go-hclog"
 	metrics "github.com/hashicorp/go-metrics/compat"
@@ -27,12 +25,12 @@ import (
 type Config struct {
 	API        API
 	NodeName   string
-	Datacenter string                // or Nomad's region
-	Server     *cluster.Server       // nil on a client agent
-	Link       *Link                 // to the servers, for what this agent cannot answer
-	Primary    string                // the primary datacenter; empty for this one
-	Federation Federation            // nil unless this is a server of the Consul API
-	IsLocal    func(acl.Secret) bool // whether a token works in this datacenter only
+	Datacenter string                                          // or Nomad's region
+	Server     *cluster.Server                                 // nil on a client agent
+	Link       *Link                                           // to the servers, for what this agent cannot answer
+	Primary    string                                          // the primary datacenter; empty for this one
+	Federation Federation                                      // nil unless this is a server of the Consul API
+	IsLocal    func(context.Context, acl.Secret) (bool, error) // whether a token works in this datacenter only
 	Resolver   Resolver
 	Recorder   Recorder
 	Auditor    Auditor // nil without an audit log
@@ -56,28 +54,12 @@ type Config struct {
 type Router struct {
 	config  Config
 	headers []fixedHeader
-	mux     *http.ServeMux
-	pools   *http.ServeMux // see muxFor
+	tree    pathTree
 	table   []Route
-	paths   map[string]*[]*entry
-	keys    *[]*entry // of keyPattern
+	paths   map[string]bool // of the patterns
 	cache   *cache
 	gate    *gate
 	waiting atomic.Int64 // blocked queries
-}
-
-// Requests for keys are the commonest, and skip ServeMux, which matches such a pattern twice.
-const (
-	keyPrefix  = "/v1/kv/"
-	keyPattern = keyPrefix + "{key...}"
-)
-
-// PathValue returns what a wildcard of the route's pattern matched.
-func (r *Request) PathValue(name string) string {
-	if r.Pattern == "" && name == "key" {
-		return strings.TrimPrefix(r.URL.Path, keyPrefix)
-	}
-	return r.Request.PathValue(name)
 }
 
 type fixedHeader struct {
@@ -89,6 +71,7 @@ type fixedHeader struct {
 type entry struct {
 	Route
 	method, path, flag string
+	wildcards          []string         // their names, in the order of the path
 	declared           []acl.Permission // that the handler may ask about
 	timings            timings
 }
@@ -104,23 +87,9 @@ func New(config Config) *Router {
 	if config.Auditor != nil {
 		config.Recorder = trailRecorder{config.Recorder}
 	}
-	router := &Router{config: config, headers: headers, mux: http.NewServeMux(), pools: http.NewServeMux(), paths: map[string]*[]*entry{}, cache: newCache(maxCacheBytes), gate: newGate()}
-	router.mux.HandleFunc("/", router.unmatched)
-	router.pools.HandleFunc("/", router.unmatched)
+	router := &Router{config: config, headers: headers, paths: map[string]bool{}, cache: newCache(maxCacheBytes), gate: newGate()}
 	router.Add(indexRoute)
 	return router
-}
-
-func (router *Router) unmatched(w http.ResponseWriter, r *http.Request) {
-	if longer := longerJobID(r); longer != nil {
-		router.mux.ServeHTTP(w, longer)
-	} else {
-		router.reject(w, r, noRoute(r))
-	}
-}
-
-func noRoute(r *http.Request) error {
-	return NotFound("Invalid URL path: Muster has no route %.200q", r.URL.Path)
 }
 
 // Add puts routes in the table, before the router serves. It panics on one that
@@ -134,14 +103,9 @@ func (router *Router) Add(routes ...Route) {
 		e.method, e.path, e.flag = rt.Parts()
 		e.MaxBody = cmp.Or(e.MaxBody, DefaultMaxBody)
 		e.timings.labels = []metrics.Label{{Name: "method", Value: e.method}, {Name: "path", Value: e.path}}
-		siblings := router.paths[e.path]
-		if siblings == nil {
-			siblings = new([]*entry)
-			router.paths[e.path] = siblings
-			router.muxFor(e.path).HandleFunc(e.path, func(w http.ResponseWriter, r *http.Request) { router.dispatch(w, r, *siblings) })
-		}
-		*siblings = append(*siblings, e)
-		router.table, router.keys = append(router.table, rt), router.paths[keyPattern]
+		router.tree.add(e)
+		router.paths[e.path] = true
+		router.table = append(router.table, rt)
 	}
 }
 
@@ -160,52 +124,17 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	router.route(w, r)
 }
 
-func (router *Router) route(w http.ResponseWriter, r *http.Request) {
-	clean := cleanPath(r.URL.Path)
-	switch {
-	case strings.ContainsFunc(r.URL.Path, func(c rune) bool { return unicode.IsControl(c) && (c != '\n' || router.config.API != Nomad) }): // a job's ID may hold a newline
-		router.reject(w, r, BadRequest("Invalid URL path: it holds a control character"))
-	case clean != r.URL.Path:
-		// After a 301 clients repeat any request as a GET, which would lose a write.
-		status := http.StatusPermanentRedirect
-		if r.Method == http.MethodGet {
-			status = http.StatusMovedPermanently
-		}
-		w.Header().Set("Location", (&url.URL{Path: clean, RawQuery: r.URL.RawQuery}).String())
-		w.WriteHeader(status)
-	case router.keys != nil && r.URL.RawPath == "" && strings.HasPrefix(clean, keyPrefix):
-		router.dispatch(w, r, *router.keys)
-	default:
-		router.muxFor(clean).ServeHTTP(w, r)
-	}
-}
-
-// cleanPath removes //, . and .. but keeps a final slash, which is part of a key.
-func cleanPath(p string) string {
-	if !strings.Contains(p, "//") && !strings.Contains(p, "/.") {
-		return p
-	}
-	clean := path.Clean(p)
-	if strings.HasSuffix(p, "/") && clean != "/" {
-		clean += "/"
-	}
-	return clean
-}
-
 func (router *Router) reject(w http.ResponseWriter, r *http.Request, err error) {
 	(&Request{Request: r, w: w, router: router}).fail(err)
 }
 
 var requests = sync.Pool{New: func() any { return new(Request) }}
 
-func (router *Router) dispatch(w http.ResponseWriter, r *http.Request, siblings []*entry) {
-	var query url.Values
-	if r.URL.RawQuery != "" {
-		var err error
-		if query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
-			router.reject(w, r, BadRequest("Invalid query string: %v", err))
-			return
-		}
+func (router *Router) dispatch(w http.ResponseWriter, r *http.Request, siblings []*entry, wildcards []string) {
+	query, err := router.config.API.parseQuery(r.URL.RawQuery)
+	if err != nil {
+		router.reject(w, r, err)
+		return
 	}
 	method := r.Method
 	if method == http.MethodPost && router.config.API == Nomad { // Nomad takes the two for one
@@ -216,7 +145,7 @@ func (router *Router) dispatch(w http.ResponseWriter, r *http.Request, siblings 
 		if e.method == method && (e.flag == "" || query.Has(e.flag)) {
 			from, _ := r.Context().Value(originKey{}).(*origin)
 			request := requests.Get().(*Request)
-			*request = Request{Request: r, Query: query, w: w, router: router, route: e, origin: from}
+			*request = Request{Request: r, Query: query, w: w, router: router, route: e, wildcards: wildcards, origin: from}
 			if t, followed := w.(*trail); followed {
 				request.trail, t.served = t, request
 			}
@@ -241,6 +170,7 @@ func (router *Router) dispatch(w http.ResponseWriter, r *http.Request, siblings 
 func (router *Router) serve(r *Request) {
 	began := time.Now()
 	defer func() {
+		r.releaseBody()
 		if cause := recover(); cause != nil {
 			if err, _ := cause.(error); errors.Is(err, http.ErrAbortHandler) {
 				panic(cause)
@@ -250,6 +180,7 @@ func (router *Router) serve(r *Request) {
 		}
 	}()
 	if err := r.run(); err != nil {
+		r.releaseBody()
 		r.fail(err)
 	}
 	took := time.Since(began)

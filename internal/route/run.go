@@ -18,9 +18,10 @@ func (r *Request) run() error {
 		r.Body = cappedBody{http.MaxBytesReader(nil, r.Body, r.route.MaxBody), r.Body}
 	}
 	consistency, err := r.consistency()
-	if err = cmp.Or(r.checkOrigin(), err, r.checkScope()); err == nil {
+	if err = cmp.Or(r.checkOrigin(), r.checkQuery(), err, r.checkScope()); err == nil {
 		err = r.runHere(consistency)
 	}
+	r.releaseWork()
 	if datacenter, ok := errors.AsType[elsewhere](err); ok {
 		return r.travel(string(datacenter), consistency)
 	}
@@ -64,6 +65,7 @@ func (r *Request) once(consistency cluster.Consistency) error {
 	if err != nil {
 		return err
 	}
+	r.releaseBody()
 	if err := r.checkOwnRead(a); err != nil {
 		return err
 	}
@@ -109,3 +111,12 @@ func (r *Request) admit(consistency cluster.Consistency) error {
 // Readmit renews the caller and checks the route's Needs again. A handler that
 // waits or streams by itself calls it before each delivery.
 func (r *Request) Readmit() error { return r.admit(cluster.Stale) }
+
+// AdmitWrite is for the handler of a MayRead route that finds it must write. The handler returns
+// its error before it has done anything, and the request goes to the leader.
+func (r *Request) AdmitWrite() error {
+	if consistency, _ := r.consistency(); consistency != cluster.Stale {
+		return nil
+	}
+	return r.admit(cluster.Leased)
+}

@@ -1,6 +1,7 @@
 package catalog_test
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
@@ -189,7 +190,7 @@ func TestBadRegistrationsAreNamedAndStoreNothing(t *testing.T) {
 		`"Node": "a\u0000b"`:                                     "control character",
 		`"NodeMeta": {"a b": ""}`:                                "metadata key",
 		`"Service": {"ID": "x"}`:                                 "Missing service name",
-		`"Checks": [null]`:                                       "needs a CheckID",
+		`"Checks": [{}]`:                                         "needs a CheckID",
 		`"Datacenter": "dc9"`:                                    "No path",
 		`"Check": {"Name": "c", "Status": "ok"}`:                 "Invalid status",
 		`"Check": {"Name": "c", "ServiceID": "absent"}`:          "unknown service ID",
@@ -197,7 +198,11 @@ func TestBadRegistrationsAreNamedAndStoreNothing(t *testing.T) {
 		`"Service": {"Service": "x", "Address": "0.0.0.0"}`:      "Invalid service address",
 		`"Service": {"Service": "x", "Weights": {"Warning": 1}}`: "Weights",
 	} {
-		s.Do(root, "PUT", "/v1/catalog/register", `{"Node": "n", "Address": "10.0.0.9", `+fields+`}`).Want(400, want)
+		body := map[string]any{"Node": "n", "Address": "10.0.0.9"}
+		if err := json.Unmarshal([]byte("{"+fields+"}"), &body); err != nil {
+			t.Fatal(err)
+		}
+		s.Do(root, "PUT", "/v1/catalog/register", body).Want(400, want)
 	}
 	if s.State().Index != before {
 		t.Error("the state changed")

@@ -42,7 +42,7 @@ const (
 // A Check is the latest result of a health check of a node or, with a ServiceID, of an instance.
 type Check struct {
 	Node        string
-	CheckID     string
+	CheckID     string `key:"check_id,id"`
 	Name        string
 	Status      Status
 	Notes       string
@@ -72,7 +72,7 @@ type Definition struct {
 	GRPC                           string              `json:",omitempty"`
 	GRPCUseTLS                     bool                `json:",omitempty"`
 	OSService                      string              `json:",omitempty"`
-	ScriptArgs                     []string            `json:",omitempty"`
+	ScriptArgs                     []string            `json:",omitempty" key:"script_args,args"`
 	Interval                       route.Duration      `json:",omitempty"`
 	Timeout                        route.Duration      `json:",omitempty"`
 	TTL                            route.Duration      `json:",omitempty"`

@@ -64,13 +64,17 @@ func (f finder) visibleInstances(r *route.Request) ([]Instance, error) {
 	}
 	Names(r, name)
 	meta := nodeMeta(r)
-	return slices.DeleteFunc(join(r.State, f.index, name), func(i Instance) bool {
+	instances := slices.DeleteFunc(join(r.State, f.index, name), func(i Instance) bool {
 		if f.index == servicesByDestination && !r.Sees(i.DestinationNeed()) {
 			return true
 		}
 		lacksTag := func(tag string) bool { return tag != "" && !i.Service.HasTag(tag) }
 		return !r.Sees(i.ReadNeeds()) || !i.Node.HasMeta(meta) || slices.ContainsFunc(r.Query["tag"], lacksTag)
-	}), nil
+	})
+	for i := range instances {
+		instances[i].Service = merged(r, instances[i].Service)
+	}
+	return instances, nil
 }
 
 func (f finder) health(r *route.Request) (any, error) {

@@ -150,6 +150,9 @@ func nodeServices(r *route.Request) (NodeServices, error) {
 	if node != nil {
 		services = slices.DeleteFunc(ServicesOn(r.State, node.Node), func(s *Service) bool { return !r.Sees(s.Need(acl.ServiceRead)) })
 	}
+	for i, service := range services {
+		services[i] = merged(r, service)
+	}
 	services, err = route.Filter(r, services)
 	return NodeServices{node, services}, err
 }

@@ -89,6 +89,7 @@ func nodeOfCheck(c *Check) string { return c.Node }
 // ?near. That one shares no reply: its order follows from more than its URL and topic.
 func withNear(routes []route.Route) (both []route.Route) {
 	for _, plain := range routes {
+		plain.Repeats = narrowing
 		sorted := plain
 		sorted.Pattern, sorted.Doc, sorted.Shared = plain.Pattern+"?near", plain.Doc+", nearest first", false
 		both = append(both, sorted, plain)

@@ -20,8 +20,8 @@ type Node struct {
 	Address         string
 	Datacenter      string
 	TaggedAddresses map[string]string
-	Meta            map[string]string
-	Locality        *Locality `json:",omitempty"`
+	Meta            map[string]string `key:"meta,node_meta"`
+	Locality        *Locality         `json:",omitempty"`
 	store.Stamp
 }
 

@@ -157,7 +157,8 @@ func Deregister(ctx context.Context, log store.Log, d Deregistration, clearance 
 func (a api) register(r *route.Request) (any, error) {
 	var body struct {
 		ID, Node, Address, Datacenter string
-		TaggedAddresses, NodeMeta     map[string]string
+		TaggedAddresses               map[string]string
+		NodeMeta                      map[string]string `key:"node_meta,meta"`
 		Locality                      *Locality
 		SkipNodeUpdate                bool
 		Service                       *Service
@@ -212,6 +213,14 @@ func (a api) deregister(r *route.Request) (any, error) {
 	}
 	if err := cmp.Or(r.CheckDatacenter(body.Datacenter), ValidateName("node name", d.Node)); err != nil {
 		return nil, err
+	}
+	if d.ServiceID == "" && d.CheckID == "" {
+		if err := checkWholeNode(r); err != nil {
+			return nil, err
+		}
+	}
+	if d.ServiceID != "" && d.CheckID != "" {
+		r.Warn("CheckID has no effect beside ServiceID: only the instance and its own checks are removed")
 	}
 	need := d.Needs(r.State, r.Allows)
 	if !r.Allows(need) && d.ServiceID != "" && GetService(r.State, d.Node, d.ServiceID) == nil {

@@ -10,6 +10,9 @@ import (
 
 type api struct{ datacenter string }
 
+// narrowing are the parameters of which each value narrows a list further.
+var narrowing = []string{"tag", "node-meta"}
+
 // Routes returns the catalog and health routes.
 func Routes(datacenter string) []route.Route {
 	a, own, mesh := api{datacenter}, finder{servicesByName}, finder{servicesByDestination}
@@ -30,13 +33,13 @@ func Routes(datacenter string) []route.Route {
 	}, {
 		Pattern: "GET /v1/catalog/services", Doc: "List service names with their tags",
 		Filters: []acl.Permission{acl.ServiceRead}, Sometimes: []acl.Permission{acl.NodeRead},
-		Watch: route.Watching(store.Exactly(allServices)), Shared: true, Handle: listServices,
+		Watch: route.Watching(store.Exactly(allServices)), Repeats: narrowing, Shared: true, Handle: listServices,
 	}, {
 		Pattern: "GET /v1/catalog/node/{node...}", Doc: "Read a node, with its instances by ID",
-		Filters: reads, Watch: node, Shared: true, Handle: readNode,
+		Filters: reads, Watch: node, AlsoWatch: watchCentral, Shared: true, Handle: readNode,
 	}, {
 		Pattern: "GET /v1/catalog/node-services/{node...}", Doc: "Read a node, with its instances as a list",
-		Filters: reads, Watch: node, Shared: true, Handle: func(r *route.Request) (any, error) { return nodeServices(r) },
+		Filters: reads, Watch: node, AlsoWatch: watchCentral, Shared: true, Handle: func(r *route.Request) (any, error) { return nodeServices(r) },
 	}, {
 		Pattern: "GET /v1/health/node/{node...}", Doc: "List the checks on a node",
 		Filters: reads, Watch: node, Shared: true, Handle: nodeChecks,
@@ -45,17 +48,17 @@ func Routes(datacenter string) []route.Route {
 		Filters: []acl.Permission{acl.NodeRead}, Watch: route.Watching(Nodes.Topic()), Shared: true, Handle: listNodes,
 	}, {
 		Pattern: "GET /v1/catalog/service/{service...}", Doc: "List a service's instances",
-		Filters: reads, Watch: service, Shared: true, Handle: own.listings,
+		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Handle: own.listings,
 	}, {
 		Pattern: "GET /v1/catalog/connect/{service...}", Doc: "List the instances that take a service's mesh traffic",
-		Filters: reads, Watch: service, Shared: true, Handle: mesh.listings,
+		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Handle: mesh.listings,
 	}, {
 		Pattern: "GET /v1/health/service/{service...}", Doc: "List a service's instances with their nodes and checks",
-		Filters: reads, Watch: service, Shared: true, Handle: own.health,
+		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Handle: own.health,
 	}, {
 		Pattern: "GET /v1/health/connect/{service...}", Doc: "List the instances that take a service's mesh traffic, with their nodes and checks",
 		Needs:   []acl.Need{acl.ServiceRead.On("{service}")},
-		Filters: reads, Watch: service, Shared: true, Handle: mesh.health,
+		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Handle: mesh.health,
 	}, {
 		Pattern: "GET /v1/health/checks/{service...}", Doc: "List a service's checks",
 		Filters: reads, Watch: service, Shared: true, Handle: own.checks,

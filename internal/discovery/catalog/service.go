@@ -18,7 +18,7 @@ type Service struct {
 
 	Kind              ServiceKind `json:",omitempty"`
 	ID                string
-	Service           string
+	Service           string `key:"service,name"`
 	Tags              []string
 	Address           string
 	SocketPath        string             `json:",omitempty"`

@@ -151,7 +151,7 @@ func (l *Local) Service(ctx context.Context, ask Ask, name string) (*Pool, error
 	if err != nil {
 		return nil, err
 	}
-	return l.pool(state, ask, caller, name, false), nil
+	return l.pool(state, ask, caller, name, ask.Mesh), nil
 }
 
 func (l *Local) pool(state *store.Snapshot, ask Ask, caller route.Caller, service string, mesh bool) *Pool {

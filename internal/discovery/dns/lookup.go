@@ -65,7 +65,7 @@ func (l *lookup) answer(q question, labels []string) ([]item, error) {
 		return l.apex(q)
 	case n.subject == "": // NXDOMAIN would deny all the names below it (RFC 8020)
 		return nil, nil
-	case n.kind == serviceKind:
+	case n.kind == serviceKind || n.kind == connectKind:
 		return l.service(q, n)
 	case n.kind == queryKind:
 		return l.query(q, n)
@@ -88,7 +88,9 @@ func (l *lookup) absent() error {
 }
 
 func (l *lookup) service(q question, n name) ([]item, error) {
-	pool, err := l.source.Service(l.ctx, l.ask, n.subject)
+	ask := l.ask
+	ask.Mesh = n.kind == connectKind
+	pool, err := l.source.Service(l.ctx, ask, n.subject)
 	if err != nil {
 		return nil, err
 	}

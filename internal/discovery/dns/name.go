@@ -48,6 +48,7 @@ type kind string
 
 const (
 	serviceKind kind = "service"
+	connectKind kind = "connect"
 	nodeKind    kind = "node"
 	queryKind   kind = "query"
 	addrKind    kind = "addr"
@@ -58,6 +59,7 @@ const (
 //	[<tag>.]<service>.service   _<service>._<tag>[.service]
 //	<query>.query               _<query>._<any>.query
 //	<node>.node                 <hex>.addr
+//	<service>.connect
 //
 // Each may be followed by <port>.port, <datacenter>.dc, default.ns and
 // default.ap, and last by a bare <datacenter>.
@@ -109,11 +111,11 @@ func (n name) plain(labels []string) (name, bool) {
 		if n.subject, n.tag = subject[0][1:], subject[1][1:]; n.tag == "tcp" {
 			n.tag = ""
 		}
-	case n.kind == serviceKind && len(subject) > 0:
+	case (n.kind == serviceKind || n.kind == connectKind) && len(subject) > 0:
 		n.subject, n.tag = subject[len(subject)-1], strings.Join(subject[:len(subject)-1], ".")
 	case n.kind == queryKind && isRFC2782(subject):
 		n.subject = subject[0][1:]
-	case n.kind == serviceKind || n.kind == queryKind || n.kind == nodeKind || n.kind == addrKind:
+	case n.kind == serviceKind || n.kind == connectKind || n.kind == queryKind || n.kind == nodeKind || n.kind == addrKind:
 		n.subject = strings.Join(subject, ".")
 	default:
 		return name{}, false

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
 
 	"muster/internal/acl"
 	"muster/internal/budget"
@@ -80,14 +81,21 @@ func (r Remote) Knows(ctx context.Context, datacenter string) bool {
 // Service implements Source.
 func (r Remote) Service(ctx context.Context, ask Ask, name string) (*Pool, error) {
 	var instances []catalog.Instance
-	held, _ := r.pools.Get(ask.Datacenter + "/" + name)
+	path := "/v1/health/service/" + url.PathEscape(name)
+	if ask.Mesh {
+		path = "/v1/health/connect/" + url.PathEscape(name)
+	}
+	held, _ := r.pools.Get(ask.Datacenter + path)
 	digest := held.digest
-	err := r.get(ctx, ask, "/v1/health/service/"+url.PathEscape(name), &digest, &instances, func() bool { return len(instances) > 0 || digest != "" })
+	err := r.get(ctx, ask, path, &digest, &instances, func() bool { return len(instances) > 0 || digest != "" })
+	if refused, ok := errors.AsType[*route.Error](err); ok && strings.HasPrefix(refused.Message, "Permission denied") {
+		return NewPool(nil), nil // the mesh's route refuses where the other hides
+	}
 	if err != nil || digest == "" {
 		return NewPool(instances), err
 	} else if digest != held.digest {
 		held = heldPool{digest, NewPool(instances).trimmed()}
-		r.pools.Put(ask.Datacenter+"/"+name, held, len(instances)+poolOverhead)
+		r.pools.Put(ask.Datacenter+path, held, len(instances)+poolOverhead)
 	}
 	return held.pool, nil
 }

@@ -135,7 +135,7 @@ func (s *Server) pack(request *wire.Msg, tcp bool) (packet []byte, err error) {
 		}
 	}()
 	current := s.current.Load()
-	l := lookup{Server: s, settings: current, ctx: s.stopped, ask: Ask{request.Question[0].Name, current.Freshness, ""}, tcp: tcp}
+	l := lookup{Server: s, settings: current, ctx: s.stopped, ask: Ask{Name: request.Question[0].Name, Freshness: current.Freshness}, tcp: tcp}
 	return l.respond(request).Pack()
 }
 

@@ -32,6 +32,7 @@ type Ask struct {
 	Name string // as the client asked, for the decision log
 	Freshness
 	Datacenter string // if it is another one
+	Mesh       bool   // Service is to return the instances that take the service's mesh traffic
 }
 
 // An Owner is the node that has an address or else a service that has it; or neither.

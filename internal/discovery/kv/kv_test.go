@@ -59,7 +59,7 @@ func TestWritesAndReads(t *testing.T) {
 		{"PUT", "a/b%2Fc+d/", "", 200, "true"},
 		{"GET", "a/b/c+d/", "", 200, `"Value":null`},
 		{"GET", "a/?keys&separator=/", "", 200, `["a/1","a/b/"]`},
-		{"GET", "a/b?recurse=false", "", 200, "c+d"},
+		{"GET", "a/b?recurse=true", "", 200, "c+d"},
 		{"DELETE", "a/1?cas=3", "", 200, "false"},
 		{"DELETE", "absent?cas=3", "", 200, "true"},
 		{"DELETE", "a/?recurse", "", 200, "true"},

@@ -157,7 +157,7 @@ func (c Config) put(r *route.Request) (any, error) {
 
 func (c Config) remove(r *route.Request) (any, error) {
 	index, err := r.Uint("cas")
-	if err = cmp.Or(atMostOne(r, "cas", "recurse"), err); err != nil {
+	if err = cmp.Or(atMostOne(r, "cas", "recurse"), r.RefuseParameters("keys", "separator", "acquire", "release"), err); err != nil {
 		return nil, err
 	}
 	op := Op{Verb: Delete, Key: r.PathValue("key"), Index: index}

@@ -163,7 +163,7 @@ func TestOfficialClientRegistersAndReads(t *testing.T) {
 	client := a.Client(root).Agent()
 	must(t, client.ServiceRegister(&api.AgentServiceRegistration{
 		ID: "shop/a", Name: "shop", Address: "10.0.0.1", Port: 80, Tags: []string{"blue"}, Weights: &api.AgentWeights{},
-		Checks: api.AgentServiceChecks{{TTL: "1h"}, nil, {TTL: "1h", Status: "passing"}},
+		Checks: api.AgentServiceChecks{{TTL: "1h"}, {}, {TTL: "1h", Status: "passing"}},
 	}))
 	a.wantCatalog("shop/a service:shop/a:1=critical service:shop/a:2=passing")
 

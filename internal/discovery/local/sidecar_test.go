@@ -143,16 +143,16 @@ func TestWhatAProxyCannotDoIsRefusedOrWarnedOf(t *testing.T) {
 		return `"Proxy": {"Upstreams": [{"DestinationName": "db", "LocalBindPort": 1, ` + more + `}]}`
 	}
 	for sidecar, want := range map[string]string{
-		`"ID": "x"`:                                                                  "cannot specify an ID",
-		`"Kind": "mesh-gateway"`:                                                     "gateways",
-		`"Connect": {"SidecarService": {}}`:                                          "a proxy has no sidecar",
-		`"Proxy": {"Expose": {"Checks": true}}`:                                      "Proxy.Expose",
-		`"Proxy": {"EnvoyExtensions": [{"Name": "lua"}]}`:                            "Proxy.EnvoyExtensions",
-		`"Proxy": {"Config": {"envoy_public_listener_json": "{}"}}`:                  "envoy_public_listener_json",
-		`"Proxy": {"Config": {"bind_port": "many"}}`:                                 "bind_port",
-		upstream(`"DestinationPeer": "p"`):                                           "DestinationPeer",
-		upstream(`"LocalBindPort": 0`):                                               "needs a LocalBindPort",
-		upstream(`"LocalBindPort": 1}, {"DestinationName": "x", "LocalBindPort": 1`): "two upstreams",
+		`"ID": "x"`:                                                                "cannot specify an ID",
+		`"Kind": "mesh-gateway"`:                                                   "gateways",
+		`"Connect": {"SidecarService": {}}`:                                        "a proxy has no sidecar",
+		`"Proxy": {"Expose": {"Checks": true}}`:                                    "Proxy.Expose",
+		`"Proxy": {"EnvoyExtensions": [{"Name": "lua"}]}`:                          "Proxy.EnvoyExtensions",
+		`"Proxy": {"Config": {"envoy_public_listener_json": "{}"}}`:                "envoy_public_listener_json",
+		`"Proxy": {"Config": {"bind_port": "many"}}`:                               "bind_port",
+		upstream(`"DestinationPeer": "p"`):                                         "DestinationPeer",
+		`"Proxy": {"Upstreams": [{"DestinationName": "db"}]}`:                      "needs a LocalBindPort",
+		upstream(`"Datacenter": ""}, {"DestinationName": "x", "LocalBindPort": 1`): "two upstreams",
 	} {
 		a.put(root, "service/register", pair(sidecar)).Want(400, want)
 	}

@@ -1,36 +1,14 @@
 package local
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"slices"
 
 	"muster/internal/acl"
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/check"
-	"muster/internal/hcltree"
 	"muster/internal/route"
 )
-
-// decode reads a definition as a config file would give it, but skips unknown keys.
-func decode(q *route.Request, definition any) error {
-	var body json.RawMessage
-	if err := q.Decode(&body); err != nil {
-		return err
-	}
-	if !bytes.HasPrefix(body, []byte("{")) {
-		return route.BadRequest("Request decode failed: the body must be a JSON object")
-	}
-	tree, err := hcltree.Parse(body)
-	if err == nil {
-		err = hcltree.Decoder{Nanoseconds: true}.Decode(tree, definition)
-	}
-	if err != nil {
-		return route.BadRequest("Request decode failed: %v", err)
-	}
-	return nil
-}
 
 // useRequestToken gives an entry the token that its registration is authorised with.
 func useRequestToken(q *route.Request, token *acl.Secret) {

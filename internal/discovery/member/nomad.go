@@ -36,7 +36,7 @@ func NomadRoutes(c NomadConfig) []route.Route {
 	}, {
 		Pattern: "GET /v1/agent/members", Doc: "List the servers", Needs: []acl.Need{acl.NomadNodeRead.Need()}, AnyServer: true, Handle: c.members,
 	}, {
-		Pattern: "PUT /v1/agent/join", Doc: "Join the servers at each `?address`", Needs: change, Local: true, Handle: c.join,
+		Pattern: "PUT /v1/agent/join", Doc: "Join the servers at each `?address`", Needs: change, Repeats: []string{"address"}, Local: true, Handle: c.join,
 	}, {
 		Pattern: "PUT /v1/agent/force-leave", Doc: "Mark the server `?node` as having left, or with `?prune` forget it", Needs: change, Local: true, Handle: c.forceLeave,
 	}}...)

@@ -154,7 +154,7 @@ func (ca *CA) writeSettings(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	body, err := r.Bytes()
+	body, err := r.Document()
 	if err != nil {
 		return nil, err
 	}

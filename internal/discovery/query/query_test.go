@@ -227,23 +227,28 @@ func TestMistakesAreNamed(t *testing.T) {
 	id := f.create(definition{Name: "taken", Service: selector{Service: "web"}})
 	const template = `"Template": {"Type": "name_prefix_match"}, `
 	for fields, want := range map[string]string{
-		`"Name": ""`:                                                  "session",
-		`"Name": "TAKEN"`:                                             "existing query name",
-		`"Name": "` + id + `"`:                                        "existing query ID",
-		`"Name": "a\u0000b"`:                                          "control character",
-		`"Session": "x"`:                                              "UUID",
-		`"DNS": {"TTL": "5"}`:                                         "DNS.TTL",
-		`"Service": {"Service": ""}`:                                  "Service name",
-		`"Service": {"Peer": "p"}`:                                    "Peer",
-		`"Service": {"Namespace": "n"}`:                               "Namespace",
-		`"Service": {"SamenessGroup": "g"}`:                           "SamenessGroup",
-		`"Template": {"Type": "glob"}`:                                "Template.Type",
-		template + `"Template": {"Regexp": "("}`:                      "Regexp",
-		template + `"Service": {"Near": "${x}"}`:                      "${x}",
-		template + `"Service": {"Tags": ["${na"]}`:                    "${na",
-		`"Service": {"Failover": {"Targets": [null, {"Peer": "p"}]}}`: "Peer",
+		`"Name": ""`:                        "session",
+		`"Name": "TAKEN"`:                   "existing query name",
+		`"Name": "` + id + `"`:              "existing query ID",
+		`"Name": "a\u0000b"`:                "control character",
+		`"Session": "x"`:                    "UUID",
+		`"DNS": {"TTL": "5"}`:               "DNS.TTL",
+		`"Service": {"Service": ""}`:        "Service name",
+		`"Service": {"Peer": "p"}`:          "Peer",
+		`"Service": {"Namespace": "n"}`:     "Namespace",
+		`"Service": {"SamenessGroup": "g"}`: "SamenessGroup",
+		`"Template": {"Type": "glob"}`:      "Template.Type",
+		`"Template": {"Type": "name_prefix_match", "Regexp": "("}`:   "Regexp",
+		template + `"Service": {"Service": "web", "Near": "${x}"}`:   "${x}",
+		template + `"Service": {"Service": "web", "Tags": ["${na"]}`: "${na",
+		`"Service": {"Failover": {"Targets": [{}, {"Peer": "p"}]}}`:  "Peer",
 	} {
-		f.Do(root, "POST", "/v1/query", `{"Name": "q", "Service": {"Service": "web"}, `+fields+`}`).Want(http.StatusBadRequest, want)
+		for key, usual := range map[string]string{`"Name":`: `"q"`, `"Service":`: `{"Service": "web"}`} {
+			if !strings.Contains(fields, key) {
+				fields += ", " + key + usual
+			}
+		}
+		f.Do(root, "POST", "/v1/query", "{"+fields+"}").Want(http.StatusBadRequest, want)
 	}
 	f.Do(root, "GET", "/v1/query/taken/execute?limit=-1", nil).Want(http.StatusBadRequest, "limit")
 }

@@ -41,7 +41,7 @@ func TestRequestForms(t *testing.T) {
 	}
 	for body, want := range map[string]string{
 		`{"TTL": "1s"}`: "must be between", `{"TTL": "15"}`: "give a unit", `{"Behavior": "keep"}`: "Behavior",
-		`{"Node": "none"}`: "Missing node", `{"NodeChecks": ["none"]}`: "Missing check", `{"ServiceChecks": [null]}`: "Missing check",
+		`{"Node": "none"}`: "Missing node", `{"NodeChecks": ["none"]}`: "Missing check", `{"ServiceChecks": [{}]}`: "Missing check",
 	} {
 		s.Do(root, "PUT", "/v1/session/create", body).Want(400, want)
 	}

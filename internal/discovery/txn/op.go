@@ -93,6 +93,9 @@ func (o *op) normalize(config Config) error {
 	if o.KV != nil {
 		return o.KV.Validate(config.MaxValueSize)
 	}
+	if o.Node != nil && o.Node.Verb == get && o.Node.Node.ID != "" { // the ID comes first, and stored goes by the name if there is one
+		o.Node.Node.Node = ""
+	}
 	v, row, _ := o.target()
 	switch {
 	case !v.stores() && v != get && v != remove && v != removeCAS:

@@ -33,7 +33,7 @@ func Routes(config Config) []route.Route {
 		Pattern: "PUT /v1/txn", Doc: "Apply up to 128 key/value and catalog operations, all or nothing",
 		Sometimes: []acl.Permission{acl.KeyWrite, acl.NodeWrite, acl.ServiceWrite},
 		Filters:   []acl.Permission{acl.KeyRead, acl.NodeRead, acl.ServiceRead},
-		MaxBody:   config.MaxBodySize, Handle: config.handle,
+		MaxBody:   config.MaxBodySize, MayRead: true, Handle: config.handle,
 	}}
 }
 
@@ -121,6 +121,9 @@ func (c Config) handle(r *route.Request) (any, error) {
 	if len(ops) > maxOps {
 		return nil, route.Errorf(http.StatusRequestEntityTooLarge, "Transaction contains too many operations (%d > %d)", len(ops), maxOps)
 	}
+	if err := checkTreesNamed(r, ops); err != nil {
+		return nil, err
+	}
 	results, err := c.run(r, ops)
 	r.Stamp(r.State.Index)
 	if failed, ok := errors.AsType[failures](err); ok {
@@ -135,11 +138,34 @@ func (c Config) handle(r *route.Request) (any, error) {
 	return reply{Results: visible}, nil
 }
 
+// checkTreesNamed refuses a delete-tree whose Key is left out or misspelt, which would stand for all keys.
+func checkTreesNamed(r *route.Request, ops []op) error {
+	deletesAll := func(o op) bool { return o.KV != nil && o.KV.Verb == kv.DeleteTree && o.KV.Key == "" }
+	if !slices.ContainsFunc(ops, deletesAll) {
+		return nil
+	}
+	var sent []struct{ KV struct{ Key *string } }
+	if err := r.Decode(&sent); err != nil {
+		return err
+	}
+	for i, o := range ops {
+		if deletesAll(o) && sent[i].KV.Key == nil {
+			return route.BadRequest(`Operation %d is a delete-tree with no Key: to delete all keys, give "Key": ""`, i)
+		}
+	}
+	return nil
+}
+
 func (c Config) run(r *route.Request, ops []op) ([][]result, error) {
 	if _, err := each(ops, func(_ int, o *op) ([]result, error) { return nil, o.normalize(c) }); err != nil {
 		return nil, err
 	}
 	writes := slices.ContainsFunc(ops, func(o op) bool { return o.writes() })
+	if writes {
+		if err := r.AdmitWrite(); err != nil {
+			return nil, err
+		}
+	}
 	needs := make([][]acl.Need, len(ops))
 	for i, o := range ops {
 		needs[i] = o.needs(r.State, r.Allows)

@@ -53,7 +53,7 @@ func TestAllOrNothing(t *testing.T) {
 func TestBadOperations(t *testing.T) {
 	s := serve(t)
 	for op, want := range map[string]string{
-		key("frob", "a"): "unknown KV verb", key("set", ""): "Missing key", "null": "exactly one", key("lock", "a"): "missing session",
+		key("frob", "a"): "unknown KV verb", key("set", ""): "Missing key", "{}": "exactly one", key("lock", "a"): "missing session",
 		`{"KV": {"Verb": "set", "Key": "a", "Value": "MTIzNDU2Nzg5"}}`: "too large",
 		`{"Service": {"Verb": "delete", "Node": "n"}}`:                 "Must provide the ID",
 		setCheck: "issing",

@@ -44,7 +44,7 @@ export class Failure extends Error {
 
 // send returns the response, if it is a success or has a status in `accept`. With `home`, it stays in the agent's datacenter.
 export async function send({ api = either(), method = 'GET', path, query, body, accept = [], home, token = session.token }, signal) {
-  // Browsers and agents both fold such segments away, and would then act on another name.
+  // A browser or a proxy may fold such segments away, and would then act on another name.
   if (/\/\/|\/\.\.?(\/|$)/.test(decodeURIComponent(path))) {
     throw new Failure('A name with an empty, "." or ".." part cannot be put in a URL.');
   }

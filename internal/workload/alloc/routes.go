@@ -131,7 +131,7 @@ func list(r *route.Request) (any, error) {
 		if stubs[i] = a.Stub(); resources {
 			stubs[i].AllocatedResources = a.resources(a.Spec(r.State).LookupTaskGroup(a.Group))
 		}
-		if !tasks && r.Query.Has("task_states") {
+		if !tasks && r.Query.Get("task_states") != "" {
 			stubs[i].TaskStates = nil
 		}
 	}

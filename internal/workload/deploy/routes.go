@@ -29,6 +29,9 @@ func Routes() []route.Route {
 				if err := r.DecodeOptional(&body); err != nil {
 					return nil, err
 				}
+				if body.DeploymentID != "" && body.DeploymentID != d.ID {
+					return nil, route.BadRequest("Deployment ID does not match request path")
+				}
 				o, err := read(body)
 				if o.ID = d.ID; err != nil {
 					return nil, err
@@ -74,6 +77,7 @@ func Routes() []route.Route {
 }
 
 type steerBody struct {
+	DeploymentID                                         string
 	Pause, All                                           bool
 	Groups, HealthyAllocationIDs, UnhealthyAllocationIDs []string
 }

@@ -2,6 +2,7 @@ package drain
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -28,7 +29,9 @@ func Routes() []route.Route {
 			if err := r.Decode(&c.Asked); err != nil {
 				return nil, err
 			}
-			c.Asked.NodeID = r.PathValue("id")
+			if err := takeNodeID(r, &c.Asked.NodeID); err != nil {
+				return nil, err
+			}
 			return setDrain.Run(r.Context(), r, c)
 		},
 	}, {
@@ -41,7 +44,9 @@ func Routes() []route.Route {
 			if c.Eligibility != api.NodeSchedulingEligible && c.Eligibility != api.NodeSchedulingIneligible {
 				return nil, route.BadRequest("invalid scheduling eligibility %.32q: use eligible or ineligible", c.Eligibility)
 			}
-			c.NodeID = r.PathValue("id")
+			if err := takeNodeID(r, &c.NodeID); err != nil {
+				return nil, err
+			}
 			return setEligibility.Run(r.Context(), r, c)
 		},
 	}, {
@@ -137,3 +142,12 @@ var purge = store.NewCommand("node-purge", func(tx *store.Tx, id string) (outcom
 		return nil
 	})
 })
+
+// takeNodeID sets a body's NodeID to the path's, and refuses one that names another node.
+func takeNodeID(r *route.Request, id *string) error {
+	if *id != "" && !strings.EqualFold(*id, r.PathValue("id")) {
+		return route.BadRequest("Node ID does not match request path")
+	}
+	*id = r.PathValue("id")
+	return nil
+}

@@ -33,7 +33,7 @@ func Submitting(narrower ...acl.Access) []acl.Permission {
 var registering = Submitting("register-job")
 
 // Admit reads a request that carries a job into body, whose Job field is *spec, and requires one of
-// permissions in the job's namespace, and the right to mount its volumes. ?namespace overrides the job's own.
+// permissions in the job's namespace, and the right to mount its volumes. ?namespace, and then the body's Namespace, override the job's own.
 func Admit(r *route.Request, permissions []acl.Permission, body any, spec **api.Job) error {
 	if err := receive(r, permissions, body, spec); err != nil {
 		return err
@@ -54,7 +54,8 @@ func receive(r *route.Request, permissions []acl.Permission, body any, spec **ap
 			return err
 		}
 	}
-	if err := r.Decode(body); err != nil {
+	var outer addressed
+	if err := cmp.Or(r.Decode(body), r.Decode(&outer)); err != nil {
 		return err
 	}
 	j := *spec
@@ -64,17 +65,14 @@ func receive(r *route.Request, permissions []acl.Permission, body any, spec **ap
 	if named := r.PathValue("job"); named != "" && (j.ID == nil || *j.ID != named) {
 		return route.BadRequest("Job ID does not match name")
 	}
-	j.Namespace = new(cmp.Or(r.Query.Get("namespace"), *cmp.Or(j.Namespace, new(string)), route.DefaultNamespace))
-	return nil
+	j.Namespace = new(cmp.Or(r.Query.Get("namespace"), outer.Namespace, *cmp.Or(j.Namespace, new(string)), route.DefaultNamespace))
+	return checkRegion(r, outer.Region)
 }
 
 // Prepare fills in and checks a job that Admit has passed, and drops what only the servers may say of it.
 func (svc *Service) Prepare(r *route.Request, spec *api.Job) (warnings []string, err error) {
-	// Clients write "global" where the user named no region.
-	if region := *cmp.Or(spec.Region, new(string)); region != api.GlobalRegion {
-		if err := r.CheckRegion(region); err != nil {
-			return nil, err
-		}
+	if err := checkRegion(r, *cmp.Or(spec.Region, new(string))); err != nil {
+		return nil, err
 	}
 	if spec.Dispatched {
 		return nil, route.BadRequest("a job cannot be submitted with Dispatched set")

@@ -151,7 +151,7 @@ var evaluate = store.NewCommand("job-evaluate", func(tx *store.Tx, c evaluation)
 
 func evaluateJob(r *route.Request) (any, error) {
 	var body api.JobEvaluateRequest
-	if err := r.DecodeOptional(&body); err != nil {
+	if err := cmp.Or(r.DecodeOptional(&body), checkAddressed(r)); err != nil {
 		return nil, err
 	}
 	return evaluate.Run(r.Context(), r, evaluation{Named(r), body.EvalOptions.ForceReschedule})

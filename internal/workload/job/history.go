@@ -72,7 +72,7 @@ func (svc *Service) revert(r *route.Request) (any, error) {
 		on = acl.Permission.On
 	}
 	var body api.JobRevertRequest
-	if err := cmp.Or(r.Decode(&body), checkOpen(r)); err != nil {
+	if err := cmp.Or(r.Decode(&body), checkAddressed(r), checkOpen(r)); err != nil {
 		return nil, err
 	}
 	ref := Named(r)
@@ -107,7 +107,7 @@ var setStable = store.NewCommand("job-stability", func(tx *store.Tx, c stability
 
 func markStable(r *route.Request) (any, error) {
 	var body api.JobStabilityRequest
-	if err := r.Decode(&body); err != nil {
+	if err := cmp.Or(r.Decode(&body), checkAddressed(r)); err != nil {
 		return nil, err
 	}
 	return setStable.Run(r.Context(), r, stability{Named(r), body.JobVersion, body.Stable})
@@ -146,7 +146,7 @@ func tagVersion(r *route.Request) (any, error) {
 		Latest      bool
 		Description string
 	}
-	if err := r.DecodeOptional(&body); err != nil {
+	if err := cmp.Or(r.DecodeOptional(&body), checkAddressed(r)); err != nil {
 		return nil, err
 	}
 	c := tagging{Ref: Named(r), Name: r.PathValue("tag"), Description: body.Description, Version: body.Version}
@@ -160,6 +160,9 @@ func tagVersion(r *route.Request) (any, error) {
 }
 
 func untagVersion(r *route.Request) (any, error) {
+	if err := checkAddressed(r); err != nil {
+		return nil, err
+	}
 	_, err := setTag.Run(r.Context(), r, tagging{Ref: Named(r), Name: r.PathValue("tag"), Remove: true})
 	return nil, err
 }

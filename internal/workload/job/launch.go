@@ -75,7 +75,7 @@ var dispatch = store.NewCommand("job-dispatch", func(tx *store.Tx, c dispatching
 
 func (svc *Service) dispatch(r *route.Request) (any, error) {
 	var body api.JobDispatchRequest
-	if err := cmp.Or(r.Decode(&body), checkOpen(r)); err != nil {
+	if err := cmp.Or(r.Decode(&body), checkAddressed(r), checkOpen(r)); err != nil {
 		return nil, err
 	}
 	return svc.launchWith(r, body)

@@ -60,7 +60,7 @@ func (svc *Service) Routes() []route.Route {
 		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: registering, Sometimes: Mounting, MaxBody: MaxBody, Handle: svc.register},
 		{Pattern: "PUT /v1/validate/job", Doc: "Check a job", Checks: readJob, MaxBody: MaxBody, Handle: svc.validate},
 		namespace.Either([]acl.Permission{acl.ParseJob, acl.SubmitJob}, route.Route{
-			Pattern: "PUT /v1/jobs/parse", Doc: "Turn a job file into JSON", Local: true, MaxBody: MaxBody, Handle: parse,
+			Pattern: "PUT /v1/jobs/parse", Doc: "Turn a job file into JSON", Local: true, MaxBody: MaxBody, Work: jobspec.MaxWork, Handle: parse,
 		}),
 		{Pattern: "GET /v1/job/{job}", Doc: "Read a job", Needs: Reading, Watch: Watch, Handle: reading(read)},
 		{Pattern: "GET /v1/job/{job}/summary", Doc: "Count a job's allocations and children", Needs: Reading, Watch: Watch, Handle: reading(readSummary)},

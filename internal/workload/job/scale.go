@@ -57,7 +57,7 @@ var Deploying func(*store.Snapshot, Ref) bool
 func (svc *Service) scale(r *route.Request) (any, error) {
 	ref := Named(r)
 	var body api.ScalingRequest
-	if err := cmp.Or(r.Decode(&body), checkOpen(r)); err != nil {
+	if err := cmp.Or(r.Decode(&body), checkAddressed(r), checkOpen(r)); err != nil {
 		return nil, err
 	}
 	name := body.Target["Group"]

@@ -12,6 +12,9 @@ import (
 	"github.com/zclconf/go-cty/cty/convert"
 )
 
+// MaxWork is about the most memory, in bytes, that evaluating a file's expressions takes.
+const MaxWork = maxWork
+
 // HCL has no loop without end, but a few lines of it can ask for more than any
 // machine has. So each step is paid for, in units of about a byte produced.
 const (

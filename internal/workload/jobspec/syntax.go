@@ -25,16 +25,30 @@ func parseHCL(filename string, src []byte) (*hclsyntax.Body, hcl.Diagnostics) {
 	return file.Body.(*hclsyntax.Body), diags
 }
 
-func checkSize(filename string, src []byte, lex func([]byte, string, hcl.Pos) (hclsyntax.Tokens, hcl.Diagnostics), lines bool) hcl.Diagnostics {
+type lexer func([]byte, string, hcl.Pos) (hclsyntax.Tokens, hcl.Diagnostics)
+
+// lexWithin returns the tokens of a file that has at most maxTokens. The lexer keeps all that it
+// finds, so it is given ever longer beginnings of the file, each too short to hold many more than that.
+func lexWithin(filename string, src []byte, lex lexer) (hclsyntax.Tokens, hcl.Diagnostics) {
+	const leastStep = maxTokens / 4
+	for end, found := 0, 0; ; {
+		end = min(end+maxTokens-found+leastStep, len(src)) // a byte adds one token at most
+		tokens, diags := lex(src[:end], filename, hcl.InitialPos)
+		if found = len(tokens); found > maxTokens {
+			return nil, problem(hcl.Range{Filename: filename}, "the file has more than %d tokens, which is the limit", maxTokens)
+		} else if end == len(src) {
+			return tokens, diags
+		}
+	}
+}
+
+func checkSize(filename string, src []byte, lex lexer, lines bool) hcl.Diagnostics {
 	if len(src) > maxSource {
 		return problem(hcl.Range{Filename: filename}, "the file has %d bytes; the limit is %d", len(src), maxSource)
 	}
-	tokens, diags := lex(src, filename, hcl.InitialPos)
+	tokens, diags := lexWithin(filename, src, lex)
 	if diags.HasErrors() {
 		return diags
-	}
-	if len(tokens) > maxTokens {
-		return problem(hcl.Range{Filename: filename}, "the file has %d tokens; the limit is %d", len(tokens), maxTokens)
 	}
 	type level struct {
 		chain int  // operators met before this level opened

@@ -56,7 +56,7 @@ func Encrypts(uses func(s *store.Snapshot, keyID string) bool) { encrypts = uses
 // allocation that was there while the key was active counts.
 func user(s *store.Snapshot, k *Key) string {
 	if encrypts(s, k.KeyID) {
-		return "it encrypts variables: rotate with ?full first"
+		return "it encrypts variables: rotate with ?full=true first"
 	}
 	for a := range alloc.Table.Scan(s, "") {
 		if !a.Ended() && a.CreateIndex < k.RetireIndex {

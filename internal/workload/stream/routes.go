@@ -26,6 +26,7 @@ var errNoLeader = errors.New("this server has lost the leader, so its events may
 func (b *Broker) Routes() []route.Route {
 	return []route.Route{{
 		Pattern: "GET /v1/event/stream", Doc: "Follow changes to jobs, allocations, evaluations, deployments, services, nodes and pools (`?topic`, `?index`)",
+		Repeats: []string{"topic"},
 		Filters: []acl.Permission{acl.ReadJob, acl.NomadNodeRead, acl.NodePoolRead}, Handle: b.open,
 	}}
 }

@@ -168,7 +168,10 @@ func TestAFullRotationFreesTheOldKey(t *testing.T) {
 
 	used := "/v1/operator/keyring/key/" + keys.Active(c.State()).KeyID
 	c.Do(root, "PUT", "/v1/operator/keyring/rotate", nil).Want(http.StatusOK)
-	c.Do(root, "DELETE", used+"?force", nil).Want(http.StatusOK)
+	for _, off := range []string{"?force", "?force=", "?force=false"} {
+		c.Do(root, "DELETE", used+off, nil).Want(http.StatusConflict, "encrypts variables")
+	}
+	c.Do(root, "DELETE", used+"?force=true", nil).Want(http.StatusOK)
 	c.Do(root, "GET", "/v1/var/v7", nil).Want(http.StatusInternalServerError, "has been deleted")
 	c.Do(root, "PUT", "/v1/var/v7", body).Want(http.StatusOK)
 }

@@ -106,7 +106,7 @@ func authorise(r *route.Request, e *Entry) (write, error) {
 }
 
 func set(r *route.Request) (any, error) {
-	body, err := r.Bytes()
+	body, err := r.Document()
 	if err == nil && len(body) > smallSize {
 		err = r.RequireAny(acl.MeshWrite.Need(), acl.ServiceWrite.Over(acl.Somewhere, ""), acl.IntentionWrite.Over(acl.Somewhere, ""))
 	}

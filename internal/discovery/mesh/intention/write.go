@@ -53,7 +53,7 @@ func (d Draft) Check() error {
 
 // readChange returns what the body asks for. Names that are given must be the body's, if it has any.
 func readChange(r *route.Request, source, destination string) (change, error) {
-	body, err := r.Bytes()
+	body, err := r.Document()
 	if err != nil {
 		return change{}, err
 	}
