@@ -35,6 +35,9 @@ var errMissingKey = command.Failf("Error! Missing KEY argument")
 
 func queryFailed(err error) error { return command.Failf("Error querying Consul agent: %v", err) }
 
+// asIs gives the API client the leading slash that it removes, so that "//" is not sent as the empty prefix.
+func asIs(key string) string { return "/" + key }
+
 func kvGet(f *command.Flags) command.Action {
 	encode := f.Bool("base64", false, "Print values in base64")
 	detailed := f.Bool("detailed", false, "Print each key's indexes, flags and session too")
@@ -65,7 +68,7 @@ func kvGet(f *command.Flags) command.Action {
 			if *recurse && !f.Given("separator") {
 				*separator = ""
 			}
-			keys, _, err := c.API.KV().Keys(key, *separator, c.Query())
+			keys, _, err := c.API.KV().Keys(asIs(key), *separator, c.Query())
 			if err != nil {
 				return queryFailed(err)
 			}
@@ -74,7 +77,7 @@ func kvGet(f *command.Flags) command.Action {
 			}
 		case *recurse:
 			c.Listing()
-			pairs, _, err := c.API.KV().List(key, c.Query())
+			pairs, _, err := c.API.KV().List(asIs(key), c.Query())
 			if err != nil {
 				return queryFailed(err)
 			}
@@ -87,7 +90,7 @@ func kvGet(f *command.Flags) command.Action {
 		case key == "":
 			return errMissingKey
 		default:
-			pair, _, err := c.API.KV().Get(key, c.Query())
+			pair, _, err := c.API.KV().Get(asIs(key), c.Query())
 			if err != nil {
 				return queryFailed(err)
 			}
@@ -195,13 +198,13 @@ func kvDelete(f *command.Flags) command.Action {
 			return errors.New("use only one of -cas and -recurse")
 		case *recurse:
 			what = "keys with prefix"
-			_, err = kv.DeleteTree(key, nil)
+			_, err = kv.DeleteTree(asIs(key), nil)
 		case key == "":
 			return errMissingKey
 		case *cas.on:
-			done, _, err = kv.DeleteCAS(&api.KVPair{Key: key, ModifyIndex: *cas.index}, nil)
+			done, _, err = kv.DeleteCAS(&api.KVPair{Key: asIs(key), ModifyIndex: *cas.index}, nil)
 		default:
-			_, err = kv.Delete(key, nil)
+			_, err = kv.Delete(asIs(key), nil)
 		}
 		if err != nil {
 			return command.Failf("Error deleting %s %s: %v", what, key, err)

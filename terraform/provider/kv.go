@@ -95,6 +95,9 @@ func readPrefix(s site, prefix string) (entries, error) {
 }
 
 func (e entries) fetch(s site, target string) error {
+	if strings.HasPrefix(target, "/") {
+		return errors.New("a key or prefix must not begin with a slash")
+	}
 	var pairs []consul.KVPair
 	shortened, err := s.list("/v1/kv/"+target, &pairs)
 	if err != nil && !errors.Is(err, errGone) {

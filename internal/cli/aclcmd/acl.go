@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -109,5 +110,5 @@ func translateToken(c *command.Call, id string, isSecret bool) (rules string, er
 	if id, err = tokens.resolve(c, id, ""); err != nil {
 		return "", err
 	}
-	return c.Exchange(http.MethodGet, "/v1/acl/rules/translate/"+id, "")
+	return c.Exchange(http.MethodGet, "/v1/acl/rules/translate/"+url.PathEscape(id), "")
 }

@@ -165,7 +165,7 @@ func (e *Endpoint) exchange(method, path string, body []byte) (http.Header, []by
 		return nil, nil, err
 	}
 	defer response.Body.Close()
-	reply, err := io.ReadAll(io.LimitReader(response.Body, maxInput))
+	reply, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, maxInput))
 	if err == nil && response.StatusCode != http.StatusOK {
 		err = api.StatusError{Code: response.StatusCode, Body: strings.TrimSpace(string(reply))}
 	}

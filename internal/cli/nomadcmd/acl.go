@@ -35,7 +35,7 @@ var policyCommand = group("policy", "Manage policies",
 	leaf("list", "List policies", "", formats, plain(func(c *call) error { return policyView.list(c, c.api.ACLPolicies().List) })),
 	leaf("self", "List the policies of the token in use", "", formats, plain(func(c *call) error { return policyView.list(c, c.api.ACLPolicies().Self) })),
 	leaf("info NAME", "Print a policy", "readers", formats, plain(func(c *call) error {
-		p, _, err := c.api.ACLPolicies().Info(c.Arg(0), nil)
+		p, _, err := c.api.ACLPolicies().Info(url.PathEscape(c.Arg(0)), nil)
 		return show(c, p, err, func(c *call, p *api.ACLPolicy) {
 			c.fields("Name", p.Name, "Description", p.Description, "CreateIndex", p.CreateIndex, "ModifyIndex", p.ModifyIndex)
 			if w := value(p.JobACL); w.Namespace != "" {

@@ -21,7 +21,7 @@ var roleCommand = group("role", "Manage roles",
 	leaf("update ID", "Change a role, adding to its policies", "-policy deployers 0b7c9e1a-2f4d-4e6b-8a3c-5d7f9b1e3a2c", formats, func(f *command.Flags) action {
 		edit, replace := declareRole(f), f.Bool("no-merge", false, "Replace the whole role with what the flags say")
 		return func(c *call) error {
-			role, _, err := c.api.ACLRoles().Get(c.Arg(0), nil)
+			role, _, err := c.api.ACLRoles().Get(url.PathEscape(c.Arg(0)), nil)
 			if err != nil {
 				return err
 			} else if *replace {
@@ -43,7 +43,7 @@ var roleCommand = group("role", "Manage roles",
 			if *byName {
 				read = c.api.ACLRoles().GetByName
 			}
-			role, _, err := read(c.Arg(0), nil)
+			role, _, err := read(url.PathEscape(c.Arg(0)), nil)
 			return show(c, role, err, describeRole)
 		}
 	}),

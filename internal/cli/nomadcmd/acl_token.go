@@ -25,7 +25,7 @@ var tokenCommand = group("token", "Manage tokens",
 	leaf("update ACCESSOR", "Change a token\nPolicies, if any are given, replace the token's; so do roles.", "-policy readers 6a12f3c8-5d1e-4b7a-9c2d-0e8f7a6b5c4d", formats, func(f *command.Flags) action {
 		edit := declareToken(f)
 		return func(c *call) error {
-			token, _, err := c.api.ACLTokens().Info(c.Arg(0), nil)
+			token, _, err := c.api.ACLTokens().Info(url.PathEscape(c.Arg(0)), nil)
 			if err == nil {
 				token, _, err = c.api.ACLTokens().Update(edit(token), nil)
 			}
@@ -38,7 +38,7 @@ var tokenCommand = group("token", "Manage tokens",
 		}}.list(c, c.api.ACLTokens().List)
 	})),
 	leaf("info ACCESSOR", "Print a token", "6a12f3c8-5d1e-4b7a-9c2d-0e8f7a6b5c4d", formats, plain(func(c *call) error {
-		token, _, err := c.api.ACLTokens().Info(c.Arg(0), nil)
+		token, _, err := c.api.ACLTokens().Info(url.PathEscape(c.Arg(0)), nil)
 		return show(c, token, err, describeToken)
 	})),
 	leaf("self", "Print the token in use", "", formats, plain(func(c *call) error {

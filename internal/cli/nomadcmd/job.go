@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 
@@ -53,7 +54,7 @@ var jobCommand = group("job", "Run and manage jobs",
 				if *name == "" {
 					return errNoTagName
 				}
-				_, err := c.api.Jobs().UntagVersion(id, *name, nil)
+				_, err := c.api.Jobs().UntagVersion(id, url.PathEscape(*name), nil)
 				return c.done(err, "Tag %q removed from job %q", *name, id)
 			})
 		}),
@@ -194,7 +195,7 @@ func tagJob(f *command.Flags) action {
 			}
 			version = job.Version
 		}
-		_, err := c.api.Jobs().TagVersion(id, *version, *name, *description, nil)
+		_, err := c.api.Jobs().TagVersion(id, *version, url.PathEscape(*name), *description, nil)
 		return c.done(err, "Job version %d tagged with name %q", *version, *name)
 	})
 }

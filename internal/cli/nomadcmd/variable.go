@@ -205,10 +205,13 @@ func readVariable(c *call, form string) (v api.Variable, err error) {
 	return v, checkVariablePath(v.Path)
 }
 
-// checkVariablePath refuses what the client library, which does not escape a path, would cut it at.
+// checkVariablePath refuses what the client library, which does not escape a path, would cut it at or trim from it.
 func checkVariablePath(path string) error {
 	if strings.ContainsAny(path, "?#%") {
 		return errors.New("a variable's path cannot hold ?, # or %")
+	}
+	if strings.TrimRight(path, " /") != path || strings.HasPrefix(path, "//") {
+		return errors.New("a variable's path cannot have an empty part, or end with a space")
 	}
 	return nil
 }
