@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/route"
+	"muster/internal/stall"
 	"muster/internal/store"
 )
 
@@ -45,13 +46,20 @@ func (rc Reconciler) recordSelf(ctx context.Context) error {
 }
 
 func (rc Reconciler) run(ctx context.Context) error {
-	sv := newSurvey(rc.Pool.LocalMember().Name, rc.Datacenter, rc.Pool.Members(), time.Now())
+	var clock stall.Clock
+	stop := clock.Start()
+	defer stop()
+	failures := confirmer{pool: rc.Pool, clock: &clock}
+	sv := newSurvey(rc.Pool.LocalMember().Name, rc.Datacenter, rc.Pool.Members(), clock.Now())
 	ticker := time.NewTicker(reconcileEvery)
 	defer ticker.Stop()
 	var warned map[string]error
 	for ctx.Err() == nil {
 		changed := rc.Pool.Changed()
-		p := sv.plan(rc.Pool.Members(), rc.Server.Store().Snapshot(), time.Now())
+		members := rc.Pool.Members()
+		p := sv.plan(members, rc.Server.Store().Snapshot(), clock.Now())
+		var postponed bool
+		p.lose, postponed = failures.confirm(p.lose, members)
 		for name, err := range p.unfit {
 			if warned[name] == nil {
 				rc.Logger.Warn("member left out of the catalog", "member", name, "error", err)
@@ -62,6 +70,8 @@ func (rc Reconciler) run(ctx context.Context) error {
 			// Returning the error would also retry, but with a survey that has lost its memory.
 			rc.Logger.Warn("members not reconciled; will retry", "error", err)
 			changed = nil
+			ticker.Reset(time.Second)
+		} else if postponed {
 			ticker.Reset(time.Second)
 		} else {
 			ticker.Reset(reconcileEvery)

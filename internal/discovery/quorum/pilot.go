@@ -15,6 +15,7 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/discovery/member"
+	"muster/internal/stall"
 )
 
 const (
@@ -27,6 +28,7 @@ const (
 type pilot struct {
 	keeper *Keeper
 	ctx    context.Context // the term's; the library's callbacks take none
+	clock  stall.Clock
 	began  time.Time
 	state  atomic.Pointer[autopilot.State]
 	said   reminder
@@ -37,6 +39,8 @@ type pilot struct {
 
 func (k *Keeper) fly(ctx context.Context) error {
 	p := &pilot{keeper: k, ctx: ctx, began: time.Now(), said: reminder{}}
+	stop := p.clock.Start()
+	defer stop()
 	library := autopilot.New(guardedRaft{k.Server.Raft(), p}, p,
 		autopilot.WithLogger(k.Logger), autopilot.WithPromoter(new(patient)),
 		autopilot.WithUpdateInterval(healthEvery), autopilot.WithReconcileInterval(actEvery))
@@ -112,7 +116,7 @@ func (p *pilot) FetchServerStats(ctx context.Context, _ map[raft.ServerID]*autop
 // RemoveFailedServer is the clean-up of a dead server.
 func (p *pilot) RemoveFailedServer(dead *autopilot.Server) {
 	k := p.keeper
-	if dead.NodeStatus == autopilot.NodeLeft || dead.NodeStatus == autopilot.NodeUnknown && time.Since(p.began) < member.Grace {
+	if dead.NodeStatus == autopilot.NodeLeft || dead.NodeStatus == autopilot.NodeUnknown && p.clock.Now().Sub(p.began) < member.Grace {
 		return // the first is keepPeers' work, and gossip may yet bring the second
 	}
 	peers := k.Server.Peers()
@@ -121,8 +125,8 @@ func (p *pilot) RemoveFailedServer(dead *autopilot.Server) {
 	if !found || peer.Voter && uint(len(voters(peers))) <= p.AutopilotConfig().MinQuorum {
 		return
 	}
-	if _, err := k.ask(p.ctx, peer.ID, peer.Address); err == nil {
-		return // only its gossip has failed
+	if _, err := k.ask(p.ctx, peer.ID, peer.Address); err == nil || p.clock.Recovering() {
+		return // only its gossip has failed, or this server was stalled and could not hear it
 	}
 	err := k.dismiss(p.ctx, peer, "it is dead")
 	if s := k.roster.find(peer.ID); err == nil && s.Status == serf.StatusFailed {
