@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/google/renameio/v2/maybe"
 	"github.com/google/uuid"
@@ -70,7 +71,10 @@ func (a *Agent) writePidFile(c *config.Config) error {
 	if c.PidFile == "" {
 		return nil
 	}
-	if err := os.WriteFile(c.PidFile, fmt.Append(nil, os.Getpid()), 0o644); err != nil {
+	if err := os.WriteFile(c.PidFile, fmt.Append(nil, os.Getpid()), 0o644); errors.Is(err, syscall.ENOSPC) {
+		a.logger.Warn("the agent starts without its pid_file", "error", err)
+		return nil
+	} else if err != nil {
 		return fmt.Errorf("pid_file: %w", err)
 	}
 	a.closers = append(a.closers, func() error { return os.Remove(c.PidFile) })

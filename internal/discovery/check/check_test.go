@@ -18,6 +18,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/discovery/catalog"
+	"muster/internal/stall"
 )
 
 func expect(t *testing.T, d Definition, status catalog.Status, fragment string) Result {
@@ -141,7 +142,7 @@ func TestPollStartsSoonAndKeepsItsInterval(t *testing.T) {
 		var times []time.Duration
 		began := time.Now()
 		d := Definition{Args: []string{"no-such-program"}, Interval: time.Hour}
-		d.Poll(ctx, 64, func(Result) { times = append(times, time.Since(began)) })
+		d.Poll(ctx, Polling{OutputSize: 64, Clock: new(stall.Clock)}, func(Result) { times = append(times, time.Since(began)) })
 		if len(times) != 3 || times[0] >= maxStagger || times[2]-times[0] != 2*time.Hour {
 			t.Errorf("probes at %v", times)
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"muster/internal/discovery/catalog"
+	"muster/internal/stall"
 )
 
 const (
@@ -17,18 +18,32 @@ const (
 	maxStagger = 5 * time.Second
 )
 
+// Polling is what Poll needs besides the definition.
+type Polling struct {
+	OutputSize int          // the most that a probe reads
+	Clock      *stall.Clock // a probe that fails across a stall of the agent is repeated
+	Failing    bool         // the check had reached its threshold for critical before this Poll
+}
+
 // Poll probes a normalized HTTP, TCP, UDP, gRPC or script check until ctx ends,
-// and reports each result that its thresholds let through. A probe reads at most
-// outputSize bytes. The interval runs from the end of one probe to the next.
-func (d *Definition) Poll(ctx context.Context, outputSize int, report func(Result)) {
+// and reports each result that its thresholds let through.
+// The interval runs from the end of one probe to the next.
+func (d *Definition) Poll(ctx context.Context, p Polling, report func(Result)) {
 	var streak streak
+	if p.Failing {
+		streak.failures = max(d.FailuresBeforeWarning, d.FailuresBeforeCritical)
+	}
 	for pause := rand.N(min(d.Interval, maxStagger)); ; pause = d.Interval {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
 			return
 		}
-		result := d.probe(ctx, outputSize)
+		lost := p.Clock.Lost()
+		result := d.probe(ctx, p.OutputSize)
+		if result.Status == catalog.Critical && p.Clock.Lost() != lost {
+			result = d.probe(ctx, p.OutputSize)
+		}
 		if result, counts := streak.add(d, result); counts && ctx.Err() == nil {
 			report(result)
 		}

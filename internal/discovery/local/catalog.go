@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"muster/internal/acl"
@@ -95,7 +96,7 @@ func (u upstream) refusal(token acl.Secret, header http.Header, explanation stri
 
 // follow reports the health of an instance, or with no serviceID of a node, now
 // and after each change, until ctx ends or token may not read it.
-func (u upstream) follow(ctx context.Context, token acl.Secret, node, serviceID string, report func(check.Target)) error {
+func (u upstream) follow(ctx context.Context, token acl.Secret, node, serviceID string, report func(_ check.Target, index uint64)) error {
 	ask := func(path, index string, out any) (http.Header, error) {
 		return u.call(ctx, route.Call{
 			Method: http.MethodGet, Path: path + url.PathEscape(node) + "?stale&index=" + index,
@@ -116,10 +117,11 @@ func (u upstream) follow(ctx context.Context, token acl.Secret, node, serviceID 
 		if !exists && header.Get(route.FilteredHeader) != "" {
 			return u.refusal(token, header, "")
 		}
+		index = header.Get("X-Consul-Index")
+		asOf, _ := strconv.ParseUint(index, 10, 64)
 		report(check.Target{
 			Exists: exists,
 			Checks: slices.DeleteFunc(checks, func(c *catalog.Check) bool { return c.ServiceID != "" && c.ServiceID != serviceID }),
-		})
-		index = header.Get("X-Consul-Index")
+		}, asOf)
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"runtime"
-	"slices"
 
 	"github.com/fxamacker/cbor/v2"
 	"github.com/google/renameio/v2/maybe"
@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	diskVersion = 1
-	diskSuffix  = ".entry"
+	diskVersion  = 1
+	diskSuffix   = ".entry"
+	outdatedMark = "results-outdated"
 )
 
 var (
@@ -31,7 +32,7 @@ var (
 )
 
 // A disk keeps what config files cannot bring back: entries from the API, and
-// the results of TTL checks. With no directory it keeps nothing.
+// the results of checks. With no directory it keeps nothing.
 type disk struct{ dir string }
 
 // A unit names one file: a service with all its checks, so that it never comes
@@ -49,6 +50,8 @@ func unitOf(m *monitor) unit {
 type record struct {
 	Service *service // nil if it comes from a config file
 	Checks  []*monitor
+	// Current says that the file is rewritten when a check's status changes. The last release did that for TTL checks only.
+	Current bool `cbor:",omitempty"`
 }
 
 type envelope struct {
@@ -63,7 +66,7 @@ func (e *entries) record(u unit) (rec record) {
 		checks = []*monitor{e.checks[u.checkID]}
 	}
 	for _, m := range checks {
-		if m != nil && unitOf(m) == u && (!m.FromFile || m.Type() == check.TTL) {
+		if m != nil && unitOf(m) == u {
 			rec.Checks = append(rec.Checks, m)
 		}
 	}
@@ -73,43 +76,53 @@ func (e *entries) record(u unit) (rec record) {
 	return rec
 }
 
-// update rewrites the units in which two sets differ.
-func (d disk) update(before, after *entries) error {
-	if d.dir == "" {
-		return nil
-	}
-	touched := map[unit]bool{}
+// touched returns the units in which two sets differ.
+func touched(before, after *entries) map[unit]bool {
+	units := map[unit]bool{}
 	for _, sets := range [][2]*entries{{before, after}, {after, before}} {
 		for id, s := range sets[0].services {
 			if sets[1].services[id] != s {
-				touched[unit{serviceID: id}] = true
+				units[unit{serviceID: id}] = true
 			}
 		}
 		for id, m := range sets[0].checks {
 			if sets[1].checks[id] != m {
-				touched[unitOf(m)] = true
+				units[unitOf(m)] = true
 			}
 		}
 	}
-	for u := range touched {
-		if err := d.write(u, after.record(u)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return units
 }
 
-// saveResult rewrites the unit of a check, with renewed in the check's place.
-func (d disk) saveResult(e *entries, renewed *monitor) error {
-	if d.dir == "" {
-		return nil
+// sameEntries reports whether two records differ at most in results, and in what config files bring back.
+func (rec record) sameEntries(other record) bool {
+	fromAPI := func(checks []*monitor) (definitions []check.Definition) {
+		for _, m := range checks {
+			if !m.FromFile {
+				definitions = append(definitions, m.Definition)
+			}
+		}
+		return definitions
 	}
-	rec := e.record(unitOf(renewed))
-	rec.Checks[slices.Index(rec.Checks, e.checks[renewed.ID])] = renewed
-	return d.write(unitOf(renewed), rec)
+	return rec.Service == other.Service && reflect.DeepEqual(fromAPI(rec.Checks), fromAPI(other.Checks))
+}
+
+// markOutdated says that the saved results are not the latest. An empty file fits on a full disk.
+func (d disk) markOutdated() error {
+	return os.WriteFile(filepath.Join(d.dir, outdatedMark), nil, 0o600)
+}
+
+func (d disk) clearOutdated() error { return os.RemoveAll(filepath.Join(d.dir, outdatedMark)) }
+
+func (d disk) outdated() bool {
+	_, err := os.Stat(filepath.Join(d.dir, outdatedMark))
+	return d.dir != "" && err == nil
 }
 
 func (d disk) write(u unit, rec record) error {
+	if d.dir == "" {
+		return nil
+	}
 	path := filepath.Join(d.dir, fmt.Sprintf("%x%s", sha256.Sum256([]byte(u.serviceID+"\x00"+u.checkID)), diskSuffix))
 	if rec.Service == nil && rec.Checks == nil {
 		if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
@@ -122,9 +135,10 @@ func (d disk) write(u unit, rec record) error {
 	for i, m := range rec.Checks {
 		if m.FromFile { // only its result is needed, and its token stays in the config file
 			brief := check.Definition{ID: m.ID, ServiceID: m.ServiceID, TTL: m.TTL}
-			rec.Checks[i] = &monitor{Definition: brief, FromFile: true, Result: m.Result, Expires: m.Expires}
+			rec.Checks[i] = &monitor{Definition: brief, FromFile: true, Kind: m.kind(), Result: m.Result, Expires: m.Expires}
 		}
 	}
+	rec.Current = true
 	body, err := encoding.Marshal(rec)
 	if err == nil {
 		body, err = encoding.Marshal(envelope{diskVersion, crc32.ChecksumIEEE(body), body})
@@ -163,6 +177,7 @@ func (d disk) load(logger hclog.Logger) (*entries, error) {
 	if err != nil {
 		return nil, err
 	}
+	outdated := d.outdated()
 	for _, file := range files {
 		path := filepath.Join(d.dir, file.Name())
 		if filepath.Ext(path) != diskSuffix {
@@ -184,9 +199,8 @@ func (d disk) load(logger hclog.Logger) (*entries, error) {
 			saved.services[rec.Service.Row.ID] = rec.Service
 		}
 		for _, m := range rec.Checks {
-			if saved.checks[m.ID] = m; m.Type() != check.TTL { // any other result may be of any age
-				m.Result = check.Result{Status: m.Status}
-			}
+			m.restore(rec.Current, outdated)
+			saved.checks[m.ID] = m
 			if m.ServiceID != "" && saved.services[m.ServiceID] == nil {
 				// A stand-in, which the config files replace, or drop with its checks.
 				saved.services[m.ServiceID] = &service{FromFile: true}

@@ -120,7 +120,8 @@ func TestTimeRunsOnAcrossARestart(t *testing.T) {
 		must(t, err)
 		beat := func() {
 			must(t, r.locked(t.Context(), func() error {
-				return r.heartbeat(r.checks["service:web"], check.Result{Status: catalog.Passing, Output: "ok"})
+				r.heartbeat(r.checks["service:web"], check.Result{Status: catalog.Passing, Output: "ok"})
+				return nil
 			}))
 		}
 		after := func(pause time.Duration, want string) {

@@ -62,6 +62,11 @@ type monitor struct {
 	FromFile bool
 	Result   check.Result
 	Expires  time.Time // of a TTL check's result
+	// Kind stands for the Definition's type in the saved result of a check from a config file.
+	Kind check.Type `cbor:",omitempty"`
+
+	unsure bool // Result may be older than the one that the catalog got before the agent started
+	spared bool // being critical does not deregister its service
 
 	stop   context.CancelFunc
 	expiry alarm
@@ -73,6 +78,8 @@ type monitor struct {
 func newMonitor(d check.Definition, fromFile bool) *monitor {
 	return &monitor{Definition: d, FromFile: fromFile, Result: check.Result{Status: d.Status}, Expires: time.Now().Add(d.TTL)}
 }
+
+func (m *monitor) kind() check.Type { return cmp.Or(m.Kind, m.Type()) }
 
 // entries is a set of services and checks by ID. A change is made to a clone,
 // which shares the entries that stay as they are.
@@ -129,8 +136,8 @@ func (e *entries) putCheck(m *monitor) {
 	if old != nil && !renews && old.FromFile == m.FromFile && reflect.DeepEqual(old.Definition, m.Definition) {
 		return
 	}
-	if old != nil && old.Type() == m.Type() && old.ServiceID == m.ServiceID {
-		m.Result = old.Result
+	if old != nil && old.kind() == m.Type() && old.ServiceID == m.ServiceID {
+		m.Result, m.unsure = old.Result, old.unsure
 		if !renews {
 			m.Expires = old.Expires
 		}

@@ -3,6 +3,7 @@ package local
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 // aliasRetry is the pause after an alias check failed to read the catalog.
 const aliasRetry = 5 * time.Second
 
-// An alarm runs a function later, under Registry.mu, unless it is cleared first.
+// An alarm runs a function later, under Registry.mu, unless it is cleared first. A stall of the agent postpones it.
 type alarm struct{ timer *time.Timer }
 
 func (a *alarm) isSet() bool { return a.timer != nil }
@@ -27,14 +28,20 @@ func (a *alarm) clear() {
 
 func (r *Registry) setAlarm(a *alarm, after time.Duration, ring func()) {
 	a.clear()
+	due := r.clock.Now().Add(after)
 	var timer *time.Timer
 	timer = time.AfterFunc(after, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if a.timer == timer {
-			a.timer = nil
-			ring()
+		if a.timer != timer {
+			return
 		}
+		if left := due.Sub(r.clock.Now()); left > 0 {
+			timer.Reset(left)
+			return
+		}
+		a.timer = nil
+		ring()
 	})
 	a.timer = timer
 }
@@ -47,6 +54,7 @@ func (r *Registry) start(m *monitor) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if ctx.Err() == nil {
+			m.unsure = m.unsure && m.Type() == check.Alias // whose target may be unsure itself
 			r.record(m, result)
 		}
 	}
@@ -59,10 +67,12 @@ func (r *Registry) start(m *monitor) {
 	case kind == check.Alias:
 		r.group.Go(func() { r.mirrorCatalog(ctx, m, report) })
 	case kind == check.Script && !m.FromFile && objection != "": // saved while the policy was laxer
-		m.Result = check.Failure("%s", objection)
+		m.Result, m.unsure = check.Failure("%s", objection), false
 	default:
-		size := r.outputSize(m)
-		r.group.Go(func() { m.WithTLS(r.config.CheckTLS).Poll(ctx, size, report) })
+		// A check that has had no result yet has no output.
+		failing := m.Result.Status == catalog.Critical && m.Result.Output != ""
+		polling := check.Polling{OutputSize: r.outputSize(m), Clock: &r.clock, Failing: failing}
+		r.group.Go(func() { m.WithTLS(r.config.CheckTLS).Poll(ctx, polling, report) })
 	}
 	r.watchCritical(m)
 }
@@ -96,6 +106,7 @@ func (r *Registry) record(m *monitor, result check.Result) {
 	case m.Result.Status != before.Status:
 		r.config.Logger.Info("check changed status", "check", m.ID, "status", m.Result.Status)
 		m.sync.settled = false
+		r.saveLater(unitOf(m))
 		r.watchCritical(m)
 		r.changed.Fire()
 		r.requestSync()
@@ -107,21 +118,19 @@ func (r *Registry) record(m *monitor, result check.Result) {
 	}
 }
 
-// heartbeat saves and records the result that a client reports for a TTL check.
-func (r *Registry) heartbeat(m *monitor, result check.Result) error {
-	renewed := *m
-	renewed.Result, renewed.Expires = r.clip(m, result), time.Now().Add(m.TTL)
-	if err := r.disk.saveResult(r.entries, &renewed); err != nil {
-		return err
-	}
-	m.Expires = renewed.Expires
+// heartbeat records and saves the result that a client reports for a TTL check.
+func (r *Registry) heartbeat(m *monitor, result check.Result) {
+	m.Expires, m.unsure = time.Now().Add(m.TTL), false
 	r.record(m, result)
 	r.awaitHeartbeat(m)
-	return nil
+	r.save(unitOf(m))
 }
 
 func (r *Registry) awaitHeartbeat(m *monitor) {
-	expire := func() { r.record(m, m.Result.Expired()) }
+	expire := func() {
+		m.unsure = false
+		r.record(m, m.Result.Expired())
+	}
 	if left := time.Until(m.Expires); left > 0 {
 		r.setAlarm(&m.expiry, min(left, m.TTL), expire)
 	} else {
@@ -131,7 +140,7 @@ func (r *Registry) awaitHeartbeat(m *monitor) {
 
 // watchCritical deregisters m's service once m has been critical for long enough.
 func (r *Registry) watchCritical(m *monitor) {
-	if m.Result.Status != catalog.Critical || m.DeregisterCriticalServiceAfter == 0 || m.ServiceID == "" {
+	if m.Result.Status != catalog.Critical || m.DeregisterCriticalServiceAfter == 0 || m.ServiceID == "" || m.spared {
 		m.reaper.clear()
 		return
 	}
@@ -163,20 +172,42 @@ func (r *Registry) mirrorLocal(ctx context.Context, m *monitor, report func(chec
 }
 
 // mirrorCatalog follows a node or an instance in the catalog, with the check's token.
+// While the servers are away, the check keeps its result.
 func (r *Registry) mirrorCatalog(ctx context.Context, m *monitor, report func(check.Result)) {
+	var lastSeen uint64 // the index at which the target last existed
 	for ctx.Err() == nil {
 		// Each round ends, so that a change of the token's slot takes effect.
 		round, cancel := context.WithTimeout(ctx, fullSyncInterval)
-		err := r.upstream.follow(round, r.token(m.Token, m.FromFile), m.AliasNode, m.AliasService, func(target check.Target) {
+		err := r.upstream.follow(round, r.token(m.Token, m.FromFile), m.AliasNode, m.AliasService, func(target check.Target, index uint64) {
+			if target.Exists {
+				lastSeen = index
+			}
+			// Servers whose index has gone back have lost their state, so the target's absence proves nothing.
+			r.spare(ctx, m, index < lastSeen)
 			report(m.Mirror(target))
 		})
 		if round.Err() == nil {
-			report(check.Failure("The aliased node or service could not be read: %v", err))
+			_, refused := errors.AsType[*Refusal](err)
+			_, rejected := errors.AsType[rejection](err)
+			r.spare(ctx, m, true)
+			if refused || rejected {
+				report(check.Failure("The aliased node or service could not be read: %v", err))
+			}
 			select {
 			case <-time.After(aliasRetry):
 			case <-ctx.Done():
 			}
 		}
 		cancel()
+	}
+}
+
+// spare decides whether m may deregister its service. It takes the lock itself.
+func (r *Registry) spare(ctx context.Context, m *monitor, spared bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if ctx.Err() == nil && m.spared != spared {
+		m.spared = spared
+		r.watchCritical(m)
 	}
 }

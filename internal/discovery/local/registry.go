@@ -14,6 +14,7 @@ import (
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/check"
 	"muster/internal/route"
+	"muster/internal/stall"
 )
 
 // Config is what a Registry works with for its whole life.
@@ -69,9 +70,11 @@ type Registry struct {
 	upstream upstream
 	wake     chan struct{} // asks for a pass of the sync
 
-	running context.Context
-	stop    context.CancelFunc
-	group   sync.WaitGroup
+	running   context.Context
+	stop      context.CancelFunc
+	group     sync.WaitGroup
+	clock     stall.Clock
+	stopClock func()
 
 	// mu guards what follows, and the entries' fields. A handler holds it from
 	// its permission check to its write, and so during the write to disk.
@@ -80,6 +83,8 @@ type Registry struct {
 	*entries
 	changed  cluster.Signal // an entry or a status has changed
 	progress progress
+	unsaved  backlog
+	opened   bool // Open has applied the settings
 }
 
 // Open restores the saved entries, adds those of the settings, and starts the
@@ -92,12 +97,23 @@ func Open(config Config, settings Settings) (*Registry, error) {
 	}
 	r.running, r.stop = context.WithCancel(context.Background())
 	r.entries = saved
+	r.unsaved = backlog{units: map[unit]bool{}, failing: r.disk.outdated(), wake: make(chan struct{}, 1)}
+	r.stopClock = r.clock.Start()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err := r.apply(settings); err != nil {
 		r.stop()
+		r.stopClock()
 		return nil, err
 	}
+	for id, m := range r.checks {
+		if m.unsure || saved.checks[id] == nil {
+			m.unsure = true
+			r.saveLater(unitOf(m))
+		}
+	}
+	r.opened = true
+	r.group.Go(r.keepSaved)
 	r.group.Go(r.keepInSync)
 	return r, nil
 }
@@ -143,6 +159,7 @@ func (r *Registry) Close() {
 	}
 	r.mu.Unlock()
 	r.group.Wait()
+	r.stopClock()
 }
 
 // edit lets change work on a clone of the entries, under the lock, and commits
@@ -181,8 +198,13 @@ func (r *Registry) commit(next *entries) error {
 	if err := next.index(); err != nil {
 		return err
 	}
-	if err := r.disk.update(r.entries, next); err != nil {
-		return fmt.Errorf("save the agent's services and checks: %w", err)
+	for u := range touched(r.entries, next) {
+		// Only a change that a restart would undo has to be on disk first.
+		if rec := next.record(u); !r.opened || rec.sameEntries(r.entries.record(u)) {
+			r.saveLater(u)
+		} else if err := r.disk.write(u, rec); err != nil {
+			return fmt.Errorf("save the agent's services and checks: %w", err)
+		}
 	}
 	for id, m := range r.checks {
 		if next.checks[id] != m {

@@ -32,6 +32,7 @@ type progress struct {
 	full         bool  // the next pass is to be a full one
 	failure      error // of the last pass
 	passed       cluster.Signal
+	compared     bool // a pass has read the catalog
 }
 
 // syncState is what became of the last attempt to put an entry in the catalog.
@@ -156,6 +157,10 @@ func (p *pass) run(ctx context.Context) error {
 func (p *pass) plan(stored catalog.Holdings) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if !p.progress.compared {
+		p.progress.compared = true
+		p.adoptResults(stored.Checks)
+	}
 	p.current, p.covers, p.full, p.progress.full = p.entries, p.progress.wanted, p.progress.full, false
 	if node := p.settings.Node; !node.Same(stored.Node) {
 		p.before = append(p.before, func(ctx context.Context) error { return p.upstream.own(ctx, "", node) })

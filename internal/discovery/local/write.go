@@ -181,7 +181,8 @@ func (r *Registry) reportTTL(q *route.Request, result check.Result) error {
 		if m.Type() != check.TTL {
 			return route.BadRequest("CheckID %q does not have associated TTL", m.ID)
 		}
-		return r.heartbeat(m, result)
+		r.heartbeat(m, result)
+		return nil
 	})
 }
 
