@@ -27,7 +27,8 @@ func (a *Agent) consulPort(c *config.Config) *port {
 	}
 	settings := listener.Config{
 		Addrs: c.HTTPAddrs, TLSAddrs: c.HTTPSAddrs, TLS: a.httpsSettings, Logger: a.logger.Named("http"),
-		MaxConnsPerClient: c.Limits.HTTPMaxConnsPerClient, MaxHeaderBytes: c.HTTP.MaxHeaderBytes, Headers: headersOf(c.HTTP.ResponseHeaders),
+		MaxConnsPerClient: c.Limits.HTTPMaxConnsPerClient, MaxConnsFromHost: c.Limits.HTTPMaxConnsFromHost,
+		MaxHeaderBytes: c.HTTP.MaxHeaderBytes, Headers: headersOf(c.HTTP.ResponseHeaders),
 		BlockedPaths: c.HTTP.BlockEndpoints, WritesFrom: c.HTTP.AllowWriteHTTPFrom, Refused: a.router.TurnedAway,
 	}
 	for _, path := range c.HTTPSockets {

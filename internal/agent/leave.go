@@ -2,10 +2,25 @@ package agent
 
 import (
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
 	"muster/internal/cluster"
+	"muster/internal/config"
+	"muster/internal/discovery/catalog"
 )
+
+// leavesOnTerminate is leave_on_terminate, whose default does not take running tasks out of the catalog.
+func (a *Agent) leavesOnTerminate(c *config.Config) bool {
+	if !c.StayForTasks || !c.LeaveOnTerminate {
+		return c.LeaveOnTerminate
+	}
+	// The tasks may be those of a scheduler client in another process.
+	ofJob := func(s *catalog.Service) bool { return strings.HasPrefix(s.ID, "_nomad-task-") }
+	hasJobs := a.registry != nil && slices.ContainsFunc(a.registry.Services(), ofJob)
+	return !hasJobs && !a.nomad.runner.Busy()
+}
 
 // Leave tells the cluster that the agent is going for good, and ends it. A
 // second call waits for the first.

@@ -51,7 +51,7 @@ func (a *Agent) obey(signals <-chan os.Signal) error {
 		case received == syscall.SIGPIPE: // whoever read the log has gone
 		case received == syscall.SIGHUP:
 			_ = a.Reload() // it logs its own failure
-		case received == os.Interrupt && !c.SkipLeaveOnInterrupt, received == syscall.SIGTERM && c.LeaveOnTerminate:
+		case received == os.Interrupt && !c.SkipLeaveOnInterrupt, received == syscall.SIGTERM && a.leavesOnTerminate(c):
 			return a.Leave()
 		default:
 			a.logger.Info("stopping without leaving the cluster", "signal", received)

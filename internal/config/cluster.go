@@ -49,7 +49,8 @@ func (b *builder) checkRole() {
 		b.require("server", !b.Dev, "cannot be false with -dev, which runs one server")
 		b.require("bootstrap", b.Dev || !b.Bootstrap, "needs server = true")
 		b.require("bootstrap_expect", b.BootstrapExpect == 0, "needs server = true")
-		b.LeaveOnTerminate = b.LeaveOnTerminate || !b.isSet("leave_on_terminate")
+		b.StayForTasks = !b.isSet("leave_on_terminate")
+		b.LeaveOnTerminate = b.LeaveOnTerminate || b.StayForTasks
 		b.SkipLeaveOnInterrupt = b.SkipLeaveOnInterrupt && b.isSet("skip_leave_on_interrupt")
 		return
 	}

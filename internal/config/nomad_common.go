@@ -40,6 +40,7 @@ func (b *nomadBuilder) shareSettings() {
 	share(b, "syslog_facility", "syslog_facility", &b.SyslogFacility, d.SyslogFacility)
 	share(b, "enable_debug", "enable_debug", &b.EnableDebug, d.EnableDebug)
 	share(b, "leave_on_terminate", "leave_on_terminate", &b.LeaveOnTerminate, d.LeaveOnTerminate)
+	b.StayForTasks = b.StayForTasks && !d.LeaveOnTerminate
 	share(b, "leave_on_interrupt", "skip_leave_on_interrupt", &b.SkipLeaveOnInterrupt, !d.LeaveOnInterrupt)
 	share(b, "acl.token_ttl", "acl.token_ttl", &b.ACL.TokenTTL, d.ACL.TokenTTL)
 

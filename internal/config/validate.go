@@ -140,6 +140,10 @@ func (b *builder) checkServing() {
 	b.positive("max_query_time", b.MaxQueryTime)
 	b.within("check_output_max_size", b.CheckOutputMaxSize, 1, check.MaxOutputSize)
 	b.Limits.HTTPMaxConnsPerClient = max(b.Limits.HTTPMaxConnsPerClient, 0)
+	b.Limits.HTTPMaxConnsFromHost = defaultConnsFromHost
+	if b.isSet("limits.http_max_conns_per_client") {
+		b.Limits.HTTPMaxConnsFromHost = b.Limits.HTTPMaxConnsPerClient
+	}
 	b.within("limits.kv_max_value_size", int(b.Limits.KVMaxValueSize), 1, maxValueLimit)
 	b.within("limits.txn_max_req_len", int(b.Limits.TxnMaxReqLen), 1, maxValueLimit)
 	b.HTTP.MaxHeaderBytes = max(b.HTTP.MaxHeaderBytes, 0)

@@ -13,20 +13,30 @@ type overLimit struct{}
 
 // clients counts the open connections from each address. Unix sockets are not limited.
 type clients struct {
-	limit int
-	mu    sync.Mutex
-	open  map[netip.Addr]int
+	limit, hostLimit int
+
+	mu   sync.Mutex
+	open map[netip.Addr]int
 }
 
 func (c *clients) admit(ctx context.Context, conn net.Conn) context.Context {
-	open := c.count(conn, 1)
-	if open > 2*c.limit { // too many even to wait for their requests and tell them so
+	open, limit := c.count(conn, 1), c.limit
+	if fromThisHost(conn) {
+		limit = max(limit, c.hostLimit)
+	}
+	if open > limit+c.limit { // too many even to wait for their requests and tell them so
 		_ = conn.Close()
 	}
-	if open > c.limit {
+	if open > limit {
 		return context.WithValue(ctx, overLimit{}, true)
 	}
 	return ctx
+}
+
+func fromThisHost(conn net.Conn) bool {
+	remote, _ := conn.RemoteAddr().(*net.TCPAddr)
+	local, _ := conn.LocalAddr().(*net.TCPAddr)
+	return remote != nil && local != nil && (remote.IP.IsLoopback() || remote.IP.Equal(local.IP))
 }
 
 func (c *clients) track(conn net.Conn, state http.ConnState) {

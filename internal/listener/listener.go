@@ -34,6 +34,7 @@ type Config struct {
 	TLS      func() *tls.Config // asked for each connection to them
 
 	MaxConnsPerClient int // 0 is no limit
+	MaxConnsFromHost  int // takes its place for this host's own addresses, if it is higher
 	MaxHeaderBytes    int
 	BlockedPaths      []string       // prefixes
 	WritesFrom        []netip.Prefix // if any, the only networks that may write
@@ -55,7 +56,7 @@ type Group struct {
 
 // Open starts listening.
 func Open(config Config) (*Group, error) {
-	g := &Group{config: config, clients: clients{limit: config.MaxConnsPerClient, open: map[netip.Addr]int{}}}
+	g := &Group{config: config, clients: clients{limit: config.MaxConnsPerClient, hostLimit: config.MaxConnsFromHost, open: map[netip.Addr]int{}}}
 	var failed error
 	add := func(l net.Listener, err error) {
 		if failed = errors.Join(failed, err); err == nil {
