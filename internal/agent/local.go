@@ -11,7 +11,9 @@ import (
 	"muster/internal/config"
 	"muster/internal/discovery/catalog"
 	"muster/internal/discovery/local"
+	"muster/internal/discovery/member"
 	"muster/internal/identity"
+	"muster/internal/route"
 	"muster/internal/version"
 )
 
@@ -39,9 +41,14 @@ func (a *Agent) startLocal(c *config.Config) error {
 	})
 	a.reloaders = append(a.reloaders, func(c *config.Config) error { return registry.Reload(a.localSettings(c)) })
 	a.afterRestore = append(a.afterRestore, registry.Resync)
+	a.group.Go(func() { a.link.FollowServers(a.ctx, registry.Resync) })
+	if a.server == nil {
+		a.group.Go(func() { member.Rejoin(a.ctx, a.pool, a.link) })
+	}
 	a.localServices.Store(new(registry.Services))
 	a.registry = registry
 	a.router.Add(registry.Routes()...)
+	a.router.Add(route.EpochRoute())
 	a.spawn(func(ctx context.Context) error {
 		for {
 			select {

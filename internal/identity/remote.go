@@ -21,6 +21,7 @@ const (
 	rightsIndexPath = "/v1/muster/node/rights-index"
 	maxFetchedBytes = 32 << 20 // of rules that a client agent remembers
 	followRetry     = 250 * time.Millisecond
+	lostPatience    = 2 * time.Second
 	// After a change, the maxRefreshed most recently used findings are fetched again, at most once in refreshEvery.
 	maxRefreshed = 256
 	refreshEvery = 10 * time.Second
@@ -182,7 +183,9 @@ func (r *Resolver) askServers(ctx context.Context, secret acl.Secret) (route.Cal
 	known, cached := r.remote.findings.Get(secret)
 	lostAt := r.remote.lostAt.Load()
 	down := lostAt != nil && time.Since(*lostAt) >= r.remote.patience
-	if cached && known.asOf == r.version() && !down {
+	// Once the leader has been lost for a moment, asking would only delay the answer that down_policy gives.
+	extended := strings.HasSuffix(r.remote.downPolicy, "-cache") && r.link.Lost() > lostPatience
+	if cached && (known.asOf == r.version() && !down || extended) {
 		return r.caller(known.finding)
 	}
 	err := errors.New("they have not answered for a while")

@@ -2,6 +2,7 @@ package route
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -36,8 +37,12 @@ func (r *Request) answer() (a *answer, index uint64, err error) {
 	index = r.topicIndex()
 	a, hit, err := r.router.cache.get(r.cacheKey(), index, r.Caller, r.evaluateList)
 	if r.Query.Has("cached") && hit && len(a.hidden) == 0 { // or it would tell when hidden rows change
+		var age time.Duration // the reply was checked against the state just now
+		if server := r.router.config.Server; server.Leader() == "" {
+			age = min(server.LastContact(), maxCachedIdle)
+		}
 		r.w.Header().Set("X-Cache", "HIT")
-		r.w.Header().Set("Age", "0") // checked against the state just now
+		r.w.Header().Set("Age", strconv.Itoa(int(age.Seconds())))
 	} else if r.Query.Has("cached") {
 		r.w.Header().Set("X-Cache", "MISS")
 	}

@@ -2,6 +2,7 @@ package route
 
 import (
 	"context"
+	"time"
 
 	"muster/internal/acl"
 	"muster/internal/store"
@@ -91,6 +92,7 @@ type Denial struct {
 	Told    string     // what the reply said of it to whoever made the request
 
 	Connection *Connection // for ConnectionRefused
+	At         time.Time   // if it was not just now
 }
 
 // A Connection is one between two services that the mesh refused.

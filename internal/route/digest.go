@@ -40,22 +40,22 @@ func (r *Request) heldKey() string { return r.Query.Get("dc") + r.cacheKey() }
 
 type heldBody struct {
 	digest string
-	body   []byte
+	answer *answer
 }
 
 // fetchShared is fetch for a Shared route, whose last body is kept under key.
-func (l *Link) fetchShared(request *http.Request, target cluster.Target, key string) (wholeReply, error) {
+func (l *Link) fetchShared(request *http.Request, target cluster.Target, key string, g *gate) (wholeReply, error) {
 	l.holding.Do(func() { l.held = budget.New[string, heldBody](maxHeldBytes) })
 	held, _ := l.held.Get(key)
 	request.Header.Set(DigestHeader, held.digest)
-	reply, err := l.fetch(request, target)
+	reply, err := l.fetch(request, target, g)
 	switch digest := reply.header.Get(DigestHeader); digest {
 	case "":
 	case held.digest:
-		reply.body = held.body
-		reply.header.Set("Content-Length", strconv.Itoa(len(held.body)))
+		reply.answer = held.answer
+		reply.header.Set("Content-Length", strconv.Itoa(len(reply.body())))
 	default:
-		l.held.Put(key, heldBody{digest, reply.body}, len(key)+cap(reply.body))
+		l.held.Put(key, heldBody{digest, reply.answer}, len(key)+cap(reply.body()))
 	}
 	reply.header.Del(DigestHeader)
 	return reply, err

@@ -60,6 +60,12 @@ func (h hop) request(ctx context.Context, r *Request, path string, body io.Reade
 
 // pass sends the request on, and its reply to the client.
 func (r *Request) pass(h hop, consistency cluster.Consistency) error {
+	if r.wantsCached() && r.router.config.Server == nil {
+		return r.serveCached(h)
+	}
+	if r.route.Cache == 0 && r.Query.Has("cached") {
+		r.Warn("?cached has no effect: agents do not cache this route")
+	}
 	if r.route.Watch != nil && consistency != cluster.Verified {
 		if after, _, err := r.blocking(); err != nil {
 			return err
@@ -90,7 +96,7 @@ func (r *Request) forward(h hop) error {
 		return err
 	}
 	if r.route.Shared {
-		reply, err := link.fetchShared(request, target, r.heldKey())
+		reply, err := link.fetchShared(request, target, r.heldKey(), r.router.gate)
 		if err != nil {
 			return err
 		}
@@ -102,12 +108,23 @@ func (r *Request) forward(h hop) error {
 	}
 	defer reply.Body.Close()
 	r.releaseBody()
+	if r.Method == http.MethodGet { // a write's reply is never withheld
+		release, err := r.router.gate.reserve(min(reply.ContentLength, maxStreamBuffer))
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
 	r.settle(h, reply)
 	return r.relay(reply.StatusCode, reply.Header, reply.Body)
 }
 
 func (r *Request) relayWhole(reply wholeReply) (err error) {
-	listener.Gather(r.Context(), len(reply.body), func() { err = r.relay(reply.status, reply.header, bytes.NewReader(reply.body)) })
+	body := reply.body()
+	if len(body) > largeReply {
+		defer r.router.gate.hold(reply.answer)()
+	}
+	listener.Gather(r.Context(), len(body), func() { err = r.relay(reply.status, reply.header, bytes.NewReader(body)) })
 	return err
 }
 
@@ -154,9 +171,9 @@ func (r *Request) forwardWatch(h hop, after uint64, deadline time.Time) error {
 				return wholeReply{}, err
 			}
 			if r.route.Shared {
-				return link.fetchShared(request, target, key)
+				return link.fetchShared(request, target, key, r.router.gate)
 			}
-			return link.fetch(request, target)
+			return link.fetch(request, target, r.router.gate)
 		})
 		select {
 		case <-f.landed:

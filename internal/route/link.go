@@ -34,6 +34,8 @@ type Link struct {
 	flights flights
 	holding sync.Once
 	held    *budget.Cache[string, heldBody]
+	contact contact
+	cached  cachedEntries
 }
 
 // Rights returns the index of the latest change to tokens, roles or policies
@@ -91,20 +93,34 @@ func (l *Link) send(request *http.Request, target cluster.Target) (*http.Respons
 type wholeReply struct {
 	status int
 	header http.Header
-	body   []byte
+	answer *answer // only its body is set; those who share it count it once as unsent
+}
+
+func (w wholeReply) body() []byte { return w.answer.body }
+
+// failed reports whether the server could not answer, and may on another try.
+func (w wholeReply) failed() bool {
+	return w.status >= http.StatusInternalServerError || w.status == http.StatusTooManyRequests
 }
 
 // fetch is send for a reply that is held in memory. A read whose reply breaks off is repeated once.
-func (l *Link) fetch(request *http.Request, target cluster.Target) (wholeReply, error) {
+// One that is for a client must fit in g. The agent's own have a nil g.
+func (l *Link) fetch(request *http.Request, target cluster.Target, g *gate) (wholeReply, error) {
 	for again := request.Method == http.MethodGet; ; again = false {
 		reply, err := l.send(request, target)
 		if err != nil {
 			return wholeReply{}, err
 		}
+		release, err := g.reserve(reply.ContentLength)
+		if err != nil {
+			_ = reply.Body.Close()
+			return wholeReply{}, err
+		}
 		body := bytes.NewBuffer(make([]byte, 0, min(max(reply.ContentLength, 0), maxHeldBytes)+bytes.MinRead))
 		_, err = body.ReadFrom(reply.Body)
+		release()
 		if _ = reply.Body.Close(); err == nil {
-			return wholeReply{reply.StatusCode, reply.Header, body.Bytes()}, nil
+			return wholeReply{reply.StatusCode, reply.Header, &answer{body: body.Bytes()}}, nil
 		} else if !again {
 			return wholeReply{}, fmt.Errorf("read the server's reply: %w", err)
 		}
@@ -156,15 +172,15 @@ func (l *Link) Call(ctx context.Context, c Call, out any) (http.Header, error) {
 	if c.Held != nil {
 		request.Header.Set(DigestHeader, *c.Held)
 	}
-	reply, err := l.fetch(request, c.Target)
+	reply, err := l.fetchCurrent(request, c.Target)
 	switch {
 	case err != nil:
 		return nil, err
 	case reply.status != http.StatusOK:
-		err = &Error{Status: reply.status, Message: string(reply.body)}
+		err = &Error{Status: reply.status, Message: string(reply.body())}
 	case c.Held != nil && *c.Held != "" && *c.Held == reply.header.Get(DigestHeader):
 	case out != nil:
-		err = json.Unmarshal(reply.body, out)
+		err = json.Unmarshal(reply.body(), out)
 	}
 	return reply.header, err
 }

@@ -14,6 +14,10 @@ const (
 	// A reply up to largeReply fits in the socket's buffer, so it costs nothing however slowly it is read.
 	largeReply     = 64 << 10
 	maxUnsentBytes = 1 << 30
+	// Replies that an agent passes on may take this share of maxUnsentBytes. A client agent is often a small machine.
+	passedShare = 4
+	// maxStreamBuffer is how much of a reply HTTP/2 takes in ahead of its reader.
+	maxStreamBuffer = 4 << 20
 	// A client has sendGrace, and a second for each sendRate bytes, to take a large reply.
 	sendGrace = time.Minute
 	sendRate  = 64 << 10
@@ -78,6 +82,20 @@ func (g *gate) hold(a *answer) (release func()) {
 			g.unsent.Add(-int64(len(a.body)))
 		}
 	}
+}
+
+// reserve counts a server's reply as unsent until release, or refuses it if there is no room.
+// One that is alone is always admitted. A nil gate admits everything.
+func (g *gate) reserve(bytes int64) (release func(), err error) {
+	if g == nil || bytes <= largeReply {
+		return func() {}, nil
+	}
+	release = func() { g.unsent.Add(-bytes) }
+	if total := g.unsent.Add(bytes); total > bytes && total > g.maxUnsent/passedShare {
+		release()
+		return nil, Errorf(http.StatusServiceUnavailable, "The agent is overloaded: too many large replies wait for slow readers. Try again later.")
+	}
+	return release, nil
 }
 
 // limitSending gives up on a client that does not take a large reply.

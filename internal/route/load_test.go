@@ -84,3 +84,21 @@ func TestTheCacheDropsWhatNobodyAsksFor(t *testing.T) {
 		}
 	})
 }
+
+func TestPassedRepliesMustFitTheBudget(t *testing.T) {
+	g := newGate()
+	g.maxUnsent = passedShare << 20
+	alone, err := g.reserve(2 << 20)
+	if err != nil {
+		t.Fatalf("a reply that is alone: %v", err)
+	}
+	if _, err := g.reserve(largeReply + 1); !shed(err) {
+		t.Errorf("a large reply past the budget: %v", err)
+	}
+	if _, err := g.reserve(largeReply); err != nil {
+		t.Errorf("a small reply: %v", err)
+	}
+	if alone(); g.unsent.Load() != 0 {
+		t.Errorf("%d bytes still count", g.unsent.Load())
+	}
+}

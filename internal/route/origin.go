@@ -63,7 +63,7 @@ func Forwarded(routers ...*Router) http.Handler {
 		from.crossings, _ = strconv.Atoi(r.Header.Get(crossingsHeader))
 		if !router.admits(from) {
 			// Gossip may not have brought its digest yet, so the sender is to try again.
-			router.reject(w, r, Errorf(http.StatusMisdirectedRequest, "gossip knows no node %.200q with that node secret", from.agent))
+			router.reject(w, r, Errorf(http.StatusMisdirectedRequest, unknownNode+" %.200q with that node secret", from.agent))
 			return
 		}
 		if err := router.checkKeptOut(from); err != nil {

@@ -143,6 +143,10 @@ func (r *Request) consistency() (cluster.Consistency, error) {
 	stale, verified := r.Query.Has("stale"), r.Query.Has("consistent")
 	reads := r.Method == http.MethodGet || r.route.MayRead
 	switch {
+	case verified && r.Query.Has("cached"):
+		return 0, BadRequest("Cannot specify ?cached with ?consistent, conflicting semantics.")
+	case r.wantsCached():
+		return cluster.Stale, nil
 	case stale && verified:
 		return 0, BadRequest("Cannot specify ?stale with ?consistent, conflicting semantics.")
 	case r.Query.Has("max_stale") && reads && !verified:

@@ -79,6 +79,8 @@ type Route struct {
 	// under Watch's topic and the answers of Require, Allows, Sees and Names,
 	// and from nothing else. It sets no headers.
 	Shared bool
+	// Cache lets a client agent answer ?cached from its last reply, with or without servers.
+	Cache Caching
 	// MaxBody overrides DefaultMaxBody.
 	MaxBody int64
 	// Work is the memory, in bytes, that the handler may take however short the body is.

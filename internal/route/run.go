@@ -32,6 +32,7 @@ func (r *Request) run() error {
 		// This server is catching up, and must not seem to have lost rows by asking one that lags.
 		r.Query.Del("stale")
 		r.Query.Del("max_stale")
+		r.Query.Del("cached")
 		consistency = cluster.Leased
 	}
 	return r.pass(r.homeHop(cluster.Target{Any: consistency == cluster.Stale || r.route.AnyServer}), consistency)

@@ -28,12 +28,12 @@ func Routes(datacenter string) []route.Route {
 		Sometimes: writes, Handle: a.deregister,
 	}, {
 		Pattern: "GET /v1/catalog/datacenters", Doc: "List the datacenters: this one, and then the others by distance",
-		Public: "clients need a datacenter's name before they can ask anything else", AnyServer: true,
+		Public: "clients need a datacenter's name before they can ask anything else", AnyServer: true, Cache: route.CacheSimple,
 		Handle: func(r *route.Request) (any, error) { return r.Datacenters(), nil },
 	}, {
 		Pattern: "GET /v1/catalog/services", Doc: "List service names with their tags",
 		Filters: []acl.Permission{acl.ServiceRead}, Sometimes: []acl.Permission{acl.NodeRead},
-		Watch: route.Watching(store.Exactly(allServices)), Repeats: narrowing, Shared: true, Handle: listServices,
+		Watch: route.Watching(store.Exactly(allServices)), Repeats: narrowing, Shared: true, Cache: route.CacheSimple, Handle: listServices,
 	}, {
 		Pattern: "GET /v1/catalog/node/{node...}", Doc: "Read a node, with its instances by ID",
 		Filters: reads, Watch: node, AlsoWatch: watchCentral, Shared: true, Handle: readNode,
@@ -48,17 +48,17 @@ func Routes(datacenter string) []route.Route {
 		Filters: []acl.Permission{acl.NodeRead}, Watch: route.Watching(Nodes.Topic()), Shared: true, Handle: listNodes,
 	}, {
 		Pattern: "GET /v1/catalog/service/{service...}", Doc: "List a service's instances",
-		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Handle: own.listings,
+		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: own.listings,
 	}, {
 		Pattern: "GET /v1/catalog/connect/{service...}", Doc: "List the instances that take a service's mesh traffic",
-		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Handle: mesh.listings,
+		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.listings,
 	}, {
 		Pattern: "GET /v1/health/service/{service...}", Doc: "List a service's instances with their nodes and checks",
-		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Handle: own.health,
+		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: own.health,
 	}, {
 		Pattern: "GET /v1/health/connect/{service...}", Doc: "List the instances that take a service's mesh traffic, with their nodes and checks",
 		Needs:   []acl.Need{acl.ServiceRead.On("{service}")},
-		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Handle: mesh.health,
+		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.health,
 	}, {
 		Pattern: "GET /v1/health/checks/{service...}", Doc: "List a service's checks",
 		Filters: reads, Watch: service, Shared: true, Handle: own.checks,

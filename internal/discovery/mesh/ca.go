@@ -47,10 +47,11 @@ func (ca *CA) Routes() []route.Route {
 	list := route.Route{
 		Pattern: "GET " + rootsPath, Doc: "List the mesh's root certificates (`?pem`)",
 		Public: "certificates are public, and a proxy needs them before it has an identity",
-		Watch:  route.Watching(roots.Topic()), Shared: true, Handle: listRoots,
+		Watch:  route.Watching(roots.Topic()), Shared: true, Cache: route.CacheRefreshed, Handle: listRoots,
 	}
 	forAgent := list
 	forAgent.Pattern = "GET /v1/agent/connect/ca/roots"
+	forAgent.Cache = route.CacheAlways
 	return WhenEnabled(ca.Enabled, list, forAgent, route.Route{
 		Pattern: "GET /v1/connect/ca/configuration", Doc: "Read the CA's settings, without its key",
 		Needs: []acl.Need{acl.OperatorRead.Need()}, Handle: readSettings,

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	mathrand "math/rand/v2"
 	"net/http"
+	"slices"
 	"time"
 
 	"muster/internal/acl"
@@ -56,6 +57,9 @@ func (c *credential) due(roots *sighting, spread time.Duration) time.Time {
 	due := c.asked.Add(time.Duration((0.6 + 0.2*c.luck) * float64(c.ValidBefore.Sub(c.asked))))
 	// Roots that were seen before c was asked for may be the older ones.
 	if roots.ActiveRootID != c.RootID && roots.at.After(c.asked) {
+		if !slices.ContainsFunc(roots.Roots, func(r *Root) bool { return r.ID == c.RootID }) {
+			spread = 0 // its root has gone, as after a restore, so no peer accepts it any more
+		}
 		return cluster.Sooner(due, roots.since.Add(time.Duration(c.luck*float64(spread))))
 	}
 	return due

@@ -26,10 +26,10 @@ func Routes() []route.Route {
 	return []route.Route{{
 		Pattern: "PUT /v1/config", Doc: "Write a config entry (`?cas`)", Sometimes: writes, Global: true, MaxBody: MaxSize, Handle: set,
 	}, {
-		Pattern: "GET /v1/config/{kind}", Doc: "List the config entries of a kind", Filters: reads, Shared: true, Handle: list,
+		Pattern: "GET /v1/config/{kind}", Doc: "List the config entries of a kind", Filters: reads, Shared: true, Cache: route.CacheRefreshed, Handle: list,
 		Watch: func(r *route.Request) store.Topic { return kind(r).Topic() },
 	}, {
-		Pattern: "GET /v1/config/{kind}/{name...}", Doc: "Read a config entry", Sometimes: reads, Shared: true, Handle: get,
+		Pattern: "GET /v1/config/{kind}/{name...}", Doc: "Read a config entry", Sometimes: reads, Shared: true, Cache: route.CacheRefreshed, Handle: get,
 		Watch: func(r *route.Request) store.Topic { return kind(r).TopicOf(r.PathValue("name")) },
 	}, {
 		Pattern: "DELETE /v1/config/{kind}/{name...}", Doc: "Delete a config entry (`?cas`)", Sometimes: writes, Global: true, Handle: del,

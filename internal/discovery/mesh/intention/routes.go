@@ -26,7 +26,7 @@ func Routes(allowByDefault bool) []route.Route {
 		{Pattern: "GET " + path + "/exact", Doc: "Read the intention from `?source` to `?destination`", Checks: read, Watch: all, Handle: getExact},
 		{Pattern: "PUT " + path + "/exact", Doc: "Write the intention from `?source` to `?destination`", Checks: write, Global: true, MaxBody: maxDraftBytes, Handle: upsert},
 		{Pattern: "DELETE " + path + "/exact", Doc: "Delete the intention from `?source` to `?destination`", Checks: write, Global: true, Handle: deleteExact},
-		{Pattern: "GET " + path + "/match", Doc: "List the intentions that bear on each `?name` (`?by`)", Checks: read, Watch: all, Repeats: []string{"name"}, Shared: true, Handle: match},
+		{Pattern: "GET " + path + "/match", Doc: "List the intentions that bear on each `?name` (`?by`)", Checks: read, Watch: all, Repeats: []string{"name"}, Shared: true, Cache: route.CacheRefreshed, Handle: match},
 		{
 			Pattern: "GET " + path + "/check", Doc: "Say whether `?source` may connect to `?destination`", Checks: []acl.Permission{acl.ServiceRead},
 			Handle: func(r *route.Request) (any, error) { return check(r, allowByDefault) },
