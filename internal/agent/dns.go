@@ -26,7 +26,7 @@ func (a *Agent) dnsSource(c *config.Config) dns.Source {
 		return secret, string(slot)
 	})
 	if a.server == nil {
-		return remote
+		return dns.NewStale(remote)
 	}
 	return dns.Nearest{Remote: remote, Local: dns.NewLocal(dns.LocalConfig{
 		NodeName: c.NodeName, Server: a.server, Resolver: a.identity, Recorder: a.decisions,
