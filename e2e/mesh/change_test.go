@@ -60,7 +60,7 @@ func TestAProxyWaitsForItsAgentAndOutlastsIt(t *testing.T) {
 	web.awaitLog(`cannot read the instances of "db"`)
 	web.await("db-1")
 	callAs(public, 0, m.certificate("db"))
-	web.awaitLog("the agent did not say whether intentions allow it")
+	web.awaitLog("the last copy of the intentions decides")
 	client.Start() // it has forgotten the leaf, and so renews it
 	web.awaitCertificates(2)
 	web.await("db-1")
@@ -68,8 +68,8 @@ func TestAProxyWaitsForItsAgentAndOutlastsIt(t *testing.T) {
 
 	open := web.hold()
 	must(t, server.Close())
-	web.wantRefusal()
-	db.awaitLog("the agent did not say whether intentions allow it")
+	web.await("db-1")
+	db.awaitLog("the last copy of the intentions decides")
 	if got := finish(open, "still open"); got != "still open" {
 		t.Errorf("an open connection got %q", got)
 	}

@@ -20,6 +20,7 @@ var notCalled = map[string]string{
 	"/v1/muster/acl/":                   "they answer questions about rules",
 	"/v1/internal/acl/authorize":        "it answers a question about rules",
 	"/v1/agent/connect/authorize":       "it answers a question about intentions",
+	"/v1/muster/agent/refusals":         "it adds to the decision log, which is not stored",
 	"/v1/acl/rules/translate":           "it returns text",
 	"/v1/acl/templated-policy/preview/": "it returns text",
 	"/v1/muster/ca/sign/":               "they return certificates, which are not stored",

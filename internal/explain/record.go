@@ -46,6 +46,9 @@ type Record struct {
 
 func newRecord(agent string, d route.Denial) Record {
 	now := time.Now().UTC()
+	if !d.At.IsZero() && d.At.Before(now) {
+		now = d.At.UTC()
+	}
 	r := Record{
 		ID: ulid.Make().String(), Time: now, Agent: agent, Effect: d.Effect, Request: route.Redact(d.Request), Count: 1, Since: now,
 		Accessor: d.Caller.Accessor, Anonymous: d.Caller.Anonymous, Slot: d.Caller.Slot, Reason: d.Reason, Connection: d.Connection,

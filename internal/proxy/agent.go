@@ -40,11 +40,12 @@ func newAgent(config api.Config) agent {
 	return agent{config}
 }
 
-// A request is one call of the API. Each that the proxy makes is safe to repeat.
+// A request is one call of the API. Each that the proxy makes is safe to repeat, though a refusal may then be recorded twice.
 type request struct {
 	method, path string
 	query        url.Values
 	body         any
+	cacheControl string
 }
 
 // call decodes the answer into out, unless that is nil. Any status but 200 is an api.StatusError.
@@ -67,6 +68,9 @@ func (a agent) call(ctx context.Context, r request, out any) (http.Header, error
 		return nil, err
 	}
 	sent.Header["Idempotency-Key"] = nil // net/http then tries again if a kept connection turns out to be closed
+	if r.cacheControl != "" {
+		sent.Header.Set("Cache-Control", r.cacheControl)
+	}
 	if a.config.Token != "" {
 		sent.Header.Set("X-Consul-Token", a.config.Token)
 	}

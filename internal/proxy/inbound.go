@@ -5,15 +5,10 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
 	"net"
-	"net/http"
-	"strings"
 	"sync"
 	"syscall"
-
-	"github.com/hashicorp/consul/api"
 )
 
 const (
@@ -83,33 +78,6 @@ func (p *Proxy) serveInbound(raw net.Conn) {
 func host(address net.Addr) string {
 	name, _, _ := net.SplitHostPort(address.String())
 	return name
-}
-
-// authorize asks the agent whether the verified peer of conn may reach target. No answer is a no.
-func (p *Proxy) authorize(ctx context.Context, target string, conn *tls.Conn) verdict {
-	cert := conn.ConnectionState().PeerCertificates[0]
-	source, err := identify(cert)
-	if err == nil {
-		err = p.authorizing.Acquire(ctx, 1)
-	}
-	var answer api.AgentAuthorize
-	if err == nil {
-		_, err = p.agent.call(ctx, request{method: http.MethodPost, path: "/v1/agent/connect/authorize", body: api.AgentAuthorizeParams{
-			Target: target, ClientCertURI: cert.URIs[0].String(),
-			ClientCertSerial: strings.ReplaceAll(fmt.Sprintf("% x", cert.SerialNumber.Bytes()), " ", ":"),
-		}}, &answer)
-		p.authorizing.Release(1)
-	}
-	switch {
-	case err != nil:
-		p.log.warn("refused a connection: the agent did not say whether intentions allow it", "source", source.service, "error", err)
-		return undecided
-	case !answer.Authorized:
-		p.log.warn("an intention refused a connection", "source", source.service, "destination", target, "reason", answer.Reason,
-			"fix", intentionFix(source.service, target))
-		return denied
-	}
-	return connected
 }
 
 func (p *plan) dialLocal(ctx context.Context) (net.Conn, error) {

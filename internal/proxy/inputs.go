@@ -74,8 +74,9 @@ func (p *Proxy) followMesh(ctx context.Context) {
 	}))
 }
 
-// followService watches the certificate and the defaults of the service that the proxy stands for.
+// followService watches the intentions, the certificate and the defaults of the service that the proxy stands for.
 func (p *Proxy) followService(ctx context.Context, service string) {
+	p.followIntentions(ctx, service)
 	var last string
 	start(ctx, p, watch[api.LeafCert]{
 		what: fmt.Sprintf("the certificate of %q", service), path: "/v1/agent/connect/ca/leaf/" + service,
@@ -101,7 +102,7 @@ func start[T any](ctx context.Context, p *Proxy, w watch[T]) {
 // entryWatch watches a config entry. One that is absent, or of a kind that the agent does not know, sets nothing.
 func entryWatch[T any](kind, name string, take func(T) error) watch[T] {
 	return watch[T]{
-		what: fmt.Sprintf("the %s entry %q", kind, name), path: "/v1/config/" + kind + "/" + name, query: url.Values{"stale": {""}},
+		what: fmt.Sprintf("the %s entry %q", kind, name), path: "/v1/config/" + kind + "/" + name, query: url.Values{"stale": {""}, "cached": {""}},
 		absent: func(err error) bool {
 			return status(err) == http.StatusNotFound || status(err) == http.StatusNotImplemented || strings.Contains(err.Error(), "invalid config entry kind")
 		},

@@ -24,6 +24,8 @@ const (
 	// queryPatience is how long a connection waits for a prepared query whose last result could serve.
 	queryPatience = time.Second
 	maxExecuting  = 8 // executions of one prepared query at once
+	// freshOrLast has the agent execute a prepared query each time, and give its last result while the servers are away.
+	freshOrLast = "max-age=0, stale-if-error=259200"
 )
 
 // A destination is a service or a prepared query.
@@ -34,7 +36,7 @@ type destination struct {
 }
 
 func (d destination) query(flag string) url.Values {
-	query := url.Values{flag: {"true"}, "stale": {""}}
+	query := url.Values{flag: {"true"}, "stale": {""}, "cached": {""}}
 	if d.datacenter != "" {
 		query.Set("dc", d.datacenter)
 	}
@@ -163,7 +165,7 @@ func (o *pool) prepare(ctx context.Context, p *Proxy, patience time.Duration) er
 		Service, Datacenter string
 		Nodes               []listing
 	}
-	header, err := p.agent.call(ctx, request{path: "/v1/query/" + o.name + "/execute", query: o.query("connect")}, &result)
+	header, err := p.agent.call(ctx, request{path: "/v1/query/" + o.name + "/execute", query: o.query("connect"), cacheControl: freshOrLast}, &result)
 	switch {
 	case err == nil:
 		o.fill(p, result.Service, result.Datacenter, result.Nodes, header)

@@ -49,6 +49,7 @@ type Proxy struct {
 	inbound, outbound atomic.Int64
 	lobby             lobby
 	authorizing       *semaphore.Weighted
+	fallback          fallback
 
 	// The goroutine in Run owns these.
 	inputs          inputs
@@ -82,6 +83,7 @@ func Run(ctx, abort context.Context, config Config) {
 		p.workers.Go(func() { p.followRegistration(alive) })
 	}
 	p.followMesh(alive)
+	p.workers.Go(func() { p.deliverRefusals(alive) })
 	for ctx.Err() == nil {
 		var retry <-chan time.Time
 		if p.replan() && !p.listen() {

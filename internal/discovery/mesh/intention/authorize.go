@@ -31,9 +31,9 @@ type Gate struct {
 	Recorder       route.Recorder
 }
 
-// Routes returns the route that proxies call, and the one that feeds a client agent's Copies.
+// Routes returns the routes that proxies call, and the one that feeds a client agent's Copies.
 func (g Gate) Routes() []route.Route {
-	return []route.Route{{
+	return append([]route.Route{{
 		Pattern: "POST " + authorizePath, Doc: "Say whether a certificate's holder may connect to a service, and why",
 		Checks: []acl.Permission{acl.ServiceWrite}, Sometimes: []acl.Permission{acl.IntentionRead}, Local: true, Handle: g.authorize,
 	}, {
@@ -43,7 +43,7 @@ func (g Gate) Routes() []route.Route {
 			r.SetIndex(indexFor(r.State, r.PathValue("service")))
 			return g.stored(r.State, r.PathValue("service")), nil
 		},
-	}}
+	}}, g.proxyRoutes()...)
 }
 
 func (g Gate) stored(s *store.Snapshot, target string) *policy {
@@ -58,6 +58,10 @@ func (g Gate) policy(r *route.Request, target string) (*policy, error) {
 		return nil, err
 	}
 	return g.stored(g.Server.Store().Snapshot(), target), nil
+}
+
+func noCopy(target string, err error) error {
+	return route.Errorf(http.StatusInternalServerError, "This agent has no copy of the intentions of %q, and so allows nothing: %v", target, err)
 }
 
 type verdict struct {
@@ -82,7 +86,7 @@ func (g Gate) authorize(r *route.Request) (any, error) {
 	}
 	p, err := g.policy(r, asked.Target)
 	if err != nil {
-		return nil, route.Errorf(http.StatusInternalServerError, "This agent has no copy of the intentions of %q, and so allows nothing: %v", asked.Target, err)
+		return nil, noCopy(asked.Target, err)
 	}
 	v, refused := g.judge(p, client, asked.Target)
 	if !v.Authorized {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,6 +33,7 @@ type Copies struct {
 
 	mu       sync.Mutex
 	byTarget *simplelru.LRU[string, *replica]
+	changed  cluster.Signal // a copy has been replaced or dropped
 }
 
 type replica struct {
@@ -48,7 +50,10 @@ type replica struct {
 func NewCopies(link *route.Link) *Copies {
 	c := &Copies{link: link}
 	c.ctx, c.stop = context.WithCancel(context.Background())
-	c.byTarget, _ = simplelru.NewLRU(maxCopies, func(_ string, r *replica) { r.cancel() })
+	c.byTarget, _ = simplelru.NewLRU(maxCopies, func(_ string, r *replica) {
+		r.cancel()
+		c.changed.Fire()
+	})
 	return c
 }
 
@@ -135,6 +140,8 @@ func (c *Copies) fetch(ctx context.Context, target string, r *replica, index str
 	if err != nil {
 		return "0", err
 	}
-	r.policy.Store(fresh)
+	if last := r.policy.Swap(fresh); last != nil && !reflect.DeepEqual(last, fresh) {
+		c.changed.Fire()
+	}
 	return header.Get(route.Consul.IndexHeader()), nil
 }

@@ -135,7 +135,8 @@ func (a *Agent) call(ctx context.Context, token acl.Secret, method string, targe
 // ForProxy passes on what a mesh proxy asks, under a token that the proxy never sees.
 func (a *Agent) ForProxy(token func(context.Context) (acl.Secret, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path != "/v1/agent/connect/authorize" && (r.Method != http.MethodGet || !proxyReads(r.URL.Path)) {
+		posts := r.URL.Path == "/v1/agent/connect/authorize" || r.URL.Path == "/v1/muster/agent/refusals"
+		if !posts && (r.Method != http.MethodGet || !proxyReads(r.URL.Path)) {
 			http.Error(w, "This socket serves only what a proxy needs", http.StatusForbidden)
 			return
 		}
@@ -153,7 +154,7 @@ func (a *Agent) ForProxy(token func(context.Context) (acl.Secret, error)) http.H
 }
 
 func proxyReads(path string) bool {
-	for _, prefix := range []string{"agent/service", "agent/connect/ca/", "health/connect/", "config/", "query/"} {
+	for _, prefix := range []string{"agent/service", "agent/connect/ca/", "health/connect/", "config/", "query/", "muster/agent/intentions/"} {
 		if strings.HasPrefix(path, "/v1/"+prefix) {
 			return !strings.Contains(path, "/../")
 		}
