@@ -132,6 +132,13 @@ func TestClientsLeaveWhenStoppedUnlessToldOtherwise(t *testing.T) {
 	}
 }
 
+func TestOnlyTheDefaultOfLeaveOnTerminateYieldsToTasks(t *testing.T) {
+	for args, want := range map[string]bool{"-server=false": true, "-hcl leave_on_terminate=true": false} {
+		c, _ := mustLoad(t, strings.Fields("-data-dir d -bind 127.0.0.1 "+args)...)
+		equal(t, args, c.StayForTasks, want)
+	}
+}
+
 func TestLookupsArePartedFromHostsAndKeptSecret(t *testing.T) {
 	c, warnings := mustLoad(t, "-server", "-bootstrap-expect", "4", "-data-dir", "d", "-bind", "127.0.0.1", "-retry-join-ec2-tag-key", "role",
 		"-hcl", `retry_join = ["a", "exec=find s3cret", "tag_key=k tag_value=v provider=aws"] retry_join_ec2 { tag_value = "a b" access_key_id = "i" secret_access_key = "s3cret" }`)
