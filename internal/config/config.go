@@ -117,7 +117,7 @@ type Config struct {
 	MaxQueryTime         time.Duration `key:"max_query_time"`
 	LeaveOnTerminate     bool          `key:"leave_on_terminate"`
 	SkipLeaveOnInterrupt bool          `key:"skip_leave_on_interrupt"`
-	StayForTasks         bool          // LeaveOnTerminate is only the default, which does not hold while the node has tasks
+	StayForTasks         bool          `key:"-"` // LeaveOnTerminate is only the default, which does not hold while the node has tasks
 
 	// The snapshot settings are zero unless configured: cluster.Config has their defaults.
 	RaftProtocol          int           `key:"raft_protocol"`
@@ -221,7 +221,7 @@ const defaultConnsFromHost = 16_384
 // Limits is the limits block.
 type Limits struct {
 	HTTPMaxConnsPerClient int   `key:"http_max_conns_per_client"` // 0 is no limit
-	HTTPMaxConnsFromHost  int   // takes its place for clients on the agent's own host
+	HTTPMaxConnsFromHost  int   `key:"-"`                         // takes its place for clients on the agent's own host
 	KVMaxValueSize        int64 `key:"kv_max_value_size"`
 	TxnMaxReqLen          int64 `key:"txn_max_req_len"`
 }
