@@ -115,7 +115,9 @@ func recall[T any](ctx context.Context, s Stale, ask Ask, kind, name string, fet
 		return value, err
 	}
 	last, known := s.last.Get(key)
-	if !known || ask.MaxStale > 0 && time.Since(last.at) > ask.MaxStale {
+	// While this datacenter's servers answer, it is for them to say that another is out of reach.
+	relayed := ask.Datacenter != "" && s.Link.Lost() == 0
+	if !known || relayed || ask.MaxStale > 0 && time.Since(last.at) > ask.MaxStale {
 		if s.Link.Lost() > maxWait {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, unknownPatience)
