@@ -153,13 +153,31 @@ func (d *Deployment) deadline() (due time.Time) {
 	return due
 }
 
+// reportGrace is how long nodes have to report the progress that they made while no leader heard them.
+const reportGrace = 15 * time.Second
+
+// overdue reports whether a progress deadline has been missed, for a leader that has heard the nodes since listeningSince.
+func overdue(due, listeningSince, now time.Time) bool {
+	if due.IsZero() {
+		return false
+	}
+	if due.Before(listeningSince) {
+		due = listeningSince.Add(reportGrace)
+	}
+	return due.Before(now)
+}
+
 // Duty fails the deployments that pass their progress deadline.
 func Duty(server *cluster.Server) cluster.Duty {
 	const lookEvery = time.Second // not at each change, of which a large rollout has thousands
 	return cluster.Duty{Name: "deployment deadlines", Run: func(ctx context.Context) error {
+		listeningSince, lost := time.Now(), server.Clock().Lost()
 		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
+			if total := server.Clock().Lost(); total != lost {
+				listeningSince, lost = time.Now(), total
+			}
 			for d := range running.Find(s, "") {
-				if due := d.deadline(); !due.IsZero() && due.Before(time.Now()) {
+				if overdue(d.deadline(), listeningSince, time.Now()) {
 					if _, err := steer.Run(ctx, server, order{ID: d.ID, Action: actionExpire}); err != nil {
 						return time.Time{}, err
 					}
