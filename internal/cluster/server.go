@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
+	"muster/internal/stall"
 	"muster/internal/store"
 )
 
@@ -64,7 +65,9 @@ type Server struct {
 	packer *packer
 	tenure tenure
 	book   addressBook
-	clock  clock
+
+	clock     stall.Clock
+	stopClock func()
 
 	featureCheck atomic.Pointer[func([]store.Feature) error]
 
@@ -101,9 +104,12 @@ func Open(config Config, st *store.Store) (*Server, error) {
 	s.packer = newPacker(s.raft, st, s.stopped.Done())
 	s.group.Go(s.packer.run)
 	s.group.Go(s.compactBySize)
-	s.group.Go(func() { s.clock.run(s.stopped) })
+	s.stopClock = s.clock.Start()
 	return s, nil
 }
+
+// Clock times the deadlines that others must meet, such as a heartbeat's.
+func (s *Server) Clock() *stall.Clock { return &s.clock }
 
 func (s *Server) raftConfig() *raft.Config {
 	scale := time.Duration(cmp.Or(s.config.Multiplier, 5))
@@ -207,6 +213,7 @@ func (s *Server) Close() error {
 	s.stop()
 	err := s.raft.Shutdown().Error()
 	s.group.Wait()
+	s.stopClock()
 	s.port.close()
 	return errors.Join(err, s.disk.close())
 }

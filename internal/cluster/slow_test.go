@@ -13,22 +13,6 @@ import (
 	"muster/internal/store"
 )
 
-func TestTheClockLeavesOutAStall(t *testing.T) {
-	var c clock
-	start := time.Now()
-	c.at(start)
-	for _, step := range []struct{ real, want time.Duration }{
-		{clockTick, clockTick},
-		{clockTick + maxClockStep, clockTick + maxClockStep},
-		{time.Hour, 2*clockTick + maxClockStep},
-		{time.Hour + clockTick, 3*clockTick + maxClockStep},
-	} {
-		if got := c.at(start.Add(step.real)).Sub(start); got != step.want {
-			t.Errorf("after %v the clock has moved by %v, want %v", step.real, got, step.want)
-		}
-	}
-}
-
 // throttle returns an address that passes connections on to another, at about 8 MiB a second.
 func throttle(t *testing.T, to string) string {
 	listener, err := net.Listen("tcp", loopback.String())

@@ -11,7 +11,6 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/route"
-	"muster/internal/stall"
 	"muster/internal/store"
 )
 
@@ -46,10 +45,8 @@ func (rc Reconciler) recordSelf(ctx context.Context) error {
 }
 
 func (rc Reconciler) run(ctx context.Context) error {
-	var clock stall.Clock
-	stop := clock.Start()
-	defer stop()
-	failures := confirmer{pool: rc.Pool, clock: &clock}
+	clock := rc.Server.Clock()
+	failures := confirmer{pool: rc.Pool, clock: clock}
 	sv := newSurvey(rc.Pool.LocalMember().Name, rc.Datacenter, rc.Pool.Members(), clock.Now())
 	ticker := time.NewTicker(reconcileEvery)
 	defer ticker.Stop()

@@ -28,7 +28,7 @@ const (
 type pilot struct {
 	keeper *Keeper
 	ctx    context.Context // the term's; the library's callbacks take none
-	clock  stall.Clock
+	clock  *stall.Clock
 	began  time.Time
 	state  atomic.Pointer[autopilot.State]
 	said   reminder
@@ -38,9 +38,7 @@ type pilot struct {
 }
 
 func (k *Keeper) fly(ctx context.Context) error {
-	p := &pilot{keeper: k, ctx: ctx, began: time.Now(), said: reminder{}}
-	stop := p.clock.Start()
-	defer stop()
+	p := &pilot{keeper: k, ctx: ctx, clock: k.Server.Clock(), began: k.Server.Clock().Now(), said: reminder{}}
 	library := autopilot.New(guardedRaft{k.Server.Raft(), p}, p,
 		autopilot.WithLogger(k.Logger), autopilot.WithPromoter(new(patient)),
 		autopilot.WithUpdateInterval(healthEvery), autopilot.WithReconcileInterval(actEvery))

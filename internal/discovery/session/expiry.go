@@ -68,12 +68,10 @@ func (l *leases) overdue(from *store.Store, now time.Time) (ids []string) {
 }
 
 func (s *Service) reap(ctx context.Context) error {
-	stop := s.clock.Start()
-	defer stop()
 	ticker := time.NewTicker(sweepEvery)
 	defer ticker.Stop()
 	for {
-		if ids := s.leases.overdue(s.server.Store(), s.clock.Now()); ids != nil {
+		if ids := s.leases.overdue(s.server.Store(), s.server.Clock().Now()); ids != nil {
 			if _, err := destroy.Run(ctx, s.server, ids); err != nil {
 				return err
 			}

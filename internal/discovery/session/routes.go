@@ -13,7 +13,6 @@ import (
 	"muster/internal/cluster"
 	"muster/internal/discovery/catalog"
 	"muster/internal/route"
-	"muster/internal/stall"
 )
 
 const (
@@ -27,7 +26,6 @@ type Service struct {
 	server *cluster.Server
 	minTTL time.Duration
 	leases leases
-	clock  stall.Clock // of the leases
 }
 
 // New returns a Service that refuses a TTL below minTTL.
@@ -145,7 +143,7 @@ func (s *Service) renew(r *route.Request) (any, error) {
 		return nil, err
 	}
 	// The second look catches a session that was reaped, and forgotten, since the snapshot.
-	if session == nil || !s.leases.renew(session, s.clock.Now()) || Get(s.server.Store().Snapshot(), session.ID) == nil {
+	if session == nil || !s.leases.renew(session, s.server.Clock().Now()) || Get(s.server.Store().Snapshot(), session.ID) == nil {
 		return nil, route.NotFound("Session id '%s' not found", r.PathValue("id"))
 	}
 	return []*Session{session}, nil

@@ -79,7 +79,7 @@ func (h *Heartbeats) renew(id string) Beat {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	beat.TTL = max(h.timing.MinTTL, time.Duration(float64(len(h.due))/h.timing.MaxPerSecond*float64(time.Second)))
-	h.due[id] = h.server.Now().Add(beat.TTL + h.timing.Grace)
+	h.due[id] = h.server.Clock().Now().Add(beat.TTL + h.timing.Grace)
 	return beat
 }
 
@@ -115,7 +115,7 @@ func (h *Heartbeats) Duty() cluster.Duty {
 
 func (h *Heartbeats) expire(ctx context.Context) error {
 	return h.server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
-		late := h.late(s, h.server.Now())
+		late := h.late(s, h.server.Clock().Now())
 		if len(late) == 0 {
 			return time.Now().Add(sweepEvery), nil
 		}

@@ -159,7 +159,7 @@ func (svc *Service) sweep(ctx context.Context) error {
 	ticker := time.NewTicker(sweepEvery)
 	defer ticker.Stop()
 	for {
-		if overdue := svc.leases.overdue(svc.ring.Server.Store(), svc.ring.Server.Now()); overdue != nil {
+		if overdue := svc.leases.overdue(svc.ring.Server.Store(), svc.ring.Server.Clock().Now()); overdue != nil {
 			if _, err := expire.Run(ctx, svc.ring.Server, overdue); err != nil {
 				return err
 			}

@@ -174,7 +174,7 @@ func (svc *Service) renew(r *route.Request, ref Ref, sent *api.Variable) (any, e
 	v, err := claim{ref, acl.Secret(sent.LockID())}.find(r.State)
 	if err != nil {
 		return nil, err
-	} else if !svc.leases.renew(v, svc.ring.Server.Now()) {
+	} else if !svc.leases.renew(v, svc.ring.Server.Clock().Now()) {
 		return nil, errNotHeld
 	}
 	r.Stamp(v.ModifyIndex)
