@@ -91,13 +91,17 @@ func (l *Link) FollowServers(ctx context.Context, renew func()) {
 	for known := ""; ctx.Err() == nil; {
 		err := l.awaitEpoch(ctx, func(name string) {
 			l.contact.lostAt.Store(nil)
-			if known != "" && name != known {
+			if name == known {
+				return
+			}
+			// The first epoch counts too: other requests may have reached an earlier one before this request got through.
+			if known != "" {
 				pause(ctx, mathrand.N(renewalSpread))
-				l.rights.Store(0)
-				l.contact.beginEpoch()
-				renew()
 			}
 			known = name
+			l.rights.Store(0)
+			l.contact.beginEpoch()
+			renew()
 		})
 		if errors.Is(err, errNoEpochs) {
 			l.contact.lostAt.Store(nil)
