@@ -67,6 +67,13 @@ func (r *Request) Document() ([]byte, error) {
 	return text, r.reserve(text, 0)
 }
 
+// discardBody drops the body of a read. Left unread during a blocking query, it would hold up the other requests on its connection.
+func (r *Request) discardBody() {
+	_ = r.Body.Close() // nothing of it is needed
+	r.Body, r.ContentLength = http.NoBody, 0
+	r.Warn("the body of a " + r.Method + " request has no effect")
+}
+
 // fromNode reports whether a known node sent the request for itself. Those wait behind no user's.
 func (r *Request) fromNode() bool { return r.route.Node && !r.route.Enrols }
 

@@ -50,6 +50,8 @@ func TestDecodeDropsNothingInSilence(t *testing.T) {
 		`{"Parts": [{"partition": "team"}]}`:                 `field "partition"`,
 		`{"PeerName": "default"}`:                            `field "PeerName"`,
 		"{\"ServiceID\": \"a\xff\"}":                         "not UTF-8",
+		`{"ServiceID": "a\udcff"}`:                           "not UTF-8",
+		`{"ServiceID": "\uD83Da"}`:                           "not UTF-8",
 		`{"ServiceID": "a"} {}`:                              "after top-level value",
 		`{"Parts": [` + strings.Repeat("{},", 1e5) + `{}]}`:  "100000 objects",
 		`{"Parts": [` + strings.Repeat("1,", 1e5) + `1]}`:    "100000 objects",
@@ -61,6 +63,14 @@ func TestDecodeDropsNothingInSilence(t *testing.T) {
 		r.releaseBody()
 		if want == "a" && (err != nil || got.ServiceID != want) || want != "a" && (err == nil || !strings.Contains(err.Error(), want) || got.Parts != nil) {
 			t.Errorf("%.60s: got %q and %v, want %s", body, got.ServiceID, err, want)
+		}
+	}
+}
+
+func TestWholeSurrogatePairsAndEscapedBackslashesAreText(t *testing.T) {
+	for _, written := range []string{`"\ud83d\uDE00"`, `"\\udcff"`, `"\ufffd\n\u00e9"`} {
+		if !isText([]byte(written)) {
+			t.Errorf("%s is refused", written)
 		}
 	}
 }

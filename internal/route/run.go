@@ -14,6 +14,9 @@ func (r *Request) run() error {
 	if r.ContentLength > r.route.MaxBody {
 		return r.tooLarge()
 	}
+	if r.ContentLength != 0 && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
+		r.discardBody()
+	}
 	if r.ContentLength < 0 {
 		r.Body = cappedBody{http.MaxBytesReader(nil, r.Body, r.route.MaxBody), r.Body}
 	}

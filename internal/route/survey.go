@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"reflect"
+	"regexp"
 	"slices"
 	"unicode/utf8"
 
@@ -155,6 +156,21 @@ type member struct {
 // naming are the fields that say which row is meant. The decoder would put U+FFFD for a stray byte, which is another name.
 var naming = []string{"Key", "ID", "Name", "Node", "Service", "ServiceID", "CheckID"}
 
+// escapes matches each escape in a JSON string. Its group is half a surrogate pair without the other half.
+var escapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.`)
+
+// isText reports whether a string, as written, decodes without a replacement character put in.
+func isText(written []byte) bool {
+	for rest := written; bytes.IndexByte(rest, '\\') >= 0; {
+		found := escapes.FindSubmatchIndex(rest)
+		if found[2] >= 0 {
+			return false
+		}
+		rest = rest[found[1]:]
+	}
+	return utf8.Valid(written)
+}
+
 func (s *survey) fields(t *jsonStruct) error {
 	given := make([]member, 0, 16)
 	for s.at++; !s.closes(); {
@@ -181,7 +197,7 @@ func (s *survey) fields(t *jsonStruct) error {
 		switch {
 		case err != nil:
 			return err
-		case written[0] == '"' && slices.Contains(naming, field.name) && !utf8.Valid(written):
+		case written[0] == '"' && slices.Contains(naming, field.name) && !isText(written):
 			return BadRequest("Request decode failed: field %s is not UTF-8 text", field.name)
 		case earlier < 0:
 			given = append(given, member{field, written})
