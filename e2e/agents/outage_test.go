@@ -3,6 +3,7 @@ package agents_test
 import (
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -10,6 +11,7 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/config"
+	"muster/internal/proxyconf"
 	"muster/internal/route"
 )
 
@@ -153,4 +155,56 @@ func TestAClientFollowsARestoreIntoFreshServers(t *testing.T) {
 		t.Errorf("the cache still gives %s", body)
 	}
 	agenttest.Eventually(t, "a token that the snapshot lacks to stop working", func() bool { return client.Do(late, "GET", "/v1/agent/self", nil).Status == 403 })
+}
+
+func TestACachedQueryEndsWithItsOwnToken(t *testing.T) {
+	server := agenttest.Start(t, agenttest.Deny)
+	client := join(t, server, "beta")
+	lent := server.Token("lent", readAll)
+	server.Do(root, "PUT", "/v1/catalog/register", `{"Node": "n", "Address": "127.0.0.9", "Service": {"Service": "db"}}`).Want(200)
+	server.Do(root, "POST", "/v1/query", `{"Name": "front", "Token": "`+lent+`", "Service": {"Service": "db"}}`).Want(200)
+	const path = "/v1/query/front/execute?cached"
+	client.Do("", "GET", path, nil).Want(200, "127.0.0.9")
+	revoke(client, lent)
+	client.Do("", "GET", path, nil).Want(403)
+}
+
+func TestTheCacheOutlastsTheTokensTTLUnderEachDownPolicyButDeny(t *testing.T) {
+	server := agenttest.Start(t, agenttest.Deny)
+	const path = "/v1/health/service/consul?cached"
+	clients := map[string]*agenttest.Agent{}
+	for _, policy := range []string{"allow", "deny", "extend-cache"} {
+		clients[policy] = join(t, server, policy, `performance { rpc_hold_timeout = "200ms" }, acl { token_ttl = "1ms", down_policy = "`+policy+`" }`)
+		clients[policy].Do(root, "GET", path, nil).Want(200, `"alpha"`)
+	}
+	stop(server)
+	agenttest.Eventually(t, "the tokens to lapse", func() bool {
+		return clients["deny"].Do(root, "GET", path, nil).Status == 403 && clients["allow"].Do("unknown", "GET", "/v1/agent/self", nil).Status == 200
+	})
+	clients["allow"].Do(root, "GET", path, nil).Want(200, `"alpha"`)
+	clients["extend-cache"].Do(root, "GET", path, nil).Want(200, `"alpha"`)
+
+	// A sidecar goes by its own copy of the intentions only after the second of these refusals.
+	if body := clients["deny"].Do(root, "GET", path, nil).Body; strings.Contains(body, proxyconf.TokenNotYetSeen) {
+		t.Errorf("under deny the refusal is %s", body)
+	}
+	clients["extend-cache"].Do("unknown", "GET", path, nil).Want(403, proxyconf.TokenNotYetSeen)
+}
+
+func TestTheBodiesOfBlockingQueriesHoldUpNoWrite(t *testing.T) {
+	server := agenttest.Start(t, agenttest.Deny)
+	client := join(t, server, "beta")
+	client.Do(root, "PUT", "/v1/kv/small", "0").Want(200)
+	index := client.Do(root, "GET", "/v1/kv/small", nil).Header.Get("X-Consul-Index")
+	var readers sync.WaitGroup
+	for range 4 {
+		readers.Go(func() {
+			reply := client.Do(root, "GET", "/v1/kv/small?consistent&index="+index, strings.Repeat("x", 200<<10)).Want(200)
+			if warning := reply.Header.Get(route.WarningHeader); !strings.Contains(warning, "body of a GET request has no effect") {
+				t.Errorf("the warning is %q", warning)
+			}
+		})
+	}
+	client.Do(root, "PUT", "/v1/kv/small", "1").Want(200)
+	readers.Wait()
 }

@@ -13,6 +13,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/budget"
 	"muster/internal/cluster"
+	"muster/internal/proxyconf"
 	"muster/internal/route"
 )
 
@@ -204,12 +205,18 @@ func (r *Resolver) askServers(ctx context.Context, secret acl.Secret) (route.Cal
 	case cached && strings.HasSuffix(policy, "-cache"):
 		return r.caller(known.finding)
 	case policy == "allow":
-		return route.Caller{Accessor: downAccessor, Authorizer: allowAll}, nil
+		return route.Caller{Accessor: downAccessor, Authorizer: allowAll, Unchecked: true}, nil
+	case policy == "deny":
+		return route.Caller{}, uncheckable(err, policy)
 	default:
-		return route.Caller{}, route.Errorf(http.StatusForbidden, "Permission denied: the token could not be checked\n"+
-			"because: no leader can be reached (%v), and acl.down_policy is %s\n"+
-			"to allow: restore the connection, or use this agent's agent_recovery token", err, policy)
+		return route.Caller{}, uncheckable(err, policy+", "+proxyconf.TokenNotYetSeen)
 	}
+}
+
+func uncheckable(cause error, policy string) error {
+	return route.Errorf(http.StatusForbidden, "Permission denied: the token could not be checked\n"+
+		"because: no leader can be reached (%v), and acl.down_policy is %s\n"+
+		"to allow: restore the connection, or use this agent's agent_recovery token", cause, policy)
 }
 
 var allowAll = acl.Compile(true)

@@ -67,7 +67,7 @@ func (p *Proxy) followIntentions(ctx context.Context, service string) {
 func unanswered(err error) bool {
 	code := status(err)
 	if code == http.StatusForbidden { // as from an agent that has restarted and has no servers yet
-		return strings.Contains(err.Error(), "Permission denied: the token could not be checked")
+		return strings.Contains(err.Error(), proxyconf.TokenNotYetSeen)
 	}
 	return code == 0 || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
 }

@@ -13,6 +13,9 @@ const (
 	MaxRefusals = 1024
 )
 
+// TokenNotYetSeen is in the 403 of an agent that would go on trusting a token without servers, had it seen that token before.
+const TokenNotYetSeen = "but this agent has not seen the token since it started"
+
 // Intentions are all that decides the connections to one service.
 type Intentions struct {
 	TrustDomain    string

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -32,6 +33,24 @@ const (
 	freshPatience = 2 * time.Second
 	lostPatience  = 250 * time.Millisecond
 )
+
+// defaultMaxAge bounds the age of a reply that nothing keeps current, while the leader answers and the request states no max-age.
+const defaultMaxAge = time.Minute
+
+// cachedParameters are all that the cached routes read. A request with any other, such as a counter that defeats caches, is passed on.
+var cachedParameters = []string{
+	"cached", "stale", "index", "wait", "token", "dc", "ns", "partition", "pretty",
+	"by", "connect", "filter", "limit", "merge-central-config", "name", "near", "node-meta", "passing", "pem", "tag",
+}
+
+func (r *Request) hasOnlyCachedParameters() bool {
+	for name := range r.Query {
+		if !slices.Contains(cachedParameters, name) {
+			return false
+		}
+	}
+	return true
+}
 
 // wantsCached reports whether the request may be answered from what the agent last knew.
 func (r *Request) wantsCached() bool {
@@ -128,7 +147,7 @@ func (r *Request) cachedEntry(h hop) (e *cachedEntry, created bool, err error) {
 			return nil, false, err
 		}
 		source.secret, source.slot = h.secret, h.slot
-		key.secret, key.slot = sha256.Sum256([]byte(h.secret)), h.slot
+		key.owner = cachedOwner{h.slot, sha256.Sum256([]byte(h.secret))}
 	}
 	return h.link.cached.entry(key, r.Caller, source)
 }
@@ -158,7 +177,7 @@ func (r *Request) deliverCached(e *cachedEntry, state *cachedState, control cach
 	}
 	age := e.age(state)
 	tooOld := age >= control.maxAge
-	if !tooOld && (e.follows || state.epoch == e.link.contact.epoch.Load()) {
+	if !tooOld && !e.doubts(state, control) {
 		return r.relayCached(state.reply, "HIT", age)
 	}
 	ctx, cancel := context.WithCancel(r.Context())
@@ -182,6 +201,16 @@ func (r *Request) deliverCached(e *cachedEntry, state *cachedState, control cach
 		return err
 	}
 	return r.relayCached(fresh.reply, "MISS", 0)
+}
+
+// doubts reports whether a reply that nothing keeps current is to be fetched again if the servers answer.
+// One that depends on a token of its own, as a prepared query's does, may have changed with anybody's rights.
+func (e *cachedEntry) doubts(state *cachedState, control cacheControl) bool {
+	if e.follows {
+		return false
+	}
+	aged := control.maxAge == math.MaxInt64 && time.Since(state.at) > defaultMaxAge && e.link.Lost() == 0
+	return aged || state.epoch != e.link.contact.epoch.Load() || state.rights != e.link.Rights()
 }
 
 func (r *Request) relayCached(reply wholeReply, outcome string, age time.Duration) error {
@@ -226,7 +255,7 @@ func (s cachedSource) fetch(ctx context.Context, after uint64) (*cachedState, er
 	if err != nil {
 		return nil, err
 	}
-	state := &cachedState{epoch: s.link.contact.epoch.Load()}
+	state := &cachedState{epoch: s.link.contact.epoch.Load(), rights: s.link.Rights()}
 	if state.reply, err = s.link.fetchShared(request, cluster.Target{Any: true}, s.heldKey, s.gate); err != nil {
 		return nil, err
 	}

@@ -1,10 +1,14 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
+	"maps"
+	"math"
 	mathrand "math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,26 +18,37 @@ import (
 	"muster/internal/cluster"
 )
 
-// Bounds on a client agent's cache. The least recently used entry goes first.
+// Bounds on a client agent's cache. The token that has most in it loses its least recently used entry.
 const (
-	maxCachedEntries = 16_384
-	maxCachedBytes   = 128 << 20
-	maxCachedIdle    = 72 * time.Hour // as in Consul
-	cachedOverhead   = 1 << 10        // an entry's headers and bookkeeping
+	maxCachedBytes = 256 << 20
+	maxCachedIdle  = 72 * time.Hour // as in Consul
+	cachedOverhead = 24 << 10       // an entry's headers and bookkeeping, and its blocking query
 
 	cachedRetry = time.Second           // after a failure, give or take a half
 	cachedGap   = 20 * time.Millisecond // between an entry's queries, so that a busy topic costs a bounded amount
 )
 
+// A cachedOwner is a token. The zero value stands for the reads that need none.
+type cachedOwner struct {
+	slot   string
+	secret [sha256.Size]byte
+}
+
 type cachedKey struct {
-	path, slot string
-	secret     [sha256.Size]byte
+	owner cachedOwner
+	path  string
+}
+
+// A cachedShare holds one owner's entries, and is never empty.
+type cachedShare struct {
+	byPath *simplelru.LRU[string, *cachedEntry]
+	bytes  int
 }
 
 // cachedEntries are a client agent's replies to ?cached reads. The zero value works.
 type cachedEntries struct {
 	mu     sync.Mutex
-	byKey  *simplelru.LRU[cachedKey, *cachedEntry]
+	shares map[cachedOwner]*cachedShare
 	bytes  int
 	closed bool
 	group  sync.WaitGroup
@@ -59,12 +74,13 @@ type cachedEntry struct {
 
 // A cachedState is the outcome of one attempt. It never changes.
 type cachedState struct {
-	reply wholeReply
-	err   error
-	final bool // it is an error or a refusal, and the entry has been dropped
-	at    time.Time
-	epoch *epoch
-	index uint64
+	reply  wholeReply
+	err    error
+	final  bool // it is an error or a refusal, and the entry has been dropped
+	at     time.Time
+	epoch  *epoch
+	rights uint64 // Link.Rights before the attempt
+	index  uint64
 	// fellFrom is the highest index that the entry had before its index last went back.
 	fellFrom uint64
 }
@@ -90,40 +106,68 @@ func (c *cachedEntries) entry(key cachedKey, caller Caller, source cachedSource)
 	if c.closed {
 		return nil, false, cluster.ErrStopped
 	}
-	if c.byKey == nil {
-		c.byKey, _ = simplelru.NewLRU(maxCachedEntries, func(_ cachedKey, old *cachedEntry) {
-			c.bytes -= old.bytes
-			old.dropped.Store(true)
-			old.stop()
-			old.changed.Fire()
-		})
-	}
-	e, found := c.byKey.Get(key)
-	if found && e.caller.Authorizer == caller.Authorizer || found && e.caller.Accessor == caller.Accessor && e.caller.Index == caller.Index {
+	e, found := c.share(key.owner).byPath.Get(key.path)
+	if found && e.serves(caller) {
 		e.used = time.Now()
 		return e, false, nil
 	}
 	var history indexHistory
 	if found {
 		history = e.history
-		c.byKey.Remove(key)
+		c.drop(e)
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	caller = Caller{Accessor: caller.Accessor, Authorizer: caller.Authorizer, Index: caller.Index} // the rest would pin the request
 	e = &cachedEntry{cachedSource: source, key: key, caller: caller, stop: stop, used: time.Now(), history: history}
-	c.byKey.Add(key, e)
+	c.share(key.owner).byPath.Add(key.path, e)
 	c.weigh(e, 0)
 	c.group.Go(func() { c.keep(ctx, e) })
 	return e, true, nil
+}
+
+// serves reports whether the entry's reply was fetched under the rights that its token has now.
+func (e *cachedEntry) serves(caller Caller) bool {
+	return caller.Unchecked || e.caller.Authorizer == caller.Authorizer || e.caller.Accessor == caller.Accessor && e.caller.Index == caller.Index
+}
+
+// share returns an owner's share, to which the caller adds an entry if it has none. It needs c.mu.
+func (c *cachedEntries) share(owner cachedOwner) *cachedShare {
+	if c.shares == nil {
+		c.shares = map[cachedOwner]*cachedShare{}
+	}
+	if c.shares[owner] == nil {
+		byPath, _ := simplelru.NewLRU[string, *cachedEntry](math.MaxInt, nil) // weigh bounds it
+		c.shares[owner] = &cachedShare{byPath: byPath}
+	}
+	return c.shares[owner]
+}
+
+// drop takes an entry out of the cache, if it is still there, and ends its query. It needs c.mu.
+func (c *cachedEntries) drop(e *cachedEntry) {
+	if e.dropped.Swap(true) {
+		return
+	}
+	share := c.shares[e.key.owner]
+	share.byPath.Remove(e.path)
+	share.bytes -= e.bytes
+	c.bytes -= e.bytes
+	if share.byPath.Len() == 0 {
+		delete(c.shares, e.key.owner)
+	}
+	e.stop()
+	e.changed.Fire()
 }
 
 // weigh sets the size of an entry that is in the cache, and makes room for it. It needs c.mu.
 func (c *cachedEntries) weigh(e *cachedEntry, body int) {
 	bytes := body + len(e.path) + len(e.heldKey) + len(e.secret) + cachedOverhead
 	c.bytes += bytes - e.bytes
+	c.shares[e.key.owner].bytes += bytes - e.bytes
 	e.bytes = bytes
-	for c.bytes > maxCachedBytes && c.byKey.Len() > 1 {
-		c.byKey.RemoveOldest()
+	for c.bytes > maxCachedBytes {
+		largest := slices.MaxFunc(slices.Collect(maps.Values(c.shares)), func(a, b *cachedShare) int { return cmp.Compare(a.bytes, b.bytes) })
+		_, oldest, _ := largest.byPath.GetOldest()
+		c.drop(oldest)
 	}
 }
 
@@ -137,9 +181,9 @@ func (c *cachedEntries) store(e *cachedEntry, state *cachedState) {
 	e.history.note(state.index)
 	state.fellFrom = e.history.fellFrom
 	e.state.Store(state)
-	if held, _ := c.byKey.Peek(e.key); held == e && state.final {
-		c.byKey.Remove(e.key)
-	} else if held == e {
+	if state.final {
+		c.drop(e)
+	} else if !e.dropped.Load() {
 		c.weigh(e, cap(state.reply.body()))
 	}
 	e.changed.Fire()
@@ -178,8 +222,8 @@ func (c *cachedEntries) dropIfIdle(e *cachedEntry) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	idle := time.Since(e.used) > maxCachedIdle
-	if held, _ := c.byKey.Peek(e.key); held == e && idle {
-		c.byKey.Remove(e.key)
+	if idle {
+		c.drop(e)
 	}
 	return idle
 }
@@ -187,8 +231,11 @@ func (c *cachedEntries) dropIfIdle(e *cachedEntry) bool {
 // close drops the entries, and waits for their queries to end.
 func (c *cachedEntries) close() {
 	c.mu.Lock()
-	if c.closed = true; c.byKey != nil {
-		c.byKey.Purge()
+	c.closed = true
+	for _, share := range c.shares {
+		for _, e := range share.byPath.Values() {
+			c.drop(e)
+		}
 	}
 	c.mu.Unlock()
 	c.group.Wait()

@@ -13,6 +13,7 @@ type Caller struct {
 	Accessor   string // empty when ACLs are off
 	Anonymous  bool
 	Recovery   bool   // it holds this agent's own agent_recovery token
+	Unchecked  bool   // no server could be asked, and acl.down_policy allows everything
 	Slot       string // the agent's token slot that stood in for a missing token, if one did
 	Authorizer *acl.Authorizer
 	// Index is no older than the last change to the caller's rights.

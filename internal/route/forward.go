@@ -60,7 +60,7 @@ func (h hop) request(ctx context.Context, r *Request, path string, body io.Reade
 
 // pass sends the request on, and its reply to the client.
 func (r *Request) pass(h hop, consistency cluster.Consistency) error {
-	if r.wantsCached() && r.router.config.Server == nil {
+	if r.wantsCached() && r.router.config.Server == nil && r.hasOnlyCachedParameters() {
 		return r.serveCached(h)
 	}
 	if r.route.Cache == 0 && r.Query.Has("cached") {
