@@ -103,7 +103,7 @@ func TestASlowStreamDelaysNoOtherRequest(t *testing.T) {
 	}
 
 	for range maxUnread + 1 {
-		defer send("/stall", nil).Body.Close() //nolint:bodyclose // at the test's end
+		defer send("/stall", nil).Body.Close()
 	}
 	if n := len(upstream.conns.shared[connKey{address: s.Addr()}]); n != 2 {
 		t.Errorf("%d unread replies share %d connections, want 2", maxUnread+1, n)
