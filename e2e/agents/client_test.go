@@ -76,6 +76,7 @@ func TestAClientPassesRequestsOnAndTheServerExplains(t *testing.T) {
 	agenttest.Eventually(t, "the client's decision on the server", func() bool {
 		return strings.Contains(server.Do(root, "GET", "/v1/muster/decision/"+local, nil).Body, `"Agent":"beta"`)
 	})
+	client.Do(root, "GET", "/v1/muster/decisions?group=web", nil).Want(400, "neither true nor false")
 	client.Do(root, "GET", "/v1/muster/decisions?group&filter=Agent==beta", nil).Want(200, local)
 
 	saved := client.Do(root, "GET", "/v1/snapshot", nil).Want(200).Body

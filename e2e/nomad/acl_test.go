@@ -127,7 +127,7 @@ func TestBadACLWritesAreRefused(t *testing.T) {
 		{"policy/a", `{"Name": "a", "Rules": "key \"a\" { policy = \"read\" }"}`, "unknown rule"},
 		{"policy/a", `{"Name": "a", "JobACL": {"JobID": "web"}}`, "JobACL"},
 		{"role", `{"Name": "r", "Policies": [{"Name": "absent"}]}`, "cannot find policy"},
-		{"role", `{"Name": "r", "Policies": [null]}`, "policy name"},
+		{"role", `{"Name": "r", "Policies": [null]}`, "Policies holds a null"},
 		{"token", `{"Type": "client"}`, "missing policies"},
 		{"token", `{"Type": "management", "Policies": ["p"]}`, "management token"},
 		{"token", `{"Type": "client", "Roles": [{"Name": "absent"}]}`, "No such ACL role"},

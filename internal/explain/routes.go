@@ -76,8 +76,9 @@ func (rd reader) get(r *route.Request) (any, error) {
 
 func (rd reader) list(r *route.Request) (any, error) {
 	see, denied := sightOf(r)
+	group, badGroup := r.Flag("group")
 	limit, err := r.Uint("limit")
-	if err = cmp.Or(denied, err); err != nil {
+	if err = cmp.Or(denied, badGroup, err); err != nil {
 		return nil, err
 	}
 	limit = min(cmp.Or(limit, defaultListLength), maxListLength)
@@ -87,7 +88,10 @@ func (rd reader) list(r *route.Request) (any, error) {
 	}
 	if !r.Query.Has("local") {
 		query := url.Values{"limit": {strconv.FormatUint(limit, 10)}}
-		for _, name := range []string{"group", "accessor", "filter", "id"} {
+		if group {
+			query.Set("group", "")
+		}
+		for _, name := range []string{"accessor", "filter", "id"} {
 			if r.Query.Has(name) {
 				query[name] = r.Query[name]
 			}
@@ -98,7 +102,7 @@ func (rd reader) list(r *route.Request) (any, error) {
 			records = append(records, others...)
 		}
 	}
-	if records = newestFirst(records); r.Query.Has("group") {
+	if records = newestFirst(records); group {
 		records = grouped(records)
 	}
 	if uint64(len(records)) > limit {

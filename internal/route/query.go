@@ -13,8 +13,8 @@ import (
 // flags are the parameters that clients turn on with any empty value, and that handlers
 // and patterns test by their presence. One that is given as false is taken out of the query.
 var flags = [...][]string{
-	Consul: {"recurse", "keys", "raw", "stale", "consistent", "cached", "merge-central-config", "pretty", "redact", "local", "group"},
-	Nomad:  {"lock-acquire", "lock-renew", "lock-release", "stale", "consistent", "pretty", "redact", "local", "group"},
+	Consul: {"recurse", "keys", "raw", "stale", "consistent", "cached", "merge-central-config", "pretty", "redact", "local"},
+	Nomad:  {"lock-acquire", "lock-renew", "lock-release", "stale", "consistent", "pretty", "redact", "local"},
 }
 
 func (api API) parseQuery(raw string) (url.Values, error) {
@@ -94,6 +94,14 @@ func (r *Request) Bool(name string) (bool, error) {
 	}
 	r.Warn(fmt.Sprintf("?%s has no value, so it is off: write ?%[1]s=true to turn it on", name))
 	return false, nil
+}
+
+// Flag returns a switch that any empty value turns on, for a parameter that other routes use otherwise.
+func (r *Request) Flag(name string) (bool, error) {
+	if text := r.Query.Get(name); text != "" {
+		return parseBool(name, text)
+	}
+	return r.Query.Has(name), nil
 }
 
 func parseBool(name, text string) (bool, error) {
