@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/go-hclog"
@@ -37,6 +38,11 @@ func TestQuorum(t *testing.T) {
 	client := join(t, s0, "beta", deny)
 	finds(client.API, doctor.DNSToken, "beta s0 s1 s2")
 	passes(client.API, doctor.Quorum)
+	// Without a quorum, only a server that has caught up can check a token.
+	agenttest.Eventually(t, "s0 to answer from its own state", func() bool {
+		leads := strings.Contains(s0.Do(root, "GET", "/v1/status/leader", nil).Body, agenttest.Loopback(ports[0].Cluster))
+		return leads || s0.Do(root, "GET", "/v1/catalog/nodes?stale", nil).Want(200).Header.Get("X-Consul-LastContact") != "0"
+	})
 
 	stop(t, s2)
 	finds(client.API, doctor.Quorum, "s2", "2 of 3 voters", "0 more may fail")
