@@ -3,6 +3,7 @@ package workload_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -141,7 +142,8 @@ func TestRoomGoesToTheMostUrgentJobWhateverTheBacklog(t *testing.T) {
 			placed = slices.DeleteFunc(slices.Collect(alloc.ByNode.Find(c.State(), n.ID)), (*alloc.Alloc).Ended)
 			return len(placed) > 0
 		})
-		want(t, "the job that got the room", placed[0].Job.ID, fmt.Sprint("high", i))
+		// Jobs that were blocked in the same round have no order among them.
+		want(t, "the kind of job that got the room", strings.TrimRight(placed[0].Job.ID, "0123456789"), "high")
 		// A new evaluation is due at the very moment that the room comes free.
 		configure(c, api.SchedulerConfiguration{PauseEvalBroker: true})
 		submit(fmt.Sprint("late", i), "10")
