@@ -48,6 +48,8 @@ type Agent struct {
 	levels *upgrade.Tracker // nil on a client agent
 	dialer cluster.Dialer
 
+	plainText *upgrade.PlainText // nil without a gossip key
+
 	// These are for servers with the Consul half. wanPool may be turned off.
 	wan        *federation.WAN
 	wanPool    *cluster.Pool
@@ -107,6 +109,9 @@ func Start(program config.Program, args []string, out io.Writer) (*Agent, error)
 	a.config.Store(c)
 	a.nodeSecret = acl.Secret(rand.Text())
 	a.warn(warnings)
+	for _, notice := range c.Notices {
+		a.logger.Info(notice)
+	}
 	for _, step := range a.steps(c) {
 		if !step.wanted {
 			continue
@@ -137,6 +142,7 @@ func (a *Agent) steps(c *config.Config) []step {
 		{c.Server, a.openServer},
 		{consul && c.Server, a.openWAN},
 		{gossips, a.openPool},
+		{c.HasGossipKey, a.openPortKeys},
 		{gossips, a.openLink},
 		{nomad, a.openNomadLink},
 		{true, a.openIdentity},
@@ -150,6 +156,7 @@ func (a *Agent) steps(c *config.Config) []step {
 		{true, a.keepQuorum},
 		{nomad, a.addNomadOperations},
 		{nomad, a.addWorkload},
+		{nomad && c.Server && c.LoopbackOnly, a.refuseToStrandNodes},
 		{c.Server, a.scheduleSnapshots},
 		{consul, a.startLocal},
 		{consul, a.startDNS},

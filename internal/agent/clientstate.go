@@ -12,6 +12,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/config"
+	"muster/internal/workload/node"
 )
 
 // openClientState makes the client's directories, and gives the Nomad link its node's ID and secret.
@@ -39,8 +40,12 @@ func (a *Agent) openClientState(c *config.Config) error {
 	if err != nil {
 		return err
 	}
-	secret, err := keptUUID(filepath.Join(n.stateDir, "secret-id"), uuid.NewString)
+	secret, err := keptUUID(filepath.Join(n.stateDir, node.SecretFile), uuid.NewString)
+	if err != nil {
+		return err
+	}
 	n.link.NodeName, n.link.NodeSecret = id, acl.Secret(secret)
+	n.heard.Trust, err = node.OpenTrust(n.stateDir, client.IntroToken, a.logger.Named("client"))
 	return err
 }
 

@@ -14,6 +14,7 @@ import (
 	"muster/internal/doctor"
 	"muster/internal/identity"
 	"muster/internal/store"
+	"muster/internal/upgrade"
 	"muster/internal/version"
 	"muster/internal/workload/node"
 )
@@ -45,6 +46,10 @@ func (a *Agent) facts(ctx context.Context) doctor.Facts {
 		Now: time.Now(), Server: c.Server, NomadOnly: c.NomadOnly, ACLs: c.ACL.Enabled, AllowByDefault: c.ACL.DefaultPolicy == "allow",
 		TLS: c.TLS, Certificates: a.dialer.TLS.Load().Certificates(),
 		PlainGossip: a.pool != nil && (!a.pool.EncryptionEnabled() || !c.EncryptVerifyIncoming || !c.EncryptVerifyOutgoing),
+	}
+	f.KeyedPort = c.HasGossipKey && c.EncryptVerifyIncoming
+	if holders := a.plainText.Holders(); holders != nil && !c.TLS.Cluster.VerifyIncoming {
+		f.NeedPlainText = upgrade.List(holders)
 	}
 	if issued := a.autoEncrypt.Own.Load(); issued != nil {
 		f.Issued = issued.Leaf

@@ -25,7 +25,8 @@ func (a *Agent) openLink(c *config.Config) error {
 }
 
 func (a *Agent) openUpstream(settings cluster.UpstreamConfig, c *config.Config) *cluster.Upstream {
-	settings.Dialer.TLS, settings.HoldTimeout = a.dialer.TLS, c.Performance.RPCHoldTimeout
+	settings.Dialer.TLS, settings.Dialer.Keys = a.dialer.TLS, a.dialer.Keys
+	settings.HoldTimeout = c.Performance.RPCHoldTimeout
 	upstream := cluster.NewUpstream(settings)
 	a.closers = append(a.closers, func() error {
 		upstream.Close()

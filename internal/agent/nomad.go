@@ -54,7 +54,8 @@ func (a *Agent) openNomadLink(c *config.Config) error {
 	}
 	a.nomad.servers = servers
 	a.spawn(servers.seek)
-	link.Upstream = a.openUpstream(cluster.UpstreamConfig{Servers: servers.All, NoServers: errNoNomadServers}, c)
+	dialer := cluster.Dialer{Pins: a.nomad.heard.Trust.Pins}
+	link.Upstream = a.openUpstream(cluster.UpstreamConfig{Dialer: dialer, Servers: servers.All, NoServers: errNoNomadServers}, c)
 	return nil
 }
 
@@ -62,7 +63,8 @@ func (a *Agent) openNomadRouter(c *config.Config) error {
 	s := c.Scheduler
 	a.nomad.router = route.New(route.Config{
 		API: route.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.server, Link: a.nomad.link, AdmitNode: node.Admit, IsServer: a.directory.IsServer,
-		Resolver: a.identity.Nomad, Recorder: a.decisions, Auditor: a.auditor, Logger: a.logger.Named("http"), Headers: headersOf(s.ResponseHeaders),
+		NodesIntroduced: c.Server && s.Server.Introduction.Enforcement.Refuses(),
+		Resolver:        a.identity.Nomad, Recorder: a.decisions, Auditor: a.auditor, Logger: a.logger.Named("http"), Headers: headersOf(s.ResponseHeaders),
 	})
 	a.nomad.router.Add(slices.Concat(a.identity.NomadRoutes(), explain.Routes(a.decisions, a.nomad.link, a.server), a.decisions.NodeRoutes(), access.Routes(a.identity, a.usage))...)
 	a.nomad.router.Add(demand.Route(route.Nomad, a.nomad.router))
@@ -72,9 +74,6 @@ func (a *Agent) openNomadRouter(c *config.Config) error {
 // addNomadOperations adds the routes about agents and the cluster.
 func (a *Agent) addNomadOperations(c *config.Config) error {
 	s := c.Scheduler
-	if c.Server && c.ACL.Enabled && !c.NomadOnly && !c.Dev && !c.TLS.Cluster.VerifyIncoming {
-		a.logger.Warn("whoever can reach the cluster port can register as a scheduler client, without the gossip key: set verify_incoming")
-	}
 	// Beside Consul, what reaches the shared pool or state is not Nomad's rules' to grant.
 	shared := func(permission acl.Permission) acl.Need {
 		if c.NomadOnly {

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"path/filepath"
 	"slices"
 
 	"github.com/hashicorp/serf/serf"
@@ -40,14 +39,10 @@ func (a *Agent) openPool(c *config.Config) (err error) {
 
 // gossipConfig returns what the LAN and WAN pools have in common.
 func (a *Agent) gossipConfig(c *config.Config) cluster.GossipConfig {
-	gossip := cluster.GossipConfig{
-		Tags: a.profile(c).Tags(), RejoinAfterLeave: c.RejoinAfterLeave,
+	return cluster.GossipConfig{
+		Tags: a.profile(c).Tags(), RejoinAfterLeave: c.RejoinAfterLeave, Dir: c.GossipDir(),
 		Key: c.GossipKey(), NoKeyringFile: c.DisableKeyringFile, AcceptPlain: !c.EncryptVerifyIncoming, SendPlain: !c.EncryptVerifyOutgoing,
 	}
-	if c.DataDir != "" && !c.Dev {
-		gossip.Dir = filepath.Join(c.DataDir, "serf")
-	}
-	return gossip
 }
 
 func (a *Agent) retryJoin(ctx context.Context, c *config.Config) error {

@@ -9,7 +9,7 @@ import (
 
 // reloadable names the fields of config.Config that a reload applies. Of ACL it applies only
 // the slots, and of TLS only the files: a stricter rule would miss the connections already open.
-var reloadable = []string{"LogLevel", "EnableDebug", "NodeMeta", "Services", "Checks", "DNS", "Recursors", "LeaveOnTerminate", "StayForTasks", "SkipLeaveOnInterrupt"}
+var reloadable = []string{"LogLevel", "EnableDebug", "NodeMeta", "Services", "Checks", "DNS", "Recursors", "LeaveOnTerminate", "StayForTasks", "SkipLeaveOnInterrupt", "Notices"}
 
 // Reload reads the configuration again. One that does not load changes nothing.
 func (a *Agent) Reload() error {

@@ -39,6 +39,9 @@ func (a *Agent) openServer(c *config.Config) (err error) {
 // profile is what the agent says of itself in gossip.
 func (a *Agent) profile(c *config.Config) member.Profile {
 	profile := member.Profile{NodeID: a.nodeID, Datacenter: c.Datacenter, Server: c.Server, SecretDigest: member.Digest(a.nodeSecret)}
+	if c.LoopbackOnly && !c.NomadOnly {
+		profile.Address = c.AdvertiseAddr.String()
+	}
 	if s := c.Scheduler; s != nil {
 		profile.Region, profile.NomadDatacenter = s.Region, s.Datacenter
 	}

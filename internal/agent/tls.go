@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/doctor"
 	"muster/internal/tlsconf"
@@ -17,6 +18,9 @@ func (a *Agent) openTLS(c *config.Config) error {
 	if err == nil {
 		a.dialer.TLS = new(tlsconf.Current)
 		a.dialer.TLS.Store(set)
+	}
+	if c.HasGossipKey {
+		a.dialer.Keys = new(cluster.PortKeys)
 	}
 	return err
 }

@@ -22,6 +22,9 @@ func (a *Agent) addWorkload(c *config.Config) error {
 	half := workload.New(workload.Config{
 		Server: a.server, Region: c.Scheduler.Region, Logger: a.logger.Named("scheduler"),
 		Heartbeats: node.Timing{MinTTL: s.MinHeartbeatTTL, Grace: s.HeartbeatGrace, FailoverTTL: s.FailoverHeartbeatTTL, MaxPerSecond: s.MaxHeartbeatsPerSecond},
+		Introductions: node.Introductions{
+			Enforcement: s.Introduction.Enforcement, DefaultTTL: s.Introduction.DefaultTTL, MaxTTL: s.Introduction.MaxTTL, Pins: a.serverPins,
+		},
 		GC: gc.Thresholds{
 			Job: s.JobGCThreshold, Eval: s.EvalGCThreshold, BatchEval: s.BatchEvalGCThreshold, Deployment: s.DeploymentGCThreshold,
 			Node: s.NodeGCThreshold, Interval: s.JobGCInterval,

@@ -3,6 +3,7 @@ package cli
 import (
 	"crypto/rand"
 	"encoding/base64"
+	"slices"
 
 	"muster/internal/cli/command"
 	"muster/internal/config"
@@ -34,25 +35,46 @@ var keygenCommand = &command.Command{
 
 var validateCommand = &command.Command{
 	Name: "validate", Args: "FILE_OR_DIRECTORY...", Summary: "Check a configuration without starting an agent",
-	Help:     "Give every file that the agent would get, since they are checked as a whole.",
-	Examples: []string{"/etc/consul.d"},
+	Help:     "Give every file that the agent would get, since they are checked as a whole.\nRun it on the agent's machine: its addresses and its data directory count too.",
+	Examples: []string{"/etc/consul.d", "-scheduler-config /etc/nomad.d /etc/consul.d"},
 	Setup: func(f *command.Flags) command.Action {
 		format := f.String("config-format", "", "Read every file as `hcl|json`, whatever its extension")
 		quiet := f.Bool("quiet", false, "Print nothing if it is valid")
-		return func(c *command.Call) error {
-			warnings, err := config.Validate(c.Args, *format)
-			if !*quiet {
-				printWarnings(c, warnings)
-			}
-			if err != nil {
-				return command.Failf("Config validation failed: %v", err)
-			}
-			if !*quiet {
-				c.Printf("Configuration is valid!\n")
-			}
+		var scheduler []string
+		f.Func("scheduler-config", "Nomad's configuration at this `path`, for an agent with both APIs; may be repeated", func(path string) error {
+			scheduler = append(scheduler, path)
 			return nil
+		})
+		return func(c *command.Call) error {
+			args := slices.Concat([]string{"-config-format", *format}, flagged("-config-file", c.Args), flagged("-scheduler-config", scheduler))
+			return validate(c, config.Muster, args, *quiet)
 		}
 	},
+}
+
+func flagged(flag string, values []string) (args []string) {
+	for _, value := range values {
+		args = append(args, flag, value)
+	}
+	return args
+}
+
+func validate(c *command.Call, p config.Program, args []string, quiet bool) error {
+	loaded, warnings, err := p.Load(args)
+	if !quiet {
+		printWarnings(c, warnings)
+	}
+	if err != nil {
+		return command.Failf("Config validation failed: %v", err)
+	}
+	if quiet {
+		return nil
+	}
+	for _, notice := range loaded.Notices {
+		c.Warnf("Note: %s", notice)
+	}
+	c.Printf("Configuration is valid!\n")
+	return nil
 }
 
 func printWarnings(c *command.Call, warnings []config.Warning) {

@@ -35,16 +35,7 @@ var nomadConfigCommand = &command.Command{
 	Sub: []*command.Command{{
 		Name: "validate", Args: validateCommand.Args, Summary: validateCommand.Summary, Help: validateCommand.Help, Examples: []string{"/etc/nomad.d"},
 		Setup: command.NoFlags(func(c *command.Call) error {
-			var args []string
-			for _, path := range c.Args {
-				args = append(args, "-config", path)
-			}
-			_, warnings, err := config.Nomad.Load(args)
-			if printWarnings(c, warnings); err != nil {
-				return command.Failf("Config validation failed: %v", err)
-			}
-			c.Printf("Configuration is valid!\n")
-			return nil
+			return validate(c, config.Nomad, flagged("-config", c.Args), false)
 		}),
 	}},
 }

@@ -45,7 +45,8 @@ func newAdmission(config GossipConfig, settings *memberlist.Config) *admission {
 	}
 }
 
-func gossipAddress(m serf.Member) string {
+// GossipAddress returns the host and port at which a member gossips.
+func GossipAddress(m serf.Member) string {
 	return net.JoinHostPort(m.Addr.String(), strconv.Itoa(int(m.Port)))
 }
 
@@ -61,7 +62,7 @@ func (a *admission) observe(event serf.MemberEvent) {
 			}
 		}
 		if event.Type == serf.EventMemberJoin || event.Type == serf.EventMemberUpdate && m.Status == serf.StatusAlive {
-			c := holding{m.Name, strings.ToLower(m.Tags["id"]), gossipAddress(m)}
+			c := holding{m.Name, strings.ToLower(m.Tags["id"]), GossipAddress(m)}
 			a.byName[key], a.byID[c.id] = c, c
 		}
 	}

@@ -40,8 +40,9 @@ type conns struct {
 }
 
 type connKey struct {
-	address string
-	apart   bool // see Target.Apart
+	address    string
+	apart      bool   // see Target.Apart
+	generation string // see PortKeys.generation
 }
 
 type conn struct {
@@ -60,13 +61,13 @@ func newConns(dial func(context.Context, string) (net.Conn, error)) *conns {
 }
 
 // roundTrip makes a request at its URL's host. sent is false if it cannot have arrived.
-func (cs *conns) roundTrip(request *http.Request, apart bool) (reply *http.Response, sent bool, err error) {
+func (cs *conns) roundTrip(request *http.Request, key connKey) (reply *http.Response, sent bool, err error) {
 	// The server's window is 1 MiB for a whole connection, which one body that it is slow to read would fill.
 	streams := request.Body != nil && request.Body != http.NoBody && request.ContentLength <= 0
-	if streams && !apart {
+	if streams && !key.apart {
 		return cs.roundTripAlone(request)
 	}
-	c := cs.get(connKey{request.URL.Host, apart})
+	c := cs.get(key)
 	select {
 	case <-c.dialed:
 	case <-request.Context().Done():
@@ -162,7 +163,7 @@ func (cs *conns) close() {
 
 // ServeForwarded answers the HTTP requests on the cluster port until ctx ends.
 func (s *Server) ServeForwarded(ctx context.Context, handler http.Handler) error {
-	return s.serve(ctx, s.port.api, maxStreams, handler)
+	return s.serve(ctx, s.port.api, maxStreams, checkCallers(handler))
 }
 
 func (s *Server) serve(ctx context.Context, from *lane, streams int, handler http.Handler) error {
@@ -170,6 +171,7 @@ func (s *Server) serve(ctx context.Context, from *lane, streams int, handler htt
 		Handler: handler, Protocols: h2c(), ReadHeaderTimeout: greetingTimeout,
 		HTTP2:       &http.HTTP2Config{MaxConcurrentStreams: streams, SendPingTimeout: time.Minute, WriteByteTimeout: time.Minute},
 		BaseContext: func(net.Listener) context.Context { return ctx },
+		ConnContext: withCaller,
 		ErrorLog:    s.config.Logger.StandardLogger(nil),
 	}
 	served := make(chan error, 1)

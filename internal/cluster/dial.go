@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -17,8 +18,11 @@ import (
 
 // A Dialer opens connections to servers' cluster ports. The zero Dialer works.
 type Dialer struct {
-	// TLS, if set, is also what a server's own port goes by.
-	TLS *tlsconf.Current
+	// TLS and Keys, if set, are also what a server's own port goes by.
+	TLS  *tlsconf.Current
+	Keys *PortKeys
+	// Pins is for a node that does not gossip. It returns what recognises the node's servers, or nothing if that is not known yet.
+	Pins func() []tlsconf.Pin
 	// Enrols makes the connections those of an agent that asks for a certificate, and can do nothing else.
 	Enrols bool
 	// Datacenter, if set, is another one, whose servers must prove to be its own.
@@ -32,22 +36,70 @@ func (d Dialer) settings() *tlsconf.Set {
 	return d.TLS.Load()
 }
 
-func (d Dialer) dial(ctx context.Context, address string, p protocol) (net.Conn, error) {
+func (d Dialer) abroad() bool { return d.Datacenter != "" }
+
+// errHandshake means that the server was reached, and that another way to it may work.
+var errHandshake = errors.New("TLS failed")
+
+func (d Dialer) dial(ctx context.Context, address string, p protocol) (conn net.Conn, err error) {
 	set := d.settings()
-	if d.Enrols {
+	switch {
+	case d.Enrols:
 		return connect(ctx, address, enrolProtocol, set.ForEnrolling())
-	} else if set.AwaitsIssue() {
+	case set.AwaitsIssue():
 		return nil, errors.New("auto_encrypt has not yet got this agent its certificate")
+	case set.Guarded():
+		return connect(ctx, address, p, d.withCertificates(set, p))
 	}
-	// An agent that has a CA but requires nothing yet tries TLS first. That is
-	// what lets a running cluster turn TLS on one server at a time.
-	if set.Guarded() || set.Cluster.HasCA() {
-		conn, err := connect(ctx, address, p, set.In(d.Datacenter).ForDialing(p == raftProtocol || d.Datacenter != "" && set.Guarded()))
-		if err == nil || set.Guarded() {
+	ways, plain := d.unguardedWays(set, address, p)
+	for _, secure := range ways {
+		if conn, err = connect(ctx, address, p, secure); !errors.Is(err, errHandshake) {
 			return conn, err
 		}
 	}
+	if !plain {
+		return nil, err
+	}
 	return connect(ctx, address, p, nil)
+}
+
+// unguardedWays returns the kinds of TLS to try in turn, and whether plain text may follow them.
+func (d Dialer) unguardedWays(set *tlsconf.Set, address string, p protocol) (ways []*tls.Config, plain bool) {
+	// An agent that has a CA but requires nothing yet tries that first. That is
+	// what lets a running cluster turn TLS on one server at a time.
+	if set.Cluster.HasCA() && (p != raftProtocol || d.Keys == nil || set.VerifySelf() == nil) {
+		ways = append(ways, d.withCertificates(set, p))
+	}
+	if d.Keys != nil {
+		return append(ways, d.Keys.forDialing(d.abroad())), d.Keys.sources().PlainText.MayDial(address)
+	}
+	if d.Pins != nil {
+		pins := d.Pins()
+		return append(ways, pinned(pins)), len(pins) == 0
+	}
+	return ways, true
+}
+
+// withCertificates is TLS by the CA. An agent with no certificate of its own shows the gossip key in its place.
+func (d Dialer) withCertificates(set *tlsconf.Set, p protocol) *tls.Config {
+	c := set.In(d.Datacenter).ForDialing(p == raftProtocol || d.abroad() && set.Guarded())
+	if c.GetClientCertificate == nil && d.Keys != nil {
+		c.GetClientCertificate = d.Keys.show(d.abroad())
+	}
+	return c
+}
+
+// ErrNotPinned means that a server is not of the cluster that the node belongs to.
+var ErrNotPinned = errors.New("the server does not hold a key of this node's cluster; if the cluster's keys were all replaced, give the node a new introduction token")
+
+// pinned is a node's TLS. With no pins it takes any server, and so only encrypts.
+func pinned(pins []tlsconf.Pin) *tls.Config {
+	return tlsconf.KeyedClient(func(chain []*x509.Certificate) error {
+		if len(pins) > 0 && !slices.ContainsFunc(pins, func(pin tlsconf.Pin) bool { return tlsconf.Proves(chain, pin) }) {
+			return ErrNotPinned
+		}
+		return nil
+	})
 }
 
 func connect(ctx context.Context, address string, p protocol, secure *tls.Config) (net.Conn, error) {
@@ -59,7 +111,7 @@ func connect(ctx context.Context, address string, p protocol, secure *tls.Config
 		inner := tls.Client(conn, secure)
 		if err := inner.HandshakeContext(ctx); err != nil {
 			_ = conn.Close()
-			return nil, fmt.Errorf("TLS with %s: %w", address, err)
+			return nil, fmt.Errorf("%w with %s: %w", errHandshake, address, err)
 		}
 		conn = tunnel{inner, conn}
 	}

@@ -3,6 +3,8 @@ package cluster
 import (
 	"cmp"
 	"fmt"
+	"io"
+	"log"
 	"math"
 	"net"
 	"net/netip"
@@ -171,8 +173,33 @@ func rememberedMembers(c *serf.Config) (addresses []string, err error) {
 	return addresses, nil
 }
 
+// RememberedIn returns the other LAN members that an agent has saved in dir. It reads a
+// copy, since serf writes to a snapshot that it opens, and the agent may be running.
+func RememberedIn(dir, nodeName string) ([]string, error) {
+	if dir == "" {
+		return nil, nil
+	}
+	saved, err := os.ReadFile(filepath.Join(dir, "local.snapshot"))
+	if err != nil {
+		return nil, err
+	}
+	scratch, err := os.MkdirTemp("", "muster-members")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(scratch)
+	c := &serf.Config{NodeName: nodeName, SnapshotPath: filepath.Join(scratch, "snapshot"), Logger: log.New(io.Discard, "", 0)}
+	if err := os.WriteFile(c.SnapshotPath, saved, 0o600); err != nil {
+		return nil, err
+	}
+	return rememberedMembers(c)
+}
+
+// Remembered returns the addresses of the members that were alive at the end of the agent's last run.
+func (p *Pool) Remembered() []string { return p.remembered }
+
 // Addr returns where other members reach this one.
-func (p *Pool) Addr() string { return gossipAddress(p.LocalMember()) }
+func (p *Pool) Addr() string { return GossipAddress(p.LocalMember()) }
 
 // ProbeInterval returns how often the agent probes a member.
 func (p *Pool) ProbeInterval() time.Duration { return p.settings.ProbeInterval }

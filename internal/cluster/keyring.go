@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/google/renameio/v2/maybe"
@@ -43,6 +44,12 @@ func openKeyring(path string, configured []byte, logger hclog.Logger) (*memberli
 		logger.Warn("`encrypt` is ignored: it is not the primary key of the saved keyring", "file", path)
 	}
 	return memberlist.NewKeyring(keys, keys[0])
+}
+
+// HasKeyring reports whether an agent has saved gossip keys in dir.
+func HasKeyring(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, "local.keyring"))
+	return dir != "" && err == nil
 }
 
 // Keys returns this agent's gossip keys, which the caller must not modify. Gossip must be encrypted.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +14,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/tlsconf"
 )
 
 // A protocol is the first byte that a peer sends on the cluster port.
@@ -94,7 +95,8 @@ func (p *port) greet(ctx context.Context, conn net.Conn) {
 	if err != nil {
 		_ = conn.Close()
 		// A load balancer's probe says nothing, and a flood must not fill the log.
-		if now := time.Now().Unix(); !errors.Is(err, io.EOF) && ctx.Err() == nil && p.lastLogged.Swap(now) != now {
+		quiet := errors.Is(err, io.EOF) || errors.Is(err, errUnkeyed)
+		if now := time.Now().Unix(); !quiet && ctx.Err() == nil && p.lastLogged.Swap(now) != now {
 			p.logger.Warn("refused a connection to the cluster port", "from", conn.RemoteAddr(), "error", err)
 		}
 		return
@@ -106,16 +108,12 @@ func (p *port) greet(ctx context.Context, conn net.Conn) {
 // admit reads a connection's greeting, and returns its lane and what to hand to it.
 func (p *port) admit(conn net.Conn) (*lane, net.Conn, error) {
 	set := p.dialer.settings()
-	var chain []*x509.Certificate
+	c := &caller{Conn: conn, keys: p.dialer.Keys}
 	named, err := readProtocol(conn)
-	secure := named == tlsProtocol
 	switch {
 	case err != nil:
-	case secure:
-		inner := tls.Server(replayed{conn, io.MultiReader(bytes.NewReader([]byte{byte(named)}), conn)}, set.ForClusterPort())
-		conn = tunnel{inner, conn}
-		named, err = readProtocol(conn)
-		chain = inner.ConnectionState().PeerCertificates
+	case named == tlsProtocol:
+		named, err = p.handshake(c, set)
 	case set.Cluster.VerifyIncoming:
 		err = errors.New("verify_incoming admits only TLS")
 	}
@@ -123,23 +121,61 @@ func (p *port) admit(conn net.Conn) (*lane, net.Conn, error) {
 		return nil, nil, err
 	}
 	switch {
-	case named == enrolProtocol && secure && set.AcceptIssued:
-		return p.admitGuest(conn)
+	case named == enrolProtocol && c.secure && set.AcceptIssued:
+		return p.admitGuest(c.Conn)
 	case named == enrolProtocol:
 		return nil, nil, errors.New("an agent asks for a certificate, which takes TLS and auto_encrypt.allow_tls")
-	case set.Cluster.VerifyIncoming && len(chain) == 0:
+	case set.Cluster.VerifyIncoming && len(c.chain) == 0:
 		return nil, nil, errors.New("verify_incoming admits no caller without a certificate")
 	case named == apiProtocol:
-		return p.api, conn, nil
+		return p.api, c, nil
 	case named == raftProtocol:
-		if set.Guarded() {
-			if err := set.VerifyServer(chain); err != nil {
-				return nil, nil, fmt.Errorf("only servers may speak Raft: %w", err)
-			}
-		}
-		return p.raft, conn, nil
+		return p.admitRaft(c, set)
 	}
 	return nil, nil, fmt.Errorf("unknown protocol %#x", byte(named))
+}
+
+// errUnkeyed ends a handshake that a node without a pin tries before plain text. It is not worth a line in the log.
+var errUnkeyed = errors.New("this server has no gossip key")
+
+// handshake puts TLS under c, whose first byte has been read, and returns the protocol that is named inside.
+func (p *port) handshake(c *caller, set *tlsconf.Set) (protocol, error) {
+	outer := replayed{c.Conn, io.MultiReader(bytes.NewReader([]byte{byte(tlsProtocol)}), c.Conn)}
+	inner := tls.Server(outer, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		switch {
+		case hello.ServerName != tlsconf.KeyedName:
+			return set.ForClusterPort(), nil
+		case set.Cluster.VerifyIncoming:
+			return nil, errors.New("verify_incoming admits only certificates from the CA")
+		case c.keys == nil:
+			return nil, errUnkeyed
+		}
+		return c.keys.forServing()
+	}})
+	c.Conn, c.secure = tunnel{inner, c.Conn}, true
+	named, err := readProtocol(c)
+	if err != nil {
+		return 0, err
+	}
+	c.chain = inner.ConnectionState().PeerCertificates
+	if !c.provesOneOf(c.keys.gossip()) {
+		c.certified = set.VerifyAgent(c.chain) == nil
+	}
+	return named, nil
+}
+
+func (p *port) admitRaft(c *caller, set *tlsconf.Set) (*lane, net.Conn, error) {
+	err := set.VerifyServer(c.chain)
+	if err == nil {
+		return p.raft, c, nil
+	}
+	if !set.Guarded() {
+		err = c.checkRaft()
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("only servers may speak Raft: %w", err)
+	}
+	return p.raft, raftCaller{c}, nil
 }
 
 func readProtocol(conn net.Conn) (protocol, error) {

@@ -73,7 +73,7 @@ func (p *Pool) CompareNotes(ctx context.Context, adrift func() bool) {
 			continue
 		}
 		live := p.liveAddresses()
-		delete(live, gossipAddress(p.LocalMember()))
+		delete(live, GossipAddress(p.LocalMember()))
 		for address := range live { // any one
 			// Dialling first keeps a host that is still out of reach from holding up a stop.
 			if conn, err := (&net.Dialer{Timeout: seekTimeout}).DialContext(ctx, "tcp", address); err == nil {
@@ -135,7 +135,7 @@ func (p *Pool) liveAddresses() map[string]bool {
 	live := map[string]bool{}
 	for _, m := range p.Serf.Members() {
 		if m.Status == serf.StatusAlive {
-			live[gossipAddress(m)] = true
+			live[GossipAddress(m)] = true
 		}
 	}
 	return live

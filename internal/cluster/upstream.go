@@ -139,7 +139,8 @@ func (u *Upstream) try(request *http.Request, address string, target Target) (re
 	if request.GetBody != nil {
 		attempt.Body, _ = request.GetBody()
 	}
-	return u.conns.roundTrip(attempt, target.Apart)
+	dialer := u.config.Dialer
+	return u.conns.roundTrip(attempt, connKey{address, target.Apart, dialer.Keys.generation(dialer.abroad())})
 }
 
 // pick returns the best server not yet tried or, if all have been, one of those.

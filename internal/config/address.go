@@ -22,8 +22,7 @@ func (b *builder) resolveAddresses() {
 	b.within("ports.sidecar_min_port", b.Ports.SidecarMin, 0, math.MaxUint16)
 	b.within("ports.sidecar_max_port", b.Ports.SidecarMax, b.Ports.SidecarMin, math.MaxUint16)
 
-	b.BindAddr = b.oneAddr("bind_addr", cmp.Or(b.Bind, "0.0.0.0"))
-	b.AdvertiseAddr = b.advertised("advertise_addr", b.Advertise, b.BindAddr)
+	b.resolveBind()
 	b.AdvertiseAddrWAN = b.advertised("advertise_addr_wan", b.AdvertiseWAN, b.AdvertiseAddr)
 	b.Cluster, b.Gossip = b.endpointAt(b.Ports.Server), b.endpointAt(b.Ports.SerfLAN)
 	b.HTTPAddrs, b.HTTPSockets = b.listeners("addresses.http", b.Addresses.HTTP, b.Ports.HTTP)
@@ -48,8 +47,33 @@ func (b *builder) resolveAddresses() {
 	}
 }
 
+func (b *builder) resolveBind() {
+	guarded := b.gossipGuarded() && (!b.Server || b.clusterPortGuarded())
+	switch {
+	case b.Bind != "":
+		b.BindAddr = b.oneAddr("bind_addr", b.Bind)
+		b.AdvertiseAddr = b.advertised("advertise_addr", b.Advertise, b.BindAddr)
+	case b.Advertise != "":
+		b.AdvertiseAddr = b.advertised("advertise_addr", b.Advertise, netip.Addr{})
+		b.BindAddr = b.chooseBind(guarded, "advertise_addr", b.AdvertiseAddr.String())
+	case guarded:
+		b.BindAddr = netip.IPv4Unspecified()
+		b.AdvertiseAddr = b.advertised("advertise_addr", "", b.BindAddr)
+	default:
+		b.BindAddr, b.AdvertiseAddr, b.LoopbackOnly = loopback, loopback, true
+		// The node's services are not on loopback for all that, and DNS and HTTP may have callers elsewhere.
+		if private := privateAddrs(true); len(private) == 1 {
+			b.AdvertiseAddr = private[0]
+		}
+	}
+}
+
 func (b *builder) endpointAt(port int) Endpoint {
-	return Endpoint{netip.AddrPortFrom(b.BindAddr, uint16(port)), netip.AddrPortFrom(b.AdvertiseAddr, uint16(port))}
+	advertise := b.AdvertiseAddr
+	if b.LoopbackOnly {
+		advertise = loopback
+	}
+	return Endpoint{netip.AddrPortFrom(b.BindAddr, uint16(port)), netip.AddrPortFrom(advertise, uint16(port))}
 }
 
 // expand returns the words of a go-sockaddr template, or of plain text.
@@ -94,20 +118,25 @@ func (b *builder) advertised(key, text string, usual netip.Addr) netip.Addr {
 	if !usual.IsUnspecified() {
 		return usual
 	}
-	private, err := sockaddr.GetPrivateIPs()
-	public, _ := sockaddr.GetPublicIPs()
-	var found []netip.Addr
-	for _, word := range strings.Fields(private + " " + public) {
-		addr, _ := netip.ParseAddr(word)
-		if addr.IsGlobalUnicast() && addr.Is4() == usual.Is4() && (addr.Is6() || strings.Contains(" "+private+" ", " "+word+" ")) {
-			found = append(found, addr)
-		}
-	}
-	if err != nil || len(found) != 1 {
+	found := privateAddrs(usual.Is4())
+	if len(found) != 1 {
 		b.fail(b.origin("bind_addr"), "cannot choose an address to advertise, since this machine has %d private ones %v: set bind_addr or advertise_addr", len(found), found)
 		return netip.Addr{}
 	}
 	return found[0]
+}
+
+// privateAddrs returns this machine's private IPv4 addresses, or its global IPv6 ones.
+func privateAddrs(v4 bool) (found []netip.Addr) {
+	private, _ := sockaddr.GetPrivateIPs()
+	public, _ := sockaddr.GetPublicIPs()
+	for _, word := range strings.Fields(private + " " + public) {
+		addr, _ := netip.ParseAddr(word)
+		if addr.IsGlobalUnicast() && addr.Is4() == v4 && (addr.Is6() || strings.Contains(" "+private+" ", " "+word+" ")) {
+			found = append(found, addr)
+		}
+	}
+	return found
 }
 
 // listeners returns where one protocol listens: at its own addresses, else at client_addr.

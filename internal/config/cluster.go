@@ -75,6 +75,7 @@ func (b *builder) checkRaft() {
 func (b *builder) checkGossip() {
 	key, err := base64.StdEncoding.DecodeString(b.Encrypt.Reveal())
 	b.require("encrypt", err == nil && slices.Contains([]int{0, 16, 24, 32}, len(key)), "must be 16, 24 or 32 bytes in base64; the keygen command makes one")
+	b.findGossipKey()
 	b.positive("retry_interval", b.RetryInterval)
 	b.within("retry_max", b.RetryMax, 0, math.MaxInt32)
 	b.ReconnectTimeout = cmp.Or(b.ReconnectTimeout, defaultReconnectTimeout)

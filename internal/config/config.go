@@ -45,6 +45,7 @@ type Config struct {
 	Bootstrap       bool          // also set by bootstrap_expect = 1
 	BootstrapExpect int           `key:"bootstrap_expect"`
 	Encrypt         acl.Secret    // see GossipKey
+	HasGossipKey    bool          `key:"-"`          // in Encrypt, or saved by an earlier run
 	RetryJoin       []string      `key:"retry_join"` // hosts, with or without a port
 	RetryInterval   time.Duration `key:"retry_interval"`
 	RetryMax        int           `key:"retry_max"` // 0 is no limit
@@ -71,8 +72,13 @@ type Config struct {
 	SerfWANAllowedCIDRs []netip.Prefix `key:"serf_wan_allowed_cidrs"`
 	WAN                 Endpoint       `key:"-" json:"-"`
 
+	// LoopbackOnly is set if the cluster port and gossip listen on loopback for want of an address and a guard.
+	LoopbackOnly bool `key:"-" json:"-"`
+	// Notices tell of choices that the configuration left to the agent, and that an operator may not expect.
+	Notices []string `key:"-" json:"-"`
+
 	BindAddr         netip.Addr        `key:"-"`
-	AdvertiseAddr    netip.Addr        `key:"-"`
+	AdvertiseAddr    netip.Addr        `key:"-"` // the node's, in the catalog
 	AdvertiseAddrWAN netip.Addr        `key:"-"`
 	HTTPAddrs        []netip.AddrPort  `key:"-"` // empty if the port is off
 	HTTPSockets      []string          `key:"-"` // paths of Unix sockets
@@ -290,7 +296,7 @@ type document struct {
 const defaultReconnectTimeout = 72 * time.Hour
 
 func defaults(dev bool) document {
-	d := document{Bind: "0.0.0.0", Client: "127.0.0.1", Config: Config{
+	d := document{Client: "127.0.0.1", Config: Config{
 		Datacenter: "dc1", DisableHostNodeID: true, Domain: "consul.", LogLevel: "info", RaftProtocol: 3,
 		RetryInterval: 30 * time.Second, RetryIntervalWAN: 30 * time.Second, SkipLeaveOnInterrupt: true, EncryptVerifyIncoming: true, EncryptVerifyOutgoing: true,
 		SyslogFacility: logging.Local0, Snapshots: Snapshots{Retain: 24},

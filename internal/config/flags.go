@@ -23,7 +23,7 @@ var keyFlags = []keyFlag{
 	{"advertise-wan ADDRESS", "advertise_addr_wan", "Address that other datacenters use to reach this server"},
 	{"allow-write-http-from CIDR", "http_config.allow_write_http_from", "Take writes only from this network; may be repeated"},
 	{"alt-domain DOMAIN", "alt_domain", "A second DNS domain"},
-	{"bind ADDRESS", "bind_addr", "Address of the cluster and gossip ports (0.0.0.0)"},
+	{"bind ADDRESS", "bind_addr", "Address of the cluster and gossip ports (0.0.0.0 if they are guarded, else loopback)"},
 	{"bootstrap", "bootstrap", "Start a new cluster if the data directory holds none"},
 	{"bootstrap-expect N", "bootstrap_expect", "Number of servers to wait for; 1 is the same as -bootstrap"},
 	{"check_output_max_size BYTES", "check_output_max_size", "Output kept of each check (4096)"},
@@ -198,7 +198,7 @@ Examples:
   muster agent -dev
   muster agent -dev -hcl 'acl { enabled = true, default_policy = "deny" }'
   muster agent -server -bootstrap -data-dir /var/lib/muster -bind 10.0.0.5
-  muster agent -data-dir /var/lib/muster -retry-join 10.0.0.5
+  muster agent -data-dir /var/lib/muster -bind 10.0.0.6 -retry-join 10.0.0.5
   muster agent -config-dir /etc/consul.d
 
 Files, merged in the order given:

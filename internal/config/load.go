@@ -33,23 +33,13 @@ func (p Program) Load(args []string) (*Config, []Warning, error) {
 		line.mergeInto(b.builder)
 		return b.build()
 	}
-	c, warnings, err := line.build()
-	if err != nil || p == Consul || !line.dev && line.scheduler == nil {
+	schedules := p != Consul && (line.dev || line.scheduler != nil)
+	c, warnings, err := line.build(schedules)
+	if err != nil || !schedules {
 		return c, warnings, err
 	}
 	c, more, err := addScheduler(c, line.read, line.scheduler)
 	return c, append(warnings, more...), err
-}
-
-// Validate checks files and directories as Load would if they were its only
-// arguments. format is the value of -config-format, and may be empty.
-func Validate(paths []string, format string) ([]Warning, error) {
-	args := []string{"-config-format", format}
-	for _, path := range paths {
-		args = append(args, "-config-file", path)
-	}
-	_, warnings, err := Load(args)
-	return warnings, err
 }
 
 // LoadServices returns the normalized services that files and directories define.
@@ -78,8 +68,9 @@ func (line *commandLine) mergeInto(b *builder) {
 	line.read = b.paths
 }
 
-func (line *commandLine) build() (*Config, []Warning, error) {
+func (line *commandLine) build(schedules bool) (*Config, []Warning, error) {
 	b := newBuilder(line.dev)
+	b.schedules = schedules
 	line.mergeInto(b)
 	b.mergeOldKeys()
 	if b.faults == nil { // otherwise values are missing, and the complaints would mislead

@@ -44,6 +44,8 @@ type builder struct {
 	document
 	target any // the document that takes the keys: this one, or Nomad's
 	keys   keyTables
+	// schedules is set if the agent has the scheduler, whether or not its settings are read yet.
+	schedules bool
 	// spelling has Nomad's keys for Consul's, so that one check serves both.
 	spelling map[string]string
 	origins  map[string][]origin // by key: one for each time it was set, or each item of a list

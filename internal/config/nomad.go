@@ -117,7 +117,7 @@ func nomadCommon(dev bool) document {
 }
 
 func nomadDefaults(dev bool) nomadDocument {
-	d := nomadDocument{Region: "global", Datacenter: "dc1", Bind: "0.0.0.0", UI: UI{Enabled: true}}
+	d := nomadDocument{Region: "global", Datacenter: "dc1", UI: UI{Enabled: true}}
 	d.Ports.HTTP, d.Ports.RPC, d.Ports.Serf = 4646, NomadClusterPort, 4648
 	d.Limits.HTTPMaxConnsPerClient = 100
 	d.ACL.MinTTL, d.ACL.MaxTTL = time.Minute, 24*time.Hour
@@ -127,7 +127,8 @@ func nomadDefaults(dev bool) nomadDocument {
 		EvalGCThreshold: time.Hour, BatchEvalGCThreshold: 24 * time.Hour, DeploymentGCThreshold: time.Hour,
 		JobDefaultPriority: 50, JobMaxPriority: 100, JobMaxCount: 50_000, JobMaxSourceSize: 1_000_000, JobTrackedVersions: 6,
 		EnableEventBroker: true, EventBufferSize: 100, RootKeyRotationThreshold: 720 * time.Hour,
-		Defaults: SchedulerDefaults{SchedulerAlgorithm: "binpack", Preemption: Preemption{System: true}},
+		Introduction: Introduction{DefaultTTL: 5 * time.Minute, MaxTTL: 30 * time.Minute},
+		Defaults:     SchedulerDefaults{SchedulerAlgorithm: "binpack", Preemption: Preemption{System: true}},
 	}
 	d.Consul.VerifySSL, d.Consul.ServiceAuthMethod, d.Consul.TaskAuthMethod = true, identity.WorkloadMethod, identity.WorkloadMethod
 	d.Client.Join.RetryInterval = 30 * time.Second
@@ -139,7 +140,7 @@ func nomadDefaults(dev bool) nomadDocument {
 			UserDenylist: Words{"root", "Administrator"}, UserCheckedDrivers: Words{"exec", "qemu", "java"},
 			EnvDenylist: Words{
 				"CONSUL_TOKEN", "CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE", "CONSUL_HTTP_AUTH", "VAULT_TOKEN", "NOMAD_TOKEN", "NOMAD_LICENSE",
-				"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "GOOGLE_APPLICATION_CREDENTIALS",
+				"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "GOOGLE_APPLICATION_CREDENTIALS", introTokenVariable,
 			},
 		},
 	}

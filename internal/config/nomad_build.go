@@ -25,6 +25,7 @@ type nomadBuilder struct {
 func newNomadBuilder(common document, beside bool) *nomadBuilder {
 	b := &nomadBuilder{builder: newBuilder(common.Dev), nomad: nomadDefaults(common.Dev), beside: beside}
 	b.document, b.target, b.keys, b.spelling = common, &b.nomad, nomadKeys, map[string]string{}
+	b.schedules = true
 	return b
 }
 
@@ -73,9 +74,11 @@ func (b *nomadBuilder) finish() {
 	b.resolveAudit()
 	b.resolveHTTP()
 	b.checkServer()
+	b.checkIntroduction()
 	b.checkClient()
 	b.checkDrivers()
 	b.findServers()
+	b.checkIntroToken()
 	b.checkConsul()
 	b.Scheduler.Server, b.Scheduler.Client = d.Server.SchedulerServer, d.Client.SchedulerClient
 }

@@ -2,16 +2,10 @@ package config
 
 import (
 	"cmp"
-	"math"
-	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
-	"strconv"
 	"strings"
-
-	"github.com/hashicorp/go-sockaddr"
 
 	"muster/internal/tlsconf"
 )
@@ -89,7 +83,7 @@ func (b *nomadBuilder) agreeWithConsul() {
 	b.Scheduler.Name = cmp.Or(strings.TrimSpace(d.Name), b.NodeName)
 	b.require("server.enabled", d.Server.Enabled == b.Server, "must be %t, like Consul's server: both halves share one Raft log", b.Server)
 	b.require("acl.enabled", d.ACL.Enabled == b.ACL.Enabled, "must be %t, like Consul's acl.enabled: both halves share their tokens", b.ACL.Enabled)
-	b.require("server.encrypt", d.Server.Encrypt == "" || b.Encrypt != "", "needs Consul's encrypt: both halves share one gossip pool")
+	b.require("server.encrypt", d.Server.Encrypt == "" || b.HasGossipKey, "needs Consul's encrypt: both halves share one gossip pool")
 	b.require("tls.rpc", !t.RPC || b.TLS.VerifyOutgoing && (b.TLS.Cluster.VerifyIncoming || !b.Server),
 		"needs verify_incoming and verify_outgoing in Consul's tls.internal_rpc: both halves share one cluster port")
 	b.require("tls.verify_server_hostname", !t.VerifyServerHostname || b.TLS.VerifyServerHostname, "needs Consul's tls.internal_rpc.verify_server_hostname")
@@ -136,8 +130,7 @@ func (b *nomadBuilder) standAlone() {
 	b.checkGossip()
 	b.resolveJoins()
 	b.checkSnapshots()
-	b.Cluster = b.endpoint("rpc", d.Addresses.RPC, d.Advertise.RPC, d.Ports.RPC)
-	b.Gossip = b.endpoint("serf", d.Addresses.Serf, d.Advertise.Serf, d.Ports.Serf)
+	b.resolveEndpoints()
 }
 
 func (b *nomadBuilder) resolveNomadTLS() {
@@ -165,64 +158,5 @@ func (b *nomadBuilder) resolveNomadTLS() {
 	}
 	if !t.HTTP && !t.RPC {
 		b.needless("tls.cert_file", "tls.http or tls.rpc")
-	}
-}
-
-// binding returns the key and the text that say where a protocol listens.
-func (b *nomadBuilder) binding(protocol, address string) (key, text string) {
-	if address != "" {
-		return "addresses." + protocol, address
-	}
-	return "bind_addr", cmp.Or(b.nomad.Bind, "0.0.0.0")
-}
-
-func (b *nomadBuilder) endpoint(protocol, address, advertise string, port int) Endpoint {
-	b.within("ports."+protocol, port, 1, math.MaxUint16)
-	bind := netip.AddrPortFrom(b.oneAddr(b.binding(protocol, address)), uint16(port))
-	key := "advertise." + protocol
-	host, advertised := b.advertisedHost(key, advertise, bind)
-	addr, err := netip.ParseAddr(host)
-	if err != nil && b.faults == nil {
-		found, err := net.ResolveIPAddr("ip", host)
-		if b.valid(key, err); err == nil {
-			addr, _ = netip.AddrFromSlice(found.IP)
-		}
-	}
-	return Endpoint{bind, netip.AddrPortFrom(addr.Unmap(), advertised)}
-}
-
-// advertisedHost returns what is written, else the bound address, else this machine's first private one.
-func (b *nomadBuilder) advertisedHost(key, text string, bind netip.AddrPort) (host string, port uint16) {
-	if text == "" {
-		if host = bind.Addr().String(); bind.Addr().IsUnspecified() && b.beside {
-			host = b.AdvertiseAddr.String()
-		} else if bind.Addr().IsUnspecified() {
-			host, _ = sockaddr.GetPrivateIP()
-			b.require(key, host != "", "or bind_addr is needed, since this machine has no private address")
-		}
-		return host, bind.Port()
-	}
-	hosts := b.addHosts(nil, b.origin(key), key, text, strconv.Itoa(int(bind.Port())))
-	if len(hosts) != 1 {
-		b.require(key, false, "must be one address, not %.200q", hosts)
-		return "", 0
-	}
-	host, written, _ := net.SplitHostPort(hosts[0])
-	addr, _ := netip.ParseAddr(host)
-	b.require(key, host != "" && !addr.IsUnspecified(), "cannot be %.100q: nobody can connect to it", hosts[0])
-	number, _ := strconv.ParseUint(written, 10, 16)
-	return host, uint16(number)
-}
-
-func (b *nomadBuilder) resolveHTTP() {
-	d, s := &b.nomad, b.Scheduler
-	b.within("ports.http", d.Ports.HTTP, 1, math.MaxUint16)
-	key, text := b.binding("http", d.Addresses.HTTP)
-	for _, word := range b.expand(b.origin(key), key, text) {
-		s.HTTPAddrs = append(s.HTTPAddrs, netip.AddrPortFrom(b.addr(key, word), uint16(d.Ports.HTTP)))
-	}
-	if s.HTTPAddrs != nil {
-		host, port := b.advertisedHost("advertise.http", d.Advertise.HTTP, s.HTTPAddrs[0])
-		s.HTTPAdvertise = net.JoinHostPort(host, strconv.Itoa(int(port)))
 	}
 }

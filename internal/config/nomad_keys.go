@@ -47,7 +47,7 @@ var nomadKeys = keyTables{
 			client.artifact.gcs_timeout client.artifact.git_timeout client.artifact.hg_timeout
 			client.artifact.s3_timeout client.artifact.disable_artifact_inspection client.artifact.disable_filesystem_isolation
 			client.artifact.filesystem_isolation_extra_paths client.artifact.set_environment_variables
-			client.client_max_port client.client_min_port client.log_file client.intro_token
+			client.client_max_port client.client_min_port client.log_file
 			client.template.consul_retry client.template.nomad_retry`},
 		{idle: "true", reason: "no setting turns off the services of a job", keys: "client.nomad_service_discovery"},
 		{idle: "true", reason: "a node's ID is always random", keys: "client.no_host_uuid"},
@@ -74,7 +74,6 @@ var nomadKeys = keyTables{
 	refused: []row{
 		{reason: "the cluster port takes either TLS or plain text, never both", keys: "tls.rpc_upgrade_mode"},
 		{reason: "Muster keeps its keys in the Raft log, and uses no KMS", keys: "keyring"},
-		{reason: "Muster has no introduction tokens; admit clients with `tls.rpc`", keys: "server.client_introduction"},
 		{reason: "a client that stops does not drain itself; use `node drain` first", keys: "client.drain_on_shutdown"},
 		{reason: "Muster does not pin tasks to cores", keys: "client.reserved.cores"},
 		{idle: "default", reason: "the scheduler uses one Consul cluster, which has no namespaces", keys: "consul.name consul.namespace"},

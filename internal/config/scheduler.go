@@ -63,7 +63,8 @@ type SchedulerServer struct {
 	OIDCIssuer               string        `key:"oidc_issuer"`
 	RootKeyRotationThreshold time.Duration `key:"root_key_rotation_threshold"`
 
-	Defaults SchedulerDefaults `key:"default_scheduler_config"`
+	Introduction Introduction      `key:"client_introduction"`
+	Defaults     SchedulerDefaults `key:"default_scheduler_config"`
 }
 
 // SchedulerDefaults is the scheduler configuration of a cluster that has none stored.
@@ -92,6 +93,7 @@ type SchedulerClient struct {
 	ServerLookups []acl.Secret  `key:"-"` // the exec= and provider=aws entries
 	RetryInterval time.Duration `key:"-"`
 	RetryMax      int           `key:"-"` // 0 is no limit
+	IntroToken    acl.Secret    `key:"intro_token"`
 
 	// Under -dev these are empty unless configured, and the agent makes temporary ones.
 	StateDir string `key:"state_dir"`

@@ -24,7 +24,11 @@ func (b *builder) checkWAN() {
 			b.AdvertiseAddrWAN = bind
 		}
 	}
-	b.WAN = Endpoint{netip.AddrPortFrom(bind, port), netip.AddrPortFrom(b.AdvertiseAddrWAN, port)}
+	advertise := b.AdvertiseAddrWAN
+	if b.LoopbackOnly && b.AdvertiseWAN == "" && b.BindWAN == "" {
+		advertise = loopback
+	}
+	b.WAN = Endpoint{netip.AddrPortFrom(bind, port), netip.AddrPortFrom(advertise, port)}
 
 	if b.Server && b.PrimaryDatacenter != b.Datacenter {
 		b.require("primary_datacenter", b.Ports.SerfWAN >= 0, "cannot be reached with ports.serf_wan = -1")

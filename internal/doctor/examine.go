@@ -32,10 +32,12 @@ type Facts struct {
 	NomadAnonymous *identity.Occupant
 	Stuck          []Stuck
 
-	TLS         tlsconf.Config
-	PlainHTTP   []netip.AddrPort // of Consul's API
-	PlainNomad  []netip.AddrPort
-	PlainGossip bool
+	TLS           tlsconf.Config
+	PlainHTTP     []netip.AddrPort // of Consul's API
+	PlainNomad    []netip.AddrPort
+	PlainGossip   bool
+	KeyedPort     bool   // the gossip key guards the cluster port
+	NeedPlainText string // the agents for which a server with that key still takes plain text
 
 	Certificates []tlsconf.Held
 	Issued       *x509.Certificate // by auto_encrypt
@@ -63,6 +65,7 @@ func Examine(f Facts) (o Outcome) {
 	}
 	o.nodes(f)
 	o.certificates(f)
+	o.plainTextHolders(f)
 	if f.ACLs {
 		o.defaultToken(f)
 		o.dnsToken(f)

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"muster/internal/upgrade"
 )
 
 const (
@@ -20,10 +22,13 @@ func (o *Outcome) plainText(f Facts) {
 	if f.NomadOnly {
 		clusterFix, gossipFix = "tls.rpc and tls.verify_server_hostname", "Give every server the same server.encrypt, from `muster keygen`, and restart them together."
 	}
-	clusterFix = "Give every agent a certificate (`muster tls ca create`, `muster tls cert create`), then set " + clusterFix + "; see docs/tls.md."
-	if !f.TLS.Guarded() {
+	clusterFix = "Give every agent the same gossip key. Or give each a certificate (`muster tls ca create`, `muster tls cert create`), then set " + clusterFix + "; see docs/tls.md."
+	switch {
+	case f.KeyedPort:
+	case f.NomadOnly && !f.Server: // it goes by its servers, which report for themselves
+	case !f.TLS.Guarded():
 		o.find(NoTLS, "ACLs are on, but the cluster port does not require TLS: tokens can be read off the network, and Raft is open to whoever reaches it.", clusterFix)
-	} else if f.Server && !f.TLS.Cluster.VerifyIncoming {
+	case f.Server && !f.TLS.Cluster.VerifyIncoming:
 		o.find(NoTLS, "ACLs are on, but without verify_incoming the cluster port takes requests, and their tokens, in plain text.", clusterFix)
 	}
 	exposed := func(addr netip.AddrPort) bool { return !addr.Addr().IsLoopback() }
@@ -37,6 +42,13 @@ func (o *Outcome) plainText(f Facts) {
 	}
 	if f.PlainGossip {
 		o.find(NoTLS, "ACLs are on, but gossip does not require encryption, so whoever reaches its port can join as an agent.", gossipFix)
+	}
+}
+
+func (o *Outcome) plainTextHolders(f Facts) {
+	if f.NeedPlainText != "" {
+		o.find(NoTLS, "The cluster port still takes plain text from anybody, because these agents are on Muster 0.1 or have not been seen since the server started: "+f.NeedPlainText+".",
+			"Upgrade or start them; plain text then ends by itself. "+upgrade.RemoveGone+" One that gossip does not know is forgotten within an hour.")
 	}
 }
 

@@ -7,10 +7,8 @@ import (
 	"crypto/subtle"
 	"maps"
 	"math"
-	"net"
 	"net/http"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -67,7 +65,7 @@ func (w *WAN) read() {
 			continue
 		}
 		p := cmp.Or(w.places[profile.Datacenter], new(place))
-		if p.addresses = append(p.addresses, net.JoinHostPort(m.Addr.String(), strconv.Itoa(profile.Port))); m.Status != serf.StatusFailed {
+		if p.addresses = append(p.addresses, member.ClusterAddress(m)); m.Status != serf.StatusFailed {
 			p.alive = append(p.alive, m.Name)
 		}
 		w.places[profile.Datacenter] = p

@@ -55,6 +55,10 @@ func bootstrapRefusal(s *store.Snapshot) error {
 	return route.Errorf(http.StatusForbidden, "Permission denied: ACL bootstrap no longer allowed (reset index: %d)", bootstrapOf(s).ResetIndex)
 }
 
+var errRemoteBootstrap = route.Errorf(http.StatusForbidden, "Permission denied: ACL bootstrap is not granted to whoever asks first from the network\n"+
+	"because: the request did not come over loopback or a Unix socket, nor with a client certificate, to an agent that has proved itself to the servers\n"+
+	"to allow: ask on a server's own machine, at 127.0.0.1, or set acl.tokens.initial_management")
+
 var bootstrap = store.NewCommand("acl-bootstrap", func(tx *store.Tx, b bootstrapping) (*Token, error) {
 	if err := b.allowed(tx.Snapshot); err != nil {
 		return nil, err
@@ -114,6 +118,9 @@ func (s *Service) bootstrapWith(r *route.Request, first Token) (*Token, error) {
 	// Anyone may ask, so a refusal must not cost a write.
 	if err := b.allowed(r.State); err != nil {
 		return nil, err
+	}
+	if b.Reset.SecretSHA256 == "" && !r.Privileged() { // a reset that names its secret serves only the holder of that
+		return nil, errRemoteBootstrap
 	}
 	t, err := bootstrap.Run(r.Context(), r, b)
 	if err != nil {

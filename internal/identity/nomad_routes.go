@@ -46,7 +46,7 @@ func (s *Service) NomadRoutes() []route.Route {
 	routes := []route.Route{
 		{
 			Pattern: "PUT /v1/acl/bootstrap", Doc: "Create the first management token",
-			Public: "no token exists yet; it works once, and again only after a reset on the leader's disk", MaxBody: 4 << 10, Handle: s.bootstrapNomad,
+			Public: "no token exists yet; it works from the agent's machine or with a client certificate, once, and again only after a reset on the leader's disk", MaxBody: 4 << 10, Handle: s.bootstrapNomad,
 		},
 		held("GET /v1/acl/policies", "List the policies, or those that the token holds", s.listNomadPolicies),
 		held("GET /v1/acl/policy/self", "List the policies that apply to the request's token", s.listNomadPolicies),
@@ -131,7 +131,7 @@ func (s *Service) bootstrapNomad(r *route.Request) (any, error) {
 		return nil, route.BadRequest("invalid acl token") // clients pin it whole
 	}
 	stored, err := s.bootstrapWith(r, t)
-	if refusal, ok := errors.AsType[*route.Error](err); ok && refusal.Status == http.StatusForbidden {
+	if refusal, ok := errors.AsType[*route.Error](err); ok && refusal.Status == http.StatusForbidden && !errors.Is(err, errRemoteBootstrap) {
 		return nil, route.BadRequest("ACL bootstrap already done (reset index: %d)", bootstrapOf(s.state()).ResetIndex)
 	}
 	return s.nomadWritten(stored, err)

@@ -55,7 +55,7 @@ func deleting(command store.Command[string, bool]) handler {
 func (s *Service) systemRoutes() []route.Route {
 	return []route.Route{{
 		Pattern: "PUT /v1/acl/bootstrap", Doc: "Create the first management token",
-		Public: "no token exists yet; it works once, and again only after a reset on the leader's disk", Global: true, MaxBody: 4 << 10, Handle: s.bootstrap,
+		Public: "no token exists yet; it works from the agent's machine or with a client certificate, once, and again only after a reset on the leader's disk", Global: true, MaxBody: 4 << 10, Handle: s.bootstrap,
 	}, {
 		Pattern: "GET /v1/acl/token/self", Doc: "Read the request's own token",
 		Public: "it shows only the token whose secret was sent", Watch: watchRights, Handle: readOwnToken,

@@ -51,6 +51,9 @@ func (h hop) request(ctx context.Context, r *Request, path string, body io.Reade
 	if r.askForCaller(request); r.Abroad() {
 		request.Header.Set(crossingsHeader, strconv.Itoa(r.origin.crossings+1))
 	}
+	if r.Method != http.MethodGet && r.Privileged() {
+		request.Header.Set(privilegedHeader, "1")
+	}
 	if r.origin != nil && r.origin.own { // the reply is for the agent that asked, so its level counts
 		request.Header.Set(levelHeader, min(r.origin.level, store.MaxLevel).String())
 		request.Header.Set(purposeHeader, url.QueryEscape(r.origin.purpose))

@@ -43,6 +43,8 @@ type Config struct {
 	// AdmitNode takes its place on the Nomad API, whose nodes are known by their
 	// rows. It guards the Node routes; the others are guarded by their tokens.
 	AdmitNode func(s *store.Snapshot, name string, secret acl.Secret) error
+	// NodesIntroduced says that a stranger cannot become one of those nodes.
+	NodesIntroduced bool
 
 	Headers     http.Header   // sent with every reply
 	Pretty      bool          // indent all JSON

@@ -120,7 +120,13 @@ func (s *Set) verifyCaller(chain []*x509.Certificate) error {
 		return fmt.Errorf("the certificate has none of the names %v", s.PeerNames)
 	case !s.Cluster.VerifyIncoming || len(chain) == 0:
 		return nil
-	case s.AcceptIssued && fromMesh(chain[0]):
+	}
+	return s.VerifyAgent(chain)
+}
+
+// VerifyAgent returns why chain is not an agent's: one from the cluster port's CA or, with AcceptIssued, from the mesh's.
+func (s *Set) VerifyAgent(chain []*x509.Certificate) error {
+	if s.AcceptIssued && len(chain) > 0 && fromMesh(chain[0]) {
 		return s.Mesh.VerifyAgent(chain)
 	}
 	return s.verifyChain(chain, x509.ExtKeyUsageClientAuth)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"muster/internal/listener"
 	"muster/internal/route"
 )
 
@@ -88,7 +89,7 @@ func (b *Bridge) cross(w http.ResponseWriter, r *http.Request) {
 	switch _, pattern := b.mux.Handler(r); {
 	case !b.to.carries(r):
 		b.refuse(w, "tls", "that API is not served to you over plain HTTP")
-	case !fromLoopback(r) && !slices.ContainsFunc(slices.Concat(b.to.Plain, b.to.Secure), isPublic):
+	case !listener.FromLoopback(r) && !slices.ContainsFunc(slices.Concat(b.to.Plain, b.to.Secure), isPublic):
 		b.refuse(w, "remote", "that API listens only on its machine's loopback address")
 	case b.acls && !hasOwnToken(r):
 		b.refuse(w, "token", "the request carried no token")
@@ -109,16 +110,8 @@ func hasOwnToken(r *http.Request) bool {
 	return scheme == "Bearer" && secret != "" && !strings.EqualFold(secret, string(route.AnonymousSecret)) && !outranked
 }
 
-func fromLoopback(r *http.Request) bool {
-	from, err := netip.ParseAddrPort(r.RemoteAddr)
-	return err == nil && from.Addr().IsLoopback()
-}
-
-// isLocal is fromLoopback, except for what a proxy on this machine has passed on.
-func isLocal(r *http.Request) bool {
-	proxied := slices.ContainsFunc([]string{"Forwarded", "X-Forwarded-For", "X-Real-Ip", "Via"}, func(name string) bool { return r.Header[name] != nil })
-	return fromLoopback(r) && !proxied
-}
+// isLocal is true of a request from loopback, except for what a proxy on this machine has passed on.
+func isLocal(r *http.Request) bool { return listener.FromLoopback(r) && !listener.Proxied(r) }
 
 func (b *Bridge) refuse(w http.ResponseWriter, kind, why string) {
 	own := "That API has no TCP port."

@@ -37,6 +37,7 @@ type Config struct {
 	Logger hclog.Logger
 
 	Heartbeats      node.Timing
+	Introductions   node.Introductions // New sets its Signer
 	GC              gc.Thresholds
 	Limits          jobspec.Limits
 	MaxSourceSize   int // negative keeps no source
@@ -60,11 +61,12 @@ type Half struct {
 
 // New returns an agent's Half. Its router needs node.Admit as AdmitNode.
 func New(c Config) *Half {
-	heartbeats := node.NewHeartbeats(c.Server, c.Heartbeats, c.Logger)
 	jobs := &job.Service{
 		Server: c.Server, Region: c.Region, Limits: c.Limits, MaxSourceSize: cmp.Or(c.MaxSourceSize, 1<<20), TrackedVersions: cmp.Or(c.TrackedVersions, 6),
 	}
 	ring := &keys.Ring{Server: c.Server, Region: c.Region, Issuer: c.OIDCIssuer, Rotation: c.KeyRotation, Consul: c.ConsulIdentities}
+	c.Introductions.Signer = ring
+	heartbeats := node.NewHeartbeats(c.Server, c.Heartbeats, c.Introductions, c.Logger)
 	exchange := relay.NewExchange()
 	variables := variable.New(ring)
 	return &Half{

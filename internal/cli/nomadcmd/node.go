@@ -12,7 +12,7 @@ import (
 )
 
 var nodeCommand = lacking(group("node", "Look at and manage the nodes that run tasks",
-	nodeStatus, poolCommand, adoptCommand,
+	nodeStatus, poolCommand, adoptCommand, introCommand,
 	leaf("drain [NODE]", "Move allocations off a node, and follow them", "-enable -deadline 10m f4c2", detach|confirms, drainNode),
 	leaf("eligibility [NODE]", "Allow or forbid new allocations on a node", "-disable f4c2", 0, func(f *command.Flags) action {
 		self, enable, disable := declareSelf(f), f.Bool("enable", false, "Allow them"), f.Bool("disable", false, "Forbid them")
@@ -37,7 +37,7 @@ var nodeCommand = lacking(group("node", "Look at and manage the nodes that run t
 		}),
 		leaf("apply [KEY=VALUE...]", "Change a node's metadata, without restarting it", "-unset spare rack=r7", 0, applyMeta),
 	),
-), map[string]string{"identity": "node identity tokens", "intro": "introduction tokens for clients", "config": "command to change a client's servers"})
+), map[string]string{"identity": "node identity tokens", "config": "command to change a client's servers"})
 
 func declareSelf(f *command.Flags) *bool {
 	return f.Bool("self", false, "Use the node of the agent that the command talks to")

@@ -4,8 +4,6 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/base64"
-	"net"
-	"strconv"
 	"sync"
 
 	"github.com/hashicorp/serf/serf"
@@ -54,7 +52,7 @@ func (d *Directory) read() {
 		}
 		d.servers[m.Name], d.servers[profile.NodeID] = true, true
 		// One that gossip has failed stays: it may be back before gossip notices.
-		d.usable = append(d.usable, net.JoinHostPort(m.Addr.String(), strconv.Itoa(profile.Port)))
+		d.usable = append(d.usable, ClusterAddress(m))
 	}
 }
 

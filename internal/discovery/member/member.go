@@ -22,13 +22,19 @@ type Profile struct {
 	Bootstrap    bool
 	SecretDigest string // see Digest
 	WAN          string // where a server gossips with other datacenters, if it does
+	Address      string // the node's in the catalog, if gossip is at another
 	// Region and NomadDatacenter are empty unless the agent has a scheduler.
 	Region, NomadDatacenter string
 
 	// These are read from other members. Tags gives this build's own.
 	Version string      // Muster's
 	Level   store.Level // the highest feature level that the agent knows
+	// PlainTextEnded is set by a server whose cluster port takes no more plain text.
+	PlainTextEnded bool
 }
+
+// PlainTextTag is the tag of Profile.PlainTextEnded.
+const PlainTextTag = "plain_text"
 
 // Tags encodes the profile under the names that Consul's tools read.
 func (p Profile) Tags() map[string]string {
@@ -38,6 +44,9 @@ func (p Profile) Tags() map[string]string {
 	}
 	if p.Server {
 		tags["role"], tags["port"], tags["raft_vsn"] = "consul", strconv.Itoa(p.Port), "3"
+	}
+	if p.Address != "" {
+		tags["node_addr"] = p.Address
 	}
 	if p.WAN != "" {
 		tags["wan"] = p.WAN
@@ -53,15 +62,18 @@ func (p Profile) Tags() map[string]string {
 	return tags
 }
 
+// ClusterAddress returns the address of a server's cluster port.
+func ClusterAddress(m serf.Member) string { return net.JoinHostPort(m.Addr.String(), m.Tags["port"]) }
+
 // ProfileOf decodes a member's tags.
 func ProfileOf(m serf.Member) Profile {
 	port, _ := strconv.Atoi(m.Tags["port"])
 	expect, _ := strconv.Atoi(m.Tags["expect"])
 	return Profile{
 		NodeID: m.Tags["id"], Datacenter: m.Tags["dc"], Server: m.Tags["role"] == "consul", Port: port,
-		Expect: expect, Bootstrap: m.Tags["bootstrap"] != "", SecretDigest: m.Tags["auth"], WAN: m.Tags["wan"],
+		Expect: expect, Bootstrap: m.Tags["bootstrap"] != "", SecretDigest: m.Tags["auth"], WAN: m.Tags["wan"], Address: m.Tags["node_addr"],
 		Region: m.Tags["region"], NomadDatacenter: m.Tags["nomad_dc"],
-		Version: m.Tags["muster"], Level: store.ParseLevel(m.Tags["level"]),
+		Version: m.Tags["muster"], Level: store.ParseLevel(m.Tags["level"]), PlainTextEnded: m.Tags[PlainTextTag] != "",
 	}
 }
 

@@ -1,6 +1,7 @@
 package member
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 
@@ -20,7 +21,7 @@ type sighting struct {
 func sight(m serf.Member) (sighting, error) {
 	profile := ProfileOf(m)
 	s := sighting{
-		Node: catalog.Node{ID: profile.NodeID, Node: m.Name, Address: m.Addr.String(), Datacenter: profile.Datacenter},
+		Node: catalog.Node{ID: profile.NodeID, Node: m.Name, Address: cmp.Or(profile.Address, m.Addr.String()), Datacenter: profile.Datacenter},
 		Health: catalog.Check{
 			Node: m.Name, CheckID: catalog.SerfCheckID, Name: "Serf Health Status",
 			Status: catalog.Passing, Output: "Agent alive and reachable",

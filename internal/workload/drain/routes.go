@@ -138,7 +138,7 @@ var evaluate = store.NewCommand("node-evaluate", func(tx *store.Tx, id string) (
 
 var purge = store.NewCommand("node-purge", func(tx *store.Tx, id string) (outcome, error) {
 	return changeNode(tx, id, func(node.Node) error {
-		node.Table.Delete(tx, id)
+		node.Purge(tx, id)
 		return nil
 	})
 })

@@ -103,7 +103,7 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 		c.Expiry = jwt.NewNumericDate(now.Add(max(id.TTL, time.Second))) // claims count in whole seconds
 		reply.Expires = c.Expiry.Time()
 	}
-	reply.JWT, err = Active(s).sign(c)
+	reply.JWT, err = sign(Active(s), c)
 	return reply, err
 }
 
@@ -118,7 +118,7 @@ func identityOf(group *api.TaskGroup, task, name string) *api.WorkloadIdentity {
 	return nil
 }
 
-func (k *Key) sign(c claims) (string, error) {
+func sign[C claims | introClaims](k *Key, c C) (string, error) {
 	private, err := x509.ParsePKCS1PrivateKey(k.Signing)
 	if err != nil {
 		return "", fmt.Errorf("root key %s: %w", k.KeyID, err)
@@ -154,7 +154,9 @@ func Rights(s *store.Snapshot, token acl.Secret, now time.Time) (identity.Rights
 
 // verify takes a token of any length, which its callers bound. A login that accepts
 // an identity which this does not know would give a token that never ends.
-func verify(s *store.Snapshot, token acl.Secret) (c claims, _ error) {
+func verify(s *store.Snapshot, token acl.Secret) (claims, error) { return verifyAs[claims](s, token) }
+
+func verifyAs[C claims | introClaims](s *store.Snapshot, token acl.Secret) (c C, _ error) {
 	parsed, err := jwt.ParseSigned(token.Reveal(), []jose.SignatureAlgorithm{algorithm})
 	if err != nil {
 		return c, errors.New("it is not a workload identity")

@@ -27,6 +27,8 @@ const (
 type departure struct {
 	ID, SecretDigest string
 	Index            uint64
+	Pool             string
+	Purged           bool // by an operator, so that it needs an introduction as a new node does
 }
 
 var (
@@ -39,10 +41,20 @@ func init() {
 		if before == nil {
 			departures.Delete(tx, after.ID)
 		} else if after == nil {
-			departures.Put(tx, &departure{before.ID, before.SecretDigest, tx.Index})
+			departures.Put(tx, &departure{ID: before.ID, SecretDigest: before.SecretDigest, Index: tx.Index, Pool: before.NodePool})
 			forgetOldestDeparture(tx)
 		}
 	})
+}
+
+// Purge forgets a node on an operator's order.
+func Purge(tx *store.Tx, id string) {
+	Table.Delete(tx, id)
+	if d := departures.Get(tx.Snapshot, id); d != nil {
+		purged := *d
+		purged.Purged = true
+		departures.Put(tx, &purged)
+	}
 }
 
 // forgetOldestDeparture keeps the table to maxNodes rows.

@@ -95,6 +95,9 @@ func (h *Heartbeats) enrol(r *route.Request) (any, error) {
 	if old != nil && old.SecretDigest != n.SecretDigest {
 		return nil, errImpostor
 	}
+	if err := h.introduce(r, &n); err != nil {
+		return nil, err
+	}
 	if waiting, ok := h.waitingNode(r.State, n.ID); ok && waiting.SecretDigest != n.SecretDigest {
 		return nil, route.Errorf(http.StatusConflict, "A node with this ID and another secret waits to be adopted")
 	}

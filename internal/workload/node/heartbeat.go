@@ -8,11 +8,13 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/nomad/api"
+	"golang.org/x/time/rate"
 
 	"muster/internal/budget"
 	"muster/internal/cluster"
 	"muster/internal/route"
 	"muster/internal/store"
+	"muster/internal/tlsconf"
 )
 
 const (
@@ -33,7 +35,8 @@ type Timing struct {
 // A Beat is the reply to a registration or a heartbeat.
 type Beat struct {
 	TTL     time.Duration
-	Servers []string // the addresses of their cluster ports
+	Servers []string      // the addresses of their cluster ports
+	Pins    []tlsconf.Pin `json:",omitempty"` // what recognises them there
 }
 
 // Heartbeats is the leader's memory of when each node is due. It costs no write
@@ -43,6 +46,9 @@ type Heartbeats struct {
 	timing Timing
 	logger hclog.Logger
 
+	introductions Introductions
+	unintroduced  rate.Sometimes // for the log
+
 	waiting *budget.Cache[string, waitingNode] // by ID
 
 	mu  sync.Mutex
@@ -50,12 +56,15 @@ type Heartbeats struct {
 }
 
 // NewHeartbeats returns a server's Heartbeats. server is nil on a client agent.
-func NewHeartbeats(server *cluster.Server, t Timing, logger hclog.Logger) *Heartbeats {
+func NewHeartbeats(server *cluster.Server, t Timing, introductions Introductions, logger hclog.Logger) *Heartbeats {
 	t = Timing{cmp.Or(t.MinTTL, 10*time.Second), cmp.Or(t.Grace, 10*time.Second), cmp.Or(t.FailoverTTL, 5*time.Minute), cmp.Or(t.MaxPerSecond, 50)}
-	return &Heartbeats{server: server, timing: t, logger: logger, waiting: budget.New[string, waitingNode](maxWaitingBytes), due: map[string]time.Time{}}
+	return &Heartbeats{
+		server: server, timing: t, logger: logger, introductions: introductions, unintroduced: rate.Sometimes{Interval: time.Second},
+		waiting: budget.New[string, waitingNode](maxWaitingBytes), due: map[string]time.Time{},
+	}
 }
 
-// Routes returns the routes that a Session calls, and those that adopt a node.
+// Routes returns the routes that a Session calls, and those that introduce or adopt a node.
 func (h *Heartbeats) Routes() []route.Route {
 	return append([]route.Route{{
 		Pattern: "PUT " + enrolPath, Doc: "Register this node, or describe it anew", Node: true, Enrols: true, MaxBody: maxDescription, Handle: h.enrol,
@@ -68,11 +77,11 @@ func (h *Heartbeats) Routes() []route.Route {
 			}
 			return beat, err
 		},
-	}}, h.adoptionRoutes()...)
+	}, h.introductions.route()}, h.adoptionRoutes()...)
 }
 
 func (h *Heartbeats) renew(id string) Beat {
-	var beat Beat
+	beat := Beat{Pins: h.introductions.pins()}
 	for _, peer := range h.server.Peers() {
 		beat.Servers = append(beat.Servers, peer.Address)
 	}

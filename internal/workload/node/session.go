@@ -26,6 +26,8 @@ const (
 
 // Servers are the servers that a client last heard of from the leader. The zero Servers knows none.
 type Servers struct {
+	Trust *Trust // set before the Session runs
+
 	known atomic.Pointer[[]string]
 	when  atomic.Pointer[time.Time]
 }
@@ -118,6 +120,7 @@ func (s *Session) Run(ctx context.Context) {
 			told, pause, complained = n, firstPause, time.Time{}
 			s.refusal.Store(nil)
 			s.servers.known.Store(&beat.Servers)
+			s.servers.Trust.learn(beat.Pins)
 			s.servers.when.Store(new(time.Now()))
 			if s.aliveUntil.Swap(new(time.Now().Add(beat.TTL))) == nil {
 				s.logger.Info("node registered", "id", s.link.NodeName)
@@ -151,6 +154,7 @@ func (s *Session) call(ctx context.Context, n, told *api.Node) (beat Beat, err e
 	call := route.Call{Method: http.MethodPut, Path: heartbeatPath, Target: cluster.Target{Apart: true}}
 	if n != told {
 		call.Path, call.Body = enrolPath, n
+		call.Token, _ = s.servers.Trust.token()
 		if s.Holding != nil && s.Holding() {
 			call.Path += "?" + holdingParameter
 		}

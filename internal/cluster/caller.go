@@ -1,0 +1,105 @@
+package cluster
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"sync/atomic"
+)
+
+// A caller is a connection to the cluster port, with what its other end has proved.
+type caller struct {
+	net.Conn
+	secure    bool // it speaks TLS
+	certified bool // it showed an agent's certificate from the CA, or from the mesh's
+
+	keys  *PortKeys
+	chain []*x509.Certificate
+	key   atomic.Pointer[[]byte] // the gossip key that chain was last found to prove
+}
+
+var errKeyRemoved = errors.New("the gossip key that this connection proved has been removed")
+
+// provesOneOf reports whether the caller holds one of keys. A rotation changes them while it is connected.
+func (c *caller) provesOneOf(keys [][]byte) bool {
+	if known := c.key.Load(); known != nil && holds(keys, *known) {
+		return true
+	}
+	key := proven(c.chain, keys)
+	if key != nil {
+		c.key.Store(&key)
+	}
+	return key != nil
+}
+
+// checkAPI returns why the caller may make no further request.
+func (c *caller) checkAPI() error {
+	switch {
+	case c.keys == nil:
+	case !c.secure:
+		return c.keys.sources().PlainText.CheckAPI()
+	case c.key.Load() != nil && !c.provesOneOf(c.keys.gossip()):
+		return errKeyRemoved
+	}
+	return nil
+}
+
+// checkRaft is for a caller without a server's certificate.
+func (c *caller) checkRaft() error {
+	if c.keys == nil || c.provesOneOf(c.keys.lan()) {
+		return nil
+	}
+	return c.keys.sources().PlainText.CheckRaft()
+}
+
+// A raftCaller ends when it would no longer be admitted.
+type raftCaller struct{ *caller }
+
+func (c raftCaller) Read(p []byte) (int, error) {
+	n, err := c.caller.Read(p)
+	if c.checkRaft() != nil {
+		return 0, io.EOF
+	}
+	return n, err
+}
+
+type callerKey struct{}
+
+func withCaller(ctx context.Context, conn net.Conn) context.Context {
+	if c, ok := conn.(*caller); ok {
+		return context.WithValue(ctx, callerKey{}, c)
+	}
+	return ctx
+}
+
+// Authenticated reports whether a request on the cluster port comes from an agent that
+// has shown a certificate or the gossip key, or is on this machine's loopback.
+func Authenticated(ctx context.Context) bool {
+	c, ok := ctx.Value(callerKey{}).(*caller)
+	if !ok {
+		return false
+	}
+	from, isTCP := c.RemoteAddr().(*net.TCPAddr)
+	return c.certified || c.key.Load() != nil || isTCP && from.IP.IsLoopback()
+}
+
+// ErrPlainTextEnded refuses an agent that cannot speak TLS, when trying again will not help.
+var ErrPlainTextEnded = errors.New("this cluster has a gossip key and no longer takes plain text on the cluster port")
+
+// checkCallers refuses in a reply and not by hanging up, so that the sender can
+// say why and knows that its request had no effect.
+func checkCallers(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch err := r.Context().Value(callerKey{}).(*caller).checkAPI(); {
+		case errors.Is(err, ErrPlainTextEnded):
+			http.Error(w, err.Error(), http.StatusConflict)
+		case err != nil:
+			http.Error(w, err.Error(), http.StatusMisdirectedRequest)
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}

@@ -1,0 +1,148 @@
+package cluster
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"muster/internal/tlsconf"
+)
+
+// PortKeys guards the cluster port with the gossip keys, by the TLS of tlsconf.Prove.
+// It admits nobody until Open. A nil *PortKeys is that of an agent without a key.
+type PortKeys struct{ opened atomic.Pointer[KeySources] }
+
+// KeySources is where PortKeys finds the keys as they are now.
+type KeySources struct {
+	LAN func() [][]byte // the primary first
+	WAN func() [][]byte // nil unless the agent gossips there
+	// ForNodes are further secrets that a server proves, to nodes that missed a rotation of the gossip key. It may be nil.
+	ForNodes  func() [][]byte
+	PlainText PlainText
+}
+
+// PlainText says who may still do without TLS. Its methods must be quick.
+type PlainText interface {
+	// MayDial reports whether to reach the server at address in plain text, once TLS has failed.
+	MayDial(address string) bool
+	// CheckAPI and CheckRaft return why a caller that proved nothing may not use that protocol.
+	CheckAPI() error
+	CheckRaft() error
+}
+
+var (
+	errStarting = errors.New("this server is starting")
+	errNoKey    = errors.New("it holds none of this agent's gossip keys")
+)
+
+// Open gives k its keys. It comes after the port listens, since gossip must tell of that port.
+func (k *PortKeys) Open(sources KeySources) { k.opened.Store(&sources) }
+
+func call(source func() [][]byte) [][]byte {
+	if source == nil {
+		return nil
+	}
+	return source()
+}
+
+func (k *PortKeys) sources() *KeySources {
+	if k != nil {
+		if s := k.opened.Load(); s != nil {
+			return s
+		}
+	}
+	return &noSources
+}
+
+var noSources = KeySources{PlainText: starting{}}
+
+type starting struct{}
+
+func (starting) MayDial(string) bool { return false }
+func (starting) CheckAPI() error     { return errStarting }
+func (starting) CheckRaft() error    { return errStarting }
+
+func (k *PortKeys) lan() [][]byte { return call(k.sources().LAN) }
+
+func (k *PortKeys) gossip() [][]byte { return distinct(k.lan(), call(k.sources().WAN)) }
+
+func (k *PortKeys) served() [][]byte { return distinct(k.gossip(), call(k.sources().ForNodes)) }
+
+func distinct(first, more [][]byte) [][]byte {
+	all := slices.Clip(first)
+	for _, key := range more {
+		if !holds(all, key) {
+			all = append(all, key)
+		}
+	}
+	return all
+}
+
+func holds(keys [][]byte, key []byte) bool {
+	return slices.ContainsFunc(keys, func(held []byte) bool { return bytes.Equal(held, key) })
+}
+
+// Pins returns what recognises this server, and the others of its cluster.
+func (k *PortKeys) Pins() (pins []tlsconf.Pin) {
+	for _, secret := range distinct(k.lan(), call(k.sources().ForNodes)) {
+		pins = append(pins, tlsconf.PinOf(secret))
+	}
+	return pins
+}
+
+// proven returns the first of keys that chain proves, or nil.
+func proven(chain []*x509.Certificate, keys [][]byte) []byte {
+	for _, key := range keys {
+		if tlsconf.Proves(chain, tlsconf.PinOf(key)) {
+			return key
+		}
+	}
+	return nil
+}
+
+func (k *PortKeys) forServing() (*tls.Config, error) {
+	secrets := k.served()
+	if len(secrets) == 0 {
+		return nil, errStarting
+	}
+	own, err := tlsconf.Prove(secrets)
+	if err != nil {
+		return nil, err
+	}
+	return tlsconf.KeyedServer(own), nil
+}
+
+// forPeers returns the keys that this agent shares with the servers of its own datacenter or, if abroad, of others.
+func (k *PortKeys) forPeers(abroad bool) [][]byte {
+	if abroad {
+		return call(k.sources().WAN)
+	}
+	return k.lan()
+}
+
+func (k *PortKeys) forDialing(abroad bool) *tls.Config {
+	c := tlsconf.KeyedClient(func(chain []*x509.Certificate) error {
+		if proven(chain, k.forPeers(abroad)) == nil {
+			return errNoKey
+		}
+		return nil
+	})
+	c.GetClientCertificate = k.show(abroad)
+	return c
+}
+
+func (k *PortKeys) show(abroad bool) func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	return func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return tlsconf.Prove(k.forPeers(abroad)) }
+}
+
+// generation changes with the primary key. A connection of an earlier one takes no
+// new requests, so that it has ended by the time that its key is removed.
+func (k *PortKeys) generation(abroad bool) string {
+	if keys := k.forPeers(abroad); len(keys) > 0 {
+		return string(keys[0])
+	}
+	return ""
+}
