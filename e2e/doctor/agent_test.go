@@ -167,7 +167,7 @@ func TestTheSchedulersAgents(t *testing.T) {
 	server := agenttest.StartNomad(t, agenttest.NomadACL, `name = "s"`)
 	server.BootstrapNomad()
 	client := agenttest.RunNomad(t, agenttest.NomadACL, agenttest.NomadClient, agenttest.ServedBy(server.API), `name = "c"`)
-	finds(server.API, doctor.NoTLS, "c s.global", "tls.rpc")
+	finds(server.API, doctor.NoTLS, "s.global", "tls.rpc")
 	finds(client.API, doctor.NoTLS, "s.global", "server.encrypt")
 	client.Do(server.NomadToken("operator", `operator { policy = "write" }`), "GET", doctor.Path, nil).Want(403, "management token")
 

@@ -23,21 +23,10 @@ import (
 
 const (
 	root       = agenttest.Root
-	isolated   = "MUSTER_FAULTS_ISOLATED"
 	firstGroup = 60000 // each process runs in a group of its own, by which the firewall knows its packets
 )
 
-func TestMain(m *testing.M) {
-	if os.Getenv(isolated) != "" {
-		agenttest.Main(m)
-	}
-	cmd := exec.Command("unshare", append([]string{"--net", "--mount", "sh", "-c", `ip link set lo up && exec "$@"`, "-"}, os.Args...)...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), isolated+"=1"), os.Stdout, os.Stderr
-	if err := cmd.Run(); err != nil {
-		fmt.Println("the fault suite:", err)
-		os.Exit(1)
-	}
-}
+func TestMain(m *testing.M) { agenttest.MainIsolated(m, "") }
 
 // A node is an agent process with a small disk of its own.
 type node struct {

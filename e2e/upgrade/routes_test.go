@@ -25,6 +25,7 @@ var notCalled = map[string]string{
 	"/v1/acl/templated-policy/preview/": "it returns text",
 	"/v1/muster/ca/sign/":               "they return certificates, which are not stored",
 	"/v1/muster/nodes/waiting/":         "the release lacks it, and it sends the command that registers any node",
+	"/v1/acl/identity/":                 "it returns a token, which is not stored",
 	"/v1/muster/line":                   "it connects an agent to a node",
 	"/v1/muster/replica/adopt":          "only a secondary takes it: TestTwoDatacenters calls it",
 }

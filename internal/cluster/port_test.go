@@ -32,10 +32,12 @@ func (s side) dialer(t *testing.T) Dialer {
 	return d
 }
 
+func (s side) greeter(t *testing.T) (address string) { return greeter(t, s.dialer(t)) }
+
 // greeter opens a port whose lanes answer each connection with their protocol.
-func (s side) greeter(t *testing.T) (address string) {
+func greeter(t *testing.T, settings Dialer) (address string) {
 	c := config("")
-	c.Dialer = s.dialer(t)
+	c.Dialer = settings
 	p, err := listen(c)
 	if err != nil {
 		t.Fatal(err)

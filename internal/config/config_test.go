@@ -261,8 +261,8 @@ func TestLoadServicesNeedsNoAgentSettings(t *testing.T) {
 	if err != nil || len(services) != 1 || !services[0].EnableTagOverride || services[0].Checks[0].Interval != time.Second {
 		t.Errorf("got %+v, %v", services, err)
 	}
-	if _, err := Validate([]string{"web.json"}, ""); !strings.Contains(fmt.Sprint(err), "data_dir is needed") {
-		t.Errorf("Validate: %v", err)
+	if _, _, err := Load([]string{"-config-file", "web.json"}); !strings.Contains(fmt.Sprint(err), "data_dir is needed") {
+		t.Errorf("Load: %v", err)
 	}
 }
 
