@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hashicorp/consul/api"
+
 	"muster/internal/agent/agenttest"
 )
 
@@ -39,6 +41,48 @@ func TestASidecarWithoutItsAgentDecidesAndRecordsItsRefusals(t *testing.T) {
 	stop()
 	near.Do(m.web, "POST", "/v1/muster/agent/refusals", `{"Refusals": [{"Source": "a", "Destination": "db"}]}`).Want(403)
 	near.Do(m.web, "GET", "/v1/muster/agent/intentions/db", nil).Want(403)
+}
+
+func TestEmptyServersAllowNothingThatWasDenied(t *testing.T) {
+	t.Parallel()
+	server := agenttest.NewProcess(t, "-server", "-bootstrap", "-node=alpha")
+	startEmpty := func() {
+		server.Kill()
+		server.Args = append(server.Args, "-data-dir", t.TempDir())
+		server.Start()
+		server.AwaitLeader()
+	}
+	startEmpty()
+	(&mesh{API: server.API, t: t}).intend("deny")
+	client := agenttest.Run(t, "-node=bravo", "-data-dir", t.TempDir(), "-retry-join", agenttest.Loopback(server.Ports.Gossip), "-retry-interval=1s")
+	// authorize asks once the agent goes by the present servers' trust domain.
+	authorize := func(source string) (answer string) {
+		agenttest.Eventually(t, "a verdict on "+source, func() bool {
+			roots, _, err := server.Client("").Connect().CARoots(nil)
+			if err != nil {
+				return false
+			}
+			uri := "spiffe://" + roots.TrustDomain + "/ns/default/dc/dc1/svc/" + source
+			reply := client.Do("", "POST", "/v1/agent/connect/authorize", api.AgentAuthorizeParams{Target: "db", ClientCertURI: uri})
+			answer = reply.Body
+			return reply.Status == 200 && !strings.Contains(answer, "external trust domain")
+		})
+		return answer
+	}
+	const denied = `"Authorized":false`
+	if got := authorize("web"); !strings.Contains(got, denied) {
+		t.Fatalf("at first: %s", got)
+	}
+
+	startEmpty()
+	if got := authorize("web"); !strings.Contains(got, denied) || !strings.Contains(got, "lost their data") {
+		t.Errorf("with empty servers: %s", got)
+	}
+	if got := authorize("api"); strings.Contains(got, denied) {
+		t.Errorf("a source that was allowed: %s", got)
+	}
+	(&mesh{API: server.API, t: t}).intend("allow")
+	agenttest.Eventually(t, "the new intention to count", func() bool { return !strings.Contains(authorize("web"), denied) })
 }
 
 func TestProxiesRestartWithoutServers(t *testing.T) {

@@ -6,12 +6,14 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -44,6 +46,31 @@ func TestAnIntentionDecidesEachConnectionAndBothLogsGiveTheFix(t *testing.T) {
 	}
 	m.intend("allow")
 	web.await("db-1")
+}
+
+func TestADenyEndsOpenConnectionsOfThatSourceAlone(t *testing.T) {
+	m := newMesh(t)
+	intend := func(web string) {
+		m.configure(`{"Kind": "service-intentions", "Name": "db", "Sources": [{"Name": "web", "Action": "` + web + `"}, {"Name": "api", "Action": "allow"}]}`)
+	}
+	intend("allow")
+	db, web := m.backend("db-1"), m.caller()
+	web.await("db-1")
+	other, err := dialAs(db.port, 0, m.certificate("api"))
+	must(t, err)
+	_, err = io.ReadFull(other, make([]byte, len("db-1")))
+	must(t, err)
+	held := web.hold()
+
+	intend("deny")
+	_ = held.SetDeadline(time.Now().Add(patience))
+	if _, err := held.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("the denied connection: %v", err)
+	}
+	m.Do(root, "GET", "/v1/muster/decisions", nil).Want(200, `"Source":"web","Destination":"db"`)
+	if got := finish(other, "ping"); !strings.Contains(got, "ping") {
+		t.Errorf("the allowed connection got %q", got)
+	}
 }
 
 func TestAnInstanceMustProveToBeTheUpstream(t *testing.T) {

@@ -49,9 +49,11 @@ func (p *Proxy) followIntentions(ctx context.Context, service string) {
 		take: func(intentions *proxyconf.Intentions, _ http.Header) error {
 			if intentions == nil {
 				p.fallback.copied.Store(nil)
-			} else {
-				p.fallback.copied.Store(&copiedIntentions{*intentions, service})
+				return nil
 			}
+			copied := &copiedIntentions{*intentions, service}
+			p.fallback.copied.Store(copied)
+			p.endDenied(ctx, copied)
 			return nil
 		},
 		failed: func(err error) bool {
@@ -72,15 +74,9 @@ func unanswered(err error) bool {
 	return code == 0 || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
 }
 
-// authorize decides whether the verified peer of conn may reach target. It asks the agent,
+// authorize decides whether source, the verified peer of conn, may reach target. It asks the agent,
 // and without an answer goes by its last copy of the intentions. With neither, it refuses.
-func (p *Proxy) authorize(ctx context.Context, target string, conn *tls.Conn) verdict {
-	cert := conn.ConnectionState().PeerCertificates[0]
-	source, err := identify(cert)
-	if err != nil {
-		p.log.warn("refused a connection: its certificate names no service", "error", err)
-		return undecided
-	}
+func (p *Proxy) authorize(ctx context.Context, target string, conn *tls.Conn, source identity) verdict {
 	copied := p.fallback.copied.Load()
 	hasCopy := copied != nil && copied.service == target
 	if hasCopy && p.fallback.away.Load() {
@@ -94,7 +90,7 @@ func (p *Proxy) authorize(ctx context.Context, target string, conn *tls.Conn) ve
 		ctx, cancel = context.WithTimeout(ctx, agentPatience)
 		defer cancel()
 	}
-	answer, err := p.askAgent(ctx, target, cert)
+	answer, err := p.askAgent(ctx, target, conn.ConnectionState().PeerCertificates[0])
 	away := err != nil && unanswered(err)
 	p.fallback.away.Store(away)
 	switch {

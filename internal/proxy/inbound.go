@@ -59,7 +59,14 @@ func (p *Proxy) serveInbound(raw net.Conn) {
 		_ = full.send(conn)
 		return
 	}
-	if outcome := p.authorize(ctx, plan.credentials.leaf.service, conn); outcome != connected {
+	source, err := identify(conn.ConnectionState().PeerCertificates[0])
+	if err != nil {
+		p.log.warn("refused a connection: its certificate names no service", "error", err)
+		_ = undecided.send(conn)
+		return
+	}
+	defer p.callers.add(conn, source)()
+	if outcome := p.authorize(ctx, plan.credentials.leaf.service, conn, source); outcome != connected {
 		_ = outcome.send(conn)
 		return
 	}

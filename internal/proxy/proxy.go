@@ -50,6 +50,7 @@ type Proxy struct {
 	lobby             lobby
 	authorizing       *semaphore.Weighted
 	fallback          fallback
+	callers           callers
 
 	// The goroutine in Run owns these.
 	inputs          inputs

@@ -117,7 +117,13 @@ func (g Gate) judge(p *policy, client mesh.Identity, target string) (verdict, ro
 		story.Intention, story.ToAllow = by.String(), fix(p, client.Service, target)
 		story.Because = fmt.Sprintf("a deny has the highest precedence (%d) of the intentions that match", entry.Precedence(by.Source, by.Destination))
 	}
-	return verdict{allowed, "Matched L4 intention: " + by.String()}, story
+	reason := "Matched L4 intention: " + by.String()
+	if p.kept {
+		const kept = "; this agent kept it when the servers lost their data, and forgets it once the service has a new intention or the agent restarts"
+		reason += kept
+		story.Because += kept
+	}
+	return verdict{allowed, reason}, story
 }
 
 // fix returns the commands that let source reach target. An exact allow beats all but an exact deny.

@@ -140,6 +140,9 @@ func (c *Copies) fetch(ctx context.Context, target string, r *replica, index str
 	if err != nil {
 		return "0", err
 	}
+	if last := r.policy.Load(); last != nil {
+		fresh.succeed(last)
+	}
 	if last := r.policy.Swap(fresh); last != nil && !reflect.DeepEqual(last, fresh) {
 		c.changed.Fire()
 	}

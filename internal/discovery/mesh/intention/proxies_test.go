@@ -19,7 +19,7 @@ func TestAProxysCopyDecidesAsTheAgentDoes(t *testing.T) {
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		g := Gate{AllowByDefault: rapid.Bool().Draw(t, "the agent's default")}
-		p := &policy{"here", rapid.Bool().Draw(t, "the servers' default"), rapid.SliceOfN(rules, 0, 6).Draw(t, "rules")}
+		p := &policy{TrustDomain: "here", AllowByDefault: rapid.Bool().Draw(t, "the servers' default"), Rules: rapid.SliceOfN(rules, 0, 6).Draw(t, "rules")}
 		copied := g.forProxy(p)
 		for _, client := range []mesh.Identity{{TrustDomain: "here", Service: "web"}, {TrustDomain: "HERE", Service: "Web"}, {TrustDomain: "there", Service: "api"}} {
 			want, _ := g.judge(p, client, "db")

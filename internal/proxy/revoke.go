@@ -1,0 +1,55 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"maps"
+	"strings"
+	"sync"
+)
+
+// callers are the open inbound connections, so that a change of the intentions can end those that it denies.
+type callers struct {
+	mu   sync.Mutex
+	open map[*tls.Conn]identity
+}
+
+// add comes before the connection is authorised, so that no change falls between the two.
+func (c *callers) add(conn *tls.Conn, source identity) (remove func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.open == nil {
+		c.open = map[*tls.Conn]identity{}
+	}
+	c.open[conn] = source
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.open, conn)
+	}
+}
+
+func (c *callers) all() map[*tls.Conn]identity {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return maps.Clone(c.open)
+}
+
+// endDenied resets the open connections that a new copy of the intentions denies. The agent is
+// asked once for each such source, since it may know a later change, and it records the refusal.
+func (p *Proxy) endDenied(ctx context.Context, copied *copiedIntentions) {
+	verdicts := map[identity]verdict{}
+	for conn, source := range p.callers.all() {
+		allowed, _ := copied.Decide(source.trustDomain, source.service)
+		// The intentions of servers that have lost their data say nothing of a connection from before.
+		if allowed || !strings.EqualFold(source.trustDomain, copied.TrustDomain) {
+			continue
+		}
+		if _, asked := verdicts[source]; !asked {
+			verdicts[source] = p.authorize(ctx, copied.service, conn, source)
+		}
+		if verdicts[source] != connected {
+			reset(conn)
+		}
+	}
+}
