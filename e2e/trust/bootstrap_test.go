@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"muster/internal/agent/agenttest"
@@ -58,6 +59,17 @@ func TestBootstrapThroughAClientAgent(t *testing.T) {
 	}
 	client.Do("", "PUT", bootstrapPath, nil).Want(http.StatusOK, "SecretID")
 	fromNetwork(server.API, "", "PUT", bootstrapPath, nil).Want(http.StatusForbidden, "no longer allowed")
+}
+
+func TestACheckCannotBootstrapForItsOwner(t *testing.T) {
+	t.Parallel()
+	server := consulAgent(t, "alpha", lone+`acl { default_policy = "allow" }`)
+	check := fmt.Sprintf(`{"Name": "c", "Interval": "1s", "Method": "PUT", "HTTP": "%s/v1/acl/%%62ootstrap"}`, server.URL())
+	fromNetwork(server.API, "", "PUT", "/v1/agent/check/register", check).Want(http.StatusOK)
+	agenttest.Eventually(t, "the check to fail", func() bool {
+		return strings.Contains(server.Do("", "GET", "/v1/agent/checks", nil).Body, "may not bootstrap")
+	})
+	server.Do("", "PUT", bootstrapPath, nil).Want(http.StatusOK, "SecretID")
 }
 
 func TestBootstrapOverASocket(t *testing.T) {

@@ -40,6 +40,17 @@ func (d *Definition) tlsConfig() *tls.Config {
 	return c
 }
 
+// noBootstrap keeps a check from fetching the first management token. The agent would
+// grant that to a probe over loopback, and show it to whoever registered the check from afar.
+type noBootstrap struct{ http.RoundTripper }
+
+func (t noBootstrap) RoundTrip(request *http.Request) (*http.Response, error) {
+	if strings.Contains(request.URL.Path, "/v1/acl/bootstrap") {
+		return nil, errors.New("a check may not bootstrap ACLs")
+	}
+	return t.RoundTripper.RoundTrip(request)
+}
+
 func (d *Definition) probeHTTP(ctx context.Context, outputSize int) Result {
 	request, err := http.NewRequestWithContext(ctx, d.Method, d.HTTP, strings.NewReader(d.Body.Reveal()))
 	if err != nil {
@@ -53,10 +64,10 @@ func (d *Definition) probeHTTP(ctx context.Context, outputSize int) Result {
 		}
 	}
 	request.Host = request.Header.Get("Host")
-	client := http.Client{Transport: &http.Transport{
+	client := http.Client{Transport: noBootstrap{&http.Transport{
 		Proxy: http.ProxyFromEnvironment, TLSClientConfig: d.tlsConfig(), ForceAttemptHTTP2: true,
 		DisableKeepAlives: true, MaxResponseHeaderBytes: maxHeaderBytes,
-	}}
+	}}}
 	if d.DisableRedirects {
 		client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	}
