@@ -50,8 +50,9 @@ func (r *Round) deleteMethod() {
 var resetIndex = regexp.MustCompile(`reset index: (\d+)`)
 
 // Bootstrap makes a management token through each API, by the reset file in the leader's data directory, and deletes it.
+// It asks the leader, since an agent of the last release cannot say that its caller is local.
 func (r *Round) Bootstrap() {
-	for _, a := range []api{r.consul, r.nomad} {
+	for _, a := range []api{r.consulOf(r.leader), r.nomadOf(r.leader)} {
 		refusal := a.Do("", "PUT", "/v1/acl/bootstrap", nil).Body
 		index := resetIndex.FindStringSubmatch(refusal)
 		if index == nil {

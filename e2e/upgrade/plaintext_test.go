@@ -53,7 +53,7 @@ func TestPlainTextEndsWithTheLastOldAgent(t *testing.T) {
 
 	t.Log("the server is upgraded while the client agent is off")
 	c.client.Stop()
-	c.restart(server, thisBuild)
+	server.Run(thisBuild)
 	awaitHolder(server.API, "client")
 	c.client.Run(release)
 	c.client.AwaitAPIs()
@@ -69,7 +69,8 @@ func TestPlainTextEndsWithTheLastOldAgent(t *testing.T) {
 	late := exercise.NewAgent(t, exercise.Config{Datacenter: "dc1", Node: "late", Consul: c.joinSettings()})
 	late.Run(release)
 	awaitLog(t, server, "late")
-	c.restart(server, thisBuild)
+	server.Run(thisBuild)
+	server.AwaitAPIs()
 	agenttest.Eventually(t, "the old agent to be told why", func() bool {
 		return strings.Contains(late.Do(root, "PUT", "/v1/kv/x", "").Body, "upgrade the agent that sent this request")
 	})

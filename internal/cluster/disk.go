@@ -42,7 +42,7 @@ func openDisk(dataDir string, logger hclog.Logger) (*disk, error) {
 		return &disk{logs: memory, stable: memory, snapshots: raft.NewInmemSnapshotStore(), close: func() error { return nil }}, nil
 	}
 	dir := filepath.Join(dataDir, "raft")
-	d := &disk{marker: filepath.Join(dir, "muster-format")}
+	d := &disk{marker: markerIn(dataDir)}
 	if err := d.claim(dir); err != nil {
 		return nil, err
 	}
@@ -64,6 +64,14 @@ func openDisk(dataDir string, logger hclog.Logger) (*disk, error) {
 	d.logs, _ = raft.NewLogCache(cachedEntries, bolt) // which fails only for a size of 0
 	d.stable, d.snapshots, d.close = bolt, snapshots, bolt.Close
 	return d, nil
+}
+
+func markerIn(dataDir string) string { return filepath.Join(dataDir, "raft", "muster-format") }
+
+// FormatIn returns the format version of a server's data directory. found is false if no server has run there.
+func FormatIn(dataDir string) (version store.Level, found bool) {
+	text, err := os.ReadFile(markerIn(dataDir))
+	return store.ParseLevel(strings.TrimSpace(string(text))), dataDir != "" && err == nil
 }
 
 // claim marks a fresh dir with the first format version, and refuses one that holds

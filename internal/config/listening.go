@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -149,7 +148,9 @@ func (b *builder) checkListening() {
 }
 
 func (b *builder) notice(format string, args ...any) {
-	b.Notices = append(b.Notices, fmt.Sprintf(format, args...))
+	if text := fmt.Sprintf(format, args...); !slices.Contains(b.Notices, text) {
+		b.Notices = append(b.Notices, text)
+	}
 }
 
 // checkClusterPort refuses a port on which anybody could speak Raft, whatever ACLs say.
@@ -174,10 +175,7 @@ func (b *builder) checkClusterPort() {
 func (b *builder) noteBootstrap(api []netip.AddrPort) {
 	exposed := slices.ContainsFunc(api, func(at netip.AddrPort) bool { return !at.Addr().IsLoopback() })
 	wanted := b.Server && b.ACL.Enabled && b.ACL.Tokens.InitialManagement == "" && b.PrimaryDatacenter == b.Datacenter
-	if _, absent := os.Stat(filepath.Join(b.DataDir, "raft")); exposed && wanted && absent != nil {
-		const text = "`acl bootstrap` is granted only over loopback or a Unix socket, or to a client certificate."
-		if !slices.Contains(b.Notices, text) {
-			b.notice(text)
-		}
+	if _, hasRun := cluster.FormatIn(b.DataDir); exposed && wanted && !hasRun {
+		b.notice("`acl bootstrap` is granted only over loopback or a Unix socket, or to a client certificate.")
 	}
 }

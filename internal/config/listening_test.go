@@ -85,6 +85,9 @@ func TestWhereAnAgentListens(t *testing.T) {
 		"a known node with ACLs": {
 			nomad: withACLs + nomadAdvertises + `client { enabled = true, servers = ["192.0.2.1"] }`, files: map[string]string{"data/client/secret-id": "x"}, want: "https=false [] []",
 		},
+		"both, on the data of 0.1": {
+			consul: loneConsul + withACLs, nomad: loneNomad + withACLs, files: map[string]string{"data/raft/muster-format": "1\n"}, want: "node intro create|its submitter lacks",
+		},
 		"both, with a key alone":        {consul: loneConsul + withKey, nomad: loneNomad, want: local + ", scheduler [127.0.0.1:4646] https=false"},
 		"both, with a key and ACLs":     {consul: loneConsul + withKey + withACLs + consulAdvertises, nomad: loneNomad + withACLs, want: everywhere + ", scheduler [127.0.0.1:4646]"},
 		"both, with client_addr":        {consul: loneConsul + `client_addr = "192.0.2.1 127.0.0.1"`, nomad: loneNomad, want: "scheduler [192.0.2.1:4646 127.0.0.1:4646] https=false|as Consul's does"},

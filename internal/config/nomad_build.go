@@ -75,6 +75,7 @@ func (b *nomadBuilder) finish() {
 	b.resolveHTTP()
 	b.checkServer()
 	b.checkIntroduction()
+	b.noteUpgrade()
 	b.checkClient()
 	b.checkDrivers()
 	b.findServers()

@@ -9,8 +9,8 @@ bootstrap_expect = 1
 data_dir         = "/var/lib/muster"
 bind_addr        = "127.0.0.1"
 
-# Run `muster acl bootstrap` right after the first start. Whoever does so first
-# gets the management token.
+# Run `muster acl bootstrap` right after the first start. Whoever on this machine
+# does so first gets the management token.
 acl {
   enabled                  = true
   default_policy           = "deny"
