@@ -98,7 +98,7 @@ func (a api) locate(r *route.Request) (any, error) {
 	holder, _ := a.identity.Holder(r.State, quoted.AccessorID) // the token may be gone, and its policies not
 	var changed *Place
 	for _, source := range slices.Concat(holder.Sources, policies) {
-		if source.Source != (acl.Source{Kind: quoted.Kind, Name: quoted.Policy}) {
+		if source.Kind != quoted.Kind || source.Name != quoted.Policy {
 			continue
 		}
 		policy, err := source.Parse()

@@ -66,8 +66,8 @@ func (api) self(r *route.Request) (any, error) {
 
 // An Answer is what a caller may know of one of its own needs.
 type Answer struct {
-	Allowed          bool
-	Because, ToAllow string `json:",omitempty"`
+	Allowed                 bool
+	Because, ToAllow, AddTo string `json:",omitempty"`
 }
 
 func check(r *route.Request) (any, error) {
@@ -90,7 +90,7 @@ func check(r *route.Request) (any, error) {
 		whole.Permission = need.Permission.Whole()
 		a := &answers[i]
 		if a.Allowed = r.Caller.Authorizer.Allows(need) || r.Caller.Authorizer.Allows(whole); !a.Allowed {
-			a.Because, a.ToAllow = r.Foretell(need)
+			a.Because, a.ToAllow, a.AddTo = r.Foretell(need)
 		}
 	}
 	return answers, nil

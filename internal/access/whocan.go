@@ -35,6 +35,9 @@ func (p Parser) Set(h identity.Holder) (analysis.Set, error) {
 			return analysis.Set{}, err
 		}
 	}
+	if len(policies) == 0 { // a fix is worded for a new policy of the holder's API
+		policies = append(policies, acl.Empty(h.API.Dialect()))
+	}
 	return analysis.NewSet(h.AllowByDefault, policies...), nil
 }
 

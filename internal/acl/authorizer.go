@@ -19,6 +19,7 @@ type Authorizer struct {
 	matchers       map[Resource]*matcher
 	folded         map[Resource]*matcher // with names in lower case, for AnyCase
 	implicit       *Rule                 // the one rule of a workload's Implicit policy
+	policies       []*Policy             // that it was compiled from, for a fix to name one
 }
 
 // Unrestricted allows everything. It serves management tokens, and every
@@ -43,6 +44,7 @@ func Compile(allowByDefault bool, policies ...*Policy) *Authorizer {
 	rules[Intention] = append(rules[Intention], impliedIntentions(rules[Service], rules[Intention])...)
 
 	a := &Authorizer{allowByDefault: allowByDefault, implicit: implicit, matchers: map[Resource]*matcher{}, folded: map[Resource]*matcher{}}
+	a.policies = policies
 	for resource, list := range rules {
 		if len(list) == 0 {
 			continue

@@ -116,7 +116,8 @@ func (m *matcher) matching(name string, scope Scope) (groups []*group) {
 func (p *Policy) Bearing(need Need) *Policy {
 	asked := need.Permission.Resource()
 	stands := map[Resource]Resource{Intention: Service, Mesh: Operator, NomadVariables: NomadNamespace}[asked]
-	part := &Policy{Source: p.Source, Dialect: p.Dialect}
+	part := new(*p)
+	part.Rules = nil
 	for _, rule := range p.Rules {
 		near := asked.IsNomad() || need.Sidecar || need.Scope != One || strings.HasPrefix(need.Name, rule.Name)
 		if near && (rule.Resource == asked || rule.Resource == stands) || rule.Resource == ACL {

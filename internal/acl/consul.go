@@ -2,7 +2,6 @@ package acl
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"muster/internal/hcltree"
@@ -14,34 +13,27 @@ var (
 	legacyResources = []Resource{ACL, Agent, Event, Key, Keyring, Node, Operator, Query, Service, Session}
 	consulResources = append([]Resource{Identity, Mesh, Peering}, legacyResources...)
 
+	legacyKeywords = keywordsOf(legacyResources, false)
+	consulKeywords = keywordsOf(consulResources, true)
+
 	// levels lists what each level grants, the level itself last.
 	levels = map[string][]Access{"read": {Read}, "list": {Read, List}, "write": {Read, List, Write}}
 )
 
-func (p *Policy) keywords() []string {
-	resources := consulResources
-	if p.Dialect == Legacy {
-		resources = legacyResources
-	}
+// keywordsOf returns the words that open rules for resources.
+func keywordsOf(resources []Resource, withPrefixes bool) []string {
 	var words []string
 	for _, resource := range resources {
 		words = append(words, string(resource))
-		if resource.Named() && p.Dialect != Legacy {
+		if resource.Named() && withPrefixes {
 			words = append(words, string(resource)+"_prefix")
 		}
 	}
 	return words
 }
 
-func (p *Policy) readConsul(field hcltree.Field) error {
-	keyword := strings.ToLower(field.Name)
+func (p *Policy) readConsul(keyword string, field hcltree.Field) error {
 	stem, isPrefix := strings.CutSuffix(keyword, "_prefix")
-	if stem == "namespace" || stem == "partition" {
-		return hcltree.Errorf(field.Line, "%s rules are not supported: the Consul API has one %s here, so write the inner rules at the top level", keyword, stem)
-	}
-	if known := p.keywords(); !slices.Contains(known, keyword) {
-		return unknown("rule", field.Name, field.Line, known)
-	}
 	resource := Resource(stem)
 	if resource == Identity || resource == Peering {
 		p.warn(field.Line, "%s rules have no effect: Muster lacks that feature", stem)

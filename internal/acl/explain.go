@@ -1,6 +1,9 @@
 package acl
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // An Explanation says why a need was refused and what would allow it. It
 // follows from the need and the authorizer's own rules, and from nothing else.
@@ -28,17 +31,21 @@ func (a *Authorizer) Explain(need Need) Explanation {
 func (a *Authorizer) because(need Need, rule *Rule) string {
 	resource, _ := need.Permission.Split()
 	if rule == nil {
+		kind := resource.keyword()
+		if slices.Contains(sharedKeywords, kind) && a.matchers[resource.twin()] != nil {
+			kind = resource.Language().Product() + " " + kind // the token's rules with that keyword are the other language's
+		}
 		switch {
 		case resource == ACL && a.allowByDefault:
 			return "the token has no acl rule, and the default policy never grants that one"
 		case resource.Named() && (need.Scope == Tree || need.Scope == Stem):
-			return "no " + resource.keyword() + " rule of the token covers the whole prefix, and the default is deny"
+			return "no " + kind + " rule of the token covers the whole prefix, and the default is deny"
 		case resource.Named() && need.Scope == Somewhere:
-			return "no " + resource.keyword() + " rule of the token grants it on any such name, and the default is deny"
+			return "no " + kind + " rule of the token grants it on any such name, and the default is deny"
 		case resource.Named():
-			return "no " + resource.keyword() + " rule of the token covers that name, and the default is deny"
+			return "no " + kind + " rule of the token covers that name, and the default is deny"
 		}
-		return "the token has no " + resource.keyword() + " rule, and the default is deny"
+		return "the token has no " + kind + " rule, and the default is deny"
 	}
 	reason := rule.String() + ", " + verdict(rule, resource)
 	switch {

@@ -9,20 +9,33 @@ import (
 // A Fix is the least change to a token's rules that allows a need and takes
 // nothing else away.
 type Fix struct {
-	Add    []string // rules to add, each on one line
+	Add    []string // rules to add, each on one line of HCL in the need's language
 	Change []*Rule  // denies that no added rule can beat; each must grant Access instead
 	Access Access
+	// Into is the policy to add to. If the token holds none that can take the rules, it is a new, empty one.
+	Into *Policy
+
+	language Dialect
+	place    string
 }
 
 // maxFixParts bounds the wording of a fix for a prefix with many rules under it.
 const maxFixParts = 8
 
-// String words the fix on one line. One that only adds rules is valid policy text.
-func (f Fix) String() string {
-	add := strings.Join(f.Add[:min(len(f.Add), maxFixParts)], " ")
-	if len(f.Add) > maxFixParts {
-		add += " # and likewise for the token's other rules under that prefix"
+// Where says where to paste the rules that the fix adds. It is empty if it adds none.
+func (f Fix) Where() string {
+	switch {
+	case len(f.Add) == 0:
+		return ""
+	case len(f.Add) > maxFixParts:
+		return f.place + "; the token has more rules under that prefix, and the next refusal goes on with those"
 	}
+	return f.place
+}
+
+// String words the fix on one line. One that only adds rules can be pasted into f.Into as it is.
+func (f Fix) String() string {
+	add := f.Into.Spell(f.language, f.Add[:min(len(f.Add), maxFixParts)]...)
 	if len(f.Change) == 0 {
 		return add
 	}
@@ -43,9 +56,19 @@ func (f Fix) String() string {
 // Grant returns the plain rule that allows need for a token with no other rules.
 func Grant(need Need) string { return new(Authorizer).fix(need).String() }
 
+// PlainFix returns the fix for a token of the same API as a's that has no rules. It tells nothing of a's policies.
+func (a *Authorizer) PlainFix(need Need) Fix {
+	return (&Authorizer{policies: []*Policy{a.newPolicy(need)}}).fix(need)
+}
+
 func (a *Authorizer) fix(need Need) Fix {
 	resource, access := need.Permission.Split()
-	fix := Fix{Access: access}
+	fix := Fix{Access: access, Into: a.policyFor(need), language: resource.Language()}
+	if fix.Into != nil {
+		fix.place = fix.Into.place(need)
+	} else {
+		fix.Into, fix.place = a.newPolicy(need), a.newPlace(need)
+	}
 	if access == Anything {
 		fix.Access = "list-jobs"
 	}
@@ -60,6 +83,10 @@ func (a *Authorizer) fix(need Need) Fix {
 	if need.Scope == Somewhere && resource.Named() {
 		need.Scope = Stem // an exact rule for the prefix would do, and help nobody
 	}
+	narrowest := Exact
+	if fix.Into.Dialect == Legacy && resource.Named() {
+		narrowest = Prefix // it has no other kind of rule
+	}
 	if need.Scope == Tree || need.Scope == Stem {
 		if !a.Allows(need.Permission.Over(Stem, need.Name)) {
 			a.outrank(&fix, resource, Prefix, need.Name, m.cover(need.Name))
@@ -73,13 +100,13 @@ func (a *Authorizer) fix(need Need) Fix {
 	}
 	if need.Scope == AnyCase || need.Scope == Folded {
 		lower := strings.ToLower(need.Name)
-		if g := a.folded[resource].find(lower); g != nil && g.match == Exact && fix.changeDenies(g) {
+		if g := a.folded[resource].find(lower); g != nil && g.match == narrowest && g.name == lower && fix.changeDenies(g) {
 			if slices.ContainsFunc(fix.Change, func(r *Rule) bool { return r.Name == need.Name }) || a.Allows(need.Permission.On(need.Name)) {
 				return fix
 			}
 		}
 	}
-	a.outrank(&fix, resource, Exact, need.Name, m.find(need.Name))
+	a.outrank(&fix, resource, narrowest, need.Name, m.find(need.Name))
 	return fix
 }
 
@@ -95,7 +122,10 @@ func (a *Authorizer) outrank(fix *Fix, resource Resource, match Match, name stri
 	}
 	head, scope := resource.keyword()+" "+Quote(name), One
 	if match == Prefix {
-		head, scope = resource.keyword()+"_prefix "+Quote(name), Stem
+		scope = Stem
+	}
+	if match == Prefix && fix.Into.Dialect != Legacy {
+		head = resource.keyword() + "_prefix " + Quote(name)
 	}
 	// A service rule decides both the service and its intentions, so the half
 	// that was not asked for is carried over from the rule that it displaces.

@@ -69,11 +69,7 @@ var (
 	nomadKeywords = []string{"agent", "host_volume", "namespace", "node", "node_pool", "operator", "plugin", "quota", "sentinel"}
 )
 
-func (p *Policy) readNomad(field hcltree.Field) error {
-	keyword := strings.ToLower(field.Name)
-	if !slices.Contains(nomadKeywords, keyword) {
-		return unknown("rule", field.Name, field.Line, nomadKeywords)
-	}
+func (p *Policy) readNomad(keyword string, field hcltree.Field) error {
 	resource := Resource("nomad." + keyword)
 	if resource == NomadQuota || resource == NomadPlugin || resource == NomadSentinel {
 		p.warn(field.Line, "%s rules have no effect: Muster lacks that feature", keyword)
@@ -126,6 +122,11 @@ func (r *Rule) readNomadBody(body *hcltree.Value) error {
 	}
 	if r.Resource == NomadNamespace {
 		known = append(known, "variables")
+		for _, field := range body.Fields {
+			if slices.Contains(consulKeywords, strings.ToLower(field.Name)) {
+				return tenancyError(hcltree.Field{Name: "namespace", Line: r.Line})
+			}
+		}
 	}
 	set, err := settings(body, known...)
 	if err != nil {

@@ -14,7 +14,7 @@ const MaxPolicySize = 1 << 20
 // maxWarnings bounds Policy.Warnings, which travel in reply headers.
 const maxWarnings = 16
 
-// A Dialect is a language that policies are written in.
+// A Dialect is a language that policies are written in. A policy of the dialect Consul or Nomad may hold the other's rules too.
 type Dialect string
 
 // The dialects.
@@ -28,7 +28,14 @@ const (
 type Source struct {
 	Kind string // "policy", "service identity", "legacy token", ...
 	Name string
+	// Builtin marks a policy whose rules nobody can change.
+	Builtin bool `json:",omitempty"`
+	// NomadOnly marks a policy for callers that have no token to use on Consul's API. It may hold no rule of Consul's.
+	NomadOnly bool `json:",omitempty"`
 }
+
+// PolicyKind is the Kind of a stored policy, and of one in a file.
+const PolicyKind = "policy"
 
 func (s Source) String() string {
 	if s.Name == "" { // a legacy token need have none
@@ -43,7 +50,15 @@ type Policy struct {
 	Dialect  Dialect
 	Rules    []*Rule
 	Warnings []string // harmless oddities, each with its line
+	// Mixed is the line of the first rule or block that the dialect's own language lacks, or 0.
+	Mixed int
+	JSON  bool // the text is JSON, not HCL
+
+	blank bool // the text has no field
 }
+
+// Empty returns a policy with no rules. Compiling it tells an Authorizer the dialect for its fixes.
+func Empty(dialect Dialect) *Policy { return &Policy{Dialect: dialect, blank: true} }
 
 // Renamed returns a copy of a Consul policy with name in place of placeholder. Neither may need escaping.
 func (p *Policy) Renamed(source Source, placeholder, name string) *Policy {
@@ -75,7 +90,7 @@ type Rule struct {
 	Deny     bool
 	Grants   []Access // all that the rule grants, implied accesses included
 	Paths    []*Rule  // the variable rules inside a Nomad namespace rule
-	Text     string   // the rule on one line, in its own dialect
+	Text     string   // the rule on one line of HCL, as its policy must spell it
 
 	implied bool // an intention rule that follows from a service rule's policy
 }
@@ -109,13 +124,13 @@ func Parse(source Source, dialect Dialect, text string) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Policy{Source: source, Dialect: dialect}
+	p := &Policy{Source: source, Dialect: dialect, JSON: tree.JSON, blank: len(tree.Fields) == 0}
 	for _, field := range tree.Fields {
 		switch dialect {
-		case Consul, Legacy:
-			err = p.readConsul(field)
-		case Nomad, Implicit:
-			err = p.readNomad(field)
+		case Consul, Nomad:
+			err = p.readTopLevel(field)
+		case Legacy, Implicit:
+			err = p.read(dialect, field)
 		default:
 			err = fmt.Errorf("unknown dialect %q", dialect)
 		}
@@ -134,15 +149,20 @@ func (p *Policy) warn(line int, format string, args ...any) {
 }
 
 func (p *Policy) warnOfDuplicates() {
-	first := map[string]int{}
+	type head struct {
+		resource Resource
+		text     string
+	}
+	first := map[head]int{}
 	for _, rule := range p.Rules {
 		if rule.Resource == Intention {
 			continue
 		}
-		if line, seen := first[rule.Head()]; seen {
+		key := head{rule.Resource, rule.Head()}
+		if line, seen := first[key]; seen {
 			p.warn(rule.Line, "%.200s repeats line %d; the two are merged, and a deny wins", rule.Head(), line)
 		} else {
-			first[rule.Head()] = rule.Line
+			first[key] = rule.Line
 		}
 	}
 }

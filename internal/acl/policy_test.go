@@ -11,7 +11,7 @@ import (
 
 func mustCompile(t *testing.T, dialect Dialect, text string) *Authorizer {
 	t.Helper()
-	policy, err := Parse(Source{"policy", "app"}, dialect, text)
+	policy, err := Parse(Source{Kind: PolicyKind, Name: "app"}, dialect, text)
 	if err != nil {
 		t.Fatal(err)
 	}

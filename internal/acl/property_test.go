@@ -119,7 +119,7 @@ func (w world) compile(t *rapid.T, extra ...string) *Authorizer {
 	}
 	var policies []*Policy
 	for _, text := range append(extra, strings.Join(lines, "\n")) {
-		policy, err := Parse(Source{"policy", "p"}, w.dialect, text)
+		policy, err := Parse(Source{Kind: PolicyKind, Name: "p"}, w.dialect, text)
 		if err != nil {
 			t.Fatalf("%s: %v", text, err)
 		}

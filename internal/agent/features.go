@@ -39,7 +39,7 @@ func slotTokens(t config.Tokens) map[identity.Slot]acl.Secret {
 func (a *Agent) openIdentity(c *config.Config) (err error) {
 	settings := identity.Config{
 		Enabled: c.ACL.Enabled, AllowByDefault: c.ACL.DefaultPolicy == "allow", DownPolicy: c.ACL.DownPolicy, TokenTTL: c.ACL.TokenTTL, Link: a.ownLink(),
-		NodeName: c.NodeName, Datacenter: c.Datacenter, DataDir: c.DataDir, Logger: a.logger.Named("acl"),
+		NodeName: c.NodeName, Datacenter: c.Datacenter, DataDir: c.DataDir, Logger: a.logger.Named("acl"), NomadOnly: c.NomadOnly,
 		InitialManagement: c.ACL.Tokens.InitialManagement, Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence,
 	}
 	a.usage = access.NewTracker(a.server, a.ownLink())

@@ -92,7 +92,7 @@ func (r *Record) trim() (bytes int) {
 	r.Checks = append([]analysis.Verdict(nil), r.Checks[:min(len(r.Checks), maxChecks)]...)
 	for i := range r.Checks {
 		c := &r.Checks[i]
-		clip(maxText, (*string)(&c.Permission), &c.Name, &c.Path, &c.Names, &c.Kind, &c.Policy, &c.Rule, &c.Because, &c.ToAllow)
+		clip(maxText, (*string)(&c.Permission), &c.Name, &c.Path, &c.Names, &c.Kind, &c.Policy, &c.Rule, &c.Because, &c.ToAllow, &c.AddTo)
 		c.Considered = append([]analysis.Candidate(nil), c.Considered[:min(len(c.Considered), maxConsidered)]...)
 		for j := range c.Considered {
 			rule := &c.Considered[j]

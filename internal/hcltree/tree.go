@@ -35,6 +35,7 @@ type Value struct {
 	Text   string   // Bool, Number (as written) and String (unquoted)
 	Items  []*Value // List
 	Fields []Field  // Object, in source order; a name may repeat
+	JSON   bool     // the top-level Object of a document that is JSON
 }
 
 // A Field is one named member of an Object.
@@ -65,10 +66,15 @@ func Parse(src []byte) (*Value, error) {
 	if err != nil {
 		return nil, Errorf(1, "not text: %v", err)
 	}
-	if bytes.HasPrefix(bytes.TrimSpace(src), []byte("{")) {
-		return parseJSON(src)
+	if !bytes.HasPrefix(bytes.TrimSpace(src), []byte("{")) {
+		return parseHCL(src)
 	}
-	return parseHCL(src)
+	document, err := parseJSON(src)
+	if err != nil {
+		return nil, err
+	}
+	document.JSON = true
+	return document, nil
 }
 
 // Objects returns the blocks that v stands for: v itself, or the items of a

@@ -24,7 +24,7 @@ type Compiler struct {
 	mu          sync.Mutex // held throughout, so that equal rights get the same authorizer
 	serial      uint64
 	parsed      *budget.Cache[RuleSource, parsedSource]
-	authorizers *budget.Cache[string, *acl.Authorizer] // by the serials of their sources
+	authorizers *budget.Cache[string, *acl.Authorizer] // by the serials of their sources, which start at 1
 }
 
 type parsedSource struct {
@@ -57,6 +57,9 @@ func (c *Compiler) Authorizer(rights Rights) (*acl.Authorizer, error) {
 		}
 		key, parts[i] = binary.AppendUvarint(key, parsed.serial), parsed.policy
 		weight += ruleBytes * len(parsed.policy.Rules)
+	}
+	if len(parts) == 0 && rights.API != "" { // a fix is worded for a new policy of the token's API
+		key, parts = append([]byte{0}, rights.API...), []*acl.Policy{acl.Empty(rights.API.Dialect())}
 	}
 	authorizer, ok := c.authorizers.Get(string(key))
 	if !ok {

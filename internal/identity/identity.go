@@ -33,6 +33,7 @@ type Config struct {
 	// Primary returns the way to the primary datacenter. It is nil except on a secondary's servers.
 	Primary func() (*route.Link, error)
 
+	NomadOnly  bool // the agent does not serve Consul's API
 	NodeName   string
 	Datacenter string
 	DataDir    string // empty keeps nothing on disk

@@ -11,7 +11,7 @@ import (
 
 func (s *Service) importRoutes() []route.Route {
 	return []route.Route{
-		global(writing("PUT /v1/muster/import/policy/{imported}", "Create a policy with a chosen ID", importing(writePolicy))),
+		global(writing("PUT /v1/muster/import/policy/{imported}", "Create a policy with a chosen ID", importing(s.writePolicy))),
 		global(writing("PUT /v1/muster/import/role/{imported}", "Create a role with a chosen ID", importing(writeRole))),
 		writing("PUT /v1/muster/import/binding-rule/{imported}", "Create a binding rule with a chosen ID", importing(s.writeBinding)),
 		writing("PUT /v1/muster/import/token", "Create a token with chosen IDs, whose secret and `Rules` may be a legacy token's", unlessLocal(s.importToken)),

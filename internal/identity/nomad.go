@@ -24,7 +24,7 @@ func looksLikeJWT(secret acl.Secret) bool { return strings.Count(secret.Reveal()
 func (c *Config) nomadRights(s *store.Snapshot, secret acl.Secret, now time.Time) (Rights, error) {
 	switch {
 	case secret == anonymousSecret:
-		rights := Rights{Accessor: nomadAnonymous, Index: s.Floor()}
+		rights := Rights{Accessor: nomadAnonymous, API: Nomad, Index: s.Floor()}
 		rights.addNamed(s, []string{nomadAnonymous})
 		return rights, nil
 	case c.Workloads != nil && looksLikeJWT(secret) && tokenWithSecret(s, secret) == nil:

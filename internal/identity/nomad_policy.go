@@ -84,7 +84,7 @@ func (p *Policy) nomadStub() nomadPolicyStub {
 	return stub
 }
 
-func writeNomadPolicy(r *route.Request) (any, error) {
+func (s *Service) writeNomadPolicy(r *route.Request) (any, error) {
 	var body struct {
 		Name, Description, Rules string
 		JobACL                   JobACL
@@ -95,12 +95,11 @@ func writeNomadPolicy(r *route.Request) (any, error) {
 	if body.Name != r.PathValue("name") {
 		return nil, route.BadRequest("ACL policy name does not match request path")
 	}
+	row := Policy{API: Nomad, ID: uuid.NewString(), Name: body.Name, Description: body.Description, Rules: body.Rules, JobACL: body.JobACL}
 	err := cmp.Or(plainNames.check("policy name", body.Name), checkLength("Description", body.Description, maxDescription),
-		body.JobACL.check(), checkRules(r, acl.Nomad, body.Rules))
+		body.JobACL.check(), s.checkPolicyRules(r, &row))
 	if err == nil {
-		_, err = putNomadPolicy.Run(r.Context(), r, Policy{
-			API: Nomad, ID: uuid.NewString(), Name: body.Name, Description: body.Description, Rules: body.Rules, JobACL: body.JobACL,
-		})
+		_, err = putNomadPolicy.Run(r.Context(), r, row)
 	}
 	return nil, err
 }

@@ -51,7 +51,7 @@ func (s *Service) NomadRoutes() []route.Route {
 		held("GET /v1/acl/policies", "List the policies, or those that the token holds", s.listNomadPolicies),
 		held("GET /v1/acl/policy/self", "List the policies that apply to the request's token", s.listNomadPolicies),
 		held("GET /v1/acl/policy/{name}", "Read a policy; a token may read those that it holds", s.readNomadPolicy),
-		writing("PUT /v1/acl/policy/{name}", "Create or replace a policy", writeNomadPolicy),
+		writing("PUT /v1/acl/policy/{name}", "Create or replace a policy", s.writeNomadPolicy),
 		writing("DELETE /v1/acl/policy/{name}", "Delete a policy", removeNomadPolicy),
 
 		held("GET /v1/acl/roles", "List the roles, or those that the token holds", listNomadRoles),

@@ -3,6 +3,7 @@ package identity
 import (
 	"cmp"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/google/uuid"
@@ -39,11 +40,17 @@ func nameKey(api API, name string) string {
 
 // Source returns the policy's rules as Rights hold them.
 func (p *Policy) Source() RuleSource {
-	dialect := acl.Consul
-	if p.API == Nomad {
-		dialect = acl.Nomad
+	source := acl.Source{Kind: acl.PolicyKind, Name: p.Name, Builtin: isBuiltin(p.ID)}
+	source.NomadOnly = p.API == Nomad && (p.Name == nomadAnonymous || p.JobACL != JobACL{})
+	return RuleSource{source, p.API.Dialect(), p.Rules}
+}
+
+// Dialect returns that of the API's policies.
+func (api API) Dialect() acl.Dialect {
+	if api == Nomad {
+		return acl.Nomad
 	}
-	return RuleSource{acl.Source{Kind: "policy", Name: p.Name}, dialect, p.Rules}
+	return acl.Consul
 }
 
 // consulPolicy returns the Consul API's policy with that ID or, given none, that name; or nil.
@@ -139,17 +146,41 @@ func targetID(r *route.Request, inBody string) (id string, update bool, err erro
 
 // checkRules refuses rules that do not parse whole, and passes their warnings on.
 func checkRules(r *route.Request, dialect acl.Dialect, rules string) error {
-	parsed, err := acl.Parse(acl.Source{}, dialect, rules)
+	_, err := parseRules(r, RuleSource{Dialect: dialect, Rules: rules})
+	return err
+}
+
+func parseRules(r *route.Request, source RuleSource) (*acl.Policy, error) {
+	parsed, err := source.Parse()
 	if err != nil {
-		return route.BadRequest("Failed to parse ACL rules: %v", err)
+		return nil, route.BadRequest("Failed to parse ACL rules: %v", err)
 	}
 	for _, warning := range parsed.Warnings {
 		r.Warn(warning)
 	}
+	return parsed, nil
+}
+
+// checkPolicyRules is checkRules for a policy, which may hold rules for an API that this cluster lacks.
+func (s *Service) checkPolicyRules(r *route.Request, p *Policy) error {
+	parsed, err := parseRules(r, p.Source())
+	if err != nil {
+		return err
+	}
+	isConsuls := func(rule *acl.Rule) bool { return !rule.Resource.IsNomad() && rule.Resource != acl.ACL } // both APIs ask for acl
+	switch {
+	case p.API == Consul && s.config.Workloads == nil && parsed.Holds(acl.Nomad):
+		r.Warn("Nomad's rules have no effect in this datacenter: it runs no scheduler")
+	case s.config.NomadOnly && slices.ContainsFunc(parsed.Rules, isConsuls):
+		r.Warn("Consul's rules have no effect: this cluster does not serve Consul's API, and a separate Consul has policies of its own")
+	}
+	if p.API == Nomad && parsed.Mixed > 0 && acl.Compile(false, parsed).Allows(acl.ACLWrite.Need()) {
+		r.Warn(`acl = "write" makes a management token of every token that holds this policy`)
+	}
 	return nil
 }
 
-func writePolicy(r *route.Request) (any, error) {
+func (s *Service) writePolicy(r *route.Request) (any, error) {
 	var body struct {
 		ID, Name, Description, Rules string
 		Datacenters                  []string
@@ -159,15 +190,15 @@ func writePolicy(r *route.Request) (any, error) {
 		return nil, err
 	}
 	id, update, err := targetID(r, body.ID)
+	row := Policy{API: Consul, ID: id, Name: body.Name, Description: body.Description, Rules: body.Rules, Datacenters: body.Datacenters}
 	err = cmp.Or(err, body.check(), policyNames.check("policy name", body.Name), checkDatacenters(body.Datacenters),
-		checkLength("Description", body.Description, maxDescription), checkRules(r, acl.Consul, body.Rules))
+		checkLength("Description", body.Description, maxDescription), s.checkPolicyRules(r, &row))
 	if err != nil {
 		return nil, err
 	}
 	if strings.HasPrefix(strings.ToLower(body.Name), "builtin/") && !isBuiltin(id) {
 		return nil, route.BadRequest("Invalid policy name %q: the prefix builtin/ is reserved", body.Name)
 	}
-	row := Policy{API: Consul, ID: id, Name: body.Name, Description: body.Description, Rules: body.Rules, Datacenters: body.Datacenters}
 	p, err := putPolicy.Run(r.Context(), r, write[Policy]{row, update})
 	if err != nil {
 		return nil, err

@@ -21,6 +21,7 @@ type RuleSource struct {
 // Rights are all that a token is granted in one datacenter, as plain data.
 type Rights struct {
 	Accessor     string
+	API          API `json:",omitempty"` // of the token; the last release does not send it
 	Unrestricted bool
 	Sources      []RuleSource // sorted, without repeats
 	Expires      time.Time    // zero for never
@@ -65,7 +66,7 @@ func (t *Token) isManagement() bool { return t.Legacy.Type == Management || t.No
 
 // Rights gathers what the token holds, directly and through its roles.
 func (t *Token) Rights(s *store.Snapshot, datacenter string) Rights {
-	rights := Rights{Accessor: t.AccessorID, Expires: t.ExpirationTime, Index: max(t.ModifyIndex, s.Floor())}
+	rights := Rights{Accessor: t.AccessorID, API: t.API, Expires: t.ExpirationTime, Index: max(t.ModifyIndex, s.Floor())}
 	switch {
 	case t.isManagement():
 		rights.Unrestricted = true

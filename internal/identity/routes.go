@@ -74,10 +74,10 @@ func (s *Service) systemRoutes() []route.Route {
 func (s *Service) objectRoutes() []route.Route {
 	return []route.Route{
 		reading("GET /v1/acl/policies", "List policies", listPolicies),
-		global(writing("PUT /v1/acl/policy", "Create a policy", writePolicy)),
+		global(writing("PUT /v1/acl/policy", "Create a policy", s.writePolicy)),
 		reading("GET /v1/acl/policy/{id}", "Read a policy", readPolicy),
 		reading("GET /v1/acl/policy/name/{name...}", "Read a policy by name", readPolicy),
-		global(writing("PUT /v1/acl/policy/{id}", "Update a policy", writePolicy)),
+		global(writing("PUT /v1/acl/policy/{id}", "Update a policy", s.writePolicy)),
 		global(writing("DELETE /v1/acl/policy/{id}", "Delete a policy", deleting(deletePolicy))),
 
 		reading("GET /v1/acl/roles", "List roles (`?policy`)", listRoles),

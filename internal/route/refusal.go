@@ -77,8 +77,11 @@ func (f *Refusal) Error() string {
 	}
 	var parts []string
 	for _, need := range f.Needs {
-		because, fix := f.explain(need)
+		because, fix, where := f.explain(need)
 		part := fmt.Sprintf("lacks permission %s\nbecause: %s\nto allow: %s\n", f.name(need), because, fix)
+		if where != "" {
+			part += "add to: " + where + "\n"
+		}
 		if !slices.Contains(parts, part) { // hidden names read alike, and their number is hidden too
 			parts = append(parts, part)
 		}
@@ -107,28 +110,30 @@ func (f *Refusal) name(need acl.Need) string {
 	return f.caller.Authorizer.Restate(need).String()
 }
 
-func (f *Refusal) explain(need acl.Need) (because, fix string) {
+func (f *Refusal) explain(need acl.Need) (because, fix, where string) {
 	lookUp := "a token with acl:read can look up this decision, which names the rule"
 	if f.api == Nomad {
 		lookUp = "a management token can look up this decision, which names the rule"
 	}
 	switch {
 	case f.hides(need):
-		return "the request touches a stored entry whose name the token may not read", lookUp
+		return "the request touches a stored entry whose name the token may not read", lookUp, ""
 	case f.caller.Slot != "": // whoever sent no token is shown no token's rules
-		return "the rules of the agent's " + f.caller.Slot + " token do not grant it; " + lookUp, acl.Grant(f.caller.Authorizer.Restate(need))
+		plain := f.caller.Authorizer.PlainFix(f.caller.Authorizer.Restate(need))
+		return "the rules of the agent's " + f.caller.Slot + " token do not grant it; " + lookUp, plain.String(), plain.Where()
 	}
 	if because, fix, only := f.api.ManagersOnly(need.Permission); only {
-		return because, fix
+		return because, fix, ""
 	}
 	e := f.caller.Authorizer.Explain(need)
-	return e.Because, e.Fix.String()
+	return e.Because, e.Fix.String(), e.Fix.Where()
 }
 
 // Foretell returns what a refusal of need would tell the caller, and records nothing.
-func (r *Request) Foretell(need acl.Need) (because, fix string) {
+func (r *Request) Foretell(need acl.Need) (because, fix, where string) {
 	if r.Caller.Anonymous || r.Caller.Slot != "" {
-		return "the request carried no token", acl.Grant(need)
+		plain := r.Caller.Authorizer.PlainFix(need)
+		return "the request carried no token", plain.String(), plain.Where()
 	}
 	return (&Refusal{caller: r.Caller, api: r.API()}).explain(need)
 }

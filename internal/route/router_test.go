@@ -96,6 +96,7 @@ func TestARefusalExplainsItselfAndIsRecorded(t *testing.T) {
 	want := `Permission denied: token with AccessorID 'accessor-1' lacks permission 'key:write' on "a/b"
 because: policy "test" line 2, key_prefix "a/", grants only read
 to allow: key "a/b" { policy = "write" }
+add to: policy "test"
 decision: ` + id
 	if reply.Want(403).Body != want || reply.Header.Get(route.MissingHeader) != "key:write" {
 		t.Errorf("got\n%s\n%v", reply.Body, reply.Header)

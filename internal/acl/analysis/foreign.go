@@ -25,7 +25,8 @@ func ExamineForeign(s Set, need acl.Need) Verdict {
 	}
 	var lenient []*acl.Policy
 	for _, policy := range s.Policies {
-		copied := &acl.Policy{Source: policy.Source, Dialect: policy.Dialect}
+		copied := new(*policy)
+		copied.Rules = nil
 		for _, rule := range policy.Rules {
 			if rule.Resource == acl.NomadNamespace {
 				rule = new(*rule)

@@ -208,10 +208,11 @@ func (l *linter) nodeRead() {
 	}
 	for _, rule := range l.rules(acl.Service) {
 		if !rule.Deny && !slices.Contains(rule.Grants, acl.Write) && intentions(rule) == "" {
-			remedy := `add node_prefix "" { policy = "read" }`
+			lacking := `node_prefix "" { policy = "read" }`
 			if rule.Policy.Dialect == acl.Legacy {
-				remedy = `add node "" { policy = "read" }`
+				lacking = `node "" { policy = "read" }`
 			}
+			remedy := "add " + rule.Policy.Spell(acl.Consul, lacking)
 			l.report(NoNodeRead, rule, "an instance shows only if its node may be read too, so look-ups and DNS come back empty", remedy)
 			return
 		}

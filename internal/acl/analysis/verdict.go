@@ -70,6 +70,7 @@ type Verdict struct {
 	Citation
 	Because    string
 	ToAllow    string      `json:",omitempty"`
+	AddTo      string      `json:",omitempty"` // where to paste the rules of ToAllow
 	Considered []Candidate `json:",omitempty"`
 }
 
@@ -116,7 +117,7 @@ func Conclude(a *acl.Authorizer, need acl.Need) Verdict {
 	switch {
 	case !v.Allowed:
 		e := a.Explain(need)
-		v.Because, v.ToAllow = e.Because, e.Fix.String()
+		v.Because, v.ToAllow, v.AddTo = e.Because, e.Fix.String(), e.Fix.Where()
 	case a == acl.Unrestricted:
 		v.Because = "a management token may do anything"
 	case decision.Rule == nil:
