@@ -250,3 +250,26 @@ func checkReference(t *testing.T, file string, routes []route.Route) {
 		t.Fatal(err)
 	}
 }
+
+// A list that has no row to filter must not be taken for one that forgot to.
+func TestEveryListAnswersWhenThereIsNothingToFilter(t *testing.T) {
+	consul, nomad := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL)
+	consul.Do(root, "POST", "/v1/query", `{"Name": "absent", "Token": "`+root+`", "Service": {"Service": "absent"}}`).Want(http.StatusOK)
+	powerless := consul.Token("nothing", "")
+	for api, routes := range map[*agenttest.API][]route.Route{&consul.API: consul.Routes(), &nomad: consul.NomadRoutes()} {
+		for _, rt := range routes {
+			method, path, flag := rt.Parts()
+			if len(rt.Filters) == 0 || method != http.MethodGet || strings.HasSuffix(path, "/stream") {
+				continue
+			}
+			path = strings.NewReplacer("{state...}", "any", "{kind}", "service-defaults").Replace(path)
+			for _, name := range []string{"absent", "b306571d-a3fa-42d2-ac5b-bbe49d8c3c7f"} {
+				for _, secret := range []string{root, powerless} {
+					if reply := api.Do(secret, method, wildcard.ReplaceAllString(path, name)+"?"+flag, nil); reply.Status >= 500 {
+						t.Errorf("%s for %s: %d %s", rt.Pattern, name, reply.Status, reply.Body)
+					}
+				}
+			}
+		}
+	}
+}

@@ -1,14 +1,19 @@
 package route
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 
 	"muster/internal/acl"
 )
 
-var errUnguarded = errors.New("bug: the route checked none of its permissions")
+var (
+	errUnguarded  = errors.New("bug: the route checked none of its permissions")
+	errUnfiltered = errors.New("bug: the route returned rows and filtered none of them")
+)
 
 const (
 	maxSamples       = 8 // hidden rows that one decision record describes
@@ -17,7 +22,8 @@ const (
 
 // A view is what one run of a handler asked about its caller and made of the answers.
 type view struct {
-	checked bool             // Require has passed
+	checked bool             // Require has passed, or the route's Needs have
+	asked   bool             // the handler has passed Require, or asked about a permission that decides which rows it shows
 	trace   []question       // every question, if the route is Shared
 	hidden  []acl.Need       // the first few refusals of Sees and Names
 	failed  []acl.Permission // the permissions among all those refusals
@@ -46,6 +52,9 @@ func (r *Request) Allows(need acl.Need) bool {
 		}
 	}
 	allowed := r.Caller.Authorizer.Decide(need).Allowed
+	if !r.view.asked {
+		r.view.asked = slices.Contains(r.route.Filters, need.Permission) || allowed && slices.Contains(r.route.Widens, need.Permission)
+	}
 	if r.route.Shared {
 		r.view.trace = append(trace, question{need: need, allowed: allowed})
 	}
@@ -90,7 +99,7 @@ func (r *Request) Require(needs ...acl.Need) error {
 	if missing != nil {
 		return r.refuse(missing)
 	}
-	r.view.checked = true
+	r.view.checked, r.view.asked = true, true
 	r.use(needs...)
 	return nil
 }
@@ -169,6 +178,21 @@ func (r *Request) guard() error {
 	}
 	r.view.checked = len(r.route.Needs) > 0
 	return nil
+}
+
+// checkFiltered refuses the answer of a route with Filters whose handler asked nothing, unless it can hold no row.
+// It does so for every caller, since a shared answer that rests on no question would serve them all.
+func (r *Request) checkFiltered(a *answer) error {
+	if len(r.route.Filters) == 0 || r.view.asked || a.status >= http.StatusBadRequest {
+		return nil
+	}
+	switch string(bytes.TrimSpace(a.body)) {
+	case "", "null", "[]", "{}":
+		if a.stream == nil {
+			return nil
+		}
+	}
+	return errUnfiltered
 }
 
 // Cleared requires needs and then calls send, which runs a command that carries

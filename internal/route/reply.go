@@ -85,6 +85,18 @@ func (r *Request) evaluate() (*answer, error) {
 	if err != nil {
 		return nil, err
 	}
+	a, err := r.encode(result)
+	if err == nil {
+		err = r.checkFiltered(a)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+// encode turns a handler's result into an answer.
+func (r *Request) encode(result any) (_ *answer, err error) {
 	pretty := r.router.config.Pretty || r.Query.Has("pretty")
 	if appender, ok := result.(Appender); ok && !pretty && !r.route.Shared {
 		a := scratch.Get().(*answer)

@@ -55,6 +55,7 @@ type Route struct {
 	// Widens are Checks without which the reply holds less, such as only the caller's own.
 	Widens []acl.Permission
 	// Filters are the permissions that decide which rows the handler shows, by Sees and Names.
+	// A handler that returns more than an empty list has to have asked about one, or to have passed Require.
 	Filters []acl.Permission
 
 	// Local routes describe or change this agent. The others need a server

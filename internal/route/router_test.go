@@ -134,6 +134,39 @@ func TestARefusalNamesEveryCheckButNoHiddenRow(t *testing.T) {
 	}
 }
 
+func TestAListThatFiltersNothingIsNotSent(t *testing.T) {
+	s := routetest.New(t)
+	read, open := []acl.Permission{acl.KeyRead}, []acl.Need{acl.OperatorRead.Need()}
+	all := func(r *route.Request) (any, error) { return slices.Collect(boxes.Scan(r.State, "")), nil }
+	s.Serve([]route.Route{
+		{Pattern: "PUT /box/{name}", Doc: "put", Needs: []acl.Need{acl.KeyWrite.On("{name}")}, Handle: func(r *route.Request) (any, error) {
+			return putBox.Run(r.Context(), r, box{Name: r.PathValue("name")})
+		}},
+		{Pattern: "GET /plain", Doc: "list", Filters: read, Handle: all},
+		{Pattern: "GET /shared", Doc: "list", Filters: read, Watch: route.Watching(boxes.Topic()), Shared: true, Handle: all},
+		{Pattern: "GET /guarded", Doc: "list", Needs: open, Filters: read, Handle: all},
+		{Pattern: "GET /widened", Doc: "list", Filters: read, Widens: []acl.Permission{acl.KeyringRead}, Handle: func(r *route.Request) (any, error) {
+			r.Allows(acl.KeyringRead.Need())
+			return all(r)
+		}},
+		{Pattern: "GET /stream", Doc: "list", Filters: read, Handle: func(*route.Request) (any, error) {
+			return route.Stream(func(w http.ResponseWriter) error { _, err := io.WriteString(w, "secret"); return err }), nil
+		}},
+	})
+	reader := s.Token(`operator = "read"`)
+	lists := []string{"/plain", "/plain?pretty", "/shared", "/guarded", "/widened"}
+	for _, path := range lists {
+		s.Do(reader, "GET", path, nil).Want(http.StatusOK) // there is no row to show yet
+	}
+	s.Do(root, "PUT", "/box/secret", nil).Want(http.StatusOK)
+	s.Do(root, "GET", "/shared", nil).Want(http.StatusInternalServerError) // or the next reader would be given this reply
+	for _, path := range append(lists, "/stream") {
+		if reply := s.Do(reader, "GET", path, nil).Want(http.StatusInternalServerError, "filtered none"); strings.Contains(reply.Body, "secret") {
+			t.Errorf("%s gave %s", path, reply.Body)
+		}
+	}
+}
+
 func TestAHandlerThatChecksNothingCannotWrite(t *testing.T) {
 	s := openShop(t)
 	s.Do("", "PUT", "/forgetful/x", nil).Want(500)

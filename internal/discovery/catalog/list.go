@@ -149,6 +149,8 @@ func nodeServices(r *route.Request) (NodeServices, error) {
 	var services []*Service
 	if node != nil {
 		services = slices.DeleteFunc(ServicesOn(r.State, node.Node), func(s *Service) bool { return !r.Sees(s.Need(acl.ServiceRead)) })
+	} else {
+		_ = r.Require() // the reply holds no row
 	}
 	for i, service := range services {
 		services[i] = merged(r, service)

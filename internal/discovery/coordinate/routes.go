@@ -66,6 +66,7 @@ type area struct {
 }
 
 func (s *Service) datacenters(r *route.Request) (any, error) {
+	_ = r.Require() // the datacenters are public, and may have no server to filter
 	if s.WAN != nil {
 		return s.wanAreas(r), nil
 	}

@@ -186,5 +186,5 @@ func (a api) visible(r *route.Request, q *Query, mesh bool) ([]catalog.Instance,
 	if hidden != nil {
 		a.recorder.Record(route.Denial{Effect: route.Filtered, Caller: holder, Request: r.Method + " " + r.URL.Path, Needs: hidden})
 	}
-	return instances, holder.Authorizer, nil
+	return instances, holder.Authorizer, r.Require() // the query's token has filtered them, so the caller needs nothing
 }
