@@ -165,3 +165,41 @@ func TestAReboundPageCannotOpenAWebsocket(t *testing.T) {
 		}
 	}
 }
+
+func TestAReboundPageReadsNothing(t *testing.T) {
+	const trusted, firefox = "consul.corp.example", "User-Agent: Mozilla/5.0 (X11; Linux x86_64)"
+	consul, nomad := agenttest.StartBoth(t, `http_config { response_headers { Access-Control-Allow-Origin = "http://`+trusted+`" } }`,
+		`http_api_response_headers { Access-Control-Allow-Origin = "http://`+trusted+`" }`)
+	consul.Do("", "PUT", "/v1/kv/a", "x").Want(http.StatusOK)
+	urls := []string{
+		consul.URL() + "/v1/kv/a", consul.URL() + "/ui/", consul.URL() + "/ui/other/v1/jobs",
+		nomad.URL() + "/v1/jobs", nomad.URL() + "/ui/about.json", nomad.URL() + "/ui/other/v1/kv/a",
+	}
+	for name, c := range map[string]struct {
+		headers []string
+		served  bool
+	}{
+		"a rebound page":                  {[]string{"Host: page.example:8500", firefox, "Referer: http://page.example:8500/"}, false},
+		"one that hides its address":      {[]string{"Host: page.example:8500", firefox}, false},
+		"one that passes for a program":   {[]string{"Host: page.example", "User-Agent: curl/8", "Accept-Language: "}, false},
+		"one that passes for a proxy":     {[]string{"Host: page.example", firefox, "X-Forwarded-Proto: https", "X-Forwarded-Host: localhost"}, false},
+		"a name that starts as localhost": {[]string{"Host: localhost.page.example", firefox}, false},
+		"a name that ends as localhost":   {[]string{"Host: notlocalhost", firefox}, false},
+		"localhost":                       {[]string{"Host: LocalHost:8500", firefox}, true},
+		"a name under localhost":          {[]string{"Host: consul.localhost", firefox}, true},
+		"an IPv4 address":                 {[]string{"Host: 127.0.0.1:8500", firefox}, true},
+		"an IPv6 address":                 {[]string{"Host: [::1]:8500", firefox}, true},
+		"a trusted name":                  {[]string{"Host: " + trusted, firefox}, true},
+		"a program that uses a name":      {[]string{"Host: alias.example:8500", "User-Agent: python-requests/2"}, true},
+		"Node's fetch":                    {[]string{"Host: alias.example", "User-Agent: node", "Accept-Language: *", "Sec-Fetch-Mode: cors"}, true},
+		"a proxy that serves HTTPS":       {[]string{"Host: alias.example", firefox, "Sec-Fetch-Mode: cors", "Referer: https://alias.example/ui/"}, true},
+	} {
+		for _, url := range urls {
+			status, _, text := browse(t, "GET", url, "", c.headers...)
+			told := status == http.StatusForbidden && strings.Contains(text, "as localhost") && strings.Contains(text, "Access-Control-Allow-Origin")
+			if c.served && status != http.StatusOK || !c.served && !told {
+				t.Errorf("%s at %s: %d %.200s", name, url, status, text)
+			}
+		}
+	}
+}

@@ -12,24 +12,25 @@ const trustHint = "; to trust an origin, name it in the response header Access-C
 
 var sameOrigin = http.NewCrossOriginProtection()
 
-// forged says why r may be a write that another site's page makes through its visitor's
+// forged says why r may be a request that another site's page makes through its visitor's
 // browser, with whatever that may do without a token. Other clients are not affected.
 func (c *Config) forged(r *http.Request) (why string) {
+	if mayBeFromPlainPage(r) && isDNSName(r.Host) && reachedLoopback(r) && !c.trusts("http://"+r.Host) {
+		return "A browser may reach a loopback address over plain HTTP only as localhost or by that address, " +
+			"since any site can point its own name there (DNS rebinding). Use one of those, or HTTPS" + trustHint
+	}
 	if reads(r) {
-		// A link or an image shows no origin. Pages cannot change the User-Agent of those, nor of a websocket.
-		switch browser := strings.HasPrefix(r.UserAgent(), "Mozilla/"); {
-		case browser && c.WritesOnGET != nil && c.WritesOnGET(r.URL.Path):
+		// A link or an image shows no origin. Pages cannot change the User-Agent of those.
+		if hasBrowserAgent(r) && c.WritesOnGET != nil && c.WritesOnGET(r.URL.Path) {
 			return "A browser may not change anything with GET; use PUT"
-		case browser && r.Header.Get("Upgrade") != "" && rebound(r, r.Header.Get("Origin")): // the handshake itself refuses other origins
-			return "A page may open a websocket to a loopback address over plain HTTP only as localhost or by that address"
 		}
 		return ""
 	}
 	switch origin := r.Header.Get("Origin"); {
-	case origin != "" && origin != "null" && origin == c.Headers.Get("Access-Control-Allow-Origin"):
+	case c.trusts(origin):
 	case sameOrigin.Check(r) != nil:
 		return "A page of another origin may not write" + trustHint
-	case rebound(r, origin):
+	case isPlainAndNamed(origin) && reachedLoopback(r):
 		return "A page may write to a loopback address over plain HTTP only as localhost or by that address" + trustHint
 	}
 	return ""
@@ -39,14 +40,42 @@ func reads(r *http.Request) bool {
 	return r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions
 }
 
-// rebound reports whether a page reached a loopback port under a name from DNS. Any site can
-// point its name there, and then counts as the same origin. It cannot show a certificate for it.
-func rebound(r *http.Request, origin string) bool {
-	page, err := url.Parse(origin)
-	local, isTCP := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
-	if err != nil || page.Scheme != "http" || !isTCP || !local.IP.IsLoopback() {
+func (c *Config) trusts(origin string) bool {
+	return origin != "" && origin != "null" && origin == c.Headers.Get("Access-Control-Allow-Origin")
+}
+
+func hasBrowserAgent(r *http.Request) bool { return strings.HasPrefix(r.UserAgent(), "Mozilla/") }
+
+// mayBeFromPlainPage reports whether a browser may have sent r to an http:// address. A page that has
+// pointed its name here counts as the same origin, so it can leave out Origin and Referer, and in Firefox
+// replace the User-Agent. It can empty Accept-Language but not remove it, and it cannot show a certificate.
+func mayBeFromPlainPage(r *http.Request) bool {
+	if r.TLS != nil || !hasBrowserAgent(r) && r.Header["Accept-Language"] == nil {
 		return false
 	}
-	_, notAnAddress := netip.ParseAddr(page.Hostname())
-	return notAnAddress != nil && !strings.HasSuffix("."+page.Hostname(), ".localhost")
+	// Browsers send this header to a DNS name only over HTTPS, which a proxy has then ended, and no page can set it.
+	if r.Header["Sec-Fetch-Mode"] != nil {
+		return strings.HasPrefix(r.Referer(), "http://"+r.Host+"/")
+	}
+	// A websocket's handshake lacks that header in Chromium, but always shows its origin.
+	return !strings.HasPrefix(r.Header.Get("Origin"), "https://")
+}
+
+func reachedLoopback(r *http.Request) bool {
+	local, isTCP := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	return isTCP && local.IP.IsLoopback()
+}
+
+func isPlainAndNamed(origin string) bool {
+	host, plain := strings.CutPrefix(origin, "http://")
+	return plain && isDNSName(host)
+}
+
+// isDNSName reports whether host, which may have a port, is neither an IP address nor a name that browsers keep for loopback.
+func isDNSName(host string) bool {
+	name := strings.ToLower((&url.URL{Host: host}).Hostname())
+	if _, err := netip.ParseAddr(name); err == nil {
+		return false
+	}
+	return name != "localhost" && !strings.HasSuffix(name, ".localhost")
 }
