@@ -28,8 +28,8 @@ func all(needs ...acl.Need) []demand {
 }
 
 type answer struct {
-	Allowed          bool
-	Because, ToAllow string
+	Allowed                 bool
+	Because, ToAllow, AddTo string
 }
 
 // A refusal explains each demand that the token does not meet.
@@ -105,5 +105,9 @@ func (s site) explain(need acl.Need, a answer) string {
 	if s.datacenter != "" {
 		where += " in datacenter " + acl.Quote(s.datacenter)
 	}
-	return fmt.Sprintf("the token lacks permission %s%s\nbecause: %s\nto allow: %s", need, where, a.Because, a.ToAllow)
+	text := fmt.Sprintf("the token lacks permission %s%s\nbecause: %s\nto allow: %s", need, where, a.Because, a.ToAllow)
+	if a.AddTo != "" {
+		text += "\nadd to: " + a.AddTo
+	}
+	return text
 }

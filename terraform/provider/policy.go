@@ -83,7 +83,7 @@ func sameButForSpace(a, b string) bool {
 	first, badFirst := parseRules(a)
 	second, badSecond := parseRules(b)
 	return badFirst == nil && badSecond == nil && slices.EqualFunc(first.Rules, second.Rules, func(x, y *acl.Rule) bool {
-		return x.Resource == y.Resource && x.Match == y.Match && x.Name == y.Name && x.Deny == y.Deny && slices.Equal(x.Grants, y.Grants)
+		return x.Resource == y.Resource && x.Text == y.Text
 	})
 }
 

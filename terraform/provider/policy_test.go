@@ -17,3 +17,12 @@ func TestOnlyMeaninglessSpaceIsIgnored(t *testing.T) {
 		}
 	}
 }
+
+func TestSpaceInAVariablesPathCounts(t *testing.T) {
+	rules := func(path string) string {
+		return `namespace "a" { variables { path "` + path + `" { capabilities = ["read"] } } }`
+	}
+	if sameButForSpace(rules("a b"), rules("ab")) || !sameButForSpace(rules("ab"), rules("ab")+"\n") {
+		t.Error("the paths were not compared")
+	}
+}
