@@ -51,7 +51,7 @@ export function outcome(task) {
 
 function partial({ headers, lacks, request }) {
   const lead = request.widens ?? 'ACLs may hide some of this.';
-  return notice('warn', h('p', h('strong', lead), ' ', missing(headers, lacks), ' ', leads(headers)), fixes(lacks.map(need => need.ToAllow)));
+  return notice('warn', h('p', h('strong', lead), ' ', missing(headers, lacks), ' ', leads(headers)), fixes(lacks));
 }
 
 function problem({ status, headers, message }, lacks, what) {
@@ -64,11 +64,11 @@ function problem({ status, headers, message }, lacks, what) {
     return notice('bad', h('strong', `It takes a token to ${what}.`), ' ', missing(headers, lacks), ' ', leads(headers));
   }
   if (status !== 403 || !headers.has('X-Muster-Missing-Permission')) return notice('bad', h('p.lines', message));
-  const told = label => [...message.matchAll(new RegExp(`^${label}: (.*)$`, 'gm'))].map(match => match[1]);
-  const toAllow = told('to allow').length ? told('to allow') : lacks.map(need => need.ToAllow);
+  const reasons = [...message.matchAll(/^because: (.*)$/gm)].map(match => match[1]);
+  const told = fixesIn(message);
   return notice('bad',
     h('p', h('strong', session.token ? `This token may not ${what}.` : `It takes a token to ${what}.`), ' ', missing(headers, lacks), ' ', leads(headers)),
-    fixes(toAllow, told('because')));
+    fixes(told.length ? told : lacks, reasons));
 }
 
 function missing(headers, lacks) {
@@ -82,7 +82,16 @@ function leads(headers) {
   return decision && link(address.decision(decision), 'See the decision');
 }
 
-function fixes(rules, reasons = []) {
-  const text = [...new Set(rules.filter(Boolean))].join('\n');
-  return text && h('details', h('summary', 'What would allow it'), reasons.map(reason => h('p', `Because ${reason}.`)), copyable(text, 'the rule'));
+function fixes(offered, reasons = []) {
+  const shown = pastable(offered, 'the rule');
+  return shown.length > 0 && h('details', h('summary', 'What would allow it'), reasons.map(reason => h('p', `Because ${reason}.`)), shown);
+}
+
+// fixesIn returns the fixes that the text of a refusal offers.
+export const fixesIn = text => [...text.matchAll(/^to allow: (.*)(?:\nadd to: (.*))?$/gm)].map(([, ToAllow, AddTo]) => ({ ToAllow, AddTo }));
+
+// pastable shows fixes as one text to copy for each policy that they are spelled for.
+export function pastable(offered, what = 'the fix') {
+  return [...Map.groupBy(offered.filter(fix => fix.ToAllow), fix => fix.AddTo)].map(([place, group]) =>
+    [copyable([...new Set(group.map(fix => fix.ToAllow))].join('\n'), what), place && h('p.quiet', `Add to ${place}.`)]);
 }

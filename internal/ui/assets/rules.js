@@ -3,8 +3,8 @@
 import { has, isNamed, Scope } from './api.js';
 import { h } from './dom.js';
 import { address, link } from './links.js';
-import { contents, notice } from './panel.js';
-import { badge, copyable } from './widgets.js';
+import { contents, notice, pastable } from './panel.js';
+import { badge } from './widgets.js';
 
 const CONTEXT = 40; // lines shown on each side of a marked rule
 const MAX_LINES = 500; // shown of a text with no mark
@@ -59,7 +59,7 @@ export function verdict(page, v, accessor) {
     h('p.headline', badge(v.Allowed ? 'allowed' : 'denied'), ' ', phrase(v)),
     h('p', `Because ${v.Because}.`),
     v.Rule && h('div', deciding(page, v, accessor)),
-    v.ToAllow && h('div', h('h3', 'To allow it'), copyable(v.ToAllow, 'the fix')),
+    v.ToAllow && h('div', h('h3', 'To allow it'), pastable([v])),
     others.length > 0 && h('div', h('h3', 'Other rules considered'), h('ul.plain', others.map(c => h('li', cite(c), h('br'), c.Outcome)))));
 }
 

@@ -3,10 +3,10 @@
 import { about, all, either, has, isNamed, path, session } from '../api.js';
 import { h } from '../dom.js';
 import { link, to, tokenLink } from '../links.js';
-import { box, contents, panel } from '../panel.js';
+import { box, contents, panel, pastable } from '../panel.js';
 import { cite, needOf, phrase, verdict } from '../rules.js';
 import { table } from '../table.js';
-import { badge, choice, copyable, field, form, heading, input, submit, tick } from '../widgets.js';
+import { badge, choice, field, form, heading, input, submit, tick } from '../widgets.js';
 
 const needs = [all('acl:read')];
 const isVariable = permission => permission.startsWith('nomad.variables');
@@ -56,7 +56,7 @@ function ownAnswer(page, question) {
   return contents(feed, ([answer]) => [
     h('p.headline', badge(answer.Allowed ? 'allowed' : 'denied'), ' ', phrase(question)),
     answer.Because && h('p', `Because ${answer.Because}.`),
-    answer.ToAllow && [h('h3', 'To allow it'), copyable(answer.ToAllow, 'the fix')],
+    answer.ToAllow && [h('h3', 'To allow it'), pastable([answer])],
   ]);
 }
 

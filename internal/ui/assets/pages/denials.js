@@ -3,7 +3,7 @@
 import { all, has, path } from '../api.js';
 import { h } from '../dom.js';
 import { address, link, to, tokenLink } from '../links.js';
-import { box, contents, notice, panel } from '../panel.js';
+import { box, contents, fixesIn, notice, panel, pastable } from '../panel.js';
 import { needOf, phrase, verdict } from '../rules.js';
 import { filterBox, table } from '../table.js';
 import { badge, choice, copyable, count, facts, heading, number, when } from '../widgets.js';
@@ -85,8 +85,8 @@ function account(page, { Checks, Connection, Reason, Told, AccessorID }) {
       has('consul') && h('p', link(to('intentions', { source, destination }), 'Change it in the console')));
   }
   if (Checks?.length) return Checks.map(check => box('Why', verdict(page, check, AccessorID), AccessorID && today(page, check, AccessorID)));
-  const fixes = [...(Told ?? '').matchAll(/^to allow: (.*)$/gm)].map(match => match[1]).join('\n');
-  return box('Why', h('p.lines', Reason ?? Told?.replace(/\n(to allow|decision): .*/g, '')), fixes && [h('h3', 'To allow it'), copyable(fixes, 'the fix')]);
+  const fixes = pastable(fixesIn(Told ?? ''));
+  return box('Why', h('p.lines', Reason ?? Told?.replace(/\n(to allow|add to|decision): .*/g, '')), fixes.length > 0 && [h('h3', 'To allow it'), fixes]);
 }
 
 // today says whether the same token would be refused now.
