@@ -155,11 +155,3 @@ func tenancyError(field hcltree.Field) error {
 func (p *Policy) Holds(language Dialect) bool {
 	return slices.ContainsFunc(p.Rules, func(r *Rule) bool { return r.Resource.Language() == language })
 }
-
-// CheckUnmixed refuses a policy that Consul or Nomad itself would not read as Muster does.
-func (p *Policy) CheckUnmixed() error {
-	if p.Mixed == 0 {
-		return nil
-	}
-	return hcltree.Errorf(p.Mixed, "%s does not give this rule the meaning that Muster would", p.Dialect.Product())
-}

@@ -32,6 +32,8 @@ type Source struct {
 	Builtin bool `json:",omitempty"`
 	// NomadOnly marks a policy for callers that have no token to use on Consul's API. It may hold no rule of Consul's.
 	NomadOnly bool `json:",omitempty"`
+	// Foreign marks a policy that Consul or Nomad itself stores. Neither gives the other's rules any effect, so it may hold none.
+	Foreign bool `json:",omitempty"`
 }
 
 // PolicyKind is the Kind of a stored policy, and of one in a file.
@@ -126,11 +128,11 @@ func Parse(source Source, dialect Dialect, text string) (*Policy, error) {
 	}
 	p := &Policy{Source: source, Dialect: dialect, JSON: tree.JSON, blank: len(tree.Fields) == 0}
 	for _, field := range tree.Fields {
-		switch dialect {
-		case Consul, Nomad:
-			err = p.readTopLevel(field)
-		case Legacy, Implicit:
+		switch {
+		case dialect == Legacy, dialect == Implicit, source.Foreign:
 			err = p.read(dialect, field)
+		case dialect == Consul, dialect == Nomad:
+			err = p.readTopLevel(field)
 		default:
 			err = fmt.Errorf("unknown dialect %q", dialect)
 		}

@@ -16,7 +16,8 @@ const (
 	anonymousSecret = route.AnonymousSecret
 )
 
-func isBuiltin(id string) bool { return strings.HasPrefix(id, reservedPrefix) }
+// IsBuiltin reports whether id is that of a built-in policy or token.
+func IsBuiltin(id string) bool { return strings.HasPrefix(id, reservedPrefix) }
 
 const everything = `acl = "LEVEL"
 keyring = "LEVEL"

@@ -26,7 +26,7 @@ const (
 // The Consul API's policies, roles and tokens hold in every datacenter, except for Local tokens.
 func init() {
 	replica.ShareBeside(policies, 0, func(p *Policy) *Policy { return keep(p, p.API == Consul) }, replica.Local[Policy]{
-		Builtin: func(p *Policy) bool { return isBuiltin(p.ID) },
+		Builtin: func(p *Policy) bool { return IsBuiltin(p.ID) },
 	})
 	replica.Share(roles, 1, func(r *Role) *Role { return keep(r, r.API == Consul) })
 	replica.ShareBeside(tokens, 2, func(t *Token) *Token { return keep(t, t.global()) }, replica.Local[Token]{

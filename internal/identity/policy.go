@@ -40,7 +40,7 @@ func nameKey(api API, name string) string {
 
 // Source returns the policy's rules as Rights hold them.
 func (p *Policy) Source() RuleSource {
-	source := acl.Source{Kind: acl.PolicyKind, Name: p.Name, Builtin: isBuiltin(p.ID)}
+	source := acl.Source{Kind: acl.PolicyKind, Name: p.Name, Builtin: IsBuiltin(p.ID)}
 	source.NomadOnly = p.API == Nomad && (p.Name == nomadAnonymous || p.JobACL != JobACL{})
 	return RuleSource{source, p.API.Dialect(), p.Rules}
 }
@@ -77,7 +77,7 @@ var putPolicy = store.NewCommand("acl-policy-put", func(tx *store.Tx, w write[Po
 		switch {
 		case stored == nil:
 			return nil, absent("policy")
-		case isBuiltin(p.ID) && (p.Rules != stored.Rules || len(p.Datacenters) > 0):
+		case IsBuiltin(p.ID) && (p.Rules != stored.Rules || len(p.Datacenters) > 0):
 			return nil, route.BadRequest("Changing the Rules or Datacenters of the builtin %s policy is not permitted", stored.Name)
 		}
 		p.Stamp = stored.Stamp
@@ -96,7 +96,7 @@ var deletePolicy = store.NewCommand("acl-policy-delete", func(tx *store.Tx, id s
 	switch {
 	case p == nil:
 		return false, route.NotFound("Cannot find policy to delete")
-	case isBuiltin(id):
+	case IsBuiltin(id):
 		return false, route.BadRequest("Delete operation not permitted on the builtin %s policy", p.Name)
 	}
 	policies.Delete(tx, id)
@@ -170,7 +170,7 @@ func (s *Service) checkPolicyRules(r *route.Request, p *Policy) error {
 	isConsuls := func(rule *acl.Rule) bool { return !rule.Resource.IsNomad() && rule.Resource != acl.ACL } // both APIs ask for acl
 	switch {
 	case p.API == Consul && s.config.Workloads == nil && parsed.Holds(acl.Nomad):
-		r.Warn("Nomad's rules have no effect in this datacenter: it runs no scheduler")
+		r.Warn("Nomad's rules have no effect in the datacenter " + s.config.Datacenter + ": it runs no scheduler")
 	case s.config.NomadOnly && slices.ContainsFunc(parsed.Rules, isConsuls):
 		r.Warn("Consul's rules have no effect: this cluster does not serve Consul's API, and a separate Consul has policies of its own")
 	}
@@ -196,7 +196,7 @@ func (s *Service) writePolicy(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if strings.HasPrefix(strings.ToLower(body.Name), "builtin/") && !isBuiltin(id) {
+	if strings.HasPrefix(strings.ToLower(body.Name), "builtin/") && !IsBuiltin(id) {
 		return nil, route.BadRequest("Invalid policy name %q: the prefix builtin/ is reserved", body.Name)
 	}
 	p, err := putPolicy.Run(r.Context(), r, write[Policy]{row, update})

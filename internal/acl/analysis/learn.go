@@ -17,6 +17,17 @@ type Learned struct {
 	Wider []Change `json:",omitempty"`
 }
 
+// Rules returns those of both languages, as one policy of that dialect must spell them.
+func (l Learned) Rules(dialect acl.Dialect) (rules []string) {
+	for _, rule := range l.Consul {
+		rules = append(rules, dialect.Embed(acl.Consul, rule))
+	}
+	for _, rule := range l.Nomad {
+		rules = append(rules, dialect.Embed(acl.Nomad, rule))
+	}
+	return rules
+}
+
 // Learn covers those of uses that held still allows. With fold, it takes sibling names for a prefix.
 func Learn(held Set, uses []acl.Need, fold bool) (Learned, error) {
 	uses = slices.DeleteFunc(slices.Clone(uses), func(need acl.Need) bool { return !held.Allows(need) })

@@ -175,6 +175,9 @@ func grants(rules []*acl.Rule) (all []acl.Access) {
 
 // intentions returns the end of a service rule's text that sets them, if it does.
 func intentions(rule *acl.Rule) string {
+	if rule.Resource != acl.Service {
+		return ""
+	}
 	_, stated, _ := strings.Cut(strings.TrimPrefix(rule.Text, rule.Head()), "intentions")
 	return stated
 }

@@ -88,6 +88,9 @@ func (s *side) admit(needs ...acl.Need) (at standing, _ error) {
 		if !rights.Allows(need) {
 			why := rights.Explain(need)
 			lacks += fmt.Sprintf("\nlacks %s\n  because: %s\n  to allow: %s", need.Permission, why.Because, why.Fix)
+			if where := why.Fix.Where(); where != "" {
+				lacks += "\n  add to: " + where
+			}
 		}
 	}
 	if lacks != "" {
@@ -115,7 +118,11 @@ func (s *side) rulesOf(t token, datacenter string) (rules []*acl.Policy, _ error
 	if err := s.promoteManagers([]*token{&t}); err != nil {
 		return nil, err
 	}
-	sources := []identity.RuleSource{{Source: acl.Source{Kind: "legacy token", Name: t.Description}, Dialect: acl.Legacy, Rules: t.Rules}}
+	var sources []identity.RuleSource
+	if t.Rules != "" {
+		sources = append(sources, identity.RuleSource{Source: acl.Source{Kind: "legacy token", Name: t.Description}, Dialect: acl.Legacy, Rules: t.Rules})
+	}
+	foreign := s.isForeign()
 	held := []grants{t.grants}
 	for _, id := range idsOf(t.Roles) {
 		r, err := get[role](s, aclPath("role", id))
@@ -130,7 +137,8 @@ func (s *side) rulesOf(t token, datacenter string) (rules []*acl.Policy, _ error
 			if err != nil {
 				return nil, err
 			} else if holdsIn(datacenter, p.Datacenters) {
-				sources = append(sources, identity.RuleSource{Source: acl.Source{Kind: "policy", Name: p.Name}, Dialect: acl.Consul, Rules: p.Rules})
+				source := acl.Source{Kind: acl.PolicyKind, Name: p.Name, Builtin: identity.IsBuiltin(p.ID), Foreign: foreign}
+				sources = append(sources, identity.RuleSource{Source: source, Dialect: acl.Consul, Rules: p.Rules})
 			}
 		}
 	}

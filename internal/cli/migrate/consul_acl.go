@@ -46,13 +46,14 @@ type consulACL struct {
 }
 
 func (c *consulACL) steps() []step {
+	foreign := c.source.isForeign()
 	c.policies = kind[policy]{
 		name: "policy", key: func(p policy) string { return p.ID }, label: func(p policy) string { return p.Name },
 		list: func(s *side) ([]policy, error) {
 			all, err := getEach(s, "/v1/acl/policies", func(p policy) string { return aclPath("policy", p.ID) })
 			return slices.DeleteFunc(all, func(p policy) bool { return p.ID == identity.GlobalManagementID || p.ID == identity.GlobalReadOnlyID }), err
 		},
-		obstacle: func(p policy) string { return cmp.Or(unparsed(acl.Consul, p.Rules), c.outOfScope(p.Datacenters)) },
+		obstacle: func(p policy) string { return cmp.Or(unparsed(foreign, acl.Consul, p.Rules), c.outOfScope(p.Datacenters)) },
 		write:    func(p policy, had *policy) error { return c.putByID("policy", p.ID, had != nil, p) },
 		own:      func(p policy) bool { return c.ownLogin && p.Name == identity.TaskPolicy },
 	}
@@ -108,8 +109,9 @@ func idsOf(links []identity.Link) (ids []string) {
 
 func tokenLabel(accessor, name string) string { return strings.TrimSpace(accessor + " " + name) }
 
-func unparsed(dialect acl.Dialect, rules string) string {
-	if _, err := acl.Parse(acl.Source{}, dialect, rules); err != nil {
+// unparsed says why rules cannot be copied. Consul and Nomad may store the other's rules and ignore them, and here those would take effect.
+func unparsed(foreign bool, dialect acl.Dialect, rules string) string {
+	if _, err := acl.Parse(acl.Source{Foreign: foreign}, dialect, rules); err != nil {
 		return "its rules do not parse: " + complaint(err)
 	}
 	return ""
@@ -193,7 +195,7 @@ func (c *consulACL) tokenObstacle(t token) string {
 	case t.AuthMethod != "":
 		return "a login made it: its holder must log in again"
 	}
-	return cmp.Or(unparsed(acl.Legacy, t.Rules), c.unsound(t.grants), c.roles.holdsBack(idsOf(t.Roles)...))
+	return cmp.Or(unparsed(true, acl.Legacy, t.Rules), c.unsound(t.grants), c.roles.holdsBack(idsOf(t.Roles)...))
 }
 
 func (c *consulACL) compareTokens(want, had token) string {

@@ -46,6 +46,7 @@ type nomadACL struct {
 }
 
 func (n *nomadACL) steps() []step {
+	foreign := n.source.isForeign()
 	n.listed = map[*side][]nomadPolicy{}
 	n.policies = kind[nomadPolicy]{
 		name: "policy", key: func(p nomadPolicy) string { return p.Name },
@@ -53,7 +54,7 @@ func (n *nomadACL) steps() []step {
 			n.listed[s], err = getEach(s, "/v1/acl/policies", func(p nomadPolicy) string { return aclPath("policy", p.Name) })
 			return n.listed[s], err
 		},
-		obstacle: func(p nomadPolicy) string { return unparsed(acl.Nomad, p.Rules) },
+		obstacle: func(p nomadPolicy) string { return unparsed(foreign, acl.Nomad, p.Rules) },
 		write:    func(p nomadPolicy, _ *nomadPolicy) error { return n.target.put(aclPath("policy", p.Name), p) },
 	}
 	n.roles = kind[nomadRole]{

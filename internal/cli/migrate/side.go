@@ -15,6 +15,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"muster/internal/access"
 	"muster/internal/cli/command"
 	"muster/internal/route"
 )
@@ -177,4 +178,10 @@ func refusal(err error) (words string, ok bool) {
 	status, _ := errors.AsType[api.StatusError](err)
 	ofObject := []int{http.StatusBadRequest, http.StatusNotFound, http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusNotImplemented}
 	return "the target refuses it: " + cmp.Or(status.Body, http.StatusText(status.Code)), slices.Contains(ofObject, status.Code)
+}
+
+// isForeign reports whether the agent is Consul or Nomad itself. One that does not show that it is Muster counts as such.
+func (s *side) isForeign() bool {
+	_, err := get[access.Self](s, access.Prefix+"self")
+	return err != nil
 }

@@ -74,15 +74,12 @@ func diff(c *command.Call, name string, how reading, newDialect acl.Dialect) (re
 		if err != nil {
 			return result, err
 		}
-		dialect := after.Dialect
-		if len(after.Rules) == 0 {
-			dialect = how.dialect
-		} else if dialect == acl.Legacy {
-			return result, errors.New(`a live policy cannot hold legacy rules: "translate" rewrites them`)
+		live, err := cl.replacedBy(after, name, cmp.Or(newDialect, how.dialect))
+		if err == nil {
+			after, err = parseInPlaceOf(live, path, text)
 		}
-		live, err := cl.policy(name, dialect)
 		if err == nil && before == nil {
-			before, err = parsePolicy(name, live.Rules, live.Dialect)
+			before, err = parseInPlaceOf(live, name, live.Rules)
 		}
 		if err == nil {
 			allows, err = cl.allowsByDefault(how)
@@ -97,6 +94,24 @@ func diff(c *command.Call, name string, how reading, newDialect acl.Dialect) (re
 	changes, err := analysis.Diff(analysis.NewSet(allows, before), analysis.NewSet(allows, after))
 	result.Changes, result.Equal = append([]analysis.Change{}, changes...), len(changes) == 0
 	return result, err
+}
+
+// replacedBy returns the live policy with that name. Where both APIs have one, it takes
+// the dialect that was given, or else a file with the rules of only one of them, to tell which.
+func (cl *cluster) replacedBy(file *acl.Policy, name string, given acl.Dialect) (identity.RuleSource, error) {
+	if file.Dialect == acl.Legacy {
+		return identity.RuleSource{}, errors.New(`a live policy cannot hold legacy rules: "translate" rewrites them`)
+	}
+	named, err := cl.policies(name)
+	switch {
+	case err != nil:
+		return identity.RuleSource{}, err
+	case given == "" && (len(named) < 2 || len(file.Rules) == 0):
+		return cl.policy(name, "")
+	case given == "" && file.Mixed > 0:
+		return identity.RuleSource{}, fmt.Errorf("both APIs have a policy named %q, and either could take these rules: say which with -dialect", name)
+	}
+	return cl.policy(name, file.Dialect)
 }
 
 // impact can only name the holders on a cluster that records no use.

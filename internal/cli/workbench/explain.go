@@ -92,6 +92,9 @@ func showReasons(c *command.Call, indent string, v analysis.Verdict) {
 	if v.ToAllow != "" {
 		c.Printf("%sto allow: %s\n", indent, v.ToAllow)
 	}
+	if v.AddTo != "" {
+		c.Printf("%sadd to: %s\n", indent, v.AddTo)
+	}
 	if len(v.Considered) > 0 {
 		c.Printf("%srules considered:\n", indent)
 	}

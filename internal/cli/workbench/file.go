@@ -7,6 +7,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/cli/command"
 	"muster/internal/hcltree"
+	"muster/internal/identity"
 )
 
 // readFile returns the text of a file or, for "-", of standard input.
@@ -25,26 +26,34 @@ func readPolicy(c *command.Call, path string, dialect acl.Dialect) (*acl.Policy,
 	return parsePolicy(path, text, dialect)
 }
 
-// parsePolicy can tell the dialect, since no rule is valid both for Consul and for Nomad.
+// parsePolicy reads the text as a policy of whichever API takes it, unless a dialect is given.
+// Where both take it, it means the same in both, and counts as of the API whose rule comes first.
 func parsePolicy(path, text string, dialect acl.Dialect) (*acl.Policy, error) {
-	source := acl.Source{Kind: "policy", Name: path}
+	source := acl.Source{Kind: acl.PolicyKind, Name: path}
 	if dialect != "" {
 		policy, err := acl.Parse(source, dialect, text)
 		return policy, inFile(path, err)
 	}
-	policy, err := acl.Parse(source, acl.Consul, text)
-	if err == nil {
-		return policy, nil
+	consul, notConsul := acl.Parse(source, acl.Consul, text)
+	nomad, notNomad := acl.Parse(source, acl.Nomad, text)
+	switch {
+	case notNomad == nil && (notConsul != nil || len(nomad.Rules) > 0 && nomad.Rules[0].Resource.IsNomad()):
+		return nomad, nil
+	case notConsul == nil:
+		return consul, nil
+	case lineOf(notNomad) < lineOf(notConsul), notNomad.Error() == notConsul.Error():
+		return nil, inFile(path, notConsul)
+	case lineOf(notNomad) > lineOf(notConsul):
+		return nil, inFile(path, notNomad)
 	}
-	policy, other := acl.Parse(source, acl.Nomad, text)
-	if other == nil {
-		return policy, nil
-	} else if lineOf(other) < lineOf(err) || other.Error() == err.Error() {
-		return nil, inFile(path, err)
-	} else if lineOf(other) > lineOf(err) {
-		return nil, inFile(path, other)
-	}
-	return nil, fmt.Errorf("%s: read as Consul's rules, %w\n%[1]s: read as Nomad's rules, %[3]w", path, err, other)
+	return nil, fmt.Errorf("%s: read as Consul's rules, %w\n%[1]s: read as Nomad's rules, %[3]w", path, notConsul, notNomad)
+}
+
+// parseInPlaceOf reads the text of a file as the live policy would have to take it.
+func parseInPlaceOf(live identity.RuleSource, path, text string) (*acl.Policy, error) {
+	live.Name, live.Rules = path, text
+	policy, err := live.Parse()
+	return policy, inFile(path, err)
 }
 
 func lineOf(err error) int {

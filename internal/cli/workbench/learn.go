@@ -32,7 +32,7 @@ with 2 if the record is incomplete. Without -accessor, lists when each token was
 		Examples: []string{"", "-accessor 6a12 > app.hcl", "-fold -accessor 6a12"},
 		Setup: func(f *command.Flags) command.Action {
 			var how reading
-			f.Func("dialect", "Whose rules to print of a token that used both APIs, `consul|nomad` (default: its own API's)", how.setDialect)
+			f.Func("dialect", "The API that the policy is to be written through, `consul|nomad` (default: the token's own)", how.setDialect)
 			accessor := f.String("accessor", "", "The token's `ID`, or a unique start of it, or anonymous")
 			fold := f.Bool("fold", false, "Take three or more sibling names for a prefix")
 			asJSON := f.Format()
@@ -63,8 +63,8 @@ with 2 if the record is incomplete. Without -accessor, lists when each token was
 				for _, gap := range l.Gaps {
 					c.Warnf("Warning: the record is incomplete: %s.", gap)
 				}
-				nomad := len(l.Consul) == 0 || len(l.Nomad) > 0 && h.API == identity.Nomad
-				return conclude(c, *asJSON, l, l.Complete, func(c *command.Call, l lesson) { l.show(c, how.dialect == acl.Nomad || how.dialect == "" && nomad) })
+				dialect := cmp.Or(how.dialect, h.API.Dialect())
+				return conclude(c, *asJSON, l, l.Complete, func(c *command.Call, l lesson) { l.show(c, dialect) })
 			}
 		},
 	}
@@ -92,7 +92,7 @@ func (cl *cluster) learn(h identity.Holder, fold bool) (lesson, error) {
 	return l, err
 }
 
-func (l lesson) show(c *command.Call, nomad bool) {
+func (l lesson) show(c *command.Call, dialect acl.Dialect) {
 	if l.Last.IsZero() {
 		c.Printf("# The token %s has not been used.\n", l.AccessorID)
 	} else {
@@ -101,15 +101,8 @@ func (l lesson) show(c *command.Call, nomad bool) {
 	for _, gap := range l.Gaps {
 		c.Printf("# Incomplete: %s.\n", gap)
 	}
-	rules, others, other := l.Consul, l.Nomad, acl.Nomad
-	if nomad {
-		rules, others, other = l.Nomad, l.Consul, acl.Consul
-	}
-	for _, rule := range rules {
+	for _, rule := range l.Rules(dialect) {
 		c.Printf("%s\n", rule)
-	}
-	if len(others) > 0 {
-		c.Warnf("Warning: the token needs rules of the other API too; -dialect %s prints them.", string(other))
 	}
 	for _, wider := range l.Wider {
 		c.Warnf("Warning: this also allows %s, which the token's rules do not.", wider.Example.Words(wider.Permissions[0]))

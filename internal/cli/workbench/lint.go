@@ -89,7 +89,7 @@ func (s selection) allLive(c *command.Call) (sets []analysis.Set, unread error) 
 		builtin := source.Dialect == acl.Consul && (source.Name == "global-management" || strings.HasPrefix(source.Name, "builtin/"))
 		if builtin || s.dialect != "" && s.dialect != source.Dialect {
 			continue
-		} else if policy, err := parsePolicy(source.Name, source.Rules, source.Dialect); err != nil {
+		} else if policy, err := parseInPlaceOf(source, source.Name, source.Rules); err != nil {
 			unread = errors.Join(unread, err)
 		} else {
 			sets = append(sets, analysis.NewSet(allows, policy))

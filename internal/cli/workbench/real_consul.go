@@ -160,7 +160,8 @@ func (r *realConsul) policy(id string) (consulPolicy, error) {
 }
 
 func (p consulPolicy) source() identity.RuleSource {
-	return identity.RuleSource{Source: acl.Source{Kind: "policy", Name: p.Name}, Dialect: acl.Consul, Rules: p.Rules}
+	source := acl.Source{Kind: acl.PolicyKind, Name: p.Name, Builtin: identity.IsBuiltin(p.ID), Foreign: true}
+	return identity.RuleSource{Source: source, Dialect: acl.Consul, Rules: p.Rules}
 }
 
 func (r *realConsul) policies(name string) (sources []identity.RuleSource, _ error) {

@@ -114,7 +114,7 @@ func (r *realNomad) policies(name string) (sources []identity.RuleSource, _ erro
 		if p, err := r.read.get(r.Endpoint, "/v1/acl/policy/"+url.PathEscape(stub.Name)); err != nil {
 			return nil, err
 		} else if p.Name != "" {
-			sources = append(sources, identity.RuleSource{Source: acl.Source{Kind: "policy", Name: p.Name}, Dialect: acl.Nomad, Rules: p.Rules})
+			sources = append(sources, identity.RuleSource{Source: acl.Source{Kind: acl.PolicyKind, Name: p.Name, Foreign: true}, Dialect: acl.Nomad, Rules: p.Rules})
 		}
 	}
 	return sources, nil

@@ -92,7 +92,9 @@ func (s *subject) judge(need acl.Need) (analysis.Verdict, error) {
 		if cl.self.AccessorID == "" {
 			because = errACLsOff.Error()
 		}
-		return analysis.Verdict{Permission: need.Permission, Subject: analysis.SubjectOf(need), Allowed: a.Allowed, Because: because, ToAllow: a.ToAllow}, err
+		return analysis.Verdict{
+			Permission: need.Permission, Subject: analysis.SubjectOf(need), Allowed: a.Allowed, Because: because, ToAllow: a.ToAllow, AddTo: a.AddTo,
+		}, err
 	case cl == nil || cl.foreign == nil:
 		return analysis.Examine(s.set.Authorizer, need), nil
 	default:

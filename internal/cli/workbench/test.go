@@ -20,6 +20,7 @@ type result struct {
 	Passed    bool
 	Because   string
 	ToAllow   string `json:",omitempty"`
+	AddTo     string `json:",omitempty"`
 }
 
 func testCommand() *command.Command {
@@ -89,7 +90,8 @@ func outcomeOf(allowed bool) demand.Outcome {
 func (t testCase) try(s *subject, q question, r *result) error {
 	if q.method == "" {
 		v, err := s.judge(q.need)
-		r.Got, r.Because, r.ToAllow = outcomeOf(v.Allowed), v.Because, v.ToAllow
+		r.Got, r.Because = outcomeOf(v.Allowed), v.Because
+		r.ToAllow, r.AddTo = v.ToAllow, v.AddTo
 		return err
 	}
 	request, err := s.request(q.method, q.target, t.dialect)
@@ -100,7 +102,8 @@ func (t testCase) try(s *subject, q question, r *result) error {
 	r.Got, r.Because = p.Outcome, "it needs no permission"
 	if len(p.Checks) > 0 {
 		check := p.Checks[max(slices.IndexFunc(p.Checks, func(f demand.Finding) bool { return f.Allowed == p.Allowed }), 0)]
-		r.Because, r.ToAllow = "for "+check.Words(check.Permission)+", "+check.Because, check.ToAllow
+		r.Because = "for " + check.Words(check.Permission) + ", " + check.Because
+		r.ToAllow, r.AddTo = check.ToAllow, check.AddTo
 	}
 	return err
 }
@@ -115,6 +118,9 @@ func showResults(c *command.Call, results []result) {
 		c.Printf("%s:%d: %s: %s: want %s, got %s\n    because: %s\n", r.File, r.Line, r.Test, r.Assertion, string(r.Want), string(r.Got), r.Because)
 		if r.Want == demand.Allowed {
 			c.Printf("    to allow: %s\n", r.ToAllow)
+		}
+		if r.Want == demand.Allowed && r.AddTo != "" {
+			c.Printf("    add to: %s\n", r.AddTo)
 		}
 	}
 	c.Printf("%d passed, %d failed\n", len(results)-failed, failed)

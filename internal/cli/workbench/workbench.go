@@ -44,7 +44,7 @@ type reading struct {
 }
 
 func (r *reading) declare(f *command.Flags) {
-	f.Func("dialect", "The policies' language, `consul|legacy|nomad` (default: consul or nomad, whichever they are in)", r.setDialect)
+	f.Func("dialect", "The policies' API or language, `consul|legacy|nomad` (default: consul or nomad, whichever takes them)", r.setDialect)
 	r.declareDefault(f)
 }
 

@@ -41,6 +41,8 @@ func (f *Refusal) of(kind, id string, needs ...acl.Need) Refused {
 	for line := range strings.SplitSeq(f.Explanation, "\n") {
 		if rule, ok := strings.CutPrefix(line, "to allow: "); ok {
 			rules = append(rules, rule)
+		} else if place, ok := strings.CutPrefix(line, "add to: "); ok && rules != nil {
+			rules[len(rules)-1] += " (add to " + place + ")"
 		}
 	}
 	if rules == nil {
