@@ -47,7 +47,7 @@ func TestBadPoliciesAreRefusedWithTheirLine(t *testing.T) {
 		{Consul, `service "a" { intentions = "read" }`, "sets no policy"},
 		{Consul, `service "a" { policy = "list" }`, "keys only"},
 		{Consul, `key { policy = "read" }`, "needs a name"},
-		{Consul, `operator { policy = "read" }`, "must be a string"},
+		{Consul, `keyring { policy = "read" }`, "must be a string"},
 		{Consul, "acl = \"read\"\noperator =", "line 2: the text ends"},
 		{Consul, `{"key": {"a": {"policy": "read"}}`, "invalid JSON"},
 		{Consul, `{"key": [null]}`, "needs a name"},
@@ -172,6 +172,7 @@ func TestSecretsDoNotPrint(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(`service_prefix "a" { policy = "read" intentions = "write" } acl = "deny"`)
 	f.Add(`{"namespace": {"a*": {"policy": "read", "variables": {"path": {"b": {"capabilities": ["list"]}}}}}}`)
+	f.Add(`consul { node "a" { policy = "read" } } nomad { node { policy = "write" } } key "a" { policy = "list" }`)
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, dialect := range []Dialect{Consul, Legacy, Nomad} {
 			policy, err := Parse(Source{}, dialect, text)

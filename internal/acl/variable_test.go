@@ -10,11 +10,11 @@ import (
 
 // workload compiles the rights of task "app" in group "web" of a job in "prod", with rules bound to it.
 func workload(t rapid.TB, job, rules string) *Authorizer {
-	own, err := Parse(Source{"workload identity", job}, Implicit, ImplicitRules("prod", job, "web", "app"))
+	own, err := Parse(Source{Kind: "workload identity", Name: job}, Implicit, ImplicitRules("prod", job, "web", "app"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	bound, err := Parse(Source{"policy", "bound"}, Nomad, rules)
+	bound, err := Parse(Source{Kind: "policy", Name: "bound"}, Nomad, rules)
 	if err != nil {
 		t.Fatal(err)
 	}
