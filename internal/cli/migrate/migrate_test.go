@@ -196,3 +196,22 @@ func TestMustersOwnWorkloadLoginIsNeitherListedNorReplaced(t *testing.T) {
 	expect(t, 2, source.URL(), target, "-overwrite", `not carried: auth method "nomad-workloads"`)
 	target.Do(root, "GET", method, nil).Want(http.StatusOK, "SchedulerKeys")
 }
+
+func TestRulesThatTheSourceIgnoresDoNotComeToLife(t *testing.T) {
+	source, target := agenttest.Start(t, agenttest.Deny, noMesh), agenttest.Start(t, agenttest.Deny, noMesh)
+	put(source, "acl/policy", api.ACLPolicy{Name: "team", Rules: `key "a" { policy = "read" } namespace "*" { policy = "write" }`})
+	behind := front(source, nil)
+	likeConsul := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, "/v1/muster/") {
+			http.NotFound(w, r)
+		} else {
+			behind.ServeHTTP(w, r)
+		}
+	}))
+	defer likeConsul.Close()
+	expect(t, 2, likeConsul.URL, target, "", `policy "team"`, "namespace rules are not supported")
+	target.Do(root, "GET", "/v1/acl/policy/name/team", nil).Want(http.StatusNotFound)
+
+	expect(t, 0, source.URL(), target, "")
+	target.Do(root, "GET", "/v1/acl/policy/name/team", nil).Want(http.StatusOK, "namespace")
+}
