@@ -53,7 +53,10 @@ func newTaskNode(t *testing.T) *taskNode {
 	dir, err := os.MkdirTemp("", "muster-upgrade-") // not t.TempDir, which tasks of other users cannot enter
 	n := &taskNode{T: t, dir: dir}
 	n.must(err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	t.Cleanup(func() {
+		agenttest.UnmountSecrets(t, dir)
+		_ = os.RemoveAll(dir)
+	})
 	n.must(os.Chmod(dir, 0o711))
 
 	server := agenttest.NewNomadProcess(t, agenttest.NomadServer)

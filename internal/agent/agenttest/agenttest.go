@@ -135,6 +135,7 @@ func Run(t testing.TB, args ...string) *Agent {
 func RunAs(t testing.TB, program config.Program, ports Ports, args ...string) *Agent {
 	t.Helper()
 	a := &Agent{API: API{t, ports}, Log: NewLog(t)}
+	unmountAtEnd(t)
 	var err error
 	if a.Agent, err = agent.Start(program, args, a.Log); err != nil {
 		t.Fatal(err)

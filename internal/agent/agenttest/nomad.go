@@ -125,3 +125,9 @@ func StartBoth(t testing.TB, consulHCL, nomadHCL string) (*Agent, API) {
 	a.AwaitLeader()
 	return a, API{T: t, Ports: Ports{HTTP: ports.Spare}}
 }
+
+// unmountAtEnd lets the test's temporary directories be removed, though an agent has left tasks in them.
+func unmountAtEnd(t testing.TB) {
+	all := filepath.Dir(t.TempDir())
+	t.Cleanup(func() { UnmountSecrets(t, all) })
+}

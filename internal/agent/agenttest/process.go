@@ -63,6 +63,7 @@ func NewProcess(t testing.TB, args ...string) *Process {
 	t.Helper()
 	p := &Process{API: API{t, ReservePorts(t)}, Log: NewLog(t), Program: config.Consul}
 	p.Args = append([]string{"-hcl", p.Ports.HCL()}, args...)
+	unmountAtEnd(t)
 	t.Cleanup(p.Kill)
 	return p
 }

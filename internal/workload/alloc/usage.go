@@ -6,6 +6,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/store"
+	"muster/internal/workload/jobspec"
 	"muster/internal/workload/node"
 )
 
@@ -27,7 +28,7 @@ func LoadOf(group *api.TaskGroup) Load {
 		case life.Hook == api.TaskLifecycleHookPrestart:
 			phase = &before
 		}
-		*phase = phase.Plus(Load{CPU: int64(*task.Resources.CPU), MemoryMB: int64(*task.Resources.MemoryMB)})
+		*phase = phase.Plus(Load{CPU: int64(*task.Resources.CPU), MemoryMB: int64(*task.Resources.MemoryMB) + jobspec.SecretsMB(task)})
 	}
 	return sidecars.Plus(Load{
 		CPU: max(before.CPU, main.CPU, after.CPU), MemoryMB: max(before.MemoryMB, main.MemoryMB, after.MemoryMB),

@@ -4,6 +4,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/store"
+	"muster/internal/workload/jobspec"
 )
 
 func (a *Alloc) desiredStatus() string {
@@ -101,7 +102,7 @@ func (a *Alloc) resources(group *api.TaskGroup) *api.AllocatedResources {
 	}
 	for _, task := range group.Tasks {
 		own := new(api.AllocatedTaskResources)
-		own.Cpu.CpuShares, own.Memory.MemoryMB = int64(*task.Resources.CPU), int64(*task.Resources.MemoryMB)
+		own.Cpu.CpuShares, own.Memory.MemoryMB = int64(*task.Resources.CPU), int64(*task.Resources.MemoryMB)+jobspec.SecretsMB(task)
 		if limit := task.Resources.MemoryMaxMB; limit != nil && a.Oversubscribe {
 			own.Memory.MemoryMaxMB = int64(*limit)
 		}

@@ -40,6 +40,12 @@ type Driver interface {
 	Close()
 }
 
+// A Remote is a Driver whose tasks are set up by another program, which may have a mount namespace of its own.
+type Remote interface {
+	// Sees reports whether that program is known to find the same directory at dir as the agent does.
+	Sees(dir string) bool
+}
+
 // A Task is what a driver needs to know for one run. Nothing in it is left to interpolate.
 type Task struct {
 	ID       string // of the run

@@ -46,12 +46,11 @@ var gaps = map[string]gap{
 	"VolumeRequest.ExtraKeysHCL":   ignored("it is obsolete"),
 	"VolumeMount.SELinuxLabel":     lacks("SELinux labels"),
 
-	"Resources.Cores":     lacks("reserved cores; cpu works"),
-	"Resources.Devices":   lacks("devices"),
-	"Resources.NUMA":      lacks("NUMA placement").unless(func(v any) bool { return among("", "none")(v.(api.NUMAResource).Affinity) }),
-	"Resources.Networks":  lacks("networks in a task; move the block to the group").unless(portless),
-	"Resources.IOPS":      ignored("disk traffic is not scheduled"),
-	"Resources.SecretsMB": ignored("the secrets directory has no size of its own"),
+	"Resources.Cores":    lacks("reserved cores; cpu works"),
+	"Resources.Devices":  lacks("devices"),
+	"Resources.NUMA":     lacks("NUMA placement").unless(func(v any) bool { return among("", "none")(v.(api.NUMAResource).Affinity) }),
+	"Resources.Networks": lacks("networks in a task; move the block to the group").unless(portless),
+	"Resources.IOPS":     ignored("disk traffic is not scheduled"),
 
 	"Template.VaultGrace":          ignored("it is obsolete"),
 	"WorkloadIdentity.ServiceName": ignored("a service's identity is for that service"),

@@ -85,7 +85,13 @@ func (p place) resources(r *api.Resources) {
 	if *r.MemoryMaxMB != 0 && *r.MemoryMaxMB != -1 { // -1 is no limit
 		within(p, "memory_max", *r.MemoryMaxMB, *r.MemoryMB, maxAmount, " MB")
 	}
+	within(p, "secrets", value(r.SecretsMB), 0, maxAmount, " MB")
 	p.need(*r.DiskMB == 0, "disk", "belongs in the group's ephemeral_disk block, as size")
+}
+
+// SecretsMB returns the size that a task asks of its secrets directory, or 0. As in Nomad, it counts as the task's memory.
+func SecretsMB(task *api.Task) int64 {
+	return int64(min(max(value(task.Resources.SecretsMB), 0), maxAmount)) // Muster 0.1 stored any number
 }
 
 func (p place) logs(l *api.LogConfig, diskMB int) {

@@ -36,7 +36,7 @@ const (
 )
 
 func TestDocker(t *testing.T) {
-	e := startEngine(t)
+	e := startEngine(t, "private")
 	for name, test := range map[string]func(*testing.T, *dockerEngine){
 		"a service": testAContainerAsAService, "limits": testAContainersLimits, "images": testImages, "gates": testWhatAContainerMayHave,
 		"restarts": testContainersOutliveTheirAgent, "dev": testContainersEndWithADevAgent,
@@ -46,6 +46,19 @@ func TestDocker(t *testing.T) {
 			test(t, e)
 		})
 	}
+}
+
+// The engine of TestDocker sees none of the agent's mounts, so its containers' secrets are on the disk.
+func TestDockerSeesTheTmpfsOfSecrets(t *testing.T) {
+	s, dirs := newSite(t)
+	must(t, syscall.Mount(s.dir, s.dir, "", syscall.MS_BIND, ""))
+	t.Cleanup(func() { must(t, syscall.Unmount(s.dir, syscall.MNT_DETACH)) })
+	must(t, syscall.Mount("", s.dir, "", syscall.MS_SHARED, ""))
+	a := agenttest.StartNomad(t, agenttest.NomadClient, dirs, startEngine(t, "slave").plugin())
+	s.server, s.client, s.nomad = a.API, a.API, a.Nomad("")
+	s.submit("j", batch, once, contained("main", "cat /secrets/key; touch /secrets/own && "+sizeOfSecrets,
+		`user = "1234"`, "resources { secrets = 5 }", template("secrets/key", "hush ")))
+	wantEqual(t, "output", s.read(s.ends("j", "complete"), stdout), "hush tmpfs 5\n")
 }
 
 func testAContainerAsAService(t *testing.T, e *dockerEngine) {

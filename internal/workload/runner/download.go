@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -15,22 +16,29 @@ import (
 // it may go on. A failure counts against its restart policy.
 func (t *task) download(ctx context.Context) bool {
 	a, spec := t.a, t.current()
-	var done int
+	var missing []int
 	var env taskenv.Env
-	if a.locked(func() { done, env = t.Downloaded, a.env(spec, nil, nil) }); done >= len(spec.Artifacts) {
+	a.locked(func() {
+		missing, env = slices.Clone(t.LostArtifacts), a.env(spec, nil, nil)
+		for i := t.Downloaded; i < len(spec.Artifacts); i++ {
+			missing = append(missing, i)
+		}
+	})
+	if len(missing) == 0 {
 		return true
 	}
 	t.tell(event(api.TaskDownloadingArtifacts, "Client is downloading artifacts"))
 	wanted, release := t.whileWanted(ctx)
 	defer release()
-	for _, block := range spec.Artifacts[done:] {
-		err := t.fetch(wanted, spec, block, env)
+	for _, i := range missing {
+		err := t.fetch(wanted, spec, spec.Artifacts[i], env)
 		if ctx.Err() != nil {
 			return false
 		}
 		a.update(func() {
 			if err == nil {
-				t.Downloaded++
+				t.Downloaded = max(t.Downloaded, i+1)
+				t.LostArtifacts = slices.DeleteFunc(t.LostArtifacts, func(lost int) bool { return lost == i })
 			} else if !t.halted() {
 				failure := event(api.TaskArtifactDownloadFailed, err.Error(), "download_error", err.Error())
 				failure.DownloadError = failure.DisplayMessage

@@ -48,11 +48,12 @@ type dockerEngine struct {
 	pid int // of a process in its network namespace
 }
 
-func startEngine(t *testing.T) *dockerEngine {
+// startEngine takes the propagation of the engine's mounts: with "slave" it sees what is mounted under a shared one.
+func startEngine(t *testing.T, propagation string) *dockerEngine {
 	dir, err := os.MkdirTemp("", "muster-engine-") // short enough for a socket's address
 	must(t, err)
 	cgroup := "muster-engine-" + rand.Text()
-	cmd := exec.Command("unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", engineScript, "-", cgroup)
+	cmd := exec.Command("unshare", "--net", "--mount", "--propagation", propagation, "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", engineScript, "-", cgroup)
 	cmd.Dir, cmd.Env, cmd.Stdout = dir, []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}, agenttest.NewLog(t)
 	cmd.Stderr = cmd.Stdout
 	must(t, cmd.Start())

@@ -46,6 +46,7 @@ func newSite(t *testing.T) (*site, string) {
 		must(t, err)
 		drivers["raw_exec"].Prune(nil)
 		drivers["raw_exec"].Close()
+		agenttest.UnmountSecrets(t, dir)
 		must(t, os.RemoveAll(dir))
 	})
 	return s, fmt.Sprintf(`client { state_dir = %q, alloc_dir = %q }`, filepath.Dir(s.supervisorDir()), filepath.Join(dir, "alloc"))

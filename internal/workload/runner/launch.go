@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -165,11 +164,15 @@ func (t *task) build() error {
 	if err == nil {
 		err = t.dir(user).Build()
 	}
-	if err == nil && spec.DispatchPayload != nil && len(payload) > 0 {
-		err = t.dir(user).Write(path.Join(allocdir.Local, env.Expand(spec.DispatchPayload.File)), payload, 0o644)
+	var tmpfs bool
+	if err == nil {
+		tmpfs, err = t.mountSecrets(spec)
+	}
+	if err == nil {
+		err = t.writePayload(spec, env, payload)
 	}
 	a.update(func() {
-		t.Built = err == nil
+		t.Built, t.Tmpfs = err == nil, tmpfs
 		t.record(event(api.TaskSetup, api.TaskBuildingTaskDir, "message", api.TaskBuildingTaskDir))
 	})
 	return err

@@ -26,6 +26,7 @@ import (
 	"muster/internal/workload/driver"
 	"muster/internal/workload/jobspec"
 	"muster/internal/workload/node"
+	"muster/internal/workload/runner/allocdir"
 	"muster/internal/workload/runner/artifact"
 	"muster/internal/workload/runner/host"
 	"muster/internal/workload/runner/template"
@@ -82,6 +83,8 @@ type Runner struct {
 	unlisted       chan struct{} // wakes reportUnlisted
 	reportsLoss    atomic.Bool   // the servers take a report that an allocation is lost
 	boot           string        // the machine's BootID
+	mountsHidden   bool          // see allocdir.MountsAreHidden
+	toldOfDisk     sync.Once     // that secrets are kept there
 
 	ctx      context.Context // ends with Run
 	stop     context.CancelFunc
@@ -102,7 +105,7 @@ func Open(c Config) (_ *Runner, err error) {
 	}
 	r := &Runner{
 		config: c, logger: c.Logger, drivers: map[string]driver.Driver{}, heard: make(chan struct{}), crowded: make(chan struct{}, 1),
-		unlisted: make(chan struct{}, 1), boot: host.BootID(),
+		unlisted: make(chan struct{}, 1), boot: host.BootID(), mountsHidden: allocdir.MountsAreHidden(c.AllocDir),
 		allocs: map[string]*allocation{}, collected: map[string]bool{},
 	}
 	r.ctx, r.stop = context.WithCancel(context.Background())
@@ -191,7 +194,7 @@ func (r *Runner) halt() {
 	r.stop()
 }
 
-// Close leaves the tasks running, unless Config.Dev is set.
+// Close leaves the tasks running and their secrets mounted, unless Config.Dev is set.
 func (r *Runner) Close() error {
 	r.halt()
 	r.work.Wait()
@@ -199,6 +202,11 @@ func (r *Runner) Close() error {
 	err := r.save(r.ctx, unsaved)
 	for _, d := range r.drivers {
 		d.Close()
+	}
+	if r.config.Dev {
+		for _, a := range r.all() {
+			err = errors.Join(err, a.dir.UnmountSecrets())
+		}
 	}
 	return errors.Join(err, r.journal.db.Close())
 }

@@ -31,6 +31,9 @@ type taskProgress struct {
 	NotBefore  time.Time
 	Renewals   map[string]time.Time `json:",omitempty"` // when each identity is next due
 
+	Tmpfs         bool  `json:",omitempty"` // its secrets directory is one
+	LostArtifacts []int `json:",omitempty"` // those of Downloaded that went with an earlier tmpfs, by index
+
 	// The present run is owed these.
 	Restart *restartOrder `json:",omitempty"`
 	Untold  []string      `json:",omitempty"` // the destinations of templates that have changed
@@ -77,6 +80,9 @@ func (t *task) recover() bool {
 	if d != nil && t.alive() {
 		t.process = d.Recover(t.runID())
 	}
+	if t.process == nil || closed(t.process.Done()) {
+		t.remountSecrets()
+	}
 	if t.process == nil {
 		if t.running() {
 			t.conclude(driver.Exit{Time: time.Now(), Lost: true})
@@ -101,7 +107,7 @@ func (t *task) run(ctx context.Context) {
 		var p driver.Process
 		if t.a.locked(func() { p = t.process }); p == nil {
 			p = t.launch(ctx)
-		} else {
+		} else if !closed(p.Done()) { // after a run that is over, the templates' sources may have to be downloaded first
 			t.startFeed(ctx)
 		}
 		if p != nil {

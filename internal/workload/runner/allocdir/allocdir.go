@@ -86,6 +86,9 @@ func (d Dir) Inherit(previous Dir, tasks []string) error {
 
 // Remove deletes it all, even directories that a task has made read-only.
 func (d Dir) Remove() error {
+	if err := d.UnmountSecrets(); err != nil {
+		return err
+	}
 	if os.RemoveAll(string(d)) == nil {
 		return nil
 	}

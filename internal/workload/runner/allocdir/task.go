@@ -57,7 +57,7 @@ func (t Task) Wipe() error {
 		return err
 	}
 	defer root.Close()
-	return errors.Join(root.RemoveAll(Secrets), root.RemoveAll(Private))
+	return errors.Join(t.UnmountSecrets(), root.RemoveAll(Secrets), root.RemoveAll(Private))
 }
 
 // Locate opens the directory that name may not leave, and returns its path from there.
@@ -162,9 +162,17 @@ func (t Task) Write(name string, data []byte, mode fs.FileMode) error {
 	}
 	if err != nil {
 		_ = root.Remove(draft)
-		return fmt.Errorf("write %q: %w", name, err)
+		return fmt.Errorf("write %q: %w", name, t.Explain(name, err))
 	}
 	return nil
+}
+
+// Explain adds the remedy to an error that comes of a full secrets directory.
+func (t Task) Explain(name string, err error) error {
+	if errors.Is(err, syscall.ENOSPC) && t.InSecrets(name) {
+		return fmt.Errorf("%w (where secrets/ is a tmpfs, the task's resources.secrets sets its size)", err)
+	}
+	return err
 }
 
 // Rewrite is Write for a task that may be running, which a full disk must not end. It leaves a file

@@ -68,7 +68,7 @@ func (f Fetcher) fetch(ctx context.Context, a jobspec.Artifact) error {
 		return err
 	}
 	u := &unpacker{ctx: ctx, root: root, into: path.Clean(name), uid: f.Dir.UID, gid: f.Dir.GID, limits: f.Limits}
-	return u.unpack(a, io.NewSectionReader(file, 0, size))
+	return f.Dir.Explain(a.Destination, u.unpack(a, io.NewSectionReader(file, 0, size)))
 }
 
 func (f Fetcher) download(ctx context.Context, a jobspec.Artifact, to io.Writer) (int64, error) {

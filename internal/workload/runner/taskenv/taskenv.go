@@ -109,7 +109,7 @@ func facts(s Sources) map[string]string {
 		vars["NOMAD_ALLOC_DIR"], vars["NOMAD_TASK_DIR"], vars["NOMAD_SECRETS_DIR"] = "/"+allocdir.Shared, "/"+allocdir.Local, "/"+allocdir.Secrets
 	}
 	if given := a.AllocatedResources.Tasks[name]; given != nil {
-		vars["NOMAD_CPU_LIMIT"], vars["NOMAD_MEMORY_LIMIT"] = strconv.FormatInt(given.Cpu.CpuShares, 10), strconv.FormatInt(given.Memory.MemoryMB, 10)
+		vars["NOMAD_CPU_LIMIT"], vars["NOMAD_MEMORY_LIMIT"] = strconv.FormatInt(given.Cpu.CpuShares, 10), strconv.Itoa(*s.Task.Resources.MemoryMB)
 		if given.Memory.MemoryMaxMB > 0 {
 			vars["NOMAD_MEMORY_MAX_LIMIT"] = strconv.FormatInt(given.Memory.MemoryMaxMB, 10)
 		}
