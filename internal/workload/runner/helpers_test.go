@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/nomad/api"
@@ -22,6 +23,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	if _, isProxy := driver.ProxyArgs(os.Args); isProxy { // a job's sidecar is this program, and would run the tests again
+		time.Sleep(time.Hour)
+		return
+	}
 	agenttest.Hook()
 	leaktest.Main(m)
 }
