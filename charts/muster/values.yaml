@@ -15,6 +15,9 @@ global:
   logLevel: info
   logJSON: false
   recursors: []
+  # A service name belongs to the namespace that first claimed it, unless it is here, with the only
+  # namespaces that may use it: {db: [shop, billing]}. "*" stands for every name, or every namespace.
+  sharedServiceNames: {}
 
   openshift:
     # Leave user and group IDs to the platform.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -51,6 +52,18 @@ func (r *Round) logInFromPod() {
 	token := r.logInBy("kubernetes", fmt.Sprintf(`{"Host": %q, "CACert": %q, "ServiceAccountJWT": "reviewer"}`, kubernetes.URL, ca), "of-a-pod")
 	r.consul.awaitNo("/v1/acl/tokens", token.AccessorID)
 	r.consul.send("DELETE /v1/acl/auth-method/login", "")
+}
+
+// serviceNames claims, shares and releases names for Kubernetes namespaces, where the cluster keeps claims.
+func (r *Round) serviceNames() {
+	const names = "/v1/muster/kubernetes/names"
+	if !strings.Contains(r.consul.Do(root, "GET", names, nil).Body, `"Enforced":true`) {
+		return
+	}
+	r.consul.send("PUT "+names, `{"Shared": {"ROUND-shared": ["shop", "bank"]}, "InUse": [{"Service": "ROUND-old", "Namespaces": ["shop", "bank"]}]}`)
+	r.consul.send("PUT /v1/muster/kubernetes/name/ROUND", `{"Namespace": "shop"}`)
+	r.consul.send("PUT /v1/muster/kubernetes/name/ROUND-gone", `{"Namespace": "shop"}`)
+	r.consul.send("DELETE /v1/muster/kubernetes/name/ROUND-gone", "")
 }
 
 // kubernetesWithoutPods says that any token is a pod's, and lists no pod.

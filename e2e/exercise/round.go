@@ -65,6 +65,7 @@ func (r *Round) All() {
 	r.imports()
 	r.logIn()
 	r.logInFromPod()
+	r.serviceNames()
 	r.Keys()
 	r.catalog()
 	r.queries()

@@ -9,7 +9,7 @@ import (
 // layers lists the packages under internal/ from the bottom up. A package may
 // import those on earlier lines, and its own sub-packages.
 var layers = []string{
-	"version kube/kubeapi hcltree pattern budget stall store listener tlsconf logging",
+	"version kube/kubeapi kube/claim hcltree pattern budget stall store listener tlsconf logging",
 	"acl cluster proxyconf",
 	"filter workload/jobspec join proxy",
 	"route workload/driver",

@@ -44,6 +44,7 @@ var bodies = map[string]string{
 	"/v1/connect/intentions":      `{"SourceName": "hidden", "DestinationName": "hidden", "Action": "deny"}`,
 	"/v1/agent/connect/authorize": `{"Target": "hidden", "ClientCertURI": "spiffe://x.consul/ns/default/dc/dc1/svc/web"}`,
 	"/v1/muster/agent/refusals":   `{"Refusals": [{"Source": "web", "Destination": "hidden"}]}`,
+	"/v1/muster/kubernetes/name/": `{"Namespace": "shop"}`,
 	"/v1/txn":                     `[{"KV": {"Verb": "set", "Key": "hidden"}}]`,
 }
 

@@ -66,7 +66,7 @@ var logIn = store.NewCommand("acl-login", func(tx *store.Tx, c loggingIn) (*Toke
 	if m == nil || tx.IndexOf(store.Exactly(loginTopic)) != c.AsOf {
 		return nil, route.Conflict("the auth methods or binding rules changed during the login: try again")
 	}
-	if err := checkHolder(tx.Snapshot, c.Token.AllocID); err != nil {
+	if err := cmp.Or(checkHolder(tx.Snapshot, c.Token.AllocID), claimTokenNames(tx, &c.Token)); err != nil {
 		return nil, err
 	}
 	if makeRoom(tx, &c.Token); m.MaxTokenTTL != 0 {
@@ -169,6 +169,9 @@ func (s *Service) login(r *route.Request) (any, error) {
 	}
 	if t.empty() && len(t.RoleIDs) == 0 {
 		return nil, refuse("the bearer token is valid, but no binding rule of the auth method grants it anything")
+	}
+	if err := checkNames(r.State, &t); err != nil {
+		return nil, refuse("%v", err)
 	}
 	if err := checkLength("Meta", t.Description, maxDescription); err != nil {
 		return nil, err

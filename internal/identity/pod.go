@@ -47,6 +47,7 @@ func (s *Service) podTokens(state *store.Snapshot, method string) []*Token {
 }
 
 // PodDuty deletes a login's token when its pod has ended, whether or not that logged out.
+// It also makes the claims to the names that pods used before claims were kept.
 func (s *Service) PodDuty() cluster.Duty {
 	return cluster.Duty{Name: "end the tokens of pods", Run: func(ctx context.Context) error {
 		var followers sync.WaitGroup
@@ -66,7 +67,7 @@ func (s *Service) PodDuty() cluster.Duty {
 					followers.Go(func() { s.followPods(own, m) })
 				}
 			}
-			return time.Time{}, nil
+			return s.adoptNames(ctx, state)
 		}, store.Exactly(loginTopic), tokens.Topic())
 	}}
 }

@@ -26,6 +26,9 @@
 {{- if and (not $global.acls.manageSystemACLs) (not (has (.Values.connectInject.aclBindingRuleSelector | default "") (list "" "serviceaccount.name!=default"))) -}}
   {{- fail "connectInject.aclBindingRuleSelector needs global.acls.manageSystemACLs: without it, any pod may be any service" -}}
 {{- end -}}
+{{- if and $global.sharedServiceNames (not .Values.connectInject.enabled) (not .Values.syncCatalog.enabled) -}}
+  {{- fail "global.sharedServiceNames needs connectInject.enabled or syncCatalog.enabled" -}}
+{{- end -}}
 {{- if and $global.metrics.enableAgentMetrics (not $global.metrics.enabled) -}}
   {{- fail "global.metrics.enableAgentMetrics needs global.metrics.enabled" -}}
 {{- end -}}

@@ -45,6 +45,9 @@ spec:
             - -no-mesh-in={{ . }}
             {{- end }}
             {{- end }}
+            {{- range $service, $namespaces := $global.sharedServiceNames }}
+            - {{ printf "-share=%s=%s" $service (join "," $namespaces) | quote }}
+            {{- end }}
             {{- if $global.acls.manageSystemACLs }}
             - -auth-method={{ $name }}-k8s-component-auth-method
             - -bearer-token-file=/muster/login/token

@@ -1,4 +1,4 @@
-// Package kubecmd holds the commands that the Helm chart's pods run.
+// Package kubecmd holds the commands that the Helm chart's pods run, and those for the owners of service names.
 package kubecmd
 
 import (
@@ -13,9 +13,9 @@ import (
 // Command returns the group. agent is the agent's entry point.
 func Command(agent func(args []string, stdout, stderr io.Writer) int) *command.Command {
 	return &command.Command{
-		Name: "kube", Summary: "Run in Kubernetes, as the Helm chart's pods do",
+		Name: "kube", Summary: "Run in Kubernetes, and manage its service names",
 		Examples: []string{"init -help"},
-		Sub:      []*command.Command{initCommand, readyCommand, serverCommand(agent), injectCommand, syncCommand, proxyCommand},
+		Sub:      []*command.Command{initCommand, readyCommand, serverCommand(agent), injectCommand, syncCommand, proxyCommand, namesCommand, releaseCommand},
 	}
 }
 

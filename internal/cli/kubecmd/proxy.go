@@ -49,6 +49,11 @@ var proxyCommand = &command.Command{
 					return err
 				}
 				defer session.Close()
+				if namespace := os.Getenv(inject.NamespaceVariable); namespace != "" && d.AuthMethod == "" {
+					if err := session.AwaitName(ctx, spec.DestinationServiceName, namespace); err != nil {
+						return err
+					}
+				}
 				// It listens even for a service without a port, since that tells the kubelet that the upstreams are open.
 				static := &api.AgentService{Kind: api.ServiceKindConnectProxy, Address: os.Getenv(inject.AddressVariable), Port: inject.ProxyPort, Proxy: spec}
 				proxy.Run(ctx, context.WithoutCancel(ctx), proxy.Config{Agent: *session.API(), Logger: d.Logger, Static: static, DrainTimeout: sidecarDrain})

@@ -2,12 +2,15 @@ package kubecmd
 
 import (
 	"context"
+	"errors"
 	"os"
+	"strings"
 
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/cli/command"
 	"muster/internal/kube/catalogsync"
+	"muster/internal/kube/claim"
 	"muster/internal/kube/kubeapi"
 	"muster/internal/kube/podlogin"
 )
@@ -24,6 +27,16 @@ var syncCommand = &command.Command{
 		f.BoolVar(&s.NamespaceSuffix, "namespace-suffix", true, "Register a Service as NAME-NAMESPACE")
 		services, noServices := f.List("services-in", "A `namespace` whose Services to sync, or *"), f.List("no-services-in", "A `namespace` to leave out of those")
 		mesh, noMesh := f.List("mesh-in", "A `namespace` whose injected pods to register, or *"), f.List("no-mesh-in", "A `namespace` to leave out of those")
+		s.Shared = claim.Sharing{}
+		f.Func("share", "A service name and the only namespaces that may use it, as `NAME=A,B`; * is any name or namespace", func(text string) error {
+			service, namespaces, _ := strings.Cut(text, "=")
+			if service == "" || namespaces == "" {
+				return errors.New("want NAME=NAMESPACE,...")
+			}
+			service = claim.Fold(service)
+			s.Shared[service] = append(s.Shared[service], strings.Split(namespaces, ",")...)
+			return nil
+		})
 		return func(c *command.Call) error {
 			return d.run(c, "sync", func(ctx context.Context) (err error) {
 				s.Services, s.Mesh = catalogsync.Scope{Allow: *services, Deny: *noServices}, catalogsync.Scope{Allow: *mesh, Deny: *noMesh}

@@ -83,7 +83,7 @@ func (c *Config) Open() (_ *Cluster, err error) {
 	return k, err
 }
 
-// A Pod is what a token is bound to.
+// A Pod is what a token is bound to. A token that is bound to none has only the Namespace.
 type Pod struct{ Namespace, Name, UID string }
 
 // ErrNoReview means that Kubernetes gave no verdict.
@@ -122,7 +122,7 @@ func (k *Cluster) Review(ctx context.Context, token acl.Secret) (account map[str
 	case len(name) != 4 || name[0] != "system" || name[1] != "serviceaccount":
 		return nil, Pod{}, errors.New("it is not a service account's")
 	}
-	var pod Pod
+	pod := Pod{Namespace: name[2]}
 	if names, uids := status.User.Extra["authentication.kubernetes.io/pod-name"], status.User.Extra["authentication.kubernetes.io/pod-uid"]; len(names) == 1 && len(uids) == 1 {
 		pod = Pod{name[2], names[0], uids[0]}
 	}

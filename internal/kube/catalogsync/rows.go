@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"muster/internal/discovery/catalog"
 	"muster/internal/kube/inject"
@@ -22,7 +23,9 @@ const (
 	keyPort = "service-port"
 
 	// ownerKey in an instance's metadata marks it as the sync's. Its value is the kind of object that it comes from.
-	ownerKey = "muster-synced-from"
+	ownerKey     = "muster-synced-from"
+	podKind      = "pod"
+	namespaceKey = "k8s-namespace"
 )
 
 var serviceKey = regexp.MustCompile(`^service-(sync|name|port|tags|meta-.*)$`)
@@ -75,6 +78,17 @@ type row struct {
 	// instance is nil if its object has a bad annotation. What is stored then stays, and its check still follows the pod.
 	instance *catalog.Service
 	health   health
+	from     source
+}
+
+// A source is the object that asks for a row.
+type source struct {
+	name    string // as "pod shop/web-1"
+	created time.Time
+}
+
+func sourceOf(kind string, meta kubeapi.Meta) source {
+	return source{kind + " " + meta.Namespace + "/" + meta.Name, meta.CreationTimestamp}
 }
 
 // A health is the state of an instance's check. An instance that is no pod has the zero health, and no check.
@@ -137,7 +151,7 @@ func (s *service) selects(pod *inject.Pod) bool {
 
 func (w *wish) note(kind string, meta kubeapi.Meta, err error) {
 	if err != nil {
-		w.problems = append(w.problems, fmt.Errorf("%s %s/%s: %w", kind, meta.Namespace, meta.Name, err))
+		w.problems = append(w.problems, fmt.Errorf("%s: %w", sourceOf(kind, meta).name, err))
 	}
 }
 
@@ -151,10 +165,11 @@ func (r Rules) addMember(w *wish, pod *inject.Pod) error {
 	}
 	// Names in Kubernetes hold no underscore, so IDs from different objects cannot meet.
 	id, h := "pod_"+pod.Meta.Namespace+"_"+pod.Meta.Name+"_"+m.Service, readiness(pod)
-	base, err := describe("pod", pod.Meta)
+	from := sourceOf("pod", pod.Meta)
+	base, err := describe(podKind, pod.Meta)
 	base.ID, base.Service, base.Address, base.Port = id, m.Service, pod.Status.PodIP, m.Port
 	base.Meta["pod-name"] = pod.Meta.Name
-	w.add(base, h, err)
+	w.add(from, base, h, err)
 	if m.Port != 0 {
 		base.Kind, base.ID, base.Service, base.Port = catalog.ProxyKind, id+inject.ProxySuffix, m.Service+inject.ProxySuffix, inject.ProxyPort
 		base.Proxy = &catalog.Proxy{DestinationServiceName: m.Service, DestinationServiceID: id, LocalServiceAddress: "127.0.0.1", LocalServicePort: m.Port}
@@ -162,7 +177,7 @@ func (r Rules) addMember(w *wish, pod *inject.Pod) error {
 			base.Proxy.Upstreams = append(base.Proxy.Upstreams,
 				catalog.Upstream{DestinationType: u.Type(), DestinationName: u.Name, Datacenter: u.Datacenter, LocalBindPort: u.Port})
 		}
-		w.add(base, h, err)
+		w.add(from, base, h, err)
 	}
 	return err
 }
@@ -179,6 +194,7 @@ func (r Rules) addService(w *wish, s *service, pods []*inject.Pod) error {
 			w.note("Service", s.Meta, inject.Invalid(name, errors.New("not supported on a Service, and ignored")))
 		}
 	}
+	from := sourceOf("Service", s.Meta)
 	base, badDescription := describe("service", s.Meta)
 	base.ID, base.Service = "service_"+s.Meta.Namespace+"_"+s.Meta.Name, s.Meta.Name
 	base.Meta["k8s-service-name"] = s.Meta.Name
@@ -191,7 +207,7 @@ func (r Rules) addService(w *wish, s *service, pods []*inject.Pod) error {
 	switch {
 	case s.Spec.ExternalName != "":
 		base.Address, base.Port = s.Spec.ExternalName, port.Port
-		w.add(base, health{}, bad)
+		w.add(from, base, health{}, bad)
 		return bad
 	case len(s.Spec.Selector) == 0 && a.Get(keySync) != "":
 		return errors.New("it has no selector, and only pods and external names are synced")
@@ -208,7 +224,7 @@ func (r Rules) addService(w *wish, s *service, pods []*inject.Pod) error {
 				continue
 			}
 		}
-		w.add(instance, readiness(pod), bad)
+		w.add(from, instance, readiness(pod), bad)
 	}
 	return problem
 }
@@ -235,15 +251,15 @@ func describe(kind string, object kubeapi.Meta) (catalog.Service, error) {
 	tags, given, err := inject.Annotations(object.Annotations).Describe()
 	meta := map[string]string{}
 	maps.Copy(meta, given)
-	meta[ownerKey], meta["external-source"], meta["k8s-namespace"] = kind, "kubernetes", object.Namespace
+	meta[ownerKey], meta["external-source"], meta[namespaceKey] = kind, "kubernetes", object.Namespace
 	return catalog.Service{Tags: tags, Meta: meta}, err
 }
 
-func (w *wish) add(instance catalog.Service, h health, bad error) {
+func (w *wish) add(from source, instance catalog.Service, h health, bad error) {
 	if bad != nil {
-		w.rows[instance.ID] = row{health: h}
+		w.rows[instance.ID] = row{nil, h, from}
 	} else {
-		w.rows[instance.ID] = row{&instance, h}
+		w.rows[instance.ID] = row{&instance, h, from}
 	}
 }
 

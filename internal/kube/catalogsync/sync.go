@@ -4,6 +4,7 @@ package catalogsync
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"muster/internal/discovery/catalog"
+	"muster/internal/kube/claim"
 	"muster/internal/kube/inject"
 	"muster/internal/kube/kubeapi"
 )
@@ -36,6 +38,7 @@ type Syncer struct {
 	Kube    *kubeapi.Client
 	Catalog *api.Client
 	Node    string
+	Shared  claim.Sharing // the sync keeps the servers' at this
 	Log     hclog.Logger
 
 	reported map[string]bool // the last pass's problems, which are not logged again
@@ -58,7 +61,8 @@ func (s *Syncer) Run(ctx context.Context) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	workers.Go(func() { pods.Run(ctx) })
-	workers.Go(func() { s.watchCatalog(ctx, wake) })
+	workers.Go(func() { s.watch(ctx, "/v1/health/node/"+s.Node, `CheckID == ""`, wake) }) // the filter empties the reply
+	workers.Go(func() { s.watch(ctx, claim.ListPath, "", wake) })
 	withServices := len(s.Services.Allow) > 0
 	if withServices {
 		workers.Go(func() { services.Run(ctx) })
@@ -86,12 +90,12 @@ func (s *Syncer) Run(ctx context.Context) {
 	}
 }
 
-// watchCatalog calls wake when anything on the node changes, by a restore or by anybody's hand.
-func (s *Syncer) watchCatalog(ctx context.Context, wake func()) {
+// watch calls wake when what a route shows changes, by a restore or by anybody's hand.
+func (s *Syncer) watch(ctx context.Context, route, filter string, wake func()) {
 	for index := uint64(0); ctx.Err() == nil; sleep(ctx, minRest) {
 		waiting, cancel := context.WithTimeout(ctx, blockingWait+blockingWait/16+callTimeout)
-		options := &api.QueryOptions{WaitIndex: index, WaitTime: blockingWait, Filter: `CheckID == ""`} // only the index is of use
-		_, meta, err := s.Catalog.Health().Node(s.Node, options.WithContext(waiting))
+		options := &api.QueryOptions{WaitIndex: index, WaitTime: blockingWait, Filter: filter}
+		meta, err := s.Catalog.Raw().Query(route, new(json.RawMessage), options.WithContext(waiting)) // only the index is of use
 		cancel()
 		if err != nil { // the pass that follows reports it
 			index = 0
@@ -112,6 +116,9 @@ func (s *Syncer) pass(ctx context.Context, w *wish) (failures []error) {
 		return []error{err}
 	}
 	if _, err := s.read(ctx, "/v1/health/node/", &checks); err != nil {
+		return []error{err}
+	}
+	if failures, err = s.keepToOwners(ctx, w, stored.Services); err != nil {
 		return []error{err}
 	}
 	if shortened { // nothing is removed for being absent from the catalog, so the rest can go on
@@ -167,9 +174,10 @@ func (s *Syncer) report(problems []error) {
 		if refusal, ok := errors.AsType[api.StatusError](problem); ok { // each refusal names a decision of its own
 			key = strings.Replace(key, refusal.Body, "", 1)
 		}
-		if current[key] = true; !s.reported[key] {
+		if !s.reported[key] && !current[key] {
 			s.Log.Warn("cannot sync", "error", problem)
 		}
+		current[key] = true
 	}
 	s.reported = current
 }

@@ -14,6 +14,8 @@ const (
 	CAVariable = "MUSTER_CA_PEM"
 	// AddressVariable holds the pod's address in the sidecar.
 	AddressVariable = "POD_IP"
+	// NamespaceVariable holds the pod's namespace in a sidecar that does not log in, and so must claim its name itself.
+	NamespaceVariable = "POD_NAMESPACE"
 
 	tokenVolume   = "muster-login"
 	tokenDir      = "/var/run/secrets/muster"
@@ -122,6 +124,8 @@ func (in *Injector) sidecar(m Member, a Annotations) (object, error) {
 	if in.AuthMethod != "" {
 		args = append(args, "-auth-method="+in.AuthMethod, "-bearer-token-file="+tokenDir+"/token")
 		mounts = append(mounts, object{"name": tokenVolume, "mountPath": tokenDir, "readOnly": true})
+	} else {
+		env = append(env, variable{Name: NamespaceVariable, ValueFrom: &object{"fieldRef": object{"fieldPath": "metadata.namespace"}}})
 	}
 	security := object{
 		"runAsNonRoot": true, "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true,

@@ -1,0 +1,168 @@
+package catalogsync
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+	"golang.org/x/sync/errgroup"
+
+	"muster/internal/discovery/catalog"
+	"muster/internal/kube/claim"
+)
+
+// nameOf returns the name that one of the sync's instances stands under, which for a proxy is its service's, and its namespace.
+func nameOf(instance *catalog.Service) (service, namespace string) {
+	service = instance.Service
+	if instance.Proxy != nil {
+		service = instance.Proxy.DestinationServiceName
+	}
+	return claim.Fold(service), instance.Meta[namespaceKey]
+}
+
+// namesInUse returns the names of the sync's stored instances.
+func namesInUse(stored []*catalog.Service) (used []claim.Claim) {
+	byName := map[string][]string{}
+	for _, instance := range stored {
+		service, namespace := nameOf(instance)
+		if instance.Meta[ownerKey] != "" && namespace != "" && !slices.Contains(byName[service], namespace) {
+			byName[service] = append(byName[service], namespace)
+		}
+	}
+	for _, service := range slices.Sorted(maps.Keys(byName)) {
+		used = append(used, claim.Claim{Service: service, Namespaces: byName[service]})
+	}
+	return used
+}
+
+func (s *Syncer) readNames(ctx context.Context) (names claim.Listing, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := s.Catalog.Raw().Query(claim.ListPath, &names, new(api.QueryOptions).WithContext(ctx))
+	if refusal, _ := errors.AsType[api.StatusError](err); err != nil && refusal.Code != http.StatusNotFound { // 404 is from a server not yet upgraded
+		return names, fmt.Errorf("read the claims to service names: %w", err)
+	}
+	return names, nil
+}
+
+// configureNames gives the servers the sync's sharing and, the first time, the names in use.
+func (s *Syncer) configureNames(ctx context.Context, first bool, stored []*catalog.Service) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	settings := claim.Settings{Shared: s.Shared}
+	if first {
+		settings.InUse = namesInUse(stored)
+	}
+	if _, err := s.Catalog.Raw().Write(claim.ListPath, settings, nil, new(api.WriteOptions).WithContext(ctx)); err != nil {
+		return fmt.Errorf("set the shared service names: %w", err)
+	}
+	s.Log.Info("set the shared service names", "shared", len(settings.Shared), "adopted", len(settings.InUse))
+	return nil
+}
+
+// keepToOwners claims the names that w needs, and takes out of it the rows whose namespace has no right to their name.
+// With an error, w must not be applied.
+func (s *Syncer) keepToOwners(ctx context.Context, w *wish, stored []*catalog.Service) (failures []error, err error) {
+	names, err := s.readNames(ctx)
+	if err != nil || !names.Enforced {
+		return nil, err
+	}
+	if !names.Configured || !maps.EqualFunc(names.Shared, s.Shared, slices.Equal) {
+		if err := s.configureNames(ctx, !names.Configured, stored); err != nil && !names.Configured {
+			return nil, err
+		} else if err != nil {
+			failures = append(failures, err)
+		}
+		if names, err = s.readNames(ctx); err != nil {
+			return nil, err
+		}
+	}
+	owners := map[string][]string{}
+	for _, c := range names.Claims {
+		owners[c.Service] = c.Namespaces
+	}
+	failures = append(failures, s.take(ctx, s.claimants(w, names.Shared, owners), owners)...)
+	w.dropUnowned(stored, names.Shared, owners)
+	return failures, nil
+}
+
+// claims reports whether the sync claims an instance's name. With ACLs a pod's login does, so that
+// an account which may not log in cannot keep a name from others.
+func (r Rules) claims(instance *catalog.Service) bool {
+	return !r.ACLs || instance.Meta[ownerKey] != podKind
+}
+
+// claimants returns a row for each name that needs an owner: that of the oldest object which wants it.
+func (r Rules) claimants(w *wish, shared claim.Sharing, owners map[string][]string) []row {
+	oldest := map[string]row{}
+	for _, candidate := range w.rows {
+		if candidate.instance == nil || !r.claims(candidate.instance) {
+			continue
+		}
+		service, namespace := nameOf(candidate.instance)
+		if shared.Judge(service, namespace, owners[service]) != claim.Free {
+			continue
+		}
+		rival, contested := oldest[service]
+		if !contested || cmp.Or(candidate.from.created.Compare(rival.from.created), strings.Compare(candidate.from.name, rival.from.name)) < 0 {
+			oldest[service] = candidate
+		}
+	}
+	return slices.Collect(maps.Values(oldest))
+}
+
+// take claims the names of rows, and adds those that it gets to owners.
+func (s *Syncer) take(ctx context.Context, rows []row, owners map[string][]string) (failures []error) {
+	results := make([]error, len(rows))
+	var writes errgroup.Group
+	writes.SetLimit(maxWrites)
+	for i, r := range rows {
+		writes.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, callTimeout)
+			defer cancel()
+			service, namespace := nameOf(r.instance)
+			results[i] = claim.Take(ctx, s.Catalog, service, namespace)
+			return nil
+		})
+	}
+	_ = writes.Wait() // each write keeps its own error
+	for i, r := range rows {
+		service, namespace := nameOf(r.instance)
+		if results[i] != nil {
+			failures = append(failures, fmt.Errorf("%s: claim the name %q: %w", r.from.name, service, results[i]))
+		} else {
+			owners[service] = []string{namespace}
+		}
+	}
+	return failures
+}
+
+// dropUnowned removes the rows under another namespace's name. While a name has no owner, what is stored stays and nothing is added.
+func (w *wish) dropUnowned(stored []*catalog.Service, shared claim.Sharing, owners map[string][]string) {
+	byID := map[string]*catalog.Service{}
+	for _, instance := range stored {
+		byID[instance.ID] = instance
+	}
+	for id, r := range w.rows {
+		instance := cmp.Or(r.instance, byID[id])
+		if instance == nil {
+			continue
+		}
+		service, namespace := nameOf(instance)
+		switch shared.Judge(service, namespace, owners[service]) {
+		case claim.Allowed:
+		case claim.Free:
+			r.instance = nil
+			w.rows[id] = r
+		case claim.Taken:
+			delete(w.rows, id)
+			w.problems = append(w.problems, fmt.Errorf("%s: %w", r.from.name, claim.Refusal(service, namespace)))
+		}
+	}
+}
