@@ -24,8 +24,9 @@ global:
     enabled: false
 
   gossipEncryption:
-    # Either have a key made, or name a Secret of yours.
-    autoGenerate: false
+    # Either have a key made, or name a Secret of yours. With neither set, a first install with ACLs
+    # gets a key, and helm upgrade keeps what the release has. ACLs need a key or verified TLS.
+    autoGenerate: null
     secretName: null
     secretKey: null
 

@@ -50,6 +50,11 @@ func lostSecret(r *release) {
 	r.must(err)
 
 	r.deleteSecret(tokenSecret)
+	if r.wantExit(r.startCron(), 0); !maps.Equal(r.secrets(), good) {
+		r.Fatal("the token was not restored from the servers' copy")
+	}
+	r.deleteSecret(tokenSecret)
+	r.deleteSecret(initialSecret)
 	r.wantExit(r.startCron(), 1, "is missing", "muster acl recover")
 	r.wantEvent("BootstrapTokenMissing", "exec consul-server-0 -- muster acl recover")
 	if _, made := r.secrets()[tokenSecret+"/token"]; made {
@@ -64,6 +69,14 @@ func lostSecret(r *release) {
 		}
 	}
 	r.wantEvent("BootstrapTokenRefused", "muster acl recover")
+
+	// Servers that restart do not take a token that they refused, such as a revoked one.
+	r.putSecret(tokenSecret, map[string]string{"token": uuid.NewString()})
+	r.wantExit(r.startCron(), 1)
+	r.deleteServers()
+	r.startServers(1)
+	r.awaitReady(r.servers...)
+	r.wantExit(r.startCron(), 1, "does not hold a management token")
 	r.recoverAs(advice)
 	r.putKey()
 
@@ -111,7 +124,7 @@ func killedAtEachStep(r *release) {
 	pod := r.pod("jobs", r.jobs()[0])
 	for _, step := range []string{
 		"Secret consul-ca-key", "Secret consul-ca-cert", "Secret consul-server-cert", "Secret consul-gossip-encryption-key", "Secret consul-dns-acl-token",
-		"token to Secret " + tokenSecret, "Bootstrapped", "Created the token for DNS", "policy consul-sync",
+		"Secret " + initialSecret, "token to Secret " + tokenSecret, "Created the token for DNS", "policy consul-sync",
 		"method consul-k8s-auth-method", "rule of consul-k8s-auth-method", "method consul-k8s-component", "rule of consul-k8s-component",
 	} {
 		before := r.secrets()
@@ -121,7 +134,7 @@ func killedAtEachStep(r *release) {
 				r.Errorf("the run that ended at %q changed %s", step, key)
 			}
 		}
-		if step == "Secret consul-dns-acl-token" {
+		if step == "Secret "+initialSecret {
 			r.wantExit(pod.Start("init", "-timeout=3s"), 1, "gave up")
 			r.wantEvent("InitTimedOut", "describe statefulset")
 			r.startServers(1)
@@ -141,7 +154,7 @@ func initsAtOnce(r *release) {
 	for _, pod := range pods {
 		said += r.wantExit(pod.Containers["init"], 0)
 	}
-	for _, change := range []string{"a new CA", "the servers' certificate", "a new gossip key", "a new management token", "Bootstrapped"} {
+	for _, change := range []string{"a new CA", "the servers' certificate", "a new gossip key", "the servers' initial token", "the management token to"} {
 		if strings.Count(said, change) != 1 {
 			r.Errorf("want %q once in:\n%s", change, said)
 		}
@@ -173,7 +186,11 @@ func ownSecrets(r *release) {
 		r.Error("init printed the token")
 	}
 	r.putSecret("mine", map[string]string{"root": saved(token)})
-	r.wantExit(r.startInit(), 0, "Bootstrapped")
+	job = r.startInit()
+	r.eventually("init to ask for a restart", func() bool { return strings.Contains(job.Output(), "rollout restart statefulset/consul-server") })
+	r.deleteServers()
+	r.startServers(1)
+	r.wantExit(job, 0)
 	r.wantSettled()
 	if pools, err := r.client(token).Operator().KeyringList(nil); err != nil || pools[0].Keys[key] != 1 {
 		r.Errorf("the gossip key is not in use: %v", err)

@@ -125,6 +125,7 @@ func freshInstall(r *release) {
 	r.deleteSecret(tokenSecret)
 	r.startServers(3)
 	r.awaitReady(r.servers...)
+	r.deleteSecret(initialSecret)
 	r.recoverAs(r.wantExit(r.startCron(), 1))
 	if !r.hasKey() {
 		r.Error("the data is gone")
@@ -223,12 +224,13 @@ func aclsLater(r *release) {
 	if jobs := r.jobs(); len(jobs) > 0 {
 		r.Errorf("the defaults make the Jobs %q", jobs)
 	}
-	r.helm("upgrade", "global.acls.manageSystemACLs=true")
+	r.wantNoUpgrade(acls)
+	r.helm("upgrade", acls, "global.gossipEncryption.autoGenerate=true")
 	job := r.startInit()
 	r.eventually("init to meet the old server", func() bool { return strings.Contains(job.Output(), "ACL support disabled") })
 	r.deleteServers()
 	r.startServers(1)
-	r.wantExit(job, 0, "Bootstrapped")
+	r.wantExit(job, 0, "Wrote the management token")
 	r.wantDNS()
 	if !r.hasKey() {
 		r.Error("the data is gone")
@@ -259,7 +261,7 @@ func reinstall(r *release) {
 			r.node.DropClaims(r.T, r.namespace)
 		}
 		r.helm("install", secure)
-		if said := r.up(1); strings.Contains(said, "Bootstrapped") == keepData || r.hasKey() != keepData || !maps.Equal(r.secrets(), before) {
+		if said := r.up(1); r.hasKey() != keepData || !maps.Equal(r.secrets(), before) {
 			r.Errorf("with keepData=%v, the data or a Secret is not as it should be; init said:\n%s", keepData, said)
 		}
 		r.wantDNS()
@@ -270,6 +272,9 @@ func versionMismatch(r *release) {
 	r.run("", "helm", "package", chart, "--app-version=9.9.9", "--destination", r.home)
 	r.run("", "helm", "install", "test", r.home+"/muster-"+version.Muster+".tgz", "-n", r.namespace,
 		"--set", "global.name=consul,connectInject.enabled=false,global.acls.manageSystemACLs=true,dns.enabled=false")
+	r.putSecret(initialSecret, map[string]string{"agent.json": "{}"})
+	r.putSecret("consul-gossip-encryption-key", map[string]string{"key": "unread"})
+	before := r.secrets()
 	for container, process := range map[string]func() string{
 		"init":   func() string { return r.wantExit(r.startInit(), 1) },
 		"server": func() string { return r.wantExit(r.startServer(0).Containers["muster"], 1) },
@@ -278,7 +283,7 @@ func versionMismatch(r *release) {
 			r.Errorf("%s said %q", container, said)
 		}
 	}
-	if secrets := r.secrets(); len(secrets) > 0 {
-		r.Errorf("init wrote %d values all the same", len(secrets))
+	if !maps.Equal(r.secrets(), before) {
+		r.Error("init wrote a Secret all the same")
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"muster/internal/agent/agenttest"
 	"muster/internal/kube/kubetest"
 )
 
@@ -26,6 +27,9 @@ var scenarios = map[string]func(*release){
 	"racing":    initsAtOnce,
 	"own":       ownSecrets,
 	"version":   versionMismatch,
+	"window":    noWindow,
+	"released":  fromTheRelease,
+	"names":     namesWithoutACLs,
 	"mesh":      injectAndSync,
 }
 
@@ -37,6 +41,7 @@ func TestKubernetes(t *testing.T) {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	node := kubetest.NewNode(t, kubetest.Start(t), binary)
+	node.AddImage(releaseImage, agenttest.Release(t))
 	// They mostly wait, so t.Parallel's limit of one for each core would only make them slow.
 	var running sync.WaitGroup
 	for name, scenario := range scenarios {

@@ -20,8 +20,8 @@ import (
 )
 
 // meshValues keep the webhook and the sync from the other scenarios' namespaces.
-const meshValues = secure + ",connectInject.enabled=true,connectInject.k8sAllowNamespaces={shop,kube-system}," +
-	"syncCatalog.enabled=true,syncCatalog.k8sAllowNamespaces={shop}"
+const meshValues = secure + ",connectInject.enabled=true,connectInject.k8sAllowNamespaces={shop,rival,kube-system}," +
+	"syncCatalog.enabled=true,syncCatalog.k8sAllowNamespaces={shop,rival}"
 
 // injectAndSync follows one install with TLS and default-deny ACLs. Each step builds on those before it.
 func injectAndSync(r *release) {
@@ -34,7 +34,7 @@ func injectAndSync(r *release) {
 	}
 	for _, step := range []func(){
 		m.aMissingInjectorBlocksOnlyPodsThatNeedIt, m.replicasShareACertificateThatOutlivesAnUpgrade, m.admissionRefusesAndRepeats,
-		m.anIntentionDecidesBetweenTwoPods, m.aProxyLogsInAgain, m.readinessIsFollowed,
+		m.anIntentionDecidesBetweenTwoPods, m.aProxyLogsInAgain, m.readinessIsFollowed, m.anotherNamespaceCannotBeDB,
 		m.theSyncRepairsAfterARestartAnEditAndARestore, m.aRefusalHoldsUpNothingElse,
 		m.everythingGoesWithThePod, m.injectionByDefaultOnOpenShift,
 	} {

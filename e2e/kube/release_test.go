@@ -23,10 +23,13 @@ const (
 	chart = "../../charts/muster"
 	// idleMesh has a webhook that sees no scenario's pods.
 	idleMesh = "connectInject.enabled=true,connectInject.k8sAllowNamespaces={nowhere}"
-	// secure turns on all that init has work for.
-	secure = "global.tls.enabled=true,global.acls.manageSystemACLs=true,global.gossipEncryption.autoGenerate=true," + idleMesh
+	acls     = "global.acls.manageSystemACLs=true"
+	// secure turns on all that init has work for. A first install with ACLs gets a gossip key unasked.
+	secure = "global.tls.enabled=true," + acls + "," + idleMesh
 
-	tokenSecret = "consul-bootstrap-acl-token"
+	tokenSecret   = "consul-bootstrap-acl-token"
+	initialSecret = "consul-initial-acl-token"
+	gossipKey     = "consul-gossip-encryption-key/key"
 )
 
 // A release is the chart, with the name consul, in a namespace of its own that enforces "restricted".
@@ -35,12 +38,14 @@ type release struct {
 	node      *kubetest.Node
 	namespace string
 	home      string
+	chart     string
+	extra     string // more of the servers' configuration
 	servers   []*kubetest.Pod
 }
 
 func newRelease(t *testing.T, node *kubetest.Node, namespace string) *release {
 	node.Namespace(t, namespace)
-	return &release{T: t, node: node, namespace: namespace, home: t.TempDir()}
+	return &release{T: t, node: node, namespace: namespace, home: t.TempDir(), chart: chart}
 }
 
 func (r *release) must(err error) {
@@ -89,12 +94,16 @@ func (r *release) kubectl(stdin string, args ...string) string {
 // say otherwise the injector is off, since its webhook would see other scenarios' pods.
 func (r *release) helm(verb string, values ...string) string {
 	r.Helper()
-	argv := []string{"helm", verb, "test", chart, "-n", r.namespace, "--set", "global.name=consul,connectInject.enabled=false",
-		"--set-literal", "server.extraConfig=performance { raft_multiplier = 2 }\nautopilot { server_stabilization_time = \"1s\" }"}
+	return r.run("", r.helmArgv(verb, values...)...)
+}
+
+func (r *release) helmArgv(verb string, values ...string) []string {
+	argv := []string{"helm", verb, "test", r.chart, "-n", r.namespace, "--set", "global.name=consul,connectInject.enabled=false",
+		"--set-literal", "server.extraConfig=performance { raft_multiplier = 2 }\nautopilot { server_stabilization_time = \"1s\" }\n" + r.extra}
 	for _, value := range values {
 		argv = append(argv, "--set", value)
 	}
-	return r.run("", argv...)
+	return argv
 }
 
 // jobs returns the names of the namespace's Jobs.

@@ -21,18 +21,21 @@ func render(values string) (string, error) {
 
 func TestValuesThatWouldDoNothingAreRefusedByName(t *testing.T) {
 	for values, name := range map[string]string{
-		`consul: {global: {acls: {manageSystemACLs: true}}}`:              "'consul'",
-		`global: {acls: {manageSystemAcls: true}}`:                        "manageSystemAcls",
-		`global: {tls: {enabled: "true"}}`:                                "/global/tls/enabled",
-		`client: {enabled: true}`:                                         "/client/enabled",
-		`ui: {ingress: {enabled: true}}`:                                  "/ui/ingress/enabled",
-		`global: {imageK8S: "consul-k8s:0.48"}`:                           "global.imageK8S",
-		`global: {tls: {enableAutoEncrypt: true}}`:                        "global.tls.enableAutoEncrypt",
-		`global: {acls: {bootstrapToken: {secretName: a}}}`:               "global.acls.bootstrapToken",
-		`global: {tls: {enabled: true, caCert: {secretName: a}}}`:         "global.tls.caKey",
-		`global: {gossipEncryption: {autoGenerate: true, secretName: a}}`: "global.gossipEncryption",
-		`connectInject: {aclBindingRuleSelector: serviceaccount.uid==a}`:  "connectInject.aclBindingRuleSelector",
-		`server: {replicas: 3, bootstrapExpect: 1}`:                       "server.bootstrapExpect",
+		`consul: {global: {acls: {manageSystemACLs: true}}}`:                                "'consul'",
+		`global: {acls: {manageSystemAcls: true}}`:                                          "manageSystemAcls",
+		`global: {tls: {enabled: "true"}}`:                                                  "/global/tls/enabled",
+		`client: {enabled: true}`:                                                           "/client/enabled",
+		`ui: {ingress: {enabled: true}}`:                                                    "/ui/ingress/enabled",
+		`global: {imageK8S: "consul-k8s:0.48"}`:                                             "global.imageK8S",
+		`global: {tls: {enableAutoEncrypt: true}}`:                                          "global.tls.enableAutoEncrypt",
+		`global: {acls: {bootstrapToken: {secretName: a}}}`:                                 "global.acls.bootstrapToken",
+		`global: {tls: {enabled: true, caCert: {secretName: a}}}`:                           "global.tls.caKey",
+		`global: {gossipEncryption: {autoGenerate: true, secretName: a}}`:                   "global.gossipEncryption",
+		`connectInject: {aclBindingRuleSelector: serviceaccount.uid==a}`:                    "connectInject.aclBindingRuleSelector",
+		`global: {acls: {manageSystemACLs: true}, gossipEncryption: {autoGenerate: false}}`: "needs a gossip key or verified TLS",
+		`global: {sharedServiceNames: {db: shop}}`:                                          "/global/sharedServiceNames/db",
+		`{global: {sharedServiceNames: {db: [a]}}, connectInject: {enabled: false}}`:        "global.sharedServiceNames",
+		`server: {replicas: 3, bootstrapExpect: 1}`:                                         "server.bootstrapExpect",
 	} {
 		if out, err := render(values); err == nil || !strings.Contains(out, name) {
 			t.Errorf("%s gave %v, and no %s in:\n%.300s", values, err, name, out)

@@ -40,7 +40,8 @@ func (a *Agent) openIdentity(c *config.Config) (err error) {
 	settings := identity.Config{
 		Enabled: c.ACL.Enabled, AllowByDefault: c.ACL.DefaultPolicy == "allow", DownPolicy: c.ACL.DownPolicy, TokenTTL: c.ACL.TokenTTL, Link: a.ownLink(),
 		NodeName: c.NodeName, Datacenter: c.Datacenter, DataDir: c.DataDir, Logger: a.logger.Named("acl"), NomadOnly: c.NomadOnly,
-		InitialManagement: c.ACL.Tokens.InitialManagement, Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence,
+		InitialManagement: c.ACL.Tokens.InitialManagement, InitialManagementIfNew: c.ACL.InitialManagementIfNew,
+		Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence,
 	}
 	a.usage = access.NewTracker(a.server, a.ownLink())
 	a.usage.Others = a.otherAgents

@@ -262,6 +262,7 @@ type ACL struct {
 	TokenTTL               time.Duration `key:"token_ttl"`
 	EnableKeyListPolicy    bool          `key:"enable_key_list_policy"`
 	EnableTokenPersistence bool          `key:"enable_token_persistence"`
+	InitialManagementIfNew bool          `key:"initial_management_if_new"` // that token is made only where ACLs are not bootstrapped
 	Tokens                 Tokens
 }
 

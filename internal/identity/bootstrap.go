@@ -159,7 +159,7 @@ var seedToken = store.NewCommand("acl-seed", func(tx *store.Tx, t Token) (struct
 
 func (s *Service) seed(ctx context.Context) error {
 	secret := s.config.InitialManagement
-	if secret == "" {
+	if secret == "" || s.config.InitialManagementIfNew && bootstrapOf(s.state()).ResetIndex != 0 {
 		return nil
 	}
 	if _, err := seedToken.Run(ctx, s.server, managementToken("Initial Management Token", secret)); err != nil {

@@ -42,6 +42,8 @@ type Config struct {
 	InitialManagement acl.Secret
 	Tokens            map[Slot]acl.Secret
 	PersistTokens     bool
+	// InitialManagementIfNew ignores InitialManagement once ACLs are bootstrapped. Its secret may be that of a token which was revoked.
+	InitialManagementIfNew bool
 
 	// MinTTL and MaxTTL bound the expiry of a token made through the Nomad API.
 	MinTTL, MaxTTL time.Duration

@@ -70,10 +70,34 @@ capabilities: {drop: [ALL]}
 {{- if not (and .Values.global.tls.enabled .Values.global.tls.httpsOnly) }}true{{ end -}}
 {{- end -}}
 
+{{/*
+"true" if init makes and keeps the gossip key. Where the values do not say, a release that has such a key keeps it, and
+a first install with ACLs gets one. The key itself is never rendered, so no render can change it.
+*/}}
+{{- define "muster.makesGossipKey" -}}
+{{- $gossip := .Values.global.gossipEncryption -}}
+{{- $name := include "muster.fullname" . -}}
+{{- $secret := print $name "-gossip-encryption-key" -}}
+{{- if kindIs "bool" $gossip.autoGenerate -}}
+  {{- if $gossip.autoGenerate }}true{{ end -}}
+{{- else if not $gossip.secretName -}}
+  {{- $servers := lookup "apps/v1" "StatefulSet" .Release.Namespace (print $name "-server") -}}
+  {{- if $servers -}}
+    {{- range $servers.spec.template.spec.volumes -}}
+      {{- if and (eq .name "gossip") (eq (dig "secret" "secretName" "" .) $secret) }}true{{ end -}}
+    {{- end -}}
+  {{- else if .Release.IsInstall -}}
+    {{- if .Values.global.acls.manageSystemACLs }}true{{ end -}}
+  {{- else if lookup "v1" "Secret" .Release.Namespace $secret -}}
+    true
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
 {{/* The Secrets that hold the gossip key and the management token, as NAME/KEY. Empty if there is none. */}}
 {{- define "muster.gossipSecret" -}}
 {{- $gossip := .Values.global.gossipEncryption -}}
-{{- if $gossip.autoGenerate }}{{ include "muster.fullname" . }}-gossip-encryption-key/key
+{{- if include "muster.makesGossipKey" . }}{{ include "muster.fullname" . }}-gossip-encryption-key/key
 {{- else if $gossip.secretName }}{{ $gossip.secretName }}/{{ $gossip.secretKey | default "key" }}
 {{- end -}}
 {{- end -}}
@@ -88,4 +112,23 @@ capabilities: {drop: [ALL]}
 {{/* A value that is YAML, or a string that holds a template of YAML. Takes (list . VALUE). */}}
 {{- define "muster.yaml" -}}
 {{- if kindIs "string" (last .) }}{{ tpl (last .) (first .) | trim }}{{ else }}{{ toYaml (last .) }}{{ end -}}
+{{- end -}}
+
+{{/* Why ACLs with neither a gossip key nor verified TLS are refused, and the ways on. */}}
+{{- define "muster.unguarded" -}}
+global.acls.manageSystemACLs needs a gossip key or verified TLS: without either, whoever reaches the servers' cluster port gets round ACLs, so they do not start.
+
+If the servers do not run yet, or have a key that the chart made, set global.gossipEncryption.autoGenerate=true.
+If they have a key of yours, name its Secret in global.gossipEncryption.secretName.
+
+To add a key to running servers, with a short outage:
+  1. Upgrade with global.gossipEncryption.autoGenerate=true.
+  2. kubectl -n {{ .Release.Namespace }} delete pod -l app.kubernetes.io/instance={{ .Release.Name }},app.kubernetes.io/component=server
+
+Or without one, in three upgrades. After each, wait for: kubectl -n {{ .Release.Namespace }} rollout status statefulset/{{ include "muster.fullname" . }}-server
+  1. Set global.gossipEncryption.autoGenerate=true, and in server.extraConfig both encrypt_verify_incoming and encrypt_verify_outgoing to false.
+  2. Remove encrypt_verify_outgoing.
+  3. Remove encrypt_verify_incoming.
+
+Agents outside the chart need the key too. It will be in the Secret {{ include "muster.fullname" . }}-gossip-encryption-key.
 {{- end -}}

@@ -20,6 +20,9 @@
 {{- if and $global.gossipEncryption.autoGenerate $global.gossipEncryption.secretName -}}
   {{- fail "global.gossipEncryption takes autoGenerate or secretName, not both" -}}
 {{- end -}}
+{{- if and $global.acls.manageSystemACLs (not (include "muster.gossipSecret" .)) (not (and $tls.enabled $tls.verify)) -}}
+  {{- fail (include "muster.unguarded" .) -}}
+{{- end -}}
 {{- if and (or $global.acls.bootstrapToken.secretName $global.acls.bootstrapToken.secretKey) (not $global.acls.manageSystemACLs) -}}
   {{- fail "global.acls.bootstrapToken needs global.acls.manageSystemACLs" -}}
 {{- end -}}

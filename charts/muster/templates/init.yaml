@@ -49,7 +49,7 @@ template:
           - -ca-key={{ .caKey.secretName }}/{{ .caKey.secretKey | default "tls.key" }}
           {{- end }}
           {{- end }}{{ end }}
-          {{- if $global.gossipEncryption.autoGenerate }}
+          {{- if include "muster.makesGossipKey" . }}
           - -gossip-key={{ include "muster.gossipSecret" . }}
           {{- end }}
           {{- if $global.acls.manageSystemACLs }}
@@ -79,8 +79,8 @@ template:
   {{- $own = list (print $name "-ca-cert") (print $name "-ca-key") (print $name "-server-cert") -}}
   {{- $given = list $global.tls.caCert.secretName $global.tls.caKey.secretName | compact | uniq -}}
 {{- end -}}
-{{- if $global.gossipEncryption.autoGenerate }}{{ $own = append $own (include "muster.gossipSecret" . | dir) }}{{ end -}}
-{{- if $global.acls.manageSystemACLs }}{{ $own = concat $own (list (include "muster.tokenSecret" . | dir) (print $name "-dns-acl-token")) }}{{ end -}}
+{{- if include "muster.makesGossipKey" . }}{{ $own = append $own (include "muster.gossipSecret" . | dir) }}{{ end -}}
+{{- if $global.acls.manageSystemACLs }}{{ $own = concat $own (list (include "muster.tokenSecret" . | dir) (print $name "-initial-acl-token") (print $name "-dns-acl-token")) }}{{ end -}}
 
 {{- if $own }}
 {{- $job := include "muster.initJob" . }}

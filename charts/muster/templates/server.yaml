@@ -73,6 +73,9 @@ spec:
             - -bind=$(POD_IP)
             - -client=0.0.0.0
             - -config-file=/etc/muster/config/server.json
+            {{- if $global.acls.manageSystemACLs }}
+            - -config-file=/etc/muster/initial/agent.json
+            {{- end }}
             {{- if $dnsToken }}
             - -config-file=/etc/muster/dns/agent.json
             {{- end }}
@@ -130,6 +133,9 @@ spec:
             {{- if $gossip }}
             - {name: gossip, mountPath: /etc/muster/gossip, readOnly: true}
             {{- end }}
+            {{- if $global.acls.manageSystemACLs }}
+            - {name: initial, mountPath: /etc/muster/initial, readOnly: true}
+            {{- end }}
             {{- if $dnsToken }}
             - {name: dns, mountPath: /etc/muster/dns, readOnly: true}
             {{- end }}
@@ -151,6 +157,10 @@ spec:
         {{- if $gossip }}
         - name: gossip
           secret: {secretName: {{ dir $gossip | quote }}, defaultMode: 0440, items: [{key: {{ base $gossip | quote }}, path: key}]}
+        {{- end }}
+        {{- if $global.acls.manageSystemACLs }}
+        - name: initial
+          secret: {secretName: {{ $name }}-initial-acl-token, defaultMode: 0440}
         {{- end }}
         {{- if $dnsToken }}
         - name: dns

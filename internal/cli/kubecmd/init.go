@@ -12,7 +12,7 @@ import (
 )
 
 var initCommand = &command.Command{
-	Name: "init", Summary: "Make an install's Secrets, renew its certificate and bootstrap its ACLs",
+	Name: "init", Summary: "Make an install's Secrets, renew its certificate and set up its ACLs",
 	Help: `It prints each change, and makes none that is not needed. It is safe to kill,
 to repeat, and to run twice at once.`,
 	Examples: []string{"-name=consul -namespace=infra -server-url=http://consul-server:8500 -bootstrap-token=consul-bootstrap-acl-token/token"},

@@ -29,7 +29,8 @@ const NodeName = "node-1"
 type Node struct {
 	*Plane
 	binary, dir string
-	subnet      string // as "127.N."
+	subnet      string            // as "127.N."
+	images      map[string]string // the binaries of other images
 
 	mu        sync.Mutex
 	addresses int
@@ -37,7 +38,7 @@ type Node struct {
 
 // NewNode returns a node whose image holds binary, which must be static.
 func NewNode(t testing.TB, plane *Plane, binary string) *Node {
-	n := &Node{Plane: plane, binary: binary, dir: t.TempDir()}
+	n := &Node{Plane: plane, binary: binary, dir: t.TempDir(), images: map[string]string{}}
 	// Holding the name server's port reserves the subnet against other tests.
 	var socket net.PacketConn
 	var err error
@@ -53,6 +54,9 @@ func NewNode(t testing.TB, plane *Plane, binary string) *Node {
 	t.Cleanup(func() { socket.Close(); serving.Wait() })
 	return n
 }
+
+// AddImage gives the containers that name an image another binary. Call it before any pod starts.
+func (n *Node) AddImage(name, binary string) { n.images[name] = binary }
 
 func (n *Node) nextAddress() string {
 	n.mu.Lock()

@@ -33,10 +33,10 @@ type security struct{ RunAsUser, RunAsGroup, FSGroup uint32 }
 type fieldRef struct{ FieldPath string }
 
 type container struct {
-	Name, RestartPolicy string
-	Command, Args       []string
-	SecurityContext     security
-	VolumeMounts        []struct {
+	Name, Image, RestartPolicy string
+	Command, Args              []string
+	SecurityContext            security
+	VolumeMounts               []struct {
 		Name, MountPath string
 		ReadOnly        bool
 	}

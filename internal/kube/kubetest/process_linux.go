@@ -79,7 +79,7 @@ func (p *Pod) image(c container) (root string, mounts []mount) {
 		must(p.t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755))
 		must(p.t, os.WriteFile(filepath.Join(root, name), []byte(content), 0o644))
 	}
-	mounts = []mount{{p.node.binary, "bin/muster", true}, {os.DevNull, "dev/null", false}, {"/proc", "proc", false}}
+	mounts = []mount{{cmp.Or(p.node.images[c.Image], p.node.binary), "bin/muster", true}, {os.DevNull, "dev/null", false}, {"/proc", "proc", false}}
 	for _, m := range c.VolumeMounts {
 		must(p.t, os.MkdirAll(filepath.Join(root, m.MountPath), 0o755))
 		mounts = append(mounts, mount{p.VolumeDir(m.Name), m.MountPath, m.ReadOnly})

@@ -1,7 +1,9 @@
 package setup
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -28,8 +30,52 @@ const (
 	manages
 )
 
-// bootstrap leaves a management token in the Secret. The Secret is written first, so that no token
-// exists which is not in it; and only for a fresh cluster, so that it never holds a made-up one.
+// initialConfig is a file of the servers' configuration. Their first leader makes its token before it serves
+// anything, so nobody else can bootstrap. A cluster that is bootstrapped already ignores it.
+type initialConfig struct {
+	ACL struct {
+		IfNew  bool `json:"initial_management_if_new"`
+		Tokens struct {
+			Initial string `json:"initial_management,omitempty"`
+		} `json:"tokens"`
+	} `json:"acl"`
+}
+
+// chooseInitialToken writes the Secret that the servers wait for. It follows the management token's Secret,
+// and while that is empty it keeps its token or gets a new one.
+func (p *pass) chooseInitialToken(ctx context.Context) error {
+	// This is read first, so that the write fails if another run has acted on a later token.
+	s, err := p.load(ctx, p.Name+"-initial-acl-token")
+	if err != nil {
+		return err
+	}
+	given, err := p.load(ctx, p.BootstrapToken.Name)
+	if err != nil {
+		return err
+	}
+	var config initialConfig
+	readable := json.Unmarshal(s.Data[configKey], &config) == nil
+	stored := config.ACL.Tokens.Initial
+	p.initialToken = stored
+	switch held := given.text(p.BootstrapToken.Key); {
+	case uuidSyntax.MatchString(held):
+		p.initialToken = held
+	case held == "" && stored == "":
+		p.initialToken = uuid.NewString()
+	}
+	if readable && p.initialToken == stored {
+		return nil
+	}
+	config.ACL.IfNew = true
+	config.ACL.Tokens.Initial = p.initialToken
+	text, err := json.Marshal(config)
+	if err != nil {
+		return err
+	}
+	return p.store(ctx, &s, "the servers' initial token", map[string][]byte{configKey: text})
+}
+
+// bootstrap leaves a management token in the Secret. It writes only one that the servers accept.
 func (p *pass) bootstrap(ctx context.Context) error {
 	ref := p.BootstrapToken
 	s, err := p.load(ctx, ref.Name)
@@ -37,32 +83,23 @@ func (p *pass) bootstrap(ctx context.Context) error {
 		return err
 	}
 	held := s.text(ref.Key)
-	token := held
-	if token == "" {
-		token = uuid.NewString()
-	}
+	token := cmp.Or(held, p.initialToken)
 	switch standing, err := p.standing(ctx, token); {
 	case err != nil:
 		return fmt.Errorf("try the management token: %w", err)
-	case standing == manages:
-		p.token = token
-		return nil
 	case standing == powerless:
 		return p.lost(ctx, s)
-	case !uuidSyntax.MatchString(token):
+	case standing == fresh && !uuidSyntax.MatchString(token):
 		return stuck("BootstrapTokenInvalid", "the key %q of Secret %s must hold a UUID. Correct it, or remove it to have one made.", ref.Key, ref.Name)
-	case held == "":
-		if err := p.store(ctx, &s, "a new management token", map[string][]byte{ref.Key: []byte(token)}); err != nil {
-			return err
-		}
+	case standing == fresh:
+		return fmt.Errorf("the servers' leader started without the management token. Unless they are being replaced, restart them:\n"+
+			"  kubectl -n %s rollout restart statefulset/%s-server", p.Namespace, p.Name)
 	}
-	// This call takes no context, but the client's own time limit holds.
-	if _, _, err := p.servers.ACL().BootstrapWithToken(token); err != nil {
-		return fmt.Errorf("bootstrap ACLs: %w", err)
-	}
-	p.report.Printf("Bootstrapped ACLs with the token in Secret %s\n", ref.Name)
 	p.token = token
-	return nil
+	if held != "" {
+		return nil
+	}
+	return p.store(ctx, &s, "the management token", map[string][]byte{ref.Key: []byte(token)})
 }
 
 func (p *pass) standing(ctx context.Context, token string) (standing, error) {

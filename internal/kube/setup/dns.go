@@ -10,7 +10,8 @@ import (
 	"github.com/hashicorp/consul/api"
 )
 
-const dnsKey = "agent.json"
+// configKey is the key of a Secret that the servers read as a file of their configuration.
+const configKey = "agent.json"
 
 // dnsConfig is a file of the servers' configuration. They hold the secret before its token exists,
 // so a server that is added later needs no visit.
@@ -28,7 +29,7 @@ func (p *pass) chooseDNSToken(ctx context.Context) error {
 		return err
 	}
 	var config dnsConfig
-	if json.Unmarshal(s.Data[dnsKey], &config) == nil && uuidSyntax.MatchString(config.ACL.Tokens.DNS) {
+	if json.Unmarshal(s.Data[configKey], &config) == nil && uuidSyntax.MatchString(config.ACL.Tokens.DNS) {
 		p.dnsToken = config.ACL.Tokens.DNS
 		return nil
 	}
@@ -38,7 +39,7 @@ func (p *pass) chooseDNSToken(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return p.store(ctx, &s, "a new token for DNS", map[string][]byte{dnsKey: text})
+	return p.store(ctx, &s, "a new token for DNS", map[string][]byte{configKey: text})
 }
 
 func (p *pass) createDNSToken(ctx context.Context) error {

@@ -59,11 +59,12 @@ type pass struct {
 	kube   *kubeapi.Client
 	report Reporter
 
-	caPEM    []byte
-	dnsToken string
-	servers  *api.Client
-	leader   string // its address
-	token    string // of management, once the servers have accepted it
+	caPEM        []byte
+	dnsToken     string
+	initialToken string // what new servers are given for their management token
+	servers      *api.Client
+	leader       string // its address
+	token        string // of management, once the servers have accepted it
 }
 
 // Run repeats the steps until all have passed, one needs a person, or ctx ends. A failure also becomes an Event.
@@ -102,6 +103,7 @@ func (p *pass) run(ctx context.Context) error {
 		{tls, p.certificates},
 		{gossip, p.makeGossipKey},
 		{acls && p.DNS, p.chooseDNSToken},
+		{acls, p.chooseInitialToken},
 		// The servers' pods can start from here on.
 		{acls || gossip, p.connect},
 		{acls, p.bootstrap},
