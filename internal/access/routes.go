@@ -34,7 +34,7 @@ func Routes(service *identity.Service, tracker *Tracker) []route.Route {
 		{Pattern: "PUT " + Prefix + "check", Doc: "Ask which of some needs the caller holds, and of the others why not", Public: own, Local: true, Roams: true, Handle: check},
 		{Pattern: "GET " + Prefix + "holder/{accessor}", Doc: "Read all the rules that a token holds", Needs: aclRead, Handle: a.holder},
 		{Pattern: "PUT " + Prefix + "can/{accessor}", Doc: "Say whether a token holds a need, with each rule considered", Needs: aclRead, Handle: a.can},
-		{Pattern: "PUT " + Prefix + "who-can", Doc: "List the tokens that hold a need", Needs: aclRead, Handle: a.whoCan},
+		{Pattern: "PUT " + Prefix + "who-can", Doc: "List the tokens that hold a need, or can get it by submitting a job", Needs: aclRead, Handle: a.whoCan},
 		{Pattern: "GET " + Prefix + "usage", Doc: "List the tokens, with when each was last used", Needs: aclRead, Handle: a.listUse},
 		{Pattern: "GET " + Prefix + "usage/{accessor}", Doc: "Read what a token has been granted", Needs: aclRead, Handle: a.readUse},
 		{Pattern: "GET " + Prefix + "policies", Doc: "Read the rules of both APIs' policies (`?name`)", Needs: aclRead, Handle: a.policies},
@@ -130,7 +130,10 @@ func (a api) whoCan(r *route.Request) (any, error) {
 	if err = cmp.Or(err, r.Decode(&need), validate(need)); err != nil {
 		return nil, err
 	}
-	return WhoCan(holders, need)
+	grants := func(namespace string, need acl.Need) []identity.Holder {
+		return a.identity.JobGrants(r.State, namespace, need)
+	}
+	return WhoCan(holders, need, Jobs{a.identity.JobNamespaces(r.State), grants})
 }
 
 func (a api) policies(r *route.Request) (any, error) {
@@ -225,7 +228,7 @@ func (a api) impact(r *route.Request) (any, error) {
 	}
 	impacts, change := []Impact{}, rewrite{parser, before, after, map[string][2]analysis.Set{}}
 	for h := range holders {
-		if slices.Contains(h.Sources, before) {
+		if h.DependsOn(before) {
 			impact, err := change.impact(h, usages.Get(r.State, h.AccessorID))
 			if err = cmp.Or(err, r.Context().Err()); err != nil {
 				return nil, err

@@ -3,159 +3,158 @@ package access
 import (
 	"fmt"
 	"iter"
-	"slices"
 
 	"muster/internal/acl"
 	"muster/internal/acl/analysis"
 	"muster/internal/identity"
 )
 
-// A Parser reads each text of rules once.
-type Parser map[identity.RuleSource]*acl.Policy
-
-func (p Parser) parse(source identity.RuleSource) (policy *acl.Policy, err error) {
-	if policy = p[source]; policy == nil {
-		if policy, err = source.Parse(); err != nil {
-			return nil, fmt.Errorf("%s: %w", source.Source, err)
-		}
-		p[source] = policy
-	}
-	return policy, nil
-}
-
-// Set compiles a holder's rights.
-func (p Parser) Set(h identity.Holder) (analysis.Set, error) {
-	if h.Unrestricted {
-		return analysis.Set{Authorizer: acl.Unrestricted}, nil
-	}
-	policies := make([]*acl.Policy, len(h.Sources))
-	for i, source := range h.Sources {
-		var err error
-		if policies[i], err = p.parse(source); err != nil {
-			return analysis.Set{}, err
-		}
-	}
-	if len(policies) == 0 { // a fix is worded for a new policy of the holder's API
-		policies = append(policies, acl.Empty(h.API.Dialect()))
-	}
-	return analysis.NewSet(h.AllowByDefault, policies...), nil
-}
-
 // A Grantee is a holder that may do something, and why.
 type Grantee struct {
 	API         identity.API
 	AccessorID  string
 	Description string
+	// Roles are those of the holder's that each grant it or, with JobNamespace, the right to submit the job.
+	Roles []string `json:",omitempty"`
+	// JobNamespace is set if the holder lacks the right itself, and gets it by submitting a job there.
+	// The Citation is then of the rule that lets it submit one.
+	JobNamespace string `json:",omitempty"`
 	analysis.Citation
 	Because string
 }
 
-// WhoCan returns those of holders that need is allowed to.
-func WhoCan(holders iter.Seq[identity.Holder], need acl.Need) ([]Grantee, error) {
-	grantees, bearing := []Grantee{}, map[identity.RuleSource]*acl.Policy{}
-	verdicts := map[string]analysis.Verdict{} // by the policies that have a say
-	for h := range holders {
-		if !h.Reaches(need.Permission) {
-			continue
-		}
-		var policies []*acl.Policy
-		key := fmt.Append(nil, h.Unrestricted)
-		for _, source := range h.Sources {
-			part := bearing[source]
-			if part == nil {
-				whole, err := source.Parse()
-				if err != nil {
-					return nil, fmt.Errorf("%s: %w", source.Source, err)
-				}
-				part = whole.Bearing(need)
-				bearing[source] = part
-			}
-			if len(part.Rules) > 0 {
-				policies, key = append(policies, part), fmt.Appendf(key, "%p", part)
-			}
-		}
-		v, known := verdicts[string(key)]
-		if !known {
-			set := analysis.NewSet(h.AllowByDefault, policies...)
-			if h.Unrestricted {
-				set.Authorizer = acl.Unrestricted
-			}
-			if analysis.Decide(set.Authorizer, need).Allowed {
-				v = analysis.Conclude(set.Authorizer, need)
-			}
-			verdicts[string(key)] = v
-		}
-		if v.Allowed {
-			grantees = append(grantees, Grantee{h.API, h.AccessorID, h.Description, v.Citation, v.Because})
-		}
+// alternatives lists, for a capability in a namespace, the others with which the routes let a caller do the same thing.
+// That submit-job will do for each of its parts is left to analysis.Decide.
+var alternatives = map[acl.Permission][]acl.Permission{
+	acl.SubmitJob:      {acl.NomadNamespace.To("register-job")},
+	acl.ScaleJob:       {acl.SubmitJob, acl.NomadNamespace.To("register-job")},
+	acl.ParseJob:       {acl.SubmitJob},
+	acl.ReadJobScaling: {acl.ReadJob},
+
+	acl.NomadNamespace.To("deregister-job"):     {acl.NomadNamespace.To("purge-job")},
+	acl.NomadNamespace.To("force-periodic-job"): {acl.DispatchJob},
+}
+
+// An Inquiry asks many holders about one need.
+type Inquiry struct {
+	need     acl.Need
+	parser   Parser
+	conclude func(analysis.Set, acl.Need) analysis.Verdict
+	bearing  map[identity.RuleSource]*acl.Policy // the part of each that has a say
+	verdicts map[string]analysis.Verdict         // by those parts
+}
+
+// NewInquiry returns one that decides as Muster does or, if foreign, as Consul and Nomad do.
+func NewInquiry(parser Parser, need acl.Need, foreign bool) *Inquiry {
+	q := &Inquiry{need, parser, concludeIfAllowed, map[identity.RuleSource]*acl.Policy{}, map[string]analysis.Verdict{}}
+	if foreign {
+		q.conclude = analysis.ExamineForeign
 	}
-	return grantees, nil
+	return q
 }
 
-// maxBroken is how many of one token's needs an Impact spells out.
-const maxBroken = 16
-
-// An Impact is what a change of rules would do to one holder's recorded use.
-type Impact struct {
-	AccessorID  string
-	Description string
-	Broken      []analysis.Verdict `json:",omitempty"` // the first few
-	Count       int                // of all the broken needs
-	Recorded    bool               // the token has been used
-	Complete    bool               // and the record leaves nothing out
+// concludeIfAllowed saves the work of explaining a refusal.
+func concludeIfAllowed(set analysis.Set, need acl.Need) analysis.Verdict {
+	if !analysis.Decide(set.Authorizer, need).Allowed {
+		return analysis.Verdict{}
+	}
+	return analysis.Conclude(set.Authorizer, need)
 }
 
-// maxCompiled is how many combinations of policies a rewrite keeps compiled.
-const maxCompiled = 64
-
-// A rewrite is one source of rules replaced by another.
-type rewrite struct {
-	parser        Parser
-	before, after identity.RuleSource
-	compiled      map[string][2]analysis.Set // by a holder's policies, which many tokens have alike
-}
-
-// sets returns h's rights before and after.
-func (w rewrite) sets(h identity.Holder) (was, is analysis.Set, err error) {
-	var key []byte
-	for _, source := range h.Sources {
-		policy, err := w.parser.parse(source)
+// Ask returns h as a Grantee, or nil if it is not one by its own rights.
+func (q *Inquiry) Ask(h identity.Holder) (*Grantee, error) {
+	v, err := q.verdict(h)
+	if err != nil || !v.Allowed {
+		return nil, err
+	}
+	g := &Grantee{API: h.API, AccessorID: h.AccessorID, Description: h.Description, Citation: v.Citation, Because: v.Because}
+	for _, role := range h.Roles {
+		alone, err := q.verdict(identity.Holder{Sources: role.Sources})
 		if err != nil {
-			return was, is, err
+			return nil, err
 		}
-		key = fmt.Appendf(key, "%p", policy)
+		if alone.Allowed {
+			g.Roles = append(g.Roles, role.Name)
+		}
 	}
-	if pair, known := w.compiled[string(key)]; known {
-		return pair[0], pair[1], nil
-	}
-	if was, err = w.parser.Set(h); err != nil {
-		return was, is, err
-	}
-	h.Sources = slices.Clone(h.Sources)
-	h.Sources[slices.Index(h.Sources, w.before)] = w.after
-	if is, err = w.parser.Set(h); err != nil {
-		return was, is, err
-	}
-	if len(w.compiled) == maxCompiled {
-		clear(w.compiled)
-	}
-	w.compiled[string(key)] = [2]analysis.Set{was, is}
-	return was, is, nil
+	return g, nil
 }
 
-// impact judges usage, which may be nil, under the rights of a holder of w.before.
-func (w rewrite) impact(h identity.Holder, usage *Usage) (Impact, error) {
-	impact := Impact{AccessorID: h.AccessorID, Description: h.Description, Recorded: usage != nil, Complete: usage != nil && usage.Complete()}
-	if usage == nil {
-		return impact, nil
+func (q *Inquiry) verdict(h identity.Holder) (analysis.Verdict, error) {
+	key := fmt.Append(nil, h.Unrestricted, h.AllowByDefault)
+	key, err := appendKey(key, h, q.part)
+	if err != nil {
+		return analysis.Verdict{}, err
 	}
-	was, is, err := w.sets(h)
-	for i := 0; err == nil && i < len(usage.Needs); i++ {
-		if need := usage.Needs[i]; analysis.Decide(was.Authorizer, need).Allowed && !analysis.Decide(is.Authorizer, need).Allowed {
-			if impact.Count++; impact.Count <= maxBroken {
-				impact.Broken = append(impact.Broken, analysis.Judge(is.Authorizer, need))
-			}
+	v, known := q.verdicts[string(key)]
+	if !known {
+		set, err := compile(h, q.part)
+		if err != nil {
+			return v, err
+		}
+		v = q.judge(set)
+		q.verdicts[string(key)] = v
+	}
+	return v, nil
+}
+
+// part returns the rules of source that have a say, or nil if none has.
+func (q *Inquiry) part(source identity.RuleSource) (*acl.Policy, error) {
+	part, known := q.bearing[source]
+	if !known {
+		whole, err := q.parser.parse(source)
+		if err != nil {
+			return nil, err
+		}
+		if part = whole.Bearing(q.need); len(part.Rules) == 0 {
+			part = nil
+		}
+		q.bearing[source] = part
+	}
+	return part, nil
+}
+
+func (q *Inquiry) judge(set analysis.Set) analysis.Verdict {
+	v := q.conclude(set, q.need)
+	for _, permission := range alternatives[q.need.Permission] {
+		if v.Allowed {
+			break
+		}
+		other := q.need
+		other.Permission = permission
+		if v = q.conclude(set, other); v.Allowed {
+			_, capability := permission.Split()
+			v.Because = fmt.Sprintf("%s does the same, and %s", capability, v.Because)
 		}
 	}
-	return impact, err
+	return v
+}
+
+// WhoCan returns those of holders that need is allowed to, and after them those that can get it by submitting a job.
+func WhoCan(holders iter.Seq[identity.Holder], need acl.Need, jobs Jobs) ([]Grantee, error) {
+	parser := Parser{}
+	ways, err := jobs.ways(parser, need)
+	if err != nil {
+		return nil, err
+	}
+	direct, indirect, q := []Grantee{}, []Grantee{}, NewInquiry(parser, need, false)
+	for h := range holders {
+		var g *Grantee
+		if h.Reaches(need.Permission) {
+			g, err = q.Ask(h)
+		}
+		if g == nil && err == nil {
+			g, err = ways.ask(h)
+		}
+		switch {
+		case err != nil:
+			return nil, err
+		case g == nil:
+		case g.JobNamespace == "":
+			direct = append(direct, *g)
+		default:
+			indirect = append(indirect, *g)
+		}
+	}
+	return append(direct, indirect...), nil
 }

@@ -51,7 +51,7 @@ func TestWhoCanEqualsAskingEachToken(t *testing.T) {
 			}
 			holders = append(holders, h)
 		}
-		grantees, err := access.WhoCan(slices.Values(holders), need)
+		grantees, err := access.WhoCan(slices.Values(holders), need, access.Jobs{})
 		for _, g := range grantees {
 			got = append(got, g.AccessorID)
 		}

@@ -20,6 +20,7 @@ type Authorizer struct {
 	folded         map[Resource]*matcher // with names in lower case, for AnyCase
 	implicit       *Rule                 // the one rule of a workload's Implicit policy
 	policies       []*Policy             // that it was compiled from, for a fix to name one
+	limit          *limit                // set by Within
 }
 
 // Unrestricted allows everything. It serves management tokens, and every
@@ -97,6 +98,9 @@ func (a *Authorizer) Allows(needs ...Need) bool {
 
 // Decide answers one need.
 func (a *Authorizer) Decide(need Need) Decision {
+	if a.limit != nil {
+		return a.limit.deciding(need).Decide(need)
+	}
 	if a.unrestricted {
 		return Decision{Allowed: true}
 	}

@@ -15,6 +15,9 @@ type Candidate struct {
 
 // Consider returns the rules that match a need, the winner first and the rest in order of precedence.
 func (a *Authorizer) Consider(need Need) []Candidate {
+	if a.limit != nil {
+		a = a.limit.deciding(need)
+	}
 	winner := a.Decide(need).Rule
 	if winner == nil {
 		return nil

@@ -17,6 +17,9 @@ type Explanation struct {
 // Explain accounts for a need that a refuses.
 func (a *Authorizer) Explain(need Need) Explanation {
 	need = a.Restate(need)
+	if a.limit != nil {
+		return a.limit.explain(need)
+	}
 	rule := a.Decide(need).Rule
 	because := a.because(need, rule)
 	if need.Sidecar {

@@ -16,6 +16,7 @@ import (
 	"muster/internal/store"
 	"muster/internal/upgrade"
 	"muster/internal/version"
+	"muster/internal/workload/job"
 	"muster/internal/workload/node"
 )
 
@@ -64,6 +65,11 @@ func (a *Agent) facts(ctx context.Context) doctor.Facts {
 	if c.Scheduler != nil && c.Server {
 		for _, n := range a.nomad.half.Heartbeats.Waiting(a.State()) {
 			f.WaitingNodes = append(f.WaitingNodes, n.Name)
+		}
+	}
+	if c.Server && a.server.Leading() && a.identity.LimitsJobs() {
+		for _, j := range job.Unlimited(a.State()) {
+			f.UnlimitedJobs = append(f.UnlimitedJobs, j.Namespace+"/"+j.ID)
 		}
 	}
 	if c.NomadOnly {

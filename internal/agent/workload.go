@@ -20,7 +20,7 @@ func (a *Agent) addWorkload(c *config.Config) error {
 	s := c.Scheduler.Server
 	d, preempt := s.Defaults, s.Defaults.Preemption
 	half := workload.New(workload.Config{
-		Server: a.server, Region: c.Scheduler.Region, Logger: a.logger.Named("scheduler"),
+		Server: a.server, Region: c.Scheduler.Region, Logger: a.logger.Named("scheduler"), Identity: a.identity,
 		Heartbeats: node.Timing{MinTTL: s.MinHeartbeatTTL, Grace: s.HeartbeatGrace, FailoverTTL: s.FailoverHeartbeatTTL, MaxPerSecond: s.MaxHeartbeatsPerSecond},
 		Introductions: node.Introductions{
 			Enforcement: s.Introduction.Enforcement, DefaultTTL: s.Introduction.DefaultTTL, MaxTTL: s.Introduction.MaxTTL, Pins: a.serverPins,

@@ -23,13 +23,14 @@ const (
 	DNSToken          Check = "dns-token"
 	DeadToken         Check = "dead-token"
 	StuckRegistration Check = "stuck-registration"
+	JobRights         Check = "job-rights"
 	NoTLS             Check = "no-tls"
 	Node              Check = "node"
 	Versions          Check = "versions"
 )
 
 // Checks lists them all, in the order of a Result.
-var Checks = []Check{Quorum, Replication, Certificate, DefaultToken, DNSToken, DeadToken, StuckRegistration, NoTLS, Node, Versions}
+var Checks = []Check{Quorum, Replication, Certificate, DefaultToken, DNSToken, DeadToken, StuckRegistration, JobRights, NoTLS, Node, Versions}
 
 // A Finding is a fault or, with no Remedy, a remark. It holds no secret. Its text
 // leaves out the agent's name where it can, so that the same fault on many agents is one Finding.

@@ -46,6 +46,7 @@ type Facts struct {
 	ReplicationFault string   // why a secondary's leader cannot copy from the primary, if it cannot
 	NodeFault        string   // why the agent's scheduler client takes no allocations, if it does not
 	WaitingNodes     []string // on the leader, the names of the nodes that wait to be adopted
+	UnlimitedJobs    []string // on the leader, namespace/ID of each job that no submitter's rights limit
 }
 
 // A Stuck is a local service or check that ACLs keep from being synced.
@@ -71,6 +72,7 @@ func Examine(f Facts) (o Outcome) {
 		o.dnsToken(f)
 		o.deadTokens(f)
 		o.stuck(f)
+		o.unlimitedJobs(f)
 		o.plainText(f)
 	} else {
 		o.Notes = []Finding{{Problem: "ACLs are off, so anybody who can reach an agent may do anything, and the checks of tokens, registrations and no-tls do not apply."}}

@@ -77,7 +77,7 @@ func (m *Method) sample(attribute string) string {
 // for another in a look-up that ignores case, must not shape a name.
 func fill(text string, value func(name string) string) (_ string, err error) {
 	filled := blank.ReplaceAllStringFunc(text, func(written string) string {
-		found := value(strings.TrimSpace(strings.Trim(written, "${}")))
+		found := value(attributeIn(written))
 		if !strings.HasSuffix(written, "}") || found == "" || found != strings.ToLower(found) {
 			err = route.BadRequest("%.128s is not mapped, is empty or is not in lower case", written)
 		}

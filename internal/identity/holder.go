@@ -3,6 +3,7 @@ package identity
 import (
 	"cmp"
 	"iter"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +20,35 @@ type Holder struct {
 	Unrestricted   bool         `json:",omitempty"`
 	AllowByDefault bool         `json:",omitempty"`
 	Sources        []RuleSource `json:",omitempty"`
+	Limit          *Limit       `json:",omitempty"`
+	Roles          []HeldRole   `json:"-"`
+}
+
+// A HeldRole is one of a holder's roles, with those of the holder's Sources that it brings.
+type HeldRole struct {
+	Name    string
+	Sources []RuleSource
+}
+
+// DependsOn reports whether source is among the holder's rules, or its Limit's.
+func (h Holder) DependsOn(source RuleSource) bool {
+	return slices.Contains(h.Sources, source) || h.Limit != nil && slices.Contains(slices.Concat(h.Limit.Sources, h.Limit.Granted), source)
+}
+
+// Replacing returns the holder as it would be if before were rewritten as after.
+func (h Holder) Replacing(before, after RuleSource) Holder {
+	replace := func(sources []RuleSource) []RuleSource {
+		sources = slices.Clone(sources)
+		if i := slices.Index(sources, before); i >= 0 {
+			sources[i] = after
+		}
+		return sources
+	}
+	h.Sources = replace(h.Sources)
+	if h.Limit != nil {
+		h.Limit = &Limit{Submitter: h.Limit.Submitter, Sources: replace(h.Limit.Sources), Granted: replace(h.Limit.Granted)}
+	}
+	return h
 }
 
 // Reaches reports whether h can call the API that checks permission. Tokens can
@@ -28,11 +58,21 @@ func (h Holder) Reaches(permission acl.Permission) bool {
 }
 
 func (s *Service) holder(api API, description string, rights Rights) Holder {
-	return Holder{api, rights.Accessor, description, rights.Unrestricted, s.config.AllowByDefault, rights.Sources}
+	return Holder{
+		API: api, AccessorID: rights.Accessor, Description: description,
+		Unrestricted: rights.Unrestricted, AllowByDefault: s.config.AllowByDefault, Sources: rights.Sources, Limit: rights.Limit,
+	}
 }
 
 func (s *Service) tokenHolder(state *store.Snapshot, t *Token) Holder {
-	return s.holder(t.API, cmp.Or(t.Name, t.Description), t.Rights(state, s.config.Datacenter))
+	h := s.holder(t.API, cmp.Or(t.Name, t.Description), t.Rights(state, s.config.Datacenter))
+	for _, id := range t.RoleIDs {
+		if role := roles.Get(state, id); role != nil {
+			alone := Token{RoleIDs: []string{id}}
+			h.Roles = append(h.Roles, HeldRole{role.Name, alone.ownRights(state, s.config.Datacenter).Sources})
+		}
+	}
+	return h
 }
 
 // Holder returns the live token of either API that has that accessor, or a 404.
@@ -66,11 +106,7 @@ func (s *Service) Holders(state *store.Snapshot) (iter.Seq[Holder], error) {
 			if p.JobACL == (JobACL{}) {
 				continue
 			}
-			var rights Rights
-			for _, bound := range BoundPolicies(state, p.JobACL) {
-				rights.Sources = append(rights.Sources, bound.Source())
-			}
-			if !yield(s.holder(Nomad, p.JobACL.Tasks(), rights)) {
+			if !yield(s.holder(Nomad, p.JobACL.Tasks(), boundRights(state, p.JobACL))) {
 				return
 			}
 		}

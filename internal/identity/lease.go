@@ -22,9 +22,15 @@ var Scheduler = struct {
 	// Holder returns the allocation whose identity a JWT is, or "".
 	Holder func(s *store.Snapshot, jwt acl.Secret) string
 	Live   func(s *store.Snapshot, allocID string) bool
+	// Submitter returns the ID of the Submitter of the version that an allocation runs, or "".
+	Submitter func(s *store.Snapshot, allocID string) string
+	// Workload returns the namespace and the job that an allocation's identities name.
+	Workload   func(s *store.Snapshot, allocID string) Workload
+	Namespaces func(s *store.Snapshot) []string
 }{
-	Keys:   func(*store.Snapshot, string) []jose.JSONWebKey { return nil },
-	Holder: func(*store.Snapshot, acl.Secret) string { return "" },
+	Keys:      func(*store.Snapshot, string) []jose.JSONWebKey { return nil },
+	Holder:    func(*store.Snapshot, acl.Secret) string { return "" },
+	Submitter: func(*store.Snapshot, string) string { return "" },
 }
 
 var tokensByAlloc = store.NewIndex(tokens, func(t *Token) []string {
@@ -34,12 +40,14 @@ var tokensByAlloc = store.NewIndex(tokens, func(t *Token) []string {
 	return []string{t.AllocID}
 })
 
+var errAllocEnded = route.Errorf(http.StatusForbidden, "the identity's allocation has ended")
+
 // checkHolder refuses a token for an allocation that would never end it.
 func checkHolder(s *store.Snapshot, allocID string) error {
 	switch {
 	case allocID == "":
 	case !Scheduler.Live(s, allocID):
-		return route.Errorf(http.StatusForbidden, "Permission denied: the login was refused\nbecause: the identity's allocation has ended")
+		return errAllocEnded
 	case len(slices.Collect(tokensByAlloc.Find(s, allocID))) >= maxAllocTokens:
 		return route.Errorf(http.StatusTooManyRequests, "The allocation holds %d tokens already: log some of them out", maxAllocTokens)
 	}
@@ -50,5 +58,12 @@ func checkHolder(s *store.Snapshot, allocID string) error {
 func EndAllocation(tx *store.Tx, allocID string) {
 	for _, t := range slices.Collect(tokensByAlloc.Find(tx.Snapshot, allocID)) {
 		tokens.Delete(tx, t.AccessorID)
+	}
+}
+
+// RenewAllocation tells all who remember the rights of an allocation's tokens that it has another submitter.
+func RenewAllocation(tx *store.Tx, allocID string) {
+	for _, t := range slices.Collect(tokensByAlloc.Find(tx.Snapshot, allocID)) {
+		saveToken(tx, *t)
 	}
 }

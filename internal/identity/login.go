@@ -59,6 +59,8 @@ func (s *Service) loginRoutes() []route.Route {
 type loggingIn struct {
 	Token Token
 	AsOf  uint64 // the index of the method and rules that it was granted by
+	// Workload is set if one logs in to WorkloadMethod.
+	Workload *workloadLogin `cbor:",omitempty" level:"2"`
 }
 
 var logIn = store.NewCommand("acl-login", func(tx *store.Tx, c loggingIn) (*Token, error) {
@@ -72,7 +74,11 @@ var logIn = store.NewCommand("acl-login", func(tx *store.Tx, c loggingIn) (*Toke
 	if makeRoom(tx, &c.Token); m.MaxTokenTTL != 0 {
 		c.Token.ExpirationTime = tx.Now.Add(time.Duration(m.MaxTokenTTL))
 	}
-	return insertToken(tx, c.Token)
+	t, err := insertToken(tx, c.Token)
+	if err == nil && c.Workload != nil {
+		workloadLogins.Put(tx, c.Workload)
+	}
+	return t, err
 })
 
 type verifierKey struct {
@@ -131,17 +137,12 @@ func (s *Service) login(r *route.Request) (any, error) {
 	if err := r.Decode(&body); err != nil {
 		return nil, err
 	}
-	refuse := func(format string, args ...any) error {
-		err := route.Errorf(http.StatusForbidden, "Permission denied: the login was refused\nbecause: "+format, args...)
-		s.config.Logger.Debug("login refused", "auth_method", body.AuthMethod, "error", err)
-		return err
-	}
 	m := methods.Get(r.State, body.AuthMethod)
-	if m == nil {
-		return nil, refuse("no auth method has that name")
+	if m == nil { // the name is not repeated, since it could be a secret in the wrong field
+		return nil, s.refuseLogin(r, nil, "no auth method has that name")
 	}
-	t := newToken("token created via login")
-	attributes, err := s.check(r.Context(), m, acl.Secret(strings.TrimSpace(body.BearerToken)), &t.Pod)
+	t, bearer := newToken("token created via login"), acl.Secret(strings.TrimSpace(body.BearerToken))
+	attributes, err := s.check(r.Context(), m, bearer, &t.Pod)
 	for _, fault := range []error{jwtauth.ErrNoKeys, kubeauth.ErrNoReview} {
 		if errors.Is(err, fault) {
 			s.config.Logger.Warn("an auth method cannot check logins", "auth_method", m.Name, "error", err)
@@ -149,26 +150,24 @@ func (s *Service) login(r *route.Request) (any, error) {
 		}
 	}
 	if err != nil {
-		return nil, refuse("the bearer token was not accepted: %v", err)
+		return nil, s.refuseLogin(r, m, "the bearer token was not accepted: "+err.Error())
 	}
-	t.AllocID = Scheduler.Holder(r.State, acl.Secret(strings.TrimSpace(body.BearerToken)))
+	t.AllocID = Scheduler.Holder(r.State, bearer)
 	if t.AllocID == "" && m.Config.SchedulerKeys {
-		return nil, refuse("the bearer token is not the identity of an allocation")
+		return nil, s.refuseLogin(r, m, "the bearer token is not the identity of an allocation")
 	}
-	if t.AuthMethod, t.Local = m.Name, m.TokenLocality != "global" || r.CheckPrimary() != nil; len(body.Meta) > 0 {
+	t.AuthMethod = m.Name
+	t.Local = m.TokenLocality != "global" || r.CheckPrimary() != nil
+	if len(body.Meta) > 0 {
 		meta, _ := json.Marshal(body.Meta)
 		t.Description += ": " + string(meta)
 	}
-	for rule := range bindingsByMethod.Find(r.State, m.Name) {
-		// One that names what the method no longer maps lets nobody in.
-		if matches, err := rule.selector(m); err == nil && matches(attributes) {
-			if err := rule.grant(r.State, s.config.Datacenter, &t, attributes.Text); err != nil {
-				return nil, refuse("binding rule %s cannot be applied: %v", rule.ID, err)
-			}
-		}
+	builtin, err := m.bind(r.State, s.config.Datacenter, &t, attributes)
+	if err != nil {
+		return nil, s.refuseLogin(r, m, err.Error())
 	}
 	if t.empty() && len(t.RoleIDs) == 0 {
-		return nil, refuse("the bearer token is valid, but no binding rule of the auth method grants it anything")
+		return nil, s.refuseLogin(r, m, "the bearer token is valid, but no binding rule of the auth method grants it anything")
 	}
 	if err := checkNames(r.State, &t); err != nil {
 		return nil, refuse("%v", err)
@@ -176,7 +175,41 @@ func (s *Service) login(r *route.Request) (any, error) {
 	if err := checkLength("Meta", t.Description, maxDescription); err != nil {
 		return nil, err
 	}
-	return s.written(logIn.Run(r.Context(), r, loggingIn{t, r.State.IndexOf(store.Exactly(loginTopic))}))
+	c := loggingIn{Token: t, AsOf: r.State.IndexOf(store.Exactly(loginTopic))}
+	if t.AllocID != "" && m.Name == WorkloadMethod && r.State.Level >= store.Level2 {
+		c.Workload = &workloadLogin{AccessorID: t.AccessorID, Builtin: builtin, Attributes: attributes}
+		// Another datacenter knows neither the job nor its submitter, so it could not limit the token.
+		c.Token.Local = t.Local || builtin && hasLimitedSubmitter(r.State, t.AllocID)
+	}
+	made, err := logIn.Run(r.Context(), r, c)
+	if errors.Is(err, errAllocEnded) {
+		return nil, s.refuseLogin(r, m, "the identity's allocation has ended")
+	}
+	return s.written(made, err)
+}
+
+// bind gives t what the method's rules grant to a login with those attributes, and reports whether a built-in rule took part.
+func (m *Method) bind(s *store.Snapshot, datacenter string, t *Token, attributes jwtauth.Attributes) (builtin bool, _ error) {
+	for rule := range bindingsByMethod.Find(s, m.Name) {
+		if !rule.matches(m, attributes) {
+			continue
+		}
+		if err := rule.grant(s, datacenter, t, attributes.Text); err != nil {
+			return false, fmt.Errorf("binding rule %s cannot be applied: %w", rule.ID, err)
+		}
+		builtin = builtin || rule.isBuiltin(m)
+	}
+	return builtin, nil
+}
+
+// refuseLogin records a refusal and words it. m is nil if there is no such method. because holds no part of the bearer token.
+func (s *Service) refuseLogin(r *route.Request, m *Method, because string) error {
+	reason := because
+	if m != nil {
+		reason = "auth method " + acl.Quote(m.Name) + ": " + because
+	}
+	s.config.Logger.Debug("login refused", "reason", reason)
+	return route.Errorf(http.StatusForbidden, "Permission denied: the login was refused\nbecause: %s\ndecision: %s", because, r.RecordRefusedLogin(reason))
 }
 
 // logout applies no slot: anyone could delete the agent's default token.

@@ -15,6 +15,7 @@ import (
 	"muster/internal/cluster"
 	"muster/internal/proxyconf"
 	"muster/internal/route"
+	"muster/internal/store"
 )
 
 const (
@@ -52,6 +53,9 @@ func (s *Service) NodeRoutes() []route.Route {
 			rights, err := resolver.find(r.State, r.Secret(), time.Now())
 			if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
 				return resolver.askPrimary(r.Context(), r.State, r.Secret(), unknown)
+			}
+			if rights.Limit != nil && r.SenderLevel() < store.Level2 {
+				rights, err = s.compiler.flatten(rights)
 			}
 			return finding{Rights: rights}, err
 		},
@@ -171,10 +175,7 @@ func (r *Resolver) learn(ctx context.Context, secret acl.Secret) (finding, error
 	if err != nil || found.Rights.Volatile {
 		return found, err
 	}
-	weight := entryBytes + len(secret)
-	for _, source := range found.Rights.Sources {
-		weight += len(source.Rules)
-	}
+	weight := entryBytes + len(secret) + found.Rights.size()
 	r.remote.lostAt.Store(nil)
 	r.remote.findings.Put(acl.Secret(strings.Clone(secret.Reveal())), fetched{found, asOf}, weight)
 	return found, nil

@@ -188,7 +188,7 @@ func isAnonymous(accessor string) bool {
 
 // authorizer compiles rights. Whoever may write ACLs could make itself a Nomad management token, so it is one.
 func (r *Resolver) authorizer(rights Rights) (*acl.Authorizer, error) {
-	authorizer, err := r.compiler.Authorizer(rights)
+	authorizer, err := r.compiler.limited(rights)
 	if err == nil && r.api == Nomad && authorizer.Allows(acl.ACLWrite.Need()) {
 		return acl.Unrestricted, nil
 	}

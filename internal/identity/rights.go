@@ -27,6 +27,9 @@ type Rights struct {
 	Expires      time.Time    // zero for never
 	Index        uint64       // no older than the last change to any of this
 	Volatile     bool         `json:",omitempty"` // they depend on other rows too, and must not be remembered
+	// Limit is set for a workload's token whose job has a submitter.
+	Limit *Limit `json:",omitempty" level:"2"`
+	Task  JobACL `json:"-"` // whose identity they belong to, if they are not a token's
 }
 
 // Lookup returns the rights of the token with that secret, or a *route.UnknownTokenError.
@@ -64,8 +67,16 @@ func expiredError(accessor string, at time.Time) error {
 
 func (t *Token) isManagement() bool { return t.Legacy.Type == Management || t.Nomad.Type == Management }
 
-// Rights gathers what the token holds, directly and through its roles.
+// Rights returns what the token holds and, if a workload logged in for it, what limits that.
 func (t *Token) Rights(s *store.Snapshot, datacenter string) Rights {
+	rights := t.ownRights(s, datacenter)
+	limit, index := t.limit(s, datacenter)
+	rights.Limit, rights.Index = limit, max(rights.Index, index)
+	return rights
+}
+
+// ownRights gathers what the token holds, directly and through its roles.
+func (t *Token) ownRights(s *store.Snapshot, datacenter string) Rights {
 	rights := Rights{Accessor: t.AccessorID, API: t.API, Expires: t.ExpirationTime, Index: max(t.ModifyIndex, s.Floor())}
 	switch {
 	case t.isManagement():

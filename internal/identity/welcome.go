@@ -77,8 +77,12 @@ func (s *Service) welcome(ctx context.Context) error {
 		},
 	})
 	if added {
-		s.config.Logger.Warn("whoever may submit a job may now register any service and read every key: narrow the binding rules and the policy to change that",
+		s.config.Logger.Info("jobs can now log in, and get what both the built-in rules and their submitters' policies allow",
 			"auth_method", WorkloadMethod, "policy", TaskPolicy)
 	}
 	return err
 }
+
+// isBuiltin reports whether welcomeWorkloads made the rule, whatever has been edited in it since.
+// No other command makes a method and a rule together, so only such a rule has its method's CreateIndex.
+func (b *Binding) isBuiltin(m *Method) bool { return b.CreateIndex == m.CreateIndex }

@@ -13,13 +13,25 @@ const workloadAccessor = "alloc-"
 
 // WorkloadRights are those of a task in an allocation: what its identity grants by itself, and the policies bound to it.
 func WorkloadRights(s *store.Snapshot, allocID string, task JobACL, expires time.Time) Rights {
-	rights := Rights{Accessor: workloadAccessor + allocID, Expires: expires, Index: s.IndexOf(policies.Topic())}
+	rights := boundRights(s, task)
+	rights.Accessor, rights.Expires, rights.Task = workloadAccessor+allocID, expires, task
+	rights.Sources = append(rights.Sources, task.Implicit())
+	return rights
+}
+
+// boundRights holds the policies that are bound to a task.
+func boundRights(s *store.Snapshot, task JobACL) Rights {
+	rights := Rights{Index: s.IndexOf(policies.Topic())}
 	for _, p := range BoundPolicies(s, task) {
 		rights.Sources = append(rights.Sources, p.Source())
 	}
-	rights.Sources = append(rights.Sources, RuleSource{
-		acl.Source{Kind: "workload identity", Name: strings.Join([]string{task.JobID, task.Group, task.Task}, "/")},
-		acl.Implicit, acl.ImplicitRules(task.Namespace, task.JobID, task.Group, task.Task),
-	})
 	return rights
+}
+
+// Implicit returns the rules that a task's identity grants by itself.
+func (j JobACL) Implicit() RuleSource {
+	return RuleSource{
+		acl.Source{Kind: "workload identity", Name: strings.Join([]string{j.JobID, j.Group, j.Task}, "/")},
+		acl.Implicit, acl.ImplicitRules(j.Namespace, j.JobID, j.Group, j.Task),
+	}
 }

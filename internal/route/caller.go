@@ -78,6 +78,7 @@ const (
 	Refused      Effect = "refused"
 	Filtered     Effect = "filtered"
 	UnknownToken Effect = "unknown-token"
+	LoginRefused Effect = "login-refused"
 	// ConnectionRefused is the work of intentions. The caller is the proxy that asked.
 	ConnectionRefused Effect = "connection-refused"
 )
@@ -89,7 +90,7 @@ type Denial struct {
 	Caller  Caller
 	Request string     // "PUT /v1/kv/app/db" or "DNS web.service.consul.", with no secret in it
 	Needs   []acl.Need // what Caller.Authorizer refused; for a long list, the first few
-	Reason  string     // for UnknownToken
+	Reason  string     // for UnknownToken and LoginRefused
 	Told    string     // what the reply said of it to whoever made the request
 
 	Connection *Connection // for ConnectionRefused

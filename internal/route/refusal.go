@@ -173,6 +173,13 @@ func (r *Request) reportUnknown(unknown *UnknownTokenError) {
 	r.announce(r.router.config.Recorder.Record(unknown.Denial(r.describe())), missing)
 }
 
+// RecordRefusedLogin puts the request in the decision log, and returns the decision's ID. reason must hold no secret.
+func (r *Request) RecordRefusedLogin(reason string) string {
+	decision := r.router.config.Recorder.Record(Denial{API: r.API(), Effect: LoginRefused, Request: r.describe(), Reason: reason})
+	r.announce(decision, nil)
+	return decision
+}
+
 // Denial describes a request that failed with e.
 func (e *UnknownTokenError) Denial(request string) Denial {
 	return Denial{Effect: UnknownToken, Caller: Caller{Accessor: e.Accessor, Slot: e.Slot}, Request: request, Reason: e.Reason}

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/cluster"
+	"muster/internal/identity"
 	"muster/internal/route"
 	"muster/internal/workload/alloc"
 	"muster/internal/workload/deploy"
@@ -47,6 +48,8 @@ type Config struct {
 	Events          stream.Config
 	// ConsulIdentities are for the services and tasks that name none of their own.
 	ConsulIdentities keys.ConsulDefaults
+	// Identity tells who submits a job. Nil records nobody.
+	Identity *identity.Service
 	// Settings are the scheduler's in a cluster that has none stored.
 	Settings *api.SchedulerConfiguration
 }
@@ -63,6 +66,7 @@ type Half struct {
 func New(c Config) *Half {
 	jobs := &job.Service{
 		Server: c.Server, Region: c.Region, Limits: c.Limits, MaxSourceSize: cmp.Or(c.MaxSourceSize, 1<<20), TrackedVersions: cmp.Or(c.TrackedVersions, 6),
+		Identity: c.Identity,
 	}
 	ring := &keys.Ring{Server: c.Server, Region: c.Region, Issuer: c.OIDCIssuer, Rotation: c.KeyRotation, Consul: c.ConsulIdentities}
 	c.Introductions.Signer = ring

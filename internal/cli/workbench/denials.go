@@ -12,6 +12,7 @@ import (
 
 	"muster/internal/cli/command"
 	record "muster/internal/explain"
+	"muster/internal/route"
 )
 
 const followEvery = time.Second
@@ -88,7 +89,9 @@ func followDenials(c *command.Call, cl *cluster, path string, asJSON bool) error
 func showDenials(c *command.Call, groups []record.Record) {
 	for _, r := range slices.Backward(groups) {
 		token := "token " + cmp.Or(r.Accessor, "unknown")
-		if r.Anonymous {
+		if r.Effect == route.LoginRefused {
+			token = "no token given out"
+		} else if r.Anonymous {
 			token = "anonymous"
 		} else if r.Slot != "" {
 			token += " from the " + r.Slot + " slot"

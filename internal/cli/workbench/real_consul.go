@@ -131,7 +131,7 @@ func (r *realConsul) rights(token consulToken) (h identity.Holder, err error) {
 			return h, err
 		}
 	}
-	for _, g := range grants {
+	for i, g := range grants {
 		sources := g.Sources(r.datacenter)
 		for _, link := range g.Policies {
 			p, err := r.policy(link.ID)
@@ -142,6 +142,9 @@ func (r *realConsul) rights(token consulToken) (h identity.Holder, err error) {
 			}
 		}
 		h.Sources = union(h.Sources, sources...)
+		if i > 0 { // the first is the token's own
+			h.Roles = append(h.Roles, identity.HeldRole{Name: token.Roles[i-1].Name, Sources: sources})
+		}
 	}
 	return h, nil
 }

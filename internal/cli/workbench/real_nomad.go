@@ -84,23 +84,38 @@ func binds(wide, tasks identity.JobACL) bool {
 
 func (r *realNomad) rights(token nomadToken) (identity.Holder, error) {
 	h := identity.Holder{API: identity.Nomad, AccessorID: token.AccessorID, Description: token.Name, Unrestricted: token.Type == "management"}
-	names := append([]string(nil), token.Policies...)
+	var err error
+	if h.Sources, err = r.named(token.Policies); err != nil {
+		return h, err
+	}
 	for _, link := range token.Roles {
 		role, err := r.roles.get(r.Endpoint, "/v1/acl/role/"+url.PathEscape(link.ID))
 		if err != nil {
 			return h, err
 		}
+		var names []string
 		for _, policy := range role.Policies {
 			names = append(names, policy.Name)
 		}
-	}
-	for _, name := range names {
-		sources, err := r.policies(name)
-		if h.Sources = union(h.Sources, sources...); err != nil {
+		sources, err := r.named(names)
+		if err != nil {
 			return h, err
 		}
+		h.Sources = union(h.Sources, sources...)
+		h.Roles = append(h.Roles, identity.HeldRole{Name: link.Name, Sources: sources})
 	}
 	return h, nil
+}
+
+func (r *realNomad) named(names []string) (all []identity.RuleSource, _ error) {
+	for _, name := range names {
+		sources, err := r.policies(name)
+		if err != nil {
+			return nil, err
+		}
+		all = union(all, sources...)
+	}
+	return all, nil
 }
 
 func (r *realNomad) policies(name string) (sources []identity.RuleSource, _ error) {

@@ -5,17 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"muster/internal/access"
 	"muster/internal/acl"
-	"muster/internal/acl/analysis"
 	"muster/internal/cli/command"
 )
 
 func whoCanCommand() *command.Command {
 	return &command.Command{
 		Name: "who-can", Args: "PERMISSION [RESOURCE] [PATH]", Summary: "List the tokens that hold a permission",
-		Help:     questionHelp + "\nExits with 2 if no token does.",
+		Help:     questionHelp + "\nOn Muster, the tokens that can get it by submitting a job come last.\nExits with 2 if no token does.",
 		Examples: []string{"key:write app/db/password", "acl:write", "-prefix key:read app/", "nomad.namespace:submit-job prod"},
 		Setup: func(f *command.Flags) command.Action {
 			var how reading
@@ -58,21 +58,21 @@ func (cl *cluster) whoCan(need acl.Need) (grantees []access.Grantee, unread erro
 	if err = cmp.Or(cl.knows(need.Permission), err); err != nil {
 		return nil, err
 	}
-	grantees, parser := []access.Grantee{}, access.Parser{}
+	grantees, inquiry := []access.Grantee{}, access.NewInquiry(access.Parser{}, need, true)
 	for _, h := range holders {
-		if set, err := parser.Set(h); err != nil {
+		if g, err := inquiry.Ask(h); err != nil {
 			unread = errors.Join(unread, fmt.Errorf("the token %s could not be judged: %w", h.AccessorID, err))
-		} else if v := analysis.ExamineForeign(set, need); v.Allowed {
-			grantees = append(grantees, access.Grantee{API: h.API, AccessorID: h.AccessorID, Description: h.Description, Citation: v.Citation, Because: v.Because})
+		} else if g != nil {
+			grantees = append(grantees, *g)
 		}
 	}
 	return grantees, unread
 }
 
 func showGrantees(c *command.Call, grantees []access.Grantee) {
-	rows := [][]string{{"AccessorID", "Description", "Because"}}
+	rows := [][]string{{"AccessorID", "Description", "Roles", "Because"}}
 	for _, g := range grantees {
-		rows = append(rows, []string{cmp.Or(g.AccessorID, "-"), cmp.Or(g.Description, "-"), g.Because})
+		rows = append(rows, []string{cmp.Or(g.AccessorID, "-"), cmp.Or(g.Description, "-"), cmp.Or(strings.Join(g.Roles, ","), "-"), g.Because})
 	}
 	if len(grantees) == 0 {
 		rows = [][]string{{"No token can."}}

@@ -5,7 +5,7 @@ import { h } from './dom.js';
 const TONES = {
   good: 'passing running ready successful complete healthy allow allowed eligible gains',
   warn: 'warning pending initializing paused blocked draining ineligible disconnected unknown filtered partial',
-  bad: 'critical failed lost down unhealthy deny denied refused unknown-token connection-refused loses',
+  bad: 'critical failed lost down unhealthy deny denied refused unknown-token login-refused connection-refused loses',
 };
 
 const toneOf = word => Object.keys(TONES).find(tone => TONES[tone].split(' ').includes(word)) ?? 'plain';

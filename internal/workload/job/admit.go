@@ -30,6 +30,12 @@ func Submitting(narrower ...acl.Access) []acl.Permission {
 	return permissions
 }
 
+// Starting is the permissions on volumes and Consul services, which a route that puts a job to work declares in Sometimes.
+var Starting = []acl.Permission{acl.MountReadOnly, acl.MountReadWrite, acl.ServiceWrite, acl.ServiceRead, acl.NodeRead}
+
+// maxNamed is how many of those one refusal names.
+const maxNamed = 50
+
 var registering = Submitting("register-job")
 
 // Admit reads a request that carries a job into body, whose Job field is *spec, and requires one of

@@ -88,7 +88,11 @@ func (svc *Service) revert(r *route.Request) (any, error) {
 		case prior != nil && *prior != *current.Spec.Version:
 			return c, route.Conflict("Current job has version %d; enforcing version %d", *current.Spec.Version, *prior)
 		}
-		return c, cmp.Or(r.Require(mountNeeds(r, c.Next.Spec, on)...), checkCapabilities(r.State, c.Next.Spec))
+		err := cmp.Or(r.Require(mountNeeds(r, c.Next.Spec, on)...), checkCapabilities(r.State, c.Next.Spec))
+		if err == nil {
+			c.Submitter, err = svc.Authorize(r, c.Next.Spec, on)
+		}
+		return c, err
 	})
 }
 

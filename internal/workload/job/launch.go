@@ -65,7 +65,7 @@ var dispatch = store.NewCommand("job-dispatch", func(tx *store.Tx, c dispatching
 	maps.Copy(meta, c.Meta)
 	spec.Meta, spec.Dispatched, spec.Payload, spec.DispatchIdempotencyToken = meta, true, c.Payload, &c.IdempotencyToken
 	spec.Priority = new(cmp.Or(c.Priority, *spec.Priority))
-	addVersion(tx, Version{Spec: spec}, 0)
+	addVersion(tx, Version{Spec: spec, Submitter: parent.Current(tx.Snapshot).Submitter}, 0)
 	reply := &api.JobDispatchResponse{DispatchedJobID: *spec.ID, JobCreateIndex: tx.Index}
 	if !spec.IsPeriodic() {
 		reply.EvalID, reply.EvalCreateIndex = Evaluate(tx, RefOf(spec), api.Evaluation{TriggeredBy: Registered}).ID, tx.Index
@@ -163,7 +163,7 @@ var launch = store.NewCommand("job-launch", func(tx *store.Tx, c launching) (*ou
 	}
 	spec := child(parent.Current(tx.Snapshot).Spec, fmt.Sprintf("%s/periodic-%d", c.ID, c.At.Unix()))
 	if spec.Periodic = nil; Get(tx.Snapshot, RefOf(spec)) == nil {
-		addVersion(tx, Version{Spec: spec}, 0)
+		addVersion(tx, Version{Spec: spec, Submitter: parent.Current(tx.Snapshot).Submitter}, 0)
 	}
 	result.evaluated(Evaluate(tx, RefOf(spec), api.Evaluation{TriggeredBy: Launched}))
 	return result, nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/identity"
 	"muster/internal/route"
 	"muster/internal/store"
 	"muster/internal/workload/namespace"
@@ -24,6 +25,8 @@ type revision struct {
 	Eval    api.Evaluation `cbor:",omitzero"`
 	Scaling *scalingRecord `cbor:",omitempty"`
 	Hurry   bool           `cbor:",omitempty"` // allocations skip their shutdown delay
+	// Submitter is set if the caller submits the job or reverts it. Other changes keep the current version's.
+	Submitter *identity.Submitter `cbor:",omitempty" level:"2"`
 }
 
 var errRaced = route.Conflict("the job changed during the request; nothing was written, so try again")
@@ -42,11 +45,16 @@ var revise = store.NewCommand("job-revise", func(tx *store.Tx, c revision) (*out
 	if cmp.Or(Get(tx.Snapshot, c.Ref), new(Job)).SpecIndex != c.Prior {
 		return nil, errRaced
 	}
+	submitter := c.keepSubmitter(tx)
 	if c.Next != nil {
 		if err := checkPlace(tx.Snapshot, c.Next.Spec); err != nil {
 			return nil, err
 		}
-		addVersion(tx, *c.Next, c.Keep)
+		next := *c.Next
+		next.Submitter = submitter
+		addVersion(tx, next, c.Keep)
+	} else {
+		setSubmitter(tx, c.Ref, submitter)
 	}
 	j := Get(tx.Snapshot, c.Ref)
 	result := &outcome{JobModifyIndex: j.SpecIndex, Index: tx.Index}
@@ -96,7 +104,7 @@ func addVersion(tx *store.Tx, v Version, keep int) {
 	spec := Successor(tx.Snapshot, v.Spec, tx.Index)
 	spec.SubmitTime = new(tx.Now.UnixNano())
 	ref := RefOf(spec)
-	Versions.Put(tx, &Version{Spec: spec, Submission: v.Submission, Origin: cmp.Or(v.Origin, tx.Index)})
+	Versions.Put(tx, &Version{Spec: spec, Submission: v.Submission, Origin: cmp.Or(v.Origin, tx.Index), Submitter: v.Submitter})
 
 	j := *cmp.Or(Get(tx.Snapshot, ref), &Job{Ref: ref})
 	j.Stamp, j.SpecIndex, j.SummaryIndex, j.LaunchTime = j.Next(tx), tx.Index, tx.Index, tx.Now.UnixNano()

@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/cluster"
+	"muster/internal/identity"
 	"muster/internal/route"
 	"muster/internal/store"
 	"muster/internal/workload/jobspec"
@@ -23,8 +24,9 @@ type Service struct {
 	Server          *cluster.Server // nil on a client agent
 	Region          string
 	Limits          jobspec.Limits
-	MaxSourceSize   int // of a job's source that is kept
-	TrackedVersions int // in a job's history, besides the tagged ones
+	MaxSourceSize   int               // of a job's source that is kept
+	TrackedVersions int               // in a job's history, besides the tagged ones
+	Identity        *identity.Service // nil records no submitters
 }
 
 // Reading is what a route needs to read the job that it names.
@@ -46,7 +48,7 @@ func (svc *Service) Routes() []route.Route {
 	changing := func(narrower acl.Access, pattern, doc string, handle func(*route.Request) (any, error)) route.Route {
 		return namespace.Either(Submitting(narrower), route.Route{Pattern: pattern, Doc: doc, Handle: handle})
 	}
-	const register = "Create or update a job; submit-job or register-job will do, with the right to mount its volumes"
+	const register = "Create or update a job; submit-job or register-job will do, with the rights to its volumes and Consul services"
 	return slices.Concat(evalRoutes, []route.Route{
 		{
 			Pattern: "GET /v1/jobs", Doc: "List jobs (`?prefix`, `?meta`)", Filters: listing, Watch: all,
@@ -56,8 +58,8 @@ func (svc *Service) Routes() []route.Route {
 			Pattern: "GET /v1/node/pool/{name}/jobs", Doc: "List the jobs of a node pool", Needs: []acl.Need{acl.NodePoolRead.On("{name}")}, Filters: listing, Watch: all,
 			Handle: func(r *route.Request) (any, error) { return list(r, r.PathValue("name")) },
 		},
-		{Pattern: "PUT /v1/jobs", Doc: register, Checks: registering, Sometimes: Mounting, MaxBody: MaxBody, Handle: svc.register},
-		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: registering, Sometimes: Mounting, MaxBody: MaxBody, Handle: svc.register},
+		{Pattern: "PUT /v1/jobs", Doc: register, Checks: registering, Sometimes: Starting, MaxBody: MaxBody, Handle: svc.register},
+		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: registering, Sometimes: Starting, MaxBody: MaxBody, Handle: svc.register},
 		{Pattern: "PUT /v1/validate/job", Doc: "Check a job", Checks: readJob, MaxBody: MaxBody, Handle: svc.validate},
 		namespace.Either([]acl.Permission{acl.ParseJob, acl.SubmitJob}, route.Route{
 			Pattern: "PUT /v1/jobs/parse", Doc: "Turn a job file into JSON", Local: true, MaxBody: MaxBody, Work: jobspec.MaxWork, Handle: parse,
@@ -73,8 +75,8 @@ func (svc *Service) Routes() []route.Route {
 		},
 		changing("evaluate-job", "PUT /v1/job/{job}/evaluate", "Have the scheduler look at a job again", evaluateJob),
 		{
-			Pattern: "PUT /v1/job/{job}/revert", Doc: "Bring an old version back as a new one; submit-job or revert-job will do, with the right to mount its volumes",
-			Checks: reverting, Sometimes: Mounting, Filters: readJob, Handle: svc.revert,
+			Pattern: "PUT /v1/job/{job}/revert", Doc: "Bring an old version back as a new one; submit-job or revert-job will do, with the rights to its volumes and Consul services",
+			Checks: reverting, Sometimes: Starting, Filters: readJob, Handle: svc.revert,
 		},
 		changing("stable-job", "PUT /v1/job/{job}/stable", "Mark a version as stable, or not", markStable),
 		changing("tag-job-version", "PUT /v1/job/{job}/versions/{tag}/tag", "Tag a version, which keeps it", tagVersion),

@@ -47,6 +47,10 @@ func (svc *Service) register(r *route.Request) (any, error) {
 				return c, Refusal(err, body.Submission)
 			}
 		}
+		if c.Submitter, err = svc.Authorize(r, spec, acl.Permission.On); err != nil {
+			return c, err
+		}
+		warnings = append(warnings, svc.levelWarnings(r)...)
 		if c.Eval = eval; current == nil || !jobspec.Same(current.Spec, spec) {
 			namePolicies(spec, current)
 			c.Next = &Version{Spec: spec, Submission: body.Submission}
@@ -112,6 +116,9 @@ func (svc *Service) validate(r *route.Request) (any, error) {
 		return nil, err
 	}
 	warnings, err := svc.Prepare(r, body.Job)
+	if err == nil {
+		warnings = append(warnings, svc.serviceWarnings(r, body.Job)...)
+	}
 	reply := api.JobValidateResponse{DriverConfigValidated: true, Warnings: Warnings(warnings)}
 	if faults, ok := errors.AsType[jobspec.Faults](err); ok {
 		reply.Error, reply.ValidationErrors = err.Error(), faults.Lines()

@@ -17,6 +17,9 @@ type Version struct {
 	// Origin is the JobModifyIndex of the version that this one is a revert to, or its own.
 	Origin  uint64
 	Retired bool `cbor:",omitempty"` // no longer in the history
+	// Submitter is the ID of the identity.Submitter whose rights limit its tasks. It is empty
+	// if the version was stored below level 2, with ACLs off, or by a server without the Consul API.
+	Submitter string `cbor:",omitempty" level:"2"`
 }
 
 // Versions holds every Version, oldest first within a job.
@@ -117,5 +120,5 @@ func trim(tx *store.Tx, ref Ref, keep int) {
 }
 
 func retire(tx *store.Tx, v *Version) {
-	Versions.Put(tx, &Version{Spec: v.Spec, Origin: v.Origin, Retired: true})
+	Versions.Put(tx, &Version{Spec: v.Spec, Origin: v.Origin, Retired: true, Submitter: v.Submitter})
 }

@@ -10,9 +10,6 @@ import (
 	"muster/internal/route"
 )
 
-// Mounting is the permissions on host volumes, which a route that puts a job to work declares in Sometimes.
-var Mounting = []acl.Permission{acl.MountReadOnly, acl.MountReadWrite}
-
 // mountNeeds returns what the caller lacks for spec's volumes. spec need not have been prepared.
 // on is Permission.On, or OnStored if the caller cannot know the volumes' names.
 func mountNeeds(r *route.Request, spec *api.Job, on func(acl.Permission, string) acl.Need) (needs []acl.Need) {
@@ -29,7 +26,7 @@ func mountNeeds(r *route.Request, spec *api.Job, on func(acl.Permission, string)
 	}
 	for _, name := range slices.Sorted(maps.Keys(writes)) {
 		switch need := on(acl.MountReadWrite, name); {
-		case len(needs) == maxMountsNamed:
+		case len(needs) == maxNamed:
 			return needs
 		case writes[name]:
 			if !r.Uses(need) {
@@ -41,6 +38,3 @@ func mountNeeds(r *route.Request, spec *api.Job, on func(acl.Permission, string)
 	}
 	return needs
 }
-
-// maxMountsNamed is how many missing permissions on volumes one refusal names.
-const maxMountsNamed = 50

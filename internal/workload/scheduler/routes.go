@@ -17,8 +17,8 @@ var planning = job.Submitting("plan-job")
 // Routes returns the route that tries a job out.
 func Routes(jobs *job.Service) []route.Route {
 	return []route.Route{{
-		Pattern: "PUT /v1/job/{job}/plan", Doc: "Show what running a job would change and place, and change nothing; submit-job or plan-job will do, with the right to mount its volumes",
-		Checks: planning, Sometimes: job.Mounting, Filters: []acl.Permission{acl.ReadJob}, MaxBody: job.MaxBody,
+		Pattern: "PUT /v1/job/{job}/plan", Doc: "Show what running a job would change and place, and change nothing; submit-job or plan-job will do, with the rights to its volumes and Consul services",
+		Checks: planning, Sometimes: job.Starting, Filters: []acl.Permission{acl.ReadJob}, MaxBody: job.MaxBody,
 		Handle: func(r *route.Request) (any, error) { return dryRun(r, jobs) },
 	}}
 }
@@ -31,6 +31,9 @@ func dryRun(r *route.Request, jobs *job.Service) (any, error) {
 	warnings, err := jobs.Prepare(r, body.Job)
 	if err != nil {
 		return nil, job.Refusal(err, nil)
+	}
+	if _, err := jobs.Authorize(r, body.Job, acl.Permission.On); err != nil {
+		return nil, err
 	}
 	ref, now := job.RefOf(body.Job), time.Now()
 	reply := api.JobPlanResponse{Warnings: job.Warnings(warnings), NextPeriodicLaunch: job.NextLaunch(body.Job, now)}

@@ -44,7 +44,12 @@ export function ask(page) {
 
 function whoCan(page, question) {
   const feed = page.watch({ method: 'PUT', path: '/v1/muster/acl/who-can', body: needOf(question), needs, every: 15000 });
-  const columns = { Token: row => tokenLink(row.AccessorID, row.Description), API: row => row.API, By: row => (row.Rule ? cite(row) : row.Because) };
+  const columns = {
+    Token: row => tokenLink(row.AccessorID, row.Description),
+    API: row => row.API,
+    Roles: row => row.Roles?.join(', ') ?? '—',
+    By: row => (row.Rule && !row.JobNamespace ? cite(row) : row.Because),
+  };
   return panel('Tokens that can', feed, () =>
     [h('p.headline', phrase(question)), table(page, { name: 'tokens', feed, columns, minor: ['API'], none: 'No token can.' })]);
 }

@@ -9,7 +9,7 @@ import { filterBox, table } from '../table.js';
 import { badge, choice, copyable, count, facts, heading, number, when } from '../widgets.js';
 
 const LIMIT = 500;
-const EFFECTS = { refused: 'refused', filtered: 'shortened', 'unknown-token': 'unknown token', 'connection-refused': 'connection refused' };
+const EFFECTS = { refused: 'refused', filtered: 'shortened', 'unknown-token': 'unknown token', 'login-refused': 'login refused', 'connection-refused': 'connection refused' };
 
 const effect = record => badge(record.Effect, EFFECTS[record.Effect]);
 
@@ -19,6 +19,7 @@ export const watchDenials = (page, query) => page.watch({
 });
 
 function caller(record) {
+  if (record.Effect === 'login-refused') return h('span.quiet', 'none given out');
   if (record.Anonymous) return tokenLink(record.AccessorID, 'anonymous');
   return [tokenLink(record.AccessorID), record.Slot && h('span.quiet', ` in the ${record.Slot} slot`)];
 }

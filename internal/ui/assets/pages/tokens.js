@@ -47,10 +47,11 @@ export function token(page, accessor) {
   ];
 }
 
-function rights({ API, AccessorID, Unrestricted, AllowByDefault, Sources = [] }) {
+function rights({ API, AccessorID, Unrestricted, AllowByDefault, Limit, Sources = [] }) {
   return [
     facts({ AccessorID: h('code', AccessorID), API: API_NAMES[API], 'With no rule': !Unrestricted && (AllowByDefault ? ALLOWED_BY_DEFAULT : 'denied') }),
     Unrestricted ? notice('warn', 'This is a management token: it may do anything.') : !Sources.length && h('p.empty', 'It holds no rules.'),
+    Limit && notice('warn', `Beyond what operators' binding rules grant, it may do only what its job's submitter may too: ${Limit.Submitter}.`),
     h('div', Sources.map(source => h('details', { open: Sources.length <= 3 }, h('summary', sourceName(source)), listing(source.Rules)))),
   ];
 }

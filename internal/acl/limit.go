@@ -1,0 +1,49 @@
+package acl
+
+// A limit holds a workload's token to the rights of whoever submitted its job.
+type limit struct {
+	own       *Authorizer // all the token's rules
+	granted   *Authorizer // those of them that hold whatever the submitter may do
+	submitter *Authorizer
+	who       string // names the submitter in explanations
+}
+
+// Within returns an authorizer that allows a need if a does, and if either submitter
+// allows it too or a rule of granted does. None of the three may itself come from Within.
+func (a *Authorizer) Within(submitter *Authorizer, who string, granted *Authorizer) *Authorizer {
+	limited := *a
+	limited.limit = &limit{own: a, granted: granted, submitter: submitter, who: who}
+	return &limited
+}
+
+// objects reports whether the submitter's rights stand in the way of need.
+func (l *limit) objects(need Need) bool {
+	if l.submitter.Allows(need) {
+		return false
+	}
+	granted := l.granted.Decide(need)
+	return !granted.Allowed || granted.Rule == nil // the default policy is nobody's grant
+}
+
+// deciding returns the authorizer whose answer to need is the token's.
+func (l *limit) deciding(need Need) *Authorizer {
+	if l.own.Allows(need) && l.objects(need) {
+		return l.submitter
+	}
+	return l.own
+}
+
+func (l *limit) explain(need Need) Explanation {
+	if !l.objects(need) {
+		return l.own.Explain(need)
+	}
+	lacking := l.submitter.Explain(need)
+	if l.own.Allows(need) {
+		lacking.Because = "without a binding rule a job gets no right that its submitter lacks, and this one was submitted by " + l.who + ": " + lacking.Because
+		lacking.Fix.place += " (the submitter's)"
+		return lacking
+	}
+	e := l.own.Explain(need)
+	e.Because += ". The job's submitter, " + l.who + ", lacks the right as well, and needs: " + lacking.Fix.String()
+	return e
+}
