@@ -30,6 +30,7 @@ const serviceJob = `job "web" {
     }
     task "main" {
       driver = "raw_exec"
+      consul {}
       config {
         command = "/bin/sh"
         args    = ["-c", "echo started; exec sleep 600"]

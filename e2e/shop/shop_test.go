@@ -34,6 +34,14 @@ func TestMain(m *testing.M) {
 
 const example = "../../examples/shop"
 
+// deployRules are all that the submitter of the shop's jobs needs.
+const deployRules = `
+	namespace "default" { policy = "write" }
+	service "front" { policy = "write" }
+	service "stock" { policy = "write" }
+	node_prefix "" { policy = "read" }
+	key_prefix "shop/" { policy = "read" }`
+
 type shop struct {
 	*testing.T
 	consul  agenttest.API
@@ -118,7 +126,7 @@ func TestTheShop(t *testing.T) {
 		t.Fatal(err, string(out))
 	}
 	discovery, scheduler := agenttest.StartBoth(t, agenttest.Deny, agenttest.NomadACL+agenttest.NomadClient)
-	s := &shop{t, discovery.API, scheduler.Nomad(scheduler.NomadToken("deploy", `namespace "default" { policy = "write" }`)), program}
+	s := &shop{t, discovery.API, scheduler.Nomad(scheduler.NomadToken("deploy", deployRules)), program}
 	defer func() {
 		if t.Failed() {
 			s.explain(scheduler)

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -149,4 +150,27 @@ func TestMethodsAndRulesThatAreRefused(t *testing.T) {
 	}
 	spelt := api.ACLBindingRule{AuthMethod: "ci", Selector: `value["app"] != "db" and "red" not in "/list/teams"`, BindType: "service", BindName: "web"}
 	a.Do(agenttest.Root, "PUT", "/v1/acl/binding-rule", spelt).Want(200)
+}
+
+func TestARefusedLoginIsInTheDecisionLogWithoutItsSecrets(t *testing.T) {
+	from := newIssuer()
+	a, login := trusting(t, object{"JWTValidationPubKeys": from.pem()})
+	const misplaced = "a secret in the wrong field"
+	late, stranger := from.sign(object{"exp": 1}), from.sign(object{"teams": []string{"red"}})
+	for reason, reply := range map[string]routetest.Response{
+		"it has expired":               login(late),
+		"no binding rule":              login(stranger),
+		"it is not a JWT":              login(agenttest.Root),
+		"no auth method has that name": a.Do("", "POST", "/v1/acl/login", api.ACLLoginParams{AuthMethod: misplaced, BearerToken: late}),
+	} {
+		_, id, _ := strings.Cut(strings.TrimSpace(reply.Want(http.StatusForbidden, reason).Body), "decision: ")
+		a.Do(agenttest.Root, "GET", "/v1/muster/decision/"+id, nil).Want(http.StatusOK, `"login-refused"`, "/v1/acl/login", reason)
+		a.Do("", "GET", "/v1/muster/decision/"+id, nil).Want(http.StatusForbidden)
+	}
+	told := a.Do(agenttest.Root, "GET", "/v1/muster/decisions", nil).Want(http.StatusOK, `auth method \"ci\"`).Body + a.Log.String()
+	for _, secret := range slices.Concat(strings.Split(late, "."), strings.Split(stranger, "."), []string{misplaced, agenttest.Root}) {
+		if strings.Contains(told, secret) {
+			t.Errorf("%q is in %s", secret, told)
+		}
+	}
 }
