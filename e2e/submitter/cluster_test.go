@@ -33,6 +33,7 @@ func TestAClientAgentFollowsTheLimitThroughRestarts(t *testing.T) {
 
 	server.Run(thisBuild)
 	client.Run(thisBuild)
+	server.AwaitAPIs()
 	client.AwaitAPIs()
 	decides(client.API, task, "key", card, "read", true)
 	s.reads(task, card)
@@ -52,6 +53,7 @@ func TestTheDoctorNamesAJobFromBeforeACLsUntilItIsSubmittedAgain(t *testing.T) {
 	server.Config.NoACLs, server.Config.Consul, client.Config.NoACLs = false, agenttest.Deny, false
 	server.Run(thisBuild)
 	client.Run(thisBuild)
+	server.AwaitAPIs()
 	client.AwaitAPIs()
 	if problem := s.examine(); !strings.Contains(problem, `"default/early"`) || strings.Contains(problem, "stopped") {
 		t.Errorf("the doctor says %q", problem)

@@ -23,6 +23,7 @@ func TestTheReleasesJobsGoOnAndItsClientAgentKeepsTheLimit(t *testing.T) {
 	task, shop := s.login(allocID, "task").SecretID, s.login(allocID, "service").SecretID
 
 	server.Run(thisBuild)
+	server.AwaitAPIs()
 	if problem := s.examine(); !strings.Contains(problem, `"default/web"`) {
 		t.Errorf("the doctor says %q", problem)
 	}

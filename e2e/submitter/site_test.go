@@ -87,6 +87,7 @@ func startApart(t *testing.T, binary string, noACLs bool) (_ *site, server, clie
 	server.Run(binary)
 	client.Run(binary)
 	t.Cleanup(func() { server.Scheduler.StopJobs(root) })
+	server.AwaitAPIs()
 	client.AwaitAPIs()
 	return (&site{t, server.API, server.Scheduler}).seed(), server, client
 }

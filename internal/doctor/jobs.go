@@ -12,6 +12,6 @@ func (o *Outcome) unlimitedJobs(f Facts) {
 		names[i] = fmt.Sprintf("%.80q", name)
 	}
 	o.find(JobRights, "These jobs have no submitter on record, so they may register any service and read all that the policy nomad-tasks allows: "+Some(names)+".",
-		"Once every agent is upgraded, submit each again with a token that has the Consul rights that it needs. An unchanged job restarts nothing. "+
+		"Once every server is upgraded, submit each again with a token that has the Consul rights that it needs. An unchanged job restarts nothing. "+
 			"A job that another launched keeps its rights until it ends or is stopped.")
 }
