@@ -170,7 +170,7 @@ func (s *Service) login(r *route.Request) (any, error) {
 		return nil, s.refuseLogin(r, m, "the bearer token is valid, but no binding rule of the auth method grants it anything")
 	}
 	if err := checkNames(r.State, &t); err != nil {
-		return nil, refuse("%v", err)
+		return nil, s.refuseLogin(r, m, err.Error())
 	}
 	if err := checkLength("Meta", t.Description, maxDescription); err != nil {
 		return nil, err
