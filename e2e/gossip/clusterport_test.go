@@ -1,6 +1,8 @@
 package gossip_test
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"io"
 	"net"
@@ -13,15 +15,22 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/tlsconf"
 )
 
 // inPlainText sends a request to a cluster port as an agent without TLS does.
 func inPlainText(t *testing.T, n *node) (status int, body string) {
+	return askPort(t, n, func(conn net.Conn) net.Conn { return conn })
+}
+
+// askPort sends a request to a cluster port, within what wrap makes of the connection.
+func askPort(t *testing.T, n *node, wrap func(net.Conn) net.Conn) (status int, body string) {
 	var h2c http.Protocols
 	h2c.SetUnencryptedHTTP2(true)
 	through := &http.Transport{Protocols: &h2c, Dial: func(network, address string) (net.Conn, error) {
 		conn, err := net.Dial(network, address)
 		if err == nil {
+			conn = wrap(conn)
 			_, err = conn.Write([]byte("H"))
 		}
 		return conn, err
@@ -87,4 +96,30 @@ func TestTheClusterPortOutlivesAKeysRotation(t *testing.T) {
 		pair, _, _ := last.Client("").KV().Get("missed", &api.QueryOptions{AllowStale: true})
 		return pair != nil
 	})
+}
+
+func TestConsulsAPIOnTheClusterPortTakesTheKey(t *testing.T) {
+	t.Parallel()
+	server := newNode(t, "alpha").start(`server = true, bootstrap = true`, encrypt(oldKey))
+	server.AwaitLeader()
+	asANode := tlsconf.KeyedClient(func([]*x509.Certificate) error { return nil })
+	status, body := askPort(t, server, func(conn net.Conn) net.Conn { return struct{ net.Conn }{tls.Client(conn, asANode)} })
+	if status != http.StatusMisdirectedRequest || !strings.Contains(body, "has not proved the gossip key") {
+		t.Errorf("a caller without the key got %d %s", status, body)
+	}
+}
+
+func TestTheDefaultPolicyDoesNotGiveOutTheKey(t *testing.T) {
+	t.Parallel()
+	server := newNode(t, "alpha").start(`server = true, bootstrap = true`, encrypt(oldKey), `acl { enabled = true, tokens { initial_management = "root" } }`)
+	server.AwaitLeader()
+	server.Do("", "GET", keyringPath, nil).Want(http.StatusForbidden)
+	server.Do("", "POST", keyringPath, keyBody(newKey)).Want(http.StatusForbidden)
+	server.Do("root", "GET", keyringPath, nil).Want(http.StatusOK, oldKey)
+	server.Do("root", "PUT", "/v1/acl/policy", api.ACLPolicy{Name: "keys", Rules: `keyring = "read"`}).Want(http.StatusOK)
+	token, _, err := server.Client("root").ACL().TokenCreate(&api.ACLToken{Policies: []*api.ACLLink{{Name: "keys"}}}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	server.Do(token.SecretID, "GET", keyringPath, nil).Want(http.StatusOK, oldKey)
 }

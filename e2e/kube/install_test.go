@@ -241,6 +241,13 @@ func aclsLater(r *release) {
 	r.wantExit(r.startInit(), 0)
 	_, err := r.login("consul-k8s-auth-method", "default")
 	r.must(err)
+	for lists, want := range map[string]bool{"k8sAllowNamespaces={a,OWN}": true, "k8sAllowNamespaces={a,OWN-2}": false, "k8sDenyNamespaces={a,OWN}": false} {
+		r.helm("upgrade", "global.acls.manageSystemACLs=true", idleMesh, "connectInject."+lists)
+		r.wantExit(r.startInit(), 0)
+		if _, err := r.login("consul-k8s-auth-method", "web"); (err == nil) != want {
+			r.Errorf("with %s, web's login gave %v", lists, err)
+		}
+	}
 	r.helm("upgrade", "global.acls.manageSystemACLs=true")
 	r.wantExit(r.startInit(), 0)
 	if _, err := r.login("consul-k8s-auth-method", "web"); err == nil || !strings.Contains(err.Error(), "no binding rule") {

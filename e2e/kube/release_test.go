@@ -21,8 +21,8 @@ import (
 
 const (
 	chart = "../../charts/muster"
-	// idleMesh has a webhook that sees no scenario's pods.
-	idleMesh = "connectInject.enabled=true,connectInject.k8sAllowNamespaces={nowhere}"
+	// idleMesh has a webhook that sees no other scenario's pods. OWN stands for the release's namespace.
+	idleMesh = "connectInject.enabled=true,connectInject.k8sAllowNamespaces={OWN}"
 	acls     = "global.acls.manageSystemACLs=true"
 	// secure turns on all that init has work for. A first install with ACLs gets a gossip key unasked.
 	secure = "global.tls.enabled=true," + acls + "," + idleMesh
@@ -101,7 +101,7 @@ func (r *release) helmArgv(verb string, values ...string) []string {
 	argv := []string{"helm", verb, "test", r.chart, "-n", r.namespace, "--set", "global.name=consul,connectInject.enabled=false",
 		"--set-literal", "server.extraConfig=performance { raft_multiplier = 2 }\nautopilot { server_stabilization_time = \"1s\" }\n" + r.extra}
 	for _, value := range values {
-		argv = append(argv, "--set", value)
+		argv = append(argv, "--set", strings.ReplaceAll(value, "OWN", r.namespace))
 	}
 	return argv
 }

@@ -4,12 +4,14 @@ package trust_test
 
 import (
 	"fmt"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/config"
 )
 
 const noAddress = `bind_addr = ""`
@@ -80,13 +82,25 @@ func TestASchedulerWithNodesElsewhereDoesNotMoveToLoopback(t *testing.T) {
 
 func TestAnAdvertisedAddressIsTheOnlyOneThatListens(t *testing.T) {
 	t.Parallel()
-	for _, advertised := range []string{host, "203.0.113.7"} { // the second leads here through NAT
-		p := agenttest.Spawn(t, "-server", "-bootstrap", "-data-dir", t.TempDir(), "-hcl", noAddress, "-advertise", advertised)
-		p.AwaitLeader()
-		if !listens(onNetwork(p.Ports.Cluster)) || listens(agenttest.Loopback(p.Ports.Cluster)) {
-			t.Errorf("advertising %s, the cluster port is not on %s alone", advertised, host)
-		}
+	p := agenttest.Spawn(t, "-server", "-bootstrap", "-data-dir", t.TempDir(), "-hcl", noAddress, "-advertise", host)
+	p.AwaitLeader()
+	if !listens(onNetwork(p.Ports.Cluster)) || listens(agenttest.Loopback(p.Ports.Cluster)) {
+		t.Errorf("the cluster port is not on %s alone", host)
 	}
+}
+
+func TestTheSchedulerTakesConsulsRestrictionWithItsAddress(t *testing.T) {
+	t.Parallel()
+	p := agenttest.NewProcess(t, "-server", "-bootstrap", "-data-dir", t.TempDir(), "-client", "0.0.0.0", "-hcl", `http_config { allow_write_http_from = ["127.0.0.0/8"] }`)
+	p.Program = config.Muster
+	p.Args = append(p.Args, "-scheduler-config", agenttest.File(t, fmt.Sprintf("server { enabled = true }\nports { http = %d }", p.Ports.Spare)))
+	p.Start()
+	scheduler := agenttest.API{T: t, Ports: agenttest.Ports{HTTP: p.Ports.Spare}}
+	scheduler.AwaitLeader()
+	const path, body = "/v1/namespace/shop", `{"Name": "shop"}`
+	fromNetwork(scheduler, "", "GET", "/v1/jobs", nil).Want(http.StatusOK)
+	fromNetwork(scheduler, "", "PUT", path, body).Want(http.StatusForbidden, "allow_write_http_from")
+	scheduler.Do("", "PUT", path, body).Want(http.StatusOK)
 }
 
 func TestGuardedPortsListenEverywhere(t *testing.T) {

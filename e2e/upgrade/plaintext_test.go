@@ -7,9 +7,13 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/hashicorp/serf/serf"
 
 	"muster/e2e/exercise"
 	"muster/internal/agent/agenttest"
@@ -91,7 +95,15 @@ func TestAnOldServerAbroadKeepsPlainText(t *testing.T) {
 		}
 	}
 
+	t.Log("dc1 is upgraded while dc2 is down, so gossip has forgotten dc2")
+	dc2.Kill()
+	agenttest.Eventually(t, "dc2 to fail", func() bool {
+		members, _ := dc1.Client(root).Agent().Members(true)
+		return slices.ContainsFunc(members, func(m *api.AgentMember) bool { return m.Name == "abroad.dc2" && m.Status == int(serf.StatusFailed) })
+	})
 	c.restart(dc1, thisBuild)
+	awaitLog(t, dc1, "level=2")
+	dc2.Run(release)
 	awaitHolder(dc1.API, "abroad.dc2")
 	cross()
 	wantPlainTextTaken(t, dc1.Process)

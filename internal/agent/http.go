@@ -45,7 +45,7 @@ func (a *Agent) nomadPort(c *config.Config) *port {
 	}
 	settings := listener.Config{
 		Addrs: s.HTTPAddrs, TLS: a.httpsSettings, Logger: a.logger.Named("http"), MaxConnsPerClient: s.HTTPMaxConnsPerClient,
-		Headers: headersOf(s.ResponseHeaders), WritesOnGET: runner.WritesOnGET, Refused: a.nomad.router.TurnedAway,
+		Headers: headersOf(s.ResponseHeaders), WritesFrom: s.WritesFrom, WritesOnGET: runner.WritesOnGET, Refused: a.nomad.router.TurnedAway,
 	}
 	if s.HTTPS {
 		settings.Addrs, settings.TLSAddrs = nil, s.HTTPAddrs

@@ -12,7 +12,10 @@ import (
 
 // openPortKeys gives the cluster port, and the ways to other agents' ports, the keys of the pools.
 func (a *Agent) openPortKeys(c *config.Config) error {
-	a.plainText = &upgrade.PlainText{Server: a.server, LAN: a.pool, WAN: a.wanPool, Optional: !c.EncryptVerifyIncoming, Logger: a.logger.Named("server")}
+	a.plainText = &upgrade.PlainText{
+		Server: a.server, LAN: a.pool, WAN: a.wanPool, Optional: !c.EncryptVerifyIncoming, Logger: a.logger.Named("server"),
+		Federates: c.RetryJoinWAN != nil || c.RetryJoinWANLookups != nil || c.PrimaryDatacenter != c.Datacenter, WANTimeout: c.ReconnectTimeoutWAN,
+	}
 	if c.Server && c.GossipDir() != "" {
 		a.plainText.File = filepath.Join(c.GossipDir(), "plain-text-ended")
 	}

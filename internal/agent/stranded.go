@@ -15,13 +15,14 @@ import (
 // machines, before it marks them down. Only the state tells of them, so the configuration's check cannot.
 func (a *Agent) refuseToStrandNodes(*config.Config) error {
 	elsewhere := func(n *node.Node) bool {
-		at, err := netip.ParseAddrPort(n.HTTPAddr)
-		return err == nil && !at.Addr().IsLoopback() && !config.IsOwnAddr(at.Addr())
+		api, _ := netip.ParseAddrPort(n.HTTPAddr)
+		network, _ := netip.ParseAddr(n.Attributes["unique.network.ip-address"])
+		return isForeign(api.Addr()) || isForeign(network)
 	}
 	check := func(context.Context) error {
 		for n := range node.Table.Scan(a.State(), "") {
 			if n.Up() && n.ID != a.nomad.link.NodeName && elsewhere(n) {
-				err := fmt.Errorf("this server has the node %.128q at %.128s, which cannot reach it on loopback: set bind_addr to the address to listen on", n.Name, n.HTTPAddr)
+				err := fmt.Errorf("this server has the node %.128q on another machine, which cannot reach it on loopback: set bind_addr to the address to listen on", n.Name)
 				a.stop(err)
 				return err
 			}
@@ -30,4 +31,8 @@ func (a *Agent) refuseToStrandNodes(*config.Config) error {
 	}
 	a.duties = slices.Insert(a.duties, 0, cluster.Duty{Name: "look for nodes beyond loopback", Prepare: check})
 	return nil
+}
+
+func isForeign(addr netip.Addr) bool {
+	return addr.IsValid() && !addr.IsLoopback() && !config.IsOwnAddr(addr)
 }

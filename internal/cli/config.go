@@ -35,7 +35,7 @@ var keygenCommand = &command.Command{
 
 var validateCommand = &command.Command{
 	Name: "validate", Args: "FILE_OR_DIRECTORY...", Summary: "Check a configuration without starting an agent",
-	Help:     "Give every file that the agent would get, since they are checked as a whole.\nRun it on the agent's machine: its addresses and its data directory count too.",
+	Help:     "Give every file that the agent would get, since they are checked as a whole.\nThe agent's flags may follow them, after --.\nRun it on the agent's machine: its addresses and its data directory count too.",
 	Examples: []string{"/etc/consul.d", "-scheduler-config /etc/nomad.d /etc/consul.d"},
 	Setup: func(f *command.Flags) command.Action {
 		format := f.String("config-format", "", "Read every file as `hcl|json`, whatever its extension")
@@ -46,10 +46,18 @@ var validateCommand = &command.Command{
 			return nil
 		})
 		return func(c *command.Call) error {
-			args := slices.Concat([]string{"-config-format", *format}, flagged("-config-file", c.Args), flagged("-scheduler-config", scheduler))
+			args := slices.Concat([]string{"-config-format", *format}, flagged("-scheduler-config", scheduler), agentArgs("-config-file", c.Args))
 			return validate(c, config.Muster, args, *quiet)
 		}
 	},
+}
+
+// agentArgs puts flag before each path, and keeps what follows -- as it is.
+func agentArgs(flag string, args []string) []string {
+	if i := slices.Index(args, "--"); i >= 0 {
+		return append(flagged(flag, args[:i]), args[i+1:]...)
+	}
+	return flagged(flag, args)
 }
 
 func flagged(flag string, values []string) (args []string) {

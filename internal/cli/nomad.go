@@ -35,7 +35,7 @@ var nomadConfigCommand = &command.Command{
 	Sub: []*command.Command{{
 		Name: "validate", Args: validateCommand.Args, Summary: validateCommand.Summary, Help: validateCommand.Help, Examples: []string{"/etc/nomad.d"},
 		Setup: command.NoFlags(func(c *command.Call) error {
-			return validate(c, config.Nomad, flagged("-config", c.Args), false)
+			return validate(c, config.Nomad, agentArgs("-config", c.Args), false)
 		}),
 	}},
 }

@@ -13,8 +13,12 @@ import (
 // A caller is a connection to the cluster port, with what its other end has proved.
 type caller struct {
 	net.Conn
+	guarded   bool // Raft takes a key or a certificate on this port
 	secure    bool // it speaks TLS
+	keyed     bool // that is the TLS of the gossip key, which a scheduler's node speaks without having one
 	certified bool // it showed an agent's certificate from the CA, or from the mesh's
+
+	operator atomic.Bool // it was found to be on loopback, and to count for that
 
 	keys  *PortKeys
 	chain []*x509.Certificate
@@ -76,14 +80,27 @@ func withCaller(ctx context.Context, conn net.Conn) context.Context {
 }
 
 // Authenticated reports whether a request on the cluster port comes from an agent that
-// has shown a certificate or the gossip key, or is on this machine's loopback.
+// has shown a certificate or the gossip key, or is on this machine's loopback. Tasks share
+// loopback, so on a port that is guarded it counts only for root and for the agent's own user.
 func Authenticated(ctx context.Context) bool {
 	c, ok := ctx.Value(callerKey{}).(*caller)
 	if !ok {
 		return false
 	}
+	if c.certified || c.key.Load() != nil || c.operator.Load() {
+		return true
+	}
 	from, isTCP := c.RemoteAddr().(*net.TCPAddr)
-	return c.certified || c.key.Load() != nil || isTCP && from.IP.IsLoopback()
+	if isTCP && from.IP.IsLoopback() && (!c.guarded || dialedByOperator(from, c.LocalAddr().(*net.TCPAddr))) {
+		c.operator.Store(true)
+	}
+	return c.operator.Load()
+}
+
+// LacksKey reports whether a request came by the gossip key's TLS, from a caller that did not prove the key.
+func LacksKey(ctx context.Context) bool {
+	c, ok := ctx.Value(callerKey{}).(*caller)
+	return ok && c.keyed && c.key.Load() == nil && !c.certified
 }
 
 // ErrPlainTextEnded refuses an agent that cannot speak TLS, when trying again will not help.

@@ -49,7 +49,7 @@ func (d Dialer) dial(ctx context.Context, address string, p protocol) (conn net.
 	case set.AwaitsIssue():
 		return nil, errors.New("auto_encrypt has not yet got this agent its certificate")
 	case set.Guarded():
-		return connect(ctx, address, p, d.withCertificates(set, p))
+		return connect(ctx, address, p, d.withCertificates(set, p == raftProtocol || d.abroad()))
 	}
 	ways, plain := d.unguardedWays(set, address, p)
 	for _, secure := range ways {
@@ -65,24 +65,34 @@ func (d Dialer) dial(ctx context.Context, address string, p protocol) (conn net.
 
 // unguardedWays returns the kinds of TLS to try in turn, and whether plain text may follow them.
 func (d Dialer) unguardedWays(set *tlsconf.Set, address string, p protocol) (ways []*tls.Config, plain bool) {
-	// An agent that has a CA but requires nothing yet tries that first. That is
-	// what lets a running cluster turn TLS on one server at a time.
-	if set.Cluster.HasCA() && (p != raftProtocol || d.Keys == nil || set.VerifySelf() == nil) {
-		ways = append(ways, d.withCertificates(set, p))
+	var pins []tlsconf.Pin
+	if d.Pins != nil {
+		pins = d.Pins()
 	}
 	if d.Keys != nil {
-		return append(ways, d.Keys.forDialing(d.abroad())), d.Keys.sources().PlainText.MayDial(address)
+		ways, plain = []*tls.Config{d.Keys.forDialing(d.abroad())}, d.Keys.sources().PlainText.MayDial(address)
+	} else if d.Pins != nil {
+		ways, plain = []*tls.Config{pinned(pins)}, len(pins) == 0
+	} else {
+		plain = true
 	}
-	if d.Pins != nil {
-		pins := d.Pins()
-		return append(ways, pinned(pins)), len(pins) == 0
+	// An agent that has a CA but requires nothing yet tries that too. That is what lets a running cluster
+	// turn TLS on one server at a time. Where a key would tell a server, only a server's certificate may stand in.
+	keyed := d.Keys != nil || len(pins) > 0
+	switch {
+	case !set.Cluster.HasCA():
+	case keyed && p != raftProtocol:
+		ways = append(ways, d.withCertificates(set, true))
+	case !keyed || set.VerifySelf() == nil: // a server that requires TLS takes Raft only with a certificate
+		ways = slices.Insert(ways, 0, d.withCertificates(set, p == raftProtocol))
 	}
-	return ways, true
+	return ways, plain
 }
 
 // withCertificates is TLS by the CA. An agent with no certificate of its own shows the gossip key in its place.
-func (d Dialer) withCertificates(set *tlsconf.Set, p protocol) *tls.Config {
-	c := set.In(d.Datacenter).ForDialing(p == raftProtocol || d.abroad() && set.Guarded())
+// With named, the other end's must have a server's name.
+func (d Dialer) withCertificates(set *tlsconf.Set, named bool) *tls.Config {
+	c := set.In(d.Datacenter).ForDialing(named)
 	if c.GetClientCertificate == nil && d.Keys != nil {
 		c.GetClientCertificate = d.Keys.show(d.abroad())
 	}

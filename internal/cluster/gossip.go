@@ -3,9 +3,6 @@ package cluster
 import (
 	"cmp"
 	"fmt"
-	"io"
-	"log"
-	"math"
 	"net"
 	"net/netip"
 	"os"
@@ -60,7 +57,7 @@ type Pool struct {
 	*serf.Serf
 	logger     hclog.Logger
 	settings   *memberlist.Config
-	remembered []string // addresses of the members at the end of the last run
+	remembered Remembered
 	changed    Signal
 	group      sync.WaitGroup
 	joining    sync.Mutex // held by the search for each join
@@ -88,9 +85,9 @@ func (config GossipConfig) memberlist() *memberlist.Config {
 
 // OpenPool starts gossiping, as a pool of one until it finds the members that it remembers.
 func OpenPool(config GossipConfig) (*Pool, error) {
-	network, files := "lan", "local"
+	network, files := "lan", poolFiles(config.WAN)
 	if config.WAN {
-		network, files, config.Tags[wanTag] = "wan", "remote", "wan"
+		network, config.Tags[wanTag] = "wan", "wan"
 	}
 	logger := config.Logger.StandardLogger(&hclog.StandardLoggerOptions{InferLevels: true})
 	p := &Pool{logger: config.Logger, settings: config.memberlist()}
@@ -112,8 +109,11 @@ func OpenPool(config GossipConfig) (*Pool, error) {
 	var err error
 	if config.Dir != "" {
 		c.SnapshotPath = filepath.Join(config.Dir, files+".snapshot")
-		if p.remembered, err = rememberedMembers(c); err != nil {
-			return nil, fmt.Errorf("read %s: %w", c.SnapshotPath, err)
+		if err := os.MkdirAll(config.Dir, 0o700); err != nil {
+			return nil, err
+		}
+		if p.remembered, err = readRemembered(config); err != nil {
+			return nil, err
 		}
 		if !config.NoKeyringFile {
 			c.KeyringFile = filepath.Join(config.Dir, files+".keyring")
@@ -151,52 +151,8 @@ func OpenPool(config GossipConfig) (*Pool, error) {
 	return p, nil
 }
 
-// rememberedMembers reads serf's snapshot. Serf itself tries each of them only once.
-func rememberedMembers(c *serf.Config) (addresses []string, err error) {
-	if err := os.MkdirAll(filepath.Dir(c.SnapshotPath), 0o700); err != nil {
-		return nil, err
-	}
-	done := make(chan struct{})
-	clock := new(serf.LamportClock)
-	clock.Increment() // the snapshotter records one less than this, if that is news
-	_, snapshot, err := serf.NewSnapshotter(c.SnapshotPath, math.MaxInt, c.RejoinAfterLeave, c.Logger, clock, nil, done)
-	if err != nil {
-		return nil, err
-	}
-	close(done)
-	snapshot.Wait()
-	for _, member := range snapshot.AliveNodes() {
-		if member.Name != c.NodeName {
-			addresses = append(addresses, member.Addr)
-		}
-	}
-	return addresses, nil
-}
-
-// RememberedIn returns the other LAN members that an agent has saved in dir. It reads a
-// copy, since serf writes to a snapshot that it opens, and the agent may be running.
-func RememberedIn(dir, nodeName string) ([]string, error) {
-	if dir == "" {
-		return nil, nil
-	}
-	saved, err := os.ReadFile(filepath.Join(dir, "local.snapshot"))
-	if err != nil {
-		return nil, err
-	}
-	scratch, err := os.MkdirTemp("", "muster-members")
-	if err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(scratch)
-	c := &serf.Config{NodeName: nodeName, SnapshotPath: filepath.Join(scratch, "snapshot"), Logger: log.New(io.Discard, "", 0)}
-	if err := os.WriteFile(c.SnapshotPath, saved, 0o600); err != nil {
-		return nil, err
-	}
-	return rememberedMembers(c)
-}
-
-// Remembered returns the addresses of the members that were alive at the end of the agent's last run.
-func (p *Pool) Remembered() []string { return p.remembered }
+// Remembered returns the members of the agent's last run. Serf itself tries each of them only once.
+func (p *Pool) Remembered() Remembered { return p.remembered }
 
 // Addr returns where other members reach this one.
 func (p *Pool) Addr() string { return GossipAddress(p.LocalMember()) }

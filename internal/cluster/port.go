@@ -108,7 +108,7 @@ func (p *port) greet(ctx context.Context, conn net.Conn) {
 // admit reads a connection's greeting, and returns its lane and what to hand to it.
 func (p *port) admit(conn net.Conn) (*lane, net.Conn, error) {
 	set := p.dialer.settings()
-	c := &caller{Conn: conn, keys: p.dialer.Keys}
+	c := &caller{Conn: conn, keys: p.dialer.Keys, guarded: p.dialer.Keys != nil || set.Guarded()}
 	named, err := readProtocol(conn)
 	switch {
 	case err != nil:
@@ -150,6 +150,7 @@ func (p *port) handshake(c *caller, set *tlsconf.Set) (protocol, error) {
 		case c.keys == nil:
 			return nil, errUnkeyed
 		}
+		c.keyed = true
 		return c.keys.forServing()
 	}})
 	c.Conn, c.secure = tunnel{inner, c.Conn}, true

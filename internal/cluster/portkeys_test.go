@@ -103,3 +103,18 @@ func TestRaftEndsWithTheKeyThatOpenedIt(t *testing.T) {
 		removed.Store(true)
 	}
 }
+
+func TestACertificateOfTheCADoesNotPassForAKeyedServer(t *testing.T) {
+	ca := tlstest.NewCA(t)
+	caller := side{files: ca.Issue("web.example")}.dialer(t)
+	caller.Keys = keyed(KeySources{LAN: keysOf("key"), PlainText: ended}).Keys
+	for name, want := range map[string]bool{"shop.example": false, tlstest.ServerName: true} {
+		conn, err := caller.dial(t.Context(), greeter(t, side{files: ca.Issue(name)}.dialer(t)), apiProtocol)
+		if err == nil {
+			_ = conn.Close()
+		}
+		if (err == nil) != want {
+			t.Errorf("dialing a port with no key and a certificate for %s: %v", name, err)
+		}
+	}
+}

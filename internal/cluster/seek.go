@@ -36,7 +36,7 @@ type Search struct {
 // thorough, so that servers which start in any order
 // end in one pool. It fails only if the first search runs out of attempts.
 func (p *Pool) Seek(ctx context.Context, s Search) error {
-	for remembered := p.remembered; ; remembered, s.Attempts = nil, 0 {
+	for remembered := p.remembered.Alive; ; remembered, s.Attempts = nil, 0 {
 		if err := p.search(ctx, s, remembered); err != nil {
 			return err
 		}

@@ -55,7 +55,7 @@ func (b *builder) resolveBind() {
 		b.AdvertiseAddr = b.advertised("advertise_addr", b.Advertise, b.BindAddr)
 	case b.Advertise != "":
 		b.AdvertiseAddr = b.advertised("advertise_addr", b.Advertise, netip.Addr{})
-		b.BindAddr = b.chooseBind(guarded, "advertise_addr", b.AdvertiseAddr.String())
+		b.BindAddr, _ = b.bindForPeers(guarded, "advertise_addr", b.AdvertiseAddr.String())
 	case guarded:
 		b.BindAddr = netip.IPv4Unspecified()
 		b.AdvertiseAddr = b.advertised("advertise_addr", "", b.BindAddr)

@@ -36,27 +36,32 @@ func (b *builder) clusterPortGuarded() bool {
 	return b.TLS.Cluster.VerifyIncoming || b.gossipGuarded() && (b.ACL.Enabled || !b.schedules)
 }
 
-// chooseBind returns where a port listens for which the configuration names no address to listen on.
-// advertised is the host that it gives under key for others to use, if any.
-func (b *builder) chooseBind(guarded bool, key, advertised string) netip.Addr {
+// chooseBind returns where a port listens for which the configuration names no address to listen on. advertised is the host
+// that it gives for others to use, if any. confined is true if the result is loopback for want of a guard and an address.
+func chooseBind(guarded bool, advertised string) (bind netip.Addr, confined bool) {
 	addr, _ := netip.ParseAddr(advertised)
 	switch {
 	case addr.IsLoopback():
-		return addr
+		return addr, false
 	case guarded:
-		return netip.IPv4Unspecified()
-	case advertised == "":
-		return loopback
+		return netip.IPv4Unspecified(), false
 	case IsOwnAddr(addr):
-		return addr
+		return addr, false
 	}
-	// The advertised address leads here through NAT or DNS.
-	private := privateAddrs(!addr.Is6())
-	if len(private) != 1 {
-		b.require(key, false, "is not an address of this machine, which has %d private ones %v: set bind_addr to the one to listen on", len(private), private)
-		return loopback
+	return loopback, true
+}
+
+// bindForPeers is chooseBind for a port that other agents use. It refuses an address under key that leads here only through NAT.
+func (b *builder) bindForPeers(guarded bool, key, advertised string) (bind netip.Addr, confined bool) {
+	bind, confined = chooseBind(guarded, advertised)
+	if confined && advertised != "" {
+		b.require(key, false, "is not an address of this machine, and nothing guards its port: set bind_addr to the address to listen on, or set %s", b.guards())
+		return bind, false
 	}
-	return private[0]
+	if !bind.IsUnspecified() && !bind.IsLoopback() {
+		b.notice("The cluster port and gossip listen only on the address that is advertised for them, because bind_addr is not set and nothing guards them.")
+	}
+	return bind, confined
 }
 
 // IsOwnAddr reports whether one of this machine's interfaces has addr.
@@ -93,8 +98,10 @@ func (b *builder) whyPeers() string {
 	case b.RetryJoin == nil && !b.Bootstrap:
 		return "it waits for other servers"
 	}
-	// A snapshot that cannot be read stops the agent later, with the cause.
-	remembered, _ := cluster.RememberedIn(b.GossipDir(), b.NodeName)
+	remembered, err := cluster.RememberedIn(b.GossipDir(), b.NodeName, b.NodeName+"."+b.Datacenter)
+	if err != nil {
+		b.warn(b.origin("data_dir"), "cannot tell whether this agent had peers in its last run: %v", err)
+	}
 	if i := slices.IndexFunc(remembered, isRemoteHost); i >= 0 {
 		return "its last run gossiped with " + remembered[i]
 	}
@@ -109,7 +116,7 @@ func (b *builder) guards() string {
 	}
 	key := b.spell("encrypt") + " (`muster keygen` makes a key)"
 	if b.HasGossipKey {
-		key = "encrypt_verify_incoming"
+		key = b.spell("encrypt_verify_incoming")
 	}
 	switch needsMore := b.Server && b.schedules && !b.ACL.Enabled && !b.TLS.Cluster.VerifyIncoming; {
 	case needsMore && b.gossipGuarded():
@@ -140,8 +147,6 @@ func (b *builder) checkListening() {
 		b.confine("the gossip ports")
 	case b.Bind == "" && !b.BindAddr.IsUnspecified() && b.Server && b.Ports.SerfWAN >= 0 && b.AdvertiseAddrWAN != b.AdvertiseAddr:
 		b.fail(b.origin("advertise_addr"), "this server has two addresses, and nothing guards its ports: set bind_addr, to 0.0.0.0 for both, or set %s", b.guards())
-	case b.Bind == "" && !b.BindAddr.IsUnspecified() && !b.BindAddr.IsLoopback():
-		b.notice("The cluster port and gossip listen on %s alone, because bind_addr is not set and nothing guards them.", b.BindAddr)
 	}
 	b.checkClusterPort()
 	b.noteBootstrap(slices.Concat(b.HTTPAddrs, b.HTTPSAddrs))
@@ -164,10 +169,13 @@ func (b *builder) checkClusterPort() {
 	}
 	if !b.HasGossipKey {
 		b.fail(b.origin("acl.enabled"), "ACLs are on, but whoever reaches the cluster port at %s could get round them: set %s to one key from `muster keygen` on every agent that gossips, "+
-			"or give the agents certificates and set %s, or set bind_addr to 127.0.0.1", b.Cluster.Bind, b.spell("encrypt"), certificates)
+			"or give the agents certificates and set %s, or set bind_addr to 127.0.0.1. "+
+			"To add the key to a running cluster without an outage, set %s and %s to false at first", b.Cluster.Bind, b.spell("encrypt"), certificates,
+			b.spell("encrypt_verify_incoming"), b.spell("encrypt_verify_outgoing"))
 	} else if !b.EncryptVerifyIncoming {
-		b.warn(b.origin("encrypt_verify_incoming"), "encrypt_verify_incoming is false, so the gossip key guards nothing, and whoever reaches the cluster port can get round ACLs: "+
-			"remove it once every agent has the key")
+		key := b.spell("encrypt_verify_incoming")
+		b.warn(b.origin(key), "%s is false, so the gossip key guards nothing, and whoever reaches the cluster port can get round ACLs: "+
+			"remove it once every agent has the key", key)
 	}
 }
 

@@ -88,6 +88,8 @@ type nomadServer struct {
 	DataDir               string `key:"data_dir"`
 	BootstrapExpect       int    `key:"bootstrap_expect"`
 	Encrypt               acl.Secret
+	EncryptVerifyIncoming bool          `key:"encrypt_verify_incoming"`
+	EncryptVerifyOutgoing bool          `key:"encrypt_verify_outgoing"`
 	RejoinAfterLeave      bool          `key:"rejoin_after_leave"`
 	RaftProtocol          int           `key:"raft_protocol"`
 	RaftMultiplier        int           `key:"raft_multiplier"`

@@ -53,7 +53,7 @@ func (b *nomadBuilder) endpoint(protocol, address, advertise string, port int, g
 	if bindKey, text := b.binding(protocol, address); text != "" {
 		bind = b.oneAddr(bindKey, text)
 	} else {
-		bind, confined = b.chooseBind(guarded, key, host), !guarded && host == ""
+		bind, confined = b.bindForPeers(guarded, key, host)
 	}
 	if host == "" {
 		advertised = b.reachableAt(key, bind)
@@ -134,18 +134,20 @@ func (b *nomadBuilder) httpBinds(advertised string) (addrs []netip.Addr) {
 	}
 	if b.beside {
 		addrs = b.consulBinds()
+		b.Scheduler.WritesFrom = b.HTTP.AllowWriteHTTPFrom
 		b.notice("The scheduler's API listens on %v, as Consul's does. To have it elsewhere, set addresses.http in the scheduler's configuration.", addrs)
 		return addrs
 	}
 	guarded := b.ACL.Enabled || b.TLS.HTTPS.VerifyIncoming
-	bind := b.chooseBind(guarded, "advertise.http", advertised)
-	if !guarded && advertised == "" {
-		b.notice("The HTTP API listens on loopback, because no address is set and nothing guards it. " +
+	bind, confined := chooseBind(guarded, advertised)
+	if confined {
+		b.notice("The HTTP API listens on loopback, because no address of this machine is set and nothing guards it. " +
 			"If other machines must reach it, set addresses.http or bind_addr, or set acl.enabled or tls.verify_https_client.")
 	}
 	if bind.IsUnspecified() || bind.IsLoopback() {
 		return []netip.Addr{bind}
 	}
+	b.notice("The HTTP API listens on loopback and on %s, which advertise.http names. Nothing guards it.", bind)
 	return []netip.Addr{bind, loopback}
 }
 
@@ -162,4 +164,15 @@ func (b *nomadBuilder) consulBinds() (addrs []netip.Addr) {
 		return []netip.Addr{loopback}
 	}
 	return addrs
+}
+
+// noteKeyless tells a scheduler's server whom the credentials that it has do not keep out.
+func (b *nomadBuilder) noteKeyless() {
+	switch local := b.Cluster.Bind.Addr().IsLoopback(); {
+	case !b.Server || b.Dev || b.TLS.Guarded():
+	case !local && b.HasGossipKey && !b.ACL.Enabled:
+		b.notice("Nodes have no gossip key, so whoever reaches the cluster port can run jobs. To prevent that, set acl.enabled or give the agents certificates.")
+	case local && !b.HasGossipKey && b.ACL.Enabled && b.Scheduler.Client.Enabled:
+		b.notice("This server runs tasks, which can reach its cluster port on loopback and so get round ACLs. To prevent that, set %s.", b.spell("encrypt"))
+	}
 }

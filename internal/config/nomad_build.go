@@ -77,6 +77,7 @@ func (b *nomadBuilder) finish() {
 	b.checkIntroduction()
 	b.noteUpgrade()
 	b.checkClient()
+	b.noteKeyless()
 	b.checkDrivers()
 	b.findServers()
 	b.checkIntroToken()

@@ -55,6 +55,8 @@ func (b *nomadBuilder) shareServerSettings() {
 	share(b, "ports.serf", "ports.serf_lan", &b.Ports.SerfLAN, d.Ports.Serf)
 	share(b, "server.bootstrap_expect", "bootstrap_expect", &b.BootstrapExpect, s.BootstrapExpect)
 	share(b, "server.encrypt", "encrypt", &b.Encrypt, s.Encrypt)
+	share(b, "server.encrypt_verify_incoming", "encrypt_verify_incoming", &b.EncryptVerifyIncoming, s.EncryptVerifyIncoming)
+	share(b, "server.encrypt_verify_outgoing", "encrypt_verify_outgoing", &b.EncryptVerifyOutgoing, s.EncryptVerifyOutgoing)
 	share(b, "server.rejoin_after_leave", "rejoin_after_leave", &b.RejoinAfterLeave, s.RejoinAfterLeave)
 	share(b, "server.raft_protocol", "raft_protocol", &b.RaftProtocol, cmp.Or(s.RaftProtocol, 3))
 	share(b, "server.raft_multiplier", "performance.raft_multiplier", &b.Performance.RaftMultiplier, min(2*cmp.Or(s.RaftMultiplier, 1), 10))

@@ -23,6 +23,8 @@ type Scheduler struct {
 	HTTPAddrs     []netip.AddrPort
 	HTTPAdvertise string // a host and a port
 	HTTPS         bool   // HTTPAddrs speak TLS, by Config.TLS.HTTPS
+	// WritesFrom is Consul's allow_write_http_from, if HTTPAddrs are Consul's too.
+	WritesFrom []netip.Prefix
 	// The four settings below are those of the Nomad port, which may differ from Consul's.
 	Console               bool
 	ResponseHeaders       map[string]string

@@ -114,7 +114,7 @@ func TestATokenFollowsItsRolesAndPolicies(t *testing.T) {
 func TestWithACLsOffEveryRouteIs401(t *testing.T) {
 	f := start(t, func(c *Config) { c.Enabled = false })
 	for _, rt := range f.Router.Table() {
-		if rt.Node {
+		if rt.Node || strings.Contains(rt.Pattern, "/kubernetes/name") { // those work without ACLs
 			continue
 		}
 		method, path, _ := rt.Parts()

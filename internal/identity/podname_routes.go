@@ -47,6 +47,9 @@ func listNames(r *route.Request) (any, error) {
 			listing.Shared[service] = namespaces
 		}
 	}
+	if len(settings.Shared)+claims.Len(r.State) == 0 {
+		return listing, r.Require()
+	}
 	return listing, nil
 }
 

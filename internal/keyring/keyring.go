@@ -52,7 +52,18 @@ var operations = []operation{
 }
 
 func (o operation) route(path string, handle func(*route.Request) (any, error)) route.Route {
-	return route.Route{Pattern: o.method + " " + path, Doc: o.doc, Needs: []acl.Need{o.needs.Need()}, MaxBody: maxBody, Handle: handle}
+	return route.Route{
+		Pattern: o.method + " " + path, Doc: o.doc, Needs: []acl.Need{o.needs.Need()}, Sometimes: []acl.Permission{acl.ACLWrite}, MaxBody: maxBody,
+		Handle: func(r *route.Request) (any, error) {
+			// The holder of a gossip key may be able to become a server, so the default policy's word is not enough.
+			if r.Caller.Authorizer.Decide(o.needs.Need()).Rule == nil {
+				if err := r.Require(acl.ACLWrite.Need()); err != nil {
+					return nil, err
+				}
+			}
+			return handle(r)
+		},
+	}
 }
 
 // An order is what a request asks of every agent.

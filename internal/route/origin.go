@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"muster/internal/acl"
+	"muster/internal/cluster"
 	"muster/internal/store"
 )
 
@@ -61,6 +62,10 @@ func Forwarded(routers ...*Router) http.Handler {
 			level: store.ParseLevel(r.Header.Get(levelHeader)), own: r.Header[purposeHeader] != nil,
 		}
 		from.crossings, _ = strconv.Atoi(r.Header.Get(crossingsHeader))
+		if router.config.AdmitNode == nil && cluster.LacksKey(r.Context()) { // only a scheduler's node does without
+			router.reject(w, r, Errorf(http.StatusMisdirectedRequest, "the agent %.200q has not proved the gossip key", from.agent))
+			return
+		}
 		if !router.admits(from) {
 			// Gossip may not have brought its digest yet, so the sender is to try again.
 			router.reject(w, r, Errorf(http.StatusMisdirectedRequest, unknownNode+" %.200q with that node secret", from.agent))

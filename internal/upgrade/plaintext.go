@@ -40,12 +40,18 @@ type PlainText struct {
 	WAN    *cluster.Pool // nil if the agent does not gossip there
 	// Optional is set while gossip itself takes plain text, so that some agents may have no key.
 	Optional bool
-	File     string // exists once plain text has ended; empty without a data directory
-	Logger   hclog.Logger
+	// Federates is set if the configuration says that there is another datacenter.
+	Federates bool
+	// WANTimeout is how long gossip seeks a failed server of another datacenter.
+	WANTimeout time.Duration
+	File       string // exists once plain text has ended; empty without a data directory
+	Logger     hclog.Logger
 
 	began   time.Time
 	ended   atomic.Bool
 	holders atomic.Pointer[[]Agent]
+	// oldServer is set while one of the holders is, or may be, a server of this datacenter.
+	oldServer atomic.Bool
 }
 
 // Start takes the first look, before the port admits anybody.
@@ -82,9 +88,10 @@ func (p *PlainText) review() {
 		return
 	}
 	// This is asked before the state is read, which is then no older than the answer.
-	informed := p.Server.Serves(cluster.Stale) && p.Server.Level() >= keyedLevel && p.joinedWAN()
+	informed := p.Server.Serves(cluster.Stale) && p.Server.Level() >= keyedLevel && p.joinedWAN() && !p.awaitsAbroad()
 	holders := p.findHolders()
 	p.holders.Store(&holders)
+	p.oldServer.Store(slices.ContainsFunc(holders, p.mayBeServer()))
 	told := slices.ContainsFunc(p.LAN.Members(), func(m serf.Member) bool { return member.ProfileOf(m).PlainTextEnded })
 	if !p.Optional && (told || informed && holders == nil) {
 		p.end()
@@ -115,6 +122,33 @@ func (p *PlainText) joinedWAN() bool {
 		profile := member.ProfileOf(m)
 		return m.Status == serf.StatusAlive && profile.WAN != "" && !met[profile.NodeID]
 	})
+}
+
+// awaitsAbroad reports whether a datacenter may be down, and come back with servers that need plain
+// text. Gossip forgets those at a restart. Plain text is not taken for their sake until they are met.
+func (p *PlainText) awaitsAbroad() bool {
+	if p.WAN == nil || time.Since(p.began) > p.WANTimeout {
+		return false
+	}
+	own := member.ProfileOf(p.WAN.LocalMember()).Datacenter
+	met := map[string]bool{own: true}
+	for _, m := range p.WAN.Members() {
+		met[member.ProfileOf(m).Datacenter] = true
+	}
+	return p.Federates && len(met) == 1 || slices.ContainsFunc(p.WAN.Remembered().Gone, func(name string) bool {
+		return !met[name[strings.LastIndexByte(name, '.')+1:]]
+	})
+}
+
+// mayBeServer returns a test that rules out the holders which gossip knows as client agents, or as servers abroad.
+func (p *PlainText) mayBeServer() func(Agent) bool {
+	others := map[string]bool{}
+	for _, pool := range p.pools() {
+		for _, m := range pool.Members() {
+			others[m.Name] = pool == p.WAN || !member.ProfileOf(m).Server
+		}
+	}
+	return func(a Agent) bool { return !others[a.Name] }
 }
 
 // findHolders returns the agents that need plain text, and those of which that is not known.
@@ -160,7 +194,7 @@ func (p *PlainText) oldMembers(pool *cluster.Pool) (old []Agent) {
 			old = append(old, Agent{Name: m.Name, Down: isDown(m)})
 		}
 	}
-	for _, address := range pool.Remembered() {
+	for _, address := range pool.Remembered().Alive {
 		if !met[address] && time.Since(p.began) < rememberFor {
 			old = append(old, Agent{Name: address, Down: true})
 		}
@@ -212,7 +246,7 @@ func (p *PlainText) CheckAPI() error {
 
 // CheckRaft implements cluster.PlainText. Raft does not wait for the last old client agent, only for the last old server.
 func (p *PlainText) CheckRaft() error {
-	if p.Optional || p.Holders() != nil && p.Server.Level() < keyedLevel {
+	if p.Optional || !p.ended.Load() && p.oldServer.Load() && p.Server.Level() < keyedLevel {
 		return nil
 	}
 	return errRaftKey

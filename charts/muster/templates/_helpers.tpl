@@ -132,3 +132,19 @@ Or without one, in three upgrades. After each, wait for: kubectl -n {{ .Release.
 
 Agents outside the chart need the key too. It will be in the Secret {{ include "muster.fullname" . }}-gossip-encryption-key.
 {{- end -}}
+
+{{/* The service accounts that may log in as services. One in a namespace outside the mesh could otherwise claim a name. */}}
+{{- define "muster.loginSelector" -}}
+{{- $inject := .Values.connectInject -}}
+{{- $terms := list -}}
+{{- if not (has "*" $inject.k8sAllowNamespaces) -}}
+  {{- $terms = append $terms (printf "serviceaccount.namespace matches \"^(%s)$\"" (join "|" $inject.k8sAllowNamespaces)) -}}
+{{- end -}}
+{{- with $inject.k8sDenyNamespaces -}}
+  {{- $terms = append $terms (printf "serviceaccount.namespace not matches \"^(%s)$\"" (join "|" .)) -}}
+{{- end -}}
+{{- with $inject.aclBindingRuleSelector | default "" | trim -}}
+  {{- $terms = append $terms (ternary . (printf "(%s)" .) (empty $terms)) -}}
+{{- end -}}
+{{- join " and " $terms -}}
+{{- end -}}

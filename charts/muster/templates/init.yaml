@@ -55,7 +55,7 @@ template:
           {{- if $global.acls.manageSystemACLs }}
           - -bootstrap-token={{ include "muster.tokenSecret" . }}
           - -mesh={{ not (empty .Values.connectInject.enabled) }}
-          - {{ printf "-selector=%s" .Values.connectInject.aclBindingRuleSelector | quote }}
+          - {{ printf "-selector=%s" (include "muster.loginSelector" .) | quote }}
           - -dns={{ not (empty .Values.dns.enabled) }}
           {{- end }}
         env:

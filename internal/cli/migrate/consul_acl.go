@@ -53,9 +53,11 @@ func (c *consulACL) steps() []step {
 			all, err := getEach(s, "/v1/acl/policies", func(p policy) string { return aclPath("policy", p.ID) })
 			return slices.DeleteFunc(all, func(p policy) bool { return p.ID == identity.GlobalManagementID || p.ID == identity.GlobalReadOnlyID }), err
 		},
-		obstacle: func(p policy) string { return cmp.Or(unparsed(foreign, acl.Consul, p.Rules), c.outOfScope(p.Datacenters)) },
-		write:    func(p policy, had *policy) error { return c.putByID("policy", p.ID, had != nil, p) },
-		own:      func(p policy) bool { return c.ownLogin && p.Name == identity.TaskPolicy },
+		obstacle: func(p policy) string {
+			return cmp.Or(unparsed(foreign, acl.Consul, p.Rules), c.outOfScope(p.Datacenters))
+		},
+		write: func(p policy, had *policy) error { return c.putByID("policy", p.ID, had != nil, p) },
+		own:   func(p policy) bool { return c.ownLogin && p.Name == identity.TaskPolicy },
 	}
 	c.roles = kind[role]{
 		name: "role", key: func(r role) string { return r.ID }, label: func(r role) string { return r.Name },

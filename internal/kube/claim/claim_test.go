@@ -148,6 +148,7 @@ func TestNamesInUseOutlastTheUpgrade(t *testing.T) {
 	server.Kill()
 	server.Binary = ""
 	server.Start()
+	server.AwaitLeader()
 	agenttest.Eventually(t, "the claims", func() bool {
 		return strings.Contains(c.Do(agenttest.Root, "GET", claim.ListPath, nil).Body, `"Service":"web"`)
 	})

@@ -167,7 +167,7 @@ var honoured = map[string]string{
 	"PeriodicConfig":         "Enabled Spec Specs SpecType ProhibitOverlap TimeZone",
 	"Port":                   "Label Value To HostNetwork IgnoreCollision",
 	"ReschedulePolicy":       "Attempts Interval Delay DelayFunction MaxDelay Unlimited",
-	"Resources":              "CPU MemoryMB MemoryMaxMB DiskMB", // disk is refused with advice of its own
+	"Resources":              "CPU MemoryMB MemoryMaxMB SecretsMB DiskMB", // disk is refused with advice of its own
 	"RestartPolicy":          "Interval Attempts Delay Mode RenderTemplates",
 	"ScalingPolicy":          "Min Max Policy Enabled Type",
 	"Service":                "Name Tags CanaryTags PortLabel Address Checks CheckRestart TaskName OnUpdate Provider Connect Identity Meta CanaryMeta TaggedAddresses Weights EnableTagOverride",

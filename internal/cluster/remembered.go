@@ -1,0 +1,69 @@
+package cluster
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Remembered is what serf's snapshot says of the other members of an agent's last run.
+type Remembered struct {
+	Alive []string // their addresses
+	Gone  []string // the names of those that had failed or left, as far as the file still has them
+}
+
+func poolFiles(wan bool) string {
+	if wan {
+		return "remote"
+	}
+	return "local"
+}
+
+// RememberedIn returns the addresses of the members that an agent has saved in dir, on the LAN and on the WAN.
+func RememberedIn(dir, nodeName, wanName string) ([]string, error) {
+	lan, lanErr := readRemembered(GossipConfig{Dir: dir, NodeName: nodeName})
+	wan, wanErr := readRemembered(GossipConfig{Dir: dir, NodeName: wanName, WAN: true})
+	return slices.Concat(lan.Alive, wan.Alive), errors.Join(lanErr, wanErr)
+}
+
+// readRemembered does not use serf's reader, which writes to the file and drops the members that are gone.
+func readRemembered(config GossipConfig) (Remembered, error) {
+	if config.Dir == "" {
+		return Remembered{}, nil
+	}
+	text, err := os.ReadFile(filepath.Join(config.Dir, poolFiles(config.WAN)+".snapshot"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return Remembered{}, nil
+	}
+	return parseRemembered(string(text), config), err
+}
+
+func parseRemembered(text string, config GossipConfig) (r Remembered) {
+	addresses := map[string]string{}
+	for line := range strings.Lines(text) {
+		line, whole := strings.CutSuffix(line, "\n")
+		kind, rest, _ := strings.Cut(line, ": ")
+		switch space := strings.LastIndexByte(rest, ' '); {
+		case !whole: // a write that was cut short
+		case kind == "alive" && space > 0:
+			addresses[rest[:space]] = rest[space+1:]
+		case kind == "not-alive":
+			addresses[rest] = ""
+		case kind == "leave" && !config.RejoinAfterLeave:
+			clear(addresses)
+		}
+	}
+	delete(addresses, config.NodeName)
+	for _, name := range slices.Sorted(maps.Keys(addresses)) {
+		if addresses[name] == "" {
+			r.Gone = append(r.Gone, name)
+		} else {
+			r.Alive = append(r.Alive, addresses[name])
+		}
+	}
+	return r
+}
