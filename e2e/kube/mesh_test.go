@@ -333,7 +333,7 @@ func (m *mesh) aRefusalHoldsUpNothingElse() {
 	m.awaitRows(webRow, webProxyRow, dbRow, dbProxyRow, "new=passing", "other=passing", "theirs=unchecked")
 	m.eventually("the sync to say what is wrong", func() bool {
 		log := m.sync.Containers["sync"].Output()
-		return strings.Contains(log, "ACLs hide instances") && strings.Contains(log, "register service_"+m.apps+"_newer_db: ")
+		return strings.Contains(log, "ACLs hide instances") && strings.Contains(log, "Service "+m.apps+`/newer: claim the name "newer"`)
 	})
 	setRules(policy.Rules)
 	m.awaitRows(webRow, webProxyRow, dbRow, dbProxyRow, "new=passing", "newer=passing", "other=passing", "theirs=unchecked")

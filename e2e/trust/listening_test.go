@@ -4,7 +4,6 @@ package trust_test
 
 import (
 	"fmt"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"

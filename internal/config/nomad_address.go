@@ -172,7 +172,7 @@ func (b *nomadBuilder) noteKeyless() {
 	case !b.Server || b.Dev || b.TLS.Guarded():
 	case !local && b.HasGossipKey && !b.ACL.Enabled:
 		b.notice("Nodes have no gossip key, so whoever reaches the cluster port can run jobs. To prevent that, set acl.enabled or give the agents certificates.")
-	case local && !b.HasGossipKey && b.ACL.Enabled && b.Scheduler.Client.Enabled:
+	case local && !b.HasGossipKey && b.ACL.Enabled && b.nomad.Client.Enabled:
 		b.notice("This server runs tasks, which can reach its cluster port on loopback and so get round ACLs. To prevent that, set %s.", b.spell("encrypt"))
 	}
 }

@@ -20,7 +20,7 @@ import (
 // nameOf returns the name that one of the sync's instances stands under, which for a proxy is its service's, and its namespace.
 func nameOf(instance *catalog.Service) (service, namespace string) {
 	service = instance.Service
-	if instance.Proxy != nil {
+	if instance.Kind == catalog.ProxyKind {
 		service = instance.Proxy.DestinationServiceName
 	}
 	return claim.Fold(service), instance.Meta[namespaceKey]
