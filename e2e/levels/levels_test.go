@@ -247,12 +247,9 @@ func TestAnOldNodeIsGivenNoTaskThatItWouldMisread(t *testing.T) {
 	awaitLog(t, node, "too old for this data")
 }
 
-func TestAPolicyOfBothLanguagesWaitsForTheLastRelease(t *testing.T) {
+func TestAnOldClientAgentDecidesByAPolicyOfBothLanguages(t *testing.T) {
 	t.Parallel()
-	const stored, mixed = `operator = "read" node "old" { policy = "read" }`, `key "a" { policy = "read" } nomad { operator { policy = "read" } }`
-	writeMixed := func(a agenttest.API) routetest.Response {
-		return a.Do(root, "PUT", "/v1/acl/policy", api.ACLPolicy{Name: "mixed", Rules: mixed})
-	}
+	const stored, mixed = `operator = "read" node "old" { policy = "read" }`, `node "early" { policy = "read" } nomad { operator { policy = "read" } }`
 	server := release(t, "old", func(agenttest.Ports) string { return "server = true, bootstrap_expect = 1\n" + agenttest.Deny })
 	server.AwaitLeader()
 	secret := server.Token("stored", stored)
@@ -262,19 +259,19 @@ func TestAPolicyOfBothLanguagesWaitsForTheLastRelease(t *testing.T) {
 	server.Start()
 	server.AwaitLeader()
 	awaitAgent(server.API, "early", upgrade.Client, store.Level1)
-	agenttest.Eventually(t, "the client to be named", func() bool {
-		return strings.Contains(writeMixed(server.API).Want(http.StatusConflict, "both Consul and Nomad").Body, `upgrade the client agents "early"`)
+	agenttest.Eventually(t, "the mixed policy to be taken", func() bool {
+		return server.Do(root, "PUT", "/v1/acl/policy", api.ACLPolicy{Name: "mixed", Rules: mixed}).Status == http.StatusOK
 	})
 	// The old client compiles the rights that this build sends, and the stored rules are still Consul's.
 	client.AwaitLeader()
 	client.Do(secret, "GET", "/v1/agent/members", nil).Want(http.StatusOK, `"old"`)
-	server.Do(secret, "PUT", "/v1/muster/acl/check", `[{"Permission": "operator:read"}, {"Permission": "nomad.operator:read"}]`).
-		Want(http.StatusOK, `[{"Allowed":true},{"Allowed":false`)
-	server.Token("plain", `key "a" { policy = "read" }`)
+	const operators = `[{"Permission": "operator:read"}, {"Permission": "nomad.operator:read"}]`
+	server.Do(secret, "PUT", "/v1/muster/acl/check", operators).Want(http.StatusOK, `[{"Allowed":true},{"Allowed":false`)
 
-	stop(client, os.Interrupt)
-	agenttest.Eventually(t, "the mixed policy to be taken", func() bool { return writeMixed(server.API).Status == http.StatusOK })
 	var token api.ACLToken
 	server.Do(root, "PUT", "/v1/acl/token", api.ACLToken{Policies: []*api.ACLLink{{Name: "mixed"}}}).Into(&token)
-	oldClient(t, "late", "dc1", server.API).Do(token.SecretID, "GET", "/v1/agent/services", nil).Want(http.StatusConflict, `"late" is too old`)
+	if members := client.Do(token.SecretID, "GET", "/v1/agent/members", nil).Want(http.StatusOK, `"early"`).Body; strings.Contains(members, `"Name":"old"`) {
+		t.Errorf("the token sees %s", members)
+	}
+	client.Do(token.SecretID, "PUT", "/v1/muster/acl/check", operators).Want(http.StatusOK, `[{"Allowed":false`, `{"Allowed":true}]`)
 }

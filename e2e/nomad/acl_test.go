@@ -124,7 +124,7 @@ func TestBadACLWritesAreRefused(t *testing.T) {
 	for _, c := range [][3]string{
 		{"policy/a", `{"Name": "b"}`, "does not match"},
 		{"policy/a", `{"Name": "a", "Rules": "\nnamespace \"a\" { policy = \"reed\" }"}`, "line 2"},
-		{"policy/a", `{"Name": "a", "Rules": "key \"a\" { policy = \"read\" }"}`, "unknown rule"},
+		{"policy/a", `{"Name": "a", "Rules": "kye \"a\" { policy = \"read\" }"}`, "unknown rule"},
 		{"policy/a", `{"Name": "a", "JobACL": {"JobID": "web"}}`, "JobACL"},
 		{"role", `{"Name": "r", "Policies": [{"Name": "absent"}]}`, "cannot find policy"},
 		{"role", `{"Name": "r", "Policies": [null]}`, "Policies holds a null"},

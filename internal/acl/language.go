@@ -155,3 +155,30 @@ func tenancyError(field hcltree.Field) error {
 func (p *Policy) Holds(language Dialect) bool {
 	return slices.ContainsFunc(p.Rules, func(r *Rule) bool { return r.Resource.Language() == language })
 }
+
+// TextsIn returns p's rules of one language as policies of that language alone. There are several only if one would
+// pass MaxPolicySize. In the first, each rule keeps its line, so that an explanation cites the right one.
+func (p *Policy) TextsIn(language Dialect) (texts []string) {
+	var text strings.Builder
+	line := 1
+	for _, rule := range p.Rules {
+		if rule.Resource.Language() != language || rule.Resource == Intention { // part of its service rule's text
+			continue
+		}
+		bare := rule.Text
+		if inner, embedded := strings.CutPrefix(bare, string(language)+" { "); embedded {
+			bare = strings.TrimSuffix(inner, " }")
+		}
+		gap := strings.Repeat("\n", max(rule.Line-line, 0)) + " "
+		line = max(line, rule.Line)
+		if text.Len()+len(gap)+len(bare) > MaxPolicySize {
+			texts, gap = append(texts, text.String()), ""
+			text.Reset()
+		}
+		text.WriteString(gap + bare)
+	}
+	if text.Len() > 0 {
+		texts = append(texts, text.String())
+	}
+	return texts
+}

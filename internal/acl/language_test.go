@@ -82,3 +82,56 @@ func TestAPolicyIsMixedExactlyIfItsOwnLanguageCannotReadIt(t *testing.T) {
 		}
 	})
 }
+
+// apart compiles a policy as an agent at feature level 1 is given it.
+func apart(policy *Policy) (*Authorizer, error) {
+	var parts []*Policy
+	for _, language := range []Dialect{Consul, Nomad} {
+		for _, text := range policy.TextsIn(language) {
+			part, err := Parse(Source{Foreign: true}, language, text)
+			if err != nil {
+				return nil, err
+			}
+			parts = append(parts, part)
+		}
+	}
+	return Compile(false, parts...), nil
+}
+
+func TestAPolicysLanguagesDecideTheSameApart(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		d := drawDocument(t, "p", pick(t, Consul, Nomad))
+		text := d.text(t)
+		policy, err := Parse(d.source, d.dialect, text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		parts, err := apart(policy)
+		if err != nil {
+			t.Fatalf("%s: %v", text, err)
+		}
+		for range 20 {
+			need := anyNeed(t)
+			got, want := parts.Decide(need), Compile(false, policy).Decide(need)
+			if got.Allowed != want.Allowed || want.Rule != nil && want.Rule.Resource != NomadVariables && got.Rule.Line != want.Rule.Line {
+				t.Fatalf("%s: %v is %+v apart, and %+v together", text, need, got, want)
+			}
+		}
+	})
+}
+
+func TestAPolicyThatGrowsPastTheLimitApartIsCutUp(t *testing.T) {
+	name := strings.Repeat("\u00ad", MaxPolicySize/20) // Quote makes it three times as long
+	text := `namespace "a" { policy = "read" }`
+	for _, stem := range []string{"a", "b", "c", "d", "e"} {
+		text += "\nkey \"" + stem + name + "\" { policy = \"read\" }"
+	}
+	policy, err := Parse(Source{}, Nomad, text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	parts, err := apart(policy)
+	if err != nil || len(policy.TextsIn(Consul)) != 2 || !parts.Allows(KeyRead.On("a"+name), KeyRead.On("e"+name), ReadJob.On("a")) {
+		t.Errorf("%d texts lost a rule, or gave %v", len(policy.TextsIn(Consul)), err)
+	}
+}

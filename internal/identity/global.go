@@ -126,21 +126,25 @@ var closeBootstrap = store.NewCommand("acl-close-bootstrap", func(tx *store.Tx, 
 	return struct{}{}, nil
 })
 
-var globalRightsRoute = route.Route{
-	Pattern: "GET " + globalRightsPath, Doc: "Read the rules that the request's global token has in the datacenter `?in`", Node: true, Federal: true,
-	Handle: func(r *route.Request) (any, error) {
-		// Anyone can bootstrap a primary that has started anew, so its tokens count only once it is adopted.
-		if copied := r.Query.Get("lineage"); copied != "" && copied != replica.Lineage(r.State) {
-			return finding{Unknown: &route.UnknownTokenError{Reason: "no token here has that secret, and the primary datacenter has lost the data that they were copied from"}}, nil
-		}
-		t, err := liveToken(r.State, r.Secret(), time.Now())
-		if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
-			return finding{Unknown: unknown}, nil
-		} else if !t.global() {
-			return finding{Unknown: &route.UnknownTokenError{Accessor: t.AccessorID, Reason: "the token is local to the primary datacenter"}}, nil
-		}
-		return finding{Rights: t.Rights(r.State, r.Query.Get("in"))}, nil
-	},
+func (s *Service) globalRightsRoute() route.Route {
+	return route.Route{
+		Pattern: "GET " + globalRightsPath, Doc: "Read the rules that the request's global token has in the datacenter `?in`", Node: true, Federal: true,
+		Handle: func(r *route.Request) (any, error) { return s.compiler.readableAt(r.SenderLevel(), findGlobal(r)) },
+	}
+}
+
+func findGlobal(r *route.Request) finding {
+	// Anyone can bootstrap a primary that has started anew, so its tokens count only once it is adopted.
+	if copied := r.Query.Get("lineage"); copied != "" && copied != replica.Lineage(r.State) {
+		return finding{Unknown: &route.UnknownTokenError{Reason: "no token here has that secret, and the primary datacenter has lost the data that they were copied from"}}
+	}
+	t, err := liveToken(r.State, r.Secret(), time.Now())
+	if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
+		return finding{Unknown: unknown}
+	} else if !t.global() {
+		return finding{Unknown: &route.UnknownTokenError{Accessor: t.AccessorID, Reason: "the token is local to the primary datacenter"}}
+	}
+	return finding{Rights: t.Rights(r.State, r.Query.Get("in"))}
 }
 
 // askPrimary has the last word on a secret that a secondary does not know: its token

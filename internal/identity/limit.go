@@ -77,17 +77,6 @@ func (c *Compiler) limited(rights Rights) (*acl.Authorizer, error) {
 	return authorizer, nil
 }
 
-// flatten works the Limit into the rules, for an agent at level 1, which would ignore it.
-func (c *Compiler) flatten(rights Rights) (Rights, error) {
-	authorizer, err := c.limited(rights)
-	if err != nil {
-		return Rights{}, err
-	}
-	source := acl.Source{Kind: "what both the workload and its job's submitter may do"}
-	rights.Sources, rights.Limit = []RuleSource{{source, acl.Consul, authorizer.Flatten()}}, nil
-	return rights, nil
-}
-
 // size returns the length of all the rules' texts.
 func (r Rights) size() (bytes int) {
 	sources := r.Sources

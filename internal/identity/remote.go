@@ -15,7 +15,6 @@ import (
 	"muster/internal/cluster"
 	"muster/internal/proxyconf"
 	"muster/internal/route"
-	"muster/internal/store"
 )
 
 const (
@@ -51,13 +50,14 @@ func (s *Service) NodeRoutes() []route.Route {
 				resolver = s.Nomad
 			}
 			rights, err := resolver.find(r.State, r.Secret(), time.Now())
+			found := finding{Rights: rights}
 			if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
-				return resolver.askPrimary(r.Context(), r.State, r.Secret(), unknown)
+				found, err = resolver.askPrimary(r.Context(), r.State, r.Secret(), unknown)
 			}
-			if rights.Limit != nil && r.SenderLevel() < store.Level2 {
-				rights, err = s.compiler.flatten(rights)
+			if err != nil {
+				return nil, err
 			}
-			return finding{Rights: rights}, err
+			return s.compiler.readableAt(r.SenderLevel(), found)
 		},
 	}, {
 		Pattern: "GET " + rightsIndexPath, Doc: "Wait for a change to any token, role or policy", Node: true,

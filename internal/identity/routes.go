@@ -23,7 +23,7 @@ func (s *Service) Routes() []route.Route {
 			routes[i].Handle = func(*route.Request) (any, error) { return nil, errDisabled }
 		}
 	}
-	return slices.Concat(append(routes, globalRightsRoute), nameRoutes(), s.NodeRoutes())
+	return slices.Concat(append(routes, s.globalRightsRoute()), nameRoutes(), s.NodeRoutes())
 }
 
 var (

@@ -32,13 +32,20 @@ type featureTest struct {
 	name  string
 	level Level
 	used  func(reflect.Value) bool
+	// translated are the readers that need not know the feature.
+	translated Readers
 }
 
 // NewFeature declares that each T for which used returns true needs a level. It is for what
 // neither a tag nor Enum can say: a library's type, or new syntax in a text. Call it only from init.
 func NewFeature[T any](level Level, name string, used func(T) bool) {
+	NewTranslatedFeature(level, name, 0, used)
+}
+
+// NewTranslatedFeature is NewFeature for one that the servers put into an older form for those readers, who so do not hold it back.
+func NewTranslatedFeature[T any](level Level, name string, readers Readers, used func(T) bool) {
 	t := reflect.TypeFor[T]()
-	test := featureTest{name, level, func(v reflect.Value) bool { return used(v.Interface().(T)) }}
+	test := featureTest{name, level, func(v reflect.Value) bool { return used(v.Interface().(T)) }, readers}
 	schema.features[t] = append(schema.features[t], test)
 }
 
@@ -78,7 +85,7 @@ func featureTestsOf(t reflect.Type) []featureTest {
 	for _, field := range fieldsOf(t) {
 		if level := FieldLevel(field); level > Level1 {
 			isSet := func(v reflect.Value) bool { return !isEmpty(v.Field(field.Index[0])) }
-			tests = append(tests, featureTest{"the field " + field.Name, level, isSet})
+			tests = append(tests, featureTest{"the field " + field.Name, level, isSet, 0})
 		}
 	}
 	featureTests.Store(t, tests)
@@ -103,7 +110,7 @@ func FeaturesOf(value any) []Feature { return appendFeatures(nil, value) }
 func appendFeatures(features []Feature, value any) []Feature {
 	withFeatures.walk(reflect.ValueOf(value), func(v reflect.Value) {
 		for _, test := range featureTestsOf(v.Type()) {
-			feature := Feature{test.name, test.level, schema.readers[v.Type()]}
+			feature := Feature{test.name, test.level, schema.readers[v.Type()] &^ test.translated}
 			if !slices.Contains(features, feature) && test.used(v) {
 				features = append(features, feature)
 			}
