@@ -19,6 +19,8 @@ import (
 type Workload struct {
 	Namespace, JobID string
 	Service          string
+	IsTask           bool // it is known not to be a service
+	Task             string
 }
 
 // claims returns those of its identity that are known. An empty one is known to be absent.
@@ -29,6 +31,12 @@ func (w Workload) claims() map[string]string {
 	}
 	if w.Service != "" {
 		claims["nomad_service"], claims["nomad_task"] = w.Service, ""
+	}
+	if w.IsTask {
+		claims["nomad_service"] = ""
+	}
+	if w.Task != "" {
+		claims["nomad_task"] = w.Task
 	}
 	return claims
 }
@@ -45,23 +53,40 @@ type offer struct {
 // that is not known, the name is one that bears on need. Where a selector tests such a claim, it may hold.
 func (s *Service) offers(state *store.Snapshot, w Workload, need acl.Need) (offers []offer) {
 	for m := range methods.Scan(state, "") {
-		if !m.takesWorkloads() {
+		if m.takesWorkloads() {
+			offers = append(offers, m.offers(state, s.config.Datacenter, w, need)...)
+		}
+	}
+	return offers
+}
+
+// offers is Service.offers for the rules of one method.
+func (m *Method) offers(s *store.Snapshot, datacenter string, w Workload, need acl.Need) (offers []offer) {
+	known := m.valuesOf(w)
+	for rule := range bindingsByMethod.Find(s, m.Name) {
+		if _, err := rule.selector(m); err != nil {
 			continue
 		}
-		known := m.valuesOf(w)
-		for rule := range bindingsByMethod.Find(state, m.Name) {
-			if _, err := rule.selector(m); err != nil {
-				continue
-			}
-			for _, c := range rule.choices(state, known, need) {
-				if o, ok := rule.offer(state, s.config.Datacenter, c); ok {
-					o.builtin = rule.isBuiltin(m)
-					offers = append(offers, o)
-				}
+		for _, c := range rule.choices(s, known, need) {
+			if o, ok := rule.offer(s, datacenter, c); ok {
+				o.builtin = rule.isBuiltin(m)
+				offers = append(offers, o)
 			}
 		}
 	}
 	return offers
+}
+
+// offered returns the rules that the built-in binding rules among offers grant, and those that operators' rules do.
+func offered(offers []offer) (builtin, granted []RuleSource) {
+	for _, o := range offers {
+		if o.builtin {
+			builtin = append(builtin, o.sources...)
+		} else {
+			granted = append(granted, o.sources...)
+		}
+	}
+	return builtin, granted
 }
 
 // Grants reports whether an operator's binding rule may grant need to w.

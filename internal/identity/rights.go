@@ -96,9 +96,14 @@ func (t *Token) ownRights(s *store.Snapshot, datacenter string) Rights {
 			rights.Index = max(rights.Index, s.IndexOf(roles.Topic()))
 		}
 	}
-	slices.SortFunc(rights.Sources, func(a, b RuleSource) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name)) })
-	rights.Sources = slices.Compact(rights.Sources)
+	rights.Sources = sortSources(rights.Sources)
 	return rights
+}
+
+// sortSources sorts in place, and drops repeats.
+func sortSources(sources []RuleSource) []RuleSource {
+	slices.SortFunc(sources, func(a, b RuleSource) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name)) })
+	return slices.Compact(sources)
 }
 
 func (r *Rights) add(s *store.Snapshot, datacenter string, grants Grants) {

@@ -3,6 +3,7 @@ package identity
 import (
 	"slices"
 
+	"muster/internal/acl"
 	"muster/internal/budget"
 	"muster/internal/identity/jwtauth"
 	"muster/internal/store"
@@ -37,9 +38,10 @@ func (t *Token) exempt(s *store.Snapshot, datacenter string) (_ Rights, limited 
 		return Rights{}, true
 	}
 	var granted Token
+	var kept []RuleSource
 	login := workloadLogins.Get(s, t.AccessorID)
 	if login == nil {
-		login, granted = t.unrecordedLogin(s, m)
+		login, kept = t.unrecordedLogin(s, datacenter, m)
 	}
 	if !login.Builtin {
 		return Rights{}, false
@@ -53,25 +55,45 @@ func (t *Token) exempt(s *store.Snapshot, datacenter string) (_ Rights, limited 
 		}
 	}
 	rights := granted.ownRights(s, datacenter)
+	rights.Sources = sortSources(append(rights.Sources, kept...))
 	// The rules name their policies and roles, so a change to any of those may matter.
 	rights.Index = max(s.IndexOf(store.Exactly(loginTopic)), s.IndexOf(policies.Topic()), s.IndexOf(roles.Topic()))
 	return rights, true
 }
 
-// unrecordedLogin reconstructs the login of a token that was made below level 2. The built-in rules are
-// taken to have given it the policy TaskPolicy and its service identities, and operators' rules the rest.
-func (t *Token) unrecordedLogin(s *store.Snapshot, m *Method) (_ *workloadLogin, rest Token) {
-	rest = Token{Grants: t.Grants, RoleIDs: slices.Clone(t.RoleIDs)}
-	rest.PolicyIDs, rest.ServiceIdentities = slices.Clone(t.PolicyIDs), nil
-	rest.NodeIdentities, rest.TemplatedPolicies = slices.Clone(t.NodeIdentities), slices.Clone(t.TemplatedPolicies)
-	if builtin := consulPolicy(s, Link{Name: TaskPolicy}); builtin != nil {
-		rest.PolicyIDs = slices.DeleteFunc(rest.PolicyIDs, func(id string) bool { return id == builtin.ID })
-	}
+// unrecordedLogin reconstructs the login of a token that was made below level 2, of which a task's name is lost.
+// granted are those of the token's rules that no built-in rule binds today and an operator's rule may. The second
+// test keeps under the limit what a built-in rule bound before it was edited, or before its policy was renamed.
+func (t *Token) unrecordedLogin(s *store.Snapshot, datacenter string, m *Method) (_ *workloadLogin, granted []RuleSource) {
+	held := t.ownRights(s, datacenter).Sources
 	w := Scheduler.Workload(s, t.AllocID)
-	if isTask := len(rest.PolicyIDs) < len(t.PolicyIDs); !isTask && len(t.ServiceIdentities) > 0 {
+	builtin, _ := offered(t.offers(s, datacenter, m, w))
+
+	task := w
+	task.IsTask = true
+	forTasks, _ := offered(t.offers(s, datacenter, m, task))
+	isTasks := func(source RuleSource) bool { return slices.Contains(forTasks, source) }
+	if len(t.ServiceIdentities) > 0 && !slices.ContainsFunc(held, isTasks) {
 		w.Service = t.ServiceIdentities[0].ServiceName
+	} else {
+		w = task
 	}
-	return &workloadLogin{Builtin: m.Config.SchedulerKeys, Attributes: m.valuesOf(w).attributes()}, rest
+	_, possible := offered(t.offers(s, datacenter, m, w))
+	for _, source := range held {
+		if !slices.Contains(builtin, source) && slices.Contains(possible, source) {
+			granted = append(granted, source)
+		}
+	}
+	return &workloadLogin{Builtin: m.Config.SchedulerKeys, Attributes: m.valuesOf(w).attributes()}, granted
+}
+
+// offers returns what the method's rules may grant to w, where a name that they derive is that of one of the token's identities.
+func (t *Token) offers(s *store.Snapshot, datacenter string, m *Method, w Workload) []offer {
+	offers := m.offers(s, datacenter, w, acl.Need{})
+	for _, u := range t.uses() {
+		offers = append(offers, m.offers(s, datacenter, w, acl.Need{Name: u.TemplateVariables.Name})...)
+	}
+	return offers
 }
 
 // maxSelectors is how many compiled selectors are remembered.
