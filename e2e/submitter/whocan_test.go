@@ -74,6 +74,10 @@ func TestWhoCanShowsWhatAJobWouldGet(t *testing.T) {
 	readCard := acl.KeyRead.On(card)
 	s.cannot(readCard, prod)
 	s.cannot(acl.ServiceWrite.On("billing"), prod)
+	manager := s.accessor(s.nomad.NomadToken("manager", `acl = "write"`))
+	s.canByJob(readCard, manager, "ci", "any limit", `policy "nomad-tasks"`)
+	s.canByJob(acl.ServiceWrite.On("billing"), manager, "ci", "any limit")
+	s.cannot(acl.KeyWrite.On(card), manager)
 
 	s.consul.Token("cards", readsCard)
 	s.consul.Do(root, "PUT", "/v1/acl/role", consul.ACLRole{Name: "tasks-prod", Policies: []*consul.ACLRolePolicyLink{{Name: "cards"}}}).Want(http.StatusOK)

@@ -12,6 +12,7 @@ import (
 type Jobs struct {
 	Namespaces []string
 	Grants     func(namespace string, need acl.Need) []identity.Holder // as identity.Service.JobGrants
+	Unlimited  func(namespace string, need acl.Need) []identity.Holder // as identity.Service.UnlimitedJobGrants
 }
 
 // A jobWay is a namespace in which a job can get the right that is asked about.
@@ -26,6 +27,7 @@ type jobWays struct {
 	parser         Parser
 	submitAnywhere *Inquiry // rules most holders out with one question
 	list           []jobWay
+	unlimited      *jobWay // for those whose jobs have no limit, who may submit one in any namespace
 }
 
 // ways finds the namespaces whose jobs can get need, and then those whose jobs can submit a job in one of them.
@@ -37,8 +39,9 @@ func (j Jobs) ways(parser Parser, need acl.Need) (*jobWays, error) {
 			return nil, err
 		}
 	}
-	if len(ways.list) == 0 {
-		return ways, nil
+	var err error
+	if ways.unlimited, err = j.unlimitedWay(q); err != nil || len(ways.list) == 0 {
+		return ways, err
 	}
 	grants := map[string][]identity.Holder{}
 	for _, namespace := range j.Namespaces {
@@ -53,6 +56,23 @@ func (j Jobs) ways(parser Parser, need acl.Need) (*jobWays, error) {
 		}
 	}
 	return ways, nil
+}
+
+// unlimitedWay returns the first namespace in which a job without a limit gets what q asks about, or nil.
+func (j Jobs) unlimitedWay(q *Inquiry) (*jobWay, error) {
+	for _, namespace := range j.Namespaces {
+		for _, grant := range j.Unlimited(namespace, q.need) {
+			g, err := q.Ask(grant)
+			if err != nil {
+				return nil, err
+			}
+			if g != nil {
+				manages := NewInquiry(q.parser, acl.ACLWrite.Need(), false)
+				return &jobWay{namespace, manages, "which acl:write frees from any limit, by " + grant.Description + ", " + g.Because}, nil
+			}
+		}
+	}
+	return nil, nil
 }
 
 // try adds a namespace that is not yet a way, if ask finds a Grantee among the grants to its jobs.
@@ -79,7 +99,21 @@ func (w *jobWays) ask(h identity.Holder) (*Grantee, error) {
 	if !h.Reaches(acl.SubmitJob) {
 		return nil, nil
 	}
-	return w.submitting(h)
+	g, err := w.submitting(h)
+	if g == nil && err == nil && w.unlimited != nil {
+		return w.unlimited.ask(h)
+	}
+	return g, err
+}
+
+// ask returns h as a Grantee if it may take this way, or else nil.
+func (way jobWay) ask(h identity.Holder) (*Grantee, error) {
+	g, err := way.submit.Ask(h)
+	if g != nil {
+		g.JobNamespace = way.namespace
+		g.Because = fmt.Sprintf("it may submit a job in namespace %s (%s); for that job, %s", acl.Quote(way.namespace), g.Because, way.because)
+	}
+	return g, err
 }
 
 func (w *jobWays) submitting(h identity.Holder) (*Grantee, error) {
@@ -90,14 +124,8 @@ func (w *jobWays) submitting(h identity.Holder) (*Grantee, error) {
 		return nil, err
 	}
 	for _, way := range w.list {
-		g, err := way.submit.Ask(h)
-		if err != nil {
-			return nil, err
-		}
-		if g != nil {
-			g.JobNamespace = way.namespace
-			g.Because = fmt.Sprintf("it may submit a job in namespace %s (%s); for that job, %s", acl.Quote(way.namespace), g.Because, way.because)
-			return g, nil
+		if g, err := way.ask(h); g != nil || err != nil {
+			return g, err
 		}
 	}
 	return nil, nil

@@ -133,7 +133,10 @@ func (a api) whoCan(r *route.Request) (any, error) {
 	grants := func(namespace string, need acl.Need) []identity.Holder {
 		return a.identity.JobGrants(r.State, namespace, need)
 	}
-	return WhoCan(holders, need, Jobs{a.identity.JobNamespaces(r.State), grants})
+	unlimited := func(namespace string, need acl.Need) []identity.Holder {
+		return a.identity.UnlimitedJobGrants(r.State, namespace, need)
+	}
+	return WhoCan(holders, need, Jobs{a.identity.JobNamespaces(r.State), grants, unlimited})
 }
 
 func (a api) policies(r *route.Request) (any, error) {

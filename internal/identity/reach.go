@@ -25,11 +25,7 @@ func (s *Service) JobGrants(state *store.Snapshot, namespace string, need acl.Ne
 		if o.builtin && limiting {
 			continue
 		}
-		description := "binding rule " + o.rule.ID + " of the auth method " + acl.Quote(o.rule.AuthMethod)
-		if o.role != "" {
-			description += ", through the role " + acl.Quote(o.role)
-		}
-		grant := s.holder(Consul, description, Rights{Sources: o.sources})
+		grant := s.holder(Consul, o.String(), Rights{Sources: o.sources})
 		if limiting && hasBuiltinRule(state, o.rule.AuthMethod) {
 			grant.AllowByDefault = false // what the default policy allows is held to the submitter's rights
 		}
@@ -47,6 +43,23 @@ func (s *Service) JobGrants(state *store.Snapshot, namespace string, need acl.Ne
 	own := boundRights(state, task)
 	own.Sources = append(own.Sources, task.Implicit())
 	return append(grants, s.holder(Nomad, "its own identity", own))
+}
+
+// UnlimitedJobGrants returns the further sets of rights that a job gets if its submitter may write ACLs, and so sets no limit.
+func (s *Service) UnlimitedJobGrants(state *store.Snapshot, namespace string, need acl.Need) (grants []Holder) {
+	for _, o := range s.offers(state, Workload{Namespace: namespace}, need) {
+		grants = append(grants, s.holder(Consul, o.String(), Rights{Sources: o.sources}))
+	}
+	return grants
+}
+
+// String says what grants the rights.
+func (o offer) String() string {
+	description := "binding rule " + o.rule.ID + " of the auth method " + acl.Quote(o.rule.AuthMethod)
+	if o.role != "" {
+		description += ", through the role " + acl.Quote(o.role)
+	}
+	return description
 }
 
 func hasBuiltinRule(s *store.Snapshot, method string) bool {
