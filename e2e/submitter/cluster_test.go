@@ -49,6 +49,11 @@ func TestTheDoctorNamesAJobFromBeforeACLsUntilItIsSubmittedAgain(t *testing.T) {
 	s.run("", job("stopped", "", "", ""))
 	s.nomad.Do("", "DELETE", "/v1/job/stopped", nil).Want(http.StatusOK)
 	allocID := s.allocs("early", 0, 1)[0]
+	canaried := func(release string) string {
+		return job("canaried", "update {\ncanary = 1\nmin_healthy_time = \"10ms\"\n}", "", fmt.Sprintf("env { release = %q }", release))
+	}
+	s.run("", canaried("first"))
+	s.await("/v1/job/canaried/deployment", `"Status":"successful"`)
 
 	server.Config.NoACLs, server.Config.Consul, client.Config.NoACLs = false, agenttest.Deny, false
 	server.Run(thisBuild)
@@ -58,7 +63,17 @@ func TestTheDoctorNamesAJobFromBeforeACLsUntilItIsSubmittedAgain(t *testing.T) {
 	if problem := s.examine(); !strings.Contains(problem, `"default/early"`) || strings.Contains(problem, "stopped") {
 		t.Errorf("the doctor says %q", problem)
 	}
-	s.run(s.nomad.NomadToken("team", deploys), source)
+	team := s.nomad.NomadToken("team", deploys)
+	s.submit(team, source).Want(http.StatusOK, "less of key:read")
+	s.mark(team, "canaried", 0, false).Want(http.StatusOK)
+	s.mark(team, "canaried", 0, true).Want(http.StatusForbidden) // it has no limit
+	s.run(team, canaried("second"))
+	s.allocs("canaried", 1, 1)
+	if problem := s.examine(); !strings.Contains(problem, `"default/canaried"`) {
+		t.Errorf("beside a canary, the doctor says %q", problem)
+	}
+	agenttest.Eventually(t, "the promotion", func() bool { return s.steer(team, "promote", "canaried", 1, `{"All": true}`).Status == http.StatusOK })
+	s.allocs("canaried", 0, 0)
 	if problem := s.examine(); problem != "" || s.allocs("early", 0, 1)[0] != allocID {
 		t.Errorf("the allocation was replaced, or the doctor still says %q", problem)
 	}

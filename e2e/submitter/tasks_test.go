@@ -16,6 +16,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/agent/agenttest"
 	"muster/internal/identity"
+	"muster/internal/route/routetest"
 )
 
 func TestATaskGetsWhatBothTheCeilingAndItsSubmitterAllow(t *testing.T) {
@@ -147,20 +148,56 @@ func TestAnAutomaticRevertKeepsTheSubmitterAndAManualOneTakesTheCaller(t *testin
 	s.reads(s.taskToken("web", 3), card)
 }
 
+func TestAJobThatLosesReadsIsWarnedOf(t *testing.T) {
+	t.Parallel()
+	s := start(t, agenttest.Deny, noTasks)
+	const findsAll = `service_prefix "" { policy = "read" } node_prefix "" { policy = "read" }`
+	deployer, team := s.nomad.NomadToken("deploy", deploys), s.nomad.NomadToken("team", deploys+readsShop)
+	reader := s.nomad.NomadToken("reader", deploys+findsAll+` key_prefix "" { policy = "read" }`)
+	warns := func(reply routetest.Response, want string) {
+		t.Helper()
+		var got struct{ Warnings string }
+		reply.Want(http.StatusOK).Into(&got)
+		if want == "" && got.Warnings != "" || want != "" && !strings.Contains(got.Warnings, "less of "+want+" than") {
+			t.Errorf("got the warnings %q, want one of %q", got.Warnings, want)
+		}
+	}
+	source := job("web", "", "", "")
+	warns(s.submit(deployer, source), "")
+	warns(s.submit(root, source), "")
+	warns(s.send(deployer, "/v1/job/web/plan", source), "key:read, service:read, node:read")
+	warns(s.submit(reader, source), "") // all that the ceiling allows
+	warns(s.submit(team, source), "key:read, service:read, node:read")
+	warns(s.submit(team, job("web", "", "", template(port))), "")
+	warns(s.nomad.Do(deployer, "PUT", "/v1/job/web/revert", nomad.JobRevertRequest{JobID: "web"}), "key:read")
+
+	plain := strings.Replace(job("plain", "", "", ""), "consul {}", "", 1)
+	s.run(root, plain)
+	warns(s.submit(deployer, plain), "")
+	templated := strings.Replace(job("templated", "", "", template(port)), "consul {}", "", 1)
+	s.run(root, templated)
+	s.consul.Token("keys", `key_prefix "" { policy = "read" }`)
+	s.bind(`value.nomad_job_id == "templated" and value.nomad_task == "main"`, consul.BindingRuleBindTypePolicy, "keys")
+	warns(s.submit(deployer, templated), "service:read, node:read")
+}
+
 func TestSubmittersWithoutAToken(t *testing.T) {
 	t.Parallel()
 	s := start(t, agenttest.Deny, agenttest.NomadClient)
 	s.setPolicy("anonymous", deploys)
-	s.submit("", job("nameless", "", service("shop"), "")).Want(http.StatusForbidden, "service:write")
-	s.run("", job("nameless", "", "", ""))
+	nameless := job("nameless", "", service("shop"), template(card))
+	s.bindAsOffered(s.submit("", nameless).Want(http.StatusForbidden, "service:write", "decision: ", `send a token whose policy has service "shop"`).Body)
+	s.run("", nameless)
 	s.reads(s.taskToken("nameless", 0))
+	s.await("/v1/allocation/"+s.allocs("nameless", 0, 1)[0], "a policy that a binding rule gives to the job, or that of a token which then submits the job again")
 
 	bound := nomad.ACLPolicy{Name: "launcher", Rules: deploys, JobACL: &nomad.JobACL{Namespace: "default", JobID: "launcher"}}
 	s.nomad.Do(root, "PUT", "/v1/acl/policy/launcher", bound).Want(http.StatusOK)
 	s.run(root, printing(job("launcher", "", "", "identity { env = true }"), "NOMAD_TOKEN"))
 	jwt := s.printed("launcher")
-	s.submit(jwt, job("launched", "", service("shop"), "")).Want(http.StatusForbidden, "service:write")
-	s.run(jwt, job("launched", "", "", ""))
+	launched := job("launched", "", service("shop"), "")
+	s.bindAsOffered(s.submit(jwt, launched).Want(http.StatusForbidden, "service:write", "add to: the policy of a token, and send that token").Body)
+	s.run(jwt, launched)
 	s.reads(s.taskToken("launched", 0))
 }
 

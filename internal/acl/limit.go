@@ -41,6 +41,9 @@ func (l *limit) explain(need Need) Explanation {
 	if l.own.Allows(need) {
 		lacking.Because = "without a binding rule a job gets no right that its submitter lacks, and this one was submitted by " + l.who + ": " + lacking.Because
 		lacking.Fix.place += " (the submitter's)"
+		if l.submitter.tokenless() && l.submitter.policyFor(need) == nil {
+			lacking.Fix.place = "a policy that a binding rule gives to the job, or that of a token which then submits the job again; " + takesNoConsulRules
+		}
 		return lacking
 	}
 	e := l.own.Explain(need)

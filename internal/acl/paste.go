@@ -50,16 +50,22 @@ func (a *Authorizer) newPolicy(need Need) *Policy {
 	return Empty(a.policies[0].Dialect.language())
 }
 
+const takesNoConsulRules = "the anonymous policy and those bound to a job cannot take Consul's rules"
+
+// tokenless reports whether a is for a task's identity, or for a request to Nomad's API without a token.
+func (a *Authorizer) tokenless() bool {
+	return a.implicit != nil || slices.ContainsFunc(a.policies, func(p *Policy) bool { return p.Source.NomadOnly })
+}
+
 // newPlace tells where a fix goes that none of a's policies can take.
 func (a *Authorizer) newPlace(need Need) string {
-	has := func(test func(*Policy) bool) bool { return slices.ContainsFunc(a.policies, test) }
 	isNomads := need.Permission.Resource().IsNomad()
 	switch {
 	case a.implicit != nil && isNomads:
 		return "a new policy bound to the job"
-	case !isNomads && (a.implicit != nil || has(func(p *Policy) bool { return p.Source.NomadOnly })):
-		return "a new policy that a token holds; the anonymous policy and those bound to a job cannot take Consul's rules"
-	case has(func(p *Policy) bool { return p.Dialect == Legacy }):
+	case !isNomads && a.tokenless():
+		return "the policy of a token, and send that token, or a policy that a binding rule gives to the job; " + takesNoConsulRules
+	case slices.ContainsFunc(a.policies, func(p *Policy) bool { return p.Dialect == Legacy }):
 		return "a new policy for the token, with its legacy rules as `muster acl translate` rewrites them, since a policy replaces those"
 	}
 	return "a new policy for the token"

@@ -68,7 +68,11 @@ func KeepSubmitter(tx *store.Tx, s Submitter) {
 
 // submitterOf returns the submitter of the version that an allocation runs, or nil if that has none on record.
 func submitterOf(s *store.Snapshot, allocID string) *Submitter {
-	id := Scheduler.Submitter(s, allocID)
+	return submitterNamed(s, Scheduler.Submitter(s, allocID))
+}
+
+// submitterNamed returns the submitter with that ID, or nil if the ID is empty.
+func submitterNamed(s *store.Snapshot, id string) *Submitter {
 	if id == "" {
 		return nil
 	}

@@ -85,7 +85,7 @@ func New(c Config) *Half {
 			jobs.Routes(),
 			scheduler.Routes(jobs),
 			alloc.Routes(),
-			deploy.Routes(),
+			deploy.Routes(jobs),
 			service.Routes(),
 			gc.Routes(),
 			exchange.Routes(),

@@ -15,7 +15,7 @@ import (
 )
 
 // Routes returns the routes for deployments, and a job's scaling status.
-func Routes() []route.Route {
+func Routes(jobs *job.Service) []route.Route {
 	readJob, all := []acl.Permission{acl.ReadJob}, route.Watching(Table.Topic())
 	steering := func(name string, narrower acl.Access, doc string, read func(steerBody) (order, error)) route.Route {
 		return route.Route{
@@ -34,6 +34,9 @@ func Routes() []route.Route {
 				}
 				o, err := read(body)
 				if o.ID = d.ID; err != nil {
+					return nil, err
+				}
+				if err := checkOverride(r, jobs, d, o.Healthy); err != nil {
 					return nil, err
 				}
 				return steer.Run(r.Context(), r, o)
@@ -74,6 +77,23 @@ func Routes() []route.Route {
 			return order{Action: actionJudge, Healthy: b.HealthyAllocationIDs, Unhealthy: b.UnhealthyAllocationIDs}, nil
 		}),
 	}
+}
+
+// checkOverride treats calling allocations healthy as marking their version stable, which it can lead to.
+// A group with health_check = "manual" is exempt: its submitter has left the verdict to whoever may give one.
+func checkOverride(r *route.Request, jobs *job.Service, d *Deployment, healthy []string) error {
+	for _, id := range healthy {
+		a := alloc.Table.Get(r.State, id)
+		if a == nil || a.DeploymentID != d.ID {
+			return errNotPart(id)
+		}
+		spec := a.Spec(r.State)
+		update := spec.LookupTaskGroup(a.Group).Update
+		if manual := update != nil && *cmp.Or(update.HealthCheck, new(string)) == "manual"; !manual {
+			return jobs.CheckFavouring(r, spec)
+		}
+	}
+	return nil
 }
 
 type steerBody struct {

@@ -129,7 +129,7 @@ func (d *Deployment) judge(tx *store.Tx, o order) (*api.Evaluation, *uint64, err
 	for i, id := range slices.Concat(o.Unhealthy, o.Healthy) {
 		a := alloc.Table.Get(tx.Snapshot, id)
 		if a == nil || a.DeploymentID != d.ID {
-			return nil, nil, route.BadRequest("alloc %.64q is not part of the deployment", id)
+			return nil, nil, errNotPart(id)
 		}
 		next := *a
 		next.Health = &alloc.Health{Healthy: i >= len(o.Unhealthy), Time: tx.Now, Index: tx.Index}
@@ -141,6 +141,10 @@ func (d *Deployment) judge(tx *store.Tx, o order) (*api.Evaluation, *uint64, err
 		return eval, reverted, nil
 	}
 	return d.evaluate(tx), nil, nil
+}
+
+func errNotPart(allocID string) error {
+	return route.BadRequest("alloc %.64q is not part of the deployment", allocID)
 }
 
 // deadline returns when a running deployment fails for want of progress, or zero.

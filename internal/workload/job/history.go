@@ -76,7 +76,8 @@ func (svc *Service) revert(r *route.Request) (any, error) {
 		return nil, err
 	}
 	ref := Named(r)
-	return svc.change(r, ref, func(current *Version) (revision, error) {
+	var warnings []string
+	result, err := svc.change(r, ref, func(current *Version) (revision, error) {
 		c := revision{Next: numbered(r.State, ref, body.JobVersion), Eval: api.Evaluation{TriggeredBy: Registered}}
 		switch prior := body.EnforcePriorVersion; {
 		case current == nil:
@@ -92,29 +93,16 @@ func (svc *Service) revert(r *route.Request) (any, error) {
 		if err == nil {
 			c.Submitter, err = svc.Authorize(r, c.Next.Spec, on)
 		}
+		if err == nil {
+			warnings, err = svc.SubmitterWarnings(r, c.Next.Spec, c.Submitter)
+		}
 		return c, err
 	})
-}
-
-type stability struct {
-	Ref
-	Version uint64
-	Stable  bool
-}
-
-var setStable = store.NewCommand("job-stability", func(tx *store.Tx, c stability) (*outcome, error) {
-	if !MarkStable(tx, c.Ref, c.Version, c.Stable) {
-		return nil, route.NotFound("job %q at version %d not found", c.ID, c.Version)
-	}
-	return &outcome{JobModifyIndex: Get(tx.Snapshot, c.Ref).SpecIndex, Index: tx.Index}, nil
-})
-
-func markStable(r *route.Request) (any, error) {
-	var body api.JobStabilityRequest
-	if err := cmp.Or(r.Decode(&body), checkAddressed(r)); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	return setStable.Run(r.Context(), r, stability{Named(r), body.JobVersion, body.Stable})
+	result.Warnings = Warnings(warnings)
+	return result, nil
 }
 
 type tagging struct {

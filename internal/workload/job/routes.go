@@ -78,7 +78,7 @@ func (svc *Service) Routes() []route.Route {
 			Pattern: "PUT /v1/job/{job}/revert", Doc: "Bring an old version back as a new one; submit-job or revert-job will do, with the rights to its volumes and Consul services",
 			Checks: reverting, Sometimes: Starting, Filters: readJob, Handle: svc.revert,
 		},
-		changing("stable-job", "PUT /v1/job/{job}/stable", "Mark a version as stable, or not", markStable),
+		changing("stable-job", "PUT /v1/job/{job}/stable", "Mark a version as stable, or not", svc.markStable),
 		changing("tag-job-version", "PUT /v1/job/{job}/versions/{tag}/tag", "Tag a version, which keeps it", tagVersion),
 		changing("tag-job-version", "DELETE /v1/job/{job}/versions/{tag}/tag", "Remove a tag", untagVersion),
 		{Pattern: "PUT /v1/job/{job}/dispatch", Doc: "Launch a parameterized job (`?idempotency_token`)", Needs: dispatching, Handle: svc.dispatch},

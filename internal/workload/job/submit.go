@@ -50,7 +50,11 @@ func (svc *Service) register(r *route.Request) (any, error) {
 		if c.Submitter, err = svc.Authorize(r, spec, acl.Permission.On); err != nil {
 			return c, err
 		}
-		warnings = append(warnings, svc.levelWarnings(r)...)
+		ofRights, err := svc.SubmitterWarnings(r, spec, c.Submitter)
+		if err != nil {
+			return c, err
+		}
+		warnings = append(warnings, ofRights...)
 		if c.Eval = eval; current == nil || !jobspec.Same(current.Spec, spec) {
 			namePolicies(spec, current)
 			c.Next = &Version{Spec: spec, Submission: body.Submission}

@@ -1,8 +1,12 @@
 package job
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"iter"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -10,7 +14,6 @@ import (
 	"muster/internal/identity"
 	"muster/internal/route"
 	"muster/internal/store"
-	"muster/internal/workload/jobspec"
 )
 
 // This file keeps a job to the Consul rights of whoever submitted it.
@@ -62,89 +65,77 @@ func (svc *Service) Authorize(r *route.Request, spec *api.Job, on func(acl.Permi
 	if !svc.limits(r) {
 		return nil, nil
 	}
-	if err := r.Require(svc.missing(r.State, spec, on, r.Uses)...); err != nil {
-		return nil, err
+	lacking := svc.missing(r.State, spec, on, r.Uses)
+	if err := r.Require(lacking.needs...); err != nil {
+		advice := lacking.advice(spec)
+		if refusal, ok := errors.AsType[*route.Refusal](err); ok && r.Caller.Anonymous { // its refusal is a single line
+			advice = slices.Insert(advice, 0, "decision: "+refusal.Decision, "to allow: send a token whose policy has "+acl.Grant(lacking.needs[0]))
+		}
+		return nil, fmt.Errorf("%w\n%s", err, strings.Join(advice, "\n"))
 	}
 	return svc.Identity.SubmitterOf(r)
 }
 
-// missing returns the needs of a job's services that the caller does not hold, and that no operator's binding rule grants.
-func (svc *Service) missing(s *store.Snapshot, spec *api.Job, on func(acl.Permission, string) acl.Need, holds func(acl.Need) bool) (missing []acl.Need) {
+// SubmitterWarnings says what a prepared job loses by getting the submitter that Authorize returned, or that it cannot have one yet.
+func (svc *Service) SubmitterWarnings(r *route.Request, spec *api.Job, submitter *identity.Submitter) ([]string, error) {
+	if svc.Identity.LimitsJobs() && !svc.limits(r) {
+		return []string{"the job is not held to its submitter's Consul rights while a server is older: submit it again once all are upgraded"}, nil
+	}
+	j := Get(r.State, RefOf(spec))
+	if submitter == nil || j == nil {
+		return nil, nil
+	}
+	lost, err := svc.Identity.LostReads(r.State, readingTasks(spec), j.Current(r.State).Submitter, submitter)
+	if lost == nil {
+		return nil, err
+	}
+	var permissions []string
+	for _, need := range lost { // the names would be those of another token's rules
+		permissions = append(permissions, string(need.Permission))
+	}
+	return []string{fmt.Sprintf("the job gets this caller's Consul rights, which have less of %s than it had: its templates and tasks may now be refused, "+
+		"or find lists shortened. Add what they read to this token's policies, or grant it by a binding rule", strings.Join(permissions, ", "))}, nil
+}
+
+// readingTasks returns the first maxNamed of a job's tasks that have a template or a consul block.
+func readingTasks(spec *api.Job) (tasks []identity.Workload) {
 	for _, group := range spec.TaskGroups {
-		for service := range jobspec.Services(group) {
-			if service.Provider != api.ServiceProviderConsul {
-				continue
-			}
-			name, whole := jobspec.KnownName(spec, group, service)
-			workload := identity.Workload{Namespace: *spec.Namespace, JobID: *spec.ID}
-			if whole {
-				workload.Service = name
-			}
-			for _, need := range serviceNeeds(service, name, whole, on) {
-				if len(missing) == maxNamed {
-					return missing
-				}
-				if !holds(need) && !slices.Contains(missing, need) && !svc.Identity.Grants(s, workload, need) {
-					missing = append(missing, need)
-				}
+		for _, task := range group.Tasks {
+			if reads := len(task.Templates) > 0 || task.Consul != nil || group.Consul != nil; reads && len(tasks) < maxNamed {
+				tasks = append(tasks, identity.Workload{Namespace: *spec.Namespace, JobID: ClaimedID(spec), IsTask: true, Task: task.Name})
 			}
 		}
 	}
-	return missing
+	return tasks
 }
 
-// serviceNeeds returns what it takes to register a service and to run its sidecar. Unless name is whole, it is only
-// the start of the name. The limit on the service's token then decides, once the node has worked the name out.
-func serviceNeeds(service *api.Service, name string, whole bool, on func(acl.Permission, string) acl.Need) []acl.Need {
-	register := on(acl.ServiceWrite, name)
-	if !whole {
-		register.Scope = acl.Somewhere
-		return []acl.Need{register}
-	}
-	register.Scope = acl.AnyCase
-	needs := []acl.Need{register}
-	if jobspec.Sidecar(service) != nil {
-		register.Name += acl.SidecarSuffix
-		needs = append(needs, register.AsSidecar())
-	}
-	for _, upstream := range jobspec.Upstreams(service) {
-		if upstream.DestinationType != "prepared_query" {
-			needs = append(needs, on(acl.ServiceRead, upstream.DestinationName))
+// ClaimedID returns the job's ID as its workloads' identities state it: a child has its parent's.
+func ClaimedID(spec *api.Job) string {
+	return cmp.Or(*cmp.Or(spec.ParentID, new(string)), *spec.ID)
+}
+
+// ActiveVersions yields the SpecIndex of each of a job's allocations that is meant to run and has not ended.
+// A package that knows allocations sets it, in init.
+var ActiveVersions func(*store.Snapshot, Ref) iter.Seq[uint64]
+
+// runsUnlimited reports whether an allocation of the job runs a version with no submitter, as one may beside canaries or after a failed deployment.
+func runsUnlimited(s *store.Snapshot, ref Ref) bool {
+	for specIndex := range ActiveVersions(s, ref) {
+		if SubmitterAt(s, ref, specIndex) == "" {
+			return true
 		}
-		needs = append(needs, acl.NodeRead.Anywhere())
 	}
-	return needs
+	return false
 }
 
-// serviceWarnings tells a caller that may submit a prepared job what it would be refused for.
-func (svc *Service) serviceWarnings(r *route.Request, spec *api.Job) (warnings []string) {
-	holds := func(need acl.Need) bool { return r.Caller.Authorizer.Allows(need) }
-	if !svc.limits(r) || !slices.ContainsFunc(registering, func(p acl.Permission) bool { return holds(p.On(*spec.Namespace)) }) {
-		return nil
-	}
-	for _, need := range svc.missing(r.State, spec, acl.Permission.On, holds) {
-		_, fix, _ := r.Foretell(need)
-		warnings = append(warnings, fmt.Sprintf("this token could not submit the job: it lacks permission %s; to allow: %s", r.Caller.Authorizer.Restate(need), fix))
-	}
-	return warnings
-}
-
-// levelWarnings says so if the cluster cannot record a job's submitter yet.
-func (svc *Service) levelWarnings(r *route.Request) []string {
-	if !svc.Identity.LimitsJobs() || svc.limits(r) {
-		return nil
-	}
-	return []string{"the job is not held to its submitter's Consul rights while a server is older: submit it again once all are upgraded"}
-}
-
-// Unlimited returns the jobs that can still run and have no submitter on record. A child is left out while its parent is among them.
-func Unlimited(s *store.Snapshot) (jobs []*Job) {
+// Unlimited returns the jobs that run, or can still run, a version with no submitter on record. A child is left out while its parent is among them.
+func Unlimited(s *store.Snapshot) (jobs []Ref) {
 	unlimited := func(j *Job) bool { return j != nil && !j.Stopped && j.Current(s).Submitter == "" }
 	for j := range Table.Scan(s, "") {
 		isBatch := j.Type == api.JobTypeBatch || j.Type == api.JobTypeSysbatch
 		finished := isBatch && j.Status == Dead && !j.IsParent()
-		if unlimited(j) && !finished && !unlimited(Get(s, Ref{j.Namespace, j.ParentID})) {
-			jobs = append(jobs, j)
+		if (unlimited(j) && !finished || runsUnlimited(s, j.Ref)) && !unlimited(Get(s, Ref{j.Namespace, j.ParentID})) {
+			jobs = append(jobs, j.Ref)
 		}
 	}
 	return jobs

@@ -40,19 +40,6 @@ func MayExpandTo(written, name string) bool {
 	return matches
 }
 
-// KnownName returns as much of a service's name as is certain when its prepared job is submitted, and whether that is all of it.
-func KnownName(job *api.Job, group *api.TaskGroup, s *api.Service) (name string, whole bool) {
-	certain := []string{"${NOMAD_NAMESPACE}", *job.Namespace, "${NOMAD_GROUP_NAME}", *group.Name}
-	if !job.IsPeriodic() && !job.IsParameterized() { // a child has a name of its own
-		certain = append(certain, "${NOMAD_JOB_ID}", *job.ID, "${NOMAD_JOB_NAME}", *job.Name)
-	}
-	name = strings.NewReplacer(certain...).Replace(s.Name)
-	if at := interpolation.FindStringIndex(name); at != nil {
-		return name[:at[0]], false
-	}
-	return name, true
-}
-
 func (p place) services(group *api.TaskGroup, services []*api.Service, ports roll) {
 	seen := roll{}
 	for i, service := range services {

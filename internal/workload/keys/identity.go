@@ -1,7 +1,6 @@
 package keys
 
 import (
-	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -21,6 +20,7 @@ import (
 	"muster/internal/route"
 	"muster/internal/store"
 	"muster/internal/workload/alloc"
+	"muster/internal/workload/job"
 )
 
 const (
@@ -86,7 +86,7 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 	} else if id == nil {
 		return nil, route.NotFound("the allocation has no task %.128q with an identity %.128q", asked.Task, asked.Name)
 	}
-	now, jobID := time.Now(), claimedJob(spec)
+	now, jobID := time.Now(), job.ClaimedID(spec)
 	c := claims{Namespace: a.Job.Namespace, JobID: jobID, AllocID: a.ID, Task: asked.Task, Claims: jwt.Claims{
 		ID: uuid.NewString(), Issuer: ring.Issuer, Audience: id.Audience, IssuedAt: jwt.NewNumericDate(now), NotBefore: jwt.NewNumericDate(now),
 		Subject: strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, asked.Task, id.Name}, ":"),
@@ -102,11 +102,6 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 	}
 	reply.JWT, err = sign(Active(s), c)
 	return reply, err
-}
-
-// claimedJob returns the ID that the identities of a job carry, which for a periodic or dispatched one is its parent's.
-func claimedJob(spec *api.Job) string {
-	return cmp.Or(*cmp.Or(spec.ParentID, new(string)), *spec.ID)
 }
 
 func identityOf(group *api.TaskGroup, task, name string) *api.WorkloadIdentity {

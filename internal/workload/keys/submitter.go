@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"iter"
 	"slices"
 
 	"muster/internal/identity"
@@ -24,7 +25,7 @@ func init() {
 		if a == nil {
 			return identity.Workload{}
 		}
-		return identity.Workload{Namespace: a.Job.Namespace, JobID: claimedJob(a.Spec(s))}
+		return identity.Workload{Namespace: a.Job.Namespace, JobID: job.ClaimedID(a.Spec(s))}
 	}
 	identity.Scheduler.Namespaces = func(s *store.Snapshot) (names []string) {
 		for _, n := range namespace.All(s) {
@@ -33,6 +34,7 @@ func init() {
 		slices.Sort(names)
 		return names
 	}
+	job.ActiveVersions = activeVersions
 	alloc.Table.OnChangeSince(store.Level2, "31-renew-tokens", func(tx *store.Tx, before, after *alloc.Alloc) {
 		updated := before != nil && after != nil && before.SpecIndex != after.SpecIndex
 		if updated && submitterOf(tx.Snapshot, before) != submitterOf(tx.Snapshot, after) {
@@ -53,4 +55,14 @@ func init() {
 
 func submitterOf(s *store.Snapshot, a *alloc.Alloc) string {
 	return job.SubmitterAt(s, a.Job, a.SpecIndex)
+}
+
+func activeVersions(s *store.Snapshot, ref job.Ref) iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		for a := range alloc.ByJob.Find(s, ref.Key()) {
+			if a.Active() && !yield(a.SpecIndex) {
+				return
+			}
+		}
+	}
 }

@@ -32,9 +32,15 @@ func dryRun(r *route.Request, jobs *job.Service) (any, error) {
 	if err != nil {
 		return nil, job.Refusal(err, nil)
 	}
-	if _, err := jobs.Authorize(r, body.Job, acl.Permission.On); err != nil {
+	submitter, err := jobs.Authorize(r, body.Job, acl.Permission.On)
+	if err != nil {
 		return nil, err
 	}
+	ofRights, err := jobs.SubmitterWarnings(r, body.Job, submitter)
+	if err != nil {
+		return nil, err
+	}
+	warnings = append(warnings, ofRights...)
 	ref, now := job.RefOf(body.Job), time.Now()
 	reply := api.JobPlanResponse{Warnings: job.Warnings(warnings), NextPeriodicLaunch: job.NextLaunch(body.Job, now)}
 	spec := job.Successor(r.State, body.Job, r.State.Index+1)
