@@ -156,8 +156,8 @@ func (p *Policy) Holds(language Dialect) bool {
 	return slices.ContainsFunc(p.Rules, func(r *Rule) bool { return r.Resource.Language() == language })
 }
 
-// TextsIn returns p's rules of one language as policies of that language alone. There are several only if one would
-// pass MaxPolicySize. In the first, each rule keeps its line, so that an explanation cites the right one.
+// TextsIn returns the rules of one language in a Consul or Nomad policy, as policies of that language alone. There are
+// several only if one would pass MaxPolicySize. In the first, each rule keeps its line, so that an explanation cites the right one.
 func (p *Policy) TextsIn(language Dialect) (texts []string) {
 	var text strings.Builder
 	line := 1

@@ -101,6 +101,9 @@ func apart(policy *Policy) (*Authorizer, error) {
 func TestAPolicysLanguagesDecideTheSameApart(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		d := drawDocument(t, "p", pick(t, Consul, Nomad))
+		if d.dialect == Legacy { // it is never mixed
+			return
+		}
 		text := d.text(t)
 		policy, err := Parse(d.source, d.dialect, text)
 		if err != nil {

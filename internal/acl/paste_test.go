@@ -200,7 +200,7 @@ func TestEveryFixCanBePastedIntoThePolicyThatItNames(t *testing.T) {
 				t.Fatalf("%s cannot be added to %s", rules, place)
 			}
 			d.pasted = append(d.pasted, rules)
-		case strings.HasPrefix(place, "a new policy"):
+		case strings.HasPrefix(place, "a new policy"), strings.HasPrefix(place, "the policy of a token"):
 			documents = append(documents, &document{source: Source{Kind: PolicyKind}, dialect: api, pasted: []string{rules}})
 		default:
 			t.Fatalf("%s has the place %q", rules, place)
