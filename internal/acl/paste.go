@@ -15,7 +15,7 @@ import (
 func (p *Policy) takes(need Need) bool {
 	resource := need.Permission.Resource()
 	switch {
-	case p.JSON && !(utf8.ValidString(need.Name) && utf8.ValidString(need.Path)): // JSON cannot spell such a name
+	case p.JSON && (!utf8.ValidString(need.Name) || !utf8.ValidString(need.Path)): // JSON cannot spell such a name
 		return false
 	case p.Dialect == Legacy:
 		return resource != ACL && (resource == Intention || slices.Contains(legacyResources, resource))
