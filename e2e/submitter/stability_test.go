@@ -5,6 +5,7 @@ package submitter_test
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -53,6 +54,9 @@ func TestMarkingStabilityCannotChooseAVersionWithMoreRights(t *testing.T) {
 	s.mark(team, "web", 1, false).Want(http.StatusForbidden, "bring back version 0")
 	s.mark(deployer, "web", 2, false).Want(http.StatusForbidden, "bring back version 1")
 	s.mark(team, "web", 2, false).Want(http.StatusOK)
+
+	s.run(root, strings.Replace(slowRelease("plain", "manual", ""), "consul {}", "", 1))
+	s.mark(deployer, "plain", 0, true).Want(http.StatusOK) // it has no use for Consul rights
 
 	// The revert itself is an ordinary one, and keeps the rights of the version that comes back.
 	s.run(deployer, slowRelease("web", "manual", "bad"))

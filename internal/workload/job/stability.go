@@ -3,11 +3,13 @@ package job
 import (
 	"cmp"
 	"net/http"
+	"slices"
 
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/route"
 	"muster/internal/store"
+	"muster/internal/workload/jobspec"
 )
 
 type stability struct {
@@ -56,7 +58,7 @@ func (c stability) favours(s *store.Snapshot, v *Version) *Version {
 // CheckFavouring refuses a change by hand that would let an automatic revert bring back a stored version,
 // if that would run with Consul rights that the caller lacks.
 func (svc *Service) CheckFavouring(r *route.Request, spec *api.Job) error {
-	if !svc.limits(r) {
+	if !svc.limits(r) || !mayUseConsul(spec) {
 		return nil
 	}
 	outranked, err := svc.Identity.Outranks(r, SubmitterAt(r.State, RefOf(spec), *spec.JobModifyIndex))
@@ -67,4 +69,19 @@ func (svc *Service) CheckFavouring(r *route.Request, spec *api.Job) error {
 		"because: that version would run with Consul rights that this token lacks\n"+
 		"to allow: use a token that has all the Consul rights of the version's submitter, or a management token; "+
 		"or run the version with this token's rights, by `job revert` or `job run`", *spec.Version)
+}
+
+// mayUseConsul reports whether anything in a job gets a Consul token, or an identity to log in for one.
+func mayUseConsul(spec *api.Job) bool {
+	for _, group := range spec.TaskGroups {
+		for service := range jobspec.Services(group) {
+			if service.Provider == api.ServiceProviderConsul {
+				return true
+			}
+		}
+		if slices.ContainsFunc(group.Tasks, jobspec.HasOwnAudience) {
+			return true
+		}
+	}
+	return len(readingTasks(spec)) > 0
 }

@@ -118,7 +118,7 @@ func fillTask(task *api.Task) {
 	}
 	task.Identity.Name = cmp.Or(task.Identity.Name, defaultIdentity)
 	if task.Identity.Audience == nil {
-		task.Identity.Audience = []string{"nomadproject.io"}
+		task.Identity.Audience = []string{defaultAudience}
 	}
 	for _, identity := range append([]*api.WorkloadIdentity{task.Identity}, task.Identities...) {
 		identity.ChangeSignal = strings.ToUpper(identity.ChangeSignal)
@@ -155,4 +155,11 @@ func fillServices(services []*api.Service, job, group, task string) {
 			check.Type = strings.ToLower(check.Type)
 		}
 	}
+}
+
+const defaultAudience = "nomadproject.io"
+
+// HasOwnAudience reports whether a prepared task has an identity that may be meant for something else than the scheduler.
+func HasOwnAudience(task *api.Task) bool {
+	return len(task.Identities) > 0 || !slices.Equal(task.Identity.Audience, []string{defaultAudience})
 }
