@@ -45,9 +45,11 @@ type docker struct {
 	endpoint engine.Endpoint
 	engine   *client.Client // nil if the driver is off
 	images   *imageCollector
+	loads    *loadedImages
 	info     atomic.Pointer[api.DriverInfo]
 
-	starting sync.Map // the IDs of the runs whose containers the supervisor may not know yet
+	starting sync.Map        // the IDs of the runs whose containers the supervisor may not know yet
+	ctx      context.Context // ends when the driver is closed
 	stop     context.CancelFunc
 	work     sync.WaitGroup
 }
@@ -64,14 +66,14 @@ func newDocker(c DockerConfig, raw *rawExec, logger hclog.Logger) *docker {
 		d.report(&api.DriverInfo{HealthDescription: "The Docker engine's endpoint cannot be used: " + err.Error()})
 		return d
 	}
-	var ctx context.Context
-	ctx, d.stop = context.WithCancel(context.Background())
-	first, cancel := context.WithTimeout(ctx, time.Second)
+	d.ctx, d.stop = context.WithCancel(context.Background())
+	first, cancel := context.WithTimeout(d.ctx, time.Second)
 	defer cancel()
 	d.probe(first)
 	d.images = newImageCollector(c, d.engine, logger)
-	d.work.Go(func() { d.watch(ctx) })
-	d.work.Go(func() { d.images.run(ctx) })
+	d.loads = newLoadedImages(c, d.engine)
+	d.work.Go(func() { d.watch(d.ctx) })
+	d.work.Go(func() { d.images.run(d.ctx) })
 	return d
 }
 
@@ -195,12 +197,13 @@ func (d *docker) Start(ctx context.Context, t Task) (Process, error) {
 	}
 	release := d.images.hold(config.Image)
 	defer release()
-	if err := d.fetchImage(ctx, t, config); err != nil {
+	image, err := d.fetchImage(ctx, t, config)
+	if err != nil {
 		return nil, err
 	}
 	d.starting.Store(t.ID, nil)
 	defer d.starting.Delete(t.ID)
-	id, err := d.create(ctx, t, blueprint)
+	id, err := d.createFrom(ctx, t, blueprint, image)
 	if err != nil {
 		return nil, passing(fmt.Errorf("create the container: %w", err))
 	}
@@ -215,10 +218,27 @@ func (d *docker) Start(ctx context.Context, t Task) (Process, error) {
 	return d.process(run), nil
 }
 
-// create first removes a container of an earlier run that has the same name.
-func (d *docker) create(ctx context.Context, t Task, blueprint client.ContainerCreateOptions) (string, error) {
+// createFrom creates a container of the image with that ID. The blueprint's name for the image, which `docker ps`
+// and log shippers show, is used only if it stands for that image at the moment of creation.
+func (d *docker) createFrom(ctx context.Context, t Task, blueprint client.ContainerCreateOptions, image string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, engine.CallTime)
 	defer cancel()
+	if named, err := d.engine.ImageInspect(ctx, blueprint.Config.Image); err == nil && named.ID == image {
+		id, err := d.create(ctx, t, blueprint)
+		if err != nil {
+			return "", err
+		}
+		made, err := d.engine.ContainerInspect(ctx, id, client.ContainerInspectOptions{})
+		if err != nil || made.Container.Image == image {
+			return id, err
+		}
+	}
+	blueprint.Config.Image = image
+	return d.create(ctx, t, blueprint)
+}
+
+// create first removes a container of an earlier run that has the same name.
+func (d *docker) create(ctx context.Context, t Task, blueprint client.ContainerCreateOptions) (string, error) {
 	if old, err := d.engine.ContainerInspect(ctx, blueprint.Name, client.ContainerInspectOptions{}); err == nil && old.Container.Config.Labels[nodeLabel] == d.config.NodeID {
 		if err := engine.Remove(ctx, d.engine, old.Container.ID); err != nil {
 			return "", err

@@ -11,8 +11,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -22,9 +20,7 @@ import (
 	"github.com/moby/moby/api/types/jsonstream"
 	"github.com/moby/moby/api/types/registry"
 	"github.com/moby/moby/client"
-	"golang.org/x/sys/unix"
 
-	"muster/internal/workload/driver/engine"
 	"muster/internal/workload/jobspec"
 )
 
@@ -33,29 +29,55 @@ const (
 	maxAuthFile   = 1 << 20
 )
 
-// fetchImage has the engine get the task's image. As in Nomad, the tag latest is pulled every time.
-func (d *docker) fetchImage(ctx context.Context, t Task, c jobspec.Docker) error {
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.PullTimeout, d.config.PullTimeout, usualPullTime))
+// fetchImage has the engine get the task's image, and returns its ID. As in Nomad, the tag latest is pulled every time.
+func (d *docker) fetchImage(ctx context.Context, t Task, c jobspec.Docker) (string, error) {
+	timeout := cmp.Or(c.PullTimeout, d.config.PullTimeout, usualPullTime)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if c.Load != "" {
 		t.Tell("Loading image")
-		if err := d.load(ctx, t, c.Load); err != nil {
-			return passing(fmt.Errorf("load %q: %w", c.Load, err))
+		id, err := d.load(ctx, t, c, max(timeout, usualPullTime))
+		if err != nil {
+			return "", passing(fmt.Errorf("load %q: %w", c.Load, err))
+		} else if id == "" {
+			return "", fmt.Errorf("the archive %q does not hold the image %s", c.Load, c.Image)
 		}
-		return nil
+		return id, nil
 	}
-	name, err := reference.ParseNormalizedNamed(c.Image)
-	if err != nil || strings.HasPrefix(c.Image, "sha256:") { // an image's ID, which no registry knows
-		return nil
+	for {
+		had, err := d.loads.find(ctx, t.Namespace, c.Image)
+		if err != nil {
+			return "", passing(fmt.Errorf("look for the image: %w", err))
+		}
+		name, err := reference.ParseNormalizedNamed(c.Image)
+		if err != nil || strings.HasPrefix(c.Image, "sha256:") { // an image's ID, which no registry knows
+			if had.usable == "" {
+				return "", fmt.Errorf("%w: no such image: %s", ErrTransient, c.Image)
+			}
+			return had.usable, nil
+		}
+		_, pinned := name.(reference.Digested)
+		if tagged, ok := name.(reference.Tagged); had.usable != "" && !c.ForcePull && (pinned || ok && tagged.Tag() != "latest") {
+			return had.usable, nil
+		}
+		if had.usable == "" && had.named != "" {
+			t.Tell("The node's image of that name was loaded by a task of another namespace, and is not used")
+		}
+		if err := d.download(ctx, t, c, name); err != nil {
+			return "", err
+		}
+		id, err := d.loads.pulled(ctx, t.Namespace, c.Image, had)
+		if err != nil {
+			return "", passing(fmt.Errorf("look for the image: %w", err))
+		} else if id != "" {
+			d.images.adopt(ctx, c.Image, had.named)
+			return id, nil
+		}
 	}
-	_, pinned := name.(reference.Digested)
-	had, err := d.engine.ImageInspect(ctx, c.Image)
-	if engine.UnlessGone(err) != nil {
-		return passing(fmt.Errorf("look for the image: %w", err))
-	}
-	if tagged, ok := name.(reference.Tagged); had.ID != "" && !c.ForcePull && (pinned || ok && tagged.Tag() != "latest") {
-		return nil
-	}
+}
+
+// download pulls the task's image with the login that goes with it.
+func (d *docker) download(ctx context.Context, t Task, c jobspec.Docker, name reference.Named) (err error) {
 	login := registry.AuthConfig{Username: c.Auth.Username, Password: c.Auth.Password, ServerAddress: c.Auth.Server}
 	if login.Username == "" && login.Password == "" && d.config.Auth.Config != "" {
 		if login, err = storedLogin(d.config.Auth.Config, reference.Domain(name)); err != nil && !c.AuthSoftFail {
@@ -70,7 +92,6 @@ func (d *docker) fetchImage(ctx context.Context, t Task, c jobspec.Docker) error
 	if err != nil {
 		return fmt.Errorf("%w: pull %s: %s", ErrTransient, c.Image, redact(err.Error(), login))
 	}
-	d.images.adopt(ctx, c.Image, had.ID)
 	return nil
 }
 
@@ -114,50 +135,6 @@ func redact(text string, login registry.AuthConfig) string {
 		}
 	}
 	return text
-}
-
-// load sends the engine an archive from the task's local directory. No link leads out of the task's own.
-func (d *docker) load(ctx context.Context, t Task, name string) error {
-	root, err := os.OpenRoot(filepath.Join(t.AllocDir, t.Name))
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	name = path.Join("local", name)
-	if info, err := root.Stat(name); err != nil || !info.Mode().IsRegular() {
-		return cmp.Or(err, errors.New("it is not a regular file"))
-	}
-	archive, err := root.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return err
-	}
-	defer archive.Close()
-	had, err := d.imageIDs(ctx)
-	if err != nil {
-		return err
-	}
-	progress, err := d.engine.ImageLoad(ctx, archive, client.ImageLoadWithQuiet(true))
-	if err != nil {
-		return err
-	}
-	defer progress.Close()
-	loaded, err := awaitProgress(progress)
-	for _, image := range loaded {
-		d.images.adopt(ctx, image, had[fullName(image)])
-	}
-	return err
-}
-
-// imageIDs returns the IDs of the engine's images, by each one's full names and by its ID.
-func (d *docker) imageIDs(ctx context.Context) (map[string]string, error) {
-	all, err := d.engine.ImageList(ctx, client.ImageListOptions{All: true})
-	ids := map[string]string{}
-	for _, image := range all.Items {
-		for _, name := range append(image.RepoTags, image.ID) {
-			ids[fullName(name)] = image.ID
-		}
-	}
-	return ids, err
 }
 
 // storedLogin finds a registry's login in a file that `docker login` wrote. Its errors quote nothing from the file.

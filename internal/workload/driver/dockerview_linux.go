@@ -12,22 +12,30 @@ import (
 
 // Sees implements Remote. It looks through the root of the process that listens on the engine's socket.
 // That of an engine on TCP, or outside the agent's PID namespace, is unknown.
-func (d *docker) Sees(dir string) bool {
+func (d *docker) Sees(dir string) (bool, error) {
 	socket, local := strings.CutPrefix(d.endpoint.Host, "unix://")
-	dir, err := filepath.EvalSymlinks(dir)
-	if !local || err != nil {
-		return false
+	if !local {
+		return false, nil
 	}
-	pid, err := listenerOf(socket)
+	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
-		return false
+		return false, err
 	}
 	ours, err := os.Stat(dir)
 	if err != nil {
-		return false
+		return false, err
 	}
-	theirs, err := os.Stat(fmt.Sprintf("/proc/%d/root%s", pid, dir))
-	return err == nil && os.SameFile(ours, theirs)
+	pid, err := listenerOf(socket)
+	if err != nil {
+		return false, fmt.Errorf("%w: reach the Docker engine: %w", ErrTransient, err)
+	}
+	if theirs, err := os.Stat(fmt.Sprintf("/proc/%d/root%s", pid, dir)); err == nil {
+		return os.SameFile(ours, theirs), nil
+	}
+	if again, err := listenerOf(socket); err != nil || again != pid {
+		return false, fmt.Errorf("%w: the Docker engine has just stopped", ErrTransient)
+	}
+	return false, nil
 }
 
 // listenerOf returns the ID of the process that listens on a Unix socket.

@@ -43,18 +43,20 @@ type Driver interface {
 // A Remote is a Driver whose tasks are set up by another program, which may have a mount namespace of its own.
 type Remote interface {
 	// Sees reports whether that program is known to find the same directory at dir as the agent does.
-	Sees(dir string) bool
+	// While the program is away, the error is ErrTransient.
+	Sees(dir string) (bool, error)
 }
 
 // A Task is what a driver needs to know for one run. Nothing in it is left to interpolate.
 type Task struct {
-	ID       string // of the run
-	Name     string
-	Config   map[string]any // the job's config block, which is the driver's to read
-	Env      map[string]string
-	User     *User  // nil for the driver's default
-	AllocDir string // which holds the task's directory, under its Name
-	Logs     Logs
+	ID        string // of the run
+	Name      string
+	Namespace string         // of its job
+	Config    map[string]any // the job's config block, which is the driver's to read
+	Env       map[string]string
+	User      *User  // nil for the driver's default
+	AllocDir  string // which holds the task's directory, under its Name
+	Logs      Logs
 
 	KillSignal string // empty for the driver's default
 	Tied       bool   // it ends when the agent does

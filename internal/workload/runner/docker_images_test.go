@@ -16,7 +16,7 @@ import (
 
 func TestDockerImagesAreCollected(t *testing.T) {
 	t.Parallel()
-	e := startEngine(t)
+	e := startEngine(t, "private")
 	address, _ := e.registry("secret")
 	has := func(name string) bool {
 		_, err := e.ImageInspect(t.Context(), name)
@@ -57,7 +57,7 @@ func TestDockerImagesAreCollected(t *testing.T) {
 
 func TestDockerTakesWhatItsCommandLineDoes(t *testing.T) {
 	t.Parallel()
-	e, outside := startEngine(t), hostDir(t)
+	e, outside := startEngine(t, "private"), hostDir(t)
 	const profile = `{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["symlink", "symlinkat"], "action": "SCMP_ACT_ERRNO"}]}`
 	must(t, os.WriteFile(filepath.Join(outside, "profile.json"), []byte(profile), 0o644))
 	must(t, os.WriteFile(filepath.Join(outside, "other.json"), []byte(`{"password": "hunter2"}`), 0o644))

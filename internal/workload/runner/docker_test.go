@@ -54,11 +54,36 @@ func TestDockerSeesTheTmpfsOfSecrets(t *testing.T) {
 	must(t, syscall.Mount(s.dir, s.dir, "", syscall.MS_BIND, ""))
 	t.Cleanup(func() { must(t, syscall.Unmount(s.dir, syscall.MNT_DETACH)) })
 	must(t, syscall.Mount("", s.dir, "", syscall.MS_SHARED, ""))
-	a := agenttest.StartNomad(t, agenttest.NomadClient, dirs, startEngine(t, "slave").plugin())
-	s.server, s.client, s.nomad = a.API, a.API, a.Nomad("")
-	s.submit("j", batch, once, contained("main", "cat /secrets/key; touch /secrets/own && "+sizeOfSecrets,
-		`user = "1234"`, "resources { secrets = 5 }", template("secrets/key", "hush ")))
-	wantEqual(t, "output", s.read(s.ends("j", "complete"), stdout), "hush tmpfs 5\n")
+	e, server := startEngine(t, "slave"), agenttest.StartNomad(t)
+	agent := agenttest.NewNomadProcess(t, agenttest.NomadClient, dirs, agenttest.ServedBy(server.API), e.plugin())
+	agent.Start()
+	s.server, s.client, s.nomad = server.API, agent.API, server.Nomad("")
+	const patiently = "restart {\nattempts = 1000\ndelay = \"200ms\"\n}\n"
+	s.submit("j", service, patiently, sh("gate", "until [ -e local/open ]; do sleep 0.05; done", hook("prestart", false)),
+		contained("main", stoppable+"cat /secrets/key; touch /secrets/own && "+sizeOfSecrets+"; "+loop,
+			`user = "1234"`, "resources { secrets = 5 }", template("secrets/key", "hush ")))
+
+	// The engine is away when the task's directory is made.
+	a := s.hears("j", "gate", "Started")
+	resume := e.pause()
+	must(t, os.WriteFile(s.path(a, "gate/local/open"), nil, 0o644))
+	s.hears("j", "main", "Driver Failure")
+	resume()
+	s.holds(a, stdout, "hush tmpfs 5\n")
+
+	// After a restart of the machine, the engine sees none of the agent's mounts.
+	agent.Kill()
+	_, err := e.ContainerKill(t.Context(), "main-"+a.ID, client.ContainerKillOptions{})
+	must(t, err)
+	s.eventually("its container to go", func() bool { return e.containers(allocLabel+a.ID) == nil })
+	for _, name := range []string{"main/secrets", "main/private"} {
+		must(t, syscall.Unmount(s.path(a, name), syscall.MNT_DETACH))
+	}
+	must(t, syscall.Mount("", s.dir, "", syscall.MS_PRIVATE, ""))
+	agent.Start()
+	s.eventually("the secret in the next run", func() bool { return strings.Count(s.read(a, stdout), "hush") == 2 })
+	s.stop("j")
+	s.ends("j", "complete")
 }
 
 func testAContainerAsAService(t *testing.T, e *dockerEngine) {
@@ -354,7 +379,7 @@ func testContainersEndWithADevAgent(t *testing.T, e *dockerEngine) {
 
 func TestDockerEngineComesAndGoes(t *testing.T) {
 	t.Parallel()
-	e := startEngine(t)
+	e := startEngine(t, "private")
 	resume := e.pause()
 	s := start(t, e.plugin())
 	healthy := func(want bool) {

@@ -29,7 +29,7 @@ func (t *task) launch(ctx context.Context) driver.Process {
 	if a.await(ctx, func() bool { return t.halted() || t.mayStart() }) && !a.holds(t.halted) {
 		if err := t.build(); err != nil {
 			a.update(func() { t.fail(setupFailure(err)) })
-		} else if !t.download(ctx) && !a.holds(t.halted) {
+		} else if ready := t.confirmSecrets() && t.download(ctx); !ready && !a.holds(t.halted) {
 			return nil
 		} else if !a.holds(t.halted) {
 			t.startFeed(ctx)
@@ -58,19 +58,25 @@ func (t *task) launch(ctx context.Context) driver.Process {
 	a.update(func() {
 		if t.launching, t.rendered = false, rendered; err == nil {
 			t.begin(p)
-			return
-		} else if ctx.Err() != nil || t.halted() {
-			return
-		}
-		failure := event(api.TaskDriverFailure, err.Error(), "driver_error", err.Error())
-		failure.DriverError = failure.DisplayMessage
-		if t.record(failure); errors.Is(err, driver.ErrTransient) {
-			t.retry(time.Now())
-		} else {
-			t.giveUp(time.Now(), "Error was unrecoverable")
+		} else if ctx.Err() == nil {
+			t.failToStart(err)
 		}
 	})
 	return p
+}
+
+// failToStart records a driver's error, and has the task tried again if that is transient. It needs the allocation's lock.
+func (t *task) failToStart(err error) {
+	if t.halted() {
+		return
+	}
+	failure := event(api.TaskDriverFailure, err.Error(), "driver_error", err.Error())
+	failure.DriverError = failure.DisplayMessage
+	if t.record(failure); errors.Is(err, driver.ErrTransient) {
+		t.retry(time.Now())
+	} else {
+		t.giveUp(time.Now(), "Error was unrecoverable")
+	}
 }
 
 // serverPatience is how long a task that has run before waits for the servers, before it goes by what it last knew.
@@ -166,7 +172,7 @@ func (t *task) build() error {
 	}
 	var tmpfs bool
 	if err == nil {
-		tmpfs, err = t.mountSecrets(spec)
+		tmpfs, _, err = t.mountSecrets(spec)
 	}
 	if err == nil {
 		err = t.writePayload(spec, env, payload)
@@ -203,7 +209,7 @@ func (t *task) resolve() (d driver.Driver, run driver.Task, rendered map[string]
 		return nil, run, nil, err
 	}
 	run = driver.Task{
-		Name: t.name, AllocDir: string(a.dir), KillSignal: spec.KillSignal, Tied: a.r.config.Dev,
+		Name: t.name, Namespace: a.namespace, AllocDir: string(a.dir), KillSignal: spec.KillSignal, Tied: a.r.config.Dev,
 		Logs: driver.Logs{Disabled: *spec.LogConfig.Disabled, MaxFiles: *spec.LogConfig.MaxFiles, MaxBytes: int64(*spec.LogConfig.MaxFileSizeMB) << 20},
 	}
 	if run.User, err = t.user(spec); err != nil {

@@ -14,37 +14,32 @@ import (
 	"muster/internal/workload/runner/taskenv"
 )
 
-// minSecretsMB has room for the largest template and its replacement, and as much again.
-const minSecretsMB = 4 * allocdir.MaxFile >> 20
-
 // secretsSize returns the bytes that a task's secrets directory may hold. Nomad's default of 1 MB would
 // fail jobs that ran while it was on the disk. A tmpfs takes memory only for what is in it.
 func secretsSize(spec *api.Task) int64 {
 	if asked := jobspec.SecretsMB(spec); asked > 0 {
 		return asked << 20
 	}
-	return max(int64(*spec.Resources.MemoryMB), minSecretsMB) << 20
+	return int64(*spec.Resources.MemoryMB) << 20
 }
 
-// mountSecrets gives a task that has not run yet its tmpfs, and reports whether it has one.
-func (t *task) mountSecrets(spec *api.Task) (bool, error) {
-	r, dir := t.a.r, t.dir(nil)
-	onDisk := func(why error) (bool, error) {
-		r.toldOfDisk.Do(func() { r.logger.Warn("tasks' secrets are kept on the disk", "driver", t.driver, "reason", why) })
-		return false, dir.UnmountSecrets()
+// mountSecrets gives a task its tmpfs, unless it has one. It reports whether the directory is a tmpfs now,
+// and whether it is the one that was there before.
+func (t *task) mountSecrets(spec *api.Task) (tmpfs, same bool, err error) {
+	fresh, err := t.dir(nil).MountSecrets(secretsSize(spec))
+	switch {
+	case errors.Is(err, allocdir.ErrNoTmpfs):
+		return false, false, t.keepSecretsOnDisk(err)
+	case fresh && t.a.r.mountsHidden:
+		return false, false, t.keepSecretsOnDisk(errors.New("the agent has a mount namespace of its own, which the next agent would not share"))
 	}
-	if r.mountsHidden {
-		return onDisk(errors.New("the agent has a mount namespace of its own, which the next agent would not share"))
-	}
-	if _, err := dir.MountSecrets(secretsSize(spec)); errors.Is(err, allocdir.ErrNoTmpfs) {
-		return onDisk(err)
-	} else if err != nil {
-		return false, err
-	}
-	if remote, ok := r.drivers[t.driver].(driver.Remote); ok && !remote.Sees(t.a.dir.Path(t.name, allocdir.Secrets)) {
-		return onDisk(errors.New("the driver's engine may not see the agent's mounts"))
-	}
-	return true, nil
+	return err == nil, !fresh, err
+}
+
+func (t *task) keepSecretsOnDisk(why error) error {
+	r := t.a.r
+	r.toldOfDisk.Do(func() { r.logger.Warn("tasks' secrets are kept on the disk", "driver", t.driver, "reason", why) })
+	return t.dir(nil).UnmountSecrets()
 }
 
 // remountSecrets replaces a tmpfs that went with the machine's restart. It is for a task that is not running,
@@ -54,17 +49,43 @@ func (t *task) remountSecrets() {
 	if !t.Tmpfs || a.ended() {
 		return
 	}
-	fresh, err := t.dir(nil).MountSecrets(secretsSize(spec))
-	if errors.Is(err, allocdir.ErrNoTmpfs) {
-		a.r.logger.Warn("a task's secrets are now kept on the disk", "alloc", a.id, "task", t.name, "reason", err)
-		fresh, t.Tmpfs, err = true, false, nil
-	}
-	if err == nil && fresh {
+	tmpfs, same, err := t.mountSecrets(spec)
+	if err == nil && !same {
+		t.Tmpfs = tmpfs
 		err = t.restock(spec, a.env(spec, nil, nil))
 	}
 	if err != nil {
 		t.fail(setupFailure(fmt.Errorf("make the secrets directory again: %w", err)))
 	}
+}
+
+// confirmSecrets moves the secrets directory to the disk if the driver's engine would not see the tmpfs. It is called
+// before each run, and reports whether that may go on. An engine that is away counts against the restart policy.
+func (t *task) confirmSecrets() bool {
+	a := t.a
+	remote, ok := a.r.drivers[t.driver].(driver.Remote)
+	if !ok || !a.holds(func() bool { return t.Tmpfs }) {
+		return true
+	}
+	seen, err := remote.Sees(a.dir.Path(t.name, allocdir.Secrets))
+	if err != nil {
+		a.update(func() { t.failToStart(err) })
+		return false
+	} else if seen {
+		return true
+	}
+	t.stopFeed() // the next one writes the identities and templates again
+	err = t.keepSecretsOnDisk(errors.New("the driver's engine may not see the agent's mounts"))
+	a.update(func() {
+		if err == nil {
+			t.Tmpfs = false
+			err = t.restock(t.spec(), a.env(t.spec(), nil, nil))
+		}
+		if err != nil {
+			t.fail(setupFailure(fmt.Errorf("move the secrets directory to the disk: %w", err)))
+		}
+	})
+	return err == nil
 }
 
 // restock sees to the files in the secrets directory that are otherwise written only once.

@@ -47,7 +47,7 @@ func TestSecretsAreATmpfsOfTheTasksSizeUntilItsEnd(t *testing.T) {
 		memory int64
 	}{
 		"default": {sh, "", "tmpfs 300 300", 300},
-		"small":   {sh, "memory = 10", "tmpfs 64 10", 10},
+		"small":   {sh, "memory = 10", "tmpfs 10 10", 10},
 		"asked":   {boxed, "memory = 100\nsecrets = 3", "tmpfs 3 100", 103},
 	} {
 		s.submit(name, batch, once, c.task("main", "$NOMAD_SECRETS_DIR/run", script, "resources {\n"+c.asks+"\n}"))
