@@ -102,7 +102,7 @@ func (a *allocation) logOut(ctx context.Context) error {
 }
 
 // askConsul reads for the task's templates.
-func (t *task) askConsul(ctx context.Context, target string) (consul.Reply, error) {
+func (t *task) askConsul(ctx context.Context, method, target string, body any) (consul.Reply, error) {
 	c, h := t.a.r.config.Consul, taskHolder(t.name)
 	var lent acl.Secret
 	if c.LendToken {
@@ -112,7 +112,7 @@ func (t *task) askConsul(ctx context.Context, target string) (consul.Reply, erro
 	if err != nil {
 		return consul.Reply{}, err
 	}
-	reply, err := c.Agent.Send(ctx, token, "GET", target, nil)
+	reply, err := c.Agent.Send(ctx, token, method, target, body)
 	if err == nil {
 		t.a.doubt(ctx, h, reply.Err())
 	}

@@ -63,9 +63,11 @@ func (t *task) newFeed(ctx context.Context, resumed bool) {
 		Consul:  t.askConsul,
 		Confirm: a.r.confirmCluster,
 		Resumed: resumed,
+		Sampled: t.keepSamples,
 		Changed: func(changed []*api.Template) { t.react(ctx, changed) },
 		Tell:    func(message string) { t.tell(event(templateNews, message, "message", message)) },
 	}
+	a.locked(func() { set.Ran, set.Samples = t.Run > 0, t.Samples })
 	set.Ready = func() {
 		if a.update(func() { t.fed = true }); !set.Resumed {
 			f.work.Go(func() { t.runFirstScripts(ctx, spec.Templates) })
@@ -79,6 +81,15 @@ func (t *task) newFeed(ctx context.Context, resumed bool) {
 		if err := t.supply(ctx, f, spec, set); err != nil && ctx.Err() == nil {
 			a.update(func() { t.fail(killedFor(err.Error())) })
 		}
+	})
+}
+
+func (t *task) keepSamples(destination string, samples template.Samples) {
+	t.a.update(func() {
+		all := map[string]template.Samples{}
+		maps.Copy(all, t.Samples)
+		all[destination] = samples
+		t.Samples = all
 	})
 }
 

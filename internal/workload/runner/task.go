@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/workload/driver"
 	"muster/internal/workload/job"
+	"muster/internal/workload/runner/template"
 )
 
 // The states of a task.
@@ -33,6 +34,8 @@ type taskProgress struct {
 
 	Tmpfs         bool  `json:",omitempty"` // its secrets directory is one
 	LostArtifacts []int `json:",omitempty"` // those of Downloaded that went with an earlier tmpfs, by index
+
+	Samples map[string]template.Samples `json:",omitempty"` // by each template's destination; replaced, never modified
 
 	// The present run is owed these.
 	Restart *restartOrder `json:",omitempty"`

@@ -12,6 +12,8 @@ import (
 
 	"github.com/hashicorp/consul-template/dependency"
 	"github.com/hashicorp/consul/api"
+
+	"muster/internal/acl"
 )
 
 // This file holds the functions that read from Consul. They take and return what the library's do.
@@ -95,7 +97,8 @@ func (x *execution) keys(function string, keep func(*dependency.KeyPair) bool) f
 		parameters.Set("recurse", "")
 		var found []api.KVPair
 		call, path := fmt.Sprintf("%s %q", function, prefix), strings.TrimLeft(parts["prefix"], "/")
-		err = x.get(query{call: call, consul: true}, "/v1/kv/"+path, parameters, &found)
+		q := query{call: call, consul: true}.at("/v1/kv/"+path, parameters)
+		err = x.decode(q, &found)
 		for _, p := range found {
 			pair := &dependency.KeyPair{
 				Path: p.Key, Key: strings.TrimLeft(strings.TrimPrefix(p.Key, path), "/"), Value: string(p.Value),
@@ -103,8 +106,10 @@ func (x *execution) keys(function string, keep func(*dependency.KeyPair) bool) f
 			}
 			if keep(pair) {
 				all, x.secrets = append(all, pair), append(x.secrets, pair.Value)
+				x.sample(q, acl.KeyRead.On(p.Key))
 			}
 		}
+		x.listed(q, acl.KeyRead.Over(acl.Stem, strings.TrimLeft(strings.TrimSuffix(path, "/")+"/", "/")))
 		if err == nil && len(all) == 0 && strings.HasPrefix(function, "safe") {
 			x.miss(call)
 		}
@@ -135,7 +140,8 @@ func (x *execution) instances(route string) func(...string) ([]*dependency.Healt
 			}
 		}
 		var found []api.ServiceEntry
-		err = x.get(query{call: fmt.Sprintf("%s %q", route, argument), consul: true}, "/v1/health/"+route+"/"+parts["name"], parameters, &found)
+		q := query{call: fmt.Sprintf("%s %q", route, argument), consul: true}.at("/v1/health/"+route+"/"+parts["name"], parameters)
+		err = x.decode(q, &found)
 		for _, e := range found {
 			if n, s, status := e.Node, e.Service, e.Checks.AggregatedStatus(); slices.Contains(wanted, status) || slices.Contains(wanted, api.HealthAny) {
 				all = append(all, &dependency.HealthService{
@@ -143,8 +149,10 @@ func (x *execution) instances(route string) func(...string) ([]*dependency.Healt
 					ID: s.ID, Name: s.Service, Address: cmp.Or(s.Address, n.Address), Port: s.Port, Tags: sorted(s.Tags), Weights: s.Weights,
 					ServiceMeta: s.Meta, ServiceTaggedAddresses: s.TaggedAddresses, Status: status, Checks: append(api.HealthChecks{}, e.Checks...),
 				})
+				x.sample(q, instanceNeeds(route, e)...)
 			}
 		}
+		x.listed(q, acl.ServiceRead.On(parts["name"]).AsSidecar(), acl.NodeRead.Over(acl.Stem, ""))
 		if parts["near"] == "" {
 			slices.SortFunc(all, func(a, b *dependency.HealthService) int {
 				return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID))
@@ -152,6 +160,15 @@ func (x *execution) instances(route string) func(...string) ([]*dependency.Healt
 		}
 		return all, err
 	}
+}
+
+// instanceNeeds returns what it takes to find an instance through a route.
+func instanceNeeds(route string, e api.ServiceEntry) []acl.Need {
+	needs := []acl.Need{acl.ServiceRead.On(e.Service.Service).AsSidecar(), acl.NodeRead.On(e.Node.Node)}
+	if route == "connect" && e.Service.Kind == api.ServiceKindConnectProxy && e.Service.Proxy != nil {
+		needs = append(needs, acl.ServiceRead.On(e.Service.Proxy.DestinationServiceName))
+	}
+	return needs
 }
 
 // datacenters leaves out those that do not answer, if its argument is true.
@@ -170,12 +187,17 @@ func (x *execution) catalog(arguments ...string) (all []*dependency.CatalogSnipp
 		return nil, err
 	}
 	var found map[string][]string
-	err = x.get(query{call: "services", consul: true}, "/v1/catalog/services", parameters, &found)
+	q := query{call: "services", consul: true}.at("/v1/catalog/services", parameters)
+	err = x.decode(q, &found)
 	all = []*dependency.CatalogSnippet{}
 	for name, tags := range found {
 		all = append(all, &dependency.CatalogSnippet{Name: name, Tags: sorted(tags)})
 	}
 	slices.SortFunc(all, func(a, b *dependency.CatalogSnippet) int { return cmp.Compare(a.Name, b.Name) })
+	if len(all) > 0 {
+		x.sample(q, acl.ServiceRead.On(all[0].Name).AsSidecar())
+	}
+	x.listed(q, acl.ServiceRead.Over(acl.Stem, ""))
 	return all, err
 }
 
@@ -184,7 +206,11 @@ func (x *execution) nodes(arguments ...string) (all []*dependency.Node, _ error)
 	if err != nil {
 		return nil, err
 	}
-	err = x.get(query{call: "nodes", consul: true}, "/v1/catalog/nodes", parameters, &all)
+	q := query{call: "nodes", consul: true}.at("/v1/catalog/nodes", parameters)
+	if err = x.decode(q, &all); len(all) > 0 {
+		x.sample(q, acl.NodeRead.On(all[0].Node))
+	}
+	x.listed(q, acl.NodeRead.Over(acl.Stem, ""))
 	return append([]*dependency.Node{}, all...), err
 }
 
@@ -200,7 +226,8 @@ func (x *execution) node(arguments ...string) (*dependency.CatalogNode, error) {
 		Node     *dependency.Node
 		Services map[string]*dependency.CatalogNodeService
 	}
-	err = x.get(query{call: fmt.Sprintf("node %q", argument), consul: true}, "/v1/catalog/node/"+parts["name"], parameters, &found)
+	q := query{call: fmt.Sprintf("node %q", argument), consul: true}.at("/v1/catalog/node/"+parts["name"], parameters)
+	err = x.decode(q, &found)
 	node := &dependency.CatalogNode{Node: found.Node, Services: []*dependency.CatalogNodeService{}}
 	for _, s := range found.Services {
 		s.Tags = sorted(s.Tags)
@@ -209,5 +236,12 @@ func (x *execution) node(arguments ...string) (*dependency.CatalogNode, error) {
 	slices.SortFunc(node.Services, func(a, b *dependency.CatalogNodeService) int {
 		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.ID, b.ID))
 	})
+	if len(node.Services) > 0 {
+		x.sample(q, acl.NodeRead.On(node.Node.Node), acl.ServiceRead.On(node.Services[0].Service).AsSidecar())
+	}
+	x.listed(q, acl.NodeRead.On(parts["name"]), acl.ServiceRead.Over(acl.Stem, ""))
+	if node.Node != nil { // so that a node without services is kept too
+		x.sample(q, acl.NodeRead.On(node.Node.Node))
+	}
 	return node, err
 }

@@ -20,7 +20,7 @@ func (s *Set) keepAnswering(ctx context.Context, listed answer) answer {
 		return failed(err)
 	}
 	for _, name := range all {
-		reply, err := s.Consul(ctx, "/v1/catalog/services?consistent&dc="+url.QueryEscape(name))
+		reply, err := s.Consul(ctx, http.MethodGet, "/v1/catalog/services?consistent&dc="+url.QueryEscape(name), nil)
 		if err != nil { // the node's own agent is away, which says nothing of that datacenter
 			return failed(err)
 		}

@@ -11,7 +11,7 @@ import (
 
 func TestDatacentersThatFailAreLeftOutOnRequest(t *testing.T) {
 	s := new(Set)
-	s.Consul = func(_ context.Context, target string) (consul.Reply, error) {
+	s.Consul = func(_ context.Context, _, target string, _ any) (consul.Reply, error) {
 		if strings.HasSuffix(target, "dc=down") {
 			return consul.Reply{Status: http.StatusInternalServerError}, nil
 		}

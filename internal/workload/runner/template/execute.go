@@ -40,6 +40,8 @@ type execution struct {
 	known      map[query]*reply
 	seen       map[query]*reply // nil for what it asked and was not known
 	incomplete bool
+	samples    Samples
+	empty      []emptyList
 	secrets    []string // which no error may quote
 	failure    error    // the last error of a function of ours
 }
@@ -51,13 +53,8 @@ func (x *execution) run(ctx context.Context, f *file) ([]byte, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, maxDuration)
 	defer cancel()
-	functions, spent := x.functions(), 0
-	functions[meterName] = func(cost uint32) (string, error) {
-		if spent += int(cost); spent > maxWork {
-			return "", errTooLong
-		}
-		return "", ctx.Err()
-	}
+	functions, spending := x.functions(), &budget{ctx: ctx}
+	maps.Copy(functions, spending.functions())
 	t, err := library.NewTemplate(&library.NewTemplateInput{
 		Contents: metered(f.text, *f.LeftDelim, *f.RightDelim), LeftDelim: *f.LeftDelim, RightDelim: *f.RightDelim, ErrMissingKey: *f.ErrMissingKey,
 		ExtFuncMap: functions, FunctionDenylist: slices.Concat(barred, x.set.Denied),
@@ -79,10 +76,10 @@ func (x *execution) run(ctx context.Context, f *file) ([]byte, error) {
 	switch {
 	case ctx.Err() != nil:
 		return nil, errUnfinished
-	case spent > maxWork:
-		return nil, errTooLong
+	case spending.exceeded != nil:
+		return nil, spending.exceeded
 	case err != nil:
-		return nil, x.redact(err)
+		return nil, x.redact(errors.New(added.ReplaceAllString(err.Error(), "")))
 	case result.Used.Len() > 0: // a function that a newer library has added
 		return nil, fmt.Errorf("%s is not supported", result.Used)
 	case len(result.Output) > allocdir.MaxFile:

@@ -40,10 +40,11 @@ type query struct {
 
 // A reply is the value of a query. A new one is made only when the value changes.
 type reply struct {
-	body    []byte
-	absent  bool
-	err     error // which no retry can mend
-	arrived time.Time
+	body     []byte
+	absent   bool
+	filtered bool  // ACLs may have left entries out
+	err      error // which no retry can mend
+	arrived  time.Time
 }
 
 // inputs keeps the replies to a Set's queries current.
@@ -81,10 +82,22 @@ func (in *inputs) keep(wanted map[query]bool) {
 	}
 	for q := range wanted {
 		if in.stops[q] == nil {
-			var ctx context.Context
-			ctx, in.stops[q] = context.WithCancel(in.ctx)
-			in.work.Go(func() { in.watch(ctx, q) })
+			in.start(q)
 		}
+	}
+}
+
+func (in *inputs) start(q query) {
+	var ctx context.Context
+	ctx, in.stops[q] = context.WithCancel(in.ctx)
+	in.work.Go(func() { in.watch(ctx, q) })
+}
+
+// refresh has a query read again at once, if it is being watched.
+func (in *inputs) refresh(q query) {
+	if stop := in.stops[q]; stop != nil {
+		stop()
+		in.start(q)
 	}
 }
 
@@ -102,7 +115,7 @@ func (in *inputs) differs(q query, r *reply) bool {
 }
 
 func (r *reply) repeats(old *reply) bool {
-	return old != nil && old.absent == r.absent && r.err == nil && bytes.Equal(old.body, r.body)
+	return old != nil && old.absent == r.absent && old.filtered == r.filtered && r.err == nil && bytes.Equal(old.body, r.body)
 }
 
 func (in *inputs) publish(ctx context.Context, q query, r reply) {
@@ -192,7 +205,7 @@ func (s *Set) ask(ctx context.Context, q query, after uint64) (a answer) {
 		target += "&max_stale=" + s.MaxStale.String()
 	}
 	if q.consul {
-		if a.Reply, a.err = s.Consul(ctx, target); a.err == nil {
+		if a.Reply, a.err = s.Consul(ctx, http.MethodGet, target, nil); a.err == nil {
 			a.err = a.Err()
 		} else {
 			a.Status = http.StatusInternalServerError
@@ -237,6 +250,7 @@ func (in *inputs) fetch(ctx context.Context, q query, after uint64) outcome {
 	case got.index < after: // from a server that lags, or a restored one: the leader will say
 		return outcome{}
 	case a.filtered != "":
+		got.filtered = true
 		got.trouble, got.news = "filtered", fmt.Sprintf("Filtered: ACLs may have left entries out of %s\nlacks: %s\ndecision: %s",
 			q.call, a.Header.Get(route.MissingHeader), a.Header.Get(route.DecisionHeader))
 	}

@@ -11,6 +11,8 @@ import (
 
 	"github.com/hashicorp/consul-template/dependency"
 	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
 )
 
 // This file holds the functions that read from the servers. They take and return what the library's do.
@@ -35,9 +37,17 @@ func (x *execution) parse(pattern *regexp.Regexp, argument string) (map[string]s
 	return parts, url.Values{"namespace": {cmp.Or(parts["namespace"], x.set.Namespace)}, "region": {parts["region"]}}, err
 }
 
+func (q query) at(path string, parameters url.Values) query {
+	q.url = (&url.URL{Path: path, RawQuery: parameters.Encode(), ForceQuery: true}).String()
+	return q
+}
+
 // get leaves into as it is if the reply is absent or not known yet.
 func (x *execution) get(q query, path string, parameters url.Values, into any) error {
-	q.url = (&url.URL{Path: path, RawQuery: parameters.Encode(), ForceQuery: true}).String()
+	return x.decode(q.at(path, parameters), into)
+}
+
+func (x *execution) decode(q query, into any) error {
 	body, err := x.ask(q)
 	if body == nil {
 		return err
@@ -81,11 +91,14 @@ func (x *execution) variables(prefix ...string) ([]*dependency.NomadVarMeta, err
 	}
 	parameters.Set("prefix", parts["prefix"])
 	var listed []*api.VariableMetadata
-	err = x.get(query{call: fmt.Sprintf("nomadVarList %q", argument)}, "/v1/vars", parameters, &listed)
+	q := query{call: fmt.Sprintf("nomadVarList %q", argument)}.at("/v1/vars", parameters)
+	err = x.decode(q, &listed)
 	all := []*dependency.NomadVarMeta{}
 	for _, v := range listed {
 		all = append(all, dependency.NewNomadVarMeta(v))
+		x.sample(q, acl.VariableList.At(v.Namespace, v.Path))
 	}
+	x.listed(q)
 	return all, err
 }
 

@@ -11,6 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -45,17 +47,23 @@ type Set struct {
 	Link      *route.Link
 	// Token returns the task's identity. It is called only if a template reads from the servers.
 	Token func(context.Context) (acl.Secret, error)
-	// Consul reads a path and query from the node's Consul agent, with the task's token.
-	Consul func(ctx context.Context, target string) (consul.Reply, error)
+	// Consul sends a request for a path and query to the node's Consul agent, with the task's token.
+	Consul func(ctx context.Context, method, target string, body any) (consul.Reply, error)
 	// Confirm, if set, returns an error if what has just been read may be from servers that have lost their data.
 	Confirm func(context.Context) error
 	// Resumed says that an earlier agent has rendered them, so that the files in place count.
 	Resumed bool
+	// Ran says that the task has run on the files in place.
+	Ran bool
+	// Samples are what Sampled was last given, by destination.
+	Samples map[string]Samples
 
 	// Ready is called once, when every template has been rendered.
 	Ready func()
 	// Changed is called afterwards, with the templates whose files have just changed.
 	Changed func([]*api.Template)
+	// Sampled is given the Samples of a template, by its destination, when they change.
+	Sampled func(destination string, samples Samples)
 	// Tell is given what the job's owner should know, from any goroutine.
 	Tell func(message string)
 }
@@ -70,6 +78,9 @@ type file struct {
 	seen     map[query]*reply // the inputs of its last execution; nil before the first
 	// Its inputs first differed from seen at staleSince, and last changed at touched.
 	staleSince, touched time.Time
+
+	samples Samples // of the file in place
+	hold    hold
 }
 
 // Run keeps the files current until ctx ends or a template fails.
@@ -122,7 +133,7 @@ func allRendered(files []*file) bool {
 }
 
 func (s *Set) open(t *api.Template) (*file, error) {
-	f := &file{Template: t, text: *t.EmbeddedTmpl, destination: s.Env.Expand(*t.DestPath), wait: s.waitOf(t)}
+	f := &file{Template: t, text: *t.EmbeddedTmpl, destination: s.Env.Expand(*t.DestPath), wait: s.waitOf(t), samples: s.Samples[*t.DestPath]}
 	if *t.SourcePath != "" {
 		text, err := s.read(s.Env.Expand(*t.SourcePath))
 		if err != nil {
@@ -163,16 +174,15 @@ func (s *Set) pass(ctx context.Context, files []*file, in *inputs) (changed []*a
 		if f.rendered && f.Once != nil && *f.Once {
 			continue
 		}
-		if due, stale := f.due(known); stale && time.Now().Before(due) {
-			if next.IsZero() || due.Before(next) {
-				next = due
-			}
-		} else if stale {
-			if wrote, err := s.render(ctx, f, known); err != nil {
+		if due, stale := f.due(known); stale && !time.Now().Before(due) {
+			if wrote, err := s.render(ctx, f, in, known); err != nil {
 				return nil, next, fmt.Errorf("%s: %w", *f.DestPath, err)
 			} else if wrote {
 				changed = append(changed, f.Template)
 			}
+		}
+		if due, stale := f.due(known); stale && (next.IsZero() || due.Before(next)) {
+			next = due
 		}
 		if !f.rendered || f.Once == nil || !*f.Once {
 			for q := range f.seen {
@@ -195,7 +205,9 @@ func (f *file) due(known map[query]*reply) (time.Time, bool) {
 			}
 		}
 	}
-	if !stale || hurry {
+	if !stale && !f.hold.until.IsZero() {
+		return f.hold.until, true
+	} else if !stale || hurry {
 		return time.Time{}, stale || f.seen == nil
 	}
 	f.staleSince = cmp.Or(f.staleSince, f.touched)
@@ -207,14 +219,19 @@ func (f *file) due(known map[query]*reply) (time.Time, bool) {
 }
 
 // render writes the file if it has all its inputs, and reports whether its content changed.
-func (s *Set) render(ctx context.Context, f *file, known map[query]*reply) (bool, error) {
-	x := &execution{set: s, known: known, seen: map[query]*reply{}}
+func (s *Set) render(ctx context.Context, f *file, in *inputs, known map[query]*reply) (bool, error) {
+	x := &execution{set: s, known: known, seen: map[query]*reply{}, samples: Samples{}}
 	output, err := x.run(ctx, f)
-	if errors.Is(err, errUnfinished) || errors.Is(err, errTooLong) {
+	if errors.Is(err, errUnfinished) || errors.Is(err, errLimit) {
 		return false, err
 	}
 	f.seen, f.staleSince = x.seen, time.Time{}
-	if x.incomplete { // an error too may come of an input that is not there yet
+	old, unreadable := s.Dir.Read(f.destination)
+	unchanged := err == nil && unreadable == nil && bytes.Equal(old, output)
+	inUse := unreadable == nil && (f.rendered || s.Ran)
+	if s.holds(ctx, f, in, x.empty, inUse && !unchanged && !x.incomplete) {
+		return false, nil
+	} else if x.incomplete { // an error too may come of an input that is not there yet
 		return false, nil
 	} else if err != nil {
 		return false, err
@@ -226,7 +243,11 @@ func (s *Set) render(ctx context.Context, f *file, known map[query]*reply) (bool
 	}
 	first := !f.rendered && !s.Resumed
 	f.rendered = true
-	if old, err := s.Dir.Read(f.destination); err == nil && bytes.Equal(old, output) && !first {
+	if !maps.EqualFunc(f.samples, x.samples, slices.Equal) {
+		f.samples = x.samples
+		s.Sampled(*f.DestPath, f.samples)
+	}
+	if unchanged && !first {
 		return false, nil
 	}
 	mode, _ := strconv.ParseUint(*f.Perms, 8, 12) // checked with the job
