@@ -16,9 +16,9 @@ import (
 // The limits on one execution.
 const (
 	maxWork   = 256 << 20 // bytes of the template's text that it passes through
-	maxValue  = 64 << 20  // bytes of a list or map with all that it holds, and of the arguments of one call
+	maxValue  = 64 << 20  // bytes of a list or map with all that it holds, of the arguments of one call, and of all that actions print
 	maxParsed = 4 << 20   // bytes of a string that is split or parsed, which takes many times as many
-	maxBuilt  = 512 << 20 // bytes of all results and output together, even those no longer in use
+	maxBuilt  = 512 << 20 // bytes of all results together, even those no longer in use
 	maxDepth  = 200       // of a value
 	maxFrames = 10_000    // of the stack, of which a nested template takes at least 4
 	wordSize  = 16        // what each part of a value counts for, besides its text
@@ -30,6 +30,7 @@ var (
 	errTooLarge = fmt.Errorf("%w: a string may have %d MiB, or %d MiB to be split or parsed, and a list or map %d MiB in %d levels",
 		errLimit, allocdir.MaxFile>>20, maxParsed>>20, maxValue>>20, maxDepth)
 	errTooMuch = fmt.Errorf("%w: its functions build more than %d MiB in all", errLimit, maxBuilt>>20)
+	errOutput  = fmt.Errorf("%w: it prints more than %d MiB", errLimit, maxValue>>20)
 	errTooDeep = fmt.Errorf("%w: its templates call each other too deeply", errLimit)
 
 	parses = regexp.MustCompile(`(?i)split|parse(JSON|YAML)|fromJson|findAll`)
@@ -37,15 +38,15 @@ var (
 
 // A budget is what one execution has used. Its functions are those that metered adds calls of. Each returns its last argument.
 type budget struct {
-	ctx                 context.Context
-	work, passes, built int
-	arguments           []reflect.Value // of the calls that are being prepared
-	exceeded            error
+	ctx                         context.Context
+	work, passes, built, output int
+	arguments                   []reflect.Value // of the calls that are being prepared
+	exceeded                    error
 }
 
 func (b *budget) functions() text.FuncMap {
 	return text.FuncMap{
-		passName: b.pass, callName: b.call, takenName: b.taken, rangedName: b.ranged,
+		passName: b.pass, callName: b.call, takenName: b.taken, rangedName: b.ranged, printedName: b.printed,
 		argumentName: func(v reflect.Value) reflect.Value {
 			b.arguments = append(b.arguments, v)
 			return v
@@ -86,6 +87,14 @@ func (b *budget) taken(v reflect.Value) (reflect.Value, error) {
 		return v, b.spend(size(v, 0, maxValue))
 	case reflect.Slice:
 		return v, b.spend(v.Len() * int(v.Type().Elem().Size()))
+	}
+	return v, nil
+}
+
+// printed counts what an action is about to print, into the result or that of an executeTemplate.
+func (b *budget) printed(v reflect.Value) (reflect.Value, error) {
+	if b.output += size(v, 0, maxValue); b.output > maxValue {
+		return v, b.exceed(errOutput)
 	}
 	return v, nil
 }

@@ -19,6 +19,7 @@ const (
 	builtName    = "musterBuilt"
 	takenName    = "musterTaken"
 	rangedName   = "musterRanged"
+	printedName  = "musterPrinted"
 	minCost      = 32 // of a pass
 )
 
@@ -28,7 +29,7 @@ var (
 	selects = regexp.MustCompile(`^(and|or|not|len|index|slice|scratch|in|contains\w*|by(Key|Meta|Port|Tag)|` +
 		`sprig_(get|set|unset|has|hasKey|dig|first|last|append|prepend|push|default|empty|coalesce|ternary))$`)
 	// added matches the added calls, where an error quotes them.
-	added = regexp.MustCompile(` \| muster(Built|Taken|Ranged)|muster(Argument|Call "\w+" \d+ \w+) (\| )?`)
+	added = regexp.MustCompile(` \| muster(Built|Taken|Ranged|Printed)|muster(Argument|Call "\w+" \d+ \w+) (\| )?`)
 )
 
 // metered returns a template's text with those calls in it, on the same lines.
@@ -48,7 +49,7 @@ func metered(text, left, right string) string {
 			return
 		}
 		from, with := int(pipe.Cmds[0].Pos), guarded(pipe)
-		if last != "" && !strings.HasSuffix(with, " | "+last) {
+		if last != "" {
 			with += " | " + last
 		}
 		old := action.FindStringSubmatch(text[from:])[1]
@@ -73,8 +74,8 @@ func metered(text, left, right string) string {
 				replace(n.Pipe, "")
 				cost += walk(n.List, false) + walk(n.ElseList, false)
 			case *parse.ActionNode:
-				if len(n.Pipe.Decl) == 0 { // its value is printed
-					replace(n.Pipe, builtName)
+				if len(n.Pipe.Decl) == 0 {
+					replace(n.Pipe, printedName)
 				} else {
 					replace(n.Pipe, "")
 				}
