@@ -34,7 +34,7 @@ const lone = "server = true, bootstrap = true\n"
 func bootstrap(t *testing.T, through *http.Transport, base string, header http.Header) int {
 	t.Helper()
 	defer through.CloseIdleConnections()
-	request, _ := http.NewRequestWithContext(t.Context(), "PUT", base+bootstrapPath, nil)
+	request, _ := http.NewRequestWithContext(t.Context(), http.MethodPut, base+bootstrapPath, nil)
 	request.Header = header
 	reply, err := through.RoundTrip(request)
 	if err != nil {

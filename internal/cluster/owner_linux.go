@@ -14,8 +14,9 @@ func dialedByOperator(from, to *net.TCPAddr) bool {
 	if err != nil {
 		return false
 	}
-	v4, _ := proc.NetTCP()
-	v6, _ := proc.NetTCP6() // absent without IPv6
+	// procfs recommends netlink, but a kernel may lack the module for socket diagnostics. These files are always there.
+	v4, _ := proc.NetTCP()  //nolint:staticcheck // see above
+	v6, _ := proc.NetTCP6() //nolint:staticcheck // likewise; it is absent without IPv6
 	for _, socket := range slices.Concat(v4, v6) {
 		// A socket that its program has closed has no inode, and is listed as root's.
 		if socket.Inode != 0 && socket.LocalAddr.Equal(from.IP) && int(socket.LocalPort) == from.Port && socket.RemAddr.Equal(to.IP) && int(socket.RemPort) == to.Port {

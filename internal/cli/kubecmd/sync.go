@@ -31,7 +31,7 @@ var syncCommand = &command.Command{
 		f.Func("share", "A service name and the only namespaces that may use it, as `NAME=A,B`; * is any name or namespace", func(text string) error {
 			service, namespaces, _ := strings.Cut(text, "=")
 			if service == "" || namespaces == "" {
-				return errors.New("want NAME=NAMESPACE,...")
+				return errors.New("want a name and its namespaces, as in web=shop,staging")
 			}
 			service = claim.Fold(service)
 			s.Shared[service] = append(s.Shared[service], strings.Split(namespaces, ",")...)

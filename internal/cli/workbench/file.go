@@ -36,11 +36,12 @@ func parsePolicy(path, text string, dialect acl.Dialect) (*acl.Policy, error) {
 	}
 	consul, notConsul := acl.Parse(source, acl.Consul, text)
 	nomad, notNomad := acl.Parse(source, acl.Nomad, text)
+	beginsAsNomad := notNomad == nil && len(nomad.Rules) > 0 && nomad.Rules[0].Resource.IsNomad()
 	switch {
-	case notNomad == nil && (notConsul != nil || len(nomad.Rules) > 0 && nomad.Rules[0].Resource.IsNomad()):
-		return nomad, nil
-	case notConsul == nil:
+	case notConsul == nil && !beginsAsNomad:
 		return consul, nil
+	case notNomad == nil:
+		return nomad, nil
 	case lineOf(notNomad) < lineOf(notConsul), notNomad.Error() == notConsul.Error():
 		return nil, inFile(path, notConsul)
 	case lineOf(notNomad) > lineOf(notConsul):

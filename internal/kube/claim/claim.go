@@ -11,7 +11,7 @@ import (
 const (
 	// ListPath is the route of the Listing, and takes Settings.
 	ListPath = "/v1/muster/kubernetes/names"
-	// NamePath, followed by a service's name, takes a Request, or releases the name.
+	// NamePath is followed by a service's name. It takes a Request, or releases the name.
 	NamePath = "/v1/muster/kubernetes/name/"
 
 	// Any stands for every name, or every namespace, in a Sharing.
