@@ -59,6 +59,7 @@ func populate(t *testing.T) world {
 	for _, path := range []string{"/v1/catalog/register", "/v1/agent/service/register", "/v1/agent/check/register", "/v1/txn", "/v1/event/fire/hidden", "/v1/coordinate/update", "/v1/config"} {
 		w.Do(root, "PUT", path, bodies[path]).Want(http.StatusOK)
 	}
+	w.Do(root, "PUT", "/v1/muster/kubernetes/name/hidden", bodies["/v1/muster/kubernetes/name/"]).Want(http.StatusOK)
 	for prefix, request := range map[string][2]string{"/v1/session/": {"PUT", "/v1/session/create"}, "/v1/query/": {"POST", "/v1/query"},
 		"/v1/connect/intentions/": {"POST", "/v1/connect/intentions"}} {
 		var made struct{ ID string }
