@@ -8,7 +8,7 @@ COPY internal internal
 # The commit that `muster version` names: --build-arg REVISION=$(packaging/revision)
 ARG REVISION
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath \
-        -ldflags="-s -X muster/internal/version.revision=$REVISION" -o /image/bin/muster ./cmd/muster \
+        -ldflags="-s -X muster/internal/lib/version.revision=$REVISION" -o /image/bin/muster ./cmd/muster \
     && ln -s muster /image/bin/consul \
     && install -D -m 0644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt \
     && mkdir /empty

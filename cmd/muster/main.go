@@ -6,8 +6,8 @@ import (
 
 	"muster/internal/agent"
 	"muster/internal/cli"
-	"muster/internal/workload/driver"
-	"muster/internal/workload/driver/supervisor"
+	"muster/internal/nomad/client/driver"
+	"muster/internal/nomad/client/driver/supervisor"
 )
 
 func main() {

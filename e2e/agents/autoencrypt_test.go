@@ -18,8 +18,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/tlsconf"
-	"muster/internal/tlsconf/tlstest"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/lib/tlsconf/tlstest"
 )
 
 func must[T any](value T, err error) T {

@@ -14,7 +14,7 @@ import (
 	"github.com/miekg/dns"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/route"
+	"muster/internal/api/route"
 )
 
 const (

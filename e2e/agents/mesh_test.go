@@ -9,9 +9,9 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/api/route"
 	"muster/internal/cli/command"
 	"muster/internal/cli/workbench"
-	"muster/internal/route"
 )
 
 func TestAClientServesLeavesAndJudgesConnectionsWithoutTheServers(t *testing.T) {

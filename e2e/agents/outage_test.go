@@ -10,9 +10,9 @@ import (
 	"github.com/miekg/dns"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/api/route"
 	"muster/internal/config"
-	"muster/internal/proxyconf"
-	"muster/internal/route"
+	"muster/internal/lib/proxyconf"
 )
 
 func stop(a *agenttest.Agent) {

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/route/routetest"
+	"muster/internal/api/route/routetest"
 )
 
 // WebDriver's codes for keys.

@@ -13,9 +13,9 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/doctor"
-	"muster/internal/tlsconf"
-	"muster/internal/tlsconf/tlstest"
+	"muster/internal/auth/doctor"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/lib/tlsconf/tlstest"
 )
 
 const (

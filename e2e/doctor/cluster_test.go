@@ -10,11 +10,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/auth/doctor"
 	"muster/internal/cluster"
 	"muster/internal/config"
-	"muster/internal/discovery/member"
-	"muster/internal/doctor"
-	"muster/internal/version"
+	"muster/internal/lib/version"
+	"muster/internal/ops/member"
 )
 
 func stop(t *testing.T, a *agenttest.Agent) {

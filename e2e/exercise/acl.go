@@ -8,7 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"muster/internal/identity"
+	"muster/internal/auth/identity"
 )
 
 // ACLs writes each kind of ACL object of the Consul API, and the token with the round's secret.

@@ -10,7 +10,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/route/routetest"
+	"muster/internal/api/route/routetest"
 )
 
 const serviceJob = `job "web" {

@@ -15,7 +15,7 @@ import (
 	"github.com/fxamacker/cbor/v2"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/snapshot"
+	"muster/internal/ops/snapshot"
 )
 
 // A State is a server's whole state as it is stored, read without the help of today's types.

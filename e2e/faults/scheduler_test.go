@@ -15,14 +15,14 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/workload/workloadtest"
+	"muster/internal/nomad/server/servertest"
 )
 
 const replicas = 12
 
 // shop is a job whose tasks each note their start in ledger: allocation, index, release and process.
 func shop(t *testing.T, ledger, release string) *api.Job {
-	return workloadtest.Job(t, "shop", "", fmt.Sprintf(`
+	return servertest.Job(t, "shop", "", fmt.Sprintf(`
 		count = %d
 		update {
 			max_parallel     = 2

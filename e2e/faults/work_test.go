@@ -17,7 +17,7 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/config"
-	"muster/internal/workload/workloadtest"
+	"muster/internal/nomad/server/servertest"
 )
 
 // heartbeatLimit is how long a node of a workplace may be silent.
@@ -80,7 +80,7 @@ func startWorkplace(t *testing.T) *workplace {
 
 // submit runs a job whose task runs script and then notes its start.
 func (w *workplace) submit(name, script, more string) {
-	job := workloadtest.Job(w.t, name, "", fmt.Sprintf(`task "main" {
+	job := servertest.Job(w.t, name, "", fmt.Sprintf(`task "main" {
 		driver = "raw_exec"
 		config {
 			command = "/bin/sh"

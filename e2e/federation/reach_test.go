@@ -12,10 +12,10 @@ import (
 	"github.com/miekg/dns"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/api/route"
 	"muster/internal/config"
-	"muster/internal/leaktest"
-	"muster/internal/route"
-	"muster/internal/tlsconf/tlstest"
+	"muster/internal/lib/leaktest"
+	"muster/internal/lib/tlsconf/tlstest"
 )
 
 const root = agenttest.Root

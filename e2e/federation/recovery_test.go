@@ -12,9 +12,9 @@ import (
 	"github.com/miekg/dns"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/api/route"
+	"muster/internal/auth/identity"
 	"muster/internal/config"
-	"muster/internal/identity"
-	"muster/internal/route"
 )
 
 func TestWhoeverBootstrapsAnEmptiedPrimaryDoesNotManageASecondary(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/api/route"
 	"muster/internal/config"
-	"muster/internal/route"
 )
 
 const writeApp = `key_prefix "app/" { policy = "write" }`

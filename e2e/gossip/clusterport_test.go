@@ -15,7 +15,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/tlsconf"
+	"muster/internal/lib/tlsconf"
 )
 
 // inPlainText sends a request to a cluster port as an agent without TLS does.

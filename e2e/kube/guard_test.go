@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/kube/claim"
+	"muster/internal/auth/kubename"
 )
 
 const releaseImage = "muster:released"
@@ -109,8 +109,8 @@ func fromTheRelease(r *release) {
 
 	a.api, b.api = r.admin(), r.admin()
 	r.eventually("the names in use to be claimed", func() bool {
-		var names claim.Listing
-		_, err := a.api.Raw().Query(claim.ListPath, &names, nil)
+		var names kubename.Listing
+		_, err := a.api.Raw().Query(kubename.ListPath, &names, nil)
 		return err == nil && names.Configured
 	})
 	b.addExternal("one")

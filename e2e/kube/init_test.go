@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/kube/kubetest"
-	"muster/internal/tlsconf"
+	"muster/internal/lib/tlsconf"
 )
 
 func (r *release) wantEvent(reason, words string) {

@@ -14,9 +14,9 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/miekg/dns"
 
-	"muster/internal/kube/kubeapi"
-	"muster/internal/tlsconf"
-	"muster/internal/version"
+	"muster/internal/lib/kubeapi"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/lib/version"
 )
 
 func (r *release) putKey() {

@@ -15,8 +15,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/kube/kubeapi"
 	"muster/internal/kube/kubetest"
+	"muster/internal/lib/kubeapi"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/version"
+	"muster/internal/lib/version"
 )
 
 func render(values string) (string, error) {

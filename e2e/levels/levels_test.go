@@ -16,13 +16,13 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/api/route/routetest"
+	"muster/internal/auth/doctor"
+	"muster/internal/auth/identity"
 	"muster/internal/config"
-	"muster/internal/doctor"
-	"muster/internal/identity"
-	"muster/internal/replica"
-	"muster/internal/route/routetest"
+	"muster/internal/ops/replica"
+	"muster/internal/ops/upgrade"
 	"muster/internal/store"
-	"muster/internal/upgrade"
 )
 
 func TestMain(m *testing.M) { agenttest.Main(m) }

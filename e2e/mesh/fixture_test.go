@@ -20,7 +20,7 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/cli"
-	"muster/internal/leaktest"
+	"muster/internal/lib/leaktest"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/route"
+	"muster/internal/api/route"
 )
 
 const (

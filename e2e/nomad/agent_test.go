@@ -10,7 +10,7 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/config"
-	"muster/internal/leaktest"
+	"muster/internal/lib/leaktest"
 )
 
 func TestMain(m *testing.M) {

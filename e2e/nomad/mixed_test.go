@@ -13,11 +13,11 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/api/route"
+	"muster/internal/auth/decisions"
 	"muster/internal/cli/command"
 	"muster/internal/cli/workbench"
 	"muster/internal/config"
-	"muster/internal/explain"
-	"muster/internal/route"
 )
 
 // A dualAgent is a process that serves both APIs.
@@ -91,7 +91,7 @@ func TestPastedFixesBuildOnePolicyForBothAPIs(t *testing.T) {
 			if offered == nil || offered[2] != name {
 				t.Fatalf("%s for %s offers no fix in that policy: %s", r.path, name, refusal.Body)
 			}
-			var record explain.Record
+			var record decisions.Record
 			decision := "/v1/muster/decision/" + refusal.Header.Get(route.DecisionHeader)
 			agenttest.Eventually(t, "the decision", func() bool { return client.Do(root, "GET", decision, nil).Status == http.StatusOK })
 			client.Do(root, "GET", decision, nil).Into(&record)

@@ -13,7 +13,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/route"
+	"muster/internal/api/route"
 )
 
 const gossipKey = "pUqJrVyVRj5jsiYEkM/tFQYfWyJIv4s3XkvDwy7Cu5s="

@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/api/route"
 	"muster/internal/cluster"
-	"muster/internal/route"
-	"muster/internal/workload/workloadtest"
+	"muster/internal/nomad/server/servertest"
 )
 
 const (
@@ -60,7 +60,7 @@ func simulate(b *testing.B, servers int) *api.Client {
 	upstream := cluster.NewUpstream(cluster.UpstreamConfig{Servers: func() []string { return []string{agenttest.Loopback(first.Ports.Cluster)} }})
 	defer upstream.Close()
 	inParallel(b, simulatedNodes, func(i int) error {
-		n := workloadtest.NewNode(fmt.Sprint("node-", i), &route.Link{Upstream: upstream})
+		n := servertest.NewNode(fmt.Sprint("node-", i), &route.Link{Upstream: upstream})
 		n.Meta["rack"] = fmt.Sprint(i % 50)
 		return n.Register(b)
 	})
@@ -69,8 +69,8 @@ func simulate(b *testing.B, servers int) *api.Client {
 
 func placeAll(b *testing.B, client *api.Client, jobs int, settings string) time.Duration {
 	// Each node has room for 26, so the cluster ends up three quarters full.
-	group := fmt.Sprintf("count = %d\nnetwork {\nport \"http\" {}\n}", allocations/jobs) + workloadtest.Task(150, 150, "")
-	template := workloadtest.Job(b, "job", settings+"\nconstraint {\nattribute = \"${attr.kernel.name}\"\nvalue = \"linux\"\n}", group)
+	group := fmt.Sprintf("count = %d\nnetwork {\nport \"http\" {}\n}", allocations/jobs) + servertest.Task(150, 150, "")
+	template := servertest.Job(b, "job", settings+"\nconstraint {\nattribute = \"${attr.kernel.name}\"\nvalue = \"linux\"\n}", group)
 	began := time.Now()
 	inParallel(b, jobs, func(i int) error {
 		spec := *template

@@ -11,10 +11,10 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/route"
-	"muster/internal/route/routetest"
-	"muster/internal/workload/absent"
-	"muster/internal/workload/workloadtest"
+	"muster/internal/api/route"
+	"muster/internal/api/route/routetest"
+	"muster/internal/nomad/server/absent"
+	"muster/internal/nomad/server/servertest"
 )
 
 // marker names every row that the sweep stores.
@@ -42,8 +42,8 @@ func populate(t *testing.T) world {
 	a.Do(root, "PUT", "/v1/node/pool/"+marker, "{}").Want(http.StatusOK)
 	a.Do(root, "PUT", "/v1/var/hidden?namespace=hidden", `{"Items": {"hidden": "hidden"}}`).Want(http.StatusOK)
 	for _, job := range []*api.Job{
-		workloadtest.Job(t, marker, `type = "batch"`, workloadtest.Task(10, 10, marker)),
-		workloadtest.Job(t, "hidden-waiting", "", "scaling { max = 2 }\ntask \"main\" {\ndriver = \"docker\"\nconfig { image = \"absent\" }\n}"),
+		servertest.Job(t, marker, `type = "batch"`, servertest.Task(10, 10, marker)),
+		servertest.Job(t, "hidden-waiting", "", "scaling { max = 2 }\ntask \"main\" {\ndriver = \"docker\"\nconfig { image = \"absent\" }\n}"),
 	} {
 		a.Do(root, "PUT", "/v1/jobs?namespace=hidden", api.JobRegisterRequest{Job: job}).Want(http.StatusOK)
 	}

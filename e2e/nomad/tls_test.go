@@ -8,8 +8,8 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/tlsconf"
-	"muster/internal/tlsconf/tlstest"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/lib/tlsconf/tlstest"
 )
 
 func tlsBlock(f tlsconf.Files, switches string) string {

@@ -12,11 +12,11 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/api/route"
 	"muster/internal/cluster"
-	"muster/internal/route"
-	"muster/internal/workload/alloc"
-	"muster/internal/workload/keys"
-	"muster/internal/workload/workloadtest"
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/keys"
+	"muster/internal/nomad/server/servertest"
 )
 
 const (
@@ -45,11 +45,11 @@ func TestNoFileHoldsItemsInTheClear(t *testing.T) {
 func place(t *testing.T, server agenttest.API) (jwt string, end func()) {
 	upstream := cluster.NewUpstream(cluster.UpstreamConfig{Servers: func() []string { return []string{agenttest.Loopback(server.Ports.Cluster)} }})
 	t.Cleanup(upstream.Close)
-	n := workloadtest.NewNode("simulated", &route.Link{Upstream: upstream})
+	n := servertest.NewNode("simulated", &route.Link{Upstream: upstream})
 	n.Datacenter = "simulated"
 	noError(t, n.Register(t))
 	jobs := server.Nomad(root).Jobs()
-	_, _, err := jobs.Register(workloadtest.Job(t, "shop", "type = \"batch\"\ndatacenters = [\"simulated\"]", workloadtest.Task(100, 100, "one")), nil)
+	_, _, err := jobs.Register(servertest.Job(t, "shop", "type = \"batch\"\ndatacenters = [\"simulated\"]", servertest.Task(100, 100, "one")), nil)
 	noError(t, err)
 	var placed []*nomad.AllocationListStub
 	agenttest.Eventually(t, "the placement", func() bool {

@@ -8,8 +8,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/route"
-	"muster/internal/route/routetest"
+	"muster/internal/api/route"
+	"muster/internal/api/route/routetest"
 )
 
 // A slip is a request with the status and text of its reply.

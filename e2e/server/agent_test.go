@@ -15,7 +15,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/route"
+	"muster/internal/api/route"
 )
 
 func TestALoneServerDescribesItself(t *testing.T) {

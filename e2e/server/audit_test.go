@@ -18,8 +18,8 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/audit"
-	"muster/internal/route"
+	"muster/internal/api/route"
+	"muster/internal/auth/audit"
 )
 
 type auditLog struct {

@@ -15,8 +15,8 @@ import (
 	"github.com/miekg/dns"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/route"
-	"muster/internal/route/routetest"
+	"muster/internal/api/route"
+	"muster/internal/api/route/routetest"
 )
 
 // The names are few, so that changes and rules keep meeting the same rows.

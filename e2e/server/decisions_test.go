@@ -9,8 +9,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/explain"
-	"muster/internal/route"
+	"muster/internal/api/route"
+	"muster/internal/auth/decisions"
 )
 
 // recordsPerToken is how many decisions the log keeps of one token.
@@ -65,7 +65,7 @@ func TestACountDoesNotConfirmAGuessAtAHiddenName(t *testing.T) {
 	for i := range recordsPerToken {
 		register(secret, "guess", fmt.Sprint("name-", i), http.StatusForbidden)
 	}
-	var records []explain.Record
+	var records []decisions.Record
 	a.Do(secret, "GET", "/v1/muster/decisions?limit=1000", nil).Into(&records)
 	for _, record := range records {
 		if record.Count != 1 || len(records) != recordsPerToken {
@@ -92,7 +92,7 @@ func TestLargeRefusalsDoNotDisplaceSmallOnesOfAnotherToken(t *testing.T) {
 			}
 		}
 	}
-	var records []explain.Record
+	var records []decisions.Record
 	if a.Do(quiet, "GET", "/v1/muster/decisions?limit=1000", nil).Into(&records); len(records) != count {
 		t.Errorf("%d of its %d records are left", len(records), count)
 	}

@@ -2,38 +2,29 @@ package server_test
 
 import (
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 )
 
-// layers lists the packages under internal/ from the bottom up. A package may
-// import those on earlier lines, and its own sub-packages.
-var layers = []string{
-	"version kube/kubeapi kube/claim hcltree pattern budget stall store listener tlsconf logging",
-	"acl cluster proxyconf",
-	"filter workload/jobspec join proxy",
-	"route workload/driver",
-	"replica ui",
-	"audit explain identity workload/absent keyring snapshot telemetry discovery/catalog workload/namespace workload/pool workload/settings",
-	"access discovery/session discovery/member discovery/event discovery/coordinate discovery/check discovery/mesh workload/node workload/job kube/inject kube/podlogin",
-	"federation upgrade discovery/kv discovery/query discovery/quorum discovery/local workload/alloc kube/catalogsync",
-	"doctor lost discovery/txn discovery/dns workload/deploy workload/relay workload/service workload/keys",
-	"workload/drain workload/scheduler workload/variable workload/gc workload/runner",
-	"workload/stream workload/search",
-	"workload",
-	"config kube/setup",
-	"agent cli",
+// folders lists what is under internal/. A package may import from its own folder and from earlier ones.
+var folders = strings.Fields("lib acl store cluster api ops auth consul mesh nomad ui kube config agent cli")
+
+// folderOf returns the folder that holds a package, or "" if it is not under internal/.
+func folderOf(pkg string) string {
+	path, internal := strings.CutPrefix(pkg, "muster/internal/")
+	if !internal {
+		return ""
+	}
+	folder, _, _ := strings.Cut(path, "/")
+	return folder
 }
 
-func place(pkg string) (layer int, room string) {
-	for layer, line := range layers {
-		for room := range strings.FieldsSeq(line) {
-			if strings.HasPrefix(pkg+"/", "muster/internal/"+room+"/") {
-				return layer, room
-			}
-		}
+func mayImport(from, to string) bool {
+	if from == "nomad" && (to == "consul" || to == "mesh") {
+		return false
 	}
-	return -1, ""
+	return slices.Index(folders, to) <= slices.Index(folders, from)
 }
 
 func goList(t *testing.T, args ...string) []string {
@@ -47,15 +38,14 @@ func goList(t *testing.T, args ...string) []string {
 func TestImportsRunOneWay(t *testing.T) {
 	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "muster/internal/...") {
 		pkg, imports, _ := strings.Cut(line, " ")
-		layer, room := place(pkg)
-		if strings.HasSuffix(pkg, "test") {
+		if !slices.Contains(folders, folderOf(pkg)) {
+			t.Errorf("%s is in none of the folders", pkg)
+		}
+		if strings.HasSuffix(pkg, "test") { // a helper for tests, which the binary never holds
 			continue
-		} else if layer < 0 {
-			t.Errorf("%s has no place in layers", pkg)
 		}
 		for imported := range strings.FieldsSeq(imports) {
-			above, other := place(imported)
-			if other != "" && other != room && (above >= layer || room == "acl" && other != "hcltree") {
+			if !mayImport(folderOf(pkg), folderOf(imported)) {
 				t.Errorf("%s imports %s", pkg, imported)
 			}
 		}

@@ -10,8 +10,8 @@ import (
 	"pgregory.net/rapid"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/route"
-	"muster/internal/route/routetest"
+	"muster/internal/api/route"
+	"muster/internal/api/route/routetest"
 )
 
 var decisionLine = regexp.MustCompile(`decision: [0-9A-Z-]+`)

@@ -13,10 +13,10 @@ import (
 	"testing"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/explain/demand"
-	"muster/internal/route"
-	"muster/internal/route/routetest"
-	"muster/internal/workload/absent"
+	"muster/internal/api/route"
+	"muster/internal/api/route/routetest"
+	"muster/internal/auth/decisions/demand"
+	"muster/internal/nomad/server/absent"
 )
 
 // marker is in the name of every row that the sweep stores.
@@ -200,7 +200,7 @@ func TestTheWorkbenchKnowsTheRouteTable(t *testing.T) {
 			line, _ := json.Marshal(op)
 			lines = append(lines, string(line))
 		}
-		if err := os.WriteFile("../../internal/explain/demand/routes.json", []byte("[\n"+strings.Join(lines, ",\n")+"\n]\n"), 0o644); err != nil {
+		if err := os.WriteFile("../../internal/auth/decisions/demand/routes.json", []byte("[\n"+strings.Join(lines, ",\n")+"\n]\n"), 0o644); err != nil {
 			t.Fatal(err)
 		}
 	} else if err != nil || !reflect.DeepEqual(builtin, table) {

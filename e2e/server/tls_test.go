@@ -15,8 +15,8 @@ import (
 	"muster/internal/agent"
 	"muster/internal/agent/agenttest"
 	"muster/internal/config"
-	"muster/internal/tlsconf"
-	"muster/internal/tlsconf/tlstest"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/lib/tlsconf/tlstest"
 )
 
 func tlsKeys(f tlsconf.Files) string {

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/access"
 	"muster/internal/acl"
 	"muster/internal/agent/agenttest"
+	"muster/internal/auth/usage"
 )
 
 func TestReportedUseOutlivesTheLeadersCrash(t *testing.T) {
@@ -26,8 +26,8 @@ func TestReportedUseOutlivesTheLeadersCrash(t *testing.T) {
 	server.Kill()
 	server.Start()
 	server.AwaitLeader()
-	var u access.Usage
-	if server.Do(root, "GET", access.Prefix+"usage/"+accessor, nil).Into(&u); !slices.Contains(u.Needs, acl.AgentRead.On("beta")) {
+	var u usage.Usage
+	if server.Do(root, "GET", usage.Prefix+"usage/"+accessor, nil).Into(&u); !slices.Contains(u.Needs, acl.AgentRead.On("beta")) {
 		t.Errorf("complete %v: %+v", u.Complete(), u)
 	}
 }
@@ -35,12 +35,12 @@ func TestReportedUseOutlivesTheLeadersCrash(t *testing.T) {
 func TestOneTokenCannotFillTheStoreOfUse(t *testing.T) {
 	a := agenttest.Start(t, agenttest.Deny)
 	secret := a.Token("loud", `key_prefix "" { policy = "read" }`)
-	var u access.Usage
+	var u usage.Usage
 	for round := range 3 { // each fits in what an agent holds between two reports
 		for i := range 450 {
 			a.Do(secret, "GET", fmt.Sprint("/v1/kv/", round, "/", i, strings.Repeat("x", 4000)), nil).Want(http.StatusNotFound)
 		}
-		a.Do(root, "GET", access.Prefix+"usage/"+holder(a.API, secret).Accessor, nil).Into(&u)
+		a.Do(root, "GET", usage.Prefix+"usage/"+holder(a.API, secret).Accessor, nil).Into(&u)
 	}
 	if len(u.Needs)*4000 > 4<<20 || len(u.Beyond) != 1 {
 		t.Errorf("%d names of 4000 bytes, and %d gaps", len(u.Needs), len(u.Beyond))
@@ -52,12 +52,12 @@ func TestACallerWithoutATokenCannotSpellOutRules(t *testing.T) {
 	secret := a.Token("app", `key_prefix "merger/" { policy = "read" } service_prefix "" { policy = "read" } service "payroll" { policy = "deny" }`)
 	a.Do(root, "PUT", "/v1/agent/token/default", map[string]string{"Token": secret}).Want(http.StatusOK)
 	for _, need := range []acl.Need{acl.KeyRead.Over(acl.Somewhere, "m"), acl.ServiceRead.Over(acl.Tree, "p")} {
-		a.Do(secret, "PUT", access.Prefix+"check", []acl.Need{need}).Want(http.StatusOK)
+		a.Do(secret, "PUT", usage.Prefix+"check", []acl.Need{need}).Want(http.StatusOK)
 		for _, none := range []string{"", "anonymous"} {
-			a.Do(none, "PUT", access.Prefix+"check", []acl.Need{need}).Want(http.StatusBadRequest, "token")
+			a.Do(none, "PUT", usage.Prefix+"check", []acl.Need{need}).Want(http.StatusBadRequest, "token")
 		}
 	}
-	a.Do("", "PUT", access.Prefix+"check", []acl.Need{acl.KeyRead.Over(acl.Somewhere, ""), acl.KeyWrite.Over(acl.Tree, "m")}).Want(http.StatusOK)
+	a.Do("", "PUT", usage.Prefix+"check", []acl.Need{acl.KeyRead.Over(acl.Somewhere, ""), acl.KeyWrite.Over(acl.Tree, "m")}).Want(http.StatusOK)
 }
 
 func TestASecretGivenForAnAccessorStaysOutOfTheAuditLog(t *testing.T) {
@@ -65,12 +65,12 @@ func TestASecretGivenForAnAccessorStaysOutOfTheAuditLog(t *testing.T) {
 	a := agenttest.Start(t, agenttest.Deny, log.hcl())
 	secret := a.Token("app", "")
 	for _, path := range []string{"holder/", "usage/"} {
-		a.Do(root, "GET", access.Prefix+path+secret, nil).Want(http.StatusNotFound)
+		a.Do(root, "GET", usage.Prefix+path+secret, nil).Want(http.StatusNotFound)
 	}
 	if err := a.Close(); err != nil {
 		t.Fatal(err)
 	}
-	if text := log.text(); strings.Contains(text, secret) || !strings.Contains(text, access.Prefix+"usage/") {
+	if text := log.text(); strings.Contains(text, secret) || !strings.Contains(text, usage.Prefix+"usage/") {
 		t.Errorf("the secret is %s, and the log:\n%s", secret, text)
 	}
 }

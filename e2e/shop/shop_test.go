@@ -21,8 +21,8 @@ import (
 	"muster/internal/agent"
 	"muster/internal/agent/agenttest"
 	"muster/internal/cli"
-	"muster/internal/workload/driver"
-	"muster/internal/workload/jobspec"
+	"muster/internal/nomad/client/driver"
+	"muster/internal/nomad/jobspec"
 )
 
 func TestMain(m *testing.M) {

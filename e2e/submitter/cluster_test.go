@@ -11,8 +11,8 @@ import (
 	consul "github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/auth/identity"
 	"muster/internal/config"
-	"muster/internal/identity"
 )
 
 func TestAClientAgentFollowsTheLimitThroughRestarts(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 	"muster/e2e/exercise"
 	"muster/internal/agent/agenttest"
-	"muster/internal/identity"
+	"muster/internal/auth/identity"
 )
 
 func TestTheReleasesJobsGoOnAndItsClientAgentKeepsTheLimit(t *testing.T) {

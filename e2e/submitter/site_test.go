@@ -17,13 +17,13 @@ import (
 	"muster/e2e/exercise"
 	"muster/internal/agent"
 	"muster/internal/agent/agenttest"
+	"muster/internal/api/route/routetest"
+	"muster/internal/auth/doctor"
+	"muster/internal/auth/identity"
 	"muster/internal/cli"
-	"muster/internal/doctor"
-	"muster/internal/identity"
-	"muster/internal/route/routetest"
+	"muster/internal/nomad/client/driver"
+	"muster/internal/nomad/jobspec"
 	"muster/internal/store"
-	"muster/internal/workload/driver"
-	"muster/internal/workload/jobspec"
 )
 
 func TestMain(m *testing.M) {

@@ -11,7 +11,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/route/routetest"
+	"muster/internal/api/route/routetest"
 )
 
 func (s *site) mark(secret, id string, version uint64, stable bool) routetest.Response {

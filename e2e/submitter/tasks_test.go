@@ -12,11 +12,11 @@ import (
 	consul "github.com/hashicorp/consul/api"
 	nomad "github.com/hashicorp/nomad/api"
 
-	"muster/internal/access"
 	"muster/internal/acl"
 	"muster/internal/agent/agenttest"
-	"muster/internal/identity"
-	"muster/internal/route/routetest"
+	"muster/internal/api/route/routetest"
+	"muster/internal/auth/identity"
+	"muster/internal/auth/usage"
 )
 
 func TestATaskGetsWhatBothTheCeilingAndItsSubmitterAllow(t *testing.T) {
@@ -34,10 +34,10 @@ func TestATaskGetsWhatBothTheCeilingAndItsSubmitterAllow(t *testing.T) {
 	if listed := s.consul.Do(task.SecretID, "GET", "/v1/kv/?recurse", nil).Want(http.StatusOK, port).Body; strings.Contains(listed, card) {
 		t.Errorf("the task lists %s", listed)
 	}
-	s.consul.Do(root, "PUT", access.Prefix+"can/"+task.AccessorID, acl.KeyRead.On(card)).Want(http.StatusOK, "submitter lacks")
+	s.consul.Do(root, "PUT", usage.Prefix+"can/"+task.AccessorID, acl.KeyRead.On(card)).Want(http.StatusOK, "submitter lacks")
 
-	var impacts []access.Impact
-	s.consul.Do(root, "PUT", access.Prefix+"impact", access.Proposal{Dialect: acl.Nomad, Name: "team", Rules: deploys}).Into(&impacts)
+	var impacts []usage.Impact
+	s.consul.Do(root, "PUT", usage.Prefix+"impact", usage.Proposal{Dialect: acl.Nomad, Name: "team", Rules: deploys}).Into(&impacts)
 	broken := map[string]int{}
 	for _, impact := range impacts {
 		broken[impact.AccessorID] = impact.Count

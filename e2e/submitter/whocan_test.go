@@ -11,20 +11,20 @@ import (
 	consul "github.com/hashicorp/consul/api"
 	nomad "github.com/hashicorp/nomad/api"
 
-	"muster/internal/access"
 	"muster/internal/acl"
 	"muster/internal/agent/agenttest"
+	"muster/internal/auth/usage"
 )
 
 // whoCan returns the grantee with that accessor, or the zero one.
-func (s *site) whoCan(need acl.Need, accessor string) access.Grantee {
+func (s *site) whoCan(need acl.Need, accessor string) usage.Grantee {
 	s.Helper()
-	var grantees []access.Grantee
-	s.consul.Do(root, "PUT", access.Prefix+"who-can", need).Into(&grantees)
-	if i := slices.IndexFunc(grantees, func(g access.Grantee) bool { return g.AccessorID == accessor }); i >= 0 {
+	var grantees []usage.Grantee
+	s.consul.Do(root, "PUT", usage.Prefix+"who-can", need).Into(&grantees)
+	if i := slices.IndexFunc(grantees, func(g usage.Grantee) bool { return g.AccessorID == accessor }); i >= 0 {
 		return grantees[i]
 	}
-	return access.Grantee{}
+	return usage.Grantee{}
 }
 
 func (s *site) cannot(need acl.Need, accessor string) {

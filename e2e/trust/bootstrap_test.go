@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/tlsconf"
-	"muster/internal/tlsconf/tlstest"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/lib/tlsconf/tlstest"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/route/routetest"
+	"muster/internal/api/route/routetest"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/tlsconf/tlstest"
+	"muster/internal/lib/tlsconf/tlstest"
 )
 
 type introduction = nomad.ACLIdentityClientIntroductionTokenRequest

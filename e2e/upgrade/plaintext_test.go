@@ -17,7 +17,7 @@ import (
 
 	"muster/e2e/exercise"
 	"muster/internal/agent/agenttest"
-	"muster/internal/doctor"
+	"muster/internal/auth/doctor"
 )
 
 const (

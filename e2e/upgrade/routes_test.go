@@ -11,8 +11,8 @@ import (
 
 	"muster/e2e/exercise"
 	"muster/internal/agent/agenttest"
-	"muster/internal/route"
-	"muster/internal/workload/absent"
+	"muster/internal/api/route"
+	"muster/internal/nomad/server/absent"
 )
 
 // notCalled has the starts of the paths that a round in one datacenter leaves out, though their method is not GET.

@@ -16,7 +16,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/workload/jobspec"
+	"muster/internal/nomad/jobspec"
 )
 
 // A taskNode is a client that changes its version, and a server of the last release.

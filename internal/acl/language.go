@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 // sharedKeywords open a rule in both Consul's language and Nomad's. At the top level of a policy they

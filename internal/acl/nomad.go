@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 // A vocabulary is what the body of one kind of Nomad rule may say.

@@ -8,7 +8,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 // takes reports whether a rule for need can be added to p.

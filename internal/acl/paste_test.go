@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 // A document is one source of a random token's rules.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 // MaxPolicySize is the longest policy text, in bytes, that Parse accepts.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 // Resources returns all that rules can protect, in any dialect, in order of name.

@@ -12,26 +12,26 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"muster/internal/access"
 	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/auth/decisions"
+	"muster/internal/auth/identity"
+	"muster/internal/auth/usage"
 	"muster/internal/cluster"
 	"muster/internal/config"
-	"muster/internal/discovery/catalog"
-	"muster/internal/discovery/event"
-	"muster/internal/discovery/local"
-	"muster/internal/discovery/member"
-	"muster/internal/discovery/quorum"
-	"muster/internal/explain"
-	"muster/internal/federation"
-	"muster/internal/identity"
-	"muster/internal/join"
-	"muster/internal/keyring"
-	"muster/internal/replica"
-	"muster/internal/route"
+	"muster/internal/consul/catalog"
+	"muster/internal/consul/event"
+	"muster/internal/consul/local"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/ops/autopilot"
+	"muster/internal/ops/federation"
+	"muster/internal/ops/join"
+	"muster/internal/ops/keyring"
+	"muster/internal/ops/member"
+	"muster/internal/ops/replica"
+	"muster/internal/ops/telemetry"
+	"muster/internal/ops/upgrade"
 	"muster/internal/store"
-	"muster/internal/telemetry"
-	"muster/internal/tlsconf"
-	"muster/internal/upgrade"
 )
 
 // An Agent is a running Muster.
@@ -44,7 +44,7 @@ type Agent struct {
 	nodeSecret acl.Secret // new at each start; gossip carries its digest
 
 	server *cluster.Server // nil on a client agent
-	quorum *quorum.Keeper
+	quorum *autopilot.Keeper
 	levels *upgrade.Tracker // nil on a client agent
 	dialer cluster.Dialer
 
@@ -65,8 +65,8 @@ type Agent struct {
 	keyring   keyring.API
 	metrics   *telemetry.Metrics
 	identity  *identity.Service
-	decisions *explain.Log
-	usage     *access.Tracker
+	decisions *decisions.Log
+	usage     *usage.Tracker
 	auditor   route.Auditor // nil without an audit log
 	events    *event.Log
 	registry  *local.Registry // nil without the Consul half

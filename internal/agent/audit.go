@@ -3,9 +3,9 @@ package agent
 import (
 	"fmt"
 
-	"muster/internal/audit"
+	"muster/internal/auth/audit"
 	"muster/internal/config"
-	"muster/internal/logging"
+	"muster/internal/lib/logging"
 )
 
 // openAudit comes before the steps that serve requests, so its closer runs after theirs.

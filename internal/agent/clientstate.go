@@ -12,7 +12,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/config"
-	"muster/internal/workload/node"
+	"muster/internal/nomad/server/node"
 )
 
 // openClientState makes the client's directories, and gives the Nomad link its node's ID and secret.

@@ -4,10 +4,10 @@ import (
 	"context"
 
 	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/auth/identity"
 	"muster/internal/config"
-	"muster/internal/discovery/dns"
-	"muster/internal/identity"
-	"muster/internal/route"
+	"muster/internal/consul/dns"
 )
 
 func dnsOptions(c *config.Config) dns.Options {

@@ -8,16 +8,16 @@ import (
 
 	"github.com/hashicorp/serf/serf"
 
+	"muster/internal/auth/doctor"
+	"muster/internal/auth/identity"
 	"muster/internal/config"
-	"muster/internal/discovery/member"
-	"muster/internal/discovery/mesh"
-	"muster/internal/doctor"
-	"muster/internal/identity"
+	"muster/internal/lib/version"
+	"muster/internal/mesh/ca"
+	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/node"
+	"muster/internal/ops/member"
+	"muster/internal/ops/upgrade"
 	"muster/internal/store"
-	"muster/internal/upgrade"
-	"muster/internal/version"
-	"muster/internal/workload/job"
-	"muster/internal/workload/node"
 )
 
 func (a *Agent) addDoctor(c *config.Config) error {
@@ -89,7 +89,7 @@ func (a *Agent) facts(ctx context.Context) doctor.Facts {
 		}
 	}
 	if c.Server && c.Connect.Enabled {
-		f.MeshRoot = mesh.RootExpiry(a.server.Store().Snapshot())
+		f.MeshRoot = ca.RootExpiry(a.server.Store().Snapshot())
 	}
 	return f
 }

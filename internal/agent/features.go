@@ -9,23 +9,24 @@ import (
 
 	metrics "github.com/hashicorp/go-metrics/compat"
 
-	"muster/internal/access"
 	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/auth/decisions"
+	"muster/internal/auth/decisions/demand"
+	"muster/internal/auth/identity"
+	"muster/internal/auth/usage"
 	"muster/internal/config"
-	"muster/internal/discovery/catalog"
-	"muster/internal/discovery/event"
-	"muster/internal/discovery/kv"
-	"muster/internal/discovery/member"
-	"muster/internal/discovery/query"
-	"muster/internal/discovery/session"
-	"muster/internal/discovery/txn"
-	"muster/internal/explain"
-	"muster/internal/explain/demand"
-	"muster/internal/identity"
-	"muster/internal/route"
-	"muster/internal/snapshot"
-	"muster/internal/telemetry"
-	"muster/internal/workload/keys"
+	"muster/internal/consul/catalog"
+	"muster/internal/consul/event"
+	"muster/internal/consul/kv"
+	"muster/internal/consul/query"
+	"muster/internal/consul/reconcile"
+	"muster/internal/consul/session"
+	"muster/internal/consul/txn"
+	"muster/internal/nomad/server/keys"
+	"muster/internal/ops/member"
+	"muster/internal/ops/snapshot"
+	"muster/internal/ops/telemetry"
 )
 
 func slotTokens(t config.Tokens) map[identity.Slot]acl.Secret {
@@ -43,7 +44,7 @@ func (a *Agent) openIdentity(c *config.Config) (err error) {
 		InitialManagement: c.ACL.Tokens.InitialManagement, InitialManagementIfNew: c.ACL.InitialManagementIfNew,
 		Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence,
 	}
-	a.usage = access.NewTracker(a.server, a.ownLink())
+	a.usage = usage.NewTracker(a.server, a.ownLink())
 	a.usage.Others = a.otherAgents
 	if a.nomad.link != nil {
 		a.usage.NodeID = a.nomad.link.NodeName
@@ -58,7 +59,7 @@ func (a *Agent) openIdentity(c *config.Config) (err error) {
 	}
 	a.duties = append(a.duties, a.identity.Duty(), a.identity.PodDuty())
 	a.reloaders = append(a.reloaders, func(c *config.Config) error { return a.identity.Slots.Reload(slotTokens(c.ACL.Tokens)) })
-	a.decisions = explain.NewLog(c.NodeName, !c.Server, a.logger.Named("acl"))
+	a.decisions = decisions.NewLog(c.NodeName, !c.Server, a.logger.Named("acl"))
 	return nil
 }
 
@@ -79,7 +80,7 @@ func (a *Agent) openRouter(c *config.Config) error {
 		settings.Federation = a.wan
 	}
 	a.router = route.New(settings)
-	a.addRoutes(slices.Concat(a.identity.Routes(), explain.Routes(a.decisions, a.link, a.server), a.decisions.NodeRoutes(), access.Routes(a.identity, a.usage)))
+	a.addRoutes(slices.Concat(a.identity.Routes(), decisions.Routes(a.decisions, a.link, a.server), a.decisions.NodeRoutes(), usage.Routes(a.identity, a.usage)))
 	a.addRoutes([]route.Route{demand.Route(route.Consul, a.router)})
 	return nil
 }
@@ -96,7 +97,7 @@ func (a *Agent) addRoutes(routes []route.Route) {
 
 func (a *Agent) addFeatures(c *config.Config) error {
 	sessions := session.New(a.server, c.SessionTTLMin)
-	members := member.Reconciler{Server: a.server, Pool: a.pool, Datacenter: c.Datacenter, Logger: a.logger.Named("leader")}
+	members := reconcile.Reconciler{Server: a.server, Pool: a.pool, Datacenter: c.Datacenter, Logger: a.logger.Named("leader")}
 	a.duties = append(a.duties, members.Duty(), sessions.Duty())
 	a.router.Add(slices.Concat(
 		a.selfRoutes(),

@@ -5,12 +5,12 @@ import (
 	"io/fs"
 	"net/http"
 
+	"muster/internal/api/route"
 	"muster/internal/config"
-	"muster/internal/listener"
-	"muster/internal/route"
+	"muster/internal/lib/listener"
+	"muster/internal/nomad/client"
+	"muster/internal/nomad/server/relay"
 	"muster/internal/ui"
-	"muster/internal/workload/relay"
-	"muster/internal/workload/runner"
 )
 
 // A port is how one API is served.
@@ -45,7 +45,7 @@ func (a *Agent) nomadPort(c *config.Config) *port {
 	}
 	settings := listener.Config{
 		Addrs: s.HTTPAddrs, TLS: a.httpsSettings, Logger: a.logger.Named("http"), MaxConnsPerClient: s.HTTPMaxConnsPerClient,
-		Headers: headersOf(s.ResponseHeaders), WritesFrom: s.WritesFrom, WritesOnGET: runner.WritesOnGET, Refused: a.nomad.router.TurnedAway,
+		Headers: headersOf(s.ResponseHeaders), WritesFrom: s.WritesFrom, WritesOnGET: client.WritesOnGET, Refused: a.nomad.router.TurnedAway,
 	}
 	if s.HTTPS {
 		settings.Addrs, settings.TLSAddrs = nil, s.HTTPAddrs

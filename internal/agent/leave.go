@@ -8,7 +8,7 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/config"
-	"muster/internal/discovery/catalog"
+	"muster/internal/consul/catalog"
 )
 
 // leavesOnTerminate is leave_on_terminate, whose default does not take running tasks out of the catalog.

@@ -5,12 +5,12 @@ import (
 	"context"
 
 	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/auth/identity"
 	"muster/internal/cluster"
 	"muster/internal/config"
-	"muster/internal/discovery/member"
-	"muster/internal/discovery/mesh"
-	"muster/internal/identity"
-	"muster/internal/route"
+	"muster/internal/mesh/ca"
+	"muster/internal/ops/member"
 )
 
 // openLink prepares the way to the servers.
@@ -62,7 +62,7 @@ func (a *Agent) takePart(c *config.Config) {
 	a.spawn(func(ctx context.Context) error { return a.server.ServeForwarded(ctx, route.Forwarded(routers...)) })
 	if c.TLS.AcceptIssued {
 		a.spawn(func(ctx context.Context) error {
-			return a.server.ServeEnrolment(ctx, mesh.OnlySigning(route.Forwarded(a.router)))
+			return a.server.ServeEnrolment(ctx, ca.OnlySigning(route.Forwarded(a.router)))
 		})
 	}
 	a.group.Go(func() { a.pool.CompareNotes(a.ctx, func() bool { return a.server.Leader() == "" }) })

@@ -8,13 +8,13 @@ import (
 	"slices"
 
 	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/auth/identity"
 	"muster/internal/config"
-	"muster/internal/discovery/catalog"
-	"muster/internal/discovery/local"
-	"muster/internal/discovery/member"
-	"muster/internal/identity"
-	"muster/internal/route"
-	"muster/internal/version"
+	"muster/internal/consul/catalog"
+	"muster/internal/consul/local"
+	"muster/internal/lib/version"
+	"muster/internal/ops/member"
 )
 
 // startLocal runs the agent's own services and checks.

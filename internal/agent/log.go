@@ -6,8 +6,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/config"
-	"muster/internal/logging"
-	"muster/internal/telemetry"
+	"muster/internal/lib/logging"
+	"muster/internal/ops/telemetry"
 )
 
 // openLog comes before every step, so its closer runs last.

@@ -10,7 +10,7 @@ import (
 	"syscall"
 
 	"muster/internal/config"
-	"muster/internal/version"
+	"muster/internal/lib/version"
 )
 
 // Main is the agent command. It returns the exit code.

@@ -6,24 +6,24 @@ import (
 	"slices"
 
 	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/auth/identity"
 	"muster/internal/cluster"
 	"muster/internal/config"
-	"muster/internal/discovery/mesh"
-	"muster/internal/discovery/mesh/entry"
-	"muster/internal/discovery/mesh/intention"
-	"muster/internal/identity"
-	"muster/internal/route"
+	"muster/internal/mesh/ca"
+	"muster/internal/mesh/entry"
+	"muster/internal/mesh/intention"
 )
 
 // addMesh adds the CA, the intentions and the config entries.
 func (a *Agent) addMesh(c *config.Config) error {
 	logger := a.logger.Named("mesh")
-	ca := &mesh.CA{
+	authority := &ca.CA{
 		Server: a.server, Enabled: c.Connect.Enabled, Datacenter: c.Datacenter, Logger: logger, Primary: a.wayToPrimary(c), Token: a.replicationToken,
 		ClusterID: c.Connect.CAConfig.ClusterID, Initial: c.Connect.CAConfig.Settings, SignsAgents: c.TLS.AcceptIssued,
 	}
-	a.duties = append(a.duties, ca.Duty(), entry.Bootstrap(a.server, c.BootstrapEntries))
-	roots := mesh.NewFollower(a.link)
+	a.duties = append(a.duties, authority.Duty(), entry.Bootstrap(a.server, c.BootstrapEntries))
+	roots := ca.NewFollower(a.link)
 	a.group.Go(func() { roots.Run(a.ctx) })
 	if c.TLS.UseIssued {
 		a.enrol(c, roots)
@@ -31,8 +31,8 @@ func (a *Agent) addMesh(c *config.Config) error {
 	gate := intention.Gate{Server: a.server, Copies: intention.NewCopies(a.link), AllowByDefault: c.IntentionsAllow(), Recorder: a.decisions}
 	a.closers = append(a.closers, gate.Copies.Close)
 	a.router.Add(slices.Concat(
-		ca.Routes(),
-		mesh.WhenEnabled(c.Connect.Enabled, append(gate.Routes(), mesh.NewLeaves(a.link, roots, c.Datacenter, logger).Route())...),
+		authority.Routes(),
+		ca.WhenEnabled(c.Connect.Enabled, append(gate.Routes(), ca.NewLeaves(a.link, roots, c.Datacenter, logger).Route())...),
 		intention.Routes(c.IntentionsAllow()),
 		entry.Routes(),
 	)...)
@@ -40,9 +40,9 @@ func (a *Agent) addMesh(c *config.Config) error {
 }
 
 // enrol keeps this client agent supplied with a certificate.
-func (a *Agent) enrol(c *config.Config, roots *mesh.Follower) {
+func (a *Agent) enrol(c *config.Config, roots *ca.Follower) {
 	upstream := a.openUpstream(cluster.UpstreamConfig{Dialer: cluster.Dialer{Enrols: true}, Servers: a.directory.Servers}, c)
-	enroller := &mesh.Enroller{
+	enroller := &ca.Enroller{
 		Link:  &route.Link{Upstream: upstream, NodeName: c.NodeName, NodeSecret: a.nodeSecret, DefaultToken: a.link.DefaultToken},
 		Roots: roots, Install: a.autoEncrypt.Own.Store, Logger: a.logger.Named("auto_encrypt"),
 		DNSNames: append([]string{"localhost"}, c.AutoEncrypt.DNSSAN...),

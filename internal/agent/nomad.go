@@ -3,20 +3,20 @@ package agent
 import (
 	"slices"
 
-	"muster/internal/access"
 	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/auth/decisions"
+	"muster/internal/auth/decisions/demand"
+	"muster/internal/auth/usage"
 	"muster/internal/cluster"
 	"muster/internal/config"
-	"muster/internal/discovery/member"
-	"muster/internal/explain"
-	"muster/internal/explain/demand"
-	"muster/internal/route"
-	"muster/internal/snapshot"
-	"muster/internal/telemetry"
-	"muster/internal/workload"
-	"muster/internal/workload/absent"
-	"muster/internal/workload/node"
-	"muster/internal/workload/runner"
+	"muster/internal/nomad/client"
+	"muster/internal/nomad/server"
+	"muster/internal/nomad/server/absent"
+	"muster/internal/nomad/server/node"
+	"muster/internal/ops/member"
+	"muster/internal/ops/snapshot"
+	"muster/internal/ops/telemetry"
 )
 
 // nomadHalf is what an agent with a scheduler has beside the common parts.
@@ -24,14 +24,14 @@ type nomadHalf struct {
 	// link speaks for the client's node, if the agent has one: its NodeName is that node's ID.
 	link   *route.Link
 	router *route.Router
-	half   *workload.Half
+	half   *server.Half
 	// heard is for the client's node.Session to fill.
 	heard node.Servers
 	// servers is how an agent that does not gossip knows the servers; nil on any other.
 	servers *serverList
 	// stateDir and allocDir exist if the client is enabled.
 	stateDir, allocDir string
-	runner             *runner.Runner // nil unless it is
+	runner             *client.Runner // nil unless it is
 }
 
 // openNomadLink prepares the scheduler's way to the servers.
@@ -66,7 +66,7 @@ func (a *Agent) openNomadRouter(c *config.Config) error {
 		NodesIntroduced: c.Server && s.Server.Introduction.Enforcement.Refuses(),
 		Resolver:        a.identity.Nomad, Recorder: a.decisions, Auditor: a.auditor, Logger: a.logger.Named("http"), Headers: headersOf(s.ResponseHeaders),
 	})
-	a.nomad.router.Add(slices.Concat(a.identity.NomadRoutes(), explain.Routes(a.decisions, a.nomad.link, a.server), a.decisions.NodeRoutes(), access.Routes(a.identity, a.usage))...)
+	a.nomad.router.Add(slices.Concat(a.identity.NomadRoutes(), decisions.Routes(a.decisions, a.nomad.link, a.server), a.decisions.NodeRoutes(), usage.Routes(a.identity, a.usage))...)
 	a.nomad.router.Add(demand.Route(route.Nomad, a.nomad.router))
 	return nil
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/hashicorp/serf/serf"
 
 	"muster/internal/acl"
+	"muster/internal/api/route"
 	"muster/internal/config"
-	"muster/internal/discovery/member"
-	"muster/internal/route"
-	"muster/internal/version"
+	"muster/internal/lib/version"
+	"muster/internal/ops/member"
 )
 
 // maxSetServers is the most addresses that one request may give a client.

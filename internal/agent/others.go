@@ -3,23 +3,43 @@ package agent
 import (
 	"github.com/hashicorp/serf/serf"
 
-	"muster/internal/access"
-	"muster/internal/discovery/member"
+	"muster/internal/auth/usage"
+	"muster/internal/consul/catalog"
+	"muster/internal/nomad/server/node"
+	"muster/internal/ops/member"
+	"muster/internal/ops/upgrade"
 	"muster/internal/store"
-	"muster/internal/workload/node"
 )
 
 // otherAgents lists, on a server, the datacenter's other agents that have not left: those in gossip, and the scheduler's clients.
-func (a *Agent) otherAgents() (others []access.Agent) {
+func (a *Agent) otherAgents() (others []usage.Agent) {
 	for _, m := range a.pool.Members() {
 		if m.Name != a.link.NodeName && m.Status != serf.StatusLeft {
-			others = append(others, access.Agent{Name: m.Name, Caller: m.Name, Old: member.ProfileOf(m).Level < store.Level2, Down: m.Status != serf.StatusAlive})
+			others = append(others, usage.Agent{Name: m.Name, Caller: m.Name, Old: member.ProfileOf(m).Level < store.Level2, Down: m.Status != serf.StatusAlive})
 		}
 	}
 	for n := range node.Table.Scan(a.server.Store().Snapshot(), "") {
 		if n.ID != a.usage.NodeID {
-			others = append(others, access.Agent{Name: n.Name, Caller: n.ID, Old: n.Level() < store.Level2, Down: !n.Up()})
+			others = append(others, usage.Agent{Name: n.Name, Caller: n.ID, Old: n.Level() < store.Level2, Down: !n.Up()})
 		}
 	}
 	return others
+}
+
+// catalogAgents names the catalog's nodes that were registered from gossip.
+func catalogAgents(state *store.Snapshot) (names []string) {
+	for n := range catalog.Nodes.Scan(state, "") {
+		if catalog.GetCheck(state, n.Node, catalog.SerfCheckID) != nil {
+			names = append(names, n.Node)
+		}
+	}
+	return names
+}
+
+// schedulerNodes lists the nodes that run tasks, with their versions.
+func schedulerNodes(state *store.Snapshot) (agents []upgrade.Agent) {
+	for n := range node.Table.Scan(state, "") {
+		agents = append(agents, upgrade.Agent{Name: n.Name, Role: upgrade.Client, Version: n.Version(), Level: n.Level(), Down: !n.Up()})
+	}
+	return agents
 }

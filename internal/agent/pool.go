@@ -8,12 +8,12 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/config"
-	"muster/internal/discovery/catalog"
-	"muster/internal/discovery/coordinate"
-	"muster/internal/discovery/event"
-	"muster/internal/discovery/member"
-	"muster/internal/join"
-	"muster/internal/keyring"
+	"muster/internal/consul/catalog"
+	"muster/internal/consul/coordinate"
+	"muster/internal/consul/event"
+	"muster/internal/ops/join"
+	"muster/internal/ops/keyring"
+	"muster/internal/ops/member"
 )
 
 func (a *Agent) openPool(c *config.Config) (err error) {

@@ -5,9 +5,9 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/config"
-	"muster/internal/tlsconf"
-	"muster/internal/upgrade"
-	"muster/internal/workload/keys"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/nomad/server/keys"
+	"muster/internal/ops/upgrade"
 )
 
 // openPortKeys gives the cluster port, and the ways to other agents' ports, the keys of the pools.
@@ -15,6 +15,7 @@ func (a *Agent) openPortKeys(c *config.Config) error {
 	a.plainText = &upgrade.PlainText{
 		Server: a.server, LAN: a.pool, WAN: a.wanPool, Optional: !c.EncryptVerifyIncoming, Logger: a.logger.Named("server"),
 		Federates: c.RetryJoinWAN != nil || c.RetryJoinWANLookups != nil || c.PrimaryDatacenter != c.Datacenter, WANTimeout: c.ReconnectTimeoutWAN,
+		CatalogAgents: catalogAgents, SchedulerNodes: schedulerNodes,
 	}
 	if c.Server && c.GossipDir() != "" {
 		a.plainText.File = filepath.Join(c.GossipDir(), "plain-text-ended")

@@ -5,15 +5,15 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/config"
-	"muster/internal/discovery/quorum"
-	"muster/internal/upgrade"
+	"muster/internal/ops/autopilot"
+	"muster/internal/ops/upgrade"
 )
 
 func (a *Agent) keepQuorum(c *config.Config) error {
 	pilot := c.Autopilot
-	a.quorum = quorum.New(quorum.Config{
+	a.quorum = autopilot.New(autopilot.Config{
 		Server: a.server, Pool: a.pool, Link: a.link, Datacenter: c.Datacenter, Expect: c.BootstrapExpect, Logger: a.logger.Named("server"),
-		Autopilot: quorum.Settings{
+		Autopilot: autopilot.Settings{
 			CleanupDeadServers: pilot.CleanupDeadServers, LastContactThreshold: pilot.LastContactThreshold, MaxTrailingLogs: pilot.MaxTrailingLogs,
 			MinQuorum: pilot.MinQuorum, ServerStabilizationTime: pilot.ServerStabilizationTime,
 		},
@@ -23,6 +23,7 @@ func (a *Agent) keepQuorum(c *config.Config) error {
 		a.duties = slices.Concat([]cluster.Duty{a.quorum.LevelDuty()}, a.duties, a.quorum.Duties())
 		a.levels = &upgrade.Tracker{
 			Server: a.server, LAN: a.pool, WAN: a.wanPool, Datacenter: c.Datacenter, Primary: c.PrimaryDatacenter, Logger: a.logger.Named("server"),
+			SchedulerNodes: schedulerNodes,
 		}
 		a.server.CheckFeaturesBy(a.levels.CheckFeatures)
 		a.group.Go(func() { a.levels.Advertise(a.ctx) })

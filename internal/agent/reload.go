@@ -4,7 +4,7 @@ import (
 	"reflect"
 	"slices"
 
-	"muster/internal/telemetry"
+	"muster/internal/ops/telemetry"
 )
 
 // reloadable names the fields of config.Config that a reload applies. Of ACL it applies only

@@ -5,13 +5,13 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/api/route"
 	"muster/internal/config"
-	"muster/internal/route"
-	"muster/internal/workload/relay"
-	"muster/internal/workload/runner"
-	"muster/internal/workload/runner/artifact"
-	"muster/internal/workload/runner/host"
-	"muster/internal/workload/runner/template"
+	"muster/internal/nomad/client"
+	"muster/internal/nomad/client/artifact"
+	"muster/internal/nomad/client/host"
+	"muster/internal/nomad/client/template"
+	"muster/internal/nomad/server/relay"
 )
 
 // startRunner starts the client, if it is enabled. Its routes are there in any case.
@@ -21,13 +21,13 @@ func (a *Agent) startRunner(c *config.Config) (err error) {
 		if settings.Consul, err = a.runnerConsul(c); err != nil {
 			return err
 		}
-		if a.nomad.runner, err = runner.Open(settings); err != nil {
+		if a.nomad.runner, err = client.Open(settings); err != nil {
 			return err
 		}
 		a.closers = append(a.closers, a.nomad.runner.Close)
 		a.spawn(a.nomad.runner.Run)
 	}
-	a.nomad.router.Add(a.relayed(runner.Routes(a.nomad.runner))...)
+	a.nomad.router.Add(a.relayed(client.Routes(a.nomad.runner))...)
 	return nil
 }
 
@@ -37,36 +37,36 @@ func (a *Agent) relayed(routes []route.Route) []route.Route {
 	return relay.Relay{Link: a.nomad.link, Has: has}.Wrap(routes)
 }
 
-func (a *Agent) runnerConfig(c *config.Config) runner.Config {
-	s, client := c.Scheduler, c.Scheduler.Client
-	options, t := client.Options, client.Template
+func (a *Agent) runnerConfig(c *config.Config) client.Config {
+	s, own := c.Scheduler, c.Scheduler.Client
+	options, t := own.Options, own.Template
 	drivers := slices.DeleteFunc([]string{"raw_exec", "exec", "docker"}, func(name string) bool {
 		allowed := options.DriverAllowlist
-		return name == "raw_exec" && !client.RawExec.Enabled || len(allowed) > 0 && !slices.Contains(allowed, name) || slices.Contains(options.DriverDenylist, name)
+		return name == "raw_exec" && !own.RawExec.Enabled || len(allowed) > 0 && !slices.Contains(allowed, name) || slices.Contains(options.DriverDenylist, name)
 	})
 	volumes := map[string]*api.HostVolumeInfo{}
-	for name, volume := range client.HostVolumes {
+	for name, volume := range own.HostVolumes {
 		volumes[name] = &api.HostVolumeInfo{Path: volume.Path, ReadOnly: volume.ReadOnly}
 	}
-	return runner.Config{
+	return client.Config{
 		Link: a.nomad.link, Servers: &a.nomad.heard, Logger: a.logger.Named("client"),
-		Name: s.Name, Region: s.Region, Datacenter: s.Datacenter, Class: client.NodeClass, Pool: client.NodePool,
-		HTTPAddr: s.HTTPAdvertise, HTTPS: s.HTTPS, Meta: client.Meta, Host: hostConfig(client), MaxAllocs: client.NodeMaxAllocs,
+		Name: s.Name, Region: s.Region, Datacenter: s.Datacenter, Class: own.NodeClass, Pool: own.NodePool,
+		HTTPAddr: s.HTTPAdvertise, HTTPS: s.HTTPS, Meta: own.Meta, Host: hostConfig(own), MaxAllocs: own.NodeMaxAllocs,
 		StateDir: a.nomad.stateDir, AllocDir: a.nomad.allocDir, Dev: c.Dev,
 
-		Drivers: drivers, WithheldEnv: options.EnvDenylist, RawExecDeniedEnv: client.RawExec.DeniedEnvvars,
-		Exec: client.Exec, Docker: client.Docker, HostVolumes: volumes,
+		Drivers: drivers, WithheldEnv: options.EnvDenylist, RawExecDeniedEnv: own.RawExec.DeniedEnvvars,
+		Exec: own.Exec, Docker: own.Docker, HostVolumes: volumes,
 		DeniedUsers: options.UserDenylist, UserCheckedDrivers: options.UserCheckedDrivers,
-		MaxKillTimeout: client.MaxKillTimeout, DisableRemoteExec: client.DisableRemoteExec,
+		MaxKillTimeout: own.MaxKillTimeout, DisableRemoteExec: own.DisableRemoteExec,
 
 		Template: template.Settings{
 			Wait: template.Wait(t.Wait), WaitBounds: template.Wait(t.WaitBounds), Denied: t.FunctionDenylist, MaxStale: t.MaxStale, BlockQueryWait: t.BlockQueryWait,
 		},
 		Artifacts: artifact.Limits{
-			Timeout: client.Artifact.Timeout, Download: int64(client.Artifact.MaxSize), Unpacked: int64(client.Artifact.MaxUnpacked), Files: client.Artifact.MaxFiles,
+			Timeout: own.Artifact.Timeout, Download: int64(own.Artifact.MaxSize), Unpacked: int64(own.Artifact.MaxUnpacked), Files: own.Artifact.MaxFiles,
 		},
-		GC: runner.GC{
-			Interval: client.GCInterval, MaxAllocs: client.GCMaxAllocs, DiskPercent: client.GCDiskUsageThreshold, InodePercent: client.GCInodeUsageThreshold,
+		GC: client.GC{
+			Interval: own.GCInterval, MaxAllocs: own.GCMaxAllocs, DiskPercent: own.GCDiskUsageThreshold, InodePercent: own.GCInodeUsageThreshold,
 		},
 	}
 }

@@ -8,21 +8,21 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/config"
-	"muster/internal/version"
-	"muster/internal/workload/runner"
-	"muster/internal/workload/runner/consul"
+	"muster/internal/lib/version"
+	"muster/internal/nomad/client"
+	"muster/internal/nomad/client/consul"
 )
 
 // runnerConsul gives the client this agent's Consul half, or else the agent of its consul block.
-func (a *Agent) runnerConsul(c *config.Config) (_ runner.Consul, err error) {
+func (a *Agent) runnerConsul(c *config.Config) (_ client.Consul, err error) {
 	block := c.Scheduler.Consul
-	settings := runner.Consul{
+	settings := client.Consul{
 		ServiceMethod: block.ServiceAuthMethod, TaskMethod: block.TaskAuthMethod, Token: block.Token, LendToken: c.Scheduler.Client.Template.UseConsulToken,
 	}
 	if !c.NomadOnly {
 		own, serve := consul.Within(a.router)
 		a.spawn(serve)
-		settings.Agent, settings.Own = own, &runner.OwnConsul{
+		settings.Agent, settings.Own = own, &client.OwnConsul{
 			Facts: consul.Facts{Version: version.Consul, Datacenter: c.Datacenter, NodeName: c.NodeName, Server: c.Server}, Remove: a.registry.Remove,
 		}
 		return settings, nil

@@ -10,10 +10,10 @@ import (
 	"github.com/hashicorp/serf/coordinate"
 
 	"muster/internal/acl"
+	"muster/internal/api/route"
 	"muster/internal/config"
-	"muster/internal/discovery/member"
-	"muster/internal/route"
-	"muster/internal/version"
+	"muster/internal/lib/version"
+	"muster/internal/ops/member"
 )
 
 func (a *Agent) selfRoutes() []route.Route {

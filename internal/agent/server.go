@@ -7,14 +7,14 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/config"
-	"muster/internal/discovery/member"
-	"muster/internal/discovery/mesh"
+	"muster/internal/mesh/ca"
+	"muster/internal/ops/member"
 	"muster/internal/store"
 )
 
 func (a *Agent) openServer(c *config.Config) (err error) {
 	state := store.New()
-	a.autoEncrypt.VerifyAgent = func(chain []*x509.Certificate) error { return mesh.VerifyAgent(state.Snapshot(), c.Datacenter, chain) }
+	a.autoEncrypt.VerifyAgent = func(chain []*x509.Certificate) error { return ca.VerifyAgent(state.Snapshot(), c.Datacenter, chain) }
 	a.server, err = cluster.Open(cluster.Config{
 		NodeID: a.nodeID, DataDir: c.DataDir, Bootstrap: c.Bootstrap, Dialer: a.dialer, Logger: a.logger.Named("server"),
 		Bind: c.Cluster.Bind, Advertise: c.Cluster.Advertise,

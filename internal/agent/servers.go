@@ -11,10 +11,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"muster/internal/api/route"
 	"muster/internal/config"
-	"muster/internal/join"
-	"muster/internal/route"
-	"muster/internal/workload/node"
+	"muster/internal/nomad/server/node"
+	"muster/internal/ops/join"
 )
 
 var errNoNomadServers = errors.New("no servers are known: set client.servers or client.server_join")

@@ -2,7 +2,7 @@ package agent
 
 import (
 	"muster/internal/config"
-	"muster/internal/snapshot"
+	"muster/internal/ops/snapshot"
 )
 
 func (a *Agent) scheduleSnapshots(c *config.Config) error {

@@ -8,7 +8,7 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/config"
-	"muster/internal/workload/node"
+	"muster/internal/nomad/server/node"
 )
 
 // refuseToStrandNodes stops a server that has fallen back to loopback although it has nodes on other

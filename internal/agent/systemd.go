@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/serf/serf"
 
 	"muster/internal/config"
-	"muster/internal/discovery/member"
+	"muster/internal/ops/member"
 )
 
 // A server that meets no other within firstServerWait is ready all the same: it

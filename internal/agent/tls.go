@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"muster/internal/auth/doctor"
 	"muster/internal/cluster"
 	"muster/internal/config"
-	"muster/internal/doctor"
-	"muster/internal/tlsconf"
+	"muster/internal/lib/tlsconf"
 )
 
 func (a *Agent) openTLS(c *config.Config) error {

@@ -7,14 +7,14 @@ import (
 	"github.com/hashicorp/serf/serf"
 
 	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/auth/identity"
 	"muster/internal/cluster"
 	"muster/internal/config"
-	"muster/internal/discovery/member"
-	"muster/internal/federation"
-	"muster/internal/identity"
-	"muster/internal/join"
-	"muster/internal/replica"
-	"muster/internal/route"
+	"muster/internal/ops/federation"
+	"muster/internal/ops/join"
+	"muster/internal/ops/member"
+	"muster/internal/ops/replica"
 )
 
 // openWAN gives a server its way to other datacenters. It comes before the LAN pool, whose tags tell of it.

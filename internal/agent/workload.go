@@ -5,21 +5,21 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	_ "muster/internal/agent/lost" // its hooks are part of the state machine
 	"muster/internal/config"
-	_ "muster/internal/lost" // its hooks are part of the state machine
-	"muster/internal/workload"
-	"muster/internal/workload/gc"
-	"muster/internal/workload/jobspec"
-	"muster/internal/workload/keys"
-	"muster/internal/workload/node"
-	"muster/internal/workload/stream"
+	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/server"
+	"muster/internal/nomad/server/gc"
+	"muster/internal/nomad/server/keys"
+	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/stream"
 )
 
 // addWorkload adds jobs, nodes and allocations, and the leader's duty to schedule them.
 func (a *Agent) addWorkload(c *config.Config) error {
 	s := c.Scheduler.Server
 	d, preempt := s.Defaults, s.Defaults.Preemption
-	half := workload.New(workload.Config{
+	half := server.New(server.Config{
 		Server: a.server, Region: c.Scheduler.Region, Logger: a.logger.Named("scheduler"), Identity: a.identity,
 		Heartbeats: node.Timing{MinTTL: s.MinHeartbeatTTL, Grace: s.HeartbeatGrace, FailoverTTL: s.FailoverHeartbeatTTL, MaxPerSecond: s.MaxHeartbeatsPerSecond},
 		Introductions: node.Introductions{

@@ -7,7 +7,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/cli/command"
-	"muster/internal/discovery/mesh"
+	"muster/internal/mesh/ca"
 )
 
 var connectCACommand = &command.Command{
@@ -55,7 +55,7 @@ func setCAConfig(f *command.Flags) command.Action {
 		if err != nil {
 			return command.Failf("Error reading config file: %v", err)
 		}
-		parsed, warnings, err := mesh.ParseConfiguration(text)
+		parsed, warnings, err := ca.ParseConfiguration(text)
 		if err != nil {
 			return command.Failf("Error parsing config file: %s: %v", name, err)
 		}

@@ -17,7 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/cli/command"
-	"muster/internal/proxy"
+	"muster/internal/mesh/proxy"
 )
 
 var connectProxyCommand = &command.Command{

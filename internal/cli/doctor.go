@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"muster/internal/auth/doctor"
 	"muster/internal/cli/command"
-	"muster/internal/doctor"
-	"muster/internal/upgrade"
+	"muster/internal/ops/upgrade"
 )
 
 const exitFindings = 2

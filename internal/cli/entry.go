@@ -7,7 +7,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/cli/command"
-	"muster/internal/discovery/mesh/entry"
+	"muster/internal/mesh/entry"
 )
 
 var entryCommand = &command.Command{

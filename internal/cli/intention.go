@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/cli/command"
-	"muster/internal/discovery/mesh/intention"
+	"muster/internal/mesh/intention"
 )
 
 var intentionCommand = &command.Command{

@@ -6,7 +6,7 @@ import (
 	"muster/internal/cli/command"
 	"muster/internal/cli/nomadcmd"
 	"muster/internal/config"
-	"muster/internal/version"
+	"muster/internal/lib/version"
 )
 
 // nomadCommands returns the commands of `nomad`, without the agent's.

@@ -5,9 +5,9 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"muster/internal/discovery/catalog"
-	"muster/internal/discovery/check"
-	"muster/internal/discovery/local"
+	"muster/internal/consul/catalog"
+	"muster/internal/consul/check"
+	"muster/internal/consul/local"
 )
 
 // A registration is the body that registers a service. A definition cannot be

@@ -11,8 +11,8 @@ import (
 
 	"muster/internal/cli/command"
 	"muster/internal/config"
-	"muster/internal/discovery/check"
-	"muster/internal/discovery/local"
+	"muster/internal/consul/check"
+	"muster/internal/consul/local"
 )
 
 var servicesCommand = &command.Command{

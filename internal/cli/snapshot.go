@@ -9,7 +9,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/cli/command"
-	"muster/internal/snapshot"
+	"muster/internal/ops/snapshot"
 	"muster/internal/store"
 )
 

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"muster/internal/cli/command"
-	"muster/internal/tlsconf"
+	"muster/internal/lib/tlsconf"
 )
 
 // tlsNames are the words with which Consul or Nomad names certificates: server.dc1.consul, or server.global.nomad.

@@ -2,7 +2,7 @@ package cli
 
 import (
 	"muster/internal/cli/command"
-	"muster/internal/version"
+	"muster/internal/lib/version"
 )
 
 var versionCommand = &command.Command{

@@ -13,7 +13,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"muster/internal/tlsconf"
+	"muster/internal/lib/tlsconf"
 )
 
 // A Dialer opens connections to servers' cluster ports. The zero Dialer works.

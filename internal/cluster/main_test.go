@@ -3,7 +3,7 @@ package cluster
 import (
 	"testing"
 
-	"muster/internal/leaktest"
+	"muster/internal/lib/leaktest"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }

@@ -15,7 +15,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"muster/internal/tlsconf"
+	"muster/internal/lib/tlsconf"
 )
 
 // A protocol is the first byte that a peer sends on the cluster port.

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/tlsconf"
-	"muster/internal/tlsconf/tlstest"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/lib/tlsconf/tlstest"
 )
 
 // A side is one agent's TLS settings.

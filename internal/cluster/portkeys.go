@@ -8,7 +8,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"muster/internal/tlsconf"
+	"muster/internal/lib/tlsconf"
 )
 
 // PortKeys guards the cluster port with the gossip keys, by the TLS of tlsconf.Prove.

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"muster/internal/tlsconf"
-	"muster/internal/tlsconf/tlstest"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/lib/tlsconf/tlstest"
 )
 
 // plainRule is a PlainText that admits everybody or, if it holds an error, nobody.

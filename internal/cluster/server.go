@@ -15,7 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
-	"muster/internal/stall"
+	"muster/internal/lib/stall"
 	"muster/internal/store"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/logging"
+	"muster/internal/lib/logging"
 )
 
 // An auditBlock is spelt alike in Consul's files and in Nomad's.

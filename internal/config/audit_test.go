@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/logging"
+	"muster/internal/lib/logging"
 )
 
 // auditLoaders read one text as Consul's file, and as Nomad's.

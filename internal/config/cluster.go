@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/join"
+	"muster/internal/ops/join"
 )
 
 // Autopilot is the autopilot block.

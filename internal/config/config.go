@@ -15,12 +15,12 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/discovery/catalog"
-	"muster/internal/discovery/check"
-	"muster/internal/discovery/local"
-	"muster/internal/discovery/mesh/entry"
-	"muster/internal/logging"
-	"muster/internal/tlsconf"
+	"muster/internal/consul/catalog"
+	"muster/internal/consul/check"
+	"muster/internal/consul/local"
+	"muster/internal/lib/logging"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/mesh/entry"
 )
 
 // Config is an agent's settings, with defaults filled in and every value

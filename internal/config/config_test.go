@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/discovery/catalog"
-	"muster/internal/tlsconf"
+	"muster/internal/consul/catalog"
+	"muster/internal/lib/tlsconf"
 )
 
 // inDir makes the files, in a new working directory.

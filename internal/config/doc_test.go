@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 func page(t *testing.T, name string) string {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 // A keyFlag sets one key. A flag with no help is for a key that is not honoured.

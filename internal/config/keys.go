@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 // keyTables say what becomes of the keys that a document has no field for.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"muster/internal/discovery/local"
+	"muster/internal/consul/local"
 )
 
 // A Program is the name that Muster was started as, which decides whose flags and files it reads.

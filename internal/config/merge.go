@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 const (

@@ -3,10 +3,10 @@ package config
 import (
 	"cmp"
 
-	"muster/internal/discovery/catalog"
-	"muster/internal/discovery/mesh"
-	"muster/internal/discovery/mesh/entry"
-	"muster/internal/hcltree"
+	"muster/internal/consul/catalog"
+	"muster/internal/lib/hcltree"
+	"muster/internal/mesh/ca"
+	"muster/internal/mesh/entry"
 )
 
 // Connect is the connect block.
@@ -19,7 +19,7 @@ type Connect struct {
 // CAConfig is the connect.ca_config block. It counts only when a cluster makes its CA.
 type CAConfig struct {
 	ClusterID string `key:"cluster_id"`
-	mesh.Settings
+	ca.Settings
 }
 
 // configEntries is the config_entries block as written.

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/discovery/mesh"
-	"muster/internal/discovery/mesh/entry"
-	"muster/internal/tlsconf/tlstest"
+	"muster/internal/lib/tlsconf/tlstest"
+	"muster/internal/mesh/ca"
+	"muster/internal/mesh/entry"
 )
 
 func TestMeshMistakesAreNamed(t *testing.T) {
@@ -65,7 +65,7 @@ func TestTheMeshExamplesLoad(t *testing.T) {
 	if _, warnings, err := entry.Parse(example("hcl")); err != nil || warnings != nil {
 		t.Error(warnings, err)
 	}
-	if _, warnings, err := mesh.ParseConfiguration(example("json")); err != nil || warnings != nil {
+	if _, warnings, err := ca.ParseConfiguration(example("json")); err != nil || warnings != nil {
 		t.Error(warnings, err)
 	}
 }

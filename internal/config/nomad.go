@@ -4,10 +4,10 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/identity"
-	"muster/internal/logging"
-	"muster/internal/tlsconf"
-	"muster/internal/workload/driver"
+	"muster/internal/auth/identity"
+	"muster/internal/lib/logging"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/nomad/client/driver"
 )
 
 // NomadClusterPort is where a client expects a server whose address has no port.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/pattern"
+	"muster/internal/lib/pattern"
 )
 
 // A nomadBuilder merges Nomad's sources, and adds the scheduler to its builder's Config.

@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"strings"
 
-	"muster/internal/tlsconf"
+	"muster/internal/lib/tlsconf"
 )
 
 // share handles a Nomad key that sets a field of the common Config. Beside

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/identity"
+	"muster/internal/auth/identity"
 )
 
 // SchedulerConsul is Nomad's consul block. What is empty comes from the CONSUL_* variables.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/workload/node"
+	"muster/internal/nomad/server/node"
 )
 
 // Introduction is the server.client_introduction block.

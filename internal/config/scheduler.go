@@ -12,7 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"muster/internal/acl"
-	"muster/internal/workload/driver"
+	"muster/internal/nomad/client/driver"
 )
 
 // Scheduler is the settings that only the Nomad half has. Its JSON holds no secret.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/discovery/mesh"
-	"muster/internal/tlsconf"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/mesh/ca"
 )
 
 // tlsBlocks is the tls block as written. The old flat keys are renamed into it.
@@ -90,12 +90,12 @@ func (b *builder) resolveAutoEncrypt() {
 	if auto.AllowTLS && b.Encrypt == "" && (!b.ACL.Enabled || !strings.EqualFold(b.ACL.DefaultPolicy, "deny")) {
 		b.warn(b.origin("auto_encrypt.allow_tls"), "auto_encrypt.allow_tls gives a certificate to anybody who can join: set encrypt, or ACLs that deny by default")
 	}
-	const most = mesh.MaxAgentNames - 2 // the agent adds those of loopback
+	const most = ca.MaxAgentNames - 2 // the agent adds those of loopback
 	b.require("auto_encrypt.dns_san", len(auto.DNSSAN) <= most, "can have at most %d names", most)
 	b.require("auto_encrypt.ip_san", len(auto.IPSAN) <= most, "can have at most %d addresses", most)
 	b.require("auto_encrypt.ip_san", !slices.ContainsFunc(auto.IPSAN, func(ip net.IP) bool { return ip == nil }), "must hold IP addresses")
 	for _, name := range auto.DNSSAN {
-		b.valid("auto_encrypt.dns_san", mesh.CheckAgentName(name, b.Datacenter))
+		b.valid("auto_encrypt.dns_san", ca.CheckAgentName(name, b.Datacenter))
 	}
 	for _, key := range []string{"auto_encrypt.dns_san", "auto_encrypt.ip_san"} {
 		if b.isSet(key) && !auto.TLS {

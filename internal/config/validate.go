@@ -12,9 +12,9 @@ import (
 	"github.com/miekg/dns"
 
 	"muster/internal/acl"
-	"muster/internal/discovery/catalog"
-	"muster/internal/discovery/check"
-	"muster/internal/pattern"
+	"muster/internal/consul/catalog"
+	"muster/internal/consul/check"
+	"muster/internal/lib/pattern"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"muster/internal/leaktest"
+	"muster/internal/lib/leaktest"
 )
 
 func TestMain(m *testing.M) {

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/listener"
-	"muster/internal/route"
+	"muster/internal/api/route"
+	"muster/internal/lib/listener"
 )
 
 const (

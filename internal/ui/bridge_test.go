@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"testing"
 
-	"muster/internal/route"
+	"muster/internal/api/route"
 	"muster/internal/ui"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"muster/internal/acl"
-	"muster/internal/route"
+	"muster/internal/api/route"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"muster/internal/workload/jobspec"
+	"muster/internal/nomad/jobspec"
 )
 
 // A jobFile is the text of a job, with the values of its variables.

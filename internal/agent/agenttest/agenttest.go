@@ -11,8 +11,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent"
+	"muster/internal/api/route/routetest"
 	"muster/internal/config"
-	"muster/internal/route/routetest"
 )
 
 // Root is the management token of an agent configured with Deny.

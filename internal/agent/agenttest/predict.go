@@ -8,9 +8,9 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/acl/analysis"
-	"muster/internal/explain/demand"
-	"muster/internal/route"
-	"muster/internal/route/routetest"
+	"muster/internal/api/route"
+	"muster/internal/api/route/routetest"
+	"muster/internal/auth/decisions/demand"
 )
 
 // LastChange returns the index of the latest change to a server's state, apart from its record of what tokens do.

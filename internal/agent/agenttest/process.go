@@ -8,7 +8,7 @@ import (
 
 	"muster/internal/agent"
 	"muster/internal/config"
-	"muster/internal/workload/driver/supervisor"
+	"muster/internal/nomad/client/driver/supervisor"
 )
 
 const asAgent = "MUSTER_TEST_AGENT"

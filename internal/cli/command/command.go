@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 // A Command has exactly one of Sub, Setup and Main.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"muster/internal/route"
+	"muster/internal/api/route"
 )
 
 const (

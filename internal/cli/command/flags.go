@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 // Flags is a flag set with the kinds of flag that commands share.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"muster/internal/cli/command"
-	"muster/internal/kube/kubeapi"
 	"muster/internal/kube/setup"
+	"muster/internal/lib/kubeapi"
 )
 
 var initCommand = &command.Command{

@@ -6,7 +6,7 @@ import (
 
 	"muster/internal/cli/command"
 	"muster/internal/kube/inject"
-	"muster/internal/kube/kubeapi"
+	"muster/internal/lib/kubeapi"
 )
 
 var injectCommand = &command.Command{

@@ -7,7 +7,7 @@ import (
 	"os"
 
 	"muster/internal/cli/command"
-	"muster/internal/version"
+	"muster/internal/lib/version"
 )
 
 // Command returns the group. agent is the agent's entry point.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"muster/internal/auth/kubename"
 	"muster/internal/cli/command"
-	"muster/internal/kube/claim"
 )
 
 var namesCommand = &command.Command{
@@ -14,8 +14,8 @@ var namesCommand = &command.Command{
 	Examples: []string{""},
 	Reach:    command.Cluster,
 	Setup: command.NoFlags(func(c *command.Call) error {
-		var names claim.Listing
-		if _, err := c.API.Raw().Query(claim.ListPath, &names, nil); err != nil {
+		var names kubename.Listing
+		if _, err := c.API.Raw().Query(kubename.ListPath, &names, nil); err != nil {
 			return err
 		}
 		if !names.Enforced {
@@ -43,7 +43,7 @@ var releaseCommand = &command.Command{
 	Reach:    command.Cluster,
 	Setup: command.NoFlags(func(c *command.Call) error {
 		for _, service := range c.Args {
-			if _, err := c.API.Raw().Delete(claim.NamePath+service, nil); err != nil {
+			if _, err := c.API.Raw().Delete(kubename.NamePath+service, nil); err != nil {
 				return err
 			}
 			c.Printf("Released the name %s\n", service)

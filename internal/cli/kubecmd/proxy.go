@@ -12,7 +12,7 @@ import (
 	"muster/internal/cli/command"
 	"muster/internal/kube/inject"
 	"muster/internal/kube/podlogin"
-	"muster/internal/proxy"
+	"muster/internal/mesh/proxy"
 )
 
 // sidecarDrain is short because the kubelet stops a sidecar only once the pod's own containers have ended.

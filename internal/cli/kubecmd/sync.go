@@ -8,11 +8,11 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"muster/internal/auth/kubename"
 	"muster/internal/cli/command"
 	"muster/internal/kube/catalogsync"
-	"muster/internal/kube/claim"
-	"muster/internal/kube/kubeapi"
 	"muster/internal/kube/podlogin"
+	"muster/internal/lib/kubeapi"
 )
 
 var syncCommand = &command.Command{
@@ -27,13 +27,13 @@ var syncCommand = &command.Command{
 		f.BoolVar(&s.NamespaceSuffix, "namespace-suffix", true, "Register a Service as NAME-NAMESPACE")
 		services, noServices := f.List("services-in", "A `namespace` whose Services to sync, or *"), f.List("no-services-in", "A `namespace` to leave out of those")
 		mesh, noMesh := f.List("mesh-in", "A `namespace` whose injected pods to register, or *"), f.List("no-mesh-in", "A `namespace` to leave out of those")
-		s.Shared = claim.Sharing{}
+		s.Shared = kubename.Sharing{}
 		f.Func("share", "A service name and the only namespaces that may use it, as `NAME=A,B`; * is any name or namespace", func(text string) error {
 			service, namespaces, _ := strings.Cut(text, "=")
 			if service == "" || namespaces == "" {
 				return errors.New("want a name and its namespaces, as in web=shop,staging")
 			}
-			service = claim.Fold(service)
+			service = kubename.Fold(service)
 			s.Shared[service] = append(s.Shared[service], strings.Split(namespaces, ",")...)
 			return nil
 		})

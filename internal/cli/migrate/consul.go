@@ -11,8 +11,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/acl"
+	"muster/internal/auth/identity"
 	"muster/internal/cli/command"
-	"muster/internal/identity"
 )
 
 // A standing is what a Consul API makes of the migration's token.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/identity"
+	"muster/internal/auth/identity"
 )
 
 type policy struct {

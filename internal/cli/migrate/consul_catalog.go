@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"muster/internal/discovery/catalog"
+	"muster/internal/consul/catalog"
 )
 
 func queries(m *migration) *kind[api.PreparedQueryDefinition] {

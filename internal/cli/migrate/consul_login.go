@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/identity"
-	"muster/internal/identity/jwtauth"
-	"muster/internal/identity/kubeauth"
+	"muster/internal/auth/identity"
+	"muster/internal/auth/login/jwtauth"
+	"muster/internal/auth/login/kubeauth"
 	"muster/internal/store"
 )
 

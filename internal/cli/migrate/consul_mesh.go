@@ -11,8 +11,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/cli/command"
-	"muster/internal/discovery/mesh/entry"
-	"muster/internal/discovery/mesh/intention"
+	"muster/internal/mesh/entry"
+	"muster/internal/mesh/intention"
 )
 
 type connection struct {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"muster/internal/discovery/kv"
+	"muster/internal/consul/kv"
 )
 
 const keyKind = "key"

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/identity"
+	"muster/internal/auth/identity"
 )
 
 const management = "management"

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/workload/jobspec"
+	"muster/internal/nomad/jobspec"
 )
 
 // A definition is the current version of a job.

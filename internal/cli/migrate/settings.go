@@ -8,7 +8,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/cli/command"
-	"muster/internal/workload/settings"
+	"muster/internal/nomad/server/settings"
 )
 
 // schedulerSettings carries how jobs are placed. The two switches that hold a cluster still, as for a cut-over, stay as each side has them.

@@ -15,9 +15,9 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"muster/internal/access"
+	"muster/internal/api/route"
+	"muster/internal/auth/usage"
 	"muster/internal/cli/command"
-	"muster/internal/route"
 )
 
 const (
@@ -182,6 +182,6 @@ func refusal(err error) (words string, ok bool) {
 
 // isForeign reports whether the agent is Consul or Nomad itself. One that does not show that it is Muster counts as such.
 func (s *side) isForeign() bool {
-	_, err := get[access.Self](s, access.Prefix+"self")
+	_, err := get[usage.Self](s, usage.Prefix+"self")
 	return err != nil
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/cli/command"
-	"muster/internal/workload/jobspec"
+	"muster/internal/nomad/jobspec"
 )
 
 //go:embed example.nomad.hcl

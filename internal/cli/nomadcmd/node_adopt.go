@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"muster/internal/cli/command"
-	"muster/internal/workload/node"
+	"muster/internal/nomad/server/node"
 )
 
 var adoptCommand = leaf("adopt [NODE...]", `Move nodes that run another cluster's tasks into this cluster

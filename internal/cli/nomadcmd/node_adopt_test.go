@@ -5,18 +5,18 @@ import (
 	"strings"
 	"testing"
 
+	"muster/internal/api/route"
+	"muster/internal/api/route/routetest"
 	"muster/internal/cli/command"
-	"muster/internal/route"
-	"muster/internal/route/routetest"
-	"muster/internal/workload"
-	"muster/internal/workload/workloadtest"
+	"muster/internal/nomad/server"
+	"muster/internal/nomad/server/servertest"
 )
 
 func TestANodeIsAdoptedOnlyWhenNamedAndConfirmed(t *testing.T) {
-	c := workloadtest.New(t, workload.Config{})
+	c := servertest.New(t, server.Config{})
 	ids := map[string]string{}
 	for _, name := range []string{"first", "second"} {
-		n := workloadtest.NewNode(name, c.Link)
+		n := servertest.NewNode(name, c.Link)
 		ids[name] = n.ID
 		if _, err := n.Link.Call(t.Context(), route.Call{Method: http.MethodPut, Path: "/v1/muster/node/registration?holding", Body: n.Node}, nil); err == nil {
 			t.Fatal("a node of another cluster was registered")

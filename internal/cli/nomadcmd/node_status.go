@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/cli/command"
-	"muster/internal/workload/alloc"
+	"muster/internal/nomad/server/alloc"
 )
 
 var nodeStatus = leaf("status [NODE]", `List nodes, or describe one

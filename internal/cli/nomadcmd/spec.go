@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 // decodeSpec reads the HCL or JSON of the named file into a T, and refuses a key that T lacks.

@@ -8,18 +8,18 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/access"
 	"muster/internal/acl"
+	"muster/internal/auth/identity"
+	"muster/internal/auth/usage"
 	"muster/internal/cli/command"
-	"muster/internal/identity"
 )
 
 // A cluster is a live Muster, Consul or Nomad.
 type cluster struct {
 	*command.Endpoint
 	directory
-	foreign foreign     // nil on Muster
-	self    access.Self // on Muster
+	foreign foreign    // nil on Muster
+	self    usage.Self // on Muster
 }
 
 // A directory is where tokens and policies are read from.
@@ -46,7 +46,7 @@ func connect(c *command.Call, aboutNomad bool, how reading) (*cluster, error) {
 		return nil, err
 	}
 	cl := &cluster{Endpoint: endpoint}
-	switch err := cl.Get(access.Prefix+"self", &cl.self); {
+	switch err := cl.Get(usage.Prefix+"self", &cl.self); {
 	case command.Status(err) == http.StatusNotFound && cl.Nomad:
 		cl.foreign = &realNomad{Endpoint: endpoint}
 	case command.Status(err) == http.StatusNotFound:
@@ -150,7 +150,7 @@ func (m muster) holder(accessor string) (h identity.Holder, err error) {
 	} else if accessor == "" {
 		accessor = m.own
 	}
-	err = m.Get(access.Prefix+"holder/"+url.PathEscape(accessor), &h)
+	err = m.Get(usage.Prefix+"holder/"+url.PathEscape(accessor), &h)
 	return h, err
 }
 
@@ -158,6 +158,6 @@ func (m muster) policies(name string) (sources []identity.RuleSource, err error)
 	if m.own == "" {
 		return nil, errACLsOff
 	}
-	err = m.Get(access.Prefix+"policies?name="+url.QueryEscape(name), &sources)
+	err = m.Get(usage.Prefix+"policies?name="+url.QueryEscape(name), &sources)
 	return sources, err
 }

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
+	record "muster/internal/auth/decisions"
 	"muster/internal/cli/command"
-	record "muster/internal/explain"
 )
 
 // Decision returns the command that only looks up a decision, and succeeds if it finds it.

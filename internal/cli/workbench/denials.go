@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/api/route"
+	record "muster/internal/auth/decisions"
 	"muster/internal/cli/command"
-	record "muster/internal/explain"
-	"muster/internal/route"
 )
 
 const followEvery = time.Second

@@ -8,19 +8,19 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/access"
 	"muster/internal/acl"
 	"muster/internal/acl/analysis"
+	"muster/internal/auth/identity"
+	"muster/internal/auth/usage"
 	"muster/internal/cli/command"
-	"muster/internal/identity"
 )
 
 // A comparison is the result of diff.
 type comparison struct {
 	Equal   bool
 	Changes []analysis.Change
-	Policy  string          `json:",omitempty"`
-	Tokens  []access.Impact `json:",omitempty"` // that hold it
+	Policy  string         `json:",omitempty"`
+	Tokens  []usage.Impact `json:",omitempty"` // that hold it
 }
 
 func diffCommand() *command.Command {
@@ -43,7 +43,7 @@ Exits with 0 if both allow the same and nothing would break, and with 2 if not.`
 				if err != nil {
 					return err
 				}
-				breaks := slices.ContainsFunc(result.Tokens, func(t access.Impact) bool { return t.Count > 0 })
+				breaks := slices.ContainsFunc(result.Tokens, func(t usage.Impact) bool { return t.Count > 0 })
 				return conclude(c, *asJSON, result, result.Equal && !breaks, showComparison)
 			}
 		},
@@ -115,15 +115,15 @@ func (cl *cluster) replacedBy(file *acl.Policy, name string, given acl.Dialect) 
 }
 
 // impact can only name the holders on a cluster that records no use.
-func (cl *cluster) impact(live identity.RuleSource, rules string) (impacts []access.Impact, _ error) {
+func (cl *cluster) impact(live identity.RuleSource, rules string) (impacts []usage.Impact, _ error) {
 	if cl.foreign == nil {
-		_, err := cl.Call(http.MethodPut, access.Prefix+"impact", access.Proposal{Dialect: live.Dialect, Name: live.Name, Rules: rules}, &impacts)
+		_, err := cl.Call(http.MethodPut, usage.Prefix+"impact", usage.Proposal{Dialect: live.Dialect, Name: live.Name, Rules: rules}, &impacts)
 		return impacts, err
 	}
 	holders, err := cl.foreign.holders()
 	for _, h := range holders {
 		if slices.Contains(h.Sources, live) {
-			impacts = append(impacts, access.Impact{AccessorID: h.AccessorID, Description: h.Description})
+			impacts = append(impacts, usage.Impact{AccessorID: h.AccessorID, Description: h.Description})
 		}
 	}
 	return impacts, err

@@ -7,8 +7,8 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/acl/analysis"
+	"muster/internal/auth/decisions/demand"
 	"muster/internal/cli/command"
-	"muster/internal/explain/demand"
 )
 
 func explainCommand() *command.Command {

@@ -5,9 +5,9 @@ import (
 	"fmt"
 
 	"muster/internal/acl"
+	"muster/internal/auth/identity"
 	"muster/internal/cli/command"
-	"muster/internal/hcltree"
-	"muster/internal/identity"
+	"muster/internal/lib/hcltree"
 )
 
 // readFile returns the text of a file or, for "-", of standard input.

@@ -7,11 +7,11 @@ import (
 	"net/url"
 	"time"
 
-	"muster/internal/access"
 	"muster/internal/acl"
 	"muster/internal/acl/analysis"
+	"muster/internal/auth/identity"
+	"muster/internal/auth/usage"
 	"muster/internal/cli/command"
-	"muster/internal/identity"
 )
 
 // A lesson is what one token's use teaches.
@@ -46,8 +46,8 @@ with 2 if the record is incomplete. Without -accessor, lists when each token was
 				case *accessor == "" && f.Given("fold", "accessor"):
 					return errors.New("name the token with -accessor")
 				case *accessor == "":
-					var list []access.LastUse
-					if err := cl.Get(access.Prefix+"usage", &list); err != nil {
+					var list []usage.LastUse
+					if err := cl.Get(usage.Prefix+"usage", &list); err != nil {
 						return err
 					}
 					return conclude(c, *asJSON, list, true, showLastUse)
@@ -71,24 +71,24 @@ with 2 if the record is incomplete. Without -accessor, lists when each token was
 }
 
 func (cl *cluster) learn(h identity.Holder, fold bool) (lesson, error) {
-	var usage access.Record
-	held, err := access.Parser{}.Set(h)
-	if err = cmp.Or(err, cl.Get(access.Prefix+"usage/"+url.PathEscape(h.AccessorID), &usage)); err != nil {
+	var record usage.Record
+	held, err := usage.Parser{}.Set(h)
+	if err = cmp.Or(err, cl.Get(usage.Prefix+"usage/"+url.PathEscape(h.AccessorID), &record)); err != nil {
 		return lesson{}, err
 	}
-	l := lesson{AccessorID: h.AccessorID, Description: h.Description, First: usage.First, Last: usage.Last, Complete: usage.Complete()}
-	for _, need := range usage.Beyond {
+	l := lesson{AccessorID: h.AccessorID, Description: h.Description, First: record.First, Last: record.Last, Complete: record.Complete()}
+	for _, need := range record.Beyond {
 		l.Gaps = append(l.Gaps, "the token used more names than are kept, and the rest need "+analysis.SubjectOf(need).Words(need.Permission))
 	}
-	if usage.Lost {
+	if record.Lost {
 		l.Gaps = append(l.Gaps, "some use came faster than it could be stored, or had a name that is too long or no text")
 	}
-	if n := len(usage.Silent); n > 0 {
+	if n := len(record.Silent); n > 0 {
 		const maxNamed = 10
-		l.Gaps = append(l.Gaps, fmt.Sprintf("%d agent(s) did not answer, and may have granted more: %q", n, usage.Silent[:min(n, maxNamed)]))
+		l.Gaps = append(l.Gaps, fmt.Sprintf("%d agent(s) did not answer, and may have granted more: %q", n, record.Silent[:min(n, maxNamed)]))
 	}
-	l.Unused = analysis.Unused(held, usage.Needs)
-	l.Learned, err = analysis.Learn(held, usage.Needs, fold)
+	l.Unused = analysis.Unused(held, record.Needs)
+	l.Learned, err = analysis.Learn(held, record.Needs, fold)
 	return l, err
 }
 
@@ -115,7 +115,7 @@ func (l lesson) show(c *command.Call, dialect acl.Dialect) {
 	}
 }
 
-func showLastUse(c *command.Call, list []access.LastUse) {
+func showLastUse(c *command.Call, list []usage.LastUse) {
 	rows := [][]string{{"AccessorID", "Last used", "Description"}}
 	for _, use := range list {
 		last := "never"

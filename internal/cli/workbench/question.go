@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/auth/decisions/demand"
 	"muster/internal/cli/command"
-	"muster/internal/explain/demand"
-	"muster/internal/route"
 )
 
 // A question is a need, or else a request.

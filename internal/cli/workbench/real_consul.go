@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/auth/identity"
 	"muster/internal/cli/command"
-	"muster/internal/identity"
 )
 
 // realConsul reads a Consul of version 1.4 or later.

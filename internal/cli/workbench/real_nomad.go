@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/auth/identity"
 	"muster/internal/cli/command"
-	"muster/internal/identity"
 )
 
 // realNomad reads a Nomad.

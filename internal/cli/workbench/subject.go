@@ -6,12 +6,12 @@ import (
 	"net/http"
 	"slices"
 
-	"muster/internal/access"
 	"muster/internal/acl"
 	"muster/internal/acl/analysis"
+	"muster/internal/auth/decisions/demand"
+	"muster/internal/auth/identity"
+	"muster/internal/auth/usage"
 	"muster/internal/cli/command"
-	"muster/internal/explain/demand"
-	"muster/internal/identity"
 )
 
 // A selection says whose rights to look at: some policies', or a live token's. The zero selection is the token in use.
@@ -56,7 +56,7 @@ func (s selection) open(c *command.Call, aboutNomad bool) (*subject, error) {
 		return nil, err
 	}
 	sub.nomad = h.API == identity.Nomad
-	if sub.set, err = (access.Parser{}).Set(h); err == nil && policies != nil {
+	if sub.set, err = (usage.Parser{}).Set(h); err == nil && policies != nil {
 		sub.set = analysis.NewSet(h.AllowByDefault, slices.Concat(sub.set.Policies, policies)...)
 	}
 	return sub, err
@@ -85,8 +85,8 @@ func (s selection) holder(cl *cluster) (h identity.Holder, err error) {
 func (s *subject) judge(need acl.Need) (analysis.Verdict, error) {
 	switch cl := s.cluster; {
 	case s.set.Authorizer == nil:
-		var answers [1]access.Answer
-		_, err := cl.Call(http.MethodPut, access.Prefix+"check", []acl.Need{need}, &answers)
+		var answers [1]usage.Answer
+		_, err := cl.Call(http.MethodPut, usage.Prefix+"check", []acl.Need{need}, &answers)
 		a := answers[0]
 		because := cmp.Or(a.Because, "the agent says so; with acl:read the rule is shown too")
 		if cl.self.AccessorID == "" {

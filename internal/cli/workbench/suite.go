@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 
 	"muster/internal/acl"
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 // A testCase is one `test "NAME" { ... }` block: whose rights to look at, and what must hold of them.

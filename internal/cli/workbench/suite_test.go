@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/explain/demand"
+	"muster/internal/auth/decisions/demand"
 )
 
 const sampleSuite = `# a comment

@@ -5,9 +5,9 @@ import (
 	"path/filepath"
 	"slices"
 
+	"muster/internal/auth/decisions/demand"
 	"muster/internal/cli/command"
-	"muster/internal/explain/demand"
-	"muster/internal/hcltree"
+	"muster/internal/lib/hcltree"
 )
 
 // A result is what became of one assertion.

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"muster/internal/acl"
+	"muster/internal/auth/identity"
 	"muster/internal/cli/command"
-	"muster/internal/identity"
 )
 
 // A portrait is a token as whoami shows it.

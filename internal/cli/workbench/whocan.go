@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"strings"
 
-	"muster/internal/access"
 	"muster/internal/acl"
+	"muster/internal/auth/usage"
 	"muster/internal/cli/command"
 )
 
@@ -47,18 +47,18 @@ func whoCanCommand() *command.Command {
 }
 
 // whoCan may return an error together with the grantees that it could find.
-func (cl *cluster) whoCan(need acl.Need) (grantees []access.Grantee, unread error) {
+func (cl *cluster) whoCan(need acl.Need) (grantees []usage.Grantee, unread error) {
 	if cl.foreign == nil && cl.self.AccessorID == "" {
 		return nil, errACLsOff
 	} else if cl.foreign == nil {
-		_, err := cl.Call(http.MethodPut, access.Prefix+"who-can", need, &grantees)
+		_, err := cl.Call(http.MethodPut, usage.Prefix+"who-can", need, &grantees)
 		return grantees, err
 	}
 	holders, err := cl.foreign.holders()
 	if err = cmp.Or(cl.knows(need.Permission), err); err != nil {
 		return nil, err
 	}
-	grantees, inquiry := []access.Grantee{}, access.NewInquiry(access.Parser{}, need, true)
+	grantees, inquiry := []usage.Grantee{}, usage.NewInquiry(usage.Parser{}, need, true)
 	for _, h := range holders {
 		if g, err := inquiry.Ask(h); err != nil {
 			unread = errors.Join(unread, fmt.Errorf("the token %s could not be judged: %w", h.AccessorID, err))
@@ -69,7 +69,7 @@ func (cl *cluster) whoCan(need acl.Need) (grantees []access.Grantee, unread erro
 	return grantees, unread
 }
 
-func showGrantees(c *command.Call, grantees []access.Grantee) {
+func showGrantees(c *command.Call, grantees []usage.Grantee) {
 	rows := [][]string{{"AccessorID", "Description", "Roles", "Because"}}
 	for _, g := range grantees {
 		rows = append(rows, []string{cmp.Or(g.AccessorID, "-"), cmp.Or(g.Description, "-"), cmp.Or(strings.Join(g.Roles, ","), "-"), g.Because})

@@ -13,8 +13,8 @@ import (
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/errgroup"
 
-	"muster/internal/discovery/catalog"
-	"muster/internal/kube/claim"
+	"muster/internal/auth/kubename"
+	"muster/internal/consul/catalog"
 )
 
 // nameOf returns the name that one of the sync's instances stands under, which for a proxy is its service's, and its namespace.
@@ -23,11 +23,11 @@ func nameOf(instance *catalog.Service) (service, namespace string) {
 	if instance.Kind == catalog.ProxyKind {
 		service = instance.Proxy.DestinationServiceName
 	}
-	return claim.Fold(service), instance.Meta[namespaceKey]
+	return kubename.Fold(service), instance.Meta[namespaceKey]
 }
 
 // namesInUse returns the names of the sync's stored instances.
-func namesInUse(stored []*catalog.Service) (used []claim.Claim) {
+func namesInUse(stored []*catalog.Service) (used []kubename.Claim) {
 	byName := map[string][]string{}
 	for _, instance := range stored {
 		service, namespace := nameOf(instance)
@@ -36,15 +36,15 @@ func namesInUse(stored []*catalog.Service) (used []claim.Claim) {
 		}
 	}
 	for _, service := range slices.Sorted(maps.Keys(byName)) {
-		used = append(used, claim.Claim{Service: service, Namespaces: byName[service]})
+		used = append(used, kubename.Claim{Service: service, Namespaces: byName[service]})
 	}
 	return used
 }
 
-func (s *Syncer) readNames(ctx context.Context) (names claim.Listing, _ error) {
+func (s *Syncer) readNames(ctx context.Context) (names kubename.Listing, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	_, err := s.Catalog.Raw().Query(claim.ListPath, &names, new(api.QueryOptions).WithContext(ctx))
+	_, err := s.Catalog.Raw().Query(kubename.ListPath, &names, new(api.QueryOptions).WithContext(ctx))
 	if refusal, _ := errors.AsType[api.StatusError](err); err != nil && refusal.Code != http.StatusNotFound { // 404 is from a server not yet upgraded
 		return names, fmt.Errorf("read the claims to service names: %w", err)
 	}
@@ -55,11 +55,11 @@ func (s *Syncer) readNames(ctx context.Context) (names claim.Listing, _ error) {
 func (s *Syncer) configureNames(ctx context.Context, first bool, stored []*catalog.Service) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	settings := claim.Settings{Shared: s.Shared}
+	settings := kubename.Settings{Shared: s.Shared}
 	if first {
 		settings.InUse = namesInUse(stored)
 	}
-	if _, err := s.Catalog.Raw().Write(claim.ListPath, settings, nil, new(api.WriteOptions).WithContext(ctx)); err != nil {
+	if _, err := s.Catalog.Raw().Write(kubename.ListPath, settings, nil, new(api.WriteOptions).WithContext(ctx)); err != nil {
 		return fmt.Errorf("set the shared service names: %w", err)
 	}
 	s.Log.Info("set the shared service names", "shared", len(settings.Shared), "adopted", len(settings.InUse))
@@ -99,14 +99,14 @@ func (r Rules) claims(instance *catalog.Service) bool {
 }
 
 // claimants returns a row for each name that needs an owner: that of the oldest object which wants it.
-func (r Rules) claimants(w *wish, shared claim.Sharing, owners map[string][]string) []row {
+func (r Rules) claimants(w *wish, shared kubename.Sharing, owners map[string][]string) []row {
 	oldest := map[string]row{}
 	for _, candidate := range w.rows {
 		if candidate.instance == nil || !r.claims(candidate.instance) {
 			continue
 		}
 		service, namespace := nameOf(candidate.instance)
-		if shared.Judge(service, namespace, owners[service]) != claim.Free {
+		if shared.Judge(service, namespace, owners[service]) != kubename.Free {
 			continue
 		}
 		rival, contested := oldest[service]
@@ -127,7 +127,7 @@ func (s *Syncer) take(ctx context.Context, rows []row, owners map[string][]strin
 			ctx, cancel := context.WithTimeout(ctx, callTimeout)
 			defer cancel()
 			service, namespace := nameOf(r.instance)
-			results[i] = claim.Take(ctx, s.Catalog, service, namespace)
+			results[i] = kubename.Take(ctx, s.Catalog, service, namespace)
 			return nil
 		})
 	}
@@ -144,7 +144,7 @@ func (s *Syncer) take(ctx context.Context, rows []row, owners map[string][]strin
 }
 
 // dropUnowned removes the rows under another namespace's name. While a name has no owner, what is stored stays and nothing is added.
-func (w *wish) dropUnowned(stored []*catalog.Service, shared claim.Sharing, owners map[string][]string) {
+func (w *wish) dropUnowned(stored []*catalog.Service, shared kubename.Sharing, owners map[string][]string) {
 	byID := map[string]*catalog.Service{}
 	for _, instance := range stored {
 		byID[instance.ID] = instance
@@ -156,13 +156,13 @@ func (w *wish) dropUnowned(stored []*catalog.Service, shared claim.Sharing, owne
 		}
 		service, namespace := nameOf(instance)
 		switch shared.Judge(service, namespace, owners[service]) {
-		case claim.Allowed:
-		case claim.Free:
+		case kubename.Allowed:
+		case kubename.Free:
 			r.instance = nil
 			w.rows[id] = r
-		case claim.Taken:
+		case kubename.Taken:
 			delete(w.rows, id)
-			w.problems = append(w.problems, fmt.Errorf("%s: %w", r.from.name, claim.Refusal(service, namespace)))
+			w.problems = append(w.problems, fmt.Errorf("%s: %w", r.from.name, kubename.Refusal(service, namespace)))
 		}
 	}
 }

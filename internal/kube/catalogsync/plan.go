@@ -3,7 +3,7 @@ package catalogsync
 import (
 	"cmp"
 
-	"muster/internal/discovery/catalog"
+	"muster/internal/consul/catalog"
 )
 
 const checkSuffix = "/kubernetes-health-check"

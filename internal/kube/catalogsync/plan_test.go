@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/discovery/catalog"
+	"muster/internal/consul/catalog"
 	"muster/internal/kube/inject"
 )
 

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/discovery/catalog"
+	"muster/internal/consul/catalog"
 	"muster/internal/kube/inject"
-	"muster/internal/kube/kubeapi"
+	"muster/internal/lib/kubeapi"
 )
 
 const (

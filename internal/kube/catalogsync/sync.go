@@ -15,10 +15,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
 
-	"muster/internal/discovery/catalog"
-	"muster/internal/kube/claim"
+	"muster/internal/auth/kubename"
+	"muster/internal/consul/catalog"
 	"muster/internal/kube/inject"
-	"muster/internal/kube/kubeapi"
+	"muster/internal/lib/kubeapi"
 )
 
 const (
@@ -38,7 +38,7 @@ type Syncer struct {
 	Kube    *kubeapi.Client
 	Catalog *api.Client
 	Node    string
-	Shared  claim.Sharing // the sync keeps the servers' at this
+	Shared  kubename.Sharing // the sync keeps the servers' at this
 	Log     hclog.Logger
 
 	reported map[string]bool // the last pass's problems, which are not logged again
@@ -62,7 +62,7 @@ func (s *Syncer) Run(ctx context.Context) {
 	defer workers.Wait()
 	workers.Go(func() { pods.Run(ctx) })
 	workers.Go(func() { s.watch(ctx, "/v1/health/node/"+s.Node, `CheckID == ""`, wake) }) // the filter empties the reply
-	workers.Go(func() { s.watch(ctx, claim.ListPath, "", wake) })
+	workers.Go(func() { s.watch(ctx, kubename.ListPath, "", wake) })
 	withServices := len(s.Services.Allow) > 0
 	if withServices {
 		workers.Go(func() { services.Run(ctx) })

@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"muster/internal/discovery/catalog"
-	"muster/internal/hcltree"
+	"muster/internal/consul/catalog"
+	"muster/internal/lib/hcltree"
 )
 
 // Prefix starts every annotation that Muster reads. It is Consul's, so that manifests carry over.

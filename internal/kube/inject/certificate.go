@@ -17,8 +17,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"muster/internal/kube/kubeapi"
-	"muster/internal/tlsconf"
+	"muster/internal/lib/kubeapi"
+	"muster/internal/lib/tlsconf"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"muster/internal/discovery/catalog"
+	"muster/internal/consul/catalog"
 )
 
 const (

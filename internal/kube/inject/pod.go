@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"muster/internal/kube/kubeapi"
+	"muster/internal/lib/kubeapi"
 )
 
 // A Pod is what the injector and the catalog sync read of a pod.

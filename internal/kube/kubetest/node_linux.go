@@ -13,7 +13,7 @@ import (
 
 	"github.com/miekg/dns"
 
-	"muster/internal/kube/kubeapi"
+	"muster/internal/lib/kubeapi"
 )
 
 // NodeName is the node of every pod that a Node runs.

@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/kube/kubeapi"
-	"muster/internal/tlsconf/tlstest"
+	"muster/internal/lib/kubeapi"
+	"muster/internal/lib/tlsconf/tlstest"
 )
 
 // A Plane is a running API server.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/kube/kubeapi"
+	"muster/internal/lib/kubeapi"
 )
 
 type podObject struct {

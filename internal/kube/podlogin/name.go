@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"muster/internal/kube/claim"
+	"muster/internal/auth/kubename"
 )
 
 // AwaitName claims a service name, as a login does with ACLs, and keeps trying until ctx ends.
@@ -30,7 +30,7 @@ func (s *Session) AwaitName(ctx context.Context, service, namespace string) erro
 func (s *Session) takeName(ctx context.Context, service, namespace string) error {
 	ctx, cancel := context.WithTimeout(ctx, loginTimeout)
 	defer cancel()
-	err := claim.Take(ctx, s.plain, service, namespace)
+	err := kubename.Take(ctx, s.plain, service, namespace)
 	// These come from servers of which some are not upgraded yet. The sync makes the claim once they are.
 	if refusal, _ := errors.AsType[api.StatusError](err); refusal.Code == http.StatusNotFound || refusal.Code == http.StatusConflict {
 		return nil

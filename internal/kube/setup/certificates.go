@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/tlsconf"
+	"muster/internal/lib/tlsconf"
 )
 
 const (

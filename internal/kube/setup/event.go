@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"muster/internal/kube/kubeapi"
+	"muster/internal/lib/kubeapi"
 )
 
 type subject struct {

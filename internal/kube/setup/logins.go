@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/acl"
-	"muster/internal/discovery/catalog"
+	"muster/internal/consul/catalog"
 )
 
 const (

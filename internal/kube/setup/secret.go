@@ -8,7 +8,7 @@ import (
 	"regexp"
 	"strings"
 
-	"muster/internal/kube/kubeapi"
+	"muster/internal/lib/kubeapi"
 )
 
 // A Ref names one key of a Secret. As a flag it is NAME/KEY.

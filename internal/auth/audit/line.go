@@ -1,0 +1,50 @@
+package audit
+
+import (
+	"strings"
+	"time"
+
+	"muster/internal/api/route"
+)
+
+// The most bytes that a line keeps of what a client chose.
+const (
+	maxPath = 2048
+	maxName = 256
+)
+
+// A Line is one line of the log: a request or, if Dropped is set, a gap.
+type Line struct {
+	Time      time.Time `json:"time"`
+	API       string    `json:"api,omitempty"`
+	Method    string    `json:"method,omitempty"`
+	Path      string    `json:"path,omitempty"`
+	Namespace string    `json:"namespace,omitempty"`
+	Remote    string    `json:"remote,omitempty"`
+	Via       string    `json:"via,omitempty"`
+	route.Identity
+	Status   int    `json:"status,omitempty"`
+	Decision string `json:"decision,omitempty"`
+	Missing  string `json:"missing,omitempty"`
+	Filtered bool   `json:"filtered,omitempty"`
+	Dropped  int64  `json:"dropped,omitempty"`
+}
+
+var apiNames = [...]string{route.Consul: "consul", route.Nomad: "nomad"}
+
+func newLine(a route.Access) *Line {
+	a.Slot = clip(a.Slot, maxName)
+	return &Line{
+		Time: time.Now().UTC(), API: apiNames[a.API], Method: clip(a.Method, maxName), Path: clip(a.Path, maxPath),
+		Namespace: clip(a.Namespace, maxName), Remote: a.Remote, Via: clip(a.Via, maxName), Identity: a.Identity,
+		Status: a.Status, Decision: a.Decision, Missing: a.Missing, Filtered: a.Filtered,
+	}
+}
+
+// clip always copies, or a waiting line would keep its whole request in memory.
+func clip(text string, limit int) string {
+	if len(text) > limit {
+		return text[:limit] + "…"
+	}
+	return strings.Clone(text)
+}

@@ -1,0 +1,140 @@
+// Package audit writes a line of JSON for each HTTP request. It would rather
+// lose lines, and say how many, than hold up a request.
+package audit
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	metrics "github.com/hashicorp/go-metrics/compat"
+
+	"muster/internal/api/route"
+)
+
+const (
+	maxQueued    = 8192 // lines; under 30 MiB if each is as long as can be
+	warnInterval = 10 * time.Second
+	closeTimeout = 5 * time.Second
+)
+
+// A Log is a route.Auditor.
+type Log struct {
+	logger hclog.Logger
+	queue  chan *Line
+	// Dropped lines that the file, and the agent's log, have yet to tell of.
+	unwritten, unwarned atomic.Int64
+
+	// Only the writing goroutine uses these.
+	out           io.WriteCloser
+	torn, failing bool // the file ends within a line; the last write had an error
+
+	stop    chan struct{}
+	closed  chan error
+	warning sync.WaitGroup
+}
+
+// New starts a log that owns out, and gives it one line in each write.
+func New(out io.WriteCloser, logger hclog.Logger) *Log {
+	l := &Log{logger: logger, queue: make(chan *Line, maxQueued), out: out, stop: make(chan struct{}), closed: make(chan error, 1)}
+	go l.drain()
+	l.warning.Go(l.watch)
+	return l
+}
+
+// Audit implements route.Auditor.
+func (l *Log) Audit(a route.Access) {
+	select {
+	case l.queue <- newLine(a):
+	default:
+		l.drop()
+	}
+}
+
+func (l *Log) drop() {
+	l.unwritten.Add(1)
+	l.unwarned.Add(1)
+	metrics.IncrCounter([]string{"audit", "dropped"}, 1)
+}
+
+func (l *Log) drain() {
+	for {
+		select {
+		case line := <-l.queue:
+			l.record(line)
+		case <-l.stop:
+			for range len(l.queue) {
+				l.record(<-l.queue)
+			}
+			l.noteGap()
+			l.closed <- l.out.Close()
+			return
+		}
+	}
+}
+
+func (l *Log) record(line *Line) {
+	if l.noteGap(); !l.write(line) {
+		l.drop()
+	}
+}
+
+func (l *Log) noteGap() {
+	if n := l.unwritten.Load(); n > 0 && l.write(&Line{Time: time.Now().UTC(), Dropped: n}) {
+		l.unwritten.Add(-n)
+	}
+}
+
+// write reports whether the whole line went out.
+func (l *Log) write(line *Line) bool {
+	text, _ := json.Marshal(line) // only a year beyond 9999 fails
+	if text = append(text, '\n'); l.torn {
+		text = append([]byte{'\n'}, text...)
+	}
+	n, err := l.out.Write(text)
+	if n > 0 {
+		l.torn = text[n-1] != '\n'
+	}
+	if err != nil && !l.failing {
+		l.logger.Warn("the audit log cannot be written", "error", err)
+	}
+	l.failing = err != nil
+	return n == len(text)
+}
+
+// watch has a goroutine of its own, since the writing one may be stuck.
+func (l *Log) watch() {
+	ticks := time.NewTicker(warnInterval)
+	defer ticks.Stop()
+	for {
+		select {
+		case <-ticks.C:
+			l.warn()
+		case <-l.stop:
+			return
+		}
+	}
+}
+
+func (l *Log) warn() {
+	if n := l.unwarned.Swap(0); n > 0 {
+		l.logger.Warn("audit lines were dropped", "count", n)
+	}
+}
+
+// Close writes the lines that wait. It gives up on a disk that takes longer than closeTimeout.
+func (l *Log) Close() error {
+	close(l.stop)
+	l.warning.Wait()
+	defer l.warn()
+	select {
+	case err := <-l.closed:
+		return err
+	case <-time.After(closeTimeout):
+		return fmt.Errorf("audit log: %d lines were still waiting for the disk after %v", len(l.queue), closeTimeout)
+	}
+}

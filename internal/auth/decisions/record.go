@@ -1,0 +1,147 @@
+// Package decisions keeps the full story of what ACLs refused or hid, and of the connections that intentions refused.
+//
+// Each agent has a [Log]. A client agent ships its records to a server, and a
+// reader gathers from all the servers. None of it goes through Raft.
+package decisions
+
+import (
+	"strings"
+	"time"
+
+	"github.com/oklog/ulid/v2"
+
+	"muster/internal/acl/analysis"
+	"muster/internal/api/route"
+)
+
+// The bounds of one record.
+const (
+	maxChecks     = 16
+	maxConsidered = 4    // rules in one check
+	maxText       = 1024 // bytes of one name or rule
+	maxTold       = 8 * maxText
+)
+
+// A Record is one decision as it stood when it was made.
+type Record struct {
+	ID        string
+	Time      time.Time
+	Agent     string `json:",omitempty"`
+	Effect    route.Effect
+	Request   string
+	Accessor  string             `json:"AccessorID,omitempty"`
+	Anonymous bool               `json:",omitempty"`
+	Slot      string             `json:",omitempty"`
+	Reason    string             `json:",omitempty"`
+	Checks    []analysis.Verdict `json:",omitempty"` // the permissions that the token lacked
+	// Told is what the reply said to a caller that sent its own token.
+	Told string `json:",omitempty"`
+
+	Connection *route.Connection `json:",omitempty"`
+
+	// Count is how many decisions like this it stands for, the first of them made at Since.
+	Count int
+	Since time.Time
+}
+
+func newRecord(agent string, d route.Denial) Record {
+	now := time.Now().UTC()
+	if !d.At.IsZero() && d.At.Before(now) {
+		now = d.At.UTC()
+	}
+	r := Record{
+		ID: ulid.Make().String(), Time: now, Agent: agent, Effect: d.Effect, Request: route.Redact(d.Request), Count: 1, Since: now,
+		Accessor: d.Caller.Accessor, Anonymous: d.Caller.Anonymous, Slot: d.Caller.Slot, Reason: d.Reason, Connection: d.Connection,
+	}
+	if d.Caller.Own() {
+		r.Told = d.Told
+	}
+	for _, need := range d.Needs[:min(len(d.Needs), maxChecks)] {
+		r.Checks = append(r.Checks, Reword(d.API, analysis.Judge(d.Caller.Authorizer, need)))
+	}
+	return r
+}
+
+// Reword puts a verdict in the words of an API.
+func Reword(api route.API, v analysis.Verdict) analysis.Verdict {
+	if because, fix, only := api.ManagersOnly(v.Permission); only && !v.Allowed {
+		return analysis.Verdict{Permission: v.Permission, Because: because, ToAllow: fix}
+	}
+	return v
+}
+
+// trim brings r within its bounds, and returns about how many bytes it then holds. It leaves copies of r as they are.
+func (r *Record) trim() (bytes int) {
+	const recordBytes, checkBytes, ruleBytes = 600, 200, 100
+	clip := func(limit int, texts ...*string) {
+		for _, text := range texts {
+			if len(*text) > limit {
+				*text = strings.ToValidUTF8((*text)[:limit], "") + "…"
+			}
+			*text = strings.Clone(*text) // or it would pin the whole request that it is a part of
+			bytes += len(*text)
+		}
+	}
+	clip(maxTold, &r.Told)
+	clip(maxText, &r.ID, &r.Agent, (*string)(&r.Effect), &r.Request, &r.Accessor, &r.Slot, &r.Reason)
+	if r.Connection != nil {
+		c := new(*r.Connection)
+		r.Connection = c
+		clip(maxText, &c.Source, &c.Destination, &c.Intention, &c.Because, &c.ToAllow)
+	}
+	r.Checks = append([]analysis.Verdict(nil), r.Checks[:min(len(r.Checks), maxChecks)]...)
+	for i := range r.Checks {
+		c := &r.Checks[i]
+		clip(maxText, (*string)(&c.Permission), &c.Name, &c.Path, &c.Names, &c.Kind, &c.Policy, &c.Rule, &c.Because, &c.ToAllow, &c.AddTo)
+		c.Considered = append([]analysis.Candidate(nil), c.Considered[:min(len(c.Considered), maxConsidered)]...)
+		for j := range c.Considered {
+			rule := &c.Considered[j]
+			clip(maxText, &rule.Kind, &rule.Policy, &rule.Rule, &rule.Outcome)
+		}
+		bytes += checkBytes + ruleBytes*len(c.Considered)
+	}
+	return bytes + recordBytes
+}
+
+// A holder is whose doing a record is. Others can send a token's accessor as a secret, send nothing
+// and so use a slot, or run a prepared query that stores it. None of that is the token's own doing.
+type holder struct {
+	accessor, slot string
+	own            bool
+}
+
+func (r *Record) holder() holder { return holder{r.Accessor, r.Slot, r.Told != ""} }
+
+// A likeness is what the records that are counted together share.
+type likeness struct {
+	holder
+	effect         route.Effect
+	request, cause string
+}
+
+func (r *Record) likeness() likeness {
+	like := likeness{holder: r.holder(), effect: r.Effect, request: r.Request, cause: r.Reason}
+	if c := r.Connection; c != nil {
+		like.cause = c.Source + "\x00" + c.Destination
+	} else if len(r.Checks) > 0 && r.Effect == route.Refused {
+		like.cause = string(r.Checks[0].Permission) + "\x00" + r.Checks[0].Name
+	}
+	return like
+}
+
+// lineage is the likeness by which a displaced record is counted into a kept one. A token sees
+// those counts, so they follow what it was told: by name, they would confirm a guess at a hidden one.
+func (r *Record) lineage() likeness {
+	like := r.likeness()
+	if r.Told != "" && r.Connection == nil {
+		like.cause = r.Told
+	}
+	return like
+}
+
+// absorb makes r stand for other too.
+func (r *Record) absorb(other *Record) {
+	if r.Count += other.Count; other.Since.Before(r.Since) {
+		r.Since = other.Since
+	}
+}

@@ -1,0 +1,159 @@
+package decisions
+
+import (
+	"cmp"
+	"net/url"
+	"slices"
+	"strconv"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/cluster"
+)
+
+const (
+	defaultListLength = 100
+	maxListLength     = 10_000
+	listPath          = "/v1/muster/decisions"
+)
+
+// A reader answers from the whole cluster's logs.
+type reader struct {
+	log    *Log
+	link   *route.Link
+	server *cluster.Server // nil on a client agent
+}
+
+// Routes returns the routes that read the cluster's decisions, of which l holds some. They work with no leader.
+func Routes(l *Log, link *route.Link, server *cluster.Server) []route.Route {
+	rd, aclRead := reader{l, link, server}, []acl.Permission{acl.ACLRead}
+	return []route.Route{{
+		Pattern: "GET " + listPath, Doc: "List recent decisions, newest first (`?group`, `?accessor`, `?limit`, `?filter`, `?local`); without `acl:read`, the token's own",
+		Widens: aclRead, Local: true, AnyServer: true, Handle: rd.list,
+	}, {
+		Pattern: "GET /v1/muster/decision/{id}", Doc: "Read one decision, with the rule as it stood then; without `acl:read`, one of the token's own",
+		Widens: aclRead, Local: true, AnyServer: true, Handle: rd.get,
+	}}
+}
+
+// A sight is the accessor of a caller that may see only what it was told at the time. It is empty for one with acl:read.
+type sight string
+
+func sightOf(r *route.Request) (sight, error) {
+	if r.Caller.Own() && !r.Allows(acl.ACLRead.Need()) {
+		return sight(r.Caller.Accessor), r.Require()
+	}
+	return "", r.Require(acl.ACLRead.Need())
+}
+
+func (s sight) of(r Record) (Record, bool) {
+	if s == "" {
+		return r, true
+	}
+	view := Record{ID: r.ID, Time: r.Time, Effect: r.Effect, Request: r.Request, Accessor: r.Accessor, Told: r.Told, Count: r.Count, Since: r.Since}
+	return view, r.Told != "" && r.Accessor == string(s)
+}
+
+func (rd reader) get(r *route.Request) (any, error) {
+	see, err := sightOf(r)
+	if err != nil {
+		return nil, err
+	}
+	id := r.PathValue("id")
+	found := rd.own(url.Values{"id": {id}}, see)
+	if len(found) == 0 && !r.Query.Has("local") {
+		if found, _ = rd.gather(r, url.Values{"id": {id}}); len(found) == 0 && awaitShipping(r.Context(), id) {
+			found, _ = rd.gather(r, url.Values{"id": {id}})
+			found = append(found, rd.own(url.Values{"id": {id}}, see)...)
+		}
+	}
+	if len(found) > 0 {
+		return found[0], nil
+	}
+	// Another token's decision and an absent one look alike.
+	return nil, cmp.Or(r.Require(acl.ACLRead.Need()), route.NotFound("No such decision: the servers keep only the latest ones, and none from before their restart"))
+}
+
+func (rd reader) list(r *route.Request) (any, error) {
+	see, denied := sightOf(r)
+	group, badGroup := r.Flag("group")
+	limit, err := r.Uint("limit")
+	if err = cmp.Or(denied, badGroup, err); err != nil {
+		return nil, err
+	}
+	limit = min(cmp.Or(limit, defaultListLength), maxListLength)
+	records, err := route.Filter(r, rd.own(r.Query, see))
+	if err != nil {
+		return nil, err
+	}
+	if !r.Query.Has("local") {
+		query := url.Values{"limit": {strconv.FormatUint(limit, 10)}}
+		if group {
+			query.Set("group", "")
+		}
+		for _, name := range []string{"accessor", "filter", "id"} {
+			if r.Query.Has(name) {
+				query[name] = r.Query[name]
+			}
+		}
+		if others, complete := rd.gather(r, query); rd.server == nil && complete {
+			records = others // they include this agent's
+		} else {
+			records = append(records, others...)
+		}
+	}
+	if records = newestFirst(records); group {
+		records = grouped(records)
+	}
+	if uint64(len(records)) > limit {
+		records = records[:limit]
+	}
+	return records, nil
+}
+
+// own returns what the caller may see of this agent's records that fit the query's id and accessor.
+func (rd reader) own(query url.Values, see sight) (records []Record) {
+	var held []Record
+	if record := rd.log.Get(query.Get("id")); record != nil {
+		held = []Record{*record}
+	} else if !query.Has("id") {
+		held = rd.log.Records(cmp.Or(query.Get("accessor"), string(see)))
+	}
+	for _, record := range held {
+		if view, ok := see.of(record); ok {
+			records = append(records, view)
+		}
+	}
+	return records
+}
+
+// gather lists, with the caller's token, the logs of the other servers; a client agent has one server do that.
+// It warns of those that do not answer.
+func (rd reader) gather(r *route.Request, query url.Values) (records []Record, complete bool) {
+	records, complete = []Record{}, true
+	for _, part := range route.Gather[[]Record](r, rd.link, rd.server, listPath, query) {
+		records, complete = append(records, part.Value...), complete && part.Err == nil
+	}
+	if !complete {
+		r.Warn("a server did not answer, so some decisions may be missing")
+	}
+	return records, complete
+}
+
+func newestFirst(records []Record) []Record {
+	slices.SortFunc(records, func(a, b Record) int { return cmp.Compare(b.ID, a.ID) })
+	return records
+}
+
+// grouped keeps the first of each likeness, standing for the rest.
+func grouped(records []Record) []Record {
+	groups, index := []Record{}, map[likeness]int{}
+	for _, record := range records {
+		if i, ok := index[record.likeness()]; ok {
+			groups[i].absorb(&record)
+		} else {
+			index[record.likeness()], groups = len(groups), append(groups, record)
+		}
+	}
+	return groups
+}

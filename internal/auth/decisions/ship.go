@@ -1,0 +1,75 @@
+package decisions
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/oklog/ulid/v2"
+
+	"muster/internal/api/route"
+	"muster/internal/cluster"
+)
+
+const (
+	shipPath  = "/v1/muster/node/decisions"
+	shipEvery = 250 * time.Millisecond
+	// JSON may spell one byte in six.
+	maxShipmentBytes = 8 * maxOutboxBytes
+)
+
+// NodeRoutes returns the route by which a server takes client agents' records.
+func (l *Log) NodeRoutes() []route.Route {
+	return []route.Route{{
+		Pattern: "PUT " + shipPath, Doc: "Hand a server the calling agent's latest decisions", Node: true, AnyServer: true, MaxBody: maxShipmentBytes,
+		Handle: func(r *route.Request) (any, error) {
+			var records []Record
+			err := r.Decode(&records)
+			for i := 0; err == nil && i < len(records); i++ {
+				bytes := records[i].trim()
+				l.kept.add(records[i], bytes)
+			}
+			return nil, err
+		},
+	}}
+}
+
+// Ship sends a client agent's records to the servers until ctx ends.
+func (l *Log) Ship(ctx context.Context, link *route.Link) {
+	for ticks := time.Tick(shipEvery); ; {
+		select {
+		case <-ticks:
+			l.ship(ctx, link)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// awaitShipping reports whether a decision is so new that it may not have reached a server, and if so gives it the time.
+func awaitShipping(ctx context.Context, id string) bool {
+	made, err := ulid.Parse(id)
+	if err != nil || time.Since(made.Timestamp()).Abs() > 4*shipEvery {
+		return false
+	}
+	select {
+	case <-time.After(2 * shipEvery):
+	case <-ctx.Done():
+	}
+	return true
+}
+
+func (l *Log) ship(ctx context.Context, link *route.Link) {
+	records := l.outbox.records("", true)
+	if len(records) == 0 {
+		return
+	}
+	call := route.Call{Method: http.MethodPut, Path: shipPath, Body: records, Token: route.AnonymousSecret, Target: cluster.Target{Any: true}}
+	if _, err := link.Call(ctx, call, nil); err != nil && !errors.Is(err, cluster.ErrUnsure) {
+		for _, record := range records {
+			bytes := record.trim()
+			l.outbox.add(record, bytes)
+		}
+	}
+}

@@ -1,0 +1,161 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"reflect"
+	"sync"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/cluster"
+	"muster/internal/lib/lru"
+)
+
+const (
+	// Path is the route that gives a Result.
+	Path       = "/v1/muster/doctor"
+	surveyPath = Path + "/reports"
+	reportPath = "/v1/muster/node/doctor"
+
+	examineEvery = 3 * time.Second
+	firstPause   = 100 * time.Millisecond // it doubles up to examineEvery, so that a new agent is soon heard of
+	reportEvery  = time.Minute
+	keepFor      = 3 * reportEvery
+	lookUpTime   = 2 * time.Second // for an agent's tokens; less than a server has to answer another
+	// A server holds this much of reports' JSON, and counts heldBytes more for each.
+	maxHeldBytes = 32 << 20
+	heldBytes    = 512
+)
+
+// Config is what a Service works with.
+type Config struct {
+	Self   Agent
+	Server *cluster.Server // nil on a client agent
+	// Facts must be cheap, and return when its context ends.
+	Facts func(context.Context) Facts
+	// Cluster is called on servers only.
+	Cluster func(context.Context) Cluster
+}
+
+// A Service examines its agent and, on a server, holds the client agents' reports.
+type Service struct {
+	Config
+	held *lru.Cache[string, heldReport]
+}
+
+type heldReport struct {
+	Report
+	at time.Time
+}
+
+// New returns a service that holds no reports.
+func New(config Config) *Service {
+	return &Service{config, lru.New[string, heldReport](maxHeldBytes)}
+}
+
+// Routes returns the routes of the API that link speaks. They work with no leader.
+func (s *Service) Routes(link *route.Link) []route.Route {
+	needs := []acl.Need{acl.ACLRead.Need()}
+	if link.API == route.Consul {
+		needs = append(needs, acl.OperatorRead.Need())
+	}
+	return []route.Route{{
+		Pattern: "GET " + Path, Doc: "Check the cluster for common faults, and give their remedies", Needs: needs, Local: true, AnyServer: true,
+		Handle: func(r *route.Request) (any, error) {
+			// A Local route is otherwise answered whatever place was asked for.
+			var err error
+			if link.API == route.Nomad {
+				err = r.CheckRegion(r.Query.Get("region"))
+			}
+			if err != nil {
+				return nil, err
+			}
+			return Diagnose(s.survey(r, link)), nil
+		},
+	}, {
+		Pattern: "GET " + surveyPath, Doc: "List the agents' reports that those checks rest on (`?local`)", Needs: needs, Local: true, AnyServer: true,
+		Handle: func(r *route.Request) (any, error) {
+			if r.Query.Has("local") {
+				return Survey{Reports: s.reports(r.Context())}, nil
+			}
+			return s.survey(r, link), nil
+		},
+	}, {
+		Pattern: "PUT " + reportPath, Doc: "Hand a server what the calling agent found on itself", Node: true, AnyServer: true, Handle: s.take,
+	}}
+}
+
+func (s *Service) examine(ctx context.Context) Report {
+	ctx, cancel := context.WithTimeout(ctx, lookUpTime)
+	defer cancel()
+	return Report{Agent: s.Self, Outcome: Examine(s.Facts(ctx))}
+}
+
+// reports returns a fresh one of this agent, and those that it holds.
+func (s *Service) reports(ctx context.Context) []Report {
+	reports := []Report{s.examine(ctx)}
+	for _, key := range s.held.Keys() {
+		if held, ok := s.held.Get(key); ok && time.Since(held.at) < keepFor {
+			held.Age = max(time.Since(held.at), 1) // only a fresh one has none
+			reports = append(reports, held.Report)
+		}
+	}
+	return reports
+}
+
+func (s *Service) survey(r *route.Request, link *route.Link) (survey Survey) {
+	var work sync.WaitGroup
+	work.Go(func() { survey.Reports = s.reports(r.Context()) })
+	if s.Server != nil {
+		work.Go(func() { survey.Cluster = new(s.Cluster(r.Context())) })
+	}
+	parts := route.Gather[Survey](r, link, s.Server, surveyPath, nil)
+	work.Wait()
+	for _, part := range parts {
+		survey.Reports, survey.Refusals = append(survey.Reports, part.Value.Reports...), append(survey.Refusals, part.Value.Refusals...)
+		if refusal, answered := errors.AsType[*route.Error](part.Err); answered {
+			survey.Refusals = append(survey.Refusals, refusal.Message)
+		} else if s.Server == nil {
+			survey.Cluster = part.Value.Cluster
+		}
+	}
+	return survey
+}
+
+// take files a report under the agent that showed its secret, whoever the report says that it is of.
+func (s *Service) take(r *route.Request) (any, error) {
+	var report Report
+	if err := r.Decode(&report); err != nil {
+		return nil, err
+	}
+	if report.Gossips = r.API() == route.Consul; report.Gossips {
+		report.Name = r.AgentName()
+	} else {
+		report.NodeID = r.AgentName()
+	}
+	body, err := r.Bytes()
+	s.held.Put(report.key(), heldReport{report, time.Now()}, heldBytes+len(body))
+	return nil, err
+}
+
+// Report keeps the servers supplied with this client agent's report, until ctx ends.
+func (s *Service) Report(ctx context.Context, link *route.Link) {
+	var sent heldReport
+	for pause := firstPause; ctx.Err() == nil; pause = min(2*pause, examineEvery) {
+		if report := s.examine(ctx); time.Since(sent.at) >= reportEvery || !reflect.DeepEqual(report, sent.Report) {
+			call := route.Call{Method: http.MethodPut, Path: reportPath, Body: report, Token: route.AnonymousSecret, Target: cluster.Target{Any: true}}
+			if _, err := link.Call(ctx, call, nil); err == nil {
+				sent = heldReport{report, time.Now()}
+			} else {
+				sent = heldReport{} // it may have arrived, so the last one must not pass for current
+			}
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+}

@@ -1,0 +1,62 @@
+package identity
+
+import (
+	"slices"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+)
+
+// maxQuestions is Consul's limit on one call of authorize.
+const maxQuestions = 64
+
+var askable = []acl.Resource{
+	acl.ACL, acl.Agent, acl.Event, acl.Intention, acl.Key, acl.Keyring, acl.Mesh,
+	acl.Node, acl.Operator, acl.Peering, acl.Query, acl.Service, acl.Session,
+}
+
+// A question asks whether the caller holds one permission.
+type question struct {
+	Resource acl.Resource
+	Segment  string `json:",omitempty"`
+	Access   acl.Access
+	Allow    bool
+}
+
+func (q question) need() (acl.Need, error) {
+	permission := q.Resource.To(q.Access)
+	switch {
+	case !slices.Contains(askable, q.Resource):
+		return acl.Need{}, route.BadRequest("Invalid Resource %.64s: use one of %v", acl.Quote(string(q.Resource)), askable)
+	case permission == "key:write-prefix":
+		return acl.KeyWrite.Over(acl.Tree, q.Segment), nil
+	case q.Access != acl.Read && q.Access != acl.Write && permission != acl.KeyList:
+		return acl.Need{}, route.BadRequest("Invalid Access %.64s for %s: use read or write", acl.Quote(string(q.Access)), q.Resource)
+	case !q.Resource.Named():
+		return permission.Need(), nil
+	}
+	return permission.On(q.Segment), nil
+}
+
+func authorize(r *route.Request) (any, error) {
+	if err := r.Identify(); err != nil {
+		return nil, err
+	}
+	var questions []question
+	if err := r.Decode(&questions); err != nil {
+		return nil, err
+	}
+	if len(questions) > maxQuestions {
+		return nil, route.BadRequest("Refusing to process more than %d authorizations at once", maxQuestions)
+	}
+	answers := make([]question, len(questions))
+	for i, q := range questions {
+		need, err := q.need()
+		if err != nil {
+			return nil, err
+		}
+		q.Allow = r.Caller.Authorizer.Allows(need)
+		answers[i] = q
+	}
+	return answers, nil
+}

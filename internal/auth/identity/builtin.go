@@ -1,0 +1,60 @@
+package identity
+
+import (
+	"strings"
+
+	"muster/internal/api/route"
+	"muster/internal/store"
+)
+
+// The IDs that clients know the built-in objects by.
+const (
+	GlobalManagementID = reservedPrefix + "01"
+	GlobalReadOnlyID   = reservedPrefix + "02"
+	AnonymousAccessor  = reservedPrefix + "02"
+
+	anonymousSecret = route.AnonymousSecret
+)
+
+// IsBuiltin reports whether id is that of a built-in policy or token.
+func IsBuiltin(id string) bool { return strings.HasPrefix(id, reservedPrefix) }
+
+const everything = `acl = "LEVEL"
+keyring = "LEVEL"
+mesh = "LEVEL"
+operator = "LEVEL"
+agent_prefix "" { policy = "LEVEL" }
+event_prefix "" { policy = "LEVEL" }
+key_prefix "" { policy = "LEVEL" }
+node_prefix "" { policy = "LEVEL" }
+query_prefix "" { policy = "LEVEL" }
+service_prefix "" { policy = "LEVEL", intentions = "LEVEL" }
+session_prefix "" { policy = "LEVEL" }
+`
+
+var builtinPolicies = []Policy{{
+	API: Consul, ID: GlobalManagementID, Name: "global-management",
+	Description: "Built-in policy that may read and write everything", Rules: strings.ReplaceAll(everything, "LEVEL", "write"),
+}, {
+	API: Consul, ID: GlobalReadOnlyID, Name: "builtin/global-read-only",
+	Description: "Built-in policy that may read everything", Rules: strings.ReplaceAll(everything, "LEVEL", "read"),
+}}
+
+// installBuiltins creates the anonymous token, and brings the built-in policies'
+// rules up to the leader's version. A name that an operator gave one stays.
+var installBuiltins = store.NewCommand("acl-builtins", func(tx *store.Tx, builtins []Policy) (struct{}, error) {
+	for _, p := range builtins {
+		if stored := policies.Get(tx.Snapshot, p.ID); stored != nil {
+			if stored.Rules == p.Rules {
+				continue
+			}
+			p.Name, p.Description, p.Stamp = stored.Name, stored.Description, stored.Stamp
+		}
+		p.Stamp = p.Next(tx)
+		policies.Put(tx, &p)
+	}
+	if tokens.Get(tx.Snapshot, AnonymousAccessor) == nil {
+		saveToken(tx, Token{API: Consul, AccessorID: AnonymousAccessor, SecretID: anonymousSecret, Description: "Anonymous Token", CreateTime: tx.Now})
+	}
+	return struct{}{}, nil
+})

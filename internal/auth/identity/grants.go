@@ -1,0 +1,131 @@
+package identity
+
+import (
+	"cmp"
+	"slices"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/store"
+)
+
+// Grants are what a token or a role holds.
+type Grants struct {
+	PolicyIDs []string `json:",omitempty"`
+	Identities
+}
+
+// Identities are the grants whose rules come from a template.
+type Identities struct {
+	ServiceIdentities []ServiceIdentity `json:",omitempty"`
+	NodeIdentities    []NodeIdentity    `json:",omitempty"`
+	TemplatedPolicies []TemplatedPolicy `json:",omitempty"`
+}
+
+// A ServiceIdentity grants builtin/service.
+type ServiceIdentity struct {
+	ServiceName string
+	Datacenters []string `json:",omitempty"`
+}
+
+// A NodeIdentity grants builtin/node.
+type NodeIdentity struct{ NodeName, Datacenter string }
+
+// A TemplatedPolicy grants any template.
+type TemplatedPolicy struct {
+	TemplateName      string
+	TemplateVariables Variables `json:",omitzero"`
+	Datacenters       []string  `json:",omitempty"`
+}
+
+// Variables fill in a template.
+type Variables struct{ Name string }
+
+const templatedKind = "templated policy"
+
+// A use is an identity of any of the three kinds.
+type use struct {
+	kind string // as an explanation calls it
+	TemplatedPolicy
+}
+
+func (ids Identities) uses() []use {
+	var uses []use
+	for _, id := range ids.ServiceIdentities {
+		uses = append(uses, use{serviceKind, TemplatedPolicy{serviceTemplate, Variables{id.ServiceName}, id.Datacenters}})
+	}
+	for _, id := range ids.NodeIdentities {
+		uses = append(uses, use{"node identity", TemplatedPolicy{nodeTemplate, Variables{id.NodeName}, []string{id.Datacenter}}})
+	}
+	for _, policy := range ids.TemplatedPolicies {
+		uses = append(uses, use{templatedKind, policy})
+	}
+	return uses
+}
+
+// Sources returns the rules of those that hold in datacenter.
+func (ids Identities) Sources(datacenter string) (sources []RuleSource) {
+	for _, u := range ids.uses() {
+		if validIn(datacenter, u.Datacenters...) {
+			sources = append(sources, u.source())
+		}
+	}
+	return sources
+}
+
+func (g Grants) empty() bool { return len(g.PolicyIDs) == 0 && len(g.uses()) == 0 }
+
+// A Link names a policy or a role. In a request the ID wins.
+type Link struct{ ID, Name string }
+
+// linkedGrants are Grants as clients send and see them.
+type linkedGrants struct {
+	Policies []Link `json:",omitempty"`
+	Identities
+}
+
+func (g Grants) linked(s *store.Snapshot) linkedGrants {
+	linked := linkedGrants{Identities: g.Identities}
+	for _, id := range g.PolicyIDs {
+		if p := policies.Get(s, id); p != nil {
+			linked.Policies = append(linked.Policies, Link{id, p.Name})
+		}
+	}
+	return linked
+}
+
+// resolve checks the grants of an object that also links that many roles.
+func (g linkedGrants) resolve(r *route.Request, roles int) (Grants, error) {
+	uses := g.uses()
+	if n := len(g.Policies) + len(uses) + roles; n > maxLinks {
+		return Grants{}, route.BadRequest("Too many policies, roles and identities: %d, limit %d", n, maxLinks)
+	}
+	for _, u := range uses {
+		if err := u.check(); err != nil {
+			return Grants{}, err
+		}
+	}
+	if slices.ContainsFunc(uses, func(u use) bool { return u.TemplateName == workloadTemplate }) {
+		r.Warn(workloadTemplate + " has no effect: Muster lacks that feature")
+	}
+	ids, err := linkIDs("policy", g.Policies, func(link Link) string { return cmp.Or(consulPolicy(r.State, link), &Policy{}).ID })
+	return Grants{ids, g.Identities}, err
+}
+
+// linkIDs returns the distinct IDs that find gives for links.
+func linkIDs(kind string, links []Link, find func(Link) string) ([]string, error) {
+	var ids []string
+	for _, link := range links {
+		switch id := find(link); {
+		case link == Link{}:
+			return nil, route.BadRequest("Each %s link needs an ID or a Name", kind)
+		case id == "" && link.ID != "":
+			return nil, route.BadRequest("No such ACL %s with ID %.64s", kind, acl.Quote(link.ID))
+		case id == "":
+			return nil, route.BadRequest("No such ACL %s with name %.300s", kind, acl.Quote(link.Name))
+		case !slices.Contains(ids, id):
+			ids = append(ids, id)
+		}
+	}
+	return ids, nil
+}

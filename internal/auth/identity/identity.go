@@ -1,0 +1,138 @@
+// Package identity keeps tokens, policies and roles, and finds the caller of a request.
+//
+// A secret becomes a caller in three separate steps: [Slots] stand in for a
+// missing secret, [Lookup] reads a token's [Rights] from the state as plain data,
+// and a [Compiler] turns those into an authorizer. A [Resolver] joins the three.
+package identity
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/auth/login/jwtauth"
+	"muster/internal/auth/login/kubeauth"
+	"muster/internal/cluster"
+	"muster/internal/lib/lru"
+	"muster/internal/ops/replica"
+	"muster/internal/store"
+)
+
+// Config is an agent's ACL settings.
+type Config struct {
+	Enabled        bool
+	AllowByDefault bool
+	// DownPolicy is what a client agent does once it has lost the servers for TokenTTL.
+	DownPolicy string
+	TokenTTL   time.Duration
+	Link       *route.Link
+	// Primary returns the way to the primary datacenter. It is nil except on a secondary's servers.
+	Primary func() (*route.Link, error)
+
+	NomadOnly  bool // the agent does not serve Consul's API
+	NodeName   string
+	Datacenter string
+	DataDir    string // empty keeps nothing on disk
+	Logger     hclog.Logger
+
+	InitialManagement acl.Secret
+	Tokens            map[Slot]acl.Secret
+	PersistTokens     bool
+	// InitialManagementIfNew ignores InitialManagement once ACLs are bootstrapped. Its secret may be that of a token which was revoked.
+	InitialManagementIfNew bool
+
+	// MinTTL and MaxTTL bound the expiry of a token made through the Nomad API.
+	MinTTL, MaxTTL time.Duration
+	// Tally, if set, is called each time that a token is used. It returns where to record what for.
+	Tally func(accessor string) route.Tally
+	// Workloads, if set, lets the Nomad API take JWTs for tokens.
+	Workloads WorkloadLookup
+	// WelcomeWorkloads sets up, once, the auth method that gives them tokens for the Consul API.
+	WelcomeWorkloads bool
+}
+
+// A Service is the ACL system of one agent. With ACLs off it lets everybody
+// do everything, and its routes answer 401.
+type Service struct {
+	*Resolver // of the Consul API
+	Nomad     *Resolver
+	Slots     *Slots
+
+	config    Config
+	server    *cluster.Server
+	verifiers *lru.Cache[verifierKey, *jwtauth.Verifier]
+	clusters  *lru.Cache[verifierKey, *kubeauth.Cluster]
+	reviews   chan struct{}
+}
+
+// New checks the configured tokens and loads the persisted ones. server is nil on a client agent.
+func New(config Config, server *cluster.Server) (*Service, error) {
+	if config.InitialManagement != "" {
+		if err := checkNewSecret(config.InitialManagement); err != nil {
+			return nil, fmt.Errorf("acl.tokens.initial_management: %w", err)
+		}
+	}
+	slots, err := OpenSlots(config)
+	if err != nil {
+		return nil, err
+	}
+	resolver, err := newResolver(config, server, slots)
+	if err != nil {
+		return nil, err
+	}
+	s := &Service{Resolver: resolver, Slots: slots, config: config, server: server, verifiers: lru.New[verifierKey, *jwtauth.Verifier](maxVerifiers)}
+	s.clusters, s.reviews = lru.New[verifierKey, *kubeauth.Cluster](maxVerifiers), make(chan struct{}, maxReviews)
+	s.Nomad = resolver.forNomad(&s.config)
+	return s, nil
+}
+
+// Follow keeps what a client agent knows of tokens current until ctx ends.
+func (s *Service) Follow(ctx context.Context) {
+	if s.config.Enabled && s.server == nil {
+		follow(ctx, s.Resolver, s.Nomad)
+	}
+}
+
+// Duty creates the built-in objects and the configured management token, and reaps expired tokens.
+func (s *Service) Duty() cluster.Duty {
+	if !s.config.Enabled {
+		return cluster.Duty{Name: "ACLs"}
+	}
+	return cluster.Duty{Name: "ACLs", Run: s.reap, Prepare: func(ctx context.Context) error {
+		if s.config.Primary == nil || !replica.Begun(s.state()) {
+			if _, err := installBuiltins.Run(ctx, s.server, builtinPolicies); err != nil {
+				return err
+			}
+		}
+		if err := s.welcome(ctx); err != nil {
+			return err
+		}
+		if s.config.Primary != nil {
+			_, err := closeBootstrap.Run(ctx, s.server, struct{}{})
+			return err
+		}
+		return s.seed(ctx)
+	}}
+}
+
+func (s *Service) state() *store.Snapshot { return s.server.Store().Snapshot() }
+
+// An API is the protocol that an object was made through. Each API has names of
+// its own, and lists only its own objects.
+type API string
+
+// Consul is the Consul API.
+const Consul API = "consul"
+
+func touchRights[R any](tx *store.Tx, _, _ *R) { tx.Touch(route.Rights) }
+
+func init() {
+	policies.OnChange("20-rights", touchRights)
+	roles.OnChange("20-rights", touchRights)
+	tokens.OnChange("20-rights", touchRights)
+	bootstraps.OnChange("20-rights", touchRights)
+}

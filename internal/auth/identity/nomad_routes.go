@@ -1,0 +1,151 @@
+package identity
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/store"
+)
+
+// The topics of the Nomad API's lists. Their routes wait on the rights topic, and report these indexes.
+const (
+	nomadPoliciesTopic = "nomad-acl/policies"
+	nomadRolesTopic    = "nomad-acl/roles"
+	nomadTokensTopic   = "nomad-acl/tokens"
+)
+
+func touchIfNomad[R any](topic string, api func(*R) API) func(*store.Tx, *R, *R) {
+	return func(tx *store.Tx, before, after *R) {
+		if api(cmp.Or(after, before)) == Nomad {
+			tx.Touch(topic)
+		}
+	}
+}
+
+func init() {
+	policies.OnChange("30-nomad-topic", touchIfNomad(nomadPoliciesTopic, func(p *Policy) API { return p.API }))
+	roles.OnChange("30-nomad-topic", touchIfNomad(nomadRolesTopic, func(r *Role) API { return r.API }))
+	tokens.OnChange("30-nomad-topic", touchIfNomad(nomadTokensTopic, func(t *Token) API { return t.API }))
+}
+
+var errNomadDisabled = route.BadRequest("ACL support disabled")
+
+const ownTokenPattern = "GET /v1/acl/token/self"
+
+// NomadRoutes returns Nomad's ACL API.
+func (s *Service) NomadRoutes() []route.Route {
+	// A held route shows a management token everything, and any other what it holds.
+	held := func(pattern, doc string, handle handler) route.Route {
+		return route.Route{Pattern: pattern, Doc: doc, Widens: []acl.Permission{acl.ACLWrite}, Watch: watchRights, Handle: handle}
+	}
+	routes := []route.Route{
+		{
+			Pattern: "PUT /v1/acl/bootstrap", Doc: "Create the first management token",
+			Public: "no token exists yet; it works from the agent's machine or with a client certificate, once, and again only after a reset on the leader's disk", MaxBody: 4 << 10, Handle: s.bootstrapNomad,
+		},
+		held("GET /v1/acl/policies", "List the policies, or those that the token holds", s.listNomadPolicies),
+		held("GET /v1/acl/policy/self", "List the policies that apply to the request's token", s.listNomadPolicies),
+		held("GET /v1/acl/policy/{name}", "Read a policy; a token may read those that it holds", s.readNomadPolicy),
+		writing("PUT /v1/acl/policy/{name}", "Create or replace a policy", s.writeNomadPolicy),
+		writing("DELETE /v1/acl/policy/{name}", "Delete a policy", removeNomadPolicy),
+
+		held("GET /v1/acl/roles", "List the roles, or those that the token holds", listNomadRoles),
+		held("GET /v1/acl/role/{id}", "Read a role; a token may read those that it holds", readNomadRole),
+		held("GET /v1/acl/role/name/{name}", "Read a role by name", readNomadRole),
+		writing("PUT /v1/acl/role", "Create a role", writeNomadRole),
+		writing("PUT /v1/acl/role/{id}", "Update a role", writeNomadRole),
+		writing("DELETE /v1/acl/role/{id}", "Delete a role", removeNomadRole),
+
+		{Pattern: "GET /v1/acl/tokens", Doc: "List tokens (`?global`)", Needs: aclWrite, Watch: watchRights, Handle: listNomadTokens},
+		{
+			Pattern: ownTokenPattern, Doc: "Read the request's own token",
+			Public: "it shows only the token whose secret was sent", Watch: watchRights, Handle: readOwnNomadToken,
+		},
+		held("GET /v1/acl/token/{id}", "Read a token (`?redact` hides its secret); a token may read itself", readNomadToken),
+		writing("PUT /v1/acl/token", "Create a token", s.writeNomadToken),
+		writing("PUT /v1/acl/token/{id}", "Update a token, or create a client token with chosen IDs", s.writeNomadToken),
+		writing("DELETE /v1/acl/token/{id}", "Delete a token", removeNomadToken),
+		{
+			Pattern: "PUT /v1/acl/token/onetime", Doc: "Make a secret that can be exchanged once for the request's token",
+			Public: "it needs a token, and gives away only that one", Handle: issueOneTime,
+		},
+		{
+			Pattern: "PUT /v1/acl/token/onetime/exchange", Doc: "Exchange a one-time secret for its token",
+			Public: "the secret in the body is the credential", MaxBody: 4 << 10, Handle: s.exchangeOneTime,
+		},
+	}
+	routes = append(routes, s.nomadImportRoutes()...)
+	if !s.config.Enabled {
+		for i, rt := range routes {
+			routes[i].Local, routes[i].Watch = true, nil
+			routes[i].Handle = func(*route.Request) (any, error) { return nil, errNomadDisabled }
+			if rt.Pattern == ownTokenPattern { // how Nomad's clients learn that ACLs are off
+				routes[i].Handle = func(r *route.Request) (any, error) {
+					r.Stamp(0)
+					return nomadToken{nomadTokenStub: nomadTokenStub{AccessorID: "acls-disabled", Name: "ACLs disabled token", Type: Client}}, nil
+				}
+			}
+		}
+	}
+	return append(routes, s.NodeRoutes()...)
+}
+
+// listsAll reports whether the caller of a list manages ACLs, and sets the reply's
+// index. Any other caller is told that it sees only its own, and learns of no other change.
+func listsAll(r *route.Request, topic string) bool {
+	_ = r.Require()
+	if r.Uses(acl.ACLWrite.Need()) {
+		r.SetIndex(r.State.IndexOf(store.Exactly(topic)))
+		return true
+	}
+	r.SetIndex(r.Caller.Index)
+	if r.Names(acl.ACLWrite.Need()); !r.Caller.Anonymous {
+		r.ReplyHeader().Set(route.MissingHeader, string(acl.ACLWrite))
+	}
+	return false
+}
+
+// requireHeld lets through a caller that holds the object that it asks for, or manages ACLs.
+func requireHeld(r *route.Request, holds bool, topic string) error {
+	if holds {
+		r.SetIndex(r.Caller.Index)
+		return r.Require()
+	}
+	r.SetIndex(r.State.IndexOf(store.Exactly(topic)))
+	return r.Require(acl.ACLWrite.Need())
+}
+
+func (s *Service) bootstrapNomad(r *route.Request) (any, error) {
+	var body struct{ BootstrapSecret acl.Secret }
+	if err := r.DecodeOptional(&body); err != nil {
+		return nil, err
+	}
+	t := newToken("")
+	t.API, t.Name, t.Nomad, t.SecretID = Nomad, "Bootstrap Token", NomadTraits{Type: Management, Global: true}, cmp.Or(body.BootstrapSecret, t.SecretID)
+	if checkChosenID("BootstrapSecret", t.SecretID.Reveal()) != nil {
+		return nil, route.BadRequest("invalid acl token") // clients pin it whole
+	}
+	stored, err := s.bootstrapWith(r, t)
+	if refusal, ok := errors.AsType[*route.Error](err); ok && refusal.Status == http.StatusForbidden && !errors.Is(err, errRemoteBootstrap) {
+		return nil, route.BadRequest("ACL bootstrap already done (reset index: %d)", bootstrapOf(s.state()).ResetIndex)
+	}
+	return s.nomadWritten(stored, err)
+}
+
+func hasIDPrefix(r *route.Request, id string) bool {
+	return strings.HasPrefix(id, strings.ToLower(r.Query.Get("prefix")))
+}
+
+// ownToken returns the row of the request's token, or nil if it is a workload's or there is none.
+func ownToken(r *route.Request) *Token {
+	if secret := r.Secret(); secret != "" && secret != anonymousSecret {
+		t, _ := liveToken(r.State, secret, time.Now())
+		return t
+	}
+	return nil
+}

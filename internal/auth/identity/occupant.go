@@ -1,0 +1,55 @@
+package identity
+
+import (
+	"context"
+	"errors"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+)
+
+// An Occupant is what fills one of an agent's slots. It holds no secret.
+type Occupant struct {
+	Slot       Slot
+	From       string `json:",omitempty"` // "config" or "API"; empty if the slot is
+	AccessorID string `json:",omitempty"`
+	// Dead says why the secret in the slot does not work. Unchecked says why that could not be found out.
+	Dead, Unchecked string `json:",omitempty"`
+
+	Authorizer *acl.Authorizer `json:"-"` // nil unless there is a live token
+}
+
+// Occupants describes each slot that has a use. Looking does not count as using the tokens.
+func (s *Service) Occupants(ctx context.Context) (all []Occupant) {
+	for _, slot := range []Slot{DefaultSlot, DNSSlot, RegistrationSlot, RecoverySlot, AgentSlot} {
+		o := Occupant{Slot: slot}
+		if secret := s.Slots.Get(slot); secret != "" {
+			o = s.occupant(ctx, secret)
+			o.Slot, o.From = slot, s.Slots.origin(slot)
+		}
+		all = append(all, o)
+	}
+	return all
+}
+
+// Anonymous describes whom a request runs as when it has no token, and no slot stands in.
+func (r *Resolver) Anonymous(ctx context.Context) Occupant { return r.occupant(ctx, anonymousSecret) }
+
+func (r *Resolver) occupant(ctx context.Context, secret acl.Secret) Occupant {
+	caller, err := r.identify(ctx, secret)
+	if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
+		return Occupant{AccessorID: unknown.Accessor, Dead: unknown.Reason}
+	} else if err != nil {
+		return Occupant{Unchecked: err.Error()}
+	}
+	return Occupant{AccessorID: caller.Accessor, Authorizer: caller.Authorizer}
+}
+
+func (s *Slots) origin(slot Slot) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, set := s.set[slot]; set {
+		return "API"
+	}
+	return "config"
+}

@@ -1,0 +1,229 @@
+package identity
+
+import (
+	"cmp"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/store"
+)
+
+// A Policy is a named text of rules.
+type Policy struct {
+	API         API
+	ID          string
+	Name        string
+	Description string
+	Rules       string
+	Datacenters []string `cbor:",omitempty"`
+	JobACL      JobACL   `cbor:",omitzero"`
+	store.Stamp
+}
+
+var (
+	policies       = store.NewTable("acl-policies", func(p *Policy) string { return p.ID })
+	policiesByName = store.NewIndex(policies, func(p *Policy) []string { return []string{nameKey(p.API, p.Name)} })
+)
+
+// Names are unique within an API: Consul's in any letter case, Nomad's as written.
+func nameKey(api API, name string) string {
+	if api == Consul {
+		name = strings.ToLower(name)
+	}
+	return store.Key(string(api), name)
+}
+
+// Source returns the policy's rules as Rights hold them.
+func (p *Policy) Source() RuleSource {
+	source := acl.Source{Kind: acl.PolicyKind, Name: p.Name, Builtin: IsBuiltin(p.ID)}
+	source.NomadOnly = p.API == Nomad && (p.Name == nomadAnonymous || p.JobACL != JobACL{})
+	return RuleSource{source, p.API.Dialect(), p.Rules}
+}
+
+// Dialect returns that of the API's policies.
+func (api API) Dialect() acl.Dialect {
+	if api == Nomad {
+		return acl.Nomad
+	}
+	return acl.Consul
+}
+
+// consulPolicy returns the Consul API's policy with that ID or, given none, that name; or nil.
+func consulPolicy(s *store.Snapshot, link Link) *Policy {
+	if link.ID == "" {
+		return policiesByName.First(s, nameKey(Consul, link.Name))
+	}
+	if p := policies.Get(s, link.ID); p != nil && p.API == Consul {
+		return p
+	}
+	return nil
+}
+
+// A write is a row to store, and whether it must replace one.
+type write[R any] struct {
+	Row    R
+	Update bool
+}
+
+var putPolicy = store.NewCommand("acl-policy-put", func(tx *store.Tx, w write[Policy]) (*Policy, error) {
+	p := w.Row
+	if w.Update {
+		stored := consulPolicy(tx.Snapshot, Link{ID: p.ID})
+		switch {
+		case stored == nil:
+			return nil, absent("policy")
+		case IsBuiltin(p.ID) && (p.Rules != stored.Rules || len(p.Datacenters) > 0):
+			return nil, route.BadRequest("Changing the Rules or Datacenters of the builtin %s policy is not permitted", stored.Name)
+		}
+		p.Stamp = stored.Stamp
+	}
+	if other := policiesByName.First(tx.Snapshot, nameKey(p.API, p.Name)); other != nil && other.ID != p.ID {
+		return nil, route.BadRequest("Invalid Policy: A Policy with Name %q already exists", p.Name)
+	}
+	p.Stamp = p.Next(tx)
+	policies.Put(tx, &p)
+	return &p, nil
+})
+
+// Links to a deleted policy or role stay in their rows and count for nothing. IDs are never reused.
+var deletePolicy = store.NewCommand("acl-policy-delete", func(tx *store.Tx, id string) (bool, error) {
+	p := consulPolicy(tx.Snapshot, Link{ID: id})
+	switch {
+	case p == nil:
+		return false, route.NotFound("Cannot find policy to delete")
+	case IsBuiltin(id):
+		return false, route.BadRequest("Delete operation not permitted on the builtin %s policy", p.Name)
+	}
+	policies.Delete(tx, id)
+	return true, nil
+})
+
+// absent is the reply for an object that does not exist. Clients look for its last three words.
+func absent(kind string) error {
+	return route.NotFound("Requested %s does not exist: ACL not found", kind)
+}
+
+// A policyEntry is a policy as lists show it.
+type policyEntry struct {
+	ID          string
+	Name        string
+	Description string
+	Datacenters []string `json:",omitempty"`
+	Hash        []byte
+	store.Stamp
+}
+
+type policyReply struct {
+	policyEntry
+	Rules string
+}
+
+func (p *Policy) reply() policyReply {
+	hash := hashOf(p.Name, p.Description, p.Rules, p.Datacenters)
+	return policyReply{policyEntry{p.ID, p.Name, p.Description, p.Datacenters, hash, p.Stamp}, p.Rules}
+}
+
+// targetID returns the ID of the policy or role that a request writes: the path's, or a fresh one.
+func targetID(r *route.Request, inBody string) (id string, update bool, err error) {
+	id = r.PathValue("id")
+	switch {
+	case importedID(r) != "":
+		return importedID(r), false, nil
+	case id == "" && inBody != "":
+		return "", false, route.BadRequest("Cannot specify the ID when creating: the server picks it")
+	case id == "":
+		return uuid.NewString(), false, nil
+	case inBody != "" && inBody != id:
+		return "", false, route.BadRequest("The ID in the URL and the one in the body do not match")
+	}
+	return id, true, nil
+}
+
+// checkRules refuses rules that do not parse whole, and passes their warnings on.
+func checkRules(r *route.Request, dialect acl.Dialect, rules string) error {
+	_, err := parseRules(r, RuleSource{Dialect: dialect, Rules: rules})
+	return err
+}
+
+func parseRules(r *route.Request, source RuleSource) (*acl.Policy, error) {
+	parsed, err := source.Parse()
+	if err != nil {
+		return nil, route.BadRequest("Failed to parse ACL rules: %v", err)
+	}
+	for _, warning := range parsed.Warnings {
+		r.Warn(warning)
+	}
+	return parsed, nil
+}
+
+// checkPolicyRules is checkRules for a policy, which may hold rules for an API that this cluster lacks.
+func (s *Service) checkPolicyRules(r *route.Request, p *Policy) error {
+	parsed, err := parseRules(r, p.Source())
+	if err != nil {
+		return err
+	}
+	isConsuls := func(rule *acl.Rule) bool { return !rule.Resource.IsNomad() && rule.Resource != acl.ACL } // both APIs ask for acl
+	switch {
+	case p.API == Consul && s.config.Workloads == nil && parsed.Holds(acl.Nomad):
+		r.Warn("Nomad's rules have no effect in the datacenter " + s.config.Datacenter + ": it runs no scheduler")
+	case s.config.NomadOnly && slices.ContainsFunc(parsed.Rules, isConsuls):
+		r.Warn("Consul's rules have no effect: this cluster does not serve Consul's API, and a separate Consul has policies of its own")
+	}
+	if p.API == Nomad && parsed.Mixed > 0 && acl.Compile(false, parsed).Allows(acl.ACLWrite.Need()) {
+		r.Warn(`acl = "write" makes a management token of every token that holds this policy`)
+	}
+	return nil
+}
+
+func (s *Service) writePolicy(r *route.Request) (any, error) {
+	var body struct {
+		ID, Name, Description, Rules string
+		Datacenters                  []string
+		tenancy
+	}
+	if err := r.Decode(&body); err != nil {
+		return nil, err
+	}
+	id, update, err := targetID(r, body.ID)
+	row := Policy{API: Consul, ID: id, Name: body.Name, Description: body.Description, Rules: body.Rules, Datacenters: body.Datacenters}
+	err = cmp.Or(err, body.check(), policyNames.check("policy name", body.Name), checkDatacenters(body.Datacenters),
+		checkLength("Description", body.Description, maxDescription), s.checkPolicyRules(r, &row))
+	if err != nil {
+		return nil, err
+	}
+	if strings.HasPrefix(strings.ToLower(body.Name), "builtin/") && !IsBuiltin(id) {
+		return nil, route.BadRequest("Invalid policy name %q: the prefix builtin/ is reserved", body.Name)
+	}
+	p, err := putPolicy.Run(r.Context(), r, write[Policy]{row, update})
+	if err != nil {
+		return nil, err
+	}
+	return p.reply(), nil
+}
+
+// pathLink returns the ID or name that the route's path holds. The official
+// client escapes a name twice; one that does not unescape is no valid name.
+func pathLink(r *route.Request) Link {
+	name, _ := url.PathUnescape(r.PathValue("name"))
+	return Link{r.PathValue("id"), name}
+}
+
+func readPolicy(r *route.Request) (any, error) {
+	if p := consulPolicy(r.State, pathLink(r)); p != nil {
+		return p.reply(), nil
+	}
+	return nil, absent("policy")
+}
+
+func listPolicies(r *route.Request) (any, error) {
+	var entries []policyEntry
+	for p := range policiesByName.Scan(r.State, nameKey(Consul, "")) {
+		entries = append(entries, p.reply().policyEntry)
+	}
+	return route.Filter(r, entries)
+}

@@ -1,0 +1,223 @@
+package identity
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/cluster"
+	"muster/internal/lib/lru"
+	"muster/internal/lib/proxyconf"
+)
+
+const (
+	rightsPath      = "/v1/muster/node/rights"
+	rightsIndexPath = "/v1/muster/node/rights-index"
+	maxFetchedBytes = 32 << 20 // of rules that a client agent remembers
+	followRetry     = 250 * time.Millisecond
+	lostPatience    = 2 * time.Second
+	// After a change, the maxRefreshed most recently used findings are fetched again, at most once in refreshEvery.
+	maxRefreshed = 256
+	refreshEvery = 10 * time.Second
+)
+
+// downAccessor stands for any token while acl.down_policy = "allow" lets it through.
+const downAccessor = "acl-down-policy"
+
+// A finding is what the leader says of a secret.
+type finding struct {
+	Rights  Rights
+	Unknown *route.UnknownTokenError `json:",omitempty"`
+}
+
+// NodeRoutes returns the routes by which other agents resolve tokens. They work in either dialect.
+func (s *Service) NodeRoutes() []route.Route {
+	return []route.Route{{
+		Pattern: "GET " + rightsPath, Doc: "Read the rules of the request's token", Node: true,
+		Handle: func(r *route.Request) (any, error) {
+			if !s.config.Enabled {
+				return nil, errDisabled
+			}
+			resolver := s.Resolver
+			if r.API() == route.Nomad || r.Query.Get("api") == string(Nomad) {
+				resolver = s.Nomad
+			}
+			rights, err := resolver.find(r.State, r.Secret(), time.Now())
+			found := finding{Rights: rights}
+			if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
+				found, err = resolver.askPrimary(r.Context(), r.State, r.Secret(), unknown)
+			}
+			if err != nil {
+				return nil, err
+			}
+			return s.compiler.readableAt(r.SenderLevel(), found)
+		},
+	}, {
+		Pattern: "GET " + rightsIndexPath, Doc: "Wait for a change to any token, role or policy", Node: true,
+		Watch: watchRights, Handle: func(*route.Request) (any, error) { return nil, nil },
+	}}
+}
+
+func (r *Resolver) fetch(ctx context.Context, secret acl.Secret) (found finding, err error) {
+	_, err = r.link.Call(ctx, route.Call{Method: http.MethodGet, Path: rightsPath + "?api=" + string(r.api), Token: secret}, &found)
+	return found, err
+}
+
+func (r *Resolver) caller(found finding) (route.Caller, error) {
+	rights := found.Rights
+	if found.Unknown != nil {
+		return route.Caller{}, new(*found.Unknown) // callers add to it
+	} else if expired(rights.Expires, time.Now()) {
+		return route.Caller{}, expiredError(rights.Accessor, rights.Expires)
+	}
+	authorizer, err := r.authorizer(rights)
+	return route.Caller{Accessor: rights.Accessor, Anonymous: isAnonymous(rights.Accessor), Authorizer: authorizer, Index: rights.Index}, err
+}
+
+// remote is a client agent's memory of findings. One blocking query tells it of
+// every change to any of them, so a revoked token stops working at once.
+type remote struct {
+	downPolicy string
+	patience   time.Duration // how long findings are trusted after the servers are lost
+	findings   *lru.Cache[acl.Secret, fetched]
+	*contact
+}
+
+// contact is the state of that query, which serves the resolvers of both APIs.
+type contact struct {
+	changes atomic.Uint64
+	lostAt  atomic.Pointer[time.Time] // nil while the blocking query works
+}
+
+type fetched struct {
+	finding
+	asOf version
+}
+
+// A version moves when the blocking query returns, and when a reply to a write
+// that this agent passed on gets ahead of it.
+type version struct{ changes, told uint64 }
+
+// follow keeps the findings of resolvers that share a link and a contact current, until ctx ends.
+func follow(ctx context.Context, resolvers ...*Resolver) {
+	var changed cluster.Signal
+	var refreshers sync.WaitGroup
+	defer refreshers.Wait()
+	for _, r := range resolvers {
+		first := changed.Next()
+		refreshers.Go(func() { r.refresh(ctx, &changed, first) })
+	}
+	r := resolvers[0]
+	for index := "0"; ctx.Err() == nil; {
+		header, err := r.link.Call(ctx, route.Call{Method: http.MethodGet, Path: rightsIndexPath + "?wait=1m&index=" + index}, nil)
+		if err != nil {
+			r.remote.lostAt.CompareAndSwap(nil, new(time.Now()))
+			index = "0"
+			select {
+			case <-time.After(followRetry):
+			case <-ctx.Done():
+			}
+			continue
+		}
+		if latest := header.Get(r.link.API.IndexHeader()); latest != index {
+			index = latest
+			r.remote.changes.Add(1)
+			changed.Fire()
+		}
+		r.remote.lostAt.Store(nil)
+	}
+}
+
+// refresh renews or drops the findings that a change has outdated. Otherwise a
+// token that was revoked while idle would work again once the servers are lost.
+func (r *Resolver) refresh(ctx context.Context, changed *cluster.Signal, next <-chan struct{}) {
+	for {
+		select {
+		case <-next:
+			next = changed.Next()
+		case <-ctx.Done():
+			return
+		}
+		secrets, fetches := r.remote.findings.Keys(), 0
+		for i, secret := range secrets {
+			known, _ := r.remote.findings.Get(secret)
+			if known.Unknown != nil || i < len(secrets)-maxRefreshed {
+				r.remote.findings.Remove(secret)
+			} else if known.asOf != r.version() {
+				if _, err := r.learn(ctx, secret); err != nil {
+					break
+				}
+				fetches++
+			}
+		}
+		if fetches > 0 {
+			select {
+			case <-time.After(refreshEvery):
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func (r *Resolver) version() version { return version{r.remote.changes.Load(), r.link.Rights()} }
+
+// learn fetches a finding and remembers it.
+func (r *Resolver) learn(ctx context.Context, secret acl.Secret) (finding, error) {
+	asOf := r.version()
+	found, err := r.fetch(ctx, secret)
+	if err != nil || found.Rights.Volatile {
+		return found, err
+	}
+	weight := entryBytes + len(secret) + found.Rights.size()
+	r.remote.lostAt.Store(nil)
+	r.remote.findings.Put(acl.Secret(strings.Clone(secret.Reveal())), fetched{found, asOf}, weight)
+	return found, nil
+}
+
+func (r *Resolver) askServers(ctx context.Context, secret acl.Secret) (route.Caller, error) {
+	known, cached := r.remote.findings.Get(secret)
+	lostAt := r.remote.lostAt.Load()
+	down := lostAt != nil && time.Since(*lostAt) >= r.remote.patience
+	// Once the leader has been lost for a moment, asking would only delay the answer that down_policy gives.
+	extended := strings.HasSuffix(r.remote.downPolicy, "-cache") && r.link.Lost() > lostPatience
+	if cached && (known.asOf == r.version() && !down || extended) {
+		return r.caller(known.finding)
+	}
+	err := errors.New("they have not answered for a while")
+	if !cached || !down { // otherwise asking would only make every request wait to fail
+		var found finding
+		if found, err = r.learn(ctx, secret); err == nil {
+			return r.caller(found)
+		}
+	}
+	_, answered := errors.AsType[*route.Error](err)
+	switch policy := r.remote.downPolicy; {
+	case r.api == Nomad && (answered || !cached): // the status of a refused node would mislead the caller
+		return route.Caller{}, route.Errorf(http.StatusInternalServerError, "The token could not be checked: %v", err)
+	case answered, ctx.Err() != nil:
+		return route.Caller{}, fmt.Errorf("the servers would not look up the token: %w", err)
+	case cached && strings.HasSuffix(policy, "-cache"):
+		return r.caller(known.finding)
+	case policy == "allow":
+		return route.Caller{Accessor: downAccessor, Authorizer: allowAll, Unchecked: true}, nil
+	case policy == "deny":
+		return route.Caller{}, uncheckable(err, policy)
+	default:
+		return route.Caller{}, uncheckable(err, policy+", "+proxyconf.TokenNotYetSeen)
+	}
+}
+
+func uncheckable(cause error, policy string) error {
+	return route.Errorf(http.StatusForbidden, "Permission denied: the token could not be checked\n"+
+		"because: no leader can be reached (%v), and acl.down_policy is %s\n"+
+		"to allow: restore the connection, or use this agent's agent_recovery token", cause, policy)
+}
+
+var allowAll = acl.Compile(true)

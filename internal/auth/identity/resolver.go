@@ -1,0 +1,196 @@
+package identity
+
+import (
+	"cmp"
+	"context"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"weak"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/cluster"
+	"muster/internal/lib/lru"
+	"muster/internal/store"
+)
+
+// maxRemembered is how many recently used tokens a Resolver remembers.
+const maxRemembered = 1 << 16
+
+// RecoveryAccessor stands for the agent_recovery token, which has no row.
+const RecoveryAccessor = "agent-recovery"
+
+var rightsTopic = store.Exactly(route.Rights)
+
+// A Resolver finds callers: a server's in its own state, a client agent's by asking the servers. It implements route.Resolver.
+type Resolver struct {
+	api        API
+	enabled    bool
+	find       func(*store.Snapshot, acl.Secret, time.Time) (Rights, error)
+	server     *cluster.Server
+	link       *route.Link
+	datacenter string
+	primary    func() (*route.Link, error) // set on a secondary's servers
+	remote     *remote                     // set on a client agent
+	slots      *Slots                      // nil on the Nomad API
+	compiler   *Compiler
+	recovery   *acl.Authorizer
+	tally      func(accessor string) route.Tally
+	remembered *lru.Cache[acl.Secret, resolution]
+}
+
+// A resolution holds for as long as the rights topic stays at asOf.
+type resolution struct {
+	asOf     uint64
+	accessor string
+	index    uint64
+	expires  time.Time
+	// Weak, so that the compiler's limit alone bounds the memory in authorizers.
+	authorizer weak.Pointer[acl.Authorizer]
+}
+
+func newResolver(config Config, server *cluster.Server, slots *Slots) (*Resolver, error) {
+	rules := fmt.Sprintf("agent %s { policy = \"write\" }\nnode_prefix \"\" { policy = \"read\" }", acl.Quote(config.NodeName))
+	recovery, err := acl.Parse(acl.Source{Kind: "token slot", Name: string(RecoverySlot)}, acl.Consul, rules)
+	if err != nil {
+		return nil, fmt.Errorf("rules of the %s token: %w", RecoverySlot, err)
+	}
+	var asks *remote
+	if server == nil {
+		asks = &remote{downPolicy: config.DownPolicy, patience: config.TokenTTL, contact: new(contact), findings: lru.New[acl.Secret, fetched](maxFetchedBytes)}
+	}
+	return &Resolver{
+		api: Consul, datacenter: config.Datacenter, primary: config.Primary, link: config.Link, remote: asks,
+		find: func(s *store.Snapshot, secret acl.Secret, now time.Time) (Rights, error) {
+			return Lookup(s, config.Datacenter, secret, now)
+		},
+		enabled: config.Enabled, server: server, slots: slots, tally: config.Tally,
+		compiler: NewCompiler(config.AllowByDefault), recovery: acl.Compile(false, recovery),
+		remembered: lru.New[acl.Secret, resolution](maxRemembered),
+	}, nil
+}
+
+// forNomad returns the Nomad API's resolver. It can share the compiler, whose
+// default never applies to Nomad's resources.
+func (r *Resolver) forNomad(config *Config) *Resolver {
+	nomad := &Resolver{
+		api: Nomad, datacenter: r.datacenter, primary: r.primary, enabled: r.enabled, find: config.nomadRights, server: r.server, link: r.link, compiler: r.compiler, tally: r.tally,
+		remembered: lru.New[acl.Secret, resolution](maxRemembered),
+	}
+	if r.remote != nil {
+		nomad.remote = &remote{downPolicy: "extend-cache", patience: config.TokenTTL, contact: r.remote.contact, findings: lru.New[acl.Secret, fetched](maxFetchedBytes)}
+	}
+	return nomad
+}
+
+// Resolve implements route.Resolver.
+func (r *Resolver) Resolve(ctx context.Context, secret acl.Secret) (route.Caller, error) {
+	if r.api == Nomad {
+		return r.holder(ctx, cmp.Or(secret, anonymousSecret))
+	}
+	if secret == "" {
+		return r.ResolveSlot(ctx, DefaultSlot)
+	}
+	return r.holder(ctx, secret)
+}
+
+// ResolveSlot returns the holder of the token in slot or, if that is empty, of
+// the one in the default slot, or else the anonymous token.
+func (r *Resolver) ResolveSlot(ctx context.Context, slot Slot) (route.Caller, error) {
+	secret, slot := r.slots.Effective(slot)
+	if secret == "" {
+		return r.holder(ctx, anonymousSecret)
+	}
+	caller, err := r.holder(ctx, secret)
+	if err != nil {
+		if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
+			unknown.Slot = string(slot)
+		}
+		return route.Caller{}, err
+	}
+	if r.enabled {
+		caller.Slot = string(slot)
+	}
+	return caller, nil
+}
+
+// holder is identify for a secret that is being used.
+func (r *Resolver) holder(ctx context.Context, secret acl.Secret) (route.Caller, error) {
+	caller, err := r.identify(ctx, secret)
+	if r.tally != nil && caller.Accessor != "" && !caller.Recovery && !strings.HasPrefix(caller.Accessor, workloadAccessor) {
+		caller.Tally = r.tally(caller.Accessor)
+	}
+	return caller, err
+}
+
+func (r *Resolver) identify(ctx context.Context, secret acl.Secret) (route.Caller, error) {
+	if !r.enabled {
+		return route.Open{}.Resolve(ctx, secret)
+	}
+	if r.api == Consul && subtle.ConstantTimeCompare([]byte(secret), []byte(r.slots.Get(RecoverySlot))) == 1 {
+		return route.Caller{Accessor: RecoveryAccessor, Recovery: true, Authorizer: r.recovery}, nil
+	}
+	if r.remote != nil {
+		return r.askServers(ctx, secret)
+	}
+	var caller route.Caller
+	var asOf uint64
+	err := r.server.Await(ctx, cluster.Stale)
+	if err == nil {
+		state := r.server.Store().Snapshot()
+		asOf = state.IndexOf(rightsTopic)
+		caller, err = r.lookUp(state, asOf, secret)
+	}
+	// A follower runs a little behind. It asks the leader about a token that may
+	// be new, and after a change that it has heard of but not applied.
+	if !r.server.Elected() && r.server.Leader() != "" && (err != nil || asOf < r.link.Rights()) {
+		if found, failed := r.fetch(ctx, secret); failed == nil {
+			return r.caller(found)
+		} else if asOf == 0 {
+			return route.Caller{}, failed
+		}
+	}
+	if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok && r.primary != nil {
+		found, err := r.askPrimary(ctx, r.server.Store().Snapshot(), secret, unknown)
+		if err != nil {
+			return route.Caller{}, err
+		}
+		return r.caller(found)
+	}
+	return caller, err
+}
+
+func (r *Resolver) lookUp(state *store.Snapshot, asOf uint64, secret acl.Secret) (route.Caller, error) {
+	known, _ := r.remembered.Get(secret)
+	authorizer := known.authorizer.Value()
+	if authorizer == nil || known.asOf != asOf || !known.expires.IsZero() && expired(known.expires, time.Now()) {
+		rights, err := r.find(state, secret, time.Now())
+		if err != nil {
+			return route.Caller{}, err
+		}
+		if authorizer, err = r.authorizer(rights); err != nil {
+			return route.Caller{}, err
+		}
+		known = resolution{asOf, rights.Accessor, rights.Index, rights.Expires, weak.Make(authorizer)}
+		if !rights.Volatile {
+			r.remembered.Put(acl.Secret(strings.Clone(secret.Reveal())), known, 1) // a copy does not pin the request
+		}
+	}
+	return route.Caller{Accessor: known.accessor, Anonymous: isAnonymous(known.accessor), Authorizer: authorizer, Index: known.index}, nil
+}
+
+func isAnonymous(accessor string) bool {
+	return accessor == AnonymousAccessor || accessor == nomadAnonymous
+}
+
+// authorizer compiles rights. Whoever may write ACLs could make itself a Nomad management token, so it is one.
+func (r *Resolver) authorizer(rights Rights) (*acl.Authorizer, error) {
+	authorizer, err := r.compiler.limited(rights)
+	if err == nil && r.api == Nomad && authorizer.Allows(acl.ACLWrite.Need()) {
+		return acl.Unrestricted, nil
+	}
+	return authorizer, err
+}

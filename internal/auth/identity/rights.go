@@ -1,0 +1,122 @@
+package identity
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/store"
+)
+
+// A RuleSource is one text of rules, with the name that explanations give it.
+type RuleSource struct {
+	acl.Source
+	Dialect acl.Dialect
+	Rules   string
+}
+
+// Rights are all that a token is granted in one datacenter, as plain data.
+type Rights struct {
+	Accessor     string
+	API          API `json:",omitempty"` // of the token; the last release does not send it
+	Unrestricted bool
+	Sources      []RuleSource // sorted, without repeats
+	Expires      time.Time    // zero for never
+	Index        uint64       // no older than the last change to any of this
+	Volatile     bool         `json:",omitempty"` // they depend on other rows too, and must not be remembered
+	// Limit is set for a workload's token whose job has a submitter.
+	Limit *Limit `json:",omitempty" level:"2"`
+	Task  JobACL `json:"-"` // whose identity they belong to, if they are not a token's
+}
+
+// Lookup returns the rights of the token with that secret, or a *route.UnknownTokenError.
+func Lookup(s *store.Snapshot, datacenter string, secret acl.Secret, now time.Time) (Rights, error) {
+	t, err := liveToken(s, secret, now)
+	if err != nil {
+		return Rights{}, err
+	}
+	return t.Rights(s, datacenter), nil
+}
+
+func liveToken(s *store.Snapshot, secret acl.Secret, now time.Time) (*Token, error) {
+	if t := tokenWithSecret(s, secret); t != nil {
+		if expired(t.ExpirationTime, now) {
+			return nil, expiredError(t.AccessorID, t.ExpirationTime)
+		}
+		return t, nil
+	}
+	unknown := &route.UnknownTokenError{Reason: "no token has that secret"}
+	switch t := tokens.Get(s, secret.Reveal()); {
+	case t != nil:
+		unknown.Accessor, unknown.Reason = t.AccessorID, "that is an AccessorID, not a SecretID"
+	case secret == acl.Hidden:
+		unknown.Reason = "that is the placeholder which a token without acl:write sees in place of a SecretID"
+	case bootstrapOf(s).ResetIndex == 0:
+		unknown.Reason = "the ACL system has not been bootstrapped"
+		return nil, fmt.Errorf("ACL system must be bootstrapped before making any requests that require authorization: %w", unknown)
+	}
+	return nil, unknown
+}
+
+func expiredError(accessor string, at time.Time) error {
+	return &route.UnknownTokenError{Accessor: accessor, Reason: "the token expired at " + at.Format(time.RFC3339)}
+}
+
+func (t *Token) isManagement() bool { return t.Legacy.Type == Management || t.Nomad.Type == Management }
+
+// Rights returns what the token holds and, if a workload logged in for it, what limits that.
+func (t *Token) Rights(s *store.Snapshot, datacenter string) Rights {
+	rights := t.ownRights(s, datacenter)
+	limit, index := t.limit(s, datacenter)
+	rights.Limit, rights.Index = limit, max(rights.Index, index)
+	return rights
+}
+
+// ownRights gathers what the token holds, directly and through its roles.
+func (t *Token) ownRights(s *store.Snapshot, datacenter string) Rights {
+	rights := Rights{Accessor: t.AccessorID, API: t.API, Expires: t.ExpirationTime, Index: max(t.ModifyIndex, s.Floor())}
+	switch {
+	case t.isManagement():
+		rights.Unrestricted = true
+		return rights
+	case t.Legacy.Type == Client:
+		rights.Sources = []RuleSource{{acl.Source{Kind: "legacy token", Name: t.Description}, acl.Legacy, t.Legacy.Rules}}
+	}
+	rights.add(s, datacenter, t.Grants)
+	rights.addNamed(s, t.Nomad.PolicyNames)
+	for _, id := range t.RoleIDs {
+		if role := roles.Get(s, id); role != nil {
+			rights.Index = max(rights.Index, role.ModifyIndex)
+			rights.add(s, datacenter, role.Grants)
+			rights.addNamed(s, role.PolicyNames)
+		} else { // deleted, no later than the table's last change
+			rights.Index = max(rights.Index, s.IndexOf(roles.Topic()))
+		}
+	}
+	rights.Sources = sortSources(rights.Sources)
+	return rights
+}
+
+// sortSources sorts in place, and drops repeats.
+func sortSources(sources []RuleSource) []RuleSource {
+	slices.SortFunc(sources, func(a, b RuleSource) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name)) })
+	return slices.Compact(sources)
+}
+
+func (r *Rights) add(s *store.Snapshot, datacenter string, grants Grants) {
+	for _, id := range grants.PolicyIDs {
+		p := policies.Get(s, id)
+		if p == nil {
+			r.Index = max(r.Index, s.IndexOf(policies.Topic()))
+			continue
+		}
+		r.Index = max(r.Index, p.ModifyIndex)
+		if validIn(datacenter, p.Datacenters...) {
+			r.Sources = append(r.Sources, p.Source())
+		}
+	}
+	r.Sources = append(r.Sources, grants.Sources(datacenter)...)
+}

@@ -1,0 +1,118 @@
+package identity
+
+import (
+	"cmp"
+	"slices"
+
+	"muster/internal/api/route"
+	"muster/internal/store"
+)
+
+// A Role is a named set of grants that tokens share.
+type Role struct {
+	API         API
+	ID          string
+	Name        string
+	Description string
+	Grants
+	PolicyNames []string `cbor:",omitempty"` // what a Nomad role holds instead
+	store.Stamp
+}
+
+var (
+	roles       = store.NewTable("acl-roles", func(r *Role) string { return r.ID })
+	rolesByName = store.NewIndex(roles, func(r *Role) []string { return []string{nameKey(r.API, r.Name)} })
+)
+
+// consulRole is to roles what consulPolicy is to policies.
+func consulRole(s *store.Snapshot, link Link) *Role {
+	if link.ID == "" {
+		return rolesByName.First(s, nameKey(Consul, link.Name))
+	}
+	if role := roles.Get(s, link.ID); role != nil && role.API == Consul {
+		return role
+	}
+	return nil
+}
+
+var putRole = store.NewCommand("acl-role-put", func(tx *store.Tx, w write[Role]) (*Role, error) {
+	role := w.Row
+	if w.Update {
+		stored := consulRole(tx.Snapshot, Link{ID: role.ID})
+		if stored == nil {
+			return nil, absent("role")
+		}
+		role.Stamp = stored.Stamp
+	}
+	if other := rolesByName.First(tx.Snapshot, nameKey(role.API, role.Name)); other != nil && other.ID != role.ID {
+		return nil, route.BadRequest("Invalid Role: A Role with Name %q already exists", role.Name)
+	}
+	role.Stamp = role.Next(tx)
+	roles.Put(tx, &role)
+	return &role, nil
+})
+
+var deleteRole = store.NewCommand("acl-role-delete", func(tx *store.Tx, id string) (bool, error) {
+	if consulRole(tx.Snapshot, Link{ID: id}) == nil {
+		return false, route.NotFound("Cannot find role to delete")
+	}
+	roles.Delete(tx, id)
+	return true, nil
+})
+
+type roleReply struct {
+	ID          string
+	Name        string
+	Description string
+	linkedGrants
+	Hash []byte
+	store.Stamp
+}
+
+func (role *Role) reply(s *store.Snapshot) roleReply {
+	return roleReply{role.ID, role.Name, role.Description, role.linked(s), hashOf(role.Name, role.Description, role.Grants), role.Stamp}
+}
+
+func writeRole(r *route.Request) (any, error) {
+	var body struct {
+		ID, Name, Description string
+		linkedGrants
+		tenancy
+	}
+	if err := r.Decode(&body); err != nil {
+		return nil, err
+	}
+	id, update, err := targetID(r, body.ID)
+	err = cmp.Or(err, body.check(), plainNames.check("role name", body.Name), checkLength("Description", body.Description, maxDescription))
+	if err != nil {
+		return nil, err
+	}
+	grants, err := body.resolve(r, 0)
+	if err != nil {
+		return nil, err
+	}
+	row := Role{API: Consul, ID: id, Name: body.Name, Description: body.Description, Grants: grants}
+	role, err := putRole.Run(r.Context(), r, write[Role]{row, update})
+	if err != nil {
+		return nil, err
+	}
+	return role.reply(r.State), nil
+}
+
+func readRole(r *route.Request) (any, error) {
+	if role := consulRole(r.State, pathLink(r)); role != nil {
+		return role.reply(r.State), nil
+	}
+	return nil, absent("role")
+}
+
+func listRoles(r *route.Request) (any, error) {
+	var replies []roleReply
+	policy := r.Query.Get("policy")
+	for role := range rolesByName.Scan(r.State, nameKey(Consul, "")) {
+		if policy == "" || slices.Contains(role.PolicyIDs, policy) {
+			replies = append(replies, role.reply(r.State))
+		}
+	}
+	return route.Filter(r, replies)
+}

@@ -1,0 +1,176 @@
+package identity
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	"github.com/google/renameio/v2/maybe"
+	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+)
+
+// A Slot is a purpose for which an agent holds a token.
+type Slot string
+
+// The slots.
+const (
+	DefaultSlot      Slot = "default"
+	AgentSlot        Slot = "agent"
+	RecoverySlot     Slot = "agent_recovery"
+	ReplicationSlot  Slot = "replication"
+	RegistrationSlot Slot = "config_file_service_registration"
+	DNSSlot          Slot = "dns"
+)
+
+// slotNames holds every name that a slot has had.
+var slotNames = map[string]Slot{
+	"default": DefaultSlot, "acl_token": DefaultSlot,
+	"agent": AgentSlot, "acl_agent_token": AgentSlot,
+	"agent_recovery": RecoverySlot, "agent_master": RecoverySlot, "acl_agent_master_token": RecoverySlot,
+	"replication": ReplicationSlot, "acl_replication_token": ReplicationSlot,
+	"config_file_service_registration": RegistrationSlot,
+	"dns":                              DNSSlot,
+}
+
+// Slots are one agent's tokens. One set through the API overrides the configured one.
+type Slots struct {
+	file    string // where the tokens set through the API persist, if they do
+	logger  hclog.Logger
+	current atomic.Pointer[filling]
+
+	mu         sync.Mutex // guards the rest, and orders writes to file
+	configured map[Slot]acl.Secret
+	set        map[Slot]acl.Secret
+}
+
+// A filling is the content of all slots between two changes. It is immutable.
+type filling struct {
+	secrets  map[Slot]acl.Secret
+	replaced chan struct{}
+}
+
+// OpenSlots fills the slots from config and, with PersistTokens, from its data directory.
+func OpenSlots(config Config) (*Slots, error) {
+	s := &Slots{logger: config.Logger, set: map[Slot]acl.Secret{}}
+	s.current.Store(&filling{replaced: make(chan struct{})})
+	if config.PersistTokens && config.DataDir != "" {
+		s.file = filepath.Join(config.DataDir, "acl-tokens.json") // Consul's name and format
+		if err := s.load(); err != nil {
+			return nil, fmt.Errorf("persisted tokens in %s: %w", s.file, err)
+		}
+	}
+	return s, s.Reload(config.Tokens)
+}
+
+func (s *Slots) load() error {
+	text, err := readText(s.file)
+	if err != nil || text == nil {
+		return err
+	}
+	var saved map[string]acl.Secret
+	if err := json.Unmarshal(text, &saved); err != nil {
+		return err
+	}
+	for name, secret := range saved {
+		slot, known := slotNames[name]
+		if !known {
+			return fmt.Errorf("there is no slot %.64q", name)
+		}
+		s.set[slot] = secret
+	}
+	return nil
+}
+
+// Get returns the token in slot, which may be empty.
+func (s *Slots) Get(slot Slot) acl.Secret { return s.current.Load().secrets[slot] }
+
+// Effective returns the token in slot or, if that is empty, the default one, with the slot that it came from.
+func (s *Slots) Effective(slot Slot) (acl.Secret, Slot) {
+	secrets := s.current.Load().secrets
+	if secret := secrets[slot]; secret != "" {
+		return secret, slot
+	}
+	return secrets[DefaultSlot], DefaultSlot
+}
+
+// Changed returns a channel that the next Set or Reload closes. Take it before reading the slots.
+func (s *Slots) Changed() <-chan struct{} { return s.current.Load().replaced }
+
+// Set fills or empties a slot. If that cannot be persisted, nothing changes.
+func (s *Slots) Set(slot Slot, secret acl.Secret) error {
+	if err := checkSecret(secret); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.file != "" {
+		saved := map[Slot]string{}
+		for other, secret := range s.set {
+			saved[other] = secret.Reveal()
+		}
+		saved[slot] = secret.Reveal()
+		text, _ := json.Marshal(saved)
+		if err := maybe.WriteFile(s.file, text, 0o600); err != nil {
+			return fmt.Errorf("persist the token: %w", err)
+		}
+	}
+	s.set[slot] = secret
+	s.publish()
+	return nil
+}
+
+// Reload takes the configured tokens anew. One that has changed replaces a token
+// set through the API, unless that is persisted and would be back after a restart.
+func (s *Slots) Reload(configured map[Slot]acl.Secret) error {
+	for slot, secret := range configured {
+		if err := checkSecret(secret); err != nil {
+			return fmt.Errorf("acl.tokens.%s: %w", slot, err)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for slot, secret := range s.set {
+		switch {
+		case configured[slot] == s.configured[slot]:
+		case s.file == "":
+			delete(s.set, slot)
+		case configured[slot] != "" && configured[slot] != secret:
+			s.logger.Warn("a persisted token overrides the configured one", "slot", slot, "file", s.file)
+		}
+	}
+	s.configured = maps.Clone(configured)
+	s.publish()
+	return nil
+}
+
+func (s *Slots) publish() {
+	secrets := map[Slot]acl.Secret{}
+	maps.Copy(secrets, s.configured)
+	maps.Copy(secrets, s.set)
+	close(s.current.Swap(&filling{secrets, make(chan struct{})}).replaced)
+}
+
+func (s *Slots) update(r *route.Request) (any, error) {
+	slot, known := slotNames[r.PathValue("slot")]
+	if !known {
+		return nil, route.NotFound("Unknown token slot: use default, agent, agent_recovery, config_file_service_registration, dns or replication")
+	}
+	var body struct{ Token *acl.Secret }
+	if err := r.Decode(&body); err != nil {
+		return nil, err
+	}
+	if body.Token == nil {
+		return nil, route.BadRequest(`Missing Token: send "" to empty the slot`)
+	}
+	if err := s.Set(slot, *body.Token); err != nil {
+		return nil, err
+	}
+	s.logger.Info("updated the agent's ACL token", "slot", slot)
+	return nil, nil
+}

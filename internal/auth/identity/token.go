@@ -1,0 +1,165 @@
+package identity
+
+import (
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/auth/login/kubeauth"
+	"muster/internal/store"
+)
+
+// A Token is a secret and what it grants. It works on every API.
+type Token struct {
+	API         API
+	AccessorID  string
+	SecretID    acl.Secret
+	Name        string `cbor:",omitempty"`
+	Description string
+	Grants
+	RoleIDs        []string     `cbor:",omitempty"`
+	Legacy         Legacy       `cbor:",omitzero"`
+	Nomad          NomadTraits  `cbor:",omitzero"`
+	Local          bool         `cbor:",omitempty"`
+	AuthMethod     string       `cbor:",omitempty"` // that a login made it through
+	AllocID        string       `cbor:",omitempty"` // whose identity logged in; the token ends with it
+	Pod            kubeauth.Pod `cbor:",omitzero"`  // likewise
+	CreateTime     time.Time
+	ExpirationTime time.Time `cbor:",omitzero"`
+	store.Stamp
+}
+
+var (
+	tokens = store.NewTable("acl-tokens", func(t *Token) string { return t.AccessorID })
+	// By digest, so that the time a search takes says nothing about stored secrets.
+	tokensBySecret = store.NewIndex(tokens, func(t *Token) []string { return []string{digest(t.SecretID)} })
+)
+
+// newToken returns a token that grants nothing, with fresh IDs.
+func newToken(description string) Token {
+	return Token{API: Consul, AccessorID: uuid.NewString(), SecretID: acl.Secret(uuid.NewString()), Description: description}
+}
+
+func expired(at, now time.Time) bool { return !at.IsZero() && !now.Before(at) }
+
+// consulToken returns the Consul API's live token with that accessor, or nil.
+func consulToken(s *store.Snapshot, accessor string, now time.Time) *Token {
+	if t := tokens.Get(s, accessor); t != nil && t.API == Consul && !expired(t.ExpirationTime, now) {
+		return t
+	}
+	return nil
+}
+
+// consulTokens returns all of them, by accessor.
+func consulTokens(s *store.Snapshot, now time.Time) []*Token {
+	return slices.DeleteFunc(slices.Collect(tokens.Scan(s, "")), func(t *Token) bool { return t.API != Consul || expired(t.ExpirationTime, now) })
+}
+
+func tokenWithSecret(s *store.Snapshot, secret acl.Secret) *Token {
+	return tokensBySecret.First(s, digest(secret))
+}
+
+// inUse reports whether id is any token's accessor or secret. Accessors are
+// not kept secret, so the two must never meet.
+func inUse(s *store.Snapshot, id string) bool {
+	return tokens.Get(s, id) != nil || tokenWithSecret(s, acl.Secret(id)) != nil
+}
+
+// insertToken stores a new token, which may take over the IDs of an expired one.
+func insertToken(tx *store.Tx, t Token) (*Token, error) {
+	for _, old := range []*Token{tokens.Get(tx.Snapshot, t.AccessorID), tokenWithSecret(tx.Snapshot, t.SecretID)} {
+		if old != nil && expired(old.ExpirationTime, tx.Now) {
+			tokens.Delete(tx, old.AccessorID)
+		}
+	}
+	switch {
+	case inUse(tx.Snapshot, t.AccessorID):
+		return nil, route.BadRequest("Invalid Token: AccessorID is already in use")
+	case inUse(tx.Snapshot, t.SecretID.Reveal()) || t.SecretID.Reveal() == t.AccessorID:
+		return nil, route.BadRequest("Invalid Token: SecretID is already in use")
+	case expired(t.ExpirationTime, tx.Now):
+		return nil, route.BadRequest("Invalid Token: its ExpirationTime is in the past")
+	}
+	t.CreateTime, t.Stamp = tx.Now, store.Stamp{}
+	return saveToken(tx, t), nil
+}
+
+func saveToken(tx *store.Tx, t Token) *Token {
+	t.Stamp = t.Next(tx)
+	tokens.Put(tx, &t)
+	return &t
+}
+
+type tokenCreation struct {
+	Token Token
+	TTL   time.Duration
+}
+
+var createToken = store.NewCommand("acl-token-create", func(tx *store.Tx, c tokenCreation) (*Token, error) {
+	if c.TTL != 0 {
+		c.Token.ExpirationTime = tx.Now.Add(c.TTL)
+	}
+	return insertToken(tx, c.Token)
+})
+
+// updateToken replaces a token's name, description, grants and roles. Its other
+// fields may be left out or repeated.
+var updateToken = store.NewCommand("acl-token-update", func(tx *store.Tx, t Token) (*Token, error) {
+	stored := consulToken(tx.Snapshot, t.AccessorID, tx.Now)
+	switch {
+	case stored == nil:
+		return nil, absent("token")
+	case t.SecretID != "" && t.SecretID != stored.SecretID:
+		return nil, route.BadRequest("Changing a token's SecretID is not permitted")
+	case t.AuthMethod != "" && t.AuthMethod != stored.AuthMethod:
+		return nil, route.BadRequest("Changing a token's AuthMethod is not permitted")
+	case t.Local != stored.Local:
+		return nil, route.BadRequest("Changing whether a token is Local is not permitted")
+	case !t.ExpirationTime.IsZero() && !t.ExpirationTime.Equal(stored.ExpirationTime):
+		return nil, route.BadRequest("Changing a token's ExpirationTime is not permitted")
+	case t.Legacy.Rules != "" && t.Legacy.Rules != stored.Legacy.Rules:
+		return nil, route.BadRequest("A token's Rules can be changed only through /v1/acl/update")
+	}
+	next := *stored
+	next.Name, next.Description, next.Grants, next.RoleIDs = t.Name, t.Description, t.Grants, t.RoleIDs
+	// Current clients cannot send Rules back, so leaving them out is not enough
+	// to upgrade a legacy token: something must take their place.
+	if t.Legacy.Rules == "" && (!t.empty() || len(t.RoleIDs) > 0) {
+		next.Legacy = Legacy{}
+	}
+	return saveToken(tx, next), nil
+})
+
+type tokenCloning struct {
+	Original string // its accessor
+	Clone    Token  // the new IDs, and a description if it is to differ
+}
+
+var cloneToken = store.NewCommand("acl-token-clone", func(tx *store.Tx, c tokenCloning) (*Token, error) {
+	original := consulToken(tx.Snapshot, c.Original, tx.Now)
+	if original == nil {
+		return nil, absent("token")
+	} else if original.AuthMethod != "" {
+		return nil, route.BadRequest("Cannot clone a token that a login made")
+	}
+	t := *original
+	t.AccessorID, t.SecretID = c.Clone.AccessorID, c.Clone.SecretID
+	if c.Clone.Description != "" {
+		t.Description = c.Clone.Description
+	}
+	return insertToken(tx, t)
+})
+
+var deleteToken = store.NewCommand("acl-token-delete", func(tx *store.Tx, accessor string) (bool, error) {
+	switch {
+	case accessor == AnonymousAccessor:
+		return false, route.BadRequest("Delete operation not permitted on the anonymous token")
+	case consulToken(tx.Snapshot, accessor, tx.Now) == nil:
+		return false, route.NotFound("Cannot find token to delete")
+	}
+	tokens.Delete(tx, accessor)
+	return true, nil
+})

@@ -1,0 +1,104 @@
+// Package jwtauth checks a JSON Web Token against an auth method's configuration, and maps its claims.
+package jwtauth
+
+import (
+	"bytes"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+
+	"github.com/go-jose/go-jose/v4"
+
+	"muster/internal/api/route"
+	"muster/internal/lib/pattern"
+)
+
+// Config is that of an auth method of type jwt. Its keys come from exactly one of the first four fields.
+type Config struct {
+	JWTValidationPubKeys []string `json:",omitempty"` // in PEM
+	JWKSURL              string   `json:",omitempty"`
+	OIDCDiscoveryURL     string   `json:",omitempty"`
+	SchedulerKeys        bool     `json:",omitempty"` // those that sign this cluster's workload identities
+	JWKSCACert           string   `json:",omitempty"`
+	OIDCDiscoveryCACert  string   `json:",omitempty"`
+
+	JWTSupportedAlgs []jose.SignatureAlgorithm `json:",omitempty"` // RS256 if empty
+	BoundAudiences   []string                  `json:",omitempty"`
+	BoundIssuer      string                    `json:",omitempty"`
+	// Each leeway is its default if zero, and none if negative.
+	ExpirationLeeway, NotBeforeLeeway, ClockSkewLeeway route.Duration `json:",omitzero"`
+
+	// The mappings lead from a claim's name, or a JSON pointer, to the name that binding rules use.
+	ClaimMappings     map[string]string `json:",omitempty"`
+	ListClaimMappings map[string]string `json:",omitempty"`
+}
+
+// algorithms are the asymmetric ones: with a shared secret, a public key could sign.
+var algorithms = []jose.SignatureAlgorithm{
+	jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
+}
+
+var mappedName = pattern.New(`^[a-zA-Z]\w{0,127}$`)
+
+// ParseConfig reads and checks a configuration. It refuses a key that it does not know, which may be a misspelt restriction.
+func ParseConfig(text []byte) (c Config, _ error) {
+	in := json.NewDecoder(bytes.NewReader(text))
+	if in.DisallowUnknownFields(); len(text) > 0 {
+		if err := in.Decode(&c); err != nil {
+			return c, err
+		}
+	}
+	sources := min(len(c.JWTValidationPubKeys), 1)
+	if c.SchedulerKeys {
+		sources++
+	}
+	for _, source := range [][2]string{{c.JWKSURL, c.JWKSCACert}, {c.OIDCDiscoveryURL, c.OIDCDiscoveryCACert}} {
+		switch at, err := url.Parse(source[0]); {
+		case source == [2]string{}:
+			continue
+		case err != nil || at.Scheme != "http" && at.Scheme != "https" || at.Host == "":
+			return c, errors.New("JWKSURL or OIDCDiscoveryURL must be an http:// or https:// URL, and its CACert needs it")
+		case source[1] != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(source[1])):
+			return c, errors.New("a CACert holds no certificate in PEM")
+		}
+		sources++
+	}
+	if sources != 1 {
+		return c, errors.New("exactly one of JWTValidationPubKeys, JWKSURL, OIDCDiscoveryURL and SchedulerKeys must be set")
+	}
+	for _, algorithm := range c.JWTSupportedAlgs {
+		if !slices.Contains(algorithms, algorithm) {
+			return c, fmt.Errorf("JWTSupportedAlgs: %.32q is not one of %v", algorithm, algorithms)
+		}
+	}
+	for _, mappings := range []map[string]string{c.ClaimMappings, c.ListClaimMappings} {
+		names := slices.Sorted(maps.Values(mappings))
+		for i, name := range names {
+			if !mappedName.MatchString(name) || i > 0 && names[i-1] == name {
+				return c, fmt.Errorf("claims are mapped to %.64q: each needs a name of its own, of letters, digits and underscores", name)
+			}
+		}
+	}
+	_, err := c.staticKeys()
+	return c, err
+}
+
+func (c Config) staticKeys() (keys []jose.JSONWebKey, _ error) {
+	for i, text := range c.JWTValidationPubKeys {
+		block, _ := pem.Decode([]byte(text))
+		if block == nil {
+			block = new(pem.Block)
+		}
+		key, err := x509.ParsePKIXPublicKey(block.Bytes)
+		if err != nil {
+			return nil, fmt.Errorf("JWTValidationPubKeys: number %d is not a PUBLIC KEY in PEM", i+1)
+		}
+		keys = append(keys, jose.JSONWebKey{Key: key})
+	}
+	return keys, nil
+}

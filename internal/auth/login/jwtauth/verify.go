@@ -1,0 +1,152 @@
+package jwtauth
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+)
+
+// A Verifier checks tokens against one Config, and remembers the keys that it has fetched.
+type Verifier struct {
+	Config
+	// Own returns the scheduler's key with that ID, if there is one.
+	Own func(keyID string) []jose.JSONWebKey
+
+	mu             sync.Mutex
+	keys           []jose.JSONWebKey
+	fetched, tried time.Time
+	failure        error // of the last try
+}
+
+// Attributes are a token's claims under their mapped names, as a binding rule's selector sees them.
+type Attributes struct {
+	Value map[string]string   `bexpr:"value"`
+	List  map[string][]string `bexpr:"list"`
+	// ServiceAccount is for a method of type kubernetes.
+	ServiceAccount map[string]string `bexpr:"serviceaccount"`
+}
+
+// Text returns an attribute that is not a list, such as value.team, or "".
+func (a Attributes) Text(attribute string) string {
+	kind, name, _ := strings.Cut(attribute, ".")
+	return map[string]map[string]string{"value": a.Value, "serviceaccount": a.ServiceAccount}[kind][name]
+}
+
+// Verify returns the attributes of a token that the method accepts. Its errors hold no part of the token.
+func (v *Verifier) Verify(token acl.Secret, now time.Time) (Attributes, error) {
+	allowed := v.JWTSupportedAlgs
+	if len(allowed) == 0 {
+		allowed = []jose.SignatureAlgorithm{jose.RS256}
+	}
+	signed, err := jose.ParseSignedCompact(strings.TrimSpace(token.Reveal()), allowed)
+	if err != nil {
+		return Attributes{}, fmt.Errorf("it is not a JWT signed with one of %v", allowed)
+	}
+	keys, err := v.keysFor(signed.Signatures[0].Header.KeyID, now)
+	if err != nil {
+		return Attributes{}, err
+	}
+	for _, key := range keys {
+		if payload, err := signed.Verify(key); err == nil {
+			return v.read(payload, now)
+		}
+	}
+	return Attributes{}, errors.New("none of the auth method's keys signed it")
+}
+
+func leeway(given route.Duration, usual time.Duration) time.Duration {
+	return max(cmp.Or(time.Duration(given), usual), 0)
+}
+
+func (v *Verifier) read(payload []byte, now time.Time) (Attributes, error) {
+	var standard jwt.Claims
+	var all map[string]any
+	in := json.NewDecoder(bytes.NewReader(payload))
+	if in.UseNumber(); json.Unmarshal(payload, &standard) != nil || in.Decode(&all) != nil {
+		return Attributes{}, errors.New("its claims are not well formed")
+	}
+	// A token that does not say when it ends or begins gets the leeway from its other times.
+	issued, begins, ends := standard.IssuedAt.Time(), standard.NotBefore.Time(), standard.Expiry.Time()
+	if ends.IsZero() {
+		ends = slices.MaxFunc([]time.Time{issued, begins}, time.Time.Compare).Add(leeway(v.ExpirationLeeway, 150*time.Second))
+	}
+	if begins = cmp.Or(begins, issued); begins.IsZero() {
+		begins = ends.Add(-leeway(v.NotBeforeLeeway, 150*time.Second))
+	}
+	skew, issuer := leeway(v.ClockSkewLeeway, time.Minute), cmp.Or(v.BoundIssuer, v.OIDCDiscoveryURL)
+	switch {
+	case now.Add(-skew).After(ends):
+		return Attributes{}, errors.New("it has expired, or has none of exp, nbf and iat")
+	case now.Add(skew).Before(begins):
+		return Attributes{}, errors.New("it is not valid yet")
+	case issuer != "" && standard.Issuer != issuer:
+		return Attributes{}, errors.New("its iss is not the auth method's issuer")
+	case len(v.BoundAudiences)+len(standard.Audience) > 0 && !slices.ContainsFunc(v.BoundAudiences, standard.Audience.Contains):
+		return Attributes{}, errors.New("its aud is not among the auth method's BoundAudiences")
+	}
+	return v.attributes(all)
+}
+
+func (c Config) attributes(claims map[string]any) (Attributes, error) {
+	a := Attributes{Value: map[string]string{}, List: map[string][]string{}}
+	for claim, name := range c.ClaimMappings {
+		text, ok := scalar(find(claims, claim))
+		if !ok {
+			return a, fmt.Errorf("its claim %q is not a single value", claim)
+		} else if text != "" { // a selector may ask whether it is in value
+			a.Value[name] = text
+		}
+	}
+	for claim, name := range c.ListClaimMappings {
+		found := find(claims, claim)
+		items, isList := found.([]any)
+		if !isList && found != nil {
+			items = []any{found}
+		}
+		for _, item := range items {
+			text, ok := scalar(item)
+			if a.List[name] = append(a.List[name], text); !ok {
+				return a, fmt.Errorf("its claim %q is not a list of single values", claim)
+			}
+		}
+	}
+	return a, nil
+}
+
+var unescape = strings.NewReplacer("~1", "/", "~0", "~")
+
+// find returns the claim with a name, or at a JSON pointer through objects; or nil.
+func find(claims map[string]any, name string) any {
+	pointer, isPointer := strings.CutPrefix(name, "/")
+	if !isPointer {
+		return claims[name]
+	}
+	var at any = claims
+	for step := range strings.SplitSeq(pointer, "/") {
+		object, _ := at.(map[string]any)
+		at = object[unescape.Replace(step)]
+	}
+	return at
+}
+
+func scalar(value any) (string, bool) {
+	switch value.(type) {
+	case nil:
+		return "", true
+	case string, bool, json.Number:
+		return fmt.Sprint(value), true
+	}
+	return "", false
+}

@@ -1,0 +1,68 @@
+package usage
+
+import (
+	"muster/internal/acl/analysis"
+	"muster/internal/auth/identity"
+)
+
+// maxBroken is how many of one token's needs an Impact spells out.
+const maxBroken = 16
+
+// An Impact is what a change of rules would do to one holder's recorded use.
+type Impact struct {
+	AccessorID  string
+	Description string
+	Broken      []analysis.Verdict `json:",omitempty"` // the first few
+	Count       int                // of all the broken needs
+	Recorded    bool               // the token has been used
+	Complete    bool               // and the record leaves nothing out
+}
+
+// maxCompiled is how many combinations of policies a rewrite keeps compiled.
+const maxCompiled = 64
+
+// A rewrite is one source of rules replaced by another.
+type rewrite struct {
+	parser        Parser
+	before, after identity.RuleSource
+	compiled      map[string][2]analysis.Set // by a holder's policies, which many tokens have alike
+}
+
+// sets returns h's rights before and after.
+func (w rewrite) sets(h identity.Holder) (was, is analysis.Set, err error) {
+	key, err := appendKey(nil, h, w.parser.parse)
+	if err != nil {
+		return was, is, err
+	}
+	if pair, known := w.compiled[string(key)]; known {
+		return pair[0], pair[1], nil
+	}
+	if was, err = w.parser.Set(h); err != nil {
+		return was, is, err
+	}
+	if is, err = w.parser.Set(h.Replacing(w.before, w.after)); err != nil {
+		return was, is, err
+	}
+	if len(w.compiled) == maxCompiled {
+		clear(w.compiled)
+	}
+	w.compiled[string(key)] = [2]analysis.Set{was, is}
+	return was, is, nil
+}
+
+// impact judges usage, which may be nil, under the rights of a holder of w.before.
+func (w rewrite) impact(h identity.Holder, usage *Usage) (Impact, error) {
+	impact := Impact{AccessorID: h.AccessorID, Description: h.Description, Recorded: usage != nil, Complete: usage != nil && usage.Complete()}
+	if usage == nil {
+		return impact, nil
+	}
+	was, is, err := w.sets(h)
+	for i := 0; err == nil && i < len(usage.Needs); i++ {
+		if need := usage.Needs[i]; analysis.Decide(was.Authorizer, need).Allowed && !analysis.Decide(is.Authorizer, need).Allowed {
+			if impact.Count++; impact.Count <= maxBroken {
+				impact.Broken = append(impact.Broken, analysis.Judge(is.Authorizer, need))
+			}
+		}
+	}
+	return impact, err
+}

@@ -1,0 +1,164 @@
+// Package usage answers who may do what, and records what each token has done.
+//
+// Every agent has a [Tracker], which notes the needs that it granted and hands
+// the new ones to the leader. The leader stores what is new to it too, so a
+// token that repeats itself costs no write beyond its time of last use.
+package usage
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/auth/identity"
+	"muster/internal/store"
+)
+
+// The bounds on stored use. Past them a record says that it is incomplete.
+const (
+	maxPerPermission = 4096
+	maxPerToken      = 16_384
+	maxBytesPerToken = 4 << 20
+	maxStoredBytes   = 64 << 20
+	assuredPerToken  = 32 // needs that are kept even when others have taken all those bytes
+	maxNameBytes     = 4096
+	// lastUseGrain is how far the time of last use must move to be worth a write.
+	lastUseGrain = 30 * time.Second
+)
+
+// A Usage is what one token has been granted, or in a report a part of that.
+type Usage struct {
+	AccessorID  string
+	First, Last time.Time
+	Needs       []acl.Need `json:",omitempty"` // sorted, once stored
+	// Beyond has, for each permission whose names did not all fit, the start that those left out share.
+	Beyond []acl.Need `json:",omitempty"`
+	// Lost is set if some use went unrecorded altogether.
+	Lost bool `json:",omitempty"`
+}
+
+// Complete reports whether Needs holds all that the agents have reported.
+func (u *Usage) Complete() bool { return !u.Lost && len(u.Beyond) == 0 }
+
+// A meter is the one row that counts the bytes of all stored needs.
+type meter struct{ Bytes int }
+
+var (
+	usages = store.NewTable("acl-usage", func(u *Usage) string { return u.AccessorID })
+	meters = store.NewTable("acl-usage-meter", func(*meter) string { return "" })
+	record = store.NewCommand("acl-usage/record", func(tx *store.Tx, reports []*Usage) (struct{}, error) {
+		for _, report := range reports {
+			if next, grown := merged(tx.Snapshot, report); next != nil {
+				usages.Put(tx, next)
+				count(tx, grown)
+			}
+		}
+		return struct{}{}, nil
+	})
+)
+
+func init() {
+	identity.OnTokenDeleted("50-delete-usage", func(tx *store.Tx, accessor string) {
+		if gone := usages.Delete(tx, accessor); gone != nil {
+			count(tx, -size(gone.Needs...))
+		}
+	})
+}
+
+func stored(s *store.Snapshot) int { return cmp.Or(meters.Get(s, ""), &meter{}).Bytes }
+
+func count(tx *store.Tx, bytes int) {
+	if bytes != 0 {
+		meters.Put(tx, &meter{stored(tx.Snapshot) + bytes})
+	}
+}
+
+func size(needs ...acl.Need) (bytes int) {
+	const needBytes = 96
+	for _, need := range needs {
+		bytes += needBytes + len(need.Name) + len(need.Path)
+	}
+	return bytes
+}
+
+// merged returns a token's row with report taken in, and by how many bytes it grew; or nil if that would change nothing.
+func merged(s *store.Snapshot, report *Usage) (_ *Usage, grown int) {
+	if !identity.HasAccessor(s, report.AccessorID) {
+		return nil, 0
+	}
+	old := cmp.Or(usages.Get(s, report.AccessorID), &Usage{AccessorID: report.AccessorID, First: report.First})
+	next, room := *old, min(maxStoredBytes-stored(s), maxBytesPerToken-size(old.Needs...))
+	next.Lost, next.Beyond = old.Lost || report.Lost, slices.Clone(old.Beyond)
+	if report.Last.After(old.Last) {
+		next.Last = report.Last
+	}
+	var added []acl.Need
+	counts := map[acl.Permission]int{}
+	for _, need := range slices.Compact(slices.SortedFunc(slices.Values(report.Needs), compare)) {
+		if _, known := slices.BinarySearchFunc(old.Needs, need, compare); known {
+			continue
+		}
+		if counts[need.Permission] == 0 {
+			counts[need.Permission] = old.count(need.Permission)
+		}
+		held := len(old.Needs) + len(added)
+		if counts[need.Permission] >= maxPerPermission || held >= maxPerToken || held >= assuredPerToken && grown+size(need) > room {
+			next.overflow(need)
+			continue
+		}
+		added, grown = append(added, need), grown+size(need)
+		counts[need.Permission]++
+	}
+	if added != nil {
+		next.Needs = slices.Concat(old.Needs, added)
+		slices.SortFunc(next.Needs, compare)
+	} else if next.Lost == old.Lost && slices.Equal(next.Beyond, old.Beyond) && next.Last.Sub(old.Last) < lastUseGrain {
+		return nil, 0
+	}
+	return &next, grown
+}
+
+// teaches reports whether report would change more of its token's row than the times.
+func teaches(s *store.Snapshot, report *Usage) bool {
+	old := cmp.Or(usages.Get(s, report.AccessorID), &Usage{})
+	next, grown := merged(s, report)
+	return next != nil && (grown > 0 || next.Lost != old.Lost || !slices.Equal(next.Beyond, old.Beyond))
+}
+
+func (u *Usage) count(permission acl.Permission) int {
+	from, _ := slices.BinarySearchFunc(u.Needs, permission.Need(), compare)
+	to, _ := slices.BinarySearchFunc(u.Needs, (permission + "\x00").Need(), compare)
+	return to - from
+}
+
+func (u *Usage) overflow(need acl.Need) {
+	i := slices.IndexFunc(u.Beyond, func(other acl.Need) bool { return other.Permission == need.Permission })
+	if i < 0 {
+		u.Beyond = append(u.Beyond, acl.Need{Permission: need.Permission, Name: need.Name, Path: need.Path, Scope: acl.Tree})
+		return
+	}
+	b := &u.Beyond[i]
+	if b.Path != "" && b.Name != need.Name { // variables of several namespaces
+		need.Name, need.Path = "", ""
+	}
+	b.Name, b.Path = commonStart(b.Name, need.Name), commonStart(b.Path, need.Path)
+}
+
+func commonStart(a, b string) string {
+	n := 0
+	for n < len(a) && n < len(b) && a[n] == b[n] {
+		n++
+	}
+	return strings.ToValidUTF8(a[:n], "")
+}
+
+func compare(a, b acl.Need) int {
+	if order := cmp.Or(cmp.Compare(a.Permission, b.Permission), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Path, b.Path), cmp.Compare(a.Scope, b.Scope)); order != 0 || a.Sidecar == b.Sidecar {
+		return order
+	} else if a.Sidecar {
+		return 1
+	}
+	return -1
+}

@@ -1,0 +1,160 @@
+package usage
+
+import (
+	"fmt"
+	"iter"
+
+	"muster/internal/acl"
+	"muster/internal/acl/analysis"
+	"muster/internal/auth/identity"
+)
+
+// A Grantee is a holder that may do something, and why.
+type Grantee struct {
+	API         identity.API
+	AccessorID  string
+	Description string
+	// Roles are those of the holder's that each grant it or, with JobNamespace, the right to submit the job.
+	Roles []string `json:",omitempty"`
+	// JobNamespace is set if the holder lacks the right itself, and gets it by submitting a job there.
+	// The Citation is then of the rule that lets it submit one.
+	JobNamespace string `json:",omitempty"`
+	analysis.Citation
+	Because string
+}
+
+// alternatives lists, for a capability in a namespace, the others with which the routes let a caller do the same thing.
+// That submit-job will do for each of its parts is left to analysis.Decide.
+var alternatives = map[acl.Permission][]acl.Permission{
+	acl.SubmitJob:      {acl.NomadNamespace.To("register-job")},
+	acl.ScaleJob:       {acl.SubmitJob, acl.NomadNamespace.To("register-job")},
+	acl.ParseJob:       {acl.SubmitJob},
+	acl.ReadJobScaling: {acl.ReadJob},
+
+	acl.NomadNamespace.To("deregister-job"):     {acl.NomadNamespace.To("purge-job")},
+	acl.NomadNamespace.To("force-periodic-job"): {acl.DispatchJob},
+}
+
+// An Inquiry asks many holders about one need.
+type Inquiry struct {
+	need     acl.Need
+	parser   Parser
+	conclude func(analysis.Set, acl.Need) analysis.Verdict
+	bearing  map[identity.RuleSource]*acl.Policy // the part of each that has a say
+	verdicts map[string]analysis.Verdict         // by those parts
+}
+
+// NewInquiry returns one that decides as Muster does or, if foreign, as Consul and Nomad do.
+func NewInquiry(parser Parser, need acl.Need, foreign bool) *Inquiry {
+	q := &Inquiry{need, parser, concludeIfAllowed, map[identity.RuleSource]*acl.Policy{}, map[string]analysis.Verdict{}}
+	if foreign {
+		q.conclude = analysis.ExamineForeign
+	}
+	return q
+}
+
+// concludeIfAllowed saves the work of explaining a refusal.
+func concludeIfAllowed(set analysis.Set, need acl.Need) analysis.Verdict {
+	if !analysis.Decide(set.Authorizer, need).Allowed {
+		return analysis.Verdict{}
+	}
+	return analysis.Conclude(set.Authorizer, need)
+}
+
+// Ask returns h as a Grantee, or nil if it is not one by its own rights.
+func (q *Inquiry) Ask(h identity.Holder) (*Grantee, error) {
+	v, err := q.verdict(h)
+	if err != nil || !v.Allowed {
+		return nil, err
+	}
+	g := &Grantee{API: h.API, AccessorID: h.AccessorID, Description: h.Description, Citation: v.Citation, Because: v.Because}
+	for _, role := range h.Roles {
+		alone, err := q.verdict(identity.Holder{Sources: role.Sources})
+		if err != nil {
+			return nil, err
+		}
+		if alone.Allowed {
+			g.Roles = append(g.Roles, role.Name)
+		}
+	}
+	return g, nil
+}
+
+func (q *Inquiry) verdict(h identity.Holder) (analysis.Verdict, error) {
+	key := fmt.Append(nil, h.Unrestricted, h.AllowByDefault)
+	key, err := appendKey(key, h, q.part)
+	if err != nil {
+		return analysis.Verdict{}, err
+	}
+	v, known := q.verdicts[string(key)]
+	if !known {
+		set, err := compile(h, q.part)
+		if err != nil {
+			return v, err
+		}
+		v = q.judge(set)
+		q.verdicts[string(key)] = v
+	}
+	return v, nil
+}
+
+// part returns the rules of source that have a say, or nil if none has.
+func (q *Inquiry) part(source identity.RuleSource) (*acl.Policy, error) {
+	part, known := q.bearing[source]
+	if !known {
+		whole, err := q.parser.parse(source)
+		if err != nil {
+			return nil, err
+		}
+		if part = whole.Bearing(q.need); len(part.Rules) == 0 {
+			part = nil
+		}
+		q.bearing[source] = part
+	}
+	return part, nil
+}
+
+func (q *Inquiry) judge(set analysis.Set) analysis.Verdict {
+	v := q.conclude(set, q.need)
+	for _, permission := range alternatives[q.need.Permission] {
+		if v.Allowed {
+			break
+		}
+		other := q.need
+		other.Permission = permission
+		if v = q.conclude(set, other); v.Allowed {
+			_, capability := permission.Split()
+			v.Because = fmt.Sprintf("%s does the same, and %s", capability, v.Because)
+		}
+	}
+	return v
+}
+
+// WhoCan returns those of holders that need is allowed to, and after them those that can get it by submitting a job.
+func WhoCan(holders iter.Seq[identity.Holder], need acl.Need, jobs Jobs) ([]Grantee, error) {
+	parser := Parser{}
+	ways, err := jobs.ways(parser, need)
+	if err != nil {
+		return nil, err
+	}
+	direct, indirect, q := []Grantee{}, []Grantee{}, NewInquiry(parser, need, false)
+	for h := range holders {
+		var g *Grantee
+		if h.Reaches(need.Permission) {
+			g, err = q.Ask(h)
+		}
+		if g == nil && err == nil {
+			g, err = ways.ask(h)
+		}
+		switch {
+		case err != nil:
+			return nil, err
+		case g == nil:
+		case g.JobNamespace == "":
+			direct = append(direct, *g)
+		default:
+			indirect = append(indirect, *g)
+		}
+	}
+	return append(direct, indirect...), nil
+}

@@ -1,0 +1,126 @@
+package catalog
+
+import (
+	"slices"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/store"
+)
+
+// An Instance is a service entry with its node and the checks of both.
+type Instance struct {
+	Node    *Node
+	Service *Service
+	Checks  []*Check
+}
+
+// Instances returns the instances of a service, named in any letter case, in node order.
+func Instances(s *store.Snapshot, service string) []Instance { return join(s, servicesByName, service) }
+
+// MeshInstances is Instances for those that take the service's mesh traffic: its proxies, and its native instances.
+func MeshInstances(s *store.Snapshot, service string) []Instance {
+	return join(s, servicesByDestination, service)
+}
+
+func join(s *store.Snapshot, index *store.Index[Service], service string) []Instance {
+	var instances []Instance
+	for entry := range index.Find(s, fold(service)) {
+		checks := append([]*Check{}, checksOf(s, entry.Node, "")...)
+		instances = append(instances, Instance{GetNode(s, entry.Node), entry, append(checks, checksOf(s, entry.Node, entry.ID)...)})
+	}
+	return instances
+}
+
+// Status returns the worst status among the instance's checks.
+func (i Instance) Status() Status {
+	status := Passing
+	for _, check := range i.Checks {
+		status = status.Worse(check.Status)
+	}
+	return status
+}
+
+// Names declares that the request lists the instances of a service. A caller that may
+// read only the sidecars of that name can watch them, and is always told that others may be hidden.
+func Names(r *route.Request, service string) {
+	need := acl.ServiceRead.Over(acl.Folded, service)
+	if sidecars := need.AsSidecar(); sidecars.Sidecar && !r.Allows(need) && r.Allows(sidecars) {
+		r.Sees(need)
+		need = sidecars
+	}
+	r.Names(need)
+}
+
+// A finder picks a service's instances: its own, or those that take its mesh traffic.
+type finder struct{ index *store.Index[Service] }
+
+// visibleInstances returns the instances of the route's service that the caller
+// may see, narrowed by ?tag and ?node-meta.
+func (f finder) visibleInstances(r *route.Request) ([]Instance, error) {
+	name := r.PathValue("service")
+	if name == "" {
+		return nil, route.BadRequest("Missing service name")
+	}
+	Names(r, name)
+	meta := nodeMeta(r)
+	instances := slices.DeleteFunc(join(r.State, f.index, name), func(i Instance) bool {
+		if f.index == servicesByDestination && !r.Sees(i.DestinationNeed()) {
+			return true
+		}
+		lacksTag := func(tag string) bool { return tag != "" && !i.Service.HasTag(tag) }
+		return !r.Sees(i.ReadNeeds()) || !i.Node.HasMeta(meta) || slices.ContainsFunc(r.Query["tag"], lacksTag)
+	})
+	for i := range instances {
+		instances[i].Service = merged(r, instances[i].Service)
+	}
+	return instances, nil
+}
+
+func (f finder) health(r *route.Request) (any, error) {
+	passing, err := r.Bool("passing")
+	if err != nil {
+		return nil, err
+	}
+	instances, err := f.visibleInstances(r)
+	if err != nil {
+		return nil, err
+	}
+	return filterNear(r, slices.DeleteFunc(instances, func(i Instance) bool { return passing && i.Status() != Passing }), Instance.NodeName)
+}
+
+func (f finder) checks(r *route.Request) (any, error) {
+	instances, err := f.visibleInstances(r)
+	if err != nil {
+		return nil, err
+	}
+	var checks []*Check
+	for _, instance := range instances {
+		checks = append(checks, slices.DeleteFunc(instance.Checks, func(c *Check) bool { return c.ServiceID == "" })...)
+	}
+	return filterNear(r, checks, nodeOfCheck)
+}
+
+func nodeChecks(r *route.Request) (any, error) {
+	node, err := VisibleNode(r)
+	if err != nil || node == nil {
+		return []*Check{}, err
+	}
+	return route.Filter(r, slices.DeleteFunc(ChecksOn(r.State, node.Node), func(c *Check) bool { return !r.Sees(c.ReadNeeds(r.State)...) }))
+}
+
+func checksInState(r *route.Request) (any, error) {
+	state := Status(fold(r.PathValue("state")))
+	if !state.Valid() && state != "any" {
+		return nil, route.BadRequest("Invalid check state %.64q: use any, passing, warning or critical", state)
+	}
+	var checks []*Check
+	meta := nodeMeta(r)
+	for check := range Checks.Scan(r.State, "") {
+		// ACLs come first, so that the reply says nothing of the state of hidden checks.
+		if r.Sees(check.ReadNeeds(r.State)...) && (state == "any" || check.Status == state) && (meta == nil || GetNode(r.State, check.Node).HasMeta(meta)) {
+			checks = append(checks, check)
+		}
+	}
+	return filterNear(r, checks, nodeOfCheck)
+}

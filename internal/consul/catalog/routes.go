@@ -1,0 +1,69 @@
+package catalog
+
+import (
+	"slices"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/store"
+)
+
+type api struct{ datacenter string }
+
+// narrowing are the parameters of which each value narrows a list further.
+var narrowing = []string{"tag", "node-meta"}
+
+// Routes returns the catalog and health routes.
+func Routes(datacenter string) []route.Route {
+	a, own, mesh := api{datacenter}, finder{servicesByName}, finder{servicesByDestination}
+	writes := []acl.Permission{acl.NodeWrite, acl.ServiceWrite}
+	reads := []acl.Permission{acl.NodeRead, acl.ServiceRead}
+	service := func(r *route.Request) store.Topic { return ServiceTopic(r.PathValue("service")) }
+	node := func(r *route.Request) store.Topic { return NodeTopic(r.PathValue("node")) }
+	return slices.Concat(a.ownRoutes(), summaryRoutes(), []route.Route{{
+		Pattern: "PUT /v1/catalog/register", Doc: "Register a node, and on it an instance and checks",
+		Sometimes: writes, MaxBody: maxRegistration, Handle: a.register,
+	}, {
+		Pattern: "PUT /v1/catalog/deregister", Doc: "Remove a node, an instance or a check",
+		Sometimes: writes, Handle: a.deregister,
+	}, {
+		Pattern: "GET /v1/catalog/datacenters", Doc: "List the datacenters: this one, and then the others by distance",
+		Public: "clients need a datacenter's name before they can ask anything else", AnyServer: true, Cache: route.CacheSimple,
+		Handle: func(r *route.Request) (any, error) { return r.Datacenters(), nil },
+	}, {
+		Pattern: "GET /v1/catalog/services", Doc: "List service names with their tags",
+		Filters: []acl.Permission{acl.ServiceRead}, Sometimes: []acl.Permission{acl.NodeRead},
+		Watch: route.Watching(store.Exactly(allServices)), Repeats: narrowing, Shared: true, Cache: route.CacheSimple, Handle: listServices,
+	}, {
+		Pattern: "GET /v1/catalog/node/{node...}", Doc: "Read a node, with its instances by ID",
+		Filters: reads, Watch: node, AlsoWatch: watchCentral, Shared: true, Handle: readNode,
+	}, {
+		Pattern: "GET /v1/catalog/node-services/{node...}", Doc: "Read a node, with its instances as a list",
+		Filters: reads, Watch: node, AlsoWatch: watchCentral, Shared: true, Handle: func(r *route.Request) (any, error) { return nodeServices(r) },
+	}, {
+		Pattern: "GET /v1/health/node/{node...}", Doc: "List the checks on a node",
+		Filters: reads, Watch: node, Shared: true, Handle: nodeChecks,
+	}}, withNear([]route.Route{{
+		Pattern: "GET /v1/catalog/nodes", Doc: "List nodes",
+		Filters: []acl.Permission{acl.NodeRead}, Watch: route.Watching(Nodes.Topic()), Shared: true, Handle: listNodes,
+	}, {
+		Pattern: "GET /v1/catalog/service/{service...}", Doc: "List a service's instances",
+		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: own.listings,
+	}, {
+		Pattern: "GET /v1/catalog/connect/{service...}", Doc: "List the instances that take a service's mesh traffic",
+		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.listings,
+	}, {
+		Pattern: "GET /v1/health/service/{service...}", Doc: "List a service's instances with their nodes and checks",
+		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: own.health,
+	}, {
+		Pattern: "GET /v1/health/connect/{service...}", Doc: "List the instances that take a service's mesh traffic, with their nodes and checks",
+		Needs:   []acl.Need{acl.ServiceRead.On("{service}")},
+		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.health,
+	}, {
+		Pattern: "GET /v1/health/checks/{service...}", Doc: "List a service's checks",
+		Filters: reads, Watch: service, Shared: true, Handle: own.checks,
+	}, {
+		Pattern: "GET /v1/health/state/{state...}", Doc: "List the checks in a state, or in `any`",
+		Filters: reads, Watch: route.Watching(store.Exactly(allChecks)), Shared: true, Handle: checksInState,
+	}}))
+}

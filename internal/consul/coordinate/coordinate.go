@@ -1,0 +1,119 @@
+// Package coordinate brings the agents' network coordinates into the catalog, and serves them.
+package coordinate
+
+import (
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	vivaldi "github.com/hashicorp/serf/coordinate"
+
+	"muster/internal/api/route"
+	"muster/internal/cluster"
+	"muster/internal/consul/catalog"
+	"muster/internal/store"
+)
+
+const (
+	maxBatch   = 1024 // positions in one command
+	maxSeconds = 3600 // of any part of a coordinate, so that no distance overflows
+
+	// A position is stored again once it has moved by more than both of these.
+	noticeableSeconds = 0.0001
+	noticeableShare   = 0.05 // of its distance from the origin
+)
+
+var origin = vivaldi.NewCoordinate(vivaldi.DefaultConfig())
+
+func validate(c *vivaldi.Coordinate) error {
+	if c == nil || !c.IsCompatibleWith(origin) {
+		return route.BadRequest("Invalid coordinate: Coord.Vec must have %d dimensions", len(origin.Vec))
+	}
+	wild := func(part float64) bool { return math.Abs(part) > maxSeconds }
+	if !c.IsValid() || c.Height < 0 || wild(c.Height) || wild(c.Adjustment) || slices.ContainsFunc(c.Vec, wild) {
+		return route.BadRequest("Invalid coordinate: its parts must be within %d seconds of 0, and Height not below it", maxSeconds)
+	}
+	return nil
+}
+
+// shift returns the most, in seconds, by which a move from a to b changes any estimate.
+func shift(a, b *vivaldi.Coordinate) float64 {
+	var length float64
+	for i := range a.Vec {
+		length = math.Hypot(length, a.Vec[i]-b.Vec[i])
+	}
+	return length + math.Abs(a.Height-b.Height) + math.Abs(a.Adjustment-b.Adjustment)
+}
+
+func noticeable(stored *catalog.Position, c *vivaldi.Coordinate) bool {
+	return stored == nil || shift(stored.Coord, c) > max(noticeableSeconds, noticeableShare*shift(origin, c))
+}
+
+// put stores validated positions, and returns how many had a node of exactly that name.
+var put = store.NewCommand("coordinate.put", func(tx *store.Tx, positions []catalog.Position) (stored int, _ error) {
+	for _, position := range positions {
+		if node := catalog.GetNode(tx.Snapshot, position.Node); node != nil && node.Node == position.Node {
+			catalog.Positions.Put(tx, &position)
+			stored++
+		}
+	}
+	return stored, nil
+})
+
+// Config is what a Service works with.
+type Config struct {
+	Server     *cluster.Server // nil on a client agent
+	Pool       *cluster.Pool
+	WAN        *cluster.Pool // nil on an agent without one
+	Link       *route.Link
+	Datacenter string
+	Disabled   bool
+	// ProbeInterval is gossip's. Each probe moves the coordinate once, so it sets the pace.
+	ProbeInterval time.Duration
+	Logger        hclog.Logger
+}
+
+// A Service is one agent's part: it reports its coordinate and, as leader, stores everyone's.
+type Service struct {
+	Config
+
+	mu      sync.Mutex
+	pending map[string]catalog.Position // the latest report of each member
+}
+
+// New returns a service that is not yet running.
+func New(config Config) *Service {
+	return &Service{Config: config, pending: map[string]catalog.Position{}}
+}
+
+func (s *Service) take() []catalog.Position {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer clear(s.pending)
+	return slices.Collect(maps.Values(s.pending))
+}
+
+// Duty returns the leader's part, which writes the reports of several seconds together.
+func (s *Service) Duty() cluster.Duty {
+	return cluster.Duty{Name: "store coordinates", Run: func(ctx context.Context) error {
+		s.take() // left from an earlier term
+		ticker := time.NewTicker(probesPerBatch * s.ProbeInterval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+			case <-ctx.Done():
+				return nil
+			}
+			for batch := range slices.Chunk(s.take(), maxBatch) {
+				if _, err := put.Run(ctx, s.Server, batch); err != nil {
+					return err
+				}
+			}
+		}
+	}}
+}

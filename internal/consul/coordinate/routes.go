@@ -1,0 +1,122 @@
+package coordinate
+
+import (
+	"net/http"
+	"slices"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/consul/catalog"
+	"muster/internal/store"
+)
+
+const maxBody = 8 << 10
+
+// Routes returns the coordinate routes.
+func (s *Service) Routes() []route.Route {
+	reads := []acl.Permission{acl.NodeRead}
+	return []route.Route{{
+		Pattern: "GET /v1/coordinate/nodes", Doc: "List the nodes' network coordinates",
+		Filters: reads, Watch: route.Watching(catalog.Positions.Topic()), Shared: true, Handle: s.enabled(list),
+	}, {
+		Pattern: "GET /v1/coordinate/node/{node...}", Doc: "Read a node's network coordinate",
+		Needs: []acl.Need{acl.NodeRead.On("{node}")}, Checks: reads, Handle: s.enabled(read),
+		Watch: func(r *route.Request) store.Topic { return catalog.PositionTopic(r.PathValue("node")) },
+	}, {
+		Pattern: "GET /v1/coordinate/datacenters", Doc: "List the servers' network coordinates",
+		Filters: reads, Handle: s.enabled(s.datacenters),
+	}, {
+		Pattern: "PUT /v1/coordinate/update", Doc: "Set the network coordinate of a node in the catalog",
+		Checks: []acl.Permission{acl.NodeWrite}, MaxBody: maxBody, Handle: s.enabled(update),
+	}, {
+		Pattern: "PUT " + reportPath, Doc: "Report the node's network coordinate", Node: true, MaxBody: maxBody, Handle: s.receive,
+	}}
+}
+
+func (s *Service) enabled(handle func(*route.Request) (any, error)) func(*route.Request) (any, error) {
+	if !s.Disabled {
+		return handle
+	}
+	return func(*route.Request) (any, error) {
+		return nil, route.Errorf(http.StatusUnauthorized, "Coordinate support disabled") // Consul's status and words
+	}
+}
+
+func list(r *route.Request) (any, error) {
+	positions := []*catalog.Position{}
+	for position := range catalog.Positions.Scan(r.State, "") {
+		if r.Sees(acl.NodeRead.OnStored(position.Node)) {
+			positions = append(positions, position)
+		}
+	}
+	return positions, nil
+}
+
+func read(r *route.Request) (any, error) {
+	position := catalog.GetPosition(r.State, r.PathValue("node"))
+	if position == nil || !r.Allows(acl.NodeRead.OnStored(position.Node)) {
+		return nil, route.NotFound("No coordinate for node %.200q", r.PathValue("node"))
+	}
+	return []*catalog.Position{position}, nil
+}
+
+type area struct {
+	Datacenter, AreaID string
+	Coordinates        []*catalog.Position
+}
+
+func (s *Service) datacenters(r *route.Request) (any, error) {
+	_ = r.Require() // the datacenters are public, and may have no server to filter
+	if s.WAN != nil {
+		return s.wanAreas(r), nil
+	}
+	lan := area{s.Datacenter, "lan", []*catalog.Position{}}
+	for _, server := range catalog.Instances(r.State, catalog.ServerService) {
+		if position := catalog.GetPosition(r.State, server.NodeName()); r.Sees(acl.NodeRead.OnStored(server.NodeName())) && position != nil {
+			lan.Coordinates = append(lan.Coordinates, position)
+		}
+	}
+	return []area{lan}, nil
+}
+
+func (s *Service) wanAreas(r *route.Request) (areas []area) {
+	members := s.WAN.Members()
+	for _, datacenter := range slices.Sorted(slices.Values(r.Datacenters())) {
+		wan := area{datacenter, "wan", []*catalog.Position{}}
+		for _, m := range members {
+			if at, known := s.WAN.GetCachedCoordinate(m.Name); m.Tags["dc"] == datacenter && r.Sees(acl.NodeRead.OnStored(m.Name)) && known {
+				wan.Coordinates = append(wan.Coordinates, &catalog.Position{Node: m.Name, Coord: at})
+			}
+		}
+		areas = append(areas, wan)
+	}
+	return areas
+}
+
+func decode(r *route.Request) (position catalog.Position, err error) {
+	if err := r.Decode(&position); err != nil {
+		return position, err
+	}
+	if position.Segment != "" {
+		return position, route.BadRequest("Invalid segment %.64q: Muster has no network segments", position.Segment)
+	}
+	return position, validate(position.Coord)
+}
+
+func update(r *route.Request) (any, error) {
+	position, err := decode(r)
+	if err != nil {
+		return nil, err
+	}
+	if position.Node == "" {
+		return nil, route.BadRequest("Must provide node")
+	}
+	if err := r.Require(acl.NodeWrite.On(position.Node)); err != nil {
+		return nil, err
+	}
+	stored, err := put.Run(r.Context(), r, []catalog.Position{position})
+	if err == nil && stored == 0 {
+		err = route.NotFound("No node is named exactly %.200q: register it first", position.Node)
+	}
+	return nil, err
+}

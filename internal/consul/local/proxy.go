@@ -1,0 +1,135 @@
+package local
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"slices"
+	"strconv"
+
+	"muster/internal/consul/catalog"
+	"muster/internal/lib/proxyconf"
+)
+
+const (
+	maxUpstreams = 1024
+	maxWarnings  = 16 // about one definition; each is a header of the reply
+	loopback     = "127.0.0.1"
+	transparent  = "transparent"
+)
+
+// normalizeProxy fills in defaults, and refuses what the built-in proxy could not run as written.
+func normalizeProxy(p *catalog.Proxy) error {
+	switch {
+	case p.Mode != "" && p.Mode != "direct" && p.Mode != transparent:
+		return errors.New("its Mode must be direct or transparent")
+	case p.LocalServicePort < 0 || p.LocalServicePort > math.MaxUint16:
+		return fmt.Errorf("LocalServicePort must be from 0 to %d", math.MaxUint16)
+	case p.LocalServiceSocketPath != "" && (p.LocalServiceAddress != "" || p.LocalServicePort != 0):
+		return errors.New("it has either a LocalServiceSocketPath or a LocalServiceAddress and LocalServicePort")
+	case len(p.Upstreams) > maxUpstreams:
+		return fmt.Errorf("it has %d upstreams, limit %d", len(p.Upstreams), maxUpstreams)
+	}
+	bound := map[string]bool{}
+	for i := range p.Upstreams {
+		u := &p.Upstreams[i]
+		u.DestinationType = cmp.Or(u.DestinationType, "service")
+		if err := checkUpstream(u, p.Mode); err != nil {
+			return fmt.Errorf("upstream %.200q: %w", u.DestinationName, err)
+		}
+		address := cmp.Or(u.LocalBindSocketPath, net.JoinHostPort(cmp.Or(u.LocalBindAddress, loopback), strconv.Itoa(u.LocalBindPort)))
+		if bound[address] && listens(u) {
+			return fmt.Errorf("two upstreams listen on %.200q", address)
+		}
+		bound[address] = true
+	}
+	return cmp.Or(checkConfig(p.Config), catalog.ValidateName("destination service ID", p.DestinationServiceID))
+}
+
+func listens(u *catalog.Upstream) bool { return u.LocalBindPort != 0 || u.LocalBindSocketPath != "" }
+
+func checkUpstream(u *catalog.Upstream, mode string) error {
+	_, badMode := strconv.ParseUint(cmp.Or(u.LocalBindSocketMode, "0"), 8, 9)
+	switch {
+	case u.DestinationType != "service" && u.DestinationType != "prepared_query":
+		return errors.New("DestinationType must be service or prepared_query")
+	case u.DestinationName == "" || u.DestinationName == "*":
+		return errors.New("DestinationName must name one service or query")
+	case u.DestinationPeer != "":
+		return errors.New("DestinationPeer is set, and Muster has no peers")
+	case u.DestinationPort != "":
+		return errors.New("DestinationPort is set, and a proxy reaches only a service's default port")
+	case cmp.Or(u.DestinationNamespace, "default") != "default" || cmp.Or(u.DestinationPartition, "default") != "default":
+		return errors.New("DestinationNamespace or DestinationPartition is set, and Muster's Consul API has neither")
+	case u.LocalBindPort < 0 || u.LocalBindPort > math.MaxUint16:
+		return fmt.Errorf("LocalBindPort must be from 1 to %d", math.MaxUint16)
+	case !listens(u) && mode != transparent:
+		return errors.New("it needs a LocalBindPort or a LocalBindSocketPath")
+	case u.LocalBindSocketPath != "" && (u.LocalBindPort != 0 || u.LocalBindAddress != ""):
+		return errors.New("it has either a LocalBindSocketPath or a LocalBindAddress and LocalBindPort")
+	case badMode != nil || u.LocalBindSocketMode != "" && u.LocalBindSocketPath == "":
+		return errors.New(`LocalBindSocketMode must be in octal, such as "0660", and goes with LocalBindSocketPath`)
+	}
+	return cmp.Or(checkConfig(u.Config), catalog.ValidateName("upstream name", u.DestinationName))
+}
+
+// checkConfig refuses a Config that is not valid, or that only Envoy could enforce.
+func checkConfig(config json.RawMessage) error {
+	_, idle, err := proxyconf.Parse(config)
+	if err != nil {
+		return fmt.Errorf("in Config, %w", err)
+	}
+	for _, key := range idle {
+		if catalog.IsEnvoyOverride(key) {
+			return fmt.Errorf("its Config sets %.64q: Muster does not configure Envoy", key)
+		}
+	}
+	return nil
+}
+
+// Warnings names the settings of a normalized definition that are stored and have no effect.
+func (d *Definition) Warnings() (warnings []string) {
+	for _, part := range d.Parts() {
+		idle := func(setting, reason string) {
+			warning := fmt.Sprintf("proxy %.200q: %s has no effect: %s", part.ID, setting, reason)
+			if len(warnings) < maxWarnings && !slices.Contains(warnings, warning) {
+				warnings = append(warnings, warning)
+			}
+		}
+		common := func(raw json.RawMessage, gateway catalog.MeshGateway) proxyconf.Config {
+			config, keys, _ := proxyconf.Parse(raw)
+			for _, key := range keys {
+				idle(fmt.Sprintf("Config %.64q", key), "the built-in proxy passes TCP through, and has no such setting")
+			}
+			if gateway.Mode != "" && gateway.Mode != "none" {
+				idle("MeshGateway.Mode", "Muster's proxies reach other datacenters directly")
+			}
+			return config
+		}
+		named := func(setting, service string) {
+			if warning := catalog.MeshNameWarning(service); warning != "" {
+				idle(setting, warning)
+			}
+		}
+		p := &part.Proxy
+		if p.DestinationServiceName != "" {
+			named("DestinationServiceName", p.DestinationServiceName)
+		}
+		common(p.Config, p.MeshGateway)
+		if p.Mode == transparent || p.TransparentProxy != nil && *p.TransparentProxy != (catalog.TransparentProxy{}) {
+			idle("Mode = transparent or TransparentProxy", "no traffic is redirected, so only upstreams with a LocalBindPort are reached")
+		}
+		for _, u := range p.Upstreams {
+			if u.DestinationType == "service" {
+				named("an upstream", u.DestinationName)
+			}
+			if config := common(u.Config, u.MeshGateway); config != (proxyconf.Config{ConnectTimeoutMs: config.ConnectTimeoutMs}) {
+				idle(fmt.Sprintf("part of the Config of upstream %.200q", u.DestinationName), "an upstream takes only connect_timeout_ms")
+			}
+		}
+	}
+	return warnings
+}

@@ -1,0 +1,60 @@
+package reconcile
+
+import (
+	"net"
+	"time"
+
+	"github.com/hashicorp/serf/serf"
+	"golang.org/x/sync/errgroup"
+
+	"muster/internal/cluster"
+	"muster/internal/lib/stall"
+)
+
+// refuteWithin is how long a member that still answers has to refute gossip's verdict on it.
+const refuteWithin = 15 * time.Second
+
+// A confirmer asks a failed member directly before its node turns critical. An
+// agent that wakes from a stall finds its probes expired, and may declare healthy members dead.
+type confirmer struct {
+	pool  *cluster.Pool
+	clock *stall.Clock
+	since map[string]time.Time // by name, when each failure that is put off was first seen
+}
+
+// confirm returns the losses to act on now, and whether it has put any off.
+func (c *confirmer) confirm(losses []loss, members []serf.Member) (confirmed []loss, postponed bool) {
+	failed := map[string]serf.Member{}
+	for _, m := range members {
+		if m.Status == serf.StatusFailed {
+			failed[m.Name] = m
+		}
+	}
+	since, answers := map[string]time.Time{}, make([]bool, len(losses))
+	var pings errgroup.Group
+	pings.SetLimit(parallelWrites)
+	for i, l := range losses {
+		m, known := failed[l.Name]
+		if l.Gone || !known {
+			continue
+		}
+		since[l.Name] = cluster.Sooner(c.since[l.Name], c.clock.Now())
+		if c.clock.Now().Sub(since[l.Name]) >= refuteWithin {
+			continue
+		}
+		pings.Go(func() error {
+			_, err := c.pool.Memberlist().Ping(m.Name, &net.UDPAddr{IP: m.Addr, Port: int(m.Port)})
+			answers[i] = err == nil
+			return nil
+		})
+	}
+	_ = pings.Wait() // none returns an error
+	c.since = since
+	recovering := c.clock.Recovering()
+	for i, l := range losses {
+		if l.Gone || !answers[i] && !recovering {
+			confirmed = append(confirmed, l)
+		}
+	}
+	return confirmed, len(confirmed) < len(losses)
+}

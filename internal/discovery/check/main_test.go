@@ -1,9 +1,0 @@
-package check
-
-import (
-	"testing"
-
-	"muster/internal/leaktest"
-)
-
-func TestMain(m *testing.M) { leaktest.Main(m) }

@@ -1,9 +1,0 @@
-package mesh
-
-import (
-	"testing"
-
-	"muster/internal/leaktest"
-)
-
-func TestMain(m *testing.M) { leaktest.Main(m) }

@@ -1,9 +1,0 @@
-package session
-
-import (
-	"testing"
-
-	"muster/internal/leaktest"
-)
-
-func TestMain(m *testing.M) { leaktest.Main(m) }

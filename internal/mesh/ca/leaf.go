@@ -1,0 +1,191 @@
+package ca
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/cluster"
+	"muster/internal/lib/lru"
+	"muster/internal/store"
+)
+
+const (
+	maxLeaves = 16384 // that an agent remembers
+	// renewalPatience is how long a caller whose certificate still works waits for a newer one.
+	renewalPatience = 2 * time.Second
+)
+
+// Leaves hands out an agent's service certificates. It renews one only when
+// asked, or while a query waits, so it never holds on to a token.
+type Leaves struct {
+	link       *route.Link
+	roots      *Follower
+	datacenter string
+	logger     hclog.Logger
+	spread     time.Duration
+
+	mu    sync.Mutex // makes finding or adding a slot one step, and guards index
+	slots *lru.Cache[slotKey, *slot]
+	index uint64
+}
+
+// Each token has its own key for a service, so that no two holders share one. The accessor
+// tells apart the tokens of the default slot; the digest works even if only the servers have ACLs on.
+type slotKey struct {
+	accessor, service string
+	secretDigest      [sha256.Size]byte
+}
+
+type slot struct {
+	renewed cluster.Signal
+	turn    chan struct{} // holds a value while someone uses the rest
+
+	held     *credential
+	uri      string
+	index    uint64
+	failures int
+	retryAt  time.Time
+}
+
+// A leaf is the reply. Its key is a plain string, because it is meant to be sent.
+type leaf struct {
+	SerialNumber, CertPEM, PrivateKeyPEM string
+	Service, ServiceURI                  string
+	ValidAfter, ValidBefore              time.Time
+	store.Stamp
+}
+
+// NewLeaves returns an empty cache.
+func NewLeaves(link *route.Link, roots *Follower, datacenter string, logger hclog.Logger) *Leaves {
+	return &Leaves{link: link, roots: roots, datacenter: datacenter, logger: logger, spread: RotationSpread, slots: lru.New[slotKey, *slot](maxLeaves)}
+}
+
+// Route returns the route that serves them. It is Local, and so never in a reply cache or a shared query.
+func (l *Leaves) Route() route.Route {
+	return route.Route{
+		Pattern: "GET /v1/agent/connect/ca/leaf/{service...}", Doc: "Get a service's certificate and key (blocks)",
+		Needs: []acl.Need{acl.ServiceWrite.Over(acl.AnyCase, "{service...}")}, Local: true, Handle: l.serve,
+	}
+}
+
+func (l *Leaves) serve(r *route.Request) (any, error) {
+	service := r.PathValue("service")
+	after, badIndex := r.Index()
+	wait, badWait := r.Wait()
+	if err := errors.Join(CheckServiceName(service), badIndex, badWait, r.CheckDatacenter(r.Query.Get("dc"))); err != nil {
+		return nil, err
+	}
+	unpark, err := r.Park()
+	if err != nil {
+		return nil, err
+	}
+	defer unpark()
+	for deadline := time.Now().Add(wait); ; {
+		s := l.slot(slotKey{r.Caller.Accessor, service, sha256.Sum256([]byte(r.Secret()))})
+		rotated, renewed := l.roots.changed.Next(), s.renewed.Next()
+		reply, again, err := l.current(r, s, service)
+		if err != nil {
+			return nil, err
+		}
+		ready := reply.ModifyIndex != after || !time.Now().Before(deadline)
+		if !ready {
+			sleep(r.Context(), time.Until(cluster.Sooner(again, deadline)), rotated, renewed)
+		}
+		if err := r.Context().Err(); err != nil {
+			return nil, err
+		}
+		if err := r.Readmit(); err != nil {
+			return nil, err
+		}
+		if ready {
+			r.Stamp(reply.ModifyIndex)
+			r.ReplyHeader().Set("Cache-Control", "no-store")
+			return reply, nil
+		}
+	}
+}
+
+func (l *Leaves) slot(key slotKey) *slot {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s, ok := l.slots.Get(key)
+	if !ok {
+		s, key.service = &slot{turn: make(chan struct{}, 1)}, strings.Clone(key.service) // or it would pin the request
+		l.slots.Put(key, s, 1)
+	}
+	return s
+}
+
+// nextIndex follows the clock. Signing writes nothing to Raft, and a query that
+// outlives a restart of the agent must not take a new leaf for the one that it has.
+func (l *Leaves) nextIndex() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.index = max(l.index+1, uint64(time.Now().UnixMilli()))
+	return l.index
+}
+
+// current returns the slot's leaf, renewed first if that is due, and when to look again.
+func (l *Leaves) current(r *route.Request, s *slot, service string) (_ leaf, again time.Time, err error) {
+	roots, err := l.roots.get(r.Context())
+	if err != nil {
+		return leaf{}, again, err
+	}
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-r.Context().Done():
+		return leaf{}, again, r.Context().Err()
+	}
+	if now := time.Now(); !s.held.valid(now) || !now.Before(s.next(roots, l.spread)) {
+		if err := l.renew(r, s, Identity{TrustDomain: roots.TrustDomain, Datacenter: l.datacenter, Service: service}); err != nil {
+			return leaf{}, again, err
+		}
+	}
+	return leaf{
+		SerialNumber: s.held.SerialNumber, CertPEM: s.held.CertPEM, PrivateKeyPEM: s.held.key.Reveal(), Service: service, ServiceURI: s.uri,
+		ValidAfter: s.held.ValidAfter, ValidBefore: s.held.ValidBefore, Stamp: store.Stamp{CreateIndex: s.index, ModifyIndex: s.index},
+	}, s.next(roots, l.spread), nil
+}
+
+func (s *slot) next(roots *sighting, spread time.Duration) time.Time {
+	if due := s.held.due(roots, spread); due.After(s.retryAt) {
+		return due
+	}
+	return s.retryAt
+}
+
+// renew fails only if the caller is refused, or is left without a certificate that works.
+func (l *Leaves) renew(r *route.Request, s *slot, id Identity) error {
+	ctx, cancel := r.Context(), func() {}
+	if s.held.valid(time.Now()) {
+		ctx, cancel = context.WithTimeout(ctx, renewalPatience)
+	}
+	defer cancel()
+	call := route.Call{Path: signServicePath + id.Service, Token: r.Secret()}
+	fresh, err := obtain(ctx, l.link, call, &x509.CertificateRequest{URIs: []*url.URL{id.URI()}})
+	if err == nil {
+		s.held, s.uri, s.index, s.failures, s.retryAt = fresh, id.URI().String(), l.nextIndex(), 0, time.Time{}
+		s.renewed.Fire()
+		return nil
+	}
+	answer, answered := errors.AsType[*route.Error](err)
+	if answered && answer.Status == http.StatusForbidden || !s.held.valid(time.Now()) || r.Context().Err() != nil {
+		return err
+	}
+	s.failures++
+	s.retryAt = cluster.Sooner(time.Now().Add(backoff(s.failures)), s.held.ValidBefore)
+	l.logger.Warn("could not renew a service's certificate and will retry", "service", id.Service, "valid_until", s.held.ValidBefore, "error", err)
+	return nil
+}

@@ -1,0 +1,201 @@
+package entry
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/consul/catalog"
+	"muster/internal/store"
+)
+
+// Wildcard stands for every service, as a source or a destination.
+const Wildcard = "*"
+
+const (
+	maxSources     = 8192 // of one destination
+	maxDescription = 512
+)
+
+// An Action is what an intention does to a connection.
+type Action string
+
+// The actions.
+const (
+	Allow Action = "allow"
+	Deny  Action = "deny"
+)
+
+// Intentions are those whose destination is the entry's name, by falling precedence.
+type Intentions struct{ Sources []Source }
+
+// A Source is one intention.
+type Source struct {
+	Name        string
+	Action      Action
+	Precedence  int
+	Type        string
+	Description string `json:",omitempty"`
+
+	// The intention routes set these.
+	LegacyID         string            `json:",omitempty"`
+	LegacyMeta       map[string]string `json:",omitempty"`
+	LegacyCreateTime *time.Time        `json:",omitempty"`
+	LegacyUpdateTime *time.Time        `json:",omitempty"`
+}
+
+// Precedence returns Consul's number for an intention. Of those that match, the highest decides.
+func Precedence(source, destination string) int {
+	precedence := 9
+	if destination == Wildcard {
+		precedence = 6
+	}
+	if source == Wildcard {
+		precedence--
+	}
+	return precedence
+}
+
+// CheckName refuses what cannot be the source or destination of an intention.
+func CheckName(what, name string) error {
+	switch {
+	case name == "":
+		return route.BadRequest("%s must be set", what)
+	case name != Wildcard && strings.Contains(name, Wildcard):
+		return route.BadRequest("%s %.200q is not valid: the wildcard * cannot be used with a part of a name", what, name)
+	case strings.Contains(name, "/") || name != strings.TrimSpace(name):
+		return route.BadRequest("%s %.200q is not valid: it holds a slash, or starts or ends with a space", what, name)
+	}
+	return catalog.ValidateName(what, name)
+}
+
+// NameWarning says that the intentions of a source or destination match nothing, or is empty.
+func NameWarning(name string) string {
+	if name == Wildcard {
+		return ""
+	}
+	return catalog.MeshNameWarning(name)
+}
+
+// Normalize fills in what follows from the rest, and refuses a source that is not valid.
+func (s *Source) Normalize(destination string) error {
+	s.Action, s.Type, s.Precedence = Action(strings.ToLower(string(s.Action))), cmp.Or(s.Type, "consul"), Precedence(s.Name, destination)
+	switch {
+	case s.Action != Allow && s.Action != Deny:
+		return errors.New("the Action must be set to 'allow' or 'deny'")
+	case s.Type != "consul":
+		return errors.New("the source's type must be 'consul'")
+	case len(s.Description) > maxDescription:
+		return fmt.Errorf("the Description is %d bytes long, limit %d", len(s.Description), maxDescription)
+	}
+	return cmp.Or(CheckName("the source's name", s.Name), catalog.ValidateMeta("intention", s.LegacyMeta))
+}
+
+// ReadNeed is what it takes to read the intentions of a source or destination.
+func ReadNeed(name string) acl.Need {
+	if name == Wildcard {
+		return acl.IntentionRead.Over(acl.Somewhere, "")
+	}
+	return acl.IntentionRead.On(name)
+}
+
+func (in *Intentions) check(p *parser, destination string) {
+	p.require("sources", len(in.Sources) > 0, "Sources needs at least one source")
+	p.require("sources", len(in.Sources) <= maxSources, "Sources has %d sources, limit %d", len(in.Sources), maxSources)
+	seen := map[string]bool{}
+	for i := range in.Sources {
+		source, line := &in.Sources[i], p.lines["sources"][i]
+		if err := source.Normalize(destination); err != nil {
+			p.fail(line, "source %.200q: %v", source.Name, err)
+		} else if seen[source.Name] {
+			p.fail(line, "source %.200q is defined more than once", source.Name)
+		}
+		seen[source.Name] = true
+		warning := NameWarning(source.Name)
+		p.idle("Sources.Name", warning != "", warning)
+	}
+	sortSources(in.Sources)
+}
+
+func sortSources(sources []Source) {
+	slices.SortStableFunc(sources, func(a, b Source) int { return b.Precedence - a.Precedence })
+}
+
+var (
+	byDestination = store.NewIndex(entries, func(e *Entry) []string {
+		if e.Intentions == nil {
+			return nil
+		}
+		return []string{strings.ToLower(e.Name)}
+	})
+	byLegacyID = store.NewIndex(entries, func(e *Entry) (ids []string) {
+		for _, source := range e.Sources() {
+			if source.LegacyID != "" {
+				ids = append(ids, source.LegacyID)
+			}
+		}
+		return ids
+	})
+)
+
+// Sources returns e's intentions, which the caller must not modify. A nil entry has none.
+func (e *Entry) Sources() []Source {
+	if e == nil || e.Intentions == nil {
+		return nil
+	}
+	return e.Intentions.Sources
+}
+
+// Destinations yields the intention entries that have that name in any letter case.
+func Destinations(s *store.Snapshot, name string) iter.Seq[*Entry] {
+	return byDestination.Find(s, strings.ToLower(name))
+}
+
+// WithLegacyID returns the entry that holds the intention with that ID, or nil.
+func WithLegacyID(s *store.Snapshot, id string) *Entry { return byLegacyID.First(s, id) }
+
+// SetSources replaces a destination's intentions with normalized ones. With the last of them goes the entry.
+func SetSources(tx *store.Tx, destination string, sources []Source) error {
+	if len(sources) == 0 {
+		entries.Delete(tx, store.Key(string(ServiceIntentions), destination))
+		return nil
+	} else if len(sources) > maxSources {
+		return route.Conflict("The destination has %d intentions already, which is the limit", maxSources)
+	}
+	e := *cmp.Or(ServiceIntentions.Get(tx.Snapshot, destination), &Entry{Header: Header{Kind: ServiceIntentions, Name: destination}})
+	sortSources(sources)
+	e.Intentions = &Intentions{sources}
+	return save(tx, &e)
+}
+
+// keepLegacy lets an entry that was read and written back keep its IDs. It cannot bring others, which might be taken.
+func keepLegacy(s *store.Snapshot, e *Entry) {
+	stored := map[string]Source{}
+	for _, source := range e.Kind.Get(s, e.Name).Sources() {
+		stored[source.Name] = source
+	}
+	for i := range e.Intentions.Sources {
+		source := &e.Intentions.Sources[i]
+		old := stored[source.Name]
+		if old.LegacyID != source.LegacyID || old.LegacyID == "" {
+			old = Source{}
+		}
+		source.LegacyID, source.LegacyCreateTime, source.LegacyUpdateTime = old.LegacyID, old.LegacyCreateTime, old.LegacyUpdateTime
+	}
+}
+
+// DenyNeeds returns what it takes to write sources, besides WriteNeed. A deny reaches every
+// letter case of its destination, so it is for those who may write the name in lower case.
+func DenyNeeds(destination string, sources ...Source) []acl.Need {
+	lower := strings.ToLower(destination)
+	if lower == destination || !slices.ContainsFunc(sources, func(s Source) bool { return s.Action == Deny }) {
+		return nil
+	}
+	return []acl.Need{ServiceIntentions.WriteNeed(lower)}
+}

@@ -1,0 +1,28 @@
+package intention
+
+import (
+	"errors"
+	"strings"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+)
+
+// importRoute keeps the ID that an intention had in another cluster, since Terraform's state holds it.
+var importRoute = route.Route{
+	Pattern: "PUT /v1/muster/import/intention/{id}", Doc: "Create an intention with a chosen ID",
+	Needs: []acl.Need{acl.ACLWrite.Need()}, Sometimes: []acl.Permission{acl.IntentionWrite}, Global: true, MaxBody: maxDraftBytes,
+	Handle: func(r *route.Request) (any, error) {
+		if _, err := byID(r); err == nil {
+			return nil, route.Conflict("The intention's ID is already in use")
+		} else if !errors.Is(err, errNoIntention) {
+			return nil, err
+		}
+		c, err := readChange(r, "", "")
+		if err != nil {
+			return nil, err
+		}
+		c.Source.LegacyID = strings.ToLower(r.PathValue("id"))
+		return true, commit(r, c)
+	},
+}

@@ -1,0 +1,128 @@
+package intention
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"muster/internal/api/route"
+	"muster/internal/mesh/entry"
+	"muster/internal/store"
+)
+
+const defaultNamespace = "default"
+
+// An Intention is one source of an entry, as the intention routes give it. Its indexes are the entry's.
+type Intention struct {
+	ID                             string `json:",omitempty"` // only if it was made by POST
+	Description                    string `json:",omitempty"`
+	SourceNS, SourceName           string
+	DestinationNS, DestinationName string
+	SourceType                     string
+	Action                         entry.Action
+	Meta                           map[string]string `json:",omitempty"`
+	Precedence                     int
+	CreatedAt, UpdatedAt           time.Time `json:",omitzero" bexpr:"-"`
+	store.Stamp
+}
+
+func show(e *entry.Entry, s entry.Source) Intention {
+	return Intention{
+		ID: s.LegacyID, Description: s.Description, SourceNS: defaultNamespace, SourceName: s.Name, DestinationNS: defaultNamespace, DestinationName: e.Name,
+		SourceType: s.Type, Action: s.Action, Meta: s.LegacyMeta, Precedence: s.Precedence, Stamp: e.Stamp,
+		CreatedAt: *cmp.Or(s.LegacyCreateTime, new(time.Time)), UpdatedAt: *cmp.Or(s.LegacyUpdateTime, new(time.Time)),
+	}
+}
+
+func (in Intention) rule() rule { return rule{in.SourceName, in.DestinationName, in.Action} }
+
+// collect returns the intentions of entries that keep takes, the winners first, and never nil.
+func collect(entries []*entry.Entry, keep func(rule) bool) []Intention {
+	found := []Intention{}
+	for _, e := range entries {
+		for _, source := range e.Sources() {
+			if keep(rule{source.Name, e.Name, source.Action}) {
+				found = append(found, show(e, source))
+			}
+		}
+	}
+	slices.SortFunc(found, func(a, b Intention) int { return a.rule().compare(b.rule()) })
+	return found
+}
+
+func named(name string) func(entry.Source) bool {
+	return func(s entry.Source) bool { return s.Name == name }
+}
+
+func withID(id string) func(entry.Source) bool {
+	return func(s entry.Source) bool { return s.LegacyID == id }
+}
+
+// find returns the intention of e, which may be nil, that is picked.
+func find(e *entry.Entry, picked func(entry.Source) bool) (Intention, bool) {
+	if i := slices.IndexFunc(e.Sources(), picked); i >= 0 {
+		return show(e, e.Sources()[i]), true
+	}
+	return Intention{}, false
+}
+
+// ParseName reads a name in a parameter, which clients may give as NAMESPACE/NAME or PARTITION/NAMESPACE/NAME.
+func ParseName(what, text string) (string, error) {
+	parts := strings.SplitN(text, "/", 3)
+	for _, scope := range parts[:len(parts)-1] {
+		if scope != defaultNamespace {
+			return "", route.BadRequest("%s %.200q is not supported: Muster has no peers, partitions, namespaces or sameness groups", what, text)
+		}
+	}
+	name := parts[len(parts)-1]
+	return name, entry.CheckName(what, name)
+}
+
+// A change adds, replaces or removes one intention. The sender was authorised
+// for Destination and for From, and nothing outside those two changes.
+type change struct {
+	Destination string
+	Source      entry.Source
+	// ID, if set, picks the intention to replace or remove, which must still have the
+	// destination From. Otherwise Source.Name does, unless Source has a new LegacyID.
+	ID, From string
+	Remove   bool
+}
+
+var errNoIntention = route.NotFound("Intention not found")
+
+var apply = store.NewCommand("intention.change", func(tx *store.Tx, c change) (struct{}, error) {
+	from, picked := c.Destination, named(c.Source.Name)
+	if c.ID != "" {
+		from, picked = c.From, withID(c.ID)
+	}
+	sources := slices.Clone(entry.ServiceIntentions.Get(tx.Snapshot, from).Sources())
+	at := slices.IndexFunc(sources, picked)
+	if at < 0 && c.ID != "" {
+		return struct{}{}, errNoIntention
+	}
+	if at >= 0 && c.Source.LegacyID == "" {
+		c.Source.LegacyID, c.Source.LegacyCreateTime = sources[at].LegacyID, sources[at].LegacyCreateTime
+		sources = slices.Delete(sources, at, at+1)
+	}
+	if c.Remove {
+		return struct{}{}, entry.SetSources(tx, from, sources)
+	}
+	if from != c.Destination {
+		if err := entry.SetSources(tx, from, sources); err != nil {
+			return struct{}{}, err
+		}
+		at, sources = -1, slices.Clone(entry.ServiceIntentions.Get(tx.Snapshot, c.Destination).Sources())
+	}
+	if slices.ContainsFunc(sources, named(c.Source.Name)) {
+		return struct{}{}, route.Conflict("duplicate intention found: there is one from %q to %q already", c.Source.Name, c.Destination)
+	}
+	if now := tx.Now; c.Source.LegacyID != "" {
+		c.Source.LegacyCreateTime, c.Source.LegacyUpdateTime = cmp.Or(c.Source.LegacyCreateTime, &now), &now
+	}
+	if at < 0 {
+		at = len(sources)
+	}
+	return struct{}{}, entry.SetSources(tx, c.Destination, slices.Insert(sources, at, c.Source))
+})

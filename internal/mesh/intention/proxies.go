@@ -1,0 +1,126 @@
+package intention
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/lib/proxyconf"
+	"muster/internal/mesh/ca"
+	"muster/internal/mesh/entry"
+)
+
+// proxyRoutes let a proxy decide while its agent is away, and report what it refused once that is back.
+func (g Gate) proxyRoutes() []route.Route {
+	checks, sometimes := []acl.Permission{acl.ServiceWrite}, []acl.Permission{acl.IntentionRead}
+	return []route.Route{{
+		Pattern: "GET " + proxyconf.IntentionsPath + "{service}", Doc: "Read this agent's copy of a service's intentions; ?hash waits for a change",
+		Checks: checks, Sometimes: sometimes, Local: true, Handle: g.serveCopy,
+	}, {
+		Pattern: "POST " + proxyconf.RefusalsPath, Doc: "Record the connections that a proxy refused while this agent was away",
+		Checks: checks, Local: true, Handle: g.recordRefusals,
+	}}
+}
+
+// forProxy returns p as this agent applies it, with the rule that wins first.
+func (g Gate) forProxy(p *policy) proxyconf.Intentions {
+	copied := proxyconf.Intentions{TrustDomain: p.TrustDomain, AllowByDefault: p.AllowByDefault && g.AllowByDefault}
+	for _, r := range slices.SortedFunc(slices.Values(p.Rules), rule.compare) {
+		allow := r.Action == entry.Allow
+		copied.Rules = append(copied.Rules, proxyconf.Rule{Source: r.Source, AnyCase: !allow, Allow: allow, Name: r.String()})
+	}
+	return copied
+}
+
+func (g Gate) serveCopy(r *route.Request) (any, error) {
+	target := r.PathValue("service")
+	wait, badWait := r.Wait()
+	if err := cmp.Or(ca.CheckServiceName(target), badWait); err != nil {
+		return nil, err
+	}
+	unpark, err := r.Park()
+	if err != nil {
+		return nil, err
+	}
+	defer unpark()
+	ctx, cancel := context.WithTimeout(r.Context(), wait)
+	defer cancel()
+	for {
+		if err := r.Require(acl.ServiceWrite.On(target), matchNeed(target)); err != nil {
+			return nil, err
+		}
+		awaitChange := g.nextChange()
+		p, err := g.policy(r, target)
+		if err != nil {
+			return nil, noCopy(target, err)
+		}
+		copied := g.forProxy(p)
+		encoded, err := json.Marshal(copied)
+		if err != nil {
+			return nil, err
+		}
+		if hash := fmt.Sprintf("%.16x", sha256.Sum256(encoded)); hash != r.Query.Get("hash") || ctx.Err() != nil {
+			r.ReplyHeader().Set("X-Consul-ContentHash", hash)
+			return copied, nil
+		}
+		awaitChange(ctx)
+		if err := cmp.Or(r.Context().Err(), r.Readmit()); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// nextChange returns a function that waits until any policy may differ from what it is now.
+func (g Gate) nextChange() func(context.Context) {
+	if g.Server != nil {
+		state := g.Server.Store().Snapshot()
+		return func(ctx context.Context) { _ = g.Server.Store().Wait(ctx, state, entry.ServiceIntentions.Topic()) }
+	}
+	changed := g.Copies.changed.Next()
+	return func(ctx context.Context) {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (g Gate) recordRefusals(r *route.Request) (any, error) {
+	var report struct{ Refusals []proxyconf.Refusal }
+	if err := r.Decode(&report); err != nil {
+		return nil, err
+	}
+	if len(report.Refusals) == 0 || len(report.Refusals) > proxyconf.MaxRefusals {
+		return nil, route.BadRequest("Refusals must hold from 1 to %d connections", proxyconf.MaxRefusals)
+	}
+	var needs []acl.Need
+	for _, refusal := range report.Refusals {
+		if err := ca.CheckServiceName(refusal.Destination); err != nil {
+			return nil, route.BadRequest("Destination: %v", err)
+		}
+		needs = append(needs, acl.ServiceWrite.On(refusal.Destination))
+	}
+	if err := r.Require(slices.Compact(needs)...); err != nil {
+		return nil, err
+	}
+	for _, refusal := range report.Refusals {
+		story := route.Connection{Source: refusal.Source, Destination: refusal.Destination, Intention: refusal.Intention}
+		story.Because = "no intention matched, and the default was deny"
+		if refusal.Intention != "" {
+			story.Because = "a deny had the highest precedence of the intentions that matched"
+		}
+		story.Because += "; the proxy decided from its last copy, while its agent was away"
+		if ca.CheckServiceName(refusal.Source) == nil { // any other name would need quoting
+			story.ToAllow = commandLine("intention create -allow -replace", refusal.Source, refusal.Destination)
+		}
+		g.Recorder.Record(route.Denial{
+			Effect: route.ConnectionRefused, Caller: r.Caller, Request: "POST " + authorizePath, Connection: &story, Told: story.Because, At: refusal.At,
+		})
+	}
+	return nil, nil
+}

@@ -1,0 +1,223 @@
+package artifact
+
+import (
+	"archive/tar"
+	"archive/zip"
+	"bufio"
+	"compress/bzip2"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"muster/internal/nomad/jobspec"
+)
+
+const (
+	maxLinkTarget = 4096
+	maxDepth      = 128
+	// A zip's whole index is taken into memory before its first file can be counted, so it has a limit in bytes.
+	indexPerFile, indexSlack = 512, 256 << 10
+)
+
+// An unpacker writes beneath into. It never follows a link, whether it found it there or made it.
+type unpacker struct {
+	ctx      context.Context
+	root     *os.Root
+	into     string
+	uid, gid int
+	limits   Limits
+
+	bytes int64
+	files int
+}
+
+func (u *unpacker) unpack(a jobspec.Artifact, file *io.SectionReader) (err error) {
+	var content io.Reader = bufio.NewReader(file)
+	switch a.Compression {
+	case "gz":
+		if content, err = gzip.NewReader(content); err != nil {
+			return err
+		}
+	case "bz2":
+		content = bzip2.NewReader(content)
+	}
+	content = metered{u, content}
+	switch a.Container {
+	case "tar":
+		return u.untar(tar.NewReader(content))
+	case "zip":
+		return u.unzip(file)
+	}
+	return u.put(u.into, 0o644, content)
+}
+
+// metered counts what is unpacked against the limit, and notices a stop.
+type metered struct {
+	*unpacker
+	from io.Reader
+}
+
+func (m metered) Read(p []byte) (int, error) {
+	n, err := m.from.Read(p)
+	if m.bytes += int64(n); m.bytes > m.limits.Unpacked {
+		return 0, fmt.Errorf("it unpacks to more than %d bytes (client.artifact.decompression_size_limit)", m.limits.Unpacked)
+	} else if m.ctx.Err() != nil {
+		return 0, m.ctx.Err()
+	}
+	return n, err
+}
+
+func (u *unpacker) untar(archive *tar.Reader) error {
+	// The holes of a sparse file are in no stream but the entry's, so the files are counted by themselves too.
+	files := &unpacker{ctx: u.ctx, limits: u.limits}
+	for {
+		header, err := archive.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+		case header.Typeflag == tar.TypeXGlobalHeader:
+		case header.Typeflag == tar.TypeLink:
+			err = u.hardLink(header.Name, header.Linkname)
+		case header.Typeflag == tar.TypeSymlink:
+			err = u.entry(header.Name, fs.ModeSymlink, strings.NewReader(header.Linkname))
+		default:
+			err = u.entry(header.Name, header.FileInfo().Mode(), metered{files, archive})
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// rationed ends a file once so many bytes have been read from it.
+type rationed struct {
+	from io.ReaderAt
+	left int64
+}
+
+func (r *rationed) ReadAt(p []byte, offset int64) (int, error) {
+	if r.left -= int64(len(p)); r.left < 0 {
+		return 0, io.ErrUnexpectedEOF
+	}
+	return r.from.ReadAt(p, offset)
+}
+
+func (u *unpacker) unzip(file *io.SectionReader) error {
+	index := &rationed{file, indexSlack + int64(u.limits.Files)*indexPerFile}
+	archive, err := zip.NewReader(index, file.Size())
+	if index.left < 0 {
+		return fmt.Errorf("its index is larger than that of %d files (client.artifact.decompression_file_count_limit)", u.limits.Files)
+	} else if err != nil {
+		return err
+	}
+	index.left = math.MaxInt64
+	for _, member := range archive.File {
+		content, err := member.Open()
+		if err == nil {
+			err = errors.Join(u.entry(member.Name, member.Mode(), metered{u, content}), content.Close())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// place returns where an archive's entry goes.
+func (u *unpacker) place(name string) (string, error) {
+	if u.files++; u.files > u.limits.Files {
+		return "", fmt.Errorf("it holds more than %d files (client.artifact.decompression_file_count_limit)", u.limits.Files)
+	}
+	if !filepath.IsLocal(name) || strings.Count(name, "/") > maxDepth {
+		return "", fmt.Errorf("its entry %.200q lies outside the destination, or too deep in it", name)
+	}
+	return path.Join(u.into, name), nil
+}
+
+func (u *unpacker) entry(name string, mode fs.FileMode, content io.Reader) error {
+	at, err := u.place(name)
+	switch {
+	case err != nil:
+		return err
+	case mode.IsDir():
+		return u.makeDir(at)
+	case mode.IsRegular():
+		return u.put(at, mode, content)
+	case mode&fs.ModeSymlink == 0:
+		return fmt.Errorf("its entry %.200q is a device, a pipe or a socket", name)
+	}
+	target, err := io.ReadAll(io.LimitReader(content, maxLinkTarget))
+	if err != nil {
+		return err
+	}
+	// With every .. at its start, no other link can change where it leads.
+	clean := path.Clean(string(target))
+	if path.IsAbs(clean) || !filepath.IsLocal(path.Join(path.Dir(name), clean)) {
+		return fmt.Errorf("its link %.200q leads outside the destination", name)
+	}
+	return u.replace(at, func() error { return u.root.Symlink(clean, at) })
+}
+
+func (u *unpacker) hardLink(name, target string) error {
+	at, err := u.place(name)
+	if err != nil {
+		return err
+	}
+	from := path.Join(u.into, target)
+	if info, err := u.root.Lstat(from); !filepath.IsLocal(target) || err != nil || !info.Mode().IsRegular() || u.makeDir(path.Dir(from)) != nil {
+		return fmt.Errorf("its link %.200q is not to a file in the destination", name)
+	}
+	return u.replace(at, func() error { return u.root.Link(from, at) })
+}
+
+// put writes a file, without setuid, setgid or others' right to write.
+func (u *unpacker) put(at string, mode fs.FileMode, content io.Reader) error {
+	return u.replace(at, func() error {
+		file, err := u.root.OpenFile(at, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(file, content)
+		return errors.Join(err, file.Chmod(mode.Perm()&^0o022|0o400), file.Close())
+	})
+}
+
+// replace removes whatever file or link is at a name, and has create make another.
+func (u *unpacker) replace(at string, create func() error) error {
+	if err := u.makeDir(path.Dir(at)); err != nil {
+		return err
+	}
+	if err := u.root.Remove(at); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := create(); err != nil {
+		return err
+	}
+	return u.root.Lchown(at, u.uid, u.gid)
+}
+
+// makeDir makes a directory and those above it, and fails if any of them is a link.
+func (u *unpacker) makeDir(at string) error {
+	if at == "." {
+		return nil
+	}
+	if err := u.makeDir(path.Dir(at)); err != nil {
+		return err
+	}
+	if u.root.Mkdir(at, 0o755) == nil {
+		return errors.Join(u.root.Chmod(at, 0o755), u.root.Lchown(at, u.uid, u.gid))
+	}
+	if info, err := u.root.Lstat(at); err != nil || !info.IsDir() {
+		return fmt.Errorf("%.200q is in the way: it is a link or a file, not a directory", at)
+	}
+	return nil
+}

@@ -1,0 +1,176 @@
+package client
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+	"time"
+
+	consul "github.com/hashicorp/consul/api"
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/nomad/client/probe"
+	"muster/internal/nomad/client/taskenv"
+	"muster/internal/nomad/server/service"
+)
+
+// A checkSpec is a check with nothing left to interpolate. One that differs in any way is another check.
+type checkSpec struct {
+	Name, Service, Instance string
+	Task                    string // empty for a check of the whole group
+	Probe                   probe.Check
+	Interval                time.Duration
+	Ignored                 bool // by the Judge
+	// RestartAfter failures in a row restart the task, unless it is 0. Those within Grace of its start do not count.
+	RestartAfter int
+	Grace        time.Duration
+
+	// Consul runs the check if that is set, and Probe is not used. A warning may count as passing, or as no cause to restart.
+	Consul                        *consul.AgentServiceCheck
+	Script                        []string // which is run here, for Consul
+	PassesWarning, ExcusesWarning bool
+}
+
+func newCheckSpec(of service.Instance, task string, c api.ServiceCheck, env taskenv.Env, host string, port int) checkSpec {
+	spec := checkSpec{
+		Name: env.Expand(c.Name), Service: of.Name, Instance: of.ID, Task: task, Interval: c.Interval, Ignored: c.OnUpdate == api.OnUpdateIgnore,
+		Probe: probe.Check{Address: net.JoinHostPort(host, strconv.Itoa(port)), Timeout: c.Timeout},
+	}
+	if c.CheckRestart != nil {
+		spec.RestartAfter, spec.Grace = c.CheckRestart.Limit, *c.CheckRestart.Grace
+	}
+	if c.Type == "http" {
+		header := http.Header{}
+		for name, values := range c.Header {
+			header[http.CanonicalHeaderKey(name)] = env.ExpandAll(values)
+		}
+		spec.Probe.HTTP = &probe.HTTP{
+			Protocol: c.Protocol, Method: env.Expand(c.Method), Path: env.Expand(c.Path), Body: env.Expand(c.Body), Header: header, SkipVerify: c.TLSSkipVerify,
+		}
+	}
+	return spec
+}
+
+func (c checkSpec) id() string {
+	encoded, _ := json.Marshal(c) // plain data
+	return fmt.Sprintf("%.16x", sha256.Sum256(encoded))
+}
+
+// A check is a checkSpec at work. The allocation's lock guards it.
+type check struct {
+	checkSpec
+	stop context.CancelFunc
+
+	last         probe.Result
+	probed       time.Time // zero before the first result
+	passingSince time.Time // zero unless it passes
+	failures     int
+	excused      bool // its last result was a warning that it excuses
+}
+
+// keepChecks runs the checks that are wanted, and no others. It needs a.mu.
+func (a *allocation) keepChecks(wanted []checkSpec) {
+	if len(wanted) == 0 && len(a.checks) == 0 {
+		return
+	}
+	kept := map[string]*check{}
+	for _, spec := range wanted {
+		id := spec.id()
+		if kept[id] == nil {
+			kept[id] = a.checks[id]
+		}
+		if kept[id] == nil {
+			ctx, stop := context.WithCancel(a.r.ctx)
+			c := &check{checkSpec: spec, stop: stop}
+			kept[id] = c
+			if spec.Consul == nil {
+				a.r.spawn(func(context.Context) { a.poll(ctx, c) })
+			} else if spec.Script != nil {
+				a.r.spawn(func(context.Context) { a.runScript(ctx, c) })
+			}
+		}
+	}
+	for id, c := range a.checks {
+		if kept[id] == nil {
+			c.stop()
+		}
+	}
+	a.checks = kept
+}
+
+func (a *allocation) poll(ctx context.Context, c *check) {
+	for ok := true; ok; ok = sleep(ctx, c.Interval) {
+		result := c.Probe.Run(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		a.take(c, result)
+	}
+}
+
+// take acts on a result. Most change nothing that the journal or the servers hold.
+func (a *allocation) take(c *check, result probe.Result) {
+	if !a.holds(func() bool { return a.note(c, result) }) {
+		return
+	}
+	a.update(func() {
+		if c.failures == 0 || c.failures < c.RestartAfter {
+			return
+		}
+		for _, t := range a.tasks {
+			if c.covers(t) {
+				t.orderRestart(fmt.Sprintf("healthcheck: check %q unhealthy", c.Name), true)
+			}
+		}
+		c.failures = 0
+	})
+}
+
+// covers reports whether the check's failures restart t.
+func (c *check) covers(t *task) bool {
+	return t.name == c.Task || c.Task == "" && (t.hook == "" || t.sidecar)
+}
+
+// note takes a result, and reports whether anything follows from it. It needs a.mu.
+func (a *allocation) note(c *check, result probe.Result) bool {
+	flipped := result.Passed != c.last.Passed
+	if c.last, c.probed = result, time.Now(); flipped && result.Passed {
+		c.passingSince = c.probed
+	} else if flipped {
+		c.passingSince = time.Time{}
+	}
+	excused := a.any(func(t *task) bool {
+		return c.covers(t) && t.alive() && (!t.serving() || time.Since(t.StartedAt) < c.Grace)
+	})
+	if c.failures++; result.Passed || excused || c.excused || c.RestartAfter == 0 {
+		c.failures = 0
+	}
+	return flipped || c.failures > 0 && c.failures >= c.RestartAfter
+}
+
+// checkResults takes the lock.
+func (a *allocation) checkResults() api.AllocCheckStatuses {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	all := api.AllocCheckStatuses{}
+	for id, c := range a.checks {
+		status := api.AllocCheckStatus{
+			ID: id, Check: c.Name, Group: a.want.Name, Service: c.Service, Task: c.Task, Mode: "healthiness",
+			Status: "failure", StatusCode: c.last.StatusCode, Output: c.last.Output, Timestamp: c.probed.Unix(),
+		}
+		if c.Ignored {
+			status.Mode = "readiness"
+		}
+		if c.last.Passed {
+			status.Status = "success"
+		} else if c.probed.IsZero() {
+			status.Status, status.Output, status.Timestamp = pending, "nomad: waiting to run", time.Now().Unix()
+		}
+		all[id] = status
+	}
+	return all
+}

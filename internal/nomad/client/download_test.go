@@ -1,0 +1,49 @@
+//go:build linux
+
+package client_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+func TestArtifactsAreRetriedFetchedOnceAndGivenUpAtAStop(t *testing.T) {
+	t.Parallel()
+	var asked atomic.Int32
+	files := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.URL.Path == "/never":
+			<-r.Context().Done()
+		case r.URL.Path != "/main.sh" || asked.Add(1) == 1:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		default:
+			fmt.Fprint(w, `echo fetched >>"$NOMAD_ALLOC_DIR/data/notes"`)
+		}
+	}))
+	t.Cleanup(files.Close)
+	from := func(path string) string { return fmt.Sprintf("artifact { source = %q }", files.URL+path) }
+	s := start(t)
+
+	s.submit("j", service, quickly, sh("main", ". local/main.sh; "+idle, from("/${NOMAD_TASK_NAME}.sh")))
+	a := s.reaches("j", "running")
+	wantIn(t, story(a, "main"), "Downloading Artifacts", "answered 503")
+	s.holds(a, notes, "fetched\n")
+	s.put("/v1/client/allocation/"+a.ID+"/restart", nil).Want(200)
+	s.holds(a, notes, "fetched\nfetched\n")
+	wantEqual(t, "requests", asked.Load(), 2)
+
+	s.submit("absent", batch, once, sh("main", "true", from("/absent")))
+	wantIn(t, story(s.ends("absent", "failed"), "main"), "Failed Artifact Download")
+
+	s.submit("slow", batch, once, sh("main", "true", from("/never")))
+	s.await("slow", "downloading", func(a *api.Allocation) bool {
+		return a.TaskStates["main"] != nil && len(a.TaskStates["main"].Events) > 2
+	})
+	s.stop("slow")
+	s.ends("slow", "complete")
+}

@@ -1,0 +1,267 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/nomad/api"
+	"github.com/moby/moby/client"
+
+	"muster/internal/nomad/client/driver/engine"
+	"muster/internal/nomad/client/driver/supervisor"
+	"muster/internal/nomad/jobspec"
+)
+
+// The labels by which a node knows its containers.
+const (
+	nodeLabel = "muster.node"
+	runLabel  = "muster.run"
+)
+
+const (
+	probeEvery = 2 * time.Second
+	probeTime  = 5 * time.Second // that the engine has to answer
+	sweepEvery = 5 * time.Minute
+)
+
+// docker runs each task in a container. It fetches the image and creates the
+// container; the supervisor starts it, keeps its output and removes it.
+type docker struct {
+	*rawExec
+	config   DockerConfig
+	logger   hclog.Logger
+	endpoint engine.Endpoint
+	engine   *client.Client // nil if the driver is off
+	images   *imageCollector
+	loads    *loadedImages
+	info     atomic.Pointer[api.DriverInfo]
+
+	starting sync.Map        // the IDs of the runs whose containers the supervisor may not know yet
+	ctx      context.Context // ends when the driver is closed
+	stop     context.CancelFunc
+	work     sync.WaitGroup
+}
+
+// newDocker does not wait for the engine: an agent must start without one.
+func newDocker(c DockerConfig, raw *rawExec, logger hclog.Logger) *docker {
+	d := &docker{rawExec: raw, config: c, logger: logger, endpoint: c.endpoint(), stop: func() {}}
+	d.info.Store(&api.DriverInfo{HealthDescription: "disabled", UpdateTime: time.Now()})
+	if !c.Enabled {
+		return d
+	}
+	var err error
+	if d.engine, err = d.endpoint.Client(); err != nil {
+		d.report(&api.DriverInfo{HealthDescription: "The Docker engine's endpoint cannot be used: " + err.Error()})
+		return d
+	}
+	d.ctx, d.stop = context.WithCancel(context.Background())
+	first, cancel := context.WithTimeout(d.ctx, time.Second)
+	defer cancel()
+	d.probe(first)
+	d.images = newImageCollector(c, d.engine, logger)
+	d.loads = newLoadedImages(c, d.engine)
+	d.work.Go(func() { d.watch(d.ctx) })
+	d.work.Go(func() { d.images.run(d.ctx) })
+	return d
+}
+
+func (c DockerConfig) endpoint() engine.Endpoint {
+	e := engine.Endpoint{Host: cmp.Or(c.Endpoint, os.Getenv(client.EnvOverrideHost), client.DefaultDockerHost), CA: c.TLS.CA, Cert: c.TLS.Cert, Key: c.TLS.Key}
+	if dir := os.Getenv(client.EnvOverrideCertPath); dir != "" && c.Endpoint == "" && e == (engine.Endpoint{Host: e.Host}) {
+		e.CA, e.Cert, e.Key = filepath.Join(dir, "ca.pem"), filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
+	}
+	for _, file := range []*string{&e.CA, &e.Cert, &e.Key} { // the supervisor has another working directory
+		if absolute, err := filepath.Abs(*file); *file != "" && err == nil {
+			*file = absolute
+		}
+	}
+	return e
+}
+
+func (d *docker) Info() *api.DriverInfo        { return d.info.Load() }
+func (d *docker) Isolated() bool               { return true }
+func (d *docker) Inherited() map[string]string { return map[string]string{} }
+
+func (d *docker) Close() {
+	d.stop()
+	if d.work.Wait(); d.engine != nil {
+		_ = d.engine.Close()
+	}
+	d.rawExec.Close()
+}
+
+// watch follows the engine's comings and goings, and sweeps each time that it is back.
+func (d *docker) watch(ctx context.Context) {
+	var swept time.Time
+	for {
+		if !d.Info().Healthy {
+			swept = time.Time{}
+		} else if time.Since(swept) > sweepEvery {
+			if err := d.sweep(ctx); err != nil && ctx.Err() == nil {
+				d.logger.Warn("containers that belong to no task could not be removed", "error", err)
+			}
+			swept = time.Now()
+		}
+		select {
+		case <-time.After(probeEvery):
+			d.probe(ctx)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (d *docker) probe(ctx context.Context) {
+	limited, cancel := context.WithTimeout(ctx, probeTime)
+	defer cancel()
+	was := d.Info()
+	_, err := d.engine.Ping(limited, client.PingOptions{NegotiateAPIVersion: true, ForceNegotiate: !was.Healthy})
+	if err == nil && was.Healthy || errors.Is(ctx.Err(), context.Canceled) {
+		return
+	}
+	var about client.SystemInfoResult
+	if err == nil {
+		about, err = d.engine.Info(limited, client.InfoOptions{})
+	}
+	if err != nil {
+		d.report(&api.DriverInfo{Detected: was.Detected, Attributes: was.Attributes, HealthDescription: "No Docker engine answers at " + d.endpoint.Host})
+		d.logger.Trace("the engine did not answer", "error", err)
+		return
+	}
+	attributes := map[string]string{
+		"driver.docker": "true", "driver.docker.version": about.Info.ServerVersion, "driver.docker.os_type": about.Info.OSType,
+		"driver.docker.runtimes": strings.Join(slices.Sorted(maps.Keys(about.Info.Runtimes)), ","),
+	}
+	for name, on := range map[string]bool{"privileged": d.config.AllowPrivileged, "volumes": d.config.Volumes.Enabled} {
+		if on {
+			attributes["driver.docker."+name+".enabled"] = "true"
+		}
+	}
+	d.report(&api.DriverInfo{Detected: true, Healthy: true, HealthDescription: "Healthy", Attributes: attributes})
+}
+
+func (d *docker) report(info *api.DriverInfo) {
+	if was := d.Info(); was.HealthDescription != info.HealthDescription {
+		info.UpdateTime = time.Now()
+		if d.info.Store(info); was.Healthy {
+			d.logger.Warn("the Docker engine has stopped answering", "endpoint", d.endpoint.Host)
+		}
+	}
+}
+
+// sweep removes this node's containers that belong to no run, as an agent that dies while it starts one leaves.
+func (d *docker) sweep(ctx context.Context) error {
+	limited, cancel := context.WithTimeout(ctx, engine.CallTime)
+	defer cancel()
+	ours, err := d.engine.ContainerList(limited, client.ContainerListOptions{All: true, Filters: client.Filters{}.Add("label", nodeLabel+"="+d.config.NodeID)})
+	for _, c := range ours.Items {
+		if _, starting := d.starting.Load(c.Labels[runLabel]); starting {
+			continue
+		}
+		if run := d.supervisor.Find(c.Labels[runLabel]); run == nil || run.Run.Container == nil || run.Run.Container.ID != c.ID {
+			d.logger.Info("removing a container that belongs to no task", "container", c.Names)
+			err = errors.Join(err, engine.Remove(ctx, d.engine, c.ID))
+		}
+	}
+	return err
+}
+
+func (d *docker) Start(ctx context.Context, t Task) (Process, error) {
+	if p := d.Recover(t.ID); p != nil {
+		return p, nil
+	} else if d.engine == nil {
+		return nil, errors.New(d.Info().HealthDescription)
+	}
+	config, err := jobspec.DecodeDocker(t.Config)
+	if err != nil {
+		return nil, err
+	}
+	blueprint, err := d.blueprint(t, config)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.checkNetwork(ctx, config.NetworkMode); err != nil {
+		return nil, err
+	}
+	release := d.images.hold(config.Image)
+	defer release()
+	image, err := d.fetchImage(ctx, t, config)
+	if err != nil {
+		return nil, err
+	}
+	d.starting.Store(t.ID, nil)
+	defer d.starting.Delete(t.ID)
+	id, err := d.createFrom(ctx, t, blueprint, image)
+	if err != nil {
+		return nil, passing(fmt.Errorf("create the container: %w", err))
+	}
+	run, err := d.supervise(ctx, t, supervisor.Spec{ID: t.ID, Container: &engine.Container{Endpoint: d.endpoint, ID: id, Terminal: config.TTY}}, "SIGTERM")
+	if _, refused := errors.AsType[*launchFault](err); refused { // the engine gives a missing command and a busy port the same status
+		err = fmt.Errorf("%w: start the container: %w", ErrTransient, err)
+	}
+	if err != nil {
+		_ = engine.Remove(ctx, d.engine, id) // or else the sweep does
+		return nil, err
+	}
+	return d.process(run), nil
+}
+
+// createFrom creates a container of the image with that ID. The blueprint's name for the image, which `docker ps`
+// and log shippers show, is used only if it stands for that image at the moment of creation.
+func (d *docker) createFrom(ctx context.Context, t Task, blueprint client.ContainerCreateOptions, image string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, engine.CallTime)
+	defer cancel()
+	if named, err := d.engine.ImageInspect(ctx, blueprint.Config.Image); err == nil && named.ID == image {
+		id, err := d.create(ctx, t, blueprint)
+		if err != nil {
+			return "", err
+		}
+		made, err := d.engine.ContainerInspect(ctx, id, client.ContainerInspectOptions{})
+		if err != nil || made.Container.Image == image {
+			return id, err
+		}
+	}
+	blueprint.Config.Image = image
+	return d.create(ctx, t, blueprint)
+}
+
+// create first removes a container of an earlier run that has the same name.
+func (d *docker) create(ctx context.Context, t Task, blueprint client.ContainerCreateOptions) (string, error) {
+	if old, err := d.engine.ContainerInspect(ctx, blueprint.Name, client.ContainerInspectOptions{}); err == nil && old.Container.Config.Labels[nodeLabel] == d.config.NodeID {
+		if err := engine.Remove(ctx, d.engine, old.Container.ID); err != nil {
+			return "", err
+		}
+	}
+	made, err := d.engine.ContainerCreate(ctx, blueprint)
+	for _, warning := range made.Warnings {
+		t.Tell(warning)
+	}
+	return made.ID, err
+}
+
+// passing marks an error of the engine as transient, unless it finds fault with the request.
+func passing(err error) error {
+	if errdefs.IsInvalidArgument(err) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrTransient, err)
+}
+
+func (d *docker) Recover(id string) Process {
+	if run := d.supervisor.Find(id); run != nil && run.Run.Container != nil {
+		return d.process(run)
+	}
+	return nil
+}

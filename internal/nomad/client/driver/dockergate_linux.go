@@ -1,0 +1,126 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/moby/client"
+
+	"muster/internal/nomad/client/driver/engine"
+	"muster/internal/nomad/jobspec"
+)
+
+// This file decides what a job may have of the host. Every way to ask for the same thing meets the same test.
+
+func notAllowed(what, setting string) error {
+	return fmt.Errorf("%s is not allowed on this node: it needs %s in the client's plugin \"docker\"", what, setting)
+}
+
+// checkPowers refuses each setting that would weaken a container's isolation, unless the client allows it.
+func (d *docker) checkPowers(c jobspec.Docker) error {
+	var faults []error
+	privileged := func(asked bool, what string) {
+		if asked && !d.config.AllowPrivileged {
+			faults = append(faults, notAllowed(what, "allow_privileged"))
+		}
+	}
+	privileged(c.Privileged, "privileged")
+	privileged(len(c.Devices) > 0, "devices")
+	for _, mode := range [][2]string{{"pid_mode", c.PIDMode}, {"ipc_mode", c.IPCMode}, {"uts_mode", c.UTSMode}, {"userns_mode", c.UsernsMode}, {"cgroupns", c.Cgroupns}} {
+		privileged(!slices.Contains([]string{"", "private", "none", "shareable"}, mode[1]), fmt.Sprintf("%s %q", mode[0], mode[1]))
+	}
+	privileged(strings.Contains(c.NetworkMode, ":"), fmt.Sprintf("network_mode %q", c.NetworkMode)) // container:NAME
+	for _, option := range c.SecurityOpt {
+		tightens := slices.Contains([]string{"no-new-privileges", "no-new-privileges:true", "no-new-privileges=true"}, option)
+		privileged(!tightens, fmt.Sprintf("security_opt %.64q", option))
+	}
+	// The engine, which is root, opens the sockets and files that the other log drivers' options name.
+	contained := slices.Contains([]string{"json-file", "local", "journald", "none"}, cmp.Or(c.LogType, d.config.Logging.Type, "json-file"))
+	privileged(!contained && (c.LogType != "" && c.LogType != d.config.Logging.Type || len(c.LogOptions) > 0), "this logging block")
+	for _, m := range c.Mounts {
+		privileged(strings.HasSuffix(m.Propagation, "shared"), "a mount that spreads to the host")
+	}
+	runtimes := *cmp.Or(d.config.AllowRuntimes, &[]string{"runc", "nvidia"})
+	if c.Runtime != "" && !slices.Contains(runtimes, c.Runtime) {
+		faults = append(faults, notAllowed(fmt.Sprintf("runtime %q", c.Runtime), "a place in allow_runtimes"))
+	}
+	if limit := d.config.PidsLimit; limit > 0 && int64(c.PidsLimit) > limit {
+		faults = append(faults, notAllowed(fmt.Sprintf("pids_limit %d", c.PidsLimit), "a higher pids_limit"))
+	}
+	return errors.Join(faults...)
+}
+
+// checkNetwork asks the engine what a network is, since the host's has an ID as well as a name.
+func (d *docker) checkNetwork(ctx context.Context, mode string) error {
+	if d.config.AllowPrivileged || d.config.AllowHostNetwork || slices.Contains([]string{"", "default", "bridge", "none"}, mode) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, engine.CallTime)
+	defer cancel()
+	seen, err := d.engine.NetworkInspect(ctx, mode, client.NetworkInspectOptions{})
+	if mode == "host" || err == nil && seen.Network.Driver == "host" {
+		return notAllowed("the host's network", "allow_host_network")
+	} else if err != nil {
+		return passing(fmt.Errorf("network_mode: %w", err))
+	}
+	return nil
+}
+
+// bindSource returns the real path of what a job asks to have mounted. A relative one starts from the task's directory.
+// One that is missing is made if it is in the allocation, or if create is set.
+//
+// The engine looks the path up again, so no task may be able to put a link in it meanwhile.
+// Only this task, which is not running, writes its own directory. The others write the shared one.
+func (d *docker) bindSource(t Task, source string, create bool) (string, error) {
+	allocDir, err := filepath.EvalSymlinks(t.AllocDir)
+	if err != nil {
+		return "", err
+	}
+	own, shared, asked := filepath.Join(allocDir, t.Name), filepath.Join(allocDir, "alloc"), filepath.Clean(source)
+	if !filepath.IsAbs(asked) {
+		asked = filepath.Join(own, asked)
+	}
+	inside := func(name string) bool {
+		return name != own && holds(own, name) || name == shared || t.Alone && holds(shared, name)
+	}
+	refusal := notAllowed(fmt.Sprintf("mounting %q, which is not in the task's own directory,", source), "volumes.enabled")
+	if !inside(asked) && !d.config.Volumes.Enabled {
+		return "", refusal
+	}
+	_, err = os.Lstat(asked)
+	switch {
+	case !errors.Is(err, fs.ErrNotExist):
+	case holds(own, asked) || holds(shared, asked):
+		if makeWithin(asked, own, shared) != nil {
+			return "", refusal
+		}
+	case create:
+		if err := os.MkdirAll(asked, 0o755); err != nil {
+			return "", fmt.Errorf("%w: make the source of a volume: %w", ErrTransient, err)
+		}
+	}
+	real, err := filepath.EvalSymlinks(asked)
+	if !d.config.Volumes.Enabled && (err != nil || !inside(real)) {
+		return "", refusal // whether a link's target exists is not the job's to learn
+	}
+	return real, err
+}
+
+// makeWithin makes a directory that a container's user can write, under whichever of tops holds it. No link leads out of that.
+func makeWithin(name string, tops ...string) error {
+	top := tops[slices.IndexFunc(tops, func(top string) bool { return holds(top, name) })]
+	root, err := os.OpenRoot(top)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	name = strings.TrimPrefix(name, top+"/")
+	return cmp.Or(root.MkdirAll(name, 0o755), root.Chmod(name, 0o777))
+}

@@ -1,0 +1,134 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
+
+	"muster/internal/nomad/client/driver/engine"
+	"muster/internal/nomad/client/driver/supervisor"
+)
+
+// A containerProcess is a run of a docker task. It stays with the engine that it was created on.
+type containerProcess struct {
+	*rawProcess
+	container engine.Container
+	meter     meter
+}
+
+func (d *docker) process(run *supervisor.Process) *containerProcess {
+	return &containerProcess{rawProcess: &rawProcess{run: run, logger: d.logger}, container: run.Run.Container.Container}
+}
+
+// ask makes one short request of the container's engine.
+func (p *containerProcess) ask(request func(context.Context, *client.Client) error) error {
+	c, err := p.container.Endpoint.Client()
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), probeTime)
+	defer cancel()
+	return request(ctx, c)
+}
+
+// Signal takes "" for the image's STOPSIGNAL, or SIGTERM.
+func (p *containerProcess) Signal(name string) error {
+	number, err := signalNamed(name)
+	if err != nil {
+		return err
+	}
+	return p.ask(func(ctx context.Context, c *client.Client) error {
+		seen, err := c.ContainerInspect(ctx, p.container.ID, client.ContainerInspectOptions{})
+		if err != nil || !seen.Container.State.Running {
+			return engine.UnlessGone(err)
+		}
+		signal := strconv.Itoa(int(number))
+		if name == "" {
+			signal = cmp.Or(seen.Container.Config.StopSignal, "SIGTERM")
+		}
+		_, err = c.ContainerKill(ctx, p.container.ID, client.ContainerKillOptions{Signal: signal})
+		return engine.UnlessGone(err)
+	})
+}
+
+func (p *containerProcess) Usage() *api.TaskResourceUsage {
+	return p.meter.measure(p.Started(), func() (r reading, _ error) {
+		var stats container.StatsResponse
+		err := p.ask(func(ctx context.Context, c *client.Client) error {
+			reply, err := c.ContainerStats(ctx, p.container.ID, client.ContainerStatsOptions{})
+			if err != nil {
+				return err
+			}
+			defer reply.Body.Close()
+			return json.NewDecoder(reply.Body).Decode(&stats)
+		})
+		cpu := stats.CPUStats
+		r.readMemory(stats.MemoryStats.Usage, stats.MemoryStats.Stats)
+		r.user, r.system = time.Duration(cpu.CPUUsage.UsageInUsermode), time.Duration(cpu.CPUUsage.UsageInKernelmode)
+		r.throttles, r.heldBack = cpu.ThrottlingData.ThrottledPeriods, cpu.ThrottlingData.ThrottledTime
+		return r, err
+	})
+}
+
+// Exec cannot end a command, for which the engine has no request. When ctx ends, the command's input and output are closed.
+func (d *docker) Exec(ctx context.Context, t Task, c Command) (int, error) {
+	run := d.supervisor.Find(t.ID)
+	if run == nil || run.Run.Container == nil {
+		return 0, errors.New("the task has ended")
+	}
+	host, err := run.Run.Container.Endpoint.Client()
+	if err != nil {
+		return 0, err
+	}
+	defer host.Close()
+	terminal := c.Terminal != nil
+	made, err := host.ExecCreate(ctx, run.Run.Container.ID, client.ExecCreateOptions{
+		Cmd: c.Args, TTY: terminal, AttachStdin: c.Stdin != nil, AttachStdout: true, AttachStderr: true,
+	})
+	if err != nil {
+		return 0, err
+	}
+	stream, err := host.ExecAttach(ctx, made.ID, client.ExecAttachOptions{TTY: terminal})
+	if err != nil {
+		return 0, err
+	}
+	session, end := context.WithCancel(ctx)
+	defer end()
+	context.AfterFunc(session, stream.Close)
+	go func() {
+		for {
+			select {
+			case size := <-c.Terminal:
+				_, _ = host.ExecResize(session, made.ID, client.ExecResizeOptions{Height: uint(size.Height), Width: uint(size.Width)})
+			case <-session.Done():
+				return
+			}
+		}
+	}()
+	if c.Stdin != nil {
+		go func() {
+			if _, _ = io.Copy(stream.Conn, c.Stdin); terminal {
+				_, _ = io.WriteString(stream.Conn, endOfInput) // the engine would take a half-close for the end of the output too
+			} else {
+				_ = stream.CloseWrite()
+			}
+		}()
+	}
+	engine.Copy(c.Stdout, c.Stderr, stream.Reader, terminal)
+	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+		seen, err := host.ExecInspect(ctx, made.ID, client.ExecInspectOptions{})
+		if err != nil || !seen.Running {
+			return seen.ExitCode, cmp.Or(ctx.Err(), err)
+		}
+		time.Sleep(pause)
+	}
+}

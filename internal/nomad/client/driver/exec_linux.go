@@ -1,0 +1,191 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/nomad/client/driver/sandbox"
+	"muster/internal/nomad/client/driver/supervisor"
+	"muster/internal/nomad/jobspec"
+)
+
+const usualPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+var (
+	// userCaps are the capabilities of a task that is not root's, and all that exec allows by default.
+	userCaps = jobspec.MustCapabilities("net_bind_service")
+	// rootCaps are those of a task that is root's, as far as they are allowed. They leave out two of Docker's:
+	// net_raw lets a task forge packets, and with mknod it could leave a device where the agent opens files.
+	rootCaps = jobspec.MustCapabilities("audit_write chown dac_override fowner fsetid kill net_bind_service setfcap setgid setpcap setuid sys_chroot")
+)
+
+// sandboxed is the exec driver. It runs each task in a sandbox.
+type sandboxed struct {
+	*rawExec
+	config ExecConfig
+	info   *api.DriverInfo
+}
+
+func newExec(c ExecConfig, raw *rawExec) *sandboxed {
+	d := &sandboxed{rawExec: raw, config: c, info: &api.DriverInfo{HealthDescription: "disabled", UpdateTime: time.Now()}}
+	if !c.Enabled {
+		return d
+	}
+	if err := sandbox.Usable(c.CgroupParent); err != nil {
+		d.info.HealthDescription = "Tasks cannot be isolated: " + err.Error()
+		return d
+	}
+	d.info.Detected, d.info.Healthy, d.info.HealthDescription, d.info.Attributes = true, true, "Healthy", map[string]string{"driver.exec": "true"}
+	return d
+}
+
+func (d *sandboxed) Info() *api.DriverInfo        { return d.info }
+func (d *sandboxed) Isolated() bool               { return true }
+func (d *sandboxed) Inherited() map[string]string { return map[string]string{"PATH": usualPath} }
+
+// plan says how to run args, or if that is nil the task's own command, in the task's sandbox.
+func (d *sandboxed) plan(t Task, args []string) (p sandbox.Plan, err error) {
+	config, err := jobspec.DecodeExec(t.Config)
+	if err != nil {
+		return p, err
+	} else if t.User == nil {
+		return p, errors.New("bug: an exec task has no user")
+	}
+	if p.Args, p.Dir = args, cmp.Or(config.WorkDir, "/"); args == nil {
+		p.Args = append([]string{config.Command}, config.Args...)
+	}
+	for name, value := range t.Env {
+		p.Env = append(p.Env, name+"="+value)
+	}
+	slices.Sort(p.Env)
+	p.User = syscall.Credential{Uid: uint32(t.User.UID), Gid: uint32(t.User.GID), Groups: t.User.Groups}
+	usual := userCaps
+	if t.User.UID == 0 {
+		usual = rootCaps
+	}
+	caps, err := grant("exec", d.config.AllowCaps, userCaps, usual, config.CapAdd, config.CapDrop)
+	p.Capabilities, p.Candidates = uint64(caps), candidates(t, p.Args[0])
+	return p, err
+}
+
+// candidates lists where a command may be, inside the sandbox. The first that is in the allocation is made executable.
+func candidates(t Task, command string) []string {
+	names := []string{command}
+	if !path.IsAbs(command) {
+		names = []string{path.Join("/local", command), path.Join("/", command)}
+	}
+	for _, name := range names {
+		own := filepath.Join(t.AllocDir, t.Name, path.Clean(name))
+		if strings.HasPrefix(path.Clean(name), "/alloc/") {
+			own = filepath.Join(t.AllocDir, path.Clean(name))
+		}
+		if makeExecutable(t, own) {
+			break
+		}
+	}
+	for _, dir := range filepath.SplitList(t.Env["PATH"]) {
+		if path.IsAbs(dir) && !strings.Contains(command, "/") {
+			names = append(names, path.Join(dir, command))
+		}
+	}
+	return names
+}
+
+func (d *sandboxed) Start(ctx context.Context, t Task) (Process, error) {
+	if !d.info.Detected {
+		return nil, errors.New(d.info.HealthDescription)
+	} else if p := d.Recover(t.ID); p != nil {
+		return p, nil
+	}
+	plan, err := d.plan(t, nil)
+	if err == nil {
+		plan.Root, err = d.root(t)
+	}
+	if err == nil {
+		plan.Cgroup, err = sandbox.CgroupAt(d.config.CgroupParent, fmt.Sprintf("muster-%s-%s.scope", filepath.Base(t.AllocDir), shortHash(t.ID)))
+	}
+	if err != nil {
+		return nil, err
+	}
+	box := &supervisor.Sandbox{Plan: plan, Limits: sandbox.Limits{Shares: t.Limits.CPU, Memory: t.Limits.Memory, Ceiling: t.Limits.Ceiling}}
+	run, err := d.supervise(ctx, t, supervisor.Spec{ID: t.ID, User: &plan.User, Sandbox: box}, "SIGINT")
+	if err != nil {
+		return nil, err
+	}
+	return &sandboxedProcess{rawProcess: &rawProcess{run: run, logger: d.logger}}, nil
+}
+
+func (d *sandboxed) Recover(id string) Process {
+	if run := d.supervisor.Find(id); run != nil {
+		return &sandboxedProcess{rawProcess: &rawProcess{run: run, logger: d.logger}}
+	}
+	return nil
+}
+
+// Exec runs the command as the agent's own child, in the task's namespaces and cgroup.
+func (d *sandboxed) Exec(ctx context.Context, t Task, c Command) (code int, err error) {
+	run := d.supervisor.Find(t.ID)
+	if run == nil {
+		return 0, errors.New("the task has ended")
+	}
+	select {
+	case <-run.Launched(): // before that, its mount namespace still shows the host's files
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+	if run.Fault() != "" {
+		return 0, errors.New("the task has not started")
+	}
+	plan, err := d.plan(t, c.Args)
+	if err != nil {
+		return 0, err
+	}
+	door, err := run.Door()
+	if err != nil {
+		return 0, err
+	}
+	defer door.Close()
+	plan.Cgroup, plan.Tied = run.Run.Cgroup, true
+	entry, err := sandbox.NewEntry(plan, door)
+	if err != nil {
+		return 0, err
+	}
+	cmd := exec.CommandContext(ctx, entry.Path)
+	cmd.Args, cmd.Dir, cmd.Env, cmd.ExtraFiles, cmd.SysProcAttr = entry.Args, "/", entry.Env, entry.Files, &syscall.SysProcAttr{Setsid: true}
+	err = entry.Within(func() (err error) {
+		code, err = attend(ctx, cmd, &plan.User, c)
+		return err
+	})
+	return code, cmp.Or(entry.Outcome(), err)
+}
+
+// A sandboxedProcess is a run of an exec task.
+type sandboxedProcess struct {
+	*rawProcess
+	meter meter
+}
+
+func (p *sandboxedProcess) Usage() *api.TaskResourceUsage {
+	return p.meter.measure(p.Started(), func() (r reading, _ error) {
+		stats, err := p.run.Run.Cgroup.Stats()
+		if err != nil {
+			return r, err
+		}
+		cpu := stats.CpuStats
+		r.readMemory(stats.MemoryStats.Usage.Usage, stats.MemoryStats.Stats)
+		r.user, r.system = time.Duration(cpu.CpuUsage.UsageInUsermode), time.Duration(cpu.CpuUsage.UsageInKernelmode)
+		r.throttles, r.heldBack = cpu.ThrottlingData.ThrottledPeriods, cpu.ThrottlingData.ThrottledTime
+		return r, nil
+	})
+}

@@ -1,0 +1,140 @@
+package driver
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"muster/internal/nomad/client/driver/sandbox"
+)
+
+// usualChroot is what an exec task sees of the host, unless chroot_env says otherwise.
+var usualChroot = []string{"/bin", "/etc", "/lib", "/lib32", "/lib64", "/run/resolvconf", "/run/systemd/resolve", "/sbin", "/usr"}
+
+// usualHidden is where agents' tokens and keys are usually kept, whether or not this agent reads them.
+var usualHidden = []string{"/etc/consul.d", "/etc/muster.d", "/etc/nomad.d", "/etc/vault.d"}
+
+// root lays out a task's file system. As in Nomad, its own directory is the root.
+func (d *sandboxed) root(t Task) (*sandbox.Root, error) {
+	allocDir, err := filepath.EvalSymlinks(t.AllocDir)
+	if err != nil {
+		return nil, err
+	}
+	root := &sandbox.Root{Dir: filepath.Join(allocDir, t.Name), Links: map[string]string{}}
+	veil := veil{private: resolved(d.config.Private), hidden: resolved(slices.Concat(d.config.Private, d.config.Hidden, usualHidden))}
+	if err := d.addSystem(root, veil); err != nil {
+		return nil, err
+	}
+	root.Mounts = append(root.Mounts,
+		sandbox.Mount{Source: filepath.Join(allocDir, "alloc"), Target: "/alloc"},
+		// A mount point cannot be renamed, so the file API can go on knowing these two by name.
+		sandbox.Mount{Source: filepath.Join(root.Dir, "secrets"), Target: "/secrets"},
+		sandbox.Mount{Source: filepath.Join(root.Dir, "private"), Target: "/private", ReadOnly: true, Hidden: []string{"."}},
+	)
+	for _, v := range slices.SortedFunc(slices.Values(t.Volumes), func(a, b Volume) int { return strings.Compare(a.Target, b.Target) }) {
+		m, err := veil.mount(v.Source, v.Target)
+		if err != nil {
+			return nil, fmt.Errorf("host volume: %w", err)
+		}
+		m.ReadOnly, m.Follows = v.ReadOnly, v.Follows
+		root.Mounts = append(root.Mounts, m)
+	}
+	return root, nil
+}
+
+// addSystem shows the host's system directories. Those that the host lacks are left out.
+func (d *sandboxed) addSystem(root *sandbox.Root, veil veil) error {
+	shown := d.config.Chroot
+	if len(shown) == 0 {
+		shown = map[string]string{}
+		for _, name := range usualChroot {
+			shown[name] = name
+		}
+	}
+	own, err := os.OpenRoot(root.Dir)
+	if err != nil {
+		return err
+	}
+	defer own.Close()
+	for _, source := range slices.SortedFunc(maps.Keys(shown), func(a, b string) int { return strings.Compare(shown[a], shown[b]) }) {
+		m, err := veil.mount(source, path.Clean("/"+shown[source]))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return fmt.Errorf("chroot_env: %w", err)
+		}
+		if name := firstFile(own, m.Target[1:]); name != "" {
+			return fmt.Errorf("the task's file %q would be hidden by the host's %s: put it in local/", name, source)
+		}
+		// Where /bin is a link into /usr, it stays one: the links in it count on that.
+		to, _ := os.Readlink(source)
+		if top := "/" + strings.Split(m.Source, "/")[1]; to != "" && m.Target == source && path.Dir(source) == "/" && shown[top] == top && top != source {
+			root.Links[m.Target] = m.Source[1:]
+			continue
+		}
+		m.ReadOnly = true
+		root.Mounts = append(root.Mounts, m)
+	}
+	return nil
+}
+
+// firstFile returns a regular file that has content, at or under name, or "". It follows no link.
+func firstFile(root *os.Root, name string) (found string) {
+	if info, err := root.Lstat(name); err != nil || info.Mode()&fs.ModeSymlink != 0 {
+		return ""
+	}
+	_ = fs.WalkDir(root.FS(), name, func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() {
+			return nil //nolint:nilerr // what cannot be read is not missed either
+		}
+		if info, err := entry.Info(); err == nil && info.Size() > 0 {
+			found = name
+			return fs.SkipAll
+		}
+		return nil
+	})
+	return found
+}
+
+// A veil keeps the agent's own files from tasks. Its paths hold no link.
+type veil struct{ private, hidden []string }
+
+func (v veil) mount(source, target string) (m sandbox.Mount, err error) {
+	if m.Source, err = filepath.EvalSymlinks(source); err != nil {
+		return m, err
+	}
+	if slices.Contains(v.hidden, m.Source) || slices.ContainsFunc(v.private, func(dir string) bool { return holds(dir, m.Source) }) {
+		return m, fmt.Errorf("%s holds the agent's own files, which no task may see", source)
+	}
+	m.Target = target
+	for _, name := range v.hidden {
+		if holds(m.Source, name) {
+			m.Hidden = append(m.Hidden, strings.TrimPrefix(name, m.Source))
+		}
+	}
+	return m, nil
+}
+
+// resolved returns the real paths of those of names that are there.
+func resolved(names []string) (real []string) {
+	for _, name := range names {
+		if name, err := filepath.EvalSymlinks(name); err == nil {
+			real = append(real, name)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(real)))
+}
+
+// holds reports whether name is dir or lies under it. Both are clean and absolute.
+func holds(dir, name string) bool {
+	return strings.HasPrefix(name+"/", strings.TrimSuffix(dir, "/")+"/")
+}
+
+func shortHash(text string) string { return fmt.Sprintf("%.4x", sha256.Sum256([]byte(text))) }

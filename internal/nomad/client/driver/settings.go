@@ -1,0 +1,72 @@
+package driver
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"muster/internal/nomad/jobspec"
+)
+
+// Config is the operator's settings for all the drivers.
+type Config struct {
+	RawExec RawExecConfig
+	Exec    ExecConfig
+	Docker  DockerConfig
+}
+
+// ExecConfig is the operator's settings for exec.
+type ExecConfig struct {
+	AllowCaps *[]jobspec.Capabilities `key:"allow_caps"` // nil for the default
+
+	Enabled      bool              `key:"-"`
+	Chroot       map[string]string `key:"-"` // the host's paths, and where tasks see them; empty for the default
+	CgroupParent string            `key:"-"`
+	// No task sees what is Private or Hidden. A path within a Hidden one may still be mounted by its own name.
+	Private, Hidden []string `key:"-"`
+}
+
+// DockerConfig is the operator's settings for docker.
+type DockerConfig struct {
+	Endpoint string // empty for DOCKER_HOST, or else the usual socket
+	TLS      struct{ CA, Cert, Key string }
+	Auth     struct{ Config string }
+
+	AllowPrivileged  bool                    `key:"allow_privileged"`
+	AllowHostNetwork bool                    `key:"allow_host_network"`
+	AllowCaps        *[]jobspec.Capabilities `key:"allow_caps"` // nil for the default, like the next
+	AllowRuntimes    *[]string               `key:"allow_runtimes"`
+	Volumes          struct{ Enabled bool }
+
+	ExtraLabels []string      `key:"extra_labels"`
+	PidsLimit   int64         `key:"pids_limit"`
+	PullTimeout time.Duration `key:"image_pull_timeout"`
+	Logging     struct {
+		Type   string
+		Config map[string]string
+	}
+
+	GC struct {
+		Image      *bool          // nil for the default, like the next
+		ImageDelay *time.Duration `key:"image_delay"`
+	}
+
+	Enabled  bool   `key:"-"`
+	NodeID   string `key:"-"`
+	StateDir string `key:"-"`
+}
+
+// grant returns a task's capabilities: those of usual that are allowed, less and then plus what its config says.
+func grant(driver string, allowed *[]jobspec.Capabilities, byDefault, usual, add, drop jobspec.Capabilities) (jobspec.Capabilities, error) {
+	limit := byDefault
+	if allowed != nil {
+		limit = 0
+		for _, one := range *allowed {
+			limit |= one
+		}
+	}
+	if barred := add &^ limit; barred != 0 {
+		return 0, fmt.Errorf("cap_add asks for %s, which allow_caps in the client's plugin %q does not list", strings.Join(barred.Names(), ", "), driver)
+	}
+	return usual&limit&^drop | add, nil
+}

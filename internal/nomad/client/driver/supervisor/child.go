@@ -1,0 +1,194 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"muster/internal/nomad/client/driver/sandbox"
+)
+
+// A child is a run, as the supervisor holds it.
+type child struct {
+	Run
+	farewell syscall.Signal
+	output   *output // nil if it is discarded
+	keeper   *sandbox.Keeper
+	launch   sync.WaitGroup // of its sandbox
+
+	relayed bool             // it is not over, and is or may be a retired supervisor's
+	signals []syscall.Signal // that wait for that supervisor's greeting, each once
+}
+
+func (c *child) file() string {
+	return filepath.Join(runsDir, fmt.Sprintf("%.16x", sha256.Sum256([]byte(c.ID))))
+}
+
+// save adds the run to its file, whose last whole entry counts. Only durable survives a power cut.
+func (c *child) save(durable bool) error {
+	f, err := os.OpenFile(c.file(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	if err = json.NewEncoder(f).Encode(c.Run); err == nil && durable {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+func load(path string) (run Run) {
+	f, err := os.Open(path)
+	if err != nil {
+		return run
+	}
+	defer f.Close()
+	for in := json.NewDecoder(f); ; {
+		var next Run
+		if in.Decode(&next) != nil {
+			return run
+		}
+		run = next
+	}
+}
+
+// start is idempotent, for an agent that never heard the answer.
+func (s *server) start(spec *Spec) (*Run, error) {
+	if c := s.runs[spec.ID]; c != nil {
+		return &c.Run, nil
+	}
+	c := &child{Run: Run{ID: spec.ID, Boot: s.boot, Started: time.Now()}, farewell: spec.Farewell}
+	launch := s.startProcess
+	if spec.Container != nil {
+		launch = s.startContained
+	}
+	if err := launch(c, spec); err != nil {
+		return nil, err
+	}
+	s.runs[c.ID] = c
+	s.live++
+	return &c.Run, nil
+}
+
+func (s *server) startProcess(c *child, spec *Spec) (err error) {
+	files := []uintptr{0, 0, 0} // the supervisor's own input is the null device
+	if spec.Logs != nil {
+		if c.output, err = openOutput(*spec.Logs, spec.User); err != nil {
+			return fmt.Errorf("open the task's logs: %w", err)
+		}
+		defer c.output.release()
+		files[1], files[2] = uintptr(c.output.inlets[0]), uintptr(c.output.inlets[1])
+	}
+	if spec.Sandbox != nil {
+		return s.startSandboxed(c, spec.Sandbox, files)
+	}
+	c.PID, err = syscall.ForkExec(spec.Path, spec.Args, &syscall.ProcAttr{
+		Dir: spec.Dir, Env: append(spec.Env, marker+"="+spec.ID), Files: files,
+		Sys: &syscall.SysProcAttr{Setsid: true, Credential: spec.User, Pdeathsig: syscall.SIGKILL},
+	})
+	if err != nil {
+		return fmt.Errorf("run %s in %s: %w", spec.Path, spec.Dir, err)
+	}
+	c.Birth = describe(c.PID).birth
+	if err := c.save(false); err != nil { // a run that left no trace could be doubled
+		_ = unix.Kill(-c.PID, unix.SIGKILL)
+		return fmt.Errorf("record the task: %w", err)
+	}
+	s.leaders[c.PID] = c
+	return nil
+}
+
+// signal signals a run's first process, unless that has exited. It does not wait for an engine.
+func (s *server) signal(c *child, signal syscall.Signal) error {
+	if c.relayed {
+		return s.forward(c, signal)
+	} else if what := c.Container; what != nil && !c.over() {
+		go func() { _ = what.Kill(strconv.Itoa(int(signal))) }()
+	} else if s.leaders[c.PID] == c {
+		return unix.Kill(c.PID, signal)
+	}
+	return nil
+}
+
+// reap collects the children that have exited. A task ends with its first process, and the rest are killed.
+func (s *server) reap() {
+	var ended []*child
+	for {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, unix.WNOHANG, nil)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		} else if pid <= 0 {
+			break
+		}
+		if c := s.leaders[pid]; c != nil {
+			delete(s.leaders, pid)
+			if c.Code = status.ExitStatus(); status.Signaled() {
+				c.Signal, c.Code = int(status.Signal()), 128+int(status.Signal())
+			}
+			if c.keeper == nil {
+				ended = append(ended, c)
+			} else {
+				_ = unix.Kill(c.Keeper, unix.SIGKILL)
+			}
+		} else if c := s.keepers[pid]; c != nil {
+			delete(s.keepers, pid)
+			s.vacate(c)
+		}
+	}
+	if len(ended) == 0 {
+		return
+	}
+	exterminate(func(all table) []Member {
+		return all.trees(func(m Member) bool { return s.abandoned(m, ended) })
+	})
+	for _, c := range ended {
+		go func() {
+			c.output.drain()
+			s.news <- func() { s.finish(c) }
+		}()
+	}
+}
+
+// abandoned reports whether m is an orphan, adopted by the supervisor, whose task has ended.
+func (s *server) abandoned(m Member, ended []*child) bool {
+	if m.parent != os.Getpid() || s.leaders[m.PID] != nil || s.leaders[m.session] != nil || s.keepers[m.PID] != nil {
+		return false
+	}
+	if slices.ContainsFunc(ended, func(c *child) bool { return c.PID == m.session }) {
+		return true
+	}
+	if owner := s.runs[m.runID()]; owner != nil {
+		return s.leaders[owner.PID] != owner
+	}
+	// It has shed every sign of its task, and could belong to any that is older than itself.
+	for _, c := range s.leaders {
+		if c.keeper == nil && c.Birth <= m.birth {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *server) finish(c *child) {
+	s.live--
+	if !c.over() {
+		c.Ended = time.Now()
+	}
+	c.Launching, c.relayed, c.output = false, false, nil
+	// An agent makes the outcome durable itself, in batches. If this fails the outcome is still in memory.
+	// A lost run has no outcome to keep.
+	_ = c.save(s.requests == nil && !c.Lost)
+	s.tell(notice{Run: &c.Run})
+}

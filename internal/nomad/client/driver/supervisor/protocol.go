@@ -1,0 +1,129 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"syscall"
+	"time"
+
+	"muster/internal/nomad/client/driver/engine"
+	"muster/internal/nomad/client/driver/sandbox"
+)
+
+// protocol is the version of the messages below, which travel as gob. Agents and supervisors of
+// neighbouring releases meet in both directions, and refuse another version: only add fields, which the other side may ignore.
+// A Spec is the exception to that, as a supervisor gets one only from an agent of its own build or an earlier one.
+const protocol = 2
+
+// Names in the supervisor's directory.
+const (
+	socketFile = "socket"
+	lockFile   = "lock"
+	runsDir    = "runs"
+	// retiredPrefix and a number name the socket of a supervisor that has been replaced.
+	retiredPrefix = "retired-"
+)
+
+// replaceVariable, in a new supervisor's environment, tells it to replace the running one.
+const replaceVariable = "MUSTER_REPLACE_SUPERVISOR"
+
+// self is this program, even once an upgrade has replaced its file.
+const self = "/proc/self/exe"
+
+// A fileID tells one file from another. That of a running program stands for its build:
+// while it runs, its file cannot be written and no other file can get its inode.
+type fileID struct{ Device, Inode uint64 }
+
+// marker is the variable that names a task's run, in its environment. It tells
+// whose a process is once it has left its session and its parent.
+const marker = "MUSTER_RUN_ID"
+
+// A Spec says how to run a task once.
+type Spec struct {
+	ID        string // of this run; never used again
+	Path, Dir string
+	Args, Env []string
+	User      *syscall.Credential // nil for the agent's own
+	Logs      *Logs               // nil discards the output
+	// Farewell, if set, ties the task to the agent: when the agent goes, the task
+	// gets this signal, and SIGKILL after farewellTime.
+	Farewell syscall.Signal
+
+	// Either of these takes the place of Path, Dir, Args and Env.
+	Sandbox   *Sandbox
+	Container *engine.Container
+}
+
+// A Sandbox isolates a run.
+type Sandbox struct {
+	Plan   sandbox.Plan
+	Limits sandbox.Limits
+}
+
+// Contained is all that a supervisor needs to attend a container.
+type Contained struct {
+	engine.Container
+	Logs     *Logs
+	Farewell syscall.Signal
+}
+
+const farewellTime = 2 * time.Second
+
+// Logs says where a task's output goes: to Root/Dir/Name.stdout.N and .stderr.N.
+// No link leads out of Root.
+type Logs struct {
+	Root, Dir, Name string
+	MaxFiles        int
+	MaxBytes        int64 // of one file
+}
+
+// A Run is how one run of a task stands. It is also stored, as JSON.
+type Run struct {
+	ID      string
+	PID     int
+	Started time.Time
+	// Boot and Birth tell the process from a later one with its PID.
+	Boot  string
+	Birth uint64
+
+	// A run in a sandbox has the first three, and one in a container the last and no PID.
+	Keeper      int            `json:",omitempty"`
+	KeeperBirth uint64         `json:",omitempty"`
+	Cgroup      sandbox.Cgroup `json:",omitempty"`
+	Container   *Contained     `json:",omitempty"`
+	// Both kinds are Launching until their task has started, or Fault says why it never will.
+	Launching bool   `json:"-"`
+	Fault     string `json:",omitempty"`
+
+	// Ended is set once all its processes are gone and its output is written.
+	Ended        time.Time
+	Code, Signal int
+	Lost         bool // its supervisor died first, so Code means nothing
+	OutOfMemory  bool `json:",omitempty"`
+}
+
+func (r Run) over() bool { return !r.Ended.IsZero() }
+
+// A greeting is the supervisor's first message.
+type greeting struct {
+	Protocol, PID int
+	Runs          []Run  // with those of retired supervisors
+	Program       fileID // the first release sends none
+}
+
+// A request starts a run, or else signals or forgets the one with ID.
+type request struct {
+	Serial uint64
+	Start  *Spec
+	ID     string
+	Signal syscall.Signal
+	Forget bool
+}
+
+// A notice answers the request with Serial or, if that is 0, tells of a run's launch or end.
+type notice struct {
+	Serial uint64
+	Run    *Run
+	Error  string
+	Errno  syscall.Errno
+}

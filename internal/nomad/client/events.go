@@ -1,0 +1,99 @@
+package client
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/nomad/client/driver"
+)
+
+const (
+	maxEvents  = 10 // that a task keeps
+	maxMessage = 2 << 10
+)
+
+// The types of event that Nomad has and its client library does not name.
+const (
+	mainTasksDead  = "Main Tasks Dead"
+	shuttingDown   = "Waiting for shutdown delay"
+	allocUnhealthy = "Alloc Unhealthy"
+	consulNews     = "Consul"
+	templateNews   = "Template"
+	hookFailed     = "Task hook failed"
+	hookMessage    = "Task hook message"
+)
+
+// event makes a task event. details are keys and values in turn.
+func event(kind, message string, details ...string) api.TaskEvent {
+	e := api.TaskEvent{Type: kind, DisplayMessage: clip(message), Details: map[string]string{}}
+	for pair := range slices.Chunk(details, 2) {
+		e.Details[pair[0]] = clip(pair[1])
+	}
+	return e
+}
+
+// clip also makes one line of text, since the CLI prints events as a table.
+func clip(text string) string {
+	if len(text) > maxMessage {
+		text = text[:maxMessage] + "..."
+	}
+	return strings.ToValidUTF8(strings.ReplaceAll(strings.TrimSpace(text), "\n", "; "), "")
+}
+
+// record needs the allocation's lock.
+func (t *task) record(e api.TaskEvent) {
+	e.Time = time.Now().UnixNano()
+	t.Events = append(slices.Clip(t.Events[max(len(t.Events)+1-maxEvents, 0):]), &e)
+	t.a.r.logger.Debug("task event", "alloc", t.a.id, "task", t.name, "type", e.Type, "message", e.DisplayMessage)
+}
+
+// tell is record for whoever does not hold the lock.
+func (t *task) tell(e api.TaskEvent) { t.a.update(func() { t.record(e) }) }
+
+func setupFailure(err error) api.TaskEvent {
+	e := event(api.TaskSetupFailure, err.Error(), "setup_error", err.Error())
+	e.SetupError = e.DisplayMessage
+	return e
+}
+
+func delayEvent(delay time.Duration) api.TaskEvent {
+	return event(shuttingDown, fmt.Sprintf("Waiting for shutdown_delay of %v before killing the task.", delay))
+}
+
+func killingEvent(timeout time.Duration) api.TaskEvent {
+	e := event(api.TaskKilling, fmt.Sprintf("Sent interrupt. Waiting %v before force killing", timeout), "kill_timeout", timeout.String())
+	e.KillTimeout = timeout
+	return e
+}
+
+// killedFor is the event of a task that is stopped because something that it needs has failed.
+func killedFor(reason string) api.TaskEvent {
+	e := event(api.TaskKilling, reason, "kill_reason", reason, "fails_task", "true")
+	e.KillReason = e.DisplayMessage
+	return e
+}
+
+func terminatedEvent(exit driver.Exit) api.TaskEvent {
+	const lost = "the task ended with the node or with its supervisor"
+	if exit.Lost {
+		exit.Code = -1
+	}
+	e := event(api.TaskTerminated, fmt.Sprint("Exit Code: ", exit.Code), "exit_code", strconv.Itoa(exit.Code), "signal", strconv.Itoa(exit.Signal), "oom_killed", strconv.FormatBool(exit.OutOfMemory))
+	if e.ExitCode, e.Signal = exit.Code, exit.Signal; exit.Signal != 0 {
+		e.DisplayMessage += fmt.Sprint(", Signal: ", exit.Signal)
+	}
+	if exit.Lost {
+		e.Message = lost
+	} else if exit.OutOfMemory {
+		e.Message = "OOM Killed"
+	}
+	if e.Message != "" {
+		e.DisplayMessage, e.Details["exit_message"] = fmt.Sprintf("%s, Exit Message: %q", e.DisplayMessage, e.Message), e.Message
+	}
+	return e
+}

@@ -1,0 +1,89 @@
+// Package host describes and measures the machine that a client runs on. It asks nothing of the network.
+package host
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+	"github.com/shirou/gopsutil/v4/cpu"
+	"github.com/shirou/gopsutil/v4/disk"
+	platform "github.com/shirou/gopsutil/v4/host"
+	"github.com/shirou/gopsutil/v4/mem"
+
+	"muster/internal/lib/version"
+	"muster/internal/nomad/jobspec"
+)
+
+const (
+	megabyte = 1 << 20
+	// assumedMHz is the speed of a core that does not tell its own, as on many ARM machines.
+	assumedMHz = 1000
+)
+
+// Config is what the operator says of the machine. A zero amount is measured.
+type Config struct {
+	CPU, MemoryMB, DiskTotalMB, DiskFreeMB int
+	Reserved                               api.NodeReservedResources
+
+	Interface                      string // empty for that of the default route
+	Networks                       map[string]*api.HostNetworkInfo
+	MinDynamicPort, MaxDynamicPort int
+}
+
+// Describe returns a node that has the machine's attributes, resources and networks, and nothing else.
+func Describe(c Config, allocDir string) (*api.Node, error) {
+	memory, err := mem.VirtualMemory()
+	if err != nil {
+		return nil, fmt.Errorf("measure the memory: %w", err)
+	}
+	volume, err := disk.Usage(allocDir)
+	if err != nil {
+		return nil, fmt.Errorf("measure the disk of %s: %w", allocDir, err)
+	}
+	networks, err := findNetworks(c)
+	if err != nil {
+		return nil, err
+	}
+	var core cpu.InfoStat
+	if cores, _ := cpu.Info(); len(cores) > 0 {
+		core = cores[0]
+	}
+	cores, speed := runtime.NumCPU(), cmp.Or(int(core.Mhz), assumedMHz)
+	compute := cmp.Or(c.CPU, cores*speed)
+	memoryBytes := cmp.Or(uint64(c.MemoryMB)*megabyte, memory.Total)
+	total := cmp.Or(uint64(c.DiskTotalMB)*megabyte, volume.Total)
+	// As in Nomad, what is free now does not count: much of the rest may be the allocations' own.
+	offered := cmp.Or(uint64(c.DiskFreeMB)*megabyte, total)
+
+	hostname, _ := os.Hostname()
+	kernel, _ := platform.KernelVersion()
+	machine, _ := platform.KernelArch()
+	system, _, release, _ := platform.PlatformInformation()
+	attributes := map[string]string{
+		"kernel.name": runtime.GOOS, "kernel.version": kernel, "kernel.arch": machine, "os.name": system, "os.version": release,
+		"os.signals": strings.Join(jobspec.Signals, ","),
+		"cpu.arch":   runtime.GOARCH, "cpu.modelname": core.ModelName, "cpu.numcores": strconv.Itoa(cores), "cpu.frequency": strconv.Itoa(speed),
+		"cpu.totalcompute": strconv.Itoa(compute), "cpu.usablecompute": strconv.Itoa(max(compute-int(c.Reserved.Cpu.CpuShares), 0)),
+		"memory.totalbytes": fmt.Sprint(memoryBytes), "unique.hostname": hostname, "unique.network.ip-address": networks[0].IP,
+		"unique.storage.volume": diskOf(allocDir).Device, "unique.storage.bytestotal": fmt.Sprint(total),
+		"nomad.version": version.Nomad, "nomad.revision": version.Revision(), "nomad.service_discovery": "true",
+	}
+	maps.DeleteFunc(attributes, func(_, value string) bool { return value == "" })
+
+	has := &api.NodeResources{Networks: networks, MinDynamicPort: c.MinDynamicPort, MaxDynamicPort: c.MaxDynamicPort}
+	has.Cpu = api.NodeCpuResources{CpuShares: int64(compute), TotalCpuCores: uint16(cores)}
+	has.Memory.MemoryMB, has.Disk.DiskMB = int64(memoryBytes/megabyte), int64(offered/megabyte)
+	keeps := c.Reserved
+	return &api.Node{
+		Attributes: attributes, NodeResources: has, ReservedResources: &keeps, HostNetworks: c.Networks,
+		// Nomad's older spelling of the same, which its CLI still reads.
+		Resources: &api.Resources{CPU: &compute, MemoryMB: new(int(has.Memory.MemoryMB)), DiskMB: new(int(has.Disk.DiskMB)), Networks: networks[:1]},
+		Reserved:  &api.Resources{CPU: new(int(keeps.Cpu.CpuShares)), MemoryMB: new(int(keeps.Memory.MemoryMB)), DiskMB: new(int(keeps.Disk.DiskMB))},
+	}, nil
+}

@@ -1,0 +1,135 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"muster/internal/nomad/server/alloc"
+)
+
+// The journal's format. Fields may be added to what it holds, but none renamed or reused.
+const (
+	journalFile    = "muster.db"
+	journalVersion = "1"
+)
+
+var (
+	wantBucket, progressBucket = []byte("assignments"), []byte("progress") // JSON by allocation ID
+	nodeBucket                 = []byte("node")
+	versionKey, metaKey        = []byte("version"), []byte("meta")
+)
+
+// A journal is what the client remembers across restarts.
+type journal struct{ db *bbolt.DB }
+
+func openJournal(dir string) (*journal, error) {
+	path := filepath.Join(dir, journalFile)
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: 2 * time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType})
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return nil, fmt.Errorf("another agent is using %s", path)
+	} else if err != nil {
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	// An existing journal is only read, so that an agent can start on a full disk.
+	var version string
+	err = db.View(func(tx *bbolt.Tx) error {
+		if bucket := tx.Bucket(nodeBucket); bucket != nil {
+			version = string(bucket.Get(versionKey))
+		}
+		return nil
+	})
+	if err == nil && version == "" {
+		err = db.Update(createJournal)
+	} else if err == nil && version != journalVersion {
+		err = fmt.Errorf("%s has format %s, and this version of Muster reads %s", path, version, journalVersion)
+	}
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return &journal{db}, nil
+}
+
+func createJournal(tx *bbolt.Tx) error {
+	for _, name := range [][]byte{wantBucket, progressBucket, nodeBucket} {
+		if _, err := tx.CreateBucketIfNotExists(name); err != nil {
+			return err
+		}
+	}
+	return tx.Bucket(nodeBucket).Put(versionKey, []byte(journalVersion))
+}
+
+type record struct {
+	want     *alloc.Assignment
+	progress progress
+}
+
+func (j *journal) allocations() (all []record, err error) {
+	err = j.db.View(func(tx *bbolt.Tx) error {
+		return tx.Bucket(wantBucket).ForEach(func(id, want []byte) error {
+			var r record
+			if err := errors.Join(json.Unmarshal(want, &r.want), json.Unmarshal(tx.Bucket(progressBucket).Get(id), &r.progress)); err != nil {
+				return fmt.Errorf("read allocation %s from %s: %w", id, j.db.Path(), err)
+			}
+			all = append(all, r)
+			return nil
+		})
+	})
+	return all, err
+}
+
+// save writes a batch in one transaction. Only it touches allocation.saved.
+func (r *Runner) save(_ context.Context, batch []*allocation) error {
+	if len(batch) == 0 {
+		return nil
+	}
+	written := make([]*alloc.Assignment, len(batch))
+	err := r.journal.db.Update(func(tx *bbolt.Tx) (err error) {
+		wants, progresses := tx.Bucket(wantBucket), tx.Bucket(progressBucket)
+		for i, a := range batch {
+			a.mu.Lock()
+			id, removed := []byte(a.id), a.removed
+			progress, badProgress := json.Marshal(a.progress)
+			written[i] = a.want
+			a.mu.Unlock()
+			if removed {
+				if !r.Has(a.id) { // or a restore has brought it back
+					err = errors.Join(err, wants.Delete(id), progresses.Delete(id))
+				}
+				continue
+			}
+			if err = errors.Join(err, badProgress, progresses.Put(id, progress)); written[i] != a.saved {
+				want, badWant := json.Marshal(written[i])
+				err = errors.Join(err, badWant, wants.Put(id, want))
+			}
+		}
+		return err
+	})
+	if err == nil {
+		for i, a := range batch {
+			a.saved = written[i]
+		}
+	}
+	return err
+}
+
+func (j *journal) meta() (meta map[string]*string, err error) {
+	meta = map[string]*string{}
+	err = j.db.View(func(tx *bbolt.Tx) error {
+		if stored := tx.Bucket(nodeBucket).Get(metaKey); stored != nil {
+			return json.Unmarshal(stored, &meta)
+		}
+		return nil
+	})
+	return meta, err
+}
+
+func (j *journal) setMeta(encoded []byte) error {
+	return j.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(nodeBucket).Put(metaKey, encoded) })
+}

@@ -1,0 +1,116 @@
+package client
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"strconv"
+
+	consul "github.com/hashicorp/consul/api"
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/nomad/client/taskenv"
+	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/service"
+)
+
+// advertise brings the allocation's services and checks into line with its state. It needs a.mu.
+// The group's are there from before its tasks start, and a task's while it runs.
+func (a *allocation) advertise() {
+	var instances []service.Instance
+	var registrations []*consul.AgentServiceRegistration
+	var checks []checkSpec
+	add := func(s *api.Service, owner *task, scope string) {
+		env := a.serviceEnv(owner)
+		instance, own, err := a.resolveService(s, env, scope)
+		if err == nil && s.Provider != api.ServiceProviderConsul {
+			instances, checks = append(instances, instance), append(checks, own...)
+			return
+		}
+		var registration *consul.AgentServiceRegistration
+		if err == nil {
+			registration, own, err = a.registration(s, instance, own, env)
+		}
+		if err == nil {
+			registrations, checks = append(registrations, registration), append(checks, own...)
+			return
+		}
+		for _, t := range a.tasks {
+			if t == owner || owner == nil && t.hook == "" {
+				t.fail(setupFailure(fmt.Errorf("service %q: %w", s.Name, err)))
+			}
+		}
+	}
+	if a.Admitted && !a.leaving() {
+		for _, s := range a.group().Services {
+			add(s, a.task(s.TaskName), jobspec.GroupScope(a.want.TaskGroup))
+		}
+	}
+	for _, t := range a.tasks {
+		for _, s := range t.spec().Services {
+			if t.serving() && !t.halted() {
+				add(s, t, t.name)
+			}
+		}
+	}
+	if !reflect.DeepEqual(instances, a.instances) {
+		a.instances, a.offered, a.Advertised = instances, false, true
+	}
+	a.keepChecks(checks)
+	a.list(registrations)
+}
+
+// serviceEnv returns what a service sees. Its owner is nil if it has no task.
+func (a *allocation) serviceEnv(owner *task) taskenv.Env {
+	if owner == nil {
+		return a.env(nil, nil, nil)
+	}
+	return a.env(owner.spec(), nil, owner.rendered)
+}
+
+func (a *allocation) canary() bool {
+	return a.want.DeploymentStatus != nil && a.want.DeploymentStatus.Canary
+}
+
+func (a *allocation) resolveService(s *api.Service, env taskenv.Env, scope string) (instance service.Instance, checks []checkSpec, err error) {
+	name, label, tags := env.Expand(s.Name), env.Expand(s.PortLabel), s.Tags
+	if a.canary() && len(s.CanaryTags) > 0 {
+		tags = s.CanaryTags
+	}
+	instance = service.Instance{ID: jobspec.ServiceID(a.id, scope, name, label), Name: name, Tags: env.ExpandAll(tags)}
+	address := env.Expand(s.Address)
+	if instance.Address, instance.Port, err = a.endpoint(address, label); err != nil {
+		return instance, nil, err
+	}
+	for _, c := range s.Checks {
+		// As in Nomad, a check goes to the host's port, whatever address the service advertises.
+		host, port, err := a.endpoint("", cmp.Or(env.Expand(c.PortLabel), label))
+		if _, numeric := strconv.Atoi(cmp.Or(c.PortLabel, label)); numeric == nil && c.AddressMode != "host" {
+			host = cmp.Or(address, host)
+		}
+		if err != nil {
+			return instance, nil, err
+		}
+		spec := newCheckSpec(instance, cmp.Or(c.TaskName, s.TaskName), c, env, host, port)
+		if s.Provider == api.ServiceProviderConsul {
+			spec.inConsul(c, env)
+		}
+		checks = append(checks, spec)
+	}
+	return instance, checks, service.CheckName(name)
+}
+
+// endpoint finds a port by its label or number. The address is the port's own, unless one is given.
+func (a *allocation) endpoint(address, label string) (string, int, error) {
+	for _, port := range a.want.AllocatedResources.Shared.Ports {
+		if port.Label == label {
+			return cmp.Or(address, port.HostIP), port.Value, nil
+		}
+	}
+	number, err := strconv.ParseUint(cmp.Or(label, "0"), 10, 16)
+	if err != nil {
+		return "", 0, fmt.Errorf("%q is not a port of the group's network block", label)
+	}
+	return cmp.Or(address, (&node.Node{Node: *a.r.self.node.Load()}).Address(node.DefaultNetwork)), int(number), nil
+}

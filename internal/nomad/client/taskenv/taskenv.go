@@ -1,0 +1,155 @@
+// Package taskenv builds a task's environment, and fills in the ${...} of a job.
+package taskenv
+
+import (
+	"maps"
+	"net"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/nomad/client/allocdir"
+	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/server/alloc"
+)
+
+// Sources are what an environment is made from.
+type Sources struct {
+	Region string
+	Node   *api.Node
+	Alloc  *alloc.Assignment
+	Dir    allocdir.Dir
+	Task   *api.Task // nil for what the group's own services see
+
+	// Each of these overrides the one before. The job's env block comes between them.
+	Inherited map[string]string // from the agent and the task's user
+	Rendered  map[string]string // from templates and identities
+}
+
+// An Env is the variables of a task, and the node's values that only ${...} and templates see.
+type Env struct {
+	Vars   map[string]string
+	node   *api.Node
+	region string
+}
+
+// New builds an environment.
+func New(s Sources) Env {
+	e := Env{Vars: map[string]string{}, node: s.Node, region: s.Region}
+	maps.Copy(e.Vars, s.Inherited)
+	own := facts(s)
+	maps.Copy(e.Vars, own)
+
+	// The values of one block see the blocks before it, and not each other.
+	job, meta := s.Alloc.Job, map[string]string{}
+	if job.ParameterizedJob != nil {
+		for _, name := range job.ParameterizedJob.MetaOptional {
+			meta[name] = ""
+		}
+	}
+	maps.Copy(meta, job.Meta)
+	maps.Copy(meta, job.LookupTaskGroup(s.Alloc.TaskGroup).Meta)
+	if s.Task != nil {
+		maps.Copy(meta, s.Task.Meta)
+	}
+	fromJob := Env{own, s.Node, s.Region} // whoever may only dispatch must not read the agent's environment
+	for name, value := range meta {
+		e.Vars[clean("NOMAD_META_"+strings.ToUpper(name))] = fromJob.Expand(value)
+	}
+	for name, value := range meta {
+		e.Vars[clean("NOMAD_META_"+name)] = fromJob.Expand(value)
+	}
+	maps.Copy(e.Vars, s.Rendered)
+	if s.Task != nil {
+		given := map[string]string{}
+		for name, value := range s.Task.Env {
+			given[e.Expand(name)] = e.Expand(value)
+		}
+		maps.Copy(e.Vars, given)
+		maps.Copy(e.Vars, s.Rendered)
+	}
+	return e
+}
+
+func facts(s Sources) map[string]string {
+	a, job := s.Alloc, s.Alloc.Job
+	vars := map[string]string{
+		"NOMAD_ALLOC_ID": a.ID, "NOMAD_SHORT_ALLOC_ID": a.ID[:8], "NOMAD_ALLOC_NAME": a.Name, "NOMAD_ALLOC_INDEX": strconv.Itoa(a.Index),
+		"NOMAD_JOB_ID": a.JobID, "NOMAD_JOB_NAME": *job.Name, "NOMAD_GROUP_NAME": a.TaskGroup, "NOMAD_NAMESPACE": a.Namespace,
+		"NOMAD_DC": s.Node.Datacenter, "NOMAD_REGION": s.Region, "NOMAD_ALLOC_DIR": s.Dir.Path(allocdir.Shared),
+	}
+	if job.ParentID != nil && *job.ParentID != "" {
+		vars["NOMAD_JOB_PARENT_ID"] = *job.ParentID
+	}
+	for _, port := range a.AllocatedResources.Shared.Ports {
+		label, outer, inner := clean(port.Label), strconv.Itoa(port.Value), strconv.Itoa(port.Value)
+		if port.To > 0 {
+			inner = strconv.Itoa(port.To)
+		}
+		family := "NOMAD_IPv4_"
+		if strings.Contains(port.HostIP, ":") {
+			family = "NOMAD_IPv6_"
+		}
+		address := net.JoinHostPort(port.HostIP, outer)
+		for prefix, value := range map[string]string{
+			"NOMAD_IP_": port.HostIP, "NOMAD_HOST_IP_": port.HostIP, family: port.HostIP, "NOMAD_ADDR_": address, "NOMAD_HOST_ADDR_": address,
+			"NOMAD_PORT_": inner, "NOMAD_ALLOC_PORT_": inner, "NOMAD_HOST_PORT_": outer,
+		} {
+			vars[prefix+label] = value
+		}
+	}
+	if addUpstreams(vars, a); s.Task == nil {
+		return vars
+	}
+	name := s.Task.Name
+	vars["NOMAD_TASK_NAME"], vars["NOMAD_TASK_DIR"], vars["NOMAD_SECRETS_DIR"] = name, s.Dir.Path(name, allocdir.Local), s.Dir.Path(name, allocdir.Secrets)
+	if jobspec.Confined(s.Task.Driver) {
+		vars["NOMAD_ALLOC_DIR"], vars["NOMAD_TASK_DIR"], vars["NOMAD_SECRETS_DIR"] = "/"+allocdir.Shared, "/"+allocdir.Local, "/"+allocdir.Secrets
+	}
+	if given := a.AllocatedResources.Tasks[name]; given != nil {
+		vars["NOMAD_CPU_LIMIT"], vars["NOMAD_MEMORY_LIMIT"] = strconv.FormatInt(given.Cpu.CpuShares, 10), strconv.Itoa(*s.Task.Resources.MemoryMB)
+		if given.Memory.MemoryMaxMB > 0 {
+			vars["NOMAD_MEMORY_MAX_LIMIT"] = strconv.FormatInt(given.Memory.MemoryMaxMB, 10)
+		}
+	}
+	return vars
+}
+
+var unfit = regexp.MustCompile(`[^a-zA-Z0-9_.]`)
+
+// clean makes a label fit for a variable's name.
+func clean(name string) string { return unfit.ReplaceAllString(name, "_") }
+
+// Lookup returns a variable, or a value of the node such as attr.kernel.name.
+func (e Env) Lookup(name string) (string, bool) {
+	if value, ok := e.Vars[name]; ok {
+		return value, true
+	}
+	switch name {
+	case "node.unique.id":
+		return e.node.ID, true
+	case "node.unique.name":
+		return e.node.Name, true
+	case "node.datacenter":
+		return e.node.Datacenter, true
+	case "node.region":
+		return e.region, true
+	case "node.class":
+		return e.node.NodeClass, true
+	case "node.pool":
+		return e.node.NodePool, true
+	}
+	var value string
+	var ok bool
+	switch kind, key, _ := strings.Cut(name, "."); {
+	case kind == "attr":
+		value, ok = e.node.Attributes[key]
+	case kind == "meta":
+		value, ok = e.node.Meta[key]
+	case strings.HasPrefix(name, "NOMAD_"): // as in ${NOMAD_PORT_my-port}
+		value, ok = e.Vars[clean(name)]
+	}
+	return value, ok
+}

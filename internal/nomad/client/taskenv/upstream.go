@@ -1,0 +1,24 @@
+package taskenv
+
+import (
+	"cmp"
+	"net"
+	"strconv"
+
+	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/server/alloc"
+)
+
+// addUpstreams says where the group's sidecars listen for its own connections.
+func addUpstreams(vars map[string]string, a *alloc.Assignment) {
+	for _, s := range a.Job.LookupTaskGroup(a.TaskGroup).Services {
+		for _, u := range jobspec.Upstreams(s) {
+			for _, port := range a.AllocatedResources.Shared.Ports {
+				if port.Label == jobspec.UpstreamPort(u) {
+					name, ip, number := clean(u.DestinationName), cmp.Or(u.LocalBindAddress, "127.0.0.1"), strconv.Itoa(port.Value)
+					vars["NOMAD_UPSTREAM_IP_"+name], vars["NOMAD_UPSTREAM_PORT_"+name], vars["NOMAD_UPSTREAM_ADDR_"+name] = ip, number, net.JoinHostPort(ip, number)
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,227 @@
+package jobspec
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/lib/proxyconf"
+)
+
+// ProxyDriver runs Muster's own proxy. Its tasks are made from sidecar_service blocks, and never taken from a job.
+const ProxyDriver = "connect-proxy"
+
+const (
+	proxyKind      = "connect-proxy:"
+	nativeKind     = "connect-native:"
+	proxyPrefix    = "connect-proxy-"
+	upstreamPrefix = "connect-upstream-"
+)
+
+// ServiceID is the ID of a service's instance. Its scope is a task's name, or GroupScope.
+func ServiceID(allocID, scope, name, port string) string {
+	return servicePrefix + allocID + "-" + scope + "-" + name + "-" + port
+}
+
+const servicePrefix = "_nomad-task-"
+
+// AllocOfService returns the ID of the allocation in what ServiceID made, or in its sidecar's ID.
+func AllocOfService(serviceID string) (allocID string, ok bool) {
+	const uuidLength = 36
+	rest, ok := strings.CutPrefix(serviceID, servicePrefix)
+	if !ok || len(rest) < uuidLength {
+		return "", false
+	}
+	return rest[:uuidLength], true
+}
+
+// GroupScope is the scope of a group's own services.
+func GroupScope(group string) string { return "group-" + group }
+
+// ProxyPort returns the label of the port that a service's sidecar listens on.
+func ProxyPort(s *api.Service) string {
+	return cmp.Or(s.Connect.SidecarService.Port, proxyPrefix+s.Name)
+}
+
+// UpstreamPort returns the label of the port that an upstream listens on. All
+// tasks share their node's network, so it is scheduled like any other.
+func UpstreamPort(u *api.ConsulUpstream) string {
+	return strings.TrimSuffix(upstreamPrefix+u.DestinationName+"-"+u.Datacenter, "-")
+}
+
+// Sidecar returns a service's sidecar_service block, or nil.
+func Sidecar(s *api.Service) *api.ConsulSidecarService { return value(s.Connect).SidecarService }
+
+// Upstreams returns those of a service's sidecar.
+func Upstreams(s *api.Service) []*api.ConsulUpstream { return value(value(Sidecar(s)).Proxy).Upstreams }
+
+// ProxiedService returns the name of the service whose proxy a task is.
+func ProxiedService(task *api.Task) (string, bool) { return strings.CutPrefix(task.Kind, proxyKind) }
+
+// NativeService returns the service in whose name a task speaks on the mesh by itself, or nil.
+func NativeService(group *api.TaskGroup, task string) *api.Service {
+	for s := range Services(group) {
+		if value(s.Connect).Native && (s.TaskName == task || s.TaskName == "" && len(ownTasks(group)) == 1) {
+			return s
+		}
+	}
+	return nil
+}
+
+func isProxy(task *api.Task) bool { return strings.HasPrefix(task.Kind, proxyKind) }
+
+func ownTasks(group *api.TaskGroup) []*api.Task {
+	return slices.DeleteFunc(slices.Clone(group.Tasks), isProxy)
+}
+
+// meshed returns what the tasks of a group learn of the mesh when they start.
+func meshed(group *api.TaskGroup) (known []string) {
+	for s := range Services(group) {
+		if value(s.Connect).Native {
+			known = append(known, s.Name, s.TaskName)
+		}
+		for _, u := range Upstreams(s) {
+			known = append(known, u.LocalBindAddress)
+		}
+	}
+	return known
+}
+
+// fillSidecars adds the tasks and ports of the sidecars, in place of any that it or Nomad has added before.
+func fillSidecars(job *api.Job, group *api.TaskGroup) {
+	group.Tasks = ownTasks(group)
+	added := func(port api.Port) bool {
+		chosen := slices.ContainsFunc(group.Services, func(s *api.Service) bool { return value(Sidecar(s)).Port == port.Label })
+		return !chosen && (strings.HasPrefix(port.Label, proxyPrefix) || strings.HasPrefix(port.Label, upstreamPrefix))
+	}
+	for _, network := range group.Networks {
+		network.ReservedPorts, network.DynamicPorts = slices.DeleteFunc(network.ReservedPorts, added), slices.DeleteFunc(network.DynamicPorts, added)
+	}
+	for _, s := range group.Services {
+		if Sidecar(s) == nil {
+			continue
+		}
+		if group.Networks == nil {
+			group.Networks = []*api.NetworkResource{{}}
+		}
+		ports := &group.Networks[0].DynamicPorts // the static ones are sorted out later
+		if Sidecar(s).Port == "" {
+			*ports = append(*ports, api.Port{Label: ProxyPort(s)})
+		}
+		for _, u := range Upstreams(s) {
+			*ports = append(*ports, api.Port{Label: UpstreamPort(u), Value: u.LocalBindPort})
+		}
+		task := proxyTask(group, s)
+		task.Canonicalize(group, job)
+		group.Tasks = append(group.Tasks, task)
+	}
+}
+
+func proxyTask(group *api.TaskGroup, s *api.Service) *api.Task {
+	given := value(s.Connect.SidecarTask)
+	return &api.Task{
+		Name: cmp.Or(given.Name, proxyPrefix+s.Name), Kind: proxyKind + s.Name, Driver: ProxyDriver,
+		Config:    map[string]any{"sidecar_for": ServiceID("${NOMAD_ALLOC_ID}", GroupScope(*group.Name), s.Name, s.PortLabel)},
+		Lifecycle: &api.TaskLifecycle{Hook: api.TaskLifecycleHookPrestart, Sidecar: true},
+		Resources: new(*cmp.Or(given.Resources, &api.Resources{CPU: new(100), MemoryMB: new(64)})),
+		LogConfig: new(*cmp.Or(given.LogConfig, &api.LogConfig{MaxFiles: new(2), MaxFileSizeMB: new(2)})),
+		Meta:      given.Meta, KillSignal: given.KillSignal, KillTimeout: cmp.Or(given.KillTimeout, new(5*time.Second)), ShutdownDelay: value(given.ShutdownDelay),
+	}
+}
+
+// foreignProxies warns of the tasks that fillSidecars will drop and did not make.
+func (p place) foreignProxies(job *api.Job) {
+	for _, group := range job.TaskGroups {
+		for _, task := range group.Tasks {
+			if isProxy(task) && task.Driver != ProxyDriver {
+				p.in("group", value(group.Name), "task", task.Name).warn("the task is ignored: a sidecar_service gets Muster's own proxy")
+			}
+		}
+	}
+}
+
+func (p place) kind(task *api.Task) {
+	if strings.HasPrefix(task.Kind, nativeKind) {
+		task.Kind = "" // Nomad's note of what the service block says
+	}
+	p.need(task.Kind == "" || isProxy(task), "kind", "%q is not supported: Muster lacks gateways", task.Kind)
+}
+
+// connect checks the connect blocks of a group, once it has its sidecars' tasks and ports.
+func (p place) connect(group *api.TaskGroup) {
+	check := func(at place, s *api.Service, ofTask bool) {
+		c := s.Connect
+		switch at = at.in("connect"); {
+		case c == nil:
+		case c.Native == (c.SidecarService != nil):
+			at.fail("it needs exactly one of native and sidecar_service")
+		case c.Native:
+			at.need(c.SidecarTask == nil, "sidecar_task", "needs sidecar_service")
+			at.need(s.TaskName != "" || len(ownTasks(group)) == 1, "native", "needs the service's task, as the group has several")
+		case ofTask:
+			at.need(false, "sidecar_service", "belongs to a service of the group, not of a task")
+		default:
+			at.in("sidecar_service").sidecar(group, s)
+		}
+	}
+	for i, s := range group.Services {
+		check(p.nth("service", i), s, false)
+	}
+	for _, task := range group.Tasks {
+		for i, s := range task.Services {
+			check(p.in("task", task.Name).nth("service", i), s, true)
+		}
+	}
+}
+
+func (p place) sidecar(group *api.TaskGroup, s *api.Service) {
+	if interpolation.MatchString(s.Name) {
+		p.fail("a service with a sidecar needs a name that is known when the job is submitted")
+	}
+	own := func(port api.Port) bool { return port.Label == ProxyPort(s) }
+	p.need(slices.ContainsFunc(slices.Concat(group.Networks[0].ReservedPorts, group.Networks[0].DynamicPorts), own),
+		"port", "%q is not a port of the group's network block", ProxyPort(s))
+	p.consulMeta("meta", Sidecar(s).Meta)
+	proxy := value(Sidecar(s).Proxy)
+	p = p.in("proxy")
+	within(p, "local_service_port", proxy.LocalServicePort, 0, 65535, "")
+	p.proxyConfig(proxy.Config, false)
+	for i, u := range proxy.Upstreams {
+		at := p.nth("upstreams", i)
+		at.need(plainName.MatchString(u.DestinationName), "destination_name", "%q must be 1 to 128 letters, digits, dashes and underscores", u.DestinationName)
+		at.oneOf("destination_type", cmp.Or(u.DestinationType, "service"), "service", "prepared_query")
+		_, err := netip.ParseAddr(u.LocalBindAddress)
+		at.need(err == nil || u.LocalBindAddress == "", "local_bind_address", "must be an IP address")
+		at.proxyConfig(u.Config, true)
+	}
+}
+
+// proxyConfig reads each key as the agent and the proxy will, so that no job is accepted whose sidecar cannot be registered.
+func (p place) proxyConfig(config map[string]any, ofUpstream bool) {
+	for _, key := range slices.Sorted(maps.Keys(config)) {
+		given := config[key]
+		if text, ok := given.(string); ok && interpolation.MatchString(text) {
+			given = nil // only the node knows it
+		}
+		object, _ := json.Marshal(map[string]any{key: given}) // it came from JSON or HCL
+		read, idle, err := proxyconf.Parse(object)
+		switch name := strings.ToLower(key); {
+		case err != nil:
+			p.need(false, "config", "has a fault: %v", err)
+		case name == "bind_port" || read.BindPort != 0:
+			p.need(false, "config", "cannot set bind_port: give the sidecar_service a port")
+		case strings.HasPrefix(name, "envoy_") && strings.HasSuffix(name, "_json"): // it may hold the filters that keep traffic out
+			p.need(false, "config", "cannot set %.64q: Muster does not configure Envoy", key)
+		case ofUpstream && name != "connect_timeout_ms":
+			p.in("config").warn("%q is ignored: an upstream takes only connect_timeout_ms", key)
+		case len(idle) > 0:
+			p.in("config").warn("%q is ignored: Muster's proxy passes TCP through, and has no such setting", key)
+		}
+	}
+}

@@ -1,0 +1,122 @@
+package alloc
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/api/route"
+	"muster/internal/nomad/server/job"
+	"muster/internal/store"
+)
+
+const (
+	// MaxReports is the most reports that one call of Send takes.
+	MaxReports     = 256
+	maxReportBytes = 16 << 20
+)
+
+// A Report is all that a node has to say of one allocation. It may be sent again.
+type Report struct {
+	ID          string
+	Status      string // pending, running, complete, failed or lost
+	Description string
+	Tasks       map[string]*api.TaskState
+	// Healthy is the Judge's verdict, once there is one, on the allocation as part of DeploymentID.
+	Healthy      *bool
+	HealthTime   time.Time
+	DeploymentID string
+	// MainTags says that the allocation is no canary, and that its services are listed accordingly.
+	MainTags bool `json:",omitempty" cbor:",omitempty" level:"2"`
+}
+
+// Send tells the servers how the allocations on link's node stand.
+func Send(ctx context.Context, link *route.Link, reports []Report) error {
+	_, err := link.Call(ctx, route.Call{Method: http.MethodPut, Path: assignmentsPath, Body: reports}, nil)
+	return err
+}
+
+// A node reports as lost what it has stopped on an order that a restore has since undone.
+func init() {
+	store.NewFeature(store.Level2, "a report of a lost allocation", func(r Report) bool { return r.Status == api.AllocClientStatusLost })
+}
+
+var reportable = []string{api.AllocClientStatusLost, api.AllocClientStatusPending, api.AllocClientStatusRunning, api.AllocClientStatusComplete, api.AllocClientStatusFailed}
+
+var reportsRoute = route.Route{
+	Pattern: "PUT " + assignmentsPath, Doc: "Report how this node's allocations stand", Node: true, MaxBody: maxReportBytes,
+	Handle: func(r *route.Request) (any, error) {
+		batch := reports{NodeID: r.AgentName()}
+		if err := r.Decode(&batch.Reports); err != nil {
+			return nil, err
+		}
+		if len(batch.Reports) > MaxReports {
+			return nil, route.BadRequest("%d reports are too many: the limit is %d", len(batch.Reports), MaxReports)
+		}
+		for i, report := range batch.Reports {
+			if r.State.Level < store.Level2 { // nothing waits for it yet, and an older server could not read it
+				batch.Reports[i].MainTags = false
+			}
+			if !slices.Contains(reportable, report.Status) {
+				return nil, route.BadRequest("a node cannot report the status %.32q", report.Status)
+			}
+			for _, task := range report.Tasks {
+				if task == nil || slices.Contains(task.Events, nil) {
+					return nil, route.BadRequest("a task's state or event cannot be null")
+				}
+			}
+		}
+		_, err := takeReports.Run(r.Context(), r, batch)
+		return nil, err
+	},
+}
+
+type reports struct {
+	NodeID  string
+	Reports []Report
+}
+
+var takeReports = store.NewCommand("allocation-report", func(tx *store.Tx, batch reports) (struct{}, error) {
+	for _, report := range batch.Reports {
+		if a := Table.Get(tx.Snapshot, report.ID); a != nil && a.NodeID == batch.NodeID {
+			take(tx, *a, report)
+		}
+	}
+	return struct{}{}, nil
+})
+
+func take(tx *store.Tx, a Alloc, report Report) {
+	wasActive := a.Active()
+	if report.Status == api.AllocClientStatusLost {
+		if wasActive {
+			a.Tasks = report.Tasks
+			giveUp(tx, a, "alloc is lost since its node stopped it before a restore")
+		}
+		return
+	}
+	// An allocation that has ended stays so: its room and its place may have gone to another.
+	if !a.Ended() {
+		a.Status, a.Description = report.Status, report.Description
+	} else if !ended(report.Status) {
+		return
+	}
+	a.Tasks = report.Tasks
+	if a.Health == nil && wasActive {
+		if report.Healthy != nil && report.DeploymentID == a.DeploymentID {
+			a.Health = &Health{*report.Healthy, report.HealthTime, tx.Index}
+		} else if a.Status == api.AllocClientStatusFailed && a.DeploymentID != "" {
+			a.Health = &Health{false, tx.Now, tx.Index}
+		}
+	}
+	if a.Retagging && report.MainTags {
+		a.Retagging = false
+		job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.DeploymentRan, DeploymentID: a.DeploymentID})
+	}
+	if wasActive && (a.JobType == api.JobTypeService && a.Ended() || a.JobType == api.JobTypeBatch && a.Status == api.AllocClientStatusFailed) {
+		job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.AllocFailed})
+	}
+	Save(tx, a)
+}

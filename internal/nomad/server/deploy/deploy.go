@@ -1,0 +1,198 @@
+// Package deploy keeps deployments: the watched rollout of one version of a job.
+//
+// The scheduler makes a deployment and does its placing. Everything that follows
+// from an allocation's health (the next step, promotion, success) is settled in
+// the command that reports it, so only deadlines need the leader's attention.
+package deploy
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/nomad/server/job"
+	"muster/internal/store"
+)
+
+// A Deployment is a row, and also what clients see.
+type Deployment struct {
+	ID, Namespace, JobID                                           string
+	JobVersion, JobModifyIndex, JobSpecModifyIndex, JobCreateIndex uint64
+	TaskGroups                                                     map[string]Group
+	Status, StatusDescription                                      string
+	CreateTime, ModifyTime                                         int64
+	store.Stamp
+}
+
+// A Group is one group's part in a deployment. HealthyAllocs counts those that are still active.
+type Group struct {
+	api.DeploymentState
+	AutoPromote     bool
+	HealthyCanaries int `json:"-" cbor:"HealthyCanaries"` // until the promotion
+}
+
+// AwaitsPromotion reports whether the group is held at its canaries.
+func (g Group) AwaitsPromotion() bool { return g.DesiredCanaries > 0 && !g.Promoted }
+
+// done needs more than the total, which for a system job falls when the nodes with unhealthy allocations leave.
+func (g Group) done() bool {
+	return g.HealthyAllocs >= g.DesiredTotal && !g.AwaitsPromotion() && (g.HealthyAllocs > 0 || g.UnhealthyAllocs == 0)
+}
+
+// waiting reports whether the group has done all that it can without a promotion.
+func (g Group) waiting() bool {
+	return g.done() || g.AwaitsPromotion() && g.HealthyCanaries >= g.DesiredCanaries
+}
+
+var (
+	// Table holds the deployments by ID.
+	Table = store.NewTable("deployments", func(d *Deployment) string { return d.ID })
+	// ByJob finds them by job.Ref.Key.
+	ByJob   = store.NewIndex(Table, func(d *Deployment) []string { return []string{d.Job().Key()} })
+	running = store.NewIndex(Table, func(d *Deployment) []string {
+		if d.Status == api.DeploymentStatusRunning {
+			return []string{""}
+		}
+		return nil
+	})
+)
+
+// Job names the deployment's job.
+func (d *Deployment) Job() job.Ref { return job.Ref{Namespace: d.Namespace, ID: d.JobID} }
+
+// Active reports whether it is running or paused. A nil Deployment is not.
+func (d *Deployment) Active() bool {
+	return d != nil && (d.Status == api.DeploymentStatusRunning || d.Status == api.DeploymentStatusPaused)
+}
+
+// Latest returns a job's newest deployment, or nil.
+func Latest(s *store.Snapshot, ref job.Ref) (latest *Deployment) {
+	for d := range ByJob.Find(s, ref.Key()) {
+		if latest == nil || d.CreateIndex > latest.CreateIndex {
+			latest = d
+		}
+	}
+	return latest
+}
+
+// draft returns a copy to change and save.
+func (d *Deployment) draft() *Deployment {
+	next := *d
+	next.TaskGroups = maps.Clone(d.TaskGroups)
+	return &next
+}
+
+func (d *Deployment) every(holds func(Group) bool) bool {
+	for _, g := range d.TaskGroups {
+		if !holds(g) {
+			return false
+		}
+	}
+	return true
+}
+
+func (d *Deployment) save(tx *store.Tx) {
+	if d.Status == api.DeploymentStatusRunning {
+		d.StatusDescription = d.describeRunning()
+	}
+	d.Stamp, d.ModifyTime = d.Next(tx), tx.Now.UnixNano()
+	d.CreateTime = cmp.Or(d.CreateTime, d.ModifyTime)
+	Table.Put(tx, d)
+	d.Job().Touch(tx)
+}
+
+func (d *Deployment) describeRunning() string {
+	switch {
+	case !d.awaitsPromotion():
+		return "Deployment is running"
+	case d.promotesItself():
+		return "Deployment is running pending automatic promotion"
+	}
+	return "Deployment is running but requires manual promotion"
+}
+
+func (d *Deployment) promotesItself() bool {
+	return d.every(func(g Group) bool { return !g.AwaitsPromotion() || g.AutoPromote })
+}
+
+// restartClocks gives every group its whole progress deadline again.
+func (d *Deployment) restartClocks(now time.Time) {
+	for name, g := range d.TaskGroups {
+		g.restartClock(now)
+		d.TaskGroups[name] = g
+	}
+}
+
+// restartClock does nothing before the group's first placement: a job may wait for room as long as it takes.
+func (g *Group) restartClock(now time.Time) {
+	if g.ProgressDeadline > 0 && g.PlacedAllocs > 0 {
+		g.RequireProgressBy = now.Add(g.ProgressDeadline)
+	}
+}
+
+// Begin stores a new deployment, which the scheduler has drawn up.
+func Begin(tx *store.Tx, d *Deployment) {
+	d = d.draft()
+	d.Status = api.DeploymentStatusRunning
+	d.save(tx)
+}
+
+// Resize sets how many allocations each group of a system job's deployment needs, as nodes come and go.
+func Resize(tx *store.Tx, id string, totals map[string]int) {
+	d := Table.Get(tx.Snapshot, id)
+	if !d.Active() {
+		return
+	}
+	d = d.draft()
+	for name, g := range d.TaskGroups {
+		g.DesiredTotal = totals[name]
+		d.TaskGroups[name] = g
+	}
+	d.advance(tx)
+}
+
+// advance saves an active deployment, and takes whatever step its counts now allow.
+func (d *Deployment) advance(tx *store.Tx) {
+	if d.Status == api.DeploymentStatusRunning && d.every(Group.done) {
+		d.Status, d.StatusDescription = api.DeploymentStatusSuccessful, "Deployment completed successfully"
+		if !d.every(func(g Group) bool { return g.HealthyAllocs == 0 }) { // a system job may have lost all its nodes
+			job.MarkStable(tx, d.Job(), d.JobVersion, true)
+		}
+	}
+	d.save(tx)
+	ready := d.every(func(g Group) bool { return !g.AwaitsPromotion() || g.waiting() })
+	if d.Status == api.DeploymentStatusRunning && d.awaitsPromotion() && d.promotesItself() && ready {
+		_, _ = d.draft().promote(tx, nil) // it can refuse only canaries that are not healthy
+	}
+}
+
+func (d *Deployment) awaitsPromotion() bool {
+	return !d.every(func(g Group) bool { return !g.AwaitsPromotion() })
+}
+
+func (d *Deployment) evaluate(tx *store.Tx) *api.Evaluation {
+	return job.Evaluate(tx, d.Job(), api.Evaluation{TriggeredBy: job.DeploymentRan, DeploymentID: d.ID})
+}
+
+// fail ends the deployment and, if revert, brings back the job's last stable version, whose number it returns.
+func (d *Deployment) fail(tx *store.Tx, why string, revert bool) (*api.Evaluation, *uint64) {
+	stable, j := job.LastStable(tx.Snapshot, d.Job()), job.Get(tx.Snapshot, d.Job())
+	switch {
+	case !revert:
+	case stable == nil:
+		why, revert = why+" - no stable job version to auto revert to", false
+	case stable.Origin == j.Current(tx.Snapshot).Origin: // or a bad stable version would be deployed for ever
+		why, revert = fmt.Sprintf("%s - not rolling back to stable job version %d as current job has same specification", why, *stable.Spec.Version), false
+	default:
+		why = fmt.Sprintf("%s - rolling back to job version %d", why, *stable.Spec.Version)
+	}
+	d.Status, d.StatusDescription = api.DeploymentStatusFailed, why
+	d.save(tx)
+	if revert {
+		return job.RevertTo(tx, stable), stable.Spec.Version
+	}
+	return d.evaluate(tx), nil
+}

@@ -1,0 +1,191 @@
+package deploy
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/namespace"
+)
+
+// Routes returns the routes for deployments, and a job's scaling status.
+func Routes(jobs *job.Service) []route.Route {
+	readJob, all := []acl.Permission{acl.ReadJob}, route.Watching(Table.Topic())
+	steering := func(name string, narrower acl.Access, doc string, read func(steerBody) (order, error)) route.Route {
+		return route.Route{
+			Pattern: "PUT /v1/deployment/" + name + "/{id}", Doc: doc + "; either of the checks will do", Checks: job.Submitting(narrower), Filters: readJob,
+			Handle: func(r *route.Request) (any, error) {
+				d, err := reach(r, job.Submitting(narrower)...)
+				if err != nil {
+					return nil, err
+				}
+				var body steerBody
+				if err := r.DecodeOptional(&body); err != nil {
+					return nil, err
+				}
+				if body.DeploymentID != "" && body.DeploymentID != d.ID {
+					return nil, route.BadRequest("Deployment ID does not match request path")
+				}
+				o, err := read(body)
+				if o.ID = d.ID; err != nil {
+					return nil, err
+				}
+				if err := checkOverride(r, jobs, d, o.Healthy); err != nil {
+					return nil, err
+				}
+				return steer.Run(r.Context(), r, o)
+			},
+		}
+	}
+	return []route.Route{
+		{Pattern: "GET /v1/deployments", Doc: "List deployments (`?prefix`)", Filters: readJob, Watch: all, FromZero: true, Handle: list},
+		{Pattern: "GET /v1/deployment/{id}", Doc: "Read a deployment", Filters: readJob, Watch: all, Handle: read},
+		{
+			Pattern: "GET /v1/deployment/allocations/{id}", Doc: "List a deployment's allocations",
+			Filters: readJob, Watch: route.Watching(alloc.Table.Topic()), Handle: listAllocs,
+		},
+		{Pattern: "GET /v1/job/{job}/deployments", Doc: "List a job's deployments (`?all`)", Needs: job.Reading, Watch: job.Watch, Handle: listOfJob},
+		{Pattern: "GET /v1/job/{job}/deployment", Doc: "Read a job's latest deployment, or null", Needs: job.Reading, Watch: job.Watch, Handle: readLatest},
+		namespace.Either([]acl.Permission{acl.ReadJobScaling, acl.ReadJob}, route.Route{
+			Pattern: "GET /v1/job/{job}/scale", Doc: "Count each group's allocations, with its scaling events", Watch: job.Watch, Handle: scaleStatus,
+		}),
+		steering("fail", "fail-deployment", "Fail a deployment", func(steerBody) (order, error) { return order{Action: actionFail}, nil }),
+		steering("pause", "pause-deployment", "Pause or resume a deployment", func(b steerBody) (order, error) {
+			if b.Pause {
+				return order{Action: actionPause}, nil
+			}
+			return order{Action: actionResume}, nil
+		}),
+		steering("promote", "promote-deployment", "Promote a deployment's canaries", func(b steerBody) (order, error) {
+			if b.All {
+				b.Groups = nil
+			} else if len(b.Groups) == 0 {
+				return order{}, route.BadRequest("must specify All or the Groups to promote")
+			}
+			return order{Action: actionPromote, Groups: b.Groups}, nil
+		}),
+		steering("allocation-health", "set-alloc-health-deployment", "Set the health of a deployment's allocations", func(b steerBody) (order, error) {
+			if len(b.HealthyAllocationIDs)+len(b.UnhealthyAllocationIDs) == 0 {
+				return order{}, route.BadRequest("must specify at least one healthy or unhealthy allocation")
+			}
+			return order{Action: actionJudge, Healthy: b.HealthyAllocationIDs, Unhealthy: b.UnhealthyAllocationIDs}, nil
+		}),
+	}
+}
+
+// checkOverride treats calling allocations healthy as marking their version stable, which it can lead to.
+// A group with health_check = "manual" is exempt: its submitter has left the verdict to whoever may give one.
+func checkOverride(r *route.Request, jobs *job.Service, d *Deployment, healthy []string) error {
+	for _, id := range healthy {
+		a := alloc.Table.Get(r.State, id)
+		if a == nil || a.DeploymentID != d.ID {
+			return errNotPart(id)
+		}
+		spec := a.Spec(r.State)
+		update := spec.LookupTaskGroup(a.Group).Update
+		if manual := update != nil && *cmp.Or(update.HealthCheck, new(string)) == "manual"; !manual {
+			return jobs.CheckFavouring(r, spec)
+		}
+	}
+	return nil
+}
+
+type steerBody struct {
+	DeploymentID                                         string
+	Pause, All                                           bool
+	Groups, HealthyAllocationIDs, UnhealthyAllocationIDs []string
+}
+
+func reach(r *route.Request, permissions ...acl.Permission) (*Deployment, error) {
+	d := Table.Get(r.State, r.PathValue("id"))
+	return d, namespace.Reach(r, "deployment", cmp.Or(d, new(Deployment)).Namespace, permissions...)
+}
+
+func read(r *route.Request) (any, error) {
+	d, err := reach(r, acl.ReadJob)
+	if err == nil {
+		r.SetIndex(max(d.ModifyIndex, r.State.Floor()))
+	}
+	return d, err
+}
+
+func list(r *route.Request) (any, error) {
+	sight, err := namespace.Asked(r, acl.ReadJob)
+	if err != nil {
+		return nil, err
+	}
+	prefix := strings.ToLower(r.Query.Get("prefix"))
+	rows := slices.DeleteFunc(slices.Collect(Table.Scan(r.State, sight.IDPrefix(prefix))), func(d *Deployment) bool {
+		return !sight.Shows(d.Namespace) || !strings.HasPrefix(d.ID, prefix)
+	})
+	return route.FilteredPage(r, rows, func(d *Deployment) string { return job.PageKey(d.CreateIndex, d.ID) })
+}
+
+func listAllocs(r *route.Request) (any, error) {
+	d, err := reach(r, acl.ReadJob)
+	if err != nil {
+		return nil, err
+	}
+	return alloc.Stubs(alloc.ByJob.Find(r.State, d.Job().Key()), func(a *alloc.Alloc) bool { return a.DeploymentID == d.ID }), nil
+}
+
+// ofJob returns the named job's deployments, newest first. Unless all, those of a purged job with its ID are left out.
+func ofJob(r *route.Request, all bool) []*Deployment {
+	j := job.Get(r.State, job.Named(r))
+	rows := slices.DeleteFunc(slices.Collect(ByJob.Find(r.State, job.Named(r).Key())), func(d *Deployment) bool {
+		return !all && j != nil && d.JobCreateIndex != j.CreateIndex
+	})
+	slices.SortFunc(rows, func(a, b *Deployment) int { return cmp.Compare(b.CreateIndex, a.CreateIndex) })
+	return rows
+}
+
+func listOfJob(r *route.Request) (any, error) {
+	all, err := r.Bool("all")
+	if err != nil {
+		return nil, err
+	}
+	return route.Filter(r, ofJob(r, all))
+}
+
+func readLatest(r *route.Request) (any, error) {
+	if rows := ofJob(r, false); len(rows) > 0 {
+		return rows[0], nil
+	}
+	return route.Null, nil
+}
+
+func scaleStatus(r *route.Request) (any, error) {
+	ref := job.Named(r)
+	j := job.Get(r.State, ref)
+	if j == nil {
+		return nil, route.NotFound("job not found")
+	}
+	groups := map[string]api.TaskGroupScaleStatus{}
+	for _, group := range j.Current(r.State).Spec.TaskGroups {
+		groups[*group.Name] = api.TaskGroupScaleStatus{Desired: *group.Count, Events: job.ScalingEvents(r.State, ref, *group.Name)}
+	}
+	for a := range alloc.ByJob.Find(r.State, ref.Key()) {
+		status, known := groups[a.Group]
+		if !known || !a.Active() {
+			continue
+		}
+		if status.Placed++; a.Status == api.AllocClientStatusRunning {
+			status.Running++
+		}
+		if a.Healthy() {
+			status.Healthy++
+		} else if a.Health != nil {
+			status.Unhealthy++
+		}
+		groups[a.Group] = status
+	}
+	return api.JobScaleStatusResponse{
+		JobID: j.ID, Namespace: j.Namespace, JobCreateIndex: j.CreateIndex, JobModifyIndex: j.SpecIndex, JobStopped: j.Stopped, TaskGroups: groups,
+	}, nil
+}

@@ -1,0 +1,122 @@
+// Package drain takes nodes out of service: it bars new work from them, moves
+// their allocations away at the pace that each job allows, and purges them.
+package drain
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/cluster"
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/node"
+	"muster/internal/store"
+)
+
+var draining = store.NewIndex(node.Table, func(n *node.Node) []string {
+	if n.Drain {
+		return []string{""}
+	}
+	return nil
+})
+
+// A step is what the drains under way may do now.
+type step struct {
+	Migrate []string // allocations
+	Done    []string // nodes
+}
+
+// next works out the step, and when a deadline will call for another.
+func next(s *store.Snapshot, now time.Time) (st step, again time.Time) {
+	pace := newPace(s)
+	for n := range draining.Find(s, "") {
+		forced := overdue(n, now)
+		if !forced {
+			again = cluster.Sooner(again, n.DrainStrategy.ForceDeadline)
+		}
+		var system []*alloc.Alloc
+		others, leaving := 0, 0
+		for a := range alloc.ByNode.Find(s, n.ID) {
+			isSystem := a.JobType == api.JobTypeSystem
+			switch {
+			case a.Ended(), isSystem && n.DrainStrategy.IgnoreSystemJobs:
+				continue
+			case a.Stopped || a.Migrate:
+				leaving++
+			case isSystem:
+				system = append(system, a)
+			case forced || a.JobType == api.JobTypeService && pace.mayMove(a):
+				st.Migrate = append(st.Migrate, a.ID)
+			}
+			if !isSystem {
+				others++
+			}
+		}
+		// System jobs serve the others, so they go last. Batch jobs are left to finish.
+		if forced || others == 0 {
+			for _, a := range system {
+				st.Migrate = append(st.Migrate, a.ID)
+			}
+		}
+		if forced || others+leaving+len(system) == 0 {
+			st.Done = append(st.Done, n.ID)
+		}
+	}
+	return st, again
+}
+
+func overdue(n *node.Node, now time.Time) bool {
+	deadline := n.DrainStrategy.ForceDeadline
+	return !deadline.IsZero() && !now.Before(deadline)
+}
+
+var advance = store.NewCommand("drain-advance", func(tx *store.Tx, st step) (struct{}, error) {
+	pace := newPace(tx.Snapshot)
+	for _, id := range st.Migrate {
+		a := alloc.Table.Get(tx.Snapshot, id)
+		if !a.Active() {
+			continue
+		}
+		if n := node.Table.Get(tx.Snapshot, a.NodeID); n != nil && n.Drain {
+			// An update may have taken the group's spare allocations since the step was worked out.
+			if tx.Level >= store.Level2 && a.JobType == api.JobTypeService && !overdue(n, tx.Now) && !pace.mayMove(a) {
+				continue
+			}
+			next := *a
+			next.Migrate, next.Final = true, job.IsBatch(a.JobType)
+			alloc.Save(tx, next)
+			job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.NodeDrained, NodeID: a.NodeID})
+		}
+	}
+	for _, id := range st.Done {
+		if n := node.Table.Get(tx.Snapshot, id); n != nil && n.Drain {
+			next := *n
+			next.DrainStrategy, next.LastDrain = nil, new(*n.LastDrain)
+			next.LastDrain.Status, next.LastDrain.UpdatedAt = api.DrainStatusComplete, tx.Now
+			node.Save(tx, next, api.NodeEventSubsystemDrain, "Node drain complete")
+		}
+	}
+	return struct{}{}, nil
+})
+
+// Duty carries out the drains.
+func Duty(server *cluster.Server) cluster.Duty {
+	const pause = 50 * time.Millisecond // between looks, however busy the cluster is
+	return cluster.Duty{Name: "node drains", Run: func(ctx context.Context) error {
+		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
+			if draining.First(s, "") == nil {
+				return time.Time{}, nil
+			}
+			st, again := next(s, time.Now())
+			if len(slices.Concat(st.Migrate, st.Done)) > 0 {
+				_, err := advance.Run(ctx, server, st)
+				return again, err
+			}
+			time.Sleep(pause)
+			return again, nil
+		}, node.Table.Topic(), alloc.Table.Topic())
+	}}
+}

@@ -1,0 +1,153 @@
+package drain
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/node"
+	"muster/internal/store"
+)
+
+const maxBody = 64 << 10 // a drain's metadata is stored
+
+// Routes returns the routes that change a node's standing.
+func Routes() []route.Route {
+	write := []acl.Need{acl.NomadNodeWrite.Need()}
+	byID := func(command store.Command[string, outcome]) func(*route.Request) (any, error) {
+		return func(r *route.Request) (any, error) { return command.Run(r.Context(), r, r.PathValue("id")) }
+	}
+	return []route.Route{{
+		Pattern: "PUT /v1/node/{id}/drain", Doc: "Start, change or cancel a node's drain", Needs: write, MaxBody: maxBody,
+		Handle: func(r *route.Request) (any, error) {
+			c := drainChange{AccessorID: r.Caller.Accessor}
+			if err := r.Decode(&c.Asked); err != nil {
+				return nil, err
+			}
+			if err := takeNodeID(r, &c.Asked.NodeID); err != nil {
+				return nil, err
+			}
+			return setDrain.Run(r.Context(), r, c)
+		},
+	}, {
+		Pattern: "PUT /v1/node/{id}/eligibility", Doc: "Open a node to new allocations, or close it", Needs: write,
+		Handle: func(r *route.Request) (any, error) {
+			var c api.NodeUpdateEligibilityRequest
+			if err := r.Decode(&c); err != nil {
+				return nil, err
+			}
+			if c.Eligibility != api.NodeSchedulingEligible && c.Eligibility != api.NodeSchedulingIneligible {
+				return nil, route.BadRequest("invalid scheduling eligibility %.32q: use eligible or ineligible", c.Eligibility)
+			}
+			if err := takeNodeID(r, &c.NodeID); err != nil {
+				return nil, err
+			}
+			return setEligibility.Run(r.Context(), r, c)
+		},
+	}, {
+		Pattern: "PUT /v1/node/{id}/evaluate", Doc: "Have the scheduler look again at the jobs on a node", Needs: write, Handle: byID(evaluate),
+	}, {
+		Pattern: "PUT /v1/node/{id}/purge", Doc: "Forget a node and its secret; its allocations are lost", Needs: write, Handle: byID(purge),
+	}}
+}
+
+type outcome struct {
+	EvalIDs                                 []string
+	EvalCreateIndex, NodeModifyIndex, Index uint64
+}
+
+// changeNode runs change on a copy of a node, and reports the evaluations that followed.
+func changeNode(tx *store.Tx, id string, change func(node.Node) error) (outcome, error) {
+	n := node.Table.Get(tx.Snapshot, id)
+	if n == nil {
+		return outcome{}, node.ErrNotFound
+	}
+	if err := change(*n); err != nil {
+		return outcome{}, err
+	}
+	result := outcome{NodeModifyIndex: tx.Index, Index: tx.Index}
+	for e := range job.OpenEvals.Find(tx.Snapshot, api.EvalStatusPending) {
+		if e.CreateIndex == tx.Index {
+			result.EvalIDs, result.EvalCreateIndex = append(result.EvalIDs, e.ID), tx.Index
+		}
+	}
+	return result, nil
+}
+
+type drainChange struct {
+	Asked      api.NodeUpdateDrainRequest
+	AccessorID string
+}
+
+var setDrain = store.NewCommand("node-drain", func(tx *store.Tx, c drainChange) (outcome, error) {
+	return changeNode(tx, c.Asked.NodeID, func(n node.Node) error {
+		spec, message := c.Asked.DrainSpec, ""
+		record := api.DrainMetadata{StartedAt: tx.Now, UpdatedAt: tx.Now, Status: api.DrainStatusDraining, AccessorID: c.AccessorID, Meta: c.Asked.Meta}
+		if n.Drain {
+			if record.StartedAt = n.LastDrain.StartedAt; record.Meta == nil {
+				record.Meta = n.LastDrain.Meta
+			}
+		}
+		switch {
+		case spec != nil:
+			n.DrainStrategy, n.LastDrain = &api.DrainStrategy{DrainSpec: *spec, StartedAt: record.StartedAt}, &record
+			if spec.Deadline != 0 { // a negative one has passed already
+				n.DrainStrategy.ForceDeadline = tx.Now.Add(spec.Deadline)
+			}
+			n.SchedulingEligibility, message = api.NodeSchedulingIneligible, "Node drain strategy set"
+		case n.Drain:
+			record.Status = api.DrainStatusCanceled
+			n.DrainStrategy, n.LastDrain, message = nil, &record, "Node drain disabled"
+		}
+		if spec == nil && c.Asked.MarkEligible {
+			n.SchedulingEligibility = api.NodeSchedulingEligible
+		}
+		node.Save(tx, n, api.NodeEventSubsystemDrain, message)
+		return nil
+	})
+})
+
+var setEligibility = store.NewCommand("node-eligibility", func(tx *store.Tx, c api.NodeUpdateEligibilityRequest) (outcome, error) {
+	return changeNode(tx, c.NodeID, func(n node.Node) error {
+		if n.Drain && c.Eligibility == api.NodeSchedulingEligible {
+			return route.BadRequest("can not set node's scheduling eligibility to eligible while it is draining")
+		}
+		message := ""
+		if n.SchedulingEligibility != c.Eligibility {
+			n.SchedulingEligibility, message = c.Eligibility, "Node marked as "+c.Eligibility+" for scheduling"
+		}
+		node.Save(tx, n, api.NodeEventSubsystemCluster, message)
+		return nil
+	})
+})
+
+var evaluate = store.NewCommand("node-evaluate", func(tx *store.Tx, id string) (outcome, error) {
+	return changeNode(tx, id, func(node.Node) error {
+		for _, a := range slices.Collect(alloc.ByNode.Find(tx.Snapshot, id)) {
+			job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.NodeUpdated, NodeID: id})
+		}
+		alloc.EvaluateSystemJobs(tx, id)
+		return nil
+	})
+})
+
+var purge = store.NewCommand("node-purge", func(tx *store.Tx, id string) (outcome, error) {
+	return changeNode(tx, id, func(node.Node) error {
+		node.Purge(tx, id)
+		return nil
+	})
+})
+
+// takeNodeID sets a body's NodeID to the path's, and refuses one that names another node.
+func takeNodeID(r *route.Request, id *string) error {
+	if *id != "" && !strings.EqualFold(*id, r.PathValue("id")) {
+		return route.BadRequest("Node ID does not match request path")
+	}
+	*id = r.PathValue("id")
+	return nil
+}

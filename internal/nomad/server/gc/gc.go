@@ -1,0 +1,211 @@
+// Package gc removes the jobs, allocations, evaluations, deployments and nodes that ended long enough ago.
+package gc
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/cluster"
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/deploy"
+	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/node"
+	"muster/internal/store"
+)
+
+const jobsPerCommand = 64
+
+// Thresholds are how long each kind of row is kept after it ends. A zero field takes Nomad's default.
+type Thresholds struct {
+	Job, Eval, BatchEval, Deployment, Node time.Duration // allocations go by their evaluations'
+	Interval                               time.Duration // between collections
+}
+
+// cutoffs are the times, in Unix nanoseconds, before which a row must have ended.
+type cutoffs struct{ Job, Eval, BatchEval, Deployment, Node int64 }
+
+func (t Thresholds) at(now time.Time) cutoffs {
+	before := func(age, usual time.Duration) int64 { return now.Add(-cmp.Or(age, usual)).UnixNano() }
+	return cutoffs{
+		before(t.Job, 4*time.Hour), before(t.Eval, time.Hour), before(t.BatchEval, 24*time.Hour), before(t.Deployment, time.Hour), before(t.Node, 24*time.Hour),
+	}
+}
+
+// litter is what can go of one job.
+type litter struct {
+	job                                  bool
+	allocs, evals, deployments, versions []string
+}
+
+func (l litter) empty() bool {
+	return !l.job && len(l.allocs)+len(l.evals)+len(l.deployments)+len(l.versions) == 0
+}
+
+// A place is what one allocation at a time holds: an index of a group or, for a system job, a node.
+type place struct {
+	group, nodeID string
+	index         int
+	canary        bool
+}
+
+func placeOf(a *alloc.Alloc) place {
+	if job.IsSystem(a.JobType) {
+		return place{group: a.Group, nodeID: a.NodeID}
+	}
+	return place{group: a.Group, index: a.Index, canary: a.Canary}
+}
+
+// marksPlace reports whether the scheduler still needs an ended allocation of a
+// live job: to know not to run it again, or what to run in its stead.
+func marksPlace(s *store.Snapshot, j *job.Job, a *alloc.Alloc) bool {
+	group := j.Current(s).Spec.LookupTaskGroup(a.Group)
+	switch {
+	case group == nil, a.JobCreateIndex != j.CreateIndex, a.Next != "", a.Stopped && !a.Replace:
+		return false
+	case job.IsSystem(a.JobType):
+		return a.SpecIndex == j.SpecIndex && node.Table.Get(s, a.NodeID) != nil
+	}
+	return a.SpecIndex == j.SpecIndex || !job.IsBatch(a.JobType)
+}
+
+func (c cutoffs) litterOf(s *store.Snapshot, ref job.Ref) (l litter) {
+	j, allocs := job.Get(s, ref), slices.Collect(alloc.ByJob.Find(s, ref.Key()))
+	l.job = j != nil && j.Status == job.Dead && j.OpenEvals == 0 && j.StatusTime <= c.Job && (j.Stopped || job.IsBatch(j.Type)) &&
+		!slices.ContainsFunc(allocs, func(a *alloc.Alloc) bool { return !a.Ended() }) &&
+		!slices.ContainsFunc(job.History(s, ref), func(v *job.Version) bool { return v.Spec.VersionTag != nil })
+	old := func(jobType string, ended int64) bool {
+		return l.job || job.IsBatch(jobType) && j != nil && ended <= c.BatchEval || (!job.IsBatch(jobType) || j == nil) && ended <= c.Eval
+	}
+	live := j != nil && !l.job && !j.Stopped
+	latest := map[place]uint64{}
+	for _, a := range allocs {
+		latest[placeOf(a)] = max(latest[placeOf(a)], a.CreateIndex)
+	}
+	needed, versions := map[string]bool{}, map[uint64]bool{}
+	for _, a := range allocs {
+		if a.Ended() && old(a.JobType, a.EndTime) && (!live || !marksPlace(s, j, a) || latest[placeOf(a)] != a.CreateIndex) {
+			l.allocs = append(l.allocs, a.ID)
+		} else {
+			needed[a.EvalID], needed[a.DeploymentID], versions[a.SpecIndex] = true, true, true
+		}
+	}
+	for e := range job.EvalsByJob.Find(s, ref.Key()) {
+		if !job.IsOpen(e) && !needed[e.ID] && old(e.Type, e.ModifyTime) {
+			l.evals = append(l.evals, e.ID)
+		}
+	}
+	for d := range deploy.ByJob.Find(s, ref.Key()) {
+		current := live && d.JobSpecModifyIndex == j.SpecIndex // its failure still holds the job back
+		if !d.Active() && !needed[d.ID] && !current && (l.job || d.ModifyTime <= c.Deployment) {
+			l.deployments = append(l.deployments, d.ID)
+		}
+	}
+	for v := range job.Versions.Scan(s, store.Key(ref.Key(), "")) {
+		if (v.Retired || l.job) && !versions[*v.Spec.JobModifyIndex] {
+			l.versions = append(l.versions, v.Key())
+		}
+	}
+	return l
+}
+
+func (c cutoffs) expired(n *node.Node) bool {
+	return n != nil && !n.Up() && time.Unix(n.StatusUpdatedAt, 0).UnixNano() <= c.Node
+}
+
+// A sweep names where the leader saw litter. Apply looks again.
+type sweep struct {
+	Cutoffs cutoffs
+	Jobs    []job.Ref
+	Nodes   []string
+}
+
+var collect = store.NewCommand("workload-collect", func(tx *store.Tx, c sweep) (struct{}, error) {
+	for _, ref := range c.Jobs {
+		l := c.Cutoffs.litterOf(tx.Snapshot, ref)
+		if l.job {
+			job.Purge(tx, ref)
+		}
+		remove(tx, alloc.Table, l.allocs)
+		remove(tx, job.Evals, l.evals)
+		remove(tx, deploy.Table, l.deployments)
+		remove(tx, job.Versions, l.versions)
+	}
+	for _, id := range c.Nodes {
+		if c.Cutoffs.expired(node.Table.Get(tx.Snapshot, id)) {
+			node.Table.Delete(tx, id)
+		}
+	}
+	return struct{}{}, nil
+})
+
+func remove[R any](tx *store.Tx, table *store.Table[R], keys []string) {
+	for _, key := range keys {
+		table.Delete(tx, key)
+	}
+}
+
+func (c cutoffs) collect(ctx context.Context, log store.Log, s *store.Snapshot) error {
+	refs := map[job.Ref]bool{}
+	for v := range job.Versions.Scan(s, "") {
+		refs[job.RefOf(v.Spec)] = true
+	}
+	for e := range job.Evals.Scan(s, "") {
+		refs[job.RefOfEval(e)] = true
+	}
+	for d := range deploy.Table.Scan(s, "") {
+		refs[d.Job()] = true
+	}
+	littered := slices.DeleteFunc(slices.Collect(maps.Keys(refs)), func(ref job.Ref) bool { return c.litterOf(s, ref).empty() })
+	var sweeps []sweep
+	for some := range slices.Chunk(littered, jobsPerCommand) {
+		sweeps = append(sweeps, sweep{Cutoffs: c, Jobs: some})
+	}
+	var nodes []string
+	for n := range node.Table.Scan(s, "") {
+		if c.expired(n) {
+			nodes = append(nodes, n.ID)
+		}
+	}
+	if nodes != nil {
+		sweeps = append(sweeps, sweep{Cutoffs: c, Nodes: nodes})
+	}
+	for _, one := range sweeps {
+		if _, err := collect.Run(ctx, log, one); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Duty collects at each interval.
+func Duty(server *cluster.Server, t Thresholds) cluster.Duty {
+	return cluster.Duty{Name: "garbage collection", Run: func(ctx context.Context) error {
+		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
+			err := t.at(time.Now()).collect(ctx, server, s)
+			return time.Now().Add(cmp.Or(t.Interval, 5*time.Minute)), err
+		})
+	}}
+}
+
+// Routes returns the routes for housekeeping on demand.
+func Routes() []route.Route {
+	manage := []acl.Need{acl.ACLWrite.Need()}
+	return []route.Route{{
+		Pattern: "PUT /v1/system/gc", Doc: "Collect everything that has ended, however lately", Needs: manage,
+		Handle: func(r *route.Request) (any, error) {
+			now := time.Now().UnixNano()
+			return nil, cutoffs{now, now, now, now, now}.collect(r.Context(), r, r.State)
+		},
+	}, {
+		Pattern: "PUT /v1/system/reconcile/summaries", Doc: "Count each job's allocations afresh, without those that were collected", Needs: manage,
+		Handle: func(r *route.Request) (any, error) {
+			_, err := alloc.Recount.Run(r.Context(), r, struct{}{})
+			return nil, err
+		},
+	}}
+}

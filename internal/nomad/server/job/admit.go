@@ -1,0 +1,170 @@
+package job
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/server/namespace"
+	"muster/internal/nomad/server/settings"
+	"muster/internal/store"
+)
+
+// MaxBody is the largest request that carries a job, with its source.
+const MaxBody = 16 << 20
+
+// Submitting returns submit-job, and the narrower capabilities that are enough in its place for one action.
+func Submitting(narrower ...acl.Access) []acl.Permission {
+	permissions := []acl.Permission{acl.SubmitJob}
+	for _, access := range narrower {
+		permissions = append(permissions, acl.NomadNamespace.To(access))
+	}
+	return permissions
+}
+
+// Starting is the permissions on volumes and Consul services, which a route that puts a job to work declares in Sometimes.
+var Starting = []acl.Permission{acl.MountReadOnly, acl.MountReadWrite, acl.ServiceWrite, acl.ServiceRead, acl.NodeRead}
+
+// maxNamed is how many of those one refusal names.
+const maxNamed = 50
+
+var registering = Submitting("register-job")
+
+// Admit reads a request that carries a job into body, whose Job field is *spec, and requires one of
+// permissions in the job's namespace, and the right to mount its volumes. ?namespace, and then the body's Namespace, override the job's own.
+func Admit(r *route.Request, permissions []acl.Permission, body any, spec **api.Job) error {
+	if err := receive(r, permissions, body, spec); err != nil {
+		return err
+	}
+	return r.Require(append([]acl.Need{anyOf(r, *(*spec).Namespace, permissions)}, mountNeeds(r, *spec, acl.Permission.On)...)...)
+}
+
+// anyOf returns the one of permissions that the caller holds in a namespace, or else the first.
+func anyOf(r *route.Request, name string, permissions []acl.Permission) acl.Need {
+	return permissions[max(slices.IndexFunc(permissions, func(p acl.Permission) bool { return r.Allows(p.On(name)) }), 0)].On(name)
+}
+
+// receive is Admit without its last check.
+func receive(r *route.Request, permissions []acl.Permission, body any, spec **api.Job) error {
+	somewhere := func(p acl.Permission) bool { return r.Allows(p.Over(acl.Somewhere, "")) }
+	if !slices.ContainsFunc(permissions, somewhere) { // no body can help, so none is read
+		if err := namespace.RequireAny(r, r.Namespace(), permissions...); err != nil {
+			return err
+		}
+	}
+	var outer addressed
+	if err := cmp.Or(r.Decode(body), r.Decode(&outer)); err != nil {
+		return err
+	}
+	j := *spec
+	if j == nil {
+		return route.BadRequest("Job must be specified")
+	}
+	if named := r.PathValue("job"); named != "" && (j.ID == nil || *j.ID != named) {
+		return route.BadRequest("Job ID does not match name")
+	}
+	j.Namespace = new(cmp.Or(r.Query.Get("namespace"), outer.Namespace, *cmp.Or(j.Namespace, new(string)), route.DefaultNamespace))
+	return checkRegion(r, outer.Region)
+}
+
+// Prepare fills in and checks a job that Admit has passed, and drops what only the servers may say of it.
+func (svc *Service) Prepare(r *route.Request, spec *api.Job) (warnings []string, err error) {
+	if err := checkRegion(r, *cmp.Or(spec.Region, new(string))); err != nil {
+		return nil, err
+	}
+	if spec.Dispatched {
+		return nil, route.BadRequest("a job cannot be submitted with Dispatched set")
+	}
+	spec.Region, spec.ParentID, spec.Payload, spec.DispatchIdempotencyToken, spec.NomadTokenID = &svc.Region, nil, nil, nil, nil
+	spec.StatusDescription = nil
+	if warnings, err = jobspec.Prepare(spec, svc.Limits); err != nil {
+		return nil, err
+	}
+	if j := Get(r.State, RefOf(spec)); j != nil {
+		if err := j.checkKind(spec); err != nil {
+			return nil, err
+		}
+	}
+	return warnings, cmp.Or(checkPlace(r.State, spec), checkCapabilities(r.State, spec))
+}
+
+// checkKind refuses an update that would make the job another kind of thing.
+func (j *Job) checkKind(spec *api.Job) error {
+	var change string
+	switch {
+	case j.Type != *spec.Type:
+		change = fmt.Sprintf("from type %q to %q", j.Type, *spec.Type)
+	case j.Periodic != spec.IsPeriodic():
+		change = "to or from being periodic"
+	case j.Parameterized != spec.IsParameterized():
+		change = "to or from being parameterized"
+	case j.ParentID != "":
+		change = "that another job launched"
+	default:
+		return nil
+	}
+	return route.BadRequest("cannot update a job %s: purge it first", change)
+}
+
+// checkCapabilities holds a job to what its namespace allows.
+func checkCapabilities(s *store.Snapshot, spec *api.Job) error {
+	n := namespace.Get(s, *spec.Namespace)
+	if n == nil || n.Capabilities == nil {
+		return nil
+	}
+	barred := func(name string, enabled, disabled []string) bool {
+		return slices.Contains(disabled, name) || len(enabled) > 0 && !slices.Contains(enabled, name)
+	}
+	for _, group := range spec.TaskGroups {
+		if len(group.Networks) > 0 && barred("host", n.Capabilities.EnabledNetworkModes, n.Capabilities.DisabledNetworkModes) {
+			return route.BadRequest("group %q: the network mode \"host\" is not allowed in namespace %q", *group.Name, n.Name)
+		}
+		for _, task := range group.Tasks {
+			enabled := n.Capabilities.EnabledTaskDrivers
+			if task.Driver == jobspec.ProxyDriver { // which no user names, so only the disabled list bars it
+				enabled = nil
+			}
+			if barred(task.Driver, enabled, n.Capabilities.DisabledTaskDrivers) {
+				return route.BadRequest("task %q: the driver %q is not allowed in namespace %q", task.Name, task.Driver, n.Name)
+			}
+		}
+	}
+	return nil
+}
+
+// Refusal turns Prepare's error into a reply. With the job's source, faults get their lines.
+func Refusal(err error, submission *api.JobSubmission) error {
+	faults, ok := errors.AsType[jobspec.Faults](err)
+	if !ok {
+		return err
+	}
+	if submission != nil && submission.Source != "" {
+		faults = faults.Locate("job file", []byte(submission.Source))
+	}
+	return route.BadRequest("%v", faults)
+}
+
+// Warnings words warnings for a reply.
+func Warnings(warnings []string) string {
+	if len(warnings) == 0 {
+		return ""
+	}
+	return "* " + strings.Join(warnings, "\n* ")
+}
+
+// checkOpen refuses new work while the operator has closed the cluster to it.
+func checkOpen(r *route.Request) error {
+	manager := r.Caller.Accessor != "" && r.Caller.Authorizer.Allows(acl.ACLWrite.Need())
+	if settings.Get(r.State).RejectJobRegistration && !manager {
+		return route.Errorf(http.StatusServiceUnavailable, "job registration, dispatch, and scale are disabled by the scheduler configuration")
+	}
+	return nil
+}

@@ -1,0 +1,158 @@
+package job
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/nomad/server/namespace"
+	"muster/internal/nomad/server/settings"
+	"muster/internal/store"
+)
+
+var (
+	readJob  = []acl.Permission{acl.ReadJob}
+	allEvals = route.Watching(Evals.Topic())
+)
+
+var evalRoutes = []route.Route{{
+	Pattern: "GET /v1/evaluations", Doc: "List evaluations (`?prefix`, `?job`, `?status`)", Filters: readJob, Watch: allEvals, FromZero: true,
+	Handle: func(r *route.Request) (any, error) {
+		rows, err := selectEvals(r)
+		if err != nil {
+			return nil, err
+		}
+		return route.Page(r, rows, func(e *api.Evaluation) string { return PageKey(e.CreateIndex, e.ID) })
+	},
+}, {
+	Pattern: "GET /v1/evaluations/count", Doc: "Count evaluations", Filters: readJob, Watch: allEvals,
+	Handle: func(r *route.Request) (any, error) {
+		rows, err := selectEvals(r)
+		return api.EvalCountResponse{Count: len(rows)}, err
+	},
+}, {
+	Pattern: "GET /v1/evaluation/{id}", Doc: "Read an evaluation (`?related`)", Filters: readJob, Watch: allEvals, Handle: readEval,
+}, {
+	Pattern: "DELETE /v1/evaluations", Doc: "Delete evaluations, while the scheduler is paused", Needs: []acl.Need{acl.ACLWrite.Need()}, Handle: deleteEvals,
+}, {
+	Pattern: "GET /v1/job/{job}/evaluations", Doc: "List a job's evaluations", Needs: Reading, Watch: Watch, FromZero: true,
+	Handle: func(r *route.Request) (any, error) {
+		return route.Filter(r, slices.Collect(EvalsByJob.Find(r.State, Named(r).Key())))
+	},
+}}
+
+// ReachEval returns the evaluation of a route with the wildcard {id}; see namespace.Reach.
+func ReachEval(r *route.Request) (*api.Evaluation, error) {
+	e := Evals.Get(r.State, r.PathValue("id"))
+	return e, namespace.Reach(r, "eval", cmp.Or(e, new(api.Evaluation)).Namespace, acl.ReadJob)
+}
+
+func selectEvals(r *route.Request) (rows []*api.Evaluation, _ error) {
+	sight, err := namespace.Asked(r, acl.ReadJob)
+	if err != nil {
+		return nil, err
+	}
+	prefix := strings.ToLower(r.Query.Get("prefix"))
+	for e := range Evals.Scan(r.State, sight.IDPrefix(prefix)) {
+		if sight.Shows(e.Namespace) && strings.HasPrefix(e.ID, prefix) &&
+			cmp.Or(r.Query.Get("job"), e.JobID) == e.JobID && cmp.Or(r.Query.Get("status"), e.Status) == e.Status {
+			rows = append(rows, e)
+		}
+	}
+	return route.Filter(r, rows)
+}
+
+func readEval(r *route.Request) (any, error) {
+	e, err := ReachEval(r)
+	if err != nil {
+		return nil, err
+	}
+	related, err := r.Bool("related")
+	if r.SetIndex(max(e.ModifyIndex, r.State.Floor())); !related {
+		return e, err
+	}
+	view := *e
+	view.RelatedEvals = []*api.EvaluationStub{}
+	seen := map[string]bool{e.ID: true}
+	for queue := []*api.Evaluation{e}; len(queue) > 0; queue = queue[1:] {
+		for _, id := range []string{queue[0].PreviousEval, queue[0].NextEval, queue[0].BlockedEval} {
+			if e := Evals.Get(r.State, id); e != nil && !seen[id] {
+				seen[id], queue = true, append(queue, e)
+				view.RelatedEvals = append(view.RelatedEvals, &api.EvaluationStub{
+					ID: e.ID, Priority: e.Priority, Type: e.Type, TriggeredBy: e.TriggeredBy, Namespace: e.Namespace, JobID: e.JobID, NodeID: e.NodeID,
+					DeploymentID: e.DeploymentID, Status: e.Status, StatusDescription: e.StatusDescription, WaitUntil: e.WaitUntil,
+					NextEval: e.NextEval, PreviousEval: e.PreviousEval, BlockedEval: e.BlockedEval,
+					CreateIndex: e.CreateIndex, ModifyIndex: e.ModifyIndex, CreateTime: e.CreateTime, ModifyTime: e.ModifyTime,
+				})
+			}
+		}
+	}
+	return view, nil
+}
+
+var errBrokerOn = route.BadRequest("eval broker is enabled; eval broker must be paused to delete evals")
+
+var removeEvals = store.NewCommand("evaluation-delete", func(tx *store.Tx, ids []string) (api.EvalDeleteResponse, error) {
+	if !settings.Get(tx.Snapshot).PauseEvalBroker {
+		return api.EvalDeleteResponse{}, errBrokerOn
+	}
+	for _, id := range ids {
+		if Evals.Delete(tx, id) == nil {
+			return api.EvalDeleteResponse{}, route.NotFound("eval not found: %.64q", id)
+		}
+	}
+	return api.EvalDeleteResponse{Count: len(ids)}, nil
+})
+
+func deleteEvals(r *route.Request) (any, error) {
+	var body api.EvalDeleteRequest
+	if err := r.Decode(&body); err != nil {
+		return nil, err
+	}
+	if (body.Filter == "") == (len(body.EvalIDs) == 0) {
+		return nil, route.BadRequest("evals must be deleted by either ID or filter")
+	}
+	if body.Filter != "" {
+		r.Query = map[string][]string{"filter": {body.Filter}}
+		rows, err := route.Filter(r, slices.Collect(Evals.Scan(r.State, "")))
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range rows {
+			body.EvalIDs = append(body.EvalIDs, e.ID)
+		}
+	}
+	return removeEvals.Run(r.Context(), r, body.EvalIDs)
+}
+
+type evaluation struct {
+	Ref
+	Force bool // failed allocations are rescheduled whatever their policy
+}
+
+var evaluate = store.NewCommand("job-evaluate", func(tx *store.Tx, c evaluation) (*outcome, error) {
+	j := Get(tx.Snapshot, c.Ref)
+	if j == nil {
+		return nil, errNotFound
+	} else if j.IsParent() {
+		return nil, route.BadRequest("can't evaluate a periodic or parameterized job")
+	}
+	if c.Force {
+		ForceReschedule(tx, c.Ref)
+	}
+	result := &outcome{JobModifyIndex: j.SpecIndex, Index: tx.Index}
+	result.evaluated(Evaluate(tx, c.Ref, api.Evaluation{TriggeredBy: Registered}))
+	return result, nil
+})
+
+func evaluateJob(r *route.Request) (any, error) {
+	var body api.JobEvaluateRequest
+	if err := cmp.Or(r.DecodeOptional(&body), checkAddressed(r)); err != nil {
+		return nil, err
+	}
+	return evaluate.Run(r.Context(), r, evaluation{Named(r), body.EvalOptions.ForceReschedule})
+}

@@ -1,0 +1,32 @@
+package job
+
+import (
+	"cmp"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/api/route"
+)
+
+// addressed holds the fields by which the body of a request about a job may say again where it is meant for.
+type addressed struct{ JobID, Namespace, Region string }
+
+// checkAddressed refuses a body that names another job, namespace or region than the URL does.
+func checkAddressed(r *route.Request) error {
+	var body addressed
+	if err := r.DecodeOptional(&body); err != nil {
+		return err
+	}
+	if body.JobID != "" && body.JobID != Named(r).ID {
+		return route.BadRequest("Job ID does not match name")
+	}
+	return cmp.Or(r.CheckNamespace("its body", body.Namespace), checkRegion(r, body.Region))
+}
+
+// checkRegion lets "global" pass, which clients write where the user named no region.
+func checkRegion(r *route.Request, region string) error {
+	if region == api.GlobalRegion {
+		return nil
+	}
+	return r.CheckRegion(region)
+}

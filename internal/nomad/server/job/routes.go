@@ -1,0 +1,188 @@
+package job
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/auth/identity"
+	"muster/internal/cluster"
+	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/server/namespace"
+	"muster/internal/nomad/server/pool"
+	"muster/internal/store"
+)
+
+// A Service takes jobs in.
+type Service struct {
+	Server          *cluster.Server // nil on a client agent
+	Region          string
+	Limits          jobspec.Limits
+	MaxSourceSize   int               // of a job's source that is kept
+	TrackedVersions int               // in a job's history, besides the tagged ones
+	Identity        *identity.Service // nil records no submitters
+}
+
+// Reading is what a route needs to read the job that it names.
+var Reading = []acl.Need{acl.ReadJob.On(route.Namespace)}
+
+// Named returns the job of a route with the wildcard {job}.
+func Named(r *route.Request) Ref { return Ref{r.Namespace(), r.PathValue("job")} }
+
+// Watch is the Route.Watch of that job.
+func Watch(r *route.Request) store.Topic { return Named(r).Topic() }
+
+// PageKey orders a list by age.
+func PageKey(createIndex uint64, id string) string { return fmt.Sprintf("%020d.%s", createIndex, id) }
+
+// Routes returns the routes for jobs and evaluations.
+func (svc *Service) Routes() []route.Route {
+	dispatching, all := []acl.Need{acl.DispatchJob.On(route.Namespace)}, route.Watching(Table.Topic())
+	listing := []acl.Permission{acl.ListJobs}
+	changing := func(narrower acl.Access, pattern, doc string, handle func(*route.Request) (any, error)) route.Route {
+		return namespace.Either(Submitting(narrower), route.Route{Pattern: pattern, Doc: doc, Handle: handle})
+	}
+	const register = "Create or update a job; submit-job or register-job will do, with the rights to its volumes and Consul services"
+	return slices.Concat(evalRoutes, []route.Route{
+		{
+			Pattern: "GET /v1/jobs", Doc: "List jobs (`?prefix`, `?meta`)", Filters: listing, Watch: all,
+			Handle: func(r *route.Request) (any, error) { return list(r, api.NodePoolAll) },
+		},
+		{
+			Pattern: "GET /v1/node/pool/{name}/jobs", Doc: "List the jobs of a node pool", Needs: []acl.Need{acl.NodePoolRead.On("{name}")}, Filters: listing, Watch: all,
+			Handle: func(r *route.Request) (any, error) { return list(r, r.PathValue("name")) },
+		},
+		{Pattern: "PUT /v1/jobs", Doc: register, Checks: registering, Sometimes: Starting, MaxBody: MaxBody, Handle: svc.register},
+		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: registering, Sometimes: Starting, MaxBody: MaxBody, Handle: svc.register},
+		{Pattern: "PUT /v1/validate/job", Doc: "Check a job", Checks: readJob, MaxBody: MaxBody, Handle: svc.validate},
+		namespace.Either([]acl.Permission{acl.ParseJob, acl.SubmitJob}, route.Route{
+			Pattern: "PUT /v1/jobs/parse", Doc: "Turn a job file into JSON", Local: true, MaxBody: MaxBody, Work: jobspec.MaxWork, Handle: parse,
+		}),
+		{Pattern: "GET /v1/job/{job}", Doc: "Read a job", Needs: Reading, Watch: Watch, Handle: reading(read)},
+		{Pattern: "GET /v1/job/{job}/summary", Doc: "Count a job's allocations and children", Needs: Reading, Watch: Watch, Handle: reading(readSummary)},
+		{Pattern: "GET /v1/job/{job}/actions", Doc: "List the actions of a job's tasks", Needs: Reading, Watch: Watch, Handle: reading(listActions)},
+		{Pattern: "GET /v1/job/{job}/versions", Doc: "List a job's versions (`?diffs`, `?diff_tag`, `?diff_version`)", Needs: Reading, Watch: Watch, Handle: listVersions},
+		{Pattern: "GET /v1/job/{job}/submission", Doc: "Read the source of a `?version`", Needs: Reading, Watch: Watch, Handle: readSubmission},
+		{
+			Pattern: "DELETE /v1/job/{job}", Doc: "Stop a job (`?no_shutdown_delay`, `?eval_priority`); any one permission will do, but not deregister-job for `?purge`",
+			Checks: Submitting("deregister-job", "purge-job"), Handle: svc.deregister,
+		},
+		changing("evaluate-job", "PUT /v1/job/{job}/evaluate", "Have the scheduler look at a job again", evaluateJob),
+		{
+			Pattern: "PUT /v1/job/{job}/revert", Doc: "Bring an old version back as a new one; submit-job or revert-job will do, with the rights to its volumes and Consul services",
+			Checks: reverting, Sometimes: Starting, Filters: readJob, Handle: svc.revert,
+		},
+		changing("stable-job", "PUT /v1/job/{job}/stable", "Mark a version as stable, or not", svc.markStable),
+		changing("tag-job-version", "PUT /v1/job/{job}/versions/{tag}/tag", "Tag a version, which keeps it", tagVersion),
+		changing("tag-job-version", "DELETE /v1/job/{job}/versions/{tag}/tag", "Remove a tag", untagVersion),
+		{Pattern: "PUT /v1/job/{job}/dispatch", Doc: "Launch a parameterized job (`?idempotency_token`)", Needs: dispatching, Handle: svc.dispatch},
+		{Pattern: "PUT /v1/job/{job}/dispatch/payload", Doc: "Launch a parameterized job, with the body as its payload", Needs: dispatching, Handle: svc.dispatchPayload},
+		namespace.Either(append([]acl.Permission{acl.DispatchJob}, Submitting("force-periodic-job")...), route.Route{
+			Pattern: "PUT /v1/job/{job}/periodic/force", Doc: "Launch a periodic job now", Handle: forceLaunch,
+		}),
+		namespace.Either([]acl.Permission{acl.ScaleJob, acl.SubmitJob}, route.Route{
+			Pattern: "PUT /v1/job/{job}/scale", Doc: "Change a group's count, or record a scaling event", MaxBody: maxScalingBody, Handle: svc.scale,
+		}),
+		{
+			Pattern: "GET /v1/scaling/policies", Doc: "List scaling policies (`?job`, `?type`); list-jobs with read-job will do too", Sometimes: listing,
+			Filters: []acl.Permission{acl.ListScalingPolicies, acl.ReadJob}, Watch: all, Handle: listPolicies,
+		},
+		{
+			Pattern: "GET /v1/scaling/policy/{id}", Doc: "Read a scaling policy; any one permission will do", Checks: []acl.Permission{acl.ReadScalingPolicy, acl.ReadJob},
+			Filters: readJob, Watch: all, Handle: readPolicy,
+		},
+	})
+}
+
+func read(r *route.Request, j *Job) any {
+	r.SetIndex(max(j.ModifyIndex, r.State.Floor()))
+	return j.View(r.State)
+}
+
+func readSummary(r *route.Request, j *Job) any {
+	r.SetIndex(max(j.SummaryIndex, r.State.Floor()))
+	return j.summary()
+}
+
+func reading(view func(*route.Request, *Job) any) func(*route.Request) (any, error) {
+	return func(r *route.Request) (any, error) {
+		if j := Get(r.State, Named(r)); j != nil {
+			return view(r, j), nil
+		}
+		return nil, errNotFound
+	}
+}
+
+func (j *Job) summary() *api.JobSummary {
+	return &api.JobSummary{JobID: j.ID, Namespace: j.Namespace, Summary: j.Summary, Children: &j.Children, CreateIndex: j.CreateIndex, ModifyIndex: j.SummaryIndex}
+}
+
+func list(r *route.Request, inPool string) (any, error) {
+	sight, err := namespace.Asked(r, acl.ListJobs)
+	if err != nil {
+		return nil, err
+	}
+	meta, badMeta := r.Bool("meta")
+	matches, badFilter := route.Matcher[*api.Job](r)
+	if err := cmp.Or(badMeta, badFilter); err != nil {
+		return nil, err
+	}
+	var rows []*Job
+	prefix := r.Query.Get("prefix")
+	for j := range Table.Scan(r.State, sight.Prefix(prefix)) {
+		if sight.Shows(j.Namespace) && strings.HasPrefix(j.ID, prefix) && pool.Covers(inPool, j.NodePool) && matches(j.listed(r)) {
+			rows = append(rows, j)
+		}
+	}
+	rows, err = route.Page(r, rows, func(j *Job) string { return j.Namespace + "." + strings.ReplaceAll(url.PathEscape(j.ID), "%2F", "/") })
+	stubs := make([]*jobStub, len(rows))
+	for i, j := range rows {
+		spec := j.Current(r.State).Spec
+		stubs[i] = &jobStub{NodePool: j.NodePool, JobListStub: api.JobListStub{
+			ID: j.ID, ParentID: j.ParentID, Name: *spec.Name, Namespace: j.Namespace, Datacenters: spec.Datacenters, Type: j.Type, Priority: *spec.Priority,
+			Periodic: j.Periodic, ParameterizedJob: j.Parameterized, Stop: j.Stopped, Status: j.Status, JobSummary: j.summary(),
+			CreateIndex: j.CreateIndex, ModifyIndex: j.ModifyIndex, JobModifyIndex: j.SpecIndex, SubmitTime: *spec.SubmitTime,
+		}}
+		if meta {
+			stubs[i].Meta = spec.Meta
+		}
+	}
+	return stubs, err
+}
+
+type jobStub struct {
+	api.JobListStub
+	NodePool string
+}
+
+// listed is what ?filter may look at. A token that may only list jobs must not
+// spell out their groups through it, so for that token they are left out.
+func (j *Job) listed(r *route.Request) *api.Job {
+	view := j.View(r.State)
+	if !r.Caller.Authorizer.Allows(acl.ReadJob.On(j.Namespace)) {
+		view.TaskGroups, view.Payload, view.Constraints, view.Affinities, view.Spreads = nil, nil, nil, nil, nil
+	}
+	return view
+}
+
+func listActions(r *route.Request, j *Job) any {
+	type action struct {
+		*api.Action
+		TaskName, TaskGroupName string
+	}
+	actions := []action{}
+	for _, group := range j.Current(r.State).Spec.TaskGroups {
+		for _, task := range group.Tasks {
+			for _, a := range task.Actions {
+				actions = append(actions, action{a, task.Name, *group.Name})
+			}
+		}
+	}
+	return actions
+}

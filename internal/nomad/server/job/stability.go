@@ -1,0 +1,87 @@
+package job
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/api/route"
+	"muster/internal/nomad/jobspec"
+	"muster/internal/store"
+)
+
+type stability struct {
+	Ref
+	Version uint64
+	Stable  bool
+}
+
+var setStable = store.NewCommand("job-stability", func(tx *store.Tx, c stability) (*outcome, error) {
+	if !MarkStable(tx, c.Ref, c.Version, c.Stable) {
+		return nil, route.NotFound("job %q at version %d not found", c.ID, c.Version)
+	}
+	return &outcome{JobModifyIndex: Get(tx.Snapshot, c.Ref).SpecIndex, Index: tx.Index}, nil
+})
+
+func (svc *Service) markStable(r *route.Request) (any, error) {
+	var body api.JobStabilityRequest
+	if err := cmp.Or(r.Decode(&body), checkAddressed(r)); err != nil {
+		return nil, err
+	}
+	c := stability{Named(r), body.JobVersion, body.Stable}
+	v := numbered(r.State, c.Ref, c.Version)
+	if v == nil { // one that is added meanwhile must not be marked unchecked
+		return nil, route.NotFound("job %q at version %d not found", c.ID, c.Version)
+	}
+	if favoured := c.favours(r.State, v); favoured != nil {
+		if err := svc.CheckFavouring(r, favoured.Spec); err != nil {
+			return nil, err
+		}
+	}
+	return setStable.Run(r.Context(), r, c)
+}
+
+// favours returns the version that the change to v moves up in the order of automatic reverts, or nil.
+// Newer stable versions do not matter, since somebody else may unmark those later.
+func (c stability) favours(s *store.Snapshot, v *Version) *Version {
+	switch {
+	case !c.Stable:
+		return findVersion(s, c.Ref, func(spec *api.Job) bool { return *spec.Stable && *spec.Version < c.Version })
+	case *v.Spec.Stable:
+		return nil
+	}
+	return v
+}
+
+// CheckFavouring refuses a change by hand that would let an automatic revert bring back a stored version,
+// if that would run with Consul rights that the caller lacks.
+func (svc *Service) CheckFavouring(r *route.Request, spec *api.Job) error {
+	if !svc.limits(r) || !mayUseConsul(spec) {
+		return nil
+	}
+	outranked, err := svc.Identity.Outranks(r, SubmitterAt(r.State, RefOf(spec), *spec.JobModifyIndex))
+	if err != nil || !outranked {
+		return err
+	}
+	return route.Errorf(http.StatusForbidden, "Permission denied: this would let an automatic revert bring back version %d of the job\n"+
+		"because: that version would run with Consul rights that this token lacks\n"+
+		"to allow: use a token that has all the Consul rights of the version's submitter, or a management token; "+
+		"or run the version with this token's rights, by `job revert` or `job run`", *spec.Version)
+}
+
+// mayUseConsul reports whether anything in a job gets a Consul token, or an identity to log in for one.
+func mayUseConsul(spec *api.Job) bool {
+	for _, group := range spec.TaskGroups {
+		for service := range jobspec.Services(group) {
+			if service.Provider == api.ServiceProviderConsul {
+				return true
+			}
+		}
+		if slices.ContainsFunc(group.Tasks, jobspec.HasOwnAudience) {
+			return true
+		}
+	}
+	return len(readingTasks(spec)) > 0
+}

@@ -1,0 +1,169 @@
+package job
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/server/namespace"
+)
+
+func (svc *Service) evalFor(trigger string, priority int) (api.Evaluation, error) {
+	if limit := cmp.Or(svc.Limits.MaxPriority, 100); priority < 0 || priority > limit {
+		return api.Evaluation{}, route.BadRequest("Eval priority must be between 1 and %d inclusively", limit)
+	}
+	return api.Evaluation{TriggeredBy: trigger, Priority: priority}, nil
+}
+
+func (svc *Service) register(r *route.Request) (any, error) {
+	var body api.JobRegisterRequest
+	if err := Admit(r, registering, &body, &body.Job); err != nil {
+		return nil, err
+	}
+	eval, err := svc.evalFor(Registered, body.EvalPriority)
+	if err = cmp.Or(err, checkOpen(r)); err != nil {
+		return nil, err
+	}
+	var warnings []string
+	result, err := svc.change(r, Ref{*body.Job.Namespace, *cmp.Or(body.Job.ID, new(string))}, func(current *Version) (c revision, err error) {
+		spec := jobspec.Clone(body.Job)
+		if warnings, err = svc.Prepare(r, spec); err != nil {
+			return c, Refusal(err, body.Submission)
+		}
+		if body.EnforceIndex {
+			if err := enforceIndex(current, body.JobModifyIndex); err != nil {
+				return c, err
+			}
+		}
+		if current != nil && (body.PreserveCounts || body.PreserveResources) {
+			preserve(spec, jobspec.Clone(current.Spec), body.PreserveCounts, body.PreserveResources)
+			if _, err = svc.Prepare(r, spec); err != nil {
+				return c, Refusal(err, body.Submission)
+			}
+		}
+		if c.Submitter, err = svc.Authorize(r, spec, acl.Permission.On); err != nil {
+			return c, err
+		}
+		ofRights, err := svc.SubmitterWarnings(r, spec, c.Submitter)
+		if err != nil {
+			return c, err
+		}
+		warnings = append(warnings, ofRights...)
+		if c.Eval = eval; current == nil || !jobspec.Same(current.Spec, spec) {
+			namePolicies(spec, current)
+			c.Next = &Version{Spec: spec, Submission: body.Submission}
+			if s := body.Submission; s != nil && submissionSize(s) > svc.MaxSourceSize {
+				c.Next.Submission = nil
+				warnings = append(warnings, fmt.Sprintf("the job's source is not kept: it is over job_max_source_size, %d bytes", svc.MaxSourceSize))
+			}
+		}
+		return c, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	result.Warnings = Warnings(warnings)
+	return result, nil
+}
+
+func submissionSize(s *api.JobSubmission) int {
+	size := len(s.Source) + len(s.Variables) + len(s.Format)
+	for name, value := range s.VariableFlags {
+		size += len(name) + len(value)
+	}
+	return size
+}
+
+// enforceIndex is -check-index. The CLI looks for the first words of its errors.
+func enforceIndex(current *Version, index uint64) error {
+	const prefix = api.RegisterEnforceIndexErrPrefix
+	switch {
+	case current == nil && index != 0:
+		return route.Conflict("%s %d: job does not exist", prefix, index)
+	case current != nil && index == 0:
+		return route.Conflict("%s 0: job already exists", prefix)
+	case current != nil && *current.Spec.JobModifyIndex != index:
+		return route.Conflict("%s %d: job exists with conflicting job modify index: %d", prefix, index, *current.Spec.JobModifyIndex)
+	}
+	return nil
+}
+
+func preserve(spec, old *api.Job, counts, resources bool) {
+	for _, group := range spec.TaskGroups {
+		was := old.LookupTaskGroup(*group.Name)
+		if was == nil {
+			continue
+		}
+		if counts {
+			group.Count = was.Count
+		}
+		for _, task := range group.Tasks {
+			if i := slices.IndexFunc(was.Tasks, func(t *api.Task) bool { return t.Name == task.Name }); i >= 0 && resources {
+				task.Resources = was.Tasks[i].Resources
+			}
+		}
+	}
+}
+
+func (svc *Service) validate(r *route.Request) (any, error) {
+	var body api.JobValidateRequest
+	if err := receive(r, readJob, &body, &body.Job); err != nil {
+		return nil, err
+	}
+	if err := namespace.RequireAny(r, *body.Job.Namespace, readJob...); err != nil {
+		return nil, err
+	}
+	warnings, err := svc.Prepare(r, body.Job)
+	if err == nil {
+		warnings = append(warnings, svc.serviceWarnings(r, body.Job)...)
+	}
+	reply := api.JobValidateResponse{DriverConfigValidated: true, Warnings: Warnings(warnings)}
+	if faults, ok := errors.AsType[jobspec.Faults](err); ok {
+		reply.Error, reply.ValidationErrors = err.Error(), faults.Lines()
+	} else if err != nil {
+		reply.Error, reply.ValidationErrors = err.Error(), []string{err.Error()}
+	}
+	return reply, nil
+}
+
+func (svc *Service) deregister(r *route.Request) (any, error) {
+	forget, badPurge := r.Bool("purge")
+	hurry, badHurry := r.Bool("no_shutdown_delay")
+	priority, badPriority := r.Uint("eval_priority")
+	eval, err := svc.evalFor(Deregistered, int(min(priority, 1<<30)))
+	if err = cmp.Or(badPurge, badHurry, badPriority, err); err != nil {
+		return nil, err
+	}
+	ref, enough := Named(r), Submitting("purge-job")
+	if !forget {
+		enough = append(enough, acl.NomadNamespace.To("deregister-job"))
+	}
+	if err := namespace.RequireAny(r, ref.Namespace, enough...); err != nil {
+		return nil, err
+	}
+	if forget {
+		return purge.Run(r.Context(), r, revision{Ref: ref, Eval: eval, Hurry: hurry})
+	}
+	result, err := svc.change(r, ref, func(current *Version) (revision, error) {
+		c := revision{Eval: eval, Hurry: hurry}
+		if current == nil {
+			return c, errNotFound
+		}
+		if !*current.Spec.Stop {
+			c.Next = &Version{Spec: new(*current.Spec), Submission: current.Submission}
+			c.Next.Spec.Stop = new(true)
+		}
+		return c, nil
+	})
+	if errors.Is(err, errNotFound) { // as in Nomad, so that a stop may be repeated
+		r.Stamp(r.State.Index)
+		return outcome{Index: r.State.Index}, nil
+	}
+	return result, err
+}

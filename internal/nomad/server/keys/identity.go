@@ -1,0 +1,169 @@
+package keys
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+	"github.com/google/uuid"
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/auth/identity"
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/job"
+	"muster/internal/store"
+)
+
+const (
+	identityPath = "/v1/muster/node/identity"
+	algorithm    = jose.RS256
+	// audience is that of the identities that the Nomad API accepts.
+	audience    = "nomadproject.io"
+	maxJWTBytes = 16 << 10
+)
+
+// claims are what an identity says, under the names that Nomad documents.
+type claims struct {
+	jwt.Claims
+	Namespace string `json:"nomad_namespace"`
+	JobID     string `json:"nomad_job_id"` // a periodic or dispatched job has its parent's
+	AllocID   string `json:"nomad_allocation_id"`
+	Task      string `json:"nomad_task,omitempty"`
+	Service   string `json:"nomad_service,omitempty"`
+}
+
+type identityRequest struct {
+	AllocID, Task, Name string
+	Service             string `json:",omitempty"` // asks for that service's identity, in place of the task's
+}
+
+type identityReply struct {
+	JWT     string
+	Expires time.Time
+}
+
+// FetchIdentity has the leader sign one identity of a task on link's node. The
+// task's own is named "default". expires is zero for an identity without a ttl.
+func FetchIdentity(ctx context.Context, link *route.Link, allocID, task, identityName string) (jwt acl.Secret, expires time.Time, err error) {
+	return fetch(ctx, link, identityRequest{AllocID: allocID, Task: task, Name: identityName})
+}
+
+func fetch(ctx context.Context, link *route.Link, asked identityRequest) (jwt acl.Secret, expires time.Time, err error) {
+	var reply identityReply
+	_, err = link.Call(ctx, route.Call{Method: http.MethodPut, Path: identityPath, Body: asked}, &reply)
+	return acl.Secret(reply.JWT), reply.Expires, err
+}
+
+func (ring *Ring) issue(r *route.Request) (any, error) {
+	var asked identityRequest
+	if err := r.Decode(&asked); err != nil {
+		return nil, err
+	}
+	s, err := ring.Ready(r)
+	if err != nil {
+		return nil, err
+	}
+	a := alloc.Table.Get(s, asked.AllocID)
+	if a == nil || a.NodeID != r.AgentName() || a.Ended() {
+		return nil, route.NotFound("this node has no live allocation %.64q", asked.AllocID)
+	}
+	spec := a.Spec(s)
+	group := spec.LookupTaskGroup(a.Group)
+	id := identityOf(group, asked.Task, asked.Name)
+	if asked.Name == ConsulIdentity || asked.Service != "" {
+		if id, err = ring.Consul.identity(group, asked); id == nil {
+			return identityReply{}, err
+		}
+	} else if id == nil {
+		return nil, route.NotFound("the allocation has no task %.128q with an identity %.128q", asked.Task, asked.Name)
+	}
+	now, jobID := time.Now(), job.ClaimedID(spec)
+	c := claims{Namespace: a.Job.Namespace, JobID: jobID, AllocID: a.ID, Task: asked.Task, Claims: jwt.Claims{
+		ID: uuid.NewString(), Issuer: ring.Issuer, Audience: id.Audience, IssuedAt: jwt.NewNumericDate(now), NotBefore: jwt.NewNumericDate(now),
+		Subject: strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, asked.Task, id.Name}, ":"),
+	}}
+	if asked.Service != "" {
+		c.Task, c.Service = "", asked.Service
+		c.Subject = strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, asked.Service, "consul-service"}, ":")
+	}
+	var reply identityReply
+	if id.TTL > 0 {
+		c.Expiry = jwt.NewNumericDate(now.Add(max(id.TTL, time.Second))) // claims count in whole seconds
+		reply.Expires = c.Expiry.Time()
+	}
+	reply.JWT, err = sign(Active(s), c)
+	return reply, err
+}
+
+func identityOf(group *api.TaskGroup, task, name string) *api.WorkloadIdentity {
+	for _, t := range group.Tasks {
+		for _, id := range slices.Concat([]*api.WorkloadIdentity{t.Identity}, t.Identities) {
+			if t.Name == task && id.Name == name {
+				return id
+			}
+		}
+	}
+	return nil
+}
+
+func sign[C claims | introClaims](k *Key, c C) (string, error) {
+	private, err := x509.ParsePKCS1PrivateKey(k.Signing)
+	if err != nil {
+		return "", fmt.Errorf("root key %s: %w", k.KeyID, err)
+	}
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: algorithm, Key: jose.JSONWebKey{Key: private, KeyID: k.KeyID}}, new(jose.SignerOptions).WithType("JWT"))
+	if err != nil {
+		return "", err
+	}
+	return jwt.Signed(signer).Claims(c).Serialize()
+}
+
+// Rights is the identity.WorkloadLookup. No reason that it gives holds any part of the token.
+func Rights(s *store.Snapshot, token acl.Secret, now time.Time) (identity.Rights, error) {
+	if len(token) > maxJWTBytes {
+		return identity.Rights{}, &route.UnknownTokenError{Reason: "it is too long for a workload identity"}
+	}
+	c, err := verify(s, token)
+	switch a, expires := alloc.Table.Get(s, c.AllocID), c.Expiry.Time(); {
+	case err != nil:
+	case !c.Audience.Contains(audience):
+		err = fmt.Errorf("the identity's aud does not hold %q", audience)
+	case c.Task == "":
+		err = errors.New("the identity is a service's, which is only for logging in to Consul")
+	case !expires.IsZero() && !now.Before(expires):
+		err = fmt.Errorf("the identity expired at %s", expires.UTC().Format(time.RFC3339))
+	case a == nil || a.Ended():
+		err = fmt.Errorf("the identity's allocation %s has ended", c.AllocID)
+	default:
+		return identity.WorkloadRights(s, a.ID, identity.JobACL{Namespace: c.Namespace, JobID: c.JobID, Group: a.Group, Task: c.Task}, expires), nil
+	}
+	return identity.Rights{}, &route.UnknownTokenError{Reason: err.Error()}
+}
+
+// verify takes a token of any length, which its callers bound. A login that accepts
+// an identity which this does not know would give a token that never ends.
+func verify(s *store.Snapshot, token acl.Secret) (claims, error) { return verifyAs[claims](s, token) }
+
+func verifyAs[C claims | introClaims](s *store.Snapshot, token acl.Secret) (c C, _ error) {
+	parsed, err := jwt.ParseSigned(token.Reveal(), []jose.SignatureAlgorithm{algorithm})
+	if err != nil {
+		return c, errors.New("it is not a workload identity")
+	}
+	k := Table.Get(s, parsed.Headers[0].KeyID)
+	if k == nil {
+		return c, errors.New("the key that signed the identity is not in the keyring")
+	}
+	if public, err := x509.ParsePKCS1PublicKey(k.Public); err != nil || parsed.Claims(public, &c) != nil {
+		return c, errors.New("the identity's signature is wrong")
+	}
+	return c, nil
+}

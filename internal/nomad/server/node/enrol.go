@@ -1,0 +1,114 @@
+package node
+
+import (
+	"cmp"
+	"math"
+	"net/http"
+	"reflect"
+
+	"github.com/google/uuid"
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/api/route"
+	"muster/internal/nomad/server/pool"
+	"muster/internal/store"
+)
+
+const (
+	maxNodes       = 100_000
+	maxDescription = 256 << 10 // bytes of one node's
+	minSecret      = 16
+	maxResource    = math.MaxInt32 * 1024 // MHz or MB; sums of these cannot overflow
+)
+
+// holdingParameter is how a node says that it has allocations, and may be registered only by its own cluster.
+const holdingParameter = "holding"
+
+// described returns the part of n that a node says of itself. The rest is the servers'.
+func described(n *api.Node) api.Node {
+	return api.Node{
+		ID: n.ID, Name: n.Name, Datacenter: n.Datacenter, NodeClass: n.NodeClass, NodePool: cmp.Or(n.NodePool, api.NodePoolDefault),
+		HTTPAddr: n.HTTPAddr, TLSEnabled: n.TLSEnabled, Attributes: n.Attributes, Meta: n.Meta, Links: n.Links, Drivers: n.Drivers,
+		NodeResources: n.NodeResources, ReservedResources: cmp.Or(n.ReservedResources, new(api.NodeReservedResources)),
+		Resources: n.Resources, Reserved: n.Reserved, HostNetworks: n.HostNetworks, HostVolumes: n.HostVolumes, NodeMaxAllocs: n.NodeMaxAllocs,
+	}
+}
+
+func validate(n *api.Node) error {
+	if id, err := uuid.Parse(n.ID); err != nil || id.String() != n.ID {
+		return route.BadRequest("a node's ID must be a UUID in lower case, not %.64q", n.ID)
+	}
+	if n.Name == "" || n.Datacenter == "" || n.NodeResources == nil {
+		return route.BadRequest("a node needs a name, a datacenter and resources")
+	}
+	if n.NodePool == api.NodePoolAll {
+		return route.BadRequest("a node cannot be in the node pool %q alone", n.NodePool)
+	}
+	has, keeps := n.NodeResources, n.ReservedResources
+	if max(uint64(has.Cpu.CpuShares), uint64(has.Memory.MemoryMB), uint64(has.Disk.DiskMB), keeps.Cpu.CpuShares, keeps.Memory.MemoryMB, keeps.Disk.DiskMB) > maxResource {
+		return route.BadRequest("a node's CPU, memory and disk must be between 0 and %d", int64(maxResource))
+	}
+	for _, driver := range n.Drivers {
+		if driver == nil {
+			return route.BadRequest("a node's driver cannot be null")
+		}
+	}
+	return cmp.Or(validateNetworks(n), pool.CheckName(n.NodePool))
+}
+
+// enrol stores what a node says of itself. The first secret shown for an ID is that node's from then on.
+var enrol = store.NewCommand("node-enrol", func(tx *store.Tx, n Node) (struct{}, error) {
+	message := ""
+	switch old := Table.Get(tx.Snapshot, n.ID); {
+	case old == nil && Table.Len(tx.Snapshot) >= maxNodes:
+		return struct{}{}, route.Errorf(http.StatusTooManyRequests, "the cluster has %d nodes already", maxNodes)
+	case old == nil:
+		n.CreateIndex, n.SchedulingEligibility, message = tx.Index, api.NodeSchedulingEligible, "Node registered"
+	case old.SecretDigest != n.SecretDigest:
+		return struct{}{}, errImpostor
+	default:
+		n.CreateIndex, n.SchedulingEligibility, n.Events = old.CreateIndex, old.SchedulingEligibility, old.Events
+		n.DrainStrategy, n.LastDrain = old.DrainStrategy, old.LastDrain
+		if !old.Up() {
+			message = "Node re-registered"
+		}
+	}
+	n.Status, n.StatusUpdatedAt = api.NodeStatusReady, tx.Now.Unix()
+	Save(tx, n, api.NodeEventSubsystemCluster, message)
+	return struct{}{}, pool.Ensure(tx, n.NodePool)
+})
+
+func (h *Heartbeats) enrol(r *route.Request) (any, error) {
+	var sent api.Node
+	if err := r.Decode(&sent); err != nil {
+		return nil, err
+	}
+	sent.ID = r.AgentName()
+	n := Node{described(&sent), digest(r.NodeSecret())}
+	if len(r.NodeSecret()) < minSecret {
+		return nil, route.BadRequest("a node's secret must be at least %d bytes long", minSecret)
+	}
+	if err := validate(&n.Node); err != nil {
+		return nil, err
+	}
+	old := Table.Get(r.State, n.ID)
+	if old != nil && old.SecretDigest != n.SecretDigest {
+		return nil, errImpostor
+	}
+	if err := h.introduce(r, &n); err != nil {
+		return nil, err
+	}
+	if waiting, ok := h.waitingNode(r.State, n.ID); ok && waiting.SecretDigest != n.SecretDigest {
+		return nil, route.Errorf(http.StatusConflict, "A node with this ID and another secret waits to be adopted")
+	}
+	if r.Query.Has(holdingParameter) && !belongs(r.State, &n) {
+		body, _ := r.Bytes() // it has been decoded
+		return nil, h.turnAway(n, len(body))
+	}
+	if !old.Up() || !reflect.DeepEqual(described(&old.Node), n.Node) {
+		if _, err := enrol.Run(r.Context(), r, n); err != nil {
+			return nil, err
+		}
+	}
+	return h.renew(n.ID), nil
+}

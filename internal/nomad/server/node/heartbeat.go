@@ -1,0 +1,154 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/nomad/api"
+	"golang.org/x/time/rate"
+
+	"muster/internal/api/route"
+	"muster/internal/cluster"
+	"muster/internal/lib/lru"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/store"
+)
+
+const (
+	enrolPath     = "/v1/muster/node/registration"
+	heartbeatPath = "/v1/muster/node/heartbeat"
+	sweepEvery    = 250 * time.Millisecond
+	maxPerCommand = 64 // nodes marked down at once, each with all its allocations
+)
+
+// Timing is how patient the leader is with nodes. A zero field takes Nomad's default.
+type Timing struct {
+	MinTTL       time.Duration // the least time that a node is given between heartbeats
+	Grace        time.Duration // added to that before the node is marked down
+	FailoverTTL  time.Duration // what a new leader gives a node that it has not heard from yet
+	MaxPerSecond float64       // the TTL grows so that all nodes together need no more than this
+}
+
+// A Beat is the reply to a registration or a heartbeat.
+type Beat struct {
+	TTL     time.Duration
+	Servers []string      // the addresses of their cluster ports
+	Pins    []tlsconf.Pin `json:",omitempty"` // what recognises them there
+}
+
+// Heartbeats is the leader's memory of when each node is due. It costs no write
+// until a node goes or comes back.
+type Heartbeats struct {
+	server *cluster.Server
+	timing Timing
+	logger hclog.Logger
+
+	introductions Introductions
+	unintroduced  rate.Sometimes // for the log
+
+	waiting *lru.Cache[string, waitingNode] // by ID
+
+	mu  sync.Mutex
+	due map[string]time.Time // by the server's Now
+}
+
+// NewHeartbeats returns a server's Heartbeats. server is nil on a client agent.
+func NewHeartbeats(server *cluster.Server, t Timing, introductions Introductions, logger hclog.Logger) *Heartbeats {
+	t = Timing{cmp.Or(t.MinTTL, 10*time.Second), cmp.Or(t.Grace, 10*time.Second), cmp.Or(t.FailoverTTL, 5*time.Minute), cmp.Or(t.MaxPerSecond, 50)}
+	return &Heartbeats{
+		server: server, timing: t, logger: logger, introductions: introductions, unintroduced: rate.Sometimes{Interval: time.Second},
+		waiting: lru.New[string, waitingNode](maxWaitingBytes), due: map[string]time.Time{},
+	}
+}
+
+// Routes returns the routes that a Session calls, and those that introduce or adopt a node.
+func (h *Heartbeats) Routes() []route.Route {
+	return append([]route.Route{{
+		Pattern: "PUT " + enrolPath, Doc: "Register this node, or describe it anew", Node: true, Enrols: true, MaxBody: maxDescription, Handle: h.enrol,
+	}, {
+		Pattern: "PUT " + heartbeatPath, Doc: "Say that this node is alive", Node: true,
+		Handle: func(r *route.Request) (_ any, err error) {
+			beat := h.renew(r.AgentName())
+			if !Table.Get(r.State, r.AgentName()).Up() {
+				_, err = setStatus.Run(r.Context(), r, statusChange{[]string{r.AgentName()}, api.NodeStatusReady})
+			}
+			return beat, err
+		},
+	}, h.introductions.route()}, h.adoptionRoutes()...)
+}
+
+func (h *Heartbeats) renew(id string) Beat {
+	beat := Beat{Pins: h.introductions.pins()}
+	for _, peer := range h.server.Peers() {
+		beat.Servers = append(beat.Servers, peer.Address)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	beat.TTL = max(h.timing.MinTTL, time.Duration(float64(len(h.due))/h.timing.MaxPerSecond*float64(time.Second)))
+	h.due[id] = h.server.Clock().Now().Add(beat.TTL + h.timing.Grace)
+	return beat
+}
+
+type statusChange struct {
+	IDs    []string
+	Status string
+}
+
+var setStatus = store.NewCommand("node-status", func(tx *store.Tx, c statusChange) (struct{}, error) {
+	message := "Node heartbeat missed"
+	if c.Status == api.NodeStatusReady {
+		message = "Node reregistered by heartbeat"
+	}
+	for _, id := range c.IDs {
+		if n := Table.Get(tx.Snapshot, id); n != nil && n.Status != c.Status {
+			next := *n
+			next.Status, next.StatusUpdatedAt = c.Status, tx.Now.Unix()
+			Save(tx, next, api.NodeEventSubsystemCluster, message)
+		}
+	}
+	return struct{}{}, nil
+})
+
+// Duty marks the nodes down that have not been heard from in time.
+func (h *Heartbeats) Duty() cluster.Duty {
+	return cluster.Duty{Name: "node heartbeats", Run: h.expire, Prepare: func(context.Context) error {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		clear(h.due)
+		return nil
+	}}
+}
+
+func (h *Heartbeats) expire(ctx context.Context) error {
+	return h.server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
+		late := h.late(s, h.server.Clock().Now())
+		if len(late) == 0 {
+			return time.Now().Add(sweepEvery), nil
+		}
+		h.logger.Warn("nodes missed their heartbeats and are down", "ids", late)
+		_, err := setStatus.Run(ctx, h.server, statusChange{late, api.NodeStatusDown})
+		return time.Now(), err
+	})
+}
+
+// late returns some of the nodes that are overdue, and keeps h.due to the nodes that are up.
+func (h *Heartbeats) late(s *store.Snapshot, now time.Time) (ids []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for n := range Table.Scan(s, "") {
+		if due, known := h.due[n.ID]; n.Up() && !known {
+			h.due[n.ID] = now.Add(h.timing.FailoverTTL)
+		} else if n.Up() && now.After(due) && len(ids) < maxPerCommand {
+			ids = append(ids, n.ID)
+		}
+	}
+	for id, due := range h.due {
+		if now.After(due) && !Table.Get(s, id).Up() {
+			delete(h.due, id)
+		}
+	}
+	return ids
+}

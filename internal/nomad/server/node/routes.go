@@ -1,0 +1,77 @@
+package node
+
+import (
+	"net"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/nomad/server/pool"
+	"muster/internal/store"
+)
+
+// Routes returns the routes that read nodes.
+func Routes() []route.Route {
+	read, watch := acl.NomadNodeRead.Need(), route.Watching(Table.Topic())
+	return []route.Route{{
+		Pattern: "GET /v1/nodes", Doc: "List nodes (`?prefix`, `?resources`, `?os`)", Needs: []acl.Need{read}, Watch: watch,
+		Handle: func(r *route.Request) (any, error) { return list(r, api.NodePoolAll) },
+	}, {
+		Pattern: "GET /v1/node/pool/{name}/nodes", Doc: "List the nodes of a pool", Needs: []acl.Need{read, acl.NodePoolRead.On("{name}")}, Watch: watch,
+		Handle: func(r *route.Request) (any, error) { return list(r, r.PathValue("name")) },
+	}, {
+		Pattern: "GET /v1/node/{id}", Doc: "Read a node", Needs: []acl.Need{read},
+		Watch: func(r *route.Request) store.Topic { return Topic(r.PathValue("id")) },
+		Handle: func(r *route.Request) (any, error) {
+			if n := Table.Get(r.State, r.PathValue("id")); n != nil {
+				return struct {
+					*api.Node
+					SecretID string // always empty, as in Nomad
+				}{Node: &n.Node}, nil
+			}
+			return nil, ErrNotFound
+		},
+	}}
+}
+
+func list(r *route.Request, inPool string) (any, error) {
+	resources, err := r.Bool("resources")
+	if err != nil {
+		return nil, err
+	}
+	os, err := r.Bool("os")
+	if err != nil {
+		return nil, err
+	}
+	var rows []*api.Node
+	for n := range Table.Scan(r.State, strings.ToLower(r.Query.Get("prefix"))) {
+		if pool.Covers(inPool, n.NodePool) {
+			rows = append(rows, &n.Node)
+		}
+	}
+	if rows, err = route.Filter(r, rows); err != nil {
+		return nil, err
+	}
+	rows, err = route.Page(r, rows, func(n *api.Node) string { return n.ID })
+	stubs := make([]*api.NodeListStub, len(rows))
+	for i, n := range rows {
+		if stubs[i] = stub(n); resources {
+			stubs[i].NodeResources, stubs[i].ReservedResources = n.NodeResources, n.ReservedResources
+		}
+		if os {
+			stubs[i].Attributes = map[string]string{"os.name": n.Attributes["os.name"]}
+		}
+	}
+	return stubs, err
+}
+
+func stub(n *api.Node) *api.NodeListStub {
+	host, _, _ := net.SplitHostPort(n.HTTPAddr)
+	return &api.NodeListStub{
+		ID: n.ID, Name: n.Name, Address: host, Datacenter: n.Datacenter, NodeClass: n.NodeClass, NodePool: n.NodePool,
+		Version: n.Attributes["nomad.version"], Drain: n.Drain, SchedulingEligibility: n.SchedulingEligibility, LastDrain: n.LastDrain,
+		Status: n.Status, StatusDescription: n.StatusDescription, Drivers: n.Drivers, CreateIndex: n.CreateIndex, ModifyIndex: n.ModifyIndex,
+	}
+}

@@ -1,0 +1,212 @@
+// Package relay carries a request for a node's own routes, such as a task's
+// logs, from whichever agent took it to that node. No agent dials a node, so it
+// may be behind a NAT or serve HTTP on loopback alone.
+//
+// Each node holds a line open to the leader. When an agent asks the leader for a
+// node, the leader sends a ticket down that line, the node opens a new line with
+// the ticket, and the leader joins the two. What passes is plain HTTP/1.1, so
+// that websockets work, and the node authorises it afresh.
+package relay
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/cluster"
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/node"
+)
+
+const (
+	standbyPath = "/v1/muster/node/standby"
+	answerPath  = "/v1/muster/answer/"
+	linePath    = "/v1/muster/line"
+
+	answerTimeout = 5 * time.Second
+	maxLines      = 256 // to one node at once
+)
+
+// What a line may be asked for: to an allocation's node, or to a node by its ID.
+var (
+	allocPermissions = []acl.Permission{acl.ReadLogs, acl.ReadFS, acl.AllocExec, acl.AllocLifecycle, acl.SubmitJob, acl.NomadNamespace.To("gc-allocation"), acl.ReadJob}
+	nodePermissions  = []acl.Permission{acl.NomadNodeRead, acl.NomadNodeWrite, acl.NomadAgentRead, acl.NomadAgentWrite}
+)
+
+// An Exchange is the leader's part.
+type Exchange struct {
+	changed cluster.Signal // a node has come on standby
+
+	mu      sync.Mutex
+	standby map[string]*standby // by node ID
+	tickets map[string]ticket
+}
+
+type standby struct {
+	net.Conn
+	lines chan struct{} // holds one item for each
+}
+
+type ticket struct {
+	nodeID string
+	far    net.Conn // the node's end of the line
+	taken  chan struct{}
+}
+
+// NewExchange returns an Exchange that no node has called yet.
+func NewExchange() *Exchange {
+	return &Exchange{standby: map[string]*standby{}, tickets: map[string]ticket{}}
+}
+
+// Duty sends the nodes on to the next leader when this one's term ends.
+func (x *Exchange) Duty() cluster.Duty {
+	return cluster.Duty{Name: "relay", Run: func(ctx context.Context) error {
+		<-ctx.Done()
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		for _, s := range x.standby {
+			_ = s.Close()
+		}
+		return nil
+	}}
+}
+
+// Routes returns the three kinds of line.
+func (x *Exchange) Routes() []route.Route {
+	return []route.Route{{
+		Pattern: "PUT " + standbyPath, Doc: "Wait for requests that other agents took for this node", Node: true, MaxBody: route.Endless, Handle: x.standBy,
+	}, {
+		Pattern: "PUT " + answerPath + "{ticket}", Doc: "Take one such request", Node: true, MaxBody: route.Endless, Handle: x.answer,
+	}, {
+		Pattern: "PUT " + linePath, Doc: "Reach a node on behalf of a token that holds one of these permissions; for agents only", MaxBody: route.Endless,
+		Sometimes: slices.Concat(allocPermissions, nodePermissions), Filters: []acl.Permission{acl.ReadJob}, Handle: x.connect,
+	}}
+}
+
+func (x *Exchange) standBy(r *route.Request) (any, error) {
+	return route.Stream(func(w http.ResponseWriter) error {
+		near, far := net.Pipe()
+		id, s := r.AgentName(), &standby{near, make(chan struct{}, maxLines)}
+		x.mu.Lock()
+		if old := x.standby[id]; old != nil {
+			_ = old.Close()
+		}
+		x.standby[id] = s
+		x.mu.Unlock()
+		x.changed.Fire()
+		defer func() {
+			x.mu.Lock()
+			defer x.mu.Unlock()
+			if x.standby[id] == s {
+				delete(x.standby, id)
+			}
+		}()
+		return r.Line(far)(w)
+	}), nil
+}
+
+func (x *Exchange) answer(r *route.Request) (any, error) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	t, ok := x.tickets[r.PathValue("ticket")]
+	if !ok || t.nodeID != r.AgentName() {
+		return nil, route.NotFound("nobody is waiting with that ticket")
+	}
+	delete(x.tickets, r.PathValue("ticket"))
+	close(t.taken)
+	return r.Line(t.far), nil
+}
+
+// target returns the node that a request for a line names, once its token has passed.
+func target(r *route.Request) (string, error) {
+	permission, id := acl.Permission(r.Query.Get("permission")), r.Query.Get("node")
+	if !slices.Contains(nodePermissions, permission) {
+		if !slices.Contains(allocPermissions, permission) {
+			permission = acl.ReadJob
+		}
+		// Whoever may use any of the routes gets through. The node knows which this one needs.
+		a, err := alloc.Reach(r, r.Query.Get("alloc"), append([]acl.Permission{permission}, allocPermissions...)...)
+		if err != nil {
+			return "", err
+		}
+		id = a.NodeID
+	} else if err := r.Require(permission.Need()); err != nil {
+		return "", err
+	}
+	if n := node.Table.Get(r.State, id); n == nil {
+		return "", node.ErrNotFound
+	} else if !n.Up() {
+		return "", route.Errorf(http.StatusBadGateway, "No path to node: it is down")
+	}
+	return id, nil
+}
+
+func (x *Exchange) connect(r *route.Request) (any, error) {
+	id, err := target(r)
+	if err != nil {
+		return nil, err
+	} else if !r.Forwarded() {
+		return nil, route.BadRequest("only agents can open a line")
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), answerTimeout)
+	defer cancel()
+	silent := route.Errorf(http.StatusBadGateway, "No path to node: it did not answer the leader within %v", answerTimeout)
+	s := x.await(ctx, id)
+	if s == nil {
+		return nil, silent
+	}
+	select {
+	case s.lines <- struct{}{}:
+		context.AfterFunc(r.Context(), func() { <-s.lines })
+	default:
+		return nil, route.Errorf(http.StatusTooManyRequests, "%d requests are being relayed to that node already", maxLines)
+	}
+
+	near, far := net.Pipe()
+	context.AfterFunc(r.Context(), func() { _ = near.Close() })
+	name, t := rand.Text(), ticket{id, far, make(chan struct{})}
+	x.mu.Lock()
+	x.tickets[name] = t
+	x.mu.Unlock()
+	defer func() {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		delete(x.tickets, name)
+	}()
+	_ = s.SetWriteDeadline(time.Now().Add(answerTimeout))
+	if _, err := io.WriteString(s, fmt.Sprintln(name)); err != nil {
+		return nil, silent
+	}
+	select {
+	case <-t.taken:
+		return r.Line(near), nil
+	case <-ctx.Done():
+		return nil, silent
+	}
+}
+
+// await returns a node's standby line, which after a change of leader takes a moment to come; or nil.
+func (x *Exchange) await(ctx context.Context, nodeID string) *standby {
+	for {
+		changed := x.changed.Next()
+		x.mu.Lock()
+		s := x.standby[nodeID]
+		x.mu.Unlock()
+		if s != nil {
+			return s
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}

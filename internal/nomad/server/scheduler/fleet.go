@@ -1,0 +1,86 @@
+package scheduler
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/settings"
+	"muster/internal/store"
+)
+
+// A host is a node, with its usage as the plans so far would leave it.
+type host struct {
+	*node.Node
+	capacity alloc.Load
+	usage    alloc.Usage
+}
+
+// A fleet is all that the plans of one round are made from.
+type fleet struct {
+	state    *store.Snapshot
+	settings *api.SchedulerConfiguration
+	now      time.Time
+	source   *rand.ChaCha8
+	random   *rand.Rand
+
+	open     []*node.Node     // those that take new allocations
+	hosts    map[string]*host // those that have been looked at
+	released map[string]bool  // allocations that the plans so far stop
+}
+
+func openNodes(s *store.Snapshot) []*node.Node {
+	return slices.DeleteFunc(slices.Collect(node.Table.Scan(s, "")), func(n *node.Node) bool { return !n.Open() })
+}
+
+func newFleet(s *store.Snapshot, open []*node.Node, now time.Time, seed [32]byte) *fleet {
+	source := rand.NewChaCha8(seed)
+	return &fleet{
+		state: s, settings: settings.Get(s), now: now, source: source, random: rand.New(source),
+		open: open, hosts: map[string]*host{}, released: map[string]bool{},
+	}
+}
+
+// host returns the node with that ID, or nil. An active allocation's is always there.
+func (f *fleet) host(id string) *host {
+	if h := f.hosts[id]; h != nil {
+		return h
+	}
+	if n := node.Table.Get(f.state, id); n != nil {
+		return f.hostOf(n)
+	}
+	return nil
+}
+
+func (f *fleet) hostOf(n *node.Node) *host {
+	h := f.hosts[n.ID]
+	if h == nil {
+		h = &host{n, alloc.Capacity(&n.Node), alloc.UsageOf(f.state, n.ID)}
+		f.hosts[n.ID] = h
+	}
+	return h
+}
+
+func (f *fleet) newID() string { return uuid.Must(uuid.NewRandomFromReader(f.source)).String() }
+
+// release gives an allocation's room back, and reports whether it held any.
+func (f *fleet) release(a *alloc.Alloc) bool {
+	if !a.Active() || f.released[a.ID] {
+		return false
+	}
+	h := f.host(a.NodeID)
+	h.usage, f.released[a.ID] = h.usage.Without(a), true
+	return true
+}
+
+// occupy takes room for a new allocation, or for one that release was wrong about.
+func (f *fleet) occupy(a *alloc.Alloc) {
+	h := f.host(a.NodeID)
+	h.usage = h.usage.With(a)
+	delete(f.released, a.ID)
+}

@@ -1,0 +1,271 @@
+package scheduler
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/job"
+)
+
+// A lineup is how one group of a service or batch job stands. The group has
+// Count places, each known by an index and held by one allocation at most.
+type lineup struct {
+	group *api.TaskGroup
+	name  string
+	// holders have the places: they are active, or ended by themselves and have not been replaced.
+	holders []*alloc.Alloc
+	// surplus are holders beyond Count, or of a place that another holds too.
+	surplus []*alloc.Alloc
+	// retagging is set while a promoted canary is not yet listed under the group's main tags.
+	retagging bool
+	// canaries run beside the holders until they are promoted.
+	canaries []*alloc.Alloc
+	// forebears were stopped before their time. Whatever takes such a place continues them.
+	forebears, canaryForebears map[int]*alloc.Alloc
+	// The active holders of older versions.
+	replace, update []*alloc.Alloc
+}
+
+func (p *planner) planCounts(members map[string][]*alloc.Alloc) {
+	lineups := map[string]*lineup{}
+	for _, group := range p.spec.TaskGroups {
+		lineups[*group.Name] = p.lineUp(group, members[*group.Name])
+	}
+	if !p.deployed() {
+		p.beginDeployment(func(group *api.TaskGroup) (total, canaries int) {
+			if p.rolls(group) && len(lineups[*group.Name].replace) > 0 {
+				canaries = *group.Update.Canary
+			}
+			return *group.Count, canaries
+		})
+	}
+	for _, group := range p.spec.TaskGroups {
+		p.advance(lineups[*group.Name])
+	}
+}
+
+// lineUp sorts a group's allocations, and stops those that must move and the canaries of other deployments.
+func (p *planner) lineUp(group *api.TaskGroup, members []*alloc.Alloc) *lineup {
+	l := &lineup{group: group, name: *group.Name, forebears: map[int]*alloc.Alloc{}, canaryForebears: map[int]*alloc.Alloc{}}
+	batch := job.IsBatch(*p.spec.Type)
+	for _, a := range members {
+		holders, forebears := &l.holders, l.forebears
+		stray := a.Canary && (a.DeploymentID == "" || a.DeploymentID != p.deploymentFor(l.name))
+		if a.Canary && !stray && p.deployment.TaskGroups[l.name].AwaitsPromotion() {
+			holders, forebears = &l.canaries, l.canaryForebears
+		}
+		switch {
+		case a.Next != "", a.Stopped && (!a.Replace || stray), batch && !a.Active() && !p.current(a):
+			continue
+		case stray:
+			p.discard(a, notNeeded)
+			continue
+		case a.Final:
+			if a.Active() {
+				p.evacuate(a)
+			}
+			if p.current(a) {
+				*holders = append(*holders, a)
+			}
+			continue
+		case a.Active() && a.Migrate:
+			p.evacuate(a)
+		case a.Stopped, a.Status == api.AllocClientStatusComplete && !batch:
+		default:
+			*holders = append(*holders, a)
+			continue
+		}
+		if known := forebears[a.Index]; known == nil || known.CreateIndex < a.CreateIndex {
+			forebears[a.Index] = a
+		}
+	}
+	p.thin(l)
+	for _, a := range l.holders {
+		l.retagging = l.retagging || a.Active() && a.Retagging
+		if a.Active() && !p.current(a) {
+			if p.mustReplace(a) {
+				l.replace = append(l.replace, a)
+			} else {
+				l.update = append(l.update, a)
+			}
+		}
+	}
+	ailingFirst(l.replace)
+	return l
+}
+
+// thin leaves at most Count holders, one to an index. It favours the current version, then the active, then low indexes.
+func (p *planner) thin(l *lineup) {
+	rank := func(a *alloc.Alloc) (n int) {
+		if !p.current(a) {
+			n += 2
+		}
+		if !a.Active() {
+			n++
+		}
+		return n
+	}
+	slices.SortFunc(l.holders, func(a, b *alloc.Alloc) int {
+		return cmp.Or(rank(a)-rank(b), a.Index-b.Index, cmp.Compare(b.CreateIndex, a.CreateIndex))
+	})
+	taken := map[int]bool{}
+	l.holders = slices.DeleteFunc(l.holders, func(a *alloc.Alloc) bool {
+		if taken[a.Index] || len(taken) == *l.group.Count {
+			l.surplus = append(l.surplus, a)
+			return true
+		}
+		taken[a.Index] = true
+		return false
+	})
+}
+
+// formerCount returns the group's count in the newest of the older versions that hold or have just left its places.
+func (p *planner) formerCount(l *lineup) (count int) {
+	var newest uint64
+	for _, a := range slices.Concat(l.holders, l.surplus, slices.Collect(maps.Values(l.forebears))) {
+		if !p.current(a) && a.SpecIndex > newest {
+			newest, count = a.SpecIndex, *a.Spec(p.state).LookupTaskGroup(l.name).Count
+		}
+	}
+	return count
+}
+
+// settleSurplus stops the surplus, and returns how many places the group has. Until
+// its canaries serve under the main tags, the old version keeps all that it had.
+func (p *planner) settleSurplus(l *lineup, awaitsPromotion bool) (places int) {
+	if !awaitsPromotion && !l.retagging {
+		for _, a := range l.surplus {
+			p.discard(a, notNeeded)
+		}
+		return *l.group.Count
+	}
+	places = *l.group.Count
+	if awaitsPromotion {
+		places = max(places, p.formerCount(l))
+	}
+	for _, a := range l.surplus {
+		if a.Active() || awaitsPromotion {
+			l.holders = append(l.holders, a)
+		}
+	}
+	return places
+}
+
+// advance takes a group as far towards the current version as its deployment allows.
+func (p *planner) advance(l *lineup) {
+	updates, before := p.updates(l.name), len(p.Places)
+	canaries := 0
+	if p.deployment != nil && p.deployment.TaskGroups[l.name].AwaitsPromotion() {
+		canaries = p.deployment.TaskGroups[l.name].DesiredCanaries
+	}
+	places := p.settleSurplus(l, canaries > 0)
+	// While a group is held back, whatever must be replaced keeps its version.
+	held := p.halted() || canaries > 0
+	version := func(previous *alloc.Alloc) *api.Job {
+		if held && !p.current(previous) {
+			return previous.Spec(p.state)
+		}
+		return p.spec
+	}
+	if p.deployment == nil || p.deployment.Status != api.DeploymentStatusFailed {
+		for _, a := range l.update {
+			p.updateInPlace(a)
+		}
+	}
+	for _, a := range slices.Concat(l.holders, l.canaries) {
+		if a.Status == api.AllocClientStatusFailed && !a.Final {
+			p.reschedule(a, version(a))
+		}
+	}
+	stranded := 0 // allocations that were moved off their nodes, and found no other
+	for _, index := range vacancies(l.holders, places, slices.Sorted(maps.Keys(l.forebears))) {
+		previous, placed := l.forebears[index], len(p.Places)
+		switch {
+		case previous != nil && previous.Active():
+			updates.Migrate++
+			p.place(p.newAlloc(version(previous), l.name, index, previous), previous, "")
+		case previous != nil:
+			updates.Place++
+			p.place(p.newAlloc(version(previous), l.name, index, previous), previous, notNeeded)
+		case !held:
+			updates.Place++
+			p.place(p.newAlloc(p.spec, l.name, index, nil), nil, "")
+		}
+		if previous != nil && previous.Migrate && len(p.Places) == placed {
+			stranded++
+		}
+	}
+	if !p.halted() {
+		preferred := slices.Sorted(maps.Keys(l.canaryForebears))
+		for _, a := range l.replace {
+			preferred = append(preferred, a.Index)
+		}
+		for _, index := range vacancies(l.canaries, canaries, preferred) {
+			previous := l.canaryForebears[index]
+			a := p.newAlloc(p.spec, l.name, index, previous)
+			a.Canary = true
+			updates.Canary++
+			p.place(a, previous, "")
+		}
+	}
+	if !held && !l.retagging {
+		allowance := p.allowance(l.group, l.holders, len(p.Places)-before+stranded)
+		for _, old := range l.replace[:min(len(l.replace), allowance)] {
+			updates.DestructiveUpdate++
+			p.place(p.newAlloc(p.spec, l.name, old.Index, old), old, updating)
+		}
+	}
+	updates.Ignore = uint64(len(l.holders)+len(l.canaries)) - updates.InPlaceUpdate - updates.DestructiveUpdate - updates.RescheduleNow
+}
+
+// vacancies returns the indexes that bring holders up to count: those of preferred that are free, then the lowest.
+func vacancies(holders []*alloc.Alloc, count int, preferred []int) (vacant []int) {
+	if len(holders) >= count {
+		return nil
+	}
+	taken := map[int]bool{}
+	for _, a := range holders {
+		taken[a.Index] = true
+	}
+	for i := 0; len(holders)+len(vacant) < count; i++ {
+		index := i - len(preferred)
+		if index < 0 {
+			index = preferred[i]
+		}
+		if !taken[index] {
+			taken[index], vacant = true, append(vacant, index)
+		}
+	}
+	return vacant
+}
+
+// place finds a the best node; see attempt.
+func (p *planner) place(a, previous *alloc.Alloc, reason string) {
+	spec := p.spec
+	if !p.current(a) {
+		spec = a.Spec(p.state)
+	}
+	p.attempt(a, previous, reason, func() bool {
+		failure, version := p.failures[a.Group], groupVersion{a.SpecIndex, a.Group}
+		if p.unplaceable[version] && !previous.Active() { // nothing has made room since
+			failure.CoalescedFailures++
+			return false
+		}
+		pl := p.placer(spec, a.Group)
+		var prefer *host
+		if previous != nil && *pl.group.EphemeralDisk.Sticky && previous.Status != api.AllocClientStatusFailed {
+			prefer = p.host(previous.NodeID)
+		}
+		placed := pl.place(a, prefer)
+		if p.unplaceable[version] = p.unplaceable[version] || !placed; !placed && failure != nil {
+			failure.CoalescedFailures++
+		} else if !placed {
+			p.failures[a.Group] = pl.explain(pl.candidates)
+		}
+		return placed
+	})
+}

@@ -1,0 +1,76 @@
+package scheduler
+
+import (
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/job"
+)
+
+var planning = job.Submitting("plan-job")
+
+// Routes returns the route that tries a job out.
+func Routes(jobs *job.Service) []route.Route {
+	return []route.Route{{
+		Pattern: "PUT /v1/job/{job}/plan", Doc: "Show what running a job would change and place, and change nothing; submit-job or plan-job will do, with the rights to its volumes and Consul services",
+		Checks: planning, Sometimes: job.Starting, Filters: []acl.Permission{acl.ReadJob}, MaxBody: job.MaxBody,
+		Handle: func(r *route.Request) (any, error) { return dryRun(r, jobs) },
+	}}
+}
+
+func dryRun(r *route.Request, jobs *job.Service) (any, error) {
+	var body api.JobPlanRequest
+	if err := job.Admit(r, planning, &body, &body.Job); err != nil {
+		return nil, err
+	}
+	warnings, err := jobs.Prepare(r, body.Job)
+	if err != nil {
+		return nil, job.Refusal(err, nil)
+	}
+	submitter, err := jobs.Authorize(r, body.Job, acl.Permission.On)
+	if err != nil {
+		return nil, err
+	}
+	ofRights, err := jobs.SubmitterWarnings(r, body.Job, submitter)
+	if err != nil {
+		return nil, err
+	}
+	warnings = append(warnings, ofRights...)
+	ref, now := job.RefOf(body.Job), time.Now()
+	reply := api.JobPlanResponse{Warnings: job.Warnings(warnings), NextPeriodicLaunch: job.NextLaunch(body.Job, now)}
+	spec := job.Successor(r.State, body.Job, r.State.Index+1)
+	var old *api.Job
+	if j := job.Get(r.State, ref); j != nil {
+		if old, reply.JobModifyIndex = j.Current(r.State).Spec, j.SpecIndex; jobspec.Same(old, spec) {
+			spec = old
+		}
+	}
+	eval := api.Evaluation{Status: api.EvalStatusPending, TriggeredBy: job.Registered, Priority: *spec.Priority}
+	p := decide(newFleet(r.State, openNodes(r.State), now, [32]byte{}), ref, spec, eval, true)
+	reply.Annotations, reply.FailedTGAllocs = &api.PlanAnnotations{DesiredTGUpdates: p.annotations}, p.Eval.FailedTGAllocs
+	for _, e := range p.NewEvals {
+		e.Namespace, e.JobID, e.Type = ref.Namespace, ref.ID, *spec.Type
+		reply.CreatedEvals = append(reply.CreatedEvals, &e)
+	}
+	groups := map[string]string{}
+	for _, a := range p.Places {
+		groups[a.ID] = a.Group
+	}
+	for _, s := range p.Stops {
+		if a := alloc.Table.Get(r.State, s.ID); s.PreemptedBy != "" && r.Sees(acl.ReadJob.OnStored(a.Job.Namespace)) {
+			reply.Annotations.PreemptedAllocs = append(reply.Annotations.PreemptedAllocs, a.Stub())
+			p.updates(groups[s.PreemptedBy]).Preemptions++
+		}
+	}
+	if body.Diff {
+		reply.Diff = jobspec.Diff(old, spec, true)
+		jobspec.Annotate(reply.Diff, p.annotations)
+	}
+	r.Stamp(r.State.Index)
+	return reply, nil
+}

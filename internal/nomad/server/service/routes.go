@@ -1,0 +1,135 @@
+package service
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/namespace"
+	"muster/internal/store"
+)
+
+// Routes returns the routes for services.
+func Routes() []route.Route {
+	readJob, watchAll := []acl.Permission{acl.ReadJob}, route.Watching(Table.Topic())
+	asWorkload := []acl.Permission{acl.ReadServices}
+	return []route.Route{offersRoute, {
+		Pattern: "GET /v1/services", Doc: "List the names and tags of services (`?prefix`)", Filters: readJob, Sometimes: asWorkload, Watch: watchAll, Handle: listNames,
+	}, {
+		Pattern: "GET /v1/service/{name}", Doc: "List a service's registrations (`?choose=COUNT|KEY` picks a stable few)", Filters: readJob, Sometimes: asWorkload, Handle: listOne,
+		Watch: func(r *route.Request) store.Topic {
+			if r.Namespace() == namespace.Every {
+				return Table.Topic()
+			}
+			return store.Exactly(topicPrefix + store.Key(r.Namespace(), r.PathValue("name")))
+		},
+	}, namespace.Either(job.Submitting("delete-service-registration"), route.Route{
+		Pattern: "DELETE /v1/service/{name}/{id...}", Doc: "Delete a registration",
+		Handle: func(r *route.Request) (any, error) {
+			_, err := remove.Run(r.Context(), r, store.Key(r.Namespace(), r.PathValue("name"), r.PathValue("id")))
+			return nil, err
+		},
+	}), {
+		Pattern: "GET /v1/job/{job}/services", Doc: "List the registrations of a job's allocations", Filters: readJob, Watch: watchAll,
+		Handle: func(r *route.Request) (any, error) {
+			ref := job.Named(r)
+			if _, err := namespace.Asked(r, acl.ReadJob); err != nil {
+				return nil, err
+			} else if job.Get(r.State, ref) == nil {
+				return nil, route.NotFound("job not found")
+			}
+			return route.Filter(r, slices.Collect(byJob.Find(r.State, ref.Key())))
+		},
+	}, {
+		Pattern: "GET /v1/allocation/{id}/services", Doc: "List an allocation's registrations", Filters: readJob, Watch: watchAll,
+		Handle: func(r *route.Request) (any, error) {
+			a, err := alloc.Reach(r, r.PathValue("id"), acl.ReadJob)
+			if err != nil {
+				return nil, err
+			}
+			return route.Filter(r, slices.Collect(byAlloc.Find(r.State, a.ID)))
+		},
+	}}
+}
+
+// sight decides who may read the services of the namespace that a request names.
+func sight(r *route.Request) (namespace.Sight, error) {
+	if r.Allows(acl.ReadServices.On(r.Namespace())) {
+		return namespace.Asked(r, acl.ReadServices)
+	}
+	return namespace.Asked(r, acl.ReadJob)
+}
+
+// visible returns, in order, the registrations that the caller may see and ?filter accepts,
+// among those whose name and ID, joined as a key, start with prefix.
+func visible(r *route.Request, prefix string) ([]*api.ServiceRegistration, error) {
+	may, err := sight(r)
+	if err != nil {
+		return nil, err
+	}
+	var rows []*api.ServiceRegistration
+	for s := range Table.Scan(r.State, may.Prefix(prefix)) {
+		if may.Shows(s.Namespace) && strings.HasPrefix(s.ServiceName+store.Separator, prefix) {
+			rows = append(rows, s)
+		}
+	}
+	return route.Filter(r, rows)
+}
+
+func listNames(r *route.Request) (any, error) {
+	rows, err := visible(r, r.Query.Get("prefix"))
+	list := []*api.ServiceRegistrationListStub{}
+	var space *api.ServiceRegistrationListStub
+	var stub *api.ServiceRegistrationStub
+	for _, s := range rows {
+		if space == nil || space.Namespace != s.Namespace {
+			space, stub = &api.ServiceRegistrationListStub{Namespace: s.Namespace}, nil
+			list = append(list, space)
+		}
+		if stub == nil || stub.ServiceName != s.ServiceName {
+			stub = &api.ServiceRegistrationStub{ServiceName: s.ServiceName, Tags: []string{}}
+			space.Services = append(space.Services, stub)
+		}
+		for _, tag := range s.Tags {
+			if i, found := slices.BinarySearch(stub.Tags, tag); !found {
+				stub.Tags = slices.Insert(stub.Tags, i, tag)
+			}
+		}
+	}
+	return list, err
+}
+
+func listOne(r *route.Request) (any, error) {
+	rows, err := visible(r, r.PathValue("name")+store.Separator)
+	if err != nil {
+		return nil, err
+	}
+	if rows, err = route.Page(r, rows, func(s *api.ServiceRegistration) string { return s.Namespace + "." + s.ID }); err != nil || !r.Query.Has("choose") {
+		return rows, err
+	}
+	return choose(rows, r.Query.Get("choose"))
+}
+
+// choose picks by rendezvous hashing: a key keeps its picks while other instances come and go.
+func choose(rows []*api.ServiceRegistration, parameter string) ([]*api.ServiceRegistration, error) {
+	number, seed, _ := strings.Cut(parameter, "|")
+	count, err := strconv.ParseUint(number, 10, 31)
+	if err != nil || seed == "" {
+		return nil, route.BadRequest("Invalid value for ?choose: %.64q is not COUNT|KEY", parameter)
+	}
+	ranks := map[*api.ServiceRegistration][]byte{}
+	for _, s := range rows {
+		sum := sha256.Sum256([]byte(store.Key(seed, s.ID)))
+		ranks[s] = sum[:]
+	}
+	slices.SortFunc(rows, func(a, b *api.ServiceRegistration) int { return bytes.Compare(ranks[a], ranks[b]) })
+	return rows[:min(int(count), len(rows))], nil
+}

@@ -1,0 +1,172 @@
+// Package service keeps Nomad's own service registrations: where the
+// allocations that are running can be reached. Their nodes write them.
+package service
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/api/route"
+	"muster/internal/lib/pattern"
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/node"
+	"muster/internal/store"
+)
+
+const (
+	offersPath = "/v1/muster/node/services"
+	// MaxOffers is the most that one call of Replace takes.
+	MaxOffers      = 256
+	maxPerAlloc    = 4096
+	maxOffersBytes = 16 << 20
+	topicPrefix    = "workload-service/"
+)
+
+var (
+	// Table holds the registrations by namespace, service name and ID.
+	Table = store.NewTable("workload-services", key)
+
+	byAlloc = store.NewIndex(Table, func(s *api.ServiceRegistration) []string { return []string{s.AllocID} })
+	byJob   = store.NewIndex(Table, func(s *api.ServiceRegistration) []string { return []string{store.Key(s.Namespace, s.JobID)} })
+)
+
+func key(s *api.ServiceRegistration) string { return store.Key(s.Namespace, s.ServiceName, s.ID) }
+
+func init() {
+	Table.OnChange("10-topics", func(tx *store.Tx, before, after *api.ServiceRegistration) {
+		s := cmp.Or(after, before)
+		tx.Touch(topicPrefix + store.Key(s.Namespace, s.ServiceName))
+	})
+	alloc.Table.OnChange("40-deregister-services", func(tx *store.Tx, before, after *alloc.Alloc) {
+		if before != nil && !before.Ended() && (after == nil || after.Ended()) {
+			replace(tx, before.ID, nil)
+		}
+	})
+}
+
+// An Instance is what a node says of one registration. The servers know the rest.
+type Instance struct {
+	ID      string // starts with IDPrefix
+	Name    string
+	Tags    []string
+	Address string
+	Port    int
+}
+
+// IDPrefix starts the ID of each of an allocation's instances, so that no node can overwrite another's.
+func IDPrefix(allocID string) string { return "_nomad-task-" + allocID + "-" }
+
+var validName = pattern.New(`^[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?$`)
+
+// CheckName refuses a name that no service may have.
+func CheckName(name string) error {
+	if !validName.MatchString(name) {
+		return route.BadRequest("a service's name must be 1 to 63 letters, digits and dashes, with no dash at either end, not %.80q", name)
+	}
+	return nil
+}
+
+// An Offer is all the instances of one allocation.
+type Offer struct {
+	AllocID   string
+	Instances []Instance
+}
+
+// Replace sets the instances of some allocations on link's node. Those that have ended keep none.
+func Replace(ctx context.Context, link *route.Link, offers []Offer) error {
+	_, err := link.Call(ctx, route.Call{Method: http.MethodPut, Path: offersPath, Body: offers}, nil)
+	return err
+}
+
+var offersRoute = route.Route{
+	Pattern: "PUT " + offersPath, Doc: "Replace the service registrations of allocations on this node", Node: true, MaxBody: maxOffersBytes,
+	Handle: func(r *route.Request) (any, error) {
+		batch := offers{NodeID: r.AgentName()}
+		if err := r.Decode(&batch.Offers); err != nil {
+			return nil, err
+		}
+		if len(batch.Offers) > MaxOffers {
+			return nil, route.BadRequest("%d allocations are too many: the limit is %d", len(batch.Offers), MaxOffers)
+		}
+		for _, offer := range batch.Offers {
+			if err := offer.check(); err != nil {
+				return nil, err
+			}
+		}
+		_, err := takeOffers.Run(r.Context(), r, batch)
+		return nil, err
+	},
+}
+
+func (o Offer) check() error {
+	if len(o.Instances) > maxPerAlloc {
+		return route.BadRequest("an allocation may have at most %d services", maxPerAlloc)
+	}
+	for _, i := range o.Instances {
+		if !strings.HasPrefix(i.ID, IDPrefix(o.AllocID)) || i.Port < 0 || i.Port > 65535 {
+			return route.BadRequest("a registration needs an ID that names its allocation, and a port from 0 to 65535")
+		}
+		if err := CheckName(i.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type offers struct {
+	NodeID string
+	Offers []Offer
+}
+
+var takeOffers = store.NewCommand("service-offer", func(tx *store.Tx, batch offers) (struct{}, error) {
+	n := node.Table.Get(tx.Snapshot, batch.NodeID)
+	for _, offer := range batch.Offers {
+		a := alloc.Table.Get(tx.Snapshot, offer.AllocID)
+		if n == nil || a == nil || a.NodeID != n.ID || a.Ended() {
+			continue
+		}
+		var rows []*api.ServiceRegistration
+		for _, i := range offer.Instances {
+			rows = append(rows, &api.ServiceRegistration{
+				ID: i.ID, ServiceName: i.Name, Tags: append([]string{}, i.Tags...), Address: i.Address, Port: i.Port,
+				Namespace: a.Job.Namespace, JobID: a.Job.ID, AllocID: a.ID, NodeID: n.ID, Datacenter: n.Datacenter,
+			})
+		}
+		replace(tx, a.ID, rows)
+	}
+	return struct{}{}, nil
+})
+
+// replace leaves the rows that have not changed alone, so that nobody who watches them wakes.
+func replace(tx *store.Tx, allocID string, rows []*api.ServiceRegistration) {
+	kept := map[string]bool{}
+	for _, row := range rows {
+		kept[key(row)], row.CreateIndex = true, tx.Index
+		old := Table.Get(tx.Snapshot, key(row))
+		if old != nil {
+			row.CreateIndex, row.ModifyIndex = old.CreateIndex, old.ModifyIndex
+		}
+		if !reflect.DeepEqual(old, row) {
+			row.ModifyIndex = tx.Index
+			Table.Put(tx, row)
+		}
+	}
+	for _, old := range slices.Collect(byAlloc.Find(tx.Snapshot, allocID)) {
+		if !kept[key(old)] {
+			Table.Delete(tx, key(old))
+		}
+	}
+}
+
+var remove = store.NewCommand("service-delete", func(tx *store.Tx, key string) (struct{}, error) {
+	if Table.Delete(tx, key) == nil {
+		return struct{}{}, route.NotFound("service registration not found")
+	}
+	return struct{}{}, nil
+})

@@ -1,0 +1,93 @@
+// Package settings keeps the scheduler's configuration, which operators change while it runs.
+package settings
+
+import (
+	"context"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/cluster"
+	"muster/internal/store"
+)
+
+// Table holds the one row, from the first leader on.
+var Table = store.NewTable("scheduler-settings", func(*api.SchedulerConfiguration) string { return "" })
+
+func init() { store.Enum(store.Level1, api.SchedulerAlgorithmBinpack, api.SchedulerAlgorithmSpread) }
+
+// Default is the configuration of a cluster that has been given none.
+var Default = api.SchedulerConfiguration{
+	SchedulerAlgorithm: api.SchedulerAlgorithmBinpack, PreemptionConfig: api.PreemptionConfig{SystemSchedulerEnabled: true},
+}
+
+// Get returns the configuration in force.
+func Get(s *store.Snapshot) *api.SchedulerConfiguration {
+	if stored := Table.Get(s, ""); stored != nil {
+		return stored
+	}
+	return &Default
+}
+
+type change struct {
+	Settings api.SchedulerConfiguration
+	CAS      *uint64 // the ModifyIndex that must still hold
+}
+
+var set = store.NewCommand("scheduler-settings-set", func(tx *store.Tx, c change) (bool, error) {
+	old := Get(tx.Snapshot)
+	if c.CAS != nil && *c.CAS != old.ModifyIndex {
+		return false, nil
+	}
+	stamp := store.Stamp{CreateIndex: old.CreateIndex}.Next(tx)
+	c.Settings.CreateIndex, c.Settings.ModifyIndex = stamp.CreateIndex, stamp.ModifyIndex
+	Table.Put(tx, &c.Settings)
+	return true, nil
+})
+
+// Duty stores initial in a cluster that has no configuration yet.
+func Duty(server *cluster.Server, initial api.SchedulerConfiguration) cluster.Duty {
+	return cluster.Duty{Name: "scheduler settings", Prepare: func(ctx context.Context) (err error) {
+		if Table.Len(server.Store().Snapshot()) == 0 {
+			_, err = set.Run(ctx, server, change{initial, new(uint64)})
+		}
+		return err
+	}}
+}
+
+// Routes returns the routes that read and change the configuration.
+func Routes() []route.Route {
+	const path = " /v1/operator/scheduler/configuration"
+	return []route.Route{{
+		Pattern: "GET" + path, Doc: "Read the scheduler's configuration", Needs: []acl.Need{acl.NomadOperatorRead.Need()}, Watch: route.Watching(Table.Topic()),
+		Handle: func(r *route.Request) (any, error) {
+			return api.SchedulerConfigurationResponse{SchedulerConfig: Get(r.State)}, nil
+		},
+	}, {
+		Pattern: "PUT" + path, Doc: "Replace the scheduler's configuration (`?cas`)", Needs: []acl.Need{acl.NomadOperatorWrite.Need()}, Handle: replace,
+	}}
+}
+
+func replace(r *route.Request) (any, error) {
+	var c change
+	if err := r.Decode(&c.Settings); err != nil {
+		return nil, err
+	}
+	switch c.Settings.SchedulerAlgorithm {
+	case "":
+		c.Settings.SchedulerAlgorithm = Default.SchedulerAlgorithm
+	case api.SchedulerAlgorithmBinpack, api.SchedulerAlgorithmSpread:
+	default:
+		return nil, route.BadRequest("invalid scheduler algorithm %.64q: use binpack or spread", c.Settings.SchedulerAlgorithm)
+	}
+	if r.Query.Has("cas") {
+		index, err := r.Uint("cas")
+		if err != nil {
+			return nil, err
+		}
+		c.CAS = &index
+	}
+	updated, err := set.Run(r.Context(), r, c)
+	return api.SchedulerSetConfigurationResponse{Updated: updated}, err
+}

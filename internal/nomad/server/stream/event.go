@@ -1,0 +1,151 @@
+package stream
+
+import (
+	"cmp"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/deploy"
+	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/pool"
+	"muster/internal/nomad/server/service"
+	"muster/internal/store"
+)
+
+var observed = []store.Observable{job.Table, job.Evals, alloc.Table, deploy.Table, node.Table, pool.Table, service.Table}
+
+// An event is a row as one command left it. Rows never change, so all else is worked out when it is read.
+type event struct {
+	kind    string
+	row     any
+	spec    *api.Job // of a job or an allocation
+	deleted bool
+}
+
+// A heading is what subscribers choose events by.
+type heading struct {
+	Topic          api.Topic
+	Key, Namespace string
+	FilterKeys     []string
+}
+
+func (e event) heading() heading {
+	switch row := e.row.(type) {
+	case *job.Job:
+		return heading{api.TopicJob, row.ID, row.Namespace, nil}
+	case *api.Evaluation:
+		return heading{api.TopicEvaluation, row.ID, row.Namespace, []string{row.JobID, row.DeploymentID}}
+	case *alloc.Alloc:
+		return heading{api.TopicAllocation, row.ID, row.Job.Namespace, []string{row.Job.ID, row.DeploymentID}}
+	case *deploy.Deployment:
+		return heading{api.TopicDeployment, row.ID, row.Namespace, []string{row.JobID}}
+	case *api.ServiceRegistration:
+		return heading{api.TopicService, row.ID, row.Namespace, []string{row.JobID, row.ServiceName}}
+	case *node.Node:
+		return heading{Topic: api.TopicNode, Key: row.ID}
+	case *api.NodePool:
+		return heading{Topic: api.TopicNodePool, Key: row.Name}
+	}
+	panic("stream: an event holds a row of no known table")
+}
+
+// need is what a caller must hold to read the row through its own route, and so to get the event.
+func (h heading) need() acl.Need {
+	switch h.Topic {
+	case api.TopicNode:
+		return acl.NomadNodeRead.Need()
+	case api.TopicNodePool:
+		return acl.NodePoolRead.On(h.Key)
+	}
+	return acl.ReadJob.On(h.Namespace)
+}
+
+type payload struct {
+	Job        *api.Job                 `json:",omitempty"`
+	Deleted    bool                     `json:",omitempty"`
+	Evaluation *api.Evaluation          `json:",omitempty"`
+	Allocation *api.Allocation          `json:",omitempty"`
+	Deployment *deploy.Deployment       `json:",omitempty"`
+	Service    *api.ServiceRegistration `json:",omitempty"`
+	Node       *nodePayload             `json:",omitempty"`
+	NodePool   *poolPayload             `json:",omitempty"`
+}
+
+// poolPayload sheds the MarshalJSON that spells a duration as text, which clients cannot decode in an event.
+type poolPayload api.NodePool
+
+type nodePayload struct {
+	*api.Node
+	SecretID string // always empty; clients check that it is
+}
+
+func (e event) payload() (p payload) {
+	switch row := e.row.(type) {
+	case *job.Job:
+		p.Job, p.Deleted = new(*cmp.Or(e.spec, &api.Job{ID: &row.ID, Namespace: &row.Namespace})), e.deleted
+		// A dispatched job's payload may be a secret, and Nomad's client cannot decode it here.
+		p.Job.Status, p.Job.ModifyIndex, p.Job.Payload = &row.Status, &row.ModifyIndex, nil
+	case *api.Evaluation:
+		p.Evaluation = row
+	case *alloc.Alloc:
+		p.Allocation = row.ViewOf(e.spec)
+		p.Allocation.Job = nil // as in Nomad
+	case *deploy.Deployment:
+		p.Deployment = row
+	case *api.ServiceRegistration:
+		p.Service = row
+	case *node.Node:
+		p.Node = &nodePayload{Node: &row.Node}
+	case *api.NodePool:
+		p.NodePool = (*poolPayload)(row)
+	}
+	return p
+}
+
+// specs finds the versions of jobs around one log entry, so that events need not keep its snapshots alive.
+type specs struct {
+	before, after *store.Snapshot
+	last          *api.Job // most of a plan's allocations share one
+}
+
+func (s *specs) find(ref job.Ref, index uint64) *api.Job {
+	if s.last == nil || *s.last.JobModifyIndex != index || job.RefOf(s.last) != ref {
+		s.last = cmp.Or(job.SpecAt(s.after, ref, index), job.SpecAt(s.before, ref, index))
+	}
+	return s.last
+}
+
+// eventOf returns the event for a change, which has no kind if the change is no news.
+func eventOf(c store.Change, versions *specs) event {
+	e := event{row: cmp.Or(c.After, c.Before), deleted: c.After == nil}
+	switch row := e.row.(type) {
+	case *job.Job:
+		if e.kind = kindOf(c, jobKind); e.kind != "" {
+			e.spec = versions.find(row.Ref, row.SpecIndex)
+		}
+	case *alloc.Alloc:
+		if !e.deleted {
+			if e.spec = versions.find(row.Job, row.SpecIndex); e.spec != nil { // else the same log entry made and collected it
+				e.kind = kindOf(c, allocKind)
+			}
+		}
+	case *api.Evaluation:
+		e.kind = kindOf(c, evalKind)
+	case *deploy.Deployment:
+		e.kind = kindOf(c, deploymentKind)
+	case *node.Node:
+		e.kind = kindOf(c, nodeKind)
+	case *api.ServiceRegistration:
+		if e.kind = "ServiceRegistration"; e.deleted {
+			e.kind = "ServiceDeregistration"
+		}
+	case *api.NodePool:
+		if e.kind = "NodePoolUpserted"; e.deleted {
+			e.kind = "NodePoolDeleted"
+		}
+	}
+	return e
+}

@@ -1,0 +1,106 @@
+package stream
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/nomad/server/namespace"
+)
+
+const (
+	everyKey     = "*"
+	maxSelectors = 1024
+)
+
+var (
+	topics = []api.Topic{api.TopicJob, api.TopicAllocation, api.TopicEvaluation, api.TopicDeployment, api.TopicService, api.TopicNode, api.TopicNodePool}
+	// idleTopics are about things that Muster lacks, so a subscriber misses nothing.
+	idleTopics = []api.Topic{"CSIVolume", "CSIPlugin", "HostVolume", "ACLAuthMethod", "ACLBindingRule"}
+)
+
+// A selector is one ?topic.
+type selector struct {
+	topic api.Topic
+	key   string
+}
+
+// An interest is what a subscriber asked for.
+type interest struct {
+	namespace string
+	selectors map[selector]bool // with "*" spelt out as each topic
+	// The caller must hold all of required, and one of these if it asked for "*".
+	required, oneOf []acl.Need
+	whole           []acl.Need // without which ACLs may leave events out
+}
+
+func parseInterest(r *route.Request) (*interest, error) {
+	in := &interest{namespace: r.Namespace(), selectors: map[selector]bool{}}
+	asked := r.Query["topic"]
+	if len(asked) > maxSelectors {
+		return nil, route.BadRequest("Invalid topic query: the limit is %d topics", maxSelectors)
+	} else if len(asked) == 0 {
+		asked = []string{string(api.TopicAll)}
+	}
+	for _, text := range asked {
+		name, key, hasKey := strings.Cut(text, ":")
+		if !hasKey {
+			key = everyKey
+		}
+		switch topic := api.Topic(name); {
+		case strings.Contains(key, ":") || key == "":
+			return nil, route.BadRequest("Invalid topic query: Invalid key value pair for topic, topic: %.200q", text)
+		case topic == api.TopicAll:
+			for _, topic := range topics {
+				in.oneOf = include(in.oneOf, in.add(selector{topic, key}))
+			}
+		case slices.Contains(topics, topic):
+			in.required = include(in.required, in.add(selector{topic, key}))
+		case slices.Contains(idleTopics, topic):
+			r.Warn("the topic " + name + " has no events: Muster lacks that feature")
+		default:
+			return nil, route.BadRequest("Invalid topic query: Muster sends no events on %.64q, only on %v", name, topics)
+		}
+	}
+	if len(in.selectors) == 0 {
+		return nil, route.BadRequest("Invalid topic query: Muster sends events only on %v", topics)
+	}
+	return in, nil
+}
+
+func include(needs []acl.Need, need acl.Need) []acl.Need {
+	if slices.Contains(needs, need) {
+		return needs
+	}
+	return append(needs, need)
+}
+
+// add takes up s, and returns what a caller needs to get any event from it.
+func (in *interest) add(s selector) acl.Need {
+	in.selectors[s] = true
+	some := heading{Topic: s.topic, Key: s.key, Namespace: in.namespace}.need()
+	all := some
+	if some.Name == "*" { // every namespace, or every pool
+		some, all = some.Permission.Over(acl.Somewhere, ""), some.Permission.Over(acl.Tree, "")
+	}
+	in.whole = include(in.whole, all)
+	return some
+}
+
+func (in *interest) authorize(r *route.Request) error {
+	if err := r.Require(in.required...); err != nil || in.oneOf == nil {
+		return err
+	}
+	return r.RequireAny(in.oneOf...)
+}
+
+func (in *interest) wants(h heading) bool {
+	if h.Namespace != "" && in.namespace != namespace.Every && h.Namespace != in.namespace {
+		return false
+	}
+	selected := func(key string) bool { return in.selectors[selector{h.Topic, key}] }
+	return selected(everyKey) || selected(h.Key) || slices.ContainsFunc(h.FilterKeys, selected)
+}

@@ -1,0 +1,100 @@
+package stream
+
+import (
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/deploy"
+	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/node"
+	"muster/internal/store"
+)
+
+// Nomad names an event for the write that caused it, so several topics share these kinds.
+const (
+	jobRegistered     = "JobRegistered"
+	jobDeregistered   = "JobDeregistered"
+	planResult        = "PlanResult"
+	evaluationUpdated = "EvaluationUpdated"
+	noNews            = ""
+)
+
+func kindOf[R any](c store.Change, kind func(before, after *R) string) string {
+	before, _ := c.Before.(*R)
+	after, _ := c.After.(*R)
+	return kind(before, after)
+}
+
+func jobKind(before, after *job.Job) string {
+	switch {
+	case after == nil:
+		return jobDeregistered
+	case before == nil || before.SpecIndex != after.SpecIndex || before.Stopped != after.Stopped:
+		if after.Stopped {
+			return jobDeregistered
+		}
+		return jobRegistered
+	case before.Status == after.Status: // only its counts moved
+		return noNews
+	case after.Status == job.Running:
+		return planResult
+	}
+	return evaluationUpdated
+}
+
+func evalKind(before, after *api.Evaluation) string {
+	switch {
+	case after == nil:
+		return noNews
+	case before == nil && after.TriggeredBy == job.Registered:
+		return jobRegistered
+	case before == nil && after.TriggeredBy == job.Deregistered:
+		return jobDeregistered
+	}
+	return evaluationUpdated
+}
+
+func allocKind(before, after *alloc.Alloc) string {
+	switch {
+	case before == nil:
+		return planResult
+	case after.Migrate && !before.Migrate, after.ForceReschedule && !before.ForceReschedule:
+		return "AllocationUpdateDesiredStatus"
+	case before.WantIndex != after.WantIndex:
+		return planResult
+	}
+	return "AllocationUpdated"
+}
+
+func deploymentKind(before, after *deploy.Deployment) string {
+	switch {
+	case after == nil:
+		return noNews
+	case before == nil:
+		return planResult
+	case before.Status != after.Status:
+		return "DeploymentStatusUpdate"
+	}
+	kind := planResult
+	for name, now := range after.TaskGroups {
+		if was := before.TaskGroups[name]; now.Promoted && !was.Promoted {
+			return "DeploymentPromotion"
+		} else if now.HealthyAllocs != was.HealthyAllocs || now.UnhealthyAllocs != was.UnhealthyAllocs {
+			kind = "DeploymentAllocHealth"
+		}
+	}
+	return kind
+}
+
+func nodeKind(before, after *node.Node) string {
+	switch {
+	case after == nil:
+		return "NodeDeregistration"
+	case before == nil:
+	case before.Status != after.Status:
+		return "NodeStreamEvent"
+	case before.DrainStrategy != after.DrainStrategy || before.SchedulingEligibility != after.SchedulingEligibility:
+		return "NodeDrain" // Nomad 1.11 sends it for eligibility too
+	}
+	return "NodeRegistration"
+}

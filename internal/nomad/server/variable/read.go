@@ -1,0 +1,85 @@
+package variable
+
+import (
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/nomad/server/namespace"
+	"muster/internal/store"
+)
+
+var errNotFound = route.NotFound("variable not found")
+
+// A view is a variable as clients see it.
+type view struct {
+	api.VariableMetadata
+	Items api.VariableItems `json:",omitempty"`
+}
+
+// metadata describes v. A lock's ID is all that its holder needs to show, so few may see the lock.
+func (v *Variable) metadata(withLock bool) api.VariableMetadata {
+	m := api.VariableMetadata{
+		Namespace: v.Namespace, Path: v.Path, CreateIndex: v.CreateIndex, ModifyIndex: v.ModifyIndex, CreateTime: v.CreateTime, ModifyTime: v.ModifyTime,
+	}
+	if withLock && v.Lock != nil {
+		m.Lock = &api.VariableLock{ID: v.Lock.ID.Reveal(), TTL: v.Lock.TTL.String(), LockDelay: v.Lock.Delay.String()}
+	}
+	return m
+}
+
+func manages(r *route.Request) bool { return r.Caller.Authorizer == acl.Unrestricted }
+
+func named(r *route.Request) Ref { return Ref{r.Namespace(), r.PathValue("path")} }
+
+func (r Ref) need(permission acl.Permission) acl.Need { return permission.At(r.Namespace, r.Path) }
+
+func read(r *route.Request) (any, error) {
+	ref := named(r)
+	if err := r.Require(ref.need(acl.VariableRead)); err != nil {
+		return nil, err
+	}
+	v := Table.Get(r.State, ref.key())
+	if v == nil {
+		return nil, errNotFound
+	}
+	items, err := v.open(r.State)
+	return view{v.metadata(manages(r)), items}, err
+}
+
+// keyPrefix starts the keys of the variables in a namespace, which may be Every, whose paths start with prefix.
+func keyPrefix(in, prefix string) string {
+	if in == namespace.Every {
+		return ""
+	}
+	return store.Key(in, prefix)
+}
+
+func watchList(r *route.Request) store.Topic {
+	return store.Under(topicPrefix + keyPrefix(r.Namespace(), r.Query.Get("prefix")))
+}
+
+func list(r *route.Request) (any, error) {
+	in, prefix := r.Namespace(), r.Query.Get("prefix")
+	if prefix != "" {
+		r.Names(acl.Need{Permission: acl.VariableList, Name: in, Path: prefix, Scope: acl.Tree})
+	}
+	var rows []api.VariableMetadata
+	for v := range Table.Scan(r.State, keyPrefix(in, prefix)) {
+		if strings.HasPrefix(v.Path, prefix) && r.Sees(acl.Need{Permission: acl.VariableList, Name: v.Namespace, Path: v.Path, Stored: true}) {
+			rows = append(rows, v.metadata(manages(r)))
+		}
+	}
+	// The index follows only the paths that the caller may list, deleted ones too.
+	index := r.State.Floor()
+	for topic, mark := range r.State.Marks(topicPrefix + keyPrefix(in, prefix)) {
+		space, path, _ := strings.Cut(topic[len(topicPrefix):], store.Separator)
+		if mark > index && strings.HasPrefix(path, prefix) && r.Allows(acl.VariableList.At(space, path)) {
+			index = mark
+		}
+	}
+	r.SetIndex(index)
+	return route.FilteredPage(r, rows, func(m api.VariableMetadata) string { return m.Namespace + "." + m.Path })
+}

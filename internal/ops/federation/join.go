@@ -1,0 +1,45 @@
+package federation
+
+import (
+	"context"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/serf/serf"
+
+	"muster/internal/cluster"
+	"muster/internal/ops/member"
+)
+
+const (
+	bringInEvery = 10 * time.Second
+	dialTimeout  = 3 * time.Second
+)
+
+// BringIn joins this datacenter's other servers on the WAN until ctx ends, so that one server's join does for all.
+func (w *WAN) BringIn(ctx context.Context, lan *cluster.Pool) {
+	for {
+		changed, joined := lan.Changed(), w.Pool.Members()
+		for _, m := range lan.Members() {
+			address := member.ProfileOf(m).WAN
+			present := func(other serf.Member) bool {
+				return other.Status == serf.StatusAlive && other.Tags["id"] == m.Tags["id"]
+			}
+			if m.Status != serf.StatusAlive || address == "" || slices.ContainsFunc(joined, present) || w.Pool.State() != serf.SerfAlive {
+				continue
+			}
+			// Dialling first keeps a host that is out of reach from holding up a stop.
+			if conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address); err == nil {
+				_ = conn.Close()
+				_, _ = w.Pool.Join([]string{address}, true) // the next round tries again
+			}
+		}
+		select {
+		case <-changed:
+		case <-time.After(bringInEvery):
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,43 @@
+package member
+
+import (
+	"context"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/hashicorp/serf/serf"
+
+	"muster/internal/api/route"
+	"muster/internal/cluster"
+)
+
+const rejoinEvery = time.Second
+
+// Rejoin introduces a client agent to servers that were started empty at the addresses of
+// the ones that it knew, until ctx ends. Gossip alone takes up to 30 s to find that they are strangers.
+func Rejoin(ctx context.Context, pool *cluster.Pool, link *route.Link) {
+	ticker := time.NewTicker(rejoinEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		if link.Lost() < rejoinEvery || pool.State() != serf.SerfAlive {
+			continue
+		}
+		servers := slices.DeleteFunc(pool.Members(), func(m serf.Member) bool { return !ProfileOf(m).Server || m.Status == serf.StatusLeft })
+		if len(servers) == 0 {
+			continue
+		}
+		m := servers[rand.N(len(servers))]
+		address := func(port int) string { return net.JoinHostPort(m.Addr.String(), strconv.Itoa(port)) }
+		if link.UnknownTo(ctx, address(ProfileOf(m).Port)) {
+			_, _ = pool.Join([]string{address(int(m.Port))}, true) // the next round tries again
+		}
+	}
+}

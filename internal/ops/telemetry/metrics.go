@@ -1,0 +1,149 @@
+// Package telemetry shows an agent's metrics, log and profiles.
+package telemetry
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	metrics "github.com/hashicorp/go-metrics/compat"
+	sink "github.com/hashicorp/go-metrics/compat/prometheus"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+)
+
+// The JSON form shows the last whole interval.
+const (
+	interval = 10 * time.Second
+	retained = time.Minute
+)
+
+// Config says what metrics are called and where they go.
+type Config struct {
+	Prefix          string
+	DisableHostname bool
+	// PrometheusRetention (1 min) is how long a metric that is not updated stays in that form.
+	PrometheusRetention time.Duration
+	Statsd, Statsite    string // addresses to send to
+	Allowed, Blocked    []string
+	FilterDefault       bool
+}
+
+// Metrics receives the process's measurements, which Raft and gossip report to a global too.
+type Metrics struct {
+	source     *metrics.Metrics
+	memory     *metrics.InmemSink
+	samples    *samples
+	prometheus http.Handler
+}
+
+// NewMetrics makes the returned value the process's receiver.
+func NewMetrics(config Config) (*Metrics, error) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	scraped, err := sink.NewPrometheusSinkFrom(sink.PrometheusOpts{Expiration: cmp.Or(config.PrometheusRetention, retained), Registerer: registry})
+	if err != nil {
+		return nil, err
+	}
+	m := &Metrics{memory: metrics.NewInmemSink(interval, retained), prometheus: promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})}
+	m.samples = &samples{MetricSink: metrics.FanoutSink{m.memory, scraped}, retention: cmp.Or(config.PrometheusRetention, retained), byKey: map[string]*series{}}
+	registry.MustRegister(m.samples)
+	sinks := metrics.FanoutSink{m.samples}
+	for scheme, address := range map[string]string{"statsd": config.Statsd, "statsite": config.Statsite} {
+		if address != "" {
+			remote, err := metrics.NewMetricSinkFromURL(scheme + "://" + address)
+			if err != nil {
+				return nil, fmt.Errorf("telemetry.%s_address: %w", scheme, err)
+			}
+			sinks = append(sinks, remote)
+		}
+	}
+	host, _ := os.Hostname()
+	m.source, err = metrics.NewGlobal(&metrics.Config{
+		ServiceName: config.Prefix, HostName: host, EnableHostname: !config.DisableHostname, TimerGranularity: time.Millisecond,
+		AllowedPrefixes: config.Allowed, BlockedPrefixes: config.Blocked, FilterDefault: config.FilterDefault,
+	}, sinks)
+	return m, err
+}
+
+// Run samples the runtime, and calls sample for the agent's own gauges, until ctx ends.
+func (m *Metrics) Run(ctx context.Context, sample func()) {
+	defer m.source.Shutdown()
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		m.source.EmitRuntimeStats()
+		sample()
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+var agentRead = []acl.Need{acl.AgentRead.On(route.AgentName)}
+
+// Routes returns the metrics routes.
+func (m *Metrics) Routes() []route.Route {
+	return []route.Route{{
+		Pattern: "GET /v1/agent/metrics", Doc: "Read the metrics as JSON, or with `?format=prometheus`",
+		Needs: agentRead, Local: true, Handle: m.serve,
+	}, {
+		Pattern: "GET /v1/agent/metrics/stream", Doc: "Receive the metrics of each interval as it ends",
+		Needs: agentRead, Local: true, Handle: m.stream,
+	}}
+}
+
+func (m *Metrics) serve(r *route.Request) (any, error) {
+	accept := r.Header.Get("Accept")
+	scraper := strings.Contains(accept, "application/openmetrics-text") || strings.Contains(accept, "version=0.0.4")
+	switch format := r.Query.Get("format"); {
+	case format == "prometheus", format == "" && scraper:
+		return handledBy(r, m.prometheus), nil
+	case format == "", format == "json":
+		return m.display()
+	default:
+		return nil, route.BadRequest("Invalid format %.64q: use json or prometheus", format)
+	}
+}
+
+func (m *Metrics) display() (any, error) {
+	displayed, err := m.memory.DisplayMetrics(nil, nil)
+	return m.samples.complete(displayed), err
+}
+
+func handledBy(r *route.Request, handler http.Handler) route.Stream {
+	return func(w http.ResponseWriter) error {
+		handler.ServeHTTP(w, r.Request)
+		return nil
+	}
+}
+
+type completer struct {
+	samples *samples
+	out     *json.Encoder
+}
+
+func (c completer) Encode(displayed any) error { return c.out.Encode(c.samples.complete(displayed)) }
+
+func (m *Metrics) stream(r *route.Request) (any, error) {
+	return route.Stream(func(w http.ResponseWriter) error {
+		w.Header().Set("Content-Type", "application/json")
+		out := &feed{r: r, w: w}
+		if _, err := out.Write(nil); err != nil {
+			return err
+		}
+		m.memory.Stream(r.Context(), completer{m.samples, json.NewEncoder(out)})
+		return out.err
+	}), nil
+}

@@ -1,0 +1,102 @@
+package telemetry
+
+import (
+	"cmp"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/pprof"
+	profiles "runtime/pprof"
+	"strconv"
+
+	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/acl"
+	"muster/internal/api/route"
+)
+
+const maxProfileSeconds = 600
+
+// NomadConfig is what the scheduler API's routes for metrics, log and profiles work with.
+type NomadConfig struct {
+	Logger     hclog.InterceptLogger
+	Prometheus bool
+	// GuardMetrics makes metrics need a token, which in Nomad they do not.
+	GuardMetrics bool
+	// Monitor is what following the log needs.
+	Monitor acl.Need
+	// Profiling reports whether profiles may be taken.
+	Profiling func() bool
+	// CheckTarget refuses a request whose ?node_id or ?server_id is another agent.
+	CheckTarget func(*route.Request) error
+}
+
+// NomadRoutes returns those routes.
+func (m *Metrics) NomadRoutes(c NomadConfig) []route.Route {
+	read, monitors := []acl.Need{acl.NomadAgentRead.Need()}, &monitors{logger: c.Logger}
+	metrics := route.Route{
+		Pattern: "GET /v1/metrics", Doc: "Read the metrics as JSON, or with `?format=prometheus`",
+		Public: "Nomad's scrapers have no token", Local: true,
+		Handle: func(r *route.Request) (any, error) {
+			switch format := r.Query.Get("format"); {
+			case format == "":
+				return m.display()
+			case format == "prometheus" && !c.Prometheus:
+				return nil, route.Errorf(http.StatusUnsupportedMediaType, "Prometheus is not enabled: set telemetry.prometheus_metrics")
+			}
+			return m.serve(r)
+		},
+	}
+	if c.GuardMetrics {
+		metrics.Public, metrics.Needs = "", read
+	}
+	return []route.Route{metrics, {
+		Pattern: "GET /v1/agent/monitor", Doc: "Follow the agent's log (`?log_level`, `?log_json`, `?plain`)", Needs: []acl.Need{c.Monitor}, Local: true,
+		Handle: func(r *route.Request) (any, error) {
+			asJSON, badJSON := r.Bool("log_json")
+			plain, badPlain := r.Bool("plain")
+			if err := cmp.Or(badJSON, badPlain, c.CheckTarget(r)); err != nil {
+				return nil, err
+			}
+			return monitors.follow(r, r.Query.Get("log_level"), asJSON, !plain)
+		},
+	}, {
+		Pattern: "GET /v1/agent/pprof/{profile}", Doc: "Take a Go profile; with ACLs off, only if `enable_debug` is set",
+		Needs: []acl.Need{acl.NomadAgentWrite.Need()}, Local: true, Handle: c.profile,
+	}}
+}
+
+// frames wraps each write in the JSON of Nomad's streams.
+type frames struct{ out io.Writer }
+
+func (f frames) Write(p []byte) (int, error) {
+	return len(p), json.NewEncoder(f.out).Encode(struct {
+		Data []byte `json:",omitempty"`
+	}{p})
+}
+
+func (c NomadConfig) profile(r *route.Request) (any, error) {
+	name := r.PathValue("profile")
+	seconds, err := r.Uint("seconds")
+	if err = cmp.Or(err, c.CheckTarget(r)); err != nil {
+		return nil, err
+	}
+	handler, query := pprof.Handler(name), r.URL.Query()
+	switch query.Del("seconds"); {
+	case !c.Profiling():
+		return nil, route.Errorf(http.StatusForbidden, "Permission denied: profiles need enable_debug")
+	case seconds > maxProfileSeconds:
+		return nil, route.BadRequest("Invalid ?seconds: the limit is %d", maxProfileSeconds)
+	case name == "cmdline":
+		return nil, errCommandLine
+	case timed[name] != nil:
+		handler = timed[name]
+		query.Set("seconds", strconv.FormatUint(max(seconds, 1), 10))
+	case profiles.Lookup(name) == nil:
+		return nil, route.NotFound("Pprof profile not found profile: %.64q", name)
+	}
+	r.URL.RawQuery = query.Encode()
+	return handledBy(r, handler), nil
+}
+
+var timed = map[string]http.HandlerFunc{"profile": pprof.Profile, "trace": pprof.Trace}

@@ -1,9 +1,0 @@
-package workload_test
-
-import (
-	"testing"
-
-	"muster/internal/leaktest"
-)
-
-func TestMain(m *testing.M) { leaktest.Main(m) }

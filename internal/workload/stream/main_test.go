@@ -1,9 +1,0 @@
-package stream
-
-import (
-	"testing"
-
-	"muster/internal/leaktest"
-)
-
-func TestMain(m *testing.M) { leaktest.Main(m) }
