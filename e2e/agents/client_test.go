@@ -14,7 +14,7 @@ import (
 	"github.com/miekg/dns"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 const (
@@ -70,9 +70,9 @@ func TestAClientPassesRequestsOnAndTheServerExplains(t *testing.T) {
 	server.Do(root, "GET", "/v1/session/node/beta", nil).Want(200, `"Node":"beta"`)
 
 	refusal := client.Do(app, "PUT", "/v1/kv/other", nil).Want(403, `to allow: key "other"`)
-	client.Do(root, "GET", "/v1/muster/decision/"+refusal.Header.Get(route.DecisionHeader), nil).Want(200, `"Agent":"alpha"`)
-	client.Do(app, "GET", "/v1/muster/decision/"+refusal.Header.Get(route.DecisionHeader), nil).Want(200, `"Told":"Permission denied`)
-	local := client.Do(app, "GET", "/v1/agent/self", nil).Want(403).Header.Get(route.DecisionHeader)
+	client.Do(root, "GET", "/v1/muster/decision/"+refusal.Header.Get(wire.DecisionHeader), nil).Want(200, `"Agent":"alpha"`)
+	client.Do(app, "GET", "/v1/muster/decision/"+refusal.Header.Get(wire.DecisionHeader), nil).Want(200, `"Told":"Permission denied`)
+	local := client.Do(app, "GET", "/v1/agent/self", nil).Want(403).Header.Get(wire.DecisionHeader)
 	agenttest.Eventually(t, "the client's decision on the server", func() bool {
 		return strings.Contains(server.Do(root, "GET", "/v1/muster/decision/"+local, nil).Body, `"Agent":"beta"`)
 	})

@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cli/command"
 	"muster/internal/cli/workbench"
 )
@@ -29,7 +29,7 @@ func TestAClientServesLeavesAndJudgesConnectionsWithoutTheServers(t *testing.T) 
 		return api.AgentAuthorizeParams{Target: target, ClientCertURI: strings.TrimSuffix(leaf.ServiceURI, "web") + source}
 	}
 	client.Do(token, "POST", authorize, from("web", "db")).Want(200, `"Authorized":true`)
-	decision := client.Do(token, "POST", authorize, from("api", "db")).Want(200, `"Authorized":false`).Header.Get(route.DecisionHeader)
+	decision := client.Do(token, "POST", authorize, from("api", "db")).Want(200, `"Authorized":false`).Header.Get(wire.DecisionHeader)
 	var printed strings.Builder
 	workbench.Decision(command.Agent).Run([]string{"-http-addr", client.URL(), "-token", root, decision}, command.Terminal{Stdout: &printed, Stderr: &printed})
 	if !regexp.MustCompile(`Connection: +api => db\nBecause: .*\nTo allow: +muster intention create -allow api db\n`).MatchString(printed.String()) {

@@ -10,7 +10,7 @@ import (
 	"github.com/miekg/dns"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/config"
 	"muster/internal/lib/proxyconf"
 )
@@ -64,7 +64,7 @@ func TestCachedReadsFollowChangesAndEachCallersRights(t *testing.T) {
 	client.Do(reader, "GET", path, nil).Want(403, "ACL not found")
 
 	client.Do(root, "GET", path+"&consistent", nil).Want(400, "conflicting")
-	if warning := client.Do(root, "GET", "/v1/kv/a?cached", nil).Header.Get(route.WarningHeader); !strings.Contains(warning, "?cached has no effect") {
+	if warning := client.Do(root, "GET", "/v1/kv/a?cached", nil).Header.Get(wire.WarningHeader); !strings.Contains(warning, "?cached has no effect") {
 		t.Errorf("the warning is %q", warning)
 	}
 }
@@ -200,7 +200,7 @@ func TestTheBodiesOfBlockingQueriesHoldUpNoWrite(t *testing.T) {
 	for range 4 {
 		readers.Go(func() {
 			reply := client.Do(root, "GET", "/v1/kv/small?consistent&index="+index, strings.Repeat("x", 200<<10)).Want(200)
-			if warning := reply.Header.Get(route.WarningHeader); !strings.Contains(warning, "body of a GET request has no effect") {
+			if warning := reply.Header.Get(wire.WarningHeader); !strings.Contains(warning, "body of a GET request has no effect") {
 				t.Errorf("the warning is %q", warning)
 			}
 		})

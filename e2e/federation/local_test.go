@@ -15,7 +15,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 func TestWhatIsLocalStaysInASecondary(t *testing.T) {
@@ -59,7 +59,7 @@ func TestASecondaryExplainsTheRefusalOfItsOwnTokens(t *testing.T) {
 	time.Sleep(time.Until(*brief.ExpirationTime))
 	for secret, reason := range map[string]string{brief.SecretID: "the token expired at", brief.AccessorID: "that is an AccessorID"} {
 		refusal := dc2.Do(secret, "GET", "/v1/kv/a", nil).Want(http.StatusForbidden)
-		has(t, dc2.Do(root, "GET", "/v1/muster/decision/"+refusal.Header.Get(route.DecisionHeader), nil).Body, reason)
+		has(t, dc2.Do(root, "GET", "/v1/muster/decision/"+refusal.Header.Get(wire.DecisionHeader), nil).Body, reason)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/miekg/dns"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/config"
 	"muster/internal/lib/leaktest"
 	"muster/internal/lib/tlsconf/tlstest"
@@ -79,7 +79,7 @@ func TestAnyAgentReachesAnotherDatacenter(t *testing.T) {
 
 		refusal := a.Do(app, "PUT", "/v1/kv/other?dc=dc2", "x").Want(http.StatusForbidden)
 		has(t, refusal.Body, `to allow: key "other"`)
-		has(t, a.Do(root, "GET", "/v1/muster/decision/"+refusal.Header.Get(route.DecisionHeader)+"?dc=dc2", nil).Body, "PUT /v1/kv/other")
+		has(t, a.Do(root, "GET", "/v1/muster/decision/"+refusal.Header.Get(wire.DecisionHeader)+"?dc=dc2", nil).Body, "PUT /v1/kv/other")
 
 		index := a.Do(app, "GET", "/v1/kv/app/?recurse&dc=dc2", nil).Header.Get("X-Consul-Index")
 		woken := make(chan string)

@@ -12,7 +12,7 @@ import (
 	"github.com/miekg/dns"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/identity"
 	"muster/internal/config"
 )
@@ -74,5 +74,5 @@ func TestAResetInASecondaryRevokesOnlyItsOwnManagers(t *testing.T) {
 	reply := nomad.Do("", "PUT", "/v1/acl/bootstrap", map[string]string{"BootstrapSecret": secret}).Want(http.StatusOK)
 	dc2.Do(secret, "GET", "/v1/acl/token/"+local.AccessorID, nil).Want(http.StatusNotFound)
 	dc2.Do(secret, "GET", "/v1/acl/token/"+global.AccessorID, nil).Want(http.StatusOK)
-	has(t, reply.Header.Get(route.WarningHeader), "global management tokens")
+	has(t, reply.Header.Get(wire.WarningHeader), "global management tokens")
 }

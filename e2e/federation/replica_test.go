@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/config"
 )
 
@@ -46,7 +46,7 @@ func TestTokensAndPoliciesHoldOnlyWhereTheyShould(t *testing.T) {
 			for _, suffix := range []string{"", map[*agenttest.Agent]string{dc1: "?dc=dc2", web: "?dc=dc1"}[a]} {
 				reply := a.Do(tc.secret, "PUT", "/v1/kv/app/x"+suffix, "x")
 				if got = append(got, reply.Status); name == "local to dc2" && a == web && suffix != "" {
-					has(t, reply.Header.Get(route.WarningHeader), "local to datacenter dc2")
+					has(t, reply.Header.Get(wire.WarningHeader), "local to datacenter dc2")
 				}
 			}
 		}

@@ -14,7 +14,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 const (
@@ -91,14 +91,14 @@ func TestATokenSeesOnlyWhatItHolds(t *testing.T) {
 	a.Do(root, "PUT", "/v1/acl/role", `{"Name": "theirs", "Policies": [{"Name": "theirs"}]}`).Want(http.StatusOK)
 	for _, path := range []string{"policies", "policy/self", "roles", "policy/mine", "token/" + own.AccessorID} {
 		reply := a.Do(secret, "GET", "/v1/acl/"+path, nil).Want(http.StatusOK)
-		filtered := reply.Header.Get(route.NomadFilteredHeader) != ""
+		filtered := reply.Header.Get(wire.NomadFilteredHeader) != ""
 		if strings.Contains(reply.Body, "theirs") || filtered != (path == "policies" || path == "roles") || path != "roles" && !strings.Contains(reply.Body, "mine") {
 			t.Errorf("%s: filtered %v: %s", path, filtered, reply.Body)
 		}
 	}
 	for _, path := range []string{"policy/theirs", "policy/absent", "role/name/theirs", "tokens", "token/" + other.AccessorID} {
 		reply := a.Do(secret, "GET", "/v1/acl/"+path, nil).Want(http.StatusForbidden, "to allow: use a management token")
-		a.Do(root, "GET", "/v1/muster/decision/"+reply.Header.Get(route.DecisionHeader), nil).Want(http.StatusOK, "use a management token")
+		a.Do(root, "GET", "/v1/muster/decision/"+reply.Header.Get(wire.DecisionHeader), nil).Want(http.StatusOK, "use a management token")
 	}
 	index := a.Do(secret, "GET", "/v1/acl/policies", nil).Index()
 	if a.NomadToken("more", ""); a.Do(secret, "GET", "/v1/acl/policies", nil).Index() != index {
@@ -228,6 +228,6 @@ func TestBothHalvesShareTokensButNotNamesOrDefaults(t *testing.T) {
 	}
 	for _, path := range []string{"/v1/operator/snapshot", "/v1/agent/keyring/list"} {
 		reply := scheduler.Do(operator, "GET", path, nil).Want(http.StatusForbidden, "management token")
-		consul.Do(root, "GET", "/v1/muster/decision/"+reply.Header.Get(route.DecisionHeader), nil).Want(http.StatusOK)
+		consul.Do(root, "GET", "/v1/muster/decision/"+reply.Header.Get(wire.DecisionHeader), nil).Want(http.StatusOK)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/api/route"
 	"muster/internal/config"
 	"muster/internal/lib/leaktest"
 )
@@ -29,7 +30,7 @@ func TestAClientReachesItsServer(t *testing.T) {
 		a.Do("", "GET", "/v1/catalog/nodes", nil).Want(http.StatusNotFound, "no route")
 	}
 	for _, rt := range server.Routes() {
-		if !rt.Node {
+		if rt.For == route.Users {
 			t.Errorf("the cluster port serves Consul's %s", rt.Pattern)
 		}
 	}

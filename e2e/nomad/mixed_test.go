@@ -13,7 +13,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/decisions"
 	"muster/internal/cli/command"
 	"muster/internal/cli/workbench"
@@ -92,7 +92,7 @@ func TestPastedFixesBuildOnePolicyForBothAPIs(t *testing.T) {
 				t.Fatalf("%s for %s offers no fix in that policy: %s", r.path, name, refusal.Body)
 			}
 			var record decisions.Record
-			decision := "/v1/muster/decision/" + refusal.Header.Get(route.DecisionHeader)
+			decision := "/v1/muster/decision/" + refusal.Header.Get(wire.DecisionHeader)
 			agenttest.Eventually(t, "the decision", func() bool { return client.Do(root, "GET", decision, nil).Status == http.StatusOK })
 			client.Do(root, "GET", decision, nil).Into(&record)
 			if check := record.Checks[0]; check.ToAllow != offered[1] || !strings.Contains(check.AddTo, name) {
@@ -145,7 +145,7 @@ func TestRulesForAnAPIThatIsNotServedWarn(t *testing.T) {
 		"Nomad's rules have no effect":  consul.Do(root, "PUT", "/v1/acl/policy", api.ACLPolicy{Name: "a", Rules: rules}).Want(http.StatusOK).Header,
 		"makes a management token":      scheduler.Do(root, "PUT", "/v1/acl/policy/b", nomad.ACLPolicy{Name: "b", Rules: `acl = "write"`}).Want(http.StatusOK).Header,
 	} {
-		if got := header.Get(route.WarningHeader); !strings.Contains(got, want) {
+		if got := header.Get(wire.WarningHeader); !strings.Contains(got, want) {
 			t.Errorf("the warning is %q, want %q", got, want)
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 const gossipKey = "pUqJrVyVRj5jsiYEkM/tFQYfWyJIv4s3XkvDwy7Cu5s="
@@ -157,7 +157,7 @@ func TestAClientAsksTheServersAboutTokens(t *testing.T) {
 	agenttest.Eventually(t, "the token to work on the client", status(secret, http.StatusOK))
 	client.Do("", "GET", "/v1/agent/self", nil).Want(http.StatusForbidden)
 	refusal := client.Do(secret, "GET", "/v1/acl/tokens", nil).Want(http.StatusForbidden)
-	client.Do(root, "GET", "/v1/muster/decision/"+refusal.Header.Get(route.DecisionHeader), nil).Want(http.StatusOK, "acl:write")
+	client.Do(root, "GET", "/v1/muster/decision/"+refusal.Header.Get(wire.DecisionHeader), nil).Want(http.StatusOK, "acl:write")
 	server.Do(root, "DELETE", "/v1/acl/policy/readers", nil).Want(http.StatusOK)
 	agenttest.Eventually(t, "the revocation", status(secret, http.StatusForbidden))
 }

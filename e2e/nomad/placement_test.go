@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/cluster"
 	"muster/internal/nomad/server/servertest"
 )
@@ -60,7 +60,7 @@ func simulate(b *testing.B, servers int) *api.Client {
 	upstream := cluster.NewUpstream(cluster.UpstreamConfig{Servers: func() []string { return []string{agenttest.Loopback(first.Ports.Cluster)} }})
 	defer upstream.Close()
 	inParallel(b, simulatedNodes, func(i int) error {
-		n := servertest.NewNode(fmt.Sprint("node-", i), &route.Link{Upstream: upstream})
+		n := servertest.NewNode(fmt.Sprint("node-", i), &link.Link{Upstream: upstream})
 		n.Meta["rack"] = fmt.Sprint(i % 50)
 		return n.Register(b)
 	})

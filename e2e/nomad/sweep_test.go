@@ -13,6 +13,7 @@ import (
 	"muster/internal/agent/agenttest"
 	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/absent"
 	"muster/internal/nomad/server/servertest"
 )
@@ -95,7 +96,7 @@ func TestNoRouteIsUnguarded(t *testing.T) {
 		case rt.Public == absent.Reason:
 		case rt.Public != "":
 			open = append(open, rt.Pattern)
-		case rt.Node: // it is not on this port at all
+		case rt.For != route.Users: // it is not on this port at all
 			w.Do(root, method, url, sample).Want(http.StatusNotFound, "no route")
 		default:
 			w.Do("no-such-token", method, url, sample).Want(http.StatusForbidden, "Permission denied")
@@ -107,7 +108,7 @@ func TestNoRouteIsUnguarded(t *testing.T) {
 					if emptied := rt.Needs == nil && reply.Status == http.StatusOK && (own || !strings.Contains(reply.Body, marker)); !refused && !emptied {
 						t.Errorf("%s in %s: %d %.200s", rt.Pattern, namespace, reply.Status, reply.Body)
 					}
-					if decision := reply.Header.Get(route.DecisionHeader); refused && w.Do(root, "GET", "/v1/muster/decision/"+decision, nil).Status != http.StatusOK {
+					if decision := reply.Header.Get(wire.DecisionHeader); refused && w.Do(root, "GET", "/v1/muster/decision/"+decision, nil).Status != http.StatusOK {
 						t.Errorf("%s: no decision explains %.200s", rt.Pattern, reply.Body)
 					}
 				}
@@ -127,9 +128,9 @@ func TestRequestsFareAsPredicted(t *testing.T) {
 	tokens := map[string]string{}
 	skipped := regexp.MustCompile(`^DELETE|/(monitor|stream|purge|gc|rotate|drain|line)|pprof/`)
 	for _, rt := range w.NomadRoutes() {
-		if method, url := w.request(rt); !rt.Node && !skipped.MatchString(rt.Pattern) && rt.Public == "" {
+		if method, url := w.request(rt); rt.For == route.Users && !skipped.MatchString(rt.Pattern) && rt.Public == "" {
 			url += "&namespace=" + marker
-			agenttest.CheckPredictions(t, route.Nomad, rt, url, marker, func(rules string) routetest.Response {
+			agenttest.CheckPredictions(t, wire.Nomad, rt, url, marker, func(rules string) routetest.Response {
 				if tokens[rules] == "" {
 					tokens[rules] = w.NomadToken(fmt.Sprint("p", len(tokens)), rules)
 				}

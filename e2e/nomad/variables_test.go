@@ -12,7 +12,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/cluster"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/keys"
@@ -45,7 +45,7 @@ func TestNoFileHoldsItemsInTheClear(t *testing.T) {
 func place(t *testing.T, server agenttest.API) (jwt string, end func()) {
 	upstream := cluster.NewUpstream(cluster.UpstreamConfig{Servers: func() []string { return []string{agenttest.Loopback(server.Ports.Cluster)} }})
 	t.Cleanup(upstream.Close)
-	n := servertest.NewNode("simulated", &route.Link{Upstream: upstream})
+	n := servertest.NewNode("simulated", &link.Link{Upstream: upstream})
 	n.Datacenter = "simulated"
 	noError(t, n.Register(t))
 	jobs := server.Nomad(root).Jobs()

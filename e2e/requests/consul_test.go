@@ -8,8 +8,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 )
 
 // A slip is a request with the status and text of its reply.
@@ -88,7 +88,7 @@ func TestNoSlipOnTheConsulAPIDestroysAnything(t *testing.T) {
 	}
 	a.Do("", "GET", "/v1/kv/app/a?raw", nil).Want(http.StatusOK, "kept")
 	misspelt := a.Do("", "PUT", "/v1/agent/service/register", `{"Name": "db", "Prot": 1}`).Want(http.StatusOK)
-	if got := misspelt.Header.Get(route.WarningHeader); !strings.Contains(got, `"Prot"`) {
+	if got := misspelt.Header.Get(wire.WarningHeader); !strings.Contains(got, `"Prot"`) {
 		t.Errorf("got the warning %q", got)
 	}
 }

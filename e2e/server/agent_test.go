@@ -15,7 +15,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 func TestALoneServerDescribesItself(t *testing.T) {
@@ -135,7 +135,7 @@ func TestTheDefaultSlotIsNamedButItsRulesAreNot(t *testing.T) {
 	if strings.Contains(reply.Body, "key_prefix") || strings.Contains(reply.Body, "fallback") {
 		t.Errorf("rules show in %s", reply.Body)
 	}
-	a.Do(root, "GET", "/v1/muster/decision/"+reply.Header.Get(route.DecisionHeader), nil).Want(200, `"Slot":"default"`, `"Policy":"fallback"`)
+	a.Do(root, "GET", "/v1/muster/decision/"+reply.Header.Get(wire.DecisionHeader), nil).Want(200, `"Slot":"default"`, `"Policy":"fallback"`)
 }
 
 func TestListenerLimits(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/audit"
 )
 
@@ -75,10 +76,10 @@ func (l auditLog) want(want audit.Line) {
 	}
 }
 
-func holder(a agenttest.API, secret string) route.Identity {
+func holder(a agenttest.API, secret string) route.AuditedToken {
 	var token struct{ AccessorID string }
 	a.Do(secret, "GET", "/v1/acl/token/self", nil).Into(&token)
-	return route.Identity{Accessor: token.AccessorID}
+	return route.AuditedToken{Accessor: token.AccessorID}
 }
 
 func TestAuditIsOffByDefaultAndGoesInTheDataDirectory(t *testing.T) {
@@ -114,31 +115,31 @@ func TestAuditThroughAClientAgent(t *testing.T) {
 		"-hcl", fmt.Sprintf(`acl { enabled = true, default_policy = "deny", tokens { default = %q } }`, secret))
 	client.AwaitLeader()
 	client.Do(root, "PUT", "/v1/kv/other", "x").Want(200)
-	anonymous := route.Identity{Accessor: "00000000-0000-0000-0000-000000000002", Anonymous: true}
+	anonymous := route.AuditedToken{Accessor: "00000000-0000-0000-0000-000000000002", Anonymous: true}
 	for _, tc := range []struct {
 		secret, query string
 		audit.Line
 	}{
-		{secret, "", audit.Line{Method: "PUT", Path: "/v1/kv/app/a", Status: 200, Identity: app}},
-		{secret, "?index=1", audit.Line{Method: "GET", Path: "/v1/kv/app/a", Status: 200, Identity: app}},
-		{"", "", audit.Line{Method: "PUT", Path: "/v1/kv/app/b", Status: 200, Identity: lent}},
-		{secret, "", audit.Line{Method: "PUT", Path: "/v1/kv/db", Status: 403, Identity: app, Missing: "key:write"}},
-		{secret, "", audit.Line{Method: "GET", Path: "/v1/kv/?recurse", Status: 200, Identity: app, Missing: "key:read", Filtered: true}},
-		{"anonymous", "", audit.Line{Method: "PUT", Path: "/v1/kv/c", Status: 403, Identity: anonymous, Missing: "key:write"}},
-		{"wrong", "", audit.Line{Method: "PUT", Path: "/v1/kv/d", Status: 403, Identity: route.Identity{Unknown: true}, Missing: "key:write"}},
-		{secret, "", audit.Line{Method: "GET", Path: "/v1/acl/replication", Status: 200, Identity: app}},
+		{secret, "", audit.Line{Method: "PUT", Path: "/v1/kv/app/a", Status: 200, AuditedToken: app}},
+		{secret, "?index=1", audit.Line{Method: "GET", Path: "/v1/kv/app/a", Status: 200, AuditedToken: app}},
+		{"", "", audit.Line{Method: "PUT", Path: "/v1/kv/app/b", Status: 200, AuditedToken: lent}},
+		{secret, "", audit.Line{Method: "PUT", Path: "/v1/kv/db", Status: 403, AuditedToken: app, Missing: "key:write"}},
+		{secret, "", audit.Line{Method: "GET", Path: "/v1/kv/?recurse", Status: 200, AuditedToken: app, Missing: "key:read", Filtered: true}},
+		{"anonymous", "", audit.Line{Method: "PUT", Path: "/v1/kv/c", Status: 403, AuditedToken: anonymous, Missing: "key:write"}},
+		{"wrong", "", audit.Line{Method: "PUT", Path: "/v1/kv/d", Status: 403, AuditedToken: route.AuditedToken{Unknown: true}, Missing: "key:write"}},
+		{secret, "", audit.Line{Method: "GET", Path: "/v1/acl/replication", Status: 200, AuditedToken: app}},
 	} {
 		reply := client.Do(tc.secret, tc.Method, tc.Path+tc.query, nil).Want(tc.Status)
 		if told := reply.Header.Get("X-Muster-Caller"); told != "" {
 			t.Errorf("the client was told %s", told)
 		}
-		tc.API, tc.Decision = "consul", reply.Header.Get(route.DecisionHeader)
+		tc.API, tc.Decision = "consul", reply.Header.Get(wire.DecisionHeader)
 		atClient.want(tc.Line)
 		tc.Via = "web"
 		atServer.want(tc.Line)
 	}
 	server.Do("", "GET", "/v1/kv/?keys", nil)
-	atServer.want(audit.Line{API: "consul", Method: "GET", Path: "/v1/kv/?keys", Status: 200, Identity: anonymous, Decision: "any", Missing: "key:read", Filtered: true})
+	atServer.want(audit.Line{API: "consul", Method: "GET", Path: "/v1/kv/?keys", Status: 200, AuditedToken: anonymous, Decision: "any", Missing: "key:read", Filtered: true})
 
 	agenttest.Eventually(t, "the client's own row", func() bool {
 		return strings.Contains(server.Do(root, "GET", "/v1/catalog/node/web", nil).Body, `"lan"`)
@@ -161,7 +162,7 @@ func TestAuditOfTheScheduler(t *testing.T) {
 	secret := server.NomadToken("nothing", `node { policy = "read" }`)
 	reply := client.Do(secret, "GET", "/v1/job/web?namespace=prod", nil).Want(403)
 	refused := audit.Line{API: "nomad", Method: "GET", Path: "/v1/job/web", Namespace: "prod", Status: 403,
-		Identity: holder(server.API, secret), Decision: reply.Header.Get(route.DecisionHeader), Missing: "nomad.namespace:read-job"}
+		AuditedToken: holder(server.API, secret), Decision: reply.Header.Get(wire.DecisionHeader), Missing: "nomad.namespace:read-job"}
 	atClient.want(refused)
 	refused.Via = "any"
 	atServer.want(refused)
@@ -171,7 +172,7 @@ func TestAuditOfTheScheduler(t *testing.T) {
 	if _, err := client.Nomad(root).EventStream().Stream(t.Context(), nil, 0, nil); err != nil {
 		t.Fatal(err)
 	}
-	atClient.want(audit.Line{API: "nomad", Method: "GET", Path: "/v1/event/stream", Namespace: "default", Status: 200, Identity: manager})
+	atClient.want(audit.Line{API: "nomad", Method: "GET", Path: "/v1/event/stream", Namespace: "default", Status: 200, AuditedToken: manager})
 
 	// A websocket passes the relay's proxy on the server, and ends on the client.
 	task := nomad.NewTask("t", "raw_exec").SetConfig("command", "/bin/sleep").SetConfig("args", []string{"600"})
@@ -194,9 +195,9 @@ func TestAuditOfTheScheduler(t *testing.T) {
 	if _, _, err := conn.Read(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	atServer.want(audit.Line{API: "nomad", Method: "GET", Path: path, Namespace: "default", Status: 101, Identity: manager})
+	atServer.want(audit.Line{API: "nomad", Method: "GET", Path: path, Namespace: "default", Status: 101, AuditedToken: manager})
 	agenttest.Eventually(t, "the node's line", func() bool {
-		return slices.ContainsFunc(atClient.lines(), func(l audit.Line) bool { return l.Path == path && l.Status == 101 && l.Identity == manager })
+		return slices.ContainsFunc(atClient.lines(), func(l audit.Line) bool { return l.Path == path && l.Status == 101 && l.AuditedToken == manager })
 	})
 }
 

@@ -17,6 +17,7 @@ import (
 	"muster/internal/agent/agenttest"
 	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 )
 
 // The names are few, so that changes and rules keep meeting the same rows.
@@ -234,8 +235,8 @@ func (w *walk) agree(what string, cached func(*agenttest.Agent) string, fresh fu
 }
 
 func gist(reply routetest.Response) string {
-	return fmt.Sprintf("%d index=%s filtered=%q missing=%q %s", reply.Status, reply.Index(), reply.Header.Get(route.FilteredHeader),
-		reply.Header.Get(route.MissingHeader), decisionLine.ReplaceAllString(reply.Body, ""))
+	return fmt.Sprintf("%d index=%s filtered=%q missing=%q %s", reply.Status, reply.Index(), reply.Header.Get(wire.FilteredHeader),
+		reply.Header.Get(wire.MissingHeader), decisionLine.ReplaceAllString(reply.Body, ""))
 }
 
 // resolved returns the addresses that an agent gives for a service. Over TCP that is all of them.

@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/decisions"
 )
 
@@ -44,7 +44,7 @@ func TestRunningAQueryDoesNotDisplaceTheDecisionsOfItsToken(t *testing.T) {
 	a := agenttest.Start(t, agenttest.Deny)
 	secret := a.Token("nothing", "")
 	lendingQuery(a.API, secret)
-	own := a.Do(secret, "PUT", "/v1/kv/a", "").Want(http.StatusForbidden).Header.Get(route.DecisionHeader)
+	own := a.Do(secret, "PUT", "/v1/kv/a", "").Want(http.StatusForbidden).Header.Get(wire.DecisionHeader)
 	for range recordsPerToken {
 		a.Do("", "GET", "/v1/query/web/execute", nil).Want(http.StatusOK)
 	}
@@ -87,7 +87,7 @@ func TestLargeRefusalsDoNotDisplaceSmallOnesOfAnotherToken(t *testing.T) {
 	for i := range 3 {
 		loud := a.Token(fmt.Sprint("loud-", i), "")
 		for range 200 {
-			if reply := a.Do(loud, "PUT", "/v1/txn", ops); reply.Header.Get(route.DecisionHeader) == "" {
+			if reply := a.Do(loud, "PUT", "/v1/txn", ops); reply.Header.Get(wire.DecisionHeader) == "" {
 				t.Fatalf("no decision: %.200s", reply.Body)
 			}
 		}

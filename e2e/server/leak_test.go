@@ -10,8 +10,8 @@ import (
 	"pgregory.net/rapid"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 )
 
 var decisionLine = regexp.MustCompile(`decision: [0-9A-Z-]+`)
@@ -19,7 +19,7 @@ var decisionLine = regexp.MustCompile(`decision: [0-9A-Z-]+`)
 // told is all that a reply says, except what differs each time.
 func told(reply routetest.Response) string {
 	header := reply.Header.Clone()
-	for _, name := range []string{"Date", "X-Consul-Index", route.DecisionHeader} {
+	for _, name := range []string{"Date", "X-Consul-Index", wire.DecisionHeader} {
 		header.Del(name)
 	}
 	return fmt.Sprint(reply.Status, header, decisionLine.ReplaceAllString(reply.Body, ""))
@@ -79,7 +79,7 @@ func TestExplanationsDoNotVaryWithHiddenRows(t *testing.T) {
 			if i >= len(lists) {
 				got += reply.Index()
 			}
-			if reply.Header.Get(route.MissingHeader) == "" {
+			if reply.Header.Get(wire.MissingHeader) == "" {
 				t.Fatalf("%v explains nothing: %s", request, got)
 			}
 			if want, ok := first[request]; ok && got != want {

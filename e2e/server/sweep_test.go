@@ -15,6 +15,7 @@ import (
 	"muster/internal/agent/agenttest"
 	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/auth/decisions/demand"
 	"muster/internal/nomad/server/absent"
 )
@@ -112,7 +113,7 @@ func TestNoRouteIsUnguarded(t *testing.T) {
 			continue
 		}
 		method, url, body := w.request(rt)
-		if rt.Node { // it is not on this port at all
+		if rt.For != route.Users { // it is not on this port at all
 			w.Do(root, method, url, body).Want(http.StatusNotFound, "no route")
 			continue
 		}
@@ -122,13 +123,13 @@ func TestNoRouteIsUnguarded(t *testing.T) {
 			refused := strings.Contains(reply.Body, "Permission denied") && reply.Status >= 400
 			shown := strings.ReplaceAll(reply.Body, `"Service":"hidden"`, "") // a query's result repeats the name that was asked for
 			emptied := len(rt.Filters) > 0 && method == http.MethodGet && reply.Status < 500 && (!strings.Contains(shown, marker) || reply.Status == 404)
-			own := secret != "" && len(rt.Widens) > 0 && len(rt.Permissions()) == 1 && reply.Status == http.StatusOK // its own decisions
+			own := secret != "" && len(rt.RevealsMore) > 0 && len(rt.Permissions()) == 1 && reply.Status == http.StatusOK // its own decisions
 			if own && !strings.Contains(reply.Body, "Checks") {
 				continue
 			} else if !refused && !emptied {
 				t.Errorf("%s: %d %.200s", rt.Pattern, reply.Status, reply.Body)
 			}
-			if secret != "" && w.Do(root, "GET", "/v1/muster/decision/"+reply.Header.Get(route.DecisionHeader), nil).Status != http.StatusOK {
+			if secret != "" && w.Do(root, "GET", "/v1/muster/decision/"+reply.Header.Get(wire.DecisionHeader), nil).Status != http.StatusOK {
 				t.Errorf("%s: no decision explains %d %.200s", rt.Pattern, reply.Status, reply.Body)
 			}
 		}
@@ -146,8 +147,8 @@ func TestRequestsFareAsPredicted(t *testing.T) {
 	tokens := map[string]string{}
 	skipped := regexp.MustCompile(`agent/(leave|join|monitor|metrics/stream)|pprof|/destroy|deregister|^DELETE|transfer`)
 	for _, rt := range w.Routes() {
-		if method, url, body := w.request(rt); !rt.Node && !skipped.MatchString(rt.Pattern) && rt.Public == "" {
-			agenttest.CheckPredictions(t, route.Consul, rt, url, marker, func(rules string) routetest.Response {
+		if method, url, body := w.request(rt); rt.For == route.Users && !skipped.MatchString(rt.Pattern) && rt.Public == "" {
+			agenttest.CheckPredictions(t, wire.Consul, rt, url, marker, func(rules string) routetest.Response {
 				if tokens[rules] == "" {
 					tokens[rules] = w.Token(fmt.Sprint("p", len(tokens)), rules)
 				}
@@ -191,8 +192,8 @@ var update = flag.Bool("update", false, "rewrite what is generated from the rout
 
 func TestTheWorkbenchKnowsTheRouteTable(t *testing.T) {
 	table := slices.Concat(
-		demand.Table(route.Consul, agenttest.Start(t, agenttest.Deny).Routes()),
-		demand.Table(route.Nomad, slices.DeleteFunc(agenttest.StartNomad(t, agenttest.NomadACL).NomadRoutes(), isAbsent)),
+		demand.Table(wire.Consul, agenttest.Start(t, agenttest.Deny).Routes()),
+		demand.Table(wire.Nomad, slices.DeleteFunc(agenttest.StartNomad(t, agenttest.NomadACL).NomadRoutes(), isAbsent)),
 	)
 	if builtin, err := demand.Builtin(); *update {
 		var lines []string
@@ -224,7 +225,7 @@ func checkReference(t *testing.T, file string, routes []route.Route) {
 	})
 	var table strings.Builder
 	for _, rt := range routes {
-		if rt.Node { // no user can call it
+		if rt.For != route.Users { // no user can call it
 			continue
 		}
 		var checks []string

@@ -54,7 +54,7 @@ func mayWrite(rt route.Route) bool {
 			return false
 		}
 	}
-	return method != http.MethodGet && !rt.Node && rt.Public != absent.Reason
+	return method != http.MethodGet && rt.For == route.Users && rt.Public != absent.Reason
 }
 
 // calledPatterns finds the route of each request: of those that fit, the first with the fewest wildcards.

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/acl"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/auth/decisions"
 	"muster/internal/auth/identity"
@@ -59,7 +60,7 @@ type Agent struct {
 
 	// A scheduler client without the Consul half does not gossip, and has none of the next four, nor router.
 	directory *member.Directory
-	link      *route.Link
+	link      *link.Link
 	pool      *cluster.Pool
 	finder    *join.Finder
 	keyring   keyring.API
@@ -74,7 +75,7 @@ type Agent struct {
 	nomad     nomadHalf
 
 	// The steps of Start fill these in.
-	duties        []cluster.Duty
+	duties        []cluster.LeaderTask
 	reloaders     []func(*config.Config) error
 	afterRestore  []func()
 	closers       []func() error

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 	"muster/internal/auth/identity"
 	"muster/internal/config"
 	"muster/internal/consul/dns"
@@ -30,7 +30,7 @@ func (a *Agent) dnsSource(c *config.Config) dns.Source {
 	}
 	return dns.Nearest{Remote: remote, Local: dns.NewLocal(dns.LocalConfig{
 		NodeName: c.NodeName, Server: a.server, Resolver: a.identity, Recorder: a.decisions,
-		Caller: func(ctx context.Context) (route.Caller, error) { return a.identity.ResolveSlot(ctx, identity.DNSSlot) },
+		Caller: func(ctx context.Context) (guard.Caller, error) { return a.identity.ResolveSlot(ctx, identity.DNSSlot) },
 	})}
 }
 

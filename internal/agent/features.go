@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/decisions"
 	"muster/internal/auth/decisions/demand"
 	"muster/internal/auth/identity"
@@ -57,7 +58,7 @@ func (a *Agent) openIdentity(c *config.Config) (err error) {
 	if a.identity, err = identity.New(settings, a.server); err != nil {
 		return err
 	}
-	a.duties = append(a.duties, a.identity.Duty(), a.identity.PodDuty())
+	a.duties = append(a.duties, a.identity.LeaderTask(), a.identity.PodLeaderTask())
 	a.reloaders = append(a.reloaders, func(c *config.Config) error { return a.identity.Slots.Reload(slotTokens(c.ACL.Tokens)) })
 	a.decisions = decisions.NewLog(c.NodeName, !c.Server, a.logger.Named("acl"))
 	return nil
@@ -81,14 +82,14 @@ func (a *Agent) openRouter(c *config.Config) error {
 	}
 	a.router = route.New(settings)
 	a.addRoutes(slices.Concat(a.identity.Routes(), decisions.Routes(a.decisions, a.link, a.server), a.decisions.NodeRoutes(), usage.Routes(a.identity, a.usage)))
-	a.addRoutes([]route.Route{demand.Route(route.Consul, a.router)})
+	a.addRoutes([]route.Route{demand.Route(wire.Consul, a.router)})
 	return nil
 }
 
 // addRoutes adds to the Consul API or, on an agent without it, keeps only what servers ask of each other.
 func (a *Agent) addRoutes(routes []route.Route) {
 	if a.config.Load().NomadOnly {
-		routes = slices.DeleteFunc(routes, func(rt route.Route) bool { return !rt.Node })
+		routes = slices.DeleteFunc(routes, func(rt route.Route) bool { return rt.For == route.Users })
 	}
 	if a.router != nil {
 		a.router.Add(routes...)
@@ -98,7 +99,7 @@ func (a *Agent) addRoutes(routes []route.Route) {
 func (a *Agent) addFeatures(c *config.Config) error {
 	sessions := session.New(a.server, c.SessionTTLMin)
 	members := reconcile.Reconciler{Server: a.server, Pool: a.pool, Datacenter: c.Datacenter, Logger: a.logger.Named("leader")}
-	a.duties = append(a.duties, members.Duty(), sessions.Duty())
+	a.duties = append(a.duties, members.LeaderTask(), sessions.LeaderTask())
 	a.router.Add(slices.Concat(
 		a.selfRoutes(),
 		member.Routes(a.server, a.pool, a.wanPool),

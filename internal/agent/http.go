@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/config"
 	"muster/internal/lib/listener"
 	"muster/internal/nomad/client"
@@ -15,7 +16,7 @@ import (
 
 // A port is how one API is served.
 type port struct {
-	api      route.API
+	api      wire.API
 	router   *route.Router
 	settings listener.Config
 	console  bool
@@ -29,13 +30,13 @@ func (a *Agent) consulPort(c *config.Config) *port {
 		Addrs: c.HTTPAddrs, TLSAddrs: c.HTTPSAddrs, TLS: a.httpsSettings, Logger: a.logger.Named("http"),
 		MaxConnsPerClient: c.Limits.HTTPMaxConnsPerClient, MaxConnsFromHost: c.Limits.HTTPMaxConnsFromHost,
 		MaxHeaderBytes: c.HTTP.MaxHeaderBytes, Headers: headersOf(c.HTTP.ResponseHeaders),
-		BlockedPaths: c.HTTP.BlockEndpoints, WritesFrom: c.HTTP.AllowWriteHTTPFrom, Refused: a.router.TurnedAway,
+		BlockedPaths: c.HTTP.BlockEndpoints, WritesFrom: c.HTTP.AllowWriteHTTPFrom, Refused: a.router.AuditRejected,
 	}
 	for _, path := range c.HTTPSockets {
 		owner := c.UnixSockets
 		settings.Sockets = append(settings.Sockets, listener.Socket{Path: path, User: owner.User, Group: owner.Group, Mode: fs.FileMode(owner.Mode)})
 	}
-	return &port{route.Consul, a.router, settings, c.UI.Enabled}
+	return &port{wire.Consul, a.router, settings, c.UI.Enabled}
 }
 
 func (a *Agent) nomadPort(c *config.Config) *port {
@@ -45,12 +46,12 @@ func (a *Agent) nomadPort(c *config.Config) *port {
 	}
 	settings := listener.Config{
 		Addrs: s.HTTPAddrs, TLS: a.httpsSettings, Logger: a.logger.Named("http"), MaxConnsPerClient: s.HTTPMaxConnsPerClient,
-		Headers: headersOf(s.ResponseHeaders), WritesFrom: s.WritesFrom, WritesOnGET: client.WritesOnGET, Refused: a.nomad.router.TurnedAway,
+		Headers: headersOf(s.ResponseHeaders), WritesFrom: s.WritesFrom, WritesOnGET: client.WritesOnGET, Refused: a.nomad.router.AuditRejected,
 	}
 	if s.HTTPS {
 		settings.Addrs, settings.TLSAddrs = nil, s.HTTPAddrs
 	}
-	return &port{route.Nomad, a.nomad.router, settings, s.Console}
+	return &port{wire.Nomad, a.nomad.router, settings, s.Console}
 }
 
 func headersOf(pairs map[string]string) http.Header {

@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"muster/internal/acl"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/auth/identity"
 	"muster/internal/cluster"
@@ -17,7 +18,7 @@ import (
 func (a *Agent) openLink(c *config.Config) error {
 	a.directory = member.NewDirectory(a.pool, c.Datacenter)
 	upstream := a.openUpstream(cluster.UpstreamConfig{Self: a.server, Servers: a.directory.Servers}, c)
-	a.link = &route.Link{
+	a.link = &link.Link{
 		Upstream: upstream, NodeName: c.NodeName, NodeSecret: a.nodeSecret,
 		DefaultToken: func() acl.Secret { return a.identity.Slots.Get(identity.DefaultSlot) },
 	}
@@ -36,7 +37,7 @@ func (a *Agent) openUpstream(settings cluster.UpstreamConfig, c *config.Config) 
 }
 
 // ownLink returns the link for the agent's own business, which either API's will do for.
-func (a *Agent) ownLink() *route.Link { return cmp.Or(a.link, a.nomad.link) }
+func (a *Agent) ownLink() *link.Link { return cmp.Or(a.link, a.nomad.link) }
 
 // takePart starts a server's or a client's share of the cluster's work, once every route is in the table.
 func (a *Agent) takePart(c *config.Config) {
@@ -59,10 +60,12 @@ func (a *Agent) takePart(c *config.Config) {
 	if a.wanPool != nil {
 		a.joinWAN(c)
 	}
-	a.spawn(func(ctx context.Context) error { return a.server.ServeForwarded(ctx, route.Forwarded(routers...)) })
+	a.spawn(func(ctx context.Context) error {
+		return a.server.ServeForwarded(ctx, route.ClusterPortHandler(routers...))
+	})
 	if c.TLS.AcceptIssued {
 		a.spawn(func(ctx context.Context) error {
-			return a.server.ServeEnrolment(ctx, ca.OnlySigning(route.Forwarded(a.router)))
+			return a.server.ServeEnrolment(ctx, ca.OnlySigning(route.ClusterPortHandler(a.router)))
 		})
 	}
 	a.group.Go(func() { a.pool.CompareNotes(a.ctx, func() bool { return a.server.Leader() == "" }) })

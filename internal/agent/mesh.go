@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/auth/identity"
 	"muster/internal/cluster"
 	"muster/internal/config"
@@ -22,7 +22,7 @@ func (a *Agent) addMesh(c *config.Config) error {
 		Server: a.server, Enabled: c.Connect.Enabled, Datacenter: c.Datacenter, Logger: logger, Primary: a.wayToPrimary(c), Token: a.replicationToken,
 		ClusterID: c.Connect.CAConfig.ClusterID, Initial: c.Connect.CAConfig.Settings, SignsAgents: c.TLS.AcceptIssued,
 	}
-	a.duties = append(a.duties, authority.Duty(), entry.Bootstrap(a.server, c.BootstrapEntries))
+	a.duties = append(a.duties, authority.LeaderTask(), entry.Bootstrap(a.server, c.BootstrapEntries))
 	roots := ca.NewFollower(a.link)
 	a.group.Go(func() { roots.Run(a.ctx) })
 	if c.TLS.UseIssued {
@@ -43,7 +43,7 @@ func (a *Agent) addMesh(c *config.Config) error {
 func (a *Agent) enrol(c *config.Config, roots *ca.Follower) {
 	upstream := a.openUpstream(cluster.UpstreamConfig{Dialer: cluster.Dialer{Enrols: true}, Servers: a.directory.Servers}, c)
 	enroller := &ca.Enroller{
-		Link:  &route.Link{Upstream: upstream, NodeName: c.NodeName, NodeSecret: a.nodeSecret, DefaultToken: a.link.DefaultToken},
+		Link:  &link.Link{Upstream: upstream, NodeName: c.NodeName, NodeSecret: a.nodeSecret, DefaultToken: a.link.DefaultToken},
 		Roots: roots, Install: a.autoEncrypt.Own.Store, Logger: a.logger.Named("auto_encrypt"),
 		DNSNames: append([]string{"localhost"}, c.AutoEncrypt.DNSSAN...),
 		IPs:      append([]net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}, c.AutoEncrypt.IPSAN...),

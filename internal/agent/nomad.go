@@ -4,7 +4,9 @@ import (
 	"slices"
 
 	"muster/internal/acl"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/decisions"
 	"muster/internal/auth/decisions/demand"
 	"muster/internal/auth/usage"
@@ -22,7 +24,7 @@ import (
 // nomadHalf is what an agent with a scheduler has beside the common parts.
 type nomadHalf struct {
 	// link speaks for the client's node, if the agent has one: its NodeName is that node's ID.
-	link   *route.Link
+	link   *link.Link
 	router *route.Router
 	half   *server.Half
 	// heard is for the client's node.Session to fill.
@@ -36,38 +38,38 @@ type nomadHalf struct {
 
 // openNomadLink prepares the scheduler's way to the servers.
 func (a *Agent) openNomadLink(c *config.Config) error {
-	link := &route.Link{API: route.Nomad, NodeName: a.nodeID, NodeSecret: a.nodeSecret}
-	a.nomad.link = link
+	servers := &link.Link{API: wire.Nomad, NodeName: a.nodeID, NodeSecret: a.nodeSecret}
+	a.nomad.link = servers
 	if c.Scheduler.Client.Enabled {
 		if err := a.openClientState(c); err != nil {
 			return err
 		}
 	}
 	if a.link != nil {
-		link.Upstream = a.link.Upstream
+		servers.Upstream = a.link.Upstream
 		return nil
 	}
-	a.nodeID = link.NodeName
-	servers, err := newServerList(c.Scheduler.Client, &a.nomad.heard, a.logger.Named("client"))
+	a.nodeID = servers.NodeName
+	known, err := newServerList(c.Scheduler.Client, &a.nomad.heard, a.logger.Named("client"))
 	if err != nil {
 		return err
 	}
-	a.nomad.servers = servers
-	a.spawn(servers.seek)
+	a.nomad.servers = known
+	a.spawn(known.seek)
 	dialer := cluster.Dialer{Pins: a.nomad.heard.Trust.Pins}
-	link.Upstream = a.openUpstream(cluster.UpstreamConfig{Dialer: dialer, Servers: servers.All, NoServers: errNoNomadServers}, c)
+	servers.Upstream = a.openUpstream(cluster.UpstreamConfig{Dialer: dialer, Servers: known.All, NoServers: errNoNomadServers}, c)
 	return nil
 }
 
 func (a *Agent) openNomadRouter(c *config.Config) error {
 	s := c.Scheduler
 	a.nomad.router = route.New(route.Config{
-		API: route.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.server, Link: a.nomad.link, AdmitNode: node.Admit, IsServer: a.directory.IsServer,
+		API: wire.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.server, Link: a.nomad.link, AdmitNode: node.Admit, IsServer: a.directory.IsServer,
 		NodesIntroduced: c.Server && s.Server.Introduction.Enforcement.Refuses(),
 		Resolver:        a.identity.Nomad, Recorder: a.decisions, Auditor: a.auditor, Logger: a.logger.Named("http"), Headers: headersOf(s.ResponseHeaders),
 	})
 	a.nomad.router.Add(slices.Concat(a.identity.NomadRoutes(), decisions.Routes(a.decisions, a.nomad.link, a.server), a.decisions.NodeRoutes(), usage.Routes(a.identity, a.usage))...)
-	a.nomad.router.Add(demand.Route(route.Nomad, a.nomad.router))
+	a.nomad.router.Add(demand.Route(wire.Nomad, a.nomad.router))
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/config"
 	"muster/internal/lib/version"
 	"muster/internal/ops/member"
@@ -21,17 +22,17 @@ const maxSetServers = 64
 func (a *Agent) nomadSelfRoutes() []route.Route {
 	read, write := []acl.Need{acl.NomadAgentRead.Need()}, []acl.Need{acl.NomadAgentWrite.Need()}
 	return []route.Route{{
-		Pattern: "GET /v1/agent/self", Doc: "Describe this agent and its configuration", Needs: read, Local: true, Handle: a.nomadSelf,
+		Pattern: "GET /v1/agent/self", Doc: "Describe this agent and its configuration", Needs: read, Runs: route.OnAgent, Handle: a.nomadSelf,
 	}, {
 		Pattern: "GET /v1/agent/health", Doc: "Say whether the agent's server and client work (`?type`)", Repeats: []string{"type"},
-		Public: "load balancers probe it without a token", Local: true, Handle: a.nomadHealth,
+		Public: "load balancers probe it without a token", Runs: route.OnAgent, Handle: a.nomadHealth,
 	}, {
-		Pattern: "GET /v1/agent/servers", Doc: "List the servers that this agent knows", Needs: read, Local: true,
+		Pattern: "GET /v1/agent/servers", Doc: "List the servers that this agent knows", Needs: read, Runs: route.OnAgent,
 		Handle: func(*route.Request) (any, error) { return append([]string{}, a.knownServers()...), nil },
 	}, {
-		Pattern: "PUT /v1/agent/servers", Doc: "Give this client the servers at each `?address`", Needs: write, Repeats: []string{"address"}, Local: true, Handle: a.setServers,
+		Pattern: "PUT /v1/agent/servers", Doc: "Give this client the servers at each `?address`", Needs: write, Repeats: []string{"address"}, Runs: route.OnAgent, Handle: a.setServers,
 	}, {
-		Pattern: "PUT /v1/agent/reload", Doc: "Read the configuration again", Needs: write, Local: true, Handle: a.serveReload,
+		Pattern: "PUT /v1/agent/reload", Doc: "Read the configuration again", Needs: write, Runs: route.OnAgent, Handle: a.serveReload,
 	}}
 }
 
@@ -46,9 +47,9 @@ func (a *Agent) setServers(r *route.Request) (any, error) {
 	addresses := r.Query["address"]
 	switch {
 	case a.nomad.servers == nil:
-		return nil, route.Errorf(http.StatusNotImplemented, "This agent knows the servers by gossip")
+		return nil, wire.Errorf(http.StatusNotImplemented, "This agent knows the servers by gossip")
 	case len(addresses) == 0 || len(addresses) > maxSetServers:
-		return nil, route.BadRequest("missing server address: give 1 to %d", maxSetServers)
+		return nil, wire.BadRequest("missing server address: give 1 to %d", maxSetServers)
 	}
 	return nil, a.nomad.servers.Replace(r.Context(), addresses)
 }
@@ -110,18 +111,18 @@ func (a *Agent) nomadHealth(r *route.Request) (any, error) {
 	judge("server", s.Server.Enabled, func() bool { return a.server.Leader() != "" }, "no leader")
 	judge("client", s.Client.Enabled, func() bool { return len(a.knownServers()) > 0 }, "no known servers")
 	if len(verdicts) == 0 {
-		return nil, route.BadRequest("Invalid ?type: use server or client")
+		return nil, wire.BadRequest("Invalid ?type: use server or client")
 	}
 	return route.Reply{Status: status, JSON: verdicts}, nil
 }
 
 // checkTarget refuses a request for another server's log or profile. One for another node has been relayed.
 func (a *Agent) checkTarget(r *route.Request) error {
-	elsewhere := route.Errorf(http.StatusNotImplemented, "Muster does not relay this request: send it to that agent")
+	elsewhere := wire.Errorf(http.StatusNotImplemented, "Muster does not relay this request: send it to that agent")
 	node, server := r.Query.Get("node_id"), r.Query.Get("server_id")
 	switch {
 	case node != "" && server != "":
-		return route.BadRequest("Cannot target node and server simultaneously")
+		return wire.BadRequest("Cannot target node and server simultaneously")
 	case server == "", a.server != nil && server == "leader" && a.server.Elected():
 		return nil
 	case a.server == nil, server == "leader":
@@ -135,5 +136,5 @@ func (a *Agent) checkTarget(r *route.Request) error {
 		}
 		return nil
 	}
-	return route.Errorf(http.StatusInternalServerError, "unknown Nomad server %.200s", server) // clients pin the status
+	return wire.Errorf(http.StatusInternalServerError, "unknown Nomad server %.200s", server) // clients pin the status
 }

@@ -60,7 +60,7 @@ func (a *Agent) addGossipFeatures(c *config.Config) error {
 		Server: a.server, Pool: a.pool, WAN: a.wanPool, Link: a.link, Datacenter: c.Datacenter, Disabled: c.DisableCoordinates,
 		ProbeInterval: a.pool.ProbeInterval(), Logger: a.logger.Named("gossip"),
 	})
-	a.duties = append(a.duties, coordinates.Duty())
+	a.duties = append(a.duties, coordinates.LeaderTask())
 	a.router.Add(slices.Concat(keyring.Federated{LAN: a.keyring, WAN: a.wanPool, Link: a.link}.Routes(), coordinates.Routes())...)
 	a.group.Go(func() { coordinates.Report(a.ctx) })
 	return nil

@@ -20,7 +20,7 @@ func (a *Agent) keepQuorum(c *config.Config) error {
 	})
 	a.addRoutes(a.quorum.Routes())
 	if a.server != nil {
-		a.duties = slices.Concat([]cluster.Duty{a.quorum.LevelDuty()}, a.duties, a.quorum.Duties())
+		a.duties = slices.Concat([]cluster.LeaderTask{a.quorum.LevelLeaderTask()}, a.duties, a.quorum.LeaderTasks())
 		a.levels = &upgrade.Tracker{
 			Server: a.server, LAN: a.pool, WAN: a.wanPool, Datacenter: c.Datacenter, Primary: c.PrimaryDatacenter, Logger: a.logger.Named("server"),
 			SchedulerNodes: schedulerNodes,

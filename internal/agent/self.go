@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/config"
 	"muster/internal/lib/version"
 	"muster/internal/ops/member"
@@ -19,26 +20,26 @@ import (
 func (a *Agent) selfRoutes() []route.Route {
 	read, write := []acl.Need{acl.AgentRead.On(route.AgentName)}, []acl.Need{acl.AgentWrite.On(route.AgentName)}
 	return []route.Route{{
-		Pattern: "GET /{$}", Doc: "Answer a liveness probe", Public: "it says only that the agent is up", Local: true,
+		Pattern: "GET /{$}", Doc: "Answer a liveness probe", Public: "it says only that the agent is up", Runs: route.OnAgent,
 		Handle: func(*route.Request) (any, error) { return route.Text(http.StatusOK, "Consul Agent"), nil },
 	}, {
-		Pattern: "GET /v1/agent/version", Doc: "Read the version", Public: "clients choose their calls by it", Local: true,
+		Pattern: "GET /v1/agent/version", Doc: "Read the version", Public: "clients choose their calls by it", Runs: route.OnAgent,
 		Handle: func(*route.Request) (any, error) {
 			return struct{ SHA, HumanVersion, MusterVersion string }{version.Revision(), version.Consul, version.Muster}, nil
 		},
 	}, {
-		Pattern: "GET /v1/agent/self", Doc: "Describe this agent and its configuration", Needs: read, Local: true, Handle: a.self,
+		Pattern: "GET /v1/agent/self", Doc: "Describe this agent and its configuration", Needs: read, Runs: route.OnAgent, Handle: a.self,
 	}, {
-		Pattern: "PUT /v1/agent/reload", Doc: "Read the configuration again", Needs: write, Local: true, Handle: a.serveReload,
+		Pattern: "PUT /v1/agent/reload", Doc: "Read the configuration again", Needs: write, Runs: route.OnAgent, Handle: a.serveReload,
 	}, {
-		Pattern: "PUT /v1/agent/leave", Doc: "Leave the cluster and exit", Needs: write, Local: true,
+		Pattern: "PUT /v1/agent/leave", Doc: "Leave the cluster and exit", Needs: write, Runs: route.OnAgent,
 		Handle: func(*route.Request) (any, error) { return nil, a.Leave() },
 	}}
 }
 
 func (a *Agent) serveReload(*route.Request) (any, error) {
 	if err := a.Reload(); err != nil {
-		return nil, route.BadRequest("The configuration was not reloaded: %v", err)
+		return nil, wire.BadRequest("The configuration was not reloaded: %v", err)
 	}
 	return nil, nil
 }
@@ -61,7 +62,7 @@ type summary struct {
 // debugConfig adds the fields that clients look for by Consul's names.
 type debugConfig struct {
 	*config.Config
-	SessionTTLMin        route.Duration
+	SessionTTLMin        wire.Duration
 	SerfAdvertiseAddrLAN string
 	ConnectEnabled       bool
 	ACLsEnabled          bool
@@ -74,7 +75,7 @@ func (a *Agent) self(*route.Request) (any, error) {
 	gossip := "tcp://" + net.JoinHostPort(me.Addr.String(), strconv.Itoa(int(me.Port)))
 	return self{
 		Config:      summary{c.Datacenter, c.Datacenter, c.NodeName, a.nodeID, c.Server, version.Consul, version.Revision(), version.Muster},
-		DebugConfig: debugConfig{c, route.Duration(c.SessionTTLMin), gossip, c.Connect.Enabled, c.ACL.Enabled, c.Domain},
+		DebugConfig: debugConfig{c, wire.Duration(c.SessionTTLMin), gossip, c.Connect.Enabled, c.ACL.Enabled, c.Domain},
 		Coord:       coord, Member: member.Member(me), Stats: a.stats(c), Meta: c.NodeMeta,
 	}, err
 }

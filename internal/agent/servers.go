@@ -11,7 +11,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/config"
 	"muster/internal/nomad/server/node"
 	"muster/internal/ops/join"
@@ -60,7 +60,7 @@ func (l *serverList) Replace(ctx context.Context, hosts []string) error {
 	finder, _ := join.New(hosts, nil) // only look-ups can fail to parse
 	found, err := finder.Find(ctx, config.NomadClusterPort)
 	if err != nil {
-		return route.BadRequest("The servers were not changed: %.500s", err)
+		return wire.BadRequest("The servers were not changed: %.500s", err)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

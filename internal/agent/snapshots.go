@@ -10,7 +10,7 @@ func (a *Agent) scheduleSnapshots(c *config.Config) error {
 		a.duties = append(a.duties, snapshot.Schedule{
 			Server: a.server, NodeID: a.nodeID, Datacenter: c.Datacenter, Logger: a.logger.Named("snapshot"),
 			Dir: s.Path, Interval: s.Interval, Retain: s.Retain,
-		}.Duty())
+		}.LeaderTask())
 	}
 	return nil
 }

@@ -29,7 +29,7 @@ func (a *Agent) refuseToStrandNodes(*config.Config) error {
 		}
 		return nil
 	}
-	a.duties = slices.Insert(a.duties, 0, cluster.Duty{Name: "look for nodes beyond loopback", Prepare: check})
+	a.duties = slices.Insert(a.duties, 0, cluster.LeaderTask{Name: "look for nodes beyond loopback", Prepare: check})
 	return nil
 }
 

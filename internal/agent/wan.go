@@ -7,7 +7,7 @@ import (
 	"github.com/hashicorp/serf/serf"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/auth/identity"
 	"muster/internal/cluster"
 	"muster/internal/config"
@@ -43,13 +43,13 @@ func (a *Agent) addReplication(c *config.Config) error {
 		Server: a.server, Datacenter: c.Datacenter, Primary: c.PrimaryDatacenter, ACLs: c.ACL.Enabled, Logger: a.logger.Named("replication"),
 		Link: a.wan.ToPrimary, Token: a.replicationToken,
 	}
-	a.duties = append(a.duties, a.replicator.Duty())
+	a.duties = append(a.duties, a.replicator.LeaderTask())
 	a.router.Add(a.replicator.Routes()...)
 	return nil
 }
 
 // wayToPrimary is nil except on a secondary datacenter's servers.
-func (a *Agent) wayToPrimary(c *config.Config) func() (*route.Link, error) {
+func (a *Agent) wayToPrimary(c *config.Config) func() (*link.Link, error) {
 	if a.wan == nil || c.PrimaryDatacenter == c.Datacenter {
 		return nil
 	}

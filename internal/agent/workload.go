@@ -46,7 +46,7 @@ func (a *Agent) addWorkload(c *config.Config) error {
 	})
 	a.nomad.half = half
 	a.nomad.router.Add(half.Routes()...)
-	a.duties = append(a.duties, half.Duties()...)
+	a.duties = append(a.duties, half.LeaderTasks()...)
 	return nil
 }
 

@@ -15,6 +15,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/memberlist"
 	"github.com/hashicorp/serf/serf"
+
+	"muster/internal/lib/wait"
 )
 
 // MaxEventSize is the most that a user event, with its name, may weigh in gossip.
@@ -58,7 +60,7 @@ type Pool struct {
 	logger     hclog.Logger
 	settings   *memberlist.Config
 	remembered Remembered
-	changed    Signal
+	changed    wait.Signal
 	group      sync.WaitGroup
 	joining    sync.Mutex // held by the search for each join
 	ending     sync.Mutex // memberlist panics if it is shut down in the middle of a leave

@@ -8,14 +8,16 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"muster/internal/lib/wait"
 )
 
-// A Duty is housekeeping that only the leader does. It issues commands on its
-// own authority: no token exists for it, and no ACL can block it. Duties start
+// A LeaderTask is housekeeping that only the leader does. It issues commands on its
+// own authority: no token exists for it, and no ACL can block it. LeaderTasks start
 // afresh with each term of leadership and after each restore.
-type Duty struct {
+type LeaderTask struct {
 	Name string
-	// Prepare, if set, must succeed before the leader serves any request. Duties
+	// Prepare, if set, must succeed before the leader serves any request. LeaderTasks
 	// are prepared in order, against a state that has caught up.
 	Prepare func(ctx context.Context) error
 	// Run, if set, works until ctx ends. If it returns an error first, it is run again.
@@ -28,14 +30,14 @@ const dutyRetry = time.Second
 type tenure struct {
 	term     atomic.Uint64 // the Raft term in which it became ready, or 0
 	caughtUp atomic.Bool   // the state has been current at some time since the start
-	changed  Signal
+	changed  wait.Signal
 	restart  chan chan struct{} // asks for a new round of duties; the reply says that the old one has ended
 }
 
 func (t *tenure) init() { t.restart = make(chan chan struct{}) }
 
 // Lead makes the server take up duties whenever it is the leader. Call it once.
-func (s *Server) Lead(duties ...Duty) {
+func (s *Server) Lead(duties ...LeaderTask) {
 	s.group.Go(func() {
 		resign := func() {}
 		leaders := make(chan raft.Observation, 1)
@@ -66,7 +68,7 @@ func (s *Server) Lead(duties ...Duty) {
 }
 
 // takeOffice starts the duties if this server leads, and returns what ends them.
-func (s *Server) takeOffice(duties []Duty) (resign func()) {
+func (s *Server) takeOffice(duties []LeaderTask) (resign func()) {
 	if s.raft.State() != raft.Leader {
 		return func() {}
 	}
@@ -96,7 +98,7 @@ func (s *Server) takeOffice(duties []Duty) (resign func()) {
 	}
 }
 
-func (s *Server) prepare(ctx context.Context, duties []Duty) error {
+func (s *Server) prepare(ctx context.Context, duties []LeaderTask) error {
 	// Raft's AppliedIndex runs ahead of the tables; only a barrier shows that they are current.
 	if err := await(ctx.Done(), s.raft.Barrier(0)); err != nil {
 		return err

@@ -38,7 +38,7 @@ func config(dir string) Config {
 	return Config{NodeID: "one", DataDir: dir, Bind: loopback, Advertise: loopback, Bootstrap: true, Logger: hclog.NewNullLogger()}
 }
 
-func lead(t *testing.T, c Config, duties ...Duty) *Server {
+func lead(t *testing.T, c Config, duties ...LeaderTask) *Server {
 	t.Helper()
 	s, err := Open(c, store.New())
 	if err != nil {
@@ -109,7 +109,7 @@ func TestNothingIsServedUntilDutiesArePrepared(t *testing.T) {
 	}
 	defer s.Close()
 	entered := make(chan struct{})
-	s.Lead(Duty{Prepare: func(ctx context.Context) error {
+	s.Lead(LeaderTask{Prepare: func(ctx context.Context) error {
 		close(entered)
 		<-ctx.Done()
 		return ctx.Err()
@@ -124,7 +124,7 @@ func TestNothingIsServedUntilDutiesArePrepared(t *testing.T) {
 
 func TestRestoreRaisesEveryIndexAndRestartsDuties(t *testing.T) {
 	var prepared atomic.Int32
-	s := lead(t, config(t.TempDir()), Duty{Prepare: func(context.Context) error {
+	s := lead(t, config(t.TempDir()), LeaderTask{Prepare: func(context.Context) error {
 		prepared.Add(1)
 		return nil
 	}})

@@ -8,7 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
+	"muster/internal/api/wire"
 	"muster/internal/lib/listener"
 )
 
@@ -21,7 +22,7 @@ const (
 // crossing lists what the pages ask of each API. Nothing else crosses: no job is
 // submitted, no command run and no snapshot taken through the other half's port.
 var crossing = [...][]string{
-	route.Consul: {
+	wire.Consul: {
 		"GET /v1/catalog/datacenters", "GET /v1/muster/catalog/{list}", "GET /v1/catalog/node-services/{node...}", "GET /v1/health/",
 		"GET /v1/kv/", "PUT /v1/kv/", "DELETE /v1/kv/",
 		"GET /v1/connect/intentions", "GET /v1/connect/intentions/{what}", "PUT /v1/connect/intentions/exact", "DELETE /v1/connect/intentions/exact",
@@ -29,7 +30,7 @@ var crossing = [...][]string{
 		// Both APIs have these, but only Consul's reaches another datacenter.
 		"GET /v1/status/leader", "GET /v1/operator/autopilot/health", "GET /v1/muster/doctor", "GET /v1/muster/decisions", "GET /v1/muster/decision/{id}",
 	},
-	route.Nomad: {
+	wire.Nomad: {
 		"GET /v1/jobs", "GET /v1/job/{job}", "GET /v1/job/{job}/allocations", "GET /v1/job/{job}/deployment", "GET /v1/job/{job}/evaluations",
 		"PUT /v1/deployment/promote/{id}", "PUT /v1/deployment/fail/{id}",
 		"GET /v1/allocation/{id}", "GET /v1/client/allocation/{id}/stats", "GET /v1/client/fs/logs/{id}",
@@ -47,7 +48,7 @@ var crossingToEither = []string{
 
 // A Port is where an agent serves one API over TCP.
 type Port struct {
-	API           route.API
+	API           wire.API
 	Handler       http.Handler // with the port's own restrictions
 	Plain, Secure []netip.AddrPort
 }
@@ -107,7 +108,7 @@ func hasOwnToken(r *http.Request) bool {
 	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	secret = strings.TrimSpace(secret)
 	outranked := r.URL.Query().Has("token") || r.Header.Get("X-Consul-Token") != "" || r.Header.Get("X-Nomad-Token") != ""
-	return scheme == "Bearer" && secret != "" && !strings.EqualFold(secret, string(route.AnonymousSecret)) && !outranked
+	return scheme == "Bearer" && secret != "" && !strings.EqualFold(secret, string(guard.AnonymousSecret)) && !outranked
 }
 
 // isLocal is true of a request from loopback, except for what a proxy on this machine has passed on.

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"testing"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/ui"
 )
 
@@ -34,7 +34,7 @@ func TestTheBridgeAsksForTheTLSAndTheAddressThatTheOtherPortWould(t *testing.T) 
 		request := httptest.NewRequestWithContext(t.Context(), "GET", c.scheme+"://agent/ui/other/v1/kv/a", nil)
 		request.RemoteAddr = c.from
 		request.Header.Set("Authorization", "Bearer secret")
-		ui.NewBridge(ui.Port{API: route.Consul, Handler: api, Plain: c.plain, Secure: c.secure}, true).ServeHTTP(httptest.NewRecorder(), request)
+		ui.NewBridge(ui.Port{API: wire.Consul, Handler: api, Plain: c.plain, Secure: c.secure}, true).ServeHTTP(httptest.NewRecorder(), request)
 		if crossed != c.crosses {
 			t.Errorf("%s from %s, to plain %v and TLS %v: crossed is %v", c.scheme, c.from, c.plain, c.secure, crossed)
 		}

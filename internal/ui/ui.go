@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 const (
@@ -38,7 +38,7 @@ var files embed.FS
 
 // A Console is the pages on one API's port.
 type Console struct {
-	API     route.API
+	API     wire.API
 	Next    http.Handler // that API
 	Headers http.Header  // the operator's, which cannot weaken the console's own
 	Bridge  *Bridge      // nil unless the agent has the other half too
@@ -103,7 +103,7 @@ type permission struct {
 
 func (c *Console) about() about {
 	a := about{Home: "consul", Bridged: c.Bridge != nil}
-	if c.API == route.Nomad {
+	if c.API == wire.Nomad {
 		a.Home = "nomad"
 	}
 	for _, resource := range acl.Resources() {

@@ -10,6 +10,7 @@ import (
 	"muster/internal/acl/analysis"
 	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/auth/decisions/demand"
 )
 
@@ -26,21 +27,21 @@ func (a *Agent) LastChange() (last uint64) {
 // CheckPredictions holds what the workbench says of a request against what happens, for a token with
 // just what its route demands and for ones with one demand less. try makes the request with a token that
 // has those rules. A denied request must show nothing that holds marker.
-func CheckPredictions(t testing.TB, api route.API, rt route.Route, url, marker string, try func(rules string) routetest.Response) {
+func CheckPredictions(t testing.TB, api wire.API, rt route.Route, url, marker string, try func(rules string) routetest.Response) {
 	table := demand.Table(api, []route.Route{rt})
 	method, _, _ := rt.Parts()
-	request, err := demand.Find(table, api == route.Nomad, method, url)
+	request, err := demand.Find(table, api == wire.Nomad, method, url)
 	if err != nil {
 		t.Fatal(err)
 	}
 	var rules []string
-	dialect := map[route.API]acl.Dialect{route.Consul: acl.Consul, route.Nomad: acl.Nomad}[api]
+	dialect := map[wire.API]acl.Dialect{wire.Consul: acl.Consul, wire.Nomad: acl.Nomad}[api]
 	for _, d := range request.Demands {
 		need := d.AnyOf[len(d.AnyOf)-1].Over(acl.Tree, "")
 		if need.Permission.Resource() == acl.NomadVariables {
 			need.Name = "*"
 		}
-		if (d.Role == demand.Required || d.Role == demand.Rows) && need.Permission.Resource().IsNomad() == (api == route.Nomad) {
+		if (d.Role == demand.Required || d.Role == demand.Rows) && need.Permission.Resource().IsNomad() == (api == wire.Nomad) {
 			rules = append(rules, acl.Grant(need))
 		}
 	}
@@ -54,7 +55,7 @@ func CheckPredictions(t testing.TB, api route.API, rt route.Route, url, marker s
 		p, _ := request.Predict(func(need acl.Need) (analysis.Verdict, error) { return analysis.Judge(rights, need), nil }, nil)
 		reply := try(text)
 		refused := reply.Status == http.StatusForbidden || strings.Contains(reply.Body, "Permission denied") && !strings.Contains(url, "/decisions")
-		refused = refused && !slices.Contains(slices.Concat(rt.Sometimes, rt.Widens), acl.Permission(reply.Header.Get(route.MissingHeader)))
+		refused = refused && !slices.Contains(slices.Concat(rt.MayCheck, rt.RevealsMore), acl.Permission(reply.Header.Get(wire.MissingHeader)))
 		blank := reply.Status >= 400 || method == http.MethodGet && !strings.Contains(strings.ReplaceAll(reply.Body, `"Service":"`+marker, ""), marker) || len(rt.Filters) > 1
 		if p.Allowed && refused || p.Outcome == demand.Denied && !blank {
 			t.Errorf("%s with %q: predicted %s, got %d %.200s", rt.Pattern, text, p.Outcome, reply.Status, reply.Body)

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -8,6 +9,8 @@ import (
 	"strconv"
 	"time"
 
+	"muster/internal/api/guard"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/store"
 )
@@ -15,21 +18,23 @@ import (
 // maxBlocked is the most queries that may wait at once; more get 429.
 const maxBlocked = 200_000
 
+var rightsTopic = store.Exactly(guard.RightsTopic)
+
 // Wait returns how long a blocking query may wait.
 func (r *Request) Wait() (time.Duration, error) {
-	wait, err := r.askedWait()
+	wait, err := askedWait(r)
 	return wait + jitter(wait), err
 }
 
 // jitter keeps clients that started together from returning together.
 func jitter(wait time.Duration) time.Duration { return rand.N(wait/16 + 1) }
 
-func (r *Request) askedWait() (time.Duration, error) {
+func askedWait(r *Request) (time.Duration, error) {
 	wait := r.router.config.DefaultWait
 	if text := r.Query.Get("wait"); text != "" {
 		asked, err := time.ParseDuration(text)
 		if err != nil {
-			return 0, BadRequest("Invalid wait time %.64q: give a unit, as in 30s", text)
+			return 0, wire.BadRequest("Invalid wait time %.64q: give a unit, as in 30s", text)
 		}
 		if asked > 0 {
 			wait = asked
@@ -38,44 +43,52 @@ func (r *Request) askedWait() (time.Duration, error) {
 	return min(wait, r.router.config.MaxWait), nil
 }
 
-// Index returns the ?index that a blocking query waits to be passed, or 0.
-func (r *Request) Index() (uint64, error) {
-	if r.Query.Get("index") == "" {
-		return 0, nil
+// startBlocking returns the index that a query waits to be passed, and for how long. The first call sets r.deadline.
+func startBlocking(r *Request) (after uint64, wait time.Duration, err error) {
+	wait, badWait := askedWait(r)
+	after, badIndex := r.Index()
+	if after > 0 && r.deadline.IsZero() {
+		r.deadline = time.Now().Add(wait)
 	}
-	return r.Uint("index")
+	return after, wait, cmp.Or(badIndex, badWait)
 }
 
-// block answers once the reply's index passes the request's, or the wait is
+// runBlocking answers once the reply's index passes the request's, or the wait is
 // over. Every round is admitted afresh, so a revoked token gets nothing more.
-func (r *Request) block(consistency cluster.Consistency, after uint64, deadline time.Time) error {
+func runBlocking(r *Request, consistency cluster.Consistency) error {
+	after, wait, err := startBlocking(r)
+	if err != nil {
+		return err
+	}
+	deadline := r.deadline.Add(jitter(wait))
 	for {
 		if err := r.admit(consistency); err != nil {
 			return err
 		}
-		a, index, err := r.answer()
+		a, index, err := evaluateWatched(r)
 		if err != nil {
 			return err
 		}
-		if err := r.checkOwnRead(a); err != nil {
+		if err := checkSenderCanRead(r, a); err != nil {
 			return err
 		}
-		if index = r.visibleIndex(a, index); index > after || after == 0 || !time.Now().Before(deadline) {
-			r.Stamp(index)
-			r.deliver(a)
+		index = visibleIndex(r, a, index)
+		if index > after || after == 0 || !time.Now().Before(deadline) {
+			r.SetQueryHeaders(index)
+			responder{r}.deliver(a)
 			return nil
 		}
-		topics := append([]store.Topic{r.route.Watch(r)}, r.alsoWatched()...)
-		if len(a.hidden) > 0 {
+		topics := append([]store.Topic{r.route.Watch(r)}, alsoWatched(r)...)
+		if a.guarded.HidRows() {
 			topics = append(topics, rightsTopic) // a mended policy takes effect at once
 		}
-		if err := r.sleep(deadline, topics); err != nil {
+		if err := awaitChange(r, deadline, topics); err != nil {
 			return err
 		}
 	}
 }
 
-func (r *Request) alsoWatched() []store.Topic {
+func alsoWatched(r *Request) []store.Topic {
 	if r.route.AlsoWatch == nil {
 		return nil
 	}
@@ -83,19 +96,24 @@ func (r *Request) alsoWatched() []store.Topic {
 }
 
 // topicIndex returns the index of the last change to what the route watches.
-func (r *Request) topicIndex() uint64 {
+func topicIndex(r *Request) uint64 {
 	index := r.State.IndexOf(r.route.Watch(r))
-	for _, topic := range r.alsoWatched() {
+	for _, topic := range alsoWatched(r) {
 		index = max(index, r.State.IndexOf(topic))
 	}
 	return index
 }
 
-func (r *Request) visibleIndex(a *answer, index uint64) uint64 {
+// SetIndex replaces the topic's index in the reply, for a handler that can
+// tell which changes the caller may know of.
+func (r *Request) SetIndex(index uint64) { r.index = index }
+
+// visibleIndex returns the index to show this caller, given that of the route's topics.
+func visibleIndex(r *Request, a *answer, index uint64) uint64 {
 	switch {
 	case a.index != 0:
 		index = a.index
-	case a.unnamed && !a.seen:
+	case a.guarded.HidRequestedName():
 		index = r.State.Floor()
 	}
 	if len(r.route.Filters) > 0 { // which rows show also depends on the caller's rights
@@ -107,31 +125,31 @@ func (r *Request) visibleIndex(a *answer, index uint64) uint64 {
 	return index
 }
 
-// park counts a query that waits, until unpark.
-func (router *Router) park() error {
-	if router.waiting.Add(1) > maxBlocked {
-		router.unpark()
-		return Errorf(http.StatusTooManyRequests, "%d blocking queries are waiting already", maxBlocked)
+// CountBlocked counts the request among the blocking queries until done is called, or refuses it
+// if there are too many. The router does so for routes with Watch; a handler that waits by itself calls it.
+func (r *Request) CountBlocked() (done func(), err error) {
+	blocked := &r.router.blocked
+	done = func() { blocked.Add(-1) }
+	if blocked.Add(1) > maxBlocked {
+		done()
+		return nil, wire.Errorf(http.StatusTooManyRequests, "%d blocking queries are waiting already", maxBlocked)
 	}
-	return nil
+	return done, nil
 }
 
-// Park counts the request among the blocking queries until unpark, for a handler that waits by itself.
-func (r *Request) Park() (unpark func(), err error) { return r.router.unpark, r.router.park() }
-
 // Blocked returns how many queries are waiting.
-func (router *Router) Blocked() int64 { return router.waiting.Load() }
+func (router *Router) Blocked() int64 { return router.blocked.Load() }
 
-func (router *Router) unpark() { router.waiting.Add(-1) }
-
-func (r *Request) sleep(deadline time.Time, topics []store.Topic) error {
-	if err := r.router.park(); err != nil {
+// awaitChange returns nil when one of topics changes, or at the deadline.
+func awaitChange(r *Request, deadline time.Time, topics []store.Topic) error {
+	done, err := r.CountBlocked()
+	if err != nil {
 		return err
 	}
-	defer r.router.unpark()
+	defer done()
 	ctx, cancel := context.WithDeadline(r.Context(), deadline)
 	defer cancel()
-	err := r.router.config.Server.Store().Wait(ctx, r.State, topics...)
+	err = r.router.config.Server.Store().Wait(ctx, r.State, topics...)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return r.Context().Err()
 	}
@@ -141,19 +159,19 @@ func (r *Request) sleep(deadline time.Time, topics []store.Topic) error {
 var (
 	headerTrue = []string{"true"}
 	headerZero = []string{"0"}
-	headerJSON = []string{jsonType}
 )
 
-// Stamp sets the headers that clients read from every query's reply. The router
-// does so itself for routes with Watch, and for GET routes that are not Local.
-func (r *Request) Stamp(index uint64) {
-	header, names := r.w.Header(), r.dialect()
-	r.values[0] = strconv.FormatUint(index, 10)
-	header[names.index] = r.values[:1:1]
-	header[names.knownLeader] = headerTrue
-	header[names.lastContact] = headerZero
-	if server := r.router.config.Server; !r.route.Local && !server.Elected() {
-		header.Set(names.knownLeader, strconv.FormatBool(server.Leader() != ""))
-		header.Set(names.lastContact, strconv.FormatInt(server.LastContact().Milliseconds(), 10))
+// SetQueryHeaders sets the index and leader headers that clients read from every query's reply.
+// The router does so itself for routes with Watch, and for GET routes that run OnLeader.
+func (r *Request) SetQueryHeaders(index uint64) {
+	header := r.w.Header()
+	dialect := r.router.dialect
+	r.headerValues[0] = strconv.FormatUint(index, 10)
+	header[dialect.IndexHeader] = r.headerValues[:1:1]
+	header[dialect.KnownLeaderHeader] = headerTrue
+	header[dialect.LastContactHeader] = headerZero
+	if server := r.router.config.Server; !r.route.Runs.isLocal() && !server.Elected() {
+		header.Set(dialect.KnownLeaderHeader, strconv.FormatBool(server.Leader() != ""))
+		header.Set(dialect.LastContactHeader, strconv.FormatInt(server.LastContact().Milliseconds(), 10))
 	}
 }

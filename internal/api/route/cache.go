@@ -1,6 +1,7 @@
 package route
 
 import (
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +11,8 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
 )
 
 const (
@@ -20,39 +23,46 @@ const (
 	maxCacheIdle = 5 * time.Second
 )
 
-// answer evaluates the request or, for a Shared route, finds an equal evaluation.
+// evaluateWatched runs the handler of a route with Watch or, if that is Shared, finds an equal evaluation.
 // It returns the index of the topic too, unless the answer has one of its own.
-func (r *Request) answer() (a *answer, index uint64, err error) {
-	if !r.route.Shared {
-		if len(r.route.Filters) > 0 {
-			a, err = r.evaluateList()
-		} else {
-			a, err = r.evaluate()
-		}
-		if err == nil && a.index == 0 {
-			index = r.topicIndex()
-		}
-		return a, index, err
+func evaluateWatched(r *Request) (a *answer, index uint64, err error) {
+	switch {
+	case r.route.Shared:
+		return evaluateShared(r)
+	case len(r.route.Filters) > 0:
+		a, err = evaluateList(r)
+	default:
+		a, err = evaluate(r)
 	}
-	index = r.topicIndex()
-	a, hit, err := r.router.cache.get(r.cacheKey(), index, r.Caller, r.evaluateList)
-	if r.Query.Has("cached") && hit && len(a.hidden) == 0 { // or it would tell when hidden rows change
-		var age time.Duration // the reply was checked against the state just now
-		if server := r.router.config.Server; server.Leader() == "" {
-			age = min(server.LastContact(), maxCachedIdle)
-		}
-		r.w.Header().Set("X-Cache", "HIT")
-		r.w.Header().Set("Age", strconv.Itoa(int(age.Seconds())))
-	} else if r.Query.Has("cached") {
-		r.w.Header().Set("X-Cache", "MISS")
+	if err == nil && a.index == 0 {
+		index = topicIndex(r)
 	}
 	return a, index, err
 }
 
+func evaluateShared(r *Request) (a *answer, index uint64, err error) {
+	index = topicIndex(r)
+	a, hit, err := r.router.cache.get(cacheKey(r.URL), index, r.Caller, func() (*answer, error) { return evaluateList(r) })
+	if !r.Query.Has("cached") {
+		return a, index, err
+	}
+	if !hit || a.guarded.HidRows() { // a hit would tell when hidden rows change
+		r.w.Header().Set("X-Cache", "MISS")
+		return a, index, err
+	}
+	var age time.Duration // the reply was checked against the state just now
+	if server := r.router.config.Server; server.Leader() == "" {
+		age = min(server.LastContact(), link.MaxCachedIdle)
+	}
+	r.w.Header().Set("X-Cache", "HIT")
+	r.w.Header().Set("Age", strconv.Itoa(int(age.Seconds())))
+	return a, index, nil
+}
+
 // cacheKey is the URL without the parameters that cannot change the body.
-func (r *Request) cacheKey() string {
-	key := append(append(make([]byte, 0, 128), r.URL.EscapedPath()...), '?')
-	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
+func cacheKey(u *url.URL) string {
+	key := append(append(make([]byte, 0, 128), u.EscapedPath()...), '?')
+	for pair := range strings.SplitSeq(u.RawQuery, "&") {
 		switch name, _, _ := strings.Cut(pair, "="); name {
 		case "", "index", "wait", "token", "stale", "max_stale", "consistent", "cached", "dc":
 		default:
@@ -84,10 +94,11 @@ type query struct {
 	variants []*variant
 }
 
+// A variant is the reply for the callers whose rules answer its questions alike.
 type variant struct {
 	*answer
-	fits  *acl.Authorizer // the latest one shown to give the same answers
-	noted Tally           // the latest that was told what the reply uses
+	rules *acl.Authorizer     // the latest ones shown to give the same answers
+	usage guard.UsageRecorder // the latest that was told what the reply uses
 }
 
 func newCache(limit int) *cache {
@@ -96,18 +107,20 @@ func newCache(limit int) *cache {
 	return c
 }
 
-func (c *cache) get(key string, index uint64, caller Caller, evaluate func() (*answer, error)) (a *answer, hit bool, err error) {
-	q, by := c.query(key, index), caller.Authorizer
+func (c *cache) get(key string, index uint64, caller guard.Caller, evaluate func() (*answer, error)) (a *answer, hit bool, err error) {
+	q := c.query(key, index)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, v := range q.variants {
-		if v.fits == by || v.agreesWith(by) {
-			if v.fits = by; v.noted != caller.Tally {
-				v.noted = caller.Tally
-				v.noteUse(caller)
-			}
-			return v.answer, true, nil
+		if v.rules != caller.Authorizer && !v.guarded.HoldsFor(caller.Authorizer) {
+			continue
 		}
+		v.rules = caller.Authorizer
+		if v.usage != caller.Usage {
+			v.usage = caller.Usage
+			v.guarded.RecordUseBy(caller)
+		}
+		return v.answer, true, nil
 	}
 	if a, err = evaluate(); err != nil {
 		return nil, false, err
@@ -117,7 +130,7 @@ func (c *cache) get(key string, index uint64, caller Caller, evaluate func() (*a
 		growth -= q.variants[0].size()
 		q.variants = slices.Delete(q.variants, 0, 1)
 	}
-	q.variants = append(q.variants, &variant{a, by, caller.Tally})
+	q.variants = append(q.variants, &variant{a, caller.Authorizer, caller.Usage})
 	c.grow(key, q, growth)
 	return a, false, nil
 }
@@ -160,10 +173,15 @@ func (c *cache) dropIdle() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.age++
-	for _, q, ok := c.queries.GetOldest(); ok && q.asked < c.age-1; _, q, ok = c.queries.GetOldest() {
+	for {
+		_, oldest, ok := c.queries.GetOldest()
+		if !ok || oldest.asked >= c.age-1 {
+			break
+		}
 		c.queries.RemoveOldest()
 	}
-	if c.ageing = c.queries.Len() > 0; c.ageing {
+	c.ageing = c.queries.Len() > 0
+	if c.ageing {
 		time.AfterFunc(maxCacheIdle/2, c.dropIdle)
 	}
 }
@@ -172,26 +190,4 @@ func (c *cache) trim() {
 	for c.bytes > c.limit {
 		c.queries.RemoveOldest()
 	}
-}
-
-func (a *answer) agreesWith(by *acl.Authorizer) bool {
-	for _, q := range a.trace {
-		if by.Decide(q.need).Allowed != q.allowed {
-			return false
-		}
-	}
-	return true
-}
-
-func (a *answer) noteUse(caller Caller) {
-	for _, q := range a.trace {
-		if q.used {
-			caller.Note(q.need)
-		}
-	}
-}
-
-func (a *answer) size() int {
-	const questionSize, overhead = 64, 256
-	return cap(a.body) + questionSize*cap(a.trace) + overhead
 }

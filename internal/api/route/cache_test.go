@@ -5,12 +5,14 @@ import (
 	"testing"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
 )
 
 func TestTheCacheKeepsToItsLimit(t *testing.T) {
 	c := newCache(100 << 10)
 	get := func(key string, index uint64) bool {
-		_, hit, _ := c.get(key, index, Caller{Authorizer: acl.Unrestricted}, func() (*answer, error) { return &answer{body: make([]byte, 10<<10)}, nil })
+		_, hit, _ := c.get(key, index, guard.Caller{Authorizer: acl.Unrestricted}, func() (*answer, error) { return &answer{body: link.Body{Bytes: make([]byte, 10<<10)}}, nil })
 		return hit
 	}
 	for i := range 100 {

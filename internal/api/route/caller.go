@@ -1,116 +1,103 @@
 package route
 
 import (
+	"cmp"
 	"context"
-	"time"
+	"errors"
+	"strings"
 
 	"muster/internal/acl"
-	"muster/internal/store"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
+	"muster/internal/cluster"
+	"muster/internal/lib/listener"
 )
 
-// A Caller is who a request runs as.
-type Caller struct {
-	Accessor   string // empty when ACLs are off
-	Anonymous  bool
-	Recovery   bool   // it holds this agent's own agent_recovery token
-	Unchecked  bool   // no server could be asked, and acl.down_policy allows everything
-	Slot       string // the agent's token slot that stood in for a missing token, if one did
-	Authorizer *acl.Authorizer
-	// Index is no older than the last change to the caller's rights.
-	Index uint64
-	Tally Tally // nil if its use is not recorded
+// Forwarded reports whether another agent sent the request.
+func (r *Request) Forwarded() bool { return r.sender != nil }
 
-	trail *trail // of the request that it was found for, if that has one
-}
-
-// Own reports whether the caller sent a token of its own, which tells it from all others.
-func (c Caller) Own() bool { return c.Accessor != "" && !c.Anonymous && !c.Recovery && c.Slot == "" }
-
-// A Tally keeps what one token has been granted. Add must be quick.
-type Tally interface{ Add(acl.Need) }
-
-// Note records that the caller made use of needs, which it holds.
-func (c Caller) Note(needs ...acl.Need) {
-	for i := 0; c.Tally != nil && i < len(needs); i++ {
-		c.Tally.Add(needs[i])
+// AgentName returns the node name of the agent that the client is talking to.
+func (r *Request) AgentName() string {
+	if r.sender != nil {
+		return r.sender.Agent
 	}
+	return r.router.config.NodeName
 }
 
-// AnonymousSecret is the secret of the anonymous token.
-const AnonymousSecret acl.Secret = "anonymous"
+// NodeSecret returns the secret that the sending node showed, on a route for NewNodes.
+func (r *Request) NodeSecret() acl.Secret { return r.sender.NodeSecret }
 
-// Rights is the topic that every change to tokens, roles or policies touches.
-const Rights = "rights"
-
-var rightsTopic = store.Exactly(Rights)
-
-// A Resolver finds callers.
-type Resolver interface {
-	// Resolve returns the holder of secret, by the latest state. For an empty
-	// secret it applies the agent's default slot, then the anonymous token. A
-	// secret that does not work gives an *UnknownTokenError.
-	Resolve(ctx context.Context, secret acl.Secret) (Caller, error)
+// Secret returns the token that the client sent, if any.
+func (r *Request) Secret() acl.Secret {
+	if r.sender != nil {
+		if r.sender.Slot != "" {
+			return ""
+		}
+		return r.sender.Token
+	}
+	dialect := r.router.dialect
+	if token := r.Query.Get(dialect.TokenParameter); token != "" && dialect.TokenParameter != "" {
+		return acl.Secret(token)
+	}
+	if token := r.Header.Get(dialect.TokenHeader); token != "" {
+		return acl.Secret(token)
+	}
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if strings.EqualFold(scheme, "bearer") {
+		return acl.Secret(strings.TrimSpace(token))
+	}
+	return ""
 }
 
-// Open is the Resolver of an agent with ACLs off.
-type Open struct{}
-
-// Resolve lets anyone do anything.
-func (Open) Resolve(context.Context, acl.Secret) (Caller, error) {
-	return Caller{Authorizer: acl.Unrestricted}, nil
+// WithToken returns c with the token that the request runs as, wherever that came from.
+func (r *Request) WithToken(c link.Call) link.Call {
+	if r.sender == nil {
+		c.Token = r.Secret()
+		return c
+	}
+	c.Token = cmp.Or(r.sender.Token, guard.AnonymousSecret)
+	c.Slot = r.sender.Slot
+	return c
 }
 
-// An UnknownTokenError reports a secret that belongs to no live token. Its
-// fields are for the decision log; the client learns none of them.
-type UnknownTokenError struct {
-	Reason   string // "the token expired at ...", "that is an AccessorID, not a SecretID"
-	Accessor string // if known
-	Slot     string
+// Identify sets r.Caller. Only the handler of a Public route needs to call it.
+func (r *Request) Identify() (err error) {
+	resolver := r.router.config.Resolver
+	if r.sender == nil {
+		r.Caller, err = resolver.Resolve(r.Context(), r.Secret())
+	} else {
+		r.Caller, err = resolveForwarded(r.Context(), resolver, r.sender)
+	}
+	if r.audit != nil {
+		r.audit.noteCaller(r.Caller, err)
+	}
+	return err
 }
 
-func (*UnknownTokenError) Error() string { return "ACL not found" }
-
-// An Effect is what ACLs did to a request.
-type Effect string
-
-// The effects.
-const (
-	Refused      Effect = "refused"
-	Filtered     Effect = "filtered"
-	UnknownToken Effect = "unknown-token"
-	LoginRefused Effect = "login-refused"
-	// ConnectionRefused is the work of intentions. The caller is the proxy that asked.
-	ConnectionRefused Effect = "connection-refused"
-)
-
-// A Denial is a request that ACLs refused or shortened.
-type Denial struct {
-	API     API
-	Effect  Effect
-	Caller  Caller
-	Request string     // "PUT /v1/kv/app/db" or "DNS web.service.consul.", with no secret in it
-	Needs   []acl.Need // what Caller.Authorizer refused; for a long list, the first few
-	Reason  string     // for UnknownToken and LoginRefused
-	Told    string     // what the reply said of it to whoever made the request
-
-	Connection *Connection // for ConnectionRefused
-	At         time.Time   // if it was not just now
+// resolveForwarded applies none of this server's token slots, since the first agent has applied its own.
+func resolveForwarded(ctx context.Context, resolver guard.Resolver, sender *link.Sender) (guard.Caller, error) {
+	caller, err := resolver.Resolve(ctx, cmp.Or(sender.Token, guard.AnonymousSecret))
+	if caller.Recovery {
+		return guard.Caller{}, &guard.UnknownTokenError{Reason: "an agent_recovery token works only on its own agent", Slot: sender.Slot}
+	}
+	if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
+		unknown.Slot = sender.Slot
+	} else if caller.Accessor != "" {
+		caller.Slot = sender.Slot
+	}
+	return caller, err
 }
 
-// A Connection is one between two services that the mesh refused.
-type Connection struct {
-	Source, Destination string
-	Intention           string `json:",omitempty"` // the deny that decided, if one did
-	Because, ToAllow    string
+// Privileged reports whether the client is on its agent's machine, or showed it a verified
+// certificate. An agent that says so of its client is believed only if it has authenticated.
+func (r *Request) Privileged() bool {
+	if r.sender == nil {
+		return listener.Privileged(r.Request)
+	}
+	return r.sender.Privileged && (cluster.Authenticated(r.Context()) || r.router.isIntroducedNode(r.sender))
 }
 
-// ManagersOnly reports whether no rule of the API grants permission, and if so how to explain its lack.
-func (api API) ManagersOnly(permission acl.Permission) (because, fix string, only bool) {
-	return "only a management token may do that, whatever the policies say", "use a management token", api == Nomad && permission.Resource() == acl.ACL
-}
-
-// A Recorder keeps denials for operators.
-type Recorder interface {
-	// Record stores d without blocking and returns the decision's ID.
-	Record(d Denial) string
+func (router *Router) isIntroducedNode(sender *link.Sender) bool {
+	config := router.config
+	return config.NodesIntroduced && config.AdmitNode(config.Server.Store().Snapshot(), sender.Agent, sender.NodeSecret) == nil
 }

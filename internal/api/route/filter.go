@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"muster/internal/api/filter"
+	"muster/internal/api/wire"
 )
 
 // Matcher compiles the request's ?filter for rows of type T. They must have
@@ -11,7 +12,7 @@ import (
 func Matcher[T any](r *Request) (func(T) bool, error) {
 	matches, err := filter.Compile[T](r.Query.Get("filter"))
 	if err != nil {
-		return nil, BadRequest("Invalid filter: %v", err)
+		return nil, wire.BadRequest("Invalid filter: %v", err)
 	}
 	return matches, nil
 }

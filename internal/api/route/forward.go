@@ -2,195 +2,241 @@ package route
 
 import (
 	"bytes"
-	"context"
 	"io"
 	"maps"
 	"net/http"
-	"net/url"
+	"slices"
 	"strconv"
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/lib/listener"
-	"muster/internal/store"
 )
 
-// maxHeldBody is the highest MaxBody of a route whose body is kept, so that it can go to a second server.
-const maxHeldBody = 128 << 20
+const (
+	// maxKeptBody is the highest MaxBody of a route whose body is kept, so that it can go to a second server.
+	maxKeptBody = 128 << 20
+	// maxStreamBuffer is how much of a reply HTTP/2 takes in ahead of its reader.
+	maxStreamBuffer = 4 << 20
+)
 
-// onward returns the path and query to pass on, without the token and the named parameters.
-func (r *Request) onward(without ...string) string {
-	query := maps.Clone(r.Query)
-	for _, name := range append(without, "token") {
-		delete(query, name)
-	}
-	return r.URL.EscapedPath() + "?" + r.encodeQuery(query)
-}
-
-// A hop is where a request goes next, and with which token.
-type hop struct {
-	link      *Link
-	target    cluster.Target
-	secret    acl.Secret
+// A forwarder passes one request on to a server, and the reply to the client.
+type forwarder struct {
+	*Request
+	servers *link.Link
+	target  cluster.Target
+	// token and slot are those for another datacenter. In this one the default slot is read for each attempt, since it may change.
+	token     acl.Secret
 	slot      string
 	toPrimary bool
 }
 
-func (r *Request) homeHop(target cluster.Target) hop {
-	h := hop{link: r.router.config.Link, target: target}
-	h.secret, h.slot = h.link.credentials(r.Secret())
-	return h
+// forwardToServer passes the request to a server of this datacenter that can answer it.
+func forwardToServer(r *Request, consistency cluster.Consistency) error {
+	anyServer := r.route.Runs == OnAnyServer
+	if consistency == cluster.Stale && !anyServer && r.router.config.Server != nil {
+		// This server is catching up, and must not seem to have lost rows by asking one that lags.
+		r.Query.Del("stale")
+		r.Query.Del("max_stale")
+		r.Query.Del("cached")
+		consistency = cluster.Leased
+	}
+	target := cluster.Target{Any: consistency == cluster.Stale || anyServer}
+	return forwarder{Request: r, servers: r.router.config.Link, target: target}.forward(consistency)
 }
 
-func (h hop) request(ctx context.Context, r *Request, path string, body io.Reader) (*http.Request, error) {
-	request, err := h.link.request(ctx, r.Method, path, body, h.secret, h.slot)
+func (f forwarder) forward(consistency cluster.Consistency) error {
+	if wantsCached(f.Request) && f.router.config.Server == nil && f.hasOnlyCachedParameters() {
+		return f.serveCached()
+	}
+	if f.route.Cache == 0 && f.Query.Has("cached") {
+		f.Warn("?cached has no effect: agents do not cache this route")
+	}
+	if f.route.Watch == nil || consistency == cluster.Verified {
+		return f.forwardOnce()
+	}
+	after, _, err := startBlocking(f.Request)
 	if err != nil {
+		return err
+	}
+	if after == 0 {
+		return f.forwardOnce()
+	}
+	return f.forwardBlocking(after)
+}
+
+// path returns the path and query to pass on, without the token and the named parameters.
+func (f forwarder) path(without ...string) string {
+	return f.URL.EscapedPath() + "?" + f.EncodeQuery(append(without, "token")...)
+}
+
+// bodyKey tells apart the requests whose replies may differ.
+func (f forwarder) bodyKey() string { return f.Query.Get("dc") + cacheKey(f.URL) }
+
+// outgoing returns the request to send, without a body.
+func (f forwarder) outgoing(path string) link.Forward {
+	out := link.Forward{
+		Method: f.Method, Path: path, Token: f.token, Slot: f.slot, Target: f.target, Sender: f.sender,
+		Privileged: f.Method != http.MethodGet && f.Privileged(), WantsCaller: f.audit != nil, Budget: f.router.unsent,
+	}
+	if !f.servers.OverWAN {
+		out.Token, out.Slot = f.servers.TokenFor(f.Secret())
+	}
+	if f.route.Shared {
+		out.BodyKey = f.bodyKey()
+	}
+	return out
+}
+
+func (f forwarder) outgoingBody() (io.Reader, error) {
+	if f.route.MaxBody > maxKeptBody {
+		// It can be sent only once, so find the leader first.
+		if _, err := f.servers.LeaderIndex(f.Context()); err != nil {
+			return nil, err
+		}
+		f.AllowUpload()
+		return io.NopCloser(f.Body), nil
+	}
+	kept, err := f.Bytes()
+	if len(kept) == 0 {
 		return nil, err
 	}
-	if r.askForCaller(request); r.Abroad() {
-		request.Header.Set(crossingsHeader, strconv.Itoa(r.origin.crossings+1))
-	}
-	if r.Method != http.MethodGet && r.Privileged() {
-		request.Header.Set(privilegedHeader, "1")
-	}
-	if r.origin != nil && r.origin.own { // the reply is for the agent that asked, so its level counts
-		request.Header.Set(levelHeader, min(r.origin.level, store.MaxLevel).String())
-		request.Header.Set(purposeHeader, url.QueryEscape(r.origin.purpose))
-	}
-	return request, nil
+	return bytes.NewReader(kept), nil
 }
 
-// pass sends the request on, and its reply to the client.
-func (r *Request) pass(h hop, consistency cluster.Consistency) error {
-	if r.wantsCached() && r.router.config.Server == nil && r.hasOnlyCachedParameters() {
-		return r.serveCached(h)
-	}
-	if r.route.Cache == 0 && r.Query.Has("cached") {
-		r.Warn("?cached has no effect: agents do not cache this route")
-	}
-	if r.route.Watch != nil && consistency != cluster.Verified {
-		if after, _, err := r.blocking(); err != nil {
-			return err
-		} else if after > 0 {
-			return r.forwardWatch(h, after, r.deadline)
-		}
-	}
-	return r.forward(h)
-}
-
-func (r *Request) forward(h hop) error {
-	link, target := h.link, h.target
-	var body io.Reader
-	if r.route.MaxBody > maxHeldBody {
-		// It can be sent only once, so find the leader first.
-		if _, err := link.LeaderIndex(r.Context()); err != nil {
-			return err
-		}
-		r.AllowUpload()
-		body = io.NopCloser(r.Body)
-	} else if held, err := r.Bytes(); err != nil {
-		return err
-	} else if len(held) > 0 {
-		body = bytes.NewReader(held)
-	}
-	request, err := h.request(r.Context(), r, r.onward(), body)
-	if err != nil {
+func (f forwarder) forwardOnce() (err error) {
+	out := f.outgoing(f.path())
+	if out.Body, err = f.outgoingBody(); err != nil {
 		return err
 	}
-	if r.route.Shared {
-		reply, err := link.fetchShared(request, target, r.heldKey(), r.router.gate)
+	if f.route.Shared {
+		reply, err := f.servers.Fetch(f.Context(), out)
 		if err != nil {
 			return err
 		}
-		return r.relayWhole(reply)
+		f.relayWhole(reply)
+		return nil
 	}
-	reply, err := link.send(request, target)
+	reply, err := f.servers.Send(f.Context(), out)
 	if err != nil {
 		return err
 	}
 	defer reply.Body.Close()
-	r.releaseBody()
-	if r.Method == http.MethodGet { // a write's reply is never withheld
-		release, err := r.router.gate.reserve(min(reply.ContentLength, maxStreamBuffer))
+	f.body.release()
+	if f.Method == http.MethodGet { // a write's reply is never withheld
+		release, err := f.router.unsent.Reserve(min(reply.ContentLength, maxStreamBuffer))
 		if err != nil {
 			return err
 		}
 		defer release()
 	}
-	r.settle(h, reply)
-	return r.relay(reply.StatusCode, reply.Header, reply.Body)
+	f.awaitReplication(reply)
+	f.relay(reply.StatusCode, reply.Header, reply.Body)
+	return nil
 }
 
-func (r *Request) relayWhole(reply wholeReply) (err error) {
-	body := reply.body()
-	if len(body) > largeReply {
-		defer r.router.gate.hold(reply.answer)()
+// forwardBlocking asks until the index passes after, or the deadline has come. A query
+// that it shares with other clients may end before that.
+func (f forwarder) forwardBlocking(after uint64) error {
+	done, err := f.CountBlocked()
+	if err != nil {
+		return err
 	}
-	listener.Gather(r.Context(), len(body), func() { err = r.relay(reply.status, reply.header, bytes.NewReader(body)) })
-	return err
+	defer done()
+	f.target.Until = f.deadline
+	for {
+		reply, err := f.servers.FetchBlocking(f.Context(), f.outgoing(f.path("wait")))
+		if err != nil {
+			return err
+		}
+		index, err := strconv.ParseUint(reply.Header.Get(f.router.dialect.IndexHeader), 10, 64)
+		failed := err != nil // only an error's reply has no index
+		if failed || index > after || !time.Now().Before(f.deadline) {
+			f.relayWhole(reply)
+			return nil
+		}
+	}
 }
 
-func (r *Request) relay(status int, header http.Header, body io.Reader) error {
-	warnings := r.w.Header()[WarningHeader]
-	if maps.Copy(r.w.Header(), header); warnings != nil {
-		r.w.Header()[WarningHeader] = append(warnings, header[WarningHeader]...)
+func (f forwarder) hasOnlyCachedParameters() bool {
+	for name := range f.Query {
+		if !slices.Contains(f.router.dialect.CachedParameters, name) {
+			return false
+		}
 	}
-	if r.trail != nil {
-		r.trail.hearCaller()
+	return true
+}
+
+// serveCached answers ?cached on a client agent.
+func (f forwarder) serveCached() error {
+	control, err := link.ParseCacheControl(f.Header)
+	if err != nil {
+		return err
 	}
-	r.w.WriteHeader(status)
-	to := io.Writer(r.w)
+	if f.route.Cache != CacheSimple && control != link.AnyAge {
+		f.Warn("Cache-Control has no effect: the agent keeps this reply current, and Age says how long it has been unable to")
+		control = link.AnyAge
+	}
+	read := link.CachedRead{Authorize: f.authorizeCached, CountBlocked: f.CountBlocked, Control: control, Watched: f.route.Watch != nil}
+	if read.Watched {
+		if read.After, _, err = startBlocking(f.Request); err != nil {
+			return err
+		}
+		read.Deadline = f.deadline
+	}
+	reply, err := f.servers.ReadCached(f.Context(), read)
+	if err != nil {
+		return err
+	}
+	f.relayWhole(reply)
+	return nil
+}
+
+// authorizeCached is for link.CachedRead. The request that it returns outlives this one, so it holds nothing of it but the URL and token.
+func (f forwarder) authorizeCached() (link.Forward, guard.Caller, error) {
+	out := link.Forward{
+		Method: http.MethodGet, Path: f.path("index", "wait", "cached", "stale") + "&stale",
+		Target: cluster.Target{Any: true}, BodyKey: f.bodyKey(), Budget: f.router.unsent,
+	}
+	if !f.route.takesToken() {
+		return out, guard.Caller{}, nil
+	}
+	out.Token, out.Slot = f.servers.TokenFor(f.Secret())
+	err := f.Identify()
+	return out, f.Caller, err
+}
+
+func (f forwarder) relayWhole(reply link.Reply) {
+	body := reply.Body.Bytes
+	if len(body) > link.LargeReply {
+		defer f.router.unsent.Hold(reply.Body)()
+	}
+	listener.CoalesceWrites(f.Context(), len(body), func() { f.relay(reply.Status, reply.Header, bytes.NewReader(body)) })
+}
+
+// relay sends a server's reply to the client, with this agent's warnings added.
+func (f forwarder) relay(status int, header http.Header, body io.Reader) {
+	warnings := f.w.Header()[wire.WarningHeader]
+	maps.Copy(f.w.Header(), header)
+	if warnings != nil {
+		f.w.Header()[wire.WarningHeader] = append(warnings, header[wire.WarningHeader]...)
+	}
+	if f.audit != nil {
+		f.audit.takeCallerHeader()
+	}
+	f.w.WriteHeader(status)
+	to := io.Writer(f.w)
 	if length, err := strconv.Atoi(header.Get("Content-Length")); err == nil {
-		r.limitSending(length)
+		responder{f.Request}.limitSendTime(length)
 	} else { // a stream
-		to = Flushing(r.w)
+		to = Flushing(f.w)
 		_, _ = to.Write(nil)
 	}
 	if _, err := io.Copy(to, body); err != nil {
 		panic(http.ErrAbortHandler) // the client must not take a part for the whole
-	}
-	return nil
-}
-
-// forwardWatch passes on a blocking query. All the clients of this agent that
-// wait for the same thing, with the same token, share one query upstream.
-func (r *Request) forwardWatch(h hop, after uint64, deadline time.Time) error {
-	link, target := h.link, h.target
-	if err := r.router.park(); err != nil {
-		return err
-	}
-	defer r.router.unpark()
-	target.Until = deadline
-	key := r.heldKey()
-	for {
-		if !link.Abroad { // the default slot may have changed
-			h = r.homeHop(target)
-		}
-		h, path := h, r.onward("wait")
-		f, leave := link.flights.join(flightKey{path, h.secret.Reveal(), h.slot}, deadline, func(ctx context.Context) (wholeReply, error) {
-			request, err := h.request(ctx, r, path, nil)
-			if err != nil {
-				return wholeReply{}, err
-			}
-			if r.route.Shared {
-				return link.fetchShared(request, target, key, r.router.gate)
-			}
-			return link.fetch(request, target, r.router.gate)
-		})
-		select {
-		case <-f.landed:
-			leave()
-		case <-r.Context().Done():
-			leave()
-			return r.Context().Err()
-		}
-		if f.err != nil {
-			return f.err
-		}
-		index, err := strconv.ParseUint(f.reply.header.Get(r.dialect().index), 10, 64)
-		if err != nil || index > after || !time.Now().Before(deadline) {
-			return r.relayWhole(f.reply)
-		}
 	}
 }

@@ -9,28 +9,31 @@ import (
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
+	"muster/internal/api/wire"
 )
 
 func shed(err error) bool {
-	e, ok := errors.AsType[*Error](err)
+	e, ok := errors.AsType[*wire.Error](err)
 	return ok && e.Status == http.StatusServiceUnavailable
 }
 
-func TestTheGateShedsWhatCannotWait(t *testing.T) {
+func TestTheListLimiterShedsWhatCannotWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := newGate()
+		g := newListLimiter(new(link.ReplyBudget))
 		for range cap(g.slots) {
-			if err := g.enter(t.Context()); err != nil {
+			if err := g.acquire(t.Context()); err != nil {
 				t.Fatal(err)
 			}
 		}
 		var waiters sync.WaitGroup
 		outcomes := make(chan error, maxQueuedLists)
 		for range maxQueuedLists {
-			waiters.Go(func() { outcomes <- g.enter(t.Context()) })
+			waiters.Go(func() { outcomes <- g.acquire(t.Context()) })
 		}
 		synctest.Wait()
-		if began := time.Now(); !shed(g.enter(t.Context())) || time.Since(began) > 0 {
+		if began := time.Now(); !shed(g.acquire(t.Context())) || time.Since(began) > 0 {
 			t.Error("a full queue must refuse at once")
 		}
 		<-g.slots
@@ -43,19 +46,16 @@ func TestTheGateShedsWhatCannotWait(t *testing.T) {
 	})
 }
 
-func TestASharedReplyCountsOnceAgainstSlowReaders(t *testing.T) {
-	g, shared := newGate(), &answer{body: make([]byte, 600)}
-	g.maxUnsent = 1000
-	first, second := g.hold(shared), g.hold(shared)
-	if err := g.enter(t.Context()); err != nil {
-		t.Fatal(err)
-	}
-	defer g.hold(&answer{body: make([]byte, 600)})()
-	if first(); !shed(g.enter(t.Context())) {
+func TestNoListIsBuiltWhileTooManyRepliesAreUnsent(t *testing.T) {
+	unsent := &link.ReplyBudget{Limit: 1000}
+	lists := newListLimiter(unsent)
+	release := unsent.Hold(&link.Body{Bytes: make([]byte, 1200)})
+	if !shed(lists.acquire(t.Context())) {
 		t.Error("1,200 bytes wait, and a list was admitted")
 	}
-	if second(); g.enter(t.Context()) != nil {
-		t.Error("600 bytes wait, and a list was refused")
+	release()
+	if err := lists.acquire(t.Context()); err != nil {
+		t.Errorf("nothing waits: %v", err)
 	}
 }
 
@@ -63,7 +63,7 @@ func TestTheCacheDropsWhatNobodyAsksFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCache(maxCacheBytes)
 		get := func(key string) bool {
-			_, hit, _ := c.get(key, 1, Caller{Authorizer: acl.Unrestricted}, func() (*answer, error) { return new(answer), nil })
+			_, hit, _ := c.get(key, 1, guard.Caller{Authorizer: acl.Unrestricted}, func() (*answer, error) { return new(answer), nil })
 			return hit
 		}
 		get("idle")
@@ -83,22 +83,4 @@ func TestTheCacheDropsWhatNobodyAsksFor(t *testing.T) {
 			t.Errorf("an idle cache holds %d bytes, and its timer is set: %v", c.bytes, c.ageing)
 		}
 	})
-}
-
-func TestPassedRepliesMustFitTheBudget(t *testing.T) {
-	g := newGate()
-	g.maxUnsent = passedShare << 20
-	alone, err := g.reserve(2 << 20)
-	if err != nil {
-		t.Fatalf("a reply that is alone: %v", err)
-	}
-	if _, err := g.reserve(largeReply + 1); !shed(err) {
-		t.Errorf("a large reply past the budget: %v", err)
-	}
-	if _, err := g.reserve(largeReply); err != nil {
-		t.Errorf("a small reply: %v", err)
-	}
-	if alone(); g.unsent.Load() != 0 {
-		t.Errorf("%d bytes still count", g.unsent.Load())
-	}
 }

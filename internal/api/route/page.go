@@ -3,6 +3,8 @@ package route
 import (
 	"slices"
 	"strings"
+
+	"muster/internal/api/wire"
 )
 
 // Page sorts rows by key and returns the part that Nomad's ?reverse, ?next_token
@@ -33,9 +35,9 @@ func Page[T any](r *Request, rows []T, key func(T) string) ([]T, error) {
 		}
 	}
 	slices.SortFunc(sorted, func(a, b keyed) int { return direction * strings.Compare(a.key, b.key) })
-	r.w.Header().Del(nextTokenHeader) // from an earlier round of a blocking query
+	r.w.Header().Del(wire.NextTokenHeader) // from an earlier round of a blocking query
 	if size > 0 && uint64(len(sorted)) > size {
-		r.w.Header().Set(nextTokenHeader, sorted[size].key)
+		r.w.Header().Set(wire.NextTokenHeader, sorted[size].key)
 		sorted = sorted[:size]
 	}
 	page := make([]T, len(sorted))
@@ -53,5 +55,3 @@ func FilteredPage[T any](r *Request, rows []T, key func(T) string) ([]T, error) 
 	}
 	return Page(r, rows, key)
 }
-
-const nextTokenHeader = "X-Nomad-Nexttoken"

@@ -4,9 +4,9 @@ import (
 	"net/http"
 	"net/url"
 	"path"
-	"slices"
 	"strings"
-	"unicode"
+
+	"muster/internal/api/wire"
 )
 
 // A pathTree finds the routes of a path. It takes the place of http.ServeMux, which tidies
@@ -51,11 +51,13 @@ func (t *pathTree) add(e *entry) {
 func (t *pathTree) find(escaped string, values []string) ([]*entry, []string) {
 	if t == nil {
 		return nil, nil
-	} else if escaped == "" {
+	}
+	if escaped == "" {
 		return t.routes, values
 	}
 	segment, _, _ := strings.Cut(escaped[1:], "/")
-	name, after := unescape(segment), escaped[1+len(segment):]
+	name := unescape(segment)
+	after := escaped[1+len(segment):]
 	if routes, all := t.literals[name].find(after, values); routes != nil {
 		return routes, all
 	}
@@ -76,32 +78,21 @@ func unescape(escaped string) string {
 	return text
 }
 
-// PathValue returns what a wildcard of the route's pattern matched.
-func (r *Request) PathValue(name string) string {
-	if i := slices.Index(r.route.wildcards, name); i >= 0 {
-		return r.wildcards[i]
-	}
-	return ""
-}
+const maxSlashesInID = 16
 
-const (
-	jobPrefix     = "/v1/job/"
-	maxJobSlashes = 16
-)
-
-// match is find, except that it takes more segments for a job's ID until a route fits.
-// The IDs of child jobs hold a slash, which clients do not always escape.
+// match is find, except that after the dialect's SlashedIDPrefix it takes more segments for the ID until a route fits.
 func (router *Router) match(escaped string) ([]*entry, []string) {
+	prefix := router.dialect.SlashedIDPrefix
 	for {
 		routes, values := router.tree.find(escaped, nil)
-		rest, isJob := strings.CutPrefix(escaped, jobPrefix)
-		if routes != nil || !isJob {
+		rest, found := strings.CutPrefix(escaped, prefix)
+		if routes != nil || prefix == "" || !found {
 			return routes, values
 		}
-		if slashes := strings.Count(rest, "/"); slashes == 0 || slashes > maxJobSlashes {
+		if slashes := strings.Count(rest, "/"); slashes == 0 || slashes > maxSlashesInID {
 			return nil, nil
 		}
-		escaped = jobPrefix + strings.Replace(rest, "/", "%2F", 1)
+		escaped = prefix + strings.Replace(rest, "/", "%2F", 1)
 	}
 }
 
@@ -118,35 +109,10 @@ func keepEscapedSlashes(u *url.URL) {
 	u.RawPath = strings.Join(segments, "/")
 }
 
-func (router *Router) route(w http.ResponseWriter, r *http.Request) {
-	if !strings.HasPrefix(r.URL.Path, "/") {
-		router.reject(w, r, noRoute(r))
-		return
-	}
-	if router.config.API.barsName(r.URL.Path) {
-		router.reject(w, r, BadRequest("Invalid URL path: it holds a control character"))
-		return
-	}
-	keepEscapedSlashes(r.URL)
-	escaped := r.URL.EscapedPath()
-	if routes, values := router.match(escaped); routes != nil {
-		router.dispatch(w, r, routes, values)
-	} else if meant := router.meant(r.Method, escaped); meant != "" {
-		redirect(w, r, meant)
-	} else {
-		router.reject(w, r, noRoute(r))
-	}
-}
-
-// barsName reports whether text holds a character that no name may. A job's ID may hold a newline.
-func (api API) barsName(text string) bool {
-	return strings.ContainsFunc(text, func(c rune) bool { return unicode.IsControl(c) && (c != '\n' || api != Nomad) })
-}
-
-// meant returns where to redirect a path that has no route, or "". It mends only what
+// redirectFor returns where to redirect a path that has no route, or "". It mends only what
 // is no part of a name: the slashes after an agent's address and, for a read, the lack of
 // the slash before an empty name. "DELETE /v1/kv?recurse" is not an order to delete all keys.
-func (router *Router) meant(method, escaped string) string {
+func (router *Router) redirectFor(method, escaped string) string {
 	meant := "/" + strings.TrimLeft(escaped, "/")
 	if text := strings.TrimSuffix(unescape(meant), "/"); text != "" && path.Clean(text) != text {
 		return "" // a client tidies the address that it is sent to
@@ -174,5 +140,5 @@ func redirect(w http.ResponseWriter, r *http.Request, location string) {
 }
 
 func noRoute(r *http.Request) error {
-	return NotFound("Invalid URL path: Muster has no route %.200q", r.URL.Path)
+	return wire.NotFound("Invalid URL path: Muster has no route %.200q", r.URL.Path)
 }

@@ -3,10 +3,8 @@ package route
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -17,51 +15,62 @@ import (
 	metrics "github.com/hashicorp/go-metrics/compat"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/store"
 )
 
 // Config is what a Router works with.
 type Config struct {
-	API        API
+	API        wire.API
 	NodeName   string
 	Datacenter string                                          // or Nomad's region
 	Server     *cluster.Server                                 // nil on a client agent
-	Link       *Link                                           // to the servers, for what this agent cannot answer
+	Link       *link.Link                                      // to the servers, for what this agent cannot answer
 	Primary    string                                          // the primary datacenter; empty for this one
 	Federation Federation                                      // nil unless this is a server of the Consul API
 	IsLocal    func(context.Context, acl.Secret) (bool, error) // whether a token works in this datacenter only
-	Resolver   Resolver
-	Recorder   Recorder
+	Resolver   guard.Resolver
+	Recorder   guard.Recorder
 	Auditor    Auditor // nil without an audit log
 	Logger     hclog.Logger
 	// VerifyNode reports whether secret is that of the node with that name. It
 	// guards the whole cluster port, for agents that gossip.
 	VerifyNode func(name string, secret acl.Secret) bool
-	// IsServer reports whether the agent with that name, or on the Nomad API that node ID, is a server.
-	IsServer func(name string) bool
-	// AdmitNode takes its place on the Nomad API, whose nodes are known by their
-	// rows. It guards the Node routes; the others are guarded by their tokens.
+	// AdmitNode takes the place of VerifyNode on the Nomad API, whose nodes are known by their
+	// rows. It guards the routes for Nodes; the others are guarded by their tokens.
 	AdmitNode func(s *store.Snapshot, name string, secret acl.Secret) error
 	// NodesIntroduced says that a stranger cannot become one of those nodes.
 	NodesIntroduced bool
+	// IsServer reports whether the agent with that name, or on the Nomad API that node ID, is a server.
+	IsServer func(name string) bool
 
 	Headers     http.Header   // sent with every reply
 	Pretty      bool          // indent all JSON
-	DefaultWait time.Duration // of a blocking query; 5 min if zero
-	MaxWait     time.Duration // 10 min if zero
+	DefaultWait time.Duration // of a blocking query; DefaultWait if zero
+	MaxWait     time.Duration // MaxWait if zero
 }
+
+// How long a blocking query waits without ?wait, and at most, unless the Config says otherwise.
+const (
+	DefaultWait = 5 * time.Minute
+	MaxWait     = 10 * time.Minute
+)
 
 // A Router serves a table of routes.
 type Router struct {
 	config  Config
+	dialect *wire.Dialect
 	headers []fixedHeader
 	tree    pathTree
 	table   []Route
 	paths   map[string]bool // of the patterns
 	cache   *cache
-	gate    *gate
-	waiting atomic.Int64 // blocked queries
+	lists   *listLimiter
+	unsent  *link.ReplyBudget
+	blocked atomic.Int64 // queries that are waiting
 }
 
 type fixedHeader struct {
@@ -73,23 +82,24 @@ type fixedHeader struct {
 type entry struct {
 	Route
 	method, path, flag string
-	wildcards          []string         // their names, in the order of the path
-	declared           []acl.Permission // that the handler may ask about
+	wildcards          []string // their names, in the order of the path
+	operation          guard.Operation
 	timings            timings
 }
 
-// New returns a router with no routes.
+// New returns a router whose only route is the one for link.Link.LeaderIndex.
 func New(config Config) *Router {
-	config.DefaultWait = cmp.Or(config.DefaultWait, 5*time.Minute)
-	config.MaxWait = cmp.Or(config.MaxWait, 10*time.Minute)
+	config.DefaultWait = cmp.Or(config.DefaultWait, DefaultWait)
+	config.MaxWait = cmp.Or(config.MaxWait, MaxWait)
 	headers := []fixedHeader{{"X-Content-Type-Options", []string{"nosniff"}}}
 	for name, values := range config.Headers {
 		headers = append(headers, fixedHeader{http.CanonicalHeaderKey(name), slices.Clip(values)})
 	}
-	if config.Auditor != nil {
-		config.Recorder = trailRecorder{config.Recorder}
+	unsent := &link.ReplyBudget{Limit: maxUnsentBytes}
+	router := &Router{
+		config: config, dialect: config.API.Dialect(), headers: headers, paths: map[string]bool{},
+		cache: newCache(maxCacheBytes), lists: newListLimiter(unsent), unsent: unsent,
 	}
-	router := &Router{config: config, headers: headers, paths: map[string]bool{}, cache: newCache(maxCacheBytes), gate: newGate()}
 	router.Add(indexRoute)
 	return router
 }
@@ -101,9 +111,13 @@ func (router *Router) Add(routes ...Route) {
 		if err := rt.validate(); err != nil {
 			panic(fmt.Sprintf("route %s: %v", rt.Pattern, err))
 		}
-		e := &entry{Route: rt, declared: slices.Concat(rt.Filters, rt.Checks, rt.Sometimes, rt.Widens)}
+		e := &entry{Route: rt}
 		e.method, e.path, e.flag = rt.Parts()
 		e.MaxBody = cmp.Or(e.MaxBody, DefaultMaxBody)
+		e.operation = guard.Operation{
+			Name: "route " + rt.Pattern, API: router.config.API, Recorder: router.config.Recorder,
+			Checks: rt.Checks, MayCheck: rt.MayCheck, RevealsMore: rt.RevealsMore, Filters: rt.Filters, Shared: rt.Shared,
+		}
 		e.timings.labels = []metrics.Label{{Name: "method", Value: e.method}, {Name: "path", Value: e.path}}
 		router.tree.add(e)
 		router.paths[e.path] = true
@@ -114,80 +128,87 @@ func (router *Router) Add(routes ...Route) {
 // Table returns the routes in the order added.
 func (router *Router) Table() []Route { return slices.Clone(router.table) }
 
+// ServeHTTP serves the API's own port. ClusterPortHandler serves the cluster port.
 func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
 	for _, h := range router.headers {
 		header[h.name] = h.values
 	}
 	if router.config.Auditor != nil {
-		router.follow(&trail{ResponseWriter: w, router: router, request: r})
+		router.routeAudited(w, r, nil)
 		return
 	}
-	router.route(w, r)
+	router.route(w, r, nil)
 }
 
+// route finds the routes of the request's path. sender is nil unless the request came to the cluster port.
+func (router *Router) route(w http.ResponseWriter, r *http.Request, sender *link.Sender) {
+	if !strings.HasPrefix(r.URL.Path, "/") {
+		router.reject(w, r, noRoute(r))
+		return
+	}
+	if err := router.config.API.CheckPath(r.URL.Path); err != nil {
+		router.reject(w, r, err)
+		return
+	}
+	keepEscapedSlashes(r.URL)
+	escaped := r.URL.EscapedPath()
+	if routes, values := router.match(escaped); routes != nil {
+		router.dispatch(w, r, sender, routes, values)
+	} else if location := router.redirectFor(r.Method, escaped); location != "" {
+		redirect(w, r, location)
+	} else {
+		router.reject(w, r, noRoute(r))
+	}
+}
+
+// reject answers a request that has no route.
 func (router *Router) reject(w http.ResponseWriter, r *http.Request, err error) {
-	(&Request{Request: r, w: w, router: router}).fail(err)
+	responder{&Request{Request: r, w: w, router: router}}.fail(err)
 }
 
 var requests = sync.Pool{New: func() any { return new(Request) }}
 
-func (router *Router) dispatch(w http.ResponseWriter, r *http.Request, siblings []*entry, wildcards []string) {
-	query, err := router.config.API.parseQuery(r.URL.RawQuery)
+// dispatch picks, among the routes of one path, the first for the request's method and parameters.
+func (router *Router) dispatch(w http.ResponseWriter, r *http.Request, sender *link.Sender, routes []*entry, wildcards []string) {
+	params, err := wire.ParseParams(router.config.API, r.URL.RawQuery)
 	if err != nil {
 		router.reject(w, r, err)
 		return
 	}
 	method := r.Method
-	if method == http.MethodPost && router.config.API == Nomad { // Nomad takes the two for one
+	if method == http.MethodPost && router.dialect.PostIsPut {
 		method = http.MethodPut
 	}
-	var allowed []string
-	for _, e := range siblings {
-		if e.method == method && (e.flag == "" || query.Has(e.flag)) {
-			from, _ := r.Context().Value(originKey{}).(*origin)
-			request := requests.Get().(*Request)
-			*request = Request{Request: r, Query: query, w: w, router: router, route: e, wildcards: wildcards, origin: from}
-			if t, followed := w.(*trail); followed {
-				request.trail, t.served = t, request
-			}
-			if router.serve(request); request.reusable {
-				*request = Request{}
-				requests.Put(request)
-			}
-			return
-		}
+	i := slices.IndexFunc(routes, func(e *entry) bool { return e.method == method && (e.flag == "" || params.Query.Has(e.flag)) })
+	if i < 0 {
+		router.listMethods(w, r, routes)
+		return
 	}
-	for _, e := range siblings {
+	request := requests.Get().(*Request)
+	*request = Request{Request: r, Params: params, w: w, router: router, route: routes[i], wildcards: wildcards, sender: sender}
+	request.resetGuard()
+	if audit, audited := w.(*auditWriter); audited {
+		request.audit = audit
+		audit.served = request
+	}
+	request.serve()
+	if request.reusable {
+		*request = Request{}
+		requests.Put(request)
+	}
+}
+
+// listMethods answers OPTIONS, and refuses any other method that the path lacks.
+func (router *Router) listMethods(w http.ResponseWriter, r *http.Request, routes []*entry) {
+	var allowed []string
+	for _, e := range routes {
 		if !slices.Contains(allowed, e.method) {
 			allowed = append(allowed, e.method)
 		}
 	}
 	w.Header().Set("Allow", strings.Join(append([]string{http.MethodOptions}, allowed...), ","))
 	if r.Method != http.MethodOptions {
-		router.reject(w, r, Errorf(http.StatusMethodNotAllowed, "method %s not allowed", r.Method))
-	}
-}
-
-func (router *Router) serve(r *Request) {
-	began := time.Now()
-	defer func() {
-		r.releaseBody()
-		if cause := recover(); cause != nil {
-			if err, _ := cause.(error); errors.Is(err, http.ErrAbortHandler) {
-				panic(cause)
-			}
-			router.config.Logger.Error("bug in a handler", "request", r.describe(), "panic", cause, "stack", string(debug.Stack()))
-			r.fail(Errorf(http.StatusInternalServerError, "internal error; the agent's log has the details"))
-		}
-	}()
-	if err := r.run(); err != nil {
-		r.releaseBody()
-		r.fail(err)
-	}
-	took := time.Since(began)
-	r.route.timings.add(began, took)
-	if router.config.Logger.IsDebug() || Monitors.Load() > 0 {
-		router.config.Logger.Debug("request finished", "request", r.describe(), "from", r.RemoteAddr, "latency", took)
+		router.reject(w, r, wire.Errorf(http.StatusMethodNotAllowed, "method %s not allowed", r.Method))
 	}
 }

@@ -14,8 +14,10 @@ import (
 	"testing"
 
 	"muster/internal/acl"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -70,7 +72,7 @@ func openShop(t *testing.T) *shop {
 			Handle: func(r *route.Request) (any, error) {
 				s.evaluations.Add(1)
 				all := slices.Collect(boxes.Scan(r.State, ""))
-				return route.Filter(r, slices.DeleteFunc(all, func(b *box) bool { return !r.Sees(acl.KeyRead.OnStored(b.Name)) }))
+				return route.Filter(r, slices.DeleteFunc(all, func(b *box) bool { return !r.FilterRow(acl.KeyRead.OnStored(b.Name)) }))
 			},
 		},
 	})
@@ -92,13 +94,13 @@ func (s *shop) watch(secret string) <-chan routetest.Response {
 func TestARefusalExplainsItselfAndIsRecorded(t *testing.T) {
 	s := openShop(t)
 	reply := s.Do(s.Token("\nkey_prefix \"a/\" { policy = \"read\" }"), "PUT", "/box/a/b", nil)
-	id := reply.Header.Get(route.DecisionHeader)
+	id := reply.Header.Get(wire.DecisionHeader)
 	want := `Permission denied: token with AccessorID 'accessor-1' lacks permission 'key:write' on "a/b"
 because: policy "test" line 2, key_prefix "a/", grants only read
 to allow: key "a/b" { policy = "write" }
 add to: policy "test"
 decision: ` + id
-	if reply.Want(403).Body != want || reply.Header.Get(route.MissingHeader) != "key:write" {
+	if reply.Want(403).Body != want || reply.Header.Get(wire.MissingHeader) != "key:write" {
 		t.Errorf("got\n%s\n%v", reply.Body, reply.Header)
 	}
 	if record := s.Decisions.Get(id); record == nil || record.Request != "PUT /box/a/b" || record.Checks[0].Rule != `key_prefix "a/" { policy = "read" }` {
@@ -113,7 +115,7 @@ func TestAnonymousAndUnknownTokensKeepOneLine(t *testing.T) {
 		"wrong": "ACL not found",
 	} {
 		reply := s.Do(secret, "PUT", "/box/x", nil).Want(403)
-		if reply.Body != want || reply.Header.Get(route.MissingHeader) != "key:write" || s.Decisions.Get(reply.Header.Get(route.DecisionHeader)) == nil {
+		if reply.Body != want || reply.Header.Get(wire.MissingHeader) != "key:write" || s.Decisions.Get(reply.Header.Get(wire.DecisionHeader)) == nil {
 			t.Errorf("got %q with %v", reply.Body, reply.Header)
 		}
 	}
@@ -129,7 +131,7 @@ func TestARefusalNamesEveryCheckButNoHiddenRow(t *testing.T) {
 	if strings.Contains(reply.Body, "pay") || strings.Count(reply.Body, "lacks permission") != 3 {
 		t.Errorf("hidden rows show in\n%s", reply.Body)
 	}
-	if record := s.Decisions.Get(reply.Header.Get(route.DecisionHeader)); len(record.Checks) != 4 || strings.Contains(record.Request, "hunter2") {
+	if record := s.Decisions.Get(reply.Header.Get(wire.DecisionHeader)); len(record.Checks) != 4 || strings.Contains(record.Request, "hunter2") {
 		t.Errorf("recorded %+v", record)
 	}
 }
@@ -145,7 +147,7 @@ func TestAListThatFiltersNothingIsNotSent(t *testing.T) {
 		{Pattern: "GET /plain", Doc: "list", Filters: read, Handle: all},
 		{Pattern: "GET /shared", Doc: "list", Filters: read, Watch: route.Watching(boxes.Topic()), Shared: true, Handle: all},
 		{Pattern: "GET /guarded", Doc: "list", Needs: open, Filters: read, Handle: all},
-		{Pattern: "GET /widened", Doc: "list", Filters: read, Widens: []acl.Permission{acl.KeyringRead}, Handle: func(r *route.Request) (any, error) {
+		{Pattern: "GET /widened", Doc: "list", Filters: read, RevealsMore: []acl.Permission{acl.KeyringRead}, Handle: func(r *route.Request) (any, error) {
 			r.Allows(acl.KeyringRead.Need())
 			return all(r)
 		}},
@@ -191,7 +193,7 @@ func TestReadersWhoSeeTheSameRowsShareOneEvaluation(t *testing.T) {
 		secret := s.Token(fmt.Sprintf(`key %q { policy = "read" } key "own-%d" { policy = "write" }`, name, i))
 		group.Go(func() {
 			reply := s.Do(secret, "GET", "/boxes", nil)
-			if reply.Body != `[{"Name":"`+name+`","Tags":null}]` || reply.Header.Get(route.FilteredHeader) != "true" {
+			if reply.Body != `[{"Name":"`+name+`","Tags":null}]` || reply.Header.Get(wire.FilteredHeader) != "true" {
 				t.Errorf("reader of %s got %s, %v", name, reply.Body, reply.Header)
 			}
 		})
@@ -224,13 +226,13 @@ func TestEachKindOfRouteKeepsToItsPort(t *testing.T) {
 	s := routetest.New(t)
 	whoAsks := func(r *route.Request) (any, error) { return r.AgentName(), nil }
 	s.Serve([]route.Route{
-		{Pattern: "GET /local", Doc: "local", Public: "a test", Local: true, Handle: whoAsks},
-		{Pattern: "GET /node", Doc: "node", Node: true, Handle: whoAsks},
+		{Pattern: "GET /local", Doc: "local", Public: "a test", Runs: route.OnAgent, Handle: whoAsks},
+		{Pattern: "GET /node", Doc: "node", For: route.Nodes, Handle: whoAsks},
 	})
 	s.Do(root, "GET", "/local", nil).Want(200)
 	s.Do(root, "GET", "/node", nil).Want(404)
 	for path, served := range map[string]bool{"/local": false, "/node": true} {
-		if _, err := s.Link.Call(t.Context(), route.Call{Method: "GET", Path: path, Token: root}, nil); (err == nil) != served {
+		if _, err := s.Link.Call(t.Context(), link.Call{Method: "GET", Path: path, Token: root}, nil); (err == nil) != served {
 			t.Errorf("%s on the cluster port: %v", path, err)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // The most bytes that a line keeps of what a client chose.
@@ -22,7 +23,7 @@ type Line struct {
 	Namespace string    `json:"namespace,omitempty"`
 	Remote    string    `json:"remote,omitempty"`
 	Via       string    `json:"via,omitempty"`
-	route.Identity
+	route.AuditedToken
 	Status   int    `json:"status,omitempty"`
 	Decision string `json:"decision,omitempty"`
 	Missing  string `json:"missing,omitempty"`
@@ -30,13 +31,13 @@ type Line struct {
 	Dropped  int64  `json:"dropped,omitempty"`
 }
 
-var apiNames = [...]string{route.Consul: "consul", route.Nomad: "nomad"}
+var apiNames = [...]string{wire.Consul: "consul", wire.Nomad: "nomad"}
 
-func newLine(a route.Access) *Line {
+func newLine(a route.AuditEvent) *Line {
 	a.Slot = clip(a.Slot, maxName)
 	return &Line{
 		Time: time.Now().UTC(), API: apiNames[a.API], Method: clip(a.Method, maxName), Path: clip(a.Path, maxPath),
-		Namespace: clip(a.Namespace, maxName), Remote: a.Remote, Via: clip(a.Via, maxName), Identity: a.Identity,
+		Namespace: clip(a.Namespace, maxName), Remote: a.Remote, Via: clip(a.Via, maxName), AuditedToken: a.AuditedToken,
 		Status: a.Status, Decision: a.Decision, Missing: a.Missing, Filtered: a.Filtered,
 	}
 }

@@ -47,7 +47,7 @@ func New(out io.WriteCloser, logger hclog.Logger) *Log {
 }
 
 // Audit implements route.Auditor.
-func (l *Log) Audit(a route.Access) {
+func (l *Log) Audit(a route.AuditEvent) {
 	select {
 	case l.queue <- newLine(a):
 	default:

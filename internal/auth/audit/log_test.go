@@ -67,7 +67,7 @@ func start(d *disk) (l *Log, warnings *disk) {
 
 func send(l *Log, n int) {
 	for range n {
-		l.Audit(route.Access{Method: "GET", Path: "/v1/kv/a", Status: 200})
+		l.Audit(route.AuditEvent{Method: "GET", Path: "/v1/kv/a", Status: 200})
 	}
 	synctest.Wait()
 }

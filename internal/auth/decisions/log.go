@@ -7,7 +7,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	metrics "github.com/hashicorp/go-metrics/compat"
 
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 )
 
 // The log's bounds. When it is full, the token that takes most room gives up its oldest record.
@@ -17,7 +17,7 @@ const (
 	maxOutboxBytes     = 1 << 20
 )
 
-// A Log is a bounded memory of decisions. It implements route.Recorder.
+// A Log is a bounded memory of decisions. It implements guard.Recorder.
 type Log struct {
 	agent  string
 	logger hclog.Logger
@@ -34,8 +34,8 @@ func NewLog(nodeName string, client bool, logger hclog.Logger) *Log {
 	return l
 }
 
-// Record implements route.Recorder.
-func (l *Log) Record(d route.Denial) string {
+// Record implements guard.Recorder.
+func (l *Log) Record(d guard.Denial) string {
 	record := newRecord(l.agent, d)
 	bytes := record.trim()
 	if l.kept.add(record, bytes); l.outbox != nil {

@@ -8,11 +8,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 )
 
 func refuse(l *Log, accessor string, needs ...acl.Need) string {
-	return l.Record(route.Denial{Effect: route.Refused, Caller: route.Caller{Accessor: accessor, Authorizer: acl.Compile(false)}, Needs: needs})
+	return l.Record(guard.Denial{Effect: guard.Refused, Caller: guard.Caller{Accessor: accessor, Authorizer: acl.Compile(false)}, Needs: needs})
 }
 
 func TestAFloodDisplacesOnlyItsOwnRecords(t *testing.T) {

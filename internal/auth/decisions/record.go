@@ -11,7 +11,8 @@ import (
 	"github.com/oklog/ulid/v2"
 
 	"muster/internal/acl/analysis"
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
+	"muster/internal/api/wire"
 )
 
 // The bounds of one record.
@@ -27,7 +28,7 @@ type Record struct {
 	ID        string
 	Time      time.Time
 	Agent     string `json:",omitempty"`
-	Effect    route.Effect
+	Effect    guard.Effect
 	Request   string
 	Accessor  string             `json:"AccessorID,omitempty"`
 	Anonymous bool               `json:",omitempty"`
@@ -37,23 +38,23 @@ type Record struct {
 	// Told is what the reply said to a caller that sent its own token.
 	Told string `json:",omitempty"`
 
-	Connection *route.Connection `json:",omitempty"`
+	Connection *guard.Connection `json:",omitempty"`
 
 	// Count is how many decisions like this it stands for, the first of them made at Since.
 	Count int
 	Since time.Time
 }
 
-func newRecord(agent string, d route.Denial) Record {
+func newRecord(agent string, d guard.Denial) Record {
 	now := time.Now().UTC()
 	if !d.At.IsZero() && d.At.Before(now) {
 		now = d.At.UTC()
 	}
 	r := Record{
-		ID: ulid.Make().String(), Time: now, Agent: agent, Effect: d.Effect, Request: route.Redact(d.Request), Count: 1, Since: now,
+		ID: ulid.Make().String(), Time: now, Agent: agent, Effect: d.Effect, Request: wire.Redact(d.Request), Count: 1, Since: now,
 		Accessor: d.Caller.Accessor, Anonymous: d.Caller.Anonymous, Slot: d.Caller.Slot, Reason: d.Reason, Connection: d.Connection,
 	}
-	if d.Caller.Own() {
+	if d.Caller.HasOwnToken() {
 		r.Told = d.Told
 	}
 	for _, need := range d.Needs[:min(len(d.Needs), maxChecks)] {
@@ -63,8 +64,8 @@ func newRecord(agent string, d route.Denial) Record {
 }
 
 // Reword puts a verdict in the words of an API.
-func Reword(api route.API, v analysis.Verdict) analysis.Verdict {
-	if because, fix, only := api.ManagersOnly(v.Permission); only && !v.Allowed {
+func Reword(api wire.API, v analysis.Verdict) analysis.Verdict {
+	if because, fix, only := api.ManagementOnly(v.Permission); only && !v.Allowed {
 		return analysis.Verdict{Permission: v.Permission, Because: because, ToAllow: fix}
 	}
 	return v
@@ -115,7 +116,7 @@ func (r *Record) holder() holder { return holder{r.Accessor, r.Slot, r.Told != "
 // A likeness is what the records that are counted together share.
 type likeness struct {
 	holder
-	effect         route.Effect
+	effect         guard.Effect
 	request, cause string
 }
 
@@ -123,7 +124,7 @@ func (r *Record) likeness() likeness {
 	like := likeness{holder: r.holder(), effect: r.Effect, request: r.Request, cause: r.Reason}
 	if c := r.Connection; c != nil {
 		like.cause = c.Source + "\x00" + c.Destination
-	} else if len(r.Checks) > 0 && r.Effect == route.Refused {
+	} else if len(r.Checks) > 0 && r.Effect == guard.Refused {
 		like.cause = string(r.Checks[0].Permission) + "\x00" + r.Checks[0].Name
 	}
 	return like

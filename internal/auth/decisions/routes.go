@@ -7,7 +7,9 @@ import (
 	"strconv"
 
 	"muster/internal/acl"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 )
 
@@ -20,19 +22,19 @@ const (
 // A reader answers from the whole cluster's logs.
 type reader struct {
 	log    *Log
-	link   *route.Link
+	link   *link.Link
 	server *cluster.Server // nil on a client agent
 }
 
 // Routes returns the routes that read the cluster's decisions, of which l holds some. They work with no leader.
-func Routes(l *Log, link *route.Link, server *cluster.Server) []route.Route {
-	rd, aclRead := reader{l, link, server}, []acl.Permission{acl.ACLRead}
+func Routes(l *Log, servers *link.Link, server *cluster.Server) []route.Route {
+	rd, aclRead := reader{l, servers, server}, []acl.Permission{acl.ACLRead}
 	return []route.Route{{
 		Pattern: "GET " + listPath, Doc: "List recent decisions, newest first (`?group`, `?accessor`, `?limit`, `?filter`, `?local`); without `acl:read`, the token's own",
-		Widens: aclRead, Local: true, AnyServer: true, Handle: rd.list,
+		RevealsMore: aclRead, Runs: route.OnEveryAgent, Handle: rd.list,
 	}, {
 		Pattern: "GET /v1/muster/decision/{id}", Doc: "Read one decision, with the rule as it stood then; without `acl:read`, one of the token's own",
-		Widens: aclRead, Local: true, AnyServer: true, Handle: rd.get,
+		RevealsMore: aclRead, Runs: route.OnEveryAgent, Handle: rd.get,
 	}}
 }
 
@@ -40,7 +42,7 @@ func Routes(l *Log, link *route.Link, server *cluster.Server) []route.Route {
 type sight string
 
 func sightOf(r *route.Request) (sight, error) {
-	if r.Caller.Own() && !r.Allows(acl.ACLRead.Need()) {
+	if r.Caller.HasOwnToken() && !r.Allows(acl.ACLRead.Need()) {
 		return sight(r.Caller.Accessor), r.Require()
 	}
 	return "", r.Require(acl.ACLRead.Need())
@@ -71,7 +73,7 @@ func (rd reader) get(r *route.Request) (any, error) {
 		return found[0], nil
 	}
 	// Another token's decision and an absent one look alike.
-	return nil, cmp.Or(r.Require(acl.ACLRead.Need()), route.NotFound("No such decision: the servers keep only the latest ones, and none from before their restart"))
+	return nil, cmp.Or(r.Require(acl.ACLRead.Need()), wire.NotFound("No such decision: the servers keep only the latest ones, and none from before their restart"))
 }
 
 func (rd reader) list(r *route.Request) (any, error) {
@@ -131,7 +133,7 @@ func (rd reader) own(query url.Values, see sight) (records []Record) {
 // It warns of those that do not answer.
 func (rd reader) gather(r *route.Request, query url.Values) (records []Record, complete bool) {
 	records, complete = []Record{}, true
-	for _, part := range route.Gather[[]Record](r, rd.link, rd.server, listPath, query) {
+	for _, part := range route.AskServers[[]Record](r, rd.link, rd.server, listPath, query) {
 		records, complete = append(records, part.Value...), complete && part.Err == nil
 	}
 	if !complete {

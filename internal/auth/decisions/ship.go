@@ -8,6 +8,8 @@ import (
 
 	"github.com/oklog/ulid/v2"
 
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/cluster"
 )
@@ -22,7 +24,7 @@ const (
 // NodeRoutes returns the route by which a server takes client agents' records.
 func (l *Log) NodeRoutes() []route.Route {
 	return []route.Route{{
-		Pattern: "PUT " + shipPath, Doc: "Hand a server the calling agent's latest decisions", Node: true, AnyServer: true, MaxBody: maxShipmentBytes,
+		Pattern: "PUT " + shipPath, Doc: "Hand a server the calling agent's latest decisions", For: route.Nodes, Runs: route.OnAnyServer, MaxBody: maxShipmentBytes,
 		Handle: func(r *route.Request) (any, error) {
 			var records []Record
 			err := r.Decode(&records)
@@ -36,11 +38,11 @@ func (l *Log) NodeRoutes() []route.Route {
 }
 
 // Ship sends a client agent's records to the servers until ctx ends.
-func (l *Log) Ship(ctx context.Context, link *route.Link) {
+func (l *Log) Ship(ctx context.Context, servers *link.Link) {
 	for ticks := time.Tick(shipEvery); ; {
 		select {
 		case <-ticks:
-			l.ship(ctx, link)
+			l.ship(ctx, servers)
 		case <-ctx.Done():
 			return
 		}
@@ -60,13 +62,13 @@ func awaitShipping(ctx context.Context, id string) bool {
 	return true
 }
 
-func (l *Log) ship(ctx context.Context, link *route.Link) {
+func (l *Log) ship(ctx context.Context, servers *link.Link) {
 	records := l.outbox.records("", true)
 	if len(records) == 0 {
 		return
 	}
-	call := route.Call{Method: http.MethodPut, Path: shipPath, Body: records, Token: route.AnonymousSecret, Target: cluster.Target{Any: true}}
-	if _, err := link.Call(ctx, call, nil); err != nil && !errors.Is(err, cluster.ErrUnsure) {
+	call := link.Call{Method: http.MethodPut, Path: shipPath, Body: records, Token: guard.AnonymousSecret, Target: cluster.Target{Any: true}}
+	if _, err := servers.Call(ctx, call, nil); err != nil && !errors.Is(err, cluster.ErrUnsure) {
 		for _, record := range records {
 			bytes := record.trim()
 			l.outbox.add(record, bytes)

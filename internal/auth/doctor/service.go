@@ -9,7 +9,10 @@ import (
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/lib/lru"
 )
@@ -57,34 +60,34 @@ func New(config Config) *Service {
 }
 
 // Routes returns the routes of the API that link speaks. They work with no leader.
-func (s *Service) Routes(link *route.Link) []route.Route {
+func (s *Service) Routes(servers *link.Link) []route.Route {
 	needs := []acl.Need{acl.ACLRead.Need()}
-	if link.API == route.Consul {
+	if servers.API == wire.Consul {
 		needs = append(needs, acl.OperatorRead.Need())
 	}
 	return []route.Route{{
-		Pattern: "GET " + Path, Doc: "Check the cluster for common faults, and give their remedies", Needs: needs, Local: true, AnyServer: true,
+		Pattern: "GET " + Path, Doc: "Check the cluster for common faults, and give their remedies", Needs: needs, Runs: route.OnEveryAgent,
 		Handle: func(r *route.Request) (any, error) {
 			// A Local route is otherwise answered whatever place was asked for.
 			var err error
-			if link.API == route.Nomad {
+			if servers.API == wire.Nomad {
 				err = r.CheckRegion(r.Query.Get("region"))
 			}
 			if err != nil {
 				return nil, err
 			}
-			return Diagnose(s.survey(r, link)), nil
+			return Diagnose(s.survey(r, servers)), nil
 		},
 	}, {
-		Pattern: "GET " + surveyPath, Doc: "List the agents' reports that those checks rest on (`?local`)", Needs: needs, Local: true, AnyServer: true,
+		Pattern: "GET " + surveyPath, Doc: "List the agents' reports that those checks rest on (`?local`)", Needs: needs, Runs: route.OnEveryAgent,
 		Handle: func(r *route.Request) (any, error) {
 			if r.Query.Has("local") {
 				return Survey{Reports: s.reports(r.Context())}, nil
 			}
-			return s.survey(r, link), nil
+			return s.survey(r, servers), nil
 		},
 	}, {
-		Pattern: "PUT " + reportPath, Doc: "Hand a server what the calling agent found on itself", Node: true, AnyServer: true, Handle: s.take,
+		Pattern: "PUT " + reportPath, Doc: "Hand a server what the calling agent found on itself", For: route.Nodes, Runs: route.OnAnyServer, Handle: s.take,
 	}}
 }
 
@@ -106,17 +109,17 @@ func (s *Service) reports(ctx context.Context) []Report {
 	return reports
 }
 
-func (s *Service) survey(r *route.Request, link *route.Link) (survey Survey) {
+func (s *Service) survey(r *route.Request, servers *link.Link) (survey Survey) {
 	var work sync.WaitGroup
 	work.Go(func() { survey.Reports = s.reports(r.Context()) })
 	if s.Server != nil {
 		work.Go(func() { survey.Cluster = new(s.Cluster(r.Context())) })
 	}
-	parts := route.Gather[Survey](r, link, s.Server, surveyPath, nil)
+	parts := route.AskServers[Survey](r, servers, s.Server, surveyPath, nil)
 	work.Wait()
 	for _, part := range parts {
 		survey.Reports, survey.Refusals = append(survey.Reports, part.Value.Reports...), append(survey.Refusals, part.Value.Refusals...)
-		if refusal, answered := errors.AsType[*route.Error](part.Err); answered {
+		if refusal, answered := errors.AsType[*wire.Error](part.Err); answered {
 			survey.Refusals = append(survey.Refusals, refusal.Message)
 		} else if s.Server == nil {
 			survey.Cluster = part.Value.Cluster
@@ -131,7 +134,7 @@ func (s *Service) take(r *route.Request) (any, error) {
 	if err := r.Decode(&report); err != nil {
 		return nil, err
 	}
-	if report.Gossips = r.API() == route.Consul; report.Gossips {
+	if report.Gossips = r.API() == wire.Consul; report.Gossips {
 		report.Name = r.AgentName()
 	} else {
 		report.NodeID = r.AgentName()
@@ -142,12 +145,12 @@ func (s *Service) take(r *route.Request) (any, error) {
 }
 
 // Report keeps the servers supplied with this client agent's report, until ctx ends.
-func (s *Service) Report(ctx context.Context, link *route.Link) {
+func (s *Service) Report(ctx context.Context, servers *link.Link) {
 	var sent heldReport
 	for pause := firstPause; ctx.Err() == nil; pause = min(2*pause, examineEvery) {
 		if report := s.examine(ctx); time.Since(sent.at) >= reportEvery || !reflect.DeepEqual(report, sent.Report) {
-			call := route.Call{Method: http.MethodPut, Path: reportPath, Body: report, Token: route.AnonymousSecret, Target: cluster.Target{Any: true}}
-			if _, err := link.Call(ctx, call, nil); err == nil {
+			call := link.Call{Method: http.MethodPut, Path: reportPath, Body: report, Token: guard.AnonymousSecret, Target: cluster.Target{Any: true}}
+			if _, err := servers.Call(ctx, call, nil); err == nil {
 				sent = heldReport{report, time.Now()}
 			} else {
 				sent = heldReport{} // it may have arrived, so the last one must not pass for current

@@ -5,6 +5,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // maxQuestions is Consul's limit on one call of authorize.
@@ -27,11 +28,11 @@ func (q question) need() (acl.Need, error) {
 	permission := q.Resource.To(q.Access)
 	switch {
 	case !slices.Contains(askable, q.Resource):
-		return acl.Need{}, route.BadRequest("Invalid Resource %.64s: use one of %v", acl.Quote(string(q.Resource)), askable)
+		return acl.Need{}, wire.BadRequest("Invalid Resource %.64s: use one of %v", acl.Quote(string(q.Resource)), askable)
 	case permission == "key:write-prefix":
 		return acl.KeyWrite.Over(acl.Tree, q.Segment), nil
 	case q.Access != acl.Read && q.Access != acl.Write && permission != acl.KeyList:
-		return acl.Need{}, route.BadRequest("Invalid Access %.64s for %s: use read or write", acl.Quote(string(q.Access)), q.Resource)
+		return acl.Need{}, wire.BadRequest("Invalid Access %.64s for %s: use read or write", acl.Quote(string(q.Access)), q.Resource)
 	case !q.Resource.Named():
 		return permission.Need(), nil
 	}
@@ -47,7 +48,7 @@ func authorize(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if len(questions) > maxQuestions {
-		return nil, route.BadRequest("Refusing to process more than %d authorizations at once", maxQuestions)
+		return nil, wire.BadRequest("Refusing to process more than %d authorizations at once", maxQuestions)
 	}
 	answers := make([]question, len(questions))
 	for i, q := range questions {

@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/api/filter"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/login/jwtauth"
 	"muster/internal/auth/login/kubeauth"
 	"muster/internal/store"
@@ -45,12 +46,12 @@ func (b *Binding) selector(m *Method) (func(jwtauth.Attributes) bool, error) {
 	dotted := respelt.ReplaceAllString(b.Selector, "$1$3.$2$4")
 	for _, name := range attribute.FindAllString(quoted.ReplaceAllString(dotted, ""), -1) {
 		if strings.Contains(name, ".") && !m.maps(name) {
-			return nil, route.BadRequest("Invalid Binding Rule: Selector names %.128q, which the auth method does not map", name)
+			return nil, wire.BadRequest("Invalid Binding Rule: Selector names %.128q, which the auth method does not map", name)
 		}
 	}
 	matches, err := filter.Compile[jwtauth.Attributes](b.Selector)
 	if err != nil {
-		return nil, route.BadRequest("Invalid Binding Rule: Selector: %v", err)
+		return nil, wire.BadRequest("Invalid Binding Rule: Selector: %v", err)
 	}
 	return matches, nil
 }
@@ -79,7 +80,7 @@ func fill(text string, value func(name string) string) (_ string, err error) {
 	filled := blank.ReplaceAllStringFunc(text, func(written string) string {
 		found := value(attributeIn(written))
 		if !strings.HasSuffix(written, "}") || found == "" || found != strings.ToLower(found) {
-			err = route.BadRequest("%.128s is not mapped, is empty or is not in lower case", written)
+			err = wire.BadRequest("%.128s is not mapped, is empty or is not in lower case", written)
 		}
 		return found
 	})
@@ -123,9 +124,9 @@ var putBinding = store.NewCommand("acl-binding-rule-put", func(tx *store.Tx, w w
 	case methods.Get(tx.Snapshot, w.Row.AuthMethod) == nil:
 		return nil, errNoMethod
 	case stored != nil && stored.AuthMethod != w.Row.AuthMethod:
-		return nil, route.BadRequest("Invalid Binding Rule: its AuthMethod cannot be changed")
+		return nil, wire.BadRequest("Invalid Binding Rule: its AuthMethod cannot be changed")
 	case stored == nil && len(slices.Collect(bindingsByMethod.Find(tx.Snapshot, w.Row.AuthMethod))) >= maxLinks:
-		return nil, route.BadRequest("Too many binding rules for one auth method: limit %d", maxLinks)
+		return nil, wire.BadRequest("Too many binding rules for one auth method: limit %d", maxLinks)
 	}
 	w.Row.Stamp = cmp.Or(stored, new(Binding)).Next(tx)
 	bindings.Put(tx, &w.Row)
@@ -134,12 +135,12 @@ var putBinding = store.NewCommand("acl-binding-rule-put", func(tx *store.Tx, w w
 
 var deleteBinding = store.NewCommand("acl-binding-rule-delete", func(tx *store.Tx, id string) (bool, error) {
 	if bindings.Delete(tx, id) == nil {
-		return false, route.NotFound("Cannot find binding rule to delete")
+		return false, wire.NotFound("Cannot find binding rule to delete")
 	}
 	return true, nil
 })
 
-var errNoMethod = route.BadRequest("Invalid Binding Rule: no auth method has that name")
+var errNoMethod = wire.BadRequest("Invalid Binding Rule: no auth method has that name")
 
 func (s *Service) writeBinding(r *route.Request) (any, error) {
 	var body struct {
@@ -160,15 +161,15 @@ func (s *Service) writeBinding(r *route.Request) (any, error) {
 	case m == nil:
 		return nil, errNoMethod
 	case !slices.Contains(bindTypes, b.BindType) || b.BindName == "":
-		return nil, route.BadRequest("Invalid Binding Rule: it needs a BindName, and a BindType among %v", bindTypes)
+		return nil, wire.BadRequest("Invalid Binding Rule: it needs a BindName, and a BindType among %v", bindTypes)
 	case b.BindType != "templated-policy" && *cmp.Or(b.BindVars, new(Variables)) != Variables{}:
-		return nil, route.BadRequest("Invalid Binding Rule: BindVars are for the BindType templated-policy")
+		return nil, wire.BadRequest("Invalid Binding Rule: BindVars are for the BindType templated-policy")
 	}
 	if _, err := b.selector(m); err != nil {
 		return nil, err
 	}
 	if err := b.grant(r.State, s.config.Datacenter, new(Token), m.sample); err != nil {
-		return nil, route.BadRequest("Invalid Binding Rule: %v", err)
+		return nil, wire.BadRequest("Invalid Binding Rule: %v", err)
 	}
 	return putBinding.Run(r.Context(), r, write[Binding]{b, update})
 }

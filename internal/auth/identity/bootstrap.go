@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -52,10 +53,10 @@ func (b bootstrapping) allowed(s *store.Snapshot) error {
 }
 
 func bootstrapRefusal(s *store.Snapshot) error {
-	return route.Errorf(http.StatusForbidden, "Permission denied: ACL bootstrap no longer allowed (reset index: %d)", bootstrapOf(s).ResetIndex)
+	return wire.Errorf(http.StatusForbidden, "Permission denied: ACL bootstrap no longer allowed (reset index: %d)", bootstrapOf(s).ResetIndex)
 }
 
-var errRemoteBootstrap = route.Errorf(http.StatusForbidden, "Permission denied: ACL bootstrap is not granted to whoever asks first from the network\n"+
+var errRemoteBootstrap = wire.Errorf(http.StatusForbidden, "Permission denied: ACL bootstrap is not granted to whoever asks first from the network\n"+
 	"because: the request did not come over loopback or a Unix socket, nor with a client certificate, to an agent that has proved itself to the servers\n"+
 	"to allow: ask on a server's own machine, at 127.0.0.1, or set acl.tokens.initial_management")
 

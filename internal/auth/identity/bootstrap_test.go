@@ -75,7 +75,7 @@ func TestRecoveryAdmitsOnlyTheOperatorAndRevokesManagement(t *testing.T) {
 	f.bootstrap(uuidA).Want(http.StatusOK)
 
 	// The next leader still has root in its configuration.
-	if err := f.service.Duty().Prepare(t.Context()); err != nil {
+	if err := f.service.LeaderTask().Prepare(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	for _, secret := range []string{root, byRole.SecretID, "old", ""} {
@@ -91,7 +91,7 @@ func TestPreparingAgainChangesNothing(t *testing.T) {
 	management.Name = "everything"
 	got(f.acl.PolicyUpdate(management, nil))
 	before := f.State().Index
-	if err := f.service.Duty().Prepare(t.Context()); err != nil || f.State().Index != before {
+	if err := f.service.LeaderTask().Prepare(t.Context()); err != nil || f.State().Index != before {
 		t.Errorf("the index went from %d to %d: %v", before, f.State().Index, err)
 	}
 }

@@ -3,7 +3,7 @@ package identity
 import (
 	"strings"
 
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 	"muster/internal/store"
 )
 
@@ -13,7 +13,7 @@ const (
 	GlobalReadOnlyID   = reservedPrefix + "02"
 	AnonymousAccessor  = reservedPrefix + "02"
 
-	anonymousSecret = route.AnonymousSecret
+	anonymousSecret = guard.AnonymousSecret
 )
 
 // IsBuiltin reports whether id is that of a built-in policy or token.

@@ -10,7 +10,10 @@ import (
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/ops/replica"
 	"muster/internal/store"
@@ -83,7 +86,7 @@ func (s *Service) catchUp(ctx context.Context) error {
 
 // global marks a route as writing what the primary datacenter owns.
 func global(rt route.Route) route.Route {
-	rt.Global = true
+	rt.Runs = route.InPrimary
 	return rt
 }
 
@@ -128,7 +131,7 @@ var closeBootstrap = store.NewCommand("acl-close-bootstrap", func(tx *store.Tx, 
 
 func (s *Service) globalRightsRoute() route.Route {
 	return route.Route{
-		Pattern: "GET " + globalRightsPath, Doc: "Read the rules that the request's global token has in the datacenter `?in`", Node: true, Federal: true,
+		Pattern: "GET " + globalRightsPath, Doc: "Read the rules that the request's global token has in the datacenter `?in`", For: route.NodesAndWAN,
 		Handle: func(r *route.Request) (any, error) { return s.compiler.readableAt(r.SenderLevel(), findGlobal(r)) },
 	}
 }
@@ -136,33 +139,33 @@ func (s *Service) globalRightsRoute() route.Route {
 func findGlobal(r *route.Request) finding {
 	// Anyone can bootstrap a primary that has started anew, so its tokens count only once it is adopted.
 	if copied := r.Query.Get("lineage"); copied != "" && copied != replica.Lineage(r.State) {
-		return finding{Unknown: &route.UnknownTokenError{Reason: "no token here has that secret, and the primary datacenter has lost the data that they were copied from"}}
+		return finding{Unknown: &guard.UnknownTokenError{Reason: "no token here has that secret, and the primary datacenter has lost the data that they were copied from"}}
 	}
 	t, err := liveToken(r.State, r.Secret(), time.Now())
-	if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
+	if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
 		return finding{Unknown: unknown}
 	} else if !t.global() {
-		return finding{Unknown: &route.UnknownTokenError{Accessor: t.AccessorID, Reason: "the token is local to the primary datacenter"}}
+		return finding{Unknown: &guard.UnknownTokenError{Accessor: t.AccessorID, Reason: "the token is local to the primary datacenter"}}
 	}
 	return finding{Rights: t.Rights(r.State, r.Query.Get("in"))}
 }
 
 // askPrimary has the last word on a secret that a secondary does not know: its token
 // may be newer than the copy. Without the primary, the copy's word stands if there is one.
-func (r *Resolver) askPrimary(ctx context.Context, state *store.Snapshot, secret acl.Secret, unknown *route.UnknownTokenError) (found finding, _ error) {
+func (r *Resolver) askPrimary(ctx context.Context, state *store.Snapshot, secret acl.Secret, unknown *guard.UnknownTokenError) (found finding, _ error) {
 	// With an accessor, the copy has the token and knows its fault. A workload's JWT is of this datacenter.
 	if r.primary == nil || unknown.Accessor != "" || looksLikeJWT(secret) {
 		return finding{Unknown: unknown}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, primaryPatience)
 	defer cancel()
-	link, err := r.primary()
+	servers, err := r.primary()
 	if !r.server.Leading() { // it may be a local token's that has not reached this server
 		err = cluster.ErrNoLeader
 	}
 	if err == nil {
 		query := url.Values{"in": {r.datacenter}, "lineage": {replica.Lineage(state)}}
-		_, err = link.Call(ctx, route.Call{Method: http.MethodGet, Path: globalRightsPath + "?" + query.Encode(), Token: secret}, &found)
+		_, err = servers.Call(ctx, link.Call{Method: http.MethodGet, Path: globalRightsPath + "?" + query.Encode(), Token: secret}, &found)
 	}
 	switch {
 	case err == nil:
@@ -171,5 +174,5 @@ func (r *Resolver) askPrimary(ctx context.Context, state *store.Snapshot, secret
 	case replica.Begun(state):
 		return finding{Unknown: unknown}, nil
 	}
-	return found, route.Errorf(http.StatusInternalServerError, "The token could not be checked: this datacenter has no copy of the primary's tokens yet, and cannot ask it (%v)", err)
+	return found, wire.Errorf(http.StatusInternalServerError, "The token could not be checked: this datacenter has no copy of the primary's tokens yet, and cannot ask it (%v)", err)
 }

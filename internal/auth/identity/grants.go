@@ -6,6 +6,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -98,7 +99,7 @@ func (g Grants) linked(s *store.Snapshot) linkedGrants {
 func (g linkedGrants) resolve(r *route.Request, roles int) (Grants, error) {
 	uses := g.uses()
 	if n := len(g.Policies) + len(uses) + roles; n > maxLinks {
-		return Grants{}, route.BadRequest("Too many policies, roles and identities: %d, limit %d", n, maxLinks)
+		return Grants{}, wire.BadRequest("Too many policies, roles and identities: %d, limit %d", n, maxLinks)
 	}
 	for _, u := range uses {
 		if err := u.check(); err != nil {
@@ -108,21 +109,21 @@ func (g linkedGrants) resolve(r *route.Request, roles int) (Grants, error) {
 	if slices.ContainsFunc(uses, func(u use) bool { return u.TemplateName == workloadTemplate }) {
 		r.Warn(workloadTemplate + " has no effect: Muster lacks that feature")
 	}
-	ids, err := linkIDs("policy", g.Policies, func(link Link) string { return cmp.Or(consulPolicy(r.State, link), &Policy{}).ID })
+	ids, err := linkIDs("policy", g.Policies, func(servers Link) string { return cmp.Or(consulPolicy(r.State, servers), &Policy{}).ID })
 	return Grants{ids, g.Identities}, err
 }
 
 // linkIDs returns the distinct IDs that find gives for links.
 func linkIDs(kind string, links []Link, find func(Link) string) ([]string, error) {
 	var ids []string
-	for _, link := range links {
-		switch id := find(link); {
-		case link == Link{}:
-			return nil, route.BadRequest("Each %s link needs an ID or a Name", kind)
-		case id == "" && link.ID != "":
-			return nil, route.BadRequest("No such ACL %s with ID %.64s", kind, acl.Quote(link.ID))
+	for _, servers := range links {
+		switch id := find(servers); {
+		case servers == Link{}:
+			return nil, wire.BadRequest("Each %s link needs an ID or a Name", kind)
+		case id == "" && servers.ID != "":
+			return nil, wire.BadRequest("No such ACL %s with ID %.64s", kind, acl.Quote(servers.ID))
 		case id == "":
-			return nil, route.BadRequest("No such ACL %s with name %.300s", kind, acl.Quote(link.Name))
+			return nil, wire.BadRequest("No such ACL %s with name %.300s", kind, acl.Quote(servers.Name))
 		case !slices.Contains(ids, id):
 			ids = append(ids, id)
 		}

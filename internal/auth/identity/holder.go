@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -86,7 +86,7 @@ func (s *Service) Holder(state *store.Snapshot, accessor string) (Holder, error)
 	case t != nil && !expired(t.ExpirationTime, time.Now()):
 		return s.tokenHolder(state, t), nil
 	}
-	return Holder{}, route.NotFound("No live token has that AccessorID")
+	return Holder{}, wire.NotFound("No live token has that AccessorID")
 }
 
 // Holders yields the live tokens of both APIs, then the tasks that policies are bound to.

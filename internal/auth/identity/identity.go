@@ -13,7 +13,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
 	"muster/internal/auth/login/jwtauth"
 	"muster/internal/auth/login/kubeauth"
 	"muster/internal/cluster"
@@ -29,9 +30,9 @@ type Config struct {
 	// DownPolicy is what a client agent does once it has lost the servers for TokenTTL.
 	DownPolicy string
 	TokenTTL   time.Duration
-	Link       *route.Link
+	Link       *link.Link
 	// Primary returns the way to the primary datacenter. It is nil except on a secondary's servers.
-	Primary func() (*route.Link, error)
+	Primary func() (*link.Link, error)
 
 	NomadOnly  bool // the agent does not serve Consul's API
 	NodeName   string
@@ -48,7 +49,7 @@ type Config struct {
 	// MinTTL and MaxTTL bound the expiry of a token made through the Nomad API.
 	MinTTL, MaxTTL time.Duration
 	// Tally, if set, is called each time that a token is used. It returns where to record what for.
-	Tally func(accessor string) route.Tally
+	Tally func(accessor string) guard.UsageRecorder
 	// Workloads, if set, lets the Nomad API take JWTs for tokens.
 	Workloads WorkloadLookup
 	// WelcomeWorkloads sets up, once, the auth method that gives them tokens for the Consul API.
@@ -97,12 +98,12 @@ func (s *Service) Follow(ctx context.Context) {
 	}
 }
 
-// Duty creates the built-in objects and the configured management token, and reaps expired tokens.
-func (s *Service) Duty() cluster.Duty {
+// LeaderTask creates the built-in objects and the configured management token, and reaps expired tokens.
+func (s *Service) LeaderTask() cluster.LeaderTask {
 	if !s.config.Enabled {
-		return cluster.Duty{Name: "ACLs"}
+		return cluster.LeaderTask{Name: "ACLs"}
 	}
-	return cluster.Duty{Name: "ACLs", Run: s.reap, Prepare: func(ctx context.Context) error {
+	return cluster.LeaderTask{Name: "ACLs", Run: s.reap, Prepare: func(ctx context.Context) error {
 		if s.config.Primary == nil || !replica.Begun(s.state()) {
 			if _, err := installBuiltins.Run(ctx, s.server, builtinPolicies); err != nil {
 				return err
@@ -128,7 +129,7 @@ type API string
 // Consul is the Consul API.
 const Consul API = "consul"
 
-func touchRights[R any](tx *store.Tx, _, _ *R) { tx.Touch(route.Rights) }
+func touchRights[R any](tx *store.Tx, _, _ *R) { tx.Touch(guard.RightsTopic) }
 
 func init() {
 	policies.OnChange("20-rights", touchRights)

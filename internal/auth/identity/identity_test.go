@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/acl"
+	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
 )
 
@@ -37,7 +38,7 @@ func start(t testing.TB, adjust ...func(*Config)) fixture {
 	}
 	service := must(New(config, server.Cluster))
 	server.Resolver = service
-	server.Serve(service.Routes(), service.Duty())
+	server.Serve(service.Routes(), service.LeaderTask())
 	return fixture{server, service, server.Client(root).ACL(), t}
 }
 
@@ -115,7 +116,7 @@ func TestATokenFollowsItsRolesAndPolicies(t *testing.T) {
 func TestWithACLsOffEveryRouteIs401(t *testing.T) {
 	f := start(t, func(c *Config) { c.Enabled = false })
 	for _, rt := range f.Router.Table() {
-		if rt.Node || strings.Contains(rt.Pattern, "/kubernetes/name") { // those work without ACLs
+		if rt.For != route.Users || strings.Contains(rt.Pattern, "/kubernetes/name") { // those work without ACLs
 			continue
 		}
 		method, path, _ := rt.Parts()

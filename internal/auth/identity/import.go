@@ -5,6 +5,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // The import routes create objects under the IDs that they had in another cluster, since users' files and state hold those.
@@ -36,7 +37,7 @@ func importing(create handler) handler {
 			return nil, err
 		}
 		if policies.Get(r.State, id) != nil || roles.Get(r.State, id) != nil || bindings.Get(r.State, id) != nil {
-			return nil, route.Conflict("The ID %s is already in use", id)
+			return nil, wire.Conflict("The ID %s is already in use", id)
 		}
 		return create(r)
 	}
@@ -48,7 +49,7 @@ func (s *Service) importToken(r *route.Request) (any, error) {
 	case err != nil:
 		return nil, err
 	case t.SecretID == "" || t.AuthMethod != "" || ttl != 0:
-		return nil, route.BadRequest("Invalid Token: an imported one has a SecretID, and neither an AuthMethod nor an ExpirationTTL")
+		return nil, wire.BadRequest("Invalid Token: an imported one has a SecretID, and neither an AuthMethod nor an ExpirationTTL")
 	case t.Legacy.Rules != "":
 		t.Legacy.Type = Client
 	}
@@ -61,7 +62,7 @@ func (s *Service) importToken(r *route.Request) (any, error) {
 func (s *Service) importNomadToken(r *route.Request) (any, error) {
 	t, err := decodeNomadToken(r)
 	if err == nil && t.Nomad.TTL != 0 && t.ExpirationTime.IsZero() {
-		err = route.BadRequest("Invalid token: an imported one expires by its ExpirationTime")
+		err = wire.BadRequest("Invalid token: an imported one expires by its ExpirationTime")
 	}
 	err = cmp.Or(err, checkChosenID("AccessorID", t.AccessorID), checkChosenID("SecretID", t.SecretID.Reveal()), checkExpirationTime(t.ExpirationTime))
 	if err != nil {

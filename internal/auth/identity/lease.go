@@ -7,7 +7,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -40,7 +40,7 @@ var tokensByAlloc = store.NewIndex(tokens, func(t *Token) []string {
 	return []string{t.AllocID}
 })
 
-var errAllocEnded = route.Errorf(http.StatusForbidden, "the identity's allocation has ended")
+var errAllocEnded = wire.Errorf(http.StatusForbidden, "the identity's allocation has ended")
 
 // checkHolder refuses a token for an allocation that would never end it.
 func checkHolder(s *store.Snapshot, allocID string) error {
@@ -49,7 +49,7 @@ func checkHolder(s *store.Snapshot, allocID string) error {
 	case !Scheduler.Live(s, allocID):
 		return errAllocEnded
 	case len(slices.Collect(tokensByAlloc.Find(s, allocID))) >= maxAllocTokens:
-		return route.Errorf(http.StatusTooManyRequests, "The allocation holds %d tokens already: log some of them out", maxAllocTokens)
+		return wire.Errorf(http.StatusTooManyRequests, "The allocation holds %d tokens already: log some of them out", maxAllocTokens)
 	}
 	return nil
 }

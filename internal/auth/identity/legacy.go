@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -34,7 +35,7 @@ var putLegacyToken = store.NewCommand("acl-legacy-put", func(tx *store.Tx, t Tok
 		return insertToken(tx, t)
 	}
 	if stored.Legacy.Type == "" {
-		return nil, route.BadRequest("Cannot use legacy endpoint to modify a non-legacy token")
+		return nil, wire.BadRequest("Cannot use legacy endpoint to modify a non-legacy token")
 	}
 	next := *stored
 	next.Description, next.Legacy = t.Description, t.Legacy
@@ -81,9 +82,9 @@ func writeLegacy(needsID bool) handler {
 		t.SecretID, t.Legacy = cmp.Or(acl.Secret(body.ID), t.SecretID), Legacy{cmp.Or(body.Type, Client), body.Rules}
 		switch {
 		case needsID && body.ID == "":
-			return nil, route.BadRequest("ACL ID must be set")
+			return nil, wire.BadRequest("ACL ID must be set")
 		case t.Legacy.Type != Client && t.Legacy.Type != Management:
-			return nil, route.BadRequest("Invalid ACL Type %.64s: use client or management", acl.Quote(string(body.Type)))
+			return nil, wire.BadRequest("Invalid ACL Type %.64s: use client or management", acl.Quote(string(body.Type)))
 		case t.Legacy.Type == Management && body.Rules != "":
 			r.Warn("the Rules of a management token have no effect")
 		}
@@ -128,7 +129,7 @@ func destroyLegacy(r *route.Request) (any, error) {
 		return true, nil
 	}
 	_, err := deleteToken.Run(r.Context(), r, t.AccessorID)
-	if gone, ok := errors.AsType[*route.Error](err); ok && gone.Status == http.StatusNotFound {
+	if gone, ok := errors.AsType[*wire.Error](err); ok && gone.Status == http.StatusNotFound {
 		return true, nil
 	}
 	return true, err
@@ -148,7 +149,7 @@ func translateToken(r *route.Request) (any, error) {
 	case t == nil:
 		return nil, absent("token")
 	case t.Legacy.Type != Client:
-		return nil, route.BadRequest("The token has no legacy rules to translate")
+		return nil, wire.BadRequest("The token has no legacy rules to translate")
 	}
 	return translate(t.Legacy.Rules)
 }
@@ -156,7 +157,7 @@ func translateToken(r *route.Request) (any, error) {
 func translate(legacy string) (any, error) {
 	rules, err := acl.Translate(legacy)
 	if err != nil {
-		return nil, route.BadRequest("Failed to parse ACL rules: %v", err)
+		return nil, wire.BadRequest("Failed to parse ACL rules: %v", err)
 	}
 	return route.Text(http.StatusOK, rules), nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/login/jwtauth"
 	"muster/internal/auth/login/kubeauth"
 	"muster/internal/store"
@@ -37,7 +38,7 @@ func (s *Service) loginRoutes() []route.Route {
 		return route.Route{Pattern: pattern, Doc: doc, Needs: aclRead, Watch: route.Watching(store.Exactly(loginTopic)), Handle: handle}
 	}
 	one := read("GET /v1/acl/auth-method/{id}", "Read an auth method", readMethod)
-	one.Widens = []acl.Permission{acl.ACLWrite}
+	one.RevealsMore = []acl.Permission{acl.ACLWrite}
 	return []route.Route{
 		read("GET /v1/acl/auth-methods", "List auth methods", listMethods),
 		writing("PUT /v1/acl/auth-method", "Create an auth method", writeMethod),
@@ -66,7 +67,7 @@ type loggingIn struct {
 var logIn = store.NewCommand("acl-login", func(tx *store.Tx, c loggingIn) (*Token, error) {
 	m := methods.Get(tx.Snapshot, c.Token.AuthMethod)
 	if m == nil || tx.IndexOf(store.Exactly(loginTopic)) != c.AsOf {
-		return nil, route.Conflict("the auth methods or binding rules changed during the login: try again")
+		return nil, wire.Conflict("the auth methods or binding rules changed during the login: try again")
 	}
 	if err := cmp.Or(checkHolder(tx.Snapshot, c.Token.AllocID), claimTokenNames(tx, &c.Token)); err != nil {
 		return nil, err
@@ -146,7 +147,7 @@ func (s *Service) login(r *route.Request) (any, error) {
 	for _, fault := range []error{jwtauth.ErrNoKeys, kubeauth.ErrNoReview} {
 		if errors.Is(err, fault) {
 			s.config.Logger.Warn("an auth method cannot check logins", "auth_method", m.Name, "error", err)
-			return nil, route.Errorf(http.StatusServiceUnavailable, "%v; the leader's log has the details", fault)
+			return nil, wire.Errorf(http.StatusServiceUnavailable, "%v; the leader's log has the details", fault)
 		}
 	}
 	if err != nil {
@@ -209,7 +210,7 @@ func (s *Service) refuseLogin(r *route.Request, m *Method, because string) error
 		reason = "auth method " + acl.Quote(m.Name) + ": " + because
 	}
 	s.config.Logger.Debug("login refused", "reason", reason)
-	return route.Errorf(http.StatusForbidden, "Permission denied: the login was refused\nbecause: %s\ndecision: %s", because, r.RecordRefusedLogin(reason))
+	return wire.Errorf(http.StatusForbidden, "Permission denied: the login was refused\nbecause: %s\ndecision: %s", because, r.RecordRefusedLogin(reason))
 }
 
 // logout applies no slot: anyone could delete the agent's default token.
@@ -218,7 +219,7 @@ func logout(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	} else if t.AuthMethod == "" {
-		return nil, route.Errorf(http.StatusForbidden, "Permission denied: token wasn't created via login")
+		return nil, wire.Errorf(http.StatusForbidden, "Permission denied: token wasn't created via login")
 	} else if err := r.CheckPrimary(); err != nil && t.global() {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/login/jwtauth"
 	"muster/internal/auth/login/kubeauth"
 	"muster/internal/store"
@@ -20,9 +21,9 @@ type MethodType string
 type Method struct {
 	Name                     string
 	Type                     MethodType
-	DisplayName, Description string         `json:",omitempty"`
-	MaxTokenTTL              route.Duration `json:",omitzero"`
-	TokenLocality            string         `json:",omitempty"`
+	DisplayName, Description string        `json:",omitempty"`
+	MaxTokenTTL              wire.Duration `json:",omitzero"`
+	TokenLocality            string        `json:",omitempty"`
 	Config                   jwtauth.Config
 	Kubernetes               *kubeauth.Config `json:"-" cbor:"Kubernetes,omitempty" bexpr:"-"` // stands for Config in a method of that type
 	store.Stamp
@@ -44,9 +45,9 @@ var putMethod = store.NewCommand("acl-auth-method-put", func(tx *store.Tx, w wri
 	case stored == nil && w.Update:
 		return nil, absent("auth method")
 	case stored != nil && !w.Update:
-		return nil, route.BadRequest("Invalid Auth Method: one with Name %q already exists", w.Row.Name)
+		return nil, wire.BadRequest("Invalid Auth Method: one with Name %q already exists", w.Row.Name)
 	case stored != nil && stored.Type != w.Row.Type:
-		return nil, route.BadRequest("Invalid Auth Method: its Type cannot be changed")
+		return nil, wire.BadRequest("Invalid Auth Method: its Type cannot be changed")
 	}
 	w.Row.Stamp = cmp.Or(stored, new(Method)).Next(tx)
 	methods.Put(tx, &w.Row)
@@ -62,7 +63,7 @@ var (
 
 func dropMethod(tx *store.Tx, name string, secondary bool) (bool, error) {
 	if methods.Delete(tx, name) == nil {
-		return false, route.NotFound("Cannot find auth method to delete")
+		return false, wire.NotFound("Cannot find auth method to delete")
 	}
 	for _, rule := range slices.Collect(bindingsByMethod.Find(tx.Snapshot, name)) {
 		bindings.Delete(tx, rule.ID)
@@ -107,19 +108,19 @@ func writeMethod(r *route.Request) (any, error) {
 	}
 	switch ttl := time.Duration(m.MaxTokenTTL); {
 	case named != "" && named != m.Name:
-		return nil, route.BadRequest("Auth method Name in URL and payload do not match")
+		return nil, wire.BadRequest("Auth method Name in URL and payload do not match")
 	case m.Type != "jwt" && m.Type != "kubernetes":
-		return nil, route.BadRequest("Invalid Auth Method: Muster lacks the Type %.32q; jwt and kubernetes work", m.Type)
+		return nil, wire.BadRequest("Invalid Auth Method: Muster lacks the Type %.32q; jwt and kubernetes work", m.Type)
 	case len(body.NamespaceRules) > 0 || body.TokenNameFormat != "":
-		return nil, route.BadRequest("Invalid Auth Method: Muster lacks NamespaceRules and TokenNameFormat")
+		return nil, wire.BadRequest("Invalid Auth Method: Muster lacks NamespaceRules and TokenNameFormat")
 	case !slices.Contains([]string{"", "local", "global"}, m.TokenLocality):
-		return nil, route.BadRequest("Invalid Auth Method: TokenLocality must be local or global")
+		return nil, wire.BadRequest("Invalid Auth Method: TokenLocality must be local or global")
 	case m.TokenLocality == "global" && r.CheckPrimary() != nil:
-		return nil, route.BadRequest("Invalid Auth Method: TokenLocality can be global only in the primary datacenter")
+		return nil, wire.BadRequest("Invalid Auth Method: TokenLocality can be global only in the primary datacenter")
 	case ttl < 0 || ttl > maxLifetime:
-		return nil, route.BadRequest("Invalid Auth Method: MaxTokenTTL must be between zero and 100 years")
+		return nil, wire.BadRequest("Invalid Auth Method: MaxTokenTTL must be between zero and 100 years")
 	case err != nil:
-		return nil, route.BadRequest("Invalid Auth Method: Config: %v", err)
+		return nil, wire.BadRequest("Invalid Auth Method: Config: %v", err)
 	}
 	stored, err := putMethod.Run(r.Context(), r, write[Method]{m, named != ""})
 	if err != nil {

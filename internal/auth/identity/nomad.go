@@ -15,7 +15,7 @@ const Nomad API = "nomad"
 const nomadAnonymous = "anonymous"
 
 // A WorkloadLookup turns a task's JWT into its rights, or fails with a
-// *route.UnknownTokenError. Its answers are never remembered.
+// *guard.UnknownTokenError. Its answers are never remembered.
 type WorkloadLookup func(s *store.Snapshot, jwt acl.Secret, now time.Time) (Rights, error)
 
 func looksLikeJWT(secret acl.Secret) bool { return strings.Count(secret.Reveal(), ".") == 2 }

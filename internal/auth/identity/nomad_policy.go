@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -22,9 +23,9 @@ func (j JobACL) key() string { return store.Key(j.Namespace, j.JobID, j.Group, j
 func (j JobACL) check() error {
 	switch {
 	case j.JobID != "" && j.Namespace == "", j.Group != "" && j.JobID == "", j.Task != "" && j.Group == "":
-		return route.BadRequest("Invalid JobACL: a Task needs a Group, a Group a JobID, and a JobID a Namespace")
+		return wire.BadRequest("Invalid JobACL: a Task needs a Group, a Group a JobID, and a JobID a Namespace")
 	case strings.ContainsRune(j.Namespace+j.JobID+j.Group+j.Task, 0):
-		return route.BadRequest("Invalid JobACL: a name holds a null character")
+		return wire.BadRequest("Invalid JobACL: a name holds a null character")
 	}
 	return checkLength("JobACL", j.key(), maxDescription)
 }
@@ -93,7 +94,7 @@ func (s *Service) writeNomadPolicy(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if body.Name != r.PathValue("name") {
-		return nil, route.BadRequest("ACL policy name does not match request path")
+		return nil, wire.BadRequest("ACL policy name does not match request path")
 	}
 	row := Policy{API: Nomad, ID: uuid.NewString(), Name: body.Name, Description: body.Description, Rules: body.Rules, JobACL: body.JobACL}
 	err := cmp.Or(plainNames.check("policy name", body.Name), checkLength("Description", body.Description, maxDescription),
@@ -121,7 +122,7 @@ func (s *Service) readNomadPolicy(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if p == nil {
-		return nil, route.NotFound("ACL policy not found")
+		return nil, wire.NotFound("ACL policy not found")
 	}
 	return struct {
 		nomadPolicyStub

@@ -7,21 +7,22 @@ import (
 	"github.com/google/uuid"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
 // nomadRole returns the Nomad API's role with that ID or, given none, that name; or nil.
-func nomadRole(s *store.Snapshot, link Link) *Role {
-	if link.ID == "" {
-		return rolesByName.First(s, nameKey(Nomad, link.Name))
+func nomadRole(s *store.Snapshot, servers Link) *Role {
+	if servers.ID == "" {
+		return rolesByName.First(s, nameKey(Nomad, servers.Name))
 	}
-	if role := roles.Get(s, link.ID); role != nil && role.API == Nomad {
+	if role := roles.Get(s, servers.ID); role != nil && role.API == Nomad {
 		return role
 	}
 	return nil
 }
 
-var errNoNomadRole = route.NotFound("ACL role not found")
+var errNoNomadRole = wire.NotFound("ACL role not found")
 
 var putNomadRole = store.NewCommand("acl-nomad-role-put", func(tx *store.Tx, w write[Role]) (*Role, error) {
 	role := w.Row
@@ -33,11 +34,11 @@ var putNomadRole = store.NewCommand("acl-nomad-role-put", func(tx *store.Tx, w w
 		role.Stamp = stored.Stamp
 	}
 	if other := nomadRole(tx.Snapshot, Link{Name: role.Name}); other != nil && other.ID != role.ID {
-		return nil, route.BadRequest("role with name %s already exists", role.Name)
+		return nil, wire.BadRequest("role with name %s already exists", role.Name)
 	}
 	for _, name := range role.PolicyNames {
 		if nomadPolicy(tx.Snapshot, name) == nil {
-			return nil, route.BadRequest("cannot find policy %s", name)
+			return nil, wire.BadRequest("cannot find policy %s", name)
 		}
 	}
 	role.Stamp = role.Next(tx)
@@ -71,7 +72,7 @@ func (role *Role) nomadReply() nomadRoleReply {
 // policyNameList checks the links of a Nomad token or role, and drops repeats.
 func policyNameList(names []string, otherLinks int) ([]string, error) {
 	if n := len(names) + otherLinks; n > maxLinks {
-		return nil, route.BadRequest("Too many policies and roles: %d, limit %d", n, maxLinks)
+		return nil, wire.BadRequest("Too many policies and roles: %d, limit %d", n, maxLinks)
 	}
 	var distinct []string
 	for _, name := range names {
@@ -93,13 +94,13 @@ func writeNomadRole(r *route.Request) (any, error) {
 	id := cmp.Or(r.PathValue("id"), importedID(r), body.ID)
 	switch {
 	case body.ID != "" && body.ID != id:
-		return nil, route.BadRequest("ACL role ID does not match request path")
+		return nil, wire.BadRequest("ACL role ID does not match request path")
 	case len(body.Policies) == 0:
-		return nil, route.BadRequest("Invalid role: at least one policy should be specified")
+		return nil, wire.BadRequest("Invalid role: at least one policy should be specified")
 	}
 	var names []string
-	for _, link := range body.Policies {
-		names = append(names, link.Name)
+	for _, servers := range body.Policies {
+		names = append(names, servers.Name)
 	}
 	names, err := policyNameList(names, 0)
 	if err = cmp.Or(plainNames.check("role name", body.Name), checkLength("Description", body.Description, maxDescription), err); err != nil {

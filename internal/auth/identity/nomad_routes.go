@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -33,7 +34,7 @@ func init() {
 	tokens.OnChange("30-nomad-topic", touchIfNomad(nomadTokensTopic, func(t *Token) API { return t.API }))
 }
 
-var errNomadDisabled = route.BadRequest("ACL support disabled")
+var errNomadDisabled = wire.BadRequest("ACL support disabled")
 
 const ownTokenPattern = "GET /v1/acl/token/self"
 
@@ -41,7 +42,7 @@ const ownTokenPattern = "GET /v1/acl/token/self"
 func (s *Service) NomadRoutes() []route.Route {
 	// A held route shows a management token everything, and any other what it holds.
 	held := func(pattern, doc string, handle handler) route.Route {
-		return route.Route{Pattern: pattern, Doc: doc, Widens: []acl.Permission{acl.ACLWrite}, Watch: watchRights, Handle: handle}
+		return route.Route{Pattern: pattern, Doc: doc, RevealsMore: []acl.Permission{acl.ACLWrite}, Watch: watchRights, Handle: handle}
 	}
 	routes := []route.Route{
 		{
@@ -82,11 +83,12 @@ func (s *Service) NomadRoutes() []route.Route {
 	routes = append(routes, s.nomadImportRoutes()...)
 	if !s.config.Enabled {
 		for i, rt := range routes {
-			routes[i].Local, routes[i].Watch = true, nil
+			routes[i].Runs = route.OnAgent
+			routes[i].Watch = nil
 			routes[i].Handle = func(*route.Request) (any, error) { return nil, errNomadDisabled }
 			if rt.Pattern == ownTokenPattern { // how Nomad's clients learn that ACLs are off
 				routes[i].Handle = func(r *route.Request) (any, error) {
-					r.Stamp(0)
+					r.SetQueryHeaders(0)
 					return nomadToken{nomadTokenStub: nomadTokenStub{AccessorID: "acls-disabled", Name: "ACLs disabled token", Type: Client}}, nil
 				}
 			}
@@ -104,8 +106,8 @@ func listsAll(r *route.Request, topic string) bool {
 		return true
 	}
 	r.SetIndex(r.Caller.Index)
-	if r.Names(acl.ACLWrite.Need()); !r.Caller.Anonymous {
-		r.ReplyHeader().Set(route.MissingHeader, string(acl.ACLWrite))
+	if r.FilterRequestedName(acl.ACLWrite.Need()); !r.Caller.Anonymous {
+		r.ReplyHeader().Set(wire.MissingHeader, string(acl.ACLWrite))
 	}
 	return false
 }
@@ -128,11 +130,11 @@ func (s *Service) bootstrapNomad(r *route.Request) (any, error) {
 	t := newToken("")
 	t.API, t.Name, t.Nomad, t.SecretID = Nomad, "Bootstrap Token", NomadTraits{Type: Management, Global: true}, cmp.Or(body.BootstrapSecret, t.SecretID)
 	if checkChosenID("BootstrapSecret", t.SecretID.Reveal()) != nil {
-		return nil, route.BadRequest("invalid acl token") // clients pin it whole
+		return nil, wire.BadRequest("invalid acl token") // clients pin it whole
 	}
 	stored, err := s.bootstrapWith(r, t)
-	if refusal, ok := errors.AsType[*route.Error](err); ok && refusal.Status == http.StatusForbidden && !errors.Is(err, errRemoteBootstrap) {
-		return nil, route.BadRequest("ACL bootstrap already done (reset index: %d)", bootstrapOf(s.state()).ResetIndex)
+	if refusal, ok := errors.AsType[*wire.Error](err); ok && refusal.Status == http.StatusForbidden && !errors.Is(err, errRemoteBootstrap) {
+		return nil, wire.BadRequest("ACL bootstrap already done (reset index: %d)", bootstrapOf(s.state()).ResetIndex)
 	}
 	return s.nomadWritten(stored, err)
 }

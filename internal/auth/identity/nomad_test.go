@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 	"muster/internal/api/route/routetest"
 	"muster/internal/store"
 )
@@ -24,7 +24,7 @@ func serveNomad(t *testing.T, workloads WorkloadLookup) *routetest.Server {
 		t.Fatal(err)
 	}
 	s.Resolver = service.Nomad
-	s.Serve(service.NomadRoutes(), service.Duty())
+	s.Serve(service.NomadRoutes(), service.LeaderTask())
 	s.Do("", "PUT", "/v1/acl/bootstrap", `{"BootstrapSecret": "`+nomadRoot+`"}`).Want(http.StatusOK)
 	return s
 }
@@ -64,7 +64,7 @@ func TestAWorkloadIsLookedUpAtEveryRequest(t *testing.T) {
 	var stopped atomic.Bool
 	s := serveNomad(t, func(s *store.Snapshot, jwt acl.Secret, _ time.Time) (Rights, error) {
 		if stopped.Load() {
-			return Rights{}, &route.UnknownTokenError{Reason: "its allocation has stopped"}
+			return Rights{}, &guard.UnknownTokenError{Reason: "its allocation has stopped"}
 		}
 		job, _, _ := strings.Cut(jwt.Reveal(), ".")
 		return Rights{Accessor: job, Sources: []RuleSource{BoundPolicies(s, JobACL{"prod", job, "g", "t"})[0].Source()}}, nil

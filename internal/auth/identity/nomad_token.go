@@ -7,6 +7,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -26,7 +27,7 @@ func liveNomadToken(s *store.Snapshot, accessor string, now time.Time) *Token {
 	return nil
 }
 
-var errNoNomadToken = route.NotFound("ACL token not found")
+var errNoNomadToken = wire.NotFound("ACL token not found")
 
 // updateNomadToken replaces a token's name, type, policies and roles. Its other fields may be left out or repeated.
 var updateNomadToken = store.NewCommand("acl-nomad-token-update", func(tx *store.Tx, t Token) (*Token, error) {
@@ -35,13 +36,13 @@ var updateNomadToken = store.NewCommand("acl-nomad-token-update", func(tx *store
 	case stored == nil:
 		return nil, errNoNomadToken
 	case t.SecretID != "" && t.SecretID != stored.SecretID:
-		return nil, route.BadRequest("Invalid token: cannot update SecretID")
+		return nil, wire.BadRequest("Invalid token: cannot update SecretID")
 	case t.Nomad.Global != stored.Nomad.Global:
-		return nil, route.BadRequest("Invalid token: cannot toggle global mode")
+		return nil, wire.BadRequest("Invalid token: cannot toggle global mode")
 	case t.Nomad.TTL != 0 && t.Nomad.TTL != stored.Nomad.TTL:
-		return nil, route.BadRequest("Invalid token: cannot update expiration TTL")
+		return nil, wire.BadRequest("Invalid token: cannot update expiration TTL")
 	case !t.ExpirationTime.IsZero() && !t.ExpirationTime.Equal(stored.ExpirationTime):
-		return nil, route.BadRequest("Invalid token: cannot update expiration time")
+		return nil, wire.BadRequest("Invalid token: cannot update expiration time")
 	}
 	next := *stored
 	next.Name, next.RoleIDs, next.Nomad.Type, next.Nomad.PolicyNames = t.Name, t.RoleIDs, t.Nomad.Type, t.Nomad.PolicyNames
@@ -50,7 +51,7 @@ var updateNomadToken = store.NewCommand("acl-nomad-token-update", func(tx *store
 
 var deleteNomadToken = store.NewCommand("acl-nomad-token-delete", func(tx *store.Tx, accessor string) (struct{}, error) {
 	if t := tokens.Get(tx.Snapshot, accessor); t == nil || t.API != Nomad {
-		return struct{}{}, route.BadRequest("Cannot delete nonexistent tokens") // the path may hold a secret by mistake
+		return struct{}{}, wire.BadRequest("Cannot delete nonexistent tokens") // the path may hold a secret by mistake
 	}
 	tokens.Delete(tx, accessor)
 	return struct{}{}, nil
@@ -71,7 +72,7 @@ type nomadTokenStub struct {
 type nomadToken struct {
 	nomadTokenStub
 	SecretID      string
-	ExpirationTTL route.Duration `json:",omitzero"`
+	ExpirationTTL wire.Duration `json:",omitzero"`
 }
 
 // nomadReply shows a token of either API. One of Consul's has no policies or roles here.
@@ -88,7 +89,7 @@ func (t *Token) nomadReply(s *store.Snapshot) nomadToken {
 			stub.Roles = append(stub.Roles, Link{role.ID, role.Name})
 		}
 	}
-	return nomadToken{stub, t.SecretID.Reveal(), route.Duration(t.Nomad.TTL)}
+	return nomadToken{stub, t.SecretID.Reveal(), wire.Duration(t.Nomad.TTL)}
 }
 
 func (s *Service) nomadWritten(t *Token, err error) (any, error) {
@@ -106,19 +107,19 @@ func decodeNomadToken(r *route.Request) (Token, error) {
 	linked := len(body.Policies)+len(body.Roles) > 0
 	switch {
 	case body.AccessorID != "" && r.PathValue("id") != "" && body.AccessorID != r.PathValue("id"):
-		return Token{}, route.BadRequest("ACL token accessor does not match request path")
+		return Token{}, wire.BadRequest("ACL token accessor does not match request path")
 	case body.Type != Client && body.Type != Management:
-		return Token{}, route.BadRequest("Invalid token: token type must be client or management")
+		return Token{}, wire.BadRequest("Invalid token: token type must be client or management")
 	case body.Type == Client && !linked:
-		return Token{}, route.BadRequest("Invalid token: client token missing policies or roles")
+		return Token{}, wire.BadRequest("Invalid token: client token missing policies or roles")
 	case body.Type == Management && linked:
-		return Token{}, route.BadRequest("Invalid token: management token cannot be associated with policies or roles")
+		return Token{}, wire.BadRequest("Invalid token: management token cannot be associated with policies or roles")
 	}
 	names, err := policyNameList(body.Policies, len(body.Roles))
 	if err = cmp.Or(err, checkLength("Name", body.Name, maxName)); err != nil {
 		return Token{}, err
 	}
-	roleIDs, err := linkIDs("role", body.Roles, func(link Link) string { return cmp.Or(nomadRole(r.State, link), &Role{}).ID })
+	roleIDs, err := linkIDs("role", body.Roles, func(servers Link) string { return cmp.Or(nomadRole(r.State, servers), &Role{}).ID })
 	return Token{
 		API: Nomad, AccessorID: cmp.Or(r.PathValue("id"), body.AccessorID), SecretID: acl.Secret(body.SecretID), Name: body.Name, RoleIDs: roleIDs,
 		ExpirationTime: *cmp.Or(body.ExpirationTime, &time.Time{}), Nomad: NomadTraits{body.Type, names, body.Global, time.Duration(body.ExpirationTTL)},
@@ -138,7 +139,7 @@ func (s *Service) writeNomadToken(r *route.Request) (any, error) {
 	case t.SecretID == "" || liveNomadToken(r.State, t.AccessorID, time.Now()) != nil:
 		return s.nomadWritten(updateNomadToken.Run(r.Context(), r, t))
 	case t.Nomad.Type == Management:
-		err = route.BadRequest("Invalid token: cannot upload management tokens")
+		err = wire.BadRequest("Invalid token: cannot upload management tokens")
 	default:
 		err = cmp.Or(checkChosenID("AccessorID", t.AccessorID), checkChosenID("SecretID", t.SecretID.Reveal()))
 	}
@@ -162,9 +163,9 @@ func (s *Service) checkLifetime(t Token) error {
 	}
 	switch {
 	case lifetime < s.config.MinTTL:
-		return route.BadRequest("Invalid token: expiration time cannot be less than %s in the future (acl.token_min_expiration_ttl)", s.config.MinTTL)
+		return wire.BadRequest("Invalid token: expiration time cannot be less than %s in the future (acl.token_min_expiration_ttl)", s.config.MinTTL)
 	case lifetime > s.config.MaxTTL:
-		return route.BadRequest("Invalid token: expiration time cannot be more than %s in the future (acl.token_max_expiration_ttl)", s.config.MaxTTL)
+		return wire.BadRequest("Invalid token: expiration time cannot be more than %s in the future (acl.token_max_expiration_ttl)", s.config.MaxTTL)
 	}
 	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 )
 
 // An Occupant is what fills one of an agent's slots. It holds no secret.
@@ -37,7 +37,7 @@ func (r *Resolver) Anonymous(ctx context.Context) Occupant { return r.occupant(c
 
 func (r *Resolver) occupant(ctx context.Context, secret acl.Secret) Occupant {
 	caller, err := r.identify(ctx, secret)
-	if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
+	if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
 		return Occupant{AccessorID: unknown.Accessor, Dead: unknown.Reason}
 	} else if err != nil {
 		return Occupant{Unchecked: err.Error()}

@@ -6,6 +6,7 @@ import (
 	"github.com/google/uuid"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
 	"muster/internal/api/route"
 	"muster/internal/store"
 )
@@ -50,7 +51,7 @@ func exchangeable(s *store.Snapshot, sum string, now time.Time) (*Token, error) 
 			return t, nil
 		}
 	}
-	return nil, &route.UnknownTokenError{Reason: "the one-time secret is unknown, used or expired"}
+	return nil, &guard.UnknownTokenError{Reason: "the one-time secret is unknown, used or expired"}
 }
 
 var takeOneTime = store.NewCommand("acl-one-time-take", func(tx *store.Tx, sum string) (*Token, error) {
@@ -64,7 +65,7 @@ var takeOneTime = store.NewCommand("acl-one-time-take", func(tx *store.Tx, sum s
 func issueOneTime(r *route.Request) (any, error) {
 	t := ownToken(r)
 	if t == nil {
-		return nil, &route.UnknownTokenError{Reason: "a one-time secret needs a stored token to stand for"}
+		return nil, &guard.UnknownTokenError{Reason: "a one-time secret needs a stored token to stand for"}
 	}
 	secret := uuid.NewString()
 	o, err := putOneTime.Run(r.Context(), r, oneTime{AccessorID: t.AccessorID, Digest: digest(acl.Secret(secret))})

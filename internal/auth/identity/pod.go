@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/auth/login/kubeauth"
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 	"muster/internal/store"
 )
 
@@ -46,10 +47,10 @@ func (s *Service) podTokens(state *store.Snapshot, method string) []*Token {
 	return slices.DeleteFunc(all, func(t *Token) bool { return s.config.Primary != nil && t.global() })
 }
 
-// PodDuty deletes a login's token when its pod has ended, whether or not that logged out.
+// PodLeaderTask deletes a login's token when its pod has ended, whether or not that logged out.
 // It also makes the claims to the names that pods used before claims were kept.
-func (s *Service) PodDuty() cluster.Duty {
-	return cluster.Duty{Name: "end the tokens of pods", Run: func(ctx context.Context) error {
+func (s *Service) PodLeaderTask() cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "end the tokens of pods", Run: func(ctx context.Context) error {
 		var followers sync.WaitGroup
 		defer followers.Wait()
 		followed := map[*Method]context.CancelFunc{}
@@ -85,7 +86,7 @@ func (s *Service) followPods(ctx context.Context, m *Method) {
 		failed(err)
 		return
 	}
-	var changed cluster.Signal
+	var changed wait.Signal
 	var mirroring sync.WaitGroup
 	defer mirroring.Wait()
 	pods, next := k.Pods(changed.Fire, failed), changed.Next()

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/kubename"
 	"muster/internal/store"
 )
@@ -58,7 +58,7 @@ func (u nameUse) verdict(s *store.Snapshot) kubename.Verdict {
 }
 
 func (u nameUse) refusal() error {
-	return route.Errorf(http.StatusForbidden, "Permission denied: %v", kubename.Refusal(u.Service, u.Namespace))
+	return wire.Errorf(http.StatusForbidden, "Permission denied: %v", kubename.Refusal(u.Service, u.Namespace))
 }
 
 // nameUses returns the services that a login from Kubernetes made t for. Any other token has none.
@@ -120,7 +120,7 @@ func claimNames(tx *store.Tx, uses []nameUse) error {
 		if owned < maxNamespaceClaims && claims.Len(tx.Snapshot) < maxClaims {
 			addOwner(tx, u)
 		} else if verdict == kubename.Free {
-			return route.BadRequest("Too many service names are claimed: limit %d for one namespace and %d in all; free some with `muster kube release`",
+			return wire.BadRequest("Too many service names are claimed: limit %d for one namespace and %d in all; free some with `muster kube release`",
 				maxNamespaceClaims, maxClaims)
 		}
 	}
@@ -182,10 +182,10 @@ type nameRelease struct {
 var releaseName = store.NewCommand("kubernetes-name-release", func(tx *store.Tx, c nameRelease) (bool, error) {
 	adoptTokenNames(tx)
 	if _, listed := nameSettingsOf(tx.Snapshot).Shared[c.Service]; listed {
-		return false, route.Conflict("the name %q is given to a list of namespaces: change that list, which in the chart is under global.sharedServiceNames", c.Service)
+		return false, wire.Conflict("the name %q is given to a list of namespaces: change that list, which in the chart is under global.sharedServiceNames", c.Service)
 	}
 	if ownersOf(tx.Snapshot, c.Service) == nil {
-		return false, route.NotFound("no namespace has claimed the name %q", c.Service)
+		return false, wire.NotFound("no namespace has claimed the name %q", c.Service)
 	}
 	revokeLostNames(tx, c.Secondary, func() { claims.Delete(tx, c.Service) })
 	return true, nil

@@ -6,6 +6,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/kubename"
 	"muster/internal/store"
 )
@@ -38,12 +39,12 @@ func listNames(r *route.Request) (any, error) {
 	settings := nameSettingsOf(r.State)
 	listing := kubename.Listing{Enforced: r.State.Level >= store.Level2, Configured: settings.Configured, Claims: []kubename.Claim{}, Shared: kubename.Sharing{}}
 	for c := range claims.Scan(r.State, "") {
-		if r.Sees(acl.ServiceRead.OnStored(c.Service)) {
+		if r.FilterRow(acl.ServiceRead.OnStored(c.Service)) {
 			listing.Claims = append(listing.Claims, *c)
 		}
 	}
 	for service, namespaces := range settings.Shared {
-		if r.Sees(acl.ServiceRead.OnStored(service)) {
+		if r.FilterRow(acl.ServiceRead.OnStored(service)) {
 			listing.Shared[service] = namespaces
 		}
 	}
@@ -56,14 +57,14 @@ func listNames(r *route.Request) (any, error) {
 // checkClaimed takes any name that the catalog could hold, so that no name in use fails the first settings.
 func checkClaimed(service string) error {
 	if service == "" || service != kubename.Fold(service) {
-		return route.BadRequest("Invalid service name %.300s: give one, in lower case", acl.Quote(service))
+		return wire.BadRequest("Invalid service name %.300s: give one, in lower case", acl.Quote(service))
 	}
 	return checkLength("service name", service, maxName)
 }
 
 func checkNamespaces(service string, namespaces []string, anyAllowed bool) error {
 	if len(namespaces) == 0 || len(namespaces) > maxNamespaces {
-		return route.BadRequest("Invalid namespaces of %.300s: give 1 to %d", acl.Quote(service), maxNamespaces)
+		return wire.BadRequest("Invalid namespaces of %.300s: give 1 to %d", acl.Quote(service), maxNamespaces)
 	}
 	for _, namespace := range namespaces {
 		if namespace == kubename.Any && anyAllowed {
@@ -82,7 +83,7 @@ func putNameSettings(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if len(settings.Shared)+len(settings.InUse) > maxClaims {
-		return nil, route.BadRequest("Too many service names: limit %d", maxClaims)
+		return nil, wire.BadRequest("Too many service names: limit %d", maxClaims)
 	}
 	for service, namespaces := range settings.Shared {
 		if err := checkNamespaces(service, namespaces, true); err != nil {

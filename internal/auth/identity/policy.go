@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -54,11 +55,11 @@ func (api API) Dialect() acl.Dialect {
 }
 
 // consulPolicy returns the Consul API's policy with that ID or, given none, that name; or nil.
-func consulPolicy(s *store.Snapshot, link Link) *Policy {
-	if link.ID == "" {
-		return policiesByName.First(s, nameKey(Consul, link.Name))
+func consulPolicy(s *store.Snapshot, servers Link) *Policy {
+	if servers.ID == "" {
+		return policiesByName.First(s, nameKey(Consul, servers.Name))
 	}
-	if p := policies.Get(s, link.ID); p != nil && p.API == Consul {
+	if p := policies.Get(s, servers.ID); p != nil && p.API == Consul {
 		return p
 	}
 	return nil
@@ -78,12 +79,12 @@ var putPolicy = store.NewCommand("acl-policy-put", func(tx *store.Tx, w write[Po
 		case stored == nil:
 			return nil, absent("policy")
 		case IsBuiltin(p.ID) && (p.Rules != stored.Rules || len(p.Datacenters) > 0):
-			return nil, route.BadRequest("Changing the Rules or Datacenters of the builtin %s policy is not permitted", stored.Name)
+			return nil, wire.BadRequest("Changing the Rules or Datacenters of the builtin %s policy is not permitted", stored.Name)
 		}
 		p.Stamp = stored.Stamp
 	}
 	if other := policiesByName.First(tx.Snapshot, nameKey(p.API, p.Name)); other != nil && other.ID != p.ID {
-		return nil, route.BadRequest("Invalid Policy: A Policy with Name %q already exists", p.Name)
+		return nil, wire.BadRequest("Invalid Policy: A Policy with Name %q already exists", p.Name)
 	}
 	p.Stamp = p.Next(tx)
 	policies.Put(tx, &p)
@@ -95,9 +96,9 @@ var deletePolicy = store.NewCommand("acl-policy-delete", func(tx *store.Tx, id s
 	p := consulPolicy(tx.Snapshot, Link{ID: id})
 	switch {
 	case p == nil:
-		return false, route.NotFound("Cannot find policy to delete")
+		return false, wire.NotFound("Cannot find policy to delete")
 	case IsBuiltin(id):
-		return false, route.BadRequest("Delete operation not permitted on the builtin %s policy", p.Name)
+		return false, wire.BadRequest("Delete operation not permitted on the builtin %s policy", p.Name)
 	}
 	policies.Delete(tx, id)
 	return true, nil
@@ -105,7 +106,7 @@ var deletePolicy = store.NewCommand("acl-policy-delete", func(tx *store.Tx, id s
 
 // absent is the reply for an object that does not exist. Clients look for its last three words.
 func absent(kind string) error {
-	return route.NotFound("Requested %s does not exist: ACL not found", kind)
+	return wire.NotFound("Requested %s does not exist: ACL not found", kind)
 }
 
 // A policyEntry is a policy as lists show it.
@@ -135,11 +136,11 @@ func targetID(r *route.Request, inBody string) (id string, update bool, err erro
 	case importedID(r) != "":
 		return importedID(r), false, nil
 	case id == "" && inBody != "":
-		return "", false, route.BadRequest("Cannot specify the ID when creating: the server picks it")
+		return "", false, wire.BadRequest("Cannot specify the ID when creating: the server picks it")
 	case id == "":
 		return uuid.NewString(), false, nil
 	case inBody != "" && inBody != id:
-		return "", false, route.BadRequest("The ID in the URL and the one in the body do not match")
+		return "", false, wire.BadRequest("The ID in the URL and the one in the body do not match")
 	}
 	return id, true, nil
 }
@@ -153,7 +154,7 @@ func checkRules(r *route.Request, dialect acl.Dialect, rules string) error {
 func parseRules(r *route.Request, source RuleSource) (*acl.Policy, error) {
 	parsed, err := source.Parse()
 	if err != nil {
-		return nil, route.BadRequest("Failed to parse ACL rules: %v", err)
+		return nil, wire.BadRequest("Failed to parse ACL rules: %v", err)
 	}
 	for _, warning := range parsed.Warnings {
 		r.Warn(warning)
@@ -197,7 +198,7 @@ func (s *Service) writePolicy(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if strings.HasPrefix(strings.ToLower(body.Name), "builtin/") && !IsBuiltin(id) {
-		return nil, route.BadRequest("Invalid policy name %q: the prefix builtin/ is reserved", body.Name)
+		return nil, wire.BadRequest("Invalid policy name %q: the prefix builtin/ is reserved", body.Name)
 	}
 	p, err := putPolicy.Run(r.Context(), r, write[Policy]{row, update})
 	if err != nil {

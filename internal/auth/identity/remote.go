@@ -11,10 +11,13 @@ import (
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
-	"muster/internal/cluster"
+	"muster/internal/api/wire"
 	"muster/internal/lib/lru"
 	"muster/internal/lib/proxyconf"
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -34,24 +37,24 @@ const downAccessor = "acl-down-policy"
 // A finding is what the leader says of a secret.
 type finding struct {
 	Rights  Rights
-	Unknown *route.UnknownTokenError `json:",omitempty"`
+	Unknown *guard.UnknownTokenError `json:",omitempty"`
 }
 
 // NodeRoutes returns the routes by which other agents resolve tokens. They work in either dialect.
 func (s *Service) NodeRoutes() []route.Route {
 	return []route.Route{{
-		Pattern: "GET " + rightsPath, Doc: "Read the rules of the request's token", Node: true,
+		Pattern: "GET " + rightsPath, Doc: "Read the rules of the request's token", For: route.Nodes,
 		Handle: func(r *route.Request) (any, error) {
 			if !s.config.Enabled {
 				return nil, errDisabled
 			}
 			resolver := s.Resolver
-			if r.API() == route.Nomad || r.Query.Get("api") == string(Nomad) {
+			if r.API() == wire.Nomad || r.Query.Get("api") == string(Nomad) {
 				resolver = s.Nomad
 			}
 			rights, err := resolver.find(r.State, r.Secret(), time.Now())
 			found := finding{Rights: rights}
-			if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
+			if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
 				found, err = resolver.askPrimary(r.Context(), r.State, r.Secret(), unknown)
 			}
 			if err != nil {
@@ -60,25 +63,25 @@ func (s *Service) NodeRoutes() []route.Route {
 			return s.compiler.readableAt(r.SenderLevel(), found)
 		},
 	}, {
-		Pattern: "GET " + rightsIndexPath, Doc: "Wait for a change to any token, role or policy", Node: true,
+		Pattern: "GET " + rightsIndexPath, Doc: "Wait for a change to any token, role or policy", For: route.Nodes,
 		Watch: watchRights, Handle: func(*route.Request) (any, error) { return nil, nil },
 	}}
 }
 
 func (r *Resolver) fetch(ctx context.Context, secret acl.Secret) (found finding, err error) {
-	_, err = r.link.Call(ctx, route.Call{Method: http.MethodGet, Path: rightsPath + "?api=" + string(r.api), Token: secret}, &found)
+	_, err = r.link.Call(ctx, link.Call{Method: http.MethodGet, Path: rightsPath + "?api=" + string(r.api), Token: secret}, &found)
 	return found, err
 }
 
-func (r *Resolver) caller(found finding) (route.Caller, error) {
+func (r *Resolver) caller(found finding) (guard.Caller, error) {
 	rights := found.Rights
 	if found.Unknown != nil {
-		return route.Caller{}, new(*found.Unknown) // callers add to it
+		return guard.Caller{}, new(*found.Unknown) // callers add to it
 	} else if expired(rights.Expires, time.Now()) {
-		return route.Caller{}, expiredError(rights.Accessor, rights.Expires)
+		return guard.Caller{}, expiredError(rights.Accessor, rights.Expires)
 	}
 	authorizer, err := r.authorizer(rights)
-	return route.Caller{Accessor: rights.Accessor, Anonymous: isAnonymous(rights.Accessor), Authorizer: authorizer, Index: rights.Index}, err
+	return guard.Caller{Accessor: rights.Accessor, Anonymous: isAnonymous(rights.Accessor), Authorizer: authorizer, Index: rights.Index}, err
 }
 
 // remote is a client agent's memory of findings. One blocking query tells it of
@@ -107,7 +110,7 @@ type version struct{ changes, told uint64 }
 
 // follow keeps the findings of resolvers that share a link and a contact current, until ctx ends.
 func follow(ctx context.Context, resolvers ...*Resolver) {
-	var changed cluster.Signal
+	var changed wait.Signal
 	var refreshers sync.WaitGroup
 	defer refreshers.Wait()
 	for _, r := range resolvers {
@@ -116,7 +119,7 @@ func follow(ctx context.Context, resolvers ...*Resolver) {
 	}
 	r := resolvers[0]
 	for index := "0"; ctx.Err() == nil; {
-		header, err := r.link.Call(ctx, route.Call{Method: http.MethodGet, Path: rightsIndexPath + "?wait=1m&index=" + index}, nil)
+		header, err := r.link.Call(ctx, link.Call{Method: http.MethodGet, Path: rightsIndexPath + "?wait=1m&index=" + index}, nil)
 		if err != nil {
 			r.remote.lostAt.CompareAndSwap(nil, new(time.Now()))
 			index = "0"
@@ -137,7 +140,7 @@ func follow(ctx context.Context, resolvers ...*Resolver) {
 
 // refresh renews or drops the findings that a change has outdated. Otherwise a
 // token that was revoked while idle would work again once the servers are lost.
-func (r *Resolver) refresh(ctx context.Context, changed *cluster.Signal, next <-chan struct{}) {
+func (r *Resolver) refresh(ctx context.Context, changed *wait.Signal, next <-chan struct{}) {
 	for {
 		select {
 		case <-next:
@@ -166,7 +169,7 @@ func (r *Resolver) refresh(ctx context.Context, changed *cluster.Signal, next <-
 	}
 }
 
-func (r *Resolver) version() version { return version{r.remote.changes.Load(), r.link.Rights()} }
+func (r *Resolver) version() version { return version{r.remote.changes.Load(), r.link.RightsIndex()} }
 
 // learn fetches a finding and remembers it.
 func (r *Resolver) learn(ctx context.Context, secret acl.Secret) (finding, error) {
@@ -181,12 +184,12 @@ func (r *Resolver) learn(ctx context.Context, secret acl.Secret) (finding, error
 	return found, nil
 }
 
-func (r *Resolver) askServers(ctx context.Context, secret acl.Secret) (route.Caller, error) {
+func (r *Resolver) askServers(ctx context.Context, secret acl.Secret) (guard.Caller, error) {
 	known, cached := r.remote.findings.Get(secret)
 	lostAt := r.remote.lostAt.Load()
 	down := lostAt != nil && time.Since(*lostAt) >= r.remote.patience
 	// Once the leader has been lost for a moment, asking would only delay the answer that down_policy gives.
-	extended := strings.HasSuffix(r.remote.downPolicy, "-cache") && r.link.Lost() > lostPatience
+	extended := strings.HasSuffix(r.remote.downPolicy, "-cache") && r.link.LeaderlessFor() > lostPatience
 	if cached && (known.asOf == r.version() && !down || extended) {
 		return r.caller(known.finding)
 	}
@@ -197,25 +200,25 @@ func (r *Resolver) askServers(ctx context.Context, secret acl.Secret) (route.Cal
 			return r.caller(found)
 		}
 	}
-	_, answered := errors.AsType[*route.Error](err)
+	_, answered := errors.AsType[*wire.Error](err)
 	switch policy := r.remote.downPolicy; {
 	case r.api == Nomad && (answered || !cached): // the status of a refused node would mislead the caller
-		return route.Caller{}, route.Errorf(http.StatusInternalServerError, "The token could not be checked: %v", err)
+		return guard.Caller{}, wire.Errorf(http.StatusInternalServerError, "The token could not be checked: %v", err)
 	case answered, ctx.Err() != nil:
-		return route.Caller{}, fmt.Errorf("the servers would not look up the token: %w", err)
+		return guard.Caller{}, fmt.Errorf("the servers would not look up the token: %w", err)
 	case cached && strings.HasSuffix(policy, "-cache"):
 		return r.caller(known.finding)
 	case policy == "allow":
-		return route.Caller{Accessor: downAccessor, Authorizer: allowAll, Unchecked: true}, nil
+		return guard.Caller{Accessor: downAccessor, Authorizer: allowAll, Unchecked: true}, nil
 	case policy == "deny":
-		return route.Caller{}, uncheckable(err, policy)
+		return guard.Caller{}, uncheckable(err, policy)
 	default:
-		return route.Caller{}, uncheckable(err, policy+", "+proxyconf.TokenNotYetSeen)
+		return guard.Caller{}, uncheckable(err, policy+", "+proxyconf.TokenNotYetSeen)
 	}
 }
 
 func uncheckable(cause error, policy string) error {
-	return route.Errorf(http.StatusForbidden, "Permission denied: the token could not be checked\n"+
+	return wire.Errorf(http.StatusForbidden, "Permission denied: the token could not be checked\n"+
 		"because: no leader can be reached (%v), and acl.down_policy is %s\n"+
 		"to allow: restore the connection, or use this agent's agent_recovery token", cause, policy)
 }

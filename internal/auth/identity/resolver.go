@@ -11,7 +11,8 @@ import (
 	"weak"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
 	"muster/internal/cluster"
 	"muster/internal/lib/lru"
 	"muster/internal/store"
@@ -23,22 +24,22 @@ const maxRemembered = 1 << 16
 // RecoveryAccessor stands for the agent_recovery token, which has no row.
 const RecoveryAccessor = "agent-recovery"
 
-var rightsTopic = store.Exactly(route.Rights)
+var rightsTopic = store.Exactly(guard.RightsTopic)
 
-// A Resolver finds callers: a server's in its own state, a client agent's by asking the servers. It implements route.Resolver.
+// A Resolver finds callers: a server's in its own state, a client agent's by asking the servers. It implements guard.Resolver.
 type Resolver struct {
 	api        API
 	enabled    bool
 	find       func(*store.Snapshot, acl.Secret, time.Time) (Rights, error)
 	server     *cluster.Server
-	link       *route.Link
+	link       *link.Link
 	datacenter string
-	primary    func() (*route.Link, error) // set on a secondary's servers
-	remote     *remote                     // set on a client agent
-	slots      *Slots                      // nil on the Nomad API
+	primary    func() (*link.Link, error) // set on a secondary's servers
+	remote     *remote                    // set on a client agent
+	slots      *Slots                     // nil on the Nomad API
 	compiler   *Compiler
 	recovery   *acl.Authorizer
-	tally      func(accessor string) route.Tally
+	tally      func(accessor string) guard.UsageRecorder
 	remembered *lru.Cache[acl.Secret, resolution]
 }
 
@@ -86,8 +87,8 @@ func (r *Resolver) forNomad(config *Config) *Resolver {
 	return nomad
 }
 
-// Resolve implements route.Resolver.
-func (r *Resolver) Resolve(ctx context.Context, secret acl.Secret) (route.Caller, error) {
+// Resolve implements guard.Resolver.
+func (r *Resolver) Resolve(ctx context.Context, secret acl.Secret) (guard.Caller, error) {
 	if r.api == Nomad {
 		return r.holder(ctx, cmp.Or(secret, anonymousSecret))
 	}
@@ -99,17 +100,17 @@ func (r *Resolver) Resolve(ctx context.Context, secret acl.Secret) (route.Caller
 
 // ResolveSlot returns the holder of the token in slot or, if that is empty, of
 // the one in the default slot, or else the anonymous token.
-func (r *Resolver) ResolveSlot(ctx context.Context, slot Slot) (route.Caller, error) {
+func (r *Resolver) ResolveSlot(ctx context.Context, slot Slot) (guard.Caller, error) {
 	secret, slot := r.slots.Effective(slot)
 	if secret == "" {
 		return r.holder(ctx, anonymousSecret)
 	}
 	caller, err := r.holder(ctx, secret)
 	if err != nil {
-		if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
+		if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
 			unknown.Slot = string(slot)
 		}
-		return route.Caller{}, err
+		return guard.Caller{}, err
 	}
 	if r.enabled {
 		caller.Slot = string(slot)
@@ -118,25 +119,25 @@ func (r *Resolver) ResolveSlot(ctx context.Context, slot Slot) (route.Caller, er
 }
 
 // holder is identify for a secret that is being used.
-func (r *Resolver) holder(ctx context.Context, secret acl.Secret) (route.Caller, error) {
+func (r *Resolver) holder(ctx context.Context, secret acl.Secret) (guard.Caller, error) {
 	caller, err := r.identify(ctx, secret)
 	if r.tally != nil && caller.Accessor != "" && !caller.Recovery && !strings.HasPrefix(caller.Accessor, workloadAccessor) {
-		caller.Tally = r.tally(caller.Accessor)
+		caller.Usage = r.tally(caller.Accessor)
 	}
 	return caller, err
 }
 
-func (r *Resolver) identify(ctx context.Context, secret acl.Secret) (route.Caller, error) {
+func (r *Resolver) identify(ctx context.Context, secret acl.Secret) (guard.Caller, error) {
 	if !r.enabled {
-		return route.Open{}.Resolve(ctx, secret)
+		return guard.AllowAll{}.Resolve(ctx, secret)
 	}
 	if r.api == Consul && subtle.ConstantTimeCompare([]byte(secret), []byte(r.slots.Get(RecoverySlot))) == 1 {
-		return route.Caller{Accessor: RecoveryAccessor, Recovery: true, Authorizer: r.recovery}, nil
+		return guard.Caller{Accessor: RecoveryAccessor, Recovery: true, Authorizer: r.recovery}, nil
 	}
 	if r.remote != nil {
 		return r.askServers(ctx, secret)
 	}
-	var caller route.Caller
+	var caller guard.Caller
 	var asOf uint64
 	err := r.server.Await(ctx, cluster.Stale)
 	if err == nil {
@@ -146,40 +147,40 @@ func (r *Resolver) identify(ctx context.Context, secret acl.Secret) (route.Calle
 	}
 	// A follower runs a little behind. It asks the leader about a token that may
 	// be new, and after a change that it has heard of but not applied.
-	if !r.server.Elected() && r.server.Leader() != "" && (err != nil || asOf < r.link.Rights()) {
+	if !r.server.Elected() && r.server.Leader() != "" && (err != nil || asOf < r.link.RightsIndex()) {
 		if found, failed := r.fetch(ctx, secret); failed == nil {
 			return r.caller(found)
 		} else if asOf == 0 {
-			return route.Caller{}, failed
+			return guard.Caller{}, failed
 		}
 	}
-	if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok && r.primary != nil {
+	if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok && r.primary != nil {
 		found, err := r.askPrimary(ctx, r.server.Store().Snapshot(), secret, unknown)
 		if err != nil {
-			return route.Caller{}, err
+			return guard.Caller{}, err
 		}
 		return r.caller(found)
 	}
 	return caller, err
 }
 
-func (r *Resolver) lookUp(state *store.Snapshot, asOf uint64, secret acl.Secret) (route.Caller, error) {
+func (r *Resolver) lookUp(state *store.Snapshot, asOf uint64, secret acl.Secret) (guard.Caller, error) {
 	known, _ := r.remembered.Get(secret)
 	authorizer := known.authorizer.Value()
 	if authorizer == nil || known.asOf != asOf || !known.expires.IsZero() && expired(known.expires, time.Now()) {
 		rights, err := r.find(state, secret, time.Now())
 		if err != nil {
-			return route.Caller{}, err
+			return guard.Caller{}, err
 		}
 		if authorizer, err = r.authorizer(rights); err != nil {
-			return route.Caller{}, err
+			return guard.Caller{}, err
 		}
 		known = resolution{asOf, rights.Accessor, rights.Index, rights.Expires, weak.Make(authorizer)}
 		if !rights.Volatile {
 			r.remembered.Put(acl.Secret(strings.Clone(secret.Reveal())), known, 1) // a copy does not pin the request
 		}
 	}
-	return route.Caller{Accessor: known.accessor, Anonymous: isAnonymous(known.accessor), Authorizer: authorizer, Index: known.index}, nil
+	return guard.Caller{Accessor: known.accessor, Anonymous: isAnonymous(known.accessor), Authorizer: authorizer, Index: known.index}, nil
 }
 
 func isAnonymous(accessor string) bool {

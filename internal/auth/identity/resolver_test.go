@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 	"muster/internal/lib/leaktest"
 )
 
@@ -22,7 +22,7 @@ func TestMain(m *testing.M) {
 	leaktest.Main(m)
 }
 
-func (f fixture) caller(secret string) route.Caller {
+func (f fixture) caller(secret string) guard.Caller {
 	return must(f.service.Resolve(f.t.Context(), acl.Secret(secret)))
 }
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 	"muster/internal/store"
 )
 
@@ -32,7 +32,7 @@ type Rights struct {
 	Task  JobACL `json:"-"` // whose identity they belong to, if they are not a token's
 }
 
-// Lookup returns the rights of the token with that secret, or a *route.UnknownTokenError.
+// Lookup returns the rights of the token with that secret, or a *guard.UnknownTokenError.
 func Lookup(s *store.Snapshot, datacenter string, secret acl.Secret, now time.Time) (Rights, error) {
 	t, err := liveToken(s, secret, now)
 	if err != nil {
@@ -48,7 +48,7 @@ func liveToken(s *store.Snapshot, secret acl.Secret, now time.Time) (*Token, err
 		}
 		return t, nil
 	}
-	unknown := &route.UnknownTokenError{Reason: "no token has that secret"}
+	unknown := &guard.UnknownTokenError{Reason: "no token has that secret"}
 	switch t := tokens.Get(s, secret.Reveal()); {
 	case t != nil:
 		unknown.Accessor, unknown.Reason = t.AccessorID, "that is an AccessorID, not a SecretID"
@@ -62,7 +62,7 @@ func liveToken(s *store.Snapshot, secret acl.Secret, now time.Time) (*Token, err
 }
 
 func expiredError(accessor string, at time.Time) error {
-	return &route.UnknownTokenError{Accessor: accessor, Reason: "the token expired at " + at.Format(time.RFC3339)}
+	return &guard.UnknownTokenError{Accessor: accessor, Reason: "the token expired at " + at.Format(time.RFC3339)}
 }
 
 func (t *Token) isManagement() bool { return t.Legacy.Type == Management || t.Nomad.Type == Management }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -25,11 +26,11 @@ var (
 )
 
 // consulRole is to roles what consulPolicy is to policies.
-func consulRole(s *store.Snapshot, link Link) *Role {
-	if link.ID == "" {
-		return rolesByName.First(s, nameKey(Consul, link.Name))
+func consulRole(s *store.Snapshot, servers Link) *Role {
+	if servers.ID == "" {
+		return rolesByName.First(s, nameKey(Consul, servers.Name))
 	}
-	if role := roles.Get(s, link.ID); role != nil && role.API == Consul {
+	if role := roles.Get(s, servers.ID); role != nil && role.API == Consul {
 		return role
 	}
 	return nil
@@ -45,7 +46,7 @@ var putRole = store.NewCommand("acl-role-put", func(tx *store.Tx, w write[Role])
 		role.Stamp = stored.Stamp
 	}
 	if other := rolesByName.First(tx.Snapshot, nameKey(role.API, role.Name)); other != nil && other.ID != role.ID {
-		return nil, route.BadRequest("Invalid Role: A Role with Name %q already exists", role.Name)
+		return nil, wire.BadRequest("Invalid Role: A Role with Name %q already exists", role.Name)
 	}
 	role.Stamp = role.Next(tx)
 	roles.Put(tx, &role)
@@ -54,7 +55,7 @@ var putRole = store.NewCommand("acl-role-put", func(tx *store.Tx, w write[Role])
 
 var deleteRole = store.NewCommand("acl-role-delete", func(tx *store.Tx, id string) (bool, error) {
 	if consulRole(tx.Snapshot, Link{ID: id}) == nil {
-		return false, route.NotFound("Cannot find role to delete")
+		return false, wire.NotFound("Cannot find role to delete")
 	}
 	roles.Delete(tx, id)
 	return true, nil

@@ -6,6 +6,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -19,7 +20,8 @@ func (s *Service) Routes() []route.Route {
 	routes := slices.Concat(s.systemRoutes(), s.objectRoutes(), s.loginRoutes(), legacyRoutes(), s.importRoutes())
 	if !s.config.Enabled {
 		for i := range routes {
-			routes[i].Local, routes[i].Global, routes[i].Watch = true, false, nil
+			routes[i].Runs = route.OnAgent
+			routes[i].Watch = nil
 			routes[i].Handle = func(*route.Request) (any, error) { return nil, errDisabled }
 		}
 	}
@@ -27,7 +29,7 @@ func (s *Service) Routes() []route.Route {
 }
 
 var (
-	errDisabled = route.Errorf(http.StatusUnauthorized, "ACL support disabled")
+	errDisabled = wire.Errorf(http.StatusUnauthorized, "ACL support disabled")
 	aclRead     = []acl.Need{acl.ACLRead.Need()}
 	aclWrite    = []acl.Need{acl.ACLWrite.Need()}
 	watchRights = route.Watching(rightsTopic)
@@ -40,7 +42,7 @@ func reading(pattern, doc string, handle handler) route.Route {
 // readingSecrets is for a handler that shows secrets to a caller with acl:write.
 func readingSecrets(pattern, doc string, handle handler) route.Route {
 	rt := reading(pattern, doc, handle)
-	rt.Widens = []acl.Permission{acl.ACLWrite}
+	rt.RevealsMore = []acl.Permission{acl.ACLWrite}
 	return rt
 }
 
@@ -55,7 +57,7 @@ func deleting(command store.Command[string, bool]) handler {
 func (s *Service) systemRoutes() []route.Route {
 	return []route.Route{{
 		Pattern: "PUT /v1/acl/bootstrap", Doc: "Create the first management token",
-		Public: "no token exists yet; it works from the agent's machine or with a client certificate, once, and again only after a reset on the leader's disk", Global: true, MaxBody: 4 << 10, Handle: s.bootstrap,
+		Public: "no token exists yet; it works from the agent's machine or with a client certificate, once, and again only after a reset on the leader's disk", Runs: route.InPrimary, MaxBody: 4 << 10, Handle: s.bootstrap,
 	}, {
 		Pattern: "GET /v1/acl/token/self", Doc: "Read the request's own token",
 		Public: "it shows only the token whose secret was sent", Watch: watchRights, Handle: readOwnToken,
@@ -64,10 +66,10 @@ func (s *Service) systemRoutes() []route.Route {
 		Public: "it tells the caller only what its own requests would", Handle: authorize,
 	}, {
 		Pattern: "PUT /v1/agent/token/{slot}", Doc: "Fill one of this agent's token slots",
-		Needs: []acl.Need{acl.AgentWrite.On(route.AgentName)}, Local: true, Handle: s.Slots.update,
+		Needs: []acl.Need{acl.AgentWrite.On(route.AgentName)}, Runs: route.OnAgent, Handle: s.Slots.update,
 	}, {
 		Pattern: "GET /v1/muster/agent/slots", Doc: "Show which token is in each of this agent's slots, by its accessor",
-		Needs: []acl.Need{acl.AgentRead.On(route.AgentName)}, Local: true, Handle: func(r *route.Request) (any, error) { return s.Occupants(r.Context()), nil },
+		Needs: []acl.Need{acl.AgentRead.On(route.AgentName)}, Runs: route.OnAgent, Handle: func(r *route.Request) (any, error) { return s.Occupants(r.Context()), nil },
 	}}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // A Slot is a purpose for which an agent holds a token.
@@ -159,14 +160,14 @@ func (s *Slots) publish() {
 func (s *Slots) update(r *route.Request) (any, error) {
 	slot, known := slotNames[r.PathValue("slot")]
 	if !known {
-		return nil, route.NotFound("Unknown token slot: use default, agent, agent_recovery, config_file_service_registration, dns or replication")
+		return nil, wire.NotFound("Unknown token slot: use default, agent, agent_recovery, config_file_service_registration, dns or replication")
 	}
 	var body struct{ Token *acl.Secret }
 	if err := r.Decode(&body); err != nil {
 		return nil, err
 	}
 	if body.Token == nil {
-		return nil, route.BadRequest(`Missing Token: send "" to empty the slot`)
+		return nil, wire.BadRequest(`Missing Token: send "" to empty the slot`)
 	}
 	if err := s.Set(slot, *body.Token); err != nil {
 		return nil, err

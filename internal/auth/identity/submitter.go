@@ -7,6 +7,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -94,7 +95,7 @@ func (s *Service) SubmitterOf(r *route.Request) (*Submitter, error) {
 	}
 	if t := tokens.Get(r.State, r.Caller.Accessor); t != nil {
 		if t.Rights(r.State, s.config.Datacenter).Limit != nil { // its links say more than it may do
-			return nil, route.Errorf(http.StatusForbidden, "Permission denied: a token that a workload logged in for cannot submit a job\n"+
+			return nil, wire.Errorf(http.StatusForbidden, "Permission denied: a token that a workload logged in for cannot submit a job\n"+
 				"because: it is held to the rights of its own job's submitter, and a job cannot pass those on\n"+
 				"to allow: bind a policy to the job, and submit with the task's identity")
 		}
@@ -102,7 +103,7 @@ func (s *Service) SubmitterOf(r *route.Request) (*Submitter, error) {
 	}
 	rights, err := s.config.nomadRights(r.State, r.Secret(), time.Now())
 	if err != nil || rights.Task == (JobACL{}) {
-		return nil, route.Errorf(http.StatusServiceUnavailable, "The token is not stored in this datacenter: it has just been deleted, or has yet to be copied from the primary")
+		return nil, wire.Errorf(http.StatusServiceUnavailable, "The token is not stored in this datacenter: it has just been deleted, or has yet to be copied from the primary")
 	}
 	return &Submitter{ID: rights.Accessor + "/" + rights.Task.Task, Datacenter: s.config.Datacenter, Task: rights.Task}, nil
 }

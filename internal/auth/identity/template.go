@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 const (
@@ -70,12 +71,12 @@ func (u use) check() error {
 	t, known := templates[u.TemplateName]
 	switch {
 	case !known:
-		return route.BadRequest("Unknown templated policy %.300s: use one of %s",
+		return wire.BadRequest("Unknown templated policy %.300s: use one of %s",
 			acl.Quote(u.TemplateName), strings.Join(slices.Sorted(maps.Keys(templates)), ", "))
 	case t.takesName():
 		return cmp.Or(identityNames.check(u.kind+" name", u.TemplateVariables.Name), checkDatacenters(u.Datacenters))
 	case u.TemplateVariables.Name != "":
-		return route.BadRequest("The templated policy %s takes no variables", u.TemplateName)
+		return wire.BadRequest("The templated policy %s takes no variables", u.TemplateName)
 	}
 	return checkDatacenters(u.Datacenters)
 }

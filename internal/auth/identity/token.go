@@ -7,7 +7,7 @@ import (
 	"github.com/google/uuid"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/login/kubeauth"
 	"muster/internal/store"
 )
@@ -77,11 +77,11 @@ func insertToken(tx *store.Tx, t Token) (*Token, error) {
 	}
 	switch {
 	case inUse(tx.Snapshot, t.AccessorID):
-		return nil, route.BadRequest("Invalid Token: AccessorID is already in use")
+		return nil, wire.BadRequest("Invalid Token: AccessorID is already in use")
 	case inUse(tx.Snapshot, t.SecretID.Reveal()) || t.SecretID.Reveal() == t.AccessorID:
-		return nil, route.BadRequest("Invalid Token: SecretID is already in use")
+		return nil, wire.BadRequest("Invalid Token: SecretID is already in use")
 	case expired(t.ExpirationTime, tx.Now):
-		return nil, route.BadRequest("Invalid Token: its ExpirationTime is in the past")
+		return nil, wire.BadRequest("Invalid Token: its ExpirationTime is in the past")
 	}
 	t.CreateTime, t.Stamp = tx.Now, store.Stamp{}
 	return saveToken(tx, t), nil
@@ -113,15 +113,15 @@ var updateToken = store.NewCommand("acl-token-update", func(tx *store.Tx, t Toke
 	case stored == nil:
 		return nil, absent("token")
 	case t.SecretID != "" && t.SecretID != stored.SecretID:
-		return nil, route.BadRequest("Changing a token's SecretID is not permitted")
+		return nil, wire.BadRequest("Changing a token's SecretID is not permitted")
 	case t.AuthMethod != "" && t.AuthMethod != stored.AuthMethod:
-		return nil, route.BadRequest("Changing a token's AuthMethod is not permitted")
+		return nil, wire.BadRequest("Changing a token's AuthMethod is not permitted")
 	case t.Local != stored.Local:
-		return nil, route.BadRequest("Changing whether a token is Local is not permitted")
+		return nil, wire.BadRequest("Changing whether a token is Local is not permitted")
 	case !t.ExpirationTime.IsZero() && !t.ExpirationTime.Equal(stored.ExpirationTime):
-		return nil, route.BadRequest("Changing a token's ExpirationTime is not permitted")
+		return nil, wire.BadRequest("Changing a token's ExpirationTime is not permitted")
 	case t.Legacy.Rules != "" && t.Legacy.Rules != stored.Legacy.Rules:
-		return nil, route.BadRequest("A token's Rules can be changed only through /v1/acl/update")
+		return nil, wire.BadRequest("A token's Rules can be changed only through /v1/acl/update")
 	}
 	next := *stored
 	next.Name, next.Description, next.Grants, next.RoleIDs = t.Name, t.Description, t.Grants, t.RoleIDs
@@ -143,7 +143,7 @@ var cloneToken = store.NewCommand("acl-token-clone", func(tx *store.Tx, c tokenC
 	if original == nil {
 		return nil, absent("token")
 	} else if original.AuthMethod != "" {
-		return nil, route.BadRequest("Cannot clone a token that a login made")
+		return nil, wire.BadRequest("Cannot clone a token that a login made")
 	}
 	t := *original
 	t.AccessorID, t.SecretID = c.Clone.AccessorID, c.Clone.SecretID
@@ -156,9 +156,9 @@ var cloneToken = store.NewCommand("acl-token-clone", func(tx *store.Tx, c tokenC
 var deleteToken = store.NewCommand("acl-token-delete", func(tx *store.Tx, accessor string) (bool, error) {
 	switch {
 	case accessor == AnonymousAccessor:
-		return false, route.BadRequest("Delete operation not permitted on the anonymous token")
+		return false, wire.BadRequest("Delete operation not permitted on the anonymous token")
 	case consulToken(tx.Snapshot, accessor, tx.Now) == nil:
-		return false, route.NotFound("Cannot find token to delete")
+		return false, wire.NotFound("Cannot find token to delete")
 	}
 	tokens.Delete(tx, accessor)
 	return true, nil

@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -72,7 +74,7 @@ func decodeToken(r *route.Request, decode func(any) error) (Token, time.Duration
 		Roles          []Link
 		Local          bool
 		ExpirationTime time.Time
-		ExpirationTTL  route.Duration
+		ExpirationTTL  wire.Duration
 		linkedGrants
 		tenancy
 	}
@@ -83,7 +85,7 @@ func decodeToken(r *route.Request, decode func(any) error) (Token, time.Duration
 	if err != nil {
 		return Token{}, 0, err
 	}
-	roleIDs, err := linkIDs("role", body.Roles, func(link Link) string { return cmp.Or(consulRole(r.State, link), &Role{}).ID })
+	roleIDs, err := linkIDs("role", body.Roles, func(servers Link) string { return cmp.Or(consulRole(r.State, servers), &Role{}).ID })
 	t := Token{
 		API: Consul, AccessorID: body.AccessorID, SecretID: acl.Secret(body.SecretID), Name: body.Name, Description: body.Description, AuthMethod: body.AuthMethod,
 		Grants: grants, RoleIDs: roleIDs, Legacy: Legacy{Rules: body.Rules}, Local: body.Local, ExpirationTime: body.ExpirationTime.UTC(),
@@ -94,10 +96,10 @@ func decodeToken(r *route.Request, decode func(any) error) (Token, time.Duration
 
 func checkExpirationTime(at time.Time) error {
 	if !at.IsZero() && at.Unix() < 0 {
-		return route.BadRequest("Invalid Token: its ExpirationTime is in the past")
+		return wire.BadRequest("Invalid Token: its ExpirationTime is in the past")
 	}
 	if time.Until(at) > maxLifetime {
-		return route.BadRequest("Invalid Token: its ExpirationTime is more than 100 years away")
+		return wire.BadRequest("Invalid Token: its ExpirationTime is more than 100 years away")
 	}
 	return nil
 }
@@ -108,13 +110,13 @@ func (s *Service) createToken(r *route.Request) (any, error) {
 	case err != nil:
 		return nil, err
 	case t.AuthMethod != "":
-		return nil, route.BadRequest("Invalid Token: AuthMethod cannot be set")
+		return nil, wire.BadRequest("Invalid Token: AuthMethod cannot be set")
 	case t.Legacy.Rules != "":
-		return nil, route.BadRequest("Rules cannot be specified for this token: put them in a policy")
+		return nil, wire.BadRequest("Rules cannot be specified for this token: put them in a policy")
 	case ttl < 0 || ttl > maxLifetime:
-		return nil, route.BadRequest("Invalid ExpirationTTL %s: it must be above zero and at most 100 years", ttl)
+		return nil, wire.BadRequest("Invalid ExpirationTTL %s: it must be above zero and at most 100 years", ttl)
 	case ttl != 0 && !t.ExpirationTime.IsZero():
-		return nil, route.BadRequest("A token has either an ExpirationTTL or an ExpirationTime")
+		return nil, wire.BadRequest("A token has either an ExpirationTTL or an ExpirationTime")
 	}
 	fresh := newToken("")
 	t.AccessorID, t.SecretID = cmp.Or(t.AccessorID, fresh.AccessorID), cmp.Or(t.SecretID, fresh.SecretID)
@@ -130,7 +132,7 @@ func (s *Service) updateToken(r *route.Request) (any, error) {
 	case err != nil:
 		return nil, err
 	case ttl != 0:
-		return nil, route.BadRequest("An ExpirationTTL can be set only when a token is created")
+		return nil, wire.BadRequest("An ExpirationTTL can be set only when a token is created")
 	}
 	if t.AccessorID, _, err = targetID(r, t.AccessorID); err != nil {
 		return nil, err
@@ -152,7 +154,7 @@ func (s *Service) cloneToken(r *route.Request) (any, error) {
 func removeToken(r *route.Request) (any, error) {
 	accessor := r.PathValue("id")
 	if accessor == r.Caller.Accessor && !r.Caller.Anonymous {
-		return nil, route.BadRequest("Deletion of the request's authorization token is not permitted")
+		return nil, wire.BadRequest("Deletion of the request's authorization token is not permitted")
 	}
 	return deleteToken.Run(r.Context(), r, accessor)
 }
@@ -207,7 +209,7 @@ func (s *Service) expand(state *store.Snapshot, t *Token, plain tokenReply) expa
 // readOwnToken applies no slot: that would hand the agent's secret to anyone who asks.
 func readOwnToken(r *route.Request) (any, error) {
 	if r.Secret() == "" {
-		return nil, &route.UnknownTokenError{Reason: "the request carried no token"}
+		return nil, &guard.UnknownTokenError{Reason: "the request carried no token"}
 	}
 	t, err := liveToken(r.State, r.Secret(), time.Now())
 	if elsewhere := r.CheckPrimary(); err != nil && elsewhere != nil && r.Identify() == nil && !r.Caller.Recovery { // it is newer than the copy
@@ -237,7 +239,7 @@ func listTokens(r *route.Request) (any, error) {
 		}
 	}
 	if filters > 1 {
-		return nil, route.BadRequest("A list of tokens can only filter by one of ?policy, ?role, ?servicename and ?authmethod")
+		return nil, wire.BadRequest("A list of tokens can only filter by one of ?policy, ?role, ?servicename and ?authmethod")
 	}
 	reveal := wantsSecrets(r) && r.Allows(acl.ACLWrite.Need())
 	replies := make([]tokenReply, len(listed))

@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 	"muster/internal/store"
 )
 
@@ -180,7 +180,7 @@ func TestAnExpiredTokenStopsAtOnceAndIsReaped(t *testing.T) {
 	_, _ = f.service.Resolve(t.Context(), acl.Secret(short.SecretID)) // so that it is remembered
 	time.Sleep(time.Until(*short.ExpirationTime))
 	f.Do(short.SecretID, "GET", "/v1/acl/tokens", nil).Want(http.StatusForbidden, "ACL not found")
-	if record := f.Decisions.Records("")[0]; record.Effect != route.UnknownToken || record.Accessor != short.AccessorID || !strings.Contains(record.Reason, "expired") {
+	if record := f.Decisions.Records("")[0]; record.Effect != guard.UnknownToken || record.Accessor != short.AccessorID || !strings.Contains(record.Reason, "expired") {
 		t.Errorf("recorded %+v", record)
 	}
 	f.Do(root, "GET", "/v1/acl/token/"+short.AccessorID, nil).Want(http.StatusNotFound)

@@ -12,7 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // Limits on what a token, role or policy holds.
@@ -40,21 +40,21 @@ var (
 
 func (rule nameRule) check(what, name string) error {
 	if len(name) > maxName || !rule.pattern.MatchString(name) {
-		return route.BadRequest("Invalid %s %.300s: use 1 to %d %s", what, acl.Quote(name), maxName, rule.advice)
+		return wire.BadRequest("Invalid %s %.300s: use 1 to %d %s", what, acl.Quote(name), maxName, rule.advice)
 	}
 	return nil
 }
 
 func checkLength(what, text string, limit int) error {
 	if len(text) > limit {
-		return route.BadRequest("Invalid %s: it is %d bytes long, limit %d", what, len(text), limit)
+		return wire.BadRequest("Invalid %s: it is %d bytes long, limit %d", what, len(text), limit)
 	}
 	return nil
 }
 
 func checkDatacenters(names []string) error {
 	if len(names) > maxLinks {
-		return route.BadRequest("Too many Datacenters: %d, limit %d", len(names), maxLinks)
+		return wire.BadRequest("Too many Datacenters: %d, limit %d", len(names), maxLinks)
 	}
 	for _, name := range names {
 		if err := plainNames.check("datacenter", name); err != nil {
@@ -72,10 +72,10 @@ func validIn(datacenter string, only ...string) bool {
 // checkChosenID refuses an ID that a client may not pick. It never repeats the ID, which may be a secret.
 func checkChosenID(field, id string) error {
 	if len(id) != 36 || uuid.Validate(id) != nil {
-		return route.BadRequest("Invalid %s: it must be a UUID", field)
+		return wire.BadRequest("Invalid %s: it must be a UUID", field)
 	}
 	if strings.HasPrefix(id, reservedPrefix) {
-		return route.BadRequest("Invalid %s: IDs that start with %s are reserved", field, reservedPrefix)
+		return wire.BadRequest("Invalid %s: IDs that start with %s are reserved", field, reservedPrefix)
 	}
 	return nil
 }
@@ -84,17 +84,17 @@ func checkChosenID(field, id string) error {
 func checkSecret(secret acl.Secret) error {
 	text := secret.Reveal()
 	if text == acl.Hidden {
-		return route.BadRequest("Invalid secret: %s is the placeholder for a secret that the reader may not see", acl.Hidden)
+		return wire.BadRequest("Invalid secret: %s is the placeholder for a secret that the reader may not see", acl.Hidden)
 	}
 	if strings.ContainsFunc(text, unicode.IsControl) || strings.TrimSpace(text) != text {
-		return route.BadRequest("Invalid secret: it holds a control character, or starts or ends with a space")
+		return wire.BadRequest("Invalid secret: it holds a control character, or starts or ends with a space")
 	}
 	return checkLength("secret", text, maxSecret)
 }
 
 func checkNewSecret(secret acl.Secret) error {
 	if secret == anonymousSecret {
-		return route.BadRequest("Invalid secret: it is the anonymous token's")
+		return wire.BadRequest("Invalid secret: it is the anonymous token's")
 	}
 	return checkSecret(secret)
 }
@@ -104,7 +104,7 @@ type tenancy struct{ Namespace, Partition string }
 
 func (t tenancy) check() error {
 	if t.Namespace != "" && t.Namespace != "default" || t.Partition != "" && t.Partition != "default" {
-		return route.BadRequest("Invalid Namespace or Partition: Muster's Consul API has neither")
+		return wire.BadRequest("Invalid Namespace or Partition: Muster's Consul API has neither")
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/acl/analysis"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/identity"
 	"muster/internal/lib/hcltree"
 )
@@ -40,7 +41,7 @@ func (a api) review(r *route.Request) (any, error) {
 	if err := r.Decode(&proposal); err != nil {
 		return nil, err
 	} else if proposal.Dialect != acl.Consul && proposal.Dialect != acl.Nomad {
-		return nil, route.BadRequest("Dialect must be %q or %q", acl.Consul, acl.Nomad)
+		return nil, wire.BadRequest("Dialect must be %q or %q", acl.Consul, acl.Nomad)
 	}
 	stored, _, err := a.stored(r, proposal)
 	if err != nil {
@@ -111,7 +112,7 @@ func (a api) locate(r *route.Request) (any, error) {
 		changed = cmp.Or(changed, &Place{RuleSource: source})
 	}
 	if changed == nil {
-		return nil, route.NotFound("The rule's %.64s no longer exists", cmp.Or(quoted.Kind, "source"))
+		return nil, wire.NotFound("The rule's %.64s no longer exists", cmp.Or(quoted.Kind, "source"))
 	}
 	return changed, nil
 }

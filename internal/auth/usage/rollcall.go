@@ -11,8 +11,11 @@ import (
 
 	"github.com/google/uuid"
 
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
-	"muster/internal/cluster"
+	"muster/internal/api/wire"
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -34,7 +37,7 @@ type Agent struct {
 // A rollCall finds the agents whose reports may be missing. Each keeps a request open at the leader.
 // When the leader answers it, the agent hands over all that it has noted, and then asks again.
 type rollCall struct {
-	begun cluster.Signal
+	begun wait.Signal
 
 	mu    sync.Mutex
 	heard map[string]time.Time // by Agent.Caller
@@ -94,10 +97,10 @@ func (t *Tracker) answerRollCalls(ctx context.Context) {
 		err := t.ship(ctx)
 		if err == nil {
 			limited, cancel := context.WithTimeout(ctx, maxPollTime+time.Minute)
-			_, err = t.link.Call(limited, route.Call{Method: http.MethodGet, Path: rollCallPath + "?node=" + t.NodeID, Token: route.AnonymousSecret}, nil)
+			_, err = t.link.Call(limited, link.Call{Method: http.MethodGet, Path: rollCallPath + "?node=" + t.NodeID, Token: guard.AnonymousSecret}, nil)
 			cancel()
 		}
-		refusal, _ := errors.AsType[*route.Error](err)
+		refusal, _ := errors.AsType[*wire.Error](err)
 		switch {
 		case err == nil:
 			wait = 0

@@ -8,6 +8,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/acl/analysis"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/identity"
 )
 
@@ -30,8 +31,8 @@ func Routes(service *identity.Service, tracker *Tracker) []route.Route {
 	a, aclRead := api{service, tracker}, []acl.Need{acl.ACLRead.Need()}
 	const own = "it tells the caller only what its own requests would"
 	return []route.Route{
-		{Pattern: "GET " + Prefix + "self", Doc: "Say whom the request runs as", Public: own, Local: true, Roams: true, Handle: a.self},
-		{Pattern: "PUT " + Prefix + "check", Doc: "Ask which of some needs the caller holds, and of the others why not", Public: own, Local: true, Roams: true, Handle: check},
+		{Pattern: "GET " + Prefix + "self", Doc: "Say whom the request runs as", Public: own, Runs: route.OnAgentOrDC, Handle: a.self},
+		{Pattern: "PUT " + Prefix + "check", Doc: "Ask which of some needs the caller holds, and of the others why not", Public: own, Runs: route.OnAgentOrDC, Handle: check},
 		{Pattern: "GET " + Prefix + "holder/{accessor}", Doc: "Read all the rules that a token holds", Needs: aclRead, Handle: a.holder},
 		{Pattern: "PUT " + Prefix + "can/{accessor}", Doc: "Say whether a token holds a need, with each rule considered", Needs: aclRead, Handle: a.can},
 		{Pattern: "PUT " + Prefix + "who-can", Doc: "List the tokens that hold a need, or can get it by submitting a job", Needs: aclRead, Handle: a.whoCan},
@@ -47,8 +48,8 @@ func Routes(service *identity.Service, tracker *Tracker) []route.Route {
 			Needs: aclRead, MaxBody: 8 * acl.MaxPolicySize, Handle: a.review,
 		},
 		{Pattern: "PUT " + Prefix + "locate", Doc: "Find a rule that a decision cited in today's text of its policy", Needs: aclRead, Handle: a.locate},
-		{Pattern: "PUT " + shipPath, Doc: "Hand the leader what the calling agent has granted", Node: true, MaxBody: maxShipmentBytes, Handle: tracker.receive},
-		{Pattern: "GET " + rollCallPath, Doc: "Say that the calling agent (and its `?node`) has reported all its grants, and wait to be asked again", Node: true, Handle: tracker.roll.await},
+		{Pattern: "PUT " + shipPath, Doc: "Hand the leader what the calling agent has granted", For: route.Nodes, MaxBody: maxShipmentBytes, Handle: tracker.receive},
+		{Pattern: "GET " + rollCallPath, Doc: "Say that the calling agent (and its `?node`) has reported all its grants, and wait to be asked again", For: route.Nodes, Handle: tracker.roll.await},
 	}
 }
 
@@ -77,20 +78,20 @@ func check(r *route.Request) (any, error) {
 	} else if err := r.Decode(&needs); err != nil {
 		return nil, err
 	} else if len(needs) > maxQuestions {
-		return nil, route.BadRequest("Too many needs: %d, limit %d", len(needs), maxQuestions)
+		return nil, wire.BadRequest("Too many needs: %d, limit %d", len(needs), maxQuestions)
 	}
 	answers := make([]Answer, len(needs))
 	for i, need := range needs {
 		if err := validate(need); err != nil {
 			return nil, err
 		} else if (r.Caller.Anonymous || r.Caller.Slot != "") && probes(need) {
-			return nil, route.BadRequest("Send a token to ask about the names under a prefix: the answers would spell out rules")
+			return nil, wire.BadRequest("Send a token to ask about the names under a prefix: the answers would spell out rules")
 		}
 		whole := need
 		whole.Permission = need.Permission.Whole()
 		a := &answers[i]
 		if a.Allowed = r.Caller.Authorizer.Allows(need) || r.Caller.Authorizer.Allows(whole); !a.Allowed {
-			a.Because, a.ToAllow, a.AddTo = r.Foretell(need)
+			a.Because, a.ToAllow, a.AddTo = r.ExplainRefusal(need)
 		}
 	}
 	return answers, nil
@@ -109,13 +110,13 @@ func probes(need acl.Need) bool {
 func validate(need acl.Need) error {
 	switch {
 	case !need.Permission.Known():
-		return route.BadRequest("Unknown Permission %.100s", acl.Quote(string(need.Permission)))
+		return wire.BadRequest("Unknown Permission %.100s", acl.Quote(string(need.Permission)))
 	case need.Scope > acl.Somewhere || need.Stored || need.Sidecar && need.Permission.Resource() != acl.Service:
-		return route.BadRequest("A need has a Scope from 0 to %d, no Stored, and Sidecar only on a service", acl.Somewhere)
+		return wire.BadRequest("A need has a Scope from 0 to %d, no Stored, and Sidecar only on a service", acl.Somewhere)
 	case !need.Permission.Resource().Named() && (need.Name != "" || need.Scope == acl.Tree || need.Scope == acl.Stem):
-		return route.BadRequest("%s is not granted by name: leave out Name and Scope", need.Permission)
+		return wire.BadRequest("%s is not granted by name: leave out Name and Scope", need.Permission)
 	case len(need.Name)+len(need.Path) > maxNameBytes:
-		return route.BadRequest("A need's name is longer than %d bytes", maxNameBytes)
+		return wire.BadRequest("A need's name is longer than %d bytes", maxNameBytes)
 	}
 	return nil
 }
@@ -174,7 +175,7 @@ func (a api) settle(r *route.Request) (silent []string, err error) {
 	if silent, err = a.tracker.settle(r.Context()); err != nil {
 		return nil, err
 	}
-	return silent, r.Readmit()
+	return silent, r.Reauthorize()
 }
 
 // A Record is a token's stored use, as it is read.
@@ -210,7 +211,7 @@ func (a api) impact(r *route.Request) (any, error) {
 	if err := r.Decode(&proposal); err != nil {
 		return nil, err
 	} else if proposal.Name == "" {
-		return nil, route.BadRequest("Missing Name")
+		return nil, wire.BadRequest("Missing Name")
 	}
 	silent, err := a.settle(r)
 	if err != nil {
@@ -218,12 +219,12 @@ func (a api) impact(r *route.Request) (any, error) {
 	}
 	before, found, err := a.stored(r, proposal)
 	if !found {
-		return nil, cmp.Or(err, route.NotFound("No policy of the dialect %.16q is named %.256q", proposal.Dialect, proposal.Name))
+		return nil, cmp.Or(err, wire.NotFound("No policy of the dialect %.16q is named %.256q", proposal.Dialect, proposal.Name))
 	}
 	after, parser := before, Parser{}
 	after.Rules = proposal.Rules
 	if _, err := parser.parse(after); err != nil {
-		return nil, route.BadRequest("%v", err)
+		return nil, wire.BadRequest("%v", err)
 	}
 	holders, err := a.identity.Holders(r.State)
 	if err != nil {

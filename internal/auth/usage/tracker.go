@@ -12,7 +12,10 @@ import (
 	"unicode/utf8"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/identity"
 	"muster/internal/cluster"
 )
@@ -38,7 +41,7 @@ type Tracker struct {
 	NodeID string
 
 	server *cluster.Server
-	link   *route.Link
+	link   *link.Link
 	roll   rollCall
 
 	shipping sync.Mutex // held from taking reports until they have arrived, or are back
@@ -66,8 +69,8 @@ type sighting struct {
 }
 
 // NewTracker returns a tracker, which needs Run.
-func NewTracker(server *cluster.Server, link *route.Link) *Tracker {
-	t := &Tracker{server: server, link: link, owed: map[string]*Usage{}, seed: maphash.MakeSeed()}
+func NewTracker(server *cluster.Server, servers *link.Link) *Tracker {
+	t := &Tracker{server: server, link: servers, owed: map[string]*Usage{}, seed: maphash.MakeSeed()}
 	t.roll.heard = map[string]time.Time{}
 	t.forget()
 	return t
@@ -86,7 +89,7 @@ func (t *Tracker) weigh(bytes int) {
 }
 
 // Tally notes that a token is in use, and returns where to note what for.
-func (t *Tracker) Tally(accessor string) route.Tally {
+func (t *Tracker) Tally(accessor string) guard.UsageRecorder {
 	t.mu.RLock()
 	found := t.tallies[accessor]
 	t.mu.RUnlock()
@@ -218,7 +221,7 @@ func batches(reports []*Usage) func(func([]*Usage) bool) {
 
 func (t *Tracker) send(ctx context.Context, reports []*Usage) error {
 	if !t.leading() {
-		_, err := t.link.Call(ctx, route.Call{Method: http.MethodPut, Path: shipPath, Body: reports, Token: route.AnonymousSecret}, nil)
+		_, err := t.link.Call(ctx, link.Call{Method: http.MethodPut, Path: shipPath, Body: reports, Token: guard.AnonymousSecret}, nil)
 		return err
 	}
 	state := t.server.Store().Snapshot()
@@ -249,7 +252,7 @@ func (t *Tracker) receive(r *route.Request) (any, error) {
 	}
 	for _, report := range reports {
 		if report == nil || slices.ContainsFunc(report.Needs, func(need acl.Need) bool { return !need.Permission.Known() || need.Stored }) {
-			return nil, route.BadRequest("A report is null, or has a need that this server does not know")
+			return nil, wire.BadRequest("A report is null, or has a need that this server does not know")
 		}
 	}
 	// The sender forgets what is acknowledged, so that must outlast a crash. A time of last use can wait to share a write.

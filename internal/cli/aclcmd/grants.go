@@ -81,11 +81,11 @@ func declareLinks(f *command.Flags, links *[]*api.ACLLink, prefix, noun, verb st
 // resolve completes the IDs that flags gave only the start of.
 func (g grants) resolve(c *command.Call) error {
 	complete := func(k kind, links []*api.ACLLink) (err error) {
-		for _, link := range links {
-			if link.Name != "" {
+		for _, servers := range links {
+			if servers.Name != "" {
 				continue
 			}
-			if link.ID, err = k.resolve(c, link.ID, ""); err != nil {
+			if servers.ID, err = k.resolve(c, servers.ID, ""); err != nil {
 				return err
 			}
 		}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 const (
@@ -35,7 +35,7 @@ func (e *explainer) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	header := response.Header
-	for _, warning := range header.Values(route.WarningHeader) {
+	for _, warning := range header.Values(wire.WarningHeader) {
 		e.terminal.Warnf("Warning: %s", warning)
 	}
 	answered := response.StatusCode == http.StatusOK || response.StatusCode == http.StatusNotFound
@@ -44,8 +44,8 @@ func (e *explainer) RoundTrip(request *http.Request) (*http.Response, error) {
 		if err := completeRefusal(response); err != nil {
 			return nil, err
 		}
-	case header.Get(route.FilteredHeader) == "true", header.Get(route.NomadFilteredHeader) == "true":
-		found := Hidden{true, header.Get(route.MissingHeader), header.Get(route.DecisionHeader)}
+	case header.Get(wire.FilteredHeader) == "true", header.Get(wire.NomadFilteredHeader) == "true":
+		found := Hidden{true, header.Get(wire.MissingHeader), header.Get(wire.DecisionHeader)}
 		if note, ok := request.Context().Value(hiddenKey{}).(*Hidden); ok {
 			*note = found
 		} else {
@@ -93,10 +93,10 @@ func completeRefusal(response *http.Response) error {
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxRefusal))
 	text := strings.TrimSpace(string(body))
 	if !strings.Contains(text, "\n") {
-		if missing := response.Header.Get(route.MissingHeader); missing != "" {
+		if missing := response.Header.Get(wire.MissingHeader); missing != "" {
 			text += "\nmissing permission: " + missing
 		}
-		if id := response.Header.Get(route.DecisionHeader); id != "" {
+		if id := response.Header.Get(wire.DecisionHeader); id != "" {
 			text += "\ndecision: " + id
 		}
 	}

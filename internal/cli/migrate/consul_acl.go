@@ -103,8 +103,8 @@ func byID(links []identity.Link) {
 }
 
 func idsOf(links []identity.Link) (ids []string) {
-	for _, link := range links {
-		ids = append(ids, link.ID)
+	for _, servers := range links {
+		ids = append(ids, servers.ID)
 	}
 	return ids
 }

@@ -22,8 +22,8 @@ type nomadRole struct {
 }
 
 func (r nomadRole) policyNames() (names []string) {
-	for _, link := range r.Policies {
-		names = append(names, link.Name)
+	for _, servers := range r.Policies {
+		names = append(names, servers.Name)
 	}
 	return names
 }
@@ -96,8 +96,8 @@ func (n *nomadACL) steps() []step {
 func (n *nomadACL) listRoles(s *side) ([]nomadRole, error) {
 	all, err := get[[]nomadRole](s, "/v1/acl/roles")
 	for i, r := range all {
-		all[i].Policies = slices.DeleteFunc(r.Policies, func(link struct{ Name string }) bool {
-			return !slices.ContainsFunc(n.listed[s], func(p nomadPolicy) bool { return p.Name == link.Name })
+		all[i].Policies = slices.DeleteFunc(r.Policies, func(servers struct{ Name string }) bool {
+			return !slices.ContainsFunc(n.listed[s], func(p nomadPolicy) bool { return p.Name == servers.Name })
 		})
 		slices.SortFunc(all[i].Policies, func(a, b struct{ Name string }) int { return cmp.Compare(a.Name, b.Name) })
 	}

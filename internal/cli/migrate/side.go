@@ -15,7 +15,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/usage"
 	"muster/internal/cli/command"
 )
@@ -108,7 +108,7 @@ func (s *side) exchange(method, path string, body []byte, read func(*http.Respon
 	defer response.Body.Close()
 	defer func() { _, _ = io.CopyN(io.Discard, response.Body, 1<<20) }() // only so that the connection is used again
 	switch {
-	case response.Header.Get(route.FilteredHeader) == "true" || response.Header.Get(route.NomadFilteredHeader) == "true":
+	case response.Header.Get(wire.FilteredHeader) == "true" || response.Header.Get(wire.NomadFilteredHeader) == "true":
 		err = errors.New("ACLs hid a part of the reply from this token")
 	case response.StatusCode != http.StatusOK:
 		text, _ := io.ReadAll(io.LimitReader(response.Body, maxRefusal))

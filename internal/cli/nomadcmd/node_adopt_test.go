@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/api/route/routetest"
 	"muster/internal/cli/command"
 	"muster/internal/nomad/server"
@@ -18,7 +18,7 @@ func TestANodeIsAdoptedOnlyWhenNamedAndConfirmed(t *testing.T) {
 	for _, name := range []string{"first", "second"} {
 		n := servertest.NewNode(name, c.Link)
 		ids[name] = n.ID
-		if _, err := n.Link.Call(t.Context(), route.Call{Method: http.MethodPut, Path: "/v1/muster/node/registration?holding", Body: n.Node}, nil); err == nil {
+		if _, err := n.Link.Call(t.Context(), link.Call{Method: http.MethodPut, Path: "/v1/muster/node/registration?holding", Body: n.Node}, nil); err == nil {
 			t.Fatal("a node of another cluster was registered")
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 	record "muster/internal/auth/decisions"
 	"muster/internal/cli/command"
 )
@@ -89,7 +89,7 @@ func followDenials(c *command.Call, cl *cluster, path string, asJSON bool) error
 func showDenials(c *command.Call, groups []record.Record) {
 	for _, r := range slices.Backward(groups) {
 		token := "token " + cmp.Or(r.Accessor, "unknown")
-		if r.Effect == route.LoginRefused {
+		if r.Effect == guard.LoginRefused {
 			token = "no token given out"
 		} else if r.Anonymous {
 			token = "anonymous"

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/decisions/demand"
 	"muster/internal/cli/command"
 )
@@ -42,7 +42,7 @@ func parseQuestion(words []string) (question, error) {
 	case resource == acl.NomadVariables && len(names) == 0:
 		need.Name, need.Scope = "*", acl.Somewhere
 	case resource == acl.NomadVariables && len(names) == 1:
-		need = permission.At(route.DefaultNamespace, names[0])
+		need = permission.At(wire.DefaultNamespace, names[0])
 	case resource == acl.NomadVariables && len(names) == 2:
 		need = permission.At(names[0], names[1])
 	case len(names) == 0:

@@ -125,16 +125,16 @@ func (r *realConsul) rights(token consulToken) (h identity.Holder, err error) {
 		h.Sources = []identity.RuleSource{{Source: acl.Source{Kind: "legacy token", Name: token.Description}, Dialect: acl.Legacy, Rules: token.Rules}}
 	}
 	grants := []consulGrants{token.consulGrants}
-	for _, link := range token.Roles {
-		role, err := r.roles.get(r.Endpoint, "/v1/acl/role/"+url.PathEscape(link.ID))
+	for _, servers := range token.Roles {
+		role, err := r.roles.get(r.Endpoint, "/v1/acl/role/"+url.PathEscape(servers.ID))
 		if grants = append(grants, role); err != nil {
 			return h, err
 		}
 	}
 	for i, g := range grants {
 		sources := g.Sources(r.datacenter)
-		for _, link := range g.Policies {
-			p, err := r.policy(link.ID)
+		for _, servers := range g.Policies {
+			p, err := r.policy(servers.ID)
 			if err != nil {
 				return h, err
 			} else if len(p.Datacenters) == 0 || slices.Contains(p.Datacenters, r.datacenter) {

@@ -88,8 +88,8 @@ func (r *realNomad) rights(token nomadToken) (identity.Holder, error) {
 	if h.Sources, err = r.named(token.Policies); err != nil {
 		return h, err
 	}
-	for _, link := range token.Roles {
-		role, err := r.roles.get(r.Endpoint, "/v1/acl/role/"+url.PathEscape(link.ID))
+	for _, servers := range token.Roles {
+		role, err := r.roles.get(r.Endpoint, "/v1/acl/role/"+url.PathEscape(servers.ID))
 		if err != nil {
 			return h, err
 		}
@@ -102,7 +102,7 @@ func (r *realNomad) rights(token nomadToken) (identity.Holder, error) {
 			return h, err
 		}
 		h.Sources = union(h.Sources, sources...)
-		h.Roles = append(h.Roles, identity.HeldRole{Name: link.Name, Sources: sources})
+		h.Roles = append(h.Roles, identity.HeldRole{Name: servers.Name, Sources: sources})
 	}
 	return h, nil
 }

@@ -121,8 +121,8 @@ func (cl *cluster) ownPortrait(p *portrait) error {
 }
 
 func linkNames(links []identity.Link) (names []string) {
-	for _, link := range links {
-		names = append(names, link.Name)
+	for _, servers := range links {
+		names = append(names, servers.Name)
 	}
 	return names
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 )
 
@@ -114,7 +114,7 @@ func TestWritesAreCheckedAgainstEveryOwner(t *testing.T) {
 		{node, "deregister", `{"Node": "b", "ServiceID": "db-1"}`, ""},
 	} {
 		reply := s.Do(c.secret, "PUT", "/v1/catalog/"+c.path, c.body)
-		if got := reply.Header.Get(route.MissingHeader); got != c.missing || (reply.Status == 200) != (got == "") {
+		if got := reply.Header.Get(wire.MissingHeader); got != c.missing || (reply.Status == 200) != (got == "") {
 			t.Errorf("%s %s: %d, missing %q, want %q", c.path, c.body, reply.Status, got, c.missing)
 		}
 		if strings.Contains(reply.Body, `on "db"`) || strings.Contains(reply.Body, `"old"`) {
@@ -158,7 +158,7 @@ func TestAShortenedListSaysWhichCheckHidRows(t *testing.T) {
 		`node_prefix "" { policy = "read" }`:                                   {"", "service:read"},
 	} {
 		secret := s.Token(rules)
-		missing := s.Do(secret, "GET", "/v1/health/service/web", nil).Header.Get(route.MissingHeader)
+		missing := s.Do(secret, "GET", "/v1/health/service/web", nil).Header.Get(wire.MissingHeader)
 		if got := [2]string{ids(s, secret, "web"), missing}; got != want {
 			t.Errorf("%s: got %q, want %q", rules, got, want)
 		}
@@ -169,7 +169,7 @@ func TestAnotherLetterCaseDoesNotTellWhetherANameExists(t *testing.T) {
 	s := serve(t)
 	most := s.Token(`service_prefix "" { policy = "read" } node_prefix "" { policy = "read" } service_prefix "d" { policy = "deny" }`)
 	present, absent := s.Do(most, "GET", "/v1/health/service/DB", nil), s.Do(most, "GET", "/v1/health/service/DX", nil)
-	if present.Index() != absent.Index() || absent.Header.Get(route.FilteredHeader) == "" {
+	if present.Index() != absent.Index() || absent.Header.Get(wire.FilteredHeader) == "" {
 		t.Errorf("%v against %v", present.Header, absent.Header)
 	}
 	db := s.Token(`service "db" { policy = "read" } node_prefix "" { policy = "read" }`)

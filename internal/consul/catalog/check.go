@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -73,10 +73,10 @@ type Definition struct {
 	GRPCUseTLS                     bool                `json:",omitempty"`
 	OSService                      string              `json:",omitempty"`
 	ScriptArgs                     []string            `json:",omitempty" key:"script_args,args"`
-	Interval                       route.Duration      `json:",omitempty"`
-	Timeout                        route.Duration      `json:",omitempty"`
-	TTL                            route.Duration      `json:",omitempty"`
-	DeregisterCriticalServiceAfter route.Duration      `json:",omitempty"`
+	Interval                       wire.Duration       `json:",omitempty"`
+	Timeout                        wire.Duration       `json:",omitempty"`
+	TTL                            wire.Duration       `json:",omitempty"`
+	DeregisterCriticalServiceAfter wire.Duration       `json:",omitempty"`
 }
 
 func (d *Definition) kind() string {
@@ -130,11 +130,11 @@ func (c *Check) Normalize() error {
 	c.Type = cmp.Or(c.Type, c.Definition.kind())
 	switch {
 	case c.CheckID == "":
-		return route.BadRequest("A check needs a CheckID or a Name")
+		return wire.BadRequest("A check needs a CheckID or a Name")
 	case c.Type == "session":
-		return route.BadRequest("Check %.200q has the type session, which Muster does not support", c.CheckID)
+		return wire.BadRequest("Check %.200q has the type session, which Muster does not support", c.CheckID)
 	case !c.Status.Valid():
-		return route.BadRequest("Invalid status %.64q for check %.200q: use passing, warning or critical", c.Status, c.CheckID)
+		return wire.BadRequest("Invalid status %.64q for check %.200q: use passing, warning or critical", c.Status, c.CheckID)
 	}
 	return cmp.Or(ValidateName("check ID", c.CheckID), ValidateName("service ID", c.ServiceID))
 }
@@ -175,7 +175,7 @@ func nodeWriteNeed(s *store.Snapshot, name string) acl.Need {
 func PutCheck(tx *store.Tx, c Check) (*Check, error) {
 	host := GetNode(tx.Snapshot, c.Node)
 	if host == nil {
-		return nil, route.BadRequest("Missing node registration: there is no node %.200q", c.Node)
+		return nil, wire.BadRequest("Missing node registration: there is no node %.200q", c.Node)
 	}
 	c.Node, c.ServiceName, c.ServiceTags, c.Stamp = host.Node, "", []string{}, store.Stamp{}
 	if c.ServiceID != "" {
@@ -198,7 +198,7 @@ func PutCheck(tx *store.Tx, c Check) (*Check, error) {
 }
 
 func unknownService(c Check) error {
-	return route.BadRequest("Missing service registration: check %q names the unknown service ID %q", c.CheckID, c.ServiceID)
+	return wire.BadRequest("Missing service registration: check %q names the unknown service ID %q", c.CheckID, c.ServiceID)
 }
 
 // DeleteCheck removes a check.

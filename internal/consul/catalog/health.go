@@ -5,6 +5,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -46,10 +47,10 @@ func (i Instance) Status() Status {
 func Names(r *route.Request, service string) {
 	need := acl.ServiceRead.Over(acl.Folded, service)
 	if sidecars := need.AsSidecar(); sidecars.Sidecar && !r.Allows(need) && r.Allows(sidecars) {
-		r.Sees(need)
+		r.FilterRow(need)
 		need = sidecars
 	}
-	r.Names(need)
+	r.FilterRequestedName(need)
 }
 
 // A finder picks a service's instances: its own, or those that take its mesh traffic.
@@ -60,16 +61,16 @@ type finder struct{ index *store.Index[Service] }
 func (f finder) visibleInstances(r *route.Request) ([]Instance, error) {
 	name := r.PathValue("service")
 	if name == "" {
-		return nil, route.BadRequest("Missing service name")
+		return nil, wire.BadRequest("Missing service name")
 	}
 	Names(r, name)
 	meta := nodeMeta(r)
 	instances := slices.DeleteFunc(join(r.State, f.index, name), func(i Instance) bool {
-		if f.index == servicesByDestination && !r.Sees(i.DestinationNeed()) {
+		if f.index == servicesByDestination && !r.FilterRow(i.DestinationNeed()) {
 			return true
 		}
 		lacksTag := func(tag string) bool { return tag != "" && !i.Service.HasTag(tag) }
-		return !r.Sees(i.ReadNeeds()) || !i.Node.HasMeta(meta) || slices.ContainsFunc(r.Query["tag"], lacksTag)
+		return !r.FilterRow(i.ReadNeeds()) || !i.Node.HasMeta(meta) || slices.ContainsFunc(r.Query["tag"], lacksTag)
 	})
 	for i := range instances {
 		instances[i].Service = merged(r, instances[i].Service)
@@ -106,19 +107,19 @@ func nodeChecks(r *route.Request) (any, error) {
 	if err != nil || node == nil {
 		return []*Check{}, err
 	}
-	return route.Filter(r, slices.DeleteFunc(ChecksOn(r.State, node.Node), func(c *Check) bool { return !r.Sees(c.ReadNeeds(r.State)...) }))
+	return route.Filter(r, slices.DeleteFunc(ChecksOn(r.State, node.Node), func(c *Check) bool { return !r.FilterRow(c.ReadNeeds(r.State)...) }))
 }
 
 func checksInState(r *route.Request) (any, error) {
 	state := Status(fold(r.PathValue("state")))
 	if !state.Valid() && state != "any" {
-		return nil, route.BadRequest("Invalid check state %.64q: use any, passing, warning or critical", state)
+		return nil, wire.BadRequest("Invalid check state %.64q: use any, passing, warning or critical", state)
 	}
 	var checks []*Check
 	meta := nodeMeta(r)
 	for check := range Checks.Scan(r.State, "") {
 		// ACLs come first, so that the reply says nothing of the state of hidden checks.
-		if r.Sees(check.ReadNeeds(r.State)...) && (state == "any" || check.Status == state) && (meta == nil || GetNode(r.State, check.Node).HasMeta(meta)) {
+		if r.FilterRow(check.ReadNeeds(r.State)...) && (state == "any" || check.Status == state) && (meta == nil || GetNode(r.State, check.Node).HasMeta(meta)) {
 			checks = append(checks, check)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -68,7 +69,7 @@ func listNodes(r *route.Request) (any, error) {
 	var nodes []*Node
 	meta := nodeMeta(r)
 	for node := range Nodes.Scan(r.State, "") {
-		if r.Sees(acl.NodeRead.OnStored(node.Node)) && node.HasMeta(meta) {
+		if r.FilterRow(acl.NodeRead.OnStored(node.Node)) && node.HasMeta(meta) {
 			nodes = append(nodes, node)
 		}
 	}
@@ -83,7 +84,7 @@ func listServices(r *route.Request) (any, error) {
 	tags := map[string][]string{}
 	meta := nodeMeta(r)
 	for service := range servicesByName.Scan(r.State, "") {
-		if !r.Sees(service.Need(acl.ServiceRead)) {
+		if !r.FilterRow(service.Need(acl.ServiceRead)) {
 			continue
 		}
 		if meta != nil || r.Query.Has("filter") {
@@ -123,13 +124,13 @@ func (f finder) listings(r *route.Request) (any, error) {
 func VisibleNode(r *route.Request) (*Node, error) {
 	name := r.PathValue("node")
 	if name == "" {
-		return nil, route.BadRequest("Missing node name")
+		return nil, wire.BadRequest("Missing node name")
 	}
 	node := FindNode(r.State, name)
 	if !IsUUID(name) { // an ID cannot be guessed, and no rule is about one
-		r.Names(acl.NodeRead.Over(acl.Folded, name))
+		r.FilterRequestedName(acl.NodeRead.Over(acl.Folded, name))
 	}
-	if node == nil || !r.Sees(acl.NodeRead.OnStored(node.Node)) {
+	if node == nil || !r.FilterRow(acl.NodeRead.OnStored(node.Node)) {
 		return nil, nil
 	}
 	return node, nil
@@ -148,7 +149,7 @@ func nodeServices(r *route.Request) (NodeServices, error) {
 	}
 	var services []*Service
 	if node != nil {
-		services = slices.DeleteFunc(ServicesOn(r.State, node.Node), func(s *Service) bool { return !r.Sees(s.Need(acl.ServiceRead)) })
+		services = slices.DeleteFunc(ServicesOn(r.State, node.Node), func(s *Service) bool { return !r.FilterRow(s.Need(acl.ServiceRead)) })
 	} else {
 		_ = r.Require() // the reply holds no row
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -63,10 +63,10 @@ func hasPairs(meta, pairs map[string]string) bool {
 // Validate refuses a node that cannot be stored.
 func (n *Node) Validate() error {
 	if n.Node == "" {
-		return route.BadRequest("Must provide node")
+		return wire.BadRequest("Must provide node")
 	}
 	if n.ID != "" && !IsUUID(n.ID) {
-		return route.BadRequest("Bad node ID %.64q: it must be a UUID", n.ID)
+		return wire.BadRequest("Bad node ID %.64q: it must be a UUID", n.ID)
 	}
 	return cmp.Or(ValidateName("node name", n.Node), ValidateName("node address", n.Address), ValidateMeta("node", n.Meta))
 }
@@ -105,7 +105,7 @@ func PutNode(tx *store.Tx, n Node) (*Node, error) {
 	if stored != nil {
 		n.ID, n.Stamp = cmp.Or(n.ID, stored.ID), stored.Stamp
 		if alive := GetCheck(tx.Snapshot, n.Node, SerfCheckID); alive != nil && alive.Status == Passing && stored.ID != "" && fold(stored.ID) != fold(n.ID) {
-			return nil, route.Conflict("Node name %q is reserved by a live agent with another ID", n.Node)
+			return nil, wire.Conflict("Node name %q is reserved by a live agent with another ID", n.Node)
 		}
 	}
 	if renamed := nodesByID.First(tx.Snapshot, fold(n.ID)); renamed != nil && renamed != stored {

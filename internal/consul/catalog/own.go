@@ -3,6 +3,7 @@ package catalog
 import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -27,7 +28,7 @@ type Result struct {
 func IsAgent(s *store.Snapshot, node string) bool { return GetCheck(s, node, SerfCheckID) != nil }
 
 func notEntered(node string) error {
-	return route.Conflict("The leader has not entered node %q in the catalog; if that lasts, its log says why", node)
+	return wire.Conflict("The leader has not entered node %q in the catalog; if that lasts, its log says why", node)
 }
 
 // entered keeps an agent from the rows of a node that only shares its name.
@@ -44,17 +45,17 @@ func entered(handle func(*route.Request) (any, error)) func(*route.Request) (any
 // remove and report, but register no instance or check: that takes a token.
 func (a api) ownRoutes() []route.Route {
 	return []route.Route{{
-		Pattern: "GET " + OwnPath, Doc: "Read the calling agent's node, instances and checks", Node: true,
+		Pattern: "GET " + OwnPath, Doc: "Read the calling agent's node, instances and checks", For: route.Nodes,
 		Handle: entered(func(r *route.Request) (any, error) {
 			name := r.AgentName()
 			return Holdings{GetNode(r.State, name), ServicesOn(r.State, name), ChecksOn(r.State, name)}, nil
 		}),
 	}, {
-		Pattern: "PUT " + OwnPath, Doc: "Describe the calling agent's node", Node: true, Handle: a.describeOwn,
+		Pattern: "PUT " + OwnPath, Doc: "Describe the calling agent's node", For: route.Nodes, Handle: a.describeOwn,
 	}, {
-		Pattern: "PUT " + OwnPath + "/deregister", Doc: "Remove an instance or check from the calling agent's node", Node: true, Handle: entered(removeOwn),
+		Pattern: "PUT " + OwnPath + "/deregister", Doc: "Remove an instance or check from the calling agent's node", For: route.Nodes, Handle: entered(removeOwn),
 	}, {
-		Pattern: "PUT " + OwnPath + "/results", Doc: "Update the status of checks on the calling agent's node", Node: true,
+		Pattern: "PUT " + OwnPath + "/results", Doc: "Update the status of checks on the calling agent's node", For: route.Nodes,
 		MaxBody: maxRegistration, Handle: entered(reportOwn),
 	}}
 }
@@ -87,7 +88,7 @@ func removeOwn(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if d.ServiceID == "" && d.CheckID == "" {
-		return nil, route.BadRequest("Must provide the ID of the service or check")
+		return nil, wire.BadRequest("Must provide the ID of the service or check")
 	}
 	d.Node = r.AgentName()
 	return true, Deregister(r.Context(), r, d, acl.Housekeeping)
@@ -118,7 +119,7 @@ func reportOwn(r *route.Request) (any, error) {
 	}
 	for _, result := range results {
 		if !result.Status.Valid() || result.CheckID == SerfCheckID {
-			return nil, route.BadRequest("Invalid result for check %.200q", result.CheckID)
+			return nil, wire.BadRequest("Invalid result for check %.200q", result.CheckID)
 		}
 	}
 	return report.Run(r.Context(), r, reportArgs{r.AgentName(), results})

@@ -6,7 +6,7 @@ import (
 	"reflect"
 	"strings"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -108,15 +108,15 @@ func (s *Service) normalizeMesh() error {
 	isProxy := s.Kind == ProxyKind
 	switch {
 	case s.Kind != "" && !isProxy:
-		return route.BadRequest("Service %.200q has the Kind %.64q: Muster supports no gateways", s.Service, s.Kind)
+		return wire.BadRequest("Service %.200q has the Kind %.64q: Muster supports no gateways", s.Service, s.Kind)
 	case s.Connect.SidecarService != nil:
-		return route.BadRequest("Service %.200q sets Connect.SidecarService, which only an agent takes: use /v1/agent/service/register", s.Service)
+		return wire.BadRequest("Service %.200q sets Connect.SidecarService, which only an agent takes: use /v1/agent/service/register", s.Service)
 	case p.envoyField() != "":
-		return route.BadRequest("Service %.200q sets Proxy.%s: Muster does not configure Envoy", s.Service, p.envoyField())
+		return wire.BadRequest("Service %.200q sets Proxy.%s: Muster does not configure Envoy", s.Service, p.envoyField())
 	case isProxy != (p.DestinationServiceName != ""):
-		return route.BadRequest("The Kind %s and Proxy.DestinationServiceName go together", ProxyKind)
+		return wire.BadRequest("The Kind %s and Proxy.DestinationServiceName go together", ProxyKind)
 	case isProxy && s.Connect.Native:
-		return route.BadRequest("A proxy cannot also be Connect.Native")
+		return wire.BadRequest("A proxy cannot also be Connect.Native")
 	case !isProxy:
 		*p = Proxy{}
 	}

@@ -6,7 +6,9 @@ import (
 	"slices"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -24,7 +26,7 @@ func (reg *Registration) Normalize() error {
 		return err
 	}
 	if reg.Node.Address == "" && !reg.SkipNodeUpdate {
-		return route.BadRequest("Must provide address if SkipNodeUpdate is not set")
+		return wire.BadRequest("Must provide address if SkipNodeUpdate is not set")
 	}
 	if reg.Service != nil {
 		if err := reg.Service.Normalize(); err != nil {
@@ -34,7 +36,7 @@ func (reg *Registration) Normalize() error {
 	for i := range reg.Checks {
 		check := &reg.Checks[i]
 		if check.Node != "" && fold(check.Node) != fold(reg.Node.Node) {
-			return route.BadRequest("Check %.200q names the node %.200q, but the registration is for %q", check.CheckID, check.Node, reg.Node.Node)
+			return wire.BadRequest("Check %.200q names the node %.200q, but the registration is for %q", check.CheckID, check.Node, reg.Node.Node)
 		}
 		check.Node = reg.Node.Node
 		if err := check.Normalize(); err != nil {
@@ -176,7 +178,7 @@ func (a api) register(r *route.Request) (any, error) {
 		reg.Checks = append(reg.Checks, *body.Check)
 	}
 	if len(reg.Checks) > maxRegisteredChecks {
-		return nil, route.BadRequest("A registration holds %d checks, limit %d", len(reg.Checks), maxRegisteredChecks)
+		return nil, wire.BadRequest("A registration holds %d checks, limit %d", len(reg.Checks), maxRegisteredChecks)
 	}
 	if err := cmp.Or(r.CheckDatacenter(body.Datacenter), reg.Normalize()); err != nil {
 		return nil, err
@@ -188,7 +190,7 @@ func (a api) register(r *route.Request) (any, error) {
 		}
 		return true, r.Require()
 	}
-	return route.Cleared(r, needs, func(clearance acl.Clearance) (bool, error) {
+	return guard.CheckedWrite(r, needs, func(clearance acl.Clearance) (bool, error) {
 		return true, Register(r.Context(), r, reg, clearance)
 	})
 }
@@ -209,7 +211,7 @@ func (a api) deregister(r *route.Request) (any, error) {
 	}
 	d := body.Deregistration
 	if d.Node == "" {
-		return nil, route.BadRequest("Must provide node")
+		return nil, wire.BadRequest("Must provide node")
 	}
 	if err := cmp.Or(r.CheckDatacenter(body.Datacenter), ValidateName("node name", d.Node)); err != nil {
 		return nil, err
@@ -225,9 +227,9 @@ func (a api) deregister(r *route.Request) (any, error) {
 	need := d.Needs(r.State, r.Allows)
 	if !r.Allows(need) && d.ServiceID != "" && GetService(r.State, d.Node, d.ServiceID) == nil {
 		// Someone who may write the service, and removes it twice, must not be told to get node:write.
-		return nil, route.NotFound("Unknown service ID %.200q on node %q", d.ServiceID, d.Node)
+		return nil, wire.NotFound("Unknown service ID %.200q on node %q", d.ServiceID, d.Node)
 	}
-	return route.Cleared(r, []acl.Need{need}, func(clearance acl.Clearance) (bool, error) {
+	return guard.CheckedWrite(r, []acl.Need{need}, func(clearance acl.Clearance) (bool, error) {
 		return true, Deregister(r.Context(), r, d, clearance)
 	})
 }

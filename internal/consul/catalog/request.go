@@ -5,12 +5,13 @@ import (
 	"slices"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // UnknownKey implements route.Exacting. An agent takes checks within a service, and the catalog does not.
 func (*Service) UnknownKey(folded string) error {
 	if folded == "check" || folded == "checks" {
-		return route.BadRequest("The catalog takes Check and Checks beside Service, not within it")
+		return wire.BadRequest("The catalog takes Check and Checks beside Service, not within it")
 	}
 	return nil
 }
@@ -18,7 +19,7 @@ func (*Service) UnknownKey(folded string) error {
 // UnknownKey implements route.Exacting. An agent takes these at the top of a check, and the catalog does not.
 func (*Check) UnknownKey(folded string) error {
 	if slices.Contains([]string{"http", "tcp", "udp", "grpc", "ttl", "args", "scriptargs", "deregistercriticalserviceafter"}, folded) {
-		return route.BadRequest("The catalog takes a check's %q within Definition, and does not run it: an agent does, by /v1/agent/check/register", folded)
+		return wire.BadRequest("The catalog takes a check's %q within Definition, and does not run it: an agent does, by /v1/agent/check/register", folded)
 	}
 	return nil
 }
@@ -40,7 +41,7 @@ func (*wholeNode) UnknownKey(folded string) error {
 	if slices.Contains(nodeKeys, folded) {
 		return nil
 	}
-	return route.BadRequest("A deregistration has no field %.64q: give ServiceID or CheckID, or only Node to remove the whole node", folded)
+	return wire.BadRequest("A deregistration has no field %.64q: give ServiceID or CheckID, or only Node to remove the whole node", folded)
 }
 
 // checkWholeNode refuses a deregistration with no ID that was not meant for the whole node.
@@ -51,7 +52,7 @@ func checkWholeNode(r *route.Request) error {
 		return err
 	}
 	if (body.ServiceID == nil) != (body.CheckID == nil) {
-		return route.BadRequest("ServiceID or CheckID is empty: leave it out to remove the whole node")
+		return wire.BadRequest("ServiceID or CheckID is empty: leave it out to remove the whole node")
 	}
 	return nil
 }

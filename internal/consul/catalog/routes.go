@@ -22,17 +22,17 @@ func Routes(datacenter string) []route.Route {
 	node := func(r *route.Request) store.Topic { return NodeTopic(r.PathValue("node")) }
 	return slices.Concat(a.ownRoutes(), summaryRoutes(), []route.Route{{
 		Pattern: "PUT /v1/catalog/register", Doc: "Register a node, and on it an instance and checks",
-		Sometimes: writes, MaxBody: maxRegistration, Handle: a.register,
+		MayCheck: writes, MaxBody: maxRegistration, Handle: a.register,
 	}, {
 		Pattern: "PUT /v1/catalog/deregister", Doc: "Remove a node, an instance or a check",
-		Sometimes: writes, Handle: a.deregister,
+		MayCheck: writes, Handle: a.deregister,
 	}, {
 		Pattern: "GET /v1/catalog/datacenters", Doc: "List the datacenters: this one, and then the others by distance",
-		Public: "clients need a datacenter's name before they can ask anything else", AnyServer: true, Cache: route.CacheSimple,
+		Public: "clients need a datacenter's name before they can ask anything else", Runs: route.OnAnyServer, Cache: route.CacheSimple,
 		Handle: func(r *route.Request) (any, error) { return r.Datacenters(), nil },
 	}, {
 		Pattern: "GET /v1/catalog/services", Doc: "List service names with their tags",
-		Filters: []acl.Permission{acl.ServiceRead}, Sometimes: []acl.Permission{acl.NodeRead},
+		Filters: []acl.Permission{acl.ServiceRead}, MayCheck: []acl.Permission{acl.NodeRead},
 		Watch: route.Watching(store.Exactly(allServices)), Repeats: narrowing, Shared: true, Cache: route.CacheSimple, Handle: listServices,
 	}, {
 		Pattern: "GET /v1/catalog/node/{node...}", Doc: "Read a node, with its instances by ID",

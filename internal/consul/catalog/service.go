@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -98,13 +98,13 @@ func (s *Service) Normalize() error {
 	address, _ := netip.ParseAddr(strings.Trim(s.Address, "[]"))
 	switch {
 	case s.Service == "":
-		return route.BadRequest("Missing service name")
+		return wire.BadRequest("Missing service name")
 	case address.IsUnspecified():
-		return route.BadRequest("Invalid service address %q: nobody can connect to it", s.Address)
+		return wire.BadRequest("Invalid service address %q: nobody can connect to it", s.Address)
 	case s.SocketPath != "" && (s.Address != "" || s.Port != 0):
-		return route.BadRequest("A service has either a SocketPath or an Address and Port")
+		return wire.BadRequest("A service has either a SocketPath or an Address and Port")
 	case s.Weights.Passing < 1 || s.Weights.Warning < 0 || max(s.Weights.Passing, s.Weights.Warning) > math.MaxUint16:
-		return route.BadRequest("Invalid Weights: Passing must be from 1, and Warning from 0, to %d", math.MaxUint16)
+		return wire.BadRequest("Invalid Weights: Passing must be from 1, and Warning from 0, to %d", math.MaxUint16)
 	}
 	return cmp.Or(ValidateName("service name", s.Service), ValidateName("service ID", s.ID),
 		ValidateName("service address", s.Address), ValidateMeta("service", s.Meta), s.validatePorts(), s.normalizeMesh())
@@ -117,7 +117,7 @@ func (s *Service) validatePorts() error {
 	}
 	for _, port := range s.Ports {
 		if port.Name == "" || names[fold(port.Name)] || port.Port == 0 {
-			return route.BadRequest("Each of Ports needs a number and a name of its own")
+			return wire.BadRequest("Each of Ports needs a number and a name of its own")
 		}
 		if port.Default {
 			defaults++
@@ -126,11 +126,11 @@ func (s *Service) validatePorts() error {
 	}
 	switch {
 	case slices.Min(numbers) < 0 || slices.Max(numbers) > math.MaxUint16:
-		return route.BadRequest("Invalid service port: it must be from 0 to %d", math.MaxUint16)
+		return wire.BadRequest("Invalid service port: it must be from 0 to %d", math.MaxUint16)
 	case len(s.Ports) > 0 && defaults != 1:
-		return route.BadRequest("Exactly one of Ports must be the default")
+		return wire.BadRequest("Exactly one of Ports must be the default")
 	case len(s.Ports) > 0 && s.Port != 0 && s.Port != s.DefaultPort():
-		return route.BadRequest("A service has either a Port or Ports")
+		return wire.BadRequest("A service has either a Port or Ports")
 	}
 	return nil
 }
@@ -147,7 +147,7 @@ func (s *Service) Same(other *Service) bool {
 func PutService(tx *store.Tx, node string, s Service) (*Service, error) {
 	host := GetNode(tx.Snapshot, node)
 	if host == nil {
-		return nil, route.BadRequest("Missing node registration: there is no node %q", node)
+		return nil, wire.BadRequest("Missing node registration: there is no node %q", node)
 	}
 	stored := GetService(tx.Snapshot, node, s.ID)
 	if s.Same(stored) {

@@ -60,7 +60,7 @@ func statusOf(s *store.Snapshot, node, serviceID string) Status {
 func summariseServices(r *route.Request) (any, error) {
 	byName := map[string]*ServiceSummary{}
 	for service := range servicesByName.Scan(r.State, "") {
-		if !r.Sees(service.Need(acl.ServiceRead)) {
+		if !r.FilterRow(service.Need(acl.ServiceRead)) {
 			continue
 		}
 		summary := byName[fold(service.Service)]
@@ -73,7 +73,7 @@ func summariseServices(r *route.Request) (any, error) {
 				summary.Tags = append(summary.Tags, tag)
 			}
 		}
-		if r.Sees(acl.NodeRead.OnStored(GetNode(r.State, service.Node).Node)) {
+		if r.FilterRow(acl.NodeRead.OnStored(GetNode(r.State, service.Node).Node)) {
 			summary.add(statusOf(r.State, service.Node, "").Worse(statusOf(r.State, service.Node, service.ID)))
 		}
 	}
@@ -87,12 +87,12 @@ func summariseServices(r *route.Request) (any, error) {
 func summariseNodes(r *route.Request) (any, error) {
 	summaries := []NodeSummary{}
 	for node := range Nodes.Scan(r.State, "") {
-		if !r.Sees(acl.NodeRead.OnStored(node.Node)) {
+		if !r.FilterRow(acl.NodeRead.OnStored(node.Node)) {
 			continue
 		}
 		summary := NodeSummary{Name: node.Node, Address: node.Address, Status: statusOf(r.State, node.Node, "")}
 		for _, service := range ServicesOn(r.State, node.Node) {
-			if r.Sees(service.Need(acl.ServiceRead)) {
+			if r.FilterRow(service.Need(acl.ServiceRead)) {
 				summary.add(summary.Status.Worse(statusOf(r.State, node.Node, service.ID)))
 			}
 		}

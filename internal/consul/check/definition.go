@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 )
 
@@ -106,7 +106,7 @@ type Scope struct{ Namespace, Partition string }
 // Validate refuses any but the default scope.
 func (s Scope) Validate() error {
 	if cmp.Or(s.Namespace, "default") != "default" || cmp.Or(s.Partition, "default") != "default" {
-		return route.BadRequest("Namespace and Partition must be empty or \"default\": Muster's Consul API has no others")
+		return wire.BadRequest("Namespace and Partition must be empty or \"default\": Muster's Consul API has no others")
 	}
 	return nil
 }
@@ -141,10 +141,10 @@ func (d *Definition) Normalize() error {
 	d.Name, d.Status = cmp.Or(d.Name, d.ID), cmp.Or(d.Status, catalog.Critical)
 	d.FailuresBeforeWarning = cmp.Or(d.FailuresBeforeWarning, d.FailuresBeforeCritical)
 	if d.ID == "" {
-		return route.BadRequest("Missing check name")
+		return wire.BadRequest("Missing check name")
 	}
 	if fault := cmp.Or(d.Unsupported.fault(), d.fault(), d.targetFault()); fault != "" {
-		return route.BadRequest("Invalid check %.200q: %s", d.ID, fault)
+		return wire.BadRequest("Invalid check %.200q: %s", d.ID, fault)
 	}
 	if d.Interval > 0 {
 		d.Interval = max(d.Interval, MinInterval)

@@ -12,7 +12,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	vivaldi "github.com/hashicorp/serf/coordinate"
 
-	"muster/internal/api/route"
+	"muster/internal/api/link"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/consul/catalog"
 	"muster/internal/store"
@@ -31,11 +32,11 @@ var origin = vivaldi.NewCoordinate(vivaldi.DefaultConfig())
 
 func validate(c *vivaldi.Coordinate) error {
 	if c == nil || !c.IsCompatibleWith(origin) {
-		return route.BadRequest("Invalid coordinate: Coord.Vec must have %d dimensions", len(origin.Vec))
+		return wire.BadRequest("Invalid coordinate: Coord.Vec must have %d dimensions", len(origin.Vec))
 	}
 	wild := func(part float64) bool { return math.Abs(part) > maxSeconds }
 	if !c.IsValid() || c.Height < 0 || wild(c.Height) || wild(c.Adjustment) || slices.ContainsFunc(c.Vec, wild) {
-		return route.BadRequest("Invalid coordinate: its parts must be within %d seconds of 0, and Height not below it", maxSeconds)
+		return wire.BadRequest("Invalid coordinate: its parts must be within %d seconds of 0, and Height not below it", maxSeconds)
 	}
 	return nil
 }
@@ -69,7 +70,7 @@ type Config struct {
 	Server     *cluster.Server // nil on a client agent
 	Pool       *cluster.Pool
 	WAN        *cluster.Pool // nil on an agent without one
-	Link       *route.Link
+	Link       *link.Link
 	Datacenter string
 	Disabled   bool
 	// ProbeInterval is gossip's. Each probe moves the coordinate once, so it sets the pace.
@@ -97,9 +98,9 @@ func (s *Service) take() []catalog.Position {
 	return slices.Collect(maps.Values(s.pending))
 }
 
-// Duty returns the leader's part, which writes the reports of several seconds together.
-func (s *Service) Duty() cluster.Duty {
-	return cluster.Duty{Name: "store coordinates", Run: func(ctx context.Context) error {
+// LeaderTask returns the leader's part, which writes the reports of several seconds together.
+func (s *Service) LeaderTask() cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "store coordinates", Run: func(ctx context.Context) error {
 		s.take() // left from an earlier term
 		ticker := time.NewTicker(probesPerBatch * s.ProbeInterval)
 		defer ticker.Stop()

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/consul/catalog"
 )
@@ -33,7 +34,7 @@ func (s *Service) Report(ctx context.Context) {
 		coord, err := s.Pool.GetCoordinate()
 		if err == nil {
 			attempt, cancel := context.WithTimeout(ctx, max(pause, 10*time.Second))
-			_, err = s.Link.Call(attempt, route.Call{Method: http.MethodPut, Path: reportPath, Body: catalog.Position{Coord: coord}}, nil)
+			_, err = s.Link.Call(attempt, link.Call{Method: http.MethodPut, Path: reportPath, Body: catalog.Position{Coord: coord}}, nil)
 			cancel()
 		}
 		if err != nil {

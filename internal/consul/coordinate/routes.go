@@ -6,6 +6,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/store"
 )
@@ -29,7 +30,7 @@ func (s *Service) Routes() []route.Route {
 		Pattern: "PUT /v1/coordinate/update", Doc: "Set the network coordinate of a node in the catalog",
 		Checks: []acl.Permission{acl.NodeWrite}, MaxBody: maxBody, Handle: s.enabled(update),
 	}, {
-		Pattern: "PUT " + reportPath, Doc: "Report the node's network coordinate", Node: true, MaxBody: maxBody, Handle: s.receive,
+		Pattern: "PUT " + reportPath, Doc: "Report the node's network coordinate", For: route.Nodes, MaxBody: maxBody, Handle: s.receive,
 	}}
 }
 
@@ -38,14 +39,14 @@ func (s *Service) enabled(handle func(*route.Request) (any, error)) func(*route.
 		return handle
 	}
 	return func(*route.Request) (any, error) {
-		return nil, route.Errorf(http.StatusUnauthorized, "Coordinate support disabled") // Consul's status and words
+		return nil, wire.Errorf(http.StatusUnauthorized, "Coordinate support disabled") // Consul's status and words
 	}
 }
 
 func list(r *route.Request) (any, error) {
 	positions := []*catalog.Position{}
 	for position := range catalog.Positions.Scan(r.State, "") {
-		if r.Sees(acl.NodeRead.OnStored(position.Node)) {
+		if r.FilterRow(acl.NodeRead.OnStored(position.Node)) {
 			positions = append(positions, position)
 		}
 	}
@@ -55,7 +56,7 @@ func list(r *route.Request) (any, error) {
 func read(r *route.Request) (any, error) {
 	position := catalog.GetPosition(r.State, r.PathValue("node"))
 	if position == nil || !r.Allows(acl.NodeRead.OnStored(position.Node)) {
-		return nil, route.NotFound("No coordinate for node %.200q", r.PathValue("node"))
+		return nil, wire.NotFound("No coordinate for node %.200q", r.PathValue("node"))
 	}
 	return []*catalog.Position{position}, nil
 }
@@ -72,7 +73,7 @@ func (s *Service) datacenters(r *route.Request) (any, error) {
 	}
 	lan := area{s.Datacenter, "lan", []*catalog.Position{}}
 	for _, server := range catalog.Instances(r.State, catalog.ServerService) {
-		if position := catalog.GetPosition(r.State, server.NodeName()); r.Sees(acl.NodeRead.OnStored(server.NodeName())) && position != nil {
+		if position := catalog.GetPosition(r.State, server.NodeName()); r.FilterRow(acl.NodeRead.OnStored(server.NodeName())) && position != nil {
 			lan.Coordinates = append(lan.Coordinates, position)
 		}
 	}
@@ -84,7 +85,7 @@ func (s *Service) wanAreas(r *route.Request) (areas []area) {
 	for _, datacenter := range slices.Sorted(slices.Values(r.Datacenters())) {
 		wan := area{datacenter, "wan", []*catalog.Position{}}
 		for _, m := range members {
-			if at, known := s.WAN.GetCachedCoordinate(m.Name); m.Tags["dc"] == datacenter && r.Sees(acl.NodeRead.OnStored(m.Name)) && known {
+			if at, known := s.WAN.GetCachedCoordinate(m.Name); m.Tags["dc"] == datacenter && r.FilterRow(acl.NodeRead.OnStored(m.Name)) && known {
 				wan.Coordinates = append(wan.Coordinates, &catalog.Position{Node: m.Name, Coord: at})
 			}
 		}
@@ -98,7 +99,7 @@ func decode(r *route.Request) (position catalog.Position, err error) {
 		return position, err
 	}
 	if position.Segment != "" {
-		return position, route.BadRequest("Invalid segment %.64q: Muster has no network segments", position.Segment)
+		return position, wire.BadRequest("Invalid segment %.64q: Muster has no network segments", position.Segment)
 	}
 	return position, validate(position.Coord)
 }
@@ -109,14 +110,14 @@ func update(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if position.Node == "" {
-		return nil, route.BadRequest("Must provide node")
+		return nil, wire.BadRequest("Must provide node")
 	}
 	if err := r.Require(acl.NodeWrite.On(position.Node)); err != nil {
 		return nil, err
 	}
 	stored, err := put.Run(r.Context(), r, []catalog.Position{position})
 	if err == nil && stored == 0 {
-		err = route.NotFound("No node is named exactly %.200q: register it first", position.Node)
+		err = wire.NotFound("No node is named exactly %.200q: register it first", position.Node)
 	}
 	return nil, err
 }

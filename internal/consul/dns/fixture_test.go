@@ -14,7 +14,7 @@ import (
 	wire "github.com/miekg/dns"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 	"muster/internal/api/route/routetest"
 	"muster/internal/auth/identity"
 	"muster/internal/consul/catalog"
@@ -55,7 +55,7 @@ func listen(t testing.TB) (*fixture, *identity.Service) {
 	s.Resolver = ids
 	server := New(NewLocal(LocalConfig{
 		NodeName: routetest.NodeName, Server: s.Cluster, Resolver: ids, Recorder: s.Decisions,
-		Caller: func(ctx context.Context) (route.Caller, error) { return ids.ResolveSlot(ctx, identity.DNSSlot) },
+		Caller: func(ctx context.Context) (guard.Caller, error) { return ids.ResolveSlot(ctx, identity.DNSSlot) },
 	}), routetest.Datacenter, defaults, s.Logger)
 	t.Cleanup(server.Close)
 	return &fixture{Server: s, dns: server, slots: ids.Slots, address: must(server.Listen(netip.MustParseAddrPort(loopback))).String(), t: t}, ids
@@ -63,7 +63,7 @@ func listen(t testing.TB) (*fixture, *identity.Service) {
 
 func start(t testing.TB) *fixture {
 	f, ids := listen(t)
-	f.Serve(slices.Concat(ids.Routes(), catalog.Routes(routetest.Datacenter), query.Routes(routetest.Datacenter, ids, f.Decisions)), ids.Duty())
+	f.Serve(slices.Concat(ids.Routes(), catalog.Routes(routetest.Datacenter), query.Routes(routetest.Datacenter, ids, f.Decisions)), ids.LeaderTask())
 	f.use(f.token(readAll))
 	return f
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 	"muster/internal/cluster"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/query"
@@ -45,9 +45,9 @@ type LocalConfig struct {
 	NodeName string
 	Server   *cluster.Server
 	// Caller returns the holder of the token that DNS queries run as.
-	Caller   func(context.Context) (route.Caller, error)
-	Resolver route.Resolver // for the tokens in prepared queries
-	Recorder route.Recorder
+	Caller   func(context.Context) (guard.Caller, error)
+	Resolver guard.Resolver // for the tokens in prepared queries
+	Recorder guard.Recorder
 }
 
 // Local is the Source of a server, which reads its own store.
@@ -66,7 +66,7 @@ type pooled struct {
 	pool   *Pool
 	hidden []acl.Need
 	by     *acl.Authorizer
-	tally  route.Tally // that was told what the pool uses
+	tally  guard.UsageRecorder // that was told what the pool uses
 	index  uint64
 	noted  atomic.Pointer[note] // the last time that hidden was recorded
 }
@@ -119,13 +119,13 @@ func (l *Local) state(ctx context.Context, ask Ask) (*store.Snapshot, error) {
 }
 
 // admit returns the state and then the caller, whose rights are so no older than the rows.
-func (l *Local) admit(ctx context.Context, ask Ask) (*store.Snapshot, route.Caller, error) {
+func (l *Local) admit(ctx context.Context, ask Ask) (*store.Snapshot, guard.Caller, error) {
 	if ask.Datacenter != "" {
-		return nil, route.Caller{}, errNoName
+		return nil, guard.Caller{}, errNoName
 	}
 	state, err := l.state(ctx, ask)
 	if err != nil {
-		return nil, route.Caller{}, err
+		return nil, guard.Caller{}, err
 	}
 	caller, err := l.Caller(ctx)
 	return state, caller, l.noteUnknown(ask, err)
@@ -133,15 +133,15 @@ func (l *Local) admit(ctx context.Context, ask Ask) (*store.Snapshot, route.Call
 
 // noteUnknown records err if it is about a token, and returns it.
 func (l *Local) noteUnknown(ask Ask, err error) error {
-	if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
+	if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
 		l.Recorder.Record(unknown.Denial("DNS " + ask.Name))
 	}
 	return err
 }
 
-func (l *Local) noteHidden(ask Ask, caller route.Caller, hidden ...acl.Need) {
+func (l *Local) noteHidden(ask Ask, caller guard.Caller, hidden ...acl.Need) {
 	if len(hidden) > 0 {
-		l.Recorder.Record(route.Denial{Effect: route.Filtered, Caller: caller, Request: "DNS " + ask.Name, Needs: hidden})
+		l.Recorder.Record(guard.Denial{Effect: guard.Filtered, Caller: caller, Request: "DNS " + ask.Name, Needs: hidden})
 	}
 }
 
@@ -154,16 +154,16 @@ func (l *Local) Service(ctx context.Context, ask Ask, name string) (*Pool, error
 	return l.pool(state, ask, caller, name, ask.Mesh), nil
 }
 
-func (l *Local) pool(state *store.Snapshot, ask Ask, caller route.Caller, service string, mesh bool) *Pool {
+func (l *Local) pool(state *store.Snapshot, ask Ask, caller guard.Caller, service string, mesh bool) *Pool {
 	key, index := poolKey{service, caller.Accessor, mesh}, state.IndexOf(catalog.ServiceTopic(service))
 	p, ok := l.pools.Get(key)
-	if !ok || p.index != index || p.by != caller.Authorizer || p.tally != caller.Tally {
+	if !ok || p.index != index || p.by != caller.Authorizer || p.tally != caller.Usage {
 		instances := query.Candidates(state, service, mesh)
 		if len(instances) == 0 && !ok { // or made-up names would push real ones out
 			return &Pool{}
 		}
 		visible, hidden := query.Visible(instances, mesh, caller)
-		p = &pooled{pool: NewPool(visible), hidden: hidden, by: caller.Authorizer, tally: caller.Tally, index: index}
+		p = &pooled{pool: NewPool(visible), hidden: hidden, by: caller.Authorizer, tally: caller.Usage, index: index}
 		l.pools.Put(key, p, poolOverhead+len(instances))
 	}
 	if p.hidden != nil && p.due(ask.Name) {
@@ -187,7 +187,7 @@ func (l *Local) Node(ctx context.Context, ask Ask, name string) (*catalog.Node, 
 		l.noteHidden(ask, caller, need)
 		return nil, nil
 	}
-	caller.Note(need)
+	caller.RecordUse(need)
 	return node, nil
 }
 
@@ -201,7 +201,7 @@ func (l *Local) Reverse(ctx context.Context, ask Ask, address netip.Addr) (Owner
 	sees := func(needs ...acl.Need) bool {
 		refused := slices.DeleteFunc(slices.Clone(needs), func(need acl.Need) bool { return caller.Authorizer.Allows(need) })
 		if len(refused) == 0 {
-			caller.Note(needs...)
+			caller.RecordUse(needs...)
 		} else if hidden == nil {
 			hidden = refused
 		}

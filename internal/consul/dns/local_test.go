@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	wire "github.com/miekg/dns"
 
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 )
 
 func TestAnswersFollowEveryChange(t *testing.T) {
@@ -44,14 +44,14 @@ func TestWhatACLsHideIsRecorded(t *testing.T) {
 	} {
 		f.want(map[string]string{c.name + " " + c.qtype: c.want})
 		record := f.Decisions.Records("")[0]
-		if record.Request != "DNS "+c.name || record.Effect != route.Filtered || record.Slot != "dns" || record.Accessor != token.AccessorID || record.Checks[0].Name != "n2" {
+		if record.Request != "DNS "+c.name || record.Effect != guard.Filtered || record.Slot != "dns" || record.Accessor != token.AccessorID || record.Checks[0].Name != "n2" {
 			t.Errorf("%s is recorded as %+v", c.name, record)
 		}
 	}
 
 	f.Do(root, "DELETE", "/v1/acl/token/"+token.AccessorID, nil).Want(http.StatusOK)
 	f.want(map[string]string{"web.service.consul": "SERVFAIL"})
-	if record := f.Decisions.Records("")[0]; record.Effect != route.UnknownToken || record.Slot != "dns" {
+	if record := f.Decisions.Records("")[0]; record.Effect != guard.UnknownToken || record.Slot != "dns" {
 		t.Errorf("a deleted token is recorded as %+v", record)
 	}
 	f.use(&api.ACLToken{})

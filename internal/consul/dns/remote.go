@@ -10,7 +10,8 @@ import (
 	"strings"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/query"
@@ -19,7 +20,7 @@ import (
 
 // Remote is the Source of an agent that asks the servers, who check and record as for any request.
 type Remote struct {
-	Link *route.Link
+	Link *link.Link
 	// LeaderOnly is for a server that is catching up: it must not seem to have lost rows by asking one that lags.
 	LeaderOnly bool
 	// Token returns the token that DNS queries run as, and the slot that it is in.
@@ -38,17 +39,17 @@ type heldPool struct {
 const maxHeld = 1 << 17
 
 // NewRemote returns a Remote with those fields.
-func NewRemote(link *route.Link, leaderOnly bool, token func() (acl.Secret, string)) Remote {
-	return Remote{link, leaderOnly, token, lru.New[string, heldPool](maxHeld)}
+func NewRemote(servers *link.Link, leaderOnly bool, token func() (acl.Secret, string)) Remote {
+	return Remote{servers, leaderOnly, token, lru.New[string, heldPool](maxHeld)}
 }
 
 // get decodes the reply to path into out, and asks found whether that holds anything.
-// It takes digest, if not nil, for route.Call's Held, and sets it to the reply's.
+// It takes digest, if not nil, for link.Call's Held, and sets it to the reply's.
 func (r Remote) get(ctx context.Context, ask Ask, path string, digest *string, out any, found func() bool) error {
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	ask.AllowStale = ask.AllowStale && !r.LeaderOnly
-	call := route.Call{Method: http.MethodGet, Path: path + "?", Held: digest, Purpose: "DNS " + ask.Name, Target: cluster.Target{Any: ask.AllowStale}}
+	call := link.Call{Method: http.MethodGet, Path: path + "?", KnownDigest: digest, Purpose: "DNS " + ask.Name, Target: cluster.Target{Any: ask.AllowStale}}
 	if call.Token, call.Slot = r.Token(); ask.AllowStale {
 		call.Path += "stale&max_stale=" + url.QueryEscape(ask.MaxStale.String())
 	}
@@ -57,9 +58,9 @@ func (r Remote) get(ctx context.Context, ask Ask, path string, digest *string, o
 	}
 	header, err := r.Link.Call(ctx, call, out)
 	if digest != nil {
-		*digest = header.Get(route.DigestHeader)
+		*digest = header.Get(link.DigestHeader)
 	}
-	if refused, ok := errors.AsType[*route.Error](err); ok && refused.Status <= http.StatusNotFound && refused.Status != http.StatusForbidden {
+	if refused, ok := errors.AsType[*wire.Error](err); ok && refused.Status <= http.StatusNotFound && refused.Status != http.StatusForbidden {
 		err = nil // there is no such thing, or could not be
 	}
 	if err == nil && !found() && header.Get("X-Consul-Knownleader") == "false" {
@@ -88,7 +89,7 @@ func (r Remote) Service(ctx context.Context, ask Ask, name string) (*Pool, error
 	held, _ := r.pools.Get(ask.Datacenter + path)
 	digest := held.digest
 	err := r.get(ctx, ask, path, &digest, &instances, func() bool { return len(instances) > 0 || digest != "" })
-	if refused, ok := errors.AsType[*route.Error](err); ok && strings.HasPrefix(refused.Message, "Permission denied") {
+	if refused, ok := errors.AsType[*wire.Error](err); ok && strings.HasPrefix(refused.Message, "Permission denied") {
 		return NewPool(nil), nil // the mesh's route refuses where the other hides
 	}
 	if err != nil || digest == "" {

@@ -23,8 +23,8 @@ func Routes() []route.Route {
 			allows := func(needs ...acl.Need) bool { return r.Uses(needs[0]) && r.Uses(needs[len(needs)-1]) }
 			found := owner(r.State, parseAddress(r.PathValue("address")), allows)
 			if found == (Owner{}) { // say so if rules could be the reason, whether or not they are
-				r.Names(acl.NodeRead.Over(acl.Tree, ""))
-				r.Names(acl.ServiceRead.Over(acl.Tree, ""))
+				r.FilterRequestedName(acl.NodeRead.Over(acl.Tree, ""))
+				r.FilterRequestedName(acl.ServiceRead.Over(acl.Tree, ""))
 			}
 			return found, nil
 		},

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/lib/lru"
 )
@@ -85,7 +85,7 @@ func (s Stale) Query(ctx context.Context, ask Ask, name string) (*Result, error)
 
 // Knows implements Source.
 func (s Stale) Knows(ctx context.Context, datacenter string) bool {
-	return s.Link.Lost() > 0 || s.Remote.Knows(ctx, datacenter)
+	return s.Link.LeaderlessFor() > 0 || s.Remote.Knows(ctx, datacenter)
 }
 
 func present[T comparable](value T) int {
@@ -116,9 +116,9 @@ func recall[T any](ctx context.Context, s Stale, ask Ask, kind, name string, fet
 	}
 	last, known := s.last.Get(key)
 	// While this datacenter's servers answer, it is for them to say that another is out of reach.
-	relayed := ask.Datacenter != "" && s.Link.Lost() == 0
+	relayed := ask.Datacenter != "" && s.Link.LeaderlessFor() == 0
 	if !known || relayed || ask.MaxStale > 0 && time.Since(last.at) > ask.MaxStale {
-		if s.Link.Lost() > maxWait {
+		if s.Link.LeaderlessFor() > maxWait {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, unknownPatience)
 			defer cancel()
@@ -126,7 +126,7 @@ func recall[T any](ctx context.Context, s Stale, ask Ask, kind, name string, fet
 		return renew(ctx)
 	}
 	patience := serverPatience
-	if s.Link.Lost() > 0 {
+	if s.Link.LeaderlessFor() > 0 {
 		patience = lostPatience
 	}
 	a := last.attempt(patience, func() (any, error) { return renew(ctx) })
@@ -141,7 +141,7 @@ func recall[T any](ctx context.Context, s Stale, ask Ask, kind, name string, fet
 }
 
 func isRefusal(err error) bool {
-	answer, answered := errors.AsType[*route.Error](err)
+	answer, answered := errors.AsType[*wire.Error](err)
 	return answered && answer.Status == http.StatusForbidden
 }
 

@@ -13,9 +13,9 @@ import (
 	"github.com/google/uuid"
 	"github.com/hashicorp/serf/serf"
 
-	"muster/internal/api/route"
-	"muster/internal/cluster"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -57,7 +57,7 @@ func (m *message) filters() (node, service, tag *regexp.Regexp, err error) {
 	compile := func(what, expression string) *regexp.Regexp {
 		compiled, bad := regexp.Compile(expression)
 		if bad != nil {
-			err = route.BadRequest("Invalid %s filter: %v", what, bad)
+			err = wire.BadRequest("Invalid %s filter: %v", what, bad)
 		}
 		return compiled
 	}
@@ -72,7 +72,7 @@ type Log struct {
 
 	mu      sync.Mutex
 	events  []*Event // oldest first
-	changed cluster.Signal
+	changed wait.Signal
 }
 
 // NewLog returns an empty log for the agent with that name and those local services.

@@ -12,6 +12,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 )
 
@@ -23,11 +24,11 @@ const maxContent = cluster.MaxEventSize - 80
 func Routes(pool *cluster.Pool, log *Log) []route.Route {
 	return []route.Route{{
 		Pattern: "PUT /v1/event/fire/{name...}", Doc: "Send an event to the agents that match `?node`, `?service` and `?tag`",
-		Needs: []acl.Need{acl.EventWrite.On("{name}")}, Local: true, Roams: true, MaxBody: maxContent,
+		Needs: []acl.Need{acl.EventWrite.On("{name}")}, Runs: route.OnAgentOrDC, MaxBody: maxContent,
 		Handle: func(r *route.Request) (any, error) { return fire(r, pool) },
 	}, {
 		Pattern: "GET /v1/event/list", Doc: "List the latest events that reached this agent (`?name`); blocks on `?index`",
-		Filters: []acl.Permission{acl.EventRead}, Local: true, Handle: log.list,
+		Filters: []acl.Permission{acl.EventRead}, Runs: route.OnAgent, Handle: log.list,
 	}}
 }
 
@@ -42,13 +43,13 @@ func fire(r *route.Request, pool *cluster.Pool) (any, error) {
 	case err != nil:
 		return nil, err
 	case name == "":
-		return nil, route.BadRequest("Missing name")
+		return nil, wire.BadRequest("Missing name")
 	case m.Tag != "" && m.Service == "":
-		return nil, route.BadRequest("Cannot provide tag filter without service filter")
+		return nil, wire.BadRequest("Cannot provide tag filter without service filter")
 	case !utf8.ValidString(text):
-		return nil, route.BadRequest("An event's name and filters must be UTF-8 text")
+		return nil, wire.BadRequest("An event's name and filters must be UTF-8 text")
 	case len(text)+len(payload) > maxContent:
-		return nil, route.Errorf(http.StatusRequestEntityTooLarge, "The event's name, payload and filters are %d bytes, limit %d", len(text)+len(payload), maxContent)
+		return nil, wire.Errorf(http.StatusRequestEntityTooLarge, "The event's name, payload and filters are %d bytes, limit %d", len(text)+len(payload), maxContent)
 	}
 	_, _, _, badFilter := m.filters()
 	encoded, err := cbor.Marshal(m)
@@ -69,18 +70,18 @@ func (l *Log) list(r *route.Request) (any, error) {
 	defer timeout.Stop()
 	for waiting := true; ; {
 		if name != "" {
-			r.Names(acl.EventRead.On(name))
+			r.FilterRequestedName(acl.EventRead.On(name))
 		}
 		events, changed := l.latest()
 		events = slices.DeleteFunc(events, func(e *Event) bool {
-			return name != "" && e.Name != name || !r.Sees(acl.EventRead.OnStored(e.Name))
+			return name != "" && e.Name != name || !r.FilterRow(acl.EventRead.OnStored(e.Name))
 		})
 		index := uint64(1)
 		if len(events) > 0 {
 			index = events[len(events)-1].index()
 		}
 		if index != known || !waiting {
-			r.Stamp(index)
+			r.SetQueryHeaders(index)
 			return events, nil
 		}
 		select {
@@ -90,7 +91,7 @@ func (l *Log) list(r *route.Request) (any, error) {
 		case <-r.Context().Done():
 			return nil, r.Context().Err()
 		}
-		if err := r.Readmit(); err != nil {
+		if err := r.Reauthorize(); err != nil {
 			return nil, err
 		}
 	}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/kv"
 	"muster/internal/consul/session"
@@ -21,7 +21,7 @@ func serve(t *testing.T, listPolicy bool) *routetest.Server {
 	s := routetest.New(t)
 	sessions := session.New(s.Cluster, time.Millisecond)
 	routes := slices.Concat(kv.Routes(kv.Config{MaxValueSize: 1024, ListPolicy: listPolicy}), sessions.Routes(), catalog.Routes(routetest.Datacenter))
-	s.Serve(routes, sessions.Duty())
+	s.Serve(routes, sessions.LeaderTask())
 	s.Do(root, "PUT", "/v1/catalog/register", `{"Node": "alpha", "Address": "x", "Check": {"CheckID": "serfHealth", "Status": "passing"}}`).Want(200)
 	return s
 }
@@ -119,11 +119,11 @@ func TestPrefixRules(t *testing.T) {
 	s := serve(t, false)
 	app := s.Token(rules)
 	s.Do(root, "PUT", "/v1/kv/app/port", nil)
-	if reply := s.Do(app, "GET", "/v1/kv/app/?keys", nil); reply.Header.Get(route.FilteredHeader) != "" {
+	if reply := s.Do(app, "GET", "/v1/kv/app/?keys", nil); reply.Header.Get(wire.FilteredHeader) != "" {
 		t.Error("a whole list is marked as shortened")
 	}
 	s.Do(root, "PUT", "/v1/kv/app/db/password", nil)
-	if reply := s.Do(app, "GET", "/v1/kv/app/?keys&separator=/", nil); reply.Body != `["app/port"]` || reply.Header.Get(route.MissingHeader) != "key:read" {
+	if reply := s.Do(app, "GET", "/v1/kv/app/?keys&separator=/", nil); reply.Body != `["app/port"]` || reply.Header.Get(wire.MissingHeader) != "key:read" {
 		t.Errorf("got %s with %v", reply.Body, reply.Header)
 	}
 	s.Do(app, "DELETE", "/v1/kv/app/?recurse", nil).Want(403, "lies under that prefix")

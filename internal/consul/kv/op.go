@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/session"
 	"muster/internal/store"
 )
@@ -77,15 +77,15 @@ func (op *Op) Validate(maxValue int64) error {
 	checks := op.Verb == CheckIndex || op.Verb == CheckSession || op.Verb == CheckNotExists
 	switch {
 	case !op.Writes() && !op.Fetches() && !checks:
-		return route.BadRequest("unknown KV verb %.64q", op.Verb)
+		return wire.BadRequest("unknown KV verb %.64q", op.Verb)
 	case op.Key == "" && op.Verb != GetTree && op.Verb != DeleteTree:
-		return route.BadRequest("Missing key name")
+		return wire.BadRequest("Missing key name")
 	case len(op.Key) > MaxKeyLength:
-		return route.BadRequest("Key is %d bytes long, limit %d", len(op.Key), MaxKeyLength)
+		return wire.BadRequest("Key is %d bytes long, limit %d", len(op.Key), MaxKeyLength)
 	case op.stores() && (!utf8.ValidString(op.Key) || strings.ContainsFunc(op.Key, unicode.IsControl)):
-		return route.BadRequest("Invalid key %.200q: it must be UTF-8 text with no control character", op.Key)
+		return wire.BadRequest("Invalid key %.200q: it must be UTF-8 text with no control character", op.Key)
 	case int64(len(op.Value)) > maxValue:
-		return route.Errorf(http.StatusRequestEntityTooLarge, "Value for key %.200q is too large (%d > %d bytes)", op.Key, len(op.Value), maxValue)
+		return wire.Errorf(http.StatusRequestEntityTooLarge, "Value for key %.200q is too large (%d > %d bytes)", op.Key, len(op.Value), maxValue)
 	}
 	return nil
 }
@@ -168,13 +168,13 @@ func (op *Op) moveLock(tx *store.Tx, entry *Entry) error {
 	id := strings.ToLower(op.Session)
 	switch {
 	case id == "":
-		return route.BadRequest("missing session")
+		return wire.BadRequest("missing session")
 	case op.Verb == Unlock && entry.Session != id:
 		return op.unmet("is not locked by that session")
 	case op.Verb == Unlock:
 		entry.Session = ""
 	case session.Get(tx.Snapshot, id) == nil:
-		return route.BadRequest("invalid session %.64q", op.Session)
+		return wire.BadRequest("invalid session %.64q", op.Session)
 	case entry.Session == "":
 		if d := delays.Get(tx.Snapshot, op.Key); d != nil && d.Until.After(tx.Now) {
 			return op.unmet("is in its lock delay")

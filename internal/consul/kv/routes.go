@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/session"
 	"muster/internal/store"
 )
@@ -58,7 +59,7 @@ func get(r *route.Request) (any, error) {
 	entry := entries.Get(r.State, key)
 	switch {
 	case key == "":
-		return nil, route.BadRequest("Missing key name")
+		return nil, wire.BadRequest("Missing key name")
 	case entry == nil:
 		return absent, nil
 	}
@@ -74,12 +75,12 @@ func Visible(r *route.Request, prefix string) []*Entry {
 	if r.Uses(acl.KeyRead.Over(acl.Tree, prefix)) {
 		return slices.Collect(entries.Scan(r.State, prefix))
 	}
-	r.Names(acl.KeyRead.Over(acl.Stem, prefix))
-	r.Names(acl.KeyRead.On(prefix))
+	r.FilterRequestedName(acl.KeyRead.Over(acl.Stem, prefix))
+	r.FilterRequestedName(acl.KeyRead.On(prefix))
 	if !r.Allows(acl.KeyRead.Over(acl.Somewhere, prefix)) {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Collect(entries.Scan(r.State, prefix)), func(e *Entry) bool { return !r.Sees(acl.KeyRead.OnStored(e.Key)) })
+	return slices.DeleteFunc(slices.Collect(entries.Scan(r.State, prefix)), func(e *Entry) bool { return !r.FilterRow(acl.KeyRead.OnStored(e.Key)) })
 }
 
 func list(r *route.Request) []*Entry {
@@ -125,7 +126,7 @@ func listKeys(r *route.Request) (any, error) {
 // atMostOne refuses a request that has several of the parameters.
 func atMostOne(r *route.Request, names ...string) error {
 	if given := slices.DeleteFunc(names, func(name string) bool { return !r.Query.Has(name) }); len(given) > 1 {
-		return route.BadRequest("Conflicting flags: %s", strings.Join(given, " and "))
+		return wire.BadRequest("Conflicting flags: %s", strings.Join(given, " and "))
 	}
 	return nil
 }

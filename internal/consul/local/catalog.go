@@ -10,7 +10,8 @@ import (
 	"strings"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/check"
@@ -30,17 +31,17 @@ type rejection struct{ error }
 
 // upstream is the cluster's catalog as one agent reaches it. An empty token
 // stands for the agent's default slot.
-type upstream struct{ link *route.Link }
+type upstream struct{ link *link.Link }
 
 // node returns what the catalog holds on this agent's node, no older than the last write that returned.
 func (u upstream) node(ctx context.Context) (held catalog.Holdings, err error) {
-	_, err = u.link.Call(ctx, route.Call{Method: http.MethodGet, Path: catalog.OwnPath}, &held)
+	_, err = u.link.Call(ctx, link.Call{Method: http.MethodGet, Path: catalog.OwnPath}, &held)
 	return held, err
 }
 
 // own writes on the node's own authority, which no ACL can block.
 func (u upstream) own(ctx context.Context, path string, body any) error {
-	_, err := u.link.Call(ctx, route.Call{Method: http.MethodPut, Path: catalog.OwnPath + path, Body: body}, nil)
+	_, err := u.link.Call(ctx, link.Call{Method: http.MethodPut, Path: catalog.OwnPath + path, Body: body}, nil)
 	return err
 }
 
@@ -53,7 +54,7 @@ func (u upstream) register(ctx context.Context, token acl.Secret, purpose string
 		Service           *catalog.Service
 		Checks            []catalog.Check
 	}{node.ID, node.Node, node.Address, true, reg.Service, reg.Checks}
-	_, err := u.call(ctx, route.Call{Method: http.MethodPut, Path: "/v1/catalog/register", Body: body, Token: token, Purpose: purpose}, nil)
+	_, err := u.call(ctx, link.Call{Method: http.MethodPut, Path: "/v1/catalog/register", Body: body, Token: token, Purpose: purpose}, nil)
 	if _, refused := errors.AsType[*Refusal](err); refused && len(reg.Checks) > 0 {
 		// What got in earlier must not go on passing for healthy because its token has gone.
 		var results []catalog.Result
@@ -68,9 +69,9 @@ func (u upstream) register(ctx context.Context, token acl.Secret, purpose string
 }
 
 // call makes a call with an entry's token, and sorts its failure.
-func (u upstream) call(ctx context.Context, c route.Call, out any) (http.Header, error) {
+func (u upstream) call(ctx context.Context, c link.Call, out any) (http.Header, error) {
 	header, err := u.link.Call(ctx, c, out)
-	answer, answered := errors.AsType[*route.Error](err)
+	answer, answered := errors.AsType[*wire.Error](err)
 	switch {
 	case !answered || answer.Status >= http.StatusInternalServerError || answer.Status == http.StatusTooManyRequests:
 		return header, err
@@ -87,18 +88,18 @@ func (u upstream) refusal(token acl.Secret, header http.Header, explanation stri
 	} else if token == "" {
 		who = "it has no token, and the anonymous token"
 	}
-	reason := who + " lacks permission '" + strings.ReplaceAll(header.Get(route.MissingHeader), ", ", "' and '") + "'"
+	reason := who + " lacks permission '" + strings.ReplaceAll(header.Get(wire.MissingHeader), ", ", "' and '") + "'"
 	if strings.Contains(explanation, "ACL not found") {
 		reason = who + " does not work"
 	}
-	return &Refusal{Reason: reason, Explanation: strings.TrimSpace(reason + "\n" + explanation), Decision: header.Get(route.DecisionHeader)}
+	return &Refusal{Reason: reason, Explanation: strings.TrimSpace(reason + "\n" + explanation), Decision: header.Get(wire.DecisionHeader)}
 }
 
 // follow reports the health of an instance, or with no serviceID of a node, now
 // and after each change, until ctx ends or token may not read it.
 func (u upstream) follow(ctx context.Context, token acl.Secret, node, serviceID string, report func(_ check.Target, index uint64)) error {
 	ask := func(path, index string, out any) (http.Header, error) {
-		return u.call(ctx, route.Call{
+		return u.call(ctx, link.Call{
 			Method: http.MethodGet, Path: path + url.PathEscape(node) + "?stale&index=" + index,
 			Token: token, Purpose: "ALIAS " + node + "/" + serviceID, Target: cluster.Target{Any: true},
 		}, out)
@@ -114,7 +115,7 @@ func (u upstream) follow(ctx context.Context, token acl.Secret, node, serviceID 
 			return err
 		}
 		exists := found.Node != nil && (serviceID == "" || slices.ContainsFunc(found.Services, func(s *catalog.Service) bool { return s.ID == serviceID }))
-		if !exists && header.Get(route.FilteredHeader) != "" {
+		if !exists && header.Get(wire.FilteredHeader) != "" {
 			return u.refusal(token, header, "")
 		}
 		index = header.Get("X-Consul-Index")

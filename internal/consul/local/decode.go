@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/lib/hcltree"
 )
 
@@ -19,7 +20,7 @@ func decode(q *route.Request, definition any) error {
 		return err
 	}
 	if !bytes.HasPrefix(body, []byte("{")) {
-		return route.BadRequest("Request decode failed: the body must be a JSON object")
+		return wire.BadRequest("Request decode failed: the body must be a JSON object")
 	}
 	var skipped []string
 	var misplaced error
@@ -37,7 +38,7 @@ func decode(q *route.Request, definition any) error {
 		err = cmp.Or(hcltree.CheckRepeats(tree), decoder.Decode(tree, definition))
 	}
 	if err = cmp.Or(err, misplaced); err != nil {
-		return route.BadRequest("Request decode failed: %v", err)
+		return wire.BadRequest("Request decode failed: %v", err)
 	}
 	if skipped != nil {
 		q.Warn("unknown fields have no effect: " + strings.Join(skipped, ", "))

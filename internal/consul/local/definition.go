@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/check"
 )
@@ -47,7 +47,7 @@ func (d *Definition) Normalize() error {
 		return err
 	}
 	if d.Kind == catalog.ProxyKind && d.Port == 0 {
-		return route.BadRequest("Port must be set for a Connect proxy")
+		return wire.BadRequest("Port must be set for a Connect proxy")
 	}
 	return d.normalizeSidecar()
 }
@@ -59,19 +59,19 @@ func (d *Definition) normalize() error {
 	}
 	d.ID, d.Tags, d.Meta, d.Weights = instance.ID, instance.Tags, instance.Meta, instance.Weights
 	if d.Kind == "" && (len(d.Proxy.Upstreams) > 0 || d.Proxy.Config != nil) {
-		return route.BadRequest("Service %q sets Proxy but is no proxy: move it into Connect.SidecarService", d.ID)
+		return wire.BadRequest("Service %q sets Proxy but is no proxy: move it into Connect.SidecarService", d.ID)
 	}
 	d.Proxy = *instance.Proxy
 	if err := normalizeProxy(&d.Proxy); err != nil {
-		return route.BadRequest("Invalid proxy %q: %v", d.ID, err)
+		return wire.BadRequest("Invalid proxy %q: %v", d.ID, err)
 	}
 	if d.ID == catalog.ServerService {
-		return route.BadRequest("The service ID %q belongs to the servers' own entry", d.ID)
+		return wire.BadRequest("The service ID %q belongs to the servers' own entry", d.ID)
 	}
 	// Some clients send "Check": {} for none.
 	d.Check, d.Checks = nil, slices.DeleteFunc(slices.Concat(d.Check, d.Checks), func(c check.Definition) bool { return reflect.ValueOf(c).IsZero() })
 	if len(d.Checks) > maxServiceChecks {
-		return route.BadRequest("Service %q has %d checks, limit %d", d.ID, len(d.Checks), maxServiceChecks)
+		return wire.BadRequest("Service %q has %d checks, limit %d", d.ID, len(d.Checks), maxServiceChecks)
 	}
 	for i := range d.Checks {
 		c := &d.Checks[i]
@@ -85,7 +85,7 @@ func (d *Definition) normalize() error {
 			return err
 		}
 		if slices.ContainsFunc(d.Checks[:i], func(other check.Definition) bool { return other.ID == c.ID }) {
-			return route.BadRequest("Service %q has two checks with the ID %q", d.ID, c.ID)
+			return wire.BadRequest("Service %q has two checks with the ID %q", d.ID, c.ID)
 		}
 	}
 	return nil

@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/cluster"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/check"
@@ -107,9 +107,9 @@ func TestSavedScriptsObeyThePolicyOfTheDay(t *testing.T) {
 }
 
 // serverless leads to no server, for tests under a fake clock.
-func serverless() *route.Link {
+func serverless() *link.Link {
 	upstream := cluster.NewUpstream(cluster.UpstreamConfig{Servers: func() []string { return nil }})
-	return &route.Link{Upstream: upstream, DefaultToken: func() acl.Secret { return "" }}
+	return &link.Link{Upstream: upstream, DefaultToken: func() acl.Secret { return "" }}
 }
 
 func TestTimeRunsOnAcrossARestart(t *testing.T) {

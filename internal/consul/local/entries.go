@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/check"
 )
@@ -99,19 +99,19 @@ func (e *entries) clone() *entries {
 // index completes a changed set, or refuses it.
 func (e *entries) index() error {
 	if len(e.services) > maxServices || len(e.checks) > maxChecks {
-		return route.BadRequest("An agent holds at most %d services and %d checks", maxServices, maxChecks)
+		return wire.BadRequest("An agent holds at most %d services and %d checks", maxServices, maxChecks)
 	}
 	e.checksOf = map[string][]*monitor{}
 	for _, m := range e.checks {
 		if m.ServiceID != "" && e.services[m.ServiceID] == nil {
-			return route.BadRequest("Check %q names the ServiceID %q, which does not exist", m.ID, m.ServiceID)
+			return wire.BadRequest("Check %q names the ServiceID %q, which does not exist", m.ID, m.ServiceID)
 		}
 		e.checksOf[m.ServiceID] = append(e.checksOf[m.ServiceID], m)
 	}
 	for id, checks := range e.checksOf {
 		slices.SortFunc(checks, func(a, b *monitor) int { return cmp.Compare(a.ID, b.ID) })
 		if id != "" && len(checks) > maxServiceChecks+1 { // and one for maintenance
-			return route.BadRequest("Service %q would have more than %d checks", id, maxServiceChecks)
+			return wire.BadRequest("Service %q would have more than %d checks", id, maxServiceChecks)
 		}
 	}
 	return nil

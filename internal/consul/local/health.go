@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/check"
 )
@@ -23,7 +24,7 @@ type healthReply struct {
 func (r *Registry) health(q *route.Request, s *service) healthReply {
 	own, ofNode := r.rows(r.config.NodeName, s.Row.ID), r.rows(r.config.NodeName, "")
 	reply := healthReply{aggregate(slices.Concat(own, ofNode)), r.reply(s.row()), own}
-	if len(ofNode) > 0 && q.Sees(r.ownerNeed(acl.Read, "")) {
+	if len(ofNode) > 0 && q.FilterRow(r.ownerNeed(acl.Read, "")) {
 		reply.Checks = append(reply.Checks, ofNode...)
 	}
 	return reply
@@ -65,7 +66,7 @@ func (r *Registry) healthByName(q *route.Request) (any, error) {
 		}
 	}
 	if replies == nil {
-		return nil, route.NotFound("ServiceName %.200q not found", name)
+		return nil, wire.NotFound("ServiceName %.200q not found", name)
 	}
 	slices.SortFunc(replies, func(a, b healthReply) int { return cmp.Compare(a.Service.ID, b.Service.ID) })
 	return verdict(q, aggregate(checks), replies), nil

@@ -41,12 +41,12 @@ func visible[T any](r *Registry, q *route.Request, ofService func(*service) T, o
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for id, s := range r.services {
-		if ofService != nil && q.Sees(r.ownerNeed(acl.Read, id)) {
+		if ofService != nil && q.FilterRow(r.ownerNeed(acl.Read, id)) {
 			rows = append(rows, ofService(s))
 		}
 	}
 	for _, m := range r.checks {
-		if ofCheck != nil && q.Sees(r.ownerNeed(acl.Read, m.ServiceID)) {
+		if ofCheck != nil && q.FilterRow(r.ownerNeed(acl.Read, m.ServiceID)) {
 			rows = append(rows, ofCheck(m))
 		}
 	}
@@ -93,7 +93,7 @@ func (r *Registry) readService(q *route.Request) (any, error) {
 		case <-changed:
 		case <-ctx.Done():
 		}
-		if err := cmp.Or(q.Context().Err(), q.Readmit()); err != nil {
+		if err := cmp.Or(q.Context().Err(), q.Reauthorize()); err != nil {
 			return nil, err
 		}
 	}

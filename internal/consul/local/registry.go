@@ -10,11 +10,12 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/cluster"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/check"
 	"muster/internal/lib/stall"
+	"muster/internal/lib/wait"
 )
 
 // Config is what a Registry works with for its whole life.
@@ -22,7 +23,7 @@ type Config struct {
 	NodeName     string
 	Datacenter   string
 	Dir          string            // for entries from the API; empty keeps them in memory
-	Link         *route.Link       // to the catalog
+	Link         *link.Link        // to the catalog
 	FileToken    func() acl.Secret // the config_file_service_registration slot
 	Scripts      ScriptPolicy
 	SidecarPorts PortRange
@@ -81,7 +82,7 @@ type Registry struct {
 	mu       sync.Mutex
 	settings Settings
 	*entries
-	changed  cluster.Signal // an entry or a status has changed
+	changed  wait.Signal // an entry or a status has changed
 	progress progress
 	unsaved  backlog
 	opened   bool // Open has applied the settings

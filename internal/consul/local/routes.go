@@ -3,6 +3,7 @@ package local
 import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 )
 
@@ -24,7 +25,7 @@ func (r *Registry) Routes() []route.Route {
 		Checks: serviceRead, Handle: r.readService,
 	}, {
 		Pattern: "PUT /v1/agent/service/register", Doc: "Register a service and its checks with this agent",
-		Checks: serviceWrite, Sometimes: []acl.Permission{acl.ServiceRead, acl.NodeWrite}, Handle: r.registerService,
+		Checks: serviceWrite, MayCheck: []acl.Permission{acl.ServiceRead, acl.NodeWrite}, Handle: r.registerService,
 	}, {
 		Pattern: "PUT /v1/agent/service/deregister/{id...}", Doc: "Remove a service and its checks from this agent",
 		Checks: serviceWrite, Handle: r.deregisterService,
@@ -39,22 +40,22 @@ func (r *Registry) Routes() []route.Route {
 		Filters: reads, Handle: r.listChecks,
 	}, {
 		Pattern: "PUT /v1/agent/check/register", Doc: "Register a check with this agent",
-		Sometimes: registering, Handle: r.registerCheck,
+		MayCheck: registering, Handle: r.registerCheck,
 	}, {
 		Pattern: "PUT /v1/agent/check/deregister/{id...}", Doc: "Remove a check from this agent",
-		Sometimes: writes, Handle: r.deregisterCheck,
+		MayCheck: writes, Handle: r.deregisterCheck,
 	}, {
 		Pattern: "PUT /v1/agent/check/pass/{id...}", Doc: "Mark a TTL check as passing",
-		Sometimes: writes, Handle: r.markCheck(catalog.Passing),
+		MayCheck: writes, Handle: r.markCheck(catalog.Passing),
 	}, {
 		Pattern: "PUT /v1/agent/check/warn/{id...}", Doc: "Mark a TTL check as warning",
-		Sometimes: writes, Handle: r.markCheck(catalog.Warning),
+		MayCheck: writes, Handle: r.markCheck(catalog.Warning),
 	}, {
 		Pattern: "PUT /v1/agent/check/fail/{id...}", Doc: "Mark a TTL check as critical",
-		Sometimes: writes, Handle: r.markCheck(catalog.Critical),
+		MayCheck: writes, Handle: r.markCheck(catalog.Critical),
 	}, {
 		Pattern: "PUT /v1/agent/check/update/{id...}", Doc: "Set the status and output of a TTL check",
-		Sometimes: writes, Handle: r.updateCheck,
+		MayCheck: writes, Handle: r.updateCheck,
 	}, {
 		Pattern: "GET /v1/agent/health/service/name/{name...}", Doc: "Report the health of a service's instances on this agent",
 		Checks: serviceRead, Filters: nodeRead, Handle: r.healthByName,
@@ -66,7 +67,7 @@ func (r *Registry) Routes() []route.Route {
 		Filters: reads, Handle: r.listSyncStates,
 	}}
 	for i := range routes {
-		routes[i].Local = true
+		routes[i].Runs = route.OnAgent
 	}
 	return routes
 }
@@ -75,11 +76,11 @@ func (r *Registry) Routes() []route.Route {
 func (e *entries) findService(q *route.Request, permission acl.Permission) (*service, error) {
 	id := q.PathValue("id")
 	if id == "" {
-		return nil, route.BadRequest("Missing service ID")
+		return nil, wire.BadRequest("Missing service ID")
 	}
 	s := e.services[id]
 	if s == nil {
-		return nil, route.NotFound("Unknown service ID %.200q. Ensure that the service ID is passed, not the service name.", id)
+		return nil, wire.NotFound("Unknown service ID %.200q. Ensure that the service ID is passed, not the service name.", id)
 	}
 	return s, q.Require(s.Row.Need(permission))
 }
@@ -88,11 +89,11 @@ func (e *entries) findService(q *route.Request, permission acl.Permission) (*ser
 func (r *Registry) findCheck(q *route.Request) (*monitor, error) {
 	id := q.PathValue("id")
 	if id == "" {
-		return nil, route.BadRequest("Missing check ID")
+		return nil, wire.BadRequest("Missing check ID")
 	}
 	m := r.checks[id]
 	if m == nil {
-		return nil, route.NotFound("Unknown check ID %.200q. Ensure that the check ID is passed, not the check name.", id)
+		return nil, wire.NotFound("Unknown check ID %.200q. Ensure that the check ID is passed, not the check name.", id)
 	}
 	return m, q.Require(r.ownerNeed(acl.Write, m.ServiceID))
 }

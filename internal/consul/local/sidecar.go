@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/check"
 	"muster/internal/lib/proxyconf"
@@ -31,11 +31,11 @@ func (d *Definition) normalizeSidecar() error {
 	case s == nil:
 		return nil
 	case d.Kind != "" || s.Connect.SidecarService != nil:
-		return route.BadRequest("Service %q gives a proxy a SidecarService: a proxy has no sidecar", d.ID)
+		return wire.BadRequest("Service %q gives a proxy a SidecarService: a proxy has no sidecar", d.ID)
 	case s.ID != "":
-		return route.BadRequest("A SidecarService cannot specify an ID: that of %q is always %q", d.ID, d.ID+acl.SidecarSuffix)
+		return wire.BadRequest("A SidecarService cannot specify an ID: that of %q is always %q", d.ID, d.ID+acl.SidecarSuffix)
 	case len(s.Ports) > 0 || s.SocketPath != "":
-		return route.BadRequest("The SidecarService of %q sets Ports or SocketPath: a proxy listens on one Port", d.ID)
+		return wire.BadRequest("The SidecarService of %q sets Ports or SocketPath: a proxy listens on one Port", d.ID)
 	}
 	s.ID, s.Name, s.Kind = d.ID+acl.SidecarSuffix, cmp.Or(s.Name, d.Name+acl.SidecarSuffix), cmp.Or(s.Kind, catalog.ProxyKind)
 	s.Address, s.Token, s.Locality = cmp.Or(s.Address, d.Address), cmp.Or(s.Token, d.Token), cmp.Or(s.Locality, d.Locality)
@@ -58,7 +58,7 @@ func (d *Definition) normalizeSidecar() error {
 	}
 	for _, c := range slices.Concat(s.Checks, s.usualChecks(d.ID)) {
 		if slices.ContainsFunc(d.Checks, func(other check.Definition) bool { return other.ID == c.ID }) {
-			return route.BadRequest("Service %q and its sidecar both have a check with the ID %q", d.ID, c.ID)
+			return wire.BadRequest("Service %q and its sidecar both have a check with the ID %q", d.ID, c.ID)
 		}
 	}
 	return nil
@@ -135,7 +135,7 @@ func (r *Registry) members(definitions ...Definition) ([]member, error) {
 func (d *Definition) complete(parent string, ports PortRange, taken map[int]bool) error {
 	for port := ports.Min; d.Port == 0; port++ {
 		if port == 0 || port > ports.Max {
-			return route.BadRequest("No port is free for the sidecar of %q from ports.sidecar_min_port (%d) to ports.sidecar_max_port (%d): "+
+			return wire.BadRequest("No port is free for the sidecar of %q from ports.sidecar_min_port (%d) to ports.sidecar_max_port (%d): "+
 				"widen that range, or give the sidecar a Port", parent, ports.Min, ports.Max)
 		}
 		if !taken[port] {

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"muster/internal/acl"
-	"muster/internal/cluster"
 	"muster/internal/consul/catalog"
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -31,7 +31,7 @@ type progress struct {
 	wanted, done uint64
 	full         bool  // the next pass is to be a full one
 	failure      error // of the last pass
-	passed       cluster.Signal
+	passed       wait.Signal
 	compared     bool // a pass has read the catalog
 }
 

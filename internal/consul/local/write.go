@@ -6,6 +6,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/check"
 )
@@ -33,7 +34,7 @@ func (r *Registry) admit(q *route.Request, needs []acl.Need, checks ...check.Def
 	}
 	isScript := func(c check.Definition) bool { return c.Type() == check.Script }
 	if objection := r.config.Scripts.objection(); objection != "" && slices.ContainsFunc(checks, isScript) {
-		return route.BadRequest("%s", objection)
+		return wire.BadRequest("%s", objection)
 	}
 	return nil
 }
@@ -135,7 +136,7 @@ func (r *Registry) registerCheck(q *route.Request) (any, error) {
 	useRequestToken(q, &c.Token)
 	return nil, r.edit(q.Context(), func(next *entries) error {
 		if c.ServiceID != "" && r.services[c.ServiceID] == nil {
-			return route.BadRequest("ServiceID %q does not exist", c.ServiceID)
+			return wire.BadRequest("ServiceID %q does not exist", c.ServiceID)
 		}
 		if err := r.admit(q, []acl.Need{r.ownerNeed(acl.Write, c.ServiceID)}, c); err != nil {
 			return err
@@ -167,7 +168,7 @@ func (r *Registry) updateCheck(q *route.Request) (any, error) {
 		return nil, err
 	}
 	if !result.Status.Valid() {
-		return nil, route.BadRequest("Invalid check status %.64q: use passing, warning or critical", result.Status)
+		return nil, wire.BadRequest("Invalid check status %.64q: use passing, warning or critical", result.Status)
 	}
 	return nil, r.reportTTL(q, result)
 }
@@ -179,7 +180,7 @@ func (r *Registry) reportTTL(q *route.Request, result check.Result) error {
 			return err
 		}
 		if m.Type() != check.TTL {
-			return route.BadRequest("CheckID %q does not have associated TTL", m.ID)
+			return wire.BadRequest("CheckID %q does not have associated TTL", m.ID)
 		}
 		r.heartbeat(m, result)
 		return nil
@@ -208,7 +209,7 @@ func (e *entries) maintain(q *route.Request, name, serviceID string) error {
 	case err != nil:
 		return err
 	case q.Query.Get("enable") == "":
-		return route.BadRequest("Missing value for enable")
+		return wire.BadRequest("Missing value for enable")
 	case !enable:
 		delete(e.checks, id)
 		return nil

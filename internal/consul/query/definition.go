@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/session"
 )
@@ -53,7 +54,7 @@ func (e elsewhere) check() error {
 }
 
 func invalid(format string, args ...any) error {
-	return route.BadRequest("Invalid prepared query: "+format, args...)
+	return wire.BadRequest("Invalid prepared query: "+format, args...)
 }
 
 // decode returns the request's query, with that ID.

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/consul/catalog"
 )
@@ -37,7 +38,7 @@ func (f Failover) order(known []string) []string {
 
 // failOver fills found from the first other datacenter that has instances for q, which each shows by its own ACLs.
 func failOver(r *route.Request, q *Query, mesh bool, found *result) {
-	call := r.Onward(route.Call{Method: http.MethodGet, Path: "/v1/health/service/"})
+	call := r.WithToken(link.Call{Method: http.MethodGet, Path: "/v1/health/service/"})
 	if mesh {
 		call.Path = "/v1/health/connect/"
 	}
@@ -54,7 +55,7 @@ func failOver(r *route.Request, q *Query, mesh bool, found *result) {
 		if found.Failovers++; err != nil {
 			r.Warn(fmt.Sprintf("datacenter %s could not be asked, and was skipped", datacenter))
 		} else if q.Token == "" { // what another token's rules hid is not for the caller to learn
-			r.ShareHidden(header)
+			r.CopyFilteredHeaders(header)
 		}
 		if found.Nodes = selector.Execute(r.State, instances, "", r.Caller.Authorizer); len(found.Nodes) > 0 {
 			found.Datacenter = datacenter

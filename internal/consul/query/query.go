@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/session"
 	"muster/internal/store"
 )
@@ -77,7 +77,7 @@ func (q *Query) named() bool { return q.Name != "" || q.isTemplate() }
 
 func get(s *store.Snapshot, id string) *Query { return queries.Get(s, strings.ToLower(id)) }
 
-var errNotFound = route.NotFound("Query not found")
+var errNotFound = wire.NotFound("Query not found")
 
 // ownerNeeds returns what it takes to change q. No query rule covers one without
 // a name, so that belongs to whoever may write its session.
@@ -109,7 +109,7 @@ func (c change) needs(s *store.Snapshot) ([]acl.Need, error) {
 	}
 	if q := c.Query; q != nil {
 		if q.Session != "" && session.Get(s, q.Session) == nil {
-			return nil, route.BadRequest("invalid session %q: it does not exist", q.Session)
+			return nil, wire.BadRequest("invalid session %q: it does not exist", q.Session)
 		}
 		needs = q.ownerNeeds(s, false)
 		if stored != nil && q.named() && stored.named() && q.Name == stored.Name {
@@ -139,10 +139,10 @@ var applyChange = store.NewCommand("prepared-query", func(tx *store.Tx, c change
 
 func put(tx *store.Tx, q *Query) error {
 	if other := byName.First(tx.Snapshot, strings.ToLower(q.Name)); q.named() && other != nil && other.ID != q.ID {
-		return route.BadRequest("Invalid prepared query: name %q aliases an existing query name", q.Name)
+		return wire.BadRequest("Invalid prepared query: name %q aliases an existing query name", q.Name)
 	}
 	if get(tx.Snapshot, q.Name) != nil {
-		return route.BadRequest("Invalid prepared query: name %q aliases an existing query ID", q.Name)
+		return wire.BadRequest("Invalid prepared query: name %q aliases an existing query ID", q.Name)
 	}
 	if stored := get(tx.Snapshot, q.ID); stored != nil {
 		q.Stamp = stored.Stamp

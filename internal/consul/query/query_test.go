@@ -11,8 +11,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/query"
 	"muster/internal/consul/session"
@@ -152,7 +152,7 @@ func TestTemplates(t *testing.T) {
 	f.wantNodes(reader, "geo-payroll")
 	f.wantNodes(reader, "PAYROLL")
 	for _, name := range []string{"payroll", "absent"} {
-		if f.Do(reader, "GET", "/v1/query/"+name+"/execute", nil).Header.Get(route.FilteredHeader) != "true" {
+		if f.Do(reader, "GET", "/v1/query/"+name+"/execute", nil).Header.Get(wire.FilteredHeader) != "true" {
 			t.Errorf("the header tells %s from other unreadable services", name)
 		}
 	}
@@ -199,7 +199,7 @@ func TestQueryRules(t *testing.T) {
 		}
 	}
 	listed := f.Do(mine, "GET", "/v1/query", nil).Want(http.StatusOK, own)
-	if strings.Contains(listed.Body, other) || listed.Header.Get(route.FilteredHeader) != "true" {
+	if strings.Contains(listed.Body, other) || listed.Header.Get(wire.FilteredHeader) != "true" {
 		t.Errorf("list: %+v", listed)
 	}
 	f.Do(f.Token(`acl = "write"`), "GET", "/v1/query", nil).Want(http.StatusOK, own, other)
@@ -214,7 +214,7 @@ func TestAQueryEndsWithItsSession(t *testing.T) {
 	id := f.create(unnamed)
 	f.Do("", "GET", "/v1/query/"+id, nil).Want(http.StatusOK)
 	f.Do("", "DELETE", "/v1/query/"+id, nil).Want(http.StatusForbidden)
-	if listed := f.Do(f.Token(`query_prefix "" { policy = "read" }`), "GET", "/v1/query", nil); listed.Body != "[]" || listed.Header.Get(route.FilteredHeader) != "" {
+	if listed := f.Do(f.Token(`query_prefix "" { policy = "read" }`), "GET", "/v1/query", nil); listed.Body != "[]" || listed.Header.Get(wire.FilteredHeader) != "" {
 		t.Errorf("list: %+v", listed)
 	}
 	f.Do(root, "PUT", "/v1/session/destroy/"+lease.ID, nil).Want(http.StatusOK)

@@ -8,43 +8,44 @@ import (
 	"github.com/google/uuid"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
 	"muster/internal/api/route"
 	"muster/internal/consul/catalog"
 )
 
 type api struct {
 	datacenter string
-	resolver   route.Resolver
-	recorder   route.Recorder
+	resolver   guard.Resolver
+	recorder   guard.Recorder
 }
 
 // Routes returns the prepared query routes. The resolver and the recorder serve the queries' own tokens.
-func Routes(datacenter string, resolver route.Resolver, recorder route.Recorder) []route.Route {
+func Routes(datacenter string, resolver guard.Resolver, recorder guard.Recorder) []route.Route {
 	a := api{datacenter, resolver, recorder}
 	writes := []acl.Permission{acl.QueryWrite, acl.SessionWrite}
 	reads := []acl.Permission{acl.QueryRead, acl.ACLWrite}
 	watch := route.Watching(queries.Topic())
 	return []route.Route{importRoute, {
 		Pattern: "POST /v1/query", Doc: "Create a prepared query",
-		Sometimes: writes, MaxBody: maxDefinition, Handle: create,
+		MayCheck: writes, MaxBody: maxDefinition, Handle: create,
 	}, {
 		Pattern: "GET /v1/query", Doc: "List prepared queries",
-		Filters: []acl.Permission{acl.QueryRead}, Widens: []acl.Permission{acl.ACLWrite}, Watch: watch, Handle: list,
+		Filters: []acl.Permission{acl.QueryRead}, RevealsMore: []acl.Permission{acl.ACLWrite}, Watch: watch, Handle: list,
 	}, {
 		Pattern: "GET /v1/query/{id}", Doc: "Read a prepared query",
-		Sometimes: reads, Watch: watch, Handle: read,
+		MayCheck: reads, Watch: watch, Handle: read,
 	}, {
 		Pattern: "PUT /v1/query/{id}", Doc: "Update a prepared query",
-		Sometimes: writes, MaxBody: maxDefinition, Handle: update,
+		MayCheck: writes, MaxBody: maxDefinition, Handle: update,
 	}, {
 		Pattern: "DELETE /v1/query/{id}", Doc: "Delete a prepared query",
-		Sometimes: writes, Handle: func(r *route.Request) (any, error) { return nil, send(r, change{Replaces: pathID(r)}) },
+		MayCheck: writes, Handle: func(r *route.Request) (any, error) { return nil, send(r, change{Replaces: pathID(r)}) },
 	}, {
 		Pattern: "GET /v1/query/{name}/execute", Doc: "Run a prepared query, by name or ID (`?near`, `?limit`)",
 		Filters: []acl.Permission{acl.NodeRead, acl.ServiceRead}, Cache: route.CacheSimple, Handle: a.execute,
 	}, {
 		Pattern: "GET /v1/query/{name}/explain", Doc: "Show the query that a name finds, with its template filled in",
-		Sometimes: reads, Handle: explain,
+		MayCheck: reads, Handle: explain,
 	}}
 }
 
@@ -55,7 +56,7 @@ func send(r *route.Request, c change) error {
 	if err != nil {
 		return err
 	}
-	_, err = route.Cleared(r, needs, func(clearance acl.Clearance) (struct{}, error) {
+	_, err = guard.CheckedWrite(r, needs, func(clearance acl.Clearance) (struct{}, error) {
 		c.Clearance = clearance
 		return applyChange.Run(r.Context(), r, c)
 	})
@@ -96,7 +97,7 @@ func show(r *route.Request, q *Query) shown {
 func list(r *route.Request) (any, error) {
 	visible := []shown{}
 	for q := range queries.Scan(r.State, "") {
-		if manages(r) || q.named() && r.Sees(acl.QueryRead.OnStored(q.Name)) {
+		if manages(r) || q.named() && r.FilterRow(acl.QueryRead.OnStored(q.Name)) {
 			visible = append(visible, show(r, q))
 		}
 	}
@@ -174,7 +175,9 @@ func (a api) visible(r *route.Request, q *Query, mesh bool) ([]catalog.Instance,
 	instances := Candidates(r.State, q.Service.Service, mesh)
 	if q.Token == "" {
 		catalog.Names(r, q.Service.Service)
-		hidden := func(i catalog.Instance) bool { return mesh && !r.Sees(i.DestinationNeed()) || !r.Sees(i.ReadNeeds()) }
+		hidden := func(i catalog.Instance) bool {
+			return mesh && !r.FilterRow(i.DestinationNeed()) || !r.FilterRow(i.ReadNeeds())
+		}
 		return slices.DeleteFunc(instances, hidden), r.Caller.Authorizer, nil
 	}
 	holder, err := q.Holder(r.Context(), a.resolver)
@@ -184,7 +187,7 @@ func (a api) visible(r *route.Request, q *Query, mesh bool) ([]catalog.Instance,
 	// What another token's rules hid is for operators to learn, not for the caller.
 	instances, hidden := Visible(instances, mesh, holder)
 	if hidden != nil {
-		a.recorder.Record(route.Denial{Effect: route.Filtered, Caller: holder, Request: r.Method + " " + r.URL.Path, Needs: hidden})
+		a.recorder.Record(guard.Denial{Effect: guard.Filtered, Caller: holder, Request: r.Method + " " + r.URL.Path, Needs: hidden})
 	}
 	return instances, holder.Authorizer, r.Require() // the query's token has filtered them, so the caller needs nothing
 }

@@ -6,14 +6,14 @@ import (
 	"slices"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 	"muster/internal/consul/catalog"
 )
 
 // Holder returns the holder of the query's Token, which must be set.
-func (q *Query) Holder(ctx context.Context, resolver route.Resolver) (route.Caller, error) {
+func (q *Query) Holder(ctx context.Context, resolver guard.Resolver) (guard.Caller, error) {
 	holder, err := resolver.Resolve(ctx, q.Token)
-	if unknown, ok := errors.AsType[*route.UnknownTokenError](err); ok {
+	if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
 		unknown.Reason = "the token stored in prepared query " + q.ID + " does not work: " + unknown.Reason
 	}
 	return holder, err
@@ -24,7 +24,7 @@ const maxHidden = 8
 
 // Visible returns the instances that by may see, in place, and the first few needs that hid the others.
 // mesh says that they were found by their destination.
-func Visible(instances []catalog.Instance, mesh bool, by route.Caller) (visible []catalog.Instance, hidden []acl.Need) {
+func Visible(instances []catalog.Instance, mesh bool, by guard.Caller) (visible []catalog.Instance, hidden []acl.Need) {
 	visible = slices.DeleteFunc(instances, func(instance catalog.Instance) (hide bool) {
 		node, service := instance.ReadNeeds()
 		needs := append(make([]acl.Need, 0, 3), service, node)
@@ -40,7 +40,7 @@ func Visible(instances []catalog.Instance, mesh bool, by route.Caller) (visible 
 			}
 		}
 		if !hide {
-			by.Note(needs...)
+			by.RecordUse(needs...)
 		}
 		return hide
 	})

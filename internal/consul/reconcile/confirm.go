@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/lib/stall"
+	"muster/internal/lib/wait"
 )
 
 // refuteWithin is how long a member that still answers has to refute gossip's verdict on it.
@@ -38,7 +39,7 @@ func (c *confirmer) confirm(losses []loss, members []serf.Member) (confirmed []l
 		if l.Gone || !known {
 			continue
 		}
-		since[l.Name] = cluster.Sooner(c.since[l.Name], c.clock.Now())
+		since[l.Name] = wait.Sooner(c.since[l.Name], c.clock.Now())
 		if c.clock.Now().Sub(since[l.Name]) >= refuteWithin {
 			continue
 		}

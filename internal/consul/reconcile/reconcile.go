@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/store"
 )
@@ -31,9 +31,9 @@ type Reconciler struct {
 	Logger     hclog.Logger
 }
 
-// Duty returns the leader's part.
-func (rc Reconciler) Duty() cluster.Duty {
-	return cluster.Duty{Name: "reconcile members", Prepare: rc.recordSelf, Run: rc.run}
+// LeaderTask returns the leader's part.
+func (rc Reconciler) LeaderTask() cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "reconcile members", Prepare: rc.recordSelf, Run: rc.run}
 }
 
 // recordSelf puts the leader in the catalog before it serves, because clients create a session on its node at once.
@@ -91,7 +91,7 @@ func (p plan) carryOut(ctx context.Context, log store.Log, logger hclog.Logger) 
 	write := func(name string, run func() (struct{}, error)) {
 		group.Go(func() error {
 			_, err := run()
-			if _, refused := errors.AsType[*route.Error](err); refused { // one odd member must not hold up the rest
+			if _, refused := errors.AsType[*wire.Error](err); refused { // one odd member must not hold up the rest
 				logger.Warn("member not updated in the catalog", "member", name, "error", err)
 			} else if err != nil {
 				return fmt.Errorf("member %q: %w", name, err)

@@ -10,7 +10,9 @@ import (
 	"github.com/google/uuid"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/consul/catalog"
 )
@@ -33,9 +35,9 @@ func New(server *cluster.Server, minTTL time.Duration) *Service {
 	return &Service{server: server, minTTL: minTTL}
 }
 
-// Duty returns the leader's part.
-func (s *Service) Duty() cluster.Duty {
-	return cluster.Duty{Name: "expire sessions", Run: s.reap, Prepare: func(context.Context) error {
+// LeaderTask returns the leader's part.
+func (s *Service) LeaderTask() cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "expire sessions", Run: s.reap, Prepare: func(context.Context) error {
 		s.leases.reset()
 		return nil
 	}}
@@ -56,7 +58,7 @@ func (s *Service) Routes() []route.Route {
 }
 
 // A lockDelay is a duration in which a number below 1,000 means seconds, as Consul has it.
-type lockDelay route.Duration
+type lockDelay wire.Duration
 
 func (d *lockDelay) UnmarshalJSON(data []byte) error {
 	var seconds uint16
@@ -64,7 +66,7 @@ func (d *lockDelay) UnmarshalJSON(data []byte) error {
 		*d = lockDelay(time.Duration(seconds) * time.Second)
 		return nil
 	}
-	return (*route.Duration)(d).UnmarshalJSON(data)
+	return (*wire.Duration)(d).UnmarshalJSON(data)
 }
 
 type request struct {
@@ -89,15 +91,15 @@ func (s *Service) build(body request) (Session, error) {
 	}
 	switch {
 	case err != nil:
-		return session, route.BadRequest("Invalid Session TTL %.64q: give a unit, as in 30s", body.TTL)
+		return session, wire.BadRequest("Invalid Session TTL %.64q: give a unit, as in 30s", body.TTL)
 	case session.Lifetime != 0 && (session.Lifetime < s.minTTL || session.Lifetime > maxTTL):
-		return session, route.BadRequest("Invalid Session TTL '%v', must be between [%v=%v]", session.Lifetime, s.minTTL, maxTTL)
+		return session, wire.BadRequest("Invalid Session TTL '%v', must be between [%v=%v]", session.Lifetime, s.minTTL, maxTTL)
 	case session.Behavior != Release && session.Behavior != Delete:
-		return session, route.BadRequest("Invalid Behavior setting %.64q: use release or delete", session.Behavior)
+		return session, wire.BadRequest("Invalid Behavior setting %.64q: use release or delete", session.Behavior)
 	case session.LockDelay < 0:
-		return session, route.BadRequest("Invalid LockDelay %v: it is negative", session.LockDelay)
+		return session, wire.BadRequest("Invalid LockDelay %v: it is negative", session.LockDelay)
 	case len(session.checkIDs()) > maxChecks:
-		return session, route.BadRequest("A session has %d checks, limit %d", len(session.checkIDs()), maxChecks)
+		return session, wire.BadRequest("A session has %d checks, limit %d", len(session.checkIDs()), maxChecks)
 	}
 	return session, cmp.Or(catalog.ValidateName("node name", session.Node), catalog.ValidateName("session name", session.Name))
 }
@@ -115,7 +117,7 @@ func (s *Service) create(r *route.Request) (any, error) {
 	if session.LockDelay > MaxLockDelay {
 		r.Warn("a LockDelay counts for " + MaxLockDelay.String() + " at most")
 	}
-	return route.Cleared(r, []acl.Need{createNeed(r.State, session.Node)}, func(clearance acl.Clearance) (any, error) {
+	return guard.CheckedWrite(r, []acl.Need{createNeed(r.State, session.Node)}, func(clearance acl.Clearance) (any, error) {
 		_, err := create.Run(r.Context(), r, createArgs{session, clearance})
 		return struct{ ID string }{session.ID}, err
 	})
@@ -144,7 +146,7 @@ func (s *Service) renew(r *route.Request) (any, error) {
 	}
 	// The second look catches a session that was reaped, and forgotten, since the snapshot.
 	if session == nil || !s.leases.renew(session, s.server.Clock().Now()) || Get(s.server.Store().Snapshot(), session.ID) == nil {
-		return nil, route.NotFound("Session id '%s' not found", r.PathValue("id"))
+		return nil, wire.NotFound("Session id '%s' not found", r.PathValue("id"))
 	}
 	return []*Session{session}, nil
 }
@@ -159,7 +161,7 @@ func end(r *route.Request) (any, error) {
 
 func visible(r *route.Request, sessions []*Session) ([]*Session, error) {
 	return route.Filter(r, slices.DeleteFunc(sessions, func(s *Session) bool {
-		return s == nil || !r.Sees(acl.SessionRead.OnStored(s.Node))
+		return s == nil || !r.FilterRow(acl.SessionRead.OnStored(s.Node))
 	}))
 }
 
@@ -173,9 +175,9 @@ func info(r *route.Request) (any, error) {
 func listOnNode(r *route.Request) (any, error) {
 	node := r.PathValue("node")
 	if node == "" {
-		return nil, route.BadRequest("Missing node name")
+		return nil, wire.BadRequest("Missing node name")
 	}
-	r.Names(acl.SessionRead.Over(acl.Folded, node))
+	r.FilterRequestedName(acl.SessionRead.Over(acl.Folded, node))
 	return visible(r, on(r.State, node))
 }
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/store"
 )
@@ -60,7 +60,7 @@ func Get(s *store.Snapshot, id string) *Session { return Sessions.Get(s, strings
 // CheckID refuses what cannot be a session's ID.
 func CheckID(id string) error {
 	if !catalog.IsUUID(id) {
-		return route.BadRequest("invalid session %.64q: a session ID is a UUID", id)
+		return wire.BadRequest("invalid session %.64q: a session ID is a UUID", id)
 	}
 	return nil
 }
@@ -109,14 +109,14 @@ var create = store.NewCommand("session.create", func(tx *store.Tx, args createAr
 	}
 	node := catalog.GetNode(tx.Snapshot, session.Node)
 	if node == nil {
-		return struct{}{}, route.BadRequest("Missing node registration: there is no node %q", session.Node)
+		return struct{}{}, wire.BadRequest("Missing node registration: there is no node %q", session.Node)
 	}
 	for _, id := range session.checkIDs() {
 		switch check := catalog.GetCheck(tx.Snapshot, node.Node, id); {
 		case check == nil:
-			return struct{}{}, route.BadRequest("Missing check '%s' registration", id)
+			return struct{}{}, wire.BadRequest("Missing check '%s' registration", id)
 		case check.Status == catalog.Critical:
-			return struct{}{}, route.Conflict("Check '%s' is in critical state", id)
+			return struct{}{}, wire.Conflict("Check '%s' is in critical state", id)
 		}
 	}
 	session.Node, session.Stamp = node.Node, store.Stamp{}.Next(tx)

@@ -15,7 +15,7 @@ const root = routetest.Root
 func serve(t *testing.T) (*routetest.Server, *Service) {
 	s := routetest.New(t)
 	service := New(s.Cluster, 10*time.Second)
-	duty := service.Duty()
+	duty := service.LeaderTask()
 	duty.Run = nil
 	s.Serve(slices.Concat(service.Routes(), catalog.Routes(routetest.Datacenter)), duty)
 	s.Do(root, "PUT", "/v1/catalog/register", `{"Node": "alpha", "Address": "x",

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/kv"
 	"muster/internal/store"
@@ -88,7 +88,7 @@ func (o *op) normalize(config Config) error {
 		}
 	}
 	if kinds != 1 {
-		return route.BadRequest("an operation has exactly one of KV, Node, Service and Check")
+		return wire.BadRequest("an operation has exactly one of KV, Node, Service and Check")
 	}
 	if o.KV != nil {
 		return o.KV.Validate(config.MaxValueSize)
@@ -99,11 +99,11 @@ func (o *op) normalize(config Config) error {
 	v, row, _ := o.target()
 	switch {
 	case !v.stores() && v != get && v != remove && v != removeCAS:
-		return route.BadRequest("unknown verb %.64q", v)
+		return wire.BadRequest("unknown verb %.64q", v)
 	case row.Node == "" && (o.Node == nil || v != get || o.Node.Node.ID == ""):
-		return route.BadRequest("Must provide node")
+		return wire.BadRequest("Must provide node")
 	case v.stores() && o.Node != nil && o.Node.Node.Address == "":
-		return route.BadRequest("Must provide address")
+		return wire.BadRequest("Must provide address")
 	case v.stores() && o.Node != nil:
 		o.Node.Node.Datacenter = config.Datacenter
 		return o.Node.Node.Validate()
@@ -112,7 +112,7 @@ func (o *op) normalize(config Config) error {
 	case v.stores():
 		return cmp.Or(o.Check.Check.Normalize(), catalog.ValidateName("node name", row.Node))
 	case o.Node == nil && row.ServiceID == "" && row.CheckID == "": // it would stand for the whole node
-		return route.BadRequest("Must provide the ID of the service or check")
+		return wire.BadRequest("Must provide the ID of the service or check")
 	}
 	return catalog.ValidateName("node name", row.Node)
 }

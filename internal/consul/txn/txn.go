@@ -8,7 +8,9 @@ import (
 	"slices"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/kv"
 	"muster/internal/store"
 )
@@ -31,9 +33,9 @@ type Config struct {
 func Routes(config Config) []route.Route {
 	return []route.Route{{
 		Pattern: "PUT /v1/txn", Doc: "Apply up to 128 key/value and catalog operations, all or nothing",
-		Sometimes: []acl.Permission{acl.KeyWrite, acl.NodeWrite, acl.ServiceWrite},
-		Filters:   []acl.Permission{acl.KeyRead, acl.NodeRead, acl.ServiceRead},
-		MaxBody:   config.MaxBodySize, MayRead: true, Handle: config.handle,
+		MayCheck: []acl.Permission{acl.KeyWrite, acl.NodeWrite, acl.ServiceWrite},
+		Filters:  []acl.Permission{acl.KeyRead, acl.NodeRead, acl.ServiceRead},
+		MaxBody:  config.MaxBodySize, MayRead: true, Handle: config.handle,
 	}}
 }
 
@@ -119,13 +121,13 @@ func (c Config) handle(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if len(ops) > maxOps {
-		return nil, route.Errorf(http.StatusRequestEntityTooLarge, "Transaction contains too many operations (%d > %d)", len(ops), maxOps)
+		return nil, wire.Errorf(http.StatusRequestEntityTooLarge, "Transaction contains too many operations (%d > %d)", len(ops), maxOps)
 	}
 	if err := checkTreesNamed(r, ops); err != nil {
 		return nil, err
 	}
 	results, err := c.run(r, ops)
-	r.Stamp(r.State.Index)
+	r.SetQueryHeaders(r.State.Index)
 	if failed, ok := errors.AsType[failures](err); ok {
 		return route.Reply{Status: http.StatusConflict, JSON: reply{Errors: failed}}, nil
 	} else if err != nil {
@@ -150,7 +152,7 @@ func checkTreesNamed(r *route.Request, ops []op) error {
 	}
 	for i, o := range ops {
 		if deletesAll(o) && sent[i].KV.Key == nil {
-			return route.BadRequest(`Operation %d is a delete-tree with no Key: to delete all keys, give "Key": ""`, i)
+			return wire.BadRequest(`Operation %d is a delete-tree with no Key: to delete all keys, give "Key": ""`, i)
 		}
 	}
 	return nil
@@ -162,7 +164,7 @@ func (c Config) run(r *route.Request, ops []op) ([][]result, error) {
 	}
 	writes := slices.ContainsFunc(ops, func(o op) bool { return o.writes() })
 	if writes {
-		if err := r.AdmitWrite(); err != nil {
+		if err := r.RequireLeader(); err != nil {
 			return nil, err
 		}
 	}
@@ -175,7 +177,7 @@ func (c Config) run(r *route.Request, ops []op) ([][]result, error) {
 		}
 	}
 	all := slices.Concat(needs...)
-	results, err := route.Cleared(r, all, func(clearance acl.Clearance) ([][]result, error) {
+	results, err := guard.CheckedWrite(r, all, func(clearance acl.Clearance) ([][]result, error) {
 		if !writes || !slices.ContainsFunc(all, isWrite) {
 			return each(ops, func(_ int, o *op) ([]result, error) { return o.readAs(r) })
 		}
@@ -187,7 +189,7 @@ func (c Config) run(r *route.Request, ops []op) ([][]result, error) {
 		}
 		return results, err
 	})
-	if refusal, ok := errors.AsType[*route.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*guard.Refusal](err); ok {
 		return each(ops, func(i int, _ *op) ([]result, error) {
 			if part := refusal.Of(needs[i]); part != nil {
 				return nil, part
@@ -223,7 +225,7 @@ func (o *op) readAs(r *route.Request) ([]result, error) {
 		return o.report(kv.Visible(r, o.KV.Key), nil)
 	}
 	if need, ok := o.fetchesByName(); ok && !r.Allows(need) {
-		r.Names(need) // left out whether or not it exists
+		r.FilterRequestedName(need) // left out whether or not it exists
 		return nil, nil
 	}
 	return o.read(r.State)
@@ -243,12 +245,12 @@ func (o *op) visible(r *route.Request, rows []result) []result {
 	return slices.DeleteFunc(rows, func(row result) bool {
 		switch {
 		case row.KV != nil:
-			return !r.Sees(acl.KeyRead.OnStored(row.KV.Key))
+			return !r.FilterRow(acl.KeyRead.OnStored(row.KV.Key))
 		case row.Node != nil:
-			return !r.Sees(acl.NodeRead.OnStored(row.Node.Node))
+			return !r.FilterRow(acl.NodeRead.OnStored(row.Node.Node))
 		case row.Service != nil:
-			return !r.Sees(row.Service.Need(acl.ServiceRead))
+			return !r.FilterRow(row.Service.Need(acl.ServiceRead))
 		}
-		return !r.Sees(row.checkNeed)
+		return !r.FilterRow(row.checkNeed)
 	})
 }

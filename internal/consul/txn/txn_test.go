@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/kv"
 	"muster/internal/consul/txn"
@@ -69,7 +69,7 @@ func TestEachRefusedOperationIsExplained(t *testing.T) {
 	app := s.Token(`key_prefix "app/" { policy = "write" } node "n" { policy = "write" } service "web" { policy = "write" }`)
 	reply := s.txn(app, key("set", "app/a"), key("set", "x"), key("check-index", "y")).
 		Want(409, `{"OpIndex":1,"What":"Permission denied`, `to allow: key \"x\"`, `{"OpIndex":2,"What":"Permission denied`)
-	if got := reply.Header.Get(route.MissingHeader); got != "key:write, key:read" || strings.Contains(reply.Body, `"OpIndex":0`) {
+	if got := reply.Header.Get(wire.MissingHeader); got != "key:write, key:read" || strings.Contains(reply.Body, `"OpIndex":0`) {
 		t.Errorf("missing %q in %s", got, reply.Body)
 	}
 	// The check's need is known only once the ops before it have run.
@@ -84,7 +84,7 @@ func TestHiddenKeysAreLeftOutWhetherOrNotTheyExist(t *testing.T) {
 	app := s.Token(`key_prefix "app/" { policy = "write" }`)
 	s.txn(root, key("set", "app/a"), key("set", "secret")).Want(200)
 	for _, op := range []string{key("get", "secret"), key("get", "absent"), key("get-tree", "s"), key("get-tree", "z")} {
-		if reply := s.txn(app, op).Want(200, `"Results":[]`); reply.Header.Get(route.MissingHeader) != "key:read" {
+		if reply := s.txn(app, op).Want(200, `"Results":[]`); reply.Header.Get(wire.MissingHeader) != "key:read" {
 			t.Errorf("%s: %v", op, reply.Header)
 		}
 	}

@@ -53,9 +53,9 @@ func (c *gatheringConn) Write(p []byte) (int, error) {
 
 type connKey struct{}
 
-// Gather calls write, which writes a body of that size to the reply of the request
+// CoalesceWrites calls write, which writes a body of that size to the reply of the request
 // with ctx, and lets its start and its rest go out together.
-func Gather(ctx context.Context, size int, write func()) {
+func CoalesceWrites(ctx context.Context, size int, write func()) {
 	var c *gatheringConn
 	if size > 2*buffered {
 		c, _ = ctx.Value(connKey{}).(*gatheringConn)

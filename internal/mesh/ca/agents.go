@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/lib/pattern"
 	"muster/internal/store"
 )
@@ -52,9 +53,9 @@ func (ca *CA) signAgent(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if !ca.SignsAgents {
-		return nil, route.BadRequest("The leader gives agents no certificates: auto_encrypt.allow_tls is not set on it")
-	} else if !r.Forwarded() || r.Abroad() {
-		return nil, route.BadRequest("Only a client agent can ask for its certificate")
+		return nil, wire.BadRequest("The leader gives agents no certificates: auto_encrypt.allow_tls is not set on it")
+	} else if !r.Forwarded() || r.FromOtherDC() {
+		return nil, wire.BadRequest("Only a client agent can ask for its certificate")
 	}
 	return ca.sign(r, Identity{Node: r.AgentName()}, need)
 }

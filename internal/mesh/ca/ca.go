@@ -9,7 +9,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/acl"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/lib/hcltree"
 	"muster/internal/store"
@@ -22,8 +24,8 @@ const (
 
 // Refusals of an agent whose mesh is off, or has no CA.
 var (
-	ErrDisabled = route.BadRequest("Connect must be enabled in order to use this endpoint")
-	errNoCA     = route.Errorf(http.StatusInternalServerError, "The mesh has no CA: the leader's log says why")
+	ErrDisabled = wire.BadRequest("Connect must be enabled in order to use this endpoint")
+	errNoCA     = wire.Errorf(http.StatusInternalServerError, "The mesh has no CA: the leader's log says why")
 )
 
 // A CA is the servers' side of the certificate authority.
@@ -36,7 +38,7 @@ type CA struct {
 	SignsAgents bool     // auto_encrypt.allow_tls
 	Logger      hclog.Logger
 	// Primary returns the way to the primary datacenter, and is nil there. Token is what to ask it with.
-	Primary func() (*route.Link, error)
+	Primary func() (*link.Link, error)
 	Token   func() acl.Secret
 
 	pace pace
@@ -57,13 +59,13 @@ func (ca *CA) Routes() []route.Route {
 		Needs: []acl.Need{acl.OperatorRead.Need()}, Handle: readSettings,
 	}, route.Route{
 		Pattern: "PUT /v1/connect/ca/configuration", Doc: "Replace the CA's settings, and its root if they call for another (`?rotate`)",
-		Needs: []acl.Need{acl.OperatorWrite.Need()}, Global: true, Handle: ca.writeSettings,
+		Needs: []acl.Need{acl.OperatorWrite.Need()}, Runs: route.InPrimary, Handle: ca.writeSettings,
 	}, route.Route{
 		Pattern: "PUT " + signServicePath + "{service}", Doc: "Sign a service's certificate request",
 		Needs: []acl.Need{acl.ServiceWrite.Over(acl.AnyCase, "{service}")}, MaxBody: maxRequestBytes, Handle: ca.signService,
 	}, route.Route{
 		Pattern: "PUT " + signDatacenterPath, Doc: "Sign a secondary datacenter's intermediate certificate",
-		Needs: []acl.Need{acl.ACLWrite.Need()}, Global: true, MaxBody: maxRequestBytes, Handle: ca.signDatacenter,
+		Needs: []acl.Need{acl.ACLWrite.Need()}, Runs: route.InPrimary, MaxBody: maxRequestBytes, Handle: ca.signDatacenter,
 	}, route.Route{
 		Pattern: "PUT " + signAgentPath, Doc: "Sign the sending client agent's certificate request",
 		Checks: []acl.Permission{acl.NodeWrite}, MaxBody: maxRequestBytes, Handle: ca.signAgent,
@@ -143,7 +145,7 @@ func ParseConfiguration(text []byte) (c Configuration, warnings []string, err er
 	case err != nil:
 		return c, nil, err
 	case !strings.EqualFold(c.Provider, provider):
-		return c, nil, route.BadRequest("the Provider %.64q is not supported: Muster has the built-in CA only, whose name is %q", c.Provider, provider)
+		return c, nil, wire.BadRequest("the Provider %.64q is not supported: Muster has the built-in CA only, whose name is %q", c.Provider, provider)
 	case unknown != nil:
 		return c, nil, unknown
 	}
@@ -165,10 +167,10 @@ func (ca *CA) writeSettings(r *route.Request) (any, error) {
 		c, err = ca.plan(r.State, asked.Config, rotation{always, asked.ForceWithoutCrossSigning}, time.Now())
 	}
 	if err != nil {
-		return nil, route.BadRequest("Invalid CA configuration: %v", err)
+		return nil, wire.BadRequest("Invalid CA configuration: %v", err)
 	}
 	if c.Root != nil && roots.Len(r.State) >= maxRoots {
-		return nil, route.Conflict("The mesh trusts %d roots already: an old one goes when its last leaf has expired", maxRoots)
+		return nil, wire.Conflict("The mesh trusts %d roots already: an old one goes when its last leaf has expired", maxRoots)
 	}
 	for _, warning := range warnings {
 		r.Warn(warning)

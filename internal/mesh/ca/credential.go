@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
-	"muster/internal/cluster"
+	"muster/internal/api/link"
+	"muster/internal/lib/wait"
 )
 
 // RotationSpread is how long the agents take to ask for new certificates after
@@ -29,7 +29,7 @@ type credential struct {
 }
 
 // obtain makes a key and has the leader sign it, by call, for the names in template.
-func obtain(ctx context.Context, link *route.Link, call route.Call, template *x509.CertificateRequest) (*credential, error) {
+func obtain(ctx context.Context, servers *link.Link, call link.Call, template *x509.CertificateRequest) (*credential, error) {
 	key, err := newKey(defaultKeyType, 0)
 	if err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ func obtain(ctx context.Context, link *route.Link, call route.Call, template *x5
 	}
 	c := &credential{asked: time.Now(), luck: mathrand.Float64()}
 	call.Method, call.Body = http.MethodPut, signRequest{string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}))}
-	if _, err := link.Call(ctx, call, &c.Signed); err != nil {
+	if _, err := servers.Call(ctx, call, &c.Signed); err != nil {
 		return nil, err
 	}
 	if !c.valid(time.Now()) {
@@ -60,7 +60,7 @@ func (c *credential) due(roots *sighting, spread time.Duration) time.Time {
 		if !slices.ContainsFunc(roots.Roots, func(r *Root) bool { return r.ID == c.RootID }) {
 			spread = 0 // its root has gone, as after a restore, so no peer accepts it any more
 		}
-		return cluster.Sooner(due, roots.since.Add(time.Duration(c.luck*float64(spread))))
+		return wait.Sooner(due, roots.since.Add(time.Duration(c.luck*float64(spread))))
 	}
 	return due
 }

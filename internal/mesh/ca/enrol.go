@@ -17,8 +17,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -30,7 +31,7 @@ const (
 
 // An Enroller keeps a client agent supplied with a certificate from the mesh CA.
 type Enroller struct {
-	Link     *route.Link // one that reaches the servers without a certificate
+	Link     *link.Link // one that reaches the servers without a certificate
 	Roots    *Follower
 	Token    func() (secret acl.Secret, slot string)
 	DNSNames []string
@@ -112,14 +113,14 @@ func (e *Enroller) due() time.Time {
 		if lost.Before(e.held.asked) {
 			lost = e.held.asked
 		}
-		return cluster.Sooner(due, lost.Add(time.Duration((1+e.held.luck)*float64(lostPatience))))
+		return wait.Sooner(due, lost.Add(time.Duration((1+e.held.luck)*float64(lostPatience))))
 	}
 	return due
 }
 
 func (e *Enroller) renew(ctx context.Context) error {
 	defer e.Link.Upstream.Close() // servers have little room for such connections
-	call := route.Call{Path: signAgentPath}
+	call := link.Call{Path: signAgentPath}
 	call.Token, call.Slot = e.Token()
 	c, err := obtain(ctx, e.Link, call, &x509.CertificateRequest{DNSNames: e.DNSNames, IPAddresses: e.IPs})
 	if err != nil {

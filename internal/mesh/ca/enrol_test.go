@@ -12,8 +12,9 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 )
 
 func TestAnAgentCannotAskForAServersOrAServicesName(t *testing.T) {
@@ -22,8 +23,8 @@ func TestAnAgentCannotAskForAServersOrAServicesName(t *testing.T) {
 		{DNSNames: []string{"Server.dc1.consul"}}, {DNSNames: []string{"*.dc1.consul"}}, {DNSNames: []string{"a b"}},
 		{URIs: []*url.URL{must(url.Parse(webURI))}},
 	} {
-		_, err := obtain(t.Context(), f.Link, route.Call{Path: signAgentPath, Token: root}, &csr)
-		if refusal, ok := errors.AsType[*route.Error](err); !ok || refusal.Status != 400 {
+		_, err := obtain(t.Context(), f.Link, link.Call{Path: signAgentPath, Token: root}, &csr)
+		if refusal, ok := errors.AsType[*wire.Error](err); !ok || refusal.Status != 400 {
 			t.Errorf("%v %v: %v", csr.DNSNames, csr.URIs, err)
 		}
 	}
@@ -60,7 +61,7 @@ func TestAnAgentRenewsItsCertificateAndReplacesADamagedOne(t *testing.T) {
 
 func TestAnAgentOfAnotherClusterIsNotVerified(t *testing.T) {
 	f := serve(t)
-	c := must(obtain(t.Context(), f.Link, route.Call{Path: signAgentPath, Token: root}, new(x509.CertificateRequest)))
+	c := must(obtain(t.Context(), f.Link, link.Call{Path: signAgentPath, Token: root}, new(x509.CertificateRequest)))
 	chain := []*x509.Certificate{must(parseCertificate(c.CertPEM))}
 	if err := VerifyAgent(f.State(), routetest.Datacenter, chain); err != nil {
 		t.Error(err)

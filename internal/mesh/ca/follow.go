@@ -7,19 +7,20 @@ import (
 	"sync/atomic"
 	"time"
 
-	"muster/internal/api/route"
-	"muster/internal/cluster"
+	"muster/internal/api/link"
+	"muster/internal/api/wire"
+	"muster/internal/lib/wait"
 )
 
 const followRetry = time.Second
 
 // A Follower keeps an agent's copy of the roots current, with one blocking query that starts when it is first needed.
 type Follower struct {
-	link    *route.Link
+	link    *link.Link
 	wanted  chan struct{}
 	want    func() // closes wanted
 	latest  atomic.Pointer[sighting]
-	changed cluster.Signal // fires after each attempt
+	changed wait.Signal // fires after each attempt
 }
 
 // A sighting is what the servers last said of the roots. It never changes.
@@ -31,8 +32,8 @@ type sighting struct {
 }
 
 // NewFollower returns a Follower that does nothing until Run.
-func NewFollower(link *route.Link) *Follower {
-	f := &Follower{link: link, wanted: make(chan struct{})}
+func NewFollower(servers *link.Link) *Follower {
+	f := &Follower{link: servers, wanted: make(chan struct{})}
 	f.want = sync.OnceFunc(func() { close(f.wanted) })
 	f.latest.Store(new(sighting))
 	return f
@@ -46,15 +47,15 @@ func (f *Follower) Run(ctx context.Context) {
 	}
 	for index := "0"; ctx.Err() == nil; {
 		var list RootList
-		header, err := f.link.Call(ctx, route.Call{Method: http.MethodGet, Path: rootsPath + "?index=" + index}, &list)
+		header, err := f.link.Call(ctx, link.Call{Method: http.MethodGet, Path: rootsPath + "?index=" + index}, &list)
 		next, now := *f.latest.Load(), time.Now()
 		if err != nil {
-			index, next.err, next.lostAt = "0", err, cluster.Sooner(next.lostAt, now)
+			index, next.err, next.lostAt = "0", err, wait.Sooner(next.lostAt, now)
 		} else {
 			if list.ActiveRootID != next.ActiveRootID {
 				next.since = now
 			}
-			index, next = header.Get(route.Consul.IndexHeader()), sighting{RootList: list, at: now, since: next.since}
+			index, next = header.Get(wire.Consul.IndexHeader()), sighting{RootList: list, at: now, since: next.since}
 		}
 		f.latest.Store(&next)
 		f.changed.Fire()

@@ -5,7 +5,7 @@ import (
 	"net/url"
 	"regexp"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 )
 
@@ -33,7 +33,7 @@ var serviceURI = regexp.MustCompile(`^spiffe://(` + segment + `)/ns/default/dc/(
 // CheckServiceName refuses a name that cannot stand in a SPIFFE ID.
 func CheckServiceName(name string) error {
 	if !catalog.IsMeshName(name) {
-		return route.BadRequest("Invalid service name %.300q: in the mesh a name is 1 to 256 letters, digits, dots, dashes and underscores", name)
+		return wire.BadRequest("Invalid service name %.300q: in the mesh a name is 1 to 256 letters, digits, dots, dashes and underscores", name)
 	}
 	return nil
 }

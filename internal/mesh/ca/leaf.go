@@ -14,9 +14,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/acl"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
-	"muster/internal/cluster"
+	"muster/internal/api/wire"
 	"muster/internal/lib/lru"
+	"muster/internal/lib/wait"
 	"muster/internal/store"
 )
 
@@ -29,7 +31,7 @@ const (
 // Leaves hands out an agent's service certificates. It renews one only when
 // asked, or while a query waits, so it never holds on to a token.
 type Leaves struct {
-	link       *route.Link
+	link       *link.Link
 	roots      *Follower
 	datacenter string
 	logger     hclog.Logger
@@ -48,7 +50,7 @@ type slotKey struct {
 }
 
 type slot struct {
-	renewed cluster.Signal
+	renewed wait.Signal
 	turn    chan struct{} // holds a value while someone uses the rest
 
 	held     *credential
@@ -67,31 +69,31 @@ type leaf struct {
 }
 
 // NewLeaves returns an empty cache.
-func NewLeaves(link *route.Link, roots *Follower, datacenter string, logger hclog.Logger) *Leaves {
-	return &Leaves{link: link, roots: roots, datacenter: datacenter, logger: logger, spread: RotationSpread, slots: lru.New[slotKey, *slot](maxLeaves)}
+func NewLeaves(servers *link.Link, roots *Follower, datacenter string, logger hclog.Logger) *Leaves {
+	return &Leaves{link: servers, roots: roots, datacenter: datacenter, logger: logger, spread: RotationSpread, slots: lru.New[slotKey, *slot](maxLeaves)}
 }
 
 // Route returns the route that serves them. It is Local, and so never in a reply cache or a shared query.
 func (l *Leaves) Route() route.Route {
 	return route.Route{
 		Pattern: "GET /v1/agent/connect/ca/leaf/{service...}", Doc: "Get a service's certificate and key (blocks)",
-		Needs: []acl.Need{acl.ServiceWrite.Over(acl.AnyCase, "{service...}")}, Local: true, Handle: l.serve,
+		Needs: []acl.Need{acl.ServiceWrite.Over(acl.AnyCase, "{service...}")}, Runs: route.OnAgent, Handle: l.serve,
 	}
 }
 
 func (l *Leaves) serve(r *route.Request) (any, error) {
 	service := r.PathValue("service")
 	after, badIndex := r.Index()
-	wait, badWait := r.Wait()
+	timeout, badWait := r.Wait()
 	if err := errors.Join(CheckServiceName(service), badIndex, badWait, r.CheckDatacenter(r.Query.Get("dc"))); err != nil {
 		return nil, err
 	}
-	unpark, err := r.Park()
+	done, err := r.CountBlocked()
 	if err != nil {
 		return nil, err
 	}
-	defer unpark()
-	for deadline := time.Now().Add(wait); ; {
+	defer done()
+	for deadline := time.Now().Add(timeout); ; {
 		s := l.slot(slotKey{r.Caller.Accessor, service, sha256.Sum256([]byte(r.Secret()))})
 		rotated, renewed := l.roots.changed.Next(), s.renewed.Next()
 		reply, again, err := l.current(r, s, service)
@@ -100,16 +102,16 @@ func (l *Leaves) serve(r *route.Request) (any, error) {
 		}
 		ready := reply.ModifyIndex != after || !time.Now().Before(deadline)
 		if !ready {
-			sleep(r.Context(), time.Until(cluster.Sooner(again, deadline)), rotated, renewed)
+			sleep(r.Context(), time.Until(wait.Sooner(again, deadline)), rotated, renewed)
 		}
 		if err := r.Context().Err(); err != nil {
 			return nil, err
 		}
-		if err := r.Readmit(); err != nil {
+		if err := r.Reauthorize(); err != nil {
 			return nil, err
 		}
 		if ready {
-			r.Stamp(reply.ModifyIndex)
+			r.SetQueryHeaders(reply.ModifyIndex)
 			r.ReplyHeader().Set("Cache-Control", "no-store")
 			return reply, nil
 		}
@@ -173,19 +175,19 @@ func (l *Leaves) renew(r *route.Request, s *slot, id Identity) error {
 		ctx, cancel = context.WithTimeout(ctx, renewalPatience)
 	}
 	defer cancel()
-	call := route.Call{Path: signServicePath + id.Service, Token: r.Secret()}
+	call := link.Call{Path: signServicePath + id.Service, Token: r.Secret()}
 	fresh, err := obtain(ctx, l.link, call, &x509.CertificateRequest{URIs: []*url.URL{id.URI()}})
 	if err == nil {
 		s.held, s.uri, s.index, s.failures, s.retryAt = fresh, id.URI().String(), l.nextIndex(), 0, time.Time{}
 		s.renewed.Fire()
 		return nil
 	}
-	answer, answered := errors.AsType[*route.Error](err)
+	answer, answered := errors.AsType[*wire.Error](err)
 	if answered && answer.Status == http.StatusForbidden || !s.held.valid(time.Now()) || r.Context().Err() != nil {
 		return err
 	}
 	s.failures++
-	s.retryAt = cluster.Sooner(time.Now().Add(backoff(s.failures)), s.held.ValidBefore)
+	s.retryAt = wait.Sooner(time.Now().Add(backoff(s.failures)), s.held.ValidBefore)
 	l.logger.Warn("could not renew a service's certificate and will retry", "service", id.Service, "valid_until", s.held.ValidBefore, "error", err)
 	return nil
 }

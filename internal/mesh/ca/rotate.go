@@ -10,8 +10,9 @@ import (
 
 	"github.com/google/uuid"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 	"muster/internal/store"
 )
 
@@ -37,7 +38,7 @@ type change struct {
 var configure = store.NewCommand("ca.configure", func(tx *store.Tx, c change) (struct{}, error) {
 	active := *cmp.Or(activeRoot(tx.Snapshot), new(Root))
 	if active.ID != c.Against {
-		return struct{}{}, route.Conflict("The root was rotated meanwhile, and nothing was written: try again")
+		return struct{}{}, wire.Conflict("The root was rotated meanwhile, and nothing was written: try again")
 	}
 	if old := storedSettings(tx.Snapshot); old.CreateIndex == 0 || !reflect.DeepEqual(old.Settings, c.Settings) {
 		settingsTable.Put(tx, &settingsRow{c.Settings, old.Next(tx)})
@@ -51,7 +52,7 @@ var configure = store.NewCommand("ca.configure", func(tx *store.Tx, c change) (s
 	}
 	if active.ID != "" {
 		active.Active, active.PrivateKey, active.Stamp = false, "", active.Next(tx)
-		active.NeededUntil = cluster.Sooner(tx.Now.Add(active.LongestLeaf+clockSkew), active.NotAfter)
+		active.NeededUntil = wait.Sooner(tx.Now.Add(active.LongestLeaf+clockSkew), active.NotAfter)
 		roots.Put(tx, &active)
 	}
 	// A retired root may be supplied again while leaves of its first term are about, and peers that need its first link.
@@ -108,14 +109,14 @@ func (ca *CA) plan(state *store.Snapshot, s Settings, how rotation, now time.Tim
 	return c, nil
 }
 
-// Duty returns the leader's part: it creates the first root, replaces one that nears its end, and drops old ones.
-func (ca *CA) Duty() cluster.Duty {
+// LeaderTask returns the leader's part: it creates the first root, replaces one that nears its end, and drops old ones.
+func (ca *CA) LeaderTask() cluster.LeaderTask {
 	if !ca.Enabled {
-		return cluster.Duty{Name: "keep the mesh CA"}
+		return cluster.LeaderTask{Name: "keep the mesh CA"}
 	} else if ca.Primary != nil {
-		return cluster.Duty{Name: "keep the mesh CA", Run: ca.keepIntermediate}
+		return cluster.LeaderTask{Name: "keep the mesh CA", Run: ca.keepIntermediate}
 	}
-	return cluster.Duty{Name: "keep the mesh CA", Prepare: ca.create, Run: func(ctx context.Context) error {
+	return cluster.LeaderTask{Name: "keep the mesh CA", Prepare: ca.create, Run: func(ctx context.Context) error {
 		step := func(state *store.Snapshot) (time.Time, error) { return ca.tend(ctx, state, time.Now()) }
 		return ca.Server.Repeat(ctx, step, roots.Topic(), settingsTable.Topic())
 	}}
@@ -160,7 +161,7 @@ func (ca *CA) tend(ctx context.Context, state *store.Snapshot, now time.Time) (a
 		}
 		switch {
 		case now.Before(due):
-			again = cluster.Sooner(again, due)
+			again = wait.Sooner(again, due)
 		case !root.Active:
 			_, err = prune.Run(ctx, ca.Server, now)
 			return again, err

@@ -173,8 +173,8 @@ func TestARootStoredWithoutSettingsGoesOn(t *testing.T) {
 	first := must(newRoot(clusterID, Settings{}, time.Now()))
 	der := must(x509.MarshalPKCS8PrivateKey(must(parseKey(first.PrivateKey))))
 	first.PrivateKey = acl.Secret(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))
-	f := serve(t, func(s *routetest.Server) cluster.Duty {
-		return cluster.Duty{Prepare: func(ctx context.Context) error {
+	f := serve(t, func(s *routetest.Server) cluster.LeaderTask {
+		return cluster.LeaderTask{Prepare: func(ctx context.Context) error {
 			_, err := createFirstRoot.Run(ctx, s.Cluster, *first)
 			return err
 		}}

@@ -11,8 +11,10 @@ import (
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
-	"muster/internal/cluster"
+	"muster/internal/api/wire"
+	"muster/internal/lib/wait"
 	"muster/internal/ops/replica"
 	"muster/internal/store"
 )
@@ -49,11 +51,11 @@ var (
 		intermediates.Put(tx, &i)
 		return struct{}{}, nil
 	})
-	errNoIntermediate = route.Errorf(http.StatusInternalServerError, "This datacenter cannot sign yet: the primary has not given it an intermediate certificate; the leader's log says why")
+	errNoIntermediate = wire.Errorf(http.StatusInternalServerError, "This datacenter cannot sign yet: the primary has not given it an intermediate certificate; the leader's log says why")
 )
 
 // issuer returns what signs leaves now, the root that it leads to, and the certificate between the two, if any.
-func (ca *CA) issuer(state *store.Snapshot, active *Root) (s signer, rootID, link string, err error) {
+func (ca *CA) issuer(state *store.Snapshot, active *Root) (s signer, rootID, servers string, err error) {
 	if ca.Primary == nil {
 		s, err = active.signer()
 		return s, active.ID, "", err
@@ -73,7 +75,7 @@ func (ca *CA) signDatacenter(r *route.Request) (any, error) {
 	}
 	block, _ := pem.Decode([]byte(body.CSR))
 	if block == nil {
-		return nil, route.BadRequest("Invalid certificate request: CSR is not in PEM")
+		return nil, wire.BadRequest("Invalid certificate request: CSR is not in PEM")
 	}
 	csr, err := x509.ParseCertificateRequest(block.Bytes)
 	if err == nil {
@@ -83,7 +85,7 @@ func (ca *CA) signDatacenter(r *route.Request) (any, error) {
 	}
 	root, now := activeRoot(r.State), time.Now()
 	if err != nil {
-		return nil, route.BadRequest("Invalid certificate request: %v", err)
+		return nil, wire.BadRequest("Invalid certificate request: %v", err)
 	} else if root == nil {
 		return nil, errNoCA
 	}
@@ -91,10 +93,10 @@ func (ca *CA) signDatacenter(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	} else if s.cert.MaxPathLenZero {
-		return nil, route.Conflict("The mesh's RootCert allows no intermediate (its path length is 0), and other datacenters need one")
+		return nil, wire.Conflict("The mesh's RootCert allows no intermediate (its path length is 0), and other datacenters need one")
 	}
 	life := max(intermediateTTL, 3*storedSettings(r.State).Settings.leafTTL())
-	template := authority(root.ExternalTrustDomain, now, cluster.Sooner(now.Add(life), root.NotAfter))
+	template := authority(root.ExternalTrustDomain, now, wait.Sooner(now.Add(life), root.NotAfter))
 	template.Subject, template.MaxPathLenZero = pkix.Name{CommonName: "Muster CA intermediate " + rand.Text()[:8]}, true
 	cert, err := s.sign(template, csr.PublicKey)
 	if err != nil {
@@ -127,7 +129,7 @@ func (ca *CA) keepIntermediate(ctx context.Context) error {
 }
 
 func (ca *CA) renewIntermediate(ctx context.Context, root *Root) error {
-	link, err := ca.Primary()
+	servers, err := ca.Primary()
 	if err != nil {
 		return err
 	}
@@ -141,7 +143,7 @@ func (ca *CA) renewIntermediate(ctx context.Context, root *Root) error {
 	}
 	var next intermediate
 	body := signRequest{string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: request}))}
-	if _, err := link.Call(ctx, route.Call{Method: http.MethodPut, Path: signDatacenterPath, Body: body, Token: ca.Token()}, &next.Signed); err != nil {
+	if _, err := servers.Call(ctx, link.Call{Method: http.MethodPut, Path: signDatacenterPath, Body: body, Token: ca.Token()}, &next.Signed); err != nil {
 		return err
 	} else if next.RootID != root.ID {
 		return fmt.Errorf("the primary signs with the root %s, which has not been replicated here", next.RootID)

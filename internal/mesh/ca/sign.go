@@ -19,7 +19,9 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -65,7 +67,7 @@ func (ca *CA) sign(r *route.Request, id Identity, checked ...acl.Need) (any, err
 	}
 	csr, err := parseRequest(body.CSR, id)
 	if err != nil {
-		return nil, route.BadRequest("Invalid certificate request: %v", err)
+		return nil, wire.BadRequest("Invalid certificate request: %v", err)
 	}
 	if err := ca.pace.wait(r.Context(), storedSettings(r.State).Settings.signingRate()); err != nil {
 		return nil, err
@@ -74,7 +76,7 @@ func (ca *CA) sign(r *route.Request, id Identity, checked ...acl.Need) (any, err
 	if err := ca.Server.Await(r.Context(), cluster.Verified); err != nil {
 		return nil, err
 	}
-	if err := r.Readmit(); err != nil {
+	if err := r.Reauthorize(); err != nil {
 		return nil, err
 	}
 	if err := r.Require(checked...); err != nil {
@@ -88,15 +90,15 @@ func (ca *CA) sign(r *route.Request, id Identity, checked ...acl.Need) (any, err
 	if err != nil {
 		return nil, err
 	}
-	template := leafTemplate(id, now, cluster.Sooner(now.Add(storedSettings(r.State).Settings.leafTTL()), s.cert.NotAfter))
+	template := leafTemplate(id, now, wait.Sooner(now.Add(storedSettings(r.State).Settings.leafTTL()), s.cert.NotAfter))
 	template.DNSNames, template.IPAddresses = csr.DNSNames, csr.IPAddresses
 	cert, err := s.sign(template, csr.PublicKey)
 	if err != nil {
 		return nil, err
 	}
 	chain = encodeCertificate(cert) + chain
-	for _, link := range all[:len(all)-1] { // nobody needs the oldest root's link to one that is gone
-		chain += strings.Join(link.IntermediateCerts, "")
+	for _, servers := range all[:len(all)-1] { // nobody needs the oldest root's link to one that is gone
+		chain += strings.Join(servers.IntermediateCerts, "")
 	}
 	metrics.IncrCounter([]string{"mesh", "certificates", "signed"}, 1)
 	return Signed{colonHex(cert.SerialNumber.Bytes()), chain, rootID, cert.NotBefore, cert.NotAfter}, nil
@@ -145,7 +147,7 @@ func (p *pace) wait(ctx context.Context, perSecond float64) error {
 	ctx, cancel := context.WithTimeout(ctx, maxSigningWait)
 	defer cancel()
 	if limiter.Wait(ctx) != nil {
-		return route.Errorf(http.StatusTooManyRequests, "The CA is at its limit of %g certificates a second (CSRMaxPerSecond): try again", perSecond)
+		return wire.Errorf(http.StatusTooManyRequests, "The CA is at its limit of %g certificates a second (CSRMaxPerSecond): try again", perSecond)
 	}
 	return nil
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/store"
 )
@@ -32,9 +32,9 @@ var sow = store.NewCommand("config.bootstrap", func(tx *store.Tx, all []*Entry) 
 })
 
 // Bootstrap returns the duty that writes each of all once in a cluster's life, unless an entry has its name.
-func Bootstrap(server *cluster.Server, all []*Entry) cluster.Duty {
+func Bootstrap(server *cluster.Server, all []*Entry) cluster.LeaderTask {
 	if len(all) == 0 {
-		return cluster.Duty{Name: "write config_entries.bootstrap"}
+		return cluster.LeaderTask{Name: "write config_entries.bootstrap"}
 	}
 	run := func(ctx context.Context) error {
 		_, err := sow.Run(ctx, server, all)
@@ -42,9 +42,9 @@ func Bootstrap(server *cluster.Server, all []*Entry) cluster.Duty {
 	}
 	// They go in before the first request, since one may be a deny. If there is
 	// no room, the leader still serves, so that somebody can make some.
-	return cluster.Duty{Name: "write config_entries.bootstrap", Run: run, Prepare: func(ctx context.Context) error {
+	return cluster.LeaderTask{Name: "write config_entries.bootstrap", Run: run, Prepare: func(ctx context.Context) error {
 		err := run(ctx)
-		if _, full := errors.AsType[*route.Error](err); full {
+		if _, full := errors.AsType[*wire.Error](err); full {
 			return nil
 		}
 		return err

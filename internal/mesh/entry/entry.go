@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/ops/replica"
 	"muster/internal/store"
 )
@@ -47,10 +47,10 @@ func ParseKind(text string) (Kind, error) {
 	}
 	for reason, kinds := range lackedKinds {
 		if slices.Contains(kinds, kind) {
-			return "", route.BadRequest("the kind %s is not supported: %s", kind, reason)
+			return "", wire.BadRequest("the kind %s is not supported: %s", kind, reason)
 		}
 	}
-	return "", route.BadRequest("invalid config entry kind: %.64q is none of %s, %s, %s and %s", text, ServiceDefaults, ProxyDefaults, Mesh, ServiceIntentions)
+	return "", wire.BadRequest("invalid config entry kind: %.64q is none of %s, %s, %s and %s", text, ServiceDefaults, ProxyDefaults, Mesh, ServiceIntentions)
 }
 
 // Header is what every entry has.
@@ -159,7 +159,7 @@ func (k Kind) WriteNeed(name string) acl.Need {
 func save(tx *store.Tx, e *Entry) error {
 	old := e.Kind.Get(tx.Snapshot, e.Name)
 	if old == nil && entries.Len(tx.Snapshot) >= maxEntries {
-		return route.Conflict("There are %d config entries already, which is the limit", maxEntries)
+		return wire.Conflict("There are %d config entries already, which is the limit", maxEntries)
 	}
 	if e.Stamp = cmp.Or(old, new(Entry)).Stamp; !reflect.DeepEqual(e, old) {
 		e.Stamp = e.Next(tx)

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/store"
 )
@@ -66,11 +66,11 @@ func Precedence(source, destination string) int {
 func CheckName(what, name string) error {
 	switch {
 	case name == "":
-		return route.BadRequest("%s must be set", what)
+		return wire.BadRequest("%s must be set", what)
 	case name != Wildcard && strings.Contains(name, Wildcard):
-		return route.BadRequest("%s %.200q is not valid: the wildcard * cannot be used with a part of a name", what, name)
+		return wire.BadRequest("%s %.200q is not valid: the wildcard * cannot be used with a part of a name", what, name)
 	case strings.Contains(name, "/") || name != strings.TrimSpace(name):
-		return route.BadRequest("%s %.200q is not valid: it holds a slash, or starts or ends with a space", what, name)
+		return wire.BadRequest("%s %.200q is not valid: it holds a slash, or starts or ends with a space", what, name)
 	}
 	return catalog.ValidateName(what, name)
 }
@@ -166,7 +166,7 @@ func SetSources(tx *store.Tx, destination string, sources []Source) error {
 		entries.Delete(tx, store.Key(string(ServiceIntentions), destination))
 		return nil
 	} else if len(sources) > maxSources {
-		return route.Conflict("The destination has %d intentions already, which is the limit", maxSources)
+		return wire.Conflict("The destination has %d intentions already, which is the limit", maxSources)
 	}
 	e := *cmp.Or(ServiceIntentions.Get(tx.Snapshot, destination), &Entry{Header: Header{Kind: ServiceIntentions, Name: destination}})
 	sortSources(sources)

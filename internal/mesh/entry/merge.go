@@ -56,7 +56,7 @@ func merge(r *route.Request, own *catalog.Proxy) *catalog.Proxy {
 
 // visibleDefaults returns a service's settings, which are empty if it has none or the caller may not read them.
 func visibleDefaults(r *route.Request, service string) *ServiceSettings {
-	if e := ServiceDefaults.Get(r.State, service); e != nil && r.Sees(acl.ServiceRead.OnStored(service)) {
+	if e := ServiceDefaults.Get(r.State, service); e != nil && r.FilterRow(acl.ServiceRead.OnStored(service)) {
 		return e.Service
 	}
 	return new(ServiceSettings)

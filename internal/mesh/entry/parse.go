@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/lib/hcltree"
 )
@@ -107,7 +107,7 @@ func (e *Entry) check(p *parser) {
 
 func checkServiceName(what, name string) error {
 	if name == Wildcard {
-		return route.BadRequest("%s must be one service's, and not a wildcard", what)
+		return wire.BadRequest("%s must be one service's, and not a wildcard", what)
 	}
 	return CheckName(what, name)
 }

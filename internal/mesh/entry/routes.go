@@ -5,6 +5,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -24,15 +25,15 @@ func Routes() []route.Route {
 		return kind
 	}
 	return []route.Route{{
-		Pattern: "PUT /v1/config", Doc: "Write a config entry (`?cas`)", Sometimes: writes, Global: true, MaxBody: MaxSize, Handle: set,
+		Pattern: "PUT /v1/config", Doc: "Write a config entry (`?cas`)", MayCheck: writes, Runs: route.InPrimary, MaxBody: MaxSize, Handle: set,
 	}, {
 		Pattern: "GET /v1/config/{kind}", Doc: "List the config entries of a kind", Filters: reads, Shared: true, Cache: route.CacheRefreshed, Handle: list,
 		Watch: func(r *route.Request) store.Topic { return kind(r).Topic() },
 	}, {
-		Pattern: "GET /v1/config/{kind}/{name...}", Doc: "Read a config entry", Sometimes: reads, Shared: true, Cache: route.CacheRefreshed, Handle: get,
+		Pattern: "GET /v1/config/{kind}/{name...}", Doc: "Read a config entry", MayCheck: reads, Shared: true, Cache: route.CacheRefreshed, Handle: get,
 		Watch: func(r *route.Request) store.Topic { return kind(r).TopicOf(r.PathValue("name")) },
 	}, {
-		Pattern: "DELETE /v1/config/{kind}/{name...}", Doc: "Delete a config entry (`?cas`)", Sometimes: writes, Global: true, Handle: del,
+		Pattern: "DELETE /v1/config/{kind}/{name...}", Doc: "Delete a config entry (`?cas`)", MayCheck: writes, Runs: route.InPrimary, Handle: del,
 	}}
 }
 
@@ -62,7 +63,7 @@ func get(r *route.Request) (any, error) {
 	if e := kind.Get(r.State, name); e != nil {
 		return e, nil
 	}
-	return nil, route.NotFound("Config entry not found for %q / %.200q", kind, name)
+	return nil, wire.NotFound("Config entry not found for %q / %.200q", kind, name)
 }
 
 func list(r *route.Request) (any, error) {
@@ -71,7 +72,7 @@ func list(r *route.Request) (any, error) {
 		return nil, err
 	}
 	r.FilterBy(readNeed(r, kind, "").Permission)
-	visible := slices.DeleteFunc(kind.All(r.State), func(e *Entry) bool { return !r.Sees(readNeed(r, kind, e.Name)) })
+	visible := slices.DeleteFunc(kind.All(r.State), func(e *Entry) bool { return !r.FilterRow(readNeed(r, kind, e.Name)) })
 	switch kind {
 	case ServiceDefaults:
 		return filter[serviceDocument](r, visible)
@@ -115,7 +116,7 @@ func set(r *route.Request) (any, error) {
 	}
 	e, warnings, err := Parse(body)
 	if err != nil {
-		return nil, route.BadRequest("Invalid config entry: %v", err)
+		return nil, wire.BadRequest("Invalid config entry: %v", err)
 	}
 	w, err := authorise(r, e)
 	if err != nil {
@@ -134,7 +135,7 @@ func del(r *route.Request) (any, error) {
 	}
 	e := &Entry{Header: Header{Kind: kind, Name: r.PathValue("name")}}
 	if e.Name == "" {
-		return nil, route.BadRequest("Must provide both a kind and a name to delete")
+		return nil, wire.BadRequest("Must provide both a kind and a name to delete")
 	}
 	w, err := authorise(r, e)
 	if err != nil {

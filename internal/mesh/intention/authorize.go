@@ -8,7 +8,9 @@ import (
 	"strings"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/mesh/ca"
 	"muster/internal/mesh/entry"
@@ -28,14 +30,14 @@ type Gate struct {
 	Copies *Copies
 	// AllowByDefault is this agent's default. On a client, the servers' must allow too.
 	AllowByDefault bool
-	Recorder       route.Recorder
+	Recorder       guard.Recorder
 }
 
 // Routes returns the routes that proxies call, and the one that feeds a client agent's Copies.
 func (g Gate) Routes() []route.Route {
 	return append([]route.Route{{
 		Pattern: "POST " + authorizePath, Doc: "Say whether a certificate's holder may connect to a service, and why",
-		Checks: []acl.Permission{acl.ServiceWrite}, Sometimes: []acl.Permission{acl.IntentionRead}, Local: true, Handle: g.authorize,
+		Checks: []acl.Permission{acl.ServiceWrite}, MayCheck: []acl.Permission{acl.IntentionRead}, Runs: route.OnAgent, Handle: g.authorize,
 	}, {
 		Pattern: "GET " + policyPath + "{service}", Doc: "Read all that decides the connections to a service",
 		Needs: []acl.Need{acl.IntentionRead.Over(acl.AnyCase, "{service}")}, Watch: route.Watching(entry.ServiceIntentions.Topic()), Shared: true,
@@ -61,7 +63,7 @@ func (g Gate) policy(r *route.Request, target string) (*policy, error) {
 }
 
 func noCopy(target string, err error) error {
-	return route.Errorf(http.StatusInternalServerError, "This agent has no copy of the intentions of %q, and so allows nothing: %v", target, err)
+	return wire.Errorf(http.StatusInternalServerError, "This agent has no copy of the intentions of %q, and so allows nothing: %v", target, err)
 }
 
 type verdict struct {
@@ -75,11 +77,11 @@ func (g Gate) authorize(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if err := ca.CheckServiceName(asked.Target); err != nil {
-		return nil, route.BadRequest("Target: %v", err)
+		return nil, wire.BadRequest("Target: %v", err)
 	}
 	client, err := ca.ParseService(asked.ClientCertURI)
 	if err != nil {
-		return nil, route.BadRequest("ClientCertURI not a valid Connect identifier: %v", err)
+		return nil, wire.BadRequest("ClientCertURI not a valid Connect identifier: %v", err)
 	}
 	if err := r.Require(acl.ServiceWrite.On(asked.Target), matchNeed(asked.Target)); err != nil {
 		return nil, err
@@ -90,16 +92,16 @@ func (g Gate) authorize(r *route.Request) (any, error) {
 	}
 	v, refused := g.judge(p, client, asked.Target)
 	if !v.Authorized {
-		id := g.Recorder.Record(route.Denial{Effect: route.ConnectionRefused, Caller: r.Caller, Request: "POST " + authorizePath, Connection: &refused, Told: v.Reason})
-		r.ReplyHeader().Set(route.DecisionHeader, id)
+		id := g.Recorder.Record(guard.Denial{Effect: guard.ConnectionRefused, Caller: r.Caller, Request: "POST " + authorizePath, Connection: &refused, Told: v.Reason})
+		r.ReplyHeader().Set(wire.DecisionHeader, id)
 		v.Reason += "; decision: " + id
 	}
 	return v, nil
 }
 
 // judge returns the verdict and, if that is a refusal, the full story.
-func (g Gate) judge(p *policy, client ca.Identity, target string) (verdict, route.Connection) {
-	story := route.Connection{Source: client.Service, Destination: target}
+func (g Gate) judge(p *policy, client ca.Identity, target string) (verdict, guard.Connection) {
+	story := guard.Connection{Source: client.Service, Destination: target}
 	if !strings.EqualFold(client.TrustDomain, p.TrustDomain) {
 		story.Because = fmt.Sprintf("the certificate is of the trust domain %s, and this cluster's is %s", client.TrustDomain, cmp.Or(p.TrustDomain, "not set"))
 		story.ToAllow = "give the source a certificate from this cluster's CA"

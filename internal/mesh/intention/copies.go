@@ -12,8 +12,10 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -26,14 +28,14 @@ const (
 // about, by a blocking query with the latest caller's token. While the servers
 // are out of reach the last copy stands; once they refuse the query, it goes.
 type Copies struct {
-	link  *route.Link
+	link  *link.Link
 	ctx   context.Context
 	stop  context.CancelFunc
 	group sync.WaitGroup
 
 	mu       sync.Mutex
 	byTarget *simplelru.LRU[string, *replica]
-	changed  cluster.Signal // a copy has been replaced or dropped
+	changed  wait.Signal // a copy has been replaced or dropped
 }
 
 type replica struct {
@@ -47,8 +49,8 @@ type replica struct {
 }
 
 // NewCopies returns Copies with none yet.
-func NewCopies(link *route.Link) *Copies {
-	c := &Copies{link: link}
+func NewCopies(servers *link.Link) *Copies {
+	c := &Copies{link: servers}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.byTarget, _ = simplelru.NewLRU(maxCopies, func(_ string, r *replica) {
 		r.cancel()
@@ -114,7 +116,7 @@ func (c *Copies) follow(ctx context.Context, target string, r *replica) {
 	close(r.fetched)
 	for ctx.Err() == nil {
 		index, err = c.fetch(ctx, target, r, index)
-		if answer, ok := errors.AsType[*route.Error](err); ok && answer.Status < http.StatusTooManyRequests || errors.Is(err, errIdle) {
+		if answer, ok := errors.AsType[*wire.Error](err); ok && answer.Status < http.StatusTooManyRequests || errors.Is(err, errIdle) {
 			return
 		} else if err != nil {
 			select {
@@ -136,7 +138,7 @@ func (c *Copies) fetch(ctx context.Context, target string, r *replica, index str
 		return "0", errIdle
 	}
 	fresh := new(policy)
-	header, err := c.link.Call(ctx, route.Call{Method: http.MethodGet, Path: policyPath + target + "?index=" + index, Token: token}, fresh)
+	header, err := c.link.Call(ctx, link.Call{Method: http.MethodGet, Path: policyPath + target + "?index=" + index, Token: token}, fresh)
 	if err != nil {
 		return "0", err
 	}
@@ -146,5 +148,5 @@ func (c *Copies) fetch(ctx context.Context, target string, r *replica, index str
 	if last := r.policy.Swap(fresh); last != nil && !reflect.DeepEqual(last, fresh) {
 		c.changed.Fire()
 	}
-	return header.Get(route.Consul.IndexHeader()), nil
+	return header.Get(wire.Consul.IndexHeader()), nil
 }

@@ -6,15 +6,16 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // importRoute keeps the ID that an intention had in another cluster, since Terraform's state holds it.
 var importRoute = route.Route{
 	Pattern: "PUT /v1/muster/import/intention/{id}", Doc: "Create an intention with a chosen ID",
-	Needs: []acl.Need{acl.ACLWrite.Need()}, Sometimes: []acl.Permission{acl.IntentionWrite}, Global: true, MaxBody: maxDraftBytes,
+	Needs: []acl.Need{acl.ACLWrite.Need()}, MayCheck: []acl.Permission{acl.IntentionWrite}, Runs: route.InPrimary, MaxBody: maxDraftBytes,
 	Handle: func(r *route.Request) (any, error) {
 		if _, err := byID(r); err == nil {
-			return nil, route.Conflict("The intention's ID is already in use")
+			return nil, wire.Conflict("The intention's ID is already in use")
 		} else if !errors.Is(err, errNoIntention) {
 			return nil, err
 		}

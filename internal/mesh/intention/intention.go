@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/mesh/entry"
 	"muster/internal/store"
 )
@@ -72,7 +72,7 @@ func ParseName(what, text string) (string, error) {
 	parts := strings.SplitN(text, "/", 3)
 	for _, scope := range parts[:len(parts)-1] {
 		if scope != defaultNamespace {
-			return "", route.BadRequest("%s %.200q is not supported: Muster has no peers, partitions, namespaces or sameness groups", what, text)
+			return "", wire.BadRequest("%s %.200q is not supported: Muster has no peers, partitions, namespaces or sameness groups", what, text)
 		}
 	}
 	name := parts[len(parts)-1]
@@ -90,7 +90,7 @@ type change struct {
 	Remove   bool
 }
 
-var errNoIntention = route.NotFound("Intention not found")
+var errNoIntention = wire.NotFound("Intention not found")
 
 var apply = store.NewCommand("intention.change", func(tx *store.Tx, c change) (struct{}, error) {
 	from, picked := c.Destination, named(c.Source.Name)
@@ -116,7 +116,7 @@ var apply = store.NewCommand("intention.change", func(tx *store.Tx, c change) (s
 		at, sources = -1, slices.Clone(entry.ServiceIntentions.Get(tx.Snapshot, c.Destination).Sources())
 	}
 	if slices.ContainsFunc(sources, named(c.Source.Name)) {
-		return struct{}{}, route.Conflict("duplicate intention found: there is one from %q to %q already", c.Source.Name, c.Destination)
+		return struct{}{}, wire.Conflict("duplicate intention found: there is one from %q to %q already", c.Source.Name, c.Destination)
 	}
 	if now := tx.Now; c.Source.LegacyID != "" {
 		c.Source.LegacyCreateTime, c.Source.LegacyUpdateTime = cmp.Or(c.Source.LegacyCreateTime, &now), &now

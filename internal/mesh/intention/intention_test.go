@@ -11,8 +11,9 @@ import (
 	"github.com/hashicorp/consul/api"
 	"pgregory.net/rapid"
 
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/lib/leaktest"
 	"muster/internal/mesh/ca"
 	"muster/internal/mesh/entry"
@@ -39,7 +40,7 @@ func serve(t *testing.T, asClient bool) fixture {
 		gate.Server, gate.Copies = nil, NewCopies(s.Link)
 	}
 	ca := &ca.CA{Server: s.Cluster, Enabled: true, ClusterID: domain, Logger: s.Logger}
-	s.Serve(slices.Concat(Routes(false), entry.Routes(), gate.Routes()), ca.Duty())
+	s.Serve(slices.Concat(Routes(false), entry.Routes(), gate.Routes()), ca.LeaderTask())
 	if asClient {
 		t.Cleanup(func() { _ = gate.Copies.Close() })
 	}
@@ -155,8 +156,8 @@ func TestPrecedenceAndLetterCase(t *testing.T) {
 
 func TestARefusedConnectionIsExplained(t *testing.T) {
 	f := serve(t, false)
-	story := func(reply routetest.Response) route.Connection {
-		id := reply.Want(200, `"Authorized":false`).Header.Get(route.DecisionHeader)
+	story := func(reply routetest.Response) guard.Connection {
+		id := reply.Want(200, `"Authorized":false`).Header.Get(wire.DecisionHeader)
 		reply.Want(200, "decision: "+id)
 		return *f.Decisions.Get(id).Connection
 	}

@@ -9,7 +9,9 @@ import (
 	"slices"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/lib/proxyconf"
 	"muster/internal/mesh/ca"
 	"muster/internal/mesh/entry"
@@ -20,10 +22,10 @@ func (g Gate) proxyRoutes() []route.Route {
 	checks, sometimes := []acl.Permission{acl.ServiceWrite}, []acl.Permission{acl.IntentionRead}
 	return []route.Route{{
 		Pattern: "GET " + proxyconf.IntentionsPath + "{service}", Doc: "Read this agent's copy of a service's intentions; ?hash waits for a change",
-		Checks: checks, Sometimes: sometimes, Local: true, Handle: g.serveCopy,
+		Checks: checks, MayCheck: sometimes, Runs: route.OnAgent, Handle: g.serveCopy,
 	}, {
 		Pattern: "POST " + proxyconf.RefusalsPath, Doc: "Record the connections that a proxy refused while this agent was away",
-		Checks: checks, Local: true, Handle: g.recordRefusals,
+		Checks: checks, Runs: route.OnAgent, Handle: g.recordRefusals,
 	}}
 }
 
@@ -43,7 +45,7 @@ func (g Gate) serveCopy(r *route.Request) (any, error) {
 	if err := cmp.Or(ca.CheckServiceName(target), badWait); err != nil {
 		return nil, err
 	}
-	unpark, err := r.Park()
+	unpark, err := r.CountBlocked()
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +71,7 @@ func (g Gate) serveCopy(r *route.Request) (any, error) {
 			return copied, nil
 		}
 		awaitChange(ctx)
-		if err := cmp.Or(r.Context().Err(), r.Readmit()); err != nil {
+		if err := cmp.Or(r.Context().Err(), r.Reauthorize()); err != nil {
 			return nil, err
 		}
 	}
@@ -96,12 +98,12 @@ func (g Gate) recordRefusals(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if len(report.Refusals) == 0 || len(report.Refusals) > proxyconf.MaxRefusals {
-		return nil, route.BadRequest("Refusals must hold from 1 to %d connections", proxyconf.MaxRefusals)
+		return nil, wire.BadRequest("Refusals must hold from 1 to %d connections", proxyconf.MaxRefusals)
 	}
 	var needs []acl.Need
 	for _, refusal := range report.Refusals {
 		if err := ca.CheckServiceName(refusal.Destination); err != nil {
-			return nil, route.BadRequest("Destination: %v", err)
+			return nil, wire.BadRequest("Destination: %v", err)
 		}
 		needs = append(needs, acl.ServiceWrite.On(refusal.Destination))
 	}
@@ -109,7 +111,7 @@ func (g Gate) recordRefusals(r *route.Request) (any, error) {
 		return nil, err
 	}
 	for _, refusal := range report.Refusals {
-		story := route.Connection{Source: refusal.Source, Destination: refusal.Destination, Intention: refusal.Intention}
+		story := guard.Connection{Source: refusal.Source, Destination: refusal.Destination, Intention: refusal.Intention}
 		story.Because = "no intention matched, and the default was deny"
 		if refusal.Intention != "" {
 			story.Because = "a deny had the highest precedence of the intentions that matched"
@@ -118,8 +120,8 @@ func (g Gate) recordRefusals(r *route.Request) (any, error) {
 		if ca.CheckServiceName(refusal.Source) == nil { // any other name would need quoting
 			story.ToAllow = commandLine("intention create -allow -replace", refusal.Source, refusal.Destination)
 		}
-		g.Recorder.Record(route.Denial{
-			Effect: route.ConnectionRefused, Caller: r.Caller, Request: "POST " + authorizePath, Connection: &story, Told: story.Because, At: refusal.At,
+		g.Recorder.Record(guard.Denial{
+			Effect: guard.ConnectionRefused, Caller: r.Caller, Request: "POST " + authorizePath, Connection: &story, Told: story.Because, At: refusal.At,
 		})
 	}
 	return nil, nil

@@ -6,6 +6,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/mesh/entry"
 )
@@ -22,18 +23,18 @@ func Routes(allowByDefault bool) []route.Route {
 	all := route.Watching(entry.ServiceIntentions.Topic())
 	return []route.Route{
 		{Pattern: "GET " + path, Doc: "List intentions, by falling precedence", Filters: read, Watch: all, Shared: true, Handle: list},
-		{Pattern: "POST " + path, Doc: "Create an intention that has an ID", Checks: write, Global: true, MaxBody: maxDraftBytes, Handle: create},
+		{Pattern: "POST " + path, Doc: "Create an intention that has an ID", Checks: write, Runs: route.InPrimary, MaxBody: maxDraftBytes, Handle: create},
 		{Pattern: "GET " + path + "/exact", Doc: "Read the intention from `?source` to `?destination`", Checks: read, Watch: all, Handle: getExact},
-		{Pattern: "PUT " + path + "/exact", Doc: "Write the intention from `?source` to `?destination`", Checks: write, Global: true, MaxBody: maxDraftBytes, Handle: upsert},
-		{Pattern: "DELETE " + path + "/exact", Doc: "Delete the intention from `?source` to `?destination`", Checks: write, Global: true, Handle: deleteExact},
+		{Pattern: "PUT " + path + "/exact", Doc: "Write the intention from `?source` to `?destination`", Checks: write, Runs: route.InPrimary, MaxBody: maxDraftBytes, Handle: upsert},
+		{Pattern: "DELETE " + path + "/exact", Doc: "Delete the intention from `?source` to `?destination`", Checks: write, Runs: route.InPrimary, Handle: deleteExact},
 		{Pattern: "GET " + path + "/match", Doc: "List the intentions that bear on each `?name` (`?by`)", Checks: read, Watch: all, Repeats: []string{"name"}, Shared: true, Cache: route.CacheRefreshed, Handle: match},
 		{
 			Pattern: "GET " + path + "/check", Doc: "Say whether `?source` may connect to `?destination`", Checks: []acl.Permission{acl.ServiceRead},
 			Handle: func(r *route.Request) (any, error) { return check(r, allowByDefault) },
 		},
 		{Pattern: "GET " + path + "/{id}", Doc: "Read an intention by its ID", Checks: read, Watch: all, Handle: get},
-		{Pattern: "PUT " + path + "/{id}", Doc: "Replace an intention by its ID", Checks: write, Global: true, MaxBody: maxDraftBytes, Handle: update},
-		{Pattern: "DELETE " + path + "/{id}", Doc: "Delete an intention by its ID", Checks: write, Global: true, Handle: deleteByID},
+		{Pattern: "PUT " + path + "/{id}", Doc: "Replace an intention by its ID", Checks: write, Runs: route.InPrimary, MaxBody: maxDraftBytes, Handle: update},
+		{Pattern: "DELETE " + path + "/{id}", Doc: "Delete an intention by its ID", Checks: write, Runs: route.InPrimary, Handle: deleteByID},
 		importRoute,
 	}
 }
@@ -47,7 +48,7 @@ func pair(r *route.Request) (source, destination string, err error) {
 func byID(r *route.Request) (Intention, error) {
 	id := strings.ToLower(r.PathValue("id"))
 	if !catalog.IsUUID(id) {
-		return Intention{}, route.BadRequest("Invalid intention ID %.64q: it must be a UUID", id)
+		return Intention{}, wire.BadRequest("Invalid intention ID %.64q: it must be a UUID", id)
 	}
 	if found, ok := find(entry.WithLegacyID(r.State, id), withID(id)); ok {
 		return found, nil
@@ -57,7 +58,7 @@ func byID(r *route.Request) (Intention, error) {
 
 func list(r *route.Request) (any, error) {
 	return route.Filter(r, collect(entry.ServiceIntentions.All(r.State), func(in rule) bool {
-		return r.Uses(entry.ReadNeed(in.Source)) || r.Sees(entry.ReadNeed(in.Destination))
+		return r.Uses(entry.ReadNeed(in.Source)) || r.FilterRow(entry.ReadNeed(in.Destination))
 	}))
 }
 
@@ -97,9 +98,9 @@ func matchNeed(name string) acl.Need {
 func match(r *route.Request) (any, error) {
 	by, names := r.Query.Get("by"), r.Query["name"]
 	if by != "source" && by != "destination" {
-		return nil, route.BadRequest("?by must be source or destination")
+		return nil, wire.BadRequest("?by must be source or destination")
 	} else if len(names) == 0 || len(names) > maxMatchNames {
-		return nil, route.BadRequest("?name must be given 1 to %d times", maxMatchNames)
+		return nil, wire.BadRequest("?name must be given 1 to %d times", maxMatchNames)
 	}
 	matches, index := map[string][]Intention{}, uint64(0)
 	for _, text := range names {
@@ -127,7 +128,7 @@ func check(r *route.Request, allowByDefault bool) (any, error) {
 		return nil, err
 	}
 	if cmp.Or(r.Query.Get("source-type"), "consul") != "consul" {
-		return nil, route.BadRequest("?source-type must be consul")
+		return nil, wire.BadRequest("?source-type must be consul")
 	}
 	p := policy{AllowByDefault: allowByDefault, Rules: rulesFor(r.State, destination)}
 	allowed, _ := p.decide(source)

@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/lib/hcltree"
 	"muster/internal/mesh/entry"
 )
@@ -61,10 +62,10 @@ func readChange(r *route.Request, source, destination string) (change, error) {
 	d.SourceName, d.DestinationName = cmp.Or(d.SourceName, source), cmp.Or(d.DestinationName, destination)
 	c, invalid := d.change()
 	if err = cmp.Or(err, invalid); err != nil {
-		return c, route.BadRequest("Invalid intention: %v", err)
+		return c, wire.BadRequest("Invalid intention: %v", err)
 	}
 	if source != "" && (c.Source.Name != source || c.Destination != destination) {
-		return c, route.BadRequest("Invalid intention: the body names other services than ?source and ?destination")
+		return c, wire.BadRequest("Invalid intention: the body names other services than ?source and ?destination")
 	}
 	if warning := cmp.Or(entry.NameWarning(c.Source.Name), entry.NameWarning(c.Destination)); warning != "" {
 		r.Warn("the intention has no effect: " + warning)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/client/driver"
 )
 
@@ -14,7 +14,7 @@ import (
 func errNotRunning(t *task) error {
 	var state, last string
 	t.a.locked(func() { state, last = t.State, t.Events[len(t.Events)-1].DisplayMessage })
-	return route.Conflict("Task not running: %q is %s; its last event: %s", t.name, state, last)
+	return wire.Conflict("Task not running: %q is %s; its last event: %s", t.name, state, last)
 }
 
 // signal sends the task's present run a signal.

@@ -215,7 +215,7 @@ func testWhatAContainerMayHave(t *testing.T, e *dockerEngine) {
 	bind := func(source string) string {
 		return fmt.Sprintf("mount {\ntype = \"bind\"\nsource = %q\ntarget = \"/x\"\n}", source)
 	}
-	link := contained("first", "ln -s "+outside+" /alloc/data/link", `lifecycle { hook = "prestart" }`)
+	servers := contained("first", "ln -s "+outside+" /alloc/data/link", `lifecycle { hook = "prestart" }`)
 	sidecar := contained("beside", stoppable+loop, "lifecycle {\nhook = \"prestart\"\nsidecar = true\n}")
 	cases := []struct{ config, beside, needs string }{
 		{"privileged = true", "", "allow_privileged"},
@@ -240,8 +240,8 @@ func testWhatAContainerMayHave(t *testing.T, e *dockerEngine) {
 		{bind(outside), "", "volumes.enabled"},
 		{fmt.Sprintf(`mounts = [{ type = "bind", source = %q, target = "/x" }]`, outside), "", "volumes.enabled"},
 		{`mount { target = "/x" }`, "", "volumes.enabled"},
-		{bind("../alloc/data/link"), link, "volumes.enabled"},
-		{bind("../first/secrets"), link, "volumes.enabled"},
+		{bind("../alloc/data/link"), servers, "volumes.enabled"},
+		{bind("../first/secrets"), servers, "volumes.enabled"},
 		{bind("../alloc/data"), sidecar, "volumes.enabled"},
 	}
 	s := start(t, e.plugin(), fmt.Sprintf("client { meta { escape = %q } }", outside))
@@ -249,7 +249,7 @@ func testWhatAContainerMayHave(t *testing.T, e *dockerEngine) {
 	for i, c := range cases {
 		s.submit(fmt.Sprint("j", i), batch, once, c.beside, with(contained("main", "true", small), c.config))
 	}
-	s.submit("shares", batch, once, link, with(contained("main", "ls /x; touch /made/file", `user = "7"`), bind("../alloc/data")+"\nvolumes = [\"local/new/dir:/made\"]"))
+	s.submit("shares", batch, once, servers, with(contained("main", "ls /x; touch /made/file", `user = "7"`), bind("../alloc/data")+"\nvolumes = [\"local/new/dir:/made\"]"))
 	for i, c := range cases {
 		wantIn(t, c.config+story(s.ends(fmt.Sprint("j", i), "failed"), "main"), "Driver Failure", c.needs)
 	}
@@ -347,10 +347,10 @@ func testContainersOutliveTheirAgent(t *testing.T, e *dockerEngine) {
 
 func (s *site) supervisors() (pids []int) {
 	links, _ := filepath.Glob("/proc/[0-9]*/cwd")
-	for _, link := range links {
+	for _, servers := range links {
 		var pid int
-		_, _ = fmt.Sscanf(link, "/proc/%d/cwd", &pid)
-		if dir, _ := os.Readlink(link); dir == s.supervisorDir() {
+		_, _ = fmt.Sscanf(servers, "/proc/%d/cwd", &pid)
+		if dir, _ := os.Readlink(servers); dir == s.supervisorDir() {
 			pids = append(pids, pid)
 		}
 	}

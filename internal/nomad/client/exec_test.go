@@ -324,7 +324,7 @@ func TestLinksThatATaskLeavesAreNotFollowed(t *testing.T) {
 	defer files.Close()
 
 	first := func(script string) string { return boxed("first", script, `lifecycle { hook = "prestart" }`) }
-	link := first("ln -s " + outside + " /alloc/data/link")
+	servers := first("ln -s " + outside + " /alloc/data/link")
 	volume, throughLink := mounting("v", "data", "/alloc/data/link/made", false)
 	_, underRenamed := mounting("v", "data", "/srv/made", false)
 	again := "restart {\nattempts = 1\ndelay = \"10ms\"\nrender_templates = true\n}\nreschedule {\nattempts = 0\nunlimited = false\n}"
@@ -333,11 +333,11 @@ func TestLinksThatATaskLeavesAreNotFollowed(t *testing.T) {
 		status, want string
 	}{
 		{[]string{once, first("ln -s " + target + " /alloc/logs/main.stdout.0; mkfifo /alloc/logs/main.stderr.0"), boxed("main", "echo out")}, "complete", "Exit Code: 0"},
-		{[]string{once, link, boxed("main", "true", "template {\ndata = \"x\"\ndestination = \"/alloc/data/link/target\"\n}")}, "failed", "escapes"},
-		{[]string{once, link, boxed("main", "true", "template {\nsource = \"alloc/data/link/target\"\ndestination = \"local/copy\"\n}")}, "failed", "escapes"},
-		{[]string{once, link, boxed("main", "true", "identity {\nfile = true\nfilepath = \"alloc/data/link/target\"\n}")}, "failed", "escapes"},
-		{[]string{once, link, boxed("main", "true", "artifact {\nsource = \""+files.URL+"/a.tar\"\ndestination = \"alloc/data/link\"\n}")}, "failed", "is in the way"},
-		{[]string{once, volume, link, boxed("main", "true", throughLink)}, "failed", "a symbolic link is in the way"},
+		{[]string{once, servers, boxed("main", "true", "template {\ndata = \"x\"\ndestination = \"/alloc/data/link/target\"\n}")}, "failed", "escapes"},
+		{[]string{once, servers, boxed("main", "true", "template {\nsource = \"alloc/data/link/target\"\ndestination = \"local/copy\"\n}")}, "failed", "escapes"},
+		{[]string{once, servers, boxed("main", "true", "identity {\nfile = true\nfilepath = \"alloc/data/link/target\"\n}")}, "failed", "escapes"},
+		{[]string{once, servers, boxed("main", "true", "artifact {\nsource = \""+files.URL+"/a.tar\"\ndestination = \"alloc/data/link\"\n}")}, "failed", "is in the way"},
+		{[]string{once, volume, servers, boxed("main", "true", throughLink)}, "failed", "a symbolic link is in the way"},
 		{[]string{again, volume, boxed("main", "mv /srv /old; ln -s "+outside+" /srv; false", underRenamed)}, "failed", "a symbolic link is in the way"},
 		{[]string{again, boxed("main", "rm -r /local; ln -s "+outside+" /local; false", "template {\ndata = \"x\"\ndestination = \"local/target\"\n}")}, "failed", "escapes"},
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/store"
 )
@@ -55,7 +55,7 @@ func (r *Runner) follow(ctx context.Context) {
 }
 
 func isStatus(err error, status int) bool {
-	refusal, answered := errors.AsType[*route.Error](err)
+	refusal, answered := errors.AsType[*wire.Error](err)
 	return answered && refusal.Status == status
 }
 

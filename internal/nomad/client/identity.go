@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/client/allocdir"
 	"muster/internal/nomad/server/keys"
 )
@@ -101,7 +101,7 @@ func (t *task) token(ctx context.Context, name string) (acl.Secret, error) {
 	if err != nil {
 		err = fmt.Errorf("fetch the task's identity %q: %w", name, err)
 		// A lost allocation gets no more, and nothing else would ever stop its poststop task.
-		if gone, ok := errors.AsType[*route.Error](err); ok && gone.Status == http.StatusNotFound && t.hook == api.TaskLifecycleHookPoststop {
+		if gone, ok := errors.AsType[*wire.Error](err); ok && gone.Status == http.StatusNotFound && t.hook == api.TaskLifecycleHookPoststop {
 			t.a.update(func() { t.fail(killedFor(err.Error())) })
 		}
 		return "", err

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/service"
 )
@@ -25,7 +25,7 @@ const (
 func (r *Runner) report(ctx context.Context, batch []*allocation) error {
 	for part := range slices.Chunk(batch, reportsAtOnce) {
 		err := r.send(ctx, part)
-		refused, _ := errors.AsType[*route.Error](err)
+		refused, _ := errors.AsType[*wire.Error](err)
 		switch {
 		case refused == nil || refused.Status != http.StatusBadRequest && refused.Status != http.StatusRequestEntityTooLarge:
 		case len(part) == 1: // it must not hold up the others for ever

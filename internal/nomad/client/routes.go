@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/namespace"
 )
@@ -17,7 +18,7 @@ import (
 // Routes returns the client's routes. For a nil Runner they find no allocation and no node.
 func Routes(r *Runner) []route.Route {
 	onNode := func(pattern, doc string, need acl.Permission, handle func(*route.Request) (any, error)) route.Route {
-		return route.Route{Pattern: pattern, Doc: doc, Local: true, Needs: []acl.Need{need.Need()}, Handle: func(req *route.Request) (any, error) {
+		return route.Route{Pattern: pattern, Doc: doc, Runs: route.OnAgent, Needs: []acl.Need{need.Need()}, Handle: func(req *route.Request) (any, error) {
 			if err := r.checkNode(req.Query.Get("node_id")); err != nil {
 				return nil, err
 			}
@@ -59,7 +60,7 @@ type call struct {
 
 func (r *Runner) route(pattern, doc string, handle func(call) (any, error), permissions ...acl.Permission) route.Route {
 	return route.Route{
-		Pattern: pattern, Doc: doc, Local: true, Checks: permissions, Filters: []acl.Permission{acl.ReadJob},
+		Pattern: pattern, Doc: doc, Runs: route.OnAgent, Checks: permissions, Filters: []acl.Permission{acl.ReadJob},
 		Handle: func(req *route.Request) (any, error) {
 			c := call{req, r.find(strings.ToLower(cmp.Or(req.PathValue("id"), req.Query.Get("allocID")))), permissions}
 			if err := c.reach(); err != nil {
@@ -77,7 +78,7 @@ func (r *Runner) counted(c call, handle func(call) (any, error)) (any, error) {
 	// A request's context ends when its reply does, streamed or not.
 	context.AfterFunc(c.Context(), func() { r.calls.Add(-1) })
 	if r.calls.Add(1) > maxCalls {
-		return nil, route.Errorf(http.StatusTooManyRequests, "this node is serving %d requests for its allocations already", maxCalls)
+		return nil, wire.Errorf(http.StatusTooManyRequests, "this node is serving %d requests for its allocations already", maxCalls)
 	}
 	return handle(c)
 }
@@ -91,7 +92,7 @@ func (c call) reach() error {
 
 // recheck refuses a caller that has lost its rights since the request began.
 func (c call) recheck() error {
-	if err := c.Readmit(); err != nil {
+	if err := c.Reauthorize(); err != nil {
 		return err
 	}
 	return c.reach()
@@ -104,7 +105,7 @@ func (c call) task(name string) (*task, error) {
 	} else if t := c.a.task(name); t != nil {
 		return t, nil
 	}
-	return nil, route.BadRequest("unknown task name %.128q", name)
+	return nil, wire.BadRequest("unknown task name %.128q", name)
 }
 
 // tasks returns the task with that name, or all for "".
@@ -119,9 +120,9 @@ func (c call) tasks(name string) ([]*task, error) {
 func (r *Runner) checkNode(id string) error {
 	switch {
 	case r == nil && id == "":
-		return route.BadRequest("this agent runs no client: name a node with ?node_id")
+		return wire.BadRequest("this agent runs no client: name a node with ?node_id")
 	case id != "" && !strings.EqualFold(id, r.NodeID()):
-		return route.NotFound("node not found")
+		return wire.NotFound("node not found")
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/client/driver"
 )
 
@@ -21,7 +21,7 @@ func collect(c call) (any, error) {
 	}
 	err := c.a.r.collect(func(a *allocation, _ int) bool { return a == c.a })
 	if err == nil && c.a.r.Has(c.a.id) {
-		err = route.Conflict("the allocation is not eligible for GC: it has not ended, the servers do not know that yet, or another is to take its data")
+		err = wire.Conflict("the allocation is not eligible for GC: it has not ended, the servers do not know that yet, or another is to take its data")
 	}
 	return struct{}{}, err
 }
@@ -64,7 +64,7 @@ func restart(c call) (any, error) {
 	if err := c.DecodeOptional(&asked); err != nil {
 		return nil, err
 	} else if asked.AllTasks && asked.TaskName != "" {
-		return nil, route.BadRequest("TaskName and AllTasks cannot both be set")
+		return nil, wire.BadRequest("TaskName and AllTasks cannot both be set")
 	}
 	tasks, err := c.tasks(asked.TaskName)
 	if err != nil {
@@ -110,7 +110,7 @@ func signal(c call) (any, error) {
 			continue
 		}
 		if err = t.signal(cmp.Or(strings.ToUpper(asked.Signal), "SIGINT"), "requested through the API"); errors.Is(err, driver.ErrNoSuchSignal) {
-			return nil, route.BadRequest("%v", err)
+			return nil, wire.BadRequest("%v", err)
 		} else if err != nil {
 			break
 		}

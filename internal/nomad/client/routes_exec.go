@@ -17,6 +17,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/client/driver"
 )
 
@@ -38,7 +39,7 @@ func (r *Runner) execRoute(pattern, doc string, choose func(call, *task) ([]stri
 			return nil, err
 		}
 		if r.config.DisableRemoteExec {
-			return nil, route.Errorf(http.StatusForbidden, "Permission denied\nbecause: the node has client.disable_remote_exec set")
+			return nil, wire.Errorf(http.StatusForbidden, "Permission denied\nbecause: the node has client.disable_remote_exec set")
 		}
 		if s.args, err = choose(c, s.task); err != nil {
 			return nil, err
@@ -51,25 +52,25 @@ func (r *Runner) execRoute(pattern, doc string, choose func(call, *task) ([]stri
 		}
 		return route.Stream(s.serve), nil
 	}, acl.AllocExec)
-	rt.Sometimes = []acl.Permission{acl.AllocNodeExec}
+	rt.MayCheck = []acl.Permission{acl.AllocNodeExec}
 	return rt
 }
 
 func execCommand(c call, _ *task) (args []string, _ error) {
 	if json.Unmarshal([]byte(c.Query.Get("command")), &args) != nil || len(args) == 0 {
-		return nil, route.BadRequest(`command must be a JSON list, such as ["/bin/sh"]`)
+		return nil, wire.BadRequest(`command must be a JSON list, such as ["/bin/sh"]`)
 	}
 	return args, nil
 }
 
 func execAction(c call, t *task) ([]string, error) {
 	if c.a.jobID != c.PathValue("job") {
-		return nil, route.BadRequest("the allocation does not belong to job %.128q", c.PathValue("job"))
+		return nil, wire.BadRequest("the allocation does not belong to job %.128q", c.PathValue("job"))
 	}
 	actions := t.current().Actions
 	i := slices.IndexFunc(actions, func(a *api.Action) bool { return a.Name == c.Query.Get("action") })
 	if i < 0 {
-		return nil, route.NotFound("action %.128q not found in task %q", c.Query.Get("action"), t.name)
+		return nil, wire.NotFound("action %.128q not found in task %q", c.Query.Get("action"), t.name)
 	}
 	return t.expand(actions[i].Command, actions[i].Args), nil
 }

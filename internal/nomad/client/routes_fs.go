@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/client/allocdir"
 )
 
@@ -29,13 +30,13 @@ func inView[T any](c call, name string, f func(*allocdir.View, string) (T, error
 	}
 	switch {
 	case errors.Is(err, allocdir.ErrSecret):
-		err = route.Errorf(http.StatusForbidden, "Reading secret file prohibited: %.256q\nbecause: %v, with any token", name, err)
+		err = wire.Errorf(http.StatusForbidden, "Reading secret file prohibited: %.256q\nbecause: %v, with any token", name, err)
 	case errors.Is(err, fs.ErrNotExist):
-		err = route.NotFound("%.256q: no such file or directory", name)
+		err = wire.NotFound("%.256q: no such file or directory", name)
 	case errors.Is(err, allocdir.ErrIrregular):
-		err = route.BadRequest("%.256q is %v", name, allocdir.ErrIrregular)
+		err = wire.BadRequest("%.256q is %v", name, allocdir.ErrIrregular)
 	case errors.Is(err, allocdir.ErrEscapes), errors.Is(err, allocdir.ErrTooMany), errors.Is(err, syscall.ENOTDIR):
-		err = route.BadRequest("%.256q: %v", name, err)
+		err = wire.BadRequest("%.256q: %v", name, err)
 	}
 	return result, err
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/client/allocdir"
 )
 
@@ -45,7 +46,7 @@ func newTail(c call, follow bool) (*tail, error) {
 	t.plain, badPlain = c.Bool("plain")
 	t.offset, badOffset = c.size("offset")
 	if origin := c.Query.Get("origin"); origin != "" && origin != api.OriginStart && !t.fromEnd {
-		return nil, route.BadRequest("origin must be start or end, not %.32q", origin)
+		return nil, wire.BadRequest("origin must be start or end, not %.32q", origin)
 	}
 	return t, cmp.Or(badFollow, badPlain, badOffset)
 }
@@ -171,16 +172,16 @@ func streamLogs(c call) (any, error) {
 	}
 	kind := c.Query.Get("type")
 	if kind != api.FSLogNameStdout && kind != api.FSLogNameStderr {
-		return nil, route.BadRequest("must provide log type (stdout/stderr)")
+		return nil, wire.BadRequest("must provide log type (stdout/stderr)")
 	}
 	prefix := of.name + "." + kind + "."
 	files, _ := logFiles(c, prefix)
 	switch {
 	case len(files) > 0:
 	case *of.current().LogConfig.Disabled:
-		return nil, route.NotFound("task %q has its logs disabled", of.name)
+		return nil, wire.NotFound("task %q has its logs disabled", of.name)
 	default:
-		return nil, route.NotFound("task %q not started yet. No logs available", of.name)
+		return nil, wire.NotFound("task %q not started yet. No logs available", of.name)
 	}
 	var total int64
 	for _, f := range files {

@@ -22,7 +22,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/nomad/client/allocdir"
 	"muster/internal/nomad/client/artifact"
 	"muster/internal/nomad/client/driver"
@@ -34,7 +34,7 @@ import (
 
 // Config is what a Runner works with.
 type Config struct {
-	Link    *route.Link // its NodeName is the node's ID
+	Link    *link.Link // its NodeName is the node's ID
 	Servers *node.Servers
 	Logger  hclog.Logger
 

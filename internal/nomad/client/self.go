@@ -13,7 +13,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/lib/version"
 	"muster/internal/nomad/client/host"
 	"muster/internal/nomad/server/alloc"
@@ -143,7 +143,7 @@ var validMetaKey = regexp.MustCompile(`^[\pL\pN_-]+(\.[\pL\pN_-]+)*$`)
 // setMeta unsets the keys whose value is nil.
 func (s *self) setMeta(changes map[string]*string) error {
 	if len(changes) == 0 {
-		return route.BadRequest("missing required Meta object")
+		return wire.BadRequest("missing required Meta object")
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -152,12 +152,12 @@ func (s *self) setMeta(changes map[string]*string) error {
 		if _, static := s.static[key]; value == nil && !static {
 			delete(next, key)
 		} else if next[key] = value; !static && !validMetaKey.MatchString(key) {
-			return route.BadRequest("%.64q is no metadata key: use words of letters, digits, dashes and underscores, joined by dots", key)
+			return wire.BadRequest("%.64q is no metadata key: use words of letters, digits, dashes and underscores, joined by dots", key)
 		}
 	}
 	encoded, err := json.Marshal(next)
 	if err != nil || len(encoded) > maxMeta {
-		return route.BadRequest("a node's metadata may take at most %d bytes", maxMeta)
+		return wire.BadRequest("a node's metadata may take at most %d bytes", maxMeta)
 	}
 	if err := s.journal.setMeta(encoded); err != nil {
 		return err

@@ -5,7 +5,8 @@ import (
 	"net/http"
 	"testing"
 
-	"muster/internal/api/route"
+	"muster/internal/api/link"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/servertest"
 )
@@ -13,8 +14,8 @@ import (
 func TestAnotherSecretCannotTakeTheIDOfAWaitingNode(t *testing.T) {
 	c := servertest.New(t, server.Config{})
 	status := func(n *servertest.Node, query string) int {
-		_, err := n.Link.Call(t.Context(), route.Call{Method: http.MethodPut, Path: "/v1/muster/node/registration" + query, Body: n.Node}, nil)
-		if refusal, ok := errors.AsType[*route.Error](err); ok {
+		_, err := n.Link.Call(t.Context(), link.Call{Method: http.MethodPut, Path: "/v1/muster/node/registration" + query, Body: n.Node}, nil)
+		if refusal, ok := errors.AsType[*wire.Error](err); ok {
 			return refusal.Status
 		}
 		c.Must(err)

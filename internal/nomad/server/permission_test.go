@@ -8,8 +8,8 @@ import (
 	"github.com/google/uuid"
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/servertest"
@@ -45,9 +45,9 @@ func TestABusyNodeNeverLooksIdle(t *testing.T) {
 		var rows []api.Allocation
 		reply.Into(&rows)
 		want(t, "rows", len(rows), visible)
-		want(t, "marked", reply.Header.Get(route.NomadFilteredHeader) == "true", visible < 2)
+		want(t, "marked", reply.Header.Get(wire.NomadFilteredHeader) == "true", visible < 2)
 		if visible < 2 {
-			want(t, "missing", reply.Header.Get(route.MissingHeader), "nomad.namespace:read-job")
+			want(t, "missing", reply.Header.Get(wire.MissingHeader), "nomad.namespace:read-job")
 			wantDiscreet(t, reply)
 		}
 		var totals alloc.Totals
@@ -75,7 +75,7 @@ func TestAHiddenRowAndAnAbsentOneGetTheSameReply(t *testing.T) {
 				reply := c.Do(token, method, path, nil)
 				wantDiscreet(t, reply)
 				body, _, _ := strings.Cut(reply.Body, "decision: ")
-				return strings.Join([]string{body, reply.Index(), reply.Header.Get(route.NomadFilteredHeader), reply.Header.Get(route.MissingHeader)}, "|")
+				return strings.Join([]string{body, reply.Index(), reply.Header.Get(wire.NomadFilteredHeader), reply.Header.Get(wire.MissingHeader)}, "|")
 			}
 			want(t, request, ask(id), ask(uuid.NewString()))
 		}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/servertest"
 )
 
@@ -62,7 +62,7 @@ func TestMountingAVolumeNeedsItsRule(t *testing.T) {
 			body any
 		}{{"/v1/job/j/revert", api.JobRevertRequest{JobVersion: *versions.Versions[0].Version}}, {"/v1/jobs", body}, {"/v1/job/j", body}, {"/v1/job/j/plan", body}} {
 			reply := c.Do(token, "PUT", call.path, call.body)
-			want(t, call.path+" with "+rules, strings.ReplaceAll(strings.Join(reply.Header.Values(route.MissingHeader), " "), ",", ""), missing)
+			want(t, call.path+" with "+rules, strings.ReplaceAll(strings.Join(reply.Header.Values(wire.MissingHeader), " "), ",", ""), missing)
 			if missing == "" {
 				reply.Want(200)
 			} else {

@@ -57,7 +57,7 @@ type Config struct {
 // A Half is the routes and the leader's duties of the Nomad API.
 type Half struct {
 	routes []route.Route
-	duties []cluster.Duty
+	duties []cluster.LeaderTask
 	// Heartbeats knows, on the leader, the nodes that wait to be adopted.
 	Heartbeats *node.Heartbeats
 }
@@ -94,18 +94,18 @@ func New(c Config) *Half {
 			stream.New(c.Server, c.Events).Routes(),
 			search.Routes(),
 		),
-		duties: []cluster.Duty{
-			settings.Duty(c.Server, *cmp.Or(c.Settings, &settings.Default)),
-			heartbeats.Duty(),
-			scheduler.Duty(c.Server, c.Logger),
-			jobs.Duty(),
-			deploy.Duty(c.Server),
-			drain.Duty(c.Server),
-			gc.Duty(c.Server, c.GC),
-			exchange.Duty(),
-			ring.Duty(),
-			variables.LockDuty(),
-			variables.RekeyDuty(),
+		duties: []cluster.LeaderTask{
+			settings.LeaderTask(c.Server, *cmp.Or(c.Settings, &settings.Default)),
+			heartbeats.LeaderTask(),
+			scheduler.LeaderTask(c.Server, c.Logger),
+			jobs.LeaderTask(),
+			deploy.LeaderTask(c.Server),
+			drain.LeaderTask(c.Server),
+			gc.LeaderTask(c.Server, c.GC),
+			exchange.LeaderTask(),
+			ring.LeaderTask(),
+			variables.LockLeaderTask(),
+			variables.RekeyLeaderTask(),
 		},
 	}
 }
@@ -113,5 +113,5 @@ func New(c Config) *Half {
 // Routes returns the routes.
 func (h *Half) Routes() []route.Route { return h.routes }
 
-// Duties returns the leader's duties.
-func (h *Half) Duties() []cluster.Duty { return h.duties }
+// LeaderTasks returns the leader's duties.
+func (h *Half) LeaderTasks() []cluster.LeaderTask { return h.duties }

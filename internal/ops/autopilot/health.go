@@ -12,6 +12,7 @@ import (
 	autopilot "github.com/hashicorp/raft-autopilot"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/lib/version"
 )
@@ -42,7 +43,7 @@ type condition struct {
 	Name                string
 	Address             raft.ServerAddress
 	Version             string
-	LastContact         route.Duration // negative if never
+	LastContact         wire.Duration // negative if never
 	LastTerm, LastIndex uint64
 	Healthy             bool
 	StableSince         time.Time
@@ -50,7 +51,7 @@ type condition struct {
 
 func conditionOf(s *autopilot.ServerState) condition {
 	return condition{
-		s.Server.ID, s.Server.Name, s.Server.Address, s.Server.Version, route.Duration(s.Stats.LastContact),
+		s.Server.ID, s.Server.Name, s.Server.Address, s.Server.Version, wire.Duration(s.Stats.LastContact),
 		s.Stats.LastTerm, s.Stats.LastIndex, s.Health.Healthy, s.Health.StableSince.UTC().Truncate(time.Second),
 	}
 }
@@ -77,7 +78,7 @@ func (k *Keeper) health(r *route.Request) (any, error) {
 		Leader           raft.ServerID   `json:",omitempty"`
 		Voters           []raft.ServerID `json:",omitempty"`
 	}{Healthy: state.Healthy, FailureTolerance: state.FailureTolerance, Servers: servers}
-	if r.API() == route.Nomad {
+	if r.API() == wire.Nomad {
 		body.Leader, body.Voters = state.Leader, state.Voters
 		for i := range servers {
 			servers[i].Version = version.Nomad

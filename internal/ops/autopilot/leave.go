@@ -8,7 +8,9 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 )
 
@@ -33,8 +35,8 @@ func (k *Keeper) Leave(ctx context.Context) (others bool, err error) {
 		}
 	}
 	k.repeat(ctx, retryEvery, func() bool {
-		_, err = k.Link.Call(ctx, route.Call{Method: http.MethodPut, Path: leavePath}, nil)
-		refusal, answered := errors.AsType[*route.Error](err)
+		_, err = k.Link.Call(ctx, link.Call{Method: http.MethodPut, Path: leavePath}, nil)
+		refusal, answered := errors.AsType[*wire.Error](err)
 		return err == nil || answered && refusal.Status < http.StatusInternalServerError
 	})
 	return true, err
@@ -47,7 +49,7 @@ func (k *Keeper) letGo(r *route.Request) (any, error) {
 			return nil, k.dismiss(r.Context(), cluster.Peer{ID: s.NodeID}, "it is leaving")
 		}
 	}
-	return nil, route.BadRequest("Node %q is not a server", r.AgentName())
+	return nil, wire.BadRequest("Node %q is not a server", r.AgentName())
 }
 
 // handOver passes leadership to the candidate with the longest log, of those that answer.
@@ -58,7 +60,7 @@ func (k *Keeper) handOver(ctx context.Context, candidates []cluster.Peer) error 
 		return !answered || p.ID == k.Server.ID()
 	})
 	if len(candidates) == 0 {
-		return route.Conflict("Leadership was not transferred: no other voter that could take it answers")
+		return wire.Conflict("Leadership was not transferred: no other voter that could take it answers")
 	}
 	heir := slices.MaxFunc(candidates, func(a, b cluster.Peer) int { return cmp.Compare(answers[a.ID].LastIndex, answers[b.ID].LastIndex) })
 	k.Logger.Info("handing over leadership", "id", heir.ID, "address", heir.Address)

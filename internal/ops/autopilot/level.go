@@ -8,10 +8,10 @@ import (
 	"muster/internal/store"
 )
 
-// LevelDuty raises the cluster's feature level once every peer knows a higher one. It
+// LevelLeaderTask raises the cluster's feature level once every peer knows a higher one. It
 // goes before all other duties, so that a new cluster is at its level from the first request.
-func (k *Keeper) LevelDuty() cluster.Duty {
-	return cluster.Duty{Name: "raise the feature level", Prepare: k.raiseLevel, Run: func(ctx context.Context) (err error) {
+func (k *Keeper) LevelLeaderTask() cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "raise the feature level", Prepare: k.raiseLevel, Run: func(ctx context.Context) (err error) {
 		k.repeat(ctx, peersEvery, func() bool {
 			err = k.raiseLevel(ctx)
 			return err != nil || k.Server.Level() == store.MaxLevel

@@ -11,7 +11,7 @@ func (k *Keeper) NomadRoutes(tune acl.Need) []route.Route {
 	read, manage := []acl.Need{acl.NomadOperatorRead.Need()}, []acl.Need{acl.ACLWrite.Need()}
 	return []route.Route{{
 		Pattern: "GET /v1/operator/raft/configuration?stale", Doc: "List the Raft peers as one server has them, with or without a leader",
-		Needs: manage, AnyServer: true, Handle: k.listPeers,
+		Needs: manage, Runs: route.OnAnyServer, Handle: k.listPeers,
 	}, {
 		Pattern: "GET /v1/operator/raft/configuration", Doc: "List the Raft peers",
 		Needs: manage, Handle: k.listPeers,

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/serf/serf"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 )
 
@@ -147,10 +147,10 @@ func (k *Keeper) remove(ctx context.Context, peer cluster.Peer, why string) erro
 		return nil
 	}
 	if rest := slices.DeleteFunc(voters(peers), withID(peer.ID)); len(rest) == 0 {
-		return route.Conflict("Server %s is the only voter, and cannot be removed", peer.ID)
+		return wire.Conflict("Server %s is the only voter, and cannot be removed", peer.ID)
 	} else if peer.Voter {
 		if answering := len(k.poll(ctx, rest)); answering <= len(rest)/2 {
-			return route.Conflict("Removing server %s would cost the quorum: %d of the other %d voters answer", peer.ID, answering, len(rest))
+			return wire.Conflict("Removing server %s would cost the quorum: %d of the other %d voters answer", peer.ID, answering, len(rest))
 		}
 	}
 	k.Logger.Info("removing a server from Raft", "id", peer.ID, "address", peer.Address, "reason", why)

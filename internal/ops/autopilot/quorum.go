@@ -14,7 +14,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/cluster"
 )
 
@@ -22,7 +22,7 @@ import (
 type Config struct {
 	Server     *cluster.Server // nil on a client agent, whose Keeper only has Routes
 	Pool       *cluster.Pool
-	Link       *route.Link
+	Link       *link.Link
 	Datacenter string
 	Expect     int      // bootstrap_expect
 	Autopilot  Settings // for a cluster that has none stored
@@ -49,9 +49,9 @@ func New(config Config) *Keeper {
 	return k
 }
 
-// Duties returns the leader's part.
-func (k *Keeper) Duties() []cluster.Duty {
-	return []cluster.Duty{
+// LeaderTasks returns the leader's part.
+func (k *Keeper) LeaderTasks() []cluster.LeaderTask {
+	return []cluster.LeaderTask{
 		{Name: "reconcile Raft peers", Run: k.keepPeers},
 		{Name: "autopilot", Prepare: k.seedSettings, Run: k.fly},
 	}

@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 )
 
@@ -16,7 +17,7 @@ func (k *Keeper) Routes() []route.Route {
 	read, write := []acl.Need{acl.OperatorRead.Need()}, []acl.Need{acl.OperatorWrite.Need()}
 	return []route.Route{{
 		Pattern: "GET /v1/operator/raft/configuration?stale", Doc: "List the Raft peers as one server has them, with or without a leader",
-		Needs: read, AnyServer: true, Handle: k.listPeers,
+		Needs: read, Runs: route.OnAnyServer, Handle: k.listPeers,
 	}, {
 		Pattern: "GET /v1/operator/raft/configuration", Doc: "List the Raft peers",
 		Needs: read, Handle: k.listPeers,
@@ -39,10 +40,10 @@ func (k *Keeper) Routes() []route.Route {
 		Pattern: "GET /v1/operator/autopilot/state", Doc: "Read autopilot's view of the servers",
 		Needs: read, Handle: k.state,
 	}, {
-		Pattern: "GET " + statusPath, Doc: "Read one server's Raft state", Node: true, AnyServer: true,
+		Pattern: "GET " + statusPath, Doc: "Read one server's Raft state", For: route.Nodes, Runs: route.OnAnyServer,
 		Handle: func(*route.Request) (any, error) { return k.status(), nil },
 	}, {
-		Pattern: "PUT " + leavePath, Doc: "Take the calling server out of Raft", Node: true, Handle: k.letGo,
+		Pattern: "PUT " + leavePath, Doc: "Take the calling server out of Raft", For: route.Nodes, Handle: k.letGo,
 	}}
 }
 
@@ -60,7 +61,7 @@ func (k *Keeper) listPeers(r *route.Request) (any, error) {
 	servers := []raftServer{}
 	for _, peer := range k.Server.Peers() {
 		row := raftServer{peer.ID, cmp.Or(k.roster.find(peer.ID).Name, "(unknown)"), peer.Address, peer.Leader, "3", peer.Voter, 0, ""}
-		if r.API() == route.Nomad {
+		if r.API() == wire.Nomad {
 			row.RaftProtocol = row.ProtocolVersion
 		}
 		if state != nil && state.Servers[raft.ServerID(peer.ID)] != nil {
@@ -83,7 +84,7 @@ func (k *Keeper) namedPeer(r *route.Request, parameter string) (cluster.Peer, er
 	}
 	peer, found := findPeer(k.Server.Peers(), test)
 	if !found {
-		return peer, route.NotFound("%s %.200q was not found in the Raft configuration", parameter, value)
+		return peer, wire.NotFound("%s %.200q was not found in the Raft configuration", parameter, value)
 	}
 	return peer, nil
 }
@@ -91,7 +92,7 @@ func (k *Keeper) namedPeer(r *route.Request, parameter string) (cluster.Peer, er
 // chosenPeer returns the peer that one of those two parameters names.
 func (k *Keeper) chosenPeer(r *route.Request, purpose string) (cluster.Peer, error) {
 	if r.Query.Has("id") == r.Query.Has("address") {
-		return cluster.Peer{}, route.BadRequest("Must specify either ?id or ?address of the peer to %s, and not both", purpose)
+		return cluster.Peer{}, wire.BadRequest("Must specify either ?id or ?address of the peer to %s, and not both", purpose)
 	} else if r.Query.Has("address") {
 		return k.namedPeer(r, "address")
 	}
@@ -104,7 +105,7 @@ func (k *Keeper) removePeer(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if peer.ID == k.Server.ID() {
-		return nil, route.Conflict("Server %s is the leader: make it leave, or transfer leadership first", peer.ID)
+		return nil, wire.Conflict("Server %s is the leader: make it leave, or transfer leadership first", peer.ID)
 	}
 	return nil, k.dismiss(r.Context(), peer, "an operator asked")
 }
@@ -126,7 +127,7 @@ func (k *Keeper) handOverTo(ctx context.Context, peer cluster.Peer) error {
 	case peer.ID == k.Server.ID():
 		return nil
 	case !peer.Voter:
-		return route.Conflict("Server %s is not a voter yet", peer.ID)
+		return wire.Conflict("Server %s is not a voter yet", peer.ID)
 	}
 	return k.handOver(ctx, []cluster.Peer{peer})
 }

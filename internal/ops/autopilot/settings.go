@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -57,10 +58,10 @@ func (k *Keeper) seedSettings(ctx context.Context) error {
 // wireSettings are Settings as clients see them.
 type wireSettings struct {
 	CleanupDeadServers      bool
-	LastContactThreshold    route.Duration
+	LastContactThreshold    wire.Duration
 	MaxTrailingLogs         uint64
 	MinQuorum               uint
-	ServerStabilizationTime route.Duration
+	ServerStabilizationTime wire.Duration
 	RedundancyZoneTag       string
 	DisableUpgradeMigration bool
 	UpgradeVersionTag       string
@@ -72,8 +73,8 @@ type wireSettings struct {
 func (k *Keeper) getSettings(r *route.Request) (any, error) {
 	s := k.settings(r.State)
 	return wireSettings{
-		CleanupDeadServers: s.CleanupDeadServers, LastContactThreshold: route.Duration(s.LastContactThreshold), MaxTrailingLogs: s.MaxTrailingLogs,
-		MinQuorum: s.MinQuorum, ServerStabilizationTime: route.Duration(s.ServerStabilizationTime), Stamp: s.Stamp,
+		CleanupDeadServers: s.CleanupDeadServers, LastContactThreshold: wire.Duration(s.LastContactThreshold), MaxTrailingLogs: s.MaxTrailingLogs,
+		MinQuorum: s.MinQuorum, ServerStabilizationTime: wire.Duration(s.ServerStabilizationTime), Stamp: s.Stamp,
 	}, nil
 }
 
@@ -84,11 +85,11 @@ func setSettings(r *route.Request) (any, error) {
 	}
 	switch {
 	case w.RedundancyZoneTag != "", w.UpgradeVersionTag != "":
-		return nil, route.BadRequest("RedundancyZoneTag and UpgradeVersionTag must be empty: Muster has no redundancy zones or upgrade migrations")
+		return nil, wire.BadRequest("RedundancyZoneTag and UpgradeVersionTag must be empty: Muster has no redundancy zones or upgrade migrations")
 	case w.EnableRedundancyZones, w.EnableCustomUpgrades:
-		return nil, route.BadRequest("EnableRedundancyZones and EnableCustomUpgrades must be false: Muster has no redundancy zones or upgrade migrations")
+		return nil, wire.BadRequest("EnableRedundancyZones and EnableCustomUpgrades must be false: Muster has no redundancy zones or upgrade migrations")
 	case w.LastContactThreshold < 0, w.ServerStabilizationTime < 0:
-		return nil, route.BadRequest("LastContactThreshold and ServerStabilizationTime cannot be negative")
+		return nil, wire.BadRequest("LastContactThreshold and ServerStabilizationTime cannot be negative")
 	}
 	if w.DisableUpgradeMigration {
 		r.Warn("DisableUpgradeMigration is not stored: Muster has no upgrade migrations")

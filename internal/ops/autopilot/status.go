@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/cluster"
 	"muster/internal/store"
 )
@@ -60,7 +60,7 @@ func (k *Keeper) ask(ctx context.Context, id, address string) (status, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	var s status
-	_, err := k.Link.Call(ctx, route.Call{Method: http.MethodGet, Path: statusPath, Target: cluster.Target{Address: address}}, &s)
+	_, err := k.Link.Call(ctx, link.Call{Method: http.MethodGet, Path: statusPath, Target: cluster.Target{Address: address}}, &s)
 	if err == nil && s.ID != id {
 		err = fmt.Errorf("the server at %s has the ID %s, not %s", address, s.ID, id)
 	}

@@ -15,7 +15,8 @@ import (
 	"github.com/hashicorp/serf/serf"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/ops/member"
 	"muster/internal/ops/replica"
@@ -39,7 +40,7 @@ type WAN struct {
 	outdated <-chan struct{}
 	digests  map[string]string // by name in the pool
 	places   map[string]*place // by datacenter, this one left out
-	links    map[string]*route.Link
+	links    map[string]*link.Link
 }
 
 // A place is the servers of a datacenter that have not left.
@@ -50,7 +51,7 @@ type place struct {
 
 // New returns a WAN, which must be closed.
 func New(config Config) *WAN {
-	w := &WAN{Config: config, links: map[string]*route.Link{}}
+	w := &WAN{Config: config, links: map[string]*link.Link{}}
 	if w.Pool != nil {
 		w.read()
 	}
@@ -70,9 +71,9 @@ func (w *WAN) read() {
 		}
 		w.places[profile.Datacenter] = p
 	}
-	for name, link := range w.links {
+	for name, servers := range w.links {
 		if w.places[name] == nil {
-			go link.Upstream.Close() // it waits for a dial
+			go servers.Upstream.Close() // it waits for a dial
 			delete(w.links, name)
 		}
 	}
@@ -88,21 +89,21 @@ func (w *WAN) lock() {
 }
 
 // Link implements route.Federation.
-func (w *WAN) Link(datacenter string) (*route.Link, error) {
+func (w *WAN) Link(datacenter string) (*link.Link, error) {
 	w.lock()
 	defer w.mu.Unlock()
 	switch p := w.places[datacenter]; {
 	case p == nil && datacenter == w.Primary:
-		return nil, route.Errorf(http.StatusInternalServerError, "No path to datacenter %q, the primary: WAN gossip knows none of its servers; see retry_join_wan", datacenter)
+		return nil, wire.Errorf(http.StatusInternalServerError, "No path to datacenter %q, the primary: WAN gossip knows none of its servers; see retry_join_wan", datacenter)
 	case p == nil:
-		return nil, route.NoPath(datacenter)
+		return nil, wire.NoPath(datacenter)
 	case p.alive == nil:
-		return nil, route.Errorf(http.StatusInternalServerError, "Remote DC has no server currently reachable: WAN gossip has lost all of %q", datacenter)
+		return nil, wire.Errorf(http.StatusInternalServerError, "Remote DC has no server currently reachable: WAN gossip has lost all of %q", datacenter)
 	case w.links[datacenter] == nil:
 		dialer := w.Dialer
 		dialer.Datacenter = datacenter
-		w.links[datacenter] = &route.Link{
-			Abroad: true, NodeName: w.Pool.LocalMember().Name, NodeSecret: w.NodeSecret, DefaultToken: func() acl.Secret { return "" },
+		w.links[datacenter] = &link.Link{
+			OverWAN: true, NodeName: w.Pool.LocalMember().Name, NodeSecret: w.NodeSecret, DefaultToken: func() acl.Secret { return "" },
 			Upstream: cluster.NewUpstream(cluster.UpstreamConfig{Dialer: dialer, HoldTimeout: w.HoldTimeout, Servers: func() []string {
 				w.lock()
 				defer w.mu.Unlock()
@@ -114,7 +115,7 @@ func (w *WAN) Link(datacenter string) (*route.Link, error) {
 }
 
 // ToPrimary returns the link to the primary datacenter.
-func (w *WAN) ToPrimary() (*route.Link, error) { return w.Link(w.Primary) }
+func (w *WAN) ToPrimary() (*link.Link, error) { return w.Link(w.Primary) }
 
 // Datacenters implements route.Federation. A datacenter is as far as the median of its live servers.
 func (w *WAN) Datacenters() []string {
@@ -152,19 +153,21 @@ func (w *WAN) Verify(name string, secret acl.Secret) bool {
 	return secret != "" && subtle.ConstantTimeCompare([]byte(member.Digest(secret)), []byte(w.digests[name])) == 1
 }
 
-// Mark implements route.Federation.
-func (w *WAN) Mark() uint64 { return replica.Mark(w.Server.Store().Snapshot()) }
+// ReplicatedIndex implements route.Federation.
+func (w *WAN) ReplicatedIndex() uint64 { return replica.Mark(w.Server.Store().Snapshot()) }
 
-// AwaitCopy implements route.Federation.
-func (w *WAN) AwaitCopy(ctx context.Context, mark uint64) { replica.Await(ctx, w.Server.Store(), mark) }
+// AwaitReplication implements route.Federation.
+func (w *WAN) AwaitReplication(ctx context.Context, mark uint64) {
+	replica.Await(ctx, w.Server.Store(), mark)
+}
 
 // Close drops the links' connections.
 func (w *WAN) Close() error {
 	w.mu.Lock()
 	links := slices.Collect(maps.Values(w.links))
 	w.mu.Unlock()
-	for _, link := range links {
-		link.Upstream.Close()
+	for _, servers := range links {
+		servers.Upstream.Close()
 	}
 	return nil
 }

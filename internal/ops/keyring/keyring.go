@@ -15,6 +15,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 )
 
@@ -53,7 +54,7 @@ var operations = []operation{
 
 func (o operation) route(path string, handle func(*route.Request) (any, error)) route.Route {
 	return route.Route{
-		Pattern: o.method + " " + path, Doc: o.doc, Needs: []acl.Need{o.needs.Need()}, Sometimes: []acl.Permission{acl.ACLWrite}, MaxBody: maxBody,
+		Pattern: o.method + " " + path, Doc: o.doc, Needs: []acl.Need{o.needs.Need()}, MayCheck: []acl.Permission{acl.ACLWrite}, MaxBody: maxBody,
 		Handle: func(r *route.Request) (any, error) {
 			// The holder of a gossip key may be able to become a server, so the default policy's word is not enough.
 			if r.Caller.Authorizer.Decide(o.needs.Need()).Rule == nil {
@@ -81,19 +82,19 @@ func parse(r *route.Request, op cluster.KeyOp) (order, error) {
 	case err != nil:
 		return o, err
 	case relayFactor > maxRelayFactor:
-		return o, route.BadRequest("Invalid relay-factor: it must be from 0 to %d", maxRelayFactor)
+		return o, wire.BadRequest("Invalid relay-factor: it must be from 0 to %d", maxRelayFactor)
 	case op == cluster.ListKeys:
 		return o, nil
 	case localOnly:
-		return o, route.BadRequest("local-only is for listing keys")
+		return o, wire.BadRequest("local-only is for listing keys")
 	}
 	var body struct{ Key acl.Secret }
 	if r.Decode(&body) != nil { // its error can quote the body
-		return o, route.BadRequest(`Request decode failed: send {"Key": "..."}`)
+		return o, wire.BadRequest(`Request decode failed: send {"Key": "..."}`)
 	}
 	var err error
 	if o.key, err = base64.StdEncoding.DecodeString(strings.TrimSpace(body.Key.Reveal())); err != nil || memberlist.ValidateKey(o.key) != nil {
-		return o, route.BadRequest("Invalid key: it must be 16, 24 or 32 bytes in base64; the keygen command makes one")
+		return o, wire.BadRequest("Invalid key: it must be 16, 24 or 32 bytes in base64; the keygen command makes one")
 	}
 	return o, nil
 }
@@ -105,7 +106,7 @@ func (a API) do(r *route.Request, op cluster.KeyOp) ([]listing, error) {
 		return nil, err
 	}
 	if !a.pool.EncryptionEnabled() {
-		return nil, route.BadRequest("Keyring is empty (encryption not enabled): set `encrypt` on every agent")
+		return nil, wire.BadRequest("Keyring is empty (encryption not enabled): set `encrypt` on every agent")
 	}
 	select {
 	case a.turn <- struct{}{}:
@@ -131,7 +132,7 @@ func (a API) do(r *route.Request, op cluster.KeyOp) ([]listing, error) {
 
 func (a API) install(r *route.Request, o order) error {
 	if keys := a.pool.Keys(); len(keys) >= maxKeys && !slices.ContainsFunc(keys, func(key []byte) bool { return bytes.Equal(key, o.key) }) {
-		return route.Conflict("The keyring holds %d keys, which is the limit: remove one first", maxKeys)
+		return wire.Conflict("The keyring holds %d keys, which is the limit: remove one first", maxKeys)
 	}
 	return a.change(r, o)
 }
@@ -149,9 +150,9 @@ func (o order) check(rings map[string]cluster.KeyReply) error {
 	case unready == nil:
 		return nil
 	case o.op == cluster.UseKey:
-		return route.Conflict("Requested key is not in the keyring of %s: install it first", some(unready))
+		return wire.Conflict("Requested key is not in the keyring of %s: install it first", some(unready))
 	}
-	return route.Conflict("Removing the primary key is not allowed, and it is the primary of %s: use another first", some(unready))
+	return wire.Conflict("Removing the primary key is not allowed, and it is the primary of %s: use another first", some(unready))
 }
 
 func (a API) change(r *route.Request, o order) error {
@@ -184,7 +185,7 @@ func (a API) ask(r *route.Request, o order, outcome string) (map[string]cluster.
 		}
 	}
 	if faults != nil {
-		return nil, route.Errorf(http.StatusInternalServerError, "%d of %d agents failed to %s: %s. %s",
+		return nil, wire.Errorf(http.StatusInternalServerError, "%d of %d agents failed to %s: %s. %s",
 			len(faults), len(replies)+len(silent), o.op, some(faults), outcome)
 	}
 	return replies, nil

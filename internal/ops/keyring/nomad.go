@@ -5,13 +5,14 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 )
 
 // NomadRoutes returns the scheduler API's keyring routes, all of which take need: a list shows the keys.
 func (a API) NomadRoutes(need acl.Need) []route.Route {
 	rt := func(pattern, doc string, op cluster.KeyOp) route.Route {
-		return route.Route{Pattern: pattern, Doc: doc, Needs: []acl.Need{need}, Local: true, MaxBody: maxBody, Handle: a.serveNomad(op)}
+		return route.Route{Pattern: pattern, Doc: doc, Needs: []acl.Need{need}, Runs: route.OnAgent, MaxBody: maxBody, Handle: a.serveNomad(op)}
 	}
 	return []route.Route{
 		rt("GET /v1/agent/keyring/list", "List the gossip keys, with how many agents hold each", cluster.ListKeys),
@@ -24,7 +25,7 @@ func (a API) NomadRoutes(need acl.Need) []route.Route {
 func (a API) serveNomad(op cluster.KeyOp) func(*route.Request) (any, error) {
 	return func(r *route.Request) (any, error) {
 		if a.pool == nil {
-			return nil, route.Errorf(http.StatusNotImplemented, "This agent does not gossip: send the request to a server")
+			return nil, wire.Errorf(http.StatusNotImplemented, "This agent does not gossip: send the request to a server")
 		}
 		listings, err := a.do(r, op)
 		if listings != nil {

@@ -6,7 +6,9 @@ import (
 	"net/http"
 	"net/url"
 
+	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 )
 
@@ -19,7 +21,7 @@ const (
 type Federated struct {
 	LAN  API
 	WAN  *cluster.Pool // nil unless this is a server that gossips there
-	Link *route.Link
+	Link *link.Link
 }
 
 // Routes returns the keyring routes. They go by gossip, and so work without a leader.
@@ -27,21 +29,22 @@ func (f Federated) Routes() (routes []route.Route) {
 	wan := New(f.WAN, f.LAN.datacenter)
 	for _, op := range operations {
 		rt := op.route(path, f.everywhere(op.op))
-		rt.Local, rt.Roams = true, true
+		rt.Runs = route.OnAgentOrDC
 		beyond := op.route(beyondPath, beyond(wan, op.op))
-		beyond.Doc, beyond.AnyServer = beyond.Doc+", in the WAN pool and the other datacenters only", true
+		beyond.Doc += ", in the WAN pool and the other datacenters only"
+		beyond.Runs = route.OnAnyServer
 		routes = append(routes, rt, beyond)
 	}
 	return routes
 }
 
 // repeat returns r as a call of another path.
-func repeat(r *route.Request, path string, query url.Values) (route.Call, error) {
+func repeat(r *route.Request, path string, query url.Values) (link.Call, error) {
 	query.Set("relay-factor", r.Query.Get("relay-factor"))
 	if query.Get("relay-factor") == "" {
 		query.Del("relay-factor")
 	}
-	call := r.Onward(route.Call{Method: r.Method, Path: path + "?" + query.Encode(), Target: cluster.Target{Any: true}})
+	call := r.WithToken(link.Call{Method: r.Method, Path: path + "?" + query.Encode(), Target: cluster.Target{Any: true}})
 	var body struct{ Key string }
 	if r.Method != http.MethodGet {
 		call.Body = &body
@@ -68,7 +71,7 @@ func outcome(op cluster.KeyOp, listings []listing) any {
 func (f Federated) everywhere(op cluster.KeyOp) func(*route.Request) (any, error) {
 	return func(r *route.Request) (any, error) {
 		own, err := f.LAN.do(r, op)
-		if localOnly, _ := r.Bool("local-only"); err != nil || localOnly || r.Abroad() && r.Query.Has("lan") {
+		if localOnly, _ := r.Bool("local-only"); err != nil || localOnly || r.FromOtherDC() && r.Query.Has("lan") {
 			return outcome(op, own), err
 		}
 		var others []listing
@@ -79,7 +82,7 @@ func (f Federated) everywhere(op cluster.KeyOp) func(*route.Request) (any, error
 		if errors.Is(err, cluster.ErrNoServers) {
 			r.Warn("this agent knows no server, so only its own pool was reached")
 		} else if err != nil {
-			return nil, route.Errorf(http.StatusInternalServerError, "That worked in this datacenter's own pool, but not beyond it; mend the cause and repeat it: %v", err)
+			return nil, wire.Errorf(http.StatusInternalServerError, "That worked in this datacenter's own pool, but not beyond it; mend the cause and repeat it: %v", err)
 		}
 		return outcome(op, append(others, own...)), nil
 	}

@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/lib/version"
 )
@@ -31,14 +32,14 @@ type NomadConfig struct {
 func NomadRoutes(c NomadConfig) []route.Route {
 	change := []acl.Need{c.Change}
 	return append(api{server: c.Server, pool: c.Pool}.statusRoutes(), []route.Route{{
-		Pattern: "GET /v1/regions", Doc: "List the one region", Public: "clients read it to address their requests", AnyServer: true,
+		Pattern: "GET /v1/regions", Doc: "List the one region", Public: "clients read it to address their requests", Runs: route.OnAnyServer,
 		Handle: func(*route.Request) (any, error) { return []string{c.Region}, nil },
 	}, {
-		Pattern: "GET /v1/agent/members", Doc: "List the servers", Needs: []acl.Need{acl.NomadNodeRead.Need()}, AnyServer: true, Handle: c.members,
+		Pattern: "GET /v1/agent/members", Doc: "List the servers", Needs: []acl.Need{acl.NomadNodeRead.Need()}, Runs: route.OnAnyServer, Handle: c.members,
 	}, {
-		Pattern: "PUT /v1/agent/join", Doc: "Join the servers at each `?address`", Needs: change, Repeats: []string{"address"}, Local: true, Handle: c.join,
+		Pattern: "PUT /v1/agent/join", Doc: "Join the servers at each `?address`", Needs: change, Repeats: []string{"address"}, Runs: route.OnAgent, Handle: c.join,
 	}, {
-		Pattern: "PUT /v1/agent/force-leave", Doc: "Mark the server `?node` as having left, or with `?prune` forget it", Needs: change, Local: true, Handle: c.forceLeave,
+		Pattern: "PUT /v1/agent/force-leave", Doc: "Mark the server `?node` as having left, or with `?prune` forget it", Needs: change, Runs: route.OnAgent, Handle: c.forceLeave,
 	}}...)
 }
 
@@ -82,7 +83,7 @@ func (c NomadConfig) members(*route.Request) (any, error) {
 	}{c.Name, c.Region, c.Datacenter, servers}, nil
 }
 
-var errNotServer = route.Errorf(http.StatusNotImplemented, "This agent is not a server: send the request to one")
+var errNotServer = wire.Errorf(http.StatusNotImplemented, "This agent is not a server: send the request to one")
 
 func (c NomadConfig) join(r *route.Request) (any, error) {
 	addresses := r.Query["address"]
@@ -90,9 +91,9 @@ func (c NomadConfig) join(r *route.Request) (any, error) {
 	case c.Server == nil:
 		return nil, errNotServer
 	case len(addresses) == 0 || len(addresses) > maxJoined:
-		return nil, route.BadRequest("missing address to join: give 1 to %d", maxJoined)
+		return nil, wire.BadRequest("missing address to join: give 1 to %d", maxJoined)
 	case slices.ContainsFunc(addresses, func(address string) bool { return !isAddress(address) }):
-		return nil, route.BadRequest("Invalid address in %.200q: give a host, with or without a port", strings.Join(addresses, " "))
+		return nil, wire.BadRequest("Invalid address in %.200q: give a host, with or without a port", strings.Join(addresses, " "))
 	}
 	var reply struct { // clients read a failure from a 200
 		Joined int    `json:"num_joined"`
@@ -112,7 +113,7 @@ func (c NomadConfig) forceLeave(r *route.Request) (any, error) {
 	case c.Server == nil, err != nil:
 		return nil, cmp.Or(err, errNotServer)
 	case name == "":
-		return nil, route.BadRequest("missing node to force leave")
+		return nil, wire.BadRequest("missing node to force leave")
 	case !slices.ContainsFunc(c.Pool.Members(), func(m serf.Member) bool { return m.Name == name }):
 		r.Warn("no server has that name, which ends in the region; nothing was done") // clients expect a 200
 		return nil, nil

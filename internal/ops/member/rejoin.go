@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/serf/serf"
 
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/cluster"
 )
 
@@ -18,7 +18,7 @@ const rejoinEvery = time.Second
 
 // Rejoin introduces a client agent to servers that were started empty at the addresses of
 // the ones that it knew, until ctx ends. Gossip alone takes up to 30 s to find that they are strangers.
-func Rejoin(ctx context.Context, pool *cluster.Pool, link *route.Link) {
+func Rejoin(ctx context.Context, pool *cluster.Pool, servers *link.Link) {
 	ticker := time.NewTicker(rejoinEvery)
 	defer ticker.Stop()
 	for {
@@ -27,16 +27,16 @@ func Rejoin(ctx context.Context, pool *cluster.Pool, link *route.Link) {
 		case <-ctx.Done():
 			return
 		}
-		if link.Lost() < rejoinEvery || pool.State() != serf.SerfAlive {
+		if servers.LeaderlessFor() < rejoinEvery || pool.State() != serf.SerfAlive {
 			continue
 		}
-		servers := slices.DeleteFunc(pool.Members(), func(m serf.Member) bool { return !ProfileOf(m).Server || m.Status == serf.StatusLeft })
-		if len(servers) == 0 {
+		known := slices.DeleteFunc(pool.Members(), func(m serf.Member) bool { return !ProfileOf(m).Server || m.Status == serf.StatusLeft })
+		if len(known) == 0 {
 			continue
 		}
-		m := servers[rand.N(len(servers))]
+		m := known[rand.N(len(known))]
 		address := func(port int) string { return net.JoinHostPort(m.Addr.String(), strconv.Itoa(port)) }
-		if link.UnknownTo(ctx, address(ProfileOf(m).Port)) {
+		if servers.UnknownTo(ctx, address(ProfileOf(m).Port)) {
 			_, _ = pool.Join([]string{address(int(m.Port))}, true) // the next round tries again
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 )
 
@@ -26,10 +27,10 @@ func (a api) statusRoutes() []route.Route {
 	const toConnect = "clients and load balancers probe it before they have a token"
 	return []route.Route{{
 		Pattern: "GET /v1/status/leader", Doc: "Read the leader's address, which is empty while there is none",
-		Public: toConnect, AnyServer: true, Handle: a.leader,
+		Public: toConnect, Runs: route.OnAnyServer, Handle: a.leader,
 	}, {
 		Pattern: "GET /v1/status/peers", Doc: "List the voters' addresses",
-		Public: toConnect, AnyServer: true, Handle: a.peers,
+		Public: toConnect, Runs: route.OnAnyServer, Handle: a.peers,
 	}}
 }
 
@@ -38,13 +39,13 @@ func Routes(server *cluster.Server, pool, wan *cluster.Pool) []route.Route {
 	a := api{server, pool, wan}
 	return append(a.statusRoutes(), []route.Route{{
 		Pattern: "GET /v1/agent/members", Doc: "List the gossip pool's members (`?wan`)",
-		Filters: []acl.Permission{acl.NodeRead}, Local: true, Handle: a.members,
+		Filters: []acl.Permission{acl.NodeRead}, Runs: route.OnAgent, Handle: a.members,
 	}, {
 		Pattern: "PUT /v1/agent/join/{address...}", Doc: "Join the agent at an address (`?wan`)",
-		Needs: []acl.Need{acl.AgentWrite.On(route.AgentName)}, Local: true, Handle: a.join,
+		Needs: []acl.Need{acl.AgentWrite.On(route.AgentName)}, Runs: route.OnAgent, Handle: a.join,
 	}, {
 		Pattern: "PUT /v1/agent/force-leave/{node...}", Doc: "Mark a failed member as having left, or with `?prune` forget it",
-		Needs: []acl.Need{acl.OperatorWrite.Need()}, Local: true, Handle: a.forceLeave,
+		Needs: []acl.Need{acl.OperatorWrite.Need()}, Runs: route.OnAgent, Handle: a.forceLeave,
 	}}...)
 }
 
@@ -68,7 +69,7 @@ func (a api) asked(r *route.Request) (*cluster.Pool, error) {
 	if !wan {
 		return a.pool, err
 	} else if a.wan == nil {
-		return nil, route.BadRequest("This agent is in no WAN pool: ask a server whose ports.serf_wan is on")
+		return nil, wire.BadRequest("This agent is in no WAN pool: ask a server whose ports.serf_wan is on")
 	}
 	return a.wan, nil
 }
@@ -79,11 +80,11 @@ func (a api) members(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if segment := r.Query.Get("segment"); segment != "" && segment != "_all" {
-		return nil, route.BadRequest("Invalid segment %.64q: Muster has no network segments", segment)
+		return nil, wire.BadRequest("Invalid segment %.64q: Muster has no network segments", segment)
 	}
 	var members []Member
 	for _, m := range pool.Members() {
-		if r.Sees(acl.NodeRead.OnStored(m.Name)) {
+		if r.FilterRow(acl.NodeRead.OnStored(m.Name)) {
 			members = append(members, Member(m))
 		}
 	}
@@ -93,14 +94,14 @@ func (a api) members(r *route.Request) (any, error) {
 func (a api) join(r *route.Request) (any, error) {
 	address := r.PathValue("address")
 	if !isAddress(address) {
-		return nil, route.BadRequest("Invalid address %.200q: give a host, with or without a port", address)
+		return nil, wire.BadRequest("Invalid address %.200q: give a host, with or without a port", address)
 	}
 	pool, err := a.asked(r)
 	if err != nil {
 		return nil, err
 	}
 	if _, err := pool.Join([]string{address}, true); err != nil {
-		return nil, route.Errorf(http.StatusInternalServerError, "%v", err)
+		return nil, wire.Errorf(http.StatusInternalServerError, "%v", err)
 	}
 	return nil, nil
 }
@@ -130,7 +131,7 @@ func (a api) forceLeave(r *route.Request) (any, error) {
 		}
 	}
 	if !found {
-		return nil, route.NotFound("agent: No node found with name %.200q", name)
+		return nil, wire.NotFound("agent: No node found with name %.200q", name)
 	}
 	return nil, err
 }

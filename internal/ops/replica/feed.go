@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -81,7 +82,7 @@ func (r *Replicator) Routes() []route.Route {
 		Pattern: "PUT " + feedPath + "/adopt", Doc: "Let the next copy from the primary replace this datacenter's shared data, whatever it is",
 		Needs: manage, Handle: func(q *route.Request) (any, error) {
 			if r.Datacenter == r.Primary {
-				return nil, route.Conflict("Datacenter %q is the primary, and copies from no other", r.Datacenter)
+				return nil, wire.Conflict("Datacenter %q is the primary, and copies from no other", r.Datacenter)
 			}
 			return adopt.Run(q.Context(), q, struct{}{})
 		},
@@ -96,7 +97,7 @@ func (r *Replicator) feed(q *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	} else if r.Datacenter != r.Primary {
-		return nil, route.Conflict("Datacenter %q is not a primary: its primary_datacenter is %q", r.Datacenter, r.Primary)
+		return nil, wire.Conflict("Datacenter %q is not a primary: its primary_datacenter is %q", r.Datacenter, r.Primary)
 	}
 	f := feed{Datacenter: r.Datacenter, Lineage: sourceOf(q.State).Lineage, ACLs: r.ACLs, Mark: Mark(q.State)}
 	if f.Lineage == "" {
@@ -118,7 +119,7 @@ func (r *Replicator) feed(q *route.Request) (any, error) {
 		}
 		// Such a row is refused while an older datacenter is known, but this one may have joined since.
 		if i := slices.IndexFunc(features, func(f store.Feature) bool { return f.Level > level }); i >= 0 {
-			return nil, route.Conflict("Upgrade this datacenter's servers: they are at feature level %d, and the primary has a row of %s in which %s needs level %d",
+			return nil, wire.Conflict("Upgrade this datacenter's servers: they are at feature level %d, and the primary has a row of %s in which %s needs level %d",
 				level, t.name, features[i].Name, features[i].Level)
 		}
 		f.Parts = append(f.Parts, p)

@@ -14,7 +14,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/store"
 )
@@ -36,7 +38,7 @@ type Replicator struct {
 	Datacenter, Primary string
 	ACLs                bool
 	// Link returns the way to the primary, and Token what is in the replication slot.
-	Link   func() (*route.Link, error)
+	Link   func() (*link.Link, error)
 	Token  func() acl.Secret
 	Logger hclog.Logger
 
@@ -85,9 +87,9 @@ func (r *Replicator) note(running bool, outcome error) {
 	}
 }
 
-// Duty keeps a secondary's copy current.
-func (r *Replicator) Duty() cluster.Duty {
-	duty := cluster.Duty{Name: "replicate from the primary datacenter"}
+// LeaderTask keeps a secondary's copy current.
+func (r *Replicator) LeaderTask() cluster.LeaderTask {
+	duty := cluster.LeaderTask{Name: "replicate from the primary datacenter"}
 	if r.Datacenter != r.Primary {
 		duty.Run = r.run
 	}
@@ -122,17 +124,17 @@ func (r *Replicator) run(ctx context.Context) error {
 // round waits for a change after since and copies it. It returns the primary's mark, or 0 with an
 // error. If rows were left out, it returns both the mark and an error that names them.
 func (r *Replicator) round(ctx context.Context, since uint64) (uint64, error) {
-	link, err := r.Link()
+	servers, err := r.Link()
 	if err != nil {
 		return 0, err
 	}
 	var f feed
-	call := route.Call{
+	call := link.Call{
 		Method: http.MethodGet, Path: fmt.Sprintf("%s?consistent&wait=1m&index=%d&since=%[2]d&level=%d", feedPath, since, r.Server.Level()),
-		Token: cmp.Or(r.Token(), route.AnonymousSecret), Purpose: "replication to " + r.Datacenter,
+		Token: cmp.Or(r.Token(), guard.AnonymousSecret), Purpose: "replication to " + r.Datacenter,
 	}
-	if _, err := link.Call(ctx, call, &f); err != nil {
-		if refused, ok := errors.AsType[*route.Error](err); ok && refused.Status == http.StatusForbidden {
+	if _, err := servers.Call(ctx, call, &f); err != nil {
+		if refused, ok := errors.AsType[*wire.Error](err); ok && refused.Status == http.StatusForbidden {
 			return 0, fmt.Errorf("the replication slot needs a global token with acl:write (acl.tokens.replication): %w", err)
 		}
 		return 0, err

@@ -5,6 +5,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 )
 
@@ -31,7 +32,7 @@ func restore(server *cluster.Server, restored func()) func(*route.Request) (any,
 		r.AllowUpload()
 		_, state, err := Read(r.Body)
 		if err != nil {
-			return nil, route.BadRequest("Nothing was restored: %v", err)
+			return nil, wire.BadRequest("Nothing was restored: %v", err)
 		}
 		if err := server.Restore(r.Context(), state); err != nil {
 			return nil, err

@@ -34,9 +34,9 @@ type Schedule struct {
 	Logger             hclog.Logger
 }
 
-// Duty returns the leader's work.
-func (s Schedule) Duty() cluster.Duty {
-	return cluster.Duty{Name: "scheduled snapshots", Run: func(ctx context.Context) error {
+// LeaderTask returns the leader's work.
+func (s Schedule) LeaderTask() cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "scheduled snapshots", Run: func(ctx context.Context) error {
 		for {
 			select {
 			case <-time.After(time.Until(s.serve(ctx, time.Now()))):

@@ -19,6 +19,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // The JSON form shows the last whole interval.
@@ -97,10 +98,10 @@ var agentRead = []acl.Need{acl.AgentRead.On(route.AgentName)}
 func (m *Metrics) Routes() []route.Route {
 	return []route.Route{{
 		Pattern: "GET /v1/agent/metrics", Doc: "Read the metrics as JSON, or with `?format=prometheus`",
-		Needs: agentRead, Local: true, Handle: m.serve,
+		Needs: agentRead, Runs: route.OnAgent, Handle: m.serve,
 	}, {
 		Pattern: "GET /v1/agent/metrics/stream", Doc: "Receive the metrics of each interval as it ends",
-		Needs: agentRead, Local: true, Handle: m.stream,
+		Needs: agentRead, Runs: route.OnAgent, Handle: m.stream,
 	}}
 }
 
@@ -113,7 +114,7 @@ func (m *Metrics) serve(r *route.Request) (any, error) {
 	case format == "", format == "json":
 		return m.display()
 	default:
-		return nil, route.BadRequest("Invalid format %.64q: use json or prometheus", format)
+		return nil, wire.BadRequest("Invalid format %.64q: use json or prometheus", format)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 const (
@@ -30,7 +31,7 @@ type feed struct {
 
 func (f *feed) Write(p []byte) (n int, err error) {
 	control := http.NewResponseController(f.w)
-	if f.err = f.r.Readmit(); f.err == nil {
+	if f.err = f.r.Reauthorize(); f.err == nil {
 		_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
 		n, f.err = f.w.Write(p)
 	}
@@ -60,7 +61,7 @@ func MonitorRoutes(logger hclog.InterceptLogger) []route.Route {
 	m := &monitors{logger: logger}
 	return []route.Route{{
 		Pattern: "GET /v1/agent/monitor", Doc: "Follow the agent's log (`?loglevel`, `?logjson`)",
-		Needs: agentRead, Local: true,
+		Needs: agentRead, Runs: route.OnAgent,
 		Handle: func(r *route.Request) (any, error) {
 			asJSON, err := r.Bool("logjson")
 			if err != nil {
@@ -81,9 +82,9 @@ func (m *monitors) follow(r *route.Request, levelName string, asJSON, framed boo
 	level := ParseLevel(cmp.Or(levelName, "info"))
 	switch {
 	case level == hclog.NoLevel:
-		return nil, route.BadRequest("Unknown log level %.64q: use trace, debug, info, warn or error", levelName)
+		return nil, wire.BadRequest("Unknown log level %.64q: use trace, debug, info, warn or error", levelName)
 	case m.count.Load() >= maxMonitors:
-		return nil, route.Errorf(http.StatusTooManyRequests, "%d clients are following the log already", maxMonitors)
+		return nil, wire.Errorf(http.StatusTooManyRequests, "%d clients are following the log already", maxMonitors)
 	}
 	return route.Stream(func(w http.ResponseWriter) error {
 		m.count.Add(1)

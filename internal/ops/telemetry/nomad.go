@@ -13,6 +13,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 const maxProfileSeconds = 600
@@ -36,13 +37,13 @@ func (m *Metrics) NomadRoutes(c NomadConfig) []route.Route {
 	read, monitors := []acl.Need{acl.NomadAgentRead.Need()}, &monitors{logger: c.Logger}
 	metrics := route.Route{
 		Pattern: "GET /v1/metrics", Doc: "Read the metrics as JSON, or with `?format=prometheus`",
-		Public: "Nomad's scrapers have no token", Local: true,
+		Public: "Nomad's scrapers have no token", Runs: route.OnAgent,
 		Handle: func(r *route.Request) (any, error) {
 			switch format := r.Query.Get("format"); {
 			case format == "":
 				return m.display()
 			case format == "prometheus" && !c.Prometheus:
-				return nil, route.Errorf(http.StatusUnsupportedMediaType, "Prometheus is not enabled: set telemetry.prometheus_metrics")
+				return nil, wire.Errorf(http.StatusUnsupportedMediaType, "Prometheus is not enabled: set telemetry.prometheus_metrics")
 			}
 			return m.serve(r)
 		},
@@ -51,7 +52,7 @@ func (m *Metrics) NomadRoutes(c NomadConfig) []route.Route {
 		metrics.Public, metrics.Needs = "", read
 	}
 	return []route.Route{metrics, {
-		Pattern: "GET /v1/agent/monitor", Doc: "Follow the agent's log (`?log_level`, `?log_json`, `?plain`)", Needs: []acl.Need{c.Monitor}, Local: true,
+		Pattern: "GET /v1/agent/monitor", Doc: "Follow the agent's log (`?log_level`, `?log_json`, `?plain`)", Needs: []acl.Need{c.Monitor}, Runs: route.OnAgent,
 		Handle: func(r *route.Request) (any, error) {
 			asJSON, badJSON := r.Bool("log_json")
 			plain, badPlain := r.Bool("plain")
@@ -62,7 +63,7 @@ func (m *Metrics) NomadRoutes(c NomadConfig) []route.Route {
 		},
 	}, {
 		Pattern: "GET /v1/agent/pprof/{profile}", Doc: "Take a Go profile; with ACLs off, only if `enable_debug` is set",
-		Needs: []acl.Need{acl.NomadAgentWrite.Need()}, Local: true, Handle: c.profile,
+		Needs: []acl.Need{acl.NomadAgentWrite.Need()}, Runs: route.OnAgent, Handle: c.profile,
 	}}
 }
 
@@ -84,16 +85,16 @@ func (c NomadConfig) profile(r *route.Request) (any, error) {
 	handler, query := pprof.Handler(name), r.URL.Query()
 	switch query.Del("seconds"); {
 	case !c.Profiling():
-		return nil, route.Errorf(http.StatusForbidden, "Permission denied: profiles need enable_debug")
+		return nil, wire.Errorf(http.StatusForbidden, "Permission denied: profiles need enable_debug")
 	case seconds > maxProfileSeconds:
-		return nil, route.BadRequest("Invalid ?seconds: the limit is %d", maxProfileSeconds)
+		return nil, wire.BadRequest("Invalid ?seconds: the limit is %d", maxProfileSeconds)
 	case name == "cmdline":
 		return nil, errCommandLine
 	case timed[name] != nil:
 		handler = timed[name]
 		query.Set("seconds", strconv.FormatUint(max(seconds, 1), 10))
 	case profiles.Lookup(name) == nil:
-		return nil, route.NotFound("Pprof profile not found profile: %.64q", name)
+		return nil, wire.NotFound("Pprof profile not found profile: %.64q", name)
 	}
 	r.URL.RawQuery = query.Encode()
 	return handledBy(r, handler), nil

@@ -20,7 +20,10 @@ import (
 	"github.com/hashicorp/raft"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/decisions"
 	"muster/internal/cluster"
 	"muster/internal/store"
@@ -40,9 +43,9 @@ type Server struct {
 	Cluster   *cluster.Server
 	Decisions *decisions.Log
 	Logger    hclog.Logger
-	Link      *route.Link // to this server's cluster port, as its own node
+	Link      *link.Link // to this server's cluster port, as its own node
 	// Resolver knows Root and the tokens that Token makes. Replace it before Serve to test another.
-	Resolver route.Resolver
+	Resolver guard.Resolver
 	Router   *route.Router // set by Serve
 	URL      string        // likewise
 
@@ -64,14 +67,14 @@ func New(t testing.TB) *Server {
 		_ = server.Close()
 		storetest.Replay(t, nil, entries(server.Log()), maxReplayed)
 	})
-	known := &tokens{callers: map[acl.Secret]route.Caller{
+	known := &tokens{callers: map[acl.Secret]guard.Caller{
 		Root:                  {Accessor: "root", Authorizer: acl.Unrestricted},
-		route.AnonymousSecret: {Accessor: "anonymous", Anonymous: true, Authorizer: acl.Compile(false)},
+		guard.AnonymousSecret: {Accessor: "anonymous", Anonymous: true, Authorizer: acl.Compile(false)},
 	}}
 	upstream := cluster.NewUpstream(cluster.UpstreamConfig{Self: server, Servers: func() []string { return []string{server.Addr()} }})
 	t.Cleanup(upstream.Close)
-	link := &route.Link{Upstream: upstream, NodeName: NodeName, NodeSecret: "node-secret", DefaultToken: func() acl.Secret { return "" }}
-	return &Server{Cluster: server, Link: link, Decisions: decisions.NewLog(NodeName, false, logger), Logger: logger, Resolver: known, t: t, tokens: known}
+	servers := &link.Link{Upstream: upstream, NodeName: NodeName, NodeSecret: "node-secret", DefaultToken: func() acl.Secret { return "" }}
+	return &Server{Cluster: server, Link: servers, Decisions: decisions.NewLog(NodeName, false, logger), Logger: logger, Resolver: known, t: t, tokens: known}
 }
 
 // maxReplayed bounds the bytes of snapshots that the check of a test's log takes, and so its time.
@@ -93,15 +96,15 @@ func entries(log raft.LogStore) (all [][]byte) {
 // NewNomad is New for the Nomad API, in Region, with admit as route.Config.AdmitNode.
 func NewNomad(t testing.TB, admit func(*store.Snapshot, string, acl.Secret) error) *Server {
 	s := New(t)
-	s.Link.API, s.admit = route.Nomad, admit
+	s.Link.API, s.admit = wire.Nomad, admit
 	return s
 }
 
 // Serve starts the duties and the routes, and returns once the server leads.
-func (s *Server) Serve(routes []route.Route, duties ...cluster.Duty) *Server {
+func (s *Server) Serve(routes []route.Route, duties ...cluster.LeaderTask) *Server {
 	s.t.Helper()
 	place := Datacenter
-	if s.Link.API == route.Nomad {
+	if s.Link.API == wire.Nomad {
 		place = Region
 	}
 	s.Router = route.New(route.Config{
@@ -109,14 +112,14 @@ func (s *Server) Serve(routes []route.Route, duties ...cluster.Duty) *Server {
 		Link: s.Link, VerifyNode: func(name string, secret acl.Secret) bool { return name == NodeName && secret == s.Link.NodeSecret },
 	})
 	s.Router.Add(routes...)
-	raise := cluster.Duty{Prepare: func(ctx context.Context) error { return s.Cluster.RaiseLevel(ctx, store.MaxLevel) }}
-	s.Cluster.Lead(append([]cluster.Duty{raise}, duties...)...)
+	raise := cluster.LeaderTask{Prepare: func(ctx context.Context) error { return s.Cluster.RaiseLevel(ctx, store.MaxLevel) }}
+	s.Cluster.Lead(append([]cluster.LeaderTask{raise}, duties...)...)
 	if err := s.Cluster.Await(s.t.Context(), cluster.Leased); err != nil {
 		s.t.Fatal(err)
 	}
 	var forwarded sync.WaitGroup
 	ctx, stop := context.WithCancel(context.Background())
-	forwarded.Go(func() { _ = s.Cluster.ServeForwarded(ctx, route.Forwarded(s.Router)) })
+	forwarded.Go(func() { _ = s.Cluster.ServeForwarded(ctx, route.ClusterPortHandler(s.Router)) })
 	s.t.Cleanup(func() {
 		s.Link.Upstream.Close()
 		stop()
@@ -136,24 +139,24 @@ func (s *Server) State() *store.Snapshot { return s.Cluster.Store().Snapshot() }
 
 type tokens struct {
 	mu      sync.Mutex
-	callers map[acl.Secret]route.Caller
+	callers map[acl.Secret]guard.Caller
 	made    int
 }
 
-func (ts *tokens) Resolve(_ context.Context, secret acl.Secret) (route.Caller, error) {
+func (ts *tokens) Resolve(_ context.Context, secret acl.Secret) (guard.Caller, error) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	if caller, ok := ts.callers[cmp.Or(secret, route.AnonymousSecret)]; ok {
+	if caller, ok := ts.callers[cmp.Or(secret, guard.AnonymousSecret)]; ok {
 		return caller, nil
 	}
-	return route.Caller{}, &route.UnknownTokenError{Reason: "no token has that secret"}
+	return guard.Caller{}, &guard.UnknownTokenError{Reason: "no token has that secret"}
 }
 
 // Token returns the secret of a new token with one policy, named "test".
 func (s *Server) Token(rules string) string {
 	s.t.Helper()
 	dialect := acl.Consul
-	if s.Link.API == route.Nomad {
+	if s.Link.API == wire.Nomad {
 		dialect = acl.Nomad
 	}
 	policy, err := acl.Parse(acl.Source{Kind: "policy", Name: "test"}, dialect, rules)
@@ -164,7 +167,7 @@ func (s *Server) Token(rules string) string {
 	defer s.tokens.mu.Unlock()
 	s.tokens.made++
 	secret := fmt.Sprint("secret-", s.tokens.made)
-	s.tokens.callers[acl.Secret(secret)] = route.Caller{Accessor: fmt.Sprint("accessor-", s.tokens.made), Authorizer: acl.Compile(false, policy)}
+	s.tokens.callers[acl.Secret(secret)] = guard.Caller{Accessor: fmt.Sprint("accessor-", s.tokens.made), Authorizer: acl.Compile(false, policy)}
 	return secret
 }
 
@@ -265,5 +268,5 @@ func (r Response) Into(v any) {
 
 // Index returns the reply's index, on either API.
 func (r Response) Index() string {
-	return cmp.Or(r.Header.Get(route.Consul.IndexHeader()), r.Header.Get(route.Nomad.IndexHeader()))
+	return cmp.Or(r.Header.Get(wire.Consul.IndexHeader()), r.Header.Get(wire.Nomad.IndexHeader()))
 }

@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // A Role is what a permission does for a request.
@@ -54,18 +55,18 @@ func Builtin() (table []Operation, err error) {
 const Path = "/v1/muster/routes"
 
 // Route returns the route that lists a router's operations.
-func Route(api route.API, router *route.Router) route.Route {
+func Route(api wire.API, router *route.Router) route.Route {
 	return route.Route{
-		Pattern: "GET " + Path, Doc: "List the routes, with what each demands", Public: "it says no more than this page", Local: true,
+		Pattern: "GET " + Path, Doc: "List the routes, with what each demands", Public: "it says no more than this page", Runs: route.OnAgent,
 		Handle: func(*route.Request) (any, error) { return Table(api, router.Table()), nil },
 	}
 }
 
 // Table returns the operations of the routes that take requests from people.
-func Table(api route.API, routes []route.Route) (table []Operation) {
+func Table(api wire.API, routes []route.Route) (table []Operation) {
 	for _, rt := range routes {
-		if !rt.Node {
-			table = append(table, Operation{api == route.Nomad, rt.Pattern, rt.Public, demands(rt)})
+		if rt.For == route.Users {
+			table = append(table, Operation{api == wire.Nomad, rt.Pattern, rt.Public, demands(rt)})
 		}
 	}
 	return table
@@ -95,13 +96,13 @@ func demands(rt route.Route) (all []Demand) {
 	filtering := Rows
 	if method, _, _ := rt.Parts(); alternatives != nil { // the filter only tells a hidden row from an absent one
 		filtering = Widens
-	} else if method != "GET" && rt.Sometimes != nil {
+	} else if method != "GET" && rt.MayCheck != nil {
 		filtering = Sometimes
 	}
 	for _, list := range []struct {
 		role        Role
 		permissions []acl.Permission
-	}{{filtering, rt.Filters}, {Sometimes, rt.Sometimes}, {Widens, rt.Widens}} {
+	}{{filtering, rt.Filters}, {Sometimes, rt.MayCheck}, {Widens, rt.RevealsMore}} {
 		for _, permission := range list.permissions {
 			add(list.role, permission)
 		}

@@ -12,6 +12,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/acl/analysis"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/decisions"
 )
 
@@ -48,7 +49,7 @@ func Find(table []Operation, nomad bool, method, target string) (Request, error)
 	if closest == "" {
 		return best, fmt.Errorf("%s %.200s: %w", method, u.Path, ErrNoRoute)
 	}
-	if namespace := cmp.Or(u.Query().Get("namespace"), route.DefaultNamespace); namespace != "*" {
+	if namespace := cmp.Or(u.Query().Get("namespace"), wire.DefaultNamespace); namespace != "*" {
 		best.values[route.Namespace] = namespace
 	}
 	return best, nil
@@ -135,7 +136,7 @@ func (r Request) Predict(judge Judge, given map[acl.Resource]string) (Prediction
 			}
 		}
 		if r.Nomad {
-			best.Verdict = decisions.Reword(route.Nomad, best.Verdict)
+			best.Verdict = decisions.Reword(wire.Nomad, best.Verdict)
 		}
 		best.Role, best.Or = d.Role, slices.DeleteFunc(slices.Clone(d.AnyOf), func(other acl.Permission) bool { return other == best.Permission })
 		p.Checks = append(p.Checks, best)

@@ -14,7 +14,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/lib/pattern"
 )
 
@@ -31,7 +31,7 @@ type Config struct {
 	BoundAudiences   []string                  `json:",omitempty"`
 	BoundIssuer      string                    `json:",omitempty"`
 	// Each leeway is its default if zero, and none if negative.
-	ExpirationLeeway, NotBeforeLeeway, ClockSkewLeeway route.Duration `json:",omitzero"`
+	ExpirationLeeway, NotBeforeLeeway, ClockSkewLeeway wire.Duration `json:",omitzero"`
 
 	// The mappings lead from a claim's name, or a JSON pointer, to the name that binding rules use.
 	ClaimMappings     map[string]string `json:",omitempty"`

@@ -15,7 +15,7 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // A Verifier checks tokens against one Config, and remembers the keys that it has fetched.
@@ -66,7 +66,7 @@ func (v *Verifier) Verify(token acl.Secret, now time.Time) (Attributes, error) {
 	return Attributes{}, errors.New("none of the auth method's keys signed it")
 }
 
-func leeway(given route.Duration, usual time.Duration) time.Duration {
+func leeway(given wire.Duration, usual time.Duration) time.Duration {
 	return max(cmp.Or(time.Duration(given), usual), 0)
 }
 

@@ -13,7 +13,8 @@ import (
 	"sync"
 	"time"
 
-	"muster/internal/api/route"
+	"muster/internal/api/link"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/nomad/client/consul"
 )
@@ -210,21 +211,21 @@ func (s *Set) ask(ctx context.Context, q query, after uint64) (a answer) {
 		} else {
 			a.Status = http.StatusInternalServerError
 		}
-		a.index, a.filtered = a.Header.Get(route.Consul.IndexHeader()), a.Header.Get(route.FilteredHeader)
+		a.index, a.filtered = a.Header.Get(wire.Consul.IndexHeader()), a.Header.Get(wire.FilteredHeader)
 		return a
 	}
-	call := route.Call{Method: http.MethodGet, Path: target, Purpose: s.Purpose + ": " + q.call, Target: cluster.Target{Any: stale}}
+	call := link.Call{Method: http.MethodGet, Path: target, Purpose: s.Purpose + ": " + q.call, Target: cluster.Target{Any: stale}}
 	var body json.RawMessage
 	if call.Token, a.err = s.Token(ctx); a.err == nil {
 		a.Header, a.err = s.Link.Call(ctx, call, &body)
 	}
 	a.Status, a.Body = http.StatusOK, body
-	if refused, ok := errors.AsType[*route.Error](a.err); ok && a.Header != nil {
+	if refused, ok := errors.AsType[*wire.Error](a.err); ok && a.Header != nil {
 		a.Status = refused.Status
 	} else if a.err != nil {
 		a.Status = http.StatusInternalServerError
 	}
-	a.index, a.filtered = a.Header.Get(route.Nomad.IndexHeader()), a.Header.Get(route.NomadFilteredHeader)
+	a.index, a.filtered = a.Header.Get(wire.Nomad.IndexHeader()), a.Header.Get(wire.NomadFilteredHeader)
 	return a
 }
 
@@ -252,7 +253,7 @@ func (in *inputs) fetch(ctx context.Context, q query, after uint64) outcome {
 	case a.filtered != "":
 		got.filtered = true
 		got.trouble, got.news = "filtered", fmt.Sprintf("Filtered: ACLs may have left entries out of %s\nlacks: %s\ndecision: %s",
-			q.call, a.Header.Get(route.MissingHeader), a.Header.Get(route.DecisionHeader))
+			q.call, a.Header.Get(wire.MissingHeader), a.Header.Get(wire.DecisionHeader))
 	}
 	return got
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/nomad/client/allocdir"
 	"muster/internal/nomad/client/consul"
 	"muster/internal/nomad/client/taskenv"
@@ -44,7 +44,7 @@ type Set struct {
 	Env       taskenv.Env // without the agent's own variables
 	Namespace string
 	Purpose   string // what the decision log calls its requests
-	Link      *route.Link
+	Link      *link.Link
 	// Token returns the task's identity. It is called only if a template reads from the servers.
 	Token func(context.Context) (acl.Secret, error)
 	// Consul sends a request for a path and query to the node's Consul agent, with the task's token.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // features have their paths under /v1. One that ends in a slash stands for all below it.
@@ -26,14 +27,14 @@ var features = []struct{ name, paths string }{
 func Routes() []route.Route {
 	var routes []route.Route
 	for _, feature := range features {
-		lacking := route.Errorf(http.StatusNotImplemented, "Muster has no %s", feature.name)
+		lacking := wire.Errorf(http.StatusNotImplemented, "Muster has no %s", feature.name)
 		for path := range strings.FieldsSeq(feature.paths) {
 			if strings.HasSuffix(path, "/") {
 				path += "{rest...}"
 			}
 			for _, method := range []string{http.MethodGet, http.MethodPut, http.MethodDelete} {
 				routes = append(routes, route.Route{
-					Pattern: method + " /v1/" + path, Doc: lacking.Error(), Public: Reason, Local: true,
+					Pattern: method + " /v1/" + path, Doc: lacking.Error(), Public: Reason, Runs: route.OnAgent,
 					Handle: func(*route.Request) (any, error) { return nil, lacking },
 				})
 			}

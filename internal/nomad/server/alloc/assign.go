@@ -10,7 +10,9 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -73,7 +75,7 @@ type Assignments struct {
 func (a *Assignment) specKey() string { return fmt.Sprint(a.Namespace, " ", a.JobID, " ", a.SpecIndex) }
 
 var assignmentsRoute = route.Route{
-	Pattern: "GET " + assignmentsPath, Doc: "Wait for a change to what this node is to run", Node: true,
+	Pattern: "GET " + assignmentsPath, Doc: "Wait for a change to what this node is to run", For: route.Nodes,
 	Watch: func(r *route.Request) store.Topic { return store.Exactly(forNodeTopic + r.AgentName()) },
 	Handle: func(r *route.Request) (any, error) {
 		since, err := r.Index()
@@ -85,7 +87,7 @@ var assignmentsRoute = route.Route{
 		case since < r.State.Floor(): // a restore may have brought back older rows
 			since = 0
 		case since > r.State.Index || floor != 0 && floor != r.State.Floor(): // the query would wait for an index of lost data
-			return nil, route.Errorf(http.StatusPreconditionFailed, "the index is not of this state: ask again with none")
+			return nil, wire.Errorf(http.StatusPreconditionFailed, "the index is not of this state: ask again with none")
 		}
 		all := Assignments{Floor: r.State.Floor(), Level: r.State.Level, Specs: map[string]*api.Job{}}
 		for a := range ByNode.Find(r.State, r.AgentName()) {
@@ -109,14 +111,14 @@ var assignmentsRoute = route.Route{
 
 // Watch waits, for up to a few minutes, until the leader's wishes for link's node
 // have changed since last, which is zero at first. Assignments of one job's version share their Job.
-func Watch(ctx context.Context, link *route.Link, last Assignments) (all Assignments, err error) {
-	header, err := link.Call(ctx, route.Call{Method: http.MethodGet, Path: fmt.Sprint(assignmentsPath, "?index=", last.Index, "&floor=", last.Floor)}, &all)
+func Watch(ctx context.Context, servers *link.Link, last Assignments) (all Assignments, err error) {
+	header, err := servers.Call(ctx, link.Call{Method: http.MethodGet, Path: fmt.Sprint(assignmentsPath, "?index=", last.Index, "&floor=", last.Floor)}, &all)
 	if err != nil {
 		return all, err
 	}
 	for _, a := range all.Changed {
 		a.Job = all.Specs[a.specKey()]
 	}
-	all.Index, err = strconv.ParseUint(header.Get(route.Nomad.IndexHeader()), 10, 64)
+	all.Index, err = strconv.ParseUint(header.Get(wire.Nomad.IndexHeader()), 10, 64)
 	return all, err
 }

@@ -8,7 +8,9 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/job"
 	"muster/internal/store"
 )
@@ -34,8 +36,8 @@ type Report struct {
 }
 
 // Send tells the servers how the allocations on link's node stand.
-func Send(ctx context.Context, link *route.Link, reports []Report) error {
-	_, err := link.Call(ctx, route.Call{Method: http.MethodPut, Path: assignmentsPath, Body: reports}, nil)
+func Send(ctx context.Context, servers *link.Link, reports []Report) error {
+	_, err := servers.Call(ctx, link.Call{Method: http.MethodPut, Path: assignmentsPath, Body: reports}, nil)
 	return err
 }
 
@@ -47,25 +49,25 @@ func init() {
 var reportable = []string{api.AllocClientStatusLost, api.AllocClientStatusPending, api.AllocClientStatusRunning, api.AllocClientStatusComplete, api.AllocClientStatusFailed}
 
 var reportsRoute = route.Route{
-	Pattern: "PUT " + assignmentsPath, Doc: "Report how this node's allocations stand", Node: true, MaxBody: maxReportBytes,
+	Pattern: "PUT " + assignmentsPath, Doc: "Report how this node's allocations stand", For: route.Nodes, MaxBody: maxReportBytes,
 	Handle: func(r *route.Request) (any, error) {
 		batch := reports{NodeID: r.AgentName()}
 		if err := r.Decode(&batch.Reports); err != nil {
 			return nil, err
 		}
 		if len(batch.Reports) > MaxReports {
-			return nil, route.BadRequest("%d reports are too many: the limit is %d", len(batch.Reports), MaxReports)
+			return nil, wire.BadRequest("%d reports are too many: the limit is %d", len(batch.Reports), MaxReports)
 		}
 		for i, report := range batch.Reports {
 			if r.State.Level < store.Level2 { // nothing waits for it yet, and an older server could not read it
 				batch.Reports[i].MainTags = false
 			}
 			if !slices.Contains(reportable, report.Status) {
-				return nil, route.BadRequest("a node cannot report the status %.32q", report.Status)
+				return nil, wire.BadRequest("a node cannot report the status %.32q", report.Status)
 			}
 			for _, task := range report.Tasks {
 				if task == nil || slices.Contains(task.Events, nil) {
-					return nil, route.BadRequest("a task's state or event cannot be null")
+					return nil, wire.BadRequest("a task's state or event cannot be null")
 				}
 			}
 		}

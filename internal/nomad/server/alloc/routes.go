@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/namespace"
 	"muster/internal/nomad/server/node"
@@ -153,7 +154,7 @@ func listOfJob(r *route.Request) (any, error) {
 func listOnNode(r *route.Request) (any, error) {
 	views := []*api.Allocation{}
 	for a := range ByNode.Find(r.State, r.PathValue("id")) {
-		if r.Sees(acl.ReadJob.OnStored(a.Job.Namespace)) {
+		if r.FilterRow(acl.ReadJob.OnStored(a.Job.Namespace)) {
 			views = append(views, a.View(r.State))
 		}
 	}
@@ -168,7 +169,7 @@ type stopping struct {
 var stop = store.NewCommand("allocation-stop", func(tx *store.Tx, c stopping) (*api.Evaluation, error) {
 	a := Table.Get(tx.Snapshot, c.ID)
 	if a == nil {
-		return nil, route.NotFound("alloc not found")
+		return nil, wire.NotFound("alloc not found")
 	}
 	next := *a
 	next.Migrate, next.NoShutdownDelay, next.ForceReschedule = true, c.NoShutdownDelay, c.Reschedule || a.Status == api.AllocClientStatusFailed

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 
+	"muster/internal/api/link"
 	"muster/internal/api/route"
 )
 
@@ -13,7 +14,7 @@ const unlistedPath = assignmentsPath + "/unlisted"
 type StopOrder struct{ Stop []string }
 
 var unlistedRoute = route.Route{
-	Pattern: "PUT " + unlistedPath, Doc: "Report allocations that this node runs and the servers do not list, and be told which to stop", Node: true,
+	Pattern: "PUT " + unlistedPath, Doc: "Report allocations that this node runs and the servers do not list, and be told which to stop", For: route.Nodes,
 	Handle: func(r *route.Request) (any, error) {
 		var ids []string
 		if err := r.Decode(&ids); err != nil {
@@ -30,7 +31,7 @@ var unlistedRoute = route.Route{
 }
 
 // ReportUnlisted asks the leader what is to become of at most MaxReports allocations. Only the node's own cluster answers.
-func ReportUnlisted(ctx context.Context, link *route.Link, ids []string) (order StopOrder, err error) {
-	_, err = link.Call(ctx, route.Call{Method: http.MethodPut, Path: unlistedPath + "?consistent", Body: ids}, &order)
+func ReportUnlisted(ctx context.Context, servers *link.Link, ids []string) (order StopOrder, err error) {
+	_, err = servers.Call(ctx, link.Call{Method: http.MethodPut, Path: unlistedPath + "?consistent", Body: ids}, &order)
 	return order, err
 }

@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/namespace"
@@ -30,7 +31,7 @@ func Routes(jobs *job.Service) []route.Route {
 					return nil, err
 				}
 				if body.DeploymentID != "" && body.DeploymentID != d.ID {
-					return nil, route.BadRequest("Deployment ID does not match request path")
+					return nil, wire.BadRequest("Deployment ID does not match request path")
 				}
 				o, err := read(body)
 				if o.ID = d.ID; err != nil {
@@ -66,13 +67,13 @@ func Routes(jobs *job.Service) []route.Route {
 			if b.All {
 				b.Groups = nil
 			} else if len(b.Groups) == 0 {
-				return order{}, route.BadRequest("must specify All or the Groups to promote")
+				return order{}, wire.BadRequest("must specify All or the Groups to promote")
 			}
 			return order{Action: actionPromote, Groups: b.Groups}, nil
 		}),
 		steering("allocation-health", "set-alloc-health-deployment", "Set the health of a deployment's allocations", func(b steerBody) (order, error) {
 			if len(b.HealthyAllocationIDs)+len(b.UnhealthyAllocationIDs) == 0 {
-				return order{}, route.BadRequest("must specify at least one healthy or unhealthy allocation")
+				return order{}, wire.BadRequest("must specify at least one healthy or unhealthy allocation")
 			}
 			return order{Action: actionJudge, Healthy: b.HealthyAllocationIDs, Unhealthy: b.UnhealthyAllocationIDs}, nil
 		}),
@@ -164,7 +165,7 @@ func scaleStatus(r *route.Request) (any, error) {
 	ref := job.Named(r)
 	j := job.Get(r.State, ref)
 	if j == nil {
-		return nil, route.NotFound("job not found")
+		return nil, wire.NotFound("job not found")
 	}
 	groups := map[string]api.TaskGroupScaleStatus{}
 	for _, group := range j.Current(r.State).Spec.TaskGroups {

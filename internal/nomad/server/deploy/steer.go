@@ -8,8 +8,9 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/node"
 	"muster/internal/store"
@@ -32,14 +33,14 @@ func (d *Deployment) promote(tx *store.Tx, groups []string) (*api.Evaluation, er
 			continue
 		}
 		if healthy[name] < g.DesiredCanaries {
-			return nil, route.BadRequest("Task group %q has %d/%d healthy allocations", name, healthy[name], g.DesiredCanaries)
+			return nil, wire.BadRequest("Task group %q has %d/%d healthy allocations", name, healthy[name], g.DesiredCanaries)
 		}
 		g.Promoted = true
 		g.restartClock(tx.Now)
 		d.TaskGroups[name], promoted = g, append(promoted, canaries[name]...)
 	}
 	if promoted == nil {
-		return nil, route.BadRequest("no canaries to promote")
+		return nil, wire.BadRequest("no canaries to promote")
 	}
 	for _, a := range promoted {
 		next := *a
@@ -93,7 +94,7 @@ var steer = store.NewCommand("deployment-steer", func(tx *store.Tx, o order) (re
 	if !d.Active() && o.Action == actionExpire {
 		return reply, nil
 	} else if !d.Active() {
-		return reply, route.BadRequest("can't %s terminal deployment", o.Action)
+		return reply, wire.BadRequest("can't %s terminal deployment", o.Action)
 	}
 	d = d.draft()
 	var eval *api.Evaluation
@@ -144,14 +145,14 @@ func (d *Deployment) judge(tx *store.Tx, o order) (*api.Evaluation, *uint64, err
 }
 
 func errNotPart(allocID string) error {
-	return route.BadRequest("alloc %.64q is not part of the deployment", allocID)
+	return wire.BadRequest("alloc %.64q is not part of the deployment", allocID)
 }
 
 // deadline returns when a running deployment fails for want of progress, or zero.
 func (d *Deployment) deadline() (due time.Time) {
 	for _, g := range d.TaskGroups {
 		if d.Status == api.DeploymentStatusRunning && !g.waiting() {
-			due = cluster.Sooner(due, g.RequireProgressBy)
+			due = wait.Sooner(due, g.RequireProgressBy)
 		}
 	}
 	return due
@@ -171,10 +172,10 @@ func overdue(due, listeningSince, now time.Time) bool {
 	return due.Before(now)
 }
 
-// Duty fails the deployments that pass their progress deadline.
-func Duty(server *cluster.Server) cluster.Duty {
+// LeaderTask fails the deployments that pass their progress deadline.
+func LeaderTask(server *cluster.Server) cluster.LeaderTask {
 	const lookEvery = time.Second // not at each change, of which a large rollout has thousands
-	return cluster.Duty{Name: "deployment deadlines", Run: func(ctx context.Context) error {
+	return cluster.LeaderTask{Name: "deployment deadlines", Run: func(ctx context.Context) error {
 		listeningSince, lost := time.Now(), server.Clock().Lost()
 		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
 			if total := server.Clock().Lost(); total != lost {

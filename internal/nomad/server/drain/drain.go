@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/node"
@@ -35,7 +36,7 @@ func next(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 	for n := range draining.Find(s, "") {
 		forced := overdue(n, now)
 		if !forced {
-			again = cluster.Sooner(again, n.DrainStrategy.ForceDeadline)
+			again = wait.Sooner(again, n.DrainStrategy.ForceDeadline)
 		}
 		var system []*alloc.Alloc
 		others, leaving := 0, 0
@@ -102,10 +103,10 @@ var advance = store.NewCommand("drain-advance", func(tx *store.Tx, st step) (str
 	return struct{}{}, nil
 })
 
-// Duty carries out the drains.
-func Duty(server *cluster.Server) cluster.Duty {
+// LeaderTask carries out the drains.
+func LeaderTask(server *cluster.Server) cluster.LeaderTask {
 	const pause = 50 * time.Millisecond // between looks, however busy the cluster is
-	return cluster.Duty{Name: "node drains", Run: func(ctx context.Context) error {
+	return cluster.LeaderTask{Name: "node drains", Run: func(ctx context.Context) error {
 		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
 			if draining.First(s, "") == nil {
 				return time.Time{}, nil

@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/node"
@@ -42,7 +43,7 @@ func Routes() []route.Route {
 				return nil, err
 			}
 			if c.Eligibility != api.NodeSchedulingEligible && c.Eligibility != api.NodeSchedulingIneligible {
-				return nil, route.BadRequest("invalid scheduling eligibility %.32q: use eligible or ineligible", c.Eligibility)
+				return nil, wire.BadRequest("invalid scheduling eligibility %.32q: use eligible or ineligible", c.Eligibility)
 			}
 			if err := takeNodeID(r, &c.NodeID); err != nil {
 				return nil, err
@@ -115,7 +116,7 @@ var setDrain = store.NewCommand("node-drain", func(tx *store.Tx, c drainChange) 
 var setEligibility = store.NewCommand("node-eligibility", func(tx *store.Tx, c api.NodeUpdateEligibilityRequest) (outcome, error) {
 	return changeNode(tx, c.NodeID, func(n node.Node) error {
 		if n.Drain && c.Eligibility == api.NodeSchedulingEligible {
-			return route.BadRequest("can not set node's scheduling eligibility to eligible while it is draining")
+			return wire.BadRequest("can not set node's scheduling eligibility to eligible while it is draining")
 		}
 		message := ""
 		if n.SchedulingEligibility != c.Eligibility {
@@ -146,7 +147,7 @@ var purge = store.NewCommand("node-purge", func(tx *store.Tx, id string) (outcom
 // takeNodeID sets a body's NodeID to the path's, and refuses one that names another node.
 func takeNodeID(r *route.Request, id *string) error {
 	if *id != "" && !strings.EqualFold(*id, r.PathValue("id")) {
-		return route.BadRequest("Node ID does not match request path")
+		return wire.BadRequest("Node ID does not match request path")
 	}
 	*id = r.PathValue("id")
 	return nil

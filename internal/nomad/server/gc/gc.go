@@ -182,9 +182,9 @@ func (c cutoffs) collect(ctx context.Context, log store.Log, s *store.Snapshot) 
 	return nil
 }
 
-// Duty collects at each interval.
-func Duty(server *cluster.Server, t Thresholds) cluster.Duty {
-	return cluster.Duty{Name: "garbage collection", Run: func(ctx context.Context) error {
+// LeaderTask collects at each interval.
+func LeaderTask(server *cluster.Server, t Thresholds) cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "garbage collection", Run: func(ctx context.Context) error {
 		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
 			err := t.at(time.Now()).collect(ctx, server, s)
 			return time.Now().Add(cmp.Or(t.Interval, 5*time.Minute)), err

@@ -12,6 +12,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/namespace"
 	"muster/internal/nomad/server/settings"
@@ -66,12 +67,12 @@ func receive(r *route.Request, permissions []acl.Permission, body any, spec **ap
 	}
 	j := *spec
 	if j == nil {
-		return route.BadRequest("Job must be specified")
+		return wire.BadRequest("Job must be specified")
 	}
 	if named := r.PathValue("job"); named != "" && (j.ID == nil || *j.ID != named) {
-		return route.BadRequest("Job ID does not match name")
+		return wire.BadRequest("Job ID does not match name")
 	}
-	j.Namespace = new(cmp.Or(r.Query.Get("namespace"), outer.Namespace, *cmp.Or(j.Namespace, new(string)), route.DefaultNamespace))
+	j.Namespace = new(cmp.Or(r.Query.Get("namespace"), outer.Namespace, *cmp.Or(j.Namespace, new(string)), wire.DefaultNamespace))
 	return checkRegion(r, outer.Region)
 }
 
@@ -81,7 +82,7 @@ func (svc *Service) Prepare(r *route.Request, spec *api.Job) (warnings []string,
 		return nil, err
 	}
 	if spec.Dispatched {
-		return nil, route.BadRequest("a job cannot be submitted with Dispatched set")
+		return nil, wire.BadRequest("a job cannot be submitted with Dispatched set")
 	}
 	spec.Region, spec.ParentID, spec.Payload, spec.DispatchIdempotencyToken, spec.NomadTokenID = &svc.Region, nil, nil, nil, nil
 	spec.StatusDescription = nil
@@ -111,7 +112,7 @@ func (j *Job) checkKind(spec *api.Job) error {
 	default:
 		return nil
 	}
-	return route.BadRequest("cannot update a job %s: purge it first", change)
+	return wire.BadRequest("cannot update a job %s: purge it first", change)
 }
 
 // checkCapabilities holds a job to what its namespace allows.
@@ -125,7 +126,7 @@ func checkCapabilities(s *store.Snapshot, spec *api.Job) error {
 	}
 	for _, group := range spec.TaskGroups {
 		if len(group.Networks) > 0 && barred("host", n.Capabilities.EnabledNetworkModes, n.Capabilities.DisabledNetworkModes) {
-			return route.BadRequest("group %q: the network mode \"host\" is not allowed in namespace %q", *group.Name, n.Name)
+			return wire.BadRequest("group %q: the network mode \"host\" is not allowed in namespace %q", *group.Name, n.Name)
 		}
 		for _, task := range group.Tasks {
 			enabled := n.Capabilities.EnabledTaskDrivers
@@ -133,7 +134,7 @@ func checkCapabilities(s *store.Snapshot, spec *api.Job) error {
 				enabled = nil
 			}
 			if barred(task.Driver, enabled, n.Capabilities.DisabledTaskDrivers) {
-				return route.BadRequest("task %q: the driver %q is not allowed in namespace %q", task.Name, task.Driver, n.Name)
+				return wire.BadRequest("task %q: the driver %q is not allowed in namespace %q", task.Name, task.Driver, n.Name)
 			}
 		}
 	}
@@ -149,7 +150,7 @@ func Refusal(err error, submission *api.JobSubmission) error {
 	if submission != nil && submission.Source != "" {
 		faults = faults.Locate("job file", []byte(submission.Source))
 	}
-	return route.BadRequest("%v", faults)
+	return wire.BadRequest("%v", faults)
 }
 
 // Warnings words warnings for a reply.
@@ -164,7 +165,7 @@ func Warnings(warnings []string) string {
 func checkOpen(r *route.Request) error {
 	manager := r.Caller.Accessor != "" && r.Caller.Authorizer.Allows(acl.ACLWrite.Need())
 	if settings.Get(r.State).RejectJobRegistration && !manager {
-		return route.Errorf(http.StatusServiceUnavailable, "job registration, dispatch, and scale are disabled by the scheduler configuration")
+		return wire.Errorf(http.StatusServiceUnavailable, "job registration, dispatch, and scale are disabled by the scheduler configuration")
 	}
 	return nil
 }

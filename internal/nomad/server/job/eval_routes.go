@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/namespace"
 	"muster/internal/nomad/server/settings"
 	"muster/internal/store"
@@ -94,7 +95,7 @@ func readEval(r *route.Request) (any, error) {
 	return view, nil
 }
 
-var errBrokerOn = route.BadRequest("eval broker is enabled; eval broker must be paused to delete evals")
+var errBrokerOn = wire.BadRequest("eval broker is enabled; eval broker must be paused to delete evals")
 
 var removeEvals = store.NewCommand("evaluation-delete", func(tx *store.Tx, ids []string) (api.EvalDeleteResponse, error) {
 	if !settings.Get(tx.Snapshot).PauseEvalBroker {
@@ -102,7 +103,7 @@ var removeEvals = store.NewCommand("evaluation-delete", func(tx *store.Tx, ids [
 	}
 	for _, id := range ids {
 		if Evals.Delete(tx, id) == nil {
-			return api.EvalDeleteResponse{}, route.NotFound("eval not found: %.64q", id)
+			return api.EvalDeleteResponse{}, wire.NotFound("eval not found: %.64q", id)
 		}
 	}
 	return api.EvalDeleteResponse{Count: len(ids)}, nil
@@ -114,7 +115,7 @@ func deleteEvals(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if (body.Filter == "") == (len(body.EvalIDs) == 0) {
-		return nil, route.BadRequest("evals must be deleted by either ID or filter")
+		return nil, wire.BadRequest("evals must be deleted by either ID or filter")
 	}
 	if body.Filter != "" {
 		r.Query = map[string][]string{"filter": {body.Filter}}
@@ -139,7 +140,7 @@ var evaluate = store.NewCommand("job-evaluate", func(tx *store.Tx, c evaluation)
 	if j == nil {
 		return nil, errNotFound
 	} else if j.IsParent() {
-		return nil, route.BadRequest("can't evaluate a periodic or parameterized job")
+		return nil, wire.BadRequest("can't evaluate a periodic or parameterized job")
 	}
 	if c.Force {
 		ForceReschedule(tx, c.Ref)

@@ -7,6 +7,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/store"
 )
@@ -20,7 +21,7 @@ func listVersions(r *route.Request) (any, error) {
 	ref := Named(r)
 	j := Get(r.State, ref)
 	if j == nil {
-		return nil, route.NotFound("job versions not found")
+		return nil, wire.NotFound("job versions not found")
 	}
 	diffs, badDiffs := r.Bool("diffs")
 	number, badNumber := r.Uint("diff_version")
@@ -33,7 +34,7 @@ func listVersions(r *route.Request) (any, error) {
 			base = tagged(r.State, ref, name)
 		}
 		if base == nil {
-			return nil, route.NotFound("the version to compare with was not found")
+			return nil, wire.NotFound("the version to compare with was not found")
 		}
 	}
 	var reply api.JobVersionsResponse
@@ -53,12 +54,12 @@ func listVersions(r *route.Request) (any, error) {
 func readSubmission(r *route.Request) (any, error) {
 	number, err := r.Uint("version")
 	if err != nil || !r.Query.Has("version") {
-		return nil, cmp.Or(err, route.BadRequest("?version is required"))
+		return nil, cmp.Or(err, wire.BadRequest("?version is required"))
 	}
 	if v := numbered(r.State, Named(r), number); v != nil && v.Submission != nil {
 		return v.Submission, nil
 	}
-	return nil, route.NotFound("job source not found")
+	return nil, wire.NotFound("job source not found")
 }
 
 var reverting = Submitting("revert-job")
@@ -83,11 +84,11 @@ func (svc *Service) revert(r *route.Request) (any, error) {
 		case current == nil:
 			return c, errNotFound
 		case c.Next == nil:
-			return c, route.NotFound("job %q at version %d not found", ref.ID, body.JobVersion)
+			return c, wire.NotFound("job %q at version %d not found", ref.ID, body.JobVersion)
 		case c.Next == current:
-			return c, route.BadRequest("can't revert to current version")
+			return c, wire.BadRequest("can't revert to current version")
 		case prior != nil && *prior != *current.Spec.Version:
-			return c, route.Conflict("Current job has version %d; enforcing version %d", *current.Spec.Version, *prior)
+			return c, wire.Conflict("Current job has version %d; enforcing version %d", *current.Spec.Version, *prior)
 		}
 		err := cmp.Or(r.Require(mountNeeds(r, c.Next.Spec, on)...), checkCapabilities(r.State, c.Next.Spec))
 		if err == nil {
@@ -124,9 +125,9 @@ var setTag = store.NewCommand("job-tag", func(tx *store.Tx, c tagging) (*api.Job
 		v = numbered(tx.Snapshot, c.Ref, *c.Version)
 	}
 	if v == nil {
-		return nil, route.NotFound("that version of job %q was not found", c.ID)
+		return nil, wire.NotFound("that version of job %q was not found", c.ID)
 	} else if holder != nil && holder != v {
-		return nil, route.Conflict("tag %q is already on version %d of job %q", c.Name, *holder.Spec.Version, c.ID)
+		return nil, wire.Conflict("tag %q is already on version %d of job %q", c.Name, *holder.Spec.Version, c.ID)
 	}
 	amend(tx, v, func(spec *api.Job) { spec.VersionTag = tag })
 	return tag, nil
@@ -146,7 +147,7 @@ func tagVersion(r *route.Request) (any, error) {
 		c.Version = nil
 	}
 	if len(c.Name) > maxTagName || len(c.Description) > maxTagDescription {
-		return nil, route.BadRequest("a tag's name may have %d bytes, and its description %d", maxTagName, maxTagDescription)
+		return nil, wire.BadRequest("a tag's name may have %d bytes, and its description %d", maxTagName, maxTagDescription)
 	}
 	return setTag.Run(r.Context(), r, c)
 }

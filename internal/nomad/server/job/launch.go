@@ -13,7 +13,9 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 	"muster/internal/store"
 )
 
@@ -93,13 +95,13 @@ func (svc *Service) launchWith(r *route.Request, body api.JobDispatchRequest) (a
 	parent := Get(r.State, Named(r))
 	switch {
 	case parent == nil:
-		return nil, route.NotFound("parameterized job not found")
+		return nil, wire.NotFound("parameterized job not found")
 	case !parent.Parameterized:
-		return nil, route.BadRequest("Specified job %q is not a parameterized job", parent.ID)
+		return nil, wire.BadRequest("Specified job %q is not a parameterized job", parent.ID)
 	case parent.Stopped:
-		return nil, route.BadRequest("Specified job %q is stopped", parent.ID)
+		return nil, wire.BadRequest("Specified job %q is stopped", parent.ID)
 	case len(body.IdPrefixTemplate) > 128 || strings.ContainsFunc(body.IdPrefixTemplate, func(c rune) bool { return c <= ' ' || c == '/' }):
-		return nil, route.BadRequest("IdPrefixTemplate must be at most 128 bytes, with no space, slash or control character")
+		return nil, wire.BadRequest("IdPrefixTemplate must be at most 128 bytes, with no space, slash or control character")
 	}
 	spec := parent.Current(r.State).Spec
 	_, badPriority := svc.evalFor(Registered, body.Priority)
@@ -125,15 +127,15 @@ func checkDispatch(takes *api.ParameterizedJobConfig, body api.JobDispatchReques
 	})
 	switch {
 	case takes.Payload == "required" && len(body.Payload) == 0:
-		return route.BadRequest("Payload is not provided but required by parameterized job")
+		return wire.BadRequest("Payload is not provided but required by parameterized job")
 	case takes.Payload == "forbidden" && len(body.Payload) > 0:
-		return route.BadRequest("Payload provided but forbidden by parameterized job")
+		return wire.BadRequest("Payload provided but forbidden by parameterized job")
 	case len(body.Payload) > maxPayload:
-		return route.BadRequest("Payload exceeds maximum size; %d > %d", len(body.Payload), maxPayload)
+		return wire.BadRequest("Payload exceeds maximum size; %d > %d", len(body.Payload), maxPayload)
 	case len(unknown) > 0:
-		return route.BadRequest("Dispatch request included unpermitted metadata keys: %.128q", unknown)
+		return wire.BadRequest("Dispatch request included unpermitted metadata keys: %.128q", unknown)
 	case len(missing) > 0:
-		return route.BadRequest("Dispatch did not provide required meta keys: %q", missing)
+		return wire.BadRequest("Dispatch did not provide required meta keys: %q", missing)
 	}
 	return nil
 }
@@ -153,7 +155,7 @@ var launch = store.NewCommand("job-launch", func(tx *store.Tx, c launching) (*ou
 	case parent == nil:
 		return nil, errNotFound
 	case !parent.Periodic || parent.Parameterized || parent.Stopped:
-		return nil, route.BadRequest("can't force launch a job that is stopped, not periodic, or must be dispatched first")
+		return nil, wire.BadRequest("can't force launch a job that is stopped, not periodic, or must be dispatched first")
 	case !forced:
 		Change(tx, c.Ref, func(j *Job) { j.LaunchTime = max(tx.Now.UnixNano(), c.At.UnixNano()) })
 		if *parent.Current(tx.Snapshot).Spec.Periodic.ProhibitOverlap &&
@@ -185,7 +187,7 @@ func NextLaunch(spec *api.Job, from time.Time) time.Time {
 	var first time.Time
 	for _, cron := range append([]string{*spec.Periodic.Spec}, spec.Periodic.Specs...) { // one by one: one that has run out must not hide the rest
 		next, _ := (&api.PeriodicConfig{SpecType: new(api.PeriodicSpecCron), Spec: &cron}).Next(from.In(zone))
-		first = cluster.Sooner(first, next)
+		first = wait.Sooner(first, next)
 	}
 	return first
 }
@@ -201,14 +203,14 @@ func init() {
 	})
 }
 
-// Duty launches periodic jobs when they are due. Launches that fell into a time without a leader are made up with one.
-func (svc *Service) Duty() cluster.Duty {
-	return cluster.Duty{Name: "periodic jobs", Run: func(ctx context.Context) error {
+// LeaderTask launches periodic jobs when they are due. Launches that fell into a time without a leader are made up with one.
+func (svc *Service) LeaderTask() cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "periodic jobs", Run: func(ctx context.Context) error {
 		return svc.Server.Repeat(ctx, func(s *store.Snapshot) (again time.Time, _ error) {
 			for j := range ByKind.Find(s, periodicKind) {
 				due := NextLaunch(j.Current(s).Spec, time.Unix(0, j.LaunchTime))
 				if due.IsZero() || due.After(time.Now()) {
-					again = cluster.Sooner(again, due)
+					again = wait.Sooner(again, due)
 				} else if _, err := launch.Run(ctx, svc.Server, launching{j.Ref, due, j.LaunchTime}); err != nil {
 					return again, err
 				}

@@ -6,6 +6,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // addressed holds the fields by which the body of a request about a job may say again where it is meant for.
@@ -18,7 +19,7 @@ func checkAddressed(r *route.Request) error {
 		return err
 	}
 	if body.JobID != "" && body.JobID != Named(r).ID {
-		return route.BadRequest("Job ID does not match name")
+		return wire.BadRequest("Job ID does not match name")
 	}
 	return cmp.Or(r.CheckNamespace("its body", body.Namespace), checkRegion(r, body.Region))
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/jobspec"
 )
 
@@ -17,7 +18,7 @@ func parse(r *route.Request) (any, error) {
 		Name: "input.hcl", Source: []byte(body.JobHCL), VarFiles: []jobspec.File{{Name: "variables.hcl", Source: []byte(body.Variables)}},
 	})
 	if err != nil {
-		return nil, route.BadRequest("Failed to parse job: %v", err)
+		return nil, wire.BadRequest("Failed to parse job: %v", err)
 	}
 	if body.Canonicalize {
 		err = jobspec.Canonicalize(spec)

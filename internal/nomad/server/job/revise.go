@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/identity"
 	"muster/internal/nomad/server/namespace"
 	"muster/internal/nomad/server/pool"
@@ -29,7 +30,7 @@ type revision struct {
 	Submitter *identity.Submitter `cbor:",omitempty" level:"2"`
 }
 
-var errRaced = route.Conflict("the job changed during the request; nothing was written, so try again")
+var errRaced = wire.Conflict("the job changed during the request; nothing was written, so try again")
 
 // An outcome is what every write to a job replies with.
 type outcome struct {
@@ -82,7 +83,7 @@ func checkPlace(s *store.Snapshot, spec *api.Job) error {
 		return nil
 	}
 	if pool.Get(s, *spec.NodePool) == nil {
-		return route.BadRequest("job %q is in nonexistent node pool %q", *spec.ID, *spec.NodePool)
+		return wire.BadRequest("job %q is in nonexistent node pool %q", *spec.ID, *spec.NodePool)
 	}
 	return namespace.Exists(s, *spec.Namespace)
 }
@@ -184,4 +185,4 @@ func (svc *Service) change(r *route.Request, ref Ref, plan func(current *Version
 }
 
 // errNotFound is the reply for a job that is not there.
-var errNotFound = route.Errorf(http.StatusNotFound, "job not found")
+var errNotFound = wire.Errorf(http.StatusNotFound, "job not found")

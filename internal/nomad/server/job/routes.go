@@ -58,11 +58,11 @@ func (svc *Service) Routes() []route.Route {
 			Pattern: "GET /v1/node/pool/{name}/jobs", Doc: "List the jobs of a node pool", Needs: []acl.Need{acl.NodePoolRead.On("{name}")}, Filters: listing, Watch: all,
 			Handle: func(r *route.Request) (any, error) { return list(r, r.PathValue("name")) },
 		},
-		{Pattern: "PUT /v1/jobs", Doc: register, Checks: registering, Sometimes: Starting, MaxBody: MaxBody, Handle: svc.register},
-		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: registering, Sometimes: Starting, MaxBody: MaxBody, Handle: svc.register},
+		{Pattern: "PUT /v1/jobs", Doc: register, Checks: registering, MayCheck: Starting, MaxBody: MaxBody, Handle: svc.register},
+		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: registering, MayCheck: Starting, MaxBody: MaxBody, Handle: svc.register},
 		{Pattern: "PUT /v1/validate/job", Doc: "Check a job", Checks: readJob, MaxBody: MaxBody, Handle: svc.validate},
 		namespace.Either([]acl.Permission{acl.ParseJob, acl.SubmitJob}, route.Route{
-			Pattern: "PUT /v1/jobs/parse", Doc: "Turn a job file into JSON", Local: true, MaxBody: MaxBody, Work: jobspec.MaxWork, Handle: parse,
+			Pattern: "PUT /v1/jobs/parse", Doc: "Turn a job file into JSON", Runs: route.OnAgent, MaxBody: MaxBody, Memory: jobspec.MaxWork, Handle: parse,
 		}),
 		{Pattern: "GET /v1/job/{job}", Doc: "Read a job", Needs: Reading, Watch: Watch, Handle: reading(read)},
 		{Pattern: "GET /v1/job/{job}/summary", Doc: "Count a job's allocations and children", Needs: Reading, Watch: Watch, Handle: reading(readSummary)},
@@ -76,7 +76,7 @@ func (svc *Service) Routes() []route.Route {
 		changing("evaluate-job", "PUT /v1/job/{job}/evaluate", "Have the scheduler look at a job again", evaluateJob),
 		{
 			Pattern: "PUT /v1/job/{job}/revert", Doc: "Bring an old version back as a new one; submit-job or revert-job will do, with the rights to its volumes and Consul services",
-			Checks: reverting, Sometimes: Starting, Filters: readJob, Handle: svc.revert,
+			Checks: reverting, MayCheck: Starting, Filters: readJob, Handle: svc.revert,
 		},
 		changing("stable-job", "PUT /v1/job/{job}/stable", "Mark a version as stable, or not", svc.markStable),
 		changing("tag-job-version", "PUT /v1/job/{job}/versions/{tag}/tag", "Tag a version, which keeps it", tagVersion),
@@ -90,7 +90,7 @@ func (svc *Service) Routes() []route.Route {
 			Pattern: "PUT /v1/job/{job}/scale", Doc: "Change a group's count, or record a scaling event", MaxBody: maxScalingBody, Handle: svc.scale,
 		}),
 		{
-			Pattern: "GET /v1/scaling/policies", Doc: "List scaling policies (`?job`, `?type`); list-jobs with read-job will do too", Sometimes: listing,
+			Pattern: "GET /v1/scaling/policies", Doc: "List scaling policies (`?job`, `?type`); list-jobs with read-job will do too", MayCheck: listing,
 			Filters: []acl.Permission{acl.ListScalingPolicies, acl.ReadJob}, Watch: all, Handle: listPolicies,
 		},
 		{

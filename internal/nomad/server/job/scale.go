@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/namespace"
 	"muster/internal/store"
@@ -63,17 +64,17 @@ func (svc *Service) scale(r *route.Request) (any, error) {
 	name := body.Target["Group"]
 	switch {
 	case name == "":
-		return nil, route.BadRequest("missing task group name for scaling action")
+		return nil, wire.BadRequest("missing task group name for scaling action")
 	case body.Count != nil && body.Error:
-		return nil, route.BadRequest("scaling action should not contain count if error is true")
+		return nil, wire.BadRequest("scaling action should not contain count if error is true")
 	}
 	return svc.change(r, ref, func(current *Version) (c revision, err error) {
 		if current == nil {
-			return c, route.NotFound("job %q not found", ref.ID)
+			return c, wire.NotFound("job %q not found", ref.ID)
 		}
 		group := current.Spec.LookupTaskGroup(name)
 		if group == nil {
-			return c, route.BadRequest("task group %.128q specified for scaling does not exist in job", name)
+			return c, wire.BadRequest("task group %.128q specified for scaling does not exist in job", name)
 		}
 		c.Scaling = &scalingRecord{name, api.ScalingEvent{
 			Count: body.Count, PreviousCount: int64(*group.Count), Error: body.Error, Message: body.Message, Meta: body.Meta,
@@ -87,7 +88,7 @@ func (svc *Service) scale(r *route.Request) (any, error) {
 			}
 		}
 		if Deploying(r.State, ref) {
-			return c, route.BadRequest("job scaling blocked due to active deployment")
+			return c, wire.BadRequest("job scaling blocked due to active deployment")
 		}
 		if c.Eval.TriggeredBy = Scaled; int64(*group.Count) != *body.Count {
 			c.Next = &Version{Spec: jobspec.Clone(current.Spec)}

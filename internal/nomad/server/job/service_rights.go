@@ -132,7 +132,7 @@ func (svc *Service) serviceWarnings(r *route.Request, spec *api.Job) (warnings [
 	}
 	lacking := svc.missing(r.State, spec, acl.Permission.On, holds)
 	for _, need := range lacking.needs {
-		_, fix, _ := r.Foretell(need)
+		_, fix, _ := r.ExplainRefusal(need)
 		warnings = append(warnings, fmt.Sprintf("this token could not submit the job: it lacks permission %s; to allow: %s", r.Caller.Authorizer.Restate(need), fix))
 	}
 	if warnings != nil {

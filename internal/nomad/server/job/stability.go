@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/store"
 )
@@ -20,7 +21,7 @@ type stability struct {
 
 var setStable = store.NewCommand("job-stability", func(tx *store.Tx, c stability) (*outcome, error) {
 	if !MarkStable(tx, c.Ref, c.Version, c.Stable) {
-		return nil, route.NotFound("job %q at version %d not found", c.ID, c.Version)
+		return nil, wire.NotFound("job %q at version %d not found", c.ID, c.Version)
 	}
 	return &outcome{JobModifyIndex: Get(tx.Snapshot, c.Ref).SpecIndex, Index: tx.Index}, nil
 })
@@ -33,7 +34,7 @@ func (svc *Service) markStable(r *route.Request) (any, error) {
 	c := stability{Named(r), body.JobVersion, body.Stable}
 	v := numbered(r.State, c.Ref, c.Version)
 	if v == nil { // one that is added meanwhile must not be marked unchecked
-		return nil, route.NotFound("job %q at version %d not found", c.ID, c.Version)
+		return nil, wire.NotFound("job %q at version %d not found", c.ID, c.Version)
 	}
 	if favoured := c.favours(r.State, v); favoured != nil {
 		if err := svc.CheckFavouring(r, favoured.Spec); err != nil {
@@ -65,7 +66,7 @@ func (svc *Service) CheckFavouring(r *route.Request, spec *api.Job) error {
 	if err != nil || !outranked {
 		return err
 	}
-	return route.Errorf(http.StatusForbidden, "Permission denied: this would let an automatic revert bring back version %d of the job\n"+
+	return wire.Errorf(http.StatusForbidden, "Permission denied: this would let an automatic revert bring back version %d of the job\n"+
 		"because: that version would run with Consul rights that this token lacks\n"+
 		"to allow: use a token that has all the Consul rights of the version's submitter, or a management token; "+
 		"or run the version with this token's rights, by `job revert` or `job run`", *spec.Version)

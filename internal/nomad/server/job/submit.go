@@ -10,13 +10,14 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/namespace"
 )
 
 func (svc *Service) evalFor(trigger string, priority int) (api.Evaluation, error) {
 	if limit := cmp.Or(svc.Limits.MaxPriority, 100); priority < 0 || priority > limit {
-		return api.Evaluation{}, route.BadRequest("Eval priority must be between 1 and %d inclusively", limit)
+		return api.Evaluation{}, wire.BadRequest("Eval priority must be between 1 and %d inclusively", limit)
 	}
 	return api.Evaluation{TriggeredBy: trigger, Priority: priority}, nil
 }
@@ -85,11 +86,11 @@ func enforceIndex(current *Version, index uint64) error {
 	const prefix = api.RegisterEnforceIndexErrPrefix
 	switch {
 	case current == nil && index != 0:
-		return route.Conflict("%s %d: job does not exist", prefix, index)
+		return wire.Conflict("%s %d: job does not exist", prefix, index)
 	case current != nil && index == 0:
-		return route.Conflict("%s 0: job already exists", prefix)
+		return wire.Conflict("%s 0: job already exists", prefix)
 	case current != nil && *current.Spec.JobModifyIndex != index:
-		return route.Conflict("%s %d: job exists with conflicting job modify index: %d", prefix, index, *current.Spec.JobModifyIndex)
+		return wire.Conflict("%s %d: job exists with conflicting job modify index: %d", prefix, index, *current.Spec.JobModifyIndex)
 	}
 	return nil
 }
@@ -162,7 +163,7 @@ func (svc *Service) deregister(r *route.Request) (any, error) {
 		return c, nil
 	})
 	if errors.Is(err, errNotFound) { // as in Nomad, so that a stop may be repeated
-		r.Stamp(r.State.Index)
+		r.SetQueryHeaders(r.State.Index)
 		return outcome{Index: r.State.Index}, nil
 	}
 	return result, err

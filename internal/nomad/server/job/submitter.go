@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
 	"muster/internal/api/route"
 	"muster/internal/auth/identity"
 	"muster/internal/store"
@@ -68,7 +69,7 @@ func (svc *Service) Authorize(r *route.Request, spec *api.Job, on func(acl.Permi
 	lacking := svc.missing(r.State, spec, on, r.Uses)
 	if err := r.Require(lacking.needs...); err != nil {
 		advice := lacking.advice(spec)
-		if refusal, ok := errors.AsType[*route.Refusal](err); ok && r.Caller.Anonymous { // its refusal is a single line
+		if refusal, ok := errors.AsType[*guard.Refusal](err); ok && r.Caller.Anonymous { // its refusal is a single line
 			advice = slices.Insert(advice, 0, "decision: "+refusal.Decision, "to allow: send a token whose policy has "+acl.Grant(lacking.needs[0]))
 		}
 		return nil, fmt.Errorf("%w\n%s", err, strings.Join(advice, "\n"))

@@ -10,7 +10,8 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
+	"muster/internal/api/wire"
 	"muster/internal/auth/identity"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/alloc"
@@ -25,15 +26,15 @@ type ConsulDefaults struct{ Service, Task *api.WorkloadIdentity }
 
 // FetchConsulIdentity has the leader sign the identity that a service or, for "", a task
 // logs in to Consul with. It is empty if neither the job nor the servers give one.
-func FetchConsulIdentity(ctx context.Context, link *route.Link, allocID, task, service string) (acl.Secret, error) {
-	jwt, _, err := fetch(ctx, link, identityRequest{AllocID: allocID, Task: task, Name: ConsulIdentity, Service: service})
+func FetchConsulIdentity(ctx context.Context, servers *link.Link, allocID, task, service string) (acl.Secret, error) {
+	jwt, _, err := fetch(ctx, servers, identityRequest{AllocID: allocID, Task: task, Name: ConsulIdentity, Service: service})
 	return jwt, err
 }
 
 func (d ConsulDefaults) identity(group *api.TaskGroup, asked identityRequest) (*api.WorkloadIdentity, error) {
 	if asked.Service == "" {
 		if !slices.ContainsFunc(group.Tasks, func(t *api.Task) bool { return t.Name == asked.Task }) {
-			return nil, route.NotFound("the allocation has no task %.128q", asked.Task)
+			return nil, wire.NotFound("the allocation has no task %.128q", asked.Task)
 		}
 		id := cmp.Or(identityOf(group, asked.Task, ConsulIdentity), d.Task)
 		if id != nil {
@@ -46,7 +47,7 @@ func (d ConsulDefaults) identity(group *api.TaskGroup, asked identityRequest) (*
 			return cmp.Or(s.Identity, d.Service), nil
 		}
 	}
-	return nil, route.NotFound("the allocation has no service %.128q in Consul", asked.Service)
+	return nil, wire.NotFound("the allocation has no service %.128q in Consul", asked.Service)
 }
 
 // The tokens that an allocation's identities log in for end with it.

@@ -16,7 +16,10 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
+	"muster/internal/api/guard"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/identity"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
@@ -53,13 +56,13 @@ type identityReply struct {
 
 // FetchIdentity has the leader sign one identity of a task on link's node. The
 // task's own is named "default". expires is zero for an identity without a ttl.
-func FetchIdentity(ctx context.Context, link *route.Link, allocID, task, identityName string) (jwt acl.Secret, expires time.Time, err error) {
-	return fetch(ctx, link, identityRequest{AllocID: allocID, Task: task, Name: identityName})
+func FetchIdentity(ctx context.Context, servers *link.Link, allocID, task, identityName string) (jwt acl.Secret, expires time.Time, err error) {
+	return fetch(ctx, servers, identityRequest{AllocID: allocID, Task: task, Name: identityName})
 }
 
-func fetch(ctx context.Context, link *route.Link, asked identityRequest) (jwt acl.Secret, expires time.Time, err error) {
+func fetch(ctx context.Context, servers *link.Link, asked identityRequest) (jwt acl.Secret, expires time.Time, err error) {
 	var reply identityReply
-	_, err = link.Call(ctx, route.Call{Method: http.MethodPut, Path: identityPath, Body: asked}, &reply)
+	_, err = servers.Call(ctx, link.Call{Method: http.MethodPut, Path: identityPath, Body: asked}, &reply)
 	return acl.Secret(reply.JWT), reply.Expires, err
 }
 
@@ -74,7 +77,7 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 	}
 	a := alloc.Table.Get(s, asked.AllocID)
 	if a == nil || a.NodeID != r.AgentName() || a.Ended() {
-		return nil, route.NotFound("this node has no live allocation %.64q", asked.AllocID)
+		return nil, wire.NotFound("this node has no live allocation %.64q", asked.AllocID)
 	}
 	spec := a.Spec(s)
 	group := spec.LookupTaskGroup(a.Group)
@@ -84,7 +87,7 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 			return identityReply{}, err
 		}
 	} else if id == nil {
-		return nil, route.NotFound("the allocation has no task %.128q with an identity %.128q", asked.Task, asked.Name)
+		return nil, wire.NotFound("the allocation has no task %.128q with an identity %.128q", asked.Task, asked.Name)
 	}
 	now, jobID := time.Now(), job.ClaimedID(spec)
 	c := claims{Namespace: a.Job.Namespace, JobID: jobID, AllocID: a.ID, Task: asked.Task, Claims: jwt.Claims{
@@ -130,7 +133,7 @@ func sign[C claims | introClaims](k *Key, c C) (string, error) {
 // Rights is the identity.WorkloadLookup. No reason that it gives holds any part of the token.
 func Rights(s *store.Snapshot, token acl.Secret, now time.Time) (identity.Rights, error) {
 	if len(token) > maxJWTBytes {
-		return identity.Rights{}, &route.UnknownTokenError{Reason: "it is too long for a workload identity"}
+		return identity.Rights{}, &guard.UnknownTokenError{Reason: "it is too long for a workload identity"}
 	}
 	c, err := verify(s, token)
 	switch a, expires := alloc.Table.Get(s, c.AllocID), c.Expiry.Time(); {
@@ -146,7 +149,7 @@ func Rights(s *store.Snapshot, token acl.Secret, now time.Time) (identity.Rights
 	default:
 		return identity.WorkloadRights(s, a.ID, identity.JobACL{Namespace: c.Namespace, JobID: c.JobID, Group: a.Group, Task: c.Task}, expires), nil
 	}
-	return identity.Rights{}, &route.UnknownTokenError{Reason: err.Error()}
+	return identity.Rights{}, &guard.UnknownTokenError{Reason: err.Error()}
 }
 
 // verify takes a token of any length, which its callers bound. A login that accepts

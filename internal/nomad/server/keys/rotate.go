@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/store"
@@ -41,7 +42,7 @@ func (ring *Ring) Ready(r *route.Request) (*store.Snapshot, error) {
 	s := r.State
 	for ; Active(s) == nil; s = ring.Server.Store().Snapshot() {
 		if ring.Server.Store().Wait(ctx, s, Table.Topic()) != nil {
-			return nil, route.Errorf(http.StatusServiceUnavailable, "the keyring has not been initialized yet")
+			return nil, wire.Errorf(http.StatusServiceUnavailable, "the keyring has not been initialized yet")
 		}
 	}
 	return s, nil
@@ -89,7 +90,7 @@ var add = store.NewCommand("root-key-add", func(tx *store.Tx, c addition) (struc
 		}
 	}
 	if Table.Len(tx.Snapshot) >= maxKeys {
-		return struct{}{}, route.Errorf(http.StatusTooManyRequests, "the keyring has %d keys already: remove some that are inactive", maxKeys)
+		return struct{}{}, wire.Errorf(http.StatusTooManyRequests, "the keyring has %d keys already: remove some that are inactive", maxKeys)
 	}
 	c.Key.CreateIndex, c.Key.CreateTime = tx.Index, tx.Now.UnixNano()
 	save(tx, c.Key, api.RootKeyStatePrepublished)
@@ -135,21 +136,21 @@ var remove = store.NewCommand("root-key-delete", func(tx *store.Tx, c removal) (
 	k := Table.Delete(tx, c.ID)
 	switch {
 	case k == nil:
-		return struct{}{}, route.NotFound("root key not found")
+		return struct{}{}, wire.NotFound("root key not found")
 	case k.State == api.RootKeyStateActive:
-		return struct{}{}, route.BadRequest("active root key cannot be deleted - call rotate first")
+		return struct{}{}, wire.BadRequest("active root key cannot be deleted - call rotate first")
 	case !c.Force:
 		if why := user(tx.Snapshot, k); why != "" {
-			return struct{}{}, route.Conflict("root key in use, cannot delete: %s", why)
+			return struct{}{}, wire.Conflict("root key in use, cannot delete: %s", why)
 		}
 	}
 	return struct{}{}, nil
 })
 
-// Duty makes the first key, replaces the active one when it is old, and removes
+// LeaderTask makes the first key, replaces the active one when it is old, and removes
 // those that have been inactive for as long again and that nothing uses.
-func (ring *Ring) Duty() cluster.Duty {
-	return cluster.Duty{Name: "root keys", Run: func(ctx context.Context) error {
+func (ring *Ring) LeaderTask() cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "root keys", Run: func(ctx context.Context) error {
 		for {
 			s := ring.Server.Store().Snapshot()
 			pause, err := ring.tend(ctx, s, time.Now())

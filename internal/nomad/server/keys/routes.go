@@ -12,6 +12,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 const jwksPath = "/.well-known/jwks.json"
@@ -25,7 +26,7 @@ func (ring *Ring) Routes() []route.Route {
 		Pattern: "GET " + jwksPath, Doc: "List the public keys that verify workload identities", Public: public, Watch: watch, Handle: ring.publicKeys,
 	}, {
 		Pattern: "GET /.well-known/openid-configuration", Doc: "Describe the issuer of workload identities, if `oidc_issuer` is set",
-		Public: public, AnyServer: true, Handle: ring.discovery,
+		Public: public, Runs: route.OnAnyServer, Handle: ring.discovery,
 	}, {
 		Pattern: "GET /v1/operator/keyring/keys", Doc: "List the root keys, without their material", Needs: needs(acl.NomadKeyringRead), Watch: watch, Handle: ring.list,
 	}, {
@@ -40,7 +41,7 @@ func (ring *Ring) Routes() []route.Route {
 			return struct{}{}, err
 		},
 	}, {
-		Pattern: "PUT " + identityPath, Doc: "Sign an identity for a task on this node", Node: true, Handle: ring.issue,
+		Pattern: "PUT " + identityPath, Doc: "Sign an identity for a task on this node", For: route.Nodes, Handle: ring.issue,
 	}}
 }
 
@@ -63,7 +64,7 @@ func (ring *Ring) publicKeys(r *route.Request) (any, error) {
 
 func (ring *Ring) discovery(*route.Request) (any, error) {
 	if ring.Issuer == "" {
-		return nil, route.NotFound("OIDC Discovery endpoint disabled: set server.oidc_issuer")
+		return nil, wire.NotFound("OIDC Discovery endpoint disabled: set server.oidc_issuer")
 	}
 	return struct {
 		Issuer        string   `json:"issuer"`
@@ -95,11 +96,11 @@ func (ring *Ring) rotate(r *route.Request) (any, error) {
 	case badFull != nil || err != nil:
 		return nil, cmp.Or(badFull, err)
 	case algo != "" && algo != api.EncryptionAlgorithmAES256GCM:
-		return nil, route.BadRequest("unknown algorithm %.64q: use %s", algo, api.EncryptionAlgorithmAES256GCM)
+		return nil, wire.BadRequest("unknown algorithm %.64q: use %s", algo, api.EncryptionAlgorithmAES256GCM)
 	case publishTime > math.MaxInt64:
-		return nil, route.BadRequest("publish_time must be a time in Unix nanoseconds")
+		return nil, wire.BadRequest("publish_time must be a time in Unix nanoseconds")
 	case full && publishTime != 0:
-		return nil, route.BadRequest("a key cannot be prepublished and fully rotated at the same time")
+		return nil, wire.BadRequest("a key cannot be prepublished and fully rotated at the same time")
 	}
 	if _, err := ring.Ready(r); err != nil {
 		return nil, err
@@ -117,7 +118,7 @@ func (ring *Ring) rotate(r *route.Request) (any, error) {
 	}
 	stored := Table.Get(ring.Server.Store().Snapshot(), k.KeyID)
 	if stored == nil {
-		return nil, route.Conflict("another request has replaced the new key")
+		return nil, wire.Conflict("another request has replaced the new key")
 	}
 	return struct{ Key api.RootKeyMeta }{stored.RootKeyMeta}, nil
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/lib/pattern"
 	"muster/internal/store"
 )
@@ -19,7 +19,7 @@ const maxDescription = 256
 // Table holds the namespaces. The default one has no row until it is changed: use Get and All.
 var Table = store.NewTable("namespaces", func(n *api.Namespace) string { return n.Name })
 
-var builtin = &api.Namespace{Name: route.DefaultNamespace, Description: "Default shared namespace", CreateIndex: 1, ModifyIndex: 1}
+var builtin = &api.Namespace{Name: wire.DefaultNamespace, Description: "Default shared namespace", CreateIndex: 1, ModifyIndex: 1}
 
 // Get returns the namespace with that name, or nil.
 func Get(s *store.Snapshot, name string) *api.Namespace {
@@ -42,7 +42,7 @@ func All(s *store.Snapshot) []*api.Namespace {
 // Exists is the error for a write into a namespace that is not there.
 func Exists(s *store.Snapshot, name string) error {
 	if Get(s, name) == nil {
-		return route.BadRequest("nonexistent namespace %.128q: create it with `namespace apply`", name)
+		return wire.BadRequest("nonexistent namespace %.128q: create it with `namespace apply`", name)
 	}
 	return nil
 }
@@ -63,12 +63,12 @@ func Holds(what string, exists func(s *store.Snapshot, namespace string) bool) {
 var validName = pattern.New(`^[a-zA-Z0-9-]{1,128}$`)
 
 func validate(n *api.Namespace) error {
-	lacks := func(what string) error { return route.BadRequest("Muster lacks a namespace's %s", what) }
+	lacks := func(what string) error { return wire.BadRequest("Muster lacks a namespace's %s", what) }
 	switch {
 	case !validName.MatchString(n.Name):
-		return route.BadRequest("invalid name %.200q. It must be 1 to 128 letters, digits and dashes", n.Name)
+		return wire.BadRequest("invalid name %.200q. It must be 1 to 128 letters, digits and dashes", n.Name)
 	case len(n.Description) > maxDescription:
-		return route.BadRequest("the description is longer than %d bytes", maxDescription)
+		return wire.BadRequest("the description is longer than %d bytes", maxDescription)
 	case n.Quota != "":
 		return lacks("quota")
 	case n.NodePoolConfiguration != nil:
@@ -94,14 +94,14 @@ var put = store.NewCommand("namespace-put", func(tx *store.Tx, n api.Namespace) 
 
 var remove = store.NewCommand("namespace-delete", func(tx *store.Tx, name string) (struct{}, error) {
 	if name == builtin.Name {
-		return struct{}{}, route.BadRequest("can not delete default namespace")
+		return struct{}{}, wire.BadRequest("can not delete default namespace")
 	}
 	if Table.Delete(tx, name) == nil {
-		return struct{}{}, route.NotFound("namespace not found")
+		return struct{}{}, wire.NotFound("namespace not found")
 	}
 	for _, o := range occupants {
 		if o.exists(tx.Snapshot, name) {
-			return struct{}{}, route.BadRequest("namespace %q still has %s", name, o.what)
+			return struct{}{}, wire.BadRequest("namespace %q still has %s", name, o.what)
 		}
 	}
 	return struct{}{}, nil

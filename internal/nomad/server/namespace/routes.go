@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // Routes returns the routes for namespaces.
@@ -23,7 +24,7 @@ func Routes() []route.Route {
 			if n := Get(r.State, r.PathValue("name")); n != nil {
 				return n, nil
 			}
-			return nil, route.NotFound("Namespace not found")
+			return nil, wire.NotFound("Namespace not found")
 		},
 	}, {
 		Pattern: "PUT /v1/namespace", Doc: "Create or replace a namespace", Needs: manage, Handle: apply,
@@ -40,7 +41,7 @@ func Routes() []route.Route {
 
 func list(r *route.Request) (any, error) {
 	rows := slices.DeleteFunc(All(r.State), func(n *api.Namespace) bool {
-		return !r.Sees(acl.SeeNamespace.OnStored(n.Name)) || !strings.HasPrefix(n.Name, r.Query.Get("prefix"))
+		return !r.FilterRow(acl.SeeNamespace.OnStored(n.Name)) || !strings.HasPrefix(n.Name, r.Query.Get("prefix"))
 	})
 	return route.FilteredPage(r, rows, func(n *api.Namespace) string { return n.Name })
 }
@@ -52,7 +53,7 @@ func apply(r *route.Request) (any, error) {
 	}
 	named := r.PathValue("name")
 	if n.Name = cmp.Or(n.Name, named); named != "" && n.Name != named {
-		return nil, route.BadRequest("Namespace name does not match request path")
+		return nil, wire.BadRequest("Namespace name does not match request path")
 	}
 	if err := validate(&n); err != nil {
 		return nil, err

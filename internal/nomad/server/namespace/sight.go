@@ -5,6 +5,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -50,7 +51,7 @@ func (s Sight) Shows(namespace string) bool {
 	if s.asked != Every {
 		return namespace == s.asked
 	}
-	return s.r.Sees(s.permission.OnStored(namespace))
+	return s.r.FilterRow(s.permission.OnStored(namespace))
 }
 
 // RequireAny refuses a caller that holds none of permissions in a namespace that the request named. A refusal names the first.
@@ -93,10 +94,10 @@ func Reach(r *route.Request, kind, namespace string, permissions ...acl.Permissi
 	}
 	everywhere := acl.ReadJob.Over(acl.Tree, "")
 	if r.Allows(everywhere) {
-		return route.NotFound("%s not found", kind)
+		return wire.NotFound("%s not found", kind)
 	}
-	if r.Names(everywhere); namespace != "" {
-		r.Sees(acl.ReadJob.OnStored(namespace)) // for the decision log alone
+	if r.FilterRequestedName(everywhere); namespace != "" {
+		r.FilterRow(acl.ReadJob.OnStored(namespace)) // for the decision log alone
 	}
-	return route.NotFound("%s not found\nbecause: there is none with that ID, or it is in a namespace where the token lacks '%s'", kind, acl.ReadJob)
+	return wire.NotFound("%s not found\nbecause: there is none with that ID, or it is in a namespace where the token lacks '%s'", kind, acl.ReadJob)
 }

@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -89,7 +90,7 @@ func (h *Heartbeats) turnAway(n Node, bytes int) error {
 		h.logger.Warn("a node with allocations is not in this cluster's state, and waits: restore a snapshot that has it, or adopt it", "id", n.ID, "name", n.Name)
 	}
 	h.waiting.Put(n.ID, waitingNode{n, time.Now()}, bytes)
-	return route.Errorf(http.StatusGone, "These servers are not this node's cluster: their state does not hold its ID and secret. It keeps its tasks, and takes no orders.\n"+
+	return wire.Errorf(http.StatusGone, "These servers are not this node's cluster: their state does not hold its ID and secret. It keeps its tasks, and takes no orders.\n"+
 		"If the servers lost their data, restore a snapshot. To move the node here, which stops its tasks and keeps their data, run: muster node adopt %s", n.ID)
 }
 
@@ -118,7 +119,7 @@ func (h *Heartbeats) adoptionRoutes() []route.Route {
 		Pattern: "GET " + WaitingPath, Doc: "List the nodes that have another cluster's allocations, and wait", Needs: []acl.Need{acl.NomadNodeRead.Need()},
 		Handle: func(r *route.Request) (any, error) {
 			if !h.server.Leading() {
-				return nil, route.BadRequest("Only the leader knows the waiting nodes: leave out ?stale")
+				return nil, wire.BadRequest("Only the leader knows the waiting nodes: leave out ?stale")
 			}
 			return h.Waiting(r.State), nil
 		},
@@ -127,7 +128,7 @@ func (h *Heartbeats) adoptionRoutes() []route.Route {
 		Handle: func(r *route.Request) (any, error) {
 			n, ok := h.waitingNode(r.State, r.PathValue("id"))
 			if !ok {
-				return nil, route.NotFound("No node with that ID waits to be adopted. Its agent must be running.")
+				return nil, wire.NotFound("No node with that ID waits to be adopted. Its agent must be running.")
 			}
 			if _, err := enrol.Run(r.Context(), r, n); err != nil {
 				return nil, err

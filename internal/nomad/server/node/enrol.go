@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/pool"
 	"muster/internal/store"
 )
@@ -36,21 +37,21 @@ func described(n *api.Node) api.Node {
 
 func validate(n *api.Node) error {
 	if id, err := uuid.Parse(n.ID); err != nil || id.String() != n.ID {
-		return route.BadRequest("a node's ID must be a UUID in lower case, not %.64q", n.ID)
+		return wire.BadRequest("a node's ID must be a UUID in lower case, not %.64q", n.ID)
 	}
 	if n.Name == "" || n.Datacenter == "" || n.NodeResources == nil {
-		return route.BadRequest("a node needs a name, a datacenter and resources")
+		return wire.BadRequest("a node needs a name, a datacenter and resources")
 	}
 	if n.NodePool == api.NodePoolAll {
-		return route.BadRequest("a node cannot be in the node pool %q alone", n.NodePool)
+		return wire.BadRequest("a node cannot be in the node pool %q alone", n.NodePool)
 	}
 	has, keeps := n.NodeResources, n.ReservedResources
 	if max(uint64(has.Cpu.CpuShares), uint64(has.Memory.MemoryMB), uint64(has.Disk.DiskMB), keeps.Cpu.CpuShares, keeps.Memory.MemoryMB, keeps.Disk.DiskMB) > maxResource {
-		return route.BadRequest("a node's CPU, memory and disk must be between 0 and %d", int64(maxResource))
+		return wire.BadRequest("a node's CPU, memory and disk must be between 0 and %d", int64(maxResource))
 	}
 	for _, driver := range n.Drivers {
 		if driver == nil {
-			return route.BadRequest("a node's driver cannot be null")
+			return wire.BadRequest("a node's driver cannot be null")
 		}
 	}
 	return cmp.Or(validateNetworks(n), pool.CheckName(n.NodePool))
@@ -61,7 +62,7 @@ var enrol = store.NewCommand("node-enrol", func(tx *store.Tx, n Node) (struct{},
 	message := ""
 	switch old := Table.Get(tx.Snapshot, n.ID); {
 	case old == nil && Table.Len(tx.Snapshot) >= maxNodes:
-		return struct{}{}, route.Errorf(http.StatusTooManyRequests, "the cluster has %d nodes already", maxNodes)
+		return struct{}{}, wire.Errorf(http.StatusTooManyRequests, "the cluster has %d nodes already", maxNodes)
 	case old == nil:
 		n.CreateIndex, n.SchedulingEligibility, message = tx.Index, api.NodeSchedulingEligible, "Node registered"
 	case old.SecretDigest != n.SecretDigest:
@@ -86,7 +87,7 @@ func (h *Heartbeats) enrol(r *route.Request) (any, error) {
 	sent.ID = r.AgentName()
 	n := Node{described(&sent), digest(r.NodeSecret())}
 	if len(r.NodeSecret()) < minSecret {
-		return nil, route.BadRequest("a node's secret must be at least %d bytes long", minSecret)
+		return nil, wire.BadRequest("a node's secret must be at least %d bytes long", minSecret)
 	}
 	if err := validate(&n.Node); err != nil {
 		return nil, err
@@ -99,7 +100,7 @@ func (h *Heartbeats) enrol(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if waiting, ok := h.waitingNode(r.State, n.ID); ok && waiting.SecretDigest != n.SecretDigest {
-		return nil, route.Errorf(http.StatusConflict, "A node with this ID and another secret waits to be adopted")
+		return nil, wire.Errorf(http.StatusConflict, "A node with this ID and another secret waits to be adopted")
 	}
 	if r.Query.Has(holdingParameter) && !belongs(r.State, &n) {
 		body, _ := r.Bytes() // it has been decoded

@@ -67,9 +67,9 @@ func NewHeartbeats(server *cluster.Server, t Timing, introductions Introductions
 // Routes returns the routes that a Session calls, and those that introduce or adopt a node.
 func (h *Heartbeats) Routes() []route.Route {
 	return append([]route.Route{{
-		Pattern: "PUT " + enrolPath, Doc: "Register this node, or describe it anew", Node: true, Enrols: true, MaxBody: maxDescription, Handle: h.enrol,
+		Pattern: "PUT " + enrolPath, Doc: "Register this node, or describe it anew", For: route.NewNodes, MaxBody: maxDescription, Handle: h.enrol,
 	}, {
-		Pattern: "PUT " + heartbeatPath, Doc: "Say that this node is alive", Node: true,
+		Pattern: "PUT " + heartbeatPath, Doc: "Say that this node is alive", For: route.Nodes,
 		Handle: func(r *route.Request) (_ any, err error) {
 			beat := h.renew(r.AgentName())
 			if !Table.Get(r.State, r.AgentName()).Up() {
@@ -112,9 +112,9 @@ var setStatus = store.NewCommand("node-status", func(tx *store.Tx, c statusChang
 	return struct{}{}, nil
 })
 
-// Duty marks the nodes down that have not been heard from in time.
-func (h *Heartbeats) Duty() cluster.Duty {
-	return cluster.Duty{Name: "node heartbeats", Run: h.expire, Prepare: func(context.Context) error {
+// LeaderTask marks the nodes down that have not been heard from in time.
+func (h *Heartbeats) LeaderTask() cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "node heartbeats", Run: h.expire, Prepare: func(context.Context) error {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		clear(h.due)

@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/lib/tlsconf"
 	"muster/internal/nomad/server/pool"
@@ -75,7 +76,7 @@ func (i Introductions) route() route.Route {
 func (i Introductions) create(r *route.Request) (any, error) {
 	var asked struct {
 		NodeName, NodePool string
-		TTL                route.Duration
+		TTL                wire.Duration
 	}
 	if err := r.DecodeOptional(&asked); err != nil {
 		return nil, err
@@ -84,11 +85,11 @@ func (i Introductions) create(r *route.Request) (any, error) {
 	ttl, most := cmp.Or(time.Duration(asked.TTL), i.DefaultTTL), i.MaxTTL
 	switch {
 	case ttl < time.Second:
-		return nil, route.BadRequest("TTL must be at least 1s")
+		return nil, wire.BadRequest("TTL must be at least 1s")
 	case len(intro.Name) > maxNameBytes:
-		return nil, route.BadRequest("NodeName can have at most %d bytes", maxNameBytes)
+		return nil, wire.BadRequest("NodeName can have at most %d bytes", maxNameBytes)
 	case intro.Pool == api.NodePoolAll:
-		return nil, route.BadRequest("a node cannot be in the node pool %q alone", intro.Pool)
+		return nil, wire.BadRequest("a node cannot be in the node pool %q alone", intro.Pool)
 	case ttl > most:
 		r.Warn(fmt.Sprintf("the token lasts %s, which is the servers' client_introduction.max_identity_ttl", most))
 		ttl = most
@@ -130,7 +131,7 @@ func (h *Heartbeats) introduce(r *route.Request, n *Node) error {
 	if mode == EnforceStrict {
 		needs = "an introduction token"
 	}
-	return route.Errorf(http.StatusForbidden, "Permission denied: a node that is new, purged or in another pool than before needs %s\nbecause: %v\n"+
+	return wire.Errorf(http.StatusForbidden, "Permission denied: a node that is new, purged or in another pool than before needs %s\nbecause: %v\n"+
 		"to allow: run `nomad node intro create -node-pool %s`, and put the token in the file %s in the node's state directory", needs, why, n.NodePool, tokenFile)
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // DefaultNetwork names the network of a port that names none.
@@ -74,22 +74,22 @@ func validateNetworks(n *api.Node) error {
 	lists := []string{n.ReservedResources.Networks.ReservedHostPorts}
 	for _, network := range n.HostNetworks {
 		if network == nil {
-			return route.BadRequest("a node's host network cannot be null")
+			return wire.BadRequest("a node's host network cannot be null")
 		}
 		lists = append(lists, network.ReservedPorts)
 	}
 	for _, list := range lists {
 		if _, err := ParsePorts(list); err != nil {
-			return route.BadRequest("reserved ports: %v", err)
+			return wire.BadRequest("reserved ports: %v", err)
 		}
 	}
 	for _, network := range n.NodeResources.Networks {
 		if network == nil {
-			return route.BadRequest("a node's network cannot be null")
+			return wire.BadRequest("a node's network cannot be null")
 		}
 	}
 	if dynamic := (&Node{Node: *n}).DynamicPorts(); !dynamic.valid() {
-		return route.BadRequest("%d to %d is no range of dynamic ports", dynamic.First, dynamic.Last)
+		return wire.BadRequest("%d to %d is no range of dynamic ports", dynamic.First, dynamic.Last)
 	}
 	return nil
 }

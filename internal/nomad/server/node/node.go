@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/pool"
 	"muster/internal/store"
 )
@@ -82,7 +82,7 @@ func Save(tx *store.Tx, n Node, subsystem, message string) {
 }
 
 // ErrNotFound is the reply for an ID that no node has.
-var ErrNotFound = route.NotFound("node not found")
+var ErrNotFound = wire.NotFound("node not found")
 
 func digest(secret acl.Secret) string {
 	sum := sha256.Sum256([]byte(secret))
@@ -90,8 +90,8 @@ func digest(secret acl.Secret) string {
 }
 
 var (
-	errUnknown  = route.Errorf(http.StatusGone, "the servers do not know this node: it must register")
-	errImpostor = route.Errorf(http.StatusForbidden, "Permission denied: another node secret is registered for this node ID\n"+
+	errUnknown  = wire.Errorf(http.StatusGone, "the servers do not know this node: it must register")
+	errImpostor = wire.Errorf(http.StatusForbidden, "Permission denied: another node secret is registered for this node ID\n"+
 		"to allow: if the node has lost its state, purge it with PUT /v1/node/ID/purge")
 )
 

@@ -12,7 +12,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/link"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 )
 
@@ -45,14 +46,14 @@ func (s *Servers) Known() []string {
 
 // A Session keeps one node registered and alive, from the client's side.
 type Session struct {
-	link    *route.Link
+	link    *link.Link
 	servers *Servers
 	logger  hclog.Logger
 	// Holding, if set, reports whether the node has allocations that have not ended. Set it before Run.
 	Holding func() bool
 
 	joins      atomic.Uint64
-	refusal    atomic.Pointer[route.Error]
+	refusal    atomic.Pointer[wire.Error]
 	node       atomic.Pointer[api.Node]
 	outdated   atomic.Bool // the servers need the description, though it has not changed
 	changed    chan struct{}
@@ -60,9 +61,9 @@ type Session struct {
 	aliveUntil atomic.Pointer[time.Time]
 }
 
-// NewSession returns the session of the node that link speaks for. It tells servers what it learns.
-func NewSession(link *route.Link, servers *Servers, logger hclog.Logger) *Session {
-	return &Session{link: link, servers: servers, logger: logger, changed: make(chan struct{}, 1), registered: make(chan struct{})}
+// NewSession returns the session of the node that upstream speaks for. It tells servers what it learns.
+func NewSession(upstream *link.Link, servers *Servers, logger hclog.Logger) *Session {
+	return &Session{link: upstream, servers: servers, logger: logger, changed: make(chan struct{}, 1), registered: make(chan struct{})}
 }
 
 // Describe sets what the servers are told of the node, which nobody may modify
@@ -127,7 +128,7 @@ func (s *Session) Run(ctx context.Context) {
 				close(s.registered)
 			}
 		} else if ctx.Err() == nil {
-			refused, _ := errors.AsType[*route.Error](err)
+			refused, _ := errors.AsType[*wire.Error](err)
 			unknown := refused != nil && (refused.Status == http.StatusGone || refused.Status == http.StatusForbidden)
 			if unknown && told != n && s.refusal.Swap(refused) == nil {
 				complained = time.Time{} // it has just been refused registration
@@ -151,7 +152,7 @@ func (s *Session) Run(ctx context.Context) {
 }
 
 func (s *Session) call(ctx context.Context, n, told *api.Node) (beat Beat, err error) {
-	call := route.Call{Method: http.MethodPut, Path: heartbeatPath, Target: cluster.Target{Apart: true}}
+	call := link.Call{Method: http.MethodPut, Path: heartbeatPath, Target: cluster.Target{Apart: true}}
 	if n != told {
 		call.Path, call.Body = enrolPath, n
 		call.Token, _ = s.servers.Trust.token()

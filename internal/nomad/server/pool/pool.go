@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/lib/pattern"
 	"muster/internal/store"
 )
@@ -45,7 +45,7 @@ func Ensure(tx *store.Tx, name string) error {
 	if Get(tx.Snapshot, name) != nil {
 		return nil
 	} else if Table.Len(tx.Snapshot) >= maxPools {
-		return route.BadRequest("the node pool %q does not exist, and there are %d already", name, maxPools)
+		return wire.BadRequest("the node pool %q does not exist, and there are %d already", name, maxPools)
 	}
 	Table.Put(tx, &api.NodePool{Name: name, CreateIndex: tx.Index, ModifyIndex: tx.Index})
 	return nil
@@ -68,7 +68,7 @@ var validName = pattern.New(`^[a-zA-Z0-9_-]{1,128}$`)
 // CheckName refuses what cannot name a pool.
 func CheckName(name string) error {
 	if !validName.MatchString(name) {
-		return route.BadRequest("invalid name %.200q for a node pool: it must be 1 to 128 letters, digits, dashes and underscores", name)
+		return wire.BadRequest("invalid name %.200q for a node pool: it must be 1 to 128 letters, digits, dashes and underscores", name)
 	}
 	return nil
 }
@@ -76,11 +76,11 @@ func CheckName(name string) error {
 func validate(p *api.NodePool) error {
 	switch {
 	case builtin[p.Name] != nil:
-		return route.BadRequest("modifying node pool %q is not allowed", p.Name)
+		return wire.BadRequest("modifying node pool %q is not allowed", p.Name)
 	case len(p.Description) > maxDescription:
-		return route.BadRequest("the description is longer than %d bytes", maxDescription)
+		return wire.BadRequest("the description is longer than %d bytes", maxDescription)
 	case p.SchedulerConfiguration != nil:
-		return route.BadRequest("Muster lacks a node pool's scheduler_config")
+		return wire.BadRequest("Muster lacks a node pool's scheduler_config")
 	}
 	return CheckName(p.Name)
 }
@@ -96,14 +96,14 @@ var put = store.NewCommand("node-pool-put", func(tx *store.Tx, p *api.NodePool) 
 
 var remove = store.NewCommand("node-pool-delete", func(tx *store.Tx, name string) (struct{}, error) {
 	if builtin[name] != nil {
-		return struct{}{}, route.BadRequest("deleting node pool %q is not allowed", name)
+		return struct{}{}, wire.BadRequest("deleting node pool %q is not allowed", name)
 	}
 	if Table.Delete(tx, name) == nil {
-		return struct{}{}, route.NotFound("node pool %.128q not found", name)
+		return struct{}{}, wire.NotFound("node pool %.128q not found", name)
 	}
 	for _, o := range occupants {
 		if o.exists(tx.Snapshot, name) {
-			return struct{}{}, route.BadRequest("node pool %q still has %s", name, o.what)
+			return struct{}{}, wire.BadRequest("node pool %q still has %s", name, o.what)
 		}
 	}
 	return struct{}{}, nil

@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // Routes returns the routes for node pools.
@@ -22,7 +23,7 @@ func Routes() []route.Route {
 			if p := Get(r.State, r.PathValue("name")); p != nil {
 				return p, nil
 			}
-			return nil, route.NotFound("node pool not found")
+			return nil, wire.NotFound("node pool not found")
 		},
 	}, {
 		Pattern: "PUT /v1/node/pools", Doc: "Create or replace a node pool", Checks: write, Handle: apply,
@@ -39,7 +40,7 @@ func Routes() []route.Route {
 
 func list(r *route.Request) (any, error) {
 	rows := slices.DeleteFunc(All(r.State), func(p *api.NodePool) bool {
-		return !r.Sees(acl.NodePoolRead.OnStored(p.Name)) || !strings.HasPrefix(p.Name, r.Query.Get("prefix"))
+		return !r.FilterRow(acl.NodePoolRead.OnStored(p.Name)) || !strings.HasPrefix(p.Name, r.Query.Get("prefix"))
 	})
 	return route.FilteredPage(r, rows, func(p *api.NodePool) string { return p.Name })
 }
@@ -51,7 +52,7 @@ func apply(r *route.Request) (any, error) {
 	}
 	named := r.PathValue("name")
 	if p.Name = cmp.Or(p.Name, named); named != "" && p.Name != named {
-		return nil, route.BadRequest("Node pool name does not match request path")
+		return nil, wire.BadRequest("Node pool name does not match request path")
 	}
 	if err := cmp.Or(r.Require(acl.NodePoolWrite.On(p.Name)), validate(p)); err != nil {
 		return nil, err

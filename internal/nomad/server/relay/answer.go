@@ -11,7 +11,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/cluster"
 )
 
@@ -29,7 +29,7 @@ func relayable(path string) bool {
 }
 
 // Answer is a node's part: until ctx ends, it gives router the requests that other agents took for link's node.
-func Answer(ctx context.Context, link *route.Link, router http.Handler, logger hclog.Logger) {
+func Answer(ctx context.Context, servers *link.Link, router http.Handler, logger hclog.Logger) {
 	lines := &lines{ctx, make(chan net.Conn)}
 	server := &http.Server{
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: headerTimeout, ErrorLog: logger.StandardLogger(nil),
@@ -46,11 +46,11 @@ func Answer(ctx context.Context, link *route.Link, router http.Handler, logger h
 	defer group.Wait()
 	group.Go(func() { _ = server.Serve(lines) }) // it ends with ctx, and so does every line
 	for ctx.Err() == nil {
-		standby, _, err := link.Open(ctx, route.Call{Path: standbyPath, Target: cluster.Target{Apart: true}}) // the node writes nothing on it
+		standby, _, err := servers.OpenTunnel(ctx, link.Call{Path: standbyPath, Target: cluster.Target{Apart: true}}) // the node writes nothing on it
 		if err == nil {
 			for tickets := bufio.NewScanner(standby); tickets.Scan(); {
 				path := answerPath + tickets.Text()
-				group.Go(func() { lines.open(link, path, logger) })
+				group.Go(func() { lines.open(servers, path, logger) })
 			}
 			_ = standby.Close()
 		}
@@ -67,8 +67,8 @@ type lines struct {
 	conns chan net.Conn
 }
 
-func (l *lines) open(link *route.Link, path string, logger hclog.Logger) {
-	conn, _, err := link.Open(l.ctx, route.Call{Path: path})
+func (l *lines) open(servers *link.Link, path string, logger hclog.Logger) {
+	conn, _, err := servers.OpenTunnel(l.ctx, link.Call{Path: path})
 	if err != nil {
 		logger.Debug("a relayed request was not taken", "error", err)
 		return

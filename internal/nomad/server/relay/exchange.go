@@ -21,7 +21,9 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/node"
 )
@@ -43,7 +45,7 @@ var (
 
 // An Exchange is the leader's part.
 type Exchange struct {
-	changed cluster.Signal // a node has come on standby
+	changed wait.Signal // a node has come on standby
 
 	mu      sync.Mutex
 	standby map[string]*standby // by node ID
@@ -66,9 +68,9 @@ func NewExchange() *Exchange {
 	return &Exchange{standby: map[string]*standby{}, tickets: map[string]ticket{}}
 }
 
-// Duty sends the nodes on to the next leader when this one's term ends.
-func (x *Exchange) Duty() cluster.Duty {
-	return cluster.Duty{Name: "relay", Run: func(ctx context.Context) error {
+// LeaderTask sends the nodes on to the next leader when this one's term ends.
+func (x *Exchange) LeaderTask() cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "relay", Run: func(ctx context.Context) error {
 		<-ctx.Done()
 		x.mu.Lock()
 		defer x.mu.Unlock()
@@ -82,12 +84,12 @@ func (x *Exchange) Duty() cluster.Duty {
 // Routes returns the three kinds of line.
 func (x *Exchange) Routes() []route.Route {
 	return []route.Route{{
-		Pattern: "PUT " + standbyPath, Doc: "Wait for requests that other agents took for this node", Node: true, MaxBody: route.Endless, Handle: x.standBy,
+		Pattern: "PUT " + standbyPath, Doc: "Wait for requests that other agents took for this node", For: route.Nodes, MaxBody: route.UnlimitedBody, Handle: x.standBy,
 	}, {
-		Pattern: "PUT " + answerPath + "{ticket}", Doc: "Take one such request", Node: true, MaxBody: route.Endless, Handle: x.answer,
+		Pattern: "PUT " + answerPath + "{ticket}", Doc: "Take one such request", For: route.Nodes, MaxBody: route.UnlimitedBody, Handle: x.answer,
 	}, {
-		Pattern: "PUT " + linePath, Doc: "Reach a node on behalf of a token that holds one of these permissions; for agents only", MaxBody: route.Endless,
-		Sometimes: slices.Concat(allocPermissions, nodePermissions), Filters: []acl.Permission{acl.ReadJob}, Handle: x.connect,
+		Pattern: "PUT " + linePath, Doc: "Reach a node on behalf of a token that holds one of these permissions; for agents only", MaxBody: route.UnlimitedBody,
+		MayCheck: slices.Concat(allocPermissions, nodePermissions), Filters: []acl.Permission{acl.ReadJob}, Handle: x.connect,
 	}}
 }
 
@@ -109,7 +111,7 @@ func (x *Exchange) standBy(r *route.Request) (any, error) {
 				delete(x.standby, id)
 			}
 		}()
-		return r.Line(far)(w)
+		return r.Tunnel(far)(w)
 	}), nil
 }
 
@@ -118,11 +120,11 @@ func (x *Exchange) answer(r *route.Request) (any, error) {
 	defer x.mu.Unlock()
 	t, ok := x.tickets[r.PathValue("ticket")]
 	if !ok || t.nodeID != r.AgentName() {
-		return nil, route.NotFound("nobody is waiting with that ticket")
+		return nil, wire.NotFound("nobody is waiting with that ticket")
 	}
 	delete(x.tickets, r.PathValue("ticket"))
 	close(t.taken)
-	return r.Line(t.far), nil
+	return r.Tunnel(t.far), nil
 }
 
 // target returns the node that a request for a line names, once its token has passed.
@@ -144,7 +146,7 @@ func target(r *route.Request) (string, error) {
 	if n := node.Table.Get(r.State, id); n == nil {
 		return "", node.ErrNotFound
 	} else if !n.Up() {
-		return "", route.Errorf(http.StatusBadGateway, "No path to node: it is down")
+		return "", wire.Errorf(http.StatusBadGateway, "No path to node: it is down")
 	}
 	return id, nil
 }
@@ -154,11 +156,11 @@ func (x *Exchange) connect(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	} else if !r.Forwarded() {
-		return nil, route.BadRequest("only agents can open a line")
+		return nil, wire.BadRequest("only agents can open a line")
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), answerTimeout)
 	defer cancel()
-	silent := route.Errorf(http.StatusBadGateway, "No path to node: it did not answer the leader within %v", answerTimeout)
+	silent := wire.Errorf(http.StatusBadGateway, "No path to node: it did not answer the leader within %v", answerTimeout)
 	s := x.await(ctx, id)
 	if s == nil {
 		return nil, silent
@@ -167,7 +169,7 @@ func (x *Exchange) connect(r *route.Request) (any, error) {
 	case s.lines <- struct{}{}:
 		context.AfterFunc(r.Context(), func() { <-s.lines })
 	default:
-		return nil, route.Errorf(http.StatusTooManyRequests, "%d requests are being relayed to that node already", maxLines)
+		return nil, wire.Errorf(http.StatusTooManyRequests, "%d requests are being relayed to that node already", maxLines)
 	}
 
 	near, far := net.Pipe()
@@ -187,7 +189,7 @@ func (x *Exchange) connect(r *route.Request) (any, error) {
 	}
 	select {
 	case <-t.taken:
-		return r.Line(near), nil
+		return r.Tunnel(near), nil
 	case <-ctx.Done():
 		return nil, silent
 	}

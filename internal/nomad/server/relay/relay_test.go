@@ -12,24 +12,26 @@ import (
 	"github.com/coder/websocket"
 
 	"muster/internal/acl"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/relay"
 	"muster/internal/nomad/server/servertest"
 )
 
 // agent returns a router whose routes say which agent they ran on. It has the allocation has, if any.
-func agent(c *servertest.Cluster, link *route.Link, name, has string, hungUp chan<- struct{}) *route.Router {
+func agent(c *servertest.Cluster, servers *link.Link, name, has string, hungUp chan<- struct{}) *route.Router {
 	logs := []acl.Permission{acl.ReadLogs}
 	guarded := func(stream func(*route.Request, http.ResponseWriter) error) func(*route.Request) (any, error) {
 		return func(r *route.Request) (any, error) {
 			return route.Stream(func(w http.ResponseWriter) error { return stream(r, w) }), r.Require(acl.ReadLogs.On("default"))
 		}
 	}
-	router := route.New(route.Config{API: route.Nomad, Link: link, Resolver: c.Resolver, Recorder: c.Decisions, Logger: c.Logger})
-	router.Add(relay.Relay{Link: link, Has: func(id string) bool { return id == has }}.Wrap([]route.Route{{
-		Pattern: "GET /v1/client/follow/{id}", Doc: "-", Local: true, Checks: logs,
+	router := route.New(route.Config{API: wire.Nomad, Link: servers, Resolver: c.Resolver, Recorder: c.Decisions, Logger: c.Logger})
+	router.Add(relay.Relay{Link: servers, Has: func(id string) bool { return id == has }}.Wrap([]route.Route{{
+		Pattern: "GET /v1/client/follow/{id}", Doc: "-", Runs: route.OnAgent, Checks: logs,
 		Handle: guarded(func(r *route.Request, w http.ResponseWriter) error {
 			_, err := io.WriteString(route.Flushing(w), name+"\n")
 			<-r.Context().Done()
@@ -37,7 +39,7 @@ func agent(c *servertest.Cluster, link *route.Link, name, has string, hungUp cha
 			return err
 		}),
 	}, {
-		Pattern: "GET /v1/client/echo/{id}", Doc: "-", Local: true, Checks: logs,
+		Pattern: "GET /v1/client/echo/{id}", Doc: "-", Runs: route.OnAgent, Checks: logs,
 		Handle: guarded(func(r *route.Request, w http.ResponseWriter) error {
 			socket, err := websocket.Accept(w, r.Request, nil)
 			if err != nil {
@@ -48,7 +50,7 @@ func agent(c *servertest.Cluster, link *route.Link, name, has string, hungUp cha
 			return socket.Write(r.Context(), kind, append(text, name...))
 		}),
 	}, {
-		Pattern: "PUT /v1/client/metadata", Doc: "-", Local: true, Needs: []acl.Need{acl.NomadNodeWrite.Need()},
+		Pattern: "PUT /v1/client/metadata", Doc: "-", Runs: route.OnAgent, Needs: []acl.Need{acl.NomadNodeWrite.Need()},
 		Handle: func(r *route.Request) (any, error) {
 			body, err := r.Bytes()
 			return route.Text(http.StatusOK, name+string(body)), err
@@ -99,7 +101,7 @@ func TestRequestsReachANodeThatNobodyCanDial(t *testing.T) {
 	// The leader refuses a token that may do nothing there, and the node one that may do something else.
 	for _, rules := range []string{"", `namespace "default" { policy = "read" }`} {
 		refusal := do(c.Token(rules), "GET", "/v1/client/follow/"+id, nil).Want(403, "nomad.namespace:read-logs")
-		if refusal.Header.Get(route.DecisionHeader) == "" {
+		if refusal.Header.Get(wire.DecisionHeader) == "" {
 			t.Errorf("a refusal has no decision: %v", refusal.Header)
 		}
 	}

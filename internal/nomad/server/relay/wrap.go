@@ -13,12 +13,14 @@ import (
 	"slices"
 
 	"muster/internal/acl"
+	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 // A Relay is the part of the agent that takes the request.
 type Relay struct {
-	Link *route.Link
+	Link *link.Link
 	// Has reports whether an allocation is on this agent's own node.
 	Has func(allocID string) bool
 }
@@ -70,9 +72,9 @@ func (rl Relay) pass(r *route.Request, to url.Values) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	line, header, err := rl.Link.Open(r.Context(), route.Call{Path: linePath + "?" + to.Encode(), Token: r.Secret()})
+	line, header, err := rl.Link.OpenTunnel(r.Context(), link.Call{Path: linePath + "?" + to.Encode(), Token: r.Secret()})
 	if err != nil {
-		for _, name := range []string{route.DecisionHeader, route.MissingHeader, route.NomadFilteredHeader} {
+		for _, name := range []string{wire.DecisionHeader, wire.MissingHeader, wire.NomadFilteredHeader} {
 			if value := header.Get(name); value != "" {
 				r.ReplyHeader().Set(name, value)
 			}

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/node"
@@ -31,9 +32,9 @@ const (
 	maxMisses = 256
 )
 
-// Duty runs the scheduler on the leader.
-func Duty(server *cluster.Server, logger hclog.Logger) cluster.Duty {
-	return cluster.Duty{Name: "scheduler", Run: func(ctx context.Context) error {
+// LeaderTask runs the scheduler on the leader.
+func LeaderTask(server *cluster.Server, logger hclog.Logger) cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "scheduler", Run: func(ctx context.Context) error {
 		l := &loop{log: server, logger: logger, stale: map[job.Ref]setback{}}
 		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) { return l.round(ctx, s, time.Now()) },
 			job.Evals.Topic(), store.Exactly(alloc.Room), settings.Table.Topic())
@@ -77,16 +78,16 @@ func (l *loop) round(ctx context.Context, s *store.Snapshot, now time.Time) (aga
 	var due []*api.Evaluation
 	for e := range job.OpenEvals.Find(s, api.EvalStatusPending) {
 		if e.WaitUntil.After(now) {
-			again = cluster.Sooner(again, e.WaitUntil)
+			again = wait.Sooner(again, e.WaitUntil)
 		} else if until := l.stale[job.RefOfEval(e)].until; until.After(now) {
-			again = cluster.Sooner(again, until)
+			again = wait.Sooner(again, until)
 		} else {
 			due = append(due, e)
 		}
 	}
 	swept, resume := l.blocked.next(s, now)
 	if due = append(due, swept...); len(due) == 0 {
-		return cluster.Sooner(again, resume), nil
+		return wait.Sooner(again, resume), nil
 	}
 	lowest := slices.MaxFunc(due, urgency).Priority
 	due = append(due, l.blocked.above(s, lowest)...)

@@ -18,7 +18,7 @@ var planning = job.Submitting("plan-job")
 func Routes(jobs *job.Service) []route.Route {
 	return []route.Route{{
 		Pattern: "PUT /v1/job/{job}/plan", Doc: "Show what running a job would change and place, and change nothing; submit-job or plan-job will do, with the rights to its volumes and Consul services",
-		Checks: planning, Sometimes: job.Starting, Filters: []acl.Permission{acl.ReadJob}, MaxBody: job.MaxBody,
+		Checks: planning, MayCheck: job.Starting, Filters: []acl.Permission{acl.ReadJob}, MaxBody: job.MaxBody,
 		Handle: func(r *route.Request) (any, error) { return dryRun(r, jobs) },
 	}}
 }
@@ -62,7 +62,7 @@ func dryRun(r *route.Request, jobs *job.Service) (any, error) {
 		groups[a.ID] = a.Group
 	}
 	for _, s := range p.Stops {
-		if a := alloc.Table.Get(r.State, s.ID); s.PreemptedBy != "" && r.Sees(acl.ReadJob.OnStored(a.Job.Namespace)) {
+		if a := alloc.Table.Get(r.State, s.ID); s.PreemptedBy != "" && r.FilterRow(acl.ReadJob.OnStored(a.Job.Namespace)) {
 			reply.Annotations.PreemptedAllocs = append(reply.Annotations.PreemptedAllocs, a.Stub())
 			p.updates(groups[s.PreemptedBy]).Preemptions++
 		}
@@ -71,6 +71,6 @@ func dryRun(r *route.Request, jobs *job.Service) (any, error) {
 		reply.Diff = jobspec.Diff(old, spec, true)
 		jobspec.Annotate(reply.Diff, p.annotations)
 	}
-	r.Stamp(r.State.Index)
+	r.SetQueryHeaders(r.State.Index)
 	return reply, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/node"
@@ -32,7 +33,7 @@ func fuzzy(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	} else if n := len(q.Text); n < minText || n > maxText {
-		return nil, route.BadRequest("fuzzy search query must be at least %d characters and at most %d, got %d", minText, maxText, n)
+		return nil, wire.BadRequest("fuzzy search query must be at least %d characters and at most %d, got %d", minText, maxText, n)
 	}
 	found := newReply[api.FuzzyMatch](r)
 	for _, k := range q.kinds {
@@ -55,7 +56,7 @@ func (q *query) rank(k kind, matches map[contexts.Context][]api.FuzzyMatch) (tru
 	if k.context == contexts.Jobs { // a job's insides need more than its name does
 		inside := kind{permission: acl.ReadJob}
 		q.r.FilterBy(inside.permission)
-		q.r.Names(inside.needOver(acl.Tree, q.Namespace))
+		q.r.FilterRequestedName(inside.needOver(acl.Tree, q.Namespace))
 	}
 	for o := range q.visible(k, "") {
 		if truncated = m.compared >= maxCompared || len(m.hits) >= maxRanked; truncated {

@@ -16,6 +16,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/namespace"
 )
 
@@ -55,7 +56,7 @@ type reply[T any] struct {
 }
 
 func newReply[T any](r *route.Request) reply[T] {
-	r.Stamp(r.State.Index)
+	r.SetQueryHeaders(r.State.Index)
 	return reply[T]{map[contexts.Context][]T{}, map[contexts.Context]bool{}, r.State.Index}
 }
 
@@ -66,7 +67,7 @@ func parse(r *route.Request) (*query, error) {
 	if err := r.DecodeOptional(q); err != nil {
 		return nil, err
 	}
-	q.Namespace, q.Context = cmp.Or(r.Query.Get("namespace"), q.Namespace, route.DefaultNamespace), cmp.Or(q.Context, contexts.All)
+	q.Namespace, q.Context = cmp.Or(r.Query.Get("namespace"), q.Namespace, wire.DefaultNamespace), cmp.Or(q.Context, contexts.All)
 	var known []contexts.Context
 	var some []acl.Need
 	for _, k := range kinds {
@@ -78,13 +79,13 @@ func parse(r *route.Request) (*query, error) {
 			q.kinds = append(q.kinds, k)
 		}
 		r.FilterBy(k.permission)
-		r.Names(k.needOver(acl.Tree, q.Namespace))
+		r.FilterRequestedName(k.needOver(acl.Tree, q.Namespace))
 	}
 	switch {
 	case slices.Contains(lacking, q.Context):
-		return nil, route.Errorf(http.StatusNotImplemented, "Muster has no %s", q.Context)
+		return nil, wire.Errorf(http.StatusNotImplemented, "Muster has no %s", q.Context)
 	case some == nil:
-		return nil, route.BadRequest("context must be one of %v or 'all' for all contexts; got %.64q", known, q.Context)
+		return nil, wire.BadRequest("context must be one of %v or 'all' for all contexts; got %.64q", known, q.Context)
 	}
 	return q, r.RequireAny(some...)
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/hashicorp/nomad/api/contexts"
 
-	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/servertest"
 )
@@ -104,7 +104,7 @@ func TestHiddenObjectsMoveNoFlag(t *testing.T) {
 		}
 		ask(lister, "web").Want(http.StatusOK, "web/db", `"vars":false`)
 		right, wrong := ask(lister, "web/a"), ask(lister, "web/x")
-		if right.Body != wrong.Body || right.Header.Get(route.NomadFilteredHeader) == "" || wrong.Header.Get(route.NomadFilteredHeader) == "" {
+		if right.Body != wrong.Body || right.Header.Get(wire.NomadFilteredHeader) == "" || wrong.Header.Get(wire.NomadFilteredHeader) == "" {
 			t.Errorf("a right guess gives %v, and a wrong one %v", right, wrong)
 		}
 	}

@@ -14,8 +14,9 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/link"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/alloc"
@@ -39,18 +40,18 @@ func New(t testing.TB, config server.Config) *Cluster {
 	config.Server, config.Region, config.Logger = s.Cluster, routetest.Region, s.Logger
 	config.Heartbeats.Grace = cmp.Or(config.Heartbeats.Grace, time.Hour)
 	half := server.New(config)
-	s.Serve(half.Routes(), half.Duties()...)
+	s.Serve(half.Routes(), half.LeaderTasks()...)
 	return &Cluster{Server: s, API: s.NomadClient(routetest.Root), Nodes: map[string]*Node{}, t: t}
 }
 
 // A Node is a simulated node.
 type Node struct {
 	*api.Node
-	Link *route.Link
+	Link *link.Link
 }
 
 // NewNode returns a node with 4,000 MHz, 4,096 MB and raw_exec, whose requests go where like's do.
-func NewNode(name string, like *route.Link) *Node {
+func NewNode(name string, like *link.Link) *Node {
 	id := uuid.NewString()
 	n := &api.Node{
 		ID: id, Name: name, Datacenter: "dc1", Meta: map[string]string{}, Attributes: map[string]string{"kernel.name": "linux"},
@@ -58,12 +59,12 @@ func NewNode(name string, like *route.Link) *Node {
 		NodeResources: &api.NodeResources{Networks: []*api.NetworkResource{{IP: "127.0.0.1"}}},
 	}
 	n.NodeResources.Cpu.CpuShares, n.NodeResources.Memory.MemoryMB, n.NodeResources.Disk.DiskMB = 4000, 4096, 1<<20
-	return &Node{n, &route.Link{API: route.Nomad, Upstream: like.Upstream, NodeName: id, NodeSecret: acl.Secret(uuid.NewString())}}
+	return &Node{n, &link.Link{API: wire.Nomad, Upstream: like.Upstream, NodeName: id, NodeSecret: acl.Secret(uuid.NewString())}}
 }
 
 // Register tells the servers of the node as it is now.
 func (n *Node) Register(t testing.TB) error {
-	_, err := n.Link.Call(t.Context(), route.Call{Method: http.MethodPut, Path: "/v1/muster/node/registration", Body: n.Node}, nil)
+	_, err := n.Link.Call(t.Context(), link.Call{Method: http.MethodPut, Path: "/v1/muster/node/registration", Body: n.Node}, nil)
 	return err
 }
 
@@ -137,7 +138,7 @@ func (c *Cluster) Settle() {
 
 // Allocs returns all the allocations of a job in the default namespace, oldest first.
 func (c *Cluster) Allocs(id string) []*alloc.Alloc {
-	return slices.SortedFunc(alloc.ByJob.Find(c.State(), job.Ref{Namespace: route.DefaultNamespace, ID: id}.Key()), func(a, b *alloc.Alloc) int {
+	return slices.SortedFunc(alloc.ByJob.Find(c.State(), job.Ref{Namespace: wire.DefaultNamespace, ID: id}.Key()), func(a, b *alloc.Alloc) int {
 		return cmp.Or(cmp.Compare(a.CreateIndex, b.CreateIndex), a.Index-b.Index)
 	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/namespace"
@@ -22,9 +23,9 @@ func Routes() []route.Route {
 	readJob, watchAll := []acl.Permission{acl.ReadJob}, route.Watching(Table.Topic())
 	asWorkload := []acl.Permission{acl.ReadServices}
 	return []route.Route{offersRoute, {
-		Pattern: "GET /v1/services", Doc: "List the names and tags of services (`?prefix`)", Filters: readJob, Sometimes: asWorkload, Watch: watchAll, Handle: listNames,
+		Pattern: "GET /v1/services", Doc: "List the names and tags of services (`?prefix`)", Filters: readJob, MayCheck: asWorkload, Watch: watchAll, Handle: listNames,
 	}, {
-		Pattern: "GET /v1/service/{name}", Doc: "List a service's registrations (`?choose=COUNT|KEY` picks a stable few)", Filters: readJob, Sometimes: asWorkload, Handle: listOne,
+		Pattern: "GET /v1/service/{name}", Doc: "List a service's registrations (`?choose=COUNT|KEY` picks a stable few)", Filters: readJob, MayCheck: asWorkload, Handle: listOne,
 		Watch: func(r *route.Request) store.Topic {
 			if r.Namespace() == namespace.Every {
 				return Table.Topic()
@@ -44,7 +45,7 @@ func Routes() []route.Route {
 			if _, err := namespace.Asked(r, acl.ReadJob); err != nil {
 				return nil, err
 			} else if job.Get(r.State, ref) == nil {
-				return nil, route.NotFound("job not found")
+				return nil, wire.NotFound("job not found")
 			}
 			return route.Filter(r, slices.Collect(byJob.Find(r.State, ref.Key())))
 		},
@@ -123,7 +124,7 @@ func choose(rows []*api.ServiceRegistration, parameter string) ([]*api.ServiceRe
 	number, seed, _ := strings.Cut(parameter, "|")
 	count, err := strconv.ParseUint(number, 10, 31)
 	if err != nil || seed == "" {
-		return nil, route.BadRequest("Invalid value for ?choose: %.64q is not COUNT|KEY", parameter)
+		return nil, wire.BadRequest("Invalid value for ?choose: %.64q is not COUNT|KEY", parameter)
 	}
 	ranks := map[*api.ServiceRegistration][]byte{}
 	for _, s := range rows {

@@ -12,7 +12,9 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/lib/pattern"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/node"
@@ -67,7 +69,7 @@ var validName = pattern.New(`^[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?$`)
 // CheckName refuses a name that no service may have.
 func CheckName(name string) error {
 	if !validName.MatchString(name) {
-		return route.BadRequest("a service's name must be 1 to 63 letters, digits and dashes, with no dash at either end, not %.80q", name)
+		return wire.BadRequest("a service's name must be 1 to 63 letters, digits and dashes, with no dash at either end, not %.80q", name)
 	}
 	return nil
 }
@@ -79,20 +81,20 @@ type Offer struct {
 }
 
 // Replace sets the instances of some allocations on link's node. Those that have ended keep none.
-func Replace(ctx context.Context, link *route.Link, offers []Offer) error {
-	_, err := link.Call(ctx, route.Call{Method: http.MethodPut, Path: offersPath, Body: offers}, nil)
+func Replace(ctx context.Context, servers *link.Link, offers []Offer) error {
+	_, err := servers.Call(ctx, link.Call{Method: http.MethodPut, Path: offersPath, Body: offers}, nil)
 	return err
 }
 
 var offersRoute = route.Route{
-	Pattern: "PUT " + offersPath, Doc: "Replace the service registrations of allocations on this node", Node: true, MaxBody: maxOffersBytes,
+	Pattern: "PUT " + offersPath, Doc: "Replace the service registrations of allocations on this node", For: route.Nodes, MaxBody: maxOffersBytes,
 	Handle: func(r *route.Request) (any, error) {
 		batch := offers{NodeID: r.AgentName()}
 		if err := r.Decode(&batch.Offers); err != nil {
 			return nil, err
 		}
 		if len(batch.Offers) > MaxOffers {
-			return nil, route.BadRequest("%d allocations are too many: the limit is %d", len(batch.Offers), MaxOffers)
+			return nil, wire.BadRequest("%d allocations are too many: the limit is %d", len(batch.Offers), MaxOffers)
 		}
 		for _, offer := range batch.Offers {
 			if err := offer.check(); err != nil {
@@ -106,11 +108,11 @@ var offersRoute = route.Route{
 
 func (o Offer) check() error {
 	if len(o.Instances) > maxPerAlloc {
-		return route.BadRequest("an allocation may have at most %d services", maxPerAlloc)
+		return wire.BadRequest("an allocation may have at most %d services", maxPerAlloc)
 	}
 	for _, i := range o.Instances {
 		if !strings.HasPrefix(i.ID, IDPrefix(o.AllocID)) || i.Port < 0 || i.Port > 65535 {
-			return route.BadRequest("a registration needs an ID that names its allocation, and a port from 0 to 65535")
+			return wire.BadRequest("a registration needs an ID that names its allocation, and a port from 0 to 65535")
 		}
 		if err := CheckName(i.Name); err != nil {
 			return err
@@ -166,7 +168,7 @@ func replace(tx *store.Tx, allocID string, rows []*api.ServiceRegistration) {
 
 var remove = store.NewCommand("service-delete", func(tx *store.Tx, key string) (struct{}, error) {
 	if Table.Delete(tx, key) == nil {
-		return struct{}{}, route.NotFound("service registration not found")
+		return struct{}{}, wire.NotFound("service registration not found")
 	}
 	return struct{}{}, nil
 })

@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/store"
 )
@@ -46,9 +47,9 @@ var set = store.NewCommand("scheduler-settings-set", func(tx *store.Tx, c change
 	return true, nil
 })
 
-// Duty stores initial in a cluster that has no configuration yet.
-func Duty(server *cluster.Server, initial api.SchedulerConfiguration) cluster.Duty {
-	return cluster.Duty{Name: "scheduler settings", Prepare: func(ctx context.Context) (err error) {
+// LeaderTask stores initial in a cluster that has no configuration yet.
+func LeaderTask(server *cluster.Server, initial api.SchedulerConfiguration) cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "scheduler settings", Prepare: func(ctx context.Context) (err error) {
 		if Table.Len(server.Store().Snapshot()) == 0 {
 			_, err = set.Run(ctx, server, change{initial, new(uint64)})
 		}
@@ -79,7 +80,7 @@ func replace(r *route.Request) (any, error) {
 		c.Settings.SchedulerAlgorithm = Default.SchedulerAlgorithm
 	case api.SchedulerAlgorithmBinpack, api.SchedulerAlgorithmSpread:
 	default:
-		return nil, route.BadRequest("invalid scheduler algorithm %.64q: use binpack or spread", c.Settings.SchedulerAlgorithm)
+		return nil, wire.BadRequest("invalid scheduler algorithm %.64q: use binpack or spread", c.Settings.SchedulerAlgorithm)
 	}
 	if r.Query.Has("cas") {
 		index, err := r.Uint("cas")

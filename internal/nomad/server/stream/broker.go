@@ -14,8 +14,9 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 	"muster/internal/store"
 )
 
@@ -47,7 +48,7 @@ type Broker struct {
 	server   *cluster.Server
 	disabled bool
 	replay   int
-	changed  cluster.Signal
+	changed  wait.Signal
 
 	mu          sync.Mutex
 	frames      []frame
@@ -129,7 +130,7 @@ func (b *Broker) subscribe(index uint64) (c *cursor, forgotten uint64, _ error) 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.subscribers >= maxSubscribers {
-		return nil, 0, route.Errorf(http.StatusTooManyRequests, "%d event streams are open already", maxSubscribers)
+		return nil, 0, wire.Errorf(http.StatusTooManyRequests, "%d event streams are open already", maxSubscribers)
 	}
 	b.subscribers++
 	oldest, forgotten := max(len(b.frames)-b.replay, 0), b.forgotten

@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/namespace"
 )
 
@@ -41,7 +42,7 @@ func parseInterest(r *route.Request) (*interest, error) {
 	in := &interest{namespace: r.Namespace(), selectors: map[selector]bool{}}
 	asked := r.Query["topic"]
 	if len(asked) > maxSelectors {
-		return nil, route.BadRequest("Invalid topic query: the limit is %d topics", maxSelectors)
+		return nil, wire.BadRequest("Invalid topic query: the limit is %d topics", maxSelectors)
 	} else if len(asked) == 0 {
 		asked = []string{string(api.TopicAll)}
 	}
@@ -52,7 +53,7 @@ func parseInterest(r *route.Request) (*interest, error) {
 		}
 		switch topic := api.Topic(name); {
 		case strings.Contains(key, ":") || key == "":
-			return nil, route.BadRequest("Invalid topic query: Invalid key value pair for topic, topic: %.200q", text)
+			return nil, wire.BadRequest("Invalid topic query: Invalid key value pair for topic, topic: %.200q", text)
 		case topic == api.TopicAll:
 			for _, topic := range topics {
 				in.oneOf = include(in.oneOf, in.add(selector{topic, key}))
@@ -62,11 +63,11 @@ func parseInterest(r *route.Request) (*interest, error) {
 		case slices.Contains(idleTopics, topic):
 			r.Warn("the topic " + name + " has no events: Muster lacks that feature")
 		default:
-			return nil, route.BadRequest("Invalid topic query: Muster sends no events on %.64q, only on %v", name, topics)
+			return nil, wire.BadRequest("Invalid topic query: Muster sends no events on %.64q, only on %v", name, topics)
 		}
 	}
 	if len(in.selectors) == 0 {
-		return nil, route.BadRequest("Invalid topic query: Muster sends events only on %v", topics)
+		return nil, wire.BadRequest("Invalid topic query: Muster sends events only on %v", topics)
 	}
 	return in, nil
 }

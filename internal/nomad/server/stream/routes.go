@@ -13,6 +13,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 )
 
 const (
@@ -40,10 +41,10 @@ func (b *Broker) open(r *route.Request) (any, error) {
 	if err := in.authorize(r); err != nil {
 		return nil, err
 	} else if b.disabled {
-		return nil, route.BadRequest("the event broker is off: set server.enable_event_broker")
+		return nil, wire.BadRequest("the event broker is off: set server.enable_event_broker")
 	}
 	for _, need := range in.whole {
-		r.Names(need)
+		r.FilterRequestedName(need)
 		r.FilterBy(need.Permission)
 	}
 	at, forgotten, err := b.subscribe(index)
@@ -117,7 +118,7 @@ func (s *subscriber) follow() error {
 }
 
 func (s *subscriber) readmit() error {
-	if err := s.Readmit(); err != nil {
+	if err := s.Reauthorize(); err != nil {
 		return err
 	}
 	return s.authorize(s.Request)

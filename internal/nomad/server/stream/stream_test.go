@@ -15,8 +15,8 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/servertest"
 	"muster/internal/nomad/server/service"
@@ -159,8 +159,8 @@ func TestSubscribersGetWhatTheyAskForAndMaySee(t *testing.T) {
 		{reader, "topic=*:end&topic=*:secret&topic=*:" + c.Nodes["a"].ID, "", "nomad.node:read, nomad.node_pool:read"},
 	} {
 		s := subscribe(t, c, test.secret, test.query)
-		got, missing := keys(s.until("end")), s.header.Get(route.MissingHeader)
-		if got != test.want || missing != test.missing || (missing == "") != (s.header.Get(route.NomadFilteredHeader) == "") {
+		got, missing := keys(s.until("end")), s.header.Get(wire.MissingHeader)
+		if got != test.want || missing != test.missing || (missing == "") != (s.header.Get(wire.NomadFilteredHeader) == "") {
 			t.Errorf("?%s: got %q missing %q, want %q missing %q", test.query, got, missing, test.want, test.missing)
 		}
 	}

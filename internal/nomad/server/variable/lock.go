@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -45,11 +45,11 @@ func newLock(asked *api.VariableLock) (*Lock, error) {
 	l := &Lock{ID: acl.Secret(cmp.Or(asked.ID, uuid.NewString())), TTL: cmp.Or(ttl, api.DefaultLockTTL), Delay: cmp.Or(delay, api.DefaultLockDelay)}
 	switch {
 	case badTTL != nil || l.TTL < minTTL || l.TTL > maxTTL:
-		return nil, route.BadRequest("TTL must be between 10 seconds and 24 hours, as in 15s, not %.64q", asked.TTL)
+		return nil, wire.BadRequest("TTL must be between 10 seconds and 24 hours, as in 15s, not %.64q", asked.TTL)
 	case badDelay != nil || l.Delay < 0 || l.Delay > maxTTL:
-		return nil, route.BadRequest("LockDelay must be between 0 and 24 hours, as in 15s, not %.64q", asked.LockDelay)
+		return nil, wire.BadRequest("LockDelay must be between 0 and 24 hours, as in 15s, not %.64q", asked.LockDelay)
 	case len(l.ID) > maxLockID:
-		return nil, route.BadRequest("a lock's ID may be at most %d bytes long", maxLockID)
+		return nil, wire.BadRequest("a lock's ID may be at most %d bytes long", maxLockID)
 	}
 	return l, nil
 }

@@ -13,7 +13,7 @@ func TestALockRunsOutAndThenWaitsItsDelay(t *testing.T) {
 	s := routetest.NewNomad(t, nil)
 	ring := &keys.Ring{Server: s.Cluster}
 	svc := New(ring)
-	s.Serve(svc.Routes(), ring.Duty(), svc.LockDuty())
+	s.Serve(svc.Routes(), ring.LeaderTask(), svc.LockLeaderTask())
 	call := func(operation, id string, status int) {
 		t.Helper()
 		s.Do(routetest.Root, "PUT", "/v1/var/a?lock-"+operation, `{"Lock": {"ID": "`+id+`", "TTL": "1h", "LockDelay": "3h"}}`).Want(status)

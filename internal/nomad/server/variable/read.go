@@ -7,11 +7,12 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server/namespace"
 	"muster/internal/store"
 )
 
-var errNotFound = route.NotFound("variable not found")
+var errNotFound = wire.NotFound("variable not found")
 
 // A view is a variable as clients see it.
 type view struct {
@@ -64,11 +65,11 @@ func watchList(r *route.Request) store.Topic {
 func list(r *route.Request) (any, error) {
 	in, prefix := r.Namespace(), r.Query.Get("prefix")
 	if prefix != "" {
-		r.Names(acl.Need{Permission: acl.VariableList, Name: in, Path: prefix, Scope: acl.Tree})
+		r.FilterRequestedName(acl.Need{Permission: acl.VariableList, Name: in, Path: prefix, Scope: acl.Tree})
 	}
 	var rows []api.VariableMetadata
 	for v := range Table.Scan(r.State, keyPrefix(in, prefix)) {
-		if strings.HasPrefix(v.Path, prefix) && r.Sees(acl.Need{Permission: acl.VariableList, Name: v.Namespace, Path: v.Path, Stored: true}) {
+		if strings.HasPrefix(v.Path, prefix) && r.FilterRow(acl.Need{Permission: acl.VariableList, Name: v.Namespace, Path: v.Path, Stored: true}) {
 			rows = append(rows, v.metadata(manages(r)))
 		}
 	}

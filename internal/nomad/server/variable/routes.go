@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/nomad/server/keys"
 	"muster/internal/store"
@@ -26,14 +27,14 @@ type Service struct {
 // New returns the Service whose items ring encrypts.
 func New(ring *keys.Ring) *Service { return &Service{ring: ring} }
 
-// LockDuty frees the locks that have run out.
-func (svc *Service) LockDuty() cluster.Duty {
-	return cluster.Duty{Name: "variable locks", Run: svc.sweep, Prepare: func(context.Context) error { svc.leases.reset(); return nil }}
+// LockLeaderTask frees the locks that have run out.
+func (svc *Service) LockLeaderTask() cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "variable locks", Run: svc.sweep, Prepare: func(context.Context) error { svc.leases.reset(); return nil }}
 }
 
-// RekeyDuty encrypts the variables again after each full rotation.
-func (svc *Service) RekeyDuty() cluster.Duty {
-	return cluster.Duty{Name: "variable re-encryption", Run: svc.followRotations}
+// RekeyLeaderTask encrypts the variables again after each full rotation.
+func (svc *Service) RekeyLeaderTask() cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "variable re-encryption", Run: svc.followRotations}
 }
 
 // Routes returns the routes for variables.
@@ -52,9 +53,9 @@ func (svc *Service) Routes() []route.Route {
 	}, {
 		Pattern: "PUT" + one + "?lock-release", Doc: "Release a lock", Checks: writes, Handle: svc.writing(releaseLock),
 	}, {
-		Pattern: "PUT" + one, Doc: "Create or replace a variable (`?cas`)", Checks: writes, Widens: reads, Handle: svc.writing(svc.replace),
+		Pattern: "PUT" + one, Doc: "Create or replace a variable (`?cas`)", Checks: writes, RevealsMore: reads, Handle: svc.writing(svc.replace),
 	}, {
-		Pattern: "DELETE" + one, Doc: "Delete a variable (`?cas`)", Checks: []acl.Permission{acl.VariableDestroy}, Widens: reads, Handle: svc.destroy,
+		Pattern: "DELETE" + one, Doc: "Delete a variable (`?cas`)", Checks: []acl.Permission{acl.VariableDestroy}, RevealsMore: reads, Handle: svc.destroy,
 	}}
 }
 
@@ -83,7 +84,7 @@ func checkFlags(r *route.Request) error {
 		}
 	}
 	if given > 1 {
-		return route.BadRequest("give only one of ?cas, ?lock-acquire, ?lock-renew and ?lock-release")
+		return wire.BadRequest("give only one of ?cas, ?lock-acquire, ?lock-renew and ?lock-release")
 	}
 	return nil
 }
@@ -129,7 +130,7 @@ func (svc *Service) store(r *route.Request, w write, items api.VariableItems) (a
 		}
 		s = svc.ring.Server.Store().Snapshot()
 	}
-	return nil, route.Errorf(http.StatusServiceUnavailable, "%v; nothing was written, so try again", errRotated)
+	return nil, wire.Errorf(http.StatusServiceUnavailable, "%v; nothing was written, so try again", errRotated)
 }
 
 func (svc *Service) replace(r *route.Request, ref Ref, sent *api.Variable) (any, error) {
@@ -138,9 +139,9 @@ func (svc *Service) replace(r *route.Request, ref Ref, sent *api.Variable) (any,
 	case err != nil:
 		return nil, err
 	case len(sent.Items) == 0:
-		return nil, route.BadRequest("variable missing required Items object") // clients pin it whole
+		return nil, wire.BadRequest("variable missing required Items object") // clients pin it whole
 	case sent.Lock != nil:
-		return nil, route.BadRequest("variable should not contain lock definition: the holder writes with ?lock-acquire")
+		return nil, wire.BadRequest("variable should not contain lock definition: the holder writes with ?lock-acquire")
 	}
 	return svc.store(r, write{Ref: ref, CAS: cas}, sent.Items)
 }
@@ -165,7 +166,7 @@ func (svc *Service) acquire(r *route.Request, ref Ref, sent *api.Variable) (any,
 	return svc.store(r, write{Ref: ref, Lock: lock}, sent.Items)
 }
 
-var errNoLockID = route.BadRequest("missing lock ID")
+var errNoLockID = wire.BadRequest("missing lock ID")
 
 func (svc *Service) renew(r *route.Request, ref Ref, sent *api.Variable) (any, error) {
 	if sent.LockID() == "" {
@@ -177,7 +178,7 @@ func (svc *Service) renew(r *route.Request, ref Ref, sent *api.Variable) (any, e
 	} else if !svc.leases.renew(v, svc.ring.Server.Clock().Now()) {
 		return nil, errNotHeld
 	}
-	r.Stamp(v.ModifyIndex)
+	r.SetQueryHeaders(v.ModifyIndex)
 	return v.metadata(true), nil
 }
 
@@ -185,7 +186,7 @@ func releaseLock(r *route.Request, ref Ref, sent *api.Variable) (any, error) {
 	if sent.LockID() == "" {
 		return nil, errNoLockID
 	} else if len(sent.Items) > 0 {
-		return nil, route.BadRequest("lock release operation doesn't take variable items")
+		return nil, wire.BadRequest("lock release operation doesn't take variable items")
 	}
 	v, err := release.Run(r.Context(), r, claim{ref, acl.Secret(sent.LockID())})
 	if err != nil {

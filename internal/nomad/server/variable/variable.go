@@ -13,7 +13,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/lib/pattern"
 	"muster/internal/nomad/server/keys"
 	"muster/internal/nomad/server/namespace"
@@ -71,13 +71,13 @@ var validPath = pattern.New(`^[a-zA-Z0-9_~/-]{1,128}$`)
 func (r Ref) check() error {
 	switch parts := strings.Split(r.Path, "/"); {
 	case r.Namespace == namespace.Every:
-		return route.BadRequest(`can not target wildcard ("*") namespace`)
+		return wire.BadRequest(`can not target wildcard ("*") namespace`)
 	case !validPath.MatchString(r.Path):
-		return route.BadRequest("invalid path %.200q: it must be 1 to 128 letters, digits and the signs - _ ~ /", r.Path)
+		return wire.BadRequest("invalid path %.200q: it must be 1 to 128 letters, digits and the signs - _ ~ /", r.Path)
 	case parts[0] != "nomad", len(parts) > 1 && (parts[1] == "jobs" || parts[1] == "sentinel"), len(parts) == 3 && parts[1] == "job-templates":
 		return nil
 	}
-	return route.BadRequest(`invalid path %q: "nomad" is reserved, except for nomad/jobs, nomad/sentinel, what lies below those, and nomad/job-templates/NAME`, r.Path)
+	return wire.BadRequest(`invalid path %q: "nomad" is reserved, except for nomad/jobs, nomad/sentinel, what lies below those, and nomad/job-templates/NAME`, r.Path)
 }
 
 func checkSize(items api.VariableItems) error {
@@ -86,7 +86,7 @@ func checkSize(items api.VariableItems) error {
 		size += len(name) + len(value)
 	}
 	if size > maxItemBytes {
-		return route.BadRequest("variables are limited to 64KiB in total size, and this one has %d bytes", size)
+		return wire.BadRequest("variables are limited to 64KiB in total size, and this one has %d bytes", size)
 	}
 	return nil
 }

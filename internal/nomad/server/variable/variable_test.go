@@ -10,8 +10,8 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
+	"muster/internal/api/wire"
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/keys"
 	"muster/internal/nomad/server/servertest"
@@ -107,7 +107,7 @@ func TestLists(t *testing.T) {
 		for _, row := range rows {
 			got = append(got, row.Path)
 		}
-		if reply.Header.Get(route.NomadFilteredHeader) != "" {
+		if reply.Header.Get(wire.NomadFilteredHeader) != "" {
 			got = append(got, "shortened")
 		}
 		if strings.Join(got, " ") != want || strings.Contains(reply.Body, secret) {
@@ -116,7 +116,7 @@ func TestLists(t *testing.T) {
 	}
 	guess := func(query string) string {
 		reply := c.Do(lister, "GET", "/v1/vars?"+query, nil)
-		return fmt.Sprint(reply.Body, reply.Index(), reply.Header.Values(route.NomadFilteredHeader), reply.Header.Values(route.MissingHeader))
+		return fmt.Sprint(reply.Body, reply.Index(), reply.Header.Values(wire.NomadFilteredHeader), reply.Header.Values(wire.MissingHeader))
 	}
 	for _, namespace := range []string{"default", "*"} {
 		if right, wrong := guess("prefix=hid&namespace="+namespace), guess("prefix=hix&namespace="+namespace); right != wrong {
