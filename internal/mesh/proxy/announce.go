@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"muster/internal/api/client"
 )
 
 const heartbeatInterval = 10 * time.Second
@@ -35,7 +37,7 @@ func (p *Proxy) announce(ctx, abort context.Context) {
 		for _, suffix := range []string{"-proxy", sidecarSuffix} {
 			registration.Name = service + suffix
 			// Calling it off could let it land after the deregistration.
-			if err = put(abort, "service/register", registration); status(err) != http.StatusForbidden {
+			if err = put(abort, "service/register", registration); client.Status(err) != http.StatusForbidden {
 				break
 			}
 		}

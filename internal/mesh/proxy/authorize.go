@@ -15,6 +15,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"muster/internal/api/client"
 	"muster/internal/lib/proxyconf"
 )
 
@@ -45,7 +46,7 @@ type copiedIntentions struct {
 func (p *Proxy) followIntentions(ctx context.Context, service string) {
 	start(ctx, p, watch[*proxyconf.Intentions]{
 		what: fmt.Sprintf("the intentions of %q", service), path: proxyconf.IntentionsPath + service,
-		absent: func(err error) bool { return status(err) == http.StatusNotFound },
+		absent: func(err error) bool { return client.Status(err) == http.StatusNotFound },
 		take: func(intentions *proxyconf.Intentions, _ http.Header) error {
 			if intentions == nil {
 				p.fallback.copied.Store(nil)
@@ -67,7 +68,7 @@ func (p *Proxy) followIntentions(ctx context.Context, service string) {
 
 // unanswered reports whether err says that the agent could not judge a request, rather than that it refuses it.
 func unanswered(err error) bool {
-	code := status(err)
+	code := client.Status(err)
 	if code == http.StatusForbidden { // as from an agent that has restarted and has no servers yet
 		return strings.Contains(err.Error(), proxyconf.TokenNotYetSeen)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"muster/internal/api/client"
 	"muster/internal/lib/proxyconf"
 )
 
@@ -104,7 +105,7 @@ func entryWatch[T any](kind, name string, take func(T) error) watch[T] {
 	return watch[T]{
 		what: fmt.Sprintf("the %s entry %q", kind, name), path: "/v1/config/" + kind + "/" + name, query: url.Values{"stale": {""}, "cached": {""}},
 		absent: func(err error) bool {
-			return status(err) == http.StatusNotFound || status(err) == http.StatusNotImplemented || strings.Contains(err.Error(), "invalid config entry kind")
+			return client.Status(err) == http.StatusNotFound || client.Status(err) == http.StatusNotImplemented || strings.Contains(err.Error(), "invalid config entry kind")
 		},
 		take: func(entry T, _ http.Header) error { return take(entry) },
 	}
@@ -127,7 +128,7 @@ func (p *Proxy) followRegistration(ctx context.Context) {
 					retry = firstRetry
 					return p.update(ctx, func(in *inputs) { in.registration = &registration })
 				},
-				failed: func(err error) bool { return status(err) == http.StatusNotFound },
+				failed: func(err error) bool { return client.Status(err) == http.StatusNotFound },
 			}.follow(ctx, p)
 		}
 		sleep(ctx, retry)
@@ -169,7 +170,7 @@ func (p *Proxy) findRegistration(ctx context.Context) (string, error) {
 		err = fmt.Errorf("the agent has no service with the ID %q; -sidecar-for takes an ID, not a name", parentID)
 	}
 	if p.agent.hiddenNote(header) != "" { // asking for it by ID brings the refusal's explanation
-		if _, refusal := p.agent.ask(ctx, request{path: "/v1/agent/service/" + parentID}, nil); status(refusal) == http.StatusForbidden {
+		if _, refusal := p.agent.ask(ctx, request{path: "/v1/agent/service/" + parentID}, nil); client.Status(refusal) == http.StatusForbidden {
 			return "", fmt.Errorf("the proxy's token may not read %q, and needs write on the service's name: %w", parentID, refusal)
 		}
 	}

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"muster/internal/api/client"
 )
 
 const (
@@ -114,7 +116,7 @@ func (o *pool) fill(p *Proxy, service, datacenter string, listings []listing, he
 	why := fmt.Errorf("%q has no healthy instance with a proxy or native support", service)
 	if len(instances) == 0 {
 		reads := fmt.Sprintf(`service %q { policy = "read" }`, service)
-		if !o.isQuery && p.agent.config.Token != "" { // it has that, or the list would have been refused; a proxy of another name needs more
+		if !o.isQuery && p.agent.client.Token != "" { // it has that, or the list would have been refused; a proxy of another name needs more
 			reads = `service_prefix "" { policy = "read" }`
 		}
 		if note := p.agent.hiddenNote(header, grant{"node:read", `node_prefix "" { policy = "read" }`}, grant{"service:read", reads}); note != "" {
@@ -169,7 +171,7 @@ func (o *pool) prepare(ctx context.Context, p *Proxy, patience time.Duration) er
 	switch {
 	case err == nil:
 		o.fill(p, result.Service, result.Datacenter, result.Nodes, header)
-	case status(err) == http.StatusNotFound:
+	case client.Status(err) == http.StatusNotFound:
 		o.fill(p, o.name, "", nil, nil)
 		return err
 	default:

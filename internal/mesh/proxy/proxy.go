@@ -71,7 +71,7 @@ func Run(ctx, abort context.Context, config Config) {
 	}
 	p.public = door{name: "the mesh", serve: func(conn net.Conn, _ endpoint) { p.serveInbound(conn) }}
 	p.private = door{name: "an upstream", serve: p.serveOutbound}
-	defer p.agent.config.HttpClient.CloseIdleConnections()
+	defer p.agent.client.HTTP.CloseIdleConnections()
 	defer p.workers.Wait()
 	defer cut()
 

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -17,52 +16,40 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/acl"
+	"muster/internal/api/client"
 )
 
-const (
-	requestTimeout = 30 * time.Second
-	maxReply       = 64 << 20
-	tokenHeader    = "X-Consul-Token"
-)
+const requestTimeout = 30 * time.Second
 
 // An Agent sends each request with the token that it is given, and has none of its own.
-type Agent struct {
-	transport http.RoundTripper
-	base      url.URL
-}
+type Agent struct{ client client.Client }
 
 // Dial prepares the way to an agent, and does not connect. It completes c as the official client does.
 func Dial(c *api.Config) (*Agent, error) {
 	if _, err := api.NewClient(c); err != nil {
 		return nil, err
 	}
-	a := &Agent{c.HttpClient.Transport, url.URL{Scheme: c.Scheme, Host: c.Address, Path: c.PathPrefix}}
-	if strings.Contains(c.Address, "/") { // a socket's path, which the transport knows
-		a.base.Host = "consul"
-	}
-	if auth := c.HttpAuth; auth != nil {
-		a.base.User = url.UserPassword(auth.Username, auth.Password)
-	}
-	return a, nil
+	configured := client.ForConsul(c)
+	return newAgent(configured.Base, c.HttpClient.Transport, configured.BasicAuth), nil
 }
 
-// direct addresses a request to the agent.
-func (a *Agent) direct(r *http.Request, token acl.Secret) {
-	r.Host, r.URL.Scheme, r.URL.Host, r.URL.Path = "", a.base.Scheme, a.base.Host, a.base.Path+r.URL.Path
-	if password, ok := a.base.User.Password(); ok {
-		r.SetBasicAuth(a.base.User.Username(), password)
+// newAgent returns an Agent that follows no redirect, since the token would go along.
+func newAgent(base string, transport http.RoundTripper, auth *api.HttpBasicAuth) *Agent {
+	web := &http.Client{
+		Transport:     transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	if token != "" {
-		r.Header.Set(tokenHeader, token.Reveal())
-	}
+	return &Agent{client.Client{Base: base, HTTP: web, BasicAuth: auth}}
 }
 
-// A Reply is an answer of the agent, with any status.
-type Reply struct {
-	Status int
-	Header http.Header
-	Body   []byte
+func (a *Agent) withToken(token acl.Secret) client.Client {
+	c := a.client
+	c.Token = token
+	return c
 }
+
+// A Reply is an answer of the agent, with any status. Its error is the agent's text alone, which goes into task events.
+type Reply client.Reply
 
 // A Refusal is a Reply that is not a success.
 type Refusal struct {
@@ -95,24 +82,11 @@ func (r Reply) Err() error {
 
 // Send makes one request, for as long as ctx lasts. target is a path and a query.
 func (a *Agent) Send(ctx context.Context, token acl.Secret, method, target string, body any) (Reply, error) {
-	var encoded bytes.Buffer
-	if body != nil {
-		if err := json.NewEncoder(&encoded).Encode(body); err != nil {
-			return Reply{}, err
-		}
+	reply, err := a.withToken(token).Send(ctx, client.Request{Method: method, Path: target, JSON: body})
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		return Reply{}, fmt.Errorf("reach Consul: %w", failed.Err)
 	}
-	request, err := http.NewRequestWithContext(ctx, method, target, &encoded)
-	if err != nil {
-		return Reply{}, err
-	}
-	a.direct(request, token)
-	response, err := a.transport.RoundTrip(request)
-	if err != nil {
-		return Reply{}, fmt.Errorf("reach Consul: %w", err)
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, maxReply))
-	return Reply{response.StatusCode, response.Header, text}, err
+	return Reply(reply), err
 }
 
 func (a *Agent) ask(ctx context.Context, token acl.Secret, method string, target url.URL, body any) (Reply, error) {
@@ -148,8 +122,16 @@ func (a *Agent) ForProxy(token func(context.Context) (acl.Secret, error)) http.H
 			fail(w, r, err)
 			return
 		}
-		rewrite := func(p *httputil.ProxyRequest) { a.direct(p.Out, secret) }
-		(&httputil.ReverseProxy{Transport: a.transport, Rewrite: rewrite, ErrorHandler: fail}).ServeHTTP(w, r)
+		base, err := url.Parse(a.client.Base)
+		if err != nil {
+			fail(w, r, err)
+			return
+		}
+		rewrite := func(p *httputil.ProxyRequest) {
+			p.SetURL(base)
+			a.withToken(secret).Authorize(p.Out)
+		}
+		(&httputil.ReverseProxy{Transport: a.client.HTTP.Transport, Rewrite: rewrite, ErrorHandler: fail}).ServeHTTP(w, r)
 	})
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net"
 	"net/http"
-	"net/url"
 	"time"
 )
 
@@ -13,7 +12,7 @@ import (
 func Within(handler http.Handler) (*Agent, func(context.Context) error) {
 	l := &pipes{conns: make(chan net.Conn), closed: make(chan struct{})}
 	transport := &http.Transport{DialContext: l.dial, DisableCompression: true, MaxIdleConnsPerHost: 16}
-	return &Agent{transport, url.URL{Scheme: "http", Host: "consul"}}, func(ctx context.Context) error {
+	return newAgent("http://consul", transport, nil), func(ctx context.Context) error {
 		Serve(ctx, l, handler)
 		return nil
 	}
