@@ -19,10 +19,11 @@ type Command struct {
 	Name string
 	// Args shows the arguments in help and decides how many are accepted:
 	// "KEY [DATA]" takes one or two, "ADDRESS..." one or more.
-	Args     string
-	Summary  string
-	Help     string
-	Examples []string // each is what follows the command's name
+	Args    string
+	Summary string
+	Help    string
+	// Each of Examples is what follows the command's name. A group may leave them to its first sub-command.
+	Examples []string
 	Reach    Reach
 
 	Sub   []*Command

@@ -15,6 +15,18 @@ func (c *Command) usage(path string) string {
 	return strings.TrimSpace(path + " [options] " + c.Args)
 }
 
+// examples returns the command's Examples. A group that has none shows the first of its first sub-command.
+func (c *Command) examples() []string {
+	if c.Examples != nil || c.Sub == nil {
+		return c.Examples
+	}
+	first := c.Sub[0]
+	if examples := first.examples(); examples != nil {
+		return []string{first.Name + " " + examples[0]}
+	}
+	return nil
+}
+
 func (c *Command) printHelp(w io.Writer, path string) {
 	fmt.Fprintf(w, "Usage: %s\n", c.usage(path))
 	if c.Summary != "" {
@@ -23,9 +35,9 @@ func (c *Command) printHelp(w io.Writer, path string) {
 	if c.Help != "" {
 		fmt.Fprintf(w, "\n  %s\n", strings.ReplaceAll(c.Help, "\n", "\n  "))
 	}
-	if c.Examples != nil {
+	if examples := c.examples(); examples != nil {
 		fmt.Fprint(w, "\nExamples:\n")
-		for _, example := range c.Examples {
+		for _, example := range examples {
 			fmt.Fprintln(w, "  $", strings.TrimSpace(path+" "+example))
 		}
 	}

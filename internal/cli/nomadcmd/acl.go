@@ -12,10 +12,23 @@ import (
 	"muster/internal/cli/workbench"
 )
 
-var aclCommand = lacking(group("acl", "Manage tokens, policies and roles, and look into refusals", append(workbench.Commands(command.Scheduler),
-	leaf("bootstrap [FILE]", "Create the first management token\nFILE, or - for standard input, holds the secret that it is to have.", "", formats, plain(bootstrap)),
-	policyCommand, tokenCommand, roleCommand, workbench.Decision(command.Scheduler),
-)...), map[string]string{"auth-method": "auth methods", "binding-rule": "auth methods"})
+var aclCommand = &command.Command{
+	Name:    "acl",
+	Summary: "Manage tokens, policies and roles, and look into refusals",
+	Absent:  map[string]string{"auth-method": "auth methods", "binding-rule": "auth methods"},
+	Sub: append(workbench.Commands(command.Scheduler), []*command.Command{
+		{
+			Name:     "bootstrap",
+			Args:     "[FILE]",
+			Summary:  "Create the first management token",
+			Help:     "FILE, or - for standard input, holds the secret that it is to have.",
+			Examples: []string{""},
+			Reach:    command.Scheduler,
+			Setup:    sharedOnly(formats, bootstrap),
+		},
+		policyCommand, tokenCommand, roleCommand, workbench.Decision(command.Scheduler),
+	}...),
+}
 
 func bootstrap(c *call) (err error) {
 	var secret string
@@ -30,27 +43,65 @@ func bootstrap(c *call) (err error) {
 	return show(c, token, err, describeToken)
 }
 
-var policyCommand = group("policy", "Manage policies",
-	leaf("apply NAME FILE", "Create or replace a policy\nFILE may be - for standard input. With -job, the policy applies to that job's tasks.", "readers readers.hcl", 0, applyPolicy),
-	leaf("list", "List policies", "", formats, plain(func(c *call) error { return policyView.list(c, c.api.ACLPolicies().List) })),
-	leaf("self", "List the policies of the token in use", "", formats, plain(func(c *call) error { return policyView.list(c, c.api.ACLPolicies().Self) })),
-	leaf("info NAME", "Print a policy", "readers", formats, plain(func(c *call) error {
-		p, _, err := c.api.ACLPolicies().Info(url.PathEscape(c.Arg(0)), nil)
-		return show(c, p, err, func(c *call, p *api.ACLPolicy) {
-			c.fields("Name", p.Name, "Description", p.Description, "CreateIndex", p.CreateIndex, "ModifyIndex", p.ModifyIndex)
-			if w := value(p.JobACL); w.Namespace != "" {
-				c.heading("Associated Workload")
-				c.fields("Namespace", w.Namespace, "JobID", w.JobID, "Group", w.Group, "Task", w.Task)
-			}
-			c.heading("Rules")
-			c.Text("\n" + strings.TrimSpace(p.Rules))
-		})
-	})),
-	leaf("delete NAME", "Delete a policy", "readers", 0, plain(func(c *call) error {
-		_, err := c.api.ACLPolicies().Delete(url.PathEscape(c.Arg(0)), nil)
-		return c.done(err, "Successfully deleted %s policy!", c.Arg(0))
-	})),
-)
+var policyCommand = &command.Command{
+	Name:    "policy",
+	Summary: "Manage policies",
+	Sub: []*command.Command{
+		{
+			Name:     "apply",
+			Args:     "NAME FILE",
+			Summary:  "Create or replace a policy",
+			Help:     "FILE may be - for standard input. With -job, the policy applies to that job's tasks.",
+			Examples: []string{"readers readers.hcl"},
+			Reach:    command.Scheduler,
+			Setup:    withFlags(noShared, applyPolicy),
+		},
+		{
+			Name:     "list",
+			Summary:  "List policies",
+			Examples: []string{""},
+			Reach:    command.Scheduler,
+			Setup:    sharedOnly(formats, func(c *call) error { return policyView.list(c, c.api.ACLPolicies().List) }),
+		},
+		{
+			Name:     "self",
+			Summary:  "List the policies of the token in use",
+			Examples: []string{""},
+			Reach:    command.Scheduler,
+			Setup:    sharedOnly(formats, func(c *call) error { return policyView.list(c, c.api.ACLPolicies().Self) }),
+		},
+		{
+			Name:     "info",
+			Args:     "NAME",
+			Summary:  "Print a policy",
+			Examples: []string{"readers"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(formats, func(c *call) error {
+				p, _, err := c.api.ACLPolicies().Info(url.PathEscape(c.Arg(0)), nil)
+				return show(c, p, err, func(c *call, p *api.ACLPolicy) {
+					c.fields("Name", p.Name, "Description", p.Description, "CreateIndex", p.CreateIndex, "ModifyIndex", p.ModifyIndex)
+					if w := value(p.JobACL); w.Namespace != "" {
+						c.heading("Associated Workload")
+						c.fields("Namespace", w.Namespace, "JobID", w.JobID, "Group", w.Group, "Task", w.Task)
+					}
+					c.heading("Rules")
+					c.Text("\n" + strings.TrimSpace(p.Rules))
+				})
+			}),
+		},
+		{
+			Name:     "delete",
+			Args:     "NAME",
+			Summary:  "Delete a policy",
+			Examples: []string{"readers"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(noShared, func(c *call) error {
+				_, err := c.api.ACLPolicies().Delete(url.PathEscape(c.Arg(0)), nil)
+				return c.done(err, "Successfully deleted %s policy!", c.Arg(0))
+			}),
+		},
+	},
+}
 
 var policyView = view[*api.ACLPolicyListStub]{"No policies found", "Name|Description", func(p *api.ACLPolicyListStub) row { return row{p.Name, p.Description} }}
 

@@ -10,48 +10,85 @@ import (
 	"muster/internal/cli/command"
 )
 
-var roleCommand = group("role", "Manage roles",
-	leaf("create", "Create a role", "-name operators -policy readers", formats, func(f *command.Flags) action {
-		edit := declareRole(f)
-		return func(c *call) error {
-			role, _, err := c.api.ACLRoles().Create(edit(new(api.ACLRole)), nil)
-			return show(c, role, err, describeRole)
-		}
-	}),
-	leaf("update ID", "Change a role, adding to its policies", "-policy deployers 0b7c9e1a-2f4d-4e6b-8a3c-5d7f9b1e3a2c", formats, func(f *command.Flags) action {
-		edit, replace := declareRole(f), f.Bool("no-merge", false, "Replace the whole role with what the flags say")
-		return func(c *call) error {
-			role, _, err := c.api.ACLRoles().Get(url.PathEscape(c.Arg(0)), nil)
-			if err != nil {
-				return err
-			} else if *replace {
-				role = &api.ACLRole{ID: role.ID}
-			}
-			role, _, err = c.api.ACLRoles().Update(edit(role), nil)
-			return show(c, role, err, describeRole)
-		}
-	}),
-	leaf("list", "List roles", "", formats, plain(func(c *call) error {
-		return view[*api.ACLRoleListStub]{"No ACL roles found", "ID|Name|Description|Policies", func(r *api.ACLRoleListStub) row {
-			return row{r.ID, r.Name, r.Description, policyNames(r.Policies)}
-		}}.list(c, c.api.ACLRoles().List)
-	})),
-	leaf("info ID", "Print a role", "-by-name operators", formats, func(f *command.Flags) action {
-		byName := f.Bool("by-name", false, "ID is the role's name")
-		return func(c *call) error {
-			read := c.api.ACLRoles().Get
-			if *byName {
-				read = c.api.ACLRoles().GetByName
-			}
-			role, _, err := read(url.PathEscape(c.Arg(0)), nil)
-			return show(c, role, err, describeRole)
-		}
-	}),
-	leaf("delete ID", "Delete a role", "0b7c9e1a-2f4d-4e6b-8a3c-5d7f9b1e3a2c", 0, plain(func(c *call) error {
-		_, err := c.api.ACLRoles().Delete(url.PathEscape(c.Arg(0)), nil)
-		return c.done(err, "ACL role %s successfully deleted", c.Arg(0))
-	})),
-)
+var roleCommand = &command.Command{
+	Name:    "role",
+	Summary: "Manage roles",
+	Sub: []*command.Command{
+		{
+			Name:     "create",
+			Summary:  "Create a role",
+			Examples: []string{"-name operators -policy readers"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(formats, func(f *command.Flags) action {
+				edit := declareRole(f)
+				return func(c *call) error {
+					role, _, err := c.api.ACLRoles().Create(edit(new(api.ACLRole)), nil)
+					return show(c, role, err, describeRole)
+				}
+			}),
+		},
+		{
+			Name:     "update",
+			Args:     "ID",
+			Summary:  "Change a role, adding to its policies",
+			Examples: []string{"-policy deployers 0b7c9e1a-2f4d-4e6b-8a3c-5d7f9b1e3a2c"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(formats, func(f *command.Flags) action {
+				edit, replace := declareRole(f), f.Bool("no-merge", false, "Replace the whole role with what the flags say")
+				return func(c *call) error {
+					role, _, err := c.api.ACLRoles().Get(url.PathEscape(c.Arg(0)), nil)
+					if err != nil {
+						return err
+					} else if *replace {
+						role = &api.ACLRole{ID: role.ID}
+					}
+					role, _, err = c.api.ACLRoles().Update(edit(role), nil)
+					return show(c, role, err, describeRole)
+				}
+			}),
+		},
+		{
+			Name:     "list",
+			Summary:  "List roles",
+			Examples: []string{""},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(formats, func(c *call) error {
+				return view[*api.ACLRoleListStub]{"No ACL roles found", "ID|Name|Description|Policies", func(r *api.ACLRoleListStub) row {
+					return row{r.ID, r.Name, r.Description, policyNames(r.Policies)}
+				}}.list(c, c.api.ACLRoles().List)
+			}),
+		},
+		{
+			Name:     "info",
+			Args:     "ID",
+			Summary:  "Print a role",
+			Examples: []string{"-by-name operators"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(formats, func(f *command.Flags) action {
+				byName := f.Bool("by-name", false, "ID is the role's name")
+				return func(c *call) error {
+					read := c.api.ACLRoles().Get
+					if *byName {
+						read = c.api.ACLRoles().GetByName
+					}
+					role, _, err := read(url.PathEscape(c.Arg(0)), nil)
+					return show(c, role, err, describeRole)
+				}
+			}),
+		},
+		{
+			Name:     "delete",
+			Args:     "ID",
+			Summary:  "Delete a role",
+			Examples: []string{"0b7c9e1a-2f4d-4e6b-8a3c-5d7f9b1e3a2c"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(noShared, func(c *call) error {
+				_, err := c.api.ACLRoles().Delete(url.PathEscape(c.Arg(0)), nil)
+				return c.done(err, "ACL role %s successfully deleted", c.Arg(0))
+			}),
+		},
+	},
+}
 
 // declareRole returns what applies the given flags to a role.
 func declareRole(f *command.Flags) func(*api.ACLRole) *api.ACLRole {

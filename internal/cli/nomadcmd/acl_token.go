@@ -12,44 +12,88 @@ import (
 	"muster/internal/cli/command"
 )
 
-var tokenCommand = group("token", "Manage tokens",
-	leaf("create", "Create a token", "-name ci -policy deployers -ttl 8h", formats, func(f *command.Flags) action {
-		edit, token := declareToken(f), api.ACLToken{Type: "client"}
-		f.BoolVar(&token.Global, "global", false, "Mark the token as valid in every region")
-		f.DurationVar(&token.ExpirationTTL, "ttl", 0, "Have the token expire after this `duration`")
-		return func(c *call) error {
-			created, _, err := c.api.ACLTokens().Create(edit(&token), nil)
-			return show(c, created, err, describeToken)
-		}
-	}),
-	leaf("update ACCESSOR", "Change a token\nPolicies, if any are given, replace the token's; so do roles.", "-policy readers 6a12f3c8-5d1e-4b7a-9c2d-0e8f7a6b5c4d", formats, func(f *command.Flags) action {
-		edit := declareToken(f)
-		return func(c *call) error {
-			token, _, err := c.api.ACLTokens().Info(url.PathEscape(c.Arg(0)), nil)
-			if err == nil {
-				token, _, err = c.api.ACLTokens().Update(edit(token), nil)
-			}
-			return show(c, token, err, describeToken)
-		}
-	}),
-	leaf("list", "List tokens", "", formats, plain(func(c *call) error {
-		return view[*api.ACLTokenListStub]{"No tokens found", "Name|Type|Global|Accessor ID|Expired", func(t *api.ACLTokenListStub) row {
-			return row{t.Name, t.Type, t.Global, t.AccessorID, t.ExpirationTime != nil && t.ExpirationTime.Before(time.Now())}
-		}}.list(c, c.api.ACLTokens().List)
-	})),
-	leaf("info ACCESSOR", "Print a token", "6a12f3c8-5d1e-4b7a-9c2d-0e8f7a6b5c4d", formats, plain(func(c *call) error {
-		token, _, err := c.api.ACLTokens().Info(url.PathEscape(c.Arg(0)), nil)
-		return show(c, token, err, describeToken)
-	})),
-	leaf("self", "Print the token in use", "", formats, plain(func(c *call) error {
-		token, _, err := c.api.ACLTokens().Self(nil)
-		return show(c, token, err, describeToken)
-	})),
-	leaf("delete ACCESSOR", "Delete a token", "6a12f3c8-5d1e-4b7a-9c2d-0e8f7a6b5c4d", 0, plain(func(c *call) error {
-		_, err := c.api.ACLTokens().Delete(url.PathEscape(c.Arg(0)), nil)
-		return c.done(err, "Successfully deleted %s token!", c.Arg(0))
-	})),
-)
+var tokenCommand = &command.Command{
+	Name:    "token",
+	Summary: "Manage tokens",
+	Sub: []*command.Command{
+		{
+			Name:     "create",
+			Summary:  "Create a token",
+			Examples: []string{"-name ci -policy deployers -ttl 8h"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(formats, func(f *command.Flags) action {
+				edit, token := declareToken(f), api.ACLToken{Type: "client"}
+				f.BoolVar(&token.Global, "global", false, "Mark the token as valid in every region")
+				f.DurationVar(&token.ExpirationTTL, "ttl", 0, "Have the token expire after this `duration`")
+				return func(c *call) error {
+					created, _, err := c.api.ACLTokens().Create(edit(&token), nil)
+					return show(c, created, err, describeToken)
+				}
+			}),
+		},
+		{
+			Name:     "update",
+			Args:     "ACCESSOR",
+			Summary:  "Change a token",
+			Help:     "Policies, if any are given, replace the token's; so do roles.",
+			Examples: []string{"-policy readers 6a12f3c8-5d1e-4b7a-9c2d-0e8f7a6b5c4d"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(formats, func(f *command.Flags) action {
+				edit := declareToken(f)
+				return func(c *call) error {
+					token, _, err := c.api.ACLTokens().Info(url.PathEscape(c.Arg(0)), nil)
+					if err == nil {
+						token, _, err = c.api.ACLTokens().Update(edit(token), nil)
+					}
+					return show(c, token, err, describeToken)
+				}
+			}),
+		},
+		{
+			Name:     "list",
+			Summary:  "List tokens",
+			Examples: []string{""},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(formats, func(c *call) error {
+				return view[*api.ACLTokenListStub]{"No tokens found", "Name|Type|Global|Accessor ID|Expired", func(t *api.ACLTokenListStub) row {
+					return row{t.Name, t.Type, t.Global, t.AccessorID, t.ExpirationTime != nil && t.ExpirationTime.Before(time.Now())}
+				}}.list(c, c.api.ACLTokens().List)
+			}),
+		},
+		{
+			Name:     "info",
+			Args:     "ACCESSOR",
+			Summary:  "Print a token",
+			Examples: []string{"6a12f3c8-5d1e-4b7a-9c2d-0e8f7a6b5c4d"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(formats, func(c *call) error {
+				token, _, err := c.api.ACLTokens().Info(url.PathEscape(c.Arg(0)), nil)
+				return show(c, token, err, describeToken)
+			}),
+		},
+		{
+			Name:     "self",
+			Summary:  "Print the token in use",
+			Examples: []string{""},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(formats, func(c *call) error {
+				token, _, err := c.api.ACLTokens().Self(nil)
+				return show(c, token, err, describeToken)
+			}),
+		},
+		{
+			Name:     "delete",
+			Args:     "ACCESSOR",
+			Summary:  "Delete a token",
+			Examples: []string{"6a12f3c8-5d1e-4b7a-9c2d-0e8f7a6b5c4d"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(noShared, func(c *call) error {
+				_, err := c.api.ACLTokens().Delete(url.PathEscape(c.Arg(0)), nil)
+				return c.done(err, "Successfully deleted %s token!", c.Arg(0))
+			}),
+		},
+	},
+}
 
 // declareToken returns what applies the given flags to a token.
 func declareToken(f *command.Flags) func(*api.ACLToken) *api.ACLToken {

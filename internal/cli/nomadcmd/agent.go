@@ -15,19 +15,43 @@ import (
 	"muster/internal/cli/command"
 )
 
-var serverCommand = group("server", "List the servers, and add or remove one",
-	leaf("members", "List the servers", "", verbose|formats, plain(listMembers)),
-	leaf("join ADDRESS...", "Have this server join others", "10.0.0.2:4648", 0, plain(func(c *call) error {
-		joined, err := c.api.Agent().Join(c.Args...)
-		return c.done(err, "Joined %d servers successfully", joined)
-	})),
-	leaf("force-leave NAME", "Mark a failed server as having left", "beta.global", 0, func(f *command.Flags) action {
-		prune := f.Bool("prune", false, "Remove it from the list of members at once")
-		return func(c *call) error {
-			return c.api.Agent().ForceLeaveWithOptions(c.Arg(0), api.ForceLeaveOpts{Prune: *prune})
-		}
-	}),
-)
+var serverCommand = &command.Command{
+	Name:    "server",
+	Summary: "List the servers, and add or remove one",
+	Sub: []*command.Command{
+		{
+			Name:     "members",
+			Summary:  "List the servers",
+			Examples: []string{""},
+			Reach:    command.Scheduler,
+			Setup:    sharedOnly(verbose|formats, listMembers),
+		},
+		{
+			Name:     "join",
+			Args:     "ADDRESS...",
+			Summary:  "Have this server join others",
+			Examples: []string{"10.0.0.2:4648"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(noShared, func(c *call) error {
+				joined, err := c.api.Agent().Join(c.Args...)
+				return c.done(err, "Joined %d servers successfully", joined)
+			}),
+		},
+		{
+			Name:     "force-leave",
+			Args:     "NAME",
+			Summary:  "Mark a failed server as having left",
+			Examples: []string{"beta.global"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(noShared, func(f *command.Flags) action {
+				prune := f.Bool("prune", false, "Remove it from the list of members at once")
+				return func(c *call) error {
+					return c.api.Agent().ForceLeaveWithOptions(c.Arg(0), api.ForceLeaveOpts{Prune: *prune})
+				}
+			}),
+		},
+	},
+}
 
 func listMembers(c *call) error {
 	reply, err := c.api.Agent().Members()
@@ -55,50 +79,83 @@ func listMembers(c *call) error {
 	return nil
 }
 
-var systemCommand = group("system", "Run the servers' housekeeping now",
-	leaf("gc", "Collect finished jobs, evaluations, allocations and nodes", "", 0, plain(func(c *call) error { return c.api.System().GarbageCollect() })),
-	group("reconcile", "Count again",
-		leaf("summaries", "Count every job's allocations again", "", 0, plain(func(c *call) error { return c.api.System().ReconcileSummaries() }))),
-)
+var systemCommand = &command.Command{
+	Name:    "system",
+	Summary: "Run the servers' housekeeping now",
+	Sub: []*command.Command{
+		{
+			Name:     "gc",
+			Summary:  "Collect finished jobs, evaluations, allocations and nodes",
+			Examples: []string{""},
+			Reach:    command.Scheduler,
+			Setup:    sharedOnly(noShared, func(c *call) error { return c.api.System().GarbageCollect() }),
+		},
+		{
+			Name:    "reconcile",
+			Summary: "Count again",
+			Sub: []*command.Command{
+				{
+					Name:     "summaries",
+					Summary:  "Count every job's allocations again",
+					Examples: []string{""},
+					Reach:    command.Scheduler,
+					Setup:    sharedOnly(noShared, func(c *call) error { return c.api.System().ReconcileSummaries() }),
+				},
+			},
+		},
+	},
+}
 
-var agentInfo = leaf("agent-info", "Print the agent's statistics", "", formats, plain(func(c *call) error {
-	self, err := c.api.Agent().Self()
-	return show(c, self, err, func(c *call, self *api.AgentSelf) {
-		for section, stats := range sorted(self.Stats) {
-			c.Printf("%s\n", section)
-			for name, v := range sorted(stats) {
-				c.Printf("  %s = %s\n", name, v)
+var agentInfo = &command.Command{
+	Name:     "agent-info",
+	Summary:  "Print the agent's statistics",
+	Examples: []string{""},
+	Reach:    command.Scheduler,
+	Setup: sharedOnly(formats, func(c *call) error {
+		self, err := c.api.Agent().Self()
+		return show(c, self, err, func(c *call, self *api.AgentSelf) {
+			for section, stats := range sorted(self.Stats) {
+				c.Printf("%s\n", section)
+				for name, v := range sorted(stats) {
+					c.Printf("  %s = %s\n", name, v)
+				}
 			}
-		}
-	})
-}))
+		})
+	}),
+}
 
-var monitorCommand = leaf("monitor", "Follow the agent's log", "-log-level debug", 0, func(f *command.Flags) action {
-	level := f.String("log-level", "info", "The lowest `level` to show: trace, debug, info, warn or error")
-	asJSON := f.Bool("json", false, "Print each entry as JSON")
-	node := f.String("node-id", "", "Follow the log of the node with this `ID` instead")
-	return func(c *call) (err error) {
-		ctx, stop := command.UntilInterrupted()
-		defer stop()
-		query := api.QueryOptions{Params: map[string]string{"log_level": *level, "log_json": strconv.FormatBool(*asJSON), "plain": "true"}}
-		if *node != "" {
-			if query.Params["node_id"], err = c.nodeID(*node); err != nil {
+var monitorCommand = &command.Command{
+	Name:     "monitor",
+	Summary:  "Follow the agent's log",
+	Examples: []string{"-log-level debug"},
+	Reach:    command.Scheduler,
+	Setup: withFlags(noShared, func(f *command.Flags) action {
+		level := f.String("log-level", "info", "The lowest `level` to show: trace, debug, info, warn or error")
+		asJSON := f.Bool("json", false, "Print each entry as JSON")
+		node := f.String("node-id", "", "Follow the log of the node with this `ID` instead")
+		return func(c *call) (err error) {
+			ctx, stop := command.UntilInterrupted()
+			defer stop()
+			query := api.QueryOptions{Params: map[string]string{"log_level": *level, "log_json": strconv.FormatBool(*asJSON), "plain": "true"}}
+			if *node != "" {
+				if query.Params["node_id"], err = c.nodeID(*node); err != nil {
+					return err
+				}
+			}
+			log, err := c.api.Raw().Response("/v1/agent/monitor", query.WithContext(ctx))
+			if err != nil {
 				return err
 			}
+			defer log.Close()
+			const maxLine = 16 << 20
+			lines := bufio.NewScanner(log)
+			for lines.Buffer(nil, maxLine); lines.Scan(); {
+				c.Text(lines.Text())
+			}
+			if ctx.Err() == nil {
+				return errors.Join(errors.New("the agent ended the log stream"), lines.Err())
+			}
+			return nil
 		}
-		log, err := c.api.Raw().Response("/v1/agent/monitor", query.WithContext(ctx))
-		if err != nil {
-			return err
-		}
-		defer log.Close()
-		const maxLine = 16 << 20
-		lines := bufio.NewScanner(log)
-		for lines.Buffer(nil, maxLine); lines.Scan(); {
-			c.Text(lines.Text())
-		}
-		if ctx.Err() == nil {
-			return errors.Join(errors.New("the agent ended the log stream"), lines.Err())
-		}
-		return nil
-	}
-})
+	}),
+}

@@ -16,59 +16,99 @@ import (
 	"muster/internal/cli/command"
 )
 
-var allocCommand = lacking(group("alloc", "Look into and control allocations",
-	leaf("status [ALLOCATION]", "Describe an allocation, or list them", "8ba8", verbose|formats, func(f *command.Flags) action {
-		var r allocReport
-		f.BoolVar(&r.short, "short", false, "Print only one line for each task")
-		f.BoolVar(&r.stats, "stats", false, "Print each task's use of memory and CPU in detail")
-		return func(c *call) error {
-			if err := cmp.Or(needs(f, c.Arg(0) != "", "an allocation", "short", "stats"), exclusive(f, "short", "stats", "json", "t")); err != nil {
-				return err
-			} else if c.Arg(0) == "" {
-				return allocView(c).list(c, c.api.Allocations().List)
-			}
-			return r.print(c)
-		}
-	}),
-	allocLogs, allocFS, allocExec,
-	leaf("checks ALLOCATION", "Print the latest results of an allocation's health checks", "8ba8", verbose|formats, plain(onAlloc(func(c *call, a *api.Allocation) error {
-		checks, err := c.api.Allocations().Checks(a.ID, nil)
-		return show(c, checks, err, describeChecks)
-	}))),
-	leaf("signal ALLOCATION [TASK]", "Send a signal to one task, or to all", "-s SIGHUP 8ba8", verbose, func(f *command.Flags) action {
-		signal, task := f.String("s", "SIGKILL", "The signal's `name`"), declareTask(f)
-		return onAlloc(func(c *call, a *api.Allocation) error {
-			name, err := c.namedTask(*task)
-			if err != nil {
-				return err
-			}
-			return c.api.Allocations().Signal(a, nil, name, *signal)
-		})
-	}),
-	leaf("restart ALLOCATION [TASK]", "Restart one task in place, or all that run", "8ba8", verbose, func(f *command.Flags) action {
-		all, task := f.Bool("all-tasks", false, "Run again the tasks that have ended too"), declareTask(f)
-		return onAlloc(func(c *call, a *api.Allocation) error {
-			if name, err := c.namedTask(*task); err != nil {
-				return err
-			} else if !*all {
-				return c.api.Allocations().Restart(a, name, nil)
-			} else if name != "" {
-				return errors.New("-all-tasks cannot be used with a task")
-			}
-			return c.api.Allocations().RestartAllTasks(a, nil)
-		})
-	}),
-	leaf("stop ALLOCATION", "Stop an allocation, so that the scheduler replaces it", "8ba8", verbose|detach, func(f *command.Flags) action {
-		noDelay := f.Bool("no-shutdown-delay", false, "Do not wait out shutdown_delay")
-		return onAlloc(func(c *call, a *api.Allocation) error {
-			reply, err := c.api.Allocations().Stop(a, stopQuery(*noDelay))
-			if err == nil {
-				_, err = c.evaluated(reply.EvalID)
-			}
-			return err
-		})
-	}),
-), map[string]string{"pause": "task schedules"})
+var allocCommand = &command.Command{
+	Name:    "alloc",
+	Summary: "Look into and control allocations",
+	Absent:  map[string]string{"pause": "task schedules"},
+	Sub: []*command.Command{
+		{
+			Name:     "status",
+			Args:     "[ALLOCATION]",
+			Summary:  "Describe an allocation, or list them",
+			Examples: []string{"8ba8"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(verbose|formats, func(f *command.Flags) action {
+				var r allocReport
+				f.BoolVar(&r.short, "short", false, "Print only one line for each task")
+				f.BoolVar(&r.stats, "stats", false, "Print each task's use of memory and CPU in detail")
+				return func(c *call) error {
+					if err := cmp.Or(needs(f, c.Arg(0) != "", "an allocation", "short", "stats"), exclusive(f, "short", "stats", "json", "t")); err != nil {
+						return err
+					} else if c.Arg(0) == "" {
+						return allocView(c).list(c, c.api.Allocations().List)
+					}
+					return r.print(c)
+				}
+			}),
+		},
+		allocLogs, allocFS, allocExec,
+		{
+			Name:     "checks",
+			Args:     "ALLOCATION",
+			Summary:  "Print the latest results of an allocation's health checks",
+			Examples: []string{"8ba8"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(verbose|formats, onAlloc(func(c *call, a *api.Allocation) error {
+				checks, err := c.api.Allocations().Checks(a.ID, nil)
+				return show(c, checks, err, describeChecks)
+			})),
+		},
+		{
+			Name:     "signal",
+			Args:     "ALLOCATION [TASK]",
+			Summary:  "Send a signal to one task, or to all",
+			Examples: []string{"-s SIGHUP 8ba8"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(verbose, func(f *command.Flags) action {
+				signal, task := f.String("s", "SIGKILL", "The signal's `name`"), declareTask(f)
+				return onAlloc(func(c *call, a *api.Allocation) error {
+					name, err := c.namedTask(*task)
+					if err != nil {
+						return err
+					}
+					return c.api.Allocations().Signal(a, nil, name, *signal)
+				})
+			}),
+		},
+		{
+			Name:     "restart",
+			Args:     "ALLOCATION [TASK]",
+			Summary:  "Restart one task in place, or all that run",
+			Examples: []string{"8ba8"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(verbose, func(f *command.Flags) action {
+				all, task := f.Bool("all-tasks", false, "Run again the tasks that have ended too"), declareTask(f)
+				return onAlloc(func(c *call, a *api.Allocation) error {
+					if name, err := c.namedTask(*task); err != nil {
+						return err
+					} else if !*all {
+						return c.api.Allocations().Restart(a, name, nil)
+					} else if name != "" {
+						return errors.New("-all-tasks cannot be used with a task")
+					}
+					return c.api.Allocations().RestartAllTasks(a, nil)
+				})
+			}),
+		},
+		{
+			Name:     "stop",
+			Args:     "ALLOCATION",
+			Summary:  "Stop an allocation, so that the scheduler replaces it",
+			Examples: []string{"8ba8"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(verbose|detach, func(f *command.Flags) action {
+				noDelay := f.Bool("no-shutdown-delay", false, "Do not wait out shutdown_delay")
+				return onAlloc(func(c *call, a *api.Allocation) error {
+					reply, err := c.api.Allocations().Stop(a, stopQuery(*noDelay))
+					if err == nil {
+						_, err = c.evaluated(reply.EvalID)
+					}
+					return err
+				})
+			}),
+		},
+	},
+}
 
 func stopQuery(noDelay bool) *api.QueryOptions {
 	return &api.QueryOptions{Params: map[string]string{"no_shutdown_delay": strconv.FormatBool(noDelay)}}

@@ -14,50 +14,64 @@ import (
 	"muster/internal/cli/command"
 )
 
-var allocExec = leaf("exec ALLOCATION COMMAND...", "Run a command in a task's environment, and exit with its code", "-task app 8ba8 /bin/sh", 0, func(f *command.Flags) action {
-	which, task, session := declarePick(f), declareTask(f), declareSession(f)
-	return func(c *call) error {
-		a, err := which.alloc(c)
-		if err != nil {
-			return err
+var allocExec = &command.Command{
+	Name:     "exec",
+	Args:     "ALLOCATION COMMAND...",
+	Summary:  "Run a command in a task's environment, and exit with its code",
+	Examples: []string{"-task app 8ba8 /bin/sh"},
+	Reach:    command.Scheduler,
+	Setup: withFlags(noShared, func(f *command.Flags) action {
+		which, task, session := declarePick(f), declareTask(f), declareSession(f)
+		return func(c *call) error {
+			a, err := which.alloc(c)
+			if err != nil {
+				return err
+			}
+			name, err := taskOf(a, *task)
+			if err != nil {
+				return err
+			}
+			return session.run(c, func(ctx context.Context, tty bool, stdin io.Reader, sizes <-chan api.TerminalSize) (int, error) {
+				return c.Nomad.Sockets.Allocations().Exec(ctx, a, name, tty, c.Args[1:], stdin, c.Stdout, c.Stderr, sizes, nil)
+			})
 		}
-		name, err := taskOf(a, *task)
-		if err != nil {
-			return err
-		}
-		return session.run(c, func(ctx context.Context, tty bool, stdin io.Reader, sizes <-chan api.TerminalSize) (int, error) {
-			return c.Nomad.Sockets.Allocations().Exec(ctx, a, name, tty, c.Args[1:], stdin, c.Stdout, c.Stderr, sizes, nil)
-		})
-	}
-})
+	}),
+}
 
-var jobAction = leaf("action ACTION", "Run an action that a job's task defines, and exit with its code", "-job shop -group web -task app flush", 0, func(f *command.Flags) action {
-	job, allocID := f.String("job", "", "The job's `ID`"), f.String("alloc", "", "The allocation's `ID` (default: one at random)")
-	group, task, session := f.String("group", "", "Without -alloc, use an allocation of this `group`"), declareTask(f), declareSession(f)
-	return func(c *call) (err error) {
-		var a *api.Allocation
-		switch {
-		case *job == "":
-			err = errors.New("-job is required")
-		case *allocID != "":
-			a, err = c.alloc(*allocID)
-		default:
-			a, err = c.allocOfJob(*job, *group)
+var jobAction = &command.Command{
+	Name:     "action",
+	Args:     "ACTION",
+	Summary:  "Run an action that a job's task defines, and exit with its code",
+	Examples: []string{"-job shop -group web -task app flush"},
+	Reach:    command.Scheduler,
+	Setup: withFlags(noShared, func(f *command.Flags) action {
+		job, allocID := f.String("job", "", "The job's `ID`"), f.String("alloc", "", "The allocation's `ID` (default: one at random)")
+		group, task, session := f.String("group", "", "Without -alloc, use an allocation of this `group`"), declareTask(f), declareSession(f)
+		return func(c *call) (err error) {
+			var a *api.Allocation
+			switch {
+			case *job == "":
+				err = errors.New("-job is required")
+			case *allocID != "":
+				a, err = c.alloc(*allocID)
+			default:
+				a, err = c.allocOfJob(*job, *group)
+			}
+			if err != nil {
+				return err
+			} else if !strings.HasPrefix(a.JobID, *job) {
+				return errors.New("the allocation is of another job")
+			}
+			name, err := taskOf(a, *task)
+			if err != nil {
+				return err
+			}
+			return session.run(c, func(ctx context.Context, tty bool, stdin io.Reader, sizes <-chan api.TerminalSize) (int, error) {
+				return c.Nomad.Sockets.Jobs().ActionExec(ctx, a, a.JobID, name, tty, nil, c.Arg(0), stdin, c.Stdout, c.Stderr, sizes, nil)
+			})
 		}
-		if err != nil {
-			return err
-		} else if !strings.HasPrefix(a.JobID, *job) {
-			return errors.New("the allocation is of another job")
-		}
-		name, err := taskOf(a, *task)
-		if err != nil {
-			return err
-		}
-		return session.run(c, func(ctx context.Context, tty bool, stdin io.Reader, sizes <-chan api.TerminalSize) (int, error) {
-			return c.Nomad.Sockets.Jobs().ActionExec(ctx, a, a.JobID, name, tty, nil, c.Arg(0), stdin, c.Stdout, c.Stderr, sizes, nil)
-		})
-	}
-})
+	}),
+}
 
 // A session holds the flags that say how a remote command is tied to the user's terminal.
 type session struct {

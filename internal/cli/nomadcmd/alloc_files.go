@@ -116,88 +116,103 @@ func (c *call) frames(ctx context.Context, out io.Writer, path string, params ma
 	}
 }
 
-var allocLogs = leaf("logs ALLOCATION [TASK]", "Print a task's output\nWith -f and neither -stdout nor -stderr, both are followed.", "-f -tail -job shop", 0, func(f *command.Flags) action {
-	which, part, task := declarePick(f), declareSpan(f), declareTask(f)
-	stdout, stderr := f.Bool("stdout", false, "Print standard output, which is the default"), f.Bool("stderr", false, "Print standard error")
-	return func(c *call) error {
-		if err := cmp.Or(part.check(), exclusive(f, "stdout", "stderr")); err != nil {
-			return err
+var allocLogs = &command.Command{
+	Name:     "logs",
+	Args:     "ALLOCATION [TASK]",
+	Summary:  "Print a task's output",
+	Help:     "With -f and neither -stdout nor -stderr, both are followed.",
+	Examples: []string{"-f -tail -job shop"},
+	Reach:    command.Scheduler,
+	Setup: withFlags(noShared, func(f *command.Flags) action {
+		which, part, task := declarePick(f), declareSpan(f), declareTask(f)
+		stdout, stderr := f.Bool("stdout", false, "Print standard output, which is the default"), f.Bool("stderr", false, "Print standard error")
+		return func(c *call) error {
+			if err := cmp.Or(part.check(), exclusive(f, "stdout", "stderr")); err != nil {
+				return err
+			}
+			a, err := which.alloc(c)
+			if err != nil {
+				return err
+			}
+			name, err := c.namedTask(*task)
+			if err == nil {
+				name, err = taskOf(a, name)
+			}
+			if err != nil {
+				return err
+			}
+			ctx, cancel := context.WithCancel(context.Background())
+			defer cancel()
+			log := func(kind string) reader {
+				return func(out io.Writer, origin string, offset int64, follow bool) error {
+					return c.frames(ctx, out, "/v1/client/fs/logs/"+a.ID, map[string]string{
+						"task": name, "type": kind, "origin": origin, "offset": fmt.Sprint(offset), "follow": strconv.FormatBool(follow),
+					})
+				}
+			}
+			if *stderr {
+				return part.copy(c.Stdout, log("stderr"))
+			} else if *stdout || !*part.follow {
+				return part.copy(c.Stdout, log("stdout"))
+			}
+			ended := make(chan error, 2)
+			go func() { ended <- part.copy(c.Stdout, log("stdout")) }()
+			go func() { ended <- part.copy(c.Stderr, log("stderr")) }()
+			if err = <-ended; err != nil {
+				cancel()
+			}
+			return cmp.Or(err, <-ended)
 		}
-		a, err := which.alloc(c)
-		if err != nil {
-			return err
-		}
-		name, err := c.namedTask(*task)
-		if err == nil {
-			name, err = taskOf(a, name)
-		}
-		if err != nil {
-			return err
-		}
-		ctx, cancel := context.WithCancel(context.Background())
-		defer cancel()
-		log := func(kind string) reader {
-			return func(out io.Writer, origin string, offset int64, follow bool) error {
-				return c.frames(ctx, out, "/v1/client/fs/logs/"+a.ID, map[string]string{
-					"task": name, "type": kind, "origin": origin, "offset": fmt.Sprint(offset), "follow": strconv.FormatBool(follow),
+	}),
+}
+
+var allocFS = &command.Command{
+	Name:     "fs",
+	Args:     "ALLOCATION [PATH]",
+	Summary:  "List a directory of an allocation, or print a file",
+	Examples: []string{"8ba8 alloc/logs"},
+	Reach:    command.Scheduler,
+	Setup: withFlags(noShared, func(f *command.Flags) action {
+		which, part := declarePick(f), declareSpan(f)
+		stat, exact := f.Bool("stat", false, "Describe PATH instead of printing it"), f.Bool("H", false, "Print sizes in bytes")
+		files := view[*api.AllocFileInfo]{"No files", "Mode|Size|Modified Time|Name", func(file *api.AllocFileInfo) row {
+			r := row{file.FileMode, humanize.IBytes(uint64(file.Size)), file.ModTime, file.Name}
+			if *exact {
+				r[1] = file.Size
+			}
+			if file.IsDir {
+				r[3] = file.Name + "/"
+			}
+			return r
+		}}
+		return func(c *call) error {
+			if err := part.check(); err != nil {
+				return err
+			}
+			a, err := which.alloc(c)
+			if err != nil {
+				return err
+			}
+			path := cmp.Or(c.Arg(1), "/")
+			file, _, err := c.api.AllocFS().Stat(a, path, nil)
+			switch {
+			case err != nil:
+				return err
+			case (*stat || file.IsDir) && (*part.follow || *part.tail):
+				return errors.New("-f and -tail are for printing a file")
+			case *stat:
+				files.print(c, []*api.AllocFileInfo{file})
+				return nil
+			case file.IsDir:
+				return files.list(c, func(q *api.QueryOptions) ([]*api.AllocFileInfo, *api.QueryMeta, error) {
+					return c.api.AllocFS().List(a, path, q)
 				})
 			}
-		}
-		if *stderr {
-			return part.copy(c.Stdout, log("stderr"))
-		} else if *stdout || !*part.follow {
-			return part.copy(c.Stdout, log("stdout"))
-		}
-		ended := make(chan error, 2)
-		go func() { ended <- part.copy(c.Stdout, log("stdout")) }()
-		go func() { ended <- part.copy(c.Stderr, log("stderr")) }()
-		if err = <-ended; err != nil {
-			cancel()
-		}
-		return cmp.Or(err, <-ended)
-	}
-})
-
-var allocFS = leaf("fs ALLOCATION [PATH]", "List a directory of an allocation, or print a file", "8ba8 alloc/logs", 0, func(f *command.Flags) action {
-	which, part := declarePick(f), declareSpan(f)
-	stat, exact := f.Bool("stat", false, "Describe PATH instead of printing it"), f.Bool("H", false, "Print sizes in bytes")
-	files := view[*api.AllocFileInfo]{"No files", "Mode|Size|Modified Time|Name", func(file *api.AllocFileInfo) row {
-		r := row{file.FileMode, humanize.IBytes(uint64(file.Size)), file.ModTime, file.Name}
-		if *exact {
-			r[1] = file.Size
-		}
-		if file.IsDir {
-			r[3] = file.Name + "/"
-		}
-		return r
-	}}
-	return func(c *call) error {
-		if err := part.check(); err != nil {
-			return err
-		}
-		a, err := which.alloc(c)
-		if err != nil {
-			return err
-		}
-		path := cmp.Or(c.Arg(1), "/")
-		file, _, err := c.api.AllocFS().Stat(a, path, nil)
-		switch {
-		case err != nil:
-			return err
-		case (*stat || file.IsDir) && (*part.follow || *part.tail):
-			return errors.New("-f and -tail are for printing a file")
-		case *stat:
-			files.print(c, []*api.AllocFileInfo{file})
-			return nil
-		case file.IsDir:
-			return files.list(c, func(q *api.QueryOptions) ([]*api.AllocFileInfo, *api.QueryMeta, error) {
-				return c.api.AllocFS().List(a, path, q)
+			return part.copy(c.Stdout, func(out io.Writer, origin string, offset int64, follow bool) error {
+				return c.frames(context.Background(), out, "/v1/client/fs/stream/"+a.ID, map[string]string{
+					"path": path, "origin": origin, "offset": fmt.Sprint(offset), "follow": strconv.FormatBool(follow),
+				})
 			})
 		}
-		return part.copy(c.Stdout, func(out io.Writer, origin string, offset int64, follow bool) error {
-			return c.frames(context.Background(), out, "/v1/client/fs/stream/"+a.ID, map[string]string{
-				"path": path, "origin": origin, "offset": fmt.Sprint(offset), "follow": strconv.FormatBool(follow),
-			})
-		})
-	}
-})
+	}),
+}

@@ -8,26 +8,72 @@ import (
 	"muster/internal/cli/command"
 )
 
-var deploymentCommand = lacking(group("deployment", "Follow and steer deployments",
-	leaf("list", "List deployments", "", verbose|formats|paged, plain(listDeployments)),
-	leaf("status [DEPLOYMENT]", "Describe a deployment, or follow it", "-monitor 5f3a", verbose|formats, deploymentStatus),
-	leaf("promote DEPLOYMENT", "Promote a deployment's canaries", "-group web 5f3a", verbose|detach, func(f *command.Flags) action {
-		promote := declarePromotion(f)
-		return onDeployment(promote)
-	}),
-	leaf("fail DEPLOYMENT", "Mark a deployment as failed, which reverts the job if it has auto_revert", "5f3a", verbose|detach, plain(onDeployment(failDeployment))),
-	leaf("pause DEPLOYMENT", "Stop a deployment from placing more allocations", "5f3a", verbose, plain(onDeployment(func(c *call, d *api.Deployment) error {
-		_, _, err := c.api.Deployments().Pause(d.ID, true, nil)
-		return c.done(err, "Deployment %q paused", c.id(d.ID))
-	}))),
-	leaf("resume DEPLOYMENT", "Let a paused deployment go on", "5f3a", verbose|detach, plain(onDeployment(func(c *call, d *api.Deployment) error {
-		reply, _, err := c.api.Deployments().Pause(d.ID, false, nil)
-		if err := c.done(err, "Deployment %q resumed", c.id(d.ID)); err != nil {
-			return err
-		}
-		return c.outcome(reply.EvalID)
-	}))),
-), map[string]string{"unblock": "multi-region deployments"})
+var deploymentCommand = &command.Command{
+	Name:    "deployment",
+	Summary: "Follow and steer deployments",
+	Absent:  map[string]string{"unblock": "multi-region deployments"},
+	Sub: []*command.Command{
+		{
+			Name:     "list",
+			Summary:  "List deployments",
+			Examples: []string{""},
+			Reach:    command.Scheduler,
+			Setup:    sharedOnly(verbose|formats|paged, listDeployments),
+		},
+		{
+			Name:     "status",
+			Args:     "[DEPLOYMENT]",
+			Summary:  "Describe a deployment, or follow it",
+			Examples: []string{"-monitor 5f3a"},
+			Reach:    command.Scheduler,
+			Setup:    withFlags(verbose|formats, deploymentStatus),
+		},
+		{
+			Name:     "promote",
+			Args:     "DEPLOYMENT",
+			Summary:  "Promote a deployment's canaries",
+			Examples: []string{"-group web 5f3a"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(verbose|detach, func(f *command.Flags) action {
+				promote := declarePromotion(f)
+				return onDeployment(promote)
+			}),
+		},
+		{
+			Name:     "fail",
+			Args:     "DEPLOYMENT",
+			Summary:  "Mark a deployment as failed, which reverts the job if it has auto_revert",
+			Examples: []string{"5f3a"},
+			Reach:    command.Scheduler,
+			Setup:    sharedOnly(verbose|detach, onDeployment(failDeployment)),
+		},
+		{
+			Name:     "pause",
+			Args:     "DEPLOYMENT",
+			Summary:  "Stop a deployment from placing more allocations",
+			Examples: []string{"5f3a"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(verbose, onDeployment(func(c *call, d *api.Deployment) error {
+				_, _, err := c.api.Deployments().Pause(d.ID, true, nil)
+				return c.done(err, "Deployment %q paused", c.id(d.ID))
+			})),
+		},
+		{
+			Name:     "resume",
+			Args:     "DEPLOYMENT",
+			Summary:  "Let a paused deployment go on",
+			Examples: []string{"5f3a"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(verbose|detach, onDeployment(func(c *call, d *api.Deployment) error {
+				reply, _, err := c.api.Deployments().Pause(d.ID, false, nil)
+				if err := c.done(err, "Deployment %q resumed", c.id(d.ID)); err != nil {
+					return err
+				}
+				return c.outcome(reply.EvalID)
+			})),
+		},
+	},
+}
 
 func onDeployment(run func(*call, *api.Deployment) error) action {
 	return func(c *call) error {

@@ -9,31 +9,55 @@ import (
 	"muster/internal/cli/command"
 )
 
-var evalCommand = group("eval", "Look at the scheduler's evaluations",
-	leaf("list", "List evaluations", "-job shop -status blocked", verbose|formats|paged, func(f *command.Flags) action {
-		job, status := f.String("job", "", "List only those of the job with this `ID`"), f.String("status", "", "List only those with this `status`")
-		return func(c *call) error {
-			c.page.Params = map[string]string{"job": *job, "status": *status}
-			return evalView(c).list(c, c.api.Evaluations().List)
-		}
-	}),
-	leaf("status EVALUATION", "Describe an evaluation, with why it could not place something", "9c1e", verbose|formats, func(f *command.Flags) action {
-		monitor := f.Bool("monitor", false, "Follow the evaluation, and then its deployment")
-		return func(c *call) error {
-			if err := exclusive(f, "monitor", "json", "t"); err != nil {
-				return err
-			} else if !*monitor {
-				return printEval(c)
-			}
-			id, err := c.evalID(c.Arg(0))
-			if err != nil {
-				return err
-			}
-			return c.outcome(id)
-		}
-	}),
-	leaf("delete [EVALUATION]", "Delete evaluations, while the scheduler is paused", `-filter 'Status == "pending"' -yes`, confirms, deleteEvals),
-)
+var evalCommand = &command.Command{
+	Name:    "eval",
+	Summary: "Look at the scheduler's evaluations",
+	Sub: []*command.Command{
+		{
+			Name:     "list",
+			Summary:  "List evaluations",
+			Examples: []string{"-job shop -status blocked"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(verbose|formats|paged, func(f *command.Flags) action {
+				job, status := f.String("job", "", "List only those of the job with this `ID`"), f.String("status", "", "List only those with this `status`")
+				return func(c *call) error {
+					c.page.Params = map[string]string{"job": *job, "status": *status}
+					return evalView(c).list(c, c.api.Evaluations().List)
+				}
+			}),
+		},
+		{
+			Name:     "status",
+			Args:     "EVALUATION",
+			Summary:  "Describe an evaluation, with why it could not place something",
+			Examples: []string{"9c1e"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(verbose|formats, func(f *command.Flags) action {
+				monitor := f.Bool("monitor", false, "Follow the evaluation, and then its deployment")
+				return func(c *call) error {
+					if err := exclusive(f, "monitor", "json", "t"); err != nil {
+						return err
+					} else if !*monitor {
+						return printEval(c)
+					}
+					id, err := c.evalID(c.Arg(0))
+					if err != nil {
+						return err
+					}
+					return c.outcome(id)
+				}
+			}),
+		},
+		{
+			Name:     "delete",
+			Args:     "[EVALUATION]",
+			Summary:  "Delete evaluations, while the scheduler is paused",
+			Examples: []string{`-filter 'Status == "pending"' -yes`},
+			Reach:    command.Scheduler,
+			Setup:    withFlags(confirms, deleteEvals),
+		},
+	},
+}
 
 func evalView(c *call) view[*api.Evaluation] {
 	return view[*api.Evaluation]{"No evals found", "ID|Priority|Triggered By|Job ID|Namespace|Node ID|Status|Placement Failures", func(e *api.Evaluation) row {

@@ -166,8 +166,13 @@ func (c *call) deployment(prefix string) (*api.Deployment, error) {
 	return d, err
 }
 
-var anyStatus = leaf("status [ID]", "Describe the job, allocation, node, deployment or evaluation with this ID, or list jobs", "shop", verbose,
-	func(*command.Flags) action {
+var anyStatus = &command.Command{
+	Name:     "status",
+	Args:     "[ID]",
+	Summary:  "Describe the job, allocation, node, deployment or evaluation with this ID, or list jobs",
+	Examples: []string{"shop"},
+	Reach:    command.Scheduler,
+	Setup: withFlags(verbose, func(*command.Flags) action {
 		return func(c *call) error {
 			if c.Arg(0) == "" {
 				return jobView(c).list(c, c.api.Jobs().List)
@@ -183,4 +188,5 @@ var anyStatus = leaf("status [ID]", "Describe the job, allocation, node, deploym
 			}
 			return cmp.Or(refusal, fmt.Errorf("nothing with prefix or ID %q %w", c.Arg(0), errNoMatch))
 		}
-	})
+	}),
+}

@@ -15,93 +15,179 @@ import (
 	"muster/internal/cli/command"
 )
 
-var jobCommand = group("job", "Run and manage jobs",
-	jobRun, jobInit, jobValidate, jobPlan, jobStatus, jobInspect, jobHistory, jobAllocs, jobDeployments, jobScalingEvents,
-	jobStop, jobStart, jobRestart, jobAction,
-	leaf("revert JOB VERSION", "Bring back an earlier version, given by its number or tag, as a new one", "shop 3", verbose|detach, plain(onJob(revertJob))),
-	leaf("scale JOB [GROUP] COUNT", "Set how many allocations a group has\nGROUP may be left out if the job has only one.", "shop web 5", verbose|detach, scaleJob),
-	leaf("dispatch JOB [FILE]", "Launch a parameterized job\nFILE, or - for standard input, is the payload.", "-meta size=large resize photo.png", verbose|detach, dispatchJob),
-	leaf("eval JOB", "Have the scheduler look at a job again", "-force-reschedule shop", verbose|detach, func(f *command.Flags) action {
-		force := f.Bool("force-reschedule", false, "Replace failed allocations now, even those that have no attempts left")
-		return onJob(func(c *call, id string) error {
-			eval, _, err := c.api.Jobs().EvaluateWithOpts(id, api.EvalOptions{ForceReschedule: *force}, nil)
-			return cmp.Or(err, c.outcome(eval))
-		})
-	}),
-	leaf("promote JOB", "Promote the canaries of a job's latest deployment", "shop", verbose|detach, func(f *command.Flags) action {
-		promote := declarePromotion(f)
-		return onJob(func(c *call, id string) error {
-			d, err := c.latestDeployment(id)
-			if err != nil {
-				return err
-			}
-			return promote(c, d)
-		})
-	}),
-	group("periodic", "Work with periodic jobs", leaf("force JOB", "Launch a periodic job now", "backup", verbose|detach, plain(func(c *call) error {
-		id, err := c.jobID(c.Arg(0), "Periodic is not nil")
-		if err != nil {
-			return err
-		}
-		eval, _, err := c.api.Jobs().PeriodicForce(id, nil)
-		return cmp.Or(err, c.outcome(eval))
-	}))),
-	group("tag", "Name versions of a job, which keeps them from being collected",
-		leaf("apply JOB", "Tag a version", "-name golden -version 3 shop", 0, tagJob),
-		leaf("unset JOB", "Remove a tag", "-name golden shop", 0, func(f *command.Flags) action {
-			name := f.String("name", "", "The tag's `name`")
-			return onJob(func(c *call, id string) error {
-				if *name == "" {
-					return errNoTagName
-				}
-				_, err := c.api.Jobs().UntagVersion(id, url.PathEscape(*name), nil)
-				return c.done(err, "Tag %q removed from job %q", *name, id)
-			})
-		}),
-	),
-)
+var jobCommand = &command.Command{
+	Name:    "job",
+	Summary: "Run and manage jobs",
+	Sub: []*command.Command{
+		jobRun, jobInit, jobValidate, jobPlan, jobStatus, jobInspect, jobHistory, jobAllocs, jobDeployments, jobScalingEvents,
+		jobStop, jobStart, jobRestart, jobAction,
+		{
+			Name:     "revert",
+			Args:     "JOB VERSION",
+			Summary:  "Bring back an earlier version, given by its number or tag, as a new one",
+			Examples: []string{"shop 3"},
+			Reach:    command.Scheduler,
+			Setup:    sharedOnly(verbose|detach, onJob(revertJob)),
+		},
+		{
+			Name:     "scale",
+			Args:     "JOB [GROUP] COUNT",
+			Summary:  "Set how many allocations a group has",
+			Help:     "GROUP may be left out if the job has only one.",
+			Examples: []string{"shop web 5"},
+			Reach:    command.Scheduler,
+			Setup:    withFlags(verbose|detach, scaleJob),
+		},
+		{
+			Name:     "dispatch",
+			Args:     "JOB [FILE]",
+			Summary:  "Launch a parameterized job",
+			Help:     "FILE, or - for standard input, is the payload.",
+			Examples: []string{"-meta size=large resize photo.png"},
+			Reach:    command.Scheduler,
+			Setup:    withFlags(verbose|detach, dispatchJob),
+		},
+		{
+			Name:     "eval",
+			Args:     "JOB",
+			Summary:  "Have the scheduler look at a job again",
+			Examples: []string{"-force-reschedule shop"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(verbose|detach, func(f *command.Flags) action {
+				force := f.Bool("force-reschedule", false, "Replace failed allocations now, even those that have no attempts left")
+				return onJob(func(c *call, id string) error {
+					eval, _, err := c.api.Jobs().EvaluateWithOpts(id, api.EvalOptions{ForceReschedule: *force}, nil)
+					return cmp.Or(err, c.outcome(eval))
+				})
+			}),
+		},
+		{
+			Name:     "promote",
+			Args:     "JOB",
+			Summary:  "Promote the canaries of a job's latest deployment",
+			Examples: []string{"shop"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(verbose|detach, func(f *command.Flags) action {
+				promote := declarePromotion(f)
+				return onJob(func(c *call, id string) error {
+					d, err := c.latestDeployment(id)
+					if err != nil {
+						return err
+					}
+					return promote(c, d)
+				})
+			}),
+		},
+		{
+			Name:    "periodic",
+			Summary: "Work with periodic jobs",
+			Sub: []*command.Command{
+				{
+					Name:     "force",
+					Args:     "JOB",
+					Summary:  "Launch a periodic job now",
+					Examples: []string{"backup"},
+					Reach:    command.Scheduler,
+					Setup: sharedOnly(verbose|detach, func(c *call) error {
+						id, err := c.jobID(c.Arg(0), "Periodic is not nil")
+						if err != nil {
+							return err
+						}
+						eval, _, err := c.api.Jobs().PeriodicForce(id, nil)
+						return cmp.Or(err, c.outcome(eval))
+					}),
+				},
+			},
+		},
+		{
+			Name:    "tag",
+			Summary: "Name versions of a job, which keeps them from being collected",
+			Sub: []*command.Command{
+				{
+					Name:     "apply",
+					Args:     "JOB",
+					Summary:  "Tag a version",
+					Examples: []string{"-name golden -version 3 shop"},
+					Reach:    command.Scheduler,
+					Setup:    withFlags(noShared, tagJob),
+				},
+				{
+					Name:     "unset",
+					Args:     "JOB",
+					Summary:  "Remove a tag",
+					Examples: []string{"-name golden shop"},
+					Reach:    command.Scheduler,
+					Setup: withFlags(noShared, func(f *command.Flags) action {
+						name := f.String("name", "", "The tag's `name`")
+						return onJob(func(c *call, id string) error {
+							if *name == "" {
+								return errNoTagName
+							}
+							_, err := c.api.Jobs().UntagVersion(id, url.PathEscape(*name), nil)
+							return c.done(err, "Tag %q removed from job %q", *name, id)
+						})
+					}),
+				},
+			},
+		},
+	},
+}
 
 var errNoTagName = errors.New("-name is required")
 
-var jobStop = leaf("stop JOB...", "Stop jobs", "-purge shop", verbose|detach|confirms, func(f *command.Flags) action {
-	var options api.DeregisterOptions
-	f.BoolVar(&options.Purge, "purge", false, "Remove the job's record too")
-	f.BoolVar(&options.NoShutdownDelay, "no-shutdown-delay", false, "Do not wait out shutdown_delay")
-	f.IntVar(&options.EvalPriority, "eval-priority", 0, "The evaluation's `priority` (default: the job's)")
-	stop := func(c *call, prefix string) error {
-		c.enter(c.Nomad.Config.Namespace)
-		id, err := c.jobID(prefix, "")
-		if err == nil && id != prefix {
-			err = c.confirm("Stop job %q?", id)
-		}
-		if err != nil {
+var jobStop = &command.Command{
+	Name:     "stop",
+	Args:     "JOB...",
+	Summary:  "Stop jobs",
+	Examples: []string{"-purge shop"},
+	Reach:    command.Scheduler,
+	Setup: withFlags(verbose|detach|confirms, func(f *command.Flags) action {
+		var options api.DeregisterOptions
+		f.BoolVar(&options.Purge, "purge", false, "Remove the job's record too")
+		f.BoolVar(&options.NoShutdownDelay, "no-shutdown-delay", false, "Do not wait out shutdown_delay")
+		f.IntVar(&options.EvalPriority, "eval-priority", 0, "The evaluation's `priority` (default: the job's)")
+		stop := func(c *call, prefix string) error {
+			c.enter(c.Nomad.Config.Namespace)
+			id, err := c.jobID(prefix, "")
+			if err == nil && id != prefix {
+				err = c.confirm("Stop job %q?", id)
+			}
+			if err != nil {
+				return err
+			}
+			eval, _, err := c.api.Jobs().DeregisterOpts(id, &options, nil)
+			if err == nil {
+				_, err = c.evaluated(eval)
+			}
 			return err
 		}
-		eval, _, err := c.api.Jobs().DeregisterOpts(id, &options, nil)
-		if err == nil {
-			_, err = c.evaluated(eval)
+		return func(c *call) error {
+			return errors.Join(each(c.Args, func(prefix string) error { return stop(c, prefix) })...)
 		}
-		return err
-	}
-	return func(c *call) error {
-		return errors.Join(each(c.Args, func(prefix string) error { return stop(c, prefix) })...)
-	}
-})
+	}),
+}
 
-var jobStart = leaf("start JOB", "Start a stopped job again", "shop", verbose|detach, plain(onJob(func(c *call, id string) error {
-	job, _, err := c.api.Jobs().Info(id, nil)
-	if err != nil {
-		return err
-	} else if !value(job.Stop) {
-		return fmt.Errorf("job %q is not stopped", id)
-	}
-	source, _, err := c.api.Jobs().Submission(id, int(*job.Version), nil)
-	if err != nil && statusOf(err) != http.StatusNotFound {
-		return err
-	}
-	job.Stop = new(false)
-	return c.register(job, &api.RegisterOptions{Submission: source, EnforceIndex: true, ModifyIndex: *job.JobModifyIndex})
-})))
+var jobStart = &command.Command{
+	Name:     "start",
+	Args:     "JOB",
+	Summary:  "Start a stopped job again",
+	Examples: []string{"shop"},
+	Reach:    command.Scheduler,
+	Setup: sharedOnly(verbose|detach, onJob(func(c *call, id string) error {
+		job, _, err := c.api.Jobs().Info(id, nil)
+		if err != nil {
+			return err
+		} else if !value(job.Stop) {
+			return fmt.Errorf("job %q is not stopped", id)
+		}
+		source, _, err := c.api.Jobs().Submission(id, int(*job.Version), nil)
+		if err != nil && statusOf(err) != http.StatusNotFound {
+			return err
+		}
+		job.Stop = new(false)
+		return c.register(job, &api.RegisterOptions{Submission: source, EnforceIndex: true, ModifyIndex: *job.JobModifyIndex})
+	})),
+}
 
 func revertJob(c *call, id string) error {
 	version, err := strconv.ParseUint(c.Arg(1), 10, 64)

@@ -22,24 +22,31 @@ type restart struct {
 	size, wait, onError           *string
 }
 
-var jobRestart = leaf("restart JOB", "Restart or replace a job's running allocations, a batch at a time", "-batch-size 25% -batch-wait 10s shop", verbose|confirms, func(f *command.Flags) action {
-	r := restart{
-		groups:     f.List("group", "Restart only this `group`"),
-		tasks:      f.List("task", "Restart only this `task`"),
-		allTasks:   f.Bool("all-tasks", false, "Run again the tasks that have ended too"),
-		reschedule: f.Bool("reschedule", false, "Stop each allocation and wait for its replacement to run and, in a service job, to be healthy"),
-		noDelay:    f.Bool("no-shutdown-delay", false, "With -reschedule, do not wait out shutdown_delay"),
-		size:       f.String("batch-size", "1", "The `number` or percentage of allocations to restart at once"),
-		wait:       f.String("batch-wait", "0s", "The `duration` to wait between batches, or ask"),
-		onError:    f.String("on-error", "ask", "What to do after a batch with an error, `ask|fail`"),
-	}
-	return onJob(func(c *call, id string) error {
-		if err := cmp.Or(exclusive(f, "task", "all-tasks"), exclusive(f, "task", "reschedule"), needs(f, *r.reschedule, "-reschedule", "no-shutdown-delay")); err != nil {
-			return err
+var jobRestart = &command.Command{
+	Name:     "restart",
+	Args:     "JOB",
+	Summary:  "Restart or replace a job's running allocations, a batch at a time",
+	Examples: []string{"-batch-size 25% -batch-wait 10s shop"},
+	Reach:    command.Scheduler,
+	Setup: withFlags(verbose|confirms, func(f *command.Flags) action {
+		r := restart{
+			groups:     f.List("group", "Restart only this `group`"),
+			tasks:      f.List("task", "Restart only this `task`"),
+			allTasks:   f.Bool("all-tasks", false, "Run again the tasks that have ended too"),
+			reschedule: f.Bool("reschedule", false, "Stop each allocation and wait for its replacement to run and, in a service job, to be healthy"),
+			noDelay:    f.Bool("no-shutdown-delay", false, "With -reschedule, do not wait out shutdown_delay"),
+			size:       f.String("batch-size", "1", "The `number` or percentage of allocations to restart at once"),
+			wait:       f.String("batch-wait", "0s", "The `duration` to wait between batches, or ask"),
+			onError:    f.String("on-error", "ask", "What to do after a batch with an error, `ask|fail`"),
 		}
-		return r.run(c, id)
-	})
-})
+		return onJob(func(c *call, id string) error {
+			if err := cmp.Or(exclusive(f, "task", "all-tasks"), exclusive(f, "task", "reschedule"), needs(f, *r.reschedule, "-reschedule", "no-shutdown-delay")); err != nil {
+				return err
+			}
+			return r.run(c, id)
+		})
+	}),
+}
 
 func (r restart) run(c *call, id string) error {
 	number, percent := strings.CutSuffix(*r.size, "%")

@@ -9,23 +9,30 @@ import (
 	"muster/internal/cli/command"
 )
 
-var jobStatus = leaf("status [JOB]", "List jobs, or describe one", "shop", verbose|formats|paged, func(f *command.Flags) action {
-	var r jobReport
-	f.BoolVar(&r.short, "short", false, "Print only the job's own fields")
-	f.BoolVar(&r.evals, "evals", false, "List the job's evaluations too")
-	f.BoolVar(&r.allAllocs, "all-allocs", false, "Include allocations of an earlier job with the same ID")
-	return func(c *call) error {
-		one := c.Arg(0) != ""
-		if err := cmp.Or(needs(f, one, "a job", "evals", "all-allocs"), exclusive(f, "short", "evals"), needs(f, !one, "a list, not a job", "filter", "per-page", "page-token")); err != nil {
-			return err
-		} else if one {
-			return onJob(r.print)(c)
-		} else if c.formatted() {
-			return r.formatAll(c)
+var jobStatus = &command.Command{
+	Name:     "status",
+	Args:     "[JOB]",
+	Summary:  "List jobs, or describe one",
+	Examples: []string{"shop"},
+	Reach:    command.Scheduler,
+	Setup: withFlags(verbose|formats|paged, func(f *command.Flags) action {
+		var r jobReport
+		f.BoolVar(&r.short, "short", false, "Print only the job's own fields")
+		f.BoolVar(&r.evals, "evals", false, "List the job's evaluations too")
+		f.BoolVar(&r.allAllocs, "all-allocs", false, "Include allocations of an earlier job with the same ID")
+		return func(c *call) error {
+			one := c.Arg(0) != ""
+			if err := cmp.Or(needs(f, one, "a job", "evals", "all-allocs"), exclusive(f, "short", "evals"), needs(f, !one, "a list, not a job", "filter", "per-page", "page-token")); err != nil {
+				return err
+			} else if one {
+				return onJob(r.print)(c)
+			} else if c.formatted() {
+				return r.formatAll(c)
+			}
+			return jobView(c).list(c, c.api.Jobs().List)
 		}
-		return jobView(c).list(c, c.api.Jobs().List)
-	}
-})
+	}),
+}
 
 func jobView(c *call) view[*api.JobListStub] {
 	return view[*api.JobListStub]{"No running jobs", "ID|Type|Priority|Status|Submit Date", func(j *api.JobListStub) row {

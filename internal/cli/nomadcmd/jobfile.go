@@ -22,14 +22,20 @@ import (
 //go:embed example.nomad.hcl
 var exampleJob string
 
-var jobInit = leaf("init [FILE]", "Write an example job file, by default example.nomad.hcl", "", offline, func(f *command.Flags) action {
-	short := f.Bool("short", false, "Leave out the comments")
-	return func(c *call) error {
-		path, lines := cmp.Or(c.Arg(0), "example.nomad.hcl"), slices.Collect(strings.Lines(exampleJob))
-		lines = slices.DeleteFunc(lines, func(line string) bool { return *short && strings.HasPrefix(strings.TrimSpace(line), "#") })
-		return c.done(command.CreateFile(path, []byte(strings.Join(lines, "")), 0o644), "Example job file written to %s", path)
-	}
-})
+var jobInit = &command.Command{
+	Name:     "init",
+	Args:     "[FILE]",
+	Summary:  "Write an example job file, by default example.nomad.hcl",
+	Examples: []string{""},
+	Setup: withFlags(noShared, func(f *command.Flags) action {
+		short := f.Bool("short", false, "Leave out the comments")
+		return func(c *call) error {
+			path, lines := cmp.Or(c.Arg(0), "example.nomad.hcl"), slices.Collect(strings.Lines(exampleJob))
+			lines = slices.DeleteFunc(lines, func(line string) bool { return *short && strings.HasPrefix(strings.TrimSpace(line), "#") })
+			return c.done(command.CreateFile(path, []byte(strings.Join(lines, "")), 0o644), "Example job file written to %s", path)
+		}
+	}),
+}
 
 // A jobFile holds the flags that say how to read the job file in the first argument.
 type jobFile struct {
@@ -110,48 +116,63 @@ func submission(in jobspec.Input) *api.JobSubmission {
 	return s
 }
 
-var jobValidate = leaf("validate FILE", "Check a job file\nFILE may be - for standard input.", "-var release=two shop.nomad.hcl", 0, func(f *command.Flags) action {
-	file := declareJobFile(f)
-	return func(c *call) error {
-		job, _, err := file.read(c)
-		if err != nil {
-			return err
+var jobValidate = &command.Command{
+	Name:     "validate",
+	Args:     "FILE",
+	Summary:  "Check a job file",
+	Help:     "FILE may be - for standard input.",
+	Examples: []string{"-var release=two shop.nomad.hcl"},
+	Reach:    command.Scheduler,
+	Setup: withFlags(noShared, func(f *command.Flags) action {
+		file := declareJobFile(f)
+		return func(c *call) error {
+			job, _, err := file.read(c)
+			if err != nil {
+				return err
+			}
+			verdict, _, err := c.api.Jobs().Validate(job, nil)
+			if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
+				warnings, _ := jobspec.Prepare(job, jobspec.Limits{MaxPriority: math.MaxInt32, MaxCount: math.MaxInt32})
+				c.warn(strings.Join(append(warnings, "no agent answered, so the job was not held to the cluster's own limits"), "\n"))
+			} else if err != nil {
+				return err
+			} else if c.warn(verdict.Warnings); verdict.Error != "" {
+				return fmt.Errorf("the job has faults:\n%s", verdict.Error)
+			}
+			c.Printf("Job validation successful\n")
+			return nil
 		}
-		verdict, _, err := c.api.Jobs().Validate(job, nil)
-		if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
-			warnings, _ := jobspec.Prepare(job, jobspec.Limits{MaxPriority: math.MaxInt32, MaxCount: math.MaxInt32})
-			c.warn(strings.Join(append(warnings, "no agent answered, so the job was not held to the cluster's own limits"), "\n"))
-		} else if err != nil {
-			return err
-		} else if c.warn(verdict.Warnings); verdict.Error != "" {
-			return fmt.Errorf("the job has faults:\n%s", verdict.Error)
-		}
-		c.Printf("Job validation successful\n")
-		return nil
-	}
-})
+	}),
+}
 
-var jobRun = leaf("run FILE", `Submit a job, and follow its placement and deployment
-FILE may be - for standard input. Exits with 2 if something could not be
-placed, and with 1 on any other failure, that of the deployment included.`, "-var release=two shop.nomad.hcl", verbose|detach, func(f *command.Flags) action {
-	file, options := declareJobFile(f), new(api.RegisterOptions)
-	f.Uint64Var(&options.ModifyIndex, "check-index", 0, "Submit only if the job's modify `index` is this, as plan gave it; 0 means a new job")
-	f.BoolVar(&options.PreserveCounts, "preserve-counts", false, "Keep the groups' present counts")
-	f.BoolVar(&options.PreserveResources, "preserve-resources", false, "Keep the tasks' present resources")
-	f.IntVar(&options.EvalPriority, "eval-priority", 0, "The evaluation's `priority` (default: the job's)")
-	output := f.Bool("output", false, "Print the job as JSON instead of submitting it")
-	return func(c *call) error {
-		job, source, err := file.read(c)
-		if err != nil {
-			return err
+var jobRun = &command.Command{
+	Name:    "run",
+	Args:    "FILE",
+	Summary: "Submit a job, and follow its placement and deployment",
+	Help: `FILE may be - for standard input. Exits with 2 if something could not be
+placed, and with 1 on any other failure, that of the deployment included.`,
+	Examples: []string{"-var release=two shop.nomad.hcl"},
+	Reach:    command.Scheduler,
+	Setup: withFlags(verbose|detach, func(f *command.Flags) action {
+		file, options := declareJobFile(f), new(api.RegisterOptions)
+		f.Uint64Var(&options.ModifyIndex, "check-index", 0, "Submit only if the job's modify `index` is this, as plan gave it; 0 means a new job")
+		f.BoolVar(&options.PreserveCounts, "preserve-counts", false, "Keep the groups' present counts")
+		f.BoolVar(&options.PreserveResources, "preserve-resources", false, "Keep the tasks' present resources")
+		f.IntVar(&options.EvalPriority, "eval-priority", 0, "The evaluation's `priority` (default: the job's)")
+		output := f.Bool("output", false, "Print the job as JSON instead of submitting it")
+		return func(c *call) error {
+			job, source, err := file.read(c)
+			if err != nil {
+				return err
+			}
+			if *output {
+				return c.JSON(struct{ Job *api.Job }{job})
+			}
+			options.Submission, options.EnforceIndex = source, f.Given("check-index")
+			return c.register(job, options)
 		}
-		if *output {
-			return c.JSON(struct{ Job *api.Job }{job})
-		}
-		options.Submission, options.EnforceIndex = source, f.Given("check-index")
-		return c.register(job, options)
-	}
-})
+	}),
+}
 
 func (c *call) register(job *api.Job, options *api.RegisterOptions) error {
 	reply, _, err := c.api.Jobs().RegisterOpts(job, options, nil)

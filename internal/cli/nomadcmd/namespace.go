@@ -10,31 +10,69 @@ import (
 	"muster/internal/cli/command"
 )
 
-var namespaceCommand = group("namespace", "Manage namespaces",
-	leaf("apply NAME_OR_FILE", "Create or change a namespace\nA file, or - for standard input, is HCL or JSON, and replaces the namespace whole.",
-		`-description "before production" staging`, 0, applyNamespace),
-	leaf("list", "List namespaces", "", formats, plain(func(c *call) error { return namespaceView.list(c, c.api.Namespaces().List) })),
-	leaf("status NAMESPACE", "Describe a namespace", "staging", formats, plain(func(c *call) error {
-		n, err := c.namespace()
-		return show(c, n, err, func(c *call, n *api.Namespace) {
-			can := value(n.Capabilities)
-			c.fields("Name", n.Name, "Description", n.Description, "EnabledDrivers", can.EnabledTaskDrivers, "DisabledDrivers", can.DisabledTaskDrivers,
-				"EnabledNetworkModes", can.EnabledNetworkModes, "DisabledNetworkModes", can.DisabledNetworkModes)
-			c.section("Metadata", n.Meta)
-		})
-	})),
-	leaf("inspect NAMESPACE", "Print a namespace as JSON", "staging", formats, plain(func(c *call) error {
-		n, err := c.namespace()
-		if err != nil {
-			return err
-		}
-		return c.format(n)
-	})),
-	leaf("delete NAMESPACE", "Delete a namespace that nothing uses", "staging", 0, plain(func(c *call) error {
-		_, err := c.api.Namespaces().Delete(url.PathEscape(c.Arg(0)), nil)
-		return c.done(err, "Successfully deleted namespace %q!", c.Arg(0))
-	})),
-)
+var namespaceCommand = &command.Command{
+	Name:    "namespace",
+	Summary: "Manage namespaces",
+	Sub: []*command.Command{
+		{
+			Name:     "apply",
+			Args:     "NAME_OR_FILE",
+			Summary:  "Create or change a namespace",
+			Help:     "A file, or - for standard input, is HCL or JSON, and replaces the namespace whole.",
+			Examples: []string{`-description "before production" staging`},
+			Reach:    command.Scheduler,
+			Setup:    withFlags(noShared, applyNamespace),
+		},
+		{
+			Name:     "list",
+			Summary:  "List namespaces",
+			Examples: []string{""},
+			Reach:    command.Scheduler,
+			Setup:    sharedOnly(formats, func(c *call) error { return namespaceView.list(c, c.api.Namespaces().List) }),
+		},
+		{
+			Name:     "status",
+			Args:     "NAMESPACE",
+			Summary:  "Describe a namespace",
+			Examples: []string{"staging"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(formats, func(c *call) error {
+				n, err := c.namespace()
+				return show(c, n, err, func(c *call, n *api.Namespace) {
+					can := value(n.Capabilities)
+					c.fields("Name", n.Name, "Description", n.Description, "EnabledDrivers", can.EnabledTaskDrivers, "DisabledDrivers", can.DisabledTaskDrivers,
+						"EnabledNetworkModes", can.EnabledNetworkModes, "DisabledNetworkModes", can.DisabledNetworkModes)
+					c.section("Metadata", n.Meta)
+				})
+			}),
+		},
+		{
+			Name:     "inspect",
+			Args:     "NAMESPACE",
+			Summary:  "Print a namespace as JSON",
+			Examples: []string{"staging"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(formats, func(c *call) error {
+				n, err := c.namespace()
+				if err != nil {
+					return err
+				}
+				return c.format(n)
+			}),
+		},
+		{
+			Name:     "delete",
+			Args:     "NAMESPACE",
+			Summary:  "Delete a namespace that nothing uses",
+			Examples: []string{"staging"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(noShared, func(c *call) error {
+				_, err := c.api.Namespaces().Delete(url.PathEscape(c.Arg(0)), nil)
+				return c.done(err, "Successfully deleted namespace %q!", c.Arg(0))
+			}),
+		},
+	},
+}
 
 var namespaceView = view[*api.Namespace]{"No namespaces found", "Name|Description", func(n *api.Namespace) row { return row{n.Name, n.Description} }}
 

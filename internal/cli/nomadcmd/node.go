@@ -11,33 +11,69 @@ import (
 	"muster/internal/cli/command"
 )
 
-var nodeCommand = lacking(group("node", "Look at and manage the nodes that run tasks",
-	nodeStatus, poolCommand, adoptCommand, introCommand,
-	leaf("drain [NODE]", "Move allocations off a node, and follow them", "-enable -deadline 10m f4c2", detach|confirms, drainNode),
-	leaf("eligibility [NODE]", "Allow or forbid new allocations on a node", "-disable f4c2", 0, func(f *command.Flags) action {
-		self, enable, disable := declareSelf(f), f.Bool("enable", false, "Allow them"), f.Bool("disable", false, "Forbid them")
-		return func(c *call) error {
-			if *enable == *disable {
-				return errors.New("give either -enable or -disable")
-			}
-			id, err := c.chosenNode(*self)
-			if err != nil {
-				return err
-			}
-			_, err = c.api.Nodes().ToggleEligibility(id, *enable, nil)
-			return c.done(err, "Node %q scheduling eligibility set: %s for scheduling", id, map[bool]string{true: "eligible", false: "ineligible"}[*enable])
-		}
-	}),
-	group("meta", "Read and change a node's metadata",
-		leaf("read", "Print a node's metadata", "-node-id f4c2", formats, func(f *command.Flags) action {
-			return onMetaNode(f, func(c *call, id string) error {
-				meta, err := c.api.Nodes().Meta().Read(id, nil)
-				return show(c, meta, err, describeMeta)
-			})
-		}),
-		leaf("apply [KEY=VALUE...]", "Change a node's metadata, without restarting it", "-unset spare rack=r7", 0, applyMeta),
-	),
-), map[string]string{"identity": "node identity tokens", "config": "command to change a client's servers"})
+var nodeCommand = &command.Command{
+	Name:    "node",
+	Summary: "Look at and manage the nodes that run tasks",
+	Absent:  map[string]string{"identity": "node identity tokens", "config": "command to change a client's servers"},
+	Sub: []*command.Command{
+		nodeStatus, poolCommand, adoptCommand, introCommand,
+		{
+			Name:     "drain",
+			Args:     "[NODE]",
+			Summary:  "Move allocations off a node, and follow them",
+			Examples: []string{"-enable -deadline 10m f4c2"},
+			Reach:    command.Scheduler,
+			Setup:    withFlags(detach|confirms, drainNode),
+		},
+		{
+			Name:     "eligibility",
+			Args:     "[NODE]",
+			Summary:  "Allow or forbid new allocations on a node",
+			Examples: []string{"-disable f4c2"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(noShared, func(f *command.Flags) action {
+				self, enable, disable := declareSelf(f), f.Bool("enable", false, "Allow them"), f.Bool("disable", false, "Forbid them")
+				return func(c *call) error {
+					if *enable == *disable {
+						return errors.New("give either -enable or -disable")
+					}
+					id, err := c.chosenNode(*self)
+					if err != nil {
+						return err
+					}
+					_, err = c.api.Nodes().ToggleEligibility(id, *enable, nil)
+					return c.done(err, "Node %q scheduling eligibility set: %s for scheduling", id, map[bool]string{true: "eligible", false: "ineligible"}[*enable])
+				}
+			}),
+		},
+		{
+			Name:    "meta",
+			Summary: "Read and change a node's metadata",
+			Sub: []*command.Command{
+				{
+					Name:     "read",
+					Summary:  "Print a node's metadata",
+					Examples: []string{"-node-id f4c2"},
+					Reach:    command.Scheduler,
+					Setup: withFlags(formats, func(f *command.Flags) action {
+						return onMetaNode(f, func(c *call, id string) error {
+							meta, err := c.api.Nodes().Meta().Read(id, nil)
+							return show(c, meta, err, describeMeta)
+						})
+					}),
+				},
+				{
+					Name:     "apply",
+					Args:     "[KEY=VALUE...]",
+					Summary:  "Change a node's metadata, without restarting it",
+					Examples: []string{"-unset spare rack=r7"},
+					Reach:    command.Scheduler,
+					Setup:    withFlags(noShared, applyMeta),
+				},
+			},
+		},
+	},
+}
 
 func declareSelf(f *command.Flags) *bool {
 	return f.Bool("self", false, "Use the node of the agent that the command talks to")

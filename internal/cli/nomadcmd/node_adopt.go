@@ -10,46 +10,53 @@ import (
 	"muster/internal/nomad/server/node"
 )
 
-var adoptCommand = leaf("adopt [NODE...]", `Move nodes that run another cluster's tasks into this cluster
-A node with tasks takes no orders from servers that do not know it, such as
+var adoptCommand = &command.Command{
+	Name:    "adopt",
+	Args:    "[NODE...]",
+	Summary: "Move nodes that run another cluster's tasks into this cluster",
+	Help: `A node with tasks takes no orders from servers that do not know it, such as
 empty ones before a restore. With no NODE, this lists those that wait. An
-adopted node stops its tasks, and keeps their data until it is collected.`, "f4c2", confirms, func(f *command.Flags) action {
-	all := f.Bool("all", false, "Adopt every node that waits")
-	return func(c *call) error {
-		if *all && len(c.Args) > 0 {
-			return errors.New("give either nodes or -all")
-		}
-		var waiting []node.Waiting
-		if _, err := c.api.Raw().Query(node.WaitingPath, &waiting, nil); err != nil {
-			return err
-		}
-		if !*all && len(c.Args) == 0 {
-			listWaiting(c, waiting)
-			return nil
-		}
-		chosen := waiting
-		if !*all {
-			var err error
-			if chosen, err = pickWaiting(waiting, c.Args); err != nil {
+adopted node stops its tasks, and keeps their data until it is collected.`,
+	Examples: []string{"f4c2"},
+	Reach:    command.Scheduler,
+	Setup: withFlags(confirms, func(f *command.Flags) action {
+		all := f.Bool("all", false, "Adopt every node that waits")
+		return func(c *call) error {
+			if *all && len(c.Args) > 0 {
+				return errors.New("give either nodes or -all")
+			}
+			var waiting []node.Waiting
+			if _, err := c.api.Raw().Query(node.WaitingPath, &waiting, nil); err != nil {
 				return err
 			}
-		}
-		listWaiting(c, chosen)
-		if len(chosen) == 0 {
-			return nil
-		}
-		if err := c.confirm("Stop every task on these %d nodes, and move them into this cluster?", len(chosen)); err != nil {
-			return err
-		}
-		for _, n := range chosen {
-			if _, err := c.api.Raw().Write(node.WaitingPath+"/"+n.ID+"/adopt", nil, nil, nil); err != nil {
+			if !*all && len(c.Args) == 0 {
+				listWaiting(c, waiting)
+				return nil
+			}
+			chosen := waiting
+			if !*all {
+				var err error
+				if chosen, err = pickWaiting(waiting, c.Args); err != nil {
+					return err
+				}
+			}
+			listWaiting(c, chosen)
+			if len(chosen) == 0 {
+				return nil
+			}
+			if err := c.confirm("Stop every task on these %d nodes, and move them into this cluster?", len(chosen)); err != nil {
 				return err
 			}
-			c.Printf("Node %q adopted\n", n.ID)
+			for _, n := range chosen {
+				if _, err := c.api.Raw().Write(node.WaitingPath+"/"+n.ID+"/adopt", nil, nil, nil); err != nil {
+					return err
+				}
+				c.Printf("Node %q adopted\n", n.ID)
+			}
+			return nil
 		}
-		return nil
-	}
-})
+	}),
+}
 
 func listWaiting(c *call, nodes []node.Waiting) {
 	if len(nodes) == 0 {

@@ -14,40 +14,47 @@ import (
 	"muster/internal/nomad/server/alloc"
 )
 
-var nodeStatus = leaf("status [NODE]", `List nodes, or describe one
-A node's allocated resources are its true totals, even where ACLs hide the
-allocations that hold them.`, "f4c2", verbose|formats|paged, func(f *command.Flags) action {
-	r := nodeReport{}
-	f.BoolVar(&r.self, "self", false, "Describe the node of the agent that the command talks to")
-	f.BoolVar(&r.short, "short", false, "Leave out events and resources")
-	f.BoolVar(&r.stats, "stats", false, "Print the host's use of each CPU and disk too")
-	quiet, withOS := f.Bool("quiet", false, "List only IDs"), f.Bool("os", false, "List each node's operating system")
-	withAllocs := f.Bool("allocs", false, "List how many allocations each node holds")
-	return func(c *call) error {
-		one := c.Arg(0) != "" || r.self
-		err := cmp.Or(needs(f, one && !r.short, "a node, and no -short", "stats"), exclusive(f, "quiet", "verbose", "json", "t"),
-			needs(f, !one, "a list, not a node", "quiet", "os", "filter", "per-page", "page-token"))
-		if err != nil {
-			return err
-		} else if one {
-			return r.print(c)
+var nodeStatus = &command.Command{
+	Name:    "status",
+	Args:    "[NODE]",
+	Summary: "List nodes, or describe one",
+	Help: `A node's allocated resources are its true totals, even where ACLs hide the
+allocations that hold them.`,
+	Examples: []string{"f4c2"},
+	Reach:    command.Scheduler,
+	Setup: withFlags(verbose|formats|paged, func(f *command.Flags) action {
+		r := nodeReport{}
+		f.BoolVar(&r.self, "self", false, "Describe the node of the agent that the command talks to")
+		f.BoolVar(&r.short, "short", false, "Leave out events and resources")
+		f.BoolVar(&r.stats, "stats", false, "Print the host's use of each CPU and disk too")
+		quiet, withOS := f.Bool("quiet", false, "List only IDs"), f.Bool("os", false, "List each node's operating system")
+		withAllocs := f.Bool("allocs", false, "List how many allocations each node holds")
+		return func(c *call) error {
+			one := c.Arg(0) != "" || r.self
+			err := cmp.Or(needs(f, one && !r.short, "a node, and no -short", "stats"), exclusive(f, "quiet", "verbose", "json", "t"),
+				needs(f, !one, "a list, not a node", "quiet", "os", "filter", "per-page", "page-token"))
+			if err != nil {
+				return err
+			} else if one {
+				return r.print(c)
+			}
+			if *withOS {
+				c.page.Params = map[string]string{"os": "true"}
+			}
+			if *quiet {
+				return view[*api.NodeListStub]{row: func(n *api.NodeListStub) row { return row{n.ID} }}.list(c, c.api.Nodes().List)
+			}
+			var countErr error
+			nodes := nodeView(c)
+			err = nodes.with(*withAllocs, len(nodes.row(&api.NodeListStub{})), "Running Allocs", func(n *api.NodeListStub) any {
+				load, err := c.loadOf(n.ID)
+				countErr = cmp.Or(countErr, err)
+				return load.Allocated.Allocs
+			}).with(*withOS, 5, "OS", func(n *api.NodeListStub) any { return n.Attributes["os.name"] }).list(c, c.api.Nodes().List)
+			return cmp.Or(err, countErr)
 		}
-		if *withOS {
-			c.page.Params = map[string]string{"os": "true"}
-		}
-		if *quiet {
-			return view[*api.NodeListStub]{row: func(n *api.NodeListStub) row { return row{n.ID} }}.list(c, c.api.Nodes().List)
-		}
-		var countErr error
-		nodes := nodeView(c)
-		err = nodes.with(*withAllocs, len(nodes.row(&api.NodeListStub{})), "Running Allocs", func(n *api.NodeListStub) any {
-			load, err := c.loadOf(n.ID)
-			countErr = cmp.Or(countErr, err)
-			return load.Allocated.Allocs
-		}).with(*withOS, 5, "OS", func(n *api.NodeListStub) any { return n.Attributes["os.name"] }).list(c, c.api.Nodes().List)
-		return cmp.Or(err, countErr)
-	}
-})
+	}),
+}
 
 func nodeView(c *call) view[*api.NodeListStub] {
 	type stub = *api.NodeListStub

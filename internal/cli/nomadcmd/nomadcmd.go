@@ -49,20 +49,21 @@ type (
 	setup  func(*command.Flags) action
 )
 
-// An option is a set of the flags that commands share.
-type option int
+// sharedFlags is a set of the flags that several commands have.
+type sharedFlags int
 
 const (
-	verbose option = 1 << iota
-	formats        // -json and -t
-	paged          // -filter, -per-page and -page-token
+	verbose sharedFlags = 1 << iota
+	formats             // -json and -t
+	paged               // -filter, -per-page and -page-token
 	detach
 	confirms // -yes
 	stale
-	offline // no flags to reach an agent
+
+	noShared sharedFlags = 0
 )
 
-func (c *call) declare(f *command.Flags, with option) {
+func (c *call) declare(f *command.Flags, with sharedFlags) {
 	if with&verbose != 0 {
 		f.BoolVar(&c.verbose, "verbose", false, "Print whole IDs and more detail")
 	}
@@ -89,45 +90,28 @@ func (c *call) declare(f *command.Flags, with option) {
 	}
 }
 
-// leaf returns a command. usage is its name, followed by its arguments.
-func leaf(usage, summary, example string, with option, own setup) *command.Command {
-	name, args, _ := strings.Cut(usage, " ")
-	summary, help, _ := strings.Cut(summary, "\n")
-	reach := command.Scheduler
-	if with&offline != 0 {
-		reach = command.Offline
-	}
-	return &command.Command{
-		Name: name, Args: args, Summary: summary, Help: help, Examples: []string{example}, Reach: reach,
-		Setup: func(f *command.Flags) command.Action {
-			c := new(call)
-			c.declare(f, with)
-			run := own(f)
-			return func(base *command.Call) error {
-				if c.json && c.template != "" {
-					return errors.New("use only one of -json and -t")
-				}
-				if c.Call = base; base.Nomad != nil {
-					c.api = base.Nomad.Client
-				}
-				return run(c)
+// withFlags returns the Setup of a command that has the shared flags, and those that declare adds.
+func withFlags(shared sharedFlags, declare setup) func(*command.Flags) command.Action {
+	return func(f *command.Flags) command.Action {
+		c := new(call)
+		c.declare(f, shared)
+		run := declare(f)
+		return func(base *command.Call) error {
+			if c.json && c.template != "" {
+				return errors.New("use only one of -json and -t")
 			}
-		},
+			c.Call = base
+			if base.Nomad != nil {
+				c.api = base.Nomad.Client
+			}
+			return run(c)
+		}
 	}
 }
 
-// plain is the setup of a command without flags of its own.
-func plain(run action) setup { return func(*command.Flags) action { return run } }
-
-// group returns a command made of others, whose example is that of the first.
-func group(name, summary string, sub ...*command.Command) *command.Command {
-	return &command.Command{Name: name, Summary: summary, Sub: sub, Examples: []string{sub[0].Name + " " + sub[0].Examples[0]}}
-}
-
-// lacking names the sub-commands that Muster does not have, and their features.
-func lacking(c *command.Command, absent map[string]string) *command.Command {
-	c.Absent = absent
-	return c
+// sharedOnly returns the Setup of a command that has no flags but the shared ones.
+func sharedOnly(shared sharedFlags, run action) func(*command.Flags) command.Action {
+	return withFlags(shared, func(*command.Flags) action { return run })
 }
 
 // enter makes the rest of the call work in a namespace.

@@ -10,25 +10,52 @@ import (
 )
 
 func operatorCommand(shared Shared) *command.Command {
-	return lacking(group("operator", "Look after the servers",
-		raftCommand, autopilotCommand, schedulerCommand, rootKeyCommand, gossipCommand(shared.Keygen), shared.Snapshot, metricsCommand, apiCommand,
-	), map[string]string{"debug": "debug bundles", "utilization": "utilization reports", "client-state": "dump of a client's state"})
+	return &command.Command{
+		Name:    "operator",
+		Summary: "Look after the servers",
+		Absent:  map[string]string{"debug": "debug bundles", "utilization": "utilization reports", "client-state": "dump of a client's state"},
+		Sub: []*command.Command{
+			raftCommand, autopilotCommand, schedulerCommand, rootKeyCommand, gossipCommand(shared.Keygen), shared.Snapshot, metricsCommand,
+			apiCommand,
+		},
+	}
 }
 
-var raftCommand = group("raft", "List and change the Raft peers",
-	leaf("list-peers", "List the servers in the Raft configuration\nWhile there is no leader, only -stale gets an answer.", "-stale", stale|formats, plain(func(c *call) error {
-		raft, err := c.api.Operator().RaftGetConfiguration(&c.page)
-		return show(c, raft, err, func(c *call, raft *api.RaftConfiguration) {
-			c.table("Node|ID|Address|State|Voter|RaftProtocol", each(raft.Servers, func(s *api.RaftServer) row {
-				return row{s.Node, s.ID, s.Address, map[bool]string{true: "leader", false: "follower"}[s.Leader], s.Voter, s.RaftProtocol}
-			}))
-		})
-	})),
-	leaf("remove-peer", "Take a server out of the Raft configuration", "-peer-address 10.0.0.3:4647", 0,
-		onPeer("Removed peer %q", (*api.Operator).RaftRemovePeerByID, (*api.Operator).RaftRemovePeerByAddress)),
-	leaf("transfer-leadership", "Pass leadership to another voter", "-peer-address 10.0.0.3:4647", 0,
-		onPeer("Transferred leadership to peer %q", (*api.Operator).RaftTransferLeadershipByID, (*api.Operator).RaftTransferLeadershipByAddress)),
-)
+var raftCommand = &command.Command{
+	Name:    "raft",
+	Summary: "List and change the Raft peers",
+	Sub: []*command.Command{
+		{
+			Name:     "list-peers",
+			Summary:  "List the servers in the Raft configuration",
+			Help:     "While there is no leader, only -stale gets an answer.",
+			Examples: []string{"-stale"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(stale|formats, func(c *call) error {
+				raft, err := c.api.Operator().RaftGetConfiguration(&c.page)
+				return show(c, raft, err, func(c *call, raft *api.RaftConfiguration) {
+					c.table("Node|ID|Address|State|Voter|RaftProtocol", each(raft.Servers, func(s *api.RaftServer) row {
+						return row{s.Node, s.ID, s.Address, map[bool]string{true: "leader", false: "follower"}[s.Leader], s.Voter, s.RaftProtocol}
+					}))
+				})
+			}),
+		},
+		{
+			Name:     "remove-peer",
+			Summary:  "Take a server out of the Raft configuration",
+			Examples: []string{"-peer-address 10.0.0.3:4647"},
+			Reach:    command.Scheduler,
+			Setup:    withFlags(noShared, onPeer("Removed peer %q", (*api.Operator).RaftRemovePeerByID, (*api.Operator).RaftRemovePeerByAddress)),
+		},
+		{
+			Name:     "transfer-leadership",
+			Summary:  "Pass leadership to another voter",
+			Examples: []string{"-peer-address 10.0.0.3:4647"},
+			Reach:    command.Scheduler,
+			Setup:    withFlags(noShared, onPeer("Transferred leadership to peer %q", (*api.Operator).RaftTransferLeadershipByID, (*api.Operator).RaftTransferLeadershipByAddress)),
+		},
+	},
+}
 
 func onPeer(success string, byID, byAddress func(*api.Operator, string, *api.WriteOptions) error) setup {
 	return func(f *command.Flags) action {
@@ -66,62 +93,100 @@ func declareSettings[T any](f *command.Flags, bind func(*flag.FlagSet, *T)) func
 	}
 }
 
-var autopilotCommand = group("autopilot", "See and set how servers are promoted and cleaned up",
-	leaf("get-config", "Show autopilot's settings", "", formats, plain(func(c *call) error {
-		s, _, err := c.api.Operator().AutopilotGetConfiguration(nil)
-		return show(c, s, err, func(c *call, s *api.AutopilotConfiguration) {
-			c.Printf("CleanupDeadServers = %v\nLastContactThreshold = %v\nMaxTrailingLogs = %v\nMinQuorum = %v\nServerStabilizationTime = %v\n",
-				s.CleanupDeadServers, s.LastContactThreshold, s.MaxTrailingLogs, s.MinQuorum, s.ServerStabilizationTime)
-		})
-	})),
-	leaf("set-config", "Change some of autopilot's settings", "-min-quorum 3", 0, func(f *command.Flags) action {
-		edit := declareSettings(f, func(f *flag.FlagSet, s *api.AutopilotConfiguration) {
-			f.BoolVar(&s.CleanupDeadServers, "cleanup-dead-servers", s.CleanupDeadServers, "Remove servers that have failed")
-			f.DurationVar(&s.LastContactThreshold, "last-contact-threshold", s.LastContactThreshold, "How long a healthy server may go without hearing from the leader")
-			f.Uint64Var(&s.MaxTrailingLogs, "max-trailing-logs", s.MaxTrailingLogs, "How many Raft entries a healthy server may lag by")
-			f.UintVar(&s.MinQuorum, "min-quorum", s.MinQuorum, "The number of voters below which clean-up never goes")
-			f.DurationVar(&s.ServerStabilizationTime, "server-stabilization-time", s.ServerStabilizationTime, "How long a new server must be healthy before it votes")
-		})
-		return func(c *call) error {
-			s, _, err := c.api.Operator().AutopilotGetConfiguration(nil)
-			if err != nil {
-				return err
-			} else if err := edit(s); err != nil {
-				return err
-			}
-			stored, _, err := c.api.Operator().AutopilotCASConfiguration(s, nil)
-			if err == nil && !stored {
-				err = errChangedMeanwhile
-			}
-			return c.done(err, "Configuration updated!")
-		}
-	}),
-	leaf("health", "Show each server's health, and how many may fail", "", formats, plain(func(c *call) error {
-		health, _, err := c.api.Operator().AutopilotServerHealth(nil)
-		return show(c, health, err, func(c *call, h *api.OperatorHealthReply) {
-			c.fields("Healthy", h.Healthy, "FailureTolerance", h.FailureTolerance, "Leader", h.Leader)
-			c.heading("Servers")
-			c.table("ID|Name|Address|SerfStatus|Version|Leader|Voter|Healthy|LastContact|LastTerm|LastIndex|StableSince", each(h.Servers, func(s api.ServerHealth) row {
-				return row{s.ID, s.Name, s.Address, s.SerfStatus, s.Version, s.Leader, s.Voter, s.Healthy, s.LastContact, s.LastTerm, s.LastIndex, s.StableSince}
-			}))
-		})
-	})),
-)
+var autopilotCommand = &command.Command{
+	Name:    "autopilot",
+	Summary: "See and set how servers are promoted and cleaned up",
+	Sub: []*command.Command{
+		{
+			Name:     "get-config",
+			Summary:  "Show autopilot's settings",
+			Examples: []string{""},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(formats, func(c *call) error {
+				s, _, err := c.api.Operator().AutopilotGetConfiguration(nil)
+				return show(c, s, err, func(c *call, s *api.AutopilotConfiguration) {
+					c.Printf("CleanupDeadServers = %v\nLastContactThreshold = %v\nMaxTrailingLogs = %v\nMinQuorum = %v\nServerStabilizationTime = %v\n",
+						s.CleanupDeadServers, s.LastContactThreshold, s.MaxTrailingLogs, s.MinQuorum, s.ServerStabilizationTime)
+				})
+			}),
+		},
+		{
+			Name:     "set-config",
+			Summary:  "Change some of autopilot's settings",
+			Examples: []string{"-min-quorum 3"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(noShared, func(f *command.Flags) action {
+				edit := declareSettings(f, func(f *flag.FlagSet, s *api.AutopilotConfiguration) {
+					f.BoolVar(&s.CleanupDeadServers, "cleanup-dead-servers", s.CleanupDeadServers, "Remove servers that have failed")
+					f.DurationVar(&s.LastContactThreshold, "last-contact-threshold", s.LastContactThreshold, "How long a healthy server may go without hearing from the leader")
+					f.Uint64Var(&s.MaxTrailingLogs, "max-trailing-logs", s.MaxTrailingLogs, "How many Raft entries a healthy server may lag by")
+					f.UintVar(&s.MinQuorum, "min-quorum", s.MinQuorum, "The number of voters below which clean-up never goes")
+					f.DurationVar(&s.ServerStabilizationTime, "server-stabilization-time", s.ServerStabilizationTime, "How long a new server must be healthy before it votes")
+				})
+				return func(c *call) error {
+					s, _, err := c.api.Operator().AutopilotGetConfiguration(nil)
+					if err != nil {
+						return err
+					} else if err := edit(s); err != nil {
+						return err
+					}
+					stored, _, err := c.api.Operator().AutopilotCASConfiguration(s, nil)
+					if err == nil && !stored {
+						err = errChangedMeanwhile
+					}
+					return c.done(err, "Configuration updated!")
+				}
+			}),
+		},
+		{
+			Name:     "health",
+			Summary:  "Show each server's health, and how many may fail",
+			Examples: []string{""},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(formats, func(c *call) error {
+				health, _, err := c.api.Operator().AutopilotServerHealth(nil)
+				return show(c, health, err, func(c *call, h *api.OperatorHealthReply) {
+					c.fields("Healthy", h.Healthy, "FailureTolerance", h.FailureTolerance, "Leader", h.Leader)
+					c.heading("Servers")
+					c.table("ID|Name|Address|SerfStatus|Version|Leader|Voter|Healthy|LastContact|LastTerm|LastIndex|StableSince", each(h.Servers, func(s api.ServerHealth) row {
+						return row{s.ID, s.Name, s.Address, s.SerfStatus, s.Version, s.Leader, s.Voter, s.Healthy, s.LastContact, s.LastTerm, s.LastIndex, s.StableSince}
+					}))
+				})
+			}),
+		},
+	},
+}
 
-var schedulerCommand = group("scheduler", "See and set how the scheduler works",
-	leaf("get-config", "Show the scheduler's settings", "", formats, plain(func(c *call) error {
-		reply, _, err := c.api.Operator().SchedulerGetConfiguration(nil)
-		return show(c, reply, err, func(c *call, reply *api.SchedulerConfigurationResponse) {
-			s, preempt := reply.SchedulerConfig, reply.SchedulerConfig.PreemptionConfig
-			c.fields("Scheduler Algorithm", s.SchedulerAlgorithm, "Memory Oversubscription", s.MemoryOversubscriptionEnabled,
-				"Reject Job Registration", s.RejectJobRegistration, "Pause Eval Broker", s.PauseEvalBroker,
-				"Preemption System Scheduler", preempt.SystemSchedulerEnabled, "Preemption Service Scheduler", preempt.ServiceSchedulerEnabled,
-				"Preemption Batch Scheduler", preempt.BatchSchedulerEnabled, "Preemption SysBatch Scheduler", preempt.SysBatchSchedulerEnabled,
-				"Modify Index", s.ModifyIndex)
-		})
-	})),
-	leaf("set-config", "Change some of the scheduler's settings", "-scheduler-algorithm spread", 0, setScheduler),
-)
+var schedulerCommand = &command.Command{
+	Name:    "scheduler",
+	Summary: "See and set how the scheduler works",
+	Sub: []*command.Command{
+		{
+			Name:     "get-config",
+			Summary:  "Show the scheduler's settings",
+			Examples: []string{""},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(formats, func(c *call) error {
+				reply, _, err := c.api.Operator().SchedulerGetConfiguration(nil)
+				return show(c, reply, err, func(c *call, reply *api.SchedulerConfigurationResponse) {
+					s, preempt := reply.SchedulerConfig, reply.SchedulerConfig.PreemptionConfig
+					c.fields("Scheduler Algorithm", s.SchedulerAlgorithm, "Memory Oversubscription", s.MemoryOversubscriptionEnabled,
+						"Reject Job Registration", s.RejectJobRegistration, "Pause Eval Broker", s.PauseEvalBroker,
+						"Preemption System Scheduler", preempt.SystemSchedulerEnabled, "Preemption Service Scheduler", preempt.ServiceSchedulerEnabled,
+						"Preemption Batch Scheduler", preempt.BatchSchedulerEnabled, "Preemption SysBatch Scheduler", preempt.SysBatchSchedulerEnabled,
+						"Modify Index", s.ModifyIndex)
+				})
+			}),
+		},
+		{
+			Name:     "set-config",
+			Summary:  "Change some of the scheduler's settings",
+			Examples: []string{"-scheduler-algorithm spread"},
+			Reach:    command.Scheduler,
+			Setup:    withFlags(noShared, setScheduler),
+		},
+	},
+}
 
 func setScheduler(f *command.Flags) action {
 	edit := declareSettings(f, func(f *flag.FlagSet, s *api.SchedulerConfiguration) {

@@ -10,13 +10,17 @@ import (
 	"muster/internal/cli/command"
 )
 
-var jobPlan = func() *command.Command {
-	plan := leaf("plan FILE", `Show what submitting a job would change
-Exits with 0 if no allocation would be made or stopped, 1 if some would, and
-255 on an error.`, "shop.nomad.hcl", verbose, planJob)
-	plan.ErrorCode = 255
-	return plan
-}()
+var jobPlan = &command.Command{
+	Name:    "plan",
+	Args:    "FILE",
+	Summary: "Show what submitting a job would change",
+	Help: `Exits with 0 if no allocation would be made or stopped, 1 if some would, and
+255 on an error.`,
+	Examples:  []string{"shop.nomad.hcl"},
+	Reach:     command.Scheduler,
+	ErrorCode: 255,
+	Setup:     withFlags(verbose, planJob),
+}
 
 func planJob(f *command.Flags) action {
 	file, diff := declareJobFile(f), f.Bool("diff", true, "Show how the job differs from the one that runs")

@@ -8,26 +8,72 @@ import (
 	"muster/internal/cli/command"
 )
 
-var poolCommand = group("pool", "Manage node pools",
-	leaf("apply FILE", "Create or replace a node pool\nFILE, or - for standard input, holds a node_pool block with the pool's name, or its JSON.", "gpu.nomad.hcl", 0, applyPool),
-	leaf("list", "List node pools", "", formats|paged, plain(func(c *call) error { return poolView.list(c, c.api.NodePools().List) })),
-	leaf("info POOL", "Describe a node pool", "gpu", formats, plain(onPool(func(c *call, p *api.NodePool) error {
-		return show(c, p, nil, func(c *call, p *api.NodePool) {
-			c.fields("Name", p.Name, "Description", p.Description)
-			c.section("Metadata", p.Meta)
-		})
-	}))),
-	leaf("jobs POOL", "List the jobs in a node pool", "gpu", formats|paged, plain(onPool(func(c *call, p *api.NodePool) error {
-		return jobView(c).list(c, of(p.Name, c.api.NodePools().ListJobs))
-	}))),
-	leaf("nodes POOL", "List the nodes in a node pool", "gpu", verbose|formats|paged, plain(onPool(func(c *call, p *api.NodePool) error {
-		return nodeView(c).list(c, of(p.Name, c.api.NodePools().ListNodes))
-	}))),
-	leaf("delete POOL", "Delete a node pool that nothing uses", "gpu", 0, plain(func(c *call) error {
-		_, err := c.api.NodePools().Delete(c.Arg(0), nil)
-		return c.done(err, "Successfully deleted node pool %q!", c.Arg(0))
-	})),
-)
+var poolCommand = &command.Command{
+	Name:    "pool",
+	Summary: "Manage node pools",
+	Sub: []*command.Command{
+		{
+			Name:     "apply",
+			Args:     "FILE",
+			Summary:  "Create or replace a node pool",
+			Help:     "FILE, or - for standard input, holds a node_pool block with the pool's name, or its JSON.",
+			Examples: []string{"gpu.nomad.hcl"},
+			Reach:    command.Scheduler,
+			Setup:    withFlags(noShared, applyPool),
+		},
+		{
+			Name:     "list",
+			Summary:  "List node pools",
+			Examples: []string{""},
+			Reach:    command.Scheduler,
+			Setup:    sharedOnly(formats|paged, func(c *call) error { return poolView.list(c, c.api.NodePools().List) }),
+		},
+		{
+			Name:     "info",
+			Args:     "POOL",
+			Summary:  "Describe a node pool",
+			Examples: []string{"gpu"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(formats, onPool(func(c *call, p *api.NodePool) error {
+				return show(c, p, nil, func(c *call, p *api.NodePool) {
+					c.fields("Name", p.Name, "Description", p.Description)
+					c.section("Metadata", p.Meta)
+				})
+			})),
+		},
+		{
+			Name:     "jobs",
+			Args:     "POOL",
+			Summary:  "List the jobs in a node pool",
+			Examples: []string{"gpu"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(formats|paged, onPool(func(c *call, p *api.NodePool) error {
+				return jobView(c).list(c, of(p.Name, c.api.NodePools().ListJobs))
+			})),
+		},
+		{
+			Name:     "nodes",
+			Args:     "POOL",
+			Summary:  "List the nodes in a node pool",
+			Examples: []string{"gpu"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(verbose|formats|paged, onPool(func(c *call, p *api.NodePool) error {
+				return nodeView(c).list(c, of(p.Name, c.api.NodePools().ListNodes))
+			})),
+		},
+		{
+			Name:     "delete",
+			Args:     "POOL",
+			Summary:  "Delete a node pool that nothing uses",
+			Examples: []string{"gpu"},
+			Reach:    command.Scheduler,
+			Setup: sharedOnly(noShared, func(c *call) error {
+				_, err := c.api.NodePools().Delete(c.Arg(0), nil)
+				return c.done(err, "Successfully deleted node pool %q!", c.Arg(0))
+			}),
+		},
+	},
+}
 
 var poolView = view[*api.NodePool]{"No node pools found", "Name|Description", func(p *api.NodePool) row { return row{p.Name, p.Description} }}
 

@@ -14,41 +14,79 @@ import (
 	"muster/internal/cli/command"
 )
 
-var varCommand = group("var", "Keep encrypted variables for jobs",
-	leaf("put PATH [KEY=VALUE...]", `Create or replace a variable
-In place of PATH, or after it, @FILE or - gives the variable in HCL or JSON.
-A VALUE of @FILE or - is read from there. Replacing needs -check-index or -force.`, "nomad/jobs/shop user=app password=@db.secret", 0, putVariable),
-	leaf("get PATH", "Print a variable", "-item password nomad/jobs/shop", 0, getVariable),
-	leaf("list [PREFIX]", "List variables, without their items", "nomad/jobs", paged, listVariables),
-	leaf("purge PATH", "Delete a variable", "nomad/jobs/shop", 0, func(f *command.Flags) action {
-		index := f.Uint64("check-index", 0, "Delete only if the variable's modify `index` is this")
-		return func(c *call) (err error) {
-			if err = checkVariablePath(c.Arg(0)); err != nil {
-				return err
-			} else if f.Given("check-index") {
-				_, err = c.api.Variables().CheckedDelete(c.Arg(0), *index, nil)
-			} else {
-				_, err = c.api.Variables().Delete(c.Arg(0), nil)
-			}
-			return c.done(err, "Successfully purged variable %q!", c.Arg(0))
-		}
-	}),
-	leaf("init [FILE]", "Write an example variable file, by default spec.nv.hcl", "-out json", offline, func(f *command.Flags) action {
-		form := f.String("out", "hcl", "The file's format, `hcl|json`")
-		return func(c *call) error {
-			text, ok := map[string]string{
-				"hcl":  "path = \"nomad/jobs/example\"\n\nitems {\n  key1 = \"value 1\"\n  key2 = \"value 2\"\n}\n",
-				"json": "{\n  \"Path\": \"nomad/jobs/example\",\n  \"Items\": {\"key1\": \"value 1\", \"key2\": \"value 2\"}\n}\n",
-			}[*form]
-			if !ok {
-				return errors.New("-out must be hcl or json")
-			}
-			path := cmp.Or(c.Arg(0), "spec.nv."+*form)
-			return c.done(command.CreateFile(path, []byte(text), 0o600), "Example variable specification written to %s", path)
-		}
-	}),
-	varLock,
-)
+var varCommand = &command.Command{
+	Name:    "var",
+	Summary: "Keep encrypted variables for jobs",
+	Sub: []*command.Command{
+		{
+			Name:    "put",
+			Args:    "PATH [KEY=VALUE...]",
+			Summary: "Create or replace a variable",
+			Help: `In place of PATH, or after it, @FILE or - gives the variable in HCL or JSON.
+A VALUE of @FILE or - is read from there. Replacing needs -check-index or -force.`,
+			Examples: []string{"nomad/jobs/shop user=app password=@db.secret"},
+			Reach:    command.Scheduler,
+			Setup:    withFlags(noShared, putVariable),
+		},
+		{
+			Name:     "get",
+			Args:     "PATH",
+			Summary:  "Print a variable",
+			Examples: []string{"-item password nomad/jobs/shop"},
+			Reach:    command.Scheduler,
+			Setup:    withFlags(noShared, getVariable),
+		},
+		{
+			Name:     "list",
+			Args:     "[PREFIX]",
+			Summary:  "List variables, without their items",
+			Examples: []string{"nomad/jobs"},
+			Reach:    command.Scheduler,
+			Setup:    withFlags(paged, listVariables),
+		},
+		{
+			Name:     "purge",
+			Args:     "PATH",
+			Summary:  "Delete a variable",
+			Examples: []string{"nomad/jobs/shop"},
+			Reach:    command.Scheduler,
+			Setup: withFlags(noShared, func(f *command.Flags) action {
+				index := f.Uint64("check-index", 0, "Delete only if the variable's modify `index` is this")
+				return func(c *call) (err error) {
+					if err = checkVariablePath(c.Arg(0)); err != nil {
+						return err
+					} else if f.Given("check-index") {
+						_, err = c.api.Variables().CheckedDelete(c.Arg(0), *index, nil)
+					} else {
+						_, err = c.api.Variables().Delete(c.Arg(0), nil)
+					}
+					return c.done(err, "Successfully purged variable %q!", c.Arg(0))
+				}
+			}),
+		},
+		{
+			Name:     "init",
+			Args:     "[FILE]",
+			Summary:  "Write an example variable file, by default spec.nv.hcl",
+			Examples: []string{"-out json"},
+			Setup: withFlags(noShared, func(f *command.Flags) action {
+				form := f.String("out", "hcl", "The file's format, `hcl|json`")
+				return func(c *call) error {
+					text, ok := map[string]string{
+						"hcl":  "path = \"nomad/jobs/example\"\n\nitems {\n  key1 = \"value 1\"\n  key2 = \"value 2\"\n}\n",
+						"json": "{\n  \"Path\": \"nomad/jobs/example\",\n  \"Items\": {\"key1\": \"value 1\", \"key2\": \"value 2\"}\n}\n",
+					}[*form]
+					if !ok {
+						return errors.New("-out must be hcl or json")
+					}
+					path := cmp.Or(c.Arg(0), "spec.nv."+*form)
+					return c.done(command.CreateFile(path, []byte(text), 0o600), "Example variable specification written to %s", path)
+				}
+			}),
+		},
+		varLock,
+	},
+}
 
 // declareOut declares -out and -template. Its result returns the format: unless one is named,
 // onTerminal for a person and JSON for a pipe. It sets c to print JSON or the template.

@@ -15,17 +15,24 @@ import (
 	"muster/internal/cli/command"
 )
 
-var varLock = leaf("lock PATH COMMAND...", `Run a command while holding a variable's lock
-If the lock is lost, the command is stopped and the exit code is 1. Otherwise
-it is the command's.`, "-ttl 30s locks/migration ./migrate.sh", 0, func(f *command.Flags) action {
-	l := varLocker{shell: f.Shell()}
-	f.DurationVar(&l.ttl, "ttl", 15*time.Second, "How long the lock outlives a holder that has vanished")
-	f.DurationVar(&l.delay, "delay", 15*time.Second, "How long nobody may take a lock that has expired")
-	f.DurationVar(&l.backoff, "backoff", time.Second, "How long to wait between attempts")
-	f.UintVar(&l.retries, "max-retry", 5, "How many times to try again when the servers do not answer")
-	f.BoolVar(&l.earlyReturn, "early-return", false, "If the lock is held, exit with 0 without running the command")
-	return func(c *call) error { return l.run(c) }
-})
+var varLock = &command.Command{
+	Name:    "lock",
+	Args:    "PATH COMMAND...",
+	Summary: "Run a command while holding a variable's lock",
+	Help: `If the lock is lost, the command is stopped and the exit code is 1. Otherwise
+it is the command's.`,
+	Examples: []string{"-ttl 30s locks/migration ./migrate.sh"},
+	Reach:    command.Scheduler,
+	Setup: withFlags(noShared, func(f *command.Flags) action {
+		l := varLocker{shell: f.Shell()}
+		f.DurationVar(&l.ttl, "ttl", 15*time.Second, "How long the lock outlives a holder that has vanished")
+		f.DurationVar(&l.delay, "delay", 15*time.Second, "How long nobody may take a lock that has expired")
+		f.DurationVar(&l.backoff, "backoff", time.Second, "How long to wait between attempts")
+		f.UintVar(&l.retries, "max-retry", 5, "How many times to try again when the servers do not answer")
+		f.BoolVar(&l.earlyReturn, "early-return", false, "If the lock is held, exit with 0 without running the command")
+		return func(c *call) error { return l.run(c) }
+	}),
+}
 
 // A varLocker holds the flags of var lock.
 type varLocker struct {
