@@ -1,4 +1,4 @@
-// Package agent wires the features into one running process, and ends it.
+// Package agent wires the features into one running process, and ends it. Agent.start has the order.
 package agent
 
 import (
@@ -6,91 +6,44 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/acl"
-	"muster/internal/api/link"
 	"muster/internal/api/route"
-	"muster/internal/auth/decisions"
-	"muster/internal/auth/identity"
-	"muster/internal/auth/usage"
 	"muster/internal/cluster"
 	"muster/internal/config"
-	"muster/internal/consul/catalog"
-	"muster/internal/consul/event"
-	"muster/internal/consul/local"
-	"muster/internal/lib/tlsconf"
-	"muster/internal/ops/autopilot"
-	"muster/internal/ops/federation"
-	"muster/internal/ops/join"
-	"muster/internal/ops/keyring"
-	"muster/internal/ops/member"
-	"muster/internal/ops/replica"
-	"muster/internal/ops/telemetry"
-	"muster/internal/ops/upgrade"
 	"muster/internal/store"
 )
 
 // An Agent is a running Muster.
 type Agent struct {
-	program    config.Program
-	args       []string                      // read again at each reload
-	config     atomic.Pointer[config.Config] // the latest that loaded
-	logger     hclog.InterceptLogger
+	*lifecycle
+	program config.Program
+	args    []string                      // read again at each reload
+	config  atomic.Pointer[config.Config] // the latest that loaded
+	logger  hclog.InterceptLogger
+
 	nodeID     string
 	nodeSecret acl.Secret // new at each start; gossip carries its digest
+	tls        *agentTLS
+	cluster    membership // zero on a scheduler client without the Consul API, which does not gossip
+	auth       *accessControl
 
-	server *cluster.Server // nil on a client agent
-	quorum *autopilot.Keeper
-	levels *upgrade.Tracker // nil on a client agent
-	dialer cluster.Dialer
+	// router serves the Consul API or, on a Nomad server without that, only what servers ask of each other.
+	// It is nil if the agent does not gossip.
+	router *route.Router
+	consul *consulParts // nil without the Consul API
+	nomad  *nomadParts  // nil without the scheduler
 
-	plainText *upgrade.PlainText // nil without a gossip key
+	leaderTasks []cluster.LeaderTask
 
-	// These are for servers with the Consul half. wanPool may be turned off.
-	wan        *federation.WAN
-	wanPool    *cluster.Pool
-	replicator *replica.Replicator
-
-	autoEncrypt tlsconf.Mesh
-
-	// A scheduler client without the Consul half does not gossip, and has none of the next four, nor router.
-	directory *member.Directory
-	link      *link.Link
-	pool      *cluster.Pool
-	finder    *join.Finder
-	keyring   keyring.API
-	metrics   *telemetry.Metrics
-	identity  *identity.Service
-	decisions *decisions.Log
-	usage     *usage.Tracker
-	auditor   route.Auditor // nil without an audit log
-	events    *event.Log
-	registry  *local.Registry // nil without the Consul half
-	router    *route.Router   // without the Consul half, only what servers ask of each other
-	nomad     nomadHalf
-
-	// The steps of Start fill these in.
-	duties        []cluster.LeaderTask
-	reloaders     []func(*config.Config) error
-	afterRestore  []func()
-	closers       []func() error
-	localServices atomic.Pointer[func() []*catalog.Service]
-
-	ctx       context.Context // ends when the agent must stop; its cause says why
-	stop      context.CancelCauseFunc
-	group     sync.WaitGroup
 	reloading sync.Mutex
-	systemd   notifier
 	leaving   sync.Once
+	systemd   notifier
 }
-
-// errStopped is the cause of an orderly stop.
-var errStopped = errors.New("stopped")
 
 // Start runs an agent with the arguments of the agent command, and returns once
 // it listens. It logs to out.
@@ -102,70 +55,97 @@ func Start(program config.Program, args []string, out io.Writer) (*Agent, error)
 	if err := refuseForeignData(c); err != nil {
 		return nil, err
 	}
-	a := &Agent{program: program, args: args}
-	a.ctx, a.stop = context.WithCancelCause(context.Background())
+	a := &Agent{lifecycle: newLifecycle(), program: program, args: args, nodeSecret: acl.Secret(rand.Text())}
+	a.config.Store(c)
 	if err := a.openLog(c, out); err != nil {
 		return nil, err
 	}
-	a.config.Store(c)
-	a.nodeSecret = acl.Secret(rand.Text())
 	a.warn(warnings)
 	for _, notice := range c.Notices {
 		a.logger.Info(notice)
 	}
-	for _, step := range a.steps(c) {
-		if !step.wanted {
-			continue
-		}
-		if err := step.run(c); err != nil {
-			a.stop(err)
-			return nil, a.Close()
-		}
+	if err := a.start(c); err != nil {
+		a.stop(err)
+		return nil, a.Close()
 	}
-	a.takePart(c)
-	a.group.Go(func() { a.notifyReady(c) })
+	a.background(func(context.Context) { a.notifyReady(c) })
 	return a, nil
 }
 
-type step struct {
-	wanted bool
-	run    func(*config.Config) error
+// start adds every route to its router before any port is served. Leader tasks are prepared in the order in which they are added.
+func (a *Agent) start(c *config.Config) error {
+	if err := a.openBase(c); err != nil {
+		return err
+	}
+	metrics, err := a.addOperations(c)
+	if err != nil {
+		return err
+	}
+	if !c.NomadOnly {
+		if a.consul, err = a.addConsul(c); err != nil {
+			return err
+		}
+	}
+	if c.Scheduler != nil {
+		if err := a.addScheduler(c, metrics); err != nil {
+			return err
+		}
+	}
+	a.addDoctor(c)
+	if err := a.serveHTTP(c); err != nil {
+		return err
+	}
+	if err := a.writePidFile(c); err != nil {
+		return err
+	}
+	a.joinCluster(c)
+	return nil
 }
 
-// steps lists what a start consists of, in order. Routes are added before their port is served.
-func (a *Agent) steps(c *config.Config) []step {
-	consul, nomad := !c.NomadOnly, c.Scheduler != nil
-	gossips := consul || c.Server
-	return []step{
-		{gossips, a.openDataDir},
-		{c.Audit != nil, a.openAudit},
-		{true, a.openTLS},
-		{c.Server, a.openServer},
-		{consul && c.Server, a.openWAN},
-		{gossips, a.openPool},
-		{c.HasGossipKey, a.openPortKeys},
-		{gossips, a.openLink},
-		{nomad, a.openNomadLink},
-		{true, a.openIdentity},
-		{gossips, a.openRouter},
-		{nomad, a.openNomadRouter},
-		{true, a.startTelemetry},
-		{consul, a.addFeatures},
-		{consul, a.addGossipFeatures},
-		{consul, a.addMesh},
-		{consul, a.addReplication},
-		{true, a.keepQuorum},
-		{nomad, a.addNomadOperations},
-		{nomad, a.addWorkload},
-		{nomad && c.Server && c.LoopbackOnly, a.refuseToStrandNodes},
-		{c.Server, a.scheduleSnapshots},
-		{consul, a.startLocal},
-		{consul, a.startDNS},
-		{nomad, a.startRunner},
-		{true, a.addDoctor},
-		{consul, a.serveHTTP},
-		{nomad, a.serveNomadHTTP},
-		{true, a.writePidFile},
+// openBase opens what every feature depends on: the data directory, certificates, Raft and gossip, the links to the servers, ACLs and the routers.
+func (a *Agent) openBase(c *config.Config) (err error) {
+	gossips := c.Server || !c.NomadOnly
+	if gossips {
+		if a.nodeID, err = openDataDir(c, a.logger); err != nil {
+			return err
+		}
+	}
+	auditor, err := a.openAudit(c)
+	if err != nil {
+		return err
+	}
+	if a.tls, err = openTLS(c, a.logger); err != nil {
+		return err
+	}
+	if gossips {
+		if err := a.openCluster(c); err != nil {
+			return err
+		}
+	}
+	if c.Scheduler != nil {
+		if a.nomad, err = a.openNode(c); err != nil {
+			return err
+		}
+	}
+	if a.auth, err = a.openAccessControl(c); err != nil {
+		return err
+	}
+	if gossips {
+		a.router = a.newConsulRouter(c, auditor)
+	}
+	if c.Scheduler != nil {
+		a.nomad.router = a.newNomadRouter(c, auditor)
+	}
+	return nil
+}
+
+// add takes in a feature whose routes belong to router.
+func (a *Agent) add(router *route.Router, feature route.Feature) {
+	router.Add(feature.Routes...)
+	a.leaderTasks = append(a.leaderTasks, feature.LeaderTasks...)
+	a.background(feature.Background...)
+	if feature.Close != nil {
+		a.onClose(feature.Close)
 	}
 }
 
@@ -175,44 +155,18 @@ func (a *Agent) warn(warnings []config.Warning) {
 	}
 }
 
-// spawn runs work until its context ends. An error from it stops the agent.
-func (a *Agent) spawn(work func(context.Context) error) {
-	a.group.Go(func() {
-		if err := work(a.ctx); err != nil {
-			a.stop(err)
-		}
-	})
-}
-
-// Routes returns the HTTP API's table.
+// Routes returns the table of the Consul API.
 func (a *Agent) Routes() []route.Route { return a.router.Table() }
 
-// NomadRoutes returns the table of the scheduler's API.
+// NomadRoutes returns the table of the Nomad API.
 func (a *Agent) NomadRoutes() []route.Route { return a.nomad.router.Table() }
 
 // State returns a server's latest state.
-func (a *Agent) State() *store.Snapshot { return a.server.Store().Snapshot() }
-
-// Done is closed when the agent has left or failed, and must be closed.
-func (a *Agent) Done() <-chan struct{} { return a.ctx.Done() }
+func (a *Agent) State() *store.Snapshot { return a.cluster.server.Store().Snapshot() }
 
 // Close stops the agent without leaving the cluster, and returns what made it fail, if anything did.
 func (a *Agent) Close() error {
 	a.stop(errStopped)
 	a.notifyStopping()
-	errs := []error{a.failure()}
-	a.group.Wait()
-	for _, closer := range slices.Backward(a.closers) {
-		errs = append(errs, closer())
-	}
-	a.closers = nil
-	return errors.Join(errs...)
-}
-
-// failure returns what stopped the agent, unless that was orderly.
-func (a *Agent) failure() error {
-	if cause := context.Cause(a.ctx); !errors.Is(cause, errStopped) {
-		return cause
-	}
-	return nil
+	return errors.Join(a.failure(), a.finish())
 }

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,33 +11,42 @@ import (
 
 	"github.com/google/renameio/v2/maybe"
 	"github.com/google/uuid"
+	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/config"
 )
 
-// openDataDir creates the data directory and settles the node's ID: the
+// openDataDir creates the data directory and returns the node's ID: the
 // configured one, else the one from an earlier run, else a new one.
-func (a *Agent) openDataDir(c *config.Config) (err error) {
+func openDataDir(c *config.Config, logger hclog.Logger) (nodeID string, err error) {
 	if c.DataDir != "" {
-		if c.Scheduler != nil && c.Scheduler.Client.Enabled && c.Scheduler.Client.AllocDir != "" {
-			// First, since a parent that the two share must let tasks through.
-			if err := makePassable(c.Scheduler.Client.AllocDir); err != nil {
-				return fmt.Errorf("client.alloc_dir: %w", err)
-			}
-		}
-		if err := cmp.Or(os.MkdirAll(c.DataDir, 0o700), os.WriteFile(filepath.Join(c.DataDir, ownMark), nil, 0o600)); err != nil {
-			return fmt.Errorf("data_dir: %w", err)
+		if err := makeDataDir(c); err != nil {
+			return "", err
 		}
 	}
-	if a.nodeID = c.NodeID; a.nodeID != "" {
-		return nil
+	switch {
+	case c.NodeID != "":
+		return c.NodeID, nil
+	case c.DataDir == "":
+		return newNodeID(c, logger), nil
 	}
-	if c.DataDir == "" {
-		a.nodeID = a.newNodeID(c)
-		return nil
+	return keptUUID(filepath.Join(c.DataDir, "node-id"), func() string { return newNodeID(c, logger) })
+}
+
+func makeDataDir(c *config.Config) error {
+	if c.Scheduler != nil && c.Scheduler.Client.Enabled && c.Scheduler.Client.AllocDir != "" {
+		// This comes first, since a parent that the two directories share must let tasks through.
+		if err := makeTraversable(c.Scheduler.Client.AllocDir); err != nil {
+			return fmt.Errorf("client.alloc_dir: %w", err)
+		}
 	}
-	a.nodeID, err = keptUUID(filepath.Join(c.DataDir, "node-id"), func() string { return a.newNodeID(c) })
-	return err
+	if err := os.MkdirAll(c.DataDir, 0o700); err != nil {
+		return fmt.Errorf("data_dir: %w", err)
+	}
+	if err := os.WriteFile(filepath.Join(c.DataDir, ownMark), nil, 0o600); err != nil {
+		return fmt.Errorf("data_dir: %w", err)
+	}
+	return nil
 }
 
 // keptUUID returns the UUID in a file, which it first fills with a fresh one if there is none.
@@ -57,12 +65,12 @@ func keptUUID(path string, fresh func() string) (string, error) {
 	return id.String(), nil
 }
 
-func (a *Agent) newNodeID(c *config.Config) string {
+func newNodeID(c *config.Config, logger hclog.Logger) string {
 	if !c.DisableHostNodeID {
 		if machine, _ := os.ReadFile("/etc/machine-id"); len(bytes.TrimSpace(machine)) > 0 {
 			return uuid.NewSHA1(uuid.NameSpaceOID, machine).String()
 		}
-		a.logger.Warn("this host has no /etc/machine-id, so its node ID is random")
+		logger.Warn("this host has no /etc/machine-id, so its node ID is random")
 	}
 	return uuid.NewString()
 }
@@ -77,6 +85,6 @@ func (a *Agent) writePidFile(c *config.Config) error {
 	} else if err != nil {
 		return fmt.Errorf("pid_file: %w", err)
 	}
-	a.closers = append(a.closers, func() error { return os.Remove(c.PidFile) })
+	a.onClose(func() error { return os.Remove(c.PidFile) })
 	return nil
 }

@@ -27,7 +27,7 @@ func (a *Agent) consulPort(c *config.Config) *port {
 		return nil
 	}
 	settings := listener.Config{
-		Addrs: c.HTTPAddrs, TLSAddrs: c.HTTPSAddrs, TLS: a.httpsSettings, Logger: a.logger.Named("http"),
+		Addrs: c.HTTPAddrs, TLSAddrs: c.HTTPSAddrs, TLS: a.tls.forHTTPS, Logger: a.logger.Named("http"),
 		MaxConnsPerClient: c.Limits.HTTPMaxConnsPerClient, MaxConnsFromHost: c.Limits.HTTPMaxConnsFromHost,
 		MaxHeaderBytes: c.HTTP.MaxHeaderBytes, Headers: headersOf(c.HTTP.ResponseHeaders),
 		BlockedPaths: c.HTTP.BlockEndpoints, WritesFrom: c.HTTP.AllowWriteHTTPFrom, Refused: a.router.AuditRejected,
@@ -45,11 +45,12 @@ func (a *Agent) nomadPort(c *config.Config) *port {
 		return nil
 	}
 	settings := listener.Config{
-		Addrs: s.HTTPAddrs, TLS: a.httpsSettings, Logger: a.logger.Named("http"), MaxConnsPerClient: s.HTTPMaxConnsPerClient,
+		Addrs: s.HTTPAddrs, TLS: a.tls.forHTTPS, Logger: a.logger.Named("http"), MaxConnsPerClient: s.HTTPMaxConnsPerClient,
 		Headers: headersOf(s.ResponseHeaders), WritesFrom: s.WritesFrom, WritesOnGET: client.WritesOnGET, Refused: a.nomad.router.AuditRejected,
 	}
 	if s.HTTPS {
-		settings.Addrs, settings.TLSAddrs = nil, s.HTTPAddrs
+		settings.Addrs = nil
+		settings.TLSAddrs = s.HTTPAddrs
 	}
 	return &port{wire.Nomad, a.nomad.router, settings, s.Console}
 }
@@ -62,16 +63,25 @@ func headersOf(pairs map[string]string) http.Header {
 	return headers
 }
 
+// serveHTTP opens the port of each API that the agent has. A client also answers the requests that servers relay to its node.
 func (a *Agent) serveHTTP(c *config.Config) error {
-	return a.serve(a.consulPort(c), a.nomadPort(c), c.ACL.Enabled)
-}
-
-func (a *Agent) serveNomadHTTP(c *config.Config) error {
-	err := a.serve(a.nomadPort(c), a.consulPort(c), c.ACL.Enabled)
-	if err == nil && c.Scheduler.Client.Enabled {
-		a.group.Go(func() { relay.Answer(a.ctx, a.nomad.link, a.nomad.router, a.logger.Named("client")) })
+	consulPort := a.consulPort(c)
+	nomadPort := a.nomadPort(c)
+	if consulPort != nil {
+		if err := a.serve(consulPort, nomadPort, c.ACL.Enabled); err != nil {
+			return err
+		}
 	}
-	return err
+	if nomadPort == nil {
+		return nil
+	}
+	if err := a.serve(nomadPort, consulPort, c.ACL.Enabled); err != nil {
+		return err
+	}
+	if c.Scheduler.Client.Enabled {
+		a.background(func(ctx context.Context) { relay.Answer(ctx, a.nomad.link, a.nomad.router, a.logger.Named("client")) })
+	}
+	return nil
 }
 
 // serve opens one port. The console there shows the other, if that exists and has its own console on.
@@ -87,7 +97,7 @@ func (a *Agent) serve(own, other *port, acls bool) error {
 	}
 	listeners, err := listener.Open(own.settings)
 	if err == nil {
-		a.spawn(func(ctx context.Context) error { return listeners.Serve(ctx, handler) })
+		a.essential(func(ctx context.Context) error { return listeners.Serve(ctx, handler) })
 	}
 	return err
 }

@@ -18,8 +18,9 @@ func (a *Agent) leavesOnTerminate(c *config.Config) bool {
 	}
 	// The tasks may be those of a scheduler client in another process.
 	ofJob := func(s *catalog.Service) bool { return strings.HasPrefix(s.ID, "_nomad-task-") }
-	hasJobs := a.registry != nil && slices.ContainsFunc(a.registry.Services(), ofJob)
-	return !hasJobs && !a.nomad.runner.Busy()
+	hasJobs := a.consul != nil && slices.ContainsFunc(a.consul.Registry.Services(), ofJob)
+	runsTasks := a.nomad != nil && a.nomad.client.Busy()
+	return !hasJobs && !runsTasks
 }
 
 // Leave tells the cluster that the agent is going for good, and ends it. A
@@ -29,9 +30,9 @@ func (a *Agent) Leave() (err error) {
 		defer a.stop(errStopped)
 		a.notifyStopping()
 		a.logger.Info("leaving the cluster")
-		a.usage.Finish()
+		a.auth.usage.Finish()
 		drain := a.leaveRaft()
-		for _, pool := range []*cluster.Pool{a.pool, a.wanPool} {
+		for _, pool := range []*cluster.Pool{a.cluster.pool, a.cluster.wanPool} {
 			if pool != nil {
 				err = errors.Join(err, pool.Leave())
 			}
@@ -46,10 +47,10 @@ func (a *Agent) Leave() (err error) {
 
 // leaveRaft returns how long to go on serving afterwards.
 func (a *Agent) leaveRaft() time.Duration {
-	if a.server == nil {
+	if a.cluster.server == nil {
 		return 0
 	}
-	others, err := a.quorum.Leave(a.ctx)
+	others, err := a.cluster.autopilot.Leave(a.ctx)
 	if err != nil {
 		a.logger.Warn("this server stays a Raft peer until a leader can remove it", "reason", err)
 	}

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"io"
 
 	"github.com/hashicorp/go-hclog"
@@ -10,7 +11,7 @@ import (
 	"muster/internal/ops/telemetry"
 )
 
-// openLog comes before every step, so its closer runs last.
+// openLog comes first, so the log is closed last.
 func (a *Agent) openLog(c *config.Config, console io.Writer) error {
 	var settings logging.Config
 	if c.LogFile != "" {
@@ -26,7 +27,7 @@ func (a *Agent) openLog(c *config.Config, console io.Writer) error {
 	a.logger = hclog.NewInterceptLogger(&hclog.LoggerOptions{
 		Name: "agent", Level: telemetry.ParseLevel(c.LogLevel), JSONFormat: c.LogJSON, Output: out,
 	})
-	a.closers = append(a.closers, func() error {
+	a.onClose(func() error {
 		if err := a.failure(); err != nil {
 			a.logger.Error("stopped", "error", err)
 		} else {
@@ -34,12 +35,12 @@ func (a *Agent) openLog(c *config.Config, console io.Writer) error {
 		}
 		return out.Close()
 	})
-	a.group.Go(func() {
+	a.background(func(ctx context.Context) {
 		for {
 			select {
 			case err := <-out.Troubles():
 				a.logger.Warn("log lines are being lost", "error", err)
-			case <-a.ctx.Done():
+			case <-ctx.Done():
 				return
 			}
 		}

@@ -25,11 +25,11 @@ func Main(program config.Program, args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		c := a.config.Load()
 		if c.Server {
-			a.group.Go(func() { tuneHeap(a.ctx) })
+			a.background(tuneHeap)
 		}
 		a.logger.Info("Muster is running", "version", version.Muster, "node", c.NodeName, "datacenter", c.Datacenter,
 			"acl", c.ACL.Enabled, "default_policy", c.ACL.DefaultPolicy, "scheduler", c.Scheduler != nil)
-		err = errors.Join(a.obey(signals), a.Close())
+		err = errors.Join(a.handleSignals(signals), a.Close())
 	}
 	if err != nil {
 		fmt.Fprintln(stderr, "Error:", err)
@@ -38,8 +38,8 @@ func Main(program config.Program, args []string, stdout, stderr io.Writer) int {
 	return 0
 }
 
-// obey acts on signals until the agent must stop.
-func (a *Agent) obey(signals <-chan os.Signal) error {
+// handleSignals acts on signals until the agent must stop.
+func (a *Agent) handleSignals(signals <-chan os.Signal) error {
 	for {
 		var received os.Signal
 		select {
@@ -47,7 +47,8 @@ func (a *Agent) obey(signals <-chan os.Signal) error {
 			return nil
 		case received = <-signals:
 		}
-		switch c := a.config.Load(); {
+		c := a.config.Load()
+		switch {
 		case received == syscall.SIGPIPE: // whoever read the log has gone
 		case received == syscall.SIGHUP:
 			_ = a.Reload() // it logs its own failure

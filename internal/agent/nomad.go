@@ -1,101 +1,133 @@
 package agent
 
 import (
+	"fmt"
 	"slices"
 
 	"muster/internal/acl"
+	_ "muster/internal/agent/lost" // its hooks are part of the state machine
 	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/auth/decisions"
 	"muster/internal/auth/decisions/demand"
-	"muster/internal/auth/usage"
-	"muster/internal/cluster"
 	"muster/internal/config"
+	"muster/internal/lib/version"
 	"muster/internal/nomad/client"
+	"muster/internal/nomad/client/consul"
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/absent"
 	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/relay"
 	"muster/internal/ops/member"
 	"muster/internal/ops/snapshot"
 	"muster/internal/ops/telemetry"
 )
 
-// nomadHalf is what an agent with a scheduler has beside the common parts.
-type nomadHalf struct {
+// nomadParts are what an agent with the scheduler has beside the common parts.
+type nomadParts struct {
 	// link speaks for the client's node, if the agent has one: its NodeName is that node's ID.
-	link   *link.Link
-	router *route.Router
-	half   *server.Half
-	// heard is for the client's node.Session to fill.
-	heard node.Servers
+	link      *link.Link
+	router    *route.Router
+	scheduler *server.Scheduler
+	// learnt is what the client's heartbeats tell of the servers.
+	learnt node.Servers
 	// servers is how an agent that does not gossip knows the servers; nil on any other.
 	servers *serverList
-	// stateDir and allocDir exist if the client is enabled.
+	// These are set if the client is enabled.
 	stateDir, allocDir string
-	runner             *client.Runner // nil unless it is
+	client             *client.Runner
 }
 
-// openNomadLink prepares the scheduler's way to the servers.
-func (a *Agent) openNomadLink(c *config.Config) error {
-	servers := &link.Link{API: wire.Nomad, NodeName: a.nodeID, NodeSecret: a.nodeSecret}
-	a.nomad.link = servers
+// newNomadRouter returns a router that has the ACL system's routes.
+func (a *Agent) newNomadRouter(c *config.Config, auditor route.Auditor) *route.Router {
+	s := c.Scheduler
+	router := route.New(route.Config{
+		API: wire.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.cluster.server, Link: a.nomad.link,
+		AdmitNode: node.Admit, IsServer: a.cluster.directory.IsServer, NodesIntroduced: c.Server && s.Server.Introduction.Enforcement.Refuses(),
+		Resolver: a.auth.identity.Nomad, Recorder: a.auth.decisions, Auditor: auditor,
+		Logger: a.logger.Named("http"), Headers: headersOf(s.ResponseHeaders),
+	})
+	router.Add(slices.Concat(a.auth.identity.NomadRoutes(), a.explanationRoutes(a.nomad.link), []route.Route{demand.Route(wire.Nomad, router)})...)
+	return router
+}
+
+// addScheduler adds the Nomad API: the servers' side, the client if it is enabled, and the routes about agents and the cluster.
+func (a *Agent) addScheduler(c *config.Config, metrics *telemetry.Metrics) error {
+	n := a.nomad
+	n.router.Add(a.nomadOperationRoutes(c, metrics)...)
+	n.scheduler = server.New(server.Config{
+		Server: a.cluster.server, Region: c.Scheduler.Region, Logger: a.logger.Named("scheduler"), Identity: a.auth.identity, Pins: a.serverPins,
+		Settings: c.Scheduler.Server, ConsulIdentities: c.Scheduler.Consul.ConsulDefaults,
+	})
+	a.add(n.router, n.scheduler.Feature)
 	if c.Scheduler.Client.Enabled {
-		if err := a.openClientState(c); err != nil {
+		if err := a.startClient(c); err != nil {
 			return err
 		}
 	}
-	if a.link != nil {
-		servers.Upstream = a.link.Upstream
-		return nil
-	}
-	a.nodeID = servers.NodeName
-	known, err := newServerList(c.Scheduler.Client, &a.nomad.heard, a.logger.Named("client"))
-	if err != nil {
-		return err
-	}
-	a.nomad.servers = known
-	a.spawn(known.seek)
-	dialer := cluster.Dialer{Pins: a.nomad.heard.Trust.Pins}
-	servers.Upstream = a.openUpstream(cluster.UpstreamConfig{Dialer: dialer, Servers: known.All, NoServers: errNoNomadServers}, c)
+	// An agent without a client has these routes too, and relays them to the node concerned.
+	n.router.Add(n.relayed(client.Routes(n.client))...)
 	return nil
 }
 
-func (a *Agent) openNomadRouter(c *config.Config) error {
+func (a *Agent) nomadOperationRoutes(c *config.Config, metrics *telemetry.Metrics) []route.Route {
 	s := c.Scheduler
-	a.nomad.router = route.New(route.Config{
-		API: wire.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.server, Link: a.nomad.link, AdmitNode: node.Admit, IsServer: a.directory.IsServer,
-		NodesIntroduced: c.Server && s.Server.Introduction.Enforcement.Refuses(),
-		Resolver:        a.identity.Nomad, Recorder: a.decisions, Auditor: a.auditor, Logger: a.logger.Named("http"), Headers: headersOf(s.ResponseHeaders),
-	})
-	a.nomad.router.Add(slices.Concat(a.identity.NomadRoutes(), decisions.Routes(a.decisions, a.nomad.link, a.server), a.decisions.NodeRoutes(), usage.Routes(a.identity, a.usage))...)
-	a.nomad.router.Add(demand.Route(wire.Nomad, a.nomad.router))
-	return nil
-}
-
-// addNomadOperations adds the routes about agents and the cluster.
-func (a *Agent) addNomadOperations(c *config.Config) error {
-	s := c.Scheduler
-	// Beside Consul, what reaches the shared pool or state is not Nomad's rules' to grant.
+	m := &a.cluster
+	// Beside Consul, Nomad's rules do not grant what reaches the shared pool or state.
 	shared := func(permission acl.Permission) acl.Need {
 		if c.NomadOnly {
 			return permission.Need()
 		}
 		return acl.ACLWrite.Need()
 	}
-	a.nomad.router.Add(slices.Concat(
+	return slices.Concat(
 		a.nomadSelfRoutes(),
 		member.NomadRoutes(member.NomadConfig{
-			Server: a.server, Pool: a.pool, Name: s.Name, Region: s.Region, Datacenter: s.Datacenter, Change: shared(acl.NomadAgentWrite),
+			Server: m.server, Pool: m.pool, Name: s.Name, Region: s.Region, Datacenter: s.Datacenter, Change: shared(acl.NomadAgentWrite),
 		}),
-		a.keyring.NomadRoutes(shared(acl.NomadAgentWrite)),
-		a.quorum.NomadRoutes(shared(acl.NomadOperatorWrite)),
-		snapshot.NomadRoutes(a.server, a.restored, shared(acl.SnapshotSave), shared(acl.NomadOperatorWrite)),
-		a.relayed(a.metrics.NomadRoutes(telemetry.NomadConfig{
+		m.keyring.NomadRoutes(shared(acl.NomadAgentWrite)),
+		m.autopilot.NomadRoutes(shared(acl.NomadOperatorWrite)),
+		snapshot.NomadRoutes(m.server, a.afterRestore, shared(acl.SnapshotSave), shared(acl.NomadOperatorWrite)),
+		a.nomad.relayed(metrics.NomadRoutes(telemetry.NomadConfig{
 			Logger: a.logger, Prometheus: s.PrometheusMetrics, GuardMetrics: !c.NomadOnly, CheckTarget: a.checkTarget, Monitor: shared(acl.NomadAgentRead),
 			Profiling: func() bool { return c.ACL.Enabled && c.NomadOnly || a.config.Load().EnableDebug },
 		})),
 		absent.Routes(),
-	)...)
+	)
+}
+
+// relayed makes a node's own routes pass on the requests that are for another node.
+func (n *nomadParts) relayed(routes []route.Route) []route.Route {
+	has := func(allocID string) bool { return n.client != nil && n.client.Has(allocID) }
+	return relay.Relay{Link: n.link, Has: has}.Wrap(routes)
+}
+
+func (a *Agent) startClient(c *config.Config) (err error) {
+	s := c.Scheduler
+	n := a.nomad
+	settings := client.Config{
+		Link: n.link, Servers: &n.learnt, Logger: a.logger.Named("client"), Dev: c.Dev, Settings: s.Client,
+		Name: s.Name, Region: s.Region, Datacenter: s.Datacenter, HTTPAddr: s.HTTPAdvertise, HTTPS: s.HTTPS,
+	}
+	settings.StateDir = n.stateDir
+	settings.AllocDir = n.allocDir
+	if a.consul != nil {
+		settings.Consul = a.ownConsul(c)
+	} else if settings.Consul, err = client.DialConsul(s.Consul); err != nil {
+		return fmt.Errorf("consul: %w", err)
+	}
+	if n.client, err = client.Open(settings); err != nil {
+		return err
+	}
+	a.onClose(n.client.Close)
+	a.essential(n.client.Run)
 	return nil
+}
+
+// ownConsul gives the client this agent's own Consul API.
+func (a *Agent) ownConsul(c *config.Config) client.Consul {
+	own, serve := consul.Within(a.router)
+	a.essential(serve)
+	facts := consul.Facts{Version: version.Consul, Datacenter: c.Datacenter, NodeName: c.NodeName, Server: c.Server}
+	return client.Consul{Agent: own, ConsulSettings: c.Scheduler.Consul, Own: &client.OwnConsul{Facts: facts, Remove: a.consul.Registry.Remove}}
 }

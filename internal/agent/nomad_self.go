@@ -40,7 +40,7 @@ func (a *Agent) knownServers() []string {
 	if a.nomad.servers != nil {
 		return a.nomad.servers.All()
 	}
-	return a.directory.Servers()
+	return a.cluster.directory.Servers()
 }
 
 func (a *Agent) setServers(r *route.Request) (any, error) {
@@ -68,16 +68,23 @@ type nomadSummary struct {
 func (a *Agent) nomadSelf(*route.Request) (any, error) {
 	c := a.config.Load()
 	summary := nomadSummary{Scheduler: c.Scheduler, NodeName: c.Scheduler.Name, DataDir: c.DataDir, LogLevel: c.LogLevel, DevMode: c.Dev, EnableDebug: c.EnableDebug}
-	summary.ACL.Enabled, summary.AdvertiseAddrs.HTTP = c.ACL.Enabled, c.Scheduler.HTTPAdvertise
+	summary.ACL.Enabled = c.ACL.Enabled
+	summary.AdvertiseAddrs.HTTP = c.Scheduler.HTTPAdvertise
 	summary.UI.Enabled = c.Scheduler.Console
-	summary.Version.Version, summary.Version.Revision, summary.Version.MusterVersion = version.Nomad, version.Revision(), version.Muster
-	me, stats := member.NomadMember{Status: serf.StatusNone.String()}, map[string]map[string]string{"runtime": runtimeStats()}
-	if a.server != nil {
-		summary.AdvertiseAddrs.RPC, summary.AdvertiseAddrs.Serf = a.server.Addr(), c.Gossip.Advertise.String()
-		me, stats["raft"], stats["serf"] = member.AsNomad(a.pool.LocalMember()), a.server.Stats(), a.pool.Stats()
+	summary.Version.Version = version.Nomad
+	summary.Version.Revision = version.Revision()
+	summary.Version.MusterVersion = version.Muster
+	me := member.NomadMember{Status: serf.StatusNone.String()}
+	stats := map[string]map[string]string{"runtime": runtimeStats()}
+	if a.cluster.server != nil {
+		summary.AdvertiseAddrs.RPC = a.cluster.server.Addr()
+		summary.AdvertiseAddrs.Serf = c.Gossip.Advertise.String()
+		me = member.AsNomad(a.cluster.pool.LocalMember())
+		stats["raft"] = a.cluster.server.Stats()
+		stats["serf"] = a.cluster.pool.Stats()
 		stats["nomad"] = map[string]string{
 			"server": "true", "bootstrap": strconv.FormatBool(c.Bootstrap), "known_regions": "1",
-			"leader": strconv.FormatBool(a.server.Leading()), "leader_addr": a.server.Leader(),
+			"leader": strconv.FormatBool(a.cluster.server.Leading()), "leader_addr": a.cluster.server.Leader(),
 		}
 	}
 	if c.Scheduler.Client.Enabled {
@@ -90,48 +97,60 @@ func (a *Agent) nomadSelf(*route.Request) (any, error) {
 	}{summary, me, stats}, nil
 }
 
+// partHealth is what /v1/agent/health says of the agent's server or client.
+type partHealth struct {
+	OK      bool   `json:"ok"`
+	Message string `json:"message"`
+}
+
 func (a *Agent) nomadHealth(r *route.Request) (any, error) {
-	type verdict struct {
-		OK      bool   `json:"ok"`
-		Message string `json:"message"`
-	}
-	s, asked := a.config.Load().Scheduler, r.Query["type"]
-	verdicts, status := map[string]verdict{}, http.StatusOK
-	judge := func(part string, enabled bool, works func() bool, fault string) {
+	s := a.config.Load().Scheduler
+	asked := r.Query["type"]
+	parts := map[string]partHealth{}
+	report := func(part string, enabled bool, works func() bool, fault string) {
 		switch {
 		case !slices.Contains(asked, part) && (asked != nil || !enabled):
 		case !enabled:
-			verdicts[part], status = verdict{Message: part + " not enabled"}, http.StatusInternalServerError
+			parts[part] = partHealth{Message: part + " not enabled"}
 		case !works():
-			verdicts[part], status = verdict{Message: fault}, http.StatusInternalServerError
+			parts[part] = partHealth{Message: fault}
 		default:
-			verdicts[part] = verdict{true, "ok"}
+			parts[part] = partHealth{true, "ok"}
 		}
 	}
-	judge("server", s.Server.Enabled, func() bool { return a.server.Leader() != "" }, "no leader")
-	judge("client", s.Client.Enabled, func() bool { return len(a.knownServers()) > 0 }, "no known servers")
-	if len(verdicts) == 0 {
+	report("server", s.Server.Enabled, func() bool { return a.cluster.server.Leader() != "" }, "no leader")
+	report("client", s.Client.Enabled, func() bool { return len(a.knownServers()) > 0 }, "no known servers")
+	if len(parts) == 0 {
 		return nil, wire.BadRequest("Invalid ?type: use server or client")
 	}
-	return route.Reply{Status: status, JSON: verdicts}, nil
+	reply := route.Reply{JSON: parts}
+	for _, health := range parts {
+		if !health.OK {
+			reply.Status = http.StatusInternalServerError
+		}
+	}
+	return reply, nil
 }
 
 // checkTarget refuses a request for another server's log or profile. One for another node has been relayed.
 func (a *Agent) checkTarget(r *route.Request) error {
 	elsewhere := wire.Errorf(http.StatusNotImplemented, "Muster does not relay this request: send it to that agent")
-	node, server := r.Query.Get("node_id"), r.Query.Get("server_id")
+	node := r.Query.Get("node_id")
+	server := r.Query.Get("server_id")
 	switch {
 	case node != "" && server != "":
 		return wire.BadRequest("Cannot target node and server simultaneously")
-	case server == "", a.server != nil && server == "leader" && a.server.Elected():
+	case server == "", a.cluster.server != nil && server == "leader" && a.cluster.server.Elected():
 		return nil
-	case a.server == nil, server == "leader":
+	case a.cluster.server == nil, server == "leader":
 		return elsewhere
 	}
-	for _, m := range a.pool.Members() {
-		if id := member.ProfileOf(m).NodeID; server != m.Name && server != id {
+	for _, m := range a.cluster.pool.Members() {
+		id := member.ProfileOf(m).NodeID
+		if server != m.Name && server != id {
 			continue
-		} else if id != a.nodeID {
+		}
+		if id != a.nodeID {
 			return elsewhere
 		}
 		return nil

@@ -35,7 +35,7 @@ func (a *Agent) reload() error {
 	if next.TLS.SameRules(loaded.TLS) {
 		next.TLS = loaded.TLS
 	}
-	certificates, err := a.nextTLS(&next)
+	certificates, err := a.tls.next(&next)
 	if err != nil {
 		return err
 	}
@@ -48,14 +48,17 @@ func (a *Agent) reload() error {
 			pending = append(pending, field.Name)
 		}
 	}
-	// Backward, because the later parts are those that can refuse a configuration.
-	for _, apply := range slices.Backward(a.reloaders) {
-		if err := apply(&next); err != nil {
+	// The Consul API comes first, because its services and checks are what may still be refused.
+	if a.consul != nil {
+		if err := a.consul.Reload(a.reloadableConsul(&next)); err != nil {
 			return err
 		}
 	}
+	if err := a.auth.identity.Slots.Reload(slotTokens(next.ACL.Tokens)); err != nil {
+		return err
+	}
 	a.config.Store(&next)
-	a.dialer.TLS.Store(certificates)
+	a.tls.dialer.TLS.Store(certificates)
 	a.logger.SetLevel(telemetry.ParseLevel(next.LogLevel))
 	a.warn(warnings)
 	if pending != nil {

@@ -42,21 +42,21 @@ func (a *Agent) notify(from, to string) {
 // notifyReady waits until an agent that was told to join has met a server.
 func (a *Agent) notifyReady(c *config.Config) {
 	mustJoin := len(c.RetryJoin)+len(c.RetryJoinLookups) > 0 && !c.Bootstrap
-	var patience <-chan time.Time
+	var timeout <-chan time.Time
 	if c.Server {
-		patience = time.After(firstServerWait)
+		timeout = time.After(firstServerWait)
 	}
 	isOtherServer := func(m serf.Member) bool {
 		return m.Status == serf.StatusAlive && m.Name != c.NodeName && member.ProfileOf(m).Server
 	}
 	for mustJoin {
-		changed := a.pool.Changed()
-		if slices.ContainsFunc(a.pool.Members(), isOtherServer) {
+		changed := a.cluster.pool.Changed()
+		if slices.ContainsFunc(a.cluster.pool.Members(), isOtherServer) {
 			break
 		}
 		select {
 		case <-changed:
-		case <-patience:
+		case <-timeout:
 			mustJoin = false
 		case <-a.ctx.Done():
 			return

@@ -6,67 +6,71 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"muster/internal/auth/doctor"
 	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/lib/tlsconf"
 )
 
-func (a *Agent) openTLS(c *config.Config) error {
-	// A cluster of one speaks Raft to nobody, so any certificate will do for it.
-	set, err := a.loadTLS(c, !c.Bootstrap)
-	if err == nil {
-		a.dialer.TLS = new(tlsconf.Current)
-		a.dialer.TLS.Store(set)
-	}
-	if c.HasGossipKey {
-		a.dialer.Keys = new(cluster.PortKeys)
-	}
-	return err
+// agentTLS is the agent's certificates, which a reload may replace, and the keys of its cluster port.
+type agentTLS struct {
+	dialer      cluster.Dialer
+	autoEncrypt tlsconf.Mesh
+	logger      hclog.Logger
 }
 
-// loadTLS reads the certificates. If a server's is unfit for Raft, that is an
+func openTLS(c *config.Config, logger hclog.Logger) (*agentTLS, error) {
+	t := &agentTLS{dialer: cluster.Dialer{TLS: new(tlsconf.Current)}, logger: logger}
+	// A cluster of one speaks Raft to nobody, so any certificate will do for it.
+	set, err := t.load(c, !c.Bootstrap)
+	if err != nil {
+		return nil, err
+	}
+	t.dialer.TLS.Store(set)
+	if c.HasGossipKey {
+		t.dialer.Keys = new(cluster.PortKeys)
+	}
+	return t, nil
+}
+
+// load reads the certificates. If a server's is unfit for Raft, that is an
 // error when mustFit, and otherwise a warning.
-func (a *Agent) loadTLS(c *config.Config, mustFit bool) (*tlsconf.Set, error) {
+func (t *agentTLS) load(c *config.Config, mustFit bool) (*tlsconf.Set, error) {
 	set, err := tlsconf.Load(c.TLS)
 	if err != nil {
 		return nil, err
 	}
-	set.Mesh = &a.autoEncrypt
+	set.Mesh = &t.autoEncrypt
 	if c.Server && set.Guarded() {
 		if err := set.VerifySelf(); err != nil {
 			err = fmt.Errorf("other servers will refuse %s (`tls cert create -server` makes one that they accept): %w", set.Cluster.CertFile, err)
 			if mustFit {
 				return nil, err
 			}
-			a.logger.Warn("this server can only run alone", "error", err)
+			t.logger.Warn("this server can only run alone", "error", err)
 		}
 	}
 	for file, leaf := range set.Leaves() {
 		if time.Until(leaf.NotAfter) < doctor.ExpiryNotice {
-			a.logger.Warn("a certificate needs renewing", "file", file, "valid_until", leaf.NotAfter)
+			t.logger.Warn("a certificate needs renewing", "file", file, "valid_until", leaf.NotAfter)
 		}
 		if set.OwnName != "" && leaf.VerifyHostname(set.OwnName) != nil {
-			a.logger.Warn("a certificate is not valid for server_name", "file", file, "server_name", set.OwnName)
+			t.logger.Warn("a certificate is not valid for server_name", "file", file, "server_name", set.OwnName)
 		}
 	}
 	return set, nil
 }
 
-// nextTLS reads the certificates for a reload, and refuses a set that would cut the agent off.
-func (a *Agent) nextTLS(c *config.Config) (*tlsconf.Set, error) {
+// next reads the certificates for a reload, and refuses a set that would cut the agent off.
+func (t *agentTLS) next(c *config.Config) (*tlsconf.Set, error) {
 	if (len(c.HTTPSAddrs) > 0 || c.Scheduler != nil && c.Scheduler.HTTPS) && c.TLS.HTTPS.CertFile == "" && !c.TLS.UseIssued {
 		return nil, errors.New("HTTPS is being served, and needs cert_file and key_file")
 	}
-	return a.loadTLS(c, !c.Bootstrap || a.dialer.TLS.Load().VerifySelf() == nil)
+	return t.load(c, !c.Bootstrap || t.dialer.TLS.Load().VerifySelf() == nil)
 }
 
-func (a *Agent) httpsSettings() *tls.Config { return a.dialer.TLS.Load().ForHTTPS() }
+func (t *agentTLS) forHTTPS() *tls.Config { return t.dialer.TLS.Load().ForHTTPS() }
 
-// checkSettings is nil unless health checks are to use the agent's certificate and CA.
-func (a *Agent) checkSettings(c *config.Config) func() *tls.Config {
-	if !c.EnableAgentTLSForChecks {
-		return nil
-	}
-	return func() *tls.Config { return a.dialer.TLS.Load().ForChecks() }
-}
+func (t *agentTLS) forChecks() *tls.Config { return t.dialer.TLS.Load().ForChecks() }

@@ -47,11 +47,14 @@ type GossipConfig struct {
 	AcceptPlain, SendPlain bool
 }
 
-// GossipTuning holds the settings of memberlist.Config of the same names. Zero keeps its default for a LAN or a WAN.
+// GossipTuning is the gossip_lan or gossip_wan block. A zero field leaves memberlist's default.
 type GossipTuning struct {
-	GossipNodes                                 int
-	GossipInterval, ProbeInterval, ProbeTimeout time.Duration
-	RetransmitMult, SuspicionMult               int
+	GossipNodes    int           `key:"gossip_nodes"`
+	GossipInterval time.Duration `key:"gossip_interval"`
+	ProbeInterval  time.Duration `key:"probe_interval"`
+	ProbeTimeout   time.Duration `key:"probe_timeout"`
+	RetransmitMult int           `key:"retransmit_mult"`
+	SuspicionMult  int           `key:"suspicion_mult"`
 }
 
 // A Pool is an agent's membership of a gossip pool.

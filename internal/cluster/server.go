@@ -31,6 +31,12 @@ var (
 	ErrUnsure = errors.New("the write may or may not have been committed")
 )
 
+// Consul's defaults for Config.Multiplier and Config.HoldTimeout.
+const (
+	DefaultMultiplier  = 5
+	DefaultHoldTimeout = 7 * time.Second
+)
+
 // Config describes one server. Zero tunables take the defaults named below.
 type Config struct {
 	NodeID    string
@@ -78,7 +84,7 @@ type Server struct {
 
 // Open starts a server on st. It serves no reads until Lead is called.
 func Open(config Config, st *store.Store) (*Server, error) {
-	config.HoldTimeout = cmp.Or(config.HoldTimeout, 7*time.Second)
+	config.HoldTimeout = cmp.Or(config.HoldTimeout, DefaultHoldTimeout)
 	s := &Server{config: config, fsm: newFSM(st)}
 	var err error
 	if s.disk, err = openDisk(config.DataDir, config.Logger.Named("snapshot")); err != nil {
@@ -112,7 +118,7 @@ func Open(config Config, st *store.Store) (*Server, error) {
 func (s *Server) Clock() *stall.Clock { return &s.clock }
 
 func (s *Server) raftConfig() *raft.Config {
-	scale := time.Duration(cmp.Or(s.config.Multiplier, 5))
+	scale := time.Duration(cmp.Or(s.config.Multiplier, DefaultMultiplier))
 	c := raft.DefaultConfig()
 	c.LocalID = raft.ServerID(s.config.NodeID)
 	c.Logger = s.config.Logger.Named("raft")

@@ -50,7 +50,7 @@ type Upstream struct {
 
 // NewUpstream returns an Upstream with no connections yet.
 func NewUpstream(config UpstreamConfig) *Upstream {
-	config.HoldTimeout = cmp.Or(config.HoldTimeout, 7*time.Second)
+	config.HoldTimeout = cmp.Or(config.HoldTimeout, DefaultHoldTimeout)
 	return &Upstream{config: config, failed: map[string]time.Time{}, conns: newConns(func(ctx context.Context, address string) (net.Conn, error) {
 		if self := config.Self; self != nil && address == self.Addr() { // it may be advertised through a NAT
 			address = self.port.listener.Addr().String()

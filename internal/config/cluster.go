@@ -12,27 +12,9 @@ import (
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/cluster"
 	"muster/internal/ops/join"
 )
-
-// Autopilot is the autopilot block.
-type Autopilot struct {
-	CleanupDeadServers      bool          `key:"cleanup_dead_servers"`
-	LastContactThreshold    time.Duration `key:"last_contact_threshold"`
-	MaxTrailingLogs         uint64        `key:"max_trailing_logs"`
-	MinQuorum               uint          `key:"min_quorum"`
-	ServerStabilizationTime time.Duration `key:"server_stabilization_time"`
-}
-
-// GossipLAN is the gossip_lan or gossip_wan block. A zero field leaves memberlist's default.
-type GossipLAN struct {
-	GossipNodes    int           `key:"gossip_nodes"`
-	GossipInterval time.Duration `key:"gossip_interval"`
-	ProbeInterval  time.Duration `key:"probe_interval"`
-	ProbeTimeout   time.Duration `key:"probe_timeout"`
-	RetransmitMult int           `key:"retransmit_mult"`
-	SuspicionMult  int           `key:"suspicion_mult"`
-}
 
 // ec2Join is the retry_join_ec2 block, which provider=aws has replaced.
 type ec2Join struct {
@@ -82,7 +64,7 @@ func (b *builder) checkGossip() {
 	b.checkPool("gossip_lan", b.GossipLAN, "serf_lan_allowed_cidrs", b.SerfLANAllowedCIDRs)
 }
 
-func (b *builder) checkPool(block string, tuning GossipLAN, allowedKey string, allowed []netip.Prefix) {
+func (b *builder) checkPool(block string, tuning cluster.GossipTuning, allowedKey string, allowed []netip.Prefix) {
 	b.within(block+".gossip_nodes", tuning.GossipNodes, 0, 100)
 	b.within(block+".retransmit_mult", tuning.RetransmitMult, 0, 100)
 	b.within(block+".suspicion_mult", tuning.SuspicionMult, 0, 100)

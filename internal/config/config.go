@@ -15,12 +15,19 @@ import (
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/api/route"
+	"muster/internal/cluster"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/check"
+	"muster/internal/consul/dns"
 	"muster/internal/consul/local"
 	"muster/internal/lib/logging"
 	"muster/internal/lib/tlsconf"
+	"muster/internal/mesh"
 	"muster/internal/mesh/entry"
+	"muster/internal/ops/autopilot"
+	"muster/internal/ops/snapshot"
+	"muster/internal/ops/telemetry"
 )
 
 // Config is an agent's settings, with defaults filled in and every value
@@ -49,28 +56,28 @@ type Config struct {
 	RetryJoin       []string      `key:"retry_join"` // hosts, with or without a port
 	RetryInterval   time.Duration `key:"retry_interval"`
 	RetryMax        int           `key:"retry_max"` // 0 is no limit
-	Autopilot       Autopilot
+	Autopilot       autopilot.InitialSettings
 
 	// RetryJoinLookups are the exec= and provider=aws entries of retry_join, as written.
-	RetryJoinLookups      []acl.Secret   `key:"-"`
-	RejoinAfterLeave      bool           `key:"rejoin_after_leave"`
-	ReconnectTimeout      time.Duration  `key:"reconnect_timeout"`
-	GossipLAN             GossipLAN      `key:"gossip_lan"`
-	DisableKeyringFile    bool           `key:"disable_keyring_file"`
-	EncryptVerifyIncoming bool           `key:"encrypt_verify_incoming"`
-	EncryptVerifyOutgoing bool           `key:"encrypt_verify_outgoing"`
-	SerfLANAllowedCIDRs   []netip.Prefix `key:"serf_lan_allowed_cidrs"` // empty admits any address
-	DisableCoordinates    bool           `key:"disable_coordinates"`
+	RetryJoinLookups      []acl.Secret         `key:"-"`
+	RejoinAfterLeave      bool                 `key:"rejoin_after_leave"`
+	ReconnectTimeout      time.Duration        `key:"reconnect_timeout"`
+	GossipLAN             cluster.GossipTuning `key:"gossip_lan"`
+	DisableKeyringFile    bool                 `key:"disable_keyring_file"`
+	EncryptVerifyIncoming bool                 `key:"encrypt_verify_incoming"`
+	EncryptVerifyOutgoing bool                 `key:"encrypt_verify_outgoing"`
+	SerfLANAllowedCIDRs   []netip.Prefix       `key:"serf_lan_allowed_cidrs"` // empty admits any address
+	DisableCoordinates    bool                 `key:"disable_coordinates"`
 
 	// For servers, which gossip with other datacenters' too.
-	RetryJoinWAN        []string       `key:"retry_join_wan"`
-	RetryJoinWANLookups []acl.Secret   `key:"-"`
-	RetryIntervalWAN    time.Duration  `key:"retry_interval_wan"`
-	RetryMaxWAN         int            `key:"retry_max_wan"`
-	ReconnectTimeoutWAN time.Duration  `key:"reconnect_timeout_wan"`
-	GossipWAN           GossipLAN      `key:"gossip_wan"`
-	SerfWANAllowedCIDRs []netip.Prefix `key:"serf_wan_allowed_cidrs"`
-	WAN                 Endpoint       `key:"-" json:"-"`
+	RetryJoinWAN        []string             `key:"retry_join_wan"`
+	RetryJoinWANLookups []acl.Secret         `key:"-"`
+	RetryIntervalWAN    time.Duration        `key:"retry_interval_wan"`
+	RetryMaxWAN         int                  `key:"retry_max_wan"`
+	ReconnectTimeoutWAN time.Duration        `key:"reconnect_timeout_wan"`
+	GossipWAN           cluster.GossipTuning `key:"gossip_wan"`
+	SerfWANAllowedCIDRs []netip.Prefix       `key:"serf_wan_allowed_cidrs"`
+	WAN                 Endpoint             `key:"-" json:"-"`
 
 	// LoopbackOnly is set if the cluster port and gossip listen on loopback for want of an address and a guard.
 	LoopbackOnly bool `key:"-" json:"-"`
@@ -93,10 +100,10 @@ type Config struct {
 	EnableAgentTLSForChecks bool           `key:"enable_agent_tls_for_checks"`
 	AutoEncrypt             AutoEncrypt    `key:"auto_encrypt"`
 
-	Domain    string   // in lower case, with a final dot
-	AltDomain string   `key:"alt_domain"` // likewise, or empty
-	Recursors []string // each a host and a port
-	DNS       DNS      `key:"dns_config"`
+	Domain    string       // in lower case, with a final dot
+	AltDomain string       `key:"alt_domain"` // likewise, or empty
+	Recursors []string     // each a host and a port
+	DNS       dns.Settings `key:"dns_config"`
 
 	LogLevel    string `key:"log_level"` // trace, debug, info, warn or error
 	LogJSON     bool   `key:"log_json"`
@@ -131,13 +138,13 @@ type Config struct {
 	RaftSnapshotInterval  time.Duration `key:"raft_snapshot_interval"`
 	RaftTrailingLogs      uint64        `key:"raft_trailing_logs"`
 
-	Snapshots   Snapshots
+	Snapshots   snapshot.Settings
 	Performance Performance
 	Limits      Limits
 	HTTP        HTTP `key:"http_config"`
 	UI          UI   `key:"ui_config"`
-	Telemetry   Telemetry
-	Connect     Connect
+	Telemetry   telemetry.Settings
+	Connect     mesh.Settings
 	ACL         ACL
 
 	DefaultIntentionPolicy string         `key:"default_intention_policy"` // allow, deny or empty; see IntentionsAllow
@@ -191,29 +198,6 @@ func (m *FileMode) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// DNS is the dns_config block.
-type DNS struct {
-	AllowStale                  bool                     `key:"allow_stale"`
-	MaxStale                    time.Duration            `key:"max_stale"`
-	NodeTTL                     time.Duration            `key:"node_ttl"`
-	ServiceTTL                  map[string]time.Duration `key:"service_ttl"` // a key may end in *
-	EnableTruncate              bool                     `key:"enable_truncate"`
-	OnlyPassing                 bool                     `key:"only_passing"`
-	UDPAnswerLimit              int                      `key:"udp_answer_limit"`
-	ARecordLimit                int                      `key:"a_record_limit"` // 0 is no limit
-	RecursorTimeout             time.Duration            `key:"recursor_timeout"`
-	RecursorStrategy            string                   `key:"recursor_strategy"` // sequential or random
-	DisableCompression          bool                     `key:"disable_compression"`
-	EnableAdditionalNodeMetaTXT bool                     `key:"enable_additional_node_meta_txt"`
-	SOA                         SOA
-}
-
-// SOA holds the times of the SOA record, in seconds.
-type SOA struct {
-	Refresh, Retry, Expire uint32
-	MinTTL                 uint32 `key:"min_ttl"`
-}
-
 // Performance is the performance block.
 type Performance struct {
 	RaftMultiplier int           `key:"raft_multiplier"`
@@ -242,17 +226,6 @@ type HTTP struct {
 
 // UI says whether an API's port serves the console.
 type UI struct{ Enabled bool }
-
-// Telemetry is the telemetry block.
-type Telemetry struct {
-	MetricsPrefix           string        `key:"metrics_prefix"`
-	DisableHostname         bool          `key:"disable_hostname"`
-	PrometheusRetentionTime time.Duration `key:"prometheus_retention_time"`
-	StatsdAddress           string        `key:"statsd_address"`
-	StatsiteAddress         string        `key:"statsite_address"`
-	PrefixFilter            []string      `key:"prefix_filter"` // each starts with + or -
-	FilterDefault           bool          `key:"filter_default"`
-}
 
 // ACL is the acl block.
 type ACL struct {
@@ -300,22 +273,17 @@ func defaults(dev bool) document {
 	d := document{Client: "127.0.0.1", Config: Config{
 		Datacenter: "dc1", DisableHostNodeID: true, Domain: "consul.", LogLevel: "info", RaftProtocol: 3,
 		RetryInterval: 30 * time.Second, RetryIntervalWAN: 30 * time.Second, SkipLeaveOnInterrupt: true, EncryptVerifyIncoming: true, EncryptVerifyOutgoing: true,
-		SyslogFacility: logging.Local0, Snapshots: Snapshots{Retain: 24},
-		Autopilot: Autopilot{
-			CleanupDeadServers: true, LastContactThreshold: 200 * time.Millisecond, MaxTrailingLogs: 250, ServerStabilizationTime: 10 * time.Second,
-		},
+		SyslogFacility: logging.Local0, Snapshots: snapshot.DefaultSettings,
+		Autopilot:           autopilot.DefaultSettings,
 		CheckUpdateInterval: 5 * time.Minute, CheckOutputMaxSize: check.DefaultOutputSize,
-		SessionTTLMin: 10 * time.Second, DefaultQueryTime: 5 * time.Minute, MaxQueryTime: 10 * time.Minute,
-		Ports: Ports{HTTP: 8500, DNS: 8600, SerfLAN: 8301, SerfWAN: 8302, Server: 8300, SidecarMin: 21000, SidecarMax: 21255},
-		DNS: DNS{
-			AllowStale: true, MaxStale: 87600 * time.Hour, UDPAnswerLimit: 3, EnableAdditionalNodeMetaTXT: true,
-			RecursorTimeout: 2 * time.Second, RecursorStrategy: "sequential", SOA: SOA{Refresh: 3600, Retry: 600, Expire: 86400},
-		},
-		Performance: Performance{RaftMultiplier: 5, RPCHoldTimeout: 7 * time.Second, LeaveDrainTime: 5 * time.Second},
+		SessionTTLMin: 10 * time.Second, DefaultQueryTime: route.DefaultWait, MaxQueryTime: route.MaxWait,
+		Ports:       Ports{HTTP: 8500, DNS: 8600, SerfLAN: 8301, SerfWAN: 8302, Server: 8300, SidecarMin: 21000, SidecarMax: 21255},
+		DNS:         dns.DefaultSettings,
+		Performance: Performance{RaftMultiplier: cluster.DefaultMultiplier, RPCHoldTimeout: cluster.DefaultHoldTimeout, LeaveDrainTime: 5 * time.Second},
 		Limits:      Limits{HTTPMaxConnsPerClient: 200, KVMaxValueSize: 512 << 10, TxnMaxReqLen: 512 << 10},
 		UI:          UI{Enabled: true},
-		Telemetry:   Telemetry{MetricsPrefix: "consul", FilterDefault: true},
-		Connect:     Connect{Enabled: true, CAProvider: "consul"},
+		Telemetry:   telemetry.DefaultSettings,
+		Connect:     mesh.DefaultSettings,
 		ACL:         ACL{DefaultPolicy: "allow", DownPolicy: "extend-cache", TokenTTL: 30 * time.Second},
 	}}
 	if dev {

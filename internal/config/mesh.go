@@ -5,22 +5,8 @@ import (
 
 	"muster/internal/consul/catalog"
 	"muster/internal/lib/hcltree"
-	"muster/internal/mesh/ca"
 	"muster/internal/mesh/entry"
 )
-
-// Connect is the connect block.
-type Connect struct {
-	Enabled    bool
-	CAProvider string   `key:"ca_provider"`
-	CAConfig   CAConfig `key:"ca_config"`
-}
-
-// CAConfig is the connect.ca_config block. It counts only when a cluster makes its CA.
-type CAConfig struct {
-	ClusterID string `key:"cluster_id"`
-	ca.Settings
-}
 
 // configEntries is the config_entries block as written.
 type configEntries struct{ Bootstrap []hcltree.Value }

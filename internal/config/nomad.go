@@ -7,7 +7,11 @@ import (
 	"muster/internal/auth/identity"
 	"muster/internal/lib/logging"
 	"muster/internal/lib/tlsconf"
+	"muster/internal/nomad/client"
 	"muster/internal/nomad/client/driver"
+	"muster/internal/nomad/server"
+	"muster/internal/ops/autopilot"
+	"muster/internal/ops/snapshot"
 )
 
 // NomadClusterPort is where a client expects a server whose address has no port.
@@ -41,16 +45,16 @@ type nomadDocument struct {
 
 	ACL       nomadACL
 	Audit     auditBlock
-	Autopilot Autopilot
-	Snapshots Snapshots
+	Autopilot autopilot.InitialSettings
+	Snapshots snapshot.Settings
 	Telemetry nomadTelemetry
 	TLS       nomadTLS
 	UI        UI
 	Server    nomadServer
 	Client    nomadClient
-	Consul    SchedulerConsul
+	Consul    client.ConsulSettings
 	Plugin    struct {
-		RawExec struct{ Config RawExec } `key:"raw_exec"`
+		RawExec struct{ Config client.RawExec } `key:"raw_exec"`
 		Exec    struct{ Config driver.ExecConfig }
 		Docker  struct{ Config driver.DockerConfig }
 	}
@@ -84,7 +88,7 @@ type nomadTLS struct {
 }
 
 type nomadServer struct {
-	SchedulerServer
+	server.Settings
 	DataDir               string `key:"data_dir"`
 	BootstrapExpect       int    `key:"bootstrap_expect"`
 	Encrypt               acl.Secret
@@ -100,7 +104,7 @@ type nomadServer struct {
 }
 
 type nomadClient struct {
-	SchedulerClient
+	client.Settings
 	Join serverJoin `key:"server_join"`
 }
 
@@ -123,32 +127,12 @@ func nomadDefaults(dev bool) nomadDocument {
 	d.Ports.HTTP, d.Ports.RPC, d.Ports.Serf = 4646, NomadClusterPort, 4648
 	d.Limits.HTTPMaxConnsPerClient = 100
 	d.ACL.MinTTL, d.ACL.MaxTTL = time.Minute, 24*time.Hour
-	d.Server.SchedulerServer = SchedulerServer{
-		HeartbeatGrace: 10 * time.Second, MinHeartbeatTTL: 10 * time.Second, MaxHeartbeatsPerSecond: 50, FailoverHeartbeatTTL: 5 * time.Minute,
-		NodeGCThreshold: 24 * time.Hour, JobGCInterval: 5 * time.Minute, JobGCThreshold: 4 * time.Hour,
-		EvalGCThreshold: time.Hour, BatchEvalGCThreshold: 24 * time.Hour, DeploymentGCThreshold: time.Hour,
-		JobDefaultPriority: 50, JobMaxPriority: 100, JobMaxCount: 50_000, JobMaxSourceSize: 1_000_000, JobTrackedVersions: 6,
-		EnableEventBroker: true, EventBufferSize: 100, RootKeyRotationThreshold: 720 * time.Hour,
-		Introduction: Introduction{DefaultTTL: 5 * time.Minute, MaxTTL: 30 * time.Minute},
-		Defaults:     SchedulerDefaults{SchedulerAlgorithm: "binpack", Preemption: Preemption{System: true}},
-	}
+	d.Server.Settings = server.DefaultSettings
 	d.Consul.VerifySSL, d.Consul.ServiceAuthMethod, d.Consul.TaskAuthMethod = true, identity.WorkloadMethod, identity.WorkloadMethod
 	d.Client.Join.RetryInterval = 30 * time.Second
-	d.Client.SchedulerClient = SchedulerClient{
-		NodePool: "default", MinDynamicPort: 20000, MaxDynamicPort: 32000, MaxKillTimeout: 30 * time.Second,
-		GCInterval: time.Minute, GCMaxAllocs: 50, GCDiskUsageThreshold: 80, GCInodeUsageThreshold: 70,
-		Template: Template{MaxStale: 87600 * time.Hour, BlockQueryWait: 5 * time.Minute},
-		Options: ClientOptions{
-			UserDenylist: Words{"root", "Administrator"}, UserCheckedDrivers: Words{"exec", "qemu", "java"},
-			EnvDenylist: Words{
-				"CONSUL_TOKEN", "CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE", "CONSUL_HTTP_AUTH", "VAULT_TOKEN", "NOMAD_TOKEN", "NOMAD_LICENSE",
-				"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "GOOGLE_APPLICATION_CREDENTIALS", introTokenVariable,
-			},
-		},
-	}
+	d.Client.Settings = client.DefaultSettings(dev)
 	if dev {
 		d.Bind, d.Plugin.RawExec.Config.Enabled, d.Telemetry.PrometheusMetrics = "127.0.0.1", true, true
-		d.Client.GCInterval, d.Client.GCDiskUsageThreshold, d.Client.GCInodeUsageThreshold = 10*time.Minute, 99, 99
 	}
 	return d
 }

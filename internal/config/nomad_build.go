@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"muster/internal/lib/pattern"
+	"muster/internal/nomad/client/template"
 )
 
 // A nomadBuilder merges Nomad's sources, and adds the scheduler to its builder's Config.
@@ -82,29 +83,29 @@ func (b *nomadBuilder) finish() {
 	b.findServers()
 	b.checkIntroToken()
 	b.checkConsul()
-	b.Scheduler.Server, b.Scheduler.Client = d.Server.SchedulerServer, d.Client.SchedulerClient
+	b.Scheduler.Server, b.Scheduler.Client = d.Server.Settings, d.Client.Settings
 }
 
 func (b *nomadBuilder) checkServer() {
 	s := &b.nomad.Server
 	for key, value := range map[string]time.Duration{
-		"min_heartbeat_ttl": s.MinHeartbeatTTL, "failover_heartbeat_ttl": s.FailoverHeartbeatTTL,
-		"job_gc_interval": s.JobGCInterval, "root_key_rotation_threshold": s.RootKeyRotationThreshold, "heartbeat_grace": s.HeartbeatGrace,
-		"node_gc_threshold": s.NodeGCThreshold, "job_gc_threshold": s.JobGCThreshold, "eval_gc_threshold": s.EvalGCThreshold,
-		"batch_eval_gc_threshold": s.BatchEvalGCThreshold, "deployment_gc_threshold": s.DeploymentGCThreshold,
+		"min_heartbeat_ttl": s.MinTTL, "failover_heartbeat_ttl": s.FailoverTTL,
+		"job_gc_interval": s.Interval, "root_key_rotation_threshold": s.Rotation, "heartbeat_grace": s.Grace,
+		"node_gc_threshold": s.Node, "job_gc_threshold": s.Job, "eval_gc_threshold": s.Eval,
+		"batch_eval_gc_threshold": s.BatchEval, "deployment_gc_threshold": s.Deployment,
 	} {
 		b.positive("server."+key, value)
 	}
-	b.require("server.max_heartbeats_per_second", s.MaxHeartbeatsPerSecond > 0, "must be above zero")
-	b.within("server.job_max_priority", s.JobMaxPriority, 100, math.MaxInt16-1)
-	b.within("server.job_default_priority", s.JobDefaultPriority, 50, s.JobMaxPriority)
-	b.within("server.job_max_count", s.JobMaxCount, 0, math.MaxInt32)
-	b.within("server.job_max_source_size", int(s.JobMaxSourceSize), 0, maxValueLimit)
-	b.within("server.job_tracked_versions", s.JobTrackedVersions, 1, 10_000)
-	b.within("server.event_buffer_size", s.EventBufferSize, 0, 1_000_000)
+	b.require("server.max_heartbeats_per_second", s.MaxPerSecond > 0, "must be above zero")
+	b.within("server.job_max_priority", s.MaxPriority, 100, math.MaxInt16-1)
+	b.within("server.job_default_priority", s.DefaultPriority, 50, s.MaxPriority)
+	b.within("server.job_max_count", s.MaxCount, 0, math.MaxInt32)
+	b.within("server.job_max_source_size", int(s.MaxSourceSize), 0, maxValueLimit)
+	b.within("server.job_tracked_versions", s.TrackedVersions, 1, 10_000)
+	b.within("server.event_buffer_size", s.Replay, 0, 1_000_000)
 	b.oneOf("server.default_scheduler_config.scheduler_algorithm", &s.Defaults.SchedulerAlgorithm, "binpack", "spread")
-	issuer, err := url.Parse(s.OIDCIssuer)
-	b.require("server.oidc_issuer", s.OIDCIssuer == "" || err == nil && issuer.Scheme != "" && issuer.Host != "", "must be a URL")
+	issuer, err := url.Parse(s.Issuer)
+	b.require("server.oidc_issuer", s.Issuer == "" || err == nil && issuer.Scheme != "" && issuer.Host != "", "must be a URL")
 }
 
 var poolName = pattern.New(`^[\w-]{1,128}$`)
@@ -117,39 +118,39 @@ func (b *nomadBuilder) checkClient() {
 	usual := nomadDefaults(b.Dev).Client
 	c.NodePool, c.MaxKillTimeout = cmp.Or(c.NodePool, usual.NodePool), cmp.Or(c.MaxKillTimeout, usual.MaxKillTimeout)
 	c.MinDynamicPort, c.MaxDynamicPort = cmp.Or(c.MinDynamicPort, usual.MinDynamicPort), cmp.Or(c.MaxDynamicPort, usual.MaxDynamicPort)
-	c.GCInterval, c.GCMaxAllocs = cmp.Or(c.GCInterval, usual.GCInterval), cmp.Or(c.GCMaxAllocs, usual.GCMaxAllocs)
-	c.GCDiskUsageThreshold = cmp.Or(c.GCDiskUsageThreshold, usual.GCDiskUsageThreshold)
-	c.GCInodeUsageThreshold = cmp.Or(c.GCInodeUsageThreshold, usual.GCInodeUsageThreshold)
+	c.Interval, c.MaxAllocs = cmp.Or(c.Interval, usual.Interval), cmp.Or(c.MaxAllocs, usual.MaxAllocs)
+	c.DiskPercent = cmp.Or(c.DiskPercent, usual.DiskPercent)
+	c.InodePercent = cmp.Or(c.InodePercent, usual.InodePercent)
 	b.require("client.node_pool", poolName.MatchString(c.NodePool) && c.NodePool != "all", `must be 1 to 128 letters, digits, dashes and underscores, and not "all"`)
 	for key := range c.Meta {
 		b.require("client.meta", !slices.Contains(strings.Split(key, "."), ""), "cannot have the key %.200q, which is empty or has a stray dot", key)
 	}
 	for key, value := range map[string]int{
-		"cpu_total_compute": c.CPUTotalCompute, "memory_total_mb": c.MemoryTotalMB, "disk_total_mb": c.DiskTotalMB, "disk_free_mb": c.DiskFreeMB,
+		"cpu_total_compute": c.CPU, "memory_total_mb": c.MemoryMB, "disk_total_mb": c.DiskTotalMB, "disk_free_mb": c.DiskFreeMB,
 		"reserved.cpu": c.Reserved.CPU, "reserved.memory": c.Reserved.Memory, "reserved.disk": c.Reserved.Disk,
-		"node_max_allocs": c.NodeMaxAllocs, "gc_max_allocs": c.GCMaxAllocs,
+		"node_max_allocs": c.NodeMaxAllocs, "gc_max_allocs": c.MaxAllocs,
 	} {
 		b.within("client."+key, value, 0, math.MaxInt32)
 	}
 	b.within("client.max_dynamic_port", c.MaxDynamicPort, 1, math.MaxUint16)
 	b.within("client.min_dynamic_port", c.MinDynamicPort, 1, c.MaxDynamicPort)
-	b.positive("client.gc_interval", c.GCInterval)
-	for key, value := range map[string]float64{"gc_disk_usage_threshold": c.GCDiskUsageThreshold, "gc_inode_usage_threshold": c.GCInodeUsageThreshold} {
+	b.positive("client.gc_interval", c.Interval)
+	for key, value := range map[string]float64{"gc_disk_usage_threshold": c.DiskPercent, "gc_inode_usage_threshold": c.InodePercent} {
 		b.require("client."+key, 0 <= value && value <= 100, "must be from 0 to 100")
 	}
-	for key, wait := range map[string]Wait{"wait": c.Template.Wait, "wait_bounds": c.Template.WaitBounds} {
+	for key, wait := range map[string]template.Wait{"wait": c.Template.Wait, "wait_bounds": c.Template.WaitBounds} {
 		b.require("client.template."+key+".min", wait.Max == 0 || wait.Min <= wait.Max, "cannot be above max")
 	}
 	if c.Template.FunctionDenylist == nil {
-		c.Template.FunctionDenylist = []string{"executeTemplate", "plugin", "writeToFile"}
+		c.Template.FunctionDenylist = template.DefaultDenylist
 	}
 	if !c.Enabled {
 		return
 	}
-	if b.Dev && c.NetworkInterface == "" {
-		c.NetworkInterface = loopbackInterface()
-	} else if strings.Contains(c.NetworkInterface, "{{") {
-		c.NetworkInterface = strings.Join(b.expand(b.origin("client.network_interface"), "client.network_interface", c.NetworkInterface), " ")
+	if b.Dev && c.Interface == "" {
+		c.Interface = loopbackInterface()
+	} else if strings.Contains(c.Interface, "{{") {
+		c.Interface = strings.Join(b.expand(b.origin("client.network_interface"), "client.network_interface", c.Interface), " ")
 	}
 	c.StateDir, c.AllocDir = b.clientDir("client.state_dir", c.StateDir, "client"), b.clientDir("client.alloc_dir", c.AllocDir, "alloc")
 }

@@ -4,36 +4,13 @@ import (
 	"cmp"
 	"time"
 
-	"muster/internal/acl"
 	"muster/internal/auth/identity"
+	"muster/internal/nomad/server/keys"
 )
-
-// SchedulerConsul is Nomad's consul block. What is empty comes from the CONSUL_* variables.
-type SchedulerConsul struct {
-	Address     string
-	Token, Auth acl.Secret
-	SSL         bool
-	VerifySSL   bool   `key:"verify_ssl"`
-	CAFile      string `key:"ca_file"`
-	CertFile    string `key:"cert_file"`
-	KeyFile     string `key:"key_file"`
-
-	ServiceAuthMethod string `key:"service_auth_method"`
-	TaskAuthMethod    string `key:"task_auth_method"`
-	// The servers sign these two. One without an audience is not given.
-	ServiceIdentity ConsulIdentity `key:"service_identity"`
-	TaskIdentity    ConsulIdentity `key:"task_identity"`
-}
-
-// A ConsulIdentity is what a workload shows to Consul's auth method.
-type ConsulIdentity struct {
-	Audience []string `key:"aud"`
-	TTL      time.Duration
-}
 
 func (b *nomadBuilder) checkConsul() {
 	c := &b.nomad.Consul
-	for key, id := range map[string]*ConsulIdentity{"service_identity": &c.ServiceIdentity, "task_identity": &c.TaskIdentity} {
+	for key, id := range map[string]*keys.DefaultIdentity{"service_identity": &c.Service, "task_identity": &c.Task} {
 		if id.Audience == nil && b.beside {
 			id.Audience = []string{identity.WorkloadAudience}
 		}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"muster/internal/nomad/client"
 )
 
 func TestDriverSettings(t *testing.T) {
@@ -13,12 +15,12 @@ func TestDriverSettings(t *testing.T) {
 		client { host_volume "certs" { path = "/srv/certs", read_only = true } }
 		plugin "exec" { config { allow_caps = [], default_pid_mode = "private" } }
 		plugin "docker" { config { allow_caps = ["CAP_CHOWN", "kill"], volumes { enabled = true }, auth { config = "/keys/docker.json" } } }`, "-dev")
-	client := c.Scheduler.Client
+	own := c.Scheduler.Client
 	equal(t, "a warning about them", strings.Contains(warnings, "plugin") || strings.Contains(warnings, "volume"), false)
-	equal(t, "volumes", client.HostVolumes, map[string]HostVolume{"certs": {"/srv/certs", true}})
-	equal(t, "an empty list is not the default", client.Exec.AllowCaps != nil && len(*client.Exec.AllowCaps) == 0, true)
-	equal(t, "docker", fmt.Sprint(*client.Docker.AllowCaps, client.Docker.Volumes.Enabled), "[1 32] true")
-	equal(t, "the logins are hidden", slices.Contains(client.Exec.Hidden, "/keys/docker.json"), true)
+	equal(t, "volumes", own.HostVolumes, map[string]client.HostVolume{"certs": {"/srv/certs", true}})
+	equal(t, "an empty list is not the default", own.Exec.AllowCaps != nil && len(*own.Exec.AllowCaps) == 0, true)
+	equal(t, "docker", fmt.Sprint(*own.Docker.AllowCaps, own.Docker.Volumes.Enabled), "[1 32] true")
+	equal(t, "the logins are hidden", slices.Contains(own.Exec.Hidden, "/keys/docker.json"), true)
 
 	for text, want := range map[string]string{
 		`client { host_volume "a" { path = "srv" } }`:            `line 1: client.host_volume "a" needs an absolute path`,

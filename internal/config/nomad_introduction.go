@@ -7,18 +7,9 @@ import (
 	"time"
 
 	"muster/internal/acl"
+	"muster/internal/nomad/client"
 	"muster/internal/nomad/server/node"
 )
-
-// Introduction is the server.client_introduction block.
-type Introduction struct {
-	Enforcement node.Enforcement
-	DefaultTTL  time.Duration `key:"default_identity_ttl"`
-	MaxTTL      time.Duration `key:"max_identity_ttl"`
-}
-
-// introTokenVariable takes the place of client.intro_token.
-const introTokenVariable = "NOMAD_CLIENT_INTRO_TOKEN"
 
 func (b *nomadBuilder) checkIntroduction() {
 	const block = "server.client_introduction."
@@ -48,12 +39,12 @@ func (b *nomadBuilder) checkIntroToken() {
 	}
 	if c.IntroToken != "" {
 		b.valid("client.intro_token", node.CheckToken(c.IntroToken))
-	} else if c.IntroToken = acl.Secret(os.Getenv(introTokenVariable)); c.IntroToken != "" {
-		b.valid(introTokenVariable, node.CheckToken(c.IntroToken))
+	} else if c.IntroToken = acl.Secret(os.Getenv(client.IntroTokenVariable)); c.IntroToken != "" {
+		b.valid(client.IntroTokenVariable, node.CheckToken(c.IntroToken))
 	}
 	remote := c.ServerLookups != nil || slices.ContainsFunc(c.Servers, isRemoteHost)
 	if remote && b.ACL.Enabled && !b.nomad.TLS.RPC && c.IntroToken == "" && !node.HasCredential(c.StateDir) {
 		b.notice("This node is new, and with ACLs on the servers admit it only with a certificate or an introduction token. "+
-			"Run `nomad node intro create`, and give the token in %s or -client-intro-token.", introTokenVariable)
+			"Run `nomad node intro create`, and give the token in %s or -client-intro-token.", client.IntroTokenVariable)
 	}
 }

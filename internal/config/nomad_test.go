@@ -9,6 +9,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"muster/internal/lib/hcltree"
+	"muster/internal/nomad/client/host"
 )
 
 const (
@@ -53,7 +56,7 @@ func TestANomadServer(t *testing.T) {
 	equal(t, "peers", c.TLS.PeerNames, []string{"server.eu.nomad", "client.eu.nomad"})
 	equal(t, "settings",
 		fmt.Sprintln(c.LogLevel, c.SkipLeaveOnInterrupt, c.Autopilot.MaxTrailingLogs, c.Autopilot.CleanupDeadServers, c.Bootstrap, c.BootstrapExpect,
-			c.Scheduler.Server.JobMaxSourceSize, c.Scheduler.Server.MaxHeartbeatsPerSecond),
+			c.Scheduler.Server.MaxSourceSize, c.Scheduler.Server.MaxPerSecond),
 		"warn false 7 true false 3 2048 12.5\n")
 	if text, _ := json.Marshal([]any{c, c.Scheduler}); strings.Contains(string(text), nomadSecret[:20]) || strings.Contains(string(text), "hunter2") {
 		t.Errorf("a secret shows in %s", text)
@@ -79,9 +82,9 @@ func TestANomadClientFromHCLOrJSON(t *testing.T) {
 		equal(t, "warnings", warnings, "[]")
 		equal(t, "servers", slices.Sorted(slices.Values(client.Servers)), []string{"10.0.0.1", "10.0.0.2", "10.0.0.3:5647", "10.0.0.4"})
 		equal(t, "meta", client.Meta, map[string]string{"rack.row": "4", "a": "b=c"})
-		equal(t, "drivers", client.Options.DriverAllowlist, Words{"raw_exec", "exec"})
-		equal(t, "network", client.HostNetworks["lan"].CIDR, netip.MustParsePrefix("10.0.0.0/8"))
-		equal(t, "ports", client.HostNetworks["lan"].ReservedPorts.Ports(), []int{22, 23, 80})
+		equal(t, "drivers", client.Options.DriverAllowlist, hcltree.Words{"raw_exec", "exec"})
+		equal(t, "network", client.Networks["lan"].CIDR, netip.MustParsePrefix("10.0.0.0/8"))
+		equal(t, "ports", client.Networks["lan"].ReservedPorts.Ports(), []int{22, 23, 80})
 		if !client.RawExec.Enabled || c.Server || client.RetryInterval != 2*time.Second || !filepath.IsAbs(client.AllocDir) || c.LeaveOnTerminate {
 			t.Errorf("got %+v", client)
 		}
@@ -170,7 +173,7 @@ func FuzzPortRanges(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		var ranges PortRanges
+		var ranges host.PortRanges
 		if ranges.UnmarshalText([]byte(text)) != nil {
 			return
 		}
@@ -191,6 +194,6 @@ func TestAClientsZerosAreItsDefaults(t *testing.T) {
 	}`)
 	got := c.Scheduler.Client
 	equal(t, "settings",
-		fmt.Sprintln(got.MaxKillTimeout, got.MinDynamicPort, got.MaxDynamicPort, got.GCInterval, got.GCMaxAllocs, got.GCDiskUsageThreshold, got.GCInodeUsageThreshold),
+		fmt.Sprintln(got.MaxKillTimeout, got.MinDynamicPort, got.MaxDynamicPort, got.Interval, got.MaxAllocs, got.DiskPercent, got.InodePercent),
 		"30s 20000 32000 1m0s 50 80 70\n")
 }

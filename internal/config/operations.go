@@ -8,13 +8,6 @@ import (
 	"time"
 )
 
-// Snapshots is the snapshots block, which only Muster has.
-type Snapshots struct {
-	Interval time.Duration // 0 is off
-	Retain   int
-	Path     string
-}
-
 // needless warns of the keys that are set, since the one they serve is not.
 func (b *builder) needless(keys, without string) {
 	for key := range strings.FieldsSeq(keys) {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"math"
 	"net/netip"
+
+	"muster/internal/mesh"
 )
 
 // checkWAN comes after the addresses are resolved.
@@ -45,6 +47,6 @@ func (b *builder) leaveToPrimary() {
 	}
 	ignore("acl.tokens.initial_management", b.ACL.Tokens.InitialManagement != "")
 	ignore("config_entries.bootstrap", len(b.BootstrapEntries) > 0)
-	ignore("connect.ca_config", b.Connect.CAConfig != (Connect{}).CAConfig)
-	b.ACL.Tokens.InitialManagement, b.BootstrapEntries, b.Connect.CAConfig = "", nil, Connect{}.CAConfig
+	ignore("connect.ca_config", b.Connect.CAConfig != (mesh.Settings{}).CAConfig)
+	b.ACL.Tokens.InitialManagement, b.BootstrapEntries, b.Connect.CAConfig = "", nil, mesh.Settings{}.CAConfig
 }

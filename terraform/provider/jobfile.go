@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -24,7 +23,6 @@ type hcl2Block struct {
 }
 
 // The limits are the servers' to set, and to hold a job to.
-var noLimits = jobspec.Limits{MaxPriority: math.MaxInt32, MaxCount: math.MaxInt32}
 
 func (f jobFile) vars() map[string]string { return only(f.HCL2).Vars }
 
@@ -42,7 +40,7 @@ func (f jobFile) prepare() (spec *nomad.Job, warnings []string, err error) {
 	if spec, err = f.parse(); err != nil {
 		return nil, nil, err
 	}
-	warnings, err = jobspec.Prepare(spec, noLimits)
+	warnings, err = jobspec.Prepare(spec, jobspec.NoLimits)
 	if faults, ok := errors.AsType[jobspec.Faults](err); ok {
 		return nil, warnings, faults.Locate("jobspec", []byte(f.Source))
 	}

@@ -3,7 +3,6 @@ package migrate
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"net/url"
 	"strings"
 
@@ -40,7 +39,7 @@ func (d definition) portable(stop bool) *api.Job {
 // prepared returns the job as Muster would store it. The limits that can be configured are left to the target.
 func (d definition) prepared() (spec *api.Job, warnings []string, err error) {
 	spec = d.portable(true)
-	warnings, err = jobspec.Prepare(spec, jobspec.Limits{MaxPriority: math.MaxInt32, MaxCount: math.MaxInt32})
+	warnings, err = jobspec.Prepare(spec, jobspec.NoLimits)
 	return spec, warnings, err
 }
 

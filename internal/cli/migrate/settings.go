@@ -16,7 +16,7 @@ func schedulerSettings(m *migration) *kind[api.SchedulerConfiguration] {
 	const path = "/v1/operator/scheduler/configuration"
 	running := func(c api.SchedulerConfiguration) api.SchedulerConfiguration {
 		c.PauseEvalBroker, c.RejectJobRegistration = false, false
-		c.SchedulerAlgorithm = cmp.Or(c.SchedulerAlgorithm, settings.Default.SchedulerAlgorithm)
+		c.SchedulerAlgorithm = cmp.Or(c.SchedulerAlgorithm, settings.DefaultRow.SchedulerAlgorithm)
 		return c
 	}
 	return &kind[api.SchedulerConfiguration]{
@@ -29,7 +29,9 @@ func schedulerSettings(m *migration) *kind[api.SchedulerConfiguration] {
 			return []api.SchedulerConfiguration{reply.SchedulerConfig}, err
 		},
 		compare: func(want, had api.SchedulerConfiguration) string { return differing(running(want), running(had)) },
-		yields:  func(_, had api.SchedulerConfiguration) bool { return differing(running(had), settings.Default) == "" },
+		yields: func(_, had api.SchedulerConfiguration) bool {
+			return differing(running(had), settings.DefaultRow) == ""
+		},
 		write: func(want api.SchedulerConfiguration, had *api.SchedulerConfiguration) error {
 			want.PauseEvalBroker, want.RejectJobRegistration = had.PauseEvalBroker, had.RejectJobRegistration
 			return m.target.put(path, want)

@@ -5,7 +5,6 @@ import (
 	_ "embed" // for the example job
 	"errors"
 	"fmt"
-	"math"
 	"net"
 	"os"
 	"path/filepath"
@@ -78,7 +77,7 @@ func (j jobFile) read(c *call) (*api.Job, *api.JobSubmission, error) {
 		return nil, nil, fmt.Errorf("the job file has faults:\n%w", err)
 	}
 	// The limits that an operator may set are for the server to apply.
-	_, err = jobspec.Prepare(jobspec.Clone(job), jobspec.Limits{MaxPriority: math.MaxInt32, MaxCount: math.MaxInt32})
+	_, err = jobspec.Prepare(jobspec.Clone(job), jobspec.NoLimits)
 	if faults, ok := errors.AsType[jobspec.Faults](err); ok {
 		return nil, nil, fmt.Errorf("the job has faults:\n%s", strings.Join(faults.Locate(in.Name, in.Source).Lines(), "\n"))
 	}
@@ -132,7 +131,7 @@ var jobValidate = &command.Command{
 			}
 			verdict, _, err := c.api.Jobs().Validate(job, nil)
 			if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
-				warnings, _ := jobspec.Prepare(job, jobspec.Limits{MaxPriority: math.MaxInt32, MaxCount: math.MaxInt32})
+				warnings, _ := jobspec.Prepare(job, jobspec.NoLimits)
 				c.warn(strings.Join(append(warnings, "no agent answered, so the job was not held to the cluster's own limits"), "\n"))
 			} else if err != nil {
 				return err

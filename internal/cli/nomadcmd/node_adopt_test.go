@@ -8,12 +8,11 @@ import (
 	"muster/internal/api/link"
 	"muster/internal/api/route/routetest"
 	"muster/internal/cli/command"
-	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/servertest"
 )
 
 func TestANodeIsAdoptedOnlyWhenNamedAndConfirmed(t *testing.T) {
-	c := servertest.New(t, server.Config{})
+	c := servertest.New(t)
 	ids := map[string]string{}
 	for _, name := range []string{"first", "second"} {
 		n := servertest.NewNode(name, c.Link)

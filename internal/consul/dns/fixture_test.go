@@ -28,7 +28,8 @@ const (
 )
 
 var defaults = Options{
-	Domain: "consul.", Freshness: Freshness{true, time.Hour}, UDPAnswerLimit: 3, NodeMetaTXT: true, RecursorTimeout: 10 * time.Second,
+	Domain:   "consul.",
+	Settings: Settings{Freshness: Freshness{true, time.Hour}, UDPAnswerLimit: 3, NodeMetaTXT: true, RecursorTimeout: 10 * time.Second},
 }
 
 // A fixture is a default-deny server whose DNS token may read everything.

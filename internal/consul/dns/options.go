@@ -6,39 +6,54 @@ import (
 	"time"
 )
 
-// Options are the settings that a reload can change. A Server never modifies them.
+// Options are what a reload can change. A Server never modifies them.
 type Options struct {
 	Domain    string
-	AltDomain string // may be empty
+	AltDomain string   // may be empty
+	Recursors []string // each a host and a port
+	Settings
+}
 
+// Settings are Consul's dns_config block.
+type Settings struct {
 	Freshness
-	NodeTTL time.Duration
+	NodeTTL time.Duration `key:"node_ttl"`
 	// ServiceTTL is by service name; a key that ends in * is a prefix.
-	ServiceTTL  map[string]time.Duration
-	OnlyPassing bool
+	ServiceTTL  map[string]time.Duration `key:"service_ttl"`
+	OnlyPassing bool                     `key:"only_passing"`
 	SOA         SOA
-	NodeMetaTXT bool // adds a node's metadata to answers that did not ask for it
+	// NodeMetaTXT adds a node's metadata to answers that did not ask for it.
+	NodeMetaTXT bool `key:"enable_additional_node_meta_txt" json:"EnableAdditionalNodeMetaTXT"`
 
 	// UDPAnswerLimit is the most instances in an answer over UDP without a larger EDNS size.
-	UDPAnswerLimit int
+	UDPAnswerLimit int `key:"udp_answer_limit"`
 	// ARecordLimit is the most addresses in any answer. For both, 0 is no limit.
-	ARecordLimit       int
-	EnableTruncate     bool // flags an answer that UDP cut short, so that clients retry over TCP
-	DisableCompression bool
+	ARecordLimit int `key:"a_record_limit"`
+	// EnableTruncate flags an answer that UDP cut short, so that clients retry over TCP.
+	EnableTruncate     bool `key:"enable_truncate"`
+	DisableCompression bool `key:"disable_compression"`
 
-	Recursors       []string // each a host and a port
-	RecursorTimeout time.Duration
-	RandomRecursor  bool
+	RecursorTimeout  time.Duration `key:"recursor_timeout"`
+	RecursorStrategy string        `key:"recursor_strategy"` // sequential or random
+}
+
+// DefaultSettings are Consul's.
+var DefaultSettings = Settings{
+	Freshness: Freshness{AllowStale: true, MaxStale: 87600 * time.Hour}, SOA: SOA{Refresh: 3600, Retry: 600, Expire: 86400},
+	NodeMetaTXT: true, UDPAnswerLimit: 3, RecursorTimeout: 2 * time.Second, RecursorStrategy: "sequential",
 }
 
 // Freshness says how old the state behind an answer may be.
 type Freshness struct {
-	AllowStale bool
-	MaxStale   time.Duration // since the last word from a leader
+	AllowStale bool          `key:"allow_stale"`
+	MaxStale   time.Duration `key:"max_stale"` // since the last contact with a leader
 }
 
 // SOA holds the times of the SOA record, in seconds.
-type SOA struct{ Refresh, Retry, Expire, MinTTL uint32 }
+type SOA struct {
+	Refresh, Retry, Expire uint32
+	MinTTL                 uint32 `key:"min_ttl"`
+}
 
 // settings are Options in the form that a query needs them in.
 type settings struct {

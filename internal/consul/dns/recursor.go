@@ -19,7 +19,7 @@ func (l *lookup) recurse(request *wire.Msg) *wire.Msg {
 		client.Net = "tcp"
 	}
 	upstream := request.Copy()
-	for _, recursor := range pick(l.Recursors, len(l.Recursors), !l.RandomRecursor) {
+	for _, recursor := range pick(l.Recursors, len(l.Recursors), l.RecursorStrategy != "random") {
 		upstream.Id = wire.Id() // the client's may be guessable
 		reply, _, err := client.ExchangeContext(l.ctx, upstream, recursor)
 		if err != nil {

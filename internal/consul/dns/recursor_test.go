@@ -59,7 +59,7 @@ func TestRecursors(t *testing.T) {
 	})
 	f.want(map[string]string{"example.com": "SERVFAIL"})
 
-	f.configure(func(o *Options) { o.Recursors, o.RandomRecursor = []string{first, second}, true })
+	f.configure(func(o *Options) { o.Recursors, o.RecursorStrategy = []string{first, second}, "random" })
 	seen := map[string]bool{}
 	for range 64 {
 		seen[summary(f.dig("example.com"))] = true

@@ -38,8 +38,8 @@ func (t *task) confine(run *driver.Task, spec *api.Task, env taskenv.Env) error 
 	}
 	for _, m := range spec.VolumeMounts {
 		asked := a.group().Volumes[*m.Volume]
-		offered := a.r.config.HostVolumes[asked.Source]
-		if offered == nil {
+		offered, found := a.r.config.HostVolumes[asked.Source]
+		if !found {
 			return fmt.Errorf("this node no longer has the host volume %q", asked.Source)
 		}
 		run.Volumes = append(run.Volumes, driver.Volume{

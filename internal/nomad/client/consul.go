@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"time"
 
-	"muster/internal/acl"
 	"muster/internal/nomad/client/consul"
 )
 
@@ -15,11 +14,9 @@ const consulPoll = 15 * time.Second
 
 // Consul is how the node's jobs use its Consul agent.
 type Consul struct {
-	Agent                     *consul.Agent
-	ServiceMethod, TaskMethod string
-	// Token is for the services that have no identity and, with LendToken, for such templates.
-	Token     acl.Secret
-	LendToken bool
+	Agent *consul.Agent
+	// The Token of the settings is for the services that have no identity and, with use_client_consul_token, for such templates.
+	ConsulSettings
 	// Own is set if Agent is this agent's other half, where a workload's tokens end with it by themselves.
 	Own *OwnConsul
 }

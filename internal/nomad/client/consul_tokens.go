@@ -40,9 +40,9 @@ func (a *allocation) consulToken(ctx context.Context, h holder) (acl.Secret, err
 	}
 	c := a.r.config.Consul
 	kind, name, _ := strings.Cut(string(h), "/")
-	task, service, method := name, "", c.TaskMethod
+	task, service, method := name, "", c.TaskAuthMethod
 	if h == serviceHolder(name) {
-		task, service, method = "", name, c.ServiceMethod
+		task, service, method = "", name, c.ServiceAuthMethod
 	}
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
@@ -105,7 +105,7 @@ func (a *allocation) logOut(ctx context.Context) error {
 func (t *task) askConsul(ctx context.Context, method, target string, body any) (consul.Reply, error) {
 	c, h := t.a.r.config.Consul, taskHolder(t.name)
 	var lent acl.Secret
-	if c.LendToken {
+	if t.a.r.config.Template.UseConsulToken {
 		lent = c.Token
 	}
 	token, err := t.a.tokenOr(ctx, h, lent)

@@ -64,5 +64,5 @@ func (t *task) fetch(ctx context.Context, spec *api.Task, block *api.TaskArtifac
 	} else if !block.Chown {
 		owner = nil
 	}
-	return artifact.Fetcher{Limits: t.a.r.config.Artifacts, Dir: t.dir(owner), Insecure: *block.GetterInsecure}.Fetch(ctx, wanted)
+	return artifact.Fetcher{Limits: t.a.r.config.Artifact, Dir: t.dir(owner), Insecure: *block.GetterInsecure}.Fetch(ctx, wanted)
 }

@@ -9,15 +9,18 @@ import (
 	"muster/internal/nomad/client/host"
 )
 
-// GC says when the directories of allocations that have ended are removed, oldest first.
-type GC struct {
-	Interval                  time.Duration
-	MaxAllocs                 int     // on the node, running or not
-	DiskPercent, InodePercent float64 // of the file system that holds them
+// GCSettings say when the directories of allocations that have ended are removed, oldest first.
+type GCSettings struct {
+	Interval time.Duration `key:"gc_interval" json:"GCInterval"`
+	// MaxAllocs counts the allocations on the node, running or not.
+	MaxAllocs int `key:"gc_max_allocs" json:"GCMaxAllocs"`
+	// The percentages are of the file system that holds the directories.
+	DiskPercent  float64 `key:"gc_disk_usage_threshold" json:"GCDiskUsageThreshold"`
+	InodePercent float64 `key:"gc_inode_usage_threshold" json:"GCInodeUsageThreshold"`
 }
 
 func (r *Runner) collectGarbage(ctx context.Context) {
-	limits := r.config.GC
+	limits := r.config.GCSettings
 	ticker := time.NewTicker(limits.Interval)
 	defer ticker.Stop()
 	for {

@@ -143,7 +143,7 @@ func (t *task) user(spec *api.Task) (user *driver.User, err error) {
 	if user != nil {
 		name = user.Name
 	}
-	if err == nil && slices.Contains(c.UserCheckedDrivers, t.driver) && slices.Contains(c.DeniedUsers, name) {
+	if err == nil && slices.Contains(c.Options.UserCheckedDrivers, t.driver) && slices.Contains(c.Options.UserDenylist, name) {
 		return nil, fmt.Errorf("running as user %q is disallowed by the client's user.denylist", name)
 	}
 	return user, err

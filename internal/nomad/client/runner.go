@@ -20,14 +20,11 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/link"
 	"muster/internal/nomad/client/allocdir"
-	"muster/internal/nomad/client/artifact"
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/client/host"
-	"muster/internal/nomad/client/template"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/node"
 )
@@ -38,32 +35,14 @@ type Config struct {
 	Servers *node.Servers
 	Logger  hclog.Logger
 
-	Name, Region, Datacenter, Class, Pool string
-	HTTPAddr                              string
-	HTTPS                                 bool
-	Meta                                  map[string]string
-	Host                                  host.Config
-	MaxAllocs                             int // 0 is no limit
-
-	StateDir, AllocDir string // both exist
+	Name, Region, Datacenter string
+	HTTPAddr                 string
+	HTTPS                    bool
 	// Dev ends the tasks with the agent.
 	Dev bool
-
-	Drivers            []string // those that may start tasks
-	WithheldEnv        []string // of the agent's variables
-	RawExecDeniedEnv   []string
-	Exec               driver.ExecConfig
-	Docker             driver.DockerConfig
-	HostVolumes        map[string]*api.HostVolumeInfo
-	DeniedUsers        []string // for the tasks of UserCheckedDrivers
-	UserCheckedDrivers []string
-	MaxKillTimeout     time.Duration
-	DisableRemoteExec  bool
-
-	Consul    Consul
-	Template  template.Settings
-	Artifacts artifact.Limits
-	GC        GC
+	// StateDir and AllocDir of the Settings must exist.
+	Settings
+	Consul Consul
 }
 
 // A Runner is the client of one node.
@@ -123,10 +102,10 @@ func Open(c Config) (_ *Runner, err error) {
 
 func (r *Runner) openDrivers() error {
 	c := r.config
-	c.Exec.Enabled, c.Exec.Private = slices.Contains(c.Drivers, "exec"), []string{c.StateDir, c.AllocDir}
-	c.Docker.Enabled, c.Docker.NodeID = slices.Contains(c.Drivers, "docker"), r.NodeID()
+	c.Exec.Enabled, c.Exec.Private = c.allowsDriver("exec"), []string{c.StateDir, c.AllocDir}
+	c.Docker.Enabled, c.Docker.NodeID = c.allowsDriver("docker"), r.NodeID()
 	c.Docker.StateDir = c.StateDir
-	raw := driver.RawExecConfig{Dir: filepath.Join(c.StateDir, "supervisor"), Withheld: c.WithheldEnv, Denied: c.RawExecDeniedEnv}
+	raw := driver.RawExecConfig{Dir: filepath.Join(c.StateDir, "supervisor"), Withheld: c.Options.EnvDenylist, Denied: c.RawExec.DeniedEnvvars}
 	drivers, err := driver.Open(driver.Config{RawExec: raw, Exec: c.Exec, Docker: c.Docker}, r.logger)
 	if maps.Copy(r.drivers, drivers); err == nil {
 		r.drivers[jobspec.ProxyDriver] = driver.NewProxy(r.drivers["raw_exec"])
@@ -136,7 +115,7 @@ func (r *Runner) openDrivers() error {
 
 // enabled returns the driver with that name, if it may start anything.
 func (r *Runner) enabled(name string) (driver.Driver, error) {
-	if d := r.drivers[name]; d != nil && (slices.Contains(r.config.Drivers, name) || name == jobspec.ProxyDriver) {
+	if d := r.drivers[name]; d != nil && (r.config.allowsDriver(name) || name == jobspec.ProxyDriver) {
 		return d, nil
 	}
 	return nil, fmt.Errorf("the driver %q is not enabled on this node", name)

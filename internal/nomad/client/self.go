@@ -37,21 +37,23 @@ type self struct {
 
 func (r *Runner) describe() error {
 	c := r.config
-	n, err := host.Describe(c.Host, c.AllocDir)
+	n, err := host.Describe(c.Settings.Settings, c.AllocDir)
 	if err != nil {
 		return err
 	}
-	n.ID, n.Name, n.Datacenter, n.NodeClass, n.NodePool = r.NodeID(), c.Name, c.Datacenter, c.Class, c.Pool
-	n.HTTPAddr, n.TLSEnabled, n.NodeMaxAllocs = c.HTTPAddr, c.HTTPS, c.MaxAllocs
+	n.ID, n.Name, n.Datacenter, n.NodeClass, n.NodePool = r.NodeID(), c.Name, c.Datacenter, c.NodeClass, c.NodePool
+	n.HTTPAddr, n.TLSEnabled, n.NodeMaxAllocs = c.HTTPAddr, c.HTTPS, c.NodeMaxAllocs
 	n.Attributes["unique.advertise.address"] = c.HTTPAddr
 	n.Attributes[node.VersionAttribute], n.Attributes[node.LevelAttribute] = version.Muster, store.MaxLevel.String()
+	volumes := map[string]*api.HostVolumeInfo{}
 	for name, volume := range c.HostVolumes {
+		volumes[name] = &api.HostVolumeInfo{Path: volume.Path, ReadOnly: volume.ReadOnly}
 		if _, err := os.Stat(volume.Path); err != nil {
 			return fmt.Errorf("client.host_volume %q: %w", name, err)
 		}
 	}
 	if len(c.HostVolumes) > 0 {
-		n.HostVolumes = c.HostVolumes
+		n.HostVolumes = volumes
 	}
 	*n = withDrivers(*n, r.driverInfo(), r.diskFault())
 	r.room = newRoom(alloc.Capacity(n))

@@ -15,7 +15,7 @@ func meshJob(t *testing.T, service string) (*api.Job, []string, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	warnings, err := Prepare(job, Limits{})
+	warnings, err := Prepare(job, DefaultLimits)
 	return job, warnings, err
 }
 
@@ -36,15 +36,15 @@ func TestASidecarsTaskAndPortsAreMadeAfresh(t *testing.T) {
 
 	again := Clone(job)
 	again.TaskGroups[0].Tasks[1].Config["sidecar_for"] = "db-1"
-	if _, err := Prepare(again, Limits{}); err != nil || !Same(job, again) {
+	if _, err := Prepare(again, DefaultLimits); err != nil || !Same(job, again) {
 		t.Errorf("a proxy's task was taken from the job: %v", err)
 	}
 	again.TaskGroups[0].Services[0].Connect = nil
-	if _, err := Prepare(again, Limits{}); err != nil || len(again.TaskGroups[0].Tasks) != 1 || again.TaskGroups[0].Networks[0].HasPorts() {
+	if _, err := Prepare(again, DefaultLimits); err != nil || len(again.TaskGroups[0].Tasks) != 1 || again.TaskGroups[0].Networks[0].HasPorts() {
 		t.Errorf("a sidecar outlived its block: %v", err)
 	}
 	again.TaskGroups[0].Tasks[0].Driver = ProxyDriver
-	if _, err := Prepare(again, Limits{}); err == nil {
+	if _, err := Prepare(again, DefaultLimits); err == nil {
 		t.Error("a task of the job's own may use the proxy's driver")
 	}
 }

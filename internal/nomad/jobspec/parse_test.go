@@ -235,7 +235,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		_, err = Prepare(job, Limits{})
+		_, err = Prepare(job, DefaultLimits)
 		if faults, ok := errors.AsType[Faults](err); ok {
 			if located := faults.Locate("f", src); located[0].Line == 0 {
 				t.Errorf("no line for %v", located)

@@ -6,6 +6,7 @@ package jobspec
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,12 +14,22 @@ import (
 	"github.com/hashicorp/nomad/api"
 )
 
-// Limits are the bounds that an operator may set. A zero field takes its default.
+// Limits are the bounds that an operator may set.
 type Limits struct {
-	DefaultPriority int // 50
-	MaxPriority     int // 100
-	MaxCount        int // 50,000 allocations over all the groups of a job
+	DefaultPriority int `key:"job_default_priority" json:"JobDefaultPriority"`
+	MaxPriority     int `key:"job_max_priority" json:"JobMaxPriority"`
+	// MaxCount bounds the allocations of all a job's groups together. 0 stands for highestMaxCount.
+	MaxCount int `key:"job_max_count" json:"JobMaxCount"`
 }
+
+const highestMaxCount = 1_000_000
+
+var (
+	// DefaultLimits are Nomad's.
+	DefaultLimits = Limits{DefaultPriority: 50, MaxPriority: 100, MaxCount: 50_000}
+	// NoLimits are for checking a job without knowing the servers' settings.
+	NoLimits = Limits{DefaultPriority: DefaultLimits.DefaultPriority, MaxPriority: math.MaxInt32, MaxCount: math.MaxInt32}
+)
 
 const (
 	maxFaults = 50     // faults, and warnings, in one answer
@@ -38,9 +49,7 @@ func Prepare(job *api.Job, limits Limits) (warnings []string, err error) {
 	if job == nil {
 		return nil, Faults{{Cause: "the job is missing"}}
 	}
-	limits.MaxPriority = cmp.Or(limits.MaxPriority, 100)
-	limits.DefaultPriority = cmp.Or(limits.DefaultPriority, 50)
-	limits.MaxCount = cmp.Or(limits.MaxCount, 50_000)
+	limits.MaxCount = cmp.Or(limits.MaxCount, highestMaxCount)
 
 	top := place{report: &report{}}
 	if top.survey(job, false) {

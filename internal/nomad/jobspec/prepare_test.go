@@ -32,7 +32,7 @@ func (s scene) source() []byte {
 
 func judge(t *testing.T, src []byte) ([]string, error) {
 	t.Helper()
-	warnings, err := Prepare(parsed(t, Input{Source: src}), Limits{})
+	warnings, err := Prepare(parsed(t, Input{Source: src}), DefaultLimits)
 	if faults, ok := errors.AsType[Faults](err); ok {
 		return warnings, faults.Locate("j", src)
 	}
@@ -124,7 +124,7 @@ func TestWhatIsHarmlessGetsAtMostAWarning(t *testing.T) {
 func TestARefusedJobStaysRefused(t *testing.T) {
 	job := parsed(t, Input{Source: scene{group: `disconnect { replace = false }`, task: "artifact {}\nkill_timeout = \"-1s\""}.source()})
 	for range 2 {
-		_, err := Prepare(job, Limits{})
+		_, err := Prepare(job, DefaultLimits)
 		if faults, _ := errors.AsType[Faults](err); len(faults) != 3 {
 			t.Errorf("want three faults, got %v", err)
 		}
@@ -263,7 +263,7 @@ func TestAnyJobIsRefusedOrSettles(outer *testing.T) {
 		for range rapid.IntRange(1, 4).Draw(t, "damages") {
 			damage(t, job)
 		}
-		if _, err := Prepare(job, Limits{}); err == nil {
+		if _, err := Prepare(job, DefaultLimits); err == nil {
 			mustBeSettled(outer, job)
 		}
 	})

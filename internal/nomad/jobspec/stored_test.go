@@ -29,7 +29,7 @@ func fromJSON(t testing.TB, src []byte) (job *api.Job) {
 
 func prepared(t testing.TB, job *api.Job) *api.Job {
 	t.Helper()
-	if _, err := Prepare(job, Limits{}); err != nil {
+	if _, err := Prepare(job, DefaultLimits); err != nil {
 		t.Fatal(err)
 	}
 	return job
@@ -70,7 +70,7 @@ func TestDefaultsAreNomads(t *testing.T) {
 		want := fromJSON(t, read(t, "stored-"+kind+".json"))
 		task := api.NewTask("t", "raw_exec").SetConfig("command", "/bin/true")
 		job := &api.Job{ID: &kind, Type: &kind, TaskGroups: []*api.TaskGroup{{Name: new("g"), Tasks: []*api.Task{task}}}}
-		if warnings, err := Prepare(job, Limits{}); err != nil || warnings != nil {
+		if warnings, err := Prepare(job, DefaultLimits); err != nil || warnings != nil {
 			t.Fatal(warnings, err)
 		}
 		if !Same(job, want) || !reflect.DeepEqual(job.Update, want.Update) {

@@ -7,12 +7,11 @@ import (
 
 	"muster/internal/api/link"
 	"muster/internal/api/wire"
-	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/servertest"
 )
 
 func TestAnotherSecretCannotTakeTheIDOfAWaitingNode(t *testing.T) {
-	c := servertest.New(t, server.Config{})
+	c := servertest.New(t)
 	status := func(n *servertest.Node, query string) int {
 		_, err := n.Link.Call(t.Context(), link.Call{Method: http.MethodPut, Path: "/v1/muster/node/registration" + query, Body: n.Node}, nil)
 		if refusal, ok := errors.AsType[*wire.Error](err); ok {

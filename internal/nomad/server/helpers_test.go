@@ -8,7 +8,6 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/servertest"
 )
@@ -29,7 +28,7 @@ var (
 // start returns a cluster with the named nodes.
 func start(t *testing.T, nodes ...string) *servertest.Cluster {
 	t.Parallel()
-	c := servertest.New(t, server.Config{})
+	c := servertest.New(t)
 	for _, name := range nodes {
 		c.AddNode(name)
 	}

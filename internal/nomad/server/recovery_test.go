@@ -66,7 +66,10 @@ func TestFinishedBatchWorkIsNotRunAgain(t *testing.T) {
 
 func TestASilentNodeLosesItsAllocationsAndMayComeBack(t *testing.T) {
 	t.Parallel()
-	c := servertest.New(t, server.Config{Heartbeats: node.Timing{MinTTL: 100 * time.Millisecond, Grace: 2 * time.Second}})
+	c := servertest.New(t, func(s *server.Settings) {
+		s.MinTTL = 100 * time.Millisecond
+		s.Grace = 2 * time.Second
+	})
 	beat := func(name string) (stop func()) {
 		ctx, cancel := context.WithCancel(t.Context())
 		session := node.NewSession(c.Nodes[name].Link, new(node.Servers), c.Logger)

@@ -24,8 +24,8 @@ type Config struct {
 	Pool       *cluster.Pool
 	Link       *link.Link
 	Datacenter string
-	Expect     int      // bootstrap_expect
-	Autopilot  Settings // for a cluster that has none stored
+	Expect     int             // bootstrap_expect
+	Autopilot  InitialSettings // for a cluster that has none stored
 	Logger     hclog.Logger
 }
 

@@ -9,14 +9,23 @@ import (
 	"muster/internal/store"
 )
 
-// Settings are autopilot's. The first leader stores those of its configuration;
-// from then on only the API changes them.
+// InitialSettings are the autopilot block. The first leader stores them; from then on only the API changes them.
+type InitialSettings struct {
+	CleanupDeadServers      bool          `key:"cleanup_dead_servers"`
+	LastContactThreshold    time.Duration `key:"last_contact_threshold"`
+	MaxTrailingLogs         uint64        `key:"max_trailing_logs"`
+	MinQuorum               uint          `key:"min_quorum"`
+	ServerStabilizationTime time.Duration `key:"server_stabilization_time"`
+}
+
+// DefaultSettings are Consul's and Nomad's.
+var DefaultSettings = InitialSettings{
+	CleanupDeadServers: true, LastContactThreshold: 200 * time.Millisecond, MaxTrailingLogs: 250, ServerStabilizationTime: 10 * time.Second,
+}
+
+// Settings are those in force, as they are stored.
 type Settings struct {
-	CleanupDeadServers      bool
-	LastContactThreshold    time.Duration
-	MaxTrailingLogs         uint64
-	MinQuorum               uint
-	ServerStabilizationTime time.Duration
+	InitialSettings
 	store.Stamp
 }
 
@@ -44,14 +53,14 @@ func (k *Keeper) settings(state *store.Snapshot) Settings {
 	if stored := settingsTable.Get(state, ""); stored != nil {
 		return *stored
 	}
-	return k.Autopilot
+	return Settings{InitialSettings: k.Autopilot}
 }
 
 func (k *Keeper) seedSettings(ctx context.Context) error {
 	if settingsTable.Get(k.Server.Store().Snapshot(), "") != nil {
 		return nil
 	}
-	_, err := putSettings.Run(ctx, k.Server, settingsChange{k.Autopilot, new(uint64)})
+	_, err := putSettings.Run(ctx, k.Server, settingsChange{Settings{InitialSettings: k.Autopilot}, new(uint64)})
 	return err
 }
 
@@ -97,10 +106,10 @@ func setSettings(r *route.Request) (any, error) {
 	if w.LastContactThreshold == 0 { // as in Consul, a field that is left out becomes zero
 		r.Warn("with a LastContactThreshold of 0 no follower counts as healthy, and no new server gets a vote")
 	}
-	change := settingsChange{Settings: Settings{
+	change := settingsChange{Settings: Settings{InitialSettings: InitialSettings{
 		CleanupDeadServers: w.CleanupDeadServers, LastContactThreshold: time.Duration(w.LastContactThreshold), MaxTrailingLogs: w.MaxTrailingLogs,
 		MinQuorum: w.MinQuorum, ServerStabilizationTime: time.Duration(w.ServerStabilizationTime),
-	}}
+	}}}
 	if r.Query.Has("cas") {
 		index, err := r.Uint("cas")
 		if err != nil {

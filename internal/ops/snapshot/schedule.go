@@ -22,16 +22,24 @@ const (
 	stampLayout = "20060102T150405Z.snap"
 )
 
+// Settings are the snapshots block, which only Muster has.
+type Settings struct {
+	Interval time.Duration // at least a second, or 0 for no snapshots
+	Retain   int           // at least 1
+	Path     string        // of the directory
+}
+
+// DefaultSettings take no snapshots.
+var DefaultSettings = Settings{Retain: 24}
+
 // A Schedule has the leader save an archive once in every period. Periods are
 // fixed to the clock, and the directory shows which have been served, so neither
 // an election nor a restart shifts them.
 type Schedule struct {
 	Server             *cluster.Server
 	NodeID, Datacenter string
-	Dir                string
-	Interval           time.Duration // at least a second
-	Retain             int           // at least 1
-	Logger             hclog.Logger
+	Settings
+	Logger hclog.Logger
 }
 
 // LeaderTask returns the leader's work.
@@ -72,15 +80,15 @@ func (s Schedule) serve(ctx context.Context, now time.Time) time.Time {
 func (s Schedule) prefix() string { return "muster-" + s.Datacenter + "-" }
 
 func (s Schedule) path(at time.Time) string {
-	return filepath.Join(s.Dir, s.prefix()+at.UTC().Format(stampLayout))
+	return filepath.Join(s.Path, s.prefix()+at.UTC().Format(stampLayout))
 }
 
 // list returns the times of the schedule's own archives up to now, oldest first.
 func (s Schedule) list(now time.Time) (saved []time.Time, err error) {
-	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
+	if err := os.MkdirAll(s.Path, 0o700); err != nil {
 		return nil, err
 	}
-	entries, err := os.ReadDir(s.Dir)
+	entries, err := os.ReadDir(s.Path)
 	for _, entry := range entries {
 		at, err := time.Parse(stampLayout, strings.TrimPrefix(entry.Name(), s.prefix()))
 		if err == nil && entry.Type().IsRegular() && entry.Name() == filepath.Base(s.path(at)) && !at.After(now) {
@@ -96,7 +104,7 @@ func (s Schedule) save(ctx context.Context, path string) error {
 		return err
 	}
 	// One name for each server: a crash leaves at most one, and servers may share Dir.
-	partial := filepath.Join(s.Dir, "."+s.prefix()+s.NodeID+".partial")
+	partial := filepath.Join(s.Path, "."+s.prefix()+s.NodeID+".partial")
 	_ = os.Remove(partial)
 	file, err := os.OpenFile(partial, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
@@ -113,7 +121,7 @@ func (s Schedule) save(ctx context.Context, path string) error {
 	if err := os.Rename(partial, path); err != nil || runtime.GOOS == "windows" { // which cannot sync a directory
 		return err
 	}
-	dir, err := os.Open(s.Dir)
+	dir, err := os.Open(s.Path)
 	if err != nil {
 		return err
 	}

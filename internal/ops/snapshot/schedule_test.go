@@ -20,12 +20,12 @@ func TestSchedule(t *testing.T) {
 	leader := routetest.New(t)
 	leader.Serve(nil)
 	s := Schedule{
-		Server: leader.Cluster, NodeID: "n", Datacenter: "dc1", Dir: t.TempDir(), Interval: time.Hour, Retain: 2,
+		Server: leader.Cluster, NodeID: "n", Datacenter: "dc1", Settings: Settings{Path: t.TempDir(), Interval: time.Hour, Retain: 2},
 		Logger: hclog.New(&hclog.LoggerOptions{Output: &log}),
 	}
 	foreign := []string{"20200101T000000Z.snap", "muster-dc1-20200101T000000Z.snap.keep", "muster-dc2-20200101T000000Z.snap"}
 	for _, name := range foreign {
-		if err := os.WriteFile(filepath.Join(s.Dir, name), nil, 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(s.Path, name), nil, 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -40,7 +40,7 @@ func TestSchedule(t *testing.T) {
 			want = append(want, "muster-dc1-20300101T"+kept+"00Z.snap")
 		}
 		var got []string
-		entries, _ := os.ReadDir(s.Dir)
+		entries, _ := os.ReadDir(s.Path)
 		for _, entry := range entries {
 			if !entry.IsDir() {
 				got = append(got, entry.Name())
@@ -55,7 +55,7 @@ func TestSchedule(t *testing.T) {
 	step("1100", "1200", "1020", "1100")
 	step("1530", "1600", "1100", "1530")
 
-	obstacle := filepath.Join(s.Dir, "muster-dc1-20300101T160000Z.snap")
+	obstacle := filepath.Join(s.Path, "muster-dc1-20300101T160000Z.snap")
 	if err := os.Mkdir(obstacle, 0o700); err != nil {
 		t.Fatal(err)
 	}
@@ -65,7 +65,7 @@ func TestSchedule(t *testing.T) {
 	}
 	step("1601", "1700", "1530", "1601")
 
-	file, err := os.Open(filepath.Join(s.Dir, "muster-dc1-20300101T160100Z.snap"))
+	file, err := os.Open(filepath.Join(s.Path, "muster-dc1-20300101T160100Z.snap"))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -28,15 +28,29 @@ const (
 	retained = time.Minute
 )
 
-// Config says what metrics are called and where they go.
-type Config struct {
-	Prefix          string
-	DisableHostname bool
-	// PrometheusRetention (1 min) is how long a metric that is not updated stays in that form.
-	PrometheusRetention time.Duration
-	Statsd, Statsite    string // addresses to send to
-	Allowed, Blocked    []string
-	FilterDefault       bool
+// Settings are the telemetry block: what metrics are called, and where they go.
+type Settings struct {
+	MetricsPrefix   string `key:"metrics_prefix"`
+	DisableHostname bool   `key:"disable_hostname"`
+	// PrometheusRetentionTime is how long a metric that is not updated stays in that form; a minute if zero.
+	PrometheusRetentionTime time.Duration `key:"prometheus_retention_time"`
+	StatsdAddress           string        `key:"statsd_address"`
+	StatsiteAddress         string        `key:"statsite_address"`
+	PrefixFilter            []string      `key:"prefix_filter"` // each starts with + or -
+	FilterDefault           bool          `key:"filter_default"`
+}
+
+// DefaultSettings are Consul's.
+var DefaultSettings = Settings{MetricsPrefix: "consul", FilterDefault: true}
+
+// prefixes returns the entries of PrefixFilter that have that sign, without it.
+func (s Settings) prefixes(sign string) (prefixes []string) {
+	for _, filter := range s.PrefixFilter {
+		if prefix, found := strings.CutPrefix(filter, sign); found {
+			prefixes = append(prefixes, prefix)
+		}
+	}
+	return prefixes
 }
 
 // Metrics receives the process's measurements, which Raft and gossip report to a global too.
@@ -48,18 +62,18 @@ type Metrics struct {
 }
 
 // NewMetrics makes the returned value the process's receiver.
-func NewMetrics(config Config) (*Metrics, error) {
+func NewMetrics(config Settings) (*Metrics, error) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	scraped, err := sink.NewPrometheusSinkFrom(sink.PrometheusOpts{Expiration: cmp.Or(config.PrometheusRetention, retained), Registerer: registry})
+	scraped, err := sink.NewPrometheusSinkFrom(sink.PrometheusOpts{Expiration: cmp.Or(config.PrometheusRetentionTime, retained), Registerer: registry})
 	if err != nil {
 		return nil, err
 	}
 	m := &Metrics{memory: metrics.NewInmemSink(interval, retained), prometheus: promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})}
-	m.samples = &samples{MetricSink: metrics.FanoutSink{m.memory, scraped}, retention: cmp.Or(config.PrometheusRetention, retained), byKey: map[string]*series{}}
+	m.samples = &samples{MetricSink: metrics.FanoutSink{m.memory, scraped}, retention: cmp.Or(config.PrometheusRetentionTime, retained), byKey: map[string]*series{}}
 	registry.MustRegister(m.samples)
 	sinks := metrics.FanoutSink{m.samples}
-	for scheme, address := range map[string]string{"statsd": config.Statsd, "statsite": config.Statsite} {
+	for scheme, address := range map[string]string{"statsd": config.StatsdAddress, "statsite": config.StatsiteAddress} {
 		if address != "" {
 			remote, err := metrics.NewMetricSinkFromURL(scheme + "://" + address)
 			if err != nil {
@@ -70,8 +84,8 @@ func NewMetrics(config Config) (*Metrics, error) {
 	}
 	host, _ := os.Hostname()
 	m.source, err = metrics.NewGlobal(&metrics.Config{
-		ServiceName: config.Prefix, HostName: host, EnableHostname: !config.DisableHostname, TimerGranularity: time.Millisecond,
-		AllowedPrefixes: config.Allowed, BlockedPrefixes: config.Blocked, FilterDefault: config.FilterDefault,
+		ServiceName: config.MetricsPrefix, HostName: host, EnableHostname: !config.DisableHostname, TimerGranularity: time.Millisecond,
+		AllowedPrefixes: config.prefixes("+"), BlockedPrefixes: config.prefixes("-"), FilterDefault: config.FilterDefault,
 	}, sinks)
 	return m, err
 }

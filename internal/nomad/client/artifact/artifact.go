@@ -15,17 +15,24 @@ import (
 	"path"
 	"time"
 
+	"muster/internal/lib/hcltree"
 	"muster/internal/nomad/client/allocdir"
 	"muster/internal/nomad/jobspec"
 )
 
 const maxRedirects = 10
 
-// Limits bound one artifact. A zero field takes Nomad's default, but Files is higher.
+// Limits bound one artifact. They are Nomad's client.artifact block.
 type Limits struct {
-	Timeout            time.Duration
-	Download, Unpacked int64 // bytes
-	Files              int
+	Timeout  time.Duration    `key:"http_read_timeout"`
+	Download hcltree.ByteSize `key:"http_max_size" json:"MaxSize"`
+	Unpacked hcltree.ByteSize `key:"decompression_size_limit" json:"MaxUnpacked"`
+	Files    int              `key:"decompression_file_count_limit" json:"MaxFiles"`
+}
+
+// orDefaults gives each zero field Nomad's default, except that Files is higher.
+func (l Limits) orDefaults() Limits {
+	return Limits{cmp.Or(l.Timeout, 30*time.Minute), cmp.Or(l.Download, 100<<30), cmp.Or(l.Unpacked, 100<<30), cmp.Or(l.Files, 100_000)}
 }
 
 // A Fetcher puts artifacts into one task's directory. They belong to that directory's owner.
@@ -37,7 +44,7 @@ type Fetcher struct {
 
 // Fetch downloads a, and puts it in place only if its checksum is right. Its errors hold no password or query.
 func (f Fetcher) Fetch(ctx context.Context, a jobspec.Artifact) error {
-	f.Limits = Limits{cmp.Or(f.Timeout, 30*time.Minute), cmp.Or(f.Download, 100<<30), cmp.Or(f.Unpacked, 100<<30), cmp.Or(f.Files, 100_000)}
+	f.Limits = f.orDefaults()
 	err := f.fetch(ctx, a)
 	if quoting, ok := errors.AsType[*url.Error](err); ok {
 		err = quoting.Err
@@ -102,8 +109,8 @@ func (f Fetcher) download(ctx context.Context, a jobspec.Artifact, to io.Writer)
 			return nil
 		}
 	}
-	size, err := io.Copy(to, io.LimitReader(reply.Body, f.Download+1))
-	if size > f.Download {
+	size, err := io.Copy(to, io.LimitReader(reply.Body, int64(f.Download)+1))
+	if size > int64(f.Download) {
 		err = fmt.Errorf("it is larger than %d bytes (client.artifact.http_max_size)", f.Download)
 	}
 	return size, cmp.Or(err, check())

@@ -67,7 +67,7 @@ type metered struct {
 
 func (m metered) Read(p []byte) (int, error) {
 	n, err := m.from.Read(p)
-	if m.bytes += int64(n); m.bytes > m.limits.Unpacked {
+	if m.bytes += int64(n); m.bytes > int64(m.limits.Unpacked) {
 		return 0, fmt.Errorf("it unpacks to more than %d bytes (client.artifact.decompression_size_limit)", m.limits.Unpacked)
 	} else if m.ctx.Err() != nil {
 		return 0, m.ctx.Err()

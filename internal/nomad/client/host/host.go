@@ -26,18 +26,8 @@ const (
 	assumedMHz = 1000
 )
 
-// Config is what the operator says of the machine. A zero amount is measured.
-type Config struct {
-	CPU, MemoryMB, DiskTotalMB, DiskFreeMB int
-	Reserved                               api.NodeReservedResources
-
-	Interface                      string // empty for that of the default route
-	Networks                       map[string]*api.HostNetworkInfo
-	MinDynamicPort, MaxDynamicPort int
-}
-
 // Describe returns a node that has the machine's attributes, resources and networks, and nothing else.
-func Describe(c Config, allocDir string) (*api.Node, error) {
+func Describe(c Settings, allocDir string) (*api.Node, error) {
 	memory, err := mem.VirtualMemory()
 	if err != nil {
 		return nil, fmt.Errorf("measure the memory: %w", err)
@@ -69,7 +59,7 @@ func Describe(c Config, allocDir string) (*api.Node, error) {
 		"kernel.name": runtime.GOOS, "kernel.version": kernel, "kernel.arch": machine, "os.name": system, "os.version": release,
 		"os.signals": strings.Join(jobspec.Signals, ","),
 		"cpu.arch":   runtime.GOARCH, "cpu.modelname": core.ModelName, "cpu.numcores": strconv.Itoa(cores), "cpu.frequency": strconv.Itoa(speed),
-		"cpu.totalcompute": strconv.Itoa(compute), "cpu.usablecompute": strconv.Itoa(max(compute-int(c.Reserved.Cpu.CpuShares), 0)),
+		"cpu.totalcompute": strconv.Itoa(compute), "cpu.usablecompute": strconv.Itoa(max(compute-c.Reserved.CPU, 0)),
 		"memory.totalbytes": fmt.Sprint(memoryBytes), "unique.hostname": hostname, "unique.network.ip-address": networks[0].IP,
 		"unique.storage.volume": diskOf(allocDir).Device, "unique.storage.bytestotal": fmt.Sprint(total),
 		"nomad.version": version.Nomad, "nomad.revision": version.Revision(), "nomad.service_discovery": "true",
@@ -79,11 +69,10 @@ func Describe(c Config, allocDir string) (*api.Node, error) {
 	has := &api.NodeResources{Networks: networks, MinDynamicPort: c.MinDynamicPort, MaxDynamicPort: c.MaxDynamicPort}
 	has.Cpu = api.NodeCpuResources{CpuShares: int64(compute), TotalCpuCores: uint16(cores)}
 	has.Memory.MemoryMB, has.Disk.DiskMB = int64(memoryBytes/megabyte), int64(offered/megabyte)
-	keeps := c.Reserved
 	return &api.Node{
-		Attributes: attributes, NodeResources: has, ReservedResources: &keeps, HostNetworks: c.Networks,
+		Attributes: attributes, NodeResources: has, ReservedResources: c.Reserved.resources(), HostNetworks: c.hostNetworks(),
 		// Nomad's older spelling of the same, which its CLI still reads.
 		Resources: &api.Resources{CPU: &compute, MemoryMB: new(int(has.Memory.MemoryMB)), DiskMB: new(int(has.Disk.DiskMB)), Networks: networks[:1]},
-		Reserved:  &api.Resources{CPU: new(int(keeps.Cpu.CpuShares)), MemoryMB: new(int(keeps.Memory.MemoryMB)), DiskMB: new(int(keeps.Disk.DiskMB))},
+		Reserved:  &api.Resources{CPU: new(c.Reserved.CPU), MemoryMB: new(c.Reserved.Memory), DiskMB: new(c.Reserved.Disk)},
 	}, nil
 }

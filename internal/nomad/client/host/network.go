@@ -21,13 +21,14 @@ type address struct {
 }
 
 // findNetworks returns the default network, and then each named one that has an address on this machine.
-func findNetworks(c Config) ([]*api.NetworkResource, error) {
+func findNetworks(c Settings) ([]*api.NetworkResource, error) {
 	all, err := addresses()
 	if err != nil {
 		return nil, fmt.Errorf("list the network interfaces: %w", err)
 	}
+	named := c.hostNetworks()
 	usual := api.HostNetworkInfo{Interface: c.Interface}
-	if own := c.Networks[node.DefaultNetwork]; own != nil && (own.CIDR != "" || own.Interface != "") {
+	if own := named[node.DefaultNetwork]; own != nil && (own.CIDR != "" || own.Interface != "") {
 		usual = *own
 	}
 	first := pick(all, "", usual)
@@ -35,8 +36,8 @@ func findNetworks(c Config) ([]*api.NetworkResource, error) {
 		return nil, fmt.Errorf("client.network_interface: found no address on %q", cmp.Or(usual.Interface, usual.CIDR, "any interface"))
 	}
 	networks := []*api.NetworkResource{first}
-	for _, name := range slices.Sorted(maps.Keys(c.Networks)) {
-		if network := pick(all, name, *c.Networks[name]); network != nil && name != node.DefaultNetwork {
+	for _, name := range slices.Sorted(maps.Keys(named)) {
+		if network := pick(all, name, *named[name]); network != nil && name != node.DefaultNetwork {
 			networks = append(networks, network)
 		}
 	}

@@ -57,7 +57,7 @@ func (x *execution) run(ctx context.Context, f *file) ([]byte, error) {
 	maps.Copy(functions, spending.functions())
 	t, err := library.NewTemplate(&library.NewTemplateInput{
 		Contents: metered(f.text, *f.LeftDelim, *f.RightDelim), LeftDelim: *f.LeftDelim, RightDelim: *f.RightDelim, ErrMissingKey: *f.ErrMissingKey,
-		ExtFuncMap: functions, FunctionDenylist: slices.Concat(barred, x.set.Denied),
+		ExtFuncMap: functions, FunctionDenylist: slices.Concat(barred, x.set.FunctionDenylist),
 	})
 	if err != nil {
 		return nil, err

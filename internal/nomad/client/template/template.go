@@ -25,12 +25,21 @@ import (
 	"muster/internal/nomad/client/taskenv"
 )
 
-// Settings are the operator's.
+// Settings are Nomad's client.template block.
 type Settings struct {
-	Wait, WaitBounds         Wait
-	Denied                   []string // functions; a * stands for any text
-	MaxStale, BlockQueryWait time.Duration
+	Wait             Wait
+	WaitBounds       Wait          `key:"wait_bounds"`
+	FunctionDenylist []string      `key:"function_denylist,function_blacklist"` // a * stands for any text
+	MaxStale         time.Duration `key:"max_stale"`
+	BlockQueryWait   time.Duration `key:"block_query_wait"`
+	UseConsulToken   bool          `key:"use_client_consul_token"` // for a task that has no identity
 }
+
+// DefaultSettings are Nomad's. They lack DefaultDenylist, which a configured list replaces and does not add to.
+var DefaultSettings = Settings{MaxStale: 87600 * time.Hour, BlockQueryWait: 5 * time.Minute}
+
+// DefaultDenylist is the FunctionDenylist of a client that sets none.
+var DefaultDenylist = []string{"executeTemplate", "plugin", "writeToFile"}
 
 // A Wait is how long a template's inputs must be quiet before it is rendered
 // again, and how long it waits for that at most. Zero is not set.

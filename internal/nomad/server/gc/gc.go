@@ -2,7 +2,6 @@
 package gc
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -20,20 +19,28 @@ import (
 
 const jobsPerCommand = 64
 
-// Thresholds are how long each kind of row is kept after it ends. A zero field takes Nomad's default.
+// Thresholds are how long each kind of row is kept after it ends. An allocation is kept as long as its evaluation.
 type Thresholds struct {
-	Job, Eval, BatchEval, Deployment, Node time.Duration // allocations go by their evaluations'
-	Interval                               time.Duration // between collections
+	Job        time.Duration `key:"job_gc_threshold" json:"JobGCThreshold"`
+	Eval       time.Duration `key:"eval_gc_threshold" json:"EvalGCThreshold"`
+	BatchEval  time.Duration `key:"batch_eval_gc_threshold" json:"BatchEvalGCThreshold"`
+	Deployment time.Duration `key:"deployment_gc_threshold" json:"DeploymentGCThreshold"`
+	Node       time.Duration `key:"node_gc_threshold" json:"NodeGCThreshold"`
+	// Interval is the time between collections.
+	Interval time.Duration `key:"job_gc_interval" json:"JobGCInterval"`
+}
+
+// DefaultThresholds are Nomad's.
+var DefaultThresholds = Thresholds{
+	Job: 4 * time.Hour, Eval: time.Hour, BatchEval: 24 * time.Hour, Deployment: time.Hour, Node: 24 * time.Hour, Interval: 5 * time.Minute,
 }
 
 // cutoffs are the times, in Unix nanoseconds, before which a row must have ended.
 type cutoffs struct{ Job, Eval, BatchEval, Deployment, Node int64 }
 
 func (t Thresholds) at(now time.Time) cutoffs {
-	before := func(age, usual time.Duration) int64 { return now.Add(-cmp.Or(age, usual)).UnixNano() }
-	return cutoffs{
-		before(t.Job, 4*time.Hour), before(t.Eval, time.Hour), before(t.BatchEval, 24*time.Hour), before(t.Deployment, time.Hour), before(t.Node, 24*time.Hour),
-	}
+	before := func(age time.Duration) int64 { return now.Add(-age).UnixNano() }
+	return cutoffs{before(t.Job), before(t.Eval), before(t.BatchEval), before(t.Deployment), before(t.Node)}
 }
 
 // litter is what can go of one job.
@@ -187,7 +194,7 @@ func LeaderTask(server *cluster.Server, t Thresholds) cluster.LeaderTask {
 	return cluster.LeaderTask{Name: "garbage collection", Run: func(ctx context.Context) error {
 		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
 			err := t.at(time.Now()).collect(ctx, server, s)
-			return time.Now().Add(cmp.Or(t.Interval, 5*time.Minute)), err
+			return time.Now().Add(t.Interval), err
 		})
 	}}
 }

@@ -13,20 +13,31 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/auth/identity"
 	"muster/internal/cluster"
+	"muster/internal/lib/hcltree"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/namespace"
 	"muster/internal/nomad/server/pool"
 	"muster/internal/store"
 )
 
+// Settings are the operator's bounds on jobs.
+type Settings struct {
+	jobspec.Limits
+	// MaxSourceSize is the longest source of a job that is kept.
+	MaxSourceSize hcltree.ByteSize `key:"job_max_source_size" json:"JobMaxSourceSize"`
+	// TrackedVersions is the length of a job's history, besides the tagged versions.
+	TrackedVersions int `key:"job_tracked_versions" json:"JobTrackedVersions"`
+}
+
+// DefaultSettings are Nomad's.
+var DefaultSettings = Settings{Limits: jobspec.DefaultLimits, MaxSourceSize: 1_000_000, TrackedVersions: 6}
+
 // A Service takes jobs in.
 type Service struct {
-	Server          *cluster.Server // nil on a client agent
-	Region          string
-	Limits          jobspec.Limits
-	MaxSourceSize   int               // of a job's source that is kept
-	TrackedVersions int               // in a job's history, besides the tagged ones
-	Identity        *identity.Service // nil records no submitters
+	Server *cluster.Server // nil on a client agent
+	Region string
+	Settings
+	Identity *identity.Service // nil records no submitters
 }
 
 // Reading is what a route needs to read the job that it names.

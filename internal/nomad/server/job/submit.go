@@ -16,7 +16,7 @@ import (
 )
 
 func (svc *Service) evalFor(trigger string, priority int) (api.Evaluation, error) {
-	if limit := cmp.Or(svc.Limits.MaxPriority, 100); priority < 0 || priority > limit {
+	if limit := svc.MaxPriority; priority < 0 || priority > limit {
 		return api.Evaluation{}, wire.BadRequest("Eval priority must be between 1 and %d inclusively", limit)
 	}
 	return api.Evaluation{TriggeredBy: trigger, Priority: priority}, nil
@@ -59,7 +59,7 @@ func (svc *Service) register(r *route.Request) (any, error) {
 		if c.Eval = eval; current == nil || !jobspec.Same(current.Spec, spec) {
 			namePolicies(spec, current)
 			c.Next = &Version{Spec: spec, Submission: body.Submission}
-			if s := body.Submission; s != nil && submissionSize(s) > svc.MaxSourceSize {
+			if s := body.Submission; s != nil && (svc.MaxSourceSize == 0 || submissionSize(s) > int(svc.MaxSourceSize)) {
 				c.Next.Submission = nil
 				warnings = append(warnings, fmt.Sprintf("the job's source is not kept: it is over job_max_source_size, %d bytes", svc.MaxSourceSize))
 			}

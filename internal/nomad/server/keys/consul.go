@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/x509"
 	"slices"
+	"time"
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/hashicorp/nomad/api"
@@ -21,8 +22,24 @@ import (
 // ConsulIdentity is the name of the identity that a task logs in to Consul with.
 const ConsulIdentity = "consul_default"
 
-// ConsulDefaults are the identities for logging in to Consul where a job names none. Nil gives none.
-type ConsulDefaults struct{ Service, Task *api.WorkloadIdentity }
+// ConsulDefaults are the identities for logging in to Consul where a job names none. They are set in Nomad's consul block.
+type ConsulDefaults struct {
+	Service DefaultIdentity `key:"service_identity" json:"ServiceIdentity"`
+	Task    DefaultIdentity `key:"task_identity" json:"TaskIdentity"`
+}
+
+// A DefaultIdentity is what a workload shows to Consul's auth method. One without an audience is not given.
+type DefaultIdentity struct {
+	Audience []string `key:"aud"`
+	TTL      time.Duration
+}
+
+func (id DefaultIdentity) orNil() *api.WorkloadIdentity {
+	if len(id.Audience) == 0 {
+		return nil
+	}
+	return &api.WorkloadIdentity{Audience: id.Audience, TTL: id.TTL}
+}
 
 // FetchConsulIdentity has the leader sign the identity that a service or, for "", a task
 // logs in to Consul with. It is empty if neither the job nor the servers give one.
@@ -36,7 +53,7 @@ func (d ConsulDefaults) identity(group *api.TaskGroup, asked identityRequest) (*
 		if !slices.ContainsFunc(group.Tasks, func(t *api.Task) bool { return t.Name == asked.Task }) {
 			return nil, wire.NotFound("the allocation has no task %.128q", asked.Task)
 		}
-		id := cmp.Or(identityOf(group, asked.Task, ConsulIdentity), d.Task)
+		id := cmp.Or(identityOf(group, asked.Task, ConsulIdentity), d.Task.orNil())
 		if id != nil {
 			id = &api.WorkloadIdentity{Name: ConsulIdentity, Audience: id.Audience, TTL: id.TTL}
 		}
@@ -44,7 +61,7 @@ func (d ConsulDefaults) identity(group *api.TaskGroup, asked identityRequest) (*
 	}
 	for s := range jobspec.Services(group) {
 		if s.Provider == api.ServiceProviderConsul && jobspec.MayExpandTo(s.Name, asked.Service) {
-			return cmp.Or(s.Identity, d.Service), nil
+			return cmp.Or(s.Identity, d.Service.orNil()), nil
 		}
 	}
 	return nil, wire.NotFound("the allocation has no service %.128q in Consul", asked.Service)

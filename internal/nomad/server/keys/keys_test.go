@@ -40,8 +40,8 @@ const (
 )
 
 // running returns a cluster with one allocation, and what fetches its identities.
-func running(t testing.TB, config server.Config) (*servertest.Cluster, func(name string) acl.Secret) {
-	c := servertest.New(t, config)
+func running(t testing.TB, changes ...func(*server.Settings)) (*servertest.Cluster, func(name string) acl.Secret) {
+	c := servertest.New(t, changes...)
 	n := c.AddNode("a")
 	c.Run("shop", `type = "batch"`, task)
 	return c, func(name string) acl.Secret {
@@ -63,7 +63,7 @@ func states(c *servertest.Cluster) string {
 
 func TestAThirdPartyVerifiesAnIdentity(t *testing.T) {
 	t.Parallel()
-	c, fetch := running(t, server.Config{OIDCIssuer: "https://nomad.example.org"})
+	c, fetch := running(t, func(s *server.Settings) { s.Issuer = "https://nomad.example.org" })
 	c.Do("", "GET", "/.well-known/openid-configuration", nil).Want(http.StatusOK, `"jwks_uri":"https://nomad.example.org/.well-known/jwks.json"`)
 	var public jose.JSONWebKeySet
 	c.Do("", "GET", "/.well-known/jwks.json", nil).Into(&public)
@@ -84,7 +84,7 @@ func TestAThirdPartyVerifiesAnIdentity(t *testing.T) {
 
 func TestOnlyItsNodeGetsALiveAllocationsIdentity(t *testing.T) {
 	t.Parallel()
-	c, _ := running(t, server.Config{})
+	c, _ := running(t)
 	a, own, other := c.Allocs("shop")[0], c.Nodes["a"], c.AddNode("b")
 	refused := func(why string, n *servertest.Node, task, name string) {
 		if token, _, err := keys.FetchIdentity(t.Context(), n.Link, a.ID, task, name); err == nil || token != "" {
@@ -101,8 +101,8 @@ func TestOnlyItsNodeGetsALiveAllocationsIdentity(t *testing.T) {
 
 func TestWhichIdentitiesAreCallers(t *testing.T) {
 	t.Parallel()
-	c, fetch := running(t, server.Config{})
-	_, foreign := running(t, server.Config{})
+	c, fetch := running(t)
+	_, foreign := running(t)
 	expect := func(token acl.Secret, later time.Duration, reason string) {
 		t.Helper()
 		_, err := keys.Rights(c.State(), token, time.Now().Add(later))
@@ -132,7 +132,7 @@ func TestWhichIdentitiesAreCallers(t *testing.T) {
 
 func TestAPrepublishedKeyWaitsForItsTime(t *testing.T) {
 	t.Parallel()
-	c := servertest.New(t, server.Config{})
+	c := servertest.New(t)
 	publish := func(at time.Time) *api.RootKeyMeta {
 		k, _, err := c.API.Keyring().Rotate(&api.KeyringRotateOptions{PublishTime: at.UnixNano()}, nil)
 		c.Must(err)
@@ -152,7 +152,7 @@ func TestAPrepublishedKeyWaitsForItsTime(t *testing.T) {
 
 func TestKeysRotateAndGoByThemselves(t *testing.T) {
 	t.Parallel()
-	c := servertest.New(t, server.Config{KeyRotation: 200 * time.Millisecond})
+	c := servertest.New(t, func(s *server.Settings) { s.Rotation = 200 * time.Millisecond })
 	all, _, err := c.API.Keyring().List(nil)
 	c.Must(err)
 	c.Await("the first key to go", func() bool { return keys.Table.Get(c.State(), all[0].KeyID) == nil })
@@ -163,7 +163,7 @@ func TestKeysRotateAndGoByThemselves(t *testing.T) {
 
 func TestTheKeyringIsGuardedAndShowsNoMaterial(t *testing.T) {
 	t.Parallel()
-	c := servertest.New(t, server.Config{})
+	c := servertest.New(t)
 	operator := c.Token(`operator { capabilities = ["snapshot-save"] }`)
 	for path, method := range map[string]string{"keys": "GET", "rotate": "PUT", "key/x": "DELETE"} {
 		c.Do(operator, method, "/v1/operator/keyring/"+path, nil).Want(http.StatusForbidden, "nomad.operator:keyring-")
@@ -182,7 +182,7 @@ func TestTheKeyringIsGuardedAndShowsNoMaterial(t *testing.T) {
 
 func TestABoxOpensForItsOwnerOnly(t *testing.T) {
 	t.Parallel()
-	c := servertest.New(t, server.Config{})
+	c := servertest.New(t)
 	states(c)
 	box, err := keys.Active(c.State()).Seal([]byte("secret"), "a")
 	c.Must(err)

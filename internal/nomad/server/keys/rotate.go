@@ -18,20 +18,28 @@ import (
 )
 
 const (
-	maxKeys         = 1000
-	defaultRotation = 720 * time.Hour
-	tendInterval    = 10 * time.Minute // at most, between looks for keys that nothing uses
-	firstKeyWait    = 10 * time.Second
+	maxKeys      = 1000
+	tendInterval = 10 * time.Minute // at most, between looks for keys that nothing uses
+	firstKeyWait = 10 * time.Second
 )
+
+// SigningSettings are those of the keys that sign workload identities.
+type SigningSettings struct {
+	// Issuer is named in each identity. Without one there is no OIDC discovery.
+	Issuer string `key:"oidc_issuer" json:"OIDCIssuer"`
+	// Rotation is how long a key is active before the leader replaces it.
+	Rotation time.Duration `key:"root_key_rotation_threshold" json:"RootKeyRotationThreshold"`
+}
+
+// DefaultSettings are Nomad's.
+var DefaultSettings = SigningSettings{Rotation: 720 * time.Hour}
 
 // A Ring is one agent's part in the keyring.
 type Ring struct {
 	Server *cluster.Server // nil on a client agent
 	Region string
-	Issuer string // of identities; empty turns OIDC discovery off
-	// Rotation is how long a key is active before the leader replaces it; 720 h if zero.
-	Rotation time.Duration
-	Consul   ConsulDefaults
+	SigningSettings
+	Consul ConsulDefaults
 }
 
 // Ready returns r's state, or the first later one that has a key. The first key
@@ -169,7 +177,7 @@ func (ring *Ring) LeaderTask() cluster.LeaderTask {
 // tend does what is due, and returns the time until more is. A key's successor
 // is published halfway through its life, so that those who cache the public keys know it in time.
 func (ring *Ring) tend(ctx context.Context, s *store.Snapshot, now time.Time) (time.Duration, error) {
-	life := cmp.Or(ring.Rotation, defaultRotation)
+	life := ring.Rotation
 	for k := range byState.Find(s, string(api.RootKeyStateInactive)) {
 		if now.Sub(time.Unix(0, k.RetireTime)) > life && user(s, k) == "" {
 			_, err := remove.Run(ctx, ring.Server, removal{ID: k.KeyID})

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -24,13 +23,20 @@ const (
 	maxPerCommand = 64 // nodes marked down at once, each with all its allocations
 )
 
-// Timing is how patient the leader is with nodes. A zero field takes Nomad's default.
-type Timing struct {
-	MinTTL       time.Duration // the least time that a node is given between heartbeats
-	Grace        time.Duration // added to that before the node is marked down
-	FailoverTTL  time.Duration // what a new leader gives a node that it has not heard from yet
-	MaxPerSecond float64       // the TTL grows so that all nodes together need no more than this
+// HeartbeatSettings say how long the leader waits for a node.
+type HeartbeatSettings struct {
+	// MinTTL is the least time that a node is given between heartbeats.
+	MinTTL time.Duration `key:"min_heartbeat_ttl" json:"MinHeartbeatTTL"`
+	// Grace is added to the TTL before the node is marked down.
+	Grace time.Duration `key:"heartbeat_grace" json:"HeartbeatGrace"`
+	// FailoverTTL is what a new leader gives a node that it has not heard from yet.
+	FailoverTTL time.Duration `key:"failover_heartbeat_ttl" json:"FailoverHeartbeatTTL"`
+	// MaxPerSecond lengthens the TTL, so that all nodes together need no more heartbeats than this.
+	MaxPerSecond float64 `key:"max_heartbeats_per_second" json:"MaxHeartbeatsPerSecond"`
 }
+
+// DefaultHeartbeatSettings are Nomad's.
+var DefaultHeartbeatSettings = HeartbeatSettings{MinTTL: 10 * time.Second, Grace: 10 * time.Second, FailoverTTL: 5 * time.Minute, MaxPerSecond: 50}
 
 // A Beat is the reply to a registration or a heartbeat.
 type Beat struct {
@@ -43,7 +49,7 @@ type Beat struct {
 // until a node goes or comes back.
 type Heartbeats struct {
 	server *cluster.Server
-	timing Timing
+	timing HeartbeatSettings
 	logger hclog.Logger
 
 	introductions Introductions
@@ -56,8 +62,7 @@ type Heartbeats struct {
 }
 
 // NewHeartbeats returns a server's Heartbeats. server is nil on a client agent.
-func NewHeartbeats(server *cluster.Server, t Timing, introductions Introductions, logger hclog.Logger) *Heartbeats {
-	t = Timing{cmp.Or(t.MinTTL, 10*time.Second), cmp.Or(t.Grace, 10*time.Second), cmp.Or(t.FailoverTTL, 5*time.Minute), cmp.Or(t.MaxPerSecond, 50)}
+func NewHeartbeats(server *cluster.Server, t HeartbeatSettings, introductions Introductions, logger hclog.Logger) *Heartbeats {
 	return &Heartbeats{
 		server: server, timing: t, logger: logger, introductions: introductions, unintroduced: rate.Sometimes{Interval: time.Second},
 		waiting: lru.New[string, waitingNode](maxWaitingBytes), due: map[string]time.Time{},

@@ -48,11 +48,20 @@ type Signer interface {
 	ReadIntroduction(s *store.Snapshot, token acl.Secret, now time.Time) (Introduction, error)
 }
 
+// IntroductionSettings are the server.client_introduction block.
+type IntroductionSettings struct {
+	Enforcement Enforcement
+	DefaultTTL  time.Duration `key:"default_identity_ttl"`
+	MaxTTL      time.Duration `key:"max_identity_ttl"`
+}
+
+// DefaultIntroductionSettings are Nomad's. The usual Enforcement depends on whether ACLs are on.
+var DefaultIntroductionSettings = IntroductionSettings{DefaultTTL: 5 * time.Minute, MaxTTL: 30 * time.Minute}
+
 // Introductions is how the servers admit new nodes. The zero value admits all.
 type Introductions struct {
-	Enforcement        Enforcement
-	DefaultTTL, MaxTTL time.Duration
-	Signer             Signer
+	IntroductionSettings
+	Signer Signer
 	// Pins returns what recognises the servers, once all of them speak TLS. It may be nil.
 	Pins func() []tlsconf.Pin
 }

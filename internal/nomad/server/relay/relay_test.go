@@ -16,7 +16,6 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/api/route/routetest"
 	"muster/internal/api/wire"
-	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/relay"
 	"muster/internal/nomad/server/servertest"
 )
@@ -60,7 +59,7 @@ func agent(c *servertest.Cluster, servers *link.Link, name, has string, hungUp c
 }
 
 func TestRequestsReachANodeThatNobodyCanDial(t *testing.T) {
-	c := servertest.New(t, server.Config{})
+	c := servertest.New(t)
 	n := c.AddNode("far")
 	c.Run("shop", "", servertest.Task(100, 100, ""))
 	id, hungUp := c.Active("shop")[0].ID, make(chan struct{}, 1)

@@ -11,7 +11,6 @@ import (
 
 	"muster/internal/api/route/routetest"
 	"muster/internal/api/wire"
-	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/servertest"
 )
 
@@ -24,7 +23,7 @@ var (
 
 func start(t *testing.T) *servertest.Cluster {
 	t.Parallel()
-	c := servertest.New(t, server.Config{})
+	c := servertest.New(t)
 	c.AddNode("web-host")
 	c.Do(root, "PUT", "/v1/namespace/webs", "{}").Want(http.StatusOK)
 	c.Do(root, "PUT", "/v1/node/pool/web-pool", "{}").Want(http.StatusOK)

@@ -9,7 +9,6 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/route/routetest"
-	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/servertest"
 	"muster/internal/nomad/server/service"
@@ -19,7 +18,7 @@ const root = routetest.Root
 
 // cluster runs count allocations of the job "shop", each with an instance of "web" that is tagged with its index.
 func cluster(t *testing.T, count int) (*servertest.Cluster, []*alloc.Alloc) {
-	c := servertest.New(t, server.Config{})
+	c := servertest.New(t)
 	n := c.AddNode("east")
 	c.Run("shop", "", fmt.Sprint("count = ", count, servertest.Task(10, 10, "one")))
 	allocs := c.Allocs("shop")

@@ -18,9 +18,40 @@ var Table = store.NewTable("scheduler-settings", func(*api.SchedulerConfiguratio
 
 func init() { store.Enum(store.Level1, api.SchedulerAlgorithmBinpack, api.SchedulerAlgorithmSpread) }
 
-// Default is the configuration of a cluster that has been given none.
-var Default = api.SchedulerConfiguration{
-	SchedulerAlgorithm: api.SchedulerAlgorithmBinpack, PreemptionConfig: api.PreemptionConfig{SystemSchedulerEnabled: true},
+// Initial is the server.default_scheduler_config block: the configuration of a cluster that has none stored.
+type Initial struct {
+	SchedulerAlgorithm            string     `key:"scheduler_algorithm"` // binpack or spread
+	MemoryOversubscriptionEnabled bool       `key:"memory_oversubscription_enabled"`
+	RejectJobRegistration         bool       `key:"reject_job_registration"`
+	PauseEvalBroker               bool       `key:"pause_eval_broker"`
+	Preemption                    Preemption `key:"preemption_config"`
+}
+
+// Preemption says which kinds of job may displace others.
+type Preemption struct {
+	System   bool `key:"system_scheduler_enabled"`
+	SysBatch bool `key:"sysbatch_scheduler_enabled"`
+	Batch    bool `key:"batch_scheduler_enabled"`
+	Service  bool `key:"service_scheduler_enabled"`
+}
+
+// Default is Nomad's.
+var Default = Initial{SchedulerAlgorithm: string(api.SchedulerAlgorithmBinpack), Preemption: Preemption{System: true}}
+
+// DefaultRow is Default as it is stored.
+var DefaultRow = Default.row()
+
+func (i Initial) row() api.SchedulerConfiguration {
+	return api.SchedulerConfiguration{
+		SchedulerAlgorithm:            api.SchedulerAlgorithm(i.SchedulerAlgorithm),
+		MemoryOversubscriptionEnabled: i.MemoryOversubscriptionEnabled,
+		RejectJobRegistration:         i.RejectJobRegistration,
+		PauseEvalBroker:               i.PauseEvalBroker,
+		PreemptionConfig: api.PreemptionConfig{
+			SystemSchedulerEnabled: i.Preemption.System, SysBatchSchedulerEnabled: i.Preemption.SysBatch,
+			BatchSchedulerEnabled: i.Preemption.Batch, ServiceSchedulerEnabled: i.Preemption.Service,
+		},
+	}
 }
 
 // Get returns the configuration in force.
@@ -28,7 +59,7 @@ func Get(s *store.Snapshot) *api.SchedulerConfiguration {
 	if stored := Table.Get(s, ""); stored != nil {
 		return stored
 	}
-	return &Default
+	return &DefaultRow
 }
 
 type change struct {
@@ -48,10 +79,10 @@ var set = store.NewCommand("scheduler-settings-set", func(tx *store.Tx, c change
 })
 
 // LeaderTask stores initial in a cluster that has no configuration yet.
-func LeaderTask(server *cluster.Server, initial api.SchedulerConfiguration) cluster.LeaderTask {
+func LeaderTask(server *cluster.Server, initial Initial) cluster.LeaderTask {
 	return cluster.LeaderTask{Name: "scheduler settings", Prepare: func(ctx context.Context) (err error) {
 		if Table.Len(server.Store().Snapshot()) == 0 {
-			_, err = set.Run(ctx, server, change{initial, new(uint64)})
+			_, err = set.Run(ctx, server, change{initial.row(), new(uint64)})
 		}
 		return err
 	}}
@@ -77,7 +108,7 @@ func replace(r *route.Request) (any, error) {
 	}
 	switch c.Settings.SchedulerAlgorithm {
 	case "":
-		c.Settings.SchedulerAlgorithm = Default.SchedulerAlgorithm
+		c.Settings.SchedulerAlgorithm = DefaultRow.SchedulerAlgorithm
 	case api.SchedulerAlgorithmBinpack, api.SchedulerAlgorithmSpread:
 	default:
 		return nil, wire.BadRequest("invalid scheduler algorithm %.64q: use binpack or spread", c.Settings.SchedulerAlgorithm)

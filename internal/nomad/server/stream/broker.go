@@ -21,8 +21,7 @@ import (
 )
 
 const (
-	defaultReplay = 100
-	// A subscriber may fall maxLag frames behind, or Config.Replay if that is more.
+	// A subscriber may fall maxLag frames behind, or EventSettings.Replay if that is more.
 	// One log entry can hold many more commands than Nomad's default buffer.
 	maxLag = 1 << 14
 	// maxEvents bounds the events in all frames. The newest frame is kept whatever its size.
@@ -30,12 +29,15 @@ const (
 	maxSubscribers = 4096
 )
 
-// Config is the settings of a server's events.
-type Config struct {
-	Disabled bool
-	// Replay is how many past frames a new subscriber can get: 100 if zero, none if negative.
-	Replay int
+// EventSettings are the settings of a server's event stream.
+type EventSettings struct {
+	EnableBroker bool `key:"enable_event_broker" json:"EnableEventBroker"`
+	// Replay is how many past frames a new subscriber can get.
+	Replay int `key:"event_buffer_size" json:"EventBufferSize"`
 }
+
+// DefaultSettings are Nomad's.
+var DefaultSettings = EventSettings{EnableBroker: true, Replay: 100}
 
 // A frame is events with one index, and one line of a stream.
 type frame struct {
@@ -60,9 +62,9 @@ type Broker struct {
 }
 
 // New returns an agent's Broker. On a client agent server is nil, and the Broker only has the route to pass on.
-func New(server *cluster.Server, c Config) *Broker {
-	b := &Broker{server: server, disabled: c.Disabled, replay: max(cmp.Or(c.Replay, defaultReplay), 0)}
-	if server != nil && !c.Disabled {
+func New(server *cluster.Server, c EventSettings) *Broker {
+	b := &Broker{server: server, disabled: !c.EnableBroker, replay: c.Replay}
+	if server != nil && c.EnableBroker {
 		server.Store().Observe(b, observed...)
 	}
 	return b

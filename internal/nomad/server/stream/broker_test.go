@@ -13,7 +13,7 @@ func publish(b *Broker, from, to uint64, each int) {
 }
 
 func TestWhereASubscriberStarts(t *testing.T) {
-	b := New(nil, Config{Replay: 5})
+	b := New(nil, EventSettings{Replay: 5})
 	publish(b, 1, 10, 1)
 	for asked, want := range map[uint64]uint64{0: 6, 3: 6, 8: 8, 10: 10, 1 << 63: 0} {
 		c, forgotten, _ := b.subscribe(asked)
@@ -25,7 +25,7 @@ func TestWhereASubscriberStarts(t *testing.T) {
 
 func TestOnlyASlowSubscriberIsCutOff(t *testing.T) {
 	for each, frames := range map[int]uint64{1: maxLag + 1, maxEvents / 8: 9, maxEvents + 1: 2} {
-		b := New(nil, Config{Replay: -1})
+		b := New(nil, EventSettings{Replay: -1})
 		slow, _, _ := b.subscribe(0)
 		quick, _, _ := b.subscribe(0)
 		for index := uint64(1); index <= frames; index++ {

@@ -20,7 +20,6 @@ import (
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/servertest"
 	"muster/internal/nomad/server/service"
-	"muster/internal/nomad/server/stream"
 	"muster/internal/store"
 )
 
@@ -30,7 +29,7 @@ var task = servertest.Task(100, 100, "one")
 
 func start(t *testing.T) *servertest.Cluster {
 	t.Parallel()
-	c := servertest.New(t, server.Config{})
+	c := servertest.New(t)
 	c.Do(root, "PUT", "/v1/namespace/prod", "{}").Want(http.StatusOK)
 	return c
 }
@@ -201,6 +200,6 @@ func TestARestoreEndsStreams(t *testing.T) {
 }
 
 func TestTheBrokerCanBeOff(t *testing.T) {
-	c := servertest.New(t, server.Config{Events: stream.Config{Disabled: true}})
+	c := servertest.New(t, func(s *server.Settings) { s.EnableBroker = false })
 	c.Do(root, "GET", "/v1/event/stream", nil).Want(http.StatusBadRequest, "enable_event_broker")
 }

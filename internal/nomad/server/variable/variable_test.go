@@ -12,7 +12,6 @@ import (
 
 	"muster/internal/api/route/routetest"
 	"muster/internal/api/wire"
-	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/keys"
 	"muster/internal/nomad/server/servertest"
 )
@@ -25,7 +24,7 @@ const (
 
 func start(t *testing.T, paths ...string) *servertest.Cluster {
 	t.Parallel()
-	c := servertest.New(t, server.Config{})
+	c := servertest.New(t)
 	c.Do(root, "PUT", "/v1/namespace/prod", "{}").Want(http.StatusOK)
 	for _, path := range paths {
 		c.Do(root, "PUT", "/v1/var/"+path, body).Want(http.StatusOK)

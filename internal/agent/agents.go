@@ -13,13 +13,13 @@ import (
 
 // otherAgents lists, on a server, the datacenter's other agents that have not left: those in gossip, and the scheduler's clients.
 func (a *Agent) otherAgents() (others []usage.Agent) {
-	for _, m := range a.pool.Members() {
-		if m.Name != a.link.NodeName && m.Status != serf.StatusLeft {
+	for _, m := range a.cluster.pool.Members() {
+		if m.Name != a.cluster.link.NodeName && m.Status != serf.StatusLeft {
 			others = append(others, usage.Agent{Name: m.Name, Caller: m.Name, Old: member.ProfileOf(m).Level < store.Level2, Down: m.Status != serf.StatusAlive})
 		}
 	}
-	for n := range node.Table.Scan(a.server.Store().Snapshot(), "") {
-		if n.ID != a.usage.NodeID {
+	for n := range node.Table.Scan(a.cluster.server.Store().Snapshot(), "") {
+		if n.ID != a.auth.usage.NodeID {
 			others = append(others, usage.Agent{Name: n.Name, Caller: n.ID, Old: n.Level() < store.Level2, Down: !n.Up()})
 		}
 	}

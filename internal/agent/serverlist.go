@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -13,11 +12,11 @@ import (
 
 	"muster/internal/api/wire"
 	"muster/internal/config"
+	"muster/internal/lib/wait"
+	"muster/internal/nomad/client"
 	"muster/internal/nomad/server/node"
 	"muster/internal/ops/join"
 )
-
-var errNoNomadServers = errors.New("no servers are known: set client.servers or client.server_join")
 
 // A serverList is the cluster ports that a scheduler client may try: those that
 // its configuration yields, and those that the servers name.
@@ -25,15 +24,15 @@ type serverList struct {
 	finder   *join.Finder // nil if there is nothing to look up
 	interval time.Duration
 	attempts int
-	heard    *node.Servers
+	learnt   *node.Servers
 	logger   hclog.Logger
 
 	mu    sync.Mutex
 	found []string
 }
 
-func newServerList(c config.SchedulerClient, heard *node.Servers, logger hclog.Logger) (*serverList, error) {
-	l := &serverList{interval: c.RetryInterval, attempts: c.RetryMax, heard: heard, logger: logger}
+func newServerList(c client.Settings, learnt *node.Servers, logger hclog.Logger) (*serverList, error) {
+	l := &serverList{interval: c.RetryInterval, attempts: c.RetryMax, learnt: learnt, logger: logger}
 	for _, host := range c.Servers { // the first request need not wait for those that need no look-up
 		if addr, err := netip.ParseAddr(host); err == nil {
 			l.found = append(l.found, netip.AddrPortFrom(addr, config.NomadClusterPort).String())
@@ -52,7 +51,7 @@ func newServerList(c config.SchedulerClient, heard *node.Servers, logger hclog.L
 func (l *serverList) All() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.found, l.heard.Known()))))
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.found, l.learnt.Known()))))
 }
 
 // Replace puts hosts in place of what the configuration yields, until the next look-up.
@@ -68,15 +67,15 @@ func (l *serverList) Replace(ctx context.Context, hosts []string) error {
 	return nil
 }
 
-// seek looks the servers up at the start, and again whenever they have been
+// keepCurrent looks the servers up at the start, and again whenever they have been
 // silent for an interval. It fails if the attempts run out before any has answered.
-func (l *serverList) seek(ctx context.Context) error {
+func (l *serverList) keepCurrent(ctx context.Context) error {
 	for round := 1; ; round++ {
-		heard := l.heard.When()
-		if heard.IsZero() && l.attempts > 0 && round > l.attempts {
+		lastContact := l.learnt.When()
+		if lastContact.IsZero() && l.attempts > 0 && round > l.attempts {
 			return fmt.Errorf("no server has answered in %d attempts (client.server_join.retry_max)", l.attempts)
 		}
-		if l.finder != nil && time.Since(heard) > l.interval {
+		if l.finder != nil && time.Since(lastContact) > l.interval {
 			found, err := l.finder.Find(ctx, config.NomadClusterPort)
 			if err != nil && ctx.Err() == nil {
 				l.logger.Warn("some servers could not be looked up", "error", err)
@@ -87,9 +86,7 @@ func (l *serverList) seek(ctx context.Context) error {
 				l.mu.Unlock()
 			}
 		}
-		select {
-		case <-time.After(l.interval):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, l.interval) {
 			return nil
 		}
 	}

@@ -33,14 +33,17 @@ type Cluster struct {
 	t testing.TB
 }
 
-// New starts a cluster with no nodes. Unless config says otherwise, nodes need not heartbeat.
-func New(t testing.TB, config server.Config) *Cluster {
+// New starts a cluster with no nodes. Each change is applied to the default settings, except that nodes need not heartbeat.
+func New(t testing.TB, changes ...func(*server.Settings)) *Cluster {
 	t.Helper()
+	settings := server.DefaultSettings
+	settings.Grace = time.Hour
+	for _, change := range changes {
+		change(&settings)
+	}
 	s := routetest.NewNomad(t, node.Admit)
-	config.Server, config.Region, config.Logger = s.Cluster, routetest.Region, s.Logger
-	config.Heartbeats.Grace = cmp.Or(config.Heartbeats.Grace, time.Hour)
-	half := server.New(config)
-	s.Serve(half.Routes(), half.LeaderTasks()...)
+	scheduler := server.New(server.Config{Server: s.Cluster, Region: routetest.Region, Logger: s.Logger, Settings: settings})
+	s.Serve(scheduler.Routes, scheduler.LeaderTasks...)
 	return &Cluster{Server: s, API: s.NomadClient(routetest.Root), Nodes: map[string]*Node{}, t: t}
 }
 

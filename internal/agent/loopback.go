@@ -4,16 +4,15 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/nomad/server/node"
 )
 
-// refuseToStrandNodes stops a server that has fallen back to loopback although it has nodes on other
+// checkNodesCanReachLoopback stops a server that has fallen back to loopback although it has nodes on other
 // machines, before it marks them down. Only the state tells of them, so the configuration's check cannot.
-func (a *Agent) refuseToStrandNodes(*config.Config) error {
+func (a *Agent) checkNodesCanReachLoopback() cluster.LeaderTask {
 	elsewhere := func(n *node.Node) bool {
 		api, _ := netip.ParseAddrPort(n.HTTPAddr)
 		network, _ := netip.ParseAddr(n.Attributes["unique.network.ip-address"])
@@ -29,8 +28,7 @@ func (a *Agent) refuseToStrandNodes(*config.Config) error {
 		}
 		return nil
 	}
-	a.duties = slices.Insert(a.duties, 0, cluster.LeaderTask{Name: "look for nodes beyond loopback", Prepare: check})
-	return nil
+	return cluster.LeaderTask{Name: "look for nodes beyond loopback", Prepare: check}
 }
 
 func isForeign(addr netip.Addr) bool {

@@ -17,7 +17,7 @@ import (
 	"muster/internal/ops/member"
 )
 
-func (a *Agent) selfRoutes() []route.Route {
+func (a *Agent) consulSelfRoutes() []route.Route {
 	read, write := []acl.Need{acl.AgentRead.On(route.AgentName)}, []acl.Need{acl.AgentWrite.On(route.AgentName)}
 	return []route.Route{{
 		Pattern: "GET /{$}", Doc: "Answer a liveness probe", Public: "it says only that the agent is up", Runs: route.OnAgent,
@@ -70,8 +70,9 @@ type debugConfig struct {
 }
 
 func (a *Agent) self(*route.Request) (any, error) {
-	c, me := a.config.Load(), a.pool.LocalMember()
-	coord, err := a.pool.GetCoordinate()
+	c := a.config.Load()
+	me := a.cluster.pool.LocalMember()
+	coord, err := a.cluster.pool.GetCoordinate()
 	gossip := "tcp://" + net.JoinHostPort(me.Addr.String(), strconv.Itoa(int(me.Port)))
 	return self{
 		Config:      summary{c.Datacenter, c.Datacenter, c.NodeName, a.nodeID, c.Server, version.Consul, version.Revision(), version.Muster},
@@ -92,22 +93,19 @@ func (a *Agent) stats(c *config.Config) map[string]map[string]string {
 	if c.ACL.Enabled {
 		acls = "enabled"
 	}
-	services := 0
-	if list := a.localServices.Load(); list != nil {
-		services = len((*list)())
-	}
+	services := len(a.consul.Registry.Services())
 	stats := map[string]map[string]string{
 		"agent":    {"services": strconv.Itoa(services), "blocking_queries": strconv.FormatInt(a.router.Blocked(), 10)},
 		"build":    {"version": version.Consul, "muster_version": version.Muster, "revision": version.Revision(), "prerelease": ""},
-		"consul":   {"acl": acls, "server": strconv.FormatBool(c.Server), "known_servers": strconv.Itoa(len(a.directory.Servers()))},
-		"serf_lan": a.pool.Stats(),
+		"consul":   {"acl": acls, "server": strconv.FormatBool(c.Server), "known_servers": strconv.Itoa(len(a.cluster.directory.Servers()))},
+		"serf_lan": a.cluster.pool.Stats(),
 		"runtime":  runtimeStats(),
 	}
-	if a.server != nil {
-		stats["raft"] = a.server.Stats()
+	if a.cluster.server != nil {
+		stats["raft"] = a.cluster.server.Stats()
 		maps.Copy(stats["consul"], map[string]string{
 			"bootstrap": strconv.FormatBool(c.Bootstrap), "known_datacenters": "1",
-			"leader": strconv.FormatBool(a.server.Leading()), "leader_addr": a.server.Leader(),
+			"leader": strconv.FormatBool(a.cluster.server.Leading()), "leader_addr": a.cluster.server.Leader(),
 		})
 	}
 	return stats

@@ -1,0 +1,77 @@
+package agent
+
+import (
+	"context"
+	"slices"
+
+	metrics "github.com/hashicorp/go-metrics/compat"
+
+	"muster/internal/cluster"
+	"muster/internal/config"
+	"muster/internal/ops/autopilot"
+	"muster/internal/ops/snapshot"
+	"muster/internal/ops/telemetry"
+	"muster/internal/ops/upgrade"
+)
+
+// addOperations adds what an agent has whichever APIs it serves: metrics, autopilot, the
+// feature level, the ACL system's leader tasks and scheduled snapshots. It returns the metrics.
+func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
+	sink, err := telemetry.NewMetrics(c.Telemetry)
+	if err != nil {
+		return nil, err
+	}
+	a.background(func(ctx context.Context) { sink.Run(ctx, a.sampleGauges) })
+	m := &a.cluster
+	m.autopilot = autopilot.New(autopilot.Config{
+		Server: m.server, Pool: m.pool, Link: m.link, Datacenter: c.Datacenter, Expect: c.BootstrapExpect, Autopilot: c.Autopilot, Logger: a.logger.Named("server"),
+	})
+	debugging := func() bool { return a.config.Load().EnableDebug }
+	a.addConsulRoutes(slices.Concat(sink.Routes(), telemetry.MonitorRoutes(a.logger), telemetry.ProfileRoutes(debugging), m.autopilot.Routes()))
+	if !c.Server {
+		return sink, nil
+	}
+
+	m.levels = &upgrade.Tracker{
+		Server: m.server, LAN: m.pool, WAN: m.wanPool, Datacenter: c.Datacenter, Primary: c.PrimaryDatacenter,
+		SchedulerNodes: schedulerNodes, Logger: a.logger.Named("server"),
+	}
+	m.server.CheckFeaturesBy(m.levels.CheckFeatures)
+	a.background(m.levels.Advertise, m.autopilot.Found)
+	if c.Scheduler != nil && c.LoopbackOnly {
+		a.leaderTasks = append(a.leaderTasks, a.checkNodesCanReachLoopback())
+	}
+	// The level is raised before any other task writes, so that each writes at the new level.
+	a.leaderTasks = slices.Concat(
+		a.leaderTasks,
+		[]cluster.LeaderTask{m.autopilot.LevelLeaderTask(), a.auth.identity.LeaderTask(), a.auth.identity.PodLeaderTask()},
+		m.autopilot.LeaderTasks(),
+	)
+	if c.Snapshots.Interval > 0 {
+		schedule := snapshot.Schedule{Server: m.server, NodeID: a.nodeID, Datacenter: c.Datacenter, Settings: c.Snapshots, Logger: a.logger.Named("snapshot")}
+		a.leaderTasks = append(a.leaderTasks, schedule.LeaderTask())
+	}
+	return sink, nil
+}
+
+func (a *Agent) sampleGauges() {
+	server := a.cluster.server
+	if server == nil {
+		return
+	}
+	var leading float32
+	if server.Leading() {
+		leading = 1
+	}
+	metrics.SetGauge([]string{"server", "isLeader"}, leading)
+	for _, table := range server.Store().Snapshot().Sizes() {
+		metrics.SetGaugeWithLabels([]string{"state", "rows"}, float32(table.Rows), []metrics.Label{{Name: "table", Value: table.Name}})
+	}
+}
+
+// afterRestore is called on the server that has restored a snapshot, whose catalog may lack this agent's entries.
+func (a *Agent) afterRestore() {
+	if a.consul != nil {
+		a.consul.Registry.Resync()
+	}
+}

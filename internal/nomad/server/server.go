@@ -1,0 +1,118 @@
+// Package server puts together the servers' side of the scheduler: jobs, nodes, allocations and their placement.
+package server
+
+import (
+	"slices"
+
+	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/api/route"
+	"muster/internal/auth/identity"
+	"muster/internal/cluster"
+	"muster/internal/lib/tlsconf"
+	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/deploy"
+	"muster/internal/nomad/server/drain"
+	"muster/internal/nomad/server/gc"
+	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/keys"
+	"muster/internal/nomad/server/namespace"
+	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/pool"
+	"muster/internal/nomad/server/relay"
+	"muster/internal/nomad/server/scheduler"
+	"muster/internal/nomad/server/search"
+	"muster/internal/nomad/server/service"
+	"muster/internal/nomad/server/settings"
+	"muster/internal/nomad/server/stream"
+	"muster/internal/nomad/server/variable"
+)
+
+// Settings are the scheduler's part of Nomad's server block.
+type Settings struct {
+	Enabled bool
+	node.HeartbeatSettings
+	gc.Thresholds
+	job.Settings
+	stream.EventSettings
+	keys.SigningSettings
+	Introduction node.IntroductionSettings `key:"client_introduction"`
+	Defaults     settings.Initial          `key:"default_scheduler_config"`
+}
+
+// DefaultSettings are Nomad's.
+var DefaultSettings = Settings{
+	HeartbeatSettings: node.DefaultHeartbeatSettings,
+	Thresholds:        gc.DefaultThresholds,
+	Settings:          job.DefaultSettings,
+	EventSettings:     stream.DefaultSettings,
+	SigningSettings:   keys.DefaultSettings,
+	Introduction:      node.DefaultIntroductionSettings,
+	Defaults:          settings.Default,
+}
+
+// Config is what New works with.
+type Config struct {
+	Server   *cluster.Server // nil on a client agent, which only passes requests on
+	Region   string
+	Logger   hclog.Logger
+	Settings Settings
+	// ConsulIdentities are for the services and tasks that name none of their own.
+	ConsulIdentities keys.ConsulDefaults
+	// Identity tells who submits a job. Nil records nobody.
+	Identity *identity.Service
+	// Pins returns what recognises the servers, for introduction tokens. It may be nil.
+	Pins func() []tlsconf.Pin
+}
+
+// A Scheduler is the routes and leader tasks of the Nomad API.
+type Scheduler struct {
+	route.Feature
+	// Heartbeats knows, on the leader, the nodes that wait to be adopted.
+	Heartbeats *node.Heartbeats
+}
+
+// New returns an agent's part in the scheduler. Its router needs node.Admit as AdmitNode.
+func New(c Config) *Scheduler {
+	s := c.Settings
+	jobs := &job.Service{Server: c.Server, Region: c.Region, Settings: s.Settings, Identity: c.Identity}
+	ring := &keys.Ring{Server: c.Server, Region: c.Region, SigningSettings: s.SigningSettings, Consul: c.ConsulIdentities}
+	introductions := node.Introductions{IntroductionSettings: s.Introduction, Signer: ring, Pins: c.Pins}
+	heartbeats := node.NewHeartbeats(c.Server, s.HeartbeatSettings, introductions, c.Logger)
+	exchange := relay.NewExchange()
+	variables := variable.New(ring)
+	return &Scheduler{Heartbeats: heartbeats, Feature: route.Feature{
+		Routes: slices.Concat(
+			namespace.Routes(),
+			pool.Routes(),
+			settings.Routes(),
+			heartbeats.Routes(),
+			node.Routes(),
+			drain.Routes(),
+			jobs.Routes(),
+			scheduler.Routes(jobs),
+			alloc.Routes(),
+			deploy.Routes(jobs),
+			service.Routes(),
+			gc.Routes(),
+			exchange.Routes(),
+			ring.Routes(),
+			variables.Routes(),
+			stream.New(c.Server, s.EventSettings).Routes(),
+			search.Routes(),
+		),
+		LeaderTasks: []cluster.LeaderTask{
+			settings.LeaderTask(c.Server, s.Defaults),
+			heartbeats.LeaderTask(),
+			scheduler.LeaderTask(c.Server, c.Logger),
+			jobs.LeaderTask(),
+			deploy.LeaderTask(c.Server),
+			drain.LeaderTask(c.Server),
+			gc.LeaderTask(c.Server, s.Thresholds),
+			exchange.LeaderTask(),
+			ring.LeaderTask(),
+			variables.LockLeaderTask(),
+			variables.RekeyLeaderTask(),
+		},
+	}}
+}
