@@ -2,12 +2,14 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
 
+	"muster/internal/api/client"
 	"muster/internal/auth/doctor"
 	"muster/internal/cli/command"
 	"muster/internal/ops/upgrade"
@@ -62,11 +64,12 @@ func diagnose(c *command.Call) (result doctor.Result, err error) {
 	if err != nil {
 		return result, err
 	}
-	err = agent.Get(doctor.Path, &result)
+	err = agent.Get(context.Background(), doctor.Path, &result)
 	// With no leader an agent may be unable to check the token, but whether there is one is public.
-	if status := command.Status(err); status == http.StatusForbidden || status == http.StatusInternalServerError {
+	if status := client.Status(err); status == http.StatusForbidden || status == http.StatusInternalServerError {
 		var leader string
-		if failed := agent.Get("/v1/status/leader", &leader); failed == nil && leader == "" || command.Status(failed) == http.StatusInternalServerError {
+		failed := agent.Get(context.Background(), "/v1/status/leader", &leader)
+		if failed == nil && leader == "" || client.Status(failed) == http.StatusInternalServerError {
 			return doctor.Leaderless(err), nil
 		}
 	}

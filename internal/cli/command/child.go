@@ -62,11 +62,13 @@ func RunChild(ctx context.Context, child *exec.Cmd) error {
 // the program that it ran may still be working.
 func stopChild(child *exec.Cmd, ended <-chan error) error {
 	signalChild(child, syscall.SIGTERM)
-	for deadline := time.Now().Add(KillGrace); signalChild(child, 0); time.Sleep(20 * time.Millisecond) {
+	deadline := time.Now().Add(KillGrace)
+	for signalChild(child, 0) { // Signal 0 only tests whether a process is left.
 		if time.Now().After(deadline) {
 			signalChild(child, syscall.SIGKILL)
 			break
 		}
+		time.Sleep(20 * time.Millisecond)
 	}
 	return <-ended
 }

@@ -2,15 +2,18 @@ package command
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/http"
 	"os"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
+
+	"muster/internal/api/client"
 )
 
-// Reach says whom a command talks to, and so which connection flags it has.
+// Reach says which API a command talks to, and so which connection flags it has.
 type Reach int
 
 // The reaches. Agent and Cluster are on Consul's API, and Cluster has Agent's flags too.
@@ -39,7 +42,8 @@ func (r Reach) declare(f *Flags) (connect func(*Call) error) {
 	case Either:
 		return declareEither(f)
 	}
-	c, option := &connection{config: api.DefaultConfig()}, f.override
+	c := &connection{config: api.DefaultConfig()}
+	option := f.override
 	option(&c.config.Address, "http-addr", "The agent's `address`: host:port, http://, https:// or unix:// (CONSUL_HTTP_ADDR; default localhost:8500)")
 	option(&c.token, "token", "The ACL token's `secret` (CONSUL_HTTP_TOKEN)")
 	option(&c.tokenFile, "token-file", "A `file` that holds the ACL token (CONSUL_HTTP_TOKEN_FILE)")
@@ -83,20 +87,20 @@ func (c *connection) open(call *Call) (*Client, error) {
 	}
 	// Only a token file keeps NewClient from looking in the environment again, and an empty one leaves Token alone.
 	c.config.Token, c.config.TokenFile = token, os.DevNull
-	client, err := api.NewClient(c.config)
+	official, err := api.NewClient(c.config)
 	if err != nil {
 		return nil, err
 	}
 	// NewClient has put its HTTP client in config, also for a Unix socket.
 	web := c.config.HttpClient
 	explainer := &explainer{next: web.Transport, terminal: call.Terminal, program: call.Program}
-	web.Transport, web.CheckRedirect = explainer, checkRedirect
-	return &Client{API: client, Stale: c.stale, config: c.config, explainer: explainer}, nil
+	web.Transport, web.CheckRedirect = explainer, CheckRedirect
+	return &Client{API: official, Stale: c.stale, config: c.config, explainer: explainer}, nil
 }
 
-// checkRedirect keeps the token from going to another host, and a write from
+// CheckRedirect is for an http.Client. It keeps the token from going to another host, and a write from
 // turning into a read that seems to succeed.
-func checkRedirect(next *http.Request, via []*http.Request) error {
+func CheckRedirect(next *http.Request, via []*http.Request) error {
 	const maxRedirects = 10
 	first := via[0]
 	if next.Method != first.Method || next.URL.Host != first.URL.Host || next.URL.Scheme != first.URL.Scheme || len(via) > maxRedirects {
@@ -120,15 +124,24 @@ func (c *Client) Query() *api.QueryOptions { return &api.QueryOptions{AllowStale
 // Listing says that the command reads a list which ACLs may shorten.
 func (c *Client) Listing() { c.explainer.listing.Store(true) }
 
-// Direct returns the settings of the connection, for a command that reports the agent's headers in a log of its own.
+// Direct returns the connection's settings without the explainer, for a command that reports the agent's headers in a log of its own.
 func (c *Client) Direct() api.Config {
 	config, web := *c.config, *c.config.HttpClient
 	web.Transport, config.HttpClient = c.explainer.next, &web
 	return config
 }
 
-// Exchange sends and receives plain text, which the API client has no call for.
+func (c *Client) endpoint() client.Client {
+	raw := client.ForConsul(c.config)
+	raw.MaxReply = maxInput
+	return raw
+}
+
+// Exchange sends and receives plain text, which the official library has no call for.
 func (c *Client) Exchange(method, path, body string) (string, error) {
-	_, reply, err := c.endpoint().exchange(method, path, []byte(body))
-	return string(reply), err
+	reply, err := c.endpoint().Send(context.Background(), client.Request{Method: method, Path: path, Body: []byte(body)})
+	if err != nil {
+		return "", err
+	}
+	return string(reply.Body), reply.Err()
 }

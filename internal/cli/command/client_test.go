@@ -25,7 +25,7 @@ func put(server *httptest.Server, options ...string) string {
 	return out.String()
 }
 
-var echoToken = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.Header.Get(tokenHeader)) })
+var echoToken = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.Header.Get("X-Consul-Token")) })
 
 func tempFile(t *testing.T, text string) string {
 	path := filepath.Join(t.TempDir(), "file")

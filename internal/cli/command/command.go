@@ -87,7 +87,8 @@ const (
 
 // Run finds the command that args name under the root c, runs it, and returns the exit code.
 func (c *Command) Run(args []string, t Terminal) int {
-	path, unknown := c.Name, exitUnknownCommand
+	path := c.Name
+	unknown := exitUnknownCommand // Consul uses this code only at the top level.
 	for c.Sub != nil {
 		if len(args) == 0 {
 			c.printHelp(t.Stderr, path)
@@ -113,7 +114,10 @@ func (c *Command) Run(args []string, t Terminal) int {
 			t.Report(Failf("Unknown command %q. Did you mean %q?\nRun \"%s -help\" for the list.", args[0], hcltree.Nearest(args[0], names), path))
 			return unknown
 		}
-		c, path, args, unknown = c.Sub[i], path+" "+args[0], args[1:], exitError
+		c = c.Sub[i]
+		path += " " + args[0]
+		args = args[1:]
+		unknown = exitError
 	}
 	if c.Main != nil {
 		return c.Main(args, t.Stdout, t.Stderr)
@@ -151,7 +155,7 @@ func (c *Command) call(path string, args []string, t Terminal) error {
 	return action(call)
 }
 
-// checkArgs does not repeat the arguments, since one may be a secret.
+// checkArgs compares the number of arguments with Args. Its errors do not repeat the arguments, since one may be a secret.
 func (c *Command) checkArgs(args []string) error {
 	most := len(strings.Fields(c.Args))
 	least := most - strings.Count(c.Args, "[")

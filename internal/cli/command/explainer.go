@@ -11,14 +11,13 @@ import (
 )
 
 const (
-	tokenHeader         = "X-Consul-Token"
 	defaultPolicyHeader = "X-Consul-Default-ACL-Policy"
 
 	maxRefusal = 1 << 20 // bytes of a 403's body that are shown
 )
 
-// An explainer is the transport of every command. It brings out what the agent
-// says in headers, which the API client would drop.
+// An explainer is the transport of every command. It prints the warnings and explanations that the agent sends in headers,
+// which the official libraries would drop.
 type explainer struct {
 	next     http.RoundTripper
 	terminal Terminal
@@ -51,12 +50,17 @@ func (e *explainer) RoundTrip(request *http.Request) (*http.Response, error) {
 		} else {
 			e.warnFiltered(found)
 		}
-	case answered && e.listing.Load() && request.Header.Get(tokenHeader) == "" && header.Get(defaultPolicyHeader) == "deny":
-		if !e.saidAnonymous.Swap(true) && !e.saidFiltered.Load() {
+	case answered && e.listing.Load() && withoutToken(request) && header.Get(defaultPolicyHeader) == "deny":
+		said := e.saidAnonymous.Swap(true)
+		if !said && !e.saidFiltered.Load() {
 			e.terminal.Warnf("Note: this ran with no token, and ACLs deny by default, so results may be missing. Set -token-file or CONSUL_HTTP_TOKEN.")
 		}
 	}
 	return response, nil
+}
+
+func withoutToken(request *http.Request) bool {
+	return request.Header.Get(wire.Consul.Dialect().TokenHeader) == ""
 }
 
 // Hidden says whether ACLs shortened a list, and why.
@@ -73,7 +77,11 @@ func (h *Hidden) Note(ctx context.Context) context.Context {
 }
 
 func (e *explainer) warnFiltered(h Hidden) {
-	if !h.Some || e.saidFiltered.Swap(true) {
+	if !h.Some {
+		return
+	}
+	said := e.saidFiltered.Swap(true)
+	if said {
 		return
 	}
 	e.terminal.Warnf("Warning: ACLs may have hidden some results from this token.")
@@ -86,8 +94,8 @@ func (e *explainer) warnFiltered(h Hidden) {
 	}
 }
 
-// completeRefusal adds the headers' story to a refusal that has only Consul's
-// single line, as those of the anonymous token and of an unknown one do.
+// completeRefusal adds the missing permission and the decision's ID, from the headers, to a refusal that has only Consul's
+// single line. The refusals of the anonymous token and of an unknown token are like that.
 func completeRefusal(response *http.Response) error {
 	defer response.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxRefusal))

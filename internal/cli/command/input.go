@@ -10,7 +10,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// maxInput bounds what a command reads into memory. The largest honest input
+// maxInput bounds what a command reads into memory. The largest real input
 // is the export of a whole key-value store.
 const maxInput = 1 << 30
 

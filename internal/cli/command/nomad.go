@@ -10,6 +10,8 @@ import (
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"muster/internal/api/client"
 )
 
 // A NomadClient is a command's connection to an agent that serves Nomad's API.
@@ -22,7 +24,14 @@ type NomadClient struct {
 	explainer *explainer
 }
 
-// Warn prints the warning that Note kept back, if ACLs hid anything.
+// Endpoint returns a raw client with the same settings.
+func (c *NomadClient) Endpoint() client.Client {
+	raw := client.ForNomad(c.Config)
+	raw.MaxReply = maxInput
+	return raw
+}
+
+// Warn prints the warning that Hidden.Note kept back, if ACLs hid anything.
 func (c *NomadClient) Warn(h Hidden) { c.explainer.warnFiltered(h) }
 
 func declareNomad(f *Flags) func(*Call) error {
@@ -60,7 +69,7 @@ func openNomad(config *nomad.Config, call *Call) (*NomadClient, error) {
 	} else if !strings.Contains(config.Address, "://") {
 		return nil, errors.New("the address must start with http://, https:// or unix://")
 	}
-	config.HttpClient = &http.Client{Transport: transport, CheckRedirect: checkRedirect}
+	config.HttpClient = &http.Client{Transport: transport, CheckRedirect: CheckRedirect}
 	if err := nomad.ConfigureTLS(config.HttpClient, config.TLSConfig); err != nil {
 		return nil, err
 	}
@@ -69,9 +78,9 @@ func openNomad(config *nomad.Config, call *Call) (*NomadClient, error) {
 		return nil, err
 	}
 	e := &explainer{next: unzipping{transport}, terminal: call.Terminal, program: call.Program}
-	config.HttpClient = &http.Client{Transport: e, CheckRedirect: checkRedirect}
-	client, err := nomad.NewClient(config)
-	return &NomadClient{Client: client, Sockets: sockets, Config: config, explainer: e}, err
+	config.HttpClient = &http.Client{Transport: e, CheckRedirect: CheckRedirect}
+	official, err := nomad.NewClient(config)
+	return &NomadClient{Client: official, Sockets: sockets, Config: config, explainer: e}, err
 }
 
 // unzipping leaves compression to the transport, so that the explainer reads plain text.

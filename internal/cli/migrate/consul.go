@@ -1,26 +1,25 @@
 package migrate
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/acl"
-	"muster/internal/auth/identity"
-	"muster/internal/cli/command"
+	"muster/internal/api/client"
+	"muster/internal/cli/remoteacl"
 )
 
-// A standing is what a Consul API makes of the migration's token.
+// A standing is what one side's Consul API says of its ACLs and of the migration's token.
 type standing struct {
 	datacenter    string
 	acls          bool
 	defaultPolicy string // empty if the agent does not tell
-	token         token
+	token         remoteacl.Token
+	reader        *remoteacl.Consul
 }
 
 func planConsul(m *migration) ([]step, error) {
@@ -56,28 +55,36 @@ func planConsul(m *migration) ([]step, error) {
 	if from.acls {
 		steps = (&consulACL{migration: m, from: from, to: to}).steps()
 	}
-	return slices.Concat(steps, []step{m.keys, intentions(m).step(m), entries(m).step(m), queries(m).step(m)}, catalogSteps(m), []step{
-		leftBehind(m, "event", "/v1/event/list", "events live only in the agents' gossip", func(e api.UserEvent) string { return e.Name }),
-		m.authority, m.autopilot,
-	}), nil
+	steps = append(steps, m.keys, intentions(m).step(m), entries(m).step(m), queries(m).step(m))
+	steps = append(steps, catalogSteps(m)...)
+	events := leftBehind(m, "event", "/v1/event/list", "events live only in the agents' gossip", func(e api.UserEvent) string { return e.Name })
+	return append(steps, events, m.authority, m.autopilot), nil
 }
 
-// admit refuses a token that lacks any of needs. An old Consul shortens lists without a sign, so it judges the token's rules.
+// admit returns an error if the migration's token lacks any of needs. An old Consul shortens lists without a sign, so admit
+// evaluates the token's rules itself.
 func (s *side) admit(needs ...acl.Need) (at standing, _ error) {
-	nearestFirst, err := get[[]string](s, "/v1/catalog/datacenters")
-	if err != nil {
+	reader := &remoteacl.Consul{Get: s.getJSON, AnyCase: true}
+	at.reader = reader
+	if err := reader.ReadDatacenter(); err != nil {
 		return at, fmt.Errorf("find the datacenter: %w", err)
 	}
-	at.datacenter = cmp.Or(nearestFirst...)
-	if at.token, err = get[token](s, "/v1/acl/token/self"); command.Status(err) == http.StatusUnauthorized && strings.Contains(err.Error(), "ACL support disabled") {
+	at.datacenter = reader.Datacenter
+	token, err := reader.Token("")
+	if client.Status(err) == http.StatusUnauthorized && strings.Contains(err.Error(), "ACL support disabled") {
 		at.defaultPolicy = "allow"
 		return at, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return at, s.unidentified(err)
 	}
-	at.acls, at.defaultPolicy = true, s.defaultPolicy()
-	rules, err := s.rulesOf(at.token, at.datacenter)
-	if command.Status(err) == http.StatusForbidden {
+	at.token = token
+	at.acls = true
+	_, _ = reader.AllowsByDefault() // The caller copes with a default policy that the agent does not tell.
+	at.defaultPolicy = reader.DefaultPolicy
+	reader.Foreign = s.isForeign()
+	rules, err := s.rulesOf(reader, token)
+	if client.Status(err) == http.StatusForbidden {
 		return at, fmt.Errorf("the %s's token lacks acl:write, without which secrets are hidden: use a management token", s.name)
 	} else if err != nil {
 		return at, fmt.Errorf("judge the rules of the %s's token: %w", s.name, err)
@@ -99,48 +106,14 @@ func (s *side) admit(needs ...acl.Need) (at standing, _ error) {
 	return at, nil
 }
 
-// defaultPolicy is in a header since Consul 1.9, and before that takes agent:read.
-func (s *side) defaultPolicy() (policy string) {
-	_ = s.exchange(http.MethodGet, "/v1/status/leader", nil, func(r *http.Response) error {
-		policy = r.Header.Get("X-Consul-Default-ACL-Policy")
-		return nil
-	})
-	if policy != "" {
-		return policy
-	}
-	self, _ := get[struct {
-		DebugConfig struct{ ACLDefaultPolicy string }
-	}](s, "/v1/agent/self")
-	return self.DebugConfig.ACLDefaultPolicy
-}
-
-func (s *side) rulesOf(t token, datacenter string) (rules []*acl.Policy, _ error) {
-	if err := s.promoteManagers([]*token{&t}); err != nil {
+// rulesOf returns the parsed rules that a token holds.
+func (s *side) rulesOf(reader *remoteacl.Consul, t remoteacl.Token) (rules []*acl.Policy, _ error) {
+	if err := s.promoteManagers([]*remoteacl.Token{&t}); err != nil {
 		return nil, err
 	}
-	var sources []identity.RuleSource
-	if t.Rules != "" {
-		sources = append(sources, identity.RuleSource{Source: acl.Source{Kind: "legacy token", Name: t.Description}, Dialect: acl.Legacy, Rules: t.Rules})
-	}
-	foreign := s.isForeign()
-	held := []grants{t.grants}
-	for _, id := range idsOf(t.Roles) {
-		r, err := get[role](s, aclPath("role", id))
-		if held = append(held, r.grants); err != nil {
-			return nil, err
-		}
-	}
-	for _, g := range held {
-		sources = append(sources, g.Sources(datacenter)...)
-		for _, id := range idsOf(g.Policies) {
-			p, err := get[policy](s, aclPath("policy", id))
-			if err != nil {
-				return nil, err
-			} else if holdsIn(datacenter, p.Datacenters) {
-				source := acl.Source{Kind: acl.PolicyKind, Name: p.Name, Builtin: identity.IsBuiltin(p.ID), Foreign: foreign}
-				sources = append(sources, identity.RuleSource{Source: source, Dialect: acl.Consul, Rules: p.Rules})
-			}
-		}
+	sources, _, err := reader.Sources(t)
+	if err != nil {
+		return nil, err
 	}
 	for _, source := range sources {
 		parsed, err := acl.Parse(source.Source, source.Dialect, source.Rules)
@@ -151,7 +124,7 @@ func (s *side) rulesOf(t token, datacenter string) (rules []*acl.Policy, _ error
 	return rules, nil
 }
 
-// authority reports the mesh's CA, unless the target has been given the same root.
+// authority reports that the mesh's CA is not carried, unless the target has been given the same root.
 func (m *migration) authority() error {
 	if m.writing {
 		return nil
@@ -159,7 +132,7 @@ func (m *migration) authority() error {
 	var active [2]string
 	for i, s := range []*side{m.source, m.target} {
 		list, err := get[api.CARootList](s, "/v1/connect/ca/roots")
-		if err != nil && command.Status(err) == 0 { // with the mesh off, there is an error status or no root
+		if err != nil && client.Status(err) == 0 { // with the mesh off, there is an error status or no root
 			return fmt.Errorf("read the CA's roots: %w", err)
 		}
 		for _, root := range list.Roots {

@@ -6,36 +6,19 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	"muster/internal/acl"
 	"muster/internal/auth/identity"
+	"muster/internal/cli/remoteacl"
 )
 
-type policy struct {
-	ID, Name, Description, Rules string
-	Datacenters                  []string
-}
+type (
+	policy = remoteacl.Policy
+	role   = remoteacl.Role
+	token  = remoteacl.Token
+)
 
-type grants struct {
-	Policies []identity.Link
-	identity.Identities
-}
-
-type role struct {
-	ID, Name, Description string
-	grants
-}
-
-type token struct {
-	AccessorID, SecretID, Name, Description, Rules, AuthMethod string
-	grants
-	Roles          []identity.Link
-	Local, Legacy  bool
-	ExpirationTime time.Time `json:",omitzero"`
-}
-
-// consulACL carries what the Consul API's tokens are made of, each kind before those that link to it.
+// consulACL copies the Consul API's policies, roles, tokens, auth methods and binding rules, each kind before those that link to it.
 type consulACL struct {
 	*migration
 	from, to standing
@@ -50,11 +33,11 @@ func (c *consulACL) steps() []step {
 	c.policies = kind[policy]{
 		name: "policy", key: func(p policy) string { return p.ID }, label: func(p policy) string { return p.Name },
 		list: func(s *side) ([]policy, error) {
-			all, err := getEach(s, "/v1/acl/policies", func(p policy) string { return aclPath("policy", p.ID) })
+			all, err := getEach(s, "/v1/acl/policies", func(p policy) string { return remoteacl.Path("policy", p.ID) })
 			return slices.DeleteFunc(all, func(p policy) bool { return p.ID == identity.GlobalManagementID || p.ID == identity.GlobalReadOnlyID }), err
 		},
 		obstacle: func(p policy) string {
-			return cmp.Or(unparsed(foreign, acl.Consul, p.Rules), c.outOfScope(p.Datacenters))
+			return cmp.Or(unparsed(foreign, acl.Consul, p.Rules), c.outOfScope(p))
 		},
 		write: func(p policy, had *policy) error { return c.putByID("policy", p.ID, had != nil, p) },
 		own:   func(p policy) bool { return c.ownLogin && p.Name == identity.TaskPolicy },
@@ -68,7 +51,7 @@ func (c *consulACL) steps() []step {
 			}
 			return all, err
 		},
-		obstacle: func(r role) string { return c.unsound(r.grants) },
+		obstacle: func(r role) string { return c.unsound(r.Grants) },
 		write:    func(r role, had *role) error { return c.putByID("role", r.ID, had != nil, r) },
 	}
 	// A token is known by its secret, which is what its users hold.
@@ -77,24 +60,22 @@ func (c *consulACL) steps() []step {
 		label:    func(t token) string { return tokenLabel(t.AccessorID, t.Description) },
 		obstacle: c.tokenObstacle, compare: c.compareTokens, write: c.writeToken,
 		yields: func(_, had token) bool {
-			return had.AccessorID == identity.AnonymousAccessor && len(had.Roles) == 0 && differing(had.grants, grants{}) == ""
+			return had.AccessorID == identity.AnonymousAccessor && len(had.Roles) == 0 && differing(had.Grants, remoteacl.Grants{}) == ""
 		},
 		own: func(t token) bool { return t.AccessorID == c.to.token.AccessorID || t.AuthMethod != "" },
 	}
 	return append([]step{c.findOwnLogin, c.policies.step(c.migration), c.roles.step(c.migration), tokens.step(c.migration)}, c.loginSteps()...)
 }
 
-func aclPath(kind, id string) string { return "/v1/acl/" + kind + "/" + url.PathEscape(id) }
-
 // putByID replaces an ACL object, or creates it under the ID that it has in the source.
 func (m *migration) putByID(kind, id string, exists bool, body any) error {
 	if exists {
-		return m.target.put(aclPath(kind, id), body)
+		return m.target.put(remoteacl.Path(kind, id), body)
 	}
 	return m.target.put("/v1/muster/import/"+kind+"/"+url.PathEscape(id), body)
 }
 
-// byID sorts links and drops their names, which belong to the objects that they lead to.
+// byID sorts links by ID and drops their names, which are compared with the objects that they link to.
 func byID(links []identity.Link) {
 	for i := range links {
 		links[i].Name = ""
@@ -103,15 +84,16 @@ func byID(links []identity.Link) {
 }
 
 func idsOf(links []identity.Link) (ids []string) {
-	for _, servers := range links {
-		ids = append(ids, servers.ID)
+	for _, link := range links {
+		ids = append(ids, link.ID)
 	}
 	return ids
 }
 
 func tokenLabel(accessor, name string) string { return strings.TrimSpace(accessor + " " + name) }
 
-// unparsed says why rules cannot be copied. Consul and Nomad may store the other's rules and ignore them, and here those would take effect.
+// unparsed returns the obstacle of rules that Muster would not parse. Consul and Nomad may each store the other's rules and
+// ignore them, while in Muster those would take effect.
 func unparsed(foreign bool, dialect acl.Dialect, rules string) string {
 	if _, err := acl.Parse(acl.Source{Foreign: foreign}, dialect, rules); err != nil {
 		return "its rules do not parse: " + complaint(err)
@@ -119,13 +101,9 @@ func unparsed(foreign bool, dialect acl.Dialect, rules string) string {
 	return ""
 }
 
-func holdsIn(datacenter string, only []string) bool {
-	return len(only) == 0 || slices.ContainsFunc(only, func(name string) bool { return strings.EqualFold(name, datacenter) })
-}
-
-// outOfScope objects to rules that would count on one side and not on the other.
-func (c *consulACL) outOfScope(datacenters []string) string {
-	if holdsIn(c.from.datacenter, datacenters) == holdsIn(c.to.datacenter, datacenters) {
+// outOfScope returns the obstacle of a policy that would hold on one side and not on the other.
+func (c *consulACL) outOfScope(p policy) string {
+	if c.from.reader.Applies(p) == c.to.reader.Applies(p) {
 		return ""
 	}
 	return c.scopeObstacle()
@@ -135,26 +113,29 @@ func (c *consulACL) scopeObstacle() string {
 	return fmt.Sprintf("it holds in only one of the datacenters %s and %s: give the target the source's name", c.from.datacenter, c.to.datacenter)
 }
 
-func (c *consulACL) unsound(g grants) string {
+// unsound returns the obstacle of a token or role whose grants would differ between the two sides.
+func (c *consulACL) unsound(g remoteacl.Grants) string {
 	if !slices.Equal(g.Sources(c.from.datacenter), g.Sources(c.to.datacenter)) {
 		return c.scopeObstacle()
 	}
 	return c.policies.holdsBack(idsOf(g.Policies)...)
 }
 
-func (t token) manages() bool { return slices.Contains(idsOf(t.Policies), identity.GlobalManagementID) }
+func isManagement(t token) bool {
+	return slices.Contains(idsOf(t.Policies), identity.GlobalManagementID)
+}
 
 func listTokens(s *side) ([]token, error) {
 	all, err := getEach(s, "/v1/acl/tokens", func(t token) string {
 		if t.AccessorID == "" || t.SecretID != "" && !t.Legacy {
 			return ""
 		}
-		return aclPath("token", t.AccessorID)
+		return remoteacl.Path("token", t.AccessorID)
 	})
 	if err != nil {
 		return nil, err
 	}
-	all = slices.DeleteFunc(all, func(t token) bool { return expired(t.ExpirationTime) })
+	all = slices.DeleteFunc(all, func(t token) bool { return remoteacl.Expired(t.ExpirationTime) })
 	var each []*token
 	for i := range all {
 		t := &all[i]
@@ -168,8 +149,6 @@ func listTokens(s *side) ([]token, error) {
 	return all, s.promoteManagers(each)
 }
 
-func expired(at time.Time) bool { return !at.IsZero() && at.Before(time.Now()) }
-
 // promoteManagers links each legacy management token to global-management, as Consul does in its own time.
 // Only the legacy API tells the type.
 func (s *side) promoteManagers(tokens []*token) error {
@@ -182,7 +161,7 @@ func (s *side) promoteManagers(tokens []*token) error {
 		}
 	}
 	for _, t := range tokens {
-		if t.Legacy && !t.manages() && slices.Contains(entries, entry{t.SecretID, "management"}) {
+		if t.Legacy && !isManagement(*t) && slices.Contains(entries, entry{t.SecretID, "management"}) {
 			t.Policies, t.Rules = append(t.Policies, identity.Link{ID: identity.GlobalManagementID}), ""
 		}
 		t.Legacy = false
@@ -197,11 +176,11 @@ func (c *consulACL) tokenObstacle(t token) string {
 	case t.AuthMethod != "":
 		return "a login made it: its holder must log in again"
 	}
-	return cmp.Or(unparsed(true, acl.Legacy, t.Rules), c.unsound(t.grants), c.roles.holdsBack(idsOf(t.Roles)...))
+	return cmp.Or(unparsed(true, acl.Legacy, t.Rules), c.unsound(t.Grants), c.roles.holdsBack(idsOf(t.Roles)...))
 }
 
 func (c *consulACL) compareTokens(want, had token) string {
-	if want.AccessorID != had.AccessorID && want.manages() && had.manages() { // both were configured with one secret
+	if want.AccessorID != had.AccessorID && isManagement(want) && isManagement(had) { // both were configured with one secret
 		c.note("the management token %s has the accessor %s in the target", want.AccessorID, had.AccessorID)
 		had.AccessorID, had.Description = want.AccessorID, want.Description
 	}
@@ -218,5 +197,5 @@ func (c *consulACL) writeToken(t token, had *token) error {
 		}
 	}
 	t.AccessorID = had.AccessorID // which cannot change
-	return c.target.put(aclPath("token", t.AccessorID), t)
+	return c.target.put(remoteacl.Path("token", t.AccessorID), t)
 }

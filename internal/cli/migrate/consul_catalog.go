@@ -41,14 +41,14 @@ type instance struct {
 
 // An inventory is what one side's catalog holds of the nodes that have no agent.
 type inventory struct {
-	agents    map[string]bool // the other nodes, in lower case
+	agents    map[string]bool // the nodes that have an agent, in lower case
 	nodes     []api.Node
 	instances []instance
 	checks    []api.HealthCheck
 }
 
-// takeInventory knows an agent's node by the check that gossip gives it. That counts even if it
-// fails: the agent could not come back under a name that was registered through the catalog.
+// takeInventory reads one side's catalog. A node counts as an agent's if it has the serfHealth check, even a failing one: the
+// agent could not come back under a name that was registered through the catalog.
 func (m *migration) takeInventory(s *side) (*inventory, error) {
 	checks, badChecks := get[[]api.HealthCheck](s, "/v1/health/state/any")
 	nodes, badNodes := get[[]api.Node](s, "/v1/catalog/nodes")
@@ -87,7 +87,7 @@ func (m *migration) takeInventory(s *side) (*inventory, error) {
 
 func (inv *inventory) hasAgent(node string) bool { return inv.agents[strings.ToLower(node)] }
 
-// catalogSteps carry the external services.
+// catalogSteps returns the steps that copy external nodes, with their services and checks.
 func catalogSteps(m *migration) []step {
 	of := map[*side]*inventory{}
 	survey := func() (err error) {
@@ -132,7 +132,7 @@ func catalogSteps(m *migration) []step {
 		list:     func(s *side) ([]check, error) { return of[s].checks, nil },
 		obstacle: func(c check) string { return homeless(c.Node) },
 		compare: func(want, had check) string {
-			had.Output, had.ServiceTags = want.Output, want.ServiceTags // a monitor rewrites the one, and the other is the service's
+			had.Output, had.ServiceTags = want.Output, want.ServiceTags // A monitor rewrites Output, and ServiceTags are the service's.
 			return differing(&want, &had)
 		},
 		write: func(c check, _ *check) error {

@@ -12,10 +12,11 @@ import (
 	"muster/internal/auth/identity"
 	"muster/internal/auth/login/jwtauth"
 	"muster/internal/auth/login/kubeauth"
+	"muster/internal/cli/remoteacl"
 	"muster/internal/store"
 )
 
-// A method's Config is left as it came, since only those of the types jwt and kubernetes are known.
+// A method is an auth method. Its Config is left as it came, since Muster knows only the types jwt and kubernetes.
 type method struct {
 	identity.Method
 	Config          json.RawMessage
@@ -33,7 +34,7 @@ func (m method) parsed() (*identity.Method, error) {
 }
 
 func (c *consulACL) findOwnLogin() error {
-	m, err := get[method](c.target, aclPath("auth-method", identity.WorkloadMethod))
+	m, err := get[method](c.target, remoteacl.Path("auth-method", identity.WorkloadMethod))
 	if notFound(err) {
 		return nil
 	} else if err != nil {
@@ -53,7 +54,7 @@ func (c *consulACL) loginSteps() []step {
 	c.methods = kind[method]{
 		name: "auth method", key: func(m method) string { return m.Name },
 		list: func(s *side) ([]method, error) {
-			all, err := getEach(s, "/v1/acl/auth-methods", func(m method) string { return aclPath("auth-method", m.Name) })
+			all, err := getEach(s, "/v1/acl/auth-methods", func(m method) string { return remoteacl.Path("auth-method", m.Name) })
 			if s == c.source {
 				sourceMethods = all
 			}
@@ -83,10 +84,10 @@ func (c *consulACL) loginSteps() []step {
 			if had == nil {
 				return c.target.put("/v1/acl/auth-method", m)
 			}
-			return c.target.put(aclPath("auth-method", m.Name), m)
+			return c.target.put(remoteacl.Path("auth-method", m.Name), m)
 		},
 	}
-	// A method's rules add up, and one may bring a deny. So all of them are carried, or none, and then it grants nothing.
+	// A method's rules add up, and one may bring a deny. So either all of them are copied, or none, in which case the method grants nothing.
 	var obstacles map[string]string
 	rules := &kind[identity.Binding]{
 		name: "binding rule", key: func(b identity.Binding) string { return b.ID },

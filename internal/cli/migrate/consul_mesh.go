@@ -10,15 +10,16 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"muster/internal/cli/command"
+	"muster/internal/api/client"
 	"muster/internal/mesh/entry"
 	"muster/internal/mesh/intention"
 )
 
+// A connection is an intention as the migration compares and writes it.
 type connection struct {
 	ID string `json:",omitempty"`
 	intention.Draft
-	place string // of a source or destination that is not in this datacenter's default namespace
+	place string // names the peer, partition or namespace of a source or destination that has one
 }
 
 func (c connection) String() string { return c.SourceName + " => " + c.DestinationName + c.place }
@@ -42,7 +43,7 @@ func intentions(m *migration) *kind[connection] {
 	}
 }
 
-// listIntentions puts the denies first, so that an interrupted run has opened nothing that the source closes.
+// listIntentions puts the denies first, so that an interrupted run allows nothing that the source denies.
 func (m *migration) listIntentions(s *side) (all []connection, _ error) {
 	listed, err := get[[]api.Intention](s, "/v1/connect/intentions")
 	if meshOff(err) {
@@ -67,7 +68,7 @@ func (m *migration) listIntentions(s *side) (all []connection, _ error) {
 			}
 		}
 		if len(in.Permissions) > 0 || needsJWT[in.DestinationName] && c.Action == entry.Allow {
-			c.Action = entry.Deny // left out, it would yield to a wider allow
+			c.Action = entry.Deny // If the intention were left out, a wider allow could apply.
 			m.find("HTTP rule", c.String(), notCarried, "Muster decides on connections, not requests, so the intention is carried as a deny")
 		}
 		all = append(all, c)
@@ -77,10 +78,10 @@ func (m *migration) listIntentions(s *side) (all []connection, _ error) {
 }
 
 func meshOff(err error) bool {
-	return command.Status(err) != 0 && strings.Contains(err.Error(), "Connect must be enabled")
+	return client.Status(err) != 0 && strings.Contains(err.Error(), "Connect must be enabled")
 }
 
-// entryKinds are all of Consul's but service-intentions. No route lists them.
+// entryKinds are all of Consul's kinds of config entry but service-intentions. No route lists the kinds.
 var entryKinds = strings.Fields(`proxy-defaults mesh service-defaults service-resolver service-splitter service-router
 	ingress-gateway terminating-gateway api-gateway http-route tcp-route inline-certificate file-system-certificate
 	exported-services sameness-group jwt-provider control-plane-request-limit`)
@@ -88,7 +89,7 @@ var entryKinds = strings.Fields(`proxy-defaults mesh service-defaults service-re
 // listKind gives no entries of a kind that the server does not know, which an old Consul answers with 500.
 func listKind[T any](s *side, kind string) ([]T, error) {
 	all, err := get[[]T](s, "/v1/config/"+kind)
-	if _, lacked := refusal(err); lacked || command.Status(err) != 0 && strings.Contains(err.Error(), "invalid config entry kind") {
+	if _, lacked := refusal(err); lacked || client.Status(err) != 0 && strings.Contains(err.Error(), "invalid config entry kind") {
 		return nil, nil
 	}
 	return all, err

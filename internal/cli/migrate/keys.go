@@ -46,7 +46,7 @@ type keyDigest struct {
 
 func digestOf(pair api.KVPair) keyDigest { return keyDigest{pair.Flags, sha256.Sum256(pair.Value)} }
 
-// keys also lists the sessions, which decide what becomes of a locked key.
+// keys is the step that copies the key-value store. It also lists the sessions, which decide what becomes of a locked key.
 func (m *migration) keys() error {
 	sessions, err := get[[]api.SessionEntry](m.source, "/v1/session/list")
 	if err != nil {
@@ -66,14 +66,15 @@ func (m *migration) keys() error {
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
-	done, said := 0, time.Time{}
+	done := 0
+	var reported time.Time
 	for _, page := range paginate("", names, pageSize) {
 		if err := p.page(page); err != nil {
 			return fmt.Errorf("the keys under %q: %w", page.prefix, err)
 		}
-		if done += page.size; done == len(names) || time.Since(said) > time.Second {
+		if done += page.size; done == len(names) || time.Since(reported) > time.Second {
 			m.progress(keyKind, done, len(names))
-			said = time.Now()
+			reported = time.Now()
 		}
 	}
 	return p.flush()
@@ -173,7 +174,8 @@ func (p *keyPass) send(batch []keyWrite) error {
 		ops[i].KV = api.KVTxnOp{Verb: api.KVSet, Key: w.Key, Value: w.Value, Flags: w.Flags}
 	}
 	err := p.target.put("/v1/txn", ops)
-	if _, refused := refusal(err); refused && len(batch) > 1 {
+	_, refused := refusal(err)
+	if refused && len(batch) > 1 {
 		if err := p.send(batch[:len(batch)/2]); err != nil {
 			return err
 		}

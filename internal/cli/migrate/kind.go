@@ -14,17 +14,18 @@ import (
 // An object is named by its kind and its key. The key may be a secret.
 type object struct{ kind, key string }
 
-// A verdict is what a pass knows of one object of the source before it acts.
+// A verdict is how one object of the source compares with the target, before a pass acts on it.
 type verdict struct {
 	object
 	name       string
 	present    bool   // in the target
-	difference string // from the target's
-	yielding   bool   // the target's is not one that a user would want kept
-	obstacle   string // why it cannot be carried
+	difference string // the fields in which the target's object differs
+	yielding   bool   // the target's object is a default that no user would want kept
+	obstacle   string // why the object cannot be copied
 }
 
-// settle counts or reports an object. It returns whether to write it now, and whether it is, or would be, as in the source.
+// settle counts or reports an object. It returns whether to write the object now, and whether the target's is, or after a real
+// run would be, the same as the source's.
 func (m *migration) settle(v verdict) (write, agrees bool) {
 	obstacle := cmp.Or(v.obstacle, m.refusals[v.object])
 	switch {
@@ -52,7 +53,7 @@ func (m *migration) settle(v verdict) (write, agrees bool) {
 	return m.writing, m.dryRun
 }
 
-// written takes the outcome of a write, and returns an error only if the migration must end.
+// written records the outcome of a write, and returns an error only if the migration must end.
 func (m *migration) written(v verdict, err error) error {
 	if words, ok := refusal(err); ok {
 		m.refusals[v.object] = words
@@ -70,7 +71,7 @@ func (m *migration) extra(kind, name string) {
 	m.find(kind, name, onlyInTarget, "it is kept; delete it there if the source has dropped it")
 }
 
-// A kind says how to carry objects that fit in memory all at once.
+// A kind says how to copy one kind of object, of which all fit in memory at once.
 type kind[T any] struct {
 	name  string
 	list  func(*side) ([]T, error)
@@ -79,12 +80,13 @@ type kind[T any] struct {
 
 	// The rest is optional.
 	label    func(T) string           // the key by default
-	obstacle func(T) string           // why one cannot be carried
+	obstacle func(T) string           // why an object cannot be copied, or empty
 	compare  func(want, had T) string // differing by default
 	yields   func(want, had T) bool   // had is as Muster made it, so replacing it needs no -overwrite
-	own      func(T) bool             // one in the target that is no difference if the source lacks it
+	own      func(T) bool             // the object is the target's own, so the source need not have it
 
-	// astray labels, by key, those that the two sides disagree on after the latest pass. What depends on one is held back.
+	// astray holds, by key, the labels of the objects in which the two sides differ after the latest pass.
+	// An object that depends on one of them is not copied.
 	astray map[string]string
 }
 
@@ -126,7 +128,8 @@ func (k *kind[T]) pass(m *migration) error {
 		write, agrees := m.settle(v)
 		if write {
 			err := k.write(want, had)
-			if agrees, err = err == nil, m.written(v, err); err != nil {
+			agrees = err == nil
+			if err := m.written(v, err); err != nil {
 				return err
 			}
 		}
@@ -148,8 +151,8 @@ func (k *kind[T]) pass(m *migration) error {
 	return nil
 }
 
-// holdsBack is the obstacle of what depends on the objects with those keys. Without one of them, or with
-// another in its place, a token could lose a deny.
+// holdsBack returns the obstacle of an object that depends on the objects with those keys. Without one of them, or with another
+// in its place, a token could lose a deny.
 func (k *kind[T]) holdsBack(keys ...string) string {
 	for _, key := range keys {
 		if label, astray := k.astray[key]; astray {
@@ -196,7 +199,7 @@ func prune(value any) (empty bool) {
 	return value == nil || value == "" || value == false || value == json.Number("0")
 }
 
-// complaint is an obstacle made of an error, which may be nil.
+// complaint turns an error into an obstacle of one line. A nil error gives no obstacle.
 func complaint(err error) string {
 	if err == nil {
 		return ""
@@ -204,7 +207,8 @@ func complaint(err error) string {
 	return strings.ReplaceAll(err.Error(), "\n", "; ")
 }
 
-// leftBehind lists what the source has at path, and no migration can carry. A source that lacks the feature has none.
+// leftBehind returns a step that reports the objects at path, which no migration can copy. A source that lacks the feature has
+// none.
 func leftBehind[T any](m *migration, kind, path, reason string, label func(T) string) step {
 	return func() error {
 		if m.writing {

@@ -8,6 +8,7 @@ package migrate
 import (
 	"errors"
 
+	"muster/internal/api/wire"
 	"muster/internal/cli/command"
 )
 
@@ -24,13 +25,13 @@ var Command = &command.Command{
 	Sub: []*command.Command{{
 		Name: "consul", Summary: "Copy keys, ACLs, intentions, config entries, queries and external services", Help: help, Reach: command.Agent,
 		Examples: []string{"-from consul.internal:8500 -from-token-file old.token -token-file new.token"},
-		Setup:    func(f *command.Flags) command.Action { return setup(f, false, planConsul) },
+		Setup:    func(f *command.Flags) command.Action { return setup(f, wire.Consul, planConsul) },
 	}, {
 		Name: "nomad", Summary: "Copy scheduler settings, namespaces, node pools, ACLs, variables and jobs", Help: help, Reach: command.Scheduler,
 		Examples: []string{"-from http://nomad.internal:4646 -from-token-file old.token", "-from http://nomad.internal:4646 -start-jobs"},
 		Setup: func(f *command.Flags) command.Action {
 			start := f.Bool("start-jobs", false, "Start the jobs that are running in the source; without it, jobs arrive stopped")
-			return setup(f, true, func(m *migration) ([]step, error) {
+			return setup(f, wire.Nomad, func(m *migration) ([]step, error) {
 				if f.Given("namespace") {
 					return nil, errors.New("-namespace is not supported: a migration copies every namespace")
 				}
@@ -54,22 +55,22 @@ type migration struct {
 	source, target    *side
 	dryRun, overwrite bool
 
-	writing  bool              // in the first of two passes
-	refusals map[object]string // the target's words, from that pass
+	writing  bool              // true in the first of the two passes
+	refusals map[object]string // why the target refused objects in that pass
 	report   report
 }
 
-func setup(f *command.Flags, nomad bool, plan func(*migration) ([]step, error)) command.Action {
+func setup(f *command.Flags, protocol wire.API, plan func(*migration) ([]step, error)) command.Action {
 	from, asJSON := declareSource(f), f.Format()
 	m := &migration{refusals: map[object]string{}}
 	f.BoolVar(&m.dryRun, "dry-run", false, "Write nothing, and report what a run would do")
 	f.BoolVar(&m.overwrite, "overwrite", false, "Replace the objects that differ in the target with the source's")
 	return func(c *command.Call) error {
-		target, err := c.Endpoint(nomad)
+		target, err := c.Endpoint(protocol == wire.Nomad)
 		if err != nil {
 			return err
 		}
-		if m.source, err = from.open(c.Terminal, nomad); err != nil {
+		if m.source, err = from.open(c.Terminal, protocol); err != nil {
 			return err
 		}
 		m.terminal, m.target = c.Terminal, &side{"target", target}
@@ -89,7 +90,8 @@ func (m *migration) run(steps []step) error {
 	if m.report.DryRun = m.dryRun; m.dryRun {
 		passes = passes[1:]
 	}
-	for _, m.writing = range passes {
+	for _, writing := range passes {
+		m.writing = writing
 		for _, step := range steps {
 			if err := step(); err != nil {
 				return err

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/api/wire"
 	"muster/internal/cli/command"
 )
 
@@ -147,7 +148,7 @@ func TestUnsafeMigrationsDoNotBegin(t *testing.T) {
 	defer cut.Close()
 	expect(t, 1, cut.URL, source, "", "list the keys")
 
-	from, err := (&sourceFlags{address: lax.URL()}).open(command.Terminal{}, false)
+	from, err := (&sourceFlags{address: lax.URL()}).open(command.Terminal{}, wire.Consul)
 	if err != nil {
 		t.Fatal(err)
 	} else if err := from.put("/v1/kv/b", 1); err == nil || !strings.Contains(err.Error(), "only reads") {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/cli/remoteacl"
 )
 
 func planNomad(m *migration, startJobs bool) ([]step, error) {
@@ -41,17 +43,19 @@ func planNomad(m *migration, startJobs bool) ([]step, error) {
 		return leftBehind(m, "volume", "/v1/volumes?namespace=*&type="+kind, "Muster has only the host volumes of a client's configuration",
 			func(v volume) string { return v.Namespace + "/" + v.ID })
 	}
-	return append(steps, variables(m).step(m), (&jobs{m, rights, startJobs}).kind().step(m), volumes("csi"), volumes("host")), nil
+	jobs := &jobs{migration: m, rights: rights, start: startJobs}
+	return append(steps, variables(m).step(m), jobs.kind().step(m), volumes("csi"), volumes("host")), nil
 }
 
 // admitNomad returns the migration's token, or nil if ACLs are off. Any but a management token gets shortened lists.
 func (s *side) admitNomad() (*nomadToken, error) {
-	self, err := get[nomadToken](s, "/v1/acl/token/self")
-	if words, refused := refusal(err); self.AccessorID == "acls-disabled" || refused && strings.Contains(words, "ACL support disabled") {
+	self, err := (&remoteacl.Nomad{Get: s.getJSON}).Token("")
+	message, refused := refusal(err)
+	if self.ACLsDisabled() || refused && strings.Contains(message, "ACL support disabled") {
 		return nil, nil
 	} else if err != nil {
 		return nil, s.unidentified(err)
-	} else if self.Type != management {
+	} else if !self.IsManagement() {
 		return nil, fmt.Errorf("%s: a client token cannot read the other tokens, and ACLs would shorten its lists", s.needsToken())
 	}
 	return &self, nil
@@ -80,7 +84,7 @@ func pools(m *migration) *kind[api.NodePool] {
 			}
 			return slices.DeleteFunc(all, func(p api.NodePool) bool { return p.Name == api.NodePoolAll || p.Name == api.NodePoolDefault }), err
 		},
-		yields: func(_, had api.NodePool) bool { return had.Description == "" && len(had.Meta) == 0 }, // as a node makes it
+		yields: func(_, had api.NodePool) bool { return had.Description == "" && len(had.Meta) == 0 }, // A node's registration creates a pool like this.
 		write: func(p api.NodePool, _ *api.NodePool) error {
 			return m.target.put("/v1/node/pool/"+url.PathEscape(p.Name), p)
 		},
@@ -111,7 +115,7 @@ func variables(m *migration) *kind[variable] {
 					m.find("lock", v.String(), notCarried, "its holder must acquire it again")
 				}
 			}
-			return slices.DeleteFunc(all, func(v variable) bool { return len(v.Items) == 0 }), err // nothing but a lock
+			return slices.DeleteFunc(all, func(v variable) bool { return len(v.Items) == 0 }), err // Such a variable is nothing but a lock.
 		},
 		write: func(v variable, _ *variable) error { return m.target.put(v.path(), v) },
 	}

@@ -3,43 +3,23 @@ package migrate
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"muster/internal/acl"
 	"muster/internal/auth/identity"
+	"muster/internal/cli/remoteacl"
 )
 
-const management = "management"
+type (
+	nomadPolicy = remoteacl.NomadPolicy
+	nomadRole   = remoteacl.NomadRole
+	nomadToken  = remoteacl.NomadToken
+)
 
-type nomadPolicy struct {
-	Name, Description, Rules string
-	JobACL                   identity.JobACL
-}
-
-type nomadRole struct {
-	ID, Name, Description string
-	Policies              []struct{ Name string }
-}
-
-func (r nomadRole) policyNames() (names []string) {
-	for _, servers := range r.Policies {
-		names = append(names, servers.Name)
-	}
-	return names
-}
-
-type nomadToken struct {
-	AccessorID, SecretID, Name, Type string
-	Policies                         []string
-	Roles                            []identity.Link
-	Global                           bool
-	ExpirationTime                   time.Time `json:",omitzero"`
-}
-
-// nomadACL is consulACL for the Nomad API. Policies are linked by name there, so one that only the target has counts as astray too.
+// nomadACL copies the Nomad API's policies, roles and tokens. Policies are linked by name
+// there, so a policy that only the target has counts as a mismatch too.
 type nomadACL struct {
 	*migration
-	caller   *nomadToken // in the target
+	caller   *nomadToken // the migration's token in the target
 	policies kind[nomadPolicy]
 	roles    kind[nomadRole]
 	listed   map[*side][]nomadPolicy
@@ -51,15 +31,15 @@ func (n *nomadACL) steps() []step {
 	n.policies = kind[nomadPolicy]{
 		name: "policy", key: func(p nomadPolicy) string { return p.Name },
 		list: func(s *side) (_ []nomadPolicy, err error) {
-			n.listed[s], err = getEach(s, "/v1/acl/policies", func(p nomadPolicy) string { return aclPath("policy", p.Name) })
+			n.listed[s], err = getEach(s, "/v1/acl/policies", func(p nomadPolicy) string { return remoteacl.Path("policy", p.Name) })
 			return n.listed[s], err
 		},
 		obstacle: func(p nomadPolicy) string { return unparsed(foreign, acl.Nomad, p.Rules) },
-		write:    func(p nomadPolicy, _ *nomadPolicy) error { return n.target.put(aclPath("policy", p.Name), p) },
+		write:    func(p nomadPolicy, _ *nomadPolicy) error { return n.target.put(remoteacl.Path("policy", p.Name), p) },
 	}
 	n.roles = kind[nomadRole]{
 		name: "role", key: func(r nomadRole) string { return r.ID }, label: func(r nomadRole) string { return r.Name }, list: n.listRoles,
-		obstacle: func(r nomadRole) string { return n.policies.holdsBack(r.policyNames()...) },
+		obstacle: func(r nomadRole) string { return n.policies.holdsBack(r.PolicyNames()...) },
 		write:    func(r nomadRole, had *nomadRole) error { return n.putByID("role", r.ID, had != nil, r) },
 	}
 	tokens := &kind[nomadToken]{
@@ -69,7 +49,7 @@ func (n *nomadACL) steps() []step {
 			return cmp.Or(n.policies.holdsBack(t.Policies...), n.roles.holdsBack(idsOf(t.Roles)...))
 		},
 		compare: func(want, had nomadToken) string {
-			if want.AccessorID != had.AccessorID && want.Type == management && had.Type == management { // both were bootstrapped with one secret
+			if want.AccessorID != had.AccessorID && want.IsManagement() && had.IsManagement() { // both were bootstrapped with one secret
 				n.note("the management token %s has the accessor %s in the target", want.AccessorID, had.AccessorID)
 				had.AccessorID, had.Name, had.Global = want.AccessorID, want.Name, want.Global
 			}
@@ -80,7 +60,7 @@ func (n *nomadACL) steps() []step {
 				return n.target.put("/v1/muster/import/token", t)
 			}
 			t.AccessorID = had.AccessorID // which cannot change
-			return n.target.put(aclPath("token", t.AccessorID), t)
+			return n.target.put(remoteacl.Path("token", t.AccessorID), t)
 		},
 		own: func(t nomadToken) bool { return t.AccessorID == n.caller.AccessorID },
 	}
@@ -96,30 +76,30 @@ func (n *nomadACL) steps() []step {
 func (n *nomadACL) listRoles(s *side) ([]nomadRole, error) {
 	all, err := get[[]nomadRole](s, "/v1/acl/roles")
 	for i, r := range all {
-		all[i].Policies = slices.DeleteFunc(r.Policies, func(servers struct{ Name string }) bool {
-			return !slices.ContainsFunc(n.listed[s], func(p nomadPolicy) bool { return p.Name == servers.Name })
+		all[i].Policies = slices.DeleteFunc(r.Policies, func(link remoteacl.NomadPolicyLink) bool {
+			return !slices.ContainsFunc(n.listed[s], func(p nomadPolicy) bool { return p.Name == link.Name })
 		})
-		slices.SortFunc(all[i].Policies, func(a, b struct{ Name string }) int { return cmp.Compare(a.Name, b.Name) })
+		slices.SortFunc(all[i].Policies, func(a, b remoteacl.NomadPolicyLink) int { return cmp.Compare(a.Name, b.Name) })
 	}
 	return all, err
 }
 
 func listNomadTokens(s *side) ([]nomadToken, error) {
 	all, err := getEach(s, "/v1/acl/tokens", func(t nomadToken) string {
-		if expired(t.ExpirationTime) {
+		if remoteacl.Expired(t.ExpirationTime) {
 			return ""
 		}
-		return aclPath("token", t.AccessorID)
+		return remoteacl.Path("token", t.AccessorID)
 	})
 	for i, t := range all {
 		slices.Sort(t.Policies)
 		byID(t.Roles)
 		all[i].Policies, all[i].ExpirationTime = slices.Compact(t.Policies), t.ExpirationTime.UTC()
 	}
-	return slices.DeleteFunc(all, func(t nomadToken) bool { return expired(t.ExpirationTime) }), err
+	return slices.DeleteFunc(all, func(t nomadToken) bool { return remoteacl.Expired(t.ExpirationTime) }), err
 }
 
-// holdsBackJob is the obstacle of a job whose tasks would not have the policies that they have in the source.
+// holdsBackJob returns the obstacle of a job whose tasks would not have the policies that they have in the source.
 func (n *nomadACL) holdsBackJob(namespace, id string) string {
 	var names []string
 	for _, p := range slices.Concat(n.listed[n.source], n.listed[n.target]) {

@@ -92,7 +92,8 @@ func (j *jobs) list(s *side) (all []definition, _ error) {
 			continue
 		}
 		d := definition{namespace: stub.Namespace, id: stub.ID}
-		if d.spec, err = get[*api.Job](s, d.path("")); notFound(err) {
+		d.spec, err = get[*api.Job](s, d.path(""))
+		if notFound(err) {
 			err = nil
 			continue
 		} else if err != nil {
@@ -115,7 +116,7 @@ func (j *jobs) list(s *side) (all []definition, _ error) {
 	return all, err
 }
 
-// write never stops a job that runs in the target.
+// write registers a job in the target. It never stops a job that runs there.
 func (j *jobs) write(d definition, had *definition) error {
 	runs := j.start && d.live() || had != nil && !had.stopped()
 	return j.target.put("/v1/jobs?"+inNamespace(d.namespace), api.JobRegisterRequest{Job: d.portable(!runs), Submission: d.submission})

@@ -26,7 +26,7 @@ func paginate(prefix string, names []string, limit int) (pages []page) {
 		return whole
 	}
 	if names[0] == prefix {
-		pages, names = []page{{prefix, true, 1}}, names[1:]
+		pages, names = []page{{prefix: prefix, exact: true, size: 1}}, names[1:]
 	}
 	for len(names) > 0 {
 		_, width := utf8.DecodeRuneInString(names[0][len(prefix):])

@@ -10,7 +10,7 @@ import (
 // maxListed is how many findings of one kind and state are listed. All are counted.
 const maxListed = 10_000
 
-// A state is how an object stands, if the two sides do not agree on it.
+// A state says in what way the two sides differ in an object.
 type state string
 
 const (
@@ -20,7 +20,7 @@ const (
 	onlyInTarget state = "only in target"
 )
 
-// A finding never holds a value, and so no secret.
+// A finding is an object in which the two sides differ. It never holds a value, and so no secret.
 type finding struct {
 	Kind, Name string
 	State      state
@@ -57,8 +57,9 @@ func (m *migration) find(kind, name string, s state, reason string) {
 	}
 	t := m.report.tally(kind)
 	count := map[state]*int{notCarried: &t.NotCarried, missing: &t.Missing, differs: &t.Differs, onlyInTarget: &t.OnlyInTarget}[s]
-	switch *count++; {
-	case s == missing && m.dryRun: // nearly everything is
+	*count++
+	switch {
+	case s == missing && m.dryRun: // Nearly everything is missing in a dry run, so it is only counted.
 	case *count > maxListed:
 		m.report.Unlisted++
 	default:
@@ -72,7 +73,7 @@ func (m *migration) note(format string, args ...any) {
 	}
 }
 
-// print returns the command's outcome.
+// print prints the report, and returns a Failure unless the two sides are equal.
 func (r *report) print(t command.Terminal, asJSON bool) error {
 	r.Equal = !slices.ContainsFunc(r.Kinds, func(k *tally) bool { return k.Missing+k.Differs+k.NotCarried+k.OnlyInTarget > 0 })
 	if r.Findings == nil {

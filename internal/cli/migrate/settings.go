@@ -7,11 +7,12 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/cli/command"
+	"muster/internal/api/client"
 	"muster/internal/nomad/server/settings"
 )
 
-// schedulerSettings carries how jobs are placed. The two switches that hold a cluster still, as for a cut-over, stay as each side has them.
+// schedulerSettings copies the scheduler's configuration. PauseEvalBroker and RejectJobRegistration, which an operator sets for
+// a cut-over, stay as each side has them.
 func schedulerSettings(m *migration) *kind[api.SchedulerConfiguration] {
 	const path = "/v1/operator/scheduler/configuration"
 	running := func(c api.SchedulerConfiguration) api.SchedulerConfiguration {
@@ -53,7 +54,7 @@ func (m *migration) autopilot() error {
 	var sides []autopilotSettings
 	for _, s := range []*side{m.source, m.target} {
 		one, err := get[autopilotSettings](s, "/v1/operator/autopilot/configuration")
-		if command.Status(err) == http.StatusForbidden {
+		if client.Status(err) == http.StatusForbidden {
 			m.note("autopilot's settings are not copied, and were not compared: the %s's token lacks operator:read", s.name)
 			return nil
 		} else if err != nil {

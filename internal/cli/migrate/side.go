@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +16,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"muster/internal/acl"
+	"muster/internal/api/client"
 	"muster/internal/api/wire"
 	"muster/internal/auth/usage"
 	"muster/internal/cli/command"
@@ -23,9 +26,8 @@ import (
 const (
 	tokenVariable = "MUSTER_FROM_TOKEN"
 
-	maxReply   = 1 << 30 // bytes of a reply that is held in memory; the largest is the list of all key names
-	maxRefusal = 8 << 10
-	patience   = 2 * time.Minute // for the source's reply to begin
+	maxReply      = 1 << 30         // bytes of a reply that is held in memory; the largest is the list of all key names
+	headerTimeout = 2 * time.Minute // for the source's reply to begin
 )
 
 type sourceFlags struct {
@@ -44,11 +46,15 @@ func declareSource(f *command.Flags) *sourceFlags {
 	return s
 }
 
-// open takes nothing from the usual variables, which are the target's.
-func (s *sourceFlags) open(t command.Terminal, nomad bool) (*side, error) {
+// open returns the source. It ignores the usual environment variables, which describe the target.
+func (s *sourceFlags) open(t command.Terminal, protocol wire.API) (*side, error) {
 	secure, address := s.tls.CAFile+s.tls.CertFile+s.tls.KeyFile+s.tls.Address != "", s.address
 	if !strings.Contains(address, "://") {
-		address = map[bool]string{false: "http://", true: "https://"}[secure] + address
+		scheme := "http://"
+		if secure {
+			scheme = "https://"
+		}
+		address = scheme + address
 	}
 	base, err := url.Parse(address)
 	if err != nil || base.Host == "" || base.RawQuery != "" || base.Scheme != "http" && base.Scheme != "https" {
@@ -67,22 +73,29 @@ func (s *sourceFlags) open(t command.Terminal, nomad bool) (*side, error) {
 		return nil, fmt.Errorf("the source's TLS options: %w", err)
 	}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.TLSClientConfig, transport.ResponseHeaderTimeout = trust, patience
+	transport.TLSClientConfig, transport.ResponseHeaderTimeout = trust, headerTimeout
 	transport.DisableCompression = true // it would cost the live cluster more than it saves
-	return &side{"source", command.NewEndpoint(nomad, strings.TrimSuffix(address, "/"), strings.TrimSpace(token), readOnly{transport, nomad})}, nil
+	return &side{name: "source", api: client.Client{
+		API:   protocol,
+		Base:  strings.TrimSuffix(address, "/"),
+		Token: acl.Secret(strings.TrimSpace(token)),
+		HTTP:  &http.Client{Transport: readOnly{transport, protocol}, CheckRedirect: command.CheckRedirect},
+	}}, nil
 }
 
-// readOnly is the only way to the source. It sends nothing but GET, and has the leader answer, which Nomad does unasked.
+// readOnly is the transport of every request to the source. It sends nothing but GET, and asks a Consul for consistent reads.
+// Nomad's leader answers reads by default.
 type readOnly struct {
-	next  http.RoundTripper
-	nomad bool
+	next http.RoundTripper
+	api  wire.API
 }
 
 func (t readOnly) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Method != http.MethodGet {
 		return nil, fmt.Errorf("a migration only reads its source, so it does not send %s", request.Method)
 	}
-	if query := request.URL.Query(); !t.nomad {
+	if t.api == wire.Consul {
+		query := request.URL.Query()
 		query.Set("consistent", "")
 		request = request.Clone(request.Context())
 		request.URL.RawQuery = query.Encode()
@@ -93,12 +106,12 @@ func (t readOnly) RoundTrip(request *http.Request) (*http.Response, error) {
 // A side is the source or the target.
 type side struct {
 	name string
-	api  *command.Endpoint
+	api  client.Client
 }
 
 // exchange hands the reply to read, if its status is 200. Errors leave out the path, which may hold a query's ID.
 func (s *side) exchange(method, path string, body []byte, read func(*http.Response) error) error {
-	response, err := s.api.Open(method, path, body)
+	response, err := s.api.Open(context.Background(), client.Request{Method: method, Path: path, Body: body})
 	if err != nil {
 		if inner, ok := errors.AsType[*url.Error](err); ok {
 			err = inner.Err
@@ -111,8 +124,7 @@ func (s *side) exchange(method, path string, body []byte, read func(*http.Respon
 	case response.Header.Get(wire.FilteredHeader) == "true" || response.Header.Get(wire.NomadFilteredHeader) == "true":
 		err = errors.New("ACLs hid a part of the reply from this token")
 	case response.StatusCode != http.StatusOK:
-		text, _ := io.ReadAll(io.LimitReader(response.Body, maxRefusal))
-		err = api.StatusError{Code: response.StatusCode, Body: strings.TrimSpace(string(text))}
+		err = client.ResponseErr(response)
 	case read != nil:
 		err = read(response)
 	}
@@ -122,16 +134,23 @@ func (s *side) exchange(method, path string, body []byte, read func(*http.Respon
 	return nil
 }
 
-func get[T any](s *side, path string) (out T, err error) {
+// getJSON is a remoteacl.Getter. It keeps the digits of numbers in untyped values.
+func (s *side) getJSON(path string, out any) (header http.Header, err error) {
 	err = s.exchange(http.MethodGet, path, nil, func(r *http.Response) error {
+		header = r.Header
 		in := json.NewDecoder(io.LimitReader(r.Body, maxReply))
 		in.UseNumber()
-		return in.Decode(&out)
+		return in.Decode(out)
 	})
+	return header, err
+}
+
+func get[T any](s *side, path string) (out T, err error) {
+	_, err = s.getJSON(path, &out)
 	return out, err
 }
 
-// getEach reads a list of stubs, and then each object in full. One that has gone in between is left out.
+// getEach reads a list of stubs, and then each object in full. An object that is deleted in between is left out.
 func getEach[T any](s *side, list string, pathOf func(stub T) string) ([]T, error) {
 	stubs, err := get[[]T](s, list)
 	var all []T
@@ -155,15 +174,15 @@ func (s *side) needsToken() string {
 	return "the target needs a management token"
 }
 
-// unidentified words a failure to read the migration's own token.
+// unidentified explains a failure to read the migration's own token.
 func (s *side) unidentified(err error) error {
-	if command.Status(err) == http.StatusForbidden {
+	if client.Status(err) == http.StatusForbidden {
 		return fmt.Errorf("%s: %w", s.needsToken(), err)
 	}
 	return fmt.Errorf("read the token; check that the address is of the right API: %w", err)
 }
 
-func notFound(err error) bool { return command.Status(err) == http.StatusNotFound }
+func notFound(err error) bool { return client.Status(err) == http.StatusNotFound }
 
 func (s *side) put(path string, body any) error {
 	text, err := json.Marshal(body)
@@ -173,7 +192,7 @@ func (s *side) put(path string, body any) error {
 	return s.exchange(http.MethodPut, path, text, nil)
 }
 
-// refusal returns the target's words if it turned down one object. Any other error ends the migration.
+// refusal returns the target's message if err refuses just one object. Any other error ends the migration.
 func refusal(err error) (words string, ok bool) {
 	status, _ := errors.AsType[api.StatusError](err)
 	ofObject := []int{http.StatusBadRequest, http.StatusNotFound, http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusNotImplemented}

@@ -1,8 +1,8 @@
 package nomadcmd
 
 import (
-	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/api/client"
 	"muster/internal/cli/command"
 )
 
@@ -99,7 +100,9 @@ func (c *call) request(method, path, filter string, body []byte) (*http.Request,
 	if !strings.HasPrefix(path, "/") {
 		return nil, errors.New("PATH must start with /; the agent's address goes in -address")
 	}
-	request, err := http.NewRequest(method, strings.TrimSuffix(config.Address, "/")+path, bytes.NewReader(body))
+	agent := c.Nomad.Endpoint()
+	agent.Datacenter = "" // A region in the path must win, so it is added below.
+	request, err := agent.NewRequest(context.Background(), client.Request{Method: method, Path: path, Body: body})
 	if err != nil {
 		return nil, err
 	}
@@ -110,11 +113,5 @@ func (c *call) request(method, path, filter string, body []byte) (*http.Request,
 		}
 	}
 	request.URL.RawQuery = query.Encode()
-	if config.SecretID != "" {
-		request.Header.Set("X-Nomad-Token", config.SecretID)
-	}
-	if auth := config.HttpAuth; auth != nil {
-		request.SetBasicAuth(auth.Username, auth.Password)
-	}
 	return request, err
 }

@@ -1,7 +1,8 @@
 package workbench
 
 import (
-	"errors"
+	"cmp"
+	"context"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -9,59 +10,61 @@ import (
 	"strings"
 
 	"muster/internal/acl"
+	"muster/internal/api/client"
+	"muster/internal/api/wire"
 	"muster/internal/auth/identity"
 	"muster/internal/auth/usage"
 	"muster/internal/cli/command"
+	"muster/internal/cli/remoteacl"
 )
 
 // A cluster is a live Muster, Consul or Nomad.
 type cluster struct {
-	*command.Endpoint
+	agent client.Client
 	directory
-	foreign foreign    // nil on Muster
-	self    usage.Self // on Muster
+	foreign foreignDirectory // nil on Muster
+	self    usage.Self       // on Muster
 }
 
 // A directory is where tokens and policies are read from.
 type directory interface {
-	// holder returns the token in use for an empty accessor.
-	holder(accessor string) (identity.Holder, error)
-	// policies returns those with that name or, if it is empty, all.
-	policies(name string) ([]identity.RuleSource, error)
+	// Holder returns a token's rights. An empty accessor means the token in use.
+	Holder(accessor string) (identity.Holder, error)
+	// Policies returns the policies with a name or, if that is empty, all of them.
+	Policies(name string) ([]identity.RuleSource, error)
 }
 
-// A foreign directory is a real Consul's or Nomad's, read through its standard API.
-type foreign interface {
+// A foreignDirectory is the directory of a real Consul or Nomad, read through its standard API.
+type foreignDirectory interface {
 	directory
-	holders() ([]identity.Holder, error)
-	allowsByDefault() (bool, error)
+	Holders() ([]identity.Holder, error)
+	AllowsByDefault() (bool, error)
 }
 
-var errACLsOff = errors.New("ACLs are off in this cluster, so every request is allowed")
-
-// connect finds out what the agent is. how.defaultPolicy stands in for a Consul's that cannot be read.
+// connect finds out whether the agent is Muster, Consul or Nomad. If how.defaultPolicy is set, a Consul is not asked for its own.
 func connect(c *command.Call, aboutNomad bool, how reading) (*cluster, error) {
 	endpoint, err := c.Endpoint(aboutNomad)
 	if err != nil {
 		return nil, err
 	}
-	cl := &cluster{Endpoint: endpoint}
-	switch err := cl.Get(usage.Prefix+"self", &cl.self); {
-	case command.Status(err) == http.StatusNotFound && cl.Nomad:
-		cl.foreign = &realNomad{Endpoint: endpoint}
-	case command.Status(err) == http.StatusNotFound:
-		cl.foreign = &realConsul{Endpoint: endpoint, defaultPolicy: how.defaultPolicy}
+	cl := &cluster{agent: endpoint}
+	err = cl.get(usage.Prefix+"self", &cl.self)
+	switch {
+	case client.Status(err) == http.StatusNotFound && cl.isNomad():
+		cl.foreign = &remoteacl.Nomad{Get: cl.getWithHeader}
+	case client.Status(err) == http.StatusNotFound:
+		cl.foreign = &remoteacl.Consul{Get: cl.getWithHeader, Foreign: true, Datacenter: endpoint.Datacenter, DefaultPolicy: how.defaultPolicy}
 	case err != nil:
 		return nil, err
 	default:
-		cl.directory = muster{endpoint, cl.self.AccessorID}
+		cl.directory = musterDirectory{cl}
 		return cl, nil
 	}
 	cl.directory = cl.foreign
 	return cl, nil
 }
 
-// connectMuster is connect for what Consul and Nomad do not record.
+// connectMuster is connect for a command that needs records which only Muster keeps. what names them in the error.
 func connectMuster(c *command.Call, aboutNomad bool, what string) (*cluster, error) {
 	cl, err := connect(c, aboutNomad, reading{})
 	if err == nil && cl.foreign != nil {
@@ -70,16 +73,32 @@ func connectMuster(c *command.Call, aboutNomad bool, what string) (*cluster, err
 	return cl, err
 }
 
+func (cl *cluster) getWithHeader(path string, out any) (http.Header, error) {
+	return cl.agent.Call(context.Background(), client.Request{Path: path}, out)
+}
+
+func (cl *cluster) get(path string, out any) error {
+	return cl.agent.Get(context.Background(), path, out)
+}
+
+func (cl *cluster) put(path string, body, out any) error {
+	_, err := cl.agent.Call(context.Background(), client.Request{Method: http.MethodPut, Path: path, JSON: body}, out)
+	return err
+}
+
+// isNomad reports whether the command talks to Nomad's API, which Muster may serve too.
+func (cl *cluster) isNomad() bool { return cl.agent.API == wire.Nomad }
+
 func (cl *cluster) product() string {
-	if cl.Nomad {
+	if cl.isNomad() {
 		return "Nomad"
 	}
 	return "Consul"
 }
 
-// knows refuses a permission that the cluster has no use for.
+// knows returns an error if the cluster is a real Consul or Nomad, and the permission belongs to the other.
 func (cl *cluster) knows(permission acl.Permission) error {
-	if resource := permission.Resource(); cl.foreign != nil && resource.IsNomad() != cl.Nomad && resource != acl.ACL {
+	if resource := permission.Resource(); cl.foreign != nil && resource.IsNomad() != cl.isNomad() && resource != acl.ACL {
 		return fmt.Errorf("the agent is a %s, which has no %s: -http-addr names a Consul, and -address a Nomad", cl.product(), permission)
 	}
 	return nil
@@ -87,18 +106,18 @@ func (cl *cluster) knows(permission acl.Permission) error {
 
 // accessor completes the start of an AccessorID, or the word anonymous.
 func (cl *cluster) accessor(given string) (string, error) {
-	if given == "anonymous" && !cl.Nomad {
+	if given == "anonymous" && !cl.isNomad() {
 		return identity.AnonymousAccessor, nil
 	} else if given == "" || given == "anonymous" || len(given) >= len(identity.AnonymousAccessor) {
 		return given, nil
 	}
 	type stub struct{ AccessorID string }
 	var tokens []stub
-	if err := cl.Get("/v1/acl/tokens", &tokens); err != nil {
+	if err := cl.get("/v1/acl/tokens", &tokens); err != nil {
 		return "", err
 	}
 	tokens = slices.DeleteFunc(tokens, func(t stub) bool { return !strings.HasPrefix(t.AccessorID, given) })
-	if len(tokens) != 1 { // not repeated, since it may be a secret
+	if len(tokens) != 1 { // The error does not repeat what was given, which may be a secret.
 		return "", fmt.Errorf("%d tokens have an AccessorID that starts so", len(tokens))
 	}
 	return tokens[0].AccessorID, nil
@@ -109,16 +128,16 @@ func (cl *cluster) token(given string) (identity.Holder, error) {
 	if err != nil {
 		return identity.Holder{}, err
 	}
-	return cl.holder(accessor)
+	return cl.Holder(accessor)
 }
 
-// policy returns the one with that name. Where both APIs have one, the dialect decides, and else the API in use.
+// policy returns the policy with a name. Where both APIs have one, the dialect decides, and else the API in use.
 func (cl *cluster) policy(name string, dialect acl.Dialect) (identity.RuleSource, error) {
-	found, err := cl.policies(name)
+	found, err := cl.Policies(name)
 	if err != nil {
 		return identity.RuleSource{}, err
 	} else if dialect != "" || len(found) > 1 {
-		nomad := dialect == acl.Nomad || dialect == "" && cl.Nomad
+		nomad := dialect == acl.Nomad || dialect == "" && cl.isNomad()
 		found = slices.DeleteFunc(found, func(source identity.RuleSource) bool { return (source.Dialect == acl.Nomad) != nomad })
 	}
 	if len(found) == 0 || name == "" {
@@ -132,32 +151,28 @@ func (cl *cluster) allowsByDefault(how reading) (bool, error) {
 	if how.defaultPolicy != "" {
 		return how.allows(), nil
 	} else if cl.foreign != nil {
-		return cl.foreign.allowsByDefault()
+		return cl.foreign.AllowsByDefault()
 	}
-	anonymous, err := cl.holder("anonymous")
+	anonymous, err := cl.Holder("anonymous")
 	return anonymous.AllowByDefault, err
 }
 
-// muster is Muster's own directory.
-type muster struct {
-	*command.Endpoint
-	own string
-}
+// A musterDirectory reads tokens and policies through Muster's own routes.
+type musterDirectory struct{ cluster *cluster }
 
-func (m muster) holder(accessor string) (h identity.Holder, err error) {
-	if m.own == "" {
-		return h, errACLsOff
-	} else if accessor == "" {
-		accessor = m.own
+func (m musterDirectory) Holder(accessor string) (h identity.Holder, err error) {
+	own := m.cluster.self.AccessorID
+	if own == "" {
+		return h, remoteacl.ErrDisabled
 	}
-	err = m.Get(usage.Prefix+"holder/"+url.PathEscape(accessor), &h)
+	err = m.cluster.get(usage.Prefix+"holder/"+url.PathEscape(cmp.Or(accessor, own)), &h)
 	return h, err
 }
 
-func (m muster) policies(name string) (sources []identity.RuleSource, err error) {
-	if m.own == "" {
-		return nil, errACLsOff
+func (m musterDirectory) Policies(name string) (sources []identity.RuleSource, err error) {
+	if m.cluster.self.AccessorID == "" {
+		return nil, remoteacl.ErrDisabled
 	}
-	err = m.Get(usage.Prefix+"policies?name="+url.QueryEscape(name), &sources)
+	err = m.cluster.get(usage.Prefix+"policies?name="+url.QueryEscape(name), &sources)
 	return sources, err
 }

@@ -23,14 +23,14 @@ func Decision(reach command.Reach) *command.Command {
 	}
 }
 
-// lookUp prints the decision that the argument names, and then returns found.
+// lookUp prints the decision whose ID is the argument. If that works, it returns found.
 func lookUp(c *command.Call, aboutNomad, asJSON bool, found error) error {
 	cl, err := connectMuster(c, aboutNomad, "its decisions")
 	if err != nil {
 		return err
 	}
 	var r record.Record
-	if err := cl.Get("/v1/muster/decision/"+url.PathEscape(strings.ToUpper(c.Arg(0))), &r); err != nil {
+	if err := cl.get("/v1/muster/decision/"+url.PathEscape(strings.ToUpper(c.Arg(0))), &r); err != nil {
 		return command.Failf("Error reading decision: %v", err)
 	} else if err := conclude(c, asJSON, r, true, showDecision); err != nil {
 		return err

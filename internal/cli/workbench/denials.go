@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/api/client"
 	"muster/internal/api/guard"
 	record "muster/internal/auth/decisions"
 	"muster/internal/cli/command"
@@ -42,7 +43,7 @@ Without acl:read a token sees only its own. Exits with 2 if there are any.`,
 					return followDenials(c, cl, path, *asJSON)
 				}
 				var groups []record.Record
-				if err := cl.Get(path, &groups); err != nil {
+				if err := cl.get(path, &groups); err != nil {
 					return err
 				} else if uint64(len(groups)) == *limit {
 					c.Warnf("Note: these are the newest %d groups; see -limit.", *limit)
@@ -58,31 +59,40 @@ Without acl:read a token sees only its own. Exits with 2 if there are any.`,
 }
 
 func followDenials(c *command.Call, cl *cluster, path string, asJSON bool) error {
-	var last []record.Record
-	for first, failing := true, false; ; first = false {
+	shown := map[string]bool{} // the IDs in the last reply
+	failing := false
+	for first := true; ; first = false {
 		var groups []record.Record
-		err := cl.Get(path, &groups)
-		if err != nil && (first || command.Status(err) == http.StatusForbidden) {
+		err := cl.get(path, &groups)
+		switch {
+		case err == nil:
+			shown = showNewDenials(c, groups, shown, asJSON)
+		case first || client.Status(err) == http.StatusForbidden:
 			return err
-		} else if err != nil && !failing {
+		case !failing:
 			c.Warnf("Warning: %v; trying again", err)
 		}
-		if failing = err != nil; !failing {
-			shown := map[string]bool{}
-			for _, group := range last {
-				shown[group.ID] = true
-			}
-			last, groups = groups, slices.DeleteFunc(slices.Clone(groups), func(group record.Record) bool { return shown[group.ID] })
-			if !asJSON {
-				showDenials(c, groups)
-			}
-			for i := len(groups) - 1; asJSON && i >= 0; i-- {
-				line, _ := json.Marshal(groups[i])
-				c.Text(string(line))
-			}
-		}
+		failing = err != nil
 		time.Sleep(followEvery)
 	}
+}
+
+// showNewDenials prints the groups whose IDs are not in shown, and returns the IDs of all groups.
+func showNewDenials(c *command.Call, groups []record.Record, shown map[string]bool, asJSON bool) map[string]bool {
+	ids := map[string]bool{}
+	for _, group := range groups {
+		ids[group.ID] = true
+	}
+	groups = slices.DeleteFunc(groups, func(group record.Record) bool { return shown[group.ID] })
+	if !asJSON {
+		showDenials(c, groups)
+		return ids
+	}
+	for _, group := range slices.Backward(groups) {
+		line, _ := json.Marshal(group)
+		c.Text(string(line))
+	}
+	return ids
 }
 
 // showDenials prints the newest last, where a terminal leaves it in sight.
@@ -101,13 +111,14 @@ func showDenials(c *command.Call, groups []record.Record) {
 		for _, check := range r.Checks[:min(len(r.Checks), 3)] {
 			causes = append(causes, check.Words(check.Permission))
 		}
-		switch told, _, _ := strings.Cut(r.Told, "\n"); {
+		firstLine, _, _ := strings.Cut(r.Told, "\n")
+		switch {
 		case r.Connection != nil:
 			c.Printf("    %s => %s: %s\n", r.Connection.Source, r.Connection.Destination, r.Connection.Because)
 		case causes != nil:
 			c.Printf("    lacks %s\n", strings.Join(causes, ", "))
 		default:
-			c.Printf("    %s\n", cmp.Or(r.Reason, told))
+			c.Printf("    %s\n", cmp.Or(r.Reason, firstLine))
 		}
 	}
 }

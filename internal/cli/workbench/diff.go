@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -20,7 +19,7 @@ type comparison struct {
 	Equal   bool
 	Changes []analysis.Change
 	Policy  string         `json:",omitempty"`
-	Tokens  []usage.Impact `json:",omitempty"` // that hold it
+	Tokens  []usage.Impact `json:",omitempty"` // the tokens that hold Policy
 }
 
 func diffCommand() *command.Command {
@@ -96,13 +95,13 @@ func diff(c *command.Call, name string, how reading, newDialect acl.Dialect) (re
 	return result, err
 }
 
-// replacedBy returns the live policy with that name. Where both APIs have one, it takes
-// the dialect that was given, or else a file with the rules of only one of them, to tell which.
+// replacedBy returns the live policy that file is to replace. If both APIs have a policy of that name, the given dialect tells
+// which is meant. Without one, the file must hold the rules of only one API.
 func (cl *cluster) replacedBy(file *acl.Policy, name string, given acl.Dialect) (identity.RuleSource, error) {
 	if file.Dialect == acl.Legacy {
 		return identity.RuleSource{}, errors.New(`a live policy cannot hold legacy rules: "translate" rewrites them`)
 	}
-	named, err := cl.policies(name)
+	named, err := cl.Policies(name)
 	switch {
 	case err != nil:
 		return identity.RuleSource{}, err
@@ -114,13 +113,14 @@ func (cl *cluster) replacedBy(file *acl.Policy, name string, given acl.Dialect) 
 	return cl.policy(name, file.Dialect)
 }
 
-// impact can only name the holders on a cluster that records no use.
+// impact returns the tokens that hold a live policy, with the recorded uses that the new rules would refuse. A real Consul or
+// Nomad records no use, so there it only names the tokens.
 func (cl *cluster) impact(live identity.RuleSource, rules string) (impacts []usage.Impact, _ error) {
 	if cl.foreign == nil {
-		_, err := cl.Call(http.MethodPut, usage.Prefix+"impact", usage.Proposal{Dialect: live.Dialect, Name: live.Name, Rules: rules}, &impacts)
+		err := cl.put(usage.Prefix+"impact", usage.Proposal{Dialect: live.Dialect, Name: live.Name, Rules: rules}, &impacts)
 		return impacts, err
 	}
-	holders, err := cl.foreign.holders()
+	holders, err := cl.foreign.Holders()
 	for _, h := range holders {
 		if slices.Contains(h.Sources, live) {
 			impacts = append(impacts, usage.Impact{AccessorID: h.AccessorID, Description: h.Description})
@@ -142,7 +142,11 @@ func showComparison(c *command.Call, result comparison) {
 		if example != "" {
 			example = ", for example" + example
 		}
-		c.Printf("%s %s%s\n", map[bool]string{true: "+ gains", false: "- loses"}[change.Gained], strings.Join(permissions, ", "), example)
+		verb := "- loses"
+		if change.Gained {
+			verb = "+ gains"
+		}
+		c.Printf("%s %s%s\n", verb, strings.Join(permissions, ", "), example)
 		c.Printf("    before: %s\n    after:  %s\n", cite(change.Old), cite(change.New))
 	}
 	if result.Policy != "" {

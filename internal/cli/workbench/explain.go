@@ -72,7 +72,11 @@ func explain(c *command.Call, whose selection, q question, given map[acl.Resourc
 			}
 		}
 		return conclude(c, asJSON, v, v.Allowed, func(c *command.Call, v analysis.Verdict) {
-			c.Printf("%s: %s\n", map[bool]string{true: "allowed", false: "denied"}[v.Allowed], v.Words(v.Permission))
+			outcome := "denied"
+			if v.Allowed {
+				outcome = "allowed"
+			}
+			c.Printf("%s: %s\n", outcome, v.Words(v.Permission))
 			showReasons(c, "", v)
 		})
 	}
@@ -99,7 +103,10 @@ func showReasons(c *command.Call, indent string, v analysis.Verdict) {
 		c.Printf("%srules considered:\n", indent)
 	}
 	for _, candidate := range v.Considered {
-		mark := map[bool]string{true: "*", false: "-"}[candidate.Won]
+		mark := "-"
+		if candidate.Won {
+			mark = "*"
+		}
 		c.Printf("%s  %s %s\n%s    %s\n", indent, mark, cite(candidate.Citation), indent, candidate.Outcome)
 	}
 }

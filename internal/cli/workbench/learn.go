@@ -14,7 +14,7 @@ import (
 	"muster/internal/cli/command"
 )
 
-// A lesson is what one token's use teaches.
+// A lesson is the result of learn: the least policy that covers one token's recorded use, and what the record lacks.
 type lesson struct {
 	AccessorID, Description string
 	First, Last             time.Time `json:",omitzero"`
@@ -47,7 +47,7 @@ with 2 if the record is incomplete. Without -accessor, lists when each token was
 					return errors.New("name the token with -accessor")
 				case *accessor == "":
 					var list []usage.LastUse
-					if err := cl.Get(usage.Prefix+"usage", &list); err != nil {
+					if err := cl.get(usage.Prefix+"usage", &list); err != nil {
 						return err
 					}
 					return conclude(c, *asJSON, list, true, showLastUse)
@@ -73,7 +73,10 @@ with 2 if the record is incomplete. Without -accessor, lists when each token was
 func (cl *cluster) learn(h identity.Holder, fold bool) (lesson, error) {
 	var record usage.Record
 	held, err := usage.Parser{}.Set(h)
-	if err = cmp.Or(err, cl.Get(usage.Prefix+"usage/"+url.PathEscape(h.AccessorID), &record)); err != nil {
+	if err != nil {
+		return lesson{}, err
+	}
+	if err := cl.get(usage.Prefix+"usage/"+url.PathEscape(h.AccessorID), &record); err != nil {
 		return lesson{}, err
 	}
 	l := lesson{AccessorID: h.AccessorID, Description: h.Description, First: record.First, Last: record.Last, Complete: record.Complete()}

@@ -42,13 +42,14 @@ so is each policy of the cluster. Exits with 2 if there are findings.`,
 					findings = append(findings, analysis.Lint(set)...)
 				}
 				findings = slices.DeleteFunc(findings, func(f analysis.Finding) bool { return slices.Contains(*ignored, string(f.Fault)) })
-				return cmp.Or(unread, conclude(c, *asJSON, findings, len(findings) == 0, showFindings))
+				outcome := conclude(c, *asJSON, findings, len(findings) == 0, showFindings)
+				return cmp.Or(unread, outcome)
 			}
 		},
 	}
 }
 
-// sets returns what to lint, and the faults of what could not be read.
+// sets returns the sets of policies to lint, and the errors of the policies that could not be read.
 func (s selection) sets(c *command.Call, together bool) (sets []analysis.Set, unread error) {
 	parts := []selection{s}
 	if s.accessor == "" && len(s.files)+len(s.names) == 0 {
@@ -77,7 +78,7 @@ func (s selection) allLive(c *command.Call) (sets []analysis.Set, unread error) 
 	if err != nil {
 		return nil, err
 	}
-	sources, err := cl.policies("")
+	sources, err := cl.Policies("")
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,7 @@ import (
 	"muster/internal/cli/command"
 )
 
-// A question is a need, or else a request.
+// A question asks whether a token has a permission or, if method is set, whether it may make a request.
 type question struct {
 	need           acl.Need
 	method, target string
@@ -71,12 +71,12 @@ func (q question) aboutNomad() bool {
 	if q.method == "" {
 		return q.need.Permission.Resource().IsNomad()
 	}
-	table, _ := demand.Builtin() // whose faults come out when the request is looked up
+	table, _ := demand.Builtin() // subject.request reports this error.
 	_, err := demand.Find(table, false, q.method, q.target)
 	return err != nil
 }
 
-// declareScope declares the flags that widen a need, and returns what applies them.
+// declareScope declares -prefix and -sidecar, and returns the function that applies them to a question.
 func declareScope(f *command.Flags) func(*question) error {
 	prefix := f.Bool("prefix", false, "Ask about every name that starts with RESOURCE")
 	sidecar := f.Bool("sidecar", false, "Ask about the sidecar of the service RESOURCE")

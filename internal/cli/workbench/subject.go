@@ -3,7 +3,6 @@ package workbench
 import (
 	"cmp"
 	"errors"
-	"net/http"
 	"slices"
 
 	"muster/internal/acl"
@@ -12,6 +11,7 @@ import (
 	"muster/internal/auth/identity"
 	"muster/internal/auth/usage"
 	"muster/internal/cli/command"
+	"muster/internal/cli/remoteacl"
 )
 
 // A selection says whose rights to look at: some policies', or a live token's. The zero selection is the token in use.
@@ -45,7 +45,7 @@ func (s selection) open(c *command.Call, aboutNomad bool) (*subject, error) {
 	if err != nil {
 		return nil, err
 	}
-	sub := &subject{cluster: cl, nomad: cl.Nomad}
+	sub := &subject{cluster: cl, nomad: cl.isNomad()}
 	if s.accessor == "" && len(s.names) == 0 && cl.foreign == nil {
 		if may, err := sub.judge(acl.ACLRead.Need()); err != nil || !may.Allowed || cl.self.AccessorID == "" {
 			return sub, err
@@ -71,7 +71,7 @@ func (s selection) holder(cl *cluster) (h identity.Holder, err error) {
 	}
 	for _, name := range s.names {
 		source, err := cl.policy(name, s.dialect)
-		if h.Sources = union(h.Sources, source); err != nil {
+		if h.Sources = remoteacl.Union(h.Sources, source); err != nil {
 			return h, err
 		} else if source.Dialect == acl.Nomad {
 			h.API = identity.Nomad
@@ -81,16 +81,16 @@ func (s selection) holder(cl *cluster) (h identity.Holder, err error) {
 	return h, err
 }
 
-// judge is a demand.Judge.
+// judge decides whether the subject has a permission, and why. It is a demand.Judge.
 func (s *subject) judge(need acl.Need) (analysis.Verdict, error) {
 	switch cl := s.cluster; {
 	case s.set.Authorizer == nil:
 		var answers [1]usage.Answer
-		_, err := cl.Call(http.MethodPut, usage.Prefix+"check", []acl.Need{need}, &answers)
+		err := cl.put(usage.Prefix+"check", []acl.Need{need}, &answers)
 		a := answers[0]
 		because := cmp.Or(a.Because, "the agent says so; with acl:read the rule is shown too")
 		if cl.self.AccessorID == "" {
-			because = errACLsOff.Error()
+			because = remoteacl.ErrDisabled.Error()
 		}
 		return analysis.Verdict{
 			Permission: need.Permission, Subject: analysis.SubjectOf(need), Allowed: a.Allowed, Because: because, ToAllow: a.ToAllow, AddTo: a.AddTo,
@@ -107,8 +107,8 @@ func (s *subject) request(method, target string, dialect acl.Dialect) (demand.Re
 	table, err := demand.Builtin()
 	if cl := s.cluster; err == nil && cl != nil && cl.foreign == nil {
 		var own []demand.Operation
-		err = cl.Get(demand.Path, &own)
-		table = append(own, slices.DeleteFunc(table, func(op demand.Operation) bool { return op.Nomad == cl.Nomad })...)
+		err = cl.get(demand.Path, &own)
+		table = append(own, slices.DeleteFunc(table, func(op demand.Operation) bool { return op.Nomad == cl.isNomad() })...)
 	}
 	if err != nil {
 		return demand.Request{}, err

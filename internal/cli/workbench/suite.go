@@ -81,13 +81,20 @@ func (t *testCase) read(body *hcltree.Value, dir string) error {
 		t.files = append(t.files, path)
 	}
 	t.given, err = namesByResource(block.On)
-	switch {
-	case err != nil:
+	if err != nil {
 		return hcltree.Errorf(t.line, "on: %v", err)
-	case block.Dialect != "" && t.setDialect(block.Dialect) != nil:
-		return hcltree.Errorf(t.line, "dialect must be consul, legacy or nomad")
-	case block.DefaultPolicy != "" && t.setDefault(block.DefaultPolicy) != nil:
-		return hcltree.Errorf(t.line, "default_policy must be allow or deny")
+	}
+	if block.Dialect != "" {
+		if err := t.setDialect(block.Dialect); err != nil {
+			return hcltree.Errorf(t.line, "dialect must be consul, legacy or nomad")
+		}
+	}
+	if block.DefaultPolicy != "" {
+		if err := t.setDefault(block.DefaultPolicy); err != nil {
+			return hcltree.Errorf(t.line, "default_policy must be allow or deny")
+		}
+	}
+	switch {
 	case len(t.files)+len(t.names) == 0 && t.accessor == "":
 		return hcltree.Errorf(t.line, "the test needs policies, policy_names or an accessor")
 	case len(block.Allow)+len(block.Deny) == 0:
@@ -100,7 +107,7 @@ func (t *testCase) read(body *hcltree.Value, dir string) error {
 		} else if err != nil {
 			return hcltree.Errorf(item.Line, "%v", err)
 		}
-		t.assertions = append(t.assertions, assertion{item.Line, item.Text, i < len(block.Allow), q})
+		t.assertions = append(t.assertions, assertion{line: item.Line, text: item.Text, allow: i < len(block.Allow), question: q})
 	}
 	return nil
 }

@@ -47,7 +47,8 @@ Exits with 2 if an assertion fails.`,
 						return err
 					}
 				}
-				return conclude(c, *asJSON, results, !slices.ContainsFunc(results, func(r result) bool { return !r.Passed }), showResults)
+				failed := slices.ContainsFunc(results, func(r result) bool { return !r.Passed })
+				return conclude(c, *asJSON, results, !failed, showResults)
 			}
 		},
 	}
@@ -86,7 +87,7 @@ func outcomeOf(allowed bool) demand.Outcome {
 	return demand.Denied
 }
 
-// try fills in what r got, and why.
+// try asks the question, and sets the outcome and its reason in r.
 func (t testCase) try(s *subject, q question, r *result) error {
 	if q.method == "" {
 		v, err := s.judge(q.need)
@@ -101,7 +102,8 @@ func (t testCase) try(s *subject, q question, r *result) error {
 	p, err := request.Predict(s.judge, t.given)
 	r.Got, r.Because = p.Outcome, "it needs no permission"
 	if len(p.Checks) > 0 {
-		check := p.Checks[max(slices.IndexFunc(p.Checks, func(f demand.Finding) bool { return f.Allowed == p.Allowed }), 0)]
+		deciding := slices.IndexFunc(p.Checks, func(f demand.Finding) bool { return f.Allowed == p.Allowed })
+		check := p.Checks[max(deciding, 0)]
 		r.Because = "for " + check.Words(check.Permission) + ", " + check.Because
 		r.ToAllow, r.AddTo = check.ToAllow, check.AddTo
 	}

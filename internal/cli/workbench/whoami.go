@@ -8,8 +8,10 @@ import (
 	"strings"
 
 	"muster/internal/acl"
+	"muster/internal/api/client"
 	"muster/internal/auth/identity"
 	"muster/internal/cli/command"
+	"muster/internal/cli/remoteacl"
 )
 
 // A portrait is a token as whoami shows it.
@@ -28,10 +30,10 @@ type slotPortrait struct {
 }
 
 type whoAmI struct {
-	Enabled bool // whether ACLs are
+	Enabled bool // whether ACLs are enabled
 	portrait
 	Anonymous bool           `json:",omitempty"`
-	Slot      string         `json:",omitempty"` // that stood in for a missing token
+	Slot      string         `json:",omitempty"` // the agent's slot whose token was used, since the request had none
 	Slots     []slotPortrait `json:",omitempty"`
 	Unseen    []string       `json:",omitempty"` // what the token may not be shown
 }
@@ -52,7 +54,8 @@ func whoAmICommand() *command.Command {
 				if err != nil {
 					return err
 				}
-				return conclude(c, *asJSON, me, !slices.ContainsFunc(me.Slots, func(s slotPortrait) bool { return s.Problem != "" }), showMe)
+				broken := slices.ContainsFunc(me.Slots, func(s slotPortrait) bool { return s.Problem != "" })
+				return conclude(c, *asJSON, me, !broken, showMe)
 			}
 		},
 	}
@@ -64,14 +67,14 @@ func (cl *cluster) whoAmI() (whoAmI, error) {
 		return whoAmI{}, nil
 	}
 	err := cl.ownPortrait(&me.portrait)
-	if me.AccessorID = cmp.Or(me.AccessorID, cl.self.AccessorID); cl.foreign != nil || cl.Nomad {
-		if cl.foreign == nil { // a workload, or nobody, has no token to read
+	if me.AccessorID = cmp.Or(me.AccessorID, cl.self.AccessorID); cl.foreign != nil || cl.isNomad() {
+		if cl.foreign == nil { // A workload or an anonymous caller has no token to read.
 			err = nil
 		}
 		return me, err
 	}
 	var occupants []identity.Occupant
-	if err := cl.Get("/v1/muster/agent/slots", &occupants); command.Status(err) == http.StatusForbidden {
+	if err := cl.get("/v1/muster/agent/slots", &occupants); client.Status(err) == http.StatusForbidden {
 		me.Unseen = append(me.Unseen, "the agent's slots, which need agent:read")
 	} else if err != nil {
 		return me, err
@@ -81,9 +84,10 @@ func (cl *cluster) whoAmI() (whoAmI, error) {
 		me.Unseen = append(me.Unseen, "what the slots' tokens hold, which needs acl:read")
 	}
 	for _, o := range occupants {
-		slot := slotPortrait{o.Slot, o.From, portrait{AccessorID: o.AccessorID}, cmp.Or(o.Dead, o.Unchecked)}
+		slot := slotPortrait{Slot: o.Slot, From: o.From, Problem: cmp.Or(o.Dead, o.Unchecked)}
+		slot.AccessorID = o.AccessorID
 		if reads.Allowed && slot.Problem == "" && o.AccessorID != "" && o.AccessorID != identity.RecoveryAccessor {
-			h, failed := cl.holder(o.AccessorID)
+			h, failed := cl.Holder(o.AccessorID)
 			slot.Description, slot.Management, err = h.Description, h.Unrestricted, errors.Join(err, failed)
 			for _, source := range h.Sources {
 				slot.Holds = append(slot.Holds, source.String())
@@ -96,15 +100,15 @@ func (cl *cluster) whoAmI() (whoAmI, error) {
 
 // ownPortrait reads the token in use, which needs no permission on any agent.
 func (cl *cluster) ownPortrait(p *portrait) error {
-	if cl.Nomad {
-		var t nomadToken
-		err := cl.Get("/v1/acl/token/self", &t)
-		*p = portrait{t.AccessorID, t.Name, t.Type == "management", append(labelled("policy", t.Policies...), labelled("role", linkNames(t.Roles)...)...)}
+	if cl.isNomad() {
+		t, err := (&remoteacl.Nomad{Get: cl.getWithHeader}).Token("")
+		*p = portrait{AccessorID: t.AccessorID, Description: t.Name, Management: t.IsManagement()}
+		p.Holds = append(labelled("policy", t.Policies...), labelled("role", linkNames(t.Roles)...)...)
 		return err
 	}
-	var t consulToken
-	err := cl.Get("/v1/acl/token/self", &t)
-	*p = portrait{t.AccessorID, t.Description, false, append(labelled("policy", linkNames(t.Policies)...), labelled("role", linkNames(t.Roles)...)...)}
+	t, err := (&remoteacl.Consul{Get: cl.getWithHeader}).Token("")
+	*p = portrait{AccessorID: t.AccessorID, Description: t.Description}
+	p.Holds = append(labelled("policy", linkNames(t.Policies)...), labelled("role", linkNames(t.Roles)...)...)
 	for _, id := range t.ServiceIdentities {
 		p.Holds = append(p.Holds, labelled("service identity", id.ServiceName)...)
 	}
@@ -121,8 +125,8 @@ func (cl *cluster) ownPortrait(p *portrait) error {
 }
 
 func linkNames(links []identity.Link) (names []string) {
-	for _, servers := range links {
-		names = append(names, servers.Name)
+	for _, link := range links {
+		names = append(names, link.Name)
 	}
 	return names
 }
@@ -143,7 +147,7 @@ func (p portrait) holds() string {
 
 func showMe(c *command.Call, me whoAmI) {
 	if !me.Enabled {
-		c.Printf("%v.\n", errACLsOff)
+		c.Printf("%v.\n", remoteacl.ErrDisabled)
 		return
 	}
 	c.Table(2, [][]string{{"AccessorID:", me.AccessorID}, {"Description:", cmp.Or(me.Description, "-")}, {"Holds:", me.holds()}})
@@ -172,6 +176,7 @@ func showMe(c *command.Call, me whoAmI) {
 	}
 }
 
+// standIns says whose token is used while a slot is empty.
 var standIns = map[identity.Slot]string{
 	identity.DefaultSlot: "the anonymous token stands in", identity.DNSSlot: "the default slot stands in", identity.RegistrationSlot: "the default slot stands in",
 }

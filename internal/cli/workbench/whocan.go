@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 
 	"muster/internal/acl"
 	"muster/internal/auth/usage"
 	"muster/internal/cli/command"
+	"muster/internal/cli/remoteacl"
 )
 
 func whoCanCommand() *command.Command {
@@ -40,7 +40,8 @@ func whoCanCommand() *command.Command {
 				if grantees == nil {
 					return err
 				}
-				return cmp.Or(err, conclude(c, *asJSON, grantees, len(grantees) > 0, showGrantees))
+				outcome := conclude(c, *asJSON, grantees, len(grantees) > 0, showGrantees)
+				return cmp.Or(err, outcome)
 			}
 		},
 	}
@@ -49,12 +50,12 @@ func whoCanCommand() *command.Command {
 // whoCan may return an error together with the grantees that it could find.
 func (cl *cluster) whoCan(need acl.Need) (grantees []usage.Grantee, unread error) {
 	if cl.foreign == nil && cl.self.AccessorID == "" {
-		return nil, errACLsOff
+		return nil, remoteacl.ErrDisabled
 	} else if cl.foreign == nil {
-		_, err := cl.Call(http.MethodPut, usage.Prefix+"who-can", need, &grantees)
+		err := cl.put(usage.Prefix+"who-can", need, &grantees)
 		return grantees, err
 	}
-	holders, err := cl.foreign.holders()
+	holders, err := cl.foreign.Holders()
 	if err = cmp.Or(cl.knows(need.Permission), err); err != nil {
 		return nil, err
 	}

@@ -37,10 +37,10 @@ func conclude[T any](c *command.Call, asJSON bool, result T, ok bool, show func(
 	return nil
 }
 
-// A reading is how rules are to be understood.
+// A reading holds the options that say how policies are to be understood.
 type reading struct {
-	dialect       acl.Dialect // empty to tell from the text
-	defaultPolicy string      // empty for a server's own, and otherwise deny
+	dialect       acl.Dialect // If it is empty, the policy's text decides.
+	defaultPolicy string      // If it is empty, a cluster's own holds, and for files deny.
 }
 
 func (r *reading) declare(f *command.Flags) {
