@@ -5,8 +5,8 @@ import (
 	"muster/internal/store"
 )
 
-// Central is the mesh's central settings. The package that keeps them sets it, in init.
-var Central struct {
+// CentralConfig is the mesh's central settings. The package that keeps them sets it, in init.
+var CentralConfig struct {
 	// Merge returns a copy of a proxy's description, with what the settings say where it says nothing.
 	Merge func(*route.Request, *Proxy) *Proxy
 	// Topics are touched by every change to the settings.
@@ -21,14 +21,14 @@ func merged(r *route.Request, s *Service) *Service {
 		return s
 	}
 	s = new(*s)
-	s.Proxy = Central.Merge(r, s.Proxy)
+	s.Proxy = CentralConfig.Merge(r, s.Proxy)
 	return s
 }
 
 // watchCentral is the AlsoWatch of the routes that call merged.
 func watchCentral(r *route.Request) []store.Topic {
 	if r.Query.Has(mergeFlag) {
-		return Central.Topics
+		return CentralConfig.Topics
 	}
 	return nil
 }

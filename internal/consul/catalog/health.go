@@ -42,9 +42,9 @@ func (i Instance) Status() Status {
 	return status
 }
 
-// Names declares that the request lists the instances of a service. A caller that may
+// FilterRequestedService declares that the request lists the instances of a service. A caller that may
 // read only the sidecars of that name can watch them, and is always told that others may be hidden.
-func Names(r *route.Request, service string) {
+func FilterRequestedService(r *route.Request, service string) {
 	need := acl.ServiceRead.Over(acl.Folded, service)
 	if sidecars := need.AsSidecar(); sidecars.Sidecar && !r.Allows(need) && r.Allows(sidecars) {
 		r.FilterRow(need)
@@ -63,7 +63,7 @@ func (f finder) visibleInstances(r *route.Request) ([]Instance, error) {
 	if name == "" {
 		return nil, wire.BadRequest("Missing service name")
 	}
-	Names(r, name)
+	FilterRequestedService(r, name)
 	meta := nodeMeta(r)
 	instances := slices.DeleteFunc(join(r.State, f.index, name), func(i Instance) bool {
 		if f.index == servicesByDestination && !r.FilterRow(i.DestinationNeed()) {

@@ -10,8 +10,8 @@ import (
 	"muster/internal/store"
 )
 
-// A Listing is an instance with its node, in the flat form of the catalog routes.
-type Listing struct {
+// A ServiceNode is an instance with its node, in the flat form of the catalog routes.
+type ServiceNode struct {
 	ID              string
 	Node            string
 	Address         string
@@ -39,8 +39,8 @@ type Listing struct {
 
 var noMeta = map[string]string{}
 
-func listing(n *Node, s *Service) *Listing {
-	l := &Listing{
+func listing(n *Node, s *Service) *ServiceNode {
+	l := &ServiceNode{
 		ID: n.ID, Node: n.Node, Address: n.Address, Datacenter: n.Datacenter, TaggedAddresses: n.TaggedAddresses, NodeMeta: n.Meta,
 		ServiceKind: s.Kind, ServiceID: s.ID, ServiceName: s.Service, ServiceTags: s.Tags, ServiceAddress: s.Address,
 		ServiceTaggedAddresses: s.TaggedAddresses, ServiceWeights: s.Weights, ServiceMeta: s.Meta, ServicePort: s.Port,
@@ -77,7 +77,7 @@ func listNodes(r *route.Request) (any, error) {
 }
 
 func listServices(r *route.Request) (any, error) {
-	matches, err := route.Matcher[*Listing](r)
+	matches, err := route.Matcher[*ServiceNode](r)
 	if err != nil {
 		return nil, err
 	}
@@ -113,11 +113,11 @@ func (f finder) listings(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	listings := make([]*Listing, len(instances))
+	listings := make([]*ServiceNode, len(instances))
 	for i, instance := range instances {
 		listings[i] = listing(instance.Node, instance.Service)
 	}
-	return filterNear(r, listings, func(l *Listing) string { return l.Node })
+	return filterNear(r, listings, func(l *ServiceNode) string { return l.Node })
 }
 
 // VisibleNode returns the route's node, or nil if it is absent or hidden.

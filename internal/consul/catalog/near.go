@@ -13,32 +13,34 @@ import (
 	"muster/internal/store"
 )
 
-// A Position is a node's network coordinate. Distances between them estimate round-trip times.
-type Position struct {
+// A NodeCoordinate is a node's network coordinate. Distances between them estimate round-trip times.
+type NodeCoordinate struct {
 	Node    string
 	Segment string // always empty
 	Coord   *coordinate.Coordinate
 }
 
-// Positions is keyed by lower-case node name. Every row has the same number of dimensions, and goes with its node.
-var Positions = store.NewTable("coordinates", func(p *Position) string { return fold(p.Node) })
+// Coordinates is keyed by lower-case node name. Every row has the same number of dimensions, and goes with its node.
+var Coordinates = store.NewTable("coordinates", func(p *NodeCoordinate) string { return fold(p.Node) })
 
-// GetPosition returns the position of the node with that name, or nil.
-func GetPosition(s *store.Snapshot, node string) *Position { return Positions.Get(s, fold(node)) }
+// GetCoordinate returns the position of the node with that name, or nil.
+func GetCoordinate(s *store.Snapshot, node string) *NodeCoordinate {
+	return Coordinates.Get(s, fold(node))
+}
 
-// PositionTopic is touched by any change to a node's position.
-func PositionTopic(node string) store.Topic { return store.Exactly(positionTopic(node)) }
+// CoordinateTopic is touched by any change to a node's position.
+func CoordinateTopic(node string) store.Topic { return store.Exactly(positionTopic(node)) }
 
 func positionTopic(node string) string { return "position/" + fold(node) }
 
 func init() {
 	Nodes.OnChange("10-delete-coordinate", func(tx *store.Tx, before, after *Node) {
 		// A row is authorised by its stored name, so it does not outlive that spelling.
-		if before != nil && (after == nil || after.Node != before.Node) && GetPosition(tx.Snapshot, before.Node) != nil {
-			Positions.Delete(tx, fold(before.Node))
+		if before != nil && (after == nil || after.Node != before.Node) && GetCoordinate(tx.Snapshot, before.Node) != nil {
+			Coordinates.Delete(tx, fold(before.Node))
 		}
 	})
-	Positions.OnChange("10-topics", func(tx *store.Tx, before, after *Position) { tx.Touch(positionTopic(cmp.Or(before, after).Node)) })
+	Coordinates.OnChange("10-topics", func(tx *store.Tx, before, after *NodeCoordinate) { tx.Touch(positionTopic(cmp.Or(before, after).Node)) })
 }
 
 // ThisAgent stands for the agent that was asked, as a node to sort by.
@@ -51,14 +53,14 @@ func SortNear[R any](s *store.Snapshot, rows []R, node func(R) string, near stri
 	if near == "" {
 		return
 	}
-	origin := GetPosition(s, near)
+	origin := GetCoordinate(s, near)
 	if origin != nil && !may(acl.NodeRead.OnStored(origin.Node)) {
 		origin = nil
 	}
 	distances := map[string]time.Duration{}
 	for _, row := range rows {
 		name := node(row)
-		switch position := GetPosition(s, name); {
+		switch position := GetCoordinate(s, name); {
 		case fold(name) == fold(near):
 			distances[name] = math.MinInt64
 		case origin == nil || position == nil:

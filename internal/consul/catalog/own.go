@@ -7,18 +7,18 @@ import (
 	"muster/internal/store"
 )
 
-// OwnPath is the start of the routes by which an agent looks after its own node.
-const OwnPath = "/v1/muster/node/catalog"
+// AgentNodePath is the start of the routes by which an agent looks after its own node.
+const AgentNodePath = "/v1/muster/node/catalog"
 
-// Holdings are a node with its instances and checks.
-type Holdings struct {
+// NodeEntries are a node with its instances and checks.
+type NodeEntries struct {
 	Node     *Node
 	Services []*Service
 	Checks   []*Check
 }
 
-// A Result is the outcome of a check that is registered already.
-type Result struct {
+// A CheckResult is the outcome of a check that is registered already.
+type CheckResult struct {
 	CheckID, ServiceID string
 	Status             Status
 	Output             string
@@ -45,17 +45,17 @@ func entered(handle func(*route.Request) (any, error)) func(*route.Request) (any
 // remove and report, but register no instance or check: that takes a token.
 func (a api) ownRoutes() []route.Route {
 	return []route.Route{{
-		Pattern: "GET " + OwnPath, Doc: "Read the calling agent's node, instances and checks", For: route.Nodes,
+		Pattern: "GET " + AgentNodePath, Doc: "Read the calling agent's node, instances and checks", For: route.Nodes,
 		Handle: entered(func(r *route.Request) (any, error) {
 			name := r.AgentName()
-			return Holdings{GetNode(r.State, name), ServicesOn(r.State, name), ChecksOn(r.State, name)}, nil
+			return NodeEntries{GetNode(r.State, name), ServicesOn(r.State, name), ChecksOn(r.State, name)}, nil
 		}),
 	}, {
-		Pattern: "PUT " + OwnPath, Doc: "Describe the calling agent's node", For: route.Nodes, Handle: a.describeOwn,
+		Pattern: "PUT " + AgentNodePath, Doc: "Describe the calling agent's node", For: route.Nodes, Handle: a.describeOwn,
 	}, {
-		Pattern: "PUT " + OwnPath + "/deregister", Doc: "Remove an instance or check from the calling agent's node", For: route.Nodes, Handle: entered(removeOwn),
+		Pattern: "PUT " + AgentNodePath + "/deregister", Doc: "Remove an instance or check from the calling agent's node", For: route.Nodes, Handle: entered(removeOwn),
 	}, {
-		Pattern: "PUT " + OwnPath + "/results", Doc: "Update the status of checks on the calling agent's node", For: route.Nodes,
+		Pattern: "PUT " + AgentNodePath + "/results", Doc: "Update the status of checks on the calling agent's node", For: route.Nodes,
 		MaxBody: maxRegistration, Handle: entered(reportOwn),
 	}}
 }
@@ -96,7 +96,7 @@ func removeOwn(r *route.Request) (any, error) {
 
 type reportArgs struct {
 	Node    string
-	Results []Result
+	Results []CheckResult
 }
 
 var report = store.NewCommand("catalog.report", func(tx *store.Tx, args reportArgs) (bool, error) {
@@ -113,7 +113,7 @@ var report = store.NewCommand("catalog.report", func(tx *store.Tx, args reportAr
 })
 
 func reportOwn(r *route.Request) (any, error) {
-	var results []Result
+	var results []CheckResult
 	if err := r.Decode(&results); err != nil {
 		return nil, err
 	}

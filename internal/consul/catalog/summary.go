@@ -23,10 +23,10 @@ func summaryRoutes() []route.Route {
 	}}
 }
 
-// A Tally counts instances by the worst of their own and their nodes' checks.
-type Tally struct{ Passing, Warning, Critical int }
+// A HealthCounts counts instances by the worst of their own and their nodes' checks.
+type HealthCounts struct{ Passing, Warning, Critical int }
 
-func (t *Tally) add(status Status) {
+func (t *HealthCounts) add(status Status) {
 	switch status {
 	case Passing:
 		t.Passing++
@@ -40,7 +40,7 @@ func (t *Tally) add(status Status) {
 // A ServiceSummary stands for all of a service's instances that the caller may see.
 type ServiceSummary struct {
 	Name string
-	Tally
+	HealthCounts
 	Tags  []string `json:",omitempty"`
 	Proxy bool     `json:",omitempty"`
 }
@@ -49,7 +49,7 @@ type ServiceSummary struct {
 type NodeSummary struct {
 	Name, Address string
 	Status        Status // of the node's own checks
-	Tally
+	HealthCounts
 }
 
 func statusOf(s *store.Snapshot, node, serviceID string) Status {

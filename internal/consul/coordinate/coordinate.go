@@ -50,15 +50,15 @@ func shift(a, b *vivaldi.Coordinate) float64 {
 	return length + math.Abs(a.Height-b.Height) + math.Abs(a.Adjustment-b.Adjustment)
 }
 
-func noticeable(stored *catalog.Position, c *vivaldi.Coordinate) bool {
+func noticeable(stored *catalog.NodeCoordinate, c *vivaldi.Coordinate) bool {
 	return stored == nil || shift(stored.Coord, c) > max(noticeableSeconds, noticeableShare*shift(origin, c))
 }
 
 // put stores validated positions, and returns how many had a node of exactly that name.
-var put = store.NewCommand("coordinate.put", func(tx *store.Tx, positions []catalog.Position) (stored int, _ error) {
+var put = store.NewCommand("coordinate.put", func(tx *store.Tx, positions []catalog.NodeCoordinate) (stored int, _ error) {
 	for _, position := range positions {
 		if node := catalog.GetNode(tx.Snapshot, position.Node); node != nil && node.Node == position.Node {
-			catalog.Positions.Put(tx, &position)
+			catalog.Coordinates.Put(tx, &position)
 			stored++
 		}
 	}
@@ -83,15 +83,15 @@ type Service struct {
 	Config
 
 	mu      sync.Mutex
-	pending map[string]catalog.Position // the latest report of each member
+	pending map[string]catalog.NodeCoordinate // the latest report of each member
 }
 
 // New returns a service that is not yet running.
 func New(config Config) *Service {
-	return &Service{Config: config, pending: map[string]catalog.Position{}}
+	return &Service{Config: config, pending: map[string]catalog.NodeCoordinate{}}
 }
 
-func (s *Service) take() []catalog.Position {
+func (s *Service) take() []catalog.NodeCoordinate {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer clear(s.pending)

@@ -34,7 +34,7 @@ func (s *Service) Report(ctx context.Context) {
 		coord, err := s.Pool.GetCoordinate()
 		if err == nil {
 			attempt, cancel := context.WithTimeout(ctx, max(pause, 10*time.Second))
-			_, err = s.Link.Call(attempt, link.Call{Method: http.MethodPut, Path: reportPath, Body: catalog.Position{Coord: coord}}, nil)
+			_, err = s.Link.Call(attempt, link.Call{Method: http.MethodPut, Path: reportPath, Body: catalog.NodeCoordinate{Coord: coord}}, nil)
 			cancel()
 		}
 		if err != nil {
@@ -55,8 +55,8 @@ func (s *Service) receive(r *route.Request) (any, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if delete(s.pending, node.Node); noticeable(catalog.GetPosition(r.State, node.Node), report.Coord) {
-		s.pending[node.Node] = catalog.Position{Node: node.Node, Coord: report.Coord}
+	if delete(s.pending, node.Node); noticeable(catalog.GetCoordinate(r.State, node.Node), report.Coord) {
+		s.pending[node.Node] = catalog.NodeCoordinate{Node: node.Node, Coord: report.Coord}
 	}
 	return nil, nil
 }

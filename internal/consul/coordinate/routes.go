@@ -18,11 +18,11 @@ func (s *Service) Routes() []route.Route {
 	reads := []acl.Permission{acl.NodeRead}
 	return []route.Route{{
 		Pattern: "GET /v1/coordinate/nodes", Doc: "List the nodes' network coordinates",
-		Filters: reads, Watch: route.Watching(catalog.Positions.Topic()), Shared: true, Handle: s.enabled(list),
+		Filters: reads, Watch: route.Watching(catalog.Coordinates.Topic()), Shared: true, Handle: s.enabled(list),
 	}, {
 		Pattern: "GET /v1/coordinate/node/{node...}", Doc: "Read a node's network coordinate",
 		Needs: []acl.Need{acl.NodeRead.On("{node}")}, Checks: reads, Handle: s.enabled(read),
-		Watch: func(r *route.Request) store.Topic { return catalog.PositionTopic(r.PathValue("node")) },
+		Watch: func(r *route.Request) store.Topic { return catalog.CoordinateTopic(r.PathValue("node")) },
 	}, {
 		Pattern: "GET /v1/coordinate/datacenters", Doc: "List the servers' network coordinates",
 		Filters: reads, Handle: s.enabled(s.datacenters),
@@ -44,8 +44,8 @@ func (s *Service) enabled(handle func(*route.Request) (any, error)) func(*route.
 }
 
 func list(r *route.Request) (any, error) {
-	positions := []*catalog.Position{}
-	for position := range catalog.Positions.Scan(r.State, "") {
+	positions := []*catalog.NodeCoordinate{}
+	for position := range catalog.Coordinates.Scan(r.State, "") {
 		if r.FilterRow(acl.NodeRead.OnStored(position.Node)) {
 			positions = append(positions, position)
 		}
@@ -54,16 +54,16 @@ func list(r *route.Request) (any, error) {
 }
 
 func read(r *route.Request) (any, error) {
-	position := catalog.GetPosition(r.State, r.PathValue("node"))
+	position := catalog.GetCoordinate(r.State, r.PathValue("node"))
 	if position == nil || !r.Allows(acl.NodeRead.OnStored(position.Node)) {
 		return nil, wire.NotFound("No coordinate for node %.200q", r.PathValue("node"))
 	}
-	return []*catalog.Position{position}, nil
+	return []*catalog.NodeCoordinate{position}, nil
 }
 
 type area struct {
 	Datacenter, AreaID string
-	Coordinates        []*catalog.Position
+	Coordinates        []*catalog.NodeCoordinate
 }
 
 func (s *Service) datacenters(r *route.Request) (any, error) {
@@ -71,9 +71,9 @@ func (s *Service) datacenters(r *route.Request) (any, error) {
 	if s.WAN != nil {
 		return s.wanAreas(r), nil
 	}
-	lan := area{s.Datacenter, "lan", []*catalog.Position{}}
+	lan := area{s.Datacenter, "lan", []*catalog.NodeCoordinate{}}
 	for _, server := range catalog.Instances(r.State, catalog.ServerService) {
-		if position := catalog.GetPosition(r.State, server.NodeName()); r.FilterRow(acl.NodeRead.OnStored(server.NodeName())) && position != nil {
+		if position := catalog.GetCoordinate(r.State, server.NodeName()); r.FilterRow(acl.NodeRead.OnStored(server.NodeName())) && position != nil {
 			lan.Coordinates = append(lan.Coordinates, position)
 		}
 	}
@@ -83,10 +83,10 @@ func (s *Service) datacenters(r *route.Request) (any, error) {
 func (s *Service) wanAreas(r *route.Request) (areas []area) {
 	members := s.WAN.Members()
 	for _, datacenter := range slices.Sorted(slices.Values(r.Datacenters())) {
-		wan := area{datacenter, "wan", []*catalog.Position{}}
+		wan := area{datacenter, "wan", []*catalog.NodeCoordinate{}}
 		for _, m := range members {
 			if at, known := s.WAN.GetCachedCoordinate(m.Name); m.Tags["dc"] == datacenter && r.FilterRow(acl.NodeRead.OnStored(m.Name)) && known {
-				wan.Coordinates = append(wan.Coordinates, &catalog.Position{Node: m.Name, Coord: at})
+				wan.Coordinates = append(wan.Coordinates, &catalog.NodeCoordinate{Node: m.Name, Coord: at})
 			}
 		}
 		areas = append(areas, wan)
@@ -94,7 +94,7 @@ func (s *Service) wanAreas(r *route.Request) (areas []area) {
 	return areas
 }
 
-func decode(r *route.Request) (position catalog.Position, err error) {
+func decode(r *route.Request) (position catalog.NodeCoordinate, err error) {
 	if err := r.Decode(&position); err != nil {
 		return position, err
 	}
@@ -115,7 +115,7 @@ func update(r *route.Request) (any, error) {
 	if err := r.Require(acl.NodeWrite.On(position.Node)); err != nil {
 		return nil, err
 	}
-	stored, err := put.Run(r.Context(), r, []catalog.Position{position})
+	stored, err := put.Run(r.Context(), r, []catalog.NodeCoordinate{position})
 	if err == nil && stored == 0 {
 		err = wire.NotFound("No node is named exactly %.200q: register it first", position.Node)
 	}

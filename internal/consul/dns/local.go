@@ -240,7 +240,7 @@ func (l *Local) Query(ctx context.Context, ask Ask, name string) (*Result, error
 		return nil, err
 	}
 	if q.Token != "" {
-		if caller, err = q.Holder(ctx, l.Resolver); err != nil {
+		if caller, err = q.TokenCaller(ctx, l.Resolver); err != nil {
 			return nil, l.noteUnknown(ask, err)
 		}
 	}

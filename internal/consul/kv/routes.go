@@ -139,10 +139,10 @@ func (c Config) put(r *route.Request) (any, error) {
 		op.Verb = CAS
 	case r.Query.Has("acquire"):
 		op.Verb, op.Session = Lock, r.Query.Get("acquire")
-		badSession = session.CheckID(op.Session)
+		badSession = session.ValidateID(op.Session)
 	case r.Query.Has("release"):
 		op.Verb, op.Session = Unlock, r.Query.Get("release")
-		badSession = session.CheckID(op.Session)
+		badSession = session.ValidateID(op.Session)
 	}
 	op.Flags, badFlags = r.Uint("flags")
 	op.Index, badIndex = r.Uint("cas")

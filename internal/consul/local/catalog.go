@@ -34,14 +34,14 @@ type rejection struct{ error }
 type upstream struct{ link *link.Link }
 
 // node returns what the catalog holds on this agent's node, no older than the last write that returned.
-func (u upstream) node(ctx context.Context) (held catalog.Holdings, err error) {
-	_, err = u.link.Call(ctx, link.Call{Method: http.MethodGet, Path: catalog.OwnPath}, &held)
+func (u upstream) node(ctx context.Context) (held catalog.NodeEntries, err error) {
+	_, err = u.link.Call(ctx, link.Call{Method: http.MethodGet, Path: catalog.AgentNodePath}, &held)
 	return held, err
 }
 
 // own writes on the node's own authority, which no ACL can block.
 func (u upstream) own(ctx context.Context, path string, body any) error {
-	_, err := u.link.Call(ctx, link.Call{Method: http.MethodPut, Path: catalog.OwnPath + path, Body: body}, nil)
+	_, err := u.link.Call(ctx, link.Call{Method: http.MethodPut, Path: catalog.AgentNodePath + path, Body: body}, nil)
 	return err
 }
 
@@ -57,9 +57,9 @@ func (u upstream) register(ctx context.Context, token acl.Secret, purpose string
 	_, err := u.call(ctx, link.Call{Method: http.MethodPut, Path: "/v1/catalog/register", Body: body, Token: token, Purpose: purpose}, nil)
 	if _, refused := errors.AsType[*Refusal](err); refused && len(reg.Checks) > 0 {
 		// What got in earlier must not go on passing for healthy because its token has gone.
-		var results []catalog.Result
+		var results []catalog.CheckResult
 		for _, c := range reg.Checks {
-			results = append(results, catalog.Result{CheckID: c.CheckID, ServiceID: c.ServiceID, Status: c.Status, Output: c.Output})
+			results = append(results, catalog.CheckResult{CheckID: c.CheckID, ServiceID: c.ServiceID, Status: c.Status, Output: c.Output})
 		}
 		if failed := u.own(ctx, "/results", results); failed != nil {
 			return failed

@@ -154,7 +154,7 @@ func (p *pass) run(ctx context.Context) error {
 	return nil
 }
 
-func (p *pass) plan(stored catalog.Holdings) {
+func (p *pass) plan(stored catalog.NodeEntries) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.progress.compared {
@@ -176,7 +176,7 @@ func (p *pass) plan(stored catalog.Holdings) {
 
 // planRemovals also clears away a row whose ID has passed to another service,
 // which the new owner's token may have no right to replace.
-func (p *pass) planRemovals(stored catalog.Holdings) {
+func (p *pass) planRemovals(stored catalog.NodeEntries) {
 	remove := func(steps *[]func(context.Context) error, d catalog.Deregistration) {
 		*steps = append(*steps, func(ctx context.Context) error { return p.upstream.own(ctx, "/deregister", d) })
 	}

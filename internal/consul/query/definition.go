@@ -107,7 +107,7 @@ func (q *Query) validate() error {
 		}
 	}
 	if q.Session != "" {
-		err = session.CheckID(q.Session)
+		err = session.ValidateID(q.Session)
 	}
 	return cmp.Or(err, catalog.ValidateName("query name", q.Name), catalog.ValidateName("service name", q.Service.Service),
 		catalog.ValidateMeta("node", q.Service.NodeMeta), catalog.ValidateMeta("service", q.Service.ServiceMeta))

@@ -174,13 +174,13 @@ func (a api) execute(r *route.Request) (any, error) {
 func (a api) visible(r *route.Request, q *Query, mesh bool) ([]catalog.Instance, *acl.Authorizer, error) {
 	instances := Candidates(r.State, q.Service.Service, mesh)
 	if q.Token == "" {
-		catalog.Names(r, q.Service.Service)
+		catalog.FilterRequestedService(r, q.Service.Service)
 		hidden := func(i catalog.Instance) bool {
 			return mesh && !r.FilterRow(i.DestinationNeed()) || !r.FilterRow(i.ReadNeeds())
 		}
 		return slices.DeleteFunc(instances, hidden), r.Caller.Authorizer, nil
 	}
-	holder, err := q.Holder(r.Context(), a.resolver)
+	holder, err := q.TokenCaller(r.Context(), a.resolver)
 	if err != nil {
 		return nil, nil, err
 	}

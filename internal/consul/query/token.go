@@ -10,8 +10,8 @@ import (
 	"muster/internal/consul/catalog"
 )
 
-// Holder returns the holder of the query's Token, which must be set.
-func (q *Query) Holder(ctx context.Context, resolver guard.Resolver) (guard.Caller, error) {
+// TokenCaller returns the holder of the query's Token, which must be set.
+func (q *Query) TokenCaller(ctx context.Context, resolver guard.Resolver) (guard.Caller, error) {
 	holder, err := resolver.Resolve(ctx, q.Token)
 	if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
 		unknown.Reason = "the token stored in prepared query " + q.ID + " does not work: " + unknown.Reason

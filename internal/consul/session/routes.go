@@ -126,7 +126,7 @@ func (s *Service) create(r *route.Request) (any, error) {
 // writable returns the route's session, or nil, if the caller may change it.
 func writable(r *route.Request) (*Session, error) {
 	id := r.PathValue("id")
-	if err := CheckID(id); err != nil {
+	if err := ValidateID(id); err != nil {
 		return nil, err
 	}
 	session := Get(r.State, id)
@@ -166,7 +166,7 @@ func visible(r *route.Request, sessions []*Session) ([]*Session, error) {
 }
 
 func info(r *route.Request) (any, error) {
-	if err := CheckID(r.PathValue("id")); err != nil {
+	if err := ValidateID(r.PathValue("id")); err != nil {
 		return nil, err
 	}
 	return visible(r, []*Session{Get(r.State, r.PathValue("id"))})

@@ -57,8 +57,8 @@ var byNode = store.NewIndex(Sessions, func(s *Session) []string { return []strin
 // Get returns the session with that ID, or nil.
 func Get(s *store.Snapshot, id string) *Session { return Sessions.Get(s, strings.ToLower(id)) }
 
-// CheckID refuses what cannot be a session's ID.
-func CheckID(id string) error {
+// ValidateID refuses what cannot be a session's ID.
+func ValidateID(id string) error {
 	if !catalog.IsUUID(id) {
 		return wire.BadRequest("invalid session %.64q: a session ID is a UUID", id)
 	}

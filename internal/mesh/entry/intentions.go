@@ -62,8 +62,8 @@ func Precedence(source, destination string) int {
 	return precedence
 }
 
-// CheckName refuses what cannot be the source or destination of an intention.
-func CheckName(what, name string) error {
+// ValidateName refuses what cannot be the source or destination of an intention.
+func ValidateName(what, name string) error {
 	switch {
 	case name == "":
 		return wire.BadRequest("%s must be set", what)
@@ -94,7 +94,7 @@ func (s *Source) Normalize(destination string) error {
 	case len(s.Description) > maxDescription:
 		return fmt.Errorf("the Description is %d bytes long, limit %d", len(s.Description), maxDescription)
 	}
-	return cmp.Or(CheckName("the source's name", s.Name), catalog.ValidateMeta("intention", s.LegacyMeta))
+	return cmp.Or(ValidateName("the source's name", s.Name), catalog.ValidateMeta("intention", s.LegacyMeta))
 }
 
 // ReadNeed is what it takes to read the intentions of a source or destination.

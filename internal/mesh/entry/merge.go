@@ -13,8 +13,8 @@ import (
 )
 
 func init() {
-	catalog.Central.Merge = merge
-	catalog.Central.Topics = []store.Topic{ServiceDefaults.Topic(), ProxyDefaults.Topic()}
+	catalog.CentralConfig.Merge = merge
+	catalog.CentralConfig.Topics = []store.Topic{ServiceDefaults.Topic(), ProxyDefaults.Topic()}
 }
 
 // merge lays a proxy's own settings over its service's service-defaults, and those over proxy-defaults.

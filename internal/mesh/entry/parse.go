@@ -97,7 +97,7 @@ func (e *Entry) check(p *parser) {
 		p.oneOf("Name", &e.Name, "mesh")
 		e.Mesh.check(p)
 	case ServiceIntentions:
-		err = CheckName("Name", e.Name)
+		err = ValidateName("Name", e.Name)
 		p.require("Name", err == nil, "%v", err)
 		warning := NameWarning(e.Name)
 		p.idle("Name", warning != "", warning)
@@ -109,7 +109,7 @@ func checkServiceName(what, name string) error {
 	if name == Wildcard {
 		return wire.BadRequest("%s must be one service's, and not a wildcard", what)
 	}
-	return CheckName(what, name)
+	return ValidateName(what, name)
 }
 
 // A parser collects the first fault of an entry, and its warnings.

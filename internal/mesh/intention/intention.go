@@ -76,7 +76,7 @@ func ParseName(what, text string) (string, error) {
 		}
 	}
 	name := parts[len(parts)-1]
-	return name, entry.CheckName(what, name)
+	return name, entry.ValidateName(what, name)
 }
 
 // A change adds, replaces or removes one intention. The sender was authorised

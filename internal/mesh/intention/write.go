@@ -42,7 +42,7 @@ func ParseDraft(text []byte) (d Draft, err error) {
 
 func (d Draft) change() (change, error) {
 	source := entry.Source{Name: d.SourceName, Action: d.Action, Type: d.SourceType, Description: d.Description, LegacyMeta: d.Meta}
-	err := cmp.Or(entry.CheckName("DestinationName", d.DestinationName), source.Normalize(d.DestinationName))
+	err := cmp.Or(entry.ValidateName("DestinationName", d.DestinationName), source.Normalize(d.DestinationName))
 	return change{Destination: d.DestinationName, Source: source}, err
 }
 
