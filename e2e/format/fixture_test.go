@@ -95,7 +95,7 @@ func eachFixture(t *testing.T, test func(*testing.T, fixture)) {
 	}
 }
 
-// A server is an agent with both halves.
+// A server is an agent with both APIs.
 type server struct {
 	*agenttest.Agent
 	nomad agenttest.API

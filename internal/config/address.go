@@ -24,7 +24,8 @@ func (b *builder) resolveAddresses() {
 
 	b.resolveBind()
 	b.AdvertiseAddrWAN = b.advertised("advertise_addr_wan", b.AdvertiseWAN, b.AdvertiseAddr)
-	b.Cluster, b.Gossip = b.endpointAt(b.Ports.Server), b.endpointAt(b.Ports.SerfLAN)
+	b.Cluster = b.endpointAt(b.Ports.Server)
+	b.Gossip = b.endpointAt(b.Ports.SerfLAN)
 	b.HTTPAddrs, b.HTTPSockets = b.listeners("addresses.http", b.Addresses.HTTP, b.Ports.HTTP)
 	b.DNSAddrs, _ = b.listeners("addresses.dns", b.Addresses.DNS, b.Ports.DNS)
 
@@ -60,8 +61,10 @@ func (b *builder) resolveBind() {
 		b.BindAddr = netip.IPv4Unspecified()
 		b.AdvertiseAddr = b.advertised("advertise_addr", "", b.BindAddr)
 	default:
-		b.BindAddr, b.AdvertiseAddr, b.LoopbackOnly = loopback, loopback, true
-		// The node's services are not on loopback for all that, and DNS and HTTP may have callers elsewhere.
+		b.BindAddr = loopback
+		b.AdvertiseAddr = loopback
+		b.LoopbackOnly = true
+		// The node's services need not be on loopback too, and DNS and HTTP may have callers elsewhere.
 		if private := privateAddrs(true); len(private) == 1 {
 			b.AdvertiseAddr = private[0]
 		}
@@ -145,7 +148,8 @@ func (b *builder) listeners(key, text string, port int) (addrs []netip.AddrPort,
 		return nil, nil
 	}
 	if text == "" {
-		key, text = "client_addr", cmp.Or(b.Client, "127.0.0.1")
+		key = "client_addr"
+		text = cmp.Or(b.Client, "127.0.0.1")
 	}
 	for _, word := range b.expand(b.origin(key), key, text) {
 		if path, ok := strings.CutPrefix(word, "unix://"); ok && path != "" && key == "addresses.http" {

@@ -74,10 +74,10 @@ func (b *builder) auditOrigin() origin {
 	return cmp.Or(b.origin("audit.sink.path"), b.origin("audit.sink.type"), b.origin("audit.enabled"))
 }
 
-// resolveAudit lets either half turn on the log that they share.
+// resolveAudit lets either API turn on the log that they share.
 func (b *nomadBuilder) resolveAudit() {
 	block, dataDir := b.nomad.Audit, b.nomad.DataDir
-	if b.beside {
+	if b.besideConsul {
 		dataDir = b.DataDir
 	}
 	if block.Enabled && block.sink().Guarantee == "" {
@@ -91,8 +91,8 @@ func (b *nomadBuilder) resolveAudit() {
 	case b.Audit == nil:
 		b.Audit = file
 	case file != nil && *file != *b.Audit:
-		b.warn(b.auditOrigin(), "audit.sink is ignored: both halves follow Consul's audit.sink")
+		b.warn(b.auditOrigin(), "audit.sink is ignored: both APIs follow Consul's audit.sink")
 	case !block.Enabled && b.isSet("audit.enabled"):
-		b.warn(b.origin("audit.enabled"), "audit.enabled is ignored: both halves follow Consul's audit.enabled")
+		b.warn(b.origin("audit.enabled"), "audit.enabled is ignored: both APIs follow Consul's audit.enabled")
 	}
 }

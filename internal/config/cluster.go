@@ -48,7 +48,7 @@ func (b *builder) checkRole() {
 func (b *builder) checkRaft() {
 	b.require("raft_protocol", b.RaftProtocol == 3, "must be 3")
 	b.require("raft_snapshot_interval", b.RaftSnapshotInterval == 0 || b.RaftSnapshotInterval >= 5*time.Millisecond, "must be at least 5ms")
-	b.Performance.RaftMultiplier = cmp.Or(b.Performance.RaftMultiplier, 5)
+	b.Performance.RaftMultiplier = cmp.Or(b.Performance.RaftMultiplier, cluster.DefaultMultiplier)
 	b.within("performance.raft_multiplier", b.Performance.RaftMultiplier, 1, 10)
 	b.positive("performance.rpc_hold_timeout", b.Performance.RPCHoldTimeout)
 	b.positive("autopilot.last_contact_threshold", b.Autopilot.LastContactThreshold)
@@ -82,7 +82,7 @@ func (b *builder) resolveJoins() {
 	}
 }
 
-// joinEntries parts the hosts under key from its look-ups. A look-up is never
+// joinEntries separates the hosts under key from its look-ups. A look-up is never
 // quoted: it may hold credentials.
 func (b *builder) joinEntries(key string, written []string) (hosts []string, lookups []acl.Secret) {
 	for i, text := range written {

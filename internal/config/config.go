@@ -34,9 +34,9 @@ import (
 // checked. Its JSON holds no secret.
 type Config struct {
 	Dev bool `key:"-"`
-	// NomadOnly leaves out the Consul half. Datacenter is then the region, and Consul's own settings mean nothing.
+	// NomadOnly leaves out the Consul API. Datacenter is then the region, and Consul's own settings mean nothing.
 	NomadOnly bool       `key:"-" json:"-"`
-	Scheduler *Scheduler `key:"-" json:"-"` // nil without the Nomad half
+	Scheduler *Scheduler `key:"-" json:"-"` // nil without the scheduler
 
 	NodeName          string            `key:"node_name"`
 	NodeID            string            `key:"node_id"` // empty unless configured
@@ -287,8 +287,13 @@ func defaults(dev bool) document {
 		ACL:         ACL{DefaultPolicy: "allow", DownPolicy: "extend-cache", TokenTTL: 30 * time.Second},
 	}}
 	if dev {
-		d.Dev, d.Server, d.Bootstrap, d.EnableDebug = true, true, true, true
-		d.Bind, d.LogLevel, d.Performance.RaftMultiplier = "127.0.0.1", "debug", 1
+		d.Dev = true
+		d.Server = true
+		d.Bootstrap = true
+		d.EnableDebug = true
+		d.Bind = "127.0.0.1"
+		d.LogLevel = "debug"
+		d.Performance.RaftMultiplier = 1
 	}
 	return d
 }

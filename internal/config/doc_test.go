@@ -77,9 +77,9 @@ func TestDocsListTheOtherKeys(t *testing.T) {
 		for _, old := range slices.Sorted(maps.Keys(ref.keys.renamed)) {
 			want["Old keys"] += fmt.Sprintf("| `%s` | `%s` |\n", old, ref.keys.renamed[old])
 		}
-		for heading, rows := range map[string][]row{"Ignored keys": ref.keys.ignored, "Refused keys": ref.keys.refused} {
+		for heading, rows := range map[string][]keyGroup{"Ignored keys": ref.keys.ignored, "Refused keys": ref.keys.refused} {
 			for _, r := range rows {
-				idle := cmp.Or(map[string]string{"": " ", "*": " any "}[r.idle], " `"+r.idle+"` ")
+				idle := cmp.Or(map[string]string{"": " ", "*": " any "}[r.harmless], " `"+r.harmless+"` ")
 				want[heading] += fmt.Sprintf("| `%s` | %s |%s|\n", strings.Join(strings.Fields(r.keys), "`, `"), r.reason, idle)
 			}
 		}

@@ -10,7 +10,7 @@ import (
 // keyTables say what becomes of the keys that a document has no field for.
 type keyTables struct {
 	renamed          map[string]string
-	ignored, refused []row
+	ignored, refused []keyGroup
 }
 
 var consulKeys = keyTables{renamed, ignored, refused}
@@ -52,26 +52,26 @@ var renamed = map[string]string{
 	"telemetry.statsite_prefix":  "telemetry.metrics_prefix",
 }
 
-// A row lists keys that Muster does not honour for one reason. A block stands
+// A keyGroup lists keys that Muster does not honour for one reason. A block stands
 // for all the keys in it, and "block.*" for those that have no field in it.
-type row struct {
+type keyGroup struct {
 	keys   string // separated by white space
 	reason string
-	// idle is the value that asks for nothing, and passes in silence; "*" is
+	// harmless is the value that asks for nothing, and passes in silence; "*" is
 	// any value. If it is empty, they are false, 0, -1 and whatever is empty.
-	idle string
+	harmless string
 }
 
 // ignored keys get a warning: the agent is safe and correct without them.
-var ignored = []row{
-	{idle: "*", reason: "Muster never phones home", keys: "disable_update_check disable_anonymous_signature reporting"},
-	{idle: "*", reason: "Muster reports its own version", keys: "version version_prerelease version_metadata revision build_date"},
-	{idle: "true", reason: "Muster has no remote execution", keys: "disable_remote_exec"},
-	{idle: "true", reason: "node and agent rules are always enforced", keys: "acl_enforce_version_8"},
-	{idle: "/ui/", reason: "the console is always at /ui/", keys: "ui_content_path ui_config.content_path"},
+var ignored = []keyGroup{
+	{harmless: "*", reason: "Muster never phones home", keys: "disable_update_check disable_anonymous_signature reporting"},
+	{harmless: "*", reason: "Muster reports its own version", keys: "version version_prerelease version_metadata revision build_date"},
+	{harmless: "true", reason: "Muster has no remote execution", keys: "disable_remote_exec"},
+	{harmless: "true", reason: "node and agent rules are always enforced", keys: "acl_enforce_version_8"},
+	{harmless: "/ui/", reason: "the console is always at /ui/", keys: "ui_content_path ui_config.content_path"},
 	{reason: "the console is built in, and has no such setting", keys: `ui_dir ui_config.dir ui_config.metrics_provider ui_config.metrics_provider_files
 		ui_config.metrics_provider_options_json ui_config.metrics_proxy ui_config.dashboard_url_templates ui_config.hcp_enabled`},
-	{reason: "a handshake has 5 seconds", idle: "5s", keys: "limits.https_handshake_timeout"},
+	{reason: "a handshake has 5 seconds", harmless: "5s", keys: "limits.https_handshake_timeout"},
 	{reason: "the order of cipher suites is not configurable", keys: "tls_prefer_server_cipher_suites"},
 	{reason: "an agent never calls another's HTTPS port", keys: "tls.https.verify_outgoing"},
 	{reason: "Muster serves no gRPC or xDS", keys: `ports.grpc ports.grpc_tls addresses.grpc addresses.grpc_tls tls.grpc xds
@@ -85,7 +85,7 @@ var ignored = []row{
 	{reason: "datacenters reach each other directly, at `advertise_addr_wan`", keys: `peering advertise_addr_wan_ipv4 advertise_addr_wan_ipv6
 		primary_gateways_interval`},
 	{reason: "every datacenter is given the same addresses; the WAN ones are in `TaggedAddresses`", keys: "translate_wan_addrs"},
-	{idle: "true", reason: "a secondary datacenter always replicates tokens", keys: "acl.enable_token_replication enable_acl_replication"},
+	{harmless: "true", reason: "a secondary datacenter always replicates tokens", keys: "acl.enable_token_replication enable_acl_replication"},
 	{reason: "Muster's gossip and Raft have no such setting", keys: "advertise_reconnect_timeout server_rejoin_age_max protocol raft_prevote_disabled"},
 	{reason: "the cluster port has fixed limits", keys: `limits.rpc_rate limits.rpc_max_burst limits.rpc_max_conns_per_client
 		limits.rpc_handshake_timeout limits.rpc_client_timeout`},
@@ -107,7 +107,7 @@ var ignored = []row{
 }
 
 // refused keys stop the agent: it would not do what the operator relies on.
-var refused = []row{
+var refused = []keyGroup{
 	{reason: "Muster hands out no settings to agents", keys: "auto_config"},
 	{reason: "gossip uses `bind_addr` and `advertise_addr`", keys: "serf_lan serf_lan_bind advertise_addr_ipv4 advertise_addr_ipv6 advertise_addrs"},
 	{reason: "of the clouds, Muster looks up AWS only; use `retry_join` with `exec=`", keys: "retry_join_gce retry_join_azure"},
@@ -115,14 +115,14 @@ var refused = []row{
 	{reason: "the agent runs no handlers; use the `watch` command", keys: "watches"},
 	{reason: "Muster does not watch its files; use the `reload` command or SIGHUP", keys: "auto_reload_config"},
 	{reason: "Muster does not limit request rates", keys: "limits.request_limits"},
-	{idle: "default", reason: "Muster has no admin partitions", keys: "partition"},
+	{harmless: "default", reason: "Muster has no admin partitions", keys: "partition"},
 	{reason: "the audit log holds every HTTP request, and nothing else", keys: "audit.filter audit.rpc_enabled"},
 	{reason: "it belongs to Consul Enterprise", keys: `segment segments read_replica non_voting_server
 		acl.msp_disable_bootstrap acl.tokens.managed_service_provider`},
 }
 
-// find returns the row that lists path, or a block that holds it.
-func find(rows []row, path string) *row {
+// find returns the group that lists path, or a block that holds it.
+func find(rows []keyGroup, path string) *keyGroup {
 	for i, r := range rows {
 		for key := range strings.FieldsSeq(r.keys) {
 			if covers(hcltree.Fold(key), hcltree.Fold(path)) {
@@ -143,17 +143,17 @@ func covers(key, path string) bool {
 	return within && (block == "client.options." || !strings.Contains(name, "."))
 }
 
-// isIdle reports whether v asks for nothing.
-func (r *row) isIdle(v *hcltree.Value) bool {
+// isHarmless reports whether v asks for nothing.
+func (r *keyGroup) isHarmless(v *hcltree.Value) bool {
 	switch {
-	case v.Kind == hcltree.Null || r.idle == "*":
+	case v.Kind == hcltree.Null || r.harmless == "*":
 		return true
 	case v.Kind == hcltree.List:
-		return !slices.ContainsFunc(v.Items, func(item *hcltree.Value) bool { return !r.isIdle(item) })
+		return !slices.ContainsFunc(v.Items, func(item *hcltree.Value) bool { return !r.isHarmless(item) })
 	case v.Kind == hcltree.Object:
-		return !slices.ContainsFunc(v.Fields, func(member hcltree.Field) bool { return !r.isIdle(member.Value) })
-	case r.idle != "":
-		return v.Text == r.idle || v.Text == ""
+		return !slices.ContainsFunc(v.Fields, func(member hcltree.Field) bool { return !r.isHarmless(member.Value) })
+	case r.harmless != "":
+		return v.Text == r.harmless || v.Text == ""
 	}
 	return slices.Contains([]string{"", "false", "0", "-1"}, v.Text)
 }

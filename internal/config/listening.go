@@ -33,7 +33,7 @@ func (b *builder) gossipGuarded() bool { return b.HasGossipKey && b.EncryptVerif
 // clusterPortGuarded reports whether a stranger can do nothing there. A scheduler's
 // nodes have no gossip key, so only ACLs or certificates keep a stranger from running jobs.
 func (b *builder) clusterPortGuarded() bool {
-	return b.TLS.Cluster.VerifyIncoming || b.gossipGuarded() && (b.ACL.Enabled || !b.schedules)
+	return b.TLS.Cluster.VerifyIncoming || b.gossipGuarded() && (b.ACL.Enabled || !b.hasScheduler)
 }
 
 // chooseBind returns where a port listens for which the configuration names no address to listen on. advertised is the host
@@ -84,8 +84,8 @@ func isLoopbackHost(hostAndPort string) bool {
 
 func isRemoteHost(host string) bool { return !isLoopbackHost(host) }
 
-// whyPeers says what shows that the agent must gossip with other machines. It is empty if nothing does.
-func (b *builder) whyPeers() string {
+// reasonForPeers says what shows that the agent must gossip with other machines. It is empty if nothing does.
+func (b *builder) reasonForPeers() string {
 	switch {
 	case b.RetryJoinLookups != nil || slices.ContainsFunc(b.RetryJoin, isRemoteHost):
 		return b.spell("retry_join") + " names other machines"
@@ -118,7 +118,7 @@ func (b *builder) guards() string {
 	if b.HasGossipKey {
 		key = b.spell("encrypt_verify_incoming")
 	}
-	switch needsMore := b.Server && b.schedules && !b.ACL.Enabled && !b.TLS.Cluster.VerifyIncoming; {
+	switch needsMore := b.Server && b.hasScheduler && !b.ACL.Enabled && !b.TLS.Cluster.VerifyIncoming; {
 	case needsMore && b.gossipGuarded():
 		return more
 	case needsMore:
@@ -127,24 +127,24 @@ func (b *builder) guards() string {
 	return key
 }
 
-// confine is for ports that listen on loopback because nothing guards them. It refuses if the agent evidently needs peers.
-func (b *builder) confine(ports string) {
+// keepToLoopback is for ports that listen on loopback because nothing guards them. It refuses if the agent evidently needs peers.
+func (b *builder) keepToLoopback(ports string) {
 	remedies := fmt.Sprintf("set bind_addr to the address to listen on, or set %s", b.guards())
-	if why := b.whyPeers(); why != "" {
+	if why := b.reasonForPeers(); why != "" {
 		b.fail(origin{}, "this agent needs peers, since %s, but %s would listen on loopback, because no address is set and nothing guards them: %s", why, ports, remedies)
 		return
 	}
 	b.notice("%s listen on loopback, because no address is set and nothing guards them. If other machines must reach them, %s.", ports, remedies)
 }
 
-// checkListening comes after the addresses and the joins of an agent with the Consul half.
+// checkListening comes after the addresses and the joins of an agent with the Consul API.
 func (b *builder) checkListening() {
 	switch {
 	case b.faults != nil:
 	case b.LoopbackOnly && b.Server:
-		b.confine("the cluster port and gossip")
+		b.keepToLoopback("the cluster port and gossip")
 	case b.LoopbackOnly:
-		b.confine("the gossip ports")
+		b.keepToLoopback("the gossip ports")
 	case b.Bind == "" && !b.BindAddr.IsUnspecified() && b.Server && b.Ports.SerfWAN >= 0 && b.AdvertiseAddrWAN != b.AdvertiseAddr:
 		b.fail(b.origin("advertise_addr"), "this server has two addresses, and nothing guards its ports: set bind_addr, to 0.0.0.0 for both, or set %s", b.guards())
 	}

@@ -70,7 +70,7 @@ func (line *commandLine) mergeInto(b *builder) {
 
 func (line *commandLine) build(schedules bool) (*Config, []Warning, error) {
 	b := newBuilder(line.dev)
-	b.schedules = schedules
+	b.hasScheduler = schedules
 	line.mergeInto(b)
 	b.mergeOldKeys()
 	if b.faults == nil { // otherwise values are missing, and the complaints would mislead

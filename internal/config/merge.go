@@ -24,7 +24,7 @@ type origin struct {
 	line   int
 }
 
-func (o origin) say(text string) string {
+func (o origin) prefix(text string) string {
 	switch {
 	case o.source == "":
 		return text
@@ -44,8 +44,8 @@ type builder struct {
 	document
 	target any // the document that takes the keys: this one, or Nomad's
 	keys   keyTables
-	// schedules is set if the agent has the scheduler, whether or not its settings are read yet.
-	schedules bool
+	// hasScheduler is set if the agent has the scheduler, whether or not its settings are read yet.
+	hasScheduler bool
 	// spelling has Nomad's keys for Consul's, so that one check serves both.
 	spelling map[string]string
 	origins  map[string][]origin // by key: one for each time it was set, or each item of a list
@@ -81,14 +81,14 @@ func (b *builder) origin(key string) origin {
 }
 
 func (b *builder) fail(at origin, format string, args ...any) {
-	text := at.say(fmt.Sprintf(format, args...))
+	text := at.prefix(fmt.Sprintf(format, args...))
 	if len(b.faults) < maxFaults && !slices.ContainsFunc(b.faults, func(known error) bool { return known.Error() == text }) {
 		b.faults = append(b.faults, errors.New(text))
 	}
 }
 
 func (b *builder) warn(at origin, format string, args ...any) {
-	b.warnings = append(b.warnings, Warning(at.say(fmt.Sprintf(format, args...))))
+	b.warnings = append(b.warnings, Warning(at.prefix(fmt.Sprintf(format, args...))))
 }
 
 func (b *builder) report(source string, err error) {
@@ -183,11 +183,11 @@ func (b *builder) notHonoured(source, key string, member hcltree.Field, known []
 		}
 	}
 	if r := find(b.keys.ignored, key); r != nil {
-		if !r.isIdle(member.Value) {
+		if !r.isHarmless(member.Value) {
 			b.warn(at, "%s is ignored: %s", key, r.reason)
 		}
 	} else if r := find(b.keys.refused, key); r != nil {
-		if !r.isIdle(member.Value) {
+		if !r.isHarmless(member.Value) {
 			b.fail(at, "%s is not supported: %s", key, r.reason)
 		}
 	} else {

@@ -47,7 +47,8 @@ func (b *builder) decodeEntries() {
 			continue
 		}
 		e, warnings, err := entry.Decode(&b.Entries.Bootstrap[i])
-		if b.report(at.source, err); err != nil {
+		b.report(at.source, err)
+		if err != nil {
 			continue
 		}
 		for _, warning := range warnings {
@@ -57,7 +58,8 @@ func (b *builder) decodeEntries() {
 		if seen[name] {
 			b.fail(at, "%s has %s %q twice", key, e.Kind, e.Name)
 		}
-		seen[name], b.BootstrapEntries = true, append(b.BootstrapEntries, e)
+		seen[name] = true
+		b.BootstrapEntries = append(b.BootstrapEntries, e)
 	}
 	if len(seen) > 0 && !b.Server {
 		b.warn(b.origin(key), "%s is ignored: only servers write it", key)

@@ -117,22 +117,30 @@ type serverJoin struct {
 // nomadCommon returns the common settings of an agent that is only Nomad, before any file.
 func nomadCommon(dev bool) document {
 	d := defaults(dev)
-	d.Bootstrap, d.Telemetry.MetricsPrefix, d.ACL.DefaultPolicy = false, "nomad", "deny"
+	d.Bootstrap = false
+	d.Telemetry.MetricsPrefix = "nomad"
+	d.ACL.DefaultPolicy = "deny"
 	d.Performance.RaftMultiplier = 2 // which gives Nomad's timeouts
 	return d
 }
 
 func nomadDefaults(dev bool) nomadDocument {
 	d := nomadDocument{Region: "global", Datacenter: "dc1", UI: UI{Enabled: true}}
-	d.Ports.HTTP, d.Ports.RPC, d.Ports.Serf = 4646, NomadClusterPort, 4648
+	d.Ports.HTTP = 4646
+	d.Ports.RPC = NomadClusterPort
+	d.Ports.Serf = 4648
 	d.Limits.HTTPMaxConnsPerClient = 100
 	d.ACL.MinTTL, d.ACL.MaxTTL = time.Minute, 24*time.Hour
 	d.Server.Settings = server.DefaultSettings
-	d.Consul.VerifySSL, d.Consul.ServiceAuthMethod, d.Consul.TaskAuthMethod = true, identity.WorkloadMethod, identity.WorkloadMethod
+	d.Consul.VerifySSL = true
+	d.Consul.ServiceAuthMethod = identity.WorkloadMethod
+	d.Consul.TaskAuthMethod = identity.WorkloadMethod
 	d.Client.Join.RetryInterval = 30 * time.Second
 	d.Client.Settings = client.DefaultSettings(dev)
 	if dev {
-		d.Bind, d.Plugin.RawExec.Config.Enabled, d.Telemetry.PrometheusMetrics = "127.0.0.1", true, true
+		d.Bind = "127.0.0.1"
+		d.Plugin.RawExec.Config.Enabled = true
+		d.Telemetry.PrometheusMetrics = true
 	}
 	return d
 }

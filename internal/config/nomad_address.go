@@ -18,7 +18,7 @@ func (b *nomadBuilder) binding(protocol, address string) (key, text string) {
 	return "bind_addr", b.nomad.Bind
 }
 
-// resolveEndpoints places the cluster port and gossip of a server without the Consul half.
+// resolveEndpoints places the cluster port and gossip of a server without the Consul API.
 func (b *nomadBuilder) resolveEndpoints() {
 	d := &b.nomad
 	var gossipConfined bool
@@ -30,11 +30,11 @@ func (b *nomadBuilder) resolveEndpoints() {
 	case b.LoopbackOnly && !b.Gossip.Bind.Addr().IsLoopback():
 		b.fail(origin{}, "gossip has an address and the cluster port has none: set addresses.rpc or bind_addr")
 	case b.LoopbackOnly:
-		b.confine("the cluster port and gossip")
+		b.keepToLoopback("the cluster port and gossip")
 	case gossipConfined && !b.Cluster.Advertise.Addr().IsLoopback():
-		b.require(serverJoinKey+".retry_join", b.RetryJoin == nil || b.whyPeers() != "", "needs addresses.serf or bind_addr")
+		b.require(serverJoinKey+".retry_join", b.RetryJoin == nil || b.reasonForPeers() != "", "needs addresses.serf or bind_addr")
 		b.Gossip.Advertise = netip.AddrPortFrom(b.Cluster.Advertise.Addr(), b.Gossip.Advertise.Port())
-		b.confine("the gossip ports")
+		b.keepToLoopback("the gossip ports")
 	}
 	b.checkClusterPort()
 }
@@ -65,7 +65,8 @@ func (b *nomadBuilder) lookUp(key, host string) netip.Addr {
 	addr, err := netip.ParseAddr(host)
 	if err != nil && b.faults == nil {
 		found, err := net.ResolveIPAddr("ip", host)
-		if b.valid(key, err); err == nil {
+		b.valid(key, err)
+		if err == nil {
 			addr, _ = netip.AddrFromSlice(found.IP)
 		}
 	}
@@ -76,7 +77,7 @@ func (b *nomadBuilder) lookUp(key, host string) netip.Addr {
 func (b *nomadBuilder) reachableAt(key string, bind netip.Addr) netip.Addr {
 	if !bind.IsUnspecified() {
 		return bind
-	} else if b.beside {
+	} else if b.besideConsul {
 		return b.AdvertiseAddr
 	}
 	host, _ := sockaddr.GetPrivateIP()
@@ -105,7 +106,7 @@ func (b *nomadBuilder) writtenHost(key, text string, usualPort int) (host string
 func (b *nomadBuilder) resolveHTTP() {
 	d, s := &b.nomad, b.Scheduler
 	b.within("ports.http", d.Ports.HTTP, 1, math.MaxUint16)
-	if b.beside && !b.isSet("tls.http") && b.HTTPSAddrs != nil {
+	if b.besideConsul && !b.isSet("tls.http") && b.HTTPSAddrs != nil {
 		s.HTTPS = true
 		b.notice("The scheduler's API speaks HTTPS, as Consul's does. Give its clients an https:// address, or set tls.http = false in the scheduler's configuration.")
 	}
@@ -132,7 +133,7 @@ func (b *nomadBuilder) httpBinds(advertised string) (addrs []netip.Addr) {
 		}
 		return addrs
 	}
-	if b.beside {
+	if b.besideConsul {
 		addrs = b.consulBinds()
 		b.Scheduler.WritesFrom = b.HTTP.AllowWriteHTTPFrom
 		b.notice("The scheduler's API listens on %v, as Consul's does. To have it elsewhere, set addresses.http in the scheduler's configuration.", addrs)

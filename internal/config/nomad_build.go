@@ -19,21 +19,25 @@ import (
 type nomadBuilder struct {
 	*builder
 	nomad nomadDocument
-	// beside is set when the Config is Consul's, whose settings then hold for both halves.
-	beside bool
+	// besideConsul is set when the Config is Consul's, whose settings then hold for both APIs.
+	besideConsul bool
 }
 
 func newNomadBuilder(common document, beside bool) *nomadBuilder {
-	b := &nomadBuilder{builder: newBuilder(common.Dev), nomad: nomadDefaults(common.Dev), beside: beside}
-	b.document, b.target, b.keys, b.spelling = common, &b.nomad, nomadKeys, map[string]string{}
-	b.schedules = true
+	b := &nomadBuilder{builder: newBuilder(common.Dev), nomad: nomadDefaults(common.Dev), besideConsul: beside}
+	b.document = common
+	b.target = &b.nomad
+	b.keys = nomadKeys
+	b.spelling = map[string]string{}
+	b.hasScheduler = true
 	return b
 }
 
 // addScheduler gives the settings of a Consul agent the scheduler that the files describe.
 func addScheduler(c *Config, read, paths []string) (*Config, []Warning, error) {
 	b := newNomadBuilder(document{Config: *c}, true)
-	if b.paths = read; paths == nil { // -dev alone
+	b.paths = read
+	if paths == nil { // -dev alone
 		b.nomad.ACL.Enabled = c.ACL.Enabled
 	}
 	for _, path := range paths {
@@ -67,10 +71,10 @@ func (b *nomadBuilder) finish() {
 	}
 	b.moveJoinFlags()
 	b.shareSettings()
-	if b.beside {
+	if b.besideConsul {
 		b.agreeWithConsul()
 	} else {
-		b.standAlone()
+		b.completeWithoutConsul()
 	}
 	b.resolveAudit()
 	b.resolveHTTP()
@@ -116,9 +120,12 @@ func (b *nomadBuilder) checkClient() {
 	c.RawExec.Enabled = c.RawExec.Enabled || c.Options.EnableRawExec
 	// Nomad takes a zero or empty value for one that is not set.
 	usual := nomadDefaults(b.Dev).Client
-	c.NodePool, c.MaxKillTimeout = cmp.Or(c.NodePool, usual.NodePool), cmp.Or(c.MaxKillTimeout, usual.MaxKillTimeout)
-	c.MinDynamicPort, c.MaxDynamicPort = cmp.Or(c.MinDynamicPort, usual.MinDynamicPort), cmp.Or(c.MaxDynamicPort, usual.MaxDynamicPort)
-	c.Interval, c.MaxAllocs = cmp.Or(c.Interval, usual.Interval), cmp.Or(c.MaxAllocs, usual.MaxAllocs)
+	c.NodePool = cmp.Or(c.NodePool, usual.NodePool)
+	c.MaxKillTimeout = cmp.Or(c.MaxKillTimeout, usual.MaxKillTimeout)
+	c.MinDynamicPort = cmp.Or(c.MinDynamicPort, usual.MinDynamicPort)
+	c.MaxDynamicPort = cmp.Or(c.MaxDynamicPort, usual.MaxDynamicPort)
+	c.Interval = cmp.Or(c.Interval, usual.Interval)
+	c.MaxAllocs = cmp.Or(c.MaxAllocs, usual.MaxAllocs)
 	c.DiskPercent = cmp.Or(c.DiskPercent, usual.DiskPercent)
 	c.InodePercent = cmp.Or(c.InodePercent, usual.InodePercent)
 	b.require("client.node_pool", poolName.MatchString(c.NodePool) && c.NodePool != "all", `must be 1 to 128 letters, digits, dashes and underscores, and not "all"`)
@@ -152,7 +159,8 @@ func (b *nomadBuilder) checkClient() {
 	} else if strings.Contains(c.Interface, "{{") {
 		c.Interface = strings.Join(b.expand(b.origin("client.network_interface"), "client.network_interface", c.Interface), " ")
 	}
-	c.StateDir, c.AllocDir = b.clientDir("client.state_dir", c.StateDir, "client"), b.clientDir("client.alloc_dir", c.AllocDir, "alloc")
+	c.StateDir = b.clientDir("client.state_dir", c.StateDir, "client")
+	c.AllocDir = b.clientDir("client.alloc_dir", c.AllocDir, "alloc")
 }
 
 // clientDir returns an absolute path, since tasks start in directories of their own.
@@ -207,7 +215,7 @@ func (b *nomadBuilder) findServers() {
 	if !c.Enabled {
 		return
 	}
-	if b.beside || b.Server {
+	if b.besideConsul || b.Server {
 		for _, key := range []string{"client.servers", clientJoinKey + ".retry_join"} {
 			if b.isSet(key) {
 				b.warn(b.origin(key), "%s is ignored: this agent knows the servers by gossip", key)

@@ -13,12 +13,13 @@ import (
 // share handles a Nomad key that sets a field of the common Config. Beside
 // Consul, the field keeps the value of Consul's key.
 func share[T any](b *nomadBuilder, key, consulKey string, field *T, value T) {
-	switch b.spelling[consulKey] = key; {
+	b.spelling[consulKey] = key
+	switch {
 	case !b.isSet(key):
-	case !b.beside:
+	case !b.besideConsul:
 		*field = value
 	case !reflect.DeepEqual(*field, value):
-		b.warn(b.origin(key), "%s is ignored: both halves follow Consul's %s", key, consulKey)
+		b.warn(b.origin(key), "%s is ignored: both APIs follow Consul's %s", key, consulKey)
 	}
 }
 
@@ -83,18 +84,18 @@ func (b *nomadBuilder) shareServerSettings() {
 func (b *nomadBuilder) agreeWithConsul() {
 	d, t := &b.nomad, &b.nomad.TLS
 	b.Scheduler.Name = cmp.Or(strings.TrimSpace(d.Name), b.NodeName)
-	b.require("server.enabled", d.Server.Enabled == b.Server, "must be %t, like Consul's server: both halves share one Raft log", b.Server)
-	b.require("acl.enabled", d.ACL.Enabled == b.ACL.Enabled, "must be %t, like Consul's acl.enabled: both halves share their tokens", b.ACL.Enabled)
-	b.require("server.encrypt", d.Server.Encrypt == "" || b.HasGossipKey, "needs Consul's encrypt: both halves share one gossip pool")
+	b.require("server.enabled", d.Server.Enabled == b.Server, "must be %t, like Consul's server: both APIs share one Raft log", b.Server)
+	b.require("acl.enabled", d.ACL.Enabled == b.ACL.Enabled, "must be %t, like Consul's acl.enabled: both APIs share their tokens", b.ACL.Enabled)
+	b.require("server.encrypt", d.Server.Encrypt == "" || b.HasGossipKey, "needs Consul's encrypt: both APIs share one gossip pool")
 	b.require("tls.rpc", !t.RPC || b.TLS.VerifyOutgoing && (b.TLS.Cluster.VerifyIncoming || !b.Server),
-		"needs verify_incoming and verify_outgoing in Consul's tls.internal_rpc: both halves share one cluster port")
+		"needs verify_incoming and verify_outgoing in Consul's tls.internal_rpc: both APIs share one cluster port")
 	b.require("tls.verify_server_hostname", !t.VerifyServerHostname || b.TLS.VerifyServerHostname, "needs Consul's tls.internal_rpc.verify_server_hostname")
 	b.require("tls.http", !t.HTTP || b.TLS.HTTPS.CertFile != "", "needs cert_file and key_file in Consul's tls block")
 	b.require("tls.verify_https_client", !t.VerifyHTTPSClient || b.TLS.HTTPS.VerifyIncoming, "needs Consul's tls.https.verify_incoming")
 	for key := range strings.FieldsSeq(`tls.ca_file tls.cert_file tls.key_file tls.tls_min_version tls.tls_cipher_suites
 		addresses.rpc addresses.serf advertise.rpc advertise.serf server.data_dir`) {
 		if b.isSet(key) {
-			b.warn(b.origin(key), "%s is ignored: both halves follow Consul's configuration in that", key)
+			b.warn(b.origin(key), "%s is ignored: both APIs follow Consul's configuration in that", key)
 		}
 	}
 	if b.Dev && !b.BindAddr.IsLoopback() {
@@ -102,14 +103,19 @@ func (b *nomadBuilder) agreeWithConsul() {
 	}
 }
 
-// standAlone completes the common settings of an agent without the Consul half.
-func (b *nomadBuilder) standAlone() {
+// completeWithoutConsul completes the common settings of an agent without the Consul API.
+func (b *nomadBuilder) completeWithoutConsul() {
 	d := &b.nomad
 	b.spelling["node_name"] = "name"
-	b.NodeName, b.DataDir, b.Server, b.ACL.Enabled = d.Name, d.DataDir, d.Server.Enabled, d.ACL.Enabled
+	b.NodeName = d.Name
+	b.DataDir = d.DataDir
+	b.Server = d.Server.Enabled
+	b.ACL.Enabled = d.ACL.Enabled
 	b.checkName()
 	b.checkDataDir()
-	b.Scheduler.Name, b.Datacenter, b.PrimaryDatacenter = b.NodeName, d.Region, d.Region
+	b.Scheduler.Name = b.NodeName
+	b.Datacenter = d.Region
+	b.PrimaryDatacenter = d.Region
 	b.checkLogLevel()
 	b.checkLogs()
 	b.checkSystem()
@@ -142,13 +148,15 @@ func (b *nomadBuilder) resolveNomadTLS() {
 	const whole = "needs ca_file, cert_file and key_file"
 	if t.RPC {
 		b.require("tls.rpc", t.CAFile != "" && t.CertFile != "" && t.KeyFile != "", whole)
-		b.TLS.Cluster, b.TLS.VerifyOutgoing, b.TLS.VerifyServerHostname = port, true, t.VerifyServerHostname
+		b.TLS.Cluster = port
+		b.TLS.VerifyOutgoing = true
+		b.TLS.VerifyServerHostname = t.VerifyServerHostname
 		b.TLS.Cluster.VerifyIncoming = b.Server
 		if t.VerifyServerHostname {
 			b.TLS.PeerNames = []string{b.TLS.ServerNames[0], "client." + b.nomad.Region + ".nomad"}
 		}
 	} else if t.VerifyServerHostname {
-		b.needless("tls.verify_server_hostname", "tls.rpc")
+		b.warnIgnoredWithout("tls.verify_server_hostname", "tls.rpc")
 	}
 	if t.HTTP {
 		b.require("tls.http", t.CertFile != "" && t.KeyFile != "", "needs cert_file and key_file")
@@ -156,9 +164,9 @@ func (b *nomadBuilder) resolveNomadTLS() {
 		b.TLS.HTTPS = port
 		b.TLS.HTTPS.VerifyIncoming = t.VerifyHTTPSClient
 	} else if t.VerifyHTTPSClient {
-		b.needless("tls.verify_https_client", "tls.http")
+		b.warnIgnoredWithout("tls.verify_https_client", "tls.http")
 	}
 	if !t.HTTP && !t.RPC {
-		b.needless("tls.cert_file", "tls.http or tls.rpc")
+		b.warnIgnoredWithout("tls.cert_file", "tls.http or tls.rpc")
 	}
 }

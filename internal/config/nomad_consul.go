@@ -11,7 +11,7 @@ import (
 func (b *nomadBuilder) checkConsul() {
 	c := &b.nomad.Consul
 	for key, id := range map[string]*keys.DefaultIdentity{"service_identity": &c.Service, "task_identity": &c.Task} {
-		if id.Audience == nil && b.beside {
+		if id.Audience == nil && b.besideConsul {
 			id.Audience = []string{identity.WorkloadAudience}
 		}
 		b.require("consul."+key+".ttl", id.TTL == 0 || id.TTL > 0 && id.Audience != nil, "must be above zero, and needs aud")
@@ -19,8 +19,9 @@ func (b *nomadBuilder) checkConsul() {
 	}
 	b.require("consul.cert_file", (c.CertFile == "") == (c.KeyFile == ""), "and consul.key_file go together")
 	for _, key := range []string{"address", "auth", "ssl", "verify_ssl", "ca_file", "cert_file", "key_file"} {
-		if key = "consul." + key; b.beside && b.isSet(key) {
-			b.warn(b.origin(key), "%s is ignored: the scheduler uses this agent's own Consul half", key)
+		key = "consul." + key
+		if b.besideConsul && b.isSet(key) {
+			b.warn(b.origin(key), "%s is ignored: the scheduler uses this agent's own Consul API", key)
 		}
 	}
 	b.Scheduler.Consul = *c

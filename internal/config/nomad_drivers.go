@@ -19,7 +19,9 @@ func (b *nomadBuilder) checkDrivers() {
 	b.require(docker+"pids_limit", c.Docker.PidsLimit >= -1, "must be a count, or 0 or -1 for no limit")
 	b.require(docker+"gc.image_delay", c.Docker.GC.ImageDelay == nil || *c.Docker.GC.ImageDelay >= 0, "cannot be negative")
 	b.require(docker+"tls.cert", (c.Docker.TLS.Cert == "") == (c.Docker.TLS.Key == ""), "and key go together")
-	c.Exec.Chroot, c.Exec.CgroupParent, c.Exec.Hidden = c.ChrootEnv, c.CgroupParent, b.ownFiles()
+	c.Exec.Chroot = c.ChrootEnv
+	c.Exec.CgroupParent = c.CgroupParent
+	c.Exec.Hidden = b.ownFiles()
 	for source, target := range c.ChrootEnv {
 		b.require("client.chroot_env", path.IsAbs(source) && path.Clean("/"+target) != "/", "cannot map %.200q: give an absolute path, and a target other than /", source)
 	}

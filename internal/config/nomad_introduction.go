@@ -39,7 +39,8 @@ func (b *nomadBuilder) checkIntroToken() {
 	}
 	if c.IntroToken != "" {
 		b.valid("client.intro_token", node.CheckToken(c.IntroToken))
-	} else if c.IntroToken = acl.Secret(os.Getenv(client.IntroTokenVariable)); c.IntroToken != "" {
+	} else if token := os.Getenv(client.IntroTokenVariable); token != "" {
+		c.IntroToken = acl.Secret(token)
 		b.valid(client.IntroTokenVariable, node.CheckToken(c.IntroToken))
 	}
 	remote := c.ServerLookups != nil || slices.ContainsFunc(c.Servers, isRemoteHost)

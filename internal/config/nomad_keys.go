@@ -7,9 +7,9 @@ var nomadKeys = keyTables{
 		"server.retry_max":      "server.server_join.retry_max",
 		"server.retry_interval": "server.server_join.retry_interval",
 	},
-	ignored: []row{
-		{idle: "*", reason: "Muster never phones home", keys: "disable_update_check disable_anonymous_signature reporting"},
-		{idle: "*", reason: "Muster probes no cloud, and has no such test settings", keys: `client.fingerprint client.options.test
+	ignored: []keyGroup{
+		{harmless: "*", reason: "Muster never phones home", keys: "disable_update_check disable_anonymous_signature reporting"},
+		{harmless: "*", reason: "Muster probes no cloud, and has no such test settings", keys: `client.fingerprint client.options.test
 			client.options.fingerprint.denylist client.options.fingerprint.blacklist`},
 		{reason: "Muster has no such client option", keys: "client.options.*"},
 		{reason: "the scheduler's agents do not register themselves in Consul, nor find each other there", keys: `consul.auto_advertise
@@ -18,22 +18,22 @@ var nomadKeys = keyTables{
 			consul.client_http_check_name consul.server_failures_before_critical consul.server_failures_before_warning
 			consul.client_failures_before_critical consul.client_failures_before_warning`},
 		{reason: "Muster's proxy is not Envoy, and needs none of Consul's TLS files", keys: "consul.grpc_address consul.grpc_ca_file consul.share_ssl"},
-		{idle: "5s", reason: "a request to Consul has 30 seconds", keys: "consul.timeout"},
-		{idle: "true", reason: "a job carries no Consul token; narrow the auth method's binding rules", keys: "consul.allow_unauthenticated"},
+		{harmless: "5s", reason: "a request to Consul has 30 seconds", keys: "consul.timeout"},
+		{harmless: "true", reason: "a job carries no Consul token; narrow the auth method's binding rules", keys: "consul.allow_unauthenticated"},
 		{reason: "the client alone uses those identities; a task's `identity` block can ask for its own", keys: `consul.service_identity.env
 			consul.service_identity.file consul.task_identity.env consul.task_identity.file`},
 		{reason: "Muster does not use Vault, and refuses jobs that do", keys: "vault client.template.vault_retry"},
 		{reason: "the console has no such setting", keys: "ui.consul ui.vault ui.label ui.content_security_policy ui.show_cli_hints"},
 		{reason: "Muster loads no plugins, and lacks that driver", keys: "plugin_dir plugin.* client.common_plugin_dir"},
 		{reason: "Muster's log has one form", keys: "log_include_location eventlog"},
-		{idle: "5s", reason: "a handshake has 5 seconds", keys: "limits.https_handshake_timeout limits.rpc_handshake_timeout"},
+		{harmless: "5s", reason: "a handshake has 5 seconds", keys: "limits.https_handshake_timeout limits.rpc_handshake_timeout"},
 		{reason: "the cluster port has fixed limits", keys: "limits.rpc_max_conns_per_client rpc"},
 		{reason: "the order of cipher suites is not configurable", keys: "tls.tls_prefer_server_cipher_suites"},
 		{reason: "a change of rules reaches every agent at once", keys: "acl.policy_ttl acl.role_ttl"},
 		{reason: "Muster serves one region", keys: "acl.replication_token server.authoritative_region"},
 		{reason: "Muster's scheduler has no such setting", keys: `server.enabled_schedulers server.plan_rejection_tracker
 			server.deploy_query_rate_limit server.search server.start_timeout server.eval_delivery_limit server.log_file`},
-		{idle: "1", reason: "the leader alone schedules", keys: "server.num_schedulers"},
+		{harmless: "1", reason: "the leader alone schedules", keys: "server.num_schedulers"},
 		{reason: "Muster has its own times for that housekeeping", keys: `server.acl_token_gc_threshold server.root_key_gc_interval
 			server.root_key_gc_threshold client.gc_parallel_destroys`},
 		{reason: "Muster has one kind of Raft log", keys: "server.raft_boltdb server.raft_logstore"},
@@ -49,16 +49,16 @@ var nomadKeys = keyTables{
 			client.artifact.filesystem_isolation_extra_paths client.artifact.set_environment_variables
 			client.client_max_port client.client_min_port client.log_file
 			client.template.consul_retry client.template.nomad_retry`},
-		{idle: "true", reason: "no setting turns off the services of a job", keys: "client.nomad_service_discovery"},
-		{idle: "true", reason: "a node's ID is always random", keys: "client.no_host_uuid"},
+		{harmless: "true", reason: "no setting turns off the services of a job", keys: "client.nomad_service_discovery"},
+		{harmless: "true", reason: "a node's ID is always random", keys: "client.no_host_uuid"},
 		{reason: "Muster's raw_exec has no such setting", keys: "plugin.raw_exec.args plugin.raw_exec.config.no_cgroups"},
-		{idle: "private", reason: "an exec task always has namespaces of its own", keys: "plugin.exec.config.default_pid_mode plugin.exec.config.default_ipc_mode"},
+		{harmless: "private", reason: "an exec task always has namespaces of its own", keys: "plugin.exec.config.default_pid_mode plugin.exec.config.default_ipc_mode"},
 		{reason: "Muster's exec has no such setting", keys: "plugin.exec.args plugin.exec.config.no_pivot_root"},
 		{reason: "Muster removes its own containers once they are not wanted", keys: "plugin.docker.config.gc.container plugin.docker.config.gc.dangling_containers"},
 		{reason: "Muster's docker has no such setting", keys: `plugin.docker.args plugin.docker.config.infra_image plugin.docker.config.infra_image_pull_timeout
 			plugin.docker.config.pull_activity_timeout plugin.docker.config.container_exists_attempts plugin.docker.config.nvidia_runtime
 			plugin.docker.config.disable_log_collection plugin.docker.config.oom_score_adj plugin.docker.config.windows_allow_insecure_container_admin`},
-		{idle: "1s", reason: "metrics are sampled each second", keys: "telemetry.collection_interval"},
+		{harmless: "1s", reason: "metrics are sampled each second", keys: "telemetry.collection_interval"},
 		{reason: "Muster lacks those metrics", keys: `telemetry.publish_allocation_metrics telemetry.publish_node_metrics telemetry.use_node_name
 			telemetry.include_alloc_metadata_in_metrics telemetry.allowed_metadata_keys_in_metrics telemetry.disable_allocation_hook_metrics
 			telemetry.disable_dispatched_job_summary_metrics telemetry.disable_quota_utilization_metrics telemetry.disable_rpc_rate_metrics_labels
@@ -71,12 +71,12 @@ var nomadKeys = keyTables{
 		{reason: "it belongs to Nomad Enterprise", keys: `server.license_path server.redundancy_zone server.upgrade_version
 			autopilot.enable_redundancy_zones autopilot.disable_upgrade_migration autopilot.enable_custom_upgrades`},
 	},
-	refused: []row{
+	refused: []keyGroup{
 		{reason: "the cluster port takes either TLS or plain text, never both", keys: "tls.rpc_upgrade_mode"},
 		{reason: "Muster keeps its keys in the Raft log, and uses no KMS", keys: "keyring"},
 		{reason: "a client that stops does not drain itself; use `node drain` first", keys: "client.drain_on_shutdown"},
 		{reason: "Muster does not pin tasks to cores", keys: "client.reserved.cores"},
-		{idle: "default", reason: "the scheduler uses one Consul cluster, which has no namespaces", keys: "consul.name consul.namespace"},
+		{harmless: "default", reason: "the scheduler uses one Consul cluster, which has no namespaces", keys: "consul.name consul.namespace"},
 		{reason: "templates never leave the task's directory", keys: "client.template.disable_file_sandbox"},
 		{reason: "Muster bars users by name; use `user.denylist` and `user.checked_drivers`", keys: `plugin.raw_exec.config.denied_host_uids
 			plugin.raw_exec.config.denied_host_gids plugin.exec.config.denied_host_uids plugin.exec.config.denied_host_gids`},

@@ -153,8 +153,8 @@ func TestBesideConsulItsSettingsHold(t *testing.T) {
 		server + `acl { enabled = true }`:                     "line 2: acl.enabled must be false",
 		server + `server { encrypt = "` + nomadSecret + `" }`: "line 2: server.encrypt needs Consul's encrypt",
 		server + `tls { rpc = true }`:                         "line 2: tls.rpc needs",
-		server + `log_level = "debug"`:                        "line 2: log_level is ignored: both halves follow Consul's log_level",
-		server + `ports { rpc = 4647 }`:                       "line 2: ports.rpc is ignored: both halves follow Consul's ports.server",
+		server + `log_level = "debug"`:                        "line 2: log_level is ignored: both APIs follow Consul's log_level",
+		server + `ports { rpc = 4647 }`:                       "line 2: ports.rpc is ignored: both APIs follow Consul's ports.server",
 		server + `log_level = "INFO", region = "eu"`:          "[] <nil>",
 	} {
 		inDir(t, map[string]string{"nomad.hcl": text})

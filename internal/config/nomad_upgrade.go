@@ -19,7 +19,7 @@ func (b *nomadBuilder) noteUpgrade() {
 	if !b.TLS.Cluster.VerifyIncoming && b.nomad.Server.Introduction.Enforcement.Refuses() {
 		b.notice("After this upgrade a new `nomad agent` client needs an introduction token, from `nomad node intro create`. Registered nodes carry on.")
 	}
-	if b.beside {
+	if b.besideConsul {
 		b.notice("After this upgrade a job gets no Consul right that its submitter lacks. Once the servers are upgraded, give the tokens that submit jobs service:write on their services, " +
 			"and key:read on what their templates read. Stored jobs go on as they are.")
 	}

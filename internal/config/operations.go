@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// needless warns of the keys that are set, since the one they serve is not.
-func (b *builder) needless(keys, without string) {
+// warnIgnoredWithout warns of the keys that are set, since the one they serve is not.
+func (b *builder) warnIgnoredWithout(keys, without string) {
 	for key := range strings.FieldsSeq(keys) {
 		if b.isSet(key) {
 			b.warn(b.origin(key), "%s is ignored without %s", key, without)
@@ -22,19 +22,19 @@ func (b *builder) checkLogs() {
 	b.within("log_rotate_max_files", b.LogRotateMaxFiles, -1, math.MaxInt32)
 	b.LogRotateDuration = cmp.Or(b.LogRotateDuration, 24*time.Hour)
 	if b.LogFile == "" {
-		b.needless("log_rotate_bytes log_rotate_duration log_rotate_max_files", "log_file")
+		b.warnIgnoredWithout("log_rotate_bytes log_rotate_duration log_rotate_max_files", "log_file")
 	}
 	if !b.EnableSyslog {
-		b.needless("syslog_facility syslog_socket", "enable_syslog")
+		b.warnIgnoredWithout("syslog_facility syslog_socket", "enable_syslog")
 	}
 }
 
 func (b *builder) checkSnapshots() {
 	switch s := &b.Snapshots; {
 	case s.Interval == 0:
-		b.needless("snapshots.retain snapshots.path", "snapshots.interval")
+		b.warnIgnoredWithout("snapshots.retain snapshots.path", "snapshots.interval")
 	case !b.Server:
-		b.needless("snapshots.interval", "server = true")
+		b.warnIgnoredWithout("snapshots.interval", "server = true")
 		s.Interval = 0
 	default:
 		b.require("snapshots.interval", s.Interval >= time.Second && s.Interval%time.Second == 0, "must be a whole number of seconds")

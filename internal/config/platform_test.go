@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func poseAs(t *testing.T, name string) {
+func pretendPlatform(t *testing.T, name string) {
 	system = name
 	t.Cleanup(func() { system = runtime.GOOS })
 }
@@ -18,9 +18,9 @@ func TestWindowsRefusesWhatItLacks(t *testing.T) {
 		"unix_sockets.user":  `unix_sockets { user = "app" }`,
 		"unix_sockets.group": `unix_sockets { group = "app" }`,
 	} {
-		poseAs(t, "darwin")
+		pretendPlatform(t, "darwin")
 		mustLoad(t, "-dev", "-hcl", setting)
-		poseAs(t, "windows")
+		pretendPlatform(t, "windows")
 		if _, _, err := Consul.Load([]string{"-dev", "-hcl", setting}); err == nil || !strings.Contains(err.Error(), key+" is not supported") {
 			t.Errorf("%s: got %v", setting, err)
 		}
@@ -32,7 +32,7 @@ func TestWindowsRefusesWhatItLacks(t *testing.T) {
 
 func TestOnlyLinuxHasASchedulerClient(t *testing.T) {
 	for _, name := range []string{"darwin", "windows"} {
-		poseAs(t, name)
+		pretendPlatform(t, name)
 		_, _, err := loadNomad(t, `client { enabled = true }`, "-dev")
 		if err == nil || !strings.Contains(err.Error(), "line 1: client.enabled is not supported on "+name) {
 			t.Errorf("a client on %s: got %v", name, err)

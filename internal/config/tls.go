@@ -53,10 +53,13 @@ func (b *builder) resolveTLS() {
 		ServerNames: slices.Compact([]string{"server." + b.Datacenter + "." + strings.TrimSuffix(b.Domain, "."), "server." + b.Datacenter + ".consul"}),
 	}
 	outgoing := b.tlsKey("internal_rpc", "verify_outgoing")
-	if b.TLS.VerifyOutgoing = inherit(rpc.VerifyOutgoing, usual.VerifyOutgoing); !b.TLS.VerifyOutgoing && b.TLS.VerifyServerHostname {
-		b.TLS.VerifyOutgoing, outgoing = true, b.tlsKey("internal_rpc", "verify_server_hostname")
+	b.TLS.VerifyOutgoing = inherit(rpc.VerifyOutgoing, usual.VerifyOutgoing)
+	if !b.TLS.VerifyOutgoing && b.TLS.VerifyServerHostname {
+		b.TLS.VerifyOutgoing = true
+		outgoing = b.tlsKey("internal_rpc", "verify_server_hostname")
 	}
-	if b.resolveAutoEncrypt(); b.TLS.UseIssued && !b.TLS.VerifyOutgoing {
+	b.resolveAutoEncrypt()
+	if b.TLS.UseIssued && !b.TLS.VerifyOutgoing {
 		b.TLS.VerifyOutgoing, outgoing = true, "auto_encrypt.tls"
 	}
 	cluster := &b.TLS.Cluster

@@ -74,7 +74,8 @@ func (b *builder) valid(key string, err error) {
 var datacenterName = pattern.New(`^[a-z0-9_-]{1,63}$`)
 
 func (b *builder) checkName() {
-	if b.NodeName = strings.TrimSpace(b.NodeName); b.NodeName == "" {
+	b.NodeName = strings.TrimSpace(b.NodeName)
+	if b.NodeName == "" {
 		var err error
 		b.NodeName, err = os.Hostname()
 		b.require("node_name", err == nil && b.NodeName != "", "is needed, since the host has no name")

@@ -20,9 +20,11 @@ func (b *builder) checkWAN() {
 	b.require(key, len(b.RetryJoinWAN) == 0 || b.Server && b.Ports.SerfWAN >= 0, "is for a server with ports.serf_wan on: only those gossip on the WAN")
 	b.RetryJoinWAN, b.RetryJoinWANLookups = b.joinEntries(key, b.RetryJoinWAN)
 
-	bind, port := b.BindAddr, uint16(max(b.Ports.SerfWAN, 0))
+	bind := b.BindAddr
+	port := uint16(max(b.Ports.SerfWAN, 0))
 	if b.BindWAN != "" {
-		if bind = b.oneAddr("serf_wan", b.BindWAN); b.AdvertiseWAN == "" && !bind.IsUnspecified() {
+		bind = b.oneAddr("serf_wan", b.BindWAN)
+		if b.AdvertiseWAN == "" && !bind.IsUnspecified() {
 			b.AdvertiseAddrWAN = bind
 		}
 	}
@@ -48,5 +50,7 @@ func (b *builder) leaveToPrimary() {
 	ignore("acl.tokens.initial_management", b.ACL.Tokens.InitialManagement != "")
 	ignore("config_entries.bootstrap", len(b.BootstrapEntries) > 0)
 	ignore("connect.ca_config", b.Connect.CAConfig != (mesh.Settings{}).CAConfig)
-	b.ACL.Tokens.InitialManagement, b.BootstrapEntries, b.Connect.CAConfig = "", nil, mesh.Settings{}.CAConfig
+	b.ACL.Tokens.InitialManagement = ""
+	b.BootstrapEntries = nil
+	b.Connect.CAConfig = mesh.Settings{}.CAConfig
 }

@@ -36,8 +36,10 @@ func Federate(t testing.TB, hcl ...string) (dc1, dc2 *Agent) {
 		a.AwaitLeader()
 		return a
 	}
-	first, second := ReservePorts(t), ReservePorts(t)
-	dc1, dc2 = start(first, first.WAN("dc1"), Deny), start(second, second.WAN("dc2", first), DenyAbroad)
+	first := ReservePorts(t)
+	second := ReservePorts(t)
+	dc1 = start(first, first.WAN("dc1"), Deny)
+	dc2 = start(second, second.WAN("dc2", first), DenyAbroad)
 	dc2.AwaitCopy()
 	Eventually(t, "the way to dc2", func() bool { return dc1.Do("", "GET", "/v1/status/leader?dc=dc2", nil).Status == http.StatusOK })
 	return dc1, dc2

@@ -17,7 +17,9 @@ func MainIsolated(m *testing.M, setUp string) {
 	}
 	script := "ip link set lo up\n" + setUp + "\nexec \"$@\""
 	cmd := exec.Command("unshare", append([]string{"--net", "--mount", "sh", "-ec", script, "-"}, os.Args...)...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), isolated+"=1"), os.Stdout, os.Stderr
+	cmd.Env = append(os.Environ(), isolated+"=1")
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); err != nil {
 		fmt.Println("the isolated tests:", err)
 		os.Exit(1)

@@ -69,7 +69,8 @@ func StartNomad(t testing.TB, hcl ...string) *Agent {
 func NewNomadProcess(t testing.TB, hcl ...string) *Process {
 	t.Helper()
 	p := NewProcess(t)
-	p.Program, p.Args = config.Nomad, nomadArgs(t, p.Ports, hcl)
+	p.Program = config.Nomad
+	p.Args = nomadArgs(t, p.Ports, hcl)
 	return p
 }
 
@@ -116,7 +117,7 @@ func (a API) StopJobs(secret string) {
 	})
 }
 
-// StartBoth runs `muster agent -dev` with those settings for each half, and returns its Consul side and its Nomad side.
+// StartBoth runs `muster agent -dev` with those settings for each API, and returns its Consul side and its Nomad side.
 func StartBoth(t testing.TB, consulHCL, nomadHCL string) (*Agent, API) {
 	t.Helper()
 	ports := ReservePorts(t)

@@ -79,7 +79,8 @@ func (p *Process) Start() {
 	if err := p.cmd.Start(); err != nil {
 		p.T.Fatal(err)
 	}
-	cmd, ended := p.cmd, make(chan struct{})
+	cmd := p.cmd
+	ended := make(chan struct{})
 	p.ended = ended
 	go func() {
 		_ = cmd.Wait()

@@ -49,7 +49,8 @@ func (r responder) explainError(err error) (status int, text string) {
 		return http.StatusForbidden, err.Error()
 	}
 	unknown, unknownToken := errors.AsType[*guard.UnknownTokenError](err)
-	switch status = wire.StatusOf(err); {
+	status = wire.StatusOf(err)
+	switch {
 	case status == http.StatusNotFound:
 		r.reportHidden(r.Result())
 	case status == http.StatusServiceUnavailable:

@@ -31,7 +31,8 @@ var timingKey = []string{"api", "http"}
 func (t *timings) add(began time.Time, took time.Duration) {
 	t.mu.Lock()
 	t.pending = append(t.pending, float32(took)/float32(time.Millisecond))
-	n, quiet := len(t.pending), began.Sub(t.flushed) > timingDelay
+	n := len(t.pending)
+	quiet := began.Sub(t.flushed) > timingDelay
 	t.mu.Unlock()
 	if quiet || n == timingBatch {
 		t.flush()
@@ -43,7 +44,8 @@ func (t *timings) add(began time.Time, took time.Duration) {
 func (t *timings) flush() {
 	t.mu.Lock()
 	samples := t.pending
-	t.pending, t.flushed = make([]float32, 0, min(len(samples), timingBatch)), time.Now()
+	t.pending = make([]float32, 0, min(len(samples), timingBatch))
+	t.flushed = time.Now()
 	t.mu.Unlock()
 	for _, sample := range samples {
 		metrics.AddSampleWithLabels(timingKey, sample, t.labels)

@@ -94,7 +94,8 @@ func unquote(written []byte) []byte {
 
 // value moves past a value for the type t, which may be nil. Its name is for messages.
 func (s *scanner) value(t reflect.Type, name string) error {
-	first, shape := s.next(), shapeOf(t)
+	first := s.next()
+	shape := shapeOf(t)
 	kind := reflect.Invalid
 	if shape != nil {
 		kind = shape.Kind()

@@ -236,7 +236,9 @@ func Do(t testing.TB, secret, method, url string, body any) Response {
 	if err == nil {
 		content, err = io.ReadAll(reply.Body)
 		_ = reply.Body.Close()
-		response.Status, response.Header, response.Body = reply.StatusCode, reply.Header, string(content)
+		response.Status = reply.StatusCode
+		response.Header = reply.Header
+		response.Body = string(content)
 	}
 	if err != nil {
 		t.Errorf("%s: %v", response.request, err)
