@@ -44,7 +44,7 @@ func changesState(t *testing.T, state *store.Snapshot, entry store.Entry, i int)
 	after := func(calls []store.Call) *store.Snapshot {
 		own, err := store.Decode(bytes.NewReader(stored))
 		check(t, err)
-		shortened, err := own.Pack(entry.Time, 0, calls)
+		shortened, err := own.EncodeEntry(entry.Time, 0, calls)
 		check(t, err)
 		return applied(t, own, shortened)
 	}

@@ -239,16 +239,16 @@ func (a *Agent) serveClusterPort(c *config.Config) {
 		})
 	}
 	a.background(
-		func(ctx context.Context) { m.pool.CompareNotes(ctx, func() bool { return m.server.Leader() == "" }) },
+		func(ctx context.Context) { m.pool.SyncMembers(ctx, func() bool { return m.server.Leader() == "" }) },
 		func(ctx context.Context) { m.server.CatchUp(ctx, m.link.LeaderIndex) },
 	)
 }
 
 func (a *Agent) retryJoin(ctx context.Context, c *config.Config) error {
 	port := a.cluster.pool.LocalMember().Port
-	return a.cluster.pool.Seek(ctx, cluster.Search{
+	return a.cluster.pool.RetryJoin(ctx, cluster.RetryJoinConfig{
 		Find:     func(ctx context.Context) ([]string, error) { return a.cluster.finder.Find(ctx, port) },
 		IsServer: func(m serf.Member) bool { return member.ProfileOf(m).Server },
-		Interval: c.RetryInterval, Attempts: c.RetryMax, Thorough: c.Server,
+		Interval: c.RetryInterval, Attempts: c.RetryMax, JoinAll: c.Server,
 	})
 }

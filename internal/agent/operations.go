@@ -36,7 +36,7 @@ func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
 		Server: m.server, LAN: m.pool, WAN: m.wanPool, Datacenter: c.Datacenter, Primary: c.PrimaryDatacenter,
 		SchedulerNodes: schedulerNodes, Logger: a.logger.Named("server"),
 	}
-	m.server.CheckFeaturesBy(m.levels.CheckFeatures)
+	m.server.SetFeatureCheck(m.levels.CheckFeatures)
 	a.background(m.levels.Advertise, m.autopilot.Found)
 	if c.Scheduler != nil && c.LoopbackOnly {
 		a.leaderTasks = append(a.leaderTasks, a.checkNodesCanReachLoopback())

@@ -58,10 +58,10 @@ func (a *Agent) joinWAN(c *config.Config) {
 			return err
 		}
 		port := a.cluster.wanPool.LocalMember().Port
-		err = a.cluster.wanPool.Seek(ctx, cluster.Search{
+		err = a.cluster.wanPool.RetryJoin(ctx, cluster.RetryJoinConfig{
 			Find:     func(ctx context.Context) ([]string, error) { return finder.Find(ctx, port) },
 			IsServer: func(m serf.Member) bool { return member.ProfileOf(m).Datacenter != c.Datacenter },
-			Interval: c.RetryIntervalWAN, Attempts: c.RetryMaxWAN, Thorough: true,
+			Interval: c.RetryIntervalWAN, Attempts: c.RetryMaxWAN, JoinAll: true,
 		})
 		if err != nil {
 			return fmt.Errorf("on the WAN (retry_max_wan): %w", err)

@@ -62,7 +62,7 @@ type Pool struct {
 	*serf.Serf
 	logger     hclog.Logger
 	settings   *memberlist.Config
-	remembered Remembered
+	remembered PreviousMembers
 	changed    wait.Signal
 	group      sync.WaitGroup
 	joining    sync.Mutex // held by the search for each join
@@ -156,8 +156,8 @@ func OpenPool(config GossipConfig) (*Pool, error) {
 	return p, nil
 }
 
-// Remembered returns the members of the agent's last run. Serf itself tries each of them only once.
-func (p *Pool) Remembered() Remembered { return p.remembered }
+// PreviousMembers returns the members of the agent's last run. Serf itself tries each of them only once.
+func (p *Pool) PreviousMembers() PreviousMembers { return p.remembered }
 
 // Addr returns where other members reach this one.
 func (p *Pool) Addr() string { return GossipAddress(p.LocalMember()) }

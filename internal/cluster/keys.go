@@ -35,9 +35,9 @@ type KeyReply struct {
 	PrimaryKey string
 }
 
-// AskKeys puts op to every live member, and returns the replies by name and the
+// QueryKeys puts op to every live member, and returns the replies by name and the
 // names of those that gave none. Serf's KeyManager reports only how many did.
-func (p *Pool) AskKeys(ctx context.Context, op KeyOp, key []byte, relayFactor uint8) (replies map[string]KeyReply, silent []string, err error) {
+func (p *Pool) QueryKeys(ctx context.Context, op KeyOp, key []byte, relayFactor uint8) (replies map[string]KeyReply, silent []string, err error) {
 	payload := bytes.NewBuffer([]byte{keyRequestType})
 	if err := codec.NewEncoder(payload, new(codec.MsgpackHandle)).Encode(struct{ Key []byte }{key}); err != nil {
 		return nil, nil, err

@@ -19,9 +19,9 @@ func (s *Server) RaiseLevel(ctx context.Context, to store.Level) error {
 	return store.RaiseLevel(ctx, s, to)
 }
 
-// CheckFeaturesBy makes check judge the features of each write and restore, and word the
+// SetFeatureCheck makes check judge the features of each write and restore, and word the
 // refusal, which must wrap ErrLevel. Whatever it says, one above the cluster's level is refused.
-func (s *Server) CheckFeaturesBy(check func([]store.Feature) error) { s.featureCheck.Store(&check) }
+func (s *Server) SetFeatureCheck(check func([]store.Feature) error) { s.featureCheck.Store(&check) }
 
 func (s *Server) checkFeatures(features []store.Feature) error {
 	if len(features) == 0 {

@@ -119,7 +119,7 @@ func TestWritesAcrossElectionsHaltNoServer(t *testing.T) {
 	for turn, deadline := 0, time.Now().Add(time.Minute); turn < 12 && time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
 		for i, s := range servers {
 			next := servers[(i+1)%len(servers)]
-			if s.Elected() && s.HandOver(t.Context(), Peer{ID: next.ID(), Address: next.Addr()}) == nil {
+			if s.Elected() && s.TransferLeadership(t.Context(), Peer{ID: next.ID(), Address: next.Addr()}) == nil {
 				turn++
 			}
 		}

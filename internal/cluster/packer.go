@@ -106,7 +106,7 @@ func (p *packer) commit(writes []*write) ([]store.Outcome, error) {
 	if err != nil {
 		return nil, err
 	}
-	entry, err := p.store.Snapshot().Pack(time.Now(), term, calls)
+	entry, err := p.store.Snapshot().EncodeEntry(time.Now(), term, calls)
 	if err != nil {
 		return nil, err
 	}

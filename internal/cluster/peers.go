@@ -34,9 +34,9 @@ func (s *Server) Raft() *raft.Raft { return s.raft }
 // Log returns the Raft log, for reading.
 func (s *Server) Log() raft.LogStore { return s.disk.logs }
 
-// Found starts a new cluster of those voters, who must include this server.
+// Bootstrap starts a new cluster of those voters, who must include this server.
 // The others learn of it from the first election, and must not call Found.
-func (s *Server) Found(voters []Peer) error {
+func (s *Server) Bootstrap(voters []Peer) error {
 	var first raft.Configuration
 	for _, peer := range voters {
 		first.Servers = append(first.Servers, raft.Server{ID: raft.ServerID(peer.ID), Address: raft.ServerAddress(peer.Address)})
@@ -61,8 +61,8 @@ func (s *Server) RemovePeer(ctx context.Context, id string) error {
 	return s.reconfigure(ctx, func() raft.Future { return s.raft.RemoveServer(raft.ServerID(id), 0, 0) })
 }
 
-// HandOver makes a voter stand for election, and returns once this server no longer leads.
-func (s *Server) HandOver(ctx context.Context, to Peer) error {
+// TransferLeadership makes a voter stand for election, and returns once this server no longer leads.
+func (s *Server) TransferLeadership(ctx context.Context, to Peer) error {
 	return s.reconfigure(ctx, func() raft.Future {
 		return s.raft.LeadershipTransferToServer(raft.ServerID(to.ID), raft.ServerAddress(to.Address))
 	})
@@ -88,8 +88,8 @@ type addressBook struct {
 	find atomic.Pointer[func(id string) string]
 }
 
-// LocateBy makes Raft prefer the address that find returns for a node ID, unless that is "".
-func (s *Server) LocateBy(find func(id string) string) {
+// SetAddressLookup makes Raft prefer the address that find returns for a node ID, unless that is "".
+func (s *Server) SetAddressLookup(find func(id string) string) {
 	s.book.find.Store(new(func(id string) string {
 		address := find(id)
 		for _, peer := range s.Peers() {

@@ -17,8 +17,8 @@ const (
 	Leased Consistency = iota
 	// Stale reads run on any server whose state has caught up since it started.
 	Stale
-	// Verified reads are Leased ones for which a quorum confirms the leader first.
-	Verified
+	// Consistent reads are Leased ones for which a quorum confirms the leader first.
+	Consistent
 )
 
 // Serves reports whether the store may be read with that consistency now. A nil
@@ -55,7 +55,7 @@ func (s *Server) Await(ctx context.Context, consistency Consistency) error {
 			}
 		}
 	}
-	if consistency == Verified && await(ctx.Done(), s.raft.VerifyLeader()) != nil {
+	if consistency == Consistent && await(ctx.Done(), s.raft.VerifyLeader()) != nil {
 		return ErrNotLeader
 	}
 	return nil

@@ -120,7 +120,7 @@ func TestAFullDiskStopsTheServerWithoutAPanic(t *testing.T) {
 	s.config.Multiplier = 1
 	s.disk.guard(s.fsm.report)
 	_, transport := raft.NewInmemTransport("")
-	if err := s.bootstrap(s.raftConfig(), transport); err != nil {
+	if err := s.bootstrapAlone(s.raftConfig(), transport); err != nil {
 		t.Fatal(err)
 	}
 	r, err := raft.NewRaft(s.raftConfig(), s.fsm, s.disk.logs, s.disk.stable, s.disk.snapshots, transport)

@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// Remembered is what serf's snapshot says of the other members of an agent's last run.
-type Remembered struct {
+// PreviousMembers is what serf's snapshot says of the other members of an agent's last run.
+type PreviousMembers struct {
 	Alive []string // their addresses
 	Gone  []string // the names of those that had failed or left, as far as the file still has them
 }
@@ -23,26 +23,26 @@ func poolFiles(wan bool) string {
 	return "local"
 }
 
-// RememberedIn returns the addresses of the members that an agent has saved in dir, on the LAN and on the WAN.
-func RememberedIn(dir, nodeName, wanName string) ([]string, error) {
+// PreviousAddressesIn returns the addresses of the members that an agent has saved in dir, on the LAN and on the WAN.
+func PreviousAddressesIn(dir, nodeName, wanName string) ([]string, error) {
 	lan, lanErr := readRemembered(GossipConfig{Dir: dir, NodeName: nodeName})
 	wan, wanErr := readRemembered(GossipConfig{Dir: dir, NodeName: wanName, WAN: true})
 	return slices.Concat(lan.Alive, wan.Alive), errors.Join(lanErr, wanErr)
 }
 
 // readRemembered does not use serf's reader, which writes to the file and drops the members that are gone.
-func readRemembered(config GossipConfig) (Remembered, error) {
+func readRemembered(config GossipConfig) (PreviousMembers, error) {
 	if config.Dir == "" {
-		return Remembered{}, nil
+		return PreviousMembers{}, nil
 	}
 	text, err := os.ReadFile(filepath.Join(config.Dir, poolFiles(config.WAN)+".snapshot"))
 	if errors.Is(err, fs.ErrNotExist) {
-		return Remembered{}, nil
+		return PreviousMembers{}, nil
 	}
 	return parseRemembered(string(text), config), err
 }
 
-func parseRemembered(text string, config GossipConfig) (r Remembered) {
+func parseRemembered(text string, config GossipConfig) (r PreviousMembers) {
 	addresses := map[string]string{}
 	for line := range strings.Lines(text) {
 		line, whole := strings.CutSuffix(line, "\n")

@@ -34,7 +34,7 @@ func TestReadingWhatSerfRemembers(t *testing.T) {
 	close(done)
 	snapshotter.Wait()
 	got, err := readRemembered(GossipConfig{Dir: dir, NodeName: "self", WAN: true})
-	if want := (Remembered{Alive: []string{"[::1]:1", "[::1]:5"}, Gone: []string{"failed"}}); err != nil || !reflect.DeepEqual(got, want) {
+	if want := (PreviousMembers{Alive: []string{"[::1]:1", "[::1]:5"}, Gone: []string{"failed"}}); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v; want %+v", got, err, want)
 	}
 }

@@ -20,22 +20,22 @@ const (
 	rememberFor = 15 * time.Minute
 )
 
-// A Search says how an agent finds its cluster.
-type Search struct {
+// A RetryJoinConfig says how an agent finds its cluster.
+type RetryJoinConfig struct {
 	// Find returns the configured addresses as "ip:port", and perhaps an error about those that it could not find.
 	Find     func(context.Context) ([]string, error)
 	Interval time.Duration // between rounds, once the first quick ones are over
 	Attempts int           // at that interval, before an agent that has met nobody gives up; 0 for no limit
 	IsServer func(serf.Member) bool
-	Thorough bool // go on until every address has answered
+	JoinAll  bool // go on until every address has answered
 }
 
-// Seek keeps the agent in its cluster until ctx ends. It looks for the configured
+// RetryJoin keeps the agent in its cluster until ctx ends. It looks for the configured
 // and the remembered addresses until it knows a live server other than itself,
 // and again whenever it has known none for a whole interval. A server also is
 // thorough, so that servers which start in any order
 // end in one pool. It fails only if the first search runs out of attempts.
-func (p *Pool) Seek(ctx context.Context, s Search) error {
+func (p *Pool) RetryJoin(ctx context.Context, s RetryJoinConfig) error {
 	for remembered := p.remembered.Alive; ; remembered, s.Attempts = nil, 0 {
 		if err := p.search(ctx, s, remembered); err != nil {
 			return err
@@ -57,10 +57,10 @@ func (p *Pool) Seek(ctx context.Context, s Search) error {
 	}
 }
 
-// CompareNotes exchanges the whole list of members with a live one, every few
+// SyncMembers exchanges the whole list of members with a live one, every few
 // seconds while adrift holds. A server that was cut off for a moment, and removed
 // as dead, would otherwise learn of that only at gossip's own exchange in 30 s.
-func (p *Pool) CompareNotes(ctx context.Context, adrift func() bool) {
+func (p *Pool) SyncMembers(ctx context.Context, adrift func() bool) {
 	ticker := time.NewTicker(seekTimeout)
 	defer ticker.Stop()
 	for {
@@ -85,13 +85,13 @@ func (p *Pool) CompareNotes(ctx context.Context, adrift func() bool) {
 	}
 }
 
-func (p *Pool) knowsServer(s Search) bool {
+func (p *Pool) knowsServer(s RetryJoinConfig) bool {
 	return slices.ContainsFunc(p.Serf.Members(), func(m serf.Member) bool {
 		return m.Status == serf.StatusAlive && m.Name != p.settings.Name && s.IsServer(m)
 	})
 }
 
-func (p *Pool) search(ctx context.Context, s Search, remembered []string) error {
+func (p *Pool) search(ctx context.Context, s RetryJoinConfig, remembered []string) error {
 	var (
 		began             = time.Now()
 		configured        []string
@@ -111,7 +111,7 @@ func (p *Pool) search(ctx context.Context, s Search, remembered []string) error 
 		}
 		failure := errors.Join(unfound, p.joinAny(ctx, slices.Concat(configured, remembered), answered))
 		switch {
-		case ctx.Err() != nil, p.knowsServer(s) && (failure == nil || !s.Thorough):
+		case ctx.Err() != nil, p.knowsServer(s) && (failure == nil || !s.JoinAll):
 			return nil //nolint:nilerr // the agent is stopping, or what is left does not matter to it
 		case p.accompanied():
 			s.Attempts = 0

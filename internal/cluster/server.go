@@ -140,7 +140,7 @@ func (s *Server) startRaft() error {
 	}), make(chan raft.RPC)}
 	err := s.recoverPeers(config, transport)
 	if err == nil {
-		err = s.bootstrap(config, transport)
+		err = s.bootstrapAlone(config, transport)
 	}
 	if err == nil {
 		s.raft, err = raft.NewRaft(config, s.fsm, s.disk.logs, s.disk.stable, s.disk.snapshots, transport)
@@ -181,7 +181,7 @@ func (s *Server) standNow() error {
 	return s.raft.ReloadConfig(timing)
 }
 
-func (s *Server) bootstrap(config *raft.Config, transport raft.Transport) error {
+func (s *Server) bootstrapAlone(config *raft.Config, transport raft.Transport) error {
 	if !s.config.Bootstrap {
 		return nil
 	}

@@ -46,7 +46,7 @@ func lead(t *testing.T, c Config, duties ...LeaderTask) *Server {
 	}
 	t.Cleanup(func() { _ = s.Close() })
 	s.Lead(duties...)
-	if err := s.Await(t.Context(), Verified); err != nil {
+	if err := s.Await(t.Context(), Consistent); err != nil {
 		t.Fatal(err)
 	}
 	return s
@@ -115,7 +115,7 @@ func TestNothingIsServedUntilDutiesArePrepared(t *testing.T) {
 		return ctx.Err()
 	}})
 	<-entered
-	for _, consistency := range []Consistency{Stale, Leased, Verified} {
+	for _, consistency := range []Consistency{Stale, Leased, Consistent} {
 		if err := s.Await(t.Context(), consistency); !errors.Is(err, ErrNoLeader) || s.Leader() != "" {
 			t.Errorf("Await(%d) = %v, with leader %q", consistency, err, s.Leader())
 		}

@@ -66,8 +66,8 @@ func (u *Upstream) Close() { u.conns.close() }
 type Target struct {
 	Any     bool   // any server that has caught up will do; otherwise the leader
 	Address string // that one and no other
-	// Apart puts the request on a connection that carries nothing of users', such as a node's heartbeat.
-	Apart bool
+	// Dedicated puts the request on a connection that carries nothing of users', such as a node's heartbeat.
+	Dedicated bool
 	// Until, if set, is when a blocking query's wait ends, however many servers it goes to.
 	Until time.Time
 }
@@ -140,7 +140,7 @@ func (u *Upstream) try(request *http.Request, address string, target Target) (re
 		attempt.Body, _ = request.GetBody()
 	}
 	dialer := u.config.Dialer
-	return u.conns.roundTrip(attempt, connKey{address, target.Apart, dialer.Keys.generation(dialer.abroad())})
+	return u.conns.roundTrip(attempt, connKey{address, target.Dedicated, dialer.Keys.generation(dialer.abroad())})
 }
 
 // pick returns the best server not yet tried or, if all have been, one of those.

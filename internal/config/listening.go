@@ -98,7 +98,7 @@ func (b *builder) reasonForPeers() string {
 	case b.RetryJoin == nil && !b.Bootstrap:
 		return "it waits for other servers"
 	}
-	remembered, err := cluster.RememberedIn(b.GossipDir(), b.NodeName, b.NodeName+"."+b.Datacenter)
+	remembered, err := cluster.PreviousAddressesIn(b.GossipDir(), b.NodeName, b.NodeName+"."+b.Datacenter)
 	if err != nil {
 		b.warn(b.origin("data_dir"), "cannot tell whether this agent had peers in its last run: %v", err)
 	}

@@ -17,8 +17,8 @@ type Entry struct {
 	Term  uint64 `cbor:",omitempty"`
 }
 
-// Pack encodes calls as the log entry that follows s, for a leader in that Raft term.
-func (s *Snapshot) Pack(now time.Time, term uint64, calls []Call) ([]byte, error) {
+// EncodeEntry encodes calls as the log entry that follows s, for a leader in that Raft term.
+func (s *Snapshot) EncodeEntry(now time.Time, term uint64, calls []Call) ([]byte, error) {
 	return encoding.Marshal(Entry{s.Level, now.UTC(), calls, s.Index, term})
 }
 

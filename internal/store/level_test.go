@@ -115,7 +115,7 @@ func TestTheLevelIsTheFormatAndNeverGoesBack(t *testing.T) {
 		t.Fatal(err)
 	}
 	var entry Entry
-	if err := decoding.Unmarshal(must(log.Snapshot().Pack(time.Now(), 1, nil)), &entry); err != nil {
+	if err := decoding.Unmarshal(must(log.Snapshot().EncodeEntry(time.Now(), 1, nil)), &entry); err != nil {
 		t.Fatal(err)
 	}
 	if old.Level != Level1 || reread().Level != Level2 || entry.Format != Level2 {
@@ -201,7 +201,7 @@ func TestASnapshotThatCannotBeReadWholeIsRefused(t *testing.T) {
 }
 
 func FuzzApply(f *testing.F) {
-	f.Add(must(emptySnapshot().Pack(time.Unix(0, 0), 1, []Call{callOf("dog.put", dog{Name: "a", Collar: &collar{}}), callOf("level.raise", 2)})))
+	f.Add(must(emptySnapshot().EncodeEntry(time.Unix(0, 0), 1, []Call{callOf("dog.put", dog{Name: "a", Collar: &collar{}}), callOf("level.raise", 2)})))
 	f.Add(must(encoding.Marshal(Entry{Format: Level1, Calls: []Call{callOf("dog.put", object{"Tricks": []any{object{"a": 1}}, "b": 2})}})))
 	f.Fuzz(func(t *testing.T, entry []byte) {
 		s := New()

@@ -59,7 +59,7 @@ func TestAnObserverCanRebuildATable(t *testing.T) {
 				e := edit{some.Draw(t, "pets"), rapid.SampledFrom([]string{"", "", "fail", "panic"}).Draw(t, "end")}
 				calls = append(calls, must(apply.call(e)))
 			}
-			must(s.Apply(must(s.Snapshot().Pack(time.Now(), 1, calls)), 1))
+			must(s.Apply(must(s.Snapshot().EncodeEntry(time.Now(), 1, calls)), 1))
 			if rapid.IntRange(0, 9).Draw(t, "restore") == 0 {
 				s.Replace(emptySnapshot())
 			}

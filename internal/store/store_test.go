@@ -57,7 +57,7 @@ var (
 type direct struct{ *Store }
 
 func (d direct) Append(_ context.Context, call Call) (any, error) {
-	outcomes := must(d.Apply(must(d.Snapshot().Pack(time.Now(), 1, []Call{call})), 1))
+	outcomes := must(d.Apply(must(d.Snapshot().EncodeEntry(time.Now(), 1, []Call{call})), 1))
 	return outcomes[0].Result, outcomes[0].Err
 }
 
@@ -101,7 +101,7 @@ func TestStoreFollowsAMap(t *testing.T) {
 				}
 			}
 			maps.DeleteFunc(model, func(_, owner string) bool { return owner == "" })
-			for i, outcome := range must(s.Apply(must(before.Pack(time.Now(), 1, calls)), 1)) {
+			for i, outcome := range must(s.Apply(must(before.EncodeEntry(time.Now(), 1, calls)), 1)) {
 				if (outcome.Err == nil) != (edits[i].End == "") {
 					t.Fatalf("%+v ended with %v", edits[i], outcome.Err)
 				}

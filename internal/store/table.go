@@ -79,9 +79,9 @@ func (t *Table[R]) declaration() Declaration {
 	return d
 }
 
-// Economize makes share run on each row before it is put or loaded, to point its parts at equal
+// Intern makes share run on each row before it is put or loaded, to point its parts at equal
 // ones that exist already. It may not change what the row means. Call it only from init.
-func (t *Table[R]) Economize(share func(s *Snapshot, row *R)) { t.share = share }
+func (t *Table[R]) Intern(share func(s *Snapshot, row *R)) { t.share = share }
 
 // Topic is touched by every change to the table.
 func (t *Table[R]) Topic() Topic { return Exactly(t.name) }

@@ -194,7 +194,7 @@ func reserveParseMemory(r *Request, text []byte, objects int) error {
 	if r.body.reserved > 0 || r.fromKnownNode() {
 		return nil
 	}
-	tokens := min(hcltree.MostTokens(text), maxTokens)
+	tokens := min(hcltree.EstimateTokens(text), maxTokens)
 	cost := min(r.route.Memory+int64(byteCost*len(text)+objectCost*objects+tokenCost*tokens), maxParseMemory)
 	if cost <= freeParseMemory {
 		return nil

@@ -56,7 +56,7 @@ func (f forwarder) forward(consistency cluster.Consistency) error {
 	if f.route.Cache == 0 && f.Query.Has("cached") {
 		f.Warn("?cached has no effect: agents do not cache this route")
 	}
-	if f.route.Watch == nil || consistency == cluster.Verified {
+	if f.route.Watch == nil || consistency == cluster.Consistent {
 		return f.forwardOnce()
 	}
 	after, _, err := startBlocking(f.Request)

@@ -61,7 +61,7 @@ func consistencyOf(r *Request) (cluster.Consistency, error) {
 	case stale && reads:
 		return cluster.Stale, nil
 	case verified:
-		return cluster.Verified, nil
+		return cluster.Consistent, nil
 	}
 	return cluster.Leased, nil
 }

@@ -25,7 +25,7 @@ func (d *Definition) IsZero() bool {
 }
 
 func init() {
-	Services.Economize(func(s *store.Snapshot, row *Service) {
+	Services.Intern(func(s *store.Snapshot, row *Service) {
 		if row.Proxy.IsZero() {
 			row.Proxy = noProxy
 		}
@@ -39,7 +39,7 @@ func init() {
 			}
 		}
 	})
-	Checks.Economize(func(_ *store.Snapshot, row *Check) {
+	Checks.Intern(func(_ *store.Snapshot, row *Check) {
 		if row.Definition.IsZero() {
 			row.Definition = NoDefinition
 		}

@@ -28,7 +28,7 @@ func (l *ledger) Append(_ context.Context, call store.Call) (any, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.writes++
-	entry, err := l.Snapshot().Pack(time.Now(), 1, []store.Call{call})
+	entry, err := l.Snapshot().EncodeEntry(time.Now(), 1, []store.Call{call})
 	if err != nil {
 		return nil, err
 	}

@@ -139,7 +139,7 @@ func writable(r *route.Request) (*Session, error) {
 func (s *Service) renew(r *route.Request) (any, error) {
 	session, err := writable(r)
 	if err == nil { // a deposed leader's renewal would be a promise that nobody keeps
-		err = s.server.Await(r.Context(), cluster.Verified)
+		err = s.server.Await(r.Context(), cluster.Consistent)
 	}
 	if err != nil {
 		return nil, err

@@ -6,9 +6,9 @@ const (
 	maxValues = 1 << 19 // of JSON
 )
 
-// MostTokens returns about the most tokens that text can hold, as JSON or HCL or as
+// EstimateTokens returns about the most tokens that text can hold, as JSON or HCL or as
 // one within a string of the other. It counts each word and each mark, and builds nothing.
-func MostTokens(text []byte) (tokens int) {
+func EstimateTokens(text []byte) (tokens int) {
 	inWord := false
 	for _, c := range text {
 		word := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '_'

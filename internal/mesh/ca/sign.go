@@ -73,7 +73,7 @@ func (ca *CA) sign(r *route.Request, id Identity, checked ...acl.Need) (any, err
 		return nil, err
 	}
 	// A deposed leader may hold a retired root, and rights that are gone.
-	if err := ca.Server.Await(r.Context(), cluster.Verified); err != nil {
+	if err := ca.Server.Await(r.Context(), cluster.Consistent); err != nil {
 		return nil, err
 	}
 	if err := r.Reauthorize(); err != nil {

@@ -22,16 +22,16 @@ var unfitForVariable = regexp.MustCompile(`[^a-zA-Z0-9_.]`)
 // A ServiceName is one in which each ${...} that is left can only be worked out on a node.
 type ServiceName string
 
-// Stem returns the start of the name that is certain, and whether that is all of it.
-func (n ServiceName) Stem() (stem string, whole bool) {
+// FixedPrefix returns the start of the name that is certain, and whether that is all of it.
+func (n ServiceName) FixedPrefix() (stem string, whole bool) {
 	if at := interpolation.FindStringIndex(string(n)); at != nil {
 		return string(n[:at[0]]), false
 	}
 	return string(n), true
 }
 
-// Blanked returns the name with <x> in place of each ${x}, for a reader to fill in.
-func (n ServiceName) Blanked() string {
+// WithPlaceholders returns the name with <x> in place of each ${x}, for a reader to fill in.
+func (n ServiceName) WithPlaceholders() string {
 	return interpolation.ReplaceAllStringFunc(string(n), func(written string) string { return "<" + variableIn(written) + ">" })
 }
 

@@ -62,7 +62,7 @@ func (k *Keeper) tryToFound(ctx context.Context) error {
 		return fmt.Errorf("server %q is to form it", k.roster.find(voters[0].ID).Name)
 	}
 	k.Logger.Info("found the expected servers; forming a cluster", "servers", len(voters))
-	return k.Server.Found(voters)
+	return k.Server.Bootstrap(voters)
 }
 
 // founders returns the voters of a new cluster in order of ID, or why there can be none yet.

@@ -64,5 +64,5 @@ func (k *Keeper) handOver(ctx context.Context, candidates []cluster.Peer) error 
 	}
 	heir := slices.MaxFunc(candidates, func(a, b cluster.Peer) int { return cmp.Compare(answers[a.ID].LastIndex, answers[b.ID].LastIndex) })
 	k.Logger.Info("handing over leadership", "id", heir.ID, "address", heir.Address)
-	return k.Server.HandOver(ctx, heir)
+	return k.Server.TransferLeadership(ctx, heir)
 }

@@ -44,7 +44,7 @@ type Keeper struct {
 func New(config Config) *Keeper {
 	k := &Keeper{Config: config, roster: roster{pool: config.Pool, datacenter: config.Datacenter}, removed: map[string]removal{}}
 	if k.Server != nil {
-		k.Server.LocateBy(k.locate)
+		k.Server.SetAddressLookup(k.locate)
 	}
 	return k
 }

@@ -171,7 +171,7 @@ func (a API) change(r *route.Request, o order) error {
 
 // ask returns every live member's reply, or an error that names those that failed or gave none.
 func (a API) ask(r *route.Request, o order, outcome string) (map[string]cluster.KeyReply, error) {
-	replies, silent, err := a.pool.AskKeys(r.Context(), o.op, o.key, o.relayFactor)
+	replies, silent, err := a.pool.QueryKeys(r.Context(), o.op, o.key, o.relayFactor)
 	if err != nil {
 		return nil, err
 	}

@@ -100,7 +100,7 @@ func (s Schedule) list(now time.Time) (saved []time.Time, err error) {
 
 // save gives the archive its name only when it is on disk and has been read back.
 func (s Schedule) save(ctx context.Context, path string) error {
-	if err := s.Server.Await(ctx, cluster.Verified); err != nil {
+	if err := s.Server.Await(ctx, cluster.Consistent); err != nil {
 		return err
 	}
 	// One name for each server: a crash leaves at most one, and servers may share Dir.

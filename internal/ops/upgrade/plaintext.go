@@ -136,7 +136,7 @@ func (p *PlainText) awaitsAbroad() bool {
 	for _, m := range p.WAN.Members() {
 		met[member.ProfileOf(m).Datacenter] = true
 	}
-	return p.Federates && len(met) == 1 || slices.ContainsFunc(p.WAN.Remembered().Gone, func(name string) bool {
+	return p.Federates && len(met) == 1 || slices.ContainsFunc(p.WAN.PreviousMembers().Gone, func(name string) bool {
 		return !met[name[strings.LastIndexByte(name, '.')+1:]]
 	})
 }
@@ -195,7 +195,7 @@ func (p *PlainText) oldMembers(pool *cluster.Pool) (old []Agent) {
 			old = append(old, Agent{Name: m.Name, Down: isDown(m)})
 		}
 	}
-	for _, address := range pool.Remembered().Alive {
+	for _, address := range pool.PreviousMembers().Alive {
 		if !met[address] && time.Since(p.began) < rememberFor {
 			old = append(old, Agent{Name: address, Down: true})
 		}

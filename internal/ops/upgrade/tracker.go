@@ -37,7 +37,7 @@ func (t *Tracker) Status() Status {
 	return Status{state.Level, agents}
 }
 
-// CheckFeatures is for cluster.Server.CheckFeaturesBy.
+// CheckFeatures is for cluster.Server.SetFeatureCheck.
 func (t *Tracker) CheckFeatures(features []store.Feature) error {
 	level := t.Server.Level()
 	inDoubt := func(f store.Feature) bool { return f.Level > level || f.Readers != 0 }

@@ -36,7 +36,7 @@ func (svc *Service) missing(s *store.Snapshot, spec *api.Job, on func(acl.Permis
 				continue
 			}
 			name := jobspec.KnownName(spec, group, service)
-			stem, whole := name.Stem()
+			stem, whole := name.FixedPrefix()
 			workload := identity.Workload{Namespace: *spec.Namespace, JobID: ClaimedID(spec)}
 			if whole {
 				workload.Service = stem
@@ -57,7 +57,7 @@ func (svc *Service) missing(s *store.Snapshot, spec *api.Job, on func(acl.Permis
 func (f *shortfall) add(service lackingService, need acl.Need) {
 	if need.Permission == acl.ServiceWrite && need.Scope == acl.Somewhere && need.Name == "" {
 		// The caller may write no name at all. The fix for this need would be a rule for every service.
-		need.Name, need.Scope = service.name.Blanked(), acl.One
+		need.Name, need.Scope = service.name.WithPlaceholders(), acl.One
 	}
 	if !slices.Contains(f.needs, need) {
 		f.needs = append(f.needs, need)
@@ -100,16 +100,16 @@ func (f *shortfall) advice(spec *api.Job) (lines []string) {
 	}
 	var tests []string
 	for _, service := range f.services {
-		stem, whole := service.name.Stem()
+		stem, whole := service.name.FixedPrefix()
 		switch {
 		case whole:
 			tests = append(tests, "value.nomad_service == "+selectorString(stem))
 		case stem != "":
 			tests = append(tests, "value.nomad_service matches "+selectorString("^"+regexp.QuoteMeta(stem)))
 		default:
-			tests = append(tests, "value.nomad_service == "+selectorString(service.name.Blanked()))
+			tests = append(tests, "value.nomad_service == "+selectorString(service.name.WithPlaceholders()))
 			lines = append(lines, fmt.Sprintf("note: only its node can work out the name of the service %q: in place of %s, write each name that it can take",
-				service.written, acl.Quote(service.name.Blanked())))
+				service.written, acl.Quote(service.name.WithPlaceholders())))
 		}
 	}
 	selector := fmt.Sprintf("value.nomad_namespace == %s and value.nomad_job_id == %s and (%s)",

@@ -152,7 +152,7 @@ func (s *Session) Run(ctx context.Context) {
 }
 
 func (s *Session) call(ctx context.Context, n, told *api.Node) (beat Beat, err error) {
-	call := link.Call{Method: http.MethodPut, Path: heartbeatPath, Target: cluster.Target{Apart: true}}
+	call := link.Call{Method: http.MethodPut, Path: heartbeatPath, Target: cluster.Target{Dedicated: true}}
 	if n != told {
 		call.Path, call.Body = enrolPath, n
 		call.Token, _ = s.servers.Trust.token()

@@ -46,7 +46,7 @@ func Answer(ctx context.Context, servers *link.Link, router http.Handler, logger
 	defer group.Wait()
 	group.Go(func() { _ = server.Serve(lines) }) // it ends with ctx, and so does every line
 	for ctx.Err() == nil {
-		standby, _, err := servers.OpenTunnel(ctx, link.Call{Path: standbyPath, Target: cluster.Target{Apart: true}}) // the node writes nothing on it
+		standby, _, err := servers.OpenTunnel(ctx, link.Call{Path: standbyPath, Target: cluster.Target{Dedicated: true}}) // the node writes nothing on it
 		if err == nil {
 			for tickets := bufio.NewScanner(standby); tickets.Scan(); {
 				path := answerPath + tickets.Text()
