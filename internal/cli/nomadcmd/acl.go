@@ -35,7 +35,9 @@ func bootstrap(c *call) (err error) {
 	if c.Arg(0) != "" {
 		if secret, err = c.file(c.Arg(0)); err != nil {
 			return err
-		} else if secret = strings.TrimSpace(secret); secret == "" {
+		}
+		secret = strings.TrimSpace(secret)
+		if secret == "" {
 			return errors.New("the file holds no secret")
 		}
 	}
@@ -113,8 +115,12 @@ func applyPolicy(f *command.Flags) action {
 	f.StringVar(&workload.Group, "group", "", "With -job, only to this `group`")
 	f.StringVar(&workload.Task, "task", "", "With -group, only to this `task`")
 	return func(c *call) (err error) {
-		if err := cmp.Or(needs(f, f.Given("namespace"), "-namespace", "job"), needs(f, workload.JobID != "", "-job", "group", "namespace"),
-			needs(f, workload.Group != "", "-group", "task")); err != nil {
+		err = cmp.Or(
+			needs(f, f.Given("namespace"), "-namespace", "job"),
+			needs(f, workload.JobID != "", "-job", "group", "namespace"),
+			needs(f, workload.Group != "", "-group", "task"),
+		)
+		if err != nil {
 			return err
 		}
 		if workload.JobID != "" {

@@ -90,7 +90,7 @@ var roleCommand = &command.Command{
 	},
 }
 
-// declareRole returns what applies the given flags to a role.
+// declareRole declares a role's flags, and returns the function that applies the given ones to a role.
 func declareRole(f *command.Flags) func(*api.ACLRole) *api.ACLRole {
 	name, description := f.String("name", "", "The role's `name`"), f.String("description", "", "Some `text` about the role")
 	policies := f.List("policy", "The `name` of a policy to grant")

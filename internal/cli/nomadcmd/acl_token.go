@@ -95,7 +95,7 @@ var tokenCommand = &command.Command{
 	},
 }
 
-// declareToken returns what applies the given flags to a token.
+// declareToken declares a token's flags, and returns the function that applies the given ones to a token.
 func declareToken(f *command.Flags) func(*api.ACLToken) *api.ACLToken {
 	name, kind := f.String("name", "", "The token's `name`"), f.String("type", "", "The token's type, `client|management`; a new one is client")
 	policies := f.List("policy", "The `name` of a policy to grant")

@@ -149,7 +149,8 @@ var monitorCommand = &command.Command{
 			defer log.Close()
 			const maxLine = 16 << 20
 			lines := bufio.NewScanner(log)
-			for lines.Buffer(nil, maxLine); lines.Scan(); {
+			lines.Buffer(nil, maxLine)
+			for lines.Scan() {
 				c.Text(lines.Text())
 			}
 			if ctx.Err() == nil {

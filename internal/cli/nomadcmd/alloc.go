@@ -79,11 +79,13 @@ var allocCommand = &command.Command{
 			Setup: withFlags(verbose, func(f *command.Flags) action {
 				all, task := f.Bool("all-tasks", false, "Run again the tasks that have ended too"), declareTask(f)
 				return onAlloc(func(c *call, a *api.Allocation) error {
-					if name, err := c.namedTask(*task); err != nil {
+					name, err := c.namedTask(*task)
+					switch {
+					case err != nil:
 						return err
-					} else if !*all {
+					case !*all:
 						return c.api.Allocations().Restart(a, name, nil)
-					} else if name != "" {
+					case name != "":
 						return errors.New("-all-tasks cannot be used with a task")
 					}
 					return c.api.Allocations().RestartAllTasks(a, nil)
@@ -156,11 +158,11 @@ func (r allocReport) describe(c *call, a *api.Allocation) {
 		"Job ID", a.JobID, "Job Version", value(value(a.Job).Version), "Client Status", a.ClientStatus, "Client Description", a.ClientDescription,
 		"Desired Status", a.DesiredStatus, "Desired Description", a.DesiredDescription, "Created", c.age(a.CreateTime), "Modified", c.age(a.ModifyTime)}
 	if status := value(a.DeploymentStatus); a.DeploymentID != "" {
-		verdict := "unset"
+		deploymentHealth := "unset"
 		if status.Healthy != nil {
-			verdict = health(&api.AllocationListStub{DeploymentStatus: &status})
+			deploymentHealth = health(&api.AllocationListStub{DeploymentStatus: &status})
 		}
-		about = append(about, "Deployment ID", c.id(a.DeploymentID), "Deployment Health", verdict, "Canary", status.Canary)
+		about = append(about, "Deployment ID", c.id(a.DeploymentID), "Deployment Health", deploymentHealth, "Canary", status.Canary)
 	}
 	if a.NextAllocation != "" {
 		about = append(about, "Replacement Alloc ID", c.id(a.NextAllocation))

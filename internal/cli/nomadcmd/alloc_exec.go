@@ -81,15 +81,18 @@ type session struct {
 }
 
 func declareSession(f *command.Flags) session {
-	return session{f, f.Bool("i", true, "Pass standard input on"),
-		f.Bool("t", false, "Give the command a terminal (default: if input and output are one)"),
-		f.String("e", "~", "On a terminal, this `character` and a dot at the start of a line end the session; or none")}
+	return session{
+		flags:  f,
+		stdin:  f.Bool("i", true, "Pass standard input on"),
+		tty:    f.Bool("t", false, "Give the command a terminal (default: if input and output are one)"),
+		escape: f.String("e", "~", "On a terminal, this `character` and a dot at the start of a line end the session; or none"),
+	}
 }
 
 func (s session) run(c *call, exec func(ctx context.Context, tty bool, stdin io.Reader, sizes <-chan api.TerminalSize) (int, error)) error {
-	in, typed := terminalOf(c.Stdin)
-	out, shown := terminalOf(c.Stdout)
-	tty := *s.tty || !s.flags.Given("t") && *s.stdin && typed && shown
+	in, inIsTerminal := terminalOf(c.Stdin)
+	out, outIsTerminal := terminalOf(c.Stdout)
+	tty := *s.tty || !s.flags.Given("t") && *s.stdin && inIsTerminal && outIsTerminal
 	if tty && !*s.stdin {
 		return errors.New("-t needs -i")
 	} else if len(*s.escape) != 1 && *s.escape != "none" {
@@ -103,7 +106,7 @@ func (s session) run(c *call, exec func(ctx context.Context, tty bool, stdin io.
 	if !*s.stdin {
 		stdin = strings.NewReader("")
 	}
-	if tty && typed {
+	if tty && inIsTerminal {
 		before, err := term.MakeRaw(in)
 		if err != nil {
 			return err
@@ -113,7 +116,7 @@ func (s session) run(c *call, exec func(ctx context.Context, tty bool, stdin io.
 			stdin = &escaper{Reader: stdin, sequence: "\r" + *s.escape + ".", seen: 1, leave: stop}
 		}
 	}
-	if tty && shown {
+	if tty && outIsTerminal {
 		watching.Go(func() { watchSize(ctx, out, sizes) })
 	}
 	code, err := exec(ctx, tty, stdin, sizes)
@@ -147,7 +150,7 @@ func watchSize(ctx context.Context, fd int, sizes chan<- api.TerminalSize) {
 type escaper struct {
 	io.Reader
 	sequence string
-	seen     int // how much of it was typed last
+	seen     int // how many bytes of the sequence the input ends with
 	leave    func()
 }
 

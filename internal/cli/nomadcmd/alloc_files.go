@@ -23,7 +23,10 @@ type pick struct {
 }
 
 func declarePick(f *command.Flags) pick {
-	return pick{f.Bool("job", false, "ALLOCATION is a job: use one of its allocations, at random"), f.String("group", "", "With -job, use an allocation of this `group`")}
+	return pick{
+		job:   f.Bool("job", false, "ALLOCATION is a job: use one of its allocations, at random"),
+		group: f.String("group", "", "With -job, use an allocation of this `group`"),
+	}
 }
 
 func (p pick) alloc(c *call) (*api.Allocation, error) {
@@ -57,8 +60,13 @@ type span struct {
 }
 
 func declareSpan(f *command.Flags) span {
-	return span{f, f.Bool("f", false, "Keep printing what is added"), f.Bool("tail", false, "Print only the end"),
-		f.Uint("n", 10, "With -tail, print this `number` of lines"), f.Uint("c", 0, "With -tail, print this `number` of bytes")}
+	return span{
+		flags:  f,
+		follow: f.Bool("f", false, "Keep printing what is added"),
+		tail:   f.Bool("tail", false, "Print only the end"),
+		lines:  f.Uint("n", 10, "With -tail, print this `number` of lines"),
+		bytes:  f.Uint("c", 0, "With -tail, print this `number` of bytes"),
+	}
 }
 
 func (s span) check() error {
@@ -76,7 +84,8 @@ func (s span) copy(out io.Writer, read reader) error {
 		return read(out, api.OriginEnd, int64(*s.bytes), *s.follow)
 	}
 	var end bytes.Buffer
-	if err := read(&end, api.OriginEnd, int64(min(min(*s.lines, maxTail)*bytesPerLine, maxTail)), false); err != nil {
+	searched := min(min(*s.lines, maxTail)*bytesPerLine, maxTail) // The inner min prevents an overflow.
+	if err := read(&end, api.OriginEnd, int64(searched), false); err != nil {
 		return err
 	}
 	last := lastLines(end.Bytes(), *s.lines)
@@ -103,9 +112,11 @@ func (c *call) frames(ctx context.Context, out io.Writer, path string, params ma
 		return err
 	}
 	defer body.Close()
-	for decoder := json.NewDecoder(body); ; {
+	decoder := json.NewDecoder(body)
+	for {
 		var frame api.StreamFrame
-		if err := decoder.Decode(&frame); errors.Is(err, io.EOF) {
+		err := decoder.Decode(&frame)
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("read the stream: %w", err)
@@ -158,10 +169,12 @@ var allocLogs = &command.Command{
 			ended := make(chan error, 2)
 			go func() { ended <- part.copy(c.Stdout, log("stdout")) }()
 			go func() { ended <- part.copy(c.Stderr, log("stderr")) }()
-			if err = <-ended; err != nil {
+			first := <-ended
+			if first != nil {
 				cancel()
 			}
-			return cmp.Or(err, <-ended)
+			second := <-ended
+			return cmp.Or(first, second)
 		}
 	}),
 }

@@ -96,9 +96,10 @@ func listDeployments(c *call) error { return deploymentView(c).list(c, c.api.Dep
 func deploymentStatus(f *command.Flags) action {
 	monitor := f.Bool("monitor", false, "Follow the deployment to its end, and exit with 1 unless it succeeds")
 	return func(c *call) error {
-		switch err := exclusive(f, "monitor", "json", "t"); {
-		case err != nil:
+		if err := exclusive(f, "monitor", "json", "t"); err != nil {
 			return err
+		}
+		switch {
 		case *monitor:
 			return onDeployment(func(c *call, d *api.Deployment) error { return c.followDeployment(d.ID) })(c)
 		case c.Arg(0) == "":

@@ -20,7 +20,7 @@ import (
 const maxMatches = 20
 
 var (
-	errNoMatch = errors.New("found")
+	errNoMatch = errors.New("found") // It ends messages such as "no job with prefix or ID "x" found".
 	uuidPrefix = regexp.MustCompile(`^[0-9a-f][0-9a-f-]{1,35}$`)
 )
 
@@ -86,7 +86,7 @@ func (c *call) wide() *call {
 // jobID finds a job among those that pass filter, and enters its namespace.
 func (c *call) jobID(prefix, filter string) (string, error) {
 	id := func(j *api.JobListStub) string { return j.ID }
-	found, err := search[*api.JobListStub]{"job", jobView(c), id, c.api.Jobs().List, api.QueryOptions{Filter: filter}}.find(c, prefix)
+	found, err := search[*api.JobListStub]{noun: "job", view: jobView(c), id: id, fetch: c.api.Jobs().List, query: api.QueryOptions{Filter: filter}}.find(c, prefix)
 	if statusOf(err) == http.StatusForbidden && !c.everyNamespace() {
 		return prefix, nil // a token may act on a job without being allowed to list jobs
 	} else if err != nil {

@@ -1,6 +1,7 @@
 package nomadcmd
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,43 +12,60 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/api/link"
 	"muster/internal/cli/command"
+	"muster/internal/lib/wait"
 )
 
 const (
-	// patience is how long a command that follows something waits for the servers to answer again.
-	patience = 2 * time.Minute
-	// A follower looks again when what it watches changes, but no sooner than
-	// minRefresh, and no later than maxRefresh, for what it does not watch.
-	minRefresh, maxRefresh = 100 * time.Millisecond, time.Second
+	// maxOutage is how long a command that follows something waits for the servers to answer again.
+	maxOutage = 2 * time.Minute
+	// A command that follows something reads it again when it changes, but no sooner than minRefresh.
+	// It does so no later than maxRefresh, for the sake of what the blocking query does not cover.
+	minRefresh = 100 * time.Millisecond
+	maxRefresh = time.Second
 
 	exitUnplaced = 2
 )
 
-// follow repeats look until it is done. Each time its query waits for a change
-// since the index that the last returned. It outlasts a change of leader and a
-// restart of the agent, of which it tells say.
-func follow(say func(format string, args ...any), look func(*api.QueryOptions) (_ *api.QueryMeta, done bool, _ error)) error {
-	query := api.QueryOptions{WaitTime: maxRefresh}
+// errDone ends link.Follow when there is nothing more to follow.
+var errDone = errors.New("done")
+
+// follow repeats read until that reports that it is done. Each query waits for a change since the index of
+// the last. follow outlasts a change of leader and a restart of the agent, which it reports through warn.
+func follow(warn func(format string, args ...any), read func(*api.QueryOptions) (_ *api.QueryMeta, done bool, _ error)) error {
 	var failingSince time.Time
-	for ; ; time.Sleep(minRefresh) {
-		meta, done, err := look(&query)
-		switch {
-		case err == nil && done:
+	err := link.Follow(context.Background(), link.Query[uint64]{
+		Fetch: func(_ context.Context, after uint64) (uint64, error) {
+			meta, done, err := read(&api.QueryOptions{WaitIndex: after, WaitTime: maxRefresh})
+			if err != nil {
+				return 0, err
+			}
+			if done {
+				return 0, errDone
+			}
+			failingSince = time.Time{}
+			return meta.LastIndex, nil
+		},
+		Failed: func(err error) error {
+			switch {
+			case !passing(err):
+				return err
+			case failingSince.IsZero():
+				failingSince = time.Now()
+				warn("No answer from the servers; trying again for up to %s: %s", maxOutage, err.Error())
+			case time.Since(failingSince) > maxOutage:
+				return err
+			}
 			return nil
-		case err == nil:
-			query.WaitIndex, failingSince = meta.LastIndex, time.Time{}
-			continue
-		case !passing(err):
-			return err
-		case failingSince.IsZero():
-			failingSince = time.Now()
-			say("No answer from the servers; trying again for up to %s: %s", patience, err.Error())
-		case time.Since(failingSince) > patience:
-			return err
-		}
-		time.Sleep(maxRefresh)
+		},
+		Retry: wait.NewBackoff(maxRefresh+minRefresh, maxRefresh+minRefresh),
+		Gap:   minRefresh,
+	})
+	if errors.Is(err, errDone) {
+		return nil
 	}
+	return err
 }
 
 // passing reports whether a read that failed may succeed if repeated.
@@ -58,18 +76,20 @@ func passing(err error) bool {
 		status >= http.StatusInternalServerError && status != http.StatusNotImplemented
 }
 
-// step and note print a line with the time: a stage of the work, and a detail of it.
+// step prints a stage of the work, with the time.
 func (c *call) step(format string, args ...any) {
 	c.Printf("==> "+cell(time.Now())+": "+format+"\n", args...)
 }
+
+// note prints a detail of the current stage, with the time.
 func (c *call) note(format string, args ...any) {
 	c.Printf("    "+cell(time.Now())+": "+format+"\n", args...)
 }
 
-// news remembers what was last said of each subject.
+// A news holds the last line that was printed about each subject, such as an allocation.
 type news map[string]string
 
-// tell prints a line, unless it is the last one that was told of its subject.
+// tell prints a line, unless it is the same as the last one about its subject.
 func (n news) tell(c *call, subject, format string, args ...any) {
 	if line := fmt.Sprintf(format, args...); n[subject] != line {
 		n[subject] = line
@@ -159,7 +179,7 @@ func (c *call) followDeployment(id string) error {
 		return err
 	}
 	failure := command.Failf("Deployment %q %s: %q", c.id(id), d.Status, d.StatusDescription)
-	if strings.Contains(d.StatusDescription, "- rolling back to job version") { // the API says so nowhere else
+	if strings.Contains(d.StatusDescription, "- rolling back to job version") { // The API reports a revert nowhere else.
 		if err := c.followRevert(d); err != nil {
 			c.Report(err)
 		}
@@ -169,7 +189,7 @@ func (c *call) followDeployment(id string) error {
 
 func (c *call) followRevert(failed *api.Deployment) error {
 	var revert *api.Deployment
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(maxOutage)
 	err := follow(c.Warnf, func(q *api.QueryOptions) (meta *api.QueryMeta, done bool, err error) {
 		revert, meta, err = c.api.Jobs().LatestDeployment(failed.JobID, q)
 		return meta, revert == nil || revert.ID != failed.ID || time.Now().After(deadline), err

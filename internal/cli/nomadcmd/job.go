@@ -1,7 +1,6 @@
 package nomadcmd
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -57,7 +56,10 @@ var jobCommand = &command.Command{
 				force := f.Bool("force-reschedule", false, "Replace failed allocations now, even those that have no attempts left")
 				return onJob(func(c *call, id string) error {
 					eval, _, err := c.api.Jobs().EvaluateWithOpts(id, api.EvalOptions{ForceReschedule: *force}, nil)
-					return cmp.Or(err, c.outcome(eval))
+					if err != nil {
+						return err
+					}
+					return c.outcome(eval)
 				})
 			}),
 		},
@@ -94,7 +96,10 @@ var jobCommand = &command.Command{
 							return err
 						}
 						eval, _, err := c.api.Jobs().PeriodicForce(id, nil)
-						return cmp.Or(err, c.outcome(eval))
+						if err != nil {
+							return err
+						}
+						return c.outcome(eval)
 					}),
 				},
 			},

@@ -99,14 +99,16 @@ func (r restart) run(c *call, id string) error {
 	return c.done(failures, "Job restarted successfully!")
 }
 
-// targets returns the running allocations that the flags select. A group or task that selects none is a mistake.
+// targets returns the running allocations that the flags select. It is an error if a named group or task selects none.
 func (r restart) targets(c *call, id string) ([]*api.AllocationListStub, error) {
 	allocs, _, err := c.api.Jobs().Allocations(id, false, nil)
 	if err != nil {
 		return nil, err
 	}
 	allocs = slices.DeleteFunc(allocs, func(a *api.AllocationListStub) bool {
-		return notRunning(a) || *r.groups != nil && !slices.Contains(*r.groups, a.TaskGroup) || *r.tasks != nil && len(r.tasksOf(a)) == 0
+		otherGroup := *r.groups != nil && !slices.Contains(*r.groups, a.TaskGroup)
+		otherTasks := *r.tasks != nil && len(r.tasksOf(a)) == 0
+		return notRunning(a) || otherGroup || otherTasks
 	})
 	for _, name := range *r.groups {
 		if !slices.ContainsFunc(allocs, func(a *api.AllocationListStub) bool { return a.TaskGroup == name }) {

@@ -70,11 +70,14 @@ func (r jobReport) fetch(c *call, id string) (s jobState, err error) {
 	if s.Summary, _, err = jobs.Summary(id, nil); err != nil {
 		return s, err
 	}
-	var errs [3]error
-	s.Allocations, _, errs[0] = jobs.Allocations(id, r.allAllocs, nil)
-	s.LatestDeployment, _, errs[1] = jobs.LatestDeployment(id, nil)
-	s.Evaluations, _, errs[2] = jobs.Evaluations(id, nil)
-	return s, cmp.Or(errs[:]...)
+	if s.Allocations, _, err = jobs.Allocations(id, r.allAllocs, nil); err != nil {
+		return s, err
+	}
+	if s.LatestDeployment, _, err = jobs.LatestDeployment(id, nil); err != nil {
+		return s, err
+	}
+	s.Evaluations, _, err = jobs.Evaluations(id, nil)
+	return s, err
 }
 
 func (r jobReport) formatAll(c *call) error {
@@ -131,7 +134,7 @@ func (r jobReport) printState(c *call, s jobState) {
 		c.heading("Evaluations")
 		evalView(c).print(c, s.Evaluations)
 	}
-	// Evaluations come newest first. A failure is past unless one of them still waits.
+	// Evaluations come newest first. A placement failure is over unless one of them is still blocked.
 	failed := slices.IndexFunc(s.Evaluations, func(e *api.Evaluation) bool { return len(e.FailedTGAllocs) > 0 })
 	if failed >= 0 && slices.ContainsFunc(s.Evaluations, func(e *api.Evaluation) bool { return e.Status == api.EvalStatusBlocked }) {
 		c.heading("Placement Failure")

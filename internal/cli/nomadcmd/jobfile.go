@@ -102,7 +102,8 @@ func submission(in jobspec.Input) *api.JobSubmission {
 		s.Variables += string(file.Source) + "\n"
 	}
 	for _, entry := range in.Env {
-		// The environment may hold other jobs' secrets, and must not come to outrank the files.
+		// Only the variables that the job uses are kept, since the environment may hold other jobs' secrets.
+		// Those that a file sets are left out too, since as flags they would outrank the file.
 		pair, ok := strings.CutPrefix(entry, "NOMAD_VAR_")
 		if name, v, _ := strings.Cut(pair, "="); ok && strings.Contains(s.Source, "var."+name) && !strings.Contains(s.Variables, name) {
 			s.VariableFlags[name] = v
@@ -129,14 +130,17 @@ var jobValidate = &command.Command{
 			if err != nil {
 				return err
 			}
-			verdict, _, err := c.api.Jobs().Validate(job, nil)
+			reply, _, err := c.api.Jobs().Validate(job, nil)
 			if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
 				warnings, _ := jobspec.Prepare(job, jobspec.NoLimits)
 				c.warn(strings.Join(append(warnings, "no agent answered, so the job was not held to the cluster's own limits"), "\n"))
 			} else if err != nil {
 				return err
-			} else if c.warn(verdict.Warnings); verdict.Error != "" {
-				return fmt.Errorf("the job has faults:\n%s", verdict.Error)
+			} else {
+				c.warn(reply.Warnings)
+				if reply.Error != "" {
+					return fmt.Errorf("the job has faults:\n%s", reply.Error)
+				}
 			}
 			c.Printf("Job validation successful\n")
 			return nil

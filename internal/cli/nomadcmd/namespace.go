@@ -85,7 +85,8 @@ func applyNamespace(f *command.Flags) action {
 	description, asJSON := f.String("description", "", "Some `text` about the namespace"), f.Bool("json", false, "The argument is a file")
 	return func(c *call) (err error) {
 		n := api.Namespace{Name: c.Arg(0)}
-		if file, statErr := os.Stat(c.Arg(0)); c.Arg(0) == "-" || *asJSON || statErr == nil && !file.IsDir() {
+		file, statErr := os.Stat(c.Arg(0))
+		if c.Arg(0) == "-" || *asJSON || statErr == nil && !file.IsDir() {
 			n, err = readSpec[api.Namespace](c, c.Arg(0))
 		} else if existing, _, readErr := c.api.Namespaces().Info(url.PathEscape(n.Name), nil); readErr == nil {
 			n = *existing

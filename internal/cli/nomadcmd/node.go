@@ -42,7 +42,11 @@ var nodeCommand = &command.Command{
 						return err
 					}
 					_, err = c.api.Nodes().ToggleEligibility(id, *enable, nil)
-					return c.done(err, "Node %q scheduling eligibility set: %s for scheduling", id, map[bool]string{true: "eligible", false: "ineligible"}[*enable])
+					eligibility := "ineligible"
+					if *enable {
+						eligibility = "eligible"
+					}
+					return c.done(err, "Node %q scheduling eligibility set: %s for scheduling", id, eligibility)
 				}
 			}),
 		},
@@ -194,7 +198,7 @@ func drainNode(f *command.Flags) action {
 	}
 }
 
-// followDrain tells of a node's allocations until its drain is over and those that it stopped have ended.
+// followDrain reports on a node's allocations until the drain is over and the allocations that it stopped have ended.
 func (c *call) followDrain(id string) error {
 	c.step("Monitoring node %q; Ctrl-C leaves the drain running", c.id(id))
 	var node *api.Node

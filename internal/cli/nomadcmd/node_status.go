@@ -65,10 +65,10 @@ func nodeView(c *call) view[*api.NodeListStub] {
 		with(c.verbose, 5, "Address", func(n stub) any { return n.Address })
 }
 
-// A nodeLoad is what a node holds, and as much of it as the token may see.
+// A nodeLoad is the resources allocated on a node, and those of its allocations that the token may see.
 type nodeLoad struct {
 	alloc.Totals
-	partial bool // the server gives no totals, so they are those of visible
+	partial bool // The server gives no totals, so Totals counts only the visible allocations.
 	visible []*api.Allocation
 	hidden  command.Hidden
 }
@@ -78,7 +78,8 @@ func (c *call) loadOf(nodeID string) (l nodeLoad, err error) {
 	if err != nil {
 		return l, err
 	}
-	if _, err = c.api.Raw().Query(alloc.TotalsPath(nodeID), &l.Totals, nil); statusOf(err) != http.StatusNotFound {
+	_, err = c.api.Raw().Query(alloc.TotalsPath(nodeID), &l.Totals, nil)
+	if statusOf(err) != http.StatusNotFound {
 		return l, err
 	}
 	l.partial, l.Allocated = true, l.visibleLoad()
@@ -185,7 +186,7 @@ func (r nodeReport) printResources(c *call, n *api.Node, l nodeLoad) {
 	}
 }
 
-// printNodeAllocs never lets a node look idle because ACLs hide what it runs.
+// printNodeAllocs lists a node's allocations. If ACLs hide some, it says so, so that the node does not look idle.
 func printNodeAllocs(c *call, l nodeLoad) {
 	// A caller without a token is not told that a list was shortened, but the totals show it.
 	tokenless := c.Nomad.Config.SecretID == "" && l.Allocated.Allocs > l.visibleLoad().Allocs

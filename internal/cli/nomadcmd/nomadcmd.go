@@ -34,7 +34,7 @@ var Absent = map[string]string{
 	"fmt": "formatter for job files", "ui": "command that opens a browser", "windows": "Windows service",
 }
 
-// A call is one run of a command, with the values of the flags that commands share.
+// A call is one run of a command on Nomad's API, with the values of the shared flags.
 type call struct {
 	*command.Call
 	api *api.Client
@@ -114,7 +114,7 @@ func sharedOnly(shared sharedFlags, run action) func(*command.Flags) command.Act
 	return withFlags(shared, func(*command.Flags) action { return run })
 }
 
-// enter makes the rest of the call work in a namespace.
+// enter makes the rest of the call's requests use a namespace.
 func (c *call) enter(namespace string) {
 	c.api.SetNamespace(namespace)
 	c.Nomad.Sockets.SetNamespace(namespace)
@@ -174,7 +174,7 @@ func exclusive(f *command.Flags, names ...string) error {
 	return nil
 }
 
-// needs refuses the named flags, which would do nothing, unless met.
+// needs refuses the named flags unless met is true, since they would do nothing. what says what they need.
 func needs(f *command.Flags, met bool, what string, names ...string) error {
 	if i := slices.IndexFunc(names, func(name string) bool { return f.Given(name) }); i >= 0 && !met {
 		return fmt.Errorf("-%s needs %s", names[i], what)
@@ -185,7 +185,7 @@ func needs(f *command.Flags, met bool, what string, names ...string) error {
 // value returns what p points to, or the zero value.
 func value[T any](p *T) T { return *cmp.Or(p, new(T)) }
 
-// of binds the first argument of a call that lists what belongs to something.
+// of binds the first argument of a list function, such as the name of the pool whose jobs it lists.
 func of[T any](owner string, list func(string, *api.QueryOptions) ([]T, *api.QueryMeta, error)) func(*api.QueryOptions) ([]T, *api.QueryMeta, error) {
 	return func(q *api.QueryOptions) ([]T, *api.QueryMeta, error) { return list(owner, q) }
 }

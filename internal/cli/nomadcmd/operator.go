@@ -35,7 +35,11 @@ var raftCommand = &command.Command{
 				raft, err := c.api.Operator().RaftGetConfiguration(&c.page)
 				return show(c, raft, err, func(c *call, raft *api.RaftConfiguration) {
 					c.table("Node|ID|Address|State|Voter|RaftProtocol", each(raft.Servers, func(s *api.RaftServer) row {
-						return row{s.Node, s.ID, s.Address, map[bool]string{true: "leader", false: "follower"}[s.Leader], s.Voter, s.RaftProtocol}
+						state := "follower"
+						if s.Leader {
+							state = "leader"
+						}
+						return row{s.Node, s.ID, s.Address, state, s.Voter, s.RaftProtocol}
 					}))
 				})
 			}),
@@ -64,16 +68,19 @@ func onPeer(success string, byID, byAddress func(*api.Operator, string, *api.Wri
 			if (*id == "") == (*address == "") {
 				return errors.New("give either -peer-id or -peer-address")
 			} else if *id != "" {
-				return c.done(byID(c.api.Operator(), *id, nil), success, *id)
+				err := byID(c.api.Operator(), *id, nil)
+				return c.done(err, success, *id)
 			}
-			return c.done(byAddress(c.api.Operator(), *address, nil), success, *address)
+			err := byAddress(c.api.Operator(), *address, nil)
+			return c.done(err, success, *address)
 		}
 	}
 }
 
 var errChangedMeanwhile = errors.New("the configuration was changed by someone else meanwhile, so nothing was set")
 
-// declareSettings declares flags bound to the fields of a T. Its result sets on current those that were given.
+// declareSettings declares flags that are bound to the fields of a T. It returns a function that copies the flags that were
+// given into current.
 func declareSettings[T any](f *command.Flags, bind func(*flag.FlagSet, *T)) func(current *T) error {
 	bind(f.FlagSet, new(T))
 	return func(current *T) error {
@@ -83,7 +90,9 @@ func declareSettings[T any](f *command.Flags, bind func(*flag.FlagSet, *T)) func
 		var err error
 		stored.VisitAll(func(setting *flag.Flag) {
 			if f.Given(setting.Name) {
-				given, err = given+1, errors.Join(err, setting.Value.Set(f.Lookup(setting.Name).Value.String()))
+				given++
+				text := f.Lookup(setting.Name).Value.String()
+				err = errors.Join(err, setting.Value.Set(text))
 			}
 		})
 		if given == 0 {

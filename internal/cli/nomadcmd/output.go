@@ -123,8 +123,9 @@ func (c *call) format(data any) error {
 
 // A view says how rows of one kind are listed. One without a header prints the rows alone.
 type view[T any] struct {
-	empty, header string
-	row           func(T) row
+	empty  string // printed if there are no rows
+	header string // the columns' titles, parted by "|"
+	row    func(T) row
 }
 
 func (v view[T]) print(c *call, items []T) {
@@ -144,7 +145,7 @@ func (v view[T]) with(wanted bool, at int, title string, get func(T) any) view[T
 		return v
 	}
 	header := strings.Join(slices.Insert(strings.Split(v.header, "|"), at, title), "|")
-	return view[T]{v.empty, header, func(item T) row { return slices.Insert(v.row(item), at, get(item)) }}
+	return view[T]{empty: v.empty, header: header, row: func(item T) row { return slices.Insert(v.row(item), at, get(item)) }}
 }
 
 // list fetches the page that the flags ask for, and prints it in the form that they ask for.

@@ -2,7 +2,6 @@ package nomadcmd
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
@@ -52,12 +51,16 @@ func planJob(f *command.Flags) action {
 			c.table("Alloc ID|Job ID|Task Group", each(preempted, func(a *api.AllocationListStub) row { return row{a.ID, a.JobID, a.TaskGroup} }))
 		}
 		c.warn(plan.Warnings)
-		variables := slices.Concat(each(*file.vars, func(pair string) string {
-			name, _, _ := strings.Cut(pair, "=") // the value may be a secret
-			return "-var " + name + "=... "
-		}), each(*file.varFiles, func(path string) string { return "-var-file " + path + " " }))
+		var variables string
+		for _, pair := range *file.vars {
+			name, _, _ := strings.Cut(pair, "=") // The value may be a secret.
+			variables += "-var " + name + "=... "
+		}
+		for _, path := range *file.varFiles {
+			variables += "-var-file " + path + " "
+		}
 		c.Printf("\nJob Modify Index: %d\nTo submit it only if nobody has changed the job since this plan:\n\n", plan.JobModifyIndex)
-		c.Printf("%s job run -check-index %d %s%s\n", c.Program, plan.JobModifyIndex, strings.Join(variables, ""), c.Arg(0))
+		c.Printf("%s job run -check-index %d %s%s\n", c.Program, plan.JobModifyIndex, variables, c.Arg(0))
 		for _, u := range value(plan.Annotations).DesiredTGUpdates {
 			if u.Place+u.Stop+u.Migrate+u.DestructiveUpdate+u.Canary > 0 {
 				return &command.Failure{Code: 1}
@@ -69,7 +72,10 @@ func planJob(f *command.Flags) action {
 
 // The types of a difference.
 const (
-	added, deleted, edited, unchanged = "Added", "Deleted", "Edited", "None"
+	added     = "Added"
+	deleted   = "Deleted"
+	edited    = "Edited"
+	unchanged = "None"
 )
 
 var markers = map[string]string{added: "+ ", deleted: "- ", edited: "+/- "}

@@ -30,11 +30,11 @@ func (c *call) watchDeployment(id string) (*api.Deployment, error) {
 	live = live && os.Getenv("TERM") != "dumb"
 	var p progress
 	told, view := news{}, screen{call: c}
-	say := func(format string, args ...any) {
+	warn := func(format string, args ...any) {
 		view.draw(0, func(*call) {})
 		c.Warnf(format, args...)
 	}
-	err := follow(say, func(q *api.QueryOptions) (meta *api.QueryMeta, done bool, err error) {
+	err := follow(warn, func(q *api.QueryOptions) (meta *api.QueryMeta, done bool, err error) {
 		if p.Deployment, meta, err = c.api.Deployments().Info(id, q); err != nil {
 			return nil, false, err
 		}
@@ -70,7 +70,7 @@ func (p progress) tell(c *call, told news) {
 	told.tell(c, "status", "Deployment %q %s: %s", c.id(p.ID), p.Status, p.StatusDescription)
 }
 
-// print prints the whole of it.
+// print prints the deployment's groups, and the allocations that are not healthy yet.
 func (p progress) print(c *call) {
 	c.Printf("Deployment %q of %q, version %d, %s: %s\n\n", c.id(p.ID), p.JobID, p.JobVersion, p.Status, p.StatusDescription)
 	var groups []row
@@ -113,12 +113,12 @@ func canaries(g *api.DeploymentState) string {
 	return fmt.Sprintf("%d/%d", len(g.PlacedCanaries), g.DesiredCanaries)
 }
 
-// health is the deployment's verdict on an allocation or, until there is one, its status.
+// health returns the deployment's health status of an allocation or, until there is one, its client status.
 func health(a *api.AllocationListStub) string {
-	switch verdict := value(a.DeploymentStatus).Healthy; {
-	case verdict == nil:
+	switch healthy := value(a.DeploymentStatus).Healthy; {
+	case healthy == nil:
 		return a.ClientStatus
-	case *verdict:
+	case *healthy:
 		return "healthy"
 	}
 	return "unhealthy"

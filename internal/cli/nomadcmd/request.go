@@ -56,7 +56,7 @@ reply is printed as it is, and the exit code is 1 if its status is an error.`,
 		filter, show := f.String("filter", "", "The `expression` for ?filter"), f.Bool("verbose", false, "Print the reply's status and headers to standard error")
 		return func(c *call) (err error) {
 			var body []byte
-			if _, typed := terminalOf(c.Stdin); !typed && *method != http.MethodGet {
+			if _, isTerminal := terminalOf(c.Stdin); !isTerminal && *method != http.MethodGet {
 				if body, err = c.Data("-"); err != nil {
 					return err
 				}

@@ -88,8 +88,8 @@ A VALUE of @FILE or - is read from there. Replacing needs -check-index or -force
 	},
 }
 
-// declareOut declares -out and -template. Its result returns the format: unless one is named,
-// onTerminal for a person and JSON for a pipe. It sets c to print JSON or the template.
+// declareOut declares -out and -template. It returns a function that picks the format, and sets the call up to print JSON or
+// the template. Unless -out names one, the format is onTerminal on a terminal and JSON otherwise.
 func declareOut(f *command.Flags, onTerminal, forms string) func(*call) (string, error) {
 	out := f.String("out", "", "The format, `"+forms+"` (default: "+onTerminal+" on a terminal, else json)")
 	template := f.String("template", "", "The Go `template` for -out go-template, or @FILE")
@@ -202,7 +202,7 @@ func putVariable(f *command.Flags) action {
 	}
 }
 
-// readVariable builds a variable from the arguments of var put. Its errors repeat none, since one may be a secret.
+// readVariable builds a variable from the arguments of var put. Its errors do not repeat the arguments, since one may be a secret.
 func readVariable(c *call, form string) (v api.Variable, err error) {
 	isSpec := func(arg string) bool { return arg == "-" || strings.HasPrefix(arg, "@") }
 	args, path := c.Args, ""
@@ -213,7 +213,12 @@ func readVariable(c *call, form string) (v api.Variable, err error) {
 		text, err := c.Document(args[0])
 		if err != nil {
 			return v, err
-		} else if form != "" && form != map[bool]string{true: "json", false: "hcl"}[isJSON(text)] {
+		}
+		actual := "hcl"
+		if isJSON(text) {
+			actual = "json"
+		}
+		if form != "" && form != actual {
 			return v, fmt.Errorf("%s is not in the format that -in names", args[0])
 		}
 		if v, err = decodeSpec[api.Variable](strings.TrimPrefix(args[0], "@"), text); err != nil {
@@ -243,7 +248,7 @@ func readVariable(c *call, form string) (v api.Variable, err error) {
 	return v, checkVariablePath(v.Path)
 }
 
-// checkVariablePath refuses what the client library, which does not escape a path, would cut it at or trim from it.
+// checkVariablePath refuses a path that the official library would cut short or trim, since that does not escape paths.
 func checkVariablePath(path string) error {
 	if strings.ContainsAny(path, "?#%") {
 		return errors.New("a variable's path cannot hold ?, # or %")

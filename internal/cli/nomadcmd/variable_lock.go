@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/cli/command"
+	"muster/internal/lib/wait"
 )
 
 var varLock = &command.Command{
@@ -76,7 +77,8 @@ func (l varLocker) run(c *call) error {
 
 // acquire returns the locked variable, and a time before its TTL began.
 func (l varLocker) acquire(ctx context.Context, c *call) (*api.Variable, time.Time, error) {
-	for failures := uint(0); ; {
+	var failures uint
+	for {
 		since := time.Now()
 		held, _, err := c.api.Variables().AcquireLock(&api.Variable{
 			Path: c.Arg(0), Lock: &api.VariableLock{TTL: l.ttl.String(), LockDelay: l.delay.String()},
@@ -86,10 +88,8 @@ func (l varLocker) acquire(ctx context.Context, c *call) (*api.Variable, time.Ti
 		} else if statusOf(err) != http.StatusConflict || l.earlyReturn {
 			return held, since, err
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, l.backoff) {
 			return nil, since, errors.New("interrupted while waiting for the lock")
-		case <-time.After(l.backoff):
 		}
 	}
 }
@@ -97,14 +97,11 @@ func (l varLocker) acquire(ctx context.Context, c *call) (*api.Variable, time.Ti
 // renew keeps the lock until ctx ends, or returns why it cannot be sure to hold it.
 func (l varLocker) renew(ctx context.Context, c *call, lock api.Variable, since time.Time) error {
 	for {
-		sure, cancel := context.WithDeadline(ctx, since.Add(l.ttl))
-		select {
-		case <-sure.Done():
-		case <-time.After(l.ttl / 4):
-		}
+		withinTTL, cancel := context.WithDeadline(ctx, since.Add(l.ttl))
+		wait.Sleep(withinTTL, l.ttl/4)
 		began := time.Now()
-		_, _, err := c.api.Variables().RenewLock(&lock, new(api.WriteOptions).WithContext(sure))
-		expired := sure.Err() != nil
+		_, _, err := c.api.Variables().RenewLock(&lock, new(api.WriteOptions).WithContext(withinTTL))
+		expired := withinTTL.Err() != nil
 		if cancel(); err == nil {
 			since = began
 		} else if expired || !passing(err) {
