@@ -23,9 +23,10 @@ func hooks(program string) ([]hook, error) {
 	if err != nil {
 		return nil, err
 	}
-	if strings.ContainsFunc(program, func(r rune) bool {
+	special := func(r rune) bool {
 		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("._-", r)
-	}) {
+	}
+	if strings.ContainsFunc(program, special) {
 		return nil, fmt.Errorf("a shell would misread the name %q", program)
 	}
 	exists := func(path string) bool {
@@ -77,7 +78,7 @@ func setCompletion(t command.Terminal, program string, install bool) error {
 		if err := os.MkdirAll(filepath.Dir(h.path), 0o755); err != nil {
 			return err
 		}
-		// In place, since the file is often a link into a repository of dotfiles.
+		// The file is written in place, since it is often a link into a repository of dotfiles.
 		if err := os.WriteFile(h.path, []byte(text[1:]), 0o644); err != nil {
 			return err
 		}

@@ -15,17 +15,23 @@ var autopilotCommand = &command.Command{
 	Name: "autopilot", Summary: "See and set how servers are promoted and cleaned up",
 	Examples: []string{"state"},
 	Sub: []*command.Command{{
-		Name: "get-config", Summary: "Show autopilot's settings",
+		Name:     "get-config",
+		Summary:  "Show autopilot's settings",
 		Examples: []string{""},
-		Reach:    command.Cluster, Setup: command.NoFlags(getAutopilot),
+		Reach:    command.Cluster,
+		Setup:    command.NoFlags(getAutopilot),
 	}, {
-		Name: "set-config", Summary: "Change some of autopilot's settings",
+		Name:     "set-config",
+		Summary:  "Change some of autopilot's settings",
 		Examples: []string{"-min-quorum 3", "-cleanup-dead-servers=false"},
-		Reach:    command.Cluster, Setup: setAutopilot,
+		Reach:    command.Cluster,
+		Setup:    setAutopilot,
 	}, {
-		Name: "state", Summary: "Show each server's health, and how many may fail",
+		Name:     "state",
+		Summary:  "Show each server's health, and how many may fail",
 		Examples: []string{"", "-format json"},
-		Reach:    command.Cluster, Setup: autopilotState,
+		Reach:    command.Cluster,
+		Setup:    autopilotState,
 	}},
 }
 
@@ -66,9 +72,11 @@ func setAutopilot(f *command.Flags) command.Action {
 		if f.Given("server-stabilization-time") {
 			s.ServerStabilizationTime = api.NewReadableDuration(*stable)
 		}
-		if stored, err := c.API.Operator().AutopilotCASConfiguration(s, nil); err != nil {
+		stored, err := c.API.Operator().AutopilotCASConfiguration(s, nil)
+		if err != nil {
 			return command.Failf("Error setting Autopilot configuration: %v", err)
-		} else if !stored {
+		}
+		if !stored {
 			return command.Failf("The configuration was changed by someone else meanwhile: try again")
 		}
 		c.Printf("Configuration updated!\n")
@@ -90,7 +98,8 @@ func autopilotState(f *command.Flags) command.Action {
 			{"Healthy:", strconv.FormatBool(state.Healthy)}, {"Failure Tolerance:", strconv.Itoa(state.FailureTolerance)}, {"Leader:", state.Leader},
 		})
 		rows := [][]string{{"Node", "ID", "Address", "Status", "Gossip", "Healthy", "LastContact", "LastTerm", "LastIndex"}}
-		for _, s := range slices.SortedFunc(maps.Values(state.Servers), func(a, b api.AutopilotServer) int { return cmp.Compare(a.Name, b.Name) }) {
+		byName := func(a, b api.AutopilotServer) int { return cmp.Compare(a.Name, b.Name) }
+		for _, s := range slices.SortedFunc(maps.Values(state.Servers), byName) {
 			contact := s.LastContact.String()
 			if s.LastContact.Duration() < 0 {
 				contact = "never"

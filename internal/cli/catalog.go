@@ -14,17 +14,23 @@ var catalogCommand = &command.Command{
 	Name: "catalog", Summary: "List datacenters, nodes and services",
 	Examples: []string{"nodes", "services -tags"},
 	Sub: []*command.Command{{
-		Name: "datacenters", Summary: "List the known datacenters",
+		Name:     "datacenters",
+		Summary:  "List the known datacenters",
 		Examples: []string{""},
-		Reach:    command.Cluster, Setup: command.NoFlags(catalogDatacenters),
+		Reach:    command.Cluster,
+		Setup:    command.NoFlags(catalogDatacenters),
 	}, {
-		Name: "nodes", Summary: "List nodes",
+		Name:     "nodes",
+		Summary:  "List nodes",
 		Examples: []string{"-service=web", "-detailed -node-meta=rack=r1", `-filter='Meta.rack != "r1"'`},
-		Reach:    command.Cluster, Setup: catalogNodes,
+		Reach:    command.Cluster,
+		Setup:    catalogNodes,
 	}, {
-		Name: "services", Summary: "List services",
+		Name:     "services",
+		Summary:  "List services",
 		Examples: []string{"-tags", "-node=alpha"},
-		Reach:    command.Cluster, Setup: catalogServices,
+		Reach:    command.Cluster,
+		Setup:    catalogServices,
 	}},
 }
 
@@ -48,7 +54,9 @@ func catalogNodes(f *command.Flags) command.Action {
 	return func(c *command.Call) error {
 		c.Listing()
 		query := c.Query()
-		query.Filter, query.Near, query.NodeMeta = *filter, *near, meta
+		query.Filter = *filter
+		query.Near = *near
+		query.NodeMeta = meta
 		nodes, err := listNodes(c.API.Catalog(), *service, query)
 		if err != nil {
 			return command.Failf("Error listing nodes: %v", err)
@@ -82,7 +90,14 @@ func listNodes(catalog *api.Catalog, service string, query *api.QueryOptions) (n
 	}
 	instances, _, err := catalog.Service(service, "", query)
 	for _, i := range instances {
-		nodes = append(nodes, &api.Node{ID: i.ID, Node: i.Node, Address: i.Address, Datacenter: i.Datacenter, TaggedAddresses: i.TaggedAddresses, Meta: i.NodeMeta})
+		nodes = append(nodes, &api.Node{
+			ID:              i.ID,
+			Node:            i.Node,
+			Address:         i.Address,
+			Datacenter:      i.Datacenter,
+			TaggedAddresses: i.TaggedAddresses,
+			Meta:            i.NodeMeta,
+		})
 	}
 	return nodes, err
 }

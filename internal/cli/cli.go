@@ -23,7 +23,8 @@ func Main(argv []string, agent func(program config.Program, args []string, stdou
 		terminal.Report(err)
 		return 1
 	}
-	program, args := strings.TrimSuffix(filepath.Base(argv[0]), ".exe"), slices.Clone(argv[1:])
+	program := strings.TrimSuffix(filepath.Base(argv[0]), ".exe")
+	args := slices.Clone(argv[1:])
 	withAgent := func(root *command.Command, p config.Program) *command.Command {
 		run := func(args []string, stdout, stderr io.Writer) int { return agent(p, args, stdout, stderr) }
 		root.Sub = append(root.Sub, &command.Command{Name: "agent", Summary: "Run an agent", Main: run, MainFlags: p.Flags})
@@ -36,11 +37,13 @@ func Main(argv []string, agent func(program config.Program, args []string, stdou
 	case p == config.Consul:
 		root = withAgent(commands(program), p)
 	case len(args) > 0 && args[0] == "nomad":
-		root, args = withAgent(nomadCommands(program+" nomad"), config.Nomad), args[1:]
+		root = withAgent(nomadCommands(program+" nomad"), config.Nomad)
+		args = args[1:]
 	default:
 		root = withAgent(commands(program), config.Muster)
 		root.Sub = append(root.Sub, unclashing(root)...)
-		root.Sub = append(root.Sub, kubecmd.Command(func(args []string, stdout, stderr io.Writer) int { return agent(config.Muster, args, stdout, stderr) }))
+		runAgent := func(args []string, stdout, stderr io.Writer) int { return agent(config.Muster, args, stdout, stderr) }
+		root.Sub = append(root.Sub, kubecmd.Command(runAgent))
 		root.Sub = append(root.Sub, withAgent(nomadCommands("nomad"), config.Nomad)) // for help and completion
 	}
 	if root.Complete(terminal.Stdout) {
@@ -61,15 +64,19 @@ func Main(argv []string, agent func(program config.Program, args []string, stdou
 	return root.Run(args, terminal)
 }
 
+// commands returns the commands of `consul`, without the agent's.
 func commands(program string) *command.Command {
 	return &command.Command{
-		Name: program, Summary: "Service discovery, health checks and a key-value store, on Consul's protocols",
+		Name:     program,
+		Summary:  "Service discovery, health checks and a key-value store, on Consul's protocols",
 		Help:     "-autocomplete-install sets up completion in bash, zsh and fish, and\n-autocomplete-uninstall removes it.",
 		Examples: []string{"agent -dev", "kv put app/port 8080", "kv put -help"},
 		Sub: []*command.Command{
-			aclcmd.Command, catalogCommand, connectCommand, doctorCommand(command.Either), entryCommand, eventCommand, forceLeaveCommand, infoCommand, intentionCommand, joinCommand, keygenCommand, keyringCommand,
-			kvCommand, leaveCommand, lockCommand, aclcmd.Login, aclcmd.Logout, maintCommand, membersCommand, migrate.Command, monitorCommand, operatorCommand,
-			reloadCommand, rttCommand, servicesCommand, snapshotCommand(command.Cluster), tlsCommand(consulNames), validateCommand, versionCommand, watchCommand,
+			aclcmd.Command, catalogCommand, connectCommand, doctorCommand(command.Either), entryCommand, eventCommand,
+			forceLeaveCommand, infoCommand, intentionCommand, joinCommand, keygenCommand, keyringCommand, kvCommand,
+			leaveCommand, lockCommand, aclcmd.Login, aclcmd.Logout, maintCommand, membersCommand, migrate.Command,
+			monitorCommand, operatorCommand, reloadCommand, rttCommand, servicesCommand, snapshotCommand(command.Cluster),
+			tlsCommand(consulNames), validateCommand, versionCommand, watchCommand,
 		},
 	}
 }

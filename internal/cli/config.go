@@ -10,7 +10,8 @@ import (
 )
 
 var reloadCommand = &command.Command{
-	Name: "reload", Summary: "Make the agent read its configuration again",
+	Name:     "reload",
+	Summary:  "Make the agent read its configuration again",
 	Examples: []string{""},
 	Reach:    command.Agent,
 	Setup: command.NoFlags(func(c *command.Call) error {
@@ -23,7 +24,8 @@ var reloadCommand = &command.Command{
 }
 
 var keygenCommand = &command.Command{
-	Name: "keygen", Summary: "Print a new key for the encrypt setting",
+	Name:     "keygen",
+	Summary:  "Print a new key for the encrypt setting",
 	Examples: []string{""},
 	Setup: command.NoFlags(func(c *command.Call) error {
 		key := make([]byte, 32)
@@ -34,7 +36,9 @@ var keygenCommand = &command.Command{
 }
 
 var validateCommand = &command.Command{
-	Name: "validate", Args: "FILE_OR_DIRECTORY...", Summary: "Check a configuration without starting an agent",
+	Name:     "validate",
+	Args:     "FILE_OR_DIRECTORY...",
+	Summary:  "Check a configuration without starting an agent",
 	Help:     "Give every file that the agent would get, since they are checked as a whole.\nThe agent's flags may follow them, after --.\nRun it on the agent's machine: its addresses and its data directory count too.",
 	Examples: []string{"/etc/consul.d", "-scheduler-config /etc/nomad.d /etc/consul.d"},
 	Setup: func(f *command.Flags) command.Action {

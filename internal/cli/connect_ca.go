@@ -14,18 +14,24 @@ var connectCACommand = &command.Command{
 	Name: "ca", Summary: "Manage the mesh's certificate authority",
 	Examples: []string{"get-config"},
 	Sub: []*command.Command{{
-		Name: "get-config", Summary: "Print the CA's settings as JSON",
+		Name:     "get-config",
+		Summary:  "Print the CA's settings as JSON",
 		Examples: []string{""},
-		Reach:    command.Cluster, Setup: command.NoFlags(getCAConfig),
+		Reach:    command.Cluster,
+		Setup:    command.NoFlags(getCAConfig),
 	}, {
-		Name: "set-config", Summary: "Replace the CA's settings",
+		Name:     "set-config",
+		Summary:  "Replace the CA's settings",
 		Help:     "Another key, certificate or type of key rotates the root.",
 		Examples: []string{"-config-file ca.json"},
-		Reach:    command.Cluster, Setup: setCAConfig,
+		Reach:    command.Cluster,
+		Setup:    setCAConfig,
 	}, {
-		Name: "rotate", Summary: "Replace the root with a new one, and keep the settings",
+		Name:     "rotate",
+		Summary:  "Replace the root with a new one, and keep the settings",
 		Examples: []string{""},
-		Reach:    command.Cluster, Setup: rotateCA,
+		Reach:    command.Cluster,
+		Setup:    rotateCA,
 	}},
 }
 
@@ -46,7 +52,8 @@ func forceFlag(f *command.Flags) *bool {
 }
 
 func setCAConfig(f *command.Flags) command.Action {
-	file, force := f.String("config-file", "", "The `file` that holds the settings, in JSON or HCL"), forceFlag(f)
+	file := f.String("config-file", "", "The `file` that holds the settings, in JSON or HCL")
+	force := forceFlag(f)
 	return func(c *command.Call) error {
 		if *file == "" {
 			return command.Failf("The -config-file flag is required")
@@ -63,13 +70,15 @@ func setCAConfig(f *command.Flags) command.Action {
 			c.Warnf("Warning: %s", warning)
 		}
 		s := parsed.Config
-		if _, err := c.API.Connect().CASetConfig(&api.CAConfig{
-			Provider: parsed.Provider, ForceWithoutCrossSigning: parsed.ForceWithoutCrossSigning || *force,
+		config := &api.CAConfig{
+			Provider:                 parsed.Provider,
+			ForceWithoutCrossSigning: parsed.ForceWithoutCrossSigning || *force,
 			Config: map[string]any{
 				"LeafCertTTL": s.LeafCertTTL, "RootCertTTL": s.RootCertTTL, "CSRMaxPerSecond": s.CSRMaxPerSecond,
 				"PrivateKeyType": s.PrivateKeyType, "PrivateKeyBits": s.PrivateKeyBits, "PrivateKey": s.PrivateKey.Reveal(), "RootCert": s.RootCert,
 			},
-		}, nil); err != nil {
+		}
+		if _, err := c.API.Connect().CASetConfig(config, nil); err != nil {
 			return command.Failf("Error setting CA configuration: %v", err)
 		}
 		c.Printf("Configuration updated!\n")

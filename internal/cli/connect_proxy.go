@@ -21,12 +21,14 @@ import (
 )
 
 var connectProxyCommand = &command.Command{
-	Name: "proxy", Summary: "Run a proxy that carries a service's traffic over mutual TLS",
+	Name:    "proxy",
+	Summary: "Run a proxy that carries a service's traffic over mutual TLS",
 	Help: "Give -sidecar-for or -proxy-id to run a proxy that is registered with the agent,\nor -service to describe one by options. " +
 		"Its token needs write on the service,\nand read on its upstreams and their nodes.\n\n" +
 		"SIGINT or SIGTERM stops it accepting, and lets open connections end. A second\nsignal ends it at once.",
 	Examples: []string{"-sidecar-for=web-1", "-service=web -upstream=db:9191", "-service=db -listen=:8443 -service-addr=127.0.0.1:5432 -register"},
-	Reach:    command.Cluster, Setup: connectProxy,
+	Reach:    command.Cluster,
+	Setup:    connectProxy,
 }
 
 func connectProxy(f *command.Flags) command.Action {
@@ -44,16 +46,18 @@ func connectProxy(f *command.Flags) command.Action {
 	asJSON := f.Bool("log-json", false, "Log in JSON")
 	return func(c *command.Call) (err error) {
 		if config.SidecarFor+config.ProxyID+*service == "" {
-			config.SidecarFor, config.ProxyID = os.Getenv("CONNECT_SIDECAR_FOR"), os.Getenv("CONNECT_PROXY_ID")
+			config.SidecarFor = os.Getenv("CONNECT_SIDECAR_FOR")
+			config.ProxyID = os.Getenv("CONNECT_PROXY_ID")
 		}
 		least := hclog.LevelFromString(*level)
 		if strings.EqualFold(*level, "err") {
 			least = hclog.Error
 		}
-		switch registered := config.SidecarFor + config.ProxyID; {
-		case registered+*service == "" || registered != "" && *service != "" || config.SidecarFor != "" && config.ProxyID != "":
+		registered := config.SidecarFor != "" || config.ProxyID != ""
+		switch {
+		case registered == (*service != ""), config.SidecarFor != "" && config.ProxyID != "":
 			return errors.New("give exactly one of -sidecar-for, -proxy-id and -service")
-		case registered != "" && f.Given("upstream", "listen", "service-addr", "register", "register-id"):
+		case registered && f.Given("upstream", "listen", "service-addr", "register", "register-id"):
 			return errors.New("-upstream, -listen, -service-addr and -register go with -service: a registered proxy takes its settings from its registration")
 		case config.Register && *listen == "" || config.RegisterID != "" && !config.Register:
 			return errors.New("-register needs -listen, and -register-id needs -register")
@@ -122,7 +126,8 @@ func describeProxy(service, listen, local string, upstreams []string) (*api.Agen
 		if bound[address] {
 			return nil, fmt.Errorf("two upstreams listen on %s", address)
 		}
-		spec.Upstreams, bound[address] = append(spec.Upstreams, u), true
+		spec.Upstreams = append(spec.Upstreams, u)
+		bound[address] = true
 	}
 	return static, nil
 }
@@ -130,7 +135,8 @@ func describeProxy(service, listen, local string, upstreams []string) (*api.Agen
 func parseUpstream(text string) (u api.Upstream, err error) {
 	name, address, _ := strings.Cut(text, ":")
 	if query, ok := strings.CutSuffix(name, ".query"); ok {
-		u.DestinationName, u.DestinationType = query, api.UpstreamDestTypePreparedQuery
+		u.DestinationName = query
+		u.DestinationType = api.UpstreamDestTypePreparedQuery
 	} else {
 		u.DestinationName = strings.TrimSuffix(name, ".service")
 	}

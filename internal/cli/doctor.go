@@ -20,7 +20,8 @@ const exitFindings = 2
 func doctorCommand(reach command.Reach) *command.Command {
 	checks := strings.Trim(fmt.Sprint(doctor.Checks), "[]")
 	return &command.Command{
-		Name: "doctor", Summary: "Check the cluster for common faults, and print their remedies",
+		Name:    "doctor",
+		Summary: "Check the cluster for common faults, and print their remedies",
 		Help: "It needs acl:read and operator:read, or on Nomad's API a management token.\n" +
 			"It exits with 0 if all is well, 2 with findings, and 1 after an error or if\nit found nothing but could not check everything. The checks are:\n\n  " +
 			strings.ReplaceAll(checks, " ", "\n  "),
@@ -42,7 +43,8 @@ func doctorCommand(reach command.Reach) *command.Command {
 				if err != nil {
 					return err
 				}
-				if result.Ignore(ignored...); !*asJSON {
+				result.Ignore(ignored...)
+				if !*asJSON {
 					printDiagnosis(c, result)
 				} else if err := c.JSON(result); err != nil {
 					return err

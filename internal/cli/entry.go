@@ -15,22 +15,31 @@ var entryCommand = &command.Command{
 	Help:     "The kinds are service-defaults, proxy-defaults, mesh and service-intentions.",
 	Examples: []string{"write web.hcl", "list -kind service-defaults"},
 	Sub: []*command.Command{{
-		Name: "write", Args: "FILE", Summary: "Create or replace a config entry",
+		Name:     "write",
+		Args:     "FILE",
+		Summary:  "Create or replace a config entry",
 		Help:     "FILE holds one entry in HCL or JSON, or is - for standard input.",
 		Examples: []string{"web.hcl", "-cas -modify-index 0 web.json"},
-		Reach:    command.Cluster, Setup: writeEntry,
+		Reach:    command.Cluster,
+		Setup:    writeEntry,
 	}, {
-		Name: "read", Summary: "Print a config entry as JSON",
+		Name:     "read",
+		Summary:  "Print a config entry as JSON",
 		Examples: []string{"-kind service-defaults -name web"},
-		Reach:    command.Cluster, Setup: readEntry,
+		Reach:    command.Cluster,
+		Setup:    readEntry,
 	}, {
-		Name: "list", Summary: "List the names of the config entries of a kind",
+		Name:     "list",
+		Summary:  "List the names of the config entries of a kind",
 		Examples: []string{"-kind service-intentions"},
-		Reach:    command.Cluster, Setup: listEntries,
+		Reach:    command.Cluster,
+		Setup:    listEntries,
 	}, {
-		Name: "delete", Summary: "Delete a config entry",
+		Name:     "delete",
+		Summary:  "Delete a config entry",
 		Examples: []string{"-kind service-defaults -name web", "-filename web.hcl"},
-		Reach:    command.Cluster, Setup: deleteEntry,
+		Reach:    command.Cluster,
+		Setup:    deleteEntry,
 	}},
 }
 
@@ -40,7 +49,8 @@ func readFile(c *command.Call, path string) (text []byte, name string, err error
 	if path == "-" {
 		source, name = path, "standard input"
 	}
-	if text, err = c.Data(source); len(text) > entry.MaxSize {
+	text, err = c.Data(source)
+	if len(text) > entry.MaxSize {
 		err = fmt.Errorf("%s is over the limit of %d bytes", name, entry.MaxSize)
 	}
 	return text, name, err
@@ -61,14 +71,15 @@ func loadEntry(c *command.Call, path string) (api.ConfigEntry, error) {
 	return api.DecodeConfigEntryFromJSON(text)
 }
 
-// entryCAS declares -cas and -modify-index. The result gives the index, or nil without -cas.
+// entryCAS declares -cas and -modify-index. It returns a function that gives the index, or nil without -cas.
 func entryCAS(f *command.Flags) func() (*uint64, error) {
 	cas := f.Bool("cas", false, "Do it only if the entry's ModifyIndex is -modify-index")
 	index := f.Uint64("modify-index", 0, "The `index` for -cas; 0 stands for no entry")
 	return func() (*uint64, error) {
 		if *cas {
 			return index, nil
-		} else if f.Given("modify-index") {
+		}
+		if f.Given("modify-index") {
 			return nil, command.Failf("Cannot specify -modify-index without -cas")
 		}
 		return nil, nil
@@ -94,7 +105,8 @@ func writeEntry(f *command.Flags) command.Action {
 		}
 		if err != nil {
 			return command.Failf("Error writing config entry %s/%s: %v", e.GetKind(), e.GetName(), err)
-		} else if !written {
+		}
+		if !written {
 			return command.Failf("Config entry not updated: %s/%s", e.GetKind(), e.GetName())
 		}
 		c.Printf("Config entry written: %s/%s\n", e.GetKind(), e.GetName())
@@ -112,7 +124,8 @@ func requireFlags(f *command.Flags, names ...string) error {
 }
 
 func readEntry(f *command.Flags) command.Action {
-	kind, name := f.String("kind", "", "The entry's `kind`"), f.String("name", "", "The entry's `name`")
+	kind := f.String("kind", "", "The entry's `kind`")
+	name := f.String("name", "", "The entry's `name`")
 	return func(c *command.Call) error {
 		if err := requireFlags(f, "kind", "name"); err != nil {
 			return err
@@ -147,8 +160,10 @@ func listEntries(f *command.Flags) command.Action {
 }
 
 func deleteEntry(f *command.Flags) command.Action {
-	kind, name := f.String("kind", "", "The entry's `kind`"), f.String("name", "", "The entry's `name`")
-	file, cas := f.String("filename", "", "Take the kind and name from the entry in this `file`"), entryCAS(f)
+	kind := f.String("kind", "", "The entry's `kind`")
+	name := f.String("name", "", "The entry's `name`")
+	file := f.String("filename", "", "Take the kind and name from the entry in this `file`")
+	cas := entryCAS(f)
 	return func(c *command.Call) error {
 		index, err := cas()
 		switch {
@@ -162,7 +177,8 @@ func deleteEntry(f *command.Flags) command.Action {
 		default:
 			var e api.ConfigEntry
 			if e, err = loadEntry(c, *file); err == nil {
-				*kind, *name = e.GetKind(), e.GetName()
+				*kind = e.GetKind()
+				*name = e.GetName()
 			}
 		}
 		if err != nil {
@@ -176,7 +192,8 @@ func deleteEntry(f *command.Flags) command.Action {
 		}
 		if err != nil {
 			return command.Failf("Error deleting config entry %s/%s: %v", *kind, *name, err)
-		} else if !deleted {
+		}
+		if !deleted {
 			return command.Failf("Config entry not deleted: %s/%s", *kind, *name)
 		}
 		c.Printf("Config entry deleted: %s/%s\n", *kind, *name)

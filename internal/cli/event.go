@@ -7,7 +7,9 @@ import (
 )
 
 var eventCommand = &command.Command{
-	Name: "event", Args: "[PAYLOAD]", Summary: "Fire an event, for watches to act on",
+	Name:     "event",
+	Args:     "[PAYLOAD]",
+	Summary:  "Fire an event, for watches to act on",
 	Examples: []string{"-name=deploy v2", "-name=restart -service=web -tag=blue"},
 	Reach:    command.Cluster,
 	Setup: func(f *command.Flags) command.Action {

@@ -8,7 +8,8 @@ import (
 )
 
 var infoCommand = &command.Command{
-	Name: "info", Summary: "Print the agent's statistics",
+	Name:     "info",
+	Summary:  "Print the agent's statistics",
 	Examples: []string{""},
 	Reach:    command.Agent,
 	Setup: command.NoFlags(func(c *command.Call) error {

@@ -18,31 +18,49 @@ var intentionCommand = &command.Command{
 	Name: "intention", Summary: "Say which services may connect to which",
 	Examples: []string{"create web db", "check web db"},
 	Sub: []*command.Command{{
-		Name: "create", Args: "SRC [DST...]", Summary: "Allow or deny connections from one service to another",
+		Name:     "create",
+		Args:     "SRC [DST...]",
+		Summary:  "Allow or deny connections from one service to another",
 		Help:     "SRC and DST are names of services, or * for all. With -file, each argument is a\nfile that holds one intention, or - for standard input.",
 		Examples: []string{"web db", "-deny '*' db", "-file one.json two.json"},
-		Reach:    command.Cluster, Setup: createIntention,
+		Reach:    command.Cluster,
+		Setup:    createIntention,
 	}, {
-		Name: "check", Args: "SRC DST", Summary: "Say whether one service may connect to another",
-		Help:     "It exits with 0 if so, 1 if not, and 2 on an error.",
+		Name:      "check",
+		Args:      "SRC DST",
+		Summary:   "Say whether one service may connect to another",
+		Help:      "It exits with 0 if so, 1 if not, and 2 on an error.",
+		Examples:  []string{"web db"},
+		Reach:     command.Cluster,
+		Setup:     command.NoFlags(checkIntention),
+		ErrorCode: 2,
+	}, {
+		Name:     "get",
+		Args:     "SRC-OR-ID [DST]",
+		Summary:  "Show an intention",
 		Examples: []string{"web db"},
-		Reach:    command.Cluster, Setup: command.NoFlags(checkIntention), ErrorCode: 2,
+		Reach:    command.Cluster,
+		Setup:    command.NoFlags(getIntention),
 	}, {
-		Name: "get", Args: "SRC-OR-ID [DST]", Summary: "Show an intention",
-		Examples: []string{"web db"},
-		Reach:    command.Cluster, Setup: command.NoFlags(getIntention),
-	}, {
-		Name: "list", Summary: "List the intentions, by falling precedence",
+		Name:     "list",
+		Summary:  "List the intentions, by falling precedence",
 		Examples: []string{"", "-filter 'Action == deny'"},
-		Reach:    command.Cluster, Setup: listIntentions,
+		Reach:    command.Cluster,
+		Setup:    listIntentions,
 	}, {
-		Name: "match", Args: "SERVICE", Summary: "List the intentions that bear on a service, by falling precedence",
+		Name:     "match",
+		Args:     "SERVICE",
+		Summary:  "List the intentions that bear on a service, by falling precedence",
 		Examples: []string{"db", "-source web"},
-		Reach:    command.Cluster, Setup: matchIntentions,
+		Reach:    command.Cluster,
+		Setup:    matchIntentions,
 	}, {
-		Name: "delete", Args: "SRC-OR-ID [DST]", Summary: "Delete an intention",
+		Name:     "delete",
+		Args:     "SRC-OR-ID [DST]",
+		Summary:  "Delete an intention",
 		Examples: []string{"web db"},
-		Reach:    command.Cluster, Setup: command.NoFlags(deleteIntention),
+		Reach:    command.Cluster,
+		Setup:    command.NoFlags(deleteIntention),
 	}},
 }
 
@@ -66,7 +84,12 @@ func createIntention(f *command.Flags) command.Action {
 		case len(c.Args) != 2:
 			return command.Failf("Must specify two arguments: source and destination")
 		default:
-			all = []*api.Intention{{SourceName: unscoped(c.Arg(0)), DestinationName: unscoped(c.Arg(1)), Action: api.IntentionActionAllow, Meta: meta}}
+			all = []*api.Intention{{
+				SourceName:      unscoped(c.Arg(0)),
+				DestinationName: unscoped(c.Arg(1)),
+				Action:          api.IntentionActionAllow,
+				Meta:            meta,
+			}}
 			if *deny {
 				all[0].Action = api.IntentionActionDeny
 			}
@@ -104,7 +127,11 @@ func readIntentions(c *command.Call) (all []*api.Intention, err error) {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		all = append(all, &api.Intention{
-			SourceName: d.SourceName, DestinationName: d.DestinationName, Action: api.IntentionAction(d.Action), Description: d.Description, Meta: d.Meta,
+			SourceName:      d.SourceName,
+			DestinationName: d.DestinationName,
+			Action:          api.IntentionAction(d.Action),
+			Description:     d.Description,
+			Meta:            d.Meta,
 		})
 	}
 	return all, nil
@@ -120,17 +147,21 @@ func writeIntention(c *command.Call, in *api.Intention, replace bool) (err error
 	}
 	if old != nil {
 		_, err = connect.IntentionUpsert(in, nil)
-	} else if _, _, err = connect.IntentionCreate(in, nil); err == nil { //nolint:staticcheck // it alone refuses a duplicate
-		c.Printf("Created: %s\n", in.String())
+		return err
 	}
-	return err
+	if _, _, err = connect.IntentionCreate(in, nil); err != nil { //nolint:staticcheck // Only this call refuses a duplicate.
+		return err
+	}
+	c.Printf("Created: %s\n", in.String())
+	return nil
 }
 
 func checkIntention(c *command.Call) error {
 	allowed, _, err := c.API.Connect().IntentionCheck(&api.IntentionCheck{Source: c.Arg(0), Destination: c.Arg(1)}, c.Query())
 	if err != nil {
 		return &command.Failure{Code: 2, Message: fmt.Sprintf("Error checking the connection: %v", err)}
-	} else if !allowed {
+	}
+	if !allowed {
 		c.Printf("Denied\n")
 		return &command.Failure{Code: 1}
 	}
@@ -184,7 +215,8 @@ func listIntentions(f *command.Flags) command.Action {
 		all, _, err := c.API.Connect().Intentions(query)
 		if err != nil {
 			return command.Failf("Failed to retrieve the intentions list: %v", err)
-		} else if len(all) == 0 {
+		}
+		if len(all) == 0 {
 			return &command.Failure{Code: 2, Message: "There are no intentions."}
 		}
 		rows := [][]string{{"ID", "Source", "Action", "Destination", "Precedence"}}
@@ -203,7 +235,8 @@ func matchIntentions(f *command.Flags) command.Action {
 		by := api.IntentionMatchDestination
 		if *source && *destination {
 			return command.Failf("Error: only one of -source or -destination may be specified")
-		} else if *source {
+		}
+		if *source {
 			by = api.IntentionMatchSource
 		}
 		matches, _, err := c.API.Connect().IntentionMatch(&api.IntentionMatch{By: by, Names: c.Args}, c.Query())
@@ -218,7 +251,7 @@ func matchIntentions(f *command.Flags) command.Action {
 }
 
 func deleteIntention(c *command.Call) error {
-	in, err := findIntention(c) // or a misspelt name would seem to have closed a door
+	in, err := findIntention(c) // Without this, deleting by a misspelt name would seem to succeed.
 	if err != nil {
 		return err
 	}

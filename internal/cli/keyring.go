@@ -11,7 +11,8 @@ import (
 )
 
 var keyringCommand = &command.Command{
-	Name: "keyring", Summary: "List and rotate the gossip keys of every agent",
+	Name:     "keyring",
+	Summary:  "List and rotate the gossip keys of every agent",
 	Help:     "To rotate: install a new key, use it, and remove the old one. Each step is safe to repeat.",
 	Examples: []string{"-list", "-install=KEY", "-use=KEY", "-remove=OLD_KEY"},
 	Reach:    command.Agent,
@@ -31,7 +32,8 @@ var keyringCommand = &command.Command{
 			if *localOnly && !*list && !*listPrimary {
 				return command.Failf("-local-only is for -list and -list-primary.")
 			}
-			operator, options := c.API.Operator(), &api.WriteOptions{RelayFactor: uint8(min(*relayFactor, math.MaxUint8))}
+			operator := c.API.Operator()
+			options := &api.WriteOptions{RelayFactor: uint8(min(*relayFactor, math.MaxUint8))}
 			var err error
 			switch {
 			case *install != "":

@@ -16,18 +16,27 @@ var kvCommand = &command.Command{
 	Name: "kv", Summary: "Read and write the key-value store",
 	Examples: []string{"put app/port 8080", "get app/port", "get -recurse app/"},
 	Sub: []*command.Command{{
-		Name: "get", Args: "[KEY]", Summary: "Print a value, or list what is under a prefix",
+		Name:     "get",
+		Args:     "[KEY]",
+		Summary:  "Print a value, or list what is under a prefix",
 		Examples: []string{"app/port", "-detailed app/port", "-keys app/", "-recurse app/"},
-		Reach:    command.Cluster, Setup: kvGet,
+		Reach:    command.Cluster,
+		Setup:    kvGet,
 	}, {
-		Name: "put", Args: "KEY [DATA]", Summary: "Write a value",
+		Name:     "put",
+		Args:     "KEY [DATA]",
+		Summary:  "Write a value",
 		Help:     "DATA is the value itself, @FILE for a file's contents, or - for standard input.",
 		Examples: []string{"app/port 8080", "app/cert @cert.pem", "-cas -modify-index=17 app/port 8081"},
-		Reach:    command.Cluster, Setup: kvPut,
+		Reach:    command.Cluster,
+		Setup:    kvPut,
 	}, {
-		Name: "delete", Args: "[KEY]", Summary: "Delete a key, or every key under a prefix",
+		Name:     "delete",
+		Args:     "[KEY]",
+		Summary:  "Delete a key, or every key under a prefix",
 		Examples: []string{"app/port", "-recurse app/"},
-		Reach:    command.Cluster, Setup: kvDelete,
+		Reach:    command.Cluster,
+		Setup:    kvDelete,
 	}, kvExportCommand, kvImportCommand},
 }
 
@@ -35,7 +44,7 @@ var errMissingKey = command.Failf("Error! Missing KEY argument")
 
 func queryFailed(err error) error { return command.Failf("Error querying Consul agent: %v", err) }
 
-// asIs gives the API client the leading slash that it removes, so that "//" is not sent as the empty prefix.
+// asIs adds the leading slash that the official library removes from a key. Otherwise "//" would be sent as the empty prefix.
 func asIs(key string) string { return "/" + key }
 
 func kvGet(f *command.Flags) command.Action {
@@ -151,7 +160,8 @@ func kvPut(f *command.Flags) command.Action {
 		case !locking && pair.Session != "":
 			return errors.New("-session needs -acquire or -release")
 		}
-		pair.Key, pair.ModifyIndex = c.Arg(0), *cas.index
+		pair.Key = c.Arg(0)
+		pair.ModifyIndex = *cas.index
 		if pair.Value, err = c.Data(c.Arg(1)); err != nil {
 			return err
 		}
@@ -160,16 +170,21 @@ func kvPut(f *command.Flags) command.Action {
 				return fmt.Errorf("decode DATA: %w", err)
 			}
 		}
-		kv, done, success, failure := c.API.KV(), true, "Data written to", ""
+		kv := c.API.KV()
+		done := true
+		success := "Data written to"
+		failure := ""
 		switch {
 		case *cas.on:
 			failure = "write to " + pair.Key + ": CAS failed"
 			done, _, err = kv.CAS(&pair, nil)
 		case *acquire:
-			success, failure = "Lock acquired on", "acquire lock"
+			success = "Lock acquired on"
+			failure = "acquire lock"
 			done, _, err = kv.Acquire(&pair, nil)
 		case *release:
-			success, failure = "Lock released on", "release lock"
+			success = "Lock released on"
+			failure = "release lock"
 			done, _, err = kv.Release(&pair, nil)
 		default:
 			_, err = kv.Put(&pair, nil)
@@ -192,7 +207,10 @@ func kvDelete(f *command.Flags) command.Action {
 		if err := cas.check(); err != nil {
 			return err
 		}
-		kv, key, done, what := c.API.KV(), strings.TrimPrefix(c.Arg(0), "/"), true, "key"
+		kv := c.API.KV()
+		key := strings.TrimPrefix(c.Arg(0), "/")
+		done := true
+		what := "key"
 		switch {
 		case *recurse && *cas.on:
 			return errors.New("use only one of -cas and -recurse")

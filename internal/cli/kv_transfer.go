@@ -19,7 +19,9 @@ type exportedKey struct {
 }
 
 var kvExportCommand = &command.Command{
-	Name: "export", Args: "[PREFIX]", Summary: "Print every key under a prefix as JSON",
+	Name:     "export",
+	Args:     "[PREFIX]",
+	Summary:  "Print every key under a prefix as JSON",
 	Examples: []string{"app/ > app.json"},
 	Reach:    command.Cluster,
 	Setup: command.NoFlags(func(c *command.Call) error {
@@ -41,7 +43,9 @@ var kvExportCommand = &command.Command{
 }
 
 var kvImportCommand = &command.Command{
-	Name: "import", Args: "DATA", Summary: "Write the keys that export printed",
+	Name:     "import",
+	Args:     "DATA",
+	Summary:  "Write the keys that export printed",
 	Help:     "DATA is the JSON itself, @FILE, or - for standard input. Nothing is written\nunless all of it parses.",
 	Examples: []string{"@app.json", "-prefix=staging @app.json"},
 	Reach:    command.Cluster,
@@ -78,7 +82,8 @@ func parseExport(text string) ([]exportedKey, error) {
 	err := json.Unmarshal([]byte(text), &items)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return nil, fmt.Errorf("line %d: %w", 1+strings.Count(text[:syntax.Offset], "\n"), err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, errors.New("want a JSON list, as kv export prints")
 	}
 	entries := make([]exportedKey, len(items))

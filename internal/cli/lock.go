@@ -15,7 +15,9 @@ import (
 )
 
 var lockCommand = &command.Command{
-	Name: "lock", Args: "PREFIX COMMAND...", Summary: "Run a command while holding a lock or semaphore",
+	Name:    "lock",
+	Args:    "PREFIX COMMAND...",
+	Summary: "Run a command while holding a lock or semaphore",
 	Help: `COMMAND runs with CONSUL_LOCK_HELD=true. If the lock is lost, or this program
 is interrupted, COMMAND gets SIGTERM, and SIGKILL 5 seconds later. The token
 needs key:write under PREFIX and session:write on the agent's node.`,
@@ -33,7 +35,9 @@ needs key:write under PREFIX and session:write on the agent's node.`,
 		f.BoolVar(&l.verbose, "verbose", false, "Print each step")
 		shell := f.Shell()
 		return func(c *command.Call) error {
-			l.Call, l.prefix, l.shell = c, strings.TrimPrefix(c.Arg(0), "/"), *shell
+			l.Call = c
+			l.prefix = strings.TrimPrefix(c.Arg(0), "/")
+			l.shell = *shell
 			if l.limit < 1 || l.timeout < 0 || l.retries < 0 {
 				return errors.New("-n must be at least 1, and -timeout and -monitor-retry cannot be negative")
 			}
@@ -78,12 +82,12 @@ func (l *locker) run() error {
 		return command.Failf("Lock acquisition failed: create session: %v", err)
 	}
 	defer endSession()
-	seat, err := l.seat(session)
+	held, err := l.newLock(session)
 	if err != nil {
 		return command.Failf("Lock setup failed: %v", err)
 	}
 	l.step("Attempting lock acquisition")
-	lost, err := seat.await(ctx)
+	lost, err := held.await(ctx)
 	if err != nil {
 		return command.Failf("Lock acquisition failed: %v", err)
 	}
@@ -99,14 +103,14 @@ func (l *locker) run() error {
 	}
 	childErr := command.RunChild(ctx, child)
 	if cause := context.Cause(ctx); errors.Is(cause, errLockLost) {
-		_ = seat.release() // in case only the watch on it failed; otherwise ending the session frees it
+		_ = held.release() // The lock is still held if only the watch on it failed. Otherwise ending the session frees it.
 		return command.Failf("Stopped the handler: %v", cause)
 	}
 	if childErr != nil {
 		l.Report(command.Failf("Error running handler: %v", childErr))
 	}
 	l.step("Child terminated, releasing lock")
-	if err := l.vacate(seat); err != nil {
+	if err := l.releaseAndCleanUp(held); err != nil {
 		return err
 	}
 	if childErr != nil && l.childExitCode {
@@ -115,8 +119,8 @@ func (l *locker) run() error {
 	return nil
 }
 
-// openSession makes a session and renews it until end is called. The API client
-// would do that unasked, but the program could exit before it destroyed the session.
+// openSession creates a session and renews it until end is called. The official library would create one by itself, but the
+// program could exit before the library had destroyed it.
 func (l *locker) openSession(expired context.CancelCauseFunc) (id string, end func(), err error) {
 	// The command line is left out of the name: it may hold a secret.
 	entry := &api.SessionEntry{Name: cmp.Or(l.name, fmt.Sprintf("Consul lock at '%s'", l.prefix)), TTL: api.DefaultLockSessionTTL}
@@ -126,7 +130,8 @@ func (l *locker) openSession(expired context.CancelCauseFunc) (id string, end fu
 	if id, _, err = l.API.Session().Create(entry, nil); err != nil {
 		return "", nil, err
 	}
-	done, ended := make(chan struct{}), make(chan struct{})
+	done := make(chan struct{})
+	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
 		if err := l.API.Session().RenewPeriodic(entry.TTL, id, nil, done); err != nil {
@@ -142,32 +147,43 @@ func (l *locker) openSession(expired context.CancelCauseFunc) (id string, end fu
 	}, nil
 }
 
-func (l *locker) seat(session string) (seat, error) {
+// newLock returns a lock or, for a limit above one, a semaphore. It does not acquire it yet.
+func (l *locker) newLock(session string) (seat, error) {
 	if l.limit == 1 {
 		key := path.Join(l.prefix, api.DefaultSemaphoreKey)
 		l.step("Setting up lock at path: %s", key)
 		lock, err := l.API.LockOpts(&api.LockOptions{
-			Key: key, Session: session, MonitorRetries: l.retries, MonitorRetryTime: monitorRetryTime,
-			LockWaitTime: l.timeout, LockTryOnce: l.timeout > 0,
+			Key:              key,
+			Session:          session,
+			MonitorRetries:   l.retries,
+			MonitorRetryTime: monitorRetryTime,
+			LockWaitTime:     l.timeout,
+			LockTryOnce:      l.timeout > 0,
 		})
-		return seat{lock.Lock, lock.Unlock, lock.Destroy}, err
+		return seat{acquire: lock.Lock, release: lock.Unlock, destroy: lock.Destroy}, err
 	}
 	l.step("Setting up semaphore (limit %d) at prefix: %s", l.limit, l.prefix)
 	semaphore, err := l.API.SemaphoreOpts(&api.SemaphoreOptions{
-		Prefix: l.prefix, Limit: l.limit, Session: session, MonitorRetries: l.retries, MonitorRetryTime: monitorRetryTime,
-		SemaphoreWaitTime: l.timeout, SemaphoreTryOnce: l.timeout > 0,
+		Prefix:            l.prefix,
+		Limit:             l.limit,
+		Session:           session,
+		MonitorRetries:    l.retries,
+		MonitorRetryTime:  monitorRetryTime,
+		SemaphoreWaitTime: l.timeout,
+		SemaphoreTryOnce:  l.timeout > 0,
 	})
-	return seat{semaphore.Acquire, semaphore.Release, semaphore.Destroy}, err
+	return seat{acquire: semaphore.Acquire, release: semaphore.Release, destroy: semaphore.Destroy}, err
 }
 
-// await acquires the seat. It returns as soon as ctx ends, which the API client
+// await acquires the lock. It returns as soon as ctx ends, which the API client
 // would notice only between two blocking queries.
 func (s seat) await(ctx context.Context) (<-chan struct{}, error) {
 	var lost <-chan struct{}
 	result := make(chan error, 1)
 	go func() {
 		var err error
-		if lost, err = s.acquire(ctx.Done()); err == nil && lost == nil {
+		lost, err = s.acquire(ctx.Done())
+		if err == nil && lost == nil {
 			err = cmp.Or(context.Cause(ctx), errors.New("timeout"))
 		}
 		result <- err
@@ -180,12 +196,13 @@ func (s seat) await(ctx context.Context) (<-chan struct{}, error) {
 	}
 }
 
-// vacate releases the seat, and deletes its key unless someone else has taken it.
-func (l *locker) vacate(s seat) error {
+// releaseAndCleanUp releases the lock, and deletes its key unless someone else has taken it.
+func (l *locker) releaseAndCleanUp(s seat) error {
 	if err := s.release(); err != nil {
 		return command.Failf("Lock release failed: %v", err)
 	}
-	switch err := s.destroy(); {
+	err := s.destroy()
+	switch {
 	case err == nil:
 		l.step("Cleanup succeeded")
 	case errors.Is(err, api.ErrLockInUse), errors.Is(err, api.ErrSemaphoreInUse):

@@ -11,7 +11,8 @@ import (
 )
 
 var maintCommand = &command.Command{
-	Name: "maint", Summary: "Take a node or service out of discovery for maintenance",
+	Name:     "maint",
+	Summary:  "Take a node or service out of discovery for maintenance",
 	Help:     "Without options, lists what is in maintenance on this agent.",
 	Examples: []string{`-enable -reason="new disk"`, "-disable -service=web-1", ""},
 	Reach:    command.Agent,

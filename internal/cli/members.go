@@ -16,7 +16,8 @@ import (
 )
 
 var membersCommand = &command.Command{
-	Name: "members", Summary: "List the members of the cluster",
+	Name:     "members",
+	Summary:  "List the members of the cluster",
 	Help:     "Exits with 2 if no member matches.",
 	Examples: []string{"", "-status='failed|left'", "-detailed"},
 	Reach:    command.Agent,
@@ -49,7 +50,7 @@ var membersCommand = &command.Command{
 
 func memberStatus(m *api.AgentMember) string {
 	if status := serf.MemberStatus(m.Status); status >= serf.StatusNone && status <= serf.StatusFailed {
-		return status.String() // panics on any other
+		return status.String() // String panics on any other status.
 	}
 	return "unknown"
 }
@@ -69,7 +70,8 @@ func memberRows(members []*api.AgentMember, detailed bool) [][]string {
 			rows = append(rows, append(row, joinPairs(m.Tags, ",")))
 			continue
 		}
-		kind, segment := "client", cmp.Or(m.Tags["segment"], "<default>")
+		kind := "client"
+		segment := cmp.Or(m.Tags["segment"], "<default>")
 		if m.IsConsulServer() {
 			kind, segment = "server", "<all>"
 		}
@@ -80,7 +82,9 @@ func memberRows(members []*api.AgentMember, detailed bool) [][]string {
 }
 
 var joinCommand = &command.Command{
-	Name: "join", Args: "ADDRESS...", Summary: "Make the agent join a cluster",
+	Name:     "join",
+	Args:     "ADDRESS...",
+	Summary:  "Make the agent join a cluster",
 	Help:     "Succeeds if any of the addresses could be joined.",
 	Examples: []string{"10.0.0.1 10.0.0.2:8301"},
 	Reach:    command.Agent,
@@ -105,7 +109,8 @@ var joinCommand = &command.Command{
 }
 
 var leaveCommand = &command.Command{
-	Name: "leave", Summary: "Make the agent leave the cluster and stop",
+	Name:     "leave",
+	Summary:  "Make the agent leave the cluster and stop",
 	Examples: []string{""},
 	Reach:    command.Agent,
 	Setup: command.NoFlags(func(c *command.Call) error {
@@ -118,7 +123,9 @@ var leaveCommand = &command.Command{
 }
 
 var forceLeaveCommand = &command.Command{
-	Name: "force-leave", Args: "NODE", Summary: "Mark a failed member as having left",
+	Name:     "force-leave",
+	Args:     "NODE",
+	Summary:  "Mark a failed member as having left",
 	Examples: []string{"alpha", "-prune alpha"},
 	Reach:    command.Agent,
 	Setup: func(f *command.Flags) command.Action {

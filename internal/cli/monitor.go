@@ -5,7 +5,8 @@ import (
 )
 
 var monitorCommand = &command.Command{
-	Name: "monitor", Summary: "Follow the agent's log",
+	Name:     "monitor",
+	Summary:  "Follow the agent's log",
 	Examples: []string{"", "-log-level=debug"},
 	Reach:    command.Agent,
 	Setup: func(f *command.Flags) command.Action {

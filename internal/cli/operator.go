@@ -14,19 +14,25 @@ var operatorCommand = &command.Command{
 		Name: "raft", Summary: "List and change the Raft peers",
 		Examples: []string{"list-peers"},
 		Sub: []*command.Command{{
-			Name: "list-peers", Summary: "List the servers in the Raft configuration",
+			Name:     "list-peers",
+			Summary:  "List the servers in the Raft configuration",
 			Help:     "While there is no leader, only -stale gets an answer.",
 			Examples: []string{"", "-stale"},
-			Reach:    command.Cluster, Setup: command.NoFlags(listPeers),
+			Reach:    command.Cluster,
+			Setup:    command.NoFlags(listPeers),
 		}, {
-			Name: "remove-peer", Summary: "Take a server out of the Raft configuration",
+			Name:     "remove-peer",
+			Summary:  "Take a server out of the Raft configuration",
 			Help:     "This needs a leader. A server that still runs is added again after a minute: use leave for that.",
 			Examples: []string{"-address 10.0.0.3:8300"},
-			Reach:    command.Cluster, Setup: removePeer,
+			Reach:    command.Cluster,
+			Setup:    removePeer,
 		}, {
-			Name: "transfer-leader", Summary: "Pass leadership to another voter",
+			Name:     "transfer-leader",
+			Summary:  "Pass leadership to another voter",
 			Examples: []string{""},
-			Reach:    command.Cluster, Setup: transferLeader,
+			Reach:    command.Cluster,
+			Setup:    transferLeader,
 		}},
 	}, autopilotCommand},
 }
@@ -49,13 +55,19 @@ func listPeers(c *command.Call) error {
 }
 
 func removePeer(f *command.Flags) command.Action {
-	id, address := f.String("id", "", "The server's node `ID`"), f.String("address", "", "The server's `IP:port`")
+	id := f.String("id", "", "The server's node `ID`")
+	address := f.String("address", "", "The server's `IP:port`")
 	return func(c *command.Call) error {
-		kind, value, remove := "id", *id, c.API.Operator().RaftRemovePeerByID
+		kind := "id"
+		value := *id
+		remove := c.API.Operator().RaftRemovePeerByID
 		if (*id == "") == (*address == "") {
 			return command.Failf("Error removing peer: give either -address or -id")
-		} else if *address != "" {
-			kind, value, remove = "address", *address, c.API.Operator().RaftRemovePeerByAddress
+		}
+		if *address != "" {
+			kind = "address"
+			value = *address
+			remove = c.API.Operator().RaftRemovePeerByAddress
 		}
 		if err := remove(value, nil); err != nil {
 			return command.Failf("Error removing peer: %v", err)

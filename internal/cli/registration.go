@@ -30,12 +30,23 @@ type checkRegistration struct {
 }
 
 func newRegistration(d local.Definition) registration {
-	r := registration{AgentServiceRegistration: api.AgentServiceRegistration{
-		ID: d.ID, Name: d.Name, Tags: d.Tags, Address: d.Address, Port: d.Port, SocketPath: d.SocketPath, Meta: d.Meta,
-		Weights: (*api.AgentWeights)(&d.Weights), Locality: (*api.Locality)(d.Locality), EnableTagOverride: d.EnableTagOverride,
-		TaggedAddresses: map[string]api.ServiceAddress{},
-		Kind:            api.ServiceKind(d.Kind),
-	}, Proxy: d.Proxy}
+	r := registration{
+		AgentServiceRegistration: api.AgentServiceRegistration{
+			ID:                d.ID,
+			Name:              d.Name,
+			Tags:              d.Tags,
+			Address:           d.Address,
+			Port:              d.Port,
+			SocketPath:        d.SocketPath,
+			Meta:              d.Meta,
+			Weights:           (*api.AgentWeights)(&d.Weights),
+			Locality:          (*api.Locality)(d.Locality),
+			EnableTagOverride: d.EnableTagOverride,
+			TaggedAddresses:   map[string]api.ServiceAddress{},
+			Kind:              api.ServiceKind(d.Kind),
+		},
+		Proxy: d.Proxy,
+	}
 	r.Connect.Native = d.Connect.Native
 	if sidecar := d.Connect.SidecarService; sidecar != nil {
 		r.Connect.SidecarService = new(newRegistration(*sidecar))
@@ -66,13 +77,35 @@ func newCheckRegistration(d check.Definition) checkRegistration {
 			header[name] = append(header[name], value.Reveal())
 		}
 	}
-	return checkRegistration{DisableRedirects: d.DisableRedirects, OutputMaxSize: d.OutputMaxSize, AgentServiceCheck: api.AgentServiceCheck{
-		CheckID: d.ID, Name: d.Name, Notes: d.Notes, Status: string(d.Status),
-		HTTP: d.HTTP, Method: d.Method, Header: header, Body: d.Body.Reveal(),
-		TCP: d.TCP, TCPUseTLS: d.TCPUseTLS, UDP: d.UDP, GRPC: d.GRPC, GRPCUseTLS: d.GRPCUseTLS,
-		TLSServerName: d.TLSServerName, TLSSkipVerify: d.TLSSkipVerify,
-		Args: d.Args, TTL: text(d.TTL), AliasNode: d.AliasNode, AliasService: d.AliasService,
-		Interval: text(d.Interval), Timeout: text(d.Timeout), DeregisterCriticalServiceAfter: text(d.DeregisterCriticalServiceAfter),
-		SuccessBeforePassing: d.SuccessBeforePassing, FailuresBeforeWarning: d.FailuresBeforeWarning, FailuresBeforeCritical: d.FailuresBeforeCritical,
-	}}
+	return checkRegistration{
+		DisableRedirects: d.DisableRedirects,
+		OutputMaxSize:    d.OutputMaxSize,
+		AgentServiceCheck: api.AgentServiceCheck{
+			CheckID:                        d.ID,
+			Name:                           d.Name,
+			Notes:                          d.Notes,
+			Status:                         string(d.Status),
+			HTTP:                           d.HTTP,
+			Method:                         d.Method,
+			Header:                         header,
+			Body:                           d.Body.Reveal(),
+			TCP:                            d.TCP,
+			TCPUseTLS:                      d.TCPUseTLS,
+			UDP:                            d.UDP,
+			GRPC:                           d.GRPC,
+			GRPCUseTLS:                     d.GRPCUseTLS,
+			TLSServerName:                  d.TLSServerName,
+			TLSSkipVerify:                  d.TLSSkipVerify,
+			Args:                           d.Args,
+			TTL:                            text(d.TTL),
+			AliasNode:                      d.AliasNode,
+			AliasService:                   d.AliasService,
+			Interval:                       text(d.Interval),
+			Timeout:                        text(d.Timeout),
+			DeregisterCriticalServiceAfter: text(d.DeregisterCriticalServiceAfter),
+			SuccessBeforePassing:           d.SuccessBeforePassing,
+			FailuresBeforeWarning:          d.FailuresBeforeWarning,
+			FailuresBeforeCritical:         d.FailuresBeforeCritical,
+		},
+	}
 }

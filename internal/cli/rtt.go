@@ -12,7 +12,9 @@ import (
 )
 
 var rttCommand = &command.Command{
-	Name: "rtt", Args: "NODE [OTHER]", Summary: "Estimate the round-trip time between two nodes",
+	Name:     "rtt",
+	Args:     "NODE [OTHER]",
+	Summary:  "Estimate the round-trip time between two nodes",
 	Help:     "OTHER defaults to the agent's own node, which takes agent:read to learn.",
 	Examples: []string{"alpha", "alpha bravo"},
 	Reach:    command.Agent,
@@ -25,7 +27,8 @@ var rttCommand = &command.Command{
 				if err != nil {
 					return command.Failf("Unable to look up agent info: %v", err)
 				}
-				if names[1] = fmt.Sprint(self["Config"]["NodeName"]); *wan {
+				names[1] = fmt.Sprint(self["Config"]["NodeName"])
+				if *wan {
 					names[1] += fmt.Sprint(".", self["Config"]["Datacenter"])
 				}
 			}

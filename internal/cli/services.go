@@ -19,15 +19,21 @@ var servicesCommand = &command.Command{
 	Name: "services", Summary: "Register services with the agent, and remove them",
 	Examples: []string{"register web.hcl", "deregister -id=web"},
 	Sub: []*command.Command{{
-		Name: "register", Args: "[FILE...]", Summary: "Register services with the agent",
+		Name:     "register",
+		Args:     "[FILE...]",
+		Summary:  "Register services with the agent",
 		Help:     "Give one service by options, or files or directories with service blocks in\nHCL or JSON, as in the agent's configuration.",
 		Examples: []string{"-name=web -port=8080 -tag=blue", "web.hcl db.json"},
-		Reach:    command.Cluster, Setup: servicesRegister,
+		Reach:    command.Cluster,
+		Setup:    servicesRegister,
 	}, {
-		Name: "deregister", Args: "[FILE...]", Summary: "Remove services from the agent",
+		Name:     "deregister",
+		Args:     "[FILE...]",
+		Summary:  "Remove services from the agent",
 		Help:     "Give -id, or the files that the services were registered from.",
 		Examples: []string{"-id=web", "web.hcl"},
-		Reach:    command.Cluster, Setup: servicesDeregister,
+		Reach:    command.Cluster,
+		Setup:    servicesDeregister,
 	}},
 }
 
@@ -39,7 +45,9 @@ func servicesRegister(f *command.Flags) command.Action {
 	f.IntVar(&given.Port, "port", 0, "The instance's port")
 	f.StringVar(&given.SocketPath, "socket", "", "The `path` of its Unix socket, in place of an address and port")
 	f.StringVar((*string)(&given.Kind), "kind", "", "The kind of proxy or gateway that it is")
-	tags, meta, addresses := f.List("tag", "A `tag`"), f.Map("meta", "Metadata"), f.Map("tagged-address", "Another address, such as wan=198.51.100.1:80")
+	tags := f.List("tag", "A `tag`")
+	meta := f.Map("meta", "Metadata")
+	addresses := f.Map("tagged-address", "Another address, such as wan=198.51.100.1:80")
 	return func(c *command.Call) (err error) {
 		services := []registration{given}
 		switch {
@@ -50,7 +58,8 @@ func servicesRegister(f *command.Flags) command.Action {
 		case given.Name == "":
 			return errors.New("give -name or a file")
 		default:
-			services[0].Tags, services[0].Meta = *tags, meta
+			services[0].Tags = *tags
+			services[0].Meta = meta
 			services[0].TaggedAddresses, err = parseAddresses(addresses)
 		}
 		if err != nil {

@@ -18,16 +18,24 @@ func snapshotCommand(reach command.Reach) *command.Command {
 		Name: "snapshot", Summary: "Back up and restore the servers' state",
 		Examples: []string{"save backup.snap", "restore backup.snap"},
 		Sub: []*command.Command{{
-			Name: "save", Args: "FILE", Summary: "Save the servers' state to a file",
+			Name:     "save",
+			Args:     "FILE",
+			Summary:  "Save the servers' state to a file",
 			Help:     "The file holds every token's secret, so only its owner may read it. An\nexisting FILE is replaced only by a snapshot that has been verified.",
 			Examples: []string{"backup.snap", "-stale backup.snap"},
-			Reach:    reach, Setup: snapshotSave(reach),
+			Reach:    reach,
+			Setup:    snapshotSave(reach),
 		}, {
-			Name: "restore", Args: "FILE", Summary: "Replace the servers' state with a snapshot",
+			Name:     "restore",
+			Args:     "FILE",
+			Summary:  "Replace the servers' state with a snapshot",
 			Examples: []string{"backup.snap"},
-			Reach:    reach, Setup: command.NoFlags(snapshotRestore),
+			Reach:    reach,
+			Setup:    command.NoFlags(snapshotRestore),
 		}, {
-			Name: "inspect", Args: "FILE", Summary: "Verify a snapshot and describe it",
+			Name:     "inspect",
+			Args:     "FILE",
+			Summary:  "Verify a snapshot and describe it",
 			Examples: []string{"backup.snap"},
 			Setup:    snapshotInspect,
 		}},
@@ -110,9 +118,10 @@ func snapshotInspect(f *command.Flags) command.Action {
 		meta, state, unreadable := snapshot.Read(file)
 		if unreadable == nil {
 			tables = state.Sizes()
-		} else if meta, err = verifySnapshot(file); err != nil {
-			return command.Failf("Error verifying snapshot: %v", err)
 		} else {
+			if meta, err = verifySnapshot(file); err != nil {
+				return command.Failf("Error verifying snapshot: %v", err)
+			}
 			c.Warnf("Warning: the archive is whole, but this Muster cannot restore it: %v", unreadable)
 		}
 		if *asJSON {

@@ -16,9 +16,11 @@ import (
 
 // tlsNames are the words with which Consul or Nomad names certificates: server.dc1.consul, or server.global.nomad.
 type tlsNames struct {
-	domain                      string
+	domain string
+	// The second label is a datacenter or a region. These are its flag, its name in help, and its default.
 	placeFlag, placeKind, place string
-	numbered                    bool // files get a serial number, in place of a refusal to replace one
+	// numbered gives files a serial number. Otherwise an existing file is an error.
+	numbered bool
 }
 
 var (
@@ -33,14 +35,18 @@ func tlsCommand(names tlsNames) *command.Command {
 		Sub: []*command.Command{{
 			Name: "ca", Summary: "Make a certificate authority", Examples: []string{"create"},
 			Sub: []*command.Command{{
-				Name: "create", Summary: "Write a new CA and its key to the current directory",
-				Examples: []string{"", "-domain=example -name-constraint"}, Setup: names.createCA,
+				Name:     "create",
+				Summary:  "Write a new CA and its key to the current directory",
+				Examples: []string{"", "-domain=example -name-constraint"},
+				Setup:    names.createCA,
 			}},
 		}, {
 			Name: "cert", Summary: "Make certificates", Examples: []string{"create -server"},
 			Sub: []*command.Command{{
-				Name: "create", Summary: "Write a new certificate and its key to the current directory",
-				Examples: []string{"-server -additional-ipaddress=10.0.0.5", "-client", "-cli"}, Setup: names.createCert,
+				Name:     "create",
+				Summary:  "Write a new certificate and its key to the current directory",
+				Examples: []string{"-server -additional-ipaddress=10.0.0.5", "-client", "-cli"},
+				Setup:    names.createCert,
 			}},
 		}},
 	}
@@ -56,7 +62,7 @@ const (
 
 var dnsName = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*$`)
 
-// checkNames also keeps the names, which go into file names, from being paths.
+// checkNames refuses what is not a DNS name. The names go into file names, so this also keeps them from being paths.
 func checkNames(names ...string) error {
 	for _, name := range names {
 		if len(name) > 253 || !dnsName.MatchString(name) {
@@ -81,7 +87,8 @@ func (names tlsNames) createCA(f *command.Flags) command.Action {
 	return func(c *command.Call) error {
 		domain := strings.TrimSuffix(*domain, ".")
 		until, err := expiry(*days)
-		if err = errors.Join(err, checkNames(domain)); err != nil {
+		err = errors.Join(err, checkNames(domain))
+		if err != nil {
 			return err
 		}
 		var domains []string
@@ -141,7 +148,8 @@ func (names tlsNames) createCert(f *command.Flags) command.Action {
 			return savePair(c, *flags.place+"-"+role+"-"+*flags.domain, issued)
 		}
 		for n := 0; ; n++ {
-			if stem := fmt.Sprintf("%s-%s-%s-%d", *flags.place, role, *flags.domain, n); !exists(stem+".pem") && !exists(stem+"-key.pem") {
+			stem := fmt.Sprintf("%s-%s-%s-%d", *flags.place, role, *flags.domain, n)
+			if !exists(stem+".pem") && !exists(stem+"-key.pem") {
 				return savePair(c, stem, issued)
 			}
 		}
@@ -149,8 +157,14 @@ func (names tlsNames) createCert(f *command.Flags) command.Action {
 }
 
 func (f certFlags) request() (role string, r tlsconf.Request, err error) {
-	role, one := map[[3]bool]string{{true, false, false}: "server", {false, true, false}: "client", {false, false, true}: "cli"}[[3]bool{*f.server, *f.client, *f.cli}]
-	if !one {
+	switch {
+	case *f.server && !*f.client && !*f.cli:
+		role = "server"
+	case *f.client && !*f.server && !*f.cli:
+		role = "client"
+	case *f.cli && !*f.server && !*f.client:
+		role = "cli"
+	default:
 		return "", r, command.Failf("Please provide either -server, -client, or -cli")
 	}
 	r.Names = slices.Concat([]string{role + "." + *f.place + "." + *f.domain, "localhost"}, *f.names)
@@ -159,7 +173,8 @@ func (f certFlags) request() (role string, r tlsconf.Request, err error) {
 			return "", r, err
 		}
 	}
-	if r.ClientOnly = *f.cli; !r.ClientOnly {
+	r.ClientOnly = *f.cli
+	if !r.ClientOnly {
 		r.IPs = []net.IP{net.IPv4(127, 0, 0, 1)}
 	}
 	for _, text := range *f.ips {
@@ -180,7 +195,8 @@ func exists(path string) bool {
 
 // savePair writes both files or neither.
 func savePair(c *command.Call, stem string, issued tlsconf.Issued) error {
-	certFile, keyFile := stem+".pem", stem+"-key.pem"
+	certFile := stem + ".pem"
+	keyFile := stem + "-key.pem"
 	if err := command.CreateFile(certFile, issued.Cert, 0o644); err != nil {
 		return err
 	}

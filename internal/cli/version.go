@@ -6,7 +6,8 @@ import (
 )
 
 var versionCommand = &command.Command{
-	Name: "version", Summary: "Print Muster's version, and that of the Consul API it serves",
+	Name:     "version",
+	Summary:  "Print Muster's version, and that of the Consul API it serves",
 	Examples: []string{"", "-format=json"},
 	Setup: func(f *command.Flags) command.Action {
 		asJSON := f.Format()

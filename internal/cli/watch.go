@@ -14,7 +14,9 @@ import (
 )
 
 var watchCommand = &command.Command{
-	Name: "watch", Args: "[COMMAND...]", Summary: "Run a command whenever something changes",
+	Name:    "watch",
+	Args:    "[COMMAND...]",
+	Summary: "Run a command whenever something changes",
 	Help: `COMMAND gets the new state as JSON on standard input, and its index in
 CONSUL_INDEX. The watch ends if COMMAND fails; once the agent has answered,
 a failed query is retried.

@@ -16,7 +16,8 @@ import (
 
 // Command is the acl command.
 var Command = &command.Command{
-	Name: "acl", Summary: "Manage tokens, policies and roles, and look into refusals",
+	Name:     "acl",
+	Summary:  "Manage tokens, policies and roles, and look into refusals",
 	Examples: []string{"bootstrap", "policy create -name=app -rules=@app.hcl", "token create -policy-name=app"},
 	Sub: append(workbench.Commands(command.Either),
 		methodCommand, bindingCommand, bootstrapCommand, workbench.Decision(command.Cluster), policyCommand, recoverCommand, roleCommand,
@@ -25,7 +26,9 @@ var Command = &command.Command{
 }
 
 var setAgentTokenCommand = &command.Command{
-	Name: "set-agent-token", Args: "SLOT TOKEN", Summary: "Put a token in one of the agent's slots",
+	Name:    "set-agent-token",
+	Args:    "SLOT TOKEN",
+	Summary: "Put a token in one of the agent's slots",
 	Help: `SLOT is default, agent, recovery (once master), replication, dns or
 config_file_service_registration. TOKEN is the secret itself, @FILE, or - for
 standard input; an empty one clears the slot. The slot survives a restart only
@@ -43,7 +46,7 @@ if acl.enable_token_persistence is set.`,
 			"dns":                              agent.UpdateDNSToken,
 			"config_file_service_registration": agent.UpdateConfigFileRegistrationToken,
 		}[c.Arg(0)]
-		if update == nil { // not repeated, since swapped arguments would make it the secret
+		if update == nil { // The error does not repeat SLOT, which is the secret if the arguments were swapped.
 			return errors.New("unknown slot: want default, agent, recovery, replication, dns or config_file_service_registration")
 		}
 		secret, err := readSecret(c, c.Arg(1))
@@ -58,7 +61,8 @@ if acl.enable_token_persistence is set.`,
 	}),
 }
 
-// readSecret refuses an empty file or pipe, which is more likely an earlier step's failure than a wish.
+// readSecret returns the secret that an argument stands for. It refuses an empty file or pipe, which more likely comes from an
+// earlier step's failure than from the user's intent.
 func readSecret(c *command.Call, arg string) (string, error) {
 	text, err := c.Document(arg)
 	secret := strings.TrimSpace(text)
@@ -69,7 +73,9 @@ func readSecret(c *command.Call, arg string) (string, error) {
 }
 
 var translateRulesCommand = &command.Command{
-	Name: "translate-rules", Args: "RULES", Summary: "Rewrite legacy rules in the current syntax",
+	Name:     "translate-rules",
+	Args:     "RULES",
+	Summary:  "Rewrite legacy rules in the current syntax",
 	Help:     "RULES is the text itself, @FILE, or - for standard input.",
 	Examples: []string{"@legacy.hcl", "-token-accessor 6a12"},
 	Reach:    command.Cluster,

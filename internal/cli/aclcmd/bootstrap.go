@@ -18,7 +18,9 @@ import (
 )
 
 var bootstrapCommand = &command.Command{
-	Name: "bootstrap", Args: "[FILE]", Summary: "Create the first management token",
+	Name:    "bootstrap",
+	Args:    "[FILE]",
+	Summary: "Create the first management token",
 	Help: `Works once per cluster. FILE, or - for standard input, holds a UUID to use as
 the token's secret. If the token has been lost, see "acl recover".`,
 	Examples: []string{"", "management.token"},
@@ -33,7 +35,8 @@ the token's secret. If the token has been lost, see "acl recover".`,
 			secret, err := readSecret(c, source)
 			if errors.Is(err, fs.ErrNotExist) { // the argument is not repeated, since it may be the secret
 				return errors.New("FILE does not exist: it must be a file that holds the secret, or -")
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
 			token, _, err := c.API.ACL().BootstrapWithToken(secret)
@@ -46,7 +49,8 @@ the token's secret. If the token has been lost, see "acl recover".`,
 }
 
 var recoverCommand = &command.Command{
-	Name: "recover", Summary: "Make a new management token when the old one is lost",
+	Name:    "recover",
+	Summary: "Make a new management token when the old one is lost",
 	Help: `Run it on the leader's machine, as the agent's user or as root: writing to the
 leader's data directory is the proof of authority. It needs no token.`,
 	Examples: []string{"-data-dir=/var/lib/consul", "-data-dir=/var/lib/consul -revoke"},
@@ -95,13 +99,15 @@ func recoverToken(c *command.Call, dir string, revoke bool) (*api.ACLToken, erro
 		return nil, err
 	}
 
-	secret, path := uuid.NewString(), filepath.Join(dir, "acl-bootstrap-reset")
+	secret := uuid.NewString()
+	path := filepath.Join(dir, "acl-bootstrap-reset")
 	digest := sha256.Sum256([]byte(secret))
 	err = command.WriteFile(path, func(file *os.File) error {
 		if err := giveToOwner(file, info); err != nil {
 			return err
 		}
-		return json.NewEncoder(file).Encode(reset{json.Number(index[1]), hex.EncodeToString(digest[:]), revoke})
+		content := reset{ResetIndex: json.Number(index[1]), SecretSHA256: hex.EncodeToString(digest[:]), RevokeManagement: revoke}
+		return json.NewEncoder(file).Encode(content)
 	})
 	if err != nil {
 		return nil, err

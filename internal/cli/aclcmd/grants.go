@@ -43,9 +43,10 @@ func (g grants) add(more grants) {
 }
 
 func upsert[T any](list *[]T, more []T, same func(a, b T) bool) {
-	*list = append(slices.DeleteFunc(*list, func(old T) bool {
+	kept := slices.DeleteFunc(*list, func(old T) bool {
 		return slices.ContainsFunc(more, func(item T) bool { return same(old, item) })
-	}), more...)
+	})
+	*list = append(kept, more...)
 }
 
 // declare adds the flags that fill g, apart from roles and templated policies.
@@ -81,11 +82,11 @@ func declareLinks(f *command.Flags, links *[]*api.ACLLink, prefix, noun, verb st
 // resolve completes the IDs that flags gave only the start of.
 func (g grants) resolve(c *command.Call) error {
 	complete := func(k kind, links []*api.ACLLink) (err error) {
-		for _, servers := range links {
-			if servers.Name != "" {
+		for _, link := range links {
+			if link.Name != "" {
 				continue
 			}
-			if servers.ID, err = k.resolve(c, servers.ID, ""); err != nil {
+			if link.ID, err = k.resolve(c, link.ID, ""); err != nil {
 				return err
 			}
 		}
@@ -115,7 +116,8 @@ type templateFlags struct {
 func declareTemplate(f *command.Flags, names ...string) *templateFlags {
 	t := new(templateFlags)
 	for _, name := range names {
-		replaces, usage := strings.HasPrefix(name, "replace-"), "A templated policy's `name`, such as builtin/service"
+		replaces := strings.HasPrefix(name, "replace-")
+		usage := "A templated policy's `name`, such as builtin/service"
 		if replaces {
 			usage += ", in place of those it has"
 		}

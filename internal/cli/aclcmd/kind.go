@@ -35,7 +35,7 @@ func (k kind) resolve(c *command.Call, id, name string) (string, error) {
 	switch {
 	case len(id) == uuidLength:
 		return id, nil
-	case name != "" && k.noun == methods.noun: // it has no other ID
+	case name != "" && k.noun == methods.noun: // An auth method's name is its ID.
 		return name, nil
 	case id == "anonymous" && k.noun == tokens.noun:
 		return anonymousAccessor, nil
@@ -48,7 +48,8 @@ func (k kind) resolve(c *command.Call, id, name string) (string, error) {
 	}
 	var matches []string
 	for _, entry := range entries {
-		if whole := entry.ID + entry.AccessorID; strings.HasPrefix(whole, id) && (id != "" || strings.EqualFold(entry.Name, name)) {
+		whole := entry.ID + entry.AccessorID // An entry has only one of the two.
+		if strings.HasPrefix(whole, id) && (id != "" || strings.EqualFold(entry.Name, name)) {
 			matches = append(matches, whole)
 		}
 	}
@@ -99,7 +100,8 @@ func (p *choice) read(c *command.Call, entry any) error {
 
 func (k kind) deleteCommand(example string) *command.Command {
 	return &command.Command{
-		Name: "delete", Summary: "Delete a " + strings.ToLower(k.noun),
+		Name:     "delete",
+		Summary:  "Delete a " + strings.ToLower(k.noun),
 		Examples: []string{example},
 		Reach:    command.Cluster,
 		Setup: func(f *command.Flags) command.Action {
@@ -122,11 +124,13 @@ func (k kind) deleteCommand(example string) *command.Command {
 // readCommand prints the chosen entry.
 func readCommand[T any](k kind, example string, show func(*sheet, *T)) *command.Command {
 	return &command.Command{
-		Name: "read", Summary: "Print a " + strings.ToLower(k.noun),
+		Name:     "read",
+		Summary:  "Print a " + strings.ToLower(k.noun),
 		Examples: []string{example},
 		Reach:    command.Cluster,
 		Setup: func(f *command.Flags) command.Action {
-			pick, out := k.declareChoice(f), declareOutput(f)
+			pick := k.declareChoice(f)
+			out := declareOutput(f)
 			return func(c *command.Call) error {
 				entry := new(T)
 				if err := pick.read(c, entry); err != nil {
@@ -141,7 +145,8 @@ func readCommand[T any](k kind, example string, show func(*sheet, *T)) *command.
 // listCommand prints every entry. Its JSON has the fields of T.
 func listCommand[T any](k kind, summary string, show func(s *sheet, position int, entry *T)) *command.Command {
 	return &command.Command{
-		Name: "list", Summary: summary,
+		Name:     "list",
+		Summary:  summary,
 		Examples: []string{"", "-format=json"},
 		Reach:    command.Cluster,
 		Setup: func(f *command.Flags) command.Action {
@@ -158,5 +163,65 @@ func listCommand[T any](k kind, summary string, show func(s *sheet, position int
 				})
 			}
 		},
+	}
+}
+
+// editCommands returns the create and update commands of a kind, with the examples create and update. declare declares their
+// flags, and returns the function that puts the given ones into an entry.
+func editCommands[T any](k kind, create, update string, show func(*sheet, *T), declare func(*command.Flags) func(*command.Call, *T) error) []*command.Command {
+	edit := func(name, summary, example string) *command.Command {
+		return &command.Command{
+			Name:     name,
+			Summary:  summary,
+			Examples: []string{example},
+			Reach:    command.Cluster,
+			Setup: func(f *command.Flags) command.Action {
+				var pick *choice
+				if name == "update" {
+					pick = k.declareChoice(f)
+				}
+				fill := declare(f)
+				out := declareOutput(f)
+				return func(c *command.Call) error {
+					entry := new(T)
+					saved := new(T)
+					path := k.path
+					if pick != nil {
+						id, err := pick.resolve(c)
+						if err == nil {
+							err = pick.read(c, entry)
+						}
+						if err != nil {
+							return err
+						}
+						path += "/" + id
+					}
+					if err := fill(c, entry); err != nil {
+						return err
+					}
+					if _, err := c.API.Raw().Write(path, entry, saved, nil); err != nil {
+						return command.Failf("Failed to %s it: %v", name, err)
+					}
+					return printOne(c, out, saved, show)
+				}
+			},
+		}
+	}
+	return []*command.Command{edit("create", "Create one", create), edit("update", "Change what the options mention", update)}
+}
+
+// textFlags declares string flags, each given as a name and its usage. It returns a function that copies the flags that were
+// given into fields, which are in the same order.
+func textFlags(f *command.Flags, flags ...[2]string) func(fields ...*string) {
+	values := make([]*string, len(flags))
+	for i, flag := range flags {
+		values[i] = f.String(flag[0], "", flag[1])
+	}
+	return func(fields ...*string) {
+		for i, flag := range flags {
+			if f.Given(flag[0]) {
+				*fields[i] = *values[i]
+			}
+		}
 	}
 }

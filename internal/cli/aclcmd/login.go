@@ -11,7 +11,8 @@ import (
 
 // Login is the login command.
 var Login = &command.Command{
-	Name: "login", Summary: "Trade an issuer's JWT for a token",
+	Name:     "login",
+	Summary:  "Trade an issuer's JWT for a token",
 	Examples: []string{"-method=ci -bearer-token-file=job.jwt -token-sink-file=consul.token"},
 	Reach:    command.Cluster,
 	Setup: func(f *command.Flags) command.Action {
@@ -42,7 +43,8 @@ var Login = &command.Command{
 
 // Logout is the logout command.
 var Logout = &command.Command{
-	Name: "logout", Summary: "Delete a token that login made",
+	Name:     "logout",
+	Summary:  "Delete a token that login made",
 	Examples: []string{"-token-file=consul.token"},
 	Reach:    command.Cluster,
 	Setup: command.NoFlags(func(c *command.Call) error {

@@ -14,14 +14,18 @@ var policyCommand = &command.Command{
 	Examples: []string{"create -name=app -rules=@app.hcl", "read -name=app"},
 	Sub: []*command.Command{
 		{
-			Name: "create", Summary: "Create a policy",
+			Name:     "create",
+			Summary:  "Create a policy",
 			Examples: []string{"-name=app -rules=@app.hcl", `-name=nodes -rules='node_prefix "" { policy = "read" }'`},
-			Reach:    command.Cluster, Setup: policyCreate,
+			Reach:    command.Cluster,
+			Setup:    policyCreate,
 		}, {
-			Name: "update", Summary: "Change a policy",
+			Name:     "update",
+			Summary:  "Change a policy",
 			Help:     "What the options do not mention stays. To rename it, give both -id and -name.",
 			Examples: []string{"-name=app -rules=@app.hcl", "-id=06ac -name=shop"},
-			Reach:    command.Cluster, Setup: policyUpdate,
+			Reach:    command.Cluster,
+			Setup:    policyUpdate,
 		},
 		readCommand(policies, "-name=app", showPolicy),
 		policies.deleteCommand("-name=app"),
@@ -65,7 +69,8 @@ func declarePolicy(f *command.Flags) func(*command.Call, *api.ACLPolicy) error {
 
 func policyCreate(f *command.Flags) command.Action {
 	name := f.String("name", "", "The policy's name (required)")
-	fill, out := declarePolicy(f), declareOutput(f)
+	fill := declarePolicy(f)
+	out := declareOutput(f)
 	return func(c *command.Call) error {
 		if *name == "" {
 			return errMissingName
@@ -83,14 +88,17 @@ func policyCreate(f *command.Flags) command.Action {
 }
 
 func policyUpdate(f *command.Flags) command.Action {
-	pick, fill, out := policies.declareChoice(f), declarePolicy(f), declareOutput(f)
+	pick := policies.declareChoice(f)
+	fill := declarePolicy(f)
+	out := declareOutput(f)
 	noMerge := f.Bool("no-merge", false, "Clear what the options do not mention")
 	return func(c *command.Call) error {
 		policy := new(api.ACLPolicy)
 		if err := pick.read(c, policy); err != nil {
 			return err
 		}
-		if policy.Name = cmp.Or(pick.name, policy.Name); *noMerge {
+		policy.Name = cmp.Or(pick.name, policy.Name)
+		if *noMerge {
 			policy = &api.ACLPolicy{ID: policy.ID, Name: policy.Name}
 		}
 		if err := fill(c, policy); err != nil {

@@ -13,14 +13,18 @@ var roleCommand = &command.Command{
 	Examples: []string{"create -name=developer -policy-name=app", "list"},
 	Sub: []*command.Command{
 		{
-			Name: "create", Summary: "Create a role",
+			Name:     "create",
+			Summary:  "Create a role",
 			Examples: []string{"-name=developer -policy-name=app", "-name=web -templated-policy=builtin/service -var=name:web"},
-			Reach:    command.Cluster, Setup: roleCreate,
+			Reach:    command.Cluster,
+			Setup:    roleCreate,
 		}, {
-			Name: "update", Summary: "Change a role",
+			Name:     "update",
+			Summary:  "Change a role",
 			Help:     "Policies and identities are added to those it has. To rename it, give both\n-id and -name.",
 			Examples: []string{"-name=developer -policy-name=logs", "-name=developer -no-merge -policy-name=app"},
-			Reach:    command.Cluster, Setup: roleUpdate,
+			Reach:    command.Cluster,
+			Setup:    roleUpdate,
 		},
 		readCommand(roles, "-name=developer", showRole),
 		roles.deleteCommand("-name=developer"),
@@ -47,7 +51,8 @@ func showRoleBody(s *sheet, r *api.ACLRole) {
 // declareRole returns a function that adds the flags that were given to a role.
 func declareRole(f *command.Flags, templateFlags ...string) func(*command.Call, *api.ACLRole) error {
 	description := f.String("description", "", "What the role is for")
-	more, template := roleGrants(new(api.ACLRole)), declareTemplate(f, templateFlags...)
+	more := roleGrants(new(api.ACLRole))
+	template := declareTemplate(f, templateFlags...)
 	more.declare(f, "", "Add")
 	return func(c *command.Call, role *api.ACLRole) error {
 		if f.Given("description") {
@@ -63,7 +68,8 @@ func declareRole(f *command.Flags, templateFlags ...string) func(*command.Call, 
 
 func roleCreate(f *command.Flags) command.Action {
 	name := f.String("name", "", "The role's name (required)")
-	fill, out := declareRole(f, "templated-policy"), declareOutput(f)
+	fill := declareRole(f, "templated-policy")
+	out := declareOutput(f)
 	return func(c *command.Call) error {
 		if *name == "" {
 			return errMissingName
@@ -81,14 +87,17 @@ func roleCreate(f *command.Flags) command.Action {
 }
 
 func roleUpdate(f *command.Flags) command.Action {
-	pick, fill, out := roles.declareChoice(f), declareRole(f, "append-templated-policy", "replace-templated-policy"), declareOutput(f)
+	pick := roles.declareChoice(f)
+	fill := declareRole(f, "append-templated-policy", "replace-templated-policy")
+	out := declareOutput(f)
 	noMerge := f.Bool("no-merge", false, "Clear what the options do not mention")
 	return func(c *command.Call) error {
 		role := new(api.ACLRole)
 		if err := pick.read(c, role); err != nil {
 			return err
 		}
-		if role.Name = cmp.Or(pick.name, role.Name); *noMerge {
+		role.Name = cmp.Or(pick.name, role.Name)
+		if *noMerge {
 			role = &api.ACLRole{ID: role.ID, Name: role.Name}
 		}
 		if err := fill(c, role); err != nil {

@@ -14,17 +14,23 @@ var templatedPolicyCommand = &command.Command{
 	Name: "templated-policy", Summary: "Look at the built-in policy templates",
 	Examples: []string{"list", "preview -name=builtin/service -var=name:web"},
 	Sub: []*command.Command{{
-		Name: "list", Summary: "List the templates",
+		Name:     "list",
+		Summary:  "List the templates",
 		Examples: []string{""},
-		Reach:    command.Cluster, Setup: templateList,
+		Reach:    command.Cluster,
+		Setup:    templateList,
 	}, {
-		Name: "read", Summary: "Describe a template",
+		Name:     "read",
+		Summary:  "Describe a template",
 		Examples: []string{"-name=builtin/service -meta"},
-		Reach:    command.Cluster, Setup: templateRead,
+		Reach:    command.Cluster,
+		Setup:    templateRead,
 	}, {
-		Name: "preview", Summary: "Print the policy that a template gives",
+		Name:     "preview",
+		Summary:  "Print the policy that a template gives",
 		Examples: []string{"-name=builtin/service -var=name:web"},
-		Reach:    command.Cluster, Setup: templatePreview,
+		Reach:    command.Cluster,
+		Setup:    templatePreview,
 	}},
 }
 
@@ -76,7 +82,8 @@ func templateRead(f *command.Flags) command.Action {
 }
 
 func templatePreview(f *command.Flags) command.Action {
-	template, out := declareTemplate(f, "name"), output{json: f.Format()}
+	template := declareTemplate(f, "name")
+	out := output{json: f.Format()}
 	return func(c *command.Call) error {
 		if template.name == "" {
 			return errMissingName

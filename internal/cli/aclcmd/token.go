@@ -13,22 +13,30 @@ var tokenCommand = &command.Command{
 	Examples: []string{"create -policy-name=app", "read -self"},
 	Sub: []*command.Command{
 		{
-			Name: "create", Summary: "Create a token",
+			Name:     "create",
+			Summary:  "Create a token",
 			Examples: []string{"-description=ci -policy-name=app -expires-ttl=1h", "-node-identity=alpha:dc1", "-templated-policy=builtin/service -var=name:web"},
-			Reach:    command.Cluster, Setup: tokenCreate,
+			Reach:    command.Cluster,
+			Setup:    tokenCreate,
 		}, {
-			Name: "read", Summary: "Print a token",
+			Name:     "read",
+			Summary:  "Print a token",
 			Examples: []string{"-self", "-accessor-id=6a12 -expanded"},
-			Reach:    command.Cluster, Setup: tokenRead,
+			Reach:    command.Cluster,
+			Setup:    tokenRead,
 		}, {
-			Name: "update", Summary: "Change a token",
+			Name:     "update",
+			Summary:  "Change a token",
 			Help:     "Policies, roles or identities that are given replace the token's own of that\nkind; the -append options add to them. What is not mentioned stays.",
 			Examples: []string{"-accessor-id=6a12 -append-policy-name=logs", "-accessor-id=anonymous -policy-name=dns"},
-			Reach:    command.Cluster, Setup: tokenUpdate,
+			Reach:    command.Cluster,
+			Setup:    tokenUpdate,
 		}, {
-			Name: "clone", Summary: "Create a token with the rights of another",
+			Name:     "clone",
+			Summary:  "Create a token with the rights of another",
 			Examples: []string{`-accessor-id=6a12 -description="second runner"`},
-			Reach:    command.Cluster, Setup: tokenClone,
+			Reach:    command.Cluster,
+			Setup:    tokenClone,
 		},
 		tokens.deleteCommand("-accessor-id=6a12"),
 		listCommand(tokens, "List the tokens", func(s *sheet, position int, t *api.ACLToken) {
@@ -87,7 +95,9 @@ func tokenCreate(f *command.Flags) command.Action {
 	f.StringVar(&token.Description, "description", "", "Whom or what the token is for")
 	f.BoolVar(&token.Local, "local", false, "Make it valid in this datacenter only")
 	f.DurationVar(&token.ExpirationTTL, "expires-ttl", 0, "How long it stays valid (default: for ever)")
-	given, template, out := declareTokenGrants(f, token, "", "Give it"), declareTemplate(f, "templated-policy"), declareOutput(f)
+	given := declareTokenGrants(f, token, "", "Give it")
+	template := declareTemplate(f, "templated-policy")
+	out := declareOutput(f)
 	return func(c *command.Call) error {
 		if err := template.apply(given); err != nil {
 			return err
@@ -107,7 +117,8 @@ func tokenCreate(f *command.Flags) command.Action {
 }
 
 func tokenRead(f *command.Flags) command.Action {
-	pick, out := tokens.declareChoice(f), declareOutput(f)
+	pick := tokens.declareChoice(f)
+	out := declareOutput(f)
 	self := f.Bool("self", false, "Print the token that this command runs with")
 	expanded := f.Bool("expanded", false, "Print its roles and policies too, with their rules")
 	return func(c *command.Call) (err error) {
@@ -115,12 +126,11 @@ func tokenRead(f *command.Flags) command.Action {
 		if *self && pick.id != "" {
 			return errors.New("use only one of -self and -accessor-id")
 		}
-		if !*self {
-			err = pick.read(c, token)
-		} else if token, _, err = c.API.ACL().TokenReadSelf(c.Query()); err != nil {
-			err = command.Failf("Error reading token: %v", err)
-		}
-		if err != nil {
+		if *self {
+			if token, _, err = c.API.ACL().TokenReadSelf(c.Query()); err != nil {
+				return command.Failf("Error reading token: %v", err)
+			}
+		} else if err := pick.read(c, token); err != nil {
 			return err
 		}
 		if !*expanded {
@@ -135,7 +145,8 @@ func tokenRead(f *command.Flags) command.Action {
 }
 
 func tokenUpdate(f *command.Flags) command.Action {
-	pick, out := tokens.declareChoice(f), declareOutput(f)
+	pick := tokens.declareChoice(f)
+	out := declareOutput(f)
 	description := f.String("description", "", "Whom or what the token is for")
 	given := declareTokenGrants(f, new(api.ACLToken), "", "In place of those it has, give it")
 	appended := declareTokenGrants(f, new(api.ACLToken), "append-", "Add")
@@ -143,7 +154,10 @@ func tokenUpdate(f *command.Flags) command.Action {
 	merge := func(kind string) *bool {
 		return f.Bool("merge-"+kind, false, "Add the given "+kind+" to those it has, as the -append options do")
 	}
-	mergePolicies, mergeRoles, mergeServices, mergeNodes := merge("policies"), merge("roles"), merge("service-identities"), merge("node-identities")
+	mergePolicies := merge("policies")
+	mergeRoles := merge("roles")
+	mergeServices := merge("service-identities")
+	mergeNodes := merge("node-identities")
 	return func(c *command.Call) error {
 		token := new(api.ACLToken)
 		if err := pick.read(c, token); err != nil {
@@ -180,7 +194,8 @@ func makeRoom[T any](list *[]T, given []T, merge bool) {
 }
 
 func tokenClone(f *command.Flags) command.Action {
-	pick, out := tokens.declareChoice(f), declareOutput(f)
+	pick := tokens.declareChoice(f)
+	out := declareOutput(f)
 	description := f.String("description", "", "The new token's description (default: the original's)")
 	return func(c *command.Call) error {
 		id, err := pick.resolve(c)

@@ -28,7 +28,9 @@ func (t Terminal) Child(argv []string, shell bool, variable string) *exec.Cmd {
 	if shell {
 		child = shellCommand(argv)
 	}
-	child.Env, child.Stdout, child.Stderr = append(os.Environ(), variable), t.Stdout, t.Stderr
+	child.Env = append(os.Environ(), variable)
+	child.Stdout = t.Stdout
+	child.Stderr = t.Stderr
 	return child
 }
 

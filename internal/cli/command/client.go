@@ -68,7 +68,8 @@ func (r Reach) declare(f *Flags) (connect func(*Call) error) {
 func (c *connection) secret(t Terminal) (string, error) {
 	file, token := c.tokenFile, c.token
 	if file == "" && token == "" {
-		file, token = c.config.TokenFile, c.config.Token
+		file = c.config.TokenFile
+		token = c.config.Token
 	}
 	if file == "" {
 		return token, nil
@@ -86,7 +87,8 @@ func (c *connection) open(call *Call) (*Client, error) {
 		return nil, err
 	}
 	// Only a token file keeps NewClient from looking in the environment again, and an empty one leaves Token alone.
-	c.config.Token, c.config.TokenFile = token, os.DevNull
+	c.config.Token = token
+	c.config.TokenFile = os.DevNull
 	official, err := api.NewClient(c.config)
 	if err != nil {
 		return nil, err
@@ -94,7 +96,8 @@ func (c *connection) open(call *Call) (*Client, error) {
 	// NewClient has put its HTTP client in config, also for a Unix socket.
 	web := c.config.HttpClient
 	explainer := &explainer{next: web.Transport, terminal: call.Terminal, program: call.Program}
-	web.Transport, web.CheckRedirect = explainer, CheckRedirect
+	web.Transport = explainer
+	web.CheckRedirect = CheckRedirect
 	return &Client{API: official, Stale: c.stale, config: c.config, explainer: explainer}, nil
 }
 
@@ -127,7 +130,8 @@ func (c *Client) Listing() { c.explainer.listing.Store(true) }
 // Direct returns the connection's settings without the explainer, for a command that reports the agent's headers in a log of its own.
 func (c *Client) Direct() api.Config {
 	config, web := *c.config, *c.config.HttpClient
-	web.Transport, config.HttpClient = c.explainer.next, &web
+	web.Transport = c.explainer.next
+	config.HttpClient = &web
 	return config
 }
 

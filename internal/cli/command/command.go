@@ -110,7 +110,8 @@ func (c *Command) Run(args []string, t Terminal) int {
 		if feature, ok := c.Absent[args[0]]; ok {
 			t.Report(Failf("Muster has no %s, so \"%s %s\" is not available.", feature, path, args[0]))
 			return exitError
-		} else if i < 0 {
+		}
+		if i < 0 {
 			t.Report(Failf("Unknown command %q. Did you mean %q?\nRun \"%s -help\" for the list.", args[0], hcltree.Nearest(args[0], names), path))
 			return unknown
 		}
@@ -135,7 +136,8 @@ func (c *Command) Run(args []string, t Terminal) int {
 
 func (c *Command) call(path string, args []string, t Terminal) error {
 	flags := newFlags()
-	action, connect := c.Setup(flags), c.Reach.declare(flags)
+	action := c.Setup(flags)
+	connect := c.Reach.declare(flags)
 	err := flags.parse(args)
 	if errors.Is(err, flag.ErrHelp) {
 		c.printHelp(t.Stdout, path)

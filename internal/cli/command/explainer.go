@@ -108,6 +108,7 @@ func completeRefusal(response *http.Response) error {
 			text += "\ndecision: " + id
 		}
 	}
-	response.Body, response.ContentLength = io.NopCloser(strings.NewReader(text)), int64(len(text))
+	response.Body = io.NopCloser(strings.NewReader(text))
+	response.ContentLength = int64(len(text))
 	return err
 }

@@ -57,7 +57,8 @@ func (f *Flags) Map(name, usage string) map[string]string {
 func (f *Flags) Format() (asJSON *bool) {
 	asJSON = new(bool)
 	f.Func("format", "Output format, `pretty|json` (default pretty)", func(format string) error {
-		if *asJSON = format == "json"; !*asJSON && format != "pretty" {
+		*asJSON = format == "json"
+		if !*asJSON && format != "pretty" {
 			return errors.New("want pretty or json")
 		}
 		return nil

@@ -48,7 +48,8 @@ func (c *Command) printHelp(w io.Writer, path string) {
 		}
 		return
 	}
-	own, common := newFlags(), newFlags()
+	own := newFlags()
+	common := newFlags()
 	c.Setup(own)
 	c.Reach.declare(common)
 	own.print(w, "Options")

@@ -62,7 +62,8 @@ func declareNomad(f *Flags) func(*Call) error {
 func openNomad(config *nomad.Config, call *Call) (*NomadClient, error) {
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{}, TLSHandshakeTimeout: 10 * time.Second}
 	if socket, ok := strings.CutPrefix(config.Address, "unix://"); ok {
-		config.Address, transport.Proxy = "http://localhost", nil
+		config.Address = "http://localhost"
+		transport.Proxy = nil
 		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		}

@@ -38,15 +38,17 @@ func (d *daemon) run(c *command.Call, name string, serve func(context.Context) e
 	level := hclog.LevelFromString(d.logLevel)
 	if level == hclog.NoLevel {
 		return errors.New("-log-level must be trace, debug, info, warn or error")
-	} else if d.Server == "" {
+	}
+	if d.Server == "" {
 		return errors.New("-server-url is required")
 	}
 	d.Logger = hclog.New(&hclog.LoggerOptions{Name: name, Level: level, JSONFormat: d.logJSON, Output: c.Stdout})
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)
-	if err := serve(ctx); ctx.Err() == nil {
-		return err
+	err := serve(ctx)
+	if ctx.Err() != nil {
+		return nil
 	}
-	return nil
+	return err
 }

@@ -12,7 +12,8 @@ import (
 )
 
 var initCommand = &command.Command{
-	Name: "init", Summary: "Make an install's Secrets, renew its certificate and set up its ACLs",
+	Name:    "init",
+	Summary: "Make an install's Secrets, renew its certificate and set up its ACLs",
 	Help: `It prints each change, and makes none that is not needed. It is safe to kill,
 to repeat, and to run twice at once.`,
 	Examples: []string{"-name=consul -namespace=infra -server-url=http://consul-server:8500 -bootstrap-token=consul-bootstrap-acl-token/token"},
@@ -34,10 +35,12 @@ to repeat, and to run twice at once.`,
 		return func(c *command.Call) error {
 			if o.Name == "" || o.Namespace == "" || o.ServerURL == "" {
 				return errors.New("-name, -namespace and -server-url are required")
-			} else if f.Given("ca-cert") != f.Given("ca-key") {
+			}
+			if f.Given("ca-cert") != f.Given("ca-key") {
 				return errors.New("-ca-cert and -ca-key go together")
 			}
-			o.SANs, o.Pod = *sans, kubeapi.Meta{Name: os.Getenv("POD_NAME"), UID: os.Getenv("POD_UID")}
+			o.SANs = *sans
+			o.Pod = kubeapi.Meta{Name: os.Getenv("POD_NAME"), UID: os.Getenv("POD_UID")}
 			kube, err := kubeapi.InCluster()
 			if err != nil {
 				return err

@@ -10,10 +10,13 @@ import (
 )
 
 var injectCommand = &command.Command{
-	Name: "inject", Summary: "Run the webhook that adds a proxy to pods",
-	Help: "The chart runs this. It needs no token: -server-url, -ca-file and -auth-method\nare for the proxies that it adds.",
+	Name:    "inject",
+	Summary: "Run the webhook that adds a proxy to pods",
+	Help:    "The chart runs this. It needs no token: -server-url, -ca-file and -auth-method\nare for the proxies that it adds.",
 	Setup: func(f *command.Flags) command.Action {
-		d, in, cert := declareDaemon(f), new(inject.Injector), new(inject.Certificate)
+		d := declareDaemon(f)
+		in := new(inject.Injector)
+		cert := new(inject.Certificate)
 		listen := f.String("listen", ":8080", "The `address` at which the API server reaches the webhook")
 		f.StringVar(&cert.Namespace, "namespace", "", "The `namespace` of -secret")
 		f.StringVar(&cert.Secret, "secret", "", "The `name` of the Secret that keeps the webhook's certificate")
@@ -31,10 +34,14 @@ var injectCommand = &command.Command{
 			return d.run(c, "injector", func(ctx context.Context) (err error) {
 				if cert.Namespace == "" || cert.Secret == "" || cert.Webhook == "" || in.Image == "" {
 					return errors.New("-namespace, -secret, -webhook and -image are required")
-				} else if cert.Kube, err = kubeapi.InCluster(); err != nil {
+				}
+				if cert.Kube, err = kubeapi.InCluster(); err != nil {
 					return err
 				}
-				in.Server, in.AuthMethod, in.LogLevel, in.LogJSON = d.Server, d.AuthMethod, d.logLevel, d.logJSON
+				in.Server = d.Server
+				in.AuthMethod = d.AuthMethod
+				in.LogLevel = d.logLevel
+				in.LogJSON = d.logJSON
 				return in.Serve(ctx, *listen, cert, d.Logger)
 			})
 		}

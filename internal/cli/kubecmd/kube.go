@@ -13,7 +13,8 @@ import (
 // Command returns the group. agent is the agent's entry point.
 func Command(agent func(args []string, stdout, stderr io.Writer) int) *command.Command {
 	return &command.Command{
-		Name: "kube", Summary: "Run in Kubernetes, and manage its service names",
+		Name:     "kube",
+		Summary:  "Run in Kubernetes, and manage its service names",
 		Examples: []string{"init -help"},
 		Sub:      []*command.Command{initCommand, readyCommand, serverCommand(agent), injectCommand, syncCommand, proxyCommand, namesCommand, releaseCommand},
 	}

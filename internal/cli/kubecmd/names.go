@@ -10,7 +10,8 @@ import (
 )
 
 var namesCommand = &command.Command{
-	Name: "names", Summary: "List which namespaces own or share each service name",
+	Name:     "names",
+	Summary:  "List which namespaces own or share each service name",
 	Examples: []string{""},
 	Reach:    command.Cluster,
 	Setup: command.NoFlags(func(c *command.Call) error {
@@ -37,7 +38,9 @@ var namesCommand = &command.Command{
 }
 
 var releaseCommand = &command.Command{
-	Name: "release", Args: "SERVICE...", Summary: "Free a service name for the next namespace that claims it",
+	Name:     "release",
+	Args:     "SERVICE...",
+	Summary:  "Free a service name for the next namespace that claims it",
 	Help:     "It deletes the tokens that the owner's pods have for the name. Stop those pods\nand remove the owner's Services of that name first, or they claim it again.",
 	Examples: []string{"db"},
 	Reach:    command.Cluster,

@@ -19,11 +19,13 @@ import (
 const sidecarDrain = 2 * time.Second
 
 var proxyCommand = &command.Command{
-	Name: "proxy", Summary: "Run an injected pod's proxy",
+	Name:    "proxy",
+	Summary: "Run an injected pod's proxy",
 	Help: fmt.Sprintf("The injector adds this to pods. It takes the mesh's connections at $%s:%d,\nand trusts the servers by the CA certificate in $%s.",
 		inject.AddressVariable, inject.ProxyPort, inject.CAVariable),
 	Setup: func(f *command.Flags) command.Action {
-		d, spec := declareDaemon(f), new(api.AgentServiceConnectProxyConfig)
+		d := declareDaemon(f)
+		spec := new(api.AgentServiceConnectProxyConfig)
 		d.declareLogin(f)
 		f.StringVar(&spec.DestinationServiceName, "service", "", "The `name` of the pod's service")
 		f.Func("service-port", "The service's `port` on 127.0.0.1, if it has one", func(text string) (err error) {
@@ -34,7 +36,12 @@ var proxyCommand = &command.Command{
 			upstreams, err := inject.ParseUpstreams(text)
 			for _, u := range upstreams {
 				spec.Upstreams = append(spec.Upstreams,
-					api.Upstream{DestinationType: api.UpstreamDestType(u.Type()), DestinationName: u.Name, Datacenter: u.Datacenter, LocalBindPort: u.Port})
+					api.Upstream{
+						DestinationType: api.UpstreamDestType(u.Type()),
+						DestinationName: u.Name,
+						Datacenter:      u.Datacenter,
+						LocalBindPort:   u.Port,
+					})
 			}
 			return err
 		})
@@ -55,7 +62,12 @@ var proxyCommand = &command.Command{
 					}
 				}
 				// It listens even for a service without a port, since that tells the kubelet that the upstreams are open.
-				static := &api.AgentService{Kind: api.ServiceKindConnectProxy, Address: os.Getenv(inject.AddressVariable), Port: inject.ProxyPort, Proxy: spec}
+				static := &api.AgentService{
+					Kind:    api.ServiceKindConnectProxy,
+					Address: os.Getenv(inject.AddressVariable),
+					Port:    inject.ProxyPort,
+					Proxy:   spec,
+				}
 				proxy.Run(ctx, context.WithoutCancel(ctx), proxy.Config{Agent: *session.API(), Logger: d.Logger, Static: static, DrainTimeout: sidecarDrain})
 				return nil
 			})

@@ -3,10 +3,8 @@ package kubecmd
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"slices"
 	"strings"
@@ -15,13 +13,16 @@ import (
 	"time"
 
 	"muster/internal/cli/command"
+	"muster/internal/lib/wait"
 )
 
 const watchInterval = 2 * time.Second
 
 func serverCommand(agent func(args []string, stdout, stderr io.Writer) int) *command.Command {
 	return &command.Command{
-		Name: "server", Args: "[AGENT-OPTION...]", Summary: "Run an agent whose secrets are mounted files",
+		Name:     "server",
+		Args:     "[AGENT-OPTION...]",
+		Summary:  "Run an agent whose secrets are mounted files",
 		Examples: []string{"-gossip-key-file=/etc/muster/gossip/key -watch=/etc/muster/tls/tls.crt -- -config-dir=/etc/muster/config"},
 		Setup: func(f *command.Flags) command.Action {
 			keyFile := f.String("gossip-key-file", "", "A `file` that holds the gossip key")
@@ -46,7 +47,8 @@ func serverCommand(agent func(args []string, stdout, stderr io.Writer) int) *com
 				watcher.Go(func() { reloadOnChange(ctx, *watched, seen) })
 				code := agent(args, c.Stdout, c.Stderr)
 				cancel()
-				if watcher.Wait(); code != 0 {
+				watcher.Wait()
+				if code != 0 {
 					return &command.Failure{Code: code, Message: "The agent has stopped."}
 				}
 				return nil
@@ -57,12 +59,7 @@ func serverCommand(agent func(args []string, stdout, stderr io.Writer) int) *com
 
 func reloadOnChange(ctx context.Context, paths []string, seen [][]byte) {
 	self, _ := os.FindProcess(os.Getpid())
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(watchInterval):
-		}
+	for wait.Sleep(ctx, watchInterval) {
 		if now := contents(paths); !slices.EqualFunc(now, seen, bytes.Equal) {
 			seen = now
 			_ = self.Signal(syscall.SIGHUP)
@@ -76,29 +73,4 @@ func contents(paths []string) (all [][]byte) {
 		all = append(all, content)
 	}
 	return all
-}
-
-var readyCommand = &command.Command{
-	Name: "ready", Summary: "Succeed if this pod's server votes in a cluster that has a leader",
-	Help:     "It is the servers' readiness probe, so an upgrade stops one server only when the\nlast is back in the quorum. POD_IP is the server's address.",
-	Examples: []string{""},
-	Reach:    command.Agent,
-	Setup: command.NoFlags(func(c *command.Call) error {
-		if leader, err := c.API.Status().Leader(); err != nil {
-			return err
-		} else if leader == "" {
-			return errors.New("the cluster has no leader")
-		}
-		voters, err := c.API.Status().Peers()
-		if err != nil {
-			return err
-		}
-		own := os.Getenv("POD_IP")
-		for _, voter := range voters {
-			if host, _, _ := net.SplitHostPort(voter); host == own {
-				return nil
-			}
-		}
-		return fmt.Errorf("no voter has the address %q yet", own)
-	}),
 }

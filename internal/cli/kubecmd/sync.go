@@ -16,17 +16,21 @@ import (
 )
 
 var syncCommand = &command.Command{
-	Name: "sync", Summary: "Keep the catalog in step with Kubernetes' Services and injected pods",
-	Help: "The chart runs this. It removes only the instances on -node that it has marked.",
+	Name:    "sync",
+	Summary: "Keep the catalog in step with Kubernetes' Services and injected pods",
+	Help:    "The chart runs this. It removes only the instances on -node that it has marked.",
 	Setup: func(f *command.Flags) command.Action {
-		d, s := declareDaemon(f), new(catalogsync.Syncer)
+		d := declareDaemon(f)
+		s := new(catalogsync.Syncer)
 		d.declareLogin(f)
 		caFile := f.String("ca-file", "", "The `file` of the servers' CA certificate")
 		f.StringVar(&s.Node, "node", "k8s-sync", "The `name` of the catalog node that holds the instances")
 		f.BoolVar(&s.Default, "default", true, "Sync Services that have no service-sync annotation")
 		f.BoolVar(&s.NamespaceSuffix, "namespace-suffix", true, "Register a Service as NAME-NAMESPACE")
-		services, noServices := f.List("services-in", "A `namespace` whose Services to sync, or *"), f.List("no-services-in", "A `namespace` to leave out of those")
-		mesh, noMesh := f.List("mesh-in", "A `namespace` whose injected pods to register, or *"), f.List("no-mesh-in", "A `namespace` to leave out of those")
+		services := f.List("services-in", "A `namespace` whose Services to sync, or *")
+		noServices := f.List("no-services-in", "A `namespace` to leave out of those")
+		mesh := f.List("mesh-in", "A `namespace` whose injected pods to register, or *")
+		noMesh := f.List("no-mesh-in", "A `namespace` to leave out of those")
 		s.Shared = kubename.Sharing{}
 		f.Func("share", "A service name and the only namespaces that may use it, as `NAME=A,B`; * is any name or namespace", func(text string) error {
 			service, namespaces, _ := strings.Cut(text, "=")
@@ -39,7 +43,8 @@ var syncCommand = &command.Command{
 		})
 		return func(c *command.Call) error {
 			return d.run(c, "sync", func(ctx context.Context) (err error) {
-				s.Services, s.Mesh = catalogsync.Scope{Allow: *services, Deny: *noServices}, catalogsync.Scope{Allow: *mesh, Deny: *noMesh}
+				s.Services = catalogsync.Scope{Allow: *services, Deny: *noServices}
+				s.Mesh = catalogsync.Scope{Allow: *mesh, Deny: *noMesh}
 				s.ACLs, s.Log = d.AuthMethod != "", d.Logger
 				if s.Kube, err = kubeapi.InCluster(); err != nil {
 					return err
@@ -54,10 +59,11 @@ var syncCommand = &command.Command{
 					return err
 				}
 				defer session.Close()
-				if s.Catalog, err = api.NewClient(session.API()); err == nil {
-					s.Run(ctx)
+				if s.Catalog, err = api.NewClient(session.API()); err != nil {
+					return err
 				}
-				return err
+				s.Run(ctx)
+				return nil
 			})
 		}
 	},

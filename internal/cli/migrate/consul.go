@@ -26,7 +26,8 @@ func planConsul(m *migration) ([]step, error) {
 	version, err := get[struct{ MusterVersion string }](m.target, "/v1/agent/version")
 	if err != nil && !notFound(err) {
 		return nil, err
-	} else if version.MusterVersion == "" {
+	}
+	if version.MusterVersion == "" {
 		return nil, errForeignTarget
 	}
 	everywhere := func(p acl.Permission) acl.Need { return p.Over(acl.Tree, "") }
@@ -86,7 +87,8 @@ func (s *side) admit(needs ...acl.Need) (at standing, _ error) {
 	rules, err := s.rulesOf(reader, token)
 	if client.Status(err) == http.StatusForbidden {
 		return at, fmt.Errorf("the %s's token lacks acl:write, without which secrets are hidden: use a management token", s.name)
-	} else if err != nil {
+	}
+	if err != nil {
 		return at, fmt.Errorf("judge the rules of the %s's token: %w", s.name, err)
 	}
 	rights := acl.Compile(at.defaultPolicy == "allow", rules...)
@@ -117,7 +119,8 @@ func (s *side) rulesOf(reader *remoteacl.Consul, t remoteacl.Token) (rules []*ac
 	}
 	for _, source := range sources {
 		parsed, err := acl.Parse(source.Source, source.Dialect, source.Rules)
-		if rules = append(rules, parsed); err != nil {
+		rules = append(rules, parsed)
+		if err != nil {
 			return nil, fmt.Errorf("%s %q: %w", source.Kind, source.Name, err)
 		}
 	}

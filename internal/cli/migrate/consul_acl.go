@@ -31,7 +31,9 @@ type consulACL struct {
 func (c *consulACL) steps() []step {
 	foreign := c.source.isForeign()
 	c.policies = kind[policy]{
-		name: "policy", key: func(p policy) string { return p.ID }, label: func(p policy) string { return p.Name },
+		name:  "policy",
+		key:   func(p policy) string { return p.ID },
+		label: func(p policy) string { return p.Name },
 		list: func(s *side) ([]policy, error) {
 			all, err := getEach(s, "/v1/acl/policies", func(p policy) string { return remoteacl.Path("policy", p.ID) })
 			return slices.DeleteFunc(all, func(p policy) bool { return p.ID == identity.GlobalManagementID || p.ID == identity.GlobalReadOnlyID }), err
@@ -43,7 +45,9 @@ func (c *consulACL) steps() []step {
 		own:   func(p policy) bool { return c.ownLogin && p.Name == identity.TaskPolicy },
 	}
 	c.roles = kind[role]{
-		name: "role", key: func(r role) string { return r.ID }, label: func(r role) string { return r.Name },
+		name:  "role",
+		key:   func(r role) string { return r.ID },
+		label: func(r role) string { return r.Name },
 		list: func(s *side) ([]role, error) {
 			all, err := get[[]role](s, "/v1/acl/roles")
 			for _, r := range all {
@@ -56,9 +60,13 @@ func (c *consulACL) steps() []step {
 	}
 	// A token is known by its secret, which is what its users hold.
 	tokens := &kind[token]{
-		name: "token", list: listTokens, key: func(t token) string { return t.SecretID },
+		name:     "token",
+		list:     listTokens,
+		key:      func(t token) string { return t.SecretID },
 		label:    func(t token) string { return tokenLabel(t.AccessorID, t.Description) },
-		obstacle: c.tokenObstacle, compare: c.compareTokens, write: c.writeToken,
+		obstacle: c.tokenObstacle,
+		compare:  c.compareTokens,
+		write:    c.writeToken,
 		yields: func(_, had token) bool {
 			return had.AccessorID == identity.AnonymousAccessor && len(had.Roles) == 0 && differing(had.Grants, remoteacl.Grants{}) == ""
 		},
@@ -144,7 +152,8 @@ func listTokens(s *side) ([]token, error) {
 		}
 		byID(t.Policies)
 		byID(t.Roles)
-		t.ExpirationTime, each = t.ExpirationTime.UTC(), append(each, t)
+		t.ExpirationTime = t.ExpirationTime.UTC()
+		each = append(each, t)
 	}
 	return all, s.promoteManagers(each)
 }
@@ -162,7 +171,8 @@ func (s *side) promoteManagers(tokens []*token) error {
 	}
 	for _, t := range tokens {
 		if t.Legacy && !isManagement(*t) && slices.Contains(entries, entry{t.SecretID, "management"}) {
-			t.Policies, t.Rules = append(t.Policies, identity.Link{ID: identity.GlobalManagementID}), ""
+			t.Policies = append(t.Policies, identity.Link{ID: identity.GlobalManagementID})
+			t.Rules = ""
 		}
 		t.Legacy = false
 	}
@@ -182,7 +192,8 @@ func (c *consulACL) tokenObstacle(t token) string {
 func (c *consulACL) compareTokens(want, had token) string {
 	if want.AccessorID != had.AccessorID && isManagement(want) && isManagement(had) { // both were configured with one secret
 		c.note("the management token %s has the accessor %s in the target", want.AccessorID, had.AccessorID)
-		had.AccessorID, had.Description = want.AccessorID, want.Description
+		had.AccessorID = want.AccessorID
+		had.Description = want.Description
 	}
 	return differing(want, had)
 }

@@ -71,11 +71,13 @@ func (m *migration) takeInventory(s *side) (*inventory, error) {
 		if err != nil {
 			return nil, err
 		}
-		if node.Datacenter = ""; external {
+		node.Datacenter = ""
+		if external {
 			inv.nodes = append(inv.nodes, node)
 		}
 		for _, id := range slices.Sorted(maps.Keys(whole.Services)) {
-			if whole.Services[id].Datacenter = ""; external {
+			whole.Services[id].Datacenter = ""
+			if external {
 				inv.instances = append(inv.instances, instance{node.Node, whole.Services[id]})
 			} else if id != catalog.ServerService {
 				m.find("agent's service", node.Node+"/"+id, notCarried, "the Muster agent on that node must register it")
@@ -103,23 +105,34 @@ func catalogSteps(m *migration) []step {
 	homeless := func(node string) string {
 		if of[m.target].hasAgent(node) {
 			return "an agent of the target has its node's name"
-		} else if m.refusals[object{"external node", node}] != "" {
+		}
+		if m.refusals[object{"external node", node}] != "" {
 			return "its node is not carried"
 		}
 		return ""
 	}
 	nodes := &kind[api.Node]{
-		name: "external node", key: func(n api.Node) string { return n.Node },
+		name: "external node",
+		key:  func(n api.Node) string { return n.Node },
 		list: func(s *side) ([]api.Node, error) { return of[s].nodes, nil },
 		obstacle: func(n api.Node) string {
 			return cmp.Or(m.refusals[object{"external node", n.Node}], homeless(n.Node))
 		},
 		write: func(n api.Node, _ *api.Node) error {
-			return register(api.CatalogRegistration{ID: n.ID, Node: n.Node, Address: n.Address, TaggedAddresses: n.TaggedAddresses, NodeMeta: n.Meta, Locality: n.Locality})
+			return register(api.CatalogRegistration{
+				ID:              n.ID,
+				Node:            n.Node,
+				Address:         n.Address,
+				TaggedAddresses: n.TaggedAddresses,
+				NodeMeta:        n.Meta,
+				Locality:        n.Locality,
+			})
 		},
 	}
 	services := &kind[instance]{
-		name: "external service", key: func(i instance) string { return i.node + "\x00" + i.ID }, label: func(i instance) string { return i.node + "/" + i.ID },
+		name:     "external service",
+		key:      func(i instance) string { return i.node + "\x00" + i.ID },
+		label:    func(i instance) string { return i.node + "/" + i.ID },
 		list:     func(s *side) ([]instance, error) { return of[s].instances, nil },
 		obstacle: func(i instance) string { return homeless(i.node) },
 		write: func(i instance, _ *instance) error {
@@ -128,11 +141,15 @@ func catalogSteps(m *migration) []step {
 	}
 	type check = api.HealthCheck
 	checks := &kind[check]{
-		name: "external check", key: func(c check) string { return c.Node + "\x00" + c.CheckID }, label: func(c check) string { return c.Node + "/" + c.CheckID },
+		name:     "external check",
+		key:      func(c check) string { return c.Node + "\x00" + c.CheckID },
+		label:    func(c check) string { return c.Node + "/" + c.CheckID },
 		list:     func(s *side) ([]check, error) { return of[s].checks, nil },
 		obstacle: func(c check) string { return homeless(c.Node) },
 		compare: func(want, had check) string {
-			had.Output, had.ServiceTags = want.Output, want.ServiceTags // A monitor rewrites Output, and ServiceTags are the service's.
+			// A monitor rewrites Output, and ServiceTags are the service's.
+			had.Output = want.Output
+			had.ServiceTags = want.ServiceTags
 			return differing(&want, &had)
 		},
 		write: func(c check, _ *check) error {

@@ -37,7 +37,8 @@ func (c *consulACL) findOwnLogin() error {
 	m, err := get[method](c.target, remoteacl.Path("auth-method", identity.WorkloadMethod))
 	if notFound(err) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("read the auth method %s: %w", identity.WorkloadMethod, err)
 	}
 	parsed, _ := m.parsed() // the target has accepted it
@@ -52,7 +53,8 @@ func (c *consulACL) isOwnMethod(name string) bool {
 func (c *consulACL) loginSteps() []step {
 	var sourceMethods []method
 	c.methods = kind[method]{
-		name: "auth method", key: func(m method) string { return m.Name },
+		name: "auth method",
+		key:  func(m method) string { return m.Name },
 		list: func(s *side) ([]method, error) {
 			all, err := getEach(s, "/v1/acl/auth-methods", func(m method) string { return remoteacl.Path("auth-method", m.Name) })
 			if s == c.source {
@@ -64,9 +66,11 @@ func (c *consulACL) loginSteps() []step {
 			parsed, err := m.parsed()
 			if m.Type != "jwt" && m.Type != "kubernetes" {
 				return fmt.Sprintf("Muster lacks the type %s", m.Type)
-			} else if parsed.Config.SchedulerKeys {
+			}
+			if parsed.Config.SchedulerKeys {
 				return "it trusts the keys of the source's own scheduler"
-			} else if c.isOwnMethod(m.Name) {
+			}
+			if c.isOwnMethod(m.Name) {
 				return "Muster's jobs log in by its own method of that name"
 			}
 			return complaint(err)
@@ -90,7 +94,8 @@ func (c *consulACL) loginSteps() []step {
 	// A method's rules add up, and one may bring a deny. So either all of them are copied, or none, in which case the method grants nothing.
 	var obstacles map[string]string
 	rules := &kind[identity.Binding]{
-		name: "binding rule", key: func(b identity.Binding) string { return b.ID },
+		name:  "binding rule",
+		key:   func(b identity.Binding) string { return b.ID },
 		label: func(b identity.Binding) string { return b.AuthMethod + "/" + b.ID },
 		list: func(s *side) ([]identity.Binding, error) {
 			all, err := get[[]identity.Binding](s, "/v1/acl/binding-rules")

@@ -26,7 +26,9 @@ func (c connection) String() string { return c.SourceName + " => " + c.Destinati
 
 func intentions(m *migration) *kind[connection] {
 	return &kind[connection]{
-		name: "intention", key: connection.String, list: m.listIntentions,
+		name: "intention",
+		key:  connection.String,
+		list: m.listIntentions,
 		obstacle: func(c connection) string {
 			if c.place != "" {
 				return "Muster has no peers, partitions, namespaces or sameness groups"
@@ -48,20 +50,29 @@ func (m *migration) listIntentions(s *side) (all []connection, _ error) {
 	listed, err := get[[]api.Intention](s, "/v1/connect/intentions")
 	if meshOff(err) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	wholes, err := listKind[api.ServiceIntentionsConfigEntry](s, api.ServiceIntentions)
 	needsJWT := map[string]bool{}
 	for _, whole := range wholes {
-		if needsJWT[whole.Name] = whole.JWT != nil; len(whole.Meta) > 0 && s == m.source {
+		needsJWT[whole.Name] = whole.JWT != nil
+		if len(whole.Meta) > 0 && s == m.source {
 			m.find("entry metadata", api.ServiceIntentions+"/"+whole.Name, notCarried, "intentions are copied one by one, without their entry's Meta")
 		}
 	}
 	for _, in := range listed {
-		c := connection{ID: in.ID, Draft: intention.Draft{
-			SourceName: in.SourceName, DestinationName: in.DestinationName, Description: in.Description, Action: entry.Action(in.Action), Meta: in.Meta,
-		}}
+		c := connection{
+			ID: in.ID,
+			Draft: intention.Draft{
+				SourceName:      in.SourceName,
+				DestinationName: in.DestinationName,
+				Description:     in.Description,
+				Action:          entry.Action(in.Action),
+				Meta:            in.Meta,
+			},
+		}
 		for _, scope := range []string{in.SourcePeer, in.SourceSamenessGroup, in.SourcePartition, in.SourceNS, in.DestinationPartition, in.DestinationNS} {
 			if scope != "" && scope != "default" {
 				c.place += " in " + scope
@@ -106,11 +117,13 @@ func (e configEntry) parsed() (*entry.Entry, error) {
 
 func entries(m *migration) *kind[configEntry] {
 	return &kind[configEntry]{
-		name: "config entry", key: func(e configEntry) string { return fmt.Sprint(e["Kind"], "/", cmp.Or(e["Name"], e["Kind"])) },
+		name: "config entry",
+		key:  func(e configEntry) string { return fmt.Sprint(e["Kind"], "/", cmp.Or(e["Name"], e["Kind"])) },
 		list: func(s *side) (all []configEntry, _ error) {
 			for _, kind := range entryKinds {
 				some, err := listKind[configEntry](s, kind)
-				if all = append(all, some...); err != nil {
+				all = append(all, some...)
+				if err != nil {
 					return nil, err
 				}
 			}

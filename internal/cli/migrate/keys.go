@@ -60,7 +60,8 @@ func (m *migration) keys() error {
 	var names []string
 	for _, s := range []*side{m.source, m.target} {
 		listed, err := get[[]string](s, "/v1/kv/?keys")
-		if names = append(names, listed...); err != nil && !notFound(err) {
+		names = append(names, listed...)
+		if err != nil && !notFound(err) {
 			return fmt.Errorf("list the keys: %w", err)
 		}
 	}
@@ -72,7 +73,8 @@ func (m *migration) keys() error {
 		if err := p.page(page); err != nil {
 			return fmt.Errorf("the keys under %q: %w", page.prefix, err)
 		}
-		if done += page.size; done == len(names) || time.Since(reported) > time.Second {
+		done += page.size
+		if done == len(names) || time.Since(reported) > time.Second {
 			m.progress(keyKind, done, len(names))
 			reported = time.Now()
 		}
@@ -156,13 +158,15 @@ func (p *keyPass) add(w keyWrite) error {
 			return err
 		}
 	}
-	p.batch, p.size = append(p.batch, w), p.size+size
+	p.batch = append(p.batch, w)
+	p.size += size
 	return nil
 }
 
 func (p *keyPass) flush() error {
 	batch := p.batch
-	if p.batch, p.size = nil, 0; len(batch) == 0 {
+	p.batch, p.size = nil, 0
+	if len(batch) == 0 {
 		return nil
 	}
 	return p.send(batch)
@@ -180,7 +184,8 @@ func (p *keyPass) send(batch []keyWrite) error {
 			return err
 		}
 		return p.send(batch[len(batch)/2:])
-	} else if w := batch[0]; refused && fitsInPath(w.Key) { // base64 makes the largest values too long for a transaction
+	}
+	if w := batch[0]; refused && fitsInPath(w.Key) { // base64 makes the largest values too long for a transaction
 		err = p.target.exchange(http.MethodPut, fmt.Sprintf("/v1/kv/%s?flags=%d", url.PathEscape(w.Key), w.Flags), w.Value, nil)
 	}
 	for _, w := range batch {

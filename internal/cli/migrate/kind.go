@@ -123,7 +123,8 @@ func (k *kind[T]) pass(m *migration) error {
 			v.obstacle = k.obstacle(want)
 		}
 		if had != nil {
-			v.difference, v.yielding = k.compare(want, *had), k.yields != nil && k.yields(want, *had)
+			v.difference = k.compare(want, *had)
+			v.yielding = k.yields != nil && k.yields(want, *had)
 		}
 		write, agrees := m.settle(v)
 		if write {
@@ -167,7 +168,8 @@ var bookkeeping = []string{"CreateIndex", "ModifyIndex", "Hash", "ContentHash"}
 
 // differing names the fields in which two objects differ, or is empty. An absent field equals an empty one.
 func differing[T any](want, had T) string {
-	a, b := fieldsOf(want), fieldsOf(had)
+	a := fieldsOf(want)
+	b := fieldsOf(had)
 	names := slices.Concat(slices.Collect(maps.Keys(a)), slices.Collect(maps.Keys(b)))
 	slices.Sort(names)
 	return strings.Join(slices.DeleteFunc(slices.Compact(names), func(name string) bool {

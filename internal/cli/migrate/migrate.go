@@ -23,11 +23,17 @@ var Command = &command.Command{
 	Name: "migrate", Summary: "Copy a live Consul or Nomad into Muster",
 	Examples: []string{"consul -from consul.internal:8500 -from-token-file old.token -dry-run"},
 	Sub: []*command.Command{{
-		Name: "consul", Summary: "Copy keys, ACLs, intentions, config entries, queries and external services", Help: help, Reach: command.Agent,
+		Name:     "consul",
+		Summary:  "Copy keys, ACLs, intentions, config entries, queries and external services",
+		Help:     help,
+		Reach:    command.Agent,
 		Examples: []string{"-from consul.internal:8500 -from-token-file old.token -token-file new.token"},
 		Setup:    func(f *command.Flags) command.Action { return setup(f, wire.Consul, planConsul) },
 	}, {
-		Name: "nomad", Summary: "Copy scheduler settings, namespaces, node pools, ACLs, variables and jobs", Help: help, Reach: command.Scheduler,
+		Name:     "nomad",
+		Summary:  "Copy scheduler settings, namespaces, node pools, ACLs, variables and jobs",
+		Help:     help,
+		Reach:    command.Scheduler,
 		Examples: []string{"-from http://nomad.internal:4646 -from-token-file old.token", "-from http://nomad.internal:4646 -start-jobs"},
 		Setup: func(f *command.Flags) command.Action {
 			start := f.Bool("start-jobs", false, "Start the jobs that are running in the source; without it, jobs arrive stopped")
@@ -61,7 +67,8 @@ type migration struct {
 }
 
 func setup(f *command.Flags, protocol wire.API, plan func(*migration) ([]step, error)) command.Action {
-	from, asJSON := declareSource(f), f.Format()
+	from := declareSource(f)
+	asJSON := f.Format()
 	m := &migration{refusals: map[object]string{}}
 	f.BoolVar(&m.dryRun, "dry-run", false, "Write nothing, and report what a run would do")
 	f.BoolVar(&m.overwrite, "overwrite", false, "Replace the objects that differ in the target with the source's")
@@ -73,7 +80,8 @@ func setup(f *command.Flags, protocol wire.API, plan func(*migration) ([]step, e
 		if m.source, err = from.open(c.Terminal, protocol); err != nil {
 			return err
 		}
-		m.terminal, m.target = c.Terminal, &side{"target", target}
+		m.terminal = c.Terminal
+		m.target = &side{"target", target}
 		steps, err := plan(m)
 		if err != nil {
 			return err
@@ -87,7 +95,8 @@ func setup(f *command.Flags, protocol wire.API, plan func(*migration) ([]step, e
 
 func (m *migration) run(steps []step) error {
 	passes := []bool{true, false}
-	if m.report.DryRun = m.dryRun; m.dryRun {
+	m.report.DryRun = m.dryRun
+	if m.dryRun {
 		passes = passes[1:]
 	}
 	for _, writing := range passes {

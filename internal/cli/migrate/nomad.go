@@ -34,7 +34,8 @@ func planNomad(m *migration, startJobs bool) ([]step, error) {
 	case from != nil && to == nil:
 		return nil, errOpenTarget
 	}
-	steps, rights := []step{schedulerSettings(m).step(m), m.autopilot, namespaces(m).step(m), pools(m).step(m)}, &nomadACL{migration: m, caller: to}
+	steps := []step{schedulerSettings(m).step(m), m.autopilot, namespaces(m).step(m), pools(m).step(m)}
+	rights := &nomadACL{migration: m, caller: to}
 	if from != nil {
 		steps = append(steps, rights.steps()...)
 	}
@@ -53,9 +54,11 @@ func (s *side) admitNomad() (*nomadToken, error) {
 	message, refused := refusal(err)
 	if self.ACLsDisabled() || refused && strings.Contains(message, "ACL support disabled") {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, s.unidentified(err)
-	} else if !self.IsManagement() {
+	}
+	if !self.IsManagement() {
 		return nil, fmt.Errorf("%s: a client token cannot read the other tokens, and ACLs would shorten its lists", s.needsToken())
 	}
 	return &self, nil
@@ -63,7 +66,8 @@ func (s *side) admitNomad() (*nomadToken, error) {
 
 func namespaces(m *migration) *kind[api.Namespace] {
 	return &kind[api.Namespace]{
-		name: "namespace", key: func(n api.Namespace) string { return n.Name },
+		name:   "namespace",
+		key:    func(n api.Namespace) string { return n.Name },
 		list:   func(s *side) ([]api.Namespace, error) { return get[[]api.Namespace](s, "/v1/namespaces") },
 		yields: func(_, had api.Namespace) bool { return had.Name == api.DefaultNamespace && had.ModifyIndex == 1 },
 		write: func(n api.Namespace, _ *api.Namespace) error {
@@ -78,7 +82,8 @@ func pools(m *migration) *kind[api.NodePool] {
 		list: func(s *side) ([]api.NodePool, error) {
 			all, err := get[[]api.NodePool](s, "/v1/node/pools")
 			for i, p := range all {
-				if all[i].NodeIdentityTTL = 0; p.NodeIdentityTTL != 0 && p.NodeIdentityTTL != 24*time.Hour && s == m.source {
+				all[i].NodeIdentityTTL = 0
+				if p.NodeIdentityTTL != 0 && p.NodeIdentityTTL != 24*time.Hour && s == m.source {
 					m.note("node pool %s is copied without its node_identity_ttl: Muster's nodes have no identity that expires", p.Name)
 				}
 			}
@@ -107,11 +112,13 @@ func inNamespace(name string) string { return "namespace=" + url.QueryEscape(nam
 
 func variables(m *migration) *kind[variable] {
 	return &kind[variable]{
-		name: "variable", key: variable.String,
+		name: "variable",
+		key:  variable.String,
 		list: func(s *side) ([]variable, error) {
 			all, err := getEach(s, "/v1/vars?namespace=*", variable.path)
 			for i, v := range all {
-				if all[i].Lock = nil; v.Lock != nil && s == m.source {
+				all[i].Lock = nil
+				if v.Lock != nil && s == m.source {
 					m.find("lock", v.String(), notCarried, "its holder must acquire it again")
 				}
 			}

@@ -29,7 +29,8 @@ func (n *nomadACL) steps() []step {
 	foreign := n.source.isForeign()
 	n.listed = map[*side][]nomadPolicy{}
 	n.policies = kind[nomadPolicy]{
-		name: "policy", key: func(p nomadPolicy) string { return p.Name },
+		name: "policy",
+		key:  func(p nomadPolicy) string { return p.Name },
 		list: func(s *side) (_ []nomadPolicy, err error) {
 			n.listed[s], err = getEach(s, "/v1/acl/policies", func(p nomadPolicy) string { return remoteacl.Path("policy", p.Name) })
 			return n.listed[s], err
@@ -38,12 +39,17 @@ func (n *nomadACL) steps() []step {
 		write:    func(p nomadPolicy, _ *nomadPolicy) error { return n.target.put(remoteacl.Path("policy", p.Name), p) },
 	}
 	n.roles = kind[nomadRole]{
-		name: "role", key: func(r nomadRole) string { return r.ID }, label: func(r nomadRole) string { return r.Name }, list: n.listRoles,
+		name:     "role",
+		key:      func(r nomadRole) string { return r.ID },
+		label:    func(r nomadRole) string { return r.Name },
+		list:     n.listRoles,
 		obstacle: func(r nomadRole) string { return n.policies.holdsBack(r.PolicyNames()...) },
 		write:    func(r nomadRole, had *nomadRole) error { return n.putByID("role", r.ID, had != nil, r) },
 	}
 	tokens := &kind[nomadToken]{
-		name: "token", list: listNomadTokens, key: func(t nomadToken) string { return t.SecretID },
+		name:  "token",
+		list:  listNomadTokens,
+		key:   func(t nomadToken) string { return t.SecretID },
 		label: func(t nomadToken) string { return tokenLabel(t.AccessorID, t.Name) },
 		obstacle: func(t nomadToken) string {
 			return cmp.Or(n.policies.holdsBack(t.Policies...), n.roles.holdsBack(idsOf(t.Roles)...))
@@ -51,7 +57,9 @@ func (n *nomadACL) steps() []step {
 		compare: func(want, had nomadToken) string {
 			if want.AccessorID != had.AccessorID && want.IsManagement() && had.IsManagement() { // both were bootstrapped with one secret
 				n.note("the management token %s has the accessor %s in the target", want.AccessorID, had.AccessorID)
-				had.AccessorID, had.Name, had.Global = want.AccessorID, want.Name, want.Global
+				had.AccessorID = want.AccessorID
+				had.Name = want.Name
+				had.Global = want.Global
 			}
 			return differing(want, had)
 		},
@@ -94,7 +102,8 @@ func listNomadTokens(s *side) ([]nomadToken, error) {
 	for i, t := range all {
 		slices.Sort(t.Policies)
 		byID(t.Roles)
-		all[i].Policies, all[i].ExpirationTime = slices.Compact(t.Policies), t.ExpirationTime.UTC()
+		all[i].Policies = slices.Compact(t.Policies)
+		all[i].ExpirationTime = t.ExpirationTime.UTC()
 	}
 	return slices.DeleteFunc(all, func(t nomadToken) bool { return remoteacl.Expired(t.ExpirationTime) }), err
 }

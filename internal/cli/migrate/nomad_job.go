@@ -32,7 +32,10 @@ func (d definition) live() bool { return !d.stopped() && *cmp.Or(d.spec.Status, 
 // portable returns the job without what ties it to one cluster.
 func (d definition) portable(stop bool) *api.Job {
 	spec := jobspec.Clone(d.spec)
-	spec.Stop, spec.Region, spec.NomadTokenID, spec.VersionTag = &stop, nil, nil, nil
+	spec.Stop = &stop
+	spec.Region = nil
+	spec.NomadTokenID = nil
+	spec.VersionTag = nil
 	return spec
 }
 
@@ -51,7 +54,10 @@ type jobs struct {
 
 func (j *jobs) kind() *kind[definition] {
 	return &kind[definition]{
-		name: "job", key: definition.String, list: j.list, write: j.write,
+		name:  "job",
+		key:   definition.String,
+		list:  j.list,
+		write: j.write,
 		obstacle: func(d definition) string {
 			_, warnings, err := d.prepared()
 			if err == nil && len(warnings) > 0 {
@@ -96,16 +102,19 @@ func (j *jobs) list(s *side) (all []definition, _ error) {
 		if notFound(err) {
 			err = nil
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		if s == j.source && j.writing {
 			path := fmt.Sprint(d.path("/submission"), "&version=", *cmp.Or(d.spec.Version, new(uint64)))
-			if d.submission, err = get[*api.JobSubmission](s, path); err != nil && !notFound(err) {
+			d.submission, err = get[*api.JobSubmission](s, path)
+			if err != nil && !notFound(err) {
 				return nil, err
 			}
 		}
-		all, err = append(all, d), nil
+		all = append(all, d)
+		err = nil
 	}
 	if children > 0 && s == j.source {
 		j.note("jobs that a periodic or parameterized one launched are skipped: %d", children)

@@ -26,7 +26,8 @@ func paginate(prefix string, names []string, limit int) (pages []page) {
 		return whole
 	}
 	if names[0] == prefix {
-		pages, names = []page{{prefix: prefix, exact: true, size: 1}}, names[1:]
+		pages = []page{{prefix: prefix, exact: true, size: 1}}
+		names = names[1:]
 	}
 	for len(names) > 0 {
 		_, width := utf8.DecodeRuneInString(names[0][len(prefix):])
@@ -37,11 +38,13 @@ func paginate(prefix string, names []string, limit int) (pages []page) {
 		}
 		shared := names[0]
 		for !strings.HasPrefix(names[end-1], shared) || !fitsInPath(shared) {
-			if shared = shared[:len(shared)-1]; len(shared) < len(stem) {
+			shared = shared[:len(shared)-1]
+			if len(shared) < len(stem) {
 				return whole
 			}
 		}
-		pages, names = append(pages, paginate(shared, names[:end], limit)...), names[end:]
+		pages = append(pages, paginate(shared, names[:end], limit)...)
+		names = names[end:]
 	}
 	return pages
 }

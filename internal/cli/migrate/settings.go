@@ -16,12 +16,14 @@ import (
 func schedulerSettings(m *migration) *kind[api.SchedulerConfiguration] {
 	const path = "/v1/operator/scheduler/configuration"
 	running := func(c api.SchedulerConfiguration) api.SchedulerConfiguration {
-		c.PauseEvalBroker, c.RejectJobRegistration = false, false
+		c.PauseEvalBroker = false
+		c.RejectJobRegistration = false
 		c.SchedulerAlgorithm = cmp.Or(c.SchedulerAlgorithm, settings.DefaultRow.SchedulerAlgorithm)
 		return c
 	}
 	return &kind[api.SchedulerConfiguration]{
-		name: "settings", key: func(api.SchedulerConfiguration) string { return "scheduler" },
+		name: "settings",
+		key:  func(api.SchedulerConfiguration) string { return "scheduler" },
 		list: func(s *side) ([]api.SchedulerConfiguration, error) {
 			reply, err := get[struct{ SchedulerConfig api.SchedulerConfiguration }](s, path)
 			if c := reply.SchedulerConfig; s == m.source && (c.PauseEvalBroker || c.RejectJobRegistration) {
@@ -34,7 +36,8 @@ func schedulerSettings(m *migration) *kind[api.SchedulerConfiguration] {
 			return differing(running(had), settings.DefaultRow) == ""
 		},
 		write: func(want api.SchedulerConfiguration, had *api.SchedulerConfiguration) error {
-			want.PauseEvalBroker, want.RejectJobRegistration = had.PauseEvalBroker, had.RejectJobRegistration
+			want.PauseEvalBroker = had.PauseEvalBroker
+			want.RejectJobRegistration = had.RejectJobRegistration
 			return m.target.put(path, want)
 		},
 	}
@@ -57,7 +60,8 @@ func (m *migration) autopilot() error {
 		if client.Status(err) == http.StatusForbidden {
 			m.note("autopilot's settings are not copied, and were not compared: the %s's token lacks operator:read", s.name)
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("read autopilot's settings: %w", err)
 		}
 		sides = append(sides, one)

@@ -48,7 +48,8 @@ func declareSource(f *command.Flags) *sourceFlags {
 
 // open returns the source. It ignores the usual environment variables, which describe the target.
 func (s *sourceFlags) open(t command.Terminal, protocol wire.API) (*side, error) {
-	secure, address := s.tls.CAFile+s.tls.CertFile+s.tls.KeyFile+s.tls.Address != "", s.address
+	secure := s.tls.CAFile+s.tls.CertFile+s.tls.KeyFile+s.tls.Address != ""
+	address := s.address
 	if !strings.Contains(address, "://") {
 		scheme := "http://"
 		if secure {
@@ -59,7 +60,8 @@ func (s *sourceFlags) open(t command.Terminal, protocol wire.API) (*side, error)
 	base, err := url.Parse(address)
 	if err != nil || base.Host == "" || base.RawQuery != "" || base.Scheme != "http" && base.Scheme != "https" {
 		return nil, errors.New("-from needs the source's address: host:port, http://host:port or https://host:port")
-	} else if secure && base.Scheme == "http" {
+	}
+	if secure && base.Scheme == "http" {
 		return nil, errors.New("the source's TLS options have no effect with http://: use https://")
 	}
 	token := os.Getenv(tokenVariable)
@@ -73,14 +75,18 @@ func (s *sourceFlags) open(t command.Terminal, protocol wire.API) (*side, error)
 		return nil, fmt.Errorf("the source's TLS options: %w", err)
 	}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.TLSClientConfig, transport.ResponseHeaderTimeout = trust, headerTimeout
+	transport.TLSClientConfig = trust
+	transport.ResponseHeaderTimeout = headerTimeout
 	transport.DisableCompression = true // it would cost the live cluster more than it saves
-	return &side{name: "source", api: client.Client{
-		API:   protocol,
-		Base:  strings.TrimSuffix(address, "/"),
-		Token: acl.Secret(strings.TrimSpace(token)),
-		HTTP:  &http.Client{Transport: readOnly{transport, protocol}, CheckRedirect: command.CheckRedirect},
-	}}, nil
+	return &side{
+		name: "source",
+		api: client.Client{
+			API:   protocol,
+			Base:  strings.TrimSuffix(address, "/"),
+			Token: acl.Secret(strings.TrimSpace(token)),
+			HTTP:  &http.Client{Transport: readOnly{transport, protocol}, CheckRedirect: command.CheckRedirect},
+		},
+	}, nil
 }
 
 // readOnly is the transport of every request to the source. It sends nothing but GET, and asks a Consul for consistent reads.

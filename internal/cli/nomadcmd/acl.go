@@ -105,7 +105,11 @@ var policyCommand = &command.Command{
 	},
 }
 
-var policyView = view[*api.ACLPolicyListStub]{"No policies found", "Name|Description", func(p *api.ACLPolicyListStub) row { return row{p.Name, p.Description} }}
+var policyView = view[*api.ACLPolicyListStub]{
+	empty:  "No policies found",
+	header: "Name|Description",
+	row:    func(p *api.ACLPolicyListStub) row { return row{p.Name, p.Description} },
+}
 
 func applyPolicy(f *command.Flags) action {
 	var policy api.ACLPolicy
@@ -124,7 +128,8 @@ func applyPolicy(f *command.Flags) action {
 			return err
 		}
 		if workload.JobID != "" {
-			workload.Namespace, policy.JobACL = c.Nomad.Config.Namespace, &workload
+			workload.Namespace = c.Nomad.Config.Namespace
+			policy.JobACL = &workload
 		}
 		policy.Name = c.Arg(0)
 		if policy.Rules, err = c.file(c.Arg(1)); err != nil {

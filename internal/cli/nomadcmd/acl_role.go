@@ -34,12 +34,14 @@ var roleCommand = &command.Command{
 			Examples: []string{"-policy deployers 0b7c9e1a-2f4d-4e6b-8a3c-5d7f9b1e3a2c"},
 			Reach:    command.Scheduler,
 			Setup: withFlags(formats, func(f *command.Flags) action {
-				edit, replace := declareRole(f), f.Bool("no-merge", false, "Replace the whole role with what the flags say")
+				edit := declareRole(f)
+				replace := f.Bool("no-merge", false, "Replace the whole role with what the flags say")
 				return func(c *call) error {
 					role, _, err := c.api.ACLRoles().Get(url.PathEscape(c.Arg(0)), nil)
 					if err != nil {
 						return err
-					} else if *replace {
+					}
+					if *replace {
 						role = &api.ACLRole{ID: role.ID}
 					}
 					role, _, err = c.api.ACLRoles().Update(edit(role), nil)
@@ -53,9 +55,13 @@ var roleCommand = &command.Command{
 			Examples: []string{""},
 			Reach:    command.Scheduler,
 			Setup: sharedOnly(formats, func(c *call) error {
-				return view[*api.ACLRoleListStub]{"No ACL roles found", "ID|Name|Description|Policies", func(r *api.ACLRoleListStub) row {
-					return row{r.ID, r.Name, r.Description, policyNames(r.Policies)}
-				}}.list(c, c.api.ACLRoles().List)
+				return view[*api.ACLRoleListStub]{
+					empty:  "No ACL roles found",
+					header: "ID|Name|Description|Policies",
+					row: func(r *api.ACLRoleListStub) row {
+						return row{r.ID, r.Name, r.Description, policyNames(r.Policies)}
+					},
+				}.list(c, c.api.ACLRoles().List)
 			}),
 		},
 		{
@@ -92,10 +98,12 @@ var roleCommand = &command.Command{
 
 // declareRole declares a role's flags, and returns the function that applies the given ones to a role.
 func declareRole(f *command.Flags) func(*api.ACLRole) *api.ACLRole {
-	name, description := f.String("name", "", "The role's `name`"), f.String("description", "", "Some `text` about the role")
+	name := f.String("name", "", "The role's `name`")
+	description := f.String("description", "", "Some `text` about the role")
 	policies := f.List("policy", "The `name` of a policy to grant")
 	return func(r *api.ACLRole) *api.ACLRole {
-		r.Name, r.Description = cmp.Or(*name, r.Name), cmp.Or(*description, r.Description)
+		r.Name = cmp.Or(*name, r.Name)
+		r.Description = cmp.Or(*description, r.Description)
 		for _, policy := range *policies {
 			if !slices.Contains(policyNames(r.Policies), policy) {
 				r.Policies = append(r.Policies, &api.ACLRolePolicyLink{Name: policy})
@@ -110,5 +118,12 @@ func policyNames(links []*api.ACLRolePolicyLink) []string {
 }
 
 func describeRole(c *call, r *api.ACLRole) {
-	c.fields("ID", r.ID, "Name", r.Name, "Description", r.Description, "Policies", policyNames(r.Policies), "Create Index", r.CreateIndex, "Modify Index", r.ModifyIndex)
+	c.fields(
+		"ID", r.ID,
+		"Name", r.Name,
+		"Description", r.Description,
+		"Policies", policyNames(r.Policies),
+		"Create Index", r.CreateIndex,
+		"Modify Index", r.ModifyIndex,
+	)
 }

@@ -22,7 +22,8 @@ var tokenCommand = &command.Command{
 			Examples: []string{"-name ci -policy deployers -ttl 8h"},
 			Reach:    command.Scheduler,
 			Setup: withFlags(formats, func(f *command.Flags) action {
-				edit, token := declareToken(f), api.ACLToken{Type: "client"}
+				edit := declareToken(f)
+				token := api.ACLToken{Type: "client"}
 				f.BoolVar(&token.Global, "global", false, "Mark the token as valid in every region")
 				f.DurationVar(&token.ExpirationTTL, "ttl", 0, "Have the token expire after this `duration`")
 				return func(c *call) error {
@@ -55,9 +56,13 @@ var tokenCommand = &command.Command{
 			Examples: []string{""},
 			Reach:    command.Scheduler,
 			Setup: sharedOnly(formats, func(c *call) error {
-				return view[*api.ACLTokenListStub]{"No tokens found", "Name|Type|Global|Accessor ID|Expired", func(t *api.ACLTokenListStub) row {
-					return row{t.Name, t.Type, t.Global, t.AccessorID, t.ExpirationTime != nil && t.ExpirationTime.Before(time.Now())}
-				}}.list(c, c.api.ACLTokens().List)
+				return view[*api.ACLTokenListStub]{
+					empty:  "No tokens found",
+					header: "Name|Type|Global|Accessor ID|Expired",
+					row: func(t *api.ACLTokenListStub) row {
+						return row{t.Name, t.Type, t.Global, t.AccessorID, t.ExpirationTime != nil && t.ExpirationTime.Before(time.Now())}
+					},
+				}.list(c, c.api.ACLTokens().List)
 			}),
 		},
 		{
@@ -97,11 +102,14 @@ var tokenCommand = &command.Command{
 
 // declareToken declares a token's flags, and returns the function that applies the given ones to a token.
 func declareToken(f *command.Flags) func(*api.ACLToken) *api.ACLToken {
-	name, kind := f.String("name", "", "The token's `name`"), f.String("type", "", "The token's type, `client|management`; a new one is client")
+	name := f.String("name", "", "The token's `name`")
+	kind := f.String("type", "", "The token's type, `client|management`; a new one is client")
 	policies := f.List("policy", "The `name` of a policy to grant")
-	roleIDs, roleNames := f.List("role-id", "The `ID` of a role to grant"), f.List("role-name", "The `name` of a role to grant")
+	roleIDs := f.List("role-id", "The `ID` of a role to grant")
+	roleNames := f.List("role-name", "The `name` of a role to grant")
 	return func(t *api.ACLToken) *api.ACLToken {
-		t.Name, t.Type = cmp.Or(*name, t.Name), cmp.Or(*kind, t.Type)
+		t.Name = cmp.Or(*name, t.Name)
+		t.Type = cmp.Or(*kind, t.Type)
 		if *policies != nil {
 			t.Policies = *policies
 		}
@@ -114,15 +122,26 @@ func declareToken(f *command.Flags) func(*api.ACLToken) *api.ACLToken {
 }
 
 func describeToken(c *call, t *api.ACLToken) {
-	policies, expiry := fmt.Sprint(t.Policies), none
+	policies := fmt.Sprint(t.Policies)
+	expiry := none
 	if t.Type == "management" {
 		policies = "n/a"
 	}
 	if t.ExpirationTime != nil {
 		expiry = cell(*t.ExpirationTime)
 	}
-	c.fields("Accessor ID", t.AccessorID, "Secret ID", t.SecretID, "Name", t.Name, "Type", t.Type, "Global", t.Global, "Create Time", t.CreateTime,
-		"Expiry Time", expiry, "Create Index", t.CreateIndex, "Modify Index", t.ModifyIndex, "Policies", policies)
+	c.fields(
+		"Accessor ID", t.AccessorID,
+		"Secret ID", t.SecretID,
+		"Name", t.Name,
+		"Type", t.Type,
+		"Global", t.Global,
+		"Create Time", t.CreateTime,
+		"Expiry Time", expiry,
+		"Create Index", t.CreateIndex,
+		"Modify Index", t.ModifyIndex,
+		"Policies", policies,
+	)
 	if len(t.Roles) > 0 {
 		c.heading("Roles")
 		c.table("ID|Name", each(t.Roles, func(r *api.ACLTokenRoleLink) row { return row{r.ID, r.Name} }))

@@ -63,10 +63,14 @@ func listMembers(c *call) error {
 		return c.format(reply.Members)
 	}
 	leader, err := c.api.Status().Leader()
-	view[*api.AgentMember]{"No servers found", "Name|Address|Port|Status|Leader|Raft Version|Build|Datacenter|Region", func(m *api.AgentMember) row {
-		leads := leader == net.JoinHostPort(cmp.Or(m.Tags["rpc_addr"], m.Addr), m.Tags["port"])
-		return row{m.Name, m.Addr, m.Port, m.Status, leads, m.Tags["raft_vsn"], m.Tags["build"], m.Tags["dc"], m.Tags["region"]}
-	}}.with(c.verbose, 9, "Tags", func(m *api.AgentMember) any {
+	view[*api.AgentMember]{
+		empty:  "No servers found",
+		header: "Name|Address|Port|Status|Leader|Raft Version|Build|Datacenter|Region",
+		row: func(m *api.AgentMember) row {
+			leads := leader == net.JoinHostPort(cmp.Or(m.Tags["rpc_addr"], m.Addr), m.Tags["port"])
+			return row{m.Name, m.Addr, m.Port, m.Status, leads, m.Tags["raft_vsn"], m.Tags["build"], m.Tags["dc"], m.Tags["region"]}
+		},
+	}.with(c.verbose, 9, "Tags", func(m *api.AgentMember) any {
 		var pairs []string
 		for key, v := range sorted(m.Tags) {
 			pairs = append(pairs, key+"="+v)

@@ -21,7 +21,9 @@ var allocExec = &command.Command{
 	Examples: []string{"-task app 8ba8 /bin/sh"},
 	Reach:    command.Scheduler,
 	Setup: withFlags(noShared, func(f *command.Flags) action {
-		which, task, session := declarePick(f), declareTask(f), declareSession(f)
+		which := declarePick(f)
+		task := declareTask(f)
+		session := declareSession(f)
 		return func(c *call) error {
 			a, err := which.alloc(c)
 			if err != nil {
@@ -45,8 +47,11 @@ var jobAction = &command.Command{
 	Examples: []string{"-job shop -group web -task app flush"},
 	Reach:    command.Scheduler,
 	Setup: withFlags(noShared, func(f *command.Flags) action {
-		job, allocID := f.String("job", "", "The job's `ID`"), f.String("alloc", "", "The allocation's `ID` (default: one at random)")
-		group, task, session := f.String("group", "", "Without -alloc, use an allocation of this `group`"), declareTask(f), declareSession(f)
+		job := f.String("job", "", "The job's `ID`")
+		allocID := f.String("alloc", "", "The allocation's `ID` (default: one at random)")
+		group := f.String("group", "", "Without -alloc, use an allocation of this `group`")
+		task := declareTask(f)
+		session := declareSession(f)
 		return func(c *call) (err error) {
 			var a *api.Allocation
 			switch {
@@ -59,7 +64,8 @@ var jobAction = &command.Command{
 			}
 			if err != nil {
 				return err
-			} else if !strings.HasPrefix(a.JobID, *job) {
+			}
+			if !strings.HasPrefix(a.JobID, *job) {
 				return errors.New("the allocation is of another job")
 			}
 			name, err := taskOf(a, *task)
@@ -95,14 +101,16 @@ func (s session) run(c *call, exec func(ctx context.Context, tty bool, stdin io.
 	tty := *s.tty || !s.flags.Given("t") && *s.stdin && inIsTerminal && outIsTerminal
 	if tty && !*s.stdin {
 		return errors.New("-t needs -i")
-	} else if len(*s.escape) != 1 && *s.escape != "none" {
+	}
+	if len(*s.escape) != 1 && *s.escape != "none" {
 		return errors.New("-e must be one character, or none")
 	}
 	ctx, stop := command.UntilInterrupted()
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	defer stop()
-	stdin, sizes := c.Stdin, make(chan api.TerminalSize)
+	stdin := c.Stdin
+	sizes := make(chan api.TerminalSize)
 	if !*s.stdin {
 		stdin = strings.NewReader("")
 	}
@@ -122,7 +130,8 @@ func (s session) run(c *call, exec func(ctx context.Context, tty bool, stdin io.
 	code, err := exec(ctx, tty, stdin, sizes)
 	if ctx.Err() != nil {
 		return command.Failf("The session was ended before its command.")
-	} else if err == nil && code != 0 {
+	}
+	if err == nil && code != 0 {
 		return &command.Failure{Code: code}
 	}
 	return err
@@ -134,7 +143,8 @@ func watchSize(ctx context.Context, fd int, sizes chan<- api.TerminalSize) {
 	for ctx.Err() == nil {
 		var now api.TerminalSize
 		var changed chan<- api.TerminalSize
-		if now.Width, now.Height, _ = term.GetSize(fd); now != sent {
+		now.Width, now.Height, _ = term.GetSize(fd)
+		if now != sent {
 			changed = sizes
 		}
 		select {

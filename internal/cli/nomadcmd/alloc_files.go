@@ -32,7 +32,8 @@ func declarePick(f *command.Flags) pick {
 func (p pick) alloc(c *call) (*api.Allocation, error) {
 	if *p.job {
 		return c.allocOfJob(c.Arg(0), *p.group)
-	} else if *p.group != "" {
+	}
+	if *p.group != "" {
 		return nil, errors.New("-group needs -job")
 	}
 	return c.alloc(c.Arg(0))
@@ -43,7 +44,8 @@ func taskOf(a *api.Allocation, name string) (string, error) {
 	names := each(value(a.GetTaskGroup()).Tasks, func(t *api.Task) string { return t.Name })
 	if name == "" && len(names) != 1 {
 		return "", fmt.Errorf("name one of the allocation's tasks with -task: %q", names)
-	} else if name == "" {
+	}
+	if name == "" {
 		return names[0], nil
 	}
 	return name, nil
@@ -118,7 +120,8 @@ func (c *call) frames(ctx context.Context, out io.Writer, path string, params ma
 		err := decoder.Decode(&frame)
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("read the stream: %w", err)
 		}
 		if _, err := out.Write(frame.Data); err != nil {
@@ -135,8 +138,11 @@ var allocLogs = &command.Command{
 	Examples: []string{"-f -tail -job shop"},
 	Reach:    command.Scheduler,
 	Setup: withFlags(noShared, func(f *command.Flags) action {
-		which, part, task := declarePick(f), declareSpan(f), declareTask(f)
-		stdout, stderr := f.Bool("stdout", false, "Print standard output, which is the default"), f.Bool("stderr", false, "Print standard error")
+		which := declarePick(f)
+		part := declareSpan(f)
+		task := declareTask(f)
+		stdout := f.Bool("stdout", false, "Print standard output, which is the default")
+		stderr := f.Bool("stderr", false, "Print standard error")
 		return func(c *call) error {
 			if err := cmp.Or(part.check(), exclusive(f, "stdout", "stderr")); err != nil {
 				return err
@@ -163,7 +169,8 @@ var allocLogs = &command.Command{
 			}
 			if *stderr {
 				return part.copy(c.Stdout, log("stderr"))
-			} else if *stdout || !*part.follow {
+			}
+			if *stdout || !*part.follow {
 				return part.copy(c.Stdout, log("stdout"))
 			}
 			ended := make(chan error, 2)
@@ -186,18 +193,24 @@ var allocFS = &command.Command{
 	Examples: []string{"8ba8 alloc/logs"},
 	Reach:    command.Scheduler,
 	Setup: withFlags(noShared, func(f *command.Flags) action {
-		which, part := declarePick(f), declareSpan(f)
-		stat, exact := f.Bool("stat", false, "Describe PATH instead of printing it"), f.Bool("H", false, "Print sizes in bytes")
-		files := view[*api.AllocFileInfo]{"No files", "Mode|Size|Modified Time|Name", func(file *api.AllocFileInfo) row {
-			r := row{file.FileMode, humanize.IBytes(uint64(file.Size)), file.ModTime, file.Name}
-			if *exact {
-				r[1] = file.Size
-			}
-			if file.IsDir {
-				r[3] = file.Name + "/"
-			}
-			return r
-		}}
+		which := declarePick(f)
+		part := declareSpan(f)
+		stat := f.Bool("stat", false, "Describe PATH instead of printing it")
+		exact := f.Bool("H", false, "Print sizes in bytes")
+		files := view[*api.AllocFileInfo]{
+			empty:  "No files",
+			header: "Mode|Size|Modified Time|Name",
+			row: func(file *api.AllocFileInfo) row {
+				r := row{file.FileMode, humanize.IBytes(uint64(file.Size)), file.ModTime, file.Name}
+				if *exact {
+					r[1] = file.Size
+				}
+				if file.IsDir {
+					r[3] = file.Name + "/"
+				}
+				return r
+			},
+		}
 		return func(c *call) error {
 			if err := part.check(); err != nil {
 				return err

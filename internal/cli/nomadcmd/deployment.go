@@ -86,9 +86,13 @@ func onDeployment(run func(*call, *api.Deployment) error) action {
 }
 
 func deploymentView(c *call) view[*api.Deployment] {
-	return view[*api.Deployment]{"No deployments found", "ID|Job ID|Job Version|Status|Description", func(d *api.Deployment) row {
-		return row{c.id(d.ID), d.JobID, d.JobVersion, d.Status, d.StatusDescription}
-	}}
+	return view[*api.Deployment]{
+		empty:  "No deployments found",
+		header: "ID|Job ID|Job Version|Status|Description",
+		row: func(d *api.Deployment) row {
+			return row{c.id(d.ID), d.JobID, d.JobVersion, d.Status, d.StatusDescription}
+		},
+	}
 }
 
 func listDeployments(c *call) error { return deploymentView(c).list(c, c.api.Deployments().List) }
@@ -119,13 +123,19 @@ func describeDeployment(c *call, d *api.Deployment) {
 	var names []string
 	var reverts, canaries bool
 	for name, g := range sorted(d.TaskGroups) {
-		names, reverts, canaries = append(names, name), reverts || g.AutoRevert, canaries || g.DesiredCanaries > 0
+		names = append(names, name)
+		reverts = reverts || g.AutoRevert
+		canaries = canaries || g.DesiredCanaries > 0
 	}
 	c.heading("Deployed")
-	view[string]{"No groups", "Task Group|Desired|Placed|Healthy|Unhealthy|Progress Deadline", func(name string) row {
-		g := d.TaskGroups[name]
-		return row{name, g.DesiredTotal, g.PlacedAllocs, g.HealthyAllocs, g.UnhealthyAllocs, g.RequireProgressBy}
-	}}.
+	view[string]{
+		empty:  "No groups",
+		header: "Task Group|Desired|Placed|Healthy|Unhealthy|Progress Deadline",
+		row: func(name string) row {
+			g := d.TaskGroups[name]
+			return row{name, g.DesiredTotal, g.PlacedAllocs, g.HealthyAllocs, g.UnhealthyAllocs, g.RequireProgressBy}
+		},
+	}.
 		with(canaries, 2, "Canaries", func(name string) any { return d.TaskGroups[name].DesiredCanaries }).
 		with(canaries, 1, "Promoted", func(name string) any { return d.TaskGroups[name].Promoted }).
 		with(reverts, 1, "Auto Revert", func(name string) any { return d.TaskGroups[name].AutoRevert }).

@@ -19,7 +19,8 @@ var evalCommand = &command.Command{
 			Examples: []string{"-job shop -status blocked"},
 			Reach:    command.Scheduler,
 			Setup: withFlags(verbose|formats|paged, func(f *command.Flags) action {
-				job, status := f.String("job", "", "List only those of the job with this `ID`"), f.String("status", "", "List only those with this `status`")
+				job := f.String("job", "", "List only those of the job with this `ID`")
+				status := f.String("status", "", "List only those with this `status`")
 				return func(c *call) error {
 					c.page.Params = map[string]string{"job": *job, "status": *status}
 					return evalView(c).list(c, c.api.Evaluations().List)
@@ -37,7 +38,8 @@ var evalCommand = &command.Command{
 				return func(c *call) error {
 					if err := exclusive(f, "monitor", "json", "t"); err != nil {
 						return err
-					} else if !*monitor {
+					}
+					if !*monitor {
 						return printEval(c)
 					}
 					id, err := c.evalID(c.Arg(0))
@@ -60,9 +62,13 @@ var evalCommand = &command.Command{
 }
 
 func evalView(c *call) view[*api.Evaluation] {
-	return view[*api.Evaluation]{"No evals found", "ID|Priority|Triggered By|Job ID|Namespace|Node ID|Status|Placement Failures", func(e *api.Evaluation) row {
-		return row{c.id(e.ID), e.Priority, e.TriggeredBy, e.JobID, e.Namespace, c.id(e.NodeID), e.Status, len(e.FailedTGAllocs) > 0}
-	}}
+	return view[*api.Evaluation]{
+		empty:  "No evals found",
+		header: "ID|Priority|Triggered By|Job ID|Namespace|Node ID|Status|Placement Failures",
+		row: func(e *api.Evaluation) row {
+			return row{c.id(e.ID), e.Priority, e.TriggeredBy, e.JobID, e.Namespace, c.id(e.NodeID), e.Status, len(e.FailedTGAllocs) > 0}
+		},
+	}
 }
 
 func printEval(c *call) error {
@@ -74,10 +80,24 @@ func printEval(c *call) error {
 	if err != nil || c.formatted() {
 		return show(c, e, err, nil)
 	}
-	c.fields("ID", c.id(e.ID), "Create Time", c.age(e.CreateTime), "Modify Time", c.age(e.ModifyTime), "Status", e.Status,
-		"Status Description", e.StatusDescription, "Type", e.Type, "TriggeredBy", e.TriggeredBy, "Job ID", e.JobID, "Namespace", e.Namespace,
-		"Node ID", c.id(e.NodeID), "Priority", e.Priority, "Placement Failures", len(e.FailedTGAllocs) > 0, "Wait Until", e.WaitUntil,
-		"Previous Eval", c.id(e.PreviousEval), "Next Eval", c.id(e.NextEval), "Blocked Eval", c.id(e.BlockedEval))
+	c.fields(
+		"ID", c.id(e.ID),
+		"Create Time", c.age(e.CreateTime),
+		"Modify Time", c.age(e.ModifyTime),
+		"Status", e.Status,
+		"Status Description", e.StatusDescription,
+		"Type", e.Type,
+		"TriggeredBy", e.TriggeredBy,
+		"Job ID", e.JobID,
+		"Namespace", e.Namespace,
+		"Node ID", c.id(e.NodeID),
+		"Priority", e.Priority,
+		"Placement Failures", len(e.FailedTGAllocs) > 0,
+		"Wait Until", e.WaitUntil,
+		"Previous Eval", c.id(e.PreviousEval),
+		"Next Eval", c.id(e.NextEval),
+		"Blocked Eval", c.id(e.BlockedEval),
+	)
 	if len(e.RelatedEvals) > 0 {
 		c.heading("Related Evaluations")
 		c.table("ID|Priority|Triggered By|Node ID|Status|Description", each(e.RelatedEvals, func(e *api.EvaluationStub) row {

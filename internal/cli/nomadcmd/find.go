@@ -39,7 +39,8 @@ func (s search[T]) find(c *call, prefix string) (found T, err error) {
 	}
 	// What ACLs hid matters only if it may be what the user is looking for.
 	var hidden command.Hidden
-	s.query.Prefix, s.query.PerPage = prefix, maxMatches
+	s.query.Prefix = prefix
+	s.query.PerPage = maxMatches
 	matches, _, err := s.fetch(s.query.WithContext(hidden.Note(context.Background())))
 	if err != nil {
 		return found, err
@@ -86,10 +87,17 @@ func (c *call) wide() *call {
 // jobID finds a job among those that pass filter, and enters its namespace.
 func (c *call) jobID(prefix, filter string) (string, error) {
 	id := func(j *api.JobListStub) string { return j.ID }
-	found, err := search[*api.JobListStub]{noun: "job", view: jobView(c), id: id, fetch: c.api.Jobs().List, query: api.QueryOptions{Filter: filter}}.find(c, prefix)
+	found, err := search[*api.JobListStub]{
+		noun:  "job",
+		view:  jobView(c),
+		id:    id,
+		fetch: c.api.Jobs().List,
+		query: api.QueryOptions{Filter: filter},
+	}.find(c, prefix)
 	if statusOf(err) == http.StatusForbidden && !c.everyNamespace() {
 		return prefix, nil // a token may act on a job without being allowed to list jobs
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	c.enter(found.Namespace)
@@ -108,7 +116,8 @@ func onJob(run func(c *call, id string) error) action {
 }
 
 func (c *call) alloc(prefix string) (*api.Allocation, error) {
-	allocs, idOf := c.api.Allocations(), func(a *api.AllocationListStub) string { return a.ID }
+	allocs := c.api.Allocations()
+	idOf := func(a *api.AllocationListStub) string { return a.ID }
 	id, err := search[*api.AllocationListStub]{noun: "allocation", view: allocView(c.wide()), id: idOf, fetch: allocs.List}.uuid(c, prefix)
 	if err != nil {
 		return nil, err
@@ -154,7 +163,8 @@ func (c *call) evalID(prefix string) (string, error) {
 }
 
 func (c *call) deployment(prefix string) (*api.Deployment, error) {
-	deployments, idOf := c.api.Deployments(), func(d *api.Deployment) string { return d.ID }
+	deployments := c.api.Deployments()
+	idOf := func(d *api.Deployment) string { return d.ID }
 	id, err := search[*api.Deployment]{noun: "deployment", view: deploymentView(c.wide()), id: idOf, fetch: deployments.List}.uuid(c, prefix)
 	if err != nil {
 		return nil, err

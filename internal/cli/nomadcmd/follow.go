@@ -120,7 +120,8 @@ func (c *call) outcome(evalID string) error {
 func (c *call) evaluated(id string) (eval *api.Evaluation, err error) {
 	if id == "" {
 		return nil, nil
-	} else if c.detach {
+	}
+	if c.detach {
 		c.Printf("Evaluation ID: %s\n", id)
 		return nil, nil
 	}

@@ -182,7 +182,8 @@ var jobStart = &command.Command{
 		job, _, err := c.api.Jobs().Info(id, nil)
 		if err != nil {
 			return err
-		} else if !value(job.Stop) {
+		}
+		if !value(job.Stop) {
 			return fmt.Errorf("job %q is not stopped", id)
 		}
 		source, _, err := c.api.Jobs().Submission(id, int(*job.Version), nil)
@@ -232,7 +233,8 @@ func scaleJob(f *command.Flags) action {
 			}
 			name = names[0]
 		}
-		request.Count, request.Target = &count, map[string]string{"Job": id, "Group": name}
+		request.Count = &count
+		request.Target = map[string]string{"Job": id, "Group": name}
 		reply, _, err := c.api.Jobs().ScaleWithRequest(id, &request, nil)
 		if err != nil {
 			return err
@@ -243,7 +245,8 @@ func scaleJob(f *command.Flags) action {
 }
 
 func dispatchJob(f *command.Flags) action {
-	options, write := api.DispatchOptions{Meta: f.Map("meta", "Metadata for the launch")}, api.WriteOptions{}
+	options := api.DispatchOptions{Meta: f.Map("meta", "Metadata for the launch")}
+	write := api.WriteOptions{}
 	f.StringVar(&options.IdPrefixTemplate, "id-prefix-template", "", "This `text` goes into the new job's ID")
 	f.IntVar(&options.Priority, "priority", 0, "The new job's `priority` (default: its parent's)")
 	f.StringVar(&write.IdempotencyToken, "idempotency-token", "", "Launch nothing if a job was already launched with this `token`")
@@ -264,7 +267,8 @@ func dispatchJob(f *command.Flags) action {
 			c.fields("Dispatched Job ID", reply.DispatchedJobID)
 			return nil
 		}
-		if c.fields("Dispatched Job ID", reply.DispatchedJobID, "Evaluation ID", c.id(reply.EvalID)); c.detach {
+		c.fields("Dispatched Job ID", reply.DispatchedJobID, "Evaluation ID", c.id(reply.EvalID))
+		if c.detach {
 			return nil
 		}
 		c.Printf("\n")
@@ -273,7 +277,8 @@ func dispatchJob(f *command.Flags) action {
 }
 
 func tagJob(f *command.Flags) action {
-	name, description := f.String("name", "", "The tag's `name`"), f.String("description", "", "Some `text` about the version")
+	name := f.String("name", "", "The tag's `name`")
+	description := f.String("description", "", "Some `text` about the version")
 	version := f.Uint64("version", 0, "The version's `number` (default: the latest)")
 	return onJob(func(c *call, id string) error {
 		if *name == "" {

@@ -20,7 +20,8 @@ var jobInspect = &command.Command{
 	Reach:    command.Scheduler,
 	Setup: withFlags(formats, func(f *command.Flags) action {
 		version := f.Uint64("version", 0, "The version's `number` (default: the latest)")
-		hcl, withVars := f.Bool("hcl", false, "Print the file that was submitted"), f.Bool("with-vars", false, "With -hcl, print its variables' values to standard error")
+		hcl := f.Bool("hcl", false, "Print the file that was submitted")
+		withVars := f.Bool("with-vars", false, "With -hcl, print its variables' values to standard error")
 		return onJob(func(c *call, id string) error {
 			if err := cmp.Or(exclusive(f, "hcl", "json", "t"), needs(f, *hcl, "-hcl", "with-vars")); err != nil {
 				return err
@@ -42,7 +43,8 @@ var jobInspect = &command.Command{
 			if err != nil {
 				return err
 			}
-			if c.Text(strings.TrimSuffix(source.Source, "\n")); *withVars {
+			c.Text(strings.TrimSuffix(source.Source, "\n"))
+			if *withVars {
 				command.Terminal{Stdout: c.Stderr}.Text(source.Variables)
 				for name, v := range sorted(source.VariableFlags) {
 					c.Warnf("-var %s=%q", name, v)
@@ -63,10 +65,15 @@ var jobHistory = &command.Command{
 		var options api.VersionsOptions
 		f.BoolVar(&options.Diffs, "p", false, "Show how each version differs from the one before")
 		f.StringVar(&options.DiffTag, "diff-tag", "", "With -p, compare with the version that has this `tag`")
-		base, one := f.Uint64("diff-version", 0, "With -p, compare with the version of this `number`"), f.Uint64("version", 0, "Show only the version of this `number`")
+		base := f.Uint64("diff-version", 0, "With -p, compare with the version of this `number`")
+		one := f.Uint64("version", 0, "Show only the version of this `number`")
 		full := f.Bool("full", false, "Print each version whole")
 		return onJob(func(c *call, id string) error {
-			err := cmp.Or(exclusive(f, "p", "full", "json", "t"), exclusive(f, "diff-tag", "diff-version"), needs(f, options.Diffs, "-p", "diff-tag", "diff-version"))
+			err := cmp.Or(
+				exclusive(f, "p", "full", "json", "t"),
+				exclusive(f, "diff-tag", "diff-version"),
+				needs(f, options.Diffs, "-p", "diff-tag", "diff-version"),
+			)
 			if err != nil {
 				return err
 			}
@@ -81,10 +88,12 @@ var jobHistory = &command.Command{
 				i := slices.IndexFunc(versions, func(j *api.Job) bool { return *j.Version == *one })
 				if i < 0 {
 					return fmt.Errorf("job %q has no version %d", id, *one)
-				} else if c.formatted() {
+				}
+				if c.formatted() {
 					return c.format(versions[i])
 				}
-				versions, diffs = versions[i:i+1], diffs[min(i, len(diffs)):]
+				versions = versions[i : i+1]
+				diffs = diffs[min(i, len(diffs)):]
 			} else if c.formatted() {
 				return c.format(versions)
 			}
@@ -93,7 +102,8 @@ var jobHistory = &command.Command{
 				if tag := j.VersionTag; tag != nil {
 					about = append(about, "Tag Name", tag.Name, "Tag Description", tag.Description)
 				}
-				if c.fields(about...); *full {
+				c.fields(about...)
+				if *full {
 					err = errors.Join(err, c.JSON(j))
 				} else if i < len(diffs) {
 					c.Printf("Diff        =\n")
@@ -129,7 +139,8 @@ var jobDeployments = &command.Command{
 	Examples: []string{"-latest shop"},
 	Reach:    command.Scheduler,
 	Setup: withFlags(verbose|formats, func(f *command.Flags) action {
-		all, latest := f.Bool("all", false, "Include those of an earlier job with the same ID"), f.Bool("latest", false, "Describe only the latest")
+		all := f.Bool("all", false, "Include those of an earlier job with the same ID")
+		latest := f.Bool("latest", false, "Describe only the latest")
 		return onJob(func(c *call, id string) error {
 			if err := exclusive(f, "all", "latest"); err != nil {
 				return err
@@ -155,13 +166,17 @@ var jobScalingEvents = &command.Command{
 			Group string
 			api.ScalingEvent
 		}
-		return view[event]{"No events found", "Task Group|Count|PrevCount|Date", func(e event) row {
-			count := ""
-			if e.Count != nil {
-				count = fmt.Sprint(*e.Count)
-			}
-			return row{e.Group, count, e.PreviousCount, nanos(int64(e.Time))}
-		}}.
+		return view[event]{
+			empty:  "No events found",
+			header: "Task Group|Count|PrevCount|Date",
+			row: func(e event) row {
+				count := ""
+				if e.Count != nil {
+					count = fmt.Sprint(*e.Count)
+				}
+				return row{e.Group, count, e.PreviousCount, nanos(int64(e.Time))}
+			},
+		}.
 			with(c.verbose, 3, "Eval ID", func(e event) any { return value(e.EvalID) }).
 			with(c.verbose, 3, "Message", func(e event) any { return e.Message }).
 			with(c.verbose, 3, "Error", func(e event) any { return e.Error }).

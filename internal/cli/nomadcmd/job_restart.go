@@ -40,7 +40,12 @@ var jobRestart = &command.Command{
 			onError:    f.String("on-error", "ask", "What to do after a batch with an error, `ask|fail`"),
 		}
 		return onJob(func(c *call, id string) error {
-			if err := cmp.Or(exclusive(f, "task", "all-tasks"), exclusive(f, "task", "reschedule"), needs(f, *r.reschedule, "-reschedule", "no-shutdown-delay")); err != nil {
+			err := cmp.Or(
+				exclusive(f, "task", "all-tasks"),
+				exclusive(f, "task", "reschedule"),
+				needs(f, *r.reschedule, "-reschedule", "no-shutdown-delay"),
+			)
+			if err != nil {
 				return err
 			}
 			return r.run(c, id)
@@ -83,7 +88,8 @@ func (r restart) run(c *call, id string) error {
 		}
 		running.Wait()
 		failed := errors.Join(errs...)
-		if failures = errors.Join(failures, failed); i == len(batches)-1 || failed != nil && *r.onError == "fail" {
+		failures = errors.Join(failures, failed)
+		if i == len(batches)-1 || failed != nil && *r.onError == "fail" {
 			break
 		}
 		if failed != nil {
@@ -122,7 +128,8 @@ func (r restart) targets(c *call, id string) ([]*api.AllocationListStub, error) 
 	}
 	if len(allocs) == 0 {
 		return nil, fmt.Errorf("job %q has no running allocation", id)
-	} else if kind := allocs[0].JobType; *r.reschedule && kind != api.JobTypeService && kind != api.JobTypeBatch {
+	}
+	if kind := allocs[0].JobType; *r.reschedule && kind != api.JobTypeService && kind != api.JobTypeBatch {
 		return nil, fmt.Errorf("-reschedule is for service and batch jobs, and this is a %s job", kind)
 	}
 	return allocs, nil
@@ -133,7 +140,8 @@ func (r restart) tasksOf(a *api.AllocationListStub) []string {
 }
 
 func (r restart) one(c *call, stub *api.AllocationListStub) error {
-	allocs, a := c.api.Allocations(), &api.Allocation{ID: stub.ID}
+	allocs := c.api.Allocations()
+	a := &api.Allocation{ID: stub.ID}
 	switch {
 	case *r.reschedule:
 		return replace(c, a, *r.noDelay)

@@ -22,11 +22,18 @@ var jobStatus = &command.Command{
 		f.BoolVar(&r.allAllocs, "all-allocs", false, "Include allocations of an earlier job with the same ID")
 		return func(c *call) error {
 			one := c.Arg(0) != ""
-			if err := cmp.Or(needs(f, one, "a job", "evals", "all-allocs"), exclusive(f, "short", "evals"), needs(f, !one, "a list, not a job", "filter", "per-page", "page-token")); err != nil {
+			err := cmp.Or(
+				needs(f, one, "a job", "evals", "all-allocs"),
+				exclusive(f, "short", "evals"),
+				needs(f, !one, "a list, not a job", "filter", "per-page", "page-token"),
+			)
+			if err != nil {
 				return err
-			} else if one {
+			}
+			if one {
 				return onJob(r.print)(c)
-			} else if c.formatted() {
+			}
+			if c.formatted() {
 				return r.formatAll(c)
 			}
 			return jobView(c).list(c, c.api.Jobs().List)
@@ -35,16 +42,20 @@ var jobStatus = &command.Command{
 }
 
 func jobView(c *call) view[*api.JobListStub] {
-	return view[*api.JobListStub]{"No running jobs", "ID|Type|Priority|Status|Submit Date", func(j *api.JobListStub) row {
-		kind := j.Type
-		if j.Periodic {
-			kind += "/periodic"
-		}
-		if j.ParameterizedJob {
-			kind += "/parameterized"
-		}
-		return row{j.ID, kind, j.Priority, statusText(j.Status, j.Stop), nanos(j.SubmitTime)}
-	}}.with(c.everyNamespace(), 1, "Namespace", func(j *api.JobListStub) any { return j.Namespace })
+	return view[*api.JobListStub]{
+		empty:  "No running jobs",
+		header: "ID|Type|Priority|Status|Submit Date",
+		row: func(j *api.JobListStub) row {
+			kind := j.Type
+			if j.Periodic {
+				kind += "/periodic"
+			}
+			if j.ParameterizedJob {
+				kind += "/parameterized"
+			}
+			return row{j.ID, kind, j.Priority, statusText(j.Status, j.Stop), nanos(j.SubmitTime)}
+		},
+	}.with(c.everyNamespace(), 1, "Namespace", func(j *api.JobListStub) any { return j.Namespace })
 }
 
 func statusText(status string, stopped bool) string {
@@ -102,13 +113,24 @@ func (r jobReport) print(c *call, id string) error {
 		return show(c, []jobState{state}, err, nil)
 	}
 	parameterized := job.IsParameterized()
-	about := row{"ID", id, "Name", value(job.Name), "Submit Date", nanos(value(job.SubmitTime)), "Type", value(job.Type), "Priority", value(job.Priority),
-		"Datacenters", job.Datacenters, "Namespace", value(job.Namespace), "Node Pool", value(job.NodePool),
-		"Status", statusText(value(job.Status), value(job.Stop)), "Periodic", job.IsPeriodic(), "Parameterized", parameterized}
+	about := row{
+		"ID", id,
+		"Name", value(job.Name),
+		"Submit Date", nanos(value(job.SubmitTime)),
+		"Type", value(job.Type),
+		"Priority", value(job.Priority),
+		"Datacenters", job.Datacenters,
+		"Namespace", value(job.Namespace),
+		"Node Pool", value(job.NodePool),
+		"Status", statusText(value(job.Status), value(job.Stop)),
+		"Periodic", job.IsPeriodic(),
+		"Parameterized", parameterized,
+	}
 	if next, ok := nextLaunch(job); ok {
 		about = append(about, "Next Periodic Launch", next)
 	}
-	switch c.fields(about...); {
+	c.fields(about...)
+	switch {
 	case r.short:
 		return nil
 	case parameterized:
@@ -157,7 +179,11 @@ func printChildren(c *call, s *api.JobSummary, summaryTitle, listTitle string) e
 		return err
 	}
 	c.heading(listTitle)
-	view[*api.JobListStub]{"No instances found", "ID|Status", func(j *api.JobListStub) row { return row{j.ID, j.Status} }}.
+	view[*api.JobListStub]{
+		empty:  "No instances found",
+		header: "ID|Status",
+		row:    func(j *api.JobListStub) row { return row{j.ID, j.Status} },
+	}.
 		print(c, slices.DeleteFunc(children, func(j *api.JobListStub) bool { return j.ParentID != s.JobID }))
 	return nil
 }

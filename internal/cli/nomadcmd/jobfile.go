@@ -29,7 +29,8 @@ var jobInit = &command.Command{
 	Setup: withFlags(noShared, func(f *command.Flags) action {
 		short := f.Bool("short", false, "Leave out the comments")
 		return func(c *call) error {
-			path, lines := cmp.Or(c.Arg(0), "example.nomad.hcl"), slices.Collect(strings.Lines(exampleJob))
+			path := cmp.Or(c.Arg(0), "example.nomad.hcl")
+			lines := slices.Collect(strings.Lines(exampleJob))
 			lines = slices.DeleteFunc(lines, func(line string) bool { return *short && strings.HasPrefix(strings.TrimSpace(line), "#") })
 			return c.done(command.CreateFile(path, []byte(strings.Join(lines, "")), 0o644), "Example job file written to %s", path)
 		}
@@ -157,7 +158,8 @@ placed, and with 1 on any other failure, that of the deployment included.`,
 	Examples: []string{"-var release=two shop.nomad.hcl"},
 	Reach:    command.Scheduler,
 	Setup: withFlags(verbose|detach, func(f *command.Flags) action {
-		file, options := declareJobFile(f), new(api.RegisterOptions)
+		file := declareJobFile(f)
+		options := new(api.RegisterOptions)
 		f.Uint64Var(&options.ModifyIndex, "check-index", 0, "Submit only if the job's modify `index` is this, as plan gave it; 0 means a new job")
 		f.BoolVar(&options.PreserveCounts, "preserve-counts", false, "Keep the groups' present counts")
 		f.BoolVar(&options.PreserveResources, "preserve-resources", false, "Keep the tasks' present resources")
@@ -171,7 +173,8 @@ placed, and with 1 on any other failure, that of the deployment included.`,
 			if *output {
 				return c.JSON(struct{ Job *api.Job }{job})
 			}
-			options.Submission, options.EnforceIndex = source, f.Given("check-index")
+			options.Submission = source
+			options.EnforceIndex = f.Given("check-index")
 			return c.register(job, options)
 		}
 	}),

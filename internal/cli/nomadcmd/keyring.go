@@ -33,11 +33,13 @@ var rootKeyCommand = &command.Command{
 					Setup: withFlags(verbose, func(f *command.Flags) action {
 						var options api.KeyringRotateOptions
 						f.BoolVar(&options.Full, "full", false, "Encrypt every variable again with the new key")
-						now, lead := f.Bool("now", false, "Use the key at once"), f.Duration("prepublish", 0, "Publish the key now, and use it after this `duration`")
+						now := f.Bool("now", false, "Use the key at once")
+						lead := f.Duration("prepublish", 0, "Publish the key now, and use it after this `duration`")
 						return func(c *call) error {
 							if *now == (*lead > 0) {
 								return errors.New("give either -now or -prepublish")
-							} else if !*now {
+							}
+							if !*now {
 								options.PublishTime = time.Now().Add(*lead).UnixNano()
 							}
 							key, _, err := c.api.Keyring().Rotate(&options, nil)
@@ -68,9 +70,13 @@ var rootKeyCommand = &command.Command{
 }
 
 func rootKeyView(c *call) view[*api.RootKeyMeta] {
-	return view[*api.RootKeyMeta]{"No keys found", "Key|State|Create Time|Publish Time", func(k *api.RootKeyMeta) row {
-		return row{c.id(k.KeyID), k.State, nanos(k.CreateTime), nanos(k.PublishTime)}
-	}}
+	return view[*api.RootKeyMeta]{
+		empty:  "No keys found",
+		header: "Key|State|Create Time|Publish Time",
+		row: func(k *api.RootKeyMeta) row {
+			return row{c.id(k.KeyID), k.State, nanos(k.CreateTime), nanos(k.PublishTime)}
+		},
+	}
 }
 
 func gossipCommand(keygen *command.Command) *command.Command {

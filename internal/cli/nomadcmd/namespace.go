@@ -40,8 +40,14 @@ var namespaceCommand = &command.Command{
 				n, err := c.namespace()
 				return show(c, n, err, func(c *call, n *api.Namespace) {
 					can := value(n.Capabilities)
-					c.fields("Name", n.Name, "Description", n.Description, "EnabledDrivers", can.EnabledTaskDrivers, "DisabledDrivers", can.DisabledTaskDrivers,
-						"EnabledNetworkModes", can.EnabledNetworkModes, "DisabledNetworkModes", can.DisabledNetworkModes)
+					c.fields(
+						"Name", n.Name,
+						"Description", n.Description,
+						"EnabledDrivers", can.EnabledTaskDrivers,
+						"DisabledDrivers", can.DisabledTaskDrivers,
+						"EnabledNetworkModes", can.EnabledNetworkModes,
+						"DisabledNetworkModes", can.DisabledNetworkModes,
+					)
 					c.section("Metadata", n.Meta)
 				})
 			}),
@@ -74,7 +80,11 @@ var namespaceCommand = &command.Command{
 	},
 }
 
-var namespaceView = view[*api.Namespace]{"No namespaces found", "Name|Description", func(n *api.Namespace) row { return row{n.Name, n.Description} }}
+var namespaceView = view[*api.Namespace]{
+	empty:  "No namespaces found",
+	header: "Name|Description",
+	row:    func(n *api.Namespace) row { return row{n.Name, n.Description} },
+}
 
 func (c *call) namespace() (*api.Namespace, error) {
 	name := func(n *api.Namespace) string { return n.Name }
@@ -82,7 +92,8 @@ func (c *call) namespace() (*api.Namespace, error) {
 }
 
 func applyNamespace(f *command.Flags) action {
-	description, asJSON := f.String("description", "", "Some `text` about the namespace"), f.Bool("json", false, "The argument is a file")
+	description := f.String("description", "", "Some `text` about the namespace")
+	asJSON := f.Bool("json", false, "The argument is a file")
 	return func(c *call) (err error) {
 		n := api.Namespace{Name: c.Arg(0)}
 		file, statErr := os.Stat(c.Arg(0))

@@ -27,15 +27,20 @@ allocations that hold them.`,
 		f.BoolVar(&r.self, "self", false, "Describe the node of the agent that the command talks to")
 		f.BoolVar(&r.short, "short", false, "Leave out events and resources")
 		f.BoolVar(&r.stats, "stats", false, "Print the host's use of each CPU and disk too")
-		quiet, withOS := f.Bool("quiet", false, "List only IDs"), f.Bool("os", false, "List each node's operating system")
+		quiet := f.Bool("quiet", false, "List only IDs")
+		withOS := f.Bool("os", false, "List each node's operating system")
 		withAllocs := f.Bool("allocs", false, "List how many allocations each node holds")
 		return func(c *call) error {
 			one := c.Arg(0) != "" || r.self
-			err := cmp.Or(needs(f, one && !r.short, "a node, and no -short", "stats"), exclusive(f, "quiet", "verbose", "json", "t"),
-				needs(f, !one, "a list, not a node", "quiet", "os", "filter", "per-page", "page-token"))
+			err := cmp.Or(
+				needs(f, one && !r.short, "a node, and no -short", "stats"),
+				exclusive(f, "quiet", "verbose", "json", "t"),
+				needs(f, !one, "a list, not a node", "quiet", "os", "filter", "per-page", "page-token"),
+			)
 			if err != nil {
 				return err
-			} else if one {
+			}
+			if one {
 				return r.print(c)
 			}
 			if *withOS {
@@ -58,9 +63,13 @@ allocations that hold them.`,
 
 func nodeView(c *call) view[*api.NodeListStub] {
 	type stub = *api.NodeListStub
-	return view[stub]{"No nodes registered", "ID|Node Pool|DC|Name|Class|Drain|Eligibility|Status", func(n stub) row {
-		return row{c.id(n.ID), n.NodePool, n.Datacenter, n.Name, n.NodeClass, n.Drain, n.SchedulingEligibility, n.Status}
-	}}.
+	return view[stub]{
+		empty:  "No nodes registered",
+		header: "ID|Node Pool|DC|Name|Class|Drain|Eligibility|Status",
+		row: func(n stub) row {
+			return row{c.id(n.ID), n.NodePool, n.Datacenter, n.Name, n.NodeClass, n.Drain, n.SchedulingEligibility, n.Status}
+		},
+	}.
 		with(c.verbose, 5, "Version", func(n stub) any { return n.Version }).
 		with(c.verbose, 5, "Address", func(n stub) any { return n.Address })
 }
@@ -82,7 +91,8 @@ func (c *call) loadOf(nodeID string) (l nodeLoad, err error) {
 	if statusOf(err) != http.StatusNotFound {
 		return l, err
 	}
-	l.partial, l.Allocated = true, l.visibleLoad()
+	l.partial = true
+	l.Allocated = l.visibleLoad()
 	return l, nil
 }
 
@@ -122,8 +132,17 @@ func (r nodeReport) print(c *call) error {
 			drivers = append(drivers, name+" (unhealthy)")
 		}
 	}
-	c.fields("ID", n.ID, "Name", n.Name, "Node Pool", n.NodePool, "Class", n.NodeClass, "DC", n.Datacenter, "Drain", drainText(n.DrainStrategy),
-		"Eligibility", n.SchedulingEligibility, "Status", n.Status, "Driver Status", drivers)
+	c.fields(
+		"ID", n.ID,
+		"Name", n.Name,
+		"Node Pool", n.NodePool,
+		"Class", n.NodeClass,
+		"DC", n.Datacenter,
+		"Drain", drainText(n.DrainStrategy),
+		"Eligibility", n.SchedulingEligibility,
+		"Status", n.Status,
+		"Driver Status", drivers,
+	)
 	if !r.short {
 		c.heading("Node Events")
 		c.table("Time|Subsystem|Message", each(newestFirst(n.Events), func(e *api.NodeEvent) row { return row{e.Timestamp, e.Subsystem, e.Message} }))
@@ -171,7 +190,8 @@ func (r nodeReport) printResources(c *call, n *api.Node, l nodeLoad) {
 		return
 	}
 	part := func(used, size uint64) string { return humanize.IBytes(used) + "/" + humanize.IBytes(size) }
-	memory, disk := value(host.Memory), value(host.AllocDirStats)
+	memory := value(host.Memory)
+	disk := value(host.AllocDirStats)
 	c.heading("Host Resource Utilization")
 	c.table("CPU|Memory|Disk|Uptime", []row{{
 		fmt.Sprintf("%.0f/%d MHz", host.CPUTicksConsumed, value(n.NodeResources).Cpu.CpuShares),

@@ -63,11 +63,13 @@ var raftCommand = &command.Command{
 
 func onPeer(success string, byID, byAddress func(*api.Operator, string, *api.WriteOptions) error) setup {
 	return func(f *command.Flags) action {
-		id, address := f.String("peer-id", "", "The server's `ID`"), f.String("peer-address", "", "The server's `IP:port`")
+		id := f.String("peer-id", "", "The server's `ID`")
+		address := f.String("peer-address", "", "The server's `IP:port`")
 		return func(c *call) error {
 			if (*id == "") == (*address == "") {
 				return errors.New("give either -peer-id or -peer-address")
-			} else if *id != "" {
+			}
+			if *id != "" {
 				err := byID(c.api.Operator(), *id, nil)
 				return c.done(err, success, *id)
 			}
@@ -85,7 +87,8 @@ func declareSettings[T any](f *command.Flags, bind func(*flag.FlagSet, *T)) func
 	bind(f.FlagSet, new(T))
 	return func(current *T) error {
 		// Binding a flag resets its field, so bind defaults each to the field's present value.
-		stored, given := flag.NewFlagSet("", flag.ContinueOnError), 0
+		stored := flag.NewFlagSet("", flag.ContinueOnError)
+		given := 0
 		bind(stored, current)
 		var err error
 		stored.VisitAll(func(setting *flag.Flag) {
@@ -136,7 +139,8 @@ var autopilotCommand = &command.Command{
 					s, _, err := c.api.Operator().AutopilotGetConfiguration(nil)
 					if err != nil {
 						return err
-					} else if err := edit(s); err != nil {
+					}
+					if err := edit(s); err != nil {
 						return err
 					}
 					stored, _, err := c.api.Operator().AutopilotCASConfiguration(s, nil)
@@ -178,12 +182,19 @@ var schedulerCommand = &command.Command{
 			Setup: sharedOnly(formats, func(c *call) error {
 				reply, _, err := c.api.Operator().SchedulerGetConfiguration(nil)
 				return show(c, reply, err, func(c *call, reply *api.SchedulerConfigurationResponse) {
-					s, preempt := reply.SchedulerConfig, reply.SchedulerConfig.PreemptionConfig
-					c.fields("Scheduler Algorithm", s.SchedulerAlgorithm, "Memory Oversubscription", s.MemoryOversubscriptionEnabled,
-						"Reject Job Registration", s.RejectJobRegistration, "Pause Eval Broker", s.PauseEvalBroker,
-						"Preemption System Scheduler", preempt.SystemSchedulerEnabled, "Preemption Service Scheduler", preempt.ServiceSchedulerEnabled,
-						"Preemption Batch Scheduler", preempt.BatchSchedulerEnabled, "Preemption SysBatch Scheduler", preempt.SysBatchSchedulerEnabled,
-						"Modify Index", s.ModifyIndex)
+					s := reply.SchedulerConfig
+					preempt := reply.SchedulerConfig.PreemptionConfig
+					c.fields(
+						"Scheduler Algorithm", s.SchedulerAlgorithm,
+						"Memory Oversubscription", s.MemoryOversubscriptionEnabled,
+						"Reject Job Registration", s.RejectJobRegistration,
+						"Pause Eval Broker", s.PauseEvalBroker,
+						"Preemption System Scheduler", preempt.SystemSchedulerEnabled,
+						"Preemption Service Scheduler", preempt.ServiceSchedulerEnabled,
+						"Preemption Batch Scheduler", preempt.BatchSchedulerEnabled,
+						"Preemption SysBatch Scheduler", preempt.SysBatchSchedulerEnabled,
+						"Modify Index", s.ModifyIndex,
+					)
 				})
 			}),
 		},
@@ -205,7 +216,10 @@ func setScheduler(f *command.Flags) action {
 		f.BoolVar(&s.PauseEvalBroker, "pause-eval-broker", s.PauseEvalBroker, "Leave evaluations waiting")
 		p := &s.PreemptionConfig
 		for kind, on := range map[string]*bool{
-			"batch": &p.BatchSchedulerEnabled, "service": &p.ServiceSchedulerEnabled, "sysbatch": &p.SysBatchSchedulerEnabled, "system": &p.SystemSchedulerEnabled,
+			"batch":    &p.BatchSchedulerEnabled,
+			"service":  &p.ServiceSchedulerEnabled,
+			"sysbatch": &p.SysBatchSchedulerEnabled,
+			"system":   &p.SystemSchedulerEnabled,
 		} {
 			f.BoolVar(on, "preempt-"+kind+"-scheduler", *on, "Let "+kind+" jobs evict allocations of lower priority")
 		}
@@ -215,7 +229,8 @@ func setScheduler(f *command.Flags) action {
 		current, _, err := c.api.Operator().SchedulerGetConfiguration(nil)
 		if err != nil {
 			return err
-		} else if err := edit(current.SchedulerConfig); err != nil {
+		}
+		if err := edit(current.SchedulerConfig); err != nil {
 			return err
 		}
 		reply, _, err := c.api.Operator().SchedulerCASConfiguration(current.SchedulerConfig, nil)

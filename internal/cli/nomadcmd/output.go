@@ -180,7 +180,8 @@ func show[T any](c *call, item T, err error, usual func(*call, T)) error {
 // warn prints the warnings that came in a reply's body.
 func (c *call) warn(warnings string) {
 	for line := range strings.Lines(warnings) {
-		if line = strings.TrimSpace(line); line != "" {
+		line = strings.TrimSpace(line)
+		if line != "" {
 			c.Warnf("Warning: %s", line)
 		}
 	}

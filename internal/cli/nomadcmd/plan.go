@@ -22,7 +22,8 @@ var jobPlan = &command.Command{
 }
 
 func planJob(f *command.Flags) action {
-	file, diff := declareJobFile(f), f.Bool("diff", true, "Show how the job differs from the one that runs")
+	file := declareJobFile(f)
+	diff := f.Bool("diff", true, "Show how the job differs from the one that runs")
 	return func(c *call) error {
 		job, _, err := file.read(c)
 		if err != nil {
@@ -106,7 +107,8 @@ func (c *call) printDiff(job *api.JobDiff) {
 func (c *call) printMembers(indent string, fields []*api.FieldDiff, objects []*api.ObjectDiff) {
 	var nameWidth, markWidth int
 	for _, field := range fields {
-		nameWidth, markWidth = max(nameWidth, len(field.Name)+1), max(markWidth, len(markers[field.Type]))
+		nameWidth = max(nameWidth, len(field.Name)+1)
+		markWidth = max(markWidth, len(markers[field.Type]))
 	}
 	for _, field := range fields {
 		change := fmt.Sprintf("%q", field.New)

@@ -75,7 +75,11 @@ var poolCommand = &command.Command{
 	},
 }
 
-var poolView = view[*api.NodePool]{"No node pools found", "Name|Description", func(p *api.NodePool) row { return row{p.Name, p.Description} }}
+var poolView = view[*api.NodePool]{
+	empty:  "No node pools found",
+	header: "Name|Description",
+	row:    func(p *api.NodePool) row { return row{p.Name, p.Description} },
+}
 
 func onPool(run func(*call, *api.NodePool) error) action {
 	return func(c *call) error {
@@ -107,7 +111,8 @@ func applyPool(f *command.Flags) action {
 func decodePool(path, text string, asJSON bool) (pool api.NodePool, err error) {
 	if isJSON(text) {
 		return decodeSpec[api.NodePool](path, text)
-	} else if asJSON {
+	}
+	if asJSON {
 		return pool, fmt.Errorf("-json was given, but %s is not JSON", path)
 	}
 	file, err := decodeSpec[struct {

@@ -29,7 +29,8 @@ func (c *call) watchDeployment(id string) (*api.Deployment, error) {
 	fd, live := terminalOf(c.Stdout)
 	live = live && os.Getenv("TERM") != "dumb"
 	var p progress
-	told, view := news{}, screen{call: c}
+	told := news{}
+	view := screen{call: c}
 	warn := func(format string, args ...any) {
 		view.draw(0, func(*call) {})
 		c.Warnf(format, args...)
@@ -125,11 +126,13 @@ func health(a *api.AllocationListStub) string {
 }
 
 func latestEvent(a *api.AllocationListStub) string {
-	text, at := "no events yet", int64(0)
+	text := "no events yet"
+	at := int64(0)
 	for task, state := range sorted(a.TaskStates) {
 		for _, event := range state.Events {
 			if event.Time >= at {
-				text, at = fmt.Sprintf("%s: %s - %s", task, event.Type, eventText(event)), event.Time
+				text = fmt.Sprintf("%s: %s - %s", task, event.Type, eventText(event))
+				at = event.Time
 			}
 		}
 	}

@@ -10,14 +10,18 @@ import (
 // decodeSpec reads the HCL or JSON of the named file into a T, and refuses a key that T lacks.
 func decodeSpec[T any](name, text string) (spec T, err error) {
 	var unknown error
-	decoder := hcltree.Decoder{Nanoseconds: true, Unknown: func(_ string, member hcltree.Field, known []string) {
-		unknown = cmp.Or(unknown, hcltree.Errorf(member.Line, "unknown key %q; did you mean %q?", member.Name, hcltree.Nearest(member.Name, known)))
-	}}
+	decoder := hcltree.Decoder{
+		Nanoseconds: true,
+		Unknown: func(_ string, member hcltree.Field, known []string) {
+			unknown = cmp.Or(unknown, hcltree.Errorf(member.Line, "unknown key %q; did you mean %q?", member.Name, hcltree.Nearest(member.Name, known)))
+		},
+	}
 	tree, err := hcltree.Parse([]byte(text))
 	if err == nil {
 		err = decoder.Decode(tree, &spec)
 	}
-	if err = cmp.Or(err, unknown); err != nil {
+	err = cmp.Or(err, unknown)
+	if err != nil {
 		return spec, fmt.Errorf("%s: %w", name, err)
 	}
 	return spec, nil

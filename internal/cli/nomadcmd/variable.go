@@ -55,7 +55,8 @@ A VALUE of @FILE or - is read from there. Replacing needs -check-index or -force
 				return func(c *call) (err error) {
 					if err = checkVariablePath(c.Arg(0)); err != nil {
 						return err
-					} else if f.Given("check-index") {
+					}
+					if f.Given("check-index") {
 						_, err = c.api.Variables().CheckedDelete(c.Arg(0), *index, nil)
 					} else {
 						_, err = c.api.Variables().Delete(c.Arg(0), nil)
@@ -100,7 +101,8 @@ func declareOut(f *command.Flags, onTerminal, forms string) func(*call) (string,
 		}
 		if !slices.Contains(strings.Split(forms, "|"), form) {
 			return "", fmt.Errorf("-out must be one of %s", forms)
-		} else if (form == "go-template") != (*template != "") {
+		}
+		if (form == "go-template") != (*template != "") {
 			return "", errors.New("-out go-template and -template go together")
 		}
 		c.json = form == "json"
@@ -113,7 +115,13 @@ func printVariable(c *call, form string, v *api.Variable) error {
 	return show(c, v, nil, func(c *call, v *api.Variable) {
 		switch form {
 		case "table":
-			c.fields("Namespace", v.Namespace, "Path", v.Path, "Create Time", nanos(v.CreateTime), "Modify Time", nanos(v.ModifyTime), "Check Index", v.ModifyIndex)
+			c.fields(
+				"Namespace", v.Namespace,
+				"Path", v.Path,
+				"Create Time", nanos(v.CreateTime),
+				"Modify Time", nanos(v.ModifyTime),
+				"Check Index", v.ModifyIndex,
+			)
 			c.section("Items", v.Items)
 		case "hcl":
 			c.Printf("namespace    = %q\npath         = %q\nmodify_index = %d\n\nitems = {\n", v.Namespace, v.Path, v.ModifyIndex)
@@ -127,7 +135,8 @@ func printVariable(c *call, form string, v *api.Variable) error {
 }
 
 func getVariable(f *command.Flags) action {
-	out, item := declareOut(f, "table", "go-template|hcl|json|none|table"), f.String("item", "", "Print only the value of this `key`, as it is")
+	out := declareOut(f, "table", "go-template|hcl|json|none|table")
+	item := f.String("item", "", "Print only the value of this `key`, as it is")
 	return func(c *call) error {
 		form, err := out(c)
 		if err := cmp.Or(err, exclusive(f, "item", "out"), checkVariablePath(c.Arg(0))); err != nil {
@@ -136,7 +145,8 @@ func getVariable(f *command.Flags) action {
 		v, _, err := c.api.Variables().Read(c.Arg(0), nil)
 		if err != nil {
 			return err
-		} else if *item == "" {
+		}
+		if *item == "" {
 			return printVariable(c, form, v)
 		}
 		text, ok := v.Items[*item]
@@ -156,9 +166,13 @@ func listVariables(f *command.Flags) action {
 			return err
 		}
 		c.page.Prefix = c.Arg(0)
-		variables := view[*api.VariableMetadata]{"No variables found", "Namespace|Path|Last Updated", func(v *api.VariableMetadata) row {
-			return row{v.Namespace, v.Path, nanos(v.ModifyTime)}
-		}}
+		variables := view[*api.VariableMetadata]{
+			empty:  "No variables found",
+			header: "Namespace|Path|Last Updated",
+			row: func(v *api.VariableMetadata) row {
+				return row{v.Namespace, v.Path, nanos(v.ModifyTime)}
+			},
+		}
 		if form == "terse" {
 			variables = view[*api.VariableMetadata]{row: func(v *api.VariableMetadata) row { return row{v.Path} }}
 		}
@@ -167,7 +181,8 @@ func listVariables(f *command.Flags) action {
 }
 
 func putVariable(f *command.Flags) action {
-	out, in := declareOut(f, "none", "go-template|hcl|json|none|table"), f.String("in", "", "Insist on the format of @FILE or -, `hcl|json`")
+	out := declareOut(f, "none", "go-template|hcl|json|none|table")
+	in := f.String("in", "", "Insist on the format of @FILE or -, `hcl|json`")
 	force := f.Bool("force", false, "Replace whatever is there")
 	index := f.Uint64("check-index", 0, "Replace only the variable with this modify `index`")
 	return func(c *call) error {
@@ -183,7 +198,8 @@ func putVariable(f *command.Flags) action {
 			c.enter(v.Namespace)
 		}
 		write := c.api.Variables().CheckedUpdate
-		if v.Namespace = ""; *force {
+		v.Namespace = ""
+		if *force {
 			write = c.api.Variables().Update
 		} else if f.Given("check-index") {
 			v.ModifyIndex = *index
@@ -192,7 +208,8 @@ func putVariable(f *command.Flags) action {
 		if conflict, ok := errors.AsType[api.ErrCASConflict](err); ok {
 			return fmt.Errorf("check-and-set conflict: the variable's index is %d, not %d. Give -check-index, or -force to replace it anyway",
 				conflict.Conflict.ModifyIndex, conflict.CheckIndex)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if form == "none" {
@@ -237,12 +254,14 @@ func readVariable(c *call, form string) (v api.Variable, err error) {
 		data, err := c.Data(text)
 		if err != nil {
 			return v, fmt.Errorf("item %q: its file or input cannot be read: %w", key, cmp.Or(errors.Unwrap(err), err))
-		} else if !utf8.Valid(data) {
+		}
+		if !utf8.Valid(data) {
 			return v, fmt.Errorf("item %q is not UTF-8 text: encode it, for example in base64", key)
 		}
 		v.Items[key] = string(data)
 	}
-	if v.Path = cmp.Or(path, v.Path); v.Path == "" {
+	v.Path = cmp.Or(path, v.Path)
+	if v.Path == "" {
 		return v, errors.New("the variable has no path")
 	}
 	return v, checkVariablePath(v.Path)

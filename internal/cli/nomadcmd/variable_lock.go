@@ -53,7 +53,8 @@ func (l varLocker) run(c *call) error {
 	if statusOf(err) == http.StatusConflict {
 		c.Warnf("The lock is held by another, so the command was not run.")
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	ctx, lose := context.WithCancelCause(interrupted)
@@ -65,7 +66,8 @@ func (l varLocker) run(c *call) error {
 	err = command.RunChild(ctx, child)
 	lost := context.Cause(ctx)
 	lose(nil)
-	if renewing.Wait(); lost != nil && interrupted.Err() == nil {
+	renewing.Wait()
+	if lost != nil && interrupted.Err() == nil {
 		return fmt.Errorf("the lock was lost: %w", lost)
 	}
 	_, _, releaseErr := c.api.Variables().ReleaseLock(&lock, nil)
@@ -81,7 +83,8 @@ func (l varLocker) acquire(ctx context.Context, c *call) (*api.Variable, time.Ti
 	for {
 		since := time.Now()
 		held, _, err := c.api.Variables().AcquireLock(&api.Variable{
-			Path: c.Arg(0), Lock: &api.VariableLock{TTL: l.ttl.String(), LockDelay: l.delay.String()},
+			Path: c.Arg(0),
+			Lock: &api.VariableLock{TTL: l.ttl.String(), LockDelay: l.delay.String()},
 		}, nil)
 		if passing(err) && failures < l.retries {
 			failures++
@@ -102,7 +105,8 @@ func (l varLocker) renew(ctx context.Context, c *call, lock api.Variable, since 
 		began := time.Now()
 		_, _, err := c.api.Variables().RenewLock(&lock, new(api.WriteOptions).WithContext(withinTTL))
 		expired := withinTTL.Err() != nil
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			since = began
 		} else if expired || !passing(err) {
 			return err

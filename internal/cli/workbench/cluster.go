@@ -108,7 +108,8 @@ func (cl *cluster) knows(permission acl.Permission) error {
 func (cl *cluster) accessor(given string) (string, error) {
 	if given == "anonymous" && !cl.isNomad() {
 		return identity.AnonymousAccessor, nil
-	} else if given == "" || given == "anonymous" || len(given) >= len(identity.AnonymousAccessor) {
+	}
+	if given == "" || given == "anonymous" || len(given) >= len(identity.AnonymousAccessor) {
 		return given, nil
 	}
 	type stub struct{ AccessorID string }
@@ -136,7 +137,8 @@ func (cl *cluster) policy(name string, dialect acl.Dialect) (identity.RuleSource
 	found, err := cl.Policies(name)
 	if err != nil {
 		return identity.RuleSource{}, err
-	} else if dialect != "" || len(found) > 1 {
+	}
+	if dialect != "" || len(found) > 1 {
 		nomad := dialect == acl.Nomad || dialect == "" && cl.isNomad()
 		found = slices.DeleteFunc(found, func(source identity.RuleSource) bool { return (source.Dialect == acl.Nomad) != nomad })
 	}
@@ -150,7 +152,8 @@ func (cl *cluster) policy(name string, dialect acl.Dialect) (identity.RuleSource
 func (cl *cluster) allowsByDefault(how reading) (bool, error) {
 	if how.defaultPolicy != "" {
 		return how.allows(), nil
-	} else if cl.foreign != nil {
+	}
+	if cl.foreign != nil {
 		return cl.foreign.AllowsByDefault()
 	}
 	anonymous, err := cl.Holder("anonymous")

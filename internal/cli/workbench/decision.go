@@ -12,7 +12,9 @@ import (
 // Decision returns the command that only looks up a decision, and succeeds if it finds it.
 func Decision(reach command.Reach) *command.Command {
 	return &command.Command{
-		Name: "decision", Args: "ID", Summary: "Print why a request was refused, or a list shortened",
+		Name:     "decision",
+		Args:     "ID",
+		Summary:  "Print why a request was refused, or a list shortened",
 		Help:     "A refusal's last line gives the ID. Without acl:read a token sees what it was told.",
 		Examples: []string{"01JFX3V8Q4N7K2M9T5R6W0YZAB"},
 		Reach:    reach,
@@ -32,7 +34,8 @@ func lookUp(c *command.Call, aboutNomad, asJSON bool, found error) error {
 	var r record.Record
 	if err := cl.get("/v1/muster/decision/"+url.PathEscape(strings.ToUpper(c.Arg(0))), &r); err != nil {
 		return command.Failf("Error reading decision: %v", err)
-	} else if err := conclude(c, asJSON, r, true, showDecision); err != nil {
+	}
+	if err := conclude(c, asJSON, r, true, showDecision); err != nil {
 		return err
 	}
 	return found

@@ -20,7 +20,8 @@ const followEvery = time.Second
 
 func denialsCommand() *command.Command {
 	return &command.Command{
-		Name: "denials", Summary: "List what ACLs and intentions lately refused or hid, across the cluster",
+		Name:    "denials",
+		Summary: "List what ACLs and intentions lately refused or hid, across the cluster",
 		Help: `Like decisions are counted together, under the newest one's ID, which "explain" takes.
 Without acl:read a token sees only its own. Exits with 2 if there are any.`,
 		Examples: []string{"", "-follow", "-accessor 6a12"},
@@ -45,11 +46,13 @@ Without acl:read a token sees only its own. Exits with 2 if there are any.`,
 				var groups []record.Record
 				if err := cl.get(path, &groups); err != nil {
 					return err
-				} else if uint64(len(groups)) == *limit {
+				}
+				if uint64(len(groups)) == *limit {
 					c.Warnf("Note: these are the newest %d groups; see -limit.", *limit)
 				}
 				return conclude(c, *asJSON, groups, len(groups) == 0, func(c *command.Call, groups []record.Record) {
-					if showDenials(c, groups); len(groups) == 0 {
+					showDenials(c, groups)
+					if len(groups) == 0 {
 						c.Printf("No recent denials.\n")
 					}
 				})

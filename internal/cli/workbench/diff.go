@@ -24,7 +24,9 @@ type comparison struct {
 
 func diffCommand() *command.Command {
 	return &command.Command{
-		Name: "diff", Args: "[OLD] NEW", Summary: "Show what a change of policy gains, loses and would break",
+		Name:    "diff",
+		Args:    "[OLD] NEW",
+		Summary: "Show what a change of policy gains, loses and would break",
 		Help: `OLD and NEW are files, or - for standard input. With -policy, OLD defaults to the live
 policy, and each token that holds it has its recorded use judged by NEW. Nothing is changed.
 Exits with 0 if both allow the same and nothing would break, and with 2 if not.`,
@@ -33,7 +35,8 @@ Exits with 0 if both allow the same and nothing would break, and with 2 if not.`
 			var older, newer reading
 			older.declare(f)
 			f.Func("new-dialect", "The `dialect` of NEW, if it is not that of OLD", newer.setDialect)
-			name, asJSON := f.String("policy", "", "The `name` of the live policy that NEW is to replace"), f.Format()
+			name := f.String("policy", "", "The `name` of the live policy that NEW is to replace")
+			asJSON := f.Format()
 			return func(c *command.Call) error {
 				if len(c.Args) == 1 && *name == "" {
 					return errors.New("give two files, or one and -policy NAME")
@@ -68,7 +71,8 @@ func diff(c *command.Call, name string, how reading, newDialect acl.Dialect) (re
 		return result, err
 	}
 	allows := how.allows()
-	if result.Policy = name; name != "" {
+	result.Policy = name
+	if name != "" {
 		cl, err := connect(c, after.Dialect == acl.Nomad, how)
 		if err != nil {
 			return result, err
@@ -91,7 +95,8 @@ func diff(c *command.Call, name string, how reading, newDialect acl.Dialect) (re
 		}
 	}
 	changes, err := analysis.Diff(analysis.NewSet(allows, before), analysis.NewSet(allows, after))
-	result.Changes, result.Equal = append([]analysis.Change{}, changes...), len(changes) == 0
+	result.Changes = append([]analysis.Change{}, changes...)
+	result.Equal = len(changes) == 0
 	return result, err
 }
 
@@ -167,25 +172,4 @@ func showComparison(c *command.Call, result comparison) {
 			c.Printf("    %s\n", v.Words(v.Permission))
 		}
 	}
-}
-
-var translateCommand = &command.Command{
-	Name: "translate", Args: "FILE", Summary: "Rewrite a legacy policy as a current one that allows the same",
-	Help:     "FILE may be - for standard input. It needs no server.",
-	Examples: []string{"legacy.hcl > current.hcl"},
-	Setup: func(f *command.Flags) command.Action {
-		asJSON := f.Format()
-		return func(c *command.Call) error {
-			text, err := readFile(c, c.Arg(0))
-			if err != nil {
-				return err
-			}
-			type translation struct{ Rules string }
-			rules, err := acl.Translate(text)
-			if err != nil {
-				return inFile(c.Arg(0), err)
-			}
-			return conclude(c, *asJSON, translation{rules}, true, func(c *command.Call, t translation) { c.Text(strings.TrimSuffix(t.Rules, "\n")) })
-		}
-	},
 }

@@ -13,7 +13,9 @@ import (
 
 func explainCommand() *command.Command {
 	return &command.Command{
-		Name: "explain", Args: "QUESTION...", Summary: "Say why something is allowed or denied, and what would allow it",
+		Name:    "explain",
+		Args:    "QUESTION...",
+		Summary: "Say why something is allowed or denied, and what would allow it",
 		Help: `QUESTION is a decision's ID, PERMISSION [RESOURCE], or METHOD PATH.
 ` + questionHelp + `
 It is asked of the token in use, unless an option names another or some policies.
@@ -26,9 +28,11 @@ Exits with 0 if it is allowed in full, 2 if not, and 1 on an error.`,
 			var whose selection
 			whose.declare(f)
 			f.StringVar(&whose.accessor, "accessor", "", "Ask of the live token with this `ID`, or a unique start of it, or anonymous")
-			files, names := f.List("policy", "Ask of the policy in this `file`, with no server"), f.List("policy-name", "Ask of the live policy with this `name`")
+			files := f.List("policy", "Ask of the policy in this `file`, with no server")
+			names := f.List("policy-name", "Ask of the live policy with this `name`")
 			on := f.Map("on", "For a request, a name that its body or a stored row would give (service=web, namespace=prod)")
-			widen, asJSON := declareScope(f), f.Format()
+			widen := declareScope(f)
+			asJSON := f.Format()
 			return func(c *command.Call) error {
 				whose.files, whose.names = *files, *names
 				if len(c.Args) == 1 && !strings.ContainsAny(c.Arg(0), ": ") {
@@ -42,12 +46,14 @@ Exits with 0 if it is allowed in full, 2 if not, and 1 on an error.`,
 					q, err = parseSentence(c.Arg(0))
 				}
 				given, badName := namesByResource(on)
-				if err = errors.Join(err, badName); err == nil {
+				err = errors.Join(err, badName)
+				if err == nil {
 					err = widen(&q)
 				}
 				if err != nil {
 					return err
-				} else if q.method == "" && len(on) > 0 {
+				}
+				if q.method == "" && len(on) > 0 {
 					return errors.New("-on goes with a request")
 				}
 				return explain(c, whose, q, given, *asJSON)
@@ -120,11 +126,15 @@ func cite(rule analysis.Citation) string {
 
 var (
 	outcomes = map[demand.Outcome]string{
-		demand.Shortened: ", with rows hidden", demand.Denied: ", which is refused or shows nothing",
-		demand.Depends: ", by what its body or a stored row names (see -on)",
+		demand.Shortened: ", with rows hidden",
+		demand.Denied:    ", which is refused or shows nothing",
+		demand.Depends:   ", by what its body or a stored row names (see -on)",
 	}
 	roles = map[demand.Role]string{
-		demand.Required: "needs", demand.Rows: "shows only rows with", demand.Sometimes: "in some cases needs", demand.Widens: "tells more with",
+		demand.Required:  "needs",
+		demand.Rows:      "shows only rows with",
+		demand.Sometimes: "in some cases needs",
+		demand.Widens:    "tells more with",
 	}
 	extents = map[demand.Extent]string{demand.All: "granted", demand.Some: "granted on some names only", demand.None: "not granted"}
 )

@@ -26,7 +26,8 @@ type lesson struct {
 
 func learnCommand() *command.Command {
 	return &command.Command{
-		Name: "learn", Summary: "Write the least policy that covers what a token has done",
+		Name:    "learn",
+		Summary: "Write the least policy that covers what a token has done",
 		Help: `Prints the policy, with the rules that the token never used as comments. Exits
 with 2 if the record is incomplete. Without -accessor, lists when each token was last used.`,
 		Examples: []string{"", "-accessor 6a12 > app.hcl", "-fold -accessor 6a12"},

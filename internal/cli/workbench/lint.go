@@ -14,7 +14,9 @@ import (
 
 func lintCommand() *command.Command {
 	return &command.Command{
-		Name: "lint", Args: "[FILE...]", Summary: "Find likely mistakes in policies",
+		Name:    "lint",
+		Args:    "[FILE...]",
+		Summary: "Find likely mistakes in policies",
 		Help: `Each FILE is read on its own. With no FILE and no option that names something,
 so is each policy of the cluster. Exits with 2 if there are findings.`,
 		Examples: []string{"policies/*.hcl", "-accessor 6a12", "-ignore management admin.hcl", ""},
@@ -54,7 +56,8 @@ func (s selection) sets(c *command.Call, together bool) (sets []analysis.Set, un
 	parts := []selection{s}
 	if s.accessor == "" && len(s.files)+len(s.names) == 0 {
 		return s.allLive(c)
-	} else if s.accessor == "" && !together {
+	}
+	if s.accessor == "" && !together {
 		parts = nil
 		for _, file := range s.files {
 			parts = append(parts, selection{reading: s.reading, files: []string{file}})
@@ -90,7 +93,8 @@ func (s selection) allLive(c *command.Call) (sets []analysis.Set, unread error) 
 		builtin := source.Dialect == acl.Consul && (source.Name == "global-management" || strings.HasPrefix(source.Name, "builtin/"))
 		if builtin || s.dialect != "" && s.dialect != source.Dialect {
 			continue
-		} else if policy, err := parseInPlaceOf(source, source.Name, source.Rules); err != nil {
+		}
+		if policy, err := parseInPlaceOf(source, source.Name, source.Rules); err != nil {
 			unread = errors.Join(unread, err)
 		} else {
 			sets = append(sets, analysis.NewSet(allows, policy))

@@ -34,7 +34,8 @@ func parseQuestion(words []string) (question, error) {
 	if err != nil {
 		return question{}, err
 	}
-	need, names := permission.Need(), words[1:]
+	need := permission.Need()
+	names := words[1:]
 	switch resource := permission.Resource(); {
 	case !resource.Named() && slices.ContainsFunc(names, func(name string) bool { return name != "" }):
 		return question{}, fmt.Errorf("%s is not granted by name, so it takes no resource", permission)

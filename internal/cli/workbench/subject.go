@@ -32,13 +32,15 @@ func (s selection) open(c *command.Call, aboutNomad bool) (*subject, error) {
 	var policies []*acl.Policy
 	for _, path := range s.files {
 		policy, err := readPolicy(c, path, s.dialect)
-		if policies = append(policies, policy); err != nil {
+		policies = append(policies, policy)
+		if err != nil {
 			return nil, err
 		}
 	}
 	if s.accessor != "" && len(s.files)+len(s.names) > 0 {
 		return nil, errors.New("name either a token or policies, not both")
-	} else if len(s.files) > 0 && len(s.names) == 0 {
+	}
+	if len(s.files) > 0 && len(s.names) == 0 {
 		return &subject{set: analysis.NewSet(s.allows(), policies...), nomad: policies[0].Dialect == acl.Nomad}, nil
 	}
 	cl, err := connect(c, aboutNomad || s.dialect == acl.Nomad, s.reading)
@@ -56,7 +58,8 @@ func (s selection) open(c *command.Call, aboutNomad bool) (*subject, error) {
 		return nil, err
 	}
 	sub.nomad = h.API == identity.Nomad
-	if sub.set, err = (usage.Parser{}).Set(h); err == nil && policies != nil {
+	sub.set, err = (usage.Parser{}).Set(h)
+	if err == nil && policies != nil {
 		sub.set = analysis.NewSet(h.AllowByDefault, slices.Concat(sub.set.Policies, policies)...)
 	}
 	return sub, err
@@ -64,16 +67,19 @@ func (s selection) open(c *command.Call, aboutNomad bool) (*subject, error) {
 
 func (s selection) holder(cl *cluster) (h identity.Holder, err error) {
 	if len(s.names) == 0 {
-		if h, err = cl.token(s.accessor); s.defaultPolicy != "" {
+		h, err = cl.token(s.accessor)
+		if s.defaultPolicy != "" {
 			h.AllowByDefault = s.allows()
 		}
 		return h, err
 	}
 	for _, name := range s.names {
 		source, err := cl.policy(name, s.dialect)
-		if h.Sources = remoteacl.Union(h.Sources, source); err != nil {
+		h.Sources = remoteacl.Union(h.Sources, source)
+		if err != nil {
 			return h, err
-		} else if source.Dialect == acl.Nomad {
+		}
+		if source.Dialect == acl.Nomad {
 			h.API = identity.Nomad
 		}
 	}
@@ -93,7 +99,12 @@ func (s *subject) judge(need acl.Need) (analysis.Verdict, error) {
 			because = remoteacl.ErrDisabled.Error()
 		}
 		return analysis.Verdict{
-			Permission: need.Permission, Subject: analysis.SubjectOf(need), Allowed: a.Allowed, Because: because, ToAllow: a.ToAllow, AddTo: a.AddTo,
+			Permission: need.Permission,
+			Subject:    analysis.SubjectOf(need),
+			Allowed:    a.Allowed,
+			Because:    because,
+			ToAllow:    a.ToAllow,
+			AddTo:      a.AddTo,
 		}, err
 	case cl == nil || cl.foreign == nil:
 		return analysis.Examine(s.set.Authorizer, need), nil

@@ -70,10 +70,12 @@ func (t *testCase) read(body *hcltree.Value, dir string) error {
 	err := hcltree.Decoder{Unknown: func(_ string, member hcltree.Field, known []string) {
 		unknown = cmp.Or(unknown, hcltree.Errorf(member.Line, "unknown key %.64q; did you mean %q?", member.Name, hcltree.Nearest(member.Name, known)))
 	}}.Decode(body, &block)
-	if err = cmp.Or(unknown, err); err != nil {
+	err = cmp.Or(unknown, err)
+	if err != nil {
 		return err
 	}
-	t.names, t.accessor = block.PolicyNames, block.Accessor
+	t.names = block.PolicyNames
+	t.accessor = block.Accessor
 	for _, path := range block.Policies {
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(dir, path)
@@ -104,7 +106,8 @@ func (t *testCase) read(body *hcltree.Value, dir string) error {
 		q, err := parseSentence(item.Text)
 		if item.Kind != hcltree.String {
 			return hcltree.Errorf(item.Line, `an assertion is a string, such as "key:read app/port"`)
-		} else if err != nil {
+		}
+		if err != nil {
 			return hcltree.Errorf(item.Line, "%v", err)
 		}
 		t.assertions = append(t.assertions, assertion{line: item.Line, text: item.Text, allow: i < len(block.Allow), question: q})

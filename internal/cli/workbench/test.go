@@ -25,7 +25,9 @@ type result struct {
 
 func testCommand() *command.Command {
 	return &command.Command{
-		Name: "test", Args: "FILE...", Summary: "Check assertions about policies, for CI",
+		Name:    "test",
+		Args:    "FILE...",
+		Summary: "Check assertions about policies, for CI",
 		Help: `A FILE, in HCL or JSON, holds blocks like this. In place of the policy files
 beside it, a test may name a live cluster's policy_names, or a token's accessor.
 
@@ -43,7 +45,8 @@ Exits with 2 if an assertion fails.`,
 				var results []result
 				for _, path := range c.Args {
 					more, err := runSuite(c, path)
-					if results = append(results, more...); err != nil {
+					results = append(results, more...)
+					if err != nil {
 						return err
 					}
 				}
@@ -91,7 +94,8 @@ func outcomeOf(allowed bool) demand.Outcome {
 func (t testCase) try(s *subject, q question, r *result) error {
 	if q.method == "" {
 		v, err := s.judge(q.need)
-		r.Got, r.Because = outcomeOf(v.Allowed), v.Because
+		r.Got = outcomeOf(v.Allowed)
+		r.Because = v.Because
 		r.ToAllow, r.AddTo = v.ToAllow, v.AddTo
 		return err
 	}
@@ -100,7 +104,8 @@ func (t testCase) try(s *subject, q question, r *result) error {
 		return err
 	}
 	p, err := request.Predict(s.judge, t.given)
-	r.Got, r.Because = p.Outcome, "it needs no permission"
+	r.Got = p.Outcome
+	r.Because = "it needs no permission"
 	if len(p.Checks) > 0 {
 		deciding := slices.IndexFunc(p.Checks, func(f demand.Finding) bool { return f.Allowed == p.Allowed })
 		check := p.Checks[max(deciding, 0)]

@@ -40,7 +40,8 @@ type whoAmI struct {
 
 func whoAmICommand() *command.Command {
 	return &command.Command{
-		Name: "whoami", Summary: "Show whom requests run as, and what fills the agent's token slots",
+		Name:     "whoami",
+		Summary:  "Show whom requests run as, and what fills the agent's token slots",
 		Help:     "The slots need agent:read, and their policies acl:read. Exits with 2 if a slot's token does not work.",
 		Examples: []string{""},
 		Setup: func(f *command.Flags) command.Action {
@@ -67,7 +68,8 @@ func (cl *cluster) whoAmI() (whoAmI, error) {
 		return whoAmI{}, nil
 	}
 	err := cl.ownPortrait(&me.portrait)
-	if me.AccessorID = cmp.Or(me.AccessorID, cl.self.AccessorID); cl.foreign != nil || cl.isNomad() {
+	me.AccessorID = cmp.Or(me.AccessorID, cl.self.AccessorID)
+	if cl.foreign != nil || cl.isNomad() {
 		if cl.foreign == nil { // A workload or an anonymous caller has no token to read.
 			err = nil
 		}
@@ -88,7 +90,9 @@ func (cl *cluster) whoAmI() (whoAmI, error) {
 		slot.AccessorID = o.AccessorID
 		if reads.Allowed && slot.Problem == "" && o.AccessorID != "" && o.AccessorID != identity.RecoveryAccessor {
 			h, failed := cl.Holder(o.AccessorID)
-			slot.Description, slot.Management, err = h.Description, h.Unrestricted, errors.Join(err, failed)
+			slot.Description = h.Description
+			slot.Management = h.Unrestricted
+			err = errors.Join(err, failed)
 			for _, source := range h.Sources {
 				slot.Holds = append(slot.Holds, source.String())
 			}
@@ -178,5 +182,7 @@ func showMe(c *command.Call, me whoAmI) {
 
 // standIns says whose token is used while a slot is empty.
 var standIns = map[identity.Slot]string{
-	identity.DefaultSlot: "the anonymous token stands in", identity.DNSSlot: "the default slot stands in", identity.RegistrationSlot: "the default slot stands in",
+	identity.DefaultSlot:      "the anonymous token stands in",
+	identity.DNSSlot:          "the default slot stands in",
+	identity.RegistrationSlot: "the default slot stands in",
 }

@@ -14,26 +14,32 @@ import (
 
 func whoCanCommand() *command.Command {
 	return &command.Command{
-		Name: "who-can", Args: "PERMISSION [RESOURCE] [PATH]", Summary: "List the tokens that hold a permission",
+		Name:     "who-can",
+		Args:     "PERMISSION [RESOURCE] [PATH]",
+		Summary:  "List the tokens that hold a permission",
 		Help:     questionHelp + "\nOn Muster, the tokens that can get it by submitting a job come last.\nExits with 2 if no token does.",
 		Examples: []string{"key:write app/db/password", "acl:write", "-prefix key:read app/", "nomad.namespace:submit-job prod"},
 		Setup: func(f *command.Flags) command.Action {
 			var how reading
 			f.Func("default-policy", "A real Consul's default policy, `allow|deny`, if it does not tell", how.setDefault)
-			widen, asJSON := declareScope(f), f.Format()
+			widen := declareScope(f)
+			asJSON := f.Format()
 			return func(c *command.Call) error {
 				q, err := parseQuestion(c.Args)
 				if err != nil {
 					return err
-				} else if q.method != "" {
+				}
+				if q.method != "" {
 					return errors.New(`who-can takes a permission; "explain" names those of a request`)
-				} else if err := widen(&q); err != nil {
+				}
+				if err := widen(&q); err != nil {
 					return err
 				}
 				cl, err := connect(c, q.aboutNomad(), how)
 				if err != nil {
 					return err
-				} else if cl.foreign == nil && how.defaultPolicy != "" {
+				}
+				if cl.foreign == nil && how.defaultPolicy != "" {
 					c.Warnf("Warning: -default-policy has no effect, since Muster knows its own.")
 				}
 				grantees, err := cl.whoCan(q.need)
@@ -51,15 +57,18 @@ func whoCanCommand() *command.Command {
 func (cl *cluster) whoCan(need acl.Need) (grantees []usage.Grantee, unread error) {
 	if cl.foreign == nil && cl.self.AccessorID == "" {
 		return nil, remoteacl.ErrDisabled
-	} else if cl.foreign == nil {
+	}
+	if cl.foreign == nil {
 		err := cl.put(usage.Prefix+"who-can", need, &grantees)
 		return grantees, err
 	}
 	holders, err := cl.foreign.Holders()
-	if err = cmp.Or(cl.knows(need.Permission), err); err != nil {
+	err = cmp.Or(cl.knows(need.Permission), err)
+	if err != nil {
 		return nil, err
 	}
-	grantees, inquiry := []usage.Grantee{}, usage.NewInquiry(usage.Parser{}, need, true)
+	grantees = []usage.Grantee{}
+	inquiry := usage.NewInquiry(usage.Parser{}, need, true)
 	for _, h := range holders {
 		if g, err := inquiry.Ask(h); err != nil {
 			unread = errors.Join(unread, fmt.Errorf("the token %s could not be judged: %w", h.AccessorID, err))

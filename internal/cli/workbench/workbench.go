@@ -61,7 +61,8 @@ func (r *reading) setDialect(text string) error {
 }
 
 func (r *reading) setDefault(text string) error {
-	if r.defaultPolicy = strings.ToLower(text); r.defaultPolicy != "allow" && r.defaultPolicy != "deny" {
+	r.defaultPolicy = strings.ToLower(text)
+	if r.defaultPolicy != "allow" && r.defaultPolicy != "deny" {
 		return errors.New("want allow or deny")
 	}
 	return nil

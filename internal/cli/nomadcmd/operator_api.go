@@ -22,7 +22,8 @@ var metricsCommand = &command.Command{
 	Examples: []string{"-format prometheus"},
 	Reach:    command.Scheduler,
 	Setup: withFlags(formats, func(f *command.Flags) action {
-		form, pretty := f.String("format", "", "The `format`: prometheus, or JSON by default"), f.Bool("pretty", false, "Indent the JSON")
+		form := f.String("format", "", "The `format`: prometheus, or JSON by default")
+		pretty := f.Bool("pretty", false, "Indent the JSON")
 		return func(c *call) error {
 			if err := exclusive(f, "format", "pretty", "json", "t"); err != nil {
 				return err
@@ -30,7 +31,8 @@ var metricsCommand = &command.Command{
 			text, err := c.api.Operator().Metrics(&api.QueryOptions{Params: map[string]string{"format": *form}})
 			if err != nil {
 				return err
-			} else if !*pretty && !c.formatted() {
+			}
+			if !*pretty && !c.formatted() {
 				c.Text(strings.TrimSpace(string(text)))
 				return nil
 			}
@@ -52,8 +54,10 @@ reply is printed as it is, and the exit code is 1 if its status is an error.`,
 	Examples: []string{"-X POST /v1/system/gc"},
 	Reach:    command.Scheduler,
 	Setup: withFlags(noShared, func(f *command.Flags) action {
-		method, headers := f.String("X", "", "The `method` (default: POST if there is a body, else GET)"), f.List("H", "A `header`, as \"Name: value\"")
-		filter, show := f.String("filter", "", "The `expression` for ?filter"), f.Bool("verbose", false, "Print the reply's status and headers to standard error")
+		method := f.String("X", "", "The `method` (default: POST if there is a body, else GET)")
+		headers := f.List("H", "A `header`, as \"Name: value\"")
+		filter := f.String("filter", "", "The `expression` for ?filter")
+		show := f.Bool("verbose", false, "Print the reply's status and headers to standard error")
 		return func(c *call) (err error) {
 			var body []byte
 			if _, isTerminal := terminalOf(c.Stdin); !isTerminal && *method != http.MethodGet {

@@ -70,10 +70,10 @@ func section[T any](s *sheet, heading string, items []T, line func(T) string) {
 }
 
 func (s *sheet) grants(g grants) {
-	servers := func(l *api.ACLLink) string { return l.ID + " - " + l.Name }
+	link := func(l *api.ACLLink) string { return l.ID + " - " + l.Name }
 	datacenters := func(names []string) string { return cmp.Or(strings.Join(names, ", "), "all") }
-	section(s, "Policies", *g.policies, servers)
-	section(s, "Roles", *g.roles, servers)
+	section(s, "Policies", *g.policies, link)
+	section(s, "Roles", *g.roles, link)
 	section(s, "Service Identities", *g.services, func(i *api.ACLServiceIdentity) string {
 		return i.ServiceName + " (Datacenters: " + datacenters(i.Datacenters) + ")"
 	})
