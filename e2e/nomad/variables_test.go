@@ -14,8 +14,7 @@ import (
 	"muster/internal/agent/agenttest"
 	"muster/internal/api/link"
 	"muster/internal/cluster"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/keys"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/servertest"
 )
 
@@ -56,10 +55,10 @@ func place(t *testing.T, server agenttest.API) (jwt string, end func()) {
 		placed, _, _ = jobs.Allocations("shop", false, nil)
 		return len(placed) == 1
 	})
-	token, _, err := keys.FetchIdentity(t.Context(), n.Link, placed[0].ID, "main", "default")
+	token, _, err := nodeapi.FetchIdentity(t.Context(), n.Link, placed[0].ID, "main", "default")
 	noError(t, err)
 	return token.Reveal(), func() {
-		noError(t, alloc.Send(t.Context(), n.Link, []alloc.Report{{ID: placed[0].ID, Status: nomad.AllocClientStatusComplete}}))
+		noError(t, nodeapi.SendReports(t.Context(), n.Link, []nodeapi.AllocReport{{ID: placed[0].ID, Status: nomad.AllocClientStatusComplete}}))
 	}
 }
 

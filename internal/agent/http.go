@@ -10,7 +10,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/lib/listener"
 	"muster/internal/nomad/client"
-	"muster/internal/nomad/server/relay"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/ui"
 )
 
@@ -79,7 +79,9 @@ func (a *Agent) serveHTTP(c *config.Config) error {
 		return err
 	}
 	if c.Scheduler.Client.Enabled {
-		a.background(func(ctx context.Context) { relay.Answer(ctx, a.nomad.link, a.nomad.router, a.logger.Named("client")) })
+		a.background(func(ctx context.Context) {
+			nodeapi.ServeRelayed(ctx, a.nomad.link, a.nomad.router, a.logger.Named("client"))
+		})
 	}
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/nomad/client"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/nodeapi"
 )
 
 var errNoNomadServers = errors.New("no servers are known: set client.servers or client.server_join")
@@ -33,7 +33,7 @@ func (a *Agent) openNode(c *config.Config) (_ *nomadParts, err error) {
 		if n.link.NodeName, n.link.NodeSecret, err = nodeIdentity(n.stateDir); err != nil {
 			return nil, err
 		}
-		if n.learnt.Trust, err = node.OpenTrust(n.stateDir, settings.IntroToken, logger); err != nil {
+		if n.learnt.Trust, err = nodeapi.OpenTrust(n.stateDir, settings.IntroToken, logger); err != nil {
 			return nil, err
 		}
 	}
@@ -80,7 +80,7 @@ func nodeIdentity(stateDir string) (id string, secret acl.Secret, err error) {
 	if err != nil {
 		return "", "", err
 	}
-	text, err := keptUUID(filepath.Join(stateDir, node.SecretFile), uuid.NewString)
+	text, err := keptUUID(filepath.Join(stateDir, nodeapi.SecretFile), uuid.NewString)
 	return id, acl.Secret(text), err
 }
 

@@ -14,6 +14,7 @@ import (
 	"muster/internal/lib/version"
 	"muster/internal/nomad/client"
 	"muster/internal/nomad/client/consul"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/absent"
 	"muster/internal/nomad/server/node"
@@ -30,7 +31,7 @@ type nomadParts struct {
 	router    *route.Router
 	scheduler *server.Scheduler
 	// learnt is what the client's heartbeats tell of the servers.
-	learnt node.Servers
+	learnt nodeapi.Servers
 	// servers is how an agent that does not gossip knows the servers; nil on any other.
 	servers *serverList
 	// These are set if the client is enabled.

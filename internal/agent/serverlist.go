@@ -14,7 +14,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/lib/wait"
 	"muster/internal/nomad/client"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/ops/join"
 )
 
@@ -24,14 +24,14 @@ type serverList struct {
 	finder   *join.Finder // nil if there is nothing to look up
 	interval time.Duration
 	attempts int
-	learnt   *node.Servers
+	learnt   *nodeapi.Servers
 	logger   hclog.Logger
 
 	mu    sync.Mutex
 	found []string
 }
 
-func newServerList(c client.Settings, learnt *node.Servers, logger hclog.Logger) (*serverList, error) {
+func newServerList(c client.Settings, learnt *nodeapi.Servers, logger hclog.Logger) (*serverList, error) {
 	l := &serverList{interval: c.RetryInterval, attempts: c.RetryMax, learnt: learnt, logger: logger}
 	for _, host := range c.Servers { // the first request need not wait for those that need no look-up
 		if addr, err := netip.ParseAddr(host); err == nil {

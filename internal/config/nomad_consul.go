@@ -5,12 +5,12 @@ import (
 	"time"
 
 	"muster/internal/auth/identity"
-	"muster/internal/nomad/server/keys"
+	"muster/internal/nomad/nodeapi"
 )
 
 func (b *nomadBuilder) checkConsul() {
 	c := &b.nomad.Consul
-	for key, id := range map[string]*keys.DefaultIdentity{"service_identity": &c.Service, "task_identity": &c.Task} {
+	for key, id := range map[string]*nodeapi.DefaultIdentity{"service_identity": &c.Service, "task_identity": &c.Task} {
 		if id.Audience == nil && b.besideConsul {
 			id.Audience = []string{identity.WorkloadAudience}
 		}

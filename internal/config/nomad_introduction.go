@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/nomad/client"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/node"
 )
 
@@ -38,13 +39,13 @@ func (b *nomadBuilder) checkIntroToken() {
 		return
 	}
 	if c.IntroToken != "" {
-		b.valid("client.intro_token", node.CheckToken(c.IntroToken))
+		b.valid("client.intro_token", nodeapi.CheckToken(c.IntroToken))
 	} else if token := os.Getenv(client.IntroTokenVariable); token != "" {
 		c.IntroToken = acl.Secret(token)
-		b.valid(client.IntroTokenVariable, node.CheckToken(c.IntroToken))
+		b.valid(client.IntroTokenVariable, nodeapi.CheckToken(c.IntroToken))
 	}
 	remote := c.ServerLookups != nil || slices.ContainsFunc(c.Servers, isRemoteHost)
-	if remote && b.ACL.Enabled && !b.nomad.TLS.RPC && c.IntroToken == "" && !node.HasCredential(c.StateDir) {
+	if remote && b.ACL.Enabled && !b.nomad.TLS.RPC && c.IntroToken == "" && !nodeapi.HasCredential(c.StateDir) {
 		b.notice("This node is new, and with ACLs on the servers admit it only with a certificate or an introduction token. "+
 			"Run `nomad node intro create`, and give the token in %s or -client-intro-token.", client.IntroTokenVariable)
 	}

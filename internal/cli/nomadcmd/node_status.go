@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/cli/command"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
 )
 
@@ -96,12 +97,12 @@ func (c *call) loadOf(nodeID string) (l nodeLoad, err error) {
 	return l, nil
 }
 
-func (l nodeLoad) visibleLoad() (sum alloc.Load) {
+func (l nodeLoad) visibleLoad() (sum nodeapi.Load) {
 	for _, a := range l.visible {
 		if held := value(a.AllocatedResources); !a.ClientTerminalStatus() {
-			sum = sum.Plus(alloc.Load{DiskMB: held.Shared.DiskMB, Allocs: 1})
+			sum = sum.Plus(nodeapi.Load{DiskMB: held.Shared.DiskMB, Allocs: 1})
 			for _, task := range held.Tasks {
-				sum = sum.Plus(alloc.Load{CPU: task.Cpu.CpuShares, MemoryMB: task.Memory.MemoryMB})
+				sum = sum.Plus(nodeapi.Load{CPU: task.Cpu.CpuShares, MemoryMB: task.Memory.MemoryMB})
 			}
 		}
 	}
@@ -171,7 +172,7 @@ func drainText(drain *api.DrainStrategy) string {
 
 func (r nodeReport) printResources(c *call, n *api.Node, l nodeLoad) {
 	if l.partial && n.NodeResources != nil && n.ReservedResources != nil {
-		l.Capacity = alloc.Capacity(n)
+		l.Capacity = nodeapi.Capacity(n)
 	}
 	used, has := l.Allocated, l.Capacity
 	c.heading("Allocated Resources")

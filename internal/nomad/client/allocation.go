@@ -9,8 +9,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/nomad/client/allocdir"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/service"
+	"muster/internal/nomad/nodeapi"
 )
 
 // progress is how far an allocation has come. It is stored.
@@ -33,12 +32,12 @@ type allocation struct {
 	id, namespace, jobID string
 	dir                  allocdir.Dir
 	tasks                []*task
-	saved                *alloc.Assignment // the one in the journal
-	loggingIn            sync.Mutex        // to Consul; taken before mu
+	saved                *nodeapi.Assignment // the one in the journal
+	loggingIn            sync.Mutex          // to Consul; taken before mu
 
 	mu      sync.Mutex    // guards what follows, and the tasks
 	changed chan struct{} // closed and replaced by each update
-	want    *alloc.Assignment
+	want    *nodeapi.Assignment
 	progress
 	listedIn    *history // when the servers last listed it; nil if they have not to this agent
 	unlisted    bool     // their latest list lacks it
@@ -47,14 +46,14 @@ type allocation struct {
 	endReported bool
 	removed     bool
 
-	instances []service.Instance
+	instances []nodeapi.ServiceInstance
 	offered   bool // the servers have been sent instances
 	listing   listing
 	checks    map[string]*check
 	alarm     *time.Timer // for the next verdict
 }
 
-func (r *Runner) newAllocation(want *alloc.Assignment, p progress) *allocation {
+func (r *Runner) newAllocation(want *nodeapi.Assignment, p progress) *allocation {
 	a := &allocation{
 		r: r, id: want.ID, namespace: want.Namespace, jobID: want.JobID, dir: allocdir.Dir(allocdir.Dir(r.config.AllocDir).Path(want.ID)),
 		changed: make(chan struct{}), want: want, progress: p,

@@ -15,7 +15,7 @@ import (
 
 	"muster/internal/nomad/client/probe"
 	"muster/internal/nomad/client/taskenv"
-	"muster/internal/nomad/server/service"
+	"muster/internal/nomad/nodeapi"
 )
 
 // A checkSpec is a check with nothing left to interpolate. One that differs in any way is another check.
@@ -35,7 +35,7 @@ type checkSpec struct {
 	PassesWarning, ExcusesWarning bool
 }
 
-func newCheckSpec(of service.Instance, task string, c api.ServiceCheck, env taskenv.Env, host string, port int) checkSpec {
+func newCheckSpec(of nodeapi.ServiceInstance, task string, c api.ServiceCheck, env taskenv.Env, host string, port int) checkSpec {
 	spec := checkSpec{
 		Name: env.Expand(c.Name), Service: of.Name, Instance: of.ID, Task: task, Interval: c.Interval, Ignored: c.OnUpdate == api.OnUpdateIgnore,
 		Probe: probe.Check{Address: net.JoinHostPort(host, strconv.Itoa(port)), Timeout: c.Timeout},

@@ -15,7 +15,7 @@ import (
 
 	"muster/internal/nomad/client/taskenv"
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/service"
+	"muster/internal/nomad/nodeapi"
 )
 
 // This file turns a job's service into what Consul is told.
@@ -64,7 +64,7 @@ func definitions(checks []checkSpec) (all consul.AgentServiceChecks) {
 }
 
 // registration describes an instance with its checks, and returns those with its sidecar's.
-func (a *allocation) registration(s *api.Service, in service.Instance, checks []checkSpec, env taskenv.Env) (*consul.AgentServiceRegistration, []checkSpec, error) {
+func (a *allocation) registration(s *api.Service, in nodeapi.ServiceInstance, checks []checkSpec, env taskenv.Env) (*consul.AgentServiceRegistration, []checkSpec, error) {
 	meta := s.Meta
 	if a.canary() && s.CanaryMeta != nil {
 		meta = s.CanaryMeta

@@ -15,7 +15,7 @@ import (
 	"muster/internal/nomad/client/consul"
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/keys"
+	"muster/internal/nomad/nodeapi"
 )
 
 // A holder is a task or a service that has a Consul token of its own.
@@ -46,7 +46,7 @@ func (a *allocation) consulToken(ctx context.Context, h holder) (acl.Secret, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	token, err := keys.FetchConsulIdentity(ctx, a.r.config.Link, a.id, task, service)
+	token, err := nodeapi.FetchConsulIdentity(ctx, a.r.config.Link, a.id, task, service)
 	if token != "" {
 		token, err = c.Agent.Login(ctx, method, token, map[string]string{"namespace": a.namespace, "job": a.jobID, "alloc": a.id, kind: name})
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/wire"
-	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/store"
 )
 
@@ -28,19 +28,19 @@ type history struct{ floor, joins uint64 }
 
 // follow does as the servers wish, until ctx ends.
 func (r *Runner) follow(ctx context.Context) {
-	var all alloc.Assignments
+	var all nodeapi.Assignments
 	var complaint string
 	for heard, pause := false, firstPause; ctx.Err() == nil; {
 		joins := r.self.session.Joins()
 		limited, cancel := context.WithTimeout(ctx, watchTimeout)
-		next, err := alloc.Watch(limited, r.config.Link, all)
+		next, err := nodeapi.WatchAssignments(limited, r.config.Link, all)
 		cancel()
 		if err != nil {
 			if err.Error() != complaint && ctx.Err() == nil && !isStatus(err, http.StatusPreconditionFailed) {
 				r.logger.Warn("the servers did not say what to run", "error", err)
 			}
 			complaint = err.Error()
-			all = alloc.Assignments{} // whoever answers next may have another history
+			all = nodeapi.Assignments{} // whoever answers next may have another history
 			sleep(ctx, pause)
 			pause = min(2*pause, lastWatchPause)
 			continue
@@ -60,7 +60,7 @@ func isStatus(err error, status int) bool {
 }
 
 // apply starts the new allocations last, so that they know which others are leaving.
-func (r *Runner) apply(all alloc.Assignments, now history) {
+func (r *Runner) apply(all nodeapi.Assignments, now history) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.reportsLoss.Store(all.Level >= store.Level2)
@@ -114,8 +114,8 @@ func (r *Runner) reportUnlisted(ctx context.Context) {
 				ids = append(ids, a.id)
 			}
 		}
-		for some := range slices.Chunk(ids, alloc.MaxReports) {
-			order, err := alloc.ReportUnlisted(ctx, r.config.Link, some)
+		for some := range slices.Chunk(ids, nodeapi.MaxReports) {
+			order, err := nodeapi.ReportUnlisted(ctx, r.config.Link, some)
 			if err != nil {
 				return err
 			}
@@ -144,7 +144,7 @@ func (r *Runner) reportUnlisted(ctx context.Context) {
 func (r *Runner) confirmCluster(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
-	_, err := alloc.ReportUnlisted(ctx, r.config.Link, []string{})
+	_, err := nodeapi.ReportUnlisted(ctx, r.config.Link, []string{})
 	if isStatus(err, http.StatusGone) || isStatus(err, http.StatusForbidden) {
 		return errors.New("the servers are not this node's cluster")
 	}
@@ -152,7 +152,7 @@ func (r *Runner) confirmCluster(ctx context.Context) error {
 }
 
 // obey needs a.mu.
-func (a *allocation) obey(want *alloc.Assignment) {
+func (a *allocation) obey(want *nodeapi.Assignment) {
 	// Only a restored snapshot can give an allocation other tasks than it started with.
 	if group := want.Job.LookupTaskGroup(want.TaskGroup); a.any(func(t *task) bool { return taskNamed(group, t.name) == nil }) {
 		want.Job = a.want.Job
@@ -174,11 +174,11 @@ func taskNamed(group *api.TaskGroup, name string) *api.Task {
 }
 
 // over reports whether the servers hold that the allocation has ended.
-func over(want *alloc.Assignment) bool {
+func over(want *nodeapi.Assignment) bool {
 	return want.ClientStatus != api.AllocClientStatusPending && want.ClientStatus != api.AllocClientStatusRunning
 }
 
 // unwanted reports whether the servers do not want the allocation to run.
-func unwanted(want *alloc.Assignment) bool {
+func unwanted(want *nodeapi.Assignment) bool {
 	return want.DesiredStatus != api.AllocDesiredStatusRun || over(want)
 }

@@ -16,7 +16,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/wire"
 	"muster/internal/nomad/client/allocdir"
-	"muster/internal/nomad/server/keys"
+	"muster/internal/nomad/nodeapi"
 )
 
 const (
@@ -97,7 +97,7 @@ func (t *task) token(ctx context.Context, name string) (acl.Secret, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	secret, expires, err := keys.FetchIdentity(ctx, t.a.r.config.Link, t.a.id, t.name, name)
+	secret, expires, err := nodeapi.FetchIdentity(ctx, t.a.r.config.Link, t.a.id, t.name, name)
 	if err != nil {
 		err = fmt.Errorf("fetch the task's identity %q: %w", name, err)
 		// A lost allocation gets no more, and nothing else would ever stop its poststop task.

@@ -11,7 +11,7 @@ import (
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
-	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/nodeapi"
 )
 
 // The journal's format. Fields may be added to what it holds, but none renamed or reused.
@@ -66,7 +66,7 @@ func createJournal(tx *bbolt.Tx) error {
 }
 
 type record struct {
-	want     *alloc.Assignment
+	want     *nodeapi.Assignment
 	progress progress
 }
 
@@ -89,7 +89,7 @@ func (r *Runner) save(_ context.Context, batch []*allocation) error {
 	if len(batch) == 0 {
 		return nil
 	}
-	written := make([]*alloc.Assignment, len(batch))
+	written := make([]*nodeapi.Assignment, len(batch))
 	err := r.journal.db.Update(func(tx *bbolt.Tx) (err error) {
 		wants, progresses := tx.Bucket(wantBucket), tx.Bucket(progressBucket)
 		for i, a := range batch {

@@ -10,15 +10,14 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/wire"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/service"
+	"muster/internal/nomad/nodeapi"
 )
 
 const (
 	// reportGap trades the delay of a report for fewer writes on the servers.
 	reportGap     = 25 * time.Millisecond
 	reportTimeout = 30 * time.Second
-	reportsAtOnce = min(alloc.MaxReports, service.MaxOffers)
+	reportsAtOnce = min(nodeapi.MaxReports, nodeapi.MaxAllocServices)
 )
 
 // report sends the services first, so that whoever sees an allocation running finds them.
@@ -42,8 +41,8 @@ func (r *Runner) report(ctx context.Context, batch []*allocation) error {
 }
 
 func (r *Runner) send(ctx context.Context, batch []*allocation) (err error) {
-	var reports []alloc.Report
-	var offers []service.Offer
+	var reports []nodeapi.AllocReport
+	var offers []nodeapi.AllocServices
 	var offering, ended []*allocation
 	for _, a := range batch {
 		a.locked(func() {
@@ -51,14 +50,14 @@ func (r *Runner) send(ctx context.Context, batch []*allocation) (err error) {
 				ended = append(ended, a)
 			}
 			if !a.offered && a.Advertised {
-				a.offered, offering, offers = true, append(offering, a), append(offers, service.Offer{AllocID: a.id, Instances: a.instances})
+				a.offered, offering, offers = true, append(offering, a), append(offers, nodeapi.AllocServices{AllocID: a.id, Instances: a.instances})
 			}
 		})
 	}
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
 	if len(offers) > 0 {
-		if err = service.Replace(ctx, r.config.Link, offers); err != nil {
+		if err = nodeapi.ReplaceServices(ctx, r.config.Link, offers); err != nil {
 			for _, a := range offering {
 				a.locked(func() { a.offered = false })
 			}
@@ -67,7 +66,7 @@ func (r *Runner) send(ctx context.Context, batch []*allocation) (err error) {
 			}
 		}
 	}
-	if err := alloc.Send(ctx, r.config.Link, reports); err != nil {
+	if err := nodeapi.SendReports(ctx, r.config.Link, reports); err != nil {
 		return err
 	}
 	for _, a := range ended {
@@ -77,8 +76,8 @@ func (r *Runner) send(ctx context.Context, batch []*allocation) (err error) {
 }
 
 // report needs a.mu.
-func (a *allocation) report() alloc.Report {
-	report := alloc.Report{
+func (a *allocation) report() nodeapi.AllocReport {
+	report := nodeapi.AllocReport{
 		ID: a.id, Tasks: map[string]*api.TaskState{}, Healthy: a.Verdict.Healthy, HealthTime: a.Verdict.Time, DeploymentID: a.Verdict.DeploymentID,
 	}
 	_, fault := a.soundSince(false)

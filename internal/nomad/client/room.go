@@ -6,18 +6,18 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/nodeapi"
 )
 
 // A claim is what an allocation holds of the node while any of its tasks may run.
 type claim struct {
 	id        string
-	load      alloc.Load
+	load      nodeapi.Load
 	ports     []api.PortMapping
 	displaces []string
 }
 
-func claimOf(want *alloc.Assignment) claim {
+func claimOf(want *nodeapi.Assignment) claim {
 	return claim{want.ID, want.Load, want.AllocatedResources.Shared.Ports, append([]string{want.PreviousAllocation}, want.PreemptedAllocations...)}
 }
 
@@ -30,16 +30,16 @@ func (c claim) collides(other claim) bool {
 // The room makes new allocations wait for the ones that are leaving. The servers
 // give away what those hold as soon as they ask them to stop.
 type room struct {
-	capacity alloc.Load
+	capacity nodeapi.Load
 
 	mu      sync.Mutex // taken after any other
-	used    alloc.Load
+	used    nodeapi.Load
 	held    map[string]claim
 	leaving map[string]bool
 	freed   chan struct{} // closed and replaced when a claim ends
 }
 
-func newRoom(capacity alloc.Load) *room {
+func newRoom(capacity nodeapi.Load) *room {
 	return &room{capacity: capacity, held: map[string]claim{}, leaving: map[string]bool{}, freed: make(chan struct{})}
 }
 
@@ -66,7 +66,7 @@ func (r *room) enter(c claim) <-chan struct{} {
 }
 
 // note follows an allocation's changes. It ignores one that holds nothing.
-func (r *room) note(id string, load alloc.Load, leaving, ended bool) {
+func (r *room) note(id string, load nodeapi.Load, leaving, ended bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c, ok := r.held[id]

@@ -11,8 +11,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/namespace"
+	"muster/internal/nomad/authz"
 )
 
 // Routes returns the client's routes. For a nil Runner they find no allocation and no node.
@@ -38,8 +37,8 @@ func Routes(r *Runner) []route.Route {
 			func(c call) (any, error) { return c.a.checkResults(), nil }, acl.ReadJob),
 		r.route("PUT /v1/client/allocation/{id}/restart", "Restart an allocation's tasks in place", restart, acl.AllocLifecycle),
 		r.route("PUT /v1/client/allocation/{id}/signal", "Signal an allocation's tasks", signal, acl.AllocLifecycle),
-		r.route("GET /v1/client/allocation/{id}/gc", collectOne, collect, job.Submitting("gc-allocation")...),
-		r.route("PUT /v1/client/allocation/{id}/gc", collectOne, collect, job.Submitting("gc-allocation")...),
+		r.route("GET /v1/client/allocation/{id}/gc", collectOne, collect, authz.SubmitJobOr("gc-allocation")...),
+		r.route("PUT /v1/client/allocation/{id}/gc", collectOne, collect, authz.SubmitJobOr("gc-allocation")...),
 		r.execRoute("GET /v1/client/allocation/{id}/exec", "Run a command in a task, over a websocket (`?task`, `?command`, `?tty`)", execCommand),
 		r.execRoute("GET /v1/job/{job}/action", "Run one of a task's actions, over a websocket (`?allocID`, `?task`, `?action`, `?tty`)", execAction),
 
@@ -85,9 +84,9 @@ func (r *Runner) counted(c call, handle func(call) (any, error)) (any, error) {
 
 func (c call) reach() error {
 	if c.a == nil {
-		return namespace.Reach(c.Request, "alloc", "", c.permissions...)
+		return authz.RequireForRow(c.Request, "alloc", "", c.permissions...)
 	}
-	return namespace.Reach(c.Request, "alloc", c.a.namespace, c.permissions...)
+	return authz.RequireForRow(c.Request, "alloc", c.a.namespace, c.permissions...)
 }
 
 // recheck refuses a caller that has lost its rights since the request began.

@@ -26,13 +26,13 @@ import (
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/client/host"
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/nodeapi"
 )
 
 // Config is what a Runner works with.
 type Config struct {
 	Link    *link.Link // its NodeName is the node's ID
-	Servers *node.Servers
+	Servers *nodeapi.Servers
 	Logger  hclog.Logger
 
 	Name, Region, Datacenter string

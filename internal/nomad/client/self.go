@@ -16,8 +16,7 @@ import (
 	"muster/internal/api/wire"
 	"muster/internal/lib/version"
 	"muster/internal/nomad/client/host"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/store"
 )
 
@@ -26,7 +25,7 @@ const maxMeta = 128 << 10
 
 // self is what the node says of itself.
 type self struct {
-	session *node.Session
+	session *nodeapi.Session
 	journal *journal
 	static  map[string]string
 	node    atomic.Pointer[api.Node]
@@ -44,7 +43,7 @@ func (r *Runner) describe() error {
 	n.ID, n.Name, n.Datacenter, n.NodeClass, n.NodePool = r.NodeID(), c.Name, c.Datacenter, c.NodeClass, c.NodePool
 	n.HTTPAddr, n.TLSEnabled, n.NodeMaxAllocs = c.HTTPAddr, c.HTTPS, c.NodeMaxAllocs
 	n.Attributes["unique.advertise.address"] = c.HTTPAddr
-	n.Attributes[node.VersionAttribute], n.Attributes[node.LevelAttribute] = version.Muster, store.MaxLevel.String()
+	n.Attributes[nodeapi.VersionAttribute], n.Attributes[nodeapi.LevelAttribute] = version.Muster, store.MaxLevel.String()
 	volumes := map[string]*api.HostVolumeInfo{}
 	for name, volume := range c.HostVolumes {
 		volumes[name] = &api.HostVolumeInfo{Path: volume.Path, ReadOnly: volume.ReadOnly}
@@ -56,9 +55,9 @@ func (r *Runner) describe() error {
 		n.HostVolumes = volumes
 	}
 	*n = withDrivers(*n, r.driverInfo(), r.diskFault())
-	r.room = newRoom(alloc.Capacity(n))
+	r.room = newRoom(nodeapi.Capacity(n))
 	r.meter = &host.Meter{AllocDir: c.AllocDir, MHzPerCore: float64(n.NodeResources.Cpu.CpuShares) / float64(n.NodeResources.Cpu.TotalCpuCores)}
-	r.self = &self{session: node.NewSession(c.Link, c.Servers, r.logger), journal: r.journal, static: map[string]string{}}
+	r.self = &self{session: nodeapi.NewSession(c.Link, c.Servers, r.logger), journal: r.journal, static: map[string]string{}}
 	r.self.session.Holding = r.holding
 	maps.Copy(r.self.static, c.Meta)
 	if r.self.dynamic, err = r.journal.meta(); err != nil {
@@ -83,9 +82,9 @@ func (r *Runner) driverInfo() map[string]*api.DriverInfo {
 // attributes while it is away, so that no constraint on them stops a task. With a fault, none is healthy.
 func withDrivers(n api.Node, drivers map[string]*api.DriverInfo, fault string) api.Node {
 	n.Drivers, n.Attributes = map[string]*api.DriverInfo{}, maps.Clone(n.Attributes)
-	delete(n.Attributes, node.FaultAttribute)
+	delete(n.Attributes, nodeapi.FaultAttribute)
 	if fault != "" {
-		n.Attributes[node.FaultAttribute] = fault
+		n.Attributes[nodeapi.FaultAttribute] = fault
 	}
 	for name, info := range drivers {
 		n.Drivers[name] = new(*info)
@@ -110,7 +109,7 @@ func (r *Runner) watchDrivers(ctx context.Context) {
 		s.mu.Lock()
 		before := s.node.Load()
 		now := withDrivers(*before, drivers, fault)
-		changed := fault != before.Attributes[node.FaultAttribute]
+		changed := fault != before.Attributes[nodeapi.FaultAttribute]
 		if changed || !maps.EqualFunc(now.Drivers, before.Drivers, same) {
 			s.publish(now)
 		}

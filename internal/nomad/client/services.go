@@ -11,14 +11,14 @@ import (
 
 	"muster/internal/nomad/client/taskenv"
 	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/node"
-	"muster/internal/nomad/server/service"
 )
 
 // advertise brings the allocation's services and checks into line with its state. It needs a.mu.
 // The group's are there from before its tasks start, and a task's while it runs.
 func (a *allocation) advertise() {
-	var instances []service.Instance
+	var instances []nodeapi.ServiceInstance
 	var registrations []*consul.AgentServiceRegistration
 	var checks []checkSpec
 	add := func(s *api.Service, owner *task, scope string) {
@@ -73,12 +73,12 @@ func (a *allocation) canary() bool {
 	return a.want.DeploymentStatus != nil && a.want.DeploymentStatus.Canary
 }
 
-func (a *allocation) resolveService(s *api.Service, env taskenv.Env, scope string) (instance service.Instance, checks []checkSpec, err error) {
+func (a *allocation) resolveService(s *api.Service, env taskenv.Env, scope string) (instance nodeapi.ServiceInstance, checks []checkSpec, err error) {
 	name, label, tags := env.Expand(s.Name), env.Expand(s.PortLabel), s.Tags
 	if a.canary() && len(s.CanaryTags) > 0 {
 		tags = s.CanaryTags
 	}
-	instance = service.Instance{ID: jobspec.ServiceID(a.id, scope, name, label), Name: name, Tags: env.ExpandAll(tags)}
+	instance = nodeapi.ServiceInstance{ID: jobspec.ServiceID(a.id, scope, name, label), Name: name, Tags: env.ExpandAll(tags)}
 	address := env.Expand(s.Address)
 	if instance.Address, instance.Port, err = a.endpoint(address, label); err != nil {
 		return instance, nil, err
@@ -98,7 +98,7 @@ func (a *allocation) resolveService(s *api.Service, env taskenv.Env, scope strin
 		}
 		checks = append(checks, spec)
 	}
-	return instance, checks, service.CheckName(name)
+	return instance, checks, nodeapi.CheckServiceName(name)
 }
 
 // endpoint finds a port by its label or number. The address is the port's own, unless one is given.
@@ -112,5 +112,5 @@ func (a *allocation) endpoint(address, label string) (string, int, error) {
 	if err != nil {
 		return "", 0, fmt.Errorf("%q is not a port of the group's network block", label)
 	}
-	return cmp.Or(address, (&node.Node{Node: *a.r.self.node.Load()}).Address(node.DefaultNetwork)), int(number), nil
+	return cmp.Or(address, (&node.Node{Node: *a.r.self.node.Load()}).Address(nodeapi.DefaultNetwork)), int(number), nil
 }

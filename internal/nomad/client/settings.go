@@ -10,7 +10,7 @@ import (
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/client/host"
 	"muster/internal/nomad/client/template"
-	"muster/internal/nomad/server/keys"
+	"muster/internal/nomad/nodeapi"
 )
 
 // Settings are Nomad's client block, with the drivers' plugin blocks.
@@ -121,5 +121,5 @@ type ConsulSettings struct {
 	ServiceAuthMethod string `key:"service_auth_method"`
 	TaskAuthMethod    string `key:"task_auth_method"`
 	// The servers sign these, so it is their block that counts.
-	keys.ConsulDefaults
+	nodeapi.ConsulDefaults
 }

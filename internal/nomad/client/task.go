@@ -9,7 +9,7 @@ import (
 
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/client/template"
-	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/jobspec"
 )
 
 // The states of a task.
@@ -201,7 +201,7 @@ func (t *task) halted() bool {
 
 // meantToEnd reports whether exit code 0 finishes the task, rather than being a failure like any other.
 func (t *task) meantToEnd() bool {
-	return !t.sidecar && (t.hook != "" || job.IsBatch(*t.a.want.Job.Type))
+	return !t.sidecar && (t.hook != "" || jobspec.IsBatch(*t.a.want.Job.Type))
 }
 
 func (t *task) begin(p driver.Process) {

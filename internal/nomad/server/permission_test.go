@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/api/route/routetest"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/servertest"
@@ -52,7 +53,7 @@ func TestABusyNodeNeverLooksIdle(t *testing.T) {
 		}
 		var totals alloc.Totals
 		c.Do(token, "GET", alloc.TotalsPath(id), nil).Into(&totals)
-		want(t, "totals", totals.Allocated, alloc.Load{CPU: 800, MemoryMB: 300, DiskMB: 600, Allocs: 2})
+		want(t, "totals", totals.Allocated, nodeapi.Load{CPU: 800, MemoryMB: 300, DiskMB: 600, Allocs: 2})
 		var all map[string]alloc.Totals
 		c.Do(token, "GET", "/v1/muster/nodes/totals", nil).Into(&all)
 		want(t, "its totals among all", all[id].Allocated, totals.Allocated)
@@ -121,11 +122,11 @@ func TestListingJobsDoesNotRevealTheirTasksThroughAFilter(t *testing.T) {
 func TestANodeSpeaksForItselfAlone(t *testing.T) {
 	c, hidden := shared(t)
 	other := c.AddNode("other")
-	c.Must(alloc.Send(t.Context(), other.Link, []alloc.Report{{ID: hidden.ID, Status: "failed"}}))
+	c.Must(nodeapi.SendReports(t.Context(), other.Link, []nodeapi.AllocReport{{ID: hidden.ID, Status: "failed"}}))
 	want(t, "status", alloc.Table.Get(c.State(), hidden.ID).Status, "pending")
 
 	other.Link.NodeName = hidden.NodeID
-	_, err := alloc.Watch(t.Context(), other.Link, alloc.Assignments{})
+	_, err := nodeapi.WatchAssignments(t.Context(), other.Link, nodeapi.Assignments{})
 	want(t, "reading with another's ID is refused", err != nil && strings.Contains(err.Error(), "another node secret"), true)
 	want(t, "so is registering with it", other.Register(t) != nil, true)
 	c.Do(root, "GET", "/v1/muster/node/allocations", nil).Want(404)

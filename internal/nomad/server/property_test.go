@@ -11,6 +11,8 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/deploy"
 	"muster/internal/nomad/server/job"
@@ -22,7 +24,7 @@ import (
 // checkBooks works out from the allocations alone what the other tables claim, and what must never happen.
 func checkBooks(t *testing.T, s *store.Snapshot) {
 	t.Helper()
-	loads, held, active, healthy := map[string]alloc.Load{}, map[string]bool{}, map[job.Ref]int{}, map[string]int{}
+	loads, held, active, healthy := map[string]nodeapi.Load{}, map[string]bool{}, map[job.Ref]int{}, map[string]int{}
 	hold := func(what ...any) {
 		if key := fmt.Sprintln(what...); held[key] {
 			t.Fatalf("two allocations hold %s", key)
@@ -36,11 +38,11 @@ func checkBooks(t *testing.T, s *store.Snapshot) {
 			continue
 		}
 		resources := group.Tasks[0].Resources
-		loads[a.NodeID] = loads[a.NodeID].Plus(alloc.Load{CPU: int64(*resources.CPU), MemoryMB: int64(*resources.MemoryMB), DiskMB: 300, Allocs: 1})
+		loads[a.NodeID] = loads[a.NodeID].Plus(nodeapi.Load{CPU: int64(*resources.CPU), MemoryMB: int64(*resources.MemoryMB), DiskMB: 300, Allocs: 1})
 		for _, port := range a.Ports {
 			hold("port", a.NodeID, port.Value)
 		}
-		if job.IsSystem(a.JobType) {
+		if jobspec.IsSystem(a.JobType) {
 			hold("node", a.NodeID, a.Job, a.JobCreateIndex)
 		} else {
 			hold("place", a.Name(), a.SpecIndex, a.Canary)
@@ -121,11 +123,11 @@ func (c churn) step() {
 		c.Must(c.API.System().GarbageCollect())
 	default:
 		for _, a := range c.Allocs(id) {
-			report := alloc.Report{ID: a.ID, DeploymentID: a.DeploymentID, Status: pick(c, "running", "running", "running", "failed"), Healthy: new(c.IntN(6) > 0)}
+			report := nodeapi.AllocReport{ID: a.ID, DeploymentID: a.DeploymentID, Status: pick(c, "running", "running", "running", "failed"), Healthy: new(c.IntN(6) > 0)}
 			if a.Stopped || kind == "batch" && c.IntN(3) == 0 {
 				report.Status = "complete"
 			}
-			_ = alloc.Send(c.t.Context(), c.Nodes[a.NodeName].Link, []alloc.Report{report}) // its node may have been purged
+			_ = nodeapi.SendReports(c.t.Context(), c.Nodes[a.NodeName].Link, []nodeapi.AllocReport{report}) // its node may have been purged
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/deploy"
@@ -72,7 +73,7 @@ func TestASilentNodeLosesItsAllocationsAndMayComeBack(t *testing.T) {
 	})
 	beat := func(name string) (stop func()) {
 		ctx, cancel := context.WithCancel(t.Context())
-		session := node.NewSession(c.Nodes[name].Link, new(node.Servers), c.Logger)
+		session := nodeapi.NewSession(c.Nodes[name].Link, new(nodeapi.Servers), c.Logger)
 		session.Describe(c.Nodes[name].Node)
 		var running sync.WaitGroup
 		running.Go(func() { session.Run(ctx) })
@@ -93,7 +94,7 @@ func TestASilentNodeLosesItsAllocationsAndMayComeBack(t *testing.T) {
 	c.Await("the system job", func() bool { return nodesOf(c.Active("agent")) == "a b" })
 	c.Report("running", lost)
 	want(t, "a lost allocation stays lost", c.Allocs("shop")[0].Status, "lost")
-	assigned, err := alloc.Watch(t.Context(), c.Nodes["a"].Link, alloc.Assignments{})
+	assigned, err := nodeapi.WatchAssignments(t.Context(), c.Nodes["a"].Link, nodeapi.Assignments{})
 	c.Must(err)
 	for _, a := range assigned.Changed {
 		want(t, "the node is told to stop "+a.Name, a.DesiredStatus == "stop", a.ID != last(c.Active("agent")).ID)

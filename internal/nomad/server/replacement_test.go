@@ -9,8 +9,8 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/node"
 	"muster/internal/nomad/server/servertest"
 	"muster/internal/store"
 )
@@ -46,7 +46,7 @@ func TestALowerCountWaitsForThePromotion(t *testing.T) {
 
 func TestTheOldVersionStaysUntilAPromotedCanaryHasItsMainTags(t *testing.T) {
 	c := start(t)
-	n := c.AddNode("a", func(n *api.Node) { n.Attributes[node.LevelAttribute] = fmt.Sprint(int(store.Level2)) })
+	n := c.AddNode("a", func(n *api.Node) { n.Attributes[nodeapi.LevelAttribute] = fmt.Sprint(int(store.Level2)) })
 	group := "count = 2" + update("canary = 1") + block("service", `provider = "nomad"`, `tags = ["live"]`, `canary_tags = ["trial"]`)
 	c.Run("shop", "", group+one)
 	c.Report(healthy, c.Active("shop")...)
@@ -56,7 +56,7 @@ func TestTheOldVersionStaysUntilAPromotedCanaryHasItsMainTags(t *testing.T) {
 	promote(c, "shop")
 	c.Report(healthy, canary)
 	want(t, "before its node has retagged it", versionsOf(c.Active("shop")), "0:v0 0:v1 1:v0")
-	c.Must(alloc.Send(t.Context(), n.Link, []alloc.Report{{ID: canary.ID, Status: "running", MainTags: true}}))
+	c.Must(nodeapi.SendReports(t.Context(), n.Link, []nodeapi.AllocReport{{ID: canary.ID, Status: "running", MainTags: true}}))
 	c.Settle()
 	want(t, "afterwards", versionsOf(c.Active("shop")), "0:v1 1:v1")
 }
@@ -147,7 +147,7 @@ func TestRoomGoesToTheMostUrgentJobWhateverTheBacklog(t *testing.T) {
 		// A new evaluation is due at the very moment that the room comes free.
 		configure(c, api.SchedulerConfiguration{PauseEvalBroker: true})
 		submit(fmt.Sprint("late", i), "10")
-		c.Must(alloc.Send(t.Context(), n.Link, []alloc.Report{{ID: placed[0].ID, Status: "complete"}}))
+		c.Must(nodeapi.SendReports(t.Context(), n.Link, []nodeapi.AllocReport{{ID: placed[0].ID, Status: "complete"}}))
 		configure(c, api.SchedulerConfiguration{})
 	}
 }

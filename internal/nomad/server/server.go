@@ -10,6 +10,7 @@ import (
 	"muster/internal/auth/identity"
 	"muster/internal/cluster"
 	"muster/internal/lib/tlsconf"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/deploy"
 	"muster/internal/nomad/server/drain"
@@ -58,7 +59,7 @@ type Config struct {
 	Logger   hclog.Logger
 	Settings Settings
 	// ConsulIdentities are for the services and tasks that name none of their own.
-	ConsulIdentities keys.ConsulDefaults
+	ConsulIdentities nodeapi.ConsulDefaults
 	// Identity tells who submits a job. Nil records nobody.
 	Identity *identity.Service
 	// Pins returns what recognises the servers, for introduction tokens. It may be nil.

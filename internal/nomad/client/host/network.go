@@ -12,7 +12,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/nodeapi"
 )
 
 type address struct {
@@ -28,7 +28,7 @@ func findNetworks(c Settings) ([]*api.NetworkResource, error) {
 	}
 	named := c.hostNetworks()
 	usual := api.HostNetworkInfo{Interface: c.Interface}
-	if own := named[node.DefaultNetwork]; own != nil && (own.CIDR != "" || own.Interface != "") {
+	if own := named[nodeapi.DefaultNetwork]; own != nil && (own.CIDR != "" || own.Interface != "") {
 		usual = *own
 	}
 	first := pick(all, "", usual)
@@ -37,7 +37,7 @@ func findNetworks(c Settings) ([]*api.NetworkResource, error) {
 	}
 	networks := []*api.NetworkResource{first}
 	for _, name := range slices.Sorted(maps.Keys(named)) {
-		if network := pick(all, name, *named[name]); network != nil && name != node.DefaultNetwork {
+		if network := pick(all, name, *named[name]); network != nil && name != nodeapi.DefaultNetwork {
 			networks = append(networks, network)
 		}
 	}

@@ -12,14 +12,14 @@ import (
 
 	"muster/internal/nomad/client/allocdir"
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/nodeapi"
 )
 
 // Sources are what an environment is made from.
 type Sources struct {
 	Region string
 	Node   *api.Node
-	Alloc  *alloc.Assignment
+	Alloc  *nodeapi.Assignment
 	Dir    allocdir.Dir
 	Task   *api.Task // nil for what the group's own services see
 

@@ -6,11 +6,11 @@ import (
 	"strconv"
 
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/nodeapi"
 )
 
 // addUpstreams says where the group's sidecars listen for its own connections.
-func addUpstreams(vars map[string]string, a *alloc.Assignment) {
+func addUpstreams(vars map[string]string, a *nodeapi.Assignment) {
 	for _, s := range a.Job.LookupTaskGroup(a.TaskGroup).Services {
 		for _, u := range jobspec.Upstreams(s) {
 			for _, port := range a.AllocatedResources.Shared.Ports {

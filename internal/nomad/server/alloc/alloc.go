@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/job"
 	"muster/internal/store"
 )
@@ -26,7 +27,7 @@ type Alloc struct {
 	JobVersion, JobCreateIndex, SpecIndex uint64
 	EvalID, NodeID, NodeName              string
 
-	Load          Load
+	Load          nodeapi.Load
 	Ports         []api.PortMapping `cbor:",omitempty"`
 	Oversubscribe bool              `cbor:",omitempty"` // its tasks' memory_max applies
 	Choice        Choice

@@ -1,62 +1,30 @@
 package alloc
 
 import (
-	"context"
-	"net/http"
 	"slices"
-	"time"
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/job"
 	"muster/internal/store"
 )
 
-const (
-	// MaxReports is the most reports that one call of Send takes.
-	MaxReports     = 256
-	maxReportBytes = 16 << 20
-)
-
-// A Report is all that a node has to say of one allocation. It may be sent again.
-type Report struct {
-	ID          string
-	Status      string // pending, running, complete, failed or lost
-	Description string
-	Tasks       map[string]*api.TaskState
-	// Healthy is the Judge's verdict, once there is one, on the allocation as part of DeploymentID.
-	Healthy      *bool
-	HealthTime   time.Time
-	DeploymentID string
-	// MainTags says that the allocation is no canary, and that its services are listed accordingly.
-	MainTags bool `json:",omitempty" cbor:",omitempty" level:"2"`
-}
-
-// Send tells the servers how the allocations on link's node stand.
-func Send(ctx context.Context, servers *link.Link, reports []Report) error {
-	_, err := servers.Call(ctx, link.Call{Method: http.MethodPut, Path: assignmentsPath, Body: reports}, nil)
-	return err
-}
-
-// A node reports as lost what it has stopped on an order that a restore has since undone.
-func init() {
-	store.NewFeature(store.Level2, "a report of a lost allocation", func(r Report) bool { return r.Status == api.AllocClientStatusLost })
-}
+const maxReportBytes = 16 << 20
 
 var reportable = []string{api.AllocClientStatusLost, api.AllocClientStatusPending, api.AllocClientStatusRunning, api.AllocClientStatusComplete, api.AllocClientStatusFailed}
 
 var reportsRoute = route.Route{
-	Pattern: "PUT " + assignmentsPath, Doc: "Report how this node's allocations stand", For: route.Nodes, MaxBody: maxReportBytes,
+	Pattern: "PUT " + nodeapi.AllocationsPath, Doc: "Report how this node's allocations stand", For: route.Nodes, MaxBody: maxReportBytes,
 	Handle: func(r *route.Request) (any, error) {
 		batch := reports{NodeID: r.AgentName()}
 		if err := r.Decode(&batch.Reports); err != nil {
 			return nil, err
 		}
-		if len(batch.Reports) > MaxReports {
-			return nil, wire.BadRequest("%d reports are too many: the limit is %d", len(batch.Reports), MaxReports)
+		if len(batch.Reports) > nodeapi.MaxReports {
+			return nil, wire.BadRequest("%d reports are too many: the limit is %d", len(batch.Reports), nodeapi.MaxReports)
 		}
 		for i, report := range batch.Reports {
 			if r.State.Level < store.Level2 { // nothing waits for it yet, and an older server could not read it
@@ -78,7 +46,7 @@ var reportsRoute = route.Route{
 
 type reports struct {
 	NodeID  string
-	Reports []Report
+	Reports []nodeapi.AllocReport
 }
 
 var takeReports = store.NewCommand("allocation-report", func(tx *store.Tx, batch reports) (struct{}, error) {
@@ -90,7 +58,7 @@ var takeReports = store.NewCommand("allocation-report", func(tx *store.Tx, batch
 	return struct{}{}, nil
 })
 
-func take(tx *store.Tx, a Alloc, report Report) {
+func take(tx *store.Tx, a Alloc, report nodeapi.AllocReport) {
 	wasActive := a.Active()
 	if report.Status == api.AllocClientStatusLost {
 		if wasActive {

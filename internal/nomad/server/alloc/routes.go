@@ -11,8 +11,8 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/authz"
 	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/namespace"
 	"muster/internal/nomad/server/node"
 	"muster/internal/store"
 )
@@ -79,7 +79,7 @@ func Routes() []route.Route {
 // Reach returns the allocation with that ID to a caller that holds one of permissions in its namespace; see namespace.Reach.
 func Reach(r *route.Request, id string, permissions ...acl.Permission) (*Alloc, error) {
 	a := Table.Get(r.State, id)
-	return a, namespace.Reach(r, "alloc", cmp.Or(a, new(Alloc)).Job.Namespace, permissions...)
+	return a, authz.RequireForRow(r, "alloc", cmp.Or(a, new(Alloc)).Job.Namespace, permissions...)
 }
 
 func watchOne(r *route.Request) store.Topic {
@@ -108,7 +108,7 @@ type filtered struct {
 }
 
 func list(r *route.Request) (any, error) {
-	sight, err := namespace.Asked(r, acl.ReadJob)
+	sight, err := authz.ListScope(r, acl.ReadJob)
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +121,7 @@ func list(r *route.Request) (any, error) {
 	var rows []*Alloc
 	prefix := strings.ToLower(r.Query.Get("prefix"))
 	for a := range Table.Scan(r.State, sight.IDPrefix(prefix)) {
-		if sight.Shows(a.Job.Namespace) && strings.HasPrefix(a.ID, prefix) &&
+		if sight.Includes(a.Job.Namespace) && strings.HasPrefix(a.ID, prefix) &&
 			(r.Query.Get("filter") == "" || matches(filtered{a.View(r.State), a.JobType, a.JobVersion})) {
 			rows = append(rows, a)
 		}

@@ -6,17 +6,15 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/node"
 	"muster/internal/store"
 )
 
-// A Load is an amount of each resource that allocations share out.
-type Load struct{ CPU, MemoryMB, DiskMB, Allocs int64 }
-
 // LoadOf returns what one allocation of a prepared group needs.
-func LoadOf(group *api.TaskGroup) Load {
+func LoadOf(group *api.TaskGroup) nodeapi.Load {
 	// Tasks that never run at the same time share their room.
-	var before, main, after, sidecars Load
+	var before, main, after, sidecars nodeapi.Load
 	for _, task := range group.Tasks {
 		phase := &main
 		switch life := task.Lifecycle; {
@@ -28,44 +26,12 @@ func LoadOf(group *api.TaskGroup) Load {
 		case life.Hook == api.TaskLifecycleHookPrestart:
 			phase = &before
 		}
-		*phase = phase.Plus(Load{CPU: int64(*task.Resources.CPU), MemoryMB: int64(*task.Resources.MemoryMB) + jobspec.SecretsMB(task)})
+		*phase = phase.Plus(nodeapi.Load{CPU: int64(*task.Resources.CPU), MemoryMB: int64(*task.Resources.MemoryMB) + jobspec.SecretsMB(task)})
 	}
-	return sidecars.Plus(Load{
+	return sidecars.Plus(nodeapi.Load{
 		CPU: max(before.CPU, main.CPU, after.CPU), MemoryMB: max(before.MemoryMB, main.MemoryMB, after.MemoryMB),
 		DiskMB: int64(*group.EphemeralDisk.SizeMB), Allocs: 1,
 	})
-}
-
-// Capacity returns what a node has for allocations. Allocs is 0 for no limit.
-func Capacity(n *api.Node) Load {
-	has, keeps := n.NodeResources, n.ReservedResources
-	return Load{
-		has.Cpu.CpuShares - int64(keeps.Cpu.CpuShares), has.Memory.MemoryMB - int64(keeps.Memory.MemoryMB),
-		has.Disk.DiskMB - int64(keeps.Disk.DiskMB), int64(n.NodeMaxAllocs),
-	}
-}
-
-// Plus returns the sum.
-func (l Load) Plus(m Load) Load {
-	return Load{l.CPU + m.CPU, l.MemoryMB + m.MemoryMB, l.DiskMB + m.DiskMB, l.Allocs + m.Allocs}
-}
-
-// Minus returns the difference.
-func (l Load) Minus(m Load) Load { return l.Plus(Load{-m.CPU, -m.MemoryMB, -m.DiskMB, -m.Allocs}) }
-
-// Exceeds names, in Nomad's words, the first resource of which l has more than capacity, or returns "".
-func (l Load) Exceeds(capacity Load) string {
-	switch {
-	case capacity.Allocs > 0 && l.Allocs > capacity.Allocs:
-		return "max allocation exceeded"
-	case l.CPU > capacity.CPU:
-		return "cpu"
-	case l.MemoryMB > capacity.MemoryMB:
-		return "memory"
-	case l.DiskMB > capacity.DiskMB:
-		return "disk"
-	}
-	return ""
 }
 
 // A Port is a port on one of a node's addresses.
@@ -77,7 +43,7 @@ type Port struct {
 // A Usage is what a node's active allocations hold. The zero Usage is an idle node's.
 type Usage struct {
 	NodeID string
-	Load   Load
+	Load   nodeapi.Load
 	Ports  []Port `cbor:",omitempty"`
 }
 
@@ -129,11 +95,11 @@ func account(tx *store.Tx, a *Alloc, active bool) {
 }
 
 // Totals are a node's true load, whichever of its allocations the reader may see.
-type Totals struct{ Allocated, Capacity Load }
+type Totals struct{ Allocated, Capacity nodeapi.Load }
 
 // TotalsPath is the route of a node's Totals.
 func TotalsPath(nodeID string) string { return "/v1/muster/node/" + nodeID + "/totals" }
 
 func totalsOf(s *store.Snapshot, n *node.Node) Totals {
-	return Totals{UsageOf(s, n.ID).Load, Capacity(&n.Node)}
+	return Totals{UsageOf(s, n.ID).Load, nodeapi.Capacity(&n.Node)}
 }

@@ -10,9 +10,9 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/authz"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/namespace"
 )
 
 // Routes returns the routes for deployments, and a job's scaling status.
@@ -20,9 +20,9 @@ func Routes(jobs *job.Service) []route.Route {
 	readJob, all := []acl.Permission{acl.ReadJob}, route.Watching(Table.Topic())
 	steering := func(name string, narrower acl.Access, doc string, read func(steerBody) (order, error)) route.Route {
 		return route.Route{
-			Pattern: "PUT /v1/deployment/" + name + "/{id}", Doc: doc + "; either of the checks will do", Checks: job.Submitting(narrower), Filters: readJob,
+			Pattern: "PUT /v1/deployment/" + name + "/{id}", Doc: doc + "; either of the checks will do", Checks: authz.SubmitJobOr(narrower), Filters: readJob,
 			Handle: func(r *route.Request) (any, error) {
-				d, err := reach(r, job.Submitting(narrower)...)
+				d, err := reach(r, authz.SubmitJobOr(narrower)...)
 				if err != nil {
 					return nil, err
 				}
@@ -53,7 +53,7 @@ func Routes(jobs *job.Service) []route.Route {
 		},
 		{Pattern: "GET /v1/job/{job}/deployments", Doc: "List a job's deployments (`?all`)", Needs: job.Reading, Watch: job.Watch, Handle: listOfJob},
 		{Pattern: "GET /v1/job/{job}/deployment", Doc: "Read a job's latest deployment, or null", Needs: job.Reading, Watch: job.Watch, Handle: readLatest},
-		namespace.Either([]acl.Permission{acl.ReadJobScaling, acl.ReadJob}, route.Route{
+		authz.AnyOf([]acl.Permission{acl.ReadJobScaling, acl.ReadJob}, route.Route{
 			Pattern: "GET /v1/job/{job}/scale", Doc: "Count each group's allocations, with its scaling events", Watch: job.Watch, Handle: scaleStatus,
 		}),
 		steering("fail", "fail-deployment", "Fail a deployment", func(steerBody) (order, error) { return order{Action: actionFail}, nil }),
@@ -105,7 +105,7 @@ type steerBody struct {
 
 func reach(r *route.Request, permissions ...acl.Permission) (*Deployment, error) {
 	d := Table.Get(r.State, r.PathValue("id"))
-	return d, namespace.Reach(r, "deployment", cmp.Or(d, new(Deployment)).Namespace, permissions...)
+	return d, authz.RequireForRow(r, "deployment", cmp.Or(d, new(Deployment)).Namespace, permissions...)
 }
 
 func read(r *route.Request) (any, error) {
@@ -117,13 +117,13 @@ func read(r *route.Request) (any, error) {
 }
 
 func list(r *route.Request) (any, error) {
-	sight, err := namespace.Asked(r, acl.ReadJob)
+	sight, err := authz.ListScope(r, acl.ReadJob)
 	if err != nil {
 		return nil, err
 	}
 	prefix := strings.ToLower(r.Query.Get("prefix"))
 	rows := slices.DeleteFunc(slices.Collect(Table.Scan(r.State, sight.IDPrefix(prefix))), func(d *Deployment) bool {
-		return !sight.Shows(d.Namespace) || !strings.HasPrefix(d.ID, prefix)
+		return !sight.Includes(d.Namespace) || !strings.HasPrefix(d.ID, prefix)
 	})
 	return route.FilteredPage(r, rows, func(d *Deployment) string { return job.PageKey(d.CreateIndex, d.ID) })
 }

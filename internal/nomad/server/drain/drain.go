@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/lib/wait"
+	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/node"
@@ -87,7 +88,7 @@ var advance = store.NewCommand("drain-advance", func(tx *store.Tx, st step) (str
 				continue
 			}
 			next := *a
-			next.Migrate, next.Final = true, job.IsBatch(a.JobType)
+			next.Migrate, next.Final = true, jobspec.IsBatch(a.JobType)
 			alloc.Save(tx, next)
 			job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.NodeDrained, NodeID: a.NodeID})
 		}

@@ -86,5 +86,5 @@ func (p pace) serves(a *alloc.Alloc, b *budget) bool {
 	case a.Health != nil:
 		return true
 	}
-	return a.Status == api.AllocClientStatusRunning && (a.Previous == "" || alloc.JudgeOf(a, a.Spec(p.state).LookupTaskGroup(a.Group)) == nil)
+	return a.Status == api.AllocClientStatusRunning && (a.Previous == "" || alloc.HealthPolicyOf(a, a.Spec(p.state).LookupTaskGroup(a.Group)) == nil)
 }

@@ -10,6 +10,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/cluster"
+	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/deploy"
 	"muster/internal/nomad/server/job"
@@ -61,7 +62,7 @@ type place struct {
 }
 
 func placeOf(a *alloc.Alloc) place {
-	if job.IsSystem(a.JobType) {
+	if jobspec.IsSystem(a.JobType) {
 		return place{group: a.Group, nodeID: a.NodeID}
 	}
 	return place{group: a.Group, index: a.Index, canary: a.Canary}
@@ -74,19 +75,19 @@ func marksPlace(s *store.Snapshot, j *job.Job, a *alloc.Alloc) bool {
 	switch {
 	case group == nil, a.JobCreateIndex != j.CreateIndex, a.Next != "", a.Stopped && !a.Replace:
 		return false
-	case job.IsSystem(a.JobType):
+	case jobspec.IsSystem(a.JobType):
 		return a.SpecIndex == j.SpecIndex && node.Table.Get(s, a.NodeID) != nil
 	}
-	return a.SpecIndex == j.SpecIndex || !job.IsBatch(a.JobType)
+	return a.SpecIndex == j.SpecIndex || !jobspec.IsBatch(a.JobType)
 }
 
 func (c cutoffs) litterOf(s *store.Snapshot, ref job.Ref) (l litter) {
 	j, allocs := job.Get(s, ref), slices.Collect(alloc.ByJob.Find(s, ref.Key()))
-	l.job = j != nil && j.Status == job.Dead && j.OpenEvals == 0 && j.StatusTime <= c.Job && (j.Stopped || job.IsBatch(j.Type)) &&
+	l.job = j != nil && j.Status == job.Dead && j.OpenEvals == 0 && j.StatusTime <= c.Job && (j.Stopped || jobspec.IsBatch(j.Type)) &&
 		!slices.ContainsFunc(allocs, func(a *alloc.Alloc) bool { return !a.Ended() }) &&
 		!slices.ContainsFunc(job.History(s, ref), func(v *job.Version) bool { return v.Spec.VersionTag != nil })
 	old := func(jobType string, ended int64) bool {
-		return l.job || job.IsBatch(jobType) && j != nil && ended <= c.BatchEval || (!job.IsBatch(jobType) || j == nil) && ended <= c.Eval
+		return l.job || jobspec.IsBatch(jobType) && j != nil && ended <= c.BatchEval || (!jobspec.IsBatch(jobType) || j == nil) && ended <= c.Eval
 	}
 	live := j != nil && !l.job && !j.Stopped
 	latest := map[place]uint64{}

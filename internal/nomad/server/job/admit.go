@@ -13,6 +13,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/authz"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/namespace"
 	"muster/internal/nomad/server/settings"
@@ -22,22 +23,13 @@ import (
 // MaxBody is the largest request that carries a job, with its source.
 const MaxBody = 16 << 20
 
-// Submitting returns submit-job, and the narrower capabilities that are enough in its place for one action.
-func Submitting(narrower ...acl.Access) []acl.Permission {
-	permissions := []acl.Permission{acl.SubmitJob}
-	for _, access := range narrower {
-		permissions = append(permissions, acl.NomadNamespace.To(access))
-	}
-	return permissions
-}
-
 // Starting is the permissions on volumes and Consul services, which a route that puts a job to work declares in Sometimes.
 var Starting = []acl.Permission{acl.MountReadOnly, acl.MountReadWrite, acl.ServiceWrite, acl.ServiceRead, acl.NodeRead}
 
 // maxNamed is how many of those one refusal names.
 const maxNamed = 50
 
-var registering = Submitting("register-job")
+var registering = authz.SubmitJobOr("register-job")
 
 // Admit reads a request that carries a job into body, whose Job field is *spec, and requires one of
 // permissions in the job's namespace, and the right to mount its volumes. ?namespace, and then the body's Namespace, override the job's own.
@@ -57,7 +49,7 @@ func anyOf(r *route.Request, name string, permissions []acl.Permission) acl.Need
 func receive(r *route.Request, permissions []acl.Permission, body any, spec **api.Job) error {
 	somewhere := func(p acl.Permission) bool { return r.Allows(p.Over(acl.Somewhere, "")) }
 	if !slices.ContainsFunc(permissions, somewhere) { // no body can help, so none is read
-		if err := namespace.RequireAny(r, r.Namespace(), permissions...); err != nil {
+		if err := authz.RequireAny(r, r.Namespace(), permissions...); err != nil {
 			return err
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/nomad/server/namespace"
+	"muster/internal/nomad/authz"
 	"muster/internal/nomad/server/settings"
 	"muster/internal/store"
 )
@@ -49,17 +49,17 @@ var evalRoutes = []route.Route{{
 // ReachEval returns the evaluation of a route with the wildcard {id}; see namespace.Reach.
 func ReachEval(r *route.Request) (*api.Evaluation, error) {
 	e := Evals.Get(r.State, r.PathValue("id"))
-	return e, namespace.Reach(r, "eval", cmp.Or(e, new(api.Evaluation)).Namespace, acl.ReadJob)
+	return e, authz.RequireForRow(r, "eval", cmp.Or(e, new(api.Evaluation)).Namespace, acl.ReadJob)
 }
 
 func selectEvals(r *route.Request) (rows []*api.Evaluation, _ error) {
-	sight, err := namespace.Asked(r, acl.ReadJob)
+	sight, err := authz.ListScope(r, acl.ReadJob)
 	if err != nil {
 		return nil, err
 	}
 	prefix := strings.ToLower(r.Query.Get("prefix"))
 	for e := range Evals.Scan(r.State, sight.IDPrefix(prefix)) {
-		if sight.Shows(e.Namespace) && strings.HasPrefix(e.ID, prefix) &&
+		if sight.Includes(e.Namespace) && strings.HasPrefix(e.ID, prefix) &&
 			cmp.Or(r.Query.Get("job"), e.JobID) == e.JobID && cmp.Or(r.Query.Get("status"), e.Status) == e.Status {
 			rows = append(rows, e)
 		}

@@ -8,6 +8,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/authz"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/store"
 )
@@ -62,7 +63,7 @@ func readSubmission(r *route.Request) (any, error) {
 	return nil, wire.NotFound("job source not found")
 }
 
-var reverting = Submitting("revert-job")
+var reverting = authz.SubmitJobOr("revert-job")
 
 func (svc *Service) revert(r *route.Request) (any, error) {
 	if err := r.Require(anyOf(r, r.Namespace(), reverting)); err != nil {

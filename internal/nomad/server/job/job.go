@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/namespace"
 	"muster/internal/nomad/server/pool"
 	"muster/internal/store"
@@ -77,7 +78,7 @@ var (
 		if j.Periodic {
 			return only(!j.Stopped && !j.Parameterized, periodicKind)
 		}
-		return only(!j.Stopped && j.Status != Dead && !j.Parameterized && IsSystem(j.Type), OnEveryNode)
+		return only(!j.Stopped && j.Status != Dead && !j.Parameterized && jobspec.IsSystem(j.Type), OnEveryNode)
 	})
 )
 
@@ -91,16 +92,6 @@ func only(condition bool, value string) []string {
 		return []string{value}
 	}
 	return nil
-}
-
-// IsSystem reports whether jobs of that type run once on each node.
-func IsSystem(jobType string) bool {
-	return jobType == api.JobTypeSystem || jobType == api.JobTypeSysbatch
-}
-
-// IsBatch reports whether jobs of that type are meant to end.
-func IsBatch(jobType string) bool {
-	return jobType == api.JobTypeBatch || jobType == api.JobTypeSysbatch
 }
 
 // Get returns a job, or nil.

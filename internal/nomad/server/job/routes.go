@@ -14,8 +14,8 @@ import (
 	"muster/internal/auth/identity"
 	"muster/internal/cluster"
 	"muster/internal/lib/hcltree"
+	"muster/internal/nomad/authz"
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/namespace"
 	"muster/internal/nomad/server/pool"
 	"muster/internal/store"
 )
@@ -57,7 +57,7 @@ func (svc *Service) Routes() []route.Route {
 	dispatching, all := []acl.Need{acl.DispatchJob.On(route.Namespace)}, route.Watching(Table.Topic())
 	listing := []acl.Permission{acl.ListJobs}
 	changing := func(narrower acl.Access, pattern, doc string, handle func(*route.Request) (any, error)) route.Route {
-		return namespace.Either(Submitting(narrower), route.Route{Pattern: pattern, Doc: doc, Handle: handle})
+		return authz.AnyOf(authz.SubmitJobOr(narrower), route.Route{Pattern: pattern, Doc: doc, Handle: handle})
 	}
 	const register = "Create or update a job; submit-job or register-job will do, with the rights to its volumes and Consul services"
 	return slices.Concat(evalRoutes, []route.Route{
@@ -72,7 +72,7 @@ func (svc *Service) Routes() []route.Route {
 		{Pattern: "PUT /v1/jobs", Doc: register, Checks: registering, MayCheck: Starting, MaxBody: MaxBody, Handle: svc.register},
 		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: registering, MayCheck: Starting, MaxBody: MaxBody, Handle: svc.register},
 		{Pattern: "PUT /v1/validate/job", Doc: "Check a job", Checks: readJob, MaxBody: MaxBody, Handle: svc.validate},
-		namespace.Either([]acl.Permission{acl.ParseJob, acl.SubmitJob}, route.Route{
+		authz.AnyOf([]acl.Permission{acl.ParseJob, acl.SubmitJob}, route.Route{
 			Pattern: "PUT /v1/jobs/parse", Doc: "Turn a job file into JSON", Runs: route.OnAgent, MaxBody: MaxBody, Memory: jobspec.MaxWork, Handle: parse,
 		}),
 		{Pattern: "GET /v1/job/{job}", Doc: "Read a job", Needs: Reading, Watch: Watch, Handle: reading(read)},
@@ -82,7 +82,7 @@ func (svc *Service) Routes() []route.Route {
 		{Pattern: "GET /v1/job/{job}/submission", Doc: "Read the source of a `?version`", Needs: Reading, Watch: Watch, Handle: readSubmission},
 		{
 			Pattern: "DELETE /v1/job/{job}", Doc: "Stop a job (`?no_shutdown_delay`, `?eval_priority`); any one permission will do, but not deregister-job for `?purge`",
-			Checks: Submitting("deregister-job", "purge-job"), Handle: svc.deregister,
+			Checks: authz.SubmitJobOr("deregister-job", "purge-job"), Handle: svc.deregister,
 		},
 		changing("evaluate-job", "PUT /v1/job/{job}/evaluate", "Have the scheduler look at a job again", evaluateJob),
 		{
@@ -94,10 +94,10 @@ func (svc *Service) Routes() []route.Route {
 		changing("tag-job-version", "DELETE /v1/job/{job}/versions/{tag}/tag", "Remove a tag", untagVersion),
 		{Pattern: "PUT /v1/job/{job}/dispatch", Doc: "Launch a parameterized job (`?idempotency_token`)", Needs: dispatching, Handle: svc.dispatch},
 		{Pattern: "PUT /v1/job/{job}/dispatch/payload", Doc: "Launch a parameterized job, with the body as its payload", Needs: dispatching, Handle: svc.dispatchPayload},
-		namespace.Either(append([]acl.Permission{acl.DispatchJob}, Submitting("force-periodic-job")...), route.Route{
+		authz.AnyOf(append([]acl.Permission{acl.DispatchJob}, authz.SubmitJobOr("force-periodic-job")...), route.Route{
 			Pattern: "PUT /v1/job/{job}/periodic/force", Doc: "Launch a periodic job now", Handle: forceLaunch,
 		}),
-		namespace.Either([]acl.Permission{acl.ScaleJob, acl.SubmitJob}, route.Route{
+		authz.AnyOf([]acl.Permission{acl.ScaleJob, acl.SubmitJob}, route.Route{
 			Pattern: "PUT /v1/job/{job}/scale", Doc: "Change a group's count, or record a scaling event", MaxBody: maxScalingBody, Handle: svc.scale,
 		}),
 		{
@@ -135,7 +135,7 @@ func (j *Job) summary() *api.JobSummary {
 }
 
 func list(r *route.Request, inPool string) (any, error) {
-	sight, err := namespace.Asked(r, acl.ListJobs)
+	sight, err := authz.ListScope(r, acl.ListJobs)
 	if err != nil {
 		return nil, err
 	}
@@ -147,7 +147,7 @@ func list(r *route.Request, inPool string) (any, error) {
 	var rows []*Job
 	prefix := r.Query.Get("prefix")
 	for j := range Table.Scan(r.State, sight.Prefix(prefix)) {
-		if sight.Shows(j.Namespace) && strings.HasPrefix(j.ID, prefix) && pool.Covers(inPool, j.NodePool) && matches(j.listed(r)) {
+		if sight.Includes(j.Namespace) && strings.HasPrefix(j.ID, prefix) && pool.Covers(inPool, j.NodePool) && matches(j.listed(r)) {
 			rows = append(rows, j)
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/authz"
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/namespace"
 	"muster/internal/store"
 )
 
@@ -137,14 +137,14 @@ func listPolicies(r *route.Request) (any, error) {
 		permission = acl.ReadJob
 	}
 	r.FilterBy(permission)
-	sight, err := namespace.Asked(r, permission)
+	sight, err := authz.ListScope(r, permission)
 	if err != nil {
 		return nil, err
 	}
 	var stubs []*api.ScalingPolicyListStub
 	for j := range Table.Scan(r.State, sight.Prefix("")) {
 		for _, p := range j.Policies(r.State) {
-			if sight.Shows(j.Namespace) && cmp.Or(r.Query.Get("job"), j.ID) == j.ID &&
+			if sight.Includes(j.Namespace) && cmp.Or(r.Query.Get("job"), j.ID) == j.ID &&
 				strings.HasPrefix(p.Type, r.Query.Get("type")) && strings.HasPrefix(p.ID, r.Query.Get("prefix")) {
 				stubs = append(stubs, &api.ScalingPolicyListStub{
 					ID: p.ID, Enabled: *p.Enabled, Type: p.Type, Target: p.Target, CreateIndex: p.CreateIndex, ModifyIndex: p.ModifyIndex,
@@ -158,7 +158,7 @@ func listPolicies(r *route.Request) (any, error) {
 func readPolicy(r *route.Request) (any, error) {
 	id := r.PathValue("id")
 	j := cmp.Or(byPolicy.First(r.State, id), new(Job))
-	if err := namespace.Reach(r, "policy", j.Namespace, acl.ReadScalingPolicy, acl.ReadJob); err != nil {
+	if err := authz.RequireForRow(r, "policy", j.Namespace, acl.ReadScalingPolicy, acl.ReadJob); err != nil {
 		return nil, err
 	}
 	return j.Policies(r.State)[slices.Index(j.PolicyIDs, id)], nil

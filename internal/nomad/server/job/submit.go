@@ -11,8 +11,8 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/authz"
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/namespace"
 )
 
 func (svc *Service) evalFor(trigger string, priority int) (api.Evaluation, error) {
@@ -117,7 +117,7 @@ func (svc *Service) validate(r *route.Request) (any, error) {
 	if err := receive(r, readJob, &body, &body.Job); err != nil {
 		return nil, err
 	}
-	if err := namespace.RequireAny(r, *body.Job.Namespace, readJob...); err != nil {
+	if err := authz.RequireAny(r, *body.Job.Namespace, readJob...); err != nil {
 		return nil, err
 	}
 	warnings, err := svc.Prepare(r, body.Job)
@@ -141,11 +141,11 @@ func (svc *Service) deregister(r *route.Request) (any, error) {
 	if err = cmp.Or(badPurge, badHurry, badPriority, err); err != nil {
 		return nil, err
 	}
-	ref, enough := Named(r), Submitting("purge-job")
+	ref, enough := Named(r), authz.SubmitJobOr("purge-job")
 	if !forget {
 		enough = append(enough, acl.NomadNamespace.To("deregister-job"))
 	}
-	if err := namespace.RequireAny(r, ref.Namespace, enough...); err != nil {
+	if err := authz.RequireAny(r, ref.Namespace, enough...); err != nil {
 		return nil, err
 	}
 	if forget {

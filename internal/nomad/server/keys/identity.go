@@ -1,11 +1,9 @@
 package keys
 
 import (
-	"context"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -17,18 +15,17 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/guard"
-	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/auth/identity"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
 	"muster/internal/store"
 )
 
 const (
-	identityPath = "/v1/muster/node/identity"
-	algorithm    = jose.RS256
+	algorithm = jose.RS256
 	// audience is that of the identities that the Nomad API accepts.
 	audience    = "nomadproject.io"
 	maxJWTBytes = 16 << 10
@@ -44,30 +41,8 @@ type claims struct {
 	Service   string `json:"nomad_service,omitempty"`
 }
 
-type identityRequest struct {
-	AllocID, Task, Name string
-	Service             string `json:",omitempty"` // asks for that service's identity, in place of the task's
-}
-
-type identityReply struct {
-	JWT     string
-	Expires time.Time
-}
-
-// FetchIdentity has the leader sign one identity of a task on link's node. The
-// task's own is named "default". expires is zero for an identity without a ttl.
-func FetchIdentity(ctx context.Context, servers *link.Link, allocID, task, identityName string) (jwt acl.Secret, expires time.Time, err error) {
-	return fetch(ctx, servers, identityRequest{AllocID: allocID, Task: task, Name: identityName})
-}
-
-func fetch(ctx context.Context, servers *link.Link, asked identityRequest) (jwt acl.Secret, expires time.Time, err error) {
-	var reply identityReply
-	_, err = servers.Call(ctx, link.Call{Method: http.MethodPut, Path: identityPath, Body: asked}, &reply)
-	return acl.Secret(reply.JWT), reply.Expires, err
-}
-
 func (ring *Ring) issue(r *route.Request) (any, error) {
-	var asked identityRequest
+	var asked nodeapi.IdentityRequest
 	if err := r.Decode(&asked); err != nil {
 		return nil, err
 	}
@@ -82,9 +57,9 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 	spec := a.Spec(s)
 	group := spec.LookupTaskGroup(a.Group)
 	id := identityOf(group, asked.Task, asked.Name)
-	if asked.Name == ConsulIdentity || asked.Service != "" {
-		if id, err = ring.Consul.identity(group, asked); id == nil {
-			return identityReply{}, err
+	if asked.Name == nodeapi.ConsulIdentity || asked.Service != "" {
+		if id, err = consulIdentity(ring.Consul, group, asked); id == nil {
+			return nodeapi.IdentityReply{}, err
 		}
 	} else if id == nil {
 		return nil, wire.NotFound("the allocation has no task %.128q with an identity %.128q", asked.Task, asked.Name)
@@ -98,7 +73,7 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 		c.Task, c.Service = "", asked.Service
 		c.Subject = strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, asked.Service, "consul-service"}, ":")
 	}
-	var reply identityReply
+	var reply nodeapi.IdentityReply
 	if id.TTL > 0 {
 		c.Expiry = jwt.NewNumericDate(now.Add(max(id.TTL, time.Second))) // claims count in whole seconds
 		reply.Expires = c.Expiry.Time()

@@ -13,18 +13,18 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/store"
 )
 
 // An introduction token is signed like a workload's identity. Only the first names a pool, and only the second an allocation.
 type introClaims struct {
 	jwt.Claims
-	node.Introduction
+	nodeapi.Introduction
 }
 
 // SignIntroduction implements node.Signer.
-func (ring *Ring) SignIntroduction(r *route.Request, i node.Introduction, ttl time.Duration) (string, error) {
+func (ring *Ring) SignIntroduction(r *route.Request, i nodeapi.Introduction, ttl time.Duration) (string, error) {
 	s, err := ring.Ready(r)
 	if err != nil {
 		return "", err
@@ -37,17 +37,17 @@ func (ring *Ring) SignIntroduction(r *route.Request, i node.Introduction, ttl ti
 }
 
 // ReadIntroduction implements node.Signer.
-func (*Ring) ReadIntroduction(s *store.Snapshot, token acl.Secret, now time.Time) (node.Introduction, error) {
+func (*Ring) ReadIntroduction(s *store.Snapshot, token acl.Secret, now time.Time) (nodeapi.Introduction, error) {
 	errForeign := errors.New("its token is not an introduction token of this cluster")
 	if len(token) > maxJWTBytes {
-		return node.Introduction{}, errForeign
+		return nodeapi.Introduction{}, errForeign
 	}
 	c, err := verifyAs[introClaims](s, token)
 	if err != nil || c.Pool == "" {
-		return node.Introduction{}, errForeign
+		return nodeapi.Introduction{}, errForeign
 	}
 	if expires := c.Expiry.Time(); !now.Before(expires) {
-		return node.Introduction{}, fmt.Errorf("its token expired at %s", expires.UTC().Format(time.RFC3339))
+		return nodeapi.Introduction{}, fmt.Errorf("its token expired at %s", expires.UTC().Format(time.RFC3339))
 	}
 	return c.Introduction, nil
 }

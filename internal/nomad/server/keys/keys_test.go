@@ -15,6 +15,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route/routetest"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/keys"
 	"muster/internal/nomad/server/servertest"
@@ -45,7 +46,7 @@ func running(t testing.TB, changes ...func(*server.Settings)) (*servertest.Clust
 	n := c.AddNode("a")
 	c.Run("shop", `type = "batch"`, task)
 	return c, func(name string) acl.Secret {
-		token, _, err := keys.FetchIdentity(t.Context(), n.Link, c.Allocs("shop")[0].ID, "app", name)
+		token, _, err := nodeapi.FetchIdentity(t.Context(), n.Link, c.Allocs("shop")[0].ID, "app", name)
 		c.Must(err)
 		return token
 	}
@@ -87,7 +88,7 @@ func TestOnlyItsNodeGetsALiveAllocationsIdentity(t *testing.T) {
 	c, _ := running(t)
 	a, own, other := c.Allocs("shop")[0], c.Nodes["a"], c.AddNode("b")
 	refused := func(why string, n *servertest.Node, task, name string) {
-		if token, _, err := keys.FetchIdentity(t.Context(), n.Link, a.ID, task, name); err == nil || token != "" {
+		if token, _, err := nodeapi.FetchIdentity(t.Context(), n.Link, a.ID, task, name); err == nil || token != "" {
 			t.Errorf("signed for %s", why)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/cluster"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/store"
 )
@@ -39,7 +40,7 @@ type Ring struct {
 	Server *cluster.Server // nil on a client agent
 	Region string
 	SigningSettings
-	Consul ConsulDefaults
+	Consul nodeapi.ConsulDefaults
 }
 
 // Ready returns r's state, or the first later one that has a key. The first key

@@ -13,6 +13,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/nodeapi"
 )
 
 const jwksPath = "/.well-known/jwks.json"
@@ -41,7 +42,7 @@ func (ring *Ring) Routes() []route.Route {
 			return struct{}{}, err
 		},
 	}, {
-		Pattern: "PUT " + identityPath, Doc: "Sign an identity for a task on this node", For: route.Nodes, Handle: ring.issue,
+		Pattern: "PUT " + nodeapi.IdentityPath, Doc: "Sign an identity for a task on this node", For: route.Nodes, Handle: ring.issue,
 	}}
 }
 

@@ -11,9 +11,6 @@ import (
 	"muster/internal/store"
 )
 
-// Every stands for all namespaces in a request.
-const Every = "*"
-
 const maxDescription = 256
 
 // Table holds the namespaces. The default one has no row until it is changed: use Get and All.

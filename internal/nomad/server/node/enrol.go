@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/pool"
 	"muster/internal/store"
 )
@@ -21,9 +22,6 @@ const (
 	minSecret      = 16
 	maxResource    = math.MaxInt32 * 1024 // MHz or MB; sums of these cannot overflow
 )
-
-// holdingParameter is how a node says that it has allocations, and may be registered only by its own cluster.
-const holdingParameter = "holding"
 
 // described returns the part of n that a node says of itself. The rest is the servers'.
 func described(n *api.Node) api.Node {
@@ -102,7 +100,7 @@ func (h *Heartbeats) enrol(r *route.Request) (any, error) {
 	if waiting, ok := h.waitingNode(r.State, n.ID); ok && waiting.SecretDigest != n.SecretDigest {
 		return nil, wire.Errorf(http.StatusConflict, "A node with this ID and another secret waits to be adopted")
 	}
-	if r.Query.Has(holdingParameter) && !belongs(r.State, &n) {
+	if r.Query.Has(nodeapi.HoldingParameter) && !belongs(r.State, &n) {
 		body, _ := r.Bytes() // it has been decoded
 		return nil, h.turnAway(n, len(body))
 	}

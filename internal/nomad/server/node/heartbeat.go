@@ -12,13 +12,11 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/cluster"
 	"muster/internal/lib/lru"
-	"muster/internal/lib/tlsconf"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/store"
 )
 
 const (
-	enrolPath     = "/v1/muster/node/registration"
-	heartbeatPath = "/v1/muster/node/heartbeat"
 	sweepEvery    = 250 * time.Millisecond
 	maxPerCommand = 64 // nodes marked down at once, each with all its allocations
 )
@@ -37,13 +35,6 @@ type HeartbeatSettings struct {
 
 // DefaultHeartbeatSettings are Nomad's.
 var DefaultHeartbeatSettings = HeartbeatSettings{MinTTL: 10 * time.Second, Grace: 10 * time.Second, FailoverTTL: 5 * time.Minute, MaxPerSecond: 50}
-
-// A Beat is the reply to a registration or a heartbeat.
-type Beat struct {
-	TTL     time.Duration
-	Servers []string      // the addresses of their cluster ports
-	Pins    []tlsconf.Pin `json:",omitempty"` // what recognises them there
-}
 
 // Heartbeats is the leader's memory of when each node is due. It costs no write
 // until a node goes or comes back.
@@ -72,9 +63,9 @@ func NewHeartbeats(server *cluster.Server, t HeartbeatSettings, introductions In
 // Routes returns the routes that a Session calls, and those that introduce or adopt a node.
 func (h *Heartbeats) Routes() []route.Route {
 	return append([]route.Route{{
-		Pattern: "PUT " + enrolPath, Doc: "Register this node, or describe it anew", For: route.NewNodes, MaxBody: maxDescription, Handle: h.enrol,
+		Pattern: "PUT " + nodeapi.RegistrationPath, Doc: "Register this node, or describe it anew", For: route.NewNodes, MaxBody: maxDescription, Handle: h.enrol,
 	}, {
-		Pattern: "PUT " + heartbeatPath, Doc: "Say that this node is alive", For: route.Nodes,
+		Pattern: "PUT " + nodeapi.HeartbeatPath, Doc: "Say that this node is alive", For: route.Nodes,
 		Handle: func(r *route.Request) (_ any, err error) {
 			beat := h.renew(r.AgentName())
 			if !Table.Get(r.State, r.AgentName()).Up() {
@@ -85,8 +76,8 @@ func (h *Heartbeats) Routes() []route.Route {
 	}, h.introductions.route()}, h.adoptionRoutes()...)
 }
 
-func (h *Heartbeats) renew(id string) Beat {
-	beat := Beat{Pins: h.introductions.pins()}
+func (h *Heartbeats) renew(id string) nodeapi.HeartbeatReply {
+	beat := nodeapi.HeartbeatReply{Pins: h.introductions.pins()}
 	for _, peer := range h.server.Peers() {
 		beat.Servers = append(beat.Servers, peer.Address)
 	}

@@ -14,6 +14,7 @@ import (
 	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/lib/tlsconf"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/pool"
 	"muster/internal/store"
 )
@@ -33,19 +34,11 @@ const (
 // Refuses reports whether a stranger is kept from becoming a node.
 func (e Enforcement) Refuses() bool { return e == EnforceStrict || e == EnforceAny }
 
-// An Introduction is what an introduction token says, under the names that Nomad documents.
-type Introduction struct {
-	Name string `json:"nomad_node_name,omitempty"` // empty for any
-	Pool string `json:"nomad_node_pool"`
-	// Pins recognise the servers, so that the node shows the token to no other.
-	Pins []tlsconf.Pin `json:"muster_server_pins,omitempty"`
-}
-
 // A Signer makes and reads introduction tokens.
 type Signer interface {
-	SignIntroduction(r *route.Request, i Introduction, ttl time.Duration) (string, error)
+	SignIntroduction(r *route.Request, i nodeapi.Introduction, ttl time.Duration) (string, error)
 	// ReadIntroduction's error holds no part of the token.
-	ReadIntroduction(s *store.Snapshot, token acl.Secret, now time.Time) (Introduction, error)
+	ReadIntroduction(s *store.Snapshot, token acl.Secret, now time.Time) (nodeapi.Introduction, error)
 }
 
 // IntroductionSettings are the server.client_introduction block.
@@ -90,7 +83,7 @@ func (i Introductions) create(r *route.Request) (any, error) {
 	if err := r.DecodeOptional(&asked); err != nil {
 		return nil, err
 	}
-	intro := Introduction{Name: asked.NodeName, Pool: cmp.Or(asked.NodePool, api.NodePoolDefault)}
+	intro := nodeapi.Introduction{Name: asked.NodeName, Pool: cmp.Or(asked.NodePool, api.NodePoolDefault)}
 	ttl, most := cmp.Or(time.Duration(asked.TTL), i.DefaultTTL), i.MaxTTL
 	switch {
 	case ttl < time.Second:
@@ -141,7 +134,7 @@ func (h *Heartbeats) introduce(r *route.Request, n *Node) error {
 		needs = "an introduction token"
 	}
 	return wire.Errorf(http.StatusForbidden, "Permission denied: a node that is new, purged or in another pool than before needs %s\nbecause: %v\n"+
-		"to allow: run `nomad node intro create -node-pool %s`, and put the token in the file %s in the node's state directory", needs, why, n.NodePool, tokenFile)
+		"to allow: run `nomad node intro create -node-pool %s`, and put the token in the file %s in the node's state directory", needs, why, n.NodePool, nodeapi.IntroTokenFile)
 }
 
 func (i Introductions) check(r *route.Request, n *Node) error {

@@ -13,6 +13,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/pool"
 	"muster/internal/store"
 )
@@ -56,20 +57,11 @@ func (n *Node) Up() bool { return n != nil && n.Status == api.NodeStatusReady }
 // Open reports whether the node takes new allocations.
 func (n *Node) Open() bool { return n.Up() && n.SchedulingEligibility == api.NodeSchedulingEligible }
 
-// A node states its agent's version, and the highest feature level that it knows, in these attributes.
-const (
-	VersionAttribute = "muster.version"
-	LevelAttribute   = "muster.feature_level"
-)
-
-// FaultAttribute says why a node cannot start tasks, while that lasts. Its drivers are then unhealthy too.
-const FaultAttribute = "unique.muster.fault"
-
 // Version returns the version of Muster that the node runs.
-func (n *Node) Version() string { return n.Attributes[VersionAttribute] }
+func (n *Node) Version() string { return n.Attributes[nodeapi.VersionAttribute] }
 
 // Level returns the highest feature level that the node's agent knows.
-func (n *Node) Level() store.Level { return store.ParseLevel(n.Attributes[LevelAttribute]) }
+func (n *Node) Level() store.Level { return store.ParseLevel(n.Attributes[nodeapi.LevelAttribute]) }
 
 // Save stores a changed copy of a node, with an event if message is not empty.
 func Save(tx *store.Tx, n Node, subsystem, message string) {

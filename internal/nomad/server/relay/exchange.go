@@ -24,14 +24,13 @@ import (
 	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/lib/wait"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/node"
 )
 
 const (
-	standbyPath = "/v1/muster/node/standby"
-	answerPath  = "/v1/muster/answer/"
-	linePath    = "/v1/muster/line"
+	linePath = "/v1/muster/line"
 
 	answerTimeout = 5 * time.Second
 	maxLines      = 256 // to one node at once
@@ -84,9 +83,9 @@ func (x *Exchange) LeaderTask() cluster.LeaderTask {
 // Routes returns the three kinds of line.
 func (x *Exchange) Routes() []route.Route {
 	return []route.Route{{
-		Pattern: "PUT " + standbyPath, Doc: "Wait for requests that other agents took for this node", For: route.Nodes, MaxBody: route.UnlimitedBody, Handle: x.standBy,
+		Pattern: "PUT " + nodeapi.RelayStandbyPath, Doc: "Wait for requests that other agents took for this node", For: route.Nodes, MaxBody: route.UnlimitedBody, Handle: x.standBy,
 	}, {
-		Pattern: "PUT " + answerPath + "{ticket}", Doc: "Take one such request", For: route.Nodes, MaxBody: route.UnlimitedBody, Handle: x.answer,
+		Pattern: "PUT " + nodeapi.RelayAnswerPath + "{ticket}", Doc: "Take one such request", For: route.Nodes, MaxBody: route.UnlimitedBody, Handle: x.answer,
 	}, {
 		Pattern: "PUT " + linePath, Doc: "Reach a node on behalf of a token that holds one of these permissions; for agents only", MaxBody: route.UnlimitedBody,
 		MayCheck: slices.Concat(allocPermissions, nodePermissions), Filters: []acl.Permission{acl.ReadJob}, Handle: x.connect,

@@ -16,6 +16,7 @@ import (
 	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/nodeapi"
 )
 
 // A Relay is the part of the agent that takes the request.
@@ -30,9 +31,9 @@ type Relay struct {
 func (rl Relay) Wrap(routes []route.Route) []route.Route {
 	routes = slices.Clone(routes)
 	for i, rt := range routes {
-		if _, path, _ := rt.Parts(); relayable(path) {
+		if _, path, _ := rt.Parts(); nodeapi.IsRelayable(path) {
 			routes[i].Handle = func(r *route.Request) (any, error) {
-				if to := rl.destination(r, &rt); to != nil && r.Context().Value(relayedKey{}) == nil {
+				if to := rl.destination(r, &rt); to != nil && !nodeapi.IsRelayed(r.Context()) {
 					return rl.pass(r, to)
 				}
 				return rt.Handle(r)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/node"
 	"muster/internal/nomad/server/pool"
@@ -24,7 +25,7 @@ const (
 type demand struct {
 	spec  *api.Job
 	group *api.TaskGroup
-	load  alloc.Load
+	load  nodeapi.Load
 
 	features        []store.Feature // that the node's agent must know, or it would ignore them
 	conditions      []*condition
@@ -81,7 +82,7 @@ func (d *demand) objection(n *node.Node) string {
 			return fmt.Sprintf("host volume %q is read-only", asked.Source)
 		}
 	}
-	if fault := n.Attributes[node.FaultAttribute]; fault != "" {
+	if fault := n.Attributes[nodeapi.FaultAttribute]; fault != "" {
 		return fmt.Sprintf("%s, since %.200s", missingDrivers, fault)
 	}
 	for _, task := range d.group.Tasks {

@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/node"
 	"muster/internal/nomad/server/settings"
@@ -17,7 +18,7 @@ import (
 // A host is a node, with its usage as the plans so far would leave it.
 type host struct {
 	*node.Node
-	capacity alloc.Load
+	capacity nodeapi.Load
 	usage    alloc.Usage
 }
 
@@ -60,7 +61,7 @@ func (f *fleet) host(id string) *host {
 func (f *fleet) hostOf(n *node.Node) *host {
 	h := f.hosts[n.ID]
 	if h == nil {
-		h = &host{n, alloc.Capacity(&n.Node), alloc.UsageOf(f.state, n.ID)}
+		h = &host{n, nodeapi.Capacity(&n.Node), alloc.UsageOf(f.state, n.ID)}
 		f.hosts[n.ID] = h
 	}
 	return h

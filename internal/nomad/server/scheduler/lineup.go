@@ -7,8 +7,8 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/job"
 )
 
 // A lineup is how one group of a service or batch job stands. The group has
@@ -51,7 +51,7 @@ func (p *planner) planCounts(members map[string][]*alloc.Alloc) {
 // lineUp sorts a group's allocations, and stops those that must move and the canaries of other deployments.
 func (p *planner) lineUp(group *api.TaskGroup, members []*alloc.Alloc) *lineup {
 	l := &lineup{group: group, name: *group.Name, forebears: map[int]*alloc.Alloc{}, canaryForebears: map[int]*alloc.Alloc{}}
-	batch := job.IsBatch(*p.spec.Type)
+	batch := jobspec.IsBatch(*p.spec.Type)
 	for _, a := range members {
 		holders, forebears := &l.holders, l.forebears
 		stray := a.Canary && (a.DeploymentID == "" || a.DeploymentID != p.deploymentFor(l.name))

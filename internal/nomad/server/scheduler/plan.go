@@ -8,6 +8,8 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/deploy"
 	"muster/internal/nomad/server/job"
@@ -154,7 +156,7 @@ func (u update) apply(tx *store.Tx, j *job.Job, evalID string) {
 // not the planner's, is what keeps a node from being over-committed.
 func place(tx *store.Tx, a *alloc.Alloc) error {
 	n, usage, spec := node.Table.Get(tx.Snapshot, a.NodeID), alloc.UsageOf(tx.Snapshot, a.NodeID), a.Spec(tx.Snapshot)
-	if !n.Open() || spec == nil || usage.Load.Plus(a.Load).Exceeds(alloc.Capacity(&n.Node)) != "" {
+	if !n.Open() || spec == nil || usage.Load.Plus(a.Load).Exceeds(nodeapi.Capacity(&n.Node)) != "" {
 		return errStale
 	}
 	for _, port := range a.Ports {
@@ -163,7 +165,7 @@ func place(tx *store.Tx, a *alloc.Alloc) error {
 		}
 	}
 	if previous := alloc.Table.Get(tx.Snapshot, a.Previous); previous != nil {
-		if previous.Status == api.AllocClientStatusComplete && !previous.Stopped && previous.SpecIndex == a.SpecIndex && job.IsBatch(a.JobType) {
+		if previous.Status == api.AllocClientStatusComplete && !previous.Stopped && previous.SpecIndex == a.SpecIndex && jobspec.IsBatch(a.JobType) {
 			return errStale
 		}
 		next := *previous

@@ -74,7 +74,7 @@ func decide(f *fleet, ref job.Ref, spec *api.Job, eval api.Evaluation, whole boo
 		if d := deploy.Latest(f.state, ref); d != nil && d.JobSpecModifyIndex == *spec.JobModifyIndex {
 			p.deployment, p.DeploymentID, p.DeploymentStatus = d, d.ID, d.Status
 		}
-		if job.IsSystem(*spec.Type) {
+		if jobspec.IsSystem(*spec.Type) {
 			p.planSystem(members)
 		} else {
 			p.planCounts(members)
@@ -195,7 +195,7 @@ func (p *planner) deploymentFor(group string) string {
 
 // rolls reports whether a group is updated a few allocations at a time.
 func (p *planner) rolls(group *api.TaskGroup) bool {
-	return !job.IsBatch(*p.spec.Type) && group.Update != nil && *group.Update.MaxParallel > 0
+	return !jobspec.IsBatch(*p.spec.Type) && group.Update != nil && *group.Update.MaxParallel > 0
 }
 
 // beginDeployment makes a deployment with that many allocations and canaries in each group, unless they come to none.

@@ -7,12 +7,13 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/nomad/authz"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
 )
 
-var planning = job.Submitting("plan-job")
+var planning = authz.SubmitJobOr("plan-job")
 
 // Routes returns the route that tries a job out.
 func Routes(jobs *job.Service) []route.Route {

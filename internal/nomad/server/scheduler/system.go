@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
 )
@@ -89,7 +90,7 @@ func (r *roster) done(a *alloc.Alloc) bool {
 	}
 	// A failed system allocation is tried again when the job or a node is touched, not at each change of room or health.
 	trigger := r.Eval.TriggeredBy
-	return job.IsBatch(a.JobType) || trigger == job.Queued || trigger == job.DeploymentRan
+	return jobspec.IsBatch(a.JobType) || trigger == job.Queued || trigger == job.DeploymentRan
 }
 
 // fill brings the group up to date, and returns how many nodes it is then meant to be running on.

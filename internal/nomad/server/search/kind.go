@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/nomad/api/contexts"
 
 	"muster/internal/acl"
+	"muster/internal/nomad/authz"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/deploy"
 	"muster/internal/nomad/server/job"
@@ -52,7 +53,7 @@ func byID[R any](t *store.Table[R], describe func(*R) (string, string)) func(*st
 // byName is kind.objects for a table whose keys are a namespace and a name.
 func byName[R any](t *store.Table[R], describe func(*R) (string, string)) func(*store.Snapshot, string, string) iter.Seq[object] {
 	return func(s *store.Snapshot, in, prefix string) iter.Seq[object] {
-		if in == namespace.Every {
+		if in == authz.AllNamespaces {
 			return each(t.Scan(s, ""), describe)
 		}
 		return each(t.Scan(s, store.Key(in, prefix)), describe)

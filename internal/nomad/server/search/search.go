@@ -17,7 +17,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/nomad/server/namespace"
+	"muster/internal/nomad/authz"
 )
 
 const (
@@ -97,7 +97,7 @@ func (q *query) visible(k kind, prefix string) iter.Seq[object] {
 	}
 	return func(yield func(object) bool) {
 		for o := range k.objects(q.r.State, q.Namespace, prefix) {
-			asked := o.namespace == "" || o.namespace == q.Namespace || q.Namespace == namespace.Every
+			asked := o.namespace == "" || o.namespace == q.Namespace || q.Namespace == authz.AllNamespaces
 			if asked && strings.HasPrefix(o.id, prefix) && q.r.Uses(k.need(o)) && !yield(o) {
 				return
 			}

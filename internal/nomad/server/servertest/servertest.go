@@ -18,6 +18,7 @@ import (
 	"muster/internal/api/route/routetest"
 	"muster/internal/api/wire"
 	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
@@ -161,11 +162,11 @@ const (
 func (c *Cluster) Report(state string, allocs ...*alloc.Alloc) {
 	c.t.Helper()
 	for _, a := range allocs {
-		report := alloc.Report{ID: a.ID, Status: state, DeploymentID: a.DeploymentID}
+		report := nodeapi.AllocReport{ID: a.ID, Status: state, DeploymentID: a.DeploymentID}
 		if state == Healthy || state == Unhealthy {
 			report.Status, report.Healthy, report.HealthTime = api.AllocClientStatusRunning, new(state == Healthy), time.Now()
 		}
-		c.Must(alloc.Send(c.t.Context(), c.Nodes[a.NodeName].Link, []alloc.Report{report}))
+		c.Must(nodeapi.SendReports(c.t.Context(), c.Nodes[a.NodeName].Link, []nodeapi.AllocReport{report}))
 	}
 	c.Settle()
 }

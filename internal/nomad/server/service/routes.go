@@ -12,9 +12,9 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/authz"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/namespace"
 	"muster/internal/store"
 )
 
@@ -27,12 +27,12 @@ func Routes() []route.Route {
 	}, {
 		Pattern: "GET /v1/service/{name}", Doc: "List a service's registrations (`?choose=COUNT|KEY` picks a stable few)", Filters: readJob, MayCheck: asWorkload, Handle: listOne,
 		Watch: func(r *route.Request) store.Topic {
-			if r.Namespace() == namespace.Every {
+			if r.Namespace() == authz.AllNamespaces {
 				return Table.Topic()
 			}
 			return store.Exactly(topicPrefix + store.Key(r.Namespace(), r.PathValue("name")))
 		},
-	}, namespace.Either(job.Submitting("delete-service-registration"), route.Route{
+	}, authz.AnyOf(authz.SubmitJobOr("delete-service-registration"), route.Route{
 		Pattern: "DELETE /v1/service/{name}/{id...}", Doc: "Delete a registration",
 		Handle: func(r *route.Request) (any, error) {
 			_, err := remove.Run(r.Context(), r, store.Key(r.Namespace(), r.PathValue("name"), r.PathValue("id")))
@@ -42,7 +42,7 @@ func Routes() []route.Route {
 		Pattern: "GET /v1/job/{job}/services", Doc: "List the registrations of a job's allocations", Filters: readJob, Watch: watchAll,
 		Handle: func(r *route.Request) (any, error) {
 			ref := job.Named(r)
-			if _, err := namespace.Asked(r, acl.ReadJob); err != nil {
+			if _, err := authz.ListScope(r, acl.ReadJob); err != nil {
 				return nil, err
 			} else if job.Get(r.State, ref) == nil {
 				return nil, wire.NotFound("job not found")
@@ -62,11 +62,11 @@ func Routes() []route.Route {
 }
 
 // sight decides who may read the services of the namespace that a request names.
-func sight(r *route.Request) (namespace.Sight, error) {
+func sight(r *route.Request) (authz.Scope, error) {
 	if r.Allows(acl.ReadServices.On(r.Namespace())) {
-		return namespace.Asked(r, acl.ReadServices)
+		return authz.ListScope(r, acl.ReadServices)
 	}
-	return namespace.Asked(r, acl.ReadJob)
+	return authz.ListScope(r, acl.ReadJob)
 }
 
 // visible returns, in order, the registrations that the caller may see and ?filter accepts,
@@ -78,7 +78,7 @@ func visible(r *route.Request, prefix string) ([]*api.ServiceRegistration, error
 	}
 	var rows []*api.ServiceRegistration
 	for s := range Table.Scan(r.State, may.Prefix(prefix)) {
-		if may.Shows(s.Namespace) && strings.HasPrefix(s.ServiceName+store.Separator, prefix) {
+		if may.Includes(s.Namespace) && strings.HasPrefix(s.ServiceName+store.Separator, prefix) {
 			rows = append(rows, s)
 		}
 	}

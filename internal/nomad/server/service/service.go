@@ -4,29 +4,23 @@ package service
 
 import (
 	"cmp"
-	"context"
-	"net/http"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/lib/pattern"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/node"
 	"muster/internal/store"
 )
 
 const (
-	offersPath = "/v1/muster/node/services"
-	// MaxOffers is the most that one call of Replace takes.
-	MaxOffers      = 256
 	maxPerAlloc    = 4096
-	maxOffersBytes = 16 << 20
+	maxUpdateBytes = 16 << 20
 	topicPrefix    = "workload-service/"
 )
 
@@ -52,52 +46,18 @@ func init() {
 	})
 }
 
-// An Instance is what a node says of one registration. The servers know the rest.
-type Instance struct {
-	ID      string // starts with IDPrefix
-	Name    string
-	Tags    []string
-	Address string
-	Port    int
-}
-
-// IDPrefix starts the ID of each of an allocation's instances, so that no node can overwrite another's.
-func IDPrefix(allocID string) string { return "_nomad-task-" + allocID + "-" }
-
-var validName = pattern.New(`^[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?$`)
-
-// CheckName refuses a name that no service may have.
-func CheckName(name string) error {
-	if !validName.MatchString(name) {
-		return wire.BadRequest("a service's name must be 1 to 63 letters, digits and dashes, with no dash at either end, not %.80q", name)
-	}
-	return nil
-}
-
-// An Offer is all the instances of one allocation.
-type Offer struct {
-	AllocID   string
-	Instances []Instance
-}
-
-// Replace sets the instances of some allocations on link's node. Those that have ended keep none.
-func Replace(ctx context.Context, servers *link.Link, offers []Offer) error {
-	_, err := servers.Call(ctx, link.Call{Method: http.MethodPut, Path: offersPath, Body: offers}, nil)
-	return err
-}
-
 var offersRoute = route.Route{
-	Pattern: "PUT " + offersPath, Doc: "Replace the service registrations of allocations on this node", For: route.Nodes, MaxBody: maxOffersBytes,
+	Pattern: "PUT " + nodeapi.ServicesPath, Doc: "Replace the service registrations of allocations on this node", For: route.Nodes, MaxBody: maxUpdateBytes,
 	Handle: func(r *route.Request) (any, error) {
 		batch := offers{NodeID: r.AgentName()}
 		if err := r.Decode(&batch.Offers); err != nil {
 			return nil, err
 		}
-		if len(batch.Offers) > MaxOffers {
-			return nil, wire.BadRequest("%d allocations are too many: the limit is %d", len(batch.Offers), MaxOffers)
+		if len(batch.Offers) > nodeapi.MaxAllocServices {
+			return nil, wire.BadRequest("%d allocations are too many: the limit is %d", len(batch.Offers), nodeapi.MaxAllocServices)
 		}
 		for _, offer := range batch.Offers {
-			if err := offer.check(); err != nil {
+			if err := validate(offer); err != nil {
 				return nil, err
 			}
 		}
@@ -106,15 +66,15 @@ var offersRoute = route.Route{
 	},
 }
 
-func (o Offer) check() error {
+func validate(o nodeapi.AllocServices) error {
 	if len(o.Instances) > maxPerAlloc {
 		return wire.BadRequest("an allocation may have at most %d services", maxPerAlloc)
 	}
 	for _, i := range o.Instances {
-		if !strings.HasPrefix(i.ID, IDPrefix(o.AllocID)) || i.Port < 0 || i.Port > 65535 {
+		if !strings.HasPrefix(i.ID, nodeapi.ServiceIDPrefix(o.AllocID)) || i.Port < 0 || i.Port > 65535 {
 			return wire.BadRequest("a registration needs an ID that names its allocation, and a port from 0 to 65535")
 		}
-		if err := CheckName(i.Name); err != nil {
+		if err := nodeapi.CheckServiceName(i.Name); err != nil {
 			return err
 		}
 	}
@@ -123,7 +83,7 @@ func (o Offer) check() error {
 
 type offers struct {
 	NodeID string
-	Offers []Offer
+	Offers []nodeapi.AllocServices
 }
 
 var takeOffers = store.NewCommand("service-offer", func(tx *store.Tx, batch offers) (struct{}, error) {

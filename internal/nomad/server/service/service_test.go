@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/route/routetest"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/servertest"
 	"muster/internal/nomad/server/service"
@@ -23,13 +24,13 @@ func cluster(t *testing.T, count int) (*servertest.Cluster, []*alloc.Alloc) {
 	c.Run("shop", "", fmt.Sprint("count = ", count, servertest.Task(10, 10, "one")))
 	allocs := c.Allocs("shop")
 	for _, a := range allocs {
-		c.Must(service.Replace(t.Context(), n.Link, offer(a, "web", "all", fmt.Sprint("n", a.Index))))
+		c.Must(nodeapi.ReplaceServices(t.Context(), n.Link, offer(a, "web", "all", fmt.Sprint("n", a.Index))))
 	}
 	return c, allocs
 }
 
-func offer(a *alloc.Alloc, name string, tags ...string) []service.Offer {
-	return []service.Offer{{AllocID: a.ID, Instances: []service.Instance{{ID: service.IDPrefix(a.ID) + name, Name: name, Tags: tags, Address: "127.0.0.1", Port: 80}}}}
+func offer(a *alloc.Alloc, name string, tags ...string) []nodeapi.AllocServices {
+	return []nodeapi.AllocServices{{AllocID: a.ID, Instances: []nodeapi.ServiceInstance{{ID: nodeapi.ServiceIDPrefix(a.ID) + name, Name: name, Tags: tags, Address: "127.0.0.1", Port: 80}}}}
 }
 
 func found(c *servertest.Cluster, path string) (ids []string) {
@@ -71,8 +72,8 @@ func TestAChoiceOutlastsTheInstancesThatWereNotChosen(t *testing.T) {
 	chosen := found(c, path)
 	for _, a := range allocs {
 		if !slices.Contains(chosen, a.ID) {
-			c.Do(root, "DELETE", "/v1/service/web/"+service.IDPrefix(a.ID)+"web", nil).Want(200)
-			c.Do(root, "DELETE", "/v1/service/web/"+service.IDPrefix(a.ID)+"web", nil).Want(404)
+			c.Do(root, "DELETE", "/v1/service/web/"+nodeapi.ServiceIDPrefix(a.ID)+"web", nil).Want(200)
+			c.Do(root, "DELETE", "/v1/service/web/"+nodeapi.ServiceIDPrefix(a.ID)+"web", nil).Want(404)
 		}
 		if now := found(c, path); len(now) != 2 || !slices.Equal(now, chosen) {
 			t.Fatalf("the choice went from %v to %v", chosen, now)
@@ -84,20 +85,20 @@ func TestANodeWritesOnlyForItsOwnLiveAllocations(t *testing.T) {
 	c, allocs := cluster(t, 3)
 	east, west := c.Nodes["east"], c.AddNode("west")
 	index := c.Do(root, "GET", "/v1/service/web", nil).Index()
-	c.Must(service.Replace(t.Context(), west.Link, offer(allocs[0], "web", "stolen")))
-	c.Must(service.Replace(t.Context(), east.Link, offer(allocs[0], "web", "all", "n0")))
+	c.Must(nodeapi.ReplaceServices(t.Context(), west.Link, offer(allocs[0], "web", "stolen")))
+	c.Must(nodeapi.ReplaceServices(t.Context(), east.Link, offer(allocs[0], "web", "all", "n0")))
 	if now := c.Do(root, "GET", "/v1/service/web", nil).Index(); now != index {
 		t.Errorf("a stranger's offer and a repeated one moved the index from %s to %s", index, now)
 	}
 	forged := offer(allocs[0], "web")
 	forged[0].AllocID = allocs[1].ID
-	if err := service.Replace(t.Context(), east.Link, forged); !strings.Contains(fmt.Sprint(err), "names its allocation") {
+	if err := nodeapi.ReplaceServices(t.Context(), east.Link, forged); !strings.Contains(fmt.Sprint(err), "names its allocation") {
 		t.Errorf("another allocation's ID gave %v", err)
 	}
 
-	c.Must(service.Replace(t.Context(), east.Link, offer(allocs[0], "renamed")))
+	c.Must(nodeapi.ReplaceServices(t.Context(), east.Link, offer(allocs[0], "renamed")))
 	c.Report("complete", allocs[1])
-	c.Must(service.Replace(t.Context(), east.Link, offer(allocs[1], "web")))
+	c.Must(nodeapi.ReplaceServices(t.Context(), east.Link, offer(allocs[1], "web")))
 	if got := found(c, "/v1/service/web"); !slices.Equal(got, []string{allocs[2].ID}) {
 		t.Errorf("after a rename and an end, web has %v", got)
 	}

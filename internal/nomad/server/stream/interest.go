@@ -9,7 +9,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/nomad/server/namespace"
+	"muster/internal/nomad/authz"
 )
 
 const (
@@ -99,7 +99,7 @@ func (in *interest) authorize(r *route.Request) error {
 }
 
 func (in *interest) wants(h heading) bool {
-	if h.Namespace != "" && in.namespace != namespace.Every && h.Namespace != in.namespace {
+	if h.Namespace != "" && in.namespace != authz.AllNamespaces && h.Namespace != in.namespace {
 		return false
 	}
 	selected := func(key string) bool { return in.selectors[selector{h.Topic, key}] }

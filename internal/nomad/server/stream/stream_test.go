@@ -17,9 +17,9 @@ import (
 
 	"muster/internal/api/route/routetest"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/servertest"
-	"muster/internal/nomad/server/service"
 	"muster/internal/store"
 )
 
@@ -89,7 +89,7 @@ func TestAJobsLifeAsTheClientDecodesIt(t *testing.T) {
 	c.Run("shop", "", "count = 2\n"+task)
 	allocs := c.Allocs("shop")
 	c.Report(servertest.Healthy, allocs...)
-	c.Must(service.Replace(t.Context(), n.Link, []service.Offer{{AllocID: allocs[0].ID, Instances: []service.Instance{{ID: service.IDPrefix(allocs[0].ID), Name: "web"}}}}))
+	c.Must(nodeapi.ReplaceServices(t.Context(), n.Link, []nodeapi.AllocServices{{AllocID: allocs[0].ID, Instances: []nodeapi.ServiceInstance{{ID: nodeapi.ServiceIDPrefix(allocs[0].ID), Name: "web"}}}}))
 	c.Do(root, "DELETE", "/v1/job/shop", nil).Want(http.StatusOK)
 	c.Settle()
 	c.Report(api.AllocClientStatusComplete, allocs...)

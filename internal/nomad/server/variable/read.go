@@ -8,7 +8,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/nomad/server/namespace"
+	"muster/internal/nomad/authz"
 	"muster/internal/store"
 )
 
@@ -52,7 +52,7 @@ func read(r *route.Request) (any, error) {
 
 // keyPrefix starts the keys of the variables in a namespace, which may be Every, whose paths start with prefix.
 func keyPrefix(in, prefix string) string {
-	if in == namespace.Every {
+	if in == authz.AllNamespaces {
 		return ""
 	}
 	return store.Key(in, prefix)

@@ -15,6 +15,7 @@ import (
 
 	"muster/internal/api/wire"
 	"muster/internal/lib/pattern"
+	"muster/internal/nomad/authz"
 	"muster/internal/nomad/server/keys"
 	"muster/internal/nomad/server/namespace"
 	"muster/internal/store"
@@ -70,7 +71,7 @@ var validPath = pattern.New(`^[a-zA-Z0-9_~/-]{1,128}$`)
 
 func (r Ref) check() error {
 	switch parts := strings.Split(r.Path, "/"); {
-	case r.Namespace == namespace.Every:
+	case r.Namespace == authz.AllNamespaces:
 		return wire.BadRequest(`can not target wildcard ("*") namespace`)
 	case !validPath.MatchString(r.Path):
 		return wire.BadRequest("invalid path %.200q: it must be 1 to 128 letters, digits and the signs - _ ~ /", r.Path)

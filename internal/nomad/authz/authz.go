@@ -1,4 +1,5 @@
-package namespace
+// Package authz decides Nomad API requests by the caller's capabilities in namespaces. Servers and clients both use it.
+package authz
 
 import (
 	"slices"
@@ -9,47 +10,50 @@ import (
 	"muster/internal/store"
 )
 
-// A Sight is the part of the namespaces that one request for a list may see.
-type Sight struct {
+// AllNamespaces stands for every namespace in a request.
+const AllNamespaces = "*"
+
+// A Scope is the namespaces whose rows one request for a list may see.
+type Scope struct {
 	r          *route.Request
 	permission acl.Permission
-	asked      string
+	namespace  string
 }
 
-// Asked refuses a request for a list unless the caller holds permission in the
-// namespace that it names or, for Every, in any. The route declares permission in Filters.
-func Asked(r *route.Request, permission acl.Permission) (Sight, error) {
+// ListScope refuses a request for a list unless the caller holds permission in the
+// namespace that it names or, for AllNamespaces, in any. The route declares permission in Filters.
+func ListScope(r *route.Request, permission acl.Permission) (Scope, error) {
 	need := permission.On(r.Namespace())
-	if need.Name == Every {
+	if need.Name == AllNamespaces {
 		need = permission.Over(acl.Somewhere, "")
 	}
-	return Sight{r, permission, r.Namespace()}, r.Require(need)
+	return Scope{r, permission, r.Namespace()}, r.Require(need)
 }
 
 // Prefix returns the start of the keys to scan, in a table whose keys are a
-// namespace and a name. Under Every it cannot narrow them by name.
-func (s Sight) Prefix(name string) string {
-	if s.asked == Every {
+// namespace and a name. Under AllNamespaces it cannot narrow them by name.
+func (s Scope) Prefix(name string) string {
+	if s.namespace == AllNamespaces {
 		return ""
 	}
-	return store.Key(s.asked, name)
+	return store.Key(s.namespace, name)
 }
 
 // IDPrefix returns the start of the keys to scan, in a table whose keys are IDs.
 // It narrows them only where no row can be hidden.
-func (s Sight) IDPrefix(prefix string) string {
-	if s.asked == Every && !s.r.Allows(s.permission.Over(acl.Tree, "")) {
+func (s Scope) IDPrefix(prefix string) string {
+	if s.namespace == AllNamespaces && !s.r.Allows(s.permission.Over(acl.Tree, "")) {
 		return ""
 	}
 	return prefix
 }
 
-// Shows reports whether a row in namespace belongs in the list. Call it before
+// Includes reports whether a row in namespace belongs in the list. Call it before
 // any test that the request supplied, such as a prefix: otherwise the mark on a
 // shortened list would let hidden names be spelt out.
-func (s Sight) Shows(namespace string) bool {
-	if s.asked != Every {
-		return namespace == s.asked
+func (s Scope) Includes(namespace string) bool {
+	if s.namespace != AllNamespaces {
+		return namespace == s.namespace
 	}
 	return s.r.FilterRow(s.permission.OnStored(namespace))
 }
@@ -63,10 +67,11 @@ func RequireAny(r *route.Request, name string, permissions ...acl.Permission) er
 	return r.RequireAny(needs...)
 }
 
-// Either returns rt for callers that hold any one of permissions in the request's namespace.
-func Either(permissions []acl.Permission, rt route.Route) route.Route {
+// AnyOf returns rt for callers that hold any one of permissions in the request's namespace.
+func AnyOf(permissions []acl.Permission, rt route.Route) route.Route {
 	handle := rt.Handle
-	rt.Checks, rt.Doc = permissions, rt.Doc+"; any one permission will do"
+	rt.Checks = permissions
+	rt.Doc += "; any one permission will do"
 	rt.Handle = func(r *route.Request) (any, error) {
 		if err := RequireAny(r, r.Namespace(), permissions...); err != nil {
 			return nil, err
@@ -76,15 +81,16 @@ func Either(permissions []acl.Permission, rt route.Route) route.Route {
 	return rt
 }
 
-// Reach decides a request that names a row by its ID alone. namespace is the
+// RequireForRow decides a request that names a row by its ID alone. namespace is the
 // row's own, or empty if there is no such row. Any one of permissions is enough;
 // the route declares them in Checks, and acl.ReadJob in Filters.
 //
 // A caller that may not read the row gets the same reply as for an absent one.
-func Reach(r *route.Request, kind, namespace string, permissions ...acl.Permission) error {
+func RequireForRow(r *route.Request, kind, namespace string, permissions ...acl.Permission) error {
 	var here, somewhere []acl.Need
 	for _, permission := range permissions {
-		here, somewhere = append(here, permission.OnStored(namespace)), append(somewhere, permission.Over(acl.Somewhere, ""))
+		here = append(here, permission.OnStored(namespace))
+		somewhere = append(somewhere, permission.Over(acl.Somewhere, ""))
 	}
 	if namespace != "" && (slices.ContainsFunc(here, r.Allows) || r.Allows(acl.ReadJob.On(namespace))) {
 		return r.RequireAny(here...)
@@ -96,8 +102,18 @@ func Reach(r *route.Request, kind, namespace string, permissions ...acl.Permissi
 	if r.Allows(everywhere) {
 		return wire.NotFound("%s not found", kind)
 	}
-	if r.FilterRequestedName(everywhere); namespace != "" {
+	r.FilterRequestedName(everywhere)
+	if namespace != "" {
 		r.FilterRow(acl.ReadJob.OnStored(namespace)) // for the decision log alone
 	}
 	return wire.NotFound("%s not found\nbecause: there is none with that ID, or it is in a namespace where the token lacks '%s'", kind, acl.ReadJob)
+}
+
+// SubmitJobOr returns submit-job, and the narrower capabilities that are enough in its place for one action.
+func SubmitJobOr(narrower ...acl.Access) []acl.Permission {
+	permissions := []acl.Permission{acl.SubmitJob}
+	for _, access := range narrower {
+		permissions = append(permissions, acl.NomadNamespace.To(access))
+	}
+	return permissions
 }

@@ -1,4 +1,4 @@
-package node
+package nodeapi
 
 import (
 	"cmp"
@@ -15,17 +15,18 @@ import (
 	"muster/internal/api/link"
 	"muster/internal/api/wire"
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 )
 
 const (
-	callTimeout   = 10 * time.Second
-	complainEvery = 30 * time.Second
-	// The pause after a failure doubles from the first to the last.
-	firstPause = 50 * time.Millisecond
-	lastPause  = 2 * time.Second
+	callTimeout = 10 * time.Second
+	warnEvery   = 30 * time.Second
+	// The pause after a failure doubles from the first to the longest.
+	firstPause   = 50 * time.Millisecond
+	longestPause = 2 * time.Second
 )
 
-// Servers are the servers that a client last heard of from the leader. The zero Servers knows none.
+// Servers are the servers that the leader named in its last reply to a heartbeat. The zero Servers knows none.
 type Servers struct {
 	Trust *Trust // set before the Session runs
 
@@ -36,7 +37,7 @@ type Servers struct {
 // When returns the time of that heartbeat, which is zero before the first.
 func (s *Servers) When() time.Time { return *cmp.Or(s.when.Load(), &time.Time{}) }
 
-// Known returns the addresses of their cluster ports.
+// Known returns the addresses of the servers' cluster ports.
 func (s *Servers) Known() []string {
 	if known := s.known.Load(); known != nil {
 		return *known
@@ -61,12 +62,12 @@ type Session struct {
 	aliveUntil atomic.Pointer[time.Time]
 }
 
-// NewSession returns the session of the node that upstream speaks for. It tells servers what it learns.
+// NewSession returns the session of the node that upstream speaks for. It keeps servers up to date.
 func NewSession(upstream *link.Link, servers *Servers, logger hclog.Logger) *Session {
 	return &Session{link: upstream, servers: servers, logger: logger, changed: make(chan struct{}, 1), registered: make(chan struct{})}
 }
 
-// Describe sets what the servers are told of the node, which nobody may modify
+// Describe sets the description that the node registers with, which nobody may modify
 // afterwards. Call it before Run, and at each change.
 func (s *Session) Describe(n *api.Node) {
 	s.node.Store(n)
@@ -108,60 +109,87 @@ func (s *Session) Alive() bool {
 
 // Run registers and heartbeats until ctx ends.
 func (s *Session) Run(ctx context.Context) {
-	var told *api.Node
-	var complained time.Time
-	for pause := firstPause; ctx.Err() == nil; {
+	var accepted *api.Node // the description that the servers hold
+	var warnedAt time.Time
+	retry := wait.NewBackoff(firstPause, longestPause)
+	for ctx.Err() == nil {
 		n := s.node.Load()
 		if s.outdated.Swap(false) {
-			told = nil
+			accepted = nil
 		}
-		beat, err := s.call(ctx, n, told)
-		wait := beat.TTL/2 + rand.N(beat.TTL/8+1)
+		registering := n != accepted
+		reply, err := s.call(ctx, n, registering)
 		if err == nil {
-			told, pause, complained = n, firstPause, time.Time{}
-			s.refusal.Store(nil)
-			s.servers.known.Store(&beat.Servers)
-			s.servers.Trust.learn(beat.Pins)
-			s.servers.when.Store(new(time.Now()))
-			if s.aliveUntil.Swap(new(time.Now().Add(beat.TTL))) == nil {
-				s.logger.Info("node registered", "id", s.link.NodeName)
-				close(s.registered)
-			}
-		} else if ctx.Err() == nil {
-			refused, _ := errors.AsType[*wire.Error](err)
-			unknown := refused != nil && (refused.Status == http.StatusGone || refused.Status == http.StatusForbidden)
-			if unknown && told != n && s.refusal.Swap(refused) == nil {
-				complained = time.Time{} // it has just been refused registration
-			}
-			if unknown {
-				told = nil
-				s.joins.Add(1)
-			}
-			if time.Since(complained) > complainEvery {
-				complained = time.Now()
-				s.logger.Warn("the servers did not take the node's heartbeat", "error", err)
-			}
-			wait, pause = pause, min(2*pause, lastPause)
+			accepted = n
+			warnedAt = time.Time{}
+			retry.Reset()
+			s.recordHeartbeat(reply)
+			s.sleep(ctx, reply.TTL/2+rand.N(reply.TTL/8+1))
+			continue
 		}
-		select {
-		case <-time.After(wait):
-		case <-s.changed:
-		case <-ctx.Done():
+		if ctx.Err() != nil {
+			return
 		}
+		if refusal := asUnknownNode(err); refusal != nil {
+			if registering {
+				earlier := s.refusal.Swap(refusal)
+				if earlier == nil { // the first refusal is logged at once
+					warnedAt = time.Time{}
+				}
+			}
+			accepted = nil
+			s.joins.Add(1)
+		}
+		if time.Since(warnedAt) > warnEvery {
+			warnedAt = time.Now()
+			s.logger.Warn("the servers did not take the node's heartbeat", "error", err)
+		}
+		s.sleep(ctx, retry.Next())
 	}
 }
 
-func (s *Session) call(ctx context.Context, n, told *api.Node) (beat Beat, err error) {
-	call := link.Call{Method: http.MethodPut, Path: heartbeatPath, Target: cluster.Target{Dedicated: true}}
-	if n != told {
-		call.Path, call.Body = enrolPath, n
+// asUnknownNode returns err if it says that the servers do not know or accept the node, and otherwise nil.
+func asUnknownNode(err error) *wire.Error {
+	refusal, ok := errors.AsType[*wire.Error](err)
+	if ok && (refusal.Status == http.StatusGone || refusal.Status == http.StatusForbidden) {
+		return refusal
+	}
+	return nil
+}
+
+func (s *Session) recordHeartbeat(reply HeartbeatReply) {
+	s.refusal.Store(nil)
+	s.servers.known.Store(&reply.Servers)
+	s.servers.Trust.learn(reply.Pins)
+	s.servers.when.Store(new(time.Now()))
+	earlier := s.aliveUntil.Swap(new(time.Now().Add(reply.TTL)))
+	if earlier == nil {
+		s.logger.Info("node registered", "id", s.link.NodeName)
+		close(s.registered)
+	}
+}
+
+// sleep waits for d, or until the node's description changes or ctx ends.
+func (s *Session) sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-s.changed:
+	case <-ctx.Done():
+	}
+}
+
+func (s *Session) call(ctx context.Context, n *api.Node, registering bool) (reply HeartbeatReply, err error) {
+	call := link.Call{Method: http.MethodPut, Path: HeartbeatPath, Target: cluster.Target{Dedicated: true}}
+	if registering {
+		call.Path = RegistrationPath
+		call.Body = n
 		call.Token, _ = s.servers.Trust.token()
 		if s.Holding != nil && s.Holding() {
-			call.Path += "?" + holdingParameter
+			call.Path += "?" + HoldingParameter
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	_, err = s.link.Call(ctx, call, &beat)
-	return beat, err
+	_, err = s.link.Call(ctx, call, &reply)
+	return reply, err
 }

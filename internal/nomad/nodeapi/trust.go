@@ -1,4 +1,4 @@
-package node
+package nodeapi
 
 import (
 	"cmp"
@@ -26,9 +26,9 @@ import (
 
 // Files in a node's state directory.
 const (
-	SecretFile = "secret-id"
-	tokenFile  = "intro_token.jwt" // has Nomad's name, and is the operator's to write
-	pinsFile   = "server-pins.json"
+	SecretFile     = "secret-id"
+	IntroTokenFile = "intro_token.jwt" // has Nomad's name, and is the operator's to write
+	pinsFile       = "server-pins.json"
 )
 
 // Trust is how a node and its servers recognise each other, from the node's side. A nil Trust knows nothing.
@@ -38,8 +38,8 @@ type Trust struct {
 	logger     hclog.Logger
 
 	mu    sync.Mutex
-	pins  []tlsconf.Pin // as the leader last gave them
-	saved bool          // they are in the file
+	pins  []tlsconf.Pin // from the last heartbeat
+	saved bool          // the pins are in pinsFile
 }
 
 // OpenTrust reads what a node has in its state directory. token is the configured introduction token, if any.
@@ -60,7 +60,7 @@ func OpenTrust(dir string, token acl.Secret, logger hclog.Logger) (*Trust, error
 
 // HasCredential reports whether a state directory holds an introduction token, or the secret of an earlier run.
 func HasCredential(dir string) bool {
-	return slices.ContainsFunc([]string{tokenFile, SecretFile}, func(name string) bool {
+	return slices.ContainsFunc([]string{IntroTokenFile, SecretFile}, func(name string) bool {
 		_, err := os.Stat(filepath.Join(dir, name))
 		return err == nil
 	})
@@ -72,7 +72,7 @@ func (t *Trust) token() (token acl.Secret, claims introClaims) {
 	if t == nil {
 		return "", claims
 	}
-	text, _ := os.ReadFile(filepath.Join(t.dir, tokenFile)) // without a token, the servers' refusal names the file
+	text, _ := os.ReadFile(filepath.Join(t.dir, IntroTokenFile)) // without a token, the servers' refusal names the file
 	written, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	for _, candidate := range []string{t.configured.Reveal(), string(written)} {
 		candidate = strings.TrimSpace(candidate)
@@ -89,7 +89,7 @@ type introClaims struct {
 	Introduction
 }
 
-// readUnverified takes the token's word, since the operator has put it there.
+// readUnverified reads a token's claims without checking its signature. The operator has put the token there.
 func readUnverified(token string) (c introClaims, _ error) {
 	parsed, err := jwt.ParseSigned(token, []jose.SignatureAlgorithm{jose.RS256})
 	if err != nil {
@@ -130,7 +130,8 @@ func (t *Trust) learn(pins []tlsconf.Pin) {
 	}
 	text, err := json.Marshal(pins)
 	err = cmp.Or(err, maybe.WriteFile(filepath.Join(t.dir, pinsFile), text, 0o600))
-	t.pins, t.saved = pins, err == nil
+	t.pins = pins
+	t.saved = err == nil
 	if err != nil && changed {
 		t.logger.Warn("could not save the servers' pins, and will try again", "error", err)
 	}

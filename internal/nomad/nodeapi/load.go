@@ -1,0 +1,38 @@
+package nodeapi
+
+import "github.com/hashicorp/nomad/api"
+
+// A Load is an amount of each resource that allocations share out.
+type Load struct{ CPU, MemoryMB, DiskMB, Allocs int64 }
+
+// Capacity returns what a node has for allocations. Allocs is 0 for no limit.
+func Capacity(n *api.Node) Load {
+	has, keeps := n.NodeResources, n.ReservedResources
+	return Load{
+		has.Cpu.CpuShares - int64(keeps.Cpu.CpuShares), has.Memory.MemoryMB - int64(keeps.Memory.MemoryMB),
+		has.Disk.DiskMB - int64(keeps.Disk.DiskMB), int64(n.NodeMaxAllocs),
+	}
+}
+
+// Plus returns the sum.
+func (l Load) Plus(m Load) Load {
+	return Load{l.CPU + m.CPU, l.MemoryMB + m.MemoryMB, l.DiskMB + m.DiskMB, l.Allocs + m.Allocs}
+}
+
+// Minus returns the difference.
+func (l Load) Minus(m Load) Load { return l.Plus(Load{-m.CPU, -m.MemoryMB, -m.DiskMB, -m.Allocs}) }
+
+// Exceeds names, in Nomad's words, the first resource of which l has more than capacity, or returns "".
+func (l Load) Exceeds(capacity Load) string {
+	switch {
+	case capacity.Allocs > 0 && l.Allocs > capacity.Allocs:
+		return "max allocation exceeded"
+	case l.CPU > capacity.CPU:
+		return "cpu"
+	case l.MemoryMB > capacity.MemoryMB:
+		return "memory"
+	case l.DiskMB > capacity.DiskMB:
+		return "disk"
+	}
+	return ""
+}
