@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	patience = 2 * time.Minute // for any one reply
-	maxReply = 1 << 30
+	replyTimeout = 2 * time.Minute // for any one reply
+	maxReply     = 1 << 30
 )
 
 var (
@@ -47,12 +47,13 @@ type conn struct {
 func (s *server) conn(ctx context.Context) *conn { return &conn{server: s, ctx: ctx} }
 
 func (c *conn) dial() error {
-	socket, err := (&net.Dialer{Timeout: patience}).DialContext(c.ctx, "tcp", c.host)
+	socket, err := (&net.Dialer{Timeout: replyTimeout}).DialContext(c.ctx, "tcp", c.host)
 	if err != nil {
 		return err
 	}
 	context.AfterFunc(c.ctx, func() { _ = socket.Close() })
-	if c.socket = socket; c.tls != nil {
+	c.socket = socket
+	if c.tls != nil {
 		c.socket = tls.Client(socket, c.tls)
 	}
 	c.reader = bufio.NewReader(c.socket)
@@ -69,7 +70,7 @@ func (c *conn) do(method, path string, content []byte) ([]byte, error) {
 	}
 	status, err := c.exchange(method, path, content)
 	switch body := c.body.Bytes(); {
-	case first && (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)):
+	case first && closedByPeer(err):
 		return nil, fmt.Errorf("the server closed a new connection (%w): %w", err, errLimit)
 	case err != nil:
 		return nil, fmt.Errorf("%s %s: %w", method, path, err)
@@ -80,15 +81,19 @@ func (c *conn) do(method, path string, content []byte) ([]byte, error) {
 	case status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable:
 		return nil, errShed
 	case status == http.StatusNotFound:
-		return nil, c.wrong(path, "status 404; was seed run with this -services?")
+		return nil, c.badReply(path, "status 404; was seed run with this -services?")
 	}
-	return nil, c.wrong(path, fmt.Sprint("status ", status))
+	return nil, c.badReply(path, fmt.Sprint("status ", status))
+}
+
+func closedByPeer(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 func (c *conn) exchange(method, path string, content []byte) (status int, err error) {
 	c.request = fmt.Appendf(c.request[:0], "%s %s HTTP/1.1\r\nHost: %s\r\nX-Consul-Token: %s\r\nContent-Length: %d\r\n\r\n%s",
 		method, path, c.host, c.token, len(content), content)
-	_ = c.socket.SetDeadline(time.Now().Add(patience)) // if it is closed, the write fails too
+	_ = c.socket.SetDeadline(time.Now().Add(replyTimeout)) // if it is closed, the write fails too
 	if _, err := c.socket.Write(c.request); err != nil {
 		return 0, err
 	}
@@ -99,9 +104,11 @@ func (c *conn) exchange(method, path string, content []byte) (status int, err er
 	defer reply.Body.Close()
 	c.index = reply.Header.Get("X-Consul-Index")
 	c.body.Reset()
-	if n, err := c.body.ReadFrom(io.LimitReader(reply.Body, maxReply)); err != nil || n == maxReply || reply.Close {
+	n, err := c.body.ReadFrom(io.LimitReader(reply.Body, maxReply))
+	if err != nil || n == maxReply || reply.Close {
 		_ = c.socket.Close()
-		if c.socket = nil; n == maxReply {
+		c.socket = nil
+		if n == maxReply {
 			err = errors.New("the reply reaches the limit of 1 GiB")
 		}
 		return reply.StatusCode, err
@@ -109,8 +116,8 @@ func (c *conn) exchange(method, path string, content []byte) (status int, err er
 	return reply.StatusCode, nil
 }
 
-// wrong describes the latest reply, without the token even if the server repeats it.
-func (c *conn) wrong(path, why string) error {
+// badReply describes the latest reply, without the token even if the server repeats it.
+func (c *conn) badReply(path, why string) error {
 	text := c.body.String()
 	if c.token != "" {
 		text = strings.ReplaceAll(text, c.token, "<token>")
@@ -122,7 +129,7 @@ func (c *conn) wrong(path, why string) error {
 func (c *conn) put(path string, content []byte) error {
 	body, err := c.do(http.MethodPut, path, content)
 	if err == nil && string(bytes.TrimSpace(body)) != "true" {
-		return c.wrong(path, "want true")
+		return c.badReply(path, "want true")
 	}
 	return err
 }

@@ -48,7 +48,8 @@ func value(i int, revision int64) []byte {
 }
 
 func (b *bench) register(c *conn, i int, revision int64) error {
-	s, node := i/perService, i%b.nodes()
+	s := i / perService
+	node := i % b.nodes()
 	id := fmt.Sprint(serviceName(s), "-", i%perService)
 	// Not the client library's type, which has fields that older servers refuse.
 	content := fmt.Appendf(nil, `{"Node": %q, "Address": %q,
@@ -64,20 +65,23 @@ func readService(c *conn, path string, s int) (latest int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	count, mark := 0, []byte(marker(s))
+	count := 0
+	mark := []byte(marker(s))
 	for at := bytes.IndexByte(rest, '~'); at >= 0; at = bytes.IndexByte(rest, '~') {
 		var ours bool
-		if rest, ours = bytes.CutPrefix(rest[at:], mark); !ours || len(rest) < revisionDigits {
-			return 0, c.wrong(path, "an instance of another service")
+		rest, ours = bytes.CutPrefix(rest[at:], mark)
+		if !ours || len(rest) < revisionDigits {
+			return 0, c.badReply(path, "an instance of another service")
 		}
 		revision, err := strconv.ParseInt(string(rest[:revisionDigits]), 10, 64)
 		if err != nil {
-			return 0, c.wrong(path, "a damaged check")
+			return 0, c.badReply(path, "a damaged check")
 		}
-		count, latest = count+1, max(latest, revision)
+		count = count + 1
+		latest = max(latest, revision)
 	}
 	if count != perService || !bytes.HasSuffix(bytes.TrimSpace(rest), []byte("]")) {
-		return 0, c.wrong(path, fmt.Sprintf("%d instances, want a list of %d; was seed run, and may the token read them?", count, perService))
+		return 0, c.badReply(path, fmt.Sprintf("%d instances, want a list of %d; was seed run, and may the token read them?", count, perService))
 	}
 	return latest, nil
 }
@@ -93,7 +97,7 @@ func readKey(c *conn, path string, i int) (int64, error) {
 	got, _ := base64.StdEncoding.AppendDecode(nil, encoded)
 	revision, _ := strconv.ParseInt(string(got[:min(len(got), revisionDigits)]), 10, 64)
 	if !bytes.Equal(got, value(i, revision)) {
-		return 0, c.wrong(path, "not a value that was written to this key")
+		return 0, c.badReply(path, "not a value that was written to this key")
 	}
 	return revision, nil
 }
@@ -106,11 +110,15 @@ func changeKeys(c *conn, s int, verb api.KVOp) error {
 	}
 	content, _ := json.Marshal(ops)
 	body, err := c.do(http.MethodPut, "/v1/txn", content)
-	var reply api.TxnResponse
-	if err == nil && (json.Unmarshal(body, &reply) != nil || len(reply.Errors) > 0 || verb == api.KVSet && len(reply.Results) != perService) {
-		return c.wrong("/v1/txn", "the transaction failed")
+	if err != nil {
+		return err
 	}
-	return err
+	var reply api.TxnResponse
+	err = json.Unmarshal(body, &reply)
+	if err != nil || len(reply.Errors) > 0 || verb == api.KVSet && len(reply.Results) != perService {
+		return c.badReply("/v1/txn", "the transaction failed")
+	}
+	return nil
 }
 
 func (b *bench) seed(ctx context.Context) (result, error) {

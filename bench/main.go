@@ -84,7 +84,8 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	b, err := parse(args, out)
 	if errors.Is(err, flag.ErrHelp) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	b.revision.Store(time.Now().UnixMicro())
@@ -98,7 +99,8 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
-		if r.Workload = name; b.json {
+		r.Workload = name
+		if b.json {
 			err = json.NewEncoder(out).Encode(r)
 		} else {
 			_, err = fmt.Fprintf(out, "%-14s %s\n", name, r)
@@ -111,7 +113,8 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 }
 
 func parse(args []string, out io.Writer) (*bench, error) {
-	b, flags := new(bench), flag.NewFlagSet("bench", flag.ContinueOnError)
+	b := new(bench)
+	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	addr := flags.String("addr", "", "the `URL` of the HTTP API: http://HOST:PORT or https://HOST:PORT (required)")
 	caFile := flags.String("ca-file", "", "a PEM `file` of the authorities to trust for https, in place of the system's")
 	tokenFile := flags.String("token-file", "", "a `file` that holds the token, in place of CONSUL_HTTP_TOKEN")
@@ -122,15 +125,18 @@ func parse(args []string, out io.Writer) (*bench, error) {
 	flags.IntVar(&b.watchers, "watchers", 0, "how many blocking queries wait (default 1000 for fan-out, 10000 for watchers)")
 	flags.DurationVar(&b.duration, "duration", 3*time.Second, "how long each measurement lasts")
 	flags.SetOutput(io.Discard)
-	if err := flags.Parse(args); errors.Is(err, flag.ErrHelp) {
+	err := flags.Parse(args)
+	if errors.Is(err, flag.ErrHelp) {
 		fmt.Fprint(out, usage)
 		flags.SetOutput(out)
 		flags.PrintDefaults()
 		return nil, err
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%w; see -h", err)
 	}
-	b.names, b.json = flags.Args(), *format == "json"
+	b.names = flags.Args()
+	b.json = *format == "json"
 	switch unknown := slices.IndexFunc(b.names, func(name string) bool { return workloads[name] == nil }); {
 	case len(b.names) == 0:
 		return nil, errors.New("name a workload; see -h")
@@ -149,7 +155,10 @@ func parse(args []string, out io.Writer) (*bench, error) {
 	case slices.Contains(b.names, "watchers") && cmp.Or(b.watchers, defaultKeyWatchers) > b.items():
 		return nil, fmt.Errorf("each watcher needs a key, and there are %d: raise -services or lower -watchers", b.items())
 	}
-	return b, cmp.Or(b.locate(*addr, *caFile), b.readToken(*tokenFile))
+	if err := b.locate(*addr, *caFile); err != nil {
+		return nil, err
+	}
+	return b, b.readToken(*tokenFile)
 }
 
 func (s *server) locate(addr, caFile string) error {
@@ -163,23 +172,30 @@ func (s *server) locate(addr, caFile string) error {
 	}
 	if caFile == "" {
 		return nil
-	} else if s.tls == nil {
+	}
+	if s.tls == nil {
 		return errors.New("-ca-file needs an https -addr")
 	}
 	pem, err := readText(caFile)
-	if s.tls.RootCAs = x509.NewCertPool(); err == nil && !s.tls.RootCAs.AppendCertsFromPEM([]byte(pem)) {
+	if err != nil {
+		return err
+	}
+	s.tls.RootCAs = x509.NewCertPool()
+	if !s.tls.RootCAs.AppendCertsFromPEM([]byte(pem)) {
 		return fmt.Errorf("-ca-file %s holds no PEM certificate", caFile)
 	}
-	return err
+	return nil
 }
 
 func (s *server) readToken(file string) (err error) {
-	if s.token = strings.TrimSpace(os.Getenv("CONSUL_HTTP_TOKEN")); file != "" {
+	s.token = strings.TrimSpace(os.Getenv("CONSUL_HTTP_TOKEN"))
+	if file != "" {
 		s.token, err = readText(file)
 	}
 	if pathErr, ok := errors.AsType[*os.PathError](err); ok { // without the path, which may be a token given by mistake
 		return fmt.Errorf("read -token-file: %w", pathErr.Err)
-	} else if strings.ContainsFunc(s.token, unicode.IsControl) || file != "" && s.token == "" {
+	}
+	if strings.ContainsFunc(s.token, unicode.IsControl) || file != "" && s.token == "" {
 		return errors.New("the token must be one line of text")
 	}
 	return err

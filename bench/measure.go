@@ -59,13 +59,16 @@ func (t *tally) note(took time.Duration, err error) error {
 	return nil
 }
 
-// insist repeats a request for as long as it is shed, within patience.
-func (t *tally) insist(request func() error) error {
-	for start := time.Now(); ; time.Sleep(50 * time.Millisecond) {
-		if err := request(); !errors.Is(err, errShed) || time.Since(start) > patience {
+// retryShed repeats a request for as long as it is shed, up to replyTimeout.
+func (t *tally) retryShed(request func() error) error {
+	start := time.Now()
+	for {
+		err := request()
+		if !errors.Is(err, errShed) || time.Since(start) > replyTimeout {
 			return err
 		}
 		_ = t.note(0, errShed)
+		time.Sleep(50 * time.Millisecond)
 	}
 }
 
@@ -89,10 +92,12 @@ func (b *bench) repeat(ctx context.Context, workers int, newWorker func(context.
 	start := time.Now()
 	for range workers {
 		group.Go(func() error {
-			for request := newWorker(ctx); ; {
+			request := newWorker(ctx)
+			for {
 				sent := time.Now()
 				err := request()
-				if err = t.note(time.Since(sent), err); err != nil || time.Since(start) >= b.duration {
+				err = t.note(time.Since(sent), err)
+				if err != nil || time.Since(start) >= b.duration {
 					return err
 				}
 			}
@@ -109,9 +114,10 @@ func (b *bench) each(ctx context.Context, n int, request func(c *conn, i int) er
 	start := time.Now()
 	for worker := range b.workers {
 		group.Go(func() (err error) {
-			for c, i := b.conn(ctx), worker; i < n && err == nil; i += b.workers {
+			c := b.conn(ctx)
+			for i := worker; i < n && err == nil; i += b.workers {
 				sent := time.Now()
-				if err = t.insist(func() error { return request(c, i) }); err == nil {
+				if err = t.retryShed(func() error { return request(c, i) }); err == nil {
 					err = t.note(time.Since(sent), nil)
 				}
 			}

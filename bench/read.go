@@ -15,7 +15,7 @@ import (
 
 const (
 	changeEvery = time.Second / 20
-	dnsPatience = 2 * time.Second
+	dnsTimeout  = 2 * time.Second
 )
 
 // whileChanging is repeat while random instances change. acknowledged, if not
@@ -30,13 +30,16 @@ func (b *bench) whileChanging(ctx context.Context, acknowledged []atomic.Int64, 
 		return err
 	})
 	group.Go(func() error {
-		for c, tick := b.conn(ctx), time.Tick(changeEvery); ; {
+		c := b.conn(ctx)
+		tick := time.Tick(changeEvery)
+		for {
 			select {
 			case <-done:
 				return nil
 			case <-tick:
 			}
-			i, revision := rand.N(b.items()), b.revision.Add(1)
+			i := rand.N(b.items())
+			revision := b.revision.Add(1)
 			err := b.register(c, i, revision)
 			if err == nil && acknowledged != nil {
 				acknowledged[i/perService].Store(revision)
@@ -70,7 +73,7 @@ func (b *bench) discovery(ctx context.Context) (result, error) {
 			want := acknowledged[s].Load()
 			got, err := readService(c, servicePath(s), s)
 			if err == nil && got < want {
-				return c.wrong(servicePath(s), "the reply lacks a change that was acknowledged before the request")
+				return c.badReply(servicePath(s), "the reply lacks a change that was acknowledged before the request")
 			}
 			return err
 		}
@@ -79,7 +82,7 @@ func (b *bench) discovery(ctx context.Context) (result, error) {
 
 func (b *bench) dns(ctx context.Context) (result, error) {
 	return b.whileChanging(ctx, nil, func(ctx context.Context) func() error {
-		client := &dns.Client{Timeout: dnsPatience}
+		client := &dns.Client{Timeout: dnsTimeout}
 		socket, err := client.DialContext(ctx, b.dnsAddr)
 		if err != nil {
 			return func() error { return err }
@@ -93,7 +96,8 @@ func (b *bench) dns(ctx context.Context) (result, error) {
 			reply, _, err := client.ExchangeWithConn(query, socket)
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				return errShed
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
 			return checkAnswer(reply, s)

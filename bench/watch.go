@@ -15,7 +15,7 @@ const (
 	defaultKeyWatchers = 10_000
 )
 
-// A wake is a watcher's sight of a new revision, or its failure.
+// A wake says that a watcher has seen a new revision, or has failed.
 type wake struct {
 	watcher  int
 	revision int64
@@ -23,45 +23,53 @@ type wake struct {
 	err      error
 }
 
-// A crowd is many blocking queries, each on its own connection.
-type crowd struct {
+// A watcherGroup is many blocking queries, each on its own connection.
+type watcherGroup struct {
 	tally
 	wakes   chan wake
 	running sync.WaitGroup
 	cancel  func()
 }
 
-// A follower reads watcher i's subject, with a query string that may be empty, and returns its revision.
-type follower func(c *conn, i int, query string) (int64, error)
+// A readFunc reads watcher i's subject, with a query string that may be empty, and returns its revision.
+type readFunc func(c *conn, i int, query string) (int64, error)
 
-// gather starts n watchers and returns once they have had time to block. The caller stops the crowd even after an error.
-func (b *bench) gather(ctx context.Context, n int, read follower) (*crowd, error) {
+// startWatchers starts n watchers and returns once they have had time to block. The caller stops them even after an error.
+func (b *bench) startWatchers(ctx context.Context, n int, read readFunc) (*watcherGroup, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	w := &crowd{wakes: make(chan wake, n), cancel: cancel}
+	w := &watcherGroup{wakes: make(chan wake, n), cancel: cancel}
 	start := time.Now()
 	_, err := b.each(ctx, n, func(_ *conn, i int) (err error) {
-		c, seen := b.conn(ctx), int64(0)
-		if err := w.insist(func() (err error) { seen, err = read(c, i, ""); return err }); err != nil {
+		c := b.conn(ctx)
+		seen := int64(0)
+		err = w.retryShed(func() (err error) {
+			seen, err = read(c, i, "")
+			return err
+		})
+		if err != nil {
 			return err
 		}
 		w.running.Go(func() { w.follow(c, i, seen, read) })
 		return nil
 	})
 	if err == nil {
-		b.settle(time.Since(start) / 4) // most have blocked already
+		b.waitToBlock(time.Since(start) / 4) // most have blocked already
 	}
 	return w, err
 }
 
-// settle waits for queries to block. No API shows that, but it is no more work than answering them was.
-func (b *bench) settle(answering time.Duration) {
+// waitToBlock waits for queries to block. No API shows that, but it is no more work than answering them was.
+func (b *bench) waitToBlock(answering time.Duration) {
 	time.Sleep(max(answering, min(b.duration/20, time.Second)))
 }
 
-func (w *crowd) follow(c *conn, i int, seen int64, read follower) {
+func (w *watcherGroup) follow(c *conn, i int, seen int64, read readFunc) {
 	for index := c.index; ; index = c.index {
 		var revision int64
-		err := w.insist(func() (err error) { revision, err = read(c, i, "wait=90s&index="+index); return err })
+		err := w.retryShed(func() (err error) {
+			revision, err = read(c, i, "wait=90s&index="+index)
+			return err
+		})
 		if err == nil && (c.index == "" || revision != seen && c.index == index) {
 			err = errors.New("X-Consul-Index is missing, or did not move with the data")
 		}
@@ -73,32 +81,38 @@ func (w *crowd) follow(c *conn, i int, seen int64, read follower) {
 		case <-c.ctx.Done():
 			return
 		}
-		if seen = revision; err != nil {
+		seen = revision
+		if err != nil {
 			return
 		}
 	}
 }
 
-func (w *crowd) stop() {
+func (w *watcherGroup) stop() {
 	w.cancel()
 	w.running.Wait()
 }
 
 // change makes a write, and notes how long after it was sent each of watchers from to to-1 saw its revision.
-func (w *crowd) change(revision int64, from, to int, write func() error) (slowest time.Duration, err error) {
+func (w *watcherGroup) change(revision int64, from, to int, write func() error) (slowest time.Duration, err error) {
 	var sent time.Time
-	if err := w.insist(func() error { sent = time.Now(); return write() }); err != nil {
+	err = w.retryShed(func() error {
+		sent = time.Now()
+		return write()
+	})
+	if err != nil {
 		return 0, err
 	}
-	timeout := time.After(patience)
+	timeout := time.After(replyTimeout)
 	for left := to - from; left > 0; left-- {
 		select {
 		case <-timeout:
-			return 0, fmt.Errorf("%d watchers did not see a change within %v", left, patience)
+			return 0, fmt.Errorf("%d watchers did not see a change within %v", left, replyTimeout)
 		case woke := <-w.wakes:
 			if woke.err != nil {
 				return 0, woke.err
-			} else if woke.revision != revision || woke.watcher < from || woke.watcher >= to {
+			}
+			if woke.revision != revision || woke.watcher < from || woke.watcher >= to {
 				return 0, fmt.Errorf("watcher %d saw revision %d, which was not just written for it", woke.watcher, woke.revision)
 			}
 			slowest = max(slowest, woke.at.Sub(sent))
@@ -111,21 +125,24 @@ func (w *crowd) change(revision int64, from, to int, write func() error) (slowes
 // fanOut's rate leaves out the pauses between its rounds.
 func (b *bench) fanOut(ctx context.Context) (result, error) {
 	n := cmp.Or(b.watchers, defaultFanOut)
-	w, err := b.gather(ctx, n, func(c *conn, _ int, query string) (int64, error) { return readService(c, servicePath(0)+"&"+query, 0) })
+	w, err := b.startWatchers(ctx, n, func(c *conn, _ int, query string) (int64, error) { return readService(c, servicePath(0)+"&"+query, 0) })
 	defer w.stop()
 	if err != nil {
 		return result{}, err
 	}
 	var rounds tally
 	var busy time.Duration
-	for c, start := b.conn(ctx), time.Now(); busy == 0 || time.Since(start) < b.duration; {
+	c := b.conn(ctx)
+	start := time.Now()
+	for busy == 0 || time.Since(start) < b.duration {
 		revision := b.revision.Add(1)
 		took, err := w.change(revision, 0, n, func() error { return b.register(c, 0, revision) })
-		if err = cmp.Or(err, rounds.note(took, nil)); err != nil {
+		if err != nil {
 			return result{}, err
 		}
+		_ = rounds.note(took, nil)
 		busy += took
-		b.settle(took)
+		b.waitToBlock(took)
 	}
 	r := w.result(busy)
 	r.Last = rounds.result(busy).P50
@@ -134,11 +151,14 @@ func (b *bench) fanOut(ctx context.Context) (result, error) {
 
 func (b *bench) keyWatchers(ctx context.Context) (result, error) {
 	n := cmp.Or(b.watchers, defaultKeyWatchers)
-	w, err := b.gather(ctx, n, func(c *conn, i int, query string) (int64, error) { return readKey(c, keyPath(i)+"?"+query, i) })
+	w, err := b.startWatchers(ctx, n, func(c *conn, i int, query string) (int64, error) { return readKey(c, keyPath(i)+"?"+query, i) })
 	defer w.stop()
-	c, start, order := b.conn(ctx), time.Now(), rand.Perm(n) // so that a watcher has blocked again before its next turn
+	c := b.conn(ctx)
+	start := time.Now()
+	order := rand.Perm(n) // Each watcher has one turn in n, so that it has blocked again before its next.
 	for turn := 0; err == nil && (turn == 0 || time.Since(start) < b.duration); turn++ {
-		i, revision := order[turn%n], b.revision.Add(1)
+		i := order[turn%n]
+		revision := b.revision.Add(1)
 		_, err = w.change(revision, i, i+1, func() error { return c.put(keyPath(i), value(i, revision)) })
 	}
 	return w.result(time.Since(start)), err

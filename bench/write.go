@@ -40,22 +40,31 @@ func (b *bench) snapshotWrite(ctx context.Context) (result, error) {
 	start := time.Now()
 	group.Go(func() error {
 		defer stop()
-		for c := b.conn(ctx); ; {
-			if err := saves.insist(func() (err error) { archive, err = c.do(http.MethodGet, snapshotPath, nil); return err }); err != nil {
+		c := b.conn(ctx)
+		for {
+			err := saves.retryShed(func() (err error) {
+				archive, err = c.do(http.MethodGet, snapshotPath, nil)
 				return err
-			} else if !bytes.HasPrefix(archive, []byte("\x1f\x8b")) { // not quoted: it may hold secrets
+			})
+			if err != nil {
+				return err
+			}
+			if !bytes.HasPrefix(archive, []byte("\x1f\x8b")) { // not quoted: it may hold secrets
 				return fmt.Errorf("%s: the reply is not a gzip archive", snapshotPath)
 			}
-			if _ = saves.note(0, nil); time.Since(start) >= b.duration {
+			_ = saves.note(0, nil)
+			if time.Since(start) >= b.duration {
 				return nil
 			}
 		}
 	})
 	group.Go(func() error { // until the last snapshot ends, however long one takes
-		for write := b.keyWriter(ctx); ; {
+		write := b.keyWriter(ctx)
+		for {
 			sent := time.Now()
 			err := write()
-			if err = writes.note(time.Since(sent), err); err != nil || saving.Err() != nil {
+			err = writes.note(time.Since(sent), err)
+			if err != nil || saving.Err() != nil {
 				return err
 			}
 		}
@@ -64,7 +73,9 @@ func (b *bench) snapshotWrite(ctx context.Context) (result, error) {
 		return result{}, err
 	}
 	r := writes.result(time.Since(start))
-	r.Snapshots, r.Shed, r.Without = len(saves.latencies), r.Shed+saves.shed, &without
+	r.Snapshots = len(saves.latencies)
+	r.Shed = r.Shed + saves.shed
+	r.Without = &without
 	return r, checkArchive(archive)
 }
 

@@ -41,7 +41,7 @@ func Main(argv []string, agent func(program config.Program, args []string, stdou
 		args = args[1:]
 	default:
 		root = withAgent(commands(program), config.Muster)
-		root.Sub = append(root.Sub, unclashing(root)...)
+		root.Sub = append(root.Sub, nomadOnlyCommands(root)...)
 		runAgent := func(args []string, stdout, stderr io.Writer) int { return agent(config.Muster, args, stdout, stderr) }
 		root.Sub = append(root.Sub, kubecmd.Command(runAgent))
 		root.Sub = append(root.Sub, withAgent(nomadCommands("nomad"), config.Nomad)) // for help and completion

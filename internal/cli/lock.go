@@ -59,8 +59,8 @@ type locker struct {
 	childExitCode, passStdin, verbose, shell bool
 }
 
-// A seat is a lock, or one place in a semaphore.
-type seat struct {
+// A distributedLock is a lock, or one place in a semaphore.
+type distributedLock struct {
 	acquire          func(stop <-chan struct{}) (lost <-chan struct{}, err error)
 	release, destroy func() error
 }
@@ -148,7 +148,7 @@ func (l *locker) openSession(expired context.CancelCauseFunc) (id string, end fu
 }
 
 // newLock returns a lock or, for a limit above one, a semaphore. It does not acquire it yet.
-func (l *locker) newLock(session string) (seat, error) {
+func (l *locker) newLock(session string) (distributedLock, error) {
 	if l.limit == 1 {
 		key := path.Join(l.prefix, api.DefaultSemaphoreKey)
 		l.step("Setting up lock at path: %s", key)
@@ -160,7 +160,7 @@ func (l *locker) newLock(session string) (seat, error) {
 			LockWaitTime:     l.timeout,
 			LockTryOnce:      l.timeout > 0,
 		})
-		return seat{acquire: lock.Lock, release: lock.Unlock, destroy: lock.Destroy}, err
+		return distributedLock{acquire: lock.Lock, release: lock.Unlock, destroy: lock.Destroy}, err
 	}
 	l.step("Setting up semaphore (limit %d) at prefix: %s", l.limit, l.prefix)
 	semaphore, err := l.API.SemaphoreOpts(&api.SemaphoreOptions{
@@ -172,12 +172,12 @@ func (l *locker) newLock(session string) (seat, error) {
 		SemaphoreWaitTime: l.timeout,
 		SemaphoreTryOnce:  l.timeout > 0,
 	})
-	return seat{acquire: semaphore.Acquire, release: semaphore.Release, destroy: semaphore.Destroy}, err
+	return distributedLock{acquire: semaphore.Acquire, release: semaphore.Release, destroy: semaphore.Destroy}, err
 }
 
 // await acquires the lock. It returns as soon as ctx ends, which the API client
 // would notice only between two blocking queries.
-func (s seat) await(ctx context.Context) (<-chan struct{}, error) {
+func (s distributedLock) await(ctx context.Context) (<-chan struct{}, error) {
 	var lost <-chan struct{}
 	result := make(chan error, 1)
 	go func() {
@@ -197,7 +197,7 @@ func (s seat) await(ctx context.Context) (<-chan struct{}, error) {
 }
 
 // releaseAndCleanUp releases the lock, and deletes its key unless someone else has taken it.
-func (l *locker) releaseAndCleanUp(s seat) error {
+func (l *locker) releaseAndCleanUp(s distributedLock) error {
 	if err := s.release(); err != nil {
 		return command.Failf("Lock release failed: %v", err)
 	}

@@ -24,9 +24,9 @@ func schedulerCommands() []*command.Command {
 	return nomadcmd.Commands(nomadcmd.Shared{Snapshot: snapshotCommand(command.Scheduler), Keygen: keygenCommand})
 }
 
-// unclashing returns the Nomad commands whose names Consul does not use. It leaves out exec, which is a Consul command too,
+// nomadOnlyCommands returns the Nomad commands whose names Consul does not use. It leaves out exec, which is a Consul command too,
 // although Muster lacks it.
-func unclashing(consul *command.Command) []*command.Command {
+func nomadOnlyCommands(consul *command.Command) []*command.Command {
 	return slices.DeleteFunc(schedulerCommands(), func(c *command.Command) bool {
 		return c.Name == "exec" || slices.ContainsFunc(consul.Sub, func(taken *command.Command) bool { return taken.Name == c.Name })
 	})

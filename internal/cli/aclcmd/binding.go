@@ -14,10 +14,10 @@ var bindingCommand = &command.Command{
 	Examples: []string{"list"},
 	Sub: append(editCommands(bindings, "-method=ci -bind-type=service -bind-name='${value.app}'", "-id=4f2a -selector='value.team == blue'", showBinding, declareBinding),
 		readCommand(bindings, "-id=4f2a", showBinding), bindings.deleteCommand("-id=4f2a"),
-		listCommand(bindings, "List the binding rules", func(s *sheet, _ int, b *api.ACLBindingRule) { showBinding(s.under(b.ID), b) })),
+		listCommand(bindings, "List the binding rules", func(s *fieldPrinter, _ int, b *api.ACLBindingRule) { showBinding(s.under(b.ID), b) })),
 }
 
-func showBinding(s *sheet, b *api.ACLBindingRule) {
+func showBinding(s *fieldPrinter, b *api.ACLBindingRule) {
 	s.field("ID", b.ID)
 	s.field("AuthMethod", b.AuthMethod)
 	s.field("Description", b.Description)

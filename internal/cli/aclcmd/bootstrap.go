@@ -72,9 +72,9 @@ leader's data directory is the proof of authority. It needs no token.`,
 	},
 }
 
-// A reset is the file that lets one more bootstrap through. It names the secret's
+// A resetFile is the file that lets one more bootstrap through. It names the secret's
 // digest, so that nobody else can use that bootstrap first.
-type reset struct {
+type resetFile struct {
 	ResetIndex       json.Number
 	SecretSHA256     string
 	RevokeManagement bool
@@ -106,7 +106,7 @@ func recoverToken(c *command.Call, dir string, revoke bool) (*api.ACLToken, erro
 		if err := giveToOwner(file, info); err != nil {
 			return err
 		}
-		content := reset{ResetIndex: json.Number(index[1]), SecretSHA256: hex.EncodeToString(digest[:]), RevokeManagement: revoke}
+		content := resetFile{ResetIndex: json.Number(index[1]), SecretSHA256: hex.EncodeToString(digest[:]), RevokeManagement: revoke}
 		return json.NewEncoder(file).Encode(content)
 	})
 	if err != nil {

@@ -62,14 +62,14 @@ func (k kind) resolve(c *command.Call, id, name string) (string, error) {
 	return "", command.Failf("Error determining %s ID: %d match, so give the whole ID", noun, len(matches))
 }
 
-// A choice holds the flags that pick one entry.
-type choice struct {
+// A selector holds the flags that pick one entry.
+type selector struct {
 	kind     kind
 	id, name string
 }
 
-func (k kind) declareChoice(f *command.Flags) *choice {
-	pick := &choice{kind: k}
+func (k kind) declareSelector(f *command.Flags) *selector {
+	pick := &selector{kind: k}
 	if k.noun == tokens.noun {
 		f.StringVar(&pick.id, "accessor-id", "", "The token's accessor `ID`, or enough of its start to be unique")
 		f.StringVar(&pick.id, "id", "", "The old name of -accessor-id")
@@ -84,10 +84,10 @@ func (k kind) declareChoice(f *command.Flags) *choice {
 	return pick
 }
 
-func (p *choice) resolve(c *command.Call) (string, error) { return p.kind.resolve(c, p.id, p.name) }
+func (p *selector) resolve(c *command.Call) (string, error) { return p.kind.resolve(c, p.id, p.name) }
 
 // read decodes the chosen entry into entry.
-func (p *choice) read(c *command.Call, entry any) error {
+func (p *selector) read(c *command.Call, entry any) error {
 	id, err := p.resolve(c)
 	if err != nil {
 		return err
@@ -105,7 +105,7 @@ func (k kind) deleteCommand(example string) *command.Command {
 		Examples: []string{example},
 		Reach:    command.Cluster,
 		Setup: func(f *command.Flags) command.Action {
-			pick := k.declareChoice(f)
+			pick := k.declareSelector(f)
 			return func(c *command.Call) error {
 				id, err := pick.resolve(c)
 				if err != nil {
@@ -122,14 +122,14 @@ func (k kind) deleteCommand(example string) *command.Command {
 }
 
 // readCommand prints the chosen entry.
-func readCommand[T any](k kind, example string, show func(*sheet, *T)) *command.Command {
+func readCommand[T any](k kind, example string, show func(*fieldPrinter, *T)) *command.Command {
 	return &command.Command{
 		Name:     "read",
 		Summary:  "Print a " + strings.ToLower(k.noun),
 		Examples: []string{example},
 		Reach:    command.Cluster,
 		Setup: func(f *command.Flags) command.Action {
-			pick := k.declareChoice(f)
+			pick := k.declareSelector(f)
 			out := declareOutput(f)
 			return func(c *command.Call) error {
 				entry := new(T)
@@ -143,7 +143,7 @@ func readCommand[T any](k kind, example string, show func(*sheet, *T)) *command.
 }
 
 // listCommand prints every entry. Its JSON has the fields of T.
-func listCommand[T any](k kind, summary string, show func(s *sheet, position int, entry *T)) *command.Command {
+func listCommand[T any](k kind, summary string, show func(s *fieldPrinter, position int, entry *T)) *command.Command {
 	return &command.Command{
 		Name:     "list",
 		Summary:  summary,
@@ -156,7 +156,7 @@ func listCommand[T any](k kind, summary string, show func(s *sheet, position int
 				if _, err := c.API.Raw().Query(k.list, &entries, c.Query()); err != nil {
 					return command.Failf("Failed to retrieve the %s list: %v", strings.ToLower(k.noun), err)
 				}
-				return printOne(c, out, entries, func(s *sheet, entries []*T) {
+				return printOne(c, out, entries, func(s *fieldPrinter, entries []*T) {
 					for i, entry := range entries {
 						show(s, i, entry)
 					}
@@ -168,7 +168,7 @@ func listCommand[T any](k kind, summary string, show func(s *sheet, position int
 
 // editCommands returns the create and update commands of a kind, with the examples create and update. declare declares their
 // flags, and returns the function that puts the given ones into an entry.
-func editCommands[T any](k kind, create, update string, show func(*sheet, *T), declare func(*command.Flags) func(*command.Call, *T) error) []*command.Command {
+func editCommands[T any](k kind, create, update string, show func(*fieldPrinter, *T), declare func(*command.Flags) func(*command.Call, *T) error) []*command.Command {
 	edit := func(name, summary, example string) *command.Command {
 		return &command.Command{
 			Name:     name,
@@ -176,9 +176,9 @@ func editCommands[T any](k kind, create, update string, show func(*sheet, *T), d
 			Examples: []string{example},
 			Reach:    command.Cluster,
 			Setup: func(f *command.Flags) command.Action {
-				var pick *choice
+				var pick *selector
 				if name == "update" {
-					pick = k.declareChoice(f)
+					pick = k.declareSelector(f)
 				}
 				fill := declare(f)
 				out := declareOutput(f)

@@ -15,14 +15,14 @@ var methodCommand = &command.Command{
 	Examples: []string{"list"},
 	Sub: append(editCommands(methods, "-name=ci -type=jwt -config=@ci.json", "-name=ci -max-token-ttl=1h", showMethod, declareMethod),
 		readCommand(methods, "-name=ci", showMethod), methods.deleteCommand("-name=ci"),
-		listCommand(methods, "List the auth methods", func(s *sheet, _ int, m *api.ACLAuthMethodListEntry) {
+		listCommand(methods, "List the auth methods", func(s *fieldPrinter, _ int, m *api.ACLAuthMethodListEntry) {
 			s = s.under(m.Name)
 			s.field("Type", m.Type)
 			s.field("Description", m.Description)
 		})),
 }
 
-func showMethod(s *sheet, m *api.ACLAuthMethod) {
+func showMethod(s *fieldPrinter, m *api.ACLAuthMethod) {
 	config, _ := json.Marshal(m.Config)
 	s.field("Name", m.Name)
 	s.field("Type", m.Type)

@@ -29,7 +29,7 @@ var policyCommand = &command.Command{
 		},
 		readCommand(policies, "-name=app", showPolicy),
 		policies.deleteCommand("-name=app"),
-		listCommand(policies, "List the policies", func(s *sheet, _ int, p *api.ACLPolicyListEntry) {
+		listCommand(policies, "List the policies", func(s *fieldPrinter, _ int, p *api.ACLPolicyListEntry) {
 			s = s.under(p.Name)
 			s.field("ID", p.ID)
 			s.field("Description", p.Description)
@@ -39,7 +39,7 @@ var policyCommand = &command.Command{
 	},
 }
 
-func showPolicy(s *sheet, p *api.ACLPolicy) {
+func showPolicy(s *fieldPrinter, p *api.ACLPolicy) {
 	s.field("ID", p.ID)
 	s.field("Name", p.Name)
 	s.field("Description", p.Description)
@@ -88,7 +88,7 @@ func policyCreate(f *command.Flags) command.Action {
 }
 
 func policyUpdate(f *command.Flags) command.Action {
-	pick := policies.declareChoice(f)
+	pick := policies.declareSelector(f)
 	fill := declarePolicy(f)
 	out := declareOutput(f)
 	noMerge := f.Bool("no-merge", false, "Clear what the options do not mention")

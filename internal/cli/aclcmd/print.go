@@ -17,42 +17,42 @@ func declareOutput(f *command.Flags) output {
 	return output{json: f.Format(), meta: f.Bool("meta", false, "Print the hash and indexes too")}
 }
 
-func printOne[T any](c *command.Call, out output, value T, show func(*sheet, T)) error {
+func printOne[T any](c *command.Call, out output, value T, show func(*fieldPrinter, T)) error {
 	if *out.json {
 		return c.JSON(value)
 	}
-	show(&sheet{Terminal: c.Terminal, width: narrow, showMeta: out.meta != nil && *out.meta}, value)
+	show(&fieldPrinter{Terminal: c.Terminal, width: narrow, showMeta: out.meta != nil && *out.meta}, value)
 	return nil
 }
 
 // The columns at which Consul starts values: scripts cut on them.
 const (
-	narrow = 14
-	wide   = 18
-	step   = "   "
+	narrow     = 14
+	wide       = 18
+	indentStep = "   "
 )
 
-// A sheet prints labelled fields.
-type sheet struct {
+// A fieldPrinter prints labelled fields.
+type fieldPrinter struct {
 	command.Terminal
 	indent   string
 	width    int
 	showMeta bool
 }
 
-func (s *sheet) field(label string, value any) {
+func (s *fieldPrinter) field(label string, value any) {
 	s.Printf("%s%-*s%v\n", s.indent, s.width, label+":", value)
 }
 
 // under prints a heading, and returns a sheet for what belongs under it.
-func (s *sheet) under(heading string) *sheet {
+func (s *fieldPrinter) under(heading string) *fieldPrinter {
 	s.Printf("%s%s:\n", s.indent, heading)
 	inner := *s
-	inner.indent += step
+	inner.indent += indentStep
 	return &inner
 }
 
-func (s *sheet) meta(hash []byte, created, modified uint64) {
+func (s *fieldPrinter) meta(hash []byte, created, modified uint64) {
 	if s.showMeta {
 		s.field("Hash", hex.EncodeToString(hash))
 		s.field("Create Index", created)
@@ -60,7 +60,7 @@ func (s *sheet) meta(hash []byte, created, modified uint64) {
 	}
 }
 
-func section[T any](s *sheet, heading string, items []T, line func(T) string) {
+func section[T any](s *fieldPrinter, heading string, items []T, line func(T) string) {
 	if len(items) > 0 {
 		inner := s.under(heading)
 		for _, item := range items {
@@ -69,7 +69,7 @@ func section[T any](s *sheet, heading string, items []T, line func(T) string) {
 	}
 }
 
-func (s *sheet) grants(g grants) {
+func (s *fieldPrinter) grants(g grants) {
 	link := func(l *api.ACLLink) string { return l.ID + " - " + l.Name }
 	datacenters := func(names []string) string { return cmp.Or(strings.Join(names, ", "), "all") }
 	section(s, "Policies", *g.policies, link)
@@ -85,9 +85,9 @@ func (s *sheet) grants(g grants) {
 		for _, t := range *g.templates {
 			s.Printf("%s%s\n", inner, t.TemplateName)
 			if name := variable(t); name != "" {
-				s.Printf("%sName: %s\n", inner+step, name)
+				s.Printf("%sName: %s\n", inner+indentStep, name)
 			}
-			s.Printf("%sDatacenters: %s\n", inner+step, datacenters(t.Datacenters))
+			s.Printf("%sDatacenters: %s\n", inner+indentStep, datacenters(t.Datacenters))
 		}
 	}
 }

@@ -28,7 +28,7 @@ var roleCommand = &command.Command{
 		},
 		readCommand(roles, "-name=developer", showRole),
 		roles.deleteCommand("-name=developer"),
-		listCommand(roles, "List the roles", func(s *sheet, _ int, r *api.ACLRole) {
+		listCommand(roles, "List the roles", func(s *fieldPrinter, _ int, r *api.ACLRole) {
 			s = s.under(r.Name)
 			s.field("ID", r.ID)
 			showRoleBody(s, r)
@@ -36,13 +36,13 @@ var roleCommand = &command.Command{
 	},
 }
 
-func showRole(s *sheet, r *api.ACLRole) {
+func showRole(s *fieldPrinter, r *api.ACLRole) {
 	s.field("ID", r.ID)
 	s.field("Name", r.Name)
 	showRoleBody(s, r)
 }
 
-func showRoleBody(s *sheet, r *api.ACLRole) {
+func showRoleBody(s *fieldPrinter, r *api.ACLRole) {
 	s.field("Description", r.Description)
 	s.meta(r.Hash, r.CreateIndex, r.ModifyIndex)
 	s.grants(roleGrants(r))
@@ -87,7 +87,7 @@ func roleCreate(f *command.Flags) command.Action {
 }
 
 func roleUpdate(f *command.Flags) command.Action {
-	pick := roles.declareChoice(f)
+	pick := roles.declareSelector(f)
 	fill := declareRole(f, "append-templated-policy", "replace-templated-policy")
 	out := declareOutput(f)
 	noMerge := f.Bool("no-merge", false, "Clear what the options do not mention")

@@ -67,7 +67,7 @@ func templateRead(f *command.Flags) command.Action {
 		if template == nil {
 			return command.Failf("Templated policy not found with name %q", *name)
 		}
-		return printOne(c, out, template, func(s *sheet, t *api.ACLTemplatedPolicyResponse) {
+		return printOne(c, out, template, func(s *fieldPrinter, t *api.ACLTemplatedPolicyResponse) {
 			s.field("Name", t.TemplateName)
 			s.field("Description", t.Description)
 			if t.Schema != "" {

@@ -39,7 +39,7 @@ var tokenCommand = &command.Command{
 			Setup:    tokenClone,
 		},
 		tokens.deleteCommand("-accessor-id=6a12"),
-		listCommand(tokens, "List the tokens", func(s *sheet, position int, t *api.ACLToken) {
+		listCommand(tokens, "List the tokens", func(s *fieldPrinter, position int, t *api.ACLToken) {
 			if position > 0 {
 				s.Printf("\n")
 			}
@@ -48,7 +48,7 @@ var tokenCommand = &command.Command{
 	},
 }
 
-func showToken(s *sheet, t *api.ACLToken) {
+func showToken(s *fieldPrinter, t *api.ACLToken) {
 	s.width = wide
 	s.field("AccessorID", t.AccessorID)
 	s.field("SecretID", t.SecretID)
@@ -65,7 +65,7 @@ func showToken(s *sheet, t *api.ACLToken) {
 	s.grants(tokenGrants(t))
 }
 
-func showExpanded(s *sheet, t *api.ACLTokenExpanded) {
+func showExpanded(s *fieldPrinter, t *api.ACLTokenExpanded) {
 	showToken(s, &t.ACLToken)
 	s.field("Default Policy", t.AgentACLDefaultPolicy)
 	s.field("Down Policy", t.AgentACLDownPolicy)
@@ -117,7 +117,7 @@ func tokenCreate(f *command.Flags) command.Action {
 }
 
 func tokenRead(f *command.Flags) command.Action {
-	pick := tokens.declareChoice(f)
+	pick := tokens.declareSelector(f)
 	out := declareOutput(f)
 	self := f.Bool("self", false, "Print the token that this command runs with")
 	expanded := f.Bool("expanded", false, "Print its roles and policies too, with their rules")
@@ -145,7 +145,7 @@ func tokenRead(f *command.Flags) command.Action {
 }
 
 func tokenUpdate(f *command.Flags) command.Action {
-	pick := tokens.declareChoice(f)
+	pick := tokens.declareSelector(f)
 	out := declareOutput(f)
 	description := f.String("description", "", "Whom or what the token is for")
 	given := declareTokenGrants(f, new(api.ACLToken), "", "In place of those it has, give it")
@@ -166,10 +166,10 @@ func tokenUpdate(f *command.Flags) command.Action {
 		if f.Given("description") {
 			token.Description = *description
 		}
-		makeRoom(&token.Policies, *given.policies, *mergePolicies)
-		makeRoom(&token.Roles, *given.roles, *mergeRoles)
-		makeRoom(&token.ServiceIdentities, *given.services, *mergeServices)
-		makeRoom(&token.NodeIdentities, *given.nodes, *mergeNodes)
+		clearIfReplaced(&token.Policies, *given.policies, *mergePolicies)
+		clearIfReplaced(&token.Roles, *given.roles, *mergeRoles)
+		clearIfReplaced(&token.ServiceIdentities, *given.services, *mergeServices)
+		clearIfReplaced(&token.NodeIdentities, *given.nodes, *mergeNodes)
 		given.add(appended)
 		if err := given.resolve(c); err != nil {
 			return err
@@ -186,15 +186,15 @@ func tokenUpdate(f *command.Flags) command.Action {
 	}
 }
 
-// makeRoom empties a list that given is to replace.
-func makeRoom[T any](list *[]T, given []T, merge bool) {
+// clearIfReplaced empties a list that given is to replace.
+func clearIfReplaced[T any](list *[]T, given []T, merge bool) {
 	if len(given) > 0 && !merge {
 		*list = nil
 	}
 }
 
 func tokenClone(f *command.Flags) command.Action {
-	pick := tokens.declareChoice(f)
+	pick := tokens.declareSelector(f)
 	out := declareOutput(f)
 	description := f.String("description", "", "The new token's description (default: the original's)")
 	return func(c *command.Call) error {

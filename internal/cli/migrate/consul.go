@@ -13,8 +13,8 @@ import (
 	"muster/internal/cli/remoteacl"
 )
 
-// A standing is what one side's Consul API says of its ACLs and of the migration's token.
-type standing struct {
+// An aclStatus is what one side's Consul API says of its ACLs and of the migration's token.
+type aclStatus struct {
 	datacenter    string
 	acls          bool
 	defaultPolicy string // empty if the agent does not tell
@@ -31,12 +31,12 @@ func planConsul(m *migration) ([]step, error) {
 		return nil, errForeignTarget
 	}
 	everywhere := func(p acl.Permission) acl.Need { return p.Over(acl.Tree, "") }
-	from, err := m.source.admit(acl.ACLWrite.Need(), everywhere(acl.KeyRead), everywhere(acl.NodeRead), everywhere(acl.ServiceRead),
+	from, err := m.source.checkToken(acl.ACLWrite.Need(), everywhere(acl.KeyRead), everywhere(acl.NodeRead), everywhere(acl.ServiceRead),
 		everywhere(acl.IntentionRead), everywhere(acl.SessionRead), everywhere(acl.EventRead), acl.MeshRead.Need())
 	if err != nil {
 		return nil, err
 	}
-	to, err := m.target.admit(acl.ACLWrite.Need(), everywhere(acl.KeyWrite), everywhere(acl.NodeWrite), everywhere(acl.ServiceWrite),
+	to, err := m.target.checkToken(acl.ACLWrite.Need(), everywhere(acl.KeyWrite), everywhere(acl.NodeWrite), everywhere(acl.ServiceWrite),
 		everywhere(acl.IntentionWrite), everywhere(acl.QueryWrite), acl.MeshWrite.Need())
 	switch {
 	case err != nil:
@@ -58,13 +58,13 @@ func planConsul(m *migration) ([]step, error) {
 	}
 	steps = append(steps, m.keys, intentions(m).step(m), entries(m).step(m), queries(m).step(m))
 	steps = append(steps, catalogSteps(m)...)
-	events := leftBehind(m, "event", "/v1/event/list", "events live only in the agents' gossip", func(e api.UserEvent) string { return e.Name })
-	return append(steps, events, m.authority, m.autopilot), nil
+	events := reportUncopied(m, "event", "/v1/event/list", "events live only in the agents' gossip", func(e api.UserEvent) string { return e.Name })
+	return append(steps, events, m.reportCA, m.autopilot), nil
 }
 
-// admit returns an error if the migration's token lacks any of needs. An old Consul shortens lists without a sign, so admit
+// checkToken returns an error if the migration's token lacks any of needs. An old Consul shortens lists without a sign, so admit
 // evaluates the token's rules itself.
-func (s *side) admit(needs ...acl.Need) (at standing, _ error) {
+func (s *side) checkToken(needs ...acl.Need) (at aclStatus, _ error) {
 	reader := &remoteacl.Consul{Get: s.getJSON, AnyCase: true}
 	at.reader = reader
 	if err := reader.ReadDatacenter(); err != nil {
@@ -77,7 +77,7 @@ func (s *side) admit(needs ...acl.Need) (at standing, _ error) {
 		return at, nil
 	}
 	if err != nil {
-		return at, s.unidentified(err)
+		return at, s.explainTokenError(err)
 	}
 	at.token = token
 	at.acls = true
@@ -110,7 +110,7 @@ func (s *side) admit(needs ...acl.Need) (at standing, _ error) {
 
 // rulesOf returns the parsed rules that a token holds.
 func (s *side) rulesOf(reader *remoteacl.Consul, t remoteacl.Token) (rules []*acl.Policy, _ error) {
-	if err := s.promoteManagers([]*remoteacl.Token{&t}); err != nil {
+	if err := s.upgradeLegacyManagement([]*remoteacl.Token{&t}); err != nil {
 		return nil, err
 	}
 	sources, _, err := reader.Sources(t)
@@ -127,8 +127,8 @@ func (s *side) rulesOf(reader *remoteacl.Consul, t remoteacl.Token) (rules []*ac
 	return rules, nil
 }
 
-// authority reports that the mesh's CA is not carried, unless the target has been given the same root.
-func (m *migration) authority() error {
+// reportCA reports that the mesh's CA is not carried, unless the target has been given the same root.
+func (m *migration) reportCA() error {
 	if m.writing {
 		return nil
 	}
@@ -145,7 +145,7 @@ func (m *migration) authority() error {
 		}
 	}
 	if active[0] != "" && active[0] != active[1] {
-		m.find("CA", "the mesh's root", notCarried, "its key is not read; the target signs with its own, so old and new proxies do not trust each other")
+		m.addFinding("CA", "the mesh's root", notCarried, "its key is not read; the target signs with its own, so old and new proxies do not trust each other")
 	}
 	return nil
 }

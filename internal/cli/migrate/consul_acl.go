@@ -21,7 +21,7 @@ type (
 // consulACL copies the Consul API's policies, roles, tokens, auth methods and binding rules, each kind before those that link to it.
 type consulACL struct {
 	*migration
-	from, to standing
+	from, to aclStatus
 	ownLogin bool // the target has the auth method, rules and policy that Muster makes for its jobs
 	policies kind[policy]
 	roles    kind[role]
@@ -39,7 +39,7 @@ func (c *consulACL) steps() []step {
 			return slices.DeleteFunc(all, func(p policy) bool { return p.ID == identity.GlobalManagementID || p.ID == identity.GlobalReadOnlyID }), err
 		},
 		obstacle: func(p policy) string {
-			return cmp.Or(unparsed(foreign, acl.Consul, p.Rules), c.outOfScope(p))
+			return cmp.Or(parseObstacle(foreign, acl.Consul, p.Rules), c.policyScopeObstacle(p))
 		},
 		write: func(p policy, had *policy) error { return c.putByID("policy", p.ID, had != nil, p) },
 		own:   func(p policy) bool { return c.ownLogin && p.Name == identity.TaskPolicy },
@@ -55,7 +55,7 @@ func (c *consulACL) steps() []step {
 			}
 			return all, err
 		},
-		obstacle: func(r role) string { return c.unsound(r.Grants) },
+		obstacle: func(r role) string { return c.grantsObstacle(r.Grants) },
 		write:    func(r role, had *role) error { return c.putByID("role", r.ID, had != nil, r) },
 	}
 	// A token is known by its secret, which is what its users hold.
@@ -67,7 +67,7 @@ func (c *consulACL) steps() []step {
 		obstacle: c.tokenObstacle,
 		compare:  c.compareTokens,
 		write:    c.writeToken,
-		yields: func(_, had token) bool {
+		isDefault: func(_, had token) bool {
 			return had.AccessorID == identity.AnonymousAccessor && len(had.Roles) == 0 && differing(had.Grants, remoteacl.Grants{}) == ""
 		},
 		own: func(t token) bool { return t.AccessorID == c.to.token.AccessorID || t.AuthMethod != "" },
@@ -100,17 +100,17 @@ func idsOf(links []identity.Link) (ids []string) {
 
 func tokenLabel(accessor, name string) string { return strings.TrimSpace(accessor + " " + name) }
 
-// unparsed returns the obstacle of rules that Muster would not parse. Consul and Nomad may each store the other's rules and
+// parseObstacle returns the obstacle of rules that Muster would not parse. Consul and Nomad may each store the other's rules and
 // ignore them, while in Muster those would take effect.
-func unparsed(foreign bool, dialect acl.Dialect, rules string) string {
+func parseObstacle(foreign bool, dialect acl.Dialect, rules string) string {
 	if _, err := acl.Parse(acl.Source{Foreign: foreign}, dialect, rules); err != nil {
-		return "its rules do not parse: " + complaint(err)
+		return "its rules do not parse: " + errorObstacle(err)
 	}
 	return ""
 }
 
-// outOfScope returns the obstacle of a policy that would hold on one side and not on the other.
-func (c *consulACL) outOfScope(p policy) string {
+// policyScopeObstacle returns the obstacle of a policy that would hold on one side and not on the other.
+func (c *consulACL) policyScopeObstacle(p policy) string {
 	if c.from.reader.Applies(p) == c.to.reader.Applies(p) {
 		return ""
 	}
@@ -121,12 +121,12 @@ func (c *consulACL) scopeObstacle() string {
 	return fmt.Sprintf("it holds in only one of the datacenters %s and %s: give the target the source's name", c.from.datacenter, c.to.datacenter)
 }
 
-// unsound returns the obstacle of a token or role whose grants would differ between the two sides.
-func (c *consulACL) unsound(g remoteacl.Grants) string {
+// grantsObstacle returns the obstacle of a token or role whose grants would differ between the two sides.
+func (c *consulACL) grantsObstacle(g remoteacl.Grants) string {
 	if !slices.Equal(g.Sources(c.from.datacenter), g.Sources(c.to.datacenter)) {
 		return c.scopeObstacle()
 	}
-	return c.policies.holdsBack(idsOf(g.Policies)...)
+	return c.policies.dependencyObstacle(idsOf(g.Policies)...)
 }
 
 func isManagement(t token) bool {
@@ -155,12 +155,12 @@ func listTokens(s *side) ([]token, error) {
 		t.ExpirationTime = t.ExpirationTime.UTC()
 		each = append(each, t)
 	}
-	return all, s.promoteManagers(each)
+	return all, s.upgradeLegacyManagement(each)
 }
 
-// promoteManagers links each legacy management token to global-management, as Consul does in its own time.
+// upgradeLegacyManagement links each legacy management token to global-management, as Consul does in its own time.
 // Only the legacy API tells the type.
-func (s *side) promoteManagers(tokens []*token) error {
+func (s *side) upgradeLegacyManagement(tokens []*token) error {
 	type entry struct{ ID, Type string }
 	var entries []entry
 	if slices.ContainsFunc(tokens, func(t *token) bool { return t.Legacy }) {
@@ -186,7 +186,7 @@ func (c *consulACL) tokenObstacle(t token) string {
 	case t.AuthMethod != "":
 		return "a login made it: its holder must log in again"
 	}
-	return cmp.Or(unparsed(true, acl.Legacy, t.Rules), c.unsound(t.Grants), c.roles.holdsBack(idsOf(t.Roles)...))
+	return cmp.Or(parseObstacle(true, acl.Legacy, t.Rules), c.grantsObstacle(t.Grants), c.roles.dependencyObstacle(idsOf(t.Roles)...))
 }
 
 func (c *consulACL) compareTokens(want, had token) string {

@@ -80,7 +80,7 @@ func (m *migration) takeInventory(s *side) (*inventory, error) {
 			if external {
 				inv.instances = append(inv.instances, instance{node.Node, whole.Services[id]})
 			} else if id != catalog.ServerService {
-				m.find("agent's service", node.Node+"/"+id, notCarried, "the Muster agent on that node must register it")
+				m.addFinding("agent's service", node.Node+"/"+id, notCarried, "the Muster agent on that node must register it")
 			}
 		}
 	}
@@ -92,7 +92,7 @@ func (inv *inventory) hasAgent(node string) bool { return inv.agents[strings.ToL
 // catalogSteps returns the steps that copy external nodes, with their services and checks.
 func catalogSteps(m *migration) []step {
 	of := map[*side]*inventory{}
-	survey := func() (err error) {
+	readCatalogs := func() (err error) {
 		for _, s := range []*side{m.source, m.target} {
 			if of[s], err = m.takeInventory(s); err != nil {
 				return fmt.Errorf("read the catalog: %w", err)
@@ -102,7 +102,7 @@ func catalogSteps(m *migration) []step {
 	}
 	register := func(r api.CatalogRegistration) error { return m.target.put("/v1/catalog/register", r) }
 	// Without this, registering on a node that was refused would make one with no address.
-	homeless := func(node string) string {
+	nodeObstacle := func(node string) string {
 		if of[m.target].hasAgent(node) {
 			return "an agent of the target has its node's name"
 		}
@@ -116,7 +116,7 @@ func catalogSteps(m *migration) []step {
 		key:  func(n api.Node) string { return n.Node },
 		list: func(s *side) ([]api.Node, error) { return of[s].nodes, nil },
 		obstacle: func(n api.Node) string {
-			return cmp.Or(m.refusals[object{"external node", n.Node}], homeless(n.Node))
+			return cmp.Or(m.refusals[object{"external node", n.Node}], nodeObstacle(n.Node))
 		},
 		write: func(n api.Node, _ *api.Node) error {
 			return register(api.CatalogRegistration{
@@ -134,7 +134,7 @@ func catalogSteps(m *migration) []step {
 		key:      func(i instance) string { return i.node + "\x00" + i.ID },
 		label:    func(i instance) string { return i.node + "/" + i.ID },
 		list:     func(s *side) ([]instance, error) { return of[s].instances, nil },
-		obstacle: func(i instance) string { return homeless(i.node) },
+		obstacle: func(i instance) string { return nodeObstacle(i.node) },
 		write: func(i instance, _ *instance) error {
 			return register(api.CatalogRegistration{Node: i.node, SkipNodeUpdate: true, Service: i.AgentService})
 		},
@@ -145,7 +145,7 @@ func catalogSteps(m *migration) []step {
 		key:      func(c check) string { return c.Node + "\x00" + c.CheckID },
 		label:    func(c check) string { return c.Node + "/" + c.CheckID },
 		list:     func(s *side) ([]check, error) { return of[s].checks, nil },
-		obstacle: func(c check) string { return homeless(c.Node) },
+		obstacle: func(c check) string { return nodeObstacle(c.Node) },
 		compare: func(want, had check) string {
 			// A monitor rewrites Output, and ServiceTags are the service's.
 			had.Output = want.Output
@@ -156,5 +156,5 @@ func catalogSteps(m *migration) []step {
 			return register(api.CatalogRegistration{Node: c.Node, SkipNodeUpdate: true, Checks: api.HealthChecks{&c}})
 		},
 	}
-	return []step{survey, nodes.step(m), services.step(m), checks.step(m)}
+	return []step{readCatalogs, nodes.step(m), services.step(m), checks.step(m)}
 }

@@ -73,7 +73,7 @@ func (c *consulACL) loginSteps() []step {
 			if c.isOwnMethod(m.Name) {
 				return "Muster's jobs log in by its own method of that name"
 			}
-			return complaint(err)
+			return errorObstacle(err)
 		},
 		own: func(m method) bool { return c.isOwnMethod(m.Name) },
 		compare: func(want, had method) string {
@@ -119,16 +119,16 @@ func (c *consulACL) loginSteps() []step {
 
 func (c *consulACL) ruleObstacle(b identity.Binding, methods []method) string {
 	at := slices.IndexFunc(methods, func(m method) bool { return m.Name == b.AuthMethod })
-	if held := c.methods.holdsBack(b.AuthMethod); held != "" || at < 0 {
+	if held := c.methods.dependencyObstacle(b.AuthMethod); held != "" || at < 0 {
 		return cmp.Or(held, "its auth method appeared during the run: run again")
 	}
 	parsed, _ := methods[at].parsed()
-	reason := complaint(b.CheckNames(parsed))
+	reason := errorObstacle(b.CheckNames(parsed))
 	switch b.BindType {
 	case "policy":
-		reason = cmp.Or(reason, c.policies.holdsBack(boundBy(b.BindName, c.policies.astray)...))
+		reason = cmp.Or(reason, c.policies.dependencyObstacle(boundBy(b.BindName, c.policies.mismatched)...))
 	case "role":
-		reason = cmp.Or(reason, c.roles.holdsBack(boundBy(b.BindName, c.roles.astray)...))
+		reason = cmp.Or(reason, c.roles.dependencyObstacle(boundBy(b.BindName, c.roles.mismatched)...))
 	}
 	if reason == "" {
 		return ""

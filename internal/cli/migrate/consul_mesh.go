@@ -33,7 +33,7 @@ func intentions(m *migration) *kind[connection] {
 			if c.place != "" {
 				return "Muster has no peers, partitions, namespaces or sameness groups"
 			}
-			return complaint(c.Check())
+			return errorObstacle(c.Check())
 		},
 		compare: func(want, had connection) string { return differing(want.Draft, had.Draft) },
 		write: func(c connection, had *connection) error {
@@ -59,7 +59,7 @@ func (m *migration) listIntentions(s *side) (all []connection, _ error) {
 	for _, whole := range wholes {
 		needsJWT[whole.Name] = whole.JWT != nil
 		if len(whole.Meta) > 0 && s == m.source {
-			m.find("entry metadata", api.ServiceIntentions+"/"+whole.Name, notCarried, "intentions are copied one by one, without their entry's Meta")
+			m.addFinding("entry metadata", api.ServiceIntentions+"/"+whole.Name, notCarried, "intentions are copied one by one, without their entry's Meta")
 		}
 	}
 	for _, in := range listed {
@@ -80,7 +80,7 @@ func (m *migration) listIntentions(s *side) (all []connection, _ error) {
 		}
 		if len(in.Permissions) > 0 || needsJWT[in.DestinationName] && c.Action == entry.Allow {
 			c.Action = entry.Deny // If the intention were left out, a wider allow could apply.
-			m.find("HTTP rule", c.String(), notCarried, "Muster decides on connections, not requests, so the intention is carried as a deny")
+			m.addFinding("HTTP rule", c.String(), notCarried, "Muster decides on connections, not requests, so the intention is carried as a deny")
 		}
 		all = append(all, c)
 	}
@@ -131,7 +131,7 @@ func entries(m *migration) *kind[configEntry] {
 		},
 		obstacle: func(e configEntry) string {
 			_, err := e.parsed()
-			return strings.TrimPrefix(complaint(err), "line 1: ")
+			return strings.TrimPrefix(errorObstacle(err), "line 1: ")
 		},
 		compare: func(want, had configEntry) string {
 			a, _ := want.parsed()

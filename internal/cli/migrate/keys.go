@@ -35,7 +35,7 @@ type keyPass struct {
 }
 
 type keyWrite struct {
-	verdict
+	comparison
 	api.KVPair
 }
 
@@ -55,7 +55,7 @@ func (m *migration) keys() error {
 	p := &keyPass{migration: m, sessions: map[string]api.SessionEntry{}}
 	for _, s := range sessions {
 		p.sessions[s.ID] = s
-		m.find("session", s.Node+"/"+s.Name, notCarried, "its holder must make a new one")
+		m.addFinding("session", s.Node+"/"+s.Name, notCarried, "its holder must make a new one")
 	}
 	var names []string
 	for _, s := range []*side{m.source, m.target} {
@@ -94,20 +94,20 @@ func (p *keyPass) page(page page) error {
 	err = p.source.eachKey(page, func(want api.KVPair) error {
 		had, present := unmatched[want.Key]
 		delete(unmatched, want.Key)
-		v := verdict{object: object{keyKind, want.Key}, name: want.Key, present: present, obstacle: p.obstacle(want)}
+		v := comparison{object: object{keyKind, want.Key}, name: want.Key, present: present, obstacle: p.obstacle(want)}
 		if present && had != digestOf(want) {
 			v.difference = "its value or flags"
 		}
 		if want.Session != "" && v.obstacle == "" {
-			p.find("lock", want.Key, notCarried, "the key is copied without it")
+			p.addFinding("lock", want.Key, notCarried, "the key is copied without it")
 		}
-		if write, _ := p.settle(v); write {
+		if write, _ := p.decide(v); write {
 			return p.add(keyWrite{v, want})
 		}
 		return nil
 	})
 	for _, name := range slices.Sorted(maps.Keys(unmatched)) {
-		p.extra(keyKind, name)
+		p.addOnlyInTarget(keyKind, name)
 	}
 	return err
 }
@@ -119,7 +119,7 @@ func (p *keyPass) obstacle(pair api.KVPair) string {
 	case strings.ContainsRune(pair.Key, utf8.RuneError):
 		return "its name holds U+FFFD, which is how the source shows bytes that are not UTF-8"
 	}
-	return complaint((&kv.Op{Verb: kv.Set, Key: pair.Key}).Validate(0))
+	return errorObstacle((&kv.Op{Verb: kv.Set, Key: pair.Key}).Validate(0))
 }
 
 // eachKey visits the entries of a page as they arrive.
@@ -189,7 +189,7 @@ func (p *keyPass) send(batch []keyWrite) error {
 		err = p.target.exchange(http.MethodPut, fmt.Sprintf("/v1/kv/%s?flags=%d", url.PathEscape(w.Key), w.Flags), w.Value, nil)
 	}
 	for _, w := range batch {
-		if err := p.written(w.verdict, err); err != nil {
+		if err := p.recordWrite(w.comparison, err); err != nil {
 			return err
 		}
 	}

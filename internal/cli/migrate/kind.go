@@ -14,19 +14,19 @@ import (
 // An object is named by its kind and its key. The key may be a secret.
 type object struct{ kind, key string }
 
-// A verdict is how one object of the source compares with the target, before a pass acts on it.
-type verdict struct {
+// A comparison is how one object of the source compares with the target, before a pass acts on it.
+type comparison struct {
 	object
 	name       string
 	present    bool   // in the target
 	difference string // the fields in which the target's object differs
-	yielding   bool   // the target's object is a default that no user would want kept
+	isDefault  bool   // the target's object is a default that no user would want kept
 	obstacle   string // why the object cannot be copied
 }
 
-// settle counts or reports an object. It returns whether to write the object now, and whether the target's is, or after a real
+// decide counts or reports an object. It returns whether to write the object now, and whether the target's is, or after a real
 // run would be, the same as the source's.
-func (m *migration) settle(v verdict) (write, agrees bool) {
+func (m *migration) decide(v comparison) (write, agrees bool) {
 	obstacle := cmp.Or(v.obstacle, m.refusals[v.object])
 	switch {
 	case v.obstacle == "" && v.present && v.difference == "":
@@ -35,28 +35,28 @@ func (m *migration) settle(v verdict) (write, agrees bool) {
 		}
 		return false, true
 	case obstacle != "":
-		if v.present && !v.yielding {
+		if v.present && !v.isDefault {
 			obstacle += "; the target keeps the one that it has"
 		}
-		m.find(v.kind, v.name, notCarried, obstacle)
+		m.addFinding(v.kind, v.name, notCarried, obstacle)
 		return false, false
-	case !v.present || v.yielding:
-		m.find(v.kind, v.name, missing, "it has changed or appeared since it was copied: run again")
+	case !v.present || v.isDefault:
+		m.addFinding(v.kind, v.name, missing, "it has changed or appeared since it was copied: run again")
 	case !m.overwrite:
-		m.find(v.kind, v.name, differs, "in "+v.difference+"; the target's is kept, and -overwrite would replace it")
+		m.addFinding(v.kind, v.name, differs, "in "+v.difference+"; the target's is kept, and -overwrite would replace it")
 		return false, false
 	case m.dryRun:
-		m.find(v.kind, v.name, differs, "in "+v.difference+"; a run would replace the target's")
+		m.addFinding(v.kind, v.name, differs, "in "+v.difference+"; a run would replace the target's")
 	default:
-		m.find(v.kind, v.name, differs, "in "+v.difference+", even after copying; if the source is still changing, run again")
+		m.addFinding(v.kind, v.name, differs, "in "+v.difference+", even after copying; if the source is still changing, run again")
 	}
 	return m.writing, m.dryRun
 }
 
-// written records the outcome of a write, and returns an error only if the migration must end.
-func (m *migration) written(v verdict, err error) error {
-	if words, ok := refusal(err); ok {
-		m.refusals[v.object] = words
+// recordWrite records the outcome of a write, and returns an error only if the migration must end.
+func (m *migration) recordWrite(v comparison, err error) error {
+	if message, ok := refusal(err); ok {
+		m.refusals[v.object] = message
 	} else if err != nil {
 		return fmt.Errorf("write %s %q: %w", v.kind, v.name, err)
 	} else if t := m.report.tally(v.kind); v.present {
@@ -67,8 +67,8 @@ func (m *migration) written(v verdict, err error) error {
 	return nil
 }
 
-func (m *migration) extra(kind, name string) {
-	m.find(kind, name, onlyInTarget, "it is kept; delete it there if the source has dropped it")
+func (m *migration) addOnlyInTarget(kind, name string) {
+	m.addFinding(kind, name, onlyInTarget, "it is kept; delete it there if the source has dropped it")
 }
 
 // A kind says how to copy one kind of object, of which all fit in memory at once.
@@ -79,15 +79,15 @@ type kind[T any] struct {
 	write func(want T, had *T) error // had is nil if the target has none
 
 	// The rest is optional.
-	label    func(T) string           // the key by default
-	obstacle func(T) string           // why an object cannot be copied, or empty
-	compare  func(want, had T) string // differing by default
-	yields   func(want, had T) bool   // had is as Muster made it, so replacing it needs no -overwrite
-	own      func(T) bool             // the object is the target's own, so the source need not have it
+	label     func(T) string           // the key by default
+	obstacle  func(T) string           // why an object cannot be copied, or empty
+	compare   func(want, had T) string // differing by default
+	isDefault func(want, had T) bool   // had is as Muster made it, so replacing it needs no -overwrite
+	own       func(T) bool             // the object is the target's own, so the source need not have it
 
-	// astray holds, by key, the labels of the objects in which the two sides differ after the latest pass.
+	// mismatched holds, by key, the labels of the objects in which the two sides differ after the latest pass.
 	// An object that depends on one of them is not copied.
-	astray map[string]string
+	mismatched map[string]string
 }
 
 func (k *kind[T]) step(m *migration) step {
@@ -113,29 +113,29 @@ func (k *kind[T]) pass(m *migration) error {
 	for i, had := range present {
 		unmatched[k.key(had)] = &present[i]
 	}
-	k.astray = map[string]string{}
+	k.mismatched = map[string]string{}
 	for i, want := range wanted {
 		key := k.key(want)
 		had := unmatched[key]
 		delete(unmatched, key)
-		v := verdict{object: object{k.name, key}, name: k.label(want), present: had != nil}
+		v := comparison{object: object{k.name, key}, name: k.label(want), present: had != nil}
 		if k.obstacle != nil {
 			v.obstacle = k.obstacle(want)
 		}
 		if had != nil {
 			v.difference = k.compare(want, *had)
-			v.yielding = k.yields != nil && k.yields(want, *had)
+			v.isDefault = k.isDefault != nil && k.isDefault(want, *had)
 		}
-		write, agrees := m.settle(v)
+		write, agrees := m.decide(v)
 		if write {
 			err := k.write(want, had)
 			agrees = err == nil
-			if err := m.written(v, err); err != nil {
+			if err := m.recordWrite(v, err); err != nil {
 				return err
 			}
 		}
 		if !agrees {
-			k.astray[key] = v.name
+			k.mismatched[key] = v.name
 		}
 		if done := i + 1; done%1000 == 0 || done == len(wanted) {
 			m.progress(k.name, done, len(wanted))
@@ -143,20 +143,20 @@ func (k *kind[T]) pass(m *migration) error {
 	}
 	for _, had := range present {
 		if key := k.key(had); unmatched[key] != nil {
-			k.astray[key] = k.label(had)
+			k.mismatched[key] = k.label(had)
 			if k.own == nil || !k.own(had) {
-				m.extra(k.name, k.label(had))
+				m.addOnlyInTarget(k.name, k.label(had))
 			}
 		}
 	}
 	return nil
 }
 
-// holdsBack returns the obstacle of an object that depends on the objects with those keys. Without one of them, or with another
+// dependencyObstacle returns the obstacle of an object that depends on the objects with those keys. Without one of them, or with another
 // in its place, a token could lose a deny.
-func (k *kind[T]) holdsBack(keys ...string) string {
+func (k *kind[T]) dependencyObstacle(keys ...string) string {
 	for _, key := range keys {
-		if label, astray := k.astray[key]; astray {
+		if label, mismatched := k.mismatched[key]; mismatched {
 			return fmt.Sprintf("it depends on %s %q, which is not the same on both sides, so it could gain rights", k.name, label)
 		}
 	}
@@ -201,17 +201,17 @@ func prune(value any) (empty bool) {
 	return value == nil || value == "" || value == false || value == json.Number("0")
 }
 
-// complaint turns an error into an obstacle of one line. A nil error gives no obstacle.
-func complaint(err error) string {
+// errorObstacle turns an error into an obstacle of one line. A nil error gives no obstacle.
+func errorObstacle(err error) string {
 	if err == nil {
 		return ""
 	}
 	return strings.ReplaceAll(err.Error(), "\n", "; ")
 }
 
-// leftBehind returns a step that reports the objects at path, which no migration can copy. A source that lacks the feature has
+// reportUncopied returns a step that reports the objects at path, which no migration can copy. A source that lacks the feature has
 // none.
-func leftBehind[T any](m *migration, kind, path, reason string, label func(T) string) step {
+func reportUncopied[T any](m *migration, kind, path, reason string, label func(T) string) step {
 	return func() error {
 		if m.writing {
 			return nil
@@ -221,7 +221,7 @@ func leftBehind[T any](m *migration, kind, path, reason string, label func(T) st
 			return fmt.Errorf("read each %s: %w", kind, err)
 		}
 		for _, one := range all {
-			m.find(kind, label(one), notCarried, reason)
+			m.addFinding(kind, label(one), notCarried, reason)
 		}
 		return nil
 	}

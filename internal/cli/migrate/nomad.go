@@ -13,11 +13,11 @@ import (
 )
 
 func planNomad(m *migration, startJobs bool) ([]step, error) {
-	from, err := m.source.admitNomad()
+	from, err := m.source.checkNomadToken()
 	if err != nil {
 		return nil, err
 	}
-	to, err := m.target.admitNomad()
+	to, err := m.target.checkNomadToken()
 	if err != nil {
 		return nil, err
 	}
@@ -41,22 +41,22 @@ func planNomad(m *migration, startJobs bool) ([]step, error) {
 	}
 	type volume struct{ Namespace, ID string }
 	volumes := func(kind string) step {
-		return leftBehind(m, "volume", "/v1/volumes?namespace=*&type="+kind, "Muster has only the host volumes of a client's configuration",
+		return reportUncopied(m, "volume", "/v1/volumes?namespace=*&type="+kind, "Muster has only the host volumes of a client's configuration",
 			func(v volume) string { return v.Namespace + "/" + v.ID })
 	}
 	jobs := &jobs{migration: m, rights: rights, start: startJobs}
 	return append(steps, variables(m).step(m), jobs.kind().step(m), volumes("csi"), volumes("host")), nil
 }
 
-// admitNomad returns the migration's token, or nil if ACLs are off. Any but a management token gets shortened lists.
-func (s *side) admitNomad() (*nomadToken, error) {
+// checkNomadToken returns the migration's token, or nil if ACLs are off. Any but a management token gets shortened lists.
+func (s *side) checkNomadToken() (*nomadToken, error) {
 	self, err := (&remoteacl.Nomad{Get: s.getJSON}).Token("")
 	message, refused := refusal(err)
 	if self.ACLsDisabled() || refused && strings.Contains(message, "ACL support disabled") {
 		return nil, nil
 	}
 	if err != nil {
-		return nil, s.unidentified(err)
+		return nil, s.explainTokenError(err)
 	}
 	if !self.IsManagement() {
 		return nil, fmt.Errorf("%s: a client token cannot read the other tokens, and ACLs would shorten its lists", s.needsToken())
@@ -66,10 +66,10 @@ func (s *side) admitNomad() (*nomadToken, error) {
 
 func namespaces(m *migration) *kind[api.Namespace] {
 	return &kind[api.Namespace]{
-		name:   "namespace",
-		key:    func(n api.Namespace) string { return n.Name },
-		list:   func(s *side) ([]api.Namespace, error) { return get[[]api.Namespace](s, "/v1/namespaces") },
-		yields: func(_, had api.Namespace) bool { return had.Name == api.DefaultNamespace && had.ModifyIndex == 1 },
+		name:      "namespace",
+		key:       func(n api.Namespace) string { return n.Name },
+		list:      func(s *side) ([]api.Namespace, error) { return get[[]api.Namespace](s, "/v1/namespaces") },
+		isDefault: func(_, had api.Namespace) bool { return had.Name == api.DefaultNamespace && had.ModifyIndex == 1 },
 		write: func(n api.Namespace, _ *api.Namespace) error {
 			return m.target.put("/v1/namespace/"+url.PathEscape(n.Name), n)
 		},
@@ -89,7 +89,7 @@ func pools(m *migration) *kind[api.NodePool] {
 			}
 			return slices.DeleteFunc(all, func(p api.NodePool) bool { return p.Name == api.NodePoolAll || p.Name == api.NodePoolDefault }), err
 		},
-		yields: func(_, had api.NodePool) bool { return had.Description == "" && len(had.Meta) == 0 }, // A node's registration creates a pool like this.
+		isDefault: func(_, had api.NodePool) bool { return had.Description == "" && len(had.Meta) == 0 }, // A node's registration creates a pool like this.
 		write: func(p api.NodePool, _ *api.NodePool) error {
 			return m.target.put("/v1/node/pool/"+url.PathEscape(p.Name), p)
 		},
@@ -119,7 +119,7 @@ func variables(m *migration) *kind[variable] {
 			for i, v := range all {
 				all[i].Lock = nil
 				if v.Lock != nil && s == m.source {
-					m.find("lock", v.String(), notCarried, "its holder must acquire it again")
+					m.addFinding("lock", v.String(), notCarried, "its holder must acquire it again")
 				}
 			}
 			return slices.DeleteFunc(all, func(v variable) bool { return len(v.Items) == 0 }), err // Such a variable is nothing but a lock.

@@ -35,7 +35,7 @@ func (n *nomadACL) steps() []step {
 			n.listed[s], err = getEach(s, "/v1/acl/policies", func(p nomadPolicy) string { return remoteacl.Path("policy", p.Name) })
 			return n.listed[s], err
 		},
-		obstacle: func(p nomadPolicy) string { return unparsed(foreign, acl.Nomad, p.Rules) },
+		obstacle: func(p nomadPolicy) string { return parseObstacle(foreign, acl.Nomad, p.Rules) },
 		write:    func(p nomadPolicy, _ *nomadPolicy) error { return n.target.put(remoteacl.Path("policy", p.Name), p) },
 	}
 	n.roles = kind[nomadRole]{
@@ -43,7 +43,7 @@ func (n *nomadACL) steps() []step {
 		key:      func(r nomadRole) string { return r.ID },
 		label:    func(r nomadRole) string { return r.Name },
 		list:     n.listRoles,
-		obstacle: func(r nomadRole) string { return n.policies.holdsBack(r.PolicyNames()...) },
+		obstacle: func(r nomadRole) string { return n.policies.dependencyObstacle(r.PolicyNames()...) },
 		write:    func(r nomadRole, had *nomadRole) error { return n.putByID("role", r.ID, had != nil, r) },
 	}
 	tokens := &kind[nomadToken]{
@@ -52,7 +52,7 @@ func (n *nomadACL) steps() []step {
 		key:   func(t nomadToken) string { return t.SecretID },
 		label: func(t nomadToken) string { return tokenLabel(t.AccessorID, t.Name) },
 		obstacle: func(t nomadToken) string {
-			return cmp.Or(n.policies.holdsBack(t.Policies...), n.roles.holdsBack(idsOf(t.Roles)...))
+			return cmp.Or(n.policies.dependencyObstacle(t.Policies...), n.roles.dependencyObstacle(idsOf(t.Roles)...))
 		},
 		compare: func(want, had nomadToken) string {
 			if want.AccessorID != had.AccessorID && want.IsManagement() && had.IsManagement() { // both were bootstrapped with one secret
@@ -75,8 +75,8 @@ func (n *nomadACL) steps() []step {
 	const noLogins = "Muster has no logins on the Nomad API"
 	return []step{
 		n.policies.step(n.migration), n.roles.step(n.migration), tokens.step(n.migration),
-		leftBehind(n.migration, "auth method", "/v1/acl/auth-methods", noLogins, func(m identity.Link) string { return m.Name }),
-		leftBehind(n.migration, "binding rule", "/v1/acl/binding-rules", noLogins, func(b identity.Link) string { return b.ID }),
+		reportUncopied(n.migration, "auth method", "/v1/acl/auth-methods", noLogins, func(m identity.Link) string { return m.Name }),
+		reportUncopied(n.migration, "binding rule", "/v1/acl/binding-rules", noLogins, func(b identity.Link) string { return b.ID }),
 	}
 }
 
@@ -108,13 +108,13 @@ func listNomadTokens(s *side) ([]nomadToken, error) {
 	return slices.DeleteFunc(all, func(t nomadToken) bool { return remoteacl.Expired(t.ExpirationTime) }), err
 }
 
-// holdsBackJob returns the obstacle of a job whose tasks would not have the policies that they have in the source.
-func (n *nomadACL) holdsBackJob(namespace, id string) string {
+// jobObstacle returns the obstacle of a job whose tasks would not have the policies that they have in the source.
+func (n *nomadACL) jobObstacle(namespace, id string) string {
 	var names []string
 	for _, p := range slices.Concat(n.listed[n.source], n.listed[n.target]) {
 		if p.JobACL.Namespace == namespace && cmp.Or(p.JobACL.JobID, id) == id {
 			names = append(names, p.Name)
 		}
 	}
-	return n.policies.holdsBack(names...)
+	return n.policies.dependencyObstacle(names...)
 }

@@ -63,20 +63,20 @@ func (j *jobs) kind() *kind[definition] {
 			if err == nil && len(warnings) > 0 {
 				j.note("job %s: %s", d, strings.Join(warnings, "; "))
 			}
-			return cmp.Or(complaint(err), j.rights.holdsBackJob(d.namespace, d.id))
+			return cmp.Or(errorObstacle(err), j.rights.jobObstacle(d.namespace, d.id))
 		},
 		compare: func(want, had definition) string {
-			if j.due(want, had) {
+			if j.onlyNeedsStart(want, had) {
 				return "being stopped"
 			}
 			return compareJobs(want, had)
 		},
-		yields: j.due,
+		isDefault: j.onlyNeedsStart,
 	}
 }
 
-// due reports whether all that is left to do is to start the job.
-func (j *jobs) due(want, had definition) bool {
+// onlyNeedsStart reports whether all that is left to do is to start the job.
+func (j *jobs) onlyNeedsStart(want, had definition) bool {
 	return j.start && want.live() && had.stopped() && compareJobs(want, had) == ""
 }
 

@@ -50,8 +50,8 @@ func (r *report) tally(kind string) *tally {
 	return r.Kinds[len(r.Kinds)-1]
 }
 
-// find records a finding, in the pass that compares.
-func (m *migration) find(kind, name string, s state, reason string) {
+// addFinding records a finding, in the pass that compares.
+func (m *migration) addFinding(kind, name string, s state, reason string) {
 	if m.writing {
 		return
 	}

@@ -32,7 +32,7 @@ func schedulerSettings(m *migration) *kind[api.SchedulerConfiguration] {
 			return []api.SchedulerConfiguration{reply.SchedulerConfig}, err
 		},
 		compare: func(want, had api.SchedulerConfiguration) string { return differing(running(want), running(had)) },
-		yields: func(_, had api.SchedulerConfiguration) bool {
+		isDefault: func(_, had api.SchedulerConfiguration) bool {
 			return differing(running(had), settings.DefaultRow) == ""
 		},
 		write: func(want api.SchedulerConfiguration, had *api.SchedulerConfiguration) error {

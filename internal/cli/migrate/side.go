@@ -180,8 +180,8 @@ func (s *side) needsToken() string {
 	return "the target needs a management token"
 }
 
-// unidentified explains a failure to read the migration's own token.
-func (s *side) unidentified(err error) error {
+// explainTokenError explains a failure to read the migration's own token.
+func (s *side) explainTokenError(err error) error {
 	if client.Status(err) == http.StatusForbidden {
 		return fmt.Errorf("%s: %w", s.needsToken(), err)
 	}
@@ -199,7 +199,7 @@ func (s *side) put(path string, body any) error {
 }
 
 // refusal returns the target's message if err refuses just one object. Any other error ends the migration.
-func refusal(err error) (words string, ok bool) {
+func refusal(err error) (message string, ok bool) {
 	status, _ := errors.AsType[api.StatusError](err)
 	ofObject := []int{http.StatusBadRequest, http.StatusNotFound, http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusNotImplemented}
 	return "the target refuses it: " + cmp.Or(status.Body, http.StatusText(status.Code)), slices.Contains(ofObject, status.Code)

@@ -99,7 +99,7 @@ var policyCommand = &command.Command{
 			Reach:    command.Scheduler,
 			Setup: sharedOnly(noShared, func(c *call) error {
 				_, err := c.api.ACLPolicies().Delete(url.PathEscape(c.Arg(0)), nil)
-				return c.done(err, "Successfully deleted %s policy!", c.Arg(0))
+				return c.printSuccess(err, "Successfully deleted %s policy!", c.Arg(0))
 			}),
 		},
 	},
@@ -136,6 +136,6 @@ func applyPolicy(f *command.Flags) action {
 			return err
 		}
 		_, err = c.api.ACLPolicies().Upsert(&policy, nil)
-		return c.done(err, "Successfully wrote %q ACL policy!", policy.Name)
+		return c.printSuccess(err, "Successfully wrote %q ACL policy!", policy.Name)
 	}
 }

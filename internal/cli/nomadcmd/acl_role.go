@@ -90,7 +90,7 @@ var roleCommand = &command.Command{
 			Reach:    command.Scheduler,
 			Setup: sharedOnly(noShared, func(c *call) error {
 				_, err := c.api.ACLRoles().Delete(url.PathEscape(c.Arg(0)), nil)
-				return c.done(err, "ACL role %s successfully deleted", c.Arg(0))
+				return c.printSuccess(err, "ACL role %s successfully deleted", c.Arg(0))
 			}),
 		},
 	},

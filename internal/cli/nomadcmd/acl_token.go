@@ -94,7 +94,7 @@ var tokenCommand = &command.Command{
 			Reach:    command.Scheduler,
 			Setup: sharedOnly(noShared, func(c *call) error {
 				_, err := c.api.ACLTokens().Delete(url.PathEscape(c.Arg(0)), nil)
-				return c.done(err, "Successfully deleted %s token!", c.Arg(0))
+				return c.printSuccess(err, "Successfully deleted %s token!", c.Arg(0))
 			}),
 		},
 	},

@@ -34,7 +34,7 @@ var serverCommand = &command.Command{
 			Reach:    command.Scheduler,
 			Setup: sharedOnly(noShared, func(c *call) error {
 				joined, err := c.api.Agent().Join(c.Args...)
-				return c.done(err, "Joined %d servers successfully", joined)
+				return c.printSuccess(err, "Joined %d servers successfully", joined)
 			}),
 		},
 		{

@@ -104,7 +104,7 @@ var allocCommand = &command.Command{
 				return onAlloc(func(c *call, a *api.Allocation) error {
 					reply, err := c.api.Allocations().Stop(a, stopQuery(*noDelay))
 					if err == nil {
-						_, err = c.evaluated(reply.EvalID)
+						_, err = c.followEval(reply.EvalID)
 					}
 					return err
 				})

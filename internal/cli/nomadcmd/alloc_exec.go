@@ -21,7 +21,7 @@ var allocExec = &command.Command{
 	Examples: []string{"-task app 8ba8 /bin/sh"},
 	Reach:    command.Scheduler,
 	Setup: withFlags(noShared, func(f *command.Flags) action {
-		which := declarePick(f)
+		which := declareAllocFlags(f)
 		task := declareTask(f)
 		session := declareSession(f)
 		return func(c *call) error {

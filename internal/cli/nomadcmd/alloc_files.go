@@ -16,20 +16,20 @@ import (
 	"muster/internal/cli/command"
 )
 
-// A pick holds the flags that say whether the first argument is an allocation or a job.
-type pick struct {
+// An allocFlags holds the flags that say whether the first argument is an allocation or a job.
+type allocFlags struct {
 	job   *bool
 	group *string
 }
 
-func declarePick(f *command.Flags) pick {
-	return pick{
+func declareAllocFlags(f *command.Flags) allocFlags {
+	return allocFlags{
 		job:   f.Bool("job", false, "ALLOCATION is a job: use one of its allocations, at random"),
 		group: f.String("group", "", "With -job, use an allocation of this `group`"),
 	}
 }
 
-func (p pick) alloc(c *call) (*api.Allocation, error) {
+func (p allocFlags) alloc(c *call) (*api.Allocation, error) {
 	if *p.job {
 		return c.allocOfJob(c.Arg(0), *p.group)
 	}
@@ -54,15 +54,15 @@ func taskOf(a *api.Allocation, name string) (string, error) {
 // maxTail is how far from its end a file is searched for its last lines, at bytesPerLine for each.
 const maxTail, bytesPerLine = 64 << 20, 4 << 10
 
-// A span holds the flags that say which part of a file to print.
-type span struct {
+// A tailFlags holds the flags that say which part of a file to print.
+type tailFlags struct {
 	flags        *command.Flags
 	follow, tail *bool
 	lines, bytes *uint
 }
 
-func declareSpan(f *command.Flags) span {
-	return span{
+func declareTailFlags(f *command.Flags) tailFlags {
+	return tailFlags{
 		flags:  f,
 		follow: f.Bool("f", false, "Keep printing what is added"),
 		tail:   f.Bool("tail", false, "Print only the end"),
@@ -71,14 +71,14 @@ func declareSpan(f *command.Flags) span {
 	}
 }
 
-func (s span) check() error {
+func (s tailFlags) check() error {
 	return cmp.Or(needs(s.flags, *s.tail, "-tail", "n", "c"), exclusive(s.flags, "n", "c"))
 }
 
 // A reader copies a file from an offset, which counts from its "start" or "end".
 type reader func(out io.Writer, origin string, offset int64, follow bool) error
 
-func (s span) copy(out io.Writer, read reader) error {
+func (s tailFlags) copy(out io.Writer, read reader) error {
 	switch {
 	case !*s.tail:
 		return read(out, api.OriginStart, 0, *s.follow)
@@ -138,8 +138,8 @@ var allocLogs = &command.Command{
 	Examples: []string{"-f -tail -job shop"},
 	Reach:    command.Scheduler,
 	Setup: withFlags(noShared, func(f *command.Flags) action {
-		which := declarePick(f)
-		part := declareSpan(f)
+		which := declareAllocFlags(f)
+		part := declareTailFlags(f)
 		task := declareTask(f)
 		stdout := f.Bool("stdout", false, "Print standard output, which is the default")
 		stderr := f.Bool("stderr", false, "Print standard error")
@@ -193,8 +193,8 @@ var allocFS = &command.Command{
 	Examples: []string{"8ba8 alloc/logs"},
 	Reach:    command.Scheduler,
 	Setup: withFlags(noShared, func(f *command.Flags) action {
-		which := declarePick(f)
-		part := declareSpan(f)
+		which := declareAllocFlags(f)
+		part := declareTailFlags(f)
 		stat := f.Bool("stat", false, "Describe PATH instead of printing it")
 		exact := f.Bool("H", false, "Print sizes in bytes")
 		files := view[*api.AllocFileInfo]{

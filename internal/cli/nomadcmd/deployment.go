@@ -55,7 +55,7 @@ var deploymentCommand = &command.Command{
 			Reach:    command.Scheduler,
 			Setup: sharedOnly(verbose, onDeployment(func(c *call, d *api.Deployment) error {
 				_, _, err := c.api.Deployments().Pause(d.ID, true, nil)
-				return c.done(err, "Deployment %q paused", c.id(d.ID))
+				return c.printSuccess(err, "Deployment %q paused", c.id(d.ID))
 			})),
 		},
 		{
@@ -66,10 +66,10 @@ var deploymentCommand = &command.Command{
 			Reach:    command.Scheduler,
 			Setup: sharedOnly(verbose|detach, onDeployment(func(c *call, d *api.Deployment) error {
 				reply, _, err := c.api.Deployments().Pause(d.ID, false, nil)
-				if err := c.done(err, "Deployment %q resumed", c.id(d.ID)); err != nil {
+				if err := c.printSuccess(err, "Deployment %q resumed", c.id(d.ID)); err != nil {
 					return err
 				}
-				return c.outcome(reply.EvalID)
+				return c.followOutcome(reply.EvalID)
 			})),
 		},
 	},
@@ -154,7 +154,7 @@ func declarePromotion(f *command.Flags) func(*call, *api.Deployment) error {
 		if err != nil {
 			return err
 		}
-		return c.outcome(reply.EvalID)
+		return c.followOutcome(reply.EvalID)
 	}
 }
 
@@ -165,11 +165,11 @@ func failDeployment(c *call, d *api.Deployment) error {
 	}
 	if reply.RevertedJobVersion == nil {
 		c.Printf("Deployment %q failed\n", c.id(d.ID))
-		_, err = c.evaluated(reply.EvalID)
+		_, err = c.followEval(reply.EvalID)
 		return err
 	}
 	c.Printf("Deployment %q failed. Auto-reverted to job version %d.\n", c.id(d.ID), *reply.RevertedJobVersion)
-	return c.outcome(reply.EvalID)
+	return c.followOutcome(reply.EvalID)
 }
 
 func (c *call) latestDeployment(jobID string) (*api.Deployment, error) {

@@ -46,7 +46,7 @@ var evalCommand = &command.Command{
 					if err != nil {
 						return err
 					}
-					return c.outcome(id)
+					return c.followOutcome(id)
 				}
 			}),
 		},

@@ -77,8 +77,8 @@ func (s search[T]) uuid(c *call, prefix string) (string, error) {
 	return s.id(found), nil
 }
 
-// wide returns a copy of c that prints whole IDs.
-func (c *call) wide() *call {
+// withFullIDs returns a copy of c that prints whole IDs.
+func (c *call) withFullIDs() *call {
 	wide := *c
 	wide.verbose = true
 	return &wide
@@ -100,7 +100,7 @@ func (c *call) jobID(prefix, filter string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	c.enter(found.Namespace)
+	c.useNamespace(found.Namespace)
 	return found.ID, nil
 }
 
@@ -118,13 +118,13 @@ func onJob(run func(c *call, id string) error) action {
 func (c *call) alloc(prefix string) (*api.Allocation, error) {
 	allocs := c.api.Allocations()
 	idOf := func(a *api.AllocationListStub) string { return a.ID }
-	id, err := search[*api.AllocationListStub]{noun: "allocation", view: allocView(c.wide()), id: idOf, fetch: allocs.List}.uuid(c, prefix)
+	id, err := search[*api.AllocationListStub]{noun: "allocation", view: allocView(c.withFullIDs()), id: idOf, fetch: allocs.List}.uuid(c, prefix)
 	if err != nil {
 		return nil, err
 	}
 	a, _, err := allocs.Info(id, nil)
 	if err == nil {
-		c.enter(a.Namespace)
+		c.useNamespace(a.Namespace)
 	}
 	return a, err
 }
@@ -154,24 +154,24 @@ func notRunning(a *api.AllocationListStub) bool {
 
 func (c *call) nodeID(prefix string) (string, error) {
 	id := func(n *api.NodeListStub) string { return n.ID }
-	return search[*api.NodeListStub]{noun: "node", view: nodeView(c.wide()), id: id, fetch: c.api.Nodes().List}.uuid(c, prefix)
+	return search[*api.NodeListStub]{noun: "node", view: nodeView(c.withFullIDs()), id: id, fetch: c.api.Nodes().List}.uuid(c, prefix)
 }
 
 func (c *call) evalID(prefix string) (string, error) {
 	id := func(e *api.Evaluation) string { return e.ID }
-	return search[*api.Evaluation]{noun: "evaluation", view: evalView(c.wide()), id: id, fetch: c.api.Evaluations().List}.uuid(c, prefix)
+	return search[*api.Evaluation]{noun: "evaluation", view: evalView(c.withFullIDs()), id: id, fetch: c.api.Evaluations().List}.uuid(c, prefix)
 }
 
 func (c *call) deployment(prefix string) (*api.Deployment, error) {
 	deployments := c.api.Deployments()
 	idOf := func(d *api.Deployment) string { return d.ID }
-	id, err := search[*api.Deployment]{noun: "deployment", view: deploymentView(c.wide()), id: idOf, fetch: deployments.List}.uuid(c, prefix)
+	id, err := search[*api.Deployment]{noun: "deployment", view: deploymentView(c.withFullIDs()), id: idOf, fetch: deployments.List}.uuid(c, prefix)
 	if err != nil {
 		return nil, err
 	}
 	d, _, err := deployments.Info(id, nil)
 	if err == nil {
-		c.enter(d.Namespace)
+		c.useNamespace(d.Namespace)
 	}
 	return d, err
 }

@@ -49,7 +49,7 @@ func follow(warn func(format string, args ...any), read func(*api.QueryOptions) 
 		},
 		Failed: func(err error) error {
 			switch {
-			case !passing(err):
+			case !isTransient(err):
 				return err
 			case failingSince.IsZero():
 				failingSince = time.Now()
@@ -68,8 +68,8 @@ func follow(warn func(format string, args ...any), read func(*api.QueryOptions) 
 	return err
 }
 
-// passing reports whether a read that failed may succeed if repeated.
-func passing(err error) bool {
+// isTransient reports whether a read that failed may succeed if repeated.
+func isTransient(err error) bool {
 	_, unreachable := errors.AsType[*url.Error](err)
 	status := statusOf(err)
 	return unreachable || errors.Is(err, io.ErrUnexpectedEOF) || status == http.StatusTooManyRequests ||
@@ -86,20 +86,20 @@ func (c *call) note(format string, args ...any) {
 	c.Printf("    "+cell(time.Now())+": "+format+"\n", args...)
 }
 
-// A news holds the last line that was printed about each subject, such as an allocation.
-type news map[string]string
+// A changeLog holds the last line that was printed about each subject, such as an allocation.
+type changeLog map[string]string
 
-// tell prints a line, unless it is the same as the last one about its subject.
-func (n news) tell(c *call, subject, format string, args ...any) {
+// print prints a line, unless it is the same as the last one about its subject.
+func (n changeLog) print(c *call, subject, format string, args ...any) {
 	if line := fmt.Sprintf(format, args...); n[subject] != line {
 		n[subject] = line
 		c.note("%s", line)
 	}
 }
 
-// outcome follows an evaluation and then its deployment, unless -detach was given.
-func (c *call) outcome(evalID string) error {
-	eval, err := c.evaluated(evalID)
+// followOutcome follows an evaluation and then its deployment, unless -detach was given.
+func (c *call) followOutcome(evalID string) error {
+	eval, err := c.followEval(evalID)
 	if err != nil || eval == nil {
 		return err
 	}
@@ -116,8 +116,8 @@ func (c *call) outcome(evalID string) error {
 	return c.followDeployment(eval.DeploymentID)
 }
 
-// evaluated follows an evaluation to its end. It returns nil if there is none, or -detach was given.
-func (c *call) evaluated(id string) (eval *api.Evaluation, err error) {
+// followEval follows an evaluation to its end. It returns nil if there is none, or -detach was given.
+func (c *call) followEval(id string) (eval *api.Evaluation, err error) {
 	if id == "" {
 		return nil, nil
 	}
@@ -127,14 +127,14 @@ func (c *call) evaluated(id string) (eval *api.Evaluation, err error) {
 	}
 	c.step("Monitoring evaluation %q", c.id(id))
 	var allocs []*api.AllocationListStub
-	told := news{}
+	changes := changeLog{}
 	err = follow(c.Warnf, func(q *api.QueryOptions) (meta *api.QueryMeta, done bool, err error) {
 		if eval, meta, err = c.api.Evaluations().Info(id, q); err != nil {
 			return nil, false, err
 		}
-		told.tell(c, "job", "Evaluation triggered by job %q", eval.JobID)
+		changes.print(c, "job", "Evaluation triggered by job %q", eval.JobID)
 		if eval.Status == api.EvalStatusPending || eval.Status == api.EvalStatusBlocked {
-			told.tell(c, "status", "Evaluation is %s", eval.Status)
+			changes.print(c, "status", "Evaluation is %s", eval.Status)
 			return meta, false, nil
 		}
 		allocs, _, err = c.api.Evaluations().Allocations(id, nil)

@@ -59,7 +59,7 @@ var jobCommand = &command.Command{
 					if err != nil {
 						return err
 					}
-					return c.outcome(eval)
+					return c.followOutcome(eval)
 				})
 			}),
 		},
@@ -99,7 +99,7 @@ var jobCommand = &command.Command{
 						if err != nil {
 							return err
 						}
-						return c.outcome(eval)
+						return c.followOutcome(eval)
 					}),
 				},
 			},
@@ -129,7 +129,7 @@ var jobCommand = &command.Command{
 								return errNoTagName
 							}
 							_, err := c.api.Jobs().UntagVersion(id, url.PathEscape(*name), nil)
-							return c.done(err, "Tag %q removed from job %q", *name, id)
+							return c.printSuccess(err, "Tag %q removed from job %q", *name, id)
 						})
 					}),
 				},
@@ -152,7 +152,7 @@ var jobStop = &command.Command{
 		f.BoolVar(&options.NoShutdownDelay, "no-shutdown-delay", false, "Do not wait out shutdown_delay")
 		f.IntVar(&options.EvalPriority, "eval-priority", 0, "The evaluation's `priority` (default: the job's)")
 		stop := func(c *call, prefix string) error {
-			c.enter(c.Nomad.Config.Namespace)
+			c.useNamespace(c.Nomad.Config.Namespace)
 			id, err := c.jobID(prefix, "")
 			if err == nil && id != prefix {
 				err = c.confirm("Stop job %q?", id)
@@ -162,7 +162,7 @@ var jobStop = &command.Command{
 			}
 			eval, _, err := c.api.Jobs().DeregisterOpts(id, &options, nil)
 			if err == nil {
-				_, err = c.evaluated(eval)
+				_, err = c.followEval(eval)
 			}
 			return err
 		}
@@ -209,7 +209,7 @@ func revertJob(c *call, id string) error {
 		return err
 	}
 	c.warn(reply.Warnings)
-	return c.outcome(reply.EvalID)
+	return c.followOutcome(reply.EvalID)
 }
 
 func scaleJob(f *command.Flags) action {
@@ -240,7 +240,7 @@ func scaleJob(f *command.Flags) action {
 			return err
 		}
 		c.warn(reply.Warnings)
-		return c.outcome(reply.EvalID)
+		return c.followOutcome(reply.EvalID)
 	})
 }
 
@@ -272,7 +272,7 @@ func dispatchJob(f *command.Flags) action {
 			return nil
 		}
 		c.Printf("\n")
-		return c.outcome(reply.EvalID)
+		return c.followOutcome(reply.EvalID)
 	}
 }
 
@@ -292,6 +292,6 @@ func tagJob(f *command.Flags) action {
 			version = job.Version
 		}
 		_, err := c.api.Jobs().TagVersion(id, *version, url.PathEscape(*name), *description, nil)
-		return c.done(err, "Job version %d tagged with name %q", *version, *name)
+		return c.printSuccess(err, "Job version %d tagged with name %q", *version, *name)
 	})
 }

@@ -102,7 +102,7 @@ func (r restart) run(c *call, id string) error {
 		}
 		time.Sleep(wait)
 	}
-	return c.done(failures, "Job restarted successfully!")
+	return c.printSuccess(failures, "Job restarted successfully!")
 }
 
 // targets returns the running allocations that the flags select. It is an error if a named group or task selects none.
@@ -171,7 +171,7 @@ func replace(c *call, a *api.Allocation, noDelay bool) error {
 		case id != a.ID && now.ClientTerminalStatus() && now.ClientStatus != api.AllocClientStatusComplete:
 			return nil, false, fmt.Errorf("its replacement %q is %s", c.id(id), now.ClientStatus)
 		case id != a.ID:
-			serving, err := serves(now)
+			serving, err := isServing(now)
 			if err != nil {
 				err = fmt.Errorf("its replacement %q %w", c.id(id), err)
 			}
@@ -185,8 +185,8 @@ func replace(c *call, a *api.Allocation, noDelay bool) error {
 	})
 }
 
-// serves reports whether a new allocation has started and, if its node judges its health, is healthy.
-func serves(a *api.Allocation) (bool, error) {
+// isServing reports whether a new allocation has started and, if its node judges its health, is healthy.
+func isServing(a *api.Allocation) (bool, error) {
 	group := a.GetTaskGroup()
 	byHand := a.DeploymentID != "" && group.Update != nil && *group.Update.HealthCheck == "manual"
 	switch status := a.DeploymentStatus; {

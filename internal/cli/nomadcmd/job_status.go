@@ -96,7 +96,7 @@ func (r jobReport) formatAll(c *call) error {
 		jobs, meta, err := c.api.Jobs().List(q)
 		states := make([]jobState, len(jobs))
 		for i := 0; i < len(jobs) && err == nil; i++ {
-			c.enter(jobs[i].Namespace)
+			c.useNamespace(jobs[i].Namespace)
 			states[i], err = r.fetch(c, jobs[i].ID)
 		}
 		return states, meta, err

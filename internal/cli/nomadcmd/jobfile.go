@@ -32,7 +32,7 @@ var jobInit = &command.Command{
 			path := cmp.Or(c.Arg(0), "example.nomad.hcl")
 			lines := slices.Collect(strings.Lines(exampleJob))
 			lines = slices.DeleteFunc(lines, func(line string) bool { return *short && strings.HasPrefix(strings.TrimSpace(line), "#") })
-			return c.done(command.CreateFile(path, []byte(strings.Join(lines, "")), 0o644), "Example job file written to %s", path)
+			return c.printSuccess(command.CreateFile(path, []byte(strings.Join(lines, "")), 0o644), "Example job file written to %s", path)
 		}
 	}),
 }
@@ -83,7 +83,7 @@ func (j jobFile) read(c *call) (*api.Job, *api.JobSubmission, error) {
 		return nil, nil, fmt.Errorf("the job has faults:\n%s", strings.Join(faults.Locate(in.Name, in.Source).Lines(), "\n"))
 	}
 	if namespace := value(job.Namespace); namespace != "" {
-		c.enter(namespace)
+		c.useNamespace(namespace)
 	}
 	if region := value(job.Region); region != "" && region != api.GlobalRegion {
 		c.api.SetRegion(region)
@@ -192,7 +192,7 @@ func (c *call) register(job *api.Job, options *api.RegisterOptions) error {
 	if next, ok := nextLaunch(job); ok {
 		c.Printf("Approximate next launch time: %s\n", next)
 	}
-	return c.outcome(reply.EvalID)
+	return c.followOutcome(reply.EvalID)
 }
 
 // nextLaunch says when a periodic job runs next, in its own time zone.

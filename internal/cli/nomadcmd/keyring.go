@@ -60,7 +60,7 @@ var rootKeyCommand = &command.Command{
 						force := f.Bool("force", false, "Delete it even if it is still in use")
 						return func(c *call) error {
 							_, err := c.api.Keyring().Delete(&api.KeyringDeleteOptions{KeyID: c.Arg(0), Force: *force}, nil)
-							return c.done(err, "removed encryption key %s", c.Arg(0))
+							return c.printSuccess(err, "removed encryption key %s", c.Arg(0))
 						}
 					}),
 				},
@@ -89,7 +89,7 @@ func gossipCommand(keygen *command.Command) *command.Command {
 			Reach:    command.Scheduler,
 			Setup: sharedOnly(noShared, func(c *call) error {
 				_, err := do(c.api.Agent(), c.Arg(0))
-				return c.done(err, "Keyring updated")
+				return c.printSuccess(err, "Keyring updated")
 			}),
 		}
 	}

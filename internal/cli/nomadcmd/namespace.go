@@ -74,7 +74,7 @@ var namespaceCommand = &command.Command{
 			Reach:    command.Scheduler,
 			Setup: sharedOnly(noShared, func(c *call) error {
 				_, err := c.api.Namespaces().Delete(url.PathEscape(c.Arg(0)), nil)
-				return c.done(err, "Successfully deleted namespace %q!", c.Arg(0))
+				return c.printSuccess(err, "Successfully deleted namespace %q!", c.Arg(0))
 			}),
 		},
 	},
@@ -111,6 +111,6 @@ func applyNamespace(f *command.Flags) action {
 			n.Description = *description
 		}
 		_, err = c.api.Namespaces().Register(&n, nil)
-		return c.done(err, "Successfully applied namespace %q!", n.Name)
+		return c.printSuccess(err, "Successfully applied namespace %q!", n.Name)
 	}
 }

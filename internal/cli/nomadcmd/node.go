@@ -47,7 +47,7 @@ var nodeCommand = &command.Command{
 					if *enable {
 						eligibility = "eligible"
 					}
-					return c.done(err, "Node %q scheduling eligibility set: %s for scheduling", id, eligibility)
+					return c.printSuccess(err, "Node %q scheduling eligibility set: %s for scheduling", id, eligibility)
 				}
 			}),
 		},

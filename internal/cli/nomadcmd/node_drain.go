@@ -64,9 +64,9 @@ func drainNode(f *command.Flags) action {
 		}
 		_, err = c.api.Nodes().UpdateDrainOpts(id, &api.DrainOptions{DrainSpec: spec, MarkEligible: *disable && !*ineligible, Meta: meta}, nil)
 		if *disable {
-			return c.done(err, "Node %q drain strategy unset", id)
+			return c.printSuccess(err, "Node %q drain strategy unset", id)
 		}
-		if err := c.done(err, "Node %q drain strategy set", id); err != nil || c.detach {
+		if err := c.printSuccess(err, "Node %q drain strategy set", id); err != nil || c.detach {
 			return err
 		}
 		return c.followDrain(id)
@@ -77,7 +77,7 @@ func drainNode(f *command.Flags) action {
 func (c *call) followDrain(id string) error {
 	c.step("Monitoring node %q; Ctrl-C leaves the drain running", c.id(id))
 	var node *api.Node
-	told := news{}
+	changes := changeLog{}
 	err := follow(c.Warnf, func(q *api.QueryOptions) (meta *api.QueryMeta, done bool, err error) {
 		if node, meta, err = c.api.Nodes().Info(id, q); err != nil {
 			return nil, false, err
@@ -87,14 +87,14 @@ func (c *call) followDrain(id string) error {
 		for _, a := range allocs {
 			state := a.ClientStatus
 			switch {
-			case a.ClientTerminalStatus() && told[a.ID] == "":
+			case a.ClientTerminalStatus() && changes[a.ID] == "":
 				continue
 			case a.ClientTerminalStatus():
 			case a.ServerTerminalStatus() || a.DesiredTransition.ShouldMigrate():
 				state = "draining"
 				done = done && node.Status != api.NodeStatusReady
 			}
-			told.tell(c, a.ID, "Alloc %q (%s) is %s", c.id(a.ID), a.Name, state)
+			changes.print(c, a.ID, "Alloc %q (%s) is %s", c.id(a.ID), a.Name, state)
 		}
 		return meta, done, err
 	})

@@ -44,8 +44,8 @@ type call struct {
 	page                       api.QueryOptions
 }
 
-// enter makes the rest of the call's requests use a namespace.
-func (c *call) enter(namespace string) {
+// useNamespace makes the rest of the call's requests use a namespace.
+func (c *call) useNamespace(namespace string) {
 	c.api.SetNamespace(namespace)
 	c.Nomad.Sockets.SetNamespace(namespace)
 }
@@ -101,8 +101,8 @@ func of[T any](owner string, list func(string, *api.QueryOptions) ([]T, *api.Que
 	return func(q *api.QueryOptions) ([]T, *api.QueryMeta, error) { return list(owner, q) }
 }
 
-// done prints a line if a write succeeded.
-func (c *call) done(err error, format string, args ...any) error {
+// printSuccess prints a line if a write succeeded.
+func (c *call) printSuccess(err error, format string, args ...any) error {
 	if err == nil {
 		c.Printf(format+"\n", args...)
 	}

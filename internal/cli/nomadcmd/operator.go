@@ -71,10 +71,10 @@ func onPeer(success string, byID, byAddress func(*api.Operator, string, *api.Wri
 			}
 			if *id != "" {
 				err := byID(c.api.Operator(), *id, nil)
-				return c.done(err, success, *id)
+				return c.printSuccess(err, success, *id)
 			}
 			err := byAddress(c.api.Operator(), *address, nil)
-			return c.done(err, success, *address)
+			return c.printSuccess(err, success, *address)
 		}
 	}
 }
@@ -147,7 +147,7 @@ var autopilotCommand = &command.Command{
 					if err == nil && !stored {
 						err = errChangedMeanwhile
 					}
-					return c.done(err, "Configuration updated!")
+					return c.printSuccess(err, "Configuration updated!")
 				}
 			}),
 		},
@@ -237,6 +237,6 @@ func setScheduler(f *command.Flags) action {
 		if err == nil && !reply.Updated {
 			err = errChangedMeanwhile
 		}
-		return c.done(err, "Scheduler configuration updated!")
+		return c.printSuccess(err, "Scheduler configuration updated!")
 	}
 }

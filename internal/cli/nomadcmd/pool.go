@@ -69,7 +69,7 @@ var poolCommand = &command.Command{
 			Reach:    command.Scheduler,
 			Setup: sharedOnly(noShared, func(c *call) error {
 				_, err := c.api.NodePools().Delete(c.Arg(0), nil)
-				return c.done(err, "Successfully deleted node pool %q!", c.Arg(0))
+				return c.printSuccess(err, "Successfully deleted node pool %q!", c.Arg(0))
 			}),
 		},
 	},
@@ -104,7 +104,7 @@ func applyPool(f *command.Flags) action {
 			return err
 		}
 		_, err = c.api.NodePools().Register(&pool, nil)
-		return c.done(err, "Successfully applied node pool %q!", pool.Name)
+		return c.printSuccess(err, "Successfully applied node pool %q!", pool.Name)
 	}
 }
 

@@ -29,7 +29,7 @@ func (c *call) watchDeployment(id string) (*api.Deployment, error) {
 	fd, live := terminalOf(c.Stdout)
 	live = live && os.Getenv("TERM") != "dumb"
 	var p progress
-	told := news{}
+	changes := changeLog{}
 	view := screen{call: c}
 	warn := func(format string, args ...any) {
 		view.draw(0, func(*call) {})
@@ -46,17 +46,17 @@ func (c *call) watchDeployment(id string) (*api.Deployment, error) {
 			_, height, _ := term.GetSize(fd) // an unknown height is 0, and sets no limit
 			view.draw(height, p.print)
 		} else {
-			p.tell(c, told)
+			p.printChanges(c, changes)
 		}
 		return meta, ended(p.Deployment), nil
 	})
 	return p.Deployment, err
 }
 
-// tell prints what has changed.
-func (p progress) tell(c *call, told news) {
+// printChanges prints what has changed.
+func (p progress) printChanges(c *call, changes changeLog) {
 	for _, a := range p.allocs {
-		told.tell(c, a.ID, "Allocation %q (%s) is %s: %s", c.id(a.ID), a.Name, health(a), latestEvent(a))
+		changes.print(c, a.ID, "Allocation %q (%s) is %s: %s", c.id(a.ID), a.Name, health(a), latestEvent(a))
 	}
 	for name, g := range sorted(p.TaskGroups) {
 		line := fmt.Sprintf("%d desired, %d placed, %d healthy, %d unhealthy", g.DesiredTotal, g.PlacedAllocs, g.HealthyAllocs, g.UnhealthyAllocs)
@@ -66,9 +66,9 @@ func (p progress) tell(c *call, told news) {
 		if !g.RequireProgressBy.IsZero() && !ended(p.Deployment) {
 			line += ", progress due by " + cell(g.RequireProgressBy)
 		}
-		told.tell(c, "group "+name, "Group %q: %s", name, line)
+		changes.print(c, "group "+name, "Group %q: %s", name, line)
 	}
-	told.tell(c, "status", "Deployment %q %s: %s", c.id(p.ID), p.Status, p.StatusDescription)
+	changes.print(c, "status", "Deployment %q %s: %s", c.id(p.ID), p.Status, p.StatusDescription)
 }
 
 // print prints the deployment's groups, and the allocations that are not healthy yet.

@@ -38,7 +38,7 @@ var scalingCommand = &command.Command{
 						idOf := func(p *api.ScalingPolicyListStub) string { return p.ID }
 						id, err := search[*api.ScalingPolicyListStub]{
 							noun:  "scaling policy",
-							view:  scalingView(c.wide()),
+							view:  scalingView(c.withFullIDs()),
 							id:    idOf,
 							fetch: c.api.Scaling().ListPolicies,
 						}.uuid(c, c.Arg(0))

@@ -46,7 +46,7 @@ var serviceCommand = &command.Command{
 			Reach:    command.Scheduler,
 			Setup: sharedOnly(noShared, func(c *call) error {
 				_, err := c.api.Services().Delete(c.Arg(0), c.Arg(1), nil)
-				return c.done(err, "Successfully deleted service registration")
+				return c.printSuccess(err, "Successfully deleted service registration")
 			}),
 		},
 	},

@@ -61,7 +61,7 @@ A VALUE of @FILE or - is read from there. Replacing needs -check-index or -force
 					} else {
 						_, err = c.api.Variables().Delete(c.Arg(0), nil)
 					}
-					return c.done(err, "Successfully purged variable %q!", c.Arg(0))
+					return c.printSuccess(err, "Successfully purged variable %q!", c.Arg(0))
 				}
 			}),
 		},
@@ -81,7 +81,7 @@ A VALUE of @FILE or - is read from there. Replacing needs -check-index or -force
 						return errors.New("-out must be hcl or json")
 					}
 					path := cmp.Or(c.Arg(0), "spec.nv."+*form)
-					return c.done(command.CreateFile(path, []byte(text), 0o600), "Example variable specification written to %s", path)
+					return c.printSuccess(command.CreateFile(path, []byte(text), 0o600), "Example variable specification written to %s", path)
 				}
 			}),
 		},
@@ -195,7 +195,7 @@ func putVariable(f *command.Flags) action {
 			return err
 		}
 		if v.Namespace != "" && !f.Given("namespace") {
-			c.enter(v.Namespace)
+			c.useNamespace(v.Namespace)
 		}
 		write := c.api.Variables().CheckedUpdate
 		v.Namespace = ""

@@ -86,7 +86,7 @@ func (l varLocker) acquire(ctx context.Context, c *call) (*api.Variable, time.Ti
 			Path: c.Arg(0),
 			Lock: &api.VariableLock{TTL: l.ttl.String(), LockDelay: l.delay.String()},
 		}, nil)
-		if passing(err) && failures < l.retries {
+		if isTransient(err) && failures < l.retries {
 			failures++
 		} else if statusOf(err) != http.StatusConflict || l.earlyReturn {
 			return held, since, err
@@ -108,7 +108,7 @@ func (l varLocker) renew(ctx context.Context, c *call, lock api.Variable, since 
 		cancel()
 		if err == nil {
 			since = began
-		} else if expired || !passing(err) {
+		} else if expired || !isTransient(err) {
 			return err
 		}
 	}

@@ -42,7 +42,7 @@ type foreignDirectory interface {
 }
 
 // connect finds out whether the agent is Muster, Consul or Nomad. If how.defaultPolicy is set, a Consul is not asked for its own.
-func connect(c *command.Call, aboutNomad bool, how reading) (*cluster, error) {
+func connect(c *command.Call, aboutNomad bool, how policyOptions) (*cluster, error) {
 	endpoint, err := c.Endpoint(aboutNomad)
 	if err != nil {
 		return nil, err
@@ -66,7 +66,7 @@ func connect(c *command.Call, aboutNomad bool, how reading) (*cluster, error) {
 
 // connectMuster is connect for a command that needs records which only Muster keeps. what names them in the error.
 func connectMuster(c *command.Call, aboutNomad bool, what string) (*cluster, error) {
-	cl, err := connect(c, aboutNomad, reading{})
+	cl, err := connect(c, aboutNomad, policyOptions{})
 	if err == nil && cl.foreign != nil {
 		return nil, fmt.Errorf("the agent is a %s, which keeps no record of %s; Muster does", cl.product(), what)
 	}
@@ -149,7 +149,7 @@ func (cl *cluster) policy(name string, dialect acl.Dialect) (identity.RuleSource
 }
 
 // allowsByDefault returns the default policy, unless how overrides it.
-func (cl *cluster) allowsByDefault(how reading) (bool, error) {
+func (cl *cluster) allowsByDefault(how policyOptions) (bool, error) {
 	if how.defaultPolicy != "" {
 		return how.allows(), nil
 	}

@@ -35,7 +35,7 @@ func lookUp(c *command.Call, aboutNomad, asJSON bool, found error) error {
 	if err := cl.get("/v1/muster/decision/"+url.PathEscape(strings.ToUpper(c.Arg(0))), &r); err != nil {
 		return command.Failf("Error reading decision: %v", err)
 	}
-	if err := conclude(c, asJSON, r, true, showDecision); err != nil {
+	if err := printResult(c, asJSON, r, true, showDecision); err != nil {
 		return err
 	}
 	return found

@@ -50,7 +50,7 @@ Without acl:read a token sees only its own. Exits with 2 if there are any.`,
 				if uint64(len(groups)) == *limit {
 					c.Warnf("Note: these are the newest %d groups; see -limit.", *limit)
 				}
-				return conclude(c, *asJSON, groups, len(groups) == 0, func(c *command.Call, groups []record.Record) {
+				return printResult(c, *asJSON, groups, len(groups) == 0, func(c *command.Call, groups []record.Record) {
 					showDenials(c, groups)
 					if len(groups) == 0 {
 						c.Printf("No recent denials.\n")

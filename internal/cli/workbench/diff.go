@@ -32,7 +32,7 @@ policy, and each token that holds it has its recorded use judged by NEW. Nothing
 Exits with 0 if both allow the same and nothing would break, and with 2 if not.`,
 		Examples: []string{"old.hcl new.hcl", "-policy app new.hcl", "-dialect legacy legacy.hcl translated.hcl"},
 		Setup: func(f *command.Flags) command.Action {
-			var older, newer reading
+			var older, newer policyOptions
 			older.declare(f)
 			f.Func("new-dialect", "The `dialect` of NEW, if it is not that of OLD", newer.setDialect)
 			name := f.String("policy", "", "The `name` of the live policy that NEW is to replace")
@@ -46,13 +46,13 @@ Exits with 0 if both allow the same and nothing would break, and with 2 if not.`
 					return err
 				}
 				breaks := slices.ContainsFunc(result.Tokens, func(t usage.Impact) bool { return t.Count > 0 })
-				return conclude(c, *asJSON, result, result.Equal && !breaks, showComparison)
+				return printResult(c, *asJSON, result, result.Equal && !breaks, showComparison)
 			}
 		},
 	}
 }
 
-func diff(c *command.Call, name string, how reading, newDialect acl.Dialect) (result comparison, _ error) {
+func diff(c *command.Call, name string, how policyOptions, newDialect acl.Dialect) (result comparison, _ error) {
 	path := c.Args[len(c.Args)-1]
 	text, err := readFile(c, path)
 	if err != nil {

@@ -39,7 +39,7 @@ Exits with 0 if it is allowed in full, 2 if not, and 1 on an error.`,
 					if f.Given("accessor", "policy", "policy-name", "on", "prefix", "sidecar", "default-policy") {
 						return fmt.Errorf("%.64q is no permission, and a decision is shown as it was made, without those options", c.Arg(0))
 					}
-					return lookUp(c, whose.dialect == acl.Nomad, *asJSON, errNo)
+					return lookUp(c, whose.dialect == acl.Nomad, *asJSON, errAnswerIsNo)
 				}
 				q, err := parseQuestion(c.Args)
 				if len(c.Args) == 1 {
@@ -68,16 +68,16 @@ func explain(c *command.Call, whose selection, q question, given map[acl.Resourc
 		return err
 	}
 	if q.method == "" {
-		v, err := s.judge(q.need)
+		v, err := s.decide(q.need)
 		if err != nil {
 			return err
 		}
 		if sidecar := q.need.AsSidecar(); !v.Allowed && sidecar != q.need && q.need.Permission.Resource() == acl.Service {
-			if other, _ := s.judge(sidecar); other.Allowed {
+			if other, _ := s.decide(sidecar); other.Allowed {
 				c.Warnf("Note: it is allowed for the sidecar that has this name; see -sidecar.")
 			}
 		}
-		return conclude(c, asJSON, v, v.Allowed, func(c *command.Call, v analysis.Verdict) {
+		return printResult(c, asJSON, v, v.Allowed, func(c *command.Call, v analysis.Verdict) {
 			outcome := "denied"
 			if v.Allowed {
 				outcome = "allowed"
@@ -90,11 +90,11 @@ func explain(c *command.Call, whose selection, q question, given map[acl.Resourc
 	if err != nil {
 		return err
 	}
-	p, err := request.Predict(s.judge, given)
+	p, err := request.Predict(s.decide, given)
 	if err != nil {
 		return err
 	}
-	return conclude(c, asJSON, p, p.Allowed, showPrediction)
+	return printResult(c, asJSON, p, p.Allowed, showPrediction)
 }
 
 func showReasons(c *command.Call, indent string, v analysis.Verdict) {

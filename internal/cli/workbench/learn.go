@@ -14,8 +14,8 @@ import (
 	"muster/internal/cli/command"
 )
 
-// A lesson is the result of learn: the least policy that covers one token's recorded use, and what the record lacks.
-type lesson struct {
+// A learnResult is the result of learn: the least policy that covers one token's recorded use, and what the record lacks.
+type learnResult struct {
 	AccessorID, Description string
 	First, Last             time.Time `json:",omitzero"`
 	Complete                bool
@@ -32,7 +32,7 @@ func learnCommand() *command.Command {
 with 2 if the record is incomplete. Without -accessor, lists when each token was last used.`,
 		Examples: []string{"", "-accessor 6a12 > app.hcl", "-fold -accessor 6a12"},
 		Setup: func(f *command.Flags) command.Action {
-			var how reading
+			var how policyOptions
 			f.Func("dialect", "The API that the policy is to be written through, `consul|nomad` (default: the token's own)", how.setDialect)
 			accessor := f.String("accessor", "", "The token's `ID`, or a unique start of it, or anonymous")
 			fold := f.Bool("fold", false, "Take three or more sibling names for a prefix")
@@ -51,7 +51,7 @@ with 2 if the record is incomplete. Without -accessor, lists when each token was
 					if err := cl.get(usage.Prefix+"usage", &list); err != nil {
 						return err
 					}
-					return conclude(c, *asJSON, list, true, showLastUse)
+					return printResult(c, *asJSON, list, true, showLastUse)
 				}
 				h, err := cl.token(*accessor)
 				if err != nil {
@@ -65,22 +65,22 @@ with 2 if the record is incomplete. Without -accessor, lists when each token was
 					c.Warnf("Warning: the record is incomplete: %s.", gap)
 				}
 				dialect := cmp.Or(how.dialect, h.API.Dialect())
-				return conclude(c, *asJSON, l, l.Complete, func(c *command.Call, l lesson) { l.show(c, dialect) })
+				return printResult(c, *asJSON, l, l.Complete, func(c *command.Call, l learnResult) { l.show(c, dialect) })
 			}
 		},
 	}
 }
 
-func (cl *cluster) learn(h identity.Holder, fold bool) (lesson, error) {
+func (cl *cluster) learn(h identity.Holder, fold bool) (learnResult, error) {
 	var record usage.Record
 	held, err := usage.Parser{}.Set(h)
 	if err != nil {
-		return lesson{}, err
+		return learnResult{}, err
 	}
 	if err := cl.get(usage.Prefix+"usage/"+url.PathEscape(h.AccessorID), &record); err != nil {
-		return lesson{}, err
+		return learnResult{}, err
 	}
-	l := lesson{AccessorID: h.AccessorID, Description: h.Description, First: record.First, Last: record.Last, Complete: record.Complete()}
+	l := learnResult{AccessorID: h.AccessorID, Description: h.Description, First: record.First, Last: record.Last, Complete: record.Complete()}
 	for _, need := range record.Beyond {
 		l.Gaps = append(l.Gaps, "the token used more names than are kept, and the rest need "+analysis.SubjectOf(need).Words(need.Permission))
 	}
@@ -96,7 +96,7 @@ func (cl *cluster) learn(h identity.Holder, fold bool) (lesson, error) {
 	return l, err
 }
 
-func (l lesson) show(c *command.Call, dialect acl.Dialect) {
+func (l learnResult) show(c *command.Call, dialect acl.Dialect) {
 	if l.Last.IsZero() {
 		c.Printf("# The token %s has not been used.\n", l.AccessorID)
 	} else {

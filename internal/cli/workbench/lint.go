@@ -44,7 +44,7 @@ so is each policy of the cluster. Exits with 2 if there are findings.`,
 					findings = append(findings, analysis.Lint(set)...)
 				}
 				findings = slices.DeleteFunc(findings, func(f analysis.Finding) bool { return slices.Contains(*ignored, string(f.Fault)) })
-				outcome := conclude(c, *asJSON, findings, len(findings) == 0, showFindings)
+				outcome := printResult(c, *asJSON, findings, len(findings) == 0, showFindings)
 				return cmp.Or(unread, outcome)
 			}
 		},
@@ -60,10 +60,10 @@ func (s selection) sets(c *command.Call, together bool) (sets []analysis.Set, un
 	if s.accessor == "" && !together {
 		parts = nil
 		for _, file := range s.files {
-			parts = append(parts, selection{reading: s.reading, files: []string{file}})
+			parts = append(parts, selection{policyOptions: s.policyOptions, files: []string{file}})
 		}
 		for _, name := range s.names {
-			parts = append(parts, selection{reading: s.reading, names: []string{name}})
+			parts = append(parts, selection{policyOptions: s.policyOptions, names: []string{name}})
 		}
 	}
 	for _, part := range parts {
@@ -77,7 +77,7 @@ func (s selection) sets(c *command.Call, together bool) (sets []analysis.Set, un
 }
 
 func (s selection) allLive(c *command.Call) (sets []analysis.Set, unread error) {
-	cl, err := connect(c, s.dialect == acl.Nomad, s.reading)
+	cl, err := connect(c, s.dialect == acl.Nomad, s.policyOptions)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +85,7 @@ func (s selection) allLive(c *command.Call) (sets []analysis.Set, unread error) 
 	if err != nil {
 		return nil, err
 	}
-	allows, err := cl.allowsByDefault(s.reading)
+	allows, err := cl.allowsByDefault(s.policyOptions)
 	if err != nil {
 		return nil, err
 	}

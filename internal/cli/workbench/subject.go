@@ -16,7 +16,7 @@ import (
 
 // A selection says whose rights to look at: some policies', or a live token's. The zero selection is the token in use.
 type selection struct {
-	reading
+	policyOptions
 	files, names []string
 	accessor     string
 }
@@ -43,13 +43,13 @@ func (s selection) open(c *command.Call, aboutNomad bool) (*subject, error) {
 	if len(s.files) > 0 && len(s.names) == 0 {
 		return &subject{set: analysis.NewSet(s.allows(), policies...), nomad: policies[0].Dialect == acl.Nomad}, nil
 	}
-	cl, err := connect(c, aboutNomad || s.dialect == acl.Nomad, s.reading)
+	cl, err := connect(c, aboutNomad || s.dialect == acl.Nomad, s.policyOptions)
 	if err != nil {
 		return nil, err
 	}
 	sub := &subject{cluster: cl, nomad: cl.isNomad()}
 	if s.accessor == "" && len(s.names) == 0 && cl.foreign == nil {
-		if may, err := sub.judge(acl.ACLRead.Need()); err != nil || !may.Allowed || cl.self.AccessorID == "" {
+		if may, err := sub.decide(acl.ACLRead.Need()); err != nil || !may.Allowed || cl.self.AccessorID == "" {
 			return sub, err
 		}
 	}
@@ -83,12 +83,12 @@ func (s selection) holder(cl *cluster) (h identity.Holder, err error) {
 			h.API = identity.Nomad
 		}
 	}
-	h.AllowByDefault, err = cl.allowsByDefault(s.reading)
+	h.AllowByDefault, err = cl.allowsByDefault(s.policyOptions)
 	return h, err
 }
 
-// judge decides whether the subject has a permission, and why. It is a demand.Judge.
-func (s *subject) judge(need acl.Need) (analysis.Verdict, error) {
+// decide decides whether the subject has a permission, and why. It is a demand.Judge.
+func (s *subject) decide(need acl.Need) (analysis.Verdict, error) {
 	switch cl := s.cluster; {
 	case s.set.Authorizer == nil:
 		var answers [1]usage.Answer

@@ -51,7 +51,7 @@ Exits with 2 if an assertion fails.`,
 					}
 				}
 				failed := slices.ContainsFunc(results, func(r result) bool { return !r.Passed })
-				return conclude(c, *asJSON, results, !failed, showResults)
+				return printResult(c, *asJSON, results, !failed, showResults)
 			}
 		},
 	}
@@ -93,7 +93,7 @@ func outcomeOf(allowed bool) demand.Outcome {
 // try asks the question, and sets the outcome and its reason in r.
 func (t testCase) try(s *subject, q question, r *result) error {
 	if q.method == "" {
-		v, err := s.judge(q.need)
+		v, err := s.decide(q.need)
 		r.Got = outcomeOf(v.Allowed)
 		r.Because = v.Because
 		r.ToAllow, r.AddTo = v.ToAllow, v.AddTo
@@ -103,7 +103,7 @@ func (t testCase) try(s *subject, q question, r *result) error {
 	if err != nil {
 		return err
 	}
-	p, err := request.Predict(s.judge, t.given)
+	p, err := request.Predict(s.decide, t.given)
 	r.Got = p.Outcome
 	r.Because = "it needs no permission"
 	if len(p.Checks) > 0 {

@@ -25,7 +25,7 @@ var translateCommand = &command.Command{
 			if err != nil {
 				return inFile(c.Arg(0), err)
 			}
-			return conclude(c, *asJSON, translation{rules}, true, func(c *command.Call, t translation) { c.Text(strings.TrimSuffix(t.Rules, "\n")) })
+			return printResult(c, *asJSON, translation{rules}, true, func(c *command.Call, t translation) { c.Text(strings.TrimSuffix(t.Rules, "\n")) })
 		}
 	},
 }

@@ -14,28 +14,28 @@ import (
 	"muster/internal/cli/remoteacl"
 )
 
-// A portrait is a token as whoami shows it.
-type portrait struct {
+// A tokenSummary is a token as whoami shows it.
+type tokenSummary struct {
 	AccessorID  string   `json:",omitempty"`
 	Description string   `json:",omitempty"`
 	Management  bool     `json:",omitempty"`
 	Holds       []string `json:",omitempty"`
 }
 
-type slotPortrait struct {
+type slotSummary struct {
 	Slot identity.Slot
 	From string `json:",omitempty"`
-	portrait
+	tokenSummary
 	Problem string `json:",omitempty"`
 }
 
 type whoAmI struct {
 	Enabled bool // whether ACLs are enabled
-	portrait
-	Anonymous bool           `json:",omitempty"`
-	Slot      string         `json:",omitempty"` // the agent's slot whose token was used, since the request had none
-	Slots     []slotPortrait `json:",omitempty"`
-	Unseen    []string       `json:",omitempty"` // what the token may not be shown
+	tokenSummary
+	Anonymous bool          `json:",omitempty"`
+	Slot      string        `json:",omitempty"` // the agent's slot whose token was used, since the request had none
+	Slots     []slotSummary `json:",omitempty"`
+	Unseen    []string      `json:",omitempty"` // what the token may not be shown
 }
 
 func whoAmICommand() *command.Command {
@@ -47,7 +47,7 @@ func whoAmICommand() *command.Command {
 		Setup: func(f *command.Flags) command.Action {
 			asJSON := f.Format()
 			return func(c *command.Call) error {
-				cl, err := connect(c, false, reading{defaultPolicy: "deny"})
+				cl, err := connect(c, false, policyOptions{defaultPolicy: "deny"})
 				if err != nil {
 					return err
 				}
@@ -55,8 +55,8 @@ func whoAmICommand() *command.Command {
 				if err != nil {
 					return err
 				}
-				broken := slices.ContainsFunc(me.Slots, func(s slotPortrait) bool { return s.Problem != "" })
-				return conclude(c, *asJSON, me, !broken, showMe)
+				broken := slices.ContainsFunc(me.Slots, func(s slotSummary) bool { return s.Problem != "" })
+				return printResult(c, *asJSON, me, !broken, showMe)
 			}
 		},
 	}
@@ -67,7 +67,7 @@ func (cl *cluster) whoAmI() (whoAmI, error) {
 	if cl.foreign == nil && cl.self.AccessorID == "" {
 		return whoAmI{}, nil
 	}
-	err := cl.ownPortrait(&me.portrait)
+	err := cl.readOwnToken(&me.tokenSummary)
 	me.AccessorID = cmp.Or(me.AccessorID, cl.self.AccessorID)
 	if cl.foreign != nil || cl.isNomad() {
 		if cl.foreign == nil { // A workload or an anonymous caller has no token to read.
@@ -81,12 +81,12 @@ func (cl *cluster) whoAmI() (whoAmI, error) {
 	} else if err != nil {
 		return me, err
 	}
-	reads, err := (&subject{cluster: cl}).judge(acl.ACLRead.Need())
+	reads, err := (&subject{cluster: cl}).decide(acl.ACLRead.Need())
 	if !reads.Allowed && occupants != nil {
 		me.Unseen = append(me.Unseen, "what the slots' tokens hold, which needs acl:read")
 	}
 	for _, o := range occupants {
-		slot := slotPortrait{Slot: o.Slot, From: o.From, Problem: cmp.Or(o.Dead, o.Unchecked)}
+		slot := slotSummary{Slot: o.Slot, From: o.From, Problem: cmp.Or(o.Dead, o.Unchecked)}
 		slot.AccessorID = o.AccessorID
 		if reads.Allowed && slot.Problem == "" && o.AccessorID != "" && o.AccessorID != identity.RecoveryAccessor {
 			h, failed := cl.Holder(o.AccessorID)
@@ -102,16 +102,16 @@ func (cl *cluster) whoAmI() (whoAmI, error) {
 	return me, err
 }
 
-// ownPortrait reads the token in use, which needs no permission on any agent.
-func (cl *cluster) ownPortrait(p *portrait) error {
+// readOwnToken reads the token in use, which needs no permission on any agent.
+func (cl *cluster) readOwnToken(p *tokenSummary) error {
 	if cl.isNomad() {
 		t, err := (&remoteacl.Nomad{Get: cl.getWithHeader}).Token("")
-		*p = portrait{AccessorID: t.AccessorID, Description: t.Name, Management: t.IsManagement()}
+		*p = tokenSummary{AccessorID: t.AccessorID, Description: t.Name, Management: t.IsManagement()}
 		p.Holds = append(labelled("policy", t.Policies...), labelled("role", linkNames(t.Roles)...)...)
 		return err
 	}
 	t, err := (&remoteacl.Consul{Get: cl.getWithHeader}).Token("")
-	*p = portrait{AccessorID: t.AccessorID, Description: t.Description}
+	*p = tokenSummary{AccessorID: t.AccessorID, Description: t.Description}
 	p.Holds = append(labelled("policy", linkNames(t.Policies)...), labelled("role", linkNames(t.Roles)...)...)
 	for _, id := range t.ServiceIdentities {
 		p.Holds = append(p.Holds, labelled("service identity", id.ServiceName)...)
@@ -142,7 +142,7 @@ func labelled(kind string, names ...string) (labels []string) {
 	return labels
 }
 
-func (p portrait) holds() string {
+func (p tokenSummary) holds() string {
 	if p.Management {
 		return "everything, as a management token"
 	}
@@ -168,7 +168,7 @@ func showMe(c *command.Call, me whoAmI) {
 		case s.From != "":
 			rows = append(rows, []string{string(s.Slot), s.AccessorID, s.From, s.holds()})
 		default:
-			rows = append(rows, []string{string(s.Slot), "empty", "-", cmp.Or(standIns[s.Slot], "-")})
+			rows = append(rows, []string{string(s.Slot), "empty", "-", cmp.Or(slotFallbacks[s.Slot], "-")})
 		}
 	}
 	if me.Slots != nil {
@@ -180,8 +180,8 @@ func showMe(c *command.Call, me whoAmI) {
 	}
 }
 
-// standIns says whose token is used while a slot is empty.
-var standIns = map[identity.Slot]string{
+// slotFallbacks says whose token is used while a slot is empty.
+var slotFallbacks = map[identity.Slot]string{
 	identity.DefaultSlot:      "the anonymous token stands in",
 	identity.DNSSlot:          "the default slot stands in",
 	identity.RegistrationSlot: "the default slot stands in",

@@ -20,7 +20,7 @@ func whoCanCommand() *command.Command {
 		Help:     questionHelp + "\nOn Muster, the tokens that can get it by submitting a job come last.\nExits with 2 if no token does.",
 		Examples: []string{"key:write app/db/password", "acl:write", "-prefix key:read app/", "nomad.namespace:submit-job prod"},
 		Setup: func(f *command.Flags) command.Action {
-			var how reading
+			var how policyOptions
 			f.Func("default-policy", "A real Consul's default policy, `allow|deny`, if it does not tell", how.setDefault)
 			widen := declareScope(f)
 			asJSON := f.Format()
@@ -46,7 +46,7 @@ func whoCanCommand() *command.Command {
 				if grantees == nil {
 					return err
 				}
-				outcome := conclude(c, *asJSON, grantees, len(grantees) > 0, showGrantees)
+				outcome := printResult(c, *asJSON, grantees, len(grantees) > 0, showGrantees)
 				return cmp.Or(err, outcome)
 			}
 		},

@@ -21,38 +21,38 @@ func Commands(reach command.Reach) []*command.Command {
 	return append(all, translateCommand)
 }
 
-// errNo ends a command whose answer is no: denied, different, or with findings.
-var errNo = &command.Failure{Code: 2}
+// errAnswerIsNo ends a command whose answer is no: denied, different, or with findings.
+var errAnswerIsNo = &command.Failure{Code: 2}
 
-// conclude prints result, as JSON or by show, and turns ok into the exit code.
-func conclude[T any](c *command.Call, asJSON bool, result T, ok bool, show func(*command.Call, T)) error {
+// printResult prints result, as JSON or by show, and turns ok into the exit code.
+func printResult[T any](c *command.Call, asJSON bool, result T, ok bool, show func(*command.Call, T)) error {
 	if !asJSON {
 		show(c, result)
 	} else if err := c.JSON(result); err != nil {
 		return err
 	}
 	if !ok {
-		return errNo
+		return errAnswerIsNo
 	}
 	return nil
 }
 
-// A reading holds the options that say how policies are to be understood.
-type reading struct {
+// A policyOptions holds the options that say how policies are to be understood.
+type policyOptions struct {
 	dialect       acl.Dialect // If it is empty, the policy's text decides.
 	defaultPolicy string      // If it is empty, a cluster's own holds, and for files deny.
 }
 
-func (r *reading) declare(f *command.Flags) {
+func (r *policyOptions) declare(f *command.Flags) {
 	f.Func("dialect", "The policies' API or language, `consul|legacy|nomad` (default: consul or nomad, whichever takes them)", r.setDialect)
 	r.declareDefault(f)
 }
 
-func (r *reading) declareDefault(f *command.Flags) {
+func (r *policyOptions) declareDefault(f *command.Flags) {
 	f.Func("default-policy", "What holds where no Consul rule matches, `allow|deny` (default: the cluster's, and for files deny)", r.setDefault)
 }
 
-func (r *reading) setDialect(text string) error {
+func (r *policyOptions) setDialect(text string) error {
 	r.dialect = acl.Dialect(strings.ToLower(text))
 	if r.dialect != acl.Consul && r.dialect != acl.Legacy && r.dialect != acl.Nomad {
 		return errors.New("want consul, legacy or nomad")
@@ -60,7 +60,7 @@ func (r *reading) setDialect(text string) error {
 	return nil
 }
 
-func (r *reading) setDefault(text string) error {
+func (r *policyOptions) setDefault(text string) error {
 	r.defaultPolicy = strings.ToLower(text)
 	if r.defaultPolicy != "allow" && r.defaultPolicy != "deny" {
 		return errors.New("want allow or deny")
@@ -68,4 +68,4 @@ func (r *reading) setDefault(text string) error {
 	return nil
 }
 
-func (r reading) allows() bool { return r.defaultPolicy == "allow" }
+func (r policyOptions) allows() bool { return r.defaultPolicy == "allow" }

@@ -3,7 +3,6 @@ package catalogsync
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -13,11 +12,13 @@ import (
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/errgroup"
 
+	"muster/internal/api/client"
 	"muster/internal/auth/kubename"
 	"muster/internal/consul/catalog"
 )
 
-// nameOf returns the name that one of the sync's instances stands under, which for a proxy is its service's, and its namespace.
+// nameOf returns the service name and the namespace of one of the sync's instances. For a proxy, that is the name of its
+// service.
 func nameOf(instance *catalog.Service) (service, namespace string) {
 	service = instance.Service
 	if instance.Kind == catalog.ProxyKind {
@@ -45,13 +46,13 @@ func (s *Syncer) readNames(ctx context.Context) (names kubename.Listing, _ error
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	_, err := s.Catalog.Raw().Query(kubename.ListPath, &names, new(api.QueryOptions).WithContext(ctx))
-	if refusal, _ := errors.AsType[api.StatusError](err); err != nil && refusal.Code != http.StatusNotFound { // 404 is from a server not yet upgraded
+	if err != nil && client.Status(err) != http.StatusNotFound { // A server that is not upgraded yet answers 404.
 		return names, fmt.Errorf("read the claims to service names: %w", err)
 	}
 	return names, nil
 }
 
-// configureNames gives the servers the sync's sharing and, the first time, the names in use.
+// configureNames tells the servers which names are shared and, the first time, which names are in use.
 func (s *Syncer) configureNames(ctx context.Context, first bool, stored []*catalog.Service) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -66,17 +67,19 @@ func (s *Syncer) configureNames(ctx context.Context, first bool, stored []*catal
 	return nil
 }
 
-// keepToOwners claims the names that w needs, and takes out of it the rows whose namespace has no right to their name.
-// With an error, w must not be applied.
-func (s *Syncer) keepToOwners(ctx context.Context, w *wish, stored []*catalog.Service) (failures []error, err error) {
+// enforceOwners claims the names that desired needs, and takes out of it the rows whose namespace has no right to their name.
+// With an error, desired must not be applied.
+func (s *Syncer) enforceOwners(ctx context.Context, desired *desiredState, stored []*catalog.Service) (failures []error, err error) {
 	names, err := s.readNames(ctx)
 	if err != nil || !names.Enforced {
 		return nil, err
 	}
 	if !names.Configured || !maps.EqualFunc(names.Shared, s.Shared, slices.Equal) {
-		if err := s.configureNames(ctx, !names.Configured, stored); err != nil && !names.Configured {
+		err = s.configureNames(ctx, !names.Configured, stored)
+		if err != nil && !names.Configured {
 			return nil, err
-		} else if err != nil {
+		}
+		if err != nil {
 			failures = append(failures, err)
 		}
 		if names, err = s.readNames(ctx); err != nil {
@@ -87,21 +90,22 @@ func (s *Syncer) keepToOwners(ctx context.Context, w *wish, stored []*catalog.Se
 	for _, c := range names.Claims {
 		owners[c.Service] = c.Namespaces
 	}
-	failures = append(failures, s.take(ctx, s.claimants(w, names.Shared, owners), owners)...)
-	w.dropUnowned(stored, names.Shared, owners)
+	claimants := s.claimants(desired, names.Shared, owners)
+	failures = append(failures, s.take(ctx, claimants, owners)...)
+	desired.dropUnowned(stored, names.Shared, owners)
 	return failures, nil
 }
 
-// claims reports whether the sync claims an instance's name. With ACLs a pod's login does, so that
-// an account which may not log in cannot keep a name from others.
+// claims reports whether the sync claims an instance's name. With ACLs a pod's login claims it instead, so that an account
+// which may not log in cannot keep a name from others.
 func (r Rules) claims(instance *catalog.Service) bool {
 	return !r.ACLs || instance.Meta[ownerKey] != podKind
 }
 
 // claimants returns a row for each name that needs an owner: that of the oldest object which wants it.
-func (r Rules) claimants(w *wish, shared kubename.Sharing, owners map[string][]string) []row {
+func (r Rules) claimants(desired *desiredState, shared kubename.Sharing, owners map[string][]string) []row {
 	oldest := map[string]row{}
-	for _, candidate := range w.rows {
+	for _, candidate := range desired.rows {
 		if candidate.instance == nil || !r.claims(candidate.instance) {
 			continue
 		}
@@ -144,12 +148,12 @@ func (s *Syncer) take(ctx context.Context, rows []row, owners map[string][]strin
 }
 
 // dropUnowned removes the rows under another namespace's name. While a name has no owner, what is stored stays and nothing is added.
-func (w *wish) dropUnowned(stored []*catalog.Service, shared kubename.Sharing, owners map[string][]string) {
+func (desired *desiredState) dropUnowned(stored []*catalog.Service, shared kubename.Sharing, owners map[string][]string) {
 	byID := map[string]*catalog.Service{}
 	for _, instance := range stored {
 		byID[instance.ID] = instance
 	}
-	for id, r := range w.rows {
+	for id, r := range desired.rows {
 		instance := cmp.Or(r.instance, byID[id])
 		if instance == nil {
 			continue
@@ -159,10 +163,10 @@ func (w *wish) dropUnowned(stored []*catalog.Service, shared kubename.Sharing, o
 		case kubename.Allowed:
 		case kubename.Free:
 			r.instance = nil
-			w.rows[id] = r
+			desired.rows[id] = r
 		case kubename.Taken:
-			delete(w.rows, id)
-			w.problems = append(w.problems, fmt.Errorf("%s: %w", r.from.name, kubename.Refusal(service, namespace)))
+			delete(desired.rows, id)
+			desired.problems = append(desired.problems, fmt.Errorf("%s: %w", r.from.name, kubename.Refusal(service, namespace)))
 		}
 	}
 }

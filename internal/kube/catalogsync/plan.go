@@ -33,7 +33,8 @@ type registration struct {
 // plan returns the changes that turn a node's stored instances and checks into rows.
 // An instance that is not in rows is removed only if it has the sync's mark.
 func plan(node string, rows map[string]row, instances []*catalog.Service, checks []*catalog.Check) (changes []change) {
-	stored, storedChecks := map[string]*catalog.Service{}, map[string]*catalog.Check{}
+	stored := map[string]*catalog.Service{}
+	storedChecks := map[string]*catalog.Check{}
 	for _, instance := range instances {
 		stored[instance.ID] = instance
 		if _, wanted := rows[instance.ID]; !wanted && instance.Meta[ownerKey] != "" {
@@ -48,12 +49,24 @@ func plan(node string, rows map[string]row, instances []*catalog.Service, checks
 		if instance == nil {
 			continue
 		}
-		// Normalize fills in the defaults that the stored one has. What it refuses, the servers will too, and say why.
-		same := instance.Normalize() == nil && instance.Same(stored[id])
-		put := &registration{Node: node, Address: "127.0.0.1", NodeMeta: map[string]string{"external-source": "kubernetes"}, SkipNodeUpdate: true, Service: instance}
+		// Normalize fills in the defaults that the stored instance has. If it fails, the servers will refuse the instance too, and say why.
+		invalid := instance.Normalize()
+		same := invalid == nil && instance.Same(stored[id])
+		put := &registration{
+			Node:           node,
+			Address:        "127.0.0.1",
+			NodeMeta:       map[string]string{"external-source": "kubernetes"},
+			SkipNodeUpdate: true,
+			Service:        instance,
+		}
 		if r.health != (health{}) {
 			put.Check = &catalog.Check{
-				CheckID: id + checkSuffix, Name: "Kubernetes readiness", Type: "kubernetes-readiness", ServiceID: id, Status: r.health.status, Output: r.health.output,
+				CheckID:   id + checkSuffix,
+				Name:      "Kubernetes readiness",
+				Type:      "kubernetes-readiness",
+				ServiceID: id,
+				Status:    r.health.status,
+				Output:    r.health.output,
 			}
 			old := storedChecks[put.Check.CheckID]
 			same = same && old != nil && old.ServiceID == id && (health{old.Status, old.Output}) == r.health

@@ -41,7 +41,7 @@ func webService(t testing.TB, annotations ...string) *service {
 	return s
 }
 
-func (w *wish) String() string {
+func (w *desiredState) String() string {
 	var lines []string
 	for _, r := range w.rows {
 		if i := r.instance; i != nil {
@@ -74,7 +74,7 @@ func TestWhatIsRegistered(t *testing.T) {
 		{pod(t, "elsewhere", "web"), webService(t), "", ""},
 		{done, webService(t), "", ""},
 	} {
-		w := everything.wish([]*inject.Pod{c.pod}, []*service{c.service})
+		w := everything.desired([]*inject.Pod{c.pod}, []*service{c.service})
 		if w.String() != c.want || (c.problem == "") != (w.problems == nil) || !strings.Contains(fmt.Sprint(w.problems), c.problem) {
 			t.Errorf("%+v and %+v give %q and %v, want %q and %q", c.pod, c.service, w, w.problems, c.want, c.problem)
 		}
@@ -105,9 +105,9 @@ func TestOnlyMarkedInstancesAreRemoved(t *testing.T) {
 
 func TestABadAnnotationKeepsTheInstanceAndItsCheckCurrent(t *testing.T) {
 	pods := []*inject.Pod{pod(t, "shop", "")}
-	instances, checks := storedBy(t, plan("node", everything.wish(pods, []*service{webService(t)}).rows, nil, nil))
+	instances, checks := storedBy(t, plan("node", everything.desired(pods, []*service{webService(t)}).rows, nil, nil))
 	pods[0].Status.Conditions = nil
-	changes := plan("node", everything.wish(pods, []*service{webService(t, keyPort, "nope")}).rows, instances, checks)
+	changes := plan("node", everything.desired(pods, []*service{webService(t, keyPort, "nope")}).rows, instances, checks)
 	if len(changes) != 1 || changes[0].put == nil || changes[0].put.Service.Port != 8080 || changes[0].put.Check.Status != catalog.Critical {
 		t.Errorf("got %+v", changes)
 	}
@@ -121,7 +121,7 @@ func FuzzServiceAnnotations(f *testing.F) {
 	f.Fuzz(func(t *testing.T, sync, name, port, tags string) {
 		s := webService(t, keySync, sync, keyName, name, keyPort, port, "service-tags", strings.ToValidUTF8(tags, "")) // as JSON has it
 		rows := func() map[string]row {
-			return everything.wish([]*inject.Pod{pod(t, "shop", "web")}, []*service{s}).rows
+			return everything.desired([]*inject.Pod{pod(t, "shop", "web")}, []*service{s}).rows
 		}
 		instances, checks := storedBy(t, plan("node", rows(), nil, nil))
 		if again := plan("node", rows(), instances, checks); len(instances) < 2 || again != nil {

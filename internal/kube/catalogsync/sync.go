@@ -15,16 +15,18 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
 
+	"muster/internal/api/link"
 	"muster/internal/auth/kubename"
 	"muster/internal/consul/catalog"
 	"muster/internal/kube/inject"
 	"muster/internal/lib/kubeapi"
+	"muster/internal/lib/wait"
 )
 
 const (
-	// A pass is followed by a rest of at least minRest, which gathers a rollout's changes into few passes.
-	minRest = 200 * time.Millisecond
-	// A failed pass is repeated after retryInterval, and any after resyncInterval.
+	// A pass is followed by a pause of at least minPause, which gathers a rollout's changes into few passes.
+	minPause = 200 * time.Millisecond
+	// A failed pass is repeated after retryInterval, and any other after resyncInterval.
 	retryInterval  = 2 * time.Second
 	resyncInterval = time.Minute
 	callTimeout    = 20 * time.Second
@@ -38,7 +40,7 @@ type Syncer struct {
 	Kube    *kubeapi.Client
 	Catalog *api.Client
 	Node    string
-	Shared  kubename.Sharing // the sync keeps the servers' at this
+	Shared  kubename.Sharing // the shared names, which the sync keeps set on the servers
 	Log     hclog.Logger
 
 	reported map[string]bool // the last pass's problems, which are not logged again
@@ -72,16 +74,16 @@ func (s *Syncer) Run(ctx context.Context) {
 		allPods, podsCurrent := pods.All()
 		allServices, servicesCurrent := services.All()
 		if podsCurrent && (servicesCurrent || !withServices) {
-			w := s.wish(allPods, allServices)
-			failures := s.pass(ctx, w)
+			desired := s.desired(allPods, allServices)
+			failures := s.pass(ctx, desired)
 			if ctx.Err() == nil {
-				s.report(append(w.problems, failures...))
+				s.report(append(desired.problems, failures...))
 			}
 			if failures != nil {
 				next = retryInterval
 			}
 		}
-		sleep(ctx, minRest)
+		wait.Sleep(ctx, minPause)
 		select {
 		case <-changed:
 		case <-time.After(next):
@@ -90,25 +92,27 @@ func (s *Syncer) Run(ctx context.Context) {
 	}
 }
 
-// watch calls wake when what a route shows changes, by a restore or by anybody's hand.
+// watch calls wake whenever the reply of a route may have changed, as after a restore or somebody else's write.
 func (s *Syncer) watch(ctx context.Context, route, filter string, wake func()) {
-	for index := uint64(0); ctx.Err() == nil; sleep(ctx, minRest) {
-		waiting, cancel := context.WithTimeout(ctx, blockingWait+blockingWait/16+callTimeout)
-		options := &api.QueryOptions{WaitIndex: index, WaitTime: blockingWait, Filter: filter}
-		meta, err := s.Catalog.Raw().Query(route, new(json.RawMessage), options.WithContext(waiting)) // only the index is of use
-		cancel()
-		if err != nil { // the pass that follows reports it
-			index = 0
-			sleep(ctx, retryInterval)
-		} else {
-			index = meta.LastIndex
-		}
-		wake()
-	}
+	_ = link.Follow(ctx, link.Query[uint64]{ // It ends only with ctx.
+		Fetch: func(ctx context.Context, after uint64) (uint64, error) {
+			defer wake() // After an error too, since the pass that follows reports it.
+			ctx, cancel := context.WithTimeout(ctx, blockingWait+blockingWait/16+callTimeout)
+			defer cancel()
+			options := &api.QueryOptions{WaitIndex: after, WaitTime: blockingWait, Filter: filter}
+			meta, err := s.Catalog.Raw().Query(route, new(json.RawMessage), options.WithContext(ctx)) // Only the index is of use.
+			if err != nil {
+				return 0, err
+			}
+			return meta.LastIndex, nil
+		},
+		Retry: wait.NewBackoff(retryInterval+minPause, retryInterval+minPause),
+		Gap:   minPause,
+	})
 }
 
-// pass makes the catalog match w, as far as it can, and returns what failed.
-func (s *Syncer) pass(ctx context.Context, w *wish) (failures []error) {
+// pass makes the catalog match desired, as far as it can, and returns what failed.
+func (s *Syncer) pass(ctx context.Context, desired *desiredState) (failures []error) {
 	var stored catalog.NodeServices
 	var checks []*catalog.Check
 	shortened, err := s.read(ctx, "/v1/catalog/node-services/", &stored)
@@ -118,7 +122,7 @@ func (s *Syncer) pass(ctx context.Context, w *wish) (failures []error) {
 	if _, err := s.read(ctx, "/v1/health/node/", &checks); err != nil {
 		return []error{err}
 	}
-	if failures, err = s.keepToOwners(ctx, w, stored.Services); err != nil {
+	if failures, err = s.enforceOwners(ctx, desired, stored.Services); err != nil {
 		return []error{err}
 	}
 	if shortened { // nothing is removed for being absent from the catalog, so the rest can go on
@@ -128,7 +132,7 @@ func (s *Syncer) pass(ctx context.Context, w *wish) (failures []error) {
 	var mu sync.Mutex
 	var writes errgroup.Group
 	writes.SetLimit(maxWrites)
-	for _, c := range plan(s.Node, w.rows, stored.Services, checks) {
+	for _, c := range plan(s.Node, desired.rows, stored.Services, checks) {
 		writes.Go(func() error {
 			if err := s.write(ctx, c); err != nil {
 				mu.Lock()
@@ -167,11 +171,12 @@ func (s *Syncer) write(ctx context.Context, c change) (err error) {
 	return err
 }
 
+// report logs the problems that the last pass did not have.
 func (s *Syncer) report(problems []error) {
 	current := map[string]bool{}
 	for _, problem := range problems {
 		key := problem.Error()
-		if refusal, ok := errors.AsType[api.StatusError](problem); ok { // each refusal names a decision of its own
+		if refusal, ok := errors.AsType[api.StatusError](problem); ok { // The body differs each time, since it holds a decision's ID.
 			key = strings.Replace(key, refusal.Body, "", 1)
 		}
 		if !s.reported[key] && !current[key] {
@@ -180,11 +185,4 @@ func (s *Syncer) report(problems []error) {
 		current[key] = true
 	}
 	s.reported = current
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

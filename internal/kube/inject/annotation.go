@@ -32,7 +32,7 @@ const (
 	maxMetaPairs = 56 // the catalog's 64, less room for the sync's own
 )
 
-var honoured = []string{
+var supported = []string{
 	keyInject, keyStatus, keyService, keyPort, keyUpstreams, keyTags, keyTransparent,
 	keyResource + "cpu-request", keyResource + "cpu-limit", keyResource + "memory-request", keyResource + "memory-limit",
 }
@@ -75,9 +75,10 @@ func Invalid(key string, err error) error {
 
 // Describe returns the tags and the metadata that the annotations give an instance.
 func (a Annotations) Describe() (tags []string, meta map[string]string, err error) {
-	const comma = "\x00" // stands in for an escaped one
+	const comma = "\x00" // stands for an escaped comma
 	for tag := range strings.SplitSeq(strings.ReplaceAll(a.Get(keyTags), `\,`, comma), ",") {
-		if tag = strings.TrimSpace(tag); tag != "" {
+		tag = strings.TrimSpace(tag)
+		if tag != "" {
 			tags = append(tags, strings.ReplaceAll(tag, comma, ","))
 		}
 	}
@@ -92,22 +93,23 @@ func (a Annotations) Describe() (tags []string, meta map[string]string, err erro
 	}
 	if len(meta) > maxMetaPairs {
 		return nil, nil, Invalid(keyMeta+"*", fmt.Errorf("%d of them, limit %d", len(meta), maxMetaPairs))
-	} else if err := catalog.ValidateMeta("service", meta); err != nil {
+	}
+	if err := catalog.ValidateMeta("service", meta); err != nil {
 		return nil, nil, Invalid(keyMeta+"*", err)
 	}
 	return tags, meta, nil
 }
 
-// screen refuses the annotations that Muster cannot honour, and warns of those among them that are harmless.
-func (a Annotations) screen() (warnings []string, err error) {
+// checkSupported refuses the annotations that Muster cannot honour, and warns of those among them that are harmless.
+func (a Annotations) checkSupported() (warnings []string, err error) {
 	for _, full := range slices.Sorted(maps.Keys(a)) {
 		key, ours := strings.CutPrefix(full, Prefix)
-		if !ours || slices.Contains(honoured, key) || strings.HasPrefix(key, keyMeta) {
+		if !ours || slices.Contains(supported, key) || strings.HasPrefix(key, keyMeta) {
 			continue
 		}
 		because := whyHarmless(key)
 		if because == "" {
-			return nil, Invalid(key, fmt.Errorf("not supported by Muster; remove it (the nearest that is supported is %s)", hcltree.Nearest(key, honoured)))
+			return nil, Invalid(key, fmt.Errorf("not supported by Muster; remove it (the nearest that is supported is %s)", hcltree.Nearest(key, supported)))
 		}
 		warnings = append(warnings, fmt.Sprintf("%s is ignored: %s", full, because))
 	}
@@ -141,7 +143,7 @@ type Quantities struct {
 
 var quantity = regexp.MustCompile(`^([0-9]{1,18}(\.[0-9]{0,9})?|\.[0-9]{1,9})([mkMGT]|[KMGT]i|[eE][0-9]{1,2})?$`)
 
-// resources returns the sidecar's resources: the annotations' over r.
+// resources returns the sidecar's resources: those that the annotations give, and otherwise those of r.
 func (a Annotations) resources(r Resources) (Resources, error) {
 	read := func(key string, into *string) error {
 		value := a.Get(keyResource + key)
@@ -151,7 +153,11 @@ func (a Annotations) resources(r Resources) (Resources, error) {
 		*into = cmp.Or(value, *into)
 		return nil
 	}
-	err := cmp.Or(read("cpu-request", &r.Requests.CPU), read("cpu-limit", &r.Limits.CPU),
-		read("memory-request", &r.Requests.Memory), read("memory-limit", &r.Limits.Memory))
-	return r, err
+	errs := []error{
+		read("cpu-request", &r.Requests.CPU),
+		read("cpu-limit", &r.Limits.CPU),
+		read("memory-request", &r.Requests.Memory),
+		read("memory-limit", &r.Limits.Memory),
+	}
+	return r, cmp.Or(errs...)
 }

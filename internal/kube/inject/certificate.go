@@ -19,6 +19,7 @@ import (
 
 	"muster/internal/lib/kubeapi"
 	"muster/internal/lib/tlsconf"
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -28,7 +29,7 @@ const (
 	checkInterval = 2 * time.Second
 )
 
-// A Certificate is the webhook's, which its replicas share through a Secret. The chart makes that Secret
+// A Certificate is the webhook's certificate, which its replicas share through a Secret. The chart makes that Secret
 // empty, so the injector needs no right to create any, and no render of the chart changes it.
 type Certificate struct {
 	Kube              *kubeapi.Client
@@ -73,12 +74,12 @@ func (w webhook) host() string {
 	return cmp.Or(at, &url.URL{}).Hostname()
 }
 
-// keep renews and publishes the certificate until ctx ends, and calls ready whenever there is one to serve.
-func (c *Certificate) keep(ctx context.Context, log hclog.Logger, ready func()) {
+// maintain renews and publishes the certificate until ctx ends, and calls ready whenever there is one to serve.
+func (c *Certificate) maintain(ctx context.Context, log hclog.Logger, ready func()) {
 	var published *tls.Certificate
 	for {
 		pause := checkInterval
-		pair, err := c.settle(ctx, log)
+		pair, err := c.reconcile(ctx, log)
 		switch {
 		case kubeapi.Code(err) == http.StatusConflict: // another replica was first
 			pause /= 10
@@ -91,26 +92,30 @@ func (c *Certificate) keep(ctx context.Context, log hclog.Logger, ready func()) 
 			}
 			published = pair
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, pause) {
 			return
 		}
 	}
 }
 
-// settle returns a certificate that is in the Secret, and whose authority is in the caBundle. Both writes are conditional,
+// reconcile returns a certificate that is in the Secret, and whose authority is in the caBundle. Both writes are conditional,
 // and the configuration is read first, so a slow replica cannot put back a bundle that another has replaced.
-func (c *Certificate) settle(ctx context.Context, log hclog.Logger) (*tls.Certificate, error) {
+func (c *Certificate) reconcile(ctx context.Context, log hclog.Logger) (*tls.Certificate, error) {
 	configPath := "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/" + c.Webhook
 	secretPath := "/api/v1/namespaces/" + c.Namespace + "/secrets/" + c.Secret
 	var config webhookConfiguration
 	var stored secret
-	if err := cmp.Or(c.Kube.Get(ctx, configPath, &config), c.Kube.Get(ctx, secretPath, &stored)); kubeapi.Code(err) == http.StatusNotFound {
+	err := c.Kube.Get(ctx, configPath, &config)
+	if err == nil {
+		err = c.Kube.Get(ctx, secretPath, &stored)
+	}
+	if kubeapi.Code(err) == http.StatusNotFound {
 		return nil, fmt.Errorf("%w; `helm upgrade` or applying the chart again puts it back", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
-	} else if len(config.Webhooks) != 1 {
+	}
+	if len(config.Webhooks) != 1 {
 		return nil, fmt.Errorf("the configuration %q has %d webhooks, and the chart's has one", c.Webhook, len(config.Webhooks))
 	}
 	hook, keys := config.Webhooks[0], stored.Data
@@ -120,7 +125,8 @@ func (c *Certificate) settle(ctx context.Context, log hclog.Logger) (*tls.Certif
 		if keys, err = keys.renew(hook.host(), time.Now().Add(certificateLife)); err != nil {
 			return nil, err
 		}
-		if err := c.Kube.Patch(ctx, secretPath, secret{kubeapi.Meta{ResourceVersion: stored.Meta.ResourceVersion}, keys}, nil); err != nil {
+		renewed := secret{Meta: kubeapi.Meta{ResourceVersion: stored.Meta.ResourceVersion}, Data: keys}
+		if err := c.Kube.Patch(ctx, secretPath, renewed, nil); err != nil {
 			return nil, err
 		}
 		log.Info("made a certificate for the webhook", "host", hook.host(), "because", unfit)
@@ -133,7 +139,8 @@ func (c *Certificate) settle(ctx context.Context, log hclog.Logger) (*tls.Certif
 	}
 	change := webhook{Name: hook.Name}
 	change.Client.CABundle = keys.Bundle
-	return pair, c.Kube.Patch(ctx, configPath, webhookConfiguration{kubeapi.Meta{ResourceVersion: config.Meta.ResourceVersion}, []webhook{change}}, nil)
+	updated := webhookConfiguration{Meta: kubeapi.Meta{ResourceVersion: config.Meta.ResourceVersion}, Webhooks: []webhook{change}}
+	return pair, c.Kube.Patch(ctx, configPath, updated, nil)
 }
 
 // pair returns the certificate, if whoever trusts the bundle will take it for host at that time.
@@ -160,7 +167,8 @@ func (k keySet) renew(host string, until time.Time) (keySet, error) {
 	}
 	request := tlsconf.Request{Names: []string{host}, Until: until}
 	if ip := net.ParseIP(host); ip != nil {
-		request.Names, request.IPs = []string{"localhost"}, []net.IP{ip}
+		request.Names = []string{"localhost"}
+		request.IPs = []net.IP{ip}
 	}
 	issued, err := tlsconf.Issue(&signer, request)
 	var previous []byte

@@ -31,15 +31,17 @@ type Member struct {
 	Upstreams []Upstream
 }
 
-// readMember works out from a new pod's annotations what it asks to be.
+// readMember works out a new pod's service, port and upstreams from its annotations.
 func readMember(pod *Pod) (m Member, err error) {
 	a := Annotations(pod.Meta.Annotations)
 	if len(pod.Spec.Containers) == 0 {
 		return m, errors.New("the pod has no containers")
 	}
-	if m.Service = a.Get(keyService); strings.Contains(m.Service+a.Get(keyPort), ",") {
+	m.Service = a.Get(keyService)
+	if strings.Contains(m.Service+a.Get(keyPort), ",") {
 		return m, fmt.Errorf("annotations %s%s and %s: a pod is one service with one port; run the others in pods of their own", Prefix, keyService, keyPort)
-	} else if m.Service == "" && account(pod) != "default" {
+	}
+	if m.Service == "" && account(pod) != "default" {
 		m.Service = account(pod)
 	} else if m.Service == "" {
 		m.Service = pod.Spec.Containers[0].Name
@@ -87,7 +89,8 @@ func (m Member) CheckClaim(pod *Pod, acls bool) error {
 	if acls && account(pod) == "default" {
 		return fmt.Errorf(`the pod runs under the service account "default", which with ACLs stands for no service: `+
 			"create a service account named after the service (%q) and set serviceAccountName", m.Service)
-	} else if acls && m.Service != account(pod) {
+	}
+	if acls && m.Service != account(pod) {
 		return Invalid(keyService, fmt.Errorf("the service %q differs from the pod's service account %q, and with ACLs a pod's token "+
 			"may act only as the service that its account is named after: give both the same name", m.Service, account(pod)))
 	}

@@ -33,7 +33,7 @@ type Pod struct {
 // Metadata lets a kubeapi.Mirror hold pods.
 func (p *Pod) Metadata() kubeapi.Meta { return p.Meta }
 
-// A Container is what they read of a container.
+// A Container is what the injector and the catalog sync read of a container.
 type Container struct {
 	Name  string   `json:"name"`
 	Args  []string `json:"args"`

@@ -31,7 +31,7 @@ const (
 
 // An Injector knows what to add to pods.
 type Injector struct {
-	Default    bool // inject the pods that do not say
+	Default    bool // inject the pods that have no connect-inject annotation
 	Image      string
 	PullPolicy string
 	Resources  Resources
@@ -50,7 +50,7 @@ type variable struct {
 	ValueFrom *object `json:"valueFrom,omitempty"`
 }
 
-// An object is a part of a manifest on its way out.
+// An object is a part of a manifest that is only encoded, never read.
 type object map[string]any
 
 // mutate returns the changes that put pod in the mesh, which are none if it is not to join.
@@ -60,7 +60,7 @@ func (in *Injector) mutate(pod *Pod) (changes patch, warnings []string, err erro
 	if wanted, err := a.Bool(keyInject, in.Default); !wanted {
 		return nil, nil, err
 	}
-	if warnings, err = a.screen(); err != nil {
+	if warnings, err = a.checkSupported(); err != nil {
 		return nil, nil, err
 	}
 	if pod.Spec.HostNetwork {
@@ -132,12 +132,21 @@ func (in *Injector) sidecar(m Member, a Annotations) (object, error) {
 		"capabilities": object{"drop": []string{"ALL"}}, "seccompProfile": object{"type": "RuntimeDefault"},
 	}
 	if !in.OpenShift {
-		security["runAsUser"], security["runAsGroup"] = sidecarUser, sidecarGroup
+		security["runAsUser"] = sidecarUser
+		security["runAsGroup"] = sidecarGroup
 	}
 	return object{
-		"name": sidecarName, "image": in.Image, "imagePullPolicy": in.PullPolicy, "restartPolicy": "Always",
-		"command": []string{"muster", "kube", "proxy"}, "args": args, "env": env, "volumeMounts": mounts, "resources": resources, "securityContext": security,
-		"startupProbe": object{"tcpSocket": object{"port": ProxyPort}, "periodSeconds": 1, "failureThreshold": startupSeconds},
+		"name":            sidecarName,
+		"image":           in.Image,
+		"imagePullPolicy": in.PullPolicy,
+		"restartPolicy":   "Always",
+		"command":         []string{"muster", "kube", "proxy"},
+		"args":            args,
+		"env":             env,
+		"volumeMounts":    mounts,
+		"resources":       resources,
+		"securityContext": security,
+		"startupProbe":    object{"tcpSocket": object{"port": ProxyPort}, "periodSeconds": 1, "failureThreshold": startupSeconds},
 	}, nil
 }
 

@@ -36,7 +36,8 @@ func ParseUpstreams(text string) ([]Upstream, error) {
 	var upstreams []Upstream
 	taken := map[int]bool{}
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item == "" {
+		item = strings.TrimSpace(item)
+		if item == "" {
 			continue
 		}
 		u, err := parseUpstream(item)
@@ -48,7 +49,8 @@ func ParseUpstreams(text string) ([]Upstream, error) {
 		case len(upstreams) == maxUpstreams:
 			return nil, fmt.Errorf("more than %d upstreams", maxUpstreams)
 		}
-		upstreams, taken[u.Port] = append(upstreams, u), true
+		upstreams = append(upstreams, u)
+		taken[u.Port] = true
 	}
 	return upstreams, nil
 }
@@ -72,9 +74,11 @@ func parseUpstream(item string) (u Upstream, err error) {
 	case len(parts) != 2 || parts[0] == queryMark:
 		return u, errors.New("want NAME:PORT, NAME:PORT:DATACENTER or prepared_query:NAME:PORT")
 	}
-	if u.Name = parts[0]; labelled.MatchString(u.Name) {
+	u.Name = parts[0]
+	if labelled.MatchString(u.Name) {
 		return u, errors.New("the form NAME.svc is not supported, since Muster has no namespaces, partitions or peers: write NAME:PORT[:DATACENTER]")
-	} else if err := checkName(u.Name); err != nil {
+	}
+	if err := checkName(u.Name); err != nil {
 		return u, err
 	}
 	u.Port, err = ParsePort(parts[1])
@@ -86,7 +90,8 @@ func (u Upstream) String() string {
 	text := u.Name + ":" + strconv.Itoa(u.Port)
 	if u.IsQuery {
 		return queryMark + ":" + text
-	} else if u.Datacenter != "" {
+	}
+	if u.Datacenter != "" {
 		return text + ":" + u.Datacenter
 	}
 	return text

@@ -27,10 +27,10 @@ type review struct {
 		Namespace string `json:"namespace"`
 		Object    Pod    `json:"object"`
 	} `json:"request,omitempty"`
-	Response *verdict `json:"response,omitempty"`
+	Response *admissionResponse `json:"response,omitempty"`
 }
 
-type verdict struct {
+type admissionResponse struct {
 	UID       string   `json:"uid"`
 	Allowed   bool     `json:"allowed"`
 	Status    *refusal `json:"status,omitempty"`
@@ -49,17 +49,19 @@ func (in *Injector) handler(log hclog.Logger) http.Handler {
 	mux.HandleFunc("GET /ready", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("POST /mutate", func(w http.ResponseWriter, r *http.Request) {
 		var asked review
-		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxReview)).Decode(&asked); err != nil || asked.Request == nil {
+		err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxReview)).Decode(&asked)
+		if err != nil || asked.Request == nil {
 			http.Error(w, "want an AdmissionReview of a pod, of at most 4 MiB", http.StatusBadRequest)
 			return
 		}
 		changes, warnings, err := in.mutate(&asked.Request.Object)
-		v := &verdict{UID: asked.Request.UID, Warnings: warnings}
+		v := &admissionResponse{UID: asked.Request.UID, Warnings: warnings}
 		if err == nil && changes != nil {
 			v.PatchType = "JSONPatch"
 			v.Patch, err = json.Marshal(changes)
 		}
-		if v.Allowed = err == nil; !v.Allowed {
+		v.Allowed = err == nil
+		if !v.Allowed {
 			v.Status = &refusal{http.StatusBadRequest, err.Error()}
 			log.Info("refused a pod", "namespace", asked.Request.Namespace, "account", account(&asked.Request.Object), "reason", err)
 		}
@@ -76,7 +78,8 @@ func (in *Injector) Serve(ctx context.Context, address string, cert *Certificate
 	defer workers.Wait()
 	defer cancel()
 	ready := make(chan struct{})
-	workers.Go(func() { cert.keep(ctx, log, sync.OnceFunc(func() { close(ready) })) })
+	markReady := sync.OnceFunc(func() { close(ready) })
+	workers.Go(func() { cert.maintain(ctx, log, markReady) })
 	select {
 	case <-ready:
 	case <-ctx.Done():
@@ -87,9 +90,12 @@ func (in *Injector) Serve(ctx context.Context, address string, cert *Certificate
 		return err
 	}
 	server := &http.Server{
-		Handler: in.handler(log), ReadTimeout: reviewTimeout, WriteTimeout: reviewTimeout, IdleTimeout: 4 * reviewTimeout,
-		ErrorLog:  log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
-		TLSConfig: &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return cert.serving.Load(), nil }},
+		Handler:      in.handler(log),
+		ReadTimeout:  reviewTimeout,
+		WriteTimeout: reviewTimeout,
+		IdleTimeout:  4 * reviewTimeout,
+		ErrorLog:     log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
+		TLSConfig:    &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return cert.serving.Load(), nil }},
 	}
 	workers.Go(func() {
 		<-ctx.Done()

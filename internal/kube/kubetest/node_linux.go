@@ -51,7 +51,10 @@ func NewNode(t testing.TB, plane *Plane, binary string) *Node {
 	must(t, err)
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = dns.ActivateAndServe(nil, socket, dns.HandlerFunc(n.resolve)) })
-	t.Cleanup(func() { socket.Close(); serving.Wait() })
+	t.Cleanup(func() {
+		socket.Close()
+		serving.Wait()
+	})
 	return n
 }
 
@@ -111,7 +114,8 @@ func (n *Node) NewPod(t testing.TB, namespace, kind, name string, ordinal int) s
 	pod.Metadata.GenerateName = name + "-"
 	if kind == "statefulsets" {
 		pod.Metadata.Name = fmt.Sprint(name, "-", ordinal)
-		pod.Spec["hostname"], pod.Spec["subdomain"] = fmt.Appendf(nil, "%q", pod.Metadata.Name), fmt.Appendf(nil, "%q", workload.Spec.ServiceName)
+		pod.Spec["hostname"] = fmt.Appendf(nil, "%q", pod.Metadata.Name)
+		pod.Spec["subdomain"] = fmt.Appendf(nil, "%q", workload.Spec.ServiceName)
 		var volumes []json.RawMessage
 		must(t, json.Unmarshal(pod.Spec["volumes"], &volumes))
 		for _, claim := range workload.Spec.VolumeClaimTemplates {

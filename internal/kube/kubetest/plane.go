@@ -44,8 +44,12 @@ func background(t testing.TB, argv ...string) {
 // Start runs a control plane with RBAC until the test ends. It has no controllers, so a namespace has no default service account.
 func Start(t testing.TB) *Plane {
 	t.Helper()
-	dir, ports, ca := t.TempDir(), agenttest.ReservePorts(t), tlstest.NewCA(t)
-	serving, signer, admin := ca.Trusting(ca.Issue("localhost")), ca.Issue("signer"), rand.Text()
+	dir := t.TempDir()
+	ports := agenttest.ReservePorts(t)
+	ca := tlstest.NewCA(t)
+	serving := ca.Trusting(ca.Issue("localhost"))
+	signer := ca.Issue("signer")
+	admin := rand.Text()
 	p := &Plane{URL: "https://" + agenttest.Loopback(ports.HTTPS), Port: ports.HTTPS, Kubeconfig: filepath.Join(dir, "kubeconfig")}
 	var err error
 	p.CA, err = os.ReadFile(serving.CAFile)
@@ -56,7 +60,8 @@ func Start(t testing.TB) *Plane {
 		"clusters": [{"name": "test", "cluster": {"server": %q, "certificate-authority": %q}}], "users": [{"name": "test", "user": {"token": %q}}],
 		"contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}]}`, p.URL, serving.CAFile, admin), 0o600))
 
-	etcd, peer := "http://"+agenttest.Loopback(ports.HTTP), "http://"+agenttest.Loopback(ports.Cluster)
+	etcd := "http://" + agenttest.Loopback(ports.HTTP)
+	peer := "http://" + agenttest.Loopback(ports.Cluster)
 	background(t, "etcd", "--data-dir", filepath.Join(dir, "etcd"), "--unsafe-no-fsync", "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
 	// A loopback address may be advertised only if it is never published as an endpoint.

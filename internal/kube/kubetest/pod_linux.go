@@ -71,10 +71,15 @@ func (n *Node) Run(t testing.TB, namespace, name string) *Pod {
 	t.Helper()
 	p := n.Admit(t, namespace, name)
 	for i, c := range p.containers() {
-		if argv := slices.Concat(c.Command, c.Args); len(c.Command) > 0 && !strings.HasSuffix(argv[0], "muster") || len(argv) == 0 {
+		argv := slices.Concat(c.Command, c.Args)
+		if len(c.Command) > 0 && !strings.HasSuffix(argv[0], "muster") || len(argv) == 0 {
 			continue // another image: the test plays its part
 		}
-		if process := p.Start(c.Name); i < len(p.object.Spec.InitContainers) && c.RestartPolicy != "Always" && process.Wait() != 0 {
+		process := p.Start(c.Name)
+		if i >= len(p.object.Spec.InitContainers) || c.RestartPolicy == "Always" {
+			continue
+		}
+		if code := process.Wait(); code != 0 {
 			t.Fatalf("init container %s of %s failed:\n%s", c.Name, name, process.Output())
 		}
 	}
@@ -99,8 +104,12 @@ func (n *Node) Admit(t testing.TB, namespace, name string) *Pod {
 // SetReady reports the pod as running, and as ready or not. The node runs no probe of its own accord.
 func (p *Pod) SetReady(ready bool) {
 	p.t.Helper()
+	condition := "False"
+	if ready {
+		condition = "True"
+	}
 	status := fmt.Sprintf(`{"status": {"phase": "Running", "hostIP": "127.0.0.1", "podIP": %[1]q, "podIPs": [{"ip": %[1]q}], "conditions": [{"type": "Ready", "status": %q}]}}`,
-		p.IP, map[bool]string{true: "True", false: "False"}[ready])
+		p.IP, condition)
 	must(p.t, p.node.Admin.Patch(p.t.Context(), core(p.Namespace, "pods", p.Name, "status"), json.RawMessage(status), nil))
 }
 
@@ -152,7 +161,8 @@ func (p *Pod) container(name string) container {
 }
 
 func (p *Pod) ids(c container) security {
-	pod, own := p.object.Spec.SecurityContext, c.SecurityContext
+	pod := p.object.Spec.SecurityContext
+	own := c.SecurityContext
 	return security{cmp.Or(own.RunAsUser, pod.RunAsUser, assignedID), cmp.Or(own.RunAsGroup, pod.RunAsGroup), cmp.Or(pod.FSGroup, assignedID)}
 }
 
@@ -161,7 +171,8 @@ func (p *Pod) argv(name string) []string {
 	if len(c.Command) == 0 {
 		c.Command = []string{"muster"} // the image's entry point
 	}
-	argv, env := slices.Concat(c.Command, c.Args), p.environment(c)
+	argv := slices.Concat(c.Command, c.Args)
+	env := p.environment(c)
 	for i, arg := range argv {
 		argv[i] = strings.ReplaceAll(expand(arg, env), "0.0.0.0", p.IP)
 	}
@@ -174,7 +185,8 @@ func expand(text string, env map[string]string) string {
 	return reference.ReplaceAllStringFunc(text, func(found string) string {
 		if found == "$$" {
 			return "$"
-		} else if value, ok := env[strings.Trim(found, "$()")]; ok {
+		}
+		if value, ok := env[strings.Trim(found, "$()")]; ok {
 			return value
 		}
 		return found
@@ -182,7 +194,12 @@ func expand(text string, env map[string]string) string {
 }
 
 func (p *Pod) environment(c container) map[string]string {
-	env := map[string]string{"PATH": "/bin", "HOSTNAME": p.Name, "KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": fmt.Sprint(p.node.Port)}
+	env := map[string]string{
+		"PATH":                    "/bin",
+		"HOSTNAME":                p.Name,
+		"KUBERNETES_SERVICE_HOST": "127.0.0.1",
+		"KUBERNETES_SERVICE_PORT": fmt.Sprint(p.node.Port),
+	}
 	for _, variable := range c.Env {
 		switch from := variable.ValueFrom; {
 		case from == nil:

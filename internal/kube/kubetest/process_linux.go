@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const processPatience = 90 * time.Second
+const processTimeout = 90 * time.Second
 
 // A Process runs in a container. It is killed when the test ends, and a test that fails logs its output.
 type Process struct {
@@ -45,7 +45,8 @@ func (p *Process) Output() string {
 
 // Wait returns the exit code, which is -1 after a signal. It kills a process that takes too long.
 func (p *Process) Wait() int {
-	defer time.AfterFunc(processPatience, func() { _ = p.cmd.Process.Kill() }).Stop()
+	timeout := time.AfterFunc(processTimeout, func() { _ = p.cmd.Process.Kill() })
+	defer timeout.Stop()
 	<-p.done
 	return p.cmd.ProcessState.ExitCode()
 }
@@ -91,7 +92,8 @@ func (p *Pod) image(c container) (root string, mounts []mount) {
 func enter(root string, mounts []mount) error {
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return err
-	} else if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
 	for _, m := range mounts {
@@ -110,10 +112,13 @@ func enter(root string, mounts []mount) error {
 func (p *Pod) spawn(c container, argv []string, untilOutput bool) *Process {
 	p.t.Helper()
 	root, mounts := p.image(c)
-	ids, process := p.ids(c), &Process{Argv: argv, done: make(chan struct{})}
+	ids := p.ids(c)
+	process := &Process{Argv: argv, done: make(chan struct{})}
 	cmd := &exec.Cmd{Path: filepath.Join("/bin", filepath.Base(argv[0])), Args: argv, Dir: "/", Stdout: process, Stderr: process}
 	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Chroot: root, Pdeathsig: syscall.SIGKILL, Credential: &syscall.Credential{Uid: ids.RunAsUser, Gid: ids.RunAsGroup, Groups: []uint32{ids.FSGroup}},
+		Chroot:     root,
+		Pdeathsig:  syscall.SIGKILL,
+		Credential: &syscall.Credential{Uid: ids.RunAsUser, Gid: ids.RunAsGroup, Groups: []uint32{ids.FSGroup}},
 	}
 	for name, value := range p.environment(c) {
 		cmd.Env = append(cmd.Env, name+"="+value)
@@ -121,7 +126,7 @@ func (p *Pod) spawn(c container, argv []string, untilOutput bool) *Process {
 	process.cmd = cmd
 	watch := func() error { return nil }
 	if untilOutput {
-		watch = p.tripwire(process)
+		watch = p.killOnOutput(process)
 	}
 	started := make(chan error)
 	go func() {
@@ -131,7 +136,8 @@ func (p *Pod) spawn(c container, argv []string, untilOutput bool) *Process {
 		if err == nil {
 			err = cmd.Start()
 		}
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			if err := watch(); err != nil {
 				p.t.Error(err)
 			}
@@ -140,16 +146,17 @@ func (p *Pod) spawn(c container, argv []string, untilOutput bool) *Process {
 	}()
 	must(p.t, <-started)
 	p.t.Cleanup(func() {
-		if process.Kill(); p.t.Failed() {
+		process.Kill()
+		if p.t.Failed() {
 			p.t.Logf("%s %q:\n%s", p.Name, argv[:min(len(argv), 3)], process.Output())
 		}
 	})
 	return process
 }
 
-// tripwire makes standard output a pipe on which a write has the kernel kill the writer.
+// killOnOutput makes standard output a pipe on which a write has the kernel kill the writer.
 // The pipe starts full, so that no write gets through before the returned function has armed it.
-func (p *Pod) tripwire(process *Process) func() error {
+func (p *Pod) killOnOutput(process *Process) func() error {
 	out, in, err := os.Pipe()
 	must(p.t, err)
 	size, err := unix.FcntlInt(in.Fd(), unix.F_GETPIPE_SZ, 0)
@@ -164,9 +171,12 @@ func (p *Pod) tripwire(process *Process) func() error {
 			_, err := unix.FcntlInt(out.Fd(), command, value)
 			return err
 		}
-		err := cmp.Or(in.Close(), set(unix.F_SETOWN, process.cmd.Process.Pid), set(unix.F_SETSIG, int(unix.SIGKILL)), set(unix.F_SETFL, unix.O_ASYNC))
+		closed := in.Close()
+		owned := set(unix.F_SETOWN, process.cmd.Process.Pid)
+		signalled := set(unix.F_SETSIG, int(unix.SIGKILL))
+		armed := set(unix.F_SETFL, unix.O_ASYNC)
 		_, drained := io.ReadFull(out, filler)
 		_, copied := io.Copy(process, out)
-		return errors.Join(err, drained, copied)
+		return errors.Join(closed, owned, signalled, armed, drained, copied)
 	}
 }

@@ -11,11 +11,13 @@ import (
 
 // resolve answers for [HOSTNAME.]SERVICE.NAMESPACE.svc.cluster.local, and knows no other name.
 func (n *Node) resolve(w dns.ResponseWriter, query *dns.Msg) {
-	reply, question := new(dns.Msg).SetRcode(query, dns.RcodeNameError), query.Question[0]
+	reply := new(dns.Msg).SetRcode(query, dns.RcodeNameError)
+	question := query.Question[0]
 	reply.RecursionAvailable = true
 	if name, ok := strings.CutSuffix(question.Name, ".svc.cluster.local."); ok {
 		for _, ip := range n.endpoints(strings.Split(name, ".")) {
-			if reply.Rcode = dns.RcodeSuccess; question.Qtype == dns.TypeA {
+			reply.Rcode = dns.RcodeSuccess
+			if question.Qtype == dns.TypeA {
 				reply.Answer = append(reply.Answer, &dns.A{Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: ip})
 			}
 		}

@@ -51,7 +51,9 @@ func (p *Pod) Refresh() {
 	p.t.Helper()
 	group := int(p.ids(container{}).FSGroup)
 	for _, v := range p.object.Spec.Volumes {
-		dir, sources, mode := p.VolumeDir(v.Name), []source{v.source}, os.FileMode(0)
+		dir := p.VolumeDir(v.Name)
+		sources := []source{v.source}
+		mode := os.FileMode(0)
 		must(p.t, os.MkdirAll(dir, 0o755))
 		must(p.t, os.Chown(dir, 0, group))
 		switch single := cmp.Or(v.Secret, v.ConfigMap, v.DownwardAPI); {
@@ -62,7 +64,8 @@ func (p *Pod) Refresh() {
 			must(p.t, os.Chmod(dir, os.ModeSetgid|0o775))
 			continue
 		case v.Projected != nil:
-			sources, mode = v.Projected.Sources, v.Projected.DefaultMode
+			sources = v.Projected.Sources
+			mode = v.Projected.DefaultMode
 		case single != nil:
 			mode = single.DefaultMode
 		default:
@@ -76,7 +79,10 @@ func (p *Pod) Refresh() {
 			file, err := renameio.NewPendingFile(filepath.Join(dir, name), renameio.WithTempDir(p.dir), renameio.WithStaticPermissions(mode|0o440))
 			must(p.t, err)
 			_, err = file.Write(content)
-			must(p.t, cmp.Or(err, file.Chown(0, group), os.Rename(file.Name(), filepath.Join(dir, name)), file.Close()))
+			must(p.t, err)
+			must(p.t, file.Chown(0, group))
+			must(p.t, os.Rename(file.Name(), filepath.Join(dir, name)))
+			must(p.t, file.Close())
 		}
 	}
 }
@@ -104,7 +110,8 @@ func (p *Pod) files(s source) map[string][]byte {
 			return data
 		}
 		for _, item := range ref.Items {
-			if files[item.Path] = data[item.Key]; data[item.Key] == nil {
+			files[item.Path] = data[item.Key]
+			if data[item.Key] == nil {
 				p.t.Fatalf("%s/%s has no key %q", kind, cmp.Or(ref.SecretName, ref.Name), item.Key)
 			}
 		}

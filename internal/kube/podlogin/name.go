@@ -2,26 +2,23 @@ package podlogin
 
 import (
 	"context"
-	"errors"
 	"net/http"
-	"time"
 
-	"github.com/hashicorp/consul/api"
-
+	"muster/internal/api/client"
 	"muster/internal/auth/kubename"
+	"muster/internal/lib/wait"
 )
 
 // AwaitName claims a service name, as a login does with ACLs, and keeps trying until ctx ends.
 func (s *Session) AwaitName(ctx context.Context, service, namespace string) error {
-	for retry := firstRetry; ; retry = min(2*retry, lastRetry) {
+	retry := wait.NewBackoff(firstRetry, lastRetry)
+	for {
 		err := s.takeName(ctx, service, namespace)
 		if err == nil {
 			return nil
 		}
 		s.config.Logger.Warn("cannot claim the service's name, and will keep trying", "error", err)
-		select {
-		case <-time.After(retry):
-		case <-ctx.Done():
+		if !retry.Sleep(ctx) {
 			return ctx.Err()
 		}
 	}
@@ -31,8 +28,8 @@ func (s *Session) takeName(ctx context.Context, service, namespace string) error
 	ctx, cancel := context.WithTimeout(ctx, loginTimeout)
 	defer cancel()
 	err := kubename.Take(ctx, s.plain, service, namespace)
-	// These come from servers of which some are not upgraded yet. The sync makes the claim once they are.
-	if refusal, _ := errors.AsType[api.StatusError](err); refusal.Code == http.StatusNotFound || refusal.Code == http.StatusConflict {
+	// These statuses mean that some servers are not upgraded yet. The sync makes the claim once they are.
+	if status := client.Status(err); status == http.StatusNotFound || status == http.StatusConflict {
 		return nil
 	}
 	return err

@@ -1,4 +1,4 @@
-// Package podlogin connects a pod to the servers' HTTP API, under a token that it gets with its service account's.
+// Package podlogin connects a pod to the servers' HTTP API, with an ACL token that it gets by logging in with its service account's token.
 package podlogin
 
 import (
@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
@@ -20,6 +19,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -50,7 +51,7 @@ type Session struct {
 	transport *http.Transport
 	plain     *api.Client // adds no token of its own
 	token     atomic.Pointer[string]
-	turn      chan struct{} // held to log in again; guards nextLogin
+	loginLock chan struct{} // a lock that is held to log in again, and guards nextLogin
 	nextLogin time.Time
 }
 
@@ -60,12 +61,17 @@ func Open(ctx context.Context, config Config) (*Session, error) {
 	if err != nil || server.Host == "" || server.Scheme != "http" && server.Scheme != "https" {
 		return nil, errors.New("the servers' address must be an http:// or https:// URL")
 	}
-	s := &Session{config: config, server: server, turn: make(chan struct{}, 1), transport: &http.Transport{
-		TLSClientConfig: &tls.Config{}, TLSHandshakeTimeout: loginTimeout, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: maxIdle,
-		DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext,
-		// A server's pod can vanish without closing its connections, and all requests share one.
-		HTTP2: &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 5 * time.Second},
-	}}
+	s := &Session{
+		config:    config,
+		server:    server,
+		loginLock: make(chan struct{}, 1),
+		transport: &http.Transport{
+			TLSClientConfig: &tls.Config{}, TLSHandshakeTimeout: loginTimeout, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: maxIdle,
+			DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext,
+			// A server's pod can vanish without closing its connections, and all requests share one.
+			HTTP2: &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 5 * time.Second},
+		},
+	}
 	if len(config.CA) > 0 {
 		s.transport.TLSClientConfig.RootCAs = x509.NewCertPool()
 		if !s.transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(config.CA) {
@@ -76,14 +82,14 @@ func Open(ctx context.Context, config Config) (*Session, error) {
 		return nil, err
 	}
 	s.token.Store(new(""))
-	for retry := firstRetry; config.AuthMethod != ""; retry = min(2*retry, lastRetry) {
+	// Jitter adds up to half, so that with two thirds no pause is longer than lastRetry.
+	retry := wait.NewBackoff(firstRetry*2/3, lastRetry*2/3).WithJitter()
+	for config.AuthMethod != "" {
 		if err = s.login(ctx); err == nil {
 			break
 		}
 		config.Logger.Warn("cannot log in, and will keep trying", "method", config.AuthMethod, "error", err)
-		select {
-		case <-time.After(retry/2 + rand.N(retry/2)):
-		case <-ctx.Done():
+		if !retry.Sleep(ctx) {
 			return nil, ctx.Err()
 		}
 	}
@@ -91,15 +97,20 @@ func Open(ctx context.Context, config Config) (*Session, error) {
 }
 
 func (s *Session) settings(transport http.RoundTripper) *api.Config {
-	return &api.Config{Scheme: s.server.Scheme, Address: s.server.Host, HttpClient: &http.Client{
-		Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
+	return &api.Config{
+		Scheme:  s.server.Scheme,
+		Address: s.server.Host,
+		HttpClient: &http.Client{
+			Transport:     transport,
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	}
 }
 
 // API returns the settings of a client whose requests carry the session's current token.
 func (s *Session) API() *api.Config {
 	config := s.settings(s)
-	config.Token = *s.token.Load() // RoundTrip replaces it; it tells a client that it has one
+	config.Token = *s.token.Load() // RoundTrip replaces this token. It is set so that the client knows that it has one.
 	return config
 }
 
@@ -120,24 +131,25 @@ func (s *Session) login(ctx context.Context) error {
 	return nil
 }
 
-// replace logs in again, unless another request has done so since dead was refused.
+// replace logs in again, unless another request has done so since the token dead was refused.
 func (s *Session) replace(ctx context.Context, dead string) error {
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case s.loginLock <- struct{}{}:
+		defer func() { <-s.loginLock }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	if *s.token.Load() != dead {
 		return nil
-	} else if time.Now().Before(s.nextLogin) {
+	}
+	if time.Now().Before(s.nextLogin) {
 		return errors.New("the last login was only just tried")
 	}
 	s.nextLogin = time.Now().Add(time.Second)
 	return s.login(ctx)
 }
 
-// RoundTrip sends r with the token. If that has died, it logs in and sends r once more.
+// RoundTrip sends r with the token. If the servers no longer know the token, it logs in and sends r once more.
 func (s *Session) RoundTrip(r *http.Request) (*http.Response, error) {
 	if s.config.AuthMethod == "" {
 		return s.transport.RoundTrip(r)
@@ -154,7 +166,8 @@ func (s *Session) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if reply.Body = io.NopCloser(bytes.NewReader(text)); !bytes.Contains(text, []byte("ACL not found")) {
+	reply.Body = io.NopCloser(bytes.NewReader(text))
+	if !bytes.Contains(text, []byte("ACL not found")) {
 		return reply, nil
 	}
 	if err := s.replace(r.Context(), token); err != nil {

@@ -21,13 +21,13 @@ const dataDir = "/var/lib/muster" // in the servers' pods
 
 var uuidSyntax = regexp.MustCompile(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
 
-// A standing is what the servers make of a secret.
-type standing int
+// A tokenStatus is what the servers say of a token's secret.
+type tokenStatus int
 
 const (
-	fresh     standing = iota // they have not been bootstrapped
-	powerless                 // it is unknown, or cannot manage ACLs
-	manages
+	notBootstrapped tokenStatus = iota // The servers' ACLs have not been bootstrapped.
+	notManagement                      // The token is unknown, or cannot manage ACLs.
+	isManagement
 )
 
 // initialConfig is a file of the servers' configuration. Their first leader makes its token before it serves
@@ -84,14 +84,15 @@ func (p *pass) bootstrap(ctx context.Context) error {
 	}
 	held := s.text(ref.Key)
 	token := cmp.Or(held, p.initialToken)
-	switch standing, err := p.standing(ctx, token); {
+	status, err := p.checkToken(ctx, token)
+	switch {
 	case err != nil:
 		return fmt.Errorf("try the management token: %w", err)
-	case standing == powerless:
-		return p.lost(ctx, s)
-	case standing == fresh && !uuidSyntax.MatchString(token):
-		return stuck("BootstrapTokenInvalid", "the key %q of Secret %s must hold a UUID. Correct it, or remove it to have one made.", ref.Key, ref.Name)
-	case standing == fresh:
+	case status == notManagement:
+		return p.lostTokenError(ctx, s)
+	case status == notBootstrapped && !uuidSyntax.MatchString(token):
+		return permanent("BootstrapTokenInvalid", "the key %q of Secret %s must hold a UUID. Correct it, or remove it to have one made.", ref.Key, ref.Name)
+	case status == notBootstrapped:
 		return fmt.Errorf("the servers' leader started without the management token. Unless they are being replaced, restart them:\n"+
 			"  kubectl -n %s rollout restart statefulset/%s-server", p.Namespace, p.Name)
 	}
@@ -102,9 +103,9 @@ func (p *pass) bootstrap(ctx context.Context) error {
 	return p.store(ctx, &s, "the management token", map[string][]byte{ref.Key: []byte(token)})
 }
 
-func (p *pass) standing(ctx context.Context, token string) (standing, error) {
+func (p *pass) checkToken(ctx context.Context, token string) (tokenStatus, error) {
 	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		token = uuid.NewString() // no header can carry it, and it is as unknown as this one
+		token = uuid.NewString() // No header can carry such a token, so ask about another that is just as unknown.
 	}
 	query := p.read(ctx)
 	query.Token = token
@@ -113,30 +114,35 @@ func (p *pass) standing(ctx context.Context, token string) (standing, error) {
 	refusal, _ := errors.AsType[api.StatusError](err)
 	switch {
 	case err == nil && anonymous.SecretID == "anonymous":
-		return manages, nil
+		return isManagement, nil
 	case strings.Contains(refusal.Body, "must be bootstrapped"):
-		return fresh, nil
+		return notBootstrapped, nil
 	case refusal.Code == http.StatusForbidden:
-		return powerless, nil
+		return notManagement, nil
 	}
-	return powerless, err
+	return notManagement, err
 }
 
 const anonymousAccessor = "00000000-0000-0000-0000-000000000002"
 
-// lost explains the way back into a bootstrapped cluster for which s is no use.
-func (p *pass) lost(ctx context.Context, s secret) error {
+// lostTokenError returns the error for a bootstrapped cluster whose management token is not in the Secret s. It explains how to make a
+// new one.
+func (p *pass) lostTokenError(ctx context.Context, s secret) error {
 	ref := p.BootstrapToken
-	if now, err := p.load(ctx, ref.Name); err != nil {
+	now, err := p.load(ctx, ref.Name)
+	if err != nil {
 		return err
-	} else if now.Metadata.ResourceVersion != s.Metadata.ResourceVersion {
+	}
+	if now.Metadata.ResourceVersion != s.Metadata.ResourceVersion {
 		return fmt.Errorf("another run has written Secret %s", ref.Name)
 	}
-	reason, problem := "BootstrapTokenRefused", "does not hold a management token of this cluster"
+	reason := "BootstrapTokenRefused"
+	problem := "does not hold a management token of this cluster"
 	if s.text(ref.Key) == "" {
-		reason, problem = "BootstrapTokenMissing", "is missing or empty"
+		reason = "BootstrapTokenMissing"
+		problem = "is missing or empty"
 	}
-	return stuck(reason, `the cluster's ACLs are already bootstrapped, but the key %[3]q of Secret %[2]s %[4]s. It was left as it is.
+	return permanent(reason, `the cluster's ACLs are already bootstrapped, but the key %[3]q of Secret %[2]s %[4]s. It was left as it is.
 If you have no management token, make one on the leader:
   kubectl -n %[1]s exec %[5]s -- muster acl recover -data-dir=%[6]s
 Store its SecretID, by pasting it into this and pressing Enter:

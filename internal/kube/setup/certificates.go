@@ -21,7 +21,8 @@ const (
 	// renewBefore is how long renewal may fail unnoticed before the servers lose each other.
 	renewBefore = 120 * day
 
-	certKey, keyKey = "tls.crt", "tls.key"
+	certKey = "tls.crt"
+	keyKey  = "tls.key"
 )
 
 func (p *pass) certificates(ctx context.Context) error {
@@ -46,28 +47,31 @@ func (p *pass) certificates(ctx context.Context) error {
 		return err
 	}
 	request := p.request()
-	good := fit(server, p.caPEM, request)
+	good := certificateFits(server, p.caPEM, request)
 	if unusable != nil {
-		source, advice := p.Name+"-ca-key", fmt.Sprintf("Restore it. To start a new CA instead, delete the Secrets %[1]s-ca-key and %[1]s-ca-cert.", p.Name)
+		source := p.Name + "-ca-key"
+		advice := fmt.Sprintf("Restore it. To start a new CA instead, delete the Secrets %[1]s-ca-key and %[1]s-ca-cert.", p.Name)
 		if p.CAKey != (Ref{}) {
-			source, advice = p.CAKey.Name, "Check global.tls.caCert and global.tls.caKey."
+			source = p.CAKey.Name
+			advice = "Check global.tls.caCert and global.tls.caKey."
 		}
 		problem := fmt.Sprintf("Secret %s does not hold the key of the CA's certificate, so no certificate can be signed. %s", source, advice)
 		if !good {
-			return stuck("CAUnusable", "%s", problem)
+			return permanent("CAUnusable", "%s", problem)
 		}
 		p.warn(ctx, "CAUnusable", problem)
 		return nil
 	}
 	if time.Until(ca.Leaf.NotAfter) < renewBefore {
-		p.warn(ctx, "CAExpiring", fmt.Sprintf("the CA in Secret %s-ca-cert is valid until %s, and must be replaced by then", p.Name, ca.Leaf.NotAfter.Format(time.DateOnly)))
+		until := ca.Leaf.NotAfter.Format(time.DateOnly)
+		p.warn(ctx, "CAExpiring", fmt.Sprintf("the CA in Secret %s-ca-cert is valid until %s, and must be replaced by then", p.Name, until))
 	}
 	if good {
 		return nil
 	}
 	issued, err := tlsconf.Issue(&ca, request)
 	if err != nil {
-		return stuck("CAUnusable", "sign the servers' certificate: %v", err)
+		return permanent("CAUnusable", "sign the servers' certificate: %v", err)
 	}
 	return p.store(ctx, &server, "the servers' certificate", map[string][]byte{certKey: issued.Cert, keyKey: issued.Key})
 }
@@ -93,9 +97,11 @@ func (p *pass) authority(ctx context.Context, published []byte) (ca tlsconf.Issu
 	s, err := p.load(ctx, p.Name+"-ca-key")
 	if err != nil {
 		return ca, err
-	} else if len(published) > 0 {
+	}
+	if len(published) > 0 {
 		return tlsconf.Issued{Cert: published, Key: s.Data[keyKey]}, nil
-	} else if len(s.Data) > 0 {
+	}
+	if len(s.Data) > 0 {
 		return tlsconf.Issued{Cert: s.Data[certKey], Key: s.Data[keyKey]}, nil
 	}
 	if ca, err = tlsconf.NewCA(time.Now().Add(caLife), nil); err != nil {
@@ -105,7 +111,8 @@ func (p *pass) authority(ctx context.Context, published []byte) (ca tlsconf.Issu
 	return ca, p.store(ctx, &s, "a new CA", map[string][]byte{certKey: ca.Cert, keyKey: ca.Key})
 }
 
-// given reads what the operator supplies. It may yet appear, so its absence is waited out.
+// given reads a key of a Secret that the operator supplies. The Secret may yet appear, so its absence is an error that Run
+// retries.
 func (p *pass) given(ctx context.Context, ref Ref) ([]byte, error) {
 	s, err := p.load(ctx, ref.Name)
 	if err == nil && len(s.Data[ref.Key]) == 0 {
@@ -126,8 +133,8 @@ func (p *pass) request() tlsconf.Request {
 	return r
 }
 
-// fit reports whether s holds a certificate of that CA for just the names of r, with time to spare.
-func fit(s secret, caPEM []byte, r tlsconf.Request) bool {
+// certificateFits reports whether s holds a certificate of that CA for just the names of r, with time to spare.
+func certificateFits(s secret, caPEM []byte, r tlsconf.Request) bool {
 	pair, err := tls.X509KeyPair(s.Data[certKey], s.Data[keyKey])
 	if err != nil {
 		return false

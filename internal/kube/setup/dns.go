@@ -8,13 +8,15 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/hashicorp/consul/api"
+
+	"muster/internal/api/client"
 )
 
 // configKey is the key of a Secret that the servers read as a file of their configuration.
 const configKey = "agent.json"
 
 // dnsConfig is a file of the servers' configuration. They hold the secret before its token exists,
-// so a server that is added later needs no visit.
+// so nothing has to be set on a server that is added later.
 type dnsConfig struct {
 	ACL struct {
 		Tokens struct {
@@ -45,18 +47,21 @@ func (p *pass) chooseDNSToken(ctx context.Context) error {
 func (p *pass) createDNSToken(ctx context.Context) error {
 	// With a fixed accessor, two runs make one token, and a new secret replaces the old one.
 	accessor := uuid.NewSHA1(uuid.NameSpaceDNS, []byte(p.Name+"-dns."+p.Namespace)).String()
-	switch old, _, err := p.servers.ACL().TokenRead(accessor, p.read(ctx)); {
+	old, _, err := p.servers.ACL().TokenRead(accessor, p.read(ctx))
+	switch {
 	case err == nil && old.SecretID == p.dnsToken:
 		return nil
 	case err == nil:
 		if _, err := p.servers.ACL().TokenDelete(accessor, p.write(ctx)); err != nil {
 			return fmt.Errorf("delete the old token for DNS: %w", err)
 		}
-	case status(err) != http.StatusNotFound && status(err) != http.StatusForbidden:
+	case client.Status(err) != http.StatusNotFound && client.Status(err) != http.StatusForbidden:
 		return fmt.Errorf("read the token for DNS: %w", err)
 	}
 	token := &api.ACLToken{
-		AccessorID: accessor, SecretID: p.dnsToken, Description: "DNS of " + p.Name,
+		AccessorID:        accessor,
+		SecretID:          p.dnsToken,
+		Description:       "DNS of " + p.Name,
 		TemplatedPolicies: []*api.ACLTemplatedPolicy{{TemplateName: api.ACLTemplatedPolicyDNSName}},
 	}
 	if _, _, err := p.servers.ACL().TokenCreate(token, p.write(ctx)); err != nil {

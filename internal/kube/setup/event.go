@@ -30,7 +30,12 @@ func (p *pass) event(ctx context.Context, reason, message string) {
 	e := event{
 		Metadata: kubeapi.Meta{GenerateName: p.Name + "-init."},
 		About:    subject{"v1", "Pod", kubeapi.Meta{Namespace: p.Namespace, Name: p.Pod.Name, UID: p.Pod.UID}},
-		Type:     "Warning", Reason: reason, Message: message, From: "muster-init", First: now, Last: now,
+		Type:     "Warning",
+		Reason:   reason,
+		Message:  message,
+		From:     "muster-init",
+		First:    now,
+		Last:     now,
 	}
 	if err := p.kube.Create(context.WithoutCancel(ctx), "/api/v1/namespaces/"+p.Namespace+"/events", e, nil); err != nil {
 		p.report.Warnf("Warning: no Event was recorded: %v", err)

@@ -24,7 +24,7 @@ func (p *pass) followKeyring(ctx context.Context) error {
 		return err
 	}
 	pools, err := p.servers.Operator().KeyringList(p.read(ctx))
-	if err != nil { // one silent member is enough for that
+	if err != nil { // One member that does not answer is enough to cause an error.
 		p.report.Warnf("Warning: Secret %s was not compared with the keyring: %v", p.GossipKey.Name, err)
 	}
 	for _, pool := range pools {

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/acl"
+	"muster/internal/api/client"
 	"muster/internal/consul/catalog"
 )
 
@@ -31,14 +32,18 @@ func (p *pass) logins(ctx context.Context) error {
 		return fmt.Errorf("set up policy %s: %w", policy, err)
 	}
 	services := api.ACLBindingRule{
-		AuthMethod: p.Name + "-k8s-auth-method", Selector: claimable(p.Selector),
-		BindType: api.BindingRuleBindTypeService, BindName: "${serviceaccount.name}",
+		AuthMethod: p.Name + "-k8s-auth-method",
+		Selector:   claimable(p.Selector),
+		BindType:   api.BindingRuleBindTypeService,
+		BindName:   "${serviceaccount.name}",
 	}
-	for _, rule := range []api.ACLBindingRule{services, {
+	components := api.ACLBindingRule{
 		AuthMethod: p.Name + "-k8s-component-auth-method",
 		Selector:   fmt.Sprintf("serviceaccount.namespace == %q and serviceaccount.name == %q", p.Namespace, p.Name+"-sync"),
-		BindType:   api.BindingRuleBindTypePolicy, BindName: policy,
-	}} {
+		BindType:   api.BindingRuleBindTypePolicy,
+		BindName:   policy,
+	}
+	for _, rule := range []api.ACLBindingRule{services, components} {
 		err := p.method(ctx, rule.AuthMethod)
 		if err == nil && rule == services && !p.Mesh {
 			err = p.dropRule(ctx, rule.AuthMethod)
@@ -88,7 +93,7 @@ func (p *pass) method(ctx context.Context, name string) error {
 	case method == nil:
 		_, _, err = p.servers.ACL().AuthMethodCreate(&api.ACLAuthMethod{Name: name, Type: "kubernetes", Description: managed, Config: config}, p.write(ctx))
 	case method.Type != "kubernetes":
-		return stuck("AuthMethodTaken", "it exists with the type %q; delete it with \"muster acl auth-method delete -name %s\"", method.Type, name)
+		return permanent("AuthMethodTaken", "it exists with the type %q; delete it with \"muster acl auth-method delete -name %s\"", method.Type, name)
 	case reflect.DeepEqual(method.Config, config):
 		return nil
 	default:
@@ -106,7 +111,7 @@ func (p *pass) managedRules(ctx context.Context, method string) ([]*api.ACLBindi
 	return slices.DeleteFunc(rules, func(r *api.ACLBindingRule) bool { return r.Description != managed }), err
 }
 
-// dropRule leaves a method only the operator's own rules.
+// dropRule deletes a method's managed binding rules, and leaves the operator's own.
 func (p *pass) dropRule(ctx context.Context, method string) error {
 	rules, err := p.managedRules(ctx, method)
 	for _, rule := range rules {
@@ -134,8 +139,8 @@ func (p *pass) rule(ctx context.Context, want api.ACLBindingRule) error {
 		p.report.Printf("Created the binding rule of %s\n", want.AuthMethod)
 		return p.rule(ctx, want)
 	}
-	for _, twin := range rules[1:] {
-		if _, err := p.servers.ACL().BindingRuleDelete(twin.ID, p.write(ctx)); err != nil {
+	for _, duplicate := range rules[1:] {
+		if _, err := p.servers.ACL().BindingRuleDelete(duplicate.ID, p.write(ctx)); err != nil {
 			return err
 		}
 	}
@@ -150,8 +155,8 @@ func (p *pass) rule(ctx context.Context, want api.ACLBindingRule) error {
 }
 
 func refusedRule(err error) error {
-	if status(err) == http.StatusBadRequest {
-		return stuck("BindingRuleRefused", "check connectInject.aclBindingRuleSelector: %v", err)
+	if client.Status(err) == http.StatusBadRequest {
+		return permanent("BindingRuleRefused", "check connectInject.aclBindingRuleSelector: %v", err)
 	}
 	return err
 }

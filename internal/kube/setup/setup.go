@@ -14,11 +14,13 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/lib/kubeapi"
+	"muster/internal/lib/wait"
 )
 
 const (
-	firstPause, longestPause = 100 * time.Millisecond, 2 * time.Second
-	requestPatience          = 15 * time.Second
+	firstPause     = 100 * time.Millisecond
+	longestPause   = 2 * time.Second
+	requestTimeout = 15 * time.Second
 )
 
 // Options describe an install. A zero Ref, or no SANs, leaves that part out.
@@ -38,19 +40,20 @@ type Options struct {
 	DNS            bool   // the servers need a token for DNS
 }
 
-// A Reporter hears of each change once it is made, and of what holds a run up.
+// A Reporter prints each change once it is made, and what a run is waiting for.
 type Reporter interface {
 	Printf(format string, args ...any)
 	Warnf(format string, args ...any)
 }
 
-// A stuckError is one that only a person can mend.
-type stuckError struct{ reason, advice string }
+// A permanentError is an error that retrying cannot mend. Its reason goes into an Event, and its advice tells the operator what to
+// do.
+type permanentError struct{ reason, advice string }
 
-func (e *stuckError) Error() string { return e.advice }
+func (e *permanentError) Error() string { return e.advice }
 
-func stuck(reason, format string, args ...any) error {
-	return &stuckError{reason, fmt.Sprintf(format, args...)}
+func permanent(reason, format string, args ...any) error {
+	return &permanentError{reason, fmt.Sprintf(format, args...)}
 }
 
 // A pass is one attempt at all the steps.
@@ -64,28 +67,30 @@ type pass struct {
 	initialToken string // what new servers are given for their management token
 	servers      *api.Client
 	leader       string // its address
-	token        string // of management, once the servers have accepted it
+	token        string // the management token, once the servers have accepted it
 }
 
 // Run repeats the steps until all have passed, one needs a person, or ctx ends. A failure also becomes an Event.
 func Run(ctx context.Context, kube *kubeapi.Client, o Options, report Reporter) error {
 	var waitingFor string
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	retry := wait.NewBackoff(firstPause, longestPause)
+	for {
 		p := &pass{Options: o, kube: kube, report: report}
 		err := p.run(ctx)
 		if err == nil {
 			return nil
-		} else if problem, ok := errors.AsType[*stuckError](err); ok {
+		}
+		if problem, ok := errors.AsType[*permanentError](err); ok {
 			p.event(ctx, problem.reason, problem.advice)
 			return err
-		} else if err.Error() != waitingFor && (ctx.Err() == nil || waitingFor == "") {
+		}
+		if err.Error() != waitingFor && (ctx.Err() == nil || waitingFor == "") {
 			waitingFor = err.Error()
 			report.Warnf("Waiting: %s", waitingFor)
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			err := fmt.Errorf("gave up waiting: %s\nIf the servers are not running, this says why:\n  kubectl -n %s describe statefulset,pod -l app.kubernetes.io/name=muster", waitingFor, o.Namespace)
+		if !retry.Sleep(ctx) {
+			err := fmt.Errorf("gave up waiting: %s\nIf the servers are not running, this says why:\n"+
+				"  kubectl -n %s describe statefulset,pod -l app.kubernetes.io/name=muster", waitingFor, o.Namespace)
 			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 				p.event(ctx, "InitTimedOut", err.Error())
 			}
@@ -95,7 +100,9 @@ func Run(ctx context.Context, kube *kubeapi.Client, o Options, report Reporter) 
 }
 
 func (p *pass) run(ctx context.Context) error {
-	tls, gossip, acls := len(p.SANs) > 0, p.GossipKey != Ref{}, p.BootstrapToken != Ref{}
+	tls := len(p.SANs) > 0
+	gossip := p.GossipKey != Ref{}
+	acls := p.BootstrapToken != Ref{}
 	for _, step := range []struct {
 		wanted bool
 		run    func(context.Context) error
@@ -113,7 +120,8 @@ func (p *pass) run(ctx context.Context) error {
 	} {
 		if !step.wanted {
 			continue
-		} else if err := step.run(ctx); err != nil {
+		}
+		if err := step.run(ctx); err != nil {
 			return err
 		}
 	}
@@ -122,18 +130,21 @@ func (p *pass) run(ctx context.Context) error {
 
 func (p *pass) connect(ctx context.Context) error {
 	config := api.DefaultNonPooledConfig()
-	config.Address, config.TLSConfig.CAPem = p.ServerURL, p.caPEM
+	config.Address = p.ServerURL
+	config.TLSConfig.CAPem = p.caPEM
 	web, err := api.NewHttpClient(config.Transport, config.TLSConfig)
 	if err != nil {
 		return err
 	}
-	config.HttpClient, web.Timeout = web, requestPatience
+	config.HttpClient = web
+	web.Timeout = requestTimeout
 	if p.servers, err = api.NewClient(config); err != nil {
 		return err
 	}
 	if p.leader, err = p.servers.Status().LeaderWithQueryOptions(p.read(ctx)); err != nil {
 		return fmt.Errorf("reach the servers: %w", err)
-	} else if p.leader == "" {
+	}
+	if p.leader == "" {
 		return errors.New("the servers have no leader")
 	}
 	return nil
@@ -145,10 +156,4 @@ func (p *pass) read(ctx context.Context) *api.QueryOptions {
 
 func (p *pass) write(ctx context.Context) *api.WriteOptions {
 	return (&api.WriteOptions{Token: p.token}).WithContext(ctx)
-}
-
-// status returns the HTTP status with which the servers refused, or 0.
-func status(err error) int {
-	refusal, _ := errors.AsType[api.StatusError](err)
-	return refusal.Code
 }

@@ -24,8 +24,8 @@ import (
 const AccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 const (
-	patience      = 30 * time.Second // for any request but a watch
-	maxReplyBytes = 256 << 20
+	requestTimeout = 30 * time.Second // for any request but a watch
+	maxReplyBytes  = 256 << 20
 )
 
 // Meta is the metadata of any object.
@@ -74,21 +74,29 @@ func New(host string, caPEM []byte, token func() (string, error)) (*Client, erro
 	}
 	secure := &tls.Config{MinVersion: tls.VersionTLS12}
 	if len(caPEM) > 0 {
-		if secure.RootCAs = x509.NewCertPool(); !secure.RootCAs.AppendCertsFromPEM(caPEM) {
+		secure.RootCAs = x509.NewCertPool()
+		if !secure.RootCAs.AppendCertsFromPEM(caPEM) {
 			return nil, errors.New("the API server's CA holds no certificate in PEM")
 		}
 	}
 	transport := &http.Transport{
-		TLSClientConfig: secure, ForceAttemptHTTP2: true, IdleConnTimeout: time.Minute, ResponseHeaderTimeout: patience,
-		DialContext: (&net.Dialer{Timeout: patience}).DialContext, TLSHandshakeTimeout: patience, HTTP2: &http.HTTP2Config{SendPingTimeout: patience},
+		TLSClientConfig:       secure,
+		ForceAttemptHTTP2:     true,
+		IdleConnTimeout:       time.Minute,
+		ResponseHeaderTimeout: requestTimeout,
+		DialContext:           (&net.Dialer{Timeout: requestTimeout}).DialContext,
+		TLSHandshakeTimeout:   requestTimeout,
+		HTTP2:                 &http.HTTP2Config{SendPingTimeout: requestTimeout},
 	}
 	noRedirect := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{strings.TrimSuffix(host, "/"), token, &http.Client{Transport: transport, CheckRedirect: noRedirect}}, nil
+	web := &http.Client{Transport: transport, CheckRedirect: noRedirect}
+	return &Client{host: strings.TrimSuffix(host, "/"), token: token, http: web}, nil
 }
 
 // InCluster returns the client of the pod that this process runs in.
 func InCluster() (*Client, error) {
-	host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
+	host := os.Getenv("KUBERNETES_SERVICE_HOST")
+	port := os.Getenv("KUBERNETES_SERVICE_PORT")
 	if host == "" || port == "" {
 		return nil, errors.New("this process does not run in a Kubernetes pod: KUBERNETES_SERVICE_HOST or _PORT is not set")
 	}
@@ -96,7 +104,7 @@ func InCluster() (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the pod has no service account: %w", err)
 	}
-	return New("https://"+net.JoinHostPort(host, port), ca, func() (string, error) { // the kubelet renews it
+	return New("https://"+net.JoinHostPort(host, port), ca, func() (string, error) { // The token is read each time, since the kubelet renews it.
 		token, err := os.ReadFile(filepath.Join(AccountDir, "token"))
 		return string(token), err
 	})
@@ -128,7 +136,7 @@ func (c *Client) Delete(ctx context.Context, path string) error {
 }
 
 func (c *Client) do(ctx context.Context, method, path string, body, out any) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	reply, err := c.open(ctx, method, path, body)
 	if err != nil {
@@ -154,14 +162,20 @@ func (c *Client) open(ctx context.Context, method, path string, body any) (io.Re
 	if err != nil {
 		return nil, err
 	}
-	request.Header = http.Header{"Authorization": {"Bearer " + strings.TrimSpace(token)}, "Accept": {"application/json"}, "Content-Type": {"application/json"}, "User-Agent": {"muster"}}
+	request.Header = http.Header{
+		"Authorization": {"Bearer " + strings.TrimSpace(token)},
+		"Accept":        {"application/json"},
+		"Content-Type":  {"application/json"},
+		"User-Agent":    {"muster"},
+	}
 	if method == http.MethodPatch {
 		request.Header.Set("Content-Type", "application/strategic-merge-patch+json")
 	}
 	reply, err := c.http.Do(request)
 	if err != nil {
 		return nil, err
-	} else if reply.StatusCode < http.StatusMultipleChoices {
+	}
+	if reply.StatusCode < http.StatusMultipleChoices {
 		return reply.Body, nil
 	}
 	defer reply.Body.Close()

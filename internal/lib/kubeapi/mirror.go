@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -29,7 +31,7 @@ type Mirror[T Object] struct {
 	Client  *Client
 	Path    string      // of the collection, perhaps with selectors
 	Changed func()      // called after each change; it must be quick
-	Failed  func(error) // told of each failure, after which Run tries again
+	Failed  func(error) // called with each failure, after which Run tries again
 
 	mu      sync.Mutex
 	byUID   map[string]T
@@ -45,32 +47,26 @@ func (m *Mirror[T]) All() (objects []T, current bool) {
 
 // Run keeps the mirror current until ctx ends.
 func (m *Mirror[T]) Run(ctx context.Context) {
-	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
+	retry := wait.NewBackoff(firstRetry, lastRetry)
+	for {
 		version, err := m.list(ctx)
 		for err == nil {
-			if version, err = m.watch(ctx, version); err == nil {
-				pause = firstRetry
-				err = sleep(ctx, pause)
+			version, err = m.watch(ctx, version)
+			if err == nil {
+				retry.Reset()
+				wait.Sleep(ctx, firstRetry)
+				err = ctx.Err()
 			}
 		}
 		m.mu.Lock()
 		m.current = false
 		m.mu.Unlock()
-		if ctx.Err() == nil && Code(err) != http.StatusGone { // which only says that the version is too old
+		if ctx.Err() == nil && Code(err) != http.StatusGone { // 410 only says that the version is too old.
 			m.Failed(err)
 		}
-		if sleep(ctx, pause) != nil {
+		if !retry.Sleep(ctx) {
 			return
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 
@@ -90,13 +86,15 @@ func (m *Mirror[T]) list(ctx context.Context) (version string, _ error) {
 		}
 		if err := m.Client.Get(ctx, m.with(url.Values{"limit": {pageSize}, "continue": {next}}), &page); err != nil {
 			return "", err
-		} else if page.Metadata.ResourceVersion == "" {
+		}
+		if page.Metadata.ResourceVersion == "" {
 			return "", errors.New("the answer is not a Kubernetes list")
 		}
 		for _, item := range page.Items {
 			byUID[item.Metadata().UID] = item
 		}
-		version, next = page.Metadata.ResourceVersion, page.Metadata.Continue
+		version = page.Metadata.ResourceVersion
+		next = page.Metadata.Continue
 	}
 	m.mu.Lock()
 	m.byUID, m.current = byUID, true
@@ -113,14 +111,17 @@ func (m *Mirror[T]) watch(ctx context.Context, version string) (string, error) {
 		return "", err
 	}
 	defer stream.Close()
-	for in := json.NewDecoder(stream); ; {
+	in := json.NewDecoder(stream)
+	for {
 		var event struct {
 			Type   string
 			Object json.RawMessage
 		}
-		if err := in.Decode(&event); errors.Is(err, io.EOF) {
+		err := in.Decode(&event)
+		if errors.Is(err, io.EOF) {
 			return version, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return "", err
 		}
 		if event.Type == "ERROR" {
@@ -132,7 +133,8 @@ func (m *Mirror[T]) watch(ctx context.Context, version string) (string, error) {
 		if err := json.Unmarshal(event.Object, &object); err != nil {
 			return "", err
 		}
-		if version = object.Metadata().ResourceVersion; event.Type != "BOOKMARK" {
+		version = object.Metadata().ResourceVersion
+		if event.Type != "BOOKMARK" {
 			m.apply(object, event.Type == "DELETED")
 		}
 	}
@@ -142,7 +144,9 @@ func (m *Mirror[T]) apply(object T, deleted bool) {
 	defer m.Changed()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.byUID[object.Metadata().UID] = object; deleted {
+	if deleted {
 		delete(m.byUID, object.Metadata().UID)
+	} else {
+		m.byUID[object.Metadata().UID] = object
 	}
 }

@@ -40,8 +40,8 @@ func (s Scope) has(namespace string) bool {
 // Rules say what belongs in the catalog. An empty Scope turns its source off.
 type Rules struct {
 	Services        Scope
-	Default         bool // sync the Services that do not say
-	NamespaceSuffix bool // a Service is NAME-NAMESPACE, unless it names itself
+	Default         bool // sync the Services that have no service-sync annotation
+	NamespaceSuffix bool // a Service is registered as NAME-NAMESPACE, unless an annotation names it
 
 	Mesh Scope // of injected pods
 	ACLs bool  // a pod may be only the service that its account is named after
@@ -97,15 +97,15 @@ type health struct {
 	output string
 }
 
-// A wish is what the catalog should hold, and what stands in the way of more.
-type wish struct {
+// A desiredState is the rows that the catalog should hold, and the problems that keep other objects out of it.
+type desiredState struct {
 	rows     map[string]row // by ID
 	problems []error
 }
 
-// wish works out the rows for a cluster's pods and Services.
-func (r Rules) wish(pods []*inject.Pod, services []*service) *wish {
-	w := &wish{rows: map[string]row{}}
+// desired works out the rows for a cluster's pods and Services.
+func (r Rules) desired(pods []*inject.Pod, services []*service) *desiredState {
+	desired := &desiredState{rows: map[string]row{}}
 	// Selectors are looked up by one of their labels, or each Service would cost a pass over its namespace.
 	type label struct{ namespace, key, value string }
 	labelled := map[label][]*inject.Pod{}
@@ -118,7 +118,7 @@ func (r Rules) wish(pods []*inject.Pod, services []*service) *wish {
 			labelled[l] = append(labelled[l], pod)
 		}
 		if r.Mesh.has(pod.Meta.Namespace) {
-			w.note("pod", pod.Meta, r.addMember(w, pod))
+			desired.addProblem("pod", pod.Meta, r.addMember(desired, pod))
 		}
 	}
 	for _, s := range services {
@@ -127,17 +127,19 @@ func (r Rules) wish(pods []*inject.Pod, services []*service) *wish {
 		}
 		var candidates []*inject.Pod
 		for key, value := range s.Spec.Selector {
-			if some := labelled[label{s.Meta.Namespace, key, value}]; len(some) == 0 {
+			some := labelled[label{s.Meta.Namespace, key, value}]
+			if len(some) == 0 {
 				candidates = nil
 				break
-			} else if candidates == nil || len(some) < len(candidates) {
+			}
+			if candidates == nil || len(some) < len(candidates) {
 				candidates = some
 			}
 		}
 		selected := slices.DeleteFunc(slices.Clone(candidates), func(pod *inject.Pod) bool { return !s.selects(pod) })
-		w.note("Service", s.Meta, r.addService(w, s, selected))
+		desired.addProblem("Service", s.Meta, r.addService(desired, s, selected))
 	}
-	return w
+	return desired
 }
 
 func (s *service) selects(pod *inject.Pod) bool {
@@ -149,41 +151,54 @@ func (s *service) selects(pod *inject.Pod) bool {
 	return true
 }
 
-func (w *wish) note(kind string, meta kubeapi.Meta, err error) {
+func (desired *desiredState) addProblem(kind string, meta kubeapi.Meta, err error) {
 	if err != nil {
-		w.problems = append(w.problems, fmt.Errorf("%s: %w", sourceOf(kind, meta).name, err))
+		desired.problems = append(desired.problems, fmt.Errorf("%s: %w", sourceOf(kind, meta).name, err))
 	}
 }
 
 // addMember adds an injected pod and its proxy.
-func (r Rules) addMember(w *wish, pod *inject.Pod) error {
+func (r Rules) addMember(desired *desiredState, pod *inject.Pod) error {
 	m, err := inject.Injected(pod)
 	if m == nil {
 		return err
-	} else if err := m.CheckClaim(pod, r.ACLs); err != nil {
+	}
+	if err := m.CheckClaim(pod, r.ACLs); err != nil {
 		return err
 	}
-	// Names in Kubernetes hold no underscore, so IDs from different objects cannot meet.
-	id, h := "pod_"+pod.Meta.Namespace+"_"+pod.Meta.Name+"_"+m.Service, readiness(pod)
+	// Names in Kubernetes hold no underscore, so IDs from different objects cannot collide.
+	id := "pod_" + pod.Meta.Namespace + "_" + pod.Meta.Name + "_" + m.Service
+	h := readiness(pod)
 	from := sourceOf("pod", pod.Meta)
 	base, err := describe(podKind, pod.Meta)
-	base.ID, base.Service, base.Address, base.Port = id, m.Service, pod.Status.PodIP, m.Port
+	base.ID = id
+	base.Service = m.Service
+	base.Address = pod.Status.PodIP
+	base.Port = m.Port
 	base.Meta["pod-name"] = pod.Meta.Name
-	w.add(from, base, h, err)
+	desired.add(from, base, h, err)
 	if m.Port != 0 {
-		base.Kind, base.ID, base.Service, base.Port = catalog.ProxyKind, id+inject.ProxySuffix, m.Service+inject.ProxySuffix, inject.ProxyPort
-		base.Proxy = &catalog.Proxy{DestinationServiceName: m.Service, DestinationServiceID: id, LocalServiceAddress: "127.0.0.1", LocalServicePort: m.Port}
+		base.Kind = catalog.ProxyKind
+		base.ID = id + inject.ProxySuffix
+		base.Service = m.Service + inject.ProxySuffix
+		base.Port = inject.ProxyPort
+		base.Proxy = &catalog.Proxy{
+			DestinationServiceName: m.Service,
+			DestinationServiceID:   id,
+			LocalServiceAddress:    "127.0.0.1",
+			LocalServicePort:       m.Port,
+		}
 		for _, u := range m.Upstreams {
 			base.Proxy.Upstreams = append(base.Proxy.Upstreams,
 				catalog.Upstream{DestinationType: u.Type(), DestinationName: u.Name, Datacenter: u.Datacenter, LocalBindPort: u.Port})
 		}
-		w.add(from, base, h, err)
+		desired.add(from, base, h, err)
 	}
 	return err
 }
 
 // addService adds an instance for each of a Service's pods, or one for its external name.
-func (r Rules) addService(w *wish, s *service, pods []*inject.Pod) error {
+func (r Rules) addService(desired *desiredState, s *service, pods []*inject.Pod) error {
 	a := inject.Annotations(s.Meta.Annotations)
 	wanted, badSwitch := a.Bool(keySync, r.Default)
 	if !wanted && badSwitch == nil {
@@ -191,12 +206,13 @@ func (r Rules) addService(w *wish, s *service, pods []*inject.Pod) error {
 	}
 	for key := range a {
 		if name, ours := strings.CutPrefix(key, inject.Prefix); ours && !serviceKey.MatchString(name) {
-			w.note("Service", s.Meta, inject.Invalid(name, errors.New("not supported on a Service, and ignored")))
+			desired.addProblem("Service", s.Meta, inject.Invalid(name, errors.New("not supported on a Service, and ignored")))
 		}
 	}
 	from := sourceOf("Service", s.Meta)
 	base, badDescription := describe("service", s.Meta)
-	base.ID, base.Service = "service_"+s.Meta.Namespace+"_"+s.Meta.Name, s.Meta.Name
+	base.ID = "service_" + s.Meta.Namespace + "_" + s.Meta.Name
+	base.Service = s.Meta.Name
 	base.Meta["k8s-service-name"] = s.Meta.Name
 	if r.NamespaceSuffix {
 		base.Service += "-" + s.Meta.Namespace
@@ -206,8 +222,9 @@ func (r Rules) addService(w *wish, s *service, pods []*inject.Pod) error {
 	bad := cmp.Or(badSwitch, badDescription, badPort, inject.CheckServiceName(base.Service))
 	switch {
 	case s.Spec.ExternalName != "":
-		base.Address, base.Port = s.Spec.ExternalName, port.Port
-		w.add(from, base, health{}, bad)
+		base.Address = s.Spec.ExternalName
+		base.Port = port.Port
+		desired.add(from, base, health{}, bad)
 		return bad
 	case len(s.Spec.Selector) == 0 && a.Get(keySync) != "":
 		return errors.New("it has no selector, and only pods and external names are synced")
@@ -215,7 +232,9 @@ func (r Rules) addService(w *wish, s *service, pods []*inject.Pod) error {
 	problem := bad
 	for _, pod := range pods {
 		instance := base
-		instance.ID, instance.Address, instance.Meta = base.ID+"_"+pod.Meta.Name, pod.Status.PodIP, maps.Clone(base.Meta)
+		instance.ID = base.ID + "_" + pod.Meta.Name
+		instance.Address = pod.Status.PodIP
+		instance.Meta = maps.Clone(base.Meta)
 		instance.Meta["pod-name"] = pod.Meta.Name
 		if port.TargetPort != "" {
 			var err error
@@ -224,7 +243,7 @@ func (r Rules) addService(w *wish, s *service, pods []*inject.Pod) error {
 				continue
 			}
 		}
-		w.add(from, instance, readiness(pod), bad)
+		desired.add(from, instance, readiness(pod), bad)
 	}
 	return problem
 }
@@ -251,16 +270,18 @@ func describe(kind string, object kubeapi.Meta) (catalog.Service, error) {
 	tags, given, err := inject.Annotations(object.Annotations).Describe()
 	meta := map[string]string{}
 	maps.Copy(meta, given)
-	meta[ownerKey], meta["external-source"], meta[namespaceKey] = kind, "kubernetes", object.Namespace
+	meta[ownerKey] = kind
+	meta["external-source"] = "kubernetes"
+	meta[namespaceKey] = object.Namespace
 	return catalog.Service{Tags: tags, Meta: meta}, err
 }
 
-func (w *wish) add(from source, instance catalog.Service, h health, bad error) {
-	if bad != nil {
-		w.rows[instance.ID] = row{nil, h, from}
-	} else {
-		w.rows[instance.ID] = row{&instance, h, from}
+func (desired *desiredState) add(from source, instance catalog.Service, h health, bad error) {
+	r := row{health: h, from: from}
+	if bad == nil {
+		r.instance = &instance
 	}
+	desired.rows[instance.ID] = r
 }
 
 func readiness(pod *inject.Pod) health {
