@@ -9,39 +9,39 @@ import (
 	"muster/internal/store"
 )
 
-// A seed records that an entry of config_entries.bootstrap has had its turn.
-// Otherwise an intention that was deleted would return with the next leader.
-type seed struct {
+// A bootstrapRecord says that an entry of config_entries.bootstrap has been written or skipped.
+// Without it, an intention that was deleted would return with the next leader.
+type bootstrapRecord struct {
 	Kind Kind
 	Name string
 }
 
-var seeds = store.NewTable("config-seeds", func(s *seed) string { return store.Key(string(s.Kind), s.Name) })
+var bootstrapRecords = store.NewTable("config-seeds", func(s *bootstrapRecord) string { return store.Key(string(s.Kind), s.Name) })
 
-var sow = store.NewCommand("config.bootstrap", func(tx *store.Tx, all []*Entry) (struct{}, error) {
+var writeBootstrapEntries = store.NewCommand("config.bootstrap", func(tx *store.Tx, all []*Entry) (struct{}, error) {
 	for _, e := range all {
-		if seeds.Get(tx.Snapshot, store.Key(string(e.Kind), e.Name)) != nil {
+		if bootstrapRecords.Get(tx.Snapshot, store.Key(string(e.Kind), e.Name)) != nil {
 			continue
 		}
-		seeds.Put(tx, &seed{e.Kind, e.Name})
-		if _, err := applyPut(tx, write{e, new(uint64(0))}); err != nil {
+		bootstrapRecords.Put(tx, &bootstrapRecord{e.Kind, e.Name})
+		if _, err := applyPut(tx, writeArgs{e, new(uint64(0))}); err != nil {
 			return struct{}{}, err
 		}
 	}
 	return struct{}{}, nil
 })
 
-// Bootstrap returns the duty that writes each of all once in a cluster's life, unless an entry has its name.
+// Bootstrap returns the leader task that writes each of the entries once in a cluster's life, unless an entry of that name exists.
 func Bootstrap(server *cluster.Server, all []*Entry) cluster.LeaderTask {
 	if len(all) == 0 {
 		return cluster.LeaderTask{Name: "write config_entries.bootstrap"}
 	}
 	run := func(ctx context.Context) error {
-		_, err := sow.Run(ctx, server, all)
+		_, err := writeBootstrapEntries.Run(ctx, server, all)
 		return err
 	}
-	// They go in before the first request, since one may be a deny. If there is
-	// no room, the leader still serves, so that somebody can make some.
+	// The entries are written before the first request is served, since one may be a deny. If the
+	// table is full the leader still serves, so that somebody can delete entries.
 	return cluster.LeaderTask{Name: "write config_entries.bootstrap", Run: run, Prepare: func(ctx context.Context) error {
 		err := run(ctx)
 		if _, full := errors.AsType[*wire.Error](err); full {

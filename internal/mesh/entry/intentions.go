@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/acl"
 	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/store"
@@ -32,9 +31,6 @@ const (
 	Deny  Action = "deny"
 )
 
-// Intentions are those whose destination is the entry's name, by falling precedence.
-type Intentions struct{ Sources []Source }
-
 // A Source is one intention.
 type Source struct {
 	Name        string
@@ -43,14 +39,16 @@ type Source struct {
 	Type        string
 	Description string `json:",omitempty"`
 
-	// The intention routes set these.
+	// The routes under /v1/connect/intentions set these.
 	LegacyID         string            `json:",omitempty"`
 	LegacyMeta       map[string]string `json:",omitempty"`
 	LegacyCreateTime *time.Time        `json:",omitempty"`
 	LegacyUpdateTime *time.Time        `json:",omitempty"`
 }
 
-// Precedence returns Consul's number for an intention. Of those that match, the highest decides.
+func init() { store.Enum(store.Level1, Allow, Deny) }
+
+// Precedence returns Consul's precedence of an intention. Of the intentions that match a connection, the one with the highest decides.
 func Precedence(source, destination string) int {
 	precedence := 9
 	if destination == Wildcard {
@@ -75,7 +73,7 @@ func ValidateName(what, name string) error {
 	return catalog.ValidateName(what, name)
 }
 
-// NameWarning says that the intentions of a source or destination match nothing, or is empty.
+// NameWarning returns a warning if no service in the mesh can have the name, so that its intentions match nothing. Otherwise it returns "".
 func NameWarning(name string) string {
 	if name == Wildcard {
 		return ""
@@ -83,9 +81,11 @@ func NameWarning(name string) string {
 	return catalog.MeshNameWarning(name)
 }
 
-// Normalize fills in what follows from the rest, and refuses a source that is not valid.
+// Normalize fills in the source's type and precedence, and refuses a source that is not valid.
 func (s *Source) Normalize(destination string) error {
-	s.Action, s.Type, s.Precedence = Action(strings.ToLower(string(s.Action))), cmp.Or(s.Type, "consul"), Precedence(s.Name, destination)
+	s.Action = Action(strings.ToLower(string(s.Action)))
+	s.Type = cmp.Or(s.Type, "consul")
+	s.Precedence = Precedence(s.Name, destination)
 	switch {
 	case s.Action != Allow && s.Action != Deny:
 		return errors.New("the Action must be set to 'allow' or 'deny'")
@@ -95,32 +95,6 @@ func (s *Source) Normalize(destination string) error {
 		return fmt.Errorf("the Description is %d bytes long, limit %d", len(s.Description), maxDescription)
 	}
 	return cmp.Or(ValidateName("the source's name", s.Name), catalog.ValidateMeta("intention", s.LegacyMeta))
-}
-
-// ReadNeed is what it takes to read the intentions of a source or destination.
-func ReadNeed(name string) acl.Need {
-	if name == Wildcard {
-		return acl.IntentionRead.Over(acl.Somewhere, "")
-	}
-	return acl.IntentionRead.On(name)
-}
-
-func (in *Intentions) check(p *parser, destination string) {
-	p.require("sources", len(in.Sources) > 0, "Sources needs at least one source")
-	p.require("sources", len(in.Sources) <= maxSources, "Sources has %d sources, limit %d", len(in.Sources), maxSources)
-	seen := map[string]bool{}
-	for i := range in.Sources {
-		source, line := &in.Sources[i], p.lines["sources"][i]
-		if err := source.Normalize(destination); err != nil {
-			p.fail(line, "source %.200q: %v", source.Name, err)
-		} else if seen[source.Name] {
-			p.fail(line, "source %.200q is defined more than once", source.Name)
-		}
-		seen[source.Name] = true
-		warning := NameWarning(source.Name)
-		p.idle("Sources.Name", warning != "", warning)
-	}
-	sortSources(in.Sources)
 }
 
 func sortSources(sources []Source) {
@@ -160,42 +134,17 @@ func Destinations(s *store.Snapshot, name string) iter.Seq[*Entry] {
 // WithLegacyID returns the entry that holds the intention with that ID, or nil.
 func WithLegacyID(s *store.Snapshot, id string) *Entry { return byLegacyID.First(s, id) }
 
-// SetSources replaces a destination's intentions with normalized ones. With the last of them goes the entry.
+// SetSources replaces a destination's intentions with normalized ones. If there are none, it deletes the entry.
 func SetSources(tx *store.Tx, destination string, sources []Source) error {
 	if len(sources) == 0 {
 		entries.Delete(tx, store.Key(string(ServiceIntentions), destination))
 		return nil
-	} else if len(sources) > maxSources {
+	}
+	if len(sources) > maxSources {
 		return wire.Conflict("The destination has %d intentions already, which is the limit", maxSources)
 	}
 	e := *cmp.Or(ServiceIntentions.Get(tx.Snapshot, destination), &Entry{Header: Header{Kind: ServiceIntentions, Name: destination}})
 	sortSources(sources)
 	e.Intentions = &Intentions{sources}
 	return save(tx, &e)
-}
-
-// keepLegacy lets an entry that was read and written back keep its IDs. It cannot bring others, which might be taken.
-func keepLegacy(s *store.Snapshot, e *Entry) {
-	stored := map[string]Source{}
-	for _, source := range e.Kind.Get(s, e.Name).Sources() {
-		stored[source.Name] = source
-	}
-	for i := range e.Intentions.Sources {
-		source := &e.Intentions.Sources[i]
-		old := stored[source.Name]
-		if old.LegacyID != source.LegacyID || old.LegacyID == "" {
-			old = Source{}
-		}
-		source.LegacyID, source.LegacyCreateTime, source.LegacyUpdateTime = old.LegacyID, old.LegacyCreateTime, old.LegacyUpdateTime
-	}
-}
-
-// DenyNeeds returns what it takes to write sources, besides WriteNeed. A deny reaches every
-// letter case of its destination, so it is for those who may write the name in lower case.
-func DenyNeeds(destination string, sources ...Source) []acl.Need {
-	lower := strings.ToLower(destination)
-	if lower == destination || !slices.ContainsFunc(sources, func(s Source) bool { return s.Action == Deny }) {
-		return nil
-	}
-	return []acl.Need{ServiceIntentions.WriteNeed(lower)}
 }

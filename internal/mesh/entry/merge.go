@@ -17,7 +17,7 @@ func init() {
 	catalog.CentralConfig.Topics = []store.Topic{ServiceDefaults.Topic(), ProxyDefaults.Topic()}
 }
 
-// merge lays a proxy's own settings over its service's service-defaults, and those over proxy-defaults.
+// merge returns a proxy's own settings, completed by its service's service-defaults and then by proxy-defaults.
 func merge(r *route.Request, own *catalog.Proxy) *catalog.Proxy {
 	global := new(ProxySettings)
 	if e := ProxyDefaults.Get(r.State, "global"); e != nil {
@@ -33,13 +33,13 @@ func merge(r *route.Request, own *catalog.Proxy) *catalog.Proxy {
 			p.TransparentProxy = t
 		}
 	}
-	p.Config = overlay(global.Config, freeForm{
+	p.Config = overlay(global.Config, configKeys{
 		Protocol: service.Protocol, MaxInboundConnections: service.MaxInboundConnections, BalanceInboundConnections: service.BalanceInboundConnections,
 		LocalConnectTimeoutMs: service.LocalConnectTimeoutMs, LocalRequestTimeoutMs: service.LocalRequestTimeoutMs,
 	}.json(), own.Config)
 
-	var usual struct{ Protocol string }
-	_ = json.Unmarshal(global.Config, &usual) // it stays empty unless Config has a protocol
+	var globalConfig struct{ Protocol string }
+	_ = json.Unmarshal(global.Config, &globalConfig) // it stays empty unless Config has a protocol
 	p.Upstreams = slices.Clone(own.Upstreams)
 	for i := range p.Upstreams {
 		u := &p.Upstreams[i]
@@ -47,8 +47,8 @@ func merge(r *route.Request, own *catalog.Proxy) *catalog.Proxy {
 			continue
 		}
 		central := service.upstream(u.DestinationName)
-		protocol := cmp.Or(central.Protocol, visibleDefaults(r, u.DestinationName).Protocol, usual.Protocol)
-		u.Config = overlay(freeForm{Protocol: protocol, ConnectTimeoutMs: central.ConnectTimeoutMs}.json(), u.Config)
+		protocol := cmp.Or(central.Protocol, visibleDefaults(r, u.DestinationName).Protocol, globalConfig.Protocol)
+		u.Config = overlay(configKeys{Protocol: protocol, ConnectTimeoutMs: central.ConnectTimeoutMs}.json(), u.Config)
 		u.MeshGateway.Mode = cmp.Or(u.MeshGateway.Mode, central.MeshGateway.Mode, p.MeshGateway.Mode)
 	}
 	return &p
@@ -76,8 +76,8 @@ func (s *ServiceSettings) upstream(name string) Upstream {
 	return u
 }
 
-// freeForm holds settings under the keys that they have in a proxy's or an upstream's Config.
-type freeForm struct {
+// configKeys holds settings under the keys that they have in a proxy's or an upstream's Config.
+type configKeys struct {
 	Protocol                  string `json:"protocol,omitempty"`
 	MaxInboundConnections     int    `json:"max_inbound_connections,omitempty"`
 	BalanceInboundConnections string `json:"balance_inbound_connections,omitempty"`
@@ -86,12 +86,12 @@ type freeForm struct {
 	ConnectTimeoutMs          int    `json:"connect_timeout_ms,omitempty"`
 }
 
-func (f freeForm) json() json.RawMessage {
+func (f configKeys) json() json.RawMessage {
 	object, _ := json.Marshal(f) // strings and numbers
 	return object
 }
 
-// overlay returns the members of all the objects, of which a later one wins, or nil if there are none.
+// overlay merges JSON objects. A later object's member replaces an earlier one's. It returns nil if there are no members.
 func overlay(objects ...json.RawMessage) json.RawMessage {
 	all := map[string]json.RawMessage{}
 	for _, object := range objects {

@@ -18,14 +18,13 @@ const (
 
 // Routes returns the routes under /v1/config.
 func Routes() []route.Route {
-	reads := []acl.Permission{acl.ServiceRead, acl.IntentionRead, acl.MeshRead}
-	writes := []acl.Permission{acl.ServiceWrite, acl.IntentionWrite, acl.MeshWrite}
+	reads, writes := permissions()
 	kind := func(r *route.Request) Kind {
 		kind, _ := ParseKind(r.PathValue("kind")) // the handler refuses it
 		return kind
 	}
 	return []route.Route{{
-		Pattern: "PUT /v1/config", Doc: "Write a config entry (`?cas`)", MayCheck: writes, Runs: route.InPrimary, MaxBody: MaxSize, Handle: set,
+		Pattern: "PUT /v1/config", Doc: "Write a config entry (`?cas`)", MayCheck: writes, Runs: route.InPrimary, MaxBody: MaxSize, Handle: putEntry,
 	}, {
 		Pattern: "GET /v1/config/{kind}", Doc: "List the config entries of a kind", Filters: reads, Shared: true, Cache: route.CacheRefreshed, Handle: list,
 		Watch: func(r *route.Request) store.Topic { return kind(r).Topic() },
@@ -33,22 +32,45 @@ func Routes() []route.Route {
 		Pattern: "GET /v1/config/{kind}/{name...}", Doc: "Read a config entry", MayCheck: reads, Shared: true, Cache: route.CacheRefreshed, Handle: get,
 		Watch: func(r *route.Request) store.Topic { return kind(r).TopicOf(r.PathValue("name")) },
 	}, {
-		Pattern: "DELETE /v1/config/{kind}/{name...}", Doc: "Delete a config entry (`?cas`)", MayCheck: writes, Runs: route.InPrimary, Handle: del,
+		Pattern: "DELETE /v1/config/{kind}/{name...}", Doc: "Delete a config entry (`?cas`)", MayCheck: writes, Runs: route.InPrimary, Handle: deleteEntry,
 	}}
 }
 
+// readNeed returns the first of an entry's read needs that the caller holds, or else the last.
 func readNeed(r *route.Request, kind Kind, name string) acl.Need {
-	switch kind {
-	case ServiceDefaults:
-		return acl.ServiceRead.On(name)
-	case ServiceIntentions:
-		return ReadNeed(name)
+	needs := kinds[kind].readNeeds(name)
+	last := len(needs) - 1
+	if i := slices.IndexFunc(needs[:last], r.Allows); i >= 0 {
+		return needs[i]
 	}
-	// Every proxy reads the mesh's settings, with its service's token.
-	if anyService := acl.ServiceRead.Over(acl.Somewhere, ""); r.Allows(anyService) {
-		return anyService
+	return needs[last]
+}
+
+// permissions returns the permissions that reading and writing entries of any kind may take.
+func permissions() (reads, writes []acl.Permission) {
+	for _, spec := range kindsInOrder() {
+		for _, need := range spec.readNeeds("") {
+			if !slices.Contains(reads, need.Permission) {
+				reads = append(reads, need.Permission)
+			}
+		}
+		if need := spec.writeNeed(""); !slices.Contains(writes, need.Permission) {
+			writes = append(writes, need.Permission)
+		}
 	}
-	return acl.MeshRead.Need()
+	return reads, writes
+}
+
+// requireSomeWrite refuses a caller who may write no entry of any kind. The refusal names mesh:write.
+func requireSomeWrite(r *route.Request) error {
+	needs := []acl.Need{acl.MeshWrite.Need()}
+	_, writes := permissions()
+	for _, permission := range writes {
+		if permission != acl.MeshWrite {
+			needs = append(needs, permission.Anywhere())
+		}
+	}
+	return r.RequireAny(needs...)
 }
 
 func get(r *route.Request) (any, error) {
@@ -73,28 +95,12 @@ func list(r *route.Request) (any, error) {
 	}
 	r.FilterBy(readNeed(r, kind, "").Permission)
 	visible := slices.DeleteFunc(kind.All(r.State), func(e *Entry) bool { return !r.FilterRow(readNeed(r, kind, e.Name)) })
-	switch kind {
-	case ServiceDefaults:
-		return filter[serviceDocument](r, visible)
-	case ProxyDefaults:
-		return filter[proxyDocument](r, visible)
-	case Mesh:
-		return filter[meshDocument](r, visible)
-	}
-	return filter[intentionsDocument](r, visible)
+	return kinds[kind].document.filter(r, visible)
 }
 
-func filter[D any](r *route.Request, all []*Entry) (any, error) {
-	var documents []D
-	for _, e := range all {
-		documents = append(documents, *e.document().(*D))
-	}
-	return route.Filter(r, documents)
-}
-
-// authorise returns the write that r asks for on e.
-func authorise(r *route.Request, e *Entry) (write, error) {
-	w := write{Entry: e}
+// authorizeWrite requires what it takes to write or delete e, and returns the command's arguments.
+func authorizeWrite(r *route.Request, e *Entry) (writeArgs, error) {
+	w := writeArgs{Entry: e}
 	if r.Query.Has("cas") {
 		index, err := r.Uint("cas")
 		if err != nil {
@@ -102,23 +108,29 @@ func authorise(r *route.Request, e *Entry) (write, error) {
 		}
 		w.CAS = &index
 	}
-	needs := append([]acl.Need{e.Kind.WriteNeed(e.Name)}, DenyNeeds(e.Name, e.Sources()...)...)
+	spec := kinds[e.Kind]
+	needs := []acl.Need{spec.writeNeed(e.Name)}
+	if spec.contentNeeds != nil {
+		needs = append(needs, spec.contentNeeds(e)...)
+	}
 	return w, r.Require(needs...)
 }
 
-func set(r *route.Request) (any, error) {
+func putEntry(r *route.Request) (any, error) {
 	body, err := r.Document()
-	if err == nil && len(body) > smallSize {
-		err = r.RequireAny(acl.MeshWrite.Need(), acl.ServiceWrite.Over(acl.Somewhere, ""), acl.IntentionWrite.Over(acl.Somewhere, ""))
-	}
 	if err != nil {
 		return nil, err
+	}
+	if len(body) > smallSize {
+		if err := requireSomeWrite(r); err != nil {
+			return nil, err
+		}
 	}
 	e, warnings, err := Parse(body)
 	if err != nil {
 		return nil, wire.BadRequest("Invalid config entry: %v", err)
 	}
-	w, err := authorise(r, e)
+	w, err := authorizeWrite(r, e)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +140,7 @@ func set(r *route.Request) (any, error) {
 	return put.Run(r.Context(), r, w)
 }
 
-func del(r *route.Request) (any, error) {
+func deleteEntry(r *route.Request) (any, error) {
 	kind, err := ParseKind(r.PathValue("kind"))
 	if err != nil {
 		return nil, err
@@ -137,7 +149,7 @@ func del(r *route.Request) (any, error) {
 	if e.Name == "" {
 		return nil, wire.BadRequest("Must provide both a kind and a name to delete")
 	}
-	w, err := authorise(r, e)
+	w, err := authorizeWrite(r, e)
 	if err != nil {
 		return nil, err
 	}
