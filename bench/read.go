@@ -43,7 +43,9 @@ func (b *bench) whileChanging(ctx context.Context, acknowledged []atomic.Int64, 
 			err := b.register(c, i, revision)
 			if err == nil && acknowledged != nil {
 				acknowledged[i/perService].Store(revision)
-			} else if err = changes.note(0, err); err != nil {
+				continue
+			}
+			if err = changes.note(0, err); err != nil {
 				return err
 			}
 		}

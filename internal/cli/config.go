@@ -36,10 +36,12 @@ var keygenCommand = &command.Command{
 }
 
 var validateCommand = &command.Command{
-	Name:     "validate",
-	Args:     "FILE_OR_DIRECTORY...",
-	Summary:  "Check a configuration without starting an agent",
-	Help:     "Give every file that the agent would get, since they are checked as a whole.\nThe agent's flags may follow them, after --.\nRun it on the agent's machine: its addresses and its data directory count too.",
+	Name:    "validate",
+	Args:    "FILE_OR_DIRECTORY...",
+	Summary: "Check a configuration without starting an agent",
+	Help: "Give every file that the agent would get, since they are checked as a whole.\n" +
+		"The agent's flags may follow them, after --.\n" +
+		"Run it on the agent's machine: its addresses and its data directory count too.",
 	Examples: []string{"/etc/consul.d", "-scheduler-config /etc/nomad.d /etc/consul.d"},
 	Setup: func(f *command.Flags) command.Action {
 		format := f.String("config-format", "", "Read every file as `hcl|json`, whatever its extension")

@@ -17,7 +17,7 @@ type checkBlock struct {
 	ID              string        `tfsdk:"check_id"`
 	Name            string        `tfsdk:"name"`
 	Notes           string        `tfsdk:"notes"`
-	Status          string        `tfsdk:"status"` // if empty, it is the monitor's to set
+	Status          string        `tfsdk:"status"` // If it is empty, the monitor sets the status.
 	TCP             string        `tfsdk:"tcp"`
 	HTTP            string        `tfsdk:"http"`
 	Method          string        `tfsdk:"method"`
@@ -34,11 +34,22 @@ type headerBlock struct {
 }
 
 var checkSchema = setOf(attributes{
-	"check_id": requiredName, "name": requiredName, "notes": optionalText, "tcp": optionalText, "http": optionalText, "method": optionalText,
-	"tls_skip_verify": optionalSwitch, "interval": optionalText, "timeout": optionalText, "deregister_critical_service_after": optionalText,
-	"status": schema.StringAttribute{Optional: true, Validators: []validator.String{
-		stringvalidator.OneOf(consul.HealthPassing, consul.HealthWarning, consul.HealthCritical),
-	}},
+	"check_id":                          requiredName,
+	"name":                              requiredName,
+	"notes":                             optionalText,
+	"tcp":                               optionalText,
+	"http":                              optionalText,
+	"method":                            optionalText,
+	"tls_skip_verify":                   optionalSwitch,
+	"interval":                          optionalText,
+	"timeout":                           optionalText,
+	"deregister_critical_service_after": optionalText,
+	"status": schema.StringAttribute{
+		Optional: true,
+		Validators: []validator.String{
+			stringvalidator.OneOf(consul.HealthPassing, consul.HealthWarning, consul.HealthCritical),
+		},
+	},
 }, blocks{"header": setOf(attributes{"name": requiredName, "value": schema.ListAttribute{Required: true, ElementType: types.StringType}}, nil)})
 
 func (c checkBlock) definition() (d consul.HealthCheckDefinition, err error) {
@@ -50,8 +61,13 @@ func (c checkBlock) definition() (d consul.HealthCheckDefinition, err error) {
 		return length
 	}
 	d = consul.HealthCheckDefinition{
-		TCP: c.TCP, HTTP: c.HTTP, Method: c.Method, TLSSkipVerify: c.TLSSkipVerify, Header: map[string][]string{},
-		IntervalDuration: duration("interval", c.Interval), TimeoutDuration: duration("timeout", c.Timeout),
+		TCP:                                    c.TCP,
+		HTTP:                                   c.HTTP,
+		Method:                                 c.Method,
+		TLSSkipVerify:                          c.TLSSkipVerify,
+		Header:                                 map[string][]string{},
+		IntervalDuration:                       duration("interval", c.Interval),
+		TimeoutDuration:                        duration("timeout", c.Timeout),
 		DeregisterCriticalServiceAfterDuration: duration("deregister_critical_service_after", c.DeregisterAfter),
 	}
 	for _, header := range c.Headers {
@@ -68,11 +84,17 @@ func (c checkBlock) row(serviceID string, stored *consul.HealthCheck) (*consul.H
 	stored = cmp.Or(stored, new(consul.HealthCheck))
 	definition, err := c.definition()
 	return &consul.HealthCheck{
-		CheckID: c.ID, Name: c.Name, Notes: c.Notes, ServiceID: serviceID, Definition: definition, Status: cmp.Or(c.Status, stored.Status), Output: stored.Output,
+		CheckID:    c.ID,
+		Name:       c.Name,
+		Notes:      c.Notes,
+		ServiceID:  serviceID,
+		Definition: definition,
+		Status:     cmp.Or(c.Status, stored.Status),
+		Output:     stored.Output,
 	}, err
 }
 
-// updated returns stored as a block, in c's spelling.
+// updated returns the stored check as a block. A duration that has not changed keeps its spelling from c.
 func (c checkBlock) updated(stored *consul.HealthCheck) checkBlock {
 	spell := func(length time.Duration, was string) string {
 		if old, err := time.ParseDuration(cmp.Or(was, "0")); err == nil && old == length {
@@ -82,8 +104,15 @@ func (c checkBlock) updated(stored *consul.HealthCheck) checkBlock {
 	}
 	d := stored.Definition
 	next := checkBlock{
-		ID: stored.CheckID, Name: stored.Name, Notes: stored.Notes, TCP: d.TCP, HTTP: d.HTTP, Method: d.Method, TLSSkipVerify: d.TLSSkipVerify,
-		Interval: spell(d.IntervalDuration, c.Interval), Timeout: spell(d.TimeoutDuration, c.Timeout),
+		ID:              stored.CheckID,
+		Name:            stored.Name,
+		Notes:           stored.Notes,
+		TCP:             d.TCP,
+		HTTP:            d.HTTP,
+		Method:          d.Method,
+		TLSSkipVerify:   d.TLSSkipVerify,
+		Interval:        spell(d.IntervalDuration, c.Interval),
+		Timeout:         spell(d.TimeoutDuration, c.Timeout),
 		DeregisterAfter: spell(d.DeregisterCriticalServiceAfterDuration, c.DeregisterAfter),
 	}
 	if c.Status != "" {

@@ -65,9 +65,9 @@ func (g grants) sent() sentGrants {
 	return sent
 }
 
-// update makes g what is stored. call is for a policy that g did not name.
-func (g *grants) update(stored sentGrants, call func(consul.ACLLink) string) {
-	next := grants{Policies: spellLinks(stored.Policies, g.Policies, call), Nodes: distinct(stored.NodeIdentities)}
+// update sets g to what is stored. A policy that g did not name is written as spell says, by its ID or by its name.
+func (g *grants) update(stored sentGrants, spell func(consul.ACLLink) string) {
+	next := grants{Policies: spellLinks(stored.Policies, g.Policies, spell), Nodes: distinct(stored.NodeIdentities)}
 	for _, id := range stored.ServiceIdentities {
 		next.Services = append(next.Services, serviceIdentity{id.ServiceName, distinct(id.Datacenters)})
 	}
@@ -78,7 +78,8 @@ func (g *grants) update(stored sentGrants, call func(consul.ACLLink) string) {
 		}
 		next.Templates = append(next.Templates, t)
 	}
-	next.Services, next.Templates = distinct(next.Services), distinct(next.Templates)
+	next.Services = distinct(next.Services)
+	next.Templates = distinct(next.Templates)
 	*g = next
 }
 
@@ -99,12 +100,12 @@ func links(texts []string) (found []consul.ACLLink) {
 func byID(link consul.ACLLink) string   { return link.ID }
 func byName(link consul.ACLLink) string { return link.Name }
 
-// spellLinks returns stored links as was spells them, and the others as call does.
-func spellLinks(stored []consul.ACLLink, was []string, call func(consul.ACLLink) string) (texts []string) {
+// spellLinks returns each stored link as an ID or a name: as it is written in was or, if it is not there, as spell says.
+func spellLinks(stored []consul.ACLLink, was []string, spell func(consul.ACLLink) string) (texts []string) {
 	for _, link := range stored {
 		spellings := slices.DeleteFunc(slices.Clone(was), func(text string) bool { return text != link.ID && !strings.EqualFold(text, link.Name) })
 		if len(spellings) == 0 {
-			spellings = []string{call(link)}
+			spellings = []string{spell(link)}
 		}
 		texts = append(texts, spellings...)
 	}

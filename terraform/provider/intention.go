@@ -13,7 +13,7 @@ import (
 	"muster/internal/acl"
 )
 
-// An intention is also the body of its requests.
+// An intention is the muster_intention resource, and also the body of its requests.
 type intention struct {
 	ID              string            `tfsdk:"id" json:"-"`
 	Datacenter      string            `tfsdk:"datacenter" json:"-"`
@@ -29,8 +29,13 @@ const everyService = "*"
 var intentionKind = kind[intention]{
 	name: "intention",
 	attributes: attributes{
-		"id": derivedText, "datacenter": defaultedName, "source_name": requiredName, "destination_name": requiredName, "description": optionalText, "meta": optionalMap,
-		"action": schema.StringAttribute{Required: true, Validators: []validator.String{stringvalidator.OneOf("allow", "deny")}},
+		"id":               derivedText,
+		"datacenter":       defaultedName,
+		"source_name":      requiredName,
+		"destination_name": requiredName,
+		"description":      optionalText,
+		"meta":             optionalMap,
+		"action":           schema.StringAttribute{Required: true, Validators: []validator.String{stringvalidator.OneOf("allow", "deny")}},
 	},
 	datacenter: func(m *intention) *string { return &m.Datacenter },
 	global:     always[intention],
@@ -72,7 +77,8 @@ func (m *intention) target() string {
 }
 
 func (m *intention) identify(id string) error {
-	if m.SourceName, m.DestinationName, _ = strings.Cut(id, "/"); m.SourceName == "" || m.DestinationName == "" {
+	m.SourceName, m.DestinationName, _ = strings.Cut(id, "/")
+	if m.SourceName == "" || m.DestinationName == "" {
 		return errors.New("it must be SOURCE/DESTINATION")
 	}
 	m.ID = id
@@ -94,9 +100,11 @@ func (m *intention) write(s site, old *intention) error {
 		return s.put(m.target(), m, nil)
 	}
 	other := *m
-	if err := other.read(s); err == nil && other.Action != m.Action {
+	err := other.read(s)
+	if err == nil && other.Action != m.Action {
 		return fmt.Errorf("an intention from %q to %q exists, and says %s: import it to change that", m.SourceName, m.DestinationName, other.Action)
-	} else if err != nil && !errors.Is(err, errGone) {
+	}
+	if err != nil && !errors.Is(err, errGone) {
 		return err
 	}
 	if err := s.put(m.target(), m, nil); err != nil || old == nil {

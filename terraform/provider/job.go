@@ -33,7 +33,7 @@ type job struct {
 }
 
 const (
-	// drifted heads the jobspec in the state once the running job is another. The
+	// drifted is put before the jobspec in the state when the running job differs from it. The
 	// running job is not put there, since a plan would then print its secrets.
 	drifted = "# The job has been changed or stopped outside Terraform.\n"
 
@@ -56,15 +56,16 @@ var jobKind = kind[job]{
 		_, warnings, err := m.prepare()
 		return warnings, err
 	},
-	complete: (*job).complete,
-	vet:      (*job).vet,
-	toRead:   func(m *job) []demand { return all(acl.ReadJob.On(m.Namespace)) },
-	toWrite:  (*job).toWrite,
-	toRemove: (*job).toRemove,
+	complete:    (*job).complete,
+	checkChange: (*job).checkChange,
+	toRead:      func(m *job) []demand { return all(acl.ReadJob.On(m.Namespace)) },
+	toWrite:     (*job).toWrite,
+	toRemove:    (*job).toRemove,
 
 	identify: func(m *job, id string) error {
 		m.ID, m.Namespace = cutLast(id, "@")
-		m.Namespace, m.Deregister = cmp.Or(m.Namespace, nomad.DefaultNamespace), true
+		m.Namespace = cmp.Or(m.Namespace, nomad.DefaultNamespace)
+		m.Deregister = true
 		return nil
 	},
 	read:   (*job).read,
@@ -78,16 +79,21 @@ func (m *job) target(suffix string) string {
 
 func (m *job) complete(_, old *job) {
 	spec, _, err := m.prepare()
-	if err != nil { // which validate reports
+	if err != nil { // validate reports this error.
 		return
 	}
-	m.ID, m.Namespace, m.Name, m.Type, m.ModifyIndex = *spec.ID, *spec.Namespace, *spec.Name, *spec.Type, unknown
+	m.ID = *spec.ID
+	m.Namespace = *spec.Namespace
+	m.Name = *spec.Name
+	m.Type = *spec.Type
+	m.ModifyIndex = unknown
 	if old == nil || strings.HasPrefix(old.Source, drifted) {
 		return
 	}
 	sameVars := maps.Equal(m.vars(), old.vars())
 	if sameVars && m.Source == old.Source || old.describes(spec) {
-		if m.ModifyIndex = old.ModifyIndex; sameVars {
+		m.ModifyIndex = old.ModifyIndex
+		if sameVars {
 			m.Source = old.Source
 		}
 	}
@@ -119,7 +125,7 @@ func (m *job) toWrite(old *job) []demand {
 	return demands
 }
 
-// submitting demands submit-job, or one of the narrower capabilities that do in its place.
+// submitting returns a demand that submit-job meets, and so does each of the narrower capabilities.
 func (m *job) submitting(narrower ...acl.Access) demand {
 	d := demand{acl.SubmitJob.On(m.Namespace)}
 	for _, access := range narrower {
@@ -138,21 +144,21 @@ func (m *job) toRemove() []demand {
 	return []demand{m.submitting("deregister-job", "purge-job"), {acl.ReadJob.On(m.Namespace)}}
 }
 
-// vet has the servers judge the job by their limits, and against the one that it replaces.
-func (m *job) vet(s site, _ *job) error {
+// checkChange has the servers validate the job against their limits, and against the job that it replaces.
+func (m *job) checkChange(s site, _ *job) error {
 	if !isUnknown(m.ModifyIndex) || isUnknown(m.ID) {
 		return nil
 	}
-	var verdict nomad.JobValidateResponse
+	var reply nomad.JobValidateResponse
 	spec, err := m.parse()
 	if err == nil {
-		err = s.put("/v1/validate/job", nomad.JobValidateRequest{Job: spec}, &verdict)
+		err = s.put("/v1/validate/job", nomad.JobValidateRequest{Job: spec}, &reply)
 	}
 	// The same apply may yet create the namespace, or change what it allows.
-	if err != nil || verdict.Error == "" || strings.Contains(verdict.Error, fmt.Sprintf("namespace %q", m.Namespace)) {
+	if err != nil || reply.Error == "" || strings.Contains(reply.Error, fmt.Sprintf("namespace %q", m.Namespace)) {
 		return err
 	}
-	return errors.New(verdict.Error)
+	return errors.New(reply.Error)
 }
 
 func (m *job) read(s site) error {
@@ -162,10 +168,14 @@ func (m *job) read(s site) error {
 	}
 	index := strconv.FormatUint(*stored.JobModifyIndex, 10)
 	touched := index != m.ModifyIndex || strings.HasPrefix(m.Source, drifted)
-	m.Name, m.Type, m.ModifyIndex, m.Source = *stored.Name, *stored.Type, index, strings.TrimPrefix(m.Source, drifted)
+	m.Name = *stored.Name
+	m.Type = *stored.Type
+	m.ModifyIndex = index
+	m.Source = strings.TrimPrefix(m.Source, drifted)
 	if m.Source == "" {
 		return m.adopt(s, &stored)
-	} else if touched && !m.describes(&stored) {
+	}
+	if touched && !m.describes(&stored) {
 		m.Source = drifted + m.Source
 	}
 	return nil
@@ -177,7 +187,8 @@ func (m *job) adopt(s site, stored *nomad.Job) error {
 	if err := s.get(fmt.Sprintf("%s&version=%d", m.target("/submission"), *stored.Version), &kept); err != nil && !errors.Is(err, errGone) {
 		return err
 	}
-	if m.jobFile = (jobFile{Source: kept.Source}); len(kept.VariableFlags) > 0 {
+	m.jobFile = jobFile{Source: kept.Source}
+	if len(kept.VariableFlags) > 0 {
 		m.HCL2 = []hcl2Block{{kept.VariableFlags}}
 	}
 	if m.describes(stored) {
@@ -198,7 +209,8 @@ func (m *job) write(s site, old *job) error {
 	if err == nil {
 		err = s.put("/v1/jobs", nomad.JobRegisterRequest{Job: spec, Submission: m.submission()}, &result)
 	}
-	if m.ModifyIndex = strconv.FormatUint(result.JobModifyIndex, 10); err != nil || !m.renames(old) {
+	m.ModifyIndex = strconv.FormatUint(result.JobModifyIndex, 10)
+	if err != nil || !m.renames(old) {
 		return err
 	}
 	return old.remove(s)
@@ -208,14 +220,17 @@ func (m *job) write(s site, old *job) error {
 func (m *job) remove(s site) error {
 	if !m.Deregister {
 		return nil
-	} else if err := s.delete(m.target("") + "&purge=" + strconv.FormatBool(m.Purge)); err != nil || m.Purge {
+	}
+	if err := s.delete(m.target("") + "&purge=" + strconv.FormatBool(m.Purge)); err != nil || m.Purge {
 		return err
 	}
 	for deadline := time.Now().Add(stopTimeout); time.Now().Before(deadline); time.Sleep(stopPoll) {
 		var stored struct{ Status string }
-		if err := s.get(m.target(""), &stored); errors.Is(err, errGone) || stored.Status == "dead" {
+		err := s.get(m.target(""), &stored)
+		if errors.Is(err, errGone) || stored.Status == "dead" {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}

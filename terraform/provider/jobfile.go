@@ -22,8 +22,6 @@ type hcl2Block struct {
 	Vars map[string]string `tfsdk:"vars"`
 }
 
-// The limits are the servers' to set, and to hold a job to.
-
 func (f jobFile) vars() map[string]string { return only(f.HCL2).Vars }
 
 // parse returns the job as it is submitted. The file may read nothing of this machine.
@@ -35,7 +33,7 @@ func (f jobFile) parse() (*nomad.Job, error) {
 	return jobspec.Parse(in)
 }
 
-// prepare returns the job as a server would store it.
+// prepare returns the job as a server would store it. It applies no limits, since the servers set those.
 func (f jobFile) prepare() (spec *nomad.Job, warnings []string, err error) {
 	if spec, err = f.parse(); err != nil {
 		return nil, nil, err

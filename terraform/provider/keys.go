@@ -47,7 +47,8 @@ var keysKind = kind[keys]{
 func (m *keys) entries() (_ entries, err error) {
 	e := entries{}
 	for _, key := range m.Keys {
-		err = cmp.Or(err, e.add(key.Path, entry{key.Value, key.Flags}))
+		invalid := e.add(key.Path, entry{key.Value, key.Flags})
+		err = cmp.Or(err, invalid)
 	}
 	return e, err
 }
@@ -81,7 +82,8 @@ func (m *keys) read(s site) error {
 	stored, err := readKeys(s, m.paths())
 	if err != nil {
 		return err
-	} else if len(stored) == 0 && len(m.Keys) > 0 {
+	}
+	if len(stored) == 0 && len(m.Keys) > 0 {
 		return errGone
 	}
 	var found []keyBlock

@@ -25,12 +25,12 @@ type kind[M any] struct {
 
 	// The next three are optional. They run before apply, so strings may be unknown,
 	// but the first two wait until the attributes in waitsFor are known.
-	waitsFor []string
-	validate func(*M) (warnings []string, err error) // judges the configuration alone
-	complete func(m, config, old *M)                 // works out what follows from it
-	vet      func(m *M, s site, old *M) error        // judges a change, once it is permitted
+	waitsFor    []string
+	validate    func(*M) (warnings []string, err error) // checks the configuration alone
+	complete    func(m, config, old *M)                 // fills in the attributes that follow from the configuration
+	checkChange func(m *M, s site, old *M) error        // checks a change with the cluster, once it is permitted
 
-	// toRead must rule out that ACLs hide any part of the resource.
+	// These return the permissions that each operation needs. Those of toRead must rule out that ACLs hide any part of the resource.
 	toRead   func(*M) []demand
 	toWrite  func(m, old *M) []demand
 	toRemove func(*M) []demand
@@ -60,7 +60,7 @@ var (
 	optionalText   = schema.StringAttribute{Optional: true}
 	defaultedName  = schema.StringAttribute{Optional: true, Computed: true, Validators: notEmpty}
 	derivedText    = schema.StringAttribute{Computed: true}
-	assignedText   = schema.StringAttribute{Computed: true, PlanModifiers: kept} // by the server, once
+	assignedText   = schema.StringAttribute{Computed: true, PlanModifiers: kept} // assigned once, by the server
 	optionalSwitch = schema.BoolAttribute{Optional: true}
 	optionalList   = schema.ListAttribute{Optional: true, ElementType: types.StringType}
 	optionalSet    = schema.SetAttribute{Optional: true, ElementType: types.StringType}

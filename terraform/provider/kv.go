@@ -11,6 +11,7 @@ import (
 	consul "github.com/hashicorp/consul/api"
 
 	"muster/internal/acl"
+	"muster/internal/api/client"
 )
 
 // An entry is what a key holds.
@@ -26,7 +27,8 @@ type entries map[string]entry
 func (e entries) add(key string, content entry) error {
 	if _, twice := e[key]; twice && !isUnknown(key) {
 		return fmt.Errorf("the key %q is given twice", key)
-	} else if strings.HasPrefix(key, "/") {
+	}
+	if strings.HasPrefix(key, "/") {
 		return fmt.Errorf("the key %q must not begin with a slash", key)
 	}
 	e[key] = content
@@ -39,13 +41,13 @@ type kvChange struct {
 	remove []string
 }
 
-// between returns the change from before to after. Of the keys that after lacks, it removes those for which doomed holds.
-func between(before, after entries, doomed func(key string) bool) kvChange {
+// between returns the change from before to after. Of the keys that after lacks, it removes those for which removes returns true.
+func between(before, after entries, removes func(key string) bool) kvChange {
 	c := kvChange{set: maps.Clone(after)}
 	for _, key := range slices.Sorted(maps.Keys(before)) {
 		if content, stays := after[key]; stays && content == before[key] {
 			delete(c.set, key)
-		} else if !stays && doomed(key) {
+		} else if !stays && removes(key) {
 			c.remove = append(c.remove, key)
 		}
 	}
@@ -65,13 +67,13 @@ func onKeys(permission acl.Permission, keys []string) (demands []demand) {
 
 func (c kvChange) apply(s site) error {
 	for _, key := range slices.Sorted(maps.Keys(c.set)) {
-		target := fmt.Sprintf("/v1/kv/%s?flags=%d", escape(key), c.set[key].flags)
+		target := fmt.Sprintf("/v1/kv/%s?flags=%d", client.EscapePath(key), c.set[key].flags)
 		if _, err := s.send(http.MethodPut, target, []byte(c.set[key].value), nil); err != nil {
 			return err
 		}
 	}
 	for _, key := range c.remove {
-		if err := s.delete("/v1/kv/" + escape(key)); err != nil {
+		if err := s.delete("/v1/kv/" + client.EscapePath(key)); err != nil {
 			return err
 		}
 	}
@@ -82,7 +84,7 @@ func (c kvChange) apply(s site) error {
 func readKeys(s site, keys []string) (entries, error) {
 	found := entries{}
 	for _, key := range keys {
-		if err := found.fetch(s, escape(key)); err != nil {
+		if err := found.fetch(s, client.EscapePath(key)); err != nil {
 			return nil, err
 		}
 	}
@@ -91,7 +93,7 @@ func readKeys(s site, keys []string) (entries, error) {
 
 func readPrefix(s site, prefix string) (entries, error) {
 	found := entries{}
-	return found, found.fetch(s, escape(prefix)+"?recurse")
+	return found, found.fetch(s, client.EscapePath(prefix)+"?recurse")
 }
 
 func (e entries) fetch(s site, target string) error {
@@ -102,7 +104,8 @@ func (e entries) fetch(s site, target string) error {
 	shortened, err := s.list("/v1/kv/"+target, &pairs)
 	if err != nil && !errors.Is(err, errGone) {
 		return err
-	} else if shortened {
+	}
+	if shortened {
 		return errors.New("ACLs hide some of the keys")
 	}
 	for _, pair := range pairs {

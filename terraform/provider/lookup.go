@@ -44,13 +44,15 @@ func (l *lookup[M]) Read(ctx context.Context, req datasource.ReadRequest, resp *
 		m, err := decode[M](ctx, tfsdk.State(req.Config))
 		if err != nil {
 			return err
-		} else if l.cluster.pending {
+		}
+		if l.cluster.pending {
 			return errPending
 		}
 		datacenter := l.datacenter(m)
 		if *datacenter, err = l.cluster.locate(ctx, &resp.Diagnostics, *datacenter); err != nil {
 			return err
-		} else if err := l.read(m, l.cluster.site(ctx, &resp.Diagnostics, false, *datacenter)); err != nil {
+		}
+		if err := l.read(m, l.cluster.site(ctx, &resp.Diagnostics, false, *datacenter)); err != nil {
 			return err
 		}
 		resp.State.Raw, err = encode(ctx, m, tfsdk.State(req.Config))

@@ -19,6 +19,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
 	"muster/internal/acl"
+	"muster/internal/api/client"
 )
 
 // A catalogQuery is what the catalog's data sources have in common.
@@ -33,10 +34,16 @@ type queryOptions struct {
 }
 
 var (
-	queryBlocks = lookupBlocks{"query_options": schema.ListNestedBlock{Validators: []validator.List{listvalidator.SizeAtMost(1)}, NestedObject: schema.NestedBlockObject{Attributes: lookupAttributes{
-		"node_meta":  optionalMap,
-		"datacenter": schema.StringAttribute{Optional: true, Validators: []validator.String{stringvalidator.ConflictsWith(path.MatchRoot("datacenter"))}},
-	}}}}
+	queryBlocks = lookupBlocks{"query_options": schema.ListNestedBlock{
+		Validators: []validator.List{listvalidator.SizeAtMost(1)},
+		NestedObject: schema.NestedBlockObject{Attributes: lookupAttributes{
+			"node_meta": optionalMap,
+			"datacenter": schema.StringAttribute{
+				Optional:   true,
+				Validators: []validator.String{stringvalidator.ConflictsWith(path.MatchRoot("datacenter"))},
+			},
+		}},
+	}}
 	textList = types.ListType{ElemType: types.StringType}
 	textMap  = types.MapType{ElemType: types.StringType}
 )
@@ -56,13 +63,14 @@ func (q *catalogQuery) list(s site, path string, query url.Values, permission ac
 		query.Add("node-meta", key+":"+value)
 	}
 	shortened, err := s.list(path+"?"+query.Encode(), rows)
-	if err != nil || !shortened && s.token != "" { // a caller with no token is not told
+	if err != nil || !shortened && s.agent.Token != "" { // a caller with no token is not told
 		return nil, err
 	}
 	err = s.require(demand{permission.Over(acl.Tree, "")})
 	if _, refused := errors.AsType[refusal](err); refused {
 		return fmt.Errorf("ACLs may have left rows out of the list\n%w", err), nil
-	} else if err == nil && shortened {
+	}
+	if err == nil && shortened {
 		return errors.New("ACLs have left rows out of the list"), nil
 	}
 	return nil, err
@@ -98,9 +106,20 @@ var serviceLookup = lookup[serviceFound]{
 	attributes: lookupAttributes{
 		"datacenter": defaultedName, "name": requiredName, "tag": optionalText, "filter": optionalText,
 		"service": foundList(types.ObjectType{AttrTypes: map[string]attr.Type{
-			"id": types.StringType, "name": types.StringType, "address": types.StringType, "port": types.Int64Type, "tags": textList, "meta": textMap,
-			"enable_tag_override": types.BoolType, "node_id": types.StringType, "node_name": types.StringType, "node_address": types.StringType,
-			"node_meta": textMap, "tagged_addresses": textMap, "create_index": types.NumberType, "modify_index": types.NumberType,
+			"id":                  types.StringType,
+			"name":                types.StringType,
+			"address":             types.StringType,
+			"port":                types.Int64Type,
+			"tags":                textList,
+			"meta":                textMap,
+			"enable_tag_override": types.BoolType,
+			"node_id":             types.StringType,
+			"node_name":           types.StringType,
+			"node_address":        types.StringType,
+			"node_meta":           textMap,
+			"tagged_addresses":    textMap,
+			"create_index":        types.NumberType,
+			"modify_index":        types.NumberType,
 		}}),
 	},
 	blocks:     queryBlocks,
@@ -112,11 +131,23 @@ var serviceLookup = lookup[serviceFound]{
 		query := url.Values{"tag": {m.Tag}, "filter": {m.Filter}}
 		maps.DeleteFunc(query, func(_ string, values []string) bool { return values[0] == "" })
 		var rows []consul.CatalogService
-		hidden, err := m.list(s, "/v1/catalog/service/"+escape(m.Name), query, acl.NodeRead, &rows)
+		hidden, err := m.list(s, "/v1/catalog/service/"+client.EscapePath(m.Name), query, acl.NodeRead, &rows)
 		for _, r := range rows {
 			m.Instances = append(m.Instances, instanceFound{
-				r.ServiceID, r.ServiceName, cmp.Or(r.ServiceAddress, r.Address), r.ServicePort, r.ServiceTags, r.ServiceMeta, r.ServiceEnableTagOverride,
-				r.ID, r.Node, r.Address, r.NodeMeta, r.TaggedAddresses, r.CreateIndex, r.ModifyIndex,
+				ID:                r.ServiceID,
+				Name:              r.ServiceName,
+				Address:           cmp.Or(r.ServiceAddress, r.Address),
+				Port:              r.ServicePort,
+				Tags:              r.ServiceTags,
+				Meta:              r.ServiceMeta,
+				EnableTagOverride: r.ServiceEnableTagOverride,
+				NodeID:            r.ID,
+				NodeName:          r.Node,
+				NodeAddress:       r.Address,
+				NodeMeta:          r.NodeMeta,
+				TaggedAddresses:   r.TaggedAddresses,
+				CreateIndex:       r.CreateIndex,
+				ModifyIndex:       r.ModifyIndex,
 			})
 		}
 		return cmp.Or(err, hidden)
@@ -141,7 +172,9 @@ var servicesLookup = lookup[servicesFound]{
 		if hidden != nil {
 			s.warn(hidden.Error())
 		}
-		m.Names, m.Services, m.Tags = slices.Sorted(maps.Keys(tags)), map[string]string{}, map[string]string{}
+		m.Names = slices.Sorted(maps.Keys(tags))
+		m.Services = map[string]string{}
+		m.Tags = map[string]string{}
 		for _, name := range m.Names {
 			m.Services[name] = strings.Join(tags[name], " ")
 			for _, tag := range tags[name] {
@@ -183,7 +216,8 @@ var nodesLookup = lookup[nodesFound]{
 			s.warn(hidden.Error())
 		}
 		for _, n := range m.Nodes {
-			m.IDs, m.Names = append(m.IDs, n.ID), append(m.Names, n.Node)
+			m.IDs = append(m.IDs, n.ID)
+			m.Names = append(m.Names, n.Node)
 		}
 		return err
 	},

@@ -103,9 +103,11 @@ func pick(values map[string]string, wanted []wantedKey, errorOnMissing bool) (ma
 		value, exists := values[key.Path]
 		if _, twice := picked[key.Name]; twice {
 			return nil, fmt.Errorf("the name %q is given twice", key.Name)
-		} else if !exists && key.Default == "" && errorOnMissing {
+		}
+		if !exists && key.Default == "" && errorOnMissing {
 			return nil, fmt.Errorf("the key %q does not exist", key.Path)
-		} else if !exists {
+		}
+		if !exists {
 			value = key.Default
 		}
 		picked[key.Name] = value

@@ -27,7 +27,10 @@ var namespaceKind = kind[namespace]{
 	name:       "namespace",
 	attributes: attributes{"id": derivedText, "name": requiredName, "description": optionalText, "meta": optionalMap},
 	blocks: blocks{"capabilities": atMostOne(attributes{
-		"enabled_task_drivers": optionalList, "disabled_task_drivers": optionalList, "enabled_network_modes": optionalList, "disabled_network_modes": optionalList,
+		"enabled_task_drivers":   optionalList,
+		"disabled_task_drivers":  optionalList,
+		"enabled_network_modes":  optionalList,
+		"disabled_network_modes": optionalList,
 	})},
 	replacedBy: []string{"name"},
 	scheduler:  true,
@@ -37,10 +40,13 @@ var namespaceKind = kind[namespace]{
 	toWrite:  func(_, _ *namespace) []demand { return all(acl.ACLWrite.Need()) },
 	toRemove: func(*namespace) []demand { return all(acl.ACLWrite.Need()) },
 
-	identify: func(m *namespace, id string) error { m.ID, m.Name = id, id; return nil },
-	read:     (*namespace).read,
-	write:    (*namespace).write,
-	remove:   (*namespace).remove,
+	identify: func(m *namespace, id string) error {
+		m.ID, m.Name = id, id
+		return nil
+	},
+	read:   (*namespace).read,
+	write:  (*namespace).write,
+	remove: (*namespace).remove,
 }
 
 func (m *namespace) target() string { return "/v1/namespace/" + url.PathEscape(m.Name) }
@@ -50,7 +56,9 @@ func (m *namespace) read(s site) error {
 	if err := s.get(m.target(), &stored); err != nil {
 		return err
 	}
-	m.Description, m.Meta, m.Capabilities = stored.Description, stored.Meta, nil
+	m.Description = stored.Description
+	m.Meta = stored.Meta
+	m.Capabilities = nil
 	if stored.Capabilities != nil {
 		m.Capabilities = []capabilities{capabilities(*stored.Capabilities)}
 	}

@@ -7,6 +7,7 @@ import (
 	consul "github.com/hashicorp/consul/api"
 
 	"muster/internal/acl"
+	"muster/internal/api/client"
 )
 
 type node struct {
@@ -28,9 +29,12 @@ var nodeKind = kind[node]{
 	toWrite:  func(m, _ *node) []demand { return all(acl.NodeWrite.Over(acl.AnyCase, m.Name)) },
 	toRemove: func(m *node) []demand { return all(acl.NodeWrite.Over(acl.AnyCase, m.Name)) },
 
-	identify: func(m *node, id string) error { m.ID, m.Name = id, id; return nil },
-	read:     (*node).read,
-	write:    (*node).write,
+	identify: func(m *node, id string) error {
+		m.ID, m.Name = id, id
+		return nil
+	},
+	read:  (*node).read,
+	write: (*node).write,
 	remove: func(m *node, s site) error {
 		return s.put("/v1/catalog/deregister", consul.CatalogDeregistration{Node: m.Name}, nil)
 	},
@@ -38,7 +42,7 @@ var nodeKind = kind[node]{
 
 // readNode returns a node with those of its instances that the token may read.
 func readNode(s site, name string) (found consul.CatalogNode, err error) {
-	err = s.get("/v1/catalog/node/"+escape(name), &found)
+	err = s.get("/v1/catalog/node/"+client.EscapePath(name), &found)
 	if err == nil && (found.Node == nil || !strings.EqualFold(found.Node.Node, name)) { // the route also finds nodes by ID
 		return consul.CatalogNode{}, errGone
 	}
@@ -48,7 +52,8 @@ func readNode(s site, name string) (found consul.CatalogNode, err error) {
 func (m *node) read(s site) error {
 	found, err := readNode(s, m.Name)
 	if err == nil {
-		m.Address, m.Meta = found.Node.Address, found.Node.Meta
+		m.Address = found.Node.Address
+		m.Meta = found.Node.Meta
 	}
 	return err
 }
@@ -56,7 +61,8 @@ func (m *node) read(s site) error {
 func (m *node) write(s site, _ *node) error {
 	registration := consul.CatalogRegistration{Node: m.Name, Address: m.Address, NodeMeta: m.Meta}
 	if found, err := readNode(s, m.Name); err == nil { // what has no attribute stays
-		registration.TaggedAddresses, registration.Locality = found.Node.TaggedAddresses, found.Node.Locality
+		registration.TaggedAddresses = found.Node.TaggedAddresses
+		registration.Locality = found.Node.Locality
 	} else if !errors.Is(err, errGone) {
 		return err
 	}

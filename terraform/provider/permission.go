@@ -43,7 +43,7 @@ func (r refusal) Error() string {
 	return text
 }
 
-// require returns a refusal unless the token meets every demand here. It passes over one on a name that is not known yet.
+// require returns a refusal unless the token meets every demand here. It skips a demand on a name that is not known yet.
 func (s site) require(demands ...demand) error {
 	var asked []demand
 	for _, d := range demands {
@@ -67,10 +67,10 @@ func (s site) require(demands ...demand) error {
 	return refused
 }
 
-// askable rewords a demand to read a whole prefix for a caller with no token, to whom the
-// server does not answer that. It does answer two questions that imply it.
+// askable replaces a demand to read a whole prefix if the caller has no token. The server does not answer that question for
+// such a caller, but it answers two others that each imply it.
 func (s site) askable(d demand) demand {
-	if prefix := d[0].Name; s.token == "" && prefix != "" && d[0] == acl.KeyRead.Over(acl.Tree, prefix) {
+	if prefix := d[0].Name; s.agent.Token == "" && prefix != "" && d[0] == acl.KeyRead.Over(acl.Tree, prefix) {
 		return demand{acl.KeyWrite.Over(acl.Tree, prefix), acl.KeyRead.Over(acl.Tree, "")}
 	}
 	return d
@@ -80,7 +80,8 @@ func (s site) ask(needs []acl.Need) (map[acl.Need]answer, error) {
 	answers := map[acl.Need]answer{}
 	for batch := range slices.Chunk(needs, maxQuestions) {
 		var replies []answer
-		switch err := s.put("/v1/muster/acl/check", batch, &replies); {
+		err := s.put("/v1/muster/acl/check", batch, &replies)
+		switch {
 		case hasStatus(err, http.StatusForbidden):
 			return nil, fmt.Errorf("the provider's own token is not accepted; it may have expired or been deleted\n%w", err)
 		case hasStatus(err, http.StatusNotFound):

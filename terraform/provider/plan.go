@@ -30,14 +30,14 @@ func (r *managed[M]) waiting(config tfsdk.Config) bool {
 	return slices.ContainsFunc(r.waitsFor, func(name string) bool { return !fields(config.Raw)[name].IsFullyKnown() })
 }
 
-// A claim is what one step of an apply demands, and where.
-type claim struct {
+// A requirement is the permissions that one step of an apply needs, and the datacenter in which it needs them.
+type requirement struct {
 	Datacenter string
 	Global     bool // the primary datacenter decides
 	Demands    []demand
 }
 
-// removalKey holds, in a plan's private data, the claim of destroying the resource. Terraform plans a
+// removalKey holds, in a plan's private data, the requirement of destroying the resource. Terraform plans a
 // replacement by asking again as if for a new resource, and passes on nothing else of the old one.
 const removalKey = "removal"
 
@@ -60,28 +60,29 @@ func (r *managed[M]) plan(ctx context.Context, req resource.ModifyPlanRequest, r
 	removal, err := r.removal(ctx, old, resp)
 	if err != nil {
 		return err
-	} else if m == nil {
+	}
+	if m == nil {
 		return r.check(ctx, resp, removal)
 	}
-	if err := r.settle(ctx, m, old, req, resp); err != nil {
+	if err := r.completePlan(ctx, m, old, req, resp); err != nil {
 		return err
 	}
 	if len(resp.RequiresReplace) > 0 || !needsWriting(req.State.Raw, resp.Plan.Raw) {
 		return nil
 	}
 	datacenter := r.datacenterOf(m)
-	claims := []claim{{datacenter, r.isGlobal(m), r.toWrite(m, old)}, {datacenter, false, r.toRead(m)}}
+	requirements := []requirement{{datacenter, r.isGlobal(m), r.toWrite(m, old)}, {datacenter, false, r.toRead(m)}}
 	if old == nil {
-		claims = append(claims, removal)
+		requirements = append(requirements, removal)
 	}
-	if err := r.check(ctx, resp, claims...); err != nil || r.vet == nil || r.cluster.pending || isUnknown(datacenter) {
+	if err := r.check(ctx, resp, requirements...); err != nil || r.checkChange == nil || r.cluster.pending || isUnknown(datacenter) {
 		return err
 	}
-	return r.vet(m, r.site(ctx, &resp.Diagnostics, m), old)
+	return r.checkChange(m, r.site(ctx, &resp.Diagnostics, m), old)
 }
 
-// removal returns the claim of destroying old or, with none, of whatever this plan replaces.
-func (r *managed[M]) removal(ctx context.Context, old *M, resp *resource.ModifyPlanResponse) (c claim, err error) {
+// removal returns the requirement of destroying old or, with none, of whatever this plan replaces.
+func (r *managed[M]) removal(ctx context.Context, old *M, resp *resource.ModifyPlanResponse) (c requirement, err error) {
 	if old == nil {
 		saved, diags := resp.Private.GetKey(ctx, removalKey)
 		if len(saved) > 0 {
@@ -89,21 +90,25 @@ func (r *managed[M]) removal(ctx context.Context, old *M, resp *resource.ModifyP
 		}
 		return c, cmp.Or(asError(diags), err)
 	}
-	c = claim{r.datacenterOf(old), r.isGlobal(old), r.toRemove(old)}
+	c = requirement{r.datacenterOf(old), r.isGlobal(old), r.toRemove(old)}
 	saved, err := json.Marshal(c)
-	return c, cmp.Or(err, asError(resp.Private.SetKey(ctx, removalKey, saved)))
+	if err != nil {
+		return c, err
+	}
+	return c, asError(resp.Private.SetKey(ctx, removalKey, saved))
 }
 
-// settle completes m, makes it the plan, and says what in it replaces old.
-func (r *managed[M]) settle(ctx context.Context, m, old *M, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) (err error) {
+// completePlan completes m, makes it the plan, and lists the attributes whose change replaces old.
+func (r *managed[M]) completePlan(ctx context.Context, m, old *M, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) (err error) {
 	if r.datacenter != nil {
-		// A run through an agent elsewhere does not move what exists.
+		// A resource that exists stays in its datacenter, even if this run goes through an agent in another.
 		provided := r.cluster.datacenter
 		if isUnknown(provided) && old != nil {
 			provided = ""
 		}
 		named := cmp.Or(meaning(fields(req.Config.Raw)["datacenter"]), provided, r.datacenterOf(old))
-		if *r.datacenter(m), err = r.cluster.locate(ctx, &resp.Diagnostics, named); err != nil {
+		*r.datacenter(m), err = r.cluster.locate(ctx, &resp.Diagnostics, named)
+		if err != nil {
 			return err
 		}
 	}
@@ -114,7 +119,8 @@ func (r *managed[M]) settle(ctx context.Context, m, old *M, req resource.ModifyP
 		}
 		r.complete(m, config, old)
 	}
-	if resp.Plan.Raw, err = encode(ctx, m, tfsdk.State(req.Plan)); err != nil || old == nil {
+	resp.Plan.Raw, err = encode(ctx, m, tfsdk.State(req.Plan))
+	if err != nil || old == nil {
 		return err
 	}
 	for _, name := range changed(req.State.Raw, resp.Plan.Raw) {
@@ -126,9 +132,9 @@ func (r *managed[M]) settle(ctx context.Context, m, old *M, req resource.ModifyP
 }
 
 // check returns one refusal for all that the token lacks.
-func (r *managed[M]) check(ctx context.Context, resp *resource.ModifyPlanResponse, claims ...claim) (err error) {
+func (r *managed[M]) check(ctx context.Context, resp *resource.ModifyPlanResponse, requirements ...requirement) (err error) {
 	var refused refusal
-	for _, c := range claims {
+	for _, c := range requirements {
 		if r.cluster.pending || isUnknown(c.Datacenter) || len(c.Demands) == 0 {
 			continue
 		}

@@ -30,10 +30,13 @@ var policyKind = aclKind(kind[policy]{
 			m.Rules = old.Rules
 		}
 	},
-	identify: func(m *policy, id string) error { m.ID = id; return nil },
-	read:     (*policy).read,
-	write:    (*policy).write,
-	remove:   func(m *policy, s site) error { return s.delete(aclPath("policy", m.ID)) },
+	identify: func(m *policy, id string) error {
+		m.ID = id
+		return nil
+	},
+	read:   (*policy).read,
+	write:  (*policy).write,
+	remove: func(m *policy, s site) error { return s.delete(aclPath("policy", m.ID)) },
 })
 
 // aclKind gives k the demands that policies, roles and tokens have in common.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"muster/internal/acl"
+	"muster/internal/api/client"
 )
 
 // A prefix owns every key under it.
@@ -34,25 +35,30 @@ var prefixKind = kind[prefix]{
 		_, err := m.entries()
 		return nil, err
 	},
-	complete: func(m, _, _ *prefix) { m.ID = m.Path },
-	vet:      (*prefix).vet,
-	toRead:   func(m *prefix) []demand { return all(acl.KeyRead.Over(acl.Tree, m.Path)) },
-	toWrite:  func(m, old *prefix) []demand { return m.since(old).demands() },
-	toRemove: func(m *prefix) []demand { return all(acl.KeyWrite.Over(acl.Tree, m.Path)) },
+	complete:    func(m, _, _ *prefix) { m.ID = m.Path },
+	checkChange: (*prefix).checkChange,
+	toRead:      func(m *prefix) []demand { return all(acl.KeyRead.Over(acl.Tree, m.Path)) },
+	toWrite:     func(m, old *prefix) []demand { return m.since(old).demands() },
+	toRemove:    func(m *prefix) []demand { return all(acl.KeyWrite.Over(acl.Tree, m.Path)) },
 
-	identify: func(m *prefix, id string) error { m.ID, m.Path = id, id; return nil },
-	read:     (*prefix).read,
-	write:    (*prefix).write,
-	remove:   func(m *prefix, s site) error { return s.delete("/v1/kv/" + escape(m.Path) + "?recurse") },
+	identify: func(m *prefix, id string) error {
+		m.ID, m.Path = id, id
+		return nil
+	},
+	read:   (*prefix).read,
+	write:  (*prefix).write,
+	remove: func(m *prefix, s site) error { return s.delete("/v1/kv/" + client.EscapePath(m.Path) + "?recurse") },
 }
 
 func (m *prefix) entries() (_ entries, err error) {
 	e := entries{}
 	for path, value := range m.Subkeys {
-		err = cmp.Or(err, e.add(m.Path+path, entry{value: value}))
+		invalid := e.add(m.Path+path, entry{value: value})
+		err = cmp.Or(err, invalid)
 	}
 	for _, key := range m.Blocks {
-		err = cmp.Or(err, e.add(m.Path+key.Path, entry{key.Value, key.Flags}))
+		invalid := e.add(m.Path+key.Path, entry{key.Value, key.Flags})
+		err = cmp.Or(err, invalid)
 	}
 	return e, err
 }
@@ -63,8 +69,8 @@ func (m *prefix) since(old *prefix) kvChange {
 	return between(before, after, func(string) bool { return true })
 }
 
-// vet tries the list: whether that needs key:list is a setting of the agent, which only agent:read would show.
-func (m *prefix) vet(s site, old *prefix) (err error) {
+// checkChange tries to list a new prefix. Whether that needs key:list is a setting of the agent, which only agent:read would show.
+func (m *prefix) checkChange(s site, old *prefix) (err error) {
 	if old == nil && !isUnknown(m.Path) {
 		_, err = readPrefix(s, m.Path)
 	}
@@ -81,7 +87,8 @@ func (m *prefix) read(s site) error {
 	for _, key := range m.Blocks {
 		inBlock[key.Path] = true
 	}
-	m.Subkeys, m.Blocks = map[string]string{}, nil
+	m.Subkeys = map[string]string{}
+	m.Blocks = nil
 	for key, e := range stored {
 		if path := strings.TrimPrefix(key, m.Path); inBlock[path] || e.flags != 0 {
 			m.Blocks = append(m.Blocks, subkeyBlock{path, e.text(), e.flags})

@@ -46,9 +46,17 @@ func (muster) Metadata(_ context.Context, _ provider.MetadataRequest, resp *prov
 }
 
 func (muster) Schema(_ context.Context, _ provider.SchemaRequest, resp *provider.SchemaResponse) {
-	text, secret := schema.StringAttribute{Optional: true}, schema.StringAttribute{Optional: true, Sensitive: true}
+	text := schema.StringAttribute{Optional: true}
+	secret := schema.StringAttribute{Optional: true, Sensitive: true}
 	resp.Schema = schema.Schema{
-		Attributes: map[string]schema.Attribute{"address": text, "token": secret, "datacenter": text, "ca_file": text, "cert_file": text, "key_file": text},
+		Attributes: map[string]schema.Attribute{
+			"address":    text,
+			"token":      secret,
+			"datacenter": text,
+			"ca_file":    text,
+			"cert_file":  text,
+			"key_file":   text,
+		},
 		Blocks: map[string]schema.Block{"nomad": schema.SingleNestedBlock{
 			Attributes: map[string]schema.Attribute{"address": text, "secret_id": secret, "ca_file": text, "cert_file": text, "key_file": text},
 		}},
@@ -66,7 +74,8 @@ func (muster) Configure(ctx context.Context, req provider.ConfigureRequest, resp
 		resp.ResourceData, resp.DataSourceData = c, c
 		if c.pending {
 			return nil
-		} else if c.consul, err = dialConsul(s); err != nil {
+		}
+		if c.consul, err = dialConsul(s); err != nil {
 			return err
 		}
 		c.nomad, err = dialNomad(s.Nomad)

@@ -16,7 +16,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-go/tftypes"
 )
 
-// A managed is a kind as Terraform calls it.
+// A managed is the resource.Resource of a kind.
 type managed[M any] struct {
 	kind[M]
 	cluster *cluster
@@ -58,7 +58,8 @@ func (r *managed[M]) Read(ctx context.Context, req resource.ReadRequest, resp *r
 			s.warn("the resource is not refreshed, as the provider's settings are not known until apply")
 			return nil
 		}
-		switch err = r.refresh(m, s); {
+		err = r.refresh(m, s)
+		switch {
 		case errors.Is(err, errGone):
 			resp.State.RemoveResource(ctx)
 			return asError(resp.Private.SetKey(ctx, removalKey, nil))
@@ -69,24 +70,25 @@ func (r *managed[M]) Read(ctx context.Context, req resource.ReadRequest, resp *r
 	})
 }
 
-// refresh is read for which errGone is certain.
+// refresh reads the resource, and returns errGone only if it certainly does not exist.
 func (r *managed[M]) refresh(m *M, s site) error {
 	err := r.readInFull(m, s)
 	if !errors.Is(err, errGone) || !r.isGlobal(m) {
 		return err
 	}
-	// A copy may be yet to arrive.
+	// The resource may not have been replicated to this datacenter yet.
 	primary, failed := s.primary()
 	if failed != nil {
 		return failed
-	} else if primary.datacenter == s.datacenter {
+	}
+	if primary.datacenter == s.datacenter {
 		return err
 	}
 	return r.readInFull(m, primary)
 }
 
-// readInFull is read by a token from which nothing is hidden. A reply cannot show that:
-// to the anonymous token, one that ACLs have emptied looks like any other.
+// readInFull reads the resource, having checked that ACLs hide none of it from the token. A reply cannot show that: to the
+// anonymous token, a reply that ACLs have emptied looks like any other.
 func (r *managed[M]) readInFull(m *M, s site) error {
 	demands := r.toRead(m)
 	if err := s.require(demands...); err != nil {
@@ -94,7 +96,8 @@ func (r *managed[M]) readInFull(m *M, s site) error {
 	}
 	err := r.read(m, s)
 	if errors.Is(err, errGone) {
-		return cmp.Or(s.require(demands...), err) // the rules may have changed meanwhile
+		refused := s.require(demands...) // The rules may have changed meanwhile.
+		return cmp.Or(refused, err)
 	}
 	return err
 }
@@ -132,11 +135,16 @@ func (r *managed[M]) Delete(ctx context.Context, req resource.DeleteRequest, res
 		m, err := decode[M](ctx, req.State)
 		if err != nil {
 			return err
-		} else if r.cluster.pending {
+		}
+		if r.cluster.pending {
 			return errPending
 		}
 		s := r.site(ctx, &resp.Diagnostics, m)
-		if err = r.remove(m, s); hasStatus(err, http.StatusNotFound) && errors.Is(r.refresh(m, s), errGone) {
+		err = r.remove(m, s)
+		if !hasStatus(err, http.StatusNotFound) {
+			return err
+		}
+		if readErr := r.refresh(m, s); errors.Is(readErr, errGone) {
 			return nil
 		}
 		return err
@@ -149,17 +157,20 @@ func (r *managed[M]) ImportState(ctx context.Context, req resource.ImportStateRe
 		if r.cluster.pending {
 			return errPending
 		}
-		m, id := new(M), req.ID
+		m := new(M)
+		id := req.ID
 		if r.datacenter != nil {
 			var named string
 			id, named = cutLast(id, "?dc=")
-			if *r.datacenter(m), err = r.cluster.locate(ctx, &resp.Diagnostics, named); err != nil {
+			*r.datacenter(m), err = r.cluster.locate(ctx, &resp.Diagnostics, named)
+			if err != nil {
 				return err
 			}
 		}
 		if id == "" {
 			return errors.New("the ID is empty")
-		} else if err := r.identify(m, id); err != nil {
+		}
+		if err := r.identify(m, id); err != nil {
 			return fmt.Errorf("invalid ID %q: %w", req.ID, err)
 		}
 		resp.State.Raw, err = encode(ctx, m, resp.State)

@@ -18,10 +18,13 @@ var roleKind = aclKind(kind[role]{
 	blocks:     grantBlocks,
 	global:     always[role],
 
-	identify: func(m *role, id string) error { m.ID = id; return nil },
-	read:     (*role).read,
-	write:    (*role).write,
-	remove:   func(m *role, s site) error { return s.delete(aclPath("role", m.ID)) },
+	identify: func(m *role, id string) error {
+		m.ID = id
+		return nil
+	},
+	read:   (*role).read,
+	write:  (*role).write,
+	remove: func(m *role, s site) error { return s.delete(aclPath("role", m.ID)) },
 })
 
 func (m *role) read(s site) error {
@@ -29,7 +32,9 @@ func (m *role) read(s site) error {
 	if err := s.get(aclPath("role", m.ID), &stored); err != nil {
 		return err
 	}
-	m.ID, m.Name, m.Description = stored.ID, stored.Name, stored.Description
+	m.ID = stored.ID
+	m.Name = stored.Name
+	m.Description = stored.Description
 	m.update(stored.sentGrants, byID)
 	return nil
 }

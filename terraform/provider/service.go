@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
 	"muster/internal/acl"
+	"muster/internal/api/client"
 )
 
 // A service is one instance in the catalog.
@@ -42,9 +43,13 @@ var serviceKind = kind[service]{
 		"id": derivedText, "datacenter": defaultedName, "node": requiredName, "name": requiredName, "service_id": defaultedName,
 		"address": optionalText, "tags": optionalList, "meta": optionalMap, "enable_tag_override": optionalSwitch,
 		"port": schema.Int64Attribute{Optional: true, Validators: []validator.Int64{sixteenBits}},
-		"weights": schema.MapAttribute{Optional: true, ElementType: types.Int64Type, Validators: []validator.Map{
-			mapvalidator.KeysAre(stringvalidator.OneOf("passing", "warning")), mapvalidator.ValueInt64sAre(sixteenBits),
-		}},
+		"weights": schema.MapAttribute{
+			Optional:    true,
+			ElementType: types.Int64Type,
+			Validators: []validator.Map{
+				mapvalidator.KeysAre(stringvalidator.OneOf("passing", "warning")), mapvalidator.ValueInt64sAre(sixteenBits),
+			},
+		},
 	},
 	blocks:     blocks{"check": checkSchema},
 	replacedBy: []string{"node", "service_id"},
@@ -95,7 +100,8 @@ func (m *service) toWrite(old *service) []demand {
 }
 
 func (m *service) identify(id string) error {
-	if m.Node, m.ServiceID, _ = strings.Cut(id, "/"); m.Node == "" || m.ServiceID == "" {
+	m.Node, m.ServiceID, _ = strings.Cut(id, "/")
+	if m.Node == "" || m.ServiceID == "" {
 		return errors.New("it must be NODE/SERVICE_ID")
 	}
 	m.ID = m.ServiceID
@@ -123,7 +129,7 @@ func (m *service) stored(s site) (*consul.AgentService, map[string]*consul.Healt
 		return nil, nil, fmt.Errorf("%q is a %s, which this resource cannot describe", m.ServiceID, instance.Kind)
 	}
 	var onNode consul.HealthChecks
-	err = s.get("/v1/health/node/"+escape(m.Node), &onNode)
+	err = s.get("/v1/health/node/"+client.EscapePath(m.Node), &onNode)
 	checks := map[string]*consul.HealthCheck{}
 	for _, check := range onNode {
 		if check.ServiceID == m.ServiceID {
@@ -143,8 +149,12 @@ func (m *service) read(s site) error {
 	case instance == nil:
 		return errGone
 	}
-	m.Name, m.Address, m.Port, m.Meta = instance.Service, instance.Address, instance.Port, instance.Meta
-	m.Tags, m.EnableTagOverride = instance.Tags, instance.EnableTagOverride
+	m.Name = instance.Service
+	m.Address = instance.Address
+	m.Port = instance.Port
+	m.Meta = instance.Meta
+	m.Tags = instance.Tags
+	m.EnableTagOverride = instance.EnableTagOverride
 	if instance.Weights != m.weights() {
 		m.Weights = map[string]int{"passing": instance.Weights.Passing, "warning": instance.Weights.Warning}
 	}
@@ -166,12 +176,18 @@ func (m *service) write(s site, old *service) error {
 	instance, checks, err := m.stored(s)
 	if errors.Is(err, errGone) {
 		return fmt.Errorf("there is no node %q: register it first, for example with muster_node", m.Node)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	instance = cmp.Or(instance, &consul.AgentService{ID: m.ServiceID}) // what has no attribute stays
-	instance.Service, instance.Address, instance.Port, instance.Tags, instance.Meta = m.Name, m.Address, m.Port, m.Tags, m.Meta
-	instance.Weights, instance.EnableTagOverride = m.weights(), m.EnableTagOverride
+	instance.Service = m.Name
+	instance.Address = m.Address
+	instance.Port = m.Port
+	instance.Tags = m.Tags
+	instance.Meta = m.Meta
+	instance.Weights = m.weights()
+	instance.EnableTagOverride = m.EnableTagOverride
 	registration := consul.CatalogRegistration{Node: m.Node, SkipNodeUpdate: true, Service: instance}
 	for _, check := range m.Checks {
 		row, err := check.row(m.ServiceID, checks[check.ID])

@@ -1,29 +1,24 @@
 package provider
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"net/url"
 	"strings"
 
 	consul "github.com/hashicorp/consul/api"
 	"github.com/hashicorp/terraform-plugin-framework/diag"
+
+	"muster/internal/api/client"
+	"muster/internal/api/wire"
 )
 
-const (
-	maxReplyBytes = 256 << 20
-	maxErrorBytes = 64 << 10
-)
-
-// A site is an API and a datacenter, for the length of one call from Terraform.
+// A site is where requests go during one call from Terraform: one of the two APIs, and a datacenter.
 type site struct {
-	*endpoint
+	agent      client.Client
 	ctx        context.Context
 	diags      *diag.Diagnostics
 	datacenter string
@@ -48,9 +43,6 @@ func hasStatus(err error, status int) bool {
 	return ok && f.status == status
 }
 
-// escape makes a name into part of a path, and keeps its slashes.
-func escape(name string) string { return (&url.URL{Path: name}).EscapedPath() }
-
 func (s site) warn(text string) { s.diags.AddWarning("Muster warns", indent(text)) }
 
 func (s site) get(target string, reply any) error {
@@ -62,10 +54,10 @@ func (s site) get(target string, reply any) error {
 func (s site) list(target string, reply any) (shortened bool, err error) {
 	header, err := s.send(http.MethodGet, target, nil, reply)
 	// A 404 from a proxy, or for an unknown route, has no index.
-	if hasStatus(err, http.StatusNotFound) && header.Get(s.indexHeader) != "" {
+	if hasStatus(err, http.StatusNotFound) && header.Get(s.agent.API.IndexHeader()) != "" {
 		err = errGone
 	}
-	return header.Get("X-Consul-Results-Filtered-By-ACLs") != "", err
+	return header.Get(wire.FilteredHeader) != "", err
 }
 
 func (s site) put(target string, body, reply any) error {
@@ -81,49 +73,35 @@ func (s site) delete(target string) error {
 	return err
 }
 
-// send makes one request to target, an escaped path with any query, and decodes its answer into reply unless that is nil.
-func (s site) send(method, target string, body []byte, reply any) (http.Header, error) {
-	req, err := http.NewRequestWithContext(s.ctx, method, s.base+target, bytes.NewReader(body))
-	if err != nil {
+// send makes one request to target, an escaped path with any query, and decodes the reply into out unless that is nil.
+func (s site) send(method, target string, body []byte, out any) (http.Header, error) {
+	agent := s.agent
+	agent.Datacenter = s.datacenter
+	reply, err := agent.Send(s.ctx, client.Request{Method: method, Path: target, Body: body})
+	if reply.Status == 0 { // The agent was not reached.
 		return nil, err
 	}
-	if query := req.URL.Query(); s.datacenter != "" {
-		query.Set("dc", s.datacenter)
-		req.URL.RawQuery = query.Encode()
+	request := method + " " + reply.Target
+	if reply.Status/100 != 2 {
+		return reply.Header, &failure{request: request, status: reply.Status, body: reply.Text()}
 	}
-	if s.token != "" {
-		req.Header.Set(s.tokenHeader, s.token)
-	}
-	if s.basicAuth != nil {
-		req.SetBasicAuth(s.basicAuth.Username, s.basicAuth.Password)
-	}
-	resp, err := s.client.Do(req)
-	if err != nil {
-		return nil, err
-	}
-	defer resp.Body.Close()
-	request := method + " " + req.URL.RequestURI()
-	if resp.StatusCode/100 != 2 {
-		text, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes)) // the status says enough without it
-		return resp.Header, &failure{request, resp.StatusCode, strings.TrimSpace(string(text))}
-	}
-	for _, warning := range resp.Header.Values("X-Muster-Warning") {
+	for _, warning := range reply.Header.Values(wire.WarningHeader) {
 		s.warn(warning)
 	}
-	answer, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxReplyBytes))
-	if err == nil && reply != nil {
-		err = json.Unmarshal(answer, reply)
+	if err == nil && out != nil {
+		err = json.Unmarshal(reply.Body, out)
 	}
 	if err != nil {
-		return resp.Header, fmt.Errorf("%s: read the reply: %w", request, err)
+		return reply.Header, fmt.Errorf("%s: read the reply: %w", request, err)
 	}
-	return resp.Header, nil
+	return reply.Header, nil
 }
 
-// primary returns the site that holds the originals of what this one has copies of.
+// primary returns the site of the primary datacenter, which holds the originals of what the others replicate.
 func (s site) primary() (site, error) {
 	var status consul.ACLReplicationStatus
-	if err := s.get("/v1/acl/replication", &status); err != nil && !hasStatus(err, http.StatusUnauthorized) { // which means that ACLs are off
+	err := s.get("/v1/acl/replication", &status)
+	if err != nil && !hasStatus(err, http.StatusUnauthorized) { // 401 means that ACLs are off.
 		return s, fmt.Errorf("find the primary datacenter: %w", err)
 	}
 	s.datacenter = cmp.Or(status.SourceDatacenter, s.datacenter)

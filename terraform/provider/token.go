@@ -54,24 +54,30 @@ var tokenKind = aclKind(kind[token]{
 			m.Expiration = old.Expiration
 		}
 	},
-	vet: func(m *token, _ site, _ *token) error {
+	checkChange: func(m *token, _ site, _ *token) error {
 		if at, _ := m.expiry(); !at.IsZero() && at.Before(time.Now()) {
 			return fmt.Errorf("the expiration_time %s has passed", m.Expiration)
 		}
 		return nil
 	},
-	identify: func(m *token, id string) error { m.ID = id; return nil },
-	read:     (*token).read,
-	write:    (*token).write,
-	remove:   func(m *token, s site) error { return s.delete(aclPath("token", m.ID)) },
+	identify: func(m *token, id string) error {
+		m.ID = id
+		return nil
+	},
+	read:   (*token).read,
+	write:  (*token).write,
+	remove: func(m *token, s site) error { return s.delete(aclPath("token", m.ID)) },
 })
 
 // expiry is zero for a token that never expires, and while it is unknown.
 func (m *token) expiry() (at time.Time, err error) {
-	if known(m.Expiration) != "" && at.UnmarshalText([]byte(m.Expiration)) != nil {
-		err = errors.New(`expiration_time must be a time such as "2030-01-31T12:00:00Z"`)
+	if known(m.Expiration) == "" {
+		return at, nil
 	}
-	return at, err
+	if err := at.UnmarshalText([]byte(m.Expiration)); err != nil {
+		return at, errors.New(`expiration_time must be a time such as "2030-01-31T12:00:00Z"`)
+	}
+	return at, nil
 }
 
 func (m *token) expiresAt(at time.Time) bool {
@@ -84,9 +90,12 @@ func (m *token) read(s site) error {
 	if err := s.get(aclPath("token", m.ID), &stored); err != nil {
 		return err
 	}
-	m.AccessorID, m.Description, m.Local, m.Roles = stored.AccessorID, stored.Description, stored.Local, spellLinks(stored.Roles, m.Roles, byName)
+	m.AccessorID = stored.AccessorID
+	m.Description = stored.Description
+	m.Local = stored.Local
+	m.Roles = spellLinks(stored.Roles, m.Roles, byName)
 	m.update(stored.sentGrants, byName)
-	if stored.SecretID != acl.Hidden { // as it is without acl:write
+	if stored.SecretID != acl.Hidden { // It is hidden from a token without acl:write.
 		m.SecretID = stored.SecretID
 	}
 	if stored.ExpirationTime.IsZero() {
@@ -101,17 +110,25 @@ func (m *token) write(s site, old *token) error {
 	var stored sentToken
 	target := aclPath("token", known(m.ID))
 	at, err := m.expiry()
-	if err == nil && old != nil { // its name has no attribute, and stays
+	if err == nil && old != nil { // The token's name has no attribute, so it is read in order to keep it.
 		err = s.get(target, &stored)
 	}
 	if err != nil {
 		return err
 	}
 	err = s.put(target, sentToken{
-		AccessorID: known(m.AccessorID), Name: stored.Name, Description: m.Description, Roles: links(m.Roles), Local: m.Local, ExpirationTime: at, sentGrants: m.sent(),
+		AccessorID:     known(m.AccessorID),
+		Name:           stored.Name,
+		Description:    m.Description,
+		Roles:          links(m.Roles),
+		Local:          m.Local,
+		ExpirationTime: at,
+		sentGrants:     m.sent(),
 	}, &stored)
 	if old == nil {
-		m.ID, m.AccessorID, m.SecretID = stored.AccessorID, stored.AccessorID, stored.SecretID
+		m.ID = stored.AccessorID
+		m.AccessorID = stored.AccessorID
+		m.SecretID = stored.SecretID
 	}
 	return err
 }

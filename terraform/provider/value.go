@@ -34,7 +34,8 @@ func decode[M any](ctx context.Context, from tfsdk.State) (*M, error) {
 	}
 	var count int // keeps the elements of a set apart
 	marked, err := tftypes.Transform(from.Raw, func(_ *tftypes.AttributePath, v tftypes.Value) (tftypes.Value, error) {
-		if count++; !v.IsKnown() && v.Type().Is(tftypes.String) {
+		count++
+		if !v.IsKnown() && v.Type().Is(tftypes.String) {
 			return tftypes.NewValue(tftypes.String, unknown+strconv.Itoa(count)), nil
 		}
 		return v, nil
@@ -76,7 +77,8 @@ func encode[M any](ctx context.Context, m *M, like tfsdk.State) (tftypes.Value, 
 	merged := fields(tidy)
 	for name, was := range fields(like.Raw) {
 		attribute, isAttribute := like.Schema.GetAttributes()[name]
-		if unset := isAttribute && was.IsNull() && (attribute.IsComputed() || attribute.IsRequired()); !unset && meaning(was) == meaning(merged[name]) {
+		unset := isAttribute && was.IsNull() && (attribute.IsComputed() || attribute.IsRequired())
+		if !unset && meaning(was) == meaning(merged[name]) {
 			merged[name] = was
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
 	"muster/internal/acl"
+	"muster/internal/api/client"
 )
 
 type variable struct {
@@ -26,7 +27,12 @@ var variableKind = kind[variable]{
 	name: "variable",
 	attributes: attributes{
 		"id": derivedText, "namespace": defaultedName, "path": requiredName,
-		"items": schema.MapAttribute{Required: true, Sensitive: true, ElementType: types.StringType, Validators: []validator.Map{mapvalidator.SizeAtLeast(1)}},
+		"items": schema.MapAttribute{
+			Required:    true,
+			Sensitive:   true,
+			ElementType: types.StringType,
+			Validators:  []validator.Map{mapvalidator.SizeAtLeast(1)},
+		},
 	},
 	replacedBy: []string{"namespace", "path"},
 	scheduler:  true,
@@ -36,19 +42,23 @@ var variableKind = kind[variable]{
 	toWrite:  func(m, _ *variable) []demand { return all(acl.VariableWrite.At(m.Namespace, m.Path)) },
 	toRemove: func(m *variable) []demand { return all(acl.VariableDestroy.At(m.Namespace, m.Path)) },
 
-	identify: func(m *variable, id string) error { m.name(cutLast(id, "@")); return nil },
-	read:     (*variable).read,
-	write:    (*variable).write,
-	remove:   func(m *variable, s site) error { return m.discreet(s.delete(m.target()), "is locked") },
+	identify: func(m *variable, id string) error {
+		m.name(cutLast(id, "@"))
+		return nil
+	},
+	read:   (*variable).read,
+	write:  (*variable).write,
+	remove: func(m *variable, s site) error { return m.redactConflict(s.delete(m.target()), "is locked") },
 }
 
 func (m *variable) name(path, namespace string) {
-	m.Path, m.Namespace = path, cmp.Or(namespace, nomad.DefaultNamespace)
+	m.Path = path
+	m.Namespace = cmp.Or(namespace, nomad.DefaultNamespace)
 	m.ID = m.Path + "@" + m.Namespace
 }
 
 func (m *variable) target() string {
-	return "/v1/var/" + escape(m.Path) + "?namespace=" + url.QueryEscape(m.Namespace)
+	return "/v1/var/" + client.EscapePath(m.Path) + "?namespace=" + url.QueryEscape(m.Namespace)
 }
 
 func (m *variable) read(s site) error {
@@ -62,13 +72,13 @@ func (m *variable) read(s site) error {
 func (m *variable) write(s site, old *variable) error {
 	body := nomad.Variable{Namespace: m.Namespace, Path: m.Path, Items: m.Items}
 	if old == nil {
-		return m.discreet(s.put(m.target()+"&cas=0", body, nil), "exists already: import it")
+		return m.redactConflict(s.put(m.target()+"&cas=0", body, nil), "exists already: import it")
 	}
-	return m.discreet(s.put(m.target(), body, nil), "is locked")
+	return m.redactConflict(s.put(m.target(), body, nil), "is locked")
 }
 
-// discreet words a conflict afresh, because the server's reply holds the stored items.
-func (m *variable) discreet(err error, cause string) error {
+// redactConflict replaces the text of a conflict error, because the server's reply holds the stored items.
+func (m *variable) redactConflict(err error, cause string) error {
 	if hasStatus(err, http.StatusConflict) {
 		return fmt.Errorf("the variable %s %s", m.ID, cause)
 	}

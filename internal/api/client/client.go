@@ -148,7 +148,7 @@ func (c Client) Send(ctx context.Context, r Request) (Reply, error) {
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, cmp.Or(c.MaxReply, DefaultMaxReply)))
-	return Reply{Status: response.StatusCode, Header: response.Header, Body: body}, err
+	return Reply{Status: response.StatusCode, Header: response.Header, Body: body, Target: response.Request.URL.RequestURI()}, err
 }
 
 // Call is Send for a request that must succeed with JSON, which it decodes into out.

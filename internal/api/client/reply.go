@@ -17,6 +17,8 @@ type Reply struct {
 	Status int
 	Header http.Header
 	Body   []byte
+	// Target is the path and query that the request had, for an error message.
+	Target string
 }
 
 // Text returns the start of the body, for an error message.

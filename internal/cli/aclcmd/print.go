@@ -44,7 +44,7 @@ func (s *fieldPrinter) field(label string, value any) {
 	s.Printf("%s%-*s%v\n", s.indent, s.width, label+":", value)
 }
 
-// under prints a heading, and returns a sheet for what belongs under it.
+// under prints a heading, and returns a printer for what belongs under it.
 func (s *fieldPrinter) under(heading string) *fieldPrinter {
 	s.Printf("%s%s:\n", s.indent, heading)
 	inner := *s

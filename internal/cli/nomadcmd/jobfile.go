@@ -32,7 +32,8 @@ var jobInit = &command.Command{
 			path := cmp.Or(c.Arg(0), "example.nomad.hcl")
 			lines := slices.Collect(strings.Lines(exampleJob))
 			lines = slices.DeleteFunc(lines, func(line string) bool { return *short && strings.HasPrefix(strings.TrimSpace(line), "#") })
-			return c.printSuccess(command.CreateFile(path, []byte(strings.Join(lines, "")), 0o644), "Example job file written to %s", path)
+			err := command.CreateFile(path, []byte(strings.Join(lines, "")), 0o644)
+			return c.printSuccess(err, "Example job file written to %s", path)
 		}
 	}),
 }

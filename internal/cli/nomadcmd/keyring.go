@@ -120,7 +120,9 @@ func gossipCommand(keygen *command.Command) *command.Command {
 							})
 						}),
 					},
-					change("install", "Add a key to every server's keyring", (*api.Agent).InstallKey), change("use", "Encrypt with a key that every server holds", (*api.Agent).UseKey), change("remove", "Remove a key that no server encrypts with", (*api.Agent).RemoveKey),
+					change("install", "Add a key to every server's keyring", (*api.Agent).InstallKey),
+					change("use", "Encrypt with a key that every server holds", (*api.Agent).UseKey),
+					change("remove", "Remove a key that no server encrypts with", (*api.Agent).RemoveKey),
 				},
 			},
 		},

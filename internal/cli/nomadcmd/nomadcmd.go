@@ -101,7 +101,7 @@ func of[T any](owner string, list func(string, *api.QueryOptions) ([]T, *api.Que
 	return func(q *api.QueryOptions) ([]T, *api.QueryMeta, error) { return list(owner, q) }
 }
 
-// printSuccess prints a line if a write succeeded.
+// printSuccess prints a line if err, the outcome of a write, is nil. It returns err.
 func (c *call) printSuccess(err error, format string, args ...any) error {
 	if err == nil {
 		c.Printf(format+"\n", args...)

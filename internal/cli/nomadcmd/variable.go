@@ -81,7 +81,8 @@ A VALUE of @FILE or - is read from there. Replacing needs -check-index or -force
 						return errors.New("-out must be hcl or json")
 					}
 					path := cmp.Or(c.Arg(0), "spec.nv."+*form)
-					return c.printSuccess(command.CreateFile(path, []byte(text), 0o600), "Example variable specification written to %s", path)
+					err := command.CreateFile(path, []byte(text), 0o600)
+					return c.printSuccess(err, "Example variable specification written to %s", path)
 				}
 			}),
 		},
