@@ -11,7 +11,7 @@ type Entry struct {
 	Format Level
 	Time   time.Time
 	Calls  []Call
-	// Index is that of the leader's state before the entry, as the leader had it in the Raft term Term.
+	// Index is the index of the leader's state before the entry, and Term is the Raft term in which the leader read it.
 	// Muster 0.1 writes neither, and ignores both.
 	Index uint64 `cbor:",omitempty"`
 	Term  uint64 `cbor:",omitempty"`
@@ -28,11 +28,11 @@ type Outcome struct {
 	Err    error
 }
 
-// Apply runs the calls of a log entry that Raft stored in that term. They fail singly, and the result is published.
-// For the term 0 the entry's Index is not compared.
+// Apply runs the calls of a log entry that Raft stored in the given term, and publishes the result.
+// A call that fails does not affect the others. With term 0, the entry's Index is not compared with the state's.
 // An error means that this server cannot apply the entry as the others do: nothing was published, and the server must stop.
 func (s *Store) Apply(encoded []byte, term uint64) ([]Outcome, error) {
-	entry, steps, err := readEntry(encoded)
+	entry, commands, err := readEntry(encoded)
 	if err != nil {
 		return nil, err
 	}
@@ -42,10 +42,10 @@ func (s *Store) Apply(encoded []byte, term uint64) ([]Outcome, error) {
 		return nil, err
 	}
 	tx := &Tx{Snapshot: s.draft, Now: entry.Time, dirty: make([]bool, len(s.draft.trees))}
-	outcomes := make([]Outcome, len(steps))
+	outcomes := make([]Outcome, len(commands))
 	var commits []Commit
-	for i, step := range steps {
-		result, err := tx.run(step)
+	for i, command := range commands {
+		result, err := tx.run(command)
 		if errors.Is(err, ErrUnreadable) {
 			return nil, fmt.Errorf("command %s: %w", entry.Calls[i].Command, err)
 		}
@@ -66,7 +66,7 @@ func (s *Store) Apply(encoded []byte, term uint64) ([]Outcome, error) {
 }
 
 // readEntry decodes an entry and all of its calls.
-func readEntry(encoded []byte) (entry Entry, steps []step, err error) {
+func readEntry(encoded []byte) (entry Entry, commands []boundCommand, err error) {
 	err = decoding.Unmarshal(encoded, &entry)
 	if err == nil || entry.Format > MaxLevel { // a later format explains a failure to decode
 		err = checkFormat(entry.Format)
@@ -74,25 +74,25 @@ func readEntry(encoded []byte) (entry Entry, steps []step, err error) {
 	if err != nil {
 		return entry, nil, fmt.Errorf("log entry: %w", err)
 	}
-	steps = make([]step, len(entry.Calls))
+	commands = make([]boundCommand, len(entry.Calls))
 	for i, call := range entry.Calls {
 		command := schema.commands[call.Command]
 		if command == nil {
 			return entry, nil, fmt.Errorf("unknown command %.64q: %w", call.Command, ErrUnreadable)
 		}
-		steps[i], err = command.bind(call.Argument)
+		commands[i], err = command.bind(call.Argument)
 		if err != nil {
 			return entry, nil, fmt.Errorf("command %s: %w: %w", call.Command, err, ErrUnreadable)
 		}
 	}
-	return entry, steps, nil
+	return entry, commands, nil
 }
 
-// checkFollows refuses an entry that the leader made for another state than s.
+// checkFollows refuses an entry that the leader made for a state other than s.
 func (e *Entry) checkFollows(s *Snapshot, term uint64) error {
 	const remedy = "the two have diverged. If the cluster still has a leader, move raft/ out of this server's data_dir and start it. " +
 		"If most servers have stopped here, keep their data: see docs/upgrade.md"
-	// A leader that was unseated and elected again between packing and sending may have missed entries.
+		// A leader that lost an election and won another between encoding the entry and sending it may have missed entries.
 	if e.Index != 0 && e.Term == term && e.Index != s.Index {
 		return fmt.Errorf("the leader's state was at index %d, and this one is at %d: %s", e.Index, s.Index, remedy)
 	}

@@ -35,8 +35,8 @@ var (
 	decoding = must(decodeOptions.DecMode())
 )
 
-// shallow takes half the nesting that decoding does, which leaves room for the entry and the rows around an argument.
-var shallow = must(cbor.DecOptions{MaxNestedLevels: 128, MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32}.DecMode())
+// depthCheck allows half the nesting that decoding does, which leaves room for the entry and the rows around an argument.
+var depthCheck = must(cbor.DecOptions{MaxNestedLevels: 128, MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32}.DecMode())
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -45,7 +45,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// decode fills what into points at, and refuses a field, type or enum value that this build does not have.
+// decode fills the value that into points to, and refuses a field, type or enum value that this build does not have.
 func decode(encoded []byte, into any) error {
 	err := decoding.Unmarshal(encoded, into)
 	if _, unknown := errors.AsType[*cbor.UnknownFieldError](err); unknown {
@@ -62,17 +62,19 @@ func decode(encoded []byte, into any) error {
 
 // A PartlyRead is an argument with parts that its command never reads, and that no route has checked.
 type PartlyRead interface {
-	// ClearUnread zeroes the enums among them, which may hold any text.
+	// ClearUnread zeroes the enums among those parts, since they may hold any text.
 	ClearUnread()
 }
 
-// unknownFields names the fields of encoded that a t does not keep. The library's error gives only a position.
+// unknownFields returns the names of the fields in encoded that the type t lacks. The library's error gives only a position.
 func unknownFields(encoded []byte, t reflect.Type) []string {
 	options := decodeOptions
-	options.ExtraReturnErrors, options.DefaultMapType = cbor.ExtraDecErrorNone, nil
-	lenient, typed := must(options.DecMode()), reflect.New(t).Interface()
+	options.ExtraReturnErrors = cbor.ExtraDecErrorNone
+	options.DefaultMapType = nil
+	lenient := must(options.DecMode())
+	typed := reflect.New(t).Interface()
 	var sent, kept any
-	// The errors are left out: what does decode is enough for a message.
+	// Errors are ignored, because the part that does decode is enough for a message.
 	_ = lenient.Unmarshal(encoded, typed)
 	again, _ := encoding.Marshal(typed)
 	_ = lenient.Unmarshal(encoded, &sent)

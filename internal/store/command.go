@@ -13,7 +13,7 @@ import (
 type Call struct {
 	Command  string
 	Argument cbor.RawMessage
-	// Features are what the call uses beyond Level1. A Log refuses a call with one that the cluster does not know yet.
+	// Features are what the call uses beyond Level1. A Log refuses the call if the cluster does not know them all yet.
 	Features []Feature `cbor:"-"`
 }
 
@@ -31,11 +31,12 @@ type Command[A, R any] struct{ *command }
 
 type command struct {
 	Declaration
-	// bind decodes an argument, and returns what applies the command to it.
-	bind func(encoded []byte) (step, error)
+	// bind decodes an argument, and returns a function that applies the command to it.
+	bind func(encoded []byte) (boundCommand, error)
 }
 
-type step func(*Tx) (any, error)
+// A boundCommand is a command together with its decoded argument.
+type boundCommand func(*Tx) (any, error)
 
 // NewCommand declares a command. Call it only to initialise a package variable.
 // apply runs on every server and must give the same outcome on each: it reads
@@ -45,7 +46,7 @@ func NewCommand[A, R any](name string, apply func(*Tx, A) (R, error)) Command[A,
 		panic("store: two commands are named " + name)
 	}
 	c := &command{Declaration: Declaration{Name: name, Level: Level1, Type: reflect.TypeFor[A]()}}
-	c.bind = func(encoded []byte) (step, error) {
+	c.bind = func(encoded []byte) (boundCommand, error) {
 		var argument A
 		if err := decode(encoded, &argument); err != nil {
 			return nil, err
@@ -82,13 +83,13 @@ func (c Command[A, R]) Run(ctx context.Context, log Log, argument A) (R, error) 
 	return result, err
 }
 
-// call encodes the command. It also reads the argument back, since one that cannot be read would halt every server.
+// call encodes the command. It also reads the argument back, since an unreadable argument would halt every server.
 func (c Command[A, R]) call(argument A) (Call, error) {
 	encoded, err := encoding.Marshal(argument)
 	if err != nil {
 		return Call{}, fmt.Errorf("%w: %w", ErrUnstorable, err)
 	}
-	if shallow.Wellformed(encoded) != nil {
+	if depthCheck.Wellformed(encoded) != nil {
 		return Call{}, fmt.Errorf("%w: its values are nested more than 128 levels deep", ErrUnstorable)
 	}
 	if _, err := c.bind(encoded); err != nil {

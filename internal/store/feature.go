@@ -9,7 +9,7 @@ import (
 
 // A Feature is something in a command or a row that versions below its level would refuse, drop or misread.
 //
-// These declare one: Since on a command or a table, Enum, NewFeature, and a tag on a field:
+// A feature is declared by Since on a command or a table, by Enum, by NewFeature, or by a tag on a field:
 //
 //	Namespace string `cbor:",omitempty" level:"2"`
 type Feature struct {
@@ -21,7 +21,7 @@ type Feature struct {
 // Readers is a set of the kinds of agent that interpret rows themselves.
 type Readers uint8
 
-// The readers.
+// The kinds of reader.
 const (
 	Clients     Readers = 1 << iota // client agents, in every datacenter that has the row
 	Datacenters                     // the servers of secondary datacenters
@@ -42,7 +42,8 @@ func NewFeature[T any](level Level, name string, used func(T) bool) {
 	NewTranslatedFeature(level, name, 0, used)
 }
 
-// NewTranslatedFeature is NewFeature for one that the servers put into an older form for those readers, who so do not hold it back.
+// NewTranslatedFeature is NewFeature for a feature that the servers translate into an older form for the given readers.
+// Those readers need not be upgraded before the feature is used.
 func NewTranslatedFeature[T any](level Level, name string, readers Readers, used func(T) bool) {
 	t := reflect.TypeFor[T]()
 	test := featureTest{name, level, func(v reflect.Value) bool { return used(v.Interface().(T)) }, readers}
@@ -104,7 +105,7 @@ var (
 	withEnums    = walker{wanted: func(t reflect.Type) bool { return schema.enums[t] != nil }}
 )
 
-// FeaturesOf returns the features that value uses, each once. It costs one look-up if value's type can hold none.
+// FeaturesOf returns the features that value uses, each once. It costs one look-up if value's type cannot hold a feature.
 func FeaturesOf(value any) []Feature { return appendFeatures(nil, value) }
 
 func appendFeatures(features []Feature, value any) []Feature {
@@ -119,7 +120,7 @@ func appendFeatures(features []Feature, value any) []Feature {
 	return features
 }
 
-// Features returns what a cluster must know to take s as its state.
+// Features returns the features that a cluster must know before s can be restored into it.
 func (s *Snapshot) Features() []Feature {
 	features := []Feature{{Name: "a snapshot of format version " + s.Level.String(), Level: s.Level}}
 	for _, size := range s.Sizes() {

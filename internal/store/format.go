@@ -2,7 +2,6 @@ package store
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -19,14 +18,14 @@ func checkFormat(version Level) error {
 	return nil
 }
 
-// A snapshot is a sequence of CBOR items: a header, the rows of each table that
-// it lists, in that order, and the marks.
+// A header starts an encoded snapshot, which is a sequence of CBOR items: the header,
+// the rows of each table that it lists, in that order, and the topics' indexes.
 type header struct {
 	Magic        string
 	Format       Level
 	Index, Floor uint64
 	Tables       []TableSize
-	Marks        int
+	Marks        int // the number of topicIndex items
 }
 
 // A TableSize is the number of rows in one table.
@@ -35,7 +34,8 @@ type TableSize struct {
 	Rows int
 }
 
-type mark struct {
+// A topicIndex is the index at which a topic was last touched, as a snapshot stores it.
+type topicIndex struct {
 	_     struct{} `cbor:",toarray"`
 	Topic string
 	Index uint64
@@ -52,21 +52,21 @@ func (s *Snapshot) Sizes() []TableSize {
 	return sizes
 }
 
-// restEvery is how long Encode works at a stretch. While every processor is busy Go looks
-// at the network only each 10 ms, and a write would wait that long at each of its steps.
-const restEvery = time.Millisecond
+// yieldEvery is how long Encode works before it sleeps for a moment. While every processor is busy,
+// Go polls the network only every 10 ms, and a write would wait that long at each of its steps.
+const yieldEvery = time.Millisecond
 
 // Encode writes the whole state.
 func (s *Snapshot) Encode(w io.Writer) error {
 	buffer := bufio.NewWriter(w)
 	out := encoding.NewEncoder(buffer)
-	h := header{Magic: magic, Format: s.Level, Index: s.Index, Floor: s.floor, Tables: s.Sizes(), Marks: s.marks.Len()}
+	h := header{Magic: magic, Format: s.Level, Index: s.Index, Floor: s.floor, Tables: s.Sizes(), Marks: s.topicIndexes.Len()}
 	err := out.Encode(h)
-	rested := time.Now()
+	lastYield := time.Now()
 	put := func(item any) bool {
-		if time.Since(rested) > restEvery {
+		if time.Since(lastYield) > yieldEvery {
 			time.Sleep(time.Microsecond)
-			rested = time.Now()
+			lastYield = time.Now()
 		}
 		if err == nil {
 			err = out.Encode(item)
@@ -76,7 +76,7 @@ func (s *Snapshot) Encode(w io.Writer) error {
 	for _, size := range h.Tables {
 		schema.tables[size.Name].rows(s).Scan(func(_ string, row any) bool { return put(row) })
 	}
-	s.marks.Scan(func(topic string, index uint64) bool { return put(mark{Topic: topic, Index: index}) })
+	s.topicIndexes.Scan(func(topic string, index uint64) bool { return put(topicIndex{Topic: topic, Index: index}) })
 	if err != nil {
 		return err
 	}
@@ -91,14 +91,19 @@ func Decode(r io.Reader) (*Snapshot, error) {
 	if h.Magic != magic {
 		return nil, errors.New("the state is not in Muster's format")
 	}
-	if err := cmp.Or(checkFormat(h.Format), err); err != nil {
+	if err := checkFormat(h.Format); err != nil { // a later format explains a failure to decode
+		return nil, err
+	}
+	if err != nil {
 		return nil, err
 	}
 	if h.Floor == 0 || h.Floor > h.Index || h.Index > math.MaxInt64 {
 		return nil, fmt.Errorf("the state's index %d is impossible", h.Index)
 	}
 	s := emptySnapshot()
-	s.Level, s.Index, s.floor = h.Format, h.Index, h.Floor
+	s.Level = h.Format
+	s.Index = h.Index
+	s.floor = h.Floor
 	for _, size := range h.Tables {
 		table := schema.tables[size.Name]
 		if table == nil {
@@ -114,11 +119,11 @@ func Decode(r io.Reader) (*Snapshot, error) {
 		}
 	}
 	for range h.Marks {
-		var m mark
+		var m topicIndex
 		if err := in.Decode(&m); err != nil {
 			return nil, fmt.Errorf("change marks: %w", err)
 		}
-		s.marks.Set(m.Topic, m.Index)
+		s.topicIndexes.Set(m.Topic, m.Index)
 	}
 	if err := in.Skip(); !errors.Is(err, io.EOF) {
 		return nil, errors.New("the state goes on after its end")

@@ -14,7 +14,7 @@ import (
 //	if tx.Level >= store.Level2 { ... }
 type Level uint32
 
-// The levels. All that is added between two releases shares one.
+// The levels. All that is added between two releases shares one level.
 const (
 	Level1 Level = 1 // Muster 0.1, which advertises no level
 	Level2 Level = 2 // Muster 0.2
@@ -45,7 +45,7 @@ var raise = NewCommand("level.raise", func(tx *Tx, to Level) (struct{}, error) {
 	return struct{}{}, nil
 }).Since(Level2)
 
-// RaiseLevel raises the state's level for good. The caller has made sure that every server knows the new one.
+// RaiseLevel raises the state's level permanently. The caller has made sure that every server knows the new level.
 func RaiseLevel(ctx context.Context, log Log, to Level) error {
 	call, err := raise.call(to)
 	if err != nil {

@@ -28,6 +28,7 @@ type anyTable interface {
 	declaration() Declaration
 }
 
+// newSlot reserves a position in Snapshot.trees for a table or an index.
 func newSlot() int {
 	schema.trees++
 	return schema.trees - 1

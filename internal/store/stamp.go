@@ -9,7 +9,7 @@ type Stamp struct {
 // Stamps returns the stamp of a row that embeds it.
 func (s *Stamp) Stamps() *Stamp { return s }
 
-// Next returns the stamp for a row that tx writes over one stamped s. The zero
+// Next returns the stamp for a row that tx writes over a row stamped s. The zero
 // Stamp stands for no earlier row.
 func (s Stamp) Next(tx *Tx) Stamp {
 	if s.CreateIndex == 0 {

@@ -168,18 +168,18 @@ func TestWaitWakesOnlyForItsTopics(t *testing.T) {
 	})
 }
 
-func TestForgettingMarksNeverLowersAnIndex(t *testing.T) {
+func TestForgettingTopicsNeverLowersAnIndex(t *testing.T) {
 	s := New()
 	first := put(s, pet{"old", ""})
 	for round := range 4 {
-		many := make([]pet, maxMarks/4+1)
+		many := make([]pet, maxTopicIndexes/4+1)
 		for i := range many {
 			many[i].Name = fmt.Sprint(round, "-", i)
 		}
 		put(s, many...)
 	}
-	if now := s.Snapshot(); now.marks.Len() > maxMarks || now.IndexOf(Exactly("pets/old")) < first {
-		t.Errorf("%d marks; index %d, was %d", now.marks.Len(), now.IndexOf(Exactly("pets/old")), first)
+	if now := s.Snapshot(); now.topicIndexes.Len() > maxTopicIndexes || now.IndexOf(Exactly("pets/old")) < first {
+		t.Errorf("%d topics; index %d, was %d", now.topicIndexes.Len(), now.IndexOf(Exactly("pets/old")), first)
 	}
 }
 

@@ -25,8 +25,8 @@ type Table[R any] struct {
 	slot    int
 	key     func(*R) string
 	indexes []*Index[R]
-	hooks   []hook[R] // in order of name
-	share   func(*Snapshot, *R)
+	hooks   []hook[R]           // in order of name
+	intern  func(*Snapshot, *R) // see Intern
 }
 
 // NewTable declares a table. Call it only to initialise a package variable.
@@ -56,7 +56,7 @@ type hook[R any] struct {
 }
 
 // OnChange makes run part of every command that puts or deletes a row, after the change. before is nil for
-// a new row and after for a deleted one. A table's hooks run in the order of their names, which start with
+// a new row and after is nil for a deleted row. A table's hooks run in the order of their names, which start with
 // a number for that reason, and are part of the stored format. Call it only from init.
 func (t *Table[R]) OnChange(name string, run func(tx *Tx, before, after *R)) {
 	t.OnChangeSince(t.level, name, run)
@@ -79,9 +79,9 @@ func (t *Table[R]) declaration() Declaration {
 	return d
 }
 
-// Intern makes share run on each row before it is put or loaded, to point its parts at equal
-// ones that exist already. It may not change what the row means. Call it only from init.
-func (t *Table[R]) Intern(share func(s *Snapshot, row *R)) { t.share = share }
+// Intern makes intern run on each row before it is put or loaded. To save memory, intern points the row's parts at
+// equal values that exist already. It must not change what the row means. Call it only from init.
+func (t *Table[R]) Intern(intern func(s *Snapshot, row *R)) { t.intern = intern }
 
 // Topic is touched by every change to the table.
 func (t *Table[R]) Topic() Topic { return Exactly(t.name) }
@@ -133,8 +133,8 @@ func (t *Table[R]) Put(tx *Tx, row *R) {
 	if t.level > tx.Level {
 		panic("store: the cluster is below the level of the table " + t.name)
 	}
-	if t.share != nil {
-		t.share(tx.Snapshot, row)
+	if t.intern != nil {
+		t.intern(tx.Snapshot, row)
 	}
 	key := t.key(row)
 	t.change(tx, key, t.Get(tx.Snapshot, key), row)
@@ -152,7 +152,7 @@ func (t *Table[R]) Delete(tx *Tx, key string) *R {
 func (t *Table[R]) change(tx *Tx, key string, before, after *R) {
 	if before != nil {
 		for slot, entry := range t.entries(key, before) {
-			if slot != t.slot || after == nil { // or it is overwritten below
+			if slot != t.slot || after == nil { // otherwise the new row overwrites it below
 				tx.set(slot, entry, nil)
 			}
 		}
@@ -195,8 +195,8 @@ func (t *Table[R]) load(s *Snapshot, from *cbor.Decoder) error {
 	if err != nil {
 		return err
 	}
-	if t.share != nil {
-		t.share(s, row)
+	if t.intern != nil {
+		t.intern(s, row)
 	}
 	for slot, entry := range t.entries(t.key(row), row) {
 		s.trees[slot].Set(entry, row)

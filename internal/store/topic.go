@@ -6,9 +6,9 @@ import (
 	"strings"
 )
 
-// maxMarks bounds the topics whose last change is remembered, deleted things
-// included. It is part of the format: all servers must forget alike.
-const maxMarks = 1 << 18
+// maxTopicIndexes bounds the topics whose last change is remembered, including those of deleted
+// rows. It is part of the stored format, because all servers must forget the same topics.
+const maxTopicIndexes = 1 << 18
 
 // A Topic names what a reader asked for, such as one service or one key prefix,
 // however many rows that covers. Commands touch topics by name.
@@ -28,47 +28,47 @@ func Under(prefix string) Topic { return Topic{name: prefix, prefix: true} }
 func (s *Snapshot) IndexOf(topic Topic) uint64 {
 	index := s.floor
 	if !topic.prefix {
-		mark, _ := s.marks.Get(topic.name)
-		return max(index, mark)
+		touched, _ := s.topicIndexes.Get(topic.name)
+		return max(index, touched)
 	}
-	for _, mark := range s.Marks(topic.name) {
-		index = max(index, mark)
+	for _, touched := range s.TopicIndexes(topic.name) {
+		index = max(index, touched)
 	}
 	return index
 }
 
-// Floor is the index of every topic that has no mark.
+// Floor is the index of every topic whose last change is not remembered.
 func (s *Snapshot) Floor() uint64 { return s.floor }
 
-// Marks yields the remembered topics that start with prefix, each with its last change.
-func (s *Snapshot) Marks(prefix string) iter.Seq2[string, uint64] {
+// TopicIndexes yields the remembered topics that start with prefix, each with the index of its last change.
+func (s *Snapshot) TopicIndexes(prefix string) iter.Seq2[string, uint64] {
 	return func(yield func(string, uint64) bool) {
-		s.marks.Ascend(prefix, func(name string, mark uint64) bool {
-			return strings.HasPrefix(name, prefix) && yield(name, mark)
+		s.topicIndexes.Ascend(prefix, func(name string, index uint64) bool {
+			return strings.HasPrefix(name, prefix) && yield(name, index)
 		})
 	}
 }
 
-// forgetOldMarks drops the older half of too many marks and raises the floor
-// over them. The cost is one early return for each blocking query on those topics.
-func (s *Snapshot) forgetOldMarks() {
-	if s.marks.Len() <= maxMarks {
+// forgetOldTopics drops the older half of the topics' indexes once there are too many, and raises the floor
+// to the newest that it dropped. The cost is one early return for each blocking query on those topics.
+func (s *Snapshot) forgetOldTopics() {
+	if s.topicIndexes.Len() <= maxTopicIndexes {
 		return
 	}
-	names, marks := s.marks.KeyValues()
-	s.floor = slices.Sorted(slices.Values(marks))[len(marks)/2]
+	names, indexes := s.topicIndexes.KeyValues()
+	s.floor = slices.Sorted(slices.Values(indexes))[len(indexes)/2]
 	for i, name := range names {
-		if marks[i] <= s.floor {
-			s.marks.Delete(name)
+		if indexes[i] <= s.floor {
+			s.topicIndexes.Delete(name)
 		}
 	}
 }
 
-// Advance makes a decoded snapshot look newer than current, and than itself, in every
-// topic. A restore does this so that neither a reader's index nor the level goes back.
+// Advance gives every topic of a decoded snapshot an index above all the indexes in it and in current.
+// A restore does this so that neither a reader's index nor the level goes back.
 func (s *Snapshot) Advance(current *Snapshot) {
 	s.Level = max(s.Level, current.Level)
 	s.Index = max(s.Index, current.Index) + 1
 	s.floor = s.Index
-	s.marks.Clear()
+	s.topicIndexes.Clear()
 }

@@ -9,24 +9,25 @@ import (
 )
 
 // A Tx is one command's view of the state: it reads its own writes, and none of
-// them last if the command fails. Its Index is the one that the writes will have.
+// them last if the command fails. Its Index is the index that the writes will have.
 type Tx struct {
 	*Snapshot
-	// Now is the leader's clock when it packed the command. Commands read no other.
+	// Now is the leader's clock when it made the log entry. Commands read no other clock.
 	Now time.Time
 
-	undo    []undo
+	undo    []undoRecord
 	touched []string
-	dirty   []bool // by tree, over the whole batch
+	dirty   []bool // which trees have changed, over all the commands of the entry
 }
 
-type undo struct {
+// An undoRecord holds the row that a key of a tree had before a change.
+type undoRecord struct {
 	slot int
 	key  string
 	row  any // nil when there was none
 }
 
-// Touch records that what a topic stands for has changed.
+// Touch records a change to the topic with that name, which wakes the blocking queries on it.
 func (tx *Tx) Touch(topic string) { tx.touched = append(tx.touched, topic) }
 
 // NewID returns a UUID that every server derives alike, for a row that the
@@ -38,7 +39,8 @@ func (tx *Tx) NewID(seed string) string {
 // set stores row, or deletes the key if row is nil.
 func (tx *Tx) set(slot int, key string, row any) {
 	tx.dirty[slot] = true
-	tx.undo = append(tx.undo, undo{slot, key, swap(tx.trees[slot], key, row)})
+	before := swap(tx.trees[slot], key, row)
+	tx.undo = append(tx.undo, undoRecord{slot, key, before})
 }
 
 func swap(rows *tree, key string, row any) (before any) {
@@ -51,23 +53,23 @@ func swap(rows *tree, key string, row any) (before any) {
 }
 
 // run applies one command, whole or not at all.
-func (tx *Tx) run(command step) (any, error) {
+func (tx *Tx) run(command boundCommand) (any, error) {
 	tx.Index++
 	tx.undo = tx.undo[:0]
 	earlier := len(tx.touched)
 	result, err := command(tx)
 	if err != nil {
-		for _, step := range slices.Backward(tx.undo) {
-			swap(tx.trees[step.slot], step.key, step.row)
+		for _, record := range slices.Backward(tx.undo) {
+			swap(tx.trees[record.slot], record.key, record.row)
 		}
 		tx.touched = tx.touched[:earlier]
 	}
-	if len(tx.touched) == earlier {
+	if len(tx.touched) == earlier { // a command that changed nothing uses up no index
 		tx.Index--
 	}
 	for _, topic := range tx.touched[earlier:] {
-		tx.marks.Set(topic, tx.Index)
+		tx.topicIndexes.Set(topic, tx.Index)
 	}
-	tx.forgetOldMarks()
+	tx.forgetOldTopics()
 	return result, err
 }

@@ -12,17 +12,18 @@ type walker struct {
 	plans  sync.Map // *plan by reflect.Type
 }
 
-type plan struct {
+// A walkPlan says what a walker does with the values of one type.
+type walkPlan struct {
 	visit   bool  // the type itself is wanted
 	descend bool  // one of its parts can hold a wanted type
-	fields  []int // of a struct, those parts
+	fields  []int // for a struct, the indexes of those parts
 }
 
-func (w *walker) planFor(t reflect.Type) *plan {
+func (w *walker) planFor(t reflect.Type) *walkPlan {
 	if p, ok := w.plans.Load(t); ok {
-		return p.(*plan)
+		return p.(*walkPlan)
 	}
-	p := &plan{visit: w.wanted(t)}
+	p := &walkPlan{visit: w.wanted(t)}
 	for _, field := range fieldsOf(t) {
 		if w.canHold(field.Type) {
 			p.fields = append(p.fields, field.Index[0])

@@ -8,7 +8,7 @@ import (
 )
 
 // Wait blocks until one of topics is newer than it was in seen, or ctx ends. It
-// may also return early, so the caller looks again.
+// may also return early, so the caller must check the state again.
 func (s *Store) Wait(ctx context.Context, seen *Snapshot, topics ...Topic) error {
 	w := make(waiter, 1)
 	s.watches.add(w, topics)
@@ -43,7 +43,8 @@ func (ws *watches) add(w waiter, topics []Topic) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	if ws.waiters == nil {
-		ws.waiters, ws.lengths = map[Topic]map[waiter]struct{}{}, map[int]int{}
+		ws.waiters = map[Topic]map[waiter]struct{}{}
+		ws.lengths = map[int]int{}
 	}
 	for _, topic := range topics {
 		if ws.waiters[topic] == nil {
@@ -60,13 +61,14 @@ func (ws *watches) remove(w waiter, topics []Topic) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	for _, topic := range topics {
-		if delete(ws.waiters[topic], w); len(ws.waiters[topic]) == 0 {
+		delete(ws.waiters[topic], w)
+		if len(ws.waiters[topic]) == 0 {
 			ws.release(topic)
 		}
 	}
 }
 
-// release forgets the waiters of topic, and makes them due.
+// release forgets the waiters of topic, and queues them to be woken.
 func (ws *watches) release(topic Topic) {
 	waiters, watched := ws.waiters[topic]
 	if !watched {
@@ -76,8 +78,10 @@ func (ws *watches) release(topic Topic) {
 		ws.due = append(ws.due, w)
 	}
 	delete(ws.waiters, topic)
-	if n := len(topic.name); topic.prefix {
-		if ws.lengths[n]--; ws.lengths[n] == 0 {
+	if topic.prefix {
+		n := len(topic.name)
+		ws.lengths[n]--
+		if ws.lengths[n] == 0 {
 			delete(ws.lengths, n)
 		}
 	}
@@ -94,7 +98,7 @@ func (ws *watches) wake(touched []string) {
 			}
 		}
 	}
-	ws.rouse()
+	ws.wakeDue()
 }
 
 func (ws *watches) wakeAll() {
@@ -103,28 +107,30 @@ func (ws *watches) wakeAll() {
 	for topic := range ws.waiters {
 		ws.release(topic)
 	}
-	ws.rouse()
+	ws.wakeDue()
 }
 
-// wakeBatch is how many waiters get to run before others have their turn. A
-// crowd that woke at once would stand before Raft's heartbeats in the run queue.
+// wakeBatch is how many waiters are woken before other goroutines get a turn. If
+// many more woke at once, Raft's heartbeats would wait behind them in the run queue.
 const wakeBatch = 1024
 
-func (ws *watches) rouse() {
+// wakeDue wakes the waiters that release has queued. The caller holds ws.mu.
+func (ws *watches) wakeDue() {
 	due := ws.due
-	if ws.due = nil; len(due) <= wakeBatch {
-		signal(due)
+	ws.due = nil
+	if len(due) <= wakeBatch {
+		wakeEach(due)
 		return
 	}
 	go func() {
 		for batch := range slices.Chunk(due, wakeBatch) {
-			signal(batch)
+			wakeEach(batch)
 			runtime.Gosched()
 		}
 	}()
 }
 
-func signal(waiters []waiter) {
+func wakeEach(waiters []waiter) {
 	for _, w := range waiters {
 		select {
 		case w <- struct{}{}:

@@ -16,7 +16,7 @@ import (
 
 // LastChange returns the index of the latest change to a server's state, apart from its record of what tokens do.
 func (a *Agent) LastChange() (last uint64) {
-	for topic, index := range a.State().Marks("") {
+	for topic, index := range a.State().TopicIndexes("") {
 		if !strings.Contains(topic, "acl-usage") {
 			last = max(last, index)
 		}

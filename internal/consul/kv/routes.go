@@ -90,7 +90,7 @@ func list(r *route.Request) []*Entry {
 	}
 	// An index that followed hidden keys would let them be spelt out letter by letter.
 	index := r.State.Floor()
-	for topic, mark := range r.State.Marks(topics + prefix) {
+	for topic, mark := range r.State.TopicIndexes(topics + prefix) {
 		if mark > index && r.Allows(acl.KeyRead.OnStored(topic[len(topics):])) {
 			index = mark
 		}

@@ -6,8 +6,8 @@ const (
 	maxValues = 1 << 19 // of JSON
 )
 
-// EstimateTokens returns about the most tokens that text can hold, as JSON or HCL or as
-// one within a string of the other. It counts each word and each mark, and builds nothing.
+// EstimateTokens returns a rough upper bound on the tokens in text, whether that is JSON, HCL, or either
+// inside a string of the other. It counts each word and each punctuation mark, and allocates nothing.
 func EstimateTokens(text []byte) (tokens int) {
 	inWord := false
 	for _, c := range text {
@@ -22,7 +22,8 @@ func EstimateTokens(text []byte) (tokens int) {
 
 // countValues returns the number of values in valid JSON, with an empty list or object counted as two.
 func countValues(src []byte) int {
-	values, quoted := 1, false
+	values := 1
+	quoted := false
 	for i := 0; i < len(src); i++ {
 		switch c := src[i]; {
 		case c == '\\':

@@ -18,12 +18,12 @@ import (
 // A json.RawMessage takes a block of any content, and a Value in a list takes an item as it is.
 //
 // A field's key is its `key` tag, else its name. The tag lists other spellings
-// after commas, or is "-". Keys match as Fold has them.
+// after commas, or is "-". Keys are compared after Fold.
 type Decoder struct {
-	// Unknown is told of each member that no field takes, and of the keys that
-	// would have been taken there. If it is nil, such members are skipped.
+	// Unknown is called with each member that matches no field, and with the keys that
+	// are valid there. If it is nil, such members are skipped.
 	Unknown func(path string, member Field, known []string)
-	// Stored, if not nil, is told of each scalar and each list item, in order.
+	// Stored, if not nil, is called for each scalar and each list item that is stored, in order.
 	Stored func(path string, line int)
 	// SkipsNull, if not nil, reports whether a null in the list at path is skipped, and not refused.
 	SkipsNull func(path string) bool
@@ -57,7 +57,7 @@ func (d Decoder) value(path string, v *Value, to reflect.Value) error {
 		return nil
 	case to.Type() == reflect.TypeFor[Value]():
 		to.Set(reflect.ValueOf(*v))
-		if d.Stored != nil && v.Kind != Object && v.Kind != List { // list tells of those
+		if d.Stored != nil && v.Kind != Object && v.Kind != List { // Decoder.list reports those
 			d.Stored(path, v.Line)
 		}
 		return nil
@@ -74,8 +74,9 @@ func (d Decoder) value(path string, v *Value, to reflect.Value) error {
 	case kind == reflect.Struct || kind == reflect.Map:
 		return d.block(path, v, to)
 	}
-	if want := d.scalar(v, to); want != "" {
-		return Errorf(v.Line, "%s: %s", path, want)
+	problem := d.scalar(v, to)
+	if problem != "" {
+		return Errorf(v.Line, "%s: %s", path, problem)
 	}
 	if d.Stored != nil {
 		d.Stored(path, v.Line)
@@ -164,8 +165,8 @@ type keyedField struct {
 var keysByType sync.Map
 
 func keysOf(t reflect.Type) *structKeys {
-	if held, ok := keysByType.Load(t); ok {
-		return held.(*structKeys)
+	if cached, ok := keysByType.Load(t); ok {
+		return cached.(*structKeys)
 	}
 	s := &structKeys{fields: map[string]keyedField{}}
 	for _, field := range reflect.VisibleFields(t) {
@@ -181,8 +182,8 @@ func keysOf(t reflect.Type) *structKeys {
 	return s
 }
 
-// scalar stores v, or says what is wrong with it.
-func (d Decoder) scalar(v *Value, to reflect.Value) (fault string) {
+// scalar stores v in to, or returns what is wrong with v.
+func (d Decoder) scalar(v *Value, to reflect.Value) (problem string) {
 	if v.Kind == List || v.Kind == Object {
 		return "expected a single value, found " + string(v.Kind)
 	}

@@ -13,9 +13,9 @@ import (
 )
 
 func parseHCL(src []byte) (*Value, error) {
-	// The scanner ends a comment at \n only, so after a lone \r one would swallow what follows.
+	// The scanner ends a comment at \n only, so a comment that ends in a lone \r would swallow what follows.
 	src = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(src)))
-	if err := survey(src); err != nil {
+	if err := checkTokens(src); err != nil {
 		return nil, err
 	}
 	file, err := parser.ParseDontErrorOnDuplicateKeys(src)
@@ -28,44 +28,47 @@ func parseHCL(src []byte) (*Value, error) {
 	return fromNode(file.Node, 1)
 }
 
-// syntaxError keeps the parser's complaint but not the text that it quotes,
+// syntaxError keeps the parser's message but not the text that it quotes,
 // which may be a secret.
-func syntaxError(line int, complaint string) error {
+func syntaxError(line int, message string) error {
 	switch {
-	case strings.Contains(complaint, "Unknown token"):
-		complaint = "expected a value (text needs double quotes)"
-	case complaint == "illegal char":
-		complaint = "a character that HCL does not allow here (for JSON, the text must open with its brace, and have no comments)"
-	case strings.Contains(complaint, "expected start of object"):
-		complaint = "expected '=' or '{' after a name"
+	case strings.Contains(message, "Unknown token"):
+		message = "expected a value (text needs double quotes)"
+	case message == "illegal char":
+		message = "a character that HCL does not allow here (for JSON, the text must open with its brace, and have no comments)"
+	case strings.Contains(message, "expected start of object"):
+		message = "expected '=' or '{' after a name"
 	}
-	return Errorf(max(line, 1), "%s", complaint)
+	return Errorf(max(line, 1), "%s", message)
 }
 
-// survey refuses what the parser mishandles: it recurses without limit, and it
+// checkTokens refuses the text that the parser mishandles. The parser recurses without limit, and it
 // silently drops a final assignment that was cut off after the equals sign.
-func survey(src []byte) error {
+func checkTokens(src []byte) error {
 	var (
-		fault  error
-		open   []int // lines of the unclosed brackets
-		labels int
-		tokens int
-		last   token.Token
+		scanErr error
+		open    []int // lines of the unclosed brackets
+		labels  int
+		tokens  int
+		last    token.Token
 	)
 	s := scanner.New(src)
 	s.Error = func(pos token.Pos, msg string) {
-		if fault == nil {
-			fault = syntaxError(pos.Line, msg)
+		if scanErr == nil {
+			scanErr = syntaxError(pos.Line, msg)
 		}
 	}
-	for t := s.Scan(); t.Type != token.EOF && fault == nil; t = s.Scan() {
-		if tokens++; tokens > maxTokens {
+	for t := s.Scan(); t.Type != token.EOF && scanErr == nil; t = s.Scan() {
+		tokens++
+		if tokens > maxTokens {
 			return Errorf(t.Pos.Line, "the text has more than %d tokens", maxTokens)
 		}
 		if t.Type == token.COMMENT {
 			continue
 		}
-		if labels++; t.Type != token.IDENT && t.Type != token.STRING {
+		if t.Type == token.IDENT || t.Type == token.STRING {
+			labels++
+		} else {
 			labels = 0
 		}
 		switch t.Type {
@@ -80,8 +83,8 @@ func survey(src []byte) error {
 		last = t
 	}
 	switch {
-	case fault != nil:
-		return fault
+	case scanErr != nil:
+		return scanErr
 	case last.Type == token.ASSIGN:
 		return Errorf(last.Pos.Line, "the text ends where a value should follow")
 	case len(open) > 0:

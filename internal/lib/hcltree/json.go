@@ -11,7 +11,8 @@ func parseJSON(src []byte) (*Value, error) {
 	r := jsonReader{src: src, line: 1, tokens: json.NewDecoder(bytes.NewReader(src))}
 	r.tokens.UseNumber()
 	// Unmarshal checks the whole text first, and its offsets are exact.
-	if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(src, &struct{}{})); ok {
+	err := json.Unmarshal(src, &struct{}{})
+	if bad, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return nil, Errorf(r.lineAt(max(bad.Offset-1, 0)), "invalid JSON: %v", bad)
 	}
 	if countValues(src) > maxValues {
@@ -23,7 +24,7 @@ func parseJSON(src []byte) (*Value, error) {
 type jsonReader struct {
 	src    []byte
 	tokens *json.Decoder
-	offset int64 // how far line has been counted
+	offset int64 // the offset in src up to which lines have been counted
 	line   int
 }
 
@@ -41,13 +42,17 @@ func (r *jsonReader) value(depth int) (*Value, error) {
 	}
 	switch token := token.(type) {
 	case bool:
-		value.Kind, value.Text = Bool, strconv.FormatBool(token)
+		value.Kind = Bool
+		value.Text = strconv.FormatBool(token)
 	case json.Number:
-		value.Kind, value.Text = Number, token.String()
+		value.Kind = Number
+		value.Text = token.String()
 	case string:
-		value.Kind, value.Text = String, token
+		value.Kind = String
+		value.Text = token
 	case json.Delim:
-		if value.Kind = List; token == '{' {
+		value.Kind = List
+		if token == '{' {
 			value.Kind = Object
 		}
 		return value, r.fill(value, depth+1)

@@ -21,7 +21,8 @@ func (d Decoder) opaque(path string, v *Value, to *json.RawMessage) error {
 		}
 	}
 	for _, member := range members {
-		if object[member.Name], err = json.Marshal(member.Value.plain()); err != nil {
+		object[member.Name], err = json.Marshal(member.Value.plain())
+		if err != nil {
 			return Errorf(member.Line, "%s.%s: expected a decimal number", path, member.Name)
 		}
 	}

@@ -1,6 +1,6 @@
 package hcltree
 
-// CheckRepeats refuses a key with two values, of which a reader might take one and Muster the other.
+// CheckRepeats refuses a key that is set twice, since a person might read one value while Muster uses the other.
 func CheckRepeats(tree *Value) error { return checkRepeats(tree, Fold) }
 
 func checkRepeats(v *Value, fold func(string) string) error {
@@ -14,7 +14,8 @@ func checkRepeats(v *Value, fold func(string) string) error {
 	}
 	seen := map[string]int{}
 	for _, member := range v.Fields {
-		key, inner := fold(member.Name), fold
+		key := fold(member.Name)
+		inner := fold
 		if member.Value.Kind != Object && member.Value.Kind != List {
 			if line, repeated := seen[key]; repeated {
 				return Errorf(member.Line, "%.100q is set already, on line %d", member.Name, line)

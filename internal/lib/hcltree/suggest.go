@@ -7,7 +7,7 @@ import (
 	"github.com/agext/levenshtein"
 )
 
-// Nearest returns the known name that a misspelt one most resembles.
+// Nearest returns the known name that a misspelt name most resembles.
 func Nearest(name string, known []string) string {
 	name = strings.ToLower(name[:min(len(name), 64)])
 	best, bestScore := "", -1.0

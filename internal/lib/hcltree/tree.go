@@ -46,7 +46,7 @@ type Field struct {
 	Value *Value
 }
 
-// An Error is a fault at a line of a document.
+// An Error is a mistake at a line of a document.
 type Error struct {
 	Line  int
 	Cause string
@@ -60,7 +60,7 @@ func Errorf(line int, format string, args ...any) error {
 }
 
 // Parse reads a whole document and returns its top-level Object. A document
-// that opens with a brace is JSON. Faults in the text are reported as *Error.
+// that opens with a brace is JSON. Mistakes in the text are reported as *Error.
 func Parse(src []byte) (*Value, error) {
 	src, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), src)
 	if err != nil {

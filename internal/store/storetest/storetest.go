@@ -14,7 +14,7 @@ import (
 	"muster/internal/store"
 )
 
-// untyped takes all that the store does. Its options are valid, so there is no error.
+// untyped decodes everything that the store can encode. Its options are valid, so there is no error.
 var untyped, _ = cbor.DecOptions{UTF8: cbor.UTF8DecodeInvalid, MaxNestedLevels: 256}.DecMode()
 
 // Replay applies each entry to start, and also to a copy restored from a snapshot taken just before it, as a server
@@ -39,7 +39,8 @@ func Replay(t testing.TB, start *store.Snapshot, entries [][]byte, maxBytes int)
 			}
 			t.Fatalf("entry %d, with %q: %.4000s", i, commands, err)
 		}
-		if maxBytes -= size; maxBytes < 0 {
+		maxBytes -= size
+		if maxBytes < 0 {
 			return
 		}
 	}
@@ -60,17 +61,17 @@ func applyToBoth(running *store.Store, entry []byte, term uint64) (int, error) {
 	restored.Replace(state)
 	untouched := restored.Snapshot()
 
-	here, err := running.Apply(entry, term)
+	outcomes, err := running.Apply(entry, term)
 	if err != nil {
 		return 0, err
 	}
-	there, err := restored.Apply(entry, term)
+	restoredOutcomes, err := restored.Apply(entry, term)
 	if err != nil {
 		return 0, err
 	}
-	for i := range here {
-		if (here[i].Err == nil) != (there[i].Err == nil) {
-			return 0, fmt.Errorf("it gave %w, but %w after a restore", here[i].Err, there[i].Err)
+	for i := range outcomes {
+		if (outcomes[i].Err == nil) != (restoredOutcomes[i].Err == nil) {
+			return 0, fmt.Errorf("it gave %w, but %w after a restore", outcomes[i].Err, restoredOutcomes[i].Err)
 		}
 	}
 	after := running.Snapshot()
@@ -98,7 +99,9 @@ func encode(s *store.Snapshot) io.Reader {
 
 // compare reads two snapshots item by item. Their bytes may differ, since maps are written in no order.
 func compare(a, b io.Reader) error {
-	for left, right := untyped.NewDecoder(a), untyped.NewDecoder(b); ; {
+	left := untyped.NewDecoder(a)
+	right := untyped.NewDecoder(b)
+	for {
 		var x, y cbor.RawMessage
 		if err := errors.Join(left.Decode(&x), right.Decode(&y)); errors.Is(err, io.EOF) {
 			return nil // the headers, which count the items, were equal

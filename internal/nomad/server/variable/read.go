@@ -75,7 +75,7 @@ func list(r *route.Request) (any, error) {
 	}
 	// The index follows only the paths that the caller may list, deleted ones too.
 	index := r.State.Floor()
-	for topic, mark := range r.State.Marks(topicPrefix + keyPrefix(in, prefix)) {
+	for topic, mark := range r.State.TopicIndexes(topicPrefix + keyPrefix(in, prefix)) {
 		space, path, _ := strings.Cut(topic[len(topicPrefix):], store.Separator)
 		if mark > index && strings.HasPrefix(path, prefix) && r.Allows(acl.VariableList.At(space, path)) {
 			index = mark
