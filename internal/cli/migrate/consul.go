@@ -62,8 +62,8 @@ func planConsul(m *migration) ([]step, error) {
 	return append(steps, events, m.reportCA, m.autopilot), nil
 }
 
-// checkToken returns an error if the migration's token lacks any of needs. An old Consul shortens lists without a sign, so admit
-// evaluates the token's rules itself.
+// checkToken returns an error if the migration's token lacks any of needs. An old Consul shortens lists without a sign, so the
+// token's rules are evaluated here.
 func (s *side) checkToken(needs ...acl.Need) (at aclStatus, _ error) {
 	reader := &remoteacl.Consul{Get: s.getJSON, AnyCase: true}
 	at.reader = reader

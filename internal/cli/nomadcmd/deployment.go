@@ -66,9 +66,10 @@ var deploymentCommand = &command.Command{
 			Reach:    command.Scheduler,
 			Setup: sharedOnly(verbose|detach, onDeployment(func(c *call, d *api.Deployment) error {
 				reply, _, err := c.api.Deployments().Pause(d.ID, false, nil)
-				if err := c.printSuccess(err, "Deployment %q resumed", c.id(d.ID)); err != nil {
+				if err != nil {
 					return err
 				}
+				c.Printf("Deployment %q resumed\n", c.id(d.ID))
 				return c.followOutcome(reply.EvalID)
 			})),
 		},

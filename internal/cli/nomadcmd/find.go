@@ -84,7 +84,7 @@ func (c *call) withFullIDs() *call {
 	return &wide
 }
 
-// jobID finds a job among those that pass filter, and enters its namespace.
+// jobID finds a job among those that pass filter, and makes the call use its namespace.
 func (c *call) jobID(prefix, filter string) (string, error) {
 	id := func(j *api.JobListStub) string { return j.ID }
 	found, err := search[*api.JobListStub]{

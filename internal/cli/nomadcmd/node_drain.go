@@ -66,8 +66,12 @@ func drainNode(f *command.Flags) action {
 		if *disable {
 			return c.printSuccess(err, "Node %q drain strategy unset", id)
 		}
-		if err := c.printSuccess(err, "Node %q drain strategy set", id); err != nil || c.detach {
+		if err != nil {
 			return err
+		}
+		c.Printf("Node %q drain strategy set\n", id)
+		if c.detach {
+			return nil
 		}
 		return c.followDrain(id)
 	}
