@@ -12,7 +12,6 @@ import (
 	"muster/internal/nomad/client/taskenv"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/nodeapi"
-	"muster/internal/nomad/server/node"
 )
 
 // advertise brings the allocation's services and checks into line with its state. It needs a.mu.
@@ -112,5 +111,5 @@ func (a *allocation) endpoint(address, label string) (string, int, error) {
 	if err != nil {
 		return "", 0, fmt.Errorf("%q is not a port of the group's network block", label)
 	}
-	return cmp.Or(address, (&node.Node{Node: *a.r.self.node.Load()}).Address(nodeapi.DefaultNetwork)), int(number), nil
+	return cmp.Or(address, nodeapi.Address(a.r.self.node.Load(), nodeapi.DefaultNetwork)), int(number), nil
 }

@@ -1,7 +1,10 @@
 package nodeapi
 
 import (
+	"cmp"
 	"time"
+
+	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/lib/tlsconf"
 )
@@ -41,4 +44,16 @@ type Introduction struct {
 	Pool string `json:"nomad_node_pool"`
 	// Pins recognise the servers, so that the node shows the token to no other.
 	Pins []tlsconf.Pin `json:"muster_server_pins,omitempty"`
+}
+
+// Address returns a node's IP address on a host network, or "". A node lists
+// one entry of NodeResources.Networks for each: its Hostname is the network's
+// name, or empty for the default one.
+func Address(n *api.Node, network string) string {
+	for _, listed := range n.NodeResources.Networks {
+		if cmp.Or(listed.Hostname, DefaultNetwork) == cmp.Or(network, DefaultNetwork) {
+			return listed.IP
+		}
+	}
+	return ""
 }

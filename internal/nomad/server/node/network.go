@@ -10,20 +10,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/wire"
-	"muster/internal/nomad/nodeapi"
 )
-
-// Address returns the node's IP address on a host network, or "". A node lists
-// one entry of NodeResources.Networks for each: its Hostname is the network's
-// name, or empty for the default one.
-func (n *Node) Address(network string) string {
-	for _, listed := range n.NodeResources.Networks {
-		if cmp.Or(listed.Hostname, nodeapi.DefaultNetwork) == cmp.Or(network, nodeapi.DefaultNetwork) {
-			return listed.IP
-		}
-	}
-	return ""
-}
 
 // DynamicPorts returns the range that dynamic ports come from.
 func (n *Node) DynamicPorts() PortRange {

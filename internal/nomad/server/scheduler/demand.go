@@ -114,7 +114,7 @@ func (d *demand) suits(n *node.Node) bool { return d.reaches(n) && d.objection(n
 
 func address(n *node.Node, port api.Port) string {
 	network, _ := resolve(port.HostNetwork, n)
-	return n.Address(network)
+	return nodeapi.Address(&n.Node, network)
 }
 
 // shortage names what a host with that usage lacks for the group, or returns "". Dynamic ports are left to assignPorts.
@@ -132,7 +132,7 @@ func (d *demand) shortage(h *host, usage *alloc.Usage) string {
 
 func isFree(h *host, usage *alloc.Usage, port api.Port) bool {
 	network, _ := resolve(port.HostNetwork, h.Node)
-	return !slices.Contains(usage.Ports, alloc.Port{IP: h.Address(network), Number: port.Value}) &&
+	return !slices.Contains(usage.Ports, alloc.Port{IP: nodeapi.Address(&h.Node.Node, network), Number: port.Value}) &&
 		!slices.ContainsFunc(h.ReservedPorts(network), func(r node.PortRange) bool { return r.Has(port.Value) })
 }
 
