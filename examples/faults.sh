@@ -1,5 +1,5 @@
 #!/bin/sh
-# Sets up the mistakes that docs/troubleshooting.md finds, on the agent of the README's quick start.
+# Sets up the mistakes that docs/troubleshooting.md finds, on the agent that it starts.
 set -eu
 holder() { # NAME LETTER: a policy from standard input, and a token whose two IDs start with the letter
     muster acl policy create -name "$1" -rules - >/dev/null

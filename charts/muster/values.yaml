@@ -1,4 +1,4 @@
-# docs/kubernetes.md describes these values. A key that is not here is refused,
+# docs/reference/kubernetes.md describes these values. A key that is not here is refused,
 # apart from a few that are accepted while they ask for nothing.
 
 global:
@@ -117,7 +117,7 @@ connectInject:
   enabled: true
   # With manageSystemACLs, which service accounts may log in as the service of their name.
   aclBindingRuleSelector: serviceaccount.name!=default
-  # docs/kubernetes-mesh.md describes the rest of this section, and the next.
+  # docs/reference/kubernetes-mesh.md describes the rest of this section, and the next.
   # Inject the pods that have no connect-inject annotation.
   default: false
   # "*" stands for all, and a denial wins. kube-system and kube-public are always denied.

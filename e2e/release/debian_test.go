@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"muster/e2e/docs/guide"
 	"muster/internal/agent/agenttest"
 )
 
@@ -74,11 +75,14 @@ func wantStatic(t *testing.T, path string) {
 	}
 }
 
-// runJobsAsDocumented writes the files that the manual shows.
+// runJobsAsDocumented writes all the scheduler's files that the cluster guide shows, for servers and for clients.
 func runJobsAsDocumented(t *testing.T) {
-	for _, file := range regexp.MustCompile("(?s)```\\w+\n# (/etc/\\S+)\n(.*?)```").FindAllStringSubmatch(read(t, checkout, "docs/install.md"), -1) {
-		check(t, os.MkdirAll(filepath.Dir(file[1]), 0o755))
-		check(t, os.WriteFile(file[1], []byte(file[2]), 0o644))
+	for _, block := range guide.Read(t, checkout+"/docs/cluster.md") {
+		file := block.File()
+		if strings.HasPrefix(file, "/etc/muster.d/scheduler/") || strings.HasPrefix(file, "/etc/systemd/") {
+			check(t, os.MkdirAll(filepath.Dir(file), 0o755))
+			check(t, os.WriteFile(file, []byte(block.Text), 0o644))
+		}
 	}
 	run(t, "/", `echo 'plugin "raw_exec" { config { enabled = true } }' >/etc/muster.d/scheduler/raw.hcl`) // there are no cgroups here
 	t.Setenv("NOMAD_TOKEN", os.Getenv("CONSUL_HTTP_TOKEN"))

@@ -212,8 +212,8 @@ func TestTheWorkbenchKnowsTheRouteTable(t *testing.T) {
 func isAbsent(rt route.Route) bool { return rt.Public == absent.Reason }
 
 func TestTheAPIReferenceMatchesTheRouteTable(t *testing.T) {
-	checkReference(t, "../../docs/api.md", agenttest.Start(t, agenttest.Deny).Routes())
-	checkReference(t, "../../docs/scheduler-api.md", slices.DeleteFunc(agenttest.StartNomad(t, agenttest.NomadACL).NomadRoutes(), isAbsent))
+	checkReference(t, "../../docs/reference/consul-api.md", agenttest.Start(t, agenttest.Deny).Routes())
+	checkReference(t, "../../docs/reference/nomad-api.md", slices.DeleteFunc(agenttest.StartNomad(t, agenttest.NomadACL).NomadRoutes(), isAbsent))
 }
 
 func checkReference(t *testing.T, file string, routes []route.Route) {

@@ -21,7 +21,7 @@ var auditLoaders = map[string]func(*testing.T, string) (*Config, string, error){
 }
 
 func TestTheAuditBlock(t *testing.T) {
-	_, example, _ := strings.Cut(page(t, "operations.md"), "```hcl\naudit")
+	_, example, _ := strings.Cut(page(t, "audit-log.md"), "```hcl\naudit")
 	example, _, _ = strings.Cut("audit"+example, "```")
 	usual := func(path string) *logging.FileConfig {
 		return &logging.FileConfig{Path: path, MaxBytes: 100 << 20, MaxAge: 24 * time.Hour, MaxFiles: 10, Mode: 0o600}

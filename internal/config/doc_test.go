@@ -16,7 +16,7 @@ import (
 
 func page(t *testing.T, name string) string {
 	t.Helper()
-	text, err := os.ReadFile("../../docs/" + name)
+	text, err := os.ReadFile("../../docs/reference/" + name)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -30,8 +30,8 @@ var references = []struct {
 	keys     keyTables
 	flags    []keyFlag
 }{
-	{"configuration.md", reflect.TypeFor[document](), consulKeys, keyFlags},
-	{"scheduler-configuration.md", reflect.TypeFor[nomadDocument](), nomadKeys, nomadFlags},
+	{"consul-configuration.md", reflect.TypeFor[document](), consulKeys, keyFlags},
+	{"nomad-configuration.md", reflect.TypeFor[nomadDocument](), nomadKeys, nomadFlags},
 }
 
 // table returns the rows of the table under a heading.
@@ -117,7 +117,7 @@ func TestEachKeyHasOneClass(t *testing.T) {
 }
 
 func TestExamplesInDocsLoad(t *testing.T) {
-	for _, name := range []string{"configuration.md", "services.md", "sidecars.md"} {
+	for _, name := range []string{"consul-configuration.md", "services.md", "sidecars.md"} {
 		_, example, _ := strings.Cut(page(t, name), "```hcl\n")
 		example, _, _ = strings.Cut(example, "```")
 		if c, _ := mustLoad(t, "-dev", "-hcl", example); len(c.Services) != 1 {
@@ -127,7 +127,7 @@ func TestExamplesInDocsLoad(t *testing.T) {
 }
 
 func TestTheSchedulersExampleLoads(t *testing.T) {
-	_, example, _ := strings.Cut(page(t, "scheduler-configuration.md"), "```hcl\n")
+	_, example, _ := strings.Cut(page(t, "nomad-configuration.md"), "```hcl\n")
 	example, _, _ = strings.Cut(example, "```")
 	if c, warnings := mustLoadNomad(t, example); !c.Scheduler.Client.RawExec.Enabled || warnings != "[]" {
 		t.Errorf("got %+v, %s", c.Scheduler, warnings)

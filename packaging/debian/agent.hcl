@@ -3,7 +3,7 @@
 #
 # For a cluster, change this file before the first start: a server that has led
 # alone cannot join another cluster with that data. See
-# /usr/share/doc/muster/docs/operations.md.
+# /usr/share/doc/muster/docs/cluster.md.
 server           = true
 bootstrap_expect = 1
 data_dir         = "/var/lib/muster"

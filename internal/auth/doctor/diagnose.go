@@ -133,7 +133,7 @@ func (s Survey) newest() (reports []Report, missing []Agent) {
 }
 
 const regainQuorum = "Start the servers that are down. If most are gone for good, tell the survivors that they are the cluster, " +
-	`with raft/peers.json: see "Lost quorum" in docs/operations.md.`
+	`with raft/peers.json: see "Recover from a lost quorum" in docs/cluster.md.`
 
 // Leaderless is the Result when an agent that knows no leader cannot check the caller's token either.
 func Leaderless(cause error) Result {

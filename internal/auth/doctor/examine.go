@@ -61,7 +61,7 @@ func Examine(f Facts) (o Outcome) {
 	if f.ReplicationFault != "" {
 		o.Findings = append(o.Findings, Finding{
 			Check: Replication, Problem: "Changes to tokens, policies and intentions do not reach this datacenter, revocations included: " + f.ReplicationFault,
-			Remedy: "Mend that cause; the leader tries again every 3 s. See docs/datacenters.md.",
+			Remedy: "Mend that cause; the leader tries again every 3 s. See docs/reference/datacenters.md.",
 		})
 	}
 	o.nodes(f)

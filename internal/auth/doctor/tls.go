@@ -18,11 +18,11 @@ const (
 
 func (o *Outcome) plainText(f Facts) {
 	clusterFix, gossipFix := "verify_incoming, verify_outgoing and verify_server_hostname", "Give every agent the same encrypt, from `muster keygen`; "+
-		"in a running cluster take the three steps in docs/gossip.md, to their end."
+		"in a running cluster take the three steps in docs/reference/gossip.md, to their end."
 	if f.NomadOnly {
 		clusterFix, gossipFix = "tls.rpc and tls.verify_server_hostname", "Give every server the same server.encrypt, from `muster keygen`, and restart them together."
 	}
-	clusterFix = "Give every agent the same gossip key. Or give each a certificate (`muster tls ca create`, `muster tls cert create`), then set " + clusterFix + "; see docs/tls.md."
+	clusterFix = "Give every agent the same gossip key. Or give each a certificate (`muster tls ca create`, `muster tls cert create`), then set " + clusterFix + "; see docs/reference/tls.md."
 	switch {
 	case f.KeyedPort:
 	case f.NomadOnly && !f.Server: // it goes by its servers, which report for themselves
