@@ -11,7 +11,7 @@ import (
 )
 
 func main() {
-	supervisor.Hook()
+	supervisor.RunIfInvoked()
 	argv, _ := driver.ProxyArgs(os.Args)
 	os.Exit(cli.Main(argv, agent.Main))
 }

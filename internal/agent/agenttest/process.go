@@ -14,7 +14,7 @@ import (
 const asAgent = "MUSTER_TEST_AGENT"
 
 func init() {
-	supervisor.Hook()                           // any test program that runs an agent doubles as its task supervisor
+	supervisor.RunIfInvoked()                   // any test program that runs an agent doubles as its task supervisor
 	if strings.HasSuffix(os.Args[0], ".test") { // and not a command under test: no scheduler may find the machine's own Consul
 		_ = os.Setenv("CONSUL_HTTP_ADDR", "unix:///dev/null/no-agent.sock")
 	}

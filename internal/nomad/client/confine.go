@@ -15,13 +15,13 @@ import (
 // confine adds what only an isolating driver needs to know of a run. It needs the allocation's lock.
 func (t *task) confine(run *driver.Task, spec *api.Task, env taskenv.Env) error {
 	a := t.a
-	run.Account, run.Ports, run.Alone = spec.User, a.want.AllocatedResources.Shared.Ports, t.alone()
+	run.JobUser, run.Ports, run.Alone = spec.User, a.want.AllocatedResources.Shared.Ports, t.alone()
 	job, node := a.want.Job, a.r.self.node.Load()
-	run.Facts = map[string]string{
+	run.LabelValues = map[string]string{
 		"job_name": *job.Name, "job_id": a.jobID, "parent_job_id": *cmp.Or(job.ParentID, new(string)), "task_group_name": a.want.TaskGroup,
 		"task_name": t.name, "namespace": a.namespace, "node_name": node.Name, "node_id": node.ID,
 	}
-	run.Tell = func(message string) {
+	run.EmitEvent = func(message string) {
 		e := event(api.TaskDriverMessage, message, "driver_message", message)
 		e.DriverMessage = e.DisplayMessage
 		t.tell(e)
@@ -30,10 +30,10 @@ func (t *task) confine(run *driver.Task, spec *api.Task, env taskenv.Env) error 
 		memory := given.Memory
 		run.Limits = driver.Limits{
 			CPU: given.Cpu.CpuShares, Cores: float64(given.Cpu.CpuShares) / a.r.meter.MHzPerCore,
-			Memory: memory.MemoryMB << 20, Ceiling: max(memory.MemoryMB, memory.MemoryMaxMB) << 20,
+			Memory: memory.MemoryMB << 20, MemoryMax: max(memory.MemoryMB, memory.MemoryMaxMB) << 20,
 		}
 		if memory.MemoryMaxMB < 0 {
-			run.Limits.Ceiling = 0
+			run.Limits.MemoryMax = 0
 		}
 	}
 	for _, m := range spec.VolumeMounts {
@@ -44,7 +44,7 @@ func (t *task) confine(run *driver.Task, spec *api.Task, env taskenv.Env) error 
 		}
 		run.Volumes = append(run.Volumes, driver.Volume{
 			Source: offered.Path, Target: path.Clean("/" + env.Expand(*m.Destination)), ReadOnly: offered.ReadOnly || asked.ReadOnly || *m.ReadOnly,
-			Follows: *m.PropagationMode == api.VolumeMountPropagationHostToTask,
+			HostToTask: *m.PropagationMode == api.VolumeMountPropagationHostToTask,
 		})
 	}
 	return nil

@@ -58,14 +58,14 @@ func (t *task) newFeed(ctx context.Context, resumed bool) {
 	}
 	set := &template.Set{
 		Settings: a.r.config.Template, Templates: spec.Templates, Namespace: a.namespace, Link: a.r.config.Link,
-		Purpose: fmt.Sprintf("template of task %s in allocation %.8s", t.name, a.id),
-		Token:   func(ctx context.Context) (acl.Secret, error) { return t.token(ctx, spec.Identity.Name) },
-		Consul:  t.askConsul,
-		Confirm: a.r.confirmCluster,
-		Resumed: resumed,
-		Sampled: t.keepSamples,
-		Changed: func(changed []*api.Template) { t.react(ctx, changed) },
-		Tell:    func(message string) { t.tell(event(templateNews, message, "message", message)) },
+		Purpose:   fmt.Sprintf("template of task %s in allocation %.8s", t.name, a.id),
+		Token:     func(ctx context.Context) (acl.Secret, error) { return t.token(ctx, spec.Identity.Name) },
+		Consul:    t.askConsul,
+		Confirm:   a.r.confirmCluster,
+		Resumed:   resumed,
+		Sampled:   t.keepSamples,
+		Changed:   func(changed []*api.Template) { t.react(ctx, changed) },
+		EmitEvent: func(message string) { t.tell(event(templateNews, message, "message", message)) },
 	}
 	a.locked(func() { set.Ran, set.Samples = t.Run > 0, t.Samples })
 	set.Ready = func() {

@@ -209,7 +209,7 @@ func (t *task) resolve() (d driver.Driver, run driver.Task, rendered map[string]
 		return nil, run, nil, err
 	}
 	run = driver.Task{
-		Name: t.name, Namespace: a.namespace, AllocDir: string(a.dir), KillSignal: spec.KillSignal, Tied: a.r.config.Dev,
+		Name: t.name, Namespace: a.namespace, AllocDir: string(a.dir), KillSignal: spec.KillSignal, StopWithAgent: a.r.config.Dev,
 		Logs: driver.Logs{Disabled: *spec.LogConfig.Disabled, MaxFiles: *spec.LogConfig.MaxFiles, MaxBytes: int64(*spec.LogConfig.MaxFileSizeMB) << 20},
 	}
 	if run.User, err = t.user(spec); err != nil {

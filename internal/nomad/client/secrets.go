@@ -67,7 +67,7 @@ func (t *task) confirmSecrets() bool {
 	if !ok || !a.holds(func() bool { return t.Tmpfs }) {
 		return true
 	}
-	seen, err := remote.Sees(a.dir.Path(t.name, allocdir.Secrets))
+	seen, err := remote.SharesDir(a.dir.Path(t.name, allocdir.Secrets))
 	if err != nil {
 		a.update(func() { t.failToStart(err) })
 		return false

@@ -31,14 +31,14 @@ type entry struct {
 }
 
 // Tasks of any user may add files to a common directory, and remove only their own.
-const common = fs.ModeSticky | 0o777
+const sharedMode = fs.ModeSticky | 0o777
 
 // Build makes the parts that the tasks share. It keeps what is there.
 func (d Dir) Build() error {
 	if err := os.MkdirAll(string(d), 0o755); err != nil {
 		return err
 	}
-	return d.build(-1, -1, entry{".", 0o755}, entry{Shared, common}, entry{Logs, common}, entry{Shared + "/data", 0o777}, entry{Shared + "/tmp", common})
+	return d.build(-1, -1, entry{".", 0o755}, entry{Shared, sharedMode}, entry{Logs, sharedMode}, entry{Shared + "/data", 0o777}, entry{Shared + "/tmp", sharedMode})
 }
 
 func (d Dir) build(uid, gid int, entries ...entry) error {
@@ -76,7 +76,8 @@ func (d Dir) Inherit(previous Dir, tasks []string) error {
 		kept = append(kept, path.Join(task, Local))
 	}
 	for _, name := range kept {
-		from, to := filepath.Join(filepath.Base(string(previous)), name), filepath.Join(filepath.Base(string(d)), name)
+		from := filepath.Join(filepath.Base(string(previous)), name)
+		to := filepath.Join(filepath.Base(string(d)), name)
 		if info, absent := root.Lstat(from); absent == nil && info.IsDir() {
 			err = errors.Join(err, root.MkdirAll(filepath.Dir(to), 0o755), root.Rename(from, to))
 		}

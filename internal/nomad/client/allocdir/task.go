@@ -14,6 +14,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"muster/internal/lib/wait"
 )
 
 // MaxFile is the most bytes that Task.Read returns.
@@ -34,10 +36,10 @@ type Task struct {
 func (t Task) Build() error {
 	in := func(name string) string { return path.Join(t.Name, name) }
 	if t.AnyUser { // the node's other users are kept out one level up, which the container does not pass through
-		return t.Alloc.build(-1, -1, entry{t.Name, 0o700}, entry{in(Local), 0o777}, entry{in("tmp"), common}, entry{in(Secrets), 0o777}, entry{in(Private), 0o700})
+		return t.Alloc.build(-1, -1, entry{t.Name, 0o700}, entry{in(Local), 0o777}, entry{in("tmp"), sharedMode}, entry{in(Secrets), 0o777}, entry{in(Private), 0o700})
 	}
 	return t.Alloc.build(t.UID, t.GID,
-		entry{t.Name, 0o755}, entry{in(Local), 0o755}, entry{in("tmp"), common}, entry{in(Secrets), 0o700}, entry{in(Private), 0o700})
+		entry{t.Name, 0o755}, entry{in(Local), 0o755}, entry{in("tmp"), sharedMode}, entry{in(Secrets), 0o700}, entry{in(Private), 0o700})
 }
 
 // SecretMode returns the mode that lets the task, and no other user of the node, read a file with that name.
@@ -148,8 +150,8 @@ func (t Task) Write(name string, data []byte, mode fs.FileMode) error {
 			_ = root.Lchown(rest[:i], t.UID, t.GID) // the file's own Chown reports a failure
 		}
 	}
-	draft := path.Join(path.Dir(rest), "."+rand.Text())
-	f, err := root.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	temporary := path.Join(path.Dir(rest), "."+rand.Text())
+	f, err := root.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return fmt.Errorf("write %q: %w", name, errors.Unwrap(err))
 	}
@@ -158,10 +160,10 @@ func (t Task) Write(name string, data []byte, mode fs.FileMode) error {
 		err = errors.Join(err, f.Chown(t.UID, t.GID))
 	}
 	if err = errors.Join(err, f.Chmod(mode.Perm()), f.Close()); err == nil {
-		err = root.Rename(draft, rest)
+		err = root.Rename(temporary, rest)
 	}
 	if err != nil {
-		_ = root.Remove(draft)
+		_ = root.Remove(temporary)
 		return fmt.Errorf("write %q: %w", name, t.Explain(name, err))
 	}
 	return nil
@@ -175,8 +177,8 @@ func (t Task) Explain(name string, err error) error {
 	return err
 }
 
-// Rewrite is Write for a task that may be running, which a full disk must not end. It leaves a file
-// that holds data already. While the disk is full it tries again each second, and calls waiting once.
+// Rewrite is Write for a task that may be running, which a full disk must not end. It does not touch a file
+// that already has this content. While the disk is full it tries again each second, and calls waiting once.
 func (t Task) Rewrite(ctx context.Context, name string, data []byte, mode fs.FileMode, waiting func(error)) error {
 	if old, err := t.Read(name); err == nil && bytes.Equal(old, data) {
 		return nil
@@ -189,9 +191,7 @@ func (t Task) Rewrite(ctx context.Context, name string, data []byte, mode fs.Fil
 		if first {
 			waiting(err)
 		}
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, time.Second) {
 			return ctx.Err()
 		}
 	}

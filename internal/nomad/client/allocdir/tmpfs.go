@@ -36,7 +36,7 @@ func (t Task) UnmountSecrets() (err error) {
 	return err
 }
 
-// UnmountSecrets does that for every task that has a directory, whichever agent mounted them.
+// UnmountSecrets unmounts the secrets of every task that has a directory, whichever agent mounted them.
 func (d Dir) UnmountSecrets() (err error) {
 	entries, _ := os.ReadDir(string(d)) // nothing is mounted in a directory that is gone
 	for _, entry := range entries {

@@ -102,7 +102,8 @@ func (f Fetcher) download(ctx context.Context, a jobspec.Artifact, to io.Writer)
 	check := func() error { return nil }
 	if a.Hash != 0 {
 		digest := a.Hash.New()
-		to, check = io.MultiWriter(to, digest), func() error {
+		to = io.MultiWriter(to, digest)
+		check = func() error {
 			if sum := digest.Sum(nil); !bytes.Equal(sum, a.Sum) {
 				return fmt.Errorf("its %v checksum is %x, not %x", a.Hash, sum, a.Sum)
 			}
@@ -116,7 +117,7 @@ func (f Fetcher) download(ctx context.Context, a jobspec.Artifact, to io.Writer)
 	return size, cmp.Or(err, check())
 }
 
-// checkRedirect keeps the job's headers, which may be credentials, to the server that it named.
+// checkRedirect sends the job's headers, which may be credentials, only to the server that the job named.
 func checkRedirect(next *http.Request, via []*http.Request) error {
 	first := via[0].URL
 	switch {

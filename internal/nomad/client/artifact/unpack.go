@@ -49,7 +49,7 @@ func (u *unpacker) unpack(a jobspec.Artifact, file *io.SectionReader) (err error
 	case "bz2":
 		content = bzip2.NewReader(content)
 	}
-	content = metered{u, content}
+	content = countingReader{u, content}
 	switch a.Container {
 	case "tar":
 		return u.untar(tar.NewReader(content))
@@ -59,15 +59,16 @@ func (u *unpacker) unpack(a jobspec.Artifact, file *io.SectionReader) (err error
 	return u.put(u.into, 0o644, content)
 }
 
-// metered counts what is unpacked against the limit, and notices a stop.
-type metered struct {
+// A countingReader counts what is unpacked against the limit, and fails once the context has ended.
+type countingReader struct {
 	*unpacker
 	from io.Reader
 }
 
-func (m metered) Read(p []byte) (int, error) {
+func (m countingReader) Read(p []byte) (int, error) {
 	n, err := m.from.Read(p)
-	if m.bytes += int64(n); m.bytes > int64(m.limits.Unpacked) {
+	m.bytes += int64(n)
+	if m.bytes > int64(m.limits.Unpacked) {
 		return 0, fmt.Errorf("it unpacks to more than %d bytes (client.artifact.decompression_size_limit)", m.limits.Unpacked)
 	} else if m.ctx.Err() != nil {
 		return 0, m.ctx.Err()
@@ -90,7 +91,7 @@ func (u *unpacker) untar(archive *tar.Reader) error {
 		case header.Typeflag == tar.TypeSymlink:
 			err = u.entry(header.Name, fs.ModeSymlink, strings.NewReader(header.Linkname))
 		default:
-			err = u.entry(header.Name, header.FileInfo().Mode(), metered{files, archive})
+			err = u.entry(header.Name, header.FileInfo().Mode(), countingReader{files, archive})
 		}
 		if err != nil {
 			return err
@@ -98,21 +99,22 @@ func (u *unpacker) untar(archive *tar.Reader) error {
 	}
 }
 
-// rationed ends a file once so many bytes have been read from it.
-type rationed struct {
+// A limitedReaderAt fails once a given number of bytes has been read from it.
+type limitedReaderAt struct {
 	from io.ReaderAt
 	left int64
 }
 
-func (r *rationed) ReadAt(p []byte, offset int64) (int, error) {
-	if r.left -= int64(len(p)); r.left < 0 {
+func (r *limitedReaderAt) ReadAt(p []byte, offset int64) (int, error) {
+	r.left -= int64(len(p))
+	if r.left < 0 {
 		return 0, io.ErrUnexpectedEOF
 	}
 	return r.from.ReadAt(p, offset)
 }
 
 func (u *unpacker) unzip(file *io.SectionReader) error {
-	index := &rationed{file, indexSlack + int64(u.limits.Files)*indexPerFile}
+	index := &limitedReaderAt{file, indexSlack + int64(u.limits.Files)*indexPerFile}
 	archive, err := zip.NewReader(index, file.Size())
 	if index.left < 0 {
 		return fmt.Errorf("its index is larger than that of %d files (client.artifact.decompression_file_count_limit)", u.limits.Files)
@@ -123,7 +125,7 @@ func (u *unpacker) unzip(file *io.SectionReader) error {
 	for _, member := range archive.File {
 		content, err := member.Open()
 		if err == nil {
-			err = errors.Join(u.entry(member.Name, member.Mode(), metered{u, content}), content.Close())
+			err = errors.Join(u.entry(member.Name, member.Mode(), countingReader{u, content}), content.Close())
 		}
 		if err != nil {
 			return err
@@ -134,7 +136,8 @@ func (u *unpacker) unzip(file *io.SectionReader) error {
 
 // place returns where an archive's entry goes.
 func (u *unpacker) place(name string) (string, error) {
-	if u.files++; u.files > u.limits.Files {
+	u.files++
+	if u.files > u.limits.Files {
 		return "", fmt.Errorf("it holds more than %d files (client.artifact.decompression_file_count_limit)", u.limits.Files)
 	}
 	if !filepath.IsLocal(name) || strings.Count(name, "/") > maxDepth {

@@ -31,9 +31,9 @@ const (
 )
 
 const (
-	probeEvery = 2 * time.Second
-	probeTime  = 5 * time.Second // that the engine has to answer
-	sweepEvery = 5 * time.Minute
+	probeEvery      = 2 * time.Second
+	probeTime       = 5 * time.Second // that the engine has to answer
+	strayCheckEvery = 5 * time.Minute
 )
 
 // docker runs each task in a container. It fetches the image and creates the
@@ -63,7 +63,7 @@ func newDocker(c DockerConfig, raw *rawExec, logger hclog.Logger) *docker {
 	}
 	var err error
 	if d.engine, err = d.endpoint.Client(); err != nil {
-		d.report(&api.DriverInfo{HealthDescription: "The Docker engine's endpoint cannot be used: " + err.Error()})
+		d.setInfo(&api.DriverInfo{HealthDescription: "The Docker engine's endpoint cannot be used: " + err.Error()})
 		return d
 	}
 	d.ctx, d.stop = context.WithCancel(context.Background())
@@ -80,7 +80,9 @@ func newDocker(c DockerConfig, raw *rawExec, logger hclog.Logger) *docker {
 func (c DockerConfig) endpoint() engine.Endpoint {
 	e := engine.Endpoint{Host: cmp.Or(c.Endpoint, os.Getenv(client.EnvOverrideHost), client.DefaultDockerHost), CA: c.TLS.CA, Cert: c.TLS.Cert, Key: c.TLS.Key}
 	if dir := os.Getenv(client.EnvOverrideCertPath); dir != "" && c.Endpoint == "" && e == (engine.Endpoint{Host: e.Host}) {
-		e.CA, e.Cert, e.Key = filepath.Join(dir, "ca.pem"), filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
+		e.CA = filepath.Join(dir, "ca.pem")
+		e.Cert = filepath.Join(dir, "cert.pem")
+		e.Key = filepath.Join(dir, "key.pem")
 	}
 	for _, file := range []*string{&e.CA, &e.Cert, &e.Key} { // the supervisor has another working directory
 		if absolute, err := filepath.Abs(*file); *file != "" && err == nil {
@@ -96,23 +98,24 @@ func (d *docker) Inherited() map[string]string { return map[string]string{} }
 
 func (d *docker) Close() {
 	d.stop()
-	if d.work.Wait(); d.engine != nil {
+	d.work.Wait()
+	if d.engine != nil {
 		_ = d.engine.Close()
 	}
 	d.rawExec.Close()
 }
 
-// watch follows the engine's comings and goings, and sweeps each time that it is back.
+// watch probes the engine, and removes stray containers regularly and whenever the engine comes back.
 func (d *docker) watch(ctx context.Context) {
-	var swept time.Time
+	var cleanedAt time.Time
 	for {
 		if !d.Info().Healthy {
-			swept = time.Time{}
-		} else if time.Since(swept) > sweepEvery {
-			if err := d.sweep(ctx); err != nil && ctx.Err() == nil {
+			cleanedAt = time.Time{}
+		} else if time.Since(cleanedAt) > strayCheckEvery {
+			if err := d.removeStrayContainers(ctx); err != nil && ctx.Err() == nil {
 				d.logger.Warn("containers that belong to no task could not be removed", "error", err)
 			}
-			swept = time.Now()
+			cleanedAt = time.Now()
 		}
 		select {
 		case <-time.After(probeEvery):
@@ -136,7 +139,7 @@ func (d *docker) probe(ctx context.Context) {
 		about, err = d.engine.Info(limited, client.InfoOptions{})
 	}
 	if err != nil {
-		d.report(&api.DriverInfo{Detected: was.Detected, Attributes: was.Attributes, HealthDescription: "No Docker engine answers at " + d.endpoint.Host})
+		d.setInfo(&api.DriverInfo{Detected: was.Detected, Attributes: was.Attributes, HealthDescription: "No Docker engine answers at " + d.endpoint.Host})
 		d.logger.Trace("the engine did not answer", "error", err)
 		return
 	}
@@ -149,20 +152,21 @@ func (d *docker) probe(ctx context.Context) {
 			attributes["driver.docker."+name+".enabled"] = "true"
 		}
 	}
-	d.report(&api.DriverInfo{Detected: true, Healthy: true, HealthDescription: "Healthy", Attributes: attributes})
+	d.setInfo(&api.DriverInfo{Detected: true, Healthy: true, HealthDescription: "Healthy", Attributes: attributes})
 }
 
-func (d *docker) report(info *api.DriverInfo) {
+func (d *docker) setInfo(info *api.DriverInfo) {
 	if was := d.Info(); was.HealthDescription != info.HealthDescription {
 		info.UpdateTime = time.Now()
-		if d.info.Store(info); was.Healthy {
+		d.info.Store(info)
+		if was.Healthy {
 			d.logger.Warn("the Docker engine has stopped answering", "endpoint", d.endpoint.Host)
 		}
 	}
 }
 
-// sweep removes this node's containers that belong to no run, as an agent that dies while it starts one leaves.
-func (d *docker) sweep(ctx context.Context) error {
+// removeStrayContainers removes this node's containers that belong to no run, which an agent leaves behind if it dies during a start.
+func (d *docker) removeStrayContainers(ctx context.Context) error {
 	limited, cancel := context.WithTimeout(ctx, engine.CallTime)
 	defer cancel()
 	ours, err := d.engine.ContainerList(limited, client.ContainerListOptions{All: true, Filters: client.Filters{}.Add("label", nodeLabel+"="+d.config.NodeID)})
@@ -188,7 +192,7 @@ func (d *docker) Start(ctx context.Context, t Task) (Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	blueprint, err := d.blueprint(t, config)
+	request, err := d.createRequest(t, config)
 	if err != nil {
 		return nil, err
 	}
@@ -203,28 +207,28 @@ func (d *docker) Start(ctx context.Context, t Task) (Process, error) {
 	}
 	d.starting.Store(t.ID, nil)
 	defer d.starting.Delete(t.ID)
-	id, err := d.createFrom(ctx, t, blueprint, image)
+	id, err := d.createFrom(ctx, t, request, image)
 	if err != nil {
-		return nil, passing(fmt.Errorf("create the container: %w", err))
+		return nil, markTransient(fmt.Errorf("create the container: %w", err))
 	}
 	run, err := d.supervise(ctx, t, supervisor.Spec{ID: t.ID, Container: &engine.Container{Endpoint: d.endpoint, ID: id, Terminal: config.TTY}}, "SIGTERM")
-	if _, refused := errors.AsType[*launchFault](err); refused { // the engine gives a missing command and a busy port the same status
+	if _, refused := errors.AsType[*launchError](err); refused { // the engine gives a missing command and a busy port the same status
 		err = fmt.Errorf("%w: start the container: %w", ErrTransient, err)
 	}
 	if err != nil {
-		_ = engine.Remove(ctx, d.engine, id) // or else the sweep does
+		_ = engine.Remove(ctx, d.engine, id) // or else removeStrayContainers does
 		return nil, err
 	}
 	return d.process(run), nil
 }
 
-// createFrom creates a container of the image with that ID. The blueprint's name for the image, which `docker ps`
+// createFrom creates a container of the image with that ID. The request's name for the image, which `docker ps`
 // and log shippers show, is used only if it stands for that image at the moment of creation.
-func (d *docker) createFrom(ctx context.Context, t Task, blueprint client.ContainerCreateOptions, image string) (string, error) {
+func (d *docker) createFrom(ctx context.Context, t Task, request client.ContainerCreateOptions, image string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, engine.CallTime)
 	defer cancel()
-	if named, err := d.engine.ImageInspect(ctx, blueprint.Config.Image); err == nil && named.ID == image {
-		id, err := d.create(ctx, t, blueprint)
+	if named, err := d.engine.ImageInspect(ctx, request.Config.Image); err == nil && named.ID == image {
+		id, err := d.create(ctx, t, request)
 		if err != nil {
 			return "", err
 		}
@@ -233,26 +237,26 @@ func (d *docker) createFrom(ctx context.Context, t Task, blueprint client.Contai
 			return id, err
 		}
 	}
-	blueprint.Config.Image = image
-	return d.create(ctx, t, blueprint)
+	request.Config.Image = image
+	return d.create(ctx, t, request)
 }
 
 // create first removes a container of an earlier run that has the same name.
-func (d *docker) create(ctx context.Context, t Task, blueprint client.ContainerCreateOptions) (string, error) {
-	if old, err := d.engine.ContainerInspect(ctx, blueprint.Name, client.ContainerInspectOptions{}); err == nil && old.Container.Config.Labels[nodeLabel] == d.config.NodeID {
+func (d *docker) create(ctx context.Context, t Task, request client.ContainerCreateOptions) (string, error) {
+	if old, err := d.engine.ContainerInspect(ctx, request.Name, client.ContainerInspectOptions{}); err == nil && old.Container.Config.Labels[nodeLabel] == d.config.NodeID {
 		if err := engine.Remove(ctx, d.engine, old.Container.ID); err != nil {
 			return "", err
 		}
 	}
-	made, err := d.engine.ContainerCreate(ctx, blueprint)
+	made, err := d.engine.ContainerCreate(ctx, request)
 	for _, warning := range made.Warnings {
-		t.Tell(warning)
+		t.EmitEvent(warning)
 	}
 	return made.ID, err
 }
 
-// passing marks an error of the engine as transient, unless it finds fault with the request.
-func passing(err error) error {
+// markTransient marks an error of the engine as transient, unless the engine says that the request is invalid.
+func markTransient(err error) error {
 	if errdefs.IsInvalidArgument(err) {
 		return err
 	}

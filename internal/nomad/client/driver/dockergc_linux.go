@@ -23,7 +23,7 @@ import (
 	"muster/internal/nomad/client/driver/engine"
 )
 
-const usualImageDelay = 3 * time.Minute
+const defaultImageDelay = 3 * time.Minute
 
 // A fetchedImage is a name that this node's pull or load gave to an image.
 type fetchedImage struct{ Engine, Name, ID string }
@@ -44,7 +44,7 @@ type imageCollector struct {
 
 func newImageCollector(c DockerConfig, engine *client.Client, logger hclog.Logger) *imageCollector {
 	g := &imageCollector{
-		enabled: *cmp.Or(c.GC.Image, new(true)), delay: *cmp.Or(c.GC.ImageDelay, new(usualImageDelay)),
+		enabled: *cmp.Or(c.GC.Image, new(true)), delay: *cmp.Or(c.GC.ImageDelay, new(defaultImageDelay)),
 		file: filepath.Join(c.StateDir, "docker-images.json"), host: c.endpoint().Host, engine: engine, logger: logger,
 		idleSince: map[fetchedImage]time.Time{}, starting: map[string]int{},
 	}
@@ -81,7 +81,8 @@ func (g *imageCollector) hold(name string) (release func()) {
 	return func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		if g.starting[name]--; g.starting[name] == 0 {
+		g.starting[name]--
+		if g.starting[name] == 0 {
 			delete(g.starting, name)
 		}
 		for image := range g.idleSince {
@@ -92,8 +93,8 @@ func (g *imageCollector) hold(name string) (release func()) {
 	}
 }
 
-// adopt lists an image that has just been fetched, unless its name stood for the same one before.
-func (g *imageCollector) adopt(ctx context.Context, name, formerID string) {
+// track adds an image that has just been fetched to the list, unless its name stood for the same image before.
+func (g *imageCollector) track(ctx context.Context, name, formerID string) {
 	if !g.enabled {
 		return
 	}
@@ -121,10 +122,10 @@ func (g *imageCollector) save() error {
 }
 
 func (g *imageCollector) run(ctx context.Context) {
-	const shortest, longest = time.Second, 15 * time.Second // between looks
-	for looks := time.Tick(min(max(g.delay/4, shortest), longest)); g.enabled; {
+	const shortest, longest = time.Second, 15 * time.Second // between collections
+	for ticks := time.Tick(min(max(g.delay/4, shortest), longest)); g.enabled; {
 		select {
-		case <-looks:
+		case <-ticks:
 		case <-ctx.Done():
 			return
 		}
@@ -150,13 +151,13 @@ func (g *imageCollector) collect(ctx context.Context, fetched []fetchedImage) {
 		used[c.ImageID] = true
 	}
 	for _, image := range fetched {
-		if err := g.consider(ctx, image, used[image.ID]); err != nil && ctx.Err() == nil {
+		if err := g.removeIfIdle(ctx, image, used[image.ID]); err != nil && ctx.Err() == nil {
 			g.logger.Warn("an unused image could not be removed", "image", image.Name, "error", err)
 		}
 	}
 }
 
-func (g *imageCollector) consider(ctx context.Context, image fetchedImage, used bool) error {
+func (g *imageCollector) removeIfIdle(ctx context.Context, image fetchedImage, used bool) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	since := g.idleSince[image]

@@ -25,20 +25,20 @@ import (
 )
 
 const (
-	usualPullTime = 5 * time.Minute
-	maxAuthFile   = 1 << 20
+	defaultPullTimeout = 5 * time.Minute
+	maxAuthFile        = 1 << 20
 )
 
 // fetchImage has the engine get the task's image, and returns its ID. As in Nomad, the tag latest is pulled every time.
 func (d *docker) fetchImage(ctx context.Context, t Task, c jobspec.Docker) (string, error) {
-	timeout := cmp.Or(c.PullTimeout, d.config.PullTimeout, usualPullTime)
+	timeout := cmp.Or(c.PullTimeout, d.config.PullTimeout, defaultPullTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if c.Load != "" {
-		t.Tell("Loading image")
-		id, err := d.load(ctx, t, c, max(timeout, usualPullTime))
+		t.EmitEvent("Loading image")
+		id, err := d.load(ctx, t, c, max(timeout, defaultPullTimeout))
 		if err != nil {
-			return "", passing(fmt.Errorf("load %q: %w", c.Load, err))
+			return "", markTransient(fmt.Errorf("load %q: %w", c.Load, err))
 		} else if id == "" {
 			return "", fmt.Errorf("the archive %q does not hold the image %s", c.Load, c.Image)
 		}
@@ -47,7 +47,7 @@ func (d *docker) fetchImage(ctx context.Context, t Task, c jobspec.Docker) (stri
 	for {
 		had, err := d.loads.find(ctx, t.Namespace, c.Image)
 		if err != nil {
-			return "", passing(fmt.Errorf("look for the image: %w", err))
+			return "", markTransient(fmt.Errorf("look for the image: %w", err))
 		}
 		name, err := reference.ParseNormalizedNamed(c.Image)
 		if err != nil || strings.HasPrefix(c.Image, "sha256:") { // an image's ID, which no registry knows
@@ -61,16 +61,16 @@ func (d *docker) fetchImage(ctx context.Context, t Task, c jobspec.Docker) (stri
 			return had.usable, nil
 		}
 		if had.usable == "" && had.named != "" {
-			t.Tell("The node's image of that name was loaded by a task of another namespace, and is not used")
+			t.EmitEvent("The node's image of that name was loaded by a task of another namespace, and is not used")
 		}
 		if err := d.download(ctx, t, c, name); err != nil {
 			return "", err
 		}
 		id, err := d.loads.pulled(ctx, t.Namespace, c.Image, had)
 		if err != nil {
-			return "", passing(fmt.Errorf("look for the image: %w", err))
+			return "", markTransient(fmt.Errorf("look for the image: %w", err))
 		} else if id != "" {
-			d.images.adopt(ctx, c.Image, had.named)
+			d.images.track(ctx, c.Image, had.named)
 			return id, nil
 		}
 	}
@@ -84,7 +84,7 @@ func (d *docker) download(ctx context.Context, t Task, c jobspec.Docker, name re
 			return fmt.Errorf("the client's auth.config: %w", err)
 		}
 	}
-	t.Tell("Downloading image")
+	t.EmitEvent("Downloading image")
 	err = d.pull(ctx, c.Image, login)
 	if err != nil && c.AuthSoftFail && login != (registry.AuthConfig{}) {
 		err = d.pull(ctx, c.Image, registry.AuthConfig{})
@@ -126,7 +126,7 @@ func awaitProgress(stream io.Reader) (loaded []string, _ error) {
 	}
 }
 
-// redact removes a login's secrets from the engine's words, which quote the registry's.
+// redact removes a login's secrets from the engine's error, which quotes the registry's.
 func redact(text string, login registry.AuthConfig) string {
 	basic := base64.StdEncoding.EncodeToString([]byte(login.Username + ":" + login.Password))
 	for _, secret := range []string{basic, login.Password, login.IdentityToken} {
@@ -153,11 +153,11 @@ func storedLogin(file, domain string) (login registry.AuthConfig, _ error) {
 	if err != nil || json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &stored) != nil {
 		return login, fmt.Errorf("%s is not a Docker config.json of at most %d bytes", file, maxAuthFile)
 	}
-	helped := stored.CredHelpers[domain] != ""
+	usesHelper := stored.CredHelpers[domain] != ""
 	for _, server := range slices.Sorted(maps.Keys(stored.Auths)) {
 		if registryOf(server) == strings.ToLower(domain) {
 			login = stored.Auths[server]
-			helped = helped || stored.CredsStore != ""
+			usesHelper = usesHelper || stored.CredsStore != ""
 			login.ServerAddress = server
 		}
 	}
@@ -169,7 +169,7 @@ func storedLogin(file, domain string) (login registry.AuthConfig, _ error) {
 		login.Username, login.Password, _ = strings.Cut(string(pair), ":")
 		login.Auth = ""
 	}
-	if helped && login.Password == "" && login.IdentityToken == "" {
+	if usesHelper && login.Password == "" && login.IdentityToken == "" {
 		return registry.AuthConfig{}, fmt.Errorf("%s leaves the login to %s to a credential helper, and Muster runs none", file, domain)
 	}
 	return login, nil

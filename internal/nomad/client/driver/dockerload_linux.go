@@ -75,7 +75,7 @@ func (d *docker) loadArchive(ctx context.Context, namespace, image string, archi
 		defer progress.Close()
 		names, failure = awaitProgress(progress)
 	}
-	if failure != nil && !refusal(failure) {
+	if failure != nil && !isFinalError(failure) {
 		return "", failure // and the load stays open
 	}
 	after, err := imageIDs(ctx, d.engine)
@@ -84,7 +84,7 @@ func (d *docker) loadArchive(ctx context.Context, namespace, image string, archi
 	}
 	for i, name := range names {
 		names[i] = fullName(name)
-		d.images.adopt(ctx, name, before[names[i]])
+		d.images.track(ctx, name, before[names[i]])
 	}
 	wanted, err := d.engine.ImageInspect(ctx, image)
 	if engine.UnlessGone(err) != nil {
@@ -102,8 +102,8 @@ func (d *docker) loadArchive(ctx context.Context, namespace, image string, archi
 	return wanted.ID, cmp.Or(failure, err)
 }
 
-// refusal reports whether err is the engine's own last word on a load.
-func refusal(err error) bool {
+// isFinalError reports whether err is the engine's final answer to a load, so that the load cannot still be running.
+func isFinalError(err error) bool {
 	_, streamed := errors.AsType[*jsonstream.Error](err)
 	return streamed || errdefs.IsInternal(err) || errdefs.IsInvalidArgument(err)
 }

@@ -24,7 +24,7 @@ const lateLoadTime = 10 * time.Minute
 // A loadedName is a name that a task's archive gave to an image. It holds only in that task's namespace.
 type loadedName struct{ Namespace, Name, ID string }
 
-// An openLoad is one whose end has not been seen. Any name that changes before Until may be its work.
+// An openLoad is a load whose end the agent has not seen. It may be the cause of any name that changes before Until.
 type openLoad struct {
 	Namespace string
 	Before    map[string]string // see imageIDs
@@ -42,19 +42,19 @@ type loadedImages struct {
 	file   string
 	engine *client.Client
 
-	turn   chan struct{} // a lock on what follows, which is held throughout a load
+	locked chan struct{} // a lock on what follows, which is held throughout a load
 	record *loadRecord   // nil until the file has been read
 	count  int           // of the loads that have begun
 }
 
 func newLoadedImages(c DockerConfig, engine *client.Client) *loadedImages {
-	return &loadedImages{file: filepath.Join(c.StateDir, "docker-loads.json"), engine: engine, turn: make(chan struct{}, 1)}
+	return &loadedImages{file: filepath.Join(c.StateDir, "docker-loads.json"), engine: engine, locked: make(chan struct{}, 1)}
 }
 
 // lock also brings the record up to date. No task starts while that fails.
 func (l *loadedImages) lock(ctx context.Context) error {
 	select {
-	case l.turn <- struct{}{}:
+	case l.locked <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -68,7 +68,7 @@ func (l *loadedImages) lock(ctx context.Context) error {
 	return err
 }
 
-func (l *loadedImages) unlock() { <-l.turn }
+func (l *loadedImages) unlock() { <-l.locked }
 
 // A lookup is what an image's name stood for at one moment.
 type lookup struct {
@@ -119,7 +119,8 @@ func (l *loadedImages) pulled(ctx context.Context, namespace, image string, befo
 	for _, open := range l.record.Open {
 		open.Before[name] = id
 	}
-	if !l.forget(func(n loadedName) bool { return n.Name == name && (n.ID == id || n.Namespace == namespace) }) {
+	removed := l.forget(func(n loadedName) bool { return n.Name == name && (n.ID == id || n.Namespace == namespace) })
+	if !removed {
 		return id, nil
 	}
 	return id, l.save()
@@ -165,15 +166,15 @@ func (l *loadedImages) loaded(name, id string) bool {
 	return slices.ContainsFunc(l.record.Names, func(n loadedName) bool { return n.Name == name && n.ID == id })
 }
 
-// forget reports whether any name matched.
+// forget removes the names that match, and reports whether there were any.
 func (l *loadedImages) forget(matches func(loadedName) bool) bool {
 	had := len(l.record.Names)
 	l.record.Names = slices.DeleteFunc(l.record.Names, matches)
 	return len(l.record.Names) < had
 }
 
-// blame attributes to a load every name that has changed since it began, and that no other load accounts for.
-func (l *loadedImages) blame(open openLoad, now map[string]string) (changed bool) {
+// attributeChanges records as the work of a load every name that has changed since it began, and that no other load accounts for.
+func (l *loadedImages) attributeChanges(open openLoad, now map[string]string) (changed bool) {
 	for name, id := range now {
 		if name != id && open.Before[name] != id && !l.loaded(name, id) {
 			l.record.Names = slices.Insert(l.record.Names, 0, loadedName{open.Namespace, name, id})
@@ -191,9 +192,12 @@ func (l *loadedImages) followOpenLoads(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	changed, had := false, len(l.record.Open)
+	changed := false
+	had := len(l.record.Open)
 	for _, open := range l.record.Open {
-		changed = l.blame(open, now) || changed
+		if l.attributeChanges(open, now) {
+			changed = true
+		}
 	}
 	l.record.Open = slices.DeleteFunc(l.record.Open, func(open openLoad) bool { return time.Now().After(open.Until) })
 	if !changed && len(l.record.Open) == had {
@@ -202,7 +206,7 @@ func (l *loadedImages) followOpenLoads(ctx context.Context) error {
 	return l.save()
 }
 
-// begin puts a load on the disk before the engine hears of it, and returns the engine's imageIDs.
+// begin records a load on the disk before it is sent to the engine, and returns the engine's imageIDs.
 func (l *loadedImages) begin(ctx context.Context, namespace string) (map[string]string, error) {
 	before, err := imageIDs(ctx, l.engine)
 	if err != nil {
@@ -243,7 +247,7 @@ func (l *loadedImages) finish(namespace string, names []string, after map[string
 		}
 	}
 	if failed {
-		l.blame(open, after)
+		l.attributeChanges(open, after)
 	}
 	return displaced, l.save()
 }

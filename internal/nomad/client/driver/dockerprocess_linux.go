@@ -13,6 +13,7 @@ import (
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/client/driver/engine"
 	"muster/internal/nomad/client/driver/supervisor"
 )
@@ -21,15 +22,15 @@ import (
 type containerProcess struct {
 	*rawProcess
 	container engine.Container
-	meter     meter
+	meter     usageMeter
 }
 
 func (d *docker) process(run *supervisor.Process) *containerProcess {
 	return &containerProcess{rawProcess: &rawProcess{run: run, logger: d.logger}, container: run.Run.Container.Container}
 }
 
-// ask makes one short request of the container's engine.
-func (p *containerProcess) ask(request func(context.Context, *client.Client) error) error {
+// callEngine makes one short request of the container's engine.
+func (p *containerProcess) callEngine(request func(context.Context, *client.Client) error) error {
 	c, err := p.container.Endpoint.Client()
 	if err != nil {
 		return err
@@ -40,13 +41,13 @@ func (p *containerProcess) ask(request func(context.Context, *client.Client) err
 	return request(ctx, c)
 }
 
-// Signal takes "" for the image's STOPSIGNAL, or SIGTERM.
+// Signal sends, for "", the image's STOPSIGNAL, or SIGTERM.
 func (p *containerProcess) Signal(name string) error {
 	number, err := signalNamed(name)
 	if err != nil {
 		return err
 	}
-	return p.ask(func(ctx context.Context, c *client.Client) error {
+	return p.callEngine(func(ctx context.Context, c *client.Client) error {
 		seen, err := c.ContainerInspect(ctx, p.container.ID, client.ContainerInspectOptions{})
 		if err != nil || !seen.Container.State.Running {
 			return engine.UnlessGone(err)
@@ -61,9 +62,9 @@ func (p *containerProcess) Signal(name string) error {
 }
 
 func (p *containerProcess) Usage() *api.TaskResourceUsage {
-	return p.meter.measure(p.Started(), func() (r reading, _ error) {
+	return p.meter.measure(p.Started(), func() (r cgroupSample, _ error) {
 		var stats container.StatsResponse
-		err := p.ask(func(ctx context.Context, c *client.Client) error {
+		err := p.callEngine(func(ctx context.Context, c *client.Client) error {
 			reply, err := c.ContainerStats(ctx, p.container.ID, client.ContainerStatsOptions{})
 			if err != nil {
 				return err
@@ -73,8 +74,10 @@ func (p *containerProcess) Usage() *api.TaskResourceUsage {
 		})
 		cpu := stats.CPUStats
 		r.readMemory(stats.MemoryStats.Usage, stats.MemoryStats.Stats)
-		r.user, r.system = time.Duration(cpu.CPUUsage.UsageInUsermode), time.Duration(cpu.CPUUsage.UsageInKernelmode)
-		r.throttles, r.heldBack = cpu.ThrottlingData.ThrottledPeriods, cpu.ThrottlingData.ThrottledTime
+		r.user = time.Duration(cpu.CPUUsage.UsageInUsermode)
+		r.system = time.Duration(cpu.CPUUsage.UsageInKernelmode)
+		r.throttledPeriods = cpu.ThrottlingData.ThrottledPeriods
+		r.throttledTime = cpu.ThrottlingData.ThrottledTime
 		return r, err
 	})
 }
@@ -116,7 +119,8 @@ func (d *docker) Exec(ctx context.Context, t Task, c Command) (int, error) {
 	}()
 	if c.Stdin != nil {
 		go func() {
-			if _, _ = io.Copy(stream.Conn, c.Stdin); terminal {
+			_, _ = io.Copy(stream.Conn, c.Stdin)
+			if terminal {
 				_, _ = io.WriteString(stream.Conn, endOfInput) // the engine would take a half-close for the end of the output too
 			} else {
 				_ = stream.CloseWrite()
@@ -124,11 +128,12 @@ func (d *docker) Exec(ctx context.Context, t Task, c Command) (int, error) {
 		}()
 	}
 	engine.Copy(c.Stdout, c.Stderr, stream.Reader, terminal)
-	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+	poll := wait.NewBackoff(time.Millisecond, time.Second)
+	for {
 		seen, err := host.ExecInspect(ctx, made.ID, client.ExecInspectOptions{})
 		if err != nil || !seen.Running {
 			return seen.ExitCode, cmp.Or(ctx.Err(), err)
 		}
-		time.Sleep(pause)
+		poll.Sleep(ctx)
 	}
 }

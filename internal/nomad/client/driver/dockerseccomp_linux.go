@@ -53,13 +53,15 @@ func readProfile(t Task, name string) (string, error) {
 // it, of the task's directory. No link leads out of that.
 func openProfile(t Task, name string) (*os.File, error) {
 	stat, open := os.Stat, os.OpenFile
-	if !filepath.IsAbs(name) || holds("/local", name) || holds("/secrets", name) {
+	if !filepath.IsAbs(name) || within("/local", name) || within("/secrets", name) {
 		root, err := os.OpenRoot(filepath.Join(t.AllocDir, t.Name))
 		if err != nil {
 			return nil, err
 		}
 		defer root.Close()
-		name, stat, open = strings.TrimPrefix(name, "/"), root.Stat, root.OpenFile
+		name = strings.TrimPrefix(name, "/")
+		stat = root.Stat
+		open = root.OpenFile
 	}
 	info, err := stat(name)
 	if err != nil {

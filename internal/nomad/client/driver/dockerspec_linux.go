@@ -25,34 +25,34 @@ import (
 
 const labelPrefix = "com.hashicorp.nomad." // log shippers and exporters look for these
 
-var unfitForName = regexp.MustCompile(`^[^a-zA-Z0-9]|[^a-zA-Z0-9_.-]`)
+var invalidInName = regexp.MustCompile(`^[^a-zA-Z0-9]|[^a-zA-Z0-9_.-]`)
 
-// blueprint turns a task into the request that creates its container, or says all that the client does not allow it.
-func (d *docker) blueprint(t Task, c jobspec.Docker) (client.ContainerCreateOptions, error) {
-	caps, badCaps := grant("docker", d.config.AllowCaps, rootCaps, rootCaps, c.CapAdd, c.CapDrop)
+// createRequest turns a task into the request that creates its container. Its error lists everything that the client does not allow.
+func (d *docker) createRequest(t Task, c jobspec.Docker) (client.ContainerCreateOptions, error) {
+	caps, badCaps := taskCapabilities("docker", d.config.AllowCaps, rootCaps, rootCaps, c.CapAdd, c.CapDrop)
 	mounts, badMounts := d.mounts(t, c)
-	ports, badPorts := publish(t, c.Ports)
-	if err := errors.Join(d.checkPowers(c), badCaps, badMounts, badPorts); err != nil {
+	ports, badPorts := portBindings(t, c.Ports)
+	if err := errors.Join(d.checkPrivileges(c), badCaps, badMounts, badPorts); err != nil {
 		return client.ContainerCreateOptions{}, err
 	}
 	security, err := securityOptions(t, c.SecurityOpt) // only now that the client is known to allow them
 	if err != nil {
 		return client.ContainerCreateOptions{}, err
 	}
-	inner := &container.Config{
-		Image: c.Image, Entrypoint: c.Entrypoint, Cmd: c.Args, WorkingDir: c.WorkDir, User: t.Account, Hostname: c.Hostname,
+	config := &container.Config{
+		Image: c.Image, Entrypoint: c.Entrypoint, Cmd: c.Args, WorkingDir: c.WorkDir, User: t.JobUser, Hostname: c.Hostname,
 		Tty: c.TTY, OpenStdin: c.Interactive, Labels: d.labels(t, c), ExposedPorts: network.PortSet{},
 	}
 	if c.Command != "" {
-		inner.Cmd = append([]string{c.Command}, c.Args...)
+		config.Cmd = append([]string{c.Command}, c.Args...)
 	}
 	if c.NoHealthchecks {
-		inner.Healthcheck = &container.HealthConfig{Test: []string{"NONE"}}
+		config.Healthcheck = &container.HealthConfig{Test: []string{"NONE"}}
 	}
 	for _, name := range slices.Sorted(maps.Keys(t.Env)) {
-		inner.Env = append(inner.Env, name+"="+t.Env[name])
+		config.Env = append(config.Env, name+"="+t.Env[name])
 	}
-	outer := &container.HostConfig{
+	hostConfig := &container.HostConfig{
 		Mounts: mounts, ReadonlyRootfs: c.ReadonlyRootfs, ShmSize: c.ShmSize, Sysctls: c.Sysctl, GroupAdd: c.GroupAdd,
 		Resources: d.resources(t.Limits, c), LogConfig: d.logging(c),
 
@@ -63,22 +63,22 @@ func (d *docker) blueprint(t Task, c jobspec.Docker) (client.ContainerCreateOpti
 		UsernsMode: container.UsernsMode(c.UsernsMode), CgroupnsMode: container.CgroupnsMode(c.Cgroupns),
 	}
 	for _, name := range caps.Names() {
-		outer.CapAdd = append(outer.CapAdd, "CAP_"+strings.ToUpper(name))
+		hostConfig.CapAdd = append(hostConfig.CapAdd, "CAP_"+strings.ToUpper(name))
 	}
 	if c.Init {
-		outer.Init = &c.Init
+		hostConfig.Init = &c.Init
 	}
-	if !outer.NetworkMode.IsHost() && !outer.NetworkMode.IsContainer() { // where a task listens on the host's ports itself
-		outer.PortBindings = ports
+	if !hostConfig.NetworkMode.IsHost() && !hostConfig.NetworkMode.IsContainer() { // where a task listens on the host's ports itself
+		hostConfig.PortBindings = ports
 		for port := range ports {
-			inner.ExposedPorts[port] = struct{}{}
+			config.ExposedPorts[port] = struct{}{}
 		}
 	}
 	name := t.Name
-	if unfitForName.MatchString(name) {
-		name = unfitForName.ReplaceAllString(name, "x") + "-" + shortHash(name)
+	if invalidInName.MatchString(name) {
+		name = invalidInName.ReplaceAllString(name, "x") + "-" + shortHash(name)
 	}
-	request := client.ContainerCreateOptions{Name: name + "-" + filepath.Base(t.AllocDir), Config: inner, HostConfig: outer}
+	request := client.ContainerCreateOptions{Name: name + "-" + filepath.Base(t.AllocDir), Config: config, HostConfig: hostConfig}
 	if len(c.NetworkAliases) > 0 {
 		request.NetworkingConfig = &network.NetworkingConfig{
 			EndpointsConfig: map[string]*network.EndpointSettings{cmp.Or(c.NetworkMode, "bridge"): {Aliases: c.NetworkAliases}},
@@ -90,19 +90,21 @@ func (d *docker) blueprint(t Task, c jobspec.Docker) (client.ContainerCreateOpti
 func (d *docker) labels(t Task, c jobspec.Docker) map[string]string {
 	labels := map[string]string{}
 	maps.Copy(labels, c.Labels)
-	for label, value := range t.Facts {
+	for label, value := range t.LabelValues {
 		if value != "" && slices.ContainsFunc(d.config.ExtraLabels, func(pattern string) bool { return glob.Glob(pattern, label) }) {
 			labels[labelPrefix+label] = value
 		}
 	}
-	labels[labelPrefix+"alloc_id"], labels[nodeLabel], labels[runLabel] = filepath.Base(t.AllocDir), d.config.NodeID, t.ID
+	labels[labelPrefix+"alloc_id"] = filepath.Base(t.AllocDir)
+	labels[nodeLabel] = d.config.NodeID
+	labels[runLabel] = t.ID
 	return labels
 }
 
 func (d *docker) resources(l Limits, c jobspec.Docker) container.Resources {
 	const fewestShares, mostShares, usualPeriod, leastQuota = 2, 1 << 18, 100_000, 1000 // the kernel's; times are microseconds
-	r := container.Resources{CPUShares: min(max(l.CPU, fewestShares), mostShares), Memory: l.Ceiling, MemorySwap: l.Ceiling, Ulimits: c.Ulimits}
-	if l.Memory != l.Ceiling {
+	r := container.Resources{CPUShares: min(max(l.CPU, fewestShares), mostShares), Memory: l.MemoryMax, MemorySwap: l.MemoryMax, Ulimits: c.Ulimits}
+	if l.Memory != l.MemoryMax {
 		r.MemoryReservation = l.Memory
 	}
 	if c.CPUHardLimit {
@@ -118,20 +120,22 @@ func (d *docker) resources(l Limits, c jobspec.Docker) container.Resources {
 	return r
 }
 
-// logging is for the engine's own copy of the output. The allocation's logs do not depend on it.
+// logging configures the engine's own copy of the output. The allocation's logs do not depend on it.
 func (d *docker) logging(c jobspec.Docker) container.LogConfig {
 	kind, options := d.config.Logging.Type, d.config.Logging.Config
 	if c.LogType != "" && c.LogType != kind || len(c.LogOptions) > 0 {
-		kind, options = cmp.Or(c.LogType, kind), c.LogOptions
+		kind = cmp.Or(c.LogType, kind)
+		options = c.LogOptions
 	}
-	if kind = cmp.Or(kind, "json-file"); kind == "json-file" && len(options) == 0 {
+	kind = cmp.Or(kind, "json-file")
+	if kind == "json-file" && len(options) == 0 {
 		options = map[string]string{"max-file": "2", "max-size": "2m"}
 	}
 	return container.LogConfig{Type: kind, Config: options}
 }
 
-// publish maps the group's ports with those labels into the container, for TCP and UDP.
-func publish(t Task, labels []string) (network.PortMap, error) {
+// portBindings maps the group's ports with those labels into the container, for TCP and UDP.
+func portBindings(t Task, labels []string) (network.PortMap, error) {
 	ports := network.PortMap{}
 	for _, label := range labels {
 		i := slices.IndexFunc(t.Ports, func(p api.PortMapping) bool { return p.Label == label })
@@ -152,7 +156,7 @@ func publish(t Task, labels []string) (network.PortMap, error) {
 }
 
 func (d *docker) mounts(t Task, c jobspec.Docker) (mounts []mount.Mount, _ error) {
-	var faults []error
+	var errs []error
 	own := []jobspec.DockerMount{
 		{Type: "bind", Source: "../alloc", Target: "/alloc"}, {Type: "bind", Source: "local", Target: "/local"}, {Type: "bind", Source: "secrets", Target: "/secrets"},
 	}
@@ -174,14 +178,15 @@ func (d *docker) mounts(t Task, c jobspec.Docker) (mounts []mount.Mount, _ error
 				err = notAllowed(fmt.Sprintf("the engine's volume at %s", m.Target), "volumes.enabled")
 			}
 		}
-		mounts, faults = append(mounts, m), append(faults, err)
+		mounts = append(mounts, m)
+		errs = append(errs, err)
 	}
 	for _, v := range t.Volumes {
 		m := mount.Mount{Type: mount.TypeBind, Source: v.Source, Target: v.Target, ReadOnly: v.ReadOnly}
-		if v.Follows {
+		if v.HostToTask {
 			m.BindOptions = &mount.BindOptions{Propagation: mount.PropagationRSlave}
 		}
 		mounts = append(mounts, m)
 	}
-	return mounts, errors.Join(faults...)
+	return mounts, errors.Join(errs...)
 }

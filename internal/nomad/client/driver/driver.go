@@ -27,24 +27,24 @@ type Driver interface {
 	Inherited() map[string]string
 
 	// Start runs a task once. If it has a run with t.ID already, it returns that.
-	// The end of ctx calls off a start that takes time, and does nothing to a run that has begun.
+	// The end of ctx cancels a start that takes time, and does nothing to a run that has begun.
 	Start(ctx context.Context, t Task) (Process, error)
 	// Recover returns a run that an earlier agent started and did not forget, over or not, or else nil.
 	Recover(id string) Process
-	// Prune ends and forgets every run but those of keep.
+	// Prune ends and forgets every run whose ID is not in keep.
 	Prune(keep map[string]bool)
 	// Exec runs a command as if it were part of t, until it exits or ctx ends, and returns its exit code.
 	Exec(ctx context.Context, t Task, c Command) (int, error)
 
-	// Close lets go of the tasks. It returns once the ones that are Tied have ended.
+	// Close leaves the tasks running. It returns once those that have StopWithAgent have ended.
 	Close()
 }
 
-// A Remote is a Driver whose tasks are set up by another program, which may have a mount namespace of its own.
+// A Remote is a Driver whose tasks are set up by another program, such as the Docker engine, which may have a mount namespace of its own.
 type Remote interface {
-	// Sees reports whether that program is known to find the same directory at dir as the agent does.
+	// SharesDir reports whether that program is known to find the same directory at dir as the agent does.
 	// While the program is away, the error is ErrTransient.
-	Sees(dir string) (bool, error)
+	SharesDir(dir string) (bool, error)
 }
 
 // A Task is what a driver needs to know for one run. Nothing in it is left to interpolate.
@@ -58,32 +58,32 @@ type Task struct {
 	AllocDir  string // which holds the task's directory, under its Name
 	Logs      Logs
 
-	KillSignal string // empty for the driver's default
-	Tied       bool   // it ends when the agent does
+	KillSignal    string // empty for the driver's default
+	StopWithAgent bool   // it ends when the agent does
 
 	// Only the drivers that isolate a task read the rest.
-	Account string // the job's user as it is written, for a driver whose users are not the node's
-	Limits  Limits
-	Volumes []Volume
-	Ports   []api.PortMapping
-	Facts   map[string]string    // what a container's labels may say of it, by their names
-	Alone   bool                 // no other task of its allocation can be running when it starts
-	Tell    func(message string) // adds to the task's events
+	JobUser     string // the job's user as it is written, for a driver whose users are not the node's
+	Limits      Limits
+	Volumes     []Volume
+	Ports       []api.PortMapping
+	LabelValues map[string]string    // the values that docker's extra_labels can select, by name
+	Alone       bool                 // no other task of its allocation can be running when it starts
+	EmitEvent   func(message string) // adds a driver message to the task's events
 }
 
 // Limits are what a task may use of the node.
 type Limits struct {
-	CPU     int64   // MHz, which weigh it against other tasks
-	Cores   float64 // the same amount, in cores of this node
-	Memory  int64   // bytes that are set aside for it
-	Ceiling int64   // bytes at which it is killed, or 0 for no limit
+	CPU       int64   // MHz, which set the task's weight against other tasks
+	Cores     float64 // the same amount, in cores of this node
+	Memory    int64   // bytes that are reserved for the task
+	MemoryMax int64   // bytes at which the task is killed, or 0 for no limit
 }
 
 // A Volume is a host volume, as one task mounts it.
 type Volume struct {
 	Source, Target string
 	ReadOnly       bool
-	Follows        bool // it shows what the host mounts under Source later
+	HostToTask     bool // propagation_mode is host-to-task: the task sees what the host mounts under Source later
 }
 
 // Logs says how a task's output is kept.
@@ -102,7 +102,7 @@ type Process interface {
 	Exit() Exit
 	// Signal sends a signal, such as SIGHUP, or for "" the driver's usual request to stop.
 	Signal(name string) error
-	// Usage measures it. CpuStats.TotalTicks is left to the caller, who knows the node's speed.
+	// Usage measures the run's use of resources. CpuStats.TotalTicks is left to the caller, who knows the node's speed.
 	Usage() *api.TaskResourceUsage
 	// Forget drops what the driver keeps of a run that is over.
 	Forget()
@@ -112,7 +112,7 @@ type Process interface {
 type Exit struct {
 	Time         time.Time
 	Code, Signal int
-	Lost         bool // the run was cut short with whatever watched it, and has no code
+	Lost         bool // the run ended with its supervisor or its node, and has no exit code
 	OutOfMemory  bool // the kernel killed one of its processes for want of memory
 }
 
@@ -124,7 +124,7 @@ type Command struct {
 	Args           []string
 	Stdin          io.Reader // or nil; the caller ends a Read that is still waiting when Exec returns
 	Stdout, Stderr io.Writer
-	// Terminal, if not nil, gives the command a terminal, and brings its sizes. All output then goes to Stdout.
+	// Terminal, if not nil, gives the command a terminal, and delivers each new size of the terminal. All output then goes to Stdout.
 	Terminal <-chan api.TerminalSize
 }
 

@@ -20,7 +20,7 @@ import (
 	"muster/internal/nomad/jobspec"
 )
 
-const usualPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 var (
 	// userCaps are the capabilities of a task that is not root's, and all that exec allows by default.
@@ -30,15 +30,15 @@ var (
 	rootCaps = jobspec.MustCapabilities("audit_write chown dac_override fowner fsetid kill net_bind_service setfcap setgid setpcap setuid sys_chroot")
 )
 
-// sandboxed is the exec driver. It runs each task in a sandbox.
-type sandboxed struct {
+// An execDriver is the exec driver. It runs each task in a sandbox.
+type execDriver struct {
 	*rawExec
 	config ExecConfig
 	info   *api.DriverInfo
 }
 
-func newExec(c ExecConfig, raw *rawExec) *sandboxed {
-	d := &sandboxed{rawExec: raw, config: c, info: &api.DriverInfo{HealthDescription: "disabled", UpdateTime: time.Now()}}
+func newExec(c ExecConfig, raw *rawExec) *execDriver {
+	d := &execDriver{rawExec: raw, config: c, info: &api.DriverInfo{HealthDescription: "disabled", UpdateTime: time.Now()}}
 	if !c.Enabled {
 		return d
 	}
@@ -46,23 +46,28 @@ func newExec(c ExecConfig, raw *rawExec) *sandboxed {
 		d.info.HealthDescription = "Tasks cannot be isolated: " + err.Error()
 		return d
 	}
-	d.info.Detected, d.info.Healthy, d.info.HealthDescription, d.info.Attributes = true, true, "Healthy", map[string]string{"driver.exec": "true"}
+	d.info.Detected = true
+	d.info.Healthy = true
+	d.info.HealthDescription = "Healthy"
+	d.info.Attributes = map[string]string{"driver.exec": "true"}
 	return d
 }
 
-func (d *sandboxed) Info() *api.DriverInfo        { return d.info }
-func (d *sandboxed) Isolated() bool               { return true }
-func (d *sandboxed) Inherited() map[string]string { return map[string]string{"PATH": usualPath} }
+func (d *execDriver) Info() *api.DriverInfo        { return d.info }
+func (d *execDriver) Isolated() bool               { return true }
+func (d *execDriver) Inherited() map[string]string { return map[string]string{"PATH": defaultPath} }
 
 // plan says how to run args, or if that is nil the task's own command, in the task's sandbox.
-func (d *sandboxed) plan(t Task, args []string) (p sandbox.Plan, err error) {
+func (d *execDriver) plan(t Task, args []string) (p sandbox.Plan, err error) {
 	config, err := jobspec.DecodeExec(t.Config)
 	if err != nil {
 		return p, err
 	} else if t.User == nil {
 		return p, errors.New("bug: an exec task has no user")
 	}
-	if p.Args, p.Dir = args, cmp.Or(config.WorkDir, "/"); args == nil {
+	p.Args = args
+	p.Dir = cmp.Or(config.WorkDir, "/")
+	if args == nil {
 		p.Args = append([]string{config.Command}, config.Args...)
 	}
 	for name, value := range t.Env {
@@ -70,12 +75,13 @@ func (d *sandboxed) plan(t Task, args []string) (p sandbox.Plan, err error) {
 	}
 	slices.Sort(p.Env)
 	p.User = syscall.Credential{Uid: uint32(t.User.UID), Gid: uint32(t.User.GID), Groups: t.User.Groups}
-	usual := userCaps
+	defaults := userCaps
 	if t.User.UID == 0 {
-		usual = rootCaps
+		defaults = rootCaps
 	}
-	caps, err := grant("exec", d.config.AllowCaps, userCaps, usual, config.CapAdd, config.CapDrop)
-	p.Capabilities, p.Candidates = uint64(caps), candidates(t, p.Args[0])
+	caps, err := taskCapabilities("exec", d.config.AllowCaps, userCaps, defaults, config.CapAdd, config.CapDrop)
+	p.Capabilities = uint64(caps)
+	p.Candidates = candidates(t, p.Args[0])
 	return p, err
 }
 
@@ -102,7 +108,7 @@ func candidates(t Task, command string) []string {
 	return names
 }
 
-func (d *sandboxed) Start(ctx context.Context, t Task) (Process, error) {
+func (d *execDriver) Start(ctx context.Context, t Task) (Process, error) {
 	if !d.info.Detected {
 		return nil, errors.New(d.info.HealthDescription)
 	} else if p := d.Recover(t.ID); p != nil {
@@ -118,23 +124,23 @@ func (d *sandboxed) Start(ctx context.Context, t Task) (Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	box := &supervisor.Sandbox{Plan: plan, Limits: sandbox.Limits{Shares: t.Limits.CPU, Memory: t.Limits.Memory, Ceiling: t.Limits.Ceiling}}
-	run, err := d.supervise(ctx, t, supervisor.Spec{ID: t.ID, User: &plan.User, Sandbox: box}, "SIGINT")
+	isolation := &supervisor.Sandbox{Plan: plan, Limits: sandbox.Limits{Shares: t.Limits.CPU, Memory: t.Limits.Memory, Ceiling: t.Limits.MemoryMax}}
+	run, err := d.supervise(ctx, t, supervisor.Spec{ID: t.ID, User: &plan.User, Sandbox: isolation}, "SIGINT")
 	if err != nil {
 		return nil, err
 	}
-	return &sandboxedProcess{rawProcess: &rawProcess{run: run, logger: d.logger}}, nil
+	return &execProcess{rawProcess: &rawProcess{run: run, logger: d.logger}}, nil
 }
 
-func (d *sandboxed) Recover(id string) Process {
+func (d *execDriver) Recover(id string) Process {
 	if run := d.supervisor.Find(id); run != nil {
-		return &sandboxedProcess{rawProcess: &rawProcess{run: run, logger: d.logger}}
+		return &execProcess{rawProcess: &rawProcess{run: run, logger: d.logger}}
 	}
 	return nil
 }
 
 // Exec runs the command as the agent's own child, in the task's namespaces and cgroup.
-func (d *sandboxed) Exec(ctx context.Context, t Task, c Command) (code int, err error) {
+func (d *execDriver) Exec(ctx context.Context, t Task, c Command) (code int, err error) {
 	run := d.supervisor.Find(t.ID)
 	if run == nil {
 		return 0, errors.New("the task has ended")
@@ -151,41 +157,48 @@ func (d *sandboxed) Exec(ctx context.Context, t Task, c Command) (code int, err 
 	if err != nil {
 		return 0, err
 	}
-	door, err := run.Door()
+	pidfd, err := run.OpenInit()
 	if err != nil {
 		return 0, err
 	}
-	defer door.Close()
-	plan.Cgroup, plan.Tied = run.Run.Cgroup, true
-	entry, err := sandbox.NewEntry(plan, door)
+	defer pidfd.Close()
+	plan.Cgroup = run.Run.Cgroup
+	plan.Tied = true
+	entry, err := sandbox.NewEnterCommand(plan, pidfd)
 	if err != nil {
 		return 0, err
 	}
 	cmd := exec.CommandContext(ctx, entry.Path)
-	cmd.Args, cmd.Dir, cmd.Env, cmd.ExtraFiles, cmd.SysProcAttr = entry.Args, "/", entry.Env, entry.Files, &syscall.SysProcAttr{Setsid: true}
+	cmd.Args = entry.Args
+	cmd.Dir = "/"
+	cmd.Env = entry.Env
+	cmd.ExtraFiles = entry.Files
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	err = entry.Within(func() (err error) {
-		code, err = attend(ctx, cmd, &plan.User, c)
+		code, err = runCommand(ctx, cmd, &plan.User, c)
 		return err
 	})
 	return code, cmp.Or(entry.Outcome(), err)
 }
 
-// A sandboxedProcess is a run of an exec task.
-type sandboxedProcess struct {
+// An execProcess is a run of an exec task.
+type execProcess struct {
 	*rawProcess
-	meter meter
+	meter usageMeter
 }
 
-func (p *sandboxedProcess) Usage() *api.TaskResourceUsage {
-	return p.meter.measure(p.Started(), func() (r reading, _ error) {
+func (p *execProcess) Usage() *api.TaskResourceUsage {
+	return p.meter.measure(p.Started(), func() (r cgroupSample, _ error) {
 		stats, err := p.run.Run.Cgroup.Stats()
 		if err != nil {
 			return r, err
 		}
 		cpu := stats.CpuStats
 		r.readMemory(stats.MemoryStats.Usage.Usage, stats.MemoryStats.Stats)
-		r.user, r.system = time.Duration(cpu.CpuUsage.UsageInUsermode), time.Duration(cpu.CpuUsage.UsageInKernelmode)
-		r.throttles, r.heldBack = cpu.ThrottlingData.ThrottledPeriods, cpu.ThrottlingData.ThrottledTime
+		r.user = time.Duration(cpu.CpuUsage.UsageInUsermode)
+		r.system = time.Duration(cpu.CpuUsage.UsageInKernelmode)
+		r.throttledPeriods = cpu.ThrottlingData.ThrottledPeriods
+		r.throttledTime = cpu.ThrottlingData.ThrottledTime
 		return r, nil
 	})
 }

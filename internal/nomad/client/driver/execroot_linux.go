@@ -15,21 +15,21 @@ import (
 	"muster/internal/nomad/client/driver/sandbox"
 )
 
-// usualChroot is what an exec task sees of the host, unless chroot_env says otherwise.
-var usualChroot = []string{"/bin", "/etc", "/lib", "/lib32", "/lib64", "/run/resolvconf", "/run/systemd/resolve", "/sbin", "/usr"}
+// defaultChroot is what an exec task sees of the host, unless chroot_env says otherwise.
+var defaultChroot = []string{"/bin", "/etc", "/lib", "/lib32", "/lib64", "/run/resolvconf", "/run/systemd/resolve", "/sbin", "/usr"}
 
-// usualHidden is where agents' tokens and keys are usually kept, whether or not this agent reads them.
-var usualHidden = []string{"/etc/consul.d", "/etc/muster.d", "/etc/nomad.d", "/etc/vault.d"}
+// defaultHidden is where agents' tokens and keys are usually kept, whether or not this agent reads them.
+var defaultHidden = []string{"/etc/consul.d", "/etc/muster.d", "/etc/nomad.d", "/etc/vault.d"}
 
 // root lays out a task's file system. As in Nomad, its own directory is the root.
-func (d *sandboxed) root(t Task) (*sandbox.Root, error) {
+func (d *execDriver) root(t Task) (*sandbox.Root, error) {
 	allocDir, err := filepath.EvalSymlinks(t.AllocDir)
 	if err != nil {
 		return nil, err
 	}
 	root := &sandbox.Root{Dir: filepath.Join(allocDir, t.Name), Links: map[string]string{}}
-	veil := veil{private: resolved(d.config.Private), hidden: resolved(slices.Concat(d.config.Private, d.config.Hidden, usualHidden))}
-	if err := d.addSystem(root, veil); err != nil {
+	filter := mountFilter{private: realPaths(d.config.Private), hidden: realPaths(slices.Concat(d.config.Private, d.config.Hidden, defaultHidden))}
+	if err := d.addSystem(root, filter); err != nil {
 		return nil, err
 	}
 	root.Mounts = append(root.Mounts,
@@ -39,22 +39,23 @@ func (d *sandboxed) root(t Task) (*sandbox.Root, error) {
 		sandbox.Mount{Source: filepath.Join(root.Dir, "private"), Target: "/private", ReadOnly: true, Hidden: []string{"."}},
 	)
 	for _, v := range slices.SortedFunc(slices.Values(t.Volumes), func(a, b Volume) int { return strings.Compare(a.Target, b.Target) }) {
-		m, err := veil.mount(v.Source, v.Target)
+		m, err := filter.mount(v.Source, v.Target)
 		if err != nil {
 			return nil, fmt.Errorf("host volume: %w", err)
 		}
-		m.ReadOnly, m.Follows = v.ReadOnly, v.Follows
+		m.ReadOnly = v.ReadOnly
+		m.Follows = v.HostToTask
 		root.Mounts = append(root.Mounts, m)
 	}
 	return root, nil
 }
 
-// addSystem shows the host's system directories. Those that the host lacks are left out.
-func (d *sandboxed) addSystem(root *sandbox.Root, veil veil) error {
+// addSystem mounts the host's system directories. Those that the host lacks are left out.
+func (d *execDriver) addSystem(root *sandbox.Root, filter mountFilter) error {
 	shown := d.config.Chroot
 	if len(shown) == 0 {
 		shown = map[string]string{}
-		for _, name := range usualChroot {
+		for _, name := range defaultChroot {
 			shown[name] = name
 		}
 	}
@@ -64,7 +65,7 @@ func (d *sandboxed) addSystem(root *sandbox.Root, veil veil) error {
 	}
 	defer own.Close()
 	for _, source := range slices.SortedFunc(maps.Keys(shown), func(a, b string) int { return strings.Compare(shown[a], shown[b]) }) {
-		m, err := veil.mount(source, path.Clean("/"+shown[source]))
+		m, err := filter.mount(source, path.Clean("/"+shown[source]))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
@@ -103,27 +104,27 @@ func firstFile(root *os.Root, name string) (found string) {
 	return found
 }
 
-// A veil keeps the agent's own files from tasks. Its paths hold no link.
-type veil struct{ private, hidden []string }
+// A mountFilter keeps the agent's own files out of tasks' mounts. Its paths contain no symbolic link.
+type mountFilter struct{ private, hidden []string }
 
-func (v veil) mount(source, target string) (m sandbox.Mount, err error) {
+func (v mountFilter) mount(source, target string) (m sandbox.Mount, err error) {
 	if m.Source, err = filepath.EvalSymlinks(source); err != nil {
 		return m, err
 	}
-	if slices.Contains(v.hidden, m.Source) || slices.ContainsFunc(v.private, func(dir string) bool { return holds(dir, m.Source) }) {
+	if slices.Contains(v.hidden, m.Source) || slices.ContainsFunc(v.private, func(dir string) bool { return within(dir, m.Source) }) {
 		return m, fmt.Errorf("%s holds the agent's own files, which no task may see", source)
 	}
 	m.Target = target
 	for _, name := range v.hidden {
-		if holds(m.Source, name) {
+		if within(m.Source, name) {
 			m.Hidden = append(m.Hidden, strings.TrimPrefix(name, m.Source))
 		}
 	}
 	return m, nil
 }
 
-// resolved returns the real paths of those of names that are there.
-func resolved(names []string) (real []string) {
+// realPaths returns the real paths of those of names that are there.
+func realPaths(names []string) (real []string) {
 	for _, name := range names {
 		if name, err := filepath.EvalSymlinks(name); err == nil {
 			real = append(real, name)
@@ -132,8 +133,8 @@ func resolved(names []string) (real []string) {
 	return slices.Compact(slices.Sorted(slices.Values(real)))
 }
 
-// holds reports whether name is dir or lies under it. Both are clean and absolute.
-func holds(dir, name string) bool {
+// within reports whether name is dir or lies under it. Both are clean and absolute.
+func within(dir, name string) bool {
 	return strings.HasPrefix(name+"/", strings.TrimSuffix(dir, "/")+"/")
 }
 

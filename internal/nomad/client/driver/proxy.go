@@ -42,12 +42,16 @@ func (p proxy) Start(ctx context.Context, t Task) (Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	uid, gid := os.Getuid(), os.Getgid()
+	uid := os.Getuid()
+	gid := os.Getgid()
 	if t.User != nil {
-		uid, gid = t.User.UID, t.User.GID
+		uid = t.User.UID
+		gid = t.User.GID
 	}
 	args := []any{proxyCommand, strconv.Itoa(uid), strconv.Itoa(gid), fmt.Sprint(t.Config["sidecar_for"])}
-	t.Config, t.User, t.Env = map[string]any{"command": self, "args": args}, nil, nil
+	t.Config = map[string]any{"command": self, "args": args}
+	t.User = nil
+	t.Env = nil
 	return p.Driver.Start(ctx, t)
 }
 
@@ -61,7 +65,7 @@ func ProxyArgs(argv []string) (_ []string, isProxy bool) {
 	gid, badGID := strconv.Atoi(argv[3])
 	err := errors.Join(badUID, badGID)
 	if err == nil && uid != os.Getuid() {
-		err = become(uid, gid)
+		err = switchUser(uid, gid)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "become the task's user:", err)

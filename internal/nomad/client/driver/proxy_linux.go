@@ -5,6 +5,6 @@ import (
 	"syscall"
 )
 
-func become(uid, gid int) error {
+func switchUser(uid, gid int) error {
 	return cmp.Or(syscall.Setgroups(nil), syscall.Setgid(gid), syscall.Setuid(uid))
 }

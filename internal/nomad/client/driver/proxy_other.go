@@ -4,4 +4,4 @@ package driver
 
 import "errors"
 
-func become(int, int) error { return errors.New("tasks run on Linux only") }
+func switchUser(int, int) error { return errors.New("tasks run on Linux only") }

@@ -16,7 +16,7 @@ import (
 // lingerTime is how long output is awaited from what a command left running.
 const lingerTime = time.Second
 
-// endOfInput is what a terminal takes for that.
+// endOfInput is Ctrl-D, which a terminal takes for the end of its input.
 const endOfInput = "\x04"
 
 // Exec runs the command as the agent's own child, so it ends with the agent.
@@ -26,13 +26,15 @@ func (d *rawExec) Exec(ctx context.Context, t Task, c Command) (int, error) {
 		return 0, err
 	}
 	cmd := exec.CommandContext(ctx, spec.Path)
-	cmd.Args, cmd.Dir, cmd.Env = spec.Args, spec.Dir, append([]string{}, spec.Env...) // nil would mean the agent's
+	cmd.Args = spec.Args
+	cmd.Dir = spec.Dir
+	cmd.Env = append([]string{}, spec.Env...) // nil would mean the agent's
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: spec.User, Pdeathsig: syscall.SIGKILL}
-	return attend(ctx, cmd, spec.User, c)
+	return runCommand(ctx, cmd, spec.User, c)
 }
 
-// attend runs cmd, which leads a session and will run as user, with c's input and output.
-func attend(ctx context.Context, cmd *exec.Cmd, user *syscall.Credential, c Command) (_ int, err error) {
+// runCommand runs cmd, which leads a session and will run as user, with c's input and output.
+func runCommand(ctx context.Context, cmd *exec.Cmd, user *syscall.Credential, c Command) (_ int, err error) {
 	cmd.Cancel = func() error { return unix.Kill(-cmd.Process.Pid, unix.SIGKILL) }
 	if c.Terminal != nil {
 		err = runOnTerminal(cmd, user, c)
@@ -48,15 +50,15 @@ func attend(ctx context.Context, cmd *exec.Cmd, user *syscall.Credential, c Comm
 	return cmd.ProcessState.ExitCode(), nil
 }
 
-// A relay copies a command's output. A slow reader loses nothing, which exec.Cmd.WaitDelay does not promise.
-type relay struct {
+// An outputCopier copies a command's output. A slow reader loses nothing, which exec.Cmd.WaitDelay does not promise.
+type outputCopier struct {
 	from  *os.File
 	to    io.Writer
 	ended <-chan struct{}
 }
 
-func (r relay) run() {
-	// After the command's end a pipe holds no more than this; anything further is a stranger's.
+func (r outputCopier) run() {
+	// After the command's end a pipe holds no more than this; anything further comes from another process.
 	left := 1 << 20
 	for buffer := make([]byte, 32<<10); left > 0; {
 		over := false
@@ -79,8 +81,8 @@ func (r relay) run() {
 	}
 }
 
-// run starts cmd, closes the ends that are now the command's, and waits for it and its output.
-func run(cmd *exec.Cmd, given []*os.File, relays ...relay) error {
+// runAndCopy starts cmd, closes the ends that are now the command's, and waits for it and its output.
+func runAndCopy(cmd *exec.Cmd, given []*os.File, relays ...outputCopier) error {
 	err := cmd.Start()
 	for _, f := range given {
 		_ = f.Close()
@@ -95,7 +97,7 @@ func run(cmd *exec.Cmd, given []*os.File, relays ...relay) error {
 		copying.Go(r.run)
 	}
 	err = cmd.Wait()
-	_ = cmd.Cancel() // what it left behind
+	_ = cmd.Cancel() // kills what the command left running
 	close(ended)
 	copying.Wait()
 	return err
@@ -115,15 +117,19 @@ func runOnPipes(cmd *exec.Cmd, user *syscall.Credential, c Command) error {
 		}
 		ends[i] = [2]*os.File{r, w}
 	}
-	in, out, errs := ends[0], ends[1], ends[2]
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = in[0], out[1], errs[1]
+	in := ends[0]
+	out := ends[1]
+	errs := ends[2]
+	cmd.Stdin = in[0]
+	cmd.Stdout = out[1]
+	cmd.Stderr = errs[1]
 	go func() {
 		if c.Stdin != nil {
 			_, _ = io.Copy(in[1], c.Stdin)
 		}
 		_ = in[1].Close()
 	}()
-	return run(cmd, []*os.File{in[0], out[1], errs[1]}, relay{from: out[0], to: c.Stdout}, relay{from: errs[0], to: c.Stderr})
+	return runAndCopy(cmd, []*os.File{in[0], out[1], errs[1]}, outputCopier{from: out[0], to: c.Stdout}, outputCopier{from: errs[0], to: c.Stderr})
 }
 
 func runOnTerminal(cmd *exec.Cmd, user *syscall.Credential, c Command) error {
@@ -134,7 +140,8 @@ func runOnTerminal(cmd *exec.Cmd, user *syscall.Credential, c Command) error {
 	defer tty.Close()
 	// The library leaves its end in blocking mode, where deadlines do not work.
 	fd, err := unix.FcntlInt(blocking.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if _ = blocking.Close(); err != nil {
+	_ = blocking.Close()
+	if err != nil {
 		return err
 	}
 	_ = unix.SetNonblock(fd, true)
@@ -147,7 +154,10 @@ func runOnTerminal(cmd *exec.Cmd, user *syscall.Credential, c Command) error {
 	if user != nil {
 		_ = tty.Chown(int(user.Uid), -1)
 	}
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr.Setctty = tty, tty, tty, true
+	cmd.Stdin = tty
+	cmd.Stdout = tty
+	cmd.Stderr = tty
+	cmd.SysProcAttr.Setctty = true
 	ended := make(chan struct{})
 	defer close(ended)
 	go func() {
@@ -168,5 +178,5 @@ func runOnTerminal(cmd *exec.Cmd, user *syscall.Credential, c Command) error {
 			_, _ = terminal.WriteString(endOfInput)
 		}()
 	}
-	return run(cmd, []*os.File{tty}, relay{from: terminal, to: c.Stdout})
+	return runAndCopy(cmd, []*os.File{tty}, outputCopier{from: terminal, to: c.Stdout})
 }

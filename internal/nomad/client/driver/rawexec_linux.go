@@ -60,7 +60,7 @@ func (d *rawExec) Isolated() bool               { return false }
 func (d *rawExec) Inherited() map[string]string { return d.inherited }
 func (d *rawExec) Close()                       { d.supervisor.Close() }
 
-// spec says how to run args, or if that is nil the task's own command, in the task's surroundings.
+// spec says how to run args, or if that is nil the task's own command, with the task's directory, user and environment.
 func (d *rawExec) spec(t Task, args []string) (supervisor.Spec, error) {
 	config, err := jobspec.DecodeRawExec(t.Config)
 	if err != nil {
@@ -82,12 +82,12 @@ func (d *rawExec) spec(t Task, args []string) (supervisor.Spec, error) {
 	if u := t.User; u != nil && u.UID != os.Geteuid() {
 		spec.User = &syscall.Credential{Uid: uint32(u.UID), Gid: uint32(u.GID), Groups: u.Groups}
 	}
-	spec.Path, err = locate(t, spec.Args[0])
+	spec.Path, err = findExecutable(t, spec.Args[0])
 	return spec, err
 }
 
-// locate finds a command where Nomad does: in the task's local directory, its own directory, and then its PATH.
-func locate(t Task, command string) (string, error) {
+// findExecutable finds a command where Nomad does: in the task's local directory, its own directory, and then its PATH.
+func findExecutable(t Task, command string) (string, error) {
 	candidates := []string{command}
 	if !filepath.IsAbs(command) {
 		candidates = []string{filepath.Join(t.AllocDir, t.Name, "local", command), filepath.Join(t.AllocDir, t.Name, command)}

@@ -58,7 +58,8 @@ func (p *rawProcess) Usage() *api.TaskResourceUsage {
 	percent := func(d time.Duration) float64 { return 100 * float64(max(d, 0)) / float64(max(now.Sub(p.measured), 1)) }
 	use := func(m supervisor.Member) *api.ResourceUsage {
 		before := p.members[m.PID]
-		user, system := percent(m.User-before.User), percent(m.System-before.System)
+		user := percent(m.User - before.User)
+		system := percent(m.System - before.System)
 		return &api.ResourceUsage{
 			MemoryStats: &api.MemoryStats{RSS: m.RSS, Measured: []string{"RSS"}},
 			CpuStats:    &api.CpuStats{UserMode: user, SystemMode: system, Percent: user + system, Measured: []string{"System Mode", "User Mode", "Percent"}},
@@ -68,10 +69,16 @@ func (p *rawProcess) Usage() *api.TaskResourceUsage {
 	seen := map[int]supervisor.Member{}
 	var sum supervisor.Member
 	for _, m := range members {
-		usage.Pids[strconv.Itoa(m.PID)], seen[m.PID] = use(m), m
-		sum.RSS, sum.User, sum.System = sum.RSS+m.RSS, sum.User+m.User, sum.System+m.System
+		usage.Pids[strconv.Itoa(m.PID)] = use(m)
+		seen[m.PID] = m
+		sum.RSS = sum.RSS + m.RSS
+		sum.User = sum.User + m.User
+		sum.System = sum.System + m.System
 	}
-	usage.ResourceUsage, seen[0] = use(sum), sum
-	p.usage, p.measured, p.members = usage, now, seen
+	usage.ResourceUsage = use(sum)
+	seen[0] = sum
+	p.usage = usage
+	p.measured = now
+	p.members = seen
 	return usage
 }

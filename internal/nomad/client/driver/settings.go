@@ -56,8 +56,8 @@ type DockerConfig struct {
 	StateDir string `key:"-"`
 }
 
-// grant returns a task's capabilities: those of usual that are allowed, less and then plus what its config says.
-func grant(driver string, allowed *[]jobspec.Capabilities, byDefault, usual, add, drop jobspec.Capabilities) (jobspec.Capabilities, error) {
+// taskCapabilities returns a task's capabilities: those of defaults that allow_caps lists, minus cap_drop and plus cap_add.
+func taskCapabilities(driver string, allowed *[]jobspec.Capabilities, byDefault, defaults, add, drop jobspec.Capabilities) (jobspec.Capabilities, error) {
 	limit := byDefault
 	if allowed != nil {
 		limit = 0
@@ -65,8 +65,8 @@ func grant(driver string, allowed *[]jobspec.Capabilities, byDefault, usual, add
 			limit |= one
 		}
 	}
-	if barred := add &^ limit; barred != 0 {
-		return 0, fmt.Errorf("cap_add asks for %s, which allow_caps in the client's plugin %q does not list", strings.Join(barred.Names(), ", "), driver)
+	if denied := add &^ limit; denied != 0 {
+		return 0, fmt.Errorf("cap_add asks for %s, which allow_caps in the client's plugin %q does not list", strings.Join(denied.Names(), ", "), driver)
 	}
-	return usual&limit&^drop | add, nil
+	return defaults&limit&^drop | add, nil
 }

@@ -44,7 +44,8 @@ func Describe(c Settings, allocDir string) (*api.Node, error) {
 	if cores, _ := cpu.Info(); len(cores) > 0 {
 		core = cores[0]
 	}
-	cores, speed := runtime.NumCPU(), cmp.Or(int(core.Mhz), assumedMHz)
+	cores := runtime.NumCPU()
+	speed := cmp.Or(int(core.Mhz), assumedMHz)
 	compute := cmp.Or(c.CPU, cores*speed)
 	memoryBytes := cmp.Or(uint64(c.MemoryMB)*megabyte, memory.Total)
 	total := cmp.Or(uint64(c.DiskTotalMB)*megabyte, volume.Total)
@@ -66,13 +67,14 @@ func Describe(c Settings, allocDir string) (*api.Node, error) {
 	}
 	maps.DeleteFunc(attributes, func(_, value string) bool { return value == "" })
 
-	has := &api.NodeResources{Networks: networks, MinDynamicPort: c.MinDynamicPort, MaxDynamicPort: c.MaxDynamicPort}
-	has.Cpu = api.NodeCpuResources{CpuShares: int64(compute), TotalCpuCores: uint16(cores)}
-	has.Memory.MemoryMB, has.Disk.DiskMB = int64(memoryBytes/megabyte), int64(offered/megabyte)
+	resources := &api.NodeResources{Networks: networks, MinDynamicPort: c.MinDynamicPort, MaxDynamicPort: c.MaxDynamicPort}
+	resources.Cpu = api.NodeCpuResources{CpuShares: int64(compute), TotalCpuCores: uint16(cores)}
+	resources.Memory.MemoryMB = int64(memoryBytes / megabyte)
+	resources.Disk.DiskMB = int64(offered / megabyte)
 	return &api.Node{
-		Attributes: attributes, NodeResources: has, ReservedResources: c.Reserved.resources(), HostNetworks: c.hostNetworks(),
+		Attributes: attributes, NodeResources: resources, ReservedResources: c.Reserved.resources(), HostNetworks: c.hostNetworks(),
 		// Nomad's older spelling of the same, which its CLI still reads.
-		Resources: &api.Resources{CPU: &compute, MemoryMB: new(int(has.Memory.MemoryMB)), DiskMB: new(int(has.Disk.DiskMB)), Networks: networks[:1]},
+		Resources: &api.Resources{CPU: &compute, MemoryMB: new(int(resources.Memory.MemoryMB)), DiskMB: new(int(resources.Disk.DiskMB)), Networks: networks[:1]},
 		Reserved:  &api.Resources{CPU: new(c.Reserved.CPU), MemoryMB: new(c.Reserved.Memory), DiskMB: new(c.Reserved.Disk)},
 	}, nil
 }

@@ -27,13 +27,13 @@ func findNetworks(c Settings) ([]*api.NetworkResource, error) {
 		return nil, fmt.Errorf("list the network interfaces: %w", err)
 	}
 	named := c.hostNetworks()
-	usual := api.HostNetworkInfo{Interface: c.Interface}
+	defaultNetwork := api.HostNetworkInfo{Interface: c.Interface}
 	if own := named[nodeapi.DefaultNetwork]; own != nil && (own.CIDR != "" || own.Interface != "") {
-		usual = *own
+		defaultNetwork = *own
 	}
-	first := pick(all, "", usual)
+	first := pick(all, "", defaultNetwork)
 	if first == nil {
-		return nil, fmt.Errorf("client.network_interface: found no address on %q", cmp.Or(usual.Interface, usual.CIDR, "any interface"))
+		return nil, fmt.Errorf("client.network_interface: found no address on %q", cmp.Or(defaultNetwork.Interface, defaultNetwork.CIDR, "any interface"))
 	}
 	networks := []*api.NetworkResource{first}
 	for _, name := range slices.Sorted(maps.Keys(named)) {
@@ -73,7 +73,8 @@ func addresses() (all []address, err error) {
 	outward := defaultRoute.FindSubmatch(routes)
 	rank := func(a address) (n int) {
 		for _, drawback := range []bool{a.ip.IsLoopback(), outward == nil || a.device != string(outward[1]), a.ip.Is6()} {
-			if n *= 2; drawback {
+			n *= 2
+			if drawback {
 				n++
 			}
 		}

@@ -16,10 +16,10 @@ import (
 
 const (
 	// A measurement serves for freshFor. The next covers the time since, unless
-	// that is over staleAfter: then it watches the cores for glance.
+	// that is over staleAfter: then it samples the cores for sampleTime.
 	freshFor   = time.Second
 	staleAfter = time.Minute
-	glance     = 200 * time.Millisecond
+	sampleTime = 200 * time.Millisecond
 )
 
 // A Meter measures the machine's load, when asked. Set its exported fields before first use.
@@ -41,7 +41,7 @@ func (m *Meter) Measure() (*api.HostStats, error) {
 		return m.last, nil
 	} else if time.Since(m.at) > staleAfter {
 		m.times, _ = cpu.Times(true)
-		time.Sleep(glance)
+		time.Sleep(sampleTime)
 	}
 	times, err := cpu.Times(true)
 	if err != nil {
@@ -69,7 +69,9 @@ func (m *Meter) Measure() (*api.HostStats, error) {
 	for _, p := range partitions {
 		stats.DiskStats = append(stats.DiskStats, usage(p, p.Mountpoint))
 	}
-	m.last, m.times, m.at = stats, times, time.Now()
+	m.last = stats
+	m.times = times
+	m.at = time.Now()
 	return stats, nil
 }
 
@@ -82,7 +84,11 @@ func Disk(dir string) *api.HostDiskStats { return usage(diskOf(dir), dir) }
 func usage(p disk.PartitionStat, dir string) *api.HostDiskStats {
 	stats := &api.HostDiskStats{Device: p.Device, Mountpoint: p.Mountpoint}
 	if u, err := disk.Usage(dir); err == nil {
-		stats.Size, stats.Used, stats.Available, stats.UsedPercent, stats.InodesUsedPercent = u.Total, u.Used, u.Free, u.UsedPercent, u.InodesUsedPercent
+		stats.Size = u.Total
+		stats.Used = u.Used
+		stats.Available = u.Free
+		stats.UsedPercent = u.UsedPercent
+		stats.InodesUsedPercent = u.InodesUsedPercent
 	}
 	return stats
 }

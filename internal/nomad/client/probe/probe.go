@@ -62,7 +62,8 @@ func (h *HTTP) run(ctx context.Context, address string) Result {
 	if err != nil {
 		return failure(errors.New("the check's address, path or method is not valid"))
 	}
-	request.Header, request.Host = h.Header.Clone(), h.Header.Get("Host")
+	request.Header = h.Header.Clone()
+	request.Host = h.Header.Get("Host")
 	client := http.Client{Transport: &http.Transport{
 		TLSClientConfig: &tls.Config{InsecureSkipVerify: h.SkipVerify}, DisableKeepAlives: true, MaxResponseHeaderBytes: maxHeaderBytes,
 	}}

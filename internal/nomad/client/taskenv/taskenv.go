@@ -39,7 +39,7 @@ type Env struct {
 func New(s Sources) Env {
 	e := Env{Vars: map[string]string{}, node: s.Node, region: s.Region}
 	maps.Copy(e.Vars, s.Inherited)
-	own := facts(s)
+	own := nomadVariables(s)
 	maps.Copy(e.Vars, own)
 
 	// The values of one block see the blocks before it, and not each other.
@@ -73,7 +73,7 @@ func New(s Sources) Env {
 	return e
 }
 
-func facts(s Sources) map[string]string {
+func nomadVariables(s Sources) map[string]string {
 	a, job := s.Alloc, s.Alloc.Job
 	vars := map[string]string{
 		"NOMAD_ALLOC_ID": a.ID, "NOMAD_SHORT_ALLOC_ID": a.ID[:8], "NOMAD_ALLOC_NAME": a.Name, "NOMAD_ALLOC_INDEX": strconv.Itoa(a.Index),
@@ -84,7 +84,9 @@ func facts(s Sources) map[string]string {
 		vars["NOMAD_JOB_PARENT_ID"] = *job.ParentID
 	}
 	for _, port := range a.AllocatedResources.Shared.Ports {
-		label, outer, inner := clean(port.Label), strconv.Itoa(port.Value), strconv.Itoa(port.Value)
+		label := clean(port.Label)
+		outer := strconv.Itoa(port.Value)
+		inner := strconv.Itoa(port.Value)
 		if port.To > 0 {
 			inner = strconv.Itoa(port.To)
 		}
@@ -100,16 +102,22 @@ func facts(s Sources) map[string]string {
 			vars[prefix+label] = value
 		}
 	}
-	if addUpstreams(vars, a); s.Task == nil {
+	addUpstreams(vars, a)
+	if s.Task == nil {
 		return vars
 	}
 	name := s.Task.Name
-	vars["NOMAD_TASK_NAME"], vars["NOMAD_TASK_DIR"], vars["NOMAD_SECRETS_DIR"] = name, s.Dir.Path(name, allocdir.Local), s.Dir.Path(name, allocdir.Secrets)
+	vars["NOMAD_TASK_NAME"] = name
+	vars["NOMAD_TASK_DIR"] = s.Dir.Path(name, allocdir.Local)
+	vars["NOMAD_SECRETS_DIR"] = s.Dir.Path(name, allocdir.Secrets)
 	if jobspec.Confined(s.Task.Driver) {
-		vars["NOMAD_ALLOC_DIR"], vars["NOMAD_TASK_DIR"], vars["NOMAD_SECRETS_DIR"] = "/"+allocdir.Shared, "/"+allocdir.Local, "/"+allocdir.Secrets
+		vars["NOMAD_ALLOC_DIR"] = "/" + allocdir.Shared
+		vars["NOMAD_TASK_DIR"] = "/" + allocdir.Local
+		vars["NOMAD_SECRETS_DIR"] = "/" + allocdir.Secrets
 	}
 	if given := a.AllocatedResources.Tasks[name]; given != nil {
-		vars["NOMAD_CPU_LIMIT"], vars["NOMAD_MEMORY_LIMIT"] = strconv.FormatInt(given.Cpu.CpuShares, 10), strconv.Itoa(*s.Task.Resources.MemoryMB)
+		vars["NOMAD_CPU_LIMIT"] = strconv.FormatInt(given.Cpu.CpuShares, 10)
+		vars["NOMAD_MEMORY_LIMIT"] = strconv.Itoa(*s.Task.Resources.MemoryMB)
 		if given.Memory.MemoryMaxMB > 0 {
 			vars["NOMAD_MEMORY_MAX_LIMIT"] = strconv.FormatInt(given.Memory.MemoryMaxMB, 10)
 		}
@@ -117,10 +125,10 @@ func facts(s Sources) map[string]string {
 	return vars
 }
 
-var unfit = regexp.MustCompile(`[^a-zA-Z0-9_.]`)
+var invalidInName = regexp.MustCompile(`[^a-zA-Z0-9_.]`)
 
-// clean makes a label fit for a variable's name.
-func clean(name string) string { return unfit.ReplaceAllString(name, "_") }
+// clean replaces the characters of a label that a variable's name cannot have.
+func clean(name string) string { return invalidInName.ReplaceAllString(name, "_") }
 
 // Lookup returns a variable, or a value of the node such as attr.kernel.name.
 func (e Env) Lookup(name string) (string, bool) {

@@ -15,8 +15,12 @@ func addUpstreams(vars map[string]string, a *nodeapi.Assignment) {
 		for _, u := range jobspec.Upstreams(s) {
 			for _, port := range a.AllocatedResources.Shared.Ports {
 				if port.Label == jobspec.UpstreamPort(u) {
-					name, ip, number := clean(u.DestinationName), cmp.Or(u.LocalBindAddress, "127.0.0.1"), strconv.Itoa(port.Value)
-					vars["NOMAD_UPSTREAM_IP_"+name], vars["NOMAD_UPSTREAM_PORT_"+name], vars["NOMAD_UPSTREAM_ADDR_"+name] = ip, number, net.JoinHostPort(ip, number)
+					name := clean(u.DestinationName)
+					ip := cmp.Or(u.LocalBindAddress, "127.0.0.1")
+					number := strconv.Itoa(port.Value)
+					vars["NOMAD_UPSTREAM_IP_"+name] = ip
+					vars["NOMAD_UPSTREAM_PORT_"+name] = number
+					vars["NOMAD_UPSTREAM_ADDR_"+name] = net.JoinHostPort(ip, number)
 				}
 			}
 		}

@@ -61,18 +61,20 @@ func (b *budget) exceed(limit error) error {
 }
 
 func (b *budget) pass(cost uint32) (string, error) {
-	const look = 64 // passes between looks at the stack, which take time
+	const stackCheckEvery = 64 // passes between checks of the stack's depth, which take time
 	b.passes++
-	if b.work += int(cost); b.work > maxWork {
+	b.work += int(cost)
+	if b.work > maxWork {
 		return "", b.exceed(errTooLong)
-	} else if b.passes%look == 0 && runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
+	} else if b.passes%stackCheckEvery == 0 && runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
 		return "", b.exceed(errTooDeep)
 	}
 	return "", b.ctx.Err()
 }
 
 func (b *budget) spend(bytes int) error {
-	if b.built += bytes; bytes > maxValue {
+	b.built += bytes
+	if bytes > maxValue {
 		return b.exceed(errTooLarge)
 	} else if b.built > maxBuilt {
 		return b.exceed(errTooMuch)
@@ -93,7 +95,8 @@ func (b *budget) taken(v reflect.Value) (reflect.Value, error) {
 
 // printed counts what an action is about to print, into the result or that of an executeTemplate.
 func (b *budget) printed(v reflect.Value) (reflect.Value, error) {
-	if b.output += size(v, 0, maxValue); b.output > maxValue {
+	b.output += size(v, 0, maxValue)
+	if b.output > maxValue {
 		return v, b.exceed(errOutput)
 	}
 	return v, nil
@@ -111,7 +114,8 @@ func (b *budget) ranged(v reflect.Value) (reflect.Value, error) {
 func (b *budget) call(function string, count int, piped bool, last reflect.Value) (reflect.Value, error) {
 	first := len(b.arguments) - (count - 1)
 	args := append(slices.Clone(b.arguments[first:]), last)
-	if b.arguments = b.arguments[:first]; piped {
+	b.arguments = b.arguments[:first]
+	if piped {
 		args = append(args[1:], args[0])
 	}
 	total := 0

@@ -96,7 +96,8 @@ func (x *execution) keys(function string, keep func(*dependency.KeyPair) bool) f
 		}
 		parameters.Set("recurse", "")
 		var found []api.KVPair
-		call, path := fmt.Sprintf("%s %q", function, prefix), strings.TrimLeft(parts["prefix"], "/")
+		call := fmt.Sprintf("%s %q", function, prefix)
+		path := strings.TrimLeft(parts["prefix"], "/")
 		q := query{call: call, consul: true}.at("/v1/kv/"+path, parameters)
 		err = x.decode(q, &found)
 		for _, p := range found {
@@ -105,7 +106,8 @@ func (x *execution) keys(function string, keep func(*dependency.KeyPair) bool) f
 				CreateIndex: p.CreateIndex, ModifyIndex: p.ModifyIndex, LockIndex: p.LockIndex, Flags: p.Flags, Session: p.Session,
 			}
 			if keep(pair) {
-				all, x.secrets = append(all, pair), append(x.secrets, pair.Value)
+				all = append(all, pair)
+				x.secrets = append(x.secrets, pair.Value)
 				x.sample(q, acl.KeyRead.On(p.Key))
 			}
 		}
@@ -143,7 +145,9 @@ func (x *execution) instances(route string) func(...string) ([]*dependency.Healt
 		q := query{call: fmt.Sprintf("%s %q", route, argument), consul: true}.at("/v1/health/"+route+"/"+parts["name"], parameters)
 		err = x.decode(q, &found)
 		for _, e := range found {
-			if n, s, status := e.Node, e.Service, e.Checks.AggregatedStatus(); slices.Contains(wanted, status) || slices.Contains(wanted, api.HealthAny) {
+			n, s := e.Node, e.Service
+			status := e.Checks.AggregatedStatus()
+			if slices.Contains(wanted, status) || slices.Contains(wanted, api.HealthAny) {
 				all = append(all, &dependency.HealthService{
 					Node: n.Node, NodeID: n.ID, NodeAddress: n.Address, NodeTaggedAddresses: n.TaggedAddresses, NodeMeta: n.Meta,
 					ID: s.ID, Name: s.Service, Address: cmp.Or(s.Address, n.Address), Port: s.Port, Tags: sorted(s.Tags), Weights: s.Weights,

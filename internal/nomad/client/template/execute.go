@@ -24,10 +24,10 @@ const (
 )
 
 var (
-	// barred are the library's functions that run programs, write files or print to the agent's log.
-	barred = []string{"plugin", "writeToFile", "spew_dump", "spew_printf"}
-	// lacking are those that read what Muster does not have.
-	lacking = map[string][]string{
+	// forbidden are the library's functions that run programs, write files or print to the agent's log.
+	forbidden = []string{"plugin", "writeToFile", "spew_dump", "spew_printf"}
+	// unsupported are those that read what Muster does not have.
+	unsupported = map[string][]string{
 		"Vault":                         {"secret", "secrets", "pkiCert"},
 		"Consul's partitions and peers": {"exportedServices", "importedServices", "partitions", "peerings"},
 	}
@@ -38,7 +38,7 @@ var (
 type execution struct {
 	set        *Set
 	known      map[query]*reply
-	seen       map[query]*reply // nil for what it asked and was not known
+	seen       map[query]*reply // what the template read; nil for a reply that is not known yet
 	incomplete bool
 	samples    Samples
 	empty      []emptyList
@@ -53,11 +53,12 @@ func (x *execution) run(ctx context.Context, f *file) ([]byte, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, maxDuration)
 	defer cancel()
-	functions, spending := x.functions(), &budget{ctx: ctx}
-	maps.Copy(functions, spending.functions())
+	functions := x.functions()
+	limits := &budget{ctx: ctx}
+	maps.Copy(functions, limits.functions())
 	t, err := library.NewTemplate(&library.NewTemplateInput{
 		Contents: metered(f.text, *f.LeftDelim, *f.RightDelim), LeftDelim: *f.LeftDelim, RightDelim: *f.RightDelim, ErrMissingKey: *f.ErrMissingKey,
-		ExtFuncMap: functions, FunctionDenylist: slices.Concat(barred, x.set.FunctionDenylist),
+		ExtFuncMap: functions, FunctionDenylist: slices.Concat(forbidden, x.set.FunctionDenylist),
 	})
 	if err != nil {
 		return nil, err
@@ -76,8 +77,8 @@ func (x *execution) run(ctx context.Context, f *file) ([]byte, error) {
 	switch {
 	case ctx.Err() != nil:
 		return nil, errUnfinished
-	case spending.exceeded != nil:
-		return nil, spending.exceeded
+	case limits.exceeded != nil:
+		return nil, limits.exceeded
 	case err != nil:
 		return nil, x.redact(errors.New(added.ReplaceAllString(err.Error(), "")))
 	case result.Used.Len() > 0: // a function that a newer library has added
@@ -133,7 +134,7 @@ func (x *execution) functions() text.FuncMap {
 		},
 	}
 	maps.Copy(all, x.consulFunctions())
-	for product, names := range lacking {
+	for product, names := range unsupported {
 		for _, name := range names {
 			all[name] = func(...any) (any, error) {
 				return nil, x.fail(fmt.Errorf("Muster's templates cannot read from %s; nomadVar, key and service work", product))
@@ -164,7 +165,8 @@ func (x *execution) ask(q query) ([]byte, error) {
 		return nil, x.fail(fmt.Errorf("a template may read at most %d things", maxInputs))
 	}
 	r := x.known[q]
-	if x.seen[q] = r; r == nil || r.absent && q.needed {
+	x.seen[q] = r
+	if r == nil || r.absent && q.needed {
 		x.incomplete = true
 		return nil, nil
 	} else if r.err != nil {

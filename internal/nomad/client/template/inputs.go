@@ -16,6 +16,7 @@ import (
 	"muster/internal/api/link"
 	"muster/internal/api/wire"
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/client/consul"
 )
 
@@ -23,7 +24,7 @@ const (
 	filePoll = 2 * time.Second
 	// minPoll spaces the queries for one input, however often it changes.
 	minPoll = 100 * time.Millisecond
-	// The pause after a failure doubles from the first to the last.
+	// These bound the pause after a failure, which doubles each time.
 	firstPause = 250 * time.Millisecond
 	lastPause  = 15 * time.Second
 )
@@ -32,10 +33,10 @@ const (
 type query struct {
 	call   string // as the template writes it, for messages
 	consul bool   // url is Consul's, and not the servers'
-	url    string // with a query string; or else
+	url    string // with a query string; empty if file is set
 	file   string
 	needed bool // the template waits while there is no such thing
-	// answering has the reply, a list of datacenters, cut down to those that answer.
+	// answering says that the reply, a list of datacenters, is to keep only those that answer.
 	answering bool
 }
 
@@ -137,48 +138,64 @@ func (in *inputs) publish(ctx context.Context, q query, r reply) {
 type outcome struct {
 	*reply        // nil if it must be tried again
 	index  uint64 // to wait for a change from
-	// The task's events get news once for each run of outcomes with the same trouble.
-	trouble, news string
+	// problem is the kind of problem, if any. The task gets message as an event once for each series of outcomes with the same problem.
+	problem, message string
 }
 
+// watch keeps the reply to q current until ctx ends.
 func (in *inputs) watch(ctx context.Context, q query) {
-	var last outcome
-	for pause := firstPause; ; {
-		next, wait := outcome{}, minPoll
-		if q.file != "" {
-			next, wait = in.readFile(q), filePoll
-		} else {
-			if next = in.fetch(ctx, q, last.index); next.index == 0 { // it cannot be waited on
-				wait = lastPause
-			}
-		}
-		if q.file == "" && next.reply != nil && in.set.Confirm != nil && in.differs(q, next.reply) {
-			if err := in.set.Confirm(ctx); err != nil {
-				next = outcome{trouble: "failed", news: fmt.Sprintf("Waiting: %s: %v", q.call, err)}
-			}
-		}
+	var lastProblem string
+	fetch := func(ctx context.Context, after uint64) (uint64, error) {
+		next := in.read(ctx, q, after)
 		if ctx.Err() != nil {
-			return
+			return 0, ctx.Err()
 		}
-		if next.reply == nil {
-			wait, pause = pause, min(2*pause, lastPause)
-		} else {
-			pause = firstPause
+		if next.reply != nil {
 			in.publish(ctx, q, *next.reply)
 			if next.absent && q.needed {
-				next.trouble, next.news = "absent", "Missing: "+q.call
+				next.problem = "absent"
+				next.message = "Missing: " + q.call
 			}
 		}
-		if next.trouble != last.trouble && next.news != "" {
-			in.set.Tell(next.news)
+		if next.problem != lastProblem && next.message != "" {
+			in.set.EmitEvent(next.message)
 		}
-		last = next
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-			return
+		lastProblem = next.problem
+		if next.reply == nil {
+			return 0, errNoReply
+		}
+		wait.Sleep(ctx, q.pauseAfter(next))
+		return next.index, nil
+	}
+	_ = link.Follow(ctx, link.Query[uint64]{Fetch: fetch, Retry: wait.NewBackoff(firstPause, lastPause)}) // it ends only with ctx
+}
+
+// errNoReply has a query tried again. The task's events have the cause.
+var errNoReply = errors.New("the query brought no reply")
+
+// pauseAfter returns the time between a reply and the next attempt.
+func (q query) pauseAfter(got outcome) time.Duration {
+	switch {
+	case q.file != "":
+		return filePoll
+	case got.index == 0: // a blocking query cannot wait for it
+		return lastPause
+	}
+	return minPoll
+}
+
+// read makes one attempt at q. A changed reply counts only if the Set confirms where it came from.
+func (in *inputs) read(ctx context.Context, q query, after uint64) outcome {
+	if q.file != "" {
+		return in.readFile(q)
+	}
+	got := in.fetch(ctx, q, after)
+	if got.reply != nil && in.set.Confirm != nil && in.differs(q, got.reply) {
+		if err := in.set.Confirm(ctx); err != nil {
+			return outcome{problem: "failed", message: fmt.Sprintf("Waiting: %s: %v", q.call, err)}
 		}
 	}
+	return got
 }
 
 func (in *inputs) readFile(q query) outcome {
@@ -206,26 +223,31 @@ func (s *Set) ask(ctx context.Context, q query, after uint64) (a answer) {
 		target += "&max_stale=" + s.MaxStale.String()
 	}
 	if q.consul {
-		if a.Reply, a.err = s.Consul(ctx, http.MethodGet, target, nil); a.err == nil {
+		a.Reply, a.err = s.Consul(ctx, http.MethodGet, target, nil)
+		if a.err == nil {
 			a.err = a.Err()
 		} else {
 			a.Status = http.StatusInternalServerError
 		}
-		a.index, a.filtered = a.Header.Get(wire.Consul.IndexHeader()), a.Header.Get(wire.FilteredHeader)
+		a.index = a.Header.Get(wire.Consul.IndexHeader())
+		a.filtered = a.Header.Get(wire.FilteredHeader)
 		return a
 	}
 	call := link.Call{Method: http.MethodGet, Path: target, Purpose: s.Purpose + ": " + q.call, Target: cluster.Target{Any: stale}}
 	var body json.RawMessage
-	if call.Token, a.err = s.Token(ctx); a.err == nil {
+	call.Token, a.err = s.Token(ctx)
+	if a.err == nil {
 		a.Header, a.err = s.Link.Call(ctx, call, &body)
 	}
-	a.Status, a.Body = http.StatusOK, body
+	a.Status = http.StatusOK
+	a.Body = body
 	if refused, ok := errors.AsType[*wire.Error](a.err); ok && a.Header != nil {
 		a.Status = refused.Status
 	} else if a.err != nil {
 		a.Status = http.StatusInternalServerError
 	}
-	a.index, a.filtered = a.Header.Get(wire.Nomad.IndexHeader()), a.Header.Get(wire.NomadFilteredHeader)
+	a.index = a.Header.Get(wire.Nomad.IndexHeader())
+	a.filtered = a.Header.Get(wire.NomadFilteredHeader)
 	return a
 }
 
@@ -239,20 +261,22 @@ func (in *inputs) fetch(ctx context.Context, q query, after uint64) outcome {
 		got.reply = &reply{body: a.Body}
 	}
 	index, noIndex := strconv.ParseUint(a.index, 10, 64)
-	switch got.index = max(index, 1); {
+	got.index = max(index, 1)
+	switch {
 	case a.Status == http.StatusForbidden || consul.Status(a.err) == http.StatusForbidden:
-		return outcome{trouble: "refused", news: fmt.Sprintf("Refused: %s: %v", q.call, a.err)}
+		return outcome{problem: "refused", message: fmt.Sprintf("Refused: %s: %v", q.call, a.err)}
 	case a.Status == http.StatusBadRequest || a.Status == http.StatusNotFound && noIndex != nil:
 		return outcome{reply: &reply{err: a.err}}
 	case a.Status != http.StatusOK && a.Status != http.StatusNotFound:
-		return outcome{trouble: "failed", news: fmt.Sprintf("Waiting: %s: %v", q.call, a.err)}
+		return outcome{problem: "failed", message: fmt.Sprintf("Waiting: %s: %v", q.call, a.err)}
 	case noIndex != nil:
 		got.index = 0
 	case got.index < after: // from a server that lags, or a restored one: the leader will say
 		return outcome{}
 	case a.filtered != "":
 		got.filtered = true
-		got.trouble, got.news = "filtered", fmt.Sprintf("Filtered: ACLs may have left entries out of %s\nlacks: %s\ndecision: %s",
+		got.problem = "filtered"
+		got.message = fmt.Sprintf("Filtered: ACLs may have left entries out of %s\nlacks: %s\ndecision: %s",
 			q.call, a.Header.Get(wire.MissingHeader), a.Header.Get(wire.DecisionHeader))
 	}
 	return got

@@ -35,12 +35,14 @@ var (
 // metered returns a template's text with those calls in it, on the same lines.
 // A text that does not parse is left for the library to report.
 func metered(text, left, right string) string {
-	top, trees := parse.New(""), map[string]*parse.Tree{}
+	top := parse.New("")
+	trees := map[string]*parse.Tree{}
 	top.Mode = parse.SkipFuncCheck
 	if _, err := top.Parse(text, left, right, trees); err != nil {
 		return text
 	}
-	left, right = cmp.Or(left, "{{"), cmp.Or(right, "}}")
+	left = cmp.Or(left, "{{")
+	right = cmp.Or(right, "}}")
 	// This matches the rest of an action, and captures what comes before its closing delimiter.
 	action := regexp.MustCompile(`(?s)^((?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\x60[^\x60]*\x60|[^"'\x60])*?)(?:\s-)?` + regexp.QuoteMeta(right))
 	var edits []edit
@@ -48,7 +50,8 @@ func metered(text, left, right string) string {
 		if pipe == nil {
 			return
 		}
-		from, with := int(pipe.Cmds[0].Pos), guarded(pipe)
+		from := int(pipe.Cmds[0].Pos)
+		with := guarded(pipe)
 		if last != "" {
 			with += " | " + last
 		}
@@ -143,7 +146,8 @@ func guardedCommand(args []parse.Node, piped bool) string {
 		return strings.Join(words, " ") + " | " + takenName
 	}
 	// A piped argument is evaluated first. The check of the call goes on the argument that is evaluated last.
-	count, first := len(measured), argumentName
+	count := len(measured)
+	first := argumentName
 	if piped {
 		count++
 	}

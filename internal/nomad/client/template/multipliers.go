@@ -127,10 +127,13 @@ func rewritten(pattern, source, replacement string) (total float64) {
 
 // formatted counts padding, which goes on every part of a value, and the arguments that an index repeats.
 func formatted(a arguments) (total float64) {
-	largest, parts, widest := 0.0, 1.0, 0.0
+	largest := 0.0
+	parts := 1.0
+	widest := 0.0
 	for i := 1; i < len(a); i++ {
 		bytes := float64(size(a[i], 0, maxValue))
-		largest, widest = max(largest, bytes), max(widest, min(math.Abs(a.number(i)), 1e6)) // fmt ignores a larger *
+		largest = max(largest, bytes)
+		widest = max(widest, min(math.Abs(a.number(i)), 1e6)) // fmt ignores a larger *
 		if a[i].Kind() != reflect.String {
 			parts = max(parts, bytes/wordSize, a.length(i))
 		}
@@ -140,7 +143,8 @@ func formatted(a arguments) (total float64) {
 			width, _ := strconv.ParseFloat(number, 64) // infinite if it is too long
 			total += width * parts
 		}
-		if total += float64(strings.Count(flags, "*")) * widest * parts; strings.Contains(flags, "[") {
+		total += float64(strings.Count(flags, "*")) * widest * parts
+		if strings.Contains(flags, "[") {
 			total += largest
 		}
 		return ""

@@ -56,7 +56,8 @@ func (x *execution) decode(q query, into any) error {
 }
 
 func (x *execution) readVariable(function, path string, needed bool) (found *api.Variable, err error) {
-	if path = strings.Trim(strings.TrimSpace(path), "/"); path == "" {
+	path = strings.Trim(strings.TrimSpace(path), "/")
+	if path == "" {
 		return nil, nil
 	}
 	parts, parameters, err := x.parse(dependency.NVGetQueryRe, path)
@@ -111,11 +112,11 @@ func (x *execution) someVariables(prefix ...string) ([]*dependency.NomadVarMeta,
 	return all, err
 }
 
-// miss keeps the file as it is, for want of what call was to bring.
+// miss keeps the file as it is, because call returned nothing.
 func (x *execution) miss(call string) {
 	if !x.incomplete {
 		x.incomplete = true
-		x.set.Tell("Missing: " + call)
+		x.set.EmitEvent("Missing: " + call)
 	}
 }
 

@@ -60,7 +60,7 @@ type Set struct {
 	Consul func(ctx context.Context, method, target string, body any) (consul.Reply, error)
 	// Confirm, if set, returns an error if what has just been read may be from servers that have lost their data.
 	Confirm func(context.Context) error
-	// Resumed says that an earlier agent has rendered them, so that the files in place count.
+	// Resumed says that the templates have been rendered before, so the files in place count as rendered.
 	Resumed bool
 	// Ran says that the task has run on the files in place.
 	Ran bool
@@ -73,11 +73,11 @@ type Set struct {
 	Changed func([]*api.Template)
 	// Sampled is given the Samples of a template, by its destination, when they change.
 	Sampled func(destination string, samples Samples)
-	// Tell is given what the job's owner should know, from any goroutine.
-	Tell func(message string)
+	// EmitEvent adds a message to the task's events. It may be called from any goroutine.
+	EmitEvent func(message string)
 }
 
-// A file is one template at work.
+// A file is one template, with the state of its rendering.
 type file struct {
 	*api.Template
 	text, destination string
@@ -86,7 +86,7 @@ type file struct {
 	rendered bool
 	seen     map[query]*reply // the inputs of its last execution; nil before the first
 	// Its inputs first differed from seen at staleSince, and last changed at touched.
-	staleSince, touched time.Time
+	staleSince, lastChange time.Time
 
 	samples Samples // of the file in place
 	hold    hold
@@ -119,13 +119,13 @@ func (s *Set) Run(ctx context.Context) error {
 			ready = true
 			s.Ready()
 		}
-		var alarm <-chan time.Time
+		var timer <-chan time.Time
 		if !due.IsZero() {
-			alarm = time.After(time.Until(due))
+			timer = time.After(time.Until(due))
 		}
 		select {
 		case <-in.changed:
-		case <-alarm:
+		case <-timer:
 		case <-ctx.Done():
 			return nil
 		}
@@ -178,7 +178,8 @@ func (s *Set) waitOf(t *api.Template) Wait {
 
 // pass renders the files that are due, and says when the next one will be.
 func (s *Set) pass(ctx context.Context, files []*file, in *inputs) (changed []*api.Template, next time.Time, err error) {
-	known, wanted := in.snapshot(), map[query]bool{}
+	known := in.snapshot()
+	wanted := map[query]bool{}
 	for _, f := range files {
 		if f.rendered && f.Once != nil && *f.Once {
 			continue
@@ -205,22 +206,24 @@ func (s *Set) pass(ctx context.Context, files []*file, in *inputs) (changed []*a
 
 // due reports whether the file's inputs have changed, and when it is then to be rendered.
 func (f *file) due(known map[query]*reply) (time.Time, bool) {
-	stale, hurry := false, !f.rendered
+	stale, urgent := false, !f.rendered
 	for q, seen := range f.seen {
 		if now := known[q]; now != nil && now != seen {
-			stale, hurry = true, hurry || seen == nil
-			if now.arrived.After(f.touched) {
-				f.touched = now.arrived
+			stale = true
+			urgent = urgent || seen == nil
+			if now.arrived.After(f.lastChange) {
+				f.lastChange = now.arrived
 			}
 		}
 	}
 	if !stale && !f.hold.until.IsZero() {
 		return f.hold.until, true
-	} else if !stale || hurry {
+	} else if !stale || urgent {
 		return time.Time{}, stale || f.seen == nil
 	}
-	f.staleSince = cmp.Or(f.staleSince, f.touched)
-	quiet, limit := f.touched.Add(f.wait.Min), f.staleSince.Add(f.wait.Max)
+	f.staleSince = cmp.Or(f.staleSince, f.lastChange)
+	quiet := f.lastChange.Add(f.wait.Min)
+	limit := f.staleSince.Add(f.wait.Max)
 	if limit.Before(quiet) {
 		return limit, true
 	}
@@ -234,11 +237,13 @@ func (s *Set) render(ctx context.Context, f *file, in *inputs, known map[query]*
 	if errors.Is(err, errUnfinished) || errors.Is(err, errLimit) {
 		return false, err
 	}
-	f.seen, f.staleSince = x.seen, time.Time{}
+	f.seen = x.seen
+	f.staleSince = time.Time{}
 	old, unreadable := s.Dir.Read(f.destination)
 	unchanged := err == nil && unreadable == nil && bytes.Equal(old, output)
 	inUse := unreadable == nil && (f.rendered || s.Ran)
-	if s.holds(ctx, f, in, x.empty, inUse && !unchanged && !x.incomplete) {
+	kept := s.mustKeep(ctx, f, in, x.empty, inUse && !unchanged && !x.incomplete)
+	if kept {
 		return false, nil
 	} else if x.incomplete { // an error too may come of an input that is not there yet
 		return false, nil
@@ -270,5 +275,5 @@ func (s *Set) render(ctx context.Context, f *file, in *inputs, known map[query]*
 	if first {
 		return true, dir.Write(f.destination, output, fs.FileMode(mode))
 	}
-	return true, dir.Rewrite(ctx, f.destination, output, fs.FileMode(mode), func(err error) { s.Tell("Waiting: " + err.Error()) })
+	return true, dir.Rewrite(ctx, f.destination, output, fs.FileMode(mode), func(err error) { s.EmitEvent("Waiting: " + err.Error()) })
 }

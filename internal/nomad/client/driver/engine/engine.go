@@ -1,4 +1,4 @@
-// Package engine reaches a Docker engine, and sees one container through its run.
+// Package engine reaches a Docker engine, and follows one container from its start to its removal.
 package engine
 
 import (
@@ -33,7 +33,7 @@ func (e Endpoint) Client() (*client.Client, error) {
 	return client.New(options...)
 }
 
-// A Container is one that has been created.
+// A Container identifies a container that has been created.
 type Container struct {
 	Endpoint Endpoint
 	ID       string
@@ -47,7 +47,7 @@ type Outcome struct {
 	Lost        bool // it was removed or never started, so Code means nothing
 }
 
-// A Watch holds a container's output.
+// A Watch starts a container, copies its output and waits for its end.
 type Watch struct {
 	Container
 	engine         *client.Client
@@ -57,7 +57,7 @@ type Watch struct {
 	copied chan struct{}
 }
 
-// Watch returns the watch of c, whose last method to be called is Close.
+// Watch returns a Watch for c. Close it.
 func (c Container) Watch(stdout, stderr io.Writer) (*Watch, error) {
 	engine, err := c.Endpoint.Client()
 	return &Watch{Container: c, engine: engine, stdout: stdout, stderr: stderr}, err
@@ -82,7 +82,8 @@ func (w *Watch) attach() error {
 	if err != nil {
 		return err
 	}
-	w.stream, w.copied = &stream, make(chan struct{})
+	w.stream = &stream
+	w.copied = make(chan struct{})
 	go func(copied chan struct{}) {
 		defer close(copied)
 		Copy(w.stdout, w.stderr, stream.Reader, w.Terminal)
@@ -99,9 +100,9 @@ func Copy(stdout, stderr io.Writer, stream io.Reader, terminal bool) {
 	}
 }
 
-func (w *Watch) detach(patience time.Duration) {
+func (w *Watch) detach(drainFor time.Duration) {
 	if w.stream != nil {
-		_ = w.stream.Conn.SetReadDeadline(time.Now().Add(patience))
+		_ = w.stream.Conn.SetReadDeadline(time.Now().Add(drainFor))
 		<-w.copied
 		w.stream.Close()
 		w.stream = nil
@@ -109,7 +110,7 @@ func (w *Watch) detach(patience time.Duration) {
 }
 
 // Wait returns once the engine says that the container has ended. An engine that
-// is away may have left it running, so Wait outlasts that.
+// is away may have left it running, so Wait keeps asking until the engine is back.
 func (w *Watch) Wait() Outcome {
 	for ; ; time.Sleep(retryEvery) {
 		outcome, err := w.outcome()
@@ -121,7 +122,8 @@ func (w *Watch) Wait() Outcome {
 			}
 			outcome, err = w.outcome()
 		}
-		if w.detach(drainTime); err == nil {
+		w.detach(drainTime)
+		if err == nil {
 			return outcome
 		}
 	}
@@ -145,7 +147,7 @@ func (w *Watch) outcome() (Outcome, error) {
 	}
 }
 
-// Close removes the container. If that fails, it is left for the agent's next sweep.
+// Close removes the container. If that fails, it is left for the agent's next removal of stray containers.
 func (w *Watch) Close() {
 	w.detach(0)
 	_ = Remove(context.Background(), w.engine, w.ID)

@@ -15,13 +15,13 @@ import (
 	"github.com/opencontainers/cgroups/fs2"
 )
 
-// A Cgroup is the directories of one, by controller. Under cgroups v2 it has one, for "".
+// A Cgroup holds the directories of a cgroup, by controller. Under cgroups v2 there is one, under the key "".
 type Cgroup map[string]string
 
 // Limits are what a cgroup may use.
 type Limits struct {
 	Shares          int64 // of the CPU, when it is short
-	Memory, Ceiling int64 // bytes; it may pass Memory while the node has some to spare. A Ceiling of 0 is none.
+	Memory, Ceiling int64 // bytes; the cgroup may exceed Memory while the node has some to spare. Ceiling is the hard limit, or 0 for none.
 }
 
 // defaultSlice is the parent under cgroups v2, where a cgroup that holds the agent can hold no other.
@@ -104,7 +104,7 @@ func setIfThere(dir, file string, limit int) error {
 	return nil
 }
 
-// Stats measures its use of memory and CPU.
+// Stats measures the cgroup's use of memory and CPU.
 func (c Cgroup) Stats() (*cgroups.Stats, error) {
 	m, err := c.manager(new(cgroups.Resources))
 	if err != nil {
@@ -123,7 +123,7 @@ func (c Cgroup) OutOfMemory() bool {
 	return kills > 0
 }
 
-// Remove removes it, if it is there and has no process.
+// Remove removes the cgroup, if it exists and has no process.
 func (c Cgroup) Remove() error { return cgroups.RemovePaths(maps.Clone(c)) }
 
 func tryCgroup(parent string) error {

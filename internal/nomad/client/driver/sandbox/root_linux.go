@@ -19,17 +19,17 @@ type Root struct {
 	Mounts []Mount           // in order
 }
 
-// A Mount shows a directory or file of the host.
+// A Mount makes a directory or file of the host visible in the sandbox.
 type Mount struct {
 	Source, Target    string
-	ReadOnly, Follows bool     // Follows shows what the host mounts under Source later
-	Hidden            []string // paths under Source, from there, that seem empty
+	ReadOnly, Follows bool     // with Follows, the sandbox sees what the host mounts under Source later
+	Hidden            []string // paths, relative to Source, that appear empty
 }
 
 const (
-	tame   = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
-	inert  = tame | unix.MOUNT_ATTR_NOEXEC
-	sealed = inert | unix.MOUNT_ATTR_RDONLY
+	noSetuidOrDevices = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	noExec            = noSetuidOrDevices | unix.MOUNT_ATTR_NOEXEC
+	readOnlyNoExec    = noExec | unix.MOUNT_ATTR_RDONLY
 )
 
 // A builder makes mounts under a root. It does nothing once it has failed.
@@ -44,7 +44,7 @@ func (r Root) build() error {
 	if err := unix.Mount("", "/", "", unix.MS_SLAVE|unix.MS_REC, ""); err != nil {
 		return fmt.Errorf("keep the task's mounts from the host: %w", err)
 	}
-	root, err := clone(unix.AT_FDCWD, r.Dir, unix.MountAttr{Attr_set: tame, Propagation: unix.MS_PRIVATE})
+	root, err := clone(unix.AT_FDCWD, r.Dir, unix.MountAttr{Attr_set: noSetuidOrDevices, Propagation: unix.MS_PRIVATE})
 	if err == nil {
 		err = unix.MoveMount(root, "", unix.AT_FDCWD, r.Dir, unix.MOVE_MOUNT_F_EMPTY_PATH)
 	}
@@ -58,7 +58,7 @@ func (r Root) build() error {
 		b.link(name, to)
 	}
 	for _, m := range r.Mounts {
-		b.show(m)
+		b.bind(m)
 	}
 	if b.err != nil {
 		return b.err
@@ -77,26 +77,27 @@ func (r Root) build() error {
 }
 
 func (b *builder) kernel() {
-	b.fresh("/proc", "proc", inert)
+	b.mountNew("/proc", "proc", noExec)
 	for _, name := range []string{"bus", "fs", "irq", "sys", "sysrq-trigger"} {
-		if name = "proc/" + name; b.has(name) {
-			b.attach(name, func() (int, error) { return clone(b.root, name, unix.MountAttr{Attr_set: sealed}) })
+		name = "proc/" + name
+		if b.has(name) {
+			b.attach(name, func() (int, error) { return clone(b.root, name, unix.MountAttr{Attr_set: readOnlyNoExec}) })
 		}
 	}
 	for _, name := range []string{"acpi", "kcore", "keys", "scsi", "timer_list"} {
 		b.hide("/proc/" + name)
 	}
-	b.fresh("/sys", "sysfs", sealed)
+	b.mountNew("/sys", "sysfs", readOnlyNoExec)
 	b.hide("/sys/firmware")
 }
 
 func (b *builder) devices() {
-	b.fresh("/dev", "tmpfs", inert, "mode=755", "size=64k")
+	b.mountNew("/dev", "tmpfs", noExec, "mode=755", "size=64k")
 	for _, name := range []string{"full", "null", "random", "tty", "urandom", "zero"} {
 		b.attach("/dev/"+name, func() (int, error) { return device("/dev/" + name) })
 	}
-	b.fresh("/dev/pts", "devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode=0666", "mode=0620", "max=256")
-	b.fresh("/dev/shm", "tmpfs", tame, "mode=1777") // what it holds counts as the task's memory
+	b.mountNew("/dev/pts", "devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode=0666", "mode=0620", "max=256")
+	b.mountNew("/dev/shm", "tmpfs", noSetuidOrDevices, "mode=1777") // what it holds counts as the task's memory
 	for name, to := range map[string]string{
 		"ptmx": "pts/ptmx", "fd": "/proc/self/fd", "stdin": "/proc/self/fd/0", "stdout": "/proc/self/fd/1", "stderr": "/proc/self/fd/2",
 	} {
@@ -106,11 +107,11 @@ func (b *builder) devices() {
 
 // device is read-only so that the host's node keeps its owner and mode. The device can still be written.
 func device(name string) (int, error) {
-	return clone(unix.AT_FDCWD, name, unix.MountAttr{Attr_set: sealed &^ unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE})
+	return clone(unix.AT_FDCWD, name, unix.MountAttr{Attr_set: readOnlyNoExec &^ unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE})
 }
 
-func (b *builder) show(m Mount) {
-	attr := unix.MountAttr{Attr_set: tame, Propagation: unix.MS_PRIVATE}
+func (b *builder) bind(m Mount) {
+	attr := unix.MountAttr{Attr_set: noSetuidOrDevices, Propagation: unix.MS_PRIVATE}
 	if m.ReadOnly {
 		attr.Attr_set |= unix.MOUNT_ATTR_RDONLY
 	}
@@ -130,12 +131,12 @@ func (b *builder) hide(target string) {
 	case err == nil && !isDir(at):
 		b.attach(target, func() (int, error) { return device("/dev/null") })
 	default:
-		b.fresh(target, "tmpfs", sealed, "mode=555")
+		b.mountNew(target, "tmpfs", readOnlyNoExec, "mode=555")
 	}
 }
 
-// fresh mounts a new file system of some kind.
-func (b *builder) fresh(target, kind string, attr int, options ...string) {
+// mountNew mounts a new file system of some kind.
+func (b *builder) mountNew(target, kind string, attr int, options ...string) {
 	b.attach(target, func() (int, error) {
 		fs, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
 		if err != nil {

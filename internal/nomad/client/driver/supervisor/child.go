@@ -23,20 +23,20 @@ import (
 // A child is a run, as the supervisor holds it.
 type child struct {
 	Run
-	farewell syscall.Signal
-	output   *output // nil if it is discarded
-	keeper   *sandbox.Keeper
-	launch   sync.WaitGroup // of its sandbox
+	tiedSignal syscall.Signal
+	output     *output // nil if it is discarded
+	init       *sandbox.Init
+	launch     sync.WaitGroup // of its sandbox
 
-	relayed bool             // it is not over, and is or may be a retired supervisor's
-	signals []syscall.Signal // that wait for that supervisor's greeting, each once
+	relayed bool             // the run is not over, and belongs or may belong to a retired supervisor
+	signals []syscall.Signal // to be sent once that supervisor has greeted, without duplicates
 }
 
 func (c *child) file() string {
 	return filepath.Join(runsDir, fmt.Sprintf("%.16x", sha256.Sum256([]byte(c.ID))))
 }
 
-// save adds the run to its file, whose last whole entry counts. Only durable survives a power cut.
+// save adds the run to its file, whose last whole entry counts. Only a durable entry survives a power cut.
 func (c *child) save(durable bool) error {
 	f, err := os.OpenFile(c.file(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
@@ -63,15 +63,15 @@ func load(path string) (run Run) {
 	}
 }
 
-// start is idempotent, for an agent that never heard the answer.
+// start is idempotent, for an agent that never got the answer.
 func (s *server) start(spec *Spec) (*Run, error) {
 	if c := s.runs[spec.ID]; c != nil {
 		return &c.Run, nil
 	}
-	c := &child{Run: Run{ID: spec.ID, Boot: s.boot, Started: time.Now()}, farewell: spec.Farewell}
+	c := &child{Run: Run{ID: spec.ID, Boot: s.boot, Started: time.Now()}, tiedSignal: spec.Farewell}
 	launch := s.startProcess
 	if spec.Container != nil {
-		launch = s.startContained
+		launch = s.startContainer
 	}
 	if err := launch(c, spec); err != nil {
 		return nil, err
@@ -88,20 +88,21 @@ func (s *server) startProcess(c *child, spec *Spec) (err error) {
 			return fmt.Errorf("open the task's logs: %w", err)
 		}
 		defer c.output.release()
-		files[1], files[2] = uintptr(c.output.inlets[0]), uintptr(c.output.inlets[1])
+		files[1] = uintptr(c.output.writeEnds[0])
+		files[2] = uintptr(c.output.writeEnds[1])
 	}
 	if spec.Sandbox != nil {
 		return s.startSandboxed(c, spec.Sandbox, files)
 	}
 	c.PID, err = syscall.ForkExec(spec.Path, spec.Args, &syscall.ProcAttr{
-		Dir: spec.Dir, Env: append(spec.Env, marker+"="+spec.ID), Files: files,
+		Dir: spec.Dir, Env: append(spec.Env, runIDVariable+"="+spec.ID), Files: files,
 		Sys: &syscall.SysProcAttr{Setsid: true, Credential: spec.User, Pdeathsig: syscall.SIGKILL},
 	})
 	if err != nil {
 		return fmt.Errorf("run %s in %s: %w", spec.Path, spec.Dir, err)
 	}
-	c.Birth = describe(c.PID).birth
-	if err := c.save(false); err != nil { // a run that left no trace could be doubled
+	c.Birth = readProcess(c.PID).startTime
+	if err := c.save(false); err != nil { // a run that has no record could be started twice
 		_ = unix.Kill(-c.PID, unix.SIGKILL)
 		return fmt.Errorf("record the task: %w", err)
 	}
@@ -113,8 +114,8 @@ func (s *server) startProcess(c *child, spec *Spec) (err error) {
 func (s *server) signal(c *child, signal syscall.Signal) error {
 	if c.relayed {
 		return s.forward(c, signal)
-	} else if what := c.Container; what != nil && !c.over() {
-		go func() { _ = what.Kill(strconv.Itoa(int(signal))) }()
+	} else if container := c.Container; container != nil && !c.over() {
+		go func() { _ = container.Kill(strconv.Itoa(int(signal))) }()
 	} else if s.leaders[c.PID] == c {
 		return unix.Kill(c.PID, signal)
 	}
@@ -134,36 +135,38 @@ func (s *server) reap() {
 		}
 		if c := s.leaders[pid]; c != nil {
 			delete(s.leaders, pid)
-			if c.Code = status.ExitStatus(); status.Signaled() {
-				c.Signal, c.Code = int(status.Signal()), 128+int(status.Signal())
+			c.Code = status.ExitStatus()
+			if status.Signaled() {
+				c.Signal = int(status.Signal())
+				c.Code = 128 + int(status.Signal())
 			}
-			if c.keeper == nil {
+			if c.init == nil {
 				ended = append(ended, c)
 			} else {
 				_ = unix.Kill(c.Keeper, unix.SIGKILL)
 			}
-		} else if c := s.keepers[pid]; c != nil {
-			delete(s.keepers, pid)
-			s.vacate(c)
+		} else if c := s.inits[pid]; c != nil {
+			delete(s.inits, pid)
+			s.cleanUpSandbox(c)
 		}
 	}
 	if len(ended) == 0 {
 		return
 	}
-	exterminate(func(all table) []Member {
+	killAll(func(all processTable) []Member {
 		return all.trees(func(m Member) bool { return s.abandoned(m, ended) })
 	})
 	for _, c := range ended {
 		go func() {
 			c.output.drain()
-			s.news <- func() { s.finish(c) }
+			s.events <- func() { s.finish(c) }
 		}()
 	}
 }
 
 // abandoned reports whether m is an orphan, adopted by the supervisor, whose task has ended.
 func (s *server) abandoned(m Member, ended []*child) bool {
-	if m.parent != os.Getpid() || s.leaders[m.PID] != nil || s.leaders[m.session] != nil || s.keepers[m.PID] != nil {
+	if m.parent != os.Getpid() || s.leaders[m.PID] != nil || s.leaders[m.session] != nil || s.inits[m.PID] != nil {
 		return false
 	}
 	if slices.ContainsFunc(ended, func(c *child) bool { return c.PID == m.session }) {
@@ -172,9 +175,9 @@ func (s *server) abandoned(m Member, ended []*child) bool {
 	if owner := s.runs[m.runID()]; owner != nil {
 		return s.leaders[owner.PID] != owner
 	}
-	// It has shed every sign of its task, and could belong to any that is older than itself.
+	// Nothing says which task it belongs to, so it could belong to any task that is older than itself.
 	for _, c := range s.leaders {
-		if c.keeper == nil && c.Birth <= m.birth {
+		if c.init == nil && c.Birth <= m.startTime {
 			return false
 		}
 	}
@@ -186,9 +189,11 @@ func (s *server) finish(c *child) {
 	if !c.over() {
 		c.Ended = time.Now()
 	}
-	c.Launching, c.relayed, c.output = false, false, nil
+	c.Launching = false
+	c.relayed = false
+	c.output = nil
 	// An agent makes the outcome durable itself, in batches. If this fails the outcome is still in memory.
 	// A lost run has no outcome to keep.
 	_ = c.save(s.requests == nil && !c.Lost)
-	s.tell(notice{Run: &c.Run})
+	s.send(response{Run: &c.Run})
 }

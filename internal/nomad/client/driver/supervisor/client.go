@@ -17,7 +17,8 @@ import (
 // ErrUnreachable wraps a failure to talk to the supervisor, after which a request may or may not have had its effect.
 var ErrUnreachable = errors.New("the task supervisor did not answer")
 
-// A Client is the agent's side. It starts a supervisor when one is needed, and another if that dies or is of another build.
+// A Client is the agent's connection to the supervisor. It starts a supervisor when one is needed,
+// and a new one if the supervisor dies or is of another build.
 type Client struct {
 	dir     string
 	logger  hclog.Logger
@@ -30,15 +31,15 @@ type Client struct {
 	mu        sync.Mutex
 	conn      *connection
 	serial    uint64
-	waiting   map[uint64]chan notice
+	waiting   map[uint64]chan response
 	processes map[string]*Process
-	table     table
+	table     processTable
 	scanned   time.Time
 }
 
-// Open returns the client of the supervisor whose directory is dir, knowing all that it has run.
+// Open returns the client of the supervisor whose directory is dir. The client knows the runs of earlier agents.
 func Open(dir string, logger hclog.Logger) (*Client, error) {
-	c := &Client{dir: dir, logger: logger, ended: make(chan struct{}), waiting: map[uint64]chan notice{}, processes: map[string]*Process{}}
+	c := &Client{dir: dir, logger: logger, ended: make(chan struct{}), waiting: map[uint64]chan response{}, processes: map[string]*Process{}}
 	if runs, _ := os.ReadDir(filepath.Join(dir, runsDir)); len(runs) == 0 {
 		return c, nil
 	}
@@ -76,7 +77,7 @@ func (c *Client) connectToOwnBuild() (*connection, error) {
 	return conn, nil
 }
 
-// connect needs c.sending.
+// connect returns the connection, and makes one if there is none. It needs c.sending.
 func (c *Client) connect() (*connection, error) {
 	c.mu.Lock()
 	conn := c.conn
@@ -89,7 +90,7 @@ func (c *Client) connect() (*connection, error) {
 	if conn != nil {
 		return conn, nil
 	}
-	conn, err := reach(c.dir)
+	conn, err := dialOrSpawn(c.dir)
 	if err != nil {
 		return nil, err
 	}
@@ -98,27 +99,29 @@ func (c *Client) connect() (*connection, error) {
 	known := map[string]bool{}
 	for _, run := range conn.Runs {
 		known[run.ID] = true
-		c.note(run)
+		c.record(run)
 	}
 	for id := range c.processes {
 		if !known[id] { // somebody removed its file
-			c.note(Run{ID: id, Ended: time.Now(), Lost: true})
+			c.record(Run{ID: id, Ended: time.Now(), Lost: true})
 		}
 	}
-	c.conn, conn.Runs = conn, nil
+	c.conn = conn
+	conn.Runs = nil
 	c.work.Go(func() { c.listen(conn) })
 	return conn, nil
 }
 
-// note needs c.mu.
-func (c *Client) note(run Run) {
+// record records the latest state of a run. It needs c.mu.
+func (c *Client) record(run Run) {
 	p := c.processes[run.ID]
 	if p == nil {
 		p = &Process{client: c, ID: run.ID, PID: run.PID, Started: run.Started, Run: run, launched: make(chan struct{}), done: make(chan struct{})}
 		c.processes[run.ID] = p
 	}
-	if !run.Launching && !p.told {
-		p.told, p.fault = true, run.Fault
+	if !run.Launching && !p.launchReported {
+		p.launchReported = true
+		p.fault = run.Fault
 		close(p.launched)
 	}
 	if run.over() && !p.outcome.over() {
@@ -129,13 +132,13 @@ func (c *Client) note(run Run) {
 
 func (c *Client) listen(conn *connection) {
 	for {
-		var n notice
+		var n response
 		if conn.in.Decode(&n) != nil {
 			break
 		}
 		c.mu.Lock()
 		if n.Run != nil {
-			c.note(*n.Run)
+			c.record(*n.Run)
 		}
 		if reply := c.waiting[n.Serial]; reply != nil {
 			reply <- n
@@ -169,10 +172,11 @@ func (c *Client) listen(conn *connection) {
 }
 
 func (c *Client) call(r request) error {
-	reply := make(chan notice, 1)
+	reply := make(chan response, 1)
 	c.mu.Lock()
 	c.serial++
-	r.Serial, c.waiting[c.serial] = c.serial, reply
+	r.Serial = c.serial
+	c.waiting[c.serial] = reply
 	c.mu.Unlock()
 	defer func() {
 		c.mu.Lock()
@@ -196,7 +200,7 @@ func (c *Client) call(r request) error {
 	select {
 	case n := <-reply:
 		if n.Error != "" {
-			return &refusal{n.Error, n.Errno}
+			return &remoteError{n.Error, n.Errno}
 		}
 		return nil
 	case <-conn.closed:
@@ -204,14 +208,14 @@ func (c *Client) call(r request) error {
 	}
 }
 
-// A refusal is an error from the other process.
-type refusal struct {
+// A remoteError is an error from the other process.
+type remoteError struct {
 	text  string
 	errno syscall.Errno
 }
 
-func (r *refusal) Error() string { return r.text }
-func (r *refusal) Unwrap() error { return r.errno }
+func (r *remoteError) Error() string { return r.text }
+func (r *remoteError) Unwrap() error { return r.errno }
 
 // Start runs a task, or returns the run that has spec's ID already.
 func (c *Client) Start(spec Spec) (*Process, error) {
@@ -238,10 +242,10 @@ func (c *Client) All() (all []*Process) {
 	return all
 }
 
-// Close leaves the supervisor to itself. It returns once the tasks that are tied to this agent have ended.
-func (c *Client) Close() { c.closing.Do(c.leave) }
+// Close disconnects from the supervisor, which keeps running. It returns once the tasks that are tied to this agent have ended.
+func (c *Client) Close() { c.closing.Do(c.disconnect) }
 
-func (c *Client) leave() {
+func (c *Client) disconnect() {
 	close(c.ended)
 	c.sending.Lock()
 	c.mu.Lock()

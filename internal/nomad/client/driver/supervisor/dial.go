@@ -15,9 +15,11 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"muster/internal/lib/wait"
 )
 
-// dialTime is how long a supervisor may take to start, or to part with its last agent.
+// dialTime is how long a supervisor may take to start, or to finish with its previous agent.
 const dialTime = 10 * time.Second
 
 // A connection is the agent's end of the socket.
@@ -32,31 +34,32 @@ type connection struct {
 	replaced atomic.Bool // the agent hung up for a new supervisor
 }
 
-// hangUp tells the supervisor that the agent leaves. It closes its own end once the tasks that are tied to the agent have ended.
+// hangUp tells the supervisor that the agent leaves. The supervisor closes its own end once the tasks that are tied to the agent have ended.
 func (c *connection) hangUp() {
 	_ = c.CloseWrite()
-	_ = c.SetDeadline(time.Now().Add(farewellTime + drainTime + time.Second))
+	_ = c.SetDeadline(time.Now().Add(tiedKillTimeout + drainTime + time.Second))
 }
 
-// reach connects to the supervisor in dir, and starts one if none listens.
-func reach(dir string) (conn *connection, err error) {
-	if !hooked {
-		return nil, errors.New("bug: this program does not call supervisor.Hook")
+// dialOrSpawn connects to the supervisor in dir, and starts one if none listens.
+func dialOrSpawn(dir string) (conn *connection, err error) {
+	if !canRunSupervisor {
+		return nil, errors.New("bug: this program does not call supervisor.RunIfInvoked")
 	}
-	program, err := identify(self)
+	program, err := fileIDOf(self)
 	if err != nil {
 		return nil, err
 	}
 	deadline := time.Now().Add(dialTime)
-	for pause := 5 * time.Millisecond; time.Now().Before(deadline); pause *= 2 {
+	retry := wait.NewBackoff(5*time.Millisecond, dialTime)
+	for time.Now().Before(deadline) {
 		conn, err = dial(dir, socketFile, deadline)
 		if nobodyListens(err) {
 			if err = spawn(dir); err == nil {
 				conn, err = dial(dir, socketFile, deadline)
 			}
 		}
-		if err != nil { // the last one may be on its way out
-			time.Sleep(pause)
+		if err != nil { // the previous supervisor may be exiting
+			time.Sleep(retry.Next())
 			continue
 		}
 		if conn.Protocol != protocol {
@@ -108,17 +111,17 @@ func spawn(dir string, env ...string) error {
 		Path: self, Args: []string{"muster", command}, Dir: dir, Stdin: null, Stdout: null,
 		Env: append(env, "GOMAXPROCS=2"), SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
-	complaints, err := cmd.StderrPipe()
+	stderr, err := cmd.StderrPipe()
 	if err != nil {
 		return err
 	}
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	complaint, _ := io.ReadAll(io.LimitReader(complaints, 4096))
+	message, _ := io.ReadAll(io.LimitReader(stderr, 4096))
 	go func() { _ = cmd.Wait() }() // it may outlive this process, so nobody waits for this
-	if len(complaint) > 0 {
-		return errors.New(strings.TrimSpace(string(complaint)))
+	if len(message) > 0 {
+		return errors.New(strings.TrimSpace(string(message)))
 	}
 	return nil
 }

@@ -42,12 +42,12 @@ func (s *server) endOrphans() {
 	var lost []*child
 	var orphaned []Run
 	for _, c := range s.runs {
-		if !c.relayed || s.holder(c) != nil {
+		if !c.relayed || s.ownerOf(c) != nil {
 			continue
 		}
 		c.relayed = false
 		switch last := load(c.file()); {
-		case last.over(): // its supervisor saw it end, and exited without a word to this one
+		case last.over(): // its supervisor saw it end, and exited without reporting that
 			c.Run = last
 			s.finish(c)
 		case c.Container != nil:
@@ -60,7 +60,7 @@ func (s *server) endOrphans() {
 		}
 	}
 	if len(orphaned) > 0 {
-		exterminate(func(all table) []Member { return all.remains(orphaned) })
+		killAll(func(all processTable) []Member { return all.leftovers(orphaned) })
 	}
 	for _, run := range orphaned {
 		_ = run.Cgroup.Remove()
@@ -72,8 +72,8 @@ func (s *server) endOrphans() {
 }
 
 func (s *server) takeOver(c *child) {
-	c.farewell = c.Container.Farewell
-	go s.attend(c, *c.Container, false)
+	c.tiedSignal = c.Container.Farewell
+	go s.watchContainer(c, *c.Container, false)
 	for _, signal := range c.signals {
 		_ = s.signal(c, signal) // the agent has had its answer
 	}

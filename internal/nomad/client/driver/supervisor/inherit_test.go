@@ -33,7 +33,7 @@ func TestANewSupervisorKillsOnlyWhatItCanProveWasATask(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer func() { _, _ = sleeper.Process.Kill(), sleeper.Wait() }()
-			run := Run{ID: t.Name(), PID: sleeper.Process.Pid, Boot: string(boot), Birth: describe(sleeper.Process.Pid).birth}
+			run := Run{ID: t.Name(), PID: sleeper.Process.Pid, Boot: string(boot), Birth: readProcess(sleeper.Process.Pid).startTime}
 			c.edit(&run)
 			record, _ := json.Marshal(run)
 			dir := t.TempDir()
@@ -47,7 +47,7 @@ func TestANewSupervisorKillsOnlyWhatItCanProveWasATask(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer client.Close()
-			if lost, killed := client.Find(run.ID).Outcome().Lost, describe(run.PID).dead; !lost || killed != c.killed {
+			if lost, killed := client.Find(run.ID).Outcome().Lost, readProcess(run.PID).dead; !lost || killed != c.killed {
 				t.Errorf("lost = %v and killed = %v, want true and %v", lost, killed, c.killed)
 			}
 		})

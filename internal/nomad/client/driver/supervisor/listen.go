@@ -16,9 +16,9 @@ import (
 // A listener holds the lock and the socket that make a supervisor the current one, which agents reach.
 // It closes neither, and leaves their names behind, since those may be a later supervisor's by then.
 type listener struct {
-	lock    *os.File
-	socket  os.FileInfo
-	callers chan net.Conn
+	lock     *os.File
+	socket   os.FileInfo
+	accepted chan net.Conn
 }
 
 // listen makes this process the current supervisor. With replace, another is running and becomes retired.
@@ -32,7 +32,7 @@ func listen(replace bool) (*listener, error) {
 	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX); err != nil {
 		return nil, fmt.Errorf("lock the supervisor's directory: %w", err)
 	}
-	l := &listener{callers: make(chan net.Conn)}
+	l := &listener{accepted: make(chan net.Conn)}
 	if replace {
 		return l, l.replace()
 	}
@@ -40,7 +40,7 @@ func listen(replace bool) (*listener, error) {
 }
 
 // replace takes both names from the running supervisor. At every step the socket leads to a supervisor
-// that knows every run, and all that needs space on the disk comes before the first name changes hands.
+// that knows every run, and all that needs space on the disk comes before the first rename.
 func (l *listener) replace() error {
 	const nextLock, nextSocket = lockFile + ".next", socketFile + ".next"
 	defer os.Remove(nextLock)
@@ -48,7 +48,7 @@ func (l *listener) replace() error {
 	if err := l.open(nextLock, nextSocket); err != nil {
 		return err
 	}
-	old, err := identify(socketFile)
+	old, err := fileIDOf(socketFile)
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func (l *listener) bind(name string) error {
 	go func() {
 		for {
 			if conn, err := socket.Accept(); err == nil {
-				l.callers <- conn
+				l.accepted <- conn
 			} else {
 				time.Sleep(100 * time.Millisecond) // out of descriptors
 			}
@@ -117,7 +117,7 @@ func leadsTo(name string, file os.FileInfo) bool {
 	return err == nil && os.SameFile(found, file)
 }
 
-func identify(path string) (fileID, error) {
+func fileIDOf(path string) (fileID, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return fileID{}, err

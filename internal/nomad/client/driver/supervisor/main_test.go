@@ -11,7 +11,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	Hook()
+	RunIfInvoked()
 	if name := os.Getenv(asAgent); name != "" {
 		if err := startAndLeave(os.Args[1], name); err != nil {
 			log.Fatal(err)

@@ -12,14 +12,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// drainTime is how long output is awaited after a task's end, in case it gave its pipes to a stranger.
+// drainTime is how long output is awaited after a task's end, in case it passed its pipes to another process.
 const drainTime = 2 * time.Second
 
 // An output is the two pipes from a task to its logs.
 type output struct {
-	inlets  []int // the task's ends
-	outlets []*os.File
-	pumps   sync.WaitGroup
+	writeEnds []int // the task's ends
+	readEnds  []*os.File
+	copying   sync.WaitGroup
 }
 
 func openOutput(logs Logs, owner *syscall.Credential) (*output, error) {
@@ -46,15 +46,16 @@ func (o *output) connect(log *rotator, owner *syscall.Credential) error {
 		_ = unix.Fchown(ends[1], int(owner.Uid), int(owner.Gid))
 	}
 	_ = unix.SetNonblock(ends[0], true)
-	outlet := os.NewFile(uintptr(ends[0]), log.prefix)
-	o.inlets, o.outlets = append(o.inlets, ends[1]), append(o.outlets, outlet)
-	o.pumps.Go(func() { pump(outlet, log) })
+	readEnd := os.NewFile(uintptr(ends[0]), log.prefix)
+	o.writeEnds = append(o.writeEnds, ends[1])
+	o.readEnds = append(o.readEnds, readEnd)
+	o.copying.Go(func() { copyToLog(readEnd, log) })
 	return nil
 }
 
 // release closes the supervisor's copy of the task's ends.
 func (o *output) release() {
-	for _, fd := range o.inlets {
+	for _, fd := range o.writeEnds {
 		_ = unix.Close(fd)
 	}
 }
@@ -64,19 +65,19 @@ func (o *output) drain() {
 	if o == nil {
 		return
 	}
-	for _, outlet := range o.outlets {
-		_ = outlet.SetReadDeadline(time.Now().Add(drainTime))
+	for _, readEnd := range o.readEnds {
+		_ = readEnd.SetReadDeadline(time.Now().Add(drainTime))
 	}
-	o.pumps.Wait()
+	o.copying.Wait()
 }
 
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-// pump holds a buffer only while there is something to read, as most tasks are silent most of the time.
-func pump(outlet *os.File, log *rotator) {
+// copyToLog holds a buffer only while there is something to read, as most tasks are silent most of the time.
+func copyToLog(readEnd *os.File, log *rotator) {
 	defer log.close()
-	defer outlet.Close()
-	raw, err := outlet.SyscallConn()
+	defer readEnd.Close()
+	raw, err := readEnd.SyscallConn()
 	for open := true; open && err == nil; {
 		err = raw.Read(func(fd uintptr) bool {
 			buffer := buffers.Get().(*[64 << 10]byte)

@@ -16,17 +16,17 @@ type Process struct {
 	ID      string
 	PID     int
 	Started time.Time
-	Run     Run // as it was first heard of
+	Run     Run // as it was first reported
 
-	client   *Client
-	launched chan struct{}
-	told     bool   // launched is closed
-	fault    string // set before that
-	done     chan struct{}
-	outcome  Run // set before done is closed
+	client         *Client
+	launched       chan struct{}
+	launchReported bool   // launched is closed
+	fault          string // set before launched is closed
+	done           chan struct{}
+	outcome        Run // set before done is closed
 }
 
-// Launched is closed once the run has become its task, or Fault says why it never will.
+// Launched is closed once the task has started, or Fault says why it never will.
 func (p *Process) Launched() <-chan struct{} { return p.launched }
 
 // Fault waits for Launched.
@@ -65,13 +65,15 @@ func (p *Process) Members() ([]Member, time.Time) {
 	all, at := c.table, c.scanned
 	c.mu.Unlock()
 	if time.Since(at) > scanEvery || at.Before(p.Started.Add(scanEvery)) {
-		all, at = scan(), time.Now()
+		all = scan()
+		at = time.Now()
 		c.mu.Lock()
-		c.table, c.scanned = all, at
+		c.table = all
+		c.scanned = at
 		c.mu.Unlock()
 	}
 	// The run's supervisor, which may be a retired one, is the parent of its first process and of its orphans.
-	first := slices.IndexFunc(all, func(m Member) bool { return m.PID == p.PID && m.birth == p.Run.Birth })
+	first := slices.IndexFunc(all, func(m Member) bool { return m.PID == p.PID && m.startTime == p.Run.Birth })
 	if first < 0 {
 		return nil, at
 	}

@@ -30,13 +30,13 @@ const replaceVariable = "MUSTER_REPLACE_SUPERVISOR"
 // self is this program, even once an upgrade has replaced its file.
 const self = "/proc/self/exe"
 
-// A fileID tells one file from another. That of a running program stands for its build:
+// A fileID tells one file from another. The fileID of a running program identifies its build:
 // while it runs, its file cannot be written and no other file can get its inode.
 type fileID struct{ Device, Inode uint64 }
 
-// marker is the variable that names a task's run, in its environment. It tells
-// whose a process is once it has left its session and its parent.
-const marker = "MUSTER_RUN_ID"
+// runIDVariable is the variable that names a task's run, in its environment. It tells
+// which run a process belongs to after it has left its session and its parent.
+const runIDVariable = "MUSTER_RUN_ID"
 
 // A Spec says how to run a task once.
 type Spec struct {
@@ -46,7 +46,7 @@ type Spec struct {
 	User      *syscall.Credential // nil for the agent's own
 	Logs      *Logs               // nil discards the output
 	// Farewell, if set, ties the task to the agent: when the agent goes, the task
-	// gets this signal, and SIGKILL after farewellTime.
+	// gets this signal, and SIGKILL after tiedKillTimeout.
 	Farewell syscall.Signal
 
 	// Either of these takes the place of Path, Dir, Args and Env.
@@ -60,14 +60,15 @@ type Sandbox struct {
 	Limits sandbox.Limits
 }
 
-// Contained is all that a supervisor needs to attend a container.
-type Contained struct {
+// A ContainerSpec is all that a supervisor needs to watch a container. Its fields are those of a Spec.
+type ContainerSpec struct {
 	engine.Container
 	Logs     *Logs
 	Farewell syscall.Signal
 }
 
-const farewellTime = 2 * time.Second
+// tiedKillTimeout is how long a task that is tied to the agent has to stop, once the agent has gone.
+const tiedKillTimeout = 2 * time.Second
 
 // Logs says where a task's output goes: to Root/Dir/Name.stdout.N and .stderr.N.
 // No link leads out of Root.
@@ -77,20 +78,22 @@ type Logs struct {
 	MaxBytes        int64 // of one file
 }
 
-// A Run is how one run of a task stands. It is also stored, as JSON.
+// A Run is the state of one run of a task. It is also stored, as JSON.
 type Run struct {
 	ID      string
 	PID     int
 	Started time.Time
-	// Boot and Birth tell the process from a later one with its PID.
+	// Boot is the machine's boot ID, and Birth the process's start time in ticks since boot.
+	// They tell the process from a later one with the same PID.
 	Boot  string
 	Birth uint64
 
-	// A run in a sandbox has the first three, and one in a container the last and no PID.
+	// A run in a sandbox has the PID (Keeper) and start time of the sandbox's init process, and a Cgroup.
+	// A run in a container has a Container and no PID.
 	Keeper      int            `json:",omitempty"`
 	KeeperBirth uint64         `json:",omitempty"`
 	Cgroup      sandbox.Cgroup `json:",omitempty"`
-	Container   *Contained     `json:",omitempty"`
+	Container   *ContainerSpec `json:",omitempty"`
 	// Both kinds are Launching until their task has started, or Fault says why it never will.
 	Launching bool   `json:"-"`
 	Fault     string `json:",omitempty"`
@@ -104,7 +107,7 @@ type Run struct {
 
 func (r Run) over() bool { return !r.Ended.IsZero() }
 
-// A greeting is the supervisor's first message.
+// A greeting is the supervisor's first message on a connection.
 type greeting struct {
 	Protocol, PID int
 	Runs          []Run  // with those of retired supervisors
@@ -120,8 +123,8 @@ type request struct {
 	Forget bool
 }
 
-// A notice answers the request with Serial or, if that is 0, tells of a run's launch or end.
-type notice struct {
+// A response answers the request with Serial or, if that is 0, reports a run's launch or end.
+type response struct {
 	Serial uint64
 	Run    *Run
 	Error  string

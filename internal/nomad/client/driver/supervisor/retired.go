@@ -21,8 +21,8 @@ const (
 	maxSignals = 4096
 )
 
-// A retired is an earlier supervisor that still has tasks. The current one is its agent.
-type retired struct {
+// A retiredSupervisor is an earlier supervisor that still has tasks. The current one is its agent.
+type retiredSupervisor struct {
 	socket  string
 	dropped atomic.Bool // this supervisor has been replaced too, and leaves it to the next
 
@@ -32,7 +32,7 @@ type retired struct {
 }
 
 // hangUp ends the connection after the requests that wait. The supervisor then exits, if it has no task.
-func (r *retired) hangUp() {
+func (r *retiredSupervisor) hangUp() {
 	if r.requests != nil {
 		close(r.requests)
 		r.requests = nil
@@ -43,18 +43,18 @@ func (r *retired) hangUp() {
 func (s *server) followRetired() {
 	sockets, _ := filepath.Glob(retiredPrefix + "*")
 	for _, socket := range sockets {
-		r := &retired{socket: socket}
+		r := &retiredSupervisor{socket: socket}
 		s.retired = append(s.retired, r)
 		go s.follow(r)
 	}
 }
 
 // follow has no deadline: only a socket on which nobody listens proves that a supervisor has gone.
-func (s *server) follow(r *retired) {
+func (s *server) follow(r *retiredSupervisor) {
 	for ; !r.dropped.Load(); time.Sleep(redialTime) {
 		conn, err := dial(".", r.socket, time.Time{})
 		if nobodyListens(err) {
-			s.news <- func() { s.retiredExited(r) }
+			s.events <- func() { s.retiredExited(r) }
 			return
 		} else if err == nil {
 			s.relay(r, conn)
@@ -63,7 +63,7 @@ func (s *server) follow(r *retired) {
 }
 
 // relay passes requests and notices on until the connection ends.
-func (s *server) relay(r *retired, conn *connection) {
+func (s *server) relay(r *retiredSupervisor, conn *connection) {
 	defer conn.Close()
 	requests := make(chan request, maxSignals)
 	go func() {
@@ -72,27 +72,28 @@ func (s *server) relay(r *retired, conn *connection) {
 		}
 		_ = conn.CloseWrite()
 	}()
-	s.news <- func() {
-		r.live, r.requests = map[string]bool{}, requests
+	s.events <- func() {
+		r.live = map[string]bool{}
+		r.requests = requests
 		s.retiredReported(r, conn.Runs...)
 		s.endOrphans()
 	}
 	for {
-		var n notice
+		var n response
 		if conn.in.Decode(&n) != nil {
 			break
 		}
 		if n.Run != nil {
-			s.news <- func() { s.retiredReported(r, *n.Run) }
+			s.events <- func() { s.retiredReported(r, *n.Run) }
 		}
 	}
-	s.news <- func() {
+	s.events <- func() {
 		r.hangUp()
 		r.live = nil
 	}
 }
 
-func (s *server) retiredReported(r *retired, runs ...Run) {
+func (s *server) retiredReported(r *retiredSupervisor, runs ...Run) {
 	if r.dropped.Load() {
 		r.hangUp()
 		return
@@ -110,7 +111,7 @@ func (s *server) retiredReported(r *retired, runs ...Run) {
 	}
 }
 
-// updateRelayed records what a retired supervisor says of a run. That one is never told
+// updateRelayed records what a retired supervisor says of a run. A retired supervisor is never told
 // to forget, so it also lists runs that have been forgotten, and whose ID may be in use again.
 func (s *server) updateRelayed(run Run) {
 	c := s.runs[run.ID]
@@ -125,7 +126,7 @@ func (s *server) updateRelayed(run Run) {
 		s.finish(c)
 		return
 	}
-	s.tell(notice{Run: &c.Run})
+	s.send(response{Run: &c.Run})
 	signals := c.signals
 	c.signals = nil
 	for _, signal := range signals {
@@ -133,11 +134,11 @@ func (s *server) updateRelayed(run Run) {
 	}
 }
 
-func (s *server) retiredExited(r *retired) {
+func (s *server) retiredExited(r *retiredSupervisor) {
 	if r.dropped.Load() {
 		return
 	}
-	s.retired = slices.DeleteFunc(s.retired, func(other *retired) bool { return other == r })
+	s.retired = slices.DeleteFunc(s.retired, func(other *retiredSupervisor) bool { return other == r })
 	_ = os.Remove(r.socket)
 	s.restoreSocket()
 	s.endOrphans()
@@ -146,12 +147,12 @@ func (s *server) retiredExited(r *retired) {
 // restoreSocket keeps trying, as the disk may be full.
 func (s *server) restoreSocket() {
 	if s.listener.restore() != nil {
-		time.AfterFunc(time.Second, func() { s.news <- s.restoreSocket })
+		time.AfterFunc(time.Second, func() { s.events <- s.restoreSocket })
 	}
 }
 
-// holder returns the retired supervisor that says it has the run, or nil.
-func (s *server) holder(c *child) *retired {
+// ownerOf returns the retired supervisor that says it has the run, or nil.
+func (s *server) ownerOf(c *child) *retiredSupervisor {
 	for _, r := range s.retired {
 		if r.live[c.ID] {
 			return r
@@ -162,12 +163,12 @@ func (s *server) holder(c *child) *retired {
 
 // awaitsGreeting reports whether any retired supervisor has yet to say which runs it has.
 func (s *server) awaitsGreeting() bool {
-	return slices.ContainsFunc(s.retired, func(r *retired) bool { return r.live == nil })
+	return slices.ContainsFunc(s.retired, func(r *retiredSupervisor) bool { return r.live == nil })
 }
 
 // forward sends a signal to a run's retired supervisor, or keeps it until that has greeted. It does not wait for an answer.
 func (s *server) forward(c *child, signal syscall.Signal) error {
-	r := s.holder(c)
+	r := s.ownerOf(c)
 	if r == nil {
 		if !slices.Contains(c.signals, signal) {
 			c.signals = append(c.signals, signal)
@@ -183,7 +184,7 @@ func (s *server) forward(c *child, signal syscall.Signal) error {
 }
 
 // retireIfReplaced gives up the runs of other supervisors once a later one has replaced this one.
-// That one connects to each of them itself, so no chain forms.
+// The later one connects to each of them itself, so no chain forms.
 func (s *server) retireIfReplaced() {
 	if !s.listener.replaced() {
 		return

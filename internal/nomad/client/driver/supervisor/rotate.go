@@ -51,7 +51,8 @@ func (r *rotator) resume() error {
 	for _, entry := range entries {
 		if suffix, ok := strings.CutPrefix(path.Join(r.Dir, entry.Name()), r.prefix); ok {
 			if index, err := strconv.ParseUint(suffix, 10, 31); err == nil {
-				indexes, r.index = append(indexes, int(index)), max(r.index, int(index))
+				indexes = append(indexes, int(index))
+				r.index = max(r.index, int(index))
 			}
 		}
 	}
@@ -72,7 +73,8 @@ func (r *rotator) open() error {
 	}
 	defer root.Close()
 	name := r.name(r.index)
-	if r.file = reopen(root, name); r.file == nil {
+	r.file = reopen(root, name)
+	if r.file == nil {
 		_ = root.Remove(name)
 		if r.file, err = root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_APPEND, 0o644); err != nil {
 			return err
@@ -117,16 +119,19 @@ func (r *rotator) write(p []byte) {
 		}
 		part, full := p, false
 		if room := max(r.MaxBytes-r.size, 0); int64(len(p)) > room {
-			part, full = p[:room], true
+			part = p[:room]
+			full = true
 			if end := bytes.LastIndexByte(part, '\n'); end >= 0 {
 				part = part[:end+1]
 			}
 		}
 		n, err := r.file.Write(part)
-		if r.size += int64(n); err != nil {
+		r.size += int64(n)
+		if err != nil {
 			return
 		}
-		if p = p[n:]; full {
+		p = p[n:]
+		if full {
 			r.close()
 			r.index++
 		}

@@ -25,13 +25,13 @@ const firstAgentTime = 10 * time.Second
 type server struct {
 	boot    string
 	runs    map[string]*child
-	leaders map[int]*child // by PID, until reaped
-	keepers map[int]*child // the same, for the keepers of sandboxes
+	leaders map[int]*child // by the PID of the run's first process, until that is reaped
+	inits   map[int]*child // the same, for the init processes of sandboxes
 	live    int            // runs that are not over
-	news    chan func()    // from other goroutines, for loop to run
+	events  chan func()    // from other goroutines, for loop to run
 
 	listener *listener
-	retired  []*retired
+	retired  []*retiredSupervisor
 
 	agent    net.Conn // nil if there is none
 	out      *gob.Encoder
@@ -56,7 +56,7 @@ func serve() error {
 		return err
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte("muster"), 0) // or ps would show "exe"
-	s := &server{boot: string(boot), runs: map[string]*child{}, leaders: map[int]*child{}, keepers: map[int]*child{}, news: make(chan func())}
+	s := &server{boot: string(boot), runs: map[string]*child{}, leaders: map[int]*child{}, inits: map[int]*child{}, events: make(chan func())}
 	if s.listener, err = listen(os.Getenv(replaceVariable) != ""); err != nil {
 		return err
 	}
@@ -71,23 +71,25 @@ func serve() error {
 func (s *server) loop() {
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, unix.SIGCHLD)
-	greetings := time.After(greetingTime)
-	patience := time.After(firstAgentTime)
-	var lastCall <-chan time.Time
-	for patience != nil || s.requests != nil || s.live > 0 || len(s.retired) > 0 {
-		next := s.listener.callers
-		if s.agent != nil || greetings != nil && s.awaitsGreeting() { // one agent at a time, and after the retired supervisors
+	retiredGreetings := time.After(greetingTime)
+	firstAgent := time.After(firstAgentTime)
+	var killTied <-chan time.Time
+	for firstAgent != nil || s.requests != nil || s.live > 0 || len(s.retired) > 0 {
+		next := s.listener.accepted
+		if s.agent != nil || retiredGreetings != nil && s.awaitsGreeting() { // one agent at a time, and after the retired supervisors
 			next = nil
 		}
 		select {
 		case conn := <-next:
-			patience, lastCall, greetings = nil, nil, nil
+			firstAgent = nil
+			killTied = nil
+			retiredGreetings = nil
 			s.retireIfReplaced()
 			s.greet(conn)
-		case <-greetings:
-			greetings = nil
-		case <-patience:
-			patience = nil
+		case <-retiredGreetings:
+			retiredGreetings = nil
+		case <-firstAgent:
+			firstAgent = nil
 		case r, ok := <-s.requests:
 			if ok {
 				s.answer(r)
@@ -95,14 +97,15 @@ func (s *server) loop() {
 			}
 			s.requests = nil
 			s.retireIfReplaced()
-			if s.dismiss(0) {
-				lastCall = time.After(farewellTime)
+			signalled := s.signalTied(0)
+			if signalled {
+				killTied = time.After(tiedKillTimeout)
 			}
-		case <-lastCall:
-			s.dismiss(unix.SIGKILL)
+		case <-killTied:
+			s.signalTied(unix.SIGKILL)
 		case <-exits:
 			s.reap()
-		case apply := <-s.news:
+		case apply := <-s.events:
 			apply()
 		}
 		// An agent that leaves waits for the connection to close, which it does
@@ -115,9 +118,11 @@ func (s *server) loop() {
 }
 
 func (s *server) greet(conn net.Conn) {
-	s.agent, s.out, s.requests = conn, gob.NewEncoder(conn), make(chan request)
+	s.agent = conn
+	s.out = gob.NewEncoder(conn)
+	s.requests = make(chan request)
 	hello := greeting{Protocol: protocol, PID: os.Getpid()}
-	hello.Program, _ = identify(self) // without it, the agent replaces this supervisor
+	hello.Program, _ = fileIDOf(self) // without it, the agent replaces this supervisor
 	for _, c := range s.runs {
 		hello.Runs = append(hello.Runs, c.Run)
 	}
@@ -134,14 +139,14 @@ func (s *server) greet(conn net.Conn) {
 	}(s.requests)
 }
 
-func (s *server) tell(n notice) {
+func (s *server) send(n response) {
 	if s.agent != nil {
 		_ = s.out.Encode(n)
 	}
 }
 
 func (s *server) answer(r request) {
-	reply := notice{Serial: r.Serial}
+	reply := response{Serial: r.Serial}
 	var err error
 	switch c := s.runs[r.ID]; {
 	case r.Start != nil:
@@ -157,15 +162,15 @@ func (s *server) answer(r request) {
 		reply.Error = err.Error()
 		reply.Errno, _ = errors.AsType[syscall.Errno](err)
 	}
-	s.tell(reply)
+	s.send(reply)
 }
 
-// dismiss sends the tasks that are tied to the agent a signal, or for 0 their
-// own farewell, and reports whether there are any.
-func (s *server) dismiss(instead syscall.Signal) bool {
+// signalTied sends a signal to the tasks that are tied to the agent, and reports whether
+// there are any. For 0, each task gets its own Farewell signal.
+func (s *server) signalTied(instead syscall.Signal) bool {
 	for _, c := range s.runs {
-		if c.farewell != 0 {
-			_ = s.signal(c, cmp.Or(instead, c.farewell))
+		if c.tiedSignal != 0 {
+			_ = s.signal(c, cmp.Or(instead, c.tiedSignal))
 		}
 	}
 	return s.anyTied()
@@ -173,7 +178,7 @@ func (s *server) dismiss(instead syscall.Signal) bool {
 
 func (s *server) anyTied() bool {
 	for _, c := range s.runs {
-		if c.farewell != 0 && !c.over() {
+		if c.tiedSignal != 0 && !c.over() {
 			return true
 		}
 	}

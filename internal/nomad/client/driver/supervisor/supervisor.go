@@ -3,7 +3,8 @@
 // One supervisor process serves a node. It is this same program, started on
 // demand in a session of its own, and it is the parent of every task: it copies
 // their output into rotated logs and collects their exit codes. It does the same
-// for containers, through their engine. The agent talks to it over a Unix socket. It exits when it has neither an agent nor a task.
+// for containers, through their engine. The agent talks to it over a Unix socket.
+// It exits when it has neither an agent nor a task.
 //
 // It keeps a small file for each run until the agent forgets that run. So an
 // exit code outlasts the supervisor, and the next one knows what to clear away
@@ -27,15 +28,16 @@ import (
 
 const command = "task-supervisor"
 
-// hooked is set once this program is known to answer to command. Without it, a
-// test program that started a supervisor would run its tests again instead.
-var hooked bool
+// canRunSupervisor is set once this program is known to run a supervisor when it is started with command.
+// Without that, a test program that started a supervisor would run its tests again instead.
+var canRunSupervisor bool
 
-// Hook makes this process a supervisor or part of a sandbox, and then never returns, if it was
+// RunIfInvoked makes this process a supervisor or part of a sandbox, and then never returns, if it was
 // started as one. A program that runs tasks calls it before anything else.
-func Hook() {
-	sandbox.Hook()
-	if hooked = true; len(os.Args) != 2 || os.Args[1] != command {
+func RunIfInvoked() {
+	sandbox.RunIfInvoked()
+	canRunSupervisor = true
+	if len(os.Args) != 2 || os.Args[1] != command {
 		return
 	}
 	if err := serve(); err != nil {

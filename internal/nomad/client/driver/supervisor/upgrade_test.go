@@ -158,7 +158,7 @@ func (n *node) wantExit(name string) {
 func (n *node) wantLost(name string) {
 	n.Helper()
 	run := n.outcome(n.find(name))
-	if left := scan().remains([]Run{run}); !run.Lost || len(left) > 0 {
+	if left := scan().leftovers([]Run{run}); !run.Lost || len(left) > 0 {
 		n.Fatalf("%s ended as %+v and left %v, want it lost with nothing left", name, run, left)
 	}
 }
@@ -203,10 +203,10 @@ func (n *node) awaitRetired(want int) {
 
 func (n *node) awaitExit(supervisor int) {
 	n.Helper()
-	n.eventually("a supervisor to exit", func() bool { return describe(supervisor).dead })
+	n.eventually("a supervisor to exit", func() bool { return readProcess(supervisor).dead })
 }
 
-func supervisorOf(run Run) int { return describe(run.PID).parent }
+func supervisorOf(run Run) int { return readProcess(run.PID).parent }
 
 func TestTasksOutliveTwoUpgrades(t *testing.T) {
 	n := newNode(t)

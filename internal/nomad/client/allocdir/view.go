@@ -24,7 +24,7 @@ var (
 )
 
 // A View is an allocation's directory as the API shows it: without the tasks'
-// secrets, and without whatever links lead out to. Names start from its top.
+// secrets, and without the targets of links that lead out of it. Names start from its top.
 type View struct {
 	root *os.Root
 	real string // its path, with no link in it
@@ -43,11 +43,11 @@ func (d Dir) View() (*View, error) {
 // Close releases the directory.
 func (v *View) Close() { _ = v.root.Close() }
 
-// admit turns a path that has no link in it into a name, if the API may show it.
-func (v *View) admit(real string) (string, error) {
+// visibleName turns an absolute path without links into a name in the view, if the API may show it.
+func (v *View) visibleName(real string) (string, error) {
 	name, ok := strings.CutPrefix(real+"/", v.real+"/")
 	if !ok {
-		return "", fs.ErrNotExist // whether it does is not the reader's to learn
+		return "", fs.ErrNotExist // the reader must not learn whether it exists
 	}
 	if parts := strings.Split(name, "/"); len(parts) > 1 && parts[0] != Shared && (strings.EqualFold(parts[1], Secrets) || strings.EqualFold(parts[1], Private)) {
 		return "", ErrSecret
@@ -64,14 +64,14 @@ func (v *View) resolve(name string) (string, error) {
 	at := "."
 	for step := range strings.SplitSeq(name, "/") {
 		next := filepath.Join(v.real, at, step)
-		if _, err := v.admit(next); err != nil {
+		if _, err := v.visibleName(next); err != nil {
 			return "", err
 		}
 		real, err := filepath.EvalSymlinks(next)
 		if err != nil {
 			return "", fs.ErrNotExist
 		}
-		if at, err = v.admit(real); err != nil {
+		if at, err = v.visibleName(real); err != nil {
 			return "", err
 		}
 	}
@@ -85,7 +85,7 @@ func (v *View) confirm(f *os.File, err error) (*os.File, error) {
 	}
 	real, err := os.Readlink(fmt.Sprint("/proc/self/fd/", f.Fd()))
 	if err == nil {
-		_, err = v.admit(real)
+		_, err = v.visibleName(real)
 	}
 	if err != nil {
 		_ = f.Close()

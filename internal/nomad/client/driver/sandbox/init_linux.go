@@ -20,20 +20,20 @@ const (
 	nobody     = 65534
 )
 
-// helperEnv is all that a keeper or an entrant starts with. They start as root, so nothing in it comes from a job.
+// helperEnv is all that an init or an enter process starts with. They start as root, so nothing in it comes from a job.
 var helperEnv = []string{"GOMAXPROCS=1"}
 
-func play(command string) error {
-	if command == keeperCommand {
-		return keep()
+func runCommand(command string) error {
+	if command == initCommand {
+		return runInit()
 	}
-	return enter()
+	return runEnter()
 }
 
-// keep says on its output that it is ready, and then waits for the end of its input.
-func keep() error {
+// runInit is the init process. It says on its output that it is ready, and then waits for the end of its input.
+func runInit() error {
 	if os.Getpid() != 1 {
-		return errors.New("only the task supervisor may start " + keeperCommand)
+		return errors.New("only the task supervisor may start " + initCommand)
 	}
 	signal.Ignore() // SIGCHLD too, so that the kernel reaps
 	if err := errors.Join(syscall.Setgroups(nil), syscall.Setgid(nobody), syscall.Setuid(nobody), unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)); err != nil {
@@ -47,61 +47,63 @@ func keep() error {
 	return err
 }
 
-// A Keeper is the first process of a sandbox, as its parent holds it.
-type Keeper struct {
+// An Init is the first process of a sandbox, as its parent holds it.
+type Init struct {
 	PID int
-	// Door is a pidfd, by which an entrant joins its namespaces.
-	Door *os.File
+	// PidFD is the pidfd by which an enter process joins its namespaces.
+	PidFD *os.File
 
-	lifeline *os.File // the keeper ends when this is closed, so also when its parent dies
-	ready    *os.File
+	stdin *os.File // the init process ends when this is closed, so also when its parent dies
+	ready *os.File
 }
 
-// StartKeeper makes the namespaces of a sandbox. The caller reaps the keeper, and then calls Close.
-func StartKeeper() (*Keeper, error) {
-	input, lifeline, err := os.Pipe()
+// StartInit makes the namespaces of a sandbox. The caller reaps the init process, and then calls Close.
+func StartInit() (*Init, error) {
+	input, stdin, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
 	defer input.Close()
 	ready, output, err := os.Pipe()
 	if err != nil {
-		return nil, errors.Join(err, lifeline.Close())
+		return nil, errors.Join(err, stdin.Close())
 	}
 	defer output.Close()
-	k, door := &Keeper{lifeline: lifeline, ready: ready}, -1
-	k.PID, err = syscall.ForkExec(self, []string{"muster", keeperCommand}, &syscall.ProcAttr{
+	p, pidfd := &Init{stdin: stdin, ready: ready}, -1
+	p.PID, err = syscall.ForkExec(self, []string{"muster", initCommand}, &syscall.ProcAttr{
 		Dir: "/", Env: helperEnv, Files: []uintptr{input.Fd(), output.Fd()},
-		Sys: &syscall.SysProcAttr{Setsid: true, Cloneflags: namespaces, PidFD: &door},
+		Sys: &syscall.SysProcAttr{Setsid: true, Cloneflags: namespaces, PidFD: &pidfd},
 	})
-	if k.Door = os.NewFile(uintptr(door), "keeper"); err != nil {
-		k.Close()
+	p.PidFD = os.NewFile(uintptr(pidfd), "init")
+	if err != nil {
+		p.Close()
 		return nil, fmt.Errorf("make the task's namespaces: %w", err)
 	}
-	return k, nil
+	return p, nil
 }
 
-// Launch starts the task, with those descriptors as its input and outputs. The Entry tells how that went.
-func (k *Keeper) Launch(plan Plan, stdio []uintptr) (pid int, e *Entry, err error) {
-	if e, err = NewEntry(plan, k.Door); err != nil {
+// Launch starts the task, with those descriptors as its input and outputs. The EnterCommand tells how that went.
+func (p *Init) Launch(plan Plan, stdio []uintptr) (pid int, e *EnterCommand, err error) {
+	if e, err = NewEnterCommand(plan, p.PidFD); err != nil {
 		return 0, nil, err
 	}
-	for _, f := range append(e.Files, k.ready) {
+	for _, f := range append(e.Files, p.ready) {
 		stdio = append(stdio, f.Fd())
 	}
 	err = e.Within(func() (err error) {
 		pid, err = syscall.ForkExec(e.Path, e.Args, &syscall.ProcAttr{Dir: "/", Env: e.Env, Files: stdio, Sys: &syscall.SysProcAttr{Setsid: true}})
 		return err
 	})
-	if _ = k.ready.Close(); err != nil {
+	_ = p.ready.Close()
+	if err != nil {
 		return 0, nil, errors.Join(err, e.Outcome())
 	}
 	return pid, e, nil
 }
 
 // Close ends the sandbox, if it has not ended.
-func (k *Keeper) Close() {
-	for _, f := range []*os.File{k.lifeline, k.ready, k.Door} {
+func (p *Init) Close() {
+	for _, f := range []*os.File{p.stdin, p.ready, p.PidFD} {
 		_ = f.Close()
 	}
 }

@@ -17,18 +17,18 @@ import (
 	"muster/internal/nomad/jobspec"
 )
 
-// This file decides what a job may have of the host. Every way to ask for the same thing meets the same test.
+// This file decides what access to the host a docker task may have. All ways to ask for the same access pass the same check.
 
 func notAllowed(what, setting string) error {
 	return fmt.Errorf("%s is not allowed on this node: it needs %s in the client's plugin \"docker\"", what, setting)
 }
 
-// checkPowers refuses each setting that would weaken a container's isolation, unless the client allows it.
-func (d *docker) checkPowers(c jobspec.Docker) error {
-	var faults []error
+// checkPrivileges refuses each setting that would weaken a container's isolation, unless the client allows it.
+func (d *docker) checkPrivileges(c jobspec.Docker) error {
+	var errs []error
 	privileged := func(asked bool, what string) {
 		if asked && !d.config.AllowPrivileged {
-			faults = append(faults, notAllowed(what, "allow_privileged"))
+			errs = append(errs, notAllowed(what, "allow_privileged"))
 		}
 	}
 	privileged(c.Privileged, "privileged")
@@ -49,12 +49,12 @@ func (d *docker) checkPowers(c jobspec.Docker) error {
 	}
 	runtimes := *cmp.Or(d.config.AllowRuntimes, &[]string{"runc", "nvidia"})
 	if c.Runtime != "" && !slices.Contains(runtimes, c.Runtime) {
-		faults = append(faults, notAllowed(fmt.Sprintf("runtime %q", c.Runtime), "a place in allow_runtimes"))
+		errs = append(errs, notAllowed(fmt.Sprintf("runtime %q", c.Runtime), "a place in allow_runtimes"))
 	}
 	if limit := d.config.PidsLimit; limit > 0 && int64(c.PidsLimit) > limit {
-		faults = append(faults, notAllowed(fmt.Sprintf("pids_limit %d", c.PidsLimit), "a higher pids_limit"))
+		errs = append(errs, notAllowed(fmt.Sprintf("pids_limit %d", c.PidsLimit), "a higher pids_limit"))
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 // checkNetwork asks the engine what a network is, since the host's has an ID as well as a name.
@@ -68,7 +68,7 @@ func (d *docker) checkNetwork(ctx context.Context, mode string) error {
 	if mode == "host" || err == nil && seen.Network.Driver == "host" {
 		return notAllowed("the host's network", "allow_host_network")
 	} else if err != nil {
-		return passing(fmt.Errorf("network_mode: %w", err))
+		return markTransient(fmt.Errorf("network_mode: %w", err))
 	}
 	return nil
 }
@@ -83,12 +83,14 @@ func (d *docker) bindSource(t Task, source string, create bool) (string, error) 
 	if err != nil {
 		return "", err
 	}
-	own, shared, asked := filepath.Join(allocDir, t.Name), filepath.Join(allocDir, "alloc"), filepath.Clean(source)
+	own := filepath.Join(allocDir, t.Name)
+	shared := filepath.Join(allocDir, "alloc")
+	asked := filepath.Clean(source)
 	if !filepath.IsAbs(asked) {
 		asked = filepath.Join(own, asked)
 	}
 	inside := func(name string) bool {
-		return name != own && holds(own, name) || name == shared || t.Alone && holds(shared, name)
+		return name != own && within(own, name) || name == shared || t.Alone && within(shared, name)
 	}
 	refusal := notAllowed(fmt.Sprintf("mounting %q, which is not in the task's own directory,", source), "volumes.enabled")
 	if !inside(asked) && !d.config.Volumes.Enabled {
@@ -97,7 +99,7 @@ func (d *docker) bindSource(t Task, source string, create bool) (string, error) 
 	_, err = os.Lstat(asked)
 	switch {
 	case !errors.Is(err, fs.ErrNotExist):
-	case holds(own, asked) || holds(shared, asked):
+	case within(own, asked) || within(shared, asked):
 		if makeWithin(asked, own, shared) != nil {
 			return "", refusal
 		}
@@ -115,7 +117,7 @@ func (d *docker) bindSource(t Task, source string, create bool) (string, error) 
 
 // makeWithin makes a directory that a container's user can write, under whichever of tops holds it. No link leads out of that.
 func makeWithin(name string, tops ...string) error {
-	top := tops[slices.IndexFunc(tops, func(top string) bool { return holds(top, name) })]
+	top := tops[slices.IndexFunc(tops, func(top string) bool { return within(top, name) })]
 	root, err := os.OpenRoot(top)
 	if err != nil {
 		return err

@@ -23,11 +23,11 @@ type Member struct {
 	User, System time.Duration
 
 	parent, session int
-	birth           uint64 // in ticks since boot
+	startTime       uint64 // in ticks since boot
 	dead            bool
 }
 
-func describe(pid int) Member {
+func readProcess(pid int) Member {
 	p, err := procfs.NewProc(pid)
 	if err != nil {
 		return Member{dead: true}
@@ -38,7 +38,7 @@ func describe(pid int) Member {
 func memberOf(p procfs.Proc) Member {
 	stat, err := p.Stat()
 	return Member{
-		PID: p.PID, RSS: uint64(stat.ResidentMemory()), parent: stat.PPID, session: stat.Session, birth: stat.Starttime,
+		PID: p.PID, RSS: uint64(stat.ResidentMemory()), parent: stat.PPID, session: stat.Session, startTime: stat.Starttime,
 		User: time.Duration(int(stat.UTime)+stat.CUTime) * tick, System: time.Duration(int(stat.STime)+stat.CSTime) * tick,
 		dead: err != nil || stat.State == "Z" && stat.NumThreads <= 1,
 	}
@@ -52,17 +52,17 @@ func (m Member) runID() string {
 	}
 	env, _ := p.Environ()
 	for _, entry := range env {
-		if id, ok := strings.CutPrefix(entry, marker+"="); ok {
+		if id, ok := strings.CutPrefix(entry, runIDVariable+"="); ok {
 			return id
 		}
 	}
 	return ""
 }
 
-// A table is the machine's living processes at one time.
-type table []Member
+// A processTable is the machine's living processes at one time.
+type processTable []Member
 
-func scan() (all table) {
+func scan() (all processTable) {
 	procs, _ := procfs.AllProcs()
 	for _, p := range procs {
 		if m := memberOf(p); !m.dead {
@@ -73,7 +73,7 @@ func scan() (all table) {
 }
 
 // trees returns the processes that root accepts, with their descendants.
-func (all table) trees(root func(Member) bool) (found []Member) {
+func (all processTable) trees(root func(Member) bool) (found []Member) {
 	children := map[int][]Member{}
 	for _, m := range all {
 		if root(m) {
@@ -88,13 +88,13 @@ func (all table) trees(root func(Member) bool) (found []Member) {
 	return found
 }
 
-// remains returns what is left of runs whose supervisor died. Their PIDs may
-// have gone to strangers since, so a session counts only if one of its members proves whose it is.
-func (all table) remains(runs []Run) []Member {
+// leftovers returns what is left of runs whose supervisor died. Their PIDs may
+// have been reused since, so a session counts only if one of its processes is known to belong to the run.
+func (all processTable) leftovers(runs []Run) []Member {
 	proven, sessions := map[int]bool{}, map[int]bool{}
 	for _, m := range all {
 		id := m.runID()
-		if i := slices.IndexFunc(runs, func(r Run) bool { return r.ID == id || r.PID == m.PID && r.Birth == m.birth }); i >= 0 {
+		if i := slices.IndexFunc(runs, func(r Run) bool { return r.ID == id || r.PID == m.PID && r.Birth == m.startTime }); i >= 0 {
 			proven[m.PID] = true
 			sessions[m.session] = sessions[m.session] || m.session == runs[i].PID
 		}
@@ -102,15 +102,15 @@ func (all table) remains(runs []Run) []Member {
 	return all.trees(func(m Member) bool { return proven[m.PID] || sessions[m.session] })
 }
 
-// exterminate kills what find returns until it finds nothing, as those processes
+// killAll kills what find returns until it finds nothing, as those processes
 // may still be forking. It gives up on any that the kernel holds for a second.
-func exterminate(find func(table) []Member) {
+func killAll(find func(processTable) []Member) {
 	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
-		victims := slices.DeleteFunc(find(scan()), func(m Member) bool { return m.PID == os.Getpid() })
-		if len(victims) == 0 {
+		found := slices.DeleteFunc(find(scan()), func(m Member) bool { return m.PID == os.Getpid() })
+		if len(found) == 0 {
 			return
 		}
-		for _, m := range victims {
+		for _, m := range found {
 			_ = unix.Kill(m.PID, unix.SIGKILL)
 		}
 	}

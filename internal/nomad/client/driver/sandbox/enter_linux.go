@@ -16,9 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Plan says what an entrant becomes.
+// A Plan says what program an enter process executes, and in what surroundings.
 type Plan struct {
-	Root   *Root // nil if the sandbox has one
+	Root   *Root // nil if the sandbox has its root already
 	Cgroup Cgroup
 
 	// The first of Candidates that is an executable file is run. They and Dir are paths inside.
@@ -31,55 +31,56 @@ type Plan struct {
 	Tied         bool   // it is killed when the thread that started it ends
 }
 
-// An entrant's descriptors, after the usual three.
+// These are the descriptors of an enter process, after the usual three.
 const (
 	planFD = 3 + iota
 	reportFD
-	doorFD
-	readyFD // only for the first
+	initFD
+	readyFD // only for the first enter process of a sandbox
 )
 
 const maxReport = 4 << 10
 
-// An Entry is the way to start one entrant. Call Outcome in any case.
-type Entry struct {
+// An EnterCommand is the command that starts one enter process. Call Outcome in any case.
+type EnterCommand struct {
 	Path      string
 	Args, Env []string
 	Files     []*os.File // from descriptor 3 on
 
-	plan, report, reporter, door *os.File
+	plan, report, reporter, pidfd *os.File
 }
 
-// NewEntry prepares an entrant to the sandbox whose keeper has the pidfd door.
-func NewEntry(plan Plan, door *os.File) (*Entry, error) {
+// NewEnterCommand prepares an enter process for the sandbox whose init process has that pidfd.
+func NewEnterCommand(plan Plan, pidfd *os.File) (*EnterCommand, error) {
 	fd, err := unix.MemfdCreate("plan", unix.MFD_CLOEXEC) // its variables may be secret
 	if err != nil {
 		return nil, err
 	}
-	e := &Entry{Path: self, Args: []string{"muster", entrantCommand}, Env: helperEnv, plan: os.NewFile(uintptr(fd), "plan"), door: door}
+	e := &EnterCommand{Path: self, Args: []string{"muster", enterCommand}, Env: helperEnv, plan: os.NewFile(uintptr(fd), "plan"), pidfd: pidfd}
 	if err = gob.NewEncoder(e.plan).Encode(plan); err == nil {
 		e.report, e.reporter, err = os.Pipe()
 	}
 	if err != nil {
 		return nil, errors.Join(err, e.plan.Close())
 	}
-	e.Files = []*os.File{e.plan, e.reporter, door}
+	e.Files = []*os.File{e.plan, e.reporter, pidfd}
 	return e, nil
 }
 
-// Within runs start on a thread whose children are born into the sandbox's PID namespace.
-func (e *Entry) Within(start func() error) error {
+// Within runs start on a thread whose children start in the sandbox's PID namespace.
+func (e *EnterCommand) Within(start func() error) error {
 	return onOwnThread(func() error {
-		if err := unix.Setns(int(e.door.Fd()), unix.CLONE_NEWPID); err != nil {
+		if err := unix.Setns(int(e.pidfd.Fd()), unix.CLONE_NEWPID); err != nil {
 			return fmt.Errorf("join the task's namespaces: %w", err)
 		}
 		return start()
 	})
 }
 
-// Outcome waits until the entrant has become its program or has ended, and returns why it could not.
-func (e *Entry) Outcome() error {
-	_, _ = e.plan.Close(), e.reporter.Close()
+// Outcome waits until the enter process has executed its program or has ended, and returns the reason for a failure.
+func (e *EnterCommand) Outcome() error {
+	_ = e.plan.Close()
+	_ = e.reporter.Close()
 	defer e.report.Close()
 	if text, _ := io.ReadAll(io.LimitReader(e.report, maxReport)); len(text) > 0 {
 		return errors.New(string(text))
@@ -87,19 +88,20 @@ func (e *Entry) Outcome() error {
 	return nil
 }
 
-// enter returns only if it fails. Namespaces and capabilities belong to a thread, and exec keeps those of the one that calls it.
-func enter() error {
+// runEnter returns only if it fails. Namespaces and capabilities belong to a thread, and exec keeps those of the one that calls it.
+func runEnter() error {
 	runtime.LockOSThread()
 	var plan Plan
 	if gob.NewDecoder(io.NewSectionReader(os.NewFile(planFD, "plan"), 0, 1<<40)).Decode(&plan) != nil {
-		return errors.New("only an agent may start " + entrantCommand)
+		return errors.New("only an agent may start " + enterCommand)
 	}
-	_, _ = unix.Write(reportFD, []byte(plan.follow().Error()))
+	_, _ = unix.Write(reportFD, []byte(plan.execute().Error()))
 	os.Exit(127)
 	return nil
 }
 
-func (p Plan) follow() error {
+// execute carries out the plan. It returns only if that fails.
+func (p Plan) execute() error {
 	if err := errors.Join(unix.CloseRange(planFD, math.MaxInt32, unix.CLOSE_RANGE_CLOEXEC), unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)); err != nil {
 		return err
 	}
@@ -115,7 +117,7 @@ func (p Plan) follow() error {
 			return fmt.Errorf("join the task's cgroup: %w", err)
 		}
 	}
-	if err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(doorFD, unix.CLONE_NEWNS|unix.CLONE_NEWIPC)); err != nil {
+	if err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(initFD, unix.CLONE_NEWNS|unix.CLONE_NEWIPC)); err != nil {
 		return fmt.Errorf("join the task's namespaces: %w", err)
 	}
 	unix.Umask(0o022)
@@ -127,7 +129,7 @@ func (p Plan) follow() error {
 			return err
 		}
 	}
-	if err := p.demote(); err != nil {
+	if err := p.dropPrivileges(); err != nil {
 		return fmt.Errorf("become the task's user, with its capabilities: %w", err)
 	}
 	if err := os.Chdir(p.Dir); err != nil {
@@ -141,8 +143,8 @@ func (p Plan) follow() error {
 	return fmt.Errorf("found no executable file %q in the task's file system", p.Args[0])
 }
 
-// demote leaves this thread the plan's user and capabilities, and no way to gain others.
-func (p Plan) demote() error {
+// dropPrivileges leaves this thread the plan's user and capabilities, and no way to gain others.
+func (p Plan) dropPrivileges() error {
 	granted := func(capability uintptr) bool { return p.Capabilities>>capability&1 == 1 }
 	for c := range uintptr(64) {
 		if granted(c) {
@@ -156,7 +158,8 @@ func (p Plan) demote() error {
 	for _, id := range p.User.Groups {
 		groups = append(groups, int(id))
 	}
-	low, high := uint32(p.Capabilities), uint32(p.Capabilities>>32)
+	low := uint32(p.Capabilities)
+	high := uint32(p.Capabilities >> 32)
 	sets := [2]unix.CapUserData{{Effective: low, Permitted: low, Inheritable: low}, {Effective: high, Permitted: high, Inheritable: high}}
 	err := errors.Join(
 		unix.Prctl(unix.PR_SET_KEEPCAPS, 1, 0, 0, 0),

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Sees implements Remote. It looks through the root of the process that listens on the engine's socket.
-// That of an engine on TCP, or outside the agent's PID namespace, is unknown.
-func (d *docker) Sees(dir string) (bool, error) {
+// SharesDir implements Remote. It looks through the root of the process that listens on the engine's socket.
+// The root of an engine on TCP, or outside the agent's PID namespace, is unknown.
+func (d *docker) SharesDir(dir string) (bool, error) {
 	socket, local := strings.CutPrefix(d.endpoint.Host, "unix://")
 	if !local {
 		return false, nil
