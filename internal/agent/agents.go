@@ -5,7 +5,7 @@ import (
 
 	"muster/internal/auth/usage"
 	"muster/internal/consul/catalog"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/state"
 	"muster/internal/ops/member"
 	"muster/internal/ops/upgrade"
 	"muster/internal/store"
@@ -18,7 +18,7 @@ func (a *Agent) otherAgents() (others []usage.Agent) {
 			others = append(others, usage.Agent{Name: m.Name, Caller: m.Name, Old: member.ProfileOf(m).Level < store.Level2, Down: m.Status != serf.StatusAlive})
 		}
 	}
-	for n := range node.Table.Scan(a.cluster.server.Store().Snapshot(), "") {
+	for n := range state.Nodes.Scan(a.cluster.server.Store().Snapshot(), "") {
 		if n.ID != a.auth.usage.NodeID {
 			others = append(others, usage.Agent{Name: n.Name, Caller: n.ID, Old: n.Level() < store.Level2, Down: !n.Up()})
 		}
@@ -27,9 +27,9 @@ func (a *Agent) otherAgents() (others []usage.Agent) {
 }
 
 // catalogAgents names the catalog's nodes that were registered from gossip.
-func catalogAgents(state *store.Snapshot) (names []string) {
-	for n := range catalog.Nodes.Scan(state, "") {
-		if catalog.GetCheck(state, n.Node, catalog.SerfCheckID) != nil {
+func catalogAgents(snapshot *store.Snapshot) (names []string) {
+	for n := range catalog.Nodes.Scan(snapshot, "") {
+		if catalog.GetCheck(snapshot, n.Node, catalog.SerfCheckID) != nil {
 			names = append(names, n.Node)
 		}
 	}
@@ -37,8 +37,8 @@ func catalogAgents(state *store.Snapshot) (names []string) {
 }
 
 // schedulerNodes lists the nodes that run tasks, with their versions.
-func schedulerNodes(state *store.Snapshot) (agents []upgrade.Agent) {
-	for n := range node.Table.Scan(state, "") {
+func schedulerNodes(snapshot *store.Snapshot) (agents []upgrade.Agent) {
+	for n := range state.Nodes.Scan(snapshot, "") {
 		agents = append(agents, upgrade.Agent{Name: n.Name, Role: upgrade.Client, Version: n.Version(), Level: n.Level(), Down: !n.Up()})
 	}
 	return agents

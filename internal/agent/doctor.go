@@ -14,7 +14,7 @@ import (
 	"muster/internal/lib/version"
 	"muster/internal/mesh/ca"
 	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/state"
 	"muster/internal/ops/member"
 	"muster/internal/ops/upgrade"
 	"muster/internal/store"
@@ -103,7 +103,7 @@ func (a *Agent) clusterFacts(ctx context.Context) (view doctor.Cluster) {
 			view.Agents = append(view.Agents, doctor.Agent{Name: m.Name, Gossips: true, Server: profile.Server, Version: profile.Version})
 		}
 	}
-	for n := range node.Table.Scan(a.cluster.server.Store().Snapshot(), "") {
+	for n := range state.Nodes.Scan(a.cluster.server.Store().Snapshot(), "") {
 		if n.Up() {
 			view.Agents = append(view.Agents, doctor.Agent{Name: n.Name, NodeID: n.ID, Version: n.Version()})
 		}

@@ -11,7 +11,7 @@ import (
 
 	"muster/internal/consul/catalog"
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -22,10 +22,10 @@ var servicesByAlloc = store.NewIndex(catalog.Services, func(s *catalog.Service) 
 	return nil
 })
 
-func isLost(a *alloc.Alloc) bool { return a != nil && a.Status == api.AllocClientStatusLost }
+func isLost(a *state.Alloc) bool { return a != nil && a.Status == api.AllocClientStatusLost }
 
 func init() {
-	alloc.Table.OnChangeSince(store.Level2, "50-deregister-lost", func(tx *store.Tx, before, after *alloc.Alloc) {
+	state.Allocs.OnChangeSince(store.Level2, "50-deregister-lost", func(tx *store.Tx, before, after *state.Alloc) {
 		if isLost(before) || !isLost(after) {
 			return
 		}
@@ -38,7 +38,7 @@ func init() {
 		if after == nil {
 			return
 		}
-		if id, ok := jobspec.AllocOfService(after.ID); ok && isLost(alloc.Table.Get(tx.Snapshot, id)) {
+		if id, ok := jobspec.AllocOfService(after.ID); ok && isLost(state.Allocs.Get(tx.Snapshot, id)) {
 			catalog.DeleteService(tx, after.Node, after.ID)
 		}
 	})

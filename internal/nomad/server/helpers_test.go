@@ -8,8 +8,8 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/servertest"
+	"muster/internal/nomad/server/state"
 )
 
 const (
@@ -42,7 +42,7 @@ func want[T comparable](t *testing.T, what string, got, want T) {
 	}
 }
 
-func listed(allocs []*alloc.Alloc, word func(*alloc.Alloc) string) string {
+func listed(allocs []*state.Alloc, word func(*state.Alloc) string) string {
 	var words []string
 	for _, a := range allocs {
 		words = append(words, word(a))
@@ -51,18 +51,18 @@ func listed(allocs []*alloc.Alloc, word func(*alloc.Alloc) string) string {
 	return strings.Join(words, " ")
 }
 
-func nodesOf(allocs []*alloc.Alloc) string {
-	return listed(allocs, func(a *alloc.Alloc) string { return a.NodeName })
+func nodesOf(allocs []*state.Alloc) string {
+	return listed(allocs, func(a *state.Alloc) string { return a.NodeName })
 }
 
 // versionsOf words allocations as index:version, with a star on canaries.
-func versionsOf(allocs []*alloc.Alloc) string {
-	return listed(allocs, func(a *alloc.Alloc) string {
+func versionsOf(allocs []*state.Alloc) string {
+	return listed(allocs, func(a *state.Alloc) string {
 		return fmt.Sprintf("%d:v%d%s", a.Index, a.JobVersion, map[bool]string{true: "*"}[a.Canary])
 	})
 }
 
-func last(allocs []*alloc.Alloc) *alloc.Alloc { return allocs[len(allocs)-1] }
+func last(allocs []*state.Alloc) *state.Alloc { return allocs[len(allocs)-1] }
 
 func deployment(c *servertest.Cluster, id string) *api.Deployment {
 	d, _, err := c.API.Jobs().LatestDeployment(id, nil)

@@ -12,20 +12,20 @@ import (
 	"muster/internal/api/wire"
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/servertest"
+	"muster/internal/nomad/server/state"
 )
 
 const readNodes = `node { policy = "read" }` + "\n"
 
 // shared returns a cluster whose one node runs catalogue in storefront and payroll in treasury, and payroll's allocation.
-func shared(t *testing.T) (*servertest.Cluster, *alloc.Alloc) {
+func shared(t *testing.T) (*servertest.Cluster, *state.Alloc) {
 	c := start(t, "busy")
 	for name, id := range map[string]string{"storefront": "catalogue", "treasury": "payroll"} {
 		c.Do(root, "PUT", "/v1/namespace/"+name, "{}").Want(200)
 		c.Run(id, `namespace = "`+name+`"`, task(400, 150, "s3cret"))
 	}
-	return c, alloc.ByJob.First(c.State(), job.Ref{Namespace: "treasury", ID: "payroll"}.Key())
+	return c, state.AllocsByJob.First(c.State(), state.JobRef{Namespace: "treasury", ID: "payroll"}.Key())
 }
 
 func wantDiscreet(t *testing.T, reply routetest.Response) {
@@ -92,7 +92,7 @@ func TestARefusalNamesTheRuleAndTheFix(t *testing.T) {
 	// The row's own namespace decides, whatever the request names.
 	c.Do(token, "PUT", "/v1/allocation/"+hidden.ID+"/stop?namespace=storefront", nil).Want(403, `'nomad.namespace:alloc-lifecycle' on "treasury"`)
 	c.Do(token, "PUT", "/v1/jobs?namespace=storefront", body).Want(200)
-	want(t, "treasury's job", job.Get(c.State(), hidden.Job).SpecIndex, hidden.SpecIndex)
+	want(t, "treasury's job", state.GetJob(c.State(), hidden.Job).SpecIndex, hidden.SpecIndex)
 }
 
 func TestANarrowCapabilityAllowsItsOneAction(t *testing.T) {
@@ -123,7 +123,7 @@ func TestANodeSpeaksForItselfAlone(t *testing.T) {
 	c, hidden := shared(t)
 	other := c.AddNode("other")
 	c.Must(nodeapi.SendReports(t.Context(), other.Link, []nodeapi.AllocReport{{ID: hidden.ID, Status: "failed"}}))
-	want(t, "status", alloc.Table.Get(c.State(), hidden.ID).Status, "pending")
+	want(t, "status", state.Allocs.Get(c.State(), hidden.ID).Status, "pending")
 
 	other.Link.NodeName = hidden.NodeID
 	_, err := nodeapi.WatchAssignments(t.Context(), other.Link, nodeapi.Assignments{})

@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/servertest"
+	"muster/internal/nomad/server/state"
 )
 
 func configure(c *servertest.Cluster, settings api.SchedulerConfiguration) {
@@ -118,7 +118,7 @@ func TestABlockedJobSaysWhyAndIsPlacedWhenRoomAppears(t *testing.T) {
 	e := c.Run("meek", "priority = 10", task(100, 3000, ""))
 	c.Run("urgent", "priority = 90", task(100, 3000, ""))
 	want(t, "exhausted", e.FailedTGAllocs["web"].DimensionExhausted["memory"], 1)
-	want(t, "follow-up", job.Evals.Get(c.State(), e.BlockedEval).Status, "blocked")
+	want(t, "follow-up", state.Evals.Get(c.State(), e.BlockedEval).Status, "blocked")
 	want(t, "status", *info(c, "meek").Status, "pending")
 	want(t, "no deadline runs while it waits", deployment(c, "meek").TaskGroups["web"].RequireProgressBy.IsZero(), true)
 
@@ -126,7 +126,7 @@ func TestABlockedJobSaysWhyAndIsPlacedWhenRoomAppears(t *testing.T) {
 	c.Await("the higher priority", func() bool { return len(c.Active("urgent")) == 1 })
 	c.AddNode("b")
 	c.Await("the lower priority", func() bool { return nodesOf(c.Active("meek")) == "b" })
-	want(t, "follow-up", job.Evals.Get(c.State(), e.BlockedEval).Status, "complete")
+	want(t, "follow-up", state.Evals.Get(c.State(), e.BlockedEval).Status, "complete")
 }
 
 func TestAJobWaitsForItsDriver(t *testing.T) {
@@ -164,5 +164,5 @@ func TestAPausedSchedulerCatchesUp(t *testing.T) {
 	configure(c, api.SchedulerConfiguration{})
 	c.Settle()
 	want(t, "allocations", versionsOf(c.Allocs("shop")), "0:v1")
-	want(t, "the older evaluation", job.Evals.Get(c.State(), reply.EvalID).Status, "canceled")
+	want(t, "the older evaluation", state.Evals.Get(c.State(), reply.EvalID).Status, "canceled")
 }

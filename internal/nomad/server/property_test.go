@@ -13,18 +13,15 @@ import (
 
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/nodeapi"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/deploy"
-	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/node"
 	"muster/internal/nomad/server/servertest"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
 // checkBooks works out from the allocations alone what the other tables claim, and what must never happen.
 func checkBooks(t *testing.T, s *store.Snapshot) {
 	t.Helper()
-	loads, held, active, healthy := map[string]nodeapi.Load{}, map[string]bool{}, map[job.Ref]int{}, map[string]int{}
+	loads, held, active, healthy := map[string]nodeapi.Load{}, map[string]bool{}, map[state.JobRef]int{}, map[string]int{}
 	hold := func(what ...any) {
 		if key := fmt.Sprintln(what...); held[key] {
 			t.Fatalf("two allocations hold %s", key)
@@ -32,7 +29,7 @@ func checkBooks(t *testing.T, s *store.Snapshot) {
 			held[key] = true
 		}
 	}
-	for a := range alloc.Table.Scan(s, "") {
+	for a := range state.Allocs.Scan(s, "") {
 		group := a.Spec(s).LookupTaskGroup(a.Group)
 		if !a.Active() {
 			continue
@@ -47,25 +44,25 @@ func checkBooks(t *testing.T, s *store.Snapshot) {
 		} else {
 			hold("place", a.Name(), a.SpecIndex, a.Canary)
 		}
-		if j := job.Get(s, a.Job); j != nil && j.CreateIndex == a.JobCreateIndex {
+		if j := state.GetJob(s, a.Job); j != nil && j.CreateIndex == a.JobCreateIndex {
 			active[a.Job]++
 		}
 		if a.Healthy() {
 			healthy[a.DeploymentID]++
 		}
-		want(t, "an active allocation's node is up", node.Table.Get(s, a.NodeID).Up(), true)
+		want(t, "an active allocation's node is up", state.Nodes.Get(s, a.NodeID).Up(), true)
 	}
-	for n := range node.Table.Scan(s, "") {
+	for n := range state.Nodes.Scan(s, "") {
 		load, has := loads[n.ID], n.NodeResources
 		if load.CPU > has.Cpu.CpuShares || load.MemoryMB > has.Memory.MemoryMB {
 			t.Fatalf("node %s is over-committed: %+v", n.Name, load)
 		}
-		want(t, "usage", alloc.UsageOf(s, n.ID).Load, load)
+		want(t, "usage", state.UsageOf(s, n.ID).Load, load)
 	}
-	for j := range job.Table.Scan(s, "") {
-		want(t, "active allocations of "+j.ID, j.Active, active[j.Ref])
+	for j := range state.Jobs.Scan(s, "") {
+		want(t, "active allocations of "+j.ID, j.Active, active[j.JobRef])
 	}
-	for d := range deploy.Table.Scan(s, "") {
+	for d := range state.Deployments.Scan(s, "") {
 		if d.Active() {
 			want(t, "healthy allocations of "+d.JobID, d.TaskGroups["web"].HealthyAllocs, healthy[d.ID])
 		}
@@ -151,11 +148,11 @@ func TestNoNodeIsEverOverCommittedAndServicesConverge(t *testing.T) {
 					return deployment(c.Cluster, id).Status == "successful"
 				})
 				c.Settle()
-				want(t, "releases", listed(c.Active(id), func(a *alloc.Alloc) string {
+				want(t, "releases", listed(c.Active(id), func(a *state.Alloc) string {
 					return a.Spec(c.State()).TaskGroups[0].Tasks[0].Env["RELEASE"]
 				}), "last last last")
 			}
-			for e := range job.Evals.Scan(c.State(), "") {
+			for e := range state.Evals.Scan(c.State(), "") {
 				want(t, "an evaluation failed", e.Status == api.EvalStatusFailed, false)
 			}
 			var saved bytes.Buffer

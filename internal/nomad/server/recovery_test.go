@@ -10,11 +10,8 @@ import (
 
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/deploy"
-	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/node"
 	"muster/internal/nomad/server/servertest"
+	"muster/internal/nomad/server/state"
 )
 
 func drain(c *servertest.Cluster, name string, spec api.DrainSpec) {
@@ -22,8 +19,8 @@ func drain(c *servertest.Cluster, name string, spec api.DrainSpec) {
 	c.Must(err)
 }
 
-func row(c *servertest.Cluster, name string) *node.Node {
-	return node.Table.Get(c.State(), c.Nodes[name].ID)
+func row(c *servertest.Cluster, name string) *state.Node {
+	return state.Nodes.Get(c.State(), c.Nodes[name].ID)
 }
 
 func TestAFailureIsRescheduledAfterItsDelayAndElsewhere(t *testing.T) {
@@ -32,7 +29,7 @@ func TestAFailureIsRescheduledAfterItsDelayAndElsewhere(t *testing.T) {
 	first := c.Active("report")[0]
 	c.Report("failed", first)
 	first = c.Allocs("report")[0]
-	followup := job.Evals.Get(c.State(), first.FollowupEvalID)
+	followup := state.Evals.Get(c.State(), first.FollowupEvalID)
 	want(t, "delay", followup.WaitUntil.Sub(time.Unix(0, first.EndTime)), 5*time.Second)
 	want(t, "status", *info(c, "report").Status, "pending")
 
@@ -162,7 +159,7 @@ func TestCollectionLeavesOnlyWhatIsStillNeeded(t *testing.T) {
 	c.Must(c.API.System().GarbageCollect())
 	s := c.State()
 	want(t, "jobs, versions, allocations, evaluations, deployments",
-		[5]int{job.Table.Len(s), job.Versions.Len(s), alloc.Table.Len(s), job.Evals.Len(s), deploy.Table.Len(s)}, [5]int{2, 2, 3, 2, 1})
+		[5]int{state.Jobs.Len(s), state.JobVersions.Len(s), state.Allocs.Len(s), state.Evals.Len(s), state.Deployments.Len(s)}, [5]int{2, 2, 3, 2, 1})
 	c.Run("half-done", batch, "count = 2"+one)
 	want(t, "finished work is still known", len(c.Active("half-done")), 1)
 }

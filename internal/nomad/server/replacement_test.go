@@ -10,8 +10,8 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/nomad/nodeapi"
-	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/servertest"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -21,7 +21,7 @@ func promote(c *servertest.Cluster, id string) {
 	c.Settle()
 }
 
-func stopAlloc(c *servertest.Cluster, a *alloc.Alloc) {
+func stopAlloc(c *servertest.Cluster, a *state.Alloc) {
 	_, err := c.API.Allocations().Stop(a.View(c.State()), nil)
 	c.Must(err)
 	c.Settle()
@@ -99,7 +99,7 @@ func TestOnlyOtherTasksStartWithACleanRecord(t *testing.T) {
 	c.Run("shop", "", policy+one)
 	c.Report("failed", c.Active("shop")...)
 	stopAlloc(c, c.Allocs("shop")[0])
-	now := func() *alloc.Alloc { return c.Active("shop")[0] }
+	now := func() *state.Alloc { return c.Active("shop")[0] }
 	for name, replace := range map[string]func(){
 		"a stop":  func() { stopAlloc(c, now()) },
 		"an exit": func() { c.Report("complete", now()) },
@@ -137,9 +137,9 @@ func TestRoomGoesToTheMostUrgentJobWhateverTheBacklog(t *testing.T) {
 	configure(c, api.SchedulerConfiguration{})
 	n := c.AddNode("a")
 	for i := range urgent {
-		var placed []*alloc.Alloc
+		var placed []*state.Alloc
 		c.Await("a placement", func() bool {
-			placed = slices.DeleteFunc(slices.Collect(alloc.ByNode.Find(c.State(), n.ID)), (*alloc.Alloc).Ended)
+			placed = slices.DeleteFunc(slices.Collect(state.AllocsByNode.Find(c.State(), n.ID)), (*state.Alloc).Ended)
 			return len(placed) > 0
 		})
 		// Jobs that were blocked in the same round have no order among them.

@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server/deploy"
 	"muster/internal/nomad/server/servertest"
+	"muster/internal/nomad/server/state"
 )
 
 func update(lines ...string) string { return block("update", lines...) }
@@ -217,6 +217,6 @@ func TestAnUpdateInPlaceDoesNotVouchForACanary(t *testing.T) {
 			c.Report(healthy, a)
 		}
 	}
-	group := deploy.Table.Get(c.State(), deployment(c, "shop").ID).TaskGroups["web"]
+	group := state.Deployments.Get(c.State(), deployment(c, "shop").ID).TaskGroups["web"]
 	want(t, "healthy allocations and canaries", [2]int{group.HealthyAllocs, group.HealthyCanaries}, [2]int{1, 0})
 }

@@ -21,6 +21,7 @@ import (
 	"muster/internal/nomad/server/node"
 	"muster/internal/nomad/server/pool"
 	"muster/internal/nomad/server/relay"
+	"muster/internal/nomad/server/rotation"
 	"muster/internal/nomad/server/scheduler"
 	"muster/internal/nomad/server/search"
 	"muster/internal/nomad/server/service"
@@ -98,6 +99,7 @@ func New(c Config) *Scheduler {
 			gc.Routes(),
 			exchange.Routes(),
 			ring.Routes(),
+			rotation.Routes(ring),
 			variables.Routes(),
 			stream.New(c.Server, s.EventSettings).Routes(),
 			search.Routes(),
@@ -111,7 +113,7 @@ func New(c Config) *Scheduler {
 			drain.LeaderTask(c.Server),
 			gc.LeaderTask(c.Server, s.Thresholds),
 			exchange.LeaderTask(),
-			ring.LeaderTask(),
+			rotation.LeaderTask(ring),
 			variables.LockLeaderTask(),
 			variables.RekeyLeaderTask(),
 		},

@@ -9,33 +9,13 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/nomad/nodeapi"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
-// HealthPolicyOf returns the Judge of an allocation of group, or nil.
-func HealthPolicyOf(a *Alloc, group *api.TaskGroup) *nodeapi.HealthPolicy {
-	if update := group.Update; a.DeploymentID != "" && update != nil {
-		if *update.HealthCheck == "manual" {
-			return nil
-		}
-		return &nodeapi.HealthPolicy{*update.HealthCheck == "checks", *update.MinHealthyTime, *update.HealthyDeadline}
-	}
-	if migrate := group.Migrate; a.JobType == api.JobTypeService && migrate != nil {
-		return &nodeapi.HealthPolicy{*migrate.HealthCheck == "checks", *migrate.MinHealthyTime, *migrate.HealthyDeadline}
-	}
-	return nil
-}
-
-// FeaturesOf returns the features that a node's agent must know to run one group of a job.
-func FeaturesOf(spec *api.Job, group *api.TaskGroup) []store.Feature {
-	alone := *spec
-	alone.TaskGroups = []*api.TaskGroup{group}
-	return store.FeaturesOf(&alone)
-}
-
 var assignmentsRoute = route.Route{
 	Pattern: "GET " + nodeapi.AllocationsPath, Doc: "Wait for a change to what this node is to run", For: route.Nodes,
-	Watch: func(r *route.Request) store.Topic { return store.Exactly(forNodeTopic + r.AgentName()) },
+	Watch: func(r *route.Request) store.Topic { return state.AssignmentsTopic(r.AgentName()) },
 	Handle: func(r *route.Request) (any, error) {
 		since, err := r.Index()
 		floor, badFloor := r.Uint("floor")
@@ -49,17 +29,17 @@ var assignmentsRoute = route.Route{
 			return nil, wire.Errorf(http.StatusPreconditionFailed, "the index is not of this state: ask again with none")
 		}
 		all := nodeapi.Assignments{Floor: r.State.Floor(), Level: r.State.Level, Specs: map[string]*api.Job{}}
-		for a := range ByNode.Find(r.State, r.AgentName()) {
+		for a := range state.AllocsByNode.Find(r.State, r.AgentName()) {
 			if all.Known = append(all.Known, a.ID); a.WantIndex > since {
 				view := a.View(r.State)
 				group := view.Job.LookupTaskGroup(a.Group)
 				// The scheduler gives no such allocation to an old node, but a node may have been downgraded since.
 				if a.Active() && r.SenderLevel() < store.MaxLevel {
-					if err := r.CheckReadable(FeaturesOf(view.Job, group)); err != nil {
+					if err := r.CheckReadable(state.GroupFeatures(view.Job, group)); err != nil {
 						return nil, err
 					}
 				}
-				assignment := &nodeapi.Assignment{view, a.Index, a.Load, HealthPolicyOf(a, group), a.SpecIndex}
+				assignment := &nodeapi.Assignment{view, a.Index, a.Load, state.HealthPolicyOf(a, group), a.SpecIndex}
 				all.Specs[assignment.SpecKey()], view.Job = view.Job, nil
 				all.Changed = append(all.Changed, assignment)
 			}

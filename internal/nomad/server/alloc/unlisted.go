@@ -3,6 +3,7 @@ package alloc
 import (
 	"muster/internal/api/route"
 	"muster/internal/nomad/nodeapi"
+	"muster/internal/nomad/server/state"
 )
 
 var unlistedRoute = route.Route{
@@ -14,7 +15,7 @@ var unlistedRoute = route.Route{
 		}
 		var order nodeapi.StopOrder
 		for _, id := range ids {
-			if a := Table.Get(r.State, id); a == nil || a.NodeID != r.AgentName() {
+			if a := state.Allocs.Get(r.State, id); a == nil || a.NodeID != r.AgentName() {
 				order.Stop = append(order.Stop, id)
 			}
 		}

@@ -1,3 +1,5 @@
+// Package deploy serves deployments, and fails those that pass their progress deadline.
+// The table, commands and hooks are in package state.
 package deploy
 
 import (
@@ -13,12 +15,13 @@ import (
 	"muster/internal/nomad/authz"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/state"
 )
 
 // Routes returns the routes for deployments, and a job's scaling status.
 func Routes(jobs *job.Service) []route.Route {
-	readJob, all := []acl.Permission{acl.ReadJob}, route.Watching(Table.Topic())
-	steering := func(name string, narrower acl.Access, doc string, read func(steerBody) (order, error)) route.Route {
+	readJob, all := []acl.Permission{acl.ReadJob}, route.Watching(state.Deployments.Topic())
+	steering := func(name string, narrower acl.Access, doc string, read func(steerBody) (state.DeploymentUpdate, error)) route.Route {
 		return route.Route{
 			Pattern: "PUT /v1/deployment/" + name + "/{id}", Doc: doc + "; either of the checks will do", Checks: authz.SubmitJobOr(narrower), Filters: readJob,
 			Handle: func(r *route.Request) (any, error) {
@@ -40,7 +43,7 @@ func Routes(jobs *job.Service) []route.Route {
 				if err := checkOverride(r, jobs, d, o.Healthy); err != nil {
 					return nil, err
 				}
-				return steer.Run(r.Context(), r, o)
+				return state.UpdateDeployment.Run(r.Context(), r, o)
 			},
 		}
 	}
@@ -49,44 +52,46 @@ func Routes(jobs *job.Service) []route.Route {
 		{Pattern: "GET /v1/deployment/{id}", Doc: "Read a deployment", Filters: readJob, Watch: all, Handle: read},
 		{
 			Pattern: "GET /v1/deployment/allocations/{id}", Doc: "List a deployment's allocations",
-			Filters: readJob, Watch: route.Watching(alloc.Table.Topic()), Handle: listAllocs,
+			Filters: readJob, Watch: route.Watching(state.Allocs.Topic()), Handle: listAllocs,
 		},
 		{Pattern: "GET /v1/job/{job}/deployments", Doc: "List a job's deployments (`?all`)", Needs: job.Reading, Watch: job.Watch, Handle: listOfJob},
 		{Pattern: "GET /v1/job/{job}/deployment", Doc: "Read a job's latest deployment, or null", Needs: job.Reading, Watch: job.Watch, Handle: readLatest},
 		authz.AnyOf([]acl.Permission{acl.ReadJobScaling, acl.ReadJob}, route.Route{
 			Pattern: "GET /v1/job/{job}/scale", Doc: "Count each group's allocations, with its scaling events", Watch: job.Watch, Handle: scaleStatus,
 		}),
-		steering("fail", "fail-deployment", "Fail a deployment", func(steerBody) (order, error) { return order{Action: actionFail}, nil }),
-		steering("pause", "pause-deployment", "Pause or resume a deployment", func(b steerBody) (order, error) {
-			if b.Pause {
-				return order{Action: actionPause}, nil
-			}
-			return order{Action: actionResume}, nil
+		steering("fail", "fail-deployment", "Fail a deployment", func(steerBody) (state.DeploymentUpdate, error) {
+			return state.DeploymentUpdate{Action: state.ActionFail}, nil
 		}),
-		steering("promote", "promote-deployment", "Promote a deployment's canaries", func(b steerBody) (order, error) {
+		steering("pause", "pause-deployment", "Pause or resume a deployment", func(b steerBody) (state.DeploymentUpdate, error) {
+			if b.Pause {
+				return state.DeploymentUpdate{Action: state.ActionPause}, nil
+			}
+			return state.DeploymentUpdate{Action: state.ActionResume}, nil
+		}),
+		steering("promote", "promote-deployment", "Promote a deployment's canaries", func(b steerBody) (state.DeploymentUpdate, error) {
 			if b.All {
 				b.Groups = nil
 			} else if len(b.Groups) == 0 {
-				return order{}, wire.BadRequest("must specify All or the Groups to promote")
+				return state.DeploymentUpdate{}, wire.BadRequest("must specify All or the Groups to promote")
 			}
-			return order{Action: actionPromote, Groups: b.Groups}, nil
+			return state.DeploymentUpdate{Action: state.ActionPromote, Groups: b.Groups}, nil
 		}),
-		steering("allocation-health", "set-alloc-health-deployment", "Set the health of a deployment's allocations", func(b steerBody) (order, error) {
+		steering("allocation-health", "set-alloc-health-deployment", "Set the health of a deployment's allocations", func(b steerBody) (state.DeploymentUpdate, error) {
 			if len(b.HealthyAllocationIDs)+len(b.UnhealthyAllocationIDs) == 0 {
-				return order{}, wire.BadRequest("must specify at least one healthy or unhealthy allocation")
+				return state.DeploymentUpdate{}, wire.BadRequest("must specify at least one healthy or unhealthy allocation")
 			}
-			return order{Action: actionJudge, Healthy: b.HealthyAllocationIDs, Unhealthy: b.UnhealthyAllocationIDs}, nil
+			return state.DeploymentUpdate{Action: state.ActionSetHealth, Healthy: b.HealthyAllocationIDs, Unhealthy: b.UnhealthyAllocationIDs}, nil
 		}),
 	}
 }
 
 // checkOverride treats calling allocations healthy as marking their version stable, which it can lead to.
 // A group with health_check = "manual" is exempt: its submitter has left the verdict to whoever may give one.
-func checkOverride(r *route.Request, jobs *job.Service, d *Deployment, healthy []string) error {
+func checkOverride(r *route.Request, jobs *job.Service, d *state.Deployment, healthy []string) error {
 	for _, id := range healthy {
-		a := alloc.Table.Get(r.State, id)
+		a := state.Allocs.Get(r.State, id)
 		if a == nil || a.DeploymentID != d.ID {
-			return errNotPart(id)
+			return state.NotInDeployment(id)
 		}
 		spec := a.Spec(r.State)
 		update := spec.LookupTaskGroup(a.Group).Update
@@ -103,9 +108,9 @@ type steerBody struct {
 	Groups, HealthyAllocationIDs, UnhealthyAllocationIDs []string
 }
 
-func reach(r *route.Request, permissions ...acl.Permission) (*Deployment, error) {
-	d := Table.Get(r.State, r.PathValue("id"))
-	return d, authz.RequireForRow(r, "deployment", cmp.Or(d, new(Deployment)).Namespace, permissions...)
+func reach(r *route.Request, permissions ...acl.Permission) (*state.Deployment, error) {
+	d := state.Deployments.Get(r.State, r.PathValue("id"))
+	return d, authz.RequireForRow(r, "deployment", cmp.Or(d, new(state.Deployment)).Namespace, permissions...)
 }
 
 func read(r *route.Request) (any, error) {
@@ -122,10 +127,10 @@ func list(r *route.Request) (any, error) {
 		return nil, err
 	}
 	prefix := strings.ToLower(r.Query.Get("prefix"))
-	rows := slices.DeleteFunc(slices.Collect(Table.Scan(r.State, sight.IDPrefix(prefix))), func(d *Deployment) bool {
+	rows := slices.DeleteFunc(slices.Collect(state.Deployments.Scan(r.State, sight.IDPrefix(prefix))), func(d *state.Deployment) bool {
 		return !sight.Includes(d.Namespace) || !strings.HasPrefix(d.ID, prefix)
 	})
-	return route.FilteredPage(r, rows, func(d *Deployment) string { return job.PageKey(d.CreateIndex, d.ID) })
+	return route.FilteredPage(r, rows, func(d *state.Deployment) string { return job.PageKey(d.CreateIndex, d.ID) })
 }
 
 func listAllocs(r *route.Request) (any, error) {
@@ -133,16 +138,16 @@ func listAllocs(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return alloc.Stubs(alloc.ByJob.Find(r.State, d.Job().Key()), func(a *alloc.Alloc) bool { return a.DeploymentID == d.ID }), nil
+	return alloc.Stubs(state.AllocsByJob.Find(r.State, d.Job().Key()), func(a *state.Alloc) bool { return a.DeploymentID == d.ID }), nil
 }
 
 // ofJob returns the named job's deployments, newest first. Unless all, those of a purged job with its ID are left out.
-func ofJob(r *route.Request, all bool) []*Deployment {
-	j := job.Get(r.State, job.Named(r))
-	rows := slices.DeleteFunc(slices.Collect(ByJob.Find(r.State, job.Named(r).Key())), func(d *Deployment) bool {
+func ofJob(r *route.Request, all bool) []*state.Deployment {
+	j := state.GetJob(r.State, job.Named(r))
+	rows := slices.DeleteFunc(slices.Collect(state.DeploymentsByJob.Find(r.State, job.Named(r).Key())), func(d *state.Deployment) bool {
 		return !all && j != nil && d.JobCreateIndex != j.CreateIndex
 	})
-	slices.SortFunc(rows, func(a, b *Deployment) int { return cmp.Compare(b.CreateIndex, a.CreateIndex) })
+	slices.SortFunc(rows, func(a, b *state.Deployment) int { return cmp.Compare(b.CreateIndex, a.CreateIndex) })
 	return rows
 }
 
@@ -163,15 +168,15 @@ func readLatest(r *route.Request) (any, error) {
 
 func scaleStatus(r *route.Request) (any, error) {
 	ref := job.Named(r)
-	j := job.Get(r.State, ref)
+	j := state.GetJob(r.State, ref)
 	if j == nil {
 		return nil, wire.NotFound("job not found")
 	}
 	groups := map[string]api.TaskGroupScaleStatus{}
 	for _, group := range j.Current(r.State).Spec.TaskGroups {
-		groups[*group.Name] = api.TaskGroupScaleStatus{Desired: *group.Count, Events: job.ScalingEvents(r.State, ref, *group.Name)}
+		groups[*group.Name] = api.TaskGroupScaleStatus{Desired: *group.Count, Events: state.ScalingEvents(r.State, ref, *group.Name)}
 	}
-	for a := range alloc.ByJob.Find(r.State, ref.Key()) {
+	for a := range state.AllocsByJob.Find(r.State, ref.Key()) {
 		status, known := groups[a.Group]
 		if !known || !a.Active() {
 			continue

@@ -12,13 +12,11 @@ import (
 	"muster/internal/cluster"
 	"muster/internal/lib/wait"
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
-var draining = store.NewIndex(node.Table, func(n *node.Node) []string {
+var draining = store.NewIndex(state.Nodes, func(n *state.Node) []string {
 	if n.Drain {
 		return []string{""}
 	}
@@ -39,9 +37,9 @@ func next(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 		if !forced {
 			again = wait.Sooner(again, n.DrainStrategy.ForceDeadline)
 		}
-		var system []*alloc.Alloc
+		var system []*state.Alloc
 		others, leaving := 0, 0
-		for a := range alloc.ByNode.Find(s, n.ID) {
+		for a := range state.AllocsByNode.Find(s, n.ID) {
 			isSystem := a.JobType == api.JobTypeSystem
 			switch {
 			case a.Ended(), isSystem && n.DrainStrategy.IgnoreSystemJobs:
@@ -70,7 +68,7 @@ func next(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 	return st, again
 }
 
-func overdue(n *node.Node, now time.Time) bool {
+func overdue(n *state.Node, now time.Time) bool {
 	deadline := n.DrainStrategy.ForceDeadline
 	return !deadline.IsZero() && !now.Before(deadline)
 }
@@ -78,27 +76,27 @@ func overdue(n *node.Node, now time.Time) bool {
 var advance = store.NewCommand("drain-advance", func(tx *store.Tx, st step) (struct{}, error) {
 	pace := newPace(tx.Snapshot)
 	for _, id := range st.Migrate {
-		a := alloc.Table.Get(tx.Snapshot, id)
+		a := state.Allocs.Get(tx.Snapshot, id)
 		if !a.Active() {
 			continue
 		}
-		if n := node.Table.Get(tx.Snapshot, a.NodeID); n != nil && n.Drain {
+		if n := state.Nodes.Get(tx.Snapshot, a.NodeID); n != nil && n.Drain {
 			// An update may have taken the group's spare allocations since the step was worked out.
 			if tx.Level >= store.Level2 && a.JobType == api.JobTypeService && !overdue(n, tx.Now) && !pace.mayMove(a) {
 				continue
 			}
 			next := *a
 			next.Migrate, next.Final = true, jobspec.IsBatch(a.JobType)
-			alloc.Save(tx, next)
-			job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.NodeDrained, NodeID: a.NodeID})
+			state.SaveAlloc(tx, next)
+			state.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: state.TriggerNodeDrain, NodeID: a.NodeID})
 		}
 	}
 	for _, id := range st.Done {
-		if n := node.Table.Get(tx.Snapshot, id); n != nil && n.Drain {
+		if n := state.Nodes.Get(tx.Snapshot, id); n != nil && n.Drain {
 			next := *n
 			next.DrainStrategy, next.LastDrain = nil, new(*n.LastDrain)
 			next.LastDrain.Status, next.LastDrain.UpdatedAt = api.DrainStatusComplete, tx.Now
-			node.Save(tx, next, api.NodeEventSubsystemDrain, "Node drain complete")
+			state.SaveNode(tx, next, api.NodeEventSubsystemDrain, "Node drain complete")
 		}
 	}
 	return struct{}{}, nil
@@ -119,6 +117,6 @@ func LeaderTask(server *cluster.Server) cluster.LeaderTask {
 			}
 			time.Sleep(pause)
 			return again, nil
-		}, node.Table.Topic(), alloc.Table.Topic())
+		}, state.Nodes.Topic(), state.Allocs.Topic())
 	}}
 }

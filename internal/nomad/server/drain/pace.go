@@ -3,9 +3,7 @@ package drain
 import (
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/deploy"
-	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -24,7 +22,7 @@ type budget struct {
 func newPace(s *store.Snapshot) pace { return pace{s, map[string]*budget{}} }
 
 // mayMove reports whether a's group can do without it for now, and if so counts it as gone.
-func (p pace) mayMove(a *alloc.Alloc) bool {
+func (p pace) mayMove(a *state.Alloc) bool {
 	if a.Canary {
 		return true
 	}
@@ -47,8 +45,8 @@ func (p pace) mayMove(a *alloc.Alloc) bool {
 
 // budgetOf lets migrate.max_parallel of a group's count be on the move or not yet judged. During
 // an update, which starts the same replacements, the lower of the two max_parallel holds.
-func (p pace) budgetOf(of *alloc.Alloc) *budget {
-	b, j := new(budget), job.Get(p.state, of.Job)
+func (p pace) budgetOf(of *state.Alloc) *budget {
+	b, j := new(budget), state.GetJob(p.state, of.Job)
 	if j == nil {
 		return b // its allocations are being stopped anyway
 	}
@@ -57,7 +55,7 @@ func (p pace) budgetOf(of *alloc.Alloc) *budget {
 		return b
 	}
 	limit, count := *group.Migrate.MaxParallel, *group.Count
-	if d := deploy.Latest(p.state, of.Job); d != nil && d.JobSpecModifyIndex == j.SpecIndex {
+	if d := state.LatestDeployment(p.state, of.Job); d != nil && d.JobSpecModifyIndex == j.SpecIndex {
 		part, takesPart := d.TaskGroups[of.Group]
 		switch {
 		case part.AwaitsPromotion(): // the new count does not hold yet
@@ -67,7 +65,7 @@ func (p pace) budgetOf(of *alloc.Alloc) *budget {
 		}
 	}
 	served := map[int]bool{} // a promoted canary shares its index with the allocation that it replaces
-	for a := range alloc.ByJob.Find(p.state, of.Job.Key()) {
+	for a := range state.AllocsByJob.Find(p.state, of.Job.Key()) {
 		if a.Group == of.Group && !a.Canary && p.serves(a, b) {
 			served[a.Index] = true
 		}
@@ -77,7 +75,7 @@ func (p pace) budgetOf(of *alloc.Alloc) *budget {
 }
 
 // serves reports whether an allocation is staying, and nobody waits for it to become healthy.
-func (p pace) serves(a *alloc.Alloc, b *budget) bool {
+func (p pace) serves(a *state.Alloc, b *budget) bool {
 	switch {
 	case !a.Active() || a.Migrate:
 		return false
@@ -86,5 +84,5 @@ func (p pace) serves(a *alloc.Alloc, b *budget) bool {
 	case a.Health != nil:
 		return true
 	}
-	return a.Status == api.AllocClientStatusRunning && (a.Previous == "" || alloc.HealthPolicyOf(a, a.Spec(p.state).LookupTaskGroup(a.Group)) == nil)
+	return a.Status == api.AllocClientStatusRunning && (a.Previous == "" || state.HealthPolicyOf(a, a.Spec(p.state).LookupTaskGroup(a.Group)) == nil)
 }

@@ -9,9 +9,8 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -63,16 +62,16 @@ type outcome struct {
 }
 
 // changeNode runs change on a copy of a node, and reports the evaluations that followed.
-func changeNode(tx *store.Tx, id string, change func(node.Node) error) (outcome, error) {
-	n := node.Table.Get(tx.Snapshot, id)
+func changeNode(tx *store.Tx, id string, change func(state.Node) error) (outcome, error) {
+	n := state.Nodes.Get(tx.Snapshot, id)
 	if n == nil {
-		return outcome{}, node.ErrNotFound
+		return outcome{}, state.ErrNodeNotFound
 	}
 	if err := change(*n); err != nil {
 		return outcome{}, err
 	}
 	result := outcome{NodeModifyIndex: tx.Index, Index: tx.Index}
-	for e := range job.OpenEvals.Find(tx.Snapshot, api.EvalStatusPending) {
+	for e := range state.OpenEvals.Find(tx.Snapshot, api.EvalStatusPending) {
 		if e.CreateIndex == tx.Index {
 			result.EvalIDs, result.EvalCreateIndex = append(result.EvalIDs, e.ID), tx.Index
 		}
@@ -86,7 +85,7 @@ type drainChange struct {
 }
 
 var setDrain = store.NewCommand("node-drain", func(tx *store.Tx, c drainChange) (outcome, error) {
-	return changeNode(tx, c.Asked.NodeID, func(n node.Node) error {
+	return changeNode(tx, c.Asked.NodeID, func(n state.Node) error {
 		spec, message := c.Asked.DrainSpec, ""
 		record := api.DrainMetadata{StartedAt: tx.Now, UpdatedAt: tx.Now, Status: api.DrainStatusDraining, AccessorID: c.AccessorID, Meta: c.Asked.Meta}
 		if n.Drain {
@@ -108,13 +107,13 @@ var setDrain = store.NewCommand("node-drain", func(tx *store.Tx, c drainChange) 
 		if spec == nil && c.Asked.MarkEligible {
 			n.SchedulingEligibility = api.NodeSchedulingEligible
 		}
-		node.Save(tx, n, api.NodeEventSubsystemDrain, message)
+		state.SaveNode(tx, n, api.NodeEventSubsystemDrain, message)
 		return nil
 	})
 })
 
 var setEligibility = store.NewCommand("node-eligibility", func(tx *store.Tx, c api.NodeUpdateEligibilityRequest) (outcome, error) {
-	return changeNode(tx, c.NodeID, func(n node.Node) error {
+	return changeNode(tx, c.NodeID, func(n state.Node) error {
 		if n.Drain && c.Eligibility == api.NodeSchedulingEligible {
 			return wire.BadRequest("can not set node's scheduling eligibility to eligible while it is draining")
 		}
@@ -122,23 +121,23 @@ var setEligibility = store.NewCommand("node-eligibility", func(tx *store.Tx, c a
 		if n.SchedulingEligibility != c.Eligibility {
 			n.SchedulingEligibility, message = c.Eligibility, "Node marked as "+c.Eligibility+" for scheduling"
 		}
-		node.Save(tx, n, api.NodeEventSubsystemCluster, message)
+		state.SaveNode(tx, n, api.NodeEventSubsystemCluster, message)
 		return nil
 	})
 })
 
 var evaluate = store.NewCommand("node-evaluate", func(tx *store.Tx, id string) (outcome, error) {
-	return changeNode(tx, id, func(node.Node) error {
-		for _, a := range slices.Collect(alloc.ByNode.Find(tx.Snapshot, id)) {
-			job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.NodeUpdated, NodeID: id})
+	return changeNode(tx, id, func(state.Node) error {
+		for _, a := range slices.Collect(state.AllocsByNode.Find(tx.Snapshot, id)) {
+			state.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: state.TriggerNodeUpdate, NodeID: id})
 		}
-		alloc.EvaluateSystemJobs(tx, id)
+		state.EvaluateSystemJobs(tx, id)
 		return nil
 	})
 })
 
 var purge = store.NewCommand("node-purge", func(tx *store.Tx, id string) (outcome, error) {
-	return changeNode(tx, id, func(node.Node) error {
+	return changeNode(tx, id, func(state.Node) error {
 		node.Purge(tx, id)
 		return nil
 	})

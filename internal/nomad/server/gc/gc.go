@@ -11,10 +11,7 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/cluster"
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/deploy"
-	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -61,7 +58,7 @@ type place struct {
 	canary        bool
 }
 
-func placeOf(a *alloc.Alloc) place {
+func placeOf(a *state.Alloc) place {
 	if jobspec.IsSystem(a.JobType) {
 		return place{group: a.Group, nodeID: a.NodeID}
 	}
@@ -70,22 +67,22 @@ func placeOf(a *alloc.Alloc) place {
 
 // marksPlace reports whether the scheduler still needs an ended allocation of a
 // live job: to know not to run it again, or what to run in its stead.
-func marksPlace(s *store.Snapshot, j *job.Job, a *alloc.Alloc) bool {
+func marksPlace(s *store.Snapshot, j *state.Job, a *state.Alloc) bool {
 	group := j.Current(s).Spec.LookupTaskGroup(a.Group)
 	switch {
 	case group == nil, a.JobCreateIndex != j.CreateIndex, a.Next != "", a.Stopped && !a.Replace:
 		return false
 	case jobspec.IsSystem(a.JobType):
-		return a.SpecIndex == j.SpecIndex && node.Table.Get(s, a.NodeID) != nil
+		return a.SpecIndex == j.SpecIndex && state.Nodes.Get(s, a.NodeID) != nil
 	}
 	return a.SpecIndex == j.SpecIndex || !jobspec.IsBatch(a.JobType)
 }
 
-func (c cutoffs) litterOf(s *store.Snapshot, ref job.Ref) (l litter) {
-	j, allocs := job.Get(s, ref), slices.Collect(alloc.ByJob.Find(s, ref.Key()))
-	l.job = j != nil && j.Status == job.Dead && j.OpenEvals == 0 && j.StatusTime <= c.Job && (j.Stopped || jobspec.IsBatch(j.Type)) &&
-		!slices.ContainsFunc(allocs, func(a *alloc.Alloc) bool { return !a.Ended() }) &&
-		!slices.ContainsFunc(job.History(s, ref), func(v *job.Version) bool { return v.Spec.VersionTag != nil })
+func (c cutoffs) litterOf(s *store.Snapshot, ref state.JobRef) (l litter) {
+	j, allocs := state.GetJob(s, ref), slices.Collect(state.AllocsByJob.Find(s, ref.Key()))
+	l.job = j != nil && j.Status == state.JobDead && j.OpenEvals == 0 && j.StatusTime <= c.Job && (j.Stopped || jobspec.IsBatch(j.Type)) &&
+		!slices.ContainsFunc(allocs, func(a *state.Alloc) bool { return !a.Ended() }) &&
+		!slices.ContainsFunc(state.JobHistory(s, ref), func(v *state.JobVersion) bool { return v.Spec.VersionTag != nil })
 	old := func(jobType string, ended int64) bool {
 		return l.job || jobspec.IsBatch(jobType) && j != nil && ended <= c.BatchEval || (!jobspec.IsBatch(jobType) || j == nil) && ended <= c.Eval
 	}
@@ -102,18 +99,18 @@ func (c cutoffs) litterOf(s *store.Snapshot, ref job.Ref) (l litter) {
 			needed[a.EvalID], needed[a.DeploymentID], versions[a.SpecIndex] = true, true, true
 		}
 	}
-	for e := range job.EvalsByJob.Find(s, ref.Key()) {
-		if !job.IsOpen(e) && !needed[e.ID] && old(e.Type, e.ModifyTime) {
+	for e := range state.EvalsByJob.Find(s, ref.Key()) {
+		if !state.IsOpenEval(e) && !needed[e.ID] && old(e.Type, e.ModifyTime) {
 			l.evals = append(l.evals, e.ID)
 		}
 	}
-	for d := range deploy.ByJob.Find(s, ref.Key()) {
+	for d := range state.DeploymentsByJob.Find(s, ref.Key()) {
 		current := live && d.JobSpecModifyIndex == j.SpecIndex // its failure still holds the job back
 		if !d.Active() && !needed[d.ID] && !current && (l.job || d.ModifyTime <= c.Deployment) {
 			l.deployments = append(l.deployments, d.ID)
 		}
 	}
-	for v := range job.Versions.Scan(s, store.Key(ref.Key(), "")) {
+	for v := range state.JobVersions.Scan(s, store.Key(ref.Key(), "")) {
 		if (v.Retired || l.job) && !versions[*v.Spec.JobModifyIndex] {
 			l.versions = append(l.versions, v.Key())
 		}
@@ -121,14 +118,14 @@ func (c cutoffs) litterOf(s *store.Snapshot, ref job.Ref) (l litter) {
 	return l
 }
 
-func (c cutoffs) expired(n *node.Node) bool {
+func (c cutoffs) expired(n *state.Node) bool {
 	return n != nil && !n.Up() && time.Unix(n.StatusUpdatedAt, 0).UnixNano() <= c.Node
 }
 
 // A sweep names where the leader saw litter. Apply looks again.
 type sweep struct {
 	Cutoffs cutoffs
-	Jobs    []job.Ref
+	Jobs    []state.JobRef
 	Nodes   []string
 }
 
@@ -136,16 +133,16 @@ var collect = store.NewCommand("workload-collect", func(tx *store.Tx, c sweep) (
 	for _, ref := range c.Jobs {
 		l := c.Cutoffs.litterOf(tx.Snapshot, ref)
 		if l.job {
-			job.Purge(tx, ref)
+			state.DeleteJob(tx, ref)
 		}
-		remove(tx, alloc.Table, l.allocs)
-		remove(tx, job.Evals, l.evals)
-		remove(tx, deploy.Table, l.deployments)
-		remove(tx, job.Versions, l.versions)
+		remove(tx, state.Allocs, l.allocs)
+		remove(tx, state.Evals, l.evals)
+		remove(tx, state.Deployments, l.deployments)
+		remove(tx, state.JobVersions, l.versions)
 	}
 	for _, id := range c.Nodes {
-		if c.Cutoffs.expired(node.Table.Get(tx.Snapshot, id)) {
-			node.Table.Delete(tx, id)
+		if c.Cutoffs.expired(state.Nodes.Get(tx.Snapshot, id)) {
+			state.Nodes.Delete(tx, id)
 		}
 	}
 	return struct{}{}, nil
@@ -158,23 +155,23 @@ func remove[R any](tx *store.Tx, table *store.Table[R], keys []string) {
 }
 
 func (c cutoffs) collect(ctx context.Context, log store.Log, s *store.Snapshot) error {
-	refs := map[job.Ref]bool{}
-	for v := range job.Versions.Scan(s, "") {
-		refs[job.RefOf(v.Spec)] = true
+	refs := map[state.JobRef]bool{}
+	for v := range state.JobVersions.Scan(s, "") {
+		refs[state.JobRefOf(v.Spec)] = true
 	}
-	for e := range job.Evals.Scan(s, "") {
-		refs[job.RefOfEval(e)] = true
+	for e := range state.Evals.Scan(s, "") {
+		refs[state.JobRefOfEval(e)] = true
 	}
-	for d := range deploy.Table.Scan(s, "") {
+	for d := range state.Deployments.Scan(s, "") {
 		refs[d.Job()] = true
 	}
-	littered := slices.DeleteFunc(slices.Collect(maps.Keys(refs)), func(ref job.Ref) bool { return c.litterOf(s, ref).empty() })
+	littered := slices.DeleteFunc(slices.Collect(maps.Keys(refs)), func(ref state.JobRef) bool { return c.litterOf(s, ref).empty() })
 	var sweeps []sweep
 	for some := range slices.Chunk(littered, jobsPerCommand) {
 		sweeps = append(sweeps, sweep{Cutoffs: c, Jobs: some})
 	}
 	var nodes []string
-	for n := range node.Table.Scan(s, "") {
+	for n := range state.Nodes.Scan(s, "") {
 		if c.expired(n) {
 			nodes = append(nodes, n.ID)
 		}
@@ -212,7 +209,7 @@ func Routes() []route.Route {
 	}, {
 		Pattern: "PUT /v1/system/reconcile/summaries", Doc: "Count each job's allocations afresh, without those that were collected", Needs: manage,
 		Handle: func(r *route.Request) (any, error) {
-			_, err := alloc.Recount.Run(r.Context(), r, struct{}{})
+			_, err := state.RecountSummaries.Run(r.Context(), r, struct{}{})
 			return nil, err
 		},
 	}}

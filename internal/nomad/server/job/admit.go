@@ -15,8 +15,8 @@ import (
 	"muster/internal/api/wire"
 	"muster/internal/nomad/authz"
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/namespace"
 	"muster/internal/nomad/server/settings"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -81,16 +81,16 @@ func (svc *Service) Prepare(r *route.Request, spec *api.Job) (warnings []string,
 	if warnings, err = jobspec.Prepare(spec, svc.Limits); err != nil {
 		return nil, err
 	}
-	if j := Get(r.State, RefOf(spec)); j != nil {
-		if err := j.checkKind(spec); err != nil {
+	if j := state.GetJob(r.State, state.JobRefOf(spec)); j != nil {
+		if err := checkKind(j, spec); err != nil {
 			return nil, err
 		}
 	}
-	return warnings, cmp.Or(checkPlace(r.State, spec), checkCapabilities(r.State, spec))
+	return warnings, cmp.Or(state.CheckNamespaceAndPool(r.State, spec), checkCapabilities(r.State, spec))
 }
 
 // checkKind refuses an update that would make the job another kind of thing.
-func (j *Job) checkKind(spec *api.Job) error {
+func checkKind(j *state.Job, spec *api.Job) error {
 	var change string
 	switch {
 	case j.Type != *spec.Type:
@@ -109,7 +109,7 @@ func (j *Job) checkKind(spec *api.Job) error {
 
 // checkCapabilities holds a job to what its namespace allows.
 func checkCapabilities(s *store.Snapshot, spec *api.Job) error {
-	n := namespace.Get(s, *spec.Namespace)
+	n := state.GetNamespace(s, *spec.Namespace)
 	if n == nil || n.Capabilities == nil {
 		return nil
 	}

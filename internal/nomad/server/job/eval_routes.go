@@ -11,13 +11,12 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/nomad/authz"
-	"muster/internal/nomad/server/settings"
-	"muster/internal/store"
+	"muster/internal/nomad/server/state"
 )
 
 var (
 	readJob  = []acl.Permission{acl.ReadJob}
-	allEvals = route.Watching(Evals.Topic())
+	allEvals = route.Watching(state.Evals.Topic())
 )
 
 var evalRoutes = []route.Route{{
@@ -42,13 +41,13 @@ var evalRoutes = []route.Route{{
 }, {
 	Pattern: "GET /v1/job/{job}/evaluations", Doc: "List a job's evaluations", Needs: Reading, Watch: Watch, FromZero: true,
 	Handle: func(r *route.Request) (any, error) {
-		return route.Filter(r, slices.Collect(EvalsByJob.Find(r.State, Named(r).Key())))
+		return route.Filter(r, slices.Collect(state.EvalsByJob.Find(r.State, Named(r).Key())))
 	},
 }}
 
 // ReachEval returns the evaluation of a route with the wildcard {id}; see namespace.Reach.
 func ReachEval(r *route.Request) (*api.Evaluation, error) {
-	e := Evals.Get(r.State, r.PathValue("id"))
+	e := state.Evals.Get(r.State, r.PathValue("id"))
 	return e, authz.RequireForRow(r, "eval", cmp.Or(e, new(api.Evaluation)).Namespace, acl.ReadJob)
 }
 
@@ -58,7 +57,7 @@ func selectEvals(r *route.Request) (rows []*api.Evaluation, _ error) {
 		return nil, err
 	}
 	prefix := strings.ToLower(r.Query.Get("prefix"))
-	for e := range Evals.Scan(r.State, sight.IDPrefix(prefix)) {
+	for e := range state.Evals.Scan(r.State, sight.IDPrefix(prefix)) {
 		if sight.Includes(e.Namespace) && strings.HasPrefix(e.ID, prefix) &&
 			cmp.Or(r.Query.Get("job"), e.JobID) == e.JobID && cmp.Or(r.Query.Get("status"), e.Status) == e.Status {
 			rows = append(rows, e)
@@ -81,7 +80,7 @@ func readEval(r *route.Request) (any, error) {
 	seen := map[string]bool{e.ID: true}
 	for queue := []*api.Evaluation{e}; len(queue) > 0; queue = queue[1:] {
 		for _, id := range []string{queue[0].PreviousEval, queue[0].NextEval, queue[0].BlockedEval} {
-			if e := Evals.Get(r.State, id); e != nil && !seen[id] {
+			if e := state.Evals.Get(r.State, id); e != nil && !seen[id] {
 				seen[id], queue = true, append(queue, e)
 				view.RelatedEvals = append(view.RelatedEvals, &api.EvaluationStub{
 					ID: e.ID, Priority: e.Priority, Type: e.Type, TriggeredBy: e.TriggeredBy, Namespace: e.Namespace, JobID: e.JobID, NodeID: e.NodeID,
@@ -95,20 +94,6 @@ func readEval(r *route.Request) (any, error) {
 	return view, nil
 }
 
-var errBrokerOn = wire.BadRequest("eval broker is enabled; eval broker must be paused to delete evals")
-
-var removeEvals = store.NewCommand("evaluation-delete", func(tx *store.Tx, ids []string) (api.EvalDeleteResponse, error) {
-	if !settings.Get(tx.Snapshot).PauseEvalBroker {
-		return api.EvalDeleteResponse{}, errBrokerOn
-	}
-	for _, id := range ids {
-		if Evals.Delete(tx, id) == nil {
-			return api.EvalDeleteResponse{}, wire.NotFound("eval not found: %.64q", id)
-		}
-	}
-	return api.EvalDeleteResponse{Count: len(ids)}, nil
-})
-
 func deleteEvals(r *route.Request) (any, error) {
 	var body api.EvalDeleteRequest
 	if err := r.Decode(&body); err != nil {
@@ -119,7 +104,7 @@ func deleteEvals(r *route.Request) (any, error) {
 	}
 	if body.Filter != "" {
 		r.Query = map[string][]string{"filter": {body.Filter}}
-		rows, err := route.Filter(r, slices.Collect(Evals.Scan(r.State, "")))
+		rows, err := route.Filter(r, slices.Collect(state.Evals.Scan(r.State, "")))
 		if err != nil {
 			return nil, err
 		}
@@ -127,33 +112,13 @@ func deleteEvals(r *route.Request) (any, error) {
 			body.EvalIDs = append(body.EvalIDs, e.ID)
 		}
 	}
-	return removeEvals.Run(r.Context(), r, body.EvalIDs)
+	return state.DeleteEvals.Run(r.Context(), r, body.EvalIDs)
 }
-
-type evaluation struct {
-	Ref
-	Force bool // failed allocations are rescheduled whatever their policy
-}
-
-var evaluate = store.NewCommand("job-evaluate", func(tx *store.Tx, c evaluation) (*outcome, error) {
-	j := Get(tx.Snapshot, c.Ref)
-	if j == nil {
-		return nil, errNotFound
-	} else if j.IsParent() {
-		return nil, wire.BadRequest("can't evaluate a periodic or parameterized job")
-	}
-	if c.Force {
-		ForceReschedule(tx, c.Ref)
-	}
-	result := &outcome{JobModifyIndex: j.SpecIndex, Index: tx.Index}
-	result.evaluated(Evaluate(tx, c.Ref, api.Evaluation{TriggeredBy: Registered}))
-	return result, nil
-})
 
 func evaluateJob(r *route.Request) (any, error) {
 	var body api.JobEvaluateRequest
 	if err := cmp.Or(r.DecodeOptional(&body), checkAddressed(r)); err != nil {
 		return nil, err
 	}
-	return evaluate.Run(r.Context(), r, evaluation{Named(r), body.EvalOptions.ForceReschedule})
+	return state.EvaluateJob.Run(r.Context(), r, state.EvaluateRequest{Named(r), body.EvalOptions.ForceReschedule})
 }

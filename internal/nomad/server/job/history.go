@@ -10,7 +10,7 @@ import (
 	"muster/internal/api/wire"
 	"muster/internal/nomad/authz"
 	"muster/internal/nomad/jobspec"
-	"muster/internal/store"
+	"muster/internal/nomad/server/state"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 
 func listVersions(r *route.Request) (any, error) {
 	ref := Named(r)
-	j := Get(r.State, ref)
+	j := state.GetJob(r.State, ref)
 	if j == nil {
 		return nil, wire.NotFound("job versions not found")
 	}
@@ -29,17 +29,17 @@ func listVersions(r *route.Request) (any, error) {
 	if err := cmp.Or(badDiffs, badNumber); err != nil {
 		return nil, err
 	}
-	var base *Version // what each is compared with, in place of the one before it
+	var base *state.JobVersion // what each is compared with, in place of the one before it
 	if name := r.Query.Get("diff_tag"); name != "" || r.Query.Has("diff_version") {
-		if base = numbered(r.State, ref, number); name != "" {
-			base = tagged(r.State, ref, name)
+		if base = state.VersionByNumber(r.State, ref, number); name != "" {
+			base = state.VersionByTag(r.State, ref, name)
 		}
 		if base == nil {
 			return nil, wire.NotFound("the version to compare with was not found")
 		}
 	}
 	var reply api.JobVersionsResponse
-	history := History(r.State, ref)
+	history := state.JobHistory(r.State, ref)
 	for i, v := range history {
 		reply.Versions = append(reply.Versions, v.Spec)
 		if diffs && base != nil {
@@ -57,7 +57,7 @@ func readSubmission(r *route.Request) (any, error) {
 	if err != nil || !r.Query.Has("version") {
 		return nil, cmp.Or(err, wire.BadRequest("?version is required"))
 	}
-	if v := numbered(r.State, Named(r), number); v != nil && v.Submission != nil {
+	if v := state.VersionByNumber(r.State, Named(r), number); v != nil && v.Submission != nil {
 		return v.Submission, nil
 	}
 	return nil, wire.NotFound("job source not found")
@@ -79,11 +79,11 @@ func (svc *Service) revert(r *route.Request) (any, error) {
 	}
 	ref := Named(r)
 	var warnings []string
-	result, err := svc.change(r, ref, func(current *Version) (revision, error) {
-		c := revision{Next: numbered(r.State, ref, body.JobVersion), Eval: api.Evaluation{TriggeredBy: Registered}}
+	result, err := svc.change(r, ref, func(current *state.JobVersion) (state.JobRevision, error) {
+		c := state.JobRevision{Next: state.VersionByNumber(r.State, ref, body.JobVersion), Eval: api.Evaluation{TriggeredBy: state.TriggerJobRegister}}
 		switch prior := body.EnforcePriorVersion; {
 		case current == nil:
-			return c, errNotFound
+			return c, state.ErrJobNotFound
 		case c.Next == nil:
 			return c, wire.NotFound("job %q at version %d not found", ref.ID, body.JobVersion)
 		case c.Next == current:
@@ -107,33 +107,6 @@ func (svc *Service) revert(r *route.Request) (any, error) {
 	return result, nil
 }
 
-type tagging struct {
-	Ref
-	Name, Description string
-	Version           *uint64 // nil for the current one
-	Remove            bool
-}
-
-var setTag = store.NewCommand("job-tag", func(tx *store.Tx, c tagging) (*api.JobVersionTag, error) {
-	j, holder := Get(tx.Snapshot, c.Ref), tagged(tx.Snapshot, c.Ref, c.Name)
-	if j == nil {
-		return nil, errNotFound
-	}
-	v, tag := j.Current(tx.Snapshot), &api.JobVersionTag{Name: c.Name, Description: c.Description, TaggedTime: tx.Now.UnixNano()}
-	if c.Remove {
-		v, tag = holder, nil
-	} else if c.Version != nil {
-		v = numbered(tx.Snapshot, c.Ref, *c.Version)
-	}
-	if v == nil {
-		return nil, wire.NotFound("that version of job %q was not found", c.ID)
-	} else if holder != nil && holder != v {
-		return nil, wire.Conflict("tag %q is already on version %d of job %q", c.Name, *holder.Spec.Version, c.ID)
-	}
-	amend(tx, v, func(spec *api.Job) { spec.VersionTag = tag })
-	return tag, nil
-})
-
 func tagVersion(r *route.Request) (any, error) {
 	var body struct {
 		Version     *uint64
@@ -143,20 +116,20 @@ func tagVersion(r *route.Request) (any, error) {
 	if err := cmp.Or(r.DecodeOptional(&body), checkAddressed(r)); err != nil {
 		return nil, err
 	}
-	c := tagging{Ref: Named(r), Name: r.PathValue("tag"), Description: body.Description, Version: body.Version}
+	c := state.TagRequest{JobRef: Named(r), Name: r.PathValue("tag"), Description: body.Description, Version: body.Version}
 	if body.Latest && *cmp.Or(c.Version, new(uint64)) == 0 {
 		c.Version = nil
 	}
 	if len(c.Name) > maxTagName || len(c.Description) > maxTagDescription {
 		return nil, wire.BadRequest("a tag's name may have %d bytes, and its description %d", maxTagName, maxTagDescription)
 	}
-	return setTag.Run(r.Context(), r, c)
+	return state.TagVersion.Run(r.Context(), r, c)
 }
 
 func untagVersion(r *route.Request) (any, error) {
 	if err := checkAddressed(r); err != nil {
 		return nil, err
 	}
-	_, err := setTag.Run(r.Context(), r, tagging{Ref: Named(r), Name: r.PathValue("tag"), Remove: true})
+	_, err := state.TagVersion.Run(r.Context(), r, state.TagRequest{JobRef: Named(r), Name: r.PathValue("tag"), Remove: true})
 	return nil, err
 }

@@ -16,64 +16,11 @@ import (
 	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/lib/wait"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
 const maxPayload = 16 << 10 // of a dispatch, as in Nomad
-
-// child returns a copy of a parent's spec, as the job with that ID which it launches.
-func child(parent *api.Job, id string) *api.Job {
-	spec := *parent
-	spec.ID, spec.Name, spec.ParentID, spec.TaskGroups = &id, &id, parent.ID, nil
-	for _, group := range parent.TaskGroups {
-		group = new(*group)
-		group.Scaling = nil // the parent's own
-		spec.TaskGroups = append(spec.TaskGroups, group)
-	}
-	return &spec
-}
-
-type dispatching struct {
-	Ref
-	Prior            uint64 // the SpecIndex of the parent that the rest was checked against
-	Suffix           string // of the child's ID
-	Payload          []byte
-	Meta             map[string]string
-	Priority         int
-	IdempotencyToken string
-}
-
-var dispatch = store.NewCommand("job-dispatch", func(tx *store.Tx, c dispatching) (*api.JobDispatchResponse, error) {
-	parent := Get(tx.Snapshot, c.Ref)
-	if parent == nil || parent.SpecIndex != c.Prior {
-		return nil, errRaced
-	}
-	if c.IdempotencyToken != "" {
-		for j := range byParent.Find(tx.Snapshot, c.Key()) {
-			if j.IdempotencyToken == c.IdempotencyToken {
-				return &api.JobDispatchResponse{DispatchedJobID: j.ID, JobCreateIndex: j.CreateIndex}, nil
-			}
-		}
-	}
-	spec := child(parent.Current(tx.Snapshot).Spec, c.ID+c.Suffix)
-	if Get(tx.Snapshot, RefOf(spec)) != nil {
-		return nil, errRaced
-	}
-	meta := map[string]string{}
-	for _, key := range spec.ParameterizedJob.MetaOptional {
-		meta[key] = ""
-	}
-	maps.Copy(meta, spec.Meta)
-	maps.Copy(meta, c.Meta)
-	spec.Meta, spec.Dispatched, spec.Payload, spec.DispatchIdempotencyToken = meta, true, c.Payload, &c.IdempotencyToken
-	spec.Priority = new(cmp.Or(c.Priority, *spec.Priority))
-	addVersion(tx, Version{Spec: spec, Submitter: parent.Current(tx.Snapshot).Submitter}, 0)
-	reply := &api.JobDispatchResponse{DispatchedJobID: *spec.ID, JobCreateIndex: tx.Index}
-	if !spec.IsPeriodic() {
-		reply.EvalID, reply.EvalCreateIndex = Evaluate(tx, RefOf(spec), api.Evaluation{TriggeredBy: Registered}).ID, tx.Index
-	}
-	return reply, nil
-})
 
 func (svc *Service) dispatch(r *route.Request) (any, error) {
 	var body api.JobDispatchRequest
@@ -92,7 +39,7 @@ func (svc *Service) dispatchPayload(r *route.Request) (any, error) {
 }
 
 func (svc *Service) launchWith(r *route.Request, body api.JobDispatchRequest) (any, error) {
-	parent := Get(r.State, Named(r))
+	parent := state.GetJob(r.State, Named(r))
 	switch {
 	case parent == nil:
 		return nil, wire.NotFound("parameterized job not found")
@@ -104,15 +51,15 @@ func (svc *Service) launchWith(r *route.Request, body api.JobDispatchRequest) (a
 		return nil, wire.BadRequest("IdPrefixTemplate must be at most 128 bytes, with no space, slash or control character")
 	}
 	spec := parent.Current(r.State).Spec
-	_, badPriority := svc.evalFor(Registered, body.Priority)
+	_, badPriority := svc.evalFor(state.TriggerJobRegister, body.Priority)
 	if err := cmp.Or(badPriority, checkDispatch(spec.ParameterizedJob, body), checkCapabilities(r.State, spec)); err != nil {
 		return nil, err
 	}
 	if body.IdPrefixTemplate != "" {
 		body.IdPrefixTemplate += "-"
 	}
-	return dispatch.Run(r.Context(), r, dispatching{
-		Ref: parent.Ref, Prior: parent.SpecIndex, Suffix: fmt.Sprintf("/dispatch-%s%d-%.8s", body.IdPrefixTemplate, time.Now().Unix(), uuid.NewString()),
+	return state.DispatchJob.Run(r.Context(), r, state.DispatchRequest{
+		JobRef: parent.JobRef, Prior: parent.SpecIndex, Suffix: fmt.Sprintf("/dispatch-%s%d-%.8s", body.IdPrefixTemplate, time.Now().Unix(), uuid.NewString()),
 		Payload: body.Payload, Meta: body.Meta, Priority: body.Priority, IdempotencyToken: r.Query.Get("idempotency_token"),
 	})
 }
@@ -140,39 +87,8 @@ func checkDispatch(takes *api.ParameterizedJobConfig, body api.JobDispatchReques
 	return nil
 }
 
-type launching struct {
-	Ref
-	At time.Time
-	// After is the LaunchTime that At was worked out from, or 0 for a forced launch, which nothing holds back.
-	After int64
-}
-
-var launch = store.NewCommand("job-launch", func(tx *store.Tx, c launching) (*outcome, error) {
-	parent, result := Get(tx.Snapshot, c.Ref), &outcome{Index: tx.Index}
-	switch forced := c.After == 0; {
-	case !forced && (parent == nil || parent.LaunchTime != c.After):
-		return result, nil
-	case parent == nil:
-		return nil, errNotFound
-	case !parent.Periodic || parent.Parameterized || parent.Stopped:
-		return nil, wire.BadRequest("can't force launch a job that is stopped, not periodic, or must be dispatched first")
-	case !forced:
-		Change(tx, c.Ref, func(j *Job) { j.LaunchTime = max(tx.Now.UnixNano(), c.At.UnixNano()) })
-		if *parent.Current(tx.Snapshot).Spec.Periodic.ProhibitOverlap &&
-			slices.ContainsFunc(slices.Collect(byParent.Find(tx.Snapshot, c.Key())), func(j *Job) bool { return j.Status != Dead }) {
-			return result, nil
-		}
-	}
-	spec := child(parent.Current(tx.Snapshot).Spec, fmt.Sprintf("%s/periodic-%d", c.ID, c.At.Unix()))
-	if spec.Periodic = nil; Get(tx.Snapshot, RefOf(spec)) == nil {
-		addVersion(tx, Version{Spec: spec, Submitter: parent.Current(tx.Snapshot).Submitter}, 0)
-	}
-	result.evaluated(Evaluate(tx, RefOf(spec), api.Evaluation{TriggeredBy: Launched}))
-	return result, nil
-})
-
 func forceLaunch(r *route.Request) (any, error) {
-	return launch.Run(r.Context(), r, launching{Ref: Named(r), At: time.Now()})
+	return state.LaunchPeriodicJob.Run(r.Context(), r, state.LaunchRequest{JobRef: Named(r), At: time.Now()})
 }
 
 // NextLaunch returns the first time after from at which a prepared job is due, or zero if there is none.
@@ -192,30 +108,19 @@ func NextLaunch(spec *api.Job, from time.Time) time.Time {
 	return first
 }
 
-// launchTopic is touched when a periodic job's next launch may have moved.
-const launchTopic = "job-launches"
-
-func init() {
-	Table.OnChange("20-launch-topic", func(tx *store.Tx, before, after *Job) {
-		if after != nil && after.Periodic && (before == nil || before.LaunchTime != after.LaunchTime) {
-			tx.Touch(launchTopic)
-		}
-	})
-}
-
 // LeaderTask launches periodic jobs when they are due. Launches that fell into a time without a leader are made up with one.
 func (svc *Service) LeaderTask() cluster.LeaderTask {
 	return cluster.LeaderTask{Name: "periodic jobs", Run: func(ctx context.Context) error {
 		return svc.Server.Repeat(ctx, func(s *store.Snapshot) (again time.Time, _ error) {
-			for j := range ByKind.Find(s, periodicKind) {
+			for j := range state.JobsByKind.Find(s, state.PeriodicKind) {
 				due := NextLaunch(j.Current(s).Spec, time.Unix(0, j.LaunchTime))
 				if due.IsZero() || due.After(time.Now()) {
 					again = wait.Sooner(again, due)
-				} else if _, err := launch.Run(ctx, svc.Server, launching{j.Ref, due, j.LaunchTime}); err != nil {
+				} else if _, err := state.LaunchPeriodicJob.Run(ctx, svc.Server, state.LaunchRequest{j.JobRef, due, j.LaunchTime}); err != nil {
 					return again, err
 				}
 			}
 			return again, nil
-		}, store.Exactly(launchTopic))
+		}, store.Exactly(state.LaunchTopic))
 	}}
 }

@@ -1,3 +1,5 @@
+// Package job serves jobs and evaluations: it checks and authorizes what is submitted, and
+// launches periodic jobs when they are due. The tables and commands are in package state.
 package job
 
 import (
@@ -16,7 +18,7 @@ import (
 	"muster/internal/lib/hcltree"
 	"muster/internal/nomad/authz"
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/pool"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -44,7 +46,7 @@ type Service struct {
 var Reading = []acl.Need{acl.ReadJob.On(route.Namespace)}
 
 // Named returns the job of a route with the wildcard {job}.
-func Named(r *route.Request) Ref { return Ref{r.Namespace(), r.PathValue("job")} }
+func Named(r *route.Request) state.JobRef { return state.JobRef{r.Namespace(), r.PathValue("job")} }
 
 // Watch is the Route.Watch of that job.
 func Watch(r *route.Request) store.Topic { return Named(r).Topic() }
@@ -54,7 +56,7 @@ func PageKey(createIndex uint64, id string) string { return fmt.Sprintf("%020d.%
 
 // Routes returns the routes for jobs and evaluations.
 func (svc *Service) Routes() []route.Route {
-	dispatching, all := []acl.Need{acl.DispatchJob.On(route.Namespace)}, route.Watching(Table.Topic())
+	dispatching, all := []acl.Need{acl.DispatchJob.On(route.Namespace)}, route.Watching(state.Jobs.Topic())
 	listing := []acl.Permission{acl.ListJobs}
 	changing := func(narrower acl.Access, pattern, doc string, handle func(*route.Request) (any, error)) route.Route {
 		return authz.AnyOf(authz.SubmitJobOr(narrower), route.Route{Pattern: pattern, Doc: doc, Handle: handle})
@@ -111,27 +113,23 @@ func (svc *Service) Routes() []route.Route {
 	})
 }
 
-func read(r *route.Request, j *Job) any {
+func read(r *route.Request, j *state.Job) any {
 	r.SetIndex(max(j.ModifyIndex, r.State.Floor()))
 	return j.View(r.State)
 }
 
-func readSummary(r *route.Request, j *Job) any {
+func readSummary(r *route.Request, j *state.Job) any {
 	r.SetIndex(max(j.SummaryIndex, r.State.Floor()))
-	return j.summary()
+	return j.SummaryView()
 }
 
-func reading(view func(*route.Request, *Job) any) func(*route.Request) (any, error) {
+func reading(view func(*route.Request, *state.Job) any) func(*route.Request) (any, error) {
 	return func(r *route.Request) (any, error) {
-		if j := Get(r.State, Named(r)); j != nil {
+		if j := state.GetJob(r.State, Named(r)); j != nil {
 			return view(r, j), nil
 		}
-		return nil, errNotFound
+		return nil, state.ErrJobNotFound
 	}
-}
-
-func (j *Job) summary() *api.JobSummary {
-	return &api.JobSummary{JobID: j.ID, Namespace: j.Namespace, Summary: j.Summary, Children: &j.Children, CreateIndex: j.CreateIndex, ModifyIndex: j.SummaryIndex}
 }
 
 func list(r *route.Request, inPool string) (any, error) {
@@ -144,20 +142,22 @@ func list(r *route.Request, inPool string) (any, error) {
 	if err := cmp.Or(badMeta, badFilter); err != nil {
 		return nil, err
 	}
-	var rows []*Job
+	var rows []*state.Job
 	prefix := r.Query.Get("prefix")
-	for j := range Table.Scan(r.State, sight.Prefix(prefix)) {
-		if sight.Includes(j.Namespace) && strings.HasPrefix(j.ID, prefix) && pool.Covers(inPool, j.NodePool) && matches(j.listed(r)) {
+	for j := range state.Jobs.Scan(r.State, sight.Prefix(prefix)) {
+		if sight.Includes(j.Namespace) && strings.HasPrefix(j.ID, prefix) && state.PoolCovers(inPool, j.NodePool) && matches(filterView(r, j)) {
 			rows = append(rows, j)
 		}
 	}
-	rows, err = route.Page(r, rows, func(j *Job) string { return j.Namespace + "." + strings.ReplaceAll(url.PathEscape(j.ID), "%2F", "/") })
+	rows, err = route.Page(r, rows, func(j *state.Job) string {
+		return j.Namespace + "." + strings.ReplaceAll(url.PathEscape(j.ID), "%2F", "/")
+	})
 	stubs := make([]*jobStub, len(rows))
 	for i, j := range rows {
 		spec := j.Current(r.State).Spec
 		stubs[i] = &jobStub{NodePool: j.NodePool, JobListStub: api.JobListStub{
 			ID: j.ID, ParentID: j.ParentID, Name: *spec.Name, Namespace: j.Namespace, Datacenters: spec.Datacenters, Type: j.Type, Priority: *spec.Priority,
-			Periodic: j.Periodic, ParameterizedJob: j.Parameterized, Stop: j.Stopped, Status: j.Status, JobSummary: j.summary(),
+			Periodic: j.Periodic, ParameterizedJob: j.Parameterized, Stop: j.Stopped, Status: j.Status, JobSummary: j.SummaryView(),
 			CreateIndex: j.CreateIndex, ModifyIndex: j.ModifyIndex, JobModifyIndex: j.SpecIndex, SubmitTime: *spec.SubmitTime,
 		}}
 		if meta {
@@ -172,9 +172,9 @@ type jobStub struct {
 	NodePool string
 }
 
-// listed is what ?filter may look at. A token that may only list jobs must not
+// filterView is what ?filter may look at. A token that may only list jobs must not
 // spell out their groups through it, so for that token they are left out.
-func (j *Job) listed(r *route.Request) *api.Job {
+func filterView(r *route.Request, j *state.Job) *api.Job {
 	view := j.View(r.State)
 	if !r.Caller.Authorizer.Allows(acl.ReadJob.On(j.Namespace)) {
 		view.TaskGroups, view.Payload, view.Constraints, view.Affinities, view.Spreads = nil, nil, nil, nil, nil
@@ -182,7 +182,7 @@ func (j *Job) listed(r *route.Request) *api.Job {
 	return view
 }
 
-func listActions(r *route.Request, j *Job) any {
+func listActions(r *route.Request, j *state.Job) any {
 	type action struct {
 		*api.Action
 		TaskName, TaskGroupName string

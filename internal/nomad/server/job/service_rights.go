@@ -12,6 +12,7 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/auth/identity"
 	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -37,7 +38,7 @@ func (svc *Service) missing(s *store.Snapshot, spec *api.Job, on func(acl.Permis
 			}
 			name := jobspec.KnownName(spec, group, service)
 			stem, whole := name.FixedPrefix()
-			workload := identity.Workload{Namespace: *spec.Namespace, JobID: ClaimedID(spec)}
+			workload := identity.Workload{Namespace: *spec.Namespace, JobID: state.ClaimedJobID(spec)}
 			if whole {
 				workload.Service = stem
 			}
@@ -113,7 +114,7 @@ func (f *shortfall) advice(spec *api.Job) (lines []string) {
 		}
 	}
 	selector := fmt.Sprintf("value.nomad_namespace == %s and value.nomad_job_id == %s and (%s)",
-		selectorString(*spec.Namespace), selectorString(ClaimedID(spec)), strings.Join(slices.Compact(tests), " or "))
+		selectorString(*spec.Namespace), selectorString(state.ClaimedJobID(spec)), strings.Join(slices.Compact(tests), " or "))
 	return append(lines, otherwise+":",
 		"  muster acl binding-rule create -method "+identity.WorkloadMethod+" -bind-type service -bind-name '${value.nomad_service}' -selector '"+selector+"'")
 }

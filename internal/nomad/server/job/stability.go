@@ -10,46 +10,34 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
-
-type stability struct {
-	Ref
-	Version uint64
-	Stable  bool
-}
-
-var setStable = store.NewCommand("job-stability", func(tx *store.Tx, c stability) (*outcome, error) {
-	if !MarkStable(tx, c.Ref, c.Version, c.Stable) {
-		return nil, wire.NotFound("job %q at version %d not found", c.ID, c.Version)
-	}
-	return &outcome{JobModifyIndex: Get(tx.Snapshot, c.Ref).SpecIndex, Index: tx.Index}, nil
-})
 
 func (svc *Service) markStable(r *route.Request) (any, error) {
 	var body api.JobStabilityRequest
 	if err := cmp.Or(r.Decode(&body), checkAddressed(r)); err != nil {
 		return nil, err
 	}
-	c := stability{Named(r), body.JobVersion, body.Stable}
-	v := numbered(r.State, c.Ref, c.Version)
+	c := state.StabilityRequest{Named(r), body.JobVersion, body.Stable}
+	v := state.VersionByNumber(r.State, c.JobRef, c.Version)
 	if v == nil { // one that is added meanwhile must not be marked unchecked
 		return nil, wire.NotFound("job %q at version %d not found", c.ID, c.Version)
 	}
-	if favoured := c.favours(r.State, v); favoured != nil {
+	if favoured := favouredVersion(r.State, c, v); favoured != nil {
 		if err := svc.CheckFavouring(r, favoured.Spec); err != nil {
 			return nil, err
 		}
 	}
-	return setStable.Run(r.Context(), r, c)
+	return state.SetStability.Run(r.Context(), r, c)
 }
 
-// favours returns the version that the change to v moves up in the order of automatic reverts, or nil.
+// favouredVersion returns the version that the change to v moves up in the order of automatic reverts, or nil.
 // Newer stable versions do not matter, since somebody else may unmark those later.
-func (c stability) favours(s *store.Snapshot, v *Version) *Version {
+func favouredVersion(s *store.Snapshot, c state.StabilityRequest, v *state.JobVersion) *state.JobVersion {
 	switch {
 	case !c.Stable:
-		return findVersion(s, c.Ref, func(spec *api.Job) bool { return *spec.Stable && *spec.Version < c.Version })
+		return state.FindVersion(s, c.JobRef, func(spec *api.Job) bool { return *spec.Stable && *spec.Version < c.Version })
 	case *v.Spec.Stable:
 		return nil
 	}
@@ -62,7 +50,7 @@ func (svc *Service) CheckFavouring(r *route.Request, spec *api.Job) error {
 	if !svc.limits(r) || !mayUseConsul(spec) {
 		return nil
 	}
-	outranked, err := svc.Identity.Outranks(r, SubmitterAt(r.State, RefOf(spec), *spec.JobModifyIndex))
+	outranked, err := svc.Identity.Outranks(r, state.SubmitterAt(r.State, state.JobRefOf(spec), *spec.JobModifyIndex))
 	if err != nil || !outranked {
 		return err
 	}

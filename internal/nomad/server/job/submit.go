@@ -13,6 +13,7 @@ import (
 	"muster/internal/api/wire"
 	"muster/internal/nomad/authz"
 	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/server/state"
 )
 
 func (svc *Service) evalFor(trigger string, priority int) (api.Evaluation, error) {
@@ -27,12 +28,12 @@ func (svc *Service) register(r *route.Request) (any, error) {
 	if err := Admit(r, registering, &body, &body.Job); err != nil {
 		return nil, err
 	}
-	eval, err := svc.evalFor(Registered, body.EvalPriority)
+	eval, err := svc.evalFor(state.TriggerJobRegister, body.EvalPriority)
 	if err = cmp.Or(err, checkOpen(r)); err != nil {
 		return nil, err
 	}
 	var warnings []string
-	result, err := svc.change(r, Ref{*body.Job.Namespace, *cmp.Or(body.Job.ID, new(string))}, func(current *Version) (c revision, err error) {
+	result, err := svc.change(r, state.JobRef{*body.Job.Namespace, *cmp.Or(body.Job.ID, new(string))}, func(current *state.JobVersion) (c state.JobRevision, err error) {
 		spec := jobspec.Clone(body.Job)
 		if warnings, err = svc.Prepare(r, spec); err != nil {
 			return c, Refusal(err, body.Submission)
@@ -58,7 +59,7 @@ func (svc *Service) register(r *route.Request) (any, error) {
 		warnings = append(warnings, ofRights...)
 		if c.Eval = eval; current == nil || !jobspec.Same(current.Spec, spec) {
 			namePolicies(spec, current)
-			c.Next = &Version{Spec: spec, Submission: body.Submission}
+			c.Next = &state.JobVersion{Spec: spec, Submission: body.Submission}
 			if s := body.Submission; s != nil && (svc.MaxSourceSize == 0 || submissionSize(s) > int(svc.MaxSourceSize)) {
 				c.Next.Submission = nil
 				warnings = append(warnings, fmt.Sprintf("the job's source is not kept: it is over job_max_source_size, %d bytes", svc.MaxSourceSize))
@@ -82,7 +83,7 @@ func submissionSize(s *api.JobSubmission) int {
 }
 
 // enforceIndex is -check-index. The CLI looks for the first words of its errors.
-func enforceIndex(current *Version, index uint64) error {
+func enforceIndex(current *state.JobVersion, index uint64) error {
 	const prefix = api.RegisterEnforceIndexErrPrefix
 	switch {
 	case current == nil && index != 0:
@@ -137,7 +138,7 @@ func (svc *Service) deregister(r *route.Request) (any, error) {
 	forget, badPurge := r.Bool("purge")
 	hurry, badHurry := r.Bool("no_shutdown_delay")
 	priority, badPriority := r.Uint("eval_priority")
-	eval, err := svc.evalFor(Deregistered, int(min(priority, 1<<30)))
+	eval, err := svc.evalFor(state.TriggerJobDeregister, int(min(priority, 1<<30)))
 	if err = cmp.Or(badPurge, badHurry, badPriority, err); err != nil {
 		return nil, err
 	}
@@ -149,22 +150,47 @@ func (svc *Service) deregister(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if forget {
-		return purge.Run(r.Context(), r, revision{Ref: ref, Eval: eval, Hurry: hurry})
+		return state.PurgeJob.Run(r.Context(), r, state.JobRevision{JobRef: ref, Eval: eval, NoShutdownDelay: hurry})
 	}
-	result, err := svc.change(r, ref, func(current *Version) (revision, error) {
-		c := revision{Eval: eval, Hurry: hurry}
+	result, err := svc.change(r, ref, func(current *state.JobVersion) (state.JobRevision, error) {
+		c := state.JobRevision{Eval: eval, NoShutdownDelay: hurry}
 		if current == nil {
-			return c, errNotFound
+			return c, state.ErrJobNotFound
 		}
 		if !*current.Spec.Stop {
-			c.Next = &Version{Spec: new(*current.Spec), Submission: current.Submission}
+			c.Next = &state.JobVersion{Spec: new(*current.Spec), Submission: current.Submission}
 			c.Next.Spec.Stop = new(true)
 		}
 		return c, nil
 	})
-	if errors.Is(err, errNotFound) { // as in Nomad, so that a stop may be repeated
+	if errors.Is(err, state.ErrJobNotFound) { // as in Nomad, so that a stop may be repeated
 		r.SetQueryHeaders(r.State.Index)
-		return outcome{Index: r.State.Index}, nil
+		return state.JobWriteResult{Index: r.State.Index}, nil
 	}
 	return result, err
+}
+
+const maxAttempts = 32 // of one request, while others change the same job
+
+// change applies what plan makes of a job's current version, which is nil if
+// there is no such job. If the job changes meanwhile, it does so again.
+func (svc *Service) change(r *route.Request, ref state.JobRef, plan func(current *state.JobVersion) (state.JobRevision, error)) (*state.JobWriteResult, error) {
+	for range maxAttempts {
+		snap := svc.Server.Store().Snapshot()
+		var current *state.JobVersion
+		j := state.GetJob(snap, ref)
+		if j != nil {
+			current = j.Current(snap)
+		}
+		r.State = snap
+		c, err := plan(current)
+		if err != nil {
+			return nil, err
+		}
+		c.JobRef, c.Prior, c.Keep = ref, cmp.Or(j, new(state.Job)).SpecIndex, svc.TrackedVersions
+		if result, err := state.ReviseJob.Run(r.Context(), r, c); !errors.Is(err, state.ErrJobChanged) {
+			return result, err
+		}
+	}
+	return nil, state.ErrJobChanged
 }

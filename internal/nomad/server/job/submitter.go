@@ -1,10 +1,8 @@
 package job
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 
@@ -14,46 +12,11 @@ import (
 	"muster/internal/api/guard"
 	"muster/internal/api/route"
 	"muster/internal/auth/identity"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
 // This file keeps a job to the Consul rights of whoever submitted it.
-
-var bySubmitter = store.NewIndex(Versions, func(v *Version) []string { return only(v.Submitter != "", v.Submitter) })
-
-func init() {
-	Versions.OnChangeSince(store.Level2, "20-submitters", func(tx *store.Tx, before, _ *Version) {
-		if before != nil && before.Submitter != "" && bySubmitter.First(tx.Snapshot, before.Submitter) == nil {
-			identity.ForgetSubmitter(tx, before.Submitter)
-		}
-	})
-}
-
-// SubmitterAt returns the Submitter of the version of a job that has that JobModifyIndex.
-func SubmitterAt(s *store.Snapshot, ref Ref, specIndex uint64) string {
-	if v := Versions.Get(s, versionKey(ref, specIndex)); v != nil {
-		return v.Submitter
-	}
-	return ""
-}
-
-// keepSubmitter stores the revision's submitter, and returns the ID of the one that the job is to have.
-// It is read here and not by the handler, because an unchanged submission replaces it without a new version.
-func (c revision) keepSubmitter(tx *store.Tx) string {
-	if c.Submitter == nil {
-		return SubmitterAt(tx.Snapshot, c.Ref, c.Prior)
-	}
-	identity.KeepSubmitter(tx, *c.Submitter)
-	return c.Submitter.ID
-}
-
-// setSubmitter gives the job's current version another submitter, and changes nothing else.
-func setSubmitter(tx *store.Tx, ref Ref, submitter string) {
-	if v := *Get(tx.Snapshot, ref).Current(tx.Snapshot); v.Submitter != submitter {
-		v.Submitter = submitter
-		Versions.Put(tx, &v)
-	}
-}
 
 // limits reports whether a job that r submits will be held to its submitter's rights.
 func (svc *Service) limits(r *route.Request) bool {
@@ -82,7 +45,7 @@ func (svc *Service) SubmitterWarnings(r *route.Request, spec *api.Job, submitter
 	if svc.Identity.LimitsJobs() && !svc.limits(r) {
 		return []string{"the job is not held to its submitter's Consul rights while a server is older: submit it again once all are upgraded"}, nil
 	}
-	j := Get(r.State, RefOf(spec))
+	j := state.GetJob(r.State, state.JobRefOf(spec))
 	if submitter == nil || j == nil {
 		return nil, nil
 	}
@@ -103,26 +66,17 @@ func readingTasks(spec *api.Job) (tasks []identity.Workload) {
 	for _, group := range spec.TaskGroups {
 		for _, task := range group.Tasks {
 			if reads := len(task.Templates) > 0 || task.Consul != nil || group.Consul != nil; reads && len(tasks) < maxNamed {
-				tasks = append(tasks, identity.Workload{Namespace: *spec.Namespace, JobID: ClaimedID(spec), IsTask: true, Task: task.Name})
+				tasks = append(tasks, identity.Workload{Namespace: *spec.Namespace, JobID: state.ClaimedJobID(spec), IsTask: true, Task: task.Name})
 			}
 		}
 	}
 	return tasks
 }
 
-// ClaimedID returns the job's ID as its workloads' identities state it: a child has its parent's.
-func ClaimedID(spec *api.Job) string {
-	return cmp.Or(*cmp.Or(spec.ParentID, new(string)), *spec.ID)
-}
-
-// ActiveVersions yields the SpecIndex of each of a job's allocations that is meant to run and has not ended.
-// A package that knows allocations sets it, in init.
-var ActiveVersions func(*store.Snapshot, Ref) iter.Seq[uint64]
-
 // runsUnlimited reports whether an allocation of the job runs a version with no submitter, as one may beside canaries or after a failed deployment.
-func runsUnlimited(s *store.Snapshot, ref Ref) bool {
-	for specIndex := range ActiveVersions(s, ref) {
-		if SubmitterAt(s, ref, specIndex) == "" {
+func runsUnlimited(s *store.Snapshot, ref state.JobRef) bool {
+	for a := range state.AllocsByJob.Find(s, ref.Key()) {
+		if a.Active() && state.SubmitterAt(s, ref, a.SpecIndex) == "" {
 			return true
 		}
 	}
@@ -130,13 +84,13 @@ func runsUnlimited(s *store.Snapshot, ref Ref) bool {
 }
 
 // Unlimited returns the jobs that run, or can still run, a version with no submitter on record. A child is left out while its parent is among them.
-func Unlimited(s *store.Snapshot) (jobs []Ref) {
-	unlimited := func(j *Job) bool { return j != nil && !j.Stopped && j.Current(s).Submitter == "" }
-	for j := range Table.Scan(s, "") {
+func Unlimited(s *store.Snapshot) (jobs []state.JobRef) {
+	unlimited := func(j *state.Job) bool { return j != nil && !j.Stopped && j.Current(s).Submitter == "" }
+	for j := range state.Jobs.Scan(s, "") {
 		isBatch := j.Type == api.JobTypeBatch || j.Type == api.JobTypeSysbatch
-		finished := isBatch && j.Status == Dead && !j.IsParent()
-		if (unlimited(j) && !finished || runsUnlimited(s, j.Ref)) && !unlimited(Get(s, Ref{j.Namespace, j.ParentID})) {
-			jobs = append(jobs, j.Ref)
+		finished := isBatch && j.Status == state.JobDead && !j.IsParent()
+		if (unlimited(j) && !finished || runsUnlimited(s, j.JobRef)) && !unlimited(state.GetJob(s, state.JobRef{j.Namespace, j.ParentID})) {
+			jobs = append(jobs, j.JobRef)
 		}
 	}
 	return jobs

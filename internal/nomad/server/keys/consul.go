@@ -13,7 +13,7 @@ import (
 	"muster/internal/auth/identity"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/nodeapi"
-	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -45,13 +45,13 @@ func consulIdentity(d nodeapi.ConsulDefaults, group *api.TaskGroup, asked nodeap
 
 // The tokens that an allocation's identities log in for end with it.
 func init() {
-	live := func(a *alloc.Alloc) bool { return a != nil && !a.Ended() }
-	alloc.Table.OnChange("30-end-tokens", func(tx *store.Tx, before, after *alloc.Alloc) {
+	live := func(a *state.Alloc) bool { return a != nil && !a.Ended() }
+	state.Allocs.OnChange("30-end-tokens", func(tx *store.Tx, before, after *state.Alloc) {
 		if live(before) && !live(after) {
 			identity.EndAllocation(tx, before.ID)
 		}
 	})
-	identity.Scheduler.Live = func(s *store.Snapshot, allocID string) bool { return live(alloc.Table.Get(s, allocID)) }
+	identity.Scheduler.Live = func(s *store.Snapshot, allocID string) bool { return live(state.Allocs.Get(s, allocID)) }
 	identity.Scheduler.Holder = func(s *store.Snapshot, jwt acl.Secret) string {
 		if c, err := verify(s, jwt); err == nil {
 			return c.AllocID

@@ -19,8 +19,7 @@ import (
 	"muster/internal/api/wire"
 	"muster/internal/auth/identity"
 	"muster/internal/nomad/nodeapi"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -50,7 +49,7 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := alloc.Table.Get(s, asked.AllocID)
+	a := state.Allocs.Get(s, asked.AllocID)
 	if a == nil || a.NodeID != r.AgentName() || a.Ended() {
 		return nil, wire.NotFound("this node has no live allocation %.64q", asked.AllocID)
 	}
@@ -64,7 +63,7 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 	} else if id == nil {
 		return nil, wire.NotFound("the allocation has no task %.128q with an identity %.128q", asked.Task, asked.Name)
 	}
-	now, jobID := time.Now(), job.ClaimedID(spec)
+	now, jobID := time.Now(), state.ClaimedJobID(spec)
 	c := claims{Namespace: a.Job.Namespace, JobID: jobID, AllocID: a.ID, Task: asked.Task, Claims: jwt.Claims{
 		ID: uuid.NewString(), Issuer: ring.Issuer, Audience: id.Audience, IssuedAt: jwt.NewNumericDate(now), NotBefore: jwt.NewNumericDate(now),
 		Subject: strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, asked.Task, id.Name}, ":"),
@@ -111,7 +110,7 @@ func Rights(s *store.Snapshot, token acl.Secret, now time.Time) (identity.Rights
 		return identity.Rights{}, &guard.UnknownTokenError{Reason: "it is too long for a workload identity"}
 	}
 	c, err := verify(s, token)
-	switch a, expires := alloc.Table.Get(s, c.AllocID), c.Expiry.Time(); {
+	switch a, expires := state.Allocs.Get(s, c.AllocID), c.Expiry.Time(); {
 	case err != nil:
 	case !c.Audience.Contains(audience):
 		err = fmt.Errorf("the identity's aud does not hold %q", audience)

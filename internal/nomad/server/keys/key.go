@@ -43,7 +43,7 @@ type Key struct {
 var (
 	// Table holds the keys by ID.
 	Table   = store.NewTable("root-keys", func(k *Key) string { return k.KeyID })
-	byState = store.NewIndex(Table, func(k *Key) []string { return []string{string(k.State)} })
+	ByState = store.NewIndex(Table, func(k *Key) []string { return []string{string(k.State)} })
 )
 
 func init() {
@@ -52,12 +52,12 @@ func init() {
 }
 
 // Active returns the key that encrypts and signs, or nil before the first leader has made one.
-func Active(s *store.Snapshot) *Key { return byState.First(s, string(api.RootKeyStateActive)) }
+func Active(s *store.Snapshot) *Key { return ByState.First(s, string(api.RootKeyStateActive)) }
 
 // Rekeying returns one of the keys from which a full rotation is to move every secret, or nil.
-func Rekeying(s *store.Snapshot) *Key { return byState.First(s, string(api.RootKeyStateRekeying)) }
+func Rekeying(s *store.Snapshot) *Key { return ByState.First(s, string(api.RootKeyStateRekeying)) }
 
-func generate() (Key, error) {
+func Generate() (Key, error) {
 	signing, err := rsa.GenerateKey(rand.Reader, signingBits)
 	if err != nil {
 		return Key{}, fmt.Errorf("generate a signing key: %w", err)

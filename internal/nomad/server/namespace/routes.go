@@ -10,18 +10,19 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/server/state"
 )
 
 // Routes returns the routes for namespaces.
 func Routes() []route.Route {
-	manage, watch := []acl.Need{acl.ACLWrite.Need()}, route.Watching(Table.Topic())
+	manage, watch := []acl.Need{acl.ACLWrite.Need()}, route.Watching(state.Namespaces.Topic())
 	return []route.Route{{
 		Pattern: "GET /v1/namespaces", Doc: "List the namespaces in which the token has any capability",
 		Filters: []acl.Permission{acl.SeeNamespace}, Watch: watch, Handle: list,
 	}, {
 		Pattern: "GET /v1/namespace/{name}", Doc: "Read a namespace", Needs: []acl.Need{acl.SeeNamespace.On("{name}")}, Watch: watch,
 		Handle: func(r *route.Request) (any, error) {
-			if n := Get(r.State, r.PathValue("name")); n != nil {
+			if n := state.GetNamespace(r.State, r.PathValue("name")); n != nil {
 				return n, nil
 			}
 			return nil, wire.NotFound("Namespace not found")
@@ -40,7 +41,7 @@ func Routes() []route.Route {
 }
 
 func list(r *route.Request) (any, error) {
-	rows := slices.DeleteFunc(All(r.State), func(n *api.Namespace) bool {
+	rows := slices.DeleteFunc(state.ListNamespaces(r.State), func(n *api.Namespace) bool {
 		return !r.FilterRow(acl.SeeNamespace.OnStored(n.Name)) || !strings.HasPrefix(n.Name, r.Query.Get("prefix"))
 	})
 	return route.FilteredPage(r, rows, func(n *api.Namespace) string { return n.Name })

@@ -10,6 +10,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -38,7 +39,7 @@ var (
 )
 
 func init() {
-	Table.OnChangeSince(store.Level2, "30-departures", func(tx *store.Tx, before, after *Node) {
+	state.Nodes.OnChangeSince(store.Level2, "30-departures", func(tx *store.Tx, before, after *state.Node) {
 		if before == nil {
 			departures.Delete(tx, after.ID)
 		} else if after == nil {
@@ -50,7 +51,7 @@ func init() {
 
 // Purge forgets a node on an operator's order.
 func Purge(tx *store.Tx, id string) {
-	Table.Delete(tx, id)
+	state.Nodes.Delete(tx, id)
 	if d := departures.Get(tx.Snapshot, id); d != nil {
 		purged := *d
 		purged.Purged = true
@@ -71,8 +72,8 @@ func forgetOldestDeparture(tx *store.Tx) {
 }
 
 // belongs reports whether the state holds n's ID and secret, or did until n was purged or collected.
-func belongs(s *store.Snapshot, n *Node) bool {
-	if stored := Table.Get(s, n.ID); stored != nil {
+func belongs(s *store.Snapshot, n *state.Node) bool {
+	if stored := state.Nodes.Get(s, n.ID); stored != nil {
 		return stored.SecretDigest == n.SecretDigest
 	}
 	d := departures.Get(s, n.ID)
@@ -80,12 +81,12 @@ func belongs(s *store.Snapshot, n *Node) bool {
 }
 
 type waitingNode struct {
-	Node
+	state.Node
 	asked time.Time
 }
 
 // turnAway remembers a node of another cluster, whose description took that many bytes, and returns its refusal.
-func (h *Heartbeats) turnAway(n Node, bytes int) error {
+func (h *Heartbeats) turnAway(n state.Node, bytes int) error {
 	if known, _ := h.waiting.Get(n.ID); time.Since(known.asked) > waitingFor {
 		h.logger.Warn("a node with allocations is not in this cluster's state, and waits: restore a snapshot that has it, or adopt it", "id", n.ID, "name", n.Name)
 	}
@@ -109,9 +110,9 @@ func (h *Heartbeats) Waiting(s *store.Snapshot) []Waiting {
 	return all
 }
 
-func (h *Heartbeats) waitingNode(s *store.Snapshot, id string) (Node, bool) {
+func (h *Heartbeats) waitingNode(s *store.Snapshot, id string) (state.Node, bool) {
 	n, ok := h.waiting.Get(id)
-	return n.Node, ok && time.Since(n.asked) <= waitingFor && Table.Get(s, id) == nil
+	return n.Node, ok && time.Since(n.asked) <= waitingFor && state.Nodes.Get(s, id) == nil
 }
 
 func (h *Heartbeats) adoptionRoutes() []route.Route {

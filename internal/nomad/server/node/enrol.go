@@ -13,6 +13,7 @@ import (
 	"muster/internal/api/wire"
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/pool"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -56,10 +57,10 @@ func validate(n *api.Node) error {
 }
 
 // enrol stores what a node says of itself. The first secret shown for an ID is that node's from then on.
-var enrol = store.NewCommand("node-enrol", func(tx *store.Tx, n Node) (struct{}, error) {
+var enrol = store.NewCommand("node-enrol", func(tx *store.Tx, n state.Node) (struct{}, error) {
 	message := ""
-	switch old := Table.Get(tx.Snapshot, n.ID); {
-	case old == nil && Table.Len(tx.Snapshot) >= maxNodes:
+	switch old := state.Nodes.Get(tx.Snapshot, n.ID); {
+	case old == nil && state.Nodes.Len(tx.Snapshot) >= maxNodes:
 		return struct{}{}, wire.Errorf(http.StatusTooManyRequests, "the cluster has %d nodes already", maxNodes)
 	case old == nil:
 		n.CreateIndex, n.SchedulingEligibility, message = tx.Index, api.NodeSchedulingEligible, "Node registered"
@@ -73,8 +74,8 @@ var enrol = store.NewCommand("node-enrol", func(tx *store.Tx, n Node) (struct{},
 		}
 	}
 	n.Status, n.StatusUpdatedAt = api.NodeStatusReady, tx.Now.Unix()
-	Save(tx, n, api.NodeEventSubsystemCluster, message)
-	return struct{}{}, pool.Ensure(tx, n.NodePool)
+	state.SaveNode(tx, n, api.NodeEventSubsystemCluster, message)
+	return struct{}{}, state.EnsureNodePool(tx, n.NodePool)
 })
 
 func (h *Heartbeats) enrol(r *route.Request) (any, error) {
@@ -83,14 +84,14 @@ func (h *Heartbeats) enrol(r *route.Request) (any, error) {
 		return nil, err
 	}
 	sent.ID = r.AgentName()
-	n := Node{described(&sent), digest(r.NodeSecret())}
+	n := state.Node{described(&sent), digest(r.NodeSecret())}
 	if len(r.NodeSecret()) < minSecret {
 		return nil, wire.BadRequest("a node's secret must be at least %d bytes long", minSecret)
 	}
 	if err := validate(&n.Node); err != nil {
 		return nil, err
 	}
-	old := Table.Get(r.State, n.ID)
+	old := state.Nodes.Get(r.State, n.ID)
 	if old != nil && old.SecretDigest != n.SecretDigest {
 		return nil, errImpostor
 	}

@@ -13,6 +13,7 @@ import (
 	"muster/internal/cluster"
 	"muster/internal/lib/lru"
 	"muster/internal/nomad/nodeapi"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -68,7 +69,7 @@ func (h *Heartbeats) Routes() []route.Route {
 		Pattern: "PUT " + nodeapi.HeartbeatPath, Doc: "Say that this node is alive", For: route.Nodes,
 		Handle: func(r *route.Request) (_ any, err error) {
 			beat := h.renew(r.AgentName())
-			if !Table.Get(r.State, r.AgentName()).Up() {
+			if !state.Nodes.Get(r.State, r.AgentName()).Up() {
 				_, err = setStatus.Run(r.Context(), r, statusChange{[]string{r.AgentName()}, api.NodeStatusReady})
 			}
 			return beat, err
@@ -99,10 +100,10 @@ var setStatus = store.NewCommand("node-status", func(tx *store.Tx, c statusChang
 		message = "Node reregistered by heartbeat"
 	}
 	for _, id := range c.IDs {
-		if n := Table.Get(tx.Snapshot, id); n != nil && n.Status != c.Status {
+		if n := state.Nodes.Get(tx.Snapshot, id); n != nil && n.Status != c.Status {
 			next := *n
 			next.Status, next.StatusUpdatedAt = c.Status, tx.Now.Unix()
-			Save(tx, next, api.NodeEventSubsystemCluster, message)
+			state.SaveNode(tx, next, api.NodeEventSubsystemCluster, message)
 		}
 	}
 	return struct{}{}, nil
@@ -134,7 +135,7 @@ func (h *Heartbeats) expire(ctx context.Context) error {
 func (h *Heartbeats) late(s *store.Snapshot, now time.Time) (ids []string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for n := range Table.Scan(s, "") {
+	for n := range state.Nodes.Scan(s, "") {
 		if due, known := h.due[n.ID]; n.Up() && !known {
 			h.due[n.ID] = now.Add(h.timing.FailoverTTL)
 		} else if n.Up() && now.After(due) && len(ids) < maxPerCommand {
@@ -142,7 +143,7 @@ func (h *Heartbeats) late(s *store.Snapshot, now time.Time) (ids []string) {
 		}
 	}
 	for id, due := range h.due {
-		if now.After(due) && !Table.Get(s, id).Up() {
+		if now.After(due) && !state.Nodes.Get(s, id).Up() {
 			delete(h.due, id)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"muster/internal/lib/tlsconf"
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/pool"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -105,8 +106,8 @@ func (i Introductions) create(r *route.Request) (any, error) {
 }
 
 // known reports whether n needs no introduction. A node that changes its pool needs one, or a token's pool would bind nothing.
-func known(s *store.Snapshot, n *Node) bool {
-	if stored := Table.Get(s, n.ID); stored != nil {
+func known(s *store.Snapshot, n *state.Node) bool {
+	if stored := state.Nodes.Get(s, n.ID); stored != nil {
 		return stored.SecretDigest == n.SecretDigest && stored.NodePool == n.NodePool
 	}
 	d := departures.Get(s, n.ID)
@@ -114,7 +115,7 @@ func known(s *store.Snapshot, n *Node) bool {
 }
 
 // introduce refuses a node that is new and has not shown what it must.
-func (h *Heartbeats) introduce(r *route.Request, n *Node) error {
+func (h *Heartbeats) introduce(r *route.Request, n *state.Node) error {
 	mode := cmp.Or(h.introductions.Enforcement, EnforceNone)
 	if mode == EnforceNone || known(r.State, n) || mode == EnforceAny && cluster.Authenticated(r.Context()) {
 		return nil
@@ -137,7 +138,7 @@ func (h *Heartbeats) introduce(r *route.Request, n *Node) error {
 		"to allow: run `nomad node intro create -node-pool %s`, and put the token in the file %s in the node's state directory", needs, why, n.NodePool, nodeapi.IntroTokenFile)
 }
 
-func (i Introductions) check(r *route.Request, n *Node) error {
+func (i Introductions) check(r *route.Request, n *state.Node) error {
 	if r.Secret() == "" {
 		return errors.New("it showed no introduction token")
 	}

@@ -8,13 +8,13 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
-	"muster/internal/nomad/server/pool"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
 // Routes returns the routes that read nodes.
 func Routes() []route.Route {
-	read, watch := acl.NomadNodeRead.Need(), route.Watching(Table.Topic())
+	read, watch := acl.NomadNodeRead.Need(), route.Watching(state.Nodes.Topic())
 	return []route.Route{{
 		Pattern: "GET /v1/nodes", Doc: "List nodes (`?prefix`, `?resources`, `?os`)", Needs: []acl.Need{read}, Watch: watch,
 		Handle: func(r *route.Request) (any, error) { return list(r, api.NodePoolAll) },
@@ -23,15 +23,15 @@ func Routes() []route.Route {
 		Handle: func(r *route.Request) (any, error) { return list(r, r.PathValue("name")) },
 	}, {
 		Pattern: "GET /v1/node/{id}", Doc: "Read a node", Needs: []acl.Need{read},
-		Watch: func(r *route.Request) store.Topic { return Topic(r.PathValue("id")) },
+		Watch: func(r *route.Request) store.Topic { return state.NodeTopic(r.PathValue("id")) },
 		Handle: func(r *route.Request) (any, error) {
-			if n := Table.Get(r.State, r.PathValue("id")); n != nil {
+			if n := state.Nodes.Get(r.State, r.PathValue("id")); n != nil {
 				return struct {
 					*api.Node
 					SecretID string // always empty, as in Nomad
 				}{Node: &n.Node}, nil
 			}
-			return nil, ErrNotFound
+			return nil, state.ErrNodeNotFound
 		},
 	}}
 }
@@ -46,8 +46,8 @@ func list(r *route.Request, inPool string) (any, error) {
 		return nil, err
 	}
 	var rows []*api.Node
-	for n := range Table.Scan(r.State, strings.ToLower(r.Query.Get("prefix"))) {
-		if pool.Covers(inPool, n.NodePool) {
+	for n := range state.Nodes.Scan(r.State, strings.ToLower(r.Query.Get("prefix"))) {
+		if state.PoolCovers(inPool, n.NodePool) {
 			rows = append(rows, &n.Node)
 		}
 	}

@@ -10,17 +10,18 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/nomad/server/state"
 )
 
 // Routes returns the routes for node pools.
 func Routes() []route.Route {
-	write, watch := []acl.Permission{acl.NodePoolWrite}, route.Watching(Table.Topic())
+	write, watch := []acl.Permission{acl.NodePoolWrite}, route.Watching(state.NodePools.Topic())
 	return []route.Route{{
 		Pattern: "GET /v1/node/pools", Doc: "List node pools", Filters: []acl.Permission{acl.NodePoolRead}, Watch: watch, Handle: list,
 	}, {
 		Pattern: "GET /v1/node/pool/{name}", Doc: "Read a node pool", Needs: []acl.Need{acl.NodePoolRead.On("{name}")}, Watch: watch,
 		Handle: func(r *route.Request) (any, error) {
-			if p := Get(r.State, r.PathValue("name")); p != nil {
+			if p := state.GetNodePool(r.State, r.PathValue("name")); p != nil {
 				return p, nil
 			}
 			return nil, wire.NotFound("node pool not found")
@@ -39,7 +40,7 @@ func Routes() []route.Route {
 }
 
 func list(r *route.Request) (any, error) {
-	rows := slices.DeleteFunc(All(r.State), func(p *api.NodePool) bool {
+	rows := slices.DeleteFunc(state.ListNodePools(r.State), func(p *api.NodePool) bool {
 		return !r.FilterRow(acl.NodePoolRead.OnStored(p.Name)) || !strings.HasPrefix(p.Name, r.Query.Get("prefix"))
 	})
 	return route.FilteredPage(r, rows, func(p *api.NodePool) string { return p.Name })

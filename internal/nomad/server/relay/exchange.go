@@ -26,7 +26,7 @@ import (
 	"muster/internal/lib/wait"
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/state"
 )
 
 const (
@@ -142,8 +142,8 @@ func target(r *route.Request) (string, error) {
 	} else if err := r.Require(permission.Need()); err != nil {
 		return "", err
 	}
-	if n := node.Table.Get(r.State, id); n == nil {
-		return "", node.ErrNotFound
+	if n := state.Nodes.Get(r.State, id); n == nil {
+		return "", state.ErrNodeNotFound
 	} else if !n.Up() {
 		return "", wire.Errorf(http.StatusBadGateway, "No path to node: it is down")
 	}

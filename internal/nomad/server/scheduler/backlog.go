@@ -8,9 +8,8 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/settings"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -18,7 +17,7 @@ import (
 const maxSweptPerRound = 64
 
 // blockedEvals lists the blocked evaluations in the order of urgency.
-var blockedEvals = store.NewIndex(job.Evals, func(e *api.Evaluation) []string {
+var blockedEvals = store.NewIndex(state.Evals, func(e *api.Evaluation) []string {
 	if e.Status != api.EvalStatusBlocked {
 		return nil
 	}
@@ -40,7 +39,7 @@ type backlog struct {
 }
 
 func roomIndex(s *store.Snapshot) uint64 {
-	return max(s.IndexOf(store.Exactly(alloc.Room)), s.IndexOf(settings.Table.Topic()))
+	return max(s.IndexOf(store.Exactly(state.CapacityTopic)), s.IndexOf(settings.Table.Topic()))
 }
 
 // next returns the sweep's next evaluations or, if it has none, when it may.

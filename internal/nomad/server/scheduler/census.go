@@ -8,8 +8,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/state"
 )
 
 // A histogram counts a job's allocations, or one group's, by an attribute of their nodes.
@@ -19,7 +18,7 @@ type histogram struct {
 }
 
 // at returns the count for a node's value, which stays current; or nil if the node lacks the attribute.
-func (h *histogram) at(n *node.Node) *int {
+func (h *histogram) at(n *state.Node) *int {
 	value, found := resolve(h.attribute, n)
 	if !found {
 		return nil
@@ -34,7 +33,7 @@ func (h *histogram) of(value string) *int {
 	return h.counts[value]
 }
 
-func (h *histogram) add(f *fleet, a *alloc.Alloc, n int) {
+func (h *histogram) add(f *fleet, a *state.Alloc, n int) {
 	if h.group == "" || h.group == a.Group {
 		if count := h.at(f.host(a.NodeID).Node); count != nil {
 			*count += n
@@ -122,7 +121,7 @@ type share struct {
 	named bool
 }
 
-func (s *spread) shareOf(n *node.Node) share {
+func (s *spread) shareOf(n *state.Node) share {
 	value, _ := resolve(s.attribute, n)
 	wants, named := s.targets[value]
 	if !named {

@@ -10,13 +10,13 @@ import (
 	"github.com/hashicorp/go-version"
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/state"
 )
 
 const nodeID = "${node.unique.id}"
 
 // resolve returns what a constraint's attribute or value stands for on a node, and whether the node has it.
-func resolve(target string, n *node.Node) (value string, found bool) {
+func resolve(target string, n *state.Node) (value string, found bool) {
 	name, isVariable := strings.CutPrefix(target, "${")
 	if !isVariable {
 		return target, true
@@ -49,7 +49,7 @@ type condition struct {
 
 func (c *condition) String() string { return c.left + " " + c.operator + " " + c.right }
 
-func (c *condition) holds(n *node.Node) bool {
+func (c *condition) holds(n *state.Node) bool {
 	left, hasLeft := resolve(c.left, n)
 	right, hasRight := resolve(c.right, n)
 	switch c.operator {

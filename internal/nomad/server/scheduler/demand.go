@@ -10,9 +10,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/nomad/nodeapi"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/node"
-	"muster/internal/nomad/server/pool"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -34,7 +32,7 @@ type demand struct {
 }
 
 func newDemand(spec *api.Job, group *api.TaskGroup) *demand {
-	d := &demand{spec: spec, group: group, load: alloc.LoadOf(group), features: alloc.FeaturesOf(spec, group)}
+	d := &demand{spec: spec, group: group, load: state.LoadOf(group), features: state.GroupFeatures(spec, group)}
 	for _, c := range slices.Concat(spec.Constraints, d.ownConstraints()) {
 		if c.Operand != api.ConstraintDistinctHosts && c.Operand != api.ConstraintDistinctProperty {
 			d.conditions = append(d.conditions, &condition{left: c.LTarget, operator: c.Operand, right: c.RTarget})
@@ -58,8 +56,8 @@ func (d *demand) ownConstraints() []*api.Constraint {
 }
 
 // reaches reports whether a node is in the job's pool and one of its datacenters.
-func (d *demand) reaches(n *node.Node) bool {
-	return pool.Covers(*d.spec.NodePool, n.NodePool) && slices.ContainsFunc(d.spec.Datacenters, func(pattern string) bool {
+func (d *demand) reaches(n *state.Node) bool {
+	return state.PoolCovers(*d.spec.NodePool, n.NodePool) && slices.ContainsFunc(d.spec.Datacenters, func(pattern string) bool {
 		if pattern == "*" || pattern == n.Datacenter {
 			return true
 		}
@@ -69,7 +67,7 @@ func (d *demand) reaches(n *node.Node) bool {
 }
 
 // objection says why the group can never run on a node that it reaches, or returns "".
-func (d *demand) objection(n *node.Node) string {
+func (d *demand) objection(n *state.Node) string {
 	for _, c := range d.conditions {
 		if !c.holds(n) {
 			return c.String()
@@ -106,19 +104,19 @@ func (d *demand) objection(n *node.Node) string {
 }
 
 // awaitsUpgrade reports whether all that keeps the group from a node is its agent's version.
-func (d *demand) awaitsUpgrade(n *node.Node) bool {
+func (d *demand) awaitsUpgrade(n *state.Node) bool {
 	return d.reaches(n) && strings.HasPrefix(d.objection(n), oldAgent)
 }
 
-func (d *demand) suits(n *node.Node) bool { return d.reaches(n) && d.objection(n) == "" }
+func (d *demand) suits(n *state.Node) bool { return d.reaches(n) && d.objection(n) == "" }
 
-func address(n *node.Node, port api.Port) string {
+func address(n *state.Node, port api.Port) string {
 	network, _ := resolve(port.HostNetwork, n)
 	return nodeapi.Address(&n.Node, network)
 }
 
 // shortage names what a host with that usage lacks for the group, or returns "". Dynamic ports are left to assignPorts.
-func (d *demand) shortage(h *host, usage *alloc.Usage) string {
+func (d *demand) shortage(h *host, usage *state.Usage) string {
 	if lacking := usage.Load.Plus(d.load).Exceeds(h.capacity); lacking != "" {
 		return lacking
 	}
@@ -130,10 +128,10 @@ func (d *demand) shortage(h *host, usage *alloc.Usage) string {
 	return ""
 }
 
-func isFree(h *host, usage *alloc.Usage, port api.Port) bool {
+func isFree(h *host, usage *state.Usage, port api.Port) bool {
 	network, _ := resolve(port.HostNetwork, h.Node)
-	return !slices.Contains(usage.Ports, alloc.Port{IP: nodeapi.Address(&h.Node.Node, network), Number: port.Value}) &&
-		!slices.ContainsFunc(h.ReservedPorts(network), func(r node.PortRange) bool { return r.Has(port.Value) })
+	return !slices.Contains(usage.Ports, state.Port{IP: nodeapi.Address(&h.Node.Node, network), Number: port.Value}) &&
+		!slices.ContainsFunc(h.ReservedPorts(network), func(r state.PortRange) bool { return r.Has(port.Value) })
 }
 
 // assignPorts returns the group's ports on a host, and false if too few dynamic ones are free.

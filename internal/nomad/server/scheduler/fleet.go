@@ -9,17 +9,16 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/nomad/nodeapi"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/node"
 	"muster/internal/nomad/server/settings"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
 // A host is a node, with its usage as the plans so far would leave it.
 type host struct {
-	*node.Node
+	*state.Node
 	capacity nodeapi.Load
-	usage    alloc.Usage
+	usage    state.Usage
 }
 
 // A fleet is all that the plans of one round are made from.
@@ -30,16 +29,16 @@ type fleet struct {
 	source   *rand.ChaCha8
 	random   *rand.Rand
 
-	open     []*node.Node     // those that take new allocations
+	open     []*state.Node    // those that take new allocations
 	hosts    map[string]*host // those that have been looked at
 	released map[string]bool  // allocations that the plans so far stop
 }
 
-func openNodes(s *store.Snapshot) []*node.Node {
-	return slices.DeleteFunc(slices.Collect(node.Table.Scan(s, "")), func(n *node.Node) bool { return !n.Open() })
+func openNodes(s *store.Snapshot) []*state.Node {
+	return slices.DeleteFunc(slices.Collect(state.Nodes.Scan(s, "")), func(n *state.Node) bool { return !n.Schedulable() })
 }
 
-func newFleet(s *store.Snapshot, open []*node.Node, now time.Time, seed [32]byte) *fleet {
+func newFleet(s *store.Snapshot, open []*state.Node, now time.Time, seed [32]byte) *fleet {
 	source := rand.NewChaCha8(seed)
 	return &fleet{
 		state: s, settings: settings.Get(s), now: now, source: source, random: rand.New(source),
@@ -52,16 +51,16 @@ func (f *fleet) host(id string) *host {
 	if h := f.hosts[id]; h != nil {
 		return h
 	}
-	if n := node.Table.Get(f.state, id); n != nil {
+	if n := state.Nodes.Get(f.state, id); n != nil {
 		return f.hostOf(n)
 	}
 	return nil
 }
 
-func (f *fleet) hostOf(n *node.Node) *host {
+func (f *fleet) hostOf(n *state.Node) *host {
 	h := f.hosts[n.ID]
 	if h == nil {
-		h = &host{n, nodeapi.Capacity(&n.Node), alloc.UsageOf(f.state, n.ID)}
+		h = &host{n, nodeapi.Capacity(&n.Node), state.UsageOf(f.state, n.ID)}
 		f.hosts[n.ID] = h
 	}
 	return h
@@ -70,7 +69,7 @@ func (f *fleet) hostOf(n *node.Node) *host {
 func (f *fleet) newID() string { return uuid.Must(uuid.NewRandomFromReader(f.source)).String() }
 
 // release gives an allocation's room back, and reports whether it held any.
-func (f *fleet) release(a *alloc.Alloc) bool {
+func (f *fleet) release(a *state.Alloc) bool {
 	if !a.Active() || f.released[a.ID] {
 		return false
 	}
@@ -80,7 +79,7 @@ func (f *fleet) release(a *alloc.Alloc) bool {
 }
 
 // occupy takes room for a new allocation, or for one that release was wrong about.
-func (f *fleet) occupy(a *alloc.Alloc) {
+func (f *fleet) occupy(a *state.Alloc) {
 	h := f.host(a.NodeID)
 	h.usage = h.usage.With(a)
 	delete(f.released, a.ID)

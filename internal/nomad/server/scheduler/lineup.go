@@ -8,7 +8,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/state"
 )
 
 // A lineup is how one group of a service or batch job stands. The group has
@@ -17,20 +17,20 @@ type lineup struct {
 	group *api.TaskGroup
 	name  string
 	// holders have the places: they are active, or ended by themselves and have not been replaced.
-	holders []*alloc.Alloc
+	holders []*state.Alloc
 	// surplus are holders beyond Count, or of a place that another holds too.
-	surplus []*alloc.Alloc
+	surplus []*state.Alloc
 	// retagging is set while a promoted canary is not yet listed under the group's main tags.
 	retagging bool
 	// canaries run beside the holders until they are promoted.
-	canaries []*alloc.Alloc
+	canaries []*state.Alloc
 	// forebears were stopped before their time. Whatever takes such a place continues them.
-	forebears, canaryForebears map[int]*alloc.Alloc
+	forebears, canaryForebears map[int]*state.Alloc
 	// The active holders of older versions.
-	replace, update []*alloc.Alloc
+	replace, update []*state.Alloc
 }
 
-func (p *planner) planCounts(members map[string][]*alloc.Alloc) {
+func (p *planner) planCounts(members map[string][]*state.Alloc) {
 	lineups := map[string]*lineup{}
 	for _, group := range p.spec.TaskGroups {
 		lineups[*group.Name] = p.lineUp(group, members[*group.Name])
@@ -49,8 +49,8 @@ func (p *planner) planCounts(members map[string][]*alloc.Alloc) {
 }
 
 // lineUp sorts a group's allocations, and stops those that must move and the canaries of other deployments.
-func (p *planner) lineUp(group *api.TaskGroup, members []*alloc.Alloc) *lineup {
-	l := &lineup{group: group, name: *group.Name, forebears: map[int]*alloc.Alloc{}, canaryForebears: map[int]*alloc.Alloc{}}
+func (p *planner) lineUp(group *api.TaskGroup, members []*state.Alloc) *lineup {
+	l := &lineup{group: group, name: *group.Name, forebears: map[int]*state.Alloc{}, canaryForebears: map[int]*state.Alloc{}}
 	batch := jobspec.IsBatch(*p.spec.Type)
 	for _, a := range members {
 		holders, forebears := &l.holders, l.forebears
@@ -100,7 +100,7 @@ func (p *planner) lineUp(group *api.TaskGroup, members []*alloc.Alloc) *lineup {
 
 // thin leaves at most Count holders, one to an index. It favours the current version, then the active, then low indexes.
 func (p *planner) thin(l *lineup) {
-	rank := func(a *alloc.Alloc) (n int) {
+	rank := func(a *state.Alloc) (n int) {
 		if !p.current(a) {
 			n += 2
 		}
@@ -109,11 +109,11 @@ func (p *planner) thin(l *lineup) {
 		}
 		return n
 	}
-	slices.SortFunc(l.holders, func(a, b *alloc.Alloc) int {
+	slices.SortFunc(l.holders, func(a, b *state.Alloc) int {
 		return cmp.Or(rank(a)-rank(b), a.Index-b.Index, cmp.Compare(b.CreateIndex, a.CreateIndex))
 	})
 	taken := map[int]bool{}
-	l.holders = slices.DeleteFunc(l.holders, func(a *alloc.Alloc) bool {
+	l.holders = slices.DeleteFunc(l.holders, func(a *state.Alloc) bool {
 		if taken[a.Index] || len(taken) == *l.group.Count {
 			l.surplus = append(l.surplus, a)
 			return true
@@ -165,7 +165,7 @@ func (p *planner) advance(l *lineup) {
 	places := p.settleSurplus(l, canaries > 0)
 	// While a group is held back, whatever must be replaced keeps its version.
 	held := p.halted() || canaries > 0
-	version := func(previous *alloc.Alloc) *api.Job {
+	version := func(previous *state.Alloc) *api.Job {
 		if held && !p.current(previous) {
 			return previous.Spec(p.state)
 		}
@@ -223,7 +223,7 @@ func (p *planner) advance(l *lineup) {
 }
 
 // vacancies returns the indexes that bring holders up to count: those of preferred that are free, then the lowest.
-func vacancies(holders []*alloc.Alloc, count int, preferred []int) (vacant []int) {
+func vacancies(holders []*state.Alloc, count int, preferred []int) (vacant []int) {
 	if len(holders) >= count {
 		return nil
 	}
@@ -244,7 +244,7 @@ func vacancies(holders []*alloc.Alloc, count int, preferred []int) (vacant []int
 }
 
 // place finds a the best node; see attempt.
-func (p *planner) place(a, previous *alloc.Alloc, reason string) {
+func (p *planner) place(a, previous *state.Alloc, reason string) {
 	spec := p.spec
 	if !p.current(a) {
 		spec = a.Spec(p.state)

@@ -17,10 +17,8 @@ import (
 
 	"muster/internal/cluster"
 	"muster/internal/lib/wait"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/node"
 	"muster/internal/nomad/server/settings"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -35,9 +33,9 @@ const (
 // LeaderTask runs the scheduler on the leader.
 func LeaderTask(server *cluster.Server, logger hclog.Logger) cluster.LeaderTask {
 	return cluster.LeaderTask{Name: "scheduler", Run: func(ctx context.Context) error {
-		l := &loop{log: server, logger: logger, stale: map[job.Ref]setback{}}
+		l := &loop{log: server, logger: logger, stale: map[state.JobRef]setback{}}
 		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) { return l.round(ctx, s, time.Now()) },
-			job.Evals.Topic(), store.Exactly(alloc.Room), settings.Table.Topic())
+			state.Evals.Topic(), store.Exactly(state.CapacityTopic), settings.Table.Topic())
 	}}
 }
 
@@ -47,10 +45,10 @@ type loop struct {
 	log    store.Log
 	logger hclog.Logger
 
-	open   []*node.Node
+	open   []*state.Node
 	openAt uint64 // the index of the nodes when they were listed
 
-	stale   map[job.Ref]setback
+	stale   map[state.JobRef]setback
 	blocked backlog
 }
 
@@ -76,10 +74,10 @@ func (l *loop) round(ctx context.Context, s *store.Snapshot, now time.Time) (aga
 		return again, nil
 	}
 	var due []*api.Evaluation
-	for e := range job.OpenEvals.Find(s, api.EvalStatusPending) {
+	for e := range state.OpenEvals.Find(s, api.EvalStatusPending) {
 		if e.WaitUntil.After(now) {
 			again = wait.Sooner(again, e.WaitUntil)
-		} else if until := l.stale[job.RefOfEval(e)].until; until.After(now) {
+		} else if until := l.stale[state.JobRefOfEval(e)].until; until.After(now) {
 			again = wait.Sooner(again, until)
 		} else {
 			due = append(due, e)
@@ -102,17 +100,17 @@ func (l *loop) round(ctx context.Context, s *store.Snapshot, now time.Time) (aga
 
 // planInOrder plans the jobs of due until the round is full. It returns the first evaluation that it did not reach, or nil.
 func (l *loop) planInOrder(s *store.Snapshot, now time.Time, due, swept []*api.Evaluation) (plans []*plan, left *api.Evaluation) {
-	if index := s.IndexOf(node.Table.Topic()); index != l.openAt {
+	if index := s.IndexOf(state.Nodes.Topic()); index != l.openAt {
 		l.open, l.openAt = openNodes(s), index
 	}
 	var seed [32]byte
 	_, _ = rand.Read(seed[:])
-	f, planned, places := newFleet(s, l.open, now, seed), map[job.Ref]bool{}, 0
+	f, planned, places := newFleet(s, l.open, now, seed), map[state.JobRef]bool{}, 0
 	misses := map[int]int{} // by priority
 	floor := 0              // below this priority, jobs wait for the next round
 	for _, e := range due {
-		ref := job.RefOfEval(e)
-		if planned[ref] || !job.IsOpen(job.Evals.Get(s, e.ID)) {
+		ref := state.JobRefOfEval(e)
+		if planned[ref] || !state.IsOpenEval(state.Evals.Get(s, e.ID)) {
 			continue
 		}
 		if e.Status == api.EvalStatusBlocked && misses[e.Priority] >= maxMisses && !slices.Contains(swept, e) {
@@ -136,14 +134,14 @@ func (l *loop) planInOrder(s *store.Snapshot, now time.Time, due, swept []*api.E
 }
 
 // plan makes one plan for all of a job's evaluations that are due.
-func (l *loop) plan(f *fleet, ref job.Ref) (p *plan) {
-	evals := slices.DeleteFunc(slices.Collect(job.OpenEvals.Find(f.state, store.Key(api.EvalStatusPending, ref.Key()))),
+func (l *loop) plan(f *fleet, ref state.JobRef) (p *plan) {
+	evals := slices.DeleteFunc(slices.Collect(state.OpenEvals.Find(f.state, store.Key(api.EvalStatusPending, ref.Key()))),
 		func(e *api.Evaluation) bool { return e.WaitUntil.After(f.now) })
-	evals = slices.AppendSeq(evals, job.OpenEvals.Find(f.state, store.Key(api.EvalStatusBlocked, ref.Key())))
+	evals = slices.AppendSeq(evals, state.OpenEvals.Find(f.state, store.Key(api.EvalStatusBlocked, ref.Key())))
 	// The work goes under the name of the evaluation that somebody is most likely watching.
 	interest := func(e *api.Evaluation) int {
-		return slices.Index([]string{job.DeploymentRan, job.AllocFailed, job.Preempted, job.NodeDrained, job.NodeUpdated,
-			job.AllocStopped, job.Launched, job.Scaled, job.Registered, job.Deregistered}, e.TriggeredBy)
+		return slices.Index([]string{state.TriggerDeployment, state.TriggerAllocFailure, state.TriggerPreemption, state.TriggerNodeDrain, state.TriggerNodeUpdate,
+			state.TriggerAllocStop, state.TriggerPeriodicJob, state.TriggerScaling, state.TriggerJobRegister, state.TriggerJobDeregister}, e.TriggeredBy)
 	}
 	lead := slices.MaxFunc(evals, func(a, b *api.Evaluation) int {
 		return cmp.Or(interest(a)-interest(b), cmp.Compare(a.CreateIndex, b.CreateIndex))
@@ -154,7 +152,7 @@ func (l *loop) plan(f *fleet, ref job.Ref) (p *plan) {
 		}
 	}()
 	var spec *api.Job
-	if j := job.Get(f.state, ref); j != nil {
+	if j := state.GetJob(f.state, ref); j != nil {
 		spec = j.Current(f.state).Spec
 	}
 	p = decide(f, ref, spec, *lead, false).plan
@@ -199,8 +197,8 @@ func (l *loop) commit(ctx context.Context, plans []*plan) (failure error) {
 // giveUp returns a plan that only fails an evaluation.
 func (l *loop) giveUp(s *store.Snapshot, e *api.Evaluation, bug error) *plan {
 	l.logger.Error("bug in the scheduler", "namespace", e.Namespace, "job", e.JobID, "error", bug)
-	j := cmp.Or(job.Get(s, job.RefOfEval(e)), new(job.Job))
-	p := &plan{Job: job.RefOfEval(e), SpecIndex: j.SpecIndex, Plans: j.Plans, Eval: *e}
+	j := cmp.Or(state.GetJob(s, state.JobRefOfEval(e)), new(state.Job))
+	p := &plan{Job: state.JobRefOfEval(e), SpecIndex: j.SpecIndex, Plans: j.Plans, Eval: *e}
 	p.Eval.Status, p.Eval.StatusDescription = api.EvalStatusFailed, "internal error; the leader's log has the details"
 	return p
 }

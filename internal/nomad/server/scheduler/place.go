@@ -6,9 +6,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/node"
-	"muster/internal/nomad/server/pool"
+	"muster/internal/nomad/server/state"
 )
 
 // A placement compares as many nodes that have room as the group's count, within
@@ -51,7 +49,7 @@ type candidate struct {
 }
 
 type verdict struct {
-	*node.Node
+	*state.Node
 	why string
 }
 
@@ -137,13 +135,13 @@ func (pl *placer) barred(c *candidate) string {
 }
 
 // score adds up what speaks for and against c. failedOn are nodes to avoid.
-func (pl *placer) score(c *candidate, others []int, failedOn []string) alloc.Choice {
+func (pl *placer) score(c *candidate, others []int, failedOn []string) state.PlacementMetrics {
 	load := c.usage.Load.Plus(pl.load)
 	fit := (float64(load.CPU)/float64(max(c.capacity.CPU, 1)) + float64(load.MemoryMB)/float64(max(c.capacity.MemoryMB, 1))) / 2
 	if pl.settings.SchedulerAlgorithm == api.SchedulerAlgorithmSpread {
 		fit = 1 - fit
 	}
-	choice := alloc.Choice{Fit: float32(fit), Affinity: float32(c.affinity)}
+	choice := state.PlacementMetrics{Fit: float32(fit), Affinity: float32(c.affinity)}
 	if *c.own > 0 { // a group that shares a node fails together
 		choice.Crowding = -0.5 - float32(*c.own)/float32(max(*pl.group.Count, 1))
 	}
@@ -158,7 +156,7 @@ func (pl *placer) score(c *candidate, others []int, failedOn []string) alloc.Cho
 }
 
 // content reports whether a choice meets the affinities, and the spread targets if there are any.
-func (pl *placer) content(choice alloc.Choice) bool {
+func (pl *placer) content(choice state.PlacementMetrics) bool {
 	wanted := 0.0
 	for _, a := range pl.affinities {
 		wanted += max(a.weight, 0)
@@ -168,7 +166,7 @@ func (pl *placer) content(choice alloc.Choice) bool {
 }
 
 // best returns the best candidate that has room and is not in skip, or nil.
-func (pl *placer) best(skip []*candidate, failedOn []string) (best *candidate, choice alloc.Choice) {
+func (pl *placer) best(skip []*candidate, failedOn []string) (best *candidate, choice state.PlacementMetrics) {
 	others := make([]int, len(pl.spreads))
 	for i := range others {
 		others[i] = pl.spreads[i].others()
@@ -191,8 +189,8 @@ func (pl *placer) best(skip []*candidate, failedOn []string) (best *candidate, c
 
 // place finds a node for a, which is filled in but for that, and reports whether it did.
 // prefer is a node to take if it has room, or nil.
-func (pl *placer) place(a *alloc.Alloc, prefer *host) bool {
-	if prefer != nil && prefer.Open() && pl.suits(prefer.Node) && pl.placeOn(a, pl.consider(prefer)) {
+func (pl *placer) place(a *state.Alloc, prefer *host) bool {
+	if prefer != nil && prefer.Schedulable() && pl.suits(prefer.Node) && pl.placeOn(a, pl.consider(prefer)) {
 		return true
 	}
 	var failedOn []string
@@ -212,7 +210,7 @@ func (pl *placer) place(a *alloc.Alloc, prefer *host) bool {
 }
 
 // placeOn puts a on c if it has room.
-func (pl *placer) placeOn(a *alloc.Alloc, c *candidate) (ok bool) {
+func (pl *placer) placeOn(a *state.Alloc, c *candidate) (ok bool) {
 	if pl.barred(c) != "" || pl.shortage(c.host, &c.usage) != "" {
 		return false
 	}
@@ -231,7 +229,7 @@ func (pl *placer) explain(candidates []*candidate) *api.AllocationMetric {
 		ClassExhausted: map[string]int{}, DimensionExhausted: map[string]int{},
 	}
 	for _, n := range pl.open {
-		if pool.Covers(m.NodePool, n.NodePool) {
+		if state.PoolCovers(m.NodePool, n.NodePool) {
 			m.NodesInPool++
 		}
 		if pl.reaches(n) {

@@ -10,16 +10,13 @@ import (
 
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/nodeapi"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/deploy"
-	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
 // A plan is the scheduler's decision on one job.
 type plan struct {
-	Job job.Ref
+	Job state.JobRef
 	// What it was made from, and must still hold.
 	SpecIndex, Plans               uint64
 	DeploymentID, DeploymentStatus string `cbor:",omitempty"`
@@ -29,13 +26,13 @@ type plan struct {
 	NewEvals []api.Evaluation `cbor:",omitempty"`
 	Queued   map[string]int   `cbor:",omitempty"` // by group: what could not be placed
 
-	NewDeployment *deploy.Deployment `cbor:",omitempty"`
-	Totals        map[string]int     `cbor:",omitempty"` // for deploy.Resize
+	NewDeployment *state.Deployment `cbor:",omitempty"`
+	Totals        map[string]int    `cbor:",omitempty"` // for deploy.Resize
 
 	Stops     []stop         `cbor:",omitempty"`
 	Updates   []update       `cbor:",omitempty"`
 	Followups []followup     `cbor:",omitempty"`
-	Places    []*alloc.Alloc `cbor:",omitempty"`
+	Places    []*state.Alloc `cbor:",omitempty"`
 }
 
 type stop struct {
@@ -61,16 +58,16 @@ var errStale = errors.New("the plan is out of date")
 var commit = store.NewCommand("plan-commit", func(tx *store.Tx, p *plan) (struct{}, error) { return struct{}{}, p.apply(tx) })
 
 func (p *plan) apply(tx *store.Tx) error {
-	j := cmp.Or(job.Get(tx.Snapshot, p.Job), new(job.Job))
-	d := cmp.Or(deploy.Table.Get(tx.Snapshot, p.DeploymentID), new(deploy.Deployment))
-	if !job.IsOpen(job.Evals.Get(tx.Snapshot, p.Eval.ID)) || j.SpecIndex != p.SpecIndex || j.Plans != p.Plans || d.Status != p.DeploymentStatus {
+	j := cmp.Or(state.GetJob(tx.Snapshot, p.Job), new(state.Job))
+	d := cmp.Or(state.Deployments.Get(tx.Snapshot, p.DeploymentID), new(state.Deployment))
+	if !state.IsOpenEval(state.Evals.Get(tx.Snapshot, p.Eval.ID)) || j.SpecIndex != p.SpecIndex || j.Plans != p.Plans || d.Status != p.DeploymentStatus {
 		return errStale
 	}
 	if p.NewDeployment != nil {
-		deploy.Begin(tx, p.NewDeployment)
+		state.CreateDeployment(tx, p.NewDeployment)
 	}
 	for _, e := range p.NewEvals {
-		job.Evaluate(tx, p.Job, e)
+		state.Evaluate(tx, p.Job, e)
 	}
 	for _, s := range p.Stops {
 		s.apply(tx)
@@ -82,10 +79,10 @@ func (p *plan) apply(tx *store.Tx) error {
 		u.apply(tx, j, p.Eval.ID)
 	}
 	for _, f := range p.Followups {
-		if a := alloc.Table.Get(tx.Snapshot, f.ID); a != nil {
+		if a := state.Allocs.Get(tx.Snapshot, f.ID); a != nil {
 			next := *a
 			next.FollowupEvalID = f.EvalID
-			alloc.Save(tx, next)
+			state.SaveAlloc(tx, next)
 		}
 	}
 	for _, a := range p.Places {
@@ -94,22 +91,22 @@ func (p *plan) apply(tx *store.Tx) error {
 		}
 	}
 	if p.Totals != nil {
-		deploy.Resize(tx, p.Eval.DeploymentID, p.Totals)
+		state.ResizeDeployment(tx, p.Eval.DeploymentID, p.Totals)
 	}
-	job.Change(tx, p.Job, func(j *job.Job) {
+	state.UpdateJob(tx, p.Job, func(j *state.Job) {
 		j.Plans++
 		for _, group := range slices.Sorted(maps.Keys(j.Summary)) {
-			j.Tally(tx, group, func(summary *api.TaskGroupSummary) { summary.Queued = p.Queued[group] })
+			j.UpdateSummary(tx, group, func(summary *api.TaskGroupSummary) { summary.Queued = p.Queued[group] })
 		}
 	})
 	for _, id := range p.Cancel {
-		if e := job.Evals.Get(tx.Snapshot, id); job.IsOpen(e) {
+		if e := state.Evals.Get(tx.Snapshot, id); state.IsOpenEval(e) {
 			cancelled := *e
 			cancelled.Status, cancelled.StatusDescription = api.EvalStatusCancelled, "canceled after more recent eval was processed"
-			job.SaveEval(tx, cancelled)
+			state.SaveEval(tx, cancelled)
 		}
 	}
-	job.SaveEval(tx, p.Eval)
+	state.SaveEval(tx, p.Eval)
 	return nil
 }
 
@@ -119,7 +116,7 @@ func (p *plan) missesMigration(s *store.Snapshot) bool {
 	if !slices.ContainsFunc(p.Stops, func(s stop) bool { return s.Reason == updating }) {
 		return false
 	}
-	for a := range alloc.ByJob.Find(s, p.Job.Key()) {
+	for a := range state.AllocsByJob.Find(s, p.Job.Key()) {
 		if a.Active() && a.Migrate && a.ModifyIndex > p.Eval.SnapshotIndex {
 			return true
 		}
@@ -128,19 +125,19 @@ func (p *plan) missesMigration(s *store.Snapshot) bool {
 }
 
 func (s stop) apply(tx *store.Tx) {
-	a := alloc.Table.Get(tx.Snapshot, s.ID)
+	a := state.Allocs.Get(tx.Snapshot, s.ID)
 	if a == nil || a.Stopped || a.Ended() && s.Replace { // one that finished meanwhile is not run again
 		return
 	}
 	next := *a
 	next.Stopped, next.StopReason, next.Replace, next.PreemptedBy = true, s.Reason, s.Replace, s.PreemptedBy
-	if alloc.Want(tx, next); s.PreemptedBy != "" {
-		job.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: job.Preempted})
+	if state.SaveDesiredState(tx, next); s.PreemptedBy != "" {
+		state.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: state.TriggerPreemption})
 	}
 }
 
-func (u update) apply(tx *store.Tx, j *job.Job, evalID string) {
-	a := alloc.Table.Get(tx.Snapshot, u.ID)
+func (u update) apply(tx *store.Tx, j *state.Job, evalID string) {
+	a := state.Allocs.Get(tx.Snapshot, u.ID)
 	if !a.Active() { // its end has an evaluation of its own
 		return
 	}
@@ -149,30 +146,30 @@ func (u update) apply(tx *store.Tx, j *job.Job, evalID string) {
 	if u.DeploymentID != "" {
 		next.Health = nil
 	}
-	alloc.Want(tx, next)
+	state.SaveDesiredState(tx, next)
 }
 
 // place stores a new allocation if its node still has room for it. This check,
 // not the planner's, is what keeps a node from being over-committed.
-func place(tx *store.Tx, a *alloc.Alloc) error {
-	n, usage, spec := node.Table.Get(tx.Snapshot, a.NodeID), alloc.UsageOf(tx.Snapshot, a.NodeID), a.Spec(tx.Snapshot)
-	if !n.Open() || spec == nil || usage.Load.Plus(a.Load).Exceeds(nodeapi.Capacity(&n.Node)) != "" {
+func place(tx *store.Tx, a *state.Alloc) error {
+	n, usage, spec := state.Nodes.Get(tx.Snapshot, a.NodeID), state.UsageOf(tx.Snapshot, a.NodeID), a.Spec(tx.Snapshot)
+	if !n.Schedulable() || spec == nil || usage.Load.Plus(a.Load).Exceeds(nodeapi.Capacity(&n.Node)) != "" {
 		return errStale
 	}
 	for _, port := range a.Ports {
-		if slices.Contains(usage.Ports, alloc.Port{IP: port.HostIP, Number: port.Value}) && !ignoresCollision(spec.LookupTaskGroup(a.Group), port.Label) {
+		if slices.Contains(usage.Ports, state.Port{IP: port.HostIP, Number: port.Value}) && !ignoresCollision(spec.LookupTaskGroup(a.Group), port.Label) {
 			return errStale
 		}
 	}
-	if previous := alloc.Table.Get(tx.Snapshot, a.Previous); previous != nil {
+	if previous := state.Allocs.Get(tx.Snapshot, a.Previous); previous != nil {
 		if previous.Status == api.AllocClientStatusComplete && !previous.Stopped && previous.SpecIndex == a.SpecIndex && jobspec.IsBatch(a.JobType) {
 			return errStale
 		}
 		next := *previous
 		next.Next = a.ID
-		alloc.Save(tx, next)
+		state.SaveAlloc(tx, next)
 	}
-	alloc.Want(tx, *a)
+	state.SaveDesiredState(tx, *a)
 	return nil
 }
 

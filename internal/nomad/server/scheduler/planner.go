@@ -7,9 +7,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/deploy"
-	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/state"
 )
 
 // maxPlaces bounds the placements of one plan, and so one Raft entry. The
@@ -30,10 +28,10 @@ type planner struct {
 	*fleet
 	*plan
 	spec       *api.Job // the version to reach; nil if the job is gone
-	allocs     []*alloc.Alloc
-	deployment *deploy.Deployment // of that version, in whatever status; or nil
-	whole      bool               // maxPlaces does not apply
-	more       bool               // maxPlaces cut the plan short
+	allocs     []*state.Alloc
+	deployment *state.Deployment // of that version, in whatever status; or nil
+	whole      bool              // maxPlaces does not apply
+	more       bool              // maxPlaces cut the plan short
 
 	placers     []*placer
 	histograms  []*histogram
@@ -50,16 +48,16 @@ type groupVersion struct {
 
 // decide plans what eval asks for: that ref's allocations match spec. It leaves
 // the fleet as the plan would.
-func decide(f *fleet, ref job.Ref, spec *api.Job, eval api.Evaluation, whole bool) *planner {
-	j := cmp.Or(job.Get(f.state, ref), new(job.Job))
+func decide(f *fleet, ref state.JobRef, spec *api.Job, eval api.Evaluation, whole bool) *planner {
+	j := cmp.Or(state.GetJob(f.state, ref), new(state.Job))
 	p := &planner{
 		fleet: f, plan: &plan{Job: ref, SpecIndex: j.SpecIndex, Plans: j.Plans, Eval: eval, Queued: map[string]int{}},
-		spec: spec, allocs: slices.Collect(alloc.ByJob.Find(f.state, ref.Key())), whole: whole || spec != nil && *spec.AllAtOnce,
+		spec: spec, allocs: slices.Collect(state.AllocsByJob.Find(f.state, ref.Key())), whole: whole || spec != nil && *spec.AllAtOnce,
 		unplaceable: map[groupVersion]bool{},
 		destructive: map[groupVersion]bool{}, annotations: map[string]*api.DesiredUpdates{}, failures: map[string]*api.AllocationMetric{},
 	}
 	wanted := spec != nil && !*spec.Stop && !spec.IsPeriodic() && !spec.IsParameterized()
-	members := map[string][]*alloc.Alloc{}
+	members := map[string][]*state.Alloc{}
 	for _, a := range p.allocs {
 		switch {
 		case wanted && a.JobCreateIndex == *spec.CreateIndex && spec.LookupTaskGroup(a.Group) != nil:
@@ -71,7 +69,7 @@ func decide(f *fleet, ref job.Ref, spec *api.Job, eval api.Evaluation, whole boo
 		}
 	}
 	if wanted {
-		if d := deploy.Latest(f.state, ref); d != nil && d.JobSpecModifyIndex == *spec.JobModifyIndex {
+		if d := state.LatestDeployment(f.state, ref); d != nil && d.JobSpecModifyIndex == *spec.JobModifyIndex {
 			p.deployment, p.DeploymentID, p.DeploymentStatus = d, d.ID, d.Status
 		}
 		if jobspec.IsSystem(*spec.Type) {
@@ -106,7 +104,7 @@ func (p *planner) conclude() {
 		e.Status, e.BlockedEval = api.EvalStatusComplete, p.newID()
 		p.NewEvals = append(p.NewEvals, api.Evaluation{
 			ID: e.BlockedEval, Status: api.EvalStatusBlocked, StatusDescription: "created to place remaining allocations",
-			TriggeredBy: job.Queued, Priority: e.Priority, PreviousEval: e.ID, FailedTGAllocs: p.failures, SnapshotIndex: p.state.Index,
+			TriggeredBy: state.TriggerQueuedAllocs, Priority: e.Priority, PreviousEval: e.ID, FailedTGAllocs: p.failures, SnapshotIndex: p.state.Index,
 		})
 	default:
 		e.Status = api.EvalStatusComplete
@@ -120,7 +118,7 @@ func (p *planner) updates(group string) *api.DesiredUpdates {
 	return p.annotations[group]
 }
 
-func (p *planner) release(a *alloc.Alloc) bool {
+func (p *planner) release(a *state.Alloc) bool {
 	held := p.fleet.release(a)
 	if held {
 		for _, h := range p.histograms {
@@ -130,7 +128,7 @@ func (p *planner) release(a *alloc.Alloc) bool {
 	return held
 }
 
-func (p *planner) occupy(a *alloc.Alloc) {
+func (p *planner) occupy(a *state.Alloc) {
 	p.fleet.occupy(a)
 	for _, h := range p.histograms {
 		h.add(p.fleet, a, +1)
@@ -138,7 +136,7 @@ func (p *planner) occupy(a *alloc.Alloc) {
 }
 
 // discard stops an allocation that nothing replaces.
-func (p *planner) discard(a *alloc.Alloc, reason string) {
+func (p *planner) discard(a *state.Alloc, reason string) {
 	if p.release(a) {
 		p.updates(a.Group).Stop++
 	}
@@ -146,15 +144,15 @@ func (p *planner) discard(a *alloc.Alloc, reason string) {
 }
 
 // evacuate stops an allocation that was told to move, whether or not there is room for it elsewhere.
-func (p *planner) evacuate(a *alloc.Alloc) {
+func (p *planner) evacuate(a *state.Alloc) {
 	p.release(a)
 	p.Stops = append(p.Stops, stop{ID: a.ID, Reason: migrating, Replace: true})
 }
 
-func (p *planner) current(a *alloc.Alloc) bool { return a.SpecIndex == *p.spec.JobModifyIndex }
+func (p *planner) current(a *state.Alloc) bool { return a.SpecIndex == *p.spec.JobModifyIndex }
 
 // tasksDiffer reports whether the current version gives a's group other tasks than a has.
-func (p *planner) tasksDiffer(a *alloc.Alloc) bool {
+func (p *planner) tasksDiffer(a *state.Alloc) bool {
 	key := groupVersion{a.SpecIndex, a.Group}
 	destructive, known := p.destructive[key]
 	if !known {
@@ -165,7 +163,7 @@ func (p *planner) tasksDiffer(a *alloc.Alloc) bool {
 }
 
 // mustReplace reports whether an active allocation of an older version cannot be updated where it runs.
-func (p *planner) mustReplace(a *alloc.Alloc) bool {
+func (p *planner) mustReplace(a *state.Alloc) bool {
 	if p.tasksDiffer(a) {
 		return true
 	}
@@ -178,7 +176,7 @@ func (p *planner) mustReplace(a *alloc.Alloc) bool {
 	return !pl.suits(h.Node)
 }
 
-func (p *planner) updateInPlace(a *alloc.Alloc) {
+func (p *planner) updateInPlace(a *state.Alloc) {
 	p.updates(a.Group).InPlaceUpdate++
 	p.Updates = append(p.Updates, update{a.ID, p.deploymentFor(a.Group)})
 }
@@ -200,16 +198,16 @@ func (p *planner) rolls(group *api.TaskGroup) bool {
 
 // beginDeployment makes a deployment with that many allocations and canaries in each group, unless they come to none.
 func (p *planner) beginDeployment(size func(*api.TaskGroup) (total, canaries int)) {
-	groups := map[string]deploy.Group{}
+	groups := map[string]state.DeploymentGroup{}
 	for _, group := range p.spec.TaskGroups {
 		if total, canaries := size(group); p.rolls(group) && total > 0 {
-			groups[*group.Name] = deploy.Group{AutoPromote: *group.Update.AutoPromote, DeploymentState: api.DeploymentState{
+			groups[*group.Name] = state.DeploymentGroup{AutoPromote: *group.Update.AutoPromote, DeploymentState: api.DeploymentState{
 				DesiredTotal: total, DesiredCanaries: canaries, AutoRevert: *group.Update.AutoRevert, ProgressDeadline: *group.Update.ProgressDeadline,
 			}}
 		}
 	}
 	if len(groups) > 0 {
-		p.deployment = &deploy.Deployment{
+		p.deployment = &state.Deployment{
 			ID: p.newID(), Namespace: p.Job.Namespace, JobID: p.Job.ID, JobVersion: *p.spec.Version, JobCreateIndex: *p.spec.CreateIndex,
 			JobModifyIndex: *p.spec.JobModifyIndex, JobSpecModifyIndex: *p.spec.JobModifyIndex, TaskGroups: groups, Status: api.DeploymentStatusRunning,
 		}
@@ -229,7 +227,7 @@ func (p *planner) halted() bool {
 
 // allowance returns how many more of a group's allocations may be replaced now, given
 // those that it has and how many others are just placed or missing.
-func (p *planner) allowance(group *api.TaskGroup, have []*alloc.Alloc, others int) int {
+func (p *planner) allowance(group *api.TaskGroup, have []*state.Alloc, others int) int {
 	if !p.rolls(group) {
 		return len(have)
 	}
@@ -243,11 +241,11 @@ func (p *planner) allowance(group *api.TaskGroup, have []*alloc.Alloc, others in
 }
 
 // ailingFirst orders allocations for replacement, so that one bad version after another does not eat into the healthy ones.
-func ailingFirst(allocs []*alloc.Alloc) {
-	slices.SortStableFunc(allocs, func(a, b *alloc.Alloc) int { return health(a) - health(b) })
+func ailingFirst(allocs []*state.Alloc) {
+	slices.SortStableFunc(allocs, func(a, b *state.Alloc) int { return health(a) - health(b) })
 }
 
-func health(a *alloc.Alloc) int {
+func health(a *state.Alloc) int {
 	switch {
 	case a.Health == nil:
 		return 0
@@ -258,8 +256,8 @@ func health(a *alloc.Alloc) int {
 }
 
 // newAlloc returns an allocation of a version's group that has no node yet. It continues previous, unless that is nil.
-func (p *planner) newAlloc(spec *api.Job, group string, index int, previous *alloc.Alloc) *alloc.Alloc {
-	a := &alloc.Alloc{
+func (p *planner) newAlloc(spec *api.Job, group string, index int, previous *state.Alloc) *state.Alloc {
+	a := &state.Alloc{
 		ID: p.newID(), Job: p.Job, JobType: *spec.Type, Group: group, Index: index, EvalID: p.Eval.ID, Status: api.AllocClientStatusPending,
 		JobVersion: *spec.Version, JobCreateIndex: *spec.CreateIndex, SpecIndex: *spec.JobModifyIndex, Oversubscribe: p.settings.MemoryOversubscriptionEnabled,
 	}
@@ -276,13 +274,13 @@ func (p *planner) newAlloc(spec *api.Job, group string, index int, previous *all
 }
 
 // runsAlike reports whether a new allocation has the tasks of the one that it continues, and so its record of failures.
-func (p *planner) runsAlike(a, previous *alloc.Alloc) bool {
+func (p *planner) runsAlike(a, previous *state.Alloc) bool {
 	return a.SpecIndex == previous.SpecIndex || p.current(a) && !p.tasksDiffer(previous)
 }
 
 // attempt adds a to the plan if find gives it a node. The allocation that it
 // continues may lend it its room, and is then stopped for that reason.
-func (p *planner) attempt(a, previous *alloc.Alloc, reason string, find func() bool) bool {
+func (p *planner) attempt(a, previous *state.Alloc, reason string, find func() bool) bool {
 	if !p.whole && len(p.Places) >= maxPlaces {
 		p.more = true
 		p.Queued[a.Group]++

@@ -6,14 +6,14 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/state"
 )
 
 // priorityGap is how much lower an allocation's priority must be for it to be evicted, as in Nomad.
 const priorityGap = 10
 
 type victim struct {
-	*alloc.Alloc
+	*state.Alloc
 	priority int
 }
 
@@ -31,7 +31,7 @@ func (pl *placer) mayPreempt() bool {
 }
 
 // preempt places a on the one of candidates where it evicts the least important and fewest allocations.
-func (pl *placer) preempt(a *alloc.Alloc, candidates []*candidate) bool {
+func (pl *placer) preempt(a *state.Alloc, candidates []*candidate) bool {
 	if !pl.mayPreempt() {
 		return false
 	}
@@ -73,7 +73,7 @@ func (pl *placer) victims(c *candidate) []victim {
 	}
 	var lesser []victim
 	usage := c.usage
-	for a := range alloc.ByNode.Find(pl.state, c.ID) {
+	for a := range state.AllocsByNode.Find(pl.state, c.ID) {
 		if !a.Active() || pl.released[a.ID] || a.Job == pl.Job {
 			continue
 		}

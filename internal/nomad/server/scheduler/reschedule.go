@@ -6,8 +6,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/state"
 )
 
 const (
@@ -18,7 +17,7 @@ const (
 )
 
 // reschedule replaces a failed allocation with one of that version: now, later or never, by its policy.
-func (p *planner) reschedule(failed *alloc.Alloc, spec *api.Job) {
+func (p *planner) reschedule(failed *state.Alloc, spec *api.Job) {
 	next := p.newAlloc(spec, failed.Group, failed.Index, failed)
 	next.Canary = failed.Canary
 	if !p.runsAlike(next, failed) { // other tasks start with a clean record
@@ -36,33 +35,33 @@ func (p *planner) reschedule(failed *alloc.Alloc, spec *api.Job) {
 	switch {
 	case forced || allowed && !doomed && !due.After(p.now):
 		keep := max(keptReschedules, *policy.Attempts)
-		next.Reschedules = append(slices.Clone(failed.Reschedules[max(len(failed.Reschedules)+1-keep, 0):]), alloc.Reschedule{
+		next.Reschedules = append(slices.Clone(failed.Reschedules[max(len(failed.Reschedules)+1-keep, 0):]), state.Reschedule{
 			RescheduleEvent: api.RescheduleEvent{RescheduleTime: p.now.UnixNano(), PrevAllocID: failed.ID, PrevNodeID: failed.NodeID}, Delay: delay,
 		})
 		p.updates(failed.Group).RescheduleNow++
 		p.place(next, failed, rescheduled)
 	case allowed && !doomed:
 		p.updates(failed.Group).RescheduleLater++
-		if e := job.Evals.Get(p.state, failed.FollowupEvalID); !job.IsOpen(e) || !e.WaitUntil.After(p.now) {
+		if e := state.Evals.Get(p.state, failed.FollowupEvalID); !state.IsOpenEval(e) || !e.WaitUntil.After(p.now) {
 			p.followUp(failed, due)
 		}
 	}
 }
 
 // followUp has the job looked at again when an allocation's delay is over.
-func (p *planner) followUp(a *alloc.Alloc, due time.Time) {
+func (p *planner) followUp(a *state.Alloc, due time.Time) {
 	i := slices.IndexFunc(p.NewEvals, func(e api.Evaluation) bool { return !e.WaitUntil.Before(due) && e.WaitUntil.Sub(due) <= followupWindow })
 	if i < 0 {
 		i = len(p.NewEvals)
 		p.NewEvals = append(p.NewEvals, api.Evaluation{
-			ID: p.newID(), TriggeredBy: job.AllocFailed, StatusDescription: "created for delayed rescheduling", PreviousEval: p.Eval.ID, WaitUntil: due,
+			ID: p.newID(), TriggeredBy: state.TriggerAllocFailure, StatusDescription: "created for delayed rescheduling", PreviousEval: p.Eval.ID, WaitUntil: due,
 		})
 	}
 	p.Followups = append(p.Followups, followup{a.ID, p.NewEvals[i].ID})
 }
 
 // backOff returns how long after its failure an allocation is rescheduled, and whether it has an attempt left.
-func backOff(a *alloc.Alloc, policy *api.ReschedulePolicy) (delay time.Duration, allowed bool) {
+func backOff(a *state.Alloc, policy *api.ReschedulePolicy) (delay time.Duration, allowed bool) {
 	attempts := 0
 	for _, r := range a.Reschedules {
 		if time.Duration(a.EndTime-r.RescheduleTime) < *policy.Interval {

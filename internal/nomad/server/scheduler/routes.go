@@ -9,8 +9,8 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/nomad/authz"
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/state"
 )
 
 var planning = authz.SubmitJobOr("plan-job")
@@ -42,16 +42,16 @@ func dryRun(r *route.Request, jobs *job.Service) (any, error) {
 		return nil, err
 	}
 	warnings = append(warnings, ofRights...)
-	ref, now := job.RefOf(body.Job), time.Now()
+	ref, now := state.JobRefOf(body.Job), time.Now()
 	reply := api.JobPlanResponse{Warnings: job.Warnings(warnings), NextPeriodicLaunch: job.NextLaunch(body.Job, now)}
-	spec := job.Successor(r.State, body.Job, r.State.Index+1)
+	spec := state.NextVersion(r.State, body.Job, r.State.Index+1)
 	var old *api.Job
-	if j := job.Get(r.State, ref); j != nil {
+	if j := state.GetJob(r.State, ref); j != nil {
 		if old, reply.JobModifyIndex = j.Current(r.State).Spec, j.SpecIndex; jobspec.Same(old, spec) {
 			spec = old
 		}
 	}
-	eval := api.Evaluation{Status: api.EvalStatusPending, TriggeredBy: job.Registered, Priority: *spec.Priority}
+	eval := api.Evaluation{Status: api.EvalStatusPending, TriggeredBy: state.TriggerJobRegister, Priority: *spec.Priority}
 	p := decide(newFleet(r.State, openNodes(r.State), now, [32]byte{}), ref, spec, eval, true)
 	reply.Annotations, reply.FailedTGAllocs = &api.PlanAnnotations{DesiredTGUpdates: p.annotations}, p.Eval.FailedTGAllocs
 	for _, e := range p.NewEvals {
@@ -63,7 +63,7 @@ func dryRun(r *route.Request, jobs *job.Service) (any, error) {
 		groups[a.ID] = a.Group
 	}
 	for _, s := range p.Stops {
-		if a := alloc.Table.Get(r.State, s.ID); s.PreemptedBy != "" && r.FilterRow(acl.ReadJob.OnStored(a.Job.Namespace)) {
+		if a := state.Allocs.Get(r.State, s.ID); s.PreemptedBy != "" && r.FilterRow(acl.ReadJob.OnStored(a.Job.Namespace)) {
 			reply.Annotations.PreemptedAllocs = append(reply.Annotations.PreemptedAllocs, a.Stub())
 			p.updates(groups[s.PreemptedBy]).Preemptions++
 		}

@@ -7,26 +7,25 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/nomad/jobspec"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/state"
 )
 
 // A roster is how one group of a system or sysbatch job stands: it has one place on each node that suits it.
 type roster struct {
 	*placer
-	holders, replace, update []*alloc.Alloc // active ones
-	latest                   map[string]*alloc.Alloc
+	holders, replace, update []*state.Alloc // active ones
+	latest                   map[string]*state.Alloc
 	vacant                   []*candidate
 }
 
-func (p *planner) planSystem(members map[string][]*alloc.Alloc) {
+func (p *planner) planSystem(members map[string][]*state.Alloc) {
 	rosters := map[string]*roster{}
 	for _, group := range p.spec.TaskGroups {
 		rosters[*group.Name] = p.callRoll(group, members[*group.Name])
 	}
 	// Nodes that were closed during the deployment get one of their own.
 	resume := !p.deployment.Active() && !p.halted() && slices.ContainsFunc(p.spec.TaskGroups, func(group *api.TaskGroup) bool {
-		return slices.ContainsFunc(rosters[*group.Name].replace, func(a *alloc.Alloc) bool { return p.host(a.NodeID).Open() })
+		return slices.ContainsFunc(rosters[*group.Name].replace, func(a *state.Alloc) bool { return p.host(a.NodeID).Schedulable() })
 	})
 	if !p.deployed() || resume {
 		p.beginDeployment(func(group *api.TaskGroup) (total, canaries int) {
@@ -43,8 +42,8 @@ func (p *planner) planSystem(members map[string][]*alloc.Alloc) {
 }
 
 // callRoll sorts a group's allocations, and stops those whose node no longer suits it.
-func (p *planner) callRoll(group *api.TaskGroup, members []*alloc.Alloc) *roster {
-	r := &roster{placer: p.placer(p.spec, *group.Name), latest: map[string]*alloc.Alloc{}}
+func (p *planner) callRoll(group *api.TaskGroup, members []*state.Alloc) *roster {
+	r := &roster{placer: p.placer(p.spec, *group.Name), latest: map[string]*state.Alloc{}}
 	held := map[string]bool{}
 	for _, a := range members {
 		if known := r.latest[a.NodeID]; known == nil || known.CreateIndex < a.CreateIndex {
@@ -78,19 +77,19 @@ func (p *planner) callRoll(group *api.TaskGroup, members []*alloc.Alloc) *roster
 }
 
 // barsItself reports whether a's node has changed so that the job excludes it. A driver that is unwell for a while does not count.
-func (r *roster) barsItself(a *alloc.Alloc) bool {
+func (r *roster) barsItself(a *state.Alloc) bool {
 	n := r.host(a.NodeID).Node
 	return !r.reaches(n) || !strings.HasPrefix(r.objection(n), missingDrivers)
 }
 
 // done reports whether a node's latest allocation, which may be nil, ended by itself and is not to be run again now.
-func (r *roster) done(a *alloc.Alloc) bool {
+func (r *roster) done(a *state.Alloc) bool {
 	if a == nil || a.Stopped || !a.Ended() || !r.current(a) || a.ForceReschedule && a.Status == api.AllocClientStatusFailed {
 		return false
 	}
 	// A failed system allocation is tried again when the job or a node is touched, not at each change of room or health.
 	trigger := r.Eval.TriggeredBy
-	return jobspec.IsBatch(a.JobType) || trigger == job.Queued || trigger == job.DeploymentRan
+	return jobspec.IsBatch(a.JobType) || trigger == state.TriggerQueuedAllocs || trigger == state.TriggerDeployment
 }
 
 // fill brings the group up to date, and returns how many nodes it is then meant to be running on.
@@ -98,7 +97,7 @@ func (r *roster) fill() (total int) {
 	p, name := r.planner, *r.group.Name
 	updates, before := p.updates(name), len(p.Places)
 	var refused []*candidate
-	placeOn := func(c *candidate, spec *api.Job, previous *alloc.Alloc, reason string) {
+	placeOn := func(c *candidate, spec *api.Job, previous *state.Alloc, reason string) {
 		a, pl := p.newAlloc(spec, name, 0, previous), p.placer(spec, name)
 		p.attempt(a, previous, reason, func() bool {
 			c := pl.consider(c.host)
@@ -114,7 +113,7 @@ func (r *roster) fill() (total int) {
 	}
 	// A node without the job gets it even while a deployment is halted: in the last stable version, if there is one.
 	spec := p.spec
-	if stable := job.LastStable(p.state, p.Job); p.halted() && stable != nil && stable.Spec.LookupTaskGroup(name) != nil {
+	if stable := state.LastStable(p.state, p.Job); p.halted() && stable != nil && stable.Spec.LookupTaskGroup(name) != nil {
 		spec = stable.Spec
 	}
 	for _, c := range r.vacant {
@@ -129,15 +128,15 @@ func (r *roster) fill() (total int) {
 			total++
 		}
 	}
-	var ended []*alloc.Alloc // failures of this deployment, which must not let it pass
+	var ended []*state.Alloc // failures of this deployment, which must not let it pass
 	for _, a := range r.latest {
-		if r.done(a) && a.DeploymentID != "" && a.DeploymentID == p.deploymentFor(name) && p.host(a.NodeID) != nil && p.host(a.NodeID).Open() {
+		if r.done(a) && a.DeploymentID != "" && a.DeploymentID == p.deploymentFor(name) && p.host(a.NodeID) != nil && p.host(a.NodeID).Schedulable() {
 			ended = append(ended, a)
 		}
 	}
 	allowance := p.allowance(r.group, append(ended, r.holders...), len(p.Places)-before)
 	for _, old := range r.replace {
-		if h := p.host(old.NodeID); !h.Open() { // it is brought up to date when its node takes work again
+		if h := p.host(old.NodeID); !h.Schedulable() { // it is brought up to date when its node takes work again
 			total--
 		} else if allowance > 0 && !p.halted() {
 			allowance--

@@ -11,9 +11,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/state"
 	"muster/internal/nomad/server/variable"
 )
 
@@ -63,16 +61,16 @@ func (q *query) rank(k kind, matches map[contexts.Context][]api.FuzzyMatch) (tru
 			break
 		}
 		switch row := o.row.(type) {
-		case *job.Job:
+		case *state.Job:
 			spec := row.Current(q.r.State).Spec
 			if m.try(contexts.Jobs, *spec.Name, o.namespace, o.id); q.r.Allows(acl.ReadJob.On(o.namespace)) {
 				m.tryInside(spec)
 			}
-		case *alloc.Alloc:
+		case *state.Alloc:
 			m.try(k.context, row.Name(), o.namespace, o.id)
 		case *variable.Variable:
 			m.try(k.context, o.id, o.namespace, o.id)
-		case *node.Node:
+		case *state.Node:
 			m.try(k.context, row.Name, o.id)
 		case *api.NodePool:
 			m.try(k.context, o.id, o.id)

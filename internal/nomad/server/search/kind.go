@@ -10,12 +10,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/nomad/authz"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/deploy"
-	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/namespace"
-	"muster/internal/nomad/server/node"
-	"muster/internal/nomad/server/pool"
+	"muster/internal/nomad/server/state"
 	"muster/internal/nomad/server/variable"
 	"muster/internal/store"
 )
@@ -69,12 +64,12 @@ func fromList[R any](all func(*store.Snapshot) []*R, name func(*R) string) func(
 	}
 }
 
-var jobs = byName(job.Table, func(j *job.Job) (string, string) { return j.ID, j.Namespace })
+var jobs = byName(state.Jobs, func(j *state.Job) (string, string) { return j.ID, j.Namespace })
 
 func scalingPolicies(s *store.Snapshot, in, _ string) iter.Seq[object] {
 	return func(yield func(object) bool) {
 		for o := range jobs(s, in, "") {
-			for _, id := range o.row.(*job.Job).PolicyIDs {
+			for _, id := range o.row.(*state.Job).PolicyIDs {
 				if !yield(object{id: id, namespace: o.namespace}) {
 					return
 				}
@@ -85,14 +80,14 @@ func scalingPolicies(s *store.Snapshot, in, _ string) iter.Seq[object] {
 
 var kinds = []kind{
 	{contexts.Jobs, acl.ListJobs, false, jobs},
-	{contexts.Evals, acl.ReadJob, true, byID(job.Evals, func(e *api.Evaluation) (string, string) { return e.ID, e.Namespace })},
-	{contexts.Allocs, acl.ReadJob, true, byID(alloc.Table, func(a *alloc.Alloc) (string, string) { return a.ID, a.Job.Namespace })},
-	{contexts.Deployments, acl.ReadJob, true, byID(deploy.Table, func(d *deploy.Deployment) (string, string) { return d.ID, d.Namespace })},
+	{contexts.Evals, acl.ReadJob, true, byID(state.Evals, func(e *api.Evaluation) (string, string) { return e.ID, e.Namespace })},
+	{contexts.Allocs, acl.ReadJob, true, byID(state.Allocs, func(a *state.Alloc) (string, string) { return a.ID, a.Job.Namespace })},
+	{contexts.Deployments, acl.ReadJob, true, byID(state.Deployments, func(d *state.Deployment) (string, string) { return d.ID, d.Namespace })},
 	{contexts.ScalingPolicies, acl.ListScalingPolicies, true, scalingPolicies},
 	{contexts.Variables, acl.VariableList, false, byName(variable.Table, func(v *variable.Variable) (string, string) { return v.Path, v.Namespace })},
-	{contexts.Nodes, acl.NomadNodeRead, true, byID(node.Table, func(n *node.Node) (string, string) { return n.ID, "" })},
-	{contexts.NodePools, acl.NodePoolRead, false, fromList(pool.All, func(p *api.NodePool) string { return p.Name })},
-	{contexts.Namespaces, acl.SeeNamespace, false, fromList(namespace.All, func(n *api.Namespace) string { return n.Name })},
+	{contexts.Nodes, acl.NomadNodeRead, true, byID(state.Nodes, func(n *state.Node) (string, string) { return n.ID, "" })},
+	{contexts.NodePools, acl.NodePoolRead, false, fromList(state.ListNodePools, func(p *api.NodePool) string { return p.Name })},
+	{contexts.Namespaces, acl.SeeNamespace, false, fromList(state.ListNamespaces, func(n *api.Namespace) string { return n.Name })},
 }
 
 // need is what a caller must hold to find o.

@@ -20,9 +20,8 @@ import (
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/state"
 )
 
 // A Cluster is a server and its simulated nodes.
@@ -114,7 +113,7 @@ func (c *Cluster) Run(id, settings, group string) *api.Evaluation {
 	reply, _, err := c.API.Jobs().Register(Job(c.t, id, settings, group), nil)
 	c.Must(err)
 	c.Settle()
-	return job.Evals.Get(c.State(), reply.EvalID)
+	return state.Evals.Get(c.State(), reply.EvalID)
 }
 
 // Await fails the test unless condition comes to hold.
@@ -131,7 +130,7 @@ func (c *Cluster) Await(what string, condition func() bool) {
 func (c *Cluster) Settle() {
 	c.t.Helper()
 	c.Await("the scheduler", func() bool {
-		for e := range job.OpenEvals.Find(c.State(), api.EvalStatusPending) {
+		for e := range state.OpenEvals.Find(c.State(), api.EvalStatusPending) {
 			if !e.WaitUntil.After(time.Now()) {
 				return false
 			}
@@ -141,15 +140,15 @@ func (c *Cluster) Settle() {
 }
 
 // Allocs returns all the allocations of a job in the default namespace, oldest first.
-func (c *Cluster) Allocs(id string) []*alloc.Alloc {
-	return slices.SortedFunc(alloc.ByJob.Find(c.State(), job.Ref{Namespace: wire.DefaultNamespace, ID: id}.Key()), func(a, b *alloc.Alloc) int {
+func (c *Cluster) Allocs(id string) []*state.Alloc {
+	return slices.SortedFunc(state.AllocsByJob.Find(c.State(), state.JobRef{Namespace: wire.DefaultNamespace, ID: id}.Key()), func(a, b *state.Alloc) int {
 		return cmp.Or(cmp.Compare(a.CreateIndex, b.CreateIndex), a.Index-b.Index)
 	})
 }
 
 // Active returns those of them that are active.
-func (c *Cluster) Active(id string) []*alloc.Alloc {
-	return slices.DeleteFunc(c.Allocs(id), func(a *alloc.Alloc) bool { return !a.Active() })
+func (c *Cluster) Active(id string) []*state.Alloc {
+	return slices.DeleteFunc(c.Allocs(id), func(a *state.Alloc) bool { return !a.Active() })
 }
 
 // The states that Report takes, besides "running", "complete" and "failed".
@@ -159,12 +158,12 @@ const (
 )
 
 // Report has each allocation's node say that it is in that state, and waits for the scheduler.
-func (c *Cluster) Report(state string, allocs ...*alloc.Alloc) {
+func (c *Cluster) Report(snap string, allocs ...*state.Alloc) {
 	c.t.Helper()
 	for _, a := range allocs {
-		report := nodeapi.AllocReport{ID: a.ID, Status: state, DeploymentID: a.DeploymentID}
-		if state == Healthy || state == Unhealthy {
-			report.Status, report.Healthy, report.HealthTime = api.AllocClientStatusRunning, new(state == Healthy), time.Now()
+		report := nodeapi.AllocReport{ID: a.ID, Status: snap, DeploymentID: a.DeploymentID}
+		if snap == Healthy || snap == Unhealthy {
+			report.Status, report.Healthy, report.HealthTime = api.AllocClientStatusRunning, new(snap == Healthy), time.Now()
 		}
 		c.Must(nodeapi.SendReports(c.t.Context(), c.Nodes[a.NodeName].Link, []nodeapi.AllocReport{report}))
 	}

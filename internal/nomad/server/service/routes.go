@@ -15,6 +15,7 @@ import (
 	"muster/internal/nomad/authz"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/job"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -44,7 +45,7 @@ func Routes() []route.Route {
 			ref := job.Named(r)
 			if _, err := authz.ListScope(r, acl.ReadJob); err != nil {
 				return nil, err
-			} else if job.Get(r.State, ref) == nil {
+			} else if state.GetJob(r.State, ref) == nil {
 				return nil, wire.NotFound("job not found")
 			}
 			return route.Filter(r, slices.Collect(byJob.Find(r.State, ref.Key())))

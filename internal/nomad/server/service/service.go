@@ -13,8 +13,7 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/nomad/nodeapi"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -39,7 +38,7 @@ func init() {
 		s := cmp.Or(after, before)
 		tx.Touch(topicPrefix + store.Key(s.Namespace, s.ServiceName))
 	})
-	alloc.Table.OnChange("40-deregister-services", func(tx *store.Tx, before, after *alloc.Alloc) {
+	state.Allocs.OnChange("40-deregister-services", func(tx *store.Tx, before, after *state.Alloc) {
 		if before != nil && !before.Ended() && (after == nil || after.Ended()) {
 			replace(tx, before.ID, nil)
 		}
@@ -87,9 +86,9 @@ type offers struct {
 }
 
 var takeOffers = store.NewCommand("service-offer", func(tx *store.Tx, batch offers) (struct{}, error) {
-	n := node.Table.Get(tx.Snapshot, batch.NodeID)
+	n := state.Nodes.Get(tx.Snapshot, batch.NodeID)
 	for _, offer := range batch.Offers {
-		a := alloc.Table.Get(tx.Snapshot, offer.AllocID)
+		a := state.Allocs.Get(tx.Snapshot, offer.AllocID)
 		if n == nil || a == nil || a.NodeID != n.ID || a.Ended() {
 			continue
 		}

@@ -10,15 +10,15 @@ import (
 
 	"muster/internal/api/route/routetest"
 	"muster/internal/nomad/nodeapi"
-	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/servertest"
 	"muster/internal/nomad/server/service"
+	"muster/internal/nomad/server/state"
 )
 
 const root = routetest.Root
 
 // cluster runs count allocations of the job "shop", each with an instance of "web" that is tagged with its index.
-func cluster(t *testing.T, count int) (*servertest.Cluster, []*alloc.Alloc) {
+func cluster(t *testing.T, count int) (*servertest.Cluster, []*state.Alloc) {
 	c := servertest.New(t)
 	n := c.AddNode("east")
 	c.Run("shop", "", fmt.Sprint("count = ", count, servertest.Task(10, 10, "one")))
@@ -29,7 +29,7 @@ func cluster(t *testing.T, count int) (*servertest.Cluster, []*alloc.Alloc) {
 	return c, allocs
 }
 
-func offer(a *alloc.Alloc, name string, tags ...string) []nodeapi.AllocServices {
+func offer(a *state.Alloc, name string, tags ...string) []nodeapi.AllocServices {
 	return []nodeapi.AllocServices{{AllocID: a.ID, Instances: []nodeapi.ServiceInstance{{ID: nodeapi.ServiceIDPrefix(a.ID) + name, Name: name, Tags: tags, Address: "127.0.0.1", Port: 80}}}}
 }
 

@@ -6,16 +6,12 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/deploy"
-	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/node"
-	"muster/internal/nomad/server/pool"
 	"muster/internal/nomad/server/service"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
-var observed = []store.Observable{job.Table, job.Evals, alloc.Table, deploy.Table, node.Table, pool.Table, service.Table}
+var observed = []store.Observable{state.Jobs, state.Evals, state.Allocs, state.Deployments, state.Nodes, state.NodePools, service.Table}
 
 // An event is a row as one command left it. Rows never change, so all else is worked out when it is read.
 type event struct {
@@ -34,17 +30,17 @@ type heading struct {
 
 func (e event) heading() heading {
 	switch row := e.row.(type) {
-	case *job.Job:
+	case *state.Job:
 		return heading{api.TopicJob, row.ID, row.Namespace, nil}
 	case *api.Evaluation:
 		return heading{api.TopicEvaluation, row.ID, row.Namespace, []string{row.JobID, row.DeploymentID}}
-	case *alloc.Alloc:
+	case *state.Alloc:
 		return heading{api.TopicAllocation, row.ID, row.Job.Namespace, []string{row.Job.ID, row.DeploymentID}}
-	case *deploy.Deployment:
+	case *state.Deployment:
 		return heading{api.TopicDeployment, row.ID, row.Namespace, []string{row.JobID}}
 	case *api.ServiceRegistration:
 		return heading{api.TopicService, row.ID, row.Namespace, []string{row.JobID, row.ServiceName}}
-	case *node.Node:
+	case *state.Node:
 		return heading{Topic: api.TopicNode, Key: row.ID}
 	case *api.NodePool:
 		return heading{Topic: api.TopicNodePool, Key: row.Name}
@@ -68,7 +64,7 @@ type payload struct {
 	Deleted    bool                     `json:",omitempty"`
 	Evaluation *api.Evaluation          `json:",omitempty"`
 	Allocation *api.Allocation          `json:",omitempty"`
-	Deployment *deploy.Deployment       `json:",omitempty"`
+	Deployment *state.Deployment        `json:",omitempty"`
 	Service    *api.ServiceRegistration `json:",omitempty"`
 	Node       *nodePayload             `json:",omitempty"`
 	NodePool   *poolPayload             `json:",omitempty"`
@@ -84,20 +80,20 @@ type nodePayload struct {
 
 func (e event) payload() (p payload) {
 	switch row := e.row.(type) {
-	case *job.Job:
+	case *state.Job:
 		p.Job, p.Deleted = new(*cmp.Or(e.spec, &api.Job{ID: &row.ID, Namespace: &row.Namespace})), e.deleted
 		// A dispatched job's payload may be a secret, and Nomad's client cannot decode it here.
 		p.Job.Status, p.Job.ModifyIndex, p.Job.Payload = &row.Status, &row.ModifyIndex, nil
 	case *api.Evaluation:
 		p.Evaluation = row
-	case *alloc.Alloc:
+	case *state.Alloc:
 		p.Allocation = row.ViewOf(e.spec)
 		p.Allocation.Job = nil // as in Nomad
-	case *deploy.Deployment:
+	case *state.Deployment:
 		p.Deployment = row
 	case *api.ServiceRegistration:
 		p.Service = row
-	case *node.Node:
+	case *state.Node:
 		p.Node = &nodePayload{Node: &row.Node}
 	case *api.NodePool:
 		p.NodePool = (*poolPayload)(row)
@@ -111,9 +107,9 @@ type specs struct {
 	last          *api.Job // most of a plan's allocations share one
 }
 
-func (s *specs) find(ref job.Ref, index uint64) *api.Job {
-	if s.last == nil || *s.last.JobModifyIndex != index || job.RefOf(s.last) != ref {
-		s.last = cmp.Or(job.SpecAt(s.after, ref, index), job.SpecAt(s.before, ref, index))
+func (s *specs) find(ref state.JobRef, index uint64) *api.Job {
+	if s.last == nil || *s.last.JobModifyIndex != index || state.JobRefOf(s.last) != ref {
+		s.last = cmp.Or(state.SpecAt(s.after, ref, index), state.SpecAt(s.before, ref, index))
 	}
 	return s.last
 }
@@ -122,11 +118,11 @@ func (s *specs) find(ref job.Ref, index uint64) *api.Job {
 func eventOf(c store.Change, versions *specs) event {
 	e := event{row: cmp.Or(c.After, c.Before), deleted: c.After == nil}
 	switch row := e.row.(type) {
-	case *job.Job:
+	case *state.Job:
 		if e.kind = kindOf(c, jobKind); e.kind != "" {
-			e.spec = versions.find(row.Ref, row.SpecIndex)
+			e.spec = versions.find(row.JobRef, row.SpecIndex)
 		}
-	case *alloc.Alloc:
+	case *state.Alloc:
 		if !e.deleted {
 			if e.spec = versions.find(row.Job, row.SpecIndex); e.spec != nil { // else the same log entry made and collected it
 				e.kind = kindOf(c, allocKind)
@@ -134,9 +130,9 @@ func eventOf(c store.Change, versions *specs) event {
 		}
 	case *api.Evaluation:
 		e.kind = kindOf(c, evalKind)
-	case *deploy.Deployment:
+	case *state.Deployment:
 		e.kind = kindOf(c, deploymentKind)
-	case *node.Node:
+	case *state.Node:
 		e.kind = kindOf(c, nodeKind)
 	case *api.ServiceRegistration:
 		if e.kind = "ServiceRegistration"; e.deleted {

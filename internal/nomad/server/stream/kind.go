@@ -3,10 +3,7 @@ package stream
 import (
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server/alloc"
-	"muster/internal/nomad/server/deploy"
-	"muster/internal/nomad/server/job"
-	"muster/internal/nomad/server/node"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -25,7 +22,7 @@ func kindOf[R any](c store.Change, kind func(before, after *R) string) string {
 	return kind(before, after)
 }
 
-func jobKind(before, after *job.Job) string {
+func jobKind(before, after *state.Job) string {
 	switch {
 	case after == nil:
 		return jobDeregistered
@@ -36,7 +33,7 @@ func jobKind(before, after *job.Job) string {
 		return jobRegistered
 	case before.Status == after.Status: // only its counts moved
 		return noNews
-	case after.Status == job.Running:
+	case after.Status == state.JobRunning:
 		return planResult
 	}
 	return evaluationUpdated
@@ -46,15 +43,15 @@ func evalKind(before, after *api.Evaluation) string {
 	switch {
 	case after == nil:
 		return noNews
-	case before == nil && after.TriggeredBy == job.Registered:
+	case before == nil && after.TriggeredBy == state.TriggerJobRegister:
 		return jobRegistered
-	case before == nil && after.TriggeredBy == job.Deregistered:
+	case before == nil && after.TriggeredBy == state.TriggerJobDeregister:
 		return jobDeregistered
 	}
 	return evaluationUpdated
 }
 
-func allocKind(before, after *alloc.Alloc) string {
+func allocKind(before, after *state.Alloc) string {
 	switch {
 	case before == nil:
 		return planResult
@@ -66,7 +63,7 @@ func allocKind(before, after *alloc.Alloc) string {
 	return "AllocationUpdated"
 }
 
-func deploymentKind(before, after *deploy.Deployment) string {
+func deploymentKind(before, after *state.Deployment) string {
 	switch {
 	case after == nil:
 		return noNews
@@ -86,7 +83,7 @@ func deploymentKind(before, after *deploy.Deployment) string {
 	return kind
 }
 
-func nodeKind(before, after *node.Node) string {
+func nodeKind(before, after *state.Node) string {
 	switch {
 	case after == nil:
 		return "NodeDeregistration"

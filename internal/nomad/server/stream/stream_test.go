@@ -186,10 +186,10 @@ func TestARestoreEndsStreams(t *testing.T) {
 	c.Run("shop", "", task)
 	var saved bytes.Buffer
 	c.Must(c.State().Encode(&saved))
-	state, err := store.Decode(&saved)
+	snap, err := store.Decode(&saved)
 	c.Must(err)
 	s := subscribe(t, c, root, "topic=Node")
-	c.Must(c.Cluster.Restore(t.Context(), state))
+	c.Must(c.Cluster.Restore(t.Context(), snap))
 	s.ends("restored")
 
 	s = subscribe(t, c, root, "topic=Job&index=2")

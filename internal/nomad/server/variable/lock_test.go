@@ -7,13 +7,15 @@ import (
 
 	"muster/internal/api/route/routetest"
 	"muster/internal/nomad/server/keys"
+	"muster/internal/store"
 )
 
 func TestALockRunsOutAndThenWaitsItsDelay(t *testing.T) {
 	s := routetest.NewNomad(t, nil)
 	ring := &keys.Ring{Server: s.Cluster}
 	svc := New(ring)
-	s.Serve(svc.Routes(), ring.LeaderTask(), svc.LockLeaderTask())
+	s.Serve(svc.Routes(), svc.LockLeaderTask())
+	addRootKey(t, s.Cluster)
 	call := func(operation, id string, status int) {
 		t.Helper()
 		s.Do(routetest.Root, "PUT", "/v1/var/a?lock-"+operation, `{"Lock": {"ID": "`+id+`", "TTL": "1h", "LockDelay": "3h"}}`).Want(status)
@@ -38,10 +40,10 @@ func TestALockRunsOutAndThenWaitsItsDelay(t *testing.T) {
 	call("renew", "first", http.StatusConflict)
 	call("acquire", "second", http.StatusConflict)
 
-	state, ref := s.State(), Ref{"default", "a"}
-	first := lease{ref, Table.Get(state, ref.key()).Lock.Index}
-	for pass(20 * time.Minute); first.find(state) != nil; state = s.State() {
-		if err := s.Cluster.Store().Wait(t.Context(), state, Table.Topic()); err != nil {
+	snap, ref := s.State(), Ref{"default", "a"}
+	first := lease{ref, Table.Get(snap, ref.key()).Lock.Index}
+	for pass(20 * time.Minute); first.find(snap) != nil; snap = s.State() {
+		if err := s.Cluster.Store().Wait(t.Context(), snap, Table.Topic()); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -50,4 +52,18 @@ func TestALockRunsOutAndThenWaitsItsDelay(t *testing.T) {
 		t.Fatal(err)
 	}
 	call("renew", "second", http.StatusOK)
+}
+
+func addRootKey(t *testing.T, log store.Log) {
+	t.Helper()
+	k, err := keys.Generate()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := keys.Add.Run(t.Context(), log, keys.AddRequest{Key: k}); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := keys.Promote.Run(t.Context(), log, keys.PromoteRequest{ID: k.KeyID}); err != nil {
+		t.Fatal(err)
+	}
 }

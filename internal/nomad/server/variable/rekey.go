@@ -36,12 +36,12 @@ var rekey = store.NewCommand("variable-rekey", func(tx *store.Tx, c rekeying) (s
 })
 
 func (svc *Service) followRotations(ctx context.Context) (err error) {
-	for state := svc.ring.Server.Store(); err == nil; {
-		s := state.Snapshot()
+	for snap := svc.ring.Server.Store(); err == nil; {
+		s := snap.Snapshot()
 		if old := keys.Rekeying(s); old != nil {
 			err = svc.leave(ctx, s, old.KeyID)
 		} else {
-			err = state.Wait(ctx, s, keys.Table.Topic())
+			err = snap.Wait(ctx, s, keys.Table.Topic())
 		}
 	}
 	return err

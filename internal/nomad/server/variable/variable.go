@@ -17,7 +17,7 @@ import (
 	"muster/internal/lib/pattern"
 	"muster/internal/nomad/authz"
 	"muster/internal/nomad/server/keys"
-	"muster/internal/nomad/server/namespace"
+	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
@@ -58,14 +58,10 @@ func init() {
 			tx.Touch(topicPrefix + cmp.Or(after, before).key())
 		}
 	})
-	namespace.Holds("variables", func(s *store.Snapshot, name string) bool {
-		for range Table.Scan(s, store.Key(name, "")) {
-			return true
-		}
-		return false
-	})
-	keys.Encrypts(func(s *store.Snapshot, keyID string) bool { return byRootKey.First(s, keyID) != nil })
 }
+
+// UsesKey reports whether a root key encrypts any variable.
+func UsesKey(s *store.Snapshot, keyID string) bool { return byRootKey.First(s, keyID) != nil }
 
 var validPath = pattern.New(`^[a-zA-Z0-9_~/-]{1,128}$`)
 
@@ -160,7 +156,7 @@ func (w write) over(s *store.Snapshot) (Variable, error) {
 
 var put = store.NewCommand("variable-put", func(tx *store.Tx, w write) (*Variable, error) {
 	v, err := w.over(tx.Snapshot)
-	if err = cmp.Or(namespace.Exists(tx.Snapshot, w.Namespace), err, checkActive(tx.Snapshot, w.Items)); err != nil {
+	if err = cmp.Or(state.CheckNamespace(tx.Snapshot, w.Namespace), err, checkActive(tx.Snapshot, w.Items)); err != nil {
 		return nil, err
 	}
 	if v.Items, v.Lock = cmp.Or(w.Items, v.Items), w.Lock; v.Lock != nil {

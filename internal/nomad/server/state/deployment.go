@@ -1,9 +1,4 @@
-// Package deploy keeps deployments: the watched rollout of one version of a job.
-//
-// The scheduler makes a deployment and does its placing. Everything that follows
-// from an allocation's health (the next step, promotion, success) is settled in
-// the command that reports it, so only deadlines need the leader's attention.
-package deploy
+package state
 
 import (
 	"cmp"
@@ -13,7 +8,6 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/nomad/server/job"
 	"muster/internal/store"
 )
 
@@ -21,38 +15,38 @@ import (
 type Deployment struct {
 	ID, Namespace, JobID                                           string
 	JobVersion, JobModifyIndex, JobSpecModifyIndex, JobCreateIndex uint64
-	TaskGroups                                                     map[string]Group
+	TaskGroups                                                     map[string]DeploymentGroup
 	Status, StatusDescription                                      string
 	CreateTime, ModifyTime                                         int64
 	store.Stamp
 }
 
-// A Group is one group's part in a deployment. HealthyAllocs counts those that are still active.
-type Group struct {
+// A DeploymentGroup is one group's part in a deployment. HealthyAllocs counts those that are still active.
+type DeploymentGroup struct {
 	api.DeploymentState
 	AutoPromote     bool
 	HealthyCanaries int `json:"-" cbor:"HealthyCanaries"` // until the promotion
 }
 
 // AwaitsPromotion reports whether the group is held at its canaries.
-func (g Group) AwaitsPromotion() bool { return g.DesiredCanaries > 0 && !g.Promoted }
+func (g DeploymentGroup) AwaitsPromotion() bool { return g.DesiredCanaries > 0 && !g.Promoted }
 
 // done needs more than the total, which for a system job falls when the nodes with unhealthy allocations leave.
-func (g Group) done() bool {
+func (g DeploymentGroup) done() bool {
 	return g.HealthyAllocs >= g.DesiredTotal && !g.AwaitsPromotion() && (g.HealthyAllocs > 0 || g.UnhealthyAllocs == 0)
 }
 
 // waiting reports whether the group has done all that it can without a promotion.
-func (g Group) waiting() bool {
+func (g DeploymentGroup) waiting() bool {
 	return g.done() || g.AwaitsPromotion() && g.HealthyCanaries >= g.DesiredCanaries
 }
 
 var (
-	// Table holds the deployments by ID.
-	Table = store.NewTable("deployments", func(d *Deployment) string { return d.ID })
-	// ByJob finds them by job.Ref.Key.
-	ByJob   = store.NewIndex(Table, func(d *Deployment) []string { return []string{d.Job().Key()} })
-	running = store.NewIndex(Table, func(d *Deployment) []string {
+	// Deployments holds the deployments by ID.
+	Deployments = store.NewTable("deployments", func(d *Deployment) string { return d.ID })
+	// DeploymentsByJob finds them by Ref.Key.
+	DeploymentsByJob   = store.NewIndex(Deployments, func(d *Deployment) []string { return []string{d.Job().Key()} })
+	RunningDeployments = store.NewIndex(Deployments, func(d *Deployment) []string {
 		if d.Status == api.DeploymentStatusRunning {
 			return []string{""}
 		}
@@ -61,16 +55,16 @@ var (
 )
 
 // Job names the deployment's job.
-func (d *Deployment) Job() job.Ref { return job.Ref{Namespace: d.Namespace, ID: d.JobID} }
+func (d *Deployment) Job() JobRef { return JobRef{Namespace: d.Namespace, ID: d.JobID} }
 
 // Active reports whether it is running or paused. A nil Deployment is not.
 func (d *Deployment) Active() bool {
 	return d != nil && (d.Status == api.DeploymentStatusRunning || d.Status == api.DeploymentStatusPaused)
 }
 
-// Latest returns a job's newest deployment, or nil.
-func Latest(s *store.Snapshot, ref job.Ref) (latest *Deployment) {
-	for d := range ByJob.Find(s, ref.Key()) {
+// LatestDeployment returns a job's newest deployment, or nil.
+func LatestDeployment(s *store.Snapshot, ref JobRef) (latest *Deployment) {
+	for d := range DeploymentsByJob.Find(s, ref.Key()) {
 		if latest == nil || d.CreateIndex > latest.CreateIndex {
 			latest = d
 		}
@@ -78,14 +72,14 @@ func Latest(s *store.Snapshot, ref job.Ref) (latest *Deployment) {
 	return latest
 }
 
-// draft returns a copy to change and save.
-func (d *Deployment) draft() *Deployment {
+// clone returns a copy to change and save.
+func (d *Deployment) clone() *Deployment {
 	next := *d
 	next.TaskGroups = maps.Clone(d.TaskGroups)
 	return &next
 }
 
-func (d *Deployment) every(holds func(Group) bool) bool {
+func (d *Deployment) every(holds func(DeploymentGroup) bool) bool {
 	for _, g := range d.TaskGroups {
 		if !holds(g) {
 			return false
@@ -100,7 +94,7 @@ func (d *Deployment) save(tx *store.Tx) {
 	}
 	d.Stamp, d.ModifyTime = d.Next(tx), tx.Now.UnixNano()
 	d.CreateTime = cmp.Or(d.CreateTime, d.ModifyTime)
-	Table.Put(tx, d)
+	Deployments.Put(tx, d)
 	d.Job().Touch(tx)
 }
 
@@ -108,45 +102,45 @@ func (d *Deployment) describeRunning() string {
 	switch {
 	case !d.awaitsPromotion():
 		return "Deployment is running"
-	case d.promotesItself():
+	case d.autoPromotes():
 		return "Deployment is running pending automatic promotion"
 	}
 	return "Deployment is running but requires manual promotion"
 }
 
-func (d *Deployment) promotesItself() bool {
-	return d.every(func(g Group) bool { return !g.AwaitsPromotion() || g.AutoPromote })
+func (d *Deployment) autoPromotes() bool {
+	return d.every(func(g DeploymentGroup) bool { return !g.AwaitsPromotion() || g.AutoPromote })
 }
 
-// restartClocks gives every group its whole progress deadline again.
-func (d *Deployment) restartClocks(now time.Time) {
+// resetDeadlines gives every group its whole progress deadline again.
+func (d *Deployment) resetDeadlines(now time.Time) {
 	for name, g := range d.TaskGroups {
-		g.restartClock(now)
+		g.resetDeadline(now)
 		d.TaskGroups[name] = g
 	}
 }
 
-// restartClock does nothing before the group's first placement: a job may wait for room as long as it takes.
-func (g *Group) restartClock(now time.Time) {
+// resetDeadline does nothing before the group's first placement: a job may wait for room as long as it takes.
+func (g *DeploymentGroup) resetDeadline(now time.Time) {
 	if g.ProgressDeadline > 0 && g.PlacedAllocs > 0 {
 		g.RequireProgressBy = now.Add(g.ProgressDeadline)
 	}
 }
 
-// Begin stores a new deployment, which the scheduler has drawn up.
-func Begin(tx *store.Tx, d *Deployment) {
-	d = d.draft()
+// CreateDeployment stores a new deployment, which the scheduler has drawn up.
+func CreateDeployment(tx *store.Tx, d *Deployment) {
+	d = d.clone()
 	d.Status = api.DeploymentStatusRunning
 	d.save(tx)
 }
 
-// Resize sets how many allocations each group of a system job's deployment needs, as nodes come and go.
-func Resize(tx *store.Tx, id string, totals map[string]int) {
-	d := Table.Get(tx.Snapshot, id)
+// ResizeDeployment sets how many allocations each group of a system job's deployment needs, as nodes come and go.
+func ResizeDeployment(tx *store.Tx, id string, totals map[string]int) {
+	d := Deployments.Get(tx.Snapshot, id)
 	if !d.Active() {
 		return
 	}
-	d = d.draft()
+	d = d.clone()
 	for name, g := range d.TaskGroups {
 		g.DesiredTotal = totals[name]
 		d.TaskGroups[name] = g
@@ -156,30 +150,30 @@ func Resize(tx *store.Tx, id string, totals map[string]int) {
 
 // advance saves an active deployment, and takes whatever step its counts now allow.
 func (d *Deployment) advance(tx *store.Tx) {
-	if d.Status == api.DeploymentStatusRunning && d.every(Group.done) {
+	if d.Status == api.DeploymentStatusRunning && d.every(DeploymentGroup.done) {
 		d.Status, d.StatusDescription = api.DeploymentStatusSuccessful, "Deployment completed successfully"
-		if !d.every(func(g Group) bool { return g.HealthyAllocs == 0 }) { // a system job may have lost all its nodes
-			job.MarkStable(tx, d.Job(), d.JobVersion, true)
+		if !d.every(func(g DeploymentGroup) bool { return g.HealthyAllocs == 0 }) { // a system job may have lost all its nodes
+			markVersionStable(tx, d.Job(), d.JobVersion, true)
 		}
 	}
 	d.save(tx)
-	ready := d.every(func(g Group) bool { return !g.AwaitsPromotion() || g.waiting() })
-	if d.Status == api.DeploymentStatusRunning && d.awaitsPromotion() && d.promotesItself() && ready {
-		_, _ = d.draft().promote(tx, nil) // it can refuse only canaries that are not healthy
+	ready := d.every(func(g DeploymentGroup) bool { return !g.AwaitsPromotion() || g.waiting() })
+	if d.Status == api.DeploymentStatusRunning && d.awaitsPromotion() && d.autoPromotes() && ready {
+		_, _ = d.clone().promote(tx, nil) // it can refuse only canaries that are not healthy
 	}
 }
 
 func (d *Deployment) awaitsPromotion() bool {
-	return !d.every(func(g Group) bool { return !g.AwaitsPromotion() })
+	return !d.every(func(g DeploymentGroup) bool { return !g.AwaitsPromotion() })
 }
 
 func (d *Deployment) evaluate(tx *store.Tx) *api.Evaluation {
-	return job.Evaluate(tx, d.Job(), api.Evaluation{TriggeredBy: job.DeploymentRan, DeploymentID: d.ID})
+	return Evaluate(tx, d.Job(), api.Evaluation{TriggeredBy: TriggerDeployment, DeploymentID: d.ID})
 }
 
 // fail ends the deployment and, if revert, brings back the job's last stable version, whose number it returns.
 func (d *Deployment) fail(tx *store.Tx, why string, revert bool) (*api.Evaluation, *uint64) {
-	stable, j := job.LastStable(tx.Snapshot, d.Job()), job.Get(tx.Snapshot, d.Job())
+	stable, j := LastStable(tx.Snapshot, d.Job()), GetJob(tx.Snapshot, d.Job())
 	switch {
 	case !revert:
 	case stable == nil:
@@ -192,7 +186,7 @@ func (d *Deployment) fail(tx *store.Tx, why string, revert bool) (*api.Evaluatio
 	d.Status, d.StatusDescription = api.DeploymentStatusFailed, why
 	d.save(tx)
 	if revert {
-		return job.RevertTo(tx, stable), stable.Spec.Version
+		return revertTo(tx, stable), stable.Spec.Version
 	}
 	return d.evaluate(tx), nil
 }

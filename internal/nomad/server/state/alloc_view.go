@@ -1,4 +1,4 @@
-package alloc
+package state
 
 import (
 	"github.com/hashicorp/nomad/api"
@@ -75,7 +75,7 @@ func (a *Alloc) ViewOf(spec *api.Job) *api.Allocation {
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, AllocModifyIndex: a.WantIndex, CreateTime: a.CreateTime, ModifyTime: a.ModifyTime,
 	}
 	group := view.Job.LookupTaskGroup(a.Group)
-	view.AllocatedResources = a.resources(group)
+	view.AllocatedResources = a.AllocatedResources(group)
 	a.addOldResources(view)
 	return view
 }
@@ -96,7 +96,7 @@ func oldResources(cpu, memory, memoryMax, disk int64) *api.Resources {
 	return &api.Resources{CPU: new(int(cpu)), Cores: new(0), MemoryMB: new(int(memory)), MemoryMaxMB: new(int(memoryMax)), DiskMB: new(int(disk)), IOPS: new(0)}
 }
 
-func (a *Alloc) resources(group *api.TaskGroup) *api.AllocatedResources {
+func (a *Alloc) AllocatedResources(group *api.TaskGroup) *api.AllocatedResources {
 	all := &api.AllocatedResources{
 		Tasks: map[string]*api.AllocatedTaskResources{}, Shared: api.AllocatedSharedResources{DiskMB: a.Load.DiskMB, Ports: a.Ports},
 	}

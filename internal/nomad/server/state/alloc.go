@@ -1,25 +1,20 @@
-// Package alloc keeps allocations: the instances of a job's groups that have
-// been given room on a node. It tells each node what to run, and takes its reports.
-package alloc
+package state
 
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/nomad/nodeapi"
-	"muster/internal/nomad/server/job"
 	"muster/internal/store"
 )
 
 // An Alloc is a row. It refers to its job's version and holds no copy.
 type Alloc struct {
 	ID      string
-	Job     job.Ref
+	Job     JobRef
 	JobType string
 	Group   string
 	Index   int // its place among the group's count
@@ -30,7 +25,7 @@ type Alloc struct {
 	Load          nodeapi.Load
 	Ports         []api.PortMapping `cbor:",omitempty"`
 	Oversubscribe bool              `cbor:",omitempty"` // its tasks' memory_max applies
-	Choice        Choice
+	Choice        PlacementMetrics
 
 	// What the servers want.
 	Stopped         bool   `cbor:",omitempty"`
@@ -49,9 +44,9 @@ type Alloc struct {
 	Tasks       map[string]*api.TaskState `cbor:",omitempty"`
 	EndTime     int64                     `cbor:",omitempty"` // when the servers learnt that it had ended
 
-	DeploymentID string  `cbor:",omitempty"`
-	Canary       bool    `cbor:",omitempty"`
-	Health       *Health `cbor:",omitempty"` // nil until it is decided
+	DeploymentID string       `cbor:",omitempty"`
+	Canary       bool         `cbor:",omitempty"`
+	Health       *AllocHealth `cbor:",omitempty"` // nil until it is decided
 	// Retagging is set from a canary's promotion until its node has listed it under the main tags.
 	Retagging bool `cbor:",omitempty" level:"2"`
 
@@ -65,8 +60,8 @@ type Alloc struct {
 	store.Stamp
 }
 
-// Health is the verdict on an allocation that a deployment or a drain waits for.
-type Health struct {
+// AllocHealth is the verdict on an allocation that a deployment or a drain waits for.
+type AllocHealth struct {
 	Healthy bool
 	Time    time.Time
 	Index   uint64
@@ -78,34 +73,40 @@ type Reschedule struct {
 	Delay time.Duration
 }
 
-// A Choice is how an allocation's node was picked.
-type Choice struct {
+// A PlacementMetrics is how an allocation's node was picked.
+type PlacementMetrics struct {
 	Evaluated, Filtered, Exhausted                  int     `cbor:",omitempty"` // nodes
 	Fit, Crowding, Affinity, Spread, Penalty, Score float32 `cbor:",omitempty"`
 }
 
 var (
-	// Table holds the allocations by ID.
-	Table = store.NewTable("allocations", func(a *Alloc) string { return a.ID })
-	// ByJob finds them by job.Ref.Key.
-	ByJob = store.NewIndex(Table, func(a *Alloc) []string { return []string{a.Job.Key()} })
-	// ByNode finds them by their node's ID.
-	ByNode = store.NewIndex(Table, func(a *Alloc) []string { return []string{a.NodeID} })
+	// Allocs holds the allocations by ID.
+	Allocs = store.NewTable("allocations", func(a *Alloc) string { return a.ID })
+	// AllocsByJob finds them by Ref.Key.
+	AllocsByJob = store.NewIndex(Allocs, func(a *Alloc) []string { return []string{a.Job.Key()} })
+	// AllocsByNode finds them by their node's ID.
+	AllocsByNode = store.NewIndex(Allocs, func(a *Alloc) []string { return []string{a.NodeID} })
 )
 
-// Prefixes of the topics of one node's allocations: every change, and those that the node must hear of.
+// The prefixes of NodeAllocsTopic and AssignmentsTopic.
 const (
 	onNodeTopic  = "allocations-on/"
 	forNodeTopic = "allocations-for/"
 )
 
+// NodeAllocsTopic is touched by every change to an allocation on a node.
+func NodeAllocsTopic(nodeID string) store.Topic { return store.Exactly(onNodeTopic + nodeID) }
+
+// AssignmentsTopic is touched when the desired state of an allocation on a node changes, or the allocation is deleted.
+func AssignmentsTopic(nodeID string) store.Topic { return store.Exactly(forNodeTopic + nodeID) }
+
 // Name is the allocation's name: shop.web[0].
 func (a *Alloc) Name() string { return fmt.Sprintf("%s.%s[%d]", a.Job.ID, a.Group, a.Index) }
 
 // Ended reports whether its tasks are over, or given up for lost.
-func (a *Alloc) Ended() bool { return ended(a.Status) }
+func (a *Alloc) Ended() bool { return isTerminalStatus(a.Status) }
 
-func ended(status string) bool {
+func isTerminalStatus(status string) bool {
 	return status == api.AllocClientStatusComplete || status == api.AllocClientStatusFailed || status == api.AllocClientStatusLost
 }
 
@@ -116,26 +117,26 @@ func (a *Alloc) Active() bool { return a != nil && !a.Stopped && !a.Ended() }
 func (a *Alloc) Healthy() bool { return a.Active() && a.Health != nil && a.Health.Healthy }
 
 // Spec returns the version of the job that it runs.
-func (a *Alloc) Spec(s *store.Snapshot) *api.Job { return job.SpecAt(s, a.Job, a.SpecIndex) }
+func (a *Alloc) Spec(s *store.Snapshot) *api.Job { return SpecAt(s, a.Job, a.SpecIndex) }
 
-// Save stores a changed copy of an allocation, for a change that its node need not hear of.
-func Save(tx *store.Tx, a Alloc) {
+// SaveAlloc stores a changed copy of an allocation, for a change that its node need not hear of.
+func SaveAlloc(tx *store.Tx, a Alloc) {
 	a.Stamp, a.ModifyTime = a.Stamp.Next(tx), tx.Now.UnixNano()
 	if a.Ended() {
 		a.EndTime = cmp.Or(a.EndTime, a.ModifyTime)
 	}
 	a.CreateTime = cmp.Or(a.CreateTime, a.ModifyTime)
-	Table.Put(tx, &a)
+	Allocs.Put(tx, &a)
 }
 
-// Want is Save for a change to what the servers want of the node.
-func Want(tx *store.Tx, a Alloc) {
+// SaveDesiredState is Save for a change to what the servers want of the node.
+func SaveDesiredState(tx *store.Tx, a Alloc) {
 	a.WantIndex = tx.Index
-	Save(tx, a)
+	SaveAlloc(tx, a)
 }
 
 func init() {
-	Table.OnChange("10-topics-usage-and-summary", func(tx *store.Tx, before, after *Alloc) {
+	Allocs.OnChange("10-topics-usage-and-summary", func(tx *store.Tx, before, after *Alloc) {
 		a := cmp.Or(after, before)
 		tx.Touch(onNodeTopic + a.NodeID)
 		if after == nil || after.WantIndex == tx.Index {
@@ -143,66 +144,17 @@ func init() {
 		}
 		a.Job.Touch(tx)
 		if before.Active() != after.Active() {
-			account(tx, a, after.Active())
+			updateUsage(tx, a, after.Active())
 		}
 		if after != nil && (before == nil || before.Status != after.Status || before.Active() != after.Active()) {
-			tally(tx, before, after)
+			countInSummary(tx, before, after)
 		}
 	})
 }
 
-// tally keeps the job's summary. As in Nomad, the counts of ended allocations outlast them.
-func tally(tx *store.Tx, before, after *Alloc) {
-	job.Change(tx, after.Job, func(j *job.Job) {
-		if j.CreateIndex != after.JobCreateIndex {
-			return
-		}
-		if before.Active() {
-			j.Active--
-		}
-		if after.Active() {
-			j.Active++
-		}
-		j.Tally(tx, after.Group, func(summary *api.TaskGroupSummary) {
-			if before != nil {
-				count := counter(summary, before.Status)
-				*count = max(*count-1, 0)
-			}
-			*counter(summary, after.Status)++
-		})
-	})
+// GroupFeatures returns the features that a node's agent must know to run one group of a job.
+func GroupFeatures(spec *api.Job, group *api.TaskGroup) []store.Feature {
+	alone := *spec
+	alone.TaskGroups = []*api.TaskGroup{group}
+	return store.FeaturesOf(&alone)
 }
-
-func counter(summary *api.TaskGroupSummary, status string) *int {
-	switch status {
-	case api.AllocClientStatusRunning:
-		return &summary.Running
-	case api.AllocClientStatusComplete:
-		return &summary.Complete
-	case api.AllocClientStatusFailed:
-		return &summary.Failed
-	case api.AllocClientStatusLost:
-		return &summary.Lost
-	}
-	return &summary.Starting
-}
-
-// Recount makes every job's summary count the allocations that are stored.
-var Recount = store.NewCommand("job-summaries-recount", func(tx *store.Tx, _ struct{}) (struct{}, error) {
-	for _, j := range slices.Collect(job.Table.Scan(tx.Snapshot, "")) {
-		counts := map[string]api.TaskGroupSummary{}
-		for name, summary := range j.Summary {
-			counts[name] = api.TaskGroupSummary{Queued: summary.Queued}
-		}
-		for a := range ByJob.Find(tx.Snapshot, j.Key()) {
-			if summary, known := counts[a.Group]; known && a.JobCreateIndex == j.CreateIndex {
-				*counter(&summary, a.Status)++
-				counts[a.Group] = summary
-			}
-		}
-		if !maps.Equal(counts, j.Summary) {
-			job.Change(tx, j.Ref, func(j *job.Job) { j.Summary, j.SummaryIndex = counts, tx.Index })
-		}
-	}
-	return struct{}{}, nil
-})

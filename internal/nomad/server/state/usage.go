@@ -1,4 +1,4 @@
-package alloc
+package state
 
 import (
 	"slices"
@@ -7,7 +7,6 @@ import (
 
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/nodeapi"
-	"muster/internal/nomad/server/node"
 	"muster/internal/store"
 )
 
@@ -49,8 +48,8 @@ type Usage struct {
 
 var usages = store.NewTable("node-usage", func(u *Usage) string { return u.NodeID })
 
-// Room is the topic of every change that may let something be placed which could not be.
-const Room = "room"
+// CapacityTopic is the topic of every change that may let something be placed which could not be.
+const CapacityTopic = "room"
 
 // UsageOf returns a node's usage.
 func UsageOf(s *store.Snapshot, nodeID string) Usage {
@@ -80,26 +79,16 @@ func (u Usage) Without(a *Alloc) Usage {
 	return u
 }
 
-func account(tx *store.Tx, a *Alloc, active bool) {
+func updateUsage(tx *store.Tx, a *Alloc, active bool) {
 	u := UsageOf(tx.Snapshot, a.NodeID)
 	if active {
 		usages.Put(tx, new(u.With(a)))
 		return
 	}
-	tx.Touch(Room)
+	tx.Touch(CapacityTopic)
 	if u = u.Without(a); u.Load.Allocs > 0 {
 		usages.Put(tx, &u)
 	} else {
 		usages.Delete(tx, a.NodeID)
 	}
-}
-
-// Totals are a node's true load, whichever of its allocations the reader may see.
-type Totals struct{ Allocated, Capacity nodeapi.Load }
-
-// TotalsPath is the route of a node's Totals.
-func TotalsPath(nodeID string) string { return "/v1/muster/node/" + nodeID + "/totals" }
-
-func totalsOf(s *store.Snapshot, n *node.Node) Totals {
-	return Totals{UsageOf(s, n.ID).Load, nodeapi.Capacity(&n.Node)}
 }

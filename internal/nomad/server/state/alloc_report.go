@@ -1,0 +1,69 @@
+package state
+
+import (
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/nomad/nodeapi"
+	"muster/internal/store"
+)
+
+// HealthPolicyOf returns the Judge of an allocation of group, or nil.
+func HealthPolicyOf(a *Alloc, group *api.TaskGroup) *nodeapi.HealthPolicy {
+	if update := group.Update; a.DeploymentID != "" && update != nil {
+		if *update.HealthCheck == "manual" {
+			return nil
+		}
+		return &nodeapi.HealthPolicy{*update.HealthCheck == "checks", *update.MinHealthyTime, *update.HealthyDeadline}
+	}
+	if migrate := group.Migrate; a.JobType == api.JobTypeService && migrate != nil {
+		return &nodeapi.HealthPolicy{*migrate.HealthCheck == "checks", *migrate.MinHealthyTime, *migrate.HealthyDeadline}
+	}
+	return nil
+}
+
+type NodeReports struct {
+	NodeID  string
+	Reports []nodeapi.AllocReport
+}
+
+var ApplyReports = store.NewCommand("allocation-report", func(tx *store.Tx, batch NodeReports) (struct{}, error) {
+	for _, report := range batch.Reports {
+		if a := Allocs.Get(tx.Snapshot, report.ID); a != nil && a.NodeID == batch.NodeID {
+			applyReport(tx, *a, report)
+		}
+	}
+	return struct{}{}, nil
+})
+
+func applyReport(tx *store.Tx, a Alloc, report nodeapi.AllocReport) {
+	wasActive := a.Active()
+	if report.Status == api.AllocClientStatusLost {
+		if wasActive {
+			a.Tasks = report.Tasks
+			markLost(tx, a, "alloc is lost since its node stopped it before a restore")
+		}
+		return
+	}
+	// An allocation that has ended stays so: its room and its place may have gone to another.
+	if !a.Ended() {
+		a.Status, a.Description = report.Status, report.Description
+	} else if !isTerminalStatus(report.Status) {
+		return
+	}
+	a.Tasks = report.Tasks
+	if a.Health == nil && wasActive {
+		if report.Healthy != nil && report.DeploymentID == a.DeploymentID {
+			a.Health = &AllocHealth{*report.Healthy, report.HealthTime, tx.Index}
+		} else if a.Status == api.AllocClientStatusFailed && a.DeploymentID != "" {
+			a.Health = &AllocHealth{false, tx.Now, tx.Index}
+		}
+	}
+	if a.Retagging && report.MainTags {
+		a.Retagging = false
+		Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: TriggerDeployment, DeploymentID: a.DeploymentID})
+	}
+	if wasActive && (a.JobType == api.JobTypeService && a.Ended() || a.JobType == api.JobTypeBatch && a.Status == api.AllocClientStatusFailed) {
+		Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: TriggerAllocFailure})
+	}
+	SaveAlloc(tx, a)
+}
