@@ -2,10 +2,9 @@ package session
 
 import (
 	"context"
-	"maps"
-	"sync"
 	"time"
 
+	"muster/internal/cluster/ttl"
 	"muster/internal/store"
 )
 
@@ -17,54 +16,29 @@ const (
 	maxPerReap = 1024
 )
 
-// leases are the leader's memory of when each session with a TTL runs out.
-// They are not replicated: a new leader gives every session its whole time again.
-type leases struct {
-	mu        sync.Mutex
-	deadlines map[string]time.Time // the zero time marks a session whose end has been decided
-}
-
-func (l *leases) reset() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.deadlines = map[string]time.Time{}
-}
+// leases hold the deadline of each session that has a TTL, by the session's ID.
+type leases struct{ ttl.Table[string] }
 
 // renew reports false if it comes too late.
 func (l *leases) renew(session *Session, now time.Time) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if deadline, known := l.deadlines[session.ID]; known && deadline.IsZero() {
-		return false
+	if session.Lifetime == 0 {
+		return true
 	}
-	if session.Lifetime > 0 {
-		l.deadlines[session.ID] = now.Add(grace * session.Lifetime)
-	}
-	return true
+	return l.Renew(session.ID, now.Add(grace*session.Lifetime))
 }
 
 // overdue returns sessions that have run out, which can no longer be renewed.
 func (l *leases) overdue(from *store.Store, now time.Time) (ids []string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	state := from.Snapshot() // under the lock, so that it holds every session that was renewed
-	timed := 0
-	for session := range Sessions.Scan(state, "") {
-		if session.Lifetime == 0 {
-			continue
+	return l.Sweep(now, maxPerReap, func(yield func(string, ttl.Lease) bool) {
+		for session := range Sessions.Scan(from.Snapshot(), "") {
+			if session.Lifetime == 0 {
+				continue
+			}
+			if !yield(session.ID, ttl.Lease{TTL: grace * session.Lifetime}) {
+				return
+			}
 		}
-		timed++
-		if deadline, known := l.deadlines[session.ID]; !known {
-			l.deadlines[session.ID] = now.Add(grace * session.Lifetime)
-		} else if now.After(deadline) && len(ids) < maxPerReap {
-			l.deadlines[session.ID] = time.Time{}
-			ids = append(ids, session.ID)
-		}
-	}
-	if len(l.deadlines) > timed {
-		maps.DeleteFunc(l.deadlines, func(id string, _ time.Time) bool { return Sessions.Get(state, id) == nil })
-	}
-	return ids
+	})
 }
 
 func (s *Service) reap(ctx context.Context) error {

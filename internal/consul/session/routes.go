@@ -38,7 +38,7 @@ func New(server *cluster.Server, minTTL time.Duration) *Service {
 // LeaderTask returns the leader's part.
 func (s *Service) LeaderTask() cluster.LeaderTask {
 	return cluster.LeaderTask{Name: "expire sessions", Run: s.reap, Prepare: func(context.Context) error {
-		s.leases.reset()
+		s.leases.Reset()
 		return nil
 	}}
 }

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -11,6 +10,7 @@ import (
 
 	"muster/internal/api/route"
 	"muster/internal/cluster"
+	"muster/internal/cluster/ttl"
 	"muster/internal/lib/lru"
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/state"
@@ -49,15 +49,16 @@ type Heartbeats struct {
 
 	waiting *lru.Cache[string, waitingNode] // by ID
 
-	mu  sync.Mutex
-	due map[string]time.Time // by the server's Now
+	deadlines ttl.Table[string] // by node ID, on the server's Clock
 }
 
 // NewHeartbeats returns a server's Heartbeats. server is nil on a client agent.
 func NewHeartbeats(server *cluster.Server, t HeartbeatSettings, introductions Introductions, logger hclog.Logger) *Heartbeats {
 	return &Heartbeats{
 		server: server, timing: t, logger: logger, introductions: introductions, unintroduced: rate.Sometimes{Interval: time.Second},
-		waiting: lru.New[string, waitingNode](maxWaitingBytes), due: map[string]time.Time{},
+		waiting: lru.New[string, waitingNode](maxWaitingBytes),
+		// A node that was down heartbeats before the write that marks it ready.
+		deadlines: ttl.Table[string]{KeepUntilDeadline: true},
 	}
 }
 
@@ -77,16 +78,16 @@ func (h *Heartbeats) Routes() []route.Route {
 	}, h.introductions.route()}, h.adoptionRoutes()...)
 }
 
+// renew gives a node its next deadline, and returns the reply to its heartbeat.
 func (h *Heartbeats) renew(id string) nodeapi.HeartbeatReply {
-	beat := nodeapi.HeartbeatReply{Pins: h.introductions.pins()}
+	reply := nodeapi.HeartbeatReply{Pins: h.introductions.pins()}
 	for _, peer := range h.server.Peers() {
-		beat.Servers = append(beat.Servers, peer.Address)
+		reply.Servers = append(reply.Servers, peer.Address)
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	beat.TTL = max(h.timing.MinTTL, time.Duration(float64(len(h.due))/h.timing.MaxPerSecond*float64(time.Second)))
-	h.due[id] = h.server.Clock().Now().Add(beat.TTL + h.timing.Grace)
-	return beat
+	secondsForAll := float64(h.deadlines.Len()) / h.timing.MaxPerSecond
+	reply.TTL = max(h.timing.MinTTL, time.Duration(secondsForAll*float64(time.Second)))
+	h.deadlines.Set(id, h.server.Clock().Now().Add(reply.TTL+h.timing.Grace))
+	return reply
 }
 
 type statusChange struct {
@@ -112,9 +113,7 @@ var setStatus = store.NewCommand("node-status", func(tx *store.Tx, c statusChang
 // LeaderTask marks the nodes down that have not been heard from in time.
 func (h *Heartbeats) LeaderTask() cluster.LeaderTask {
 	return cluster.LeaderTask{Name: "node heartbeats", Run: h.expire, Prepare: func(context.Context) error {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		clear(h.due)
+		h.deadlines.Reset()
 		return nil
 	}}
 }
@@ -131,21 +130,16 @@ func (h *Heartbeats) expire(ctx context.Context) error {
 	})
 }
 
-// late returns some of the nodes that are overdue, and keeps h.due to the nodes that are up.
+// late returns some of the nodes that are up and have missed their deadlines.
 func (h *Heartbeats) late(s *store.Snapshot, now time.Time) (ids []string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for n := range state.Nodes.Scan(s, "") {
-		if due, known := h.due[n.ID]; n.Up() && !known {
-			h.due[n.ID] = now.Add(h.timing.FailoverTTL)
-		} else if n.Up() && now.After(due) && len(ids) < maxPerCommand {
-			ids = append(ids, n.ID)
+	return h.deadlines.Sweep(now, maxPerCommand, func(yield func(string, ttl.Lease) bool) {
+		for n := range state.Nodes.Scan(s, "") {
+			if !n.Up() {
+				continue
+			}
+			if !yield(n.ID, ttl.Lease{TTL: h.timing.FailoverTTL}) {
+				return
+			}
 		}
-	}
-	for id, due := range h.due {
-		if now.After(due) && !state.Nodes.Get(s, id).Up() {
-			delete(h.due, id)
-		}
-	}
-	return ids
+	})
 }

@@ -2,10 +2,7 @@ package variable
 
 import (
 	"cmp"
-	"context"
 	"crypto/subtle"
-	"maps"
-	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -19,9 +16,6 @@ import (
 const (
 	minTTL, maxTTL = 10 * time.Second, 24 * time.Hour // maxTTL bounds the delay too
 	maxLockID      = 128
-	grace          = 2 // as in Nomad, a lock can be renewed for twice its TTL
-	sweepEvery     = 250 * time.Millisecond
-	maxPerSweep    = 1024
 )
 
 // A Lock keeps a variable for whoever knows its ID.
@@ -112,62 +106,3 @@ var expire = store.NewCommand("variable-lock-expire", func(tx *store.Tx, overdue
 	}
 	return struct{}{}, nil
 })
-
-// leases are the leader's memory of when each lock runs out. They are not
-// replicated: a new leader gives every lock its whole time again.
-type leases struct {
-	mu        sync.Mutex
-	deadlines map[lease]time.Time
-}
-
-func (ls *leases) reset() {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	ls.deadlines = map[lease]time.Time{}
-}
-
-// renew reports false if it comes too late.
-func (ls *leases) renew(v *Variable, now time.Time) bool {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	l := lease{v.Ref, v.Lock.Index}
-	if deadline, known := ls.deadlines[l]; known && now.After(deadline) {
-		return false
-	}
-	ls.deadlines[l] = now.Add(grace * v.Lock.TTL)
-	return true
-}
-
-// overdue returns locks that have run out, and whose delay is over too.
-func (ls *leases) overdue(from *store.Store, now time.Time) (overdue []lease) {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	s := from.Snapshot() // under the lock, so that it holds every lock that was renewed
-	maps.DeleteFunc(ls.deadlines, func(l lease, _ time.Time) bool { return l.find(s) == nil })
-	for v := range locked.Scan(s, "") {
-		l := lease{v.Ref, v.Lock.Index}
-		if deadline, known := ls.deadlines[l]; !known {
-			ls.deadlines[l] = now.Add(grace * v.Lock.TTL)
-		} else if now.After(deadline.Add(v.Lock.Delay)) && len(overdue) < maxPerSweep {
-			overdue = append(overdue, l)
-		}
-	}
-	return overdue
-}
-
-func (svc *Service) sweep(ctx context.Context) error {
-	ticker := time.NewTicker(sweepEvery)
-	defer ticker.Stop()
-	for {
-		if overdue := svc.leases.overdue(svc.ring.Server.Store(), svc.ring.Server.Clock().Now()); overdue != nil {
-			if _, err := expire.Run(ctx, svc.ring.Server, overdue); err != nil {
-				return err
-			}
-		}
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return nil
-		}
-	}
-}

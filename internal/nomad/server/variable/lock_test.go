@@ -20,29 +20,36 @@ func TestALockRunsOutAndThenWaitsItsDelay(t *testing.T) {
 		t.Helper()
 		s.Do(routetest.Root, "PUT", "/v1/var/a?lock-"+operation, `{"Lock": {"ID": "`+id+`", "TTL": "1h", "LockDelay": "3h"}}`).Want(status)
 	}
-	pass := func(d time.Duration) (overdue []lease) {
-		svc.leases.mu.Lock()
-		for l, deadline := range svc.leases.deadlines {
-			svc.leases.deadlines[l] = deadline.Add(-d)
-		}
-		svc.leases.mu.Unlock()
+	// The server's clock is real, so time passes here by moving the lock's deadline.
+	ref := Ref{"default", "a"}
+	sinceRenewal := func(d time.Duration) (overdue []lease) {
+		svc.leases.Set(lease{ref, Table.Get(s.State(), ref.key()).Lock.Index}, time.Now().Add(2*time.Hour-d))
 		return svc.leases.overdue(s.Cluster.Store(), time.Now())
 	}
 	call("acquire", "first", http.StatusOK)
-	pass(0)
-	for range 3 {
-		pass(110 * time.Minute)
-		call("renew", "first", http.StatusOK)
+	wantTwiceTheTTL := func() {
+		t.Helper()
+		l := lease{ref, Table.Get(s.State(), ref.key()).Lock.Index}
+		if svc.leases.Overdue(l, time.Now().Add(110*time.Minute)) || !svc.leases.Overdue(l, time.Now().Add(130*time.Minute)) {
+			t.Fatal("the lock does not last for twice its TTL")
+		}
 	}
-	if overdue := pass(290 * time.Minute); overdue != nil {
+	svc.leases.overdue(s.Cluster.Store(), time.Now())
+	wantTwiceTheTTL()
+	for range 3 {
+		sinceRenewal(110 * time.Minute)
+		call("renew", "first", http.StatusOK)
+		wantTwiceTheTTL()
+	}
+	if overdue := sinceRenewal(290 * time.Minute); overdue != nil {
 		t.Fatal("it is freed within its delay")
 	}
 	call("renew", "first", http.StatusConflict)
 	call("acquire", "second", http.StatusConflict)
 
-	snap, ref := s.State(), Ref{"default", "a"}
+	snap := s.State()
 	first := lease{ref, Table.Get(snap, ref.key()).Lock.Index}
-	for pass(20 * time.Minute); first.find(snap) != nil; snap = s.State() {
+	for sinceRenewal(310 * time.Minute); first.find(snap) != nil; snap = s.State() {
 		if err := s.Cluster.Store().Wait(t.Context(), snap, Table.Topic()); err != nil {
 			t.Fatal(err)
 		}

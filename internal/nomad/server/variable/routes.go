@@ -2,7 +2,6 @@ package variable
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"net/http"
 
@@ -26,11 +25,6 @@ type Service struct {
 
 // New returns the Service whose items ring encrypts.
 func New(ring *keys.Ring) *Service { return &Service{ring: ring} }
-
-// LockLeaderTask frees the locks that have run out.
-func (svc *Service) LockLeaderTask() cluster.LeaderTask {
-	return cluster.LeaderTask{Name: "variable locks", Run: svc.sweep, Prepare: func(context.Context) error { svc.leases.reset(); return nil }}
-}
 
 // RekeyLeaderTask encrypts the variables again after each full rotation.
 func (svc *Service) RekeyLeaderTask() cluster.LeaderTask {
