@@ -11,7 +11,7 @@ import (
 	consul "github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
-	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 	"muster/internal/config"
 )
 
@@ -102,7 +102,7 @@ func TestInASecondaryDatacenterTheLimitFollowsThePrimarysPolicies(t *testing.T) 
 	team := dc1.consul.Token("team", deploys+readsShop)
 	agenttest.Eventually(t, "the token's copy", func() bool { return dc2.submit(team, job("web", "", "", "")).Status == http.StatusOK })
 	task := dc2.taskToken("web", 0)
-	dc2.consul.Do(task, "GET", "/v1/acl/token/self", nil).Want(http.StatusOK, identity.TaskPolicy)
+	dc2.consul.Do(task, "GET", "/v1/acl/token/self", nil).Want(http.StatusOK, login.TaskPolicy)
 	dc2.reads(task, port)
 
 	var policy consul.ACLPolicy

@@ -13,7 +13,7 @@ import (
 
 	"muster/e2e/exercise"
 	"muster/internal/agent/agenttest"
-	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 )
 
 func TestTheReleasesJobsGoOnAndItsClientAgentKeepsTheLimit(t *testing.T) {
@@ -121,7 +121,7 @@ func TestAnEditedBuiltinRuleStaysACeilingForTheReleasesTokens(t *testing.T) {
 	s, server, _ := startApart(t, agenttest.Release(t), false)
 	deployer, acls := s.nomad.NomadToken("deploy", deploys), s.consul.Client(root).ACL()
 	rebind := func(kind consul.BindingRuleBindType, name string) {
-		rules, _, err := acls.BindingRuleList(identity.WorkloadMethod, nil)
+		rules, _, err := acls.BindingRuleList(login.WorkloadMethod, nil)
 		s.must(err)
 		rule := rules[slices.IndexFunc(rules, func(r *consul.ACLBindingRule) bool { return r.Selector == `"nomad_service" not in value` })]
 		rule.BindType, rule.BindName = kind, name
@@ -144,7 +144,7 @@ func TestAnEditedBuiltinRuleStaysACeilingForTheReleasesTokens(t *testing.T) {
 	rebind(consul.BindingRuleBindTypeRole, "tasks")
 	launch("role")
 	launch("granted")
-	builtin, _, err := acls.PolicyReadByName(identity.TaskPolicy, nil)
+	builtin, _, err := acls.PolicyReadByName(login.TaskPolicy, nil)
 	s.must(err)
 	builtin.Name = "former"
 	_, _, err = acls.PolicyUpdate(builtin, nil)

@@ -19,7 +19,7 @@ import (
 	"muster/internal/agent/agenttest"
 	"muster/internal/api/route/routetest"
 	"muster/internal/auth/doctor"
-	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 	"muster/internal/cli"
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/jobspec"
@@ -172,7 +172,7 @@ func (s *site) accessor(secret string) string {
 // bind writes a binding rule for workloads, and returns its ID.
 func (s *site) bind(selector string, kind consul.BindingRuleBindType, name string) string {
 	s.Helper()
-	rule := consul.ACLBindingRule{AuthMethod: identity.WorkloadMethod, Selector: selector, BindType: kind, BindName: name}
+	rule := consul.ACLBindingRule{AuthMethod: login.WorkloadMethod, Selector: selector, BindType: kind, BindName: name}
 	s.consul.Do(root, "PUT", "/v1/acl/binding-rule", rule).Into(&rule)
 	return rule.ID
 }
@@ -208,7 +208,7 @@ func (s *site) login(allocID, kind string) (token consul.ACLToken) {
 	s.Helper()
 	agenttest.Eventually(s.T, "the login of a "+kind, func() bool {
 		var tokens []consul.ACLToken
-		s.consul.Do(root, "GET", "/v1/acl/tokens?authmethod="+identity.WorkloadMethod, nil).Into(&tokens)
+		s.consul.Do(root, "GET", "/v1/acl/tokens?authmethod="+login.WorkloadMethod, nil).Into(&tokens)
 		for _, token = range tokens {
 			if strings.Contains(token.Description, allocID) && strings.Contains(token.Description, `"`+kind+`":`) {
 				return true

@@ -15,7 +15,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/agent/agenttest"
 	"muster/internal/api/route/routetest"
-	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 	"muster/internal/auth/usage"
 )
 
@@ -30,7 +30,7 @@ func TestATaskGetsWhatBothTheCeilingAndItsSubmitterAllow(t *testing.T) {
 
 	task := s.login(allocID, "task")
 	s.reads(task.SecretID, port)
-	s.consul.Do(task.SecretID, "PUT", "/v1/kv/"+port, "").Want(http.StatusForbidden, identity.TaskPolicy)
+	s.consul.Do(task.SecretID, "PUT", "/v1/kv/"+port, "").Want(http.StatusForbidden, login.TaskPolicy)
 	if listed := s.consul.Do(task.SecretID, "GET", "/v1/kv/?recurse", nil).Want(http.StatusOK, port).Body; strings.Contains(listed, card) {
 		t.Errorf("the task lists %s", listed)
 	}
@@ -207,7 +207,7 @@ func TestATasksOwnLoginIsLimitedToo(t *testing.T) {
 	const own = "identity {\nname = \"own\"\naud = [\"consul.io\"]\nttl = \"1h\"\nenv = true\n}"
 	s.run(s.nomad.NomadToken("team", deploys+readsShop), printing(job("web", "", "", own), "NOMAD_TOKEN_own"))
 	var token consul.ACLToken
-	s.consul.Do("", "POST", "/v1/acl/login", consul.ACLLoginParams{AuthMethod: identity.WorkloadMethod, BearerToken: s.printed("web")}).Into(&token)
+	s.consul.Do("", "POST", "/v1/acl/login", consul.ACLLoginParams{AuthMethod: login.WorkloadMethod, BearerToken: s.printed("web")}).Into(&token)
 	s.reads(token.SecretID, port)
 }
 
@@ -237,7 +237,7 @@ func TestALimitedTokenIsNeverGlobal(t *testing.T) {
 	t.Parallel()
 	s := start(t, agenttest.Deny, agenttest.NomadClient)
 	acls := s.consul.Client(root).ACL()
-	method, _, err := acls.AuthMethodRead(identity.WorkloadMethod, nil)
+	method, _, err := acls.AuthMethodRead(login.WorkloadMethod, nil)
 	s.must(err)
 	method.TokenLocality = "global"
 	_, _, err = acls.AuthMethodUpdate(method, nil)

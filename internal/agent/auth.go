@@ -10,6 +10,7 @@ import (
 	"muster/internal/auth/audit"
 	"muster/internal/auth/decisions"
 	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 	"muster/internal/auth/usage"
 	"muster/internal/config"
 	"muster/internal/lib/logging"
@@ -19,6 +20,7 @@ import (
 // accessControl is what both APIs use to find callers, and to record what ACLs did.
 type accessControl struct {
 	identity  *identity.Service
+	logins    *login.Service
 	decisions *decisions.Log
 	usage     *usage.Tracker
 }
@@ -28,23 +30,26 @@ func (a *Agent) openAccessControl(c *config.Config) (*accessControl, error) {
 	tracker.Others = a.otherAgents
 	settings := identity.Config{
 		Enabled: c.ACL.Enabled, AllowByDefault: c.ACL.DefaultPolicy == "allow", DownPolicy: c.ACL.DownPolicy, TokenTTL: c.ACL.TokenTTL,
-		Link: a.ownLink(), Primary: a.linkToPrimary(c), Tally: tracker.Tally, Logger: a.logger.Named("acl"),
+		Link: a.ownLink(), Primary: a.linkToPrimary(c), UsageRecorder: tracker.Tally, Logger: a.logger.Named("acl"),
 		NodeName: c.NodeName, Datacenter: c.Datacenter, DataDir: c.DataDir, NomadOnly: c.NomadOnly,
 		InitialManagement: c.ACL.Tokens.InitialManagement, InitialManagementIfNew: c.ACL.InitialManagementIfNew,
-		Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence,
+		Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence, Logins: login.Lookup{Scheduler: keys.Workloads{}},
 	}
 	if s := c.Scheduler; s != nil {
 		tracker.NodeID = a.nomad.link.NodeName
 		settings.MinTTL = s.TokenMinTTL
 		settings.MaxTTL = s.TokenMaxTTL
 		settings.Workloads = keys.Rights
-		settings.WelcomeWorkloads = !c.NomadOnly
 	}
 	service, err := identity.New(settings, a.cluster.server)
 	if err != nil {
 		return nil, err
 	}
-	return &accessControl{identity: service, usage: tracker, decisions: decisions.NewLog(c.NodeName, !c.Server, a.logger.Named("acl"))}, nil
+	logins := login.New(login.Config{
+		Enabled: c.ACL.Enabled, Datacenter: c.Datacenter, Secondary: settings.Primary != nil, RunsScheduler: c.Scheduler != nil, NomadOnly: c.NomadOnly,
+		Identity: service, Server: a.cluster.server, Scheduler: keys.Workloads{}, Logger: settings.Logger,
+	})
+	return &accessControl{identity: service, logins: logins, usage: tracker, decisions: decisions.NewLog(c.NodeName, !c.Server, a.logger.Named("acl"))}, nil
 }
 
 // explanationRoutes are Muster's own routes about decisions and tokens, which both APIs have. servers is that API's link.
@@ -52,7 +57,7 @@ func (a *Agent) explanationRoutes(servers *link.Link) []route.Route {
 	return slices.Concat(
 		decisions.Routes(a.auth.decisions, servers, a.cluster.server),
 		a.auth.decisions.NodeRoutes(),
-		usage.Routes(a.auth.identity, a.auth.usage),
+		usage.Routes(a.auth.identity, a.auth.logins, a.auth.usage),
 	)
 }
 

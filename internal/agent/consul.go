@@ -56,7 +56,7 @@ func (a *Agent) newConsulRouter(c *config.Config, auditor route.Auditor) *route.
 		settings.Federation = m.wan
 	}
 	router := route.New(settings)
-	routes := slices.Concat(a.auth.identity.Routes(), a.explanationRoutes(m.link), []route.Route{demand.Route(wire.Consul, router)})
+	routes := slices.Concat(a.auth.identity.Routes(), a.auth.logins.Routes, a.explanationRoutes(m.link), []route.Route{demand.Route(wire.Consul, router)})
 	router.Add(servedBy(c, routes)...)
 	return router
 }

@@ -66,7 +66,7 @@ func (a *Agent) facts(ctx context.Context) doctor.Facts {
 	if c.Scheduler != nil {
 		f.NodeFault = a.nomad.client.Fault()
 	}
-	if c.Server && a.cluster.server.Leading() && a.auth.identity.LimitsJobs() {
+	if c.Server && a.cluster.server.Leading() && a.auth.logins.LimitsJobs() {
 		for _, j := range job.Unlimited(a.State()) {
 			f.UnlimitedJobs = append(f.UnlimitedJobs, j.Namespace+"/"+j.ID)
 		}
@@ -76,8 +76,8 @@ func (a *Agent) facts(ctx context.Context) doctor.Facts {
 	}
 	f.ServesDNS = len(c.DNSAddrs) > 0
 	f.PlainHTTP = c.HTTPAddrs
-	f.Slots = slices.DeleteFunc(a.auth.identity.Occupants(ctx), func(o identity.Occupant) bool { return o.From == "" })
-	if !slices.ContainsFunc(f.Slots, func(o identity.Occupant) bool { return o.Slot == identity.DefaultSlot }) {
+	f.Slots = slices.DeleteFunc(a.auth.identity.SlotStatuses(ctx), func(o identity.SlotStatus) bool { return o.From == "" })
+	if !slices.ContainsFunc(f.Slots, func(o identity.SlotStatus) bool { return o.Slot == identity.DefaultSlot }) {
 		f.Anonymous = new(a.auth.identity.Anonymous(ctx))
 	}
 	for _, refused := range a.consul.Registry.Refused() {

@@ -57,7 +57,8 @@ func (a *Agent) addScheduler(c *config.Config, metrics *telemetry.Metrics) error
 	n := a.nomad
 	n.router.Add(a.nomadOperationRoutes(c, metrics)...)
 	n.scheduler = server.New(server.Config{
-		Server: a.cluster.server, Region: c.Scheduler.Region, Logger: a.logger.Named("scheduler"), Identity: a.auth.identity, Pins: a.serverPins,
+		Server: a.cluster.server, Region: c.Scheduler.Region, Logger: a.logger.Named("scheduler"), Pins: a.serverPins,
+		Identity: a.auth.identity, Logins: a.auth.logins,
 		Settings: c.Scheduler.Server, ConsulIdentities: c.Scheduler.Consul.ConsulDefaults,
 	})
 	a.add(n.router, n.scheduler.Feature)

@@ -44,7 +44,8 @@ func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
 	// The level is raised before any other task writes, so that each writes at the new level.
 	a.leaderTasks = slices.Concat(
 		a.leaderTasks,
-		[]cluster.LeaderTask{m.autopilot.LevelLeaderTask(), a.auth.identity.LeaderTask(), a.auth.identity.PodLeaderTask()},
+		[]cluster.LeaderTask{m.autopilot.LevelLeaderTask(), a.auth.identity.LeaderTask()},
+		a.auth.logins.LeaderTasks,
 		m.autopilot.LeaderTasks(),
 	)
 	if c.Snapshots.Interval > 0 {

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"muster/internal/acl"
-	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 	"muster/internal/lib/logging"
 	"muster/internal/lib/tlsconf"
 	"muster/internal/nomad/client"
@@ -133,8 +133,8 @@ func nomadDefaults(dev bool) nomadDocument {
 	d.ACL.MinTTL, d.ACL.MaxTTL = time.Minute, 24*time.Hour
 	d.Server.Settings = server.DefaultSettings
 	d.Consul.VerifySSL = true
-	d.Consul.ServiceAuthMethod = identity.WorkloadMethod
-	d.Consul.TaskAuthMethod = identity.WorkloadMethod
+	d.Consul.ServiceAuthMethod = login.WorkloadMethod
+	d.Consul.TaskAuthMethod = login.WorkloadMethod
 	d.Client.Join.RetryInterval = 30 * time.Second
 	d.Client.Settings = client.DefaultSettings(dev)
 	if dev {

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 	"muster/internal/nomad/nodeapi"
 )
 
@@ -12,7 +12,7 @@ func (b *nomadBuilder) checkConsul() {
 	c := &b.nomad.Consul
 	for key, id := range map[string]*nodeapi.DefaultIdentity{"service_identity": &c.Service, "task_identity": &c.Task} {
 		if id.Audience == nil && b.besideConsul {
-			id.Audience = []string{identity.WorkloadAudience}
+			id.Audience = []string{login.WorkloadAudience}
 		}
 		b.require("consul."+key+".ttl", id.TTL == 0 || id.TTL > 0 && id.Audience != nil, "must be above zero, and needs aud")
 		id.TTL = cmp.Or(id.TTL, time.Hour)

@@ -35,7 +35,7 @@ func TestExamine(t *testing.T) {
 		"one that is overdue":    {func(f *Facts) { f.Issued = leaf(90 * time.Hour) }, "failed to renew"},
 		"nothing issued":         {func(f *Facts) { f.TLS.UseIssued = true }, "has not got"},
 		"an expired certificate": {func(f *Facts) { f.Certificates = []tlsconf.Held{{Cert: leaf(101 * time.Hour)}} }, "expired at 2029-12-31T23:00:00Z"},
-		"down_policy":            {func(f *Facts) { f.Anonymous = &identity.Occupant{Authorizer: acl.Compile(true)} }, "down_policy"},
+		"down_policy":            {func(f *Facts) { f.Anonymous = &identity.SlotStatus{Authorizer: acl.Compile(true)} }, "down_policy"},
 	} {
 		f := Facts{Now: now, ACLs: true, TLS: tlsconf.Config{VerifyOutgoing: true}}
 		c.change(&f)
@@ -48,7 +48,7 @@ func TestExamine(t *testing.T) {
 func TestATokenThatCannotBeLookedUpDoesNotPass(t *testing.T) {
 	got := Examine(Facts{
 		ACLs: true, ServesDNS: true, TLS: tlsconf.Config{VerifyOutgoing: true},
-		Slots: []identity.Occupant{{Slot: identity.DefaultSlot, Unchecked: "No cluster leader"}},
+		Slots: []identity.SlotStatus{{Slot: identity.DefaultSlot, Unchecked: "No cluster leader"}},
 	})
 	if len(got.Findings) != 0 || len(got.Unchecked) != 3 {
 		t.Errorf("want default-token, dns-token and dead-token unchecked: %+v", got)

@@ -25,11 +25,11 @@ type Facts struct {
 
 	ACLs, AllowByDefault bool
 	ServesDNS            bool
-	Slots                []identity.Occupant // the filled ones
+	Slots                []identity.SlotStatus // the filled ones
 	// Anonymous is nil where a default token stands in, or there is no Consul API.
-	Anonymous *identity.Occupant
+	Anonymous *identity.SlotStatus
 	// NomadAnonymous is the same everywhere, so only a server with a scheduler gives it.
-	NomadAnonymous *identity.Occupant
+	NomadAnonymous *identity.SlotStatus
 	Stuck          []Stuck
 
 	TLS           tlsconf.Config

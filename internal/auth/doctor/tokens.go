@@ -10,16 +10,16 @@ import (
 )
 
 // effective returns the token in the first of slots that is filled, or else the anonymous one, if the agent has that.
-func (f Facts) effective(slots ...identity.Slot) *identity.Occupant {
+func (f Facts) effective(slots ...identity.Slot) *identity.SlotStatus {
 	for _, slot := range slots {
-		if i := slices.IndexFunc(f.Slots, func(o identity.Occupant) bool { return o.Slot == slot }); i >= 0 {
+		if i := slices.IndexFunc(f.Slots, func(o identity.SlotStatus) bool { return o.Slot == slot }); i >= 0 {
 			return &f.Slots[i]
 		}
 	}
 	return f.Anonymous
 }
 
-func describe(token *identity.Occupant) string {
+func describe(token *identity.SlotStatus) string {
 	switch {
 	case token.Slot == "":
 		return "the anonymous token"
@@ -30,7 +30,7 @@ func describe(token *identity.Occupant) string {
 }
 
 // replace says how to change what is in a token's slot.
-func replace(token *identity.Occupant) string {
+func replace(token *identity.SlotStatus) string {
 	if token.From == "config" {
 		return fmt.Sprintf("change acl.tokens.%s and run `muster reload`", token.Slot)
 	}
@@ -38,7 +38,7 @@ func replace(token *identity.Occupant) string {
 }
 
 // known reports whether token could be looked up, and otherwise says that check was not made.
-func (o *Outcome) known(check Check, token *identity.Occupant) bool {
+func (o *Outcome) known(check Check, token *identity.SlotStatus) bool {
 	if token != nil && token.Unchecked != "" {
 		o.skip(check, fmt.Sprintf("Could not look up %s: %s", describe(token), token.Unchecked))
 		return false

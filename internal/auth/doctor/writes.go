@@ -61,7 +61,7 @@ func (o *Outcome) defaultToken(f Facts) {
 	}
 }
 
-func (o *Outcome) consulWrites(token *identity.Occupant, allowByDefault bool) {
+func (o *Outcome) consulWrites(token *identity.SlotStatus, allowByDefault bool) {
 	who, orReplace := "Whoever sends no token uses "+describe(token), ""
 	if token.Slot != "" {
 		orReplace = ", or put a token that only reads in the slot: " + replace(token)

@@ -9,6 +9,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
 
@@ -28,8 +29,18 @@ func bootstrapOf(s *store.Snapshot) bootstrapState {
 	return bootstrapState{}
 }
 
+// HasWorkloadDefaults reports whether the default auth method for workloads was ever set up.
+func HasWorkloadDefaults(s *store.Snapshot) bool { return bootstrapOf(s).Welcomed }
+
+// MarkWorkloadDefaults makes HasWorkloadDefaults true for good.
+func MarkWorkloadDefaults(tx *store.Tx) {
+	state := bootstrapOf(tx.Snapshot)
+	state.Welcomed = true
+	bootstraps.Put(tx, &state)
+}
+
 func managementToken(description string, secret acl.Secret) Token {
-	t := newToken(description)
+	t := NewToken(description)
 	t.PolicyIDs = []string{GlobalManagementID}
 	if secret != "" {
 		t.SecretID = secret
@@ -70,7 +81,7 @@ var bootstrap = store.NewCommand("acl-bootstrap", func(tx *store.Tx, b bootstrap
 	state := bootstrapOf(tx.Snapshot)
 	state.ResetIndex = tx.Index
 	bootstraps.Put(tx, &state)
-	return insertToken(tx, b.Token)
+	return InsertToken(tx, b.Token)
 })
 
 // revokeManagement deletes the tokens that hold global-management or are of the
@@ -78,21 +89,21 @@ var bootstrap = store.NewCommand("acl-bootstrap", func(tx *store.Tx, b bootstrap
 func revokeManagement(tx *store.Tx, secondary bool) {
 	isManagement := func(policyID string) bool { return policyID == GlobalManagementID }
 	manages := func(roleID string) bool {
-		role := roles.Get(tx.Snapshot, roleID)
+		role := Roles.Get(tx.Snapshot, roleID)
 		return role != nil && slices.ContainsFunc(role.PolicyIDs, isManagement)
 	}
-	for _, t := range slices.Collect(tokens.Scan(tx.Snapshot, "")) {
-		if secondary && t.global() || !t.isManagement() && !slices.ContainsFunc(t.PolicyIDs, isManagement) && !slices.ContainsFunc(t.RoleIDs, manages) {
+	for _, t := range slices.Collect(Tokens.Scan(tx.Snapshot, "")) {
+		if secondary && t.IsGlobal() || !t.isManagement() && !slices.ContainsFunc(t.PolicyIDs, isManagement) && !slices.ContainsFunc(t.RoleIDs, manages) {
 			continue
 		}
 		if t.AccessorID != AnonymousAccessor {
-			tokens.Delete(tx, t.AccessorID)
+			Tokens.Delete(tx, t.AccessorID)
 			continue
 		}
 		stripped := *t
 		stripped.PolicyIDs = slices.DeleteFunc(slices.Clone(t.PolicyIDs), isManagement)
 		stripped.RoleIDs = slices.DeleteFunc(slices.Clone(t.RoleIDs), manages)
-		saveToken(tx, stripped)
+		SaveToken(tx, stripped)
 	}
 }
 
@@ -102,10 +113,10 @@ func (s *Service) bootstrap(r *route.Request) (any, error) {
 		return nil, err
 	}
 	t := managementToken("Bootstrap Token (Global Management)", acl.Secret(body.BootstrapSecret))
-	if err := checkChosenID("BootstrapSecret", t.SecretID.Reveal()); err != nil {
+	if err := aclapi.CheckChosenID("BootstrapSecret", t.SecretID.Reveal()); err != nil {
 		return nil, err
 	}
-	return s.written(s.bootstrapWith(r, t))
+	return s.TokenReply(s.bootstrapWith(r, t))
 }
 
 // bootstrapWith stores the cluster's first token, whichever API it comes through.
@@ -154,7 +165,7 @@ var seedToken = store.NewCommand("acl-seed", func(tx *store.Tx, t Token) (struct
 	if inUse(tx.Snapshot, t.SecretID.Reveal()) {
 		return struct{}{}, nil
 	}
-	_, err := insertToken(tx, t)
+	_, err := InsertToken(tx, t)
 	return struct{}{}, err
 })
 

@@ -4,20 +4,21 @@ import (
 	"strings"
 
 	"muster/internal/api/guard"
+	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
 
 // The IDs that clients know the built-in objects by.
 const (
-	GlobalManagementID = reservedPrefix + "01"
-	GlobalReadOnlyID   = reservedPrefix + "02"
-	AnonymousAccessor  = reservedPrefix + "02"
+	GlobalManagementID = aclapi.ReservedPrefix + "01"
+	GlobalReadOnlyID   = aclapi.ReservedPrefix + "02"
+	AnonymousAccessor  = aclapi.ReservedPrefix + "02"
 
 	anonymousSecret = guard.AnonymousSecret
 )
 
 // IsBuiltin reports whether id is that of a built-in policy or token.
-func IsBuiltin(id string) bool { return strings.HasPrefix(id, reservedPrefix) }
+func IsBuiltin(id string) bool { return strings.HasPrefix(id, aclapi.ReservedPrefix) }
 
 const everything = `acl = "LEVEL"
 keyring = "LEVEL"
@@ -44,17 +45,17 @@ var builtinPolicies = []Policy{{
 // rules up to the leader's version. A name that an operator gave one stays.
 var installBuiltins = store.NewCommand("acl-builtins", func(tx *store.Tx, builtins []Policy) (struct{}, error) {
 	for _, p := range builtins {
-		if stored := policies.Get(tx.Snapshot, p.ID); stored != nil {
+		if stored := Policies.Get(tx.Snapshot, p.ID); stored != nil {
 			if stored.Rules == p.Rules {
 				continue
 			}
 			p.Name, p.Description, p.Stamp = stored.Name, stored.Description, stored.Stamp
 		}
 		p.Stamp = p.Next(tx)
-		policies.Put(tx, &p)
+		Policies.Put(tx, &p)
 	}
-	if tokens.Get(tx.Snapshot, AnonymousAccessor) == nil {
-		saveToken(tx, Token{API: Consul, AccessorID: AnonymousAccessor, SecretID: anonymousSecret, Description: "Anonymous Token", CreateTime: tx.Now})
+	if Tokens.Get(tx.Snapshot, AnonymousAccessor) == nil {
+		SaveToken(tx, Token{API: Consul, AccessorID: AnonymousAccessor, SecretID: anonymousSecret, Description: "Anonymous Token", CreateTime: tx.Now})
 	}
 	return struct{}{}, nil
 })

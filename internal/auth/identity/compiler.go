@@ -82,3 +82,8 @@ func (c *Compiler) parse(source RuleSource) (parsedSource, error) {
 	c.parsed.Put(source, parsed, entryBytes+len(source.Rules)+ruleBytes*len(policy.Rules))
 	return parsed, nil
 }
+
+// Compile returns the authorizer for some rules under this agent's default policy.
+func (s *Service) Compile(sources []RuleSource) (*acl.Authorizer, error) {
+	return s.compiler.Authorizer(Rights{Sources: sources})
+}

@@ -15,7 +15,7 @@ const (
 	maxReaped    = 1024 // by one command
 )
 
-var tokensByExpiry = store.NewIndex(tokens, func(t *Token) []string {
+var tokensByExpiry = store.NewIndex(Tokens, func(t *Token) []string {
 	if t.ExpirationTime.IsZero() {
 		return nil
 	}
@@ -36,7 +36,7 @@ func expiredBy(s *store.Snapshot, at time.Time) []*Token {
 
 var reapTokens = store.NewCommand("acl-token-reap", func(tx *store.Tx, by time.Time) (struct{}, error) {
 	for _, t := range expiredBy(tx.Snapshot, by) {
-		tokens.Delete(tx, t.AccessorID)
+		Tokens.Delete(tx, t.AccessorID)
 	}
 	return struct{}{}, nil
 })

@@ -14,6 +14,7 @@ import (
 	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 	"muster/internal/cluster"
 	"muster/internal/ops/replica"
 	"muster/internal/store"
@@ -28,20 +29,20 @@ const (
 
 // The Consul API's policies, roles and tokens hold in every datacenter, except for Local tokens.
 func init() {
-	replica.ShareBeside(policies, 0, func(p *Policy) *Policy { return keep(p, p.API == Consul) }, replica.Local[Policy]{
+	replica.ShareBeside(Policies, 0, func(p *Policy) *Policy { return keep(p, p.API == Consul) }, replica.Local[Policy]{
 		Builtin: func(p *Policy) bool { return IsBuiltin(p.ID) },
 	})
-	replica.Share(roles, 1, func(r *Role) *Role { return keep(r, r.API == Consul) })
-	replica.ShareBeside(tokens, 2, func(t *Token) *Token { return keep(t, t.global()) }, replica.Local[Token]{
-		Builtin: func(t *Token) bool { return t.AccessorID == AnonymousAccessor && t.empty() && len(t.RoleIDs) == 0 },
+	replica.Share(Roles, 1, func(r *Role) *Role { return keep(r, r.API == Consul) })
+	replica.ShareBeside(Tokens, 2, func(t *Token) *Token { return keep(t, t.IsGlobal()) }, replica.Local[Token]{
+		Builtin: func(t *Token) bool { return t.AccessorID == AnonymousAccessor && !t.HasLinks() },
 		Clashes: clashesWithLocal,
 	})
 }
 
 // clashesWithLocal reports whether a local token has t's secret, or either has as its secret the other's accessor.
 func clashesWithLocal(s *store.Snapshot, t *Token) bool {
-	others := []*Token{tokenWithSecret(s, t.SecretID), tokenWithSecret(s, acl.Secret(t.AccessorID)), tokens.Get(s, t.SecretID.Reveal())}
-	return slices.ContainsFunc(others, func(other *Token) bool { return other != nil && !other.global() })
+	others := []*Token{tokenWithSecret(s, t.SecretID), tokenWithSecret(s, acl.Secret(t.AccessorID)), Tokens.Get(s, t.SecretID.Reveal())}
+	return slices.ContainsFunc(others, func(other *Token) bool { return other != nil && !other.IsGlobal() })
 }
 
 func keep[R any](row *R, wanted bool) *R {
@@ -51,7 +52,7 @@ func keep[R any](row *R, wanted bool) *R {
 	return nil
 }
 
-func (t *Token) global() bool { return t.API == Consul && !t.Local }
+func (t *Token) IsGlobal() bool { return t.API == Consul && !t.Local }
 
 // IsLocal reports whether secret works in this datacenter only. It is for a server, which may
 // lag: before it takes an unknown secret for another datacenter's, it catches up with the leader.
@@ -66,7 +67,7 @@ func (s *Service) IsLocal(ctx context.Context, secret acl.Secret) (bool, error) 
 		}
 		t = tokenWithSecret(s.state(), secret)
 	}
-	return t != nil && !t.global(), nil
+	return t != nil && !t.IsGlobal(), nil
 }
 
 // catchUp returns once this server's state has every write that was acknowledged before the call.
@@ -91,11 +92,11 @@ func global(rt route.Route) route.Route {
 }
 
 // unlessLocal sends a write to the primary, unless the token that it names or makes is a local one.
-func unlessLocal(handle handler) handler {
+func unlessLocal(handle aclapi.Handler) aclapi.Handler {
 	return func(r *route.Request) (any, error) {
 		var asked struct{ Local bool }
-		if t := tokens.Get(r.State, r.PathValue("id")); t != nil {
-			asked.Local = !t.global()
+		if t := Tokens.Get(r.State, r.PathValue("id")); t != nil {
+			asked.Local = !t.IsGlobal()
 		} else if r.PathValue("id") == "" {
 			_ = r.DecodeOptional(&asked) // the handler, here or there, names the fault
 		}
@@ -107,13 +108,13 @@ func unlessLocal(handle handler) handler {
 }
 
 // unlessLocalSecret is unlessLocal for the legacy API, which names a token by its secret and makes only global ones.
-func unlessLocalSecret(handle handler) handler {
+func unlessLocalSecret(handle aclapi.Handler) aclapi.Handler {
 	return func(r *route.Request) (any, error) {
 		named := struct{ ID string }{r.PathValue("secret")}
 		if named.ID == "" {
 			_ = r.DecodeOptional(&named) // the handler names the fault
 		}
-		if t, err := tokenWithSecret(r.State, acl.Secret(named.ID)), r.CheckPrimary(); err != nil && (t == nil || t.global()) {
+		if t, err := tokenWithSecret(r.State, acl.Secret(named.ID)), r.CheckPrimary(); err != nil && (t == nil || t.IsGlobal()) {
 			return nil, err
 		}
 		return handle(r)
@@ -132,22 +133,22 @@ var closeBootstrap = store.NewCommand("acl-close-bootstrap", func(tx *store.Tx, 
 func (s *Service) globalRightsRoute() route.Route {
 	return route.Route{
 		Pattern: "GET " + globalRightsPath, Doc: "Read the rules that the request's global token has in the datacenter `?in`", For: route.NodesAndWAN,
-		Handle: func(r *route.Request) (any, error) { return s.compiler.readableAt(r.SenderLevel(), findGlobal(r)) },
+		Handle: func(r *route.Request) (any, error) { return s.compiler.readableAt(r.SenderLevel(), s.findGlobal(r)) },
 	}
 }
 
-func findGlobal(r *route.Request) finding {
+func (s *Service) findGlobal(r *route.Request) finding {
 	// Anyone can bootstrap a primary that has started anew, so its tokens count only once it is adopted.
 	if copied := r.Query.Get("lineage"); copied != "" && copied != replica.Lineage(r.State) {
 		return finding{Unknown: &guard.UnknownTokenError{Reason: "no token here has that secret, and the primary datacenter has lost the data that they were copied from"}}
 	}
-	t, err := liveToken(r.State, r.Secret(), time.Now())
+	t, err := LiveToken(r.State, r.Secret(), time.Now())
 	if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
 		return finding{Unknown: unknown}
-	} else if !t.global() {
+	} else if !t.IsGlobal() {
 		return finding{Unknown: &guard.UnknownTokenError{Accessor: t.AccessorID, Reason: "the token is local to the primary datacenter"}}
 	}
-	return finding{Rights: t.Rights(r.State, r.Query.Get("in"))}
+	return finding{Rights: s.config.tokenRights(r.State, t, r.Query.Get("in"))}
 }
 
 // askPrimary has the last word on a secret that a secondary does not know: its token

@@ -7,6 +7,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
 
@@ -74,7 +75,33 @@ func (ids Identities) Sources(datacenter string) (sources []RuleSource) {
 	return sources
 }
 
-func (g Grants) empty() bool { return len(g.PolicyIDs) == 0 && len(g.uses()) == 0 }
+// Check refuses an identity whose template is unknown, or whose name or datacenters are not valid.
+func (ids Identities) Check() error {
+	for _, u := range ids.uses() {
+		if err := u.check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Names returns the name in each of the identities, of whatever kind.
+func (ids Identities) Names() (names []string) {
+	for _, u := range ids.uses() {
+		names = append(names, u.TemplateVariables.Name)
+	}
+	return names
+}
+
+// ServiceNames returns the names of the service identities, including those that are written as templated policies.
+func (ids Identities) ServiceNames() (names []string) {
+	for _, u := range ids.uses() {
+		if u.TemplateName == serviceTemplate {
+			names = append(names, u.TemplateVariables.Name)
+		}
+	}
+	return names
+}
 
 // A Link names a policy or a role. In a request the ID wins.
 type Link struct{ ID, Name string }
@@ -88,7 +115,7 @@ type linkedGrants struct {
 func (g Grants) linked(s *store.Snapshot) linkedGrants {
 	linked := linkedGrants{Identities: g.Identities}
 	for _, id := range g.PolicyIDs {
-		if p := policies.Get(s, id); p != nil {
+		if p := Policies.Get(s, id); p != nil {
 			linked.Policies = append(linked.Policies, Link{id, p.Name})
 		}
 	}
@@ -98,18 +125,16 @@ func (g Grants) linked(s *store.Snapshot) linkedGrants {
 // resolve checks the grants of an object that also links that many roles.
 func (g linkedGrants) resolve(r *route.Request, roles int) (Grants, error) {
 	uses := g.uses()
-	if n := len(g.Policies) + len(uses) + roles; n > maxLinks {
-		return Grants{}, wire.BadRequest("Too many policies, roles and identities: %d, limit %d", n, maxLinks)
+	if n := len(g.Policies) + len(uses) + roles; n > aclapi.MaxLinks {
+		return Grants{}, wire.BadRequest("Too many policies, roles and identities: %d, limit %d", n, aclapi.MaxLinks)
 	}
-	for _, u := range uses {
-		if err := u.check(); err != nil {
-			return Grants{}, err
-		}
+	if err := g.Check(); err != nil {
+		return Grants{}, err
 	}
 	if slices.ContainsFunc(uses, func(u use) bool { return u.TemplateName == workloadTemplate }) {
 		r.Warn(workloadTemplate + " has no effect: Muster lacks that feature")
 	}
-	ids, err := linkIDs("policy", g.Policies, func(servers Link) string { return cmp.Or(consulPolicy(r.State, servers), &Policy{}).ID })
+	ids, err := linkIDs("policy", g.Policies, func(servers Link) string { return cmp.Or(ConsulPolicy(r.State, servers), &Policy{}).ID })
 	return Grants{ids, g.Identities}, err
 }
 

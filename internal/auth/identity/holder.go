@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
 
@@ -57,7 +58,7 @@ func (h Holder) Reaches(permission acl.Permission) bool {
 	return h.AccessorID != "" && !isAnonymous(h.AccessorID) || (h.API == Nomad) == permission.Resource().IsNomad()
 }
 
-func (s *Service) holder(api API, description string, rights Rights) Holder {
+func (s *Service) HolderOf(api API, description string, rights Rights) Holder {
 	return Holder{
 		API: api, AccessorID: rights.Accessor, Description: description,
 		Unrestricted: rights.Unrestricted, AllowByDefault: s.config.AllowByDefault, Sources: rights.Sources, Limit: rights.Limit,
@@ -65,11 +66,11 @@ func (s *Service) holder(api API, description string, rights Rights) Holder {
 }
 
 func (s *Service) tokenHolder(state *store.Snapshot, t *Token) Holder {
-	h := s.holder(t.API, cmp.Or(t.Name, t.Description), t.Rights(state, s.config.Datacenter))
+	h := s.HolderOf(t.API, cmp.Or(t.Name, t.Description), s.config.tokenRights(state, t, s.config.Datacenter))
 	for _, id := range t.RoleIDs {
-		if role := roles.Get(state, id); role != nil {
+		if role := Roles.Get(state, id); role != nil {
 			alone := Token{RoleIDs: []string{id}}
-			h.Roles = append(h.Roles, HeldRole{role.Name, alone.ownRights(state, s.config.Datacenter).Sources})
+			h.Roles = append(h.Roles, HeldRole{role.Name, alone.OwnRights(state, s.config.Datacenter).Sources})
 		}
 	}
 	return h
@@ -77,12 +78,12 @@ func (s *Service) tokenHolder(state *store.Snapshot, t *Token) Holder {
 
 // Holder returns the live token of either API that has that accessor, or a 404.
 func (s *Service) Holder(state *store.Snapshot, accessor string) (Holder, error) {
-	switch t := tokens.Get(state, accessor); {
+	switch t := Tokens.Get(state, accessor); {
 	case !s.config.Enabled:
-		return Holder{}, errDisabled
+		return Holder{}, aclapi.ErrDisabled
 	case accessor == nomadAnonymous:
 		rights, err := s.config.nomadRights(state, anonymousSecret, time.Now())
-		return s.holder(Nomad, "Anonymous Token", rights), err
+		return s.HolderOf(Nomad, "Anonymous Token", rights), err
 	case t != nil && !expired(t.ExpirationTime, time.Now()):
 		return s.tokenHolder(state, t), nil
 	}
@@ -94,7 +95,7 @@ func (s *Service) Holders(state *store.Snapshot) (iter.Seq[Holder], error) {
 	anonymous, err := s.Holder(state, nomadAnonymous)
 	return func(yield func(Holder) bool) {
 		now := time.Now()
-		for t := range tokens.Scan(state, "") {
+		for t := range Tokens.Scan(state, "") {
 			if !expired(t.ExpirationTime, now) && !yield(s.tokenHolder(state, t)) {
 				return
 			}
@@ -102,11 +103,11 @@ func (s *Service) Holders(state *store.Snapshot) (iter.Seq[Holder], error) {
 		if len(anonymous.Sources) > 0 && !yield(anonymous) {
 			return
 		}
-		for p := range policies.Scan(state, "") {
+		for p := range Policies.Scan(state, "") {
 			if p.JobACL == (JobACL{}) {
 				continue
 			}
-			if !yield(s.holder(Nomad, p.JobACL.Tasks(), boundRights(state, p.JobACL))) {
+			if !yield(s.HolderOf(Nomad, p.JobACL.Tasks(), BoundRights(state, p.JobACL))) {
 				return
 			}
 		}
@@ -121,7 +122,7 @@ func (j JobACL) Tasks() string {
 // Policies returns the rules of both APIs' policies with that name or, if it is empty, of all.
 func (s *Service) Policies(state *store.Snapshot, name string) ([]RuleSource, error) {
 	if !s.config.Enabled {
-		return nil, errDisabled
+		return nil, aclapi.ErrDisabled
 	}
 	sources := []RuleSource{}
 	for p := range policiesByName.Scan(state, "") {
@@ -137,12 +138,12 @@ func (s *Service) AllowsByDefault() bool { return s.config.AllowByDefault }
 
 // HasAccessor reports whether accessor is a stored token's, or that of Nomad's anonymous caller.
 func HasAccessor(state *store.Snapshot, accessor string) bool {
-	return accessor == nomadAnonymous || tokens.Get(state, accessor) != nil
+	return accessor == nomadAnonymous || Tokens.Get(state, accessor) != nil
 }
 
 // OnTokenDeleted makes hook run inside each command that deletes a token. name is as for OnChange. Call it only from init.
 func OnTokenDeleted(name string, hook func(tx *store.Tx, accessor string)) {
-	tokens.OnChange(name, func(tx *store.Tx, before, after *Token) {
+	Tokens.OnChange(name, func(tx *store.Tx, before, after *Token) {
 		if after == nil {
 			hook(tx, before.AccessorID)
 		}

@@ -15,10 +15,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/guard"
 	"muster/internal/api/link"
-	"muster/internal/auth/login/jwtauth"
-	"muster/internal/auth/login/kubeauth"
 	"muster/internal/cluster"
-	"muster/internal/lib/lru"
 	"muster/internal/ops/replica"
 	"muster/internal/store"
 )
@@ -48,13 +45,27 @@ type Config struct {
 
 	// MinTTL and MaxTTL bound the expiry of a token made through the Nomad API.
 	MinTTL, MaxTTL time.Duration
-	// Tally, if set, is called each time that a token is used. It returns where to record what for.
-	Tally func(accessor string) guard.UsageRecorder
+	// UsageRecorder, if set, is called each time that a token is used. It returns where to record what for.
+	UsageRecorder func(accessor string) guard.UsageRecorder
 	// Workloads, if set, lets the Nomad API take JWTs for tokens.
 	Workloads WorkloadLookup
-	// WelcomeWorkloads sets up, once, the auth method that gives them tokens for the Consul API.
-	WelcomeWorkloads bool
+	// Logins may be nil only where nobody logs in.
+	Logins Logins
 }
+
+// Logins answers the questions about tokens and IDs that depend on auth methods and binding rules. The package login implements it.
+type Logins interface {
+	// Limit returns the token's Limit in a datacenter, or nil, and an index that is no older than the last change to that.
+	Limit(s *store.Snapshot, t *Token, datacenter string) (*Limit, uint64)
+	// HasBindingRule reports whether a binding rule has that ID.
+	HasBindingRule(s *store.Snapshot, id string) bool
+}
+
+// noLogins is the Logins of a cluster without auth methods.
+type noLogins struct{}
+
+func (noLogins) Limit(*store.Snapshot, *Token, string) (*Limit, uint64) { return nil, 0 }
+func (noLogins) HasBindingRule(*store.Snapshot, string) bool            { return false }
 
 // A Service is the ACL system of one agent. With ACLs off it lets everybody
 // do everything, and its routes answer 401.
@@ -63,15 +74,15 @@ type Service struct {
 	Nomad     *Resolver
 	Slots     *Slots
 
-	config    Config
-	server    *cluster.Server
-	verifiers *lru.Cache[verifierKey, *jwtauth.Verifier]
-	clusters  *lru.Cache[verifierKey, *kubeauth.Cluster]
-	reviews   chan struct{}
+	config Config
+	server *cluster.Server
 }
 
 // New checks the configured tokens and loads the persisted ones. server is nil on a client agent.
 func New(config Config, server *cluster.Server) (*Service, error) {
+	if config.Logins == nil {
+		config.Logins = noLogins{}
+	}
 	if config.InitialManagement != "" {
 		if err := checkNewSecret(config.InitialManagement); err != nil {
 			return nil, fmt.Errorf("acl.tokens.initial_management: %w", err)
@@ -85,8 +96,7 @@ func New(config Config, server *cluster.Server) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{Resolver: resolver, Slots: slots, config: config, server: server, verifiers: lru.New[verifierKey, *jwtauth.Verifier](maxVerifiers)}
-	s.clusters, s.reviews = lru.New[verifierKey, *kubeauth.Cluster](maxVerifiers), make(chan struct{}, maxReviews)
+	s := &Service{Resolver: resolver, Slots: slots, config: config, server: server}
 	s.Nomad = resolver.forNomad(&s.config)
 	return s, nil
 }
@@ -109,9 +119,6 @@ func (s *Service) LeaderTask() cluster.LeaderTask {
 				return err
 			}
 		}
-		if err := s.welcome(ctx); err != nil {
-			return err
-		}
 		if s.config.Primary != nil {
 			_, err := closeBootstrap.Run(ctx, s.server, struct{}{})
 			return err
@@ -129,11 +136,12 @@ type API string
 // Consul is the Consul API.
 const Consul API = "consul"
 
-func touchRights[R any](tx *store.Tx, _, _ *R) { tx.Touch(guard.RightsTopic) }
+// TouchRights is a hook for any table that the rights of tokens depend on.
+func TouchRights[R any](tx *store.Tx, _, _ *R) { tx.Touch(guard.RightsTopic) }
 
 func init() {
-	policies.OnChange("20-rights", touchRights)
-	roles.OnChange("20-rights", touchRights)
-	tokens.OnChange("20-rights", touchRights)
-	bootstraps.OnChange("20-rights", touchRights)
+	Policies.OnChange("20-rights", TouchRights)
+	Roles.OnChange("20-rights", TouchRights)
+	Tokens.OnChange("20-rights", TouchRights)
+	bootstraps.OnChange("20-rights", TouchRights)
 }

@@ -2,7 +2,6 @@ package identity
 
 import (
 	"net/http"
-	"strings"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -116,7 +115,7 @@ func TestATokenFollowsItsRolesAndPolicies(t *testing.T) {
 func TestWithACLsOffEveryRouteIs401(t *testing.T) {
 	f := start(t, func(c *Config) { c.Enabled = false })
 	for _, rt := range f.Router.Table() {
-		if rt.For != route.Users || strings.Contains(rt.Pattern, "/kubernetes/name") { // those work without ACLs
+		if rt.For != route.Users {
 			continue
 		}
 		method, path, _ := rt.Parts()

@@ -10,6 +10,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
 
@@ -32,14 +33,14 @@ const (
 var putLegacyToken = store.NewCommand("acl-legacy-put", func(tx *store.Tx, t Token) (*Token, error) {
 	stored := tokenWithSecret(tx.Snapshot, t.SecretID)
 	if stored == nil {
-		return insertToken(tx, t)
+		return InsertToken(tx, t)
 	}
 	if stored.Legacy.Type == "" {
 		return nil, wire.BadRequest("Cannot use legacy endpoint to modify a non-legacy token")
 	}
 	next := *stored
 	next.Description, next.Legacy = t.Description, t.Legacy
-	return saveToken(tx, next), nil
+	return SaveToken(tx, next), nil
 })
 
 // A legacyEntry is a token on the legacy API, whose ID is the secret.
@@ -72,13 +73,13 @@ func legacyID(t *Token, err error) (any, error) {
 	return struct{ ID string }{t.SecretID.Reveal()}, nil
 }
 
-func writeLegacy(needsID bool) handler {
+func writeLegacy(needsID bool) aclapi.Handler {
 	return func(r *route.Request) (any, error) {
 		var body legacyEntry
 		if err := r.DecodeOptional(&body); err != nil {
 			return nil, err
 		}
-		t := newToken(body.Name)
+		t := NewToken(body.Name)
 		t.SecretID, t.Legacy = cmp.Or(acl.Secret(body.ID), t.SecretID), Legacy{cmp.Or(body.Type, Client), body.Rules}
 		switch {
 		case needsID && body.ID == "":
@@ -88,7 +89,7 @@ func writeLegacy(needsID bool) handler {
 		case t.Legacy.Type == Management && body.Rules != "":
 			r.Warn("the Rules of a management token have no effect")
 		}
-		if err := cmp.Or(checkSecret(t.SecretID), checkLength("Name", body.Name, maxDescription), checkRules(r, acl.Legacy, body.Rules)); err != nil {
+		if err := cmp.Or(checkSecret(t.SecretID), aclapi.CheckLength("Name", body.Name, aclapi.MaxDescription), checkRules(r, acl.Legacy, body.Rules)); err != nil {
 			return nil, err
 		}
 		return legacyID(putLegacyToken.Run(r.Context(), r, t))
@@ -117,9 +118,9 @@ func listLegacy(r *route.Request) (any, error) {
 func cloneLegacy(r *route.Request) (any, error) {
 	t := pathToken(r)
 	if t == nil {
-		return nil, absent("token")
+		return nil, aclapi.NotFound("token")
 	}
-	return legacyID(cloneToken.Run(r.Context(), r, tokenCloning{t.AccessorID, newToken("")}))
+	return legacyID(cloneToken.Run(r.Context(), r, tokenCloning{t.AccessorID, NewToken("")}))
 }
 
 // destroyLegacy succeeds for a token that is gone already.
@@ -128,7 +129,7 @@ func destroyLegacy(r *route.Request) (any, error) {
 	if t == nil {
 		return true, nil
 	}
-	_, err := deleteToken.Run(r.Context(), r, t.AccessorID)
+	_, err := DeleteToken.Run(r.Context(), r, t.AccessorID)
 	if gone, ok := errors.AsType[*wire.Error](err); ok && gone.Status == http.StatusNotFound {
 		return true, nil
 	}
@@ -147,7 +148,7 @@ func translateToken(r *route.Request) (any, error) {
 	t := consulToken(r.State, r.PathValue("id"), time.Now())
 	switch {
 	case t == nil:
-		return nil, absent("token")
+		return nil, aclapi.NotFound("token")
 	case t.Legacy.Type != Client:
 		return nil, wire.BadRequest("The token has no legacy rules to translate")
 	}

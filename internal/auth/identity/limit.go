@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"muster/internal/acl"
-	"muster/internal/store"
 )
 
 // A Limit holds a workload's token to the rights of its job's submitter.
@@ -16,40 +15,17 @@ type Limit struct {
 	Granted []RuleSource `json:",omitempty"`
 }
 
-// limit returns the token's Limit, or nil, and an index that is no older than the last change to it.
-func (t *Token) limit(s *store.Snapshot, datacenter string) (*Limit, uint64) {
-	if t.AllocID == "" || t.AuthMethod != WorkloadMethod {
-		return nil, 0
-	}
-	submitter := submitterOf(s, t.AllocID)
-	if submitter == nil {
-		return nil, 0
-	}
-	held := submitter.rights(s)
-	if held.manages() {
-		return nil, held.Index
-	}
-	exempt, limited := t.exempt(s, datacenter)
-	if !limited {
-		return nil, 0
-	}
-	return &Limit{Submitter: submitter.String(), Sources: held.Sources, Granted: exempt.Sources}, max(held.Index, exempt.Index)
-}
-
-// hasLimitedSubmitter reports whether an allocation's job has a submitter that holds less than a management token.
-func hasLimitedSubmitter(s *store.Snapshot, allocID string) bool {
-	submitter := submitterOf(s, allocID)
-	return submitter != nil && !submitter.rights(s).manages()
-}
-
 // rulesAlone compiles rights for the questions that the default policy has no say in.
 var rulesAlone = NewCompiler(false)
 
-// manages reports whether the rights are a management token's on the Nomad API.
-func (r Rights) manages() bool {
+// RulesAllow reports whether the rights' own rules allow need, without the default policy or a Limit.
+func (r Rights) RulesAllow(need acl.Need) bool {
 	authorizer, err := rulesAlone.Authorizer(r)
-	return err == nil && authorizer.Allows(acl.ACLWrite.Need())
+	return err == nil && authorizer.Allows(need)
 }
+
+// ManagesACLs reports whether the rights are a management token's on the Nomad API.
+func (r Rights) ManagesACLs() bool { return r.RulesAllow(acl.ACLWrite.Need()) }
 
 // limited is Authorizer for rights that may have a Limit.
 func (c *Compiler) limited(rights Rights) (*acl.Authorizer, error) {

@@ -20,7 +20,7 @@ type WorkloadLookup func(s *store.Snapshot, jwt acl.Secret, now time.Time) (Righ
 
 func looksLikeJWT(secret acl.Secret) bool { return strings.Count(secret.Reveal(), ".") == 2 }
 
-// nomadRights is Lookup for the Nomad API, which has an anonymous caller of its own, and workloads.
+// nomadRights is consulRights for the Nomad API, which has an anonymous caller of its own, and workloads.
 func (c *Config) nomadRights(s *store.Snapshot, secret acl.Secret, now time.Time) (Rights, error) {
 	switch {
 	case secret == anonymousSecret:
@@ -32,7 +32,7 @@ func (c *Config) nomadRights(s *store.Snapshot, secret acl.Secret, now time.Time
 		rights.Volatile = true
 		return rights, err
 	}
-	return Lookup(s, c.Datacenter, secret, now)
+	return c.consulRights(s, secret, now)
 }
 
 // addNamed adds Nomad's policies, which are linked by names that may dangle.
@@ -41,7 +41,7 @@ func (r *Rights) addNamed(s *store.Snapshot, names []string) {
 		if p := nomadPolicy(s, name); p != nil {
 			r.Index, r.Sources = max(r.Index, p.ModifyIndex), append(r.Sources, p.Source())
 		} else {
-			r.Index = max(r.Index, s.IndexOf(policies.Topic()))
+			r.Index = max(r.Index, s.IndexOf(Policies.Topic()))
 		}
 	}
 }

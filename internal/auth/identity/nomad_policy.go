@@ -11,6 +11,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
 
@@ -27,10 +28,10 @@ func (j JobACL) check() error {
 	case strings.ContainsRune(j.Namespace+j.JobID+j.Group+j.Task, 0):
 		return wire.BadRequest("Invalid JobACL: a name holds a null character")
 	}
-	return checkLength("JobACL", j.key(), maxDescription)
+	return aclapi.CheckLength("JobACL", j.key(), aclapi.MaxDescription)
 }
 
-var policiesByJob = store.NewIndex(policies, func(p *Policy) []string {
+var PoliciesByJob = store.NewIndex(Policies, func(p *Policy) []string {
 	if p.JobACL == (JobACL{}) {
 		return nil
 	}
@@ -44,7 +45,7 @@ func BoundPolicies(s *store.Snapshot, task JobACL) []*Policy {
 	for _, scope := range slices.Compact([]JobACL{
 		{Namespace: task.Namespace}, {Namespace: task.Namespace, JobID: task.JobID}, {task.Namespace, task.JobID, task.Group, ""}, task,
 	}) {
-		for p := range policiesByJob.Scan(s, scope.key()) {
+		for p := range PoliciesByJob.Scan(s, scope.key()) {
 			if p.JobACL == scope {
 				bound = append(bound, p)
 			}
@@ -59,13 +60,13 @@ var putNomadPolicy = store.NewCommand("acl-nomad-policy-put", func(tx *store.Tx,
 		p.ID, p.Stamp = stored.ID, stored.Stamp
 	}
 	p.Stamp = p.Next(tx)
-	policies.Put(tx, &p)
+	Policies.Put(tx, &p)
 	return struct{}{}, nil
 })
 
 var deleteNomadPolicy = store.NewCommand("acl-nomad-policy-delete", func(tx *store.Tx, name string) (struct{}, error) {
 	if p := nomadPolicy(tx.Snapshot, name); p != nil {
-		policies.Delete(tx, p.ID)
+		Policies.Delete(tx, p.ID)
 	}
 	return struct{}{}, nil
 })
@@ -97,7 +98,7 @@ func (s *Service) writeNomadPolicy(r *route.Request) (any, error) {
 		return nil, wire.BadRequest("ACL policy name does not match request path")
 	}
 	row := Policy{API: Nomad, ID: uuid.NewString(), Name: body.Name, Description: body.Description, Rules: body.Rules, JobACL: body.JobACL}
-	err := cmp.Or(plainNames.check("policy name", body.Name), checkLength("Description", body.Description, maxDescription),
+	err := cmp.Or(aclapi.PlainNames.Check("policy name", body.Name), aclapi.CheckLength("Description", body.Description, aclapi.MaxDescription),
 		body.JobACL.check(), s.checkPolicyRules(r, &row))
 	if err == nil {
 		_, err = putNomadPolicy.Run(r.Context(), r, row)

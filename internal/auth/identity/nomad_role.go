@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
 
@@ -16,7 +17,7 @@ func nomadRole(s *store.Snapshot, servers Link) *Role {
 	if servers.ID == "" {
 		return rolesByName.First(s, nameKey(Nomad, servers.Name))
 	}
-	if role := roles.Get(s, servers.ID); role != nil && role.API == Nomad {
+	if role := Roles.Get(s, servers.ID); role != nil && role.API == Nomad {
 		return role
 	}
 	return nil
@@ -24,7 +25,7 @@ func nomadRole(s *store.Snapshot, servers Link) *Role {
 
 var errNoNomadRole = wire.NotFound("ACL role not found")
 
-var putNomadRole = store.NewCommand("acl-nomad-role-put", func(tx *store.Tx, w write[Role]) (*Role, error) {
+var putNomadRole = store.NewCommand("acl-nomad-role-put", func(tx *store.Tx, w aclapi.Write[Role]) (*Role, error) {
 	role := w.Row
 	if w.Update {
 		stored := nomadRole(tx.Snapshot, Link{ID: role.ID})
@@ -42,7 +43,7 @@ var putNomadRole = store.NewCommand("acl-nomad-role-put", func(tx *store.Tx, w w
 		}
 	}
 	role.Stamp = role.Next(tx)
-	roles.Put(tx, &role)
+	Roles.Put(tx, &role)
 	return &role, nil
 })
 
@@ -50,7 +51,7 @@ var deleteNomadRole = store.NewCommand("acl-nomad-role-delete", func(tx *store.T
 	if nomadRole(tx.Snapshot, Link{ID: id}) == nil {
 		return struct{}{}, errNoNomadRole
 	}
-	roles.Delete(tx, id)
+	Roles.Delete(tx, id)
 	return struct{}{}, nil
 })
 
@@ -71,12 +72,12 @@ func (role *Role) nomadReply() nomadRoleReply {
 
 // policyNameList checks the links of a Nomad token or role, and drops repeats.
 func policyNameList(names []string, otherLinks int) ([]string, error) {
-	if n := len(names) + otherLinks; n > maxLinks {
-		return nil, wire.BadRequest("Too many policies and roles: %d, limit %d", n, maxLinks)
+	if n := len(names) + otherLinks; n > aclapi.MaxLinks {
+		return nil, wire.BadRequest("Too many policies and roles: %d, limit %d", n, aclapi.MaxLinks)
 	}
 	var distinct []string
 	for _, name := range names {
-		if err := plainNames.check("policy name", name); err != nil {
+		if err := aclapi.PlainNames.Check("policy name", name); err != nil {
 			return nil, err
 		}
 		if !slices.Contains(distinct, name) {
@@ -91,7 +92,7 @@ func writeNomadRole(r *route.Request) (any, error) {
 	if err := r.Decode(&body); err != nil {
 		return nil, err
 	}
-	id := cmp.Or(r.PathValue("id"), importedID(r), body.ID)
+	id := cmp.Or(r.PathValue("id"), aclapi.ImportedID(r), body.ID)
 	switch {
 	case body.ID != "" && body.ID != id:
 		return nil, wire.BadRequest("ACL role ID does not match request path")
@@ -103,11 +104,11 @@ func writeNomadRole(r *route.Request) (any, error) {
 		names = append(names, servers.Name)
 	}
 	names, err := policyNameList(names, 0)
-	if err = cmp.Or(plainNames.check("role name", body.Name), checkLength("Description", body.Description, maxDescription), err); err != nil {
+	if err = cmp.Or(aclapi.PlainNames.Check("role name", body.Name), aclapi.CheckLength("Description", body.Description, aclapi.MaxDescription), err); err != nil {
 		return nil, err
 	}
 	row := Role{API: Nomad, ID: cmp.Or(id, uuid.NewString()), Name: body.Name, Description: body.Description, PolicyNames: names}
-	role, err := putNomadRole.Run(r.Context(), r, write[Role]{row, id != importedID(r)})
+	role, err := putNomadRole.Run(r.Context(), r, aclapi.Write[Role]{Row: row, Update: id != aclapi.ImportedID(r)})
 	if err != nil {
 		return nil, err
 	}

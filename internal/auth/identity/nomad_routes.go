@@ -10,6 +10,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
 
@@ -29,9 +30,9 @@ func touchIfNomad[R any](topic string, api func(*R) API) func(*store.Tx, *R, *R)
 }
 
 func init() {
-	policies.OnChange("30-nomad-topic", touchIfNomad(nomadPoliciesTopic, func(p *Policy) API { return p.API }))
-	roles.OnChange("30-nomad-topic", touchIfNomad(nomadRolesTopic, func(r *Role) API { return r.API }))
-	tokens.OnChange("30-nomad-topic", touchIfNomad(nomadTokensTopic, func(t *Token) API { return t.API }))
+	Policies.OnChange("30-nomad-topic", touchIfNomad(nomadPoliciesTopic, func(p *Policy) API { return p.API }))
+	Roles.OnChange("30-nomad-topic", touchIfNomad(nomadRolesTopic, func(r *Role) API { return r.API }))
+	Tokens.OnChange("30-nomad-topic", touchIfNomad(nomadTokensTopic, func(t *Token) API { return t.API }))
 }
 
 var errNomadDisabled = wire.BadRequest("ACL support disabled")
@@ -41,7 +42,7 @@ const ownTokenPattern = "GET /v1/acl/token/self"
 // NomadRoutes returns Nomad's ACL API.
 func (s *Service) NomadRoutes() []route.Route {
 	// A held route shows a management token everything, and any other what it holds.
-	held := func(pattern, doc string, handle handler) route.Route {
+	held := func(pattern, doc string, handle aclapi.Handler) route.Route {
 		return route.Route{Pattern: pattern, Doc: doc, RevealsMore: []acl.Permission{acl.ACLWrite}, Watch: watchRights, Handle: handle}
 	}
 	routes := []route.Route{
@@ -52,25 +53,25 @@ func (s *Service) NomadRoutes() []route.Route {
 		held("GET /v1/acl/policies", "List the policies, or those that the token holds", s.listNomadPolicies),
 		held("GET /v1/acl/policy/self", "List the policies that apply to the request's token", s.listNomadPolicies),
 		held("GET /v1/acl/policy/{name}", "Read a policy; a token may read those that it holds", s.readNomadPolicy),
-		writing("PUT /v1/acl/policy/{name}", "Create or replace a policy", s.writeNomadPolicy),
-		writing("DELETE /v1/acl/policy/{name}", "Delete a policy", removeNomadPolicy),
+		aclapi.Writing("PUT /v1/acl/policy/{name}", "Create or replace a policy", s.writeNomadPolicy),
+		aclapi.Writing("DELETE /v1/acl/policy/{name}", "Delete a policy", removeNomadPolicy),
 
 		held("GET /v1/acl/roles", "List the roles, or those that the token holds", listNomadRoles),
 		held("GET /v1/acl/role/{id}", "Read a role; a token may read those that it holds", readNomadRole),
 		held("GET /v1/acl/role/name/{name}", "Read a role by name", readNomadRole),
-		writing("PUT /v1/acl/role", "Create a role", writeNomadRole),
-		writing("PUT /v1/acl/role/{id}", "Update a role", writeNomadRole),
-		writing("DELETE /v1/acl/role/{id}", "Delete a role", removeNomadRole),
+		aclapi.Writing("PUT /v1/acl/role", "Create a role", writeNomadRole),
+		aclapi.Writing("PUT /v1/acl/role/{id}", "Update a role", writeNomadRole),
+		aclapi.Writing("DELETE /v1/acl/role/{id}", "Delete a role", removeNomadRole),
 
-		{Pattern: "GET /v1/acl/tokens", Doc: "List tokens (`?global`)", Needs: aclWrite, Watch: watchRights, Handle: listNomadTokens},
+		{Pattern: "GET /v1/acl/tokens", Doc: "List tokens (`?global`)", Needs: aclapi.NeedsWrite, Watch: watchRights, Handle: listNomadTokens},
 		{
 			Pattern: ownTokenPattern, Doc: "Read the request's own token",
 			Public: "it shows only the token whose secret was sent", Watch: watchRights, Handle: readOwnNomadToken,
 		},
 		held("GET /v1/acl/token/{id}", "Read a token (`?redact` hides its secret); a token may read itself", readNomadToken),
-		writing("PUT /v1/acl/token", "Create a token", s.writeNomadToken),
-		writing("PUT /v1/acl/token/{id}", "Update a token, or create a client token with chosen IDs", s.writeNomadToken),
-		writing("DELETE /v1/acl/token/{id}", "Delete a token", removeNomadToken),
+		aclapi.Writing("PUT /v1/acl/token", "Create a token", s.writeNomadToken),
+		aclapi.Writing("PUT /v1/acl/token/{id}", "Update a token, or create a client token with chosen IDs", s.writeNomadToken),
+		aclapi.Writing("DELETE /v1/acl/token/{id}", "Delete a token", removeNomadToken),
 		{
 			Pattern: "PUT /v1/acl/token/onetime", Doc: "Make a secret that can be exchanged once for the request's token",
 			Public: "it needs a token, and gives away only that one", Handle: issueOneTime,
@@ -127,9 +128,9 @@ func (s *Service) bootstrapNomad(r *route.Request) (any, error) {
 	if err := r.DecodeOptional(&body); err != nil {
 		return nil, err
 	}
-	t := newToken("")
-	t.API, t.Name, t.Nomad, t.SecretID = Nomad, "Bootstrap Token", NomadTraits{Type: Management, Global: true}, cmp.Or(body.BootstrapSecret, t.SecretID)
-	if checkChosenID("BootstrapSecret", t.SecretID.Reveal()) != nil {
+	t := NewToken("")
+	t.API, t.Name, t.Nomad, t.SecretID = Nomad, "Bootstrap Token", NomadFields{Type: Management, Global: true}, cmp.Or(body.BootstrapSecret, t.SecretID)
+	if aclapi.CheckChosenID("BootstrapSecret", t.SecretID.Reveal()) != nil {
 		return nil, wire.BadRequest("invalid acl token") // clients pin it whole
 	}
 	stored, err := s.bootstrapWith(r, t)
@@ -146,7 +147,7 @@ func hasIDPrefix(r *route.Request, id string) bool {
 // ownToken returns the row of the request's token, or nil if it is a workload's or there is none.
 func ownToken(r *route.Request) *Token {
 	if secret := r.Secret(); secret != "" && secret != anonymousSecret {
-		t, _ := liveToken(r.State, secret, time.Now())
+		t, _ := LiveToken(r.State, secret, time.Now())
 		return t
 	}
 	return nil

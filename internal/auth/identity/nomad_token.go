@@ -8,11 +8,12 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
 
-// NomadTraits is the part of a token that only the Nomad API writes.
-type NomadTraits struct {
+// NomadFields is the part of a token that only the Nomad API writes.
+type NomadFields struct {
 	Type        LegacyType    // client or management, the words of Consul's old API
 	PolicyNames []string      `cbor:",omitempty"`
 	Global      bool          `cbor:",omitempty"` // with one region, it changes nothing but lists
@@ -21,7 +22,7 @@ type NomadTraits struct {
 
 // liveNomadToken is consulToken for the Nomad API.
 func liveNomadToken(s *store.Snapshot, accessor string, now time.Time) *Token {
-	if t := tokens.Get(s, accessor); t != nil && t.API == Nomad && !expired(t.ExpirationTime, now) {
+	if t := Tokens.Get(s, accessor); t != nil && t.API == Nomad && !expired(t.ExpirationTime, now) {
 		return t
 	}
 	return nil
@@ -46,14 +47,14 @@ var updateNomadToken = store.NewCommand("acl-nomad-token-update", func(tx *store
 	}
 	next := *stored
 	next.Name, next.RoleIDs, next.Nomad.Type, next.Nomad.PolicyNames = t.Name, t.RoleIDs, t.Nomad.Type, t.Nomad.PolicyNames
-	return saveToken(tx, next), nil
+	return SaveToken(tx, next), nil
 })
 
 var deleteNomadToken = store.NewCommand("acl-nomad-token-delete", func(tx *store.Tx, accessor string) (struct{}, error) {
-	if t := tokens.Get(tx.Snapshot, accessor); t == nil || t.API != Nomad {
+	if t := Tokens.Get(tx.Snapshot, accessor); t == nil || t.API != Nomad {
 		return struct{}{}, wire.BadRequest("Cannot delete nonexistent tokens") // the path may hold a secret by mistake
 	}
-	tokens.Delete(tx, accessor)
+	Tokens.Delete(tx, accessor)
 	return struct{}{}, nil
 })
 
@@ -116,13 +117,13 @@ func decodeNomadToken(r *route.Request) (Token, error) {
 		return Token{}, wire.BadRequest("Invalid token: management token cannot be associated with policies or roles")
 	}
 	names, err := policyNameList(body.Policies, len(body.Roles))
-	if err = cmp.Or(err, checkLength("Name", body.Name, maxName)); err != nil {
+	if err = cmp.Or(err, aclapi.CheckLength("Name", body.Name, aclapi.MaxName)); err != nil {
 		return Token{}, err
 	}
 	roleIDs, err := linkIDs("role", body.Roles, func(servers Link) string { return cmp.Or(nomadRole(r.State, servers), &Role{}).ID })
 	return Token{
 		API: Nomad, AccessorID: cmp.Or(r.PathValue("id"), body.AccessorID), SecretID: acl.Secret(body.SecretID), Name: body.Name, RoleIDs: roleIDs,
-		ExpirationTime: *cmp.Or(body.ExpirationTime, &time.Time{}), Nomad: NomadTraits{body.Type, names, body.Global, time.Duration(body.ExpirationTTL)},
+		ExpirationTime: *cmp.Or(body.ExpirationTime, &time.Time{}), Nomad: NomadFields{body.Type, names, body.Global, time.Duration(body.ExpirationTTL)},
 	}, err
 }
 
@@ -134,14 +135,14 @@ func (s *Service) writeNomadToken(r *route.Request) (any, error) {
 		if t.SecretID != "" {
 			r.Warn("SecretID has no effect without an AccessorID")
 		}
-		fresh := newToken("")
+		fresh := NewToken("")
 		t.AccessorID, t.SecretID = fresh.AccessorID, fresh.SecretID
 	case t.SecretID == "" || liveNomadToken(r.State, t.AccessorID, time.Now()) != nil:
 		return s.nomadWritten(updateNomadToken.Run(r.Context(), r, t))
 	case t.Nomad.Type == Management:
 		err = wire.BadRequest("Invalid token: cannot upload management tokens")
 	default:
-		err = cmp.Or(checkChosenID("AccessorID", t.AccessorID), checkChosenID("SecretID", t.SecretID.Reveal()))
+		err = cmp.Or(aclapi.CheckChosenID("AccessorID", t.AccessorID), aclapi.CheckChosenID("SecretID", t.SecretID.Reveal()))
 	}
 	if err = cmp.Or(err, s.checkLifetime(t)); err != nil {
 		return nil, err
@@ -217,7 +218,7 @@ func listNomadTokens(r *route.Request) (any, error) {
 	r.SetIndex(r.State.IndexOf(store.Exactly(nomadTokensTopic)))
 	var stubs []nomadTokenStub
 	now := time.Now()
-	for t := range tokens.Scan(r.State, "") {
+	for t := range Tokens.Scan(r.State, "") {
 		if t.API == Nomad && !expired(t.ExpirationTime, now) && hasIDPrefix(r, t.AccessorID) && (t.Nomad.Global || !onlyGlobal) {
 			stubs = append(stubs, t.nomadReply(r.State).nomadTokenStub)
 		}

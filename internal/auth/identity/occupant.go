@@ -8,8 +8,8 @@ import (
 	"muster/internal/api/guard"
 )
 
-// An Occupant is what fills one of an agent's slots. It holds no secret.
-type Occupant struct {
+// A SlotStatus is what fills one of an agent's slots. It holds no secret.
+type SlotStatus struct {
 	Slot       Slot
 	From       string `json:",omitempty"` // "config" or "API"; empty if the slot is
 	AccessorID string `json:",omitempty"`
@@ -19,12 +19,12 @@ type Occupant struct {
 	Authorizer *acl.Authorizer `json:"-"` // nil unless there is a live token
 }
 
-// Occupants describes each slot that has a use. Looking does not count as using the tokens.
-func (s *Service) Occupants(ctx context.Context) (all []Occupant) {
+// SlotStatuses describes each slot that has a use. Looking does not count as using the tokens.
+func (s *Service) SlotStatuses(ctx context.Context) (all []SlotStatus) {
 	for _, slot := range []Slot{DefaultSlot, DNSSlot, RegistrationSlot, RecoverySlot, AgentSlot} {
-		o := Occupant{Slot: slot}
+		o := SlotStatus{Slot: slot}
 		if secret := s.Slots.Get(slot); secret != "" {
-			o = s.occupant(ctx, secret)
+			o = s.statusOf(ctx, secret)
 			o.Slot, o.From = slot, s.Slots.origin(slot)
 		}
 		all = append(all, o)
@@ -33,16 +33,16 @@ func (s *Service) Occupants(ctx context.Context) (all []Occupant) {
 }
 
 // Anonymous describes whom a request runs as when it has no token, and no slot stands in.
-func (r *Resolver) Anonymous(ctx context.Context) Occupant { return r.occupant(ctx, anonymousSecret) }
+func (r *Resolver) Anonymous(ctx context.Context) SlotStatus { return r.statusOf(ctx, anonymousSecret) }
 
-func (r *Resolver) occupant(ctx context.Context, secret acl.Secret) Occupant {
+func (r *Resolver) statusOf(ctx context.Context, secret acl.Secret) SlotStatus {
 	caller, err := r.identify(ctx, secret)
 	if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
-		return Occupant{AccessorID: unknown.Accessor, Dead: unknown.Reason}
+		return SlotStatus{AccessorID: unknown.Accessor, Dead: unknown.Reason}
 	} else if err != nil {
-		return Occupant{Unchecked: err.Error()}
+		return SlotStatus{Unchecked: err.Error()}
 	}
-	return Occupant{AccessorID: caller.Accessor, Authorizer: caller.Authorizer}
+	return SlotStatus{AccessorID: caller.Accessor, Authorizer: caller.Authorizer}
 }
 
 func (s *Slots) origin(slot Slot) string {

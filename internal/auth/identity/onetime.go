@@ -28,7 +28,7 @@ var (
 )
 
 func init() {
-	tokens.OnChange("40-delete-one-time-token", func(tx *store.Tx, before, after *Token) {
+	Tokens.OnChange("40-delete-one-time-token", func(tx *store.Tx, before, after *Token) {
 		if after == nil {
 			oneTimes.Delete(tx, before.AccessorID)
 		}
@@ -36,7 +36,7 @@ func init() {
 }
 
 var putOneTime = store.NewCommand("acl-one-time-put", func(tx *store.Tx, o oneTime) (*oneTime, error) {
-	if tokens.Get(tx.Snapshot, o.AccessorID) == nil {
+	if Tokens.Get(tx.Snapshot, o.AccessorID) == nil {
 		return nil, errNoNomadToken
 	}
 	o.ExpiresAt, o.Stamp = tx.Now.Add(oneTimeLife), o.Next(tx)
@@ -47,7 +47,7 @@ var putOneTime = store.NewCommand("acl-one-time-put", func(tx *store.Tx, o oneTi
 // exchangeable returns the live token that a one-time secret with that digest stands for.
 func exchangeable(s *store.Snapshot, sum string, now time.Time) (*Token, error) {
 	if o := oneTimesBySecret.First(s, sum); o != nil && !expired(o.ExpiresAt, now) {
-		if t := tokens.Get(s, o.AccessorID); !expired(t.ExpirationTime, now) {
+		if t := Tokens.Get(s, o.AccessorID); !expired(t.ExpirationTime, now) {
 			return t, nil
 		}
 	}

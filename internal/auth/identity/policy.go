@@ -2,15 +2,15 @@ package identity
 
 import (
 	"cmp"
+	"iter"
 	"net/url"
 	"slices"
 	"strings"
 
-	"github.com/google/uuid"
-
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
 
@@ -27,8 +27,9 @@ type Policy struct {
 }
 
 var (
-	policies       = store.NewTable("acl-policies", func(p *Policy) string { return p.ID })
-	policiesByName = store.NewIndex(policies, func(p *Policy) []string { return []string{nameKey(p.API, p.Name)} })
+	// Policies holds the policies of both APIs, by ID.
+	Policies       = store.NewTable("acl-policies", func(p *Policy) string { return p.ID })
+	policiesByName = store.NewIndex(Policies, func(p *Policy) []string { return []string{nameKey(p.API, p.Name)} })
 )
 
 // Names are unique within an API: Consul's in any letter case, Nomad's as written.
@@ -54,30 +55,29 @@ func (api API) Dialect() acl.Dialect {
 	return acl.Consul
 }
 
-// consulPolicy returns the Consul API's policy with that ID or, given none, that name; or nil.
-func consulPolicy(s *store.Snapshot, servers Link) *Policy {
+// ConsulPolicies yields the Consul API's policies, in the order of their names.
+func ConsulPolicies(s *store.Snapshot) iter.Seq[*Policy] {
+	return policiesByName.Scan(s, nameKey(Consul, ""))
+}
+
+// ConsulPolicy returns the Consul API's policy with that ID or, given none, that name; or nil.
+func ConsulPolicy(s *store.Snapshot, servers Link) *Policy {
 	if servers.ID == "" {
 		return policiesByName.First(s, nameKey(Consul, servers.Name))
 	}
-	if p := policies.Get(s, servers.ID); p != nil && p.API == Consul {
+	if p := Policies.Get(s, servers.ID); p != nil && p.API == Consul {
 		return p
 	}
 	return nil
 }
 
-// A write is a row to store, and whether it must replace one.
-type write[R any] struct {
-	Row    R
-	Update bool
-}
-
-var putPolicy = store.NewCommand("acl-policy-put", func(tx *store.Tx, w write[Policy]) (*Policy, error) {
+var putPolicy = store.NewCommand("acl-policy-put", func(tx *store.Tx, w aclapi.Write[Policy]) (*Policy, error) {
 	p := w.Row
 	if w.Update {
-		stored := consulPolicy(tx.Snapshot, Link{ID: p.ID})
+		stored := ConsulPolicy(tx.Snapshot, Link{ID: p.ID})
 		switch {
 		case stored == nil:
-			return nil, absent("policy")
+			return nil, aclapi.NotFound("policy")
 		case IsBuiltin(p.ID) && (p.Rules != stored.Rules || len(p.Datacenters) > 0):
 			return nil, wire.BadRequest("Changing the Rules or Datacenters of the builtin %s policy is not permitted", stored.Name)
 		}
@@ -87,27 +87,22 @@ var putPolicy = store.NewCommand("acl-policy-put", func(tx *store.Tx, w write[Po
 		return nil, wire.BadRequest("Invalid Policy: A Policy with Name %q already exists", p.Name)
 	}
 	p.Stamp = p.Next(tx)
-	policies.Put(tx, &p)
+	Policies.Put(tx, &p)
 	return &p, nil
 })
 
 // Links to a deleted policy or role stay in their rows and count for nothing. IDs are never reused.
 var deletePolicy = store.NewCommand("acl-policy-delete", func(tx *store.Tx, id string) (bool, error) {
-	p := consulPolicy(tx.Snapshot, Link{ID: id})
+	p := ConsulPolicy(tx.Snapshot, Link{ID: id})
 	switch {
 	case p == nil:
 		return false, wire.NotFound("Cannot find policy to delete")
 	case IsBuiltin(id):
 		return false, wire.BadRequest("Delete operation not permitted on the builtin %s policy", p.Name)
 	}
-	policies.Delete(tx, id)
+	Policies.Delete(tx, id)
 	return true, nil
 })
-
-// absent is the reply for an object that does not exist. Clients look for its last three words.
-func absent(kind string) error {
-	return wire.NotFound("Requested %s does not exist: ACL not found", kind)
-}
 
 // A policyEntry is a policy as lists show it.
 type policyEntry struct {
@@ -127,22 +122,6 @@ type policyReply struct {
 func (p *Policy) reply() policyReply {
 	hash := hashOf(p.Name, p.Description, p.Rules, p.Datacenters)
 	return policyReply{policyEntry{p.ID, p.Name, p.Description, p.Datacenters, hash, p.Stamp}, p.Rules}
-}
-
-// targetID returns the ID of the policy or role that a request writes: the path's, or a fresh one.
-func targetID(r *route.Request, inBody string) (id string, update bool, err error) {
-	id = r.PathValue("id")
-	switch {
-	case importedID(r) != "":
-		return importedID(r), false, nil
-	case id == "" && inBody != "":
-		return "", false, wire.BadRequest("Cannot specify the ID when creating: the server picks it")
-	case id == "":
-		return uuid.NewString(), false, nil
-	case inBody != "" && inBody != id:
-		return "", false, wire.BadRequest("The ID in the URL and the one in the body do not match")
-	}
-	return id, true, nil
 }
 
 // checkRules refuses rules that do not parse whole, and passes their warnings on.
@@ -185,22 +164,22 @@ func (s *Service) writePolicy(r *route.Request) (any, error) {
 	var body struct {
 		ID, Name, Description, Rules string
 		Datacenters                  []string
-		tenancy
+		aclapi.Tenancy
 	}
 	if err := r.Decode(&body); err != nil {
 		return nil, err
 	}
-	id, update, err := targetID(r, body.ID)
+	id, update, err := aclapi.TargetID(r, body.ID)
 	row := Policy{API: Consul, ID: id, Name: body.Name, Description: body.Description, Rules: body.Rules, Datacenters: body.Datacenters}
-	err = cmp.Or(err, body.check(), policyNames.check("policy name", body.Name), checkDatacenters(body.Datacenters),
-		checkLength("Description", body.Description, maxDescription), s.checkPolicyRules(r, &row))
+	err = cmp.Or(err, body.Check(), policyNames.Check("policy name", body.Name), checkDatacenters(body.Datacenters),
+		aclapi.CheckLength("Description", body.Description, aclapi.MaxDescription), s.checkPolicyRules(r, &row))
 	if err != nil {
 		return nil, err
 	}
 	if strings.HasPrefix(strings.ToLower(body.Name), "builtin/") && !IsBuiltin(id) {
 		return nil, wire.BadRequest("Invalid policy name %q: the prefix builtin/ is reserved", body.Name)
 	}
-	p, err := putPolicy.Run(r.Context(), r, write[Policy]{row, update})
+	p, err := putPolicy.Run(r.Context(), r, aclapi.Write[Policy]{Row: row, Update: update})
 	if err != nil {
 		return nil, err
 	}
@@ -215,15 +194,15 @@ func pathLink(r *route.Request) Link {
 }
 
 func readPolicy(r *route.Request) (any, error) {
-	if p := consulPolicy(r.State, pathLink(r)); p != nil {
+	if p := ConsulPolicy(r.State, pathLink(r)); p != nil {
 		return p.reply(), nil
 	}
-	return nil, absent("policy")
+	return nil, aclapi.NotFound("policy")
 }
 
 func listPolicies(r *route.Request) (any, error) {
 	var entries []policyEntry
-	for p := range policiesByName.Scan(r.State, nameKey(Consul, "")) {
+	for p := range ConsulPolicies(r.State) {
 		entries = append(entries, p.reply().policyEntry)
 	}
 	return route.Filter(r, entries)

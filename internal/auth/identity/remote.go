@@ -15,6 +15,7 @@ import (
 	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 	"muster/internal/lib/lru"
 	"muster/internal/lib/proxyconf"
 	"muster/internal/lib/wait"
@@ -46,7 +47,7 @@ func (s *Service) NodeRoutes() []route.Route {
 		Pattern: "GET " + rightsPath, Doc: "Read the rules of the request's token", For: route.Nodes,
 		Handle: func(r *route.Request) (any, error) {
 			if !s.config.Enabled {
-				return nil, errDisabled
+				return nil, aclapi.ErrDisabled
 			}
 			resolver := s.Resolver
 			if r.API() == wire.Nomad || r.Query.Get("api") == string(Nomad) {

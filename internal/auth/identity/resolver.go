@@ -28,19 +28,19 @@ var rightsTopic = store.Exactly(guard.RightsTopic)
 
 // A Resolver finds callers: a server's in its own state, a client agent's by asking the servers. It implements guard.Resolver.
 type Resolver struct {
-	api        API
-	enabled    bool
-	find       func(*store.Snapshot, acl.Secret, time.Time) (Rights, error)
-	server     *cluster.Server
-	link       *link.Link
-	datacenter string
-	primary    func() (*link.Link, error) // set on a secondary's servers
-	remote     *remote                    // set on a client agent
-	slots      *Slots                     // nil on the Nomad API
-	compiler   *Compiler
-	recovery   *acl.Authorizer
-	tally      func(accessor string) guard.UsageRecorder
-	remembered *lru.Cache[acl.Secret, resolution]
+	api           API
+	enabled       bool
+	find          func(*store.Snapshot, acl.Secret, time.Time) (Rights, error)
+	server        *cluster.Server
+	link          *link.Link
+	datacenter    string
+	primary       func() (*link.Link, error) // set on a secondary's servers
+	remote        *remote                    // set on a client agent
+	slots         *Slots                     // nil on the Nomad API
+	compiler      *Compiler
+	recovery      *acl.Authorizer
+	usageRecorder func(accessor string) guard.UsageRecorder
+	remembered    *lru.Cache[acl.Secret, resolution]
 }
 
 // A resolution holds for as long as the rights topic stays at asOf.
@@ -65,10 +65,8 @@ func newResolver(config Config, server *cluster.Server, slots *Slots) (*Resolver
 	}
 	return &Resolver{
 		api: Consul, datacenter: config.Datacenter, primary: config.Primary, link: config.Link, remote: asks,
-		find: func(s *store.Snapshot, secret acl.Secret, now time.Time) (Rights, error) {
-			return Lookup(s, config.Datacenter, secret, now)
-		},
-		enabled: config.Enabled, server: server, slots: slots, tally: config.Tally,
+		find:    config.consulRights,
+		enabled: config.Enabled, server: server, slots: slots, usageRecorder: config.UsageRecorder,
 		compiler: NewCompiler(config.AllowByDefault), recovery: acl.Compile(false, recovery),
 		remembered: lru.New[acl.Secret, resolution](maxRemembered),
 	}, nil
@@ -78,7 +76,7 @@ func newResolver(config Config, server *cluster.Server, slots *Slots) (*Resolver
 // default never applies to Nomad's resources.
 func (r *Resolver) forNomad(config *Config) *Resolver {
 	nomad := &Resolver{
-		api: Nomad, datacenter: r.datacenter, primary: r.primary, enabled: r.enabled, find: config.nomadRights, server: r.server, link: r.link, compiler: r.compiler, tally: r.tally,
+		api: Nomad, datacenter: r.datacenter, primary: r.primary, enabled: r.enabled, find: config.nomadRights, server: r.server, link: r.link, compiler: r.compiler, usageRecorder: r.usageRecorder,
 		remembered: lru.New[acl.Secret, resolution](maxRemembered),
 	}
 	if r.remote != nil {
@@ -121,8 +119,8 @@ func (r *Resolver) ResolveSlot(ctx context.Context, slot Slot) (guard.Caller, er
 // holder is identify for a secret that is being used.
 func (r *Resolver) holder(ctx context.Context, secret acl.Secret) (guard.Caller, error) {
 	caller, err := r.identify(ctx, secret)
-	if r.tally != nil && caller.Accessor != "" && !caller.Recovery && !strings.HasPrefix(caller.Accessor, workloadAccessor) {
-		caller.Usage = r.tally(caller.Accessor)
+	if r.usageRecorder != nil && caller.Accessor != "" && !caller.Recovery && !strings.HasPrefix(caller.Accessor, workloadAccessor) {
+		caller.Usage = r.usageRecorder(caller.Accessor)
 	}
 	return caller, err
 }

@@ -32,16 +32,16 @@ type Rights struct {
 	Task  JobACL `json:"-"` // whose identity they belong to, if they are not a token's
 }
 
-// Lookup returns the rights of the token with that secret, or a *guard.UnknownTokenError.
-func Lookup(s *store.Snapshot, datacenter string, secret acl.Secret, now time.Time) (Rights, error) {
-	t, err := liveToken(s, secret, now)
+// consulRights returns the rights of the token with that secret, or a *guard.UnknownTokenError.
+func (c *Config) consulRights(s *store.Snapshot, secret acl.Secret, now time.Time) (Rights, error) {
+	t, err := LiveToken(s, secret, now)
 	if err != nil {
 		return Rights{}, err
 	}
-	return t.Rights(s, datacenter), nil
+	return c.tokenRights(s, t, c.Datacenter), nil
 }
 
-func liveToken(s *store.Snapshot, secret acl.Secret, now time.Time) (*Token, error) {
+func LiveToken(s *store.Snapshot, secret acl.Secret, now time.Time) (*Token, error) {
 	if t := tokenWithSecret(s, secret); t != nil {
 		if expired(t.ExpirationTime, now) {
 			return nil, expiredError(t.AccessorID, t.ExpirationTime)
@@ -49,7 +49,7 @@ func liveToken(s *store.Snapshot, secret acl.Secret, now time.Time) (*Token, err
 		return t, nil
 	}
 	unknown := &guard.UnknownTokenError{Reason: "no token has that secret"}
-	switch t := tokens.Get(s, secret.Reveal()); {
+	switch t := Tokens.Get(s, secret.Reveal()); {
 	case t != nil:
 		unknown.Accessor, unknown.Reason = t.AccessorID, "that is an AccessorID, not a SecretID"
 	case secret == acl.Hidden:
@@ -67,16 +67,17 @@ func expiredError(accessor string, at time.Time) error {
 
 func (t *Token) isManagement() bool { return t.Legacy.Type == Management || t.Nomad.Type == Management }
 
-// Rights returns what the token holds and, if a workload logged in for it, what limits that.
-func (t *Token) Rights(s *store.Snapshot, datacenter string) Rights {
-	rights := t.ownRights(s, datacenter)
-	limit, index := t.limit(s, datacenter)
-	rights.Limit, rights.Index = limit, max(rights.Index, index)
+// tokenRights returns what a token holds in a datacenter and, if a workload logged in for it, what limits that.
+func (c *Config) tokenRights(s *store.Snapshot, t *Token, datacenter string) Rights {
+	rights := t.OwnRights(s, datacenter)
+	limit, index := c.Logins.Limit(s, t, datacenter)
+	rights.Limit = limit
+	rights.Index = max(rights.Index, index)
 	return rights
 }
 
-// ownRights gathers what the token holds, directly and through its roles.
-func (t *Token) ownRights(s *store.Snapshot, datacenter string) Rights {
+// OwnRights gathers what the token holds, directly and through its roles.
+func (t *Token) OwnRights(s *store.Snapshot, datacenter string) Rights {
 	rights := Rights{Accessor: t.AccessorID, API: t.API, Expires: t.ExpirationTime, Index: max(t.ModifyIndex, s.Floor())}
 	switch {
 	case t.isManagement():
@@ -88,29 +89,29 @@ func (t *Token) ownRights(s *store.Snapshot, datacenter string) Rights {
 	rights.add(s, datacenter, t.Grants)
 	rights.addNamed(s, t.Nomad.PolicyNames)
 	for _, id := range t.RoleIDs {
-		if role := roles.Get(s, id); role != nil {
+		if role := Roles.Get(s, id); role != nil {
 			rights.Index = max(rights.Index, role.ModifyIndex)
 			rights.add(s, datacenter, role.Grants)
 			rights.addNamed(s, role.PolicyNames)
 		} else { // deleted, no later than the table's last change
-			rights.Index = max(rights.Index, s.IndexOf(roles.Topic()))
+			rights.Index = max(rights.Index, s.IndexOf(Roles.Topic()))
 		}
 	}
-	rights.Sources = sortSources(rights.Sources)
+	rights.Sources = SortSources(rights.Sources)
 	return rights
 }
 
-// sortSources sorts in place, and drops repeats.
-func sortSources(sources []RuleSource) []RuleSource {
+// SortSources sorts in place, and drops repeats.
+func SortSources(sources []RuleSource) []RuleSource {
 	slices.SortFunc(sources, func(a, b RuleSource) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name)) })
 	return slices.Compact(sources)
 }
 
 func (r *Rights) add(s *store.Snapshot, datacenter string, grants Grants) {
 	for _, id := range grants.PolicyIDs {
-		p := policies.Get(s, id)
+		p := Policies.Get(s, id)
 		if p == nil {
-			r.Index = max(r.Index, s.IndexOf(policies.Topic()))
+			r.Index = max(r.Index, s.IndexOf(Policies.Topic()))
 			continue
 		}
 		r.Index = max(r.Index, p.ModifyIndex)

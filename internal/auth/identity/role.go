@@ -2,10 +2,12 @@ package identity
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
 
@@ -21,27 +23,31 @@ type Role struct {
 }
 
 var (
-	roles       = store.NewTable("acl-roles", func(r *Role) string { return r.ID })
-	rolesByName = store.NewIndex(roles, func(r *Role) []string { return []string{nameKey(r.API, r.Name)} })
+	// Roles holds the roles of both APIs, by ID.
+	Roles       = store.NewTable("acl-roles", func(r *Role) string { return r.ID })
+	rolesByName = store.NewIndex(Roles, func(r *Role) []string { return []string{nameKey(r.API, r.Name)} })
 )
 
-// consulRole is to roles what consulPolicy is to policies.
-func consulRole(s *store.Snapshot, servers Link) *Role {
+// ConsulRoles yields the Consul API's roles, in the order of their names.
+func ConsulRoles(s *store.Snapshot) iter.Seq[*Role] { return rolesByName.Scan(s, nameKey(Consul, "")) }
+
+// ConsulRole returns the Consul API's role that link names, or nil.
+func ConsulRole(s *store.Snapshot, servers Link) *Role {
 	if servers.ID == "" {
 		return rolesByName.First(s, nameKey(Consul, servers.Name))
 	}
-	if role := roles.Get(s, servers.ID); role != nil && role.API == Consul {
+	if role := Roles.Get(s, servers.ID); role != nil && role.API == Consul {
 		return role
 	}
 	return nil
 }
 
-var putRole = store.NewCommand("acl-role-put", func(tx *store.Tx, w write[Role]) (*Role, error) {
+var putRole = store.NewCommand("acl-role-put", func(tx *store.Tx, w aclapi.Write[Role]) (*Role, error) {
 	role := w.Row
 	if w.Update {
-		stored := consulRole(tx.Snapshot, Link{ID: role.ID})
+		stored := ConsulRole(tx.Snapshot, Link{ID: role.ID})
 		if stored == nil {
-			return nil, absent("role")
+			return nil, aclapi.NotFound("role")
 		}
 		role.Stamp = stored.Stamp
 	}
@@ -49,15 +55,15 @@ var putRole = store.NewCommand("acl-role-put", func(tx *store.Tx, w write[Role])
 		return nil, wire.BadRequest("Invalid Role: A Role with Name %q already exists", role.Name)
 	}
 	role.Stamp = role.Next(tx)
-	roles.Put(tx, &role)
+	Roles.Put(tx, &role)
 	return &role, nil
 })
 
 var deleteRole = store.NewCommand("acl-role-delete", func(tx *store.Tx, id string) (bool, error) {
-	if consulRole(tx.Snapshot, Link{ID: id}) == nil {
+	if ConsulRole(tx.Snapshot, Link{ID: id}) == nil {
 		return false, wire.NotFound("Cannot find role to delete")
 	}
-	roles.Delete(tx, id)
+	Roles.Delete(tx, id)
 	return true, nil
 })
 
@@ -78,13 +84,13 @@ func writeRole(r *route.Request) (any, error) {
 	var body struct {
 		ID, Name, Description string
 		linkedGrants
-		tenancy
+		aclapi.Tenancy
 	}
 	if err := r.Decode(&body); err != nil {
 		return nil, err
 	}
-	id, update, err := targetID(r, body.ID)
-	err = cmp.Or(err, body.check(), plainNames.check("role name", body.Name), checkLength("Description", body.Description, maxDescription))
+	id, update, err := aclapi.TargetID(r, body.ID)
+	err = cmp.Or(err, body.Check(), aclapi.PlainNames.Check("role name", body.Name), aclapi.CheckLength("Description", body.Description, aclapi.MaxDescription))
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +99,7 @@ func writeRole(r *route.Request) (any, error) {
 		return nil, err
 	}
 	row := Role{API: Consul, ID: id, Name: body.Name, Description: body.Description, Grants: grants}
-	role, err := putRole.Run(r.Context(), r, write[Role]{row, update})
+	role, err := putRole.Run(r.Context(), r, aclapi.Write[Role]{Row: row, Update: update})
 	if err != nil {
 		return nil, err
 	}
@@ -101,16 +107,16 @@ func writeRole(r *route.Request) (any, error) {
 }
 
 func readRole(r *route.Request) (any, error) {
-	if role := consulRole(r.State, pathLink(r)); role != nil {
+	if role := ConsulRole(r.State, pathLink(r)); role != nil {
 		return role.reply(r.State), nil
 	}
-	return nil, absent("role")
+	return nil, aclapi.NotFound("role")
 }
 
 func listRoles(r *route.Request) (any, error) {
 	var replies []roleReply
 	policy := r.Query.Get("policy")
-	for role := range rolesByName.Scan(r.State, nameKey(Consul, "")) {
+	for role := range ConsulRoles(r.State) {
 		if policy == "" || slices.Contains(role.PolicyIDs, policy) {
 			replies = append(replies, role.reply(r.State))
 		}

@@ -34,7 +34,7 @@ type Links struct {
 var submitters = store.NewTable("acl-submitters", func(s *Submitter) string { return s.ID }).Since(store.Level2)
 
 func init() {
-	tokens.OnChangeSince(store.Level2, "30-submitters", func(tx *store.Tx, _, after *Token) {
+	Tokens.OnChangeSince(store.Level2, "30-submitters", func(tx *store.Tx, _, after *Token) {
 		if after == nil {
 			return
 		}
@@ -61,19 +61,14 @@ func KeepSubmitter(tx *store.Tx, s Submitter) {
 	if submitters.Get(tx.Snapshot, s.ID) != nil {
 		return
 	}
-	if t := tokens.Get(tx.Snapshot, s.ID); t != nil {
+	if t := Tokens.Get(tx.Snapshot, s.ID); t != nil {
 		s = t.submitter(s.Datacenter)
 	}
 	saveSubmitter(tx, s)
 }
 
-// submitterOf returns the submitter of the version that an allocation runs, or nil if that has none on record.
-func submitterOf(s *store.Snapshot, allocID string) *Submitter {
-	return submitterNamed(s, Scheduler.Submitter(s, allocID))
-}
-
-// submitterNamed returns the submitter with that ID, or nil if the ID is empty.
-func submitterNamed(s *store.Snapshot, id string) *Submitter {
+// SubmitterWithID returns the submitter with that ID, or nil if the ID is empty.
+func SubmitterWithID(s *store.Snapshot, id string) *Submitter {
 	if id == "" {
 		return nil
 	}
@@ -83,18 +78,13 @@ func submitterNamed(s *store.Snapshot, id string) *Submitter {
 // ForgetSubmitter deletes one that no job names any more.
 func ForgetSubmitter(tx *store.Tx, id string) { submitters.Delete(tx, id) }
 
-// LimitsJobs reports whether this server holds jobs to their submitters' rights, once the cluster's level lets it.
-func (s *Service) LimitsJobs() bool {
-	return s != nil && s.config.Enabled && s.config.WelcomeWorkloads
-}
-
 // SubmitterOf returns the caller of a request to the Nomad API, as a job is to remember it.
 func (s *Service) SubmitterOf(r *route.Request) (*Submitter, error) {
 	if r.Caller.Anonymous {
 		return &Submitter{ID: nomadAnonymous, Datacenter: s.config.Datacenter, PolicyNames: []string{nomadAnonymous}}, nil
 	}
-	if t := tokens.Get(r.State, r.Caller.Accessor); t != nil {
-		if t.Rights(r.State, s.config.Datacenter).Limit != nil { // its links say more than it may do
+	if t := Tokens.Get(r.State, r.Caller.Accessor); t != nil {
+		if s.config.tokenRights(r.State, t, s.config.Datacenter).Limit != nil { // its links say more than it may do
 			return nil, wire.Errorf(http.StatusForbidden, "Permission denied: a token that a workload logged in for cannot submit a job\n"+
 				"because: it is held to the rights of its own job's submitter, and a job cannot pass those on\n"+
 				"to allow: bind a policy to the job, and submit with the task's identity")
@@ -108,13 +98,13 @@ func (s *Service) SubmitterOf(r *route.Request) (*Submitter, error) {
 	return &Submitter{ID: rights.Accessor + "/" + rights.Task.Task, Datacenter: s.config.Datacenter, Task: rights.Task}, nil
 }
 
-// rights gathers what the submitter's policies and roles say now.
-func (sub *Submitter) rights(s *store.Snapshot) Rights {
+// Rights gathers what the submitter's policies and roles say now.
+func (sub *Submitter) Rights(s *store.Snapshot) Rights {
 	if sub.Task != (JobACL{}) {
-		return boundRights(s, sub.Task)
+		return BoundRights(s, sub.Task)
 	}
-	t := Token{Grants: sub.Grants, RoleIDs: sub.RoleIDs, Legacy: sub.Legacy, Nomad: NomadTraits{PolicyNames: sub.PolicyNames}, Stamp: sub.Stamp}
-	rights := t.ownRights(s, sub.Datacenter)
+	t := Token{Grants: sub.Grants, RoleIDs: sub.RoleIDs, Legacy: sub.Legacy, Nomad: NomadFields{PolicyNames: sub.PolicyNames}, Stamp: sub.Stamp}
+	rights := t.OwnRights(s, sub.Datacenter)
 	rights.Unrestricted = sub.Management
 	return rights
 }

@@ -10,6 +10,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 )
 
 const (
@@ -74,7 +75,7 @@ func (u use) check() error {
 		return wire.BadRequest("Unknown templated policy %.300s: use one of %s",
 			acl.Quote(u.TemplateName), strings.Join(slices.Sorted(maps.Keys(templates)), ", "))
 	case t.takesName():
-		return cmp.Or(identityNames.check(u.kind+" name", u.TemplateVariables.Name), checkDatacenters(u.Datacenters))
+		return cmp.Or(identityNames.Check(u.kind+" name", u.TemplateVariables.Name), checkDatacenters(u.Datacenters))
 	case u.TemplateVariables.Name != "":
 		return wire.BadRequest("The templated policy %s takes no variables", u.TemplateName)
 	}
@@ -126,7 +127,7 @@ func readTemplate(r *route.Request) (any, error) {
 	if t, known := templates[name]; known {
 		return t.reply(name), nil
 	}
-	return nil, absent(templatedKind)
+	return nil, aclapi.NotFound(templatedKind)
 }
 
 func previewTemplate(r *route.Request) (any, error) {

@@ -8,7 +8,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/wire"
-	"muster/internal/auth/login/kubeauth"
+	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
 
@@ -20,34 +20,57 @@ type Token struct {
 	Name        string `cbor:",omitempty"`
 	Description string
 	Grants
-	RoleIDs        []string     `cbor:",omitempty"`
-	Legacy         Legacy       `cbor:",omitzero"`
-	Nomad          NomadTraits  `cbor:",omitzero"`
-	Local          bool         `cbor:",omitempty"`
-	AuthMethod     string       `cbor:",omitempty"` // that a login made it through
-	AllocID        string       `cbor:",omitempty"` // whose identity logged in; the token ends with it
-	Pod            kubeauth.Pod `cbor:",omitzero"`  // likewise
+	RoleIDs        []string    `cbor:",omitempty"`
+	Legacy         Legacy      `cbor:",omitzero"`
+	Nomad          NomadFields `cbor:",omitzero"`
+	Local          bool        `cbor:",omitempty"`
+	AuthMethod     string      `cbor:",omitempty"` // that a login made it through
+	AllocID        string      `cbor:",omitempty"` // whose identity logged in; the token ends with it
+	Pod            Pod         `cbor:",omitzero"`  // likewise
 	CreateTime     time.Time
 	ExpirationTime time.Time `cbor:",omitzero"`
 	store.Stamp
 }
 
+// A Pod is the Kubernetes pod that logged in for a token. A login that is bound to no pod has only the Namespace.
+type Pod struct{ Namespace, Name, UID string }
+
 var (
-	tokens = store.NewTable("acl-tokens", func(t *Token) string { return t.AccessorID })
+	// Tokens holds the tokens of both APIs, by accessor.
+	Tokens = store.NewTable("acl-tokens", func(t *Token) string { return t.AccessorID })
 	// By digest, so that the time a search takes says nothing about stored secrets.
-	tokensBySecret = store.NewIndex(tokens, func(t *Token) []string { return []string{digest(t.SecretID)} })
+	tokensBySecret = store.NewIndex(Tokens, func(t *Token) []string { return []string{digest(t.SecretID)} })
+	// TokensByMethod finds the tokens that logins made, by the name of their auth method.
+	TokensByMethod = store.NewIndex(Tokens, func(t *Token) []string {
+		if t.AuthMethod == "" {
+			return nil
+		}
+		return []string{t.AuthMethod}
+	})
+	// TokensByPod finds the tokens of pods, by the store.Key of their auth method's name and the pod's UID.
+	TokensByPod = store.NewIndex(Tokens, func(t *Token) []string {
+		if t.Pod.UID == "" {
+			return nil
+		}
+		return []string{store.Key(t.AuthMethod, t.Pod.UID)}
+	})
 )
 
-// newToken returns a token that grants nothing, with fresh IDs.
-func newToken(description string) Token {
+// NewToken returns a token that grants nothing, with fresh IDs.
+func NewToken(description string) Token {
 	return Token{API: Consul, AccessorID: uuid.NewString(), SecretID: acl.Secret(uuid.NewString()), Description: description}
+}
+
+// HasLinks reports whether the token has any policy, role or identity.
+func (t *Token) HasLinks() bool {
+	return len(t.PolicyIDs) > 0 || len(t.RoleIDs) > 0 || len(t.uses()) > 0
 }
 
 func expired(at, now time.Time) bool { return !at.IsZero() && !now.Before(at) }
 
 // consulToken returns the Consul API's live token with that accessor, or nil.
 func consulToken(s *store.Snapshot, accessor string, now time.Time) *Token {
-	if t := tokens.Get(s, accessor); t != nil && t.API == Consul && !expired(t.ExpirationTime, now) {
+	if t := Tokens.Get(s, accessor); t != nil && t.API == Consul && !expired(t.ExpirationTime, now) {
 		return t
 	}
 	return nil
@@ -55,7 +78,7 @@ func consulToken(s *store.Snapshot, accessor string, now time.Time) *Token {
 
 // consulTokens returns all of them, by accessor.
 func consulTokens(s *store.Snapshot, now time.Time) []*Token {
-	return slices.DeleteFunc(slices.Collect(tokens.Scan(s, "")), func(t *Token) bool { return t.API != Consul || expired(t.ExpirationTime, now) })
+	return slices.DeleteFunc(slices.Collect(Tokens.Scan(s, "")), func(t *Token) bool { return t.API != Consul || expired(t.ExpirationTime, now) })
 }
 
 func tokenWithSecret(s *store.Snapshot, secret acl.Secret) *Token {
@@ -65,14 +88,14 @@ func tokenWithSecret(s *store.Snapshot, secret acl.Secret) *Token {
 // inUse reports whether id is any token's accessor or secret. Accessors are
 // not kept secret, so the two must never meet.
 func inUse(s *store.Snapshot, id string) bool {
-	return tokens.Get(s, id) != nil || tokenWithSecret(s, acl.Secret(id)) != nil
+	return Tokens.Get(s, id) != nil || tokenWithSecret(s, acl.Secret(id)) != nil
 }
 
-// insertToken stores a new token, which may take over the IDs of an expired one.
-func insertToken(tx *store.Tx, t Token) (*Token, error) {
-	for _, old := range []*Token{tokens.Get(tx.Snapshot, t.AccessorID), tokenWithSecret(tx.Snapshot, t.SecretID)} {
+// InsertToken stores a new token, which may take over the IDs of an expired one.
+func InsertToken(tx *store.Tx, t Token) (*Token, error) {
+	for _, old := range []*Token{Tokens.Get(tx.Snapshot, t.AccessorID), tokenWithSecret(tx.Snapshot, t.SecretID)} {
 		if old != nil && expired(old.ExpirationTime, tx.Now) {
-			tokens.Delete(tx, old.AccessorID)
+			Tokens.Delete(tx, old.AccessorID)
 		}
 	}
 	switch {
@@ -84,12 +107,12 @@ func insertToken(tx *store.Tx, t Token) (*Token, error) {
 		return nil, wire.BadRequest("Invalid Token: its ExpirationTime is in the past")
 	}
 	t.CreateTime, t.Stamp = tx.Now, store.Stamp{}
-	return saveToken(tx, t), nil
+	return SaveToken(tx, t), nil
 }
 
-func saveToken(tx *store.Tx, t Token) *Token {
+func SaveToken(tx *store.Tx, t Token) *Token {
 	t.Stamp = t.Next(tx)
-	tokens.Put(tx, &t)
+	Tokens.Put(tx, &t)
 	return &t
 }
 
@@ -102,7 +125,7 @@ var createToken = store.NewCommand("acl-token-create", func(tx *store.Tx, c toke
 	if c.TTL != 0 {
 		c.Token.ExpirationTime = tx.Now.Add(c.TTL)
 	}
-	return insertToken(tx, c.Token)
+	return InsertToken(tx, c.Token)
 })
 
 // updateToken replaces a token's name, description, grants and roles. Its other
@@ -111,7 +134,7 @@ var updateToken = store.NewCommand("acl-token-update", func(tx *store.Tx, t Toke
 	stored := consulToken(tx.Snapshot, t.AccessorID, tx.Now)
 	switch {
 	case stored == nil:
-		return nil, absent("token")
+		return nil, aclapi.NotFound("token")
 	case t.SecretID != "" && t.SecretID != stored.SecretID:
 		return nil, wire.BadRequest("Changing a token's SecretID is not permitted")
 	case t.AuthMethod != "" && t.AuthMethod != stored.AuthMethod:
@@ -127,10 +150,10 @@ var updateToken = store.NewCommand("acl-token-update", func(tx *store.Tx, t Toke
 	next.Name, next.Description, next.Grants, next.RoleIDs = t.Name, t.Description, t.Grants, t.RoleIDs
 	// Current clients cannot send Rules back, so leaving them out is not enough
 	// to upgrade a legacy token: something must take their place.
-	if t.Legacy.Rules == "" && (!t.empty() || len(t.RoleIDs) > 0) {
+	if t.Legacy.Rules == "" && t.HasLinks() {
 		next.Legacy = Legacy{}
 	}
-	return saveToken(tx, next), nil
+	return SaveToken(tx, next), nil
 })
 
 type tokenCloning struct {
@@ -141,7 +164,7 @@ type tokenCloning struct {
 var cloneToken = store.NewCommand("acl-token-clone", func(tx *store.Tx, c tokenCloning) (*Token, error) {
 	original := consulToken(tx.Snapshot, c.Original, tx.Now)
 	if original == nil {
-		return nil, absent("token")
+		return nil, aclapi.NotFound("token")
 	} else if original.AuthMethod != "" {
 		return nil, wire.BadRequest("Cannot clone a token that a login made")
 	}
@@ -150,16 +173,16 @@ var cloneToken = store.NewCommand("acl-token-clone", func(tx *store.Tx, c tokenC
 	if c.Clone.Description != "" {
 		t.Description = c.Clone.Description
 	}
-	return insertToken(tx, t)
+	return InsertToken(tx, t)
 })
 
-var deleteToken = store.NewCommand("acl-token-delete", func(tx *store.Tx, accessor string) (bool, error) {
+var DeleteToken = store.NewCommand("acl-token-delete", func(tx *store.Tx, accessor string) (bool, error) {
 	switch {
 	case accessor == AnonymousAccessor:
 		return false, wire.BadRequest("Delete operation not permitted on the anonymous token")
 	case consulToken(tx.Snapshot, accessor, tx.Now) == nil:
 		return false, wire.NotFound("Cannot find token to delete")
 	}
-	tokens.Delete(tx, accessor)
+	Tokens.Delete(tx, accessor)
 	return true, nil
 })

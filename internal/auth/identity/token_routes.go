@@ -9,11 +9,9 @@ import (
 	"muster/internal/api/guard"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
-
-// maxLifetime is the furthest that a token's expiry may lie ahead.
-const maxLifetime = 100 * 365 * 24 * time.Hour
 
 type tokenReply struct {
 	AccessorID  string
@@ -51,15 +49,15 @@ func (t *Token) reply(s *store.Snapshot, reveal bool) tokenReply {
 func (t *Token) roles(s *store.Snapshot) []*Role {
 	var found []*Role
 	for _, id := range t.RoleIDs {
-		if role := roles.Get(s, id); role != nil {
+		if role := Roles.Get(s, id); role != nil {
 			found = append(found, role)
 		}
 	}
 	return found
 }
 
-// written is the reply to a command that stored a token.
-func (s *Service) written(t *Token, err error) (any, error) {
+// TokenReply is the reply to a command that stored a token.
+func (s *Service) TokenReply(t *Token, err error) (any, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +74,7 @@ func decodeToken(r *route.Request, decode func(any) error) (Token, time.Duration
 		ExpirationTime time.Time
 		ExpirationTTL  wire.Duration
 		linkedGrants
-		tenancy
+		aclapi.Tenancy
 	}
 	if err := decode(&body); err != nil {
 		return Token{}, 0, err
@@ -85,20 +83,20 @@ func decodeToken(r *route.Request, decode func(any) error) (Token, time.Duration
 	if err != nil {
 		return Token{}, 0, err
 	}
-	roleIDs, err := linkIDs("role", body.Roles, func(servers Link) string { return cmp.Or(consulRole(r.State, servers), &Role{}).ID })
+	roleIDs, err := linkIDs("role", body.Roles, func(servers Link) string { return cmp.Or(ConsulRole(r.State, servers), &Role{}).ID })
 	t := Token{
 		API: Consul, AccessorID: body.AccessorID, SecretID: acl.Secret(body.SecretID), Name: body.Name, Description: body.Description, AuthMethod: body.AuthMethod,
 		Grants: grants, RoleIDs: roleIDs, Legacy: Legacy{Rules: body.Rules}, Local: body.Local, ExpirationTime: body.ExpirationTime.UTC(),
 	}
-	return t, time.Duration(body.ExpirationTTL), cmp.Or(err, body.check(), checkLength("Name", t.Name, maxName),
-		checkLength("Description", t.Description, maxDescription), checkExpirationTime(t.ExpirationTime))
+	return t, time.Duration(body.ExpirationTTL), cmp.Or(err, body.Check(), aclapi.CheckLength("Name", t.Name, aclapi.MaxName),
+		aclapi.CheckLength("Description", t.Description, aclapi.MaxDescription), checkExpirationTime(t.ExpirationTime))
 }
 
 func checkExpirationTime(at time.Time) error {
 	if !at.IsZero() && at.Unix() < 0 {
 		return wire.BadRequest("Invalid Token: its ExpirationTime is in the past")
 	}
-	if time.Until(at) > maxLifetime {
+	if time.Until(at) > aclapi.MaxLifetime {
 		return wire.BadRequest("Invalid Token: its ExpirationTime is more than 100 years away")
 	}
 	return nil
@@ -113,17 +111,17 @@ func (s *Service) createToken(r *route.Request) (any, error) {
 		return nil, wire.BadRequest("Invalid Token: AuthMethod cannot be set")
 	case t.Legacy.Rules != "":
 		return nil, wire.BadRequest("Rules cannot be specified for this token: put them in a policy")
-	case ttl < 0 || ttl > maxLifetime:
+	case ttl < 0 || ttl > aclapi.MaxLifetime:
 		return nil, wire.BadRequest("Invalid ExpirationTTL %s: it must be above zero and at most 100 years", ttl)
 	case ttl != 0 && !t.ExpirationTime.IsZero():
 		return nil, wire.BadRequest("A token has either an ExpirationTTL or an ExpirationTime")
 	}
-	fresh := newToken("")
+	fresh := NewToken("")
 	t.AccessorID, t.SecretID = cmp.Or(t.AccessorID, fresh.AccessorID), cmp.Or(t.SecretID, fresh.SecretID)
-	if err := cmp.Or(checkChosenID("AccessorID", t.AccessorID), checkChosenID("SecretID", t.SecretID.Reveal())); err != nil {
+	if err := cmp.Or(aclapi.CheckChosenID("AccessorID", t.AccessorID), aclapi.CheckChosenID("SecretID", t.SecretID.Reveal())); err != nil {
 		return nil, err
 	}
-	return s.written(createToken.Run(r.Context(), r, tokenCreation{t, ttl}))
+	return s.TokenReply(createToken.Run(r.Context(), r, tokenCreation{t, ttl}))
 }
 
 func (s *Service) updateToken(r *route.Request) (any, error) {
@@ -134,10 +132,10 @@ func (s *Service) updateToken(r *route.Request) (any, error) {
 	case ttl != 0:
 		return nil, wire.BadRequest("An ExpirationTTL can be set only when a token is created")
 	}
-	if t.AccessorID, _, err = targetID(r, t.AccessorID); err != nil {
+	if t.AccessorID, _, err = aclapi.TargetID(r, t.AccessorID); err != nil {
 		return nil, err
 	}
-	return s.written(updateToken.Run(r.Context(), r, t))
+	return s.TokenReply(updateToken.Run(r.Context(), r, t))
 }
 
 func (s *Service) cloneToken(r *route.Request) (any, error) {
@@ -145,10 +143,10 @@ func (s *Service) cloneToken(r *route.Request) (any, error) {
 	if err := r.DecodeOptional(&body); err != nil {
 		return nil, err
 	}
-	if err := checkLength("Description", body.Description, maxDescription); err != nil {
+	if err := aclapi.CheckLength("Description", body.Description, aclapi.MaxDescription); err != nil {
 		return nil, err
 	}
-	return s.written(cloneToken.Run(r.Context(), r, tokenCloning{r.PathValue("id"), newToken(body.Description)}))
+	return s.TokenReply(cloneToken.Run(r.Context(), r, tokenCloning{r.PathValue("id"), NewToken(body.Description)}))
 }
 
 func removeToken(r *route.Request) (any, error) {
@@ -156,7 +154,7 @@ func removeToken(r *route.Request) (any, error) {
 	if accessor == r.Caller.Accessor && !r.Caller.Anonymous {
 		return nil, wire.BadRequest("Deletion of the request's authorization token is not permitted")
 	}
-	return deleteToken.Run(r.Context(), r, accessor)
+	return DeleteToken.Run(r.Context(), r, accessor)
 }
 
 // wantsSecrets is false for a reader that has no use for them, such as the console.
@@ -169,7 +167,7 @@ func (s *Service) readToken(r *route.Request) (any, error) {
 	}
 	t := consulToken(r.State, r.PathValue("id"), time.Now())
 	if t == nil {
-		return nil, absent("token")
+		return nil, aclapi.NotFound("token")
 	}
 	reply := t.reply(r.State, wantsSecrets(r) && r.Allows(acl.ACLWrite.Need()))
 	if expanded {
@@ -199,7 +197,7 @@ func (s *Service) expand(state *store.Snapshot, t *Token, plain tokenReply) expa
 	}
 	slices.Sort(ids)
 	for _, id := range slices.Compact(ids) {
-		if p := policies.Get(state, id); p != nil {
+		if p := Policies.Get(state, id); p != nil {
 			reply.ExpandedPolicies = append(reply.ExpandedPolicies, p.reply())
 		}
 	}
@@ -211,7 +209,7 @@ func readOwnToken(r *route.Request) (any, error) {
 	if r.Secret() == "" {
 		return nil, &guard.UnknownTokenError{Reason: "the request carried no token"}
 	}
-	t, err := liveToken(r.State, r.Secret(), time.Now())
+	t, err := LiveToken(r.State, r.Secret(), time.Now())
 	if elsewhere := r.CheckPrimary(); err != nil && elsewhere != nil && r.Identify() == nil && !r.Caller.Recovery { // it is newer than the copy
 		return nil, elsewhere
 	} else if err != nil {
@@ -226,7 +224,7 @@ var tokenFilters = map[string]func(t *Token, value string) bool{
 	"role":       func(t *Token, id string) bool { return slices.Contains(t.RoleIDs, id) },
 	"authmethod": func(t *Token, name string) bool { return t.AuthMethod == name },
 	"servicename": func(t *Token, name string) bool {
-		return slices.ContainsFunc(t.uses(), func(u use) bool { return u.TemplateName == serviceTemplate && u.TemplateVariables.Name == name })
+		return slices.Contains(t.ServiceNames(), name)
 	},
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/guard"
+	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
 
@@ -60,7 +61,7 @@ func TestTheClientReadsBackWhatItWrote(t *testing.T) {
 	if err := f.State().Encode(&saved); err != nil {
 		t.Fatal(err)
 	}
-	before, after := must(Lookup(f.State(), "dc1", uuidB, time.Now())), must(Lookup(must(store.Decode(&saved)), "dc1", uuidB, time.Now()))
+	before, after := must(f.service.config.consulRights(f.State(), uuidB, time.Now())), must(f.service.config.consulRights(must(store.Decode(&saved)), uuidB, time.Now()))
 	if len(before.Sources) != 4 || !reflect.DeepEqual(before, after) {
 		t.Errorf("a snapshot turns %+v into %+v", before, after)
 	}
@@ -104,7 +105,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{"DELETE role/" + absentID, "", "404 Cannot find role"},
 		{"PUT token", `{"Policies": [{}]}`, "400 needs an ID or a Name"},
 		{"PUT token", `{"Roles": [{"Name": "absent"}]}`, "400 No such ACL role"},
-		{"PUT token", `{"Policies": [` + strings.Repeat("{},", maxLinks) + `{}]}`, "400 limit"},
+		{"PUT token", `{"Policies": [` + strings.Repeat("{},", aclapi.MaxLinks) + `{}]}`, "400 limit"},
 		{"PUT token", `{"ServiceIdentities": [{"ServiceName": "a\" { policy = \"read\" } acl = \"write\" #"}]}`, "400 service identity name"},
 		{"PUT token", `{"NodeIdentities": [{"NodeName": "n"}]}`, "400 datacenter"},
 		{"PUT token", `{"TemplatedPolicies": [{}]}`, "400 Unknown templated policy"},
@@ -114,7 +115,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{"PUT token", `{"SecretID": "` + uuidB + `"}`, "400 SecretID is already"},
 		{"PUT token", `{"AccessorID": "` + uuidB + `"}`, "400 AccessorID is already"},
 		{"PUT token", `{"AccessorID": "` + same + `", "SecretID": "` + same + `"}`, "400 SecretID is already"},
-		{"PUT token", `{"AccessorID": "` + reservedPrefix + `07"}`, "400 reserved"},
+		{"PUT token", `{"AccessorID": "` + aclapi.ReservedPrefix + `07"}`, "400 reserved"},
 		{"PUT token", `{"ExpirationTTL": "-1s"}`, "400 ExpirationTTL"},
 		{"PUT token", `{"ExpirationTime": "2001-01-01T00:00:00Z"}`, "400 past"},
 		{"PUT token", `{"ExpirationTime": "9999-12-31T23:59:59-10:00"}`, "400 100 years"},
@@ -184,7 +185,7 @@ func TestAnExpiredTokenStopsAtOnceAndIsReaped(t *testing.T) {
 		t.Errorf("recorded %+v", record)
 	}
 	f.Do(root, "GET", "/v1/acl/token/"+short.AccessorID, nil).Want(http.StatusNotFound)
-	if err := f.service.reapBy(t.Context(), time.Now()); err != nil || tokens.Get(f.State(), short.AccessorID) != nil || tokens.Get(f.State(), long.AccessorID) == nil {
+	if err := f.service.reapBy(t.Context(), time.Now()); err != nil || Tokens.Get(f.State(), short.AccessorID) != nil || Tokens.Get(f.State(), long.AccessorID) == nil {
 		t.Errorf("the wrong tokens were reaped: %v", err)
 	}
 }

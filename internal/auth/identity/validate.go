@@ -9,55 +9,25 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/google/uuid"
-
 	"muster/internal/acl"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 )
 
-// Limits on what a token, role or policy holds.
-const (
-	maxName        = 256
-	maxDescription = 16 << 10
-	maxSecret      = 1024
-	maxLinks       = 1024 // policies, roles and identities together; also datacenters
-)
-
-// reservedPrefix starts the IDs of built-in objects, present and future.
-const reservedPrefix = "00000000-0000-0000-0000-0000000000"
-
-// A nameRule is what one kind of name must look like.
-type nameRule struct {
-	pattern *regexp.Regexp
-	advice  string
-}
+// maxSecret is the longest secret, in bytes.
+const maxSecret = 1024
 
 var (
-	policyNames   = nameRule{regexp.MustCompile(`^[\w-]+(/[\w-]+)?$`), "letters, digits, dashes and underscores, and at most one slash"}
-	plainNames    = nameRule{regexp.MustCompile(`^[\w-]+$`), "letters, digits, dashes and underscores"}
-	identityNames = nameRule{regexp.MustCompile(`^[[:alnum:]]([\w.-]*[[:alnum:]])?$`), "letters and digits, with dots, dashes and underscores between them"}
+	policyNames   = aclapi.NameRule{Pattern: regexp.MustCompile(`^[\w-]+(/[\w-]+)?$`), Advice: "letters, digits, dashes and underscores, and at most one slash"}
+	identityNames = aclapi.NameRule{Pattern: regexp.MustCompile(`^[[:alnum:]]([\w.-]*[[:alnum:]])?$`), Advice: "letters and digits, with dots, dashes and underscores between them"}
 )
 
-func (rule nameRule) check(what, name string) error {
-	if len(name) > maxName || !rule.pattern.MatchString(name) {
-		return wire.BadRequest("Invalid %s %.300s: use 1 to %d %s", what, acl.Quote(name), maxName, rule.advice)
-	}
-	return nil
-}
-
-func checkLength(what, text string, limit int) error {
-	if len(text) > limit {
-		return wire.BadRequest("Invalid %s: it is %d bytes long, limit %d", what, len(text), limit)
-	}
-	return nil
-}
-
 func checkDatacenters(names []string) error {
-	if len(names) > maxLinks {
-		return wire.BadRequest("Too many Datacenters: %d, limit %d", len(names), maxLinks)
+	if len(names) > aclapi.MaxLinks {
+		return wire.BadRequest("Too many Datacenters: %d, limit %d", len(names), aclapi.MaxLinks)
 	}
 	for _, name := range names {
-		if err := plainNames.check("datacenter", name); err != nil {
+		if err := aclapi.PlainNames.Check("datacenter", name); err != nil {
 			return err
 		}
 	}
@@ -69,17 +39,6 @@ func validIn(datacenter string, only ...string) bool {
 	return len(only) == 0 || slices.ContainsFunc(only, func(name string) bool { return strings.EqualFold(name, datacenter) })
 }
 
-// checkChosenID refuses an ID that a client may not pick. It never repeats the ID, which may be a secret.
-func checkChosenID(field, id string) error {
-	if len(id) != 36 || uuid.Validate(id) != nil {
-		return wire.BadRequest("Invalid %s: it must be a UUID", field)
-	}
-	if strings.HasPrefix(id, reservedPrefix) {
-		return wire.BadRequest("Invalid %s: IDs that start with %s are reserved", field, reservedPrefix)
-	}
-	return nil
-}
-
 // checkSecret refuses what no request could present as its token.
 func checkSecret(secret acl.Secret) error {
 	text := secret.Reveal()
@@ -89,7 +48,7 @@ func checkSecret(secret acl.Secret) error {
 	if strings.ContainsFunc(text, unicode.IsControl) || strings.TrimSpace(text) != text {
 		return wire.BadRequest("Invalid secret: it holds a control character, or starts or ends with a space")
 	}
-	return checkLength("secret", text, maxSecret)
+	return aclapi.CheckLength("secret", text, maxSecret)
 }
 
 func checkNewSecret(secret acl.Secret) error {
@@ -97,16 +56,6 @@ func checkNewSecret(secret acl.Secret) error {
 		return wire.BadRequest("Invalid secret: it is the anonymous token's")
 	}
 	return checkSecret(secret)
-}
-
-// tenancy holds the fields of a request that only Consul Enterprise honours.
-type tenancy struct{ Namespace, Partition string }
-
-func (t tenancy) check() error {
-	if t.Namespace != "" && t.Namespace != "default" || t.Partition != "" && t.Partition != "default" {
-		return wire.BadRequest("Invalid Namespace or Partition: Muster's Consul API has neither")
-	}
-	return nil
 }
 
 // digest is the SHA-256 of secret, in hex.

@@ -13,15 +13,15 @@ const workloadAccessor = "alloc-"
 
 // WorkloadRights are those of a task in an allocation: what its identity grants by itself, and the policies bound to it.
 func WorkloadRights(s *store.Snapshot, allocID string, task JobACL, expires time.Time) Rights {
-	rights := boundRights(s, task)
+	rights := BoundRights(s, task)
 	rights.Accessor, rights.Expires, rights.Task = workloadAccessor+allocID, expires, task
 	rights.Sources = append(rights.Sources, task.Implicit())
 	return rights
 }
 
-// boundRights holds the policies that are bound to a task.
-func boundRights(s *store.Snapshot, task JobACL) Rights {
-	rights := Rights{Index: s.IndexOf(policies.Topic())}
+// BoundRights holds the policies that are bound to a task.
+func BoundRights(s *store.Snapshot, task JobACL) Rights {
+	rights := Rights{Index: s.IndexOf(Policies.Topic())}
 	for _, p := range BoundPolicies(s, task) {
 		rights.Sources = append(rights.Sources, p.Source())
 	}

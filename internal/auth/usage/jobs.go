@@ -11,8 +11,8 @@ import (
 // Jobs says what a job can get beyond its submitter's rights. The zero Jobs is a cluster without a scheduler.
 type Jobs struct {
 	Namespaces []string
-	Grants     func(namespace string, need acl.Need) []identity.Holder // as identity.Service.JobGrants
-	Unlimited  func(namespace string, need acl.Need) []identity.Holder // as identity.Service.UnlimitedJobGrants
+	Grants     func(namespace string, need acl.Need) []identity.Holder // as login.Service.JobGrants
+	Unlimited  func(namespace string, need acl.Need) []identity.Holder // as login.Service.UnlimitedJobGrants
 }
 
 // A jobWay is a namespace in which a job can get the right that is asked about.

@@ -10,6 +10,7 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 )
 
 // Prefix starts the paths of the routes for people.
@@ -23,12 +24,13 @@ const (
 
 type api struct {
 	identity *identity.Service
+	logins   *login.Service
 	tracker  *Tracker
 }
 
 // Routes returns the routes that either API serves.
-func Routes(service *identity.Service, tracker *Tracker) []route.Route {
-	a, aclRead := api{service, tracker}, []acl.Need{acl.ACLRead.Need()}
+func Routes(service *identity.Service, logins *login.Service, tracker *Tracker) []route.Route {
+	a, aclRead := api{service, logins, tracker}, []acl.Need{acl.ACLRead.Need()}
 	const own = "it tells the caller only what its own requests would"
 	return []route.Route{
 		{Pattern: "GET " + Prefix + "self", Doc: "Say whom the request runs as", Public: own, Runs: route.OnAgentOrDC, Handle: a.self},
@@ -132,12 +134,12 @@ func (a api) whoCan(r *route.Request) (any, error) {
 		return nil, err
 	}
 	grants := func(namespace string, need acl.Need) []identity.Holder {
-		return a.identity.JobGrants(r.State, namespace, need)
+		return a.logins.JobGrants(r.State, namespace, need)
 	}
 	unlimited := func(namespace string, need acl.Need) []identity.Holder {
-		return a.identity.UnlimitedJobGrants(r.State, namespace, need)
+		return a.logins.UnlimitedJobGrants(r.State, namespace, need)
 	}
-	return WhoCan(holders, need, Jobs{a.identity.JobNamespaces(r.State), grants, unlimited})
+	return WhoCan(holders, need, Jobs{a.logins.JobNamespaces(r.State), grants, unlimited})
 }
 
 func (a api) policies(r *route.Request) (any, error) {

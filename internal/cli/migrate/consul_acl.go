@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 	"muster/internal/cli/remoteacl"
 )
 
@@ -42,7 +43,7 @@ func (c *consulACL) steps() []step {
 			return cmp.Or(parseObstacle(foreign, acl.Consul, p.Rules), c.policyScopeObstacle(p))
 		},
 		write: func(p policy, had *policy) error { return c.putByID("policy", p.ID, had != nil, p) },
-		own:   func(p policy) bool { return c.ownLogin && p.Name == identity.TaskPolicy },
+		own:   func(p policy) bool { return c.ownLogin && p.Name == login.TaskPolicy },
 	}
 	c.roles = kind[role]{
 		name:  "role",

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 	"muster/internal/auth/login/jwtauth"
 	"muster/internal/auth/login/kubeauth"
 	"muster/internal/cli/remoteacl"
@@ -18,12 +18,12 @@ import (
 
 // A method is an auth method. Its Config is left as it came, since Muster knows only the types jwt and kubernetes.
 type method struct {
-	identity.Method
+	login.Method
 	Config          json.RawMessage
 	TokenNameFormat string
 }
 
-func (m method) parsed() (*identity.Method, error) {
+func (m method) parsed() (*login.Method, error) {
 	var err error
 	if m.Type == "kubernetes" {
 		m.Kubernetes, err = kubeauth.ParseConfig(m.Config)
@@ -34,12 +34,12 @@ func (m method) parsed() (*identity.Method, error) {
 }
 
 func (c *consulACL) findOwnLogin() error {
-	m, err := get[method](c.target, remoteacl.Path("auth-method", identity.WorkloadMethod))
+	m, err := get[method](c.target, remoteacl.Path("auth-method", login.WorkloadMethod))
 	if notFound(err) {
 		return nil
 	}
 	if err != nil {
-		return fmt.Errorf("read the auth method %s: %w", identity.WorkloadMethod, err)
+		return fmt.Errorf("read the auth method %s: %w", login.WorkloadMethod, err)
 	}
 	parsed, _ := m.parsed() // the target has accepted it
 	c.ownLogin = parsed.Config.SchedulerKeys
@@ -47,7 +47,7 @@ func (c *consulACL) findOwnLogin() error {
 }
 
 func (c *consulACL) isOwnMethod(name string) bool {
-	return c.ownLogin && name == identity.WorkloadMethod
+	return c.ownLogin && name == login.WorkloadMethod
 }
 
 func (c *consulACL) loginSteps() []step {
@@ -93,12 +93,12 @@ func (c *consulACL) loginSteps() []step {
 	}
 	// A method's rules add up, and one may bring a deny. So either all of them are copied, or none, in which case the method grants nothing.
 	var obstacles map[string]string
-	rules := &kind[identity.Binding]{
+	rules := &kind[login.BindingRule]{
 		name:  "binding rule",
-		key:   func(b identity.Binding) string { return b.ID },
-		label: func(b identity.Binding) string { return b.AuthMethod + "/" + b.ID },
-		list: func(s *side) ([]identity.Binding, error) {
-			all, err := get[[]identity.Binding](s, "/v1/acl/binding-rules")
+		key:   func(b login.BindingRule) string { return b.ID },
+		label: func(b login.BindingRule) string { return b.AuthMethod + "/" + b.ID },
+		list: func(s *side) ([]login.BindingRule, error) {
+			all, err := get[[]login.BindingRule](s, "/v1/acl/binding-rules")
 			if s == c.source {
 				obstacles = map[string]string{}
 				for _, b := range all {
@@ -107,9 +107,9 @@ func (c *consulACL) loginSteps() []step {
 			}
 			return all, err
 		},
-		obstacle: func(b identity.Binding) string { return obstacles[b.AuthMethod] },
-		own:      func(b identity.Binding) bool { return c.isOwnMethod(b.AuthMethod) },
-		write: func(b identity.Binding, had *identity.Binding) error {
+		obstacle: func(b login.BindingRule) string { return obstacles[b.AuthMethod] },
+		own:      func(b login.BindingRule) bool { return c.isOwnMethod(b.AuthMethod) },
+		write: func(b login.BindingRule, had *login.BindingRule) error {
 			b.Stamp = store.Stamp{}
 			return c.putByID("binding-rule", b.ID, had != nil, b)
 		},
@@ -117,7 +117,7 @@ func (c *consulACL) loginSteps() []step {
 	return []step{c.methods.step(c.migration), rules.step(c.migration)}
 }
 
-func (c *consulACL) ruleObstacle(b identity.Binding, methods []method) string {
+func (c *consulACL) ruleObstacle(b login.BindingRule, methods []method) string {
 	at := slices.IndexFunc(methods, func(m method) bool { return m.Name == b.AuthMethod })
 	if held := c.methods.dependencyObstacle(b.AuthMethod); held != "" || at < 0 {
 		return cmp.Or(held, "its auth method appeared during the run: run again")

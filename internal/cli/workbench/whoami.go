@@ -75,7 +75,7 @@ func (cl *cluster) whoAmI() (whoAmI, error) {
 		}
 		return me, err
 	}
-	var occupants []identity.Occupant
+	var occupants []identity.SlotStatus
 	if err := cl.get("/v1/muster/agent/slots", &occupants); client.Status(err) == http.StatusForbidden {
 		me.Unseen = append(me.Unseen, "the agent's slots, which need agent:read")
 	} else if err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/api/route"
 	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 	"muster/internal/cluster"
 	"muster/internal/lib/tlsconf"
 	"muster/internal/nomad/nodeapi"
@@ -61,8 +62,9 @@ type Config struct {
 	Settings Settings
 	// ConsulIdentities are for the services and tasks that name none of their own.
 	ConsulIdentities nodeapi.ConsulDefaults
-	// Identity tells who submits a job. Nil records nobody.
+	// Identity tells who submits a job, and Logins what its workloads are granted. If Logins is nil, no submitter is recorded.
 	Identity *identity.Service
+	Logins   *login.Service
 	// Pins returns what recognises the servers, for introduction tokens. It may be nil.
 	Pins func() []tlsconf.Pin
 }
@@ -77,7 +79,7 @@ type Scheduler struct {
 // New returns an agent's part in the scheduler. Its router needs node.Admit as AdmitNode.
 func New(c Config) *Scheduler {
 	s := c.Settings
-	jobs := &job.Service{Server: c.Server, Region: c.Region, Settings: s.Settings, Identity: c.Identity}
+	jobs := &job.Service{Server: c.Server, Region: c.Region, Settings: s.Settings, Identity: c.Identity, Logins: c.Logins}
 	ring := &keys.Ring{Server: c.Server, Region: c.Region, SigningSettings: s.SigningSettings, Consul: c.ConsulIdentities}
 	introductions := node.Introductions{IntroductionSettings: s.Introduction, Signer: ring, Pins: c.Pins}
 	heartbeats := node.NewHeartbeats(c.Server, s.HeartbeatSettings, introductions, c.Logger)

@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"muster/internal/acl"
+	"muster/internal/auth/identity"
 	"muster/internal/lib/kubeapi"
 	"muster/internal/store"
 )
@@ -83,16 +84,13 @@ func (c *Config) Open() (_ *Cluster, err error) {
 	return k, err
 }
 
-// A Pod is what a token is bound to. A token that is bound to none has only the Namespace.
-type Pod struct{ Namespace, Name, UID string }
-
 // ErrNoReview means that Kubernetes gave no verdict.
 var ErrNoReview = errors.New("the token could not be reviewed")
 
 // Review returns the attributes of the service account that a token proves, and its pod, if it has one.
-func (k *Cluster) Review(ctx context.Context, token acl.Secret) (account map[string]string, _ Pod, _ error) {
+func (k *Cluster) Review(ctx context.Context, token acl.Secret) (account map[string]string, _ identity.Pod, _ error) {
 	if token == "" {
-		return nil, Pod{}, errors.New("it is empty")
+		return nil, identity.Pod{}, errors.New("it is empty")
 	}
 	var review struct {
 		Status struct {
@@ -110,21 +108,21 @@ func (k *Cluster) Review(ctx context.Context, token acl.Secret) (account map[str
 		Audiences []string `json:"audiences,omitempty"`
 	}
 	if err := k.client.Create(ctx, "/apis/authentication.k8s.io/v1/tokenreviews", map[string]spec{"spec": {token.Reveal(), k.audiences}}, &review); err != nil {
-		return nil, Pod{}, fmt.Errorf("%w: %w", ErrNoReview, err)
+		return nil, identity.Pod{}, fmt.Errorf("%w: %w", ErrNoReview, err)
 	}
 	status := review.Status
 	name := strings.Split(status.User.Username, ":")
 	switch {
 	case !status.Authenticated:
-		return nil, Pod{}, fmt.Errorf("it is not valid in Kubernetes (%.300s)", strings.ReplaceAll(status.Error, token.Reveal(), acl.Hidden))
+		return nil, identity.Pod{}, fmt.Errorf("it is not valid in Kubernetes (%.300s)", strings.ReplaceAll(status.Error, token.Reveal(), acl.Hidden))
 	case k.audiences != nil && !slices.ContainsFunc(status.Audiences, func(a string) bool { return slices.Contains(k.audiences, a) }):
-		return nil, Pod{}, fmt.Errorf("it is not meant for any of the audiences %q", k.audiences)
+		return nil, identity.Pod{}, fmt.Errorf("it is not meant for any of the audiences %q", k.audiences)
 	case len(name) != 4 || name[0] != "system" || name[1] != "serviceaccount":
-		return nil, Pod{}, errors.New("it is not a service account's")
+		return nil, identity.Pod{}, errors.New("it is not a service account's")
 	}
-	pod := Pod{Namespace: name[2]}
+	pod := identity.Pod{Namespace: name[2]}
 	if names, uids := status.User.Extra["authentication.kubernetes.io/pod-name"], status.User.Extra["authentication.kubernetes.io/pod-uid"]; len(names) == 1 && len(uids) == 1 {
-		pod = Pod{name[2], names[0], uids[0]}
+		pod = identity.Pod{Namespace: name[2], Name: names[0], UID: uids[0]}
 	}
 	return map[string]string{"namespace": name[2], "name": name[3], "uid": status.User.UID}, pod, nil
 }
@@ -171,7 +169,7 @@ func (k *Cluster) Pods(changed func(), failed func(error)) *kubeapi.Mirror[Liste
 }
 
 // Ended reports whether a pod has certainly finished, or is gone.
-func (k *Cluster) Ended(ctx context.Context, pod Pod) (bool, error) {
+func (k *Cluster) Ended(ctx context.Context, pod identity.Pod) (bool, error) {
 	var list struct {
 		Kind  string
 		Items []Listed

@@ -14,6 +14,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 	"muster/internal/cluster"
 	"muster/internal/lib/hcltree"
 	"muster/internal/nomad/authz"
@@ -39,7 +40,8 @@ type Service struct {
 	Server *cluster.Server // nil on a client agent
 	Region string
 	Settings
-	Identity *identity.Service // nil records no submitters
+	Identity *identity.Service
+	Logins   *login.Service // nil records no submitters
 }
 
 // Reading is what a route needs to read the job that it names.

@@ -10,7 +10,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
-	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/state"
 	"muster/internal/store"
@@ -38,7 +38,7 @@ func (svc *Service) missing(s *store.Snapshot, spec *api.Job, on func(acl.Permis
 			}
 			name := jobspec.KnownName(spec, group, service)
 			stem, whole := name.FixedPrefix()
-			workload := identity.Workload{Namespace: *spec.Namespace, JobID: state.ClaimedJobID(spec)}
+			workload := login.Workload{Namespace: *spec.Namespace, JobID: state.ClaimedJobID(spec)}
 			if whole {
 				workload.Service = stem
 			}
@@ -46,7 +46,7 @@ func (svc *Service) missing(s *store.Snapshot, spec *api.Job, on func(acl.Permis
 				if len(lacking.needs) == maxNamed || len(lacking.services) == maxNamed {
 					return lacking
 				}
-				if !holds(need) && !svc.Identity.Grants(s, workload, need) {
+				if !holds(need) && !svc.Logins.Grants(s, workload, need) {
 					lacking.add(lackingService{service.Name, name}, need)
 				}
 			}
@@ -116,7 +116,7 @@ func (f *shortfall) advice(spec *api.Job) (lines []string) {
 	selector := fmt.Sprintf("value.nomad_namespace == %s and value.nomad_job_id == %s and (%s)",
 		selectorString(*spec.Namespace), selectorString(state.ClaimedJobID(spec)), strings.Join(slices.Compact(tests), " or "))
 	return append(lines, otherwise+":",
-		"  muster acl binding-rule create -method "+identity.WorkloadMethod+" -bind-type service -bind-name '${value.nomad_service}' -selector '"+selector+"'")
+		"  muster acl binding-rule create -method "+login.WorkloadMethod+" -bind-type service -bind-name '${value.nomad_service}' -selector '"+selector+"'")
 }
 
 // A selector's strings cannot hold a quotation mark even after a backslash, and the shell's cannot hold an apostrophe.

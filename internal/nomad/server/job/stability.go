@@ -50,7 +50,7 @@ func (svc *Service) CheckFavouring(r *route.Request, spec *api.Job) error {
 	if !svc.limits(r) || !mayUseConsul(spec) {
 		return nil
 	}
-	outranked, err := svc.Identity.Outranks(r, state.SubmitterAt(r.State, state.JobRefOf(spec), *spec.JobModifyIndex))
+	outranked, err := svc.Identity.SubmitterAllowsMore(r, state.SubmitterAt(r.State, state.JobRefOf(spec), *spec.JobModifyIndex))
 	if err != nil || !outranked {
 		return err
 	}

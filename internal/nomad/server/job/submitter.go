@@ -12,6 +12,7 @@ import (
 	"muster/internal/api/guard"
 	"muster/internal/api/route"
 	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
@@ -20,7 +21,7 @@ import (
 
 // limits reports whether a job that r submits will be held to its submitter's rights.
 func (svc *Service) limits(r *route.Request) bool {
-	return svc.Identity.LimitsJobs() && r.State.Level >= store.Level2
+	return svc.Logins.LimitsJobs() && r.State.Level >= store.Level2
 }
 
 // Authorize requires what a prepared job's Consul services need, and returns the caller as the job's submitter.
@@ -42,14 +43,14 @@ func (svc *Service) Authorize(r *route.Request, spec *api.Job, on func(acl.Permi
 
 // SubmitterWarnings says what a prepared job loses by getting the submitter that Authorize returned, or that it cannot have one yet.
 func (svc *Service) SubmitterWarnings(r *route.Request, spec *api.Job, submitter *identity.Submitter) ([]string, error) {
-	if svc.Identity.LimitsJobs() && !svc.limits(r) {
+	if svc.Logins.LimitsJobs() && !svc.limits(r) {
 		return []string{"the job is not held to its submitter's Consul rights while a server is older: submit it again once all are upgraded"}, nil
 	}
 	j := state.GetJob(r.State, state.JobRefOf(spec))
 	if submitter == nil || j == nil {
 		return nil, nil
 	}
-	lost, err := svc.Identity.LostReads(r.State, readingTasks(spec), j.Current(r.State).Submitter, submitter)
+	lost, err := svc.Logins.LostReads(r.State, readingTasks(spec), j.Current(r.State).Submitter, submitter)
 	if lost == nil {
 		return nil, err
 	}
@@ -62,11 +63,11 @@ func (svc *Service) SubmitterWarnings(r *route.Request, spec *api.Job, submitter
 }
 
 // readingTasks returns the first maxNamed of a job's tasks that have a template or a consul block.
-func readingTasks(spec *api.Job) (tasks []identity.Workload) {
+func readingTasks(spec *api.Job) (tasks []login.Workload) {
 	for _, group := range spec.TaskGroups {
 		for _, task := range group.Tasks {
 			if reads := len(task.Templates) > 0 || task.Consul != nil || group.Consul != nil; reads && len(tasks) < maxNamed {
-				tasks = append(tasks, identity.Workload{Namespace: *spec.Namespace, JobID: state.ClaimedJobID(spec), IsTask: true, Task: task.Name})
+				tasks = append(tasks, login.Workload{Namespace: *spec.Namespace, JobID: state.ClaimedJobID(spec), IsTask: true, Task: task.Name})
 			}
 		}
 	}

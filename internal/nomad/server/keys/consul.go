@@ -2,15 +2,12 @@ package keys
 
 import (
 	"cmp"
-	"crypto/x509"
 	"slices"
 
-	"github.com/go-jose/go-jose/v4"
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/acl"
 	"muster/internal/api/wire"
-	"muster/internal/auth/identity"
+	"muster/internal/auth/login"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/state"
@@ -45,25 +42,9 @@ func consulIdentity(d nodeapi.ConsulDefaults, group *api.TaskGroup, asked nodeap
 
 // The tokens that an allocation's identities log in for end with it.
 func init() {
-	live := func(a *state.Alloc) bool { return a != nil && !a.Ended() }
 	state.Allocs.OnChange("30-end-tokens", func(tx *store.Tx, before, after *state.Alloc) {
-		if live(before) && !live(after) {
-			identity.EndAllocation(tx, before.ID)
+		if isLive(before) && !isLive(after) {
+			login.EndAllocation(tx, before.ID)
 		}
 	})
-	identity.Scheduler.Live = func(s *store.Snapshot, allocID string) bool { return live(state.Allocs.Get(s, allocID)) }
-	identity.Scheduler.Holder = func(s *store.Snapshot, jwt acl.Secret) string {
-		if c, err := verify(s, jwt); err == nil {
-			return c.AllocID
-		}
-		return ""
-	}
-	identity.Scheduler.Keys = func(s *store.Snapshot, keyID string) []jose.JSONWebKey {
-		if k := Table.Get(s, keyID); k != nil {
-			if public, err := x509.ParsePKCS1PublicKey(k.Public); err == nil {
-				return []jose.JSONWebKey{{Key: public}}
-			}
-		}
-		return nil
-	}
 }

@@ -1,6 +1,6 @@
 //go:build kube
 
-package identity_test
+package login_test
 
 import (
 	"encoding/json"

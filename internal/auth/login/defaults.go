@@ -1,10 +1,11 @@
-package identity
+package login
 
 import (
 	"context"
 
 	"github.com/google/uuid"
 
+	"muster/internal/auth/identity"
 	"muster/internal/auth/login/jwtauth"
 	"muster/internal/store"
 )
@@ -18,61 +19,59 @@ const (
 	TaskPolicy = "nomad-tasks"
 )
 
-// A welcoming is ordinary objects, which the operator may change or delete for good.
-type welcoming struct {
+// A workloadDefaults is ordinary objects, which the operator may change or delete for good.
+type workloadDefaults struct {
 	Method   Method
-	Bindings []Binding
-	Policy   Policy
+	Bindings []BindingRule
+	Policy   identity.Policy
 	// Secondary leaves the policy to the primary datacenter.
 	Secondary bool `cbor:",omitempty"`
 }
 
-// welcomeWorkloads reports whether it added anything. It leaves alone a cluster that uses either name.
-var welcomeWorkloads = store.NewCommand("acl-welcome-workloads", func(tx *store.Tx, w welcoming) (bool, error) {
-	state := bootstrapOf(tx.Snapshot)
-	if state.Welcomed {
+// createWorkloadDefaults reports whether it added anything. It leaves alone a cluster that uses either name.
+var createWorkloadDefaults = store.NewCommand("acl-welcome-workloads", func(tx *store.Tx, w workloadDefaults) (bool, error) {
+	if identity.HasWorkloadDefaults(tx.Snapshot) {
 		return false, nil
 	}
-	state.Welcomed = true
-	bootstraps.Put(tx, &state)
-	if methods.Get(tx.Snapshot, w.Method.Name) != nil || !w.Secondary && consulPolicy(tx.Snapshot, Link{Name: w.Policy.Name}) != nil {
+	identity.MarkWorkloadDefaults(tx)
+	if methods.Get(tx.Snapshot, w.Method.Name) != nil || !w.Secondary && identity.ConsulPolicy(tx.Snapshot, identity.Link{Name: w.Policy.Name}) != nil {
 		return false, nil
 	}
 	w.Method.Stamp, w.Policy.Stamp = w.Method.Next(tx), w.Policy.Next(tx)
 	methods.Put(tx, &w.Method)
 	if !w.Secondary {
-		policies.Put(tx, &w.Policy)
+		identity.Policies.Put(tx, &w.Policy)
 	}
 	for _, b := range w.Bindings {
 		b.Stamp = b.Next(tx)
-		bindings.Put(tx, &b)
+		bindingRules.Put(tx, &b)
 	}
 	return true, nil
 })
 
-func (s *Service) welcome(ctx context.Context) error {
-	if !s.config.WelcomeWorkloads || bootstrapOf(s.state()).Welcomed {
+func (s *Service) createDefaults(ctx context.Context) error {
+	if !s.LimitsJobs() || identity.HasWorkloadDefaults(s.state()) {
 		return nil
 	}
 	claims := map[string]string{}
 	for _, name := range []string{"nomad_namespace", "nomad_job_id", "nomad_task", "nomad_service"} {
 		claims[name] = name
 	}
-	added, err := welcomeWorkloads.Run(ctx, s.server, welcoming{
-		Secondary: s.config.Primary != nil,
+	added, err := createWorkloadDefaults.Run(ctx, s.config.Server, workloadDefaults{
+		Secondary: s.config.Secondary,
 		Method: Method{
 			Name: WorkloadMethod, Type: "jwt", Description: "Gives tokens to the services and tasks of this cluster's jobs",
 			Config: jwtauth.Config{SchedulerKeys: true, BoundAudiences: []string{WorkloadAudience}, ClaimMappings: claims},
 		},
-		Bindings: []Binding{{
+		Bindings: []BindingRule{{
 			ID: uuid.NewString(), AuthMethod: WorkloadMethod, Description: "A job's service may register under its name",
 			Selector: `"nomad_service" in value`, BindType: "service", BindName: "${value.nomad_service}",
 		}, {
 			ID: uuid.NewString(), AuthMethod: WorkloadMethod, Description: "What a job's tasks and their templates may read",
 			Selector: `"nomad_service" not in value`, BindType: "policy", BindName: TaskPolicy,
 		}},
-		Policy: Policy{
-			API: Consul, ID: uuid.NewString(), Name: TaskPolicy, Description: "What a job's tasks and their templates may read",
+		Policy: identity.Policy{
+			API: identity.Consul, ID: uuid.NewString(), Name: TaskPolicy, Description: "What a job's tasks and their templates may read",
 			Rules: "key_prefix \"\" { policy = \"read\" }\nnode_prefix \"\" { policy = \"read\" }\nservice_prefix \"\" { policy = \"read\" }\n",
 		},
 	})
@@ -85,4 +84,4 @@ func (s *Service) welcome(ctx context.Context) error {
 
 // isBuiltin reports whether welcomeWorkloads made the rule, whatever has been edited in it since.
 // No other command makes a method and a rule together, so only such a rule has its method's CreateIndex.
-func (b *Binding) isBuiltin(m *Method) bool { return b.CreateIndex == m.CreateIndex }
+func (b *BindingRule) isBuiltin(m *Method) bool { return b.CreateIndex == m.CreateIndex }

@@ -1,4 +1,4 @@
-package identity
+package nameclaim
 
 import (
 	"cmp"
@@ -7,6 +7,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/aclapi"
 	"muster/internal/auth/kubename"
 	"muster/internal/store"
 )
@@ -16,10 +17,10 @@ const (
 	maxNamespaces   = 10_000  // of one name
 )
 
-var namespaceNames = nameRule{regexp.MustCompile(`^[a-z0-9-]+$`), "small letters, digits and dashes"}
+var namespaceNames = aclapi.NameRule{Pattern: regexp.MustCompile(`^[a-z0-9-]+$`), Advice: "small letters, digits and dashes"}
 
-// nameRoutes work with ACLs off too, where they keep two namespaces from taking one name by accident.
-func nameRoutes() []route.Route {
+// Routes work with ACLs off too, where they keep two namespaces from taking one name by accident.
+func Routes() []route.Route {
 	return []route.Route{{
 		Pattern: "GET " + kubename.ListPath, Doc: "List which Kubernetes namespaces own or share each service name",
 		Filters: []acl.Permission{acl.ServiceRead}, Watch: route.Watching(store.Exactly(claimTopic)), Handle: listNames,
@@ -31,7 +32,7 @@ func nameRoutes() []route.Route {
 		Checks: []acl.Permission{acl.ServiceWrite}, MaxBody: 4 << 10, Handle: putClaim,
 	}, {
 		Pattern: "DELETE " + kubename.NamePath + "{service}", Doc: "Release a service name, and delete the tokens that its owner's pods have for it",
-		Needs: aclWrite, Handle: deleteClaim,
+		Needs: aclapi.NeedsWrite, Handle: deleteClaim,
 	}}
 }
 
@@ -59,7 +60,7 @@ func checkClaimed(service string) error {
 	if service == "" || service != kubename.Fold(service) {
 		return wire.BadRequest("Invalid service name %.300s: give one, in lower case", acl.Quote(service))
 	}
-	return checkLength("service name", service, maxName)
+	return aclapi.CheckLength("service name", service, aclapi.MaxName)
 }
 
 func checkNamespaces(service string, namespaces []string, anyAllowed bool) error {
@@ -70,7 +71,7 @@ func checkNamespaces(service string, namespaces []string, anyAllowed bool) error
 		if namespace == kubename.Any && anyAllowed {
 			continue
 		}
-		if err := namespaceNames.check("namespace", namespace); err != nil {
+		if err := namespaceNames.Check("namespace", namespace); err != nil {
 			return err
 		}
 	}
@@ -110,7 +111,7 @@ func putClaim(r *route.Request) (any, error) {
 		return nil, err
 	}
 	u := nameUse{kubename.Fold(r.PathValue("service")), body.Namespace}
-	if err := cmp.Or(checkClaimed(u.Service), namespaceNames.check("Namespace", u.Namespace)); err != nil {
+	if err := cmp.Or(checkClaimed(u.Service), namespaceNames.Check("Namespace", u.Namespace)); err != nil {
 		return nil, err
 	}
 	// A refused pod keeps asking, so a refusal must not cost a write.

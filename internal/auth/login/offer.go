@@ -1,7 +1,6 @@
-package identity
+package login
 
 import (
-	"cmp"
 	"maps"
 	"regexp"
 	"slices"
@@ -9,6 +8,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/filter"
+	"muster/internal/auth/identity"
 	"muster/internal/auth/login/jwtauth"
 	"muster/internal/store"
 )
@@ -43,10 +43,10 @@ func (w Workload) claims() map[string]string {
 
 // An offer is what one binding rule may grant to a workload.
 type offer struct {
-	rule    *Binding
+	rule    *BindingRule
 	builtin bool
 	role    string // that the rule binds, if it binds one
-	sources []RuleSource
+	sources []identity.RuleSource
 }
 
 // offers returns what the binding rules may grant to w. Where a rule derives an identity's name from a claim
@@ -63,7 +63,7 @@ func (s *Service) offers(state *store.Snapshot, w Workload, need acl.Need) (offe
 // offers is Service.offers for the rules of one method.
 func (m *Method) offers(s *store.Snapshot, datacenter string, w Workload, need acl.Need) (offers []offer) {
 	known := m.valuesOf(w)
-	for rule := range bindingsByMethod.Find(s, m.Name) {
+	for rule := range rulesByMethod.Find(s, m.Name) {
 		if _, err := rule.selector(m); err != nil {
 			continue
 		}
@@ -78,7 +78,7 @@ func (m *Method) offers(s *store.Snapshot, datacenter string, w Workload, need a
 }
 
 // offered returns the rules that the built-in binding rules among offers grant, and those that operators' rules do.
-func offered(offers []offer) (builtin, granted []RuleSource) {
+func offered(offers []offer) (builtin, granted []identity.RuleSource) {
 	for _, o := range offers {
 		if o.builtin {
 			builtin = append(builtin, o.sources...)
@@ -92,8 +92,7 @@ func offered(offers []offer) (builtin, granted []RuleSource) {
 // Grants reports whether an operator's binding rule may grant need to w.
 func (s *Service) Grants(state *store.Snapshot, w Workload, need acl.Need) bool {
 	return slices.ContainsFunc(s.offers(state, w, need), func(o offer) bool {
-		authorizer, err := rulesAlone.Authorizer(Rights{Sources: o.sources})
-		return !o.builtin && err == nil && authorizer.Allows(need)
+		return !o.builtin && identity.Rights{Sources: o.sources}.RulesAllow(need)
 	})
 }
 
@@ -124,10 +123,10 @@ type choice struct {
 }
 
 // choices returns the names that the rule may bind.
-func (b *Binding) choices(s *store.Snapshot, known values, need acl.Need) (choices []choice) {
+func (b *BindingRule) choices(s *store.Snapshot, known values, need acl.Need) (choices []choice) {
 	pattern := b.BindName
 	if b.BindType == "templated-policy" {
-		pattern = cmp.Or(b.BindVars, new(Variables)).Name
+		pattern = b.variable()
 	}
 	unknown := slices.DeleteFunc(blank.FindAllString(pattern, -1), func(written string) bool { return known.has(attributeIn(written)) })
 	sample, err := fill(pattern, func(attribute string) string {
@@ -158,14 +157,14 @@ func (b *Binding) choices(s *store.Snapshot, known values, need acl.Need) (choic
 }
 
 // candidates returns the names that are worth trying for a rule whose name a workload can choose.
-func (b *Binding) candidates(s *store.Snapshot, sample string, need acl.Need) (names []string) {
+func (b *BindingRule) candidates(s *store.Snapshot, sample string, need acl.Need) (names []string) {
 	switch b.BindType {
 	case "policy":
-		for p := range policiesByName.Scan(s, nameKey(Consul, "")) {
+		for p := range identity.ConsulPolicies(s) {
 			names = append(names, strings.ToLower(p.Name))
 		}
 	case "role":
-		for role := range rolesByName.Scan(s, nameKey(Consul, "")) {
+		for role := range identity.ConsulRoles(s) {
 			names = append(names, strings.ToLower(role.Name))
 		}
 	default:
@@ -211,7 +210,7 @@ func (v values) matcher(pattern string) *regexp.Regexp {
 }
 
 // offer returns what the rule grants under a choice, and reports whether its selector may hold.
-func (b *Binding) offer(s *store.Snapshot, datacenter string, c choice) (offer, bool) {
+func (b *BindingRule) offer(s *store.Snapshot, datacenter string, c choice) (offer, bool) {
 	attributes := c.values.attributes()
 	possible, err := filter.Possible(b.Selector, attributes, func(path []string) bool { return c.values.has(strings.Join(path, ".")) })
 	if err != nil || !possible {
@@ -219,17 +218,17 @@ func (b *Binding) offer(s *store.Snapshot, datacenter string, c choice) (offer, 
 	}
 	chosen, o := *b, offer{rule: b}
 	if b.BindType == "templated-policy" {
-		chosen.BindVars = &Variables{c.name}
+		chosen.BindVars = &identity.Variables{Name: c.name}
 	} else {
 		chosen.BindName = c.name
 	}
 	if b.BindType == "role" {
 		o.role = c.name
 	}
-	var t Token
+	var t identity.Token
 	if err := chosen.grant(s, datacenter, &t, attributes.Text); err != nil {
 		return offer{}, false
 	}
-	o.sources = t.ownRights(s, datacenter).Sources
+	o.sources = t.OwnRights(s, datacenter).Sources
 	return o, true
 }

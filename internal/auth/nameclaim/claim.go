@@ -1,4 +1,6 @@
-package identity
+// Package nameclaim keeps, on the servers, which Kubernetes namespaces own or share each service name.
+// The rule for who may use a name, and the types of its API, are in kubename.
+package nameclaim
 
 import (
 	"context"
@@ -8,6 +10,7 @@ import (
 	"time"
 
 	"muster/internal/api/wire"
+	"muster/internal/auth/identity"
 	"muster/internal/auth/kubename"
 	"muster/internal/store"
 )
@@ -15,6 +18,8 @@ import (
 const (
 	maxClaims          = 100_000
 	maxNamespaceClaims = 10_000 // so that one namespace cannot use up maxClaims
+	// levelPollInterval is how often the leader looks whether the cluster has reached the level that keeps claims.
+	levelPollInterval = time.Second
 	// claimTopic is touched by every change to claims and their sharing.
 	claimTopic = "kubernetes-names"
 )
@@ -61,22 +66,20 @@ func (u nameUse) refusal() error {
 	return wire.Errorf(http.StatusForbidden, "Permission denied: %v", kubename.Refusal(u.Service, u.Namespace))
 }
 
-// nameUses returns the services that a login from Kubernetes made t for. Any other token has none.
-func (t *Token) nameUses() (all []nameUse) {
+// namesUsedBy returns the service names that a login from Kubernetes made t for. Any other token has none.
+func namesUsedBy(t *identity.Token) (uses []nameUse) {
 	if t.Pod.Namespace == "" {
 		return nil
 	}
-	for _, u := range t.uses() {
-		if u.TemplateName == serviceTemplate {
-			all = append(all, nameUse{kubename.Fold(u.TemplateVariables.Name), t.Pod.Namespace})
-		}
+	for _, name := range t.ServiceNames() {
+		uses = append(uses, nameUse{kubename.Fold(name), t.Pod.Namespace})
 	}
-	return all
+	return uses
 }
 
-// checkNames refuses a login's token if one of its names is another namespace's.
-func checkNames(s *store.Snapshot, t *Token) error {
-	for _, u := range t.nameUses() {
+// CheckToken refuses a login's token if one of its names is another namespace's.
+func CheckToken(s *store.Snapshot, t *identity.Token) error {
+	for _, u := range namesUsedBy(t) {
 		if u.verdict(s) == kubename.Taken {
 			return kubename.Refusal(u.Service, u.Namespace)
 		}
@@ -97,8 +100,8 @@ func adoptTokenNames(tx *store.Tx) {
 		return
 	}
 	claimSettings.Put(tx, new(nameSettings))
-	for _, t := range slices.Collect(tokensByPod.Scan(tx.Snapshot, "")) {
-		for _, u := range t.nameUses() {
+	for _, t := range slices.Collect(identity.TokensByPod.Scan(tx.Snapshot, "")) {
+		for _, u := range namesUsedBy(t) {
 			addOwner(tx, u)
 		}
 	}
@@ -127,9 +130,9 @@ func claimNames(tx *store.Tx, uses []nameUse) error {
 	return nil
 }
 
-// claimTokenNames is the part of a login that claims its names, so that of two namespaces that race only one gets a token.
-func claimTokenNames(tx *store.Tx, t *Token) error {
-	uses := t.nameUses()
+// ClaimForToken is the part of a login that claims its names, so that of two namespaces that race only one gets a token.
+func ClaimForToken(tx *store.Tx, t *identity.Token) error {
+	uses := namesUsedBy(t)
 	if tx.Level < store.Level2 || uses == nil {
 		return nil
 	}
@@ -141,16 +144,16 @@ var takeNames = store.NewCommand("kubernetes-names-claim", func(tx *store.Tx, us
 	return true, claimNames(tx, uses)
 }).Since(store.Level2)
 
-// adoptNames does not wait for the next login, before which an owner's last pod could end. It returns when to try again.
-func (s *Service) adoptNames(ctx context.Context, state *store.Snapshot) (time.Time, error) {
+// AdoptFromTokens does not wait for the next login, before which an owner's last pod could end. It returns when to try again.
+func AdoptFromTokens(ctx context.Context, log store.Log, state *store.Snapshot) (time.Time, error) {
 	if claimSettings.Get(state, "") != nil {
 		return time.Time{}, nil
 	}
-	for range tokensByPod.Scan(state, "") {
+	for range identity.TokensByPod.Scan(state, "") {
 		if state.Level < store.Level2 { // no topic tells of a new level
-			return time.Now().Add(sweepEvery), nil
+			return time.Now().Add(levelPollInterval), nil
 		}
-		_, err := takeNames.Run(ctx, s.server, nil)
+		_, err := takeNames.Run(ctx, log, nil)
 		return time.Time{}, err
 	}
 	return time.Time{}, nil
@@ -159,18 +162,18 @@ func (s *Service) adoptNames(ctx context.Context, state *store.Snapshot) (time.T
 // revokeLostNames makes a change, and deletes the tokens of the namespaces that lose a name by it.
 // A secondary datacenter leaves global tokens to the primary.
 func revokeLostNames(tx *store.Tx, secondary bool, change func()) {
-	allowed := func(t *Token) bool {
-		return !slices.ContainsFunc(t.nameUses(), func(u nameUse) bool { return u.verdict(tx.Snapshot) != kubename.Allowed })
+	allowed := func(t *identity.Token) bool {
+		return !slices.ContainsFunc(namesUsedBy(t), func(u nameUse) bool { return u.verdict(tx.Snapshot) != kubename.Allowed })
 	}
-	var before []*Token
-	for t := range tokensByMethod.Scan(tx.Snapshot, "") {
-		if allowed(t) && (!secondary || !t.global()) {
+	var before []*identity.Token
+	for t := range identity.TokensByMethod.Scan(tx.Snapshot, "") {
+		if allowed(t) && (!secondary || !t.IsGlobal()) {
 			before = append(before, t)
 		}
 	}
 	change()
 	for _, t := range slices.DeleteFunc(before, allowed) {
-		tokens.Delete(tx, t.AccessorID)
+		identity.Tokens.Delete(tx, t.AccessorID)
 	}
 }
 

@@ -1,4 +1,4 @@
-package identity_test
+package login_test
 
 import (
 	"crypto/ecdsa"
@@ -21,6 +21,7 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/api/route/routetest"
+	"muster/internal/auth/login"
 )
 
 type object = map[string]any
@@ -172,5 +173,21 @@ func TestARefusedLoginIsInTheDecisionLogWithoutItsSecrets(t *testing.T) {
 		if strings.Contains(told, secret) {
 			t.Errorf("%q is in %s", secret, told)
 		}
+	}
+}
+
+func TestWithACLsOffEveryRouteIs401(t *testing.T) {
+	a := agenttest.Start(t)
+	checked := 0
+	for _, rt := range login.New(login.Config{}).Routes {
+		if strings.Contains(rt.Pattern, "/kubernetes/name") { // those work without ACLs
+			continue
+		}
+		method, path, _ := rt.Parts()
+		a.Do("anything", method, path, nil).Want(http.StatusUnauthorized, "ACL support disabled")
+		checked++
+	}
+	if checked == 0 {
+		t.Error("there are no routes")
 	}
 }
