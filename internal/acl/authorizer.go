@@ -138,7 +138,7 @@ func (a *Authorizer) Decide(need Need) Decision {
 		decision = g.decide(access)
 	}
 	if decision.Allowed {
-		for _, other := range a.others(need, resource) {
+		for _, other := range a.groupsThatMustAgree(need, resource) {
 			if objection := other.decide(access); !objection.Allowed {
 				return objection
 			}
@@ -147,8 +147,8 @@ func (a *Authorizer) Decide(need Need) Decision {
 	return decision
 }
 
-// others returns the further groups that must agree to need.
-func (a *Authorizer) others(need Need, resource Resource) []*group {
+// groupsThatMustAgree returns the further groups that must agree to need.
+func (a *Authorizer) groupsThatMustAgree(need Need, resource Resource) []*group {
 	switch need.Scope {
 	case Tree:
 		return a.matchers[resource].under(need.Name)

@@ -1,8 +1,8 @@
 package acl
 
-// Beyond returns a need of one of permissions that a allows and other does not, and reports whether there is one.
+// AllowsMoreThan returns a need of one of permissions that a allows and other does not, and reports whether there is one.
 // The permissions are Consul's. Only the names in the rules of the two can make them differ, so those are all that it tries.
-func (a *Authorizer) Beyond(other *Authorizer, permissions ...Permission) (Need, bool) {
+func (a *Authorizer) AllowsMoreThan(other *Authorizer, permissions ...Permission) (Need, bool) {
 	for _, permission := range permissions {
 		resource := permission.Resource()
 		needs := []Need{permission.Need()}

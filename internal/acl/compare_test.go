@@ -23,7 +23,7 @@ func TestBeyondMissesNoName(t *testing.T) {
 				continue
 			}
 			need := asked.Permission.On(asked.Name)
-			found, beyond := a.Beyond(other, need.Permission)
+			found, beyond := a.AllowsMoreThan(other, need.Permission)
 			if !beyond && a.Allows(need) && !other.Allows(need) {
 				t.Fatalf("%v was missed", need)
 			}

@@ -13,8 +13,8 @@ type Candidate struct {
 	Outcome string
 }
 
-// Consider returns the rules that match a need, the winner first and the rest in order of precedence.
-func (a *Authorizer) Consider(need Need) []Candidate {
+// Candidates returns the rules that match a need, the winner first and the rest in order of precedence.
+func (a *Authorizer) Candidates(need Need) []Candidate {
 	if a.limit != nil {
 		a = a.limit.deciding(need)
 	}
@@ -24,7 +24,7 @@ func (a *Authorizer) Consider(need Need) []Candidate {
 	}
 	groups := a.matching(need)
 	own := slices.IndexFunc(groups, func(g *group) bool { return slices.Contains(g.rules, winner) })
-	all := []Candidate{{winner, true, victory(need, winner, own, groups)}}
+	all := []Candidate{{winner, true, whyItWon(need, winner, own, groups)}}
 	for i, g := range groups {
 		for _, rule := range g.rules {
 			outcome := "matches, but a closer rule replaces it"
@@ -44,7 +44,7 @@ func (a *Authorizer) Consider(need Need) []Candidate {
 	return all
 }
 
-func victory(need Need, winner *Rule, own int, groups []*group) string {
+func whyItWon(need Need, winner *Rule, own int, groups []*group) string {
 	switch {
 	case own < 0 && need.Sidecar:
 		return "decides, as the rule of the service that the sidecar fronts"
@@ -115,8 +115,8 @@ func (m *matcher) matching(name string, scope Scope) (groups []*group) {
 	return groups
 }
 
-// Bearing returns the part of p that can have a say in need, for compiling many tokens to ask them one thing.
-func (p *Policy) Bearing(need Need) *Policy {
+// RelevantTo returns the part of p that can have a say in need, for compiling many tokens to ask them one thing.
+func (p *Policy) RelevantTo(need Need) *Policy {
 	asked := need.Permission.Resource()
 	stands := map[Resource]Resource{Intention: Service, Mesh: Operator, NomadVariables: NomadNamespace}[asked]
 	part := new(*p)

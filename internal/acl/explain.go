@@ -21,7 +21,7 @@ func (a *Authorizer) Explain(need Need) Explanation {
 		return a.limit.explain(need)
 	}
 	rule := a.Decide(need).Rule
-	because := a.because(need, rule)
+	because := a.refusalReason(need, rule)
 	if need.Sidecar {
 		because += a.sidecarNote(need)
 	}
@@ -31,11 +31,11 @@ func (a *Authorizer) Explain(need Need) Explanation {
 	return Explanation{Need: need, Rule: rule, Because: because, Fix: a.fix(need)}
 }
 
-func (a *Authorizer) because(need Need, rule *Rule) string {
+func (a *Authorizer) refusalReason(need Need, rule *Rule) string {
 	resource, _ := need.Permission.Split()
 	if rule == nil {
 		kind := resource.keyword()
-		if slices.Contains(sharedKeywords, kind) && a.matchers[resource.twin()] != nil {
+		if slices.Contains(sharedKeywords, kind) && a.matchers[resource.counterpart()] != nil {
 			kind = resource.Language().Product() + " " + kind // the token's rules with that keyword are the other language's
 		}
 		switch {
@@ -50,7 +50,7 @@ func (a *Authorizer) because(need Need, rule *Rule) string {
 		}
 		return "the token has no " + kind + " rule, and the default is deny"
 	}
-	reason := rule.String() + ", " + verdict(rule, resource)
+	reason := rule.String() + ", " + ruleEffect(rule, resource)
 	switch {
 	case need.Scope == Tree && rule.Name != need.Name && strings.HasPrefix(rule.Name, need.Name):
 		reason += ", and lies under that prefix"
@@ -60,7 +60,7 @@ func (a *Authorizer) because(need Need, rule *Rule) string {
 	return reason
 }
 
-func verdict(rule *Rule, asked Resource) string {
+func ruleEffect(rule *Rule, asked Resource) string {
 	switch {
 	case rule.Deny:
 		return "denies it"

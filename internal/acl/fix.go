@@ -35,7 +35,7 @@ func (f Fix) Where() string {
 
 // String words the fix on one line. One that only adds rules can be pasted into f.Into as it is.
 func (f Fix) String() string {
-	add := f.Into.Spell(f.language, f.Add[:min(len(f.Add), maxFixParts)]...)
+	add := f.Into.FormatRules(f.language, f.Add[:min(len(f.Add), maxFixParts)]...)
 	if len(f.Change) == 0 {
 		return add
 	}
@@ -67,7 +67,7 @@ func (a *Authorizer) fix(need Need) Fix {
 	if fix.Into != nil {
 		fix.place = fix.Into.place(need)
 	} else {
-		fix.Into, fix.place = a.newPolicy(need), a.newPlace(need)
+		fix.Into, fix.place = a.newPolicy(need), a.newPolicyPlace(need)
 	}
 	if access == Anything {
 		fix.Access = "list-jobs"
@@ -89,11 +89,11 @@ func (a *Authorizer) fix(need Need) Fix {
 	}
 	if need.Scope == Tree || need.Scope == Stem {
 		if !a.Allows(need.Permission.Over(Stem, need.Name)) {
-			a.outrank(&fix, resource, Prefix, need.Name, m.cover(need.Name))
+			a.addWinningRule(&fix, resource, Prefix, need.Name, m.cover(need.Name))
 		}
-		for _, g := range a.others(need, resource) {
+		for _, g := range a.groupsThatMustAgree(need, resource) {
 			if !g.decide(access).Allowed && (g.match != Prefix || g.name != need.Name) {
-				a.outrank(&fix, resource, g.match, g.name, g)
+				a.addWinningRule(&fix, resource, g.match, g.name, g)
 			}
 		}
 		return fix
@@ -106,12 +106,12 @@ func (a *Authorizer) fix(need Need) Fix {
 			}
 		}
 	}
-	a.outrank(&fix, resource, narrowest, need.Name, m.find(need.Name))
+	a.addWinningRule(&fix, resource, narrowest, need.Name, m.find(need.Name))
 	return fix
 }
 
-// outrank extends fix so that a rule for match and name wins over the deciding group.
-func (a *Authorizer) outrank(fix *Fix, resource Resource, match Match, name string, deciding *group) {
+// addWinningRule extends fix so that a rule for match and name wins over the deciding group.
+func (a *Authorizer) addWinningRule(fix *Fix, resource Resource, match Match, name string, deciding *group) {
 	if deciding != nil && deciding.match == match && deciding.name == name && fix.changeDenies(deciding) {
 		return
 	}

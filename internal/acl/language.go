@@ -43,8 +43,8 @@ func (r Resource) Language() Dialect {
 	return Consul
 }
 
-// twin returns the other language's resource for the keyword of r, which is one of sharedKeywords.
-func (r Resource) twin() Resource {
+// counterpart returns the other language's resource for the keyword of r, which is one of sharedKeywords.
+func (r Resource) counterpart() Resource {
 	if r.IsNomad() {
 		return Resource(r.keyword())
 	}
@@ -151,8 +151,8 @@ func tenancyError(field hcltree.Field) error {
 		keyword, strings.TrimSuffix(keyword, "_prefix"))
 }
 
-// Holds reports whether p has a rule in that language.
-func (p *Policy) Holds(language Dialect) bool {
+// HasRulesIn reports whether p has a rule in that language.
+func (p *Policy) HasRulesIn(language Dialect) bool {
 	return slices.ContainsFunc(p.Rules, func(r *Rule) bool { return r.Resource.Language() == language })
 }
 

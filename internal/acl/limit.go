@@ -8,16 +8,16 @@ type limit struct {
 	who       string // names the submitter in explanations
 }
 
-// Within returns an authorizer that allows a need if a does, and if either submitter
+// LimitedBy returns an authorizer that allows a need if a does, and if either submitter
 // allows it too or a rule of granted does. None of the three may itself come from Within.
-func (a *Authorizer) Within(submitter *Authorizer, who string, granted *Authorizer) *Authorizer {
+func (a *Authorizer) LimitedBy(submitter *Authorizer, who string, granted *Authorizer) *Authorizer {
 	limited := *a
 	limited.limit = &limit{own: a, granted: granted, submitter: submitter, who: who}
 	return &limited
 }
 
-// objects reports whether the submitter's rights stand in the way of need.
-func (l *limit) objects(need Need) bool {
+// submitterRefuses reports whether the submitter's rights stand in the way of need.
+func (l *limit) submitterRefuses(need Need) bool {
 	if l.submitter.Allows(need) {
 		return false
 	}
@@ -27,22 +27,22 @@ func (l *limit) objects(need Need) bool {
 
 // deciding returns the authorizer whose answer to need is the token's.
 func (l *limit) deciding(need Need) *Authorizer {
-	if l.own.Allows(need) && l.objects(need) {
+	if l.own.Allows(need) && l.submitterRefuses(need) {
 		return l.submitter
 	}
 	return l.own
 }
 
 func (l *limit) explain(need Need) Explanation {
-	if !l.objects(need) {
+	if !l.submitterRefuses(need) {
 		return l.own.Explain(need)
 	}
 	lacking := l.submitter.Explain(need)
 	if l.own.Allows(need) {
 		lacking.Because = "without a binding rule a job gets no right that its submitter lacks, and this one was submitted by " + l.who + ": " + lacking.Because
 		lacking.Fix.place += " (the submitter's)"
-		if l.submitter.tokenless() && l.submitter.policyFor(need) == nil {
-			lacking.Fix.place = "a policy that a binding rule gives to the job, or that of a token which then submits the job again; " + takesNoConsulRules
+		if l.submitter.isTokenless() && l.submitter.policyFor(need) == nil {
+			lacking.Fix.place = "a policy that a binding rule gives to the job, or that of a token which then submits the job again; " + noConsulRulesNote
 		}
 		return lacking
 	}

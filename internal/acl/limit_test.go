@@ -22,7 +22,7 @@ func drawLimited(t *rapid.T) (own, submitter, granted, limited *Authorizer) {
 		return Compile(allow, policies...)
 	}
 	own, submitter, granted = draw(6), draw(6), draw(2)
-	return own, submitter, granted, own.Within(submitter, "somebody", granted)
+	return own, submitter, granted, own.LimitedBy(submitter, "somebody", granted)
 }
 
 func drawLimitedNeed(t *rapid.T) Need {

@@ -57,7 +57,7 @@ func newMatcher(rules []*Rule, spell func(string) string) *matcher {
 	}
 	slices.SortStableFunc(m.sorted, func(a, b *group) int { return strings.Compare(a.name, b.name) })
 	for _, g := range m.sorted {
-		g.finish()
+		g.prepare()
 		if g.match == Prefix && !slices.Contains(m.lengths, len(g.name)) {
 			m.lengths = append(m.lengths, len(g.name))
 		}
@@ -72,7 +72,7 @@ func newMatcher(rules []*Rule, spell func(string) string) *matcher {
 
 func asWritten(name string) string { return name }
 
-func (g *group) finish() {
+func (g *group) prepare() {
 	strength := func(r *Rule) int {
 		if r.Deny {
 			return 1 << 10

@@ -14,8 +14,8 @@ type vocabulary struct {
 	policies     map[string][]Access // the shorthands of `policy =`, besides deny
 	capabilities []Access
 	implies      map[Access]Access
-	// idle capabilities are Nomad's, but no route asks for them.
-	idle []Access
+	// unused capabilities are Nomad's, but no route asks for them.
+	unused []Access
 }
 
 var (
@@ -54,7 +54,7 @@ var (
 				"host-volume-delete", "sentinel-override",
 			}),
 			implies: map[Access]Access{"read-fs": "read-logs"},
-			idle:    []Access{"unblock-deployment", "cancel-deployment", "pause-allocation"},
+			unused:  []Access{"unblock-deployment", "cancel-deployment", "pause-allocation"},
 		},
 		NomadNodePool: {
 			policies:     map[string][]Access{"read": {Read}, "write": {Read, Write, "delete"}},
@@ -166,7 +166,7 @@ func (r *Rule) readCapabilities(list *hcltree.Value, words vocabulary) ([]Access
 		return nil, hcltree.Errorf(list.Line, "capabilities must be a list, not %s", list.Kind)
 	}
 	known := []string{deny}
-	for _, capability := range slices.Concat(words.capabilities, words.idle) {
+	for _, capability := range slices.Concat(words.capabilities, words.unused) {
 		known = append(known, string(capability))
 	}
 	var listed []Access
@@ -180,7 +180,7 @@ func (r *Rule) readCapabilities(list *hcltree.Value, words vocabulary) ([]Access
 			r.Deny = true
 			continue
 		}
-		if slices.Contains(words.idle, Access(word)) {
+		if slices.Contains(words.unused, Access(word)) {
 			r.Policy.warn(item.Line, "the capability %s has no effect: Muster lacks that action", word)
 		}
 		for _, access := range []Access{Access(word), words.implies[Access(word)]} {

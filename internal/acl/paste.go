@@ -11,8 +11,8 @@ import (
 	"muster/internal/lib/hcltree"
 )
 
-// takes reports whether a rule for need can be added to p.
-func (p *Policy) takes(need Need) bool {
+// accepts reports whether a rule for need can be added to p.
+func (p *Policy) accepts(need Need) bool {
 	resource := need.Permission.Resource()
 	switch {
 	case p.JSON && (!utf8.ValidString(need.Name) || !utf8.ValidString(need.Path)): // JSON cannot spell such a name
@@ -28,14 +28,14 @@ func (p *Policy) takes(need Need) bool {
 // policyFor returns the policy that a fix for need is best added to, or nil if none can take it.
 // That is the one whose rule refused, else one that has rules for the resource, else any.
 func (a *Authorizer) policyFor(need Need) *Policy {
-	if rule := a.Decide(need).Rule; rule != nil && rule.Policy.takes(need) {
+	if rule := a.Decide(need).Rule; rule != nil && rule.Policy.accepts(need) {
 		return rule.Policy
 	}
-	if m := a.matchers[need.Permission.Resource()]; m != nil && m.sorted[0].rules[0].Policy.takes(need) {
+	if m := a.matchers[need.Permission.Resource()]; m != nil && m.sorted[0].rules[0].Policy.accepts(need) {
 		return m.sorted[0].rules[0].Policy
 	}
 	for _, p := range a.policies {
-		if p.takes(need) {
+		if p.accepts(need) {
 			return p
 		}
 	}
@@ -50,21 +50,21 @@ func (a *Authorizer) newPolicy(need Need) *Policy {
 	return Empty(a.policies[0].Dialect.language())
 }
 
-const takesNoConsulRules = "the anonymous policy and those bound to a job cannot take Consul's rules"
+const noConsulRulesNote = "the anonymous policy and those bound to a job cannot take Consul's rules"
 
-// tokenless reports whether a is for a task's identity, or for a request to Nomad's API without a token.
-func (a *Authorizer) tokenless() bool {
+// isTokenless reports whether a is for a task's identity, or for a request to Nomad's API without a token.
+func (a *Authorizer) isTokenless() bool {
 	return a.implicit != nil || slices.ContainsFunc(a.policies, func(p *Policy) bool { return p.Source.NomadOnly })
 }
 
-// newPlace tells where a fix goes that none of a's policies can take.
-func (a *Authorizer) newPlace(need Need) string {
+// newPolicyPlace tells where a fix goes that none of a's policies can take.
+func (a *Authorizer) newPolicyPlace(need Need) string {
 	isNomads := need.Permission.Resource().IsNomad()
 	switch {
 	case a.implicit != nil && isNomads:
 		return "a new policy bound to the job"
-	case !isNomads && a.tokenless():
-		return "the policy of a token, and send that token, or a policy that a binding rule gives to the job; " + takesNoConsulRules
+	case !isNomads && a.isTokenless():
+		return "the policy of a token, and send that token, or a policy that a binding rule gives to the job; " + noConsulRulesNote
 	case slices.ContainsFunc(a.policies, func(p *Policy) bool { return p.Dialect == Legacy }):
 		return "a new policy for the token, with its legacy rules as `muster acl translate` rewrites them, since a policy replaces those"
 	}
@@ -83,9 +83,9 @@ func (p *Policy) place(need Need) string {
 	return place
 }
 
-// Spell returns rules of one language, each given as one line of HCL, as one line to paste into p:
+// FormatRules returns rules of one language, each given as one line of HCL, as one line to paste into p:
 // at the end of an HCL policy, and after the opening brace of a JSON one.
-func (p *Policy) Spell(language Dialect, rules ...string) string {
+func (p *Policy) FormatRules(language Dialect, rules ...string) string {
 	rules = slices.Clone(rules)
 	if p.Mixed > 0 || language != p.Dialect.language() {
 		for i, rule := range rules {
@@ -154,5 +154,5 @@ func quoteJSON(name string) string {
 			}
 		}
 	}
-	return `"` + defuse.Replace(quoted.String()) + `"`
+	return `"` + escapeSpecial.Replace(quoted.String()) + `"`
 }

@@ -221,7 +221,7 @@ func (n Need) String() string {
 
 // Clients take any error that holds "ACL not found" for an unknown token, and
 // HCL does not unescape what stands between ${ and }.
-var defuse = strings.NewReplacer("ACL not found", `ACL\u0020not found`, "${", `\u0024{`)
+var escapeSpecial = strings.NewReplacer("ACL not found", `ACL\u0020not found`, "${", `\u0024{`)
 
 // Quote returns name as a one-line HCL string that is safe in rules and refusals.
-func Quote(name string) string { return defuse.Replace(strconv.Quote(name)) }
+func Quote(name string) string { return escapeSpecial.Replace(strconv.Quote(name)) }

@@ -13,8 +13,8 @@ func (n Need) AsSidecar() Need {
 	return n
 }
 
-// fronted returns a sidecar's need as a need on the service that it fronts.
-func (n Need) fronted() Need {
+// onParentService returns a sidecar's need as a need on the service that it fronts.
+func (n Need) onParentService() Need {
 	n.Name, n.Sidecar = strings.TrimSuffix(n.Name, SidecarSuffix), false
 	if n.Scope == AnyCase { // registering a proxy asks that of its destination separately
 		n.Scope = One
@@ -23,7 +23,7 @@ func (n Need) fronted() Need {
 }
 
 func (a *Authorizer) decideSidecar(need Need) Decision {
-	through := a.Decide(need.fronted())
+	through := a.Decide(need.onParentService())
 	need.Sidecar = false
 	own := a.Decide(need)
 	if own.Allowed || !through.Allowed || through.Rule == nil || through.Rule.Match != Exact || a.deniesService(need.Name) {
@@ -51,15 +51,15 @@ func (a *Authorizer) deniesService(name string) bool {
 // Restate returns a refused need as its refusal should put it. Nobody typed a
 // sidecar's name, so it speaks of the fronted service if a rule for that is all that is lacking.
 func (a *Authorizer) Restate(need Need) Need {
-	if need.Sidecar && !a.Allows(need.fronted()) && !a.deniesService(need.Name) {
-		return need.fronted()
+	if need.Sidecar && !a.Allows(need.onParentService()) && !a.deniesService(need.Name) {
+		return need.onParentService()
 	}
 	return need
 }
 
 // sidecarNote says where a sidecar's name comes from, and why the fronted service's rules do not reach it.
 func (a *Authorizer) sidecarNote(need Need) string {
-	service := Quote(need.fronted().Name)
+	service := Quote(need.onParentService().Name)
 	note := "; that is the name of the sidecar of " + service + ", which "
 	if a.deniesService(need.Name) {
 		return note + "no rule for " + service + " covers while a deny matches the name"

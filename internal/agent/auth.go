@@ -30,7 +30,7 @@ func (a *Agent) openAccessControl(c *config.Config) (*accessControl, error) {
 	tracker.Others = a.otherAgents
 	settings := identity.Config{
 		Enabled: c.ACL.Enabled, AllowByDefault: c.ACL.DefaultPolicy == "allow", DownPolicy: c.ACL.DownPolicy, TokenTTL: c.ACL.TokenTTL,
-		Link: a.ownLink(), Primary: a.linkToPrimary(c), UsageRecorder: tracker.Tally, Logger: a.logger.Named("acl"),
+		Link: a.ownLink(), Primary: a.linkToPrimary(c), UsageRecorder: tracker.Recorder, Logger: a.logger.Named("acl"),
 		NodeName: c.NodeName, Datacenter: c.Datacenter, DataDir: c.DataDir, NomadOnly: c.NomadOnly,
 		InitialManagement: c.ACL.Tokens.InitialManagement, InitialManagementIfNew: c.ACL.InitialManagementIfNew,
 		Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence, Logins: login.Lookup{Scheduler: keys.Workloads{}},

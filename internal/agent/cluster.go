@@ -212,7 +212,7 @@ func (a *Agent) joinCluster(c *config.Config) {
 	if c.Server {
 		a.serveClusterPort(c)
 	} else {
-		a.background(a.auth.identity.Follow, func(ctx context.Context) { a.auth.decisions.Ship(ctx, a.ownLink()) })
+		a.background(a.auth.identity.Follow, func(ctx context.Context) { a.auth.decisions.SendToServers(ctx, a.ownLink()) })
 	}
 	if a.cluster.wanPool != nil {
 		a.joinWAN(c)

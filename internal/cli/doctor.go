@@ -82,7 +82,7 @@ func printDiagnosis(c *command.Call, result doctor.Result) {
 	show := func(label string, findings []doctor.Finding) {
 		for _, f := range findings {
 			c.Printf("%s: %s\n", strings.TrimSpace(label+" "+string(f.Check)), strings.ReplaceAll(f.Problem, "\n", "; "))
-			for _, field := range [][2]string{{"agents", doctor.Some(f.Agents)}, {"decision", f.Decision}, {"remedy", f.Remedy}} {
+			for _, field := range [][2]string{{"agents", doctor.ListSome(f.Agents)}, {"decision", f.Decision}, {"remedy", f.Remedy}} {
 				if field[1] != "" {
 					c.Printf("  %s: %s\n", field[0], field[1])
 				}

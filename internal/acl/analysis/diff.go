@@ -19,7 +19,7 @@ type Change struct {
 func Diff(before, after Set) ([]Change, error) {
 	d := differ{before: before, after: after, index: map[changeKey]int{}}
 	for _, resource := range acl.Resources() {
-		questions, err := d.questions(resource)
+		questions, err := d.representativeNeeds(resource)
 		if err != nil {
 			return nil, err
 		}
@@ -30,11 +30,11 @@ func Diff(before, after Set) ([]Change, error) {
 			}
 		}
 	}
-	slices.SortStableFunc(d.changes, func(a, b Change) int { return cmp.Compare(rank(a.Gained), rank(b.Gained)) })
+	slices.SortStableFunc(d.changes, func(a, b Change) int { return cmp.Compare(boolToInt(a.Gained), boolToInt(b.Gained)) })
 	return d.changes, nil
 }
 
-func rank(b bool) int {
+func boolToInt(b bool) int {
 	if b {
 		return 1
 	}
@@ -57,18 +57,18 @@ func (d *differ) rules(resource acl.Resource) []*acl.Rule {
 	return slices.Concat(d.before.rules(resource), d.after.rules(resource))
 }
 
-// questions returns needs, without a permission, that stand for all those on resource.
-func (d *differ) questions(resource acl.Resource) (needs []acl.Need, _ error) {
+// representativeNeeds returns needs, without a permission, that stand for all those on resource.
+func (d *differ) representativeNeeds(resource acl.Resource) (needs []acl.Need, _ error) {
 	switch {
 	case !resource.Named():
 		return []acl.Need{{}}, nil
 	case resource == acl.NomadVariables:
-		return d.variables()
+		return d.variableNeeds()
 	case resource == acl.Intention:
 		resource = acl.Service // whose rules hold the others
 	}
 	rules := d.rules(resource)
-	names, err := witnesses(rules)
+	names, err := representativeNames(rules)
 	for _, name := range names {
 		needs = append(needs, acl.Need{Name: name})
 	}
@@ -80,19 +80,19 @@ func (d *differ) questions(resource acl.Resource) (needs []acl.Need, _ error) {
 	return needs, err
 }
 
-func (d *differ) variables() (needs []acl.Need, _ error) {
-	namespaces, err := witnesses(d.rules(acl.NomadNamespace))
+func (d *differ) variableNeeds() (needs []acl.Need, _ error) {
+	namespaces, err := representativeNames(d.rules(acl.NomadNamespace))
 	if err != nil {
 		return nil, err
 	}
 	for _, namespace := range namespaces {
 		var rules []*acl.Rule
-		for _, c := range slices.Concat(d.before.Consider(acl.ReadJob.On(namespace)), d.after.Consider(acl.ReadJob.On(namespace))) {
+		for _, c := range slices.Concat(d.before.Candidates(acl.ReadJob.On(namespace)), d.after.Candidates(acl.ReadJob.On(namespace))) {
 			rules = append(rules, c.Rule.Paths...)
 		}
-		paths, err := witnesses(rules)
+		paths, err := representativeNames(rules)
 		if err != nil || len(needs) > maxSteps/16 {
-			return nil, ErrTangled
+			return nil, ErrTooComplex
 		}
 		for _, path := range paths {
 			needs = append(needs, acl.Need{Name: namespace, Path: path})

@@ -77,7 +77,7 @@ func TestDiffTakesLargePoliciesAndRefusesTangledOnes(t *testing.T) {
 	if changes, err := Diff(empty, compile(t, acl.Nomad, false, large.String()+`namespace "*-prod" { policy = "deny" }`)); err != nil || len(changes) != 1000 {
 		t.Errorf("%d changes, %v", len(changes), err)
 	}
-	if _, err := Diff(empty, compile(t, acl.Nomad, false, tangled.String())); !errors.Is(err, ErrTangled) {
+	if _, err := Diff(empty, compile(t, acl.Nomad, false, tangled.String())); !errors.Is(err, ErrTooComplex) {
 		t.Error(err)
 	}
 }

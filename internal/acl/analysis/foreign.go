@@ -6,13 +6,13 @@ import (
 	"muster/internal/acl"
 )
 
-// ExamineForeign is Examine as Consul and Nomad themselves decide, without Muster's deliberate differences.
-func ExamineForeign(s Set, need acl.Need) Verdict {
+// EvaluateForeign is Examine as Consul and Nomad themselves decide, without Muster's deliberate differences.
+func EvaluateForeign(s Set, need acl.Need) Evaluation {
 	if need.Sidecar = false; need.Scope == acl.AnyCase {
 		need.Scope = acl.One
 	}
 	if need.Permission.Resource() != acl.NomadVariables || s.Authorizer == acl.Unrestricted {
-		return Examine(s.Authorizer, need)
+		return EvaluateWithNearMisses(s.Authorizer, need)
 	}
 	// There a namespace's deny does not reach its variables, and a path's deny yields to a grant under the same two names.
 	granted := map[[2]string]bool{}
@@ -39,5 +39,5 @@ func ExamineForeign(s Set, need acl.Need) Verdict {
 		}
 		lenient = append(lenient, copied)
 	}
-	return Examine(acl.Compile(false, lenient...), need)
+	return EvaluateWithNearMisses(acl.Compile(false, lenient...), need)
 }

@@ -33,18 +33,18 @@ func Learn(held Set, uses []acl.Need, fold bool) (Learned, error) {
 	uses = slices.DeleteFunc(slices.Clone(uses), func(need acl.Need) bool { return !held.Allows(need) })
 	wants := uses
 	if fold {
-		wants = slices.Concat(uses, folded(uses))
+		wants = slices.Concat(uses, commonPrefixes(uses))
 	}
-	learned, set, err := draft(held, wants)
+	learned, set, err := writeRules(held, wants)
 	// What was asked of no one name is mostly covered by now. The rest get the narrowest name that will do.
 	before := len(wants)
 	for _, need := range uses {
 		if err == nil && !set.Allows(need) {
-			wants = append(wants, pinned(held, need))
+			wants = append(wants, narrowed(held, need))
 		}
 	}
 	if len(wants) > before {
-		learned, set, err = draft(held, wants)
+		learned, set, err = writeRules(held, wants)
 	}
 	if err != nil || held.Authorizer == acl.Unrestricted {
 		return learned, err
@@ -54,7 +54,7 @@ func Learn(held Set, uses []acl.Need, fold bool) (Learned, error) {
 	return learned, err
 }
 
-func draft(held Set, wants []acl.Need) (Learned, Set, error) {
+func writeRules(held Set, wants []acl.Need) (Learned, Set, error) {
 	learned := Learned{Consul: consulRules(held, wants), Nomad: nomadRules(wants)}
 	var policies []*acl.Policy
 	for dialect, rules := range map[acl.Dialect][]string{acl.Consul: learned.Consul, acl.Nomad: learned.Nomad} {
@@ -69,8 +69,8 @@ func draft(held Set, wants []acl.Need) (Learned, Set, error) {
 	return learned, NewSet(false, policies...), nil
 }
 
-// pinned returns a need on one name, for one access, that held allows and that implies need.
-func pinned(held Set, need acl.Need) acl.Need {
+// narrowed returns a need on one name, for one access, that held allows and that implies need.
+func narrowed(held Set, need acl.Need) acl.Need {
 	rule := held.Decide(need).Rule
 	if need.Sidecar = false; need.Permission == acl.SeeNamespace {
 		if need.Permission = acl.ListJobs; rule != nil && !slices.Contains(rule.Grants, "list-jobs") {
@@ -109,11 +109,11 @@ func pinned(held Set, need acl.Need) acl.Need {
 	return need
 }
 
-// folded returns a need on each shortest prefix under which uses name several children.
-func folded(uses []acl.Need) (prefixes []acl.Need) {
+// commonPrefixes returns a need on each shortest prefix under which uses name several children.
+func commonPrefixes(uses []acl.Need) (prefixes []acl.Need) {
 	children := map[acl.Need]map[string]bool{}
 	for _, need := range uses {
-		for parent, child := range ancestry(need) {
+		for parent, child := range parentPrefixes(need) {
 			if children[parent] == nil {
 				children[parent] = map[string]bool{}
 			}
@@ -121,7 +121,7 @@ func folded(uses []acl.Need) (prefixes []acl.Need) {
 		}
 	}
 	for _, need := range uses {
-		for parent := range ancestry(need) {
+		for parent := range parentPrefixes(need) {
 			if len(children[parent]) >= minSiblings {
 				prefixes = append(prefixes, parent)
 				break
@@ -131,8 +131,8 @@ func folded(uses []acl.Need) (prefixes []acl.Need) {
 	return prefixes
 }
 
-// ancestry yields each prefix of need's name that ends in a separator, shortest first, with the part that follows it.
-func ancestry(need acl.Need) func(yield func(parent acl.Need, child string) bool) {
+// parentPrefixes yields each prefix of need's name that ends in a separator, shortest first, with the part that follows it.
+func parentPrefixes(need acl.Need) func(yield func(parent acl.Need, child string) bool) {
 	parent := acl.Need{Permission: need.Permission, Scope: acl.Tree}
 	name, stem, separators := need.Name, &parent.Name, "-."
 	switch need.Permission.Resource() {

@@ -40,8 +40,8 @@ func (h head) need(resource acl.Resource, l level) acl.Need {
 	return need
 }
 
-// most returns the highest level, up to l, that held has on h's names.
-func (h head) most(held Set, resource acl.Resource, l level) level {
+// highestHeld returns the highest level, up to l, that held has on h's names.
+func (h head) highestHeld(held Set, resource acl.Resource, l level) level {
 	for l > none && (l == list && resource != acl.Key || !held.Allows(h.need(resource, l))) {
 		l--
 	}
@@ -53,7 +53,7 @@ func consulRules(held Set, wants []acl.Need) (rules []string) {
 	wanted := wantedBodies(held, wants)
 	written := map[head]body{}
 	for _, h := range slices.SortedFunc(maps.Keys(wanted), func(a, b head) int { // wider ones first
-		return cmp.Or(cmp.Compare(a.resource, b.resource), cmp.Compare(a.name, b.name), rank(b.prefix)-rank(a.prefix))
+		return cmp.Or(cmp.Compare(a.resource, b.resource), cmp.Compare(a.name, b.name), boolToInt(b.prefix)-boolToInt(a.prefix))
 	}) {
 		var inherited body
 		for n := len(h.name); n >= 0; n-- {
@@ -62,15 +62,15 @@ func consulRules(held Set, wants []acl.Need) (rules []string) {
 				break
 			}
 		}
-		b := body{policy: h.most(held, h.resource, max(wanted[h].policy, inherited.policy))}
+		b := body{policy: h.highestHeld(held, h.resource, max(wanted[h].policy, inherited.policy))}
 		implied := min(b.policy, read)
 		if h.resource == acl.Service {
-			b.intentions = h.most(held, acl.Intention, max(wanted[h].intentions, inherited.intentions, implied))
+			b.intentions = h.highestHeld(held, acl.Intention, max(wanted[h].intentions, inherited.intentions, implied))
 		}
 		if h.resource == acl.Mesh { // which falls back to operator
 			operator := head{resource: acl.Operator}
-			inherited.policy = operator.most(held, acl.Operator, wanted[operator].policy)
-			b.policy = max(b.policy, h.most(held, acl.Mesh, inherited.policy))
+			inherited.policy = operator.highestHeld(held, acl.Operator, wanted[operator].policy)
+			b.policy = max(b.policy, h.highestHeld(held, acl.Mesh, inherited.policy))
 		}
 		if b != inherited {
 			written[h], rules = b, append(rules, h.rule(b, implied))

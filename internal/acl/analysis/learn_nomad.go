@@ -10,8 +10,8 @@ import (
 	"muster/internal/acl"
 )
 
-// A place is what a Nomad rule is for. Its name and path may end in a star.
-type place struct {
+// A nomadTarget is what a Nomad rule is for. Its name and path may end in a star.
+type nomadTarget struct {
 	resource   acl.Resource
 	name, path string
 }
@@ -23,15 +23,15 @@ func covers(pattern, name string) bool {
 
 // nomadRules grants wants. A closer rule replaces a wider one, and so repeats its grants.
 func nomadRules(wants []acl.Need) (rules []string) {
-	wanted := wantedPlaces(wants)
-	var globs []place
+	wanted := wantedTargets(wants)
+	var globs []nomadTarget
 	for p := range wanted {
 		if strings.Contains(p.name+p.path, "*") {
 			globs = append(globs, p)
 		}
 	}
 	// granted returns all that is wanted at p, and whether wider rules grant that already.
-	granted := func(p place) (all []acl.Access, inherited bool) {
+	granted := func(p nomadTarget) (all []acl.Access, inherited bool) {
 		for _, wider := range globs {
 			if wider != p && wider.resource == p.resource && covers(wider.name, p.name) && covers(wider.path, p.path) {
 				all = append(all, wanted[wider]...)
@@ -42,13 +42,13 @@ func nomadRules(wants []acl.Need) (rules []string) {
 		slices.Sort(all)
 		return slices.Compact(all), inherited
 	}
-	places := slices.SortedFunc(maps.Keys(wanted), func(a, b place) int {
+	places := slices.SortedFunc(maps.Keys(wanted), func(a, b nomadTarget) int {
 		return cmp.Or(cmp.Compare(a.resource, b.resource), cmp.Compare(a.name, b.name), cmp.Compare(a.path, b.path))
 	})
-	paths := map[place][]string{} // by their namespace
+	paths := map[nomadTarget][]string{} // by their namespace
 	for _, p := range places {
 		if all, inherited := granted(p); p.resource == acl.NomadVariables && !inherited {
-			outer := place{resource: acl.NomadNamespace, name: p.name}
+			outer := nomadTarget{resource: acl.NomadNamespace, name: p.name}
 			paths[outer] = append(paths[outer], fmt.Sprintf("path %s { %s }", acl.Quote(p.path), capabilities(all)))
 		}
 	}
@@ -60,11 +60,11 @@ func nomadRules(wants []acl.Need) (rules []string) {
 	return rules
 }
 
-func wantedPlaces(wants []acl.Need) map[place][]acl.Access {
-	wanted := map[place][]acl.Access{}
+func wantedTargets(wants []acl.Need) map[nomadTarget][]acl.Access {
+	wanted := map[nomadTarget][]acl.Access{}
 	for _, need := range wants {
 		resource, access := need.Permission.Split()
-		p := place{resource, need.Name, need.Path}
+		p := nomadTarget{resource, need.Name, need.Path}
 		// No object has a star in its name, and a rule would take it for a glob.
 		starred := strings.Contains(p.path, "*") || p.name != "*" && strings.Contains(p.name, "*")
 		if starred || need.Scope == acl.Somewhere || !resource.IsNomad() || !slices.Contains(resource.Permissions(), need.Permission) {
@@ -78,14 +78,14 @@ func wantedPlaces(wants []acl.Need) map[place][]acl.Access {
 		if !slices.Contains(wanted[p], access) {
 			wanted[p] = append(wanted[p], access)
 		}
-		if outer := (place{resource: acl.NomadNamespace, name: p.name}); resource == acl.NomadVariables && wanted[outer] == nil {
+		if outer := (nomadTarget{resource: acl.NomadNamespace, name: p.name}); resource == acl.NomadVariables && wanted[outer] == nil {
 			wanted[outer] = []acl.Access{}
 		}
 	}
 	return wanted
 }
 
-func (p place) rule(accesses []acl.Access, paths []string) string {
+func (p nomadTarget) rule(accesses []acl.Access, paths []string) string {
 	head := strings.TrimPrefix(string(p.resource), "nomad.")
 	var body []string
 	if p.resource.Named() {

@@ -41,13 +41,13 @@ func Lint(s Set) []Finding {
 			if rule.Resource == acl.Intention {
 				continue
 			}
-			l.spelling(rule)
-			l.overlap(rule)
-			l.power(rule)
-			l.paths(rule)
+			l.checkName(rule)
+			l.checkOverlap(rule)
+			l.checkManagement(rule)
+			l.checkPaths(rule)
 		}
 	}
-	l.nodeRead()
+	l.checkNodeRead()
 	slices.SortStableFunc(l.findings, func(a, b Finding) int { return cmp.Or(cmp.Compare(a.Policy, b.Policy), cmp.Compare(a.Line, b.Line)) })
 	return l.findings
 }
@@ -61,8 +61,8 @@ func (l *linter) report(fault Fault, rule *acl.Rule, problem, remedy string) {
 	l.findings = append(l.findings, Finding{fault, Cite(rule), problem, remedy})
 }
 
-// spelling finds a name that can hardly be meant as it is read.
-func (l *linter) spelling(rule *acl.Rule) {
+// checkName finds a name that can hardly be meant as it is read.
+func (l *linter) checkName(rule *acl.Rule) {
 	if !rule.Resource.Named() {
 		return
 	}
@@ -78,18 +78,18 @@ func (l *linter) spelling(rule *acl.Rule) {
 		l.report(ExactName, rule, "a * is an ordinary character in this dialect", "write "+acl.Quote(stem))
 	case starred:
 		l.report(ExactName, rule, "a * is an ordinary character in this dialect", "write "+meant)
-	case open && !slices.ContainsFunc(l.peers(rule), func(r *acl.Rule) bool { return r.Match == acl.Prefix && r.Name == rule.Name }):
+	case open && !slices.ContainsFunc(l.coveringRules(rule), func(r *acl.Rule) bool { return r.Match == acl.Prefix && r.Name == rule.Name }):
 		l.report(ExactName, rule, "it matches the one name "+acl.Quote(rule.Name)+", and nothing that starts with it", "write "+meant)
 	}
 }
 
-// peers returns the rules that match all that rule does, closest first. It is among them.
-func (l *linter) peers(rule *acl.Rule) (rules []*acl.Rule) {
+// coveringRules returns the rules that match all that rule does, closest first. It is among them.
+func (l *linter) coveringRules(rule *acl.Rule) (rules []*acl.Rule) {
 	need := rule.Resource.To(acl.Read).On(rule.Name) // a glob's own text is matched by the wider globs alone
 	if rule.Match == acl.Prefix {
 		need.Scope = acl.Stem
 	}
-	for _, c := range l.Consider(need) {
+	for _, c := range l.Candidates(need) {
 		rules = append(rules, c.Rule)
 	}
 	return rules
@@ -97,17 +97,17 @@ func (l *linter) peers(rule *acl.Rule) (rules []*acl.Rule) {
 
 func sameName(a, b *acl.Rule) bool { return a.Name == b.Name && a.Match == b.Match }
 
-// overlap compares a rule with the others of its name, and with the wider ones that it replaces.
-func (l *linter) overlap(rule *acl.Rule) {
+// checkOverlap compares a rule with the others of its name, and with the wider ones that it replaces.
+func (l *linter) checkOverlap(rule *acl.Rule) {
 	var twins, wider []*acl.Rule
-	for _, other := range l.peers(rule) {
+	for _, other := range l.coveringRules(rule) {
 		if sameName(other, rule) {
 			twins = append(twins, other)
 		} else if twins != nil && (wider == nil || sameName(other, wider[0])) {
 			wider = append(wider, other)
 		}
 	}
-	if l.twins(rule, twins) || wider == nil || twins[0] != rule || len(rule.Paths) > 0 && rule.Deny {
+	if l.checkSameName(rule, twins) || wider == nil || twins[0] != rule || len(rule.Paths) > 0 && rule.Deny {
 		return
 	}
 	own, replaced := grants(twins), grants(wider)
@@ -117,19 +117,19 @@ func (l *linter) overlap(rule *acl.Rule) {
 		l.report(NarrowsGlob, rule, fmt.Sprintf("it replaces %s, and so takes away %s", wider[0], joined(lost)),
 			"repeat what it is to keep, since a closer rule does not add to a wider one")
 	case len(twins) == 1 && len(wider) == 1 && len(rule.Paths) == 0 && rule.Deny == wider[0].Deny && slices.Equal(own, replaced) &&
-		intentions(rule) == intentions(wider[0]) && rule.Match != acl.Glob && rule.Policy == wider[0].Policy && !l.frontsSidecar(rule, wider[0]):
+		intentions(rule) == intentions(wider[0]) && rule.Match != acl.Glob && rule.Policy == wider[0].Policy && !l.coversSidecar(rule, wider[0]):
 		l.report(Redundant, rule, wider[0].String()+", says the same of these names", "remove it")
 	}
 }
 
-// frontsSidecar reports whether rule covers its service's sidecar where wider would not.
-func (l *linter) frontsSidecar(rule, wider *acl.Rule) bool {
+// coversSidecar reports whether rule covers its service's sidecar where wider would not.
+func (l *linter) coversSidecar(rule, wider *acl.Rule) bool {
 	own := l.Decide(acl.ServiceRead.On(rule.Name + acl.SidecarSuffix))
 	return rule.Resource == acl.Service && rule.Match == acl.Exact && own.Rule != wider
 }
 
-// twins reports a rule that another of its name makes void.
-func (l *linter) twins(rule *acl.Rule, twins []*acl.Rule) (void bool) {
+// checkSameName reports a rule that another of its name makes void.
+func (l *linter) checkSameName(rule *acl.Rule, twins []*acl.Rule) (void bool) {
 	for _, other := range twins[:max(slices.Index(twins, rule), 0)] { // those that outrank it
 		switch {
 		case other.Deny && !rule.Deny:
@@ -148,15 +148,15 @@ func (l *linter) twins(rule *acl.Rule, twins []*acl.Rule) (void bool) {
 	return false
 }
 
-// paths checks the variable rules inside a namespace rule.
-func (l *linter) paths(rule *acl.Rule) {
+// checkPaths checks the variable rules inside a namespace rule.
+func (l *linter) checkPaths(rule *acl.Rule) {
 	first := map[string]*acl.Rule{}
 	for _, path := range rule.Paths {
 		if earlier := first[path.Name]; earlier != nil {
 			l.report(Duplicate, path, fmt.Sprintf("line %d has the same path; the two add up, and a deny wins", earlier.Line), "merge them")
 		} else {
 			first[path.Name] = path
-			l.spelling(path)
+			l.checkName(path)
 		}
 	}
 }
@@ -190,7 +190,7 @@ func joined(accesses []acl.Access) string {
 	return strings.Join(words, ", ")
 }
 
-func (l *linter) power(rule *acl.Rule) {
+func (l *linter) checkManagement(rule *acl.Rule) {
 	grants := func(p acl.Permission) bool {
 		return l.Decide(p.On(rule.Name)) == acl.Decision{Allowed: true, Rule: rule}
 	}
@@ -204,8 +204,8 @@ func (l *linter) power(rule *acl.Rule) {
 	}
 }
 
-// nodeRead finds a policy for discovery that discovers nothing. One that only registers needs no node.
-func (l *linter) nodeRead() {
+// checkNodeRead finds a policy for discovery that discovers nothing. One that only registers needs no node.
+func (l *linter) checkNodeRead() {
 	if l.Allows(acl.NodeRead.Over(acl.Somewhere, "")) {
 		return
 	}
@@ -215,7 +215,7 @@ func (l *linter) nodeRead() {
 			if rule.Policy.Dialect == acl.Legacy {
 				lacking = `node "" { policy = "read" }`
 			}
-			remedy := "add " + rule.Policy.Spell(acl.Consul, lacking)
+			remedy := "add " + rule.Policy.FormatRules(acl.Consul, lacking)
 			l.report(NoNodeRead, rule, "an instance shows only if its node may be read too, so look-ups and DNS come back empty", remedy)
 			return
 		}

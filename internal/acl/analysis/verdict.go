@@ -62,8 +62,8 @@ func (s Subject) Words(permission acl.Permission) string {
 	return text + " on " + s.Names + " names starting with " + acl.Quote(name) + where
 }
 
-// A Verdict is the full account of one decision.
-type Verdict struct {
+// An Evaluation is the full account of one decision.
+type Evaluation struct {
 	Permission acl.Permission
 	Subject
 	Allowed bool
@@ -102,18 +102,18 @@ func orWhole(a *acl.Authorizer, need acl.Need) acl.Need {
 	return need
 }
 
-// Judge decides a need, and accounts for the answer with each rule that matches.
-func Judge(a *acl.Authorizer, need acl.Need) Verdict {
-	v := Conclude(a, need)
-	v.add(a.Consider(restate(a, need)))
+// Evaluate decides a need, and accounts for the answer with each rule that matches.
+func Evaluate(a *acl.Authorizer, need acl.Need) Evaluation {
+	v := EvaluateBriefly(a, need)
+	v.add(a.Candidates(restate(a, need)))
 	return v
 }
 
-// Conclude is Judge without the rules considered.
-func Conclude(a *acl.Authorizer, need acl.Need) Verdict {
+// EvaluateBriefly is Judge without the rules considered.
+func EvaluateBriefly(a *acl.Authorizer, need acl.Need) Evaluation {
 	asked := restate(a, need)
 	decision := a.Decide(asked)
-	v := Verdict{Permission: need.Permission, Subject: SubjectOf(need), Allowed: decision.Allowed, Citation: Cite(decision.Rule)}
+	v := Evaluation{Permission: need.Permission, Subject: SubjectOf(need), Allowed: decision.Allowed, Citation: Cite(decision.Rule)}
 	switch {
 	case !v.Allowed:
 		e := a.Explain(need)
@@ -130,14 +130,14 @@ func Conclude(a *acl.Authorizer, need acl.Need) Verdict {
 	return v
 }
 
-// Examine is Judge with the rules that narrowly miss, too. It reads every rule.
-func Examine(a *acl.Authorizer, need acl.Need) Verdict {
-	v := Judge(a, need)
+// EvaluateWithNearMisses is Judge with the rules that narrowly miss, too. It reads every rule.
+func EvaluateWithNearMisses(a *acl.Authorizer, need acl.Need) Evaluation {
+	v := Evaluate(a, need)
 	v.add(a.NearMisses(need))
 	return v
 }
 
-func (v *Verdict) add(candidates []acl.Candidate) {
+func (v *Evaluation) add(candidates []acl.Candidate) {
 	for _, c := range candidates[:min(len(candidates), maxConsidered-len(v.Considered))] {
 		v.Considered = append(v.Considered, Candidate{Cite(c.Rule), c.Won, c.Outcome})
 	}

@@ -30,7 +30,7 @@ func TestAVerdictListsEachRuleAndWhatBecameOfIt(t *testing.T) {
 		{nomad, acl.NomadNamespace.To("plan-job").On("dev"), []string{"true", "1 decides, as the only"}},
 		{nomad, acl.VariableRead.At("prod-eu", "a/b"), []string{"true", "3 decides"}},
 	} {
-		v := Examine(c.by.Authorizer, c.need)
+		v := EvaluateWithNearMisses(c.by.Authorizer, c.need)
 		got := []string{fmt.Sprint(v.Allowed)}
 		for _, rule := range v.Considered {
 			got = append(got, fmt.Sprint(rule.Line, " ", rule.Outcome))

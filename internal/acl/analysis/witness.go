@@ -10,41 +10,41 @@ import (
 	"muster/internal/acl"
 )
 
-// ErrTangled means that globs overlap in more ways than can be gone through.
-var ErrTangled = errors.New("the rules' patterns overlap in too many ways to compare exactly")
+// ErrTooComplex means that globs overlap in more ways than can be gone through.
+var ErrTooComplex = errors.New("the rules' patterns overlap in too many ways to compare exactly")
 
 // maxSteps bounds the work on one set of globs, at about a second. Patterns with
 // one star cost little; each further *text* can double the work.
 const maxSteps = 1 << 22
 
-// witnesses returns names that stand for all names: for any name there is one
+// representativeNames returns names that stand for all names: for any name there is one
 // here that exactly the same rules match.
-func witnesses(rules []*acl.Rule) ([]string, error) {
+func representativeNames(rules []*acl.Rule) ([]string, error) {
 	names, globbed := []string{}, false
 	for _, rule := range rules {
 		names, globbed = append(names, rule.Name), globbed || rule.Match == acl.Glob
 	}
 	slices.Sort(names)
 	if names = slices.Compact(names); globbed {
-		return globWitnesses(names)
+		return representativeGlobNames(names)
 	}
 	var found []string
 	for _, name := range append([]string{""}, names...) {
-		found = append(found, beyond(name, names))
+		found = append(found, nameUnder(name, names))
 	}
 	return append(found, names...), nil
 }
 
-// beyond returns a name that starts with prefix, and that no longer one of the sorted names starts or equals.
-func beyond(prefix string, names []string) string {
-	return prefix + string(unused(func(next rune) bool {
+// nameUnder returns a name that starts with prefix, and that no longer one of the sorted names starts or equals.
+func nameUnder(prefix string, names []string) string {
+	return prefix + string(unusedRune(func(next rune) bool {
 		i, _ := slices.BinarySearch(names, prefix+string(next))
 		return i < len(names) && strings.HasPrefix(names[i], prefix+string(next))
 	}))
 }
 
-// unused returns a character, a plain one if it can, that is not taken.
-func unused(taken func(rune) bool) rune {
+// unusedRune returns a character, a plain one if it can, that is not taken.
+func unusedRune(taken func(rune) bool) rune {
 	for _, next := range "xyzqabcdefghijklmnoprstuvw0123456789" {
 		if !taken(next) {
 			return next
@@ -57,9 +57,9 @@ func unused(taken func(rune) bool) rune {
 	return next
 }
 
-// globWitnesses walks all the patterns at once, breadth first. A state is the set of
+// representativeGlobNames walks all the patterns at once, breadth first. A state is the set of
 // places in them that a name can have reached, and the ends among those tell which match.
-func globWitnesses(patterns []string) ([]string, error) {
+func representativeGlobNames(patterns []string) ([]string, error) {
 	const end = -1
 	var text []rune // all the patterns, each followed by end
 	var start []int
@@ -90,20 +90,20 @@ func globWitnesses(patterns []string) ([]string, error) {
 				moves[next] = enter(moves[next], at+1)
 			}
 		}
-		other := unused(func(next rune) bool { return moves[next] != nil })
+		other := unusedRune(func(next rune) bool { return moves[next] != nil })
 		for _, next := range append([]rune{other}, slices.Sorted(maps.Keys(moves))...) {
 			places := slices.Concat(starred, moves[next])
 			if steps += len(places) + len(queue[0].name); steps > maxSteps {
-				return nil, ErrTangled
+				return nil, ErrTooComplex
 			}
 			slices.Sort(places)
 			places = slices.Compact(places)
-			if !first(seen, places) {
+			if !markSeen(seen, places) {
 				continue
 			}
 			name := queue[0].name + string(next)
 			queue = append(queue, state{name, places})
-			if first(matched, slices.DeleteFunc(slices.Clone(places), func(at int) bool { return text[at] != end })) {
+			if markSeen(matched, slices.DeleteFunc(slices.Clone(places), func(at int) bool { return text[at] != end })) {
 				found = append(found, name)
 			}
 		}
@@ -111,8 +111,8 @@ func globWitnesses(patterns []string) ([]string, error) {
 	return found, nil
 }
 
-// first adds places to seen, and reports whether they were new.
-func first(seen map[string]bool, places []int) bool {
+// markSeen adds places to seen, and reports whether they were new.
+func markSeen(seen map[string]bool, places []int) bool {
 	var key []byte
 	for _, at := range places {
 		key = binary.AppendUvarint(key, uint64(at))

@@ -41,7 +41,7 @@ func CheckPredictions(t testing.TB, api wire.API, rt route.Route, url, marker st
 		if need.Permission.Resource() == acl.NomadVariables {
 			need.Name = "*"
 		}
-		if (d.Role == demand.Required || d.Role == demand.Rows) && need.Permission.Resource().IsNomad() == (api == wire.Nomad) {
+		if (d.Role == demand.Required || d.Role == demand.FiltersRows) && need.Permission.Resource().IsNomad() == (api == wire.Nomad) {
 			rules = append(rules, acl.Grant(need))
 		}
 	}
@@ -52,7 +52,7 @@ func CheckPredictions(t testing.TB, api wire.API, rt route.Route, url, marker st
 			t.Fatalf("%s: %v", text, err)
 		}
 		rights := acl.Compile(false, policy)
-		p, _ := request.Predict(func(need acl.Need) (analysis.Verdict, error) { return analysis.Judge(rights, need), nil }, nil)
+		p, _ := request.Predict(func(need acl.Need) (analysis.Evaluation, error) { return analysis.Evaluate(rights, need), nil }, nil)
 		reply := try(text)
 		refused := reply.Status == http.StatusForbidden || strings.Contains(reply.Body, "Permission denied") && !strings.Contains(url, "/decisions")
 		refused = refused && !slices.Contains(slices.Concat(rt.MayCheck, rt.RevealsMore), acl.Permission(reply.Header.Get(wire.MissingHeader)))

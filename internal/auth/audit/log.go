@@ -30,8 +30,8 @@ type Log struct {
 	unwritten, unwarned atomic.Int64
 
 	// Only the writing goroutine uses these.
-	out           io.WriteCloser
-	torn, failing bool // the file ends within a line; the last write had an error
+	out              io.WriteCloser
+	midLine, failing bool // the file ends within a line; the last write had an error
 
 	stop    chan struct{}
 	closed  chan error
@@ -41,8 +41,8 @@ type Log struct {
 // New starts a log that owns out, and gives it one line in each write.
 func New(out io.WriteCloser, logger hclog.Logger) *Log {
 	l := &Log{logger: logger, queue: make(chan *Line, maxQueued), out: out, stop: make(chan struct{}), closed: make(chan error, 1)}
-	go l.drain()
-	l.warning.Go(l.watch)
+	go l.writeLines()
+	l.warning.Go(l.warnPeriodically)
 	return l
 }
 
@@ -61,7 +61,7 @@ func (l *Log) drop() {
 	metrics.IncrCounter([]string{"audit", "dropped"}, 1)
 }
 
-func (l *Log) drain() {
+func (l *Log) writeLines() {
 	for {
 		select {
 		case line := <-l.queue:
@@ -70,7 +70,7 @@ func (l *Log) drain() {
 			for range len(l.queue) {
 				l.record(<-l.queue)
 			}
-			l.noteGap()
+			l.writeDropCount()
 			l.closed <- l.out.Close()
 			return
 		}
@@ -78,12 +78,12 @@ func (l *Log) drain() {
 }
 
 func (l *Log) record(line *Line) {
-	if l.noteGap(); !l.write(line) {
+	if l.writeDropCount(); !l.write(line) {
 		l.drop()
 	}
 }
 
-func (l *Log) noteGap() {
+func (l *Log) writeDropCount() {
 	if n := l.unwritten.Load(); n > 0 && l.write(&Line{Time: time.Now().UTC(), Dropped: n}) {
 		l.unwritten.Add(-n)
 	}
@@ -92,12 +92,12 @@ func (l *Log) noteGap() {
 // write reports whether the whole line went out.
 func (l *Log) write(line *Line) bool {
 	text, _ := json.Marshal(line) // only a year beyond 9999 fails
-	if text = append(text, '\n'); l.torn {
+	if text = append(text, '\n'); l.midLine {
 		text = append([]byte{'\n'}, text...)
 	}
 	n, err := l.out.Write(text)
 	if n > 0 {
-		l.torn = text[n-1] != '\n'
+		l.midLine = text[n-1] != '\n'
 	}
 	if err != nil && !l.failing {
 		l.logger.Warn("the audit log cannot be written", "error", err)
@@ -106,8 +106,8 @@ func (l *Log) write(line *Line) bool {
 	return n == len(text)
 }
 
-// watch has a goroutine of its own, since the writing one may be stuck.
-func (l *Log) watch() {
+// warnPeriodically has a goroutine of its own, since the writing one may be stuck.
+func (l *Log) warnPeriodically() {
 	ticks := time.NewTicker(warnInterval)
 	defer ticks.Stop()
 	for {

@@ -19,17 +19,17 @@ const (
 
 // A Log is a bounded memory of decisions. It implements guard.Recorder.
 type Log struct {
-	agent  string
-	logger hclog.Logger
-	kept   *archive
-	outbox *archive // what a client agent has yet to ship; nil on a server
+	agent   string
+	logger  hclog.Logger
+	records *buffer
+	outbox  *buffer // what a client agent has yet to ship; nil on a server
 }
 
 // NewLog returns an empty log. A client agent's needs Ship to run.
 func NewLog(nodeName string, client bool, logger hclog.Logger) *Log {
-	l := &Log{agent: nodeName, logger: logger, kept: newArchive(maxBytes)}
+	l := &Log{agent: nodeName, logger: logger, records: newBuffer(maxBytes)}
 	if client {
-		l.outbox = newArchive(maxOutboxBytes)
+		l.outbox = newBuffer(maxOutboxBytes)
 	}
 	return l
 }
@@ -38,7 +38,7 @@ func NewLog(nodeName string, client bool, logger hclog.Logger) *Log {
 func (l *Log) Record(d guard.Denial) string {
 	record := newRecord(l.agent, d)
 	bytes := record.trim()
-	if l.kept.add(record, bytes); l.outbox != nil {
+	if l.records.add(record, bytes); l.outbox != nil {
 		l.outbox.add(record, bytes)
 	}
 	labels := []metrics.Label{{Name: "effect", Value: string(d.Effect)}, {Name: "permission", Value: "none"}}
@@ -52,26 +52,28 @@ func (l *Log) Record(d guard.Denial) string {
 
 // Get returns the record with that ID, or nil if it has been displaced.
 func (l *Log) Get(id string) *Record {
-	l.kept.mu.Lock()
-	defer l.kept.mu.Unlock()
-	if e := l.kept.byID[id]; e != nil {
+	l.records.mu.Lock()
+	defer l.records.mu.Unlock()
+	if e := l.records.byID[id]; e != nil {
 		return new(e.Record)
 	}
 	return nil
 }
 
 // Records returns the records of one token or, for an empty accessor, of all, newest first.
-func (l *Log) Records(accessor string) []Record { return newestFirst(l.kept.records(accessor, false)) }
+func (l *Log) Records(accessor string) []Record {
+	return newestFirst(l.records.records(accessor, false))
+}
 
-// An archive holds records up to a size. A record that must go is counted into the newest like it.
-type archive struct {
+// A buffer holds records up to a size. A record that must go is counted into the newest like it.
+type buffer struct {
 	limit int
 
 	mu      sync.Mutex
-	shelves map[holder]*shelf
-	fullest shelves
+	queues  map[originator]*queue
+	fullest queueHeap
 	byID    map[string]*entry
-	newest  map[likeness]*entry // by Record.lineage
+	newest  map[groupKey]*entry // by Record.lineage
 	bytes   int
 }
 
@@ -80,22 +82,22 @@ type entry struct {
 	bytes int
 }
 
-// A shelf is one holder's records, oldest first.
-type shelf struct {
-	entries []*entry
-	bytes   int
-	place   int // in archive.fullest
+// A queue is one holder's records, oldest first.
+type queue struct {
+	entries   []*entry
+	bytes     int
+	heapIndex int // in archive.fullest
 }
 
-// spare leaves out the newest record, so that a large one does not displace itself.
-func (s *shelf) spare() int { return s.bytes - s.entries[len(s.entries)-1].bytes }
+// evictableBytes leaves out the newest record, so that a large one does not displace itself.
+func (s *queue) evictableBytes() int { return s.bytes - s.entries[len(s.entries)-1].bytes }
 
-func newArchive(limit int) *archive {
-	return &archive{limit: limit, shelves: map[holder]*shelf{}, byID: map[string]*entry{}, newest: map[likeness]*entry{}}
+func newBuffer(limit int) *buffer {
+	return &buffer{limit: limit, queues: map[originator]*queue{}, byID: map[string]*entry{}, newest: map[groupKey]*entry{}}
 }
 
-func (a *archive) add(record Record, bytes int) {
-	e, like := &entry{record, bytes}, record.lineage()
+func (a *buffer) add(record Record, bytes int) {
+	e, like := &entry{record, bytes}, record.evictionKey()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.byID[e.ID] != nil {
@@ -103,14 +105,14 @@ func (a *archive) add(record Record, bytes int) {
 	}
 	a.byID[e.ID], a.newest[like] = e, e
 	a.bytes += bytes
-	s := a.shelves[like.holder]
+	s := a.queues[like.originator]
 	if s == nil {
-		s = &shelf{entries: []*entry{e}, bytes: bytes}
-		a.shelves[like.holder] = s
+		s = &queue{entries: []*entry{e}, bytes: bytes}
+		a.queues[like.originator] = s
 		heap.Push(&a.fullest, s)
 	} else {
 		s.entries, s.bytes = append(s.entries, e), s.bytes+bytes
-		heap.Fix(&a.fullest, s.place)
+		heap.Fix(&a.fullest, s.heapIndex)
 	}
 	if len(s.entries) > maxRecordsPerToken {
 		a.dropOldest(s)
@@ -120,27 +122,27 @@ func (a *archive) add(record Record, bytes int) {
 	}
 }
 
-func (a *archive) dropOldest(s *shelf) {
-	e, like := s.entries[0], s.entries[0].lineage()
+func (a *buffer) dropOldest(s *queue) {
+	e, like := s.entries[0], s.entries[0].evictionKey()
 	delete(a.byID, e.ID)
 	a.bytes -= e.bytes
 	s.bytes -= e.bytes
 	if heir := a.newest[like]; heir == e {
 		delete(a.newest, like)
 	} else {
-		heir.absorb(&e.Record)
+		heir.merge(&e.Record)
 	}
 	if len(s.entries) == 1 {
-		heap.Remove(&a.fullest, s.place)
-		delete(a.shelves, like.holder)
+		heap.Remove(&a.fullest, s.heapIndex)
+		delete(a.queues, like.originator)
 		return
 	}
 	s.entries[0], s.entries = nil, s.entries[1:]
-	heap.Fix(&a.fullest, s.place)
+	heap.Fix(&a.fullest, s.heapIndex)
 }
 
 // records returns copies, each holder's oldest first. An empty accessor asks for all. With drain it leaves none.
-func (a *archive) records(accessor string, drain bool) (records []Record) {
+func (a *buffer) records(accessor string, drain bool) (records []Record) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, s := range a.fullest {
@@ -150,34 +152,34 @@ func (a *archive) records(accessor string, drain bool) (records []Record) {
 	}
 	if drain {
 		a.fullest, a.bytes = nil, 0
-		clear(a.shelves)
+		clear(a.queues)
 		clear(a.byID)
 		clear(a.newest)
 	}
 	return records
 }
 
-// shelves is a heap: the one with most spare bytes first and, of equals, the one with the oldest.
-type shelves []*shelf
+// queueHeap is a heap: the one with most spare bytes first and, of equals, the one with the oldest.
+type queueHeap []*queue
 
-func (h shelves) Len() int { return len(h) }
+func (h queueHeap) Len() int { return len(h) }
 
-func (h shelves) Less(i, j int) bool {
-	a, b := h[i].spare(), h[j].spare()
+func (h queueHeap) Less(i, j int) bool {
+	a, b := h[i].evictableBytes(), h[j].evictableBytes()
 	return a > b || a == b && h[i].entries[0].ID < h[j].entries[0].ID
 }
 
-func (h shelves) Swap(i, j int) {
+func (h queueHeap) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].place, h[j].place = i, j
+	h[i].heapIndex, h[j].heapIndex = i, j
 }
 
-func (h *shelves) Push(s any) {
-	s.(*shelf).place = len(*h)
-	*h = append(*h, s.(*shelf))
+func (h *queueHeap) Push(s any) {
+	s.(*queue).heapIndex = len(*h)
+	*h = append(*h, s.(*queue))
 }
 
-func (h *shelves) Pop() any {
+func (h *queueHeap) Pop() any {
 	last := (*h)[len(*h)-1]
 	*h = (*h)[:len(*h)-1]
 	return last

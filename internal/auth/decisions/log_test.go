@@ -43,7 +43,7 @@ func TestTheLogIsBounded(t *testing.T) {
 		}
 	}
 	if held > maxBytes || held == 0 {
-		t.Errorf("%d bytes for %d tokens", held, len(l.kept.shelves))
+		t.Errorf("%d bytes for %d tokens", held, len(l.records.queues))
 	}
 }
 

@@ -20,7 +20,7 @@ const (
 	maxChecks     = 16
 	maxConsidered = 4    // rules in one check
 	maxText       = 1024 // bytes of one name or rule
-	maxTold       = 8 * maxText
+	maxReplyText  = 8 * maxText
 )
 
 // A Record is one decision as it stood when it was made.
@@ -30,11 +30,11 @@ type Record struct {
 	Agent     string `json:",omitempty"`
 	Effect    guard.Effect
 	Request   string
-	Accessor  string             `json:"AccessorID,omitempty"`
-	Anonymous bool               `json:",omitempty"`
-	Slot      string             `json:",omitempty"`
-	Reason    string             `json:",omitempty"`
-	Checks    []analysis.Verdict `json:",omitempty"` // the permissions that the token lacked
+	Accessor  string                `json:"AccessorID,omitempty"`
+	Anonymous bool                  `json:",omitempty"`
+	Slot      string                `json:",omitempty"`
+	Reason    string                `json:",omitempty"`
+	Checks    []analysis.Evaluation `json:",omitempty"` // the permissions that the token lacked
 	// Told is what the reply said to a caller that sent its own token.
 	Told string `json:",omitempty"`
 
@@ -58,15 +58,15 @@ func newRecord(agent string, d guard.Denial) Record {
 		r.Told = d.Told
 	}
 	for _, need := range d.Needs[:min(len(d.Needs), maxChecks)] {
-		r.Checks = append(r.Checks, Reword(d.API, analysis.Judge(d.Caller.Authorizer, need)))
+		r.Checks = append(r.Checks, Reword(d.API, analysis.Evaluate(d.Caller.Authorizer, need)))
 	}
 	return r
 }
 
 // Reword puts a verdict in the words of an API.
-func Reword(api wire.API, v analysis.Verdict) analysis.Verdict {
+func Reword(api wire.API, v analysis.Evaluation) analysis.Evaluation {
 	if because, fix, only := api.ManagementOnly(v.Permission); only && !v.Allowed {
-		return analysis.Verdict{Permission: v.Permission, Because: because, ToAllow: fix}
+		return analysis.Evaluation{Permission: v.Permission, Because: because, ToAllow: fix}
 	}
 	return v
 }
@@ -83,14 +83,14 @@ func (r *Record) trim() (bytes int) {
 			bytes += len(*text)
 		}
 	}
-	clip(maxTold, &r.Told)
+	clip(maxReplyText, &r.Told)
 	clip(maxText, &r.ID, &r.Agent, (*string)(&r.Effect), &r.Request, &r.Accessor, &r.Slot, &r.Reason)
 	if r.Connection != nil {
 		c := new(*r.Connection)
 		r.Connection = c
 		clip(maxText, &c.Source, &c.Destination, &c.Intention, &c.Because, &c.ToAllow)
 	}
-	r.Checks = append([]analysis.Verdict(nil), r.Checks[:min(len(r.Checks), maxChecks)]...)
+	r.Checks = append([]analysis.Evaluation(nil), r.Checks[:min(len(r.Checks), maxChecks)]...)
 	for i := range r.Checks {
 		c := &r.Checks[i]
 		clip(maxText, (*string)(&c.Permission), &c.Name, &c.Path, &c.Names, &c.Kind, &c.Policy, &c.Rule, &c.Because, &c.ToAllow, &c.AddTo)
@@ -104,24 +104,24 @@ func (r *Record) trim() (bytes int) {
 	return bytes + recordBytes
 }
 
-// A holder is whose doing a record is. Others can send a token's accessor as a secret, send nothing
+// An originator is whose doing a record is. Others can send a token's accessor as a secret, send nothing
 // and so use a slot, or run a prepared query that stores it. None of that is the token's own doing.
-type holder struct {
+type originator struct {
 	accessor, slot string
 	own            bool
 }
 
-func (r *Record) holder() holder { return holder{r.Accessor, r.Slot, r.Told != ""} }
+func (r *Record) originator() originator { return originator{r.Accessor, r.Slot, r.Told != ""} }
 
-// A likeness is what the records that are counted together share.
-type likeness struct {
-	holder
+// A groupKey is what the records that are counted together share.
+type groupKey struct {
+	originator
 	effect         guard.Effect
 	request, cause string
 }
 
-func (r *Record) likeness() likeness {
-	like := likeness{holder: r.holder(), effect: r.Effect, request: r.Request, cause: r.Reason}
+func (r *Record) groupKey() groupKey {
+	like := groupKey{originator: r.originator(), effect: r.Effect, request: r.Request, cause: r.Reason}
 	if c := r.Connection; c != nil {
 		like.cause = c.Source + "\x00" + c.Destination
 	} else if len(r.Checks) > 0 && r.Effect == guard.Refused {
@@ -130,18 +130,18 @@ func (r *Record) likeness() likeness {
 	return like
 }
 
-// lineage is the likeness by which a displaced record is counted into a kept one. A token sees
+// evictionKey is the likeness by which a displaced record is counted into a kept one. A token sees
 // those counts, so they follow what it was told: by name, they would confirm a guess at a hidden one.
-func (r *Record) lineage() likeness {
-	like := r.likeness()
+func (r *Record) evictionKey() groupKey {
+	like := r.groupKey()
 	if r.Told != "" && r.Connection == nil {
 		like.cause = r.Told
 	}
 	return like
 }
 
-// absorb makes r stand for other too.
-func (r *Record) absorb(other *Record) {
+// merge makes r stand for other too.
+func (r *Record) merge(other *Record) {
 	if r.Count += other.Count; other.Since.Before(r.Since) {
 		r.Since = other.Since
 	}

@@ -38,17 +38,17 @@ func Routes(l *Log, servers *link.Link, server *cluster.Server) []route.Route {
 	}}
 }
 
-// A sight is the accessor of a caller that may see only what it was told at the time. It is empty for one with acl:read.
-type sight string
+// A viewer is the accessor of a caller that may see only what it was told at the time. It is empty for one with acl:read.
+type viewer string
 
-func sightOf(r *route.Request) (sight, error) {
+func viewerOf(r *route.Request) (viewer, error) {
 	if r.Caller.HasOwnToken() && !r.Allows(acl.ACLRead.Need()) {
-		return sight(r.Caller.Accessor), r.Require()
+		return viewer(r.Caller.Accessor), r.Require()
 	}
 	return "", r.Require(acl.ACLRead.Need())
 }
 
-func (s sight) of(r Record) (Record, bool) {
+func (s viewer) view(r Record) (Record, bool) {
 	if s == "" {
 		return r, true
 	}
@@ -57,16 +57,16 @@ func (s sight) of(r Record) (Record, bool) {
 }
 
 func (rd reader) get(r *route.Request) (any, error) {
-	see, err := sightOf(r)
+	see, err := viewerOf(r)
 	if err != nil {
 		return nil, err
 	}
 	id := r.PathValue("id")
-	found := rd.own(url.Values{"id": {id}}, see)
+	found := rd.local(url.Values{"id": {id}}, see)
 	if len(found) == 0 && !r.Query.Has("local") {
-		if found, _ = rd.gather(r, url.Values{"id": {id}}); len(found) == 0 && awaitShipping(r.Context(), id) {
+		if found, _ = rd.gather(r, url.Values{"id": {id}}); len(found) == 0 && awaitFlush(r.Context(), id) {
 			found, _ = rd.gather(r, url.Values{"id": {id}})
-			found = append(found, rd.own(url.Values{"id": {id}}, see)...)
+			found = append(found, rd.local(url.Values{"id": {id}}, see)...)
 		}
 	}
 	if len(found) > 0 {
@@ -77,14 +77,14 @@ func (rd reader) get(r *route.Request) (any, error) {
 }
 
 func (rd reader) list(r *route.Request) (any, error) {
-	see, denied := sightOf(r)
+	see, denied := viewerOf(r)
 	group, badGroup := r.Flag("group")
 	limit, err := r.Uint("limit")
 	if err = cmp.Or(denied, badGroup, err); err != nil {
 		return nil, err
 	}
 	limit = min(cmp.Or(limit, defaultListLength), maxListLength)
-	records, err := route.Filter(r, rd.own(r.Query, see))
+	records, err := route.Filter(r, rd.local(r.Query, see))
 	if err != nil {
 		return nil, err
 	}
@@ -113,8 +113,8 @@ func (rd reader) list(r *route.Request) (any, error) {
 	return records, nil
 }
 
-// own returns what the caller may see of this agent's records that fit the query's id and accessor.
-func (rd reader) own(query url.Values, see sight) (records []Record) {
+// local returns what the caller may see of this agent's records that fit the query's id and accessor.
+func (rd reader) local(query url.Values, see viewer) (records []Record) {
 	var held []Record
 	if record := rd.log.Get(query.Get("id")); record != nil {
 		held = []Record{*record}
@@ -122,7 +122,7 @@ func (rd reader) own(query url.Values, see sight) (records []Record) {
 		held = rd.log.Records(cmp.Or(query.Get("accessor"), string(see)))
 	}
 	for _, record := range held {
-		if view, ok := see.of(record); ok {
+		if view, ok := see.view(record); ok {
 			records = append(records, view)
 		}
 	}
@@ -149,12 +149,12 @@ func newestFirst(records []Record) []Record {
 
 // grouped keeps the first of each likeness, standing for the rest.
 func grouped(records []Record) []Record {
-	groups, index := []Record{}, map[likeness]int{}
+	groups, index := []Record{}, map[groupKey]int{}
 	for _, record := range records {
-		if i, ok := index[record.likeness()]; ok {
-			groups[i].absorb(&record)
+		if i, ok := index[record.groupKey()]; ok {
+			groups[i].merge(&record)
 		} else {
-			index[record.likeness()], groups = len(groups), append(groups, record)
+			index[record.groupKey()], groups = len(groups), append(groups, record)
 		}
 	}
 	return groups

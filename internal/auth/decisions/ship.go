@@ -15,59 +15,59 @@ import (
 )
 
 const (
-	shipPath  = "/v1/muster/node/decisions"
-	shipEvery = 250 * time.Millisecond
+	reportPath    = "/v1/muster/node/decisions"
+	flushInterval = 250 * time.Millisecond
 	// JSON may spell one byte in six.
-	maxShipmentBytes = 8 * maxOutboxBytes
+	maxReportBody = 8 * maxOutboxBytes
 )
 
 // NodeRoutes returns the route by which a server takes client agents' records.
 func (l *Log) NodeRoutes() []route.Route {
 	return []route.Route{{
-		Pattern: "PUT " + shipPath, Doc: "Hand a server the calling agent's latest decisions", For: route.Nodes, Runs: route.OnAnyServer, MaxBody: maxShipmentBytes,
+		Pattern: "PUT " + reportPath, Doc: "Hand a server the calling agent's latest decisions", For: route.Nodes, Runs: route.OnAnyServer, MaxBody: maxReportBody,
 		Handle: func(r *route.Request) (any, error) {
 			var records []Record
 			err := r.Decode(&records)
 			for i := 0; err == nil && i < len(records); i++ {
 				bytes := records[i].trim()
-				l.kept.add(records[i], bytes)
+				l.records.add(records[i], bytes)
 			}
 			return nil, err
 		},
 	}}
 }
 
-// Ship sends a client agent's records to the servers until ctx ends.
-func (l *Log) Ship(ctx context.Context, servers *link.Link) {
-	for ticks := time.Tick(shipEvery); ; {
+// SendToServers sends a client agent's records to the servers until ctx ends.
+func (l *Log) SendToServers(ctx context.Context, servers *link.Link) {
+	for ticks := time.Tick(flushInterval); ; {
 		select {
 		case <-ticks:
-			l.ship(ctx, servers)
+			l.flush(ctx, servers)
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// awaitShipping reports whether a decision is so new that it may not have reached a server, and if so gives it the time.
-func awaitShipping(ctx context.Context, id string) bool {
+// awaitFlush reports whether a decision is so new that it may not have reached a server, and if so gives it the time.
+func awaitFlush(ctx context.Context, id string) bool {
 	made, err := ulid.Parse(id)
-	if err != nil || time.Since(made.Timestamp()).Abs() > 4*shipEvery {
+	if err != nil || time.Since(made.Timestamp()).Abs() > 4*flushInterval {
 		return false
 	}
 	select {
-	case <-time.After(2 * shipEvery):
+	case <-time.After(2 * flushInterval):
 	case <-ctx.Done():
 	}
 	return true
 }
 
-func (l *Log) ship(ctx context.Context, servers *link.Link) {
+func (l *Log) flush(ctx context.Context, servers *link.Link) {
 	records := l.outbox.records("", true)
 	if len(records) == 0 {
 		return
 	}
-	call := link.Call{Method: http.MethodPut, Path: shipPath, Body: records, Token: guard.AnonymousSecret, Target: cluster.Target{Any: true}}
+	call := link.Call{Method: http.MethodPut, Path: reportPath, Body: records, Token: guard.AnonymousSecret, Target: cluster.Target{Any: true}}
 	if _, err := servers.Call(ctx, call, nil); err != nil && !errors.Is(err, cluster.ErrUnsure) {
 		for _, record := range records {
 			bytes := record.trim()

@@ -96,8 +96,8 @@ func merged(findings []Finding) []Finding {
 
 const maxNamed = 10
 
-// Some lists the first few names, and counts the rest.
-func Some(names []string) string {
+// ListSome lists the first few names, and counts the rest.
+func ListSome(names []string) string {
 	if len(names) > maxNamed {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNamed], ", "), len(names)-maxNamed)
 	}

@@ -66,7 +66,7 @@ func Examine(f Facts) (o Outcome) {
 	}
 	o.nodes(f)
 	o.certificates(f)
-	o.plainTextHolders(f)
+	o.plainTextAgents(f)
 	if f.ACLs {
 		o.defaultToken(f)
 		o.dnsToken(f)
@@ -88,7 +88,7 @@ func (o *Outcome) nodes(f Facts) {
 		o.find(Node, f.NodeFault, "Mend that cause. The node's running tasks go on, and it takes work again by itself.")
 	}
 	if len(f.WaitingNodes) > 0 {
-		o.find(Node, "These nodes have tasks that this cluster's state does not know, and wait: "+Some(f.WaitingNodes)+".",
+		o.find(Node, "These nodes have tasks that this cluster's state does not know, and wait: "+ListSome(f.WaitingNodes)+".",
 			"If the servers lost their data, restore a snapshot. Otherwise move the nodes here with `muster node adopt`, which stops their tasks.")
 	}
 }

@@ -23,14 +23,14 @@ const (
 	surveyPath = Path + "/reports"
 	reportPath = "/v1/muster/node/doctor"
 
-	examineEvery = 3 * time.Second
-	firstPause   = 100 * time.Millisecond // it doubles up to examineEvery, so that a new agent is soon heard of
-	reportEvery  = time.Minute
-	keepFor      = 3 * reportEvery
-	lookUpTime   = 2 * time.Second // for an agent's tokens; less than a server has to answer another
+	examineInterval = 3 * time.Second
+	firstPause      = 100 * time.Millisecond // it doubles up to examineEvery, so that a new agent is soon heard of
+	reportInterval  = time.Minute
+	reportTTL       = 3 * reportInterval
+	lookUpTimeout   = 2 * time.Second // for an agent's tokens; less than a server has to answer another
 	// A server holds this much of reports' JSON, and counts heldBytes more for each.
-	maxHeldBytes = 32 << 20
-	heldBytes    = 512
+	maxHeldBytes   = 32 << 20
+	reportOverhead = 512
 )
 
 // Config is what a Service works with.
@@ -87,12 +87,12 @@ func (s *Service) Routes(servers *link.Link) []route.Route {
 			return s.survey(r, servers), nil
 		},
 	}, {
-		Pattern: "PUT " + reportPath, Doc: "Hand a server what the calling agent found on itself", For: route.Nodes, Runs: route.OnAnyServer, Handle: s.take,
+		Pattern: "PUT " + reportPath, Doc: "Hand a server what the calling agent found on itself", For: route.Nodes, Runs: route.OnAnyServer, Handle: s.receive,
 	}}
 }
 
 func (s *Service) examine(ctx context.Context) Report {
-	ctx, cancel := context.WithTimeout(ctx, lookUpTime)
+	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
 	return Report{Agent: s.Self, Outcome: Examine(s.Facts(ctx))}
 }
@@ -101,7 +101,7 @@ func (s *Service) examine(ctx context.Context) Report {
 func (s *Service) reports(ctx context.Context) []Report {
 	reports := []Report{s.examine(ctx)}
 	for _, key := range s.held.Keys() {
-		if held, ok := s.held.Get(key); ok && time.Since(held.at) < keepFor {
+		if held, ok := s.held.Get(key); ok && time.Since(held.at) < reportTTL {
 			held.Age = max(time.Since(held.at), 1) // only a fresh one has none
 			reports = append(reports, held.Report)
 		}
@@ -128,8 +128,8 @@ func (s *Service) survey(r *route.Request, servers *link.Link) (survey Survey) {
 	return survey
 }
 
-// take files a report under the agent that showed its secret, whoever the report says that it is of.
-func (s *Service) take(r *route.Request) (any, error) {
+// receive files a report under the agent that showed its secret, whoever the report says that it is of.
+func (s *Service) receive(r *route.Request) (any, error) {
 	var report Report
 	if err := r.Decode(&report); err != nil {
 		return nil, err
@@ -140,15 +140,15 @@ func (s *Service) take(r *route.Request) (any, error) {
 		report.NodeID = r.AgentName()
 	}
 	body, err := r.Bytes()
-	s.held.Put(report.key(), heldReport{report, time.Now()}, heldBytes+len(body))
+	s.held.Put(report.key(), heldReport{report, time.Now()}, reportOverhead+len(body))
 	return nil, err
 }
 
 // Report keeps the servers supplied with this client agent's report, until ctx ends.
 func (s *Service) Report(ctx context.Context, servers *link.Link) {
 	var sent heldReport
-	for pause := firstPause; ctx.Err() == nil; pause = min(2*pause, examineEvery) {
-		if report := s.examine(ctx); time.Since(sent.at) >= reportEvery || !reflect.DeepEqual(report, sent.Report) {
+	for pause := firstPause; ctx.Err() == nil; pause = min(2*pause, examineInterval) {
+		if report := s.examine(ctx); time.Since(sent.at) >= reportInterval || !reflect.DeepEqual(report, sent.Report) {
 			call := link.Call{Method: http.MethodPut, Path: reportPath, Body: report, Token: guard.AnonymousSecret, Target: cluster.Target{Any: true}}
 			if _, err := servers.Call(ctx, call, nil); err == nil {
 				sent = heldReport{report, time.Now()}

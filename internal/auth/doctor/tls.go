@@ -12,8 +12,8 @@ import (
 const (
 	// ExpiryNotice is how long before its end a certificate needs renewing.
 	ExpiryNotice = 30 * 24 * time.Hour
-	// overdue is the part of its life by which auto_encrypt, which renews at 0.8 at the latest, should have replaced a certificate.
-	overdue = 0.85
+	// overdueFraction is the part of its life by which auto_encrypt, which renews at 0.8 at the latest, should have replaced a certificate.
+	overdueFraction = 0.85
 )
 
 func (o *Outcome) plainText(f Facts) {
@@ -45,7 +45,7 @@ func (o *Outcome) plainText(f Facts) {
 	}
 }
 
-func (o *Outcome) plainTextHolders(f Facts) {
+func (o *Outcome) plainTextAgents(f Facts) {
 	if f.NeedPlainText != "" {
 		o.find(NoTLS, "The cluster port still takes plain text from anybody, because these agents are on Muster 0.1 or have not been seen since the server started: "+f.NeedPlainText+".",
 			"Upgrade or start them; plain text then ends by itself. "+upgrade.RemoveGone+" One that gossip does not know is forgotten within an hour.")
@@ -72,7 +72,7 @@ func (o *Outcome) certificates(f Facts) {
 	const renew = "The agent's log says why it fails. It needs a leader, auto_encrypt.allow_tls on the servers, and node:write on its own name for its agent token."
 	if cert := f.Issued; cert == nil && f.TLS.UseIssued {
 		o.find(Certificate, "auto_encrypt has not got the agent a certificate.", renew)
-	} else if cert != nil && f.Now.Sub(cert.NotBefore).Seconds() > overdue*cert.NotAfter.Sub(cert.NotBefore).Seconds() {
+	} else if cert != nil && f.Now.Sub(cert.NotBefore).Seconds() > overdueFraction*cert.NotAfter.Sub(cert.NotBefore).Seconds() {
 		o.find(Certificate, "auto_encrypt has failed to renew the agent's certificate, which "+ends(cert.NotAfter)+".", renew)
 	}
 	if !f.MeshRoot.IsZero() && f.MeshRoot.Sub(f.Now) < ExpiryNotice {

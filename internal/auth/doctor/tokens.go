@@ -29,16 +29,16 @@ func describe(token *identity.SlotStatus) string {
 	return fmt.Sprintf("the token in the %s slot (AccessorID %s)", token.Slot, token.AccessorID)
 }
 
-// replace says how to change what is in a token's slot.
-func replace(token *identity.SlotStatus) string {
+// replaceAdvice says how to change what is in a token's slot.
+func replaceAdvice(token *identity.SlotStatus) string {
 	if token.From == "config" {
 		return fmt.Sprintf("change acl.tokens.%s and run `muster reload`", token.Slot)
 	}
 	return fmt.Sprintf("run `muster acl set-agent-token %s SECRET`", token.Slot)
 }
 
-// known reports whether token could be looked up, and otherwise says that check was not made.
-func (o *Outcome) known(check Check, token *identity.SlotStatus) bool {
+// checkable reports whether token could be looked up, and otherwise says that check was not made.
+func (o *Outcome) checkable(check Check, token *identity.SlotStatus) bool {
 	if token != nil && token.Unchecked != "" {
 		o.skip(check, fmt.Sprintf("Could not look up %s: %s", describe(token), token.Unchecked))
 		return false
@@ -48,16 +48,16 @@ func (o *Outcome) known(check Check, token *identity.SlotStatus) bool {
 
 func (o *Outcome) deadTokens(f Facts) {
 	for _, token := range f.Slots {
-		if o.known(DeadToken, &token) && token.Dead != "" {
+		if o.checkable(DeadToken, &token) && token.Dead != "" {
 			o.find(DeadToken, fmt.Sprintf("The agent holds %s, which does not work: %s.", describe(&token), token.Dead),
-				fmt.Sprintf("Give the slot a live token's SecretID, or an empty one: %s.", replace(&token)))
+				fmt.Sprintf("Give the slot a live token's SecretID, or an empty one: %s.", replaceAdvice(&token)))
 		}
 	}
 }
 
 func (o *Outcome) dnsToken(f Facts) {
 	token := f.effective(identity.DNSSlot, identity.DefaultSlot)
-	if !f.ServesDNS || !o.known(DNSToken, token) {
+	if !f.ServesDNS || !o.checkable(DNSToken, token) {
 		return
 	}
 	var unseen []string

@@ -67,7 +67,7 @@ func (o *Outcome) versions(agents []Agent) {
 	var groups []string
 	for _, version := range slices.Sorted(maps.Keys(names)) {
 		slices.Sort(names[version]) // an agent that is also a node may be there twice
-		groups = append(groups, fmt.Sprintf("%.40s on %s", version, Some(slices.Compact(names[version]))))
+		groups = append(groups, fmt.Sprintf("%.40s on %s", version, ListSome(slices.Compact(names[version]))))
 	}
 	o.find(Versions, "The agents run different versions of Muster: "+strings.Join(groups, "; ")+".",
 		"Finish the upgrade: the servers one at a time, and then the client agents. See docs/upgrade.md.")

@@ -50,10 +50,10 @@ func grants(a *acl.Authorizer, permissions []acl.Permission) (all []grant) {
 }
 
 func (o *Outcome) defaultToken(f Facts) {
-	if token := f.effective(identity.DefaultSlot); o.known(DefaultToken, token) && token.Dead == "" {
+	if token := f.effective(identity.DefaultSlot); o.checkable(DefaultToken, token) && token.Dead == "" {
 		o.consulWrites(token, f.AllowByDefault)
 	}
-	if token := f.NomadAnonymous; o.known(DefaultToken, token) && token.Dead == "" {
+	if token := f.NomadAnonymous; o.checkable(DefaultToken, token) && token.Dead == "" {
 		for _, g := range grants(token.Authorizer, nomadWrites) {
 			o.find(DefaultToken, fmt.Sprintf("On the Nomad API, whoever sends no token has %s, by %s.", strings.Join(g.permissions, ", "), g.rule),
 				"Make that rule grant reading at most, with `muster nomad acl policy apply anonymous FILE`, and give those who write tokens of their own.")
@@ -64,7 +64,7 @@ func (o *Outcome) defaultToken(f Facts) {
 func (o *Outcome) consulWrites(token *identity.SlotStatus, allowByDefault bool) {
 	who, orReplace := "Whoever sends no token uses "+describe(token), ""
 	if token.Slot != "" {
-		orReplace = ", or put a token that only reads in the slot: " + replace(token)
+		orReplace = ", or put a token that only reads in the slot: " + replaceAdvice(token)
 	}
 	const first = "Give those who write tokens of their own. Then "
 	if manages := token.Authorizer.Decide(acl.ACLWrite.Need()); manages.Allowed {

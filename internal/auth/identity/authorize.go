@@ -8,27 +8,27 @@ import (
 	"muster/internal/api/wire"
 )
 
-// maxQuestions is Consul's limit on one call of authorize.
-const maxQuestions = 64
+// maxAuthorizations is Consul's limit on one call of authorize.
+const maxAuthorizations = 64
 
-var askable = []acl.Resource{
+var authorizableResources = []acl.Resource{
 	acl.ACL, acl.Agent, acl.Event, acl.Intention, acl.Key, acl.Keyring, acl.Mesh,
 	acl.Node, acl.Operator, acl.Peering, acl.Query, acl.Service, acl.Session,
 }
 
-// A question asks whether the caller holds one permission.
-type question struct {
+// An authorization asks whether the caller holds one permission.
+type authorization struct {
 	Resource acl.Resource
 	Segment  string `json:",omitempty"`
 	Access   acl.Access
 	Allow    bool
 }
 
-func (q question) need() (acl.Need, error) {
+func (q authorization) need() (acl.Need, error) {
 	permission := q.Resource.To(q.Access)
 	switch {
-	case !slices.Contains(askable, q.Resource):
-		return acl.Need{}, wire.BadRequest("Invalid Resource %.64s: use one of %v", acl.Quote(string(q.Resource)), askable)
+	case !slices.Contains(authorizableResources, q.Resource):
+		return acl.Need{}, wire.BadRequest("Invalid Resource %.64s: use one of %v", acl.Quote(string(q.Resource)), authorizableResources)
 	case permission == "key:write-prefix":
 		return acl.KeyWrite.Over(acl.Tree, q.Segment), nil
 	case q.Access != acl.Read && q.Access != acl.Write && permission != acl.KeyList:
@@ -43,14 +43,14 @@ func authorize(r *route.Request) (any, error) {
 	if err := r.Identify(); err != nil {
 		return nil, err
 	}
-	var questions []question
+	var questions []authorization
 	if err := r.Decode(&questions); err != nil {
 		return nil, err
 	}
-	if len(questions) > maxQuestions {
-		return nil, wire.BadRequest("Refusing to process more than %d authorizations at once", maxQuestions)
+	if len(questions) > maxAuthorizations {
+		return nil, wire.BadRequest("Refusing to process more than %d authorizations at once", maxAuthorizations)
 	}
-	answers := make([]question, len(questions))
+	answers := make([]authorization, len(questions))
 	for i, q := range questions {
 		need, err := q.need()
 		if err != nil {

@@ -48,14 +48,14 @@ func managementToken(description string, secret acl.Secret) Token {
 	return t
 }
 
-type bootstrapping struct {
+type bootstrapRequest struct {
 	Token Token
 	Reset Reset
 	// Secondary leaves global tokens to the primary datacenter.
 	Secondary bool `cbor:",omitempty"`
 }
 
-func (b bootstrapping) allowed(s *store.Snapshot) error {
+func (b bootstrapRequest) allowed(s *store.Snapshot) error {
 	index := bootstrapOf(s).ResetIndex
 	if index != 0 && index != b.Reset.ResetIndex || b.Reset.SecretSHA256 != "" && b.Reset.SecretSHA256 != digest(b.Token.SecretID) {
 		return bootstrapRefusal(s)
@@ -71,7 +71,7 @@ var errRemoteBootstrap = wire.Errorf(http.StatusForbidden, "Permission denied: A
 	"because: the request did not come over loopback or a Unix socket, nor with a client certificate, to an agent that has proved itself to the servers\n"+
 	"to allow: ask on a server's own machine, at 127.0.0.1, or set acl.tokens.initial_management")
 
-var bootstrap = store.NewCommand("acl-bootstrap", func(tx *store.Tx, b bootstrapping) (*Token, error) {
+var bootstrap = store.NewCommand("acl-bootstrap", func(tx *store.Tx, b bootstrapRequest) (*Token, error) {
 	if err := b.allowed(tx.Snapshot); err != nil {
 		return nil, err
 	}
@@ -121,7 +121,7 @@ func (s *Service) bootstrap(r *route.Request) (any, error) {
 
 // bootstrapWith stores the cluster's first token, whichever API it comes through.
 func (s *Service) bootstrapWith(r *route.Request, first Token) (*Token, error) {
-	b := bootstrapping{Token: first, Secondary: s.config.Primary != nil}
+	b := bootstrapRequest{Token: first, Secondary: s.config.Primary != nil}
 	var err error
 	if b.Reset, err = readReset(s.config.DataDir); err != nil {
 		s.config.Logger.Error("ACL bootstrap is refused until the reset file is mended or removed", "error", err)
@@ -150,9 +150,9 @@ func (s *Service) bootstrapWith(r *route.Request, first Token) (*Token, error) {
 	return t, nil
 }
 
-// seedToken gives a configured secret its management token, once: a token that
+// createInitialToken gives a configured secret its management token, once: a token that
 // was deleted or revoked must not come back at the next election.
-var seedToken = store.NewCommand("acl-seed", func(tx *store.Tx, t Token) (struct{}, error) {
+var createInitialToken = store.NewCommand("acl-seed", func(tx *store.Tx, t Token) (struct{}, error) {
 	state := bootstrapOf(tx.Snapshot)
 	if slices.Contains(state.Seeded, digest(t.SecretID)) {
 		return struct{}{}, nil
@@ -169,12 +169,12 @@ var seedToken = store.NewCommand("acl-seed", func(tx *store.Tx, t Token) (struct
 	return struct{}{}, err
 })
 
-func (s *Service) seed(ctx context.Context) error {
+func (s *Service) createInitialToken(ctx context.Context) error {
 	secret := s.config.InitialManagement
 	if secret == "" || s.config.InitialManagementIfNew && bootstrapOf(s.state()).ResetIndex != 0 {
 		return nil
 	}
-	if _, err := seedToken.Run(ctx, s.server, managementToken("Initial Management Token", secret)); err != nil {
+	if _, err := createInitialToken.Run(ctx, s.server, managementToken("Initial Management Token", secret)); err != nil {
 		return err
 	}
 	if tokenWithSecret(s.state(), secret) == nil {

@@ -20,7 +20,7 @@ const (
 // IsBuiltin reports whether id is that of a built-in policy or token.
 func IsBuiltin(id string) bool { return strings.HasPrefix(id, aclapi.ReservedPrefix) }
 
-const everything = `acl = "LEVEL"
+const allRules = `acl = "LEVEL"
 keyring = "LEVEL"
 mesh = "LEVEL"
 operator = "LEVEL"
@@ -35,10 +35,10 @@ session_prefix "" { policy = "LEVEL" }
 
 var builtinPolicies = []Policy{{
 	API: Consul, ID: GlobalManagementID, Name: "global-management",
-	Description: "Built-in policy that may read and write everything", Rules: strings.ReplaceAll(everything, "LEVEL", "write"),
+	Description: "Built-in policy that may read and write everything", Rules: strings.ReplaceAll(allRules, "LEVEL", "write"),
 }, {
 	API: Consul, ID: GlobalReadOnlyID, Name: "builtin/global-read-only",
-	Description: "Built-in policy that may read everything", Rules: strings.ReplaceAll(everything, "LEVEL", "read"),
+	Description: "Built-in policy that may read everything", Rules: strings.ReplaceAll(allRules, "LEVEL", "read"),
 }}
 
 // installBuiltins creates the anonymous token, and brings the built-in policies'

@@ -22,18 +22,18 @@ import (
 
 const (
 	globalRightsPath = "/v1/muster/server/rights"
-	primaryPatience  = 2 * time.Second
-	catchUpPatience  = 10 * time.Second
+	primaryTimeout   = 2 * time.Second
+	catchUpTimeout   = 10 * time.Second
 	catchUpInterval  = 10 * time.Millisecond
 )
 
 // The Consul API's policies, roles and tokens hold in every datacenter, except for Local tokens.
 func init() {
-	replica.ShareBeside(Policies, 0, func(p *Policy) *Policy { return keep(p, p.API == Consul) }, replica.Local[Policy]{
+	replica.ShareBeside(Policies, 0, func(p *Policy) *Policy { return rowIf(p, p.API == Consul) }, replica.Local[Policy]{
 		Builtin: func(p *Policy) bool { return IsBuiltin(p.ID) },
 	})
-	replica.Share(Roles, 1, func(r *Role) *Role { return keep(r, r.API == Consul) })
-	replica.ShareBeside(Tokens, 2, func(t *Token) *Token { return keep(t, t.IsGlobal()) }, replica.Local[Token]{
+	replica.Share(Roles, 1, func(r *Role) *Role { return rowIf(r, r.API == Consul) })
+	replica.ShareBeside(Tokens, 2, func(t *Token) *Token { return rowIf(t, t.IsGlobal()) }, replica.Local[Token]{
 		Builtin: func(t *Token) bool { return t.AccessorID == AnonymousAccessor && !t.HasLinks() },
 		Clashes: clashesWithLocal,
 	})
@@ -45,7 +45,7 @@ func clashesWithLocal(s *store.Snapshot, t *Token) bool {
 	return slices.ContainsFunc(others, func(other *Token) bool { return other != nil && !other.IsGlobal() })
 }
 
-func keep[R any](row *R, wanted bool) *R {
+func rowIf[R any](row *R, wanted bool) *R {
 	if wanted {
 		return row
 	}
@@ -72,7 +72,7 @@ func (s *Service) IsLocal(ctx context.Context, secret acl.Secret) (bool, error) 
 
 // catchUp returns once this server's state has every write that was acknowledged before the call.
 func (s *Service) catchUp(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, catchUpPatience)
+	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
 	index, err := s.link.LeaderIndex(ctx)
 	for err == nil && s.state().Index < index {
@@ -85,8 +85,8 @@ func (s *Service) catchUp(ctx context.Context) error {
 	return err
 }
 
-// global marks a route as writing what the primary datacenter owns.
-func global(rt route.Route) route.Route {
+// inPrimary marks a route as writing what the primary datacenter owns.
+func inPrimary(rt route.Route) route.Route {
 	rt.Runs = route.InPrimary
 	return rt
 }
@@ -137,28 +137,28 @@ func (s *Service) globalRightsRoute() route.Route {
 	}
 }
 
-func (s *Service) findGlobal(r *route.Request) finding {
+func (s *Service) findGlobal(r *route.Request) lookupResult {
 	// Anyone can bootstrap a primary that has started anew, so its tokens count only once it is adopted.
 	if copied := r.Query.Get("lineage"); copied != "" && copied != replica.Lineage(r.State) {
-		return finding{Unknown: &guard.UnknownTokenError{Reason: "no token here has that secret, and the primary datacenter has lost the data that they were copied from"}}
+		return lookupResult{Unknown: &guard.UnknownTokenError{Reason: "no token here has that secret, and the primary datacenter has lost the data that they were copied from"}}
 	}
 	t, err := LiveToken(r.State, r.Secret(), time.Now())
 	if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
-		return finding{Unknown: unknown}
+		return lookupResult{Unknown: unknown}
 	} else if !t.IsGlobal() {
-		return finding{Unknown: &guard.UnknownTokenError{Accessor: t.AccessorID, Reason: "the token is local to the primary datacenter"}}
+		return lookupResult{Unknown: &guard.UnknownTokenError{Accessor: t.AccessorID, Reason: "the token is local to the primary datacenter"}}
 	}
-	return finding{Rights: s.config.tokenRights(r.State, t, r.Query.Get("in"))}
+	return lookupResult{Rights: s.config.tokenRights(r.State, t, r.Query.Get("in"))}
 }
 
 // askPrimary has the last word on a secret that a secondary does not know: its token
 // may be newer than the copy. Without the primary, the copy's word stands if there is one.
-func (r *Resolver) askPrimary(ctx context.Context, state *store.Snapshot, secret acl.Secret, unknown *guard.UnknownTokenError) (found finding, _ error) {
+func (r *Resolver) askPrimary(ctx context.Context, state *store.Snapshot, secret acl.Secret, unknown *guard.UnknownTokenError) (found lookupResult, _ error) {
 	// With an accessor, the copy has the token and knows its fault. A workload's JWT is of this datacenter.
 	if r.primary == nil || unknown.Accessor != "" || looksLikeJWT(secret) {
-		return finding{Unknown: unknown}, nil
+		return lookupResult{Unknown: unknown}, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, primaryPatience)
+	ctx, cancel := context.WithTimeout(ctx, primaryTimeout)
 	defer cancel()
 	servers, err := r.primary()
 	if !r.server.Leading() { // it may be a local token's that has not reached this server
@@ -173,7 +173,7 @@ func (r *Resolver) askPrimary(ctx context.Context, state *store.Snapshot, secret
 		found.Rights.Index, found.Rights.Volatile = state.Floor(), true // the primary's indexes mean nothing here
 		return found, nil
 	case replica.Begun(state):
-		return finding{Unknown: unknown}, nil
+		return lookupResult{Unknown: unknown}, nil
 	}
 	return found, wire.Errorf(http.StatusInternalServerError, "The token could not be checked: this datacenter has no copy of the primary's tokens yet, and cannot ask it (%v)", err)
 }

@@ -45,29 +45,29 @@ type Variables struct{ Name string }
 
 const templatedKind = "templated policy"
 
-// A use is an identity of any of the three kinds.
-type use struct {
+// A templateUse is an identity of any of the three kinds.
+type templateUse struct {
 	kind string // as an explanation calls it
 	TemplatedPolicy
 }
 
-func (ids Identities) uses() []use {
-	var uses []use
+func (ids Identities) templateUses() []templateUse {
+	var uses []templateUse
 	for _, id := range ids.ServiceIdentities {
-		uses = append(uses, use{serviceKind, TemplatedPolicy{serviceTemplate, Variables{id.ServiceName}, id.Datacenters}})
+		uses = append(uses, templateUse{serviceKind, TemplatedPolicy{serviceTemplate, Variables{id.ServiceName}, id.Datacenters}})
 	}
 	for _, id := range ids.NodeIdentities {
-		uses = append(uses, use{"node identity", TemplatedPolicy{nodeTemplate, Variables{id.NodeName}, []string{id.Datacenter}}})
+		uses = append(uses, templateUse{"node identity", TemplatedPolicy{nodeTemplate, Variables{id.NodeName}, []string{id.Datacenter}}})
 	}
 	for _, policy := range ids.TemplatedPolicies {
-		uses = append(uses, use{templatedKind, policy})
+		uses = append(uses, templateUse{templatedKind, policy})
 	}
 	return uses
 }
 
 // Sources returns the rules of those that hold in datacenter.
 func (ids Identities) Sources(datacenter string) (sources []RuleSource) {
-	for _, u := range ids.uses() {
+	for _, u := range ids.templateUses() {
 		if validIn(datacenter, u.Datacenters...) {
 			sources = append(sources, u.source())
 		}
@@ -77,7 +77,7 @@ func (ids Identities) Sources(datacenter string) (sources []RuleSource) {
 
 // Check refuses an identity whose template is unknown, or whose name or datacenters are not valid.
 func (ids Identities) Check() error {
-	for _, u := range ids.uses() {
+	for _, u := range ids.templateUses() {
 		if err := u.check(); err != nil {
 			return err
 		}
@@ -87,7 +87,7 @@ func (ids Identities) Check() error {
 
 // Names returns the name in each of the identities, of whatever kind.
 func (ids Identities) Names() (names []string) {
-	for _, u := range ids.uses() {
+	for _, u := range ids.templateUses() {
 		names = append(names, u.TemplateVariables.Name)
 	}
 	return names
@@ -95,7 +95,7 @@ func (ids Identities) Names() (names []string) {
 
 // ServiceNames returns the names of the service identities, including those that are written as templated policies.
 func (ids Identities) ServiceNames() (names []string) {
-	for _, u := range ids.uses() {
+	for _, u := range ids.templateUses() {
 		if u.TemplateName == serviceTemplate {
 			names = append(names, u.TemplateVariables.Name)
 		}
@@ -124,14 +124,14 @@ func (g Grants) linked(s *store.Snapshot) linkedGrants {
 
 // resolve checks the grants of an object that also links that many roles.
 func (g linkedGrants) resolve(r *route.Request, roles int) (Grants, error) {
-	uses := g.uses()
+	uses := g.templateUses()
 	if n := len(g.Policies) + len(uses) + roles; n > aclapi.MaxLinks {
 		return Grants{}, wire.BadRequest("Too many policies, roles and identities: %d, limit %d", n, aclapi.MaxLinks)
 	}
 	if err := g.Check(); err != nil {
 		return Grants{}, err
 	}
-	if slices.ContainsFunc(uses, func(u use) bool { return u.TemplateName == workloadTemplate }) {
+	if slices.ContainsFunc(uses, func(u templateUse) bool { return u.TemplateName == workloadTemplate }) {
 		r.Warn(workloadTemplate + " has no effect: Muster lacks that feature")
 	}
 	ids, err := linkIDs("policy", g.Policies, func(servers Link) string { return cmp.Or(ConsulPolicy(r.State, servers), &Policy{}).ID })

@@ -123,7 +123,7 @@ func (s *Service) LeaderTask() cluster.LeaderTask {
 			_, err := closeBootstrap.Run(ctx, s.server, struct{}{})
 			return err
 		}
-		return s.seed(ctx)
+		return s.createInitialToken(ctx)
 	}}
 }
 

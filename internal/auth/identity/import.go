@@ -13,8 +13,8 @@ import (
 
 func (s *Service) importRoutes() []route.Route {
 	return []route.Route{
-		global(aclapi.Writing("PUT /v1/muster/import/policy/{imported}", "Create a policy with a chosen ID", s.Importing(s.writePolicy))),
-		global(aclapi.Writing("PUT /v1/muster/import/role/{imported}", "Create a role with a chosen ID", s.Importing(writeRole))),
+		inPrimary(aclapi.Writing("PUT /v1/muster/import/policy/{imported}", "Create a policy with a chosen ID", s.Importing(s.writePolicy))),
+		inPrimary(aclapi.Writing("PUT /v1/muster/import/role/{imported}", "Create a role with a chosen ID", s.Importing(writeRole))),
 		aclapi.Writing("PUT /v1/muster/import/token", "Create a token with chosen IDs, whose secret and `Rules` may be a legacy token's", unlessLocal(s.importToken)),
 	}
 }
@@ -53,7 +53,7 @@ func (s *Service) importToken(r *route.Request) (any, error) {
 	if err := cmp.Or(aclapi.CheckChosenID("AccessorID", t.AccessorID), checkNewSecret(t.SecretID), checkRules(r, acl.Legacy, t.Legacy.Rules)); err != nil {
 		return nil, err
 	}
-	return s.TokenReply(createToken.Run(r.Context(), r, tokenCreation{Token: t}))
+	return s.TokenReply(createToken.Run(r.Context(), r, createTokenRequest{Token: t}))
 }
 
 func (s *Service) importNomadToken(r *route.Request) (any, error) {
@@ -65,5 +65,5 @@ func (s *Service) importNomadToken(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.nomadWritten(createToken.Run(r.Context(), r, tokenCreation{Token: t}))
+	return s.nomadTokenReply(createToken.Run(r.Context(), r, createTokenRequest{Token: t}))
 }

@@ -16,17 +16,17 @@ import (
 
 // Legacy is the part of a token that the API of Consul before 1.4 writes.
 type Legacy struct {
-	Type  LegacyType // empty for any other token
+	Type  TokenType // empty for any other token
 	Rules string
 }
 
-// A LegacyType says whether a legacy token is bound by its rules.
-type LegacyType string
+// A TokenType says whether a legacy token is bound by its rules.
+type TokenType string
 
 // The types.
 const (
-	Client     LegacyType = "client"
-	Management LegacyType = "management"
+	Client     TokenType = "client"
+	Management TokenType = "management"
 )
 
 // putLegacyToken creates the token with t's secret, or replaces its description and rules.
@@ -120,7 +120,7 @@ func cloneLegacy(r *route.Request) (any, error) {
 	if t == nil {
 		return nil, aclapi.NotFound("token")
 	}
-	return legacyID(cloneToken.Run(r.Context(), r, tokenCloning{t.AccessorID, NewToken("")}))
+	return legacyID(cloneToken.Run(r.Context(), r, cloneTokenRequest{t.AccessorID, NewToken("")}))
 }
 
 // destroyLegacy succeeds for a token that is gone already.

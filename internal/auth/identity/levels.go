@@ -39,7 +39,7 @@ func (s RuleSource) mixed() bool {
 }
 
 // readableAt returns a finding as an agent that knows that level can read it.
-func (c *Compiler) readableAt(level store.Level, found finding) (_ finding, err error) {
+func (c *Compiler) readableAt(level store.Level, found lookupResult) (_ lookupResult, err error) {
 	switch {
 	case level >= store.Level2:
 	case found.Rights.Limit != nil:
@@ -74,7 +74,7 @@ func (c *Compiler) separate(sources []RuleSource) (separated []RuleSource, _ err
 
 // flatten works the Limit into the rules, for an agent at level 1, which would ignore it.
 func (c *Compiler) flatten(rights Rights) (Rights, error) {
-	authorizer, err := c.limited(rights)
+	authorizer, err := c.limitedAuthorizer(rights)
 	if err != nil {
 		return Rights{}, err
 	}

@@ -15,20 +15,20 @@ type Limit struct {
 	Granted []RuleSource `json:",omitempty"`
 }
 
-// rulesAlone compiles rights for the questions that the default policy has no say in.
-var rulesAlone = NewCompiler(false)
+// denyByDefault compiles rights for the questions that the default policy has no say in.
+var denyByDefault = NewCompiler(false)
 
 // RulesAllow reports whether the rights' own rules allow need, without the default policy or a Limit.
 func (r Rights) RulesAllow(need acl.Need) bool {
-	authorizer, err := rulesAlone.Authorizer(r)
+	authorizer, err := denyByDefault.Authorizer(r)
 	return err == nil && authorizer.Allows(need)
 }
 
 // ManagesACLs reports whether the rights are a management token's on the Nomad API.
 func (r Rights) ManagesACLs() bool { return r.RulesAllow(acl.ACLWrite.Need()) }
 
-// limited is Authorizer for rights that may have a Limit.
-func (c *Compiler) limited(rights Rights) (*acl.Authorizer, error) {
+// limitedAuthorizer is Authorizer for rights that may have a Limit.
+func (c *Compiler) limitedAuthorizer(rights Rights) (*acl.Authorizer, error) {
 	own, err := c.Authorizer(rights)
 	if err != nil || rights.Limit == nil {
 		return own, err
@@ -47,7 +47,7 @@ func (c *Compiler) limited(rights Rights) (*acl.Authorizer, error) {
 	defer c.mu.Unlock()
 	authorizer, known := c.authorizers.Get(key)
 	if !known {
-		authorizer = own.Within(submitter, rights.Limit.Submitter, granted)
+		authorizer = own.LimitedBy(submitter, rights.Limit.Submitter, granted)
 		c.authorizers.Put(key, authorizer, entryBytes+rights.size())
 	}
 	return authorizer, nil

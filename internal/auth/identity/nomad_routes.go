@@ -137,7 +137,7 @@ func (s *Service) bootstrapNomad(r *route.Request) (any, error) {
 	if refusal, ok := errors.AsType[*wire.Error](err); ok && refusal.Status == http.StatusForbidden && !errors.Is(err, errRemoteBootstrap) {
 		return nil, wire.BadRequest("ACL bootstrap already done (reset index: %d)", bootstrapOf(s.state()).ResetIndex)
 	}
-	return s.nomadWritten(stored, err)
+	return s.nomadTokenReply(stored, err)
 }
 
 func hasIDPrefix(r *route.Request, id string) bool {

@@ -14,7 +14,7 @@ import (
 
 // NomadFields is the part of a token that only the Nomad API writes.
 type NomadFields struct {
-	Type        LegacyType    // client or management, the words of Consul's old API
+	Type        TokenType     // client or management, the words of Consul's old API
 	PolicyNames []string      `cbor:",omitempty"`
 	Global      bool          `cbor:",omitempty"` // with one region, it changes nothing but lists
 	TTL         time.Duration `cbor:",omitempty"`
@@ -60,7 +60,7 @@ var deleteNomadToken = store.NewCommand("acl-nomad-token-delete", func(tx *store
 
 type nomadTokenStub struct {
 	AccessorID, Name string
-	Type             LegacyType
+	Type             TokenType
 	Policies         []string
 	Roles            []Link
 	Global           bool
@@ -93,7 +93,7 @@ func (t *Token) nomadReply(s *store.Snapshot) nomadToken {
 	return nomadToken{stub, t.SecretID.Reveal(), wire.Duration(t.Nomad.TTL)}
 }
 
-func (s *Service) nomadWritten(t *Token, err error) (any, error) {
+func (s *Service) nomadTokenReply(t *Token, err error) (any, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -138,7 +138,7 @@ func (s *Service) writeNomadToken(r *route.Request) (any, error) {
 		fresh := NewToken("")
 		t.AccessorID, t.SecretID = fresh.AccessorID, fresh.SecretID
 	case t.SecretID == "" || liveNomadToken(r.State, t.AccessorID, time.Now()) != nil:
-		return s.nomadWritten(updateNomadToken.Run(r.Context(), r, t))
+		return s.nomadTokenReply(updateNomadToken.Run(r.Context(), r, t))
 	case t.Nomad.Type == Management:
 		err = wire.BadRequest("Invalid token: cannot upload management tokens")
 	default:
@@ -147,11 +147,11 @@ func (s *Service) writeNomadToken(r *route.Request) (any, error) {
 	if err = cmp.Or(err, s.checkLifetime(t)); err != nil {
 		return nil, err
 	}
-	creation := tokenCreation{Token: t}
+	creation := createTokenRequest{Token: t}
 	if t.ExpirationTime.IsZero() {
 		creation.TTL = t.Nomad.TTL
 	}
-	return s.nomadWritten(createToken.Run(r.Context(), r, creation))
+	return s.nomadTokenReply(createToken.Run(r.Context(), r, creation))
 }
 
 // checkLifetime holds a new token's expiry to the configured bounds. An ExpirationTime wins over a TTL.

@@ -11,11 +11,11 @@ import (
 	"muster/internal/store"
 )
 
-const oneTimeLife = 10 * time.Minute
+const oneTimeTTL = 10 * time.Minute
 
-// A oneTime is a secret that can be exchanged once for a token. A token has one
+// An oneTimeToken is a secret that can be exchanged once for a token. A token has one
 // at most, which goes with it, so nothing need reap them.
-type oneTime struct {
+type oneTimeToken struct {
 	AccessorID string
 	Digest     string // of the secret
 	ExpiresAt  time.Time
@@ -23,24 +23,24 @@ type oneTime struct {
 }
 
 var (
-	oneTimes         = store.NewTable("acl-one-time", func(o *oneTime) string { return o.AccessorID })
-	oneTimesBySecret = store.NewIndex(oneTimes, func(o *oneTime) []string { return []string{o.Digest} })
+	oneTimeTokens    = store.NewTable("acl-one-time", func(o *oneTimeToken) string { return o.AccessorID })
+	oneTimesBySecret = store.NewIndex(oneTimeTokens, func(o *oneTimeToken) []string { return []string{o.Digest} })
 )
 
 func init() {
 	Tokens.OnChange("40-delete-one-time-token", func(tx *store.Tx, before, after *Token) {
 		if after == nil {
-			oneTimes.Delete(tx, before.AccessorID)
+			oneTimeTokens.Delete(tx, before.AccessorID)
 		}
 	})
 }
 
-var putOneTime = store.NewCommand("acl-one-time-put", func(tx *store.Tx, o oneTime) (*oneTime, error) {
+var putOneTime = store.NewCommand("acl-one-time-put", func(tx *store.Tx, o oneTimeToken) (*oneTimeToken, error) {
 	if Tokens.Get(tx.Snapshot, o.AccessorID) == nil {
 		return nil, errNoNomadToken
 	}
-	o.ExpiresAt, o.Stamp = tx.Now.Add(oneTimeLife), o.Next(tx)
-	oneTimes.Put(tx, &o)
+	o.ExpiresAt, o.Stamp = tx.Now.Add(oneTimeTTL), o.Next(tx)
+	oneTimeTokens.Put(tx, &o)
 	return &o, nil
 })
 
@@ -57,7 +57,7 @@ func exchangeable(s *store.Snapshot, sum string, now time.Time) (*Token, error) 
 var takeOneTime = store.NewCommand("acl-one-time-take", func(tx *store.Tx, sum string) (*Token, error) {
 	t, err := exchangeable(tx.Snapshot, sum, tx.Now)
 	if err == nil {
-		oneTimes.Delete(tx, t.AccessorID)
+		oneTimeTokens.Delete(tx, t.AccessorID)
 	}
 	return t, err
 })
@@ -68,7 +68,7 @@ func issueOneTime(r *route.Request) (any, error) {
 		return nil, &guard.UnknownTokenError{Reason: "a one-time secret needs a stored token to stand for"}
 	}
 	secret := uuid.NewString()
-	o, err := putOneTime.Run(r.Context(), r, oneTime{AccessorID: t.AccessorID, Digest: digest(acl.Secret(secret))})
+	o, err := putOneTime.Run(r.Context(), r, oneTimeToken{AccessorID: t.AccessorID, Digest: digest(acl.Secret(secret))})
 	if err != nil {
 		return nil, err
 	}

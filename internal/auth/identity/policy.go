@@ -149,7 +149,7 @@ func (s *Service) checkPolicyRules(r *route.Request, p *Policy) error {
 	}
 	isConsuls := func(rule *acl.Rule) bool { return !rule.Resource.IsNomad() && rule.Resource != acl.ACL } // both APIs ask for acl
 	switch {
-	case p.API == Consul && s.config.Workloads == nil && parsed.Holds(acl.Nomad):
+	case p.API == Consul && s.config.Workloads == nil && parsed.HasRulesIn(acl.Nomad):
 		r.Warn("Nomad's rules have no effect in the datacenter " + s.config.Datacenter + ": it runs no scheduler")
 	case s.config.NomadOnly && slices.ContainsFunc(parsed.Rules, isConsuls):
 		r.Warn("Consul's rules have no effect: this cluster does not serve Consul's API, and a separate Consul has policies of its own")

@@ -24,19 +24,19 @@ import (
 const (
 	rightsPath      = "/v1/muster/node/rights"
 	rightsIndexPath = "/v1/muster/node/rights-index"
-	maxFetchedBytes = 32 << 20 // of rules that a client agent remembers
+	maxCachedBytes  = 32 << 20 // of rules that a client agent remembers
 	followRetry     = 250 * time.Millisecond
-	lostPatience    = 2 * time.Second
+	leaderlessGrace = 2 * time.Second
 	// After a change, the maxRefreshed most recently used findings are fetched again, at most once in refreshEvery.
-	maxRefreshed = 256
-	refreshEvery = 10 * time.Second
+	maxRefreshed    = 256
+	refreshInterval = 10 * time.Second
 )
 
 // downAccessor stands for any token while acl.down_policy = "allow" lets it through.
 const downAccessor = "acl-down-policy"
 
-// A finding is what the leader says of a secret.
-type finding struct {
+// A lookupResult is what the leader says of a secret.
+type lookupResult struct {
 	Rights  Rights
 	Unknown *guard.UnknownTokenError `json:",omitempty"`
 }
@@ -54,7 +54,7 @@ func (s *Service) NodeRoutes() []route.Route {
 				resolver = s.Nomad
 			}
 			rights, err := resolver.find(r.State, r.Secret(), time.Now())
-			found := finding{Rights: rights}
+			found := lookupResult{Rights: rights}
 			if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
 				found, err = resolver.askPrimary(r.Context(), r.State, r.Secret(), unknown)
 			}
@@ -69,12 +69,12 @@ func (s *Service) NodeRoutes() []route.Route {
 	}}
 }
 
-func (r *Resolver) fetch(ctx context.Context, secret acl.Secret) (found finding, err error) {
+func (r *Resolver) fetch(ctx context.Context, secret acl.Secret) (found lookupResult, err error) {
 	_, err = r.link.Call(ctx, link.Call{Method: http.MethodGet, Path: rightsPath + "?api=" + string(r.api), Token: secret}, &found)
 	return found, err
 }
 
-func (r *Resolver) caller(found finding) (guard.Caller, error) {
+func (r *Resolver) caller(found lookupResult) (guard.Caller, error) {
 	rights := found.Rights
 	if found.Unknown != nil {
 		return guard.Caller{}, new(*found.Unknown) // callers add to it
@@ -85,29 +85,29 @@ func (r *Resolver) caller(found finding) (guard.Caller, error) {
 	return guard.Caller{Accessor: rights.Accessor, Anonymous: isAnonymous(rights.Accessor), Authorizer: authorizer, Index: rights.Index}, err
 }
 
-// remote is a client agent's memory of findings. One blocking query tells it of
+// tokenCache is a client agent's memory of findings. One blocking query tells it of
 // every change to any of them, so a revoked token stops working at once.
-type remote struct {
+type tokenCache struct {
 	downPolicy string
-	patience   time.Duration // how long findings are trusted after the servers are lost
-	findings   *lru.Cache[acl.Secret, fetched]
-	*contact
+	ttl        time.Duration // how long findings are trusted after the servers are lost
+	results    *lru.Cache[acl.Secret, cachedResult]
+	*serverWatch
 }
 
-// contact is the state of that query, which serves the resolvers of both APIs.
-type contact struct {
+// serverWatch is the state of that query, which serves the resolvers of both APIs.
+type serverWatch struct {
 	changes atomic.Uint64
 	lostAt  atomic.Pointer[time.Time] // nil while the blocking query works
 }
 
-type fetched struct {
-	finding
-	asOf version
+type cachedResult struct {
+	lookupResult
+	asOf rightsVersion
 }
 
-// A version moves when the blocking query returns, and when a reply to a write
+// A rightsVersion moves when the blocking query returns, and when a reply to a write
 // that this agent passed on gets ahead of it.
-type version struct{ changes, told uint64 }
+type rightsVersion struct{ changes, forwarded uint64 }
 
 // follow keeps the findings of resolvers that share a link and a contact current, until ctx ends.
 func follow(ctx context.Context, resolvers ...*Resolver) {
@@ -122,7 +122,7 @@ func follow(ctx context.Context, resolvers ...*Resolver) {
 	for index := "0"; ctx.Err() == nil; {
 		header, err := r.link.Call(ctx, link.Call{Method: http.MethodGet, Path: rightsIndexPath + "?wait=1m&index=" + index}, nil)
 		if err != nil {
-			r.remote.lostAt.CompareAndSwap(nil, new(time.Now()))
+			r.cache.lostAt.CompareAndSwap(nil, new(time.Now()))
 			index = "0"
 			select {
 			case <-time.After(followRetry):
@@ -132,10 +132,10 @@ func follow(ctx context.Context, resolvers ...*Resolver) {
 		}
 		if latest := header.Get(r.link.API.IndexHeader()); latest != index {
 			index = latest
-			r.remote.changes.Add(1)
+			r.cache.changes.Add(1)
 			changed.Fire()
 		}
-		r.remote.lostAt.Store(nil)
+		r.cache.lostAt.Store(nil)
 	}
 }
 
@@ -149,13 +149,13 @@ func (r *Resolver) refresh(ctx context.Context, changed *wait.Signal, next <-cha
 		case <-ctx.Done():
 			return
 		}
-		secrets, fetches := r.remote.findings.Keys(), 0
+		secrets, fetches := r.cache.results.Keys(), 0
 		for i, secret := range secrets {
-			known, _ := r.remote.findings.Get(secret)
+			known, _ := r.cache.results.Get(secret)
 			if known.Unknown != nil || i < len(secrets)-maxRefreshed {
-				r.remote.findings.Remove(secret)
+				r.cache.results.Remove(secret)
 			} else if known.asOf != r.version() {
-				if _, err := r.learn(ctx, secret); err != nil {
+				if _, err := r.fetchAndCache(ctx, secret); err != nil {
 					break
 				}
 				fetches++
@@ -163,62 +163,64 @@ func (r *Resolver) refresh(ctx context.Context, changed *wait.Signal, next <-cha
 		}
 		if fetches > 0 {
 			select {
-			case <-time.After(refreshEvery):
+			case <-time.After(refreshInterval):
 			case <-ctx.Done():
 			}
 		}
 	}
 }
 
-func (r *Resolver) version() version { return version{r.remote.changes.Load(), r.link.RightsIndex()} }
+func (r *Resolver) version() rightsVersion {
+	return rightsVersion{r.cache.changes.Load(), r.link.RightsIndex()}
+}
 
-// learn fetches a finding and remembers it.
-func (r *Resolver) learn(ctx context.Context, secret acl.Secret) (finding, error) {
+// fetchAndCache fetches a finding and remembers it.
+func (r *Resolver) fetchAndCache(ctx context.Context, secret acl.Secret) (lookupResult, error) {
 	asOf := r.version()
 	found, err := r.fetch(ctx, secret)
 	if err != nil || found.Rights.Volatile {
 		return found, err
 	}
 	weight := entryBytes + len(secret) + found.Rights.size()
-	r.remote.lostAt.Store(nil)
-	r.remote.findings.Put(acl.Secret(strings.Clone(secret.Reveal())), fetched{found, asOf}, weight)
+	r.cache.lostAt.Store(nil)
+	r.cache.results.Put(acl.Secret(strings.Clone(secret.Reveal())), cachedResult{found, asOf}, weight)
 	return found, nil
 }
 
 func (r *Resolver) askServers(ctx context.Context, secret acl.Secret) (guard.Caller, error) {
-	known, cached := r.remote.findings.Get(secret)
-	lostAt := r.remote.lostAt.Load()
-	down := lostAt != nil && time.Since(*lostAt) >= r.remote.patience
+	known, cached := r.cache.results.Get(secret)
+	lostAt := r.cache.lostAt.Load()
+	down := lostAt != nil && time.Since(*lostAt) >= r.cache.ttl
 	// Once the leader has been lost for a moment, asking would only delay the answer that down_policy gives.
-	extended := strings.HasSuffix(r.remote.downPolicy, "-cache") && r.link.LeaderlessFor() > lostPatience
+	extended := strings.HasSuffix(r.cache.downPolicy, "-cache") && r.link.LeaderlessFor() > leaderlessGrace
 	if cached && (known.asOf == r.version() && !down || extended) {
-		return r.caller(known.finding)
+		return r.caller(known.lookupResult)
 	}
 	err := errors.New("they have not answered for a while")
 	if !cached || !down { // otherwise asking would only make every request wait to fail
-		var found finding
-		if found, err = r.learn(ctx, secret); err == nil {
+		var found lookupResult
+		if found, err = r.fetchAndCache(ctx, secret); err == nil {
 			return r.caller(found)
 		}
 	}
 	_, answered := errors.AsType[*wire.Error](err)
-	switch policy := r.remote.downPolicy; {
+	switch policy := r.cache.downPolicy; {
 	case r.api == Nomad && (answered || !cached): // the status of a refused node would mislead the caller
 		return guard.Caller{}, wire.Errorf(http.StatusInternalServerError, "The token could not be checked: %v", err)
 	case answered, ctx.Err() != nil:
 		return guard.Caller{}, fmt.Errorf("the servers would not look up the token: %w", err)
 	case cached && strings.HasSuffix(policy, "-cache"):
-		return r.caller(known.finding)
+		return r.caller(known.lookupResult)
 	case policy == "allow":
 		return guard.Caller{Accessor: downAccessor, Authorizer: allowAll, Unchecked: true}, nil
 	case policy == "deny":
-		return guard.Caller{}, uncheckable(err, policy)
+		return guard.Caller{}, serversDownError(err, policy)
 	default:
-		return guard.Caller{}, uncheckable(err, policy+", "+proxyconf.TokenNotYetSeen)
+		return guard.Caller{}, serversDownError(err, policy+", "+proxyconf.TokenNotYetSeen)
 	}
 }
 
-func uncheckable(cause error, policy string) error {
+func serversDownError(cause error, policy string) error {
 	return wire.Errorf(http.StatusForbidden, "Permission denied: the token could not be checked\n"+
 		"because: no leader can be reached (%v), and acl.down_policy is %s\n"+
 		"to allow: restore the connection, or use this agent's agent_recovery token", cause, policy)

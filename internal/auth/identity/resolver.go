@@ -18,8 +18,8 @@ import (
 	"muster/internal/store"
 )
 
-// maxRemembered is how many recently used tokens a Resolver remembers.
-const maxRemembered = 1 << 16
+// maxResolutions is how many recently used tokens a Resolver remembers.
+const maxResolutions = 1 << 16
 
 // RecoveryAccessor stands for the agent_recovery token, which has no row.
 const RecoveryAccessor = "agent-recovery"
@@ -35,12 +35,12 @@ type Resolver struct {
 	link          *link.Link
 	datacenter    string
 	primary       func() (*link.Link, error) // set on a secondary's servers
-	remote        *remote                    // set on a client agent
+	cache         *tokenCache                // set on a client agent
 	slots         *Slots                     // nil on the Nomad API
 	compiler      *Compiler
 	recovery      *acl.Authorizer
 	usageRecorder func(accessor string) guard.UsageRecorder
-	remembered    *lru.Cache[acl.Secret, resolution]
+	resolutions   *lru.Cache[acl.Secret, resolution]
 }
 
 // A resolution holds for as long as the rights topic stays at asOf.
@@ -59,16 +59,16 @@ func newResolver(config Config, server *cluster.Server, slots *Slots) (*Resolver
 	if err != nil {
 		return nil, fmt.Errorf("rules of the %s token: %w", RecoverySlot, err)
 	}
-	var asks *remote
+	var asks *tokenCache
 	if server == nil {
-		asks = &remote{downPolicy: config.DownPolicy, patience: config.TokenTTL, contact: new(contact), findings: lru.New[acl.Secret, fetched](maxFetchedBytes)}
+		asks = &tokenCache{downPolicy: config.DownPolicy, ttl: config.TokenTTL, serverWatch: new(serverWatch), results: lru.New[acl.Secret, cachedResult](maxCachedBytes)}
 	}
 	return &Resolver{
-		api: Consul, datacenter: config.Datacenter, primary: config.Primary, link: config.Link, remote: asks,
+		api: Consul, datacenter: config.Datacenter, primary: config.Primary, link: config.Link, cache: asks,
 		find:    config.consulRights,
 		enabled: config.Enabled, server: server, slots: slots, usageRecorder: config.UsageRecorder,
 		compiler: NewCompiler(config.AllowByDefault), recovery: acl.Compile(false, recovery),
-		remembered: lru.New[acl.Secret, resolution](maxRemembered),
+		resolutions: lru.New[acl.Secret, resolution](maxResolutions),
 	}, nil
 }
 
@@ -77,10 +77,10 @@ func newResolver(config Config, server *cluster.Server, slots *Slots) (*Resolver
 func (r *Resolver) forNomad(config *Config) *Resolver {
 	nomad := &Resolver{
 		api: Nomad, datacenter: r.datacenter, primary: r.primary, enabled: r.enabled, find: config.nomadRights, server: r.server, link: r.link, compiler: r.compiler, usageRecorder: r.usageRecorder,
-		remembered: lru.New[acl.Secret, resolution](maxRemembered),
+		resolutions: lru.New[acl.Secret, resolution](maxResolutions),
 	}
-	if r.remote != nil {
-		nomad.remote = &remote{downPolicy: "extend-cache", patience: config.TokenTTL, contact: r.remote.contact, findings: lru.New[acl.Secret, fetched](maxFetchedBytes)}
+	if r.cache != nil {
+		nomad.cache = &tokenCache{downPolicy: "extend-cache", ttl: config.TokenTTL, serverWatch: r.cache.serverWatch, results: lru.New[acl.Secret, cachedResult](maxCachedBytes)}
 	}
 	return nomad
 }
@@ -88,12 +88,12 @@ func (r *Resolver) forNomad(config *Config) *Resolver {
 // Resolve implements guard.Resolver.
 func (r *Resolver) Resolve(ctx context.Context, secret acl.Secret) (guard.Caller, error) {
 	if r.api == Nomad {
-		return r.holder(ctx, cmp.Or(secret, anonymousSecret))
+		return r.resolveAndRecord(ctx, cmp.Or(secret, anonymousSecret))
 	}
 	if secret == "" {
 		return r.ResolveSlot(ctx, DefaultSlot)
 	}
-	return r.holder(ctx, secret)
+	return r.resolveAndRecord(ctx, secret)
 }
 
 // ResolveSlot returns the holder of the token in slot or, if that is empty, of
@@ -101,9 +101,9 @@ func (r *Resolver) Resolve(ctx context.Context, secret acl.Secret) (guard.Caller
 func (r *Resolver) ResolveSlot(ctx context.Context, slot Slot) (guard.Caller, error) {
 	secret, slot := r.slots.Effective(slot)
 	if secret == "" {
-		return r.holder(ctx, anonymousSecret)
+		return r.resolveAndRecord(ctx, anonymousSecret)
 	}
-	caller, err := r.holder(ctx, secret)
+	caller, err := r.resolveAndRecord(ctx, secret)
 	if err != nil {
 		if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
 			unknown.Slot = string(slot)
@@ -116,8 +116,8 @@ func (r *Resolver) ResolveSlot(ctx context.Context, slot Slot) (guard.Caller, er
 	return caller, nil
 }
 
-// holder is identify for a secret that is being used.
-func (r *Resolver) holder(ctx context.Context, secret acl.Secret) (guard.Caller, error) {
+// resolveAndRecord is identify for a secret that is being used.
+func (r *Resolver) resolveAndRecord(ctx context.Context, secret acl.Secret) (guard.Caller, error) {
 	caller, err := r.identify(ctx, secret)
 	if r.usageRecorder != nil && caller.Accessor != "" && !caller.Recovery && !strings.HasPrefix(caller.Accessor, workloadAccessor) {
 		caller.Usage = r.usageRecorder(caller.Accessor)
@@ -132,7 +132,7 @@ func (r *Resolver) identify(ctx context.Context, secret acl.Secret) (guard.Calle
 	if r.api == Consul && subtle.ConstantTimeCompare([]byte(secret), []byte(r.slots.Get(RecoverySlot))) == 1 {
 		return guard.Caller{Accessor: RecoveryAccessor, Recovery: true, Authorizer: r.recovery}, nil
 	}
-	if r.remote != nil {
+	if r.cache != nil {
 		return r.askServers(ctx, secret)
 	}
 	var caller guard.Caller
@@ -163,7 +163,7 @@ func (r *Resolver) identify(ctx context.Context, secret acl.Secret) (guard.Calle
 }
 
 func (r *Resolver) lookUp(state *store.Snapshot, asOf uint64, secret acl.Secret) (guard.Caller, error) {
-	known, _ := r.remembered.Get(secret)
+	known, _ := r.resolutions.Get(secret)
 	authorizer := known.authorizer.Value()
 	if authorizer == nil || known.asOf != asOf || !known.expires.IsZero() && expired(known.expires, time.Now()) {
 		rights, err := r.find(state, secret, time.Now())
@@ -175,7 +175,7 @@ func (r *Resolver) lookUp(state *store.Snapshot, asOf uint64, secret acl.Secret)
 		}
 		known = resolution{asOf, rights.Accessor, rights.Index, rights.Expires, weak.Make(authorizer)}
 		if !rights.Volatile {
-			r.remembered.Put(acl.Secret(strings.Clone(secret.Reveal())), known, 1) // a copy does not pin the request
+			r.resolutions.Put(acl.Secret(strings.Clone(secret.Reveal())), known, 1) // a copy does not pin the request
 		}
 	}
 	return guard.Caller{Accessor: known.accessor, Anonymous: isAnonymous(known.accessor), Authorizer: authorizer, Index: known.index}, nil
@@ -187,7 +187,7 @@ func isAnonymous(accessor string) bool {
 
 // authorizer compiles rights. Whoever may write ACLs could make itself a Nomad management token, so it is one.
 func (r *Resolver) authorizer(rights Rights) (*acl.Authorizer, error) {
-	authorizer, err := r.compiler.limited(rights)
+	authorizer, err := r.compiler.limitedAuthorizer(rights)
 	if err == nil && r.api == Nomad && authorizer.Allows(acl.ACLWrite.Need()) {
 		return acl.Unrestricted, nil
 	}

@@ -52,18 +52,18 @@ func (s *Service) systemRoutes() []route.Route {
 func (s *Service) objectRoutes() []route.Route {
 	return []route.Route{
 		reading("GET /v1/acl/policies", "List policies", listPolicies),
-		global(aclapi.Writing("PUT /v1/acl/policy", "Create a policy", s.writePolicy)),
+		inPrimary(aclapi.Writing("PUT /v1/acl/policy", "Create a policy", s.writePolicy)),
 		reading("GET /v1/acl/policy/{id}", "Read a policy", readPolicy),
 		reading("GET /v1/acl/policy/name/{name...}", "Read a policy by name", readPolicy),
-		global(aclapi.Writing("PUT /v1/acl/policy/{id}", "Update a policy", s.writePolicy)),
-		global(aclapi.Writing("DELETE /v1/acl/policy/{id}", "Delete a policy", aclapi.Deleting(deletePolicy))),
+		inPrimary(aclapi.Writing("PUT /v1/acl/policy/{id}", "Update a policy", s.writePolicy)),
+		inPrimary(aclapi.Writing("DELETE /v1/acl/policy/{id}", "Delete a policy", aclapi.Deleting(deletePolicy))),
 
 		reading("GET /v1/acl/roles", "List roles (`?policy`)", listRoles),
-		global(aclapi.Writing("PUT /v1/acl/role", "Create a role", writeRole)),
+		inPrimary(aclapi.Writing("PUT /v1/acl/role", "Create a role", writeRole)),
 		reading("GET /v1/acl/role/{id}", "Read a role", readRole),
 		reading("GET /v1/acl/role/name/{name...}", "Read a role by name", readRole),
-		global(aclapi.Writing("PUT /v1/acl/role/{id}", "Update a role", writeRole)),
-		global(aclapi.Writing("DELETE /v1/acl/role/{id}", "Delete a role", aclapi.Deleting(deleteRole))),
+		inPrimary(aclapi.Writing("PUT /v1/acl/role/{id}", "Update a role", writeRole)),
+		inPrimary(aclapi.Writing("DELETE /v1/acl/role/{id}", "Delete a role", aclapi.Deleting(deleteRole))),
 
 		readingSecrets("GET /v1/acl/tokens", "List tokens (`?policy`, `?role`, `?servicename`; `?redact` hides secrets)", listTokens),
 		aclapi.Writing("PUT /v1/acl/token", "Create a token", unlessLocal(s.createToken)),

@@ -43,15 +43,15 @@ var slotNames = map[string]Slot{
 type Slots struct {
 	file    string // where the tokens set through the API persist, if they do
 	logger  hclog.Logger
-	current atomic.Pointer[filling]
+	current atomic.Pointer[slotContents]
 
 	mu         sync.Mutex // guards the rest, and orders writes to file
 	configured map[Slot]acl.Secret
 	set        map[Slot]acl.Secret
 }
 
-// A filling is the content of all slots between two changes. It is immutable.
-type filling struct {
+// A slotContents is the content of all slots between two changes. It is immutable.
+type slotContents struct {
 	secrets  map[Slot]acl.Secret
 	replaced chan struct{}
 }
@@ -59,7 +59,7 @@ type filling struct {
 // OpenSlots fills the slots from config and, with PersistTokens, from its data directory.
 func OpenSlots(config Config) (*Slots, error) {
 	s := &Slots{logger: config.Logger, set: map[Slot]acl.Secret{}}
-	s.current.Store(&filling{replaced: make(chan struct{})})
+	s.current.Store(&slotContents{replaced: make(chan struct{})})
 	if config.PersistTokens && config.DataDir != "" {
 		s.file = filepath.Join(config.DataDir, "acl-tokens.json") // Consul's name and format
 		if err := s.load(); err != nil {
@@ -154,7 +154,7 @@ func (s *Slots) publish() {
 	secrets := map[Slot]acl.Secret{}
 	maps.Copy(secrets, s.configured)
 	maps.Copy(secrets, s.set)
-	close(s.current.Swap(&filling{secrets, make(chan struct{})}).replaced)
+	close(s.current.Swap(&slotContents{secrets, make(chan struct{})}).replaced)
 }
 
 func (s *Slots) update(r *route.Request) (any, error) {

@@ -29,6 +29,6 @@ func (s *Service) SubmitterAllowsMore(r *route.Request, submitterID string) (boo
 	if err != nil {
 		return false, err
 	}
-	_, more := theirs.Beyond(r.Caller.Authorizer, acl.ConsulPermissions()...)
+	_, more := theirs.AllowsMoreThan(r.Caller.Authorizer, acl.ConsulPermissions()...)
 	return more, nil
 }

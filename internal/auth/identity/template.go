@@ -68,7 +68,7 @@ func (t template) render(name string) string {
 	return strings.ReplaceAll(t.text, placeholder, quoted[1:len(quoted)-1])
 }
 
-func (u use) check() error {
+func (u templateUse) check() error {
 	t, known := templates[u.TemplateName]
 	switch {
 	case !known:
@@ -82,7 +82,7 @@ func (u use) check() error {
 	return checkDatacenters(u.Datacenters)
 }
 
-func (u use) source() RuleSource {
+func (u templateUse) source() RuleSource {
 	name := u.TemplateVariables.Name
 	label := name
 	if u.kind == templatedKind {
@@ -131,7 +131,7 @@ func readTemplate(r *route.Request) (any, error) {
 }
 
 func previewTemplate(r *route.Request) (any, error) {
-	u := use{templatedKind, TemplatedPolicy{TemplateName: r.PathValue("name")}}
+	u := templateUse{templatedKind, TemplatedPolicy{TemplateName: r.PathValue("name")}}
 	if err := r.DecodeOptional(&u.TemplateVariables); err != nil {
 		return nil, err
 	}

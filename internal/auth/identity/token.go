@@ -63,7 +63,7 @@ func NewToken(description string) Token {
 
 // HasLinks reports whether the token has any policy, role or identity.
 func (t *Token) HasLinks() bool {
-	return len(t.PolicyIDs) > 0 || len(t.RoleIDs) > 0 || len(t.uses()) > 0
+	return len(t.PolicyIDs) > 0 || len(t.RoleIDs) > 0 || len(t.templateUses()) > 0
 }
 
 func expired(at, now time.Time) bool { return !at.IsZero() && !now.Before(at) }
@@ -116,12 +116,12 @@ func SaveToken(tx *store.Tx, t Token) *Token {
 	return &t
 }
 
-type tokenCreation struct {
+type createTokenRequest struct {
 	Token Token
 	TTL   time.Duration
 }
 
-var createToken = store.NewCommand("acl-token-create", func(tx *store.Tx, c tokenCreation) (*Token, error) {
+var createToken = store.NewCommand("acl-token-create", func(tx *store.Tx, c createTokenRequest) (*Token, error) {
 	if c.TTL != 0 {
 		c.Token.ExpirationTime = tx.Now.Add(c.TTL)
 	}
@@ -156,12 +156,12 @@ var updateToken = store.NewCommand("acl-token-update", func(tx *store.Tx, t Toke
 	return SaveToken(tx, next), nil
 })
 
-type tokenCloning struct {
+type cloneTokenRequest struct {
 	Original string // its accessor
 	Clone    Token  // the new IDs, and a description if it is to differ
 }
 
-var cloneToken = store.NewCommand("acl-token-clone", func(tx *store.Tx, c tokenCloning) (*Token, error) {
+var cloneToken = store.NewCommand("acl-token-clone", func(tx *store.Tx, c cloneTokenRequest) (*Token, error) {
 	original := consulToken(tx.Snapshot, c.Original, tx.Now)
 	if original == nil {
 		return nil, aclapi.NotFound("token")

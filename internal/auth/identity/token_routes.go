@@ -121,7 +121,7 @@ func (s *Service) createToken(r *route.Request) (any, error) {
 	if err := cmp.Or(aclapi.CheckChosenID("AccessorID", t.AccessorID), aclapi.CheckChosenID("SecretID", t.SecretID.Reveal())); err != nil {
 		return nil, err
 	}
-	return s.TokenReply(createToken.Run(r.Context(), r, tokenCreation{t, ttl}))
+	return s.TokenReply(createToken.Run(r.Context(), r, createTokenRequest{t, ttl}))
 }
 
 func (s *Service) updateToken(r *route.Request) (any, error) {
@@ -146,7 +146,7 @@ func (s *Service) cloneToken(r *route.Request) (any, error) {
 	if err := aclapi.CheckLength("Description", body.Description, aclapi.MaxDescription); err != nil {
 		return nil, err
 	}
-	return s.TokenReply(cloneToken.Run(r.Context(), r, tokenCloning{r.PathValue("id"), NewToken(body.Description)}))
+	return s.TokenReply(cloneToken.Run(r.Context(), r, cloneTokenRequest{r.PathValue("id"), NewToken(body.Description)}))
 }
 
 func removeToken(r *route.Request) (any, error) {

@@ -229,13 +229,13 @@ func TestAuthorize(t *testing.T) {
 	f := start(t)
 	f.policy("p", `key_prefix "a/" { policy = "write" } key "a/b" { policy = "read" } operator = "read"`)
 	secret := f.token("p").SecretID
-	var answers []question
-	f.Do(secret, "POST", "/v1/internal/acl/authorize", []question{
+	var answers []authorization
+	f.Do(secret, "POST", "/v1/internal/acl/authorize", []authorization{
 		{"key", "a/", "write", false}, {"key", "a/", "write-prefix", true}, {"operator", "ignored", "read", false}, {"acl", "", "read", true},
 	}).Into(&answers)
 	if got := fmt.Sprint(answers); got != "[{key a/ write true} {key a/ write-prefix false} {operator ignored read true} {acl  read false}]" {
 		t.Error(got)
 	}
 	f.Do(secret, "POST", "/v1/internal/acl/authorize", "[{}]").Want(http.StatusBadRequest, "Resource")
-	f.Do(secret, "POST", "/v1/internal/acl/authorize", make([]question, maxQuestions+1)).Want(http.StatusBadRequest, "64")
+	f.Do(secret, "POST", "/v1/internal/acl/authorize", make([]authorization, maxAuthorizations+1)).Want(http.StatusBadRequest, "64")
 }

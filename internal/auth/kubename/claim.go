@@ -34,18 +34,18 @@ func includes(namespaces []string, namespace string) bool {
 	return slices.Contains(namespaces, namespace) || slices.Contains(namespaces, Any)
 }
 
-// A Verdict says whether a namespace may use a name.
-type Verdict int
+// A Status says whether a namespace may use a name.
+type Status int
 
 // The verdicts.
 const (
-	Taken   Verdict = iota // the name is another namespace's
-	Free                   // the namespace may claim it
-	Allowed                // the namespace owns or shares it
+	Taken   Status = iota // the name is another namespace's
+	Free                  // the namespace may claim it
+	Allowed               // the namespace owns or shares it
 )
 
-// Judge decides for a namespace and a folded name, of which owners hold the claim.
-func (s Sharing) Judge(service, namespace string, owners []string) Verdict {
+// StatusOf decides for a namespace and a folded name, of which owners hold the claim.
+func (s Sharing) StatusOf(service, namespace string, owners []string) Status {
 	listed, isListed := s[service]
 	switch {
 	case includes(s[Any], namespace), includes(listed, namespace):

@@ -35,12 +35,12 @@ var (
 	bindingRules  = store.NewTable("acl-binding-rules", func(b *BindingRule) string { return b.ID })
 	rulesByMethod = store.NewIndex(bindingRules, func(b *BindingRule) []string { return []string{b.AuthMethod} })
 
-	bindTypes = []BindType{"service", "node", "role", "policy", "templated-policy"}
-	blank     = regexp.MustCompile(`\$\{[^}]*\}?`)
-	quoted    = regexp.MustCompile("\"[^\"]*\"|`[^`]*`")
-	attribute = regexp.MustCompile(`\b(?:value|list|serviceaccount)\b(?:\.\w+)?`)
-	// respelt matches the other ways to write value.name: value["name"] and "/value/name".
-	respelt = regexp.MustCompile("\\b(value|list|serviceaccount)\\[\\s*[\"`]([^\"`]*)[\"`]\\s*\\]|\"/(value|list|serviceaccount)/([^\"]*)\"")
+	bindTypes   = []BindType{"service", "node", "role", "policy", "templated-policy"}
+	placeholder = regexp.MustCompile(`\$\{[^}]*\}?`)
+	quoted      = regexp.MustCompile("\"[^\"]*\"|`[^`]*`")
+	attribute   = regexp.MustCompile(`\b(?:value|list|serviceaccount)\b(?:\.\w+)?`)
+	// otherSpelling matches the other ways to write value.name: value["name"] and "/value/name".
+	otherSpelling = regexp.MustCompile("\\b(value|list|serviceaccount)\\[\\s*[\"`]([^\"`]*)[\"`]\\s*\\]|\"/(value|list|serviceaccount)/([^\"]*)\"")
 )
 
 // variable returns the name that the rule fills in to a templated policy, as written. It may be empty.
@@ -54,7 +54,7 @@ func (b *BindingRule) variable() string {
 // selector compiles the rule's selector. It refuses a name that the method does
 // not map, or a misspelt one after != would let everybody in.
 func (b *BindingRule) selector(m *Method) (func(jwtauth.Attributes) bool, error) {
-	dotted := respelt.ReplaceAllString(b.Selector, "$1$3.$2$4")
+	dotted := otherSpelling.ReplaceAllString(b.Selector, "$1$3.$2$4")
 	for _, name := range attribute.FindAllString(quoted.ReplaceAllString(dotted, ""), -1) {
 		if strings.Contains(name, ".") && !m.maps(name) {
 			return nil, wire.BadRequest("Invalid Binding Rule: Selector names %.128q, which the auth method does not map", name)
@@ -77,18 +77,18 @@ func (m *Method) maps(attribute string) bool {
 	return slices.Contains(slices.Collect(maps.Values(mappings[kind])), name)
 }
 
-// sample stands for any login's value of an attribute.
-func (m *Method) sample(attribute string) string {
+// sampleValue stands for any login's value of an attribute.
+func (m *Method) sampleValue(attribute string) string {
 	if m.maps(attribute) && !strings.HasPrefix(attribute, "list.") {
 		return "x"
 	}
 	return ""
 }
 
-// fill puts in each ${attribute} of text. A value that is empty, or could pass
+// interpolate puts in each ${attribute} of text. A value that is empty, or could pass
 // for another in a look-up that ignores case, must not shape a name.
-func fill(text string, value func(name string) string) (_ string, err error) {
-	filled := blank.ReplaceAllStringFunc(text, func(written string) string {
+func interpolate(text string, value func(name string) string) (_ string, err error) {
+	filled := placeholder.ReplaceAllStringFunc(text, func(written string) string {
 		found := value(attributeIn(written))
 		if !strings.HasSuffix(written, "}") || found == "" || found != strings.ToLower(found) {
 			err = wire.BadRequest("%.128s is not mapped, is empty or is not in lower case", written)
@@ -100,8 +100,8 @@ func fill(text string, value func(name string) string) (_ string, err error) {
 
 // grant adds what the rule binds to t. A role or policy that does not exist is skipped.
 func (b *BindingRule) grant(s *store.Snapshot, datacenter string, t *identity.Token, value func(name string) string) error {
-	name, err := fill(b.BindName, value)
-	variable, badVariable := fill(b.variable(), value)
+	name, err := interpolate(b.BindName, value)
+	variable, badVariable := interpolate(b.variable(), value)
 	if err = cmp.Or(err, badVariable); err != nil {
 		return err
 	}
@@ -153,7 +153,7 @@ var errNoMethod = wire.BadRequest("Invalid Binding Rule: no auth method has that
 // CheckNames refuses a rule whose selector or names use what m does not map, as writing it would.
 func (b *BindingRule) CheckNames(m *Method) error {
 	_, badSelector := b.selector(m)
-	_, badName := fill(b.BindName+b.variable(), m.sample)
+	_, badName := interpolate(b.BindName+b.variable(), m.sampleValue)
 	return cmp.Or(badSelector, badName)
 }
 

@@ -36,7 +36,7 @@ func (s *Service) writeBindingRule(r *route.Request) (any, error) {
 	if _, err := b.selector(m); err != nil {
 		return nil, err
 	}
-	if err := b.grant(r.State, s.config.Datacenter, new(identity.Token), m.sample); err != nil {
+	if err := b.grant(r.State, s.config.Datacenter, new(identity.Token), m.sampleValue); err != nil {
 		return nil, wire.BadRequest("Invalid Binding Rule: %v", err)
 	}
 	return putBindingRule.Run(r.Context(), r, aclapi.Write[BindingRule]{Row: b, Update: update})

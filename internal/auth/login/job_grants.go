@@ -22,7 +22,7 @@ func (s *Service) JobNamespaces(state *store.Snapshot) []string {
 // Each Description says what grants the rights.
 func (s *Service) JobGrants(state *store.Snapshot, namespace string, need acl.Need) (grants []identity.Holder) {
 	limiting := state.Level >= store.Level2
-	for _, o := range s.offers(state, Workload{Namespace: namespace}, need) {
+	for _, o := range s.possibleGrants(state, Workload{Namespace: namespace}, need) {
 		if o.builtin && limiting {
 			continue
 		}
@@ -48,14 +48,14 @@ func (s *Service) JobGrants(state *store.Snapshot, namespace string, need acl.Ne
 
 // UnlimitedJobGrants returns the further sets of rights that a job gets if its submitter may write ACLs, and so sets no limit.
 func (s *Service) UnlimitedJobGrants(state *store.Snapshot, namespace string, need acl.Need) (grants []identity.Holder) {
-	for _, o := range s.offers(state, Workload{Namespace: namespace}, need) {
+	for _, o := range s.possibleGrants(state, Workload{Namespace: namespace}, need) {
 		grants = append(grants, s.config.Identity.HolderOf(identity.Consul, o.String(), identity.Rights{Sources: o.sources}))
 	}
 	return grants
 }
 
 // String says what grants the rights.
-func (o offer) String() string {
+func (o possibleGrant) String() string {
 	description := "binding rule " + o.rule.ID + " of the auth method " + acl.Quote(o.rule.AuthMethod)
 	if o.role != "" {
 		description += ", through the role " + acl.Quote(o.role)
@@ -90,7 +90,7 @@ func (s *Service) LostReads(state *store.Snapshot, tasks []Workload, before stri
 		return nil, err
 	}
 	for _, task := range tasks {
-		builtin, granted := offered(m.offers(state, s.config.Datacenter, task, acl.Need{}))
+		builtin, granted := splitSources(m.possibleGrants(state, s.config.Datacenter, task, acl.Need{}))
 		if len(builtin) == 0 { // its token has no limit
 			continue
 		}
@@ -102,7 +102,7 @@ func (s *Service) LostReads(state *store.Snapshot, tasks []Workload, before stri
 		if err != nil {
 			return nil, err
 		}
-		if lost := lostReads(own.Within(was, "", exempt), own.Within(is, "", exempt)); lost != nil {
+		if lost := lostReads(own.LimitedBy(was, "", exempt), own.LimitedBy(is, "", exempt)); lost != nil {
 			return lost, nil
 		}
 	}
@@ -111,7 +111,7 @@ func (s *Service) LostReads(state *store.Snapshot, tasks []Workload, before stri
 
 func lostReads(was, is *acl.Authorizer) (lost []acl.Need) {
 	for _, permission := range []acl.Permission{acl.KeyRead, acl.ServiceRead, acl.NodeRead} {
-		if need, found := was.Beyond(is, permission); found {
+		if need, found := was.AllowsMoreThan(is, permission); found {
 			lost = append(lost, need)
 		}
 	}

@@ -41,34 +41,34 @@ func (w Workload) claims() map[string]string {
 	return claims
 }
 
-// An offer is what one binding rule may grant to a workload.
-type offer struct {
+// A possibleGrant is what one binding rule may grant to a workload.
+type possibleGrant struct {
 	rule    *BindingRule
 	builtin bool
 	role    string // that the rule binds, if it binds one
 	sources []identity.RuleSource
 }
 
-// offers returns what the binding rules may grant to w. Where a rule derives an identity's name from a claim
+// possibleGrants returns what the binding rules may grant to w. Where a rule derives an identity's name from a claim
 // that is not known, the name is one that bears on need. Where a selector tests such a claim, it may hold.
-func (s *Service) offers(state *store.Snapshot, w Workload, need acl.Need) (offers []offer) {
+func (s *Service) possibleGrants(state *store.Snapshot, w Workload, need acl.Need) (offers []possibleGrant) {
 	for m := range methods.Scan(state, "") {
-		if m.takesWorkloads() {
-			offers = append(offers, m.offers(state, s.config.Datacenter, w, need)...)
+		if m.acceptsWorkloads() {
+			offers = append(offers, m.possibleGrants(state, s.config.Datacenter, w, need)...)
 		}
 	}
 	return offers
 }
 
-// offers is Service.offers for the rules of one method.
-func (m *Method) offers(s *store.Snapshot, datacenter string, w Workload, need acl.Need) (offers []offer) {
-	known := m.valuesOf(w)
+// possibleGrants is Service.offers for the rules of one method.
+func (m *Method) possibleGrants(s *store.Snapshot, datacenter string, w Workload, need acl.Need) (offers []possibleGrant) {
+	known := m.attributesOf(w)
 	for rule := range rulesByMethod.Find(s, m.Name) {
 		if _, err := rule.selector(m); err != nil {
 			continue
 		}
-		for _, c := range rule.choices(s, known, need) {
-			if o, ok := rule.offer(s, datacenter, c); ok {
+		for _, c := range rule.possibleBindings(s, known, need) {
+			if o, ok := rule.possibleGrant(s, datacenter, c); ok {
 				o.builtin = rule.isBuiltin(m)
 				offers = append(offers, o)
 			}
@@ -77,8 +77,8 @@ func (m *Method) offers(s *store.Snapshot, datacenter string, w Workload, need a
 	return offers
 }
 
-// offered returns the rules that the built-in binding rules among offers grant, and those that operators' rules do.
-func offered(offers []offer) (builtin, granted []identity.RuleSource) {
+// splitSources returns the rules that the built-in binding rules among offers grant, and those that operators' rules do.
+func splitSources(offers []possibleGrant) (builtin, granted []identity.RuleSource) {
 	for _, o := range offers {
 		if o.builtin {
 			builtin = append(builtin, o.sources...)
@@ -89,25 +89,25 @@ func offered(offers []offer) (builtin, granted []identity.RuleSource) {
 	return builtin, granted
 }
 
-// Grants reports whether an operator's binding rule may grant need to w.
-func (s *Service) Grants(state *store.Snapshot, w Workload, need acl.Need) bool {
-	return slices.ContainsFunc(s.offers(state, w, need), func(o offer) bool {
+// MayGrant reports whether an operator's binding rule may grant need to w.
+func (s *Service) MayGrant(state *store.Snapshot, w Workload, need acl.Need) bool {
+	return slices.ContainsFunc(s.possibleGrants(state, w, need), func(o possibleGrant) bool {
 		return !o.builtin && identity.Rights{Sources: o.sources}.RulesAllow(need)
 	})
 }
 
-// takesWorkloads reports whether the method is for a scheduler's identities. One that
+// acceptsWorkloads reports whether the method is for a scheduler's identities. One that
 // fetches its keys may be for another cluster's, which cannot be told from here.
-func (m *Method) takesWorkloads() bool {
+func (m *Method) acceptsWorkloads() bool {
 	isNomads := func(claim string) bool { return strings.HasPrefix(strings.TrimPrefix(claim, "/"), "nomad_") }
 	return m.Config.SchedulerKeys || slices.ContainsFunc(slices.Collect(maps.Keys(m.Config.ClaimMappings)), isNomads)
 }
 
-// values are the attributes of a login that are known, by names such as value.team.
-type values map[string]string
+// knownAttributes are the attributes of a login that are known, by names such as value.team.
+type knownAttributes map[string]string
 
-func (m *Method) valuesOf(w Workload) values {
-	known, claims := values{}, w.claims()
+func (m *Method) attributesOf(w Workload) knownAttributes {
+	known, claims := knownAttributes{}, w.claims()
 	for claim, name := range m.Config.ClaimMappings {
 		if value, ok := claims[strings.TrimPrefix(claim, "/")]; ok {
 			known["value."+name] = value
@@ -116,20 +116,20 @@ func (m *Method) valuesOf(w Workload) values {
 	return known
 }
 
-// A choice is the name that a rule binds, with the values that lead to it.
-type choice struct {
+// A binding is the name that a rule binds, with the values that lead to it.
+type binding struct {
 	name   string
-	values values
+	values knownAttributes
 }
 
-// choices returns the names that the rule may bind.
-func (b *BindingRule) choices(s *store.Snapshot, known values, need acl.Need) (choices []choice) {
+// possibleBindings returns the names that the rule may bind.
+func (b *BindingRule) possibleBindings(s *store.Snapshot, known knownAttributes, need acl.Need) (choices []binding) {
 	pattern := b.BindName
 	if b.BindType == "templated-policy" {
 		pattern = b.variable()
 	}
-	unknown := slices.DeleteFunc(blank.FindAllString(pattern, -1), func(written string) bool { return known.has(attributeIn(written)) })
-	sample, err := fill(pattern, func(attribute string) string {
+	unknown := slices.DeleteFunc(placeholder.FindAllString(pattern, -1), func(written string) bool { return known.has(attributeIn(written)) })
+	sample, err := interpolate(pattern, func(attribute string) string {
 		if known.has(attribute) {
 			return known[attribute]
 		}
@@ -138,7 +138,7 @@ func (b *BindingRule) choices(s *store.Snapshot, known values, need acl.Need) (c
 	if err != nil {
 		return nil
 	} else if len(unknown) == 0 {
-		return []choice{{sample, known}}
+		return []binding{{sample, known}}
 	}
 	fits := known.matcher(pattern)
 	for _, name := range b.candidates(s, sample, need) {
@@ -146,7 +146,7 @@ func (b *BindingRule) choices(s *store.Snapshot, known values, need acl.Need) (c
 		if found == nil {
 			continue
 		}
-		c := choice{name, known}
+		c := binding{name, known}
 		if len(unknown) == 1 { // several could share the name in more than one way
 			c.values = maps.Clone(known)
 			c.values[attributeIn(unknown[0])] = found[1]
@@ -178,12 +178,12 @@ func (b *BindingRule) candidates(s *store.Snapshot, sample string, need acl.Need
 
 func attributeIn(written string) string { return strings.TrimSpace(strings.Trim(written, "${}")) }
 
-func (v values) has(attribute string) bool {
+func (v knownAttributes) has(attribute string) bool {
 	_, known := v[attribute]
 	return known
 }
 
-func (v values) attributes() jwtauth.Attributes {
+func (v knownAttributes) attributes() jwtauth.Attributes {
 	attributes := jwtauth.Attributes{Value: map[string]string{}}
 	for attribute, value := range v {
 		if value != "" {
@@ -194,9 +194,9 @@ func (v values) attributes() jwtauth.Attributes {
 }
 
 // matcher matches the names that pattern can be filled in to, with a group for each unknown attribute.
-func (v values) matcher(pattern string) *regexp.Regexp {
-	blanks, text := blank.FindAllString(pattern, -1), ""
-	for i, literal := range blank.Split(pattern, -1) {
+func (v knownAttributes) matcher(pattern string) *regexp.Regexp {
+	blanks, text := placeholder.FindAllString(pattern, -1), ""
+	for i, literal := range placeholder.Split(pattern, -1) {
 		text += regexp.QuoteMeta(literal)
 		if i >= len(blanks) {
 			break
@@ -209,14 +209,14 @@ func (v values) matcher(pattern string) *regexp.Regexp {
 	return regexp.MustCompile("^" + strings.ToValidUTF8(text, "") + "$")
 }
 
-// offer returns what the rule grants under a choice, and reports whether its selector may hold.
-func (b *BindingRule) offer(s *store.Snapshot, datacenter string, c choice) (offer, bool) {
+// possibleGrant returns what the rule grants under a choice, and reports whether its selector may hold.
+func (b *BindingRule) possibleGrant(s *store.Snapshot, datacenter string, c binding) (possibleGrant, bool) {
 	attributes := c.values.attributes()
 	possible, err := filter.Possible(b.Selector, attributes, func(path []string) bool { return c.values.has(strings.Join(path, ".")) })
 	if err != nil || !possible {
-		return offer{}, false
+		return possibleGrant{}, false
 	}
-	chosen, o := *b, offer{rule: b}
+	chosen, o := *b, possibleGrant{rule: b}
 	if b.BindType == "templated-policy" {
 		chosen.BindVars = &identity.Variables{Name: c.name}
 	} else {
@@ -227,7 +227,7 @@ func (b *BindingRule) offer(s *store.Snapshot, datacenter string, c choice) (off
 	}
 	var t identity.Token
 	if err := chosen.grant(s, datacenter, &t, attributes.Text); err != nil {
-		return offer{}, false
+		return possibleGrant{}, false
 	}
 	o.sources = t.OwnRights(s, datacenter).Sources
 	return o, true

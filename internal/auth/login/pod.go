@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	maxPodTokens = 64 // a container that keeps crashing never logs out; its oldest tokens go
-	sweepEvery   = time.Second
+	maxPodTokens     = 64 // a container that keeps crashing never logs out; its oldest tokens go
+	podCheckInterval = time.Second
 )
 
 // makeRoom keeps the pod of a new token within its limit.
@@ -26,9 +26,9 @@ func evictOldestPodToken(tx *store.Tx, t *identity.Token) {
 	}
 }
 
-type podEnd struct{ Method, UID string }
+type endedPod struct{ Method, UID string }
 
-var endPod = store.NewCommand("acl-pod-end", func(tx *store.Tx, pod podEnd) (struct{}, error) {
+var endPod = store.NewCommand("acl-pod-end", func(tx *store.Tx, pod endedPod) (struct{}, error) {
 	for _, t := range slices.Collect(identity.TokensByPod.Find(tx.Snapshot, store.Key(pod.Method, pod.UID))) {
 		identity.Tokens.Delete(tx, t.AccessorID)
 	}
@@ -85,7 +85,7 @@ func (s *Service) followPods(ctx context.Context, m *Method) {
 	mirroring.Go(func() { pods.Run(ctx) })
 	for swept := uint64(0); ; {
 		select {
-		case <-time.After(sweepEvery):
+		case <-time.After(podCheckInterval):
 		case <-ctx.Done():
 			return
 		}
@@ -95,13 +95,13 @@ func (s *Service) followPods(ctx context.Context, m *Method) {
 		default:
 		}
 		state := s.state()
-		if listed, current := pods.All(); current && swept != state.IndexOf(identity.Tokens.Topic()) && s.sweep(ctx, k, listed, s.podTokens(state, m.Name)) == nil {
+		if listed, current := pods.All(); current && swept != state.IndexOf(identity.Tokens.Topic()) && s.endMissingPods(ctx, k, listed, s.podTokens(state, m.Name)) == nil {
 			swept = state.IndexOf(identity.Tokens.Topic())
 		}
 	}
 }
 
-func (s *Service) sweep(ctx context.Context, k *kubeauth.Cluster, listed []kubeauth.Listed, held []*identity.Token) error {
+func (s *Service) endMissingPods(ctx context.Context, k *kubeauth.Cluster, listed []kubeauth.ListedPod, held []*identity.Token) error {
 	settled := map[string]bool{}
 	for _, pod := range listed {
 		settled[pod.Meta.UID] = true
@@ -112,7 +112,7 @@ func (s *Service) sweep(ctx context.Context, k *kubeauth.Cluster, listed []kubea
 		}
 		ended, err := k.Ended(ctx, t.Pod)
 		if settled[t.Pod.UID] = true; ended {
-			_, err = endPod.Run(ctx, s.config.Server, podEnd{t.AuthMethod, t.Pod.UID})
+			_, err = endPod.Run(ctx, s.config.Server, endedPod{t.AuthMethod, t.Pod.UID})
 		}
 		if err != nil {
 			return err

@@ -34,7 +34,7 @@ func (s *Service) verifier(m *Method) *jwtauth.Verifier {
 	v, known := s.verifiers.Get(key)
 	if !known {
 		schedulerKeys := func(keyID string) []jose.JSONWebKey { return s.config.Scheduler.SigningKeys(s.state(), keyID) }
-		v = &jwtauth.Verifier{Config: m.Config, Own: schedulerKeys}
+		v = &jwtauth.Verifier{Config: m.Config, SchedulerKey: schedulerKeys}
 		s.verifiers.Put(key, v, 1)
 	}
 	return v

@@ -95,31 +95,31 @@ func (l Lookup) exemptRights(s *store.Snapshot, t *identity.Token, datacenter st
 func (l Lookup) unrecordedLogin(s *store.Snapshot, t *identity.Token, datacenter string, m *Method) (_ *workloadLogin, granted []identity.RuleSource) {
 	held := t.OwnRights(s, datacenter).Sources
 	w := l.Scheduler.WorkloadOf(s, t.AllocID)
-	builtin, _ := offered(m.offersForToken(s, datacenter, t, w))
+	builtin, _ := splitSources(m.possibleGrantsForToken(s, datacenter, t, w))
 
 	task := w
 	task.IsTask = true
-	forTasks, _ := offered(m.offersForToken(s, datacenter, t, task))
+	forTasks, _ := splitSources(m.possibleGrantsForToken(s, datacenter, t, task))
 	isTasks := func(source identity.RuleSource) bool { return slices.Contains(forTasks, source) }
 	if len(t.ServiceIdentities) > 0 && !slices.ContainsFunc(held, isTasks) {
 		w.Service = t.ServiceIdentities[0].ServiceName
 	} else {
 		w = task
 	}
-	_, possible := offered(m.offersForToken(s, datacenter, t, w))
+	_, possible := splitSources(m.possibleGrantsForToken(s, datacenter, t, w))
 	for _, source := range held {
 		if !slices.Contains(builtin, source) && slices.Contains(possible, source) {
 			granted = append(granted, source)
 		}
 	}
-	return &workloadLogin{Builtin: m.Config.SchedulerKeys, Attributes: m.valuesOf(w).attributes()}, granted
+	return &workloadLogin{Builtin: m.Config.SchedulerKeys, Attributes: m.attributesOf(w).attributes()}, granted
 }
 
 // offers returns what the method's rules may grant to w, where a name that they derive is that of one of the token's identities.
-func (m *Method) offersForToken(s *store.Snapshot, datacenter string, t *identity.Token, w Workload) []offer {
-	offers := m.offers(s, datacenter, w, acl.Need{})
+func (m *Method) possibleGrantsForToken(s *store.Snapshot, datacenter string, t *identity.Token, w Workload) []possibleGrant {
+	offers := m.possibleGrants(s, datacenter, w, acl.Need{})
 	for _, name := range t.Names() {
-		offers = append(offers, m.offers(s, datacenter, w, acl.Need{Name: name})...)
+		offers = append(offers, m.possibleGrants(s, datacenter, w, acl.Need{Name: name})...)
 	}
 	return offers
 }

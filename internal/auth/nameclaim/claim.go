@@ -58,8 +58,8 @@ func ownersOf(s *store.Snapshot, service string) []string {
 // A nameUse is a folded service name, and a namespace that uses it.
 type nameUse struct{ Service, Namespace string }
 
-func (u nameUse) verdict(s *store.Snapshot) kubename.Verdict {
-	return nameSettingsOf(s).Shared.Judge(u.Service, u.Namespace, ownersOf(s, u.Service))
+func (u nameUse) status(s *store.Snapshot) kubename.Status {
+	return nameSettingsOf(s).Shared.StatusOf(u.Service, u.Namespace, ownersOf(s, u.Service))
 }
 
 func (u nameUse) refusal() error {
@@ -80,7 +80,7 @@ func namesUsedBy(t *identity.Token) (uses []nameUse) {
 // CheckToken refuses a login's token if one of its names is another namespace's.
 func CheckToken(s *store.Snapshot, t *identity.Token) error {
 	for _, u := range namesUsedBy(t) {
-		if u.verdict(s) == kubename.Taken {
+		if u.status(s) == kubename.Taken {
 			return kubename.Refusal(u.Service, u.Namespace)
 		}
 	}
@@ -94,8 +94,8 @@ func addOwner(tx *store.Tx, u nameUse) {
 	}
 }
 
-// adoptTokenNames gives each namespace the names that its pods logged in as before claims were kept. It does so once.
-func adoptTokenNames(tx *store.Tx) {
+// adoptOnce gives each namespace the names that its pods logged in as before claims were kept. It does so once.
+func adoptOnce(tx *store.Tx) {
 	if claimSettings.Get(tx.Snapshot, "") != nil {
 		return
 	}
@@ -110,9 +110,9 @@ func adoptTokenNames(tx *store.Tx) {
 // claimNames makes a namespace the owner of each name that has none, and refuses one that is another's.
 // A shared name gets an owner too, who keeps it when the sharing ends.
 func claimNames(tx *store.Tx, uses []nameUse) error {
-	adoptTokenNames(tx)
+	adoptOnce(tx)
 	for _, u := range uses {
-		verdict := u.verdict(tx.Snapshot)
+		verdict := u.status(tx.Snapshot)
 		if verdict == kubename.Taken {
 			return u.refusal()
 		}
@@ -139,8 +139,8 @@ func ClaimForToken(tx *store.Tx, t *identity.Token) error {
 	return claimNames(tx, uses)
 }
 
-// takeNames with no names only adopts those in tokens.
-var takeNames = store.NewCommand("kubernetes-names-claim", func(tx *store.Tx, uses []nameUse) (bool, error) {
+// claimCommand with no names only adopts those in tokens.
+var claimCommand = store.NewCommand("kubernetes-names-claim", func(tx *store.Tx, uses []nameUse) (bool, error) {
 	return true, claimNames(tx, uses)
 }).Since(store.Level2)
 
@@ -153,7 +153,7 @@ func AdoptFromTokens(ctx context.Context, log store.Log, state *store.Snapshot) 
 		if state.Level < store.Level2 { // no topic tells of a new level
 			return time.Now().Add(levelPollInterval), nil
 		}
-		_, err := takeNames.Run(ctx, log, nil)
+		_, err := claimCommand.Run(ctx, log, nil)
 		return time.Time{}, err
 	}
 	return time.Time{}, nil
@@ -163,7 +163,7 @@ func AdoptFromTokens(ctx context.Context, log store.Log, state *store.Snapshot) 
 // A secondary datacenter leaves global tokens to the primary.
 func revokeLostNames(tx *store.Tx, secondary bool, change func()) {
 	allowed := func(t *identity.Token) bool {
-		return !slices.ContainsFunc(namesUsedBy(t), func(u nameUse) bool { return u.verdict(tx.Snapshot) != kubename.Allowed })
+		return !slices.ContainsFunc(namesUsedBy(t), func(u nameUse) bool { return u.status(tx.Snapshot) != kubename.Allowed })
 	}
 	var before []*identity.Token
 	for t := range identity.TokensByMethod.Scan(tx.Snapshot, "") {
@@ -183,7 +183,7 @@ type nameRelease struct {
 }
 
 var releaseName = store.NewCommand("kubernetes-name-release", func(tx *store.Tx, c nameRelease) (bool, error) {
-	adoptTokenNames(tx)
+	adoptOnce(tx)
 	if _, listed := nameSettingsOf(tx.Snapshot).Shared[c.Service]; listed {
 		return false, wire.Conflict("the name %q is given to a list of namespaces: change that list, which in the chart is under global.sharedServiceNames", c.Service)
 	}
@@ -200,7 +200,7 @@ type nameSharing struct {
 }
 
 var shareNames = store.NewCommand("kubernetes-names-share", func(tx *store.Tx, c nameSharing) (bool, error) {
-	adoptTokenNames(tx)
+	adoptOnce(tx)
 	if !nameSettingsOf(tx.Snapshot).Configured {
 		for _, used := range c.Settings.InUse {
 			for _, namespace := range used.Namespaces {
@@ -222,7 +222,7 @@ var shareNames = store.NewCommand("kubernetes-names-share", func(tx *store.Tx, c
 func dropUnlistedOwners(tx *store.Tx, service string) {
 	owners := ownersOf(tx.Snapshot, service)
 	kept := slices.DeleteFunc(slices.Clone(owners), func(namespace string) bool {
-		return nameUse{service, namespace}.verdict(tx.Snapshot) == kubename.Taken
+		return nameUse{service, namespace}.status(tx.Snapshot) == kubename.Taken
 	})
 	switch {
 	case len(kept) == len(owners):

@@ -55,8 +55,8 @@ func listNames(r *route.Request) (any, error) {
 	return listing, nil
 }
 
-// checkClaimed takes any name that the catalog could hold, so that no name in use fails the first settings.
-func checkClaimed(service string) error {
+// checkServiceName takes any name that the catalog could hold, so that no name in use fails the first settings.
+func checkServiceName(service string) error {
 	if service == "" || service != kubename.Fold(service) {
 		return wire.BadRequest("Invalid service name %.300s: give one, in lower case", acl.Quote(service))
 	}
@@ -75,7 +75,7 @@ func checkNamespaces(service string, namespaces []string, anyAllowed bool) error
 			return err
 		}
 	}
-	return checkClaimed(service)
+	return checkServiceName(service)
 }
 
 func putNameSettings(r *route.Request) (any, error) {
@@ -111,19 +111,19 @@ func putClaim(r *route.Request) (any, error) {
 		return nil, err
 	}
 	u := nameUse{kubename.Fold(r.PathValue("service")), body.Namespace}
-	if err := cmp.Or(checkClaimed(u.Service), namespaceNames.Check("Namespace", u.Namespace)); err != nil {
+	if err := cmp.Or(checkServiceName(u.Service), namespaceNames.Check("Namespace", u.Namespace)); err != nil {
 		return nil, err
 	}
 	// A refused pod keeps asking, so a refusal must not cost a write.
-	if u.verdict(r.State) == kubename.Taken {
+	if u.status(r.State) == kubename.Taken {
 		return nil, u.refusal()
 	}
-	return takeNames.Run(r.Context(), r, []nameUse{u})
+	return claimCommand.Run(r.Context(), r, []nameUse{u})
 }
 
 func deleteClaim(r *route.Request) (any, error) {
 	service := kubename.Fold(r.PathValue("service"))
-	if err := checkClaimed(service); err != nil {
+	if err := checkServiceName(service); err != nil {
 		return nil, err
 	}
 	return releaseName.Run(r.Context(), r, nameRelease{service, r.CheckPrimary() != nil})

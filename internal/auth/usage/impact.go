@@ -12,10 +12,10 @@ const maxBroken = 16
 type Impact struct {
 	AccessorID  string
 	Description string
-	Broken      []analysis.Verdict `json:",omitempty"` // the first few
-	Count       int                // of all the broken needs
-	Recorded    bool               // the token has been used
-	Complete    bool               // and the record leaves nothing out
+	Broken      []analysis.Evaluation `json:",omitempty"` // the first few
+	Count       int                   // of all the broken needs
+	Recorded    bool                  // the token has been used
+	Complete    bool                  // and the record leaves nothing out
 }
 
 // maxCompiled is how many combinations of policies a rewrite keeps compiled.
@@ -60,7 +60,7 @@ func (w rewrite) impact(h identity.Holder, usage *Usage) (Impact, error) {
 	for i := 0; err == nil && i < len(usage.Needs); i++ {
 		if need := usage.Needs[i]; analysis.Decide(was.Authorizer, need).Allowed && !analysis.Decide(is.Authorizer, need).Allowed {
 			if impact.Count++; impact.Count <= maxBroken {
-				impact.Broken = append(impact.Broken, analysis.Judge(is.Authorizer, need))
+				impact.Broken = append(impact.Broken, analysis.Evaluate(is.Authorizer, need))
 			}
 		}
 	}

@@ -15,24 +15,24 @@ type Jobs struct {
 	Unlimited  func(namespace string, need acl.Need) []identity.Holder // as login.Service.UnlimitedJobGrants
 }
 
-// A jobWay is a namespace in which a job can get the right that is asked about.
-type jobWay struct {
+// An escalation is a namespace in which a job can get the right that is asked about.
+type escalation struct {
 	namespace string
 	submit    *Inquiry // who may submit a job there
 	because   string   // how that job gets the right
 }
 
-// jobWays are all the ways to one right, the shortest first.
-type jobWays struct {
+// escalations are all the ways to one right, the shortest first.
+type escalations struct {
 	parser         Parser
 	submitAnywhere *Inquiry // rules most holders out with one question
-	list           []jobWay
-	unlimited      *jobWay // for those whose jobs have no limit, who may submit one in any namespace
+	list           []escalation
+	unlimited      *escalation // for those whose jobs have no limit, who may submit one in any namespace
 }
 
-// ways finds the namespaces whose jobs can get need, and then those whose jobs can submit a job in one of them.
-func (j Jobs) ways(parser Parser, need acl.Need) (*jobWays, error) {
-	ways := &jobWays{parser: parser, submitAnywhere: NewInquiry(parser, acl.SubmitJob.Anywhere(), false)}
+// escalations finds the namespaces whose jobs can get need, and then those whose jobs can submit a job in one of them.
+func (j Jobs) escalations(parser Parser, need acl.Need) (*escalations, error) {
+	ways := &escalations{parser: parser, submitAnywhere: NewInquiry(parser, acl.SubmitJob.Anywhere(), false)}
 	q := NewInquiry(parser, need, false)
 	for _, namespace := range j.Namespaces {
 		if err := ways.try(namespace, j.Grants(namespace, need), q.Ask); err != nil {
@@ -40,7 +40,7 @@ func (j Jobs) ways(parser Parser, need acl.Need) (*jobWays, error) {
 		}
 	}
 	var err error
-	if ways.unlimited, err = j.unlimitedWay(q); err != nil || len(ways.list) == 0 {
+	if ways.unlimited, err = j.unlimitedEscalation(q); err != nil || len(ways.list) == 0 {
 		return ways, err
 	}
 	grants := map[string][]identity.Holder{}
@@ -58,8 +58,8 @@ func (j Jobs) ways(parser Parser, need acl.Need) (*jobWays, error) {
 	return ways, nil
 }
 
-// unlimitedWay returns the first namespace in which a job without a limit gets what q asks about, or nil.
-func (j Jobs) unlimitedWay(q *Inquiry) (*jobWay, error) {
+// unlimitedEscalation returns the first namespace in which a job without a limit gets what q asks about, or nil.
+func (j Jobs) unlimitedEscalation(q *Inquiry) (*escalation, error) {
 	for _, namespace := range j.Namespaces {
 		for _, grant := range j.Unlimited(namespace, q.need) {
 			g, err := q.Ask(grant)
@@ -68,7 +68,7 @@ func (j Jobs) unlimitedWay(q *Inquiry) (*jobWay, error) {
 			}
 			if g != nil {
 				manages := NewInquiry(q.parser, acl.ACLWrite.Need(), false)
-				return &jobWay{namespace, manages, "which acl:write frees from any limit, by " + grant.Description + ", " + g.Because}, nil
+				return &escalation{namespace, manages, "which acl:write frees from any limit, by " + grant.Description + ", " + g.Because}, nil
 			}
 		}
 	}
@@ -76,8 +76,8 @@ func (j Jobs) unlimitedWay(q *Inquiry) (*jobWay, error) {
 }
 
 // try adds a namespace that is not yet a way, if ask finds a Grantee among the grants to its jobs.
-func (w *jobWays) try(namespace string, grants []identity.Holder, ask func(identity.Holder) (*Grantee, error)) error {
-	if slices.ContainsFunc(w.list, func(way jobWay) bool { return way.namespace == namespace }) {
+func (w *escalations) try(namespace string, grants []identity.Holder, ask func(identity.Holder) (*Grantee, error)) error {
+	if slices.ContainsFunc(w.list, func(way escalation) bool { return way.namespace == namespace }) {
 		return nil
 	}
 	for _, grant := range grants {
@@ -87,7 +87,7 @@ func (w *jobWays) try(namespace string, grants []identity.Holder, ask func(ident
 		}
 		if g != nil {
 			submit := NewInquiry(w.parser, acl.SubmitJob.On(namespace), false)
-			w.list = append(w.list, jobWay{namespace, submit, "by " + grant.Description + ", " + g.Because})
+			w.list = append(w.list, escalation{namespace, submit, "by " + grant.Description + ", " + g.Because})
 			return nil
 		}
 	}
@@ -95,7 +95,7 @@ func (w *jobWays) try(namespace string, grants []identity.Holder, ask func(ident
 }
 
 // ask returns h as a Grantee if it may submit a job that gets the right, or else nil.
-func (w *jobWays) ask(h identity.Holder) (*Grantee, error) {
+func (w *escalations) ask(h identity.Holder) (*Grantee, error) {
 	if !h.Reaches(acl.SubmitJob) {
 		return nil, nil
 	}
@@ -107,7 +107,7 @@ func (w *jobWays) ask(h identity.Holder) (*Grantee, error) {
 }
 
 // ask returns h as a Grantee if it may take this way, or else nil.
-func (way jobWay) ask(h identity.Holder) (*Grantee, error) {
+func (way escalation) ask(h identity.Holder) (*Grantee, error) {
 	g, err := way.submit.Ask(h)
 	if g != nil {
 		g.JobNamespace = way.namespace
@@ -116,11 +116,11 @@ func (way jobWay) ask(h identity.Holder) (*Grantee, error) {
 	return g, err
 }
 
-func (w *jobWays) submitting(h identity.Holder) (*Grantee, error) {
+func (w *escalations) submitting(h identity.Holder) (*Grantee, error) {
 	if len(w.list) == 0 {
 		return nil, nil
 	}
-	if v, err := w.submitAnywhere.verdict(h); err != nil || !v.Allowed {
+	if v, err := w.submitAnywhere.evaluate(h); err != nil || !v.Allowed {
 		return nil, err
 	}
 	for _, way := range w.list {

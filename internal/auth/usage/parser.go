@@ -62,7 +62,7 @@ func compile(h identity.Holder, read reader) (analysis.Set, error) {
 	set := analysis.NewSet(h.AllowByDefault, policies[0]...)
 	if h.Limit != nil {
 		submitter, granted := acl.Compile(h.AllowByDefault, policies[1]...), acl.Compile(h.AllowByDefault, policies[2]...)
-		set.Authorizer = set.Within(submitter, h.Limit.Submitter, granted)
+		set.Authorizer = set.LimitedBy(submitter, h.Limit.Submitter, granted)
 	}
 	return set, nil
 }

@@ -13,7 +13,7 @@ import (
 	"muster/internal/lib/hcltree"
 )
 
-func (a api) can(r *route.Request) (any, error) {
+func (a handlers) can(r *route.Request) (any, error) {
 	var need acl.Need
 	holder, err := a.identity.Holder(r.State, r.PathValue("accessor"))
 	if err = cmp.Or(err, r.Decode(&need), validate(need)); err != nil {
@@ -23,7 +23,7 @@ func (a api) can(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return analysis.Examine(set.Authorizer, need), nil
+	return analysis.EvaluateWithNearMisses(set.Authorizer, need), nil
 }
 
 // A Review is what there is to say of a Proposal on its own.
@@ -36,14 +36,14 @@ type Review struct {
 	NotCompared string `json:",omitempty"`
 }
 
-func (a api) review(r *route.Request) (any, error) {
+func (a handlers) review(r *route.Request) (any, error) {
 	var proposal Proposal
 	if err := r.Decode(&proposal); err != nil {
 		return nil, err
 	} else if proposal.Dialect != acl.Consul && proposal.Dialect != acl.Nomad {
 		return nil, wire.BadRequest("Dialect must be %q or %q", acl.Consul, acl.Nomad)
 	}
-	stored, _, err := a.stored(r, proposal)
+	stored, _, err := a.storedPolicy(r, proposal)
 	if err != nil {
 		return nil, err
 	}
@@ -66,8 +66,8 @@ func (a api) review(r *route.Request) (any, error) {
 	return review, nil
 }
 
-// stored returns the policy that a proposal would replace, or else an empty one.
-func (a api) stored(r *route.Request, proposal Proposal) (_ identity.RuleSource, found bool, _ error) {
+// storedPolicy returns the policy that a proposal would replace, or else an empty one.
+func (a handlers) storedPolicy(r *route.Request, proposal Proposal) (_ identity.RuleSource, found bool, _ error) {
 	named, err := a.identity.Policies(r.State, proposal.Name)
 	if i := slices.IndexFunc(named, func(source identity.RuleSource) bool { return source.Dialect == proposal.Dialect }); i >= 0 && proposal.Name != "" {
 		return named[i], true, nil
@@ -75,20 +75,20 @@ func (a api) stored(r *route.Request, proposal Proposal) (_ identity.RuleSource,
 	return identity.RuleSource{Source: acl.Source{Kind: "policy", Name: proposal.Name}, Dialect: proposal.Dialect}, false, err
 }
 
-// A Quotation is a rule as a decision cited it, and the token that held it.
-type Quotation struct {
+// A CitedRule is a rule as a decision cited it, and the token that held it.
+type CitedRule struct {
 	AccessorID string
 	analysis.Citation
 }
 
-// A Place is the present text that a quoted rule came from.
-type Place struct {
+// A RuleLocation is the present text that a quoted rule came from.
+type RuleLocation struct {
 	identity.RuleSource
 	Line int // where the rule stands now, or 0 if it has been changed or removed
 }
 
-func (a api) locate(r *route.Request) (any, error) {
-	var quoted Quotation
+func (a handlers) locate(r *route.Request) (any, error) {
+	var quoted CitedRule
 	if err := r.Decode(&quoted); err != nil {
 		return nil, err
 	}
@@ -97,7 +97,7 @@ func (a api) locate(r *route.Request) (any, error) {
 		return nil, err
 	}
 	holder, _ := a.identity.Holder(r.State, quoted.AccessorID) // the token may be gone, and its policies not
-	var changed *Place
+	var changed *RuleLocation
 	for _, source := range slices.Concat(holder.Sources, policies) {
 		if source.Kind != quoted.Kind || source.Name != quoted.Policy {
 			continue
@@ -107,9 +107,9 @@ func (a api) locate(r *route.Request) (any, error) {
 			return nil, err
 		}
 		if line := lineOf(policy.Rules, quoted.Citation); line > 0 {
-			return Place{source, line}, nil
+			return RuleLocation{source, line}, nil
 		}
-		changed = cmp.Or(changed, &Place{RuleSource: source})
+		changed = cmp.Or(changed, &RuleLocation{RuleSource: source})
 	}
 	if changed == nil {
 		return nil, wire.NotFound("The rule's %.64s no longer exists", cmp.Or(quoted.Kind, "source"))

@@ -38,7 +38,7 @@ func TestACitedRuleIsFoundAfterItsPolicyChanges(t *testing.T) {
 	const rule = `key_prefix "app/" { policy = "read" }`
 	var self usage.Self
 	a.Do(a.Token("app", rule), "GET", usage.Prefix+"self", nil).Into(&self)
-	var verdict analysis.Verdict
+	var verdict analysis.Evaluation
 	a.Do(root, "PUT", usage.Prefix+"can/"+self.AccessorID, acl.KeyWrite.On("app/port")).Into(&verdict)
 	if verdict.Allowed || verdict.Line != 1 {
 		t.Fatalf("verdict: %+v", verdict)
@@ -49,11 +49,11 @@ func TestACitedRuleIsFoundAfterItsPolicyChanges(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	quoted := usage.Quotation{AccessorID: self.AccessorID, Citation: verdict.Citation}
+	quoted := usage.CitedRule{AccessorID: self.AccessorID, Citation: verdict.Citation}
 	for rules, line := range map[string]int{"# moved\n\n" + rule: 3, `key_prefix "app/" { policy = "write" }`: 0} {
 		policy.Rules = rules
 		a.Do(root, "PUT", "/v1/acl/policy/"+policy.ID, policy).Want(http.StatusOK)
-		var place usage.Place
+		var place usage.RuleLocation
 		if a.Do(root, "PUT", usage.Prefix+"locate", quoted).Into(&place); place.Line != line || place.Rules != rules {
 			t.Errorf("in %q: %+v, want line %d", rules, place, line)
 		}

@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	rollCallPath = "/v1/muster/node/usage/roll-call"
-	// rollCallTime is how long the agents have to answer.
-	rollCallTime = 2 * time.Second
+	flushPollPath = "/v1/muster/node/usage/roll-call"
+	// flushTimeout is how long the agents have to answer.
+	flushTimeout = 2 * time.Second
 	// maxPollTime is how long the leader holds an agent's request if there is no roll call.
 	maxPollTime = 5 * time.Minute
 )
@@ -34,22 +34,22 @@ type Agent struct {
 	Old, Down bool
 }
 
-// A rollCall finds the agents whose reports may be missing. Each keeps a request open at the leader.
+// A flushRequests finds the agents whose reports may be missing. Each keeps a request open at the leader.
 // When the leader answers it, the agent hands over all that it has noted, and then asks again.
-type rollCall struct {
-	begun wait.Signal
+type flushRequests struct {
+	requested wait.Signal
 
-	mu    sync.Mutex
-	heard map[string]time.Time // by Agent.Caller
+	mu       sync.Mutex
+	lastPoll map[string]time.Time // by Agent.Caller
 }
 
-// await is the leader's end of an agent's request.
-func (c *rollCall) await(r *route.Request) (any, error) {
-	begun := c.begun.Next()
+// handlePoll is the leader's end of an agent's request.
+func (c *flushRequests) handlePoll(r *route.Request) (any, error) {
+	begun := c.requested.Next()
 	c.mu.Lock()
-	c.heard[r.AgentName()] = time.Now()
+	c.lastPoll[r.AgentName()] = time.Now()
 	if node, err := uuid.Parse(r.Query.Get("node")); err == nil { // an agent in gossip answers for its scheduler node too
-		c.heard[node.String()] = time.Now()
+		c.lastPoll[node.String()] = time.Now()
 	}
 	c.mu.Unlock()
 	select {
@@ -61,22 +61,22 @@ func (c *rollCall) await(r *route.Request) (any, error) {
 }
 
 // prune forgets the answers that no roll call can still want.
-func (c *rollCall) prune() {
+func (c *flushRequests) prune() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.heard, func(_ string, at time.Time) bool { return time.Since(at) > 2*rollCallTime })
+	maps.DeleteFunc(c.lastPoll, func(_ string, at time.Time) bool { return time.Since(at) > 2*flushTimeout })
 }
 
-// silent returns the names of the agents that do not answer in time, sorted.
-func (c *rollCall) silent(ctx context.Context, agents []Agent) (names []string) {
+// flushAll returns the names of the agents that do not answer in time, sorted.
+func (c *flushRequests) flushAll(ctx context.Context, agents []Agent) (names []string) {
 	const lookEvery = 20 * time.Millisecond
-	ctx, cancel := context.WithTimeout(ctx, rollCallTime)
+	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
 	began := time.Now()
-	c.begun.Fire()
+	c.requested.Fire()
 	for len(agents) > 0 && pause(ctx, lookEvery) {
 		c.mu.Lock()
-		agents = slices.DeleteFunc(agents, func(a Agent) bool { return a.Old && !a.Down || c.heard[a.Caller].After(began) })
+		agents = slices.DeleteFunc(agents, func(a Agent) bool { return a.Old && !a.Down || c.lastPoll[a.Caller].After(began) })
 		c.mu.Unlock()
 	}
 	for _, a := range agents {
@@ -86,18 +86,18 @@ func (c *rollCall) silent(ctx context.Context, agents []Agent) (names []string) 
 	return slices.Compact(names)
 }
 
-// answerRollCalls is an agent's end, until ctx ends.
-func (t *Tracker) answerRollCalls(ctx context.Context) {
+// pollForFlushes is an agent's end, until ctx ends.
+func (t *Tracker) pollForFlushes(ctx context.Context) {
 	const afterFailure, afterRefusal = time.Second, 10 * time.Second
 	for wait := time.Duration(0); pause(ctx, wait); {
 		if t.leading() {
-			wait = shipEvery
+			wait = flushInterval
 			continue
 		}
-		err := t.ship(ctx)
+		err := t.flush(ctx)
 		if err == nil {
 			limited, cancel := context.WithTimeout(ctx, maxPollTime+time.Minute)
-			_, err = t.link.Call(limited, link.Call{Method: http.MethodGet, Path: rollCallPath + "?node=" + t.NodeID, Token: guard.AnonymousSecret}, nil)
+			_, err = t.link.Call(limited, link.Call{Method: http.MethodGet, Path: flushPollPath + "?node=" + t.NodeID, Token: guard.AnonymousSecret}, nil)
 			cancel()
 		}
 		refusal, _ := errors.AsType[*wire.Error](err)

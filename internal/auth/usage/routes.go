@@ -19,10 +19,10 @@ const Prefix = "/v1/muster/acl/"
 const (
 	maxQuestions = 256
 	// JSON may spell one byte in six.
-	maxShipmentBytes = 8 * (maxBatchBytes + 2*maxOwedBytes)
+	maxReportBody = 8 * (maxBatchBytes + 2*maxPendingBytes)
 )
 
-type api struct {
+type handlers struct {
 	identity *identity.Service
 	logins   *login.Service
 	tracker  *Tracker
@@ -30,7 +30,7 @@ type api struct {
 
 // Routes returns the routes that either API serves.
 func Routes(service *identity.Service, logins *login.Service, tracker *Tracker) []route.Route {
-	a, aclRead := api{service, logins, tracker}, []acl.Need{acl.ACLRead.Need()}
+	a, aclRead := handlers{service, logins, tracker}, []acl.Need{acl.ACLRead.Need()}
 	const own = "it tells the caller only what its own requests would"
 	return []route.Route{
 		{Pattern: "GET " + Prefix + "self", Doc: "Say whom the request runs as", Public: own, Runs: route.OnAgentOrDC, Handle: a.self},
@@ -50,8 +50,8 @@ func Routes(service *identity.Service, logins *login.Service, tracker *Tracker) 
 			Needs: aclRead, MaxBody: 8 * acl.MaxPolicySize, Handle: a.review,
 		},
 		{Pattern: "PUT " + Prefix + "locate", Doc: "Find a rule that a decision cited in today's text of its policy", Needs: aclRead, Handle: a.locate},
-		{Pattern: "PUT " + shipPath, Doc: "Hand the leader what the calling agent has granted", For: route.Nodes, MaxBody: maxShipmentBytes, Handle: tracker.receive},
-		{Pattern: "GET " + rollCallPath, Doc: "Say that the calling agent (and its `?node`) has reported all its grants, and wait to be asked again", For: route.Nodes, Handle: tracker.roll.await},
+		{Pattern: "PUT " + reportPath, Doc: "Hand the leader what the calling agent has granted", For: route.Nodes, MaxBody: maxReportBody, Handle: tracker.receive},
+		{Pattern: "GET " + flushPollPath, Doc: "Say that the calling agent (and its `?node`) has reported all its grants, and wait to be asked again", For: route.Nodes, Handle: tracker.requests.handlePoll},
 	}
 }
 
@@ -62,7 +62,7 @@ type Self struct {
 	Slot       string `json:",omitempty"`
 }
 
-func (api) self(r *route.Request) (any, error) {
+func (handlers) self(r *route.Request) (any, error) {
 	err := r.Identify()
 	return Self{r.Caller.Accessor, r.Caller.Anonymous, r.Caller.Slot}, err
 }
@@ -86,7 +86,7 @@ func check(r *route.Request) (any, error) {
 	for i, need := range needs {
 		if err := validate(need); err != nil {
 			return nil, err
-		} else if (r.Caller.Anonymous || r.Caller.Slot != "") && probes(need) {
+		} else if (r.Caller.Anonymous || r.Caller.Slot != "") && revealsRuleNames(need) {
 			return nil, wire.BadRequest("Send a token to ask about the names under a prefix: the answers would spell out rules")
 		}
 		whole := need
@@ -99,9 +99,9 @@ func check(r *route.Request) (any, error) {
 	return answers, nil
 }
 
-// probes reports whether the answer to need tells if some rule's name starts with a given text.
+// revealsRuleNames reports whether the answer to need tells if some rule's name starts with a given text.
 // A recursive delete tells anybody that of key:write.
-func probes(need acl.Need) bool {
+func revealsRuleNames(need acl.Need) bool {
 	prefix := need.Name
 	if need.Permission.Resource() == acl.NomadVariables {
 		prefix = need.Path
@@ -123,11 +123,11 @@ func validate(need acl.Need) error {
 	return nil
 }
 
-func (a api) holder(r *route.Request) (any, error) {
+func (a handlers) holder(r *route.Request) (any, error) {
 	return a.identity.Holder(r.State, r.PathValue("accessor"))
 }
 
-func (a api) whoCan(r *route.Request) (any, error) {
+func (a handlers) whoCan(r *route.Request) (any, error) {
 	var need acl.Need
 	holders, err := a.identity.Holders(r.State)
 	if err = cmp.Or(err, r.Decode(&need), validate(need)); err != nil {
@@ -142,7 +142,7 @@ func (a api) whoCan(r *route.Request) (any, error) {
 	return WhoCan(holders, need, Jobs{a.logins.JobNamespaces(r.State), grants, unlimited})
 }
 
-func (a api) policies(r *route.Request) (any, error) {
+func (a handlers) policies(r *route.Request) (any, error) {
 	return a.identity.Policies(r.State, r.Query.Get("name"))
 }
 
@@ -154,8 +154,8 @@ type LastUse struct {
 	Last        time.Time `json:",omitzero"`
 }
 
-func (a api) listUse(r *route.Request) (any, error) {
-	if _, err := a.settle(r); err != nil {
+func (a handlers) listUse(r *route.Request) (any, error) {
+	if _, err := a.collectUsage(r); err != nil {
 		return nil, err
 	}
 	holders, err := a.identity.Holders(r.State)
@@ -172,9 +172,9 @@ func (a api) listUse(r *route.Request) (any, error) {
 	return list, nil
 }
 
-// settle renews r once the latest use is stored, and returns the agents whose part of it may be missing.
-func (a api) settle(r *route.Request) (silent []string, err error) {
-	if silent, err = a.tracker.settle(r.Context()); err != nil {
+// collectUsage renews r once the latest use is stored, and returns the agents whose part of it may be missing.
+func (a handlers) collectUsage(r *route.Request) (silent []string, err error) {
+	if silent, err = a.tracker.collect(r.Context()); err != nil {
 		return nil, err
 	}
 	return silent, r.Reauthorize()
@@ -190,12 +190,12 @@ type Record struct {
 // Complete reports whether Needs holds all that the token has been granted in this datacenter.
 func (r *Record) Complete() bool { return r.Usage.Complete() && len(r.Silent) == 0 }
 
-func (a api) readUse(r *route.Request) (any, error) {
+func (a handlers) readUse(r *route.Request) (any, error) {
 	accessor := r.PathValue("accessor")
 	if _, err := a.identity.Holder(r.State, accessor); err != nil {
 		return nil, err
 	}
-	silent, err := a.settle(r)
+	silent, err := a.collectUsage(r)
 	if err != nil {
 		return nil, err
 	}
@@ -208,18 +208,18 @@ type Proposal struct {
 	Name, Rules string
 }
 
-func (a api) impact(r *route.Request) (any, error) {
+func (a handlers) impact(r *route.Request) (any, error) {
 	var proposal Proposal
 	if err := r.Decode(&proposal); err != nil {
 		return nil, err
 	} else if proposal.Name == "" {
 		return nil, wire.BadRequest("Missing Name")
 	}
-	silent, err := a.settle(r)
+	silent, err := a.collectUsage(r)
 	if err != nil {
 		return nil, err
 	}
-	before, found, err := a.stored(r, proposal)
+	before, found, err := a.storedPolicy(r, proposal)
 	if !found {
 		return nil, cmp.Or(err, wire.NotFound("No policy of the dialect %.16q is named %.256q", proposal.Dialect, proposal.Name))
 	}

@@ -21,16 +21,16 @@ import (
 )
 
 const (
-	shipPath  = "/v1/muster/node/usage"
-	shipEvery = 250 * time.Millisecond
-	// forgetEvery is how often an agent forgets what it has reported, and so how often a token in use is reported again.
-	forgetEvery   = time.Minute
-	lastShipTime  = time.Second // that an agent which stops waits for the leader
-	maxSeenBytes  = 16 << 20
-	sightingBytes = 24
-	maxOwedBytes  = 2 << 20 // of needs; a report itself is kept beyond that, marked as Lost
-	maxOwedTokens = 1 << 17
-	tokenBytes    = 128
+	reportPath    = "/v1/muster/node/usage"
+	flushInterval = 250 * time.Millisecond
+	// resetInterval is how often an agent forgets what it has reported, and so how often a token in use is reported again.
+	resetInterval     = time.Minute
+	finalFlushTimeout = time.Second // that an agent which stops waits for the leader
+	maxSeenBytes      = 16 << 20
+	seenUseBytes      = 24
+	maxPendingBytes   = 2 << 20 // of needs; a report itself is kept beyond that, marked as Lost
+	maxPendingTokens  = 1 << 17
+	tokenBytes        = 128
 )
 
 // A Tracker notes what one agent grants. With a nil server it is a client agent's.
@@ -40,81 +40,81 @@ type Tracker struct {
 	// NodeID is the ID of the agent's scheduler node, if it has one. Set it before Run.
 	NodeID string
 
-	server *cluster.Server
-	link   *link.Link
-	roll   rollCall
+	server   *cluster.Server
+	link     *link.Link
+	requests flushRequests
 
-	shipping sync.Mutex // held from taking reports until they have arrived, or are back
+	flushing sync.Mutex // held from taking reports until they have arrived, or are back
 
-	mu        sync.RWMutex // guards the rest
-	tallies   map[string]*tally
-	serial    uint64              // of the last tally
-	seen      map[uint64]struct{} // hashes of sightings, under a seed that nobody knows
-	seed      maphash.Seed
-	seenBytes int
-	owed      map[string]*Usage // to the leader or, on the leader, to Raft
-	owedBytes int
+	mu           sync.RWMutex // guards the rest
+	recorders    map[string]*tokenRecorder
+	serial       uint64              // of the last tally
+	seen         map[uint64]struct{} // hashes of sightings, under a seed that nobody knows
+	seed         maphash.Seed
+	seenBytes    int
+	pending      map[string]*Usage // to the leader or, on the leader, to Raft
+	pendingBytes int
 }
 
-// A tally stands for one token until the tracker forgets.
-type tally struct {
+// A tokenRecorder stands for one token until the tracker forgets.
+type tokenRecorder struct {
 	tracker  *Tracker
 	accessor string
 	serial   uint64
 }
 
-type sighting struct {
-	by   uint64
-	need acl.Need
+type seenUse struct {
+	recorder uint64
+	need     acl.Need
 }
 
 // NewTracker returns a tracker, which needs Run.
 func NewTracker(server *cluster.Server, servers *link.Link) *Tracker {
-	t := &Tracker{server: server, link: servers, owed: map[string]*Usage{}, seed: maphash.MakeSeed()}
-	t.roll.heard = map[string]time.Time{}
-	t.forget()
+	t := &Tracker{server: server, link: servers, pending: map[string]*Usage{}, seed: maphash.MakeSeed()}
+	t.requests.lastPoll = map[string]time.Time{}
+	t.resetSeen()
 	return t
 }
 
 func (t *Tracker) leading() bool { return t.server != nil && t.server.Leading() }
 
-func (t *Tracker) forget() {
-	t.tallies, t.seen, t.seenBytes = map[string]*tally{}, map[uint64]struct{}{}, 0
+func (t *Tracker) resetSeen() {
+	t.recorders, t.seen, t.seenBytes = map[string]*tokenRecorder{}, map[uint64]struct{}{}, 0
 }
 
-func (t *Tracker) weigh(bytes int) {
+func (t *Tracker) addSeenBytes(bytes int) {
 	if t.seenBytes += bytes; t.seenBytes > maxSeenBytes {
-		t.forget()
+		t.resetSeen()
 	}
 }
 
-// Tally notes that a token is in use, and returns where to note what for.
-func (t *Tracker) Tally(accessor string) guard.UsageRecorder {
+// Recorder notes that a token is in use, and returns where to note what for.
+func (t *Tracker) Recorder(accessor string) guard.UsageRecorder {
 	t.mu.RLock()
-	found := t.tallies[accessor]
+	found := t.recorders[accessor]
 	t.mu.RUnlock()
 	if found != nil {
 		return found
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.weigh(tokenBytes)
+	t.addSeenBytes(tokenBytes)
 	t.serial++
-	t.tallies[accessor] = &tally{t, accessor, t.serial}
-	t.owe(used(accessor))
-	return t.tallies[accessor]
+	t.recorders[accessor] = &tokenRecorder{t, accessor, t.serial}
+	t.enqueue(newReport(accessor))
+	return t.recorders[accessor]
 }
 
-func used(accessor string, needs ...acl.Need) *Usage {
+func newReport(accessor string, needs ...acl.Need) *Usage {
 	now := time.Now().UTC().Truncate(time.Second)
 	return &Usage{AccessorID: accessor, First: now, Last: now, Needs: needs}
 }
 
 // Add implements route.Tally.
-func (y *tally) Add(need acl.Need) {
+func (y *tokenRecorder) Add(need acl.Need) {
 	t := y.tracker
 	need.Stored = false
-	hash := maphash.Comparable(t.seed, sighting{y.serial, need})
+	hash := maphash.Comparable(t.seed, seenUse{y.serial, need})
 	t.mu.RLock()
 	_, seen := t.seen[hash]
 	t.mu.RUnlock()
@@ -124,30 +124,30 @@ func (y *tally) Add(need acl.Need) {
 	need.Name, need.Path = strings.Clone(need.Name), strings.Clone(need.Path) // or they would pin their request
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.weigh(sightingBytes)
+	t.addSeenBytes(seenUseBytes)
 	t.seen[hash] = struct{}{}
-	t.owe(used(y.accessor, need))
+	t.enqueue(newReport(y.accessor, need))
 }
 
-// owe takes in a report. It needs t.mu.
-func (t *Tracker) owe(report *Usage) {
-	owed := t.owed[report.AccessorID]
-	if owed == nil && len(t.owed) == maxOwedTokens {
+// enqueue takes in a report. It needs t.mu.
+func (t *Tracker) enqueue(report *Usage) {
+	owed := t.pending[report.AccessorID]
+	if owed == nil && len(t.pending) == maxPendingTokens {
 		return
 	} else if owed == nil {
 		owed = &Usage{AccessorID: report.AccessorID, First: report.First}
-		t.owed[report.AccessorID] = owed
+		t.pending[report.AccessorID] = owed
 	}
 	if owed.Lost = owed.Lost || report.Lost; report.Last.After(owed.Last) {
 		owed.Last = report.Last
 	}
 	for _, need := range report.Needs {
 		fit := len(need.Name)+len(need.Path) <= maxNameBytes && utf8.ValidString(need.Name) && utf8.ValidString(need.Path)
-		if !fit || t.owedBytes > maxOwedBytes && len(owed.Needs) >= assuredPerToken {
+		if !fit || t.pendingBytes > maxPendingBytes && len(owed.Needs) >= minPerToken {
 			owed.Lost = true
 			continue
 		}
-		owed.Needs, t.owedBytes = append(owed.Needs, need), t.owedBytes+size(need)
+		owed.Needs, t.pendingBytes = append(owed.Needs, need), t.pendingBytes+size(need)
 	}
 }
 
@@ -156,18 +156,18 @@ func (t *Tracker) Run(ctx context.Context) {
 	defer t.Finish()
 	var answering sync.WaitGroup
 	defer answering.Wait()
-	answering.Go(func() { t.answerRollCalls(ctx) })
-	for ships, forgets := time.Tick(shipEvery), time.Tick(forgetEvery); ; {
+	answering.Go(func() { t.pollForFlushes(ctx) })
+	for ships, forgets := time.Tick(flushInterval), time.Tick(resetInterval); ; {
 		select {
 		case <-ships:
 			if !t.leading() {
-				t.roll.begun.Fire() // which sends any agent that still waits here on to the new leader
+				t.requests.requested.Fire() // which sends any agent that still waits here on to the new leader
 			}
-			_ = t.ship(ctx) // the reports are kept for the next try
+			_ = t.flush(ctx) // the reports are kept for the next try
 		case <-forgets:
-			t.roll.prune()
+			t.requests.prune()
 			t.mu.Lock()
-			t.forget()
+			t.resetSeen()
 			t.mu.Unlock()
 		case <-ctx.Done():
 			return
@@ -177,18 +177,18 @@ func (t *Tracker) Run(ctx context.Context) {
 
 // Finish hands on what is left, for an agent that is about to go.
 func (t *Tracker) Finish() {
-	ctx, cancel := context.WithTimeout(context.Background(), lastShipTime)
+	ctx, cancel := context.WithTimeout(context.Background(), finalFlushTimeout)
 	defer cancel()
-	_ = t.ship(ctx)
+	_ = t.flush(ctx)
 }
 
-func (t *Tracker) ship(ctx context.Context) (err error) {
-	t.shipping.Lock()
-	defer t.shipping.Unlock()
+func (t *Tracker) flush(ctx context.Context) (err error) {
+	t.flushing.Lock()
+	defer t.flushing.Unlock()
 	t.mu.Lock()
-	reports := slices.Collect(maps.Values(t.owed))
+	reports := slices.Collect(maps.Values(t.pending))
 	if len(reports) > 0 {
-		t.owed, t.owedBytes = map[string]*Usage{}, 0
+		t.pending, t.pendingBytes = map[string]*Usage{}, 0
 	}
 	t.mu.Unlock()
 	for batch := range batches(reports) {
@@ -196,7 +196,7 @@ func (t *Tracker) ship(ctx context.Context) (err error) {
 			err = t.send(ctx, batch)
 		}
 		if err != nil { // a report that arrives twice does no harm
-			t.take(batch)
+			t.enqueueAll(batch)
 		}
 	}
 	return err
@@ -221,7 +221,7 @@ func batches(reports []*Usage) func(func([]*Usage) bool) {
 
 func (t *Tracker) send(ctx context.Context, reports []*Usage) error {
 	if !t.leading() {
-		_, err := t.link.Call(ctx, link.Call{Method: http.MethodPut, Path: shipPath, Body: reports, Token: guard.AnonymousSecret}, nil)
+		_, err := t.link.Call(ctx, link.Call{Method: http.MethodPut, Path: reportPath, Body: reports, Token: guard.AnonymousSecret}, nil)
 		return err
 	}
 	state := t.server.Store().Snapshot()
@@ -232,15 +232,15 @@ func (t *Tracker) send(ctx context.Context, reports []*Usage) error {
 	if len(news) == 0 {
 		return nil
 	}
-	_, err := record.Run(ctx, t.server, news)
+	_, err := recordUsage.Run(ctx, t.server, news)
 	return err
 }
 
-func (t *Tracker) take(reports []*Usage) {
+func (t *Tracker) enqueueAll(reports []*Usage) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, report := range reports {
-		t.owe(report)
+		t.enqueue(report)
 	}
 }
 
@@ -256,26 +256,26 @@ func (t *Tracker) receive(r *route.Request) (any, error) {
 		}
 	}
 	// The sender forgets what is acknowledged, so that must outlast a crash. A time of last use can wait to share a write.
-	if slices.ContainsFunc(reports, func(report *Usage) bool { return teaches(r.State, report) }) {
-		_, err := record.Run(r.Context(), r, reports)
+	if slices.ContainsFunc(reports, func(report *Usage) bool { return addsNeeds(r.State, report) }) {
+		_, err := recordUsage.Run(r.Context(), r, reports)
 		return nil, err
 	}
 	t.mu.RLock()
-	busy := t.owedBytes > maxOwedBytes/2
+	busy := t.pendingBytes > maxPendingBytes/2
 	t.mu.RUnlock()
 	if busy { // the sender has room of its own
 		return nil, cluster.ErrBusy
 	}
-	t.take(slices.DeleteFunc(reports, func(report *Usage) bool { return !identity.HasAccessor(r.State, report.AccessorID) }))
+	t.enqueueAll(slices.DeleteFunc(reports, func(report *Usage) bool { return !identity.HasAccessor(r.State, report.AccessorID) }))
 	return nil, nil
 }
 
-// settle returns once the leader has stored what the agents had noted before the call,
+// collect returns once the leader has stored what the agents had noted before the call,
 // with the names of those that did not say that they have reported it.
-func (t *Tracker) settle(ctx context.Context) (silent []string, _ error) {
-	if !pause(ctx, 2*shipEvery) { // for the agents that answer no roll call
+func (t *Tracker) collect(ctx context.Context) (silent []string, _ error) {
+	if !pause(ctx, 2*flushInterval) { // for the agents that answer no roll call
 		return nil, ctx.Err()
 	}
-	silent = t.roll.silent(ctx, t.Others())
-	return silent, t.ship(ctx)
+	silent = t.requests.flushAll(ctx, t.Others())
+	return silent, t.flush(ctx)
 }

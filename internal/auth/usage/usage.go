@@ -22,10 +22,10 @@ const (
 	maxPerToken      = 16_384
 	maxBytesPerToken = 4 << 20
 	maxStoredBytes   = 64 << 20
-	assuredPerToken  = 32 // needs that are kept even when others have taken all those bytes
+	minPerToken      = 32 // needs that are kept even when others have taken all those bytes
 	maxNameBytes     = 4096
-	// lastUseGrain is how far the time of last use must move to be worth a write.
-	lastUseGrain = 30 * time.Second
+	// lastUseResolution is how far the time of last use must move to be worth a write.
+	lastUseResolution = 30 * time.Second
 )
 
 // A Usage is what one token has been granted, or in a report a part of that.
@@ -42,17 +42,17 @@ type Usage struct {
 // Complete reports whether Needs holds all that the agents have reported.
 func (u *Usage) Complete() bool { return !u.Lost && len(u.Beyond) == 0 }
 
-// A meter is the one row that counts the bytes of all stored needs.
-type meter struct{ Bytes int }
+// A storedSize is the one row that counts the bytes of all stored needs.
+type storedSize struct{ Bytes int }
 
 var (
-	usages = store.NewTable("acl-usage", func(u *Usage) string { return u.AccessorID })
-	meters = store.NewTable("acl-usage-meter", func(*meter) string { return "" })
-	record = store.NewCommand("acl-usage/record", func(tx *store.Tx, reports []*Usage) (struct{}, error) {
+	usages      = store.NewTable("acl-usage", func(u *Usage) string { return u.AccessorID })
+	storedSizes = store.NewTable("acl-usage-meter", func(*storedSize) string { return "" })
+	recordUsage = store.NewCommand("acl-usage/record", func(tx *store.Tx, reports []*Usage) (struct{}, error) {
 		for _, report := range reports {
 			if next, grown := merged(tx.Snapshot, report); next != nil {
 				usages.Put(tx, next)
-				count(tx, grown)
+				addStoredBytes(tx, grown)
 			}
 		}
 		return struct{}{}, nil
@@ -62,16 +62,16 @@ var (
 func init() {
 	identity.OnTokenDeleted("50-delete-usage", func(tx *store.Tx, accessor string) {
 		if gone := usages.Delete(tx, accessor); gone != nil {
-			count(tx, -size(gone.Needs...))
+			addStoredBytes(tx, -size(gone.Needs...))
 		}
 	})
 }
 
-func stored(s *store.Snapshot) int { return cmp.Or(meters.Get(s, ""), &meter{}).Bytes }
+func storedBytes(s *store.Snapshot) int { return cmp.Or(storedSizes.Get(s, ""), &storedSize{}).Bytes }
 
-func count(tx *store.Tx, bytes int) {
+func addStoredBytes(tx *store.Tx, bytes int) {
 	if bytes != 0 {
-		meters.Put(tx, &meter{stored(tx.Snapshot) + bytes})
+		storedSizes.Put(tx, &storedSize{storedBytes(tx.Snapshot) + bytes})
 	}
 }
 
@@ -89,22 +89,22 @@ func merged(s *store.Snapshot, report *Usage) (_ *Usage, grown int) {
 		return nil, 0
 	}
 	old := cmp.Or(usages.Get(s, report.AccessorID), &Usage{AccessorID: report.AccessorID, First: report.First})
-	next, room := *old, min(maxStoredBytes-stored(s), maxBytesPerToken-size(old.Needs...))
+	next, room := *old, min(maxStoredBytes-storedBytes(s), maxBytesPerToken-size(old.Needs...))
 	next.Lost, next.Beyond = old.Lost || report.Lost, slices.Clone(old.Beyond)
 	if report.Last.After(old.Last) {
 		next.Last = report.Last
 	}
 	var added []acl.Need
 	counts := map[acl.Permission]int{}
-	for _, need := range slices.Compact(slices.SortedFunc(slices.Values(report.Needs), compare)) {
-		if _, known := slices.BinarySearchFunc(old.Needs, need, compare); known {
+	for _, need := range slices.Compact(slices.SortedFunc(slices.Values(report.Needs), compareNeeds)) {
+		if _, known := slices.BinarySearchFunc(old.Needs, need, compareNeeds); known {
 			continue
 		}
 		if counts[need.Permission] == 0 {
 			counts[need.Permission] = old.count(need.Permission)
 		}
 		held := len(old.Needs) + len(added)
-		if counts[need.Permission] >= maxPerPermission || held >= maxPerToken || held >= assuredPerToken && grown+size(need) > room {
+		if counts[need.Permission] >= maxPerPermission || held >= maxPerToken || held >= minPerToken && grown+size(need) > room {
 			next.overflow(need)
 			continue
 		}
@@ -113,23 +113,23 @@ func merged(s *store.Snapshot, report *Usage) (_ *Usage, grown int) {
 	}
 	if added != nil {
 		next.Needs = slices.Concat(old.Needs, added)
-		slices.SortFunc(next.Needs, compare)
-	} else if next.Lost == old.Lost && slices.Equal(next.Beyond, old.Beyond) && next.Last.Sub(old.Last) < lastUseGrain {
+		slices.SortFunc(next.Needs, compareNeeds)
+	} else if next.Lost == old.Lost && slices.Equal(next.Beyond, old.Beyond) && next.Last.Sub(old.Last) < lastUseResolution {
 		return nil, 0
 	}
 	return &next, grown
 }
 
-// teaches reports whether report would change more of its token's row than the times.
-func teaches(s *store.Snapshot, report *Usage) bool {
+// addsNeeds reports whether report would change more of its token's row than the times.
+func addsNeeds(s *store.Snapshot, report *Usage) bool {
 	old := cmp.Or(usages.Get(s, report.AccessorID), &Usage{})
 	next, grown := merged(s, report)
 	return next != nil && (grown > 0 || next.Lost != old.Lost || !slices.Equal(next.Beyond, old.Beyond))
 }
 
 func (u *Usage) count(permission acl.Permission) int {
-	from, _ := slices.BinarySearchFunc(u.Needs, permission.Need(), compare)
-	to, _ := slices.BinarySearchFunc(u.Needs, (permission + "\x00").Need(), compare)
+	from, _ := slices.BinarySearchFunc(u.Needs, permission.Need(), compareNeeds)
+	to, _ := slices.BinarySearchFunc(u.Needs, (permission + "\x00").Need(), compareNeeds)
 	return to - from
 }
 
@@ -143,10 +143,10 @@ func (u *Usage) overflow(need acl.Need) {
 	if b.Path != "" && b.Name != need.Name { // variables of several namespaces
 		need.Name, need.Path = "", ""
 	}
-	b.Name, b.Path = commonStart(b.Name, need.Name), commonStart(b.Path, need.Path)
+	b.Name, b.Path = commonPrefix(b.Name, need.Name), commonPrefix(b.Path, need.Path)
 }
 
-func commonStart(a, b string) string {
+func commonPrefix(a, b string) string {
 	n := 0
 	for n < len(a) && n < len(b) && a[n] == b[n] {
 		n++
@@ -154,7 +154,7 @@ func commonStart(a, b string) string {
 	return strings.ToValidUTF8(a[:n], "")
 }
 
-func compare(a, b acl.Need) int {
+func compareNeeds(a, b acl.Need) int {
 	if order := cmp.Or(cmp.Compare(a.Permission, b.Permission), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Path, b.Path), cmp.Compare(a.Scope, b.Scope)); order != 0 || a.Sidecar == b.Sidecar {
 		return order
 	} else if a.Sidecar {

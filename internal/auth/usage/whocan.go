@@ -37,39 +37,39 @@ var alternatives = map[acl.Permission][]acl.Permission{
 
 // An Inquiry asks many holders about one need.
 type Inquiry struct {
-	need     acl.Need
-	parser   Parser
-	conclude func(analysis.Set, acl.Need) analysis.Verdict
-	bearing  map[identity.RuleSource]*acl.Policy // the part of each that has a say
-	verdicts map[string]analysis.Verdict         // by those parts
+	need         acl.Need
+	parser       Parser
+	evaluateNeed func(analysis.Set, acl.Need) analysis.Evaluation
+	relevant     map[identity.RuleSource]*acl.Policy // the part of each that has a say
+	evaluations  map[string]analysis.Evaluation      // by those parts
 }
 
 // NewInquiry returns one that decides as Muster does or, if foreign, as Consul and Nomad do.
 func NewInquiry(parser Parser, need acl.Need, foreign bool) *Inquiry {
-	q := &Inquiry{need, parser, concludeIfAllowed, map[identity.RuleSource]*acl.Policy{}, map[string]analysis.Verdict{}}
+	q := &Inquiry{need, parser, evaluateIfAllowed, map[identity.RuleSource]*acl.Policy{}, map[string]analysis.Evaluation{}}
 	if foreign {
-		q.conclude = analysis.ExamineForeign
+		q.evaluateNeed = analysis.EvaluateForeign
 	}
 	return q
 }
 
-// concludeIfAllowed saves the work of explaining a refusal.
-func concludeIfAllowed(set analysis.Set, need acl.Need) analysis.Verdict {
+// evaluateIfAllowed saves the work of explaining a refusal.
+func evaluateIfAllowed(set analysis.Set, need acl.Need) analysis.Evaluation {
 	if !analysis.Decide(set.Authorizer, need).Allowed {
-		return analysis.Verdict{}
+		return analysis.Evaluation{}
 	}
-	return analysis.Conclude(set.Authorizer, need)
+	return analysis.EvaluateBriefly(set.Authorizer, need)
 }
 
 // Ask returns h as a Grantee, or nil if it is not one by its own rights.
 func (q *Inquiry) Ask(h identity.Holder) (*Grantee, error) {
-	v, err := q.verdict(h)
+	v, err := q.evaluate(h)
 	if err != nil || !v.Allowed {
 		return nil, err
 	}
 	g := &Grantee{API: h.API, AccessorID: h.AccessorID, Description: h.Description, Citation: v.Citation, Because: v.Because}
 	for _, role := range h.Roles {
-		alone, err := q.verdict(identity.Holder{Sources: role.Sources})
+		alone, err := q.evaluate(identity.Holder{Sources: role.Sources})
 		if err != nil {
 			return nil, err
 		}
@@ -80,49 +80,49 @@ func (q *Inquiry) Ask(h identity.Holder) (*Grantee, error) {
 	return g, nil
 }
 
-func (q *Inquiry) verdict(h identity.Holder) (analysis.Verdict, error) {
+func (q *Inquiry) evaluate(h identity.Holder) (analysis.Evaluation, error) {
 	key := fmt.Append(nil, h.Unrestricted, h.AllowByDefault)
-	key, err := appendKey(key, h, q.part)
+	key, err := appendKey(key, h, q.relevantPart)
 	if err != nil {
-		return analysis.Verdict{}, err
+		return analysis.Evaluation{}, err
 	}
-	v, known := q.verdicts[string(key)]
+	v, known := q.evaluations[string(key)]
 	if !known {
-		set, err := compile(h, q.part)
+		set, err := compile(h, q.relevantPart)
 		if err != nil {
 			return v, err
 		}
-		v = q.judge(set)
-		q.verdicts[string(key)] = v
+		v = q.evaluateSet(set)
+		q.evaluations[string(key)] = v
 	}
 	return v, nil
 }
 
-// part returns the rules of source that have a say, or nil if none has.
-func (q *Inquiry) part(source identity.RuleSource) (*acl.Policy, error) {
-	part, known := q.bearing[source]
+// relevantPart returns the rules of source that have a say, or nil if none has.
+func (q *Inquiry) relevantPart(source identity.RuleSource) (*acl.Policy, error) {
+	part, known := q.relevant[source]
 	if !known {
 		whole, err := q.parser.parse(source)
 		if err != nil {
 			return nil, err
 		}
-		if part = whole.Bearing(q.need); len(part.Rules) == 0 {
+		if part = whole.RelevantTo(q.need); len(part.Rules) == 0 {
 			part = nil
 		}
-		q.bearing[source] = part
+		q.relevant[source] = part
 	}
 	return part, nil
 }
 
-func (q *Inquiry) judge(set analysis.Set) analysis.Verdict {
-	v := q.conclude(set, q.need)
+func (q *Inquiry) evaluateSet(set analysis.Set) analysis.Evaluation {
+	v := q.evaluateNeed(set, q.need)
 	for _, permission := range alternatives[q.need.Permission] {
 		if v.Allowed {
 			break
 		}
 		other := q.need
 		other.Permission = permission
-		if v = q.conclude(set, other); v.Allowed {
+		if v = q.evaluateNeed(set, other); v.Allowed {
 			_, capability := permission.Split()
 			v.Because = fmt.Sprintf("%s does the same, and %s", capability, v.Because)
 		}
@@ -133,7 +133,7 @@ func (q *Inquiry) judge(set analysis.Set) analysis.Verdict {
 // WhoCan returns those of holders that need is allowed to, and after them those that can get it by submitting a job.
 func WhoCan(holders iter.Seq[identity.Holder], need acl.Need, jobs Jobs) ([]Grantee, error) {
 	parser := Parser{}
-	ways, err := jobs.ways(parser, need)
+	ways, err := jobs.escalations(parser, need)
 	if err != nil {
 		return nil, err
 	}

@@ -99,6 +99,6 @@ func BenchmarkRecording(b *testing.B) {
 		needs[i] = acl.KeyRead.On(fmt.Sprintf("app/%d/%d", i/50, i%50))
 	}
 	for i := 0; b.Loop(); i++ {
-		tracker.Tally(root).Add(needs[i%len(needs)])
+		tracker.Recorder(root).Add(needs[i%len(needs)])
 	}
 }

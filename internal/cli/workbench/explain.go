@@ -77,7 +77,7 @@ func explain(c *command.Call, whose selection, q question, given map[acl.Resourc
 				c.Warnf("Note: it is allowed for the sidecar that has this name; see -sidecar.")
 			}
 		}
-		return printResult(c, asJSON, v, v.Allowed, func(c *command.Call, v analysis.Verdict) {
+		return printResult(c, asJSON, v, v.Allowed, func(c *command.Call, v analysis.Evaluation) {
 			outcome := "denied"
 			if v.Allowed {
 				outcome = "allowed"
@@ -97,7 +97,7 @@ func explain(c *command.Call, whose selection, q question, given map[acl.Resourc
 	return printResult(c, asJSON, p, p.Allowed, showPrediction)
 }
 
-func showReasons(c *command.Call, indent string, v analysis.Verdict) {
+func showReasons(c *command.Call, indent string, v analysis.Evaluation) {
 	c.Printf("%sbecause: %s\n", indent, v.Because)
 	if v.ToAllow != "" {
 		c.Printf("%sto allow: %s\n", indent, v.ToAllow)
@@ -131,10 +131,10 @@ var (
 		demand.Depends:   ", by what its body or a stored row names (see -on)",
 	}
 	roles = map[demand.Role]string{
-		demand.Required:  "needs",
-		demand.Rows:      "shows only rows with",
-		demand.Sometimes: "in some cases needs",
-		demand.Widens:    "tells more with",
+		demand.Required:    "needs",
+		demand.FiltersRows: "shows only rows with",
+		demand.Conditional: "in some cases needs",
+		demand.RevealsMore: "tells more with",
 	}
 	extents = map[demand.Extent]string{demand.All: "granted", demand.Some: "granted on some names only", demand.None: "not granted"}
 )
@@ -150,6 +150,6 @@ func showPrediction(c *command.Call, p demand.Prediction) {
 			what += ", or " + string(other)
 		}
 		c.Printf("\n%s %s: %s\n", roles[check.Role], what, extents[check.Held])
-		showReasons(c, "  ", check.Verdict)
+		showReasons(c, "  ", check.Evaluation)
 	}
 }

@@ -88,7 +88,7 @@ func (s selection) holder(cl *cluster) (h identity.Holder, err error) {
 }
 
 // decide decides whether the subject has a permission, and why. It is a demand.Judge.
-func (s *subject) decide(need acl.Need) (analysis.Verdict, error) {
+func (s *subject) decide(need acl.Need) (analysis.Evaluation, error) {
 	switch cl := s.cluster; {
 	case s.set.Authorizer == nil:
 		var answers [1]usage.Answer
@@ -98,7 +98,7 @@ func (s *subject) decide(need acl.Need) (analysis.Verdict, error) {
 		if cl.self.AccessorID == "" {
 			because = remoteacl.ErrDisabled.Error()
 		}
-		return analysis.Verdict{
+		return analysis.Evaluation{
 			Permission: need.Permission,
 			Subject:    analysis.SubjectOf(need),
 			Allowed:    a.Allowed,
@@ -107,9 +107,9 @@ func (s *subject) decide(need acl.Need) (analysis.Verdict, error) {
 			AddTo:      a.AddTo,
 		}, err
 	case cl == nil || cl.foreign == nil:
-		return analysis.Examine(s.set.Authorizer, need), nil
+		return analysis.EvaluateWithNearMisses(s.set.Authorizer, need), nil
 	default:
-		return analysis.ExamineForeign(s.set, need), cl.knows(need.Permission)
+		return analysis.EvaluateForeign(s.set, need), cl.knows(need.Permission)
 	}
 }
 

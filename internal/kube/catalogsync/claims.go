@@ -110,7 +110,7 @@ func (r Rules) claimants(desired *desiredState, shared kubename.Sharing, owners 
 			continue
 		}
 		service, namespace := nameOf(candidate.instance)
-		if shared.Judge(service, namespace, owners[service]) != kubename.Free {
+		if shared.StatusOf(service, namespace, owners[service]) != kubename.Free {
 			continue
 		}
 		rival, contested := oldest[service]
@@ -159,7 +159,7 @@ func (desired *desiredState) dropUnowned(stored []*catalog.Service, shared kuben
 			continue
 		}
 		service, namespace := nameOf(instance)
-		switch shared.Judge(service, namespace, owners[service]) {
+		switch shared.StatusOf(service, namespace, owners[service]) {
 		case kubename.Allowed:
 		case kubename.Free:
 			r.instance = nil

@@ -17,10 +17,10 @@ type Role string
 
 // The roles.
 const (
-	Required  Role = "required"
-	Rows      Role = "rows" // decides which rows are shown
-	Sometimes Role = "sometimes"
-	Widens    Role = "widens"
+	Required    Role = "required"
+	FiltersRows Role = "rows" // decides which rows are shown
+	Conditional Role = "sometimes"
+	RevealsMore Role = "widens"
 )
 
 // A Demand is one thing that a route asks of its caller.
@@ -93,16 +93,16 @@ func demands(rt route.Route) (all []Demand) {
 		}
 	}
 	add(Required, alternatives...)
-	filtering := Rows
+	filtering := FiltersRows
 	if method, _, _ := rt.Parts(); alternatives != nil { // the filter only tells a hidden row from an absent one
-		filtering = Widens
+		filtering = RevealsMore
 	} else if method != "GET" && rt.MayCheck != nil {
-		filtering = Sometimes
+		filtering = Conditional
 	}
 	for _, list := range []struct {
 		role        Role
 		permissions []acl.Permission
-	}{{filtering, rt.Filters}, {Sometimes, rt.MayCheck}, {Widens, rt.RevealsMore}} {
+	}{{filtering, rt.Filters}, {Conditional, rt.MayCheck}, {RevealsMore, rt.RevealsMore}} {
 		for _, permission := range list.permissions {
 			add(list.role, permission)
 		}

@@ -107,7 +107,7 @@ type Finding struct {
 	Role Role
 	Or   []acl.Permission `json:",omitempty"` // that would do as well
 	Held Extent
-	analysis.Verdict
+	analysis.Evaluation
 }
 
 // A Prediction is what ACLs would make of a request, and why.
@@ -119,16 +119,16 @@ type Prediction struct {
 	Checks  []Finding
 }
 
-// A Judge decides needs for one caller.
-type Judge func(acl.Need) (analysis.Verdict, error)
+// An Evaluator decides needs for one caller.
+type Evaluator func(acl.Need) (analysis.Evaluation, error)
 
 // Predict judges each demand of r. given has, by resource, names that the URL does not tell.
-func (r Request) Predict(judge Judge, given map[acl.Resource]string) (Prediction, error) {
+func (r Request) Predict(judge Evaluator, given map[acl.Resource]string) (Prediction, error) {
 	p := Prediction{Route: strings.ReplaceAll(r.Pattern, "...", ""), Public: r.Public, Checks: []Finding{}}
 	for _, d := range r.Demands {
 		best := Finding{}
 		for _, permission := range d.AnyOf {
-			f, err := r.meet(judge, d, permission, given)
+			f, err := r.evaluate(judge, d, permission, given)
 			if err != nil {
 				return p, err
 			} else if best.Held == "" || best.Held != All && f.Held != None && f.Held != best.Held {
@@ -136,7 +136,7 @@ func (r Request) Predict(judge Judge, given map[acl.Resource]string) (Prediction
 			}
 		}
 		if r.Nomad {
-			best.Verdict = decisions.Reword(wire.Nomad, best.Verdict)
+			best.Evaluation = decisions.Reword(wire.Nomad, best.Evaluation)
 		}
 		best.Role, best.Or = d.Role, slices.DeleteFunc(slices.Clone(d.AnyOf), func(other acl.Permission) bool { return other == best.Permission })
 		p.Checks = append(p.Checks, best)
@@ -146,7 +146,7 @@ func (r Request) Predict(judge Judge, given map[acl.Resource]string) (Prediction
 	return p, nil
 }
 
-func (r Request) meet(judge Judge, d Demand, permission acl.Permission, given map[acl.Resource]string) (Finding, error) {
+func (r Request) evaluate(judge Evaluator, d Demand, permission acl.Permission, given map[acl.Resource]string) (Finding, error) {
 	resource := permission.Resource()
 	name, known := r.values[d.Name]
 	if resource == acl.NomadVariables {
@@ -160,29 +160,29 @@ func (r Request) meet(judge Judge, d Demand, permission acl.Permission, given ma
 	}
 	whole, err := judge(need)
 	if whole.Allowed || err != nil {
-		return Finding{Held: All, Verdict: whole}, err
+		return Finding{Held: All, Evaluation: whole}, err
 	} else if need.Scope != acl.Tree || known && d.Role == Required {
-		return Finding{Held: None, Verdict: whole}, nil
+		return Finding{Held: None, Evaluation: whole}, nil
 	}
 	need.Scope = acl.Somewhere
 	part, err := judge(need)
 	if part.Allowed {
-		return Finding{Held: Some, Verdict: whole}, err
+		return Finding{Held: Some, Evaluation: whole}, err
 	}
-	return Finding{Held: None, Verdict: part}, err
+	return Finding{Held: None, Evaluation: part}, err
 }
 
 func outcome(checks []Finding) Outcome {
 	has := func(role Role, extents ...Extent) bool {
 		return slices.ContainsFunc(checks, func(f Finding) bool { return f.Role == role && slices.Contains(extents, f.Held) })
 	}
-	required, rows := has(Required, All, Some), has(Rows, All, Some, None)
+	required, rows := has(Required, All, Some), has(FiltersRows, All, Some, None)
 	switch {
-	case has(Required, None), !required && (rows || has(Sometimes, None)) && !has(Rows, All, Some) && (rows || !has(Sometimes, All, Some)):
+	case has(Required, None), !required && (rows || has(Conditional, None)) && !has(FiltersRows, All, Some) && (rows || !has(Conditional, All, Some)):
 		return Denied
-	case has(Required, Some), !required && !rows && has(Sometimes, Some, None):
+	case has(Required, Some), !required && !rows && has(Conditional, Some, None):
 		return Depends
-	case has(Rows, Some, None):
+	case has(FiltersRows, Some, None):
 		return Shortened
 	}
 	return Allowed

@@ -22,8 +22,8 @@ const (
 	maxDocument  = 1 << 20
 	// Fetched keys are trusted for keysLast. An unknown key ID has them fetched
 	// sooner, but not within refetchAfter: anyone may try to log in.
-	keysLast     = 5 * time.Minute
-	refetchAfter = time.Second
+	keysTTL          = 5 * time.Minute
+	minFetchInterval = time.Second
 )
 
 // ErrNoKeys means that the issuer's keys could not be had, which is not the token's fault.
@@ -34,20 +34,20 @@ func (v *Verifier) keysFor(keyID string, now time.Time) ([]jose.JSONWebKey, erro
 	if len(v.JWTValidationPubKeys) > 0 {
 		return v.staticKeys()
 	} else if v.SchedulerKeys {
-		return v.Own(keyID), nil
+		return v.SchedulerKey(keyID), nil
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	named := func() []jose.JSONWebKey {
 		return slices.DeleteFunc(slices.Clone(v.keys), func(k jose.JSONWebKey) bool { return keyID != "" && k.KeyID != keyID || !k.IsPublic() })
 	}
-	if (now.Sub(v.fetched) > keysLast || len(named()) == 0) && time.Since(v.tried) > refetchAfter {
+	if (now.Sub(v.fetched) > keysTTL || len(named()) == 0) && time.Since(v.tried) > minFetchInterval {
 		keys, err := v.fetch()
 		if v.tried, v.failure = time.Now(), err; err == nil {
 			v.keys, v.fetched = keys, now
 		}
 	}
-	if v.failure != nil && (now.Sub(v.fetched) > keysLast || len(named()) == 0) {
+	if v.failure != nil && (now.Sub(v.fetched) > keysTTL || len(named()) == 0) {
 		return nil, fmt.Errorf("%w: %w", ErrNoKeys, v.failure)
 	}
 	return named(), nil

@@ -21,8 +21,8 @@ import (
 // A Verifier checks tokens against one Config, and remembers the keys that it has fetched.
 type Verifier struct {
 	Config
-	// Own returns the scheduler's key with that ID, if there is one.
-	Own func(keyID string) []jose.JSONWebKey
+	// SchedulerKey returns the scheduler's key with that ID, if there is one.
+	SchedulerKey func(keyID string) []jose.JSONWebKey
 
 	mu             sync.Mutex
 	keys           []jose.JSONWebKey
@@ -60,7 +60,7 @@ func (v *Verifier) Verify(token acl.Secret, now time.Time) (Attributes, error) {
 	}
 	for _, key := range keys {
 		if payload, err := signed.Verify(key); err == nil {
-			return v.read(payload, now)
+			return v.checkClaims(payload, now)
 		}
 	}
 	return Attributes{}, errors.New("none of the auth method's keys signed it")
@@ -70,7 +70,7 @@ func leeway(given wire.Duration, usual time.Duration) time.Duration {
 	return max(cmp.Or(time.Duration(given), usual), 0)
 }
 
-func (v *Verifier) read(payload []byte, now time.Time) (Attributes, error) {
+func (v *Verifier) checkClaims(payload []byte, now time.Time) (Attributes, error) {
 	var standard jwt.Claims
 	var all map[string]any
 	in := json.NewDecoder(bytes.NewReader(payload))

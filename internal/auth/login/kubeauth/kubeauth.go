@@ -153,28 +153,28 @@ func (k *Cluster) NameOf(ctx context.Context, namespace, account string) (string
 // running selects the pods that may still have a process.
 const running = "status.phase!=Succeeded,status.phase!=Failed"
 
-// A Listed is a pod in a list.
-type Listed struct {
+// A ListedPod is a pod in a list.
+type ListedPod struct {
 	Meta struct{ UID, ResourceVersion string } `json:"metadata"`
 }
 
 // Metadata implements kubeapi.Object.
-func (l Listed) Metadata() kubeapi.Meta {
+func (l ListedPod) Metadata() kubeapi.Meta {
 	return kubeapi.Meta{UID: l.Meta.UID, ResourceVersion: l.Meta.ResourceVersion}
 }
 
 // Pods returns a mirror of the pods that have not ended. It may lag, so confirm an absence with Ended.
-func (k *Cluster) Pods(changed func(), failed func(error)) *kubeapi.Mirror[Listed] {
-	return &kubeapi.Mirror[Listed]{Client: k.client, Path: "/api/v1/pods?fieldSelector=" + url.QueryEscape(running), Changed: changed, Failed: failed}
+func (k *Cluster) Pods(changed func(), failed func(error)) *kubeapi.Mirror[ListedPod] {
+	return &kubeapi.Mirror[ListedPod]{Client: k.client, Path: "/api/v1/pods?fieldSelector=" + url.QueryEscape(running), Changed: changed, Failed: failed}
 }
 
 // Ended reports whether a pod has certainly finished, or is gone.
 func (k *Cluster) Ended(ctx context.Context, pod identity.Pod) (bool, error) {
 	var list struct {
 		Kind  string
-		Items []Listed
+		Items []ListedPod
 	}
 	path := "/api/v1/namespaces/" + url.PathEscape(pod.Namespace) + "/pods?fieldSelector=" + url.QueryEscape(running+",metadata.name="+pod.Name)
 	err := k.client.Get(ctx, path, &list)
-	return err == nil && list.Kind == "PodList" && !slices.ContainsFunc(list.Items, func(l Listed) bool { return l.Meta.UID == pod.UID }), err
+	return err == nil && list.Kind == "PodList" && !slices.ContainsFunc(list.Items, func(l ListedPod) bool { return l.Meta.UID == pod.UID }), err
 }

@@ -46,7 +46,7 @@ func (svc *Service) missing(s *store.Snapshot, spec *api.Job, on func(acl.Permis
 				if len(lacking.needs) == maxNamed || len(lacking.services) == maxNamed {
 					return lacking
 				}
-				if !holds(need) && !svc.Logins.Grants(s, workload, need) {
+				if !holds(need) && !svc.Logins.MayGrant(s, workload, need) {
 					lacking.add(lackingService{service.Name, name}, need)
 				}
 			}
