@@ -28,7 +28,7 @@ func Routes() []route.Route {
 	}, {
 		Pattern: "GET /v1/allocation/{id}", Doc: "Read an allocation", Filters: readJob, Watch: watchOne,
 		Handle: func(r *route.Request) (any, error) {
-			a, err := Reach(r, r.PathValue("id"), acl.ReadJob)
+			a, err := Require(r, r.PathValue("id"), acl.ReadJob)
 			if err != nil {
 				return nil, err
 			}
@@ -40,7 +40,7 @@ func Routes() []route.Route {
 		Checks: []acl.Permission{acl.AllocLifecycle}, Filters: readJob, Handle: stopOne,
 	}, {
 		Pattern: "GET /v1/job/{job}/allocations", Doc: "List a job's allocations (`?all` for those of purged jobs with its ID)",
-		Needs: job.Reading, Watch: job.Watch, FromZero: true, Handle: listOfJob,
+		Needs: job.ReadNeeds, Watch: job.Watch, FromZero: true, Handle: listOfJob,
 	}, {
 		Pattern: "GET /v1/evaluation/{id}/allocations", Doc: "List the allocations that an evaluation placed or updated",
 		Filters: readJob, Watch: route.Watching(state.Allocs.Topic()), FromZero: true,
@@ -48,7 +48,7 @@ func Routes() []route.Route {
 			if state.Evals.Get(r.State, r.PathValue("id")) == nil && r.Allows(acl.ReadJob.Over(acl.Tree, "")) {
 				return []struct{}{}, nil
 			}
-			e, err := job.ReachEval(r)
+			e, err := job.RequireEval(r)
 			if err != nil {
 				return nil, err
 			}
@@ -77,8 +77,8 @@ func Routes() []route.Route {
 	}}
 }
 
-// Reach returns the allocation with that ID to a caller that holds one of permissions in its namespace; see namespace.Reach.
-func Reach(r *route.Request, id string, permissions ...acl.Permission) (*state.Alloc, error) {
+// Require returns the allocation with that ID to a caller that holds one of permissions in its namespace; see namespace.Reach.
+func Require(r *route.Request, id string, permissions ...acl.Permission) (*state.Alloc, error) {
 	a := state.Allocs.Get(r.State, id)
 	return a, authz.RequireForRow(r, "alloc", cmp.Or(a, new(state.Alloc)).Job.Namespace, permissions...)
 }
@@ -109,7 +109,7 @@ type filtered struct {
 }
 
 func list(r *route.Request) (any, error) {
-	sight, err := authz.ListScope(r, acl.ReadJob)
+	scope, err := authz.ListScope(r, acl.ReadJob)
 	if err != nil {
 		return nil, err
 	}
@@ -121,8 +121,8 @@ func list(r *route.Request) (any, error) {
 	}
 	var rows []*state.Alloc
 	prefix := strings.ToLower(r.Query.Get("prefix"))
-	for a := range state.Allocs.Scan(r.State, sight.IDPrefix(prefix)) {
-		if sight.Includes(a.Job.Namespace) && strings.HasPrefix(a.ID, prefix) &&
+	for a := range state.Allocs.Scan(r.State, scope.IDPrefix(prefix)) {
+		if scope.Includes(a.Job.Namespace) && strings.HasPrefix(a.ID, prefix) &&
 			(r.Query.Get("filter") == "" || matches(filtered{a.View(r.State), a.JobType, a.JobVersion})) {
 			rows = append(rows, a)
 		}
@@ -145,7 +145,7 @@ func listOfJob(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	ref := job.Named(r)
+	ref := job.RefInPath(r)
 	j := state.GetJob(r.State, ref)
 	return route.Filter(r, Stubs(state.AllocsByJob.Find(r.State, ref.Key()), func(a *state.Alloc) bool {
 		return all || j == nil || a.JobCreateIndex == j.CreateIndex
@@ -163,16 +163,16 @@ func listOnNode(r *route.Request) (any, error) {
 }
 
 func stopOne(r *route.Request) (any, error) {
-	a, err := Reach(r, r.PathValue("id"), acl.AllocLifecycle)
+	a, err := Require(r, r.PathValue("id"), acl.AllocLifecycle)
 	if err != nil {
 		return nil, err
 	}
-	hurry, badHurry := r.Bool("no_shutdown_delay")
+	noShutdownDelay, badDelay := r.Bool("no_shutdown_delay")
 	reschedule, err := r.Bool("reschedule")
-	if err = cmp.Or(badHurry, err); err != nil {
+	if err = cmp.Or(badDelay, err); err != nil {
 		return nil, err
 	}
-	e, err := state.StopAlloc.Run(r.Context(), r, state.StopAllocRequest{a.ID, hurry, reschedule})
+	e, err := state.StopAlloc.Run(r.Context(), r, state.StopAllocRequest{a.ID, noShutdownDelay, reschedule})
 	if err != nil {
 		return nil, err
 	}

@@ -21,15 +21,15 @@ import (
 // Routes returns the routes for deployments, and a job's scaling status.
 func Routes(jobs *job.Service) []route.Route {
 	readJob, all := []acl.Permission{acl.ReadJob}, route.Watching(state.Deployments.Topic())
-	steering := func(name string, narrower acl.Access, doc string, read func(steerBody) (state.DeploymentUpdate, error)) route.Route {
+	steering := func(name string, narrower acl.Access, doc string, read func(updateBody) (state.DeploymentUpdate, error)) route.Route {
 		return route.Route{
 			Pattern: "PUT /v1/deployment/" + name + "/{id}", Doc: doc + "; either of the checks will do", Checks: authz.SubmitJobOr(narrower), Filters: readJob,
 			Handle: func(r *route.Request) (any, error) {
-				d, err := reach(r, authz.SubmitJobOr(narrower)...)
+				d, err := requireDeployment(r, authz.SubmitJobOr(narrower)...)
 				if err != nil {
 					return nil, err
 				}
-				var body steerBody
+				var body updateBody
 				if err := r.DecodeOptional(&body); err != nil {
 					return nil, err
 				}
@@ -54,21 +54,21 @@ func Routes(jobs *job.Service) []route.Route {
 			Pattern: "GET /v1/deployment/allocations/{id}", Doc: "List a deployment's allocations",
 			Filters: readJob, Watch: route.Watching(state.Allocs.Topic()), Handle: listAllocs,
 		},
-		{Pattern: "GET /v1/job/{job}/deployments", Doc: "List a job's deployments (`?all`)", Needs: job.Reading, Watch: job.Watch, Handle: listOfJob},
-		{Pattern: "GET /v1/job/{job}/deployment", Doc: "Read a job's latest deployment, or null", Needs: job.Reading, Watch: job.Watch, Handle: readLatest},
+		{Pattern: "GET /v1/job/{job}/deployments", Doc: "List a job's deployments (`?all`)", Needs: job.ReadNeeds, Watch: job.Watch, Handle: listOfJob},
+		{Pattern: "GET /v1/job/{job}/deployment", Doc: "Read a job's latest deployment, or null", Needs: job.ReadNeeds, Watch: job.Watch, Handle: readLatest},
 		authz.AnyOf([]acl.Permission{acl.ReadJobScaling, acl.ReadJob}, route.Route{
 			Pattern: "GET /v1/job/{job}/scale", Doc: "Count each group's allocations, with its scaling events", Watch: job.Watch, Handle: scaleStatus,
 		}),
-		steering("fail", "fail-deployment", "Fail a deployment", func(steerBody) (state.DeploymentUpdate, error) {
+		steering("fail", "fail-deployment", "Fail a deployment", func(updateBody) (state.DeploymentUpdate, error) {
 			return state.DeploymentUpdate{Action: state.ActionFail}, nil
 		}),
-		steering("pause", "pause-deployment", "Pause or resume a deployment", func(b steerBody) (state.DeploymentUpdate, error) {
+		steering("pause", "pause-deployment", "Pause or resume a deployment", func(b updateBody) (state.DeploymentUpdate, error) {
 			if b.Pause {
 				return state.DeploymentUpdate{Action: state.ActionPause}, nil
 			}
 			return state.DeploymentUpdate{Action: state.ActionResume}, nil
 		}),
-		steering("promote", "promote-deployment", "Promote a deployment's canaries", func(b steerBody) (state.DeploymentUpdate, error) {
+		steering("promote", "promote-deployment", "Promote a deployment's canaries", func(b updateBody) (state.DeploymentUpdate, error) {
 			if b.All {
 				b.Groups = nil
 			} else if len(b.Groups) == 0 {
@@ -76,7 +76,7 @@ func Routes(jobs *job.Service) []route.Route {
 			}
 			return state.DeploymentUpdate{Action: state.ActionPromote, Groups: b.Groups}, nil
 		}),
-		steering("allocation-health", "set-alloc-health-deployment", "Set the health of a deployment's allocations", func(b steerBody) (state.DeploymentUpdate, error) {
+		steering("allocation-health", "set-alloc-health-deployment", "Set the health of a deployment's allocations", func(b updateBody) (state.DeploymentUpdate, error) {
 			if len(b.HealthyAllocationIDs)+len(b.UnhealthyAllocationIDs) == 0 {
 				return state.DeploymentUpdate{}, wire.BadRequest("must specify at least one healthy or unhealthy allocation")
 			}
@@ -96,25 +96,25 @@ func checkOverride(r *route.Request, jobs *job.Service, d *state.Deployment, hea
 		spec := a.Spec(r.State)
 		update := spec.LookupTaskGroup(a.Group).Update
 		if manual := update != nil && *cmp.Or(update.HealthCheck, new(string)) == "manual"; !manual {
-			return jobs.CheckFavouring(r, spec)
+			return jobs.CheckRevertTarget(r, spec)
 		}
 	}
 	return nil
 }
 
-type steerBody struct {
+type updateBody struct {
 	DeploymentID                                         string
 	Pause, All                                           bool
 	Groups, HealthyAllocationIDs, UnhealthyAllocationIDs []string
 }
 
-func reach(r *route.Request, permissions ...acl.Permission) (*state.Deployment, error) {
+func requireDeployment(r *route.Request, permissions ...acl.Permission) (*state.Deployment, error) {
 	d := state.Deployments.Get(r.State, r.PathValue("id"))
 	return d, authz.RequireForRow(r, "deployment", cmp.Or(d, new(state.Deployment)).Namespace, permissions...)
 }
 
 func read(r *route.Request) (any, error) {
-	d, err := reach(r, acl.ReadJob)
+	d, err := requireDeployment(r, acl.ReadJob)
 	if err == nil {
 		r.SetIndex(max(d.ModifyIndex, r.State.Floor()))
 	}
@@ -122,19 +122,19 @@ func read(r *route.Request) (any, error) {
 }
 
 func list(r *route.Request) (any, error) {
-	sight, err := authz.ListScope(r, acl.ReadJob)
+	scope, err := authz.ListScope(r, acl.ReadJob)
 	if err != nil {
 		return nil, err
 	}
 	prefix := strings.ToLower(r.Query.Get("prefix"))
-	rows := slices.DeleteFunc(slices.Collect(state.Deployments.Scan(r.State, sight.IDPrefix(prefix))), func(d *state.Deployment) bool {
-		return !sight.Includes(d.Namespace) || !strings.HasPrefix(d.ID, prefix)
+	rows := slices.DeleteFunc(slices.Collect(state.Deployments.Scan(r.State, scope.IDPrefix(prefix))), func(d *state.Deployment) bool {
+		return !scope.Includes(d.Namespace) || !strings.HasPrefix(d.ID, prefix)
 	})
 	return route.FilteredPage(r, rows, func(d *state.Deployment) string { return job.PageKey(d.CreateIndex, d.ID) })
 }
 
 func listAllocs(r *route.Request) (any, error) {
-	d, err := reach(r, acl.ReadJob)
+	d, err := requireDeployment(r, acl.ReadJob)
 	if err != nil {
 		return nil, err
 	}
@@ -143,8 +143,8 @@ func listAllocs(r *route.Request) (any, error) {
 
 // ofJob returns the named job's deployments, newest first. Unless all, those of a purged job with its ID are left out.
 func ofJob(r *route.Request, all bool) []*state.Deployment {
-	j := state.GetJob(r.State, job.Named(r))
-	rows := slices.DeleteFunc(slices.Collect(state.DeploymentsByJob.Find(r.State, job.Named(r).Key())), func(d *state.Deployment) bool {
+	j := state.GetJob(r.State, job.RefInPath(r))
+	rows := slices.DeleteFunc(slices.Collect(state.DeploymentsByJob.Find(r.State, job.RefInPath(r).Key())), func(d *state.Deployment) bool {
 		return !all && j != nil && d.JobCreateIndex != j.CreateIndex
 	})
 	slices.SortFunc(rows, func(a, b *state.Deployment) int { return cmp.Compare(b.CreateIndex, a.CreateIndex) })
@@ -167,7 +167,7 @@ func readLatest(r *route.Request) (any, error) {
 }
 
 func scaleStatus(r *route.Request) (any, error) {
-	ref := job.Named(r)
+	ref := job.RefInPath(r)
 	j := state.GetJob(r.State, ref)
 	if j == nil {
 		return nil, wire.NotFound("job not found")

@@ -29,9 +29,9 @@ type step struct {
 	Done    []string // nodes
 }
 
-// next works out the step, and when a deadline will call for another.
-func next(s *store.Snapshot, now time.Time) (st step, again time.Time) {
-	pace := newPace(s)
+// nextStep works out the step, and when a deadline will call for another.
+func nextStep(s *store.Snapshot, now time.Time) (st step, again time.Time) {
+	pace := newMigrationLimiter(s)
 	for n := range draining.Find(s, "") {
 		forced := overdue(n, now)
 		if !forced {
@@ -48,7 +48,7 @@ func next(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 				leaving++
 			case isSystem:
 				system = append(system, a)
-			case forced || a.JobType == api.JobTypeService && pace.mayMove(a):
+			case forced || a.JobType == api.JobTypeService && pace.allow(a):
 				st.Migrate = append(st.Migrate, a.ID)
 			}
 			if !isSystem {
@@ -74,7 +74,7 @@ func overdue(n *state.Node, now time.Time) bool {
 }
 
 var advance = store.NewCommand("drain-advance", func(tx *store.Tx, st step) (struct{}, error) {
-	pace := newPace(tx.Snapshot)
+	pace := newMigrationLimiter(tx.Snapshot)
 	for _, id := range st.Migrate {
 		a := state.Allocs.Get(tx.Snapshot, id)
 		if !a.Active() {
@@ -82,7 +82,7 @@ var advance = store.NewCommand("drain-advance", func(tx *store.Tx, st step) (str
 		}
 		if n := state.Nodes.Get(tx.Snapshot, a.NodeID); n != nil && n.Drain {
 			// An update may have taken the group's spare allocations since the step was worked out.
-			if tx.Level >= store.Level2 && a.JobType == api.JobTypeService && !overdue(n, tx.Now) && !pace.mayMove(a) {
+			if tx.Level >= store.Level2 && a.JobType == api.JobTypeService && !overdue(n, tx.Now) && !pace.allow(a) {
 				continue
 			}
 			next := *a
@@ -110,7 +110,7 @@ func LeaderTask(server *cluster.Server) cluster.LeaderTask {
 			if draining.First(s, "") == nil {
 				return time.Time{}, nil
 			}
-			st, again := next(s, time.Now())
+			st, again := nextStep(s, time.Now())
 			if len(slices.Concat(st.Migrate, st.Done)) > 0 {
 				_, err := advance.Run(ctx, server, st)
 				return again, err

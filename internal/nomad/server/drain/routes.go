@@ -19,7 +19,7 @@ const maxBody = 64 << 10 // a drain's metadata is stored
 // Routes returns the routes that change a node's standing.
 func Routes() []route.Route {
 	write := []acl.Need{acl.NomadNodeWrite.Need()}
-	byID := func(command store.Command[string, outcome]) func(*route.Request) (any, error) {
+	byID := func(command store.Command[string, updateResult]) func(*route.Request) (any, error) {
 		return func(r *route.Request) (any, error) { return command.Run(r.Context(), r, r.PathValue("id")) }
 	}
 	return []route.Route{{
@@ -29,7 +29,7 @@ func Routes() []route.Route {
 			if err := r.Decode(&c.Asked); err != nil {
 				return nil, err
 			}
-			if err := takeNodeID(r, &c.Asked.NodeID); err != nil {
+			if err := setNodeID(r, &c.Asked.NodeID); err != nil {
 				return nil, err
 			}
 			return setDrain.Run(r.Context(), r, c)
@@ -44,7 +44,7 @@ func Routes() []route.Route {
 			if c.Eligibility != api.NodeSchedulingEligible && c.Eligibility != api.NodeSchedulingIneligible {
 				return nil, wire.BadRequest("invalid scheduling eligibility %.32q: use eligible or ineligible", c.Eligibility)
 			}
-			if err := takeNodeID(r, &c.NodeID); err != nil {
+			if err := setNodeID(r, &c.NodeID); err != nil {
 				return nil, err
 			}
 			return setEligibility.Run(r.Context(), r, c)
@@ -56,21 +56,21 @@ func Routes() []route.Route {
 	}}
 }
 
-type outcome struct {
+type updateResult struct {
 	EvalIDs                                 []string
 	EvalCreateIndex, NodeModifyIndex, Index uint64
 }
 
 // changeNode runs change on a copy of a node, and reports the evaluations that followed.
-func changeNode(tx *store.Tx, id string, change func(state.Node) error) (outcome, error) {
+func changeNode(tx *store.Tx, id string, change func(state.Node) error) (updateResult, error) {
 	n := state.Nodes.Get(tx.Snapshot, id)
 	if n == nil {
-		return outcome{}, state.ErrNodeNotFound
+		return updateResult{}, state.ErrNodeNotFound
 	}
 	if err := change(*n); err != nil {
-		return outcome{}, err
+		return updateResult{}, err
 	}
-	result := outcome{NodeModifyIndex: tx.Index, Index: tx.Index}
+	result := updateResult{NodeModifyIndex: tx.Index, Index: tx.Index}
 	for e := range state.OpenEvals.Find(tx.Snapshot, api.EvalStatusPending) {
 		if e.CreateIndex == tx.Index {
 			result.EvalIDs, result.EvalCreateIndex = append(result.EvalIDs, e.ID), tx.Index
@@ -84,7 +84,7 @@ type drainChange struct {
 	AccessorID string
 }
 
-var setDrain = store.NewCommand("node-drain", func(tx *store.Tx, c drainChange) (outcome, error) {
+var setDrain = store.NewCommand("node-drain", func(tx *store.Tx, c drainChange) (updateResult, error) {
 	return changeNode(tx, c.Asked.NodeID, func(n state.Node) error {
 		spec, message := c.Asked.DrainSpec, ""
 		record := api.DrainMetadata{StartedAt: tx.Now, UpdatedAt: tx.Now, Status: api.DrainStatusDraining, AccessorID: c.AccessorID, Meta: c.Asked.Meta}
@@ -112,7 +112,7 @@ var setDrain = store.NewCommand("node-drain", func(tx *store.Tx, c drainChange) 
 	})
 })
 
-var setEligibility = store.NewCommand("node-eligibility", func(tx *store.Tx, c api.NodeUpdateEligibilityRequest) (outcome, error) {
+var setEligibility = store.NewCommand("node-eligibility", func(tx *store.Tx, c api.NodeUpdateEligibilityRequest) (updateResult, error) {
 	return changeNode(tx, c.NodeID, func(n state.Node) error {
 		if n.Drain && c.Eligibility == api.NodeSchedulingEligible {
 			return wire.BadRequest("can not set node's scheduling eligibility to eligible while it is draining")
@@ -126,7 +126,7 @@ var setEligibility = store.NewCommand("node-eligibility", func(tx *store.Tx, c a
 	})
 })
 
-var evaluate = store.NewCommand("node-evaluate", func(tx *store.Tx, id string) (outcome, error) {
+var evaluate = store.NewCommand("node-evaluate", func(tx *store.Tx, id string) (updateResult, error) {
 	return changeNode(tx, id, func(state.Node) error {
 		for _, a := range slices.Collect(state.AllocsByNode.Find(tx.Snapshot, id)) {
 			state.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: state.TriggerNodeUpdate, NodeID: id})
@@ -136,15 +136,15 @@ var evaluate = store.NewCommand("node-evaluate", func(tx *store.Tx, id string) (
 	})
 })
 
-var purge = store.NewCommand("node-purge", func(tx *store.Tx, id string) (outcome, error) {
+var purge = store.NewCommand("node-purge", func(tx *store.Tx, id string) (updateResult, error) {
 	return changeNode(tx, id, func(state.Node) error {
 		node.Purge(tx, id)
 		return nil
 	})
 })
 
-// takeNodeID sets a body's NodeID to the path's, and refuses one that names another node.
-func takeNodeID(r *route.Request, id *string) error {
+// setNodeID sets a body's NodeID to the path's, and refuses one that names another node.
+func setNodeID(r *route.Request, id *string) error {
 	if *id != "" && !strings.EqualFold(*id, r.PathValue("id")) {
 		return wire.BadRequest("Node ID does not match request path")
 	}

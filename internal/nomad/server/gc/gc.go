@@ -41,33 +41,33 @@ func (t Thresholds) at(now time.Time) cutoffs {
 	return cutoffs{before(t.Job), before(t.Eval), before(t.BatchEval), before(t.Deployment), before(t.Node)}
 }
 
-// litter is what can go of one job.
-type litter struct {
+// garbage is what can go of one job.
+type garbage struct {
 	job                                  bool
 	allocs, evals, deployments, versions []string
 }
 
-func (l litter) empty() bool {
+func (l garbage) empty() bool {
 	return !l.job && len(l.allocs)+len(l.evals)+len(l.deployments)+len(l.versions) == 0
 }
 
-// A place is what one allocation at a time holds: an index of a group or, for a system job, a node.
-type place struct {
+// A slot is what one allocation at a time holds: an index of a group or, for a system job, a node.
+type slot struct {
 	group, nodeID string
 	index         int
 	canary        bool
 }
 
-func placeOf(a *state.Alloc) place {
+func slotOf(a *state.Alloc) slot {
 	if jobspec.IsSystem(a.JobType) {
-		return place{group: a.Group, nodeID: a.NodeID}
+		return slot{group: a.Group, nodeID: a.NodeID}
 	}
-	return place{group: a.Group, index: a.Index, canary: a.Canary}
+	return slot{group: a.Group, index: a.Index, canary: a.Canary}
 }
 
-// marksPlace reports whether the scheduler still needs an ended allocation of a
+// neededByScheduler reports whether the scheduler still needs an ended allocation of a
 // live job: to know not to run it again, or what to run in its stead.
-func marksPlace(s *store.Snapshot, j *state.Job, a *state.Alloc) bool {
+func neededByScheduler(s *store.Snapshot, j *state.Job, a *state.Alloc) bool {
 	group := j.Current(s).Spec.LookupTaskGroup(a.Group)
 	switch {
 	case group == nil, a.JobCreateIndex != j.CreateIndex, a.Next != "", a.Stopped && !a.Replace:
@@ -78,7 +78,7 @@ func marksPlace(s *store.Snapshot, j *state.Job, a *state.Alloc) bool {
 	return a.SpecIndex == j.SpecIndex || !jobspec.IsBatch(a.JobType)
 }
 
-func (c cutoffs) litterOf(s *store.Snapshot, ref state.JobRef) (l litter) {
+func (c cutoffs) garbageOf(s *store.Snapshot, ref state.JobRef) (l garbage) {
 	j, allocs := state.GetJob(s, ref), slices.Collect(state.AllocsByJob.Find(s, ref.Key()))
 	l.job = j != nil && j.Status == state.JobDead && j.OpenEvals == 0 && j.StatusTime <= c.Job && (j.Stopped || jobspec.IsBatch(j.Type)) &&
 		!slices.ContainsFunc(allocs, func(a *state.Alloc) bool { return !a.Ended() }) &&
@@ -87,13 +87,13 @@ func (c cutoffs) litterOf(s *store.Snapshot, ref state.JobRef) (l litter) {
 		return l.job || jobspec.IsBatch(jobType) && j != nil && ended <= c.BatchEval || (!jobspec.IsBatch(jobType) || j == nil) && ended <= c.Eval
 	}
 	live := j != nil && !l.job && !j.Stopped
-	latest := map[place]uint64{}
+	latest := map[slot]uint64{}
 	for _, a := range allocs {
-		latest[placeOf(a)] = max(latest[placeOf(a)], a.CreateIndex)
+		latest[slotOf(a)] = max(latest[slotOf(a)], a.CreateIndex)
 	}
 	needed, versions := map[string]bool{}, map[uint64]bool{}
 	for _, a := range allocs {
-		if a.Ended() && old(a.JobType, a.EndTime) && (!live || !marksPlace(s, j, a) || latest[placeOf(a)] != a.CreateIndex) {
+		if a.Ended() && old(a.JobType, a.EndTime) && (!live || !neededByScheduler(s, j, a) || latest[slotOf(a)] != a.CreateIndex) {
 			l.allocs = append(l.allocs, a.ID)
 		} else {
 			needed[a.EvalID], needed[a.DeploymentID], versions[a.SpecIndex] = true, true, true
@@ -122,16 +122,16 @@ func (c cutoffs) expired(n *state.Node) bool {
 	return n != nil && !n.Up() && time.Unix(n.StatusUpdatedAt, 0).UnixNano() <= c.Node
 }
 
-// A sweep names where the leader saw litter. Apply looks again.
-type sweep struct {
+// A collectRequest names where the leader saw litter. Apply looks again.
+type collectRequest struct {
 	Cutoffs cutoffs
 	Jobs    []state.JobRef
 	Nodes   []string
 }
 
-var collect = store.NewCommand("workload-collect", func(tx *store.Tx, c sweep) (struct{}, error) {
+var collect = store.NewCommand("workload-collect", func(tx *store.Tx, c collectRequest) (struct{}, error) {
 	for _, ref := range c.Jobs {
-		l := c.Cutoffs.litterOf(tx.Snapshot, ref)
+		l := c.Cutoffs.garbageOf(tx.Snapshot, ref)
 		if l.job {
 			state.DeleteJob(tx, ref)
 		}
@@ -165,10 +165,10 @@ func (c cutoffs) collect(ctx context.Context, log store.Log, s *store.Snapshot) 
 	for d := range state.Deployments.Scan(s, "") {
 		refs[d.Job()] = true
 	}
-	littered := slices.DeleteFunc(slices.Collect(maps.Keys(refs)), func(ref state.JobRef) bool { return c.litterOf(s, ref).empty() })
-	var sweeps []sweep
-	for some := range slices.Chunk(littered, jobsPerCommand) {
-		sweeps = append(sweeps, sweep{Cutoffs: c, Jobs: some})
+	withGarbage := slices.DeleteFunc(slices.Collect(maps.Keys(refs)), func(ref state.JobRef) bool { return c.garbageOf(s, ref).empty() })
+	var sweeps []collectRequest
+	for some := range slices.Chunk(withGarbage, jobsPerCommand) {
+		sweeps = append(sweeps, collectRequest{Cutoffs: c, Jobs: some})
 	}
 	var nodes []string
 	for n := range state.Nodes.Scan(s, "") {
@@ -177,7 +177,7 @@ func (c cutoffs) collect(ctx context.Context, log store.Log, s *store.Snapshot) 
 		}
 	}
 	if nodes != nil {
-		sweeps = append(sweeps, sweep{Cutoffs: c, Nodes: nodes})
+		sweeps = append(sweeps, collectRequest{Cutoffs: c, Nodes: nodes})
 	}
 	for _, one := range sweeps {
 		if _, err := collect.Run(ctx, log, one); err != nil {

@@ -23,18 +23,18 @@ import (
 // MaxBody is the largest request that carries a job, with its source.
 const MaxBody = 16 << 20
 
-// Starting is the permissions on volumes and Consul services, which a route that puts a job to work declares in Sometimes.
-var Starting = []acl.Permission{acl.MountReadOnly, acl.MountReadWrite, acl.ServiceWrite, acl.ServiceRead, acl.NodeRead}
+// RunPermissions is the permissions on volumes and Consul services, which a route that puts a job to work declares in Sometimes.
+var RunPermissions = []acl.Permission{acl.MountReadOnly, acl.MountReadWrite, acl.ServiceWrite, acl.ServiceRead, acl.NodeRead}
 
 // maxNamed is how many of those one refusal names.
 const maxNamed = 50
 
-var registering = authz.SubmitJobOr("register-job")
+var registerPermissions = authz.SubmitJobOr("register-job")
 
 // Admit reads a request that carries a job into body, whose Job field is *spec, and requires one of
 // permissions in the job's namespace, and the right to mount its volumes. ?namespace, and then the body's Namespace, override the job's own.
 func Admit(r *route.Request, permissions []acl.Permission, body any, spec **api.Job) error {
-	if err := receive(r, permissions, body, spec); err != nil {
+	if err := decodeJob(r, permissions, body, spec); err != nil {
 		return err
 	}
 	return r.Require(append([]acl.Need{anyOf(r, *(*spec).Namespace, permissions)}, mountNeeds(r, *spec, acl.Permission.On)...)...)
@@ -45,15 +45,15 @@ func anyOf(r *route.Request, name string, permissions []acl.Permission) acl.Need
 	return permissions[max(slices.IndexFunc(permissions, func(p acl.Permission) bool { return r.Allows(p.On(name)) }), 0)].On(name)
 }
 
-// receive is Admit without its last check.
-func receive(r *route.Request, permissions []acl.Permission, body any, spec **api.Job) error {
+// decodeJob is Admit without its last check.
+func decodeJob(r *route.Request, permissions []acl.Permission, body any, spec **api.Job) error {
 	somewhere := func(p acl.Permission) bool { return r.Allows(p.Over(acl.Somewhere, "")) }
 	if !slices.ContainsFunc(permissions, somewhere) { // no body can help, so none is read
 		if err := authz.RequireAny(r, r.Namespace(), permissions...); err != nil {
 			return err
 		}
 	}
-	var outer addressed
+	var outer bodyTarget
 	if err := cmp.Or(r.Decode(body), r.Decode(&outer)); err != nil {
 		return err
 	}
@@ -133,8 +133,8 @@ func checkCapabilities(s *store.Snapshot, spec *api.Job) error {
 	return nil
 }
 
-// Refusal turns Prepare's error into a reply. With the job's source, faults get their lines.
-func Refusal(err error, submission *api.JobSubmission) error {
+// InvalidJob turns Prepare's error into a reply. With the job's source, faults get their lines.
+func InvalidJob(err error, submission *api.JobSubmission) error {
 	faults, ok := errors.AsType[jobspec.Faults](err)
 	if !ok {
 		return err
@@ -153,8 +153,8 @@ func Warnings(warnings []string) string {
 	return "* " + strings.Join(warnings, "\n* ")
 }
 
-// checkOpen refuses new work while the operator has closed the cluster to it.
-func checkOpen(r *route.Request) error {
+// checkRegistrationEnabled refuses new work while the operator has closed the cluster to it.
+func checkRegistrationEnabled(r *route.Request) error {
 	manager := r.Caller.Accessor != "" && r.Caller.Authorizer.Allows(acl.ACLWrite.Need())
 	if settings.Get(r.State).RejectJobRegistration && !manager {
 		return wire.Errorf(http.StatusServiceUnavailable, "job registration, dispatch, and scale are disabled by the scheduler configuration")

@@ -39,26 +39,26 @@ var evalRoutes = []route.Route{{
 }, {
 	Pattern: "DELETE /v1/evaluations", Doc: "Delete evaluations, while the scheduler is paused", Needs: []acl.Need{acl.ACLWrite.Need()}, Handle: deleteEvals,
 }, {
-	Pattern: "GET /v1/job/{job}/evaluations", Doc: "List a job's evaluations", Needs: Reading, Watch: Watch, FromZero: true,
+	Pattern: "GET /v1/job/{job}/evaluations", Doc: "List a job's evaluations", Needs: ReadNeeds, Watch: Watch, FromZero: true,
 	Handle: func(r *route.Request) (any, error) {
-		return route.Filter(r, slices.Collect(state.EvalsByJob.Find(r.State, Named(r).Key())))
+		return route.Filter(r, slices.Collect(state.EvalsByJob.Find(r.State, RefInPath(r).Key())))
 	},
 }}
 
-// ReachEval returns the evaluation of a route with the wildcard {id}; see namespace.Reach.
-func ReachEval(r *route.Request) (*api.Evaluation, error) {
+// RequireEval returns the evaluation of a route with the wildcard {id}; see namespace.Reach.
+func RequireEval(r *route.Request) (*api.Evaluation, error) {
 	e := state.Evals.Get(r.State, r.PathValue("id"))
 	return e, authz.RequireForRow(r, "eval", cmp.Or(e, new(api.Evaluation)).Namespace, acl.ReadJob)
 }
 
 func selectEvals(r *route.Request) (rows []*api.Evaluation, _ error) {
-	sight, err := authz.ListScope(r, acl.ReadJob)
+	scope, err := authz.ListScope(r, acl.ReadJob)
 	if err != nil {
 		return nil, err
 	}
 	prefix := strings.ToLower(r.Query.Get("prefix"))
-	for e := range state.Evals.Scan(r.State, sight.IDPrefix(prefix)) {
-		if sight.Includes(e.Namespace) && strings.HasPrefix(e.ID, prefix) &&
+	for e := range state.Evals.Scan(r.State, scope.IDPrefix(prefix)) {
+		if scope.Includes(e.Namespace) && strings.HasPrefix(e.ID, prefix) &&
 			cmp.Or(r.Query.Get("job"), e.JobID) == e.JobID && cmp.Or(r.Query.Get("status"), e.Status) == e.Status {
 			rows = append(rows, e)
 		}
@@ -67,7 +67,7 @@ func selectEvals(r *route.Request) (rows []*api.Evaluation, _ error) {
 }
 
 func readEval(r *route.Request) (any, error) {
-	e, err := ReachEval(r)
+	e, err := RequireEval(r)
 	if err != nil {
 		return nil, err
 	}
@@ -117,8 +117,8 @@ func deleteEvals(r *route.Request) (any, error) {
 
 func evaluateJob(r *route.Request) (any, error) {
 	var body api.JobEvaluateRequest
-	if err := cmp.Or(r.DecodeOptional(&body), checkAddressed(r)); err != nil {
+	if err := cmp.Or(r.DecodeOptional(&body), checkBodyTarget(r)); err != nil {
 		return nil, err
 	}
-	return state.EvaluateJob.Run(r.Context(), r, state.EvaluateRequest{Named(r), body.EvalOptions.ForceReschedule})
+	return state.EvaluateJob.Run(r.Context(), r, state.EvaluateRequest{RefInPath(r), body.EvalOptions.ForceReschedule})
 }

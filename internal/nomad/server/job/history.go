@@ -19,7 +19,7 @@ const (
 )
 
 func listVersions(r *route.Request) (any, error) {
-	ref := Named(r)
+	ref := RefInPath(r)
 	j := state.GetJob(r.State, ref)
 	if j == nil {
 		return nil, wire.NotFound("job versions not found")
@@ -57,16 +57,16 @@ func readSubmission(r *route.Request) (any, error) {
 	if err != nil || !r.Query.Has("version") {
 		return nil, cmp.Or(err, wire.BadRequest("?version is required"))
 	}
-	if v := state.VersionByNumber(r.State, Named(r), number); v != nil && v.Submission != nil {
+	if v := state.VersionByNumber(r.State, RefInPath(r), number); v != nil && v.Submission != nil {
 		return v.Submission, nil
 	}
 	return nil, wire.NotFound("job source not found")
 }
 
-var reverting = authz.SubmitJobOr("revert-job")
+var revertPermissions = authz.SubmitJobOr("revert-job")
 
 func (svc *Service) revert(r *route.Request) (any, error) {
-	if err := r.Require(anyOf(r, r.Namespace(), reverting)); err != nil {
+	if err := r.Require(anyOf(r, r.Namespace(), revertPermissions)); err != nil {
 		return nil, err
 	}
 	on := acl.Permission.OnStored
@@ -74,12 +74,12 @@ func (svc *Service) revert(r *route.Request) (any, error) {
 		on = acl.Permission.On
 	}
 	var body api.JobRevertRequest
-	if err := cmp.Or(r.Decode(&body), checkAddressed(r), checkOpen(r)); err != nil {
+	if err := cmp.Or(r.Decode(&body), checkBodyTarget(r), checkRegistrationEnabled(r)); err != nil {
 		return nil, err
 	}
-	ref := Named(r)
+	ref := RefInPath(r)
 	var warnings []string
-	result, err := svc.change(r, ref, func(current *state.JobVersion) (state.JobRevision, error) {
+	result, err := svc.revise(r, ref, func(current *state.JobVersion) (state.JobRevision, error) {
 		c := state.JobRevision{Next: state.VersionByNumber(r.State, ref, body.JobVersion), Eval: api.Evaluation{TriggeredBy: state.TriggerJobRegister}}
 		switch prior := body.EnforcePriorVersion; {
 		case current == nil:
@@ -113,10 +113,10 @@ func tagVersion(r *route.Request) (any, error) {
 		Latest      bool
 		Description string
 	}
-	if err := cmp.Or(r.DecodeOptional(&body), checkAddressed(r)); err != nil {
+	if err := cmp.Or(r.DecodeOptional(&body), checkBodyTarget(r)); err != nil {
 		return nil, err
 	}
-	c := state.TagRequest{JobRef: Named(r), Name: r.PathValue("tag"), Description: body.Description, Version: body.Version}
+	c := state.TagRequest{JobRef: RefInPath(r), Name: r.PathValue("tag"), Description: body.Description, Version: body.Version}
 	if body.Latest && *cmp.Or(c.Version, new(uint64)) == 0 {
 		c.Version = nil
 	}
@@ -127,9 +127,9 @@ func tagVersion(r *route.Request) (any, error) {
 }
 
 func untagVersion(r *route.Request) (any, error) {
-	if err := checkAddressed(r); err != nil {
+	if err := checkBodyTarget(r); err != nil {
 		return nil, err
 	}
-	_, err := state.TagVersion.Run(r.Context(), r, state.TagRequest{JobRef: Named(r), Name: r.PathValue("tag"), Remove: true})
+	_, err := state.TagVersion.Run(r.Context(), r, state.TagRequest{JobRef: RefInPath(r), Name: r.PathValue("tag"), Remove: true})
 	return nil, err
 }

@@ -24,22 +24,22 @@ const maxPayload = 16 << 10 // of a dispatch, as in Nomad
 
 func (svc *Service) dispatch(r *route.Request) (any, error) {
 	var body api.JobDispatchRequest
-	if err := cmp.Or(r.Decode(&body), checkAddressed(r), checkOpen(r)); err != nil {
+	if err := cmp.Or(r.Decode(&body), checkBodyTarget(r), checkRegistrationEnabled(r)); err != nil {
 		return nil, err
 	}
-	return svc.launchWith(r, body)
+	return svc.dispatchWith(r, body)
 }
 
 func (svc *Service) dispatchPayload(r *route.Request) (any, error) {
 	payload, err := r.Bytes()
-	if err = cmp.Or(err, checkOpen(r)); err != nil {
+	if err = cmp.Or(err, checkRegistrationEnabled(r)); err != nil {
 		return nil, err
 	}
-	return svc.launchWith(r, api.JobDispatchRequest{Payload: payload})
+	return svc.dispatchWith(r, api.JobDispatchRequest{Payload: payload})
 }
 
-func (svc *Service) launchWith(r *route.Request, body api.JobDispatchRequest) (any, error) {
-	parent := state.GetJob(r.State, Named(r))
+func (svc *Service) dispatchWith(r *route.Request, body api.JobDispatchRequest) (any, error) {
+	parent := state.GetJob(r.State, RefInPath(r))
 	switch {
 	case parent == nil:
 		return nil, wire.NotFound("parameterized job not found")
@@ -88,7 +88,7 @@ func checkDispatch(takes *api.ParameterizedJobConfig, body api.JobDispatchReques
 }
 
 func forceLaunch(r *route.Request) (any, error) {
-	return state.LaunchPeriodicJob.Run(r.Context(), r, state.LaunchRequest{JobRef: Named(r), At: time.Now()})
+	return state.LaunchPeriodicJob.Run(r.Context(), r, state.LaunchRequest{JobRef: RefInPath(r), At: time.Now()})
 }
 
 // NextLaunch returns the first time after from at which a prepared job is due, or zero if there is none.

@@ -23,5 +23,5 @@ func parse(r *route.Request) (any, error) {
 	if body.Canonicalize {
 		err = jobspec.Canonicalize(spec)
 	}
-	return spec, Refusal(err, nil)
+	return spec, InvalidJob(err, nil)
 }

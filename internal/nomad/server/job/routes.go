@@ -44,14 +44,14 @@ type Service struct {
 	Logins   *login.Service // nil records no submitters
 }
 
-// Reading is what a route needs to read the job that it names.
-var Reading = []acl.Need{acl.ReadJob.On(route.Namespace)}
+// ReadNeeds is what a route needs to read the job that it names.
+var ReadNeeds = []acl.Need{acl.ReadJob.On(route.Namespace)}
 
-// Named returns the job of a route with the wildcard {job}.
-func Named(r *route.Request) state.JobRef { return state.JobRef{r.Namespace(), r.PathValue("job")} }
+// RefInPath returns the job of a route with the wildcard {job}.
+func RefInPath(r *route.Request) state.JobRef { return state.JobRef{r.Namespace(), r.PathValue("job")} }
 
 // Watch is the Route.Watch of that job.
-func Watch(r *route.Request) store.Topic { return Named(r).Topic() }
+func Watch(r *route.Request) store.Topic { return RefInPath(r).Topic() }
 
 // PageKey orders a list by age.
 func PageKey(createIndex uint64, id string) string { return fmt.Sprintf("%020d.%s", createIndex, id) }
@@ -73,17 +73,17 @@ func (svc *Service) Routes() []route.Route {
 			Pattern: "GET /v1/node/pool/{name}/jobs", Doc: "List the jobs of a node pool", Needs: []acl.Need{acl.NodePoolRead.On("{name}")}, Filters: listing, Watch: all,
 			Handle: func(r *route.Request) (any, error) { return list(r, r.PathValue("name")) },
 		},
-		{Pattern: "PUT /v1/jobs", Doc: register, Checks: registering, MayCheck: Starting, MaxBody: MaxBody, Handle: svc.register},
-		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: registering, MayCheck: Starting, MaxBody: MaxBody, Handle: svc.register},
+		{Pattern: "PUT /v1/jobs", Doc: register, Checks: registerPermissions, MayCheck: RunPermissions, MaxBody: MaxBody, Handle: svc.register},
+		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: registerPermissions, MayCheck: RunPermissions, MaxBody: MaxBody, Handle: svc.register},
 		{Pattern: "PUT /v1/validate/job", Doc: "Check a job", Checks: readJob, MaxBody: MaxBody, Handle: svc.validate},
 		authz.AnyOf([]acl.Permission{acl.ParseJob, acl.SubmitJob}, route.Route{
 			Pattern: "PUT /v1/jobs/parse", Doc: "Turn a job file into JSON", Runs: route.OnAgent, MaxBody: MaxBody, Memory: jobspec.MaxWork, Handle: parse,
 		}),
-		{Pattern: "GET /v1/job/{job}", Doc: "Read a job", Needs: Reading, Watch: Watch, Handle: reading(read)},
-		{Pattern: "GET /v1/job/{job}/summary", Doc: "Count a job's allocations and children", Needs: Reading, Watch: Watch, Handle: reading(readSummary)},
-		{Pattern: "GET /v1/job/{job}/actions", Doc: "List the actions of a job's tasks", Needs: Reading, Watch: Watch, Handle: reading(listActions)},
-		{Pattern: "GET /v1/job/{job}/versions", Doc: "List a job's versions (`?diffs`, `?diff_tag`, `?diff_version`)", Needs: Reading, Watch: Watch, Handle: listVersions},
-		{Pattern: "GET /v1/job/{job}/submission", Doc: "Read the source of a `?version`", Needs: Reading, Watch: Watch, Handle: readSubmission},
+		{Pattern: "GET /v1/job/{job}", Doc: "Read a job", Needs: ReadNeeds, Watch: Watch, Handle: withJob(read)},
+		{Pattern: "GET /v1/job/{job}/summary", Doc: "Count a job's allocations and children", Needs: ReadNeeds, Watch: Watch, Handle: withJob(readSummary)},
+		{Pattern: "GET /v1/job/{job}/actions", Doc: "List the actions of a job's tasks", Needs: ReadNeeds, Watch: Watch, Handle: withJob(listActions)},
+		{Pattern: "GET /v1/job/{job}/versions", Doc: "List a job's versions (`?diffs`, `?diff_tag`, `?diff_version`)", Needs: ReadNeeds, Watch: Watch, Handle: listVersions},
+		{Pattern: "GET /v1/job/{job}/submission", Doc: "Read the source of a `?version`", Needs: ReadNeeds, Watch: Watch, Handle: readSubmission},
 		{
 			Pattern: "DELETE /v1/job/{job}", Doc: "Stop a job (`?no_shutdown_delay`, `?eval_priority`); any one permission will do, but not deregister-job for `?purge`",
 			Checks: authz.SubmitJobOr("deregister-job", "purge-job"), Handle: svc.deregister,
@@ -91,7 +91,7 @@ func (svc *Service) Routes() []route.Route {
 		changing("evaluate-job", "PUT /v1/job/{job}/evaluate", "Have the scheduler look at a job again", evaluateJob),
 		{
 			Pattern: "PUT /v1/job/{job}/revert", Doc: "Bring an old version back as a new one; submit-job or revert-job will do, with the rights to its volumes and Consul services",
-			Checks: reverting, MayCheck: Starting, Filters: readJob, Handle: svc.revert,
+			Checks: revertPermissions, MayCheck: RunPermissions, Filters: readJob, Handle: svc.revert,
 		},
 		changing("stable-job", "PUT /v1/job/{job}/stable", "Mark a version as stable, or not", svc.markStable),
 		changing("tag-job-version", "PUT /v1/job/{job}/versions/{tag}/tag", "Tag a version, which keeps it", tagVersion),
@@ -125,9 +125,9 @@ func readSummary(r *route.Request, j *state.Job) any {
 	return j.SummaryView()
 }
 
-func reading(view func(*route.Request, *state.Job) any) func(*route.Request) (any, error) {
+func withJob(view func(*route.Request, *state.Job) any) func(*route.Request) (any, error) {
 	return func(r *route.Request) (any, error) {
-		if j := state.GetJob(r.State, Named(r)); j != nil {
+		if j := state.GetJob(r.State, RefInPath(r)); j != nil {
 			return view(r, j), nil
 		}
 		return nil, state.ErrJobNotFound
@@ -135,7 +135,7 @@ func reading(view func(*route.Request, *state.Job) any) func(*route.Request) (an
 }
 
 func list(r *route.Request, inPool string) (any, error) {
-	sight, err := authz.ListScope(r, acl.ListJobs)
+	scope, err := authz.ListScope(r, acl.ListJobs)
 	if err != nil {
 		return nil, err
 	}
@@ -146,8 +146,8 @@ func list(r *route.Request, inPool string) (any, error) {
 	}
 	var rows []*state.Job
 	prefix := r.Query.Get("prefix")
-	for j := range state.Jobs.Scan(r.State, sight.Prefix(prefix)) {
-		if sight.Includes(j.Namespace) && strings.HasPrefix(j.ID, prefix) && state.PoolCovers(inPool, j.NodePool) && matches(filterView(r, j)) {
+	for j := range state.Jobs.Scan(r.State, scope.Prefix(prefix)) {
+		if scope.Includes(j.Namespace) && strings.HasPrefix(j.ID, prefix) && state.PoolCovers(inPool, j.NodePool) && matches(filterView(r, j)) {
 			rows = append(rows, j)
 		}
 	}

@@ -19,9 +19,9 @@ import (
 const maxScalingBody = 64 << 10 // its message and metadata are stored
 
 func (svc *Service) scale(r *route.Request) (any, error) {
-	ref := Named(r)
+	ref := RefInPath(r)
 	var body api.ScalingRequest
-	if err := cmp.Or(r.Decode(&body), checkAddressed(r), checkOpen(r)); err != nil {
+	if err := cmp.Or(r.Decode(&body), checkBodyTarget(r), checkRegistrationEnabled(r)); err != nil {
 		return nil, err
 	}
 	name := body.Target["Group"]
@@ -31,7 +31,7 @@ func (svc *Service) scale(r *route.Request) (any, error) {
 	case body.Count != nil && body.Error:
 		return nil, wire.BadRequest("scaling action should not contain count if error is true")
 	}
-	return svc.change(r, ref, func(current *state.JobVersion) (c state.JobRevision, err error) {
+	return svc.revise(r, ref, func(current *state.JobVersion) (c state.JobRevision, err error) {
 		if current == nil {
 			return c, wire.NotFound("job %q not found", ref.ID)
 		}
@@ -58,12 +58,12 @@ func (svc *Service) scale(r *route.Request) (any, error) {
 			c.Next.Spec.LookupTaskGroup(name).Count = new(int(*body.Count))
 			_, err = jobspec.Prepare(c.Next.Spec, svc.Limits)
 		}
-		return c, Refusal(err, nil)
+		return c, InvalidJob(err, nil)
 	})
 }
 
-// namePolicies gives each scaling policy of a job its ID and target. It keeps its ID from version to version.
-func namePolicies(spec *api.Job, current *state.JobVersion) {
+// assignPolicyIDs gives each scaling policy of a job its ID and target. It keeps its ID from version to version.
+func assignPolicyIDs(spec *api.Job, current *state.JobVersion) {
 	for _, group := range spec.TaskGroups {
 		policy := group.Scaling
 		if policy == nil {
@@ -85,14 +85,14 @@ func listPolicies(r *route.Request) (any, error) {
 		permission = acl.ReadJob
 	}
 	r.FilterBy(permission)
-	sight, err := authz.ListScope(r, permission)
+	scope, err := authz.ListScope(r, permission)
 	if err != nil {
 		return nil, err
 	}
 	var stubs []*api.ScalingPolicyListStub
-	for j := range state.Jobs.Scan(r.State, sight.Prefix("")) {
+	for j := range state.Jobs.Scan(r.State, scope.Prefix("")) {
 		for _, p := range j.ScalingPolicies(r.State) {
-			if sight.Includes(j.Namespace) && cmp.Or(r.Query.Get("job"), j.ID) == j.ID &&
+			if scope.Includes(j.Namespace) && cmp.Or(r.Query.Get("job"), j.ID) == j.ID &&
 				strings.HasPrefix(p.Type, r.Query.Get("type")) && strings.HasPrefix(p.ID, r.Query.Get("prefix")) {
 				stubs = append(stubs, &api.ScalingPolicyListStub{
 					ID: p.ID, Enabled: *p.Enabled, Type: p.Type, Target: p.Target, CreateIndex: p.CreateIndex, ModifyIndex: p.ModifyIndex,

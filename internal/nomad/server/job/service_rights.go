@@ -16,20 +16,20 @@ import (
 	"muster/internal/store"
 )
 
-// A shortfall is what a caller lacks for a job's Consul services.
-type shortfall struct {
+// A missingRights is what a caller lacks for a job's Consul services.
+type missingRights struct {
 	needs    []acl.Need
-	services []lackingService // that have those needs
-	hidden   bool             // the caller cannot know their names
+	services []deniedService // that have those needs
+	hidden   bool            // the caller cannot know their names
 }
 
-type lackingService struct {
+type deniedService struct {
 	written string
 	name    jobspec.ServiceName
 }
 
-// missing returns the needs of a job's services that the caller does not hold, and that no operator's binding rule grants.
-func (svc *Service) missing(s *store.Snapshot, spec *api.Job, on func(acl.Permission, string) acl.Need, holds func(acl.Need) bool) (lacking shortfall) {
+// findMissingRights returns the needs of a job's services that the caller does not hold, and that no operator's binding rule grants.
+func (svc *Service) findMissingRights(s *store.Snapshot, spec *api.Job, on func(acl.Permission, string) acl.Need, holds func(acl.Need) bool) (lacking missingRights) {
 	lacking.hidden = on(acl.ServiceWrite, "").Stored
 	for _, group := range spec.TaskGroups {
 		for service := range jobspec.Services(group) {
@@ -47,7 +47,7 @@ func (svc *Service) missing(s *store.Snapshot, spec *api.Job, on func(acl.Permis
 					return lacking
 				}
 				if !holds(need) && !svc.Logins.MayGrant(s, workload, need) {
-					lacking.add(lackingService{service.Name, name}, need)
+					lacking.add(deniedService{service.Name, name}, need)
 				}
 			}
 		}
@@ -55,7 +55,7 @@ func (svc *Service) missing(s *store.Snapshot, spec *api.Job, on func(acl.Permis
 	return lacking
 }
 
-func (f *shortfall) add(service lackingService, need acl.Need) {
+func (f *missingRights) add(service deniedService, need acl.Need) {
 	if need.Permission == acl.ServiceWrite && need.Scope == acl.Somewhere && need.Name == "" {
 		// The caller may write no name at all. The fix for this need would be a rule for every service.
 		need.Name, need.Scope = service.name.WithPlaceholders(), acl.One
@@ -93,7 +93,7 @@ func serviceNeeds(service *api.Service, name string, whole bool, on func(acl.Per
 
 // advice returns the lines that follow a refusal of the needs. It always offers a binding rule, since a policy cannot
 // always take the rules, and a secondary datacenter does not know whether the primary would store such a policy.
-func (f *shortfall) advice(spec *api.Job) (lines []string) {
+func (f *missingRights) advice(spec *api.Job) (lines []string) {
 	const otherwise = "or else: an operator can grant it to this job alone by a binding rule. That works without a token too, " +
 		"and while a datacenter at Muster 0.1 keeps policies from holding both APIs' rules"
 	if f.hidden {
@@ -128,10 +128,10 @@ func selectorString(text string) string { return hideQuotes.Replace(acl.Quote(te
 // serviceWarnings tells a caller that may submit a prepared job what it would be refused for.
 func (svc *Service) serviceWarnings(r *route.Request, spec *api.Job) (warnings []string) {
 	holds := func(need acl.Need) bool { return r.Caller.Authorizer.Allows(need) }
-	if !svc.limits(r) || !slices.ContainsFunc(registering, func(p acl.Permission) bool { return holds(p.On(*spec.Namespace)) }) {
+	if !svc.limitsRights(r) || !slices.ContainsFunc(registerPermissions, func(p acl.Permission) bool { return holds(p.On(*spec.Namespace)) }) {
 		return nil
 	}
-	lacking := svc.missing(r.State, spec, acl.Permission.On, holds)
+	lacking := svc.findMissingRights(r.State, spec, acl.Permission.On, holds)
 	for _, need := range lacking.needs {
 		_, fix, _ := r.ExplainRefusal(need)
 		warnings = append(warnings, fmt.Sprintf("this token could not submit the job: it lacks permission %s; to allow: %s", r.Caller.Authorizer.Restate(need), fix))

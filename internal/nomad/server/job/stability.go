@@ -16,25 +16,25 @@ import (
 
 func (svc *Service) markStable(r *route.Request) (any, error) {
 	var body api.JobStabilityRequest
-	if err := cmp.Or(r.Decode(&body), checkAddressed(r)); err != nil {
+	if err := cmp.Or(r.Decode(&body), checkBodyTarget(r)); err != nil {
 		return nil, err
 	}
-	c := state.StabilityRequest{Named(r), body.JobVersion, body.Stable}
+	c := state.StabilityRequest{RefInPath(r), body.JobVersion, body.Stable}
 	v := state.VersionByNumber(r.State, c.JobRef, c.Version)
 	if v == nil { // one that is added meanwhile must not be marked unchecked
 		return nil, wire.NotFound("job %q at version %d not found", c.ID, c.Version)
 	}
-	if favoured := favouredVersion(r.State, c, v); favoured != nil {
-		if err := svc.CheckFavouring(r, favoured.Spec); err != nil {
+	if target := newRevertTarget(r.State, c, v); target != nil {
+		if err := svc.CheckRevertTarget(r, target.Spec); err != nil {
 			return nil, err
 		}
 	}
 	return state.SetStability.Run(r.Context(), r, c)
 }
 
-// favouredVersion returns the version that the change to v moves up in the order of automatic reverts, or nil.
+// newRevertTarget returns the version that the change to v moves up in the order of automatic reverts, or nil.
 // Newer stable versions do not matter, since somebody else may unmark those later.
-func favouredVersion(s *store.Snapshot, c state.StabilityRequest, v *state.JobVersion) *state.JobVersion {
+func newRevertTarget(s *store.Snapshot, c state.StabilityRequest, v *state.JobVersion) *state.JobVersion {
 	switch {
 	case !c.Stable:
 		return state.FindVersion(s, c.JobRef, func(spec *api.Job) bool { return *spec.Stable && *spec.Version < c.Version })
@@ -44,10 +44,10 @@ func favouredVersion(s *store.Snapshot, c state.StabilityRequest, v *state.JobVe
 	return v
 }
 
-// CheckFavouring refuses a change by hand that would let an automatic revert bring back a stored version,
+// CheckRevertTarget refuses a change by hand that would let an automatic revert bring back a stored version,
 // if that would run with Consul rights that the caller lacks.
-func (svc *Service) CheckFavouring(r *route.Request, spec *api.Job) error {
-	if !svc.limits(r) || !mayUseConsul(spec) {
+func (svc *Service) CheckRevertTarget(r *route.Request, spec *api.Job) error {
+	if !svc.limitsRights(r) || !mayUseConsul(spec) {
 		return nil
 	}
 	outranked, err := svc.Identity.SubmitterAllowsMore(r, state.SubmitterAt(r.State, state.JobRefOf(spec), *spec.JobModifyIndex))

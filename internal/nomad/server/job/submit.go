@@ -25,18 +25,18 @@ func (svc *Service) evalFor(trigger string, priority int) (api.Evaluation, error
 
 func (svc *Service) register(r *route.Request) (any, error) {
 	var body api.JobRegisterRequest
-	if err := Admit(r, registering, &body, &body.Job); err != nil {
+	if err := Admit(r, registerPermissions, &body, &body.Job); err != nil {
 		return nil, err
 	}
 	eval, err := svc.evalFor(state.TriggerJobRegister, body.EvalPriority)
-	if err = cmp.Or(err, checkOpen(r)); err != nil {
+	if err = cmp.Or(err, checkRegistrationEnabled(r)); err != nil {
 		return nil, err
 	}
 	var warnings []string
-	result, err := svc.change(r, state.JobRef{*body.Job.Namespace, *cmp.Or(body.Job.ID, new(string))}, func(current *state.JobVersion) (c state.JobRevision, err error) {
+	result, err := svc.revise(r, state.JobRef{*body.Job.Namespace, *cmp.Or(body.Job.ID, new(string))}, func(current *state.JobVersion) (c state.JobRevision, err error) {
 		spec := jobspec.Clone(body.Job)
 		if warnings, err = svc.Prepare(r, spec); err != nil {
-			return c, Refusal(err, body.Submission)
+			return c, InvalidJob(err, body.Submission)
 		}
 		if body.EnforceIndex {
 			if err := enforceIndex(current, body.JobModifyIndex); err != nil {
@@ -46,19 +46,19 @@ func (svc *Service) register(r *route.Request) (any, error) {
 		if current != nil && (body.PreserveCounts || body.PreserveResources) {
 			preserve(spec, jobspec.Clone(current.Spec), body.PreserveCounts, body.PreserveResources)
 			if _, err = svc.Prepare(r, spec); err != nil {
-				return c, Refusal(err, body.Submission)
+				return c, InvalidJob(err, body.Submission)
 			}
 		}
 		if c.Submitter, err = svc.Authorize(r, spec, acl.Permission.On); err != nil {
 			return c, err
 		}
-		ofRights, err := svc.SubmitterWarnings(r, spec, c.Submitter)
+		rightsWarnings, err := svc.SubmitterWarnings(r, spec, c.Submitter)
 		if err != nil {
 			return c, err
 		}
-		warnings = append(warnings, ofRights...)
+		warnings = append(warnings, rightsWarnings...)
 		if c.Eval = eval; current == nil || !jobspec.Same(current.Spec, spec) {
-			namePolicies(spec, current)
+			assignPolicyIDs(spec, current)
 			c.Next = &state.JobVersion{Spec: spec, Submission: body.Submission}
 			if s := body.Submission; s != nil && (svc.MaxSourceSize == 0 || submissionSize(s) > int(svc.MaxSourceSize)) {
 				c.Next.Submission = nil
@@ -115,7 +115,7 @@ func preserve(spec, old *api.Job, counts, resources bool) {
 
 func (svc *Service) validate(r *route.Request) (any, error) {
 	var body api.JobValidateRequest
-	if err := receive(r, readJob, &body, &body.Job); err != nil {
+	if err := decodeJob(r, readJob, &body, &body.Job); err != nil {
 		return nil, err
 	}
 	if err := authz.RequireAny(r, *body.Job.Namespace, readJob...); err != nil {
@@ -135,25 +135,25 @@ func (svc *Service) validate(r *route.Request) (any, error) {
 }
 
 func (svc *Service) deregister(r *route.Request) (any, error) {
-	forget, badPurge := r.Bool("purge")
-	hurry, badHurry := r.Bool("no_shutdown_delay")
+	purge, badPurge := r.Bool("purge")
+	noShutdownDelay, badDelay := r.Bool("no_shutdown_delay")
 	priority, badPriority := r.Uint("eval_priority")
 	eval, err := svc.evalFor(state.TriggerJobDeregister, int(min(priority, 1<<30)))
-	if err = cmp.Or(badPurge, badHurry, badPriority, err); err != nil {
+	if err = cmp.Or(badPurge, badDelay, badPriority, err); err != nil {
 		return nil, err
 	}
-	ref, enough := Named(r), authz.SubmitJobOr("purge-job")
-	if !forget {
+	ref, enough := RefInPath(r), authz.SubmitJobOr("purge-job")
+	if !purge {
 		enough = append(enough, acl.NomadNamespace.To("deregister-job"))
 	}
 	if err := authz.RequireAny(r, ref.Namespace, enough...); err != nil {
 		return nil, err
 	}
-	if forget {
-		return state.PurgeJob.Run(r.Context(), r, state.JobRevision{JobRef: ref, Eval: eval, NoShutdownDelay: hurry})
+	if purge {
+		return state.PurgeJob.Run(r.Context(), r, state.JobRevision{JobRef: ref, Eval: eval, NoShutdownDelay: noShutdownDelay})
 	}
-	result, err := svc.change(r, ref, func(current *state.JobVersion) (state.JobRevision, error) {
-		c := state.JobRevision{Eval: eval, NoShutdownDelay: hurry}
+	result, err := svc.revise(r, ref, func(current *state.JobVersion) (state.JobRevision, error) {
+		c := state.JobRevision{Eval: eval, NoShutdownDelay: noShutdownDelay}
 		if current == nil {
 			return c, state.ErrJobNotFound
 		}
@@ -172,9 +172,9 @@ func (svc *Service) deregister(r *route.Request) (any, error) {
 
 const maxAttempts = 32 // of one request, while others change the same job
 
-// change applies what plan makes of a job's current version, which is nil if
+// revise applies what plan makes of a job's current version, which is nil if
 // there is no such job. If the job changes meanwhile, it does so again.
-func (svc *Service) change(r *route.Request, ref state.JobRef, plan func(current *state.JobVersion) (state.JobRevision, error)) (*state.JobWriteResult, error) {
+func (svc *Service) revise(r *route.Request, ref state.JobRef, plan func(current *state.JobVersion) (state.JobRevision, error)) (*state.JobWriteResult, error) {
 	for range maxAttempts {
 		snap := svc.Server.Store().Snapshot()
 		var current *state.JobVersion

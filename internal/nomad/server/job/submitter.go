@@ -19,18 +19,18 @@ import (
 
 // This file keeps a job to the Consul rights of whoever submitted it.
 
-// limits reports whether a job that r submits will be held to its submitter's rights.
-func (svc *Service) limits(r *route.Request) bool {
+// limitsRights reports whether a job that r submits will be held to its submitter's rights.
+func (svc *Service) limitsRights(r *route.Request) bool {
 	return svc.Logins.LimitsJobs() && r.State.Level >= store.Level2
 }
 
 // Authorize requires what a prepared job's Consul services need, and returns the caller as the job's submitter.
 // That is nil where none is recorded. on is Permission.On, or OnStored if the caller cannot know the services' names.
 func (svc *Service) Authorize(r *route.Request, spec *api.Job, on func(acl.Permission, string) acl.Need) (*identity.Submitter, error) {
-	if !svc.limits(r) {
+	if !svc.limitsRights(r) {
 		return nil, nil
 	}
-	lacking := svc.missing(r.State, spec, on, r.Uses)
+	lacking := svc.findMissingRights(r.State, spec, on, r.Uses)
 	if err := r.Require(lacking.needs...); err != nil {
 		advice := lacking.advice(spec)
 		if refusal, ok := errors.AsType[*guard.Refusal](err); ok && r.Caller.Anonymous { // its refusal is a single line
@@ -43,7 +43,7 @@ func (svc *Service) Authorize(r *route.Request, spec *api.Job, on func(acl.Permi
 
 // SubmitterWarnings says what a prepared job loses by getting the submitter that Authorize returned, or that it cannot have one yet.
 func (svc *Service) SubmitterWarnings(r *route.Request, spec *api.Job, submitter *identity.Submitter) ([]string, error) {
-	if svc.Logins.LimitsJobs() && !svc.limits(r) {
+	if svc.Logins.LimitsJobs() && !svc.limitsRights(r) {
 		return []string{"the job is not held to its submitter's Consul rights while a server is older: submit it again once all are upgraded"}, nil
 	}
 	j := state.GetJob(r.State, state.JobRefOf(spec))

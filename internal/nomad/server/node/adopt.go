@@ -25,8 +25,8 @@ const (
 	maxWaitingBytes = 64 << 20
 )
 
-// A departure keeps the secret of a node that was purged or collected, so that it can come back by itself.
-type departure struct {
+// A formerNode keeps the secret of a node that was purged or collected, so that it can come back by itself.
+type formerNode struct {
 	ID, SecretDigest string
 	Index            uint64
 	Pool             string
@@ -34,17 +34,17 @@ type departure struct {
 }
 
 var (
-	departures        = store.NewTable("departed-nodes", func(d *departure) string { return d.ID }).Since(store.Level2)
-	departuresInOrder = store.NewIndex(departures, func(d *departure) []string { return []string{fmt.Sprintf("%020d", d.Index)} })
+	formerNodes      = store.NewTable("departed-nodes", func(d *formerNode) string { return d.ID }).Since(store.Level2)
+	formerNodesByAge = store.NewIndex(formerNodes, func(d *formerNode) []string { return []string{fmt.Sprintf("%020d", d.Index)} })
 )
 
 func init() {
 	state.Nodes.OnChangeSince(store.Level2, "30-departures", func(tx *store.Tx, before, after *state.Node) {
 		if before == nil {
-			departures.Delete(tx, after.ID)
+			formerNodes.Delete(tx, after.ID)
 		} else if after == nil {
-			departures.Put(tx, &departure{ID: before.ID, SecretDigest: before.SecretDigest, Index: tx.Index, Pool: before.NodePool})
-			forgetOldestDeparture(tx)
+			formerNodes.Put(tx, &formerNode{ID: before.ID, SecretDigest: before.SecretDigest, Index: tx.Index, Pool: before.NodePool})
+			forgetOldestFormerNode(tx)
 		}
 	})
 }
@@ -52,42 +52,42 @@ func init() {
 // Purge forgets a node on an operator's order.
 func Purge(tx *store.Tx, id string) {
 	state.Nodes.Delete(tx, id)
-	if d := departures.Get(tx.Snapshot, id); d != nil {
+	if d := formerNodes.Get(tx.Snapshot, id); d != nil {
 		purged := *d
 		purged.Purged = true
-		departures.Put(tx, &purged)
+		formerNodes.Put(tx, &purged)
 	}
 }
 
-// forgetOldestDeparture keeps the table to maxNodes rows.
-func forgetOldestDeparture(tx *store.Tx) {
-	if departures.Len(tx.Snapshot) <= maxNodes {
+// forgetOldestFormerNode keeps the table to maxNodes rows.
+func forgetOldestFormerNode(tx *store.Tx) {
+	if formerNodes.Len(tx.Snapshot) <= maxNodes {
 		return
 	}
-	var oldest *departure
-	for oldest = range departuresInOrder.Scan(tx.Snapshot, "") {
+	var oldest *formerNode
+	for oldest = range formerNodesByAge.Scan(tx.Snapshot, "") {
 		break
 	}
-	departures.Delete(tx, oldest.ID)
+	formerNodes.Delete(tx, oldest.ID)
 }
 
-// belongs reports whether the state holds n's ID and secret, or did until n was purged or collected.
-func belongs(s *store.Snapshot, n *state.Node) bool {
+// isOwnNode reports whether the state holds n's ID and secret, or did until n was purged or collected.
+func isOwnNode(s *store.Snapshot, n *state.Node) bool {
 	if stored := state.Nodes.Get(s, n.ID); stored != nil {
 		return stored.SecretDigest == n.SecretDigest
 	}
-	d := departures.Get(s, n.ID)
+	d := formerNodes.Get(s, n.ID)
 	return d != nil && d.SecretDigest == n.SecretDigest
 }
 
 type waitingNode struct {
 	state.Node
-	asked time.Time
+	seenAt time.Time
 }
 
-// turnAway remembers a node of another cluster, whose description took that many bytes, and returns its refusal.
-func (h *Heartbeats) turnAway(n state.Node, bytes int) error {
-	if known, _ := h.waiting.Get(n.ID); time.Since(known.asked) > waitingFor {
+// refuseForeignNode remembers a node of another cluster, whose description took that many bytes, and returns its refusal.
+func (h *Heartbeats) refuseForeignNode(n state.Node, bytes int) error {
+	if known, _ := h.waiting.Get(n.ID); time.Since(known.seenAt) > waitingFor {
 		h.logger.Warn("a node with allocations is not in this cluster's state, and waits: restore a snapshot that has it, or adopt it", "id", n.ID, "name", n.Name)
 	}
 	h.waiting.Put(n.ID, waitingNode{n, time.Now()}, bytes)
@@ -112,7 +112,7 @@ func (h *Heartbeats) Waiting(s *store.Snapshot) []Waiting {
 
 func (h *Heartbeats) waitingNode(s *store.Snapshot, id string) (state.Node, bool) {
 	n, ok := h.waiting.Get(id)
-	return n.Node, ok && time.Since(n.asked) <= waitingFor && state.Nodes.Get(s, id) == nil
+	return n.Node, ok && time.Since(n.seenAt) <= waitingFor && state.Nodes.Get(s, id) == nil
 }
 
 func (h *Heartbeats) adoptionRoutes() []route.Route {
@@ -131,7 +131,7 @@ func (h *Heartbeats) adoptionRoutes() []route.Route {
 			if !ok {
 				return nil, wire.NotFound("No node with that ID waits to be adopted. Its agent must be running.")
 			}
-			if _, err := enrol.Run(r.Context(), r, n); err != nil {
+			if _, err := register.Run(r.Context(), r, n); err != nil {
 				return nil, err
 			}
 			h.renew(n.ID)

@@ -44,8 +44,8 @@ type Heartbeats struct {
 	timing HeartbeatSettings
 	logger hclog.Logger
 
-	introductions Introductions
-	unintroduced  rate.Sometimes // for the log
+	introductions        Introductions
+	introductionWarnings rate.Sometimes // for the log
 
 	waiting *lru.Cache[string, waitingNode] // by ID
 
@@ -55,7 +55,7 @@ type Heartbeats struct {
 // NewHeartbeats returns a server's Heartbeats. server is nil on a client agent.
 func NewHeartbeats(server *cluster.Server, t HeartbeatSettings, introductions Introductions, logger hclog.Logger) *Heartbeats {
 	return &Heartbeats{
-		server: server, timing: t, logger: logger, introductions: introductions, unintroduced: rate.Sometimes{Interval: time.Second},
+		server: server, timing: t, logger: logger, introductions: introductions, introductionWarnings: rate.Sometimes{Interval: time.Second},
 		waiting: lru.New[string, waitingNode](maxWaitingBytes),
 		// A node that was down heartbeats before the write that marks it ready.
 		deadlines: ttl.Table[string]{KeepUntilDeadline: true},
@@ -65,7 +65,7 @@ func NewHeartbeats(server *cluster.Server, t HeartbeatSettings, introductions In
 // Routes returns the routes that a Session calls, and those that introduce or adopt a node.
 func (h *Heartbeats) Routes() []route.Route {
 	return append([]route.Route{{
-		Pattern: "PUT " + nodeapi.RegistrationPath, Doc: "Register this node, or describe it anew", For: route.NewNodes, MaxBody: maxDescription, Handle: h.enrol,
+		Pattern: "PUT " + nodeapi.RegistrationPath, Doc: "Register this node, or describe it anew", For: route.NewNodes, MaxBody: maxDescription, Handle: h.register,
 	}, {
 		Pattern: "PUT " + nodeapi.HeartbeatPath, Doc: "Say that this node is alive", For: route.Nodes,
 		Handle: func(r *route.Request) (_ any, err error) {

@@ -105,26 +105,26 @@ func (i Introductions) create(r *route.Request) (any, error) {
 	return api.ACLIdentityClientIntroductionTokenResponse{JWT: token}, err
 }
 
-// known reports whether n needs no introduction. A node that changes its pool needs one, or a token's pool would bind nothing.
-func known(s *store.Snapshot, n *state.Node) bool {
+// isIntroduced reports whether n needs no introduction. A node that changes its pool needs one, or a token's pool would bind nothing.
+func isIntroduced(s *store.Snapshot, n *state.Node) bool {
 	if stored := state.Nodes.Get(s, n.ID); stored != nil {
 		return stored.SecretDigest == n.SecretDigest && stored.NodePool == n.NodePool
 	}
-	d := departures.Get(s, n.ID)
+	d := formerNodes.Get(s, n.ID)
 	return d != nil && !d.Purged && d.SecretDigest == n.SecretDigest && d.Pool == n.NodePool
 }
 
-// introduce refuses a node that is new and has not shown what it must.
-func (h *Heartbeats) introduce(r *route.Request, n *state.Node) error {
+// checkIntroduction refuses a node that is new and has not shown what it must.
+func (h *Heartbeats) checkIntroduction(r *route.Request, n *state.Node) error {
 	mode := cmp.Or(h.introductions.Enforcement, EnforceNone)
-	if mode == EnforceNone || known(r.State, n) || mode == EnforceAny && cluster.Authenticated(r.Context()) {
+	if mode == EnforceNone || isIntroduced(r.State, n) || mode == EnforceAny && cluster.Authenticated(r.Context()) {
 		return nil
 	}
 	why := h.introductions.check(r, n)
 	if why == nil {
 		return nil
 	}
-	h.unintroduced.Do(func() {
+	h.introductionWarnings.Do(func() {
 		h.logger.Warn("a new node has no introduction", "name", fmt.Sprintf("%.128s", n.Name), "from", r.RemoteAddr, "refused", mode.Refuses(), "cause", why)
 	})
 	if !mode.Refuses() {

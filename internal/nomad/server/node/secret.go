@@ -20,8 +20,8 @@ func digest(secret acl.Secret) string {
 }
 
 var (
-	errUnknown  = wire.Errorf(http.StatusGone, "the servers do not know this node: it must register")
-	errImpostor = wire.Errorf(http.StatusForbidden, "Permission denied: another node secret is registered for this node ID\n"+
+	errUnknown     = wire.Errorf(http.StatusGone, "the servers do not know this node: it must register")
+	errWrongSecret = wire.Errorf(http.StatusForbidden, "Permission denied: another node secret is registered for this node ID\n"+
 		"to allow: if the node has lost its state, purge it with PUT /v1/node/ID/purge")
 )
 
@@ -32,7 +32,7 @@ func Admit(s *store.Snapshot, id string, secret acl.Secret) error {
 		return errUnknown
 	}
 	if subtle.ConstantTimeCompare([]byte(n.SecretDigest), []byte(digest(secret))) != 1 {
-		return errImpostor
+		return errWrongSecret
 	}
 	return nil
 }

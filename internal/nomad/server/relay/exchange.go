@@ -30,10 +30,10 @@ import (
 )
 
 const (
-	linePath = "/v1/muster/line"
+	tunnelPath = "/v1/muster/line"
 
 	answerTimeout = 5 * time.Second
-	maxLines      = 256 // to one node at once
+	maxTunnels    = 256 // to one node at once
 )
 
 // What a line may be asked for: to an allocation's node, or to a node by its ID.
@@ -53,7 +53,7 @@ type Exchange struct {
 
 type standby struct {
 	net.Conn
-	lines chan struct{} // holds one item for each
+	inUse chan struct{} // holds one item for each
 }
 
 type ticket struct {
@@ -87,7 +87,7 @@ func (x *Exchange) Routes() []route.Route {
 	}, {
 		Pattern: "PUT " + nodeapi.RelayAnswerPath + "{ticket}", Doc: "Take one such request", For: route.Nodes, MaxBody: route.UnlimitedBody, Handle: x.answer,
 	}, {
-		Pattern: "PUT " + linePath, Doc: "Reach a node on behalf of a token that holds one of these permissions; for agents only", MaxBody: route.UnlimitedBody,
+		Pattern: "PUT " + tunnelPath, Doc: "Reach a node on behalf of a token that holds one of these permissions; for agents only", MaxBody: route.UnlimitedBody,
 		MayCheck: slices.Concat(allocPermissions, nodePermissions), Filters: []acl.Permission{acl.ReadJob}, Handle: x.connect,
 	}}
 }
@@ -95,7 +95,7 @@ func (x *Exchange) Routes() []route.Route {
 func (x *Exchange) standBy(r *route.Request) (any, error) {
 	return route.Stream(func(w http.ResponseWriter) error {
 		near, far := net.Pipe()
-		id, s := r.AgentName(), &standby{near, make(chan struct{}, maxLines)}
+		id, s := r.AgentName(), &standby{near, make(chan struct{}, maxTunnels)}
 		x.mu.Lock()
 		if old := x.standby[id]; old != nil {
 			_ = old.Close()
@@ -134,7 +134,7 @@ func target(r *route.Request) (string, error) {
 			permission = acl.ReadJob
 		}
 		// Whoever may use any of the routes gets through. The node knows which this one needs.
-		a, err := alloc.Reach(r, r.Query.Get("alloc"), append([]acl.Permission{permission}, allocPermissions...)...)
+		a, err := alloc.Require(r, r.Query.Get("alloc"), append([]acl.Permission{permission}, allocPermissions...)...)
 		if err != nil {
 			return "", err
 		}
@@ -165,10 +165,10 @@ func (x *Exchange) connect(r *route.Request) (any, error) {
 		return nil, silent
 	}
 	select {
-	case s.lines <- struct{}{}:
-		context.AfterFunc(r.Context(), func() { <-s.lines })
+	case s.inUse <- struct{}{}:
+		context.AfterFunc(r.Context(), func() { <-s.inUse })
 	default:
-		return nil, wire.Errorf(http.StatusTooManyRequests, "%d requests are being relayed to that node already", maxLines)
+		return nil, wire.Errorf(http.StatusTooManyRequests, "%d requests are being relayed to that node already", maxTunnels)
 	}
 
 	near, far := net.Pipe()

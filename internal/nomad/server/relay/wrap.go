@@ -34,7 +34,7 @@ func (rl Relay) Wrap(routes []route.Route) []route.Route {
 		if _, path, _ := rt.Parts(); nodeapi.IsRelayable(path) {
 			routes[i].Handle = func(r *route.Request) (any, error) {
 				if to := rl.destination(r, &rt); to != nil && !nodeapi.IsRelayed(r.Context()) {
-					return rl.pass(r, to)
+					return rl.forward(r, to)
 				}
 				return rt.Handle(r)
 			}
@@ -68,12 +68,12 @@ func (rl Relay) destination(r *route.Request, rt *route.Route) url.Values {
 	return nil
 }
 
-func (rl Relay) pass(r *route.Request, to url.Values) (any, error) {
+func (rl Relay) forward(r *route.Request, to url.Values) (any, error) {
 	body, err := r.Bytes()
 	if err != nil {
 		return nil, err
 	}
-	line, header, err := rl.Link.OpenTunnel(r.Context(), link.Call{Path: linePath + "?" + to.Encode(), Token: r.Secret()})
+	line, header, err := rl.Link.OpenTunnel(r.Context(), link.Call{Path: tunnelPath + "?" + to.Encode(), Token: r.Secret()})
 	if err != nil {
 		for _, name := range []string{wire.DecisionHeader, wire.MissingHeader, wire.NomadFilteredHeader} {
 			if value := header.Get(name); value != "" {

@@ -23,16 +23,16 @@ var remove = store.NewCommand("root-key-delete", func(tx *store.Tx, c removal) (
 	case k.State == api.RootKeyStateActive:
 		return struct{}{}, wire.BadRequest("active root key cannot be deleted - call rotate first")
 	case !c.Force:
-		if why := user(tx.Snapshot, k); why != "" {
+		if why := whyInUse(tx.Snapshot, k); why != "" {
 			return struct{}{}, wire.Conflict("root key in use, cannot delete: %s", why)
 		}
 	}
 	return struct{}{}, nil
 })
 
-// user says what still needs a key, or nothing. Signing is not recorded, so any
+// whyInUse says what still needs a key, or nothing. Signing is not recorded, so any
 // allocation that was there while the key was active counts.
-func user(s *store.Snapshot, k *keys.Key) string {
+func whyInUse(s *store.Snapshot, k *keys.Key) string {
 	if variable.UsesKey(s, k.KeyID) {
 		return "it encrypts variables: rotate with ?full=true first"
 	}

@@ -42,7 +42,7 @@ func LeaderTask(ring *keys.Ring) cluster.LeaderTask {
 func step(ctx context.Context, ring *keys.Ring, s *store.Snapshot, now time.Time) (time.Duration, error) {
 	life := ring.Rotation
 	for k := range keys.ByState.Find(s, string(api.RootKeyStateInactive)) {
-		if now.Sub(time.Unix(0, k.RetireTime)) > life && user(s, k) == "" {
+		if now.Sub(time.Unix(0, k.RetireTime)) > life && whyInUse(s, k) == "" {
 			_, err := remove.Run(ctx, ring.Server, removal{ID: k.KeyID})
 			return 0, err
 		}

@@ -13,7 +13,7 @@ import (
 	"muster/internal/nomad/server/state"
 )
 
-const nodeID = "${node.unique.id}"
+const nodeIDAttribute = "${node.unique.id}"
 
 // resolve returns what a constraint's attribute or value stands for on a node, and whether the node has it.
 func resolve(target string, n *state.Node) (value string, found bool) {

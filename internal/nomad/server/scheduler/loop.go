@@ -24,8 +24,8 @@ import (
 
 // The bounds of one round. They keep a new evaluation from waiting long behind a backlog.
 const (
-	maxJobsPerRound   = 256
-	maxPlacesPerRound = 2 * maxPlaces
+	maxJobsPerRound       = 256
+	maxPlacementsPerRound = 2 * maxPlacements
 	// maxMisses is how many blocked jobs of one priority may fail to fit before the rest of them are left to the sweep.
 	maxMisses = 256
 )
@@ -33,7 +33,7 @@ const (
 // LeaderTask runs the scheduler on the leader.
 func LeaderTask(server *cluster.Server, logger hclog.Logger) cluster.LeaderTask {
 	return cluster.LeaderTask{Name: "scheduler", Run: func(ctx context.Context) error {
-		l := &loop{log: server, logger: logger, stale: map[state.JobRef]setback{}}
+		l := &loop{log: server, logger: logger, stale: map[state.JobRef]staleRun{}}
 		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) { return l.round(ctx, s, time.Now()) },
 			state.Evals.Topic(), store.Exactly(state.CapacityTopic), settings.Table.Topic())
 	}}
@@ -45,26 +45,26 @@ type loop struct {
 	log    store.Log
 	logger hclog.Logger
 
-	open   []*state.Node
-	openAt uint64 // the index of the nodes when they were listed
+	nodes   []*state.Node
+	nodesAt uint64 // the index of the nodes when they were listed
 
-	stale   map[state.JobRef]setback
-	blocked backlog
+	stale   map[state.JobRef]staleRun
+	blocked blockedQueue
 }
 
-// A setback is a run of a job's plans that were refused. After a few it is left alone for a while, so that it cannot fill the log.
-type setback struct {
+// A staleRun is a run of a job's plans that were refused. After a few it is left alone for a while, so that it cannot fill the log.
+type staleRun struct {
 	plans int
 	until time.Time
 }
 
 const (
 	maxStalePlans = 5
-	staleRest     = time.Second
+	stalePause    = time.Second
 )
 
-// urgency orders evaluations by priority, and then by age.
-func urgency(a, b *api.Evaluation) int {
+// byPriority orders evaluations by priority, and then by age.
+func byPriority(a, b *api.Evaluation) int {
 	return cmp.Or(b.Priority-a.Priority, cmp.Compare(a.CreateIndex, b.CreateIndex), cmp.Compare(a.ID, b.ID))
 }
 
@@ -87,9 +87,9 @@ func (l *loop) round(ctx context.Context, s *store.Snapshot, now time.Time) (aga
 	if due = append(due, swept...); len(due) == 0 {
 		return wait.Sooner(again, resume), nil
 	}
-	lowest := slices.MaxFunc(due, urgency).Priority
+	lowest := slices.MaxFunc(due, byPriority).Priority
 	due = append(due, l.blocked.above(s, lowest)...)
-	slices.SortFunc(due, urgency)
+	slices.SortFunc(due, byPriority)
 
 	plans, left := l.planInOrder(s, now, due, swept)
 	l.blocked.advance(s, now, lowest, left)
@@ -100,12 +100,12 @@ func (l *loop) round(ctx context.Context, s *store.Snapshot, now time.Time) (aga
 
 // planInOrder plans the jobs of due until the round is full. It returns the first evaluation that it did not reach, or nil.
 func (l *loop) planInOrder(s *store.Snapshot, now time.Time, due, swept []*api.Evaluation) (plans []*plan, left *api.Evaluation) {
-	if index := s.IndexOf(state.Nodes.Topic()); index != l.openAt {
-		l.open, l.openAt = openNodes(s), index
+	if index := s.IndexOf(state.Nodes.Topic()); index != l.nodesAt {
+		l.nodes, l.nodesAt = schedulableNodes(s), index
 	}
 	var seed [32]byte
 	_, _ = rand.Read(seed[:])
-	f, planned, places := newFleet(s, l.open, now, seed), map[state.JobRef]bool{}, 0
+	f, planned, places := newClusterView(s, l.nodes, now, seed), map[state.JobRef]bool{}, 0
 	misses := map[int]int{} // by priority
 	floor := 0              // below this priority, jobs wait for the next round
 	for _, e := range due {
@@ -116,7 +116,7 @@ func (l *loop) planInOrder(s *store.Snapshot, now time.Time, due, swept []*api.E
 		if e.Status == api.EvalStatusBlocked && misses[e.Priority] >= maxMisses && !slices.Contains(swept, e) {
 			continue
 		}
-		if len(plans) >= maxJobsPerRound || places >= maxPlacesPerRound || e.Priority < floor {
+		if len(plans) >= maxJobsPerRound || places >= maxPlacementsPerRound || e.Priority < floor {
 			return plans, e
 		}
 		planned[ref] = true
@@ -134,7 +134,7 @@ func (l *loop) planInOrder(s *store.Snapshot, now time.Time, due, swept []*api.E
 }
 
 // plan makes one plan for all of a job's evaluations that are due.
-func (l *loop) plan(f *fleet, ref state.JobRef) (p *plan) {
+func (l *loop) plan(f *clusterView, ref state.JobRef) (p *plan) {
 	evals := slices.DeleteFunc(slices.Collect(state.OpenEvals.Find(f.state, store.Key(api.EvalStatusPending, ref.Key()))),
 		func(e *api.Evaluation) bool { return e.WaitUntil.After(f.now) })
 	evals = slices.AppendSeq(evals, state.OpenEvals.Find(f.state, store.Key(api.EvalStatusBlocked, ref.Key())))
@@ -148,7 +148,7 @@ func (l *loop) plan(f *fleet, ref state.JobRef) (p *plan) {
 	})
 	defer func() {
 		if cause := recover(); cause != nil { // one job must not stop the scheduling of all
-			p = l.giveUp(f.state, lead, fmt.Errorf("%v\n%s", cause, debug.Stack()))
+			p = l.failEval(f.state, lead, fmt.Errorf("%v\n%s", cause, debug.Stack()))
 		}
 	}()
 	var spec *api.Job
@@ -179,10 +179,10 @@ func (l *loop) commit(ctx context.Context, plans []*plan) (failure error) {
 			delete(l.stale, p.Job)
 		case errors.Is(errs[i], errStale):
 			metrics.IncrCounter([]string{"scheduler", "stale_plans"}, 1)
-			run := setback{plans: l.stale[p.Job].plans + 1}
-			l.blocked.forget() // if it was a blocked one, it needs another try
+			run := staleRun{plans: l.stale[p.Job].plans + 1}
+			l.blocked.retryAll() // if it was a blocked one, it needs another try
 			if run.plans >= maxStalePlans {
-				run.until = time.Now().Add(staleRest)
+				run.until = time.Now().Add(stalePause)
 				l.blocked.nextSweep = run.until
 				l.logger.Warn("a job's plans keep being out of date", "namespace", p.Job.Namespace, "job", p.Job.ID, "plans", run.plans)
 			}
@@ -194,8 +194,8 @@ func (l *loop) commit(ctx context.Context, plans []*plan) (failure error) {
 	return failure
 }
 
-// giveUp returns a plan that only fails an evaluation.
-func (l *loop) giveUp(s *store.Snapshot, e *api.Evaluation, bug error) *plan {
+// failEval returns a plan that only fails an evaluation.
+func (l *loop) failEval(s *store.Snapshot, e *api.Evaluation, bug error) *plan {
 	l.logger.Error("bug in the scheduler", "namespace", e.Namespace, "job", e.JobID, "error", bug)
 	j := cmp.Or(state.GetJob(s, state.JobRefOfEval(e)), new(state.Job))
 	p := &plan{Job: state.JobRefOfEval(e), SpecIndex: j.SpecIndex, Plans: j.Plans, Eval: *e}

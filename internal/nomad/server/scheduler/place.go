@@ -20,18 +20,18 @@ const (
 // A placer finds nodes for one group of one version of a job.
 type placer struct {
 	*planner
-	*demand
+	*requirements
 	window     int
 	limit      int        // of nodes compared, however poor they are
 	own        *histogram // the group's allocations by node
-	quotas     []quota
+	limits     []distinctLimit
 	spreads    []spread
 	affinities []affinity
 
 	// The fleet's open hosts are looked at only as far as needed, from a random one on.
 	start, seen int
 	candidates  []*candidate
-	filtered    []verdict // the hosts seen that the job reaches and can never run on
+	filtered    []rejectedNode // the hosts seen that the job reaches and can never run on
 }
 
 type affinity struct {
@@ -42,29 +42,29 @@ type affinity struct {
 // A candidate is a host that suits the group, with what its score is made from.
 type candidate struct {
 	*host
-	own      *int
-	quotas   []*int
-	shares   []share
-	affinity float64
+	own         *int
+	limitCounts []*int
+	shares      []spreadShare
+	affinity    float64
 }
 
-type verdict struct {
+type rejectedNode struct {
 	*state.Node
 	why string
 }
 
 func (p *planner) placer(spec *api.Job, name string) *placer {
 	for _, known := range p.placers {
-		if known.demand.spec == spec && *known.group.Name == name {
+		if known.requirements.spec == spec && *known.group.Name == name {
 			return known
 		}
 	}
-	d := newDemand(spec, spec.LookupTaskGroup(name))
+	d := newRequirements(spec, spec.LookupTaskGroup(name))
 	pl := &placer{
-		planner: p, demand: d, window: min(max(*d.group.Count, minWindow), maxWindow), start: p.random.IntN(len(p.open) + 1),
-		own: p.histogram(nodeID, name), quotas: p.quotas(d), spreads: p.spreads(d), affinities: affinities(d),
+		planner: p, requirements: d, window: min(max(*d.group.Count, minWindow), maxWindow), start: p.random.IntN(len(p.nodes) + 1),
+		own: p.histogram(nodeIDAttribute, name), limits: p.distinctLimits(d), spreads: p.spreads(d), affinities: affinities(d),
 	}
-	if pl.limit = len(p.open); len(pl.spreads) > 0 {
+	if pl.limit = len(p.nodes); len(pl.spreads) > 0 {
 		pl.window = maxWindow
 	}
 	if limit := p.settings.NodeLimitForFeasibilityChecks; limit > 0 && len(pl.spreads)+len(pl.affinities) > 0 {
@@ -75,7 +75,7 @@ func (p *planner) placer(spec *api.Job, name string) *placer {
 	return pl
 }
 
-func affinities(d *demand) (all []affinity) {
+func affinities(d *requirements) (all []affinity) {
 	blocks, total := slices.Concat(d.spec.Affinities, d.group.Affinities), 0.0
 	for _, task := range d.group.Tasks {
 		blocks = append(blocks, task.Affinities...)
@@ -92,26 +92,26 @@ func affinities(d *demand) (all []affinity) {
 // candidate returns the i'th host that suits the group, or nil if there are not so many.
 func (pl *placer) candidate(i int) *candidate {
 	for ; i >= len(pl.candidates); pl.seen++ {
-		if pl.seen == len(pl.open) {
+		if pl.seen == len(pl.nodes) {
 			return nil
 		}
-		n := pl.open[(pl.start+pl.seen)%len(pl.open)]
-		if !pl.reaches(n) {
+		n := pl.nodes[(pl.start+pl.seen)%len(pl.nodes)]
+		if !pl.inScope(n) {
 			continue
 		}
-		if why := pl.objection(n); why != "" {
-			pl.filtered = append(pl.filtered, verdict{n, why})
+		if why := pl.whyInfeasible(n); why != "" {
+			pl.filtered = append(pl.filtered, rejectedNode{n, why})
 		} else {
-			pl.candidates = append(pl.candidates, pl.consider(pl.hostOf(n)))
+			pl.candidates = append(pl.candidates, pl.newCandidate(pl.hostOf(n)))
 		}
 	}
 	return pl.candidates[i]
 }
 
-func (pl *placer) consider(h *host) *candidate {
+func (pl *placer) newCandidate(h *host) *candidate {
 	c := &candidate{host: h, own: pl.own.at(h.Node)}
-	for _, q := range pl.quotas {
-		c.quotas = append(c.quotas, q.at(h.Node))
+	for _, q := range pl.limits {
+		c.limitCounts = append(c.limitCounts, q.at(h.Node))
 	}
 	for i := range pl.spreads {
 		c.shares = append(c.shares, pl.spreads[i].shareOf(h.Node))
@@ -124,11 +124,11 @@ func (pl *placer) consider(h *host) *candidate {
 	return c
 }
 
-// barred names the distinct_ constraint that one more allocation on c would break, or returns "".
-func (pl *placer) barred(c *candidate) string {
-	for i, count := range c.quotas {
-		if count == nil || *count >= pl.quotas[i].limit {
-			return pl.quotas[i].name
+// brokenLimit names the distinct_ constraint that one more allocation on c would break, or returns "".
+func (pl *placer) brokenLimit(c *candidate) string {
+	for i, count := range c.limitCounts {
+		if count == nil || *count >= pl.limits[i].limit {
+			return pl.limits[i].name
 		}
 	}
 	return ""
@@ -155,8 +155,8 @@ func (pl *placer) score(c *candidate, others []int, failedOn []string) state.Pla
 	return choice
 }
 
-// content reports whether a choice meets the affinities, and the spread targets if there are any.
-func (pl *placer) content(choice state.PlacementMetrics) bool {
+// satisfies reports whether a choice meets the affinities, and the spread targets if there are any.
+func (pl *placer) satisfies(choice state.PlacementMetrics) bool {
 	wanted := 0.0
 	for _, a := range pl.affinities {
 		wanted += max(a.weight, 0)
@@ -173,13 +173,13 @@ func (pl *placer) best(skip []*candidate, failedOn []string) (best *candidate, c
 	}
 	i, compared := 0, 0
 	for c := pl.candidate(0); c != nil; c = pl.candidate(i) {
-		if i++; pl.barred(c) != "" || pl.shortage(c.host, &c.usage) != "" || slices.Contains(skip, c) {
+		if i++; pl.brokenLimit(c) != "" || pl.whyExhausted(c.host, &c.usage) != "" || slices.Contains(skip, c) {
 			continue
 		}
 		if scored := pl.score(c, others, failedOn); best == nil || scored.Score > choice.Score {
 			best, choice = c, scored
 		}
-		if compared++; compared >= pl.limit || compared >= pl.window && pl.content(choice) {
+		if compared++; compared >= pl.limit || compared >= pl.window && pl.satisfies(choice) {
 			break
 		}
 	}
@@ -190,31 +190,31 @@ func (pl *placer) best(skip []*candidate, failedOn []string) (best *candidate, c
 // place finds a node for a, which is filled in but for that, and reports whether it did.
 // prefer is a node to take if it has room, or nil.
 func (pl *placer) place(a *state.Alloc, prefer *host) bool {
-	if prefer != nil && prefer.Schedulable() && pl.suits(prefer.Node) && pl.placeOn(a, pl.consider(prefer)) {
+	if prefer != nil && prefer.Schedulable() && pl.feasible(prefer.Node) && pl.placeOn(a, pl.newCandidate(prefer)) {
 		return true
 	}
 	var failedOn []string
 	for _, r := range a.Reschedules {
 		failedOn = append(failedOn, r.PrevNodeID)
 	}
-	for portless := []*candidate(nil); ; {
-		c, choice := pl.best(portless, failedOn)
+	for outOfPorts := []*candidate(nil); ; {
+		c, choice := pl.best(outOfPorts, failedOn)
 		if c == nil {
 			return pl.preempt(a, pl.candidates)
 		}
 		if a.Choice = choice; pl.placeOn(a, c) {
 			return true
 		}
-		portless = append(portless, c)
+		outOfPorts = append(outOfPorts, c)
 	}
 }
 
 // placeOn puts a on c if it has room.
 func (pl *placer) placeOn(a *state.Alloc, c *candidate) (ok bool) {
-	if pl.barred(c) != "" || pl.shortage(c.host, &c.usage) != "" {
+	if pl.brokenLimit(c) != "" || pl.whyExhausted(c.host, &c.usage) != "" {
 		return false
 	}
-	if a.Ports, ok = pl.assignPorts(pl.fleet, c.host); ok {
+	if a.Ports, ok = pl.assignPorts(pl.clusterView, c.host); ok {
 		a.NodeID, a.NodeName, a.Load = c.ID, c.Name, pl.load
 		pl.occupy(a)
 		pl.Places = append(pl.Places, a)
@@ -222,26 +222,26 @@ func (pl *placer) placeOn(a *state.Alloc, c *candidate) (ok bool) {
 	return ok
 }
 
-// explain says why none of candidates took the group.
-func (pl *placer) explain(candidates []*candidate) *api.AllocationMetric {
+// failureMetrics says why none of candidates took the group.
+func (pl *placer) failureMetrics(candidates []*candidate) *api.AllocationMetric {
 	m := &api.AllocationMetric{
-		NodePool: *pl.demand.spec.NodePool, NodesAvailable: map[string]int{}, ClassFiltered: map[string]int{}, ConstraintFiltered: map[string]int{},
+		NodePool: *pl.requirements.spec.NodePool, NodesAvailable: map[string]int{}, ClassFiltered: map[string]int{}, ConstraintFiltered: map[string]int{},
 		ClassExhausted: map[string]int{}, DimensionExhausted: map[string]int{},
 	}
-	for _, n := range pl.open {
+	for _, n := range pl.nodes {
 		if state.PoolCovers(m.NodePool, n.NodePool) {
 			m.NodesInPool++
 		}
-		if pl.reaches(n) {
+		if pl.inScope(n) {
 			m.NodesAvailable[n.Datacenter]++
 		}
 	}
 	if len(m.NodesAvailable) == 0 {
-		for _, datacenter := range pl.demand.spec.Datacenters {
+		for _, datacenter := range pl.requirements.spec.Datacenters {
 			m.NodesAvailable[datacenter] = 0
 		}
 	}
-	count := func(v verdict, total *int, byClass, byCause map[string]int) {
+	count := func(v rejectedNode, total *int, byClass, byCause map[string]int) {
 		m.NodesEvaluated, *total, byCause[v.why] = m.NodesEvaluated+1, *total+1, byCause[v.why]+1
 		if v.NodeClass != "" {
 			byClass[v.NodeClass]++
@@ -251,14 +251,14 @@ func (pl *placer) explain(candidates []*candidate) *api.AllocationMetric {
 		count(v, &m.NodesFiltered, m.ClassFiltered, m.ConstraintFiltered)
 	}
 	for _, c := range candidates {
-		why := pl.shortage(c.host, &c.usage)
+		why := pl.whyExhausted(c.host, &c.usage)
 		if why == "" {
 			why = "network: dynamic port selection failed"
 		}
-		if quota := pl.barred(c); quota != "" {
-			count(verdict{c.Node, quota}, &m.NodesFiltered, m.ClassFiltered, m.ConstraintFiltered)
+		if quota := pl.brokenLimit(c); quota != "" {
+			count(rejectedNode{c.Node, quota}, &m.NodesFiltered, m.ClassFiltered, m.ConstraintFiltered)
 		} else {
-			count(verdict{c.Node, why}, &m.NodesExhausted, m.ClassExhausted, m.DimensionExhausted)
+			count(rejectedNode{c.Node, why}, &m.NodesExhausted, m.ClassExhausted, m.DimensionExhausted)
 		}
 	}
 	return m

@@ -86,7 +86,7 @@ func (p *plan) apply(tx *store.Tx) error {
 		}
 	}
 	for _, a := range p.Places {
-		if err := place(tx, a); err != nil {
+		if err := applyPlacement(tx, a); err != nil {
 			return err
 		}
 	}
@@ -113,7 +113,7 @@ func (p *plan) apply(tx *store.Tx) error {
 // missesMigration reports whether the plan replaces allocations for an update, and did not know
 // that another has been told to move. The two together could take more than max_parallel.
 func (p *plan) missesMigration(s *store.Snapshot) bool {
-	if !slices.ContainsFunc(p.Stops, func(s stop) bool { return s.Reason == updating }) {
+	if !slices.ContainsFunc(p.Stops, func(s stop) bool { return s.Reason == reasonUpdating }) {
 		return false
 	}
 	for a := range state.AllocsByJob.Find(s, p.Job.Key()) {
@@ -149,9 +149,9 @@ func (u update) apply(tx *store.Tx, j *state.Job, evalID string) {
 	state.SaveDesiredState(tx, next)
 }
 
-// place stores a new allocation if its node still has room for it. This check,
+// applyPlacement stores a new allocation if its node still has room for it. This check,
 // not the planner's, is what keeps a node from being over-committed.
-func place(tx *store.Tx, a *state.Alloc) error {
+func applyPlacement(tx *store.Tx, a *state.Alloc) error {
 	n, usage, spec := state.Nodes.Get(tx.Snapshot, a.NodeID), state.UsageOf(tx.Snapshot, a.NodeID), a.Spec(tx.Snapshot)
 	if !n.Schedulable() || spec == nil || usage.Load.Plus(a.Load).Exceeds(nodeapi.Capacity(&n.Node)) != "" {
 		return errStale

@@ -10,28 +10,28 @@ import (
 	"muster/internal/nomad/server/state"
 )
 
-// maxPlaces bounds the placements of one plan, and so one Raft entry. The
+// maxPlacements bounds the placements of one plan, and so one Raft entry. The
 // evaluation stays pending for the rest, unless the job is all_at_once.
-const maxPlaces = 2000
+const maxPlacements = 2000
 
 // Why allocations are stopped, in Nomad's words.
 const (
-	jobStopped  = "alloc not needed due to job being stopped"
-	notNeeded   = "alloc not needed due to job update"
-	updating    = "alloc is being updated due to job update"
-	migrating   = "alloc is being migrated"
-	rescheduled = "alloc was rescheduled because it failed"
+	reasonJobStopped  = "alloc not needed due to job being stopped"
+	reasonNotNeeded   = "alloc not needed due to job update"
+	reasonUpdating    = "alloc is being updated due to job update"
+	reasonMigrating   = "alloc is being migrated"
+	reasonRescheduled = "alloc was rescheduled because it failed"
 )
 
 // A planner makes the plan for one job.
 type planner struct {
-	*fleet
+	*clusterView
 	*plan
 	spec       *api.Job // the version to reach; nil if the job is gone
 	allocs     []*state.Alloc
 	deployment *state.Deployment // of that version, in whatever status; or nil
-	whole      bool              // maxPlaces does not apply
-	more       bool              // maxPlaces cut the plan short
+	unlimited  bool              // maxPlaces does not apply
+	truncated  bool              // maxPlaces cut the plan short
 
 	placers     []*placer
 	histograms  []*histogram
@@ -48,11 +48,11 @@ type groupVersion struct {
 
 // decide plans what eval asks for: that ref's allocations match spec. It leaves
 // the fleet as the plan would.
-func decide(f *fleet, ref state.JobRef, spec *api.Job, eval api.Evaluation, whole bool) *planner {
+func decide(f *clusterView, ref state.JobRef, spec *api.Job, eval api.Evaluation, whole bool) *planner {
 	j := cmp.Or(state.GetJob(f.state, ref), new(state.Job))
 	p := &planner{
-		fleet: f, plan: &plan{Job: ref, SpecIndex: j.SpecIndex, Plans: j.Plans, Eval: eval, Queued: map[string]int{}},
-		spec: spec, allocs: slices.Collect(state.AllocsByJob.Find(f.state, ref.Key())), whole: whole || spec != nil && *spec.AllAtOnce,
+		clusterView: f, plan: &plan{Job: ref, SpecIndex: j.SpecIndex, Plans: j.Plans, Eval: eval, Queued: map[string]int{}},
+		spec: spec, allocs: slices.Collect(state.AllocsByJob.Find(f.state, ref.Key())), unlimited: whole || spec != nil && *spec.AllAtOnce,
 		unplaceable: map[groupVersion]bool{},
 		destructive: map[groupVersion]bool{}, annotations: map[string]*api.DesiredUpdates{}, failures: map[string]*api.AllocationMetric{},
 	}
@@ -63,9 +63,9 @@ func decide(f *fleet, ref state.JobRef, spec *api.Job, eval api.Evaluation, whol
 		case wanted && a.JobCreateIndex == *spec.CreateIndex && spec.LookupTaskGroup(a.Group) != nil:
 			members[a.Group] = append(members[a.Group], a)
 		case a.Active() && wanted:
-			p.discard(a, notNeeded)
+			p.stopAlloc(a, reasonNotNeeded)
 		case a.Active():
-			p.discard(a, jobStopped)
+			p.stopAlloc(a, reasonJobStopped)
 		}
 	}
 	if wanted {
@@ -73,17 +73,17 @@ func decide(f *fleet, ref state.JobRef, spec *api.Job, eval api.Evaluation, whol
 			p.deployment, p.DeploymentID, p.DeploymentStatus = d, d.ID, d.Status
 		}
 		if jobspec.IsSystem(*spec.Type) {
-			p.planSystem(members)
+			p.reconcileSystem(members)
 		} else {
-			p.planCounts(members)
+			p.reconcile(members)
 		}
 	}
-	p.conclude()
+	p.finishEval()
 	return p
 }
 
-// conclude settles the evaluation, and leaves a blocked one for what could not be placed.
-func (p *planner) conclude() {
+// finishEval settles the evaluation, and leaves a blocked one for what could not be placed.
+func (p *planner) finishEval() {
 	e := &p.Eval
 	e.SnapshotIndex, e.QueuedAllocations, e.FailedTGAllocs = p.state.Index, p.Queued, nil
 	if p.deployment.Active() {
@@ -97,7 +97,7 @@ func (p *planner) conclude() {
 		waits = waits || n > 0
 	}
 	switch {
-	case p.more:
+	case p.truncated:
 		e.Status = api.EvalStatusPending
 	case waits && e.Status == api.EvalStatusBlocked:
 	case waits:
@@ -119,34 +119,34 @@ func (p *planner) updates(group string) *api.DesiredUpdates {
 }
 
 func (p *planner) release(a *state.Alloc) bool {
-	held := p.fleet.release(a)
+	held := p.clusterView.release(a)
 	if held {
 		for _, h := range p.histograms {
-			h.add(p.fleet, a, -1)
+			h.add(p.clusterView, a, -1)
 		}
 	}
 	return held
 }
 
 func (p *planner) occupy(a *state.Alloc) {
-	p.fleet.occupy(a)
+	p.clusterView.occupy(a)
 	for _, h := range p.histograms {
-		h.add(p.fleet, a, +1)
+		h.add(p.clusterView, a, +1)
 	}
 }
 
-// discard stops an allocation that nothing replaces.
-func (p *planner) discard(a *state.Alloc, reason string) {
+// stopAlloc stops an allocation that nothing replaces.
+func (p *planner) stopAlloc(a *state.Alloc, reason string) {
 	if p.release(a) {
 		p.updates(a.Group).Stop++
 	}
 	p.Stops = append(p.Stops, stop{ID: a.ID, Reason: reason})
 }
 
-// evacuate stops an allocation that was told to move, whether or not there is room for it elsewhere.
-func (p *planner) evacuate(a *state.Alloc) {
+// stopForMigration stops an allocation that was told to move, whether or not there is room for it elsewhere.
+func (p *planner) stopForMigration(a *state.Alloc) {
 	p.release(a)
-	p.Stops = append(p.Stops, stop{ID: a.ID, Reason: migrating, Replace: true})
+	p.Stops = append(p.Stops, stop{ID: a.ID, Reason: reasonMigrating, Replace: true})
 }
 
 func (p *planner) current(a *state.Alloc) bool { return a.SpecIndex == *p.spec.JobModifyIndex }
@@ -168,12 +168,12 @@ func (p *planner) mustReplace(a *state.Alloc) bool {
 		return true
 	}
 	pl, h := p.placer(p.spec, a.Group), p.host(a.NodeID)
-	for _, q := range pl.quotas {
+	for _, q := range pl.limits {
 		if count := q.at(h.Node); count == nil || *count > q.limit {
 			return true
 		}
 	}
-	return !pl.suits(h.Node)
+	return !pl.feasible(h.Node)
 }
 
 func (p *planner) updateInPlace(a *state.Alloc) {
@@ -225,9 +225,9 @@ func (p *planner) halted() bool {
 	return p.deployment != nil && (p.deployment.Status == api.DeploymentStatusPaused || p.deployment.Status == api.DeploymentStatusFailed)
 }
 
-// allowance returns how many more of a group's allocations may be replaced now, given
+// updateLimit returns how many more of a group's allocations may be replaced now, given
 // those that it has and how many others are just placed or missing.
-func (p *planner) allowance(group *api.TaskGroup, have []*state.Alloc, others int) int {
+func (p *planner) updateLimit(group *api.TaskGroup, have []*state.Alloc, others int) int {
 	if !p.rolls(group) {
 		return len(have)
 	}
@@ -240,12 +240,12 @@ func (p *planner) allowance(group *api.TaskGroup, have []*state.Alloc, others in
 	return max(n, 0)
 }
 
-// ailingFirst orders allocations for replacement, so that one bad version after another does not eat into the healthy ones.
-func ailingFirst(allocs []*state.Alloc) {
-	slices.SortStableFunc(allocs, func(a, b *state.Alloc) int { return health(a) - health(b) })
+// sortUnhealthyFirst orders allocations for replacement, so that one bad version after another does not eat into the healthy ones.
+func sortUnhealthyFirst(allocs []*state.Alloc) {
+	slices.SortStableFunc(allocs, func(a, b *state.Alloc) int { return healthRank(a) - healthRank(b) })
 }
 
-func health(a *state.Alloc) int {
+func healthRank(a *state.Alloc) int {
 	switch {
 	case a.Health == nil:
 		return 0
@@ -266,23 +266,23 @@ func (p *planner) newAlloc(spec *api.Job, group string, index int, previous *sta
 	}
 	if previous != nil {
 		a.Previous = previous.ID
-		if p.runsAlike(a, previous) {
+		if p.sameTasks(a, previous) {
 			a.Reschedules = previous.Reschedules
 		}
 	}
 	return a
 }
 
-// runsAlike reports whether a new allocation has the tasks of the one that it continues, and so its record of failures.
-func (p *planner) runsAlike(a, previous *state.Alloc) bool {
+// sameTasks reports whether a new allocation has the tasks of the one that it continues, and so its record of failures.
+func (p *planner) sameTasks(a, previous *state.Alloc) bool {
 	return a.SpecIndex == previous.SpecIndex || p.current(a) && !p.tasksDiffer(previous)
 }
 
 // attempt adds a to the plan if find gives it a node. The allocation that it
 // continues may lend it its room, and is then stopped for that reason.
 func (p *planner) attempt(a, previous *state.Alloc, reason string, find func() bool) bool {
-	if !p.whole && len(p.Places) >= maxPlaces {
-		p.more = true
+	if !p.unlimited && len(p.Places) >= maxPlacements {
+		p.truncated = true
 		p.Queued[a.Group]++
 		return false
 	}

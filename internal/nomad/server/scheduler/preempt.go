@@ -18,7 +18,7 @@ type victim struct {
 }
 
 func (pl *placer) mayPreempt() bool {
-	switch allowed := pl.settings.PreemptionConfig; *pl.demand.spec.Type {
+	switch allowed := pl.settings.PreemptionConfig; *pl.requirements.spec.Type {
 	case api.JobTypeSystem:
 		return allowed.SystemSchedulerEnabled
 	case api.JobTypeSysbatch:
@@ -52,12 +52,12 @@ func (pl *placer) preempt(a *state.Alloc, candidates []*candidate) bool {
 		}
 	}
 	for _, v := range evicted {
-		pl.fleet.release(v.Alloc)
+		pl.clusterView.release(v.Alloc)
 	}
 	placed := best != nil && pl.placeOn(a, best)
 	for _, v := range evicted {
 		if !placed {
-			pl.fleet.occupy(v.Alloc)
+			pl.clusterView.occupy(v.Alloc)
 			continue
 		}
 		a.Preempted = append(a.Preempted, v.ID)
@@ -68,7 +68,7 @@ func (pl *placer) preempt(a *state.Alloc, candidates []*candidate) bool {
 
 // victims returns allocations whose going makes room on c, lowest priority first and with none to spare; or nil.
 func (pl *placer) victims(c *candidate) []victim {
-	if pl.barred(c) != "" {
+	if pl.brokenLimit(c) != "" {
 		return nil
 	}
 	var lesser []victim
@@ -77,18 +77,18 @@ func (pl *placer) victims(c *candidate) []victim {
 		if !a.Active() || pl.released[a.ID] || a.Job == pl.Job {
 			continue
 		}
-		if priority := *a.Spec(pl.state).Priority; priority <= *pl.demand.spec.Priority-priorityGap {
+		if priority := *a.Spec(pl.state).Priority; priority <= *pl.requirements.spec.Priority-priorityGap {
 			lesser, usage = append(lesser, victim{a, priority}), usage.Without(a)
 		}
 	}
-	if pl.shortage(c.host, &usage) != "" {
+	if pl.whyExhausted(c.host, &usage) != "" {
 		return nil
 	}
 	// With all of them gone it fits. Spare each that can be spared, the most important first.
 	slices.SortStableFunc(lesser, func(a, b victim) int { return b.priority - a.priority })
 	lesser = slices.DeleteFunc(lesser, func(v victim) bool {
 		with := usage.With(v.Alloc)
-		spared := pl.shortage(c.host, &with) == ""
+		spared := pl.whyExhausted(c.host, &with) == ""
 		if spared {
 			usage = with
 		}

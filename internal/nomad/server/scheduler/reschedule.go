@@ -20,13 +20,13 @@ const (
 func (p *planner) reschedule(failed *state.Alloc, spec *api.Job) {
 	next := p.newAlloc(spec, failed.Group, failed.Index, failed)
 	next.Canary = failed.Canary
-	if !p.runsAlike(next, failed) { // other tasks start with a clean record
+	if !p.sameTasks(next, failed) { // other tasks start with a clean record
 		p.updates(failed.Group).RescheduleNow++
-		p.place(next, failed, updating)
+		p.place(next, failed, reasonUpdating)
 		return
 	}
 	policy := spec.LookupTaskGroup(failed.Group).ReschedulePolicy
-	delay, allowed := backOff(failed, policy)
+	delay, allowed := rescheduleDelay(failed, policy)
 	due := time.Unix(0, failed.EndTime).Add(delay)
 	doomed := p.deployment != nil && p.deployment.Status == api.DeploymentStatusFailed && failed.DeploymentID == p.deployment.ID &&
 		failed.Health != nil && !failed.Health.Healthy
@@ -39,7 +39,7 @@ func (p *planner) reschedule(failed *state.Alloc, spec *api.Job) {
 			RescheduleEvent: api.RescheduleEvent{RescheduleTime: p.now.UnixNano(), PrevAllocID: failed.ID, PrevNodeID: failed.NodeID}, Delay: delay,
 		})
 		p.updates(failed.Group).RescheduleNow++
-		p.place(next, failed, rescheduled)
+		p.place(next, failed, reasonRescheduled)
 	case allowed && !doomed:
 		p.updates(failed.Group).RescheduleLater++
 		if e := state.Evals.Get(p.state, failed.FollowupEvalID); !state.IsOpenEval(e) || !e.WaitUntil.After(p.now) {
@@ -60,8 +60,8 @@ func (p *planner) followUp(a *state.Alloc, due time.Time) {
 	p.Followups = append(p.Followups, followup{a.ID, p.NewEvals[i].ID})
 }
 
-// backOff returns how long after its failure an allocation is rescheduled, and whether it has an attempt left.
-func backOff(a *state.Alloc, policy *api.ReschedulePolicy) (delay time.Duration, allowed bool) {
+// rescheduleDelay returns how long after its failure an allocation is rescheduled, and whether it has an attempt left.
+func rescheduleDelay(a *state.Alloc, policy *api.ReschedulePolicy) (delay time.Duration, allowed bool) {
 	attempts := 0
 	for _, r := range a.Reschedules {
 		if time.Duration(a.EndTime-r.RescheduleTime) < *policy.Interval {

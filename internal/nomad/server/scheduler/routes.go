@@ -19,7 +19,7 @@ var planning = authz.SubmitJobOr("plan-job")
 func Routes(jobs *job.Service) []route.Route {
 	return []route.Route{{
 		Pattern: "PUT /v1/job/{job}/plan", Doc: "Show what running a job would change and place, and change nothing; submit-job or plan-job will do, with the rights to its volumes and Consul services",
-		Checks: planning, MayCheck: job.Starting, Filters: []acl.Permission{acl.ReadJob}, MaxBody: job.MaxBody,
+		Checks: planning, MayCheck: job.RunPermissions, Filters: []acl.Permission{acl.ReadJob}, MaxBody: job.MaxBody,
 		Handle: func(r *route.Request) (any, error) { return dryRun(r, jobs) },
 	}}
 }
@@ -31,17 +31,17 @@ func dryRun(r *route.Request, jobs *job.Service) (any, error) {
 	}
 	warnings, err := jobs.Prepare(r, body.Job)
 	if err != nil {
-		return nil, job.Refusal(err, nil)
+		return nil, job.InvalidJob(err, nil)
 	}
 	submitter, err := jobs.Authorize(r, body.Job, acl.Permission.On)
 	if err != nil {
 		return nil, err
 	}
-	ofRights, err := jobs.SubmitterWarnings(r, body.Job, submitter)
+	rightsWarnings, err := jobs.SubmitterWarnings(r, body.Job, submitter)
 	if err != nil {
 		return nil, err
 	}
-	warnings = append(warnings, ofRights...)
+	warnings = append(warnings, rightsWarnings...)
 	ref, now := state.JobRefOf(body.Job), time.Now()
 	reply := api.JobPlanResponse{Warnings: job.Warnings(warnings), NextPeriodicLaunch: job.NextLaunch(body.Job, now)}
 	spec := state.NextVersion(r.State, body.Job, r.State.Index+1)
@@ -52,7 +52,7 @@ func dryRun(r *route.Request, jobs *job.Service) (any, error) {
 		}
 	}
 	eval := api.Evaluation{Status: api.EvalStatusPending, TriggeredBy: state.TriggerJobRegister, Priority: *spec.Priority}
-	p := decide(newFleet(r.State, openNodes(r.State), now, [32]byte{}), ref, spec, eval, true)
+	p := decide(newClusterView(r.State, schedulableNodes(r.State), now, [32]byte{}), ref, spec, eval, true)
 	reply.Annotations, reply.FailedTGAllocs = &api.PlanAnnotations{DesiredTGUpdates: p.annotations}, p.Eval.FailedTGAllocs
 	for _, e := range p.NewEvals {
 		e.Namespace, e.JobID, e.Type = ref.Namespace, ref.ID, *spec.Type

@@ -10,40 +10,40 @@ import (
 	"muster/internal/nomad/server/state"
 )
 
-// A roster is how one group of a system or sysbatch job stands: it has one place on each node that suits it.
-type roster struct {
+// A systemGroup is how one group of a system or sysbatch job stands: it has one place on each node that suits it.
+type systemGroup struct {
 	*placer
-	holders, replace, update []*state.Alloc // active ones
-	latest                   map[string]*state.Alloc
-	vacant                   []*candidate
+	existing, destructive, inPlace []*state.Alloc // active ones
+	latest                         map[string]*state.Alloc
+	missing                        []*candidate
 }
 
-func (p *planner) planSystem(members map[string][]*state.Alloc) {
-	rosters := map[string]*roster{}
+func (p *planner) reconcileSystem(members map[string][]*state.Alloc) {
+	groups := map[string]*systemGroup{}
 	for _, group := range p.spec.TaskGroups {
-		rosters[*group.Name] = p.callRoll(group, members[*group.Name])
+		groups[*group.Name] = p.classifySystem(group, members[*group.Name])
 	}
 	// Nodes that were closed during the deployment get one of their own.
 	resume := !p.deployment.Active() && !p.halted() && slices.ContainsFunc(p.spec.TaskGroups, func(group *api.TaskGroup) bool {
-		return slices.ContainsFunc(rosters[*group.Name].replace, func(a *state.Alloc) bool { return p.host(a.NodeID).Schedulable() })
+		return slices.ContainsFunc(groups[*group.Name].destructive, func(a *state.Alloc) bool { return p.host(a.NodeID).Schedulable() })
 	})
 	if !p.deployed() || resume {
 		p.beginDeployment(func(group *api.TaskGroup) (total, canaries int) {
-			return len(rosters[*group.Name].holders) + len(rosters[*group.Name].vacant), 0
+			return len(groups[*group.Name].existing) + len(groups[*group.Name].missing), 0
 		})
 	}
 	totals := map[string]int{}
 	for _, group := range p.spec.TaskGroups {
-		totals[*group.Name] = rosters[*group.Name].fill()
+		totals[*group.Name] = groups[*group.Name].reconcileNodes()
 	}
-	if p.deployment.Active() && !p.more {
+	if p.deployment.Active() && !p.truncated {
 		p.Totals = totals
 	}
 }
 
-// callRoll sorts a group's allocations, and stops those whose node no longer suits it.
-func (p *planner) callRoll(group *api.TaskGroup, members []*state.Alloc) *roster {
-	r := &roster{placer: p.placer(p.spec, *group.Name), latest: map[string]*state.Alloc{}}
+// classifySystem sorts a group's allocations, and stops those whose node no longer suits it.
+func (p *planner) classifySystem(group *api.TaskGroup, members []*state.Alloc) *systemGroup {
+	r := &systemGroup{placer: p.placer(p.spec, *group.Name), latest: map[string]*state.Alloc{}}
 	held := map[string]bool{}
 	for _, a := range members {
 		if known := r.latest[a.NodeID]; known == nil || known.CreateIndex < a.CreateIndex {
@@ -53,37 +53,37 @@ func (p *planner) callRoll(group *api.TaskGroup, members []*state.Alloc) *roster
 		case !a.Active():
 		case a.Migrate:
 			p.updates(a.Group).Migrate++
-			p.evacuate(a)
+			p.stopForMigration(a)
 		case *group.Count > 0 && !held[a.NodeID] && r.awaitsUpgrade(p.host(a.NodeID).Node):
 			held[a.NodeID] = true // it runs on as it is, and is replaced once the node's agent has been upgraded
-		case *group.Count == 0, held[a.NodeID], !r.suits(p.host(a.NodeID).Node) && (!p.current(a) || r.barsItself(a)):
-			p.discard(a, notNeeded)
+		case *group.Count == 0, held[a.NodeID], !r.feasible(p.host(a.NodeID).Node) && (!p.current(a) || r.excludesNodeOf(a)):
+			p.stopAlloc(a, reasonNotNeeded)
 		default:
-			r.holders, held[a.NodeID] = append(r.holders, a), true
+			r.existing, held[a.NodeID] = append(r.existing, a), true
 			if !p.current(a) && p.mustReplace(a) {
-				r.replace = append(r.replace, a)
+				r.destructive = append(r.destructive, a)
 			} else if !p.current(a) {
-				r.update = append(r.update, a)
+				r.inPlace = append(r.inPlace, a)
 			}
 		}
 	}
-	ailingFirst(r.replace)
+	sortUnhealthyFirst(r.destructive)
 	for i := 0; *group.Count > 0 && r.candidate(i) != nil; i++ {
 		if c := r.candidate(i); !held[c.ID] && !r.done(r.latest[c.ID]) {
-			r.vacant = append(r.vacant, c)
+			r.missing = append(r.missing, c)
 		}
 	}
 	return r
 }
 
-// barsItself reports whether a's node has changed so that the job excludes it. A driver that is unwell for a while does not count.
-func (r *roster) barsItself(a *state.Alloc) bool {
+// excludesNodeOf reports whether a's node has changed so that the job excludes it. A driver that is unwell for a while does not count.
+func (r *systemGroup) excludesNodeOf(a *state.Alloc) bool {
 	n := r.host(a.NodeID).Node
-	return !r.reaches(n) || !strings.HasPrefix(r.objection(n), missingDrivers)
+	return !r.inScope(n) || !strings.HasPrefix(r.whyInfeasible(n), missingDrivers)
 }
 
 // done reports whether a node's latest allocation, which may be nil, ended by itself and is not to be run again now.
-func (r *roster) done(a *state.Alloc) bool {
+func (r *systemGroup) done(a *state.Alloc) bool {
 	if a == nil || a.Stopped || !a.Ended() || !r.current(a) || a.ForceReschedule && a.Status == api.AllocClientStatusFailed {
 		return false
 	}
@@ -92,23 +92,23 @@ func (r *roster) done(a *state.Alloc) bool {
 	return jobspec.IsBatch(a.JobType) || trigger == state.TriggerQueuedAllocs || trigger == state.TriggerDeployment
 }
 
-// fill brings the group up to date, and returns how many nodes it is then meant to be running on.
-func (r *roster) fill() (total int) {
+// reconcileNodes brings the group up to date, and returns how many nodes it is then meant to be running on.
+func (r *systemGroup) reconcileNodes() (total int) {
 	p, name := r.planner, *r.group.Name
 	updates, before := p.updates(name), len(p.Places)
 	var refused []*candidate
 	placeOn := func(c *candidate, spec *api.Job, previous *state.Alloc, reason string) {
 		a, pl := p.newAlloc(spec, name, 0, previous), p.placer(spec, name)
 		p.attempt(a, previous, reason, func() bool {
-			c := pl.consider(c.host)
+			c := pl.newCandidate(c.host)
 			placed := pl.placeOn(a, c) || pl.preempt(a, []*candidate{c})
 			if !placed {
-				refused = append(refused, r.consider(c.host))
+				refused = append(refused, r.newCandidate(c.host))
 			}
 			return placed
 		})
 	}
-	for _, a := range r.update {
+	for _, a := range r.inPlace {
 		p.updateInPlace(a)
 	}
 	// A node without the job gets it even while a deployment is halted: in the last stable version, if there is one.
@@ -116,14 +116,14 @@ func (r *roster) fill() (total int) {
 	if stable := state.LastStable(p.state, p.Job); p.halted() && stable != nil && stable.Spec.LookupTaskGroup(name) != nil {
 		spec = stable.Spec
 	}
-	for _, c := range r.vacant {
-		if p.placer(spec, name).suits(c.Node) {
+	for _, c := range r.missing {
+		if p.placer(spec, name).feasible(c.Node) {
 			updates.Place++
 			placeOn(c, spec, r.latest[c.ID], "")
 		}
 	}
 	total = len(p.Places) - before
-	for _, a := range r.holders {
+	for _, a := range r.existing {
 		if !p.current(a) || a.DeploymentID == p.deploymentFor(name) {
 			total++
 		}
@@ -134,19 +134,19 @@ func (r *roster) fill() (total int) {
 			ended = append(ended, a)
 		}
 	}
-	allowance := p.allowance(r.group, append(ended, r.holders...), len(p.Places)-before)
-	for _, old := range r.replace {
+	allowance := p.updateLimit(r.group, append(ended, r.existing...), len(p.Places)-before)
+	for _, old := range r.destructive {
 		if h := p.host(old.NodeID); !h.Schedulable() { // it is brought up to date when its node takes work again
 			total--
 		} else if allowance > 0 && !p.halted() {
 			allowance--
 			updates.DestructiveUpdate++
-			placeOn(&candidate{host: h}, p.spec, old, updating)
+			placeOn(&candidate{host: h}, p.spec, old, reasonUpdating)
 		}
 	}
-	updates.Ignore = uint64(len(r.holders)) - updates.InPlaceUpdate - updates.DestructiveUpdate
-	if len(refused) > 0 || len(r.candidates)+len(r.holders) == 0 && *r.group.Count > 0 {
-		p.failures[name] = r.explain(refused)
+	updates.Ignore = uint64(len(r.existing)) - updates.InPlaceUpdate - updates.DestructiveUpdate
+	if len(refused) > 0 || len(r.candidates)+len(r.existing) == 0 && *r.group.Count > 0 {
+		p.failures[name] = r.failureMetrics(refused)
 		p.failures[name].CoalescedFailures = max(len(refused)-1, 0)
 	}
 	return max(total+len(ended), min(len(refused), 1)) // a version that found room nowhere has not succeeded

@@ -23,8 +23,8 @@ const (
 	maxRanked   = 10_000
 )
 
-// nameless kinds are searched by the start of their IDs.
-var nameless = []contexts.Context{contexts.Evals, contexts.Deployments, contexts.ScalingPolicies}
+// searchedByID kinds are searched by the start of their IDs.
+var searchedByID = []contexts.Context{contexts.Evals, contexts.Deployments, contexts.ScalingPolicies}
 
 func fuzzy(r *route.Request) (any, error) {
 	q, err := parse(r)
@@ -35,7 +35,7 @@ func fuzzy(r *route.Request) (any, error) {
 	}
 	found := newReply[api.FuzzyMatch](r)
 	for _, k := range q.kinds {
-		if !slices.Contains(nameless, k.context) {
+		if !slices.Contains(searchedByID, k.context) {
 			found.Truncations[k.context] = q.rank(k, found.Matches)
 			continue
 		}

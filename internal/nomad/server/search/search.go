@@ -60,7 +60,7 @@ func newReply[T any](r *route.Request) reply[T] {
 	return reply[T]{map[contexts.Context][]T{}, map[contexts.Context]bool{}, r.State.Index}
 }
 
-var lacking = []contexts.Context{contexts.Plugins, contexts.Volumes, contexts.HostVolumes, contexts.Quotas, contexts.Recommendations}
+var unsupported = []contexts.Context{contexts.Plugins, contexts.Volumes, contexts.HostVolumes, contexts.Quotas, contexts.Recommendations}
 
 func parse(r *route.Request) (*query, error) {
 	q := &query{r: r}
@@ -82,7 +82,7 @@ func parse(r *route.Request) (*query, error) {
 		r.FilterRequestedName(k.needOver(acl.Tree, q.Namespace))
 	}
 	switch {
-	case slices.Contains(lacking, q.Context):
+	case slices.Contains(unsupported, q.Context):
 		return nil, wire.Errorf(http.StatusNotImplemented, "Muster has no %s", q.Context)
 	case some == nil:
 		return nil, wire.BadRequest("context must be one of %v or 'all' for all contexts; got %.64q", known, q.Context)

@@ -23,7 +23,7 @@ import (
 func Routes() []route.Route {
 	readJob, watchAll := []acl.Permission{acl.ReadJob}, route.Watching(Table.Topic())
 	asWorkload := []acl.Permission{acl.ReadServices}
-	return []route.Route{offersRoute, {
+	return []route.Route{updateRoute, {
 		Pattern: "GET /v1/services", Doc: "List the names and tags of services (`?prefix`)", Filters: readJob, MayCheck: asWorkload, Watch: watchAll, Handle: listNames,
 	}, {
 		Pattern: "GET /v1/service/{name}", Doc: "List a service's registrations (`?choose=COUNT|KEY` picks a stable few)", Filters: readJob, MayCheck: asWorkload, Handle: listOne,
@@ -42,7 +42,7 @@ func Routes() []route.Route {
 	}), {
 		Pattern: "GET /v1/job/{job}/services", Doc: "List the registrations of a job's allocations", Filters: readJob, Watch: watchAll,
 		Handle: func(r *route.Request) (any, error) {
-			ref := job.Named(r)
+			ref := job.RefInPath(r)
 			if _, err := authz.ListScope(r, acl.ReadJob); err != nil {
 				return nil, err
 			} else if state.GetJob(r.State, ref) == nil {
@@ -53,7 +53,7 @@ func Routes() []route.Route {
 	}, {
 		Pattern: "GET /v1/allocation/{id}/services", Doc: "List an allocation's registrations", Filters: readJob, Watch: watchAll,
 		Handle: func(r *route.Request) (any, error) {
-			a, err := alloc.Reach(r, r.PathValue("id"), acl.ReadJob)
+			a, err := alloc.Require(r, r.PathValue("id"), acl.ReadJob)
 			if err != nil {
 				return nil, err
 			}
@@ -62,8 +62,8 @@ func Routes() []route.Route {
 	}}
 }
 
-// sight decides who may read the services of the namespace that a request names.
-func sight(r *route.Request) (authz.Scope, error) {
+// listScope decides who may read the services of the namespace that a request names.
+func listScope(r *route.Request) (authz.Scope, error) {
 	if r.Allows(acl.ReadServices.On(r.Namespace())) {
 		return authz.ListScope(r, acl.ReadServices)
 	}
@@ -73,7 +73,7 @@ func sight(r *route.Request) (authz.Scope, error) {
 // visible returns, in order, the registrations that the caller may see and ?filter accepts,
 // among those whose name and ID, joined as a key, start with prefix.
 func visible(r *route.Request, prefix string) ([]*api.ServiceRegistration, error) {
-	may, err := sight(r)
+	may, err := listScope(r)
 	if err != nil {
 		return nil, err
 	}

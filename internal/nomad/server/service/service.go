@@ -45,22 +45,22 @@ func init() {
 	})
 }
 
-var offersRoute = route.Route{
+var updateRoute = route.Route{
 	Pattern: "PUT " + nodeapi.ServicesPath, Doc: "Replace the service registrations of allocations on this node", For: route.Nodes, MaxBody: maxUpdateBytes,
 	Handle: func(r *route.Request) (any, error) {
-		batch := offers{NodeID: r.AgentName()}
+		batch := servicesUpdate{NodeID: r.AgentName()}
 		if err := r.Decode(&batch.Offers); err != nil {
 			return nil, err
 		}
 		if len(batch.Offers) > nodeapi.MaxAllocServices {
 			return nil, wire.BadRequest("%d allocations are too many: the limit is %d", len(batch.Offers), nodeapi.MaxAllocServices)
 		}
-		for _, offer := range batch.Offers {
-			if err := validate(offer); err != nil {
+		for _, services := range batch.Offers {
+			if err := validate(services); err != nil {
 				return nil, err
 			}
 		}
-		_, err := takeOffers.Run(r.Context(), r, batch)
+		_, err := applyUpdate.Run(r.Context(), r, batch)
 		return nil, err
 	},
 }
@@ -80,20 +80,20 @@ func validate(o nodeapi.AllocServices) error {
 	return nil
 }
 
-type offers struct {
+type servicesUpdate struct {
 	NodeID string
 	Offers []nodeapi.AllocServices
 }
 
-var takeOffers = store.NewCommand("service-offer", func(tx *store.Tx, batch offers) (struct{}, error) {
+var applyUpdate = store.NewCommand("service-offer", func(tx *store.Tx, batch servicesUpdate) (struct{}, error) {
 	n := state.Nodes.Get(tx.Snapshot, batch.NodeID)
-	for _, offer := range batch.Offers {
-		a := state.Allocs.Get(tx.Snapshot, offer.AllocID)
+	for _, services := range batch.Offers {
+		a := state.Allocs.Get(tx.Snapshot, services.AllocID)
 		if n == nil || a == nil || a.NodeID != n.ID || a.Ended() {
 			continue
 		}
 		var rows []*api.ServiceRegistration
-		for _, i := range offer.Instances {
+		for _, i := range services.Instances {
 			rows = append(rows, &api.ServiceRegistration{
 				ID: i.ID, ServiceName: i.Name, Tags: append([]string{}, i.Tags...), Address: i.Address, Port: i.Port,
 				Namespace: a.Job.Namespace, JobID: a.Job.ID, AllocID: a.ID, NodeID: n.ID, Datacenter: n.Datacenter,

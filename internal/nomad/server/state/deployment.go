@@ -153,7 +153,7 @@ func (d *Deployment) advance(tx *store.Tx) {
 	if d.Status == api.DeploymentStatusRunning && d.every(DeploymentGroup.done) {
 		d.Status, d.StatusDescription = api.DeploymentStatusSuccessful, "Deployment completed successfully"
 		if !d.every(func(g DeploymentGroup) bool { return g.HealthyAllocs == 0 }) { // a system job may have lost all its nodes
-			markVersionStable(tx, d.Job(), d.JobVersion, true)
+			setVersionStable(tx, d.Job(), d.JobVersion, true)
 		}
 	}
 	d.save(tx)

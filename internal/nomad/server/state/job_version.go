@@ -99,8 +99,8 @@ func amendVersion(tx *store.Tx, v *JobVersion, edit func(*api.Job)) {
 	UpdateJob(tx, JobRefOf(v.Spec), func(j *Job) { j.ModifyIndex = tx.Index })
 }
 
-// markVersionStable marks a version as one to revert to, or not, and reports whether it is in the history.
-func markVersionStable(tx *store.Tx, ref JobRef, number uint64, stable bool) bool {
+// setVersionStable marks a version as one to revert to, or not, and reports whether it is in the history.
+func setVersionStable(tx *store.Tx, ref JobRef, number uint64, stable bool) bool {
 	v := VersionByNumber(tx.Snapshot, ref, number)
 	if v != nil {
 		amendVersion(tx, v, func(spec *api.Job) { spec.Stable = &stable })
@@ -158,7 +158,7 @@ type StabilityRequest struct {
 }
 
 var SetStability = store.NewCommand("job-stability", func(tx *store.Tx, c StabilityRequest) (*JobWriteResult, error) {
-	if !markVersionStable(tx, c.JobRef, c.Version, c.Stable) {
+	if !setVersionStable(tx, c.JobRef, c.Version, c.Stable) {
 		return nil, wire.NotFound("job %q at version %d not found", c.ID, c.Version)
 	}
 	return &JobWriteResult{JobModifyIndex: GetJob(tx.Snapshot, c.JobRef).SpecIndex, Index: tx.Index}, nil

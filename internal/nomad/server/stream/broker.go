@@ -72,7 +72,7 @@ func New(server *cluster.Server, c EventSettings) *Broker {
 
 // Committed implements store.Observer.
 func (b *Broker) Committed(before, after *store.Snapshot, commits []store.Commit) {
-	versions := &specs{before: before, after: after}
+	versions := &specFinder{before: before, after: after}
 	var frames []frame
 	for _, commit := range commits {
 		// Nomad makes an evaluation's successor in a write of its own, and its clients expect it on a line of its own.
@@ -81,7 +81,7 @@ func (b *Broker) Committed(before, after *store.Snapshot, commits []store.Commit
 			e := eventOf(change, versions)
 			if eval, ok := e.row.(*api.Evaluation); ok && change.Before == nil && eval.PreviousEval != "" {
 				successors.events = append(successors.events, e)
-			} else if e.kind != noNews {
+			} else if e.kind != noEvent {
 				rest.events = append(rest.events, e)
 			}
 		}

@@ -21,35 +21,35 @@ type event struct {
 	deleted bool
 }
 
-// A heading is what subscribers choose events by.
-type heading struct {
+// An eventHeader is what subscribers choose events by.
+type eventHeader struct {
 	Topic          api.Topic
 	Key, Namespace string
 	FilterKeys     []string
 }
 
-func (e event) heading() heading {
+func (e event) header() eventHeader {
 	switch row := e.row.(type) {
 	case *state.Job:
-		return heading{api.TopicJob, row.ID, row.Namespace, nil}
+		return eventHeader{api.TopicJob, row.ID, row.Namespace, nil}
 	case *api.Evaluation:
-		return heading{api.TopicEvaluation, row.ID, row.Namespace, []string{row.JobID, row.DeploymentID}}
+		return eventHeader{api.TopicEvaluation, row.ID, row.Namespace, []string{row.JobID, row.DeploymentID}}
 	case *state.Alloc:
-		return heading{api.TopicAllocation, row.ID, row.Job.Namespace, []string{row.Job.ID, row.DeploymentID}}
+		return eventHeader{api.TopicAllocation, row.ID, row.Job.Namespace, []string{row.Job.ID, row.DeploymentID}}
 	case *state.Deployment:
-		return heading{api.TopicDeployment, row.ID, row.Namespace, []string{row.JobID}}
+		return eventHeader{api.TopicDeployment, row.ID, row.Namespace, []string{row.JobID}}
 	case *api.ServiceRegistration:
-		return heading{api.TopicService, row.ID, row.Namespace, []string{row.JobID, row.ServiceName}}
+		return eventHeader{api.TopicService, row.ID, row.Namespace, []string{row.JobID, row.ServiceName}}
 	case *state.Node:
-		return heading{Topic: api.TopicNode, Key: row.ID}
+		return eventHeader{Topic: api.TopicNode, Key: row.ID}
 	case *api.NodePool:
-		return heading{Topic: api.TopicNodePool, Key: row.Name}
+		return eventHeader{Topic: api.TopicNodePool, Key: row.Name}
 	}
 	panic("stream: an event holds a row of no known table")
 }
 
 // need is what a caller must hold to read the row through its own route, and so to get the event.
-func (h heading) need() acl.Need {
+func (h eventHeader) need() acl.Need {
 	switch h.Topic {
 	case api.TopicNode:
 		return acl.NomadNodeRead.Need()
@@ -101,13 +101,13 @@ func (e event) payload() (p payload) {
 	return p
 }
 
-// specs finds the versions of jobs around one log entry, so that events need not keep its snapshots alive.
-type specs struct {
+// specFinder finds the versions of jobs around one log entry, so that events need not keep its snapshots alive.
+type specFinder struct {
 	before, after *store.Snapshot
 	last          *api.Job // most of a plan's allocations share one
 }
 
-func (s *specs) find(ref state.JobRef, index uint64) *api.Job {
+func (s *specFinder) find(ref state.JobRef, index uint64) *api.Job {
 	if s.last == nil || *s.last.JobModifyIndex != index || state.JobRefOf(s.last) != ref {
 		s.last = cmp.Or(state.SpecAt(s.after, ref, index), state.SpecAt(s.before, ref, index))
 	}
@@ -115,7 +115,7 @@ func (s *specs) find(ref state.JobRef, index uint64) *api.Job {
 }
 
 // eventOf returns the event for a change, which has no kind if the change is no news.
-func eventOf(c store.Change, versions *specs) event {
+func eventOf(c store.Change, versions *specFinder) event {
 	e := event{row: cmp.Or(c.After, c.Before), deleted: c.After == nil}
 	switch row := e.row.(type) {
 	case *state.Job:

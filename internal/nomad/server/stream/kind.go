@@ -13,7 +13,7 @@ const (
 	jobDeregistered   = "JobDeregistered"
 	planResult        = "PlanResult"
 	evaluationUpdated = "EvaluationUpdated"
-	noNews            = ""
+	noEvent           = ""
 )
 
 func kindOf[R any](c store.Change, kind func(before, after *R) string) string {
@@ -32,7 +32,7 @@ func jobKind(before, after *state.Job) string {
 		}
 		return jobRegistered
 	case before.Status == after.Status: // only its counts moved
-		return noNews
+		return noEvent
 	case after.Status == state.JobRunning:
 		return planResult
 	}
@@ -42,7 +42,7 @@ func jobKind(before, after *state.Job) string {
 func evalKind(before, after *api.Evaluation) string {
 	switch {
 	case after == nil:
-		return noNews
+		return noEvent
 	case before == nil && after.TriggeredBy == state.TriggerJobRegister:
 		return jobRegistered
 	case before == nil && after.TriggeredBy == state.TriggerJobDeregister:
@@ -66,7 +66,7 @@ func allocKind(before, after *state.Alloc) string {
 func deploymentKind(before, after *state.Deployment) string {
 	switch {
 	case after == nil:
-		return noNews
+		return noEvent
 	case before == nil:
 		return planResult
 	case before.Status != after.Status:

@@ -34,7 +34,7 @@ func (b *Broker) Routes() []route.Route {
 
 func (b *Broker) open(r *route.Request) (any, error) {
 	index, badIndex := r.Index()
-	in, err := parseInterest(r)
+	in, err := parseSubscription(r)
 	if err = cmp.Or(badIndex, err); err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func (b *Broker) open(r *route.Request) (any, error) {
 	} else if b.disabled {
 		return nil, wire.BadRequest("the event broker is off: set server.enable_event_broker")
 	}
-	for _, need := range in.whole {
+	for _, need := range in.unfiltered {
 		r.FilterRequestedName(need)
 		r.FilterBy(need.Permission)
 	}
@@ -58,7 +58,7 @@ func (b *Broker) open(r *route.Request) (any, error) {
 		defer at.close()
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Cache-Control", "no-cache")
-		s := &subscriber{r, in, at, bufio.NewWriter(patient{w})}
+		s := &subscriber{r, in, at, bufio.NewWriter(deadlineWriter{w})}
 		err := s.follow()
 		if r.Context().Err() != nil { // the client has gone, or the agent is stopping
 			return nil
@@ -70,19 +70,19 @@ func (b *Broker) open(r *route.Request) (any, error) {
 	}), nil
 }
 
-// patient sends each write at once, and gives the client writeTimeout to take it.
-type patient struct{ w http.ResponseWriter }
+// deadlineWriter sends each write at once, and gives the client writeTimeout to take it.
+type deadlineWriter struct{ w http.ResponseWriter }
 
-func (p patient) Write(data []byte) (int, error) {
+func (p deadlineWriter) Write(data []byte) (int, error) {
 	_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(writeTimeout))
 	return route.Flushing(p.w).Write(data)
 }
 
 type subscriber struct {
 	*route.Request
-	*interest
-	at  *cursor
-	out *bufio.Writer // it keeps its first error for Flush
+	*subscription
+	cursor *cursor
+	out    *bufio.Writer // it keeps its first error for Flush
 }
 
 // follow sends frames and heartbeats until something goes wrong.
@@ -91,7 +91,7 @@ func (s *subscriber) follow() error {
 	defer heartbeat.Stop()
 	_, _ = s.out.WriteString("{}\n")
 	for led := true; ; {
-		f, more, err := s.at.read()
+		f, more, err := s.cursor.read()
 		if err == nil && more == nil {
 			if err = s.send(f); err == nil {
 				continue
@@ -106,10 +106,10 @@ func (s *subscriber) follow() error {
 			return context.Cause(s.Context())
 		case <-heartbeat.C:
 			wasLed := led
-			if led = s.at.broker.server.Leader() != ""; !led && !wasLed {
+			if led = s.cursor.broker.server.Leader() != ""; !led && !wasLed {
 				return errNoLeader
 			}
-			if err := s.readmit(); err != nil {
+			if err := s.recheckToken(); err != nil {
 				return err
 			}
 			_, _ = s.out.WriteString("{}\n")
@@ -117,7 +117,7 @@ func (s *subscriber) follow() error {
 	}
 }
 
-func (s *subscriber) readmit() error {
+func (s *subscriber) recheckToken() error {
 	if err := s.Reauthorize(); err != nil {
 		return err
 	}
@@ -126,20 +126,20 @@ func (s *subscriber) readmit() error {
 
 // send writes the part of f that the subscriber wants and may now see, one event at a time.
 func (s *subscriber) send(f frame) error {
-	if !slices.ContainsFunc(f.events, func(e event) bool { return s.wants(e.heading()) }) {
+	if !slices.ContainsFunc(f.events, func(e event) bool { return s.wants(e.header()) }) {
 		return nil
 	}
-	if err := s.readmit(); err != nil {
+	if err := s.recheckToken(); err != nil {
 		return err
 	}
 	before := fmt.Sprintf(`{"Index":%d,"Events":[`, f.index)
 	for _, e := range f.events {
-		h := e.heading()
+		h := e.header()
 		if !s.wants(h) || !s.Allows(h.need()) {
 			continue
 		}
 		encoded, err := json.Marshal(struct {
-			heading
+			eventHeader
 			Type    string
 			Index   uint64
 			Payload payload

@@ -52,13 +52,13 @@ func (l *Lock) heldBy(id acl.Secret) bool {
 	return l != nil && subtle.ConstantTimeCompare([]byte(l.ID), []byte(id)) == 1
 }
 
-// A claim is what a lock's holder shows.
-type claim struct {
+// A lockRequest is what a lock's holder shows.
+type lockRequest struct {
 	Ref
 	ID acl.Secret
 }
 
-func (c claim) find(s *store.Snapshot) (*Variable, error) {
+func (c lockRequest) find(s *store.Snapshot) (*Variable, error) {
 	switch v := Table.Get(s, c.key()); {
 	case v == nil:
 		return nil, errNotFound
@@ -77,7 +77,7 @@ func unlock(tx *store.Tx, v Variable) *Variable {
 	return &v
 }
 
-var release = store.NewCommand("variable-lock-release", func(tx *store.Tx, c claim) (*Variable, error) {
+var release = store.NewCommand("variable-lock-release", func(tx *store.Tx, c lockRequest) (*Variable, error) {
 	v, err := c.find(tx.Snapshot)
 	if err != nil {
 		return nil, err

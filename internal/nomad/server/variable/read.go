@@ -31,14 +31,14 @@ func (v *Variable) metadata(withLock bool) api.VariableMetadata {
 	return m
 }
 
-func manages(r *route.Request) bool { return r.Caller.Authorizer == acl.Unrestricted }
+func isManagement(r *route.Request) bool { return r.Caller.Authorizer == acl.Unrestricted }
 
-func named(r *route.Request) Ref { return Ref{r.Namespace(), r.PathValue("path")} }
+func refInPath(r *route.Request) Ref { return Ref{r.Namespace(), r.PathValue("path")} }
 
 func (r Ref) need(permission acl.Permission) acl.Need { return permission.At(r.Namespace, r.Path) }
 
 func read(r *route.Request) (any, error) {
-	ref := named(r)
+	ref := refInPath(r)
 	if err := r.Require(ref.need(acl.VariableRead)); err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func read(r *route.Request) (any, error) {
 		return nil, errNotFound
 	}
 	items, err := v.open(r.State)
-	return view{v.metadata(manages(r)), items}, err
+	return view{v.metadata(isManagement(r)), items}, err
 }
 
 // keyPrefix starts the keys of the variables in a namespace, which may be Every, whose paths start with prefix.
@@ -70,7 +70,7 @@ func list(r *route.Request) (any, error) {
 	var rows []api.VariableMetadata
 	for v := range Table.Scan(r.State, keyPrefix(in, prefix)) {
 		if strings.HasPrefix(v.Path, prefix) && r.FilterRow(acl.Need{Permission: acl.VariableList, Name: v.Namespace, Path: v.Path, Stored: true}) {
-			rows = append(rows, v.metadata(manages(r)))
+			rows = append(rows, v.metadata(isManagement(r)))
 		}
 	}
 	// The index follows only the paths that the caller may list, deleted ones too.

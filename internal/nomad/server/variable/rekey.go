@@ -35,11 +35,11 @@ var rekey = store.NewCommand("variable-rekey", func(tx *store.Tx, c rekeying) (s
 	return struct{}{}, nil
 })
 
-func (svc *Service) followRotations(ctx context.Context) (err error) {
+func (svc *Service) rekeyAfterRotations(ctx context.Context) (err error) {
 	for snap := svc.ring.Server.Store(); err == nil; {
 		s := snap.Snapshot()
 		if old := keys.Rekeying(s); old != nil {
-			err = svc.leave(ctx, s, old.KeyID)
+			err = svc.rekeyFrom(ctx, s, old.KeyID)
 		} else {
 			err = snap.Wait(ctx, s, keys.Table.Topic())
 		}
@@ -47,7 +47,7 @@ func (svc *Service) followRotations(ctx context.Context) (err error) {
 	return err
 }
 
-func (svc *Service) leave(ctx context.Context, s *store.Snapshot, keyID string) error {
+func (svc *Service) rekeyFrom(ctx context.Context, s *store.Snapshot, keyID string) error {
 	for batch := range slices.Chunk(slices.Collect(byRootKey.Find(s, keyID)), rekeyBatch) {
 		c := rekeying{From: keyID}
 		for _, v := range batch {

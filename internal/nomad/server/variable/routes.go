@@ -28,7 +28,7 @@ func New(ring *keys.Ring) *Service { return &Service{ring: ring} }
 
 // RekeyLeaderTask encrypts the variables again after each full rotation.
 func (svc *Service) RekeyLeaderTask() cluster.LeaderTask {
-	return cluster.LeaderTask{Name: "variable re-encryption", Run: svc.followRotations}
+	return cluster.LeaderTask{Name: "variable re-encryption", Run: svc.rekeyAfterRotations}
 }
 
 // Routes returns the routes for variables.
@@ -39,22 +39,22 @@ func (svc *Service) Routes() []route.Route {
 		Pattern: "GET /v1/vars", Doc: "List variables, without their items (`?prefix`)", Filters: []acl.Permission{acl.VariableList}, Watch: watchList, Handle: list,
 	}, {
 		Pattern: "GET" + one, Doc: "Read a variable", Checks: reads, Handle: read,
-		Watch: func(r *route.Request) store.Topic { return store.Exactly(topicPrefix + named(r).key()) },
+		Watch: func(r *route.Request) store.Topic { return store.Exactly(topicPrefix + refInPath(r).key()) },
 	}, {
-		Pattern: "PUT" + one + "?lock-acquire", Doc: "Lock a variable, making it if need be", Checks: writes, Handle: svc.writing(svc.acquire),
+		Pattern: "PUT" + one + "?lock-acquire", Doc: "Lock a variable, making it if need be", Checks: writes, Handle: svc.putHandler(svc.acquire),
 	}, {
-		Pattern: "PUT" + one + "?lock-renew", Doc: "Renew a lock", Checks: writes, Handle: svc.writing(svc.renew),
+		Pattern: "PUT" + one + "?lock-renew", Doc: "Renew a lock", Checks: writes, Handle: svc.putHandler(svc.renew),
 	}, {
-		Pattern: "PUT" + one + "?lock-release", Doc: "Release a lock", Checks: writes, Handle: svc.writing(releaseLock),
+		Pattern: "PUT" + one + "?lock-release", Doc: "Release a lock", Checks: writes, Handle: svc.putHandler(releaseLock),
 	}, {
-		Pattern: "PUT" + one, Doc: "Create or replace a variable (`?cas`)", Checks: writes, RevealsMore: reads, Handle: svc.writing(svc.replace),
+		Pattern: "PUT" + one, Doc: "Create or replace a variable (`?cas`)", Checks: writes, RevealsMore: reads, Handle: svc.putHandler(svc.replace),
 	}, {
 		Pattern: "DELETE" + one, Doc: "Delete a variable (`?cas`)", Checks: []acl.Permission{acl.VariableDestroy}, RevealsMore: reads, Handle: svc.destroy,
 	}}
 }
 
-// writing checks what all PUTs have in common. As in Nomad, the path is the URL's, and a namespace in the body wins.
-func (svc *Service) writing(handle func(*route.Request, Ref, *api.Variable) (any, error)) func(*route.Request) (any, error) {
+// putHandler checks what all PUTs have in common. As in Nomad, the path is the URL's, and a namespace in the body wins.
+func (svc *Service) putHandler(handle func(*route.Request, Ref, *api.Variable) (any, error)) func(*route.Request) (any, error) {
 	return func(r *route.Request) (any, error) {
 		var sent api.Variable
 		badBody := r.DecodeOptional(&sent)
@@ -64,7 +64,7 @@ func (svc *Service) writing(handle func(*route.Request, Ref, *api.Variable) (any
 		}
 		reply, err := handle(r, ref, &sent)
 		if err != nil {
-			return svc.failed(r, ref, err)
+			return svc.conflictReply(r, ref, err)
 		}
 		return reply, nil
 	}
@@ -83,8 +83,8 @@ func checkFlags(r *route.Request) error {
 	return nil
 }
 
-// failed turns a conflict into the 409 that clients decode. Its items are for a caller that may read them.
-func (svc *Service) failed(r *route.Request, ref Ref, err error) (any, error) {
+// conflictReply turns a conflict into the 409 that clients decode. Its items are for a caller that may read them.
+func (svc *Service) conflictReply(r *route.Request, ref Ref, err error) (any, error) {
 	c, ok := errors.AsType[*conflict](err)
 	if !ok {
 		return nil, err
@@ -99,7 +99,7 @@ func (svc *Service) failed(r *route.Request, ref Ref, err error) (any, error) {
 	return route.Reply{Status: http.StatusConflict, JSON: body}, nil
 }
 
-func expected(r *route.Request) (*uint64, error) {
+func casIndex(r *route.Request) (*uint64, error) {
 	if !r.Query.Has("cas") {
 		return nil, nil
 	}
@@ -128,7 +128,7 @@ func (svc *Service) store(r *route.Request, w write, items api.VariableItems) (a
 }
 
 func (svc *Service) replace(r *route.Request, ref Ref, sent *api.Variable) (any, error) {
-	cas, err := expected(r)
+	cas, err := casIndex(r)
 	switch {
 	case err != nil:
 		return nil, err
@@ -141,13 +141,13 @@ func (svc *Service) replace(r *route.Request, ref Ref, sent *api.Variable) (any,
 }
 
 func (svc *Service) destroy(r *route.Request) (any, error) {
-	ref := named(r)
-	cas, err := expected(r)
+	ref := refInPath(r)
+	cas, err := casIndex(r)
 	if err = cmp.Or(r.Require(ref.need(acl.VariableDestroy)), err, ref.check()); err != nil {
 		return nil, err
 	}
 	if _, err := remove.Run(r.Context(), r, write{Ref: ref, CAS: cas}); err != nil {
-		return svc.failed(r, ref, err)
+		return svc.conflictReply(r, ref, err)
 	}
 	return route.Text(http.StatusNoContent, ""), nil
 }
@@ -166,7 +166,7 @@ func (svc *Service) renew(r *route.Request, ref Ref, sent *api.Variable) (any, e
 	if sent.LockID() == "" {
 		return nil, errNoLockID
 	}
-	v, err := claim{ref, acl.Secret(sent.LockID())}.find(r.State)
+	v, err := lockRequest{ref, acl.Secret(sent.LockID())}.find(r.State)
 	if err != nil {
 		return nil, err
 	} else if !svc.leases.renew(v, svc.ring.Server.Clock().Now()) {
@@ -182,7 +182,7 @@ func releaseLock(r *route.Request, ref Ref, sent *api.Variable) (any, error) {
 	} else if len(sent.Items) > 0 {
 		return nil, wire.BadRequest("lock release operation doesn't take variable items")
 	}
-	v, err := release.Run(r.Context(), r, claim{ref, acl.Secret(sent.LockID())})
+	v, err := release.Run(r.Context(), r, lockRequest{ref, acl.Secret(sent.LockID())})
 	if err != nil {
 		return nil, err
 	}

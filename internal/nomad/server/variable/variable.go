@@ -141,8 +141,8 @@ type write struct {
 	CAS   *uint64   `cbor:",omitempty"` // the ModifyIndex that must still hold; 0 for none
 }
 
-// over returns a copy of the row that w would replace, or a blank one.
-func (w write) over(s *store.Snapshot) (Variable, error) {
+// target returns a copy of the row that w would replace, or a blank one.
+func (w write) target(s *store.Snapshot) (Variable, error) {
 	stored := Table.Get(s, w.key())
 	v := *cmp.Or(stored, &Variable{Ref: w.Ref})
 	switch {
@@ -155,7 +155,7 @@ func (w write) over(s *store.Snapshot) (Variable, error) {
 }
 
 var put = store.NewCommand("variable-put", func(tx *store.Tx, w write) (*Variable, error) {
-	v, err := w.over(tx.Snapshot)
+	v, err := w.target(tx.Snapshot)
 	if err = cmp.Or(state.CheckNamespace(tx.Snapshot, w.Namespace), err, checkActive(tx.Snapshot, w.Items)); err != nil {
 		return nil, err
 	}
@@ -169,7 +169,7 @@ var put = store.NewCommand("variable-put", func(tx *store.Tx, w write) (*Variabl
 })
 
 var remove = store.NewCommand("variable-delete", func(tx *store.Tx, w write) (struct{}, error) {
-	_, err := w.over(tx.Snapshot)
+	_, err := w.target(tx.Snapshot)
 	if err == nil {
 		Table.Delete(tx, w.key())
 	}

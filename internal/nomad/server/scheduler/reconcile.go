@@ -11,95 +11,95 @@ import (
 	"muster/internal/nomad/server/state"
 )
 
-// A lineup is how one group of a service or batch job stands. The group has
+// A groupAllocs is how one group of a service or batch job stands. The group has
 // Count places, each known by an index and held by one allocation at most.
-type lineup struct {
+type groupAllocs struct {
 	group *api.TaskGroup
 	name  string
-	// holders have the places: they are active, or ended by themselves and have not been replaced.
-	holders []*state.Alloc
+	// existing have the places: they are active, or ended by themselves and have not been replaced.
+	existing []*state.Alloc
 	// surplus are holders beyond Count, or of a place that another holds too.
 	surplus []*state.Alloc
 	// retagging is set while a promoted canary is not yet listed under the group's main tags.
 	retagging bool
 	// canaries run beside the holders until they are promoted.
 	canaries []*state.Alloc
-	// forebears were stopped before their time. Whatever takes such a place continues them.
-	forebears, canaryForebears map[int]*state.Alloc
+	// predecessors were stopped before their time. Whatever takes such a place continues them.
+	predecessors, canaryPredecessors map[int]*state.Alloc
 	// The active holders of older versions.
-	replace, update []*state.Alloc
+	destructive, inPlace []*state.Alloc
 }
 
-func (p *planner) planCounts(members map[string][]*state.Alloc) {
-	lineups := map[string]*lineup{}
+func (p *planner) reconcile(members map[string][]*state.Alloc) {
+	groups := map[string]*groupAllocs{}
 	for _, group := range p.spec.TaskGroups {
-		lineups[*group.Name] = p.lineUp(group, members[*group.Name])
+		groups[*group.Name] = p.classify(group, members[*group.Name])
 	}
 	if !p.deployed() {
 		p.beginDeployment(func(group *api.TaskGroup) (total, canaries int) {
-			if p.rolls(group) && len(lineups[*group.Name].replace) > 0 {
+			if p.rolls(group) && len(groups[*group.Name].destructive) > 0 {
 				canaries = *group.Update.Canary
 			}
 			return *group.Count, canaries
 		})
 	}
 	for _, group := range p.spec.TaskGroups {
-		p.advance(lineups[*group.Name])
+		p.reconcileGroup(groups[*group.Name])
 	}
 }
 
-// lineUp sorts a group's allocations, and stops those that must move and the canaries of other deployments.
-func (p *planner) lineUp(group *api.TaskGroup, members []*state.Alloc) *lineup {
-	l := &lineup{group: group, name: *group.Name, forebears: map[int]*state.Alloc{}, canaryForebears: map[int]*state.Alloc{}}
+// classify sorts a group's allocations, and stops those that must move and the canaries of other deployments.
+func (p *planner) classify(group *api.TaskGroup, members []*state.Alloc) *groupAllocs {
+	l := &groupAllocs{group: group, name: *group.Name, predecessors: map[int]*state.Alloc{}, canaryPredecessors: map[int]*state.Alloc{}}
 	batch := jobspec.IsBatch(*p.spec.Type)
 	for _, a := range members {
-		holders, forebears := &l.holders, l.forebears
+		existing, predecessors := &l.existing, l.predecessors
 		stray := a.Canary && (a.DeploymentID == "" || a.DeploymentID != p.deploymentFor(l.name))
 		if a.Canary && !stray && p.deployment.TaskGroups[l.name].AwaitsPromotion() {
-			holders, forebears = &l.canaries, l.canaryForebears
+			existing, predecessors = &l.canaries, l.canaryPredecessors
 		}
 		switch {
 		case a.Next != "", a.Stopped && (!a.Replace || stray), batch && !a.Active() && !p.current(a):
 			continue
 		case stray:
-			p.discard(a, notNeeded)
+			p.stopAlloc(a, reasonNotNeeded)
 			continue
 		case a.Final:
 			if a.Active() {
-				p.evacuate(a)
+				p.stopForMigration(a)
 			}
 			if p.current(a) {
-				*holders = append(*holders, a)
+				*existing = append(*existing, a)
 			}
 			continue
 		case a.Active() && a.Migrate:
-			p.evacuate(a)
+			p.stopForMigration(a)
 		case a.Stopped, a.Status == api.AllocClientStatusComplete && !batch:
 		default:
-			*holders = append(*holders, a)
+			*existing = append(*existing, a)
 			continue
 		}
-		if known := forebears[a.Index]; known == nil || known.CreateIndex < a.CreateIndex {
-			forebears[a.Index] = a
+		if known := predecessors[a.Index]; known == nil || known.CreateIndex < a.CreateIndex {
+			predecessors[a.Index] = a
 		}
 	}
-	p.thin(l)
-	for _, a := range l.holders {
+	p.separateSurplus(l)
+	for _, a := range l.existing {
 		l.retagging = l.retagging || a.Active() && a.Retagging
 		if a.Active() && !p.current(a) {
 			if p.mustReplace(a) {
-				l.replace = append(l.replace, a)
+				l.destructive = append(l.destructive, a)
 			} else {
-				l.update = append(l.update, a)
+				l.inPlace = append(l.inPlace, a)
 			}
 		}
 	}
-	ailingFirst(l.replace)
+	sortUnhealthyFirst(l.destructive)
 	return l
 }
 
-// thin leaves at most Count holders, one to an index. It favours the current version, then the active, then low indexes.
-func (p *planner) thin(l *lineup) {
+// separateSurplus leaves at most Count holders, one to an index. It favours the current version, then the active, then low indexes.
+func (p *planner) separateSurplus(l *groupAllocs) {
 	rank := func(a *state.Alloc) (n int) {
 		if !p.current(a) {
 			n += 2
@@ -109,11 +109,11 @@ func (p *planner) thin(l *lineup) {
 		}
 		return n
 	}
-	slices.SortFunc(l.holders, func(a, b *state.Alloc) int {
+	slices.SortFunc(l.existing, func(a, b *state.Alloc) int {
 		return cmp.Or(rank(a)-rank(b), a.Index-b.Index, cmp.Compare(b.CreateIndex, a.CreateIndex))
 	})
 	taken := map[int]bool{}
-	l.holders = slices.DeleteFunc(l.holders, func(a *state.Alloc) bool {
+	l.existing = slices.DeleteFunc(l.existing, func(a *state.Alloc) bool {
 		if taken[a.Index] || len(taken) == *l.group.Count {
 			l.surplus = append(l.surplus, a)
 			return true
@@ -124,9 +124,9 @@ func (p *planner) thin(l *lineup) {
 }
 
 // formerCount returns the group's count in the newest of the older versions that hold or have just left its places.
-func (p *planner) formerCount(l *lineup) (count int) {
+func (p *planner) formerCount(l *groupAllocs) (count int) {
 	var newest uint64
-	for _, a := range slices.Concat(l.holders, l.surplus, slices.Collect(maps.Values(l.forebears))) {
+	for _, a := range slices.Concat(l.existing, l.surplus, slices.Collect(maps.Values(l.predecessors))) {
 		if !p.current(a) && a.SpecIndex > newest {
 			newest, count = a.SpecIndex, *a.Spec(p.state).LookupTaskGroup(l.name).Count
 		}
@@ -134,12 +134,12 @@ func (p *planner) formerCount(l *lineup) (count int) {
 	return count
 }
 
-// settleSurplus stops the surplus, and returns how many places the group has. Until
+// stopSurplus stops the surplus, and returns how many places the group has. Until
 // its canaries serve under the main tags, the old version keeps all that it had.
-func (p *planner) settleSurplus(l *lineup, awaitsPromotion bool) (places int) {
+func (p *planner) stopSurplus(l *groupAllocs, awaitsPromotion bool) (places int) {
 	if !awaitsPromotion && !l.retagging {
 		for _, a := range l.surplus {
-			p.discard(a, notNeeded)
+			p.stopAlloc(a, reasonNotNeeded)
 		}
 		return *l.group.Count
 	}
@@ -149,20 +149,20 @@ func (p *planner) settleSurplus(l *lineup, awaitsPromotion bool) (places int) {
 	}
 	for _, a := range l.surplus {
 		if a.Active() || awaitsPromotion {
-			l.holders = append(l.holders, a)
+			l.existing = append(l.existing, a)
 		}
 	}
 	return places
 }
 
-// advance takes a group as far towards the current version as its deployment allows.
-func (p *planner) advance(l *lineup) {
+// reconcileGroup takes a group as far towards the current version as its deployment allows.
+func (p *planner) reconcileGroup(l *groupAllocs) {
 	updates, before := p.updates(l.name), len(p.Places)
 	canaries := 0
 	if p.deployment != nil && p.deployment.TaskGroups[l.name].AwaitsPromotion() {
 		canaries = p.deployment.TaskGroups[l.name].DesiredCanaries
 	}
-	places := p.settleSurplus(l, canaries > 0)
+	places := p.stopSurplus(l, canaries > 0)
 	// While a group is held back, whatever must be replaced keeps its version.
 	held := p.halted() || canaries > 0
 	version := func(previous *state.Alloc) *api.Job {
@@ -172,25 +172,25 @@ func (p *planner) advance(l *lineup) {
 		return p.spec
 	}
 	if p.deployment == nil || p.deployment.Status != api.DeploymentStatusFailed {
-		for _, a := range l.update {
+		for _, a := range l.inPlace {
 			p.updateInPlace(a)
 		}
 	}
-	for _, a := range slices.Concat(l.holders, l.canaries) {
+	for _, a := range slices.Concat(l.existing, l.canaries) {
 		if a.Status == api.AllocClientStatusFailed && !a.Final {
 			p.reschedule(a, version(a))
 		}
 	}
 	stranded := 0 // allocations that were moved off their nodes, and found no other
-	for _, index := range vacancies(l.holders, places, slices.Sorted(maps.Keys(l.forebears))) {
-		previous, placed := l.forebears[index], len(p.Places)
+	for _, index := range freeIndexes(l.existing, places, slices.Sorted(maps.Keys(l.predecessors))) {
+		previous, placed := l.predecessors[index], len(p.Places)
 		switch {
 		case previous != nil && previous.Active():
 			updates.Migrate++
 			p.place(p.newAlloc(version(previous), l.name, index, previous), previous, "")
 		case previous != nil:
 			updates.Place++
-			p.place(p.newAlloc(version(previous), l.name, index, previous), previous, notNeeded)
+			p.place(p.newAlloc(version(previous), l.name, index, previous), previous, reasonNotNeeded)
 		case !held:
 			updates.Place++
 			p.place(p.newAlloc(p.spec, l.name, index, nil), nil, "")
@@ -200,12 +200,12 @@ func (p *planner) advance(l *lineup) {
 		}
 	}
 	if !p.halted() {
-		preferred := slices.Sorted(maps.Keys(l.canaryForebears))
-		for _, a := range l.replace {
+		preferred := slices.Sorted(maps.Keys(l.canaryPredecessors))
+		for _, a := range l.destructive {
 			preferred = append(preferred, a.Index)
 		}
-		for _, index := range vacancies(l.canaries, canaries, preferred) {
-			previous := l.canaryForebears[index]
+		for _, index := range freeIndexes(l.canaries, canaries, preferred) {
+			previous := l.canaryPredecessors[index]
 			a := p.newAlloc(p.spec, l.name, index, previous)
 			a.Canary = true
 			updates.Canary++
@@ -213,25 +213,25 @@ func (p *planner) advance(l *lineup) {
 		}
 	}
 	if !held && !l.retagging {
-		allowance := p.allowance(l.group, l.holders, len(p.Places)-before+stranded)
-		for _, old := range l.replace[:min(len(l.replace), allowance)] {
+		allowance := p.updateLimit(l.group, l.existing, len(p.Places)-before+stranded)
+		for _, old := range l.destructive[:min(len(l.destructive), allowance)] {
 			updates.DestructiveUpdate++
-			p.place(p.newAlloc(p.spec, l.name, old.Index, old), old, updating)
+			p.place(p.newAlloc(p.spec, l.name, old.Index, old), old, reasonUpdating)
 		}
 	}
-	updates.Ignore = uint64(len(l.holders)+len(l.canaries)) - updates.InPlaceUpdate - updates.DestructiveUpdate - updates.RescheduleNow
+	updates.Ignore = uint64(len(l.existing)+len(l.canaries)) - updates.InPlaceUpdate - updates.DestructiveUpdate - updates.RescheduleNow
 }
 
-// vacancies returns the indexes that bring holders up to count: those of preferred that are free, then the lowest.
-func vacancies(holders []*state.Alloc, count int, preferred []int) (vacant []int) {
-	if len(holders) >= count {
+// freeIndexes returns the indexes that bring holders up to count: those of preferred that are free, then the lowest.
+func freeIndexes(existing []*state.Alloc, count int, preferred []int) (vacant []int) {
+	if len(existing) >= count {
 		return nil
 	}
 	taken := map[int]bool{}
-	for _, a := range holders {
+	for _, a := range existing {
 		taken[a.Index] = true
 	}
-	for i := 0; len(holders)+len(vacant) < count; i++ {
+	for i := 0; len(existing)+len(vacant) < count; i++ {
 		index := i - len(preferred)
 		if index < 0 {
 			index = preferred[i]
@@ -264,7 +264,7 @@ func (p *planner) place(a, previous *state.Alloc, reason string) {
 		if p.unplaceable[version] = p.unplaceable[version] || !placed; !placed && failure != nil {
 			failure.CoalescedFailures++
 		} else if !placed {
-			p.failures[a.Group] = pl.explain(pl.candidates)
+			p.failures[a.Group] = pl.failureMetrics(pl.candidates)
 		}
 		return placed
 	})

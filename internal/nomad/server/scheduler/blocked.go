@@ -24,10 +24,10 @@ var blockedEvals = store.NewIndex(state.Evals, func(e *api.Evaluation) []string 
 	return []string{fmt.Sprintf("%08x%016x", math.MaxInt32-e.Priority, e.CreateIndex)}
 })
 
-// A backlog decides which blocked evaluations a round tries. All are tried in a sweep after
+// A blockedQueue decides which blocked evaluations a round tries. All are tried in a sweep after
 // each change of room. A sweep takes many rounds, during which more room may come free, so
 // a round also tries those that have a higher priority than anything else that it plans.
-type backlog struct {
+type blockedQueue struct {
 	sweep     []*api.Evaluation // what is left of it, most urgent first
 	sweptAt   uint64            // the index of the room when it began
 	began     time.Time
@@ -38,13 +38,13 @@ type backlog struct {
 	triedAbove int
 }
 
-func roomIndex(s *store.Snapshot) uint64 {
+func capacityIndex(s *store.Snapshot) uint64 {
 	return max(s.IndexOf(store.Exactly(state.CapacityTopic)), s.IndexOf(settings.Table.Topic()))
 }
 
 // next returns the sweep's next evaluations or, if it has none, when it may.
-func (b *backlog) next(s *store.Snapshot, now time.Time) (some []*api.Evaluation, resume time.Time) {
-	if room := roomIndex(s); len(b.sweep) == 0 && room != b.sweptAt {
+func (b *blockedQueue) next(s *store.Snapshot, now time.Time) (some []*api.Evaluation, resume time.Time) {
+	if room := capacityIndex(s); len(b.sweep) == 0 && room != b.sweptAt {
 		if now.Before(b.nextSweep) {
 			return nil, b.nextSweep
 		}
@@ -54,8 +54,8 @@ func (b *backlog) next(s *store.Snapshot, now time.Time) (some []*api.Evaluation
 }
 
 // above returns the evaluations with a higher priority that have not been tried on the room as it is.
-func (b *backlog) above(s *store.Snapshot, priority int) (urgent []*api.Evaluation) {
-	sameRoom := roomIndex(s) == b.triedAt
+func (b *blockedQueue) above(s *store.Snapshot, priority int) (urgent []*api.Evaluation) {
+	sameRoom := capacityIndex(s) == b.triedAt
 	if sameRoom && priority >= b.triedAbove {
 		return nil
 	}
@@ -71,13 +71,13 @@ func (b *backlog) above(s *store.Snapshot, priority int) (urgent []*api.Evaluati
 }
 
 // advance records a round that set out to plan down to the priority lowest, and stopped short of left, unless that is nil.
-func (b *backlog) advance(s *store.Snapshot, now time.Time, lowest int, left *api.Evaluation) {
+func (b *blockedQueue) advance(s *store.Snapshot, now time.Time, lowest int, left *api.Evaluation) {
 	done := min(len(b.sweep), maxSweptPerRound)
 	if left != nil {
 		lowest = left.Priority
-		done, _ = slices.BinarySearchFunc(b.sweep[:done], left, urgency)
+		done, _ = slices.BinarySearchFunc(b.sweep[:done], left, byPriority)
 	}
-	if room := roomIndex(s); room != b.triedAt || lowest < b.triedAbove {
+	if room := capacityIndex(s); room != b.triedAt || lowest < b.triedAbove {
 		b.triedAt, b.triedAbove = room, lowest
 	}
 	if b.sweep = b.sweep[done:]; done > 0 {
@@ -85,5 +85,5 @@ func (b *backlog) advance(s *store.Snapshot, now time.Time, lowest int, left *ap
 	}
 }
 
-// forget has every evaluation tried again.
-func (b *backlog) forget() { b.sweptAt, b.triedAt = 0, 0 }
+// retryAll has every evaluation tried again.
+func (b *blockedQueue) retryAll() { b.sweptAt, b.triedAt = 0, 0 }

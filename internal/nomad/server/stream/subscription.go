@@ -19,8 +19,8 @@ const (
 
 var (
 	topics = []api.Topic{api.TopicJob, api.TopicAllocation, api.TopicEvaluation, api.TopicDeployment, api.TopicService, api.TopicNode, api.TopicNodePool}
-	// idleTopics are about things that Muster lacks, so a subscriber misses nothing.
-	idleTopics = []api.Topic{"CSIVolume", "CSIPlugin", "HostVolume", "ACLAuthMethod", "ACLBindingRule"}
+	// emptyTopics are about things that Muster lacks, so a subscriber misses nothing.
+	emptyTopics = []api.Topic{"CSIVolume", "CSIPlugin", "HostVolume", "ACLAuthMethod", "ACLBindingRule"}
 )
 
 // A selector is one ?topic.
@@ -29,17 +29,17 @@ type selector struct {
 	key   string
 }
 
-// An interest is what a subscriber asked for.
-type interest struct {
+// A subscription is what a subscriber asked for.
+type subscription struct {
 	namespace string
 	selectors map[selector]bool // with "*" spelt out as each topic
 	// The caller must hold all of required, and one of these if it asked for "*".
 	required, oneOf []acl.Need
-	whole           []acl.Need // without which ACLs may leave events out
+	unfiltered      []acl.Need // without which ACLs may leave events out
 }
 
-func parseInterest(r *route.Request) (*interest, error) {
-	in := &interest{namespace: r.Namespace(), selectors: map[selector]bool{}}
+func parseSubscription(r *route.Request) (*subscription, error) {
+	in := &subscription{namespace: r.Namespace(), selectors: map[selector]bool{}}
 	asked := r.Query["topic"]
 	if len(asked) > maxSelectors {
 		return nil, wire.BadRequest("Invalid topic query: the limit is %d topics", maxSelectors)
@@ -60,7 +60,7 @@ func parseInterest(r *route.Request) (*interest, error) {
 			}
 		case slices.Contains(topics, topic):
 			in.required = include(in.required, in.add(selector{topic, key}))
-		case slices.Contains(idleTopics, topic):
+		case slices.Contains(emptyTopics, topic):
 			r.Warn("the topic " + name + " has no events: Muster lacks that feature")
 		default:
 			return nil, wire.BadRequest("Invalid topic query: Muster sends no events on %.64q, only on %v", name, topics)
@@ -80,25 +80,25 @@ func include(needs []acl.Need, need acl.Need) []acl.Need {
 }
 
 // add takes up s, and returns what a caller needs to get any event from it.
-func (in *interest) add(s selector) acl.Need {
+func (in *subscription) add(s selector) acl.Need {
 	in.selectors[s] = true
-	some := heading{Topic: s.topic, Key: s.key, Namespace: in.namespace}.need()
+	some := eventHeader{Topic: s.topic, Key: s.key, Namespace: in.namespace}.need()
 	all := some
 	if some.Name == "*" { // every namespace, or every pool
 		some, all = some.Permission.Over(acl.Somewhere, ""), some.Permission.Over(acl.Tree, "")
 	}
-	in.whole = include(in.whole, all)
+	in.unfiltered = include(in.unfiltered, all)
 	return some
 }
 
-func (in *interest) authorize(r *route.Request) error {
+func (in *subscription) authorize(r *route.Request) error {
 	if err := r.Require(in.required...); err != nil || in.oneOf == nil {
 		return err
 	}
 	return r.RequireAny(in.oneOf...)
 }
 
-func (in *interest) wants(h heading) bool {
+func (in *subscription) wants(h eventHeader) bool {
 	if h.Namespace != "" && in.namespace != authz.AllNamespaces && h.Namespace != in.namespace {
 		return false
 	}

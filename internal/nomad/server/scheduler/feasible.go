@@ -19,8 +19,8 @@ const (
 	oldAgent       = "agent must be upgraded"
 )
 
-// A demand is what one group asks of a node, whatever else is placed.
-type demand struct {
+// A requirements is what one group asks of a node, whatever else is placed.
+type requirements struct {
 	spec  *api.Job
 	group *api.TaskGroup
 	load  nodeapi.Load
@@ -31,8 +31,8 @@ type demand struct {
 	volumes         []*api.VolumeRequest // in order, so that a node's objection is always the same
 }
 
-func newDemand(spec *api.Job, group *api.TaskGroup) *demand {
-	d := &demand{spec: spec, group: group, load: state.LoadOf(group), features: state.GroupFeatures(spec, group)}
+func newRequirements(spec *api.Job, group *api.TaskGroup) *requirements {
+	d := &requirements{spec: spec, group: group, load: state.LoadOf(group), features: state.GroupFeatures(spec, group)}
 	for _, c := range slices.Concat(spec.Constraints, d.ownConstraints()) {
 		if c.Operand != api.ConstraintDistinctHosts && c.Operand != api.ConstraintDistinctProperty {
 			d.conditions = append(d.conditions, &condition{left: c.LTarget, operator: c.Operand, right: c.RTarget})
@@ -47,7 +47,7 @@ func newDemand(spec *api.Job, group *api.TaskGroup) *demand {
 	return d
 }
 
-func (d *demand) ownConstraints() []*api.Constraint {
+func (d *requirements) ownConstraints() []*api.Constraint {
 	constraints := slices.Clip(d.group.Constraints)
 	for _, task := range d.group.Tasks {
 		constraints = append(constraints, task.Constraints...)
@@ -55,8 +55,8 @@ func (d *demand) ownConstraints() []*api.Constraint {
 	return constraints
 }
 
-// reaches reports whether a node is in the job's pool and one of its datacenters.
-func (d *demand) reaches(n *state.Node) bool {
+// inScope reports whether a node is in the job's pool and one of its datacenters.
+func (d *requirements) inScope(n *state.Node) bool {
 	return state.PoolCovers(*d.spec.NodePool, n.NodePool) && slices.ContainsFunc(d.spec.Datacenters, func(pattern string) bool {
 		if pattern == "*" || pattern == n.Datacenter {
 			return true
@@ -66,8 +66,8 @@ func (d *demand) reaches(n *state.Node) bool {
 	})
 }
 
-// objection says why the group can never run on a node that it reaches, or returns "".
-func (d *demand) objection(n *state.Node) string {
+// whyInfeasible says why the group can never run on a node that it reaches, or returns "".
+func (d *requirements) whyInfeasible(n *state.Node) string {
 	for _, c := range d.conditions {
 		if !c.holds(n) {
 			return c.String()
@@ -104,19 +104,19 @@ func (d *demand) objection(n *state.Node) string {
 }
 
 // awaitsUpgrade reports whether all that keeps the group from a node is its agent's version.
-func (d *demand) awaitsUpgrade(n *state.Node) bool {
-	return d.reaches(n) && strings.HasPrefix(d.objection(n), oldAgent)
+func (d *requirements) awaitsUpgrade(n *state.Node) bool {
+	return d.inScope(n) && strings.HasPrefix(d.whyInfeasible(n), oldAgent)
 }
 
-func (d *demand) suits(n *state.Node) bool { return d.reaches(n) && d.objection(n) == "" }
+func (d *requirements) feasible(n *state.Node) bool { return d.inScope(n) && d.whyInfeasible(n) == "" }
 
 func address(n *state.Node, port api.Port) string {
 	network, _ := resolve(port.HostNetwork, n)
 	return nodeapi.Address(&n.Node, network)
 }
 
-// shortage names what a host with that usage lacks for the group, or returns "". Dynamic ports are left to assignPorts.
-func (d *demand) shortage(h *host, usage *state.Usage) string {
+// whyExhausted names what a host with that usage lacks for the group, or returns "". Dynamic ports are left to assignPorts.
+func (d *requirements) whyExhausted(h *host, usage *state.Usage) string {
 	if lacking := usage.Load.Plus(d.load).Exceeds(h.capacity); lacking != "" {
 		return lacking
 	}
@@ -135,7 +135,7 @@ func isFree(h *host, usage *state.Usage, port api.Port) bool {
 }
 
 // assignPorts returns the group's ports on a host, and false if too few dynamic ones are free.
-func (d *demand) assignPorts(f *fleet, h *host) (ports []api.PortMapping, ok bool) {
+func (d *requirements) assignPorts(f *clusterView, h *host) (ports []api.PortMapping, ok bool) {
 	give := func(port api.Port) {
 		if port.To == -1 { // the same inside as outside
 			port.To = port.Value

@@ -9,16 +9,16 @@ import (
 	"muster/internal/api/wire"
 )
 
-// addressed holds the fields by which the body of a request about a job may say again where it is meant for.
-type addressed struct{ JobID, Namespace, Region string }
+// bodyTarget holds the fields by which the body of a request about a job may say again where it is meant for.
+type bodyTarget struct{ JobID, Namespace, Region string }
 
-// checkAddressed refuses a body that names another job, namespace or region than the URL does.
-func checkAddressed(r *route.Request) error {
-	var body addressed
+// checkBodyTarget refuses a body that names another job, namespace or region than the URL does.
+func checkBodyTarget(r *route.Request) error {
+	var body bodyTarget
 	if err := r.DecodeOptional(&body); err != nil {
 		return err
 	}
-	if body.JobID != "" && body.JobID != Named(r).ID {
+	if body.JobID != "" && body.JobID != RefInPath(r).ID {
 		return wire.BadRequest("Job ID does not match name")
 	}
 	return cmp.Or(r.CheckNamespace("its body", body.Namespace), checkRegion(r, body.Region))

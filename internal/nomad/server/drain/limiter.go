@@ -7,8 +7,8 @@ import (
 	"muster/internal/store"
 )
 
-// A pace decides how many allocations of each service group may start to move in one step.
-type pace struct {
+// A migrationLimiter decides how many allocations of each service group may start to move in one step.
+type migrationLimiter struct {
 	state  *store.Snapshot
 	groups map[string]*budget // by job and group
 }
@@ -19,10 +19,12 @@ type budget struct {
 	updatedBy string // the ID of the running deployment that is replacing the group's allocations, if any
 }
 
-func newPace(s *store.Snapshot) pace { return pace{s, map[string]*budget{}} }
+func newMigrationLimiter(s *store.Snapshot) migrationLimiter {
+	return migrationLimiter{s, map[string]*budget{}}
+}
 
-// mayMove reports whether a's group can do without it for now, and if so counts it as gone.
-func (p pace) mayMove(a *state.Alloc) bool {
+// allow reports whether a's group can do without it for now, and if so counts it as gone.
+func (p migrationLimiter) allow(a *state.Alloc) bool {
 	if a.Canary {
 		return true
 	}
@@ -32,7 +34,7 @@ func (p pace) mayMove(a *state.Alloc) bool {
 	}
 	b := p.groups[key]
 	switch {
-	case p.serves(a, b):
+	case p.isAvailable(a, b):
 		b.spare--
 		return b.spare >= 0
 	case a.Status == api.AllocClientStatusPending || a.Health != nil: // it has not started or is unhealthy, so the group loses nothing
@@ -45,7 +47,7 @@ func (p pace) mayMove(a *state.Alloc) bool {
 
 // budgetOf lets migrate.max_parallel of a group's count be on the move or not yet judged. During
 // an update, which starts the same replacements, the lower of the two max_parallel holds.
-func (p pace) budgetOf(of *state.Alloc) *budget {
+func (p migrationLimiter) budgetOf(of *state.Alloc) *budget {
 	b, j := new(budget), state.GetJob(p.state, of.Job)
 	if j == nil {
 		return b // its allocations are being stopped anyway
@@ -66,7 +68,7 @@ func (p pace) budgetOf(of *state.Alloc) *budget {
 	}
 	served := map[int]bool{} // a promoted canary shares its index with the allocation that it replaces
 	for a := range state.AllocsByJob.Find(p.state, of.Job.Key()) {
-		if a.Group == of.Group && !a.Canary && p.serves(a, b) {
+		if a.Group == of.Group && !a.Canary && p.isAvailable(a, b) {
 			served[a.Index] = true
 		}
 	}
@@ -74,8 +76,8 @@ func (p pace) budgetOf(of *state.Alloc) *budget {
 	return b
 }
 
-// serves reports whether an allocation is staying, and nobody waits for it to become healthy.
-func (p pace) serves(a *state.Alloc, b *budget) bool {
+// isAvailable reports whether an allocation is staying, and nobody waits for it to become healthy.
+func (p migrationLimiter) isAvailable(a *state.Alloc, b *budget) bool {
 	switch {
 	case !a.Active() || a.Migrate:
 		return false

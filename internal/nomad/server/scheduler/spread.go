@@ -33,7 +33,7 @@ func (h *histogram) of(value string) *int {
 	return h.counts[value]
 }
 
-func (h *histogram) add(f *fleet, a *state.Alloc, n int) {
+func (h *histogram) add(f *clusterView, a *state.Alloc, n int) {
 	if h.group == "" || h.group == a.Group {
 		if count := h.at(f.host(a.NodeID).Node); count != nil {
 			*count += n
@@ -51,31 +51,31 @@ func (p *planner) histogram(attribute, group string) *histogram {
 	h := &histogram{attribute, group, map[string]*int{}}
 	for _, a := range slices.Concat(p.allocs, p.Places) {
 		if a.Active() && !p.released[a.ID] {
-			h.add(p.fleet, a, +1)
+			h.add(p.clusterView, a, +1)
 		}
 	}
 	p.histograms = append(p.histograms, h)
 	return h
 }
 
-// A quota is a distinct_hosts or distinct_property constraint.
-type quota struct {
+// A distinctLimit is a distinct_hosts or distinct_property constraint.
+type distinctLimit struct {
 	*histogram
 	limit int
 	name  string
 }
 
-func (p *planner) quotas(d *demand) (quotas []quota) {
+func (p *planner) distinctLimits(d *requirements) (quotas []distinctLimit) {
 	for group, constraints := range [][]*api.Constraint{d.spec.Constraints, d.ownConstraints()} {
 		scope := []string{"", *d.group.Name}[group]
 		for _, c := range constraints {
 			switch {
 			case c.Operand == api.ConstraintDistinctHosts && c.RTarget != "false":
-				quotas = append(quotas, quota{p.histogram(nodeID, scope), 1, c.Operand})
+				quotas = append(quotas, distinctLimit{p.histogram(nodeIDAttribute, scope), 1, c.Operand})
 			case c.Operand == api.ConstraintDistinctProperty:
 				limit, _ := strconv.Atoi(c.RTarget)
 				limit = cmp.Or(limit, 1)
-				quotas = append(quotas, quota{p.histogram(c.LTarget, scope), limit, fmt.Sprintf("%s: %s allows %d", c.Operand, c.LTarget, limit)})
+				quotas = append(quotas, distinctLimit{p.histogram(c.LTarget, scope), limit, fmt.Sprintf("%s: %s allows %d", c.Operand, c.LTarget, limit)})
 			}
 		}
 	}
@@ -91,7 +91,7 @@ type spread struct {
 	rest    float64            // how many the other values should get between them
 }
 
-func (p *planner) spreads(d *demand) (spreads []spread) {
+func (p *planner) spreads(d *requirements) (spreads []spread) {
 	blocks, total := slices.Concat(d.spec.Spreads, d.group.Spreads), 0.0
 	for _, block := range blocks {
 		total += float64(*block.Weight)
@@ -113,39 +113,39 @@ func (p *planner) spreads(d *demand) (spreads []spread) {
 	return spreads
 }
 
-// A share is how one node stands in one spread.
-type share struct {
+// A spreadShare is how one node stands in one spread.
+type spreadShare struct {
 	*spread
-	has   *int // nil if the node lacks the attribute
-	wants float64
-	named bool
+	current *int // nil if the node lacks the attribute
+	desired float64
+	named   bool
 }
 
-func (s *spread) shareOf(n *state.Node) share {
+func (s *spread) shareOf(n *state.Node) spreadShare {
 	value, _ := resolve(s.attribute, n)
 	wants, named := s.targets[value]
 	if !named {
 		wants = s.rest
 	}
-	return share{s, s.at(n), wants, named}
+	return spreadShare{s, s.at(n), wants, named}
 }
 
 // score falls by a whole point for each allocation beyond an even or wanted share, which outweighs bin packing.
 // others is how many allocations are on the values that no target names.
-func (s share) score(others int) float64 {
-	if s.has == nil {
+func (s spreadShare) score(others int) float64 {
+	if s.current == nil {
 		return s.weight * -(s.count + 2)
 	}
-	has := float64(*s.has)
+	has := float64(*s.current)
 	if s.targets != nil && !s.named {
 		has = float64(others)
 	}
 	if s.targets == nil {
 		return s.weight * -has
-	} else if has < s.wants {
-		return s.weight * (s.wants - has) / s.wants
+	} else if has < s.desired {
+		return s.weight * (s.desired - has) / s.desired
 	}
-	return s.weight * (s.wants - has - 2)
+	return s.weight * (s.desired - has - 2)
 }
 
 func (s *spread) others() (n int) {

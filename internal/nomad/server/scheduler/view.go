@@ -21,33 +21,33 @@ type host struct {
 	usage    state.Usage
 }
 
-// A fleet is all that the plans of one round are made from.
-type fleet struct {
+// A clusterView is all that the plans of one round are made from.
+type clusterView struct {
 	state    *store.Snapshot
 	settings *api.SchedulerConfiguration
 	now      time.Time
 	source   *rand.ChaCha8
 	random   *rand.Rand
 
-	open     []*state.Node    // those that take new allocations
+	nodes    []*state.Node    // those that take new allocations
 	hosts    map[string]*host // those that have been looked at
 	released map[string]bool  // allocations that the plans so far stop
 }
 
-func openNodes(s *store.Snapshot) []*state.Node {
+func schedulableNodes(s *store.Snapshot) []*state.Node {
 	return slices.DeleteFunc(slices.Collect(state.Nodes.Scan(s, "")), func(n *state.Node) bool { return !n.Schedulable() })
 }
 
-func newFleet(s *store.Snapshot, open []*state.Node, now time.Time, seed [32]byte) *fleet {
+func newClusterView(s *store.Snapshot, open []*state.Node, now time.Time, seed [32]byte) *clusterView {
 	source := rand.NewChaCha8(seed)
-	return &fleet{
+	return &clusterView{
 		state: s, settings: settings.Get(s), now: now, source: source, random: rand.New(source),
-		open: open, hosts: map[string]*host{}, released: map[string]bool{},
+		nodes: open, hosts: map[string]*host{}, released: map[string]bool{},
 	}
 }
 
 // host returns the node with that ID, or nil. An active allocation's is always there.
-func (f *fleet) host(id string) *host {
+func (f *clusterView) host(id string) *host {
 	if h := f.hosts[id]; h != nil {
 		return h
 	}
@@ -57,7 +57,7 @@ func (f *fleet) host(id string) *host {
 	return nil
 }
 
-func (f *fleet) hostOf(n *state.Node) *host {
+func (f *clusterView) hostOf(n *state.Node) *host {
 	h := f.hosts[n.ID]
 	if h == nil {
 		h = &host{n, nodeapi.Capacity(&n.Node), state.UsageOf(f.state, n.ID)}
@@ -66,10 +66,10 @@ func (f *fleet) hostOf(n *state.Node) *host {
 	return h
 }
 
-func (f *fleet) newID() string { return uuid.Must(uuid.NewRandomFromReader(f.source)).String() }
+func (f *clusterView) newID() string { return uuid.Must(uuid.NewRandomFromReader(f.source)).String() }
 
 // release gives an allocation's room back, and reports whether it held any.
-func (f *fleet) release(a *state.Alloc) bool {
+func (f *clusterView) release(a *state.Alloc) bool {
 	if !a.Active() || f.released[a.ID] {
 		return false
 	}
@@ -79,7 +79,7 @@ func (f *fleet) release(a *state.Alloc) bool {
 }
 
 // occupy takes room for a new allocation, or for one that release was wrong about.
-func (f *fleet) occupy(a *state.Alloc) {
+func (f *clusterView) occupy(a *state.Alloc) {
 	h := f.host(a.NodeID)
 	h.usage = h.usage.With(a)
 	delete(f.released, a.ID)

@@ -24,8 +24,8 @@ const (
 	maxResource    = math.MaxInt32 * 1024 // MHz or MB; sums of these cannot overflow
 )
 
-// described returns the part of n that a node says of itself. The rest is the servers'.
-func described(n *api.Node) api.Node {
+// selfDescription returns the part of n that a node says of itself. The rest is the servers'.
+func selfDescription(n *api.Node) api.Node {
 	return api.Node{
 		ID: n.ID, Name: n.Name, Datacenter: n.Datacenter, NodeClass: n.NodeClass, NodePool: cmp.Or(n.NodePool, api.NodePoolDefault),
 		HTTPAddr: n.HTTPAddr, TLSEnabled: n.TLSEnabled, Attributes: n.Attributes, Meta: n.Meta, Links: n.Links, Drivers: n.Drivers,
@@ -56,8 +56,8 @@ func validate(n *api.Node) error {
 	return cmp.Or(validateNetworks(n), pool.CheckName(n.NodePool))
 }
 
-// enrol stores what a node says of itself. The first secret shown for an ID is that node's from then on.
-var enrol = store.NewCommand("node-enrol", func(tx *store.Tx, n state.Node) (struct{}, error) {
+// register stores what a node says of itself. The first secret shown for an ID is that node's from then on.
+var register = store.NewCommand("node-enrol", func(tx *store.Tx, n state.Node) (struct{}, error) {
 	message := ""
 	switch old := state.Nodes.Get(tx.Snapshot, n.ID); {
 	case old == nil && state.Nodes.Len(tx.Snapshot) >= maxNodes:
@@ -65,7 +65,7 @@ var enrol = store.NewCommand("node-enrol", func(tx *store.Tx, n state.Node) (str
 	case old == nil:
 		n.CreateIndex, n.SchedulingEligibility, message = tx.Index, api.NodeSchedulingEligible, "Node registered"
 	case old.SecretDigest != n.SecretDigest:
-		return struct{}{}, errImpostor
+		return struct{}{}, errWrongSecret
 	default:
 		n.CreateIndex, n.SchedulingEligibility, n.Events = old.CreateIndex, old.SchedulingEligibility, old.Events
 		n.DrainStrategy, n.LastDrain = old.DrainStrategy, old.LastDrain
@@ -78,13 +78,13 @@ var enrol = store.NewCommand("node-enrol", func(tx *store.Tx, n state.Node) (str
 	return struct{}{}, state.EnsureNodePool(tx, n.NodePool)
 })
 
-func (h *Heartbeats) enrol(r *route.Request) (any, error) {
+func (h *Heartbeats) register(r *route.Request) (any, error) {
 	var sent api.Node
 	if err := r.Decode(&sent); err != nil {
 		return nil, err
 	}
 	sent.ID = r.AgentName()
-	n := state.Node{described(&sent), digest(r.NodeSecret())}
+	n := state.Node{selfDescription(&sent), digest(r.NodeSecret())}
 	if len(r.NodeSecret()) < minSecret {
 		return nil, wire.BadRequest("a node's secret must be at least %d bytes long", minSecret)
 	}
@@ -93,20 +93,20 @@ func (h *Heartbeats) enrol(r *route.Request) (any, error) {
 	}
 	old := state.Nodes.Get(r.State, n.ID)
 	if old != nil && old.SecretDigest != n.SecretDigest {
-		return nil, errImpostor
+		return nil, errWrongSecret
 	}
-	if err := h.introduce(r, &n); err != nil {
+	if err := h.checkIntroduction(r, &n); err != nil {
 		return nil, err
 	}
 	if waiting, ok := h.waitingNode(r.State, n.ID); ok && waiting.SecretDigest != n.SecretDigest {
 		return nil, wire.Errorf(http.StatusConflict, "A node with this ID and another secret waits to be adopted")
 	}
-	if r.Query.Has(nodeapi.HoldingParameter) && !belongs(r.State, &n) {
+	if r.Query.Has(nodeapi.HoldingParameter) && !isOwnNode(r.State, &n) {
 		body, _ := r.Bytes() // it has been decoded
-		return nil, h.turnAway(n, len(body))
+		return nil, h.refuseForeignNode(n, len(body))
 	}
-	if !old.Up() || !reflect.DeepEqual(described(&old.Node), n.Node) {
-		if _, err := enrol.Run(r.Context(), r, n); err != nil {
+	if !old.Up() || !reflect.DeepEqual(selfDescription(&old.Node), n.Node) {
+		if _, err := register.Run(r.Context(), r, n); err != nil {
 			return nil, err
 		}
 	}
