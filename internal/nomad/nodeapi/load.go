@@ -7,7 +7,8 @@ type Load struct{ CPU, MemoryMB, DiskMB, Allocs int64 }
 
 // Capacity returns what a node has for allocations. Allocs is 0 for no limit.
 func Capacity(n *api.Node) Load {
-	has, keeps := n.NodeResources, n.ReservedResources
+	has := n.NodeResources
+	keeps := n.ReservedResources
 	return Load{
 		has.Cpu.CpuShares - int64(keeps.Cpu.CpuShares), has.Memory.MemoryMB - int64(keeps.Memory.MemoryMB),
 		has.Disk.DiskMB - int64(keeps.Disk.DiskMB), int64(n.NodeMaxAllocs),

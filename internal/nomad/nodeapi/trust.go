@@ -78,7 +78,8 @@ func (t *Trust) token() (token acl.Secret, claims introClaims) {
 		candidate = strings.TrimSpace(candidate)
 		c, err := readUnverified(candidate)
 		if candidate != "" && (token == "" || err == nil && c.Expiry.Time().After(claims.Expiry.Time())) {
-			token, claims = acl.Secret(candidate), c
+			token = acl.Secret(candidate)
+			claims = c
 		}
 	}
 	return token, claims

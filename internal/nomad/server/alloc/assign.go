@@ -30,7 +30,8 @@ var assignmentsRoute = route.Route{
 		}
 		all := nodeapi.Assignments{Floor: r.State.Floor(), Level: r.State.Level, Specs: map[string]*api.Job{}}
 		for a := range state.AllocsByNode.Find(r.State, r.AgentName()) {
-			if all.Known = append(all.Known, a.ID); a.WantIndex > since {
+			all.Known = append(all.Known, a.ID)
+			if a.WantIndex > since {
 				view := a.View(r.State)
 				group := view.Job.LookupTaskGroup(a.Group)
 				// The scheduler gives no such allocation to an old node, but a node may have been downgraded since.
@@ -40,7 +41,8 @@ var assignmentsRoute = route.Route{
 					}
 				}
 				assignment := &nodeapi.Assignment{view, a.Index, a.Load, state.HealthPolicyOf(a, group), a.SpecIndex}
-				all.Specs[assignment.SpecKey()], view.Job = view.Job, nil
+				all.Specs[assignment.SpecKey()] = view.Job
+				view.Job = nil
 				all.Changed = append(all.Changed, assignment)
 			}
 		}

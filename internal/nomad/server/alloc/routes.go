@@ -20,7 +20,8 @@ import (
 
 // Routes returns the routes for allocations.
 func Routes() []route.Route {
-	readJob, readNode := []acl.Permission{acl.ReadJob}, []acl.Need{acl.NomadNodeRead.Need()}
+	readJob := []acl.Permission{acl.ReadJob}
+	readNode := []acl.Need{acl.NomadNodeRead.Need()}
 	onNode := func(r *route.Request) store.Topic { return state.NodeAllocsTopic(r.PathValue("id")) }
 	return []route.Route{assignmentsRoute, reportsRoute, unlistedRoute, {
 		Pattern: "GET /v1/allocations", Doc: "List allocations (`?prefix`, `?resources`, `?task_states`)",
@@ -130,7 +131,8 @@ func list(r *route.Request) (any, error) {
 	rows, err = route.Page(r, rows, func(a *state.Alloc) string { return job.PageKey(a.CreateIndex, a.ID) })
 	stubs := make([]*api.AllocationListStub, len(rows))
 	for i, a := range rows {
-		if stubs[i] = a.Stub(); resources {
+		stubs[i] = a.Stub()
+		if resources {
 			stubs[i].AllocatedResources = a.AllocatedResources(a.Spec(r.State).LookupTaskGroup(a.Group))
 		}
 		if !tasks && r.Query.Get("task_states") != "" {

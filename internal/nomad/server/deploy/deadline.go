@@ -27,10 +27,12 @@ func overdue(due, listeningSince, now time.Time) bool {
 func LeaderTask(server *cluster.Server) cluster.LeaderTask {
 	const lookEvery = time.Second // not at each change, of which a large rollout has thousands
 	return cluster.LeaderTask{Name: "deployment deadlines", Run: func(ctx context.Context) error {
-		listeningSince, lost := time.Now(), server.Clock().Lost()
+		listeningSince := time.Now()
+		lost := server.Clock().Lost()
 		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
 			if total := server.Clock().Lost(); total != lost {
-				listeningSince, lost = time.Now(), total
+				listeningSince = time.Now()
+				lost = total
 			}
 			for d := range state.RunningDeployments.Find(s, "") {
 				if overdue(d.ProgressDeadline(), listeningSince, time.Now()) {

@@ -20,7 +20,8 @@ import (
 
 // Routes returns the routes for deployments, and a job's scaling status.
 func Routes(jobs *job.Service) []route.Route {
-	readJob, all := []acl.Permission{acl.ReadJob}, route.Watching(state.Deployments.Topic())
+	readJob := []acl.Permission{acl.ReadJob}
+	all := route.Watching(state.Deployments.Topic())
 	steering := func(name string, narrower acl.Access, doc string, read func(updateBody) (state.DeploymentUpdate, error)) route.Route {
 		return route.Route{
 			Pattern: "PUT /v1/deployment/" + name + "/{id}", Doc: doc + "; either of the checks will do", Checks: authz.SubmitJobOr(narrower), Filters: readJob,
@@ -37,7 +38,8 @@ func Routes(jobs *job.Service) []route.Route {
 					return nil, wire.BadRequest("Deployment ID does not match request path")
 				}
 				o, err := read(body)
-				if o.ID = d.ID; err != nil {
+				o.ID = d.ID
+				if err != nil {
 					return nil, err
 				}
 				if err := checkOverride(r, jobs, d, o.Healthy); err != nil {
@@ -181,7 +183,8 @@ func scaleStatus(r *route.Request) (any, error) {
 		if !known || !a.Active() {
 			continue
 		}
-		if status.Placed++; a.Status == api.AllocClientStatusRunning {
+		status.Placed++
+		if a.Status == api.AllocClientStatusRunning {
 			status.Running++
 		}
 		if a.Healthy() {

@@ -38,7 +38,8 @@ func nextStep(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 			again = wait.Sooner(again, n.DrainStrategy.ForceDeadline)
 		}
 		var system []*state.Alloc
-		others, leaving := 0, 0
+		others := 0
+		leaving := 0
 		for a := range state.AllocsByNode.Find(s, n.ID) {
 			isSystem := a.JobType == api.JobTypeSystem
 			switch {
@@ -86,7 +87,8 @@ var advance = store.NewCommand("drain-advance", func(tx *store.Tx, st step) (str
 				continue
 			}
 			next := *a
-			next.Migrate, next.Final = true, jobspec.IsBatch(a.JobType)
+			next.Migrate = true
+			next.Final = jobspec.IsBatch(a.JobType)
 			state.SaveAlloc(tx, next)
 			state.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: state.TriggerNodeDrain, NodeID: a.NodeID})
 		}
@@ -94,8 +96,10 @@ var advance = store.NewCommand("drain-advance", func(tx *store.Tx, st step) (str
 	for _, id := range st.Done {
 		if n := state.Nodes.Get(tx.Snapshot, id); n != nil && n.Drain {
 			next := *n
-			next.DrainStrategy, next.LastDrain = nil, new(*n.LastDrain)
-			next.LastDrain.Status, next.LastDrain.UpdatedAt = api.DrainStatusComplete, tx.Now
+			next.DrainStrategy = nil
+			next.LastDrain = new(*n.LastDrain)
+			next.LastDrain.Status = api.DrainStatusComplete
+			next.LastDrain.UpdatedAt = tx.Now
 			state.SaveNode(tx, next, api.NodeEventSubsystemDrain, "Node drain complete")
 		}
 	}

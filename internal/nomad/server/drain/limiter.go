@@ -48,7 +48,8 @@ func (p migrationLimiter) allow(a *state.Alloc) bool {
 // budgetOf lets migrate.max_parallel of a group's count be on the move or not yet judged. During
 // an update, which starts the same replacements, the lower of the two max_parallel holds.
 func (p migrationLimiter) budgetOf(of *state.Alloc) *budget {
-	b, j := new(budget), state.GetJob(p.state, of.Job)
+	b := new(budget)
+	j := state.GetJob(p.state, of.Job)
 	if j == nil {
 		return b // its allocations are being stopped anyway
 	}
@@ -56,14 +57,16 @@ func (p migrationLimiter) budgetOf(of *state.Alloc) *budget {
 	if group == nil || group.Migrate == nil {
 		return b
 	}
-	limit, count := *group.Migrate.MaxParallel, *group.Count
+	limit := *group.Migrate.MaxParallel
+	count := *group.Count
 	if d := state.LatestDeployment(p.state, of.Job); d != nil && d.JobSpecModifyIndex == j.SpecIndex {
 		part, takesPart := d.TaskGroups[of.Group]
 		switch {
 		case part.AwaitsPromotion(): // the new count does not hold yet
 			count = *of.Spec(p.state).LookupTaskGroup(of.Group).Count
 		case takesPart && d.Status == api.DeploymentStatusRunning:
-			limit, b.updatedBy = min(limit, *group.Update.MaxParallel), d.ID
+			limit = min(limit, *group.Update.MaxParallel)
+			b.updatedBy = d.ID
 		}
 	}
 	served := map[int]bool{} // a promoted canary shares its index with the allocation that it replaces

@@ -73,7 +73,8 @@ func changeNode(tx *store.Tx, id string, change func(state.Node) error) (updateR
 	result := updateResult{NodeModifyIndex: tx.Index, Index: tx.Index}
 	for e := range state.OpenEvals.Find(tx.Snapshot, api.EvalStatusPending) {
 		if e.CreateIndex == tx.Index {
-			result.EvalIDs, result.EvalCreateIndex = append(result.EvalIDs, e.ID), tx.Index
+			result.EvalIDs = append(result.EvalIDs, e.ID)
+			result.EvalCreateIndex = tx.Index
 		}
 	}
 	return result, nil
@@ -86,23 +87,29 @@ type drainChange struct {
 
 var setDrain = store.NewCommand("node-drain", func(tx *store.Tx, c drainChange) (updateResult, error) {
 	return changeNode(tx, c.Asked.NodeID, func(n state.Node) error {
-		spec, message := c.Asked.DrainSpec, ""
+		spec := c.Asked.DrainSpec
+		message := ""
 		record := api.DrainMetadata{StartedAt: tx.Now, UpdatedAt: tx.Now, Status: api.DrainStatusDraining, AccessorID: c.AccessorID, Meta: c.Asked.Meta}
 		if n.Drain {
-			if record.StartedAt = n.LastDrain.StartedAt; record.Meta == nil {
+			record.StartedAt = n.LastDrain.StartedAt
+			if record.Meta == nil {
 				record.Meta = n.LastDrain.Meta
 			}
 		}
 		switch {
 		case spec != nil:
-			n.DrainStrategy, n.LastDrain = &api.DrainStrategy{DrainSpec: *spec, StartedAt: record.StartedAt}, &record
+			n.DrainStrategy = &api.DrainStrategy{DrainSpec: *spec, StartedAt: record.StartedAt}
+			n.LastDrain = &record
 			if spec.Deadline != 0 { // a negative one has passed already
 				n.DrainStrategy.ForceDeadline = tx.Now.Add(spec.Deadline)
 			}
-			n.SchedulingEligibility, message = api.NodeSchedulingIneligible, "Node drain strategy set"
+			n.SchedulingEligibility = api.NodeSchedulingIneligible
+			message = "Node drain strategy set"
 		case n.Drain:
 			record.Status = api.DrainStatusCanceled
-			n.DrainStrategy, n.LastDrain, message = nil, &record, "Node drain disabled"
+			n.DrainStrategy = nil
+			n.LastDrain = &record
+			message = "Node drain disabled"
 		}
 		if spec == nil && c.Asked.MarkEligible {
 			n.SchedulingEligibility = api.NodeSchedulingEligible
@@ -119,7 +126,8 @@ var setEligibility = store.NewCommand("node-eligibility", func(tx *store.Tx, c a
 		}
 		message := ""
 		if n.SchedulingEligibility != c.Eligibility {
-			n.SchedulingEligibility, message = c.Eligibility, "Node marked as "+c.Eligibility+" for scheduling"
+			n.SchedulingEligibility = c.Eligibility
+			message = "Node marked as " + c.Eligibility + " for scheduling"
 		}
 		state.SaveNode(tx, n, api.NodeEventSubsystemCluster, message)
 		return nil

@@ -76,7 +76,11 @@ func (svc *Service) Prepare(r *route.Request, spec *api.Job) (warnings []string,
 	if spec.Dispatched {
 		return nil, wire.BadRequest("a job cannot be submitted with Dispatched set")
 	}
-	spec.Region, spec.ParentID, spec.Payload, spec.DispatchIdempotencyToken, spec.NomadTokenID = &svc.Region, nil, nil, nil, nil
+	spec.Region = &svc.Region
+	spec.ParentID = nil
+	spec.Payload = nil
+	spec.DispatchIdempotencyToken = nil
+	spec.NomadTokenID = nil
 	spec.StatusDescription = nil
 	if warnings, err = jobspec.Prepare(spec, svc.Limits); err != nil {
 		return nil, err

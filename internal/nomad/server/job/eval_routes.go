@@ -72,7 +72,8 @@ func readEval(r *route.Request) (any, error) {
 		return nil, err
 	}
 	related, err := r.Bool("related")
-	if r.SetIndex(max(e.ModifyIndex, r.State.Floor())); !related {
+	r.SetIndex(max(e.ModifyIndex, r.State.Floor()))
+	if !related {
 		return e, err
 	}
 	view := *e
@@ -81,7 +82,8 @@ func readEval(r *route.Request) (any, error) {
 	for queue := []*api.Evaluation{e}; len(queue) > 0; queue = queue[1:] {
 		for _, id := range []string{queue[0].PreviousEval, queue[0].NextEval, queue[0].BlockedEval} {
 			if e := state.Evals.Get(r.State, id); e != nil && !seen[id] {
-				seen[id], queue = true, append(queue, e)
+				seen[id] = true
+				queue = append(queue, e)
 				view.RelatedEvals = append(view.RelatedEvals, &api.EvaluationStub{
 					ID: e.ID, Priority: e.Priority, Type: e.Type, TriggeredBy: e.TriggeredBy, Namespace: e.Namespace, JobID: e.JobID, NodeID: e.NodeID,
 					DeploymentID: e.DeploymentID, Status: e.Status, StatusDescription: e.StatusDescription, WaitUntil: e.WaitUntil,

@@ -31,7 +31,8 @@ func listVersions(r *route.Request) (any, error) {
 	}
 	var base *state.JobVersion // what each is compared with, in place of the one before it
 	if name := r.Query.Get("diff_tag"); name != "" || r.Query.Has("diff_version") {
-		if base = state.VersionByNumber(r.State, ref, number); name != "" {
+		base = state.VersionByNumber(r.State, ref, number)
+		if name != "" {
 			base = state.VersionByTag(r.State, ref, name)
 		}
 		if base == nil {

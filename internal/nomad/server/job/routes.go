@@ -58,7 +58,8 @@ func PageKey(createIndex uint64, id string) string { return fmt.Sprintf("%020d.%
 
 // Routes returns the routes for jobs and evaluations.
 func (svc *Service) Routes() []route.Route {
-	dispatching, all := []acl.Need{acl.DispatchJob.On(route.Namespace)}, route.Watching(state.Jobs.Topic())
+	dispatching := []acl.Need{acl.DispatchJob.On(route.Namespace)}
+	all := route.Watching(state.Jobs.Topic())
 	listing := []acl.Permission{acl.ListJobs}
 	changing := func(narrower acl.Access, pattern, doc string, handle func(*route.Request) (any, error)) route.Route {
 		return authz.AnyOf(authz.SubmitJobOr(narrower), route.Route{Pattern: pattern, Doc: doc, Handle: handle})
@@ -179,7 +180,11 @@ type jobStub struct {
 func filterView(r *route.Request, j *state.Job) *api.Job {
 	view := j.View(r.State)
 	if !r.Caller.Authorizer.Allows(acl.ReadJob.On(j.Namespace)) {
-		view.TaskGroups, view.Payload, view.Constraints, view.Affinities, view.Spreads = nil, nil, nil, nil, nil
+		view.TaskGroups = nil
+		view.Payload = nil
+		view.Constraints = nil
+		view.Affinities = nil
+		view.Spreads = nil
 	}
 	return view
 }

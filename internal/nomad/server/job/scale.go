@@ -53,7 +53,8 @@ func (svc *Service) scale(r *route.Request) (any, error) {
 		if state.LatestDeployment(r.State, ref).Active() {
 			return c, wire.BadRequest("job scaling blocked due to active deployment")
 		}
-		if c.Eval.TriggeredBy = state.TriggerScaling; int64(*group.Count) != *body.Count {
+		c.Eval.TriggeredBy = state.TriggerScaling
+		if int64(*group.Count) != *body.Count {
 			c.Next = &state.JobVersion{Spec: jobspec.Clone(current.Spec)}
 			c.Next.Spec.LookupTaskGroup(name).Count = new(int(*body.Count))
 			_, err = jobspec.Prepare(c.Next.Spec, svc.Limits)
@@ -69,7 +70,10 @@ func assignPolicyIDs(spec *api.Job, current *state.JobVersion) {
 		if policy == nil {
 			continue
 		}
-		policy.ID, policy.Namespace, policy.CreateIndex, policy.ModifyIndex = uuid.NewString(), *spec.Namespace, 0, 0
+		policy.ID = uuid.NewString()
+		policy.Namespace = *spec.Namespace
+		policy.CreateIndex = 0
+		policy.ModifyIndex = 0
 		policy.Target = map[string]string{"Namespace": *spec.Namespace, "Job": *spec.ID, "Group": *group.Name}
 		if current != nil {
 			if was := current.Spec.LookupTaskGroup(*group.Name); was != nil && was.Scaling != nil {

@@ -58,7 +58,8 @@ func (svc *Service) findMissingRights(s *store.Snapshot, spec *api.Job, on func(
 func (f *missingRights) add(service deniedService, need acl.Need) {
 	if need.Permission == acl.ServiceWrite && need.Scope == acl.Somewhere && need.Name == "" {
 		// The caller may write no name at all. The fix for this need would be a rule for every service.
-		need.Name, need.Scope = service.name.WithPlaceholders(), acl.One
+		need.Name = service.name.WithPlaceholders()
+		need.Scope = acl.One
 	}
 	if !slices.Contains(f.needs, need) {
 		f.needs = append(f.needs, need)

@@ -57,7 +57,8 @@ func (svc *Service) register(r *route.Request) (any, error) {
 			return c, err
 		}
 		warnings = append(warnings, rightsWarnings...)
-		if c.Eval = eval; current == nil || !jobspec.Same(current.Spec, spec) {
+		c.Eval = eval
+		if current == nil || !jobspec.Same(current.Spec, spec) {
 			assignPolicyIDs(spec, current)
 			c.Next = &state.JobVersion{Spec: spec, Submission: body.Submission}
 			if s := body.Submission; s != nil && (svc.MaxSourceSize == 0 || submissionSize(s) > int(svc.MaxSourceSize)) {
@@ -127,9 +128,11 @@ func (svc *Service) validate(r *route.Request) (any, error) {
 	}
 	reply := api.JobValidateResponse{DriverConfigValidated: true, Warnings: Warnings(warnings)}
 	if faults, ok := errors.AsType[jobspec.Faults](err); ok {
-		reply.Error, reply.ValidationErrors = err.Error(), faults.Lines()
+		reply.Error = err.Error()
+		reply.ValidationErrors = faults.Lines()
 	} else if err != nil {
-		reply.Error, reply.ValidationErrors = err.Error(), []string{err.Error()}
+		reply.Error = err.Error()
+		reply.ValidationErrors = []string{err.Error()}
 	}
 	return reply, nil
 }
@@ -142,7 +145,8 @@ func (svc *Service) deregister(r *route.Request) (any, error) {
 	if err = cmp.Or(badPurge, badDelay, badPriority, err); err != nil {
 		return nil, err
 	}
-	ref, enough := RefInPath(r), authz.SubmitJobOr("purge-job")
+	ref := RefInPath(r)
+	enough := authz.SubmitJobOr("purge-job")
 	if !purge {
 		enough = append(enough, acl.NomadNamespace.To("deregister-job"))
 	}
@@ -187,7 +191,9 @@ func (svc *Service) revise(r *route.Request, ref state.JobRef, plan func(current
 		if err != nil {
 			return nil, err
 		}
-		c.JobRef, c.Prior, c.Keep = ref, cmp.Or(j, new(state.Job)).SpecIndex, svc.TrackedVersions
+		c.JobRef = ref
+		c.Prior = cmp.Or(j, new(state.Job)).SpecIndex
+		c.Keep = svc.TrackedVersions
 		if result, err := state.ReviseJob.Run(r.Context(), r, c); !errors.Is(err, state.ErrJobChanged) {
 			return result, err
 		}

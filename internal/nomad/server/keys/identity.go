@@ -57,19 +57,22 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 	group := spec.LookupTaskGroup(a.Group)
 	id := identityOf(group, asked.Task, asked.Name)
 	if asked.Name == nodeapi.ConsulIdentity || asked.Service != "" {
-		if id, err = consulIdentity(ring.Consul, group, asked); id == nil {
+		id, err = consulIdentity(ring.Consul, group, asked)
+		if id == nil {
 			return nodeapi.IdentityReply{}, err
 		}
 	} else if id == nil {
 		return nil, wire.NotFound("the allocation has no task %.128q with an identity %.128q", asked.Task, asked.Name)
 	}
-	now, jobID := time.Now(), state.ClaimedJobID(spec)
+	now := time.Now()
+	jobID := state.ClaimedJobID(spec)
 	c := claims{Namespace: a.Job.Namespace, JobID: jobID, AllocID: a.ID, Task: asked.Task, Claims: jwt.Claims{
 		ID: uuid.NewString(), Issuer: ring.Issuer, Audience: id.Audience, IssuedAt: jwt.NewNumericDate(now), NotBefore: jwt.NewNumericDate(now),
 		Subject: strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, asked.Task, id.Name}, ":"),
 	}}
 	if asked.Service != "" {
-		c.Task, c.Service = "", asked.Service
+		c.Task = ""
+		c.Service = asked.Service
 		c.Subject = strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, asked.Service, "consul-service"}, ":")
 	}
 	var reply nodeapi.IdentityReply

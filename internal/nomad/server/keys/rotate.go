@@ -13,7 +13,8 @@ import (
 const maxKeys = 1000
 
 func save(tx *store.Tx, k Key, snap api.RootKeyState) {
-	k.State, k.ModifyIndex = snap, tx.Index
+	k.State = snap
+	k.ModifyIndex = tx.Index
 	Table.Put(tx, &k)
 }
 
@@ -37,7 +38,8 @@ var Add = store.NewCommand("root-key-add", func(tx *store.Tx, c AddRequest) (str
 	if Table.Len(tx.Snapshot) >= maxKeys {
 		return struct{}{}, wire.Errorf(http.StatusTooManyRequests, "the keyring has %d keys already: remove some that are inactive", maxKeys)
 	}
-	c.Key.CreateIndex, c.Key.CreateTime = tx.Index, tx.Now.UnixNano()
+	c.Key.CreateIndex = tx.Index
+	c.Key.CreateTime = tx.Now.UnixNano()
 	save(tx, c.Key, api.RootKeyStatePrepublished)
 	return struct{}{}, nil
 })
@@ -52,7 +54,8 @@ var Promote = store.NewCommand("root-key-promote", func(tx *store.Tx, c PromoteR
 	if k := Table.Get(tx.Snapshot, c.ID); k != nil && k.State == api.RootKeyStatePrepublished {
 		if old := Active(tx.Snapshot); old != nil {
 			retired := *old
-			retired.RetireIndex, retired.RetireTime = tx.Index, tx.Now.UnixNano()
+			retired.RetireIndex = tx.Index
+			retired.RetireTime = tx.Now.UnixNano()
 			save(tx, retired, api.RootKeyStateInactive)
 		}
 		save(tx, *k, api.RootKeyStateActive)

@@ -37,7 +37,8 @@ func validate(n *api.Namespace) error {
 }
 
 var put = store.NewCommand("namespace-put", func(tx *store.Tx, n api.Namespace) (struct{}, error) {
-	n.CreateIndex, n.ModifyIndex = tx.Index, tx.Index
+	n.CreateIndex = tx.Index
+	n.ModifyIndex = tx.Index
 	if old := state.GetNamespace(tx.Snapshot, n.Name); old != nil {
 		n.CreateIndex = old.CreateIndex
 	}

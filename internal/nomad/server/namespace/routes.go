@@ -15,7 +15,8 @@ import (
 
 // Routes returns the routes for namespaces.
 func Routes() []route.Route {
-	manage, watch := []acl.Need{acl.ACLWrite.Need()}, route.Watching(state.Namespaces.Topic())
+	manage := []acl.Need{acl.ACLWrite.Need()}
+	watch := route.Watching(state.Namespaces.Topic())
 	return []route.Route{{
 		Pattern: "GET /v1/namespaces", Doc: "List the namespaces in which the token has any capability",
 		Filters: []acl.Permission{acl.SeeNamespace}, Watch: watch, Handle: list,
@@ -53,7 +54,8 @@ func apply(r *route.Request) (any, error) {
 		return nil, err
 	}
 	named := r.PathValue("name")
-	if n.Name = cmp.Or(n.Name, named); named != "" && n.Name != named {
+	n.Name = cmp.Or(n.Name, named)
+	if named != "" && n.Name != named {
 		return nil, wire.BadRequest("Namespace name does not match request path")
 	}
 	if err := validate(&n); err != nil {

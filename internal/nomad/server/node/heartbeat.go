@@ -103,7 +103,8 @@ var setStatus = store.NewCommand("node-status", func(tx *store.Tx, c statusChang
 	for _, id := range c.IDs {
 		if n := state.Nodes.Get(tx.Snapshot, id); n != nil && n.Status != c.Status {
 			next := *n
-			next.Status, next.StatusUpdatedAt = c.Status, tx.Now.Unix()
+			next.Status = c.Status
+			next.StatusUpdatedAt = tx.Now.Unix()
 			state.SaveNode(tx, next, api.NodeEventSubsystemCluster, message)
 		}
 	}

@@ -85,7 +85,8 @@ func (i Introductions) create(r *route.Request) (any, error) {
 		return nil, err
 	}
 	intro := nodeapi.Introduction{Name: asked.NodeName, Pool: cmp.Or(asked.NodePool, api.NodePoolDefault)}
-	ttl, most := cmp.Or(time.Duration(asked.TTL), i.DefaultTTL), i.MaxTTL
+	ttl := cmp.Or(time.Duration(asked.TTL), i.DefaultTTL)
+	most := i.MaxTTL
 	switch {
 	case ttl < time.Second:
 		return nil, wire.BadRequest("TTL must be at least 1s")

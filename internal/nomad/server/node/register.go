@@ -44,7 +44,8 @@ func validate(n *api.Node) error {
 	if n.NodePool == api.NodePoolAll {
 		return wire.BadRequest("a node cannot be in the node pool %q alone", n.NodePool)
 	}
-	has, keeps := n.NodeResources, n.ReservedResources
+	has := n.NodeResources
+	keeps := n.ReservedResources
 	if max(uint64(has.Cpu.CpuShares), uint64(has.Memory.MemoryMB), uint64(has.Disk.DiskMB), keeps.Cpu.CpuShares, keeps.Memory.MemoryMB, keeps.Disk.DiskMB) > maxResource {
 		return wire.BadRequest("a node's CPU, memory and disk must be between 0 and %d", int64(maxResource))
 	}
@@ -63,17 +64,23 @@ var register = store.NewCommand("node-enrol", func(tx *store.Tx, n state.Node) (
 	case old == nil && state.Nodes.Len(tx.Snapshot) >= maxNodes:
 		return struct{}{}, wire.Errorf(http.StatusTooManyRequests, "the cluster has %d nodes already", maxNodes)
 	case old == nil:
-		n.CreateIndex, n.SchedulingEligibility, message = tx.Index, api.NodeSchedulingEligible, "Node registered"
+		n.CreateIndex = tx.Index
+		n.SchedulingEligibility = api.NodeSchedulingEligible
+		message = "Node registered"
 	case old.SecretDigest != n.SecretDigest:
 		return struct{}{}, errWrongSecret
 	default:
-		n.CreateIndex, n.SchedulingEligibility, n.Events = old.CreateIndex, old.SchedulingEligibility, old.Events
-		n.DrainStrategy, n.LastDrain = old.DrainStrategy, old.LastDrain
+		n.CreateIndex = old.CreateIndex
+		n.SchedulingEligibility = old.SchedulingEligibility
+		n.Events = old.Events
+		n.DrainStrategy = old.DrainStrategy
+		n.LastDrain = old.LastDrain
 		if !old.Up() {
 			message = "Node re-registered"
 		}
 	}
-	n.Status, n.StatusUpdatedAt = api.NodeStatusReady, tx.Now.Unix()
+	n.Status = api.NodeStatusReady
+	n.StatusUpdatedAt = tx.Now.Unix()
 	state.SaveNode(tx, n, api.NodeEventSubsystemCluster, message)
 	return struct{}{}, state.EnsureNodePool(tx, n.NodePool)
 })

@@ -14,7 +14,8 @@ import (
 
 // Routes returns the routes that read nodes.
 func Routes() []route.Route {
-	read, watch := acl.NomadNodeRead.Need(), route.Watching(state.Nodes.Topic())
+	read := acl.NomadNodeRead.Need()
+	watch := route.Watching(state.Nodes.Topic())
 	return []route.Route{{
 		Pattern: "GET /v1/nodes", Doc: "List nodes (`?prefix`, `?resources`, `?os`)", Needs: []acl.Need{read}, Watch: watch,
 		Handle: func(r *route.Request) (any, error) { return list(r, api.NodePoolAll) },
@@ -57,8 +58,10 @@ func list(r *route.Request, inPool string) (any, error) {
 	rows, err = route.Page(r, rows, func(n *api.Node) string { return n.ID })
 	stubs := make([]*api.NodeListStub, len(rows))
 	for i, n := range rows {
-		if stubs[i] = stub(n); resources {
-			stubs[i].NodeResources, stubs[i].ReservedResources = n.NodeResources, n.ReservedResources
+		stubs[i] = stub(n)
+		if resources {
+			stubs[i].NodeResources = n.NodeResources
+			stubs[i].ReservedResources = n.ReservedResources
 		}
 		if os {
 			stubs[i].Attributes = map[string]string{"os.name": n.Attributes["os.name"]}

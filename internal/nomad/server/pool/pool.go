@@ -35,7 +35,8 @@ func validate(p *api.NodePool) error {
 }
 
 var put = store.NewCommand("node-pool-put", func(tx *store.Tx, p *api.NodePool) (struct{}, error) {
-	p.CreateIndex, p.ModifyIndex = tx.Index, tx.Index
+	p.CreateIndex = tx.Index
+	p.ModifyIndex = tx.Index
 	if old := state.GetNodePool(tx.Snapshot, p.Name); old != nil {
 		p.CreateIndex = old.CreateIndex
 	}

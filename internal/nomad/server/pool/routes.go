@@ -15,7 +15,8 @@ import (
 
 // Routes returns the routes for node pools.
 func Routes() []route.Route {
-	write, watch := []acl.Permission{acl.NodePoolWrite}, route.Watching(state.NodePools.Topic())
+	write := []acl.Permission{acl.NodePoolWrite}
+	watch := route.Watching(state.NodePools.Topic())
 	return []route.Route{{
 		Pattern: "GET /v1/node/pools", Doc: "List node pools", Filters: []acl.Permission{acl.NodePoolRead}, Watch: watch, Handle: list,
 	}, {
@@ -52,7 +53,8 @@ func apply(r *route.Request) (any, error) {
 		return nil, err
 	}
 	named := r.PathValue("name")
-	if p.Name = cmp.Or(p.Name, named); named != "" && p.Name != named {
+	p.Name = cmp.Or(p.Name, named)
+	if named != "" && p.Name != named {
 		return nil, wire.BadRequest("Node pool name does not match request path")
 	}
 	if err := cmp.Or(r.Require(acl.NodePoolWrite.On(p.Name)), validate(p)); err != nil {

@@ -95,7 +95,8 @@ func (x *Exchange) Routes() []route.Route {
 func (x *Exchange) standBy(r *route.Request) (any, error) {
 	return route.Stream(func(w http.ResponseWriter) error {
 		near, far := net.Pipe()
-		id, s := r.AgentName(), &standby{near, make(chan struct{}, maxTunnels)}
+		id := r.AgentName()
+		s := &standby{near, make(chan struct{}, maxTunnels)}
 		x.mu.Lock()
 		if old := x.standby[id]; old != nil {
 			_ = old.Close()
@@ -128,7 +129,8 @@ func (x *Exchange) answer(r *route.Request) (any, error) {
 
 // target returns the node that a request for a line names, once its token has passed.
 func target(r *route.Request) (string, error) {
-	permission, id := acl.Permission(r.Query.Get("permission")), r.Query.Get("node")
+	permission := acl.Permission(r.Query.Get("permission"))
+	id := r.Query.Get("node")
 	if !slices.Contains(nodePermissions, permission) {
 		if !slices.Contains(allocPermissions, permission) {
 			permission = acl.ReadJob
@@ -173,7 +175,8 @@ func (x *Exchange) connect(r *route.Request) (any, error) {
 
 	near, far := net.Pipe()
 	context.AfterFunc(r.Context(), func() { _ = near.Close() })
-	name, t := rand.Text(), ticket{id, far, make(chan struct{})}
+	name := rand.Text()
+	t := ticket{id, far, make(chan struct{})}
 	x.mu.Lock()
 	x.tickets[name] = t
 	x.mu.Unlock()

@@ -89,8 +89,11 @@ func (rl Relay) forward(r *route.Request, to url.Values) (any, error) {
 			DialContext: func(context.Context, string, string) (net.Conn, error) { return line, nil },
 		},
 		Rewrite: func(p *httputil.ProxyRequest) {
-			p.Out.URL.Scheme, p.Out.URL.Host = "http", "node"
-			if p.Out.Body, p.Out.ContentLength = nil, int64(len(body)); len(body) > 0 {
+			p.Out.URL.Scheme = "http"
+			p.Out.URL.Host = "node"
+			p.Out.Body = nil
+			p.Out.ContentLength = int64(len(body))
+			if len(body) > 0 {
 				p.Out.Body = io.NopCloser(bytes.NewReader(body))
 			}
 		},

@@ -30,7 +30,8 @@ func LeaderTask(ring *keys.Ring) cluster.LeaderTask {
 			}
 			wait, cancel := context.WithTimeout(ctx, min(pause, maxPause))
 			err = ring.Server.Store().Wait(wait, s, keys.Table.Topic())
-			if cancel(); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+			cancel()
+			if err != nil && !errors.Is(err, context.DeadlineExceeded) {
 				return err
 			}
 		}

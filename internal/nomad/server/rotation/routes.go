@@ -71,7 +71,8 @@ func (h handlers) rotate(r *route.Request) (any, error) {
 		return nil, err
 	}
 	k.PublishTime = int64(publishTime)
-	if _, err = keys.Add.Run(r.Context(), r, keys.AddRequest{Key: k}); err == nil && publishTime == 0 {
+	_, err = keys.Add.Run(r.Context(), r, keys.AddRequest{Key: k})
+	if err == nil && publishTime == 0 {
 		_, err = keys.Promote.Run(r.Context(), r, keys.PromoteRequest{k.KeyID, full})
 	}
 	if err != nil {

@@ -21,7 +21,8 @@ func resolve(target string, n *state.Node) (value string, found bool) {
 	if !isVariable {
 		return target, true
 	}
-	switch name = strings.TrimSuffix(name, "}"); name {
+	name = strings.TrimSuffix(name, "}")
+	switch name {
 	case "node.unique.id":
 		return n.ID, true
 	case "node.unique.name":
@@ -41,10 +42,10 @@ func resolve(target string, n *state.Node) (value string, found bool) {
 	return value, found
 }
 
-// A condition is a constraint or an affinity, ready to be asked of many nodes.
+// A condition is a constraint or an affinity, ready to be tested on many nodes.
 type condition struct {
 	left, operator, right string
-	answers               map[[2]string]bool // of the operators that parse their operands
+	answers               map[[2]string]bool // caches the results of the operators that parse their operands
 }
 
 func (c *condition) String() string { return c.left + " " + c.operator + " " + c.right }
@@ -67,7 +68,8 @@ func (c *condition) holds(n *state.Node) bool {
 	}
 	answer, known := c.answers[[2]string{left, right}]
 	if !known {
-		if answer = compare(left, c.operator, right); c.answers == nil {
+		answer = compare(left, c.operator, right)
+		if c.answers == nil {
 			c.answers = map[[2]string]bool{}
 		}
 		c.answers[[2]string{left, right}] = answer

@@ -39,7 +39,7 @@ func LeaderTask(server *cluster.Server, logger hclog.Logger) cluster.LeaderTask 
 	}}
 }
 
-// A loop has no queue of its own: the pending evaluations in the state are the
+// A loop is the scheduler during one leadership. The pending evaluations in the state are its
 // queue, so a new leader carries on where the last one stopped.
 type loop struct {
 	log    store.Log
@@ -52,7 +52,8 @@ type loop struct {
 	blocked blockedQueue
 }
 
-// A staleRun is a run of a job's plans that were refused. After a few it is left alone for a while, so that it cannot fill the log.
+// A staleRun counts a job's plans that were refused one after another. After maxStalePlans
+// the job is not planned until a pause has passed, so that it cannot fill the log.
 type staleRun struct {
 	plans int
 	until time.Time
@@ -68,7 +69,7 @@ func byPriority(a, b *api.Evaluation) int {
 	return cmp.Or(b.Priority-a.Priority, cmp.Compare(a.CreateIndex, b.CreateIndex), cmp.Compare(a.ID, b.ID))
 }
 
-// round plans the most urgent jobs and commits the plans. It returns when to run again, short of a change.
+// round plans the most urgent jobs and commits the plans. It returns when to run again if the state does not change.
 func (l *loop) round(ctx context.Context, s *store.Snapshot, now time.Time) (again time.Time, _ error) {
 	if settings.Get(s).PauseEvalBroker {
 		return again, nil
@@ -84,7 +85,8 @@ func (l *loop) round(ctx context.Context, s *store.Snapshot, now time.Time) (aga
 		}
 	}
 	swept, resume := l.blocked.next(s, now)
-	if due = append(due, swept...); len(due) == 0 {
+	due = append(due, swept...)
+	if len(due) == 0 {
 		return wait.Sooner(again, resume), nil
 	}
 	lowest := slices.MaxFunc(due, byPriority).Priority
@@ -101,11 +103,14 @@ func (l *loop) round(ctx context.Context, s *store.Snapshot, now time.Time) (aga
 // planInOrder plans the jobs of due until the round is full. It returns the first evaluation that it did not reach, or nil.
 func (l *loop) planInOrder(s *store.Snapshot, now time.Time, due, swept []*api.Evaluation) (plans []*plan, left *api.Evaluation) {
 	if index := s.IndexOf(state.Nodes.Topic()); index != l.nodesAt {
-		l.nodes, l.nodesAt = schedulableNodes(s), index
+		l.nodes = schedulableNodes(s)
+		l.nodesAt = index
 	}
 	var seed [32]byte
 	_, _ = rand.Read(seed[:])
-	f, planned, places := newClusterView(s, l.nodes, now, seed), map[state.JobRef]bool{}, 0
+	view := newClusterView(s, l.nodes, now, seed)
+	planned := map[state.JobRef]bool{}
+	places := 0
 	misses := map[int]int{} // by priority
 	floor := 0              // below this priority, jobs wait for the next round
 	for _, e := range due {
@@ -120,12 +125,13 @@ func (l *loop) planInOrder(s *store.Snapshot, now time.Time, due, swept []*api.E
 			return plans, e
 		}
 		planned[ref] = true
-		p := l.plan(f, ref)
+		p := l.plan(view, ref)
 		if p.idle() {
 			misses[e.Priority]++
 			continue
 		}
-		plans, places = append(plans, p), places+len(p.Places)
+		plans = append(plans, p)
+		places += len(p.Places)
 		if p.Eval.Status == api.EvalStatusPending { // the job has more to place than one plan holds
 			floor = e.Priority
 		}
@@ -134,28 +140,21 @@ func (l *loop) planInOrder(s *store.Snapshot, now time.Time, due, swept []*api.E
 }
 
 // plan makes one plan for all of a job's evaluations that are due.
-func (l *loop) plan(f *clusterView, ref state.JobRef) (p *plan) {
-	evals := slices.DeleteFunc(slices.Collect(state.OpenEvals.Find(f.state, store.Key(api.EvalStatusPending, ref.Key()))),
-		func(e *api.Evaluation) bool { return e.WaitUntil.After(f.now) })
-	evals = slices.AppendSeq(evals, state.OpenEvals.Find(f.state, store.Key(api.EvalStatusBlocked, ref.Key())))
-	// The work goes under the name of the evaluation that somebody is most likely watching.
-	interest := func(e *api.Evaluation) int {
-		return slices.Index([]string{state.TriggerDeployment, state.TriggerAllocFailure, state.TriggerPreemption, state.TriggerNodeDrain, state.TriggerNodeUpdate,
-			state.TriggerAllocStop, state.TriggerPeriodicJob, state.TriggerScaling, state.TriggerJobRegister, state.TriggerJobDeregister}, e.TriggeredBy)
-	}
-	lead := slices.MaxFunc(evals, func(a, b *api.Evaluation) int {
-		return cmp.Or(interest(a)-interest(b), cmp.Compare(a.CreateIndex, b.CreateIndex))
-	})
+func (l *loop) plan(view *clusterView, ref state.JobRef) (p *plan) {
+	evals := slices.Collect(state.OpenEvals.Find(view.state, store.Key(api.EvalStatusPending, ref.Key())))
+	evals = slices.DeleteFunc(evals, func(e *api.Evaluation) bool { return e.WaitUntil.After(view.now) })
+	evals = slices.AppendSeq(evals, state.OpenEvals.Find(view.state, store.Key(api.EvalStatusBlocked, ref.Key())))
+	lead := leadEval(evals)
 	defer func() {
 		if cause := recover(); cause != nil { // one job must not stop the scheduling of all
-			p = l.failEval(f.state, lead, fmt.Errorf("%v\n%s", cause, debug.Stack()))
+			p = l.failEval(view.state, lead, fmt.Errorf("%v\n%s", cause, debug.Stack()))
 		}
 	}()
 	var spec *api.Job
-	if j := state.GetJob(f.state, ref); j != nil {
-		spec = j.Current(f.state).Spec
+	if j := state.GetJob(view.state, ref); j != nil {
+		spec = j.Current(view.state).Spec
 	}
-	p = decide(f, ref, spec, *lead, false).plan
+	p = decide(view, ref, spec, *lead, false).plan
 	for _, e := range evals {
 		if e != lead {
 			p.Cancel = append(p.Cancel, e.ID)
@@ -164,7 +163,21 @@ func (l *loop) plan(f *clusterView, ref state.JobRef) (p *plan) {
 	return p
 }
 
-// commit sends the plans side by side, so that they share Raft entries.
+// triggersByInterest orders triggers by how likely somebody is to be watching their evaluation, the least likely first.
+var triggersByInterest = []string{
+	state.TriggerDeployment, state.TriggerAllocFailure, state.TriggerPreemption, state.TriggerNodeDrain, state.TriggerNodeUpdate,
+	state.TriggerAllocStop, state.TriggerPeriodicJob, state.TriggerScaling, state.TriggerJobRegister, state.TriggerJobDeregister,
+}
+
+// leadEval returns the one of a job's evaluations that the plan is recorded under.
+func leadEval(evals []*api.Evaluation) *api.Evaluation {
+	interest := func(e *api.Evaluation) int { return slices.Index(triggersByInterest, e.TriggeredBy) }
+	return slices.MaxFunc(evals, func(a, b *api.Evaluation) int {
+		return cmp.Or(interest(a)-interest(b), cmp.Compare(a.CreateIndex, b.CreateIndex))
+	})
+}
+
+// commit sends the plans concurrently, so that they share Raft entries.
 func (l *loop) commit(ctx context.Context, plans []*plan) (failure error) {
 	errs := make([]error, len(plans))
 	var sending sync.WaitGroup
@@ -180,7 +193,7 @@ func (l *loop) commit(ctx context.Context, plans []*plan) (failure error) {
 		case errors.Is(errs[i], errStale):
 			metrics.IncrCounter([]string{"scheduler", "stale_plans"}, 1)
 			run := staleRun{plans: l.stale[p.Job].plans + 1}
-			l.blocked.retryAll() // if it was a blocked one, it needs another try
+			l.blocked.retryAll() // the evaluation may have been a blocked one, which needs another try
 			if run.plans >= maxStalePlans {
 				run.until = time.Now().Add(stalePause)
 				l.blocked.nextSweep = run.until
@@ -199,6 +212,7 @@ func (l *loop) failEval(s *store.Snapshot, e *api.Evaluation, bug error) *plan {
 	l.logger.Error("bug in the scheduler", "namespace", e.Namespace, "job", e.JobID, "error", bug)
 	j := cmp.Or(state.GetJob(s, state.JobRefOfEval(e)), new(state.Job))
 	p := &plan{Job: state.JobRefOfEval(e), SpecIndex: j.SpecIndex, Plans: j.Plans, Eval: *e}
-	p.Eval.Status, p.Eval.StatusDescription = api.EvalStatusFailed, "internal error; the leader's log has the details"
+	p.Eval.Status = api.EvalStatusFailed
+	p.Eval.StatusDescription = "internal error; the leader's log has the details"
 	return p
 }

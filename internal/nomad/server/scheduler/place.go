@@ -9,8 +9,8 @@ import (
 	"muster/internal/nomad/server/state"
 )
 
-// A placement compares as many nodes that have room as the group's count, within
-// these bounds, and with a spread the most. It looks further while none of them
+// A placement compares a window of nodes that have room. The window is the group's count, within
+// these bounds, or maxWindow if the group has a spread. The placement looks further while no node
 // meets the group's affinities and spread targets.
 const (
 	minWindow = 32
@@ -21,75 +21,65 @@ const (
 type placer struct {
 	*planner
 	*requirements
-	window     int
-	limit      int        // of nodes compared, however poor they are
-	own        *histogram // the group's allocations by node
-	limits     []distinctLimit
-	spreads    []spread
-	affinities []affinity
+	window      int        // nodes to compare; see minWindow
+	maxCompared int        // the most nodes to compare, however poorly they score
+	own         *histogram // the group's allocations by node
+	limits      []distinctLimit
+	spreads     []spread
+	affinities  []affinity
 
-	// The fleet's open hosts are looked at only as far as needed, from a random one on.
+	// The schedulable nodes are looked at only as far as needed, from a random one on.
 	start, seen int
 	candidates  []*candidate
-	filtered    []rejectedNode // the hosts seen that the job reaches and can never run on
+	filtered    []rejectedNode // the nodes seen that are in scope and infeasible
 }
 
-type affinity struct {
-	condition
-	weight float64 // its share among the group's affinities, with its sign
-}
-
-// A candidate is a host that suits the group, with what its score is made from.
+// A candidate is a feasible host, with what its score is made from.
 type candidate struct {
 	*host
-	own         *int
-	limitCounts []*int
+	own         *int   // the group's allocations on the host
+	limitCounts []*int // one for each of placer.limits
 	shares      []spreadShare
 	affinity    float64
 }
 
+// A rejectedNode is a node that did not take the group, with the reason.
 type rejectedNode struct {
 	*state.Node
 	why string
 }
 
+// placer returns the placer of one group of a version, and makes it at the first call.
 func (p *planner) placer(spec *api.Job, name string) *placer {
 	for _, known := range p.placers {
 		if known.requirements.spec == spec && *known.group.Name == name {
 			return known
 		}
 	}
-	d := newRequirements(spec, spec.LookupTaskGroup(name))
+	req := newRequirements(spec, spec.LookupTaskGroup(name))
 	pl := &placer{
-		planner: p, requirements: d, window: min(max(*d.group.Count, minWindow), maxWindow), start: p.random.IntN(len(p.nodes) + 1),
-		own: p.histogram(nodeIDAttribute, name), limits: p.distinctLimits(d), spreads: p.spreads(d), affinities: affinities(d),
+		planner:      p,
+		requirements: req,
+		window:       min(max(*req.group.Count, minWindow), maxWindow),
+		maxCompared:  len(p.nodes),
+		start:        p.random.IntN(len(p.nodes) + 1),
+		own:          p.histogram(nodeIDAttribute, name),
+		limits:       p.distinctLimits(req),
+		spreads:      p.spreads(req),
+		affinities:   affinities(req),
 	}
-	if pl.limit = len(p.nodes); len(pl.spreads) > 0 {
+	if len(pl.spreads) > 0 {
 		pl.window = maxWindow
 	}
 	if limit := p.settings.NodeLimitForFeasibilityChecks; limit > 0 && len(pl.spreads)+len(pl.affinities) > 0 {
-		pl.limit = int(min(limit, math.MaxInt32))
-		pl.window = pl.limit
+		pl.maxCompared = int(min(limit, math.MaxInt32))
+		pl.window = pl.maxCompared
 	}
 	p.placers = append(p.placers, pl)
 	return pl
 }
 
-func affinities(d *requirements) (all []affinity) {
-	blocks, total := slices.Concat(d.spec.Affinities, d.group.Affinities), 0.0
-	for _, task := range d.group.Tasks {
-		blocks = append(blocks, task.Affinities...)
-	}
-	for _, block := range blocks {
-		total += math.Abs(float64(*block.Weight))
-	}
-	for _, block := range blocks {
-		all = append(all, affinity{condition{left: block.LTarget, operator: block.Operand, right: block.RTarget}, float64(*block.Weight) / max(total, 1)})
-	}
-	return all
-}
-
-// candidate returns the i'th host that suits the group, or nil if there are not so many.
+// candidate returns the i'th feasible host, or nil if there are not so many.
 func (pl *placer) candidate(i int) *candidate {
 	for ; i >= len(pl.candidates); pl.seen++ {
 		if pl.seen == len(pl.nodes) {
@@ -124,98 +114,72 @@ func (pl *placer) newCandidate(h *host) *candidate {
 	return c
 }
 
-// brokenLimit names the distinct_ constraint that one more allocation on c would break, or returns "".
-func (pl *placer) brokenLimit(c *candidate) string {
-	for i, count := range c.limitCounts {
-		if count == nil || *count >= pl.limits[i].limit {
-			return pl.limits[i].name
-		}
-	}
-	return ""
-}
-
-// score adds up what speaks for and against c. failedOn are nodes to avoid.
-func (pl *placer) score(c *candidate, others []int, failedOn []string) state.PlacementMetrics {
-	load := c.usage.Load.Plus(pl.load)
-	fit := (float64(load.CPU)/float64(max(c.capacity.CPU, 1)) + float64(load.MemoryMB)/float64(max(c.capacity.MemoryMB, 1))) / 2
-	if pl.settings.SchedulerAlgorithm == api.SchedulerAlgorithmSpread {
-		fit = 1 - fit
-	}
-	choice := state.PlacementMetrics{Fit: float32(fit), Affinity: float32(c.affinity)}
-	if *c.own > 0 { // a group that shares a node fails together
-		choice.Crowding = -0.5 - float32(*c.own)/float32(max(*pl.group.Count, 1))
-	}
-	for i, s := range c.shares {
-		choice.Spread += float32(s.score(others[i]))
-	}
-	if slices.Contains(failedOn, c.ID) {
-		choice.Penalty = -1
-	}
-	choice.Score = choice.Fit + choice.Crowding + choice.Affinity + choice.Spread + choice.Penalty
-	return choice
-}
-
-// satisfies reports whether a choice meets the affinities, and the spread targets if there are any.
-func (pl *placer) satisfies(choice state.PlacementMetrics) bool {
-	wanted := 0.0
-	for _, a := range pl.affinities {
-		wanted += max(a.weight, 0)
-	}
-	targeted := slices.ContainsFunc(pl.spreads, func(s spread) bool { return s.targets != nil })
-	return float64(choice.Affinity) >= wanted-1e-6 && (!targeted || choice.Spread > 0)
-}
-
 // best returns the best candidate that has room and is not in skip, or nil.
 func (pl *placer) best(skip []*candidate, failedOn []string) (best *candidate, choice state.PlacementMetrics) {
 	others := make([]int, len(pl.spreads))
 	for i := range others {
 		others[i] = pl.spreads[i].others()
 	}
-	i, compared := 0, 0
+	i := 0
+	compared := 0
 	for c := pl.candidate(0); c != nil; c = pl.candidate(i) {
-		if i++; pl.brokenLimit(c) != "" || pl.whyExhausted(c.host, &c.usage) != "" || slices.Contains(skip, c) {
+		i++
+		if pl.brokenLimit(c) != "" || pl.whyExhausted(c.host, &c.usage) != "" || slices.Contains(skip, c) {
 			continue
 		}
 		if scored := pl.score(c, others, failedOn); best == nil || scored.Score > choice.Score {
-			best, choice = c, scored
+			best = c
+			choice = scored
 		}
-		if compared++; compared >= pl.limit || compared >= pl.window && pl.satisfies(choice) {
+		compared++
+		if compared >= pl.maxCompared || compared >= pl.window && pl.satisfies(choice) {
 			break
 		}
 	}
-	choice.Evaluated, choice.Filtered, choice.Exhausted = i+len(pl.filtered), len(pl.filtered), i-compared
+	choice.Evaluated = i + len(pl.filtered)
+	choice.Filtered = len(pl.filtered)
+	choice.Exhausted = i - compared
 	return best, choice
 }
 
-// place finds a node for a, which is filled in but for that, and reports whether it did.
+// place finds a node for an allocation that lacks only that, and reports whether it did.
 // prefer is a node to take if it has room, or nil.
 func (pl *placer) place(a *state.Alloc, prefer *host) bool {
-	if prefer != nil && prefer.Schedulable() && pl.feasible(prefer.Node) && pl.placeOn(a, pl.newCandidate(prefer)) {
-		return true
+	if prefer != nil && prefer.Schedulable() && pl.feasible(prefer.Node) {
+		placed := pl.placeOn(a, pl.newCandidate(prefer))
+		if placed {
+			return true
+		}
 	}
 	var failedOn []string
 	for _, r := range a.Reschedules {
 		failedOn = append(failedOn, r.PrevNodeID)
 	}
-	for outOfPorts := []*candidate(nil); ; {
+	var outOfPorts []*candidate
+	for {
 		c, choice := pl.best(outOfPorts, failedOn)
 		if c == nil {
 			return pl.preempt(a, pl.candidates)
 		}
-		if a.Choice = choice; pl.placeOn(a, c) {
+		a.Choice = choice
+		placed := pl.placeOn(a, c)
+		if placed {
 			return true
 		}
 		outOfPorts = append(outOfPorts, c)
 	}
 }
 
-// placeOn puts a on c if it has room.
+// placeOn adds an allocation on c to the plan if c has room, and reports whether it did.
 func (pl *placer) placeOn(a *state.Alloc, c *candidate) (ok bool) {
 	if pl.brokenLimit(c) != "" || pl.whyExhausted(c.host, &c.usage) != "" {
 		return false
 	}
-	if a.Ports, ok = pl.assignPorts(pl.clusterView, c.host); ok {
-		a.NodeID, a.NodeName, a.Load = c.ID, c.Name, pl.load
+	a.Ports, ok = pl.assignPorts(pl.random, c.host)
+	if ok {
+		a.NodeID = c.ID
+		a.NodeName = c.Name
+		a.Load = pl.load
 		pl.occupy(a)
 		pl.Places = append(pl.Places, a)
 	}
@@ -242,7 +206,9 @@ func (pl *placer) failureMetrics(candidates []*candidate) *api.AllocationMetric 
 		}
 	}
 	count := func(v rejectedNode, total *int, byClass, byCause map[string]int) {
-		m.NodesEvaluated, *total, byCause[v.why] = m.NodesEvaluated+1, *total+1, byCause[v.why]+1
+		m.NodesEvaluated++
+		*total++
+		byCause[v.why]++
 		if v.NodeClass != "" {
 			byClass[v.NodeClass]++
 		}
@@ -255,8 +221,8 @@ func (pl *placer) failureMetrics(candidates []*candidate) *api.AllocationMetric 
 		if why == "" {
 			why = "network: dynamic port selection failed"
 		}
-		if quota := pl.brokenLimit(c); quota != "" {
-			count(rejectedNode{c.Node, quota}, &m.NodesFiltered, m.ClassFiltered, m.ConstraintFiltered)
+		if limit := pl.brokenLimit(c); limit != "" {
+			count(rejectedNode{c.Node, limit}, &m.NodesFiltered, m.ClassFiltered, m.ConstraintFiltered)
 		} else {
 			count(rejectedNode{c.Node, why}, &m.NodesExhausted, m.ClassExhausted, m.DimensionExhausted)
 		}

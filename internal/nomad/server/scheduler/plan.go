@@ -17,17 +17,17 @@ import (
 // A plan is the scheduler's decision on one job.
 type plan struct {
 	Job state.JobRef
-	// What it was made from, and must still hold.
+	// The state of the job and its deployment that the plan was made from. Apply refuses the plan if it has changed.
 	SpecIndex, Plans               uint64
 	DeploymentID, DeploymentStatus string `cbor:",omitempty"`
 
-	Eval     api.Evaluation   // as it is to stand afterwards
-	Cancel   []string         `cbor:",omitempty"` // other evaluations, which this one has done the work of
+	Eval     api.Evaluation   // the evaluation, with its new status
+	Cancel   []string         `cbor:",omitempty"` // other evaluations, whose work this plan does too
 	NewEvals []api.Evaluation `cbor:",omitempty"`
 	Queued   map[string]int   `cbor:",omitempty"` // by group: what could not be placed
 
 	NewDeployment *state.Deployment `cbor:",omitempty"`
-	Totals        map[string]int    `cbor:",omitempty"` // for deploy.Resize
+	Totals        map[string]int    `cbor:",omitempty"` // for state.ResizeDeployment
 
 	Stops     []stop         `cbor:",omitempty"`
 	Updates   []update       `cbor:",omitempty"`
@@ -35,6 +35,7 @@ type plan struct {
 	Places    []*state.Alloc `cbor:",omitempty"`
 }
 
+// A stop sets the fields of the same names on an allocation.
 type stop struct {
 	ID, Reason  string
 	Replace     bool   `cbor:",omitempty"`
@@ -44,6 +45,7 @@ type stop struct {
 // An update moves an allocation to the job's current version where it runs.
 type update struct{ ID, DeploymentID string }
 
+// A followup links a failed allocation to the evaluation that will reschedule it.
 type followup struct{ ID, EvalID string }
 
 // idle reports whether the plan would change nothing but a blocked evaluation's time.
@@ -78,10 +80,10 @@ func (p *plan) apply(tx *store.Tx) error {
 	for _, u := range p.Updates {
 		u.apply(tx, j, p.Eval.ID)
 	}
-	for _, f := range p.Followups {
-		if a := state.Allocs.Get(tx.Snapshot, f.ID); a != nil {
+	for _, view := range p.Followups {
+		if a := state.Allocs.Get(tx.Snapshot, view.ID); a != nil {
 			next := *a
-			next.FollowupEvalID = f.EvalID
+			next.FollowupEvalID = view.EvalID
 			state.SaveAlloc(tx, next)
 		}
 	}
@@ -102,7 +104,8 @@ func (p *plan) apply(tx *store.Tx) error {
 	for _, id := range p.Cancel {
 		if e := state.Evals.Get(tx.Snapshot, id); state.IsOpenEval(e) {
 			cancelled := *e
-			cancelled.Status, cancelled.StatusDescription = api.EvalStatusCancelled, "canceled after more recent eval was processed"
+			cancelled.Status = api.EvalStatusCancelled
+			cancelled.StatusDescription = "canceled after more recent eval was processed"
 			state.SaveEval(tx, cancelled)
 		}
 	}
@@ -130,8 +133,12 @@ func (s stop) apply(tx *store.Tx) {
 		return
 	}
 	next := *a
-	next.Stopped, next.StopReason, next.Replace, next.PreemptedBy = true, s.Reason, s.Replace, s.PreemptedBy
-	if state.SaveDesiredState(tx, next); s.PreemptedBy != "" {
+	next.Stopped = true
+	next.StopReason = s.Reason
+	next.Replace = s.Replace
+	next.PreemptedBy = s.PreemptedBy
+	state.SaveDesiredState(tx, next)
+	if s.PreemptedBy != "" {
 		state.Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: state.TriggerPreemption})
 	}
 }
@@ -142,7 +149,10 @@ func (u update) apply(tx *store.Tx, j *state.Job, evalID string) {
 		return
 	}
 	next := *a
-	next.SpecIndex, next.JobVersion, next.EvalID, next.DeploymentID = j.SpecIndex, *j.Current(tx.Snapshot).Spec.Version, evalID, u.DeploymentID
+	next.SpecIndex = j.SpecIndex
+	next.JobVersion = *j.Current(tx.Snapshot).Spec.Version
+	next.EvalID = evalID
+	next.DeploymentID = u.DeploymentID
 	if u.DeploymentID != "" {
 		next.Health = nil
 	}
@@ -152,18 +162,18 @@ func (u update) apply(tx *store.Tx, j *state.Job, evalID string) {
 // applyPlacement stores a new allocation if its node still has room for it. This check,
 // not the planner's, is what keeps a node from being over-committed.
 func applyPlacement(tx *store.Tx, a *state.Alloc) error {
-	n, usage, spec := state.Nodes.Get(tx.Snapshot, a.NodeID), state.UsageOf(tx.Snapshot, a.NodeID), a.Spec(tx.Snapshot)
-	if !n.Schedulable() || spec == nil || usage.Load.Plus(a.Load).Exceeds(nodeapi.Capacity(&n.Node)) != "" {
+	n := state.Nodes.Get(tx.Snapshot, a.NodeID)
+	spec := a.Spec(tx.Snapshot)
+	if !n.Schedulable() || spec == nil {
 		return errStale
 	}
-	for _, port := range a.Ports {
-		if slices.Contains(usage.Ports, state.Port{IP: port.HostIP, Number: port.Value}) && !ignoresCollision(spec.LookupTaskGroup(a.Group), port.Label) {
-			return errStale
-		}
+	usage := state.UsageOf(tx.Snapshot, a.NodeID)
+	if !usage.Fits(a, spec.LookupTaskGroup(a.Group), nodeapi.Capacity(&n.Node)) {
+		return errStale
 	}
 	if previous := state.Allocs.Get(tx.Snapshot, a.Previous); previous != nil {
 		if previous.Status == api.AllocClientStatusComplete && !previous.Stopped && previous.SpecIndex == a.SpecIndex && jobspec.IsBatch(a.JobType) {
-			return errStale
+			return errStale // the batch work has finished meanwhile, and must not run again
 		}
 		next := *previous
 		next.Next = a.ID
@@ -171,10 +181,4 @@ func applyPlacement(tx *store.Tx, a *state.Alloc) error {
 	}
 	state.SaveDesiredState(tx, *a)
 	return nil
-}
-
-func ignoresCollision(group *api.TaskGroup, label string) bool {
-	return slices.ContainsFunc(group.Networks, func(n *api.NetworkResource) bool {
-		return slices.ContainsFunc(n.ReservedPorts, func(port api.Port) bool { return port.Label == label && port.IgnoreCollision })
-	})
 }

@@ -12,6 +12,7 @@ import (
 // priorityGap is how much lower an allocation's priority must be for it to be evicted, as in Nomad.
 const priorityGap = 10
 
+// A victim is an allocation that may be evicted.
 type victim struct {
 	*state.Alloc
 	priority int
@@ -45,16 +46,21 @@ func (pl *placer) preempt(a *state.Alloc, candidates []*candidate) bool {
 			continue
 		}
 		if best == nil || cmp.Or(highest(vs)-highest(evicted), len(vs)-len(evicted)) < 0 {
-			best, evicted = c, vs
+			best = c
+			evicted = vs
 		}
-		if compared++; compared == minWindow {
+		compared++
+		if compared == minWindow {
 			break
 		}
+	}
+	if best == nil {
+		return false
 	}
 	for _, v := range evicted {
 		pl.clusterView.release(v.Alloc)
 	}
-	placed := best != nil && pl.placeOn(a, best)
+	placed := pl.placeOn(a, best)
 	for _, v := range evicted {
 		if !placed {
 			pl.clusterView.occupy(v.Alloc)
@@ -66,7 +72,7 @@ func (pl *placer) preempt(a *state.Alloc, candidates []*candidate) bool {
 	return placed
 }
 
-// victims returns allocations whose going makes room on c, lowest priority first and with none to spare; or nil.
+// victims returns allocations whose eviction makes room on c, lowest priority first, or nil. None of them can be spared.
 func (pl *placer) victims(c *candidate) []victim {
 	if pl.brokenLimit(c) != "" {
 		return nil
@@ -78,13 +84,14 @@ func (pl *placer) victims(c *candidate) []victim {
 			continue
 		}
 		if priority := *a.Spec(pl.state).Priority; priority <= *pl.requirements.spec.Priority-priorityGap {
-			lesser, usage = append(lesser, victim{a, priority}), usage.Without(a)
+			lesser = append(lesser, victim{a, priority})
+			usage = usage.Without(a)
 		}
 	}
 	if pl.whyExhausted(c.host, &usage) != "" {
 		return nil
 	}
-	// With all of them gone it fits. Spare each that can be spared, the most important first.
+	// The group fits once all of them are gone. Spare each that can be spared, the most important first.
 	slices.SortStableFunc(lesser, func(a, b victim) int { return b.priority - a.priority })
 	lesser = slices.DeleteFunc(lesser, func(v victim) bool {
 		with := usage.With(v.Alloc)

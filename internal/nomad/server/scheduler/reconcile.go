@@ -11,25 +11,26 @@ import (
 	"muster/internal/nomad/server/state"
 )
 
-// A groupAllocs is how one group of a service or batch job stands. The group has
-// Count places, each known by an index and held by one allocation at most.
+// groupAllocs are the allocations of one group of a service or batch job, sorted by what is to
+// become of them. The group has Count indexes, and at most one allocation holds each.
 type groupAllocs struct {
 	group *api.TaskGroup
 	name  string
-	// existing have the places: they are active, or ended by themselves and have not been replaced.
+	// existing allocations hold an index: they are active, or ended by themselves and have not been replaced.
 	existing []*state.Alloc
-	// surplus are holders beyond Count, or of a place that another holds too.
+	// surplus allocations are beyond Count, or have an index that another holds too.
 	surplus []*state.Alloc
 	// retagging is set while a promoted canary is not yet listed under the group's main tags.
 	retagging bool
-	// canaries run beside the holders until they are promoted.
+	// canaries run beside the existing allocations until they are promoted.
 	canaries []*state.Alloc
-	// predecessors were stopped before their time. Whatever takes such a place continues them.
+	// predecessors, by index, were stopped and are to be replaced. The next allocation with that index names them as Previous.
 	predecessors, canaryPredecessors map[int]*state.Alloc
-	// The active holders of older versions.
+	// destructive and inPlace are the existing allocations that are active and run an older version, by the update that they need.
 	destructive, inPlace []*state.Alloc
 }
 
+// reconcile plans a service or batch job, given its allocations by group.
 func (p *planner) reconcile(members map[string][]*state.Alloc) {
 	groups := map[string]*groupAllocs{}
 	for _, group := range p.spec.TaskGroups {
@@ -50,13 +51,16 @@ func (p *planner) reconcile(members map[string][]*state.Alloc) {
 
 // classify sorts a group's allocations, and stops those that must move and the canaries of other deployments.
 func (p *planner) classify(group *api.TaskGroup, members []*state.Alloc) *groupAllocs {
-	l := &groupAllocs{group: group, name: *group.Name, predecessors: map[int]*state.Alloc{}, canaryPredecessors: map[int]*state.Alloc{}}
+	g := &groupAllocs{group: group, name: *group.Name, predecessors: map[int]*state.Alloc{}, canaryPredecessors: map[int]*state.Alloc{}}
 	batch := jobspec.IsBatch(*p.spec.Type)
 	for _, a := range members {
-		existing, predecessors := &l.existing, l.predecessors
-		stray := a.Canary && (a.DeploymentID == "" || a.DeploymentID != p.deploymentFor(l.name))
-		if a.Canary && !stray && p.deployment.TaskGroups[l.name].AwaitsPromotion() {
-			existing, predecessors = &l.canaries, l.canaryPredecessors
+		existing := &g.existing
+		predecessors := g.predecessors
+		// A stray canary is one of an earlier deployment.
+		stray := a.Canary && (a.DeploymentID == "" || a.DeploymentID != p.deploymentFor(g.name))
+		if a.Canary && !stray && p.deployment.TaskGroups[g.name].AwaitsPromotion() {
+			existing = &g.canaries
+			predecessors = g.canaryPredecessors
 		}
 		switch {
 		case a.Next != "", a.Stopped && (!a.Replace || stray), batch && !a.Active() && !p.current(a):
@@ -74,7 +78,7 @@ func (p *planner) classify(group *api.TaskGroup, members []*state.Alloc) *groupA
 			continue
 		case a.Active() && a.Migrate:
 			p.stopForMigration(a)
-		case a.Stopped, a.Status == api.AllocClientStatusComplete && !batch:
+		case a.Stopped, a.Status == api.AllocClientStatusComplete && !batch: // it is only a predecessor
 		default:
 			*existing = append(*existing, a)
 			continue
@@ -83,23 +87,23 @@ func (p *planner) classify(group *api.TaskGroup, members []*state.Alloc) *groupA
 			predecessors[a.Index] = a
 		}
 	}
-	p.separateSurplus(l)
-	for _, a := range l.existing {
-		l.retagging = l.retagging || a.Active() && a.Retagging
+	p.separateSurplus(g)
+	for _, a := range g.existing {
+		g.retagging = g.retagging || a.Active() && a.Retagging
 		if a.Active() && !p.current(a) {
 			if p.mustReplace(a) {
-				l.destructive = append(l.destructive, a)
+				g.destructive = append(g.destructive, a)
 			} else {
-				l.inPlace = append(l.inPlace, a)
+				g.inPlace = append(g.inPlace, a)
 			}
 		}
 	}
-	sortUnhealthyFirst(l.destructive)
-	return l
+	sortUnhealthyFirst(g.destructive)
+	return g
 }
 
-// separateSurplus leaves at most Count holders, one to an index. It favours the current version, then the active, then low indexes.
-func (p *planner) separateSurplus(l *groupAllocs) {
+// separateSurplus leaves at most Count existing allocations, one to an index. It favours the current version, then the active, then low indexes.
+func (p *planner) separateSurplus(g *groupAllocs) {
 	rank := func(a *state.Alloc) (n int) {
 		if !p.current(a) {
 			n += 2
@@ -109,13 +113,13 @@ func (p *planner) separateSurplus(l *groupAllocs) {
 		}
 		return n
 	}
-	slices.SortFunc(l.existing, func(a, b *state.Alloc) int {
+	slices.SortFunc(g.existing, func(a, b *state.Alloc) int {
 		return cmp.Or(rank(a)-rank(b), a.Index-b.Index, cmp.Compare(b.CreateIndex, a.CreateIndex))
 	})
 	taken := map[int]bool{}
-	l.existing = slices.DeleteFunc(l.existing, func(a *state.Alloc) bool {
-		if taken[a.Index] || len(taken) == *l.group.Count {
-			l.surplus = append(l.surplus, a)
+	g.existing = slices.DeleteFunc(g.existing, func(a *state.Alloc) bool {
+		if taken[a.Index] || len(taken) == *g.group.Count {
+			g.surplus = append(g.surplus, a)
 			return true
 		}
 		taken[a.Index] = true
@@ -123,46 +127,48 @@ func (p *planner) separateSurplus(l *groupAllocs) {
 	})
 }
 
-// formerCount returns the group's count in the newest of the older versions that hold or have just left its places.
-func (p *planner) formerCount(l *groupAllocs) (count int) {
+// formerCount returns the group's count in the newest of the older versions that hold or have just left its indexes.
+func (p *planner) formerCount(g *groupAllocs) (count int) {
 	var newest uint64
-	for _, a := range slices.Concat(l.existing, l.surplus, slices.Collect(maps.Values(l.predecessors))) {
+	for _, a := range slices.Concat(g.existing, g.surplus, slices.Collect(maps.Values(g.predecessors))) {
 		if !p.current(a) && a.SpecIndex > newest {
-			newest, count = a.SpecIndex, *a.Spec(p.state).LookupTaskGroup(l.name).Count
+			newest = a.SpecIndex
+			count = *a.Spec(p.state).LookupTaskGroup(g.name).Count
 		}
 	}
 	return count
 }
 
-// stopSurplus stops the surplus, and returns how many places the group has. Until
+// stopSurplus stops the surplus, and returns how many indexes the group has. Until
 // its canaries serve under the main tags, the old version keeps all that it had.
-func (p *planner) stopSurplus(l *groupAllocs, awaitsPromotion bool) (places int) {
-	if !awaitsPromotion && !l.retagging {
-		for _, a := range l.surplus {
+func (p *planner) stopSurplus(g *groupAllocs, awaitsPromotion bool) (indexes int) {
+	if !awaitsPromotion && !g.retagging {
+		for _, a := range g.surplus {
 			p.stopAlloc(a, reasonNotNeeded)
 		}
-		return *l.group.Count
+		return *g.group.Count
 	}
-	places = *l.group.Count
+	indexes = *g.group.Count
 	if awaitsPromotion {
-		places = max(places, p.formerCount(l))
+		indexes = max(indexes, p.formerCount(g))
 	}
-	for _, a := range l.surplus {
+	for _, a := range g.surplus {
 		if a.Active() || awaitsPromotion {
-			l.existing = append(l.existing, a)
+			g.existing = append(g.existing, a)
 		}
 	}
-	return places
+	return indexes
 }
 
 // reconcileGroup takes a group as far towards the current version as its deployment allows.
-func (p *planner) reconcileGroup(l *groupAllocs) {
-	updates, before := p.updates(l.name), len(p.Places)
+func (p *planner) reconcileGroup(g *groupAllocs) {
+	updates := p.updates(g.name)
+	before := len(p.Places)
 	canaries := 0
-	if p.deployment != nil && p.deployment.TaskGroups[l.name].AwaitsPromotion() {
-		canaries = p.deployment.TaskGroups[l.name].DesiredCanaries
+	if p.deployment != nil && p.deployment.TaskGroups[g.name].AwaitsPromotion() {
+		canaries = p.deployment.TaskGroups[g.name].DesiredCanaries
 	}
-	places := p.stopSurplus(l, canaries > 0)
+	indexes := p.stopSurplus(g, canaries > 0)
 	// While a group is held back, whatever must be replaced keeps its version.
 	held := p.halted() || canaries > 0
 	version := func(previous *state.Alloc) *api.Job {
@@ -172,57 +178,63 @@ func (p *planner) reconcileGroup(l *groupAllocs) {
 		return p.spec
 	}
 	if p.deployment == nil || p.deployment.Status != api.DeploymentStatusFailed {
-		for _, a := range l.inPlace {
+		for _, a := range g.inPlace {
 			p.updateInPlace(a)
 		}
 	}
-	for _, a := range slices.Concat(l.existing, l.canaries) {
+	for _, a := range slices.Concat(g.existing, g.canaries) {
 		if a.Status == api.AllocClientStatusFailed && !a.Final {
 			p.reschedule(a, version(a))
 		}
 	}
 	stranded := 0 // allocations that were moved off their nodes, and found no other
-	for _, index := range freeIndexes(l.existing, places, slices.Sorted(maps.Keys(l.predecessors))) {
-		previous, placed := l.predecessors[index], len(p.Places)
+	for _, index := range freeIndexes(g.existing, indexes, slices.Sorted(maps.Keys(g.predecessors))) {
+		previous := g.predecessors[index]
+		placed := len(p.Places)
 		switch {
 		case previous != nil && previous.Active():
 			updates.Migrate++
-			p.place(p.newAlloc(version(previous), l.name, index, previous), previous, "")
+			p.place(p.newAlloc(version(previous), g.name, index, previous), previous, "")
 		case previous != nil:
 			updates.Place++
-			p.place(p.newAlloc(version(previous), l.name, index, previous), previous, reasonNotNeeded)
+			p.place(p.newAlloc(version(previous), g.name, index, previous), previous, reasonNotNeeded)
 		case !held:
 			updates.Place++
-			p.place(p.newAlloc(p.spec, l.name, index, nil), nil, "")
+			p.place(p.newAlloc(p.spec, g.name, index, nil), nil, "")
 		}
 		if previous != nil && previous.Migrate && len(p.Places) == placed {
 			stranded++
 		}
 	}
 	if !p.halted() {
-		preferred := slices.Sorted(maps.Keys(l.canaryPredecessors))
-		for _, a := range l.destructive {
-			preferred = append(preferred, a.Index)
-		}
-		for _, index := range freeIndexes(l.canaries, canaries, preferred) {
-			previous := l.canaryPredecessors[index]
-			a := p.newAlloc(p.spec, l.name, index, previous)
-			a.Canary = true
-			updates.Canary++
-			p.place(a, previous, "")
-		}
+		p.placeCanaries(g, canaries)
 	}
-	if !held && !l.retagging {
-		allowance := p.updateLimit(l.group, l.existing, len(p.Places)-before+stranded)
-		for _, old := range l.destructive[:min(len(l.destructive), allowance)] {
+	if !held && !g.retagging {
+		allowance := p.updateLimit(g.group, g.existing, len(p.Places)-before+stranded)
+		for _, old := range g.destructive[:min(len(g.destructive), allowance)] {
 			updates.DestructiveUpdate++
-			p.place(p.newAlloc(p.spec, l.name, old.Index, old), old, reasonUpdating)
+			p.place(p.newAlloc(p.spec, g.name, old.Index, old), old, reasonUpdating)
 		}
 	}
-	updates.Ignore = uint64(len(l.existing)+len(l.canaries)) - updates.InPlaceUpdate - updates.DestructiveUpdate - updates.RescheduleNow
+	updates.Ignore = uint64(len(g.existing)+len(g.canaries)) - updates.InPlaceUpdate - updates.DestructiveUpdate - updates.RescheduleNow
 }
 
-// freeIndexes returns the indexes that bring holders up to count: those of preferred that are free, then the lowest.
+// placeCanaries brings a group's canaries up to count. They take the indexes of allocations that they will replace.
+func (p *planner) placeCanaries(g *groupAllocs, count int) {
+	preferred := slices.Sorted(maps.Keys(g.canaryPredecessors))
+	for _, a := range g.destructive {
+		preferred = append(preferred, a.Index)
+	}
+	for _, index := range freeIndexes(g.canaries, count, preferred) {
+		previous := g.canaryPredecessors[index]
+		a := p.newAlloc(p.spec, g.name, index, previous)
+		a.Canary = true
+		p.updates(g.name).Canary++
+		p.place(a, previous, "")
+	}
+}
+
+// freeIndexes returns the indexes that bring existing up to count: those of preferred that are free, then the lowest.
 func freeIndexes(existing []*state.Alloc, count int, preferred []int) (vacant []int) {
 	if len(existing) >= count {
 		return nil
@@ -237,21 +249,23 @@ func freeIndexes(existing []*state.Alloc, count int, preferred []int) (vacant []
 			index = preferred[i]
 		}
 		if !taken[index] {
-			taken[index], vacant = true, append(vacant, index)
+			taken[index] = true
+			vacant = append(vacant, index)
 		}
 	}
 	return vacant
 }
 
-// place finds a the best node; see attempt.
+// place puts an allocation on the best node, or records why there is none; see attempt.
 func (p *planner) place(a, previous *state.Alloc, reason string) {
 	spec := p.spec
 	if !p.current(a) {
 		spec = a.Spec(p.state)
 	}
 	p.attempt(a, previous, reason, func() bool {
-		failure, version := p.failures[a.Group], groupVersion{a.SpecIndex, a.Group}
-		if p.unplaceable[version] && !previous.Active() { // nothing has made room since
+		failure := p.failures[a.Group]
+		version := groupVersion{a.SpecIndex, a.Group}
+		if p.unplaceable[version] && !previous.Active() { // nothing has made room since the last failure
 			failure.CoalescedFailures++
 			return false
 		}
@@ -261,11 +275,15 @@ func (p *planner) place(a, previous *state.Alloc, reason string) {
 			prefer = p.host(previous.NodeID)
 		}
 		placed := pl.place(a, prefer)
-		if p.unplaceable[version] = p.unplaceable[version] || !placed; !placed && failure != nil {
+		if placed {
+			return true
+		}
+		p.unplaceable[version] = true
+		if failure != nil {
 			failure.CoalescedFailures++
-		} else if !placed {
+		} else {
 			p.failures[a.Group] = pl.failureMetrics(pl.candidates)
 		}
-		return placed
+		return false
 	})
 }

@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// keptReschedules is how many an allocation remembers, unless its policy counts more.
+	// keptReschedules is how many reschedules an allocation remembers, unless its policy counts more.
 	keptReschedules = 5
-	// followupWindow is how much later than its due an allocation may be rescheduled, to share an evaluation with others.
+	// followupWindow is how much later than it is due an allocation may be rescheduled, to share an evaluation with others.
 	followupWindow = time.Second
 )
 
@@ -28,19 +28,20 @@ func (p *planner) reschedule(failed *state.Alloc, spec *api.Job) {
 	policy := spec.LookupTaskGroup(failed.Group).ReschedulePolicy
 	delay, allowed := rescheduleDelay(failed, policy)
 	due := time.Unix(0, failed.EndTime).Add(delay)
-	doomed := p.deployment != nil && p.deployment.Status == api.DeploymentStatusFailed && failed.DeploymentID == p.deployment.ID &&
+	failedRollout := p.deployment != nil && p.deployment.Status == api.DeploymentStatusFailed && failed.DeploymentID == p.deployment.ID &&
 		failed.Health != nil && !failed.Health.Healthy
-	// A new version's deployment counts on every place being filled, so it does not wait.
+	// A new version's deployment counts on every index being filled, so it does not wait.
 	forced := failed.ForceReschedule || failed.SpecIndex != next.SpecIndex
 	switch {
-	case forced || allowed && !doomed && !due.After(p.now):
+	case forced || allowed && !failedRollout && !due.After(p.now):
 		keep := max(keptReschedules, *policy.Attempts)
-		next.Reschedules = append(slices.Clone(failed.Reschedules[max(len(failed.Reschedules)+1-keep, 0):]), state.Reschedule{
+		earlier := failed.Reschedules[max(len(failed.Reschedules)+1-keep, 0):]
+		next.Reschedules = append(slices.Clone(earlier), state.Reschedule{
 			RescheduleEvent: api.RescheduleEvent{RescheduleTime: p.now.UnixNano(), PrevAllocID: failed.ID, PrevNodeID: failed.NodeID}, Delay: delay,
 		})
 		p.updates(failed.Group).RescheduleNow++
 		p.place(next, failed, reasonRescheduled)
-	case allowed && !doomed:
+	case allowed && !failedRollout:
 		p.updates(failed.Group).RescheduleLater++
 		if e := state.Evals.Get(p.state, failed.FollowupEvalID); !state.IsOpenEval(e) || !e.WaitUntil.After(p.now) {
 			p.followUp(failed, due)
@@ -82,8 +83,9 @@ func rescheduleDelay(a *state.Alloc, policy *api.ReschedulePolicy) (delay time.D
 		delay = last.Delay + a.Reschedules[n-2].Delay
 	}
 	if limit := *policy.MaxDelay; limit > 0 && delay > limit {
-		// One that outlived the longest delay was well for a while, and starts over.
-		if delay = limit; time.Duration(a.EndTime-last.RescheduleTime) > limit {
+		delay = limit
+		// An allocation that ran for longer than the longest delay starts again from the first.
+		if time.Duration(a.EndTime-last.RescheduleTime) > limit {
 			delay = *policy.Delay
 		}
 	}

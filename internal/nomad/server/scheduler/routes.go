@@ -15,7 +15,7 @@ import (
 
 var planning = authz.SubmitJobOr("plan-job")
 
-// Routes returns the route that tries a job out.
+// Routes returns the route that plans a job without running it.
 func Routes(jobs *job.Service) []route.Route {
 	return []route.Route{{
 		Pattern: "PUT /v1/job/{job}/plan", Doc: "Show what running a job would change and place, and change nothing; submit-job or plan-job will do, with the rights to its volumes and Consul services",
@@ -42,20 +42,26 @@ func dryRun(r *route.Request, jobs *job.Service) (any, error) {
 		return nil, err
 	}
 	warnings = append(warnings, rightsWarnings...)
-	ref, now := state.JobRefOf(body.Job), time.Now()
+	ref := state.JobRefOf(body.Job)
+	now := time.Now()
 	reply := api.JobPlanResponse{Warnings: job.Warnings(warnings), NextPeriodicLaunch: job.NextLaunch(body.Job, now)}
 	spec := state.NextVersion(r.State, body.Job, r.State.Index+1)
 	var old *api.Job
 	if j := state.GetJob(r.State, ref); j != nil {
-		if old, reply.JobModifyIndex = j.Current(r.State).Spec, j.SpecIndex; jobspec.Same(old, spec) {
+		old = j.Current(r.State).Spec
+		reply.JobModifyIndex = j.SpecIndex
+		if jobspec.Same(old, spec) {
 			spec = old
 		}
 	}
 	eval := api.Evaluation{Status: api.EvalStatusPending, TriggeredBy: state.TriggerJobRegister, Priority: *spec.Priority}
 	p := decide(newClusterView(r.State, schedulableNodes(r.State), now, [32]byte{}), ref, spec, eval, true)
-	reply.Annotations, reply.FailedTGAllocs = &api.PlanAnnotations{DesiredTGUpdates: p.annotations}, p.Eval.FailedTGAllocs
+	reply.Annotations = &api.PlanAnnotations{DesiredTGUpdates: p.annotations}
+	reply.FailedTGAllocs = p.Eval.FailedTGAllocs
 	for _, e := range p.NewEvals {
-		e.Namespace, e.JobID, e.Type = ref.Namespace, ref.ID, *spec.Type
+		e.Namespace = ref.Namespace
+		e.JobID = ref.ID
+		e.Type = *spec.Type
 		reply.CreatedEvals = append(reply.CreatedEvals, &e)
 	}
 	groups := map[string]string{}
@@ -63,7 +69,10 @@ func dryRun(r *route.Request, jobs *job.Service) (any, error) {
 		groups[a.ID] = a.Group
 	}
 	for _, s := range p.Stops {
-		if a := state.Allocs.Get(r.State, s.ID); s.PreemptedBy != "" && r.FilterRow(acl.ReadJob.OnStored(a.Job.Namespace)) {
+		if s.PreemptedBy == "" {
+			continue
+		}
+		if a := state.Allocs.Get(r.State, s.ID); r.FilterRow(acl.ReadJob.OnStored(a.Job.Namespace)) {
 			reply.Annotations.PreemptedAllocs = append(reply.Annotations.PreemptedAllocs, a.Stub())
 			p.updates(groups[s.PreemptedBy]).Preemptions++
 		}

@@ -29,8 +29,8 @@ type clusterView struct {
 	source   *rand.ChaCha8
 	random   *rand.Rand
 
-	nodes    []*state.Node    // those that take new allocations
-	hosts    map[string]*host // those that have been looked at
+	nodes    []*state.Node    // the schedulable nodes
+	hosts    map[string]*host // the nodes that have been looked at, by ID
 	released map[string]bool  // allocations that the plans so far stop
 }
 
@@ -38,49 +38,52 @@ func schedulableNodes(s *store.Snapshot) []*state.Node {
 	return slices.DeleteFunc(slices.Collect(state.Nodes.Scan(s, "")), func(n *state.Node) bool { return !n.Schedulable() })
 }
 
-func newClusterView(s *store.Snapshot, open []*state.Node, now time.Time, seed [32]byte) *clusterView {
+func newClusterView(s *store.Snapshot, nodes []*state.Node, now time.Time, seed [32]byte) *clusterView {
 	source := rand.NewChaCha8(seed)
 	return &clusterView{
 		state: s, settings: settings.Get(s), now: now, source: source, random: rand.New(source),
-		nodes: open, hosts: map[string]*host{}, released: map[string]bool{},
+		nodes: nodes, hosts: map[string]*host{}, released: map[string]bool{},
 	}
 }
 
-// host returns the node with that ID, or nil. An active allocation's is always there.
-func (f *clusterView) host(id string) *host {
-	if h := f.hosts[id]; h != nil {
+// host returns the node with that ID, or nil. The node of an active allocation always exists.
+func (view *clusterView) host(id string) *host {
+	if h := view.hosts[id]; h != nil {
 		return h
 	}
-	if n := state.Nodes.Get(f.state, id); n != nil {
-		return f.hostOf(n)
+	if n := state.Nodes.Get(view.state, id); n != nil {
+		return view.hostOf(n)
 	}
 	return nil
 }
 
-func (f *clusterView) hostOf(n *state.Node) *host {
-	h := f.hosts[n.ID]
+func (view *clusterView) hostOf(n *state.Node) *host {
+	h := view.hosts[n.ID]
 	if h == nil {
-		h = &host{n, nodeapi.Capacity(&n.Node), state.UsageOf(f.state, n.ID)}
-		f.hosts[n.ID] = h
+		h = &host{n, nodeapi.Capacity(&n.Node), state.UsageOf(view.state, n.ID)}
+		view.hosts[n.ID] = h
 	}
 	return h
 }
 
-func (f *clusterView) newID() string { return uuid.Must(uuid.NewRandomFromReader(f.source)).String() }
+func (view *clusterView) newID() string {
+	return uuid.Must(uuid.NewRandomFromReader(view.source)).String()
+}
 
-// release gives an allocation's room back, and reports whether it held any.
-func (f *clusterView) release(a *state.Alloc) bool {
-	if !a.Active() || f.released[a.ID] {
+// release frees an allocation's resources and claims, and reports whether it held any.
+func (view *clusterView) release(a *state.Alloc) bool {
+	if !a.Active() || view.released[a.ID] {
 		return false
 	}
-	h := f.host(a.NodeID)
-	h.usage, f.released[a.ID] = h.usage.Without(a), true
+	h := view.host(a.NodeID)
+	h.usage = h.usage.Without(a)
+	view.released[a.ID] = true
 	return true
 }
 
-// occupy takes room for a new allocation, or for one that release was wrong about.
-func (f *clusterView) occupy(a *state.Alloc) {
-	h := f.host(a.NodeID)
+// occupy takes the resources and claims of a new allocation, or undoes a release.
+func (view *clusterView) occupy(a *state.Alloc) {
+	h := view.host(a.NodeID)
 	h.usage = h.usage.With(a)
-	delete(f.released, a.ID)
+	delete(view.released, a.ID)
 }

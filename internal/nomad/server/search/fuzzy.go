@@ -57,13 +57,15 @@ func (q *query) rank(k kind, matches map[contexts.Context][]api.FuzzyMatch) (tru
 		q.r.FilterRequestedName(inside.needOver(acl.Tree, q.Namespace))
 	}
 	for o := range q.visible(k, "") {
-		if truncated = m.compared >= maxCompared || len(m.hits) >= maxRanked; truncated {
+		truncated = m.compared >= maxCompared || len(m.hits) >= maxRanked
+		if truncated {
 			break
 		}
 		switch row := o.row.(type) {
 		case *state.Job:
 			spec := row.Current(q.r.State).Spec
-			if m.try(contexts.Jobs, *spec.Name, o.namespace, o.id); q.r.Allows(acl.ReadJob.On(o.namespace)) {
+			m.try(contexts.Jobs, *spec.Name, o.namespace, o.id)
+			if q.r.Allows(acl.ReadJob.On(o.namespace)) {
 				m.tryInside(spec)
 			}
 		case *state.Alloc:
@@ -109,7 +111,8 @@ func (m *matcher) try(context contexts.Context, name string, scope ...string) {
 }
 
 func (m *matcher) tryInside(spec *api.Job) {
-	in, id := *spec.Namespace, *spec.ID
+	in := *spec.Namespace
+	id := *spec.ID
 	for _, group := range spec.TaskGroups {
 		m.try(contexts.Groups, *group.Name, in, id)
 		for _, service := range group.Services {

@@ -107,9 +107,11 @@ func (k kind) need(o object) acl.Need {
 func (k kind) needOver(scope acl.Scope, in string) acl.Need {
 	need := k.need(object{id: "*", namespace: in})
 	if k.context == contexts.Variables {
-		need.Path, need.Scope = "", scope
+		need.Path = ""
+		need.Scope = scope
 	} else if need.Name == "*" {
-		need.Name, need.Scope = "", scope
+		need.Name = ""
+		need.Scope = scope
 	}
 	return need
 }

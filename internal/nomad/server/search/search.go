@@ -67,15 +67,18 @@ func parse(r *route.Request) (*query, error) {
 	if err := r.DecodeOptional(q); err != nil {
 		return nil, err
 	}
-	q.Namespace, q.Context = cmp.Or(r.Query.Get("namespace"), q.Namespace, wire.DefaultNamespace), cmp.Or(q.Context, contexts.All)
+	q.Namespace = cmp.Or(r.Query.Get("namespace"), q.Namespace, wire.DefaultNamespace)
+	q.Context = cmp.Or(q.Context, contexts.All)
 	var known []contexts.Context
 	var some []acl.Need
 	for _, k := range kinds {
-		if known = append(known, k.context); q.Context != k.context && q.Context != contexts.All {
+		known = append(known, k.context)
+		if q.Context != k.context && q.Context != contexts.All {
 			continue
 		}
 		need := k.needOver(acl.Somewhere, q.Namespace)
-		if some = append(some, need); r.Allows(need) {
+		some = append(some, need)
+		if r.Allows(need) {
 			q.kinds = append(q.kinds, k)
 		}
 		r.FilterBy(k.permission)

@@ -61,7 +61,9 @@ func NewNode(name string, like *link.Link) *Node {
 		Drivers:       map[string]*api.DriverInfo{"raw_exec": {Detected: true, Healthy: true}},
 		NodeResources: &api.NodeResources{Networks: []*api.NetworkResource{{IP: "127.0.0.1"}}},
 	}
-	n.NodeResources.Cpu.CpuShares, n.NodeResources.Memory.MemoryMB, n.NodeResources.Disk.DiskMB = 4000, 4096, 1<<20
+	n.NodeResources.Cpu.CpuShares = 4000
+	n.NodeResources.Memory.MemoryMB = 4096
+	n.NodeResources.Disk.DiskMB = 1 << 20
 	return &Node{n, &link.Link{API: wire.Nomad, Upstream: like.Upstream, NodeName: id, NodeSecret: acl.Secret(uuid.NewString())}}
 }
 
@@ -163,7 +165,9 @@ func (c *Cluster) Report(snap string, allocs ...*state.Alloc) {
 	for _, a := range allocs {
 		report := nodeapi.AllocReport{ID: a.ID, Status: snap, DeploymentID: a.DeploymentID}
 		if snap == Healthy || snap == Unhealthy {
-			report.Status, report.Healthy, report.HealthTime = api.AllocClientStatusRunning, new(snap == Healthy), time.Now()
+			report.Status = api.AllocClientStatusRunning
+			report.Healthy = new(snap == Healthy)
+			report.HealthTime = time.Now()
 		}
 		c.Must(nodeapi.SendReports(c.t.Context(), c.Nodes[a.NodeName].Link, []nodeapi.AllocReport{report}))
 	}

@@ -21,7 +21,8 @@ import (
 
 // Routes returns the routes for services.
 func Routes() []route.Route {
-	readJob, watchAll := []acl.Permission{acl.ReadJob}, route.Watching(Table.Topic())
+	readJob := []acl.Permission{acl.ReadJob}
+	watchAll := route.Watching(Table.Topic())
 	asWorkload := []acl.Permission{acl.ReadServices}
 	return []route.Route{updateRoute, {
 		Pattern: "GET /v1/services", Doc: "List the names and tags of services (`?prefix`)", Filters: readJob, MayCheck: asWorkload, Watch: watchAll, Handle: listNames,
@@ -93,7 +94,8 @@ func listNames(r *route.Request) (any, error) {
 	var stub *api.ServiceRegistrationStub
 	for _, s := range rows {
 		if space == nil || space.Namespace != s.Namespace {
-			space, stub = &api.ServiceRegistrationListStub{Namespace: s.Namespace}, nil
+			space = &api.ServiceRegistrationListStub{Namespace: s.Namespace}
+			stub = nil
 			list = append(list, space)
 		}
 		if stub == nil || stub.ServiceName != s.ServiceName {
@@ -114,7 +116,8 @@ func listOne(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if rows, err = route.Page(r, rows, func(s *api.ServiceRegistration) string { return s.Namespace + "." + s.ID }); err != nil || !r.Query.Has("choose") {
+	rows, err = route.Page(r, rows, func(s *api.ServiceRegistration) string { return s.Namespace + "." + s.ID })
+	if err != nil || !r.Query.Has("choose") {
 		return rows, err
 	}
 	return choose(rows, r.Query.Get("choose"))

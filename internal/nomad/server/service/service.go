@@ -108,10 +108,12 @@ var applyUpdate = store.NewCommand("service-offer", func(tx *store.Tx, batch ser
 func replace(tx *store.Tx, allocID string, rows []*api.ServiceRegistration) {
 	kept := map[string]bool{}
 	for _, row := range rows {
-		kept[key(row)], row.CreateIndex = true, tx.Index
+		kept[key(row)] = true
+		row.CreateIndex = tx.Index
 		old := Table.Get(tx.Snapshot, key(row))
 		if old != nil {
-			row.CreateIndex, row.ModifyIndex = old.CreateIndex, old.ModifyIndex
+			row.CreateIndex = old.CreateIndex
+			row.ModifyIndex = old.ModifyIndex
 		}
 		if !reflect.DeepEqual(old, row) {
 			row.ModifyIndex = tx.Index

@@ -73,7 +73,8 @@ var set = store.NewCommand("scheduler-settings-set", func(tx *store.Tx, c change
 		return false, nil
 	}
 	stamp := store.Stamp{CreateIndex: old.CreateIndex}.Next(tx)
-	c.Settings.CreateIndex, c.Settings.ModifyIndex = stamp.CreateIndex, stamp.ModifyIndex
+	c.Settings.CreateIndex = stamp.CreateIndex
+	c.Settings.ModifyIndex = stamp.ModifyIndex
 	Table.Put(tx, &c.Settings)
 	return true, nil
 })

@@ -121,7 +121,8 @@ func (a *Alloc) Spec(s *store.Snapshot) *api.Job { return SpecAt(s, a.Job, a.Spe
 
 // SaveAlloc stores a changed copy of an allocation, for a change that its node need not hear of.
 func SaveAlloc(tx *store.Tx, a Alloc) {
-	a.Stamp, a.ModifyTime = a.Stamp.Next(tx), tx.Now.UnixNano()
+	a.Stamp = a.Stamp.Next(tx)
+	a.ModifyTime = tx.Now.UnixNano()
 	if a.Ended() {
 		a.EndTime = cmp.Or(a.EndTime, a.ModifyTime)
 	}

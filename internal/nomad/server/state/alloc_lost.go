@@ -37,7 +37,9 @@ func markNodeAllocsLost(tx *store.Tx, nodeID string) {
 func markLost(tx *store.Tx, a Alloc, reason string) {
 	a.Status = api.AllocClientStatusLost
 	if !a.Stopped {
-		a.Stopped, a.Replace, a.StopReason = true, true, reason
+		a.Stopped = true
+		a.Replace = true
+		a.StopReason = reason
 		Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: TriggerNodeUpdate, NodeID: a.NodeID, NodeModifyIndex: tx.Index})
 	}
 	SaveDesiredState(tx, a)

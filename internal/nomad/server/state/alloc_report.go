@@ -46,7 +46,8 @@ func applyReport(tx *store.Tx, a Alloc, report nodeapi.AllocReport) {
 	}
 	// An allocation that has ended stays so: its room and its place may have gone to another.
 	if !a.Ended() {
-		a.Status, a.Description = report.Status, report.Description
+		a.Status = report.Status
+		a.Description = report.Description
 	} else if !isTerminalStatus(report.Status) {
 		return
 	}

@@ -20,7 +20,9 @@ var StopAlloc = store.NewCommand("allocation-stop", func(tx *store.Tx, c StopAll
 		return nil, wire.NotFound("alloc not found")
 	}
 	next := *a
-	next.Migrate, next.NoShutdownDelay, next.ForceReschedule = true, c.NoShutdownDelay, c.Reschedule || a.Status == api.AllocClientStatusFailed
+	next.Migrate = true
+	next.NoShutdownDelay = c.NoShutdownDelay
+	next.ForceReschedule = c.Reschedule || a.Status == api.AllocClientStatusFailed
 	SaveAlloc(tx, next)
 	return Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: TriggerAllocStop}), nil
 })

@@ -102,7 +102,8 @@ func (a *Alloc) AllocatedResources(group *api.TaskGroup) *api.AllocatedResources
 	}
 	for _, task := range group.Tasks {
 		own := new(api.AllocatedTaskResources)
-		own.Cpu.CpuShares, own.Memory.MemoryMB = int64(*task.Resources.CPU), int64(*task.Resources.MemoryMB)+jobspec.SecretsMB(task)
+		own.Cpu.CpuShares = int64(*task.Resources.CPU)
+		own.Memory.MemoryMB = int64(*task.Resources.MemoryMB) + jobspec.SecretsMB(task)
 		if limit := task.Resources.MemoryMaxMB; limit != nil && a.Oversubscribe {
 			own.Memory.MemoryMaxMB = int64(*limit)
 		}
@@ -114,14 +115,16 @@ func (a *Alloc) AllocatedResources(group *api.TaskGroup) *api.AllocatedResources
 			for _, port := range ports {
 				for _, given := range a.Ports {
 					if given.Label == port.Label {
-						port.Value, network.IP = given.Value, given.HostIP
+						port.Value = given.Value
+						network.IP = given.HostIP
 					}
 				}
 				out = append(out, port)
 			}
 			return out
 		}
-		network.ReservedPorts, network.DynamicPorts = assigned(asked.ReservedPorts), assigned(asked.DynamicPorts)
+		network.ReservedPorts = assigned(asked.ReservedPorts)
+		network.DynamicPorts = assigned(asked.DynamicPorts)
 		all.Shared.Networks = append(all.Shared.Networks, network)
 	}
 	return all

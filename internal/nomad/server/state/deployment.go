@@ -92,7 +92,8 @@ func (d *Deployment) save(tx *store.Tx) {
 	if d.Status == api.DeploymentStatusRunning {
 		d.StatusDescription = d.describeRunning()
 	}
-	d.Stamp, d.ModifyTime = d.Next(tx), tx.Now.UnixNano()
+	d.Stamp = d.Next(tx)
+	d.ModifyTime = tx.Now.UnixNano()
 	d.CreateTime = cmp.Or(d.CreateTime, d.ModifyTime)
 	Deployments.Put(tx, d)
 	d.Job().Touch(tx)
@@ -151,7 +152,8 @@ func ResizeDeployment(tx *store.Tx, id string, totals map[string]int) {
 // advance saves an active deployment, and takes whatever step its counts now allow.
 func (d *Deployment) advance(tx *store.Tx) {
 	if d.Status == api.DeploymentStatusRunning && d.every(DeploymentGroup.done) {
-		d.Status, d.StatusDescription = api.DeploymentStatusSuccessful, "Deployment completed successfully"
+		d.Status = api.DeploymentStatusSuccessful
+		d.StatusDescription = "Deployment completed successfully"
 		if !d.every(func(g DeploymentGroup) bool { return g.HealthyAllocs == 0 }) { // a system job may have lost all its nodes
 			setVersionStable(tx, d.Job(), d.JobVersion, true)
 		}
@@ -173,17 +175,21 @@ func (d *Deployment) evaluate(tx *store.Tx) *api.Evaluation {
 
 // fail ends the deployment and, if revert, brings back the job's last stable version, whose number it returns.
 func (d *Deployment) fail(tx *store.Tx, why string, revert bool) (*api.Evaluation, *uint64) {
-	stable, j := LastStable(tx.Snapshot, d.Job()), GetJob(tx.Snapshot, d.Job())
+	stable := LastStable(tx.Snapshot, d.Job())
+	j := GetJob(tx.Snapshot, d.Job())
 	switch {
 	case !revert:
 	case stable == nil:
-		why, revert = why+" - no stable job version to auto revert to", false
+		why = why + " - no stable job version to auto revert to"
+		revert = false
 	case stable.Origin == j.Current(tx.Snapshot).Origin: // or a bad stable version would be deployed for ever
-		why, revert = fmt.Sprintf("%s - not rolling back to stable job version %d as current job has same specification", why, *stable.Spec.Version), false
+		why = fmt.Sprintf("%s - not rolling back to stable job version %d as current job has same specification", why, *stable.Spec.Version)
+		revert = false
 	default:
 		why = fmt.Sprintf("%s - rolling back to job version %d", why, *stable.Spec.Version)
 	}
-	d.Status, d.StatusDescription = api.DeploymentStatusFailed, why
+	d.Status = api.DeploymentStatusFailed
+	d.StatusDescription = why
 	d.save(tx)
 	if revert {
 		return revertTo(tx, stable), stable.Spec.Version

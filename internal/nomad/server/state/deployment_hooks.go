@@ -16,7 +16,8 @@ func init() {
 		}
 		if d := LatestDeployment(tx.Snapshot, before.JobRef); d.Active() {
 			d = d.clone()
-			d.Status, d.StatusDescription = api.DeploymentStatusCancelled, "Cancelled due to newer version of job"
+			d.Status = api.DeploymentStatusCancelled
+			d.StatusDescription = "Cancelled due to newer version of job"
 			if after == nil || after.Stopped {
 				d.StatusDescription = "Cancelled because job is stopped"
 			}
@@ -26,7 +27,8 @@ func init() {
 }
 
 func (g *DeploymentGroup) countHealthy(a *Alloc, n int) {
-	if g.HealthyAllocs += n; a.Canary {
+	g.HealthyAllocs += n
+	if a.Canary {
 		g.HealthyCanaries += n
 	}
 }
@@ -48,7 +50,8 @@ func countInDeployment(tx *store.Tx, before, after *Alloc) {
 	d = d.clone()
 	g := d.TaskGroups[after.Group]
 	if joined {
-		if g.PlacedAllocs++; g.PlacedAllocs == 1 {
+		g.PlacedAllocs++
+		if g.PlacedAllocs == 1 {
 			g.resetDeadline(tx.Now)
 		}
 		if after.Canary {
@@ -71,7 +74,8 @@ func countInDeployment(tx *store.Tx, before, after *Alloc) {
 	if unhealthy {
 		g.UnhealthyAllocs++
 	}
-	if d.TaskGroups[after.Group] = g; unhealthy && g.ProgressDeadline == 0 {
+	d.TaskGroups[after.Group] = g
+	if unhealthy && g.ProgressDeadline == 0 {
 		d.fail(tx, failedUnhealthy, g.AutoRevert)
 	} else {
 		d.advance(tx)

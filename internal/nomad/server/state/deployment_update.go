@@ -14,10 +14,12 @@ import (
 
 // promote lets the named groups, or all, go on past their canaries. It changes nothing if it fails.
 func (d *Deployment) promote(tx *store.Tx, groups []string) (*api.Evaluation, error) {
-	canaries, healthy := map[string][]*Alloc{}, map[string]int{}
+	canaries := map[string][]*Alloc{}
+	healthy := map[string]int{}
 	for a := range AllocsByJob.Find(tx.Snapshot, d.Job().Key()) {
 		if a.DeploymentID == d.ID && a.Canary && !a.Stopped {
-			if canaries[a.Group] = append(canaries[a.Group], a); a.Healthy() {
+			canaries[a.Group] = append(canaries[a.Group], a)
+			if a.Healthy() {
 				healthy[a.Group]++
 			}
 		}
@@ -33,7 +35,8 @@ func (d *Deployment) promote(tx *store.Tx, groups []string) (*api.Evaluation, er
 		}
 		g.Promoted = true
 		g.resetDeadline(tx.Now)
-		d.TaskGroups[name], promoted = g, append(promoted, canaries[name]...)
+		d.TaskGroups[name] = g
+		promoted = append(promoted, canaries[name]...)
 	}
 	if promoted == nil {
 		return nil, wire.BadRequest("no canaries to promote")
@@ -98,7 +101,8 @@ var UpdateDeployment = store.NewCommand("deployment-steer", func(tx *store.Tx, o
 	case ActionPromote:
 		eval, err = d.promote(tx, o.Groups)
 	case ActionPause:
-		d.Status, d.StatusDescription = api.DeploymentStatusPaused, "Deployment is paused"
+		d.Status = api.DeploymentStatusPaused
+		d.StatusDescription = "Deployment is paused"
 		d.save(tx)
 	case ActionResume:
 		d.Status = api.DeploymentStatusRunning
@@ -114,8 +118,10 @@ var UpdateDeployment = store.NewCommand("deployment-steer", func(tx *store.Tx, o
 			d.fail(tx, "Failed due to progress deadline", !d.every(func(g DeploymentGroup) bool { return !g.AutoRevert || g.waiting() }))
 		}
 	}
-	if reply.DeploymentModifyIndex = tx.Index; eval != nil {
-		reply.EvalID, reply.EvalCreateIndex = eval.ID, eval.CreateIndex
+	reply.DeploymentModifyIndex = tx.Index
+	if eval != nil {
+		reply.EvalID = eval.ID
+		reply.EvalCreateIndex = eval.CreateIndex
 	}
 	return reply, err
 })
@@ -133,7 +139,8 @@ func (d *Deployment) setHealth(tx *store.Tx, o DeploymentUpdate) (*api.Evaluatio
 		revert = revert || !next.Health.Healthy && d.TaskGroups[a.Group].AutoRevert
 		SaveDesiredState(tx, next)
 	}
-	if d = Deployments.Get(tx.Snapshot, d.ID); d.Active() && len(o.Unhealthy) > 0 {
+	d = Deployments.Get(tx.Snapshot, d.ID)
+	if d.Active() && len(o.Unhealthy) > 0 {
 		eval, reverted := d.clone().fail(tx, failedUnhealthy, revert)
 		return eval, reverted, nil
 	}

@@ -71,17 +71,23 @@ func Evaluate(tx *store.Tx, ref JobRef, e api.Evaluation) *api.Evaluation {
 	if asked := Evals.Get(tx.Snapshot, e.ID); asked != nil {
 		return asked
 	}
-	e.Namespace, e.JobID, e.Status = ref.Namespace, ref.ID, cmp.Or(e.Status, api.EvalStatusPending)
+	e.Namespace = ref.Namespace
+	e.JobID = ref.ID
+	e.Status = cmp.Or(e.Status, api.EvalStatusPending)
 	if j := GetJob(tx.Snapshot, ref); j != nil {
-		e.Type, e.JobModifyIndex, e.Priority = j.Type, j.SpecIndex, cmp.Or(e.Priority, *j.Current(tx.Snapshot).Spec.Priority)
+		e.Type = j.Type
+		e.JobModifyIndex = j.SpecIndex
+		e.Priority = cmp.Or(e.Priority, *j.Current(tx.Snapshot).Spec.Priority)
 	}
-	e.CreateIndex, e.CreateTime = tx.Index, tx.Now.UnixNano()
+	e.CreateIndex = tx.Index
+	e.CreateTime = tx.Now.UnixNano()
 	return SaveEval(tx, e)
 }
 
 // SaveEval stores a changed copy of an evaluation.
 func SaveEval(tx *store.Tx, e api.Evaluation) *api.Evaluation {
-	e.ModifyIndex, e.ModifyTime = tx.Index, tx.Now.UnixNano()
+	e.ModifyIndex = tx.Index
+	e.ModifyTime = tx.Now.UnixNano()
 	Evals.Put(tx, &e)
 	return &e
 }

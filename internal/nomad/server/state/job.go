@@ -116,7 +116,9 @@ func UpdateJob(tx *store.Tx, ref JobRef, edit func(*Job)) {
 
 func saveJob(tx *store.Tx, j *Job) {
 	if status := j.status(); status != j.Status {
-		j.Status, j.StatusTime, j.ModifyIndex = status, tx.Now.UnixNano(), tx.Index
+		j.Status = status
+		j.StatusTime = tx.Now.UnixNano()
+		j.ModifyIndex = tx.Index
 	}
 	Jobs.Put(tx, j)
 }

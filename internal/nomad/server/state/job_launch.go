@@ -16,7 +16,10 @@ import (
 // childSpec returns a copy of a parent's spec, as the job with that ID which it launches.
 func childSpec(parent *api.Job, id string) *api.Job {
 	spec := *parent
-	spec.ID, spec.Name, spec.ParentID, spec.TaskGroups = &id, &id, parent.ID, nil
+	spec.ID = &id
+	spec.Name = &id
+	spec.ParentID = parent.ID
+	spec.TaskGroups = nil
 	for _, group := range parent.TaskGroups {
 		group = new(*group)
 		group.Scaling = nil // the parent's own
@@ -57,12 +60,16 @@ var DispatchJob = store.NewCommand("job-dispatch", func(tx *store.Tx, c Dispatch
 	}
 	maps.Copy(meta, spec.Meta)
 	maps.Copy(meta, c.Meta)
-	spec.Meta, spec.Dispatched, spec.Payload, spec.DispatchIdempotencyToken = meta, true, c.Payload, &c.IdempotencyToken
+	spec.Meta = meta
+	spec.Dispatched = true
+	spec.Payload = c.Payload
+	spec.DispatchIdempotencyToken = &c.IdempotencyToken
 	spec.Priority = new(cmp.Or(c.Priority, *spec.Priority))
 	addVersion(tx, JobVersion{Spec: spec, Submitter: parent.Current(tx.Snapshot).Submitter}, 0)
 	reply := &api.JobDispatchResponse{DispatchedJobID: *spec.ID, JobCreateIndex: tx.Index}
 	if !spec.IsPeriodic() {
-		reply.EvalID, reply.EvalCreateIndex = Evaluate(tx, JobRefOf(spec), api.Evaluation{TriggeredBy: TriggerJobRegister}).ID, tx.Index
+		reply.EvalID = Evaluate(tx, JobRefOf(spec), api.Evaluation{TriggeredBy: TriggerJobRegister}).ID
+		reply.EvalCreateIndex = tx.Index
 	}
 	return reply, nil
 })
@@ -75,7 +82,8 @@ type LaunchRequest struct {
 }
 
 var LaunchPeriodicJob = store.NewCommand("job-launch", func(tx *store.Tx, c LaunchRequest) (*JobWriteResult, error) {
-	parent, result := GetJob(tx.Snapshot, c.JobRef), &JobWriteResult{Index: tx.Index}
+	parent := GetJob(tx.Snapshot, c.JobRef)
+	result := &JobWriteResult{Index: tx.Index}
 	switch forced := c.After == 0; {
 	case !forced && (parent == nil || parent.LaunchTime != c.After):
 		return result, nil
@@ -91,7 +99,8 @@ var LaunchPeriodicJob = store.NewCommand("job-launch", func(tx *store.Tx, c Laun
 		}
 	}
 	spec := childSpec(parent.Current(tx.Snapshot).Spec, fmt.Sprintf("%s/periodic-%d", c.ID, c.At.Unix()))
-	if spec.Periodic = nil; GetJob(tx.Snapshot, JobRefOf(spec)) == nil {
+	spec.Periodic = nil
+	if GetJob(tx.Snapshot, JobRefOf(spec)) == nil {
 		addVersion(tx, JobVersion{Spec: spec, Submitter: parent.Current(tx.Snapshot).Submitter}, 0)
 	}
 	result.setEval(Evaluate(tx, JobRefOf(spec), api.Evaluation{TriggeredBy: TriggerPeriodicJob}))

@@ -36,7 +36,8 @@ type JobWriteResult struct {
 }
 
 func (o *JobWriteResult) setEval(e *api.Evaluation) {
-	o.EvalID, o.EvalCreateIndex = e.ID, e.CreateIndex
+	o.EvalID = e.ID
+	o.EvalCreateIndex = e.CreateIndex
 }
 
 var ReviseJob = store.NewCommand("job-revise", func(tx *store.Tx, c JobRevision) (*JobWriteResult, error) {
@@ -82,10 +83,16 @@ func CheckNamespaceAndPool(s *store.Snapshot, spec *api.Job) error {
 // NextVersion returns spec as the version that follows the job's current one, at index. It shares all but its top level with spec.
 func NextVersion(s *store.Snapshot, spec *api.Job, index uint64) *api.Job {
 	next := *spec
-	next.Version, next.CreateIndex, next.JobModifyIndex, next.ModifyIndex = new(uint64), &index, &index, &index
-	next.Stable, next.VersionTag, next.Status = new(false), nil, new(JobPending)
+	next.Version = new(uint64)
+	next.CreateIndex = &index
+	next.JobModifyIndex = &index
+	next.ModifyIndex = &index
+	next.Stable = new(false)
+	next.VersionTag = nil
+	next.Status = new(JobPending)
 	if j := GetJob(s, JobRefOf(spec)); j != nil {
-		next.Version, next.CreateIndex = new(*j.Current(s).Spec.Version+1), new(j.CreateIndex)
+		next.Version = new(*j.Current(s).Spec.Version + 1)
+		next.CreateIndex = new(j.CreateIndex)
 	}
 	return &next
 }
@@ -99,9 +106,16 @@ func addVersion(tx *store.Tx, v JobVersion, keep int) {
 	JobVersions.Put(tx, &JobVersion{Spec: spec, Submission: v.Submission, Origin: cmp.Or(v.Origin, tx.Index), Submitter: v.Submitter})
 
 	j := *cmp.Or(GetJob(tx.Snapshot, ref), &Job{JobRef: ref})
-	j.Stamp, j.SpecIndex, j.SummaryIndex, j.LaunchTime = j.Next(tx), tx.Index, tx.Index, tx.Now.UnixNano()
-	j.Type, j.ParentID, j.NodePool, j.Stopped = *spec.Type, *spec.ParentID, *spec.NodePool, *spec.Stop
-	j.Periodic, j.Parameterized = spec.IsPeriodic(), spec.IsParameterized()
+	j.Stamp = j.Next(tx)
+	j.SpecIndex = tx.Index
+	j.SummaryIndex = tx.Index
+	j.LaunchTime = tx.Now.UnixNano()
+	j.Type = *spec.Type
+	j.ParentID = *spec.ParentID
+	j.NodePool = *spec.NodePool
+	j.Stopped = *spec.Stop
+	j.Periodic = spec.IsPeriodic()
+	j.Parameterized = spec.IsParameterized()
 	j.IdempotencyToken = *cmp.Or(spec.DispatchIdempotencyToken, new(string))
 	summary := map[string]api.TaskGroupSummary{}
 	for name, counts := range j.Summary {

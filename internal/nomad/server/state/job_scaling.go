@@ -31,7 +31,9 @@ type GroupScalingEvent struct {
 }
 
 func (c GroupScalingEvent) record(tx *store.Tx, ref JobRef, evalID string) {
-	if c.Event.Time, c.Event.CreateIndex = uint64(tx.Now.UnixNano()), tx.Index; evalID != "" {
+	c.Event.Time = uint64(tx.Now.UnixNano())
+	c.Event.CreateIndex = tx.Index
+	if evalID != "" {
 		c.Event.EvalID = &evalID
 	}
 	log := &scalingLog{ref, map[string][]api.ScalingEvent{}}
@@ -50,7 +52,9 @@ func (j *Job) ScalingPolicies(s *store.Snapshot) (policies []*api.ScalingPolicy)
 	for _, group := range j.Current(s).Spec.TaskGroups {
 		if group.Scaling != nil {
 			policy := *group.Scaling
-			policy.CreateIndex, policy.ModifyIndex, policy.Enabled = j.CreateIndex, j.SpecIndex, new(*policy.Enabled && !j.Stopped)
+			policy.CreateIndex = j.CreateIndex
+			policy.ModifyIndex = j.SpecIndex
+			policy.Enabled = new(*policy.Enabled && !j.Stopped)
 			policies = append(policies, &policy)
 		}
 	}

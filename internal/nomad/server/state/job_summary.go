@@ -12,8 +12,10 @@ import (
 // UpdateSummary edits one group's summary, inside Change.
 func (j *Job) UpdateSummary(tx *store.Tx, group string, edit func(*api.TaskGroupSummary)) {
 	summary, known := j.Summary[group]
-	if edit(&summary); known && summary != j.Summary[group] {
-		j.Summary, j.SummaryIndex = maps.Clone(j.Summary), tx.Index
+	edit(&summary)
+	if known && summary != j.Summary[group] {
+		j.Summary = maps.Clone(j.Summary)
+		j.SummaryIndex = tx.Index
 		j.Summary[group] = summary
 	}
 }

@@ -57,7 +57,8 @@ func (j *Job) Current(s *store.Snapshot) *JobVersion {
 // View returns the job as clients see it. It shares all but its top level with the stored version.
 func (j *Job) View(s *store.Snapshot) *api.Job {
 	view := *j.Current(s).Spec
-	view.Status, view.ModifyIndex = &j.Status, &j.ModifyIndex
+	view.Status = &j.Status
+	view.ModifyIndex = &j.ModifyIndex
 	return &view
 }
 
@@ -113,7 +114,8 @@ func trimHistory(tx *store.Tx, ref JobRef, keep int) {
 	stable := LastStable(tx.Snapshot, ref)
 	for _, v := range JobHistory(tx.Snapshot, ref) {
 		if v.Spec.VersionTag == nil {
-			if keep--; keep < 0 && v != stable {
+			keep--
+			if keep < 0 && v != stable {
 				retireVersion(tx, v)
 			}
 		}
@@ -132,13 +134,16 @@ type TagRequest struct {
 }
 
 var TagVersion = store.NewCommand("job-tag", func(tx *store.Tx, c TagRequest) (*api.JobVersionTag, error) {
-	j, holder := GetJob(tx.Snapshot, c.JobRef), VersionByTag(tx.Snapshot, c.JobRef, c.Name)
+	j := GetJob(tx.Snapshot, c.JobRef)
+	holder := VersionByTag(tx.Snapshot, c.JobRef, c.Name)
 	if j == nil {
 		return nil, ErrJobNotFound
 	}
-	v, tag := j.Current(tx.Snapshot), &api.JobVersionTag{Name: c.Name, Description: c.Description, TaggedTime: tx.Now.UnixNano()}
+	v := j.Current(tx.Snapshot)
+	tag := &api.JobVersionTag{Name: c.Name, Description: c.Description, TaggedTime: tx.Now.UnixNano()}
 	if c.Remove {
-		v, tag = holder, nil
+		v = holder
+		tag = nil
 	} else if c.Version != nil {
 		v = VersionByNumber(tx.Snapshot, c.JobRef, *c.Version)
 	}

@@ -55,7 +55,8 @@ func SaveNode(tx *store.Tx, n Node, subsystem, message string) {
 		kept := n.Events[max(len(n.Events)+1-maxNodeEvents, 0):]
 		n.Events = append(slices.Clip(kept), &api.NodeEvent{Subsystem: subsystem, Message: message, Timestamp: tx.Now, CreateIndex: tx.Index})
 	}
-	n.Drain, n.ModifyIndex = n.DrainStrategy != nil, tx.Index
+	n.Drain = n.DrainStrategy != nil
+	n.ModifyIndex = tx.Index
 	Nodes.Put(tx, &n)
 }
 

@@ -36,7 +36,8 @@ func (p PortRange) Valid() bool { return 0 < p.First && p.First <= p.Last && p.L
 func ParsePorts(list string) ([]PortRange, error) {
 	var ranges []PortRange
 	for item := range strings.SplitSeq(list, ",") {
-		if item = strings.ReplaceAll(item, " ", ""); item == "" {
+		item = strings.ReplaceAll(item, " ", "")
+		if item == "" {
 			continue
 		}
 		from, to, isRange := strings.Cut(item, "-")
@@ -45,7 +46,8 @@ func ParsePorts(list string) ([]PortRange, error) {
 		}
 		first, _ := strconv.Atoi(from)
 		last, _ := strconv.Atoi(to)
-		if ranges = append(ranges, PortRange{first, last}); !ranges[len(ranges)-1].Valid() {
+		ranges = append(ranges, PortRange{first, last})
+		if !ranges[len(ranges)-1].Valid() {
 			return nil, fmt.Errorf("%.32q is neither a port nor a range of ports", item)
 		}
 	}

@@ -33,17 +33,12 @@ func LoadOf(group *api.TaskGroup) nodeapi.Load {
 	})
 }
 
-// A Port is a port on one of a node's addresses.
-type Port struct {
-	IP     string
-	Number int
-}
-
 // A Usage is what a node's active allocations hold. The zero Usage is an idle node's.
 type Usage struct {
 	NodeID string
 	Load   nodeapi.Load
-	Ports  []Port `cbor:",omitempty"`
+	// Claims has a shared claim once for each allocation that holds it.
+	Claims []Claim `cbor:"Ports,omitempty"`
 }
 
 var usages = store.NewTable("node-usage", func(u *Usage) string { return u.NodeID })
@@ -61,9 +56,10 @@ func UsageOf(s *store.Snapshot, nodeID string) Usage {
 
 // With returns u with a added.
 func (u Usage) With(a *Alloc) Usage {
-	u.Load, u.Ports = u.Load.Plus(a.Load), slices.Clip(u.Ports)
-	for _, port := range a.Ports {
-		u.Ports = append(u.Ports, Port{port.HostIP, port.Value})
+	u.Load = u.Load.Plus(a.Load)
+	u.Claims = slices.Clip(u.Claims)
+	for _, claim := range a.Claims() {
+		u.Claims = append(u.Claims, claim)
 	}
 	return u
 }
@@ -71,9 +67,9 @@ func (u Usage) With(a *Alloc) Usage {
 // Without returns u with a taken away.
 func (u Usage) Without(a *Alloc) Usage {
 	u.Load = u.Load.Minus(a.Load)
-	for _, port := range a.Ports {
-		if i := slices.Index(u.Ports, Port{port.HostIP, port.Value}); i >= 0 {
-			u.Ports = slices.Concat(u.Ports[:i], u.Ports[i+1:])
+	for _, claim := range a.Claims() {
+		if i := slices.Index(u.Claims, claim); i >= 0 {
+			u.Claims = slices.Concat(u.Claims[:i], u.Claims[i+1:])
 		}
 	}
 	return u
@@ -86,7 +82,8 @@ func updateUsage(tx *store.Tx, a *Alloc, active bool) {
 		return
 	}
 	tx.Touch(CapacityTopic)
-	if u = u.Without(a); u.Load.Allocs > 0 {
+	u = u.Without(a)
+	if u.Load.Allocs > 0 {
 		usages.Put(tx, &u)
 	} else {
 		usages.Delete(tx, a.NodeID)

@@ -76,7 +76,8 @@ func (b *Broker) Committed(before, after *store.Snapshot, commits []store.Commit
 	var frames []frame
 	for _, commit := range commits {
 		// Nomad makes an evaluation's successor in a write of its own, and its clients expect it on a line of its own.
-		successors, rest := frame{index: commit.Index}, frame{index: commit.Index}
+		successors := frame{index: commit.Index}
+		rest := frame{index: commit.Index}
 		for _, change := range commit.Changes {
 			e := eventOf(change, versions)
 			if eval, ok := e.row.(*api.Evaluation); ok && change.Before == nil && eval.PreviousEval != "" {
@@ -97,16 +98,19 @@ func (b *Broker) add(frames []frame) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, f := range frames {
-		b.frames, b.events = append(b.frames, f), b.events+len(f.events)
+		b.frames = append(b.frames, f)
+		b.events = b.events + len(f.events)
 	}
 	keep := b.replay
 	if b.subscribers > 0 {
 		keep = max(keep, maxLag)
 	}
 	for len(b.frames) > keep || b.events > maxEvents && len(b.frames) > 1 {
-		b.forgotten, b.events = b.frames[0].index, b.events-len(b.frames[0].events)
+		b.forgotten = b.frames[0].index
+		b.events = b.events - len(b.frames[0].events)
 		b.frames[0] = frame{}
-		b.frames, b.first = b.frames[1:], b.first+1
+		b.frames = b.frames[1:]
+		b.first = b.first + 1
 	}
 	b.changed.Fire()
 }
@@ -115,7 +119,9 @@ func (b *Broker) add(frames []frame) {
 func (b *Broker) Replaced(s *store.Snapshot) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.frames, b.events, b.forgotten = nil, 0, s.Index
+	b.frames = nil
+	b.events = 0
+	b.forgotten = s.Index
 	b.restores++
 	b.changed.Fire()
 }
@@ -135,7 +141,8 @@ func (b *Broker) subscribe(index uint64) (c *cursor, forgotten uint64, _ error) 
 		return nil, 0, wire.Errorf(http.StatusTooManyRequests, "%d event streams are open already", maxSubscribers)
 	}
 	b.subscribers++
-	oldest, forgotten := max(len(b.frames)-b.replay, 0), b.forgotten
+	oldest := max(len(b.frames)-b.replay, 0)
+	forgotten = b.forgotten
 	if oldest > 0 {
 		forgotten = b.frames[oldest-1].index
 	}

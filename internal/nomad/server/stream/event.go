@@ -81,9 +81,12 @@ type nodePayload struct {
 func (e event) payload() (p payload) {
 	switch row := e.row.(type) {
 	case *state.Job:
-		p.Job, p.Deleted = new(*cmp.Or(e.spec, &api.Job{ID: &row.ID, Namespace: &row.Namespace})), e.deleted
+		p.Job = new(*cmp.Or(e.spec, &api.Job{ID: &row.ID, Namespace: &row.Namespace}))
+		p.Deleted = e.deleted
 		// A dispatched job's payload may be a secret, and Nomad's client cannot decode it here.
-		p.Job.Status, p.Job.ModifyIndex, p.Job.Payload = &row.Status, &row.ModifyIndex, nil
+		p.Job.Status = &row.Status
+		p.Job.ModifyIndex = &row.ModifyIndex
+		p.Job.Payload = nil
 	case *api.Evaluation:
 		p.Evaluation = row
 	case *state.Alloc:
@@ -119,12 +122,14 @@ func eventOf(c store.Change, versions *specFinder) event {
 	e := event{row: cmp.Or(c.After, c.Before), deleted: c.After == nil}
 	switch row := e.row.(type) {
 	case *state.Job:
-		if e.kind = kindOf(c, jobKind); e.kind != "" {
+		e.kind = kindOf(c, jobKind)
+		if e.kind != "" {
 			e.spec = versions.find(row.JobRef, row.SpecIndex)
 		}
 	case *state.Alloc:
 		if !e.deleted {
-			if e.spec = versions.find(row.Job, row.SpecIndex); e.spec != nil { // else the same log entry made and collected it
+			e.spec = versions.find(row.Job, row.SpecIndex)
+			if e.spec != nil { // else the same log entry made and collected it
 				e.kind = kindOf(c, allocKind)
 			}
 		}
@@ -135,11 +140,13 @@ func eventOf(c store.Change, versions *specFinder) event {
 	case *state.Node:
 		e.kind = kindOf(c, nodeKind)
 	case *api.ServiceRegistration:
-		if e.kind = "ServiceRegistration"; e.deleted {
+		e.kind = "ServiceRegistration"
+		if e.deleted {
 			e.kind = "ServiceDeregistration"
 		}
 	case *api.NodePool:
-		if e.kind = "NodePoolUpserted"; e.deleted {
+		e.kind = "NodePoolUpserted"
+		if e.deleted {
 			e.kind = "NodePoolDeleted"
 		}
 	}

@@ -93,7 +93,8 @@ func (s *subscriber) follow() error {
 	for led := true; ; {
 		f, more, err := s.cursor.read()
 		if err == nil && more == nil {
-			if err = s.send(f); err == nil {
+			err = s.send(f)
+			if err == nil {
 				continue
 			}
 		}
@@ -106,7 +107,8 @@ func (s *subscriber) follow() error {
 			return context.Cause(s.Context())
 		case <-heartbeat.C:
 			wasLed := led
-			if led = s.cursor.broker.server.Leader() != ""; !led && !wasLed {
+			led = s.cursor.broker.server.Leader() != ""
+			if !led && !wasLed {
 				return errNoLeader
 			}
 			if err := s.recheckToken(); err != nil {

@@ -63,7 +63,8 @@ func watchList(r *route.Request) store.Topic {
 }
 
 func list(r *route.Request) (any, error) {
-	in, prefix := r.Namespace(), r.Query.Get("prefix")
+	in := r.Namespace()
+	prefix := r.Query.Get("prefix")
 	if prefix != "" {
 		r.FilterRequestedName(acl.Need{Permission: acl.VariableList, Name: in, Path: prefix, Scope: acl.Tree})
 	}

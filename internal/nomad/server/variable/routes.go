@@ -34,7 +34,8 @@ func (svc *Service) RekeyLeaderTask() cluster.LeaderTask {
 // Routes returns the routes for variables.
 func (svc *Service) Routes() []route.Route {
 	const one = " /v1/var/{path...}"
-	reads, writes := []acl.Permission{acl.VariableRead}, []acl.Permission{acl.VariableWrite}
+	reads := []acl.Permission{acl.VariableRead}
+	writes := []acl.Permission{acl.VariableWrite}
 	return []route.Route{{
 		Pattern: "GET /v1/vars", Doc: "List variables, without their items (`?prefix`)", Filters: []acl.Permission{acl.VariableList}, Watch: watchList, Handle: list,
 	}, {

@@ -159,10 +159,13 @@ var put = store.NewCommand("variable-put", func(tx *store.Tx, w write) (*Variabl
 	if err = cmp.Or(state.CheckNamespace(tx.Snapshot, w.Namespace), err, checkActive(tx.Snapshot, w.Items)); err != nil {
 		return nil, err
 	}
-	if v.Items, v.Lock = cmp.Or(w.Items, v.Items), w.Lock; v.Lock != nil {
+	v.Items = cmp.Or(w.Items, v.Items)
+	v.Lock = w.Lock
+	if v.Lock != nil {
 		v.Lock.Index = tx.Index
 	}
-	v.Stamp, v.ModifyTime = v.Next(tx), tx.Now.UnixNano()
+	v.Stamp = v.Next(tx)
+	v.ModifyTime = tx.Now.UnixNano()
 	v.CreateTime = cmp.Or(v.CreateTime, v.ModifyTime)
 	Table.Put(tx, &v)
 	return &v, nil

@@ -1,0 +1,62 @@
+package state
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/nomad/nodeapi"
+)
+
+// A Claim names one thing on a node that an allocation holds for itself, as opposed to an
+// amount of a resource, which is a nodeapi.Load. The planner and Apply both refuse an allocation
+// whose claim is in its node's Usage. Ports are the only claims, which the stored names reflect.
+type Claim struct {
+	// Scope is what the number belongs to. For a port, it is the IP address.
+	Scope  string `cbor:"IP"`
+	Number int
+}
+
+// PortClaim returns the claim on a port of one of a node's addresses.
+func PortClaim(ip string, port int) Claim { return Claim{Scope: ip, Number: port} }
+
+// Claims yields what the allocation holds on its node, each claim with the label that the job gives it.
+func (a *Alloc) Claims() iter.Seq2[string, Claim] {
+	return func(yield func(string, Claim) bool) {
+		for _, port := range a.Ports {
+			if !yield(port.Label, PortClaim(port.HostIP, port.Value)) {
+				return
+			}
+		}
+	}
+}
+
+// Holds reports whether an allocation on the node holds a claim.
+func (u *Usage) Holds(c Claim) bool { return slices.Contains(u.Claims, c) }
+
+// Fits reports whether a node with this usage and that capacity can take a new allocation of group.
+func (u *Usage) Fits(a *Alloc, group *api.TaskGroup, capacity nodeapi.Load) bool {
+	if u.Load.Plus(a.Load).Exceeds(capacity) != "" {
+		return false
+	}
+	for label, claim := range a.Claims() {
+		if u.Holds(claim) && !sharesClaim(group, label) {
+			return false
+		}
+	}
+	return true
+}
+
+// sharesClaim reports whether a group may take the claim with that label although
+// another allocation holds it, as it may a static port with ignore_collision.
+func sharesClaim(group *api.TaskGroup, label string) bool {
+	for _, network := range group.Networks {
+		for _, port := range network.ReservedPorts {
+			if port.Label == label && port.IgnoreCollision {
+				return true
+			}
+		}
+	}
+	return false
+}
