@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"net"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -17,39 +15,36 @@ import (
 // wanTag marks the members of the WAN pool.
 const wanTag = "pool"
 
-// An admission keeps out of the pool the agents that do not belong in it. Both
-// sides of a join see both lists of members, so both refuse it and can say why.
+// An admission is the memberlist delegate that refuses agents which do not belong in the pool. Both
+// sides of a join see both lists of members, so both refuse the join and can say why.
 //
-// It stands in for serf's own merge delegate, which cannot tell a live member
-// of the other side from a failed one.
+// It takes the place of serf's merge delegate, which cannot tell a live member of the other side from
+// a failed one. So it relies on details of serf that admission_test.go checks: serf leaves memberlist's
+// Merge and Alive delegates alone if it has no merge delegate itself, and it encodes tags as decodeTags expects.
 type admission struct {
 	datacenter string
 	wan        bool
 	settings   *memberlist.Config
 
 	mu     sync.Mutex
-	byName map[string]holding // of live members; both keys are in lower case
-	byID   map[string]holding
+	byName map[string]memberIdentity // the live members; the keys of both maps are in lower case
+	byID   map[string]memberIdentity
 }
 
-// A holding is the name and node ID that the member at an address has taken.
-type holding struct{ name, id, address string }
+// A memberIdentity is the name and node ID of the member at an address.
+type memberIdentity struct{ name, id, address string }
 
-func (c holding) String() string { return fmt.Sprintf("%.128q at %s", c.name, c.address) }
+func (c memberIdentity) String() string { return fmt.Sprintf("%.128q at %s", c.name, c.address) }
 
 func newAdmission(config GossipConfig, settings *memberlist.Config) *admission {
-	self := holding{config.NodeName, strings.ToLower(config.Tags["id"]), config.Advertise.String()}
+	self := memberIdentity{config.NodeName, strings.ToLower(config.Tags["id"]), config.Advertise.String()}
 	return &admission{
 		datacenter: config.Tags["dc"], wan: config.WAN, settings: settings,
-		byName: map[string]holding{strings.ToLower(self.name): self}, byID: map[string]holding{self.id: self},
+		byName: map[string]memberIdentity{strings.ToLower(self.name): self}, byID: map[string]memberIdentity{self.id: self},
 	}
 }
 
-// GossipAddress returns the host and port at which a member gossips.
-func GossipAddress(m serf.Member) string {
-	return net.JoinHostPort(m.Addr.String(), strconv.Itoa(int(m.Port)))
-}
-
+// observe keeps byName and byID current.
 func (a *admission) observe(event serf.MemberEvent) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -62,17 +57,18 @@ func (a *admission) observe(event serf.MemberEvent) {
 			}
 		}
 		if event.Type == serf.EventMemberJoin || event.Type == serf.EventMemberUpdate && m.Status == serf.StatusAlive {
-			c := holding{m.Name, strings.ToLower(m.Tags["id"]), GossipAddress(m)}
-			a.byName[key], a.byID[c.id] = c, c
+			c := memberIdentity{m.Name, strings.ToLower(m.Tags["id"]), GossipAddress(m)}
+			a.byName[key] = c
+			a.byID[c.id] = c
 		}
 	}
 }
 
-// NotifyMerge judges the members that a join would bring.
+// NotifyMerge implements memberlist.MergeDelegate. It checks the live members that a join would bring.
 func (a *admission) NotifyMerge(nodes []*memberlist.Node) error {
 	for _, node := range nodes {
 		if node.State == memberlist.StateAlive || node.State == memberlist.StateSuspect {
-			if err := a.judge(node, true); err != nil {
+			if err := a.check(node, true); err != nil {
 				return err
 			}
 		}
@@ -80,12 +76,12 @@ func (a *admission) NotifyMerge(nodes []*memberlist.Node) error {
 	return nil
 }
 
-// NotifyAlive judges a member that gossip tells of. Memberlist's lock is held.
-func (a *admission) NotifyAlive(node *memberlist.Node) error { return a.judge(node, false) }
+// NotifyAlive implements memberlist.AliveDelegate. It checks a member that gossip announces. Memberlist's lock is held.
+func (a *admission) NotifyAlive(node *memberlist.Node) error { return a.check(node, false) }
 
-func (a *admission) judge(node *memberlist.Node, joining bool) error {
+func (a *admission) check(node *memberlist.Node, joining bool) error {
 	tags := decodeTags(node.Meta)
-	c := holding{node.Name, strings.ToLower(tags["id"]), node.Address()}
+	c := memberIdentity{node.Name, strings.ToLower(tags["id"]), node.Address()}
 	switch {
 	case tags["muster"] == "" || node.Addr.To16() == nil:
 		return fmt.Errorf("member %s is not a Muster agent: Muster and Consul cannot share a cluster", c)
@@ -95,7 +91,7 @@ func (a *admission) judge(node *memberlist.Node, joining bool) error {
 		return fmt.Errorf("member %s is not a server that is named for its datacenter", c)
 	case !a.wan && tags["dc"] != a.datacenter:
 		return fmt.Errorf("member %s is in datacenter %.64q, not %q", c, tags["dc"], a.datacenter)
-	case joining && a.settings.IPAllowed(node.Addr) != nil: // memberlist checks the rest
+	case joining && a.settings.IPAllowed(node.Addr) != nil: // outside a join, memberlist checks this itself
 		return fmt.Errorf("member %s is outside serf_%s_allowed_cidrs", c, cmp.Or(tags[wanTag], "lan"))
 	}
 	a.mu.Lock()
@@ -112,10 +108,17 @@ func (a *admission) judge(node *memberlist.Node, joining bool) error {
 	return nil
 }
 
-// decodeTags reads serf's encoding: a marker and a MessagePack map. Anything else has no tags.
-func decodeTags(meta []byte) (tags map[string]string) {
-	encoded, marked := bytes.CutPrefix(meta, []byte{0xff})
-	if !marked || len(meta) > memberlist.MetaMaxSize || codec.NewDecoderBytes(encoded, new(codec.MsgpackHandle)).Decode(&tags) != nil {
+// serfTagsMarker is the first byte of a member's meta when the rest is its tags, as a MessagePack map.
+const serfTagsMarker = 0xff
+
+// decodeTags returns the tags that serf has encoded in a member's meta, or nil if meta holds anything else.
+func decodeTags(meta []byte) map[string]string {
+	encoded, marked := bytes.CutPrefix(meta, []byte{serfTagsMarker})
+	if !marked || len(meta) > memberlist.MetaMaxSize {
+		return nil
+	}
+	var tags map[string]string
+	if err := codec.NewDecoderBytes(encoded, new(codec.MsgpackHandle)).Decode(&tags); err != nil {
 		return nil
 	}
 	return tags

@@ -13,12 +13,12 @@ import (
 // A caller is a connection to the cluster port, with what its other end has proved.
 type caller struct {
 	net.Conn
-	guarded   bool // Raft takes a key or a certificate on this port
-	secure    bool // it speaks TLS
-	keyed     bool // that is the TLS of the gossip key, which a scheduler's node speaks without having one
-	certified bool // it showed an agent's certificate from the CA, or from the mesh's
+	guarded   bool // the port requires a gossip key or a certificate for Raft
+	secure    bool // the connection uses TLS
+	keyed     bool // that TLS is the kind that is derived from the gossip key; a scheduler node uses it without having the key
+	certified bool // the caller showed an agent's certificate from the configured CA or from the mesh CA
 
-	operator atomic.Bool // it was found to be on loopback, and to count for that
+	operator atomic.Bool // the caller is on loopback, and Authenticated has accepted it for that reason
 
 	keys  *PortKeys
 	chain []*x509.Certificate
@@ -27,9 +27,9 @@ type caller struct {
 
 var errKeyRemoved = errors.New("the gossip key that this connection proved has been removed")
 
-// provesOneOf reports whether the caller holds one of keys. A rotation changes them while it is connected.
+// provesOneOf reports whether the caller holds one of keys. A rotation may change the keys while the caller is connected.
 func (c *caller) provesOneOf(keys [][]byte) bool {
-	if known := c.key.Load(); known != nil && holds(keys, *known) {
+	if known := c.key.Load(); known != nil && containsKey(keys, *known) {
 		return true
 	}
 	key := proven(c.chain, keys)
@@ -51,7 +51,7 @@ func (c *caller) checkAPI() error {
 	return nil
 }
 
-// checkRaft is for a caller without a server's certificate.
+// checkRaft returns why a caller without a server's certificate may not speak Raft.
 func (c *caller) checkRaft() error {
 	if c.keys == nil || c.provesOneOf(c.keys.lan()) {
 		return nil
@@ -59,7 +59,7 @@ func (c *caller) checkRaft() error {
 	return c.keys.sources().PlainText.CheckRaft()
 }
 
-// A raftCaller ends when it would no longer be admitted.
+// A raftCaller is a Raft connection that ends once its caller would be refused, as when its gossip key is removed.
 type raftCaller struct{ *caller }
 
 func (c raftCaller) Read(p []byte) (int, error) {
@@ -81,7 +81,7 @@ func withCaller(ctx context.Context, conn net.Conn) context.Context {
 
 // Authenticated reports whether a request on the cluster port comes from an agent that
 // has shown a certificate or the gossip key, or is on this machine's loopback. Tasks share
-// loopback, so on a port that is guarded it counts only for root and for the agent's own user.
+// loopback, so on a port that requires a key or a certificate, loopback counts only for root and for the agent's own user.
 func Authenticated(ctx context.Context) bool {
 	c, ok := ctx.Value(callerKey{}).(*caller)
 	if !ok {
@@ -97,7 +97,7 @@ func Authenticated(ctx context.Context) bool {
 	return c.operator.Load()
 }
 
-// LacksKey reports whether a request came by the gossip key's TLS, from a caller that did not prove the key.
+// LacksKey reports whether a request came over the TLS that is derived from the gossip key, from a caller that did not prove the key.
 func LacksKey(ctx context.Context) bool {
 	c, ok := ctx.Value(callerKey{}).(*caller)
 	return ok && c.keyed && c.key.Load() == nil && !c.certified
@@ -106,7 +106,7 @@ func LacksKey(ctx context.Context) bool {
 // ErrPlainTextEnded refuses an agent that cannot speak TLS, when trying again will not help.
 var ErrPlainTextEnded = errors.New("this cluster has a gossip key and no longer takes plain text on the cluster port")
 
-// checkCallers refuses in a reply and not by hanging up, so that the sender can
+// checkCallers refuses the callers that fail checkAPI. It replies and does not hang up, so that the sender can
 // say why and knows that its request had no effect.
 func checkCallers(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -9,36 +9,37 @@ import (
 	"time"
 )
 
-// Bounds on callers who show no certificate, and may only ask for one.
+// Limits on the callers that show no certificate, and may only ask for one.
 const (
-	maxGuests    = 512
-	guestStay    = 15 * time.Second
-	guestStreams = 4
+	maxEnrolConns   = 512
+	enrolTimeout    = 15 * time.Second
+	maxEnrolStreams = 4
 )
 
-// A guest is such a caller's connection.
-type guest struct {
+// An enrolConn is the connection of such a caller.
+type enrolConn struct {
 	net.Conn
-	leave func()
+	release func() // takes it out of the count of such connections
 }
 
-func (g guest) Close() error {
-	g.leave()
+func (g enrolConn) Close() error {
+	g.release()
 	return g.Conn.Close()
 }
 
-func (p *port) admitGuest(conn net.Conn) (*lane, net.Conn, error) {
-	if p.guests.Add(1) > maxGuests {
-		p.guests.Add(-1)
+func (p *port) admitEnrolling(conn net.Conn) (*protocolListener, net.Conn, error) {
+	open := p.enrolling.Add(1)
+	if open > maxEnrolConns {
+		p.enrolling.Add(-1)
 		return nil, nil, errors.New("too many agents are asking for a certificate")
 	}
-	g := guest{conn, sync.OnceFunc(func() { p.guests.Add(-1) })}
-	time.AfterFunc(guestStay, func() { _ = g.Close() })
+	g := enrolConn{conn, sync.OnceFunc(func() { p.enrolling.Add(-1) })}
+	time.AfterFunc(enrolTimeout, func() { _ = g.Close() })
 	return p.enrol, g, nil
 }
 
 // ServeEnrolment answers the agents that have no certificate yet, until ctx ends.
 // Anybody may be calling, so handler must serve the signing route and no other.
 func (s *Server) ServeEnrolment(ctx context.Context, handler http.Handler) error {
-	return s.serve(ctx, s.port.enrol, guestStreams, handler)
+	return s.serve(ctx, s.port.enrol, maxEnrolStreams, handler)
 }

@@ -16,11 +16,11 @@ type fsm struct {
 	store  *store.Store
 	failed chan error // receives the first error that ends the server
 	halted atomic.Bool
-	// recovering accepts entries that were made for another state. It is how the servers that halted get past a leader that had diverged.
+	// recovering accepts entries that were made for another state. It lets the servers that halted get past a leader that had diverged.
 	recovering bool
-	// levelled, if set, is told the state's level after each restore, and whenever it rises.
-	levelled func(store.Level)
-	// Since the last snapshot, and the size of that.
+	// onLevel, if set, is called with the state's level after each restore, and whenever it rises.
+	onLevel func(store.Level)
+	// entries and bytes count the log since the last snapshot, and stateBytes is that snapshot's size.
 	entries, bytes, stateBytes atomic.Int64
 }
 
@@ -33,7 +33,7 @@ func (f *fsm) report(err error) {
 	}
 }
 
-// halt stops the server for good, with the cause.
+// halt makes f refuse all further work, and reports the cause on f.failed.
 func (f *fsm) halt(cause error) error {
 	f.halted.Store(true)
 	f.report(cause)
@@ -57,8 +57,8 @@ func (f *fsm) Apply(entry *raft.Log) any {
 	if err != nil {
 		return f.halt(fmt.Errorf("raft index %d: %w", entry.Index, err))
 	}
-	if level := f.store.Snapshot().Level; level != before && f.levelled != nil {
-		f.levelled(level)
+	if level := f.store.Snapshot().Level; level != before && f.onLevel != nil {
+		f.onLevel(level)
 	}
 	return outcomes
 }
@@ -69,7 +69,7 @@ func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
 	}
 	f.entries.Store(0)
 	f.bytes.Store(0)
-	return frozen{f.store.Snapshot(), &f.stateBytes}, nil
+	return fsmSnapshot{f.store.Snapshot(), &f.stateBytes}, nil
 }
 
 // Restore halts on a snapshot that it cannot read. Raft would only log that, and go on with the old state.
@@ -82,26 +82,27 @@ func (f *fsm) Restore(from io.ReadCloser) error {
 		return f.halt(fmt.Errorf("restore a Raft snapshot: %w", err))
 	}
 	f.store.Replace(state)
-	if f.levelled != nil {
-		f.levelled(state.Level)
+	if f.onLevel != nil {
+		f.onLevel(state.Level)
 	}
 	return nil
 }
 
-// explain returns what halted f, if anything did, in place of the error that Raft made of it.
-func (f *fsm) explain(err error) error {
+// haltCause returns the error that halted f, or err if f has not halted. Raft's own error would hide the cause.
+func (f *fsm) haltCause(err error) error {
 	if f.halted.Load() {
 		return <-f.failed
 	}
 	return err
 }
 
-type frozen struct {
+// An fsmSnapshot implements raft.FSMSnapshot.
+type fsmSnapshot struct {
 	state *store.Snapshot
 	size  *atomic.Int64
 }
 
-func (f frozen) Persist(sink raft.SnapshotSink) error {
+func (f fsmSnapshot) Persist(sink raft.SnapshotSink) error {
 	out := &countingWriter{to: sink}
 	if err := f.state.Encode(out); err != nil {
 		return errors.Join(err, sink.Cancel())
@@ -110,4 +111,14 @@ func (f frozen) Persist(sink raft.SnapshotSink) error {
 	return sink.Close()
 }
 
-func (frozen) Release() {}
+func (fsmSnapshot) Release() {}
+
+type countingWriter struct {
+	to      io.Writer
+	written int64
+}
+
+func (w *countingWriter) Write(p []byte) (int, error) {
+	w.written += int64(len(p))
+	return w.to.Write(p)
+}

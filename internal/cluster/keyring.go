@@ -15,8 +15,8 @@ import (
 	"github.com/hashicorp/memberlist"
 )
 
-// openKeyring returns the keys in the file at path or, if there is none, starts
-// one with the configured key. It returns nil if gossip is not encrypted. The
+// openKeyring returns the keys in the file at path or, if there is no such file, creates
+// it with the configured key. It returns nil if gossip is not encrypted. The
 // file is a JSON list of keys in base64, the primary first; serf keeps it current.
 func openKeyring(path string, configured []byte, logger hclog.Logger) (*memberlist.Keyring, error) {
 	text, err := os.ReadFile(path)
@@ -37,13 +37,26 @@ func openKeyring(path string, configured []byte, logger hclog.Logger) (*memberli
 	var keys [][]byte
 	invalid := func(key []byte) bool { return memberlist.ValidateKey(key) != nil }
 	// The parser's error is left out, because it quotes its input.
-	if json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &keys) != nil || len(keys) == 0 || slices.ContainsFunc(keys, invalid) {
+	err = json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &keys)
+	if err != nil || len(keys) == 0 || slices.ContainsFunc(keys, invalid) {
 		return nil, fmt.Errorf("%s is not a JSON list of gossip keys: copy it from another agent, or delete it and set `encrypt` to the primary key", path)
 	}
 	if len(configured) > 0 && !bytes.Equal(configured, keys[0]) {
 		logger.Warn("`encrypt` is ignored: it is not the primary key of the saved keyring", "file", path)
 	}
 	return memberlist.NewKeyring(keys, keys[0])
+}
+
+// seedWANKeyring copies the LAN's keyring to path if no file is there. A server that
+// is new to the WAN starts from the LAN's keys, which may have been rotated since `encrypt`.
+func seedWANKeyring(dir, path string) error {
+	if _, err := os.Stat(path); err == nil {
+		return nil
+	}
+	if keys, err := os.ReadFile(filepath.Join(dir, "local.keyring")); err == nil {
+		return maybe.WriteFile(path, keys, 0o600)
+	}
+	return nil
 }
 
 // HasKeyring reports whether an agent has saved gossip keys in dir.

@@ -24,51 +24,51 @@ type LeaderTask struct {
 	Run func(ctx context.Context) error
 }
 
-const dutyRetry = time.Second
+const leaderTaskRetry = time.Second
 
-// tenure tracks whether this server is a leader that is ready to serve.
-type tenure struct {
+// leadership tracks whether this server is a leader that is ready to serve.
+type leadership struct {
 	term     atomic.Uint64 // the Raft term in which it became ready, or 0
 	caughtUp atomic.Bool   // the state has been current at some time since the start
 	changed  wait.Signal
-	restart  chan chan struct{} // asks for a new round of duties; the reply says that the old one has ended
+	restart  chan chan struct{} // asks to restart the leader tasks; the inner channel is closed once the old ones have ended
 }
 
-func (t *tenure) init() { t.restart = make(chan chan struct{}) }
+func (l *leadership) init() { l.restart = make(chan chan struct{}) }
 
-// Lead makes the server take up duties whenever it is the leader. Call it once.
-func (s *Server) Lead(duties ...LeaderTask) {
+// Lead makes the server run tasks whenever it is the leader. Call it once.
+func (s *Server) Lead(tasks ...LeaderTask) {
 	s.group.Go(func() {
-		resign := func() {}
+		stopTasks := func() {}
 		leaders := make(chan raft.Observation, 1)
 		s.raft.RegisterObserver(raft.NewObserver(leaders, false, func(o *raft.Observation) bool {
 			_, ok := o.Data.(raft.LeaderObservation)
 			return ok
 		}))
-		s.tenure.changed.Fire() // for a leader that was found before the observer
+		s.leadership.changed.Fire() // for a leader that was found before the observer
 		for {
 			var ended chan struct{}
 			select {
 			case <-leaders:
-				s.tenure.changed.Fire()
+				s.leadership.changed.Fire()
 				continue
 			case <-s.raft.LeaderCh():
-			case ended = <-s.tenure.restart:
+			case ended = <-s.leadership.restart:
 			case <-s.stopped.Done():
-				resign()
+				stopTasks()
 				return
 			}
-			resign()
+			stopTasks()
 			if ended != nil {
 				close(ended)
 			}
-			resign = s.takeOffice(duties)
+			stopTasks = s.startLeaderTasks(tasks)
 		}
 	})
 }
 
-// takeOffice starts the duties if this server leads, and returns what ends them.
-func (s *Server) takeOffice(duties []LeaderTask) (resign func()) {
+// startLeaderTasks starts the tasks if this server leads, and returns a function that stops them and waits for them.
+func (s *Server) startLeaderTasks(tasks []LeaderTask) (stopTasks func()) {
 	if s.raft.State() != raft.Leader {
 		return func() {}
 	}
@@ -76,57 +76,56 @@ func (s *Server) takeOffice(duties []LeaderTask) (resign func()) {
 	var group sync.WaitGroup
 	term := s.raft.CurrentTerm()
 	group.Go(func() {
-		if !s.persist(ctx, "prepare to lead", func(ctx context.Context) error { return s.prepare(ctx, duties) }) {
+		prepared := s.retryUntilSuccess(ctx, "prepare to lead", func(ctx context.Context) error { return s.prepare(ctx, tasks) })
+		if !prepared {
 			return
 		}
-		s.tenure.term.Store(term)
-		s.tenure.caughtUp.Store(true)
-		s.tenure.changed.Fire()
+		s.leadership.term.Store(term)
+		s.leadership.caughtUp.Store(true)
+		s.leadership.changed.Fire()
 		s.config.Logger.Info("cluster leadership acquired")
-		for _, duty := range duties {
-			if duty.Run != nil {
-				group.Go(func() { s.persist(ctx, duty.Name, duty.Run) })
+		for _, task := range tasks {
+			if task.Run != nil {
+				group.Go(func() { s.retryUntilSuccess(ctx, task.Name, task.Run) })
 			}
 		}
 	})
 	return func() {
 		cancel()
 		group.Wait()
-		s.tenure.term.Store(0)
-		s.tenure.changed.Fire()
+		s.leadership.term.Store(0)
+		s.leadership.changed.Fire()
 		s.Store().Wake() // blocked queries move on to the next leader
 	}
 }
 
-func (s *Server) prepare(ctx context.Context, duties []LeaderTask) error {
-	// Raft's AppliedIndex runs ahead of the tables; only a barrier shows that they are current.
+func (s *Server) prepare(ctx context.Context, tasks []LeaderTask) error {
+	// Raft's AppliedIndex runs ahead of the store; only a barrier shows that the store is current.
 	if err := await(ctx.Done(), s.raft.Barrier(0)); err != nil {
 		return err
 	}
 	if s.fsm.halted.Load() {
 		return ErrStopped
 	}
-	for _, duty := range duties {
-		if duty.Prepare != nil {
-			if err := duty.Prepare(ctx); err != nil {
-				return fmt.Errorf("%s: %w", duty.Name, err)
+	for _, task := range tasks {
+		if task.Prepare != nil {
+			if err := task.Prepare(ctx); err != nil {
+				return fmt.Errorf("%s: %w", task.Name, err)
 			}
 		}
 	}
 	return nil
 }
 
-// persist repeats work until it succeeds, and reports whether that was before ctx ended.
-func (s *Server) persist(ctx context.Context, name string, work func(context.Context) error) bool {
+// retryUntilSuccess repeats work until it succeeds, and reports whether that was before ctx ended.
+func (s *Server) retryUntilSuccess(ctx context.Context, name string, work func(context.Context) error) bool {
 	for {
 		err := work(ctx)
 		if err == nil || ctx.Err() != nil {
 			return ctx.Err() == nil
 		}
 		s.config.Logger.Error("leader duty failed and will be retried", "duty", name, "error", err)
-		select {
-		case <-time.After(dutyRetry):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, leaderTaskRetry) {
 			return false
 		}
 	}
@@ -134,7 +133,7 @@ func (s *Server) persist(ctx context.Context, name string, work func(context.Con
 
 // Leading reports whether this server is the leader and ready to serve.
 func (s *Server) Leading() bool {
-	return s.raft.State() == raft.Leader && s.tenure.term.Load() == s.raft.CurrentTerm()
+	return s.raft.State() == raft.Leader && s.leadership.term.Load() == s.raft.CurrentTerm()
 }
 
 // Leader returns the leader's address, or "" while none is ready to serve.

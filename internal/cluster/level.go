@@ -14,13 +14,13 @@ var ErrLevel = errors.New("the cluster is not fully upgraded")
 // Level returns the cluster's feature level, as far as this server has applied the log.
 func (s *Server) Level() store.Level { return s.Store().Snapshot().Level }
 
-// RaiseLevel raises the cluster's level for good. The caller has made sure that every peer knows the new one.
+// RaiseLevel raises the cluster's level permanently. The caller has made sure that every peer knows the new level.
 func (s *Server) RaiseLevel(ctx context.Context, to store.Level) error {
 	return store.RaiseLevel(ctx, s, to)
 }
 
-// SetFeatureCheck makes check judge the features of each write and restore, and word the
-// refusal, which must wrap ErrLevel. Whatever it says, one above the cluster's level is refused.
+// SetFeatureCheck makes the server pass the features of each write and restore to check, whose error
+// must wrap ErrLevel. A feature above the cluster's level is refused even if check accepts it.
 func (s *Server) SetFeatureCheck(check func([]store.Feature) error) { s.featureCheck.Store(&check) }
 
 func (s *Server) checkFeatures(features []store.Feature) error {

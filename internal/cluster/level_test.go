@@ -54,7 +54,7 @@ func TestAFeatureWaitsForItsLevelWhichMarksTheData(t *testing.T) {
 		check(t, err)
 		return string(text)
 	}
-	mustJot(t, s, "a")
+	mustAddNote(t, s, "a")
 	newer := store.New().Snapshot()
 	newer.Level = store.Level2
 	if _, err := erase.Run(t.Context(), s, "a"); !errors.Is(err, ErrLevel) || !errors.Is(s.Restore(t.Context(), newer), ErrLevel) || marked() != "1\n" {
@@ -73,10 +73,10 @@ func TestAFeatureWaitsForItsLevelWhichMarksTheData(t *testing.T) {
 func TestAServerWhoseStateHasDivergedHalts(t *testing.T) {
 	leader := lead(t, config(""))
 	sound, astray := follow(t, leader, "two"), follow(t, leader, "three")
-	awaitIndex(t, astray, mustJot(t, leader, "shared"))
+	awaitIndex(t, astray, mustAddNote(t, leader, "shared"))
 	astray.Store().Replace(store.New().Snapshot()) // as if it had skipped that command
 
-	awaitIndex(t, sound, mustJot(t, leader, "next"))
+	awaitIndex(t, sound, mustAddNote(t, leader, "next"))
 	if err := <-astray.Failed(); !strings.Contains(err.Error(), "at index 2, and this one is at 1") || notes.Len(astray.Store().Snapshot()) != 0 {
 		t.Errorf("Failed = %v", err)
 	}
@@ -86,9 +86,9 @@ func TestRecoveryGetsPastALeaderThatHadDiverged(t *testing.T) {
 	c := config(t.TempDir())
 	c.NodeID = "11111111-1111-4111-8111-111111111111"
 	s := lead(t, c)
-	mustJot(t, s, "before")
+	mustAddNote(t, s, "before")
 	s.Store().Replace(store.New().Snapshot())
-	mustJot(t, s, "after")
+	mustAddNote(t, s, "after")
 	check(t, s.Close())
 
 	peers := fmt.Sprintf(`[{"id": %q, "address": "127.0.0.1:8300"}]`, c.NodeID)
@@ -111,7 +111,7 @@ func TestWritesAcrossElectionsHaltNoServer(t *testing.T) {
 				case <-done:
 					return
 				case <-time.After(100 * time.Microsecond):
-					_, _ = jot.Run(t.Context(), s, fmt.Sprint(i, " ", n)) // most are turned away
+					_, _ = addNote.Run(t.Context(), s, fmt.Sprint(i, " ", n)) // most are turned away
 				}
 			}
 		})
@@ -136,12 +136,12 @@ func TestWritesAcrossElectionsHaltNoServer(t *testing.T) {
 	}
 }
 
-// plant stores a Raft snapshot that holds no state, as the latest.
-func plant(t *testing.T, s *Server) {
+// saveUnreadableSnapshot stores a Raft snapshot that holds no state, as the latest.
+func saveUnreadableSnapshot(t *testing.T, s *Server) {
 	t.Helper()
 	peers := s.raft.GetConfiguration().Configuration()
 	_, transport := raft.NewInmemTransport("")
-	sink, err := s.disk.snapshots.Create(raft.SnapshotVersionMax, s.raft.LastIndex(), s.Term(), peers, 1, transport)
+	sink, err := s.storage.snapshots.Create(raft.SnapshotVersionMax, s.raft.LastIndex(), s.Term(), peers, 1, transport)
 	check(t, err)
 	_, err = sink.Write([]byte("from the future"))
 	check(t, errors.Join(err, sink.Close()))
@@ -151,11 +151,11 @@ func TestASnapshotThatCannotBeRestoredHaltsTheServer(t *testing.T) {
 	c := config(t.TempDir())
 	c.TrailingLogs = 1
 	leader := lead(t, c)
-	mustJot(t, leader, "a")
-	mustJot(t, leader, "b")
+	mustAddNote(t, leader, "a")
+	mustAddNote(t, leader, "b")
 	check(t, leader.raft.Snapshot().Error())
-	mustJot(t, leader, "c")
-	plant(t, leader)
+	mustAddNote(t, leader, "c")
+	saveUnreadableSnapshot(t, leader)
 
 	fresh := config("")
 	fresh.NodeID, fresh.Bootstrap = "two", false

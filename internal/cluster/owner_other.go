@@ -4,5 +4,5 @@ package cluster
 
 import "net"
 
-// dialedByOperator takes every caller on loopback for the operator, where no task runs.
+// dialedByOperator counts every caller on loopback as the operator, since tasks run only on Linux.
 func dialedByOperator(_, _ *net.TCPAddr) bool { return true }

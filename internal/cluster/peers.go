@@ -28,14 +28,14 @@ func (s *Server) Peers() []Peer {
 // ID returns the server's node ID.
 func (s *Server) ID() string { return s.config.NodeID }
 
-// Raft returns the server's Raft, for reading its figures. Change it through the Server only.
+// Raft returns the server's Raft, for reading its statistics. Change it through the Server only.
 func (s *Server) Raft() *raft.Raft { return s.raft }
 
 // Log returns the Raft log, for reading.
-func (s *Server) Log() raft.LogStore { return s.disk.logs }
+func (s *Server) Log() raft.LogStore { return s.storage.logs }
 
 // Bootstrap starts a new cluster of those voters, who must include this server.
-// The others learn of it from the first election, and must not call Found.
+// The others learn of it from the first election, and must not call Bootstrap.
 func (s *Server) Bootstrap(voters []Peer) error {
 	var first raft.Configuration
 	for _, peer := range voters {
@@ -44,10 +44,10 @@ func (s *Server) Bootstrap(voters []Peer) error {
 	if err := await(s.stopped.Done(), s.raft.BootstrapCluster(first)); err != nil {
 		return err
 	}
-	return s.standNow()
+	return s.startElection()
 }
 
-// PutPeer adds a peer, promotes it or changes its address. It never demotes one.
+// PutPeer adds a peer, promotes it or changes its address. It never demotes a voter.
 func (s *Server) PutPeer(ctx context.Context, peer Peer) error {
 	add := s.raft.AddNonvoter
 	if peer.Voter {
@@ -72,7 +72,8 @@ func (s *Server) reconfigure(ctx context.Context, change func() raft.Future) err
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	switch err := await(ctx.Done(), change()); {
+	err := await(ctx.Done(), change())
+	switch {
 	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
 		return ErrNotLeader
 	case err != nil:
@@ -81,16 +82,16 @@ func (s *Server) reconfigure(ctx context.Context, change func() raft.Future) err
 	return nil
 }
 
-// An addressBook lets Raft reach a peer that has moved. Without it, a majority
+// An addressProvider lets Raft reach a peer that has moved. Without it, a majority
 // that came back at new addresses could not elect a leader to record them.
-type addressBook struct {
+type addressProvider struct {
 	self Peer
 	find atomic.Pointer[func(id string) string]
 }
 
 // SetAddressLookup makes Raft prefer the address that find returns for a node ID, unless that is "".
 func (s *Server) SetAddressLookup(find func(id string) string) {
-	s.book.find.Store(new(func(id string) string {
+	s.addresses.find.Store(new(func(id string) string {
 		address := find(id)
 		for _, peer := range s.Peers() {
 			if address == "" && peer.ID == id {
@@ -102,11 +103,11 @@ func (s *Server) SetAddressLookup(find func(id string) string) {
 }
 
 // ServerAddr implements raft.ServerAddressProvider. After an error Raft uses the address that it has.
-func (b *addressBook) ServerAddr(id raft.ServerID) (raft.ServerAddress, error) {
-	if string(id) == b.self.ID {
-		return raft.ServerAddress(b.self.Address), nil
+func (a *addressProvider) ServerAddr(id raft.ServerID) (raft.ServerAddress, error) {
+	if string(id) == a.self.ID {
+		return raft.ServerAddress(a.self.Address), nil
 	}
-	if find := b.find.Load(); find != nil {
+	if find := a.find.Load(); find != nil {
 		if address := (*find)(string(id)); address != "" {
 			return raft.ServerAddress(address), nil
 		}

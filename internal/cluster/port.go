@@ -29,20 +29,20 @@ const (
 )
 
 const (
-	greetingTimeout = 5 * time.Second // for a new connection to finish any handshake and name its protocol
-	maxGreetings    = 1024            // connections that have not done so yet
+	handshakeTimeout = 5 * time.Second // for a new connection to finish any handshake and name its protocol
+	maxHandshakes    = 1024            // connections that have not done so yet
 )
 
 // A port is the listener that servers reach each other on. It hands each
-// connection to the lane that its first byte names, and closes any other.
+// connection to the listener for the protocol that its first byte names, and closes any other.
 type port struct {
-	listener net.Listener
-	raft     *lane
-	api      *lane
-	enrol    *lane
-	guests   atomic.Int64 // connections in enrol
-	stop     context.CancelFunc
-	group    sync.WaitGroup
+	listener  net.Listener
+	raft      *protocolListener
+	api       *protocolListener
+	enrol     *protocolListener
+	enrolling atomic.Int64 // the open connections of enrolProtocol
+	stop      context.CancelFunc
+	group     sync.WaitGroup
 
 	dialer     Dialer // for its TLS settings
 	logger     hclog.Logger
@@ -60,13 +60,21 @@ func listen(config Config) (*port, error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	addr := net.TCPAddrFromAddrPort(advertise)
-	p := &port{listener: listener, raft: newLane(ctx, addr), api: newLane(ctx, addr), enrol: newLane(ctx, addr), stop: stop, dialer: config.Dialer, logger: config.Logger}
+	p := &port{
+		listener: listener,
+		raft:     newProtocolListener(ctx, addr),
+		api:      newProtocolListener(ctx, addr),
+		enrol:    newProtocolListener(ctx, addr),
+		stop:     stop,
+		dialer:   config.Dialer,
+		logger:   config.Logger,
+	}
 	p.group.Go(func() { p.accept(ctx) })
 	return p, nil
 }
 
 func (p *port) accept(ctx context.Context) {
-	greetings := make(chan struct{}, maxGreetings)
+	slots := make(chan struct{}, maxHandshakes)
 	for {
 		conn, err := p.listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -77,10 +85,10 @@ func (p *port) accept(ctx context.Context) {
 			continue
 		}
 		select {
-		case greetings <- struct{}{}:
+		case slots <- struct{}{}:
 			p.group.Go(func() {
-				p.greet(ctx, conn)
-				<-greetings
+				p.dispatch(ctx, conn)
+				<-slots
 			})
 		default:
 			_ = conn.Close()
@@ -88,16 +96,16 @@ func (p *port) accept(ctx context.Context) {
 	}
 }
 
-func (p *port) greet(ctx context.Context, conn net.Conn) {
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	_ = conn.SetDeadline(time.Now().Add(greetingTimeout))
+// dispatch hands a new connection to its protocol's listener, or closes it.
+func (p *port) dispatch(ctx context.Context, conn net.Conn) {
+	release := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer release()
+	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
 	to, admitted, err := p.admit(conn)
 	if err != nil {
 		_ = conn.Close()
-		// A load balancer's probe says nothing, and a flood must not fill the log.
-		quiet := errors.Is(err, io.EOF) || errors.Is(err, errUnkeyed)
-		if now := time.Now().Unix(); !quiet && ctx.Err() == nil && p.lastLogged.Swap(now) != now {
-			p.logger.Warn("refused a connection to the cluster port", "from", conn.RemoteAddr(), "error", err)
+		if ctx.Err() == nil {
+			p.logRefusal(conn, err)
 		}
 		return
 	}
@@ -105,8 +113,20 @@ func (p *port) greet(ctx context.Context, conn net.Conn) {
 	to.deliver(admitted)
 }
 
-// admit reads a connection's greeting, and returns its lane and what to hand to it.
-func (p *port) admit(conn net.Conn) (*lane, net.Conn, error) {
+// logRefusal logs at most one refusal a second, so that a flood cannot fill the log.
+func (p *port) logRefusal(conn net.Conn, err error) {
+	if errors.Is(err, io.EOF) || errors.Is(err, errUnkeyed) { // a load balancer's probe sends nothing
+		return
+	}
+	now := time.Now().Unix()
+	previous := p.lastLogged.Swap(now)
+	if previous != now {
+		p.logger.Warn("refused a connection to the cluster port", "from", conn.RemoteAddr(), "error", err)
+	}
+}
+
+// admit reads a connection's protocol, after any TLS handshake. It returns that protocol's listener and the connection to give it.
+func (p *port) admit(conn net.Conn) (*protocolListener, net.Conn, error) {
 	set := p.dialer.settings()
 	c := &caller{Conn: conn, keys: p.dialer.Keys, guarded: p.dialer.Keys != nil || set.Guarded()}
 	named, err := readProtocol(conn)
@@ -122,7 +142,7 @@ func (p *port) admit(conn net.Conn) (*lane, net.Conn, error) {
 	}
 	switch {
 	case named == enrolProtocol && c.secure && set.AcceptIssued:
-		return p.admitGuest(c.Conn)
+		return p.admitEnrolling(c.Conn)
 	case named == enrolProtocol:
 		return nil, nil, errors.New("an agent asks for a certificate, which takes TLS and auto_encrypt.allow_tls")
 	case set.Cluster.VerifyIncoming && len(c.chain) == 0:
@@ -138,9 +158,9 @@ func (p *port) admit(conn net.Conn) (*lane, net.Conn, error) {
 // errUnkeyed ends a handshake that a node without a pin tries before plain text. It is not worth a line in the log.
 var errUnkeyed = errors.New("this server has no gossip key")
 
-// handshake puts TLS under c, whose first byte has been read, and returns the protocol that is named inside.
+// handshake starts TLS on c, whose first byte has been read, and returns the protocol that is named inside.
 func (p *port) handshake(c *caller, set *tlsconf.Set) (protocol, error) {
-	outer := replayed{c.Conn, io.MultiReader(bytes.NewReader([]byte{byte(tlsProtocol)}), c.Conn)}
+	outer := replayConn{c.Conn, io.MultiReader(bytes.NewReader([]byte{byte(tlsProtocol)}), c.Conn)}
 	inner := tls.Server(outer, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		switch {
 		case hello.ServerName != tlsconf.KeyedName:
@@ -153,7 +173,8 @@ func (p *port) handshake(c *caller, set *tlsconf.Set) (protocol, error) {
 		c.keyed = true
 		return c.keys.forServing()
 	}})
-	c.Conn, c.secure = tunnel{inner, c.Conn}, true
+	c.Conn = opaqueTLSConn{inner, c.Conn}
+	c.secure = true
 	named, err := readProtocol(c)
 	if err != nil {
 		return 0, err
@@ -165,7 +186,7 @@ func (p *port) handshake(c *caller, set *tlsconf.Set) (protocol, error) {
 	return named, nil
 }
 
-func (p *port) admitRaft(c *caller, set *tlsconf.Set) (*lane, net.Conn, error) {
+func (p *port) admitRaft(c *caller, set *tlsconf.Set) (*protocolListener, net.Conn, error) {
 	err := set.VerifyServer(c.chain)
 	if err == nil {
 		return p.raft, c, nil
@@ -185,13 +206,13 @@ func readProtocol(conn net.Conn) (protocol, error) {
 	return protocol(first[0]), err
 }
 
-// replayed is a connection that gives again what was already read from it.
-type replayed struct {
+// A replayConn is a connection whose reads start with bytes that were already read from it.
+type replayConn struct {
 	net.Conn
 	from io.Reader
 }
 
-func (r replayed) Read(p []byte) (int, error) { return r.from.Read(p) }
+func (r replayConn) Read(p []byte) (int, error) { return r.from.Read(p) }
 
 func (p *port) close() {
 	p.stop()
@@ -199,20 +220,20 @@ func (p *port) close() {
 	p.group.Wait()
 }
 
-// A lane is a net.Listener for the connections of one protocol.
-type lane struct {
+// A protocolListener is a net.Listener for the connections of one protocol.
+type protocolListener struct {
 	addr  net.Addr
 	conns chan net.Conn
-	ctx   context.Context // ends when the lane is closed
+	ctx   context.Context // ends when the listener is closed
 	stop  context.CancelFunc
 }
 
-func newLane(ctx context.Context, addr net.Addr) *lane {
+func newProtocolListener(ctx context.Context, addr net.Addr) *protocolListener {
 	ctx, stop := context.WithCancel(ctx)
-	return &lane{addr: addr, conns: make(chan net.Conn), ctx: ctx, stop: stop}
+	return &protocolListener{addr: addr, conns: make(chan net.Conn), ctx: ctx, stop: stop}
 }
 
-func (l *lane) deliver(conn net.Conn) {
+func (l *protocolListener) deliver(conn net.Conn) {
 	select {
 	case l.conns <- conn:
 	case <-l.ctx.Done():
@@ -220,7 +241,7 @@ func (l *lane) deliver(conn net.Conn) {
 	}
 }
 
-func (l *lane) Accept() (net.Conn, error) {
+func (l *protocolListener) Accept() (net.Conn, error) {
 	select {
 	case conn := <-l.conns:
 		return conn, nil
@@ -229,9 +250,9 @@ func (l *lane) Accept() (net.Conn, error) {
 	}
 }
 
-func (l *lane) Addr() net.Addr { return l.addr }
+func (l *protocolListener) Addr() net.Addr { return l.addr }
 
-func (l *lane) Close() error {
+func (l *protocolListener) Close() error {
 	l.stop()
 	return nil
 }

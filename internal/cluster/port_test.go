@@ -32,10 +32,10 @@ func (s side) dialer(t *testing.T) Dialer {
 	return d
 }
 
-func (s side) greeter(t *testing.T) (address string) { return greeter(t, s.dialer(t)) }
+func (s side) servePort(t *testing.T) (address string) { return servePort(t, s.dialer(t)) }
 
-// greeter opens a port whose lanes answer each connection with their protocol.
-func greeter(t *testing.T, settings Dialer) (address string) {
+// servePort opens a port whose lanes answer each connection with their protocol.
+func servePort(t *testing.T, settings Dialer) (address string) {
 	c := config("")
 	c.Dialer = settings
 	p, err := listen(c)
@@ -43,7 +43,7 @@ func greeter(t *testing.T, settings Dialer) (address string) {
 		t.Fatal(err)
 	}
 	t.Cleanup(p.close)
-	for name, l := range map[protocol]*lane{raftProtocol: p.raft, apiProtocol: p.api} {
+	for name, l := range map[protocol]*protocolListener{raftProtocol: p.raft, apiProtocol: p.api} {
 		p.group.Go(func() {
 			for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
 				_, _ = conn.Write([]byte{byte(name)})
@@ -75,7 +75,7 @@ func (s side) reaches(t *testing.T, address string) string {
 func TestWhomThePortAdmits(t *testing.T) {
 	ca, foreign := tlstest.NewCA(t), tlstest.NewCA(t)
 	own := ca.Issue(tlstest.ServerName)
-	ports := [3]string{side{files: own}.greeter(t), side{files: own, outgoing: true}.greeter(t), side{files: own, incoming: true}.greeter(t)}
+	ports := [3]string{side{files: own}.servePort(t), side{files: own, outgoing: true}.servePort(t), side{files: own, incoming: true}.servePort(t)}
 	for _, c := range []struct {
 		who   string
 		files tlsconf.Files
@@ -114,7 +114,7 @@ func TestWhomTheDialerTrusts(t *testing.T) {
 		{"plain text", tlsconf.Files{}, [4]string{"HR", "", "", ""}},
 	} {
 		var got [4]string
-		address := side{files: c.files}.greeter(t)
+		address := side{files: c.files}.servePort(t)
 		for i, dialer := range dialers {
 			got[i] = dialer.reaches(t, address)
 		}
@@ -128,7 +128,7 @@ func TestNeighbouringStagesOfTurningTLSOnWorkTogether(t *testing.T) {
 	own := tlstest.NewCA(t).Issue(tlstest.ServerName)
 	stages := []side{{}, {files: own}, {files: own, outgoing: true, hostname: true, incoming: true}}
 	for i, next := range stages[1:] {
-		if got := stages[i].reaches(t, next.greeter(t)) + next.reaches(t, stages[i].greeter(t)); got != "HRHR" {
+		if got := stages[i].reaches(t, next.servePort(t)) + next.reaches(t, stages[i].servePort(t)); got != "HRHR" {
 			t.Errorf("stages %d and %d reach each other for %q", i, i+1, got)
 		}
 	}
@@ -139,7 +139,7 @@ func TestThePortKeepsToItsMinimumVersion(t *testing.T) {
 	old := side{files: own}.dialer(t).settings().ForDialing(true)
 	old.MaxVersion = tls.VersionTLS12
 	for version, want := range map[tlsconf.Version]string{0: "HR", tls.VersionTLS13: ""} {
-		address := side{files: own, minVersion: version}.greeter(t)
+		address := side{files: own, minVersion: version}.servePort(t)
 		if got := reached(t, func(ctx context.Context, p protocol) (net.Conn, error) { return connect(ctx, address, p, old) }); got != want {
 			t.Errorf("minimum %#x: TLS 1.2 reached %q, want %q", version, got, want)
 		}

@@ -11,8 +11,8 @@ import (
 	"muster/internal/lib/tlsconf"
 )
 
-// PortKeys guards the cluster port with the gossip keys, by the TLS of tlsconf.Prove.
-// It admits nobody until Open. A nil *PortKeys is that of an agent without a key.
+// PortKeys authenticates the cluster port's connections with the gossip keys, by the certificates of tlsconf.Prove.
+// It admits nobody until Open. An agent without a gossip key has a nil *PortKeys.
 type PortKeys struct{ opened atomic.Pointer[KeySources] }
 
 // KeySources is where PortKeys finds the keys as they are now.
@@ -38,10 +38,10 @@ var (
 	errNoKey    = errors.New("it holds none of this agent's gossip keys")
 )
 
-// Open gives k its keys. It comes after the port listens, since gossip must tell of that port.
+// Open gives k its keys. It is called after the port listens, since gossip, which holds the keys, must advertise that port.
 func (k *PortKeys) Open(sources KeySources) { k.opened.Store(&sources) }
 
-func call(source func() [][]byte) [][]byte {
+func keysFrom(source func() [][]byte) [][]byte {
 	if source == nil {
 		return nil
 	}
@@ -57,37 +57,38 @@ func (k *PortKeys) sources() *KeySources {
 	return &noSources
 }
 
-var noSources = KeySources{PlainText: starting{}}
+var noSources = KeySources{PlainText: refuseAll{}}
 
-type starting struct{}
+// refuseAll is the PlainText of a server that is starting.
+type refuseAll struct{}
 
-func (starting) MayDial(string) bool { return false }
-func (starting) CheckAPI() error     { return errStarting }
-func (starting) CheckRaft() error    { return errStarting }
+func (refuseAll) MayDial(string) bool { return false }
+func (refuseAll) CheckAPI() error     { return errStarting }
+func (refuseAll) CheckRaft() error    { return errStarting }
 
-func (k *PortKeys) lan() [][]byte { return call(k.sources().LAN) }
+func (k *PortKeys) lan() [][]byte { return keysFrom(k.sources().LAN) }
 
-func (k *PortKeys) gossip() [][]byte { return distinct(k.lan(), call(k.sources().WAN)) }
+func (k *PortKeys) gossip() [][]byte { return distinct(k.lan(), keysFrom(k.sources().WAN)) }
 
-func (k *PortKeys) served() [][]byte { return distinct(k.gossip(), call(k.sources().ForNodes)) }
+func (k *PortKeys) served() [][]byte { return distinct(k.gossip(), keysFrom(k.sources().ForNodes)) }
 
 func distinct(first, more [][]byte) [][]byte {
 	all := slices.Clip(first)
 	for _, key := range more {
-		if !holds(all, key) {
+		if !containsKey(all, key) {
 			all = append(all, key)
 		}
 	}
 	return all
 }
 
-func holds(keys [][]byte, key []byte) bool {
+func containsKey(keys [][]byte, key []byte) bool {
 	return slices.ContainsFunc(keys, func(held []byte) bool { return bytes.Equal(held, key) })
 }
 
-// Pins returns what recognises this server, and the others of its cluster.
+// Pins returns the pins by which a node recognises this server and the others of its cluster.
 func (k *PortKeys) Pins() (pins []tlsconf.Pin) {
-	for _, secret := range distinct(k.lan(), call(k.sources().ForNodes)) {
+	for _, secret := range distinct(k.lan(), keysFrom(k.sources().ForNodes)) {
 		pins = append(pins, tlsconf.PinOf(secret))
 	}
 	return pins
@@ -115,33 +116,35 @@ func (k *PortKeys) forServing() (*tls.Config, error) {
 	return tlsconf.KeyedServer(own), nil
 }
 
-// forPeers returns the keys that this agent shares with the servers of its own datacenter or, if abroad, of others.
-func (k *PortKeys) forPeers(abroad bool) [][]byte {
-	if abroad {
-		return call(k.sources().WAN)
+// forPeers returns the keys that this agent shares with the servers of its own datacenter or, if remoteDC is set, with those of other datacenters.
+func (k *PortKeys) forPeers(remoteDC bool) [][]byte {
+	if remoteDC {
+		return keysFrom(k.sources().WAN)
 	}
 	return k.lan()
 }
 
-func (k *PortKeys) forDialing(abroad bool) *tls.Config {
+func (k *PortKeys) forDialing(remoteDC bool) *tls.Config {
 	c := tlsconf.KeyedClient(func(chain []*x509.Certificate) error {
-		if proven(chain, k.forPeers(abroad)) == nil {
+		if proven(chain, k.forPeers(remoteDC)) == nil {
 			return errNoKey
 		}
 		return nil
 	})
-	c.GetClientCertificate = k.show(abroad)
+	c.GetClientCertificate = k.clientCertificate(remoteDC)
 	return c
 }
 
-func (k *PortKeys) show(abroad bool) func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-	return func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return tlsconf.Prove(k.forPeers(abroad)) }
+func (k *PortKeys) clientCertificate(remoteDC bool) func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	return func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		return tlsconf.Prove(k.forPeers(remoteDC))
+	}
 }
 
-// generation changes with the primary key. A connection of an earlier one takes no
+// generation changes with the primary key. A connection of an earlier generation takes no
 // new requests, so that it has ended by the time that its key is removed.
-func (k *PortKeys) generation(abroad bool) string {
-	if keys := k.forPeers(abroad); len(keys) > 0 {
+func (k *PortKeys) generation(remoteDC bool) string {
+	if keys := k.forPeers(remoteDC); len(keys) > 0 {
 		return string(keys[0])
 	}
 	return ""

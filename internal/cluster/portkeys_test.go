@@ -36,21 +36,21 @@ func keyed(sources KeySources) Dialer {
 }
 
 func TestWhomAKeyedPortAdmits(t *testing.T) {
-	port := greeter(t, keyed(KeySources{LAN: keysOf("new", "old"), WAN: keysOf("wan"), ForNodes: keysOf("root"), PlainText: ended}))
-	abroad := keyed(KeySources{WAN: keysOf("wan"), PlainText: ended})
-	abroad.Datacenter = "dc1"
+	port := servePort(t, keyed(KeySources{LAN: keysOf("new", "old"), WAN: keysOf("wan"), ForNodes: keysOf("root"), PlainText: ended}))
+	remoteDC := keyed(KeySources{WAN: keysOf("wan"), PlainText: ended})
+	remoteDC.Datacenter = "dc1"
 	pinning := func(secret string) Dialer {
 		return Dialer{Pins: func() []tlsconf.Pin { return []tlsconf.Pin{tlsconf.PinOf([]byte(secret))} }}
 	}
 	for who, c := range map[string]struct {
 		dialer Dialer
-		want   string // the API's lane judges each request, so that it can say why it refuses one
+		want   string // the API's listener checks each request, so that it can say why it refuses one
 	}{
 		"the primary key":                {keyed(KeySources{LAN: keysOf("new"), PlainText: ended}), "HR"},
 		"another installed key":          {keyed(KeySources{LAN: keysOf("newer", "old"), PlainText: ended}), "HR"},
 		"a foreign key":                  {keyed(KeySources{LAN: keysOf("foreign"), PlainText: ended}), ""},
 		"the secret that is for nodes":   {keyed(KeySources{LAN: keysOf("root"), PlainText: ended}), "H"},
-		"another datacenter's server":    {abroad, "H"},
+		"another datacenter's server":    {remoteDC, "H"},
 		"a node that pins a gossip key":  {pinning("old"), "H"},
 		"a node that pins a root key":    {pinning("root"), "H"},
 		"a node of another cluster":      {pinning("foreign"), ""},
@@ -65,7 +65,7 @@ func TestWhomAKeyedPortAdmits(t *testing.T) {
 }
 
 func TestAKeyedAgentSpeaksPlainTextOnlyWhereItMay(t *testing.T) {
-	port := greeter(t, Dialer{})
+	port := servePort(t, Dialer{})
 	for rule, want := range map[plainRule]string{{}: "HR", ended: ""} {
 		d := keyed(KeySources{LAN: keysOf("key"), PlainText: rule})
 		if got := reached(t, func(ctx context.Context, p protocol) (net.Conn, error) { return d.dial(ctx, port, p) }); got != want {
@@ -109,7 +109,7 @@ func TestACertificateOfTheCADoesNotPassForAKeyedServer(t *testing.T) {
 	caller := side{files: ca.Issue("web.example")}.dialer(t)
 	caller.Keys = keyed(KeySources{LAN: keysOf("key"), PlainText: ended}).Keys
 	for name, want := range map[string]bool{"shop.example": false, tlstest.ServerName: true} {
-		conn, err := caller.dial(t.Context(), greeter(t, side{files: ca.Issue(name)}.dialer(t)), apiProtocol)
+		conn, err := caller.dial(t.Context(), servePort(t, side{files: ca.Issue(name)}.dialer(t)), apiProtocol)
 		if err == nil {
 			_ = conn.Close()
 		}

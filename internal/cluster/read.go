@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"muster/internal/lib/wait"
 )
 
 // A Consistency is how current a read must be.
@@ -13,26 +15,26 @@ type Consistency int
 
 // The consistency modes.
 const (
-	// Leased reads run on a leader whose state has caught up in its term.
+	// Leased reads run on a leader whose state has caught up in its term. This is Consul's default mode.
 	Leased Consistency = iota
 	// Stale reads run on any server whose state has caught up since it started.
 	Stale
-	// Consistent reads are Leased ones for which a quorum confirms the leader first.
+	// Consistent reads are Leased reads for which a quorum confirms the leader first.
 	Consistent
 )
 
 // Serves reports whether the store may be read with that consistency now. A nil
 // Server, which is what a client agent has, serves nothing.
 func (s *Server) Serves(consistency Consistency) bool {
-	return s != nil && (consistency == Stale && s.tenure.caughtUp.Load() || s.Leading())
+	return s != nil && (consistency == Stale && s.leadership.caughtUp.Load() || s.Leading())
 }
 
 // Elected reports whether this server is the leader, ready to serve or not.
 func (s *Server) Elected() bool { return s != nil && s.raft.State() == raft.Leader }
 
-// Await returns nil once the store may be read with that consistency, or
-// ErrNotLeader as soon as another server is known to lead. An empty answer is a
-// claim, so until then it waits, and after the hold timeout it returns ErrNoLeader.
+// Await returns nil once the store may be read with that consistency, or ErrNotLeader as soon as
+// another server is known to lead. Until then it waits, since a server that has not caught up could
+// answer 404 for a key that exists. After the hold timeout it returns ErrNoLeader.
 func (s *Server) Await(ctx context.Context, consistency Consistency) error {
 	if s == nil {
 		return ErrNotLeader
@@ -40,7 +42,7 @@ func (s *Server) Await(ctx context.Context, consistency Consistency) error {
 	if !s.Serves(consistency) {
 		timeout := time.NewTimer(s.config.HoldTimeout)
 		defer timeout.Stop()
-		for changed := s.tenure.changed.Next(); !s.Serves(consistency); changed = s.tenure.changed.Next() {
+		for changed := s.leadership.changed.Next(); !s.Serves(consistency); changed = s.leadership.changed.Next() {
 			if _, id := s.raft.LeaderWithID(); id != "" && string(id) != s.config.NodeID {
 				return ErrNotLeader
 			}
@@ -55,8 +57,10 @@ func (s *Server) Await(ctx context.Context, consistency Consistency) error {
 			}
 		}
 	}
-	if consistency == Consistent && await(ctx.Done(), s.raft.VerifyLeader()) != nil {
-		return ErrNotLeader
+	if consistency == Consistent {
+		if err := await(ctx.Done(), s.raft.VerifyLeader()); err != nil {
+			return ErrNotLeader
+		}
 	}
 	return nil
 }
@@ -66,30 +70,27 @@ func (s *Server) LastContact() time.Duration {
 	if s.Elected() {
 		return 0
 	}
-	if heard := s.raft.LastContact(); !heard.IsZero() {
-		return time.Since(heard)
+	if last := s.raft.LastContact(); !last.IsZero() {
+		return time.Since(last)
 	}
 	return math.MaxInt64
 }
 
-// CatchUp lets a follower serve stale reads once its state has reached what
+// CatchUp lets a follower serve stale reads once its state has reached the index that
 // leaderIndex reports, and returns then or when ctx ends. Raft's own indexes
 // cannot tell: a follower learns of commits only as far as its log goes.
 func (s *Server) CatchUp(ctx context.Context, leaderIndex func(context.Context) (uint64, error)) {
-	ticker := time.NewTicker(50 * time.Millisecond)
-	defer ticker.Stop()
-	for target := uint64(0); !s.tenure.caughtUp.Load(); {
+	var target uint64
+	for !s.leadership.caughtUp.Load() {
 		if target == 0 && s.Leader() != "" {
 			target, _ = leaderIndex(ctx) // asked again if it fails
 		}
 		if target != 0 && s.Store().Snapshot().Index >= target {
-			s.tenure.caughtUp.Store(true)
-			s.tenure.changed.Fire()
+			s.leadership.caughtUp.Store(true)
+			s.leadership.changed.Fire()
 			return
 		}
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, 50*time.Millisecond) {
 			return
 		}
 	}

@@ -35,14 +35,14 @@ func (s *Server) recoverPeers(config *raft.Config, transport raft.Transport) err
 	} else if err != nil {
 		return err
 	}
-	if held, err := raft.HasExistingState(s.disk.logs, s.disk.stable, s.disk.snapshots); err == nil && !held {
+	if exists, err := raft.HasExistingState(s.storage.logs, s.storage.stable, s.storage.snapshots); err == nil && !exists {
 		return fmt.Errorf("%s: this server has no data to recover: remove the file, and let it join the recovered servers", path)
 	}
 	// Raft replays the log to make a snapshot, which the real store then loads at the start.
 	scratch := newFSM(store.New())
 	scratch.recovering = true
-	if err := raft.RecoverCluster(config, scratch, s.disk.logs, s.disk.stable, s.disk.snapshots, transport, peers); err != nil {
-		return fmt.Errorf("recover from %s: %w", path, scratch.explain(err))
+	if err := raft.RecoverCluster(config, scratch, s.storage.logs, s.storage.stable, s.storage.snapshots, transport, peers); err != nil {
+		return fmt.Errorf("recover from %s: %w", path, scratch.haltCause(err))
 	}
 	if err := os.Remove(path); err != nil {
 		return fmt.Errorf("the peers were recovered, but the file must go before the server can start: %w", err)
@@ -70,7 +70,7 @@ func readPeers(path string, self raft.ServerID) (raft.Configuration, error) {
 
 var errPeersShape = errors.New(`expected a list such as [{"id": "<node ID>", "address": "10.0.0.1:8300", "non_voter": false}]`)
 
-// parsePeers reads the format of Raft protocol 3. With an error comes its offset in text.
+// parsePeers reads the format of Raft protocol 3. With an error, offset is the error's position in text.
 func parsePeers(text []byte, self raft.ServerID) (peers raft.Configuration, offset int, err error) {
 	if len(text) > maxPeersFile {
 		return peers, 0, fmt.Errorf("the file is larger than %d bytes", maxPeersFile)

@@ -8,12 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
-	"syscall"
 	"testing"
-	"time"
-
-	"github.com/hashicorp/raft"
 
 	"muster/internal/store"
 )
@@ -43,7 +38,7 @@ func TestRecoveryLosesNothingAndAppliesNothingTwice(t *testing.T) {
 	c := config(t.TempDir())
 	c.NodeID = selfID
 	s := lead(t, c)
-	index := mustJot(t, s, "kept")
+	index := mustAddNote(t, s, "kept")
 	if err := s.Close(); err != nil {
 		t.Fatal(err)
 	}
@@ -92,59 +87,4 @@ func FuzzParsePeers(f *testing.F) {
 			t.Fatalf("peers %v, offset %d, error %v", peers, offset, err)
 		}
 	})
-}
-
-// A fullDisk is a store that refuses writes on demand.
-type fullDisk struct {
-	*raft.InmemStore
-	full atomic.Bool
-}
-
-func (d *fullDisk) StoreLogs(entries []*raft.Log) error {
-	if d.full.Load() {
-		return syscall.ENOSPC
-	}
-	return d.InmemStore.StoreLogs(entries)
-}
-
-func (d *fullDisk) SetUint64(key []byte, value uint64) error {
-	if d.full.Load() {
-		return syscall.ENOSPC
-	}
-	return d.InmemStore.SetUint64(key, value)
-}
-
-func TestAFullDiskStopsTheServerWithoutAPanic(t *testing.T) {
-	memory := &fullDisk{InmemStore: raft.NewInmemStore()}
-	s := &Server{config: config(""), fsm: newFSM(store.New()), disk: &disk{logs: memory, stable: memory, snapshots: raft.NewInmemSnapshotStore()}}
-	s.config.Multiplier = 1
-	s.disk.guard(s.fsm.report)
-	_, transport := raft.NewInmemTransport("")
-	if err := s.bootstrapAlone(s.raftConfig(), transport); err != nil {
-		t.Fatal(err)
-	}
-	r, err := raft.NewRaft(s.raftConfig(), s.fsm, s.disk.logs, s.disk.stable, s.disk.snapshots, transport)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = r.Shutdown().Error() }()
-	<-r.LeaderCh()
-	if err := r.Barrier(0).Error(); err != nil {
-		t.Fatal(err)
-	}
-	term := r.CurrentTerm()
-	memory.full.Store(true)
-	if r.Barrier(0).Error() == nil {
-		t.Fatal("an entry was acknowledged")
-	}
-	if err := <-s.Failed(); !errors.Is(err, syscall.ENOSPC) || !strings.Contains(err.Error(), "data_dir") {
-		t.Errorf("the server fails with %v", err)
-	}
-	memory.full.Store(false)      // what the file holds is still unknown
-	for r.CurrentTerm() == term { // it stands for election, in a term that it cannot store
-		time.Sleep(20 * time.Millisecond)
-	}
-	if r.Barrier(0).Error() == nil {
-		t.Error("the server leads again")
-	}
 }

@@ -17,11 +17,12 @@ func (s *Server) Repeat(ctx context.Context, step func(*store.Snapshot) (again t
 		if err != nil {
 			return err
 		}
-		waiting, cancel := ctx, func() {}
+		waiting := ctx
+		cancel := func() {}
 		if !again.IsZero() {
 			waiting, cancel = context.WithDeadline(ctx, again)
 		}
-		_ = s.Store().Wait(waiting, state, topics...) // either way, it is time to look again
+		_ = s.Store().Wait(waiting, state, topics...) // a change and the deadline both call for another step
 		cancel()
 	}
 	return nil

@@ -10,12 +10,9 @@ import (
 	"muster/internal/store"
 )
 
-// Term returns Raft's current term.
-func (s *Server) Term() uint64 { return s.raft.CurrentTerm() }
-
 // Restore replaces the state of the whole cluster, and returns once the leader
-// serves the new one. It takes a decoded state because Raft panics on a
-// snapshot that the tables reject.
+// serves the new state. It takes a decoded state because Raft panics on a
+// snapshot that the store rejects.
 func (s *Server) Restore(ctx context.Context, state *store.Snapshot) error {
 	if err := s.checkFeatures(state.Features()); err != nil {
 		return err
@@ -25,7 +22,7 @@ func (s *Server) Restore(ctx context.Context, state *store.Snapshot) error {
 	}
 	ended := make(chan struct{})
 	select {
-	case s.tenure.restart <- ended:
+	case s.leadership.restart <- ended:
 		<-ended
 	case <-s.stopped.Done():
 	}
@@ -36,12 +33,12 @@ func (s *Server) Restore(ctx context.Context, state *store.Snapshot) error {
 }
 
 func (s *Server) install(state *store.Snapshot) error {
-	s.packer.commits.Lock()
-	defer s.packer.commits.Unlock()
-	if _, err := s.packer.catchUp(); err != nil {
+	s.batcher.commits.Lock()
+	defer s.batcher.commits.Unlock()
+	if _, err := s.batcher.catchUp(); err != nil {
 		return err
 	}
-	s.packer.current = 0 // a restore that fails may still take effect
+	s.batcher.caughtUpTerm = 0 // a restore that fails may still take effect
 	state.Advance(s.Store().Snapshot())
 	var encoded bytes.Buffer
 	if err := state.Encode(&encoded); err != nil {

@@ -1,5 +1,3 @@
-// Package cluster replicates the store with Raft and finds other agents by
-// gossip. It knows no feature.
 package cluster
 
 import (
@@ -48,29 +46,29 @@ type Config struct {
 	Logger    hclog.Logger
 
 	// Multiplier (5) scales Raft's timeouts: at 1 a dead leader is replaced
-	// soonest, and a slow network or disk most easily unseats a live one.
+	// soonest, and a slow network or disk most easily makes a live leader lose its lease.
 	Multiplier int
 	// HoldTimeout (7 s) is how long a request waits for a leader.
 	HoldTimeout time.Duration
-	// A snapshot is taken when SnapshotThreshold (8,192) entries have piled up,
-	// looking every SnapshotInterval (30 s); TrailingLogs (10,240) entries are kept. See also compactBySize.
+	// A snapshot is taken when SnapshotThreshold (8,192) entries have accumulated,
+	// which is checked every SnapshotInterval (30 s); TrailingLogs (10,240) entries are kept. See also compactBySize.
 	SnapshotThreshold uint64
 	SnapshotInterval  time.Duration
 	TrailingLogs      uint64
 
-	raftTimeout time.Duration // (10 s) for a call between servers to make any progress
+	raftTimeout time.Duration // (10 s) is how long a call between servers may go without progress
 }
 
 // A Server is one member of the Raft cluster. It implements store.Log.
 type Server struct {
-	config Config
-	port   *port
-	disk   *disk
-	fsm    *fsm
-	raft   *raft.Raft
-	packer *packer
-	tenure tenure
-	book   addressBook
+	config     Config
+	port       *port
+	storage    *raftStorage
+	fsm        *fsm
+	raft       *raft.Raft
+	batcher    *writeBatcher
+	leadership leadership
+	addresses  addressProvider
 
 	clock     stall.Clock
 	stopClock func()
@@ -87,34 +85,34 @@ func Open(config Config, st *store.Store) (*Server, error) {
 	config.HoldTimeout = cmp.Or(config.HoldTimeout, DefaultHoldTimeout)
 	s := &Server{config: config, fsm: newFSM(st)}
 	var err error
-	if s.disk, err = openDisk(config.DataDir, config.Logger.Named("snapshot")); err != nil {
+	if s.storage, err = openStorage(config.DataDir, config.Logger.Named("snapshot")); err != nil {
 		return nil, err
 	}
-	s.disk.guard(s.fsm.report)
-	s.fsm.levelled = func(level store.Level) {
+	s.storage.stopOnFailure(s.fsm.report)
+	s.fsm.onLevel = func(level store.Level) {
 		// An older build would still halt on the log, and the next start tries again.
-		if err := s.disk.markFormat(level); err != nil {
+		if err := s.storage.markFormat(level); err != nil {
 			config.Logger.Warn("could not record the data's format version", "error", err)
 		}
 	}
 	if s.port, err = listen(config); err != nil {
-		return nil, errors.Join(fmt.Errorf("cluster port: %w", err), s.disk.close())
+		return nil, errors.Join(fmt.Errorf("cluster port: %w", err), s.storage.close())
 	}
 	s.stopped, s.stop = context.WithCancel(context.Background())
 	if err := s.startRaft(); err != nil {
 		s.stop()
 		s.port.close()
-		return nil, errors.Join(fmt.Errorf("start raft: %w", err), s.disk.close())
+		return nil, errors.Join(fmt.Errorf("start raft: %w", err), s.storage.close())
 	}
-	s.tenure.init()
-	s.packer = newPacker(s.raft, st, s.stopped.Done())
-	s.group.Go(s.packer.run)
+	s.leadership.init()
+	s.batcher = newWriteBatcher(s.raft, st, s.stopped.Done())
+	s.group.Go(s.batcher.run)
 	s.group.Go(s.compactBySize)
 	s.stopClock = s.clock.Start()
 	return s, nil
 }
 
-// Clock times the deadlines that others must meet, such as a heartbeat's.
+// Clock returns the clock for the deadlines that other agents must meet, such as a heartbeat's. It stops while this process is stalled.
 func (s *Server) Clock() *stall.Clock { return &s.clock }
 
 func (s *Server) raftConfig() *raft.Config {
@@ -122,7 +120,8 @@ func (s *Server) raftConfig() *raft.Config {
 	c := raft.DefaultConfig()
 	c.LocalID = raft.ServerID(s.config.NodeID)
 	c.Logger = s.config.Logger.Named("raft")
-	c.HeartbeatTimeout, c.ElectionTimeout = scale*500*time.Millisecond, scale*500*time.Millisecond
+	c.HeartbeatTimeout = scale * 500 * time.Millisecond
+	c.ElectionTimeout = c.HeartbeatTimeout
 	c.LeaderLeaseTimeout = scale * 400 * time.Millisecond
 	c.SnapshotThreshold = cmp.Or(s.config.SnapshotThreshold, 8192)
 	c.SnapshotInterval = cmp.Or(s.config.SnapshotInterval, 30*time.Second)
@@ -133,60 +132,65 @@ func (s *Server) raftConfig() *raft.Config {
 
 func (s *Server) startRaft() error {
 	config := s.raftConfig()
-	s.book.self = Peer{ID: s.ID(), Address: s.Addr()}
-	transport := transport{raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: raftLayer{s.port.raft, s.config.Dialer}, MaxPool: 3, Timeout: cmp.Or(s.config.raftTimeout, 10*time.Second), Logger: config.Logger,
-		ServerAddressProvider: &s.book,
-	}), make(chan raft.RPC)}
+	s.addresses.self = Peer{ID: s.ID(), Address: s.Addr()}
+	network := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream:                raftStreamLayer{s.port.raft, s.config.Dialer},
+		MaxPool:               3,
+		Timeout:               cmp.Or(s.config.raftTimeout, 10*time.Second),
+		Logger:                config.Logger,
+		ServerAddressProvider: &s.addresses,
+	})
+	transport := transport{network, make(chan raft.RPC)}
 	err := s.recoverPeers(config, transport)
 	if err == nil {
 		err = s.bootstrapAlone(config, transport)
 	}
 	if err == nil {
-		s.raft, err = raft.NewRaft(config, s.fsm, s.disk.logs, s.disk.stable, s.disk.snapshots, transport)
+		s.raft, err = raft.NewRaft(config, s.fsm, s.storage.logs, s.storage.stable, s.storage.snapshots, transport)
 	}
 	if err != nil {
-		return errors.Join(s.fsm.explain(err), transport.Close())
+		return errors.Join(s.fsm.haltCause(err), transport.Close())
 	}
-	s.group.Go(func() { transport.screen(s.raft, s.stopped.Done()) })
+	s.group.Go(func() { transport.filterRequests(s.raft, s.stopped.Done()) })
 	peers := s.Peers()
-	if err := s.claimData(peers); err != nil {
+	if err := s.recordOwner(peers); err != nil {
 		return errors.Join(err, s.raft.Shutdown().Error())
 	}
 	if len(peers) == 1 && peers[0].ID == s.config.NodeID {
-		return s.standNow() // a lone voter has no leader to wait for
+		return s.startElection() // a lone voter has no leader to wait for
 	}
 	return nil
 }
 
-// claimData records whose the data is. It refuses a lone server's data under
-// another ID, where it would wait for ever for the one voter.
-func (s *Server) claimData(peers []Peer) error {
+// recordOwner stores the server's node ID with its data. It refuses a lone server's data under
+// another ID, since Raft would then wait for ever for a vote from the old ID.
+func (s *Server) recordOwner(peers []Peer) error {
 	key := []byte("MusterNodeID")
-	owner, _ := s.disk.stable.Get(key) // absent at first
+	owner, _ := s.storage.stable.Get(key) // absent at first
 	if string(owner) == s.config.NodeID {
 		return nil
 	}
 	if len(peers) == 1 && peers[0].ID == string(owner) {
 		return fmt.Errorf("the data belongs to the node with the ID %s, and this one has %s: set node_id to the former", owner, s.config.NodeID)
 	}
-	return s.disk.stable.Set(key, []byte(s.config.NodeID))
+	return s.storage.stable.Set(key, []byte(s.config.NodeID))
 }
 
-// standNow starts an election unless a leader has been heard. Shortening the
-// heartbeat timeout is what makes Raft look at once.
-func (s *Server) standNow() error {
+// startElection starts an election unless the server has heard from a leader. Raft has no call for that,
+// but it checks for a leader at once when its heartbeat timeout is shortened. TestRaftElectsAtOnceWhenItsTimeoutIsShortened checks this.
+func (s *Server) startElection() error {
 	timing := s.raft.ReloadableConfig()
 	timing.HeartbeatTimeout--
 	return s.raft.ReloadConfig(timing)
 }
 
+// bootstrapAlone starts a cluster of one if the configuration asks for that and the server has no data.
 func (s *Server) bootstrapAlone(config *raft.Config, transport raft.Transport) error {
 	if !s.config.Bootstrap {
 		return nil
 	}
 	alone := raft.Configuration{Servers: []raft.Server{{ID: config.LocalID, Address: transport.LocalAddr()}}}
-	err := raft.BootstrapCluster(config, s.disk.logs, s.disk.stable, s.disk.snapshots, transport, alone)
+	err := raft.BootstrapCluster(config, s.storage.logs, s.storage.stable, s.storage.snapshots, transport, alone)
 	if errors.Is(err, raft.ErrCantBootstrap) {
 		return nil
 	}
@@ -208,10 +212,10 @@ func (s *Server) Append(ctx context.Context, call store.Call) (any, error) {
 	if err := s.checkFeatures(call.Features); err != nil {
 		return nil, err
 	}
-	return s.packer.append(ctx, call)
+	return s.batcher.append(ctx, call)
 }
 
-// Stats returns Raft's own figures, under the names that `info` prints.
+// Stats returns Raft's own statistics, under the names that `info` prints.
 func (s *Server) Stats() map[string]string { return s.raft.Stats() }
 
 // Close stops the server and waits for everything that it started.
@@ -221,5 +225,8 @@ func (s *Server) Close() error {
 	s.group.Wait()
 	s.stopClock()
 	s.port.close()
-	return errors.Join(err, s.disk.close())
+	return errors.Join(err, s.storage.close())
 }
+
+// Term returns Raft's current term.
+func (s *Server) Term() uint64 { return s.raft.CurrentTerm() }

@@ -23,8 +23,8 @@ import (
 type note struct{ Text string }
 
 var (
-	notes = store.NewTable("notes", func(n *note) string { return n.Text })
-	jot   = store.NewCommand("jot", func(tx *store.Tx, text string) (uint64, error) {
+	notes   = store.NewTable("notes", func(n *note) string { return n.Text })
+	addNote = store.NewCommand("jot", func(tx *store.Tx, text string) (uint64, error) {
 		notes.Put(tx, &note{text})
 		if strings.HasPrefix(text, "bad") {
 			return 0, errors.New("refused")
@@ -38,37 +38,37 @@ func config(dir string) Config {
 	return Config{NodeID: "one", DataDir: dir, Bind: loopback, Advertise: loopback, Bootstrap: true, Logger: hclog.NewNullLogger()}
 }
 
-func lead(t *testing.T, c Config, duties ...LeaderTask) *Server {
+func lead(t *testing.T, c Config, tasks ...LeaderTask) *Server {
 	t.Helper()
 	s, err := Open(c, store.New())
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = s.Close() })
-	s.Lead(duties...)
+	s.Lead(tasks...)
 	if err := s.Await(t.Context(), Consistent); err != nil {
 		t.Fatal(err)
 	}
 	return s
 }
 
-func mustJot(t *testing.T, s *Server, text string) uint64 {
+func mustAddNote(t *testing.T, s *Server, text string) uint64 {
 	t.Helper()
-	index, err := jot.Run(t.Context(), s, text)
+	index, err := addNote.Run(t.Context(), s, text)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return index
 }
 
-func TestPackedWritesFailSinglyAndArePublishedBeforeTheyReturn(t *testing.T) {
+func TestBatchedWritesFailSinglyAndArePublishedBeforeTheyReturn(t *testing.T) {
 	s := lead(t, config(t.TempDir()))
 	var group sync.WaitGroup
 	var indexes sync.Map
 	for i := range 300 {
 		group.Go(func() {
 			text := fmt.Sprint([]string{"bad", "good"}[i%2], i)
-			index, err := jot.Run(t.Context(), s, text)
+			index, err := addNote.Run(t.Context(), s, text)
 			stored := notes.Get(s.Store().Snapshot(), text) != nil
 			if good := i%2 == 1; stored != good || (err == nil) != good {
 				t.Errorf("%s: stored %v, error %v", text, stored, err)
@@ -84,11 +84,11 @@ func TestPackedWritesFailSinglyAndArePublishedBeforeTheyReturn(t *testing.T) {
 func TestStateAndIndexSurviveARestart(t *testing.T) {
 	c := config(t.TempDir())
 	s := lead(t, c)
-	mustJot(t, s, "in the snapshot")
+	mustAddNote(t, s, "in the snapshot")
 	if err := s.raft.Snapshot().Error(); err != nil {
 		t.Fatal(err)
 	}
-	last := mustJot(t, s, "in the log")
+	last := mustAddNote(t, s, "in the log")
 	if _, err := Open(c, store.New()); err == nil || !strings.Contains(err.Error(), "another agent") {
 		t.Errorf("a second Open = %v", err)
 	}
@@ -100,7 +100,7 @@ func TestStateAndIndexSurviveARestart(t *testing.T) {
 	}
 }
 
-func TestNothingIsServedUntilDutiesArePrepared(t *testing.T) {
+func TestNothingIsServedUntilLeaderTasksArePrepared(t *testing.T) {
 	c := config("")
 	c.HoldTimeout = time.Millisecond
 	s, err := Open(c, store.New())
@@ -122,18 +122,18 @@ func TestNothingIsServedUntilDutiesArePrepared(t *testing.T) {
 	}
 }
 
-func TestRestoreRaisesEveryIndexAndRestartsDuties(t *testing.T) {
+func TestRestoreRaisesEveryIndexAndRestartsLeaderTasks(t *testing.T) {
 	var prepared atomic.Int32
 	s := lead(t, config(t.TempDir()), LeaderTask{Prepare: func(context.Context) error {
 		prepared.Add(1)
 		return nil
 	}})
-	mustJot(t, s, "kept")
+	mustAddNote(t, s, "kept")
 	var saved bytes.Buffer
 	if err := s.Store().Snapshot().Encode(&saved); err != nil {
 		t.Fatal(err)
 	}
-	last := mustJot(t, s, "dropped")
+	last := mustAddNote(t, s, "dropped")
 	old, err := store.Decode(&saved)
 	if err == nil {
 		err = s.Restore(t.Context(), old)
@@ -154,7 +154,7 @@ func TestAnUnreadableEntryHaltsTheServer(t *testing.T) {
 	if err := <-s.Failed(); !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("Failed = %v", err)
 	}
-	if _, err := jot.Run(t.Context(), s, "later"); err == nil {
+	if _, err := addNote.Run(t.Context(), s, "later"); err == nil {
 		t.Error("a halted server applied a command")
 	}
 }
@@ -184,13 +184,13 @@ func TestJunkOnTheClusterPortDoesNoHarm(t *testing.T) {
 		}
 		_ = conn.Close()
 	}
-	mustJot(t, s, "still writing")
+	mustAddNote(t, s, "still writing")
 }
 
 func TestALogThatOutgrowsTheStateIsCompacted(t *testing.T) {
 	s := lead(t, config(t.TempDir()))
 	for range minCompactedBytes>>20 + 1 {
-		mustJot(t, s, strings.Repeat("x", 1<<20))
+		mustAddNote(t, s, strings.Repeat("x", 1<<20))
 	}
 	for deadline := time.Now().Add(time.Minute); s.Stats()["last_snapshot_index"] == "0"; time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -199,5 +199,14 @@ func TestALogThatOutgrowsTheStateIsCompacted(t *testing.T) {
 	}
 	if kept := s.raft.ReloadableConfig().TrailingLogs; kept > 2*maxTrailingBytes>>20 {
 		t.Errorf("%d entries of 1 MiB are kept", kept)
+	}
+}
+
+func TestRaftElectsAtOnceWhenItsTimeoutIsShortened(t *testing.T) {
+	c := config("")
+	c.Multiplier = 100_000 // left to itself, Raft would start the first election after 13 hours or more
+	c.HoldTimeout = time.Minute
+	if s := lead(t, c); !s.Leading() {
+		t.Error("the server does not lead")
 	}
 }

@@ -54,9 +54,9 @@ func TestAFollowerOnASlowLinkCatchesUp(t *testing.T) {
 	c.raftTimeout = time.Second
 	leader := lead(t, c)
 	// Neither the first entry alone, nor the rest together, get through within the timeout.
-	last := mustJot(t, leader, strings.Repeat("x", 15<<20))
+	last := mustAddNote(t, leader, strings.Repeat("x", 15<<20))
 	for i := range 15 {
-		last = mustJot(t, leader, strings.Repeat("x", 1<<20+i))
+		last = mustAddNote(t, leader, strings.Repeat("x", 1<<20+i))
 	}
 	c.NodeID, c.Bootstrap = "two", false
 	follower, err := Open(c, store.New())

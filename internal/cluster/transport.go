@@ -6,7 +6,7 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// A transport is Raft's own, except that it sends entries in small calls, and keeps outdated snapshots from Raft.
+// A transport is Raft's NetworkTransport, except that it sends entries in small calls, and keeps outdated snapshots from Raft.
 //
 // A snapshot that a partition held up can arrive after the follower has gone past it.
 // Raft would install it, which takes the state back, and then panic on the
@@ -19,19 +19,22 @@ type transport struct {
 // maxCallBytes is how much of the log one call carries, unless a single entry is larger.
 const maxCallBytes = 1 << 20
 
-// AppendEntries implements raft.Transport. Raft sends a follower that lags 64 entries at once, whatever they weigh.
-// One that could not take and store them all within the timeout would be sent the same ones for ever.
+// AppendEntries implements raft.Transport. Raft sends 64 entries at once to a follower that lags, whatever their size.
+// A follower that could not receive and store them all within the timeout would be sent the same ones for ever.
 func (t transport) AppendEntries(id raft.ServerID, to raft.ServerAddress, all *raft.AppendEntriesRequest, reply *raft.AppendEntriesResponse) error {
 	rest := *all
 	for n := entriesPerCall(rest.Entries); n < len(rest.Entries); n = entriesPerCall(rest.Entries) {
-		part, last := rest, rest.Entries[n-1]
+		part := rest
+		last := rest.Entries[n-1]
 		part.Entries = rest.Entries[:n]
-		part.LeaderCommitIndex = min(rest.LeaderCommitIndex, last.Index) // what the follower has beyond may be of another term
+		part.LeaderCommitIndex = min(rest.LeaderCommitIndex, last.Index) // the follower's entries after last may be of another term
 		if err := t.NetworkTransport.AppendEntries(id, to, &part, reply); err != nil || !reply.Success {
 			return err
 		}
 		*reply = raft.AppendEntriesResponse{}
-		rest.Entries, rest.PrevLogEntry, rest.PrevLogTerm = rest.Entries[n:], last.Index, last.Term
+		rest.Entries = rest.Entries[n:]
+		rest.PrevLogEntry = last.Index
+		rest.PrevLogTerm = last.Term
 	}
 	return t.NetworkTransport.AppendEntries(id, to, &rest, reply)
 }
@@ -51,8 +54,8 @@ func entriesPerCall(entries []*raft.Log) int {
 // Consumer implements raft.Transport.
 func (t transport) Consumer() <-chan raft.RPC { return t.admitted }
 
-// screen passes requests to r until stopped is closed.
-func (t transport) screen(r *raft.Raft, stopped <-chan struct{}) {
+// filterRequests passes all requests but outdated snapshots to r, until stopped is closed.
+func (t transport) filterRequests(r *raft.Raft, stopped <-chan struct{}) {
 	for {
 		var rpc raft.RPC
 		select {

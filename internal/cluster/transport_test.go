@@ -14,7 +14,7 @@ import (
 
 func TestASnapshotThatArrivesLateIsNotInstalled(t *testing.T) {
 	s := lead(t, config(t.TempDir()))
-	mustJot(t, s, "early")
+	mustAddNote(t, s, "early")
 	var old bytes.Buffer
 	if err := s.Store().Snapshot().Encode(&old); err != nil {
 		t.Fatal(err)
@@ -25,10 +25,10 @@ func TestASnapshotThatArrivesLateIsNotInstalled(t *testing.T) {
 		Configuration: raft.EncodeConfiguration(s.raft.GetConfiguration().Configuration()),
 	}
 	for i := range 3 {
-		mustJot(t, s, fmt.Sprint("later", i))
+		mustAddNote(t, s, fmt.Sprint("later", i))
 	}
 	other := lead(t, config(""))
-	sender := raft.NewNetworkTransport(raftLayer{other.port.raft, Dialer{}}, 1, 10*time.Second, io.Discard)
+	sender := raft.NewNetworkTransport(raftStreamLayer{other.port.raft, Dialer{}}, 1, 10*time.Second, io.Discard)
 	defer sender.Close()
 	var reply raft.InstallSnapshotResponse
 	if err := sender.InstallSnapshot("one", raft.ServerAddress(s.Addr()), &late, &reply, &old); err != nil || !reply.Success {
@@ -51,11 +51,11 @@ func TestAClosedServerLeavesNoRaftConnectionOpen(t *testing.T) {
 				defer p.close()
 				ports[i] = p
 			}
-			dialled, err := raftLayer{ports[0].raft, Dialer{}}.Dial(raft.ServerAddress(ports[1].listener.Addr().String()), time.Minute)
+			dialled, err := raftStreamLayer{ports[0].raft, Dialer{}}.Dial(raft.ServerAddress(ports[1].listener.Addr().String()), time.Minute)
 			if err != nil {
 				t.Fatal(err)
 			}
-			accepted, err := raftLayer{ports[1].raft, Dialer{}}.Accept()
+			accepted, err := raftStreamLayer{ports[1].raft, Dialer{}}.Accept()
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"muster/internal/lib/wait"
 )
 
 // LeaderHeader names the leader, if it is known, in a server's 421: the reply
@@ -22,10 +24,10 @@ const LeaderHeader = "X-Muster-Leader"
 var ErrNoServers = errors.New("No known Consul servers") //nolint:staticcheck // Consul's wording
 
 const (
-	// The pause between rounds of attempts grows from the first to the last.
-	firstPause = 10 * time.Millisecond
-	lastPause  = 200 * time.Millisecond
-	shunFor    = 10 * time.Second // a server that failed is tried last
+	// The pause between rounds of attempts grows from firstPause to longestPause.
+	firstPause     = 10 * time.Millisecond
+	longestPause   = 200 * time.Millisecond
+	avoidFailedFor = 10 * time.Second // for this long, a server that failed is tried last
 )
 
 // UpstreamConfig is what an Upstream works with.
@@ -40,18 +42,18 @@ type UpstreamConfig struct {
 // An Upstream carries HTTP requests to whichever server can answer them.
 type Upstream struct {
 	config UpstreamConfig
-	conns  *conns
+	conns  *connPool
 
-	mu     sync.Mutex
-	leader string // where the last request for the leader succeeded
-	home   string // likewise for any server; picked at random, which spreads stale reads
-	failed map[string]time.Time
+	mu        sync.Mutex
+	leader    string // where the last request for the leader succeeded
+	anyServer string // likewise for any server; picked at random, which spreads stale reads
+	failed    map[string]time.Time
 }
 
 // NewUpstream returns an Upstream with no connections yet.
 func NewUpstream(config UpstreamConfig) *Upstream {
 	config.HoldTimeout = cmp.Or(config.HoldTimeout, DefaultHoldTimeout)
-	return &Upstream{config: config, failed: map[string]time.Time{}, conns: newConns(func(ctx context.Context, address string) (net.Conn, error) {
+	return &Upstream{config: config, failed: map[string]time.Time{}, conns: newConnPool(func(ctx context.Context, address string) (net.Conn, error) {
 		if self := config.Self; self != nil && address == self.Addr() { // it may be advertised through a NAT
 			address = self.port.listener.Addr().String()
 		}
@@ -65,8 +67,8 @@ func (u *Upstream) Close() { u.conns.close() }
 // A Target is the server that a request needs.
 type Target struct {
 	Any     bool   // any server that has caught up will do; otherwise the leader
-	Address string // that one and no other
-	// Dedicated puts the request on a connection that carries nothing of users', such as a node's heartbeat.
+	Address string // if set, only the server at this address will do
+	// Dedicated puts the request on a connection that carries no user's requests. A node's heartbeat needs that.
 	Dedicated bool
 	// Until, if set, is when a blocking query's wait ends, however many servers it goes to.
 	Until time.Time
@@ -81,7 +83,7 @@ func (u *Upstream) Do(request *http.Request, target Target) (*http.Response, err
 	var tried []string
 	var hint string
 	var deadline time.Time
-	pause := firstPause
+	retry := wait.NewBackoff(firstPause, longestPause)
 	for {
 		address := u.pick(target, hint, tried)
 		if address == "" {
@@ -96,13 +98,15 @@ func (u *Upstream) Do(request *http.Request, target Target) (*http.Response, err
 		case err == nil:
 			why, _ := io.ReadAll(io.LimitReader(reply.Body, 1<<10))
 			_ = reply.Body.Close()
-			hint, err = reply.Header.Get(LeaderHeader), errors.New(string(why))
+			hint = reply.Header.Get(LeaderHeader)
+			err = errors.New(string(why))
 			if u.config.Dialer.Datacenter != "" && !slices.Contains(u.config.Servers(), hint) {
 				hint = "" // an address on that datacenter's own network
 			}
 		default:
-			if hint = ""; !errors.Is(ctx.Err(), context.Canceled) { // a caller's timeout may come before the ping's
-				u.shun(address)
+			hint = ""
+			if !errors.Is(ctx.Err(), context.Canceled) { // a caller's timeout may come before the ping's
+				u.markFailed(address)
 			}
 			if sent && request.Method != http.MethodGet {
 				return nil, fmt.Errorf("%w: server %s: %w", ErrUnsure, address, err)
@@ -111,7 +115,7 @@ func (u *Upstream) Do(request *http.Request, target Target) (*http.Response, err
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
-		// The hold begins at a failure: until then a blocking query was waiting happily.
+		// The hold timeout starts at a failure, since a blocking query may have waited a long time before that.
 		if deadline.IsZero() || sent && began.Before(target.Until) && time.Since(began) > time.Second {
 			deadline = time.Now().Add(u.config.HoldTimeout)
 		}
@@ -119,11 +123,8 @@ func (u *Upstream) Do(request *http.Request, target Target) (*http.Response, err
 			return nil, fmt.Errorf("%w (last tried %s: %w)", ErrNoLeader, address, err)
 		}
 		if slices.Contains(tried, address) { // there is no fresh server left to try
-			select {
-			case <-time.After(pause):
-			case <-ctx.Done():
-			}
-			tried, pause = nil, min(2*pause, lastPause)
+			retry.Sleep(ctx)
+			tried = nil
 		}
 		tried = append(tried, address)
 	}
@@ -132,7 +133,8 @@ func (u *Upstream) Do(request *http.Request, target Target) (*http.Response, err
 func (u *Upstream) try(request *http.Request, address string, target Target) (reply *http.Response, sent bool, err error) {
 	attempt := new(*request)
 	attempt.URL = new(*request.URL)
-	attempt.URL.Scheme, attempt.URL.Host = "http", address
+	attempt.URL.Scheme = "http"
+	attempt.URL.Host = address
 	if !target.Until.IsZero() {
 		attempt.URL.RawQuery += fmt.Sprintf("&wait=%dms", max(time.Until(target.Until).Milliseconds(), 0)+1)
 	}
@@ -140,7 +142,7 @@ func (u *Upstream) try(request *http.Request, address string, target Target) (re
 		attempt.Body, _ = request.GetBody()
 	}
 	dialer := u.config.Dialer
-	return u.conns.roundTrip(attempt, connKey{address, target.Dedicated, dialer.Keys.generation(dialer.abroad())})
+	return u.conns.roundTrip(attempt, connKey{address, target.Dedicated, dialer.Keys.generation(dialer.remoteDC())})
 }
 
 // pick returns the best server not yet tried or, if all have been, one of those.
@@ -154,25 +156,25 @@ func (u *Upstream) pick(target Target, hint string, tried []string) string {
 		}
 	}
 	u.mu.Lock()
-	usual := u.leader
+	preferred := u.leader
 	if target.Any {
-		usual = u.home
+		preferred = u.anyServer
 	}
 	u.mu.Unlock()
 	servers := u.config.Servers()
-	if !slices.Contains(servers, usual) {
-		usual = ""
+	if !slices.Contains(servers, preferred) {
+		preferred = ""
 	}
-	for _, address := range []string{hint, usual} {
-		if address != "" && !slices.Contains(tried, address) && !u.shunned(address) {
+	for _, address := range []string{hint, preferred} {
+		if address != "" && !slices.Contains(tried, address) && !u.failedRecently(address) {
 			return address
 		}
 	}
 	servers = slices.Clone(servers)
 	rand.Shuffle(len(servers), func(i, j int) { servers[i], servers[j] = servers[j], servers[i] })
 	rank := func(address string) (n int) {
-		// A server that answered is asked again before one that did not, which may take seconds to fail again.
-		if u.shunned(address) && address != hint {
+		// A server that answered is asked again before a server that did not, which may take seconds to fail again.
+		if u.failedRecently(address) && address != hint {
 			n += 2
 		}
 		if slices.Contains(tried, address) {
@@ -191,25 +193,25 @@ func (u *Upstream) succeeded(target Target, address string) {
 	defer u.mu.Unlock()
 	delete(u.failed, address)
 	if target.Any {
-		u.home = address
+		u.anyServer = address
 	} else if target.Address == "" {
 		u.leader = address
 	}
 }
 
-func (u *Upstream) shun(address string) {
+func (u *Upstream) markFailed(address string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for other, at := range u.failed {
-		if time.Since(at) > shunFor {
+		if time.Since(at) > avoidFailedFor {
 			delete(u.failed, other)
 		}
 	}
 	u.failed[address] = time.Now()
 }
 
-func (u *Upstream) shunned(address string) bool {
+func (u *Upstream) failedRecently(address string) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return time.Since(u.failed[address]) < shunFor
+	return time.Since(u.failed[address]) < avoidFailedFor
 }

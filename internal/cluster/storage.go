@@ -24,26 +24,26 @@ const (
 	cachedEntries     = 8 // one entry at a time is in flight, and is read back to be sent and applied
 )
 
-// A disk is where Raft keeps its log, votes and snapshots.
-type disk struct {
+// A raftStorage is where Raft keeps its log, votes and snapshots.
+type raftStorage struct {
 	logs      raft.LogStore
 	stable    raft.StableStore
 	snapshots raft.SnapshotStore
 	close     func() error
 
-	marker string      // the file that holds the format version; empty in memory
-	format store.Level // what it says
+	formatFile string      // the file that holds the format version; empty in memory
+	format     store.Level // the version in that file
 }
 
-// openDisk opens dataDir/raft, or memory if dataDir is empty.
-func openDisk(dataDir string, logger hclog.Logger) (*disk, error) {
+// openStorage opens dataDir/raft, or memory if dataDir is empty.
+func openStorage(dataDir string, logger hclog.Logger) (*raftStorage, error) {
 	if dataDir == "" {
 		memory := raft.NewInmemStore()
-		return &disk{logs: memory, stable: memory, snapshots: raft.NewInmemSnapshotStore(), close: func() error { return nil }}, nil
+		return &raftStorage{logs: memory, stable: memory, snapshots: raft.NewInmemSnapshotStore(), close: func() error { return nil }}, nil
 	}
 	dir := filepath.Join(dataDir, "raft")
-	d := &disk{marker: markerIn(dataDir)}
-	if err := d.claim(dir); err != nil {
+	d := &raftStorage{formatFile: formatFileIn(dataDir)}
+	if err := d.checkFormat(dir); err != nil {
 		return nil, err
 	}
 	bolt, err := raftboltdb.New(raftboltdb.Options{
@@ -62,22 +62,24 @@ func openDisk(dataDir string, logger hclog.Logger) (*disk, error) {
 		return nil, errors.Join(err, bolt.Close())
 	}
 	d.logs, _ = raft.NewLogCache(cachedEntries, bolt) // which fails only for a size of 0
-	d.stable, d.snapshots, d.close = bolt, snapshots, bolt.Close
+	d.stable = bolt
+	d.snapshots = snapshots
+	d.close = bolt.Close
 	return d, nil
 }
 
-func markerIn(dataDir string) string { return filepath.Join(dataDir, "raft", "muster-format") }
+func formatFileIn(dataDir string) string { return filepath.Join(dataDir, "raft", "muster-format") }
 
 // FormatIn returns the format version of a server's data directory. found is false if no server has run there.
 func FormatIn(dataDir string) (version store.Level, found bool) {
-	text, err := os.ReadFile(markerIn(dataDir))
+	text, err := os.ReadFile(formatFileIn(dataDir))
 	return store.ParseLevel(strings.TrimSpace(string(text))), dataDir != "" && err == nil
 }
 
-// claim marks a fresh dir with the first format version, and refuses one that holds
+// checkFormat marks a fresh dir with the first format version, and refuses a dir that holds
 // a later version than this build's, or another program's log.
-func (d *disk) claim(dir string) error {
-	text, err := os.ReadFile(d.marker)
+func (d *raftStorage) checkFormat(dir string) error {
+	text, err := os.ReadFile(d.formatFile)
 	if err == nil {
 		version := strings.TrimSpace(string(text))
 		d.format = store.ParseLevel(version)
@@ -99,11 +101,11 @@ func (d *disk) claim(dir string) error {
 }
 
 // markFormat records that the data has reached a format version, so that an older build refuses to start on it.
-func (d *disk) markFormat(version store.Level) error {
-	if d.marker == "" || version <= d.format {
+func (d *raftStorage) markFormat(version store.Level) error {
+	if d.formatFile == "" || version <= d.format {
 		return nil
 	}
-	if err := maybe.WriteFile(d.marker, fmt.Appendln(nil, version), 0o600); err != nil {
+	if err := maybe.WriteFile(d.formatFile, fmt.Appendln(nil, version), 0o600); err != nil {
 		return err
 	}
 	d.format = version

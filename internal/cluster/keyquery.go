@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/serf/serf"
 )
 
-// A KeyOp is a question about keyrings that every member answers. Asking twice does no harm.
+// A KeyOp is a keyring operation that every member carries out and answers. Repeating one does no harm.
 type KeyOp string
 
 // The names are those of serf's built-in queries.
@@ -22,7 +22,7 @@ const (
 	RemoveKey  KeyOp = "remove-key"
 )
 
-// The first bytes of serf's key messages.
+// The first bytes of serf's key messages, which serf keeps private. TestSerfAnswersKeyQueries checks them and the fields of KeyReply.
 const keyRequestType, keyReplyType = 7, 8
 
 const keyQueryTries = 3 // queries and replies travel by UDP
@@ -35,8 +35,8 @@ type KeyReply struct {
 	PrimaryKey string
 }
 
-// QueryKeys puts op to every live member, and returns the replies by name and the
-// names of those that gave none. Serf's KeyManager reports only how many did.
+// QueryKeys sends op to every live member, and returns the replies by name and the
+// names of those that gave none. Serf's KeyManager reports only how many replied.
 func (p *Pool) QueryKeys(ctx context.Context, op KeyOp, key []byte, relayFactor uint8) (replies map[string]KeyReply, silent []string, err error) {
 	payload := bytes.NewBuffer([]byte{keyRequestType})
 	if err := codec.NewEncoder(payload, new(codec.MsgpackHandle)).Encode(struct{ Key []byte }{key}); err != nil {
@@ -71,7 +71,7 @@ func (p *Pool) liveExcept(replies map[string]KeyReply) map[string]bool {
 	return names
 }
 
-// collect adds to replies until nobody is waited for or the query's time is up.
+// collect adds to replies until every member in waiting has replied, or the query's time is up.
 func collect(ctx context.Context, query *serf.QueryResponse, waiting map[string]bool, replies map[string]KeyReply) error {
 	defer query.Close()
 	for len(waiting) > 0 {
@@ -82,14 +82,22 @@ func collect(ctx context.Context, query *serf.QueryResponse, waiting map[string]
 			if !open {
 				return nil
 			}
-			var reply KeyReply
-			body, typed := bytes.CutPrefix(response.Payload, []byte{keyReplyType})
-			if !typed || codec.NewDecoderBytes(body, new(codec.MsgpackHandle)).Decode(&reply) != nil {
-				reply = KeyReply{Message: "its reply could not be read"}
-			}
-			replies[response.From] = reply
+			replies[response.From] = decodeKeyReply(response.Payload)
 			delete(waiting, response.From)
 		}
 	}
 	return nil
+}
+
+func decodeKeyReply(payload []byte) KeyReply {
+	unreadable := KeyReply{Message: "its reply could not be read"}
+	body, typed := bytes.CutPrefix(payload, []byte{keyReplyType})
+	if !typed {
+		return unreadable
+	}
+	var reply KeyReply
+	if err := codec.NewDecoderBytes(body, new(codec.MsgpackHandle)).Decode(&reply); err != nil {
+		return unreadable
+	}
+	return reply
 }

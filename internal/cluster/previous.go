@@ -10,13 +10,14 @@ import (
 	"strings"
 )
 
-// PreviousMembers is what serf's snapshot says of the other members of an agent's last run.
+// PreviousMembers are the other members that an agent knew in its last run, according to serf's snapshot file.
 type PreviousMembers struct {
 	Alive []string // their addresses
 	Gone  []string // the names of those that had failed or left, as far as the file still has them
 }
 
-func poolFiles(wan bool) string {
+// poolFileName returns the name of a pool's snapshot and keyring files, without the extension.
+func poolFileName(wan bool) string {
 	if wan {
 		return "remote"
 	}
@@ -25,24 +26,25 @@ func poolFiles(wan bool) string {
 
 // PreviousAddressesIn returns the addresses of the members that an agent has saved in dir, on the LAN and on the WAN.
 func PreviousAddressesIn(dir, nodeName, wanName string) ([]string, error) {
-	lan, lanErr := readRemembered(GossipConfig{Dir: dir, NodeName: nodeName})
-	wan, wanErr := readRemembered(GossipConfig{Dir: dir, NodeName: wanName, WAN: true})
+	lan, lanErr := readPreviousMembers(GossipConfig{Dir: dir, NodeName: nodeName})
+	wan, wanErr := readPreviousMembers(GossipConfig{Dir: dir, NodeName: wanName, WAN: true})
 	return slices.Concat(lan.Alive, wan.Alive), errors.Join(lanErr, wanErr)
 }
 
-// readRemembered does not use serf's reader, which writes to the file and drops the members that are gone.
-func readRemembered(config GossipConfig) (PreviousMembers, error) {
+// readPreviousMembers parses serf's snapshot file, whose format is private to serf and is checked in previous_test.go.
+// It does not use serf's reader, which writes to the file and drops the members that are gone.
+func readPreviousMembers(config GossipConfig) (PreviousMembers, error) {
 	if config.Dir == "" {
 		return PreviousMembers{}, nil
 	}
-	text, err := os.ReadFile(filepath.Join(config.Dir, poolFiles(config.WAN)+".snapshot"))
+	text, err := os.ReadFile(filepath.Join(config.Dir, poolFileName(config.WAN)+".snapshot"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return PreviousMembers{}, nil
 	}
-	return parseRemembered(string(text), config), err
+	return parsePreviousMembers(string(text), config), err
 }
 
-func parseRemembered(text string, config GossipConfig) (r PreviousMembers) {
+func parsePreviousMembers(text string, config GossipConfig) (r PreviousMembers) {
 	addresses := map[string]string{}
 	for line := range strings.Lines(text) {
 		line, whole := strings.CutSuffix(line, "\n")

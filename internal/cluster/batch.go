@@ -1,0 +1,161 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"muster/internal/store"
+)
+
+const (
+	maxWaitingWrites = 8192      // more get ErrBusy
+	maxWaitingBytes  = 256 << 20 // likewise
+	maxBatchCalls    = 1024
+	maxBatchBytes    = 1 << 20 // an entry stops growing here, so it exceeds this by one call at most
+)
+
+// A writeBatcher puts all the writes that arrive during one commit into the next
+// Raft entry, so that they share its disk sync and its round trip.
+type writeBatcher struct {
+	raft    *raft.Raft
+	store   *store.Store
+	waiting chan *write
+	bytes   atomic.Int64 // the size of the calls in waiting
+	stopped <-chan struct{}
+	commits sync.Mutex // held during each commit; holding it pauses writes
+	// caughtUpTerm is the Raft term in which the store is known to hold every earlier entry, or 0. commits guards it.
+	caughtUpTerm uint64
+}
+
+type write struct {
+	call store.Call
+	done chan store.Outcome
+}
+
+func newWriteBatcher(r *raft.Raft, st *store.Store, stopped <-chan struct{}) *writeBatcher {
+	return &writeBatcher{raft: r, store: st, waiting: make(chan *write, maxWaitingWrites), stopped: stopped}
+}
+
+func (b *writeBatcher) append(ctx context.Context, call store.Call) (any, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if b.bytes.Load() > maxWaitingBytes {
+		return nil, ErrBusy
+	}
+	w := &write{call, make(chan store.Outcome, 1)}
+	select {
+	case b.waiting <- w:
+		b.bytes.Add(int64(len(call.Argument)))
+	default:
+		return nil, ErrBusy
+	}
+	select {
+	case outcome := <-w.done:
+		return outcome.Result, outcome.Err
+	case <-ctx.Done():
+		return nil, fmt.Errorf("%w: %w", ErrUnsure, ctx.Err())
+	case <-b.stopped:
+		return nil, fmt.Errorf("%w: %w", ErrUnsure, ErrStopped)
+	}
+}
+
+func (b *writeBatcher) run() {
+	for {
+		select {
+		case first := <-b.waiting:
+			writes := b.nextBatch(first)
+			outcomes, err := b.commit(writes)
+			for i, w := range writes {
+				if err != nil {
+					w.done <- store.Outcome{Err: err}
+				} else {
+					w.done <- outcomes[i]
+				}
+			}
+		case <-b.stopped:
+			return
+		}
+	}
+}
+
+// nextBatch returns first and as many of the waiting writes as fit into one entry.
+func (b *writeBatcher) nextBatch(first *write) []*write {
+	writes := []*write{first}
+	size := len(first.call.Argument)
+	for len(b.waiting) > 0 && len(writes) < maxBatchCalls && size < maxBatchBytes {
+		next := <-b.waiting
+		writes = append(writes, next)
+		size = size + len(next.call.Argument)
+	}
+	b.bytes.Add(int64(-size))
+	return writes
+}
+
+// commit passes writes to Raft as one entry, and returns their outcomes once the store has applied it.
+func (b *writeBatcher) commit(writes []*write) ([]store.Outcome, error) {
+	calls := make([]store.Call, len(writes))
+	for i, w := range writes {
+		calls[i] = w.call
+	}
+	b.commits.Lock()
+	defer b.commits.Unlock()
+	term, err := b.catchUp()
+	if err != nil {
+		return nil, err
+	}
+	entry, err := b.store.Snapshot().EncodeEntry(time.Now(), term, calls)
+	if err != nil {
+		return nil, err
+	}
+	b.caughtUpTerm = 0 // until the entry is known to be applied
+	future := b.raft.Apply(entry, 0)
+	err = await(b.stopped, future)
+	switch {
+	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
+		return nil, ErrNotLeader
+	case err != nil:
+		return nil, fmt.Errorf("%w: %w", ErrUnsure, err)
+	}
+	if outcomes, ok := future.Response().([]store.Outcome); ok {
+		b.caughtUpTerm = term
+		return outcomes, nil
+	}
+	return nil, fmt.Errorf("%w: %w", ErrUnsure, ErrStopped)
+}
+
+// catchUp returns the Raft term, once the store holds all the entries that precede the next entry.
+// Each entry states the index of the state that it follows, and a wrong index would halt every server.
+func (b *writeBatcher) catchUp() (term uint64, _ error) {
+	term = b.raft.CurrentTerm()
+	if term != 0 && term == b.caughtUpTerm {
+		return term, nil
+	}
+	err := await(b.stopped, b.raft.Barrier(0))
+	switch {
+	case errors.Is(err, ErrStopped), errors.Is(err, raft.ErrRaftShutdown):
+		return 0, ErrStopped
+	case err != nil:
+		return 0, ErrNotLeader
+	}
+	return term, nil
+}
+
+// await waits for a future. Raft never answers a future whose entry was committed
+// but not yet applied when it shut down, so the wait must be able to give up.
+func await(giveUp <-chan struct{}, future raft.Future) error {
+	done := make(chan error, 1)
+	go func() { done <- future.Error() }()
+	select {
+	case err := <-done:
+		return err
+	case <-giveUp:
+		return ErrStopped
+	}
+}
