@@ -12,15 +12,15 @@ const trustHint = "; to trust an origin, name it in the response header Access-C
 
 var sameOrigin = http.NewCrossOriginProtection()
 
-// forged says why r may be a request that another site's page makes through its visitor's
-// browser, with whatever that may do without a token. Other clients are not affected.
-func (c *Config) forged(r *http.Request) (why string) {
+// checkForgery returns why r may be a cross-site request forgery: a request that another site's page makes through
+// its visitor's browser, to use what the visitor may do without a token. Clients other than browsers are not affected.
+func (c *Config) checkForgery(r *http.Request) (why string) {
 	if mayBeFromPlainPage(r) && isDNSName(r.Host) && reachedLoopback(r) && !c.trusts("http://"+r.Host) {
 		return "A browser may reach a loopback address over plain HTTP only as localhost or by that address, " +
 			"since any site can point its own name there (DNS rebinding). Use one of those, or HTTPS" + trustHint
 	}
-	if reads(r) {
-		// A link or an image shows no origin. Pages cannot change the User-Agent of those.
+	if isRead(r) {
+		// The request for a link or an image has no Origin header, but a page cannot change its User-Agent.
 		if hasBrowserAgent(r) && c.WritesOnGET != nil && c.WritesOnGET(r.URL.Path) {
 			return "A browser may not change anything with GET; use PUT"
 		}
@@ -36,7 +36,7 @@ func (c *Config) forged(r *http.Request) (why string) {
 	return ""
 }
 
-func reads(r *http.Request) bool {
+func isRead(r *http.Request) bool {
 	return r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions
 }
 
@@ -53,7 +53,7 @@ func mayBeFromPlainPage(r *http.Request) bool {
 	if r.TLS != nil || !hasBrowserAgent(r) && r.Header["Accept-Language"] == nil {
 		return false
 	}
-	// Browsers send this header to a DNS name only over HTTPS, which a proxy has then ended, and no page can set it.
+	// Browsers send this header to a DNS name only over HTTPS, which a proxy has then terminated, and no page can set it.
 	if r.Header["Sec-Fetch-Mode"] != nil {
 		return strings.HasPrefix(r.Referer(), "http://"+r.Host+"/")
 	}

@@ -20,11 +20,12 @@ type clients struct {
 }
 
 func (c *clients) admit(ctx context.Context, conn net.Conn) context.Context {
-	open, limit := c.count(conn, 1), c.limit
+	open := c.count(conn, 1)
+	limit := c.limit
 	if fromThisHost(conn) {
 		limit = max(limit, c.hostLimit)
 	}
-	if open > limit+c.limit { // too many even to wait for their requests and tell them so
+	if open > limit+c.limit { // too many even to wait for a request and answer it with a 429
 		_ = conn.Close()
 	}
 	if open > limit {
@@ -53,7 +54,8 @@ func (c *clients) count(conn net.Conn, change int) int {
 	addr := remote.AddrPort().Addr()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.open[addr] += change; c.open[addr] == 0 {
+	c.open[addr] += change
+	if c.open[addr] == 0 {
 		delete(c.open, addr)
 	}
 	return c.open[addr]

@@ -4,69 +4,59 @@ import (
 	"context"
 	"net"
 	"sync"
-	"time"
 )
 
-// net/http sends a long reply in two writes: its buffer of 4 KiB, and then the rest.
-// That wakes the client twice, and takes a quarter more time than one write does.
-const buffered = 4 << 10
+// httpBufferSize is the size of net/http's write buffer.
+const httpBufferSize = 4 << 10
 
-type gatheringListener struct{ net.Listener }
-
-func (l gatheringListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		return &gatheringConn{thriftyConn: thriftyConn{Conn: tcp, opened: time.Now()}, tcp: tcp}, nil
-	}
-	return conn, err
+// A coalescingConn can hold one write back, to send it with the next. Only the goroutine that serves the connection writes.
+//
+// net/http sends a long reply in two writes: its full buffer, and then the rest. That takes two system calls, and
+// wakes the client twice. TestNetHTTPSendsALongReplyInTwoWrites checks this, and BenchmarkLongReply measures the gain.
+type coalescingConn struct {
+	net.Conn
+	holdNext bool    // the next write that fits the buffer is to be held back
+	held     *[]byte // that write, until the one after it
 }
 
-// A gatheringConn can hold one write back, to send it with the next. Only the goroutine that serves it writes.
-type gatheringConn struct {
-	thriftyConn
-	tcp   *net.TCPConn
-	armed bool
-	held  *[]byte
-}
+var heldBuffers = sync.Pool{New: func() any { return new(make([]byte, 0, httpBufferSize)) }}
 
-var heldBuffers = sync.Pool{New: func() any { return new(make([]byte, 0, buffered)) }}
-
-// CloseWrite lets net/http end a connection without cutting off its last reply.
-func (c *gatheringConn) CloseWrite() error { return c.tcp.CloseWrite() }
-
-func (c *gatheringConn) Write(p []byte) (int, error) {
-	c.replied.Store(true)
+func (c *coalescingConn) Write(p []byte) (int, error) {
 	switch {
-	case c.armed && len(p) <= buffered:
-		c.armed, c.held = false, heldBuffers.Get().(*[]byte)
+	case c.holdNext && len(p) <= httpBufferSize:
+		c.holdNext = false
+		c.held = heldBuffers.Get().(*[]byte)
 		*c.held = append((*c.held)[:0], p...)
 		return len(p), nil
 	case c.held == nil:
-		return c.tcp.Write(p)
+		return c.Conn.Write(p)
 	}
 	held := c.held
 	c.held = nil
 	defer heldBuffers.Put(held)
-	n, err := (&net.Buffers{*held, p}).WriteTo(c.tcp)
+	n, err := (&net.Buffers{*held, p}).WriteTo(c.Conn)
 	return max(int(n)-len(*held), 0), err
 }
 
+// connKey is the context key of a request's connection.
 type connKey struct{}
 
-// CoalesceWrites calls write, which writes a body of that size to the reply of the request
-// with ctx, and lets its start and its rest go out together.
+// CoalesceWrites calls write, which writes a body of the given size in reply to the request
+// that ctx belongs to, and sends the start and the rest of that reply in one system call.
 func CoalesceWrites(ctx context.Context, size int, write func()) {
-	var c *gatheringConn
-	if size > 2*buffered {
-		c, _ = ctx.Value(connKey{}).(*gatheringConn)
+	var conn *tunedConn
+	if size > 2*httpBufferSize {
+		conn, _ = ctx.Value(connKey{}).(*tunedConn)
 	}
-	if c == nil {
+	if conn == nil {
 		write()
 		return
 	}
-	c.armed = true
+	c := conn.coalescing
+	c.holdNext = true
 	write()
-	if c.armed = false; c.held != nil {
-		_, _ = c.Write(nil) // the next write or read tells of a failure
+	c.holdNext = false
+	if c.held != nil {
+		_, _ = c.Write(nil) // a failure shows in the next write or read
 	}
 }

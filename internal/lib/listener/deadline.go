@@ -3,44 +3,40 @@ package listener
 import (
 	"net"
 	"os"
-	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
-// A thriftyConn spares two costs of net/http's reading, which together are a tenth of a short request.
+// A lazyDeadlineConn passes a read deadline to the socket only when there is a read for it to apply to.
 //
-// net/http moves the read deadline seven times for each request, and only one of those meets a read.
-// So a deadline reaches the socket only when a read does.
-//
-// It also reads right after each reply, when the client cannot have answered yet. So that read first
-// lets others run: on a busy agent the next request has arrived by then, and on an idle one no time passes.
-type thriftyConn struct {
+// net/http sets the read deadline several times for each request, and most of those are replaced before any read.
+// TestNetHTTPSetsDeadlinesThatNoReadUses checks this, and BenchmarkShortRequest measures the gain.
+type lazyDeadlineConn struct {
 	net.Conn
-	opened  time.Time
-	replied atomic.Bool // there has been a write since the last read
+	opened time.Time
 
-	mu              sync.Mutex // guards the rest
-	wanted, applied time.Time  // the read deadline, and the socket's
-	reads           int        // under way
+	mu      sync.Mutex // guards the rest
+	wanted  time.Time  // the read deadline that was last set
+	applied time.Time  // the read deadline that the socket has
+	reads   int        // the reads under way
 }
 
-func (c *thriftyConn) Read(p []byte) (int, error) {
+func newLazyDeadlineConn(conn net.Conn) *lazyDeadlineConn {
+	return &lazyDeadlineConn{Conn: conn, opened: time.Now()}
+}
+
+func (c *lazyDeadlineConn) Read(p []byte) (int, error) {
 	if err := c.beginRead(); err != nil {
 		return 0, err
 	}
 	defer c.endRead()
-	if c.replied.Swap(false) {
-		runtime.Gosched()
-	}
 	return c.Conn.Read(p)
 }
 
-func (c *thriftyConn) beginRead() error {
+func (c *lazyDeadlineConn) beginRead() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.wanted.IsZero() && c.wanted.Before(c.opened) { // as net/http calls a read off
+	if !c.wanted.IsZero() && c.wanted.Before(c.opened) { // net/http cancels a read by setting a deadline long past
 		return os.ErrDeadlineExceeded
 	}
 	if err := c.apply(); err != nil {
@@ -50,14 +46,14 @@ func (c *thriftyConn) beginRead() error {
 	return nil
 }
 
-func (c *thriftyConn) endRead() {
+func (c *lazyDeadlineConn) endRead() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.reads--
 }
 
-// apply needs c.mu.
-func (c *thriftyConn) apply() error {
+// apply passes the wanted deadline to the socket. The caller holds c.mu.
+func (c *lazyDeadlineConn) apply() error {
 	if c.wanted.Equal(c.applied) {
 		return nil
 	}
@@ -65,16 +61,17 @@ func (c *thriftyConn) apply() error {
 	return c.Conn.SetReadDeadline(c.wanted)
 }
 
-func (c *thriftyConn) SetReadDeadline(t time.Time) error {
+func (c *lazyDeadlineConn) SetReadDeadline(t time.Time) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.wanted = t; c.reads == 0 {
+	c.wanted = t
+	if c.reads == 0 {
 		return nil
 	}
 	return c.apply()
 }
 
-func (c *thriftyConn) SetDeadline(t time.Time) error {
+func (c *lazyDeadlineConn) SetDeadline(t time.Time) error {
 	if err := c.SetReadDeadline(t); err != nil {
 		return err
 	}

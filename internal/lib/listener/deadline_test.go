@@ -25,7 +25,7 @@ func TestALateDeadlineActsAsAPromptOne(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			near, far := net.Pipe()
 			began := time.Now()
-			conn := &thriftyConn{Conn: near, opened: began}
+			conn := newLazyDeadlineConn(near)
 			set := func(deadlines []time.Duration) {
 				for _, after := range deadlines {
 					deadline := began.Add(after)
@@ -44,5 +44,35 @@ func TestALateDeadlineActsAsAPromptOne(t *testing.T) {
 			}
 			_ = near.Close()
 		})
+	}
+}
+
+func TestNetHTTPSetsDeadlinesThatNoReadUses(t *testing.T) {
+	const requests = 20
+	for _, lazy := range []bool{false, true} {
+		socket := new(recordingConn)
+		client := dial(t, serve(t, reply(2), func(tcp *net.TCPConn) net.Conn {
+			socket.TCPConn = tcp
+			if lazy {
+				return newLazyDeadlineConn(socket)
+			}
+			return socket
+		}))
+		for range requests {
+			if _, err := client.get(); err != nil {
+				t.Fatal(err)
+			}
+		}
+		// Each request's calls are complete before its reply, except for those that follow the last reply.
+		set, past := socket.deadlines.Load(), socket.pastDeadlines.Load()
+		if lazy && set > 3*requests+1 {
+			t.Errorf("%d deadlines reached the socket in %d requests, want 3 for each at most", set, requests)
+		}
+		if !lazy && (set <= 6*(requests-1) || set > 6*requests) {
+			t.Errorf("net/http set %d deadlines in %d requests, want 6 for each", set, requests)
+		}
+		if !lazy && past < requests-1 {
+			t.Errorf("net/http cancelled %d reads by a deadline long past, want one for each of %d requests", past, requests)
+		}
 	}
 }

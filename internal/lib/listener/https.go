@@ -15,8 +15,8 @@ const (
 	linger           = 500 * time.Millisecond
 )
 
-// A secured listener yields TLS connections, and bounds their handshakes.
-type secured struct {
+// A tlsListener yields TLS connections, and bounds their handshakes.
+type tlsListener struct {
 	net.Listener
 	settings func() *tls.Config
 	slots    chan struct{} // one for each handshake
@@ -24,11 +24,11 @@ type secured struct {
 	group    *sync.WaitGroup
 }
 
-func secure(l net.Listener, settings func() *tls.Config, limit int, group *sync.WaitGroup) secured {
-	return secured{l, settings, make(chan struct{}, limit), make(chan struct{}, limit), group}
+func newTLSListener(l net.Listener, settings func() *tls.Config, limit int, group *sync.WaitGroup) tlsListener {
+	return tlsListener{l, settings, make(chan struct{}, limit), make(chan struct{}, limit), group}
 }
 
-func (s secured) Accept() (net.Conn, error) {
+func (s tlsListener) Accept() (net.Conn, error) {
 	for {
 		plain, err := s.Listener.Accept()
 		if err != nil {
@@ -40,14 +40,14 @@ func (s secured) Accept() (net.Conn, error) {
 			_ = plain.Close()
 			continue
 		}
-		beneath := &lingering{Conn: plain, closing: s.closing}
+		beneath := &lingeringConn{Conn: plain, closing: s.closing}
 		conn := tls.Server(beneath, s.settings())
 		s.group.Go(func() {
 			ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
 			defer cancel()
 			// net/http waits for the same handshake, and reports its failure.
-			if conn.HandshakeContext(ctx) == nil {
-				beneath.admitted.Store(true)
+			if err := conn.HandshakeContext(ctx); err == nil {
+				beneath.established.Store(true)
 			}
 			<-s.slots
 		})
@@ -55,20 +55,21 @@ func (s secured) Accept() (net.Conn, error) {
 	}
 }
 
-// A lingering connection stays open a moment after a failed handshake. In TLS 1.3
+// A lingeringConn stays open a moment after a failed handshake. In TLS 1.3
 // a client writes before it learns that it was refused, and the reset from a
 // closed socket would hide the alert that says why.
-type lingering struct {
+type lingeringConn struct {
 	net.Conn
-	closing          chan struct{}
-	admitted, closed atomic.Bool
+	closing             chan struct{}
+	established, closed atomic.Bool
 }
 
-func (l *lingering) Close() error {
-	if l.admitted.Load() {
+func (l *lingeringConn) Close() error {
+	if l.established.Load() {
 		return l.Conn.Close()
 	}
-	if l.closed.Swap(true) {
+	wasClosed := l.closed.Swap(true)
+	if wasClosed {
 		return net.ErrClosed
 	}
 	select {

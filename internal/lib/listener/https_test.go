@@ -19,7 +19,7 @@ func TestHandshakesAreBoundedInNumberAndTime(t *testing.T) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	defer plain.Close()
-	s := secure(plain, func() *tls.Config { return new(tls.Config) }, 1, &group)
+	s := newTLSListener(plain, func() *tls.Config { return new(tls.Config) }, 1, &group)
 	accepted := make(chan net.Conn, 2)
 	group.Go(func() {
 		for conn, err := s.Accept(); err == nil; conn, err = s.Accept() {

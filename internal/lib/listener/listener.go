@@ -31,18 +31,18 @@ type Config struct {
 	Logger  hclog.Logger
 
 	TLSAddrs []netip.AddrPort
-	TLS      func() *tls.Config // asked for each connection to them
+	TLS      func() *tls.Config // called for each connection to TLSAddrs
 
 	MaxConnsPerClient int // 0 is no limit
-	MaxConnsFromHost  int // takes its place for this host's own addresses, if it is higher
+	MaxConnsFromHost  int // replaces MaxConnsPerClient for this host's own addresses, if it is higher
 	MaxHeaderBytes    int
 	BlockedPaths      []string       // prefixes
 	WritesFrom        []netip.Prefix // if any, the only networks that may write
 
-	Headers     http.Header            // that the operator adds to replies; the one origin that they allow may write
+	Headers     http.Header            // added to replies; an origin in Access-Control-Allow-Origin may write
 	WritesOnGET func(path string) bool // nil if no route does
 
-	// Refused, if set, is told of each request that these settings keep from the handler.
+	// Refused, if set, is called with each request that these settings refuse.
 	Refused func(r *http.Request, status int)
 }
 
@@ -59,9 +59,10 @@ func Open(config Config) (*Group, error) {
 	g := &Group{config: config, clients: clients{limit: config.MaxConnsPerClient, hostLimit: config.MaxConnsFromHost, open: map[netip.Addr]int{}}}
 	var failed error
 	add := func(l net.Listener, err error) {
-		if failed = errors.Join(failed, err); err == nil {
+		failed = errors.Join(failed, err)
+		if err == nil {
 			g.listeners = append(g.listeners, l)
-			_, isTLS := l.(secured)
+			_, isTLS := l.(tlsListener)
 			config.Logger.Info("listening", "address", l.Addr(), "tls", isTLS)
 		}
 	}
@@ -70,7 +71,7 @@ func Open(config Config) (*Group, error) {
 	}
 	for _, addr := range config.TLSAddrs {
 		l, err := net.Listen("tcp", addr.String())
-		add(secure(l, config.TLS, maxHandshakes, &g.handshakes), err)
+		add(newTLSListener(l, config.TLS, maxHandshakes, &g.handshakes), err)
 	}
 	for _, socket := range config.Sockets {
 		add(socket.Listen())
@@ -86,8 +87,30 @@ func Open(config Config) (*Group, error) {
 
 // Serve answers with handler until ctx ends, which also ends blocking queries.
 func (g *Group) Serve(ctx context.Context, handler http.Handler) error {
+	server := g.httpServer(ctx, handler)
+	failed := make(chan error, len(g.listeners))
+	var serving sync.WaitGroup
+	for _, l := range g.listeners {
+		serving.Go(func() { failed <- server.Serve(tunedListener{l}) })
+	}
+	var err error
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.Background(), stopTimeout)
+	defer cancel()
+	if err := server.Shutdown(grace); err != nil {
+		_ = server.Close()
+	}
+	serving.Wait()
+	g.handshakes.Wait()
+	return err
+}
+
+func (g *Group) httpServer(ctx context.Context, handler http.Handler) *http.Server {
 	guarded := g.config.Guard(handler)
-	server := &http.Server{
+	return &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.ContentLength != 0 { // the server's ReadTimeout would set a timer for every request
 				_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyTimeout))
@@ -99,33 +122,17 @@ func (g *Group) Serve(ctx context.Context, handler http.Handler) error {
 			return g.clients.admit(context.WithValue(ctx, connKey{}, conn), conn)
 		},
 		ConnState:         g.clients.track,
-		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: g.config.MaxHeaderBytes,
-		ErrorLog: g.config.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    g.config.MaxHeaderBytes,
+		ErrorLog:          g.config.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	}
-	failed := make(chan error, len(g.listeners))
-	var serving sync.WaitGroup
-	for _, l := range g.listeners {
-		serving.Go(func() { failed <- server.Serve(gatheringListener{l}) })
-	}
-	var err error
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
-	}
-	grace, cancel := context.WithTimeout(context.Background(), stopTimeout)
-	defer cancel()
-	if server.Shutdown(grace) != nil {
-		_ = server.Close()
-	}
-	serving.Wait()
-	g.handshakes.Wait()
-	return err
 }
 
 // Guard returns handler behind the settings' restrictions. Serve applies them itself.
 func (c *Config) Guard(handler http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		status, why := c.refuse(r)
+		status, why := c.refusal(r)
 		if status == 0 {
 			handler.ServeHTTP(w, r)
 			return
@@ -138,17 +145,18 @@ func (c *Config) Guard(handler http.Handler) http.Handler {
 	})
 }
 
-func (c *Config) refuse(r *http.Request) (status int, why string) {
+// refusal returns the status and the message that refuse r, or 0 if r is allowed.
+func (c *Config) refusal(r *http.Request) (status int, why string) {
 	if r.Context().Value(overLimit{}) != nil {
 		return http.StatusTooManyRequests, "Your IP is issuing too many concurrent connections; see limits.http_max_conns_per_client"
 	}
 	if slices.ContainsFunc(c.BlockedPaths, func(prefix string) bool { return strings.HasPrefix(r.URL.Path, prefix) }) {
 		return http.StatusForbidden, "Endpoint is blocked by agent configuration (http_config.block_endpoints)"
 	}
-	if why := c.forged(r); why != "" {
+	if why := c.checkForgery(r); why != "" {
 		return http.StatusForbidden, why
 	}
-	if len(c.WritesFrom) == 0 || reads(r) {
+	if len(c.WritesFrom) == 0 || isRead(r) {
 		return 0, ""
 	}
 	from, _ := netip.ParseAddrPort(r.RemoteAddr)

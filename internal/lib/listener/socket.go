@@ -10,14 +10,14 @@ import (
 	"strconv"
 )
 
-// A Socket is a Unix socket to create. A zero field leaves what the system gives.
+// A Socket is a Unix socket to create. A zero field leaves the system's default.
 type Socket struct {
 	Path        string
 	User, Group string // a name or a number
 	Mode        fs.FileMode
 }
 
-// Listen creates the socket, in place of one that nobody listens on.
+// Listen creates the socket, and replaces an old socket that nobody listens on.
 func (s Socket) Listen() (net.Listener, error) {
 	if info, err := os.Lstat(s.Path); err == nil && info.Mode().Type() == fs.ModeSocket {
 		if conn, err := net.Dial("unix", s.Path); err == nil {
@@ -51,15 +51,15 @@ func (s Socket) restrict() error {
 	if named, err := user.LookupGroup(s.Group); err == nil {
 		s.Group = named.Gid
 	}
-	uid, badUser := id(s.User)
-	gid, badGroup := id(s.Group)
+	uid, badUser := parseID(s.User)
+	gid, badGroup := parseID(s.Group)
 	if err := errors.Join(badUser, badGroup); err != nil {
 		return err
 	}
 	return os.Chown(s.Path, uid, gid)
 }
 
-func id(text string) (int, error) {
+func parseID(text string) (int, error) {
 	if text == "" {
 		return -1, nil
 	}
