@@ -38,7 +38,7 @@ func (a *Agent) openLog(c *config.Config, console io.Writer) error {
 	a.background(func(ctx context.Context) {
 		for {
 			select {
-			case err := <-out.Troubles():
+			case err := <-out.Errors():
 				a.logger.Warn("log lines are being lost", "error", err)
 			case <-ctx.Done():
 				return

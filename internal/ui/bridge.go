@@ -19,9 +19,9 @@ const (
 	refusalHeader = "X-Muster-Bridge"
 )
 
-// crossing lists what the pages ask of each API. Nothing else crosses: no job is
-// submitted, no command run and no snapshot taken through the other half's port.
-var crossing = [...][]string{
+// bridgedRoutes lists the routes of each API that the pages use. The bridge passes on no other request, so no job is
+// submitted, no command run and no snapshot taken through the other API's port.
+var bridgedRoutes = [...][]string{
 	wire.Consul: {
 		"GET /v1/catalog/datacenters", "GET /v1/muster/catalog/{list}", "GET /v1/catalog/node-services/{node...}", "GET /v1/health/",
 		"GET /v1/kv/", "PUT /v1/kv/", "DELETE /v1/kv/",
@@ -39,7 +39,7 @@ var crossing = [...][]string{
 	},
 }
 
-var crossingToEither = []string{
+var bridgedACLRoutes = []string{
 	"GET /v1/muster/acl/", "PUT /v1/muster/acl/",
 	"GET /v1/acl/tokens", "PUT /v1/acl/token", "GET /v1/acl/token/{id}", "PUT /v1/acl/token/{id}", "DELETE /v1/acl/token/{id}",
 	"GET /v1/acl/roles", "PUT /v1/acl/role", "GET /v1/acl/role/{id}", "PUT /v1/acl/role/{id}", "DELETE /v1/acl/role/{id}",
@@ -53,8 +53,8 @@ type Port struct {
 	Plain, Secure []netip.AddrPort
 }
 
-// carries reports whether r came with all the TLS that p would ask of its sender. Both ports have one set of TLS settings.
-func (p Port) carries(r *http.Request) bool {
+// acceptsTransport reports whether r came with all the TLS that p would ask of its sender. Both ports have one set of TLS settings.
+func (p Port) acceptsTransport(r *http.Request) bool {
 	if len(p.Secure) == 0 {
 		return len(p.Plain) > 0
 	}
@@ -65,30 +65,30 @@ func (p Port) carries(r *http.Request) bool {
 func isPublic(at netip.AddrPort) bool { return !at.Addr().IsLoopback() }
 
 // A Bridge lets the pages on one port call the agent's other API, whose port is another origin.
-// Operators guard the two ports apart, so it admits only a caller whom the other port would know:
-// by its own token or, with ACLs off, as being on this machine.
+// Operators may restrict the two ports differently, so it admits only a caller that the other port would identify:
+// by the caller's own token or, with ACLs off, by its being on this machine.
 type Bridge struct {
 	to   Port
 	acls bool
 	mux  *http.ServeMux // only to match: serving through it would leave its own wildcards in the request
 }
 
-// NewBridge returns the way to a port.
+// NewBridge returns a Bridge to a port.
 func NewBridge(to Port, acls bool) *Bridge {
 	b := &Bridge{to: to, acls: acls, mux: http.NewServeMux()}
-	for _, pattern := range slices.Concat(crossing[to.API], crossingToEither) {
+	for _, pattern := range slices.Concat(bridgedRoutes[to.API], bridgedACLRoutes) {
 		b.mux.Handle(pattern, to.Handler)
 	}
 	return b
 }
 
 func (b *Bridge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	http.StripPrefix(bridgePath, http.HandlerFunc(b.cross)).ServeHTTP(w, r)
+	http.StripPrefix(bridgePath, http.HandlerFunc(b.forward)).ServeHTTP(w, r)
 }
 
-func (b *Bridge) cross(w http.ResponseWriter, r *http.Request) {
+func (b *Bridge) forward(w http.ResponseWriter, r *http.Request) {
 	switch _, pattern := b.mux.Handler(r); {
-	case !b.to.carries(r):
+	case !b.to.acceptsTransport(r):
 		b.refuse(w, "tls", "that API is not served to you over plain HTTP")
 	case !listener.FromLoopback(r) && !slices.ContainsFunc(slices.Concat(b.to.Plain, b.to.Secure), isPublic):
 		b.refuse(w, "remote", "that API listens only on its machine's loopback address")
@@ -103,12 +103,12 @@ func (b *Bridge) cross(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// hasOwnToken is false for whatever the API would run as the anonymous token or as one of the agent's.
+// hasOwnToken is false for a request that the API would run with the anonymous token or with one of the agent's tokens.
 func hasOwnToken(r *http.Request) bool {
 	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	secret = strings.TrimSpace(secret)
-	outranked := r.URL.Query().Has("token") || r.Header.Get("X-Consul-Token") != "" || r.Header.Get("X-Nomad-Token") != ""
-	return scheme == "Bearer" && secret != "" && !strings.EqualFold(secret, string(guard.AnonymousSecret)) && !outranked
+	overridden := r.URL.Query().Has("token") || r.Header.Get("X-Consul-Token") != "" || r.Header.Get("X-Nomad-Token") != ""
+	return scheme == "Bearer" && secret != "" && !strings.EqualFold(secret, string(guard.AnonymousSecret)) && !overridden
 }
 
 // isLocal is true of a request from loopback, except for what a proxy on this machine has passed on.

@@ -20,7 +20,7 @@ const (
 	aboutPath  = root + "about.json"
 )
 
-// With Trusted Types and no policy, the browser itself refuses to make markup of a string.
+// With Trusted Types and no policy, the browser itself refuses to turn a string into markup.
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
@@ -41,7 +41,7 @@ type Console struct {
 	API     wire.API
 	Next    http.Handler // that API
 	Headers http.Header  // the operator's, which cannot weaken the console's own
-	Bridge  *Bridge      // nil unless the agent has the other half too
+	Bridge  *Bridge      // nil unless the agent serves both APIs
 }
 
 func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -70,7 +70,7 @@ func (c *Console) servePage(w http.ResponseWriter, r *http.Request) {
 		http.ServeFileFS(w, r, files, "index.html")
 	case r.URL.Path == aboutPath:
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(c.about()) // a client that has gone needs no telling
+		_ = json.NewEncoder(w).Encode(c.about()) // it fails only if the client has gone
 	case strings.HasPrefix(r.URL.Path, assetsPath):
 		if info, err := fs.Stat(files, name); err != nil || info.IsDir() {
 			http.NotFound(w, r)

@@ -33,7 +33,7 @@ type variable struct {
 	kind reflect.Type
 }
 
-// A condition is given the values of its scope.
+// A condition is a compiled expression. Its argument holds the value of each variable in its scope.
 type condition func([]reflect.Value) bool
 
 func compile(expression grammar.Expression, s scope) (condition, error) {
@@ -73,7 +73,8 @@ func compileCollection(e *grammar.CollectionExpression, s scope) (condition, err
 		return nil, err
 	}
 	// A lone name stands for a map's key, and for a list's element.
-	key, element := variable{e.NameBinding.Index, reflect.TypeFor[int]()}, variable{name: e.NameBinding.Value}
+	key := variable{e.NameBinding.Index, reflect.TypeFor[int]()}
+	element := variable{name: e.NameBinding.Value}
 	switch selected.kind.Kind() {
 	case reflect.Map:
 		key = variable{key.name + e.NameBinding.Default, selected.kind.Key()}

@@ -31,7 +31,8 @@ func operator(e *grammar.MatchExpression, kind reflect.Type) (test, error) {
 	}
 	holds, err := positive(op, e.Value, kind)
 	return func(v reflect.Value) bool {
-		if v = reflect.Indirect(v); !v.IsValid() {
+		v = reflect.Indirect(v)
+		if !v.IsValid() {
 			return (op == grammar.MatchIsNil || op == grammar.MatchIsEmpty) != negated
 		}
 		return holds(v) != negated
@@ -39,7 +40,8 @@ func operator(e *grammar.MatchExpression, kind reflect.Type) (test, error) {
 }
 
 func positive(op grammar.MatchOperator, operand *grammar.MatchValue, kind reflect.Type) (test, error) {
-	isText, isCollection := kind.Kind() == reflect.String, kind.Kind() == reflect.Slice || kind.Kind() == reflect.Map
+	isText := kind.Kind() == reflect.String
+	isCollection := kind.Kind() == reflect.Slice || kind.Kind() == reflect.Map
 	isIn := op == grammar.MatchIn || op == grammar.MatchContains
 	switch {
 	case op == grammar.MatchEqual:

@@ -17,17 +17,18 @@ func Possible[T any](text string, row T, known func(path []string) bool) (bool, 
 	if err != nil {
 		return false, err
 	}
-	return partial{scope{{kind: reflect.TypeFor[T]()}}, []reflect.Value{reflect.ValueOf(row)}, known}.mayBe(expression, true)
+	return partialRow{scope{{kind: reflect.TypeFor[T]()}}, []reflect.Value{reflect.ValueOf(row)}, known}.mayBe(expression, true)
 }
 
-type partial struct {
+// A partialRow is a row of which only some fields are known.
+type partialRow struct {
 	scope  scope
 	values []reflect.Value
 	known  func(path []string) bool
 }
 
 // mayBe reports whether expression may come out as wanted.
-func (p partial) mayBe(expression grammar.Expression, wanted bool) (bool, error) {
+func (p partialRow) mayBe(expression grammar.Expression, wanted bool) (bool, error) {
 	switch e := expression.(type) {
 	case *grammar.UnaryExpression:
 		return p.mayBe(e.Operand, !wanted)
@@ -51,8 +52,8 @@ func (p partial) mayBe(expression grammar.Expression, wanted bool) (bool, error)
 	return true, nil
 }
 
-// pathOf returns what a test looks at.
-func (p partial) pathOf(e *grammar.MatchExpression) []string {
+// pathOf returns the path of the value that a test reads.
+func (p partialRow) pathOf(e *grammar.MatchExpression) []string {
 	selected, err := p.scope.resolve(e.Selector)
 	if err == nil && selected.kind.Kind() == reflect.Map && e.Value != nil {
 		return append(append([]string(nil), e.Selector.Path...), e.Value.Raw)

@@ -27,7 +27,8 @@ func (s scope) resolve(selector grammar.Selector) (selection, error) {
 	path := selector.Path
 	for i, v := range s {
 		if v.name != "" && len(selector.Path) > 0 && v.name == selector.Path[0] {
-			selected.variable, path = i, selector.Path[1:]
+			selected.variable = i
+			path = selector.Path[1:]
 		}
 	}
 	kind := s[selected.variable].kind
@@ -39,7 +40,9 @@ func (s scope) resolve(selector grammar.Selector) (selection, error) {
 		if !ok {
 			return selected, fmt.Errorf("selector %q is not valid: there is no %q", selector, path[0])
 		}
-		if selected.steps, kind = append(selected.steps, next), part; next != nil {
+		selected.steps = append(selected.steps, next)
+		kind = part
+		if next != nil {
 			path = path[1:]
 		}
 	}
@@ -87,7 +90,8 @@ func (s selection) any(values []reflect.Value, test func(reflect.Value) bool) bo
 
 func walk(v reflect.Value, steps []step, test func(reflect.Value) bool) bool {
 	for i, next := range steps {
-		if v = reflect.Indirect(v); !v.IsValid() {
+		v = reflect.Indirect(v)
+		if !v.IsValid() {
 			break
 		}
 		if next == nil {

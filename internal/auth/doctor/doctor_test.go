@@ -34,7 +34,7 @@ func TestExamine(t *testing.T) {
 		"a renewal that is due":  {func(f *Facts) { f.Issued = leaf(80 * time.Hour) }, ""},
 		"one that is overdue":    {func(f *Facts) { f.Issued = leaf(90 * time.Hour) }, "failed to renew"},
 		"nothing issued":         {func(f *Facts) { f.TLS.UseIssued = true }, "has not got"},
-		"an expired certificate": {func(f *Facts) { f.Certificates = []tlsconf.Held{{Cert: leaf(101 * time.Hour)}} }, "expired at 2029-12-31T23:00:00Z"},
+		"an expired certificate": {func(f *Facts) { f.Certificates = []tlsconf.FileCertificate{{Cert: leaf(101 * time.Hour)}} }, "expired at 2029-12-31T23:00:00Z"},
 		"down_policy":            {func(f *Facts) { f.Anonymous = &identity.SlotStatus{Authorizer: acl.Compile(true)} }, "down_policy"},
 	} {
 		f := Facts{Now: now, ACLs: true, TLS: tlsconf.Config{VerifyOutgoing: true}}
@@ -59,7 +59,7 @@ func TestAReportIsBounded(t *testing.T) {
 	f, long := Facts{ACLs: true, Now: time.Now()}, strings.Repeat("<", 5000)
 	for i := range 1000 {
 		f.Stuck = append(f.Stuck, Stuck{ID: fmt.Sprint(i), Reason: long, ToAllow: []string{long}})
-		f.Certificates = append(f.Certificates, tlsconf.Held{File: fmt.Sprint(i, long), Cert: new(x509.Certificate)})
+		f.Certificates = append(f.Certificates, tlsconf.FileCertificate{File: fmt.Sprint(i, long), Cert: new(x509.Certificate)})
 	}
 	body, err := json.Marshal(Examine(f))
 	if cuts := strings.Count(string(body), "There are more"); err != nil || len(body) > route.DefaultMaxBody/2 || cuts != 2 {

@@ -39,7 +39,7 @@ type Facts struct {
 	KeyedPort     bool   // the gossip key guards the cluster port
 	NeedPlainText string // the agents for which a server with that key still takes plain text
 
-	Certificates []tlsconf.Held
+	Certificates []tlsconf.FileCertificate
 	Issued       *x509.Certificate // by auto_encrypt
 	MeshRoot     time.Time         // when it expires; zero unless this is a server with a mesh
 

@@ -19,7 +19,7 @@ type FileConfig struct {
 	MaxBytes int64         // 0 is no limit
 	MaxAge   time.Duration // since the start or the last rotation
 	MaxFiles int           // rotated files to keep: 0 is all, and -1 none
-	Mode     fs.FileMode   // if set, it holds whatever the umask and the file's earlier mode
+	Mode     fs.FileMode   // if set, it overrides the umask and the file's earlier mode
 }
 
 // A File is a rotated file, for one goroutine at a time. It decides when to
@@ -74,8 +74,9 @@ func (f *File) setMode() error {
 // Write keeps a line within one file. If only the rotation failed, it returns the whole length with the error.
 func (f *File) Write(line []byte) (int, error) {
 	var rotateErr error
-	age, full := time.Since(f.begun), f.MaxBytes > 0 && f.size+int64(len(line)) > f.MaxBytes
-	// Rotated files are named to the millisecond, and two in one would be the same file.
+	age := time.Since(f.begun)
+	full := f.MaxBytes > 0 && f.size+int64(len(line)) > f.MaxBytes
+	// Rotated files are named to the millisecond, so two rotations in one millisecond would overwrite a file.
 	if f.size > 0 && age > time.Millisecond && (full || age >= f.MaxAge) {
 		rotateErr = f.rotate()
 	}
@@ -96,6 +97,7 @@ func (f *File) rotate() (err error) {
 	} else {
 		err = f.out.Rotate()
 	}
-	f.size, f.begun = 0, time.Now()
+	f.size = 0
+	f.begun = time.Now()
 	return err
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 )
 
-// Config says where the log goes besides the console. Nil is nowhere.
+// Config says where the log goes besides the console. A nil field turns that destination off.
 type Config struct {
 	File   *FileConfig
 	Syslog *SyslogConfig
@@ -17,18 +17,18 @@ type Config struct {
 
 // An Output is an hclog.LevelWriter. A destination that fails does not affect the others.
 type Output struct {
-	console  io.Writer
-	troubles chan error
+	console io.Writer
+	errs    chan error
 
 	mu      sync.Mutex // guards the two destinations, which are nil when absent or closed
 	file    *File
-	failing bool // the last write to file
+	failing bool // the last write to file failed
 	syslog  *syslog
 }
 
 // Open fails if the file cannot be written. Syslog need not be there yet.
 func Open(console io.Writer, c Config) (o *Output, err error) {
-	o = &Output{console: console, troubles: make(chan error, 8)}
+	o = &Output{console: console, errs: make(chan error, 8)}
 	if c.File != nil {
 		file := *c.File
 		file.Path = logPath(file.Path)
@@ -42,12 +42,12 @@ func Open(console io.Writer, c Config) (o *Output, err error) {
 	return o, nil
 }
 
-// Troubles tells when a destination starts to lose lines, for the caller to log.
-func (o *Output) Troubles() <-chan error { return o.troubles }
+// Errors delivers an error when a destination starts to lose lines, for the caller to log.
+func (o *Output) Errors() <-chan error { return o.errs }
 
 func (o *Output) report(err error) {
 	select {
-	case o.troubles <- err:
+	case o.errs <- err:
 	default:
 	}
 }
@@ -81,6 +81,7 @@ func (o *Output) Close() (err error) {
 	if o.file != nil {
 		err = o.file.Close()
 	}
-	o.file, o.syslog = nil, nil
+	o.file = nil
+	o.syslog = nil
 	return err
 }

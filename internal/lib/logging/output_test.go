@@ -103,7 +103,7 @@ func TestSyslogIsFoundWhenItStartsLate(t *testing.T) {
 	path := socketPath(t)
 	o := open(t, Config{Syslog: &SyslogConfig{Facility: Local0, Socket: path}})
 	fmt.Fprint(o, "lost")
-	if err := <-o.Troubles(); !strings.Contains(err.Error(), path) {
+	if err := <-o.Errors(); !strings.Contains(err.Error(), path) {
 		t.Errorf("trouble: %v", err)
 	}
 	conn, got := daemon(t, path), ""

@@ -48,7 +48,7 @@ func (f *Facility) UnmarshalText(text []byte) error {
 
 var severities = map[hclog.Level]int{hclog.Error: 3, hclog.Warn: 4, hclog.Info: 5, hclog.Debug: 6, hclog.Trace: 7}
 
-// A syslog sends from a goroutine of its own. It does without log/syslog, whose
+// A syslog sends from a goroutine of its own. It does not use log/syslog, whose
 // writes have no deadline and wait for ever on a daemon that has stalled.
 type syslog struct {
 	SyslogConfig
@@ -86,20 +86,40 @@ func (s *syslog) write(level hclog.Level, line []byte) {
 func (s *syslog) run() {
 	defer close(s.done)
 	for line := range s.lines {
-		if s.overdue.Load() || !s.deliver(line) {
+		if s.overdue.Load() {
 			s.dropped.Add(1)
-		} else if n := s.dropped.Load(); n > 0 && s.deliver(s.format(hclog.Warn, fmt.Sprintf("%d log lines did not reach syslog", n))) {
-			s.dropped.Add(-n)
+			continue
 		}
+		delivered := s.deliver(line)
+		if !delivered {
+			s.dropped.Add(1)
+			continue
+		}
+		s.reportDropped()
 	}
 	if s.conn != nil {
 		_ = s.conn.Close()
 	}
 }
 
+// reportDropped sends a line that says how many lines were dropped, if any were.
+func (s *syslog) reportDropped() {
+	n := s.dropped.Load()
+	if n == 0 {
+		return
+	}
+	delivered := s.deliver(s.format(hclog.Warn, fmt.Sprintf("%d log lines did not reach syslog", n)))
+	if delivered {
+		s.dropped.Add(-n)
+	}
+}
+
+// deliver sends a line, on a new connection if need be, and reports whether that worked.
 func (s *syslog) deliver(line string) bool {
-	if s.conn != nil && s.send(line) == nil {
-		return true
+	if s.conn != nil {
+		if err := s.send(line); err == nil {
+			return true
+		}
 	}
 	if time.Now().Before(s.nextTry) {
 		return false
@@ -148,6 +168,7 @@ func (s *syslog) send(line string) error {
 
 func (s *syslog) close() {
 	close(s.lines)
-	defer time.AfterFunc(syslogTimeout, func() { s.overdue.Store(true) }).Stop()
+	timer := time.AfterFunc(syslogTimeout, func() { s.overdue.Store(true) })
+	defer timer.Stop()
 	<-s.done
 }

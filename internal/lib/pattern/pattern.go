@@ -1,4 +1,4 @@
-// Package pattern compiles regular expressions on first use. One that counts to
+// Package pattern compiles regular expressions on first use. An expression with a repeat count of
 // 128 takes 100 KiB or more, which every process would otherwise pay at its start.
 package pattern
 
@@ -10,7 +10,7 @@ import (
 // A Lazy is a constant regular expression.
 type Lazy func() *regexp.Regexp
 
-// New returns expr, which must be valid.
+// New returns the Lazy for expr, which must be valid.
 func New(expr string) Lazy {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
 }

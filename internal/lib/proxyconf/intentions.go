@@ -9,11 +9,12 @@ import (
 const (
 	IntentionsPath = "/v1/muster/agent/intentions/"
 	RefusalsPath   = "/v1/muster/agent/refusals"
-	// MaxRefusals is how many a proxy keeps, and an agent takes at once.
+	// MaxRefusals is how many refusals a proxy keeps, and how many an agent accepts in one request.
 	MaxRefusals = 1024
 )
 
-// TokenNotYetSeen is in the 403 of an agent that would go on trusting a token without servers, had it seen that token before.
+// TokenNotYetSeen is part of the 403 from an agent that cannot reach the servers, and
+// that would go on trusting the token if it had resolved that token since it started.
 const TokenNotYetSeen = "but this agent has not seen the token since it started"
 
 // Intentions are all that decides the connections to one service.
@@ -31,7 +32,7 @@ type Rule struct {
 	Name    string // "web => db (deny)"
 }
 
-// Decide returns the verdict on a source, and the name of the intention behind it, if there is one.
+// Decide reports whether a source may connect, and returns the name of the intention that decided, if one did.
 func (in *Intentions) Decide(trustDomain, source string) (allowed bool, intention string) {
 	if !strings.EqualFold(trustDomain, in.TrustDomain) {
 		return false, ""

@@ -24,11 +24,11 @@ type Config struct {
 	LocalConnectTimeoutMs int    `key:"local_connect_timeout_ms"`
 	HandshakeTimeoutMs    int    `key:"handshake_timeout_ms"`
 	MaxInboundConnections int    `key:"max_inbound_connections"`
-	ConnectTimeoutMs      int    `key:"connect_timeout_ms"` // the only one that an upstream has
+	ConnectTimeoutMs      int    `key:"connect_timeout_ms"` // the only key that an upstream has
 }
 
 // Parse reads a JSON object, or nothing, and also returns the keys that have no effect.
-func Parse(object []byte) (c Config, idle []string, err error) {
+func Parse(object []byte) (c Config, ignored []string, err error) {
 	if len(object) == 0 || string(object) == "null" {
 		return c, nil, nil
 	}
@@ -36,17 +36,17 @@ func Parse(object []byte) (c Config, idle []string, err error) {
 	if err == nil {
 		err = hcltree.Decoder{Unknown: func(key string, member hcltree.Field, _ []string) {
 			if !strings.EqualFold(key, "protocol") || !strings.EqualFold(member.Value.Text, "tcp") {
-				idle = append(idle, key)
+				ignored = append(ignored, key)
 			}
 		}}.Decode(tree, &c)
 	}
-	if fault, ok := errors.AsType[*hcltree.Error](err); ok {
-		return Config{}, nil, errors.New(fault.Cause) // its line is not one that anybody wrote
+	if treeErr, ok := errors.AsType[*hcltree.Error](err); ok {
+		return Config{}, nil, errors.New(treeErr.Cause) // the line number is of no file that the user wrote
 	}
 	if err := c.validate(); err != nil {
 		return Config{}, nil, err
 	}
-	return c, idle, nil
+	return c, ignored, nil
 }
 
 func (c Config) validate() error {

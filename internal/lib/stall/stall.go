@@ -1,5 +1,5 @@
 // Package stall notices when this process has not run, as after SIGSTOP or in a paused
-// virtual machine, so that it does not take its own silence for somebody else's.
+// virtual machine, so that it does not blame other agents for the heartbeats that it missed itself.
 package stall
 
 import (
@@ -11,11 +11,11 @@ const (
 	tick = 200 * time.Millisecond
 	// threshold is the shortest gap between ticks that counts as a stall.
 	threshold = time.Second
-	// maxRecovery bounds the time that others get to be heard again. A shorter stall gives them its own length.
+	// maxRecovery bounds the extra time that other agents get after a stall to reach this one. After a shorter stall they get the stall's length.
 	maxRecovery = 5 * time.Second
 )
 
-// A Clock measures the time in which this process could hear from others. The
+// A Clock measures the time in which this process was able to receive messages. The
 // zero Clock notices no stall until Start. It is safe for concurrent use.
 type Clock struct {
 	mu        sync.Mutex
@@ -54,7 +54,7 @@ func (c *Clock) setLast(last time.Time) {
 	c.last = last
 }
 
-// observe runs in every method, because after a stall a caller's timer may fire before the tick. It needs c.mu.
+// observe runs in every method, because after a stall a caller's timer may fire before the tick. The caller holds c.mu.
 func (c *Clock) observe() time.Time {
 	now := time.Now()
 	if c.last.IsZero() {
@@ -86,7 +86,7 @@ func (c *Clock) Now() time.Time {
 	return now.Add(-c.lost)
 }
 
-// Recovering reports whether a stall has ended so recently that others may not have been heard yet.
+// Recovering reports whether a stall has ended so recently that other agents may not have reached this one yet.
 func (c *Clock) Recovering() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

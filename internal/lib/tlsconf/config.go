@@ -21,14 +21,14 @@ type Config struct {
 	VerifyServerHostname bool
 	// ServerNames mark a server's certificate. The first is the usual one.
 	ServerNames []string
-	// PeerNames, if any, are those of which a caller of the cluster port must show one.
+	// PeerNames, if any, restrict the cluster port to callers whose certificate has one of these names.
 	PeerNames []string `json:",omitempty"`
 	// OwnName is the server_name setting: the name in this agent's certificate.
 	OwnName string
 
-	// AcceptIssued lets client agents into the cluster port with certificates from the mesh CA, and without any to ask for one.
+	// AcceptIssued lets client agents into the cluster port with certificates from the mesh CA, or without a certificate in order to ask for one.
 	AcceptIssued bool `json:",omitempty"`
-	// UseIssued makes this agent show such a certificate: to servers, and on an HTTPS port that has no other.
+	// UseIssued makes this agent show such a certificate: to servers, and on an HTTPS port that has no certificate of its own.
 	UseIssued bool `json:",omitempty"`
 }
 

@@ -73,7 +73,8 @@ func sign(template *x509.Certificate, ca *tls.Certificate) (Issued, error) {
 	if ca == nil {
 		ca = &tls.Certificate{Leaf: template, PrivateKey: key}
 	}
-	template.NotBefore, template.BasicConstraintsValid = time.Now().Add(-clockSkew), true
+	template.NotBefore = time.Now().Add(-clockSkew)
+	template.BasicConstraintsValid = true
 	cert, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf, key.Public(), ca.PrivateKey)
 	if err != nil {
 		return Issued{}, err

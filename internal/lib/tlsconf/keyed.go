@@ -21,7 +21,7 @@ import (
 // KeyedName is the server name by which a caller asks for such certificates.
 const KeyedName = "keyed.muster.invalid"
 
-// maxKeyedChain is above the certificates of two full gossip keyrings and a few root keys.
+// maxKeyedChain is more than the number of certificates for two full gossip keyrings and a few root keys.
 const maxKeyedChain = 64
 
 // A Pin is the public key of a secret's authority, in base64. It is no secret.
@@ -77,7 +77,7 @@ func Proves(chain []*x509.Certificate, pin Pin) bool {
 	return ed25519.Verify(chain[i].AuthorityKeyId, chain[i].RawTBSCertificate, chain[i].Signature)
 }
 
-// KeyedServer returns the settings for one connection to the cluster port. The port judges the caller's chain, if it shows one.
+// KeyedServer returns the settings for one connection to the cluster port. The port checks the caller's chain, if it shows one.
 func KeyedServer(own *tls.Certificate) *tls.Config {
 	return &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{*own}, ClientAuth: tls.RequestClientCert, SessionTicketsDisabled: true}
 }

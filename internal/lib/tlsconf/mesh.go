@@ -22,8 +22,8 @@ type Mesh struct {
 	VerifyAgent func([]*x509.Certificate) error
 }
 
-// fromMesh reports whether cert claims an identity in a mesh. Such a one is never
-// judged by ca_file, which may hold the very authority that the mesh was given.
+// fromMesh reports whether cert claims an identity in a mesh. Such a certificate is never
+// verified against ca_file, which may hold the same authority that the mesh CA was given.
 func fromMesh(cert *x509.Certificate) bool {
 	return slices.ContainsFunc(cert.URIs, func(uri *url.URL) bool { return uri.Scheme == "spiffe" && strings.HasSuffix(uri.Host, ".consul") })
 }
@@ -37,9 +37,9 @@ func (s *Set) issued() *tls.Certificate {
 	return s.Mesh.Own.Load()
 }
 
-// outgoing is what this agent shows to servers.
-func (s *Set) outgoing() material {
-	return material{pair: cmp.Or(s.issued(), s.cluster.pair), roots: s.cluster.roots}
+// outgoing returns the certificate that this agent shows to servers, and the authorities that it trusts.
+func (s *Set) outgoing() portCerts {
+	return portCerts{pair: cmp.Or(s.issued(), s.cluster.pair), roots: s.cluster.roots}
 }
 
 // AwaitsIssue reports whether the agent has no certificate until the mesh CA gives it one.

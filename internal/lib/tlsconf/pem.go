@@ -91,7 +91,7 @@ func ReadPair(certFile, keyFile string) (*tls.Certificate, error) {
 	return &pair, nil
 }
 
-func (f Files) readCA() (pool *x509.CertPool, held []Held, err error) {
+func (f Files) readCA() (pool *x509.CertPool, all []FileCertificate, err error) {
 	source, paths := f.CAFile, []string{f.CAFile}
 	if source == "" {
 		source = f.CAPath
@@ -107,13 +107,13 @@ func (f Files) readCA() (pool *x509.CertPool, held []Held, err error) {
 		}
 		for _, cert := range certs {
 			pool.AddCert(cert)
-			held = append(held, Held{File: path, Cert: cert, Authority: true})
+			all = append(all, FileCertificate{File: path, Cert: cert, Authority: true})
 		}
 	}
-	if held == nil {
+	if all == nil {
 		return nil, nil, fmt.Errorf("%s holds no certificate in PEM", source)
 	}
-	return pool, held, nil
+	return pool, all, nil
 }
 
 // filesUnder follows links to files, which is how Kubernetes mounts a secret.

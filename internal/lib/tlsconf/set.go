@@ -15,17 +15,18 @@ import (
 type Set struct {
 	Config
 	Mesh           *Mesh // needed with AcceptIssued or UseIssued
-	https, cluster material
+	https, cluster portCerts
 }
 
-type material struct {
+// portCerts are the certificates that one port's files hold.
+type portCerts struct {
 	pair  *tls.Certificate // nil if none is configured
 	roots *x509.CertPool   // likewise
-	held  []Held
+	all   []FileCertificate
 }
 
-// A Held is a certificate that was read from a file.
-type Held struct {
+// A FileCertificate is a certificate that was read from a file.
+type FileCertificate struct {
 	File      string
 	Cert      *x509.Certificate
 	Authority bool // the file is a CA's, not the agent's own chain
@@ -46,45 +47,46 @@ func Load(c Config) (s *Set, err error) {
 	return s, nil
 }
 
-func (f Files) read() (m material, err error) {
+func (f Files) read() (m portCerts, err error) {
 	if f.CertFile != "" {
 		if m.pair, err = ReadPair(f.CertFile, f.KeyFile); err != nil {
 			return m, err
 		}
 		chain, _ := x509.ParseCertificates(slices.Concat(m.pair.Certificate...)) // ReadPair has parsed each
 		for _, cert := range chain {
-			m.held = append(m.held, Held{File: f.CertFile, Cert: cert})
+			m.all = append(m.all, FileCertificate{File: f.CertFile, Cert: cert})
 		}
 	}
 	if f.HasCA() {
-		var authorities []Held
+		var authorities []FileCertificate
 		m.roots, authorities, err = f.readCA()
-		m.held = append(m.held, authorities...)
+		m.all = append(m.all, authorities...)
 	}
 	return m, err
 }
 
 // authorities is never nil, which crypto/x509 would take for the system's.
-func (m material) authorities() *x509.CertPool {
+func (m portCerts) authorities() *x509.CertPool {
 	if m.roots == nil {
 		return x509.NewCertPool()
 	}
 	return m.roots
 }
 
-func (p Port) server(m material) *tls.Config {
-	// Without resumption, every connection is judged by the authorities in force.
+func (p Port) server(m portCerts) *tls.Config {
+	// Without resumption, every connection is verified against the authorities in force.
 	c := &tls.Config{MinVersion: uint16(p.MinVersion), CipherSuites: p.CipherSuites, SessionTicketsDisabled: true}
 	if m.pair != nil {
 		c.Certificates = []tls.Certificate{*m.pair}
 	}
 	if p.VerifyIncoming {
-		c.ClientAuth, c.ClientCAs = tls.RequireAndVerifyClientCert, m.authorities()
+		c.ClientAuth = tls.RequireAndVerifyClientCert
+		c.ClientCAs = m.authorities()
 	}
 	return c
 }
 
-func (p Port) client(m material) *tls.Config {
+func (p Port) client(m portCerts) *tls.Config {
 	c := &tls.Config{MinVersion: uint16(p.MinVersion), CipherSuites: p.CipherSuites, RootCAs: m.roots}
 	if m.pair != nil {
 		c.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return m.pair, nil }
@@ -94,7 +96,7 @@ func (p Port) client(m material) *tls.Config {
 
 // ForHTTPS returns the settings for one connection to the HTTPS port.
 func (s *Set) ForHTTPS() *tls.Config {
-	c := s.HTTPS.server(material{pair: cmp.Or(s.https.pair, s.issued()), roots: s.https.roots})
+	c := s.HTTPS.server(portCerts{pair: cmp.Or(s.https.pair, s.issued()), roots: s.https.roots})
 	if c.CipherSuites == nil { // HTTP/2 forbids many of the suites that could be listed
 		c.NextProtos = []string{"h2", "http/1.1"}
 	}
@@ -102,8 +104,8 @@ func (s *Set) ForHTTPS() *tls.Config {
 }
 
 // ForClusterPort returns the settings for one connection to the cluster port.
-// It asks every peer for a certificate, for VerifyServer to judge. With AcceptIssued
-// the handshake passes a peer that has none, and the port must keep that one to enrolment.
+// It asks every peer for a certificate, for VerifyServer to check. With AcceptIssued
+// the handshake passes a peer that has none, and the port must allow such a peer only to enrol.
 func (s *Set) ForClusterPort() *tls.Config {
 	c := s.Cluster.server(s.cluster)
 	c.ClientAuth = max(c.ClientAuth, tls.RequestClientCert)
@@ -223,5 +225,5 @@ func (s *Set) Leaves() map[string]*x509.Certificate {
 	return leaves
 }
 
-// Certificates returns all that the files held when they were read. One that both ports use is there twice.
-func (s *Set) Certificates() []Held { return slices.Concat(s.cluster.held, s.https.held) }
+// Certificates returns the certificates that were in the files when they were read. A certificate that both ports use is there twice.
+func (s *Set) Certificates() []FileCertificate { return slices.Concat(s.cluster.all, s.https.all) }

@@ -6,8 +6,8 @@ import "runtime/debug"
 const (
 	// Muster is this program's own version.
 	Muster = "0.2.0"
-	// Consul is the version whose API Muster serves. Clients that sniff a
-	// version to decide what they may call are told this one.
+	// Consul is the version whose API Muster serves. Clients that read the
+	// version to decide what they may call are told this version.
 	Consul = "1.22.0"
 	// Nomad is the same for the scheduler's API.
 	Nomad = "1.11.3"
