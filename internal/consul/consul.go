@@ -55,7 +55,7 @@ type Reloadable struct {
 	DNS   dns.Options
 }
 
-// An API is one agent's part in the Consul API.
+// An API is one agent's share of the Consul API: its routes, leader tasks and background work.
 type API struct {
 	route.Feature
 	// Registry holds the agent's own services and checks.

@@ -64,17 +64,17 @@ func New(c Config) route.Feature {
 	}
 	roots := ca.NewFollower(c.Link)
 	leaves := ca.NewLeaves(c.Link, roots, c.Datacenter, logger)
-	gate := intention.Gate{Server: c.Server, Copies: intention.NewCopies(c.Link), AllowByDefault: c.AllowByDefault, Recorder: c.Decisions}
+	authorizer := intention.Authorizer{Server: c.Server, Cache: intention.NewPolicyCache(c.Link), AllowByDefault: c.AllowByDefault, Recorder: c.Decisions}
 	feature := route.Feature{
 		Routes: slices.Concat(
 			authority.Routes(),
-			ca.WhenEnabled(c.Settings.Enabled, append(gate.Routes(), leaves.Route())...),
+			ca.WhenEnabled(c.Settings.Enabled, append(authorizer.Routes(), leaves.Route())...),
 			intention.Routes(c.AllowByDefault),
 			entry.Routes(),
 		),
 		LeaderTasks: []cluster.LeaderTask{authority.LeaderTask(), entry.Bootstrap(c.Server, c.BootstrapEntries)},
 		Background:  []func(context.Context){roots.Run},
-		Close:       gate.Copies.Close,
+		Close:       authorizer.Cache.Close,
 	}
 	if c.Enroller != nil {
 		c.Enroller.Roots = roots

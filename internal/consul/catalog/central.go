@@ -5,9 +5,10 @@ import (
 	"muster/internal/store"
 )
 
-// CentralConfig is the mesh's central settings. The package that keeps them sets it, in init.
+// CentralConfig gives the catalog's routes the settings of the mesh's config entries, for ?merge-central-config.
+// Package mesh/entry, which imports this one, sets it in init.
 var CentralConfig struct {
-	// Merge returns a copy of a proxy's description, with what the settings say where it says nothing.
+	// Merge returns a copy of a proxy's registration, with the central settings in the fields that it leaves unset.
 	Merge func(*route.Request, *Proxy) *Proxy
 	// Topics are touched by every change to the settings.
 	Topics []store.Topic
@@ -15,8 +16,8 @@ var CentralConfig struct {
 
 const mergeFlag = "merge-central-config"
 
-// merged returns s as the request asks for it.
-func merged(r *route.Request, s *Service) *Service {
+// withCentralConfig returns s or, if s is a proxy and the request has ?merge-central-config, a copy with the central settings.
+func withCentralConfig(r *route.Request, s *Service) *Service {
 	if s.Kind != ProxyKind || !r.Query.Has(mergeFlag) {
 		return s
 	}
@@ -25,7 +26,7 @@ func merged(r *route.Request, s *Service) *Service {
 	return s
 }
 
-// watchCentral is the AlsoWatch of the routes that call merged.
+// watchCentral is the AlsoWatch of the routes that call withCentralConfig.
 func watchCentral(r *route.Request) []store.Topic {
 	if r.Query.Has(mergeFlag) {
 		return CentralConfig.Topics

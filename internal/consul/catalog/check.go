@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"slices"
 
-	"muster/internal/acl"
 	"muster/internal/api/wire"
 	"muster/internal/store"
 )
@@ -57,7 +56,7 @@ type Check struct {
 	store.Stamp
 }
 
-// A Definition says how to run a check. The catalog only keeps it, for outside
+// A Definition says how to run a check. The catalog only stores it, for external
 // monitors; the checks that an agent runs are registered with that agent.
 type Definition struct {
 	HTTP                           string              `json:",omitempty"`
@@ -100,7 +99,7 @@ func (d *Definition) kind() string {
 // Checks is keyed by node and ID. Other packages only read it and hook onto it.
 var Checks = store.NewTable("checks", func(c *Check) string { return store.Key(fold(c.Node), c.CheckID) })
 
-// A node's own checks stand under the empty service ID.
+// checksByOwner finds the checks of an instance. A node's own checks are under the empty service ID.
 var checksByOwner = store.NewIndex(Checks, func(c *Check) []string { return []string{store.Key(fold(c.Node), c.ServiceID)} })
 
 // GetCheck returns a check, or nil.
@@ -119,7 +118,8 @@ func checksOf(s *store.Snapshot, node, serviceID string) []*Check {
 
 // Normalize fills in defaults, and refuses a check that cannot be stored.
 func (c *Check) Normalize() error {
-	c.CheckID, c.Status = cmp.Or(c.CheckID, c.Name), cmp.Or(c.Status, Critical)
+	c.CheckID = cmp.Or(c.CheckID, c.Name)
+	c.Status = cmp.Or(c.Status, Critical)
 	c.Definition = new(*cmp.Or(c.Definition, NoDefinition))
 	if len(c.Definition.Header) == 0 {
 		c.Definition.Header = nil
@@ -147,43 +147,23 @@ func (c *Check) Same(other *Check) bool {
 		c.Timeout == other.Timeout && reflect.DeepEqual(cmp.Or(c.Definition, NoDefinition), cmp.Or(other.Definition, NoDefinition))
 }
 
-// WriteNeeds returns what it takes to store c: write on its owner, and on the
-// owner of the check that it replaces. with is an instance that is being
-// registered, and authorised, along with it; it may be nil.
-func (c *Check) WriteNeeds(s *store.Snapshot, with *Service) []acl.Need {
-	var needs []acl.Need
-	if c.ServiceID == "" {
-		needs = append(needs, nodeWriteNeed(s, c.Node))
-	} else if owner := GetService(s, c.Node, c.ServiceID); owner != nil && (with == nil || with.ID != owner.ID) {
-		needs = append(needs, owner.Need(acl.ServiceWrite))
-	}
-	if replaced := GetCheck(s, c.Node, c.CheckID); replaced != nil && replaced.ServiceID != c.ServiceID {
-		needs = append(needs, replaced.OwnerNeed(s, acl.Write))
-	}
-	return needs
-}
-
-// nodeWriteNeed is write on the node that name finds, under its stored spelling.
-func nodeWriteNeed(s *store.Snapshot, name string) acl.Need {
-	if node := GetNode(s, name); node != nil && node.Node != name {
-		return acl.NodeWrite.OnStored(node.Node)
-	}
-	return acl.NodeWrite.Over(acl.AnyCase, name)
-}
-
 // PutCheck stores a normalized check and returns its row.
 func PutCheck(tx *store.Tx, c Check) (*Check, error) {
 	host := GetNode(tx.Snapshot, c.Node)
 	if host == nil {
 		return nil, wire.BadRequest("Missing node registration: there is no node %.200q", c.Node)
 	}
-	c.Node, c.ServiceName, c.ServiceTags, c.Stamp = host.Node, "", []string{}, store.Stamp{}
+	c.Node = host.Node
+	c.ServiceName = ""
+	c.ServiceTags = []string{}
+	c.Stamp = store.Stamp{}
 	if c.ServiceID != "" {
 		owner := GetService(tx.Snapshot, c.Node, c.ServiceID)
 		if owner == nil {
 			return nil, unknownService(c)
 		}
-		c.ServiceName, c.ServiceTags = owner.Service, owner.Tags
+		c.ServiceName = owner.Service
+		c.ServiceTags = owner.Tags
 	}
 	stored := GetCheck(tx.Snapshot, c.Node, c.CheckID)
 	if c.Same(stored) {

@@ -9,41 +9,8 @@ import (
 	"muster/internal/store"
 )
 
-// An Instance is a service entry with its node and the checks of both.
-type Instance struct {
-	Node    *Node
-	Service *Service
-	Checks  []*Check
-}
-
-// Instances returns the instances of a service, named in any letter case, in node order.
-func Instances(s *store.Snapshot, service string) []Instance { return join(s, servicesByName, service) }
-
-// MeshInstances is Instances for those that take the service's mesh traffic: its proxies, and its native instances.
-func MeshInstances(s *store.Snapshot, service string) []Instance {
-	return join(s, servicesByDestination, service)
-}
-
-func join(s *store.Snapshot, index *store.Index[Service], service string) []Instance {
-	var instances []Instance
-	for entry := range index.Find(s, fold(service)) {
-		checks := append([]*Check{}, checksOf(s, entry.Node, "")...)
-		instances = append(instances, Instance{GetNode(s, entry.Node), entry, append(checks, checksOf(s, entry.Node, entry.ID)...)})
-	}
-	return instances
-}
-
-// Status returns the worst status among the instance's checks.
-func (i Instance) Status() Status {
-	status := Passing
-	for _, check := range i.Checks {
-		status = status.Worse(check.Status)
-	}
-	return status
-}
-
-// FilterRequestedService declares that the request lists the instances of a service. A caller that may
-// read only the sidecars of that name can watch them, and is always told that others may be hidden.
+// FilterRequestedService is FilterRequestedName for a request that lists the instances of a service. A caller that
+// may read only the sidecars of that name can watch them, and is always told that other instances may be hidden.
 func FilterRequestedService(r *route.Request, service string) {
 	need := acl.ServiceRead.Over(acl.Folded, service)
 	if sidecars := need.AsSidecar(); sidecars.Sidecar && !r.Allows(need) && r.Allows(sidecars) {
@@ -65,15 +32,18 @@ func (f finder) visibleInstances(r *route.Request) ([]Instance, error) {
 	}
 	FilterRequestedService(r, name)
 	meta := nodeMeta(r)
-	instances := slices.DeleteFunc(join(r.State, f.index, name), func(i Instance) bool {
+	instances := slices.DeleteFunc(findInstances(r.State, f.index, name), func(i Instance) bool {
 		if f.index == servicesByDestination && !r.FilterRow(i.DestinationNeed()) {
 			return true
 		}
+		if !r.FilterRow(i.ReadNeeds()) {
+			return true
+		}
 		lacksTag := func(tag string) bool { return tag != "" && !i.Service.HasTag(tag) }
-		return !r.FilterRow(i.ReadNeeds()) || !i.Node.HasMeta(meta) || slices.ContainsFunc(r.Query["tag"], lacksTag)
+		return !i.Node.HasMeta(meta) || slices.ContainsFunc(r.Query["tag"], lacksTag)
 	})
 	for i := range instances {
-		instances[i].Service = merged(r, instances[i].Service)
+		instances[i].Service = withCentralConfig(r, instances[i].Service)
 	}
 	return instances, nil
 }
@@ -87,7 +57,10 @@ func (f finder) health(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return filterNear(r, slices.DeleteFunc(instances, func(i Instance) bool { return passing && i.Status() != Passing }), Instance.NodeName)
+	if passing {
+		instances = slices.DeleteFunc(instances, func(i Instance) bool { return i.Status() != Passing })
+	}
+	return filterNear(r, instances, Instance.NodeName)
 }
 
 func (f finder) checks(r *route.Request) (any, error) {
@@ -107,7 +80,8 @@ func nodeChecks(r *route.Request) (any, error) {
 	if err != nil || node == nil {
 		return []*Check{}, err
 	}
-	return route.Filter(r, slices.DeleteFunc(ChecksOn(r.State, node.Node), func(c *Check) bool { return !r.FilterRow(c.ReadNeeds(r.State)...) }))
+	hidden := func(c *Check) bool { return !r.FilterRow(c.ReadNeeds(r.State)...) }
+	return route.Filter(r, slices.DeleteFunc(ChecksOn(r.State, node.Node), hidden))
 }
 
 func checksInState(r *route.Request) (any, error) {
@@ -119,7 +93,10 @@ func checksInState(r *route.Request) (any, error) {
 	meta := nodeMeta(r)
 	for check := range Checks.Scan(r.State, "") {
 		// ACLs come first, so that the reply says nothing of the state of hidden checks.
-		if r.FilterRow(check.ReadNeeds(r.State)...) && (state == "any" || check.Status == state) && (meta == nil || GetNode(r.State, check.Node).HasMeta(meta)) {
+		if !r.FilterRow(check.ReadNeeds(r.State)...) {
+			continue
+		}
+		if (state == "any" || check.Status == state) && (meta == nil || GetNode(r.State, check.Node).HasMeta(meta)) {
 			checks = append(checks, check)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"muster/internal/store"
 )
 
-// A ServiceNode is an instance with its node, in the flat form of the catalog routes.
+// A ServiceNode is an instance with its node, in the flat form of the routes under /v1/catalog.
 type ServiceNode struct {
 	ID              string
 	Node            string
@@ -39,7 +39,7 @@ type ServiceNode struct {
 
 var noMeta = map[string]string{}
 
-func listing(n *Node, s *Service) *ServiceNode {
+func newServiceNode(n *Node, s *Service) *ServiceNode {
 	l := &ServiceNode{
 		ID: n.ID, Node: n.Node, Address: n.Address, Datacenter: n.Datacenter, TaggedAddresses: n.TaggedAddresses, NodeMeta: n.Meta,
 		ServiceKind: s.Kind, ServiceID: s.ID, ServiceName: s.Service, ServiceTags: s.Tags, ServiceAddress: s.Address,
@@ -92,10 +92,10 @@ func listServices(r *route.Request) (any, error) {
 			if !node.HasMeta(meta) {
 				continue
 			}
-			if !r.Allows(acl.NodeRead.OnStored(node.Node)) { // this route needs no node:read, but the filter sees no hidden field
+			if !r.Allows(acl.NodeRead.OnStored(node.Node)) { // this route needs no node:read, so ?filter must not see a hidden node's fields
 				node = &Node{}
 			}
-			if !matches(listing(node, service)) {
+			if !matches(newServiceNode(node, service)) {
 				continue
 			}
 		}
@@ -108,16 +108,16 @@ func listServices(r *route.Request) (any, error) {
 	return tags, nil
 }
 
-func (f finder) listings(r *route.Request) (any, error) {
+func (f finder) serviceNodes(r *route.Request) (any, error) {
 	instances, err := f.visibleInstances(r)
 	if err != nil {
 		return nil, err
 	}
-	listings := make([]*ServiceNode, len(instances))
+	rows := make([]*ServiceNode, len(instances))
 	for i, instance := range instances {
-		listings[i] = listing(instance.Node, instance.Service)
+		rows[i] = newServiceNode(instance.Node, instance.Service)
 	}
-	return filterNear(r, listings, func(l *ServiceNode) string { return l.Node })
+	return filterNear(r, rows, func(l *ServiceNode) string { return l.Node })
 }
 
 // VisibleNode returns the route's node, or nil if it is absent or hidden.
@@ -127,7 +127,7 @@ func VisibleNode(r *route.Request) (*Node, error) {
 		return nil, wire.BadRequest("Missing node name")
 	}
 	node := FindNode(r.State, name)
-	if !IsUUID(name) { // an ID cannot be guessed, and no rule is about one
+	if !IsUUID(name) { // an ID cannot be guessed, and ACL rules name nodes by name only
 		r.FilterRequestedName(acl.NodeRead.Over(acl.Folded, name))
 	}
 	if node == nil || !r.FilterRow(acl.NodeRead.OnStored(node.Node)) {
@@ -154,7 +154,7 @@ func nodeServices(r *route.Request) (NodeServices, error) {
 		_ = r.Require() // the reply holds no row
 	}
 	for i, service := range services {
-		services[i] = merged(r, service)
+		services[i] = withCentralConfig(r, service)
 	}
 	services, err = route.Filter(r, services)
 	return NodeServices{node, services}, err

@@ -13,7 +13,7 @@ var meshName = regexp.MustCompile(`^` + MeshNamePattern + `$`)
 // IsMeshName reports whether a service's name can stand in a SPIFFE ID.
 func IsMeshName(name string) bool { return meshName.MatchString(name) && name != "." && name != ".." }
 
-// MeshNameWarning says that no certificate can have name, or is empty if one can.
+// MeshNameWarning returns a warning if no certificate of the mesh can have the name, and otherwise "".
 func MeshNameWarning(name string) string {
 	if IsMeshName(name) {
 		return ""

@@ -1,4 +1,7 @@
 // Package catalog holds the cluster's nodes, service instances and health checks.
+//
+// node.go, service.go and check.go have the tables, and the functions by which commands change them.
+// register.go has the commands, needs.go says which permissions each row takes, and routes.go lists the routes.
 package catalog
 
 import (
@@ -8,7 +11,6 @@ import (
 
 	"github.com/google/uuid"
 
-	"muster/internal/acl"
 	"muster/internal/api/wire"
 	"muster/internal/store"
 )
@@ -83,19 +85,8 @@ func (n *Node) Same(stored *Node) bool {
 
 func sameLocality(a, b *Locality) bool { return a == b || a != nil && b != nil && *a == *b }
 
-// WriteNeeds returns what it takes to store n: write on it, and on any node that it replaces.
-func (n *Node) WriteNeeds(s *store.Snapshot) []acl.Need {
-	needs := []acl.Need{acl.NodeWrite.Over(acl.AnyCase, n.Node)}
-	for _, replaced := range []*Node{GetNode(s, n.Node), nodesByID.First(s, fold(n.ID))} {
-		if replaced != nil && replaced.Node != n.Node {
-			needs = append(needs, acl.NodeWrite.OnStored(replaced.Node))
-		}
-	}
-	return needs
-}
-
-// PutNode stores a validated node and returns its row. A known ID under a new
-// name is a renamed machine, whose old entry goes.
+// PutNode stores a validated node and returns its row. If another node has the
+// same ID, the machine has been renamed, and its old node is deleted.
 func PutNode(tx *store.Tx, n Node) (*Node, error) {
 	stored := GetNode(tx.Snapshot, n.Node)
 	if n.Same(stored) {
@@ -103,8 +94,11 @@ func PutNode(tx *store.Tx, n Node) (*Node, error) {
 	}
 	n.Stamp = store.Stamp{}
 	if stored != nil {
-		n.ID, n.Stamp = cmp.Or(n.ID, stored.ID), stored.Stamp
-		if alive := GetCheck(tx.Snapshot, n.Node, SerfCheckID); alive != nil && alive.Status == Passing && stored.ID != "" && fold(stored.ID) != fold(n.ID) {
+		n.ID = cmp.Or(n.ID, stored.ID)
+		n.Stamp = stored.Stamp
+		serfCheck := GetCheck(tx.Snapshot, n.Node, SerfCheckID)
+		alive := serfCheck != nil && serfCheck.Status == Passing
+		if alive && stored.ID != "" && fold(stored.ID) != fold(n.ID) {
 			return nil, wire.Conflict("Node name %q is reserved by a live agent with another ID", n.Node)
 		}
 	}

@@ -53,7 +53,7 @@ type MeshGateway struct {
 	Mode string `json:",omitempty"`
 }
 
-// An Upstream is a service that a proxy offers to its own.
+// An Upstream is a service that a proxy lets its own service reach.
 type Upstream struct {
 	DestinationType      string          `json:",omitempty" key:"destination_type"`
 	DestinationName      string          `key:"destination_name"`
@@ -87,7 +87,8 @@ var servicesByDestination = store.NewIndex(Services, func(s *Service) []string {
 func (s *Service) destination() string {
 	if s.Connect.Native {
 		return s.Service
-	} else if s.Kind != ProxyKind {
+	}
+	if s.Kind != ProxyKind {
 		return ""
 	}
 	return s.Proxy.DestinationServiceName
@@ -120,7 +121,8 @@ func (s *Service) normalizeMesh() error {
 	case !isProxy:
 		*p = Proxy{}
 	}
-	p.EnvoyExtensions, p.LocalServicePorts = nil, nil
+	p.EnvoyExtensions = nil
+	p.LocalServicePorts = nil
 	return ValidateName("destination service name", p.DestinationServiceName)
 }
 

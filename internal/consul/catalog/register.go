@@ -1,13 +1,10 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
 	"muster/internal/acl"
-	"muster/internal/api/guard"
-	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/store"
 )
@@ -70,7 +67,7 @@ func (reg *Registration) Needs(s *store.Snapshot) []acl.Need {
 	return needs
 }
 
-// A clearance is part of the commands of this package and of those that build on it.
+// The commands of this package, and of those that import it, carry an acl.Clearance, whose needs hold these scopes.
 func init() {
 	store.Enum(store.Level1, acl.One, acl.AnyCase, acl.Tree, acl.Stem, acl.Somewhere, acl.Folded)
 }
@@ -81,19 +78,30 @@ type registerArgs struct {
 }
 
 var register = store.NewCommand("catalog.register", func(tx *store.Tx, args registerArgs) (struct{}, error) {
-	reg := &args.Registration
-	err := args.Clearance.Cover(reg.Needs(tx.Snapshot)...)
-	if err == nil && reg.changesNode(tx.Snapshot) {
-		_, err = PutNode(tx, reg.Node)
+	if err := args.Clearance.Cover(args.Registration.Needs(tx.Snapshot)...); err != nil {
+		return struct{}{}, err
 	}
-	if err == nil && reg.Service != nil {
-		_, err = PutService(tx, reg.Node.Node, *reg.Service)
-	}
-	for i := 0; err == nil && i < len(reg.Checks); i++ {
-		_, err = PutCheck(tx, reg.Checks[i])
-	}
-	return struct{}{}, err
+	return struct{}{}, args.Registration.apply(tx)
 })
+
+func (reg *Registration) apply(tx *store.Tx) error {
+	if reg.changesNode(tx.Snapshot) {
+		if _, err := PutNode(tx, reg.Node); err != nil {
+			return err
+		}
+	}
+	if reg.Service != nil {
+		if _, err := PutService(tx, reg.Node.Node, *reg.Service); err != nil {
+			return err
+		}
+	}
+	for _, check := range reg.Checks {
+		if _, err := PutCheck(tx, check); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // Register applies a normalized registration whose Needs are in clearance.
 func Register(ctx context.Context, log store.Log, reg Registration, clearance acl.Clearance) error {
@@ -124,7 +132,7 @@ func (d Deregistration) Needs(s *store.Snapshot, holds func(acl.Need) bool) acl.
 	return onNode
 }
 
-// Apply removes what d names. What is absent already is no error.
+// Apply removes what d names. It is no error if that does not exist.
 func (d Deregistration) Apply(tx *store.Tx) {
 	switch {
 	case d.ServiceID != "":
@@ -154,82 +162,4 @@ var deregister = store.NewCommand("catalog.deregister", func(tx *store.Tx, args 
 func Deregister(ctx context.Context, log store.Log, d Deregistration, clearance acl.Clearance) error {
 	_, err := deregister.Run(ctx, log, deregisterArgs{d, clearance})
 	return err
-}
-
-func (a api) register(r *route.Request) (any, error) {
-	var body struct {
-		ID, Node, Address, Datacenter string
-		TaggedAddresses               map[string]string
-		NodeMeta                      map[string]string `key:"node_meta,meta"`
-		Locality                      *Locality
-		SkipNodeUpdate                bool
-		Service                       *Service
-		Check                         *Check
-		Checks                        []Check
-	}
-	if err := r.Decode(&body); err != nil {
-		return nil, err
-	}
-	reg := Registration{SkipNodeUpdate: body.SkipNodeUpdate, Service: body.Service, Checks: body.Checks, Node: Node{
-		ID: body.ID, Node: body.Node, Address: body.Address, Datacenter: a.datacenter,
-		TaggedAddresses: body.TaggedAddresses, Meta: body.NodeMeta, Locality: body.Locality,
-	}}
-	if body.Check != nil {
-		reg.Checks = append(reg.Checks, *body.Check)
-	}
-	if len(reg.Checks) > maxRegisteredChecks {
-		return nil, wire.BadRequest("A registration holds %d checks, limit %d", len(reg.Checks), maxRegisteredChecks)
-	}
-	if err := cmp.Or(r.CheckDatacenter(body.Datacenter), reg.Normalize()); err != nil {
-		return nil, err
-	}
-	needs := reg.Needs(r.State)
-	if len(needs) == 0 { // nothing would change, and a caller with no rights must not fill the log
-		if len(reg.Checks) > 0 {
-			return nil, unknownService(reg.Checks[0])
-		}
-		return true, r.Require()
-	}
-	return guard.CheckedWrite(r, needs, func(clearance acl.Clearance) (bool, error) {
-		return true, Register(r.Context(), r, reg, clearance)
-	})
-}
-
-// Bounds on one call of the register route, which may carry the output of all of an instance's checks.
-const (
-	maxRegisteredChecks = 1024
-	maxRegistration     = 8 << 20
-)
-
-func (a api) deregister(r *route.Request) (any, error) {
-	var body struct {
-		Deregistration
-		Datacenter string
-	}
-	if err := r.Decode(&body); err != nil {
-		return nil, err
-	}
-	d := body.Deregistration
-	if d.Node == "" {
-		return nil, wire.BadRequest("Must provide node")
-	}
-	if err := cmp.Or(r.CheckDatacenter(body.Datacenter), ValidateName("node name", d.Node)); err != nil {
-		return nil, err
-	}
-	if d.ServiceID == "" && d.CheckID == "" {
-		if err := checkWholeNode(r); err != nil {
-			return nil, err
-		}
-	}
-	if d.ServiceID != "" && d.CheckID != "" {
-		r.Warn("CheckID has no effect beside ServiceID: only the instance and its own checks are removed")
-	}
-	need := d.Needs(r.State, r.Allows)
-	if !r.Allows(need) && d.ServiceID != "" && GetService(r.State, d.Node, d.ServiceID) == nil {
-		// Someone who may write the service, and removes it twice, must not be told to get node:write.
-		return nil, wire.NotFound("Unknown service ID %.200q on node %q", d.ServiceID, d.Node)
-	}
-	return guard.CheckedWrite(r, []acl.Need{need}, func(clearance acl.Clearance) (bool, error) {
-		return true, Deregister(r.Context(), r, d, clearance)
-	})
 }

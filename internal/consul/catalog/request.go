@@ -24,30 +24,30 @@ func (*Check) UnknownKey(folded string) error {
 	return nil
 }
 
-// A removal is the body of a deregistration. The IDs are as written, and nil if left out.
-type removal struct {
+// A deregisterBody is the body of a deregistration. The IDs are as written, and nil if left out.
+type deregisterBody struct {
 	Node, Datacenter   string
 	ServiceID, CheckID json.RawMessage
 }
 
-// wholeNode is a removal that names no instance or check.
-type wholeNode struct{ removal }
+// A wholeNodeBody is a deregisterBody that names no instance or check.
+type wholeNodeBody struct{ deregisterBody }
 
-// nodeKeys are those of a node's row, and those that clients add to any request.
+// nodeKeys are the folded keys of a node's row, and those that clients add to any request.
 var nodeKeys = []string{"id", "address", "taggedaddresses", "meta", "nodemeta", "locality", "createindex", "modifyindex", "token", "writerequest"}
 
 // UnknownKey implements route.Exacting: the key may have been meant to name an instance.
-func (*wholeNode) UnknownKey(folded string) error {
+func (*wholeNodeBody) UnknownKey(folded string) error {
 	if slices.Contains(nodeKeys, folded) {
 		return nil
 	}
 	return wire.BadRequest("A deregistration has no field %.64q: give ServiceID or CheckID, or only Node to remove the whole node", folded)
 }
 
-// checkWholeNode refuses a deregistration with no ID that was not meant for the whole node.
-// Typed clients send both IDs empty. One alone is what an unset variable leaves.
+// checkWholeNode refuses a deregistration with no ID that was probably not meant for the whole node.
+// Typed clients send both IDs empty. A single empty ID is what an unset variable in a script leaves.
 func checkWholeNode(r *route.Request) error {
-	var body wholeNode
+	var body wholeNodeBody
 	if err := r.Decode(&body); err != nil {
 		return err
 	}

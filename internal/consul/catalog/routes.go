@@ -10,17 +10,19 @@ import (
 
 type api struct{ datacenter string }
 
-// narrowing are the parameters of which each value narrows a list further.
-var narrowing = []string{"tag", "node-meta"}
+// repeatable are the parameters that may be given several times. Each value narrows a list further.
+var repeatable = []string{"tag", "node-meta"}
 
 // Routes returns the catalog and health routes.
 func Routes(datacenter string) []route.Route {
-	a, own, mesh := api{datacenter}, finder{servicesByName}, finder{servicesByDestination}
+	a := api{datacenter}
+	own := finder{servicesByName}
+	mesh := finder{servicesByDestination}
 	writes := []acl.Permission{acl.NodeWrite, acl.ServiceWrite}
 	reads := []acl.Permission{acl.NodeRead, acl.ServiceRead}
 	service := func(r *route.Request) store.Topic { return ServiceTopic(r.PathValue("service")) }
 	node := func(r *route.Request) store.Topic { return NodeTopic(r.PathValue("node")) }
-	return slices.Concat(a.ownRoutes(), summaryRoutes(), []route.Route{{
+	return slices.Concat(a.agentNodeRoutes(), summaryRoutes(), []route.Route{{
 		Pattern: "PUT /v1/catalog/register", Doc: "Register a node, and on it an instance and checks",
 		MayCheck: writes, MaxBody: maxRegistration, Handle: a.register,
 	}, {
@@ -33,7 +35,7 @@ func Routes(datacenter string) []route.Route {
 	}, {
 		Pattern: "GET /v1/catalog/services", Doc: "List service names with their tags",
 		Filters: []acl.Permission{acl.ServiceRead}, MayCheck: []acl.Permission{acl.NodeRead},
-		Watch: route.Watching(store.Exactly(allServices)), Repeats: narrowing, Shared: true, Cache: route.CacheSimple, Handle: listServices,
+		Watch: route.Watching(store.Exactly(allServices)), Repeats: repeatable, Shared: true, Cache: route.CacheSimple, Handle: listServices,
 	}, {
 		Pattern: "GET /v1/catalog/node/{node...}", Doc: "Read a node, with its instances by ID",
 		Filters: reads, Watch: node, AlsoWatch: watchCentral, Shared: true, Handle: readNode,
@@ -48,10 +50,10 @@ func Routes(datacenter string) []route.Route {
 		Filters: []acl.Permission{acl.NodeRead}, Watch: route.Watching(Nodes.Topic()), Shared: true, Handle: listNodes,
 	}, {
 		Pattern: "GET /v1/catalog/service/{service...}", Doc: "List a service's instances",
-		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: own.listings,
+		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: own.serviceNodes,
 	}, {
 		Pattern: "GET /v1/catalog/connect/{service...}", Doc: "List the instances that take a service's mesh traffic",
-		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.listings,
+		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.serviceNodes,
 	}, {
 		Pattern: "GET /v1/health/service/{service...}", Doc: "List a service's instances with their nodes and checks",
 		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: own.health,

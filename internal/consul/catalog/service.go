@@ -106,12 +106,18 @@ func (s *Service) Normalize() error {
 	case s.Weights.Passing < 1 || s.Weights.Warning < 0 || max(s.Weights.Passing, s.Weights.Warning) > math.MaxUint16:
 		return wire.BadRequest("Invalid Weights: Passing must be from 1, and Warning from 0, to %d", math.MaxUint16)
 	}
-	return cmp.Or(ValidateName("service name", s.Service), ValidateName("service ID", s.ID),
-		ValidateName("service address", s.Address), ValidateMeta("service", s.Meta), s.validatePorts(), s.normalizeMesh())
+	err := cmp.Or(ValidateName("service name", s.Service), ValidateName("service ID", s.ID),
+		ValidateName("service address", s.Address), ValidateMeta("service", s.Meta), s.validatePorts())
+	if err != nil {
+		return err
+	}
+	return s.normalizeMesh()
 }
 
 func (s *Service) validatePorts() error {
-	numbers, defaults, names := []int{s.Port}, 0, map[string]bool{}
+	numbers := []int{s.Port}
+	defaults := 0
+	names := map[string]bool{}
 	for _, address := range s.TaggedAddresses {
 		numbers = append(numbers, address.Port)
 	}
@@ -122,7 +128,8 @@ func (s *Service) validatePorts() error {
 		if port.Default {
 			defaults++
 		}
-		numbers, names[fold(port.Name)] = append(numbers, port.Port), true
+		numbers = append(numbers, port.Port)
+		names[fold(port.Name)] = true
 	}
 	switch {
 	case slices.Min(numbers) < 0 || slices.Max(numbers) > math.MaxUint16:
@@ -153,13 +160,14 @@ func PutService(tx *store.Tx, node string, s Service) (*Service, error) {
 	if s.Same(stored) {
 		return stored, nil
 	}
-	s.Node, s.Stamp = host.Node, store.Stamp{}
+	s.Node = host.Node
+	s.Stamp = store.Stamp{}
 	if stored != nil {
 		s.Stamp = stored.Stamp
 	}
 	s.Stamp = s.Next(tx)
 	Services.Put(tx, &s)
-	for _, check := range checksOf(tx.Snapshot, node, s.ID) { // they repeat its name and tags
+	for _, check := range checksOf(tx.Snapshot, node, s.ID) { // a check's row repeats its service's name and tags
 		if _, err := PutCheck(tx, *check); err != nil {
 			return nil, err
 		}

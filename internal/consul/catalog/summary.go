@@ -9,7 +9,7 @@ import (
 	"muster/internal/store"
 )
 
-// maxSummaryTags is how many of a service's tags its summary names. Some give each instance one of its own.
+// maxSummaryTags is how many of a service's tags its summary names. Some users give each instance a tag of its own.
 const maxSummaryTags = 16
 
 func summaryRoutes() []route.Route {
@@ -23,7 +23,7 @@ func summaryRoutes() []route.Route {
 	}}
 }
 
-// A HealthCounts counts instances by the worst of their own and their nodes' checks.
+// HealthCounts counts instances by the worst of their own and their nodes' checks.
 type HealthCounts struct{ Passing, Warning, Critical int }
 
 func (t *HealthCounts) add(status Status) {
@@ -37,7 +37,7 @@ func (t *HealthCounts) add(status Status) {
 	}
 }
 
-// A ServiceSummary stands for all of a service's instances that the caller may see.
+// A ServiceSummary sums up those of a service's instances that the caller may see.
 type ServiceSummary struct {
 	Name string
 	HealthCounts
@@ -45,7 +45,7 @@ type ServiceSummary struct {
 	Proxy bool     `json:",omitempty"`
 }
 
-// A NodeSummary stands for a node and those of its instances that the caller may see.
+// A NodeSummary sums up a node and those of its instances that the caller may see.
 type NodeSummary struct {
 	Name, Address string
 	Status        Status // of the node's own checks

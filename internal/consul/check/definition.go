@@ -137,14 +137,16 @@ func (d *Definition) types() (types []Type) {
 
 // Normalize fills in defaults, and refuses a check that cannot be run.
 func (d *Definition) Normalize() error {
-	d.ID, d.CheckID = cmp.Or(d.ID, d.CheckID, d.Name), ""
-	d.Name, d.Status = cmp.Or(d.Name, d.ID), cmp.Or(d.Status, catalog.Critical)
+	d.ID = cmp.Or(d.ID, d.CheckID, d.Name)
+	d.CheckID = ""
+	d.Name = cmp.Or(d.Name, d.ID)
+	d.Status = cmp.Or(d.Status, catalog.Critical)
 	d.FailuresBeforeWarning = cmp.Or(d.FailuresBeforeWarning, d.FailuresBeforeCritical)
 	if d.ID == "" {
 		return wire.BadRequest("Missing check name")
 	}
-	if fault := cmp.Or(d.Unsupported.fault(), d.fault(), d.targetFault()); fault != "" {
-		return wire.BadRequest("Invalid check %.200q: %s", d.ID, fault)
+	if problem := cmp.Or(d.Unsupported.problem(), d.problem(), d.targetProblem()); problem != "" {
+		return wire.BadRequest("Invalid check %.200q: %s", d.ID, problem)
 	}
 	if d.Interval > 0 {
 		d.Interval = max(d.Interval, MinInterval)
@@ -157,7 +159,7 @@ func (d *Definition) Normalize() error {
 	return err
 }
 
-func (u *Unsupported) fault() string {
+func (u *Unsupported) problem() string {
 	switch {
 	case u.Script != "":
 		return `Script is not supported; use Args, as in ["sh", "-c", "..."]`
@@ -171,7 +173,7 @@ func (u *Unsupported) fault() string {
 	return ""
 }
 
-func (d *Definition) fault() string {
+func (d *Definition) problem() string {
 	polls := d.Type() != TTL && d.Type() != Alias
 	switch {
 	case len(d.types()) != 1:
@@ -192,8 +194,8 @@ func (d *Definition) fault() string {
 	return ""
 }
 
-// targetFault quotes nothing, since a URL may hold a password.
-func (d *Definition) targetFault() string {
+// targetProblem says what is wrong with the check's URL or address. It quotes neither, since a URL may hold a password.
+func (d *Definition) targetProblem() string {
 	switch d.Type() {
 	case HTTP:
 		target, err := url.Parse(d.HTTP)

@@ -36,12 +36,13 @@ func (d *Definition) tlsConfig() *tls.Config {
 	if d.baseTLS != nil {
 		c = d.baseTLS()
 	}
-	c.ServerName, c.InsecureSkipVerify = cmp.Or(d.TLSServerName, c.ServerName), d.TLSSkipVerify
+	c.ServerName = cmp.Or(d.TLSServerName, c.ServerName)
+	c.InsecureSkipVerify = d.TLSSkipVerify
 	return c
 }
 
 // noBootstrap keeps a check from fetching the first management token. The agent would
-// grant that to a probe over loopback, and show it to whoever registered the check from afar.
+// grant that to a probe over loopback, and show it to the remote caller who registered the check.
 type noBootstrap struct{ http.RoundTripper }
 
 func (t noBootstrap) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -73,7 +74,8 @@ func (d *Definition) probeHTTP(ctx context.Context, outputSize int) Result {
 	}
 	// Whoever may read the service reads the output, and a query string may hold a key.
 	shown := *request.URL
-	shown.User, shown.RawQuery = nil, ""
+	shown.User = nil
+	shown.RawQuery = ""
 	what := fmt.Sprintf("HTTP %s %s", request.Method, &shown)
 	response, err := client.Do(request)
 	if err != nil {
@@ -111,8 +113,10 @@ func (d *Definition) probeUDP(ctx context.Context) Result {
 		return Failure("UDP connect %s: %v", d.UDP, err)
 	}
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if _, err = conn.Write([]byte(userAgent)); err == nil {
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer stop()
+	_, err = conn.Write([]byte(userAgent))
+	if err == nil {
 		_, err = conn.Read(make([]byte, 64<<10))
 	}
 	if err != nil && !errors.Is(err, net.ErrClosed) {

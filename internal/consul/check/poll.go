@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/consul/catalog"
 	"muster/internal/lib/stall"
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -33,18 +34,16 @@ func (d *Definition) Poll(ctx context.Context, p Polling, report func(Result)) {
 	if p.Failing {
 		streak.failures = max(d.FailuresBeforeWarning, d.FailuresBeforeCritical)
 	}
-	for pause := rand.N(min(d.Interval, maxStagger)); ; pause = d.Interval {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
+	pause := rand.N(min(d.Interval, maxStagger))
+	for wait.Sleep(ctx, pause) {
+		pause = d.Interval
 		lost := p.Clock.Lost()
 		result := d.probe(ctx, p.OutputSize)
 		if result.Status == catalog.Critical && p.Clock.Lost() != lost {
 			result = d.probe(ctx, p.OutputSize)
 		}
-		if result, counts := streak.add(d, result); counts && ctx.Err() == nil {
+		result, counts := streak.add(d, result)
+		if counts && ctx.Err() == nil {
 			report(result)
 		}
 	}
@@ -70,10 +69,10 @@ func (d *Definition) probe(ctx context.Context, outputSize int) Result {
 	return d.runScript(ctx, outputSize)
 }
 
-// A streak counts like results in a row. A warning counts as a success.
+// A streak counts the successes or the failures in a row. A warning counts as a success.
 type streak struct{ successes, failures int }
 
-// add returns what result means after those before it, or false if the status must not move yet.
+// add counts a result, and returns it with the status that d's thresholds give. It returns false if the status must not change yet.
 func (s *streak) add(d *Definition, result Result) (Result, bool) {
 	if result.Status != catalog.Critical {
 		*s = streak{successes: s.successes + 1}

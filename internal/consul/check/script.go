@@ -10,9 +10,10 @@ import (
 
 // runScript passes on exit status 0 and warns on 1.
 func (d *Definition) runScript(ctx context.Context, outputSize int) Result {
-	output := &head{limit: outputSize}
+	output := &prefixWriter{limit: outputSize}
 	command := exec.CommandContext(ctx, d.Args[0], d.Args[1:]...)
-	command.Stdout, command.Stderr = output, output
+	command.Stdout = output
+	command.Stderr = output
 	command.WaitDelay = time.Second // for a child that the script left holding the pipe
 	killTreeOnCancel(command)
 	err := command.Run()
@@ -27,4 +28,15 @@ func (d *Definition) runScript(ctx context.Context, outputSize int) Result {
 		return Failure("%v", err)
 	}
 	return Failure("%s", output.text)
+}
+
+// A prefixWriter keeps the start of what is written to it.
+type prefixWriter struct {
+	limit int
+	text  []byte
+}
+
+func (h *prefixWriter) Write(p []byte) (int, error) {
+	h.text = append(h.text, p[:min(len(p), h.limit-len(h.text))]...)
+	return len(p), nil
 }

@@ -20,12 +20,12 @@ import (
 )
 
 const (
-	maxBatch   = 1024 // positions in one command
+	maxBatch   = 1024 // coordinates in one command
 	maxSeconds = 3600 // of any part of a coordinate, so that no distance overflows
 
-	// A position is stored again once it has moved by more than both of these.
-	noticeableSeconds = 0.0001
-	noticeableShare   = 0.05 // of its distance from the origin
+	// A coordinate is stored again once it has moved by more than both of these.
+	minMoveSeconds = 0.0001
+	minMoveShare   = 0.05 // of its distance from the origin
 )
 
 var origin = vivaldi.NewCoordinate(vivaldi.DefaultConfig())
@@ -50,11 +50,11 @@ func shift(a, b *vivaldi.Coordinate) float64 {
 	return length + math.Abs(a.Height-b.Height) + math.Abs(a.Adjustment-b.Adjustment)
 }
 
-func noticeable(stored *catalog.NodeCoordinate, c *vivaldi.Coordinate) bool {
-	return stored == nil || shift(stored.Coord, c) > max(noticeableSeconds, noticeableShare*shift(origin, c))
+func movedEnough(stored *catalog.NodeCoordinate, c *vivaldi.Coordinate) bool {
+	return stored == nil || shift(stored.Coord, c) > max(minMoveSeconds, minMoveShare*shift(origin, c))
 }
 
-// put stores validated positions, and returns how many had a node of exactly that name.
+// put stores validated coordinates, and returns how many had a node of exactly that name.
 var put = store.NewCommand("coordinate.put", func(tx *store.Tx, positions []catalog.NodeCoordinate) (stored int, _ error) {
 	for _, position := range positions {
 		if node := catalog.GetNode(tx.Snapshot, position.Node); node != nil && node.Node == position.Node {
@@ -78,7 +78,7 @@ type Config struct {
 	Logger        hclog.Logger
 }
 
-// A Service is one agent's part: it reports its coordinate and, as leader, stores everyone's.
+// A Service reports its agent's coordinate to the leader and, on the leader, stores the coordinates of all agents.
 type Service struct {
 	Config
 
@@ -98,10 +98,10 @@ func (s *Service) take() []catalog.NodeCoordinate {
 	return slices.Collect(maps.Values(s.pending))
 }
 
-// LeaderTask returns the leader's part, which writes the reports of several seconds together.
+// LeaderTask returns the task that stores the reports, those of several seconds in one command.
 func (s *Service) LeaderTask() cluster.LeaderTask {
 	return cluster.LeaderTask{Name: "store coordinates", Run: func(ctx context.Context) error {
-		s.take() // left from an earlier term
+		s.take() // discards reports left from an earlier term
 		ticker := time.NewTicker(probesPerBatch * s.ProbeInterval)
 		defer ticker.Stop()
 		for {

@@ -145,7 +145,7 @@ func TestBadUpdates(t *testing.T) {
 
 func TestOnlyNoticeableMovesAreStored(t *testing.T) {
 	for move, want := range map[[2]float64]bool{{0.5, 0.5}: false, {0.5, 0.55}: false, {0.5, 0.7}: true, {40, 41}: false, {40, 44}: true} {
-		if got := noticeable(&catalog.NodeCoordinate{Coord: at(move[0])}, at(move[1])); got != want {
+		if got := movedEnough(&catalog.NodeCoordinate{Coord: at(move[0])}, at(move[1])); got != want {
 			t.Errorf("from %v to %v ms: noticeable = %v", move[0], move[1], got)
 		}
 	}

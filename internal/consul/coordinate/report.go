@@ -9,6 +9,7 @@ import (
 	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/consul/catalog"
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -23,9 +24,7 @@ const (
 func (s *Service) Report(ctx context.Context) {
 	for !s.Disabled {
 		pause := max(probesPerReport*s.ProbeInterval, time.Duration(s.Pool.NumNodes())*time.Second/reportsPerSecond)
-		select {
-		case <-time.After(pause/2 + rand.N(pause)):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, pause/2+rand.N(pause)) {
 			return
 		}
 		if s.Pool.Memberlist().NumMembers() < 2 { // it has measured nothing
@@ -43,7 +42,7 @@ func (s *Service) Report(ctx context.Context) {
 	}
 }
 
-// receive queues a report, unless storing it would change nothing that matters.
+// receive queues an agent's report, unless the coordinate has moved too little to store again.
 func (s *Service) receive(r *route.Request) (any, error) {
 	report, err := decode(r)
 	if err != nil {
@@ -55,7 +54,8 @@ func (s *Service) receive(r *route.Request) (any, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if delete(s.pending, node.Node); noticeable(catalog.GetCoordinate(r.State, node.Node), report.Coord) {
+	delete(s.pending, node.Node)
+	if movedEnough(catalog.GetCoordinate(r.State, node.Node), report.Coord) {
 		s.pending[node.Node] = catalog.NodeCoordinate{Node: node.Node, Coord: report.Coord}
 	}
 	return nil, nil

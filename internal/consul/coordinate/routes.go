@@ -73,7 +73,10 @@ func (s *Service) datacenters(r *route.Request) (any, error) {
 	}
 	lan := area{s.Datacenter, "lan", []*catalog.NodeCoordinate{}}
 	for _, server := range catalog.Instances(r.State, catalog.ServerService) {
-		if position := catalog.GetCoordinate(r.State, server.NodeName()); r.FilterRow(acl.NodeRead.OnStored(server.NodeName())) && position != nil {
+		if !r.FilterRow(acl.NodeRead.OnStored(server.NodeName())) {
+			continue
+		}
+		if position := catalog.GetCoordinate(r.State, server.NodeName()); position != nil {
 			lan.Coordinates = append(lan.Coordinates, position)
 		}
 	}
@@ -85,7 +88,13 @@ func (s *Service) wanAreas(r *route.Request) (areas []area) {
 	for _, datacenter := range slices.Sorted(slices.Values(r.Datacenters())) {
 		wan := area{datacenter, "wan", []*catalog.NodeCoordinate{}}
 		for _, m := range members {
-			if at, known := s.WAN.GetCachedCoordinate(m.Name); m.Tags["dc"] == datacenter && r.FilterRow(acl.NodeRead.OnStored(m.Name)) && known {
+			if m.Tags["dc"] != datacenter {
+				continue
+			}
+			if !r.FilterRow(acl.NodeRead.OnStored(m.Name)) {
+				continue
+			}
+			if at, known := s.WAN.GetCachedCoordinate(m.Name); known {
 				wan.Coordinates = append(wan.Coordinates, &catalog.NodeCoordinate{Node: m.Name, Coord: at})
 			}
 		}

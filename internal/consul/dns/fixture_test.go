@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
-	wire "github.com/miekg/dns"
+	"github.com/miekg/dns"
 
 	"muster/internal/acl"
 	"muster/internal/api/guard"
@@ -97,9 +97,9 @@ func (f *fixture) register(node, address, fields string) {
 }
 
 // dig asks as "[+tcp] [+edns] name [type]".
-func (f *fixture) dig(question string) *wire.Msg {
+func (f *fixture) dig(question string) *dns.Msg {
 	f.t.Helper()
-	client, request, edns := wire.Client{Timeout: 20 * time.Second}, new(wire.Msg), false
+	client, request, edns := dns.Client{Timeout: 20 * time.Second}, new(dns.Msg), false
 	for word := range strings.FieldsSeq(question) {
 		switch {
 		case word == "+tcp":
@@ -107,9 +107,9 @@ func (f *fixture) dig(question string) *wire.Msg {
 		case word == "+edns":
 			edns = true
 		case request.Question == nil:
-			request.SetQuestion(wire.Fqdn(word), wire.TypeA)
+			request.SetQuestion(dns.Fqdn(word), dns.TypeA)
 		default:
-			request.Question[0].Qtype = wire.StringToType[word]
+			request.Question[0].Qtype = dns.StringToType[word]
 		}
 	}
 	if edns {
@@ -124,20 +124,20 @@ func (f *fixture) dig(question string) *wire.Msg {
 
 // summary words a reply: the rcode unless it is NOERROR, then the sorted answers
 // as "TTL TYPE data", then the additional records as "+owner TYPE data".
-func summary(reply *wire.Msg) string {
+func summary(reply *dns.Msg) string {
 	var answers, extras []string
 	for _, record := range reply.Answer {
 		parts := strings.SplitN(record.String(), "\t", 5)
 		answers = append(answers, parts[1]+" "+parts[3]+" "+parts[4])
 	}
 	for _, record := range reply.Extra {
-		if record.Header().Rrtype != wire.TypeOPT {
+		if record.Header().Rrtype != dns.TypeOPT {
 			parts := strings.SplitN(record.String(), "\t", 5)
 			extras = append(extras, "+"+parts[0]+" "+parts[3]+" "+parts[4])
 		}
 	}
-	if reply.Rcode != wire.RcodeSuccess {
-		answers = append(answers, wire.RcodeToString[reply.Rcode])
+	if reply.Rcode != dns.RcodeSuccess {
+		answers = append(answers, dns.RcodeToString[reply.Rcode])
 	}
 	slices.Sort(answers)
 	slices.Sort(extras)
@@ -152,7 +152,7 @@ func (f *fixture) want(summaries map[string]string) {
 		if got := summary(reply); got != want {
 			f.t.Errorf("%s\n got: %s\nwant: %s", question, got, want)
 		}
-		if negative := want == "" || want == "NXDOMAIN"; negative && reply.Authoritative && (len(reply.Ns) != 1 || reply.Ns[0].Header().Rrtype != wire.TypeSOA) {
+		if negative := want == "" || want == "NXDOMAIN"; negative && reply.Authoritative && (len(reply.Ns) != 1 || reply.Ns[0].Header().Rrtype != dns.TypeSOA) {
 			f.t.Errorf("%s: the authority is %v, want an SOA", question, reply.Ns)
 		}
 	}

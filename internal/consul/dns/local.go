@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"muster/internal/acl"
 	"muster/internal/api/guard"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/query"
@@ -24,21 +24,9 @@ const (
 	maxPooled    = 1 << 18
 	poolOverhead = 4
 	// maxWait is how long a query waits for a leader. Clients give up soon after.
-	maxWait      = 2 * time.Second
-	noteInterval = time.Second
+	maxWait        = 2 * time.Second
+	recordInterval = time.Second
 )
-
-var (
-	nodesByAddress    = store.NewIndex(catalog.Nodes, func(n *catalog.Node) []string { return addressKeys(n.Address) })
-	servicesByAddress = store.NewIndex(catalog.Services, func(s *catalog.Service) []string { return addressKeys(s.Address) })
-)
-
-func addressKeys(text string) []string {
-	if address := parseAddress(text); address.IsValid() {
-		return []string{address.String()}
-	}
-	return nil
-}
 
 // LocalConfig is what a Local works with.
 type LocalConfig struct {
@@ -53,7 +41,8 @@ type LocalConfig struct {
 // Local is the Source of a server, which reads its own store.
 type Local struct {
 	LocalConfig
-	pools *lru.Cache[poolKey, *pooled]
+	pools   *lru.Cache[poolKey, *localPool]
+	lookups guard.Operation // the node and reverse look-ups
 }
 
 type poolKey struct {
@@ -61,52 +50,56 @@ type poolKey struct {
 	mesh              bool
 }
 
-// pooled is a service as one authorizer sees it at one index of its topic.
-type pooled struct {
-	pool   *Pool
-	hidden []acl.Need
-	by     *acl.Authorizer
-	tally  guard.UsageRecorder // that was told what the pool uses
-	index  uint64
-	noted  atomic.Pointer[note] // the last time that hidden was recorded
+// A localPool is a service as one authorizer sees it at one index of its topic.
+type localPool struct {
+	pool       *Pool
+	hidden     []acl.Need
+	authorizer *acl.Authorizer
+	usage      guard.UsageRecorder // has recorded the permissions that the pool uses
+	index      uint64
+	lastRecord atomic.Pointer[hiddenRecord] // the last time that hidden was recorded
 }
 
-type note struct {
+type hiddenRecord struct {
 	name string
 	at   time.Time
 }
 
-// due reports whether to record what was hidden from a question. A record costs
-// several times as much as the answer, so a repeat within noteInterval gets none.
-func (p *pooled) due(name string) bool {
-	if last := p.noted.Load(); last != nil && strings.EqualFold(last.name, name) && time.Since(last.at) < noteInterval {
+// shouldRecord reports whether to record in the decision log what ACLs hid from a question. A record
+// costs several times as much as the answer, so the same name gets none again within recordInterval.
+func (p *localPool) shouldRecord(name string) bool {
+	if last := p.lastRecord.Load(); last != nil && strings.EqualFold(last.name, name) && time.Since(last.at) < recordInterval {
 		return false
 	}
-	p.noted.Store(&note{name, time.Now()})
+	p.lastRecord.Store(&hiddenRecord{name, time.Now()})
 	return true
 }
 
 // NewLocal returns a Local.
 func NewLocal(config LocalConfig) *Local {
-	return &Local{config, lru.New[poolKey, *pooled](maxPooled)}
+	return &Local{
+		LocalConfig: config,
+		pools:       lru.New[poolKey, *localPool](maxPooled),
+		lookups:     guard.Operation{Name: "DNS", API: wire.Consul, Recorder: config.Recorder, Filters: []acl.Permission{acl.NodeRead, acl.ServiceRead}},
+	}
 }
 
-// Vouch implements Source. Without a leader the stale state still serves what it has.
-func (l *Local) Vouch() error {
+// CheckAuthoritative implements Source. A server without a leader still serves the rows that it has, but denies no name.
+func (l *Local) CheckAuthoritative() error {
 	if l.Server.Leader() == "" {
 		return cluster.ErrNoLeader
 	}
 	return nil
 }
 
-// Knows implements Source.
-func (*Local) Knows(context.Context, string) bool { return false }
+// HasDatacenter implements Source.
+func (*Local) HasDatacenter(context.Context, string) bool { return false }
 
 // state returns a snapshot that is fresh enough.
-func (l *Local) state(ctx context.Context, ask Ask) (*store.Snapshot, error) {
+func (l *Local) state(ctx context.Context, req Request) (*store.Snapshot, error) {
 	if !l.Server.Leading() {
 		consistency := cluster.Leased
-		if ask.AllowStale && l.Server.LastContact() <= ask.MaxStale {
+		if req.AllowStale && l.Server.LastContact() <= req.MaxStale {
 			consistency = cluster.Stale
 		}
 		ctx, cancel := context.WithTimeout(ctx, maxWait)
@@ -118,63 +111,60 @@ func (l *Local) state(ctx context.Context, ask Ask) (*store.Snapshot, error) {
 	return l.Server.Store().Snapshot(), nil
 }
 
-// admit returns the state and then the caller, whose rights are so no older than the rows.
-func (l *Local) admit(ctx context.Context, ask Ask) (*store.Snapshot, guard.Caller, error) {
-	if ask.Datacenter != "" {
+// stateAndCaller takes the snapshot before it resolves the caller, so that the caller's rights are no older than the rows.
+func (l *Local) stateAndCaller(ctx context.Context, req Request) (*store.Snapshot, guard.Caller, error) {
+	if req.Datacenter != "" {
 		return nil, guard.Caller{}, errNoName
 	}
-	state, err := l.state(ctx, ask)
+	state, err := l.state(ctx, req)
 	if err != nil {
 		return nil, guard.Caller{}, err
 	}
 	caller, err := l.Caller(ctx)
-	return state, caller, l.noteUnknown(ask, err)
+	return state, caller, l.recordUnknownToken(req, err)
 }
 
-// noteUnknown records err if it is about a token, and returns it.
-func (l *Local) noteUnknown(ask Ask, err error) error {
+// recordUnknownToken puts err in the decision log if it is about a token that does not work. It returns err.
+func (l *Local) recordUnknownToken(req Request, err error) error {
 	if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
-		l.Recorder.Record(unknown.Denial("DNS " + ask.Name))
+		l.Recorder.Record(unknown.Denial(req.describe()))
 	}
 	return err
 }
 
-func (l *Local) noteHidden(ask Ask, caller guard.Caller, hidden ...acl.Need) {
-	if len(hidden) > 0 {
-		l.Recorder.Record(guard.Denial{Effect: guard.Filtered, Caller: caller, Request: "DNS " + ask.Name, Needs: hidden})
-	}
-}
-
 // Service implements Source.
-func (l *Local) Service(ctx context.Context, ask Ask, name string) (*Pool, error) {
-	state, caller, err := l.admit(ctx, ask)
+func (l *Local) Service(ctx context.Context, req Request, name string) (*Pool, error) {
+	state, caller, err := l.stateAndCaller(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	return l.pool(state, ask, caller, name, ask.Mesh), nil
+	return l.pool(state, req, caller, name, req.Mesh), nil
 }
 
-func (l *Local) pool(state *store.Snapshot, ask Ask, caller guard.Caller, service string, mesh bool) *Pool {
-	key, index := poolKey{service, caller.Accessor, mesh}, state.IndexOf(catalog.ServiceTopic(service))
+// pool returns the instances of a service that caller may see. This is the hot path, so it filters
+// them once for each change of the service or the caller's rules, and not with a Guard for each query.
+func (l *Local) pool(state *store.Snapshot, req Request, caller guard.Caller, service string, mesh bool) *Pool {
+	key := poolKey{service, caller.Accessor, mesh}
+	index := state.IndexOf(catalog.ServiceTopic(service))
 	p, ok := l.pools.Get(key)
-	if !ok || p.index != index || p.by != caller.Authorizer || p.tally != caller.Usage {
+	if !ok || p.index != index || p.authorizer != caller.Authorizer || p.usage != caller.Usage {
 		instances := query.Candidates(state, service, mesh)
 		if len(instances) == 0 && !ok { // or made-up names would push real ones out
 			return &Pool{}
 		}
 		visible, hidden := query.Visible(instances, mesh, caller)
-		p = &pooled{pool: NewPool(visible), hidden: hidden, by: caller.Authorizer, tally: caller.Usage, index: index}
+		p = &localPool{pool: NewPool(visible), hidden: hidden, authorizer: caller.Authorizer, usage: caller.Usage, index: index}
 		l.pools.Put(key, p, poolOverhead+len(instances))
 	}
-	if p.hidden != nil && p.due(ask.Name) {
-		l.noteHidden(ask, caller, p.hidden...)
+	if p.hidden != nil && p.shouldRecord(req.Name) {
+		l.Recorder.Record(guard.Denial{Effect: guard.Filtered, Caller: caller, Request: req.describe(), Needs: p.hidden})
 	}
 	return p.pool
 }
 
 // Node implements Source.
-func (l *Local) Node(ctx context.Context, ask Ask, name string) (*catalog.Node, error) {
-	state, caller, err := l.admit(ctx, ask)
+func (l *Local) Node(ctx context.Context, req Request, name string) (*catalog.Node, error) {
+	state, caller, err := l.stateAndCaller(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -182,56 +172,38 @@ func (l *Local) Node(ctx context.Context, ask Ask, name string) (*catalog.Node, 
 	if node == nil {
 		return nil, nil
 	}
-	need := acl.NodeRead.OnStored(node.Node)
-	if !caller.Authorizer.Allows(need) {
-		l.noteHidden(ask, caller, need)
+	g := guard.New(&l.lookups, guard.Named(req.describe()), caller)
+	if !g.FilterRow(acl.NodeRead.OnStored(node.Node)) {
+		g.RecordHidden(g.Result())
 		return nil, nil
 	}
-	caller.RecordUse(need)
 	return node, nil
 }
 
 // Reverse implements Source.
-func (l *Local) Reverse(ctx context.Context, ask Ask, address netip.Addr) (Owner, error) {
-	state, caller, err := l.admit(ctx, ask)
+func (l *Local) Reverse(ctx context.Context, req Request, address netip.Addr) (Owner, error) {
+	state, caller, err := l.stateAndCaller(ctx, req)
 	if err != nil {
 		return Owner{}, err
 	}
-	var hidden []acl.Need
-	sees := func(needs ...acl.Need) bool {
-		refused := slices.DeleteFunc(slices.Clone(needs), func(need acl.Need) bool { return caller.Authorizer.Allows(need) })
-		if len(refused) == 0 {
-			caller.RecordUse(needs...)
-		} else if hidden == nil {
-			hidden = refused
+	g := guard.New(&l.lookups, guard.Named(req.describe()), caller)
+	var firstHidden guard.Result // the decision log names only the owner that would have been the answer
+	found := findOwner(state, address, func(needs ...acl.Need) bool {
+		visible := g.FilterRow(needs...)
+		if !visible && !firstHidden.HidRows() {
+			firstHidden = *g.Result()
 		}
-		return len(refused) == 0
-	}
-	found := owner(state, address, sees)
+		return visible
+	})
 	if found == (Owner{}) {
-		l.noteHidden(ask, caller, hidden...)
+		g.RecordHidden(&firstHidden)
 	}
 	return found, nil
 }
 
-// owner returns the first holder of address whose needs pass sees.
-func owner(state *store.Snapshot, address netip.Addr, sees func(...acl.Need) bool) Owner {
-	for node := range nodesByAddress.Find(state, address.String()) {
-		if sees(acl.NodeRead.OnStored(node.Node)) {
-			return Owner{Node: node.Node}
-		}
-	}
-	for service := range servicesByAddress.Find(state, address.String()) {
-		if sees(catalog.Instance{Node: catalog.GetNode(state, service.Node), Service: service}.ReadNeeds()) {
-			return Owner{Service: service.Service}
-		}
-	}
-	return Owner{}
-}
-
 // Query implements Source.
-func (l *Local) Query(ctx context.Context, ask Ask, name string) (*Result, error) {
-	state, caller, err := l.admit(ctx, ask)
+func (l *Local) Query(ctx context.Context, req Request, name string) (*Result, error) {
+	state, caller, err := l.stateAndCaller(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -240,10 +212,16 @@ func (l *Local) Query(ctx context.Context, ask Ask, name string) (*Result, error
 		return nil, err
 	}
 	if q.Token != "" {
-		if caller, err = q.TokenCaller(ctx, l.Resolver); err != nil {
-			return nil, l.noteUnknown(ask, err)
+		caller, err = q.TokenCaller(ctx, l.Resolver)
+		if err != nil {
+			return nil, l.recordUnknownToken(req, err)
 		}
 	}
-	pool := l.pool(state, ask, caller, q.Service.Service, q.Service.Connect)
-	return &Result{q.Service.Service, q.Service.Execute(state, pool.instances, l.NodeName, caller.Authorizer), q.DNS, q.Service.Failover.Any(), ""}, nil
+	pool := l.pool(state, req, caller, q.Service.Service, q.Service.Connect)
+	return &Result{
+		Service:   q.Service.Service,
+		Instances: q.Service.Execute(state, pool.instances, l.NodeName, caller.Authorizer),
+		DNS:       q.DNS,
+		FailsOver: q.Service.Failover.Any(),
+	}, nil
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
-	wire "github.com/miekg/dns"
+	"github.com/miekg/dns"
 
 	"muster/internal/api/guard"
 )
@@ -91,29 +91,29 @@ func BenchmarkService(b *testing.B) {
 		f.register(fmt.Sprint("n", n/10), fmt.Sprintf("10.0.%d.%d", n/2500, n/10%250),
 			fmt.Sprintf(`"Service": {"Service": "svc-%d"}, "Check": {"CheckID": "c%[1]d", "ServiceID": "svc-%[1]d", "Status": "passing"}`, n%services))
 	}
-	requests := make([]*wire.Msg, services)
+	requests := make([]*dns.Msg, services)
 	for n := range requests {
-		requests[n] = new(wire.Msg).SetQuestion(fmt.Sprintf("svc-%d.service.consul.", n), wire.TypeA)
+		requests[n] = new(dns.Msg).SetQuestion(fmt.Sprintf("svc-%d.service.consul.", n), dns.TypeA)
 	}
-	run := func(name, rules string, ask func(*wire.Msg)) {
+	run := func(name, rules string, req func(*dns.Msg)) {
 		f.use(f.token(rules))
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for n := 0; b.Loop(); n++ {
-				ask(requests[n%services])
+				req(requests[n%services])
 			}
 		})
 	}
-	pack := func(request *wire.Msg) {
+	pack := func(request *dns.Msg) {
 		if packet := must(f.dns.pack(request, false)); packet[7] != 3 {
 			b.Fatalf("%d answers", packet[7])
 		}
 	}
 	run("answer", rules, pack)
 	run("answer-shortened-by-ACLs", rules+`node_prefix "n1" { policy = "deny" }`, pack)
-	conn := must(wire.Dial("udp", f.address))
+	conn := must(dns.Dial("udp", f.address))
 	defer conn.Close()
-	run("UDP-round-trip", rules, func(request *wire.Msg) {
+	run("UDP-round-trip", rules, func(request *dns.Msg) {
 		if err := conn.WriteMsg(request); err != nil || len(must(conn.ReadMsg()).Answer) != 3 {
 			b.Fatal("no answer: ", err)
 		}

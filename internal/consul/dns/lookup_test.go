@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	wire "github.com/miekg/dns"
+	"github.com/miekg/dns"
 )
 
 const (
@@ -66,20 +66,20 @@ func TestNodesAndReverseNames(t *testing.T) {
 	f.register("nowhere", "not a host", `"Service": {"Service": "odd", "Port": 1}`)
 	const hex = "20010db8000000000000000000000002.addr.dc1.consul."
 	f.want(map[string]string{
-		"n1.node.consul":                               blue + `; +n1.node.consul. TXT "rack=r1"`,
-		"n1.node.consul ANY":                           blue + `; 0 TXT "rack=r1"`,
-		"n1.node.consul SRV":                           "",
-		"n3.node.dc1.consul":                           "0 A 10.0.0.3",
-		"nope.node.consul":                             "NXDOMAIN",
-		"texts.node.consul TXT":                        `0 TXT "bare\\"; 0 TXT "long=` + long[:250] + `" "` + long[250:] + `"`,
-		"dual.stack.node.consul ANY":                   "0 A 10.0.0.4; 0 AAAA 2001:db8::1",
-		"six.service.consul SRV":                       "0 SRV 1 1 1 " + hex + "; +" + hex + " AAAA 2001:db8::2",
-		hex + " AAAA":                                  "0 AAAA 2001:db8::2",
-		"odd.service.consul SRV":                       "0 SRV 1 1 1 0a000006.addr.dc1.consul.; +0a000006.addr.dc1.consul. A 10.0.0.6",
-		"1.0.0.10.in-addr.arpa PTR":                    "0 PTR n1.node.dc1.consul.",
-		"2.0.1.10.IN-ADDR.arpa PTR":                    "0 PTR web.service.dc1.consul.",
-		"9.9.9.10.in-addr.arpa PTR":                    "SERVFAIL",
-		must(wire.ReverseAddr("2001:db8::1")) + " PTR": "0 PTR Dual.Stack.node.dc1.consul.",
+		"n1.node.consul":                              blue + `; +n1.node.consul. TXT "rack=r1"`,
+		"n1.node.consul ANY":                          blue + `; 0 TXT "rack=r1"`,
+		"n1.node.consul SRV":                          "",
+		"n3.node.dc1.consul":                          "0 A 10.0.0.3",
+		"nope.node.consul":                            "NXDOMAIN",
+		"texts.node.consul TXT":                       `0 TXT "bare\\"; 0 TXT "long=` + long[:250] + `" "` + long[250:] + `"`,
+		"dual.stack.node.consul ANY":                  "0 A 10.0.0.4; 0 AAAA 2001:db8::1",
+		"six.service.consul SRV":                      "0 SRV 1 1 1 " + hex + "; +" + hex + " AAAA 2001:db8::2",
+		hex + " AAAA":                                 "0 AAAA 2001:db8::2",
+		"odd.service.consul SRV":                      "0 SRV 1 1 1 0a000006.addr.dc1.consul.; +0a000006.addr.dc1.consul. A 10.0.0.6",
+		"1.0.0.10.in-addr.arpa PTR":                   "0 PTR n1.node.dc1.consul.",
+		"2.0.1.10.IN-ADDR.arpa PTR":                   "0 PTR web.service.dc1.consul.",
+		"9.9.9.10.in-addr.arpa PTR":                   "SERVFAIL",
+		must(dns.ReverseAddr("2001:db8::1")) + " PTR": "0 PTR Dual.Stack.node.dc1.consul.",
 	})
 }
 

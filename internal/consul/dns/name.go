@@ -6,19 +6,22 @@ import (
 	"slices"
 	"strings"
 
-	wire "github.com/miekg/dns"
+	"github.com/miekg/dns"
 )
 
 // labelsOf returns a name's labels in lower case and without escapes, or nil if it is not a name.
 func labelsOf(fqdn string) []string {
 	var buffer [256]byte
-	end, err := wire.PackDomainName(strings.ToLower(fqdn), buffer[:], 0, nil, false)
+	end, err := dns.PackDomainName(strings.ToLower(fqdn), buffer[:], 0, nil, false)
 	if err != nil {
 		return nil
 	}
 	labels := make([]string, 0, 8)
-	for rest := string(buffer[:end]); len(rest) > 1; rest = rest[1+len(labels[len(labels)-1]):] {
-		labels = append(labels, rest[1:1+rest[0]])
+	rest := string(buffer[:end]) // each label follows a byte that gives its length
+	for len(rest) > 1 {
+		next := 1 + int(rest[0])
+		labels = append(labels, rest[1:next])
+		rest = rest[next:]
 	}
 	return labels
 }
@@ -30,7 +33,7 @@ type zone struct {
 }
 
 func newZone(domain string) zone {
-	name := wire.CanonicalName(domain)
+	name := dns.CanonicalName(domain)
 	return zone{name, labelsOf(name)}
 }
 
@@ -43,7 +46,7 @@ func (z zone) cut(labels []string) (before []string, inside bool) {
 	return labels[:n], true
 }
 
-// A kind is the label that says what a name is the name of.
+// A kind is the label that says what is being looked up.
 type kind string
 
 const (
@@ -78,7 +81,8 @@ func parseName(labels []string) (name, bool) {
 	if n, ok := (name{}).qualified(labels); ok {
 		return n, true
 	}
-	rest, n := labels[:len(labels)-1], name{datacenter: labels[len(labels)-1]}
+	rest := labels[:len(labels)-1]
+	n := name{datacenter: labels[len(labels)-1]}
 	if len(rest) == 0 {
 		return n, true
 	}
@@ -103,16 +107,21 @@ func (n name) qualified(labels []string) (name, bool) {
 
 func (n name) plain(labels []string) (name, bool) {
 	subject := labels[:len(labels)-1]
-	if n.kind = kind(labels[len(labels)-1]); isRFC2782(labels) {
-		n.kind, subject = serviceKind, labels
+	n.kind = kind(labels[len(labels)-1])
+	if isRFC2782(labels) {
+		n.kind = serviceKind
+		subject = labels
 	}
 	switch {
 	case n.kind == serviceKind && isRFC2782(subject):
-		if n.subject, n.tag = subject[0][1:], subject[1][1:]; n.tag == "tcp" {
+		n.subject = subject[0][1:]
+		n.tag = subject[1][1:]
+		if n.tag == "tcp" {
 			n.tag = ""
 		}
 	case (n.kind == serviceKind || n.kind == connectKind) && len(subject) > 0:
-		n.subject, n.tag = subject[len(subject)-1], strings.Join(subject[:len(subject)-1], ".")
+		n.subject = subject[len(subject)-1]
+		n.tag = strings.Join(subject[:len(subject)-1], ".")
 	case n.kind == queryKind && isRFC2782(subject):
 		n.subject = subject[0][1:]
 	case n.kind == serviceKind || n.kind == connectKind || n.kind == queryKind || n.kind == nodeKind || n.kind == addrKind:
@@ -158,7 +167,7 @@ func parseReverse(labels []string) (netip.Addr, bool) {
 
 // isHostName reports whether text can stand in a record as it is.
 func isHostName(text string) bool {
-	_, ok := wire.IsDomainName(text)
+	_, ok := dns.IsDomainName(text)
 	return ok && text != "." && !strings.ContainsFunc(text, func(c rune) bool {
 		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '-' && c != '_' && c != '.'
 	})

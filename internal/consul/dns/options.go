@@ -69,14 +69,15 @@ func newSettings(options Options) *settings {
 			s.zones[0], s.zones[1] = s.zones[1], s.zones[0]
 		}
 	}
-	s.Domain, s.ServiceTTL = newZone(options.Domain).name, map[string]time.Duration{}
+	s.Domain = newZone(options.Domain).name
+	s.ServiceTTL = map[string]time.Duration{}
 	for key, ttl := range options.ServiceTTL {
 		s.ServiceTTL[strings.ToLower(key)] = ttl
 	}
 	return s
 }
 
-// serviceTTL returns the TTL under a lower-case name or else under its longest prefix.
+// serviceTTL returns the TTL that is set for a service's lower-case name, or else for the longest prefix of it.
 func (s *settings) serviceTTL(service string) time.Duration {
 	ttl, exact := s.ServiceTTL[service]
 	if exact {
@@ -85,7 +86,8 @@ func (s *settings) serviceTTL(service string) time.Duration {
 	longest := -1
 	for key, candidate := range s.ServiceTTL {
 		if prefix, wild := strings.CutSuffix(key, "*"); wild && len(prefix) > longest && strings.HasPrefix(service, prefix) {
-			ttl, longest = candidate, len(prefix)
+			ttl = candidate
+			longest = len(prefix)
 		}
 	}
 	return ttl

@@ -1,13 +1,14 @@
 package dns
 
 import (
+	"cmp"
 	"encoding/hex"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"strings"
 
-	wire "github.com/miekg/dns"
+	"github.com/miekg/dns"
 
 	"muster/internal/consul/catalog"
 )
@@ -26,12 +27,12 @@ func parseAddress(text string) netip.Addr {
 	return address.Unmap().WithZone("")
 }
 
-// locate reads an address and the tagged ones that may add the other family.
+// locate returns the location of an address. The tagged addresses lan4 and lan6 may add the other family.
 func locate(address, lan4, lan6 string) location {
 	var l location
 	if !parseAddress(address).IsValid() {
 		if isHostName(address) {
-			l.host = wire.Fqdn(address)
+			l.host = dns.Fqdn(address)
 		}
 		return l
 	}
@@ -66,19 +67,17 @@ func newEndpoint(i catalog.Instance) *endpoint {
 	return e
 }
 
-// target returns the name of an endpoint that has an address, up to the datacenter, and where that name leads.
+// target returns the host name of an endpoint that has an IP address, without the datacenter and the domain, and what that name resolves to.
 func (e *endpoint) target() (string, location) {
-	node, text := e.Node.Node, e.Service.Address
-	if text == "" {
-		if text = e.Node.Address; len(node) <= maxNodeLabel && isHostName(node+".node") {
-			return node + ".node", e.location
-		}
+	node := e.Node.Node
+	if e.Service.Address == "" && len(node) <= maxNodeLabel && isHostName(node+".node") {
+		return node + ".node", e.location
 	}
-	address := parseAddress(text)
-	return hex.EncodeToString(address.AsSlice()) + ".addr", only(address)
+	address := parseAddress(cmp.Or(e.Service.Address, e.Node.Address))
+	return hex.EncodeToString(address.AsSlice()) + ".addr", locationOf(address)
 }
 
-func only(address netip.Addr) location {
+func locationOf(address netip.Addr) location {
 	if address.Is4() {
 		return location{v4: address}
 	}
@@ -110,14 +109,16 @@ func newGroup(endpoints []*endpoint, keep func(*endpoint) bool) group {
 	seen := map[netip.Addr]bool{{}: true}
 	add := func(list *[]netip.Addr, address netip.Addr) {
 		if !seen[address] {
-			*list, seen[address] = append(*list, address), true
+			*list = append(*list, address)
+			seen[address] = true
 		}
 	}
 	for _, e := range endpoints {
 		if e.location == (location{}) || !keep(e) {
 			continue
 		}
-		if g.all = append(g.all, e); e.host != "" {
+		g.all = append(g.all, e)
+		if e.host != "" {
 			g.hosts = append(g.hosts, e)
 		}
 		add(&g.v4, e.v4)
@@ -158,7 +159,8 @@ type Pool struct {
 func NewPool(instances []catalog.Instance) *Pool {
 	all := endpoints(instances)
 	p := &Pool{instances: instances, working: newGroup(all, func(e *endpoint) bool { return e.status != catalog.Critical })}
-	if p.passing = p.working; slices.ContainsFunc(all, func(e *endpoint) bool { return e.status == catalog.Warning }) {
+	p.passing = p.working
+	if slices.ContainsFunc(all, func(e *endpoint) bool { return e.status == catalog.Warning }) {
 		p.passing = newGroup(all, func(e *endpoint) bool { return e.status == catalog.Passing })
 	}
 	return p
@@ -176,10 +178,12 @@ func pick[T any](items []T, n int, ordered bool) []T {
 		rand.Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
 		return items[:n]
 	}
-	picked, taken := make([]T, 0, n), make([]int, 0, few)
+	picked := make([]T, 0, n)
+	taken := make([]int, 0, few)
 	for len(picked) < n {
 		if i := rand.N(len(items)); !slices.Contains(taken, i) {
-			picked, taken = append(picked, items[i]), append(taken, i)
+			picked = append(picked, items[i])
+			taken = append(taken, i)
 		}
 	}
 	return picked

@@ -7,17 +7,17 @@ import (
 	"testing"
 	"time"
 
-	wire "github.com/miekg/dns"
+	"github.com/miekg/dns"
 )
 
 // recursor starts a server that answers every question with rcode and, for NOERROR, with address.
 func recursor(t *testing.T, rcode int, address string) (string, *atomic.Int32) {
 	asked := new(atomic.Int32)
-	handler := wire.HandlerFunc(func(w wire.ResponseWriter, request *wire.Msg) {
+	handler := dns.HandlerFunc(func(w dns.ResponseWriter, request *dns.Msg) {
 		asked.Add(1)
-		reply := new(wire.Msg).SetRcode(request, rcode)
-		if rcode == wire.RcodeSuccess {
-			reply.Answer = []wire.RR{addressRecord(request.Question[0].Name, netip.MustParseAddr(address), time.Minute)}
+		reply := new(dns.Msg).SetRcode(request, rcode)
+		if rcode == dns.RcodeSuccess {
+			reply.Answer = []dns.RR{addressRecord(request.Question[0].Name, netip.MustParseAddr(address), time.Minute)}
 		}
 		_ = w.WriteMsg(reply)
 	})
@@ -25,7 +25,7 @@ func recursor(t *testing.T, rcode int, address string) (string, *atomic.Int32) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, server := range []*wire.Server{{Listener: tcp, Handler: handler}, {PacketConn: udp, Handler: handler}} {
+	for _, server := range []*dns.Server{{Listener: tcp, Handler: handler}, {PacketConn: udp, Handler: handler}} {
 		go func() { _ = server.ActivateAndServe() }()
 	}
 	t.Cleanup(func() { _, _ = tcp.Close(), udp.Close() })
@@ -34,10 +34,10 @@ func recursor(t *testing.T, rcode int, address string) (string, *atomic.Int32) {
 
 func TestRecursors(t *testing.T) {
 	f := start(t)
-	refusing, _ := recursor(t, wire.RcodeRefused, "")
-	denying, _ := recursor(t, wire.RcodeNameError, "")
-	first, asked := recursor(t, wire.RcodeSuccess, "192.0.2.1")
-	second, _ := recursor(t, wire.RcodeSuccess, "192.0.2.2")
+	refusing, _ := recursor(t, dns.RcodeRefused, "")
+	denying, _ := recursor(t, dns.RcodeNameError, "")
+	first, asked := recursor(t, dns.RcodeSuccess, "192.0.2.1")
+	second, _ := recursor(t, dns.RcodeSuccess, "192.0.2.2")
 	use := func(recursors ...string) { f.configure(func(o *Options) { o.Recursors = recursors }) }
 
 	use(first)
@@ -84,7 +84,7 @@ func TestHostNamesBecomeAliases(t *testing.T) {
 		"outer.service.consul":     "0 CNAME db.example.com.",
 		"ping.node.consul":         "0 CNAME ping.node.consul.; 0 CNAME pong.node.consul.",
 	})
-	upstream, _ := recursor(t, wire.RcodeSuccess, "192.0.2.1")
+	upstream, _ := recursor(t, dns.RcodeSuccess, "192.0.2.1")
 	f.configure(func(o *Options) { o.Recursors = []string{upstream} })
 	f.want(map[string]string{
 		"far.node.consul":          "0 CNAME db.example.com.; 60 A 192.0.2.1",

@@ -21,7 +21,7 @@ func Routes() []route.Route {
 		Filters: []acl.Permission{acl.NodeRead, acl.ServiceRead},
 		Handle: func(r *route.Request) (any, error) {
 			allows := func(needs ...acl.Need) bool { return r.Uses(needs[0]) && r.Uses(needs[len(needs)-1]) }
-			found := owner(r.State, parseAddress(r.PathValue("address")), allows)
+			found := findOwner(r.State, parseAddress(r.PathValue("address")), allows)
 			if found == (Owner{}) { // say so if rules could be the reason, whether or not they are
 				r.FilterRequestedName(acl.NodeRead.Over(acl.Tree, ""))
 				r.FilterRequestedName(acl.ServiceRead.Over(acl.Tree, ""))

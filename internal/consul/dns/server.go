@@ -1,4 +1,7 @@
 // Package dns answers for the catalog over DNS, and passes other names on to recursors.
+//
+// Server.pack handles one message: lookup.respond (reply.go) parses the name (name.go), reads
+// the catalog from a Source (source.go) and builds the records (lookup.go).
 package dns
 
 import (
@@ -16,7 +19,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	metrics "github.com/hashicorp/go-metrics/compat"
-	wire "github.com/miekg/dns"
+	"github.com/miekg/dns"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -34,7 +37,7 @@ type Server struct {
 
 	stopped   context.Context
 	stop      context.CancelFunc
-	listeners []*wire.Server
+	listeners []*dns.Server
 	group     sync.WaitGroup
 }
 
@@ -59,58 +62,60 @@ func (s *Server) Listen(address netip.AddrPort) (netip.AddrPort, error) {
 	if err != nil {
 		return address, fmt.Errorf("DNS port: %w", err)
 	}
-	err = errors.Join(
-		s.serve(&wire.Server{PacketConn: udp, UDPSize: wire.DefaultMsgSize, MsgAcceptFunc: acceptUDP, Handler: s.handler(false)}),
-		s.serve(&wire.Server{Listener: limitedListener{tcp, s.connections}, Handler: s.handler(true)}),
-	)
-	return tcp.Addr().(*net.TCPAddr).AddrPort(), err
+	udpErr := s.serve(&dns.Server{PacketConn: udp, UDPSize: dns.DefaultMsgSize, MsgAcceptFunc: acceptUDP, Handler: s.handler(false)})
+	tcpErr := s.serve(&dns.Server{Listener: limitedListener{tcp, s.connections}, Handler: s.handler(true)})
+	return tcp.Addr().(*net.TCPAddr).AddrPort(), errors.Join(udpErr, tcpErr)
 }
 
 // acceptUDP is the first code of ours on the goroutine that the library starts
 // for each packet. Its large frame grows the stack once, while that is shallow;
 // growing it step by step during the look-up takes a fifth of a query's CPU time.
-func acceptUDP(header wire.Header) wire.MsgAcceptAction {
+func acceptUDP(header dns.Header) dns.MsgAcceptAction {
 	var room [8 << 10]byte
 	runtime.KeepAlive(&room)
-	return wire.DefaultMsgAcceptFunc(header)
+	return dns.DefaultMsgAcceptFunc(header)
 }
 
 // bind opens both sockets on one port. A port that was free for TCP may be taken for UDP.
 func bind(address netip.AddrPort) (tcp *net.TCPListener, udp *net.UDPConn, err error) {
 	const attempts = 16
 	for range attempts {
-		if tcp, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address)); err != nil {
+		tcp, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address))
+		if err != nil {
 			break
 		}
-		if udp, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(tcp.Addr().(*net.TCPAddr).AddrPort())); err == nil {
+		udp, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(tcp.Addr().(*net.TCPAddr).AddrPort()))
+		if err == nil {
 			break
 		}
-		if _ = tcp.Close(); address.Port() != 0 {
+		_ = tcp.Close()
+		if address.Port() != 0 {
 			break
 		}
 	}
 	return tcp, udp, err
 }
 
-func (s *Server) serve(listener *wire.Server) error {
+func (s *Server) serve(listener *dns.Server) error {
 	started := make(chan error, 2)
 	listener.NotifyStartedFunc = func() { started <- nil }
 	s.listeners = append(s.listeners, listener)
 	s.group.Go(func() {
 		err := listener.ActivateAndServe()
-		if started <- err; err != nil {
+		started <- err
+		if err != nil {
 			s.logger.Error("a DNS listener stopped", "error", err)
 		}
 	})
 	return <-started
 }
 
-func (s *Server) handler(tcp bool) wire.HandlerFunc {
-	return func(w wire.ResponseWriter, request *wire.Msg) {
+func (s *Server) handler(tcp bool) dns.HandlerFunc {
+	return func(w dns.ResponseWriter, request *dns.Msg) {
 		packet, err := s.pack(request, tcp)
 		if err != nil {
 			s.logger.Error("a DNS reply could not be made", "error", err)
-			packet, _ = new(wire.Msg).SetRcode(request, wire.RcodeServerFailure).Pack()
+			packet, _ = new(dns.Msg).SetRcode(request, dns.RcodeServerFailure).Pack()
 		}
 		if _, err := w.Write(packet); err != nil && tcp {
 			_ = w.Close()
@@ -120,12 +125,12 @@ func (s *Server) handler(tcp bool) wire.HandlerFunc {
 
 var latencyMetric = []string{"dns", "domain_query"}
 
-func (s *Server) pack(request *wire.Msg, tcp bool) (packet []byte, err error) {
-	switch {
-	case len(request.Question) != 1: // the header may count one that is not there
-		return new(wire.Msg).SetRcodeFormatError(request).Pack()
-	case !s.inFlight.TryAcquire(1):
-		return new(wire.Msg).SetRcode(request, wire.RcodeServerFailure).Pack()
+func (s *Server) pack(request *dns.Msg, tcp bool) (packet []byte, err error) {
+	if len(request.Question) != 1 { // the header may count a question that is not there
+		return new(dns.Msg).SetRcodeFormatError(request).Pack()
+	}
+	if !s.inFlight.TryAcquire(1) {
+		return new(dns.Msg).SetRcode(request, dns.RcodeServerFailure).Pack()
 	}
 	defer s.inFlight.Release(1)
 	defer metrics.MeasureSince(latencyMetric, time.Now())
@@ -135,7 +140,7 @@ func (s *Server) pack(request *wire.Msg, tcp bool) (packet []byte, err error) {
 		}
 	}()
 	current := s.current.Load()
-	l := lookup{Server: s, settings: current, ctx: s.stopped, ask: Ask{Name: request.Question[0].Name, Freshness: current.Freshness}, tcp: tcp}
+	l := lookup{Server: s, settings: current, ctx: s.stopped, req: Request{Name: request.Question[0].Name, Freshness: current.Freshness}, tcp: tcp}
 	return l.respond(request).Pack()
 }
 

@@ -10,12 +10,12 @@ import (
 	"testing"
 	"time"
 
-	wire "github.com/miekg/dns"
+	"github.com/miekg/dns"
 )
 
 func TestJunkDoesNoHarm(t *testing.T) {
 	f := withWeb(t)
-	valid := must(new(wire.Msg).SetQuestion("web.service.consul.", wire.TypeSRV).SetEdns0(1232, false).Pack())
+	valid := must(new(dns.Msg).SetQuestion("web.service.consul.", dns.TypeSRV).SetEdns0(1232, false).Pack())
 	random := rand.New(rand.NewPCG(1, 1))
 	for n := range 400 {
 		packet := slices.Clone(valid[:min(n, len(valid))])
@@ -32,9 +32,9 @@ func TestJunkDoesNoHarm(t *testing.T) {
 }
 
 func TestAnUnknownEDNSVersionIsRefused(t *testing.T) {
-	request := new(wire.Msg).SetQuestion("consul.", wire.TypeSOA).SetEdns0(1232, false)
+	request := new(dns.Msg).SetQuestion("consul.", dns.TypeSOA).SetEdns0(1232, false)
 	request.IsEdns0().SetVersion(1)
-	if reply := must(wire.Exchange(request, start(t).address)); reply.Rcode != wire.RcodeBadVers {
+	if reply := must(dns.Exchange(request, start(t).address)); reply.Rcode != dns.RcodeBadVers {
 		t.Errorf("got %v", reply)
 	}
 }

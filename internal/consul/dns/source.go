@@ -14,28 +14,31 @@ import (
 // makes the answer SERVFAIL.
 type Source interface {
 	// Service returns a service's instances, whatever their health.
-	Service(ctx context.Context, ask Ask, name string) (*Pool, error)
+	Service(ctx context.Context, req Request, name string) (*Pool, error)
 	// Node returns a node, or nil.
-	Node(ctx context.Context, ask Ask, name string) (*catalog.Node, error)
-	// Reverse returns who has an address.
-	Reverse(ctx context.Context, ask Ask, address netip.Addr) (Owner, error)
+	Node(ctx context.Context, req Request, name string) (*catalog.Node, error)
+	// Reverse returns the owner of an address.
+	Reverse(ctx context.Context, req Request, address netip.Addr) (Owner, error)
 	// Query runs a prepared query. It returns nil if there is none of that name.
-	Query(ctx context.Context, ask Ask, name string) (*Result, error)
-	// Knows reports whether another datacenter exists, or may.
-	Knows(ctx context.Context, datacenter string) bool
-	// Vouch returns nil if what the source lacks can be said not to exist.
-	Vouch() error
+	Query(ctx context.Context, req Request, name string) (*Result, error)
+	// HasDatacenter reports whether another datacenter exists. It says yes if it cannot tell.
+	HasDatacenter(ctx context.Context, datacenter string) bool
+	// CheckAuthoritative returns nil if the source is current enough to answer NXDOMAIN for a name that it lacks.
+	CheckAuthoritative() error
 }
 
-// An Ask is the circumstances of a read.
-type Ask struct {
+// A Request holds what every read of a Source needs besides the name to look up.
+type Request struct {
 	Name string // as the client asked, for the decision log
 	Freshness
-	Datacenter string // if it is another one
+	Datacenter string // empty for the agent's own
 	Mesh       bool   // Service is to return the instances that take the service's mesh traffic
 }
 
-// An Owner is the node that has an address or else a service that has it; or neither.
+// describe names the request in the decision log.
+func (r Request) describe() string { return "DNS " + r.Name }
+
+// An Owner is the node that has an address or, if no node does, a service that has it. It is zero if there is neither.
 type Owner struct{ Node, Service string }
 
 // A Result is the outcome of a prepared query.
@@ -43,6 +46,6 @@ type Result struct {
 	Service    string
 	Instances  []catalog.Instance // in the order to answer with
 	DNS        query.DNS
-	FailsOver  bool   // the query has other datacenters to try, which the source has not
+	FailsOver  bool   // the query has other datacenters to try, which the source has not tried
 	Datacenter string // of the instances, if that may not be the one that was asked
 }

@@ -15,12 +15,14 @@ import (
 	"muster/internal/lib/lru"
 )
 
-// A query that has an earlier answer waits this long for the servers: while the leader answers, and once it is lost.
+// How long a query waits for the servers.
 const (
-	serverPatience = 500 * time.Millisecond
-	lostPatience   = 100 * time.Millisecond
-	// unknownPatience is for a name with no earlier answer, once the leader has been lost for maxWait.
-	unknownPatience = 500 * time.Millisecond
+	// serverTimeout is for a name with an earlier answer, while the leader answers.
+	serverTimeout = 500 * time.Millisecond
+	// leaderlessTimeout is for a name with an earlier answer, once the leader is lost.
+	leaderlessTimeout = 100 * time.Millisecond
+	// uncachedTimeout is for a name with no earlier answer, once the leader has been lost for maxWait.
+	uncachedTimeout = 500 * time.Millisecond
 )
 
 // Stale is the Source of a client agent. It asks the servers for each query, and while
@@ -32,7 +34,7 @@ type Stale struct {
 
 type staleKey struct {
 	kind, name string
-	ask        Ask // without Name and Freshness
+	req        Request // without Name and Freshness
 	token      [sha256.Size]byte
 }
 
@@ -53,29 +55,31 @@ type attempt struct {
 }
 
 // NewStale returns a Stale that remembers nothing yet.
-func NewStale(remote Remote) Stale { return Stale{remote, lru.New[staleKey, *lastAnswer](maxHeld)} }
+func NewStale(remote Remote) Stale {
+	return Stale{remote, lru.New[staleKey, *lastAnswer](maxRemotePooled)}
+}
 
 // Service implements Source.
-func (s Stale) Service(ctx context.Context, ask Ask, name string) (*Pool, error) {
-	return recall(ctx, s, ask, "service", name, s.Remote.Service, func(p *Pool) int { return max(len(p.instances), len(p.working.all)) })
+func (s Stale) Service(ctx context.Context, req Request, name string) (*Pool, error) {
+	return fetchOrLast(ctx, s, req, "service", name, s.Remote.Service, func(p *Pool) int { return max(len(p.instances), len(p.working.all)) })
 }
 
 // Node implements Source.
-func (s Stale) Node(ctx context.Context, ask Ask, name string) (*catalog.Node, error) {
-	return recall(ctx, s, ask, "node", name, s.Remote.Node, present)
+func (s Stale) Node(ctx context.Context, req Request, name string) (*catalog.Node, error) {
+	return fetchOrLast(ctx, s, req, "node", name, s.Remote.Node, countNonZero)
 }
 
 // Reverse implements Source.
-func (s Stale) Reverse(ctx context.Context, ask Ask, address netip.Addr) (Owner, error) {
-	fetch := func(ctx context.Context, ask Ask, _ string) (Owner, error) {
-		return s.Remote.Reverse(ctx, ask, address)
+func (s Stale) Reverse(ctx context.Context, req Request, address netip.Addr) (Owner, error) {
+	fetch := func(ctx context.Context, req Request, _ string) (Owner, error) {
+		return s.Remote.Reverse(ctx, req, address)
 	}
-	return recall(ctx, s, ask, "address", address.String(), fetch, present)
+	return fetchOrLast(ctx, s, req, "address", address.String(), fetch, countNonZero)
 }
 
 // Query implements Source.
-func (s Stale) Query(ctx context.Context, ask Ask, name string) (*Result, error) {
-	return recall(ctx, s, ask, "query", name, s.Remote.Query, func(r *Result) int {
+func (s Stale) Query(ctx context.Context, req Request, name string) (*Result, error) {
+	return fetchOrLast(ctx, s, req, "query", name, s.Remote.Query, func(r *Result) int {
 		if r == nil {
 			return 0
 		}
@@ -83,12 +87,12 @@ func (s Stale) Query(ctx context.Context, ask Ask, name string) (*Result, error)
 	})
 }
 
-// Knows implements Source.
-func (s Stale) Knows(ctx context.Context, datacenter string) bool {
-	return s.Link.LeaderlessFor() > 0 || s.Remote.Knows(ctx, datacenter)
+// HasDatacenter implements Source.
+func (s Stale) HasDatacenter(ctx context.Context, datacenter string) bool {
+	return s.Link.LeaderlessFor() > 0 || s.Remote.HasDatacenter(ctx, datacenter)
 }
 
-func present[T comparable](value T) int {
+func countNonZero[T comparable](value T) int {
 	var zero T
 	if value == zero {
 		return 0
@@ -96,17 +100,18 @@ func present[T comparable](value T) int {
 	return 1
 }
 
-// recall returns what fetch does or, if that fails or is slow, what it last returned.
-// rows counts what a value holds. An empty one is not kept, so that no name is denied on old evidence.
-func recall[T any](ctx context.Context, s Stale, ask Ask, kind, name string, fetch func(context.Context, Ask, string) (T, error), rows func(T) int) (T, error) {
-	if !ask.AllowStale {
-		return fetch(ctx, ask, name)
+// fetchOrLast returns fetch's answer or, if fetch fails or is slow, the last answer that it gave.
+// rows counts the rows in an answer. An empty answer is not kept, so that NXDOMAIN never rests on old data.
+func fetchOrLast[T any](ctx context.Context, s Stale, req Request, kind, name string, fetch func(context.Context, Request, string) (T, error), rows func(T) int) (T, error) {
+	if !req.AllowStale {
+		return fetch(ctx, req, name)
 	}
 	token, _ := s.Token()
-	key := staleKey{kind, strings.ToLower(name), ask, sha256.Sum256([]byte(token))}
-	key.ask.Name, key.ask.Freshness = "", Freshness{}
+	key := staleKey{kind, strings.ToLower(name), req, sha256.Sum256([]byte(token))}
+	key.req.Name = ""
+	key.req.Freshness = Freshness{}
 	renew := func(ctx context.Context) (T, error) {
-		value, err := fetch(ctx, ask, name)
+		value, err := fetch(ctx, req, name)
 		if isRefusal(err) || err == nil && rows(value) == 0 {
 			s.last.Remove(key)
 		} else if err == nil {
@@ -116,26 +121,26 @@ func recall[T any](ctx context.Context, s Stale, ask Ask, kind, name string, fet
 	}
 	last, known := s.last.Get(key)
 	// While this datacenter's servers answer, it is for them to say that another is out of reach.
-	relayed := ask.Datacenter != "" && s.Link.LeaderlessFor() == 0
-	if !known || relayed || ask.MaxStale > 0 && time.Since(last.at) > ask.MaxStale {
+	relayed := req.Datacenter != "" && s.Link.LeaderlessFor() == 0
+	if !known || relayed || req.MaxStale > 0 && time.Since(last.at) > req.MaxStale {
 		if s.Link.LeaderlessFor() > maxWait {
 			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, unknownPatience)
+			ctx, cancel = context.WithTimeout(ctx, uncachedTimeout)
 			defer cancel()
 		}
 		return renew(ctx)
 	}
-	patience := serverPatience
+	timeout := serverTimeout
 	if s.Link.LeaderlessFor() > 0 {
-		patience = lostPatience
+		timeout = leaderlessTimeout
 	}
-	a := last.attempt(patience, func() (any, error) { return renew(ctx) })
+	a := last.attempt(timeout, func() (any, error) { return renew(ctx) })
 	select {
 	case <-a.done:
 		if a.err == nil || isRefusal(a.err) {
 			return a.value.(T), a.err
 		}
-	case <-time.After(time.Until(a.began.Add(patience))):
+	case <-time.After(time.Until(a.began.Add(timeout))):
 	}
 	return last.value.(T), nil
 }
@@ -145,11 +150,11 @@ func isRefusal(err error) bool {
 	return answered && answer.Status == http.StatusForbidden
 }
 
-// attempt starts renew, unless an earlier attempt is overdue: another would only wait as well.
-func (l *lastAnswer) attempt(patience time.Duration, renew func() (any, error)) *attempt {
+// attempt starts renew. If an earlier attempt is overdue it returns that one instead, since a new one would only wait as well.
+func (l *lastAnswer) attempt(timeout time.Duration, renew func() (any, error)) *attempt {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.pending != nil && time.Since(l.pending.began) > patience {
+	if l.pending != nil && time.Since(l.pending.began) > timeout {
 		return l.pending
 	}
 	a := &attempt{began: time.Now(), done: make(chan struct{})}

@@ -15,10 +15,10 @@ const (
 	writeTimeout   = 2 * time.Second
 )
 
-// A limitedListener closes at once the connections that it has no seat for.
+// A limitedListener closes new connections at once while maxConnections are open.
 type limitedListener struct {
 	net.Listener
-	seats *semaphore.Weighted
+	slots *semaphore.Weighted
 }
 
 func (l limitedListener) Accept() (net.Conn, error) {
@@ -27,27 +27,27 @@ func (l limitedListener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		if l.seats.TryAcquire(1) {
-			return &seatedConn{conn, sync.OnceFunc(func() { l.seats.Release(1) })}, nil
+		if l.slots.TryAcquire(1) {
+			return &limitedConn{conn, sync.OnceFunc(func() { l.slots.Release(1) })}, nil
 		}
 		_ = conn.Close()
 	}
 }
 
-type seatedConn struct {
+type limitedConn struct {
 	net.Conn
-	leave func()
+	release func()
 }
 
 // Write gives up on a client that does not read.
-func (c *seatedConn) Write(p []byte) (int, error) {
+func (c *limitedConn) Write(p []byte) (int, error) {
 	if err := c.SetWriteDeadline(time.Now().Add(writeTimeout)); err != nil {
 		return 0, err
 	}
 	return c.Conn.Write(p)
 }
 
-func (c *seatedConn) Close() error {
-	c.leave()
+func (c *limitedConn) Close() error {
+	c.release()
 	return c.Conn.Close()
 }

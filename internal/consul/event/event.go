@@ -19,11 +19,11 @@ import (
 )
 
 const (
-	remembered = 256
-	gossipName = "e:" // before the event's own name, to leave room for other uses of gossip
+	maxEvents  = 256
+	gossipName = "e:" // the prefix of an event's name in gossip, which leaves room for other kinds of event
 )
 
-// An Event is as clients see it.
+// An Event is a user event as clients see it.
 type Event struct {
 	ID            string
 	Name          string
@@ -50,7 +50,10 @@ type message struct {
 }
 
 func (m *message) event(name string, time serf.LamportTime) *Event {
-	return &Event{uuid.UUID(m.ID).String(), name, m.Payload, m.Node, m.Service, m.Tag, 1, uint64(time)}
+	return &Event{
+		ID: uuid.UUID(m.ID).String(), Name: name, Payload: m.Payload,
+		NodeFilter: m.Node, ServiceFilter: m.Service, TagFilter: m.Tag, Version: 1, LTime: uint64(time),
+	}
 }
 
 func (m *message) filters() (node, service, tag *regexp.Regexp, err error) {
@@ -61,7 +64,9 @@ func (m *message) filters() (node, service, tag *regexp.Regexp, err error) {
 		}
 		return compiled
 	}
-	node, service, tag = compile("node", m.Node), compile("service", m.Service), compile("tag", m.Tag)
+	node = compile("node", m.Node)
+	service = compile("service", m.Service)
+	tag = compile("tag", m.Tag)
 	return node, service, tag, err
 }
 
@@ -82,18 +87,25 @@ func NewLog(nodeName string, services func() []*catalog.Service) *Log {
 
 // Receive takes an event from gossip, and keeps it if it is meant for this agent.
 func (l *Log) Receive(gossip serf.UserEvent) {
-	var m message
 	name, ours := strings.CutPrefix(gossip.Name, gossipName)
-	if !ours || cbor.Unmarshal(gossip.Payload, &m) != nil || !l.concerns(&m) {
+	if !ours {
+		return
+	}
+	var m message
+	if err := cbor.Unmarshal(gossip.Payload, &m); err != nil {
+		return
+	}
+	if !l.accepts(&m) {
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.events = append(l.events[max(len(l.events)+1-remembered, 0):], m.event(name, gossip.LTime))
+	l.events = append(l.events[max(len(l.events)+1-maxEvents, 0):], m.event(name, gossip.LTime))
 	l.changed.Fire()
 }
 
-func (l *Log) concerns(m *message) bool {
+// accepts reports whether this agent matches the message's filters.
+func (l *Log) accepts(m *message) bool {
 	node, service, tag, err := m.filters()
 	if err != nil || !node.MatchString(l.nodeName) {
 		return false

@@ -16,7 +16,7 @@ import (
 	"muster/internal/cluster"
 )
 
-// maxContent is the most that an event's name, payload and filters may weigh
+// maxContent is the most bytes that an event's name, payload and filters may take
 // together; the rest of cluster.MaxEventSize is for its ID and framing.
 const maxContent = cluster.MaxEventSize - 80
 
@@ -35,13 +35,14 @@ func Routes(pool *cluster.Pool, log *Log) []route.Route {
 func fire(r *route.Request, pool *cluster.Pool) (any, error) {
 	name := r.PathValue("name")
 	payload, err := r.Bytes()
+	if err != nil {
+		return nil, err
+	}
 	m := message{ID: uuid.New(), Node: r.Query.Get("node"), Service: r.Query.Get("service"), Tag: r.Query.Get("tag")}
 	if len(payload) > 0 {
 		m.Payload = payload
 	}
 	switch text := name + m.Node + m.Service + m.Tag; {
-	case err != nil:
-		return nil, err
 	case name == "":
 		return nil, wire.BadRequest("Missing name")
 	case m.Tag != "" && m.Service == "":
@@ -51,9 +52,11 @@ func fire(r *route.Request, pool *cluster.Pool) (any, error) {
 	case len(text)+len(payload) > maxContent:
 		return nil, wire.Errorf(http.StatusRequestEntityTooLarge, "The event's name, payload and filters are %d bytes, limit %d", len(text)+len(payload), maxContent)
 	}
-	_, _, _, badFilter := m.filters()
+	if _, _, _, err := m.filters(); err != nil {
+		return nil, err
+	}
 	encoded, err := cbor.Marshal(m)
-	if err := cmp.Or(badFilter, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return m.event(name, 0), pool.UserEvent(gossipName+name, encoded, false)
@@ -74,7 +77,10 @@ func (l *Log) list(r *route.Request) (any, error) {
 		}
 		events, changed := l.latest()
 		events = slices.DeleteFunc(events, func(e *Event) bool {
-			return name != "" && e.Name != name || !r.FilterRow(acl.EventRead.OnStored(e.Name))
+			if name != "" && e.Name != name {
+				return true
+			}
+			return !r.FilterRow(acl.EventRead.OnStored(e.Name))
 		})
 		index := uint64(1)
 		if len(events) > 0 {

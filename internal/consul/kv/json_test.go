@@ -14,7 +14,7 @@ func TestAnEntryEncodesAsTheLibraryWould(t *testing.T) {
 			entry.Key, entry.Value = string(entry.Value), nil
 		}
 		want, err := json.Marshal([]Entry{entry})
-		if got := (single{&entry}).AppendJSON(nil); err != nil || string(got) != string(want) {
+		if got := (singleEntry{&entry}).AppendJSON(nil); err != nil || string(got) != string(want) {
 			t.Fatalf("got %s, want %s, %v", got, want, err)
 		}
 	})

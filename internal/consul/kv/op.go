@@ -1,18 +1,15 @@
 package kv
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
 	"muster/internal/acl"
 	"muster/internal/api/wire"
-	"muster/internal/consul/session"
 	"muster/internal/store"
 )
 
@@ -53,7 +50,7 @@ type Op struct {
 	Session string `cbor:",omitempty"`
 }
 
-// errUnmet marks an Op whose condition did not hold.
+// errUnmet marks an Op whose condition did not hold. The key routes answer false for it, and a transaction fails.
 var errUnmet = errors.New("condition not met")
 
 func (op *Op) unmet(format string, args ...any) error {
@@ -102,95 +99,3 @@ func (op *Op) Need() acl.Need {
 	}
 	return acl.KeyRead.On(op.Key)
 }
-
-// Read runs an op that does not write, and returns the entries that it reports.
-func (op *Op) Read(s *store.Snapshot) ([]*Entry, error) {
-	if op.Verb == GetTree {
-		return slices.Collect(entries.Scan(s, op.Key)), nil
-	}
-	entry := entries.Get(s, op.Key)
-	switch {
-	case op.Verb == CheckNotExists && entry != nil:
-		return nil, op.unmet("exists")
-	case op.Verb == CheckNotExists:
-		return nil, nil
-	case op.Verb == GetOrEmpty && entry == nil:
-		entry = &Entry{Key: op.Key}
-	case entry == nil:
-		return nil, op.unmet("doesn't exist")
-	case op.Verb == CheckIndex && entry.ModifyIndex != op.Index:
-		return nil, op.unmet("has the modify index %d, not %d", entry.ModifyIndex, op.Index)
-	case op.Verb == CheckSession && !strings.EqualFold(entry.Session, op.Session):
-		return nil, op.unmet("is not locked by that session")
-	}
-	return []*Entry{entry}, nil
-}
-
-// Apply runs a validated op and returns the entries that it reports.
-func (op *Op) Apply(tx *store.Tx) ([]*Entry, error) {
-	if !op.Writes() {
-		return op.Read(tx.Snapshot)
-	}
-	if op.Verb == DeleteTree {
-		for _, entry := range slices.Collect(entries.Scan(tx.Snapshot, op.Key)) {
-			entries.Delete(tx, entry.Key)
-		}
-		return nil, nil
-	}
-	var stored Entry // the zero entry stands for an absent one
-	if entry := entries.Get(tx.Snapshot, op.Key); entry != nil {
-		stored = *entry
-	}
-	stale := stored.ModifyIndex != op.Index
-	if op.Verb == CAS && stale || op.Verb == DeleteCAS && stale && stored.ModifyIndex != 0 {
-		return nil, op.unmet("has another modify index: index is stale")
-	}
-	if !op.stores() {
-		entries.Delete(tx, op.Key)
-		return nil, nil
-	}
-	next := stored
-	next.Key, next.Flags, next.Value = op.Key, op.Flags, op.Value
-	if err := op.moveLock(tx, &next); err != nil {
-		return nil, err
-	}
-	if stored.ModifyIndex == 0 || next.Flags != stored.Flags || next.Session != stored.Session || !bytes.Equal(next.Value, stored.Value) {
-		next.Stamp = next.Next(tx)
-		entries.Put(tx, &next)
-	}
-	return []*Entry{&next}, nil
-}
-
-func (op *Op) moveLock(tx *store.Tx, entry *Entry) error {
-	if op.Verb != Lock && op.Verb != Unlock {
-		return nil
-	}
-	id := strings.ToLower(op.Session)
-	switch {
-	case id == "":
-		return wire.BadRequest("missing session")
-	case op.Verb == Unlock && entry.Session != id:
-		return op.unmet("is not locked by that session")
-	case op.Verb == Unlock:
-		entry.Session = ""
-	case session.Get(tx.Snapshot, id) == nil:
-		return wire.BadRequest("invalid session %.64q", op.Session)
-	case entry.Session == "":
-		if d := delays.Get(tx.Snapshot, op.Key); d != nil && d.Until.After(tx.Now) {
-			return op.unmet("is in its lock delay")
-		}
-		entry.Session = id
-		entry.LockIndex++
-	case entry.Session != id:
-		return op.unmet("is locked by another session")
-	}
-	return nil
-}
-
-var applyOp = store.NewCommand("kv.op", func(tx *store.Tx, op Op) (bool, error) {
-	_, err := op.Apply(tx)
-	if errors.Is(err, errUnmet) {
-		return false, nil
-	}
-	return err == nil, err
-})

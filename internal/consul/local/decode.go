@@ -14,9 +14,9 @@ import (
 )
 
 // decode reads a definition as a config file would give it, but only warns of most unknown keys.
-func decode(q *route.Request, definition any) error {
+func decode(req *route.Request, definition any) error {
 	var body json.RawMessage
-	if err := q.Decode(&body); err != nil {
+	if err := req.Decode(&body); err != nil {
 		return err
 	}
 	if !bytes.HasPrefix(body, []byte("{")) {
@@ -26,7 +26,7 @@ func decode(q *route.Request, definition any) error {
 	var misplaced error
 	decoder := hcltree.Decoder{Nanoseconds: true, Unknown: func(path string, member hcltree.Field, _ []string) {
 		switch key := hcltree.Fold(member.Name); {
-		case member.Value.IsZero() || slices.Contains(echoed, key):
+		case member.Value.IsZero() || slices.Contains(readOnlyKeys, key):
 		case key == "definition": // the check would be taken for an empty one, and dropped
 			misplaced = fmt.Errorf("%.200s is the catalog's form: an agent takes HTTP, TTL and the rest at the top of a check", path)
 		case len(skipped) < maxWarnings:
@@ -35,16 +35,19 @@ func decode(q *route.Request, definition any) error {
 	}}
 	tree, err := hcltree.Parse(body)
 	if err == nil {
-		err = cmp.Or(hcltree.CheckRepeats(tree), decoder.Decode(tree, definition))
+		err = hcltree.CheckRepeats(tree)
+	}
+	if err == nil {
+		err = decoder.Decode(tree, definition)
 	}
 	if err = cmp.Or(err, misplaced); err != nil {
 		return wire.BadRequest("Request decode failed: %v", err)
 	}
 	if skipped != nil {
-		q.Warn("unknown fields have no effect: " + strings.Join(skipped, ", "))
+		req.Warn("unknown fields have no effect: " + strings.Join(skipped, ", "))
 	}
 	return nil
 }
 
-// echoed are the keys, folded, that a client sends back as it read them.
-var echoed = []string{"contenthash", "datacenter", "createindex", "modifyindex"}
+// readOnlyKeys are the folded keys of a reply that a client may send back unchanged. They are ignored without a warning.
+var readOnlyKeys = []string{"contenthash", "datacenter", "createindex", "modifyindex"}

@@ -1,5 +1,9 @@
 // Package local holds the services and checks that are registered with this
 // agent, runs the checks, and keeps the catalog in step with them.
+//
+// An "entry" is one such service or check. A write (write.go) changes a clone of the entries,
+// which Registry.commit saves (disk.go) and makes current. That starts the new checks (checks.go)
+// and wakes the anti-entropy sync (sync.go), which compares the entries with the catalog.
 package local
 
 import (
@@ -54,10 +58,16 @@ func (d *Definition) Normalize() error {
 
 func (d *Definition) normalize() error {
 	instance := d.instance()
-	if err := cmp.Or(instance.Normalize(), d.Validate()); err != nil {
+	if err := instance.Normalize(); err != nil {
 		return err
 	}
-	d.ID, d.Tags, d.Meta, d.Weights = instance.ID, instance.Tags, instance.Meta, instance.Weights
+	if err := d.Validate(); err != nil {
+		return err
+	}
+	d.ID = instance.ID
+	d.Tags = instance.Tags
+	d.Meta = instance.Meta
+	d.Weights = instance.Weights
 	if d.Kind == "" && (len(d.Proxy.Upstreams) > 0 || d.Proxy.Config != nil) {
 		return wire.BadRequest("Service %q sets Proxy but is no proxy: move it into Connect.SidecarService", d.ID)
 	}
@@ -68,19 +78,27 @@ func (d *Definition) normalize() error {
 	if d.ID == catalog.ServerService {
 		return wire.BadRequest("The service ID %q belongs to the servers' own entry", d.ID)
 	}
-	// Some clients send "Check": {} for none.
-	d.Check, d.Checks = nil, slices.DeleteFunc(slices.Concat(d.Check, d.Checks), func(c check.Definition) bool { return reflect.ValueOf(c).IsZero() })
+	return d.normalizeChecks()
+}
+
+// normalizeChecks moves Check into Checks, and gives each check its ID, name, service and token.
+func (d *Definition) normalizeChecks() error {
+	isEmpty := func(c check.Definition) bool { return reflect.ValueOf(c).IsZero() } // some clients send "Check": {} for none
+	d.Checks = slices.DeleteFunc(slices.Concat(d.Check, d.Checks), isEmpty)
+	d.Check = nil
 	if len(d.Checks) > maxServiceChecks {
 		return wire.BadRequest("Service %q has %d checks, limit %d", d.ID, len(d.Checks), maxServiceChecks)
 	}
 	for i := range d.Checks {
 		c := &d.Checks[i]
-		usual := "service:" + d.ID
+		defaultID := "service:" + d.ID
 		if len(d.Checks) > 1 {
-			usual += fmt.Sprint(":", i+1)
+			defaultID += fmt.Sprint(":", i+1)
 		}
-		c.ID, c.Name = cmp.Or(c.CheckID, c.ID, usual), cmp.Or(c.Name, fmt.Sprintf("Service '%s' check", d.Name))
-		c.ServiceID, c.Token = d.ID, cmp.Or(c.Token, d.Token)
+		c.ID = cmp.Or(c.CheckID, c.ID, defaultID)
+		c.Name = cmp.Or(c.Name, fmt.Sprintf("Service '%s' check", d.Name))
+		c.ServiceID = d.ID
+		c.Token = cmp.Or(c.Token, d.Token)
 		if err := c.Normalize(); err != nil {
 			return err
 		}

@@ -26,7 +26,7 @@ const (
 
 var (
 	errVersion = errors.New("another version of Muster wrote it")
-	// Names and notes are bytes, and one request can hold more tags than the default limit.
+	// Names and notes need not be UTF-8, and one request can hold more tags than the default limit.
 	decoding, _ = cbor.DecOptions{UTF8: cbor.UTF8DecodeInvalid, MaxArrayElements: 1 << 24, MaxMapPairs: 1 << 24}.DecMode()
 	encoding, _ = cbor.EncOptions{Time: cbor.TimeRFC3339Nano}.EncMode()
 )
@@ -35,22 +35,22 @@ var (
 // the results of checks. With no directory it keeps nothing.
 type disk struct{ dir string }
 
-// A unit names one file: a service with all its checks, so that it never comes
-// back without them and seems healthy, or else one check of the node.
-type unit struct{ serviceID, checkID string }
+// A fileKey names one file. A file holds one check of the node, or a service with all its
+// checks, so that the service never comes back without them and seems healthy.
+type fileKey struct{ serviceID, checkID string }
 
-func unitOf(m *monitor) unit {
+func fileKeyOf(m *checkEntry) fileKey {
 	if m.ServiceID != "" {
-		return unit{serviceID: m.ServiceID}
+		return fileKey{serviceID: m.ServiceID}
 	}
-	return unit{checkID: m.ID}
+	return fileKey{checkID: m.ID}
 }
 
-// A record is the content of a unit's file.
+// A record is the content of one file.
 type record struct {
-	Service *service // nil if it comes from a config file
-	Checks  []*monitor
-	// Current says that the file is rewritten when a check's status changes. The last release did that for TTL checks only.
+	Service *serviceEntry // nil if it comes from a config file
+	Checks  []*checkEntry
+	// Current says that the file was rewritten whenever a check's status changed. The last release did that for TTL checks only.
 	Current bool `cbor:",omitempty"`
 }
 
@@ -60,43 +60,43 @@ type envelope struct {
 	Record   []byte
 }
 
-func (e *entries) record(u unit) (rec record) {
-	checks := e.checksOf[u.serviceID]
-	if u.serviceID == "" {
-		checks = []*monitor{e.checks[u.checkID]}
+func (e *entries) record(key fileKey) (rec record) {
+	checks := e.checksOf[key.serviceID]
+	if key.serviceID == "" {
+		checks = []*checkEntry{e.checks[key.checkID]}
 	}
 	for _, m := range checks {
-		if m != nil && unitOf(m) == u {
+		if m != nil && fileKeyOf(m) == key {
 			rec.Checks = append(rec.Checks, m)
 		}
 	}
-	if s := e.services[u.serviceID]; s != nil && !s.FromFile {
+	if s := e.services[key.serviceID]; s != nil && !s.FromFile {
 		rec.Service = s
 	}
 	return rec
 }
 
-// touched returns the units in which two sets differ.
-func touched(before, after *entries) map[unit]bool {
-	units := map[unit]bool{}
+// changedFiles returns the files whose entries differ between two sets.
+func changedFiles(before, after *entries) map[fileKey]bool {
+	files := map[fileKey]bool{}
 	for _, sets := range [][2]*entries{{before, after}, {after, before}} {
 		for id, s := range sets[0].services {
 			if sets[1].services[id] != s {
-				units[unit{serviceID: id}] = true
+				files[fileKey{serviceID: id}] = true
 			}
 		}
 		for id, m := range sets[0].checks {
 			if sets[1].checks[id] != m {
-				units[unitOf(m)] = true
+				files[fileKeyOf(m)] = true
 			}
 		}
 	}
-	return units
+	return files
 }
 
 // sameEntries reports whether two records differ at most in results, and in what config files bring back.
 func (rec record) sameEntries(other record) bool {
-	fromAPI := func(checks []*monitor) (definitions []check.Definition) {
+	fromAPI := func(checks []*checkEntry) (definitions []check.Definition) {
 		for _, m := range checks {
 			if !m.FromFile {
 				definitions = append(definitions, m.Definition)
@@ -119,15 +119,17 @@ func (d disk) outdated() bool {
 	return d.dir != "" && err == nil
 }
 
-func (d disk) write(u unit, rec record) error {
+func (d disk) write(key fileKey, rec record) error {
 	if d.dir == "" {
 		return nil
 	}
-	path := filepath.Join(d.dir, fmt.Sprintf("%x%s", sha256.Sum256([]byte(u.serviceID+"\x00"+u.checkID)), diskSuffix))
+	path := filepath.Join(d.dir, fmt.Sprintf("%x%s", sha256.Sum256([]byte(key.serviceID+"\x00"+key.checkID)), diskSuffix))
 	if rec.Service == nil && rec.Checks == nil {
-		if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
+		err := os.Remove(path)
+		if errors.Is(err, fs.ErrNotExist) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		return d.flush()
@@ -135,18 +137,15 @@ func (d disk) write(u unit, rec record) error {
 	for i, m := range rec.Checks {
 		if m.FromFile { // only its result is needed, and its token stays in the config file
 			brief := check.Definition{ID: m.ID, ServiceID: m.ServiceID, TTL: m.TTL}
-			rec.Checks[i] = &monitor{Definition: brief, FromFile: true, Kind: m.kind(), Result: m.Result, Expires: m.Expires}
+			rec.Checks[i] = &checkEntry{Definition: brief, FromFile: true, Kind: m.kind(), Result: m.Result, Expires: m.Expires}
 		}
 	}
 	rec.Current = true
-	body, err := encoding.Marshal(rec)
-	if err == nil {
-		body, err = encoding.Marshal(envelope{diskVersion, crc32.ChecksumIEEE(body), body})
-	}
-	if err == nil {
-		err = maybe.WriteFile(path, body, 0o600)
-	}
+	content, err := encodeRecord(rec)
 	if err != nil {
+		return err
+	}
+	if err := maybe.WriteFile(path, content, 0o600); err != nil {
 		return err
 	}
 	return d.flush()
@@ -190,9 +189,10 @@ func (d disk) load(logger hclog.Logger) (*entries, error) {
 		rec, err := decodeRecord(content)
 		if errors.Is(err, errVersion) {
 			return nil, fmt.Errorf("read %s: %w", path, err)
-		} else if err != nil {
-			logger.Error("a saved service or check is damaged, and must be registered again", "file", path+".damaged",
-				"error", errors.Join(err, os.Rename(path, path+".damaged")))
+		}
+		if err != nil {
+			renameErr := os.Rename(path, path+".damaged")
+			logger.Error("a saved service or check is damaged, and must be registered again", "file", path+".damaged", "error", errors.Join(err, renameErr))
 			continue
 		}
 		if rec.Service != nil {
@@ -202,19 +202,28 @@ func (d disk) load(logger hclog.Logger) (*entries, error) {
 			m.restore(rec.Current, outdated)
 			saved.checks[m.ID] = m
 			if m.ServiceID != "" && saved.services[m.ServiceID] == nil {
-				// A stand-in, which the config files replace, or drop with its checks.
-				saved.services[m.ServiceID] = &service{FromFile: true}
+				// The service came from a config file. Loading the files replaces this placeholder, or drops it with its checks.
+				saved.services[m.ServiceID] = &serviceEntry{FromFile: true}
 			}
 		}
 	}
 	return saved, nil
 }
 
+func encodeRecord(rec record) ([]byte, error) {
+	body, err := encoding.Marshal(rec)
+	if err != nil {
+		return nil, err
+	}
+	return encoding.Marshal(envelope{Version: diskVersion, Checksum: crc32.ChecksumIEEE(body), Record: body})
+}
+
 func decodeRecord(content []byte) (rec record, err error) {
 	var outer envelope
-	switch err := decoding.Unmarshal(content, &outer); {
-	case err != nil:
+	if err := decoding.Unmarshal(content, &outer); err != nil {
 		return rec, err
+	}
+	switch {
 	case outer.Record == nil || outer.Version == 0 || outer.Checksum != crc32.ChecksumIEEE(outer.Record):
 		return rec, errors.New("its checksum is wrong")
 	case outer.Version != diskVersion:

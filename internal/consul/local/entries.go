@@ -22,18 +22,18 @@ const (
 	maxServiceChecks = 256
 )
 
-// A service is one instance on this agent. Its exported fields never change.
-type service struct {
+// A serviceEntry is one instance on this agent. Its exported fields never change.
+type serviceEntry struct {
 	Row      *catalog.Service
 	Token    acl.Secret
 	FromFile bool
-	Parent   string `cbor:",omitempty"` // the ID of the service that it came with, and goes with
+	Parent   string `cbor:",omitempty"` // of a sidecar: the ID of the service that it is registered and deregistered with
 
-	tags []string // the catalog's, adopted under EnableTagOverride; otherwise nil
+	tags []string // the tags in the catalog, if EnableTagOverride let them replace Row's; otherwise nil
 	sync syncState
 }
 
-func (m member) service(fromFile bool) *service {
+func (m servicePart) entry(fromFile bool) *serviceEntry {
 	row := m.instance()
 	if address, err := netip.ParseAddr(row.Address); err == nil { // Consul adds these, and clients read them
 		family := "_ipv6"
@@ -44,11 +44,11 @@ func (m member) service(fromFile bool) *service {
 		row.TaggedAddresses = map[string]catalog.Address{"lan" + family: own, "wan" + family: own}
 		maps.Copy(row.TaggedAddresses, m.TaggedAddresses)
 	}
-	return &service{Row: row, Token: m.Token, FromFile: fromFile, Parent: m.parent}
+	return &serviceEntry{Row: row, Token: m.Token, FromFile: fromFile, Parent: m.parent}
 }
 
 // row returns a copy of the instance as it should stand in the catalog.
-func (s *service) row() *catalog.Service {
+func (s *serviceEntry) row() *catalog.Service {
 	row := *s.Row
 	if s.tags != nil {
 		row.Tags = s.tags
@@ -56,8 +56,8 @@ func (s *service) row() *catalog.Service {
 	return &row
 }
 
-// A monitor is one check on this agent. Its Definition and FromFile never change.
-type monitor struct {
+// A checkEntry is one check on this agent. Its Definition and FromFile never change. Its exported fields are saved to disk.
+type checkEntry struct {
 	check.Definition
 	FromFile bool
 	Result   check.Result
@@ -65,43 +65,43 @@ type monitor struct {
 	// Kind stands for the Definition's type in the saved result of a check from a config file.
 	Kind check.Type `cbor:",omitempty"`
 
-	unsure bool // Result may be older than the one that the catalog got before the agent started
-	spared bool // being critical does not deregister its service
+	mayBeStale   bool // Result may be older than the one that the catalog got before the agent started
+	keepsService bool // being critical does not deregister its service
 
-	stop   context.CancelFunc
-	expiry alarm
-	reaper alarm // set while the check is critical, if that deregisters its service
-	hold   alarm // set while a change of output alone is kept from the catalog
-	sync   syncState
+	stop           context.CancelFunc
+	expiry         timer
+	deregistration timer // set while the check is critical, if that deregisters its service
+	outputDelay    timer // set while a change of output alone waits for check_update_interval
+	sync           syncState
 }
 
-func newMonitor(d check.Definition, fromFile bool) *monitor {
-	return &monitor{Definition: d, FromFile: fromFile, Result: check.Result{Status: d.Status}, Expires: time.Now().Add(d.TTL)}
+func newCheckEntry(d check.Definition, fromFile bool) *checkEntry {
+	return &checkEntry{Definition: d, FromFile: fromFile, Result: check.Result{Status: d.Status}, Expires: time.Now().Add(d.TTL)}
 }
 
-func (m *monitor) kind() check.Type { return cmp.Or(m.Kind, m.Type()) }
+func (m *checkEntry) kind() check.Type { return cmp.Or(m.Kind, m.Type()) }
 
 // entries is a set of services and checks by ID. A change is made to a clone,
 // which shares the entries that stay as they are.
 type entries struct {
-	services map[string]*service
-	checks   map[string]*monitor
-	checksOf map[string][]*monitor // by service ID, or "" for the node; built by index
+	services map[string]*serviceEntry
+	checks   map[string]*checkEntry
+	checksOf map[string][]*checkEntry // by service ID, or "" for the node; built by index
 }
 
 func (e *entries) clone() *entries {
-	next := &entries{services: map[string]*service{}, checks: map[string]*monitor{}}
+	next := &entries{services: map[string]*serviceEntry{}, checks: map[string]*checkEntry{}}
 	maps.Copy(next.services, e.services)
 	maps.Copy(next.checks, e.checks)
 	return next
 }
 
-// index completes a changed set, or refuses it.
+// index builds checksOf for a changed set. It refuses a set that is over the limits, or has a check without its service.
 func (e *entries) index() error {
 	if len(e.services) > maxServices || len(e.checks) > maxChecks {
 		return wire.BadRequest("An agent holds at most %d services and %d checks", maxServices, maxChecks)
 	}
-	e.checksOf = map[string][]*monitor{}
+	e.checksOf = map[string][]*checkEntry{}
 	for _, m := range e.checks {
 		if m.ServiceID != "" && e.services[m.ServiceID] == nil {
 			return wire.BadRequest("Check %q names the ServiceID %q, which does not exist", m.ID, m.ServiceID)
@@ -109,7 +109,7 @@ func (e *entries) index() error {
 		e.checksOf[m.ServiceID] = append(e.checksOf[m.ServiceID], m)
 	}
 	for id, checks := range e.checksOf {
-		slices.SortFunc(checks, func(a, b *monitor) int { return cmp.Compare(a.ID, b.ID) })
+		slices.SortFunc(checks, func(a, b *checkEntry) int { return cmp.Compare(a.ID, b.ID) })
 		if id != "" && len(checks) > maxServiceChecks+1 { // and one for maintenance
 			return wire.BadRequest("Service %q would have more than %d checks", id, maxServiceChecks)
 		}
@@ -117,7 +117,7 @@ func (e *entries) index() error {
 	return nil
 }
 
-func (e *entries) putService(s *service) {
+func (e *entries) putService(s *serviceEntry) {
 	if sidecar := e.orphanedBy(s.Row); sidecar != nil {
 		e.dropService(sidecar.Row.ID)
 	}
@@ -128,16 +128,17 @@ func (e *entries) putService(s *service) {
 	}
 }
 
-// putCheck keeps the result of the check that m replaces, so that clients which
-// register again and again do not take their services out of rotation.
-func (e *entries) putCheck(m *monitor) {
+// putCheck adds or replaces a check. It keeps the result of the check that m replaces, so that clients
+// which register again and again do not take their services out of rotation.
+func (e *entries) putCheck(m *checkEntry) {
 	old := e.checks[m.ID]
 	renews := m.Type() == check.TTL && !m.FromFile
 	if old != nil && !renews && old.FromFile == m.FromFile && reflect.DeepEqual(old.Definition, m.Definition) {
 		return
 	}
 	if old != nil && old.kind() == m.Type() && old.ServiceID == m.ServiceID {
-		m.Result, m.unsure = old.Result, old.unsure
+		m.Result = old.Result
+		m.mayBeStale = old.mayBeStale
 		if !renews {
 			m.Expires = old.Expires
 		}
@@ -145,8 +146,8 @@ func (e *entries) putCheck(m *monitor) {
 	e.checks[m.ID] = m
 }
 
-func (e *entries) dropChecks(doomed func(*monitor) bool) {
-	maps.DeleteFunc(e.checks, func(_ string, m *monitor) bool { return doomed(m) })
+func (e *entries) dropChecks(drop func(*checkEntry) bool) {
+	maps.DeleteFunc(e.checks, func(_ string, m *checkEntry) bool { return drop(m) })
 }
 
 // dropService removes a service with its checks and its sidecar.
@@ -155,14 +156,14 @@ func (e *entries) dropService(id string) {
 		e.dropService(sidecar.Row.ID)
 	}
 	delete(e.services, id)
-	e.dropChecks(func(m *monitor) bool { return m.ServiceID == id })
+	e.dropChecks(func(m *checkEntry) bool { return m.ServiceID == id })
 }
 
 // loadFiles replaces the entries that came from config files. They win over
 // entries from the API that have their IDs.
-func (e *entries) loadFiles(members []member, checks []check.Definition) {
-	latest := map[string]member{}
-	for _, m := range members {
+func (e *entries) loadFiles(parts []servicePart, checks []check.Definition) {
+	latest := map[string]servicePart{}
+	for _, m := range parts {
 		latest[m.ID] = m
 	}
 	for id, s := range e.services {
@@ -171,30 +172,30 @@ func (e *entries) loadFiles(members []member, checks []check.Definition) {
 		}
 	}
 	defined := map[string]check.Definition{}
-	for _, m := range members {
+	for _, m := range parts {
 		if latest[m.ID] == m {
-			e.putService(m.service(true))
+			e.putService(m.entry(true))
 			for _, c := range m.Checks {
 				defined[c.ID] = c
 			}
 		}
 	}
 	for id, s := range e.services {
-		if s.Parent != "" && e.services[s.Parent] == nil { // the agent died between the files of a pair
+		if s.Parent != "" && e.services[s.Parent] == nil { // the agent stopped between writing a service's file and its sidecar's
 			e.dropService(id)
 		}
 	}
 	for _, c := range checks {
 		defined[c.ID] = c
 	}
-	e.dropChecks(func(m *monitor) bool { return m.FromFile && defined[m.ID].ID == "" })
+	e.dropChecks(func(m *checkEntry) bool { return m.FromFile && defined[m.ID].ID == "" })
 	for _, c := range defined {
-		e.putCheck(newMonitor(c, true))
+		e.putCheck(newCheckEntry(c, true))
 	}
 }
 
 // row returns m as it should stand in the catalog of that node.
-func (e *entries) row(node string, m *monitor) *catalog.Check {
+func (e *entries) row(node string, m *checkEntry) *catalog.Check {
 	row := &catalog.Check{
 		Node: node, CheckID: m.ID, Name: m.Name, Status: m.Result.Status, Notes: m.Notes, Output: m.Result.Output,
 		ServiceID: m.ServiceID, ServiceTags: []string{}, Type: string(m.Type()), Definition: catalog.NoDefinition,
@@ -206,7 +207,8 @@ func (e *entries) row(node string, m *monitor) *catalog.Check {
 		row.Timeout = m.Timeout.String()
 	}
 	if owner := e.services[m.ServiceID]; owner != nil {
-		row.ServiceName, row.ServiceTags = owner.Row.Service, owner.row().Tags
+		row.ServiceName = owner.Row.Service
+		row.ServiceTags = owner.row().Tags
 	}
 	return row
 }

@@ -21,10 +21,11 @@ type healthReply struct {
 	Checks           []*catalog.Check
 }
 
-func (r *Registry) health(q *route.Request, s *service) healthReply {
-	own, ofNode := r.rows(r.config.NodeName, s.Row.ID), r.rows(r.config.NodeName, "")
+func (r *Registry) health(req *route.Request, s *serviceEntry) healthReply {
+	own := r.rows(r.config.NodeName, s.Row.ID)
+	ofNode := r.rows(r.config.NodeName, "")
 	reply := healthReply{aggregate(slices.Concat(own, ofNode)), r.reply(s.row()), own}
-	if len(ofNode) > 0 && q.FilterRow(r.ownerNeed(acl.Read, "")) {
+	if len(ofNode) > 0 && req.FilterRow(r.ownerNeed(acl.Read, "")) {
 		reply.Checks = append(reply.Checks, ofNode...)
 	}
 	return reply
@@ -41,39 +42,41 @@ func aggregate(checks []*catalog.Check) string {
 	return string(status)
 }
 
-func (r *Registry) healthByID(q *route.Request) (any, error) {
+func (r *Registry) healthByID(req *route.Request) (any, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s, err := r.findService(q, acl.ServiceRead)
+	s, err := r.findService(req, acl.ServiceRead)
 	if err != nil {
 		return nil, err
 	}
-	reply := r.health(q, s)
-	return verdict(q, reply.AggregatedStatus, reply), nil
+	reply := r.health(req, s)
+	return healthResponse(req, reply.AggregatedStatus, reply), nil
 }
 
-func (r *Registry) healthByName(q *route.Request) (any, error) {
+func (r *Registry) healthByName(req *route.Request) (any, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	name, checks := q.PathValue("name"), r.rows(r.config.NodeName, "")
-	if err := q.Require(acl.ServiceRead.On(name).AsSidecar()); err != nil {
+	name := req.PathValue("name")
+	if err := req.Require(acl.ServiceRead.On(name).AsSidecar()); err != nil {
 		return nil, err
 	}
 	var replies []healthReply
+	checks := r.rows(r.config.NodeName, "")
 	for id, s := range r.services {
-		if s.Row.Service == name && q.Allows(s.Row.Need(acl.ServiceRead)) {
-			replies, checks = append(replies, r.health(q, s)), append(checks, r.rows(r.config.NodeName, id)...)
+		if s.Row.Service == name && req.Allows(s.Row.Need(acl.ServiceRead)) {
+			replies = append(replies, r.health(req, s))
+			checks = append(checks, r.rows(r.config.NodeName, id)...)
 		}
 	}
 	if replies == nil {
 		return nil, wire.NotFound("ServiceName %.200q not found", name)
 	}
 	slices.SortFunc(replies, func(a, b healthReply) int { return cmp.Compare(a.Service.ID, b.Service.ID) })
-	return verdict(q, aggregate(checks), replies), nil
+	return healthResponse(req, aggregate(checks), replies), nil
 }
 
-// verdict puts the status where a load balancer reads it: in the HTTP status.
-func verdict(q *route.Request, status string, body any) route.Reply {
+// healthResponse puts the health status in the HTTP status, where a load balancer reads it.
+func healthResponse(req *route.Request, status string, body any) route.Reply {
 	code := http.StatusServiceUnavailable
 	switch catalog.Status(status) {
 	case catalog.Passing:
@@ -81,8 +84,8 @@ func verdict(q *route.Request, status string, body any) route.Reply {
 	case catalog.Warning:
 		code = http.StatusTooManyRequests
 	}
-	q.ReplyHeader().Set("X-Consul-Reason", status)
-	if format := q.Query.Get("format"); format == "text" || format == "" && strings.HasPrefix(q.Header.Get("Accept"), "text/plain") {
+	req.ReplyHeader().Set("X-Consul-Reason", status)
+	if format := req.Query.Get("format"); format == "text" || format == "" && strings.HasPrefix(req.Header.Get("Accept"), "text/plain") {
 		return route.Text(code, status)
 	}
 	return route.Reply{Status: code, JSON: body}

@@ -78,11 +78,11 @@ func checkUpstream(u *catalog.Upstream, mode string) error {
 
 // checkConfig refuses a Config that is not valid, or that only Envoy could enforce.
 func checkConfig(config json.RawMessage) error {
-	_, idle, err := proxyconf.Parse(config)
+	_, ignored, err := proxyconf.Parse(config)
 	if err != nil {
 		return fmt.Errorf("in Config, %w", err)
 	}
-	for _, key := range idle {
+	for _, key := range ignored {
 		if catalog.IsEnvoyOverride(key) {
 			return fmt.Errorf("its Config sets %.64q: Muster does not configure Envoy", key)
 		}
@@ -93,7 +93,7 @@ func checkConfig(config json.RawMessage) error {
 // Warnings names the settings of a normalized definition that are stored and have no effect.
 func (d *Definition) Warnings() (warnings []string) {
 	for _, part := range d.Parts() {
-		idle := func(setting, reason string) {
+		ignored := func(setting, reason string) {
 			warning := fmt.Sprintf("proxy %.200q: %s has no effect: %s", part.ID, setting, reason)
 			if len(warnings) < maxWarnings && !slices.Contains(warnings, warning) {
 				warnings = append(warnings, warning)
@@ -102,16 +102,16 @@ func (d *Definition) Warnings() (warnings []string) {
 		common := func(raw json.RawMessage, gateway catalog.MeshGateway) proxyconf.Config {
 			config, keys, _ := proxyconf.Parse(raw)
 			for _, key := range keys {
-				idle(fmt.Sprintf("Config %.64q", key), "the built-in proxy passes TCP through, and has no such setting")
+				ignored(fmt.Sprintf("Config %.64q", key), "the built-in proxy passes TCP through, and has no such setting")
 			}
 			if gateway.Mode != "" && gateway.Mode != "none" {
-				idle("MeshGateway.Mode", "Muster's proxies reach other datacenters directly")
+				ignored("MeshGateway.Mode", "Muster's proxies reach other datacenters directly")
 			}
 			return config
 		}
 		named := func(setting, service string) {
 			if warning := catalog.MeshNameWarning(service); warning != "" {
-				idle(setting, warning)
+				ignored(setting, warning)
 			}
 		}
 		p := &part.Proxy
@@ -120,14 +120,15 @@ func (d *Definition) Warnings() (warnings []string) {
 		}
 		common(p.Config, p.MeshGateway)
 		if p.Mode == transparent || p.TransparentProxy != nil && *p.TransparentProxy != (catalog.TransparentProxy{}) {
-			idle("Mode = transparent or TransparentProxy", "no traffic is redirected, so only upstreams with a LocalBindPort are reached")
+			ignored("Mode = transparent or TransparentProxy", "no traffic is redirected, so only upstreams with a LocalBindPort are reached")
 		}
 		for _, u := range p.Upstreams {
 			if u.DestinationType == "service" {
 				named("an upstream", u.DestinationName)
 			}
-			if config := common(u.Config, u.MeshGateway); config != (proxyconf.Config{ConnectTimeoutMs: config.ConnectTimeoutMs}) {
-				idle(fmt.Sprintf("part of the Config of upstream %.200q", u.DestinationName), "an upstream takes only connect_timeout_ms")
+			config := common(u.Config, u.MeshGateway)
+			if config != (proxyconf.Config{ConnectTimeoutMs: config.ConnectTimeoutMs}) {
+				ignored(fmt.Sprintf("part of the Config of upstream %.200q", u.DestinationName), "an upstream takes only connect_timeout_ms")
 			}
 		}
 	}

@@ -37,24 +37,24 @@ func (r *Registry) reply(row *catalog.Service) *serviceReply {
 }
 
 // visible returns a row for each service and check that the caller may see.
-func visible[T any](r *Registry, q *route.Request, ofService func(*service) T, ofCheck func(*monitor) T) (rows []T) {
+func visible[T any](r *Registry, req *route.Request, ofService func(*serviceEntry) T, ofCheck func(*checkEntry) T) (rows []T) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for id, s := range r.services {
-		if ofService != nil && q.FilterRow(r.ownerNeed(acl.Read, id)) {
+		if ofService != nil && req.FilterRow(r.ownerNeed(acl.Read, id)) {
 			rows = append(rows, ofService(s))
 		}
 	}
 	for _, m := range r.checks {
-		if ofCheck != nil && q.FilterRow(r.ownerNeed(acl.Read, m.ServiceID)) {
+		if ofCheck != nil && req.FilterRow(r.ownerNeed(acl.Read, m.ServiceID)) {
 			rows = append(rows, ofCheck(m))
 		}
 	}
 	return rows
 }
 
-func (r *Registry) listServices(q *route.Request) (any, error) {
-	rows, err := route.Filter(q, visible(r, q, (*service).row, nil))
+func (r *Registry) listServices(req *route.Request) (any, error) {
+	rows, err := route.Filter(req, visible(r, req, (*serviceEntry).row, nil))
 	byID := map[string]*serviceReply{}
 	for _, row := range rows {
 		byID[row.ID] = r.reply(row)
@@ -62,8 +62,8 @@ func (r *Registry) listServices(q *route.Request) (any, error) {
 	return byID, err
 }
 
-func (r *Registry) listChecks(q *route.Request) (any, error) {
-	rows, err := route.Filter(q, visible(r, q, nil, func(m *monitor) *catalog.Check { return r.row(r.config.NodeName, m) }))
+func (r *Registry) listChecks(req *route.Request) (any, error) {
+	rows, err := route.Filter(req, visible(r, req, nil, func(m *checkEntry) *catalog.Check { return r.row(r.config.NodeName, m) }))
 	byID := map[string]*catalog.Check{}
 	for _, row := range rows {
 		byID[row.CheckID] = row
@@ -71,38 +71,41 @@ func (r *Registry) listChecks(q *route.Request) (any, error) {
 	return byID, err
 }
 
-// readService waits while the service's hash is ?hash. Every round finds the
-// caller afresh, so a revoked token gets nothing more.
-func (r *Registry) readService(q *route.Request) (any, error) {
-	wait, err := q.Wait()
+// readService is a blocking query that waits while the service's hash equals ?hash.
+// Every round resolves the caller again, so a revoked token gets nothing more.
+func (r *Registry) readService(req *route.Request) (any, error) {
+	wait, err := req.Wait()
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(q.Context(), wait)
+	ctx, cancel := context.WithTimeout(req.Context(), wait)
 	defer cancel()
 	for {
-		reply, changed, err := r.hashedService(q)
+		reply, changed, err := r.hashedService(req)
 		if err != nil {
 			return nil, err
 		}
-		if reply.ContentHash != q.Query.Get("hash") || ctx.Err() != nil {
-			q.ReplyHeader().Set("X-Consul-ContentHash", reply.ContentHash)
+		if reply.ContentHash != req.Query.Get("hash") || ctx.Err() != nil {
+			req.ReplyHeader().Set("X-Consul-ContentHash", reply.ContentHash)
 			return reply, nil
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
 		}
-		if err := cmp.Or(q.Context().Err(), q.Reauthorize()); err != nil {
+		if err := req.Context().Err(); err != nil {
+			return nil, err
+		}
+		if err := req.Reauthorize(); err != nil {
 			return nil, err
 		}
 	}
 }
 
-func (r *Registry) hashedService(q *route.Request) (reply *serviceReply, changed <-chan struct{}, err error) {
+func (r *Registry) hashedService(req *route.Request) (reply *serviceReply, changed <-chan struct{}, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s, err := r.findService(q, acl.ServiceRead)
+	s, err := r.findService(req, acl.ServiceRead)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -121,24 +124,28 @@ type syncReply struct {
 	Decision string `json:",omitempty"`
 }
 
-func (r *Registry) listSyncStates(q *route.Request) (any, error) {
+func (r *Registry) listSyncStates(req *route.Request) (any, error) {
 	describe := func(kind, id string, state syncState) syncReply {
 		reply := syncReply{Kind: kind, ID: id, State: "synced"}
 		switch refusal, refused := errors.AsType[*Refusal](state.failure); {
 		case !state.settled:
-			if reply.State = "pending"; r.progress.failure != nil {
+			reply.State = "pending"
+			if r.progress.failure != nil {
 				reply.Reason = r.progress.failure.Error()
 			}
 		case refused:
-			reply.State, reply.Reason, reply.Decision = "refused", refusal.Reason, refusal.Decision
+			reply.State = "refused"
+			reply.Reason = refusal.Reason
+			reply.Decision = refusal.Decision
 		case state.failure != nil:
-			reply.State, reply.Reason = "failed", state.failure.Error()
+			reply.State = "failed"
+			reply.Reason = state.failure.Error()
 		}
 		return reply
 	}
-	rows := visible(r, q,
-		func(s *service) syncReply { return describe("service", s.Row.ID, s.sync) },
-		func(m *monitor) syncReply { return describe("check", m.ID, m.sync) })
+	rows := visible(r, req,
+		func(s *serviceEntry) syncReply { return describe("service", s.Row.ID, s.sync) },
+		func(m *checkEntry) syncReply { return describe("check", m.ID, m.sync) })
 	slices.SortFunc(rows, func(a, b syncReply) int { return cmp.Or(cmp.Compare(b.Kind, a.Kind), cmp.Compare(a.ID, b.ID)) })
-	return route.Filter(q, rows)
+	return route.Filter(req, rows)
 }

@@ -16,27 +16,29 @@ type Refused struct {
 	ToAllow          []string // what its token's rules lack
 }
 
-// Refused returns all such entries, services first, whoever may read them. A refused service stands for its checks.
+// Refused returns the entries that ACLs keep from being synced, services first, without filtering them
+// for any caller. The checks of a refused service are left out.
 func (r *Registry) Refused() (all []Refused) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for id, s := range r.services {
 		if refusal, refused := errors.AsType[*Refusal](s.sync.failure); refused {
-			all = append(all, refusal.of("service", id, s.Row.WriteNeeds(nil)...))
+			all = append(all, refusal.forEntry("service", id, s.Row.WriteNeeds(nil)...))
 		}
 	}
 	for id, m := range r.checks {
 		owner := r.services[m.ServiceID]
 		if refusal, refused := errors.AsType[*Refusal](m.sync.failure); refused && (owner == nil || owner.sync.failure == nil) {
-			all = append(all, refusal.of("check", id, r.ownerNeed(acl.Write, m.ServiceID)))
+			all = append(all, refusal.forEntry("check", id, r.ownerNeed(acl.Write, m.ServiceID)))
 		}
 	}
 	slices.SortFunc(all, func(a, b Refused) int { return cmp.Or(cmp.Compare(b.Kind, a.Kind), cmp.Compare(a.ID, b.ID)) })
 	return all
 }
 
-// of takes the rules from the server's explanation. The anonymous token and an unknown one get none, so for them it grants needs.
-func (f *Refusal) of(kind, id string, needs ...acl.Need) Refused {
+// forEntry describes the refusal of one entry, with the rules from the server's explanation. The server
+// gives no rules for the anonymous token or an unknown one, so for those it makes rules that grant needs.
+func (f *Refusal) forEntry(kind, id string, needs ...acl.Need) Refused {
 	var rules []string
 	for line := range strings.SplitSeq(f.Explanation, "\n") {
 		if rule, ok := strings.CutPrefix(line, "to allow: "); ok {

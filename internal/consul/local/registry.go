@@ -36,13 +36,13 @@ type Config struct {
 // A ScriptPolicy decides whether scripts that came through the API may run.
 type ScriptPolicy struct {
 	Enabled bool // enable_script_checks
-	// Guarded says that not just anyone can call the API: ACLs deny by default,
-	// or it listens on this machine only, or the agent runs with -dev.
+	// Guarded says that a stranger cannot call the API: ACLs deny by default,
+	// or the API listens on this machine only, or the agent runs with -dev.
 	Guarded bool
 }
 
-// objection says why they may not, or is empty.
-func (p ScriptPolicy) objection() string {
+// refusal says why such scripts may not run, or is empty if they may.
+func (p ScriptPolicy) refusal() string {
 	switch {
 	case !p.Enabled:
 		return "Scripts are disabled on this agent for remote calls; to allow them, set enable_script_checks = true"
@@ -66,10 +66,10 @@ type Settings struct {
 
 // A Registry is the authority on this agent's services and checks.
 type Registry struct {
-	config   Config
-	disk     disk
-	upstream upstream
-	wake     chan struct{} // asks for a pass of the sync
+	config  Config
+	disk    disk
+	catalog catalogClient
+	wake    chan struct{} // asks for a pass of the sync
 
 	running   context.Context
 	stop      context.CancelFunc
@@ -83,22 +83,22 @@ type Registry struct {
 	settings Settings
 	*entries
 	changed  wait.Signal // an entry or a status has changed
-	progress progress
-	unsaved  backlog
+	progress syncProgress
+	unsaved  saveQueue
 	opened   bool // Open has applied the settings
 }
 
 // Open restores the saved entries, adds those of the settings, and starts the
 // checks and the sync, which run until Close.
 func Open(config Config, settings Settings) (*Registry, error) {
-	r := &Registry{config: config, upstream: upstream{config.Link}, disk: disk{config.Dir}, wake: make(chan struct{}, 1)}
+	r := &Registry{config: config, catalog: catalogClient{config.Link}, disk: disk{config.Dir}, wake: make(chan struct{}, 1)}
 	saved, err := r.disk.load(config.Logger)
 	if err != nil {
 		return nil, err
 	}
 	r.running, r.stop = context.WithCancel(context.Background())
 	r.entries = saved
-	r.unsaved = backlog{units: map[unit]bool{}, failing: r.disk.outdated(), wake: make(chan struct{}, 1)}
+	r.unsaved = saveQueue{files: map[fileKey]bool{}, failing: r.disk.outdated(), wake: make(chan struct{}, 1)}
 	r.stopClock = r.clock.Start()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -108,9 +108,9 @@ func Open(config Config, settings Settings) (*Registry, error) {
 		return nil, err
 	}
 	for id, m := range r.checks {
-		if m.unsure || saved.checks[id] == nil {
-			m.unsure = true
-			r.saveLater(unitOf(m))
+		if m.mayBeStale || saved.checks[id] == nil {
+			m.mayBeStale = true
+			r.saveLater(fileKeyOf(m))
 		}
 	}
 	r.opened = true
@@ -126,12 +126,13 @@ func (r *Registry) Reload(settings Settings) error {
 }
 
 func (r *Registry) apply(settings Settings) error {
-	members, err := r.members(settings.Services...)
+	parts, err := r.completeParts(settings.Services...)
 	if err != nil {
 		return err
 	}
-	next, old := r.clone(), r.settings
-	next.loadFiles(members, settings.Checks)
+	old := r.settings
+	next := r.clone()
+	next.loadFiles(parts, settings.Checks)
 	r.settings = settings
 	if err := r.commit(next); err != nil {
 		r.settings = old
@@ -156,7 +157,7 @@ func (r *Registry) Close() {
 	r.mu.Lock()
 	r.stop()
 	for _, m := range r.checks {
-		m.halt()
+		m.stopRunning()
 	}
 	r.mu.Unlock()
 	r.group.Wait()
@@ -175,7 +176,7 @@ func (r *Registry) edit(ctx context.Context, change func(next *entries) error) e
 	})
 }
 
-// locked runs write under the lock, and then waits briefly for the sync of what it changed.
+// locked runs write under r.mu, and then waits briefly for the sync of what it changed.
 func (r *Registry) locked(ctx context.Context, write func() error) error {
 	var before, after uint64
 	err := func() error {
@@ -199,17 +200,20 @@ func (r *Registry) commit(next *entries) error {
 	if err := next.index(); err != nil {
 		return err
 	}
-	for u := range touched(r.entries, next) {
+	for key := range changedFiles(r.entries, next) {
 		// Only a change that a restart would undo has to be on disk first.
-		if rec := next.record(u); !r.opened || rec.sameEntries(r.entries.record(u)) {
-			r.saveLater(u)
-		} else if err := r.disk.write(u, rec); err != nil {
+		rec := next.record(key)
+		if !r.opened || rec.sameEntries(r.entries.record(key)) {
+			r.saveLater(key)
+			continue
+		}
+		if err := r.disk.write(key, rec); err != nil {
 			return fmt.Errorf("save the agent's services and checks: %w", err)
 		}
 	}
 	for id, m := range r.checks {
 		if next.checks[id] != m {
-			m.halt()
+			m.stopRunning()
 		}
 	}
 	r.entries = next
@@ -221,4 +225,12 @@ func (r *Registry) commit(next *entries) error {
 	r.changed.Fire()
 	r.requestSync()
 	return nil
+}
+
+// Remove deregisters the service of a task that has ended, for this agent's own scheduler. That is housekeeping, and needs no token.
+func (r *Registry) Remove(ctx context.Context, id string) error {
+	return r.edit(ctx, func(next *entries) error {
+		next.dropService(id)
+		return nil
+	})
 }

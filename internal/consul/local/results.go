@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/check"
+	"muster/internal/lib/wait"
 )
 
 // This file keeps the checks' results over a restart. A result that cannot be saved still counts.
@@ -20,59 +21,68 @@ const (
 	maxAbsence      = 10 * time.Minute
 )
 
-// backlog is what has yet to reach the disk.
-type backlog struct {
-	units   map[unit]bool
+// A saveQueue holds the files that have yet to be written.
+type saveQueue struct {
+	files   map[fileKey]bool
 	failing bool          // the directory is marked as outdated
 	wake    chan struct{} // asks keepSaved for a round
 }
 
-// saveLater queues a unit for keepSaved. It needs r.mu.
-func (r *Registry) saveLater(u unit) {
+// saveLater queues a file for keepSaved. It needs r.mu.
+func (r *Registry) saveLater(key fileKey) {
 	if r.disk.dir == "" {
 		return
 	}
-	r.unsaved.units[u] = true
+	r.unsaved.files[key] = true
 	select {
 	case r.unsaved.wake <- struct{}{}:
 	default:
 	}
 }
 
-// save writes a unit as it now stands, or leaves it queued and returns false. It needs r.mu.
-func (r *Registry) save(u unit) bool {
-	err := r.disk.write(u, r.entries.record(u))
+// save writes a file as its entries stand. If that fails, it leaves the file queued and returns false. It needs r.mu.
+func (r *Registry) save(key fileKey) bool {
+	err := r.disk.write(key, r.entries.record(key))
 	if err == nil {
-		delete(r.unsaved.units, u)
+		delete(r.unsaved.files, key)
 		return true
 	}
 	if !r.unsaved.failing {
 		r.unsaved.failing = true
-		r.config.Logger.Warn("cannot save the results of checks, and will keep trying", "error", errors.Join(err, r.disk.markOutdated()))
+		markErr := r.disk.markOutdated()
+		r.config.Logger.Warn("cannot save the results of checks, and will keep trying", "error", errors.Join(err, markErr))
 	}
-	r.saveLater(u)
+	r.saveLater(key)
 	return false
 }
 
-// saveBacklog stops at the first failure. It takes the lock for one unit at a time.
-func (r *Registry) saveBacklog() (saved bool) {
+// saveQueued writes the queued files, and stops at the first failure. It takes r.mu for one file at a time.
+func (r *Registry) saveQueued() (saved bool) {
 	r.mu.Lock()
-	units := slices.Collect(maps.Keys(r.unsaved.units))
+	files := slices.Collect(maps.Keys(r.unsaved.files))
 	r.mu.Unlock()
-	for _, u := range units {
-		r.mu.Lock()
-		saved = !r.unsaved.units[u] || r.save(u)
-		r.mu.Unlock()
-		if !saved {
+	for _, key := range files {
+		if !r.saveIfQueued(key) {
 			return false
 		}
 	}
+
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.unsaved.failing && len(r.unsaved.units) == 0 {
-		r.unsaved.failing = r.disk.clearOutdated() != nil
+	if r.unsaved.failing && len(r.unsaved.files) == 0 {
+		err := r.disk.clearOutdated()
+		r.unsaved.failing = err != nil
 	}
 	return true
+}
+
+func (r *Registry) saveIfQueued(key fileKey) (saved bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.unsaved.files[key] {
+		return true
+	}
+	return r.save(key)
 }
 
 func (r *Registry) keepSaved() {
@@ -80,21 +90,19 @@ func (r *Registry) keepSaved() {
 		select {
 		case <-r.unsaved.wake:
 		case <-r.running.Done():
-			r.saveBacklog()
+			r.saveQueued()
 			return
 		}
-		if !r.saveBacklog() {
-			select {
-			case <-time.After(saveRetry):
-			case <-r.running.Done():
-			}
+		if saved := r.saveQueued(); !saved {
+			wait.Sleep(r.running, saveRetry)
 		}
 	}
 }
 
-// restore prepares a check that was read from disk. current says that its result is the last that it had.
-func (m *monitor) restore(current, outdated bool) {
-	m.unsure = !current || outdated
+// restore prepares a check that was read from disk. current is its file's record.Current,
+// and outdated says that the agent failed to save some results before it stopped.
+func (m *checkEntry) restore(current, outdated bool) {
+	m.mayBeStale = !current || outdated
 	if m.kind() != check.TTL {
 		if !current { // the last release saved no later results
 			m.Result = check.Result{Status: m.Status}
@@ -107,16 +115,16 @@ func (m *monitor) restore(current, outdated bool) {
 	}
 }
 
-// adoptResults gives each check whose last result the disk did not hold the one
-// in the catalog, unless it has had a new one since the start. It needs r.mu.
+// adoptResults gives the catalog's result to each check whose saved result may be stale,
+// unless the check has had a new result since the agent started. It needs r.mu.
 func (r *Registry) adoptResults(stored []*catalog.Check) {
 	for _, row := range stored {
 		m := r.checks[row.CheckID]
-		if m != nil && m.unsure && m.ServiceID == row.ServiceID && string(m.Type()) == row.Type {
-			r.record(m, check.Result{Status: row.Status, Output: row.Output})
+		if m != nil && m.mayBeStale && m.ServiceID == row.ServiceID && string(m.Type()) == row.Type {
+			r.setResult(m, check.Result{Status: row.Status, Output: row.Output})
 		}
 	}
 	for _, m := range r.checks {
-		m.unsure = false
+		m.mayBeStale = false
 	}
 }

@@ -29,8 +29,8 @@ func TestChecksFromFilesKeepTheirResultsOverARestart(t *testing.T) {
 		must(t, err)
 		r.mu.Lock()
 		r.heartbeat(r.checks["ttl"], check.Result{Status: catalog.Passing})
-		r.record(r.checks["tcp"], check.Result{Status: catalog.Warning})
-		r.record(r.checks["alias"], check.Result{Status: catalog.Passing})
+		r.setResult(r.checks["tcp"], check.Result{Status: catalog.Warning})
+		r.setResult(r.checks["alias"], check.Result{Status: catalog.Passing})
 		r.mu.Unlock()
 		r.Close()
 

@@ -73,8 +73,8 @@ func (r *Registry) Routes() []route.Route {
 }
 
 // findService returns the service that the request names, if the caller holds permission on it.
-func (e *entries) findService(q *route.Request, permission acl.Permission) (*service, error) {
-	id := q.PathValue("id")
+func (e *entries) findService(req *route.Request, permission acl.Permission) (*serviceEntry, error) {
+	id := req.PathValue("id")
 	if id == "" {
 		return nil, wire.BadRequest("Missing service ID")
 	}
@@ -82,12 +82,12 @@ func (e *entries) findService(q *route.Request, permission acl.Permission) (*ser
 	if s == nil {
 		return nil, wire.NotFound("Unknown service ID %.200q. Ensure that the service ID is passed, not the service name.", id)
 	}
-	return s, q.Require(s.Row.Need(permission))
+	return s, req.Require(s.Row.Need(permission))
 }
 
 // findCheck returns the check that the request names, if the caller may write it.
-func (r *Registry) findCheck(q *route.Request) (*monitor, error) {
-	id := q.PathValue("id")
+func (r *Registry) findCheck(req *route.Request) (*checkEntry, error) {
+	id := req.PathValue("id")
 	if id == "" {
 		return nil, wire.BadRequest("Missing check ID")
 	}
@@ -95,10 +95,10 @@ func (r *Registry) findCheck(q *route.Request) (*monitor, error) {
 	if m == nil {
 		return nil, wire.NotFound("Unknown check ID %.200q. Ensure that the check ID is passed, not the check name.", id)
 	}
-	return m, q.Require(r.ownerNeed(acl.Write, m.ServiceID))
+	return m, req.Require(r.ownerNeed(acl.Write, m.ServiceID))
 }
 
-// ownerNeed is access to a service that the agent has or, with no ID, to its node.
+// ownerNeed returns the need for access to one of the agent's services or, with no ID, to its node.
 func (r *Registry) ownerNeed(access acl.Access, serviceID string) acl.Need {
 	if serviceID == "" {
 		return acl.Node.To(access).On(r.config.NodeName)

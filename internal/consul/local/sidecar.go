@@ -23,8 +23,8 @@ func (d *Definition) Parts() []*Definition {
 	return []*Definition{d}
 }
 
-// normalizeSidecar gives the sidecar of a normalized definition its defaults,
-// but for its port and its usual checks, which are the agent's to give.
+// normalizeSidecar fills in the defaults of a normalized definition's sidecar.
+// The sidecar's port and default checks are left for Registry.completeParts.
 func (d *Definition) normalizeSidecar() error {
 	s := d.Connect.SidecarService
 	switch {
@@ -37,8 +37,12 @@ func (d *Definition) normalizeSidecar() error {
 	case len(s.Ports) > 0 || s.SocketPath != "":
 		return wire.BadRequest("The SidecarService of %q sets Ports or SocketPath: a proxy listens on one Port", d.ID)
 	}
-	s.ID, s.Name, s.Kind = d.ID+acl.SidecarSuffix, cmp.Or(s.Name, d.Name+acl.SidecarSuffix), cmp.Or(s.Kind, catalog.ProxyKind)
-	s.Address, s.Token, s.Locality = cmp.Or(s.Address, d.Address), cmp.Or(s.Token, d.Token), cmp.Or(s.Locality, d.Locality)
+	s.ID = d.ID + acl.SidecarSuffix
+	s.Name = cmp.Or(s.Name, d.Name+acl.SidecarSuffix)
+	s.Kind = cmp.Or(s.Kind, catalog.ProxyKind)
+	s.Address = cmp.Or(s.Address, d.Address)
+	s.Token = cmp.Or(s.Token, d.Token)
+	s.Locality = cmp.Or(s.Locality, d.Locality)
 	if len(s.Tags) == 0 {
 		s.Tags = d.Tags
 	}
@@ -46,17 +50,19 @@ func (d *Definition) normalizeSidecar() error {
 		s.Meta = d.Meta
 	}
 	p := &s.Proxy
-	p.DestinationServiceName, p.DestinationServiceID = cmp.Or(p.DestinationServiceName, d.Name), cmp.Or(p.DestinationServiceID, d.ID)
+	p.DestinationServiceName = cmp.Or(p.DestinationServiceName, d.Name)
+	p.DestinationServiceID = cmp.Or(p.DestinationServiceID, d.ID)
 	if p.LocalServiceAddress == "" && p.LocalServicePort == 0 {
 		p.LocalServiceSocketPath = cmp.Or(p.LocalServiceSocketPath, d.SocketPath)
 	}
 	if p.LocalServiceSocketPath == "" {
-		p.LocalServiceAddress, p.LocalServicePort = cmp.Or(p.LocalServiceAddress, loopback), cmp.Or(p.LocalServicePort, d.instance().DefaultPort())
+		p.LocalServiceAddress = cmp.Or(p.LocalServiceAddress, loopback)
+		p.LocalServicePort = cmp.Or(p.LocalServicePort, d.instance().DefaultPort())
 	}
 	if err := s.normalize(); err != nil {
 		return err
 	}
-	for _, c := range slices.Concat(s.Checks, s.usualChecks(d.ID)) {
+	for _, c := range slices.Concat(s.Checks, s.defaultChecks(d.ID)) {
 		if slices.ContainsFunc(d.Checks, func(other check.Definition) bool { return other.ID == c.ID }) {
 			return wire.BadRequest("Service %q and its sidecar both have a check with the ID %q", d.ID, c.ID)
 		}
@@ -64,8 +70,8 @@ func (d *Definition) normalizeSidecar() error {
 	return nil
 }
 
-// usualChecks returns the checks of a sidecar that brings none: that it listens, and that its service is healthy.
-func (d *Definition) usualChecks(parent string) []check.Definition {
+// defaultChecks returns the checks of a sidecar that defines none: that it listens, and that its service is healthy.
+func (d *Definition) defaultChecks(parent string) []check.Definition {
 	if len(d.Checks) > 0 {
 		return nil
 	}
@@ -80,7 +86,9 @@ func (d *Definition) usualChecks(parent string) []check.Definition {
 	}
 	for i := range checks {
 		c := &checks[i]
-		c.ID, c.ServiceID, c.Token = "service:"+d.ID+":"+strconv.Itoa(i+1), d.ID, d.Token
+		c.ID = "service:" + d.ID + ":" + strconv.Itoa(i+1)
+		c.ServiceID = d.ID
+		c.Token = d.Token
 	}
 	return checks
 }
@@ -88,35 +96,38 @@ func (d *Definition) usualChecks(parent string) []check.Definition {
 // A PortRange is the ports from Min to Max. With a Min of 0 it is empty.
 type PortRange struct{ Min, Max int }
 
-// A member is one service of a definition, complete.
-type member struct {
+// A servicePart is a definition's service or its sidecar, ready to register. A sidecar has its port and its checks.
+type servicePart struct {
 	*Definition
 	parent string // set for a sidecar
 }
 
-// members returns the services that definitions stand for, each sidecar after its
+// completeParts returns the services that definitions stand for, each sidecar after its
 // parent. Of two definitions with one ID, the later wins.
-func (r *Registry) members(definitions ...Definition) ([]member, error) {
-	taken, last := map[int]bool{}, map[string]int{}
+func (r *Registry) completeParts(definitions ...Definition) ([]servicePart, error) {
+	taken := map[int]bool{}
 	for _, s := range r.services {
 		if s.Row != nil {
 			taken[s.Row.DefaultPort()] = true
 		}
 	}
-	asked := map[int]bool{}
+	asked := map[int]bool{}  // the ports that the definitions name
+	last := map[string]int{} // the last definition with each ID
 	for i := range definitions {
 		last[definitions[i].ID] = i
 		for _, part := range definitions[i].Parts() {
-			taken[part.Port], asked[part.Port] = true, true
+			taken[part.Port] = true
+			asked[part.Port] = true
 		}
 	}
-	var members []member
+	var parts []servicePart
 	for i := range definitions {
 		d := &definitions[i]
 		if last[d.ID] != i {
 			continue
 		}
-		if members = append(members, member{Definition: d}); d.Connect.SidecarService == nil {
+		parts = append(parts, servicePart{Definition: d})
+		if d.Connect.SidecarService == nil {
 			continue
 		}
 		sidecar := *d.Connect.SidecarService
@@ -126,12 +137,12 @@ func (r *Registry) members(definitions ...Definition) ([]member, error) {
 		if err := sidecar.complete(d.ID, r.config.SidecarPorts, taken); err != nil {
 			return nil, err
 		}
-		members = append(members, member{&sidecar, d.ID})
+		parts = append(parts, servicePart{&sidecar, d.ID})
 	}
-	return members, nil
+	return parts, nil
 }
 
-// complete gives a sidecar what it lacks of a port, which it adds to taken, and of checks.
+// complete gives a sidecar a free port and the default checks, unless it has its own. It adds the port to taken.
 func (d *Definition) complete(parent string, ports PortRange, taken map[int]bool) error {
 	for port := ports.Min; d.Port == 0; port++ {
 		if port == 0 || port > ports.Max {
@@ -139,10 +150,11 @@ func (d *Definition) complete(parent string, ports PortRange, taken map[int]bool
 				"widen that range, or give the sidecar a Port", parent, ports.Min, ports.Max)
 		}
 		if !taken[port] {
-			d.Port, taken[port] = port, true
+			d.Port = port
+			taken[port] = true
 		}
 	}
-	for _, c := range d.usualChecks(parent) {
+	for _, c := range d.defaultChecks(parent) {
 		if err := c.Normalize(); err != nil {
 			return err
 		}
@@ -152,7 +164,7 @@ func (d *Definition) complete(parent string, ports PortRange, taken map[int]bool
 }
 
 // sidecarOf returns the sidecar that came with a service, or nil.
-func (e *entries) sidecarOf(id string) *service {
+func (e *entries) sidecarOf(id string) *serviceEntry {
 	if s := e.services[id+acl.SidecarSuffix]; s != nil && s.Parent == id {
 		return s
 	}
@@ -160,7 +172,7 @@ func (e *entries) sidecarOf(id string) *service {
 }
 
 // orphanedBy returns the sidecar that must go when row takes an ID over from a service of another name, or nil.
-func (e *entries) orphanedBy(row *catalog.Service) *service {
+func (e *entries) orphanedBy(row *catalog.Service) *serviceEntry {
 	if old := e.services[row.ID]; old != nil && old.Row != nil && old.Row.Service != row.Service {
 		return e.sidecarOf(row.ID)
 	}

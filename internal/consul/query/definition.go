@@ -31,17 +31,17 @@ type definition struct {
 			Failover
 			Targets []struct {
 				Target
-				elsewhere
+				unsupportedScope
 			}
 		}
-		elsewhere
+		unsupportedScope
 	}
 }
 
-// elsewhere holds the fields that point to places that Muster lacks.
-type elsewhere struct{ Peer, SamenessGroup, Namespace, Partition string }
+// unsupportedScope holds the fields that name peers, sameness groups, namespaces and partitions, which Muster lacks.
+type unsupportedScope struct{ Peer, SamenessGroup, Namespace, Partition string }
 
-func (e elsewhere) check() error {
+func (e unsupportedScope) check() error {
 	switch {
 	case e.Peer != "":
 		return invalid("Peer is set, and Muster has no peers")
@@ -68,7 +68,8 @@ func decode(r *route.Request, id string) (*Query, error) {
 	*failover = d.Service.Failover.Failover
 	err := d.Service.check()
 	for _, target := range d.Service.Failover.Targets {
-		failover.Targets, err = append(failover.Targets, target.Target), cmp.Or(err, target.check())
+		failover.Targets = append(failover.Targets, target.Target)
+		err = cmp.Or(err, target.check())
 	}
 	if !q.isTemplate() && q.Template != (Template{}) {
 		r.Warn("Template has no effect without a Type")

@@ -10,8 +10,8 @@ import (
 	"muster/internal/store"
 )
 
-// Find returns the query with that ID or name or else, filled in, the template
-// with the longest name that it starts with; or nil. A template is not found by its ID.
+// Find returns the query with that ID or name. Failing that, it returns the template whose name is the
+// longest prefix of idOrName, with its placeholders filled in, or else nil. A template is not found by its ID.
 func Find(s *store.Snapshot, idOrName string) (*Query, error) {
 	if len(idOrName) > maxName {
 		return nil, nil
@@ -42,10 +42,9 @@ func Candidates(s *store.Snapshot, service string, mesh bool) []catalog.Instance
 	return catalog.Instances(s, service)
 }
 
-// Execute returns those of a service's instances that s selects: nearest to the
-// Near node first, if by may read that node, and otherwise in random order.
-// agent is the node that "_agent" stands for.
-// The instances, which it leaves as they are, must have passed ACLs already.
+// Execute returns the instances that s selects. They are in order of distance from the Near node, if by may
+// read that node, and otherwise in random order. agent is the node that "_agent" stands for.
+// The instances must have passed ACLs already. Execute does not modify the slice.
 func (s *Selector) Execute(state *store.Snapshot, instances []catalog.Instance, agent string, by *acl.Authorizer) []catalog.Instance {
 	selected := []catalog.Instance{}
 	for _, instance := range instances {

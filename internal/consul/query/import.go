@@ -15,7 +15,8 @@ var importRoute = route.Route{
 		id := pathID(r)
 		if !catalog.IsUUID(id) {
 			return nil, invalid("its ID must be a UUID")
-		} else if get(r.State, id) != nil || byName.First(r.State, id) != nil {
+		}
+		if get(r.State, id) != nil || byName.First(r.State, id) != nil {
 			return nil, wire.Conflict("Invalid prepared query: its ID is already in use")
 		}
 		q, err := decode(r, id)

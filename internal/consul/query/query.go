@@ -16,7 +16,7 @@ import (
 type Query struct {
 	ID       string
 	Name     string
-	Session  string     // whose end deletes the query
+	Session  string     // if set, the query is deleted when this session ends
 	Token    acl.Secret // stands in for the token of whoever executes the query
 	Template Template
 	Service  Selector
@@ -79,8 +79,8 @@ func get(s *store.Snapshot, id string) *Query { return queries.Get(s, strings.To
 
 var errNotFound = wire.NotFound("Query not found")
 
-// ownerNeeds returns what it takes to change q. No query rule covers one without
-// a name, so that belongs to whoever may write its session.
+// ownerNeeds returns what it takes to change q. No query rule covers a query without a name, so such
+// a query belongs to whoever may write its session. stored says that q is a stored row, not the caller's input.
 func (q *Query) ownerNeeds(s *store.Snapshot, stored bool) []acl.Need {
 	switch bound := session.Get(s, q.Session); {
 	case q.named() && stored:

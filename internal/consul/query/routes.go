@@ -79,26 +79,26 @@ func update(r *route.Request) (any, error) {
 	return nil, send(r, change{Query: q, Replaces: q.ID})
 }
 
-// shown is a query in a reply.
-type shown struct {
+// A queryReply is a query with its token as the caller may see it.
+type queryReply struct {
 	*Query
 	Token string
 }
 
-func manages(r *route.Request) bool { return r.Allows(acl.ACLWrite.Need()) }
+func hasACLWrite(r *route.Request) bool { return r.Allows(acl.ACLWrite.Need()) }
 
-func show(r *route.Request, q *Query) shown {
-	if manages(r) {
-		return shown{q, q.Token.Reveal()}
+func newQueryReply(r *route.Request, q *Query) queryReply {
+	if hasACLWrite(r) {
+		return queryReply{q, q.Token.Reveal()}
 	}
-	return shown{q, q.Token.String()}
+	return queryReply{q, q.Token.String()}
 }
 
 func list(r *route.Request) (any, error) {
-	visible := []shown{}
+	visible := []queryReply{}
 	for q := range queries.Scan(r.State, "") {
-		if manages(r) || q.named() && r.FilterRow(acl.QueryRead.OnStored(q.Name)) {
-			visible = append(visible, show(r, q))
+		if hasACLWrite(r) || q.named() && r.FilterRow(acl.QueryRead.OnStored(q.Name)) {
+			visible = append(visible, newQueryReply(r, q))
 		}
 	}
 	return visible, nil
@@ -109,7 +109,7 @@ func requireRead(r *route.Request, q *Query) error {
 	switch {
 	case q == nil:
 		return errNotFound
-	case manages(r) || !q.named():
+	case hasACLWrite(r) || !q.named():
 		return r.Require()
 	}
 	return r.Require(acl.QueryRead.OnStored(q.Name))
@@ -120,15 +120,18 @@ func read(r *route.Request) (any, error) {
 	if err := requireRead(r, q); err != nil {
 		return nil, err
 	}
-	return []shown{show(r, q)}, nil
+	return []queryReply{newQueryReply(r, q)}, nil
 }
 
 func explain(r *route.Request) (any, error) {
 	q, err := Find(r.State, r.PathValue("name"))
-	if err = cmp.Or(err, requireRead(r, q)); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	return struct{ Query shown }{show(r, q)}, nil
+	if err := requireRead(r, q); err != nil {
+		return nil, err
+	}
+	return struct{ Query queryReply }{newQueryReply(r, q)}, nil
 }
 
 type result struct {
@@ -143,10 +146,10 @@ func (a api) execute(r *route.Request) (any, error) {
 	limit, badLimit := r.Uint("limit")
 	connect, badConnect := r.Bool("connect")
 	q, err := Find(r.State, r.PathValue("name"))
-	switch err = cmp.Or(badLimit, badConnect, err); {
-	case err != nil:
+	if err := cmp.Or(badLimit, badConnect, err); err != nil {
 		return nil, err
-	case q == nil:
+	}
+	if q == nil {
 		return nil, errNotFound
 	}
 	instances, by, err := a.visible(r, q, connect || q.Service.Connect)
@@ -156,7 +159,8 @@ func (a api) execute(r *route.Request) (any, error) {
 	selector := q.Service
 	if near := r.Query.Get("near"); near != "" {
 		warnOfNear(r, near)
-		if selector.Near = near; near != catalog.ThisAgent { // the query's token is not lent for trying names
+		selector.Near = near
+		if near != catalog.ThisAgent { // the caller must not use the query's token to find out which nodes exist
 			by = r.Caller.Authorizer
 		}
 	}
@@ -170,7 +174,7 @@ func (a api) execute(r *route.Request) (any, error) {
 	return found, nil
 }
 
-// visible returns the instances of q's service that its token, or else the caller, may see, and whose rules decided.
+// visible returns the instances of q's service that q's token, or else the caller, may see. It also returns the rules that decided.
 func (a api) visible(r *route.Request, q *Query, mesh bool) ([]catalog.Instance, *acl.Authorizer, error) {
 	instances := Candidates(r.State, q.Service.Service, mesh)
 	if q.Token == "" {
@@ -180,14 +184,14 @@ func (a api) visible(r *route.Request, q *Query, mesh bool) ([]catalog.Instance,
 		}
 		return slices.DeleteFunc(instances, hidden), r.Caller.Authorizer, nil
 	}
-	holder, err := q.TokenCaller(r.Context(), a.resolver)
+	caller, err := q.TokenCaller(r.Context(), a.resolver)
 	if err != nil {
 		return nil, nil, err
 	}
 	// What another token's rules hid is for operators to learn, not for the caller.
-	instances, hidden := Visible(instances, mesh, holder)
+	instances, hidden := Visible(instances, mesh, caller)
 	if hidden != nil {
-		a.recorder.Record(guard.Denial{Effect: guard.Filtered, Caller: holder, Request: r.Method + " " + r.URL.Path, Needs: hidden})
+		a.recorder.Record(guard.Denial{Effect: guard.Filtered, Caller: caller, Request: r.Method + " " + r.URL.Path, Needs: hidden})
 	}
-	return instances, holder.Authorizer, r.Require() // the query's token has filtered them, so the caller needs nothing
+	return instances, caller.Authorizer, r.Require() // the query's token has filtered them, so the caller needs nothing
 }

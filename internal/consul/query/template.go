@@ -47,16 +47,17 @@ func compile(expression string) (*regexp.Regexp, error) {
 	return compiled, err
 }
 
-// A rendering fills placeholders in for one name. What it fills in is never read again.
-type rendering struct {
+// A renderer fills in a template's placeholders for one name. Text that it has filled in is not searched for placeholders again.
+type renderer struct {
 	prefix, suffix, full string
 	matches              []string
 	err                  error // the last placeholder that it did not know
 }
 
-func (r *rendering) value(written string) string {
+func (r *renderer) value(written string) string {
 	inner, closed := strings.CutSuffix(written[len("${"):], "}")
-	switch inner = strings.TrimSpace(inner); {
+	inner = strings.TrimSpace(inner)
+	switch {
 	case !closed:
 	case inner == "name.full":
 		return r.full
@@ -76,9 +77,9 @@ func (r *rendering) value(written string) string {
 	return ""
 }
 
-func (r *rendering) text(text string) string { return placeholder.ReplaceAllStringFunc(text, r.value) }
+func (r *renderer) text(text string) string { return placeholder.ReplaceAllStringFunc(text, r.value) }
 
-func (r *rendering) list(texts []string) []string {
+func (r *renderer) list(texts []string) []string {
 	filled := slices.Clone(texts)
 	for i, text := range texts {
 		filled[i] = r.text(text)
@@ -86,7 +87,7 @@ func (r *rendering) list(texts []string) []string {
 	return filled
 }
 
-func (r *rendering) values(pairs map[string]string) map[string]string {
+func (r *renderer) values(pairs map[string]string) map[string]string {
 	if pairs == nil {
 		return nil
 	}
@@ -97,17 +98,22 @@ func (r *rendering) values(pairs map[string]string) map[string]string {
 	return filled
 }
 
-// render returns the query that the template q is for name, whose first cut bytes are q's name.
+// render returns the template q filled in for name, whose first cut bytes are q's name.
 func (q *Query) render(name string, cut int) (*Query, error) {
 	expression, err := compile(q.Template.Regexp)
 	if err != nil {
 		return nil, fmt.Errorf("bad Regexp: %w", err)
 	}
-	r := rendering{prefix: q.Name, suffix: name[cut:], full: name, matches: expression.FindStringSubmatch(name)}
+	r := renderer{prefix: q.Name, suffix: name[cut:], full: name, matches: expression.FindStringSubmatch(name)}
 	filled := *q
 	s := &filled.Service
-	s.Service, s.Near, s.Tags, s.IgnoreCheckIDs = r.text(s.Service), r.text(s.Near), r.list(s.Tags), r.list(s.IgnoreCheckIDs)
-	s.NodeMeta, s.ServiceMeta, s.Failover.Datacenters = r.values(s.NodeMeta), r.values(s.ServiceMeta), r.list(s.Failover.Datacenters)
+	s.Service = r.text(s.Service)
+	s.Near = r.text(s.Near)
+	s.Tags = r.list(s.Tags)
+	s.IgnoreCheckIDs = r.list(s.IgnoreCheckIDs)
+	s.NodeMeta = r.values(s.NodeMeta)
+	s.ServiceMeta = r.values(s.ServiceMeta)
+	s.Failover.Datacenters = r.list(s.Failover.Datacenters)
 	if q.Template.RemoveEmptyTags {
 		s.Tags = slices.DeleteFunc(s.Tags, func(tag string) bool { return tag == "" })
 	}

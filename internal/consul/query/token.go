@@ -10,20 +10,20 @@ import (
 	"muster/internal/consul/catalog"
 )
 
-// TokenCaller returns the holder of the query's Token, which must be set.
+// TokenCaller resolves the query's Token, which must be set.
 func (q *Query) TokenCaller(ctx context.Context, resolver guard.Resolver) (guard.Caller, error) {
-	holder, err := resolver.Resolve(ctx, q.Token)
+	caller, err := resolver.Resolve(ctx, q.Token)
 	if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
 		unknown.Reason = "the token stored in prepared query " + q.ID + " does not work: " + unknown.Reason
 	}
-	return holder, err
+	return caller, err
 }
 
 // maxHidden is how many refused needs Visible returns.
 const maxHidden = 8
 
-// Visible returns the instances that by may see, in place, and the first few needs that hid the others.
-// mesh says that they were found by their destination.
+// Visible filters instances in place to those that by may see. It also returns the first few needs that hid the others.
+// mesh says that the instances were found by the service whose mesh traffic they take.
 func Visible(instances []catalog.Instance, mesh bool, by guard.Caller) (visible []catalog.Instance, hidden []acl.Need) {
 	visible = slices.DeleteFunc(instances, func(instance catalog.Instance) (hide bool) {
 		node, service := instance.ReadNeeds()
@@ -35,7 +35,8 @@ func Visible(instances []catalog.Instance, mesh bool, by guard.Caller) (visible 
 			if by.Authorizer.Allows(need) {
 				continue
 			}
-			if hide = true; len(hidden) < maxHidden && !slices.Contains(hidden, need) {
+			hide = true
+			if len(hidden) < maxHidden && !slices.Contains(hidden, need) {
 				hidden = append(hidden, need)
 			}
 		}

@@ -12,29 +12,30 @@ import (
 	"muster/internal/lib/wait"
 )
 
-// refuteWithin is how long a member that still answers has to refute gossip's verdict on it.
+// refuteWithin is how long a member that gossip has declared failed, but that still answers pings, has to refute that.
 const refuteWithin = 15 * time.Second
 
-// A confirmer asks a failed member directly before its node turns critical. An
-// agent that wakes from a stall finds its probes expired, and may declare healthy members dead.
+// A confirmer pings a failed member before its node turns critical. An agent that
+// wakes from a stall finds its probes expired, and may declare healthy members dead.
 type confirmer struct {
 	pool  *cluster.Pool
 	clock *stall.Clock
-	since map[string]time.Time // by name, when each failure that is put off was first seen
+	since map[string]time.Time // when each postponed failure was first seen, by member name
 }
 
-// confirm returns the losses to act on now, and whether it has put any off.
-func (c *confirmer) confirm(losses []loss, members []serf.Member) (confirmed []loss, postponed bool) {
+// confirm returns the lost members to act on now, and whether it has postponed any.
+func (c *confirmer) confirm(lost []lostMember, members []serf.Member) (confirmed []lostMember, postponed bool) {
 	failed := map[string]serf.Member{}
 	for _, m := range members {
 		if m.Status == serf.StatusFailed {
 			failed[m.Name] = m
 		}
 	}
-	since, answers := map[string]time.Time{}, make([]bool, len(losses))
+	since := map[string]time.Time{}
+	answers := make([]bool, len(lost))
 	var pings errgroup.Group
 	pings.SetLimit(parallelWrites)
-	for i, l := range losses {
+	for i, l := range lost {
 		m, known := failed[l.Name]
 		if l.Gone || !known {
 			continue
@@ -52,10 +53,10 @@ func (c *confirmer) confirm(losses []loss, members []serf.Member) (confirmed []l
 	_ = pings.Wait() // none returns an error
 	c.since = since
 	recovering := c.clock.Recovering()
-	for i, l := range losses {
+	for i, l := range lost {
 		if l.Gone || !answers[i] && !recovering {
 			confirmed = append(confirmed, l)
 		}
 	}
-	return confirmed, len(confirmed) < len(losses)
+	return confirmed, len(confirmed) < len(lost)
 }

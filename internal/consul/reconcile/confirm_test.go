@@ -34,16 +34,16 @@ func TestAFailedMemberThatAnswersHasTimeToRefute(t *testing.T) {
 	if err := dead.Close(); err != nil {
 		t.Fatal(err)
 	}
-	losses := []loss{{Name: "alive"}, {Name: "dead"}, {Name: "left", Gone: true}}
-	got, postponed := c.confirm(losses, members)
+	lost := []lostMember{{Name: "alive"}, {Name: "dead"}, {Name: "left", Gone: true}}
+	got, postponed := c.confirm(lost, members)
 	for try := 0; !postponed && try < 5; try++ { // on a busy machine a ping can time out
-		got, postponed = c.confirm(losses, members)
+		got, postponed = c.confirm(lost, members)
 	}
-	if !slices.Equal(got, losses[1:]) || !postponed {
+	if !slices.Equal(got, lost[1:]) || !postponed {
 		t.Errorf("confirmed %v, and put some off: %v", got, postponed)
 	}
 	c.since["alive"] = time.Now().Add(-refuteWithin)
-	if got, postponed := c.confirm(losses, members); !slices.Equal(got, losses) || postponed {
+	if got, postponed := c.confirm(lost, members); !slices.Equal(got, lost) || postponed {
 		t.Errorf("once its time is up: confirmed %v, and put some off: %v", got, postponed)
 	}
 }

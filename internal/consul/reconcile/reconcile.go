@@ -31,41 +31,42 @@ type Reconciler struct {
 	Logger     hclog.Logger
 }
 
-// LeaderTask returns the leader's part.
+// LeaderTask returns the task that reconciles the members.
 func (rc Reconciler) LeaderTask() cluster.LeaderTask {
 	return cluster.LeaderTask{Name: "reconcile members", Prepare: rc.recordSelf, Run: rc.run}
 }
 
 // recordSelf puts the leader in the catalog before it serves, because clients create a session on its node at once.
 func (rc Reconciler) recordSelf(ctx context.Context) error {
-	self, err := sight(rc.Pool.LocalMember())
+	self, err := newLiveMember(rc.Pool.LocalMember())
 	if err != nil || self.recorded(rc.Server.Store().Snapshot()) {
-		return nil //nolint:nilerr // run reports a member that is unfit, and the cluster still needs its leader
+		return nil //nolint:nilerr // run logs a member that is rejected, and the cluster still needs its leader
 	}
-	return plan{record: []sighting{self}}.carryOut(ctx, rc.Server, rc.Logger)
+	return plan{record: []liveMember{self}}.apply(ctx, rc.Server, rc.Logger)
 }
 
 func (rc Reconciler) run(ctx context.Context) error {
 	clock := rc.Server.Clock()
 	failures := confirmer{pool: rc.Pool, clock: clock}
-	sv := newSurvey(rc.Pool.LocalMember().Name, rc.Datacenter, rc.Pool.Members(), clock.Now())
+	pl := newPlanner(rc.Pool.LocalMember().Name, rc.Datacenter, rc.Pool.Members(), clock.Now())
 	ticker := time.NewTicker(reconcileEvery)
 	defer ticker.Stop()
 	var warned map[string]error
 	for ctx.Err() == nil {
 		changed := rc.Pool.Changed()
 		members := rc.Pool.Members()
-		p := sv.plan(members, rc.Server.Store().Snapshot(), clock.Now())
+		p := pl.plan(members, rc.Server.Store().Snapshot(), clock.Now())
 		var postponed bool
 		p.lose, postponed = failures.confirm(p.lose, members)
-		for name, err := range p.unfit {
+		for name, err := range p.rejected {
 			if warned[name] == nil {
 				rc.Logger.Warn("member left out of the catalog", "member", name, "error", err)
 			}
 		}
-		warned = p.unfit
-		if err := p.carryOut(ctx, rc.Server, rc.Logger); err != nil && ctx.Err() == nil {
-			// Returning the error would also retry, but with a survey that has lost its memory.
+		warned = p.rejected
+		err := p.apply(ctx, rc.Server, rc.Logger)
+		if err != nil && ctx.Err() == nil {
+			// Returning the error would also retry, but with a new planner, which would not know what this one has seen.
 			rc.Logger.Warn("members not reconciled; will retry", "error", err)
 			changed = nil
 			ticker.Reset(time.Second)
@@ -85,7 +86,7 @@ func (rc Reconciler) run(ctx context.Context) error {
 	return nil
 }
 
-func (p plan) carryOut(ctx context.Context, log store.Log, logger hclog.Logger) error {
+func (p plan) apply(ctx context.Context, log store.Log, logger hclog.Logger) error {
 	var group errgroup.Group
 	group.SetLimit(parallelWrites)
 	write := func(name string, run func() (struct{}, error)) {

@@ -12,16 +12,16 @@ import (
 	"muster/internal/store"
 )
 
-// A sighting is what gossip says of one live agent.
-type sighting struct {
+// A liveMember is what the catalog should hold for one agent that is alive in gossip.
+type liveMember struct {
 	Node    catalog.Node // ID, name, address and datacenter
 	Health  catalog.Check
 	Service *catalog.Service // if it is a server
 }
 
-func sight(m serf.Member) (sighting, error) {
+func newLiveMember(m serf.Member) (liveMember, error) {
 	profile := member.ProfileOf(m)
-	s := sighting{
+	s := liveMember{
 		Node: catalog.Node{ID: profile.NodeID, Node: m.Name, Address: cmp.Or(profile.Address, m.Addr.String()), Datacenter: profile.Datacenter},
 		Health: catalog.Check{
 			Node: m.Name, CheckID: catalog.SerfCheckID, Name: "Serf Health Status",
@@ -34,27 +34,30 @@ func sight(m serf.Member) (sighting, error) {
 	s.Service = &catalog.Service{Service: catalog.ServerService, Port: profile.Port, Meta: map[string]string{
 		"raft_version": m.Tags["raft_vsn"], "version": strings.Split(m.Tags["build"], ":")[0], "muster_version": m.Tags["muster"],
 	}}
-	return s, errors.Join(s.Node.Validate(), s.Service.Normalize())
+	badService := s.Service.Normalize()
+	return s, errors.Join(s.Node.Validate(), badService)
 }
 
 // node returns the row to store. Metadata and tagged addresses are the agent's own to report.
-func (s *sighting) node(stored *catalog.Node) catalog.Node {
+func (s *liveMember) node(stored *catalog.Node) catalog.Node {
 	node := s.Node
 	if stored != nil {
-		node.Meta, node.TaggedAddresses, node.Locality = stored.Meta, stored.TaggedAddresses, stored.Locality
+		node.Meta = stored.Meta
+		node.TaggedAddresses = stored.TaggedAddresses
+		node.Locality = stored.Locality
 	}
 	return node
 }
 
-// usurps reports whether the name belongs to a node that no agent stands behind.
+// nameIsExternal reports whether the member's name belongs to an external node, one that has rows but no agent.
 // Joining takes no token, so it must not give an agent power over that node's rows.
-func (s *sighting) usurps(state *store.Snapshot) bool {
+func (s *liveMember) nameIsExternal(state *store.Snapshot) bool {
 	stored := catalog.GetNode(state, s.Node.Node)
 	return stored != nil && !strings.EqualFold(stored.ID, s.Node.ID) && !catalog.IsAgent(state, stored.Node) &&
 		len(catalog.ServicesOn(state, stored.Node))+len(catalog.ChecksOn(state, stored.Node)) > 0
 }
 
-func (s *sighting) recorded(state *store.Snapshot) bool {
+func (s *liveMember) recorded(state *store.Snapshot) bool {
 	stored := catalog.GetNode(state, s.Node.Node)
 	service := catalog.GetService(state, s.Node.Node, catalog.ServerService)
 	node := s.node(stored)
@@ -62,7 +65,7 @@ func (s *sighting) recorded(state *store.Snapshot) bool {
 		(s.Service == nil && service == nil || s.Service != nil && s.Service.Same(service))
 }
 
-var record = store.NewCommand("member.record", func(tx *store.Tx, s sighting) (struct{}, error) {
+var record = store.NewCommand("member.record", func(tx *store.Tx, s liveMember) (struct{}, error) {
 	name := s.Node.Node
 	if stored := catalog.GetNode(tx.Snapshot, name); stored != nil && stored.ID != "" && !strings.EqualFold(stored.ID, s.Node.ID) {
 		catalog.DeleteNode(tx, name) // another machine has the name now, and gossip allows it only one holder
@@ -79,14 +82,15 @@ var record = store.NewCommand("member.record", func(tx *store.Tx, s sighting) (s
 	return struct{}{}, err
 })
 
-// A loss is a node that has failed or gone.
-type loss struct {
+// A lostMember is a node whose agent has failed or, if Gone, has left or been forgotten.
+type lostMember struct {
 	Name, ID string
 	Gone     bool
 }
 
-var lose = store.NewCommand("member.lose", func(tx *store.Tx, l loss) (struct{}, error) {
-	stored, health := catalog.GetNode(tx.Snapshot, l.Name), catalog.GetCheck(tx.Snapshot, l.Name, catalog.SerfCheckID)
+var lose = store.NewCommand("member.lose", func(tx *store.Tx, l lostMember) (struct{}, error) {
+	stored := catalog.GetNode(tx.Snapshot, l.Name)
+	health := catalog.GetCheck(tx.Snapshot, l.Name, catalog.SerfCheckID)
 	if stored == nil || health == nil || stored.ID != l.ID { // the name has a new holder
 		return struct{}{}, nil
 	}
@@ -95,7 +99,8 @@ var lose = store.NewCommand("member.lose", func(tx *store.Tx, l loss) (struct{},
 		return struct{}{}, nil
 	}
 	failed := *health
-	failed.Status, failed.Output = catalog.Critical, "Agent not live or unreachable"
+	failed.Status = catalog.Critical
+	failed.Output = "Agent not live or unreachable"
 	_, err := catalog.PutCheck(tx, failed)
 	return struct{}{}, err
 })

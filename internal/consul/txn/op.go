@@ -19,14 +19,14 @@ type op struct {
 	Check   *checkOp   `cbor:",omitempty"`
 }
 
-// A result is one row that an op reports. Exactly one of the rows is set.
+// A result is one row that an op returns. Exactly one of the rows is set.
 type result struct {
 	KV      *kv.Entry        `json:",omitempty"`
 	Node    *catalog.Node    `json:",omitempty"`
 	Service *catalog.Service `json:",omitempty"`
 	Check   *catalog.Check   `json:",omitempty"`
 
-	checkNeed acl.Need // what it takes to see Check, by its owner at that step
+	checkNeed acl.Need // what it takes to see Check, by the owner that it had when the op ran
 }
 
 // A verb is what an op does to a catalog row.
@@ -93,7 +93,7 @@ func (o *op) normalize(config Config) error {
 	if o.KV != nil {
 		return o.KV.Validate(config.MaxValueSize)
 	}
-	if o.Node != nil && o.Node.Verb == get && o.Node.Node.ID != "" { // the ID comes first, and stored goes by the name if there is one
+	if o.Node != nil && o.Node.Verb == get && o.Node.Node.ID != "" { // the ID wins, and op.stored uses it only if there is no name
 		o.Node.Node.Node = ""
 	}
 	v, row, _ := o.target()
@@ -108,9 +108,13 @@ func (o *op) normalize(config Config) error {
 		o.Node.Node.Datacenter = config.Datacenter
 		return o.Node.Node.Validate()
 	case v.stores() && o.Service != nil:
-		return cmp.Or(o.Service.Service.Normalize(), catalog.ValidateName("node name", row.Node))
+		if err := o.Service.Service.Normalize(); err != nil {
+			return err
+		}
 	case v.stores():
-		return cmp.Or(o.Check.Check.Normalize(), catalog.ValidateName("node name", row.Node))
+		if err := o.Check.Check.Normalize(); err != nil {
+			return err
+		}
 	case o.Node == nil && row.ServiceID == "" && row.CheckID == "": // it would stand for the whole node
 		return wire.BadRequest("Must provide the ID of the service or check")
 	}
@@ -122,7 +126,8 @@ func (o *op) normalize(config Config) error {
 func (o *op) needs(s *store.Snapshot, holds func(acl.Need) bool) []acl.Need {
 	if o.KV != nil && o.KV.Fetches() {
 		return nil
-	} else if o.KV != nil {
+	}
+	if o.KV != nil {
 		return []acl.Need{o.KV.Need()}
 	}
 	switch v, row, _ := o.target(); {
@@ -142,19 +147,24 @@ func (o *op) needs(s *store.Snapshot, holds func(acl.Need) bool) []acl.Need {
 func (o *op) stored(s *store.Snapshot) (found result, index uint64) {
 	switch _, row, _ := o.target(); {
 	case o.Node != nil:
-		if found.Node = catalog.GetNode(s, row.Node); row.Node == "" {
+		if row.Node != "" {
+			found.Node = catalog.GetNode(s, row.Node)
+		} else {
 			found.Node = catalog.FindNode(s, o.Node.Node.ID)
 		}
 		if found.Node != nil {
 			index = found.Node.ModifyIndex
 		}
 	case o.Service != nil:
-		if found.Service = catalog.GetService(s, row.Node, row.ServiceID); found.Service != nil {
+		found.Service = catalog.GetService(s, row.Node, row.ServiceID)
+		if found.Service != nil {
 			index = found.Service.ModifyIndex
 		}
 	default:
-		if found.Check = catalog.GetCheck(s, row.Node, row.CheckID); found.Check != nil {
-			index, found.checkNeed = found.Check.ModifyIndex, found.Check.OwnerNeed(s, acl.Read)
+		found.Check = catalog.GetCheck(s, row.Node, row.CheckID)
+		if found.Check != nil {
+			index = found.Check.ModifyIndex
+			found.checkNeed = found.Check.OwnerNeed(s, acl.Read)
 			if found.Check.ServiceID == "" { // here, unlike in lists, clients expect null
 				found.Check = new(*found.Check)
 				found.Check.ServiceTags = nil
@@ -178,7 +188,7 @@ func (o *op) describe() string {
 // read runs an op that does not write.
 func (o *op) read(s *store.Snapshot) ([]result, error) {
 	if o.KV != nil {
-		return o.report(o.KV.Read(s))
+		return o.kvResults(o.KV.Read(s))
 	}
 	found, index := o.stored(s)
 	if index == 0 {
@@ -192,7 +202,7 @@ func (o *op) apply(tx *store.Tx) ([]result, error) {
 		return o.read(tx.Snapshot)
 	}
 	if o.KV != nil {
-		return o.report(o.KV.Apply(tx))
+		return o.kvResults(o.KV.Apply(tx))
 	}
 	v, row, expected := o.target()
 	if _, index := o.stored(tx.Snapshot); (v == cas || v == removeCAS) && index != expected {
@@ -209,20 +219,22 @@ func (o *op) apply(tx *store.Tx) ([]result, error) {
 	case o.Service != nil:
 		written.Service, err = catalog.PutService(tx, row.Node, o.Service.Service)
 	default:
-		if written.Check, err = catalog.PutCheck(tx, o.Check.Check); err == nil {
+		written.Check, err = catalog.PutCheck(tx, o.Check.Check)
+		if err == nil {
 			written.checkNeed = written.Check.OwnerNeed(tx.Snapshot, acl.Read)
 		}
 	}
 	return []result{written}, err
 }
 
-// report turns entries into results, which carry values only if o asked for them.
-func (o *op) report(entries []*kv.Entry, err error) ([]result, error) {
+// kvResults turns entries into results, which carry values only if o asked for them.
+func (o *op) kvResults(entries []*kv.Entry, err error) ([]result, error) {
 	results := make([]result, len(entries))
 	for i, entry := range entries {
 		if !o.KV.Fetches() {
 			bare := *entry
-			bare.Value, entry = nil, &bare
+			bare.Value = nil
+			entry = &bare
 		}
 		results[i].KV = entry
 	}

@@ -41,7 +41,7 @@ type CA struct {
 	Primary func() (*link.Link, error)
 	Token   func() acl.Secret
 
-	pace pace
+	limiter signingLimiter
 }
 
 // Routes returns the CA's routes.
@@ -107,9 +107,9 @@ func readSettings(r *route.Request) (any, error) {
 	row := storedSettings(r.State)
 	return struct {
 		Provider string
-		Config   shownSettings
+		Config   settingsReply
 		store.Stamp
-	}{provider, row.Settings.shown(), row.Stamp}, nil
+	}{provider, row.Settings.reply(), row.Stamp}, nil
 }
 
 // A Configuration is the body that sets the CA's settings.

@@ -23,13 +23,13 @@ const RotationSpread = 10 * time.Second
 // A credential is a certificate with its key, which was made on this agent.
 type credential struct {
 	Signed
-	key   acl.Secret
-	asked time.Time
-	luck  float64 // from 0 to 1: its place in any crowd
+	key         acl.Secret
+	requestedAt time.Time
+	jitter      float64 // from 0 to 1: its place in any crowd
 }
 
-// obtain makes a key and has the leader sign it, by call, for the names in template.
-func obtain(ctx context.Context, servers *link.Link, call link.Call, template *x509.CertificateRequest) (*credential, error) {
+// requestCertificate makes a key and has the leader sign it, by call, for the names in template.
+func requestCertificate(ctx context.Context, servers *link.Link, call link.Call, template *x509.CertificateRequest) (*credential, error) {
 	key, err := newKey(defaultKeyType, 0)
 	if err != nil {
 		return nil, err
@@ -38,7 +38,7 @@ func obtain(ctx context.Context, servers *link.Link, call link.Call, template *x
 	if err != nil {
 		return nil, err
 	}
-	c := &credential{asked: time.Now(), luck: mathrand.Float64()}
+	c := &credential{requestedAt: time.Now(), jitter: mathrand.Float64()}
 	call.Method, call.Body = http.MethodPut, signRequest{string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}))}
 	if _, err := servers.Call(ctx, call, &c.Signed); err != nil {
 		return nil, err
@@ -52,15 +52,15 @@ func obtain(ctx context.Context, servers *link.Link, call link.Call, template *x
 
 func (c *credential) valid(now time.Time) bool { return c != nil && now.Before(c.ValidBefore) }
 
-// due returns when to replace c: at 60 to 80% of its life, or within spread of its root's retirement.
-func (c *credential) due(roots *sighting, spread time.Duration) time.Time {
-	due := c.asked.Add(time.Duration((0.6 + 0.2*c.luck) * float64(c.ValidBefore.Sub(c.asked))))
+// renewalTime returns when to replace c: at 60 to 80% of its life, or within spread of its root's retirement.
+func (c *credential) renewalTime(roots *rootsState, spread time.Duration) time.Time {
+	due := c.requestedAt.Add(time.Duration((0.6 + 0.2*c.jitter) * float64(c.ValidBefore.Sub(c.requestedAt))))
 	// Roots that were seen before c was asked for may be the older ones.
-	if roots.ActiveRootID != c.RootID && roots.at.After(c.asked) {
+	if roots.ActiveRootID != c.RootID && roots.at.After(c.requestedAt) {
 		if !slices.ContainsFunc(roots.Roots, func(r *Root) bool { return r.ID == c.RootID }) {
 			spread = 0 // its root has gone, as after a restore, so no peer accepts it any more
 		}
-		return wait.Sooner(due, roots.since.Add(time.Duration(c.luck*float64(spread))))
+		return wait.Sooner(due, roots.since.Add(time.Duration(c.jitter*float64(spread))))
 	}
 	return due
 }

@@ -23,10 +23,10 @@ import (
 )
 
 const (
-	// lostPatience is the least that an agent goes without the servers before it suspects its
+	// minTimeWithoutServers is the least that an agent goes without the servers before it suspects its
 	// certificate: they may have dropped its root while it was away, or been restored from a snapshot.
-	lostPatience = 15 * time.Second
-	joinPause    = 200 * time.Millisecond // between attempts while gossip knows no server
+	minTimeWithoutServers = 15 * time.Second
+	joinPause             = 200 * time.Millisecond // between attempts while gossip knows no server
 )
 
 // An Enroller keeps a client agent supplied with a certificate from the mesh CA.
@@ -40,11 +40,11 @@ type Enroller struct {
 	Install  func(*tls.Certificate)
 	Logger   hclog.Logger
 
-	held *credential
+	current *credential
 }
 
-// saved is the content of Enroller.File.
-type saved struct {
+// savedCertificate is the content of Enroller.File.
+type savedCertificate struct {
 	Signed
 	PrivateKeyPEM string
 	Asked         time.Time
@@ -58,7 +58,7 @@ func (e *Enroller) subject() string {
 
 // Load installs the certificate of the last run, if it still fits. Call it before Run.
 func (e *Enroller) Load() {
-	var s saved
+	var s savedCertificate
 	text, err := os.ReadFile(e.File)
 	if err == nil && json.Unmarshal(text, &s) != nil {
 		err = errors.New("it is damaged")
@@ -74,7 +74,7 @@ func (e *Enroller) Load() {
 func (e *Enroller) install(c *credential) error {
 	pair, err := tls.X509KeyPair([]byte(c.CertPEM), []byte(c.key))
 	if err == nil {
-		e.held = c
+		e.current = c
 		e.Install(&pair)
 	}
 	return err
@@ -82,38 +82,38 @@ func (e *Enroller) install(c *credential) error {
 
 // Run gets a certificate and renews it, until ctx ends.
 func (e *Enroller) Run(ctx context.Context) {
-	e.Roots.want()
+	e.Roots.start()
 	for failures := 0; ctx.Err() == nil; {
 		changed := e.Roots.changed.Next()
-		if wait := time.Until(e.due()); wait > 0 {
+		if wait := time.Until(e.renewalTime()); wait > 0 {
 			failures = 0
-			sleep(ctx, wait, changed, nil)
+			sleepOrWake(ctx, wait, changed, nil)
 			continue
 		}
 		switch err := e.renew(ctx); {
 		case err == nil:
 			failures = 0
 		case errors.Is(err, cluster.ErrNoServers), ctx.Err() != nil:
-			sleep(ctx, joinPause, nil, nil)
+			sleepOrWake(ctx, joinPause, nil, nil)
 		default:
 			failures++
 			e.Logger.Warn("could not get the agent's certificate and will retry", "error", err)
-			sleep(ctx, backoff(failures), nil, nil)
+			sleepOrWake(ctx, backoff(failures), nil, nil)
 		}
 	}
 }
 
-func (e *Enroller) due() time.Time {
-	if !e.held.valid(time.Now()) {
+func (e *Enroller) renewalTime() time.Time {
+	if !e.current.valid(time.Now()) {
 		return time.Now()
 	}
 	roots := e.Roots.latest.Load()
-	due := e.held.due(roots, RotationSpread)
+	due := e.current.renewalTime(roots, RotationSpread)
 	if lost := roots.lostAt; !lost.IsZero() {
-		if lost.Before(e.held.asked) {
-			lost = e.held.asked
+		if lost.Before(e.current.requestedAt) {
+			lost = e.current.requestedAt
 		}
-		return wait.Sooner(due, lost.Add(time.Duration((1+e.held.luck)*float64(lostPatience))))
+		return wait.Sooner(due, lost.Add(time.Duration((1+e.current.jitter)*float64(minTimeWithoutServers))))
 	}
 	return due
 }
@@ -122,12 +122,12 @@ func (e *Enroller) renew(ctx context.Context) error {
 	defer e.Link.Upstream.Close() // servers have little room for such connections
 	call := link.Call{Path: signAgentPath}
 	call.Token, call.Slot = e.Token()
-	c, err := obtain(ctx, e.Link, call, &x509.CertificateRequest{DNSNames: e.DNSNames, IPAddresses: e.IPs})
+	c, err := requestCertificate(ctx, e.Link, call, &x509.CertificateRequest{DNSNames: e.DNSNames, IPAddresses: e.IPs})
 	if err != nil {
 		return err
 	}
 	if e.File != "" {
-		text, err := json.Marshal(saved{c.Signed, c.key.Reveal(), c.asked, e.subject()})
+		text, err := json.Marshal(savedCertificate{c.Signed, c.key.Reveal(), c.requestedAt, e.subject()})
 		if err = errors.Join(err, maybe.WriteFile(e.File, text, 0o600)); err != nil {
 			e.Logger.Warn("the agent's certificate could not be saved, and will not outlast a restart", "error", err)
 		}

@@ -23,7 +23,7 @@ func TestAnAgentCannotAskForAServersOrAServicesName(t *testing.T) {
 		{DNSNames: []string{"Server.dc1.consul"}}, {DNSNames: []string{"*.dc1.consul"}}, {DNSNames: []string{"a b"}},
 		{URIs: []*url.URL{must(url.Parse(webURI))}},
 	} {
-		_, err := obtain(t.Context(), f.Link, link.Call{Path: signAgentPath, Token: root}, &csr)
+		_, err := requestCertificate(t.Context(), f.Link, link.Call{Path: signAgentPath, Token: root}, &csr)
 		if refusal, ok := errors.AsType[*wire.Error](err); !ok || refusal.Status != 400 {
 			t.Errorf("%v %v: %v", csr.DNSNames, csr.URIs, err)
 		}
@@ -61,7 +61,7 @@ func TestAnAgentRenewsItsCertificateAndReplacesADamagedOne(t *testing.T) {
 
 func TestAnAgentOfAnotherClusterIsNotVerified(t *testing.T) {
 	f := serve(t)
-	c := must(obtain(t.Context(), f.Link, link.Call{Path: signAgentPath, Token: root}, new(x509.CertificateRequest)))
+	c := must(requestCertificate(t.Context(), f.Link, link.Call{Path: signAgentPath, Token: root}, new(x509.CertificateRequest)))
 	chain := []*x509.Certificate{must(parseCertificate(c.CertPEM))}
 	if err := VerifyAgent(f.State(), routetest.Datacenter, chain); err != nil {
 		t.Error(err)
@@ -73,12 +73,12 @@ func TestAnAgentOfAnotherClusterIsNotVerified(t *testing.T) {
 
 func TestAnAgentThatCannotReachTheServersAsksAfresh(t *testing.T) {
 	now := time.Now()
-	e := &Enroller{Roots: NewFollower(nil), held: &credential{Signed: Signed{ValidBefore: now.Add(100 * time.Hour)}, asked: now}}
+	e := &Enroller{Roots: NewFollower(nil), current: &credential{Signed: Signed{ValidBefore: now.Add(100 * time.Hour)}, requestedAt: now}}
 	for lostAt, want := range map[time.Time]time.Duration{
-		{}: 60 * time.Hour, now.Add(time.Hour): time.Hour + lostPatience, now.Add(-time.Hour): lostPatience,
+		{}: 60 * time.Hour, now.Add(time.Hour): time.Hour + minTimeWithoutServers, now.Add(-time.Hour): minTimeWithoutServers,
 	} {
-		e.Roots.latest.Store(&sighting{lostAt: lostAt})
-		if got := e.due().Sub(now).Round(time.Second); got != want {
+		e.Roots.latest.Store(&rootsState{lostAt: lostAt})
+		if got := e.renewalTime().Sub(now).Round(time.Second); got != want {
 			t.Errorf("lost at %v: due after %v, want %v", lostAt, got, want)
 		}
 	}

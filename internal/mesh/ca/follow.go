@@ -17,14 +17,14 @@ const followRetry = time.Second
 // A Follower keeps an agent's copy of the roots current, with one blocking query that starts when it is first needed.
 type Follower struct {
 	link    *link.Link
-	wanted  chan struct{}
-	want    func() // closes wanted
-	latest  atomic.Pointer[sighting]
+	started chan struct{}
+	start   func() // closes wanted
+	latest  atomic.Pointer[rootsState]
 	changed wait.Signal // fires after each attempt
 }
 
-// A sighting is what the servers last said of the roots. It never changes.
-type sighting struct {
+// A rootsState is what the servers last said of the roots. It never changes.
+type rootsState struct {
 	RootList            // empty until they have answered
 	at, since time.Time // of the reply, and of the first reply with this active root
 	err       error     // of the attempts since
@@ -33,16 +33,16 @@ type sighting struct {
 
 // NewFollower returns a Follower that does nothing until Run.
 func NewFollower(servers *link.Link) *Follower {
-	f := &Follower{link: servers, wanted: make(chan struct{})}
-	f.want = sync.OnceFunc(func() { close(f.wanted) })
-	f.latest.Store(new(sighting))
+	f := &Follower{link: servers, started: make(chan struct{})}
+	f.start = sync.OnceFunc(func() { close(f.started) })
+	f.latest.Store(new(rootsState))
 	return f
 }
 
 // Run follows the roots until ctx ends.
 func (f *Follower) Run(ctx context.Context) {
 	select {
-	case <-f.wanted:
+	case <-f.started:
 	case <-ctx.Done():
 	}
 	for index := "0"; ctx.Err() == nil; {
@@ -55,20 +55,20 @@ func (f *Follower) Run(ctx context.Context) {
 			if list.ActiveRootID != next.ActiveRootID {
 				next.since = now
 			}
-			index, next = header.Get(wire.Consul.IndexHeader()), sighting{RootList: list, at: now, since: next.since}
+			index, next = header.Get(wire.Consul.IndexHeader()), rootsState{RootList: list, at: now, since: next.since}
 		}
 		f.latest.Store(&next)
 		f.changed.Fire()
 		if err != nil {
-			sleep(ctx, followRetry, nil, nil)
+			sleepOrWake(ctx, followRetry, nil, nil)
 		}
 	}
 }
 
 // get returns the latest roots. If there are none yet, it waits for one attempt.
-func (f *Follower) get(ctx context.Context) (*sighting, error) {
+func (f *Follower) get(ctx context.Context) (*rootsState, error) {
 	attempted := f.changed.Next()
-	f.want()
+	f.start()
 	if f.latest.Load().TrustDomain == "" {
 		select {
 		case <-attempted:
@@ -83,8 +83,8 @@ func (f *Follower) get(ctx context.Context) (*sighting, error) {
 	return seen, nil
 }
 
-// sleep returns after d, or sooner if ctx ends or a channel, which may be nil, is closed.
-func sleep(ctx context.Context, d time.Duration, one, other <-chan struct{}) {
+// sleepOrWake returns after d, or sooner if ctx ends or a channel, which may be nil, is closed.
+func sleepOrWake(ctx context.Context, d time.Duration, one, other <-chan struct{}) {
 	select {
 	case <-time.After(d):
 	case <-one:

@@ -24,8 +24,8 @@ import (
 
 const (
 	maxLeaves = 16384 // that an agent remembers
-	// renewalPatience is how long a caller whose certificate still works waits for a newer one.
-	renewalPatience = 2 * time.Second
+	// renewalTimeout is how long a caller whose certificate still works waits for a newer one.
+	renewalTimeout = 2 * time.Second
 )
 
 // Leaves hands out an agent's service certificates. It renews one only when
@@ -37,23 +37,23 @@ type Leaves struct {
 	logger     hclog.Logger
 	spread     time.Duration
 
-	mu    sync.Mutex // makes finding or adding a slot one step, and guards index
-	slots *lru.Cache[slotKey, *slot]
-	index uint64
+	mu      sync.Mutex // makes finding or adding a slot one step, and guards index
+	entries *lru.Cache[leafKey, *leafEntry]
+	index   uint64
 }
 
 // Each token has its own key for a service, so that no two holders share one. The accessor
 // tells apart the tokens of the default slot; the digest works even if only the servers have ACLs on.
-type slotKey struct {
+type leafKey struct {
 	accessor, service string
 	secretDigest      [sha256.Size]byte
 }
 
-type slot struct {
+type leafEntry struct {
 	renewed wait.Signal
-	turn    chan struct{} // holds a value while someone uses the rest
+	lock    chan struct{} // holds a value while someone uses the rest
 
-	held     *credential
+	current  *credential
 	uri      string
 	index    uint64
 	failures int
@@ -70,7 +70,7 @@ type leaf struct {
 
 // NewLeaves returns an empty cache.
 func NewLeaves(servers *link.Link, roots *Follower, datacenter string, logger hclog.Logger) *Leaves {
-	return &Leaves{link: servers, roots: roots, datacenter: datacenter, logger: logger, spread: RotationSpread, slots: lru.New[slotKey, *slot](maxLeaves)}
+	return &Leaves{link: servers, roots: roots, datacenter: datacenter, logger: logger, spread: RotationSpread, entries: lru.New[leafKey, *leafEntry](maxLeaves)}
 }
 
 // Route returns the route that serves them. It is Local, and so never in a reply cache or a shared query.
@@ -94,7 +94,7 @@ func (l *Leaves) serve(r *route.Request) (any, error) {
 	}
 	defer done()
 	for deadline := time.Now().Add(timeout); ; {
-		s := l.slot(slotKey{r.Caller.Accessor, service, sha256.Sum256([]byte(r.Secret()))})
+		s := l.entry(leafKey{r.Caller.Accessor, service, sha256.Sum256([]byte(r.Secret()))})
 		rotated, renewed := l.roots.changed.Next(), s.renewed.Next()
 		reply, again, err := l.current(r, s, service)
 		if err != nil {
@@ -102,7 +102,7 @@ func (l *Leaves) serve(r *route.Request) (any, error) {
 		}
 		ready := reply.ModifyIndex != after || !time.Now().Before(deadline)
 		if !ready {
-			sleep(r.Context(), time.Until(wait.Sooner(again, deadline)), rotated, renewed)
+			sleepOrWake(r.Context(), time.Until(wait.Sooner(again, deadline)), rotated, renewed)
 		}
 		if err := r.Context().Err(); err != nil {
 			return nil, err
@@ -118,13 +118,13 @@ func (l *Leaves) serve(r *route.Request) (any, error) {
 	}
 }
 
-func (l *Leaves) slot(key slotKey) *slot {
+func (l *Leaves) entry(key leafKey) *leafEntry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	s, ok := l.slots.Get(key)
+	s, ok := l.entries.Get(key)
 	if !ok {
-		s, key.service = &slot{turn: make(chan struct{}, 1)}, strings.Clone(key.service) // or it would pin the request
-		l.slots.Put(key, s, 1)
+		s, key.service = &leafEntry{lock: make(chan struct{}, 1)}, strings.Clone(key.service) // or it would pin the request
+		l.entries.Put(key, s, 1)
 	}
 	return s
 }
@@ -139,55 +139,55 @@ func (l *Leaves) nextIndex() uint64 {
 }
 
 // current returns the slot's leaf, renewed first if that is due, and when to look again.
-func (l *Leaves) current(r *route.Request, s *slot, service string) (_ leaf, again time.Time, err error) {
+func (l *Leaves) current(r *route.Request, s *leafEntry, service string) (_ leaf, again time.Time, err error) {
 	roots, err := l.roots.get(r.Context())
 	if err != nil {
 		return leaf{}, again, err
 	}
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case s.lock <- struct{}{}:
+		defer func() { <-s.lock }()
 	case <-r.Context().Done():
 		return leaf{}, again, r.Context().Err()
 	}
-	if now := time.Now(); !s.held.valid(now) || !now.Before(s.next(roots, l.spread)) {
+	if now := time.Now(); !s.current.valid(now) || !now.Before(s.renewalTime(roots, l.spread)) {
 		if err := l.renew(r, s, Identity{TrustDomain: roots.TrustDomain, Datacenter: l.datacenter, Service: service}); err != nil {
 			return leaf{}, again, err
 		}
 	}
 	return leaf{
-		SerialNumber: s.held.SerialNumber, CertPEM: s.held.CertPEM, PrivateKeyPEM: s.held.key.Reveal(), Service: service, ServiceURI: s.uri,
-		ValidAfter: s.held.ValidAfter, ValidBefore: s.held.ValidBefore, Stamp: store.Stamp{CreateIndex: s.index, ModifyIndex: s.index},
-	}, s.next(roots, l.spread), nil
+		SerialNumber: s.current.SerialNumber, CertPEM: s.current.CertPEM, PrivateKeyPEM: s.current.key.Reveal(), Service: service, ServiceURI: s.uri,
+		ValidAfter: s.current.ValidAfter, ValidBefore: s.current.ValidBefore, Stamp: store.Stamp{CreateIndex: s.index, ModifyIndex: s.index},
+	}, s.renewalTime(roots, l.spread), nil
 }
 
-func (s *slot) next(roots *sighting, spread time.Duration) time.Time {
-	if due := s.held.due(roots, spread); due.After(s.retryAt) {
+func (s *leafEntry) renewalTime(roots *rootsState, spread time.Duration) time.Time {
+	if due := s.current.renewalTime(roots, spread); due.After(s.retryAt) {
 		return due
 	}
 	return s.retryAt
 }
 
 // renew fails only if the caller is refused, or is left without a certificate that works.
-func (l *Leaves) renew(r *route.Request, s *slot, id Identity) error {
+func (l *Leaves) renew(r *route.Request, s *leafEntry, id Identity) error {
 	ctx, cancel := r.Context(), func() {}
-	if s.held.valid(time.Now()) {
-		ctx, cancel = context.WithTimeout(ctx, renewalPatience)
+	if s.current.valid(time.Now()) {
+		ctx, cancel = context.WithTimeout(ctx, renewalTimeout)
 	}
 	defer cancel()
 	call := link.Call{Path: signServicePath + id.Service, Token: r.Secret()}
-	fresh, err := obtain(ctx, l.link, call, &x509.CertificateRequest{URIs: []*url.URL{id.URI()}})
+	fresh, err := requestCertificate(ctx, l.link, call, &x509.CertificateRequest{URIs: []*url.URL{id.URI()}})
 	if err == nil {
-		s.held, s.uri, s.index, s.failures, s.retryAt = fresh, id.URI().String(), l.nextIndex(), 0, time.Time{}
+		s.current, s.uri, s.index, s.failures, s.retryAt = fresh, id.URI().String(), l.nextIndex(), 0, time.Time{}
 		s.renewed.Fire()
 		return nil
 	}
 	answer, answered := errors.AsType[*wire.Error](err)
-	if answered && answer.Status == http.StatusForbidden || !s.held.valid(time.Now()) || r.Context().Err() != nil {
+	if answered && answer.Status == http.StatusForbidden || !s.current.valid(time.Now()) || r.Context().Err() != nil {
 		return err
 	}
 	s.failures++
-	s.retryAt = wait.Sooner(time.Now().Add(backoff(s.failures)), s.held.ValidBefore)
-	l.logger.Warn("could not renew a service's certificate and will retry", "service", id.Service, "valid_until", s.held.ValidBefore, "error", err)
+	s.retryAt = wait.Sooner(time.Now().Add(backoff(s.failures)), s.current.ValidBefore)
+	l.logger.Warn("could not renew a service's certificate and will retry", "service", id.Service, "valid_until", s.current.ValidBefore, "error", err)
 	return nil
 }

@@ -87,9 +87,9 @@ func TestAQueryWakesForARenewal(t *testing.T) {
 func TestRenewalIsDueWellBeforeExpiry(t *testing.T) {
 	now := time.Now()
 	for luck, want := range map[float64]time.Duration{0: 60 * time.Hour, 1: 80 * time.Hour} {
-		c := &credential{Signed: Signed{RootID: "new", ValidBefore: now.Add(100 * time.Hour)}, asked: now, luck: luck}
-		lagging := &sighting{RootList: RootList{ActiveRootID: "old"}, at: now.Add(-time.Second)}
-		if got := c.due(lagging, time.Minute).Sub(now).Round(time.Second); got != want {
+		c := &credential{Signed: Signed{RootID: "new", ValidBefore: now.Add(100 * time.Hour)}, requestedAt: now, jitter: luck}
+		lagging := &rootsState{RootList: RootList{ActiveRootID: "old"}, at: now.Add(-time.Second)}
+		if got := c.renewalTime(lagging, time.Minute).Sub(now).Round(time.Second); got != want {
 			t.Errorf("luck %v: due after %v, want %v", luck, got, want)
 		}
 	}

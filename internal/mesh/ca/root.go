@@ -88,7 +88,7 @@ func newRoot(clusterID string, s Settings, now time.Time) (*Root, error) {
 	if s.RootCert != "" {
 		cert, err = parseCertificate(s.RootCert)
 	} else {
-		template := authority(clusterID, now, now.Add(s.rootTTL()))
+		template := caTemplate(clusterID, now, now.Add(s.rootTTL()))
 		template.Subject = pkix.Name{CommonName: "Muster CA " + uuid.NewString()[:8]}
 		cert, err = signer{template, key}.sign(template, key.Public())
 	}
@@ -104,13 +104,13 @@ func newRoot(clusterID string, s Settings, now time.Time) (*Root, error) {
 	if root.PrivateKey, err = encodeKey(key); err != nil {
 		return nil, err
 	}
-	if err := root.vouchedBy(root, now); err != nil {
+	if err := root.verifyTrialLeaf(root, now); err != nil {
 		return nil, fmt.Errorf("RootCert cannot vouch for the mesh's certificates: %w", err)
 	}
 	return root, nil
 }
 
-func authority(clusterID string, now, until time.Time) *x509.Certificate {
+func caTemplate(clusterID string, now, until time.Time) *x509.Certificate {
 	return &x509.Certificate{
 		URIs:      []*url.URL{{Scheme: "spiffe", Host: trustDomain(clusterID)}},
 		NotBefore: now.Add(-clockSkew), NotAfter: until, IsCA: true, BasicConstraintsValid: true,
@@ -125,22 +125,22 @@ func (r *Root) crossSign(old *Root, now time.Time) error {
 	if err = errors.Join(err, oldErr); err != nil {
 		return err
 	}
-	template := authority(r.ExternalTrustDomain, now, old.NotAfter)
+	template := caTemplate(r.ExternalTrustDomain, now, old.NotAfter)
 	template.RawSubject, template.SubjectKeyId = next.cert.RawSubject, next.cert.SubjectKeyId
 	cert, err := previous.sign(template, next.key.Public())
 	if err != nil {
 		return err
 	}
 	r.IntermediateCerts = []string{encodeCertificate(cert)}
-	if err = r.vouchedBy(old, now); err != nil {
+	if err = r.verifyTrialLeaf(old, now); err != nil {
 		r.IntermediateCerts = nil
 	}
 	return err
 }
 
-// vouchedBy tries a leaf of r on a peer that trusts only anchor. That finds
+// verifyTrialLeaf tries a leaf of r on a peer that trusts only anchor. That finds
 // whatever a supplied certificate's constraints and dates would break.
-func (r *Root) vouchedBy(anchor *Root, now time.Time) error {
+func (r *Root) verifyTrialLeaf(anchor *Root, now time.Time) error {
 	s, err := r.signer()
 	if err != nil {
 		return err

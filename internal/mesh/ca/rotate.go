@@ -117,7 +117,7 @@ func (ca *CA) LeaderTask() cluster.LeaderTask {
 		return cluster.LeaderTask{Name: "keep the mesh CA", Run: ca.keepIntermediate}
 	}
 	return cluster.LeaderTask{Name: "keep the mesh CA", Prepare: ca.create, Run: func(ctx context.Context) error {
-		step := func(state *store.Snapshot) (time.Time, error) { return ca.tend(ctx, state, time.Now()) }
+		step := func(state *store.Snapshot) (time.Time, error) { return ca.maintainRoots(ctx, state, time.Now()) }
 		return ca.Server.Repeat(ctx, step, roots.Topic(), settingsTable.Topic())
 	}}
 }
@@ -127,7 +127,7 @@ func (ca *CA) create(ctx context.Context) error {
 	state := ca.Server.Store().Snapshot()
 	active, stored := activeRoot(state), settingsTable.Get(state, "")
 	if active != nil && ca.Initial != (Settings{}) {
-		if !ca.Initial.describes(active) || stored != nil && !reflect.DeepEqual(stored.Settings.shown(), ca.Initial.shown()) {
+		if !ca.Initial.describes(active) || stored != nil && !reflect.DeepEqual(stored.Settings.reply(), ca.Initial.reply()) {
 			ca.Logger.Warn("connect.ca_config differs from the cluster's CA, which only `connect ca set-config` changes")
 		}
 	}
@@ -148,8 +148,8 @@ func (ca *CA) create(ctx context.Context) error {
 	return err
 }
 
-// tend does what is due, and returns when to look again.
-func (ca *CA) tend(ctx context.Context, state *store.Snapshot, now time.Time) (again time.Time, err error) {
+// maintainRoots does what is due, and returns when to look again.
+func (ca *CA) maintainRoots(ctx context.Context, state *store.Snapshot, now time.Time) (again time.Time, err error) {
 	again = now.Add(time.Hour) // timers stand still while a machine sleeps
 	s := storedSettings(state).Settings
 	for _, root := range newestFirst(state) {

@@ -137,7 +137,7 @@ func TestOldRootsGoWithTheirLastLeaf(t *testing.T) {
 		after time.Duration
 		left  int
 	}{{59 * time.Minute, maxRoots}, {99 * time.Hour, 2}, {101 * time.Hour, 1}} {
-		must(f.ca.tend(t.Context(), f.State(), time.Now().Add(step.after)))
+		must(f.ca.maintainRoots(t.Context(), f.State(), time.Now().Add(step.after)))
 		if got := roots.Len(f.State()); got != step.left {
 			t.Errorf("after %v: %d roots, want %d", step.after, got, step.left)
 		}
@@ -153,7 +153,7 @@ func TestARootIsReplacedBeforeItExpires(t *testing.T) {
 	old := activeRoot(f.State())
 	settle := func(now time.Time) *Root {
 		for range 3 {
-			must(f.ca.tend(t.Context(), f.State(), now))
+			must(f.ca.maintainRoots(t.Context(), f.State(), now))
 		}
 		return activeRoot(f.State())
 	}

@@ -96,7 +96,7 @@ func (ca *CA) signDatacenter(r *route.Request) (any, error) {
 		return nil, wire.Conflict("The mesh's RootCert allows no intermediate (its path length is 0), and other datacenters need one")
 	}
 	life := max(intermediateTTL, 3*storedSettings(r.State).Settings.leafTTL())
-	template := authority(root.ExternalTrustDomain, now, wait.Sooner(now.Add(life), root.NotAfter))
+	template := caTemplate(root.ExternalTrustDomain, now, wait.Sooner(now.Add(life), root.NotAfter))
 	template.Subject, template.MaxPathLenZero = pkix.Name{CommonName: "Muster CA intermediate " + rand.Text()[:8]}, true
 	cert, err := s.sign(template, csr.PublicKey)
 	if err != nil {

@@ -132,8 +132,8 @@ func (s Settings) key() (crypto.Signer, error) {
 	return newKey(cmp.Or(s.PrivateKeyType, defaultKeyType), s.PrivateKeyBits)
 }
 
-// shownSettings is Settings as the API gives them. It has no place for a key.
-type shownSettings struct {
+// settingsReply is Settings as the API gives them. It has no place for a key.
+type settingsReply struct {
 	LeafCertTTL, RootCertTTL string
 	PrivateKeyType           string   `json:",omitempty"`
 	PrivateKeyBits           int      `json:",omitempty"`
@@ -143,7 +143,7 @@ type shownSettings struct {
 
 var wholeHours = regexp.MustCompile(`h0m0s$`)
 
-func (s Settings) shown() shownSettings {
+func (s Settings) reply() settingsReply {
 	text := func(d time.Duration) string { return wholeHours.ReplaceAllString(d.String(), "h") }
-	return shownSettings{text(s.leafTTL()), text(s.rootTTL()), s.PrivateKeyType, s.PrivateKeyBits, s.CSRMaxPerSecond, s.RootCert}
+	return settingsReply{text(s.leafTTL()), text(s.rootTTL()), s.PrivateKeyType, s.PrivateKeyBits, s.CSRMaxPerSecond, s.RootCert}
 }

@@ -69,7 +69,7 @@ func (ca *CA) sign(r *route.Request, id Identity, checked ...acl.Need) (any, err
 	if err != nil {
 		return nil, wire.BadRequest("Invalid certificate request: %v", err)
 	}
-	if err := ca.pace.wait(r.Context(), storedSettings(r.State).Settings.signingRate()); err != nil {
+	if err := ca.limiter.wait(r.Context(), storedSettings(r.State).Settings.signingRate()); err != nil {
 		return nil, err
 	}
 	// A deposed leader may hold a retired root, and rights that are gone.
@@ -128,13 +128,13 @@ func parseRequest(text string, id Identity) (*x509.CertificateRequest, error) {
 	return csr, csr.CheckSignature()
 }
 
-// pace holds signing to a rate that may change. The zero value works.
-type pace struct {
+// signingLimiter holds signing to a rate that may change. The zero value works.
+type signingLimiter struct {
 	mu      sync.Mutex
 	limiter *rate.Limiter
 }
 
-func (p *pace) wait(ctx context.Context, perSecond float64) error {
+func (p *signingLimiter) wait(ctx context.Context, perSecond float64) error {
 	if perSecond == 0 {
 		return nil
 	}

@@ -27,7 +27,7 @@ type Intention struct {
 	store.Stamp
 }
 
-func show(e *entry.Entry, s entry.Source) Intention {
+func newIntention(e *entry.Entry, s entry.Source) Intention {
 	return Intention{
 		ID: s.LegacyID, Description: s.Description, SourceNS: defaultNamespace, SourceName: s.Name, DestinationNS: defaultNamespace, DestinationName: e.Name,
 		SourceType: s.Type, Action: s.Action, Meta: s.LegacyMeta, Precedence: s.Precedence, Stamp: e.Stamp,
@@ -43,7 +43,7 @@ func collect(entries []*entry.Entry, keep func(rule) bool) []Intention {
 	for _, e := range entries {
 		for _, source := range e.Sources() {
 			if keep(rule{source.Name, e.Name, source.Action}) {
-				found = append(found, show(e, source))
+				found = append(found, newIntention(e, source))
 			}
 		}
 	}
@@ -62,7 +62,7 @@ func withID(id string) func(entry.Source) bool {
 // find returns the intention of e, which may be nil, that is picked.
 func find(e *entry.Entry, picked func(entry.Source) bool) (Intention, bool) {
 	if i := slices.IndexFunc(e.Sources(), picked); i >= 0 {
-		return show(e, e.Sources()[i]), true
+		return newIntention(e, e.Sources()[i]), true
 	}
 	return Intention{}, false
 }

@@ -35,14 +35,14 @@ type fixture struct{ *routetest.Server }
 // serve denies by default. With asClient, connections are judged from copies.
 func serve(t *testing.T, asClient bool) fixture {
 	s := routetest.New(t)
-	gate := Gate{Server: s.Cluster, Recorder: s.Decisions}
+	gate := Authorizer{Server: s.Cluster, Recorder: s.Decisions}
 	if asClient {
-		gate.Server, gate.Copies = nil, NewCopies(s.Link)
+		gate.Server, gate.Cache = nil, NewPolicyCache(s.Link)
 	}
 	ca := &ca.CA{Server: s.Cluster, Enabled: true, ClusterID: domain, Logger: s.Logger}
 	s.Serve(slices.Concat(Routes(false), entry.Routes(), gate.Routes()), ca.LeaderTask())
 	if asClient {
-		t.Cleanup(func() { _ = gate.Copies.Close() })
+		t.Cleanup(func() { _ = gate.Cache.Close() })
 	}
 	return fixture{s}
 }
@@ -156,22 +156,22 @@ func TestPrecedenceAndLetterCase(t *testing.T) {
 
 func TestARefusedConnectionIsExplained(t *testing.T) {
 	f := serve(t, false)
-	story := func(reply routetest.Response) guard.Connection {
+	connection := func(reply routetest.Response) guard.Connection {
 		id := reply.Want(200, `"Authorized":false`).Header.Get(wire.DecisionHeader)
 		reply.Want(200, "decision: "+id)
 		return *f.Decisions.Get(id).Connection
 	}
-	if got := story(f.authorize(root, "web", "db")); got.ToAllow != "muster intention create -allow web db" || !strings.Contains(got.Because, "default is deny") {
+	if got := connection(f.authorize(root, "web", "db")); got.ToAllow != "muster intention create -allow web db" || !strings.Contains(got.Because, "default is deny") {
 		t.Errorf("got %+v", got)
 	}
 	f.set("web", "db", entry.Deny)
 	f.set("WEB", "db", entry.Deny)
-	if got := story(f.authorize(root, "web", "db")); got.ToAllow != "muster intention delete WEB db && muster intention create -allow -replace web db" {
+	if got := connection(f.authorize(root, "web", "db")); got.ToAllow != "muster intention delete WEB db && muster intention create -allow -replace web db" {
 		t.Errorf("got %+v", got)
 	}
 	f.set("*", "cache", entry.Allow)
 	foreign := f.Do(root, "POST", authorizePath, `{"Target": "cache", "ClientCertURI": "spiffe://other.consul/ns/default/dc/dc1/svc/web"}`)
-	if got := story(foreign); !strings.Contains(got.Because, "trust domain other.consul") {
+	if got := connection(foreign); !strings.Contains(got.Because, "trust domain other.consul") {
 		t.Errorf("got %+v", got)
 	}
 	for _, source := range []string{"*", "w%65b", "web/", "web?x", ""} {

@@ -45,9 +45,9 @@ type policy struct {
 	kept           bool // the Rules are those of the servers before these; see succeed
 }
 
-// succeed is for a policy that replaces last on a client agent. Servers that have lost their data are of
+// keepLostRules is for a policy that replaces last on a client agent. Servers that have lost their data are of
 // another trust domain, and would allow all that the lost intentions denied. So those stay until there are new ones.
-func (p *policy) succeed(last *policy) {
+func (p *policy) keepLostRules(last *policy) {
 	replaced := p.TrustDomain != last.TrustDomain || last.kept
 	if replaced && p.AllowByDefault && len(p.Rules) == 0 && len(last.Rules) > 0 {
 		p.Rules, p.kept = last.Rules, true

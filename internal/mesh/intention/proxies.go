@@ -18,20 +18,20 @@ import (
 )
 
 // proxyRoutes let a proxy decide while its agent is away, and report what it refused once that is back.
-func (g Gate) proxyRoutes() []route.Route {
-	checks, sometimes := []acl.Permission{acl.ServiceWrite}, []acl.Permission{acl.IntentionRead}
+func (a Authorizer) proxyRoutes() []route.Route {
+	checks, mayCheck := []acl.Permission{acl.ServiceWrite}, []acl.Permission{acl.IntentionRead}
 	return []route.Route{{
 		Pattern: "GET " + proxyconf.IntentionsPath + "{service}", Doc: "Read this agent's copy of a service's intentions; ?hash waits for a change",
-		Checks: checks, MayCheck: sometimes, Runs: route.OnAgent, Handle: g.serveCopy,
+		Checks: checks, MayCheck: mayCheck, Runs: route.OnAgent, Handle: a.serveCopy,
 	}, {
 		Pattern: "POST " + proxyconf.RefusalsPath, Doc: "Record the connections that a proxy refused while this agent was away",
-		Checks: checks, Runs: route.OnAgent, Handle: g.recordRefusals,
+		Checks: checks, Runs: route.OnAgent, Handle: a.recordRefusals,
 	}}
 }
 
 // forProxy returns p as this agent applies it, with the rule that wins first.
-func (g Gate) forProxy(p *policy) proxyconf.Intentions {
-	copied := proxyconf.Intentions{TrustDomain: p.TrustDomain, AllowByDefault: p.AllowByDefault && g.AllowByDefault}
+func (a Authorizer) forProxy(p *policy) proxyconf.Intentions {
+	copied := proxyconf.Intentions{TrustDomain: p.TrustDomain, AllowByDefault: p.AllowByDefault && a.AllowByDefault}
 	for _, r := range slices.SortedFunc(slices.Values(p.Rules), rule.compare) {
 		allow := r.Action == entry.Allow
 		copied.Rules = append(copied.Rules, proxyconf.Rule{Source: r.Source, AnyCase: !allow, Allow: allow, Name: r.String()})
@@ -39,29 +39,29 @@ func (g Gate) forProxy(p *policy) proxyconf.Intentions {
 	return copied
 }
 
-func (g Gate) serveCopy(r *route.Request) (any, error) {
+func (a Authorizer) serveCopy(r *route.Request) (any, error) {
 	target := r.PathValue("service")
 	wait, badWait := r.Wait()
 	if err := cmp.Or(ca.CheckServiceName(target), badWait); err != nil {
 		return nil, err
 	}
-	unpark, err := r.CountBlocked()
+	done, err := r.CountBlocked()
 	if err != nil {
 		return nil, err
 	}
-	defer unpark()
+	defer done()
 	ctx, cancel := context.WithTimeout(r.Context(), wait)
 	defer cancel()
 	for {
 		if err := r.Require(acl.ServiceWrite.On(target), matchNeed(target)); err != nil {
 			return nil, err
 		}
-		awaitChange := g.nextChange()
-		p, err := g.policy(r, target)
+		awaitChange := a.nextChange()
+		p, err := a.policy(r, target)
 		if err != nil {
 			return nil, noCopy(target, err)
 		}
-		copied := g.forProxy(p)
+		copied := a.forProxy(p)
 		encoded, err := json.Marshal(copied)
 		if err != nil {
 			return nil, err
@@ -78,12 +78,12 @@ func (g Gate) serveCopy(r *route.Request) (any, error) {
 }
 
 // nextChange returns a function that waits until any policy may differ from what it is now.
-func (g Gate) nextChange() func(context.Context) {
-	if g.Server != nil {
-		state := g.Server.Store().Snapshot()
-		return func(ctx context.Context) { _ = g.Server.Store().Wait(ctx, state, entry.ServiceIntentions.Topic()) }
+func (a Authorizer) nextChange() func(context.Context) {
+	if a.Server != nil {
+		state := a.Server.Store().Snapshot()
+		return func(ctx context.Context) { _ = a.Server.Store().Wait(ctx, state, entry.ServiceIntentions.Topic()) }
 	}
-	changed := g.Copies.changed.Next()
+	changed := a.Cache.changed.Next()
 	return func(ctx context.Context) {
 		select {
 		case <-changed:
@@ -92,7 +92,7 @@ func (g Gate) nextChange() func(context.Context) {
 	}
 }
 
-func (g Gate) recordRefusals(r *route.Request) (any, error) {
+func (a Authorizer) recordRefusals(r *route.Request) (any, error) {
 	var report struct{ Refusals []proxyconf.Refusal }
 	if err := r.Decode(&report); err != nil {
 		return nil, err
@@ -111,17 +111,17 @@ func (g Gate) recordRefusals(r *route.Request) (any, error) {
 		return nil, err
 	}
 	for _, refusal := range report.Refusals {
-		story := guard.Connection{Source: refusal.Source, Destination: refusal.Destination, Intention: refusal.Intention}
-		story.Because = "no intention matched, and the default was deny"
+		connection := guard.Connection{Source: refusal.Source, Destination: refusal.Destination, Intention: refusal.Intention}
+		connection.Because = "no intention matched, and the default was deny"
 		if refusal.Intention != "" {
-			story.Because = "a deny had the highest precedence of the intentions that matched"
+			connection.Because = "a deny had the highest precedence of the intentions that matched"
 		}
-		story.Because += "; the proxy decided from its last copy, while its agent was away"
+		connection.Because += "; the proxy decided from its last copy, while its agent was away"
 		if ca.CheckServiceName(refusal.Source) == nil { // any other name would need quoting
-			story.ToAllow = commandLine("intention create -allow -replace", refusal.Source, refusal.Destination)
+			connection.ToAllow = commandLine("intention create -allow -replace", refusal.Source, refusal.Destination)
 		}
-		g.Recorder.Record(guard.Denial{
-			Effect: guard.ConnectionRefused, Caller: r.Caller, Request: "POST " + authorizePath, Connection: &story, Told: story.Because, At: refusal.At,
+		a.Recorder.Record(guard.Denial{
+			Effect: guard.ConnectionRefused, Caller: r.Caller, Request: "POST " + authorizePath, Connection: &connection, Told: connection.Because, At: refusal.At,
 		})
 	}
 	return nil, nil

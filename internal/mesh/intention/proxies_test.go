@@ -18,11 +18,11 @@ func TestAProxysCopyDecidesAsTheAgentDoes(t *testing.T) {
 		}
 	})
 	rapid.Check(t, func(t *rapid.T) {
-		g := Gate{AllowByDefault: rapid.Bool().Draw(t, "the agent's default")}
+		g := Authorizer{AllowByDefault: rapid.Bool().Draw(t, "the agent's default")}
 		p := &policy{TrustDomain: "here", AllowByDefault: rapid.Bool().Draw(t, "the servers' default"), Rules: rapid.SliceOfN(rules, 0, 6).Draw(t, "rules")}
 		copied := g.forProxy(p)
 		for _, client := range []ca.Identity{{TrustDomain: "here", Service: "web"}, {TrustDomain: "HERE", Service: "Web"}, {TrustDomain: "there", Service: "api"}} {
-			want, _ := g.judge(p, client, "db")
+			want, _ := g.decide(p, client, "db")
 			if got, _ := copied.Decide(client.TrustDomain, client.Service); got != want.Authorized {
 				t.Fatalf("%+v: the copy says %v, and the agent %+v", client, got, want)
 			}

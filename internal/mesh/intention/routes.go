@@ -39,7 +39,7 @@ func Routes(allowByDefault bool) []route.Route {
 	}
 }
 
-func pair(r *route.Request) (source, destination string, err error) {
+func sourceAndDestination(r *route.Request) (source, destination string, err error) {
 	source, err = ParseName("?source", r.Query.Get("source"))
 	destination, other := ParseName("?destination", r.Query.Get("destination"))
 	return source, destination, cmp.Or(err, other)
@@ -73,7 +73,7 @@ func get(r *route.Request) (any, error) {
 }
 
 func getExact(r *route.Request) (any, error) {
-	source, destination, err := pair(r)
+	source, destination, err := sourceAndDestination(r)
 	if err == nil {
 		err = r.RequireAny(entry.ReadNeed(destination), entry.ReadNeed(source))
 	}
@@ -123,7 +123,7 @@ func match(r *route.Request) (any, error) {
 }
 
 func check(r *route.Request, allowByDefault bool) (any, error) {
-	source, destination, err := pair(r)
+	source, destination, err := sourceAndDestination(r)
 	if err != nil {
 		return nil, err
 	}

@@ -21,8 +21,8 @@ type Draft struct {
 	Meta                        map[string]string
 }
 
-// echoed are the keys, folded, that a client sends back as it read them.
-var echoed = []string{"id", "precedence", "createdat", "updatedat", "createindex", "modifyindex", "defaultaddr", "defaultport"}
+// readOnlyKeys are the keys, folded, that a client sends back as it read them.
+var readOnlyKeys = []string{"id", "precedence", "createdat", "updatedat", "createindex", "modifyindex", "defaultaddr", "defaultport"}
 
 // ParseDraft reads JSON or HCL. It refuses any key that it does not know and
 // that asks for something, since leaving out a condition would widen an allow.
@@ -31,13 +31,13 @@ func ParseDraft(text []byte) (d Draft, err error) {
 	if err != nil {
 		return d, err
 	}
-	var lacked error
+	var unsupported error
 	err = hcltree.Decoder{Unknown: func(_ string, member hcltree.Field, known []string) {
-		if lacked == nil && !slices.Contains(echoed, hcltree.Fold(member.Name)) {
-			lacked = entry.RefuseKey(member, known)
+		if unsupported == nil && !slices.Contains(readOnlyKeys, hcltree.Fold(member.Name)) {
+			unsupported = entry.RefuseKey(member, known)
 		}
 	}}.Decode(tree, &d)
-	return d, cmp.Or(hcltree.CheckRepeats(tree), err, lacked)
+	return d, cmp.Or(hcltree.CheckRepeats(tree), err, unsupported)
 }
 
 func (d Draft) change() (change, error) {
@@ -101,7 +101,7 @@ func create(r *route.Request) (any, error) {
 }
 
 func upsert(r *route.Request) (any, error) {
-	source, destination, err := pair(r)
+	source, destination, err := sourceAndDestination(r)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +113,7 @@ func upsert(r *route.Request) (any, error) {
 }
 
 func deleteExact(r *route.Request) (any, error) {
-	source, destination, err := pair(r)
+	source, destination, err := sourceAndDestination(r)
 	if err != nil {
 		return nil, err
 	}

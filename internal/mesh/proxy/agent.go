@@ -58,8 +58,8 @@ func (a agent) call(ctx context.Context, r request, out any) (http.Header, error
 	return reply.Header, json.Unmarshal(reply.Body, out)
 }
 
-// ask is call for a request that does not block.
-func (a agent) ask(ctx context.Context, r request, out any) (http.Header, error) {
+// callWithTimeout is call for a request that does not block.
+func (a agent) callWithTimeout(ctx context.Context, r request, out any) (http.Header, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return a.call(ctx, r, out)

@@ -20,18 +20,18 @@ import (
 )
 
 const (
-	// agentPatience is how long a connection waits for the agent if the proxy has a copy of the intentions.
-	agentPatience = time.Second
-	deliverEvery  = time.Second
+	// authorizeTimeout is how long a connection waits for the agent if the proxy has a copy of the intentions.
+	authorizeTimeout = time.Second
+	deliverEvery     = time.Second
 	// refusalsAtOnce keeps a report with the longest names under the agent's limit for a body.
 	refusalsAtOnce = 256
 )
 
 // A fallback is what the proxy decides with while its agent is away.
 type fallback struct {
-	copied  atomic.Pointer[copiedIntentions] // nil if the agent has given none
-	away    atomic.Bool                      // the last question got no answer
-	probing atomic.Bool                      // while away, one connection at a time asks
+	copied    atomic.Pointer[copiedIntentions] // nil if the agent has given none
+	agentDown atomic.Bool                      // the last question got no answer
+	probing   atomic.Bool                      // while away, one connection at a time asks
 
 	mu       sync.Mutex
 	refusals []proxyconf.Refusal // not yet delivered, oldest first
@@ -47,7 +47,7 @@ func (p *Proxy) followIntentions(ctx context.Context, service string) {
 	start(ctx, p, watch[*proxyconf.Intentions]{
 		what: fmt.Sprintf("the intentions of %q", service), path: proxyconf.IntentionsPath + service,
 		absent: func(err error) bool { return client.Status(err) == http.StatusNotFound },
-		take: func(intentions *proxyconf.Intentions, _ http.Header) error {
+		handle: func(intentions *proxyconf.Intentions, _ http.Header) error {
 			if intentions == nil {
 				p.fallback.copied.Store(nil)
 				return nil
@@ -77,27 +77,27 @@ func unanswered(err error) bool {
 
 // authorize decides whether source, the verified peer of conn, may reach target. It asks the agent,
 // and without an answer goes by its last copy of the intentions. With neither, it refuses.
-func (p *Proxy) authorize(ctx context.Context, target string, conn *tls.Conn, source identity) verdict {
+func (p *Proxy) authorize(ctx context.Context, target string, conn *tls.Conn, source identity) connStatus {
 	copied := p.fallback.copied.Load()
 	hasCopy := copied != nil && copied.service == target
-	if hasCopy && p.fallback.away.Load() {
+	if hasCopy && p.fallback.agentDown.Load() {
 		if !p.fallback.probing.CompareAndSwap(false, true) {
-			return p.decideAlone(copied, source)
+			return p.decideFromCopy(copied, source)
 		}
 		defer p.fallback.probing.Store(false)
 	}
 	if hasCopy {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, agentPatience)
+		ctx, cancel = context.WithTimeout(ctx, authorizeTimeout)
 		defer cancel()
 	}
 	answer, err := p.askAgent(ctx, target, conn.ConnectionState().PeerCertificates[0])
 	away := err != nil && unanswered(err)
-	p.fallback.away.Store(away)
+	p.fallback.agentDown.Store(away)
 	switch {
 	case away && hasCopy:
 		p.log.warn("the agent does not answer, so the last copy of the intentions decides", "error", err)
-		return p.decideAlone(copied, source)
+		return p.decideFromCopy(copied, source)
 	case err != nil:
 		p.log.warn("refused a connection: the agent did not say whether intentions allow it", "source", source.service, "error", err)
 		return undecided
@@ -124,7 +124,7 @@ func (p *Proxy) logRefusal(source, target, reason string) {
 	p.log.warn("an intention refused a connection", "source", source, "destination", target, "reason", reason, "fix", intentionFix(source, target))
 }
 
-func (p *Proxy) decideAlone(copied *copiedIntentions, source identity) verdict {
+func (p *Proxy) decideFromCopy(copied *copiedIntentions, source identity) connStatus {
 	allowed, intention := copied.Decide(source.trustDomain, source.service)
 	if allowed {
 		return connected
@@ -175,7 +175,7 @@ func (p *Proxy) deliverRefusals(ctx context.Context) {
 			continue
 		}
 		report := struct{ Refusals []proxyconf.Refusal }{refusals}
-		_, err := p.agent.ask(ctx, request{method: http.MethodPost, path: proxyconf.RefusalsPath, body: report}, nil)
+		_, err := p.agent.callWithTimeout(ctx, request{method: http.MethodPost, path: proxyconf.RefusalsPath, body: report}, nil)
 		if err != nil && unanswered(err) {
 			p.fallback.putBack(refusals)
 		} else if err != nil {

@@ -31,8 +31,8 @@ func identify(cert *x509.Certificate) (identity, error) {
 	return identity{strings.ToLower(uri.Host), datacenter, service}, nil
 }
 
-// A trust is the mesh's roots, old and new.
-type trust struct {
+// A trustBundle is the mesh's roots, old and new.
+type trustBundle struct {
 	domain        string
 	roots         *x509.CertPool
 	intermediates *x509.CertPool
@@ -46,11 +46,11 @@ type rootList struct {
 	}
 }
 
-func newTrust(list rootList) (*trust, error) {
+func newTrustBundle(list rootList) (*trustBundle, error) {
 	if list.TrustDomain == "" || len(list.Roots) == 0 {
 		return nil, errors.New("the mesh has no root certificate yet")
 	}
-	t := &trust{strings.ToLower(list.TrustDomain), x509.NewCertPool(), x509.NewCertPool()}
+	t := &trustBundle{strings.ToLower(list.TrustDomain), x509.NewCertPool(), x509.NewCertPool()}
 	for _, root := range list.Roots {
 		if !t.roots.AppendCertsFromPEM([]byte(root.RootCert)) {
 			return nil, errors.New("a root is not a certificate")
@@ -61,7 +61,7 @@ func newTrust(list rootList) (*trust, error) {
 }
 
 // verify returns the service that a peer's chain proves it to be.
-func (t *trust) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage) (identity, error) {
+func (t *trustBundle) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage) (identity, error) {
 	if len(chain) == 0 {
 		return identity{}, errors.New("the peer showed no certificate")
 	}
@@ -123,7 +123,7 @@ type credentials struct {
 }
 
 type credentialParts struct {
-	trust              *trust
+	trust              *trustBundle
 	leaf               *leaf
 	incoming, outgoing versions
 }
@@ -138,11 +138,11 @@ func newCredentials(parts credentialParts) *credentials {
 			return err
 		},
 	}
-	withVerdict := plain.Clone()
-	withVerdict.NextProtos = []string{verdictProtocol}
+	withStatus := plain.Clone()
+	withStatus.NextProtos = []string{statusProtocol}
 	c.server = &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		if slices.Contains(hello.SupportedProtos, verdictProtocol) {
-			return withVerdict, nil
+		if slices.Contains(hello.SupportedProtos, statusProtocol) {
+			return withStatus, nil
 		}
 		return plain, nil
 	}}
@@ -164,7 +164,7 @@ func (c *credentials) client(service, datacenter string, toProxy bool) *tls.Conf
 		},
 	}
 	if toProxy { // the second name keeps a proxy that offers only h2 from refusing the handshake
-		config.NextProtos = []string{verdictProtocol, "http/1.1"}
+		config.NextProtos = []string{statusProtocol, "http/1.1"}
 	}
 	return config
 }

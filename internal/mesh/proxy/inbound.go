@@ -16,14 +16,14 @@ const (
 	maxAuthorizing = 8 // questions to the agent at once; each holds one of the connections that it allows a client
 )
 
-// A lobby holds the connections that have proved nothing yet. When it is full
+// A handshakeQueue holds the connections that have proved nothing yet. When it is full
 // the oldest is dropped, so that peers which stay silent cannot keep others out.
-type lobby struct {
+type handshakeQueue struct {
 	mu      sync.Mutex
 	waiting list.List
 }
 
-func (l *lobby) enter(conn net.Conn) (leave func()) {
+func (l *handshakeQueue) add(conn net.Conn) (remove func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.waiting.Len() >= maxHandshakes {
@@ -43,9 +43,9 @@ func (p *Proxy) serveInbound(raw net.Conn) {
 	ctx, cancel := context.WithTimeout(p.alive, plan.handshakeTimeout)
 	defer cancel()
 	conn := tls.Server(&batcher{Conn: raw}, plan.credentials.server)
-	leave := p.lobby.enter(raw)
+	remove := p.handshakes.add(raw)
 	err := conn.HandshakeContext(ctx)
-	leave()
+	remove()
 	if err != nil {
 		if !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) { // as a TCP check ends
 			p.log.warn("refused a connection in its handshake", "peer", host(raw.RemoteAddr()), "error", err)
@@ -65,7 +65,7 @@ func (p *Proxy) serveInbound(raw net.Conn) {
 		_ = undecided.send(conn)
 		return
 	}
-	defer p.callers.add(conn, source)()
+	defer p.inboundConns.add(conn, source)()
 	if outcome := p.authorize(ctx, plan.credentials.leaf.service, conn, source); outcome != connected {
 		_ = outcome.send(conn)
 		return
@@ -76,7 +76,7 @@ func (p *Proxy) serveInbound(raw net.Conn) {
 		_ = unreachable.send(conn)
 		return
 	}
-	defer p.hold(local)()
+	defer p.closeOnAbort(local)()
 	if connected.send(conn) == nil {
 		pipe(conn, local)
 	}

@@ -20,7 +20,7 @@ import (
 // inputs are the agent's latest answers. Each is nil until the first arrives.
 type inputs struct {
 	registration *api.AgentService
-	trust        *trust
+	trust        *trustBundle
 	global       *proxyconf.Config
 	mesh         *meshVersions
 	// These two belong to the registration's destination.
@@ -50,8 +50,8 @@ func (p *Proxy) update(ctx context.Context, change func(*inputs)) error {
 // followMesh watches what is the same for every service.
 func (p *Proxy) followMesh(ctx context.Context) {
 	var last rootList
-	start(ctx, p, watch[rootList]{what: "the mesh's roots", path: "/v1/agent/connect/ca/roots", take: func(list rootList, _ http.Header) error {
-		t, err := newTrust(list)
+	start(ctx, p, watch[rootList]{what: "the mesh's roots", path: "/v1/agent/connect/ca/roots", handle: func(list rootList, _ http.Header) error {
+		t, err := newTrustBundle(list)
 		if err != nil || reflect.DeepEqual(list, last) {
 			return err
 		}
@@ -81,7 +81,7 @@ func (p *Proxy) followService(ctx context.Context, service string) {
 	var last string
 	start(ctx, p, watch[api.LeafCert]{
 		what: fmt.Sprintf("the certificate of %q", service), path: "/v1/agent/connect/ca/leaf/" + service,
-		take: func(issued api.LeafCert, _ http.Header) error {
+		handle: func(issued api.LeafCert, _ http.Header) error {
 			l, err := newLeaf(issued, service)
 			if err != nil || issued.CertPEM == last {
 				return err
@@ -101,13 +101,13 @@ func start[T any](ctx context.Context, p *Proxy, w watch[T]) {
 }
 
 // entryWatch watches a config entry. One that is absent, or of a kind that the agent does not know, sets nothing.
-func entryWatch[T any](kind, name string, take func(T) error) watch[T] {
+func entryWatch[T any](kind, name string, handle func(T) error) watch[T] {
 	return watch[T]{
 		what: fmt.Sprintf("the %s entry %q", kind, name), path: "/v1/config/" + kind + "/" + name, query: url.Values{"stale": {""}, "cached": {""}},
 		absent: func(err error) bool {
 			return client.Status(err) == http.StatusNotFound || client.Status(err) == http.StatusNotImplemented || strings.Contains(err.Error(), "invalid config entry kind")
 		},
-		take: func(entry T, _ http.Header) error { return take(entry) },
+		handle: func(entry T, _ http.Header) error { return handle(entry) },
 	}
 }
 
@@ -121,7 +121,7 @@ func (p *Proxy) followRegistration(ctx context.Context) {
 		} else if err == nil {
 			watch[api.AgentService]{
 				what: "the proxy's registration", path: "/v1/agent/service/" + id,
-				take: func(registration api.AgentService, _ http.Header) error {
+				handle: func(registration api.AgentService, _ http.Header) error {
 					if registration.Kind != api.ServiceKindConnectProxy || registration.Proxy == nil {
 						return fmt.Errorf("%q is not a proxy; to run its sidecar, use -sidecar-for", id)
 					}
@@ -142,7 +142,7 @@ func (p *Proxy) findRegistration(ctx context.Context) (string, error) {
 		return p.config.ProxyID, nil
 	}
 	var services map[string]api.AgentService
-	header, err := p.agent.ask(ctx, request{path: "/v1/agent/services"}, &services)
+	header, err := p.agent.callWithTimeout(ctx, request{path: "/v1/agent/services"}, &services)
 	if err != nil {
 		return "", err
 	}
@@ -155,9 +155,9 @@ func (p *Proxy) findRegistration(ctx context.Context) (string, error) {
 		}
 	}
 	slices.Sort(found)
-	switch usual := parentID + sidecarSuffix; {
-	case slices.Contains(found, usual):
-		return usual, nil
+	switch defaultID := parentID + sidecarSuffix; {
+	case slices.Contains(found, defaultID):
+		return defaultID, nil
 	case len(found) == 1:
 		return found[0], nil
 	case len(found) > 1:
@@ -170,7 +170,7 @@ func (p *Proxy) findRegistration(ctx context.Context) (string, error) {
 		err = fmt.Errorf("the agent has no service with the ID %q; -sidecar-for takes an ID, not a name", parentID)
 	}
 	if p.agent.hiddenNote(header) != "" { // asking for it by ID brings the refusal's explanation
-		if _, refusal := p.agent.ask(ctx, request{path: "/v1/agent/service/" + parentID}, nil); client.Status(refusal) == http.StatusForbidden {
+		if _, refusal := p.agent.callWithTimeout(ctx, request{path: "/v1/agent/service/" + parentID}, nil); client.Status(refusal) == http.StatusForbidden {
 			return "", fmt.Errorf("the proxy's token may not read %q, and needs write on the service's name: %w", parentID, refusal)
 		}
 	}

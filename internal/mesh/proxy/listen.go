@@ -8,8 +8,8 @@ import (
 	"muster/internal/lib/listener"
 )
 
-// A door is a set of listeners, and the connections that came in by them.
-type door struct {
+// A listenerSet is a set of listeners, and the connections that came in by them.
+type listenerSet struct {
 	name        string // for the log
 	serve       func(conn net.Conn, bound endpoint)
 	listeners   map[endpoint]net.Listener
@@ -18,30 +18,30 @@ type door struct {
 
 // open makes d listen on exactly the wanted endpoints, and reports whether it does.
 // Connections outlive the listener that accepted them.
-func (p *Proxy) open(d *door, wanted ...endpoint) (all bool) {
+func (p *Proxy) open(set *listenerSet, wanted ...endpoint) (all bool) {
 	kept := map[endpoint]net.Listener{}
 	for _, bound := range wanted {
-		if l := d.listeners[bound]; l != nil {
+		if l := set.listeners[bound]; l != nil {
 			kept[bound] = l
-			delete(d.listeners, bound)
+			delete(set.listeners, bound)
 		}
 	}
-	for _, l := range d.listeners {
+	for _, l := range set.listeners {
 		_ = l.Close()
 	}
-	d.listeners = kept
+	set.listeners = kept
 	for _, bound := range wanted {
 		if kept[bound] != nil {
 			continue
 		}
 		l, err := bound.listen()
 		if err != nil {
-			p.log.warn("cannot listen, and will keep trying", "for", d.name, "error", err)
+			p.log.warn("cannot listen, and will keep trying", "for", set.name, "error", err)
 			continue
 		}
 		kept[bound] = l
-		p.log.Info("listening", "for", d.name, "address", bound.address)
-		d.connections.Go(func() { p.accept(d, l, bound) })
+		p.log.Info("listening", "for", set.name, "address", bound.address)
+		set.connections.Go(func() { p.accept(set, l, bound) })
 	}
 	return len(kept) == len(wanted)
 }
@@ -53,7 +53,7 @@ func (e endpoint) listen() (net.Listener, error) {
 	return net.Listen(e.network, e.address)
 }
 
-func (p *Proxy) accept(d *door, l net.Listener, bound endpoint) {
+func (p *Proxy) accept(set *listenerSet, l net.Listener, bound endpoint) {
 	for {
 		conn, err := l.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -63,9 +63,9 @@ func (p *Proxy) accept(d *door, l net.Listener, bound endpoint) {
 			sleep(p.alive, firstRetry)
 			continue
 		}
-		d.connections.Go(func() {
-			defer p.hold(conn)()
-			d.serve(conn, bound)
+		set.connections.Go(func() {
+			defer p.closeOnAbort(conn)()
+			set.serve(conn, bound)
 		})
 	}
 }

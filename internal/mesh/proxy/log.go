@@ -15,28 +15,28 @@ const (
 	maxWarnings    = 256
 )
 
-// incidental matches what differs between two reports of one trouble: ephemeral ports and decision IDs.
-var incidental = regexp.MustCompile(`:\d+->|->\S+|decision: \w+`)
+// varyingParts matches what differs between two reports of one trouble: ephemeral ports and decision IDs.
+var varyingParts = regexp.MustCompile(`:\d+->|->\S+|decision: \w+`)
 
 // A logger keeps a trouble that hits every connection from flooding the log.
 type logger struct {
 	hclog.Logger
 
-	mu    sync.Mutex
-	since time.Time
-	said  map[string]bool
+	mu     sync.Mutex
+	since  time.Time
+	logged map[string]bool
 }
 
 // warn logs a warning, or for a repeat a debug line.
 func (l *logger) warn(message string, pairs ...any) {
-	key := incidental.ReplaceAllString(fmt.Sprint(message, pairs), "")
+	key := varyingParts.ReplaceAllString(fmt.Sprint(message, pairs), "")
 	l.mu.Lock()
 	if time.Since(l.since) > repeatInterval {
-		l.since, l.said = time.Now(), map[string]bool{}
+		l.since, l.logged = time.Now(), map[string]bool{}
 	}
 	level := hclog.Debug
-	if !l.said[key] && len(l.said) < maxWarnings {
-		level, l.said[key] = hclog.Warn, true
+	if !l.logged[key] && len(l.logged) < maxWarnings {
+		level, l.logged[key] = hclog.Warn, true
 	}
 	l.mu.Unlock()
 	l.Log(level, message, pairs...)

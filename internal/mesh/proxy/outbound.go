@@ -31,7 +31,7 @@ func (p *Proxy) serveOutbound(local net.Conn, bound endpoint) {
 		p.log.warn("cannot connect to an upstream", "upstream", u.pool.name, "error", err)
 		return
 	}
-	defer p.hold(socket(remote))()
+	defer p.closeOnAbort(socket(remote))()
 	pipe(local, remote)
 }
 
@@ -59,7 +59,7 @@ func (p *Proxy) connect(u upstream) (*tls.Conn, error) {
 		case errors.Is(err, errDenied): // so would every other instance
 			return nil, fmt.Errorf("%w; to allow it: %s", err, intentionFix(credentials.leaf.service, next.service))
 		}
-		u.pool.shun(next)
+		u.pool.markFailed(next)
 		tried[next], failure = true, fmt.Errorf("%s: %w", next.address, err)
 	}
 }
@@ -74,7 +74,7 @@ func (i instance) dial(ctx context.Context, c *credentials, timeout time.Duratio
 	conn := tls.Client(&batcher{Conn: raw}, c.client(i.service, cmp.Or(i.datacenter, c.leaf.datacenter), i.isProxy))
 	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
 	if err = conn.Handshake(); err == nil {
-		err = awaitVerdict(conn)
+		err = awaitStatus(conn)
 	}
 	if !stop() {
 		err = ctx.Err()

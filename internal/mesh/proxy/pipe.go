@@ -17,8 +17,8 @@ const (
 	largeBuffer = 64 << 10
 )
 
-// lastWords is how long a peer has to read what is left once the other has gone.
-const lastWords = 30 * time.Second
+// halfClosedTimeout is how long a peer has to read what is left once the other has gone.
+const halfClosedTimeout = 30 * time.Second
 
 var largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
 
@@ -38,7 +38,7 @@ func stream(to, from net.Conn) {
 		if n > 0 {
 			if send(to, buffer[:n]) != nil {
 				// The other direction may still have a reply to deliver, and then ends too.
-				_ = from.SetWriteDeadline(time.Now().Add(lastWords))
+				_ = from.SetWriteDeadline(time.Now().Add(halfClosedTimeout))
 				return
 			}
 		}
@@ -78,8 +78,8 @@ func reset(conn net.Conn) {
 	_ = conn.Close()
 }
 
-// hold resets conn if the proxy is cut short, until release closes it.
-func (p *Proxy) hold(conn net.Conn) (release func()) {
+// closeOnAbort resets conn if the proxy is cut short, until release closes it.
+func (p *Proxy) closeOnAbort(conn net.Conn) (release func()) {
 	stop := context.AfterFunc(p.alive, func() { reset(conn) })
 	return func() {
 		stop()

@@ -21,11 +21,11 @@ import (
 )
 
 const (
-	// shunTime is how long an instance that failed is tried only after the others.
-	shunTime = 10 * time.Second
-	// queryPatience is how long a connection waits for a prepared query whose last result could serve.
-	queryPatience = time.Second
-	maxExecuting  = 8 // executions of one prepared query at once
+	// failurePenalty is how long an instance that failed is tried only after the others.
+	failurePenalty = 10 * time.Second
+	// queryTimeout is how long a connection waits for a prepared query whose last result could serve.
+	queryTimeout = time.Second
+	maxExecuting = 8 // executions of one prepared query at once
 	// freshOrLast has the agent execute a prepared query each time, and give its last result while the servers are away.
 	freshOrLast = "max-age=0, stale-if-error=259200"
 )
@@ -63,12 +63,12 @@ type pool struct {
 	mu        sync.Mutex
 	instances []instance
 	whyEmpty  error
-	turn      int
-	shunned   map[instance]time.Time
+	next      int
+	failedAt  map[instance]time.Time
 }
 
-// A listing is what the proxy reads of a health entry.
-type listing struct {
+// A serviceEntry is what the proxy reads of a health entry.
+type serviceEntry struct {
 	Node    struct{ Address string }
 	Service struct {
 		Kind    api.ServiceKind
@@ -82,15 +82,15 @@ func (p *Proxy) openPool(d destination) *pool {
 	ctx, stop := context.WithCancel(p.alive)
 	o := &pool{
 		destination: d, stop: stop, answered: make(chan struct{}), executing: make(chan struct{}, maxExecuting),
-		whyEmpty: errors.New("the agent has not listed its instances yet"), turn: rand.N(1 << 16), shunned: map[instance]time.Time{},
+		whyEmpty: errors.New("the agent has not listed its instances yet"), next: rand.N(1 << 16), failedAt: map[instance]time.Time{},
 	}
 	o.answer = sync.OnceFunc(func() { close(o.answered) })
 	if !d.isQuery {
 		p.workers.Go(func() {
-			watch[[]listing]{
+			watch[[]serviceEntry]{
 				what: fmt.Sprintf("the instances of %q", d.name), path: "/v1/health/connect/" + d.name, query: d.query("passing"),
-				take: func(listings []listing, header http.Header) error {
-					o.fill(p, d.name, d.datacenter, listings, header)
+				handle: func(entries []serviceEntry, header http.Header) error {
+					o.fill(p, d.name, d.datacenter, entries, header)
 					return nil
 				},
 				failed: func(err error) bool {
@@ -104,11 +104,11 @@ func (p *Proxy) openPool(d destination) *pool {
 }
 
 // fill replaces the instances.
-func (o *pool) fill(p *Proxy, service, datacenter string, listings []listing, header http.Header) {
+func (o *pool) fill(p *Proxy, service, datacenter string, entries []serviceEntry, header http.Header) {
 	defer o.answer()
 	var instances []instance
 	listed := map[instance]bool{}
-	for _, l := range listings {
+	for _, l := range entries {
 		port := api.AgentService{Port: l.Service.Port, Ports: l.Service.Ports}.DefaultPort()
 		i := instance{net.JoinHostPort(cmp.Or(l.Service.Address, l.Node.Address), strconv.Itoa(port)), service, strings.ToLower(datacenter), l.Service.Kind == api.ServiceKindConnectProxy}
 		instances, listed[i] = append(instances, i), true
@@ -127,7 +127,7 @@ func (o *pool) fill(p *Proxy, service, datacenter string, listings []listing, he
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.instances, o.whyEmpty = instances, why
-	maps.DeleteFunc(o.shunned, func(i instance, _ time.Time) bool { return !listed[i] })
+	maps.DeleteFunc(o.failedAt, func(i instance, _ time.Time) bool { return !listed[i] })
 }
 
 // fail keeps the instances, and notes why there may be none.
@@ -139,16 +139,16 @@ func (o *pool) fail(err error) {
 }
 
 // prepare readies the pool for a connection. A prepared query cannot be watched, so it is executed each time.
-func (o *pool) prepare(ctx context.Context, p *Proxy, patience time.Duration) error {
+func (o *pool) prepare(ctx context.Context, p *Proxy, timeout time.Duration) error {
 	o.mu.Lock()
 	known := len(o.instances) > 0
 	o.mu.Unlock()
 	if known && !o.isQuery {
 		return nil
 	} else if known {
-		patience = min(patience, queryPatience)
+		timeout = min(timeout, queryTimeout)
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if !o.isQuery {
 		select {
@@ -165,7 +165,7 @@ func (o *pool) prepare(ctx context.Context, p *Proxy, patience time.Duration) er
 	}
 	var result struct {
 		Service, Datacenter string
-		Nodes               []listing
+		Nodes               []serviceEntry
 	}
 	header, err := p.agent.call(ctx, request{path: "/v1/query/" + o.name + "/execute", query: o.query("connect"), cacheControl: freshOrLast}, &result)
 	switch {
@@ -186,13 +186,13 @@ func (o *pool) pick(tried map[instance]bool) (instance, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.isQuery {
-		o.turn = 0
+		o.next = 0
 	}
-	for _, desperate := range []bool{false, true} {
+	for _, includeFailed := range []bool{false, true} {
 		for step := range o.instances {
-			at := (o.turn + step) % len(o.instances)
-			if i := o.instances[at]; !tried[i] && (desperate || time.Since(o.shunned[i]) > shunTime) {
-				o.turn = at + 1
+			at := (o.next + step) % len(o.instances)
+			if i := o.instances[at]; !tried[i] && (includeFailed || time.Since(o.failedAt[i]) > failurePenalty) {
+				o.next = at + 1
 				return i, nil
 			}
 		}
@@ -200,8 +200,8 @@ func (o *pool) pick(tried map[instance]bool) (instance, error) {
 	return instance{}, o.whyEmpty
 }
 
-func (o *pool) shun(i instance) {
+func (o *pool) markFailed(i instance) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.shunned[i] = time.Now()
+	o.failedAt[i] = time.Now()
 }

@@ -47,38 +47,38 @@ type Proxy struct {
 	plan              atomic.Pointer[plan]
 	listening         atomic.Bool // for the mesh
 	inbound, outbound atomic.Int64
-	lobby             lobby
+	handshakes        handshakeQueue
 	authorizing       *semaphore.Weighted
 	fallback          fallback
-	callers           callers
+	inboundConns      inboundConns
 
 	// The goroutine in Run owns these.
 	inputs          inputs
 	service         string
 	unfollow        context.CancelFunc // ends the watches of service
 	pools           map[destination]*pool
-	public, private door
+	public, private listenerSet
 }
 
 // Run serves until ctx ends, waiting for the agent whenever it has to. It then
 // drains, until the last connection ends, DrainTimeout passes or abort ends,
 // which must not be before ctx.
 func Run(ctx, abort context.Context, config Config) {
-	alive, cut := context.WithCancel(abort)
+	alive, resetAll := context.WithCancel(abort)
 	p := &Proxy{
 		config: config, agent: newAgent(config.Agent), log: &logger{Logger: config.Logger}, alive: alive,
 		changes: make(chan func(*inputs)), authorizing: semaphore.NewWeighted(maxAuthorizing), unfollow: func() {},
 	}
-	p.public = door{name: "the mesh", serve: func(conn net.Conn, _ endpoint) { p.serveInbound(conn) }}
-	p.private = door{name: "an upstream", serve: p.serveOutbound}
+	p.public = listenerSet{name: "the mesh", serve: func(conn net.Conn, _ endpoint) { p.serveInbound(conn) }}
+	p.private = listenerSet{name: "an upstream", serve: p.serveOutbound}
 	defer p.agent.client.HTTP.CloseIdleConnections()
 	defer p.workers.Wait()
-	defer cut()
+	defer resetAll()
 
-	var announcer sync.WaitGroup
-	defer announcer.Wait()
+	var registrar sync.WaitGroup
+	defer registrar.Wait()
 	if config.Register {
-		announcer.Go(func() { p.announce(ctx, abort) })
+		registrar.Go(func() { p.keepRegistered(ctx, abort) })
 	}
 	if p.inputs.registration = config.Static; config.Static == nil {
 		p.workers.Go(func() { p.followRegistration(alive) })
@@ -97,7 +97,7 @@ func Run(ctx, abort context.Context, config Config) {
 		case <-ctx.Done():
 		}
 	}
-	p.drain(cut)
+	p.drain(resetAll)
 }
 
 // replan brings the plan up to date with the inputs, if they allow, and reports whether there is one.
@@ -152,10 +152,10 @@ func (p *Proxy) listen() bool {
 
 // drain closes the public listener at once. The upstreams' stay open until the
 // inbound connections have ended, since the service may need them to answer those.
-func (p *Proxy) drain(cut context.CancelFunc) {
+func (p *Proxy) drain(resetAll context.CancelFunc) {
 	p.open(&p.public)
 	p.log.Info("draining", "inbound", p.inbound.Load(), "outbound", p.outbound.Load(), "limit", p.config.DrainTimeout)
-	limit := time.AfterFunc(p.config.DrainTimeout, cut)
+	limit := time.AfterFunc(p.config.DrainTimeout, resetAll)
 	defer limit.Stop()
 	drained := make(chan struct{})
 	go func() {

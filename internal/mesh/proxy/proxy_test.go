@@ -74,7 +74,7 @@ func TestAChainToTheRootIsNotEnough(t *testing.T) {
 	root := &x509.Certificate{IsCA: true, BasicConstraintsValid: true}
 	root.Subject.CommonName = "root"
 	root = issue(root, root)
-	trust := &trust{"a.consul", x509.NewCertPool(), x509.NewCertPool()}
+	trust := &trustBundle{"a.consul", x509.NewCertPool(), x509.NewCertPool()}
 	trust.roots.AddCert(root)
 	const web = "spiffe://a.consul/ns/default/dc/dc1/svc/web"
 	for i, uris := range [][]string{
@@ -95,11 +95,11 @@ func TestAChainToTheRootIsNotEnough(t *testing.T) {
 }
 
 func TestAFullLobbyDropsItsOldestConnection(t *testing.T) {
-	var l lobby
+	var l handshakeQueue
 	var peers []net.Conn
 	for range maxHandshakes + 1 {
 		ours, theirs := net.Pipe()
-		defer l.enter(ours)()
+		defer l.add(ours)()
 		peers = append(peers, theirs)
 	}
 	if _, err := peers[0].Read(make([]byte, 1)); !errors.Is(err, io.EOF) || peers[1].SetDeadline(time.Time{}) != nil || l.waiting.Len() != maxHandshakes {

@@ -8,14 +8,14 @@ import (
 	"sync"
 )
 
-// callers are the open inbound connections, so that a change of the intentions can end those that it denies.
-type callers struct {
+// inboundConns are the open inbound connections, so that a change of the intentions can end those that it denies.
+type inboundConns struct {
 	mu   sync.Mutex
 	open map[*tls.Conn]identity
 }
 
 // add comes before the connection is authorised, so that no change falls between the two.
-func (c *callers) add(conn *tls.Conn, source identity) (remove func()) {
+func (c *inboundConns) add(conn *tls.Conn, source identity) (remove func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.open == nil {
@@ -29,7 +29,7 @@ func (c *callers) add(conn *tls.Conn, source identity) (remove func()) {
 	}
 }
 
-func (c *callers) all() map[*tls.Conn]identity {
+func (c *inboundConns) all() map[*tls.Conn]identity {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return maps.Clone(c.open)
@@ -38,17 +38,17 @@ func (c *callers) all() map[*tls.Conn]identity {
 // endDenied resets the open connections that a new copy of the intentions denies. The agent is
 // asked once for each such source, since it may know a later change, and it records the refusal.
 func (p *Proxy) endDenied(ctx context.Context, copied *copiedIntentions) {
-	verdicts := map[identity]verdict{}
-	for conn, source := range p.callers.all() {
+	statuses := map[identity]connStatus{}
+	for conn, source := range p.inboundConns.all() {
 		allowed, _ := copied.Decide(source.trustDomain, source.service)
 		// The intentions of servers that have lost their data say nothing of a connection from before.
 		if allowed || !strings.EqualFold(source.trustDomain, copied.TrustDomain) {
 			continue
 		}
-		if _, asked := verdicts[source]; !asked {
-			verdicts[source] = p.authorize(ctx, copied.service, conn, source)
+		if _, asked := statuses[source]; !asked {
+			statuses[source] = p.authorize(ctx, copied.service, conn, source)
 		}
-		if verdicts[source] != connected {
+		if statuses[source] != connected {
 			reset(conn)
 		}
 	}

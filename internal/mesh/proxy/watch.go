@@ -25,7 +25,7 @@ type watch[T any] struct {
 	query url.Values
 	// absent, if set, picks the errors that mean "there is none". take then gets the zero T.
 	absent func(error) bool
-	take   func(T, http.Header) error
+	handle func(T, http.Header) error
 	// failed, if set, hears of each error, and returns true to end the watch.
 	failed func(error) bool
 }
@@ -63,19 +63,19 @@ func (w watch[T]) follow(ctx context.Context, p *Proxy) {
 
 // round asks once, and returns the parameter that makes the next round wait for a change.
 func (w watch[T]) round(ctx context.Context, a agent, cursor url.Values) (url.Values, error) {
-	query, patience := url.Values{}, callTimeout
+	query, timeout := url.Values{}, callTimeout
 	if cursor != nil {
 		query.Set("wait", blockingWait.String())
-		patience += blockingWait + blockingWait/16
+		timeout += blockingWait + blockingWait/16
 	}
 	maps.Copy(query, w.query)
 	maps.Copy(query, cursor)
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var value T
 	header, err := a.call(ctx, request{path: w.path, query: query}, &value)
 	if err == nil || w.absent != nil && w.absent(err) {
-		err = w.take(value, header)
+		err = w.handle(value, header)
 	}
 	switch hash, index := header.Get("X-Consul-ContentHash"), header.Get("X-Consul-Index"); {
 	case err != nil:

@@ -9,42 +9,42 @@ import (
 	"strings"
 )
 
-// verdictProtocol is the ALPN name under which the accepting proxy sends one byte
+// statusProtocol is the ALPN name under which the accepting proxy sends one byte
 // before any other. A handshake ends before the intention is checked and the
 // service is dialled, so without that byte the caller could not safely try another instance.
-const verdictProtocol = "muster-verdict/1"
+const statusProtocol = "muster-verdict/1"
 
-// A verdict says whether a connection has reached the service.
-type verdict byte
+// A connStatus says whether a connection has reached the service.
+type connStatus byte
 
 const (
-	connected   verdict = iota
-	denied              // by an intention
-	undecided           // the agent gave no answer
-	full                // the proxy has all the connections that it may
-	unreachable         // the service does not take the connection
+	connected   connStatus = iota
+	denied                 // by an intention
+	undecided              // the agent gave no answer
+	full                   // the proxy has all the connections that it may
+	unreachable            // the service does not take the connection
 )
 
 var errDenied = errors.New("an intention refuses the connection")
 
-func (v verdict) send(conn *tls.Conn) error {
-	if conn.ConnectionState().NegotiatedProtocol != verdictProtocol {
+func (v connStatus) send(conn *tls.Conn) error {
+	if conn.ConnectionState().NegotiatedProtocol != statusProtocol {
 		return nil
 	}
 	_, err := conn.Write([]byte{byte(v)})
 	return err
 }
 
-// awaitVerdict returns nil if the connection has reached the service, or the peer does not say.
-func awaitVerdict(conn *tls.Conn) error {
-	if conn.ConnectionState().NegotiatedProtocol != verdictProtocol {
+// awaitStatus returns nil if the connection has reached the service, or the peer does not say.
+func awaitStatus(conn *tls.Conn) error {
+	if conn.ConnectionState().NegotiatedProtocol != statusProtocol {
 		return nil
 	}
 	var got [1]byte
 	if _, err := io.ReadFull(conn, got[:]); err != nil {
 		return err
 	}
-	switch verdict(got[0]) {
+	switch connStatus(got[0]) {
 	case connected:
 		return nil
 	case denied:

@@ -8,18 +8,18 @@ import (
 	"muster/internal/store"
 )
 
-// Few instances are proxies and few checks have a definition, yet those would be half of each
-// row. All the others point here. A row that is neither normalized nor stored may have nil.
+// Few instances are proxies and few checks have a definition, yet those fields would be half of each row's memory.
+// So all the other rows point to these empty values. A row that is neither normalized nor stored may have nil instead.
 var (
 	noProxy = new(Proxy)
-	// NoDefinition is that of a check with none. Nobody may modify it.
+	// NoDefinition is the Definition of a check that has none. Nobody may modify it.
 	NoDefinition = new(Definition)
 )
 
-// IsZero keeps an empty one out of storage.
+// IsZero keeps an empty Proxy out of the Raft log and snapshots.
 func (p *Proxy) IsZero() bool { return p == nil || p == noProxy || reflect.ValueOf(*p).IsZero() }
 
-// IsZero keeps an empty one out of storage.
+// IsZero keeps an empty Definition out of the Raft log and snapshots.
 func (d *Definition) IsZero() bool {
 	return d == nil || d == NoDefinition || reflect.ValueOf(*d).IsZero()
 }
@@ -29,7 +29,7 @@ func init() {
 		if row.Proxy.IsZero() {
 			row.Proxy = noProxy
 		}
-		// The instances of a service mostly agree on these.
+		// The instances of a service mostly have the same tags and metadata, so they share one copy.
 		if sibling := servicesByName.First(s, fold(row.Service)); sibling != nil {
 			if len(row.Tags) > 0 && slices.Equal(row.Tags, sibling.Tags) {
 				row.Tags = sibling.Tags

@@ -19,26 +19,26 @@ import (
 )
 
 const (
-	maxCopies  = 4096           // services whose policies a client agent follows
-	maxIdle    = 72 * time.Hour // after its last connection, a service's policy is followed no more
-	retryPause = 500 * time.Millisecond
+	maxCachedPolicies = 4096           // services whose policies a client agent follows
+	maxIdle           = 72 * time.Hour // after its last connection, a service's policy is followed no more
+	retryPause        = 500 * time.Millisecond
 )
 
-// Copies keeps a client agent's copy of the policy of each service that it is asked
+// PolicyCache keeps a client agent's copy of the policy of each service that it is asked
 // about, by a blocking query with the latest caller's token. While the servers
 // are out of reach the last copy stands; once they refuse the query, it goes.
-type Copies struct {
+type PolicyCache struct {
 	link  *link.Link
 	ctx   context.Context
 	stop  context.CancelFunc
 	group sync.WaitGroup
 
 	mu       sync.Mutex
-	byTarget *simplelru.LRU[string, *replica]
+	byTarget *simplelru.LRU[string, *cachedPolicy]
 	changed  wait.Signal // a copy has been replaced or dropped
 }
 
-type replica struct {
+type cachedPolicy struct {
 	cancel context.CancelFunc
 	token  acl.Secret // guarded by Copies.mu, like used
 	used   time.Time
@@ -48,11 +48,11 @@ type replica struct {
 	policy  atomic.Pointer[policy]
 }
 
-// NewCopies returns Copies with none yet.
-func NewCopies(servers *link.Link) *Copies {
-	c := &Copies{link: servers}
+// NewPolicyCache returns Copies with none yet.
+func NewPolicyCache(servers *link.Link) *PolicyCache {
+	c := &PolicyCache{link: servers}
 	c.ctx, c.stop = context.WithCancel(context.Background())
-	c.byTarget, _ = simplelru.NewLRU(maxCopies, func(_ string, r *replica) {
+	c.byTarget, _ = simplelru.NewLRU(maxCachedPolicies, func(_ string, r *cachedPolicy) {
 		r.cancel()
 		c.changed.Fire()
 	})
@@ -60,7 +60,7 @@ func NewCopies(servers *link.Link) *Copies {
 }
 
 // Close ends the queries.
-func (c *Copies) Close() error {
+func (c *PolicyCache) Close() error {
 	c.mu.Lock()
 	c.stop()
 	c.mu.Unlock()
@@ -69,7 +69,7 @@ func (c *Copies) Close() error {
 }
 
 // get returns target's policy for a caller who may read it.
-func (c *Copies) get(ctx context.Context, target string, token acl.Secret) (*policy, error) {
+func (c *PolicyCache) get(ctx context.Context, target string, token acl.Secret) (*policy, error) {
 	r, err := c.use(target, token)
 	if err != nil {
 		return nil, err
@@ -82,7 +82,7 @@ func (c *Copies) get(ctx context.Context, target string, token acl.Secret) (*pol
 	}
 }
 
-func (c *Copies) use(target string, token acl.Secret) (*replica, error) {
+func (c *PolicyCache) use(target string, token acl.Secret) (*cachedPolicy, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ctx.Err() != nil {
@@ -91,7 +91,7 @@ func (c *Copies) use(target string, token acl.Secret) (*replica, error) {
 	r, ok := c.byTarget.Get(target)
 	if !ok {
 		ctx, cancel := context.WithCancel(c.ctx)
-		r = &replica{cancel: cancel, fetched: make(chan struct{})}
+		r = &cachedPolicy{cancel: cancel, fetched: make(chan struct{})}
 		c.byTarget.Add(target, r)
 		c.group.Go(func() { c.follow(ctx, target, r) })
 	}
@@ -99,7 +99,7 @@ func (c *Copies) use(target string, token acl.Secret) (*replica, error) {
 	return r, nil
 }
 
-func (c *Copies) forget(target string, r *replica) {
+func (c *PolicyCache) forget(target string, r *cachedPolicy) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if held, _ := c.byTarget.Peek(target); held == r {
@@ -107,7 +107,7 @@ func (c *Copies) forget(target string, r *replica) {
 	}
 }
 
-func (c *Copies) follow(ctx context.Context, target string, r *replica) {
+func (c *PolicyCache) follow(ctx context.Context, target string, r *cachedPolicy) {
 	defer c.forget(target, r)
 	index, err := c.fetch(ctx, target, r, "0")
 	if r.err = err; err != nil {
@@ -130,7 +130,7 @@ func (c *Copies) follow(ctx context.Context, target string, r *replica) {
 var errIdle = errors.New("nobody asks about the service any more")
 
 // fetch waits for a policy newer than index, stores it and returns its index. After an error that is 0.
-func (c *Copies) fetch(ctx context.Context, target string, r *replica, index string) (string, error) {
+func (c *PolicyCache) fetch(ctx context.Context, target string, r *cachedPolicy, index string) (string, error) {
 	c.mu.Lock()
 	token, used := r.token, r.used
 	c.mu.Unlock()
@@ -143,7 +143,7 @@ func (c *Copies) fetch(ctx context.Context, target string, r *replica, index str
 		return "0", err
 	}
 	if last := r.policy.Load(); last != nil {
-		fresh.succeed(last)
+		fresh.keepLostRules(last)
 	}
 	if last := r.policy.Swap(fresh); last != nil && !reflect.DeepEqual(last, fresh) {
 		c.changed.Fire()

@@ -13,8 +13,8 @@ import (
 
 const heartbeatInterval = 10 * time.Second
 
-// announce keeps a static proxy registered while it listens, and deregisters it when ctx ends.
-func (p *Proxy) announce(ctx, abort context.Context) {
+// keepRegistered keeps a static proxy registered while it listens, and deregisters it when ctx ends.
+func (p *Proxy) keepRegistered(ctx, abort context.Context) {
 	static := p.config.Static
 	service := static.Proxy.DestinationServiceName
 	id := service + "-proxy"
@@ -29,7 +29,7 @@ func (p *Proxy) announce(ctx, abort context.Context) {
 		registration.Address = static.Address
 	}
 	put := func(ctx context.Context, path string, body any) error {
-		_, err := p.agent.ask(ctx, request{method: http.MethodPut, path: "/v1/agent/" + path, body: body}, nil)
+		_, err := p.agent.callWithTimeout(ctx, request{method: http.MethodPut, path: "/v1/agent/" + path, body: body}, nil)
 		return err
 	}
 	register := func() (err error) {

@@ -17,14 +17,14 @@ import (
 	"muster/internal/store"
 )
 
-// A ledger is a store.Log without Raft, which counts its writes.
-type ledger struct {
+// A memoryLog is a store.Log without Raft, which counts its writes.
+type memoryLog struct {
 	*store.Store
 	mu     sync.Mutex
 	writes int
 }
 
-func (l *ledger) Append(_ context.Context, call store.Call) (any, error) {
+func (l *memoryLog) Append(_ context.Context, call store.Call) (any, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.writes++
@@ -50,12 +50,12 @@ func gossip(entries string) (members []serf.Member) {
 	return members
 }
 
-func (l *ledger) reconcile(t *testing.T, sv *survey, members []serf.Member, now time.Time) {
+func (l *memoryLog) reconcile(t *testing.T, pl *planner, members []serf.Member, now time.Time) {
 	t.Helper()
-	if err := sv.plan(members, l.Snapshot(), now).carryOut(t.Context(), l, hclog.NewNullLogger()); err != nil {
+	if err := pl.plan(members, l.Snapshot(), now).apply(t.Context(), l, hclog.NewNullLogger()); err != nil {
 		t.Fatal(err)
 	}
-	if p := sv.plan(members, l.Snapshot(), now); len(p.record)+len(p.lose) > 0 {
+	if p := pl.plan(members, l.Snapshot(), now); len(p.record)+len(p.lose) > 0 {
 		t.Errorf("a second pass would write again: %+v", p)
 	}
 }
@@ -85,11 +85,11 @@ func TestReconcile(t *testing.T) {
 		"a live node takes a failed one's ID": {{0, "b:2:failed d:2:alive", "c:3:passing d:2:passing"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			l, began := &ledger{Store: store.New()}, time.Now()
-			l.reconcile(t, newSurvey("a", "dc1", nil, began), gossip("a:1:alive b:2:alive c:3:alive"), began)
-			sv := newSurvey("a", "dc1", gossip("a:1:alive "+steps[0].gossip), began)
+			l, began := &memoryLog{Store: store.New()}, time.Now()
+			l.reconcile(t, newPlanner("a", "dc1", nil, began), gossip("a:1:alive b:2:alive c:3:alive"), began)
+			pl := newPlanner("a", "dc1", gossip("a:1:alive "+steps[0].gossip), began)
 			for _, step := range steps {
-				l.reconcile(t, sv, gossip("a:1:alive "+step.gossip), began.Add(step.after))
+				l.reconcile(t, pl, gossip("a:1:alive "+step.gossip), began.Add(step.after))
 				var got []string
 				for node := range catalog.Nodes.Scan(l.Snapshot(), "") {
 					got = append(got, fmt.Sprint(node.Node, ":", node.ID[35:], ":", catalog.GetCheck(l.Snapshot(), node.Node, catalog.SerfCheckID).Status))
@@ -107,10 +107,10 @@ func TestOneChangeAmongThousandsIsOneWrite(t *testing.T) {
 	for i := range 5000 {
 		members = append(members, gossip(fmt.Sprintf("n%d:%d:alive", i, i))...)
 	}
-	l, sv := &ledger{Store: store.New()}, newSurvey("n0", "dc1", members, time.Now())
-	l.reconcile(t, sv, members, time.Now())
+	l, pl := &memoryLog{Store: store.New()}, newPlanner("n0", "dc1", members, time.Now())
+	l.reconcile(t, pl, members, time.Now())
 	members[77].Status = serf.StatusFailed
-	l.reconcile(t, sv, members, time.Now())
+	l.reconcile(t, pl, members, time.Now())
 	if nodes := catalog.Nodes.Len(l.Snapshot()); nodes != 5000 || l.writes != 5001 {
 		t.Errorf("%d nodes after %d writes", nodes, l.writes)
 	}
