@@ -40,7 +40,7 @@ type Config struct {
 	Datacenter string
 	Decisions  guard.Recorder
 	Logger     hclog.Logger
-	// Primary returns the way to the primary datacenter. It is nil except on a secondary's servers, which show ReplicationToken there.
+	// Primary returns the link to the primary datacenter. It is nil except on a secondary's servers, whose calls there carry ReplicationToken.
 	Primary          func() (*link.Link, error)
 	ReplicationToken func() acl.Secret
 

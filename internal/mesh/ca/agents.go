@@ -36,7 +36,8 @@ func CheckAgentName(name, datacenter string) error {
 func checkAgentRequest(csr *x509.CertificateRequest, datacenter string) error {
 	if len(csr.URIs) > 0 { // an agent cannot learn the trust domain before it has a certificate
 		return errors.New("it must have no URI: the leader gives an agent its own")
-	} else if max(len(csr.DNSNames), len(csr.IPAddresses)) > MaxAgentNames {
+	}
+	if max(len(csr.DNSNames), len(csr.IPAddresses)) > MaxAgentNames {
 		return fmt.Errorf("it has more than %d host names or addresses", MaxAgentNames)
 	}
 	for _, name := range csr.DNSNames {
@@ -54,13 +55,14 @@ func (ca *CA) signAgent(r *route.Request) (any, error) {
 	}
 	if !ca.SignsAgents {
 		return nil, wire.BadRequest("The leader gives agents no certificates: auto_encrypt.allow_tls is not set on it")
-	} else if !r.Forwarded() || r.FromOtherDC() {
+	}
+	if !r.Forwarded() || r.FromOtherDC() {
 		return nil, wire.BadRequest("Only a client agent can ask for its certificate")
 	}
 	return ca.sign(r, Identity{Node: r.AgentName()}, need)
 }
 
-// OnlySigning keeps all but the request for an agent's certificate from the cluster port's handler.
+// OnlySigning wraps the cluster port's handler for callers without a certificate. It lets through only the request for one.
 func OnlySigning(forwarded http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodPut || r.URL.EscapedPath() != signAgentPath {
@@ -71,7 +73,7 @@ func OnlySigning(forwarded http.Handler) http.Handler {
 	})
 }
 
-// VerifyAgent returns why chain, which is not empty, is not one that this cluster's CA gave a client agent.
+// VerifyAgent returns an error unless this cluster's CA gave the chain to a client agent. The chain must not be empty.
 func VerifyAgent(s *store.Snapshot, datacenter string, chain []*x509.Certificate) error {
 	options := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
 	for root := range roots.Scan(s, "") {

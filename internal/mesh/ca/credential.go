@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	mathrand "math/rand/v2"
 	"net/http"
@@ -25,10 +24,10 @@ type credential struct {
 	Signed
 	key         acl.Secret
 	requestedAt time.Time
-	jitter      float64 // from 0 to 1: its place in any crowd
+	jitter      float64 // random, from 0 to 1, so that certificates are not all renewed at once
 }
 
-// requestCertificate makes a key and has the leader sign it, by call, for the names in template.
+// requestCertificate makes a key, and uses call to have the leader sign it for the names in template.
 func requestCertificate(ctx context.Context, servers *link.Link, call link.Call, template *x509.CertificateRequest) (*credential, error) {
 	key, err := newKey(defaultKeyType, 0)
 	if err != nil {
@@ -39,7 +38,8 @@ func requestCertificate(ctx context.Context, servers *link.Link, call link.Call,
 		return nil, err
 	}
 	c := &credential{requestedAt: time.Now(), jitter: mathrand.Float64()}
-	call.Method, call.Body = http.MethodPut, signRequest{string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}))}
+	call.Method = http.MethodPut
+	call.Body = newSignRequest(der)
 	if _, err := servers.Call(ctx, call, &c.Signed); err != nil {
 		return nil, err
 	}
@@ -55,7 +55,7 @@ func (c *credential) valid(now time.Time) bool { return c != nil && now.Before(c
 // renewalTime returns when to replace c: at 60 to 80% of its life, or within spread of its root's retirement.
 func (c *credential) renewalTime(roots *rootsState, spread time.Duration) time.Time {
 	due := c.requestedAt.Add(time.Duration((0.6 + 0.2*c.jitter) * float64(c.ValidBefore.Sub(c.requestedAt))))
-	// Roots that were seen before c was asked for may be the older ones.
+	// Roots that were fetched before c was requested may be older than c's root, so they show no rotation.
 	if roots.ActiveRootID != c.RootID && roots.at.After(c.requestedAt) {
 		if !slices.ContainsFunc(roots.Roots, func(r *Root) bool { return r.ID == c.RootID }) {
 			spread = 0 // its root has gone, as after a restore, so no peer accepts it any more
@@ -65,8 +65,8 @@ func (c *credential) renewalTime(roots *rootsState, spread time.Duration) time.T
 	return due
 }
 
-// backoff returns the pause after that many failures in a row: about a second at first, and a minute at most.
-func backoff(failures int) time.Duration {
-	limit := time.Second << min(failures-1, 6)
-	return limit/2 + mathrand.N(limit/2)
+// newRenewalBackoff returns the pauses between failed requests for a certificate.
+// With the jitter, the first is at most a second and the longest about a minute.
+func newRenewalBackoff() *wait.Backoff {
+	return wait.NewBackoff(650*time.Millisecond, 42*time.Second).WithJitter()
 }

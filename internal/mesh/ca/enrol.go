@@ -51,24 +51,33 @@ type savedCertificate struct {
 	For           string // see Enroller.subject
 }
 
-// subject is all that the configuration puts in the certificate.
+// subject returns all that the agent's configuration puts in the certificate.
 func (e *Enroller) subject() string {
 	return fmt.Sprintf("%q %q %v", e.Link.NodeName, e.DNSNames, e.IPs)
 }
 
-// Load installs the certificate of the last run, if it still fits. Call it before Run.
+// Load installs the certificate that the agent saved in its last run, if that is still valid and for the same names. Call it before Run.
 func (e *Enroller) Load() {
-	var s savedCertificate
-	text, err := os.ReadFile(e.File)
-	if err == nil && json.Unmarshal(text, &s) != nil {
-		err = errors.New("it is damaged")
-	}
-	if c := (&credential{s.Signed, acl.Secret(s.PrivateKeyPEM), s.Asked, rand.Float64()}); err == nil && s.For == e.subject() && c.valid(time.Now()) {
-		err = e.install(c)
-	}
+	err := e.load()
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		e.Logger.Warn("the agent's saved certificate cannot be used, and will be replaced", "file", e.File, "error", err)
 	}
+}
+
+func (e *Enroller) load() error {
+	text, err := os.ReadFile(e.File)
+	if err != nil {
+		return err
+	}
+	var saved savedCertificate
+	if err := json.Unmarshal(text, &saved); err != nil {
+		return errors.New("it is damaged")
+	}
+	c := &credential{Signed: saved.Signed, key: acl.Secret(saved.PrivateKeyPEM), requestedAt: saved.Asked, jitter: rand.Float64()}
+	if saved.For != e.subject() || !c.valid(time.Now()) {
+		return nil
+	}
+	return e.install(c)
 }
 
 func (e *Enroller) install(c *credential) error {
@@ -83,22 +92,23 @@ func (e *Enroller) install(c *credential) error {
 // Run gets a certificate and renews it, until ctx ends.
 func (e *Enroller) Run(ctx context.Context) {
 	e.Roots.start()
-	for failures := 0; ctx.Err() == nil; {
-		changed := e.Roots.changed.Next()
-		if wait := time.Until(e.renewalTime()); wait > 0 {
-			failures = 0
-			sleepOrWake(ctx, wait, changed, nil)
+	retries := newRenewalBackoff()
+	for ctx.Err() == nil {
+		rootsChanged := e.Roots.changed.Next()
+		if left := time.Until(e.renewalTime()); left > 0 {
+			retries.Reset()
+			sleepOrWake(ctx, left, rootsChanged, nil)
 			continue
 		}
-		switch err := e.renew(ctx); {
+		err := e.renew(ctx)
+		switch {
 		case err == nil:
-			failures = 0
+			retries.Reset()
 		case errors.Is(err, cluster.ErrNoServers), ctx.Err() != nil:
-			sleepOrWake(ctx, joinPause, nil, nil)
+			wait.Sleep(ctx, joinPause)
 		default:
-			failures++
 			e.Logger.Warn("could not get the agent's certificate and will retry", "error", err)
-			sleepOrWake(ctx, backoff(failures), nil, nil)
+			retries.Sleep(ctx)
 		}
 	}
 }
@@ -126,12 +136,20 @@ func (e *Enroller) renew(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if e.File != "" {
-		text, err := json.Marshal(savedCertificate{c.Signed, c.key.Reveal(), c.requestedAt, e.subject()})
-		if err = errors.Join(err, maybe.WriteFile(e.File, text, 0o600)); err != nil {
-			e.Logger.Warn("the agent's certificate could not be saved, and will not outlast a restart", "error", err)
-		}
+	if err := e.save(c); err != nil {
+		e.Logger.Warn("the agent's certificate could not be saved, and will not outlast a restart", "error", err)
 	}
 	e.Logger.Info("got the agent's certificate from the mesh CA", "serial", c.SerialNumber, "valid_until", c.ValidBefore)
 	return e.install(c)
+}
+
+func (e *Enroller) save(c *credential) error {
+	if e.File == "" {
+		return nil
+	}
+	text, err := json.Marshal(savedCertificate{Signed: c.Signed, PrivateKeyPEM: c.key.Reveal(), Asked: c.requestedAt, For: e.subject()})
+	if err != nil {
+		return err
+	}
+	return maybe.WriteFile(e.File, text, 0o600)
 }

@@ -2,6 +2,7 @@ package ca
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -18,17 +19,18 @@ const followRetry = time.Second
 type Follower struct {
 	link    *link.Link
 	started chan struct{}
-	start   func() // closes wanted
+	start   func() // closes started
 	latest  atomic.Pointer[rootsState]
 	changed wait.Signal // fires after each attempt
 }
 
-// A rootsState is what the servers last said of the roots. It never changes.
+// A rootsState is the outcome of the latest queries for the roots. It never changes.
 type rootsState struct {
-	RootList            // empty until they have answered
-	at, since time.Time // of the reply, and of the first reply with this active root
-	err       error     // of the attempts since
-	lostAt    time.Time // of the first of those
+	RootList           // empty until the servers have answered
+	at       time.Time // of the last reply
+	since    time.Time // of the first reply with this active root
+	err      error     // of the last attempt, if it failed
+	lostAt   time.Time // of the first failed attempt since the last reply
 }
 
 // NewFollower returns a Follower that does nothing until Run.
@@ -44,25 +46,29 @@ func (f *Follower) Run(ctx context.Context) {
 	select {
 	case <-f.started:
 	case <-ctx.Done():
+		return
 	}
-	for index := "0"; ctx.Err() == nil; {
-		var list RootList
-		header, err := f.link.Call(ctx, link.Call{Method: http.MethodGet, Path: rootsPath + "?index=" + index}, &list)
-		next, now := *f.latest.Load(), time.Now()
-		if err != nil {
-			index, next.err, next.lostAt = "0", err, wait.Sooner(next.lostAt, now)
-		} else {
-			if list.ActiveRootID != next.ActiveRootID {
-				next.since = now
-			}
-			index, next = header.Get(wire.Consul.IndexHeader()), rootsState{RootList: list, at: now, since: next.since}
+	_ = link.Follow(ctx, link.Query[uint64]{Fetch: f.fetch, Retry: wait.NewBackoff(followRetry, followRetry)}) // it ends only with ctx
+}
+
+// fetch queries the roots once, and publishes the outcome even if that is an error.
+func (f *Follower) fetch(ctx context.Context, after uint64) (uint64, error) {
+	var list RootList
+	header, err := f.link.Call(ctx, link.Call{Method: http.MethodGet, Path: fmt.Sprintf("%s?index=%d", rootsPath, after)}, &list)
+	now := time.Now()
+	next := *f.latest.Load()
+	if err != nil {
+		next.err = err
+		next.lostAt = wait.Sooner(next.lostAt, now)
+	} else {
+		if list.ActiveRootID != next.ActiveRootID {
+			next.since = now
 		}
-		f.latest.Store(&next)
-		f.changed.Fire()
-		if err != nil {
-			sleepOrWake(ctx, followRetry, nil, nil)
-		}
+		next = rootsState{RootList: list, at: now, since: next.since}
 	}
+	f.latest.Store(&next)
+	f.changed.Fire()
+	return wire.Consul.IndexOf(header), err
 }
 
 // get returns the latest roots. If there are none yet, it waits for one attempt.
@@ -83,7 +89,7 @@ func (f *Follower) get(ctx context.Context) (*rootsState, error) {
 	return seen, nil
 }
 
-// sleepOrWake returns after d, or sooner if ctx ends or a channel, which may be nil, is closed.
+// sleepOrWake returns after d, or sooner if ctx ends or either channel is closed. The channels may be nil.
 func sleepOrWake(ctx context.Context, d time.Duration, one, other <-chan struct{}) {
 	select {
 	case <-time.After(d):

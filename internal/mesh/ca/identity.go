@@ -9,7 +9,7 @@ import (
 	"muster/internal/consul/catalog"
 )
 
-// An Identity is what a certificate of the mesh vouches for: a service or a client agent's node.
+// An Identity is what a certificate of the mesh names: a service, or a client agent's node.
 type Identity struct {
 	TrustDomain, Datacenter string
 	Service, Node           string // one of the two
@@ -19,7 +19,8 @@ type Identity struct {
 func (id Identity) URI() *url.URL {
 	uri := &url.URL{Scheme: "spiffe", Host: id.TrustDomain, Path: "/ns/default/dc/" + id.Datacenter + "/svc/" + id.Service}
 	if id.Node != "" { // a node's name may hold anything
-		uri.Path, uri.RawPath = agentPath(id.Datacenter)+id.Node, agentPath(id.Datacenter)+url.PathEscape(id.Node)
+		uri.Path = agentPath(id.Datacenter) + id.Node
+		uri.RawPath = agentPath(id.Datacenter) + url.PathEscape(id.Node)
 	}
 	return uri
 }

@@ -29,7 +29,7 @@ func checkKeySize(keyType string, bits int) error {
 	return nil
 }
 
-// newKey takes what checkKeySize does, or 0 bits for the usual size.
+// newKey makes a key of a type and size that checkKeySize accepts. 0 bits means the type's usual size.
 func newKey(keyType string, bits int) (crypto.Signer, error) {
 	if bits == 0 {
 		bits = keySizes[keyType][0]
@@ -66,7 +66,7 @@ func encodeKey(key crypto.Signer) (_ acl.Secret, err error) {
 	return acl.Secret(pem.EncodeToMemory(block)), err
 }
 
-// parseKey's errors hold no part of the key.
+// parseKey reads a private key in PEM. Its errors hold no part of the key.
 func parseKey(text acl.Secret) (crypto.Signer, error) {
 	block, rest := pem.Decode(tlsconf.TidyPEM([]byte(text)))
 	for block != nil && !strings.HasSuffix(block.Type, "PRIVATE KEY") { // openssl writes the curve first

@@ -37,30 +37,31 @@ type Leaves struct {
 	logger     hclog.Logger
 	spread     time.Duration
 
-	mu      sync.Mutex // makes finding or adding a slot one step, and guards index
+	mu      sync.Mutex // makes finding or adding an entry one step, and guards index
 	entries *lru.Cache[leafKey, *leafEntry]
 	index   uint64
 }
 
-// Each token has its own key for a service, so that no two holders share one. The accessor
-// tells apart the tokens of the default slot; the digest works even if only the servers have ACLs on.
+// A leafKey gives each token its own private key for a service, so that no two holders share one. The accessor
+// tells apart the tokens of the agent's default slot; the digest works even if only the servers have ACLs on.
 type leafKey struct {
 	accessor, service string
 	secretDigest      [sha256.Size]byte
 }
 
+// A leafEntry is one token's certificate for one service.
 type leafEntry struct {
 	renewed wait.Signal
-	lock    chan struct{} // holds a value while someone uses the rest
+	lock    chan struct{} // guards the fields below; a channel, so that a request can give up waiting for it
 
-	current  *credential
-	uri      string
-	index    uint64
-	failures int
-	retryAt  time.Time
+	current *credential
+	uri     string
+	index   uint64
+	retries *wait.Backoff
+	retryAt time.Time
 }
 
-// A leaf is the reply. Its key is a plain string, because it is meant to be sent.
+// A leaf is the reply of the leaf route. Its key is a plain string, because it is meant to be sent.
 type leaf struct {
 	SerialNumber, CertPEM, PrivateKeyPEM string
 	Service, ServiceURI                  string
@@ -73,7 +74,7 @@ func NewLeaves(servers *link.Link, roots *Follower, datacenter string, logger hc
 	return &Leaves{link: servers, roots: roots, datacenter: datacenter, logger: logger, spread: RotationSpread, entries: lru.New[leafKey, *leafEntry](maxLeaves)}
 }
 
-// Route returns the route that serves them. It is Local, and so never in a reply cache or a shared query.
+// Route returns the route that serves leaf certificates. It runs on the agent, so its reply is never cached or shared.
 func (l *Leaves) Route() route.Route {
 	return route.Route{
 		Pattern: "GET /v1/agent/connect/ca/leaf/{service...}", Doc: "Get a service's certificate and key (blocks)",
@@ -95,7 +96,8 @@ func (l *Leaves) serve(r *route.Request) (any, error) {
 	defer done()
 	for deadline := time.Now().Add(timeout); ; {
 		s := l.entry(leafKey{r.Caller.Accessor, service, sha256.Sum256([]byte(r.Secret()))})
-		rotated, renewed := l.roots.changed.Next(), s.renewed.Next()
+		rotated := l.roots.changed.Next()
+		renewed := s.renewed.Next()
 		reply, again, err := l.current(r, s, service)
 		if err != nil {
 			return nil, err
@@ -123,14 +125,15 @@ func (l *Leaves) entry(key leafKey) *leafEntry {
 	defer l.mu.Unlock()
 	s, ok := l.entries.Get(key)
 	if !ok {
-		s, key.service = &leafEntry{lock: make(chan struct{}, 1)}, strings.Clone(key.service) // or it would pin the request
+		s = &leafEntry{lock: make(chan struct{}, 1), retries: newRenewalBackoff()}
+		key.service = strings.Clone(key.service) // or the cache would keep the whole request in memory
 		l.entries.Put(key, s, 1)
 	}
 	return s
 }
 
-// nextIndex follows the clock. Signing writes nothing to Raft, and a query that
-// outlives a restart of the agent must not take a new leaf for the one that it has.
+// nextIndex returns the index of a new leaf, which follows the clock. Signing writes nothing to Raft, and
+// a query that outlives a restart of the agent must not mistake a new leaf for the one that it has.
 func (l *Leaves) nextIndex() uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -138,7 +141,7 @@ func (l *Leaves) nextIndex() uint64 {
 	return l.index
 }
 
-// current returns the slot's leaf, renewed first if that is due, and when to look again.
+// current returns the entry's leaf, renewed first if that is due, and when its next renewal is due.
 func (l *Leaves) current(r *route.Request, s *leafEntry, service string) (_ leaf, again time.Time, err error) {
 	roots, err := l.roots.get(r.Context())
 	if err != nil {
@@ -168,7 +171,7 @@ func (s *leafEntry) renewalTime(roots *rootsState, spread time.Duration) time.Ti
 	return s.retryAt
 }
 
-// renew fails only if the caller is refused, or is left without a certificate that works.
+// renew requests a new certificate for the entry. It returns an error only if the caller is refused, or is left without a valid certificate.
 func (l *Leaves) renew(r *route.Request, s *leafEntry, id Identity) error {
 	ctx, cancel := r.Context(), func() {}
 	if s.current.valid(time.Now()) {
@@ -178,7 +181,11 @@ func (l *Leaves) renew(r *route.Request, s *leafEntry, id Identity) error {
 	call := link.Call{Path: signServicePath + id.Service, Token: r.Secret()}
 	fresh, err := requestCertificate(ctx, l.link, call, &x509.CertificateRequest{URIs: []*url.URL{id.URI()}})
 	if err == nil {
-		s.current, s.uri, s.index, s.failures, s.retryAt = fresh, id.URI().String(), l.nextIndex(), 0, time.Time{}
+		s.current = fresh
+		s.uri = id.URI().String()
+		s.index = l.nextIndex()
+		s.retryAt = time.Time{}
+		s.retries.Reset()
 		s.renewed.Fire()
 		return nil
 	}
@@ -186,8 +193,8 @@ func (l *Leaves) renew(r *route.Request, s *leafEntry, id Identity) error {
 	if answered && answer.Status == http.StatusForbidden || !s.current.valid(time.Now()) || r.Context().Err() != nil {
 		return err
 	}
-	s.failures++
-	s.retryAt = wait.Sooner(time.Now().Add(backoff(s.failures)), s.current.ValidBefore)
+	pause := s.retries.Next()
+	s.retryAt = wait.Sooner(time.Now().Add(pause), s.current.ValidBefore)
 	l.logger.Warn("could not renew a service's certificate and will retry", "service", id.Service, "valid_until", s.current.ValidBefore, "error", err)
 	return nil
 }

@@ -22,7 +22,7 @@ import (
 	"muster/internal/store"
 )
 
-// clockSkew is how long ago a new certificate became valid.
+// clockSkew is how far back a new certificate's validity starts, for peers whose clocks are behind.
 const clockSkew = time.Minute
 
 // A Root is a certificate that the mesh trusts. Its key is stored while it is active, and never served.
@@ -33,7 +33,7 @@ type Root struct {
 	ExternalTrustDomain string // the cluster's ID
 	NotBefore, NotAfter time.Time
 	RootCert            string
-	// IntermediateCerts holds this root's key as the root before it signed it, if it did.
+	// IntermediateCerts holds this root's key, cross-signed by the root before it, if that was possible.
 	IntermediateCerts []string
 	Active            bool
 	PrivateKeyType    string
@@ -101,7 +101,8 @@ func newRoot(clusterID string, s Settings, now time.Time) (*Root, error) {
 		NotBefore: cert.NotBefore, NotAfter: cert.NotAfter, RootCert: encodeCertificate(cert), Active: true,
 	}
 	root.PrivateKeyType, root.PrivateKeyBits = describeKey(key.Public())
-	if root.PrivateKey, err = encodeKey(key); err != nil {
+	root.PrivateKey, err = encodeKey(key)
+	if err != nil {
 		return nil, err
 	}
 	if err := root.verifyTrialLeaf(root, now); err != nil {
@@ -118,7 +119,7 @@ func caTemplate(clusterID string, now, until time.Time) *x509.Certificate {
 	}
 }
 
-// crossSign has old vouch for r, so that a peer who knows only old accepts r's leaves.
+// crossSign signs r's key with old, so that a peer that knows only old accepts r's leaves.
 func (r *Root) crossSign(old *Root, now time.Time) error {
 	next, err := r.signer()
 	previous, oldErr := old.signer()
@@ -126,20 +127,22 @@ func (r *Root) crossSign(old *Root, now time.Time) error {
 		return err
 	}
 	template := caTemplate(r.ExternalTrustDomain, now, old.NotAfter)
-	template.RawSubject, template.SubjectKeyId = next.cert.RawSubject, next.cert.SubjectKeyId
+	template.RawSubject = next.cert.RawSubject
+	template.SubjectKeyId = next.cert.SubjectKeyId
 	cert, err := previous.sign(template, next.key.Public())
 	if err != nil {
 		return err
 	}
 	r.IntermediateCerts = []string{encodeCertificate(cert)}
-	if err = r.verifyTrialLeaf(old, now); err != nil {
+	if err := r.verifyTrialLeaf(old, now); err != nil {
 		r.IntermediateCerts = nil
+		return err
 	}
-	return err
+	return nil
 }
 
-// verifyTrialLeaf tries a leaf of r on a peer that trusts only anchor. That finds
-// whatever a supplied certificate's constraints and dates would break.
+// verifyTrialLeaf signs a leaf with r, and verifies it as a peer that trusts only anchor would.
+// That finds whatever the constraints and dates of a supplied certificate would break.
 func (r *Root) verifyTrialLeaf(anchor *Root, now time.Time) error {
 	s, err := r.signer()
 	if err != nil {

@@ -2,7 +2,6 @@ package ca
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -11,7 +10,6 @@ import (
 	"github.com/google/uuid"
 
 	"muster/internal/api/wire"
-	"muster/internal/cluster"
 	"muster/internal/lib/wait"
 	"muster/internal/store"
 )
@@ -45,20 +43,25 @@ var configure = store.NewCommand("ca.configure", func(tx *store.Tx, c change) (s
 	}
 	if c.Root == nil {
 		if active.LongestLeaf < c.Settings.leafTTL() {
-			active.LongestLeaf, active.Stamp = c.Settings.leafTTL(), active.Next(tx)
+			active.LongestLeaf = c.Settings.leafTTL()
+			active.Stamp = active.Next(tx)
 			roots.Put(tx, &active)
 		}
 		return struct{}{}, nil
 	}
 	if active.ID != "" {
-		active.Active, active.PrivateKey, active.Stamp = false, "", active.Next(tx)
+		active.Active = false
+		active.PrivateKey = ""
+		active.Stamp = active.Next(tx)
 		active.NeededUntil = wait.Sooner(tx.Now.Add(active.LongestLeaf+clockSkew), active.NotAfter)
 		roots.Put(tx, &active)
 	}
-	// A retired root may be supplied again while leaves of its first term are about, and peers that need its first link.
+	// A retired root may be supplied again while leaves from its first time as the active root
+	// are still valid, and while peers still need the cross-signed certificate that it had then.
 	earlier := cmp.Or(roots.Get(tx.Snapshot, c.Root.ID), new(Root))
 	c.Root.IntermediateCerts = append(c.Root.IntermediateCerts, earlier.IntermediateCerts[max(len(earlier.IntermediateCerts)-1, 0):]...)
-	c.Root.LongestLeaf, c.Root.Stamp = max(c.Settings.leafTTL(), earlier.LongestLeaf), store.Stamp{}.Next(tx)
+	c.Root.LongestLeaf = max(c.Settings.leafTTL(), earlier.LongestLeaf)
+	c.Root.Stamp = store.Stamp{}.Next(tx)
 	roots.Put(tx, c.Root)
 	return struct{}{}, nil
 })
@@ -75,10 +78,10 @@ var prune = store.NewCommand("ca.prune", func(tx *store.Tx, now time.Time) (stru
 // rotation says how a plan treats the active root.
 type rotation struct {
 	always bool // replace it even if the settings describe it
-	forced bool // replace it even if it cannot vouch for its successor
+	forced bool // replace it even if it cannot cross-sign its successor
 }
 
-// plan works out what it takes to move the CA to s.
+// plan works out the change that gives the CA the settings s.
 func (ca *CA) plan(state *store.Snapshot, s Settings, how rotation, now time.Time) (c change, err error) {
 	c = change{Settings: s}
 	c.Settings.PrivateKey = ""
@@ -90,9 +93,11 @@ func (ca *CA) plan(state *store.Snapshot, s Settings, how rotation, now time.Tim
 	c.Against = active.ID
 	if how.always || !s.describes(active) {
 		if s.PrivateKeyType == "" {
-			s.PrivateKeyType, s.PrivateKeyBits = active.PrivateKeyType, active.PrivateKeyBits
+			s.PrivateKeyType = active.PrivateKeyType
+			s.PrivateKeyBits = active.PrivateKeyBits
 		}
-		if c.Root, err = newRoot(active.ExternalTrustDomain, s, now); err != nil {
+		c.Root, err = newRoot(active.ExternalTrustDomain, s, now)
+		if err != nil {
 			return c, err
 		}
 		if c.Root.ID == active.ID {
@@ -107,75 +112,4 @@ func (ca *CA) plan(state *store.Snapshot, s Settings, how rotation, now time.Tim
 		return c, errors.New("RootCert expires within twice LeafCertTTL, and would be replaced at once")
 	}
 	return c, nil
-}
-
-// LeaderTask returns the leader's part: it creates the first root, replaces one that nears its end, and drops old ones.
-func (ca *CA) LeaderTask() cluster.LeaderTask {
-	if !ca.Enabled {
-		return cluster.LeaderTask{Name: "keep the mesh CA"}
-	} else if ca.Primary != nil {
-		return cluster.LeaderTask{Name: "keep the mesh CA", Run: ca.keepIntermediate}
-	}
-	return cluster.LeaderTask{Name: "keep the mesh CA", Prepare: ca.create, Run: func(ctx context.Context) error {
-		step := func(state *store.Snapshot) (time.Time, error) { return ca.maintainRoots(ctx, state, time.Now()) }
-		return ca.Server.Repeat(ctx, step, roots.Topic(), settingsTable.Topic())
-	}}
-}
-
-// create gives a cluster the root and settings that it lacks. Once stored, they outrank the agent's configuration.
-func (ca *CA) create(ctx context.Context) error {
-	state := ca.Server.Store().Snapshot()
-	active, stored := activeRoot(state), settingsTable.Get(state, "")
-	if active != nil && ca.Initial != (Settings{}) {
-		if !ca.Initial.describes(active) || stored != nil && !reflect.DeepEqual(stored.Settings.reply(), ca.Initial.reply()) {
-			ca.Logger.Warn("connect.ca_config differs from the cluster's CA, which only `connect ca set-config` changes")
-		}
-	}
-	if stored != nil {
-		return nil
-	}
-	s := ca.Initial
-	if active != nil { // stored without settings
-		s = Settings{LeafCertTTL: s.LeafCertTTL, RootCertTTL: s.RootCertTTL, CSRMaxPerSecond: s.CSRMaxPerSecond}
-	}
-	c, err := ca.plan(state, s, rotation{}, time.Now())
-	if err != nil {
-		// The rest of the cluster can work without a CA.
-		ca.Logger.Error("the mesh has no CA: mend connect.ca_config and restart, or use `connect ca set-config`", "error", err)
-		return nil
-	}
-	_, err = configure.Run(ctx, ca.Server, c)
-	return err
-}
-
-// maintainRoots does what is due, and returns when to look again.
-func (ca *CA) maintainRoots(ctx context.Context, state *store.Snapshot, now time.Time) (again time.Time, err error) {
-	again = now.Add(time.Hour) // timers stand still while a machine sleeps
-	s := storedSettings(state).Settings
-	for _, root := range newestFirst(state) {
-		due := root.NeededUntil
-		if root.Active && root.PrivateKey == "" { // a secondary has become the primary
-			due = now
-		} else if root.Active {
-			due = s.replaceAt(root)
-		}
-		switch {
-		case now.Before(due):
-			again = wait.Sooner(again, due)
-		case !root.Active:
-			_, err = prune.Run(ctx, ca.Server, now)
-			return again, err
-		default:
-			s.RootCert = ""
-			c, err := ca.plan(state, s, rotation{always: true, forced: true}, now)
-			if err != nil {
-				return again, err
-			}
-			if _, err = configure.Run(ctx, ca.Server, c); err == nil {
-				ca.Logger.Warn("replaced the mesh's root, which was about to expire or is another datacenter's", "old", root.ID, "new", c.Root.ID, "cross_signed", c.Root.IntermediateCerts != nil)
-			}
-			return again, err
-		}
-	}
-	return again, nil
 }

@@ -50,7 +50,7 @@ func (s Settings) signingRate() float64 {
 	return *cmp.Or(s.CSRMaxPerSecond, new(float64(defaultSigningRate)))
 }
 
-// replaceAt is when a root must give way, so that no leaf is cut short by its expiry.
+// replaceAt returns when a root must be replaced, so that its expiry cuts no leaf short.
 func (s Settings) replaceAt(root *Root) time.Time { return root.NotAfter.Add(-2 * s.leafTTL()) }
 
 // Normalize refuses settings that no CA could have. Its errors hold no part of the key.
@@ -65,7 +65,8 @@ func (s *Settings) Normalize() error {
 		return errors.New("CSRMaxPerSecond cannot be negative")
 	}
 	if s.PrivateKeyType != "" || s.PrivateKeyBits != 0 {
-		if s.PrivateKeyType = cmp.Or(s.PrivateKeyType, defaultKeyType); keySizes[s.PrivateKeyType] == nil {
+		s.PrivateKeyType = cmp.Or(s.PrivateKeyType, defaultKeyType)
+		if keySizes[s.PrivateKeyType] == nil {
 			return errors.New("PrivateKeyType must be ec or rsa")
 		}
 		if err := checkKeySize(s.PrivateKeyType, cmp.Or(s.PrivateKeyBits, keySizes[s.PrivateKeyType][0])); err != nil {
@@ -79,7 +80,8 @@ func (s *Settings) normalizeSupplied() error {
 	var key crypto.Signer
 	if s.PrivateKey != "" {
 		var err error
-		if key, err = parseKey(s.PrivateKey); err == nil {
+		key, err = parseKey(s.PrivateKey)
+		if err == nil {
 			err = checkKeySize(describeKey(key.Public()))
 		}
 		if err != nil {

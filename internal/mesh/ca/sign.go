@@ -2,20 +2,17 @@ package ca
 
 import (
 	"cmp"
-	"context"
+	"crypto/rand"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"math"
-	"net/http"
 	"net/url"
 	"strings"
-	"sync"
 	"time"
 
 	metrics "github.com/hashicorp/go-metrics/compat"
-	"golang.org/x/time/rate"
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
@@ -32,10 +29,15 @@ const (
 
 type signRequest struct{ CSR string }
 
+// newSignRequest takes a certificate request in DER.
+func newSignRequest(der []byte) signRequest {
+	return signRequest{CSR: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}))}
+}
+
 // Signed is a certificate as the leader issues it.
 type Signed struct {
 	SerialNumber            string
-	CertPEM                 string // the leaf, and then what links its root to the earlier ones
+	CertPEM                 string // the leaf, any intermediate, and the cross-signed certificates that lead to earlier roots
 	RootID                  string
 	ValidAfter, ValidBefore time.Time
 }
@@ -55,14 +57,16 @@ func (ca *CA) signService(r *route.Request) (any, error) {
 	return ca.sign(r, Identity{Service: name})
 }
 
-// sign issues a certificate for id, for which the caller passed the route's Needs and
-// checked. Of the request it takes the key and, for an agent, the host names; nothing else.
+// sign issues a certificate for id. The caller has passed the route's Needs and the needs in checked, and sign checks
+// both again just before it signs. From the certificate request it takes only the key and, for an agent, the host names and addresses.
 func (ca *CA) sign(r *route.Request, id Identity, checked ...acl.Need) (any, error) {
 	var body signRequest
 	if err := r.Decode(&body); err != nil {
 		return nil, err
 	}
-	if id.TrustDomain, id.Datacenter = TrustDomain(r.State), ca.Datacenter; id.TrustDomain == "" {
+	id.TrustDomain = TrustDomain(r.State)
+	id.Datacenter = ca.Datacenter
+	if id.TrustDomain == "" {
 		return nil, errNoCA
 	}
 	csr, err := parseRequest(body.CSR, id)
@@ -82,7 +86,8 @@ func (ca *CA) sign(r *route.Request, id Identity, checked ...acl.Need) (any, err
 	if err := r.Require(checked...); err != nil {
 		return nil, err
 	}
-	now, all := time.Now(), newestFirst(r.State)
+	now := time.Now()
+	all := newestFirst(r.State)
 	if len(all) == 0 {
 		return nil, errNoCA
 	}
@@ -91,21 +96,22 @@ func (ca *CA) sign(r *route.Request, id Identity, checked ...acl.Need) (any, err
 		return nil, err
 	}
 	template := leafTemplate(id, now, wait.Sooner(now.Add(storedSettings(r.State).Settings.leafTTL()), s.cert.NotAfter))
-	template.DNSNames, template.IPAddresses = csr.DNSNames, csr.IPAddresses
+	template.DNSNames = csr.DNSNames
+	template.IPAddresses = csr.IPAddresses
 	cert, err := s.sign(template, csr.PublicKey)
 	if err != nil {
 		return nil, err
 	}
 	chain = encodeCertificate(cert) + chain
-	for _, servers := range all[:len(all)-1] { // nobody needs the oldest root's link to one that is gone
-		chain += strings.Join(servers.IntermediateCerts, "")
+	for _, root := range all[:len(all)-1] { // the oldest root was cross-signed by one that is no longer trusted
+		chain += strings.Join(root.IntermediateCerts, "")
 	}
 	metrics.IncrCounter([]string{"mesh", "certificates", "signed"}, 1)
 	return Signed{colonHex(cert.SerialNumber.Bytes()), chain, rootID, cert.NotBefore, cert.NotAfter}, nil
 }
 
-// parseRequest accepts a request for id and for nothing else.
-func parseRequest(text string, id Identity) (*x509.CertificateRequest, error) {
+// decodeRequest reads a certificate request in PEM, and refuses one whose key has a type or size that is not allowed.
+func decodeRequest(text string) (*x509.CertificateRequest, error) {
 	block, _ := pem.Decode([]byte(text))
 	if block == nil {
 		return nil, errors.New("CSR is not in PEM")
@@ -114,7 +120,13 @@ func parseRequest(text string, id Identity) (*x509.CertificateRequest, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkKeySize(describeKey(csr.PublicKey)); err != nil {
+	return csr, checkKeySize(describeKey(csr.PublicKey))
+}
+
+// parseRequest reads a certificate request, and refuses one that asks for anything but id.
+func parseRequest(text string, id Identity) (*x509.CertificateRequest, error) {
+	csr, err := decodeRequest(text)
+	if err != nil {
 		return nil, err
 	}
 	switch {
@@ -128,26 +140,38 @@ func parseRequest(text string, id Identity) (*x509.CertificateRequest, error) {
 	return csr, csr.CheckSignature()
 }
 
-// signingLimiter holds signing to a rate that may change. The zero value works.
-type signingLimiter struct {
-	mu      sync.Mutex
-	limiter *rate.Limiter
-}
-
-func (p *signingLimiter) wait(ctx context.Context, perSecond float64) error {
-	if perSecond == 0 {
-		return nil
+func (ca *CA) signDatacenter(r *route.Request) (any, error) {
+	var body signRequest
+	if err := r.Decode(&body); err != nil {
+		return nil, err
 	}
-	p.mu.Lock()
-	if p.limiter == nil || p.limiter.Limit() != rate.Limit(perSecond) {
-		p.limiter = rate.NewLimiter(rate.Limit(perSecond), int(min(math.Ceil(perSecond), math.MaxInt32)))
+	csr, err := decodeRequest(body.CSR)
+	if err == nil {
+		err = csr.CheckSignature()
 	}
-	limiter := p.limiter
-	p.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, maxSigningWait)
-	defer cancel()
-	if limiter.Wait(ctx) != nil {
-		return wire.Errorf(http.StatusTooManyRequests, "The CA is at its limit of %g certificates a second (CSRMaxPerSecond): try again", perSecond)
+	if err != nil {
+		return nil, wire.BadRequest("Invalid certificate request: %v", err)
 	}
-	return nil
+	root := activeRoot(r.State)
+	if root == nil {
+		return nil, errNoCA
+	}
+	s, err := root.signer()
+	if err != nil {
+		return nil, err
+	}
+	if s.cert.MaxPathLenZero {
+		return nil, wire.Conflict("The mesh's RootCert allows no intermediate (its path length is 0), and other datacenters need one")
+	}
+	now := time.Now()
+	life := max(intermediateTTL, 3*storedSettings(r.State).Settings.leafTTL())
+	template := caTemplate(root.ExternalTrustDomain, now, wait.Sooner(now.Add(life), root.NotAfter))
+	template.Subject = pkix.Name{CommonName: "Muster CA intermediate " + rand.Text()[:8]}
+	template.MaxPathLenZero = true
+	cert, err := s.sign(template, csr.PublicKey)
+	if err != nil {
+		return nil, err
+	}
+	ca.Logger.Info("signed an intermediate certificate", "for", r.AgentName(), "accessor", r.Caller.Accessor)
+	return Signed{colonHex(cert.SerialNumber.Bytes()), encodeCertificate(cert), root.ID, cert.NotBefore, cert.NotAfter}, nil
 }

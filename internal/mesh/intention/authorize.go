@@ -24,16 +24,16 @@ const (
 	defaultReason = "Default behavior configured by ACLs"
 )
 
-// An Authorizer judges connections for an agent's proxies.
+// An Authorizer decides, for an agent's proxies, whether intentions allow a connection.
 type Authorizer struct {
-	Server *cluster.Server // nil on a client agent, which needs Copies
+	Server *cluster.Server // nil on a client agent, which needs Cache
 	Cache  *PolicyCache
-	// AllowByDefault is this agent's default. On a client, the servers' must allow too.
+	// AllowByDefault is this agent's default. On a client agent, the servers' default must allow too.
 	AllowByDefault bool
 	Recorder       guard.Recorder
 }
 
-// Routes returns the routes that proxies call, and the one that feeds a client agent's Copies.
+// Routes returns the routes that proxies call, and the one that fills a client agent's PolicyCache.
 func (a Authorizer) Routes() []route.Route {
 	return append([]route.Route{{
 		Pattern: "POST " + authorizePath, Doc: "Say whether a certificate's holder may connect to a service, and why",
@@ -99,7 +99,7 @@ func (a Authorizer) authorize(r *route.Request) (any, error) {
 	return v, nil
 }
 
-// decide returns the verdict and, if that is a refusal, the full story.
+// decide returns the reply for the proxy and, if that is a refusal, the record for the decision log.
 func (a Authorizer) decide(p *policy, client ca.Identity, target string) (authorizeReply, guard.Connection) {
 	connection := guard.Connection{Source: client.Service, Destination: target}
 	if !strings.EqualFold(client.TrustDomain, p.TrustDomain) {
@@ -116,7 +116,8 @@ func (a Authorizer) decide(p *policy, client ca.Identity, target string) (author
 		connection.ToAllow = commandsToAllow(p, client.Service, target)
 		return authorizeReply{Reason: defaultReason + ": " + connection.Because}, connection
 	case !allowed:
-		connection.Intention, connection.ToAllow = by.String(), commandsToAllow(p, client.Service, target)
+		connection.Intention = by.String()
+		connection.ToAllow = commandsToAllow(p, client.Service, target)
 		connection.Because = fmt.Sprintf("a deny has the highest precedence (%d) of the intentions that match", entry.Precedence(by.Source, by.Destination))
 	}
 	reason := "Matched L4 intention: " + by.String()
@@ -128,7 +129,7 @@ func (a Authorizer) decide(p *policy, client ca.Identity, target string) (author
 	return authorizeReply{allowed, reason}, connection
 }
 
-// commandsToAllow returns the commands that let source reach target. An exact allow beats all but an exact deny.
+// commandsToAllow returns the commands that let source reach target. An exact allow beats every intention but an exact deny.
 func commandsToAllow(p *policy, source, target string) string {
 	var steps []string
 	allow := "intention create -allow"
@@ -147,7 +148,7 @@ func commandsToAllow(p *policy, source, target string) string {
 	return strings.Join(steps, " && ")
 }
 
-// commandLine takes names that differ from valid service names in letter case at most, and so need no quoting.
+// commandLine returns a command about one intention. It quotes nothing, so the names must be valid service names in some letter case.
 func commandLine(command, source, destination string) string {
 	if strings.HasPrefix(source, "-") {
 		command += " --"

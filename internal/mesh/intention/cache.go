@@ -3,6 +3,7 @@ package intention
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"reflect"
 	"sync"
@@ -20,13 +21,13 @@ import (
 
 const (
 	maxCachedPolicies = 4096           // services whose policies a client agent follows
-	maxIdle           = 72 * time.Hour // after its last connection, a service's policy is followed no more
+	maxIdle           = 72 * time.Hour // how long a service's policy is followed after its last connection
 	retryPause        = 500 * time.Millisecond
 )
 
-// PolicyCache keeps a client agent's copy of the policy of each service that it is asked
-// about, by a blocking query with the latest caller's token. While the servers
-// are out of reach the last copy stands; once they refuse the query, it goes.
+// A PolicyCache keeps a client agent's copy of the policy of each service that it is asked
+// about, by a blocking query with the latest caller's token. While the servers are out of
+// reach, the last copy stays in use. Once they refuse the query, the copy is dropped.
 type PolicyCache struct {
 	link  *link.Link
 	ctx   context.Context
@@ -48,7 +49,7 @@ type cachedPolicy struct {
 	policy  atomic.Pointer[policy]
 }
 
-// NewPolicyCache returns Copies with none yet.
+// NewPolicyCache returns an empty cache.
 func NewPolicyCache(servers *link.Link) *PolicyCache {
 	c := &PolicyCache{link: servers}
 	c.ctx, c.stop = context.WithCancel(context.Background())
@@ -95,7 +96,8 @@ func (c *PolicyCache) use(target string, token acl.Secret) (*cachedPolicy, error
 		c.byTarget.Add(target, r)
 		c.group.Go(func() { c.follow(ctx, target, r) })
 	}
-	r.token, r.used = token, time.Now()
+	r.token = token
+	r.used = time.Now()
 	return r, nil
 }
 
@@ -107,46 +109,58 @@ func (c *PolicyCache) forget(target string, r *cachedPolicy) {
 	}
 }
 
+// follow keeps r current until it is evicted, nobody asks about target any more, or the servers refuse the query.
 func (c *PolicyCache) follow(ctx context.Context, target string, r *cachedPolicy) {
 	defer c.forget(target, r)
-	index, err := c.fetch(ctx, target, r, "0")
-	if r.err = err; err != nil {
-		c.forget(target, r) // first, so that whoever hears of the failure can try afresh
+	fetch := func(ctx context.Context, after uint64) (uint64, error) { return c.fetch(ctx, target, r, after) }
+
+	index, err := fetch(ctx, 0)
+	r.err = err
+	if err != nil {
+		c.forget(target, r) // first, so that a caller who gets the error can try again at once
+		close(r.fetched)
+		return
 	}
 	close(r.fetched)
-	for ctx.Err() == nil {
-		index, err = c.fetch(ctx, target, r, index)
-		if answer, ok := errors.AsType[*wire.Error](err); ok && answer.Status < http.StatusTooManyRequests || errors.Is(err, errIdle) {
-			return
-		} else if err != nil {
-			select {
-			case <-time.After(retryPause):
-			case <-ctx.Done():
-			}
-		}
+
+	// The next caller starts a new query, and gets any error from that.
+	_ = link.Follow(ctx, link.Query[uint64]{Fetch: fetch, From: index, Failed: permanent, Retry: wait.NewBackoff(retryPause, retryPause)})
+}
+
+// permanent returns err if asking again would not help, and otherwise nil.
+func permanent(err error) error {
+	answer, answered := errors.AsType[*wire.Error](err)
+	if answered && answer.Status < http.StatusTooManyRequests || errors.Is(err, errIdle) {
+		return err
 	}
+	return nil
 }
 
 var errIdle = errors.New("nobody asks about the service any more")
 
-// fetch waits for a policy newer than index, stores it and returns its index. After an error that is 0.
-func (c *PolicyCache) fetch(ctx context.Context, target string, r *cachedPolicy, index string) (string, error) {
+// fetch waits for a policy with an index above after, stores it in r and returns its index.
+func (c *PolicyCache) fetch(ctx context.Context, target string, r *cachedPolicy, after uint64) (uint64, error) {
 	c.mu.Lock()
-	token, used := r.token, r.used
+	token := r.token
+	idle := time.Since(r.used)
 	c.mu.Unlock()
-	if time.Since(used) > maxIdle {
-		return "0", errIdle
+	if idle > maxIdle {
+		return 0, errIdle
 	}
+
 	fresh := new(policy)
-	header, err := c.link.Call(ctx, link.Call{Method: http.MethodGet, Path: policyPath + target + "?index=" + index, Token: token}, fresh)
+	call := link.Call{Method: http.MethodGet, Path: fmt.Sprintf("%s%s?index=%d", policyPath, target, after), Token: token}
+	header, err := c.link.Call(ctx, call, fresh)
 	if err != nil {
-		return "0", err
+		return 0, err
 	}
-	if last := r.policy.Load(); last != nil {
+	last := r.policy.Load()
+	if last != nil {
 		fresh.keepLostRules(last)
 	}
-	if last := r.policy.Swap(fresh); last != nil && !reflect.DeepEqual(last, fresh) {
+	r.policy.Store(fresh)
+	if last != nil && !reflect.DeepEqual(last, fresh) {
 		c.changed.Fire()
 	}
-	return header.Get(wire.Consul.IndexHeader()), nil
+	return wire.Consul.IndexOf(header), nil
 }

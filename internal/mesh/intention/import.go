@@ -14,9 +14,11 @@ var importRoute = route.Route{
 	Pattern: "PUT /v1/muster/import/intention/{id}", Doc: "Create an intention with a chosen ID",
 	Needs: []acl.Need{acl.ACLWrite.Need()}, MayCheck: []acl.Permission{acl.IntentionWrite}, Runs: route.InPrimary, MaxBody: maxDraftBytes,
 	Handle: func(r *route.Request) (any, error) {
-		if _, err := byID(r); err == nil {
+		_, err := byID(r)
+		if err == nil {
 			return nil, wire.Conflict("The intention's ID is already in use")
-		} else if !errors.Is(err, errNoIntention) {
+		}
+		if !errors.Is(err, errNoIntention) {
 			return nil, err
 		}
 		c, err := readChange(r, "", "")

@@ -37,7 +37,7 @@ func newIntention(e *entry.Entry, s entry.Source) Intention {
 
 func (in Intention) rule() rule { return rule{in.SourceName, in.DestinationName, in.Action} }
 
-// collect returns the intentions of entries that keep takes, the winners first, and never nil.
+// collect returns the entries' intentions for which keep returns true, by falling precedence. It never returns nil.
 func collect(entries []*entry.Entry, keep func(rule) bool) []Intention {
 	found := []Intention{}
 	for _, e := range entries {
@@ -59,7 +59,7 @@ func withID(id string) func(entry.Source) bool {
 	return func(s entry.Source) bool { return s.LegacyID == id }
 }
 
-// find returns the intention of e, which may be nil, that is picked.
+// find returns the first intention of e for which picked returns true. e may be nil.
 func find(e *entry.Entry, picked func(entry.Source) bool) (Intention, bool) {
 	if i := slices.IndexFunc(e.Sources(), picked); i >= 0 {
 		return newIntention(e, e.Sources()[i]), true
@@ -78,51 +78,3 @@ func ParseName(what, text string) (string, error) {
 	name := parts[len(parts)-1]
 	return name, entry.ValidateName(what, name)
 }
-
-// A change adds, replaces or removes one intention. The sender was authorised
-// for Destination and for From, and nothing outside those two changes.
-type change struct {
-	Destination string
-	Source      entry.Source
-	// ID, if set, picks the intention to replace or remove, which must still have the
-	// destination From. Otherwise Source.Name does, unless Source has a new LegacyID.
-	ID, From string
-	Remove   bool
-}
-
-var errNoIntention = wire.NotFound("Intention not found")
-
-var apply = store.NewCommand("intention.change", func(tx *store.Tx, c change) (struct{}, error) {
-	from, picked := c.Destination, named(c.Source.Name)
-	if c.ID != "" {
-		from, picked = c.From, withID(c.ID)
-	}
-	sources := slices.Clone(entry.ServiceIntentions.Get(tx.Snapshot, from).Sources())
-	at := slices.IndexFunc(sources, picked)
-	if at < 0 && c.ID != "" {
-		return struct{}{}, errNoIntention
-	}
-	if at >= 0 && c.Source.LegacyID == "" {
-		c.Source.LegacyID, c.Source.LegacyCreateTime = sources[at].LegacyID, sources[at].LegacyCreateTime
-		sources = slices.Delete(sources, at, at+1)
-	}
-	if c.Remove {
-		return struct{}{}, entry.SetSources(tx, from, sources)
-	}
-	if from != c.Destination {
-		if err := entry.SetSources(tx, from, sources); err != nil {
-			return struct{}{}, err
-		}
-		at, sources = -1, slices.Clone(entry.ServiceIntentions.Get(tx.Snapshot, c.Destination).Sources())
-	}
-	if slices.ContainsFunc(sources, named(c.Source.Name)) {
-		return struct{}{}, wire.Conflict("duplicate intention found: there is one from %q to %q already", c.Source.Name, c.Destination)
-	}
-	if now := tx.Now; c.Source.LegacyID != "" {
-		c.Source.LegacyCreateTime, c.Source.LegacyUpdateTime = cmp.Or(c.Source.LegacyCreateTime, &now), &now
-	}
-	if at < 0 {
-		at = len(sources)
-	}
-	return struct{}{}, entry.SetSources(tx, c.Destination, slices.Insert(sources, at, c.Source))
-})

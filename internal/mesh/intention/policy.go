@@ -37,26 +37,27 @@ func (r rule) compare(other rule) int {
 	return cmp.Or(rank(other)-rank(r), strings.Compare(r.Destination, other.Destination), strings.Compare(r.Source, other.Source))
 }
 
-// A policy is all that it takes to judge the connections to one service.
+// A policy is all that it takes to authorize the connections to one service.
 type policy struct {
 	TrustDomain    string
 	AllowByDefault bool
 	Rules          []rule
-	kept           bool // the Rules are those of the servers before these; see succeed
+	kept           bool // the Rules are from before the servers lost their data; see keepLostRules
 }
 
-// keepLostRules is for a policy that replaces last on a client agent. Servers that have lost their data are of
-// another trust domain, and would allow all that the lost intentions denied. So those stay until there are new ones.
+// keepLostRules is for a policy that replaces last on a client agent. Servers that have lost their data have another
+// trust domain, and would allow all that the lost intentions denied. So the old rules stay until there are new ones.
 func (p *policy) keepLostRules(last *policy) {
 	replaced := p.TrustDomain != last.TrustDomain || last.kept
 	if replaced && p.AllowByDefault && len(p.Rules) == 0 && len(last.Rules) > 0 {
-		p.Rules, p.kept = last.Rules, true
+		p.Rules = last.Rules
+		p.kept = true
 	}
 }
 
 func init() { store.ReadBy[policy](store.Clients) }
 
-// entriesFor returns the entries that may bear on a destination.
+// entriesFor returns the entries whose intentions may apply to a destination.
 func entriesFor(s *store.Snapshot, destination string) (found []*entry.Entry) {
 	for e := range entry.Destinations(s, destination) {
 		found = append(found, e)
@@ -67,7 +68,7 @@ func entriesFor(s *store.Snapshot, destination string) (found []*entry.Entry) {
 	return found
 }
 
-// indexFor returns the last change to entriesFor.
+// indexFor returns the index of the last change to what entriesFor returns.
 func indexFor(s *store.Snapshot, destination string) uint64 {
 	return max(s.IndexOf(entry.ServiceIntentions.TopicOf(destination)), s.IndexOf(entry.ServiceIntentions.TopicOf(entry.Wildcard)))
 }
@@ -83,7 +84,7 @@ func rulesFor(s *store.Snapshot, destination string) (rules []rule) {
 	return rules
 }
 
-// decide returns the verdict on a source, and the rule behind it unless the default decided.
+// decide reports whether a source may connect, and returns the rule that decided, or nil if the default did.
 func (p *policy) decide(source string) (allowed bool, by *rule) {
 	for i, r := range p.Rules {
 		if r.covers(r.Source, source) && (by == nil || r.compare(*by) < 0) {

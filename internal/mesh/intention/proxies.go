@@ -17,9 +17,11 @@ import (
 	"muster/internal/mesh/entry"
 )
 
-// proxyRoutes let a proxy decide while its agent is away, and report what it refused once that is back.
+// proxyRoutes returns the routes by which a proxy copies the intentions, to decide by itself
+// while its agent is down, and later reports the connections that it refused.
 func (a Authorizer) proxyRoutes() []route.Route {
-	checks, mayCheck := []acl.Permission{acl.ServiceWrite}, []acl.Permission{acl.IntentionRead}
+	checks := []acl.Permission{acl.ServiceWrite}
+	mayCheck := []acl.Permission{acl.IntentionRead}
 	return []route.Route{{
 		Pattern: "GET " + proxyconf.IntentionsPath + "{service}", Doc: "Read this agent's copy of a service's intentions; ?hash waits for a change",
 		Checks: checks, MayCheck: mayCheck, Runs: route.OnAgent, Handle: a.serveCopy,
@@ -71,7 +73,10 @@ func (a Authorizer) serveCopy(r *route.Request) (any, error) {
 			return copied, nil
 		}
 		awaitChange(ctx)
-		if err := cmp.Or(r.Context().Err(), r.Reauthorize()); err != nil {
+		if err := r.Context().Err(); err != nil {
+			return nil, err
+		}
+		if err := r.Reauthorize(); err != nil {
 			return nil, err
 		}
 	}

@@ -19,24 +19,40 @@ const (
 // Routes returns the routes under /v1/connect/intentions.
 func Routes(allowByDefault bool) []route.Route {
 	const path = "/v1/connect/intentions"
-	read, write := []acl.Permission{acl.IntentionRead}, []acl.Permission{acl.IntentionWrite}
+	read := []acl.Permission{acl.IntentionRead}
+	write := []acl.Permission{acl.IntentionWrite}
 	all := route.Watching(entry.ServiceIntentions.Topic())
-	return []route.Route{
-		{Pattern: "GET " + path, Doc: "List intentions, by falling precedence", Filters: read, Watch: all, Shared: true, Handle: list},
-		{Pattern: "POST " + path, Doc: "Create an intention that has an ID", Checks: write, Runs: route.InPrimary, MaxBody: maxDraftBytes, Handle: create},
-		{Pattern: "GET " + path + "/exact", Doc: "Read the intention from `?source` to `?destination`", Checks: read, Watch: all, Handle: getExact},
-		{Pattern: "PUT " + path + "/exact", Doc: "Write the intention from `?source` to `?destination`", Checks: write, Runs: route.InPrimary, MaxBody: maxDraftBytes, Handle: upsert},
-		{Pattern: "DELETE " + path + "/exact", Doc: "Delete the intention from `?source` to `?destination`", Checks: write, Runs: route.InPrimary, Handle: deleteExact},
-		{Pattern: "GET " + path + "/match", Doc: "List the intentions that bear on each `?name` (`?by`)", Checks: read, Watch: all, Repeats: []string{"name"}, Shared: true, Cache: route.CacheRefreshed, Handle: match},
-		{
-			Pattern: "GET " + path + "/check", Doc: "Say whether `?source` may connect to `?destination`", Checks: []acl.Permission{acl.ServiceRead},
-			Handle: func(r *route.Request) (any, error) { return check(r, allowByDefault) },
-		},
-		{Pattern: "GET " + path + "/{id}", Doc: "Read an intention by its ID", Checks: read, Watch: all, Handle: get},
-		{Pattern: "PUT " + path + "/{id}", Doc: "Replace an intention by its ID", Checks: write, Runs: route.InPrimary, MaxBody: maxDraftBytes, Handle: update},
-		{Pattern: "DELETE " + path + "/{id}", Doc: "Delete an intention by its ID", Checks: write, Runs: route.InPrimary, Handle: deleteByID},
-		importRoute,
-	}
+	return []route.Route{{
+		Pattern: "GET " + path, Doc: "List intentions, by falling precedence",
+		Filters: read, Watch: all, Shared: true, Handle: list,
+	}, {
+		Pattern: "POST " + path, Doc: "Create an intention that has an ID",
+		Checks: write, Runs: route.InPrimary, MaxBody: maxDraftBytes, Handle: create,
+	}, {
+		Pattern: "GET " + path + "/exact", Doc: "Read the intention from `?source` to `?destination`",
+		Checks: read, Watch: all, Handle: getExact,
+	}, {
+		Pattern: "PUT " + path + "/exact", Doc: "Write the intention from `?source` to `?destination`",
+		Checks: write, Runs: route.InPrimary, MaxBody: maxDraftBytes, Handle: upsert,
+	}, {
+		Pattern: "DELETE " + path + "/exact", Doc: "Delete the intention from `?source` to `?destination`",
+		Checks: write, Runs: route.InPrimary, Handle: deleteExact,
+	}, {
+		Pattern: "GET " + path + "/match", Doc: "List the intentions that bear on each `?name` (`?by`)",
+		Checks: read, Watch: all, Repeats: []string{"name"}, Shared: true, Cache: route.CacheRefreshed, Handle: match,
+	}, {
+		Pattern: "GET " + path + "/check", Doc: "Say whether `?source` may connect to `?destination`",
+		Checks: []acl.Permission{acl.ServiceRead}, Handle: func(r *route.Request) (any, error) { return check(r, allowByDefault) },
+	}, {
+		Pattern: "GET " + path + "/{id}", Doc: "Read an intention by its ID",
+		Checks: read, Watch: all, Handle: get,
+	}, {
+		Pattern: "PUT " + path + "/{id}", Doc: "Replace an intention by its ID",
+		Checks: write, Runs: route.InPrimary, MaxBody: maxDraftBytes, Handle: update,
+	}, {
+		Pattern: "DELETE " + path + "/{id}", Doc: "Delete an intention by its ID",
+		Checks: write, Runs: route.InPrimary, Handle: deleteByID,
+	}, importRoute}
 }
 
 func sourceAndDestination(r *route.Request) (source, destination string, err error) {
@@ -58,7 +74,10 @@ func byID(r *route.Request) (Intention, error) {
 
 func list(r *route.Request) (any, error) {
 	return route.Filter(r, collect(entry.ServiceIntentions.All(r.State), func(in rule) bool {
-		return r.Uses(entry.ReadNeed(in.Source)) || r.FilterRow(entry.ReadNeed(in.Destination))
+		if r.Uses(entry.ReadNeed(in.Source)) {
+			return true
+		}
+		return r.FilterRow(entry.ReadNeed(in.Destination))
 	}))
 }
 
@@ -67,7 +86,8 @@ func get(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	to, from := entry.ReadNeed(found.DestinationName), entry.ReadNeed(found.SourceName)
+	to := entry.ReadNeed(found.DestinationName)
+	from := entry.ReadNeed(found.SourceName)
 	to.Stored = true
 	return found, r.RequireAny(to, from)
 }
@@ -87,7 +107,7 @@ func getExact(r *route.Request) (any, error) {
 	return nil, errNoIntention
 }
 
-// matchNeed is what it takes to read all that bears on a name, which includes the denies of its other letter cases.
+// matchNeed is what it takes to read all the intentions that apply to a name. Those include the denies of the name's other letter cases.
 func matchNeed(name string) acl.Need {
 	if name == entry.Wildcard {
 		return entry.ReadNeed(name)
@@ -96,13 +116,16 @@ func matchNeed(name string) acl.Need {
 }
 
 func match(r *route.Request) (any, error) {
-	by, names := r.Query.Get("by"), r.Query["name"]
+	by := r.Query.Get("by")
+	names := r.Query["name"]
 	if by != "source" && by != "destination" {
 		return nil, wire.BadRequest("?by must be source or destination")
-	} else if len(names) == 0 || len(names) > maxMatchNames {
+	}
+	if len(names) == 0 || len(names) > maxMatchNames {
 		return nil, wire.BadRequest("?name must be given 1 to %d times", maxMatchNames)
 	}
-	matches, index := map[string][]Intention{}, uint64(0)
+	matches := map[string][]Intention{}
+	var index uint64
 	for _, text := range names {
 		name, err := ParseName("?name", text)
 		if err == nil {

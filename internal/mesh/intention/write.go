@@ -21,7 +21,7 @@ type Draft struct {
 	Meta                        map[string]string
 }
 
-// readOnlyKeys are the keys, folded, that a client sends back as it read them.
+// readOnlyKeys are the folded keys of a reply that a client may send back unchanged. They are ignored.
 var readOnlyKeys = []string{"id", "precedence", "createdat", "updatedat", "createindex", "modifyindex", "defaultaddr", "defaultport"}
 
 // ParseDraft reads JSON or HCL. It refuses any key that it does not know and
@@ -42,24 +42,27 @@ func ParseDraft(text []byte) (d Draft, err error) {
 
 func (d Draft) change() (change, error) {
 	source := entry.Source{Name: d.SourceName, Action: d.Action, Type: d.SourceType, Description: d.Description, LegacyMeta: d.Meta}
-	err := cmp.Or(entry.ValidateName("DestinationName", d.DestinationName), source.Normalize(d.DestinationName))
-	return change{Destination: d.DestinationName, Source: source}, err
+	badName := entry.ValidateName("DestinationName", d.DestinationName)
+	badSource := source.Normalize(d.DestinationName)
+	return change{Destination: d.DestinationName, Source: source}, cmp.Or(badName, badSource)
 }
 
-// Check refuses a draft that the servers would.
+// Check returns the error that the servers would give for the draft.
 func (d Draft) Check() error {
 	_, err := d.change()
 	return err
 }
 
-// readChange returns what the body asks for. Names that are given must be the body's, if it has any.
+// readChange returns the change that the body asks for. source and destination are the names in the URL, if
+// it has any. The body may leave those out, but must not name other services.
 func readChange(r *route.Request, source, destination string) (change, error) {
 	body, err := r.Document()
 	if err != nil {
 		return change{}, err
 	}
 	d, err := ParseDraft(body)
-	d.SourceName, d.DestinationName = cmp.Or(d.SourceName, source), cmp.Or(d.DestinationName, destination)
+	d.SourceName = cmp.Or(d.SourceName, source)
+	d.DestinationName = cmp.Or(d.DestinationName, destination)
 	c, invalid := d.change()
 	if err = cmp.Or(err, invalid); err != nil {
 		return c, wire.BadRequest("Invalid intention: %v", err)

@@ -31,7 +31,7 @@ func newAgent(config api.Config) agent {
 	return agent{client.ForConsul(&config)}
 }
 
-// A request is one call of the API. Each that the proxy makes is safe to repeat, though a refusal may then be recorded twice.
+// A request is one call of the agent's API. Every call that the proxy makes is safe to repeat, though a refusal may then be recorded twice.
 type request struct {
 	method, path string
 	query        url.Values
@@ -58,7 +58,7 @@ func (a agent) call(ctx context.Context, r request, out any) (http.Header, error
 	return reply.Header, json.Unmarshal(reply.Body, out)
 }
 
-// callWithTimeout is call for a request that does not block.
+// callWithTimeout is call for a request that is not a blocking query.
 func (a agent) callWithTimeout(ctx context.Context, r request, out any) (http.Header, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -71,7 +71,8 @@ type grant struct{ permission, rule string }
 // hiddenNote says how to see what ACLs may have kept out of a list, or is empty
 // if they kept nothing out. grants are what the list needs.
 func (a agent) hiddenNote(header http.Header, grants ...grant) string {
-	missing, note := header.Get("X-Muster-Missing-Permission"), "ACLs hide entries from the proxy's token"
+	missing := header.Get("X-Muster-Missing-Permission")
+	note := "ACLs hide entries from the proxy's token"
 	switch {
 	case header.Get("X-Consul-Results-Filtered-By-ACLs") == "true":
 	case a.client.Token == "" && header.Get("X-Consul-Default-ACL-Policy") == "deny":

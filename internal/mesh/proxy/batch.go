@@ -36,7 +36,8 @@ func send(conn net.Conn, data []byte) error {
 		_, err := conn.Write(data)
 		return err
 	}
-	b, room := secured.NetConn().(*batcher), batches.Get().(*[largeBuffer + largeBuffer/16]byte)
+	b := secured.NetConn().(*batcher)
+	room := batches.Get().(*[largeBuffer + largeBuffer/16]byte)
 	defer batches.Put(room)
 	b.mu.Lock()
 	b.held = room[:0]

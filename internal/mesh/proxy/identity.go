@@ -15,7 +15,7 @@ import (
 // maxSessions is how many instances a proxy remembers a TLS session with.
 const maxSessions = 4096
 
-// An identity is the service that a certificate vouches for.
+// An identity is the service that a certificate names.
 type identity struct{ trustDomain, datacenter, service string }
 
 func identify(cert *x509.Certificate) (identity, error) {
@@ -85,7 +85,7 @@ type leaf struct {
 	cert tls.Certificate
 }
 
-// newLeaf takes a certificate for service only. Asked about web/../db, the agent redirects to that of db.
+// newLeaf refuses a certificate for any other service. That can happen: asked about web/../db, the agent redirects to the certificate of db.
 func newLeaf(issued api.LeafCert, service string) (*leaf, error) {
 	cert, err := tls.X509KeyPair([]byte(issued.CertPEM), []byte(issued.PrivateKeyPEM))
 	if err != nil {
@@ -154,7 +154,7 @@ func (c *credentials) client(service, datacenter string, toProxy bool) *tls.Conf
 	config := &tls.Config{
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &c.leaf.cert, nil },
 		MinVersion:           c.outgoing.min, MaxVersion: c.outgoing.max, ClientSessionCache: c.sessions, DynamicRecordSizingDisabled: true,
-		InsecureSkipVerify: true, // which would check a host name; VerifyConnection checks the chain and the service
+		InsecureSkipVerify: true, // the standard check wants a host name; VerifyConnection checks the chain and the service
 		VerifyConnection: func(state tls.ConnectionState) error {
 			id, err := c.trust.verify(state.PeerCertificates, x509.ExtKeyUsageServerAuth)
 			if err == nil && (id.service != service || id.datacenter != datacenter) {

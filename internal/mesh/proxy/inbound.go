@@ -16,8 +16,8 @@ const (
 	maxAuthorizing = 8 // questions to the agent at once; each holds one of the connections that it allows a client
 )
 
-// A handshakeQueue holds the connections that have proved nothing yet. When it is full
-// the oldest is dropped, so that peers which stay silent cannot keep others out.
+// A handshakeQueue holds the connections whose TLS handshake has not ended. When it is full
+// the oldest is closed, so that peers which stay silent cannot keep others out.
 type handshakeQueue struct {
 	mu      sync.Mutex
 	waiting list.List
@@ -52,8 +52,9 @@ func (p *Proxy) serveInbound(raw net.Conn) {
 		}
 		return
 	}
+	open := p.inbound.Add(1)
 	defer p.inbound.Add(-1)
-	if p.inbound.Add(1) > int64(plan.maxInbound) {
+	if open > int64(plan.maxInbound) {
 		p.log.warn("refused a connection: the proxy has all that it may", "limit", plan.maxInbound,
 			"fix", "raise MaxInboundConnections in the service's service-defaults")
 		_ = full.send(conn)
@@ -65,9 +66,11 @@ func (p *Proxy) serveInbound(raw net.Conn) {
 		_ = undecided.send(conn)
 		return
 	}
-	defer p.inboundConns.add(conn, source)()
-	if outcome := p.authorize(ctx, plan.credentials.leaf.service, conn, source); outcome != connected {
-		_ = outcome.send(conn)
+	untrack := p.inboundConns.add(conn, source)
+	defer untrack()
+	status := p.authorize(ctx, plan.credentials.leaf.service, conn, source)
+	if status != connected {
+		_ = status.send(conn)
 		return
 	}
 	local, err := plan.dialLocal(p.alive)
@@ -76,10 +79,12 @@ func (p *Proxy) serveInbound(raw net.Conn) {
 		_ = unreachable.send(conn)
 		return
 	}
-	defer p.closeOnAbort(local)()
-	if connected.send(conn) == nil {
-		pipe(conn, local)
+	closeLocal := p.closeOnAbort(local)
+	defer closeLocal()
+	if err := connected.send(conn); err != nil {
+		return
 	}
+	pipe(conn, local)
 }
 
 func host(address net.Addr) string {

@@ -15,6 +15,7 @@ import (
 
 	"muster/internal/api/client"
 	"muster/internal/lib/proxyconf"
+	"muster/internal/lib/wait"
 )
 
 // inputs are the agent's latest answers. Each is nil until the first arrives.
@@ -36,12 +37,13 @@ func (in *inputs) complete() bool {
 
 // update hands a change of the inputs to the goroutine in Run, which owns them.
 func (p *Proxy) update(ctx context.Context, change func(*inputs)) error {
-	select {
-	case p.changes <- func(in *inputs) {
-		if ctx.Err() == nil { // a watch that was replaced has no more say
+	guarded := func(in *inputs) {
+		if ctx.Err() == nil { // a watch that was replaced must change nothing more
 			change(in)
 		}
-	}:
+	}
+	select {
+	case p.changes <- guarded:
 	case <-ctx.Done():
 	}
 	return nil
@@ -105,33 +107,41 @@ func entryWatch[T any](kind, name string, handle func(T) error) watch[T] {
 	return watch[T]{
 		what: fmt.Sprintf("the %s entry %q", kind, name), path: "/v1/config/" + kind + "/" + name, query: url.Values{"stale": {""}, "cached": {""}},
 		absent: func(err error) bool {
-			return client.Status(err) == http.StatusNotFound || client.Status(err) == http.StatusNotImplemented || strings.Contains(err.Error(), "invalid config entry kind")
+			status := client.Status(err)
+			return status == http.StatusNotFound || status == http.StatusNotImplemented || strings.Contains(err.Error(), "invalid config entry kind")
 		},
 		handle: func(entry T, _ http.Header) error { return handle(entry) },
 	}
 }
 
-// followRegistration watches the proxy's own registration. If that goes, the
-// proxy serves on as it is, since a service is deregistered before it is stopped.
+// followRegistration watches the proxy's own registration. If that is removed, the proxy
+// goes on with the last one, since a service is deregistered before it is stopped.
 func (p *Proxy) followRegistration(ctx context.Context) {
-	for retry := firstRetry; ctx.Err() == nil; retry = min(2*retry, lastRetry) {
+	retries := wait.NewBackoff(firstRetry, lastRetry)
+	for ctx.Err() == nil {
 		id, err := p.findRegistration(ctx)
-		if err != nil && ctx.Err() == nil {
+		if err == nil {
+			p.registrationWatch(ctx, id, retries.Reset).follow(ctx, p)
+		} else if ctx.Err() == nil {
 			p.log.warn("cannot find the proxy's registration, and will keep trying", "error", err)
-		} else if err == nil {
-			watch[api.AgentService]{
-				what: "the proxy's registration", path: "/v1/agent/service/" + id,
-				handle: func(registration api.AgentService, _ http.Header) error {
-					if registration.Kind != api.ServiceKindConnectProxy || registration.Proxy == nil {
-						return fmt.Errorf("%q is not a proxy; to run its sidecar, use -sidecar-for", id)
-					}
-					retry = firstRetry
-					return p.update(ctx, func(in *inputs) { in.registration = &registration })
-				},
-				failed: func(err error) bool { return client.Status(err) == http.StatusNotFound },
-			}.follow(ctx, p)
 		}
-		sleep(ctx, retry)
+		retries.Sleep(ctx)
+	}
+}
+
+// registrationWatch returns the watch of the proxy with that ID, which ends when the agent
+// no longer has the ID. It calls found after each answer that is a proxy's registration.
+func (p *Proxy) registrationWatch(ctx context.Context, id string, found func()) watch[api.AgentService] {
+	return watch[api.AgentService]{
+		what: "the proxy's registration", path: "/v1/agent/service/" + id,
+		handle: func(registration api.AgentService, _ http.Header) error {
+			if registration.Kind != api.ServiceKindConnectProxy || registration.Proxy == nil {
+				return fmt.Errorf("%q is not a proxy; to run its sidecar, use -sidecar-for", id)
+			}
+			found()
+			return p.update(ctx, func(in *inputs) { in.registration = &registration })
+		},
+		failed: func(err error) bool { return client.Status(err) == http.StatusNotFound },
 	}
 }
 
@@ -170,7 +180,8 @@ func (p *Proxy) findRegistration(ctx context.Context) (string, error) {
 		err = fmt.Errorf("the agent has no service with the ID %q; -sidecar-for takes an ID, not a name", parentID)
 	}
 	if p.agent.hiddenNote(header) != "" { // asking for it by ID brings the refusal's explanation
-		if _, refusal := p.agent.callWithTimeout(ctx, request{path: "/v1/agent/service/" + parentID}, nil); client.Status(refusal) == http.StatusForbidden {
+		_, refusal := p.agent.callWithTimeout(ctx, request{path: "/v1/agent/service/" + parentID}, nil)
+		if client.Status(refusal) == http.StatusForbidden {
 			return "", fmt.Errorf("the proxy's token may not read %q, and needs write on the service's name: %w", parentID, refusal)
 		}
 	}

@@ -6,17 +6,18 @@ import (
 	"sync"
 
 	"muster/internal/lib/listener"
+	"muster/internal/lib/wait"
 )
 
-// A listenerSet is a set of listeners, and the connections that came in by them.
+// A listenerSet is the listeners for one direction of traffic, and the connections that they accepted.
 type listenerSet struct {
 	name        string // for the log
 	serve       func(conn net.Conn, bound endpoint)
 	listeners   map[endpoint]net.Listener
-	connections sync.WaitGroup // and the accept loops
+	connections sync.WaitGroup // also counts the accept loops
 }
 
-// open makes d listen on exactly the wanted endpoints, and reports whether it does.
+// open makes set listen on exactly the wanted endpoints, and reports whether all are open.
 // Connections outlive the listener that accepted them.
 func (p *Proxy) open(set *listenerSet, wanted ...endpoint) (all bool) {
 	kept := map[endpoint]net.Listener{}
@@ -58,13 +59,15 @@ func (p *Proxy) accept(set *listenerSet, l net.Listener, bound endpoint) {
 		conn, err := l.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err != nil { // out of file descriptors, as a rule
+		}
+		if err != nil { // out of file descriptors, as a rule
 			p.log.warn("cannot accept a connection", "error", err)
-			sleep(p.alive, firstRetry)
+			wait.Sleep(p.alive, firstRetry)
 			continue
 		}
 		set.connections.Go(func() {
-			defer p.closeOnAbort(conn)()
+			closeConn := p.closeOnAbort(conn)
+			defer closeConn()
 			set.serve(conn, bound)
 		})
 	}

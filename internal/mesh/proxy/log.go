@@ -15,10 +15,10 @@ const (
 	maxWarnings    = 256
 )
 
-// varyingParts matches what differs between two reports of one trouble: ephemeral ports and decision IDs.
+// varyingParts matches what differs between two reports of the same problem: ephemeral ports and decision IDs.
 var varyingParts = regexp.MustCompile(`:\d+->|->\S+|decision: \w+`)
 
-// A logger keeps a trouble that hits every connection from flooding the log.
+// A logger keeps a problem that affects every connection from flooding the log.
 type logger struct {
 	hclog.Logger
 
@@ -32,11 +32,13 @@ func (l *logger) warn(message string, pairs ...any) {
 	key := varyingParts.ReplaceAllString(fmt.Sprint(message, pairs), "")
 	l.mu.Lock()
 	if time.Since(l.since) > repeatInterval {
-		l.since, l.logged = time.Now(), map[string]bool{}
+		l.since = time.Now()
+		l.logged = map[string]bool{}
 	}
 	level := hclog.Debug
 	if !l.logged[key] && len(l.logged) < maxWarnings {
-		level, l.logged[key] = hclog.Warn, true
+		level = hclog.Warn
+		l.logged[key] = true
 	}
 	l.mu.Unlock()
 	l.Log(level, message, pairs...)

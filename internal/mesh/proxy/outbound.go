@@ -21,8 +21,9 @@ func (p *Proxy) serveOutbound(local net.Conn, bound endpoint) {
 	if !planned {
 		return
 	}
+	open := p.outbound.Add(1)
 	defer p.outbound.Add(-1)
-	if p.outbound.Add(1) > maxOutbound {
+	if open > maxOutbound {
 		p.log.warn("refused a connection to an upstream: the proxy has all that it may", "upstream", u.pool.name, "limit", maxOutbound)
 		return
 	}
@@ -31,17 +32,19 @@ func (p *Proxy) serveOutbound(local net.Conn, bound endpoint) {
 		p.log.warn("cannot connect to an upstream", "upstream", u.pool.name, "error", err)
 		return
 	}
-	defer p.closeOnAbort(socket(remote))()
+	closeRemote := p.closeOnAbort(socket(remote))
+	defer closeRemote()
 	pipe(local, remote)
 }
 
-// connect tries one instance after another. Nothing of the caller's has been sent until it returns.
+// connect tries one instance after another. It sends none of the local service's data, so a failed attempt loses nothing.
 func (p *Proxy) connect(u upstream) (*tls.Conn, error) {
 	if err := u.pool.prepare(p.alive, p, u.timeout); err != nil {
 		return nil, err
 	}
 	tried := map[instance]bool{}
-	for failure := error(nil); ; {
+	var failure error // of the last instance that was tried
+	for {
 		next, err := u.pool.pick(tried)
 		switch {
 		case failure != nil && (err != nil || len(tried) == maxAttempts || p.alive.Err() != nil):
@@ -56,11 +59,12 @@ func (p *Proxy) connect(u upstream) (*tls.Conn, error) {
 		switch {
 		case err == nil:
 			return conn, nil
-		case errors.Is(err, errDenied): // so would every other instance
+		case errors.Is(err, errDenied): // every other instance would deny it too
 			return nil, fmt.Errorf("%w; to allow it: %s", err, intentionFix(credentials.leaf.service, next.service))
 		}
 		u.pool.markFailed(next)
-		tried[next], failure = true, fmt.Errorf("%s: %w", next.address, err)
+		tried[next] = true
+		failure = fmt.Errorf("%s: %w", next.address, err)
 	}
 }
 
@@ -73,10 +77,11 @@ func (i instance) dial(ctx context.Context, c *credentials, timeout time.Duratio
 	}
 	conn := tls.Client(&batcher{Conn: raw}, c.client(i.service, cmp.Or(i.datacenter, c.leaf.datacenter), i.isProxy))
 	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
-	if err = conn.Handshake(); err == nil {
+	err = conn.Handshake()
+	if err == nil {
 		err = awaitStatus(conn)
 	}
-	if !stop() {
+	if inTime := stop(); !inTime {
 		err = ctx.Err()
 	}
 	if err != nil {

@@ -17,7 +17,7 @@ const (
 	largeBuffer = 64 << 10
 )
 
-// halfClosedTimeout is how long a peer has to read what is left once the other has gone.
+// halfClosedTimeout is how long a peer has to read what is left once the other peer has gone.
 const halfClosedTimeout = 30 * time.Second
 
 var largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
@@ -36,7 +36,7 @@ func stream(to, from net.Conn) {
 	for buffer := small; ; {
 		n, err := from.Read(buffer)
 		if n > 0 {
-			if send(to, buffer[:n]) != nil {
+			if err := send(to, buffer[:n]); err != nil {
 				// The other direction may still have a reply to deliver, and then ends too.
 				_ = from.SetWriteDeadline(time.Now().Add(halfClosedTimeout))
 				return
@@ -54,12 +54,13 @@ func stream(to, from net.Conn) {
 			buffer = large[:]
 		case n < smallBuffer && large != nil:
 			largeBuffers.Put(large)
-			buffer, large = small, nil
+			large = nil
+			buffer = small
 		}
 	}
 }
 
-// closeWrite ends TCP's stream as well as TLS's, whose alert gives up on a peer that is slow to read.
+// closeWrite half-closes TCP as well as TLS, since TLS gives up sending its close alert to a peer that is slow to read.
 func closeWrite(conn net.Conn) {
 	if secured, ok := conn.(*tls.Conn); ok {
 		_ = secured.CloseWrite()
@@ -78,7 +79,7 @@ func reset(conn net.Conn) {
 	_ = conn.Close()
 }
 
-// closeOnAbort resets conn if the proxy is cut short, until release closes it.
+// closeOnAbort resets conn if p.alive ends. The function that it returns closes conn normally instead.
 func (p *Proxy) closeOnAbort(conn net.Conn) (release func()) {
 	stop := context.AfterFunc(p.alive, func() { reset(conn) })
 	return func() {

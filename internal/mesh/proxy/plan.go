@@ -86,8 +86,9 @@ func newPlan(registration *api.AgentService, service *api.ServiceConfigEntry, gl
 			continue
 		}
 		d := destination{u.DestinationName, u.DestinationType == api.UpstreamDestTypePreparedQuery, u.Datacenter}
-		p.upstreams[bound] = upstream{destination: d, timeout: milliseconds(
-			config.ConnectTimeoutMs, own.ConnectTimeoutMs, centralTimeoutMs(service.UpstreamConfig, d), global.ConnectTimeoutMs, defaultConnectTimeoutMs)}
+		central := centralTimeoutMs(service.UpstreamConfig, d)
+		timeout := milliseconds(config.ConnectTimeoutMs, own.ConnectTimeoutMs, central, global.ConnectTimeoutMs, defaultConnectTimeoutMs)
+		p.upstreams[bound] = upstream{destination: d, timeout: timeout}
 	}
 	return p, nil
 }

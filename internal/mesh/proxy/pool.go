@@ -67,7 +67,7 @@ type pool struct {
 	failedAt  map[instance]time.Time
 }
 
-// A serviceEntry is what the proxy reads of a health entry.
+// A serviceEntry is the part of a /v1/health entry that the proxy reads.
 type serviceEntry struct {
 	Node    struct{ Address string }
 	Service struct {
@@ -110,13 +110,19 @@ func (o *pool) fill(p *Proxy, service, datacenter string, entries []serviceEntry
 	listed := map[instance]bool{}
 	for _, l := range entries {
 		port := api.AgentService{Port: l.Service.Port, Ports: l.Service.Ports}.DefaultPort()
-		i := instance{net.JoinHostPort(cmp.Or(l.Service.Address, l.Node.Address), strconv.Itoa(port)), service, strings.ToLower(datacenter), l.Service.Kind == api.ServiceKindConnectProxy}
-		instances, listed[i] = append(instances, i), true
+		i := instance{
+			address:    net.JoinHostPort(cmp.Or(l.Service.Address, l.Node.Address), strconv.Itoa(port)),
+			service:    service,
+			datacenter: strings.ToLower(datacenter),
+			isProxy:    l.Service.Kind == api.ServiceKindConnectProxy,
+		}
+		instances = append(instances, i)
+		listed[i] = true
 	}
 	why := fmt.Errorf("%q has no healthy instance with a proxy or native support", service)
 	if len(instances) == 0 {
 		reads := fmt.Sprintf(`service %q { policy = "read" }`, service)
-		if !o.isQuery && p.agent.client.Token != "" { // it has that, or the list would have been refused; a proxy of another name needs more
+		if !o.isQuery && p.agent.client.Token != "" { // the token reads the service, or the list would have been refused; so a proxy with another name may be hidden
 			reads = `service_prefix "" { policy = "read" }`
 		}
 		if note := p.agent.hiddenNote(header, grant{"node:read", `node_prefix "" { policy = "read" }`}, grant{"service:read", reads}); note != "" {
@@ -126,7 +132,8 @@ func (o *pool) fill(p *Proxy, service, datacenter string, entries []serviceEntry
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.instances, o.whyEmpty = instances, why
+	o.instances = instances
+	o.whyEmpty = why
 	maps.DeleteFunc(o.failedAt, func(i instance, _ time.Time) bool { return !listed[i] })
 }
 
@@ -145,7 +152,8 @@ func (o *pool) prepare(ctx context.Context, p *Proxy, timeout time.Duration) err
 	o.mu.Unlock()
 	if known && !o.isQuery {
 		return nil
-	} else if known {
+	}
+	if known {
 		timeout = min(timeout, queryTimeout)
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -181,7 +189,8 @@ func (o *pool) prepare(ctx context.Context, p *Proxy, timeout time.Duration) err
 	return nil
 }
 
-// pick returns an instance that has not been tried: a service's in turn, and a query's in the query's order.
+// pick returns an instance that has not been tried. It takes a service's instances round-robin, and a
+// prepared query's in the query's order. Instances that failed within failurePenalty come last.
 func (o *pool) pick(tried map[instance]bool) (instance, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -80,15 +80,18 @@ func Run(ctx, abort context.Context, config Config) {
 	if config.Register {
 		registrar.Go(func() { p.keepRegistered(ctx, abort) })
 	}
-	if p.inputs.registration = config.Static; config.Static == nil {
+	p.inputs.registration = config.Static
+	if config.Static == nil {
 		p.workers.Go(func() { p.followRegistration(alive) })
 	}
 	p.followMesh(alive)
 	p.workers.Go(func() { p.deliverRefusals(alive) })
 	for ctx.Err() == nil {
 		var retry <-chan time.Time
-		if p.replan() && !p.listen() {
-			retry = time.After(lastRetry / 4)
+		if planned := p.replan(); planned {
+			if allOpen := p.listen(); !allOpen {
+				retry = time.After(lastRetry / 4)
+			}
 		}
 		select {
 		case change := <-p.changes:
@@ -102,11 +105,15 @@ func Run(ctx, abort context.Context, config Config) {
 
 // replan brings the plan up to date with the inputs, if they allow, and reports whether there is one.
 func (p *Proxy) replan() bool {
-	in, old := &p.inputs, p.plan.Load()
+	in := &p.inputs
+	old := p.plan.Load()
 	if in.registration != nil && in.registration.Proxy.DestinationServiceName != p.service {
 		p.unfollow()
 		ctx, cancel := context.WithCancel(p.alive)
-		p.service, p.unfollow, in.leaf, in.service = in.registration.Proxy.DestinationServiceName, cancel, nil, nil
+		p.unfollow = cancel
+		p.service = in.registration.Proxy.DestinationServiceName
+		in.leaf = nil
+		in.service = nil
 		p.followService(ctx, p.service)
 	}
 	if !in.complete() {
@@ -117,17 +124,20 @@ func (p *Proxy) replan() bool {
 		p.log.warn("cannot use the proxy's registration", "error", err)
 		return old != nil
 	}
-	if parts := (credentialParts{in.trust, in.leaf, in.mesh.incoming, in.mesh.outgoing}); old != nil && old.credentials.credentialParts == parts {
+	parts := credentialParts{in.trust, in.leaf, in.mesh.incoming, in.mesh.outgoing}
+	if old != nil && old.credentials.credentialParts == parts {
 		next.credentials = old.credentials
 	} else {
 		next.credentials = newCredentials(parts)
 	}
 	pools := map[destination]*pool{}
 	for bound, u := range next.upstreams {
-		if u.pool = cmp.Or(pools[u.destination], p.pools[u.destination]); u.pool == nil {
+		u.pool = cmp.Or(pools[u.destination], p.pools[u.destination])
+		if u.pool == nil {
 			u.pool = p.openPool(u.destination)
 		}
-		pools[u.destination], next.upstreams[bound] = u.pool, u
+		pools[u.destination] = u.pool
+		next.upstreams[bound] = u
 	}
 	for d, unused := range p.pools {
 		if pools[d] == nil {
@@ -142,12 +152,14 @@ func (p *Proxy) replan() bool {
 // listen opens and closes listeners to match the plan, and reports whether all are open.
 func (p *Proxy) listen() bool {
 	plan := p.plan.Load()
-	private := p.open(&p.private, slices.Collect(maps.Keys(plan.upstreams))...)
+	privateOpen := p.open(&p.private, slices.Collect(maps.Keys(plan.upstreams))...)
 	if plan.public == (endpoint{}) {
-		return p.open(&p.public) && private
+		p.open(&p.public) // closes any that is open
+		return privateOpen
 	}
-	p.listening.Store(p.open(&p.public, plan.public))
-	return p.listening.Load() && private
+	publicOpen := p.open(&p.public, plan.public)
+	p.listening.Store(publicOpen)
+	return publicOpen && privateOpen
 }
 
 // drain closes the public listener at once. The upstreams' stay open until the
@@ -166,7 +178,7 @@ func (p *Proxy) drain(resetAll context.CancelFunc) {
 	}()
 	for {
 		select {
-		case change := <-p.changes: // certificates still turn over
+		case change := <-p.changes: // certificates are still renewed
 			change(&p.inputs)
 			p.replan()
 		case <-drained:

@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/api/client"
+	"muster/internal/lib/wait"
 )
 
 const heartbeatInterval = 10 * time.Second
@@ -36,27 +37,39 @@ func (p *Proxy) keepRegistered(ctx, abort context.Context) {
 		// Consul's name first; a token that may write only the service may still register its sidecar.
 		for _, suffix := range []string{"-proxy", sidecarSuffix} {
 			registration.Name = service + suffix
-			// Calling it off could let it land after the deregistration.
-			if err = put(abort, "service/register", registration); client.Status(err) != http.StatusForbidden {
+			// This call outlasts ctx. If it were cancelled, the agent might apply it after the deregistration.
+			err = put(abort, "service/register", registration)
+			if client.Status(err) != http.StatusForbidden {
 				break
 			}
 		}
 		return err
 	}
 	registered := false
-	var pause time.Duration
-	for ; ctx.Err() == nil; sleep(ctx, pause) {
+	// renew sends a heartbeat or, failing that, registers. It returns the pause until the next renewal.
+	renew := func() time.Duration {
 		if !p.listening.Load() {
-			pause = firstRetry
-		} else if registered && put(ctx, "check/pass/"+registration.Check.CheckID, nil) == nil || ctx.Err() != nil {
-			pause = heartbeatInterval
-		} else if err := register(); err != nil {
-			pause = lastRetry
-			p.log.warn("cannot register the proxy, and will keep trying", "error", err)
-		} else {
-			pause, registered = lastRetry, true // a check that was there keeps its status until a heartbeat
-			p.log.Info("registered the proxy", "id", id, "name", registration.Name)
+			return firstRetry
 		}
+		if registered {
+			if err := put(ctx, "check/pass/"+registration.Check.CheckID, nil); err == nil {
+				return heartbeatInterval
+			}
+		}
+		if ctx.Err() != nil {
+			return 0
+		}
+		if err := register(); err != nil {
+			p.log.warn("cannot register the proxy, and will keep trying", "error", err)
+			return lastRetry
+		}
+		registered = true
+		p.log.Info("registered the proxy", "id", id, "name", registration.Name)
+		return lastRetry // soon, since a check that already existed keeps its old status until a heartbeat
+	}
+	for ctx.Err() == nil {
+		pause := renew()
+		wait.Sleep(ctx, pause)
 	}
 	if !registered {
 		return

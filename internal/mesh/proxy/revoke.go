@@ -14,7 +14,7 @@ type inboundConns struct {
 	open map[*tls.Conn]identity
 }
 
-// add comes before the connection is authorised, so that no change falls between the two.
+// add tracks a connection. Call it before the connection is authorised, so that no change of the intentions falls between the two.
 func (c *inboundConns) add(conn *tls.Conn, source identity) (remove func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -27,11 +27,12 @@ const (
 
 var errDenied = errors.New("an intention refuses the connection")
 
-func (v connStatus) send(conn *tls.Conn) error {
+// send tells the dialling proxy the status, if that proxy asked for it in the handshake.
+func (s connStatus) send(conn *tls.Conn) error {
 	if conn.ConnectionState().NegotiatedProtocol != statusProtocol {
 		return nil
 	}
-	_, err := conn.Write([]byte{byte(v)})
+	_, err := conn.Write([]byte{byte(s)})
 	return err
 }
 
@@ -59,7 +60,7 @@ func awaitStatus(conn *tls.Conn) error {
 	return fmt.Errorf("its proxy sent the unknown verdict %d", got[0])
 }
 
-// intentionFix is the command that lets source reach destination.
+// intentionFix returns the command that lets source reach destination.
 func intentionFix(source, destination string) string {
 	command := "muster intention create -allow -replace "
 	if strings.HasPrefix(source, "-") {

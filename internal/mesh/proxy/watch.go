@@ -3,10 +3,12 @@ package proxy
 import (
 	"context"
 	"maps"
-	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"time"
+
+	"muster/internal/api/link"
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -23,47 +25,54 @@ type watch[T any] struct {
 	what  string // for the log
 	path  string
 	query url.Values
-	// absent, if set, picks the errors that mean "there is none". take then gets the zero T.
+	// absent, if set, picks the errors that mean "there is none". handle then gets the zero T.
 	absent func(error) bool
 	handle func(T, http.Header) error
-	// failed, if set, hears of each error, and returns true to end the watch.
+	// failed, if set, is called with each error, and returns true to end the watch.
 	failed func(error) bool
 }
 
-// follow runs w until ctx ends. An error never reaches take, so the proxy keeps what it has.
+// follow runs w until ctx ends or w.failed ends it. An error never reaches handle, so the proxy keeps what it has.
 func (w watch[T]) follow(ctx context.Context, p *Proxy) {
-	var cursor url.Values
-	for retry, failing := firstRetry, false; ctx.Err() == nil; {
+	failing := false
+	fetch := func(ctx context.Context, cursor url.Values) (url.Values, error) {
 		began := time.Now()
 		next, err := w.round(ctx, p.agent, cursor)
-		switch {
-		case ctx.Err() != nil:
-			return
-		case err != nil:
-			p.log.warn("cannot read "+w.what+", and will keep trying", "error", err)
-			if w.failed != nil && w.failed(err) {
-				return
-			}
-			sleep(ctx, retry/2+rand.N(retry/2))
-			retry, failing = min(2*retry, lastRetry), true
-		default:
-			if failing {
-				p.log.Info("can read " + w.what + " again")
-			}
-			retry, failing = firstRetry, false
-			if next == nil || next.Encode() == cursor.Encode() {
-				sleep(ctx, pollInterval-time.Since(began))
-			} else if cursor != nil {
-				sleep(ctx, firstRetry-time.Since(began))
-			}
+		if err != nil {
+			return nil, err
 		}
-		cursor = next
+		if failing {
+			p.log.Info("can read " + w.what + " again")
+			failing = false
+		}
+		// Two rounds start at least this far apart, unless the first was the initial read.
+		if next == nil || next.Encode() == cursor.Encode() {
+			wait.Sleep(ctx, pollInterval-time.Since(began))
+		} else if cursor != nil {
+			wait.Sleep(ctx, firstRetry-time.Since(began))
+		}
+		return next, nil
 	}
+	failed := func(err error) error {
+		p.log.warn("cannot read "+w.what+", and will keep trying", "error", err)
+		failing = true
+		if w.failed == nil {
+			return nil
+		}
+		if end := w.failed(err); end {
+			return err
+		}
+		return nil
+	}
+	// Jitter adds up to half, so the pauses stay within firstRetry and lastRetry.
+	retries := wait.NewBackoff(firstRetry*2/3, lastRetry*2/3).WithJitter()
+	_ = link.Follow(ctx, link.Query[url.Values]{Fetch: fetch, Failed: failed, Retry: retries}) // failed has logged the error
 }
 
 // round asks once, and returns the parameter that makes the next round wait for a change.
 func (w watch[T]) round(ctx context.Context, a agent, cursor url.Values) (url.Values, error) {
-	query, timeout := url.Values{}, callTimeout
+	query := url.Values{}
+	timeout := callTimeout
 	if cursor != nil {
 		query.Set("wait", blockingWait.String())
 		timeout += blockingWait + blockingWait/16
@@ -86,11 +95,4 @@ func (w watch[T]) round(ctx context.Context, a agent, cursor url.Values) (url.Va
 		return url.Values{"index": {index}}, nil
 	}
 	return nil, nil
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }
