@@ -35,7 +35,7 @@ type membership struct {
 	directory *member.Directory
 	keyring   keyring.API
 	link      *link.Link
-	autopilot *autopilot.Keeper
+	autopilot *autopilot.Manager
 	plainText *upgrade.PlainText // nil without a gossip key
 
 	// These are nil on a client agent.

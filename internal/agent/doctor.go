@@ -48,7 +48,7 @@ func (a *Agent) facts(ctx context.Context) doctor.Facts {
 		PlainGossip: a.cluster.pool != nil && (!a.cluster.pool.EncryptionEnabled() || !c.EncryptVerifyIncoming || !c.EncryptVerifyOutgoing),
 	}
 	f.KeyedPort = c.HasGossipKey && c.EncryptVerifyIncoming
-	if holders := a.cluster.plainText.Holders(); holders != nil && !c.TLS.Cluster.VerifyIncoming {
+	if holders := a.cluster.plainText.OldAgents(); holders != nil && !c.TLS.Cluster.VerifyIncoming {
 		f.NeedPlainText = upgrade.List(holders)
 	}
 	if issued := a.tls.autoEncrypt.Own.Load(); issued != nil {

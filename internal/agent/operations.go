@@ -37,7 +37,7 @@ func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
 		SchedulerNodes: schedulerNodes, Logger: a.logger.Named("server"),
 	}
 	m.server.SetFeatureCheck(m.levels.CheckFeatures)
-	a.background(m.levels.Advertise, m.autopilot.Found)
+	a.background(m.levels.Advertise, m.autopilot.Bootstrap)
 	if c.Scheduler != nil && c.LoopbackOnly {
 		a.leaderTasks = append(a.leaderTasks, a.checkNodesCanReachLoopback())
 	}

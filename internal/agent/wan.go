@@ -51,7 +51,7 @@ func (a *Agent) replicationToken() acl.Secret {
 
 // joinWAN keeps a server in the WAN pool.
 func (a *Agent) joinWAN(c *config.Config) {
-	a.background(func(ctx context.Context) { a.cluster.wan.BringIn(ctx, a.cluster.pool) })
+	a.background(func(ctx context.Context) { a.cluster.wan.JoinLocalServers(ctx, a.cluster.pool) })
 	a.essential(func(ctx context.Context) error {
 		finder, err := join.New(c.RetryJoinWAN, c.RetryJoinWANLookups)
 		if err != nil {

@@ -75,7 +75,7 @@ func (pl *planner) plan(members []serf.Member, state *store.Snapshot, now time.T
 		if m.Name == pl.self {
 			m.Status = serf.StatusAlive // a last server that leaves keeps its node
 		}
-		if known, ok := statuses[key]; !ok || member.Liveliness(m.Status) > member.Liveliness(known) {
+		if known, ok := statuses[key]; !ok || member.StatusRank(m.Status) > member.StatusRank(known) {
 			statuses[key] = m.Status
 		}
 		if m.Status == serf.StatusFailed || m.Status == serf.StatusLeft {

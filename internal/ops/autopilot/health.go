@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
-	autopilot "github.com/hashicorp/raft-autopilot"
+	raftautopilot "github.com/hashicorp/raft-autopilot"
 
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
@@ -17,19 +17,19 @@ import (
 	"muster/internal/lib/version"
 )
 
-// lastState returns autopilot's latest view, or nil unless this server leads and has one.
-func (k *Keeper) lastState() *autopilot.State {
-	if p := k.pilot.Load(); p != nil {
+// lastState returns autopilot's latest state, or nil unless this server leads and has computed a state.
+func (m *Manager) lastState() *raftautopilot.State {
+	if p := m.delegate.Load(); p != nil {
 		return p.state.Load()
 	}
 	return nil
 }
 
-// awaitState waits for a new leader's first view.
-func (k *Keeper) awaitState(ctx context.Context) (state *autopilot.State, err error) {
-	k.repeat(ctx, 20*time.Millisecond, func() bool {
-		state = k.lastState()
-		return state != nil || !k.Server.Leading()
+// awaitState waits for a new leader's first autopilot state.
+func (m *Manager) awaitState(ctx context.Context) (state *raftautopilot.State, err error) {
+	m.repeat(ctx, 20*time.Millisecond, func() bool {
+		state = m.lastState()
+		return state != nil || !m.Server.Leading()
 	})
 	if state == nil {
 		return nil, cmp.Or(ctx.Err(), cluster.ErrNotLeader)
@@ -37,8 +37,8 @@ func (k *Keeper) awaitState(ctx context.Context) (state *autopilot.State, err er
 	return state, nil
 }
 
-// A condition is what both replies say of a server.
-type condition struct {
+// A serverHealth holds the fields of a server that the health and state routes share.
+type serverHealth struct {
 	ID                  raft.ServerID
 	Name                string
 	Address             raft.ServerAddress
@@ -49,27 +49,27 @@ type condition struct {
 	StableSince         time.Time
 }
 
-func conditionOf(s *autopilot.ServerState) condition {
-	return condition{
+func healthOf(s *raftautopilot.ServerState) serverHealth {
+	return serverHealth{
 		s.Server.ID, s.Server.Name, s.Server.Address, s.Server.Version, wire.Duration(s.Stats.LastContact),
 		s.Stats.LastTerm, s.Stats.LastIndex, s.Health.Healthy, s.Health.StableSince.UTC().Truncate(time.Second),
 	}
 }
 
-func (k *Keeper) health(r *route.Request) (any, error) {
-	state, err := k.awaitState(r.Context())
+func (m *Manager) health(r *route.Request) (any, error) {
+	state, err := m.awaitState(r.Context())
 	if err != nil {
 		return nil, err
 	}
 	type row struct {
-		condition
-		SerfStatus    autopilot.NodeStatus
+		serverHealth
+		SerfStatus    raftautopilot.NodeStatus
 		Leader, Voter bool
 	}
 	var servers []row
 	for _, id := range slices.Sorted(maps.Keys(state.Servers)) {
 		s := state.Servers[id]
-		servers = append(servers, row{conditionOf(s), s.Server.NodeStatus, s.State == autopilot.RaftLeader, s.HasVotingRights()})
+		servers = append(servers, row{healthOf(s), s.Server.NodeStatus, s.State == raftautopilot.RaftLeader, s.HasVotingRights()})
 	}
 	body := struct {
 		Healthy          bool
@@ -79,32 +79,33 @@ func (k *Keeper) health(r *route.Request) (any, error) {
 		Voters           []raft.ServerID `json:",omitempty"`
 	}{Healthy: state.Healthy, FailureTolerance: state.FailureTolerance, Servers: servers}
 	if r.API() == wire.Nomad {
-		body.Leader, body.Voters = state.Leader, state.Voters
+		body.Leader = state.Leader
+		body.Voters = state.Voters
 		for i := range servers {
 			servers[i].Version = version.Nomad
 		}
 	}
 	reply := route.Reply{JSON: body}
 	if !state.Healthy {
-		reply.Status = http.StatusTooManyRequests // Consul's way, for probes that read only the status
+		reply.Status = http.StatusTooManyRequests // as in Consul, for probes that read only the status
 	}
 	return reply, nil
 }
 
-func (k *Keeper) state(r *route.Request) (any, error) {
-	state, err := k.awaitState(r.Context())
+func (m *Manager) state(r *route.Request) (any, error) {
+	state, err := m.awaitState(r.Context())
 	if err != nil {
 		return nil, err
 	}
 	type row struct {
-		condition
-		NodeStatus autopilot.NodeStatus
-		Status     autopilot.RaftState
-		NodeType   autopilot.NodeType
+		serverHealth
+		NodeStatus raftautopilot.NodeStatus
+		Status     raftautopilot.RaftState
+		NodeType   raftautopilot.NodeType
 	}
 	servers := map[raft.ServerID]row{}
 	for id, s := range state.Servers {
-		servers[id] = row{conditionOf(s), s.Server.NodeStatus, s.State, s.Server.NodeType}
+		servers[id] = row{healthOf(s), s.Server.NodeStatus, s.State, s.Server.NodeType}
 	}
 	return struct {
 		Healthy                                      bool

@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"muster/internal/api/route"
-	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -23,7 +21,7 @@ var DefaultSettings = InitialSettings{
 	CleanupDeadServers: true, LastContactThreshold: 200 * time.Millisecond, MaxTrailingLogs: 250, ServerStabilizationTime: 10 * time.Second,
 }
 
-// Settings are those in force, as they are stored.
+// Settings are autopilot's settings in force, as they are stored.
 type Settings struct {
 	InitialSettings
 	store.Stamp
@@ -33,7 +31,7 @@ var settingsTable = store.NewTable("autopilot", func(*Settings) string { return 
 
 type settingsChange struct {
 	Settings Settings
-	CAS      *uint64 // the ModifyIndex that must be stored; 0 for none
+	CAS      *uint64 // if set, the ModifyIndex that the stored settings must have, or 0 if none may be stored
 }
 
 var putSettings = store.NewCommand("autopilot.put", func(tx *store.Tx, change settingsChange) (bool, error) {
@@ -49,73 +47,17 @@ var putSettings = store.NewCommand("autopilot.put", func(tx *store.Tx, change se
 	return true, nil
 })
 
-func (k *Keeper) settings(state *store.Snapshot) Settings {
+func (m *Manager) settings(state *store.Snapshot) Settings {
 	if stored := settingsTable.Get(state, ""); stored != nil {
 		return *stored
 	}
-	return Settings{InitialSettings: k.Autopilot}
+	return Settings{InitialSettings: m.Autopilot}
 }
 
-func (k *Keeper) seedSettings(ctx context.Context) error {
-	if settingsTable.Get(k.Server.Store().Snapshot(), "") != nil {
+func (m *Manager) storeInitialSettings(ctx context.Context) error {
+	if settingsTable.Get(m.Server.Store().Snapshot(), "") != nil {
 		return nil
 	}
-	_, err := putSettings.Run(ctx, k.Server, settingsChange{Settings{InitialSettings: k.Autopilot}, new(uint64)})
+	_, err := putSettings.Run(ctx, m.Server, settingsChange{Settings{InitialSettings: m.Autopilot}, new(uint64)})
 	return err
-}
-
-// wireSettings are Settings as clients see them.
-type wireSettings struct {
-	CleanupDeadServers      bool
-	LastContactThreshold    wire.Duration
-	MaxTrailingLogs         uint64
-	MinQuorum               uint
-	ServerStabilizationTime wire.Duration
-	RedundancyZoneTag       string
-	DisableUpgradeMigration bool
-	UpgradeVersionTag       string
-	// Nomad's switches for the same two features.
-	EnableRedundancyZones, EnableCustomUpgrades bool `json:",omitempty"`
-	store.Stamp
-}
-
-func (k *Keeper) getSettings(r *route.Request) (any, error) {
-	s := k.settings(r.State)
-	return wireSettings{
-		CleanupDeadServers: s.CleanupDeadServers, LastContactThreshold: wire.Duration(s.LastContactThreshold), MaxTrailingLogs: s.MaxTrailingLogs,
-		MinQuorum: s.MinQuorum, ServerStabilizationTime: wire.Duration(s.ServerStabilizationTime), Stamp: s.Stamp,
-	}, nil
-}
-
-func setSettings(r *route.Request) (any, error) {
-	var w wireSettings
-	if err := r.Decode(&w); err != nil {
-		return nil, err
-	}
-	switch {
-	case w.RedundancyZoneTag != "", w.UpgradeVersionTag != "":
-		return nil, wire.BadRequest("RedundancyZoneTag and UpgradeVersionTag must be empty: Muster has no redundancy zones or upgrade migrations")
-	case w.EnableRedundancyZones, w.EnableCustomUpgrades:
-		return nil, wire.BadRequest("EnableRedundancyZones and EnableCustomUpgrades must be false: Muster has no redundancy zones or upgrade migrations")
-	case w.LastContactThreshold < 0, w.ServerStabilizationTime < 0:
-		return nil, wire.BadRequest("LastContactThreshold and ServerStabilizationTime cannot be negative")
-	}
-	if w.DisableUpgradeMigration {
-		r.Warn("DisableUpgradeMigration is not stored: Muster has no upgrade migrations")
-	}
-	if w.LastContactThreshold == 0 { // as in Consul, a field that is left out becomes zero
-		r.Warn("with a LastContactThreshold of 0 no follower counts as healthy, and no new server gets a vote")
-	}
-	change := settingsChange{Settings: Settings{InitialSettings: InitialSettings{
-		CleanupDeadServers: w.CleanupDeadServers, LastContactThreshold: time.Duration(w.LastContactThreshold), MaxTrailingLogs: w.MaxTrailingLogs,
-		MinQuorum: w.MinQuorum, ServerStabilizationTime: time.Duration(w.ServerStabilizationTime),
-	}}}
-	if r.Query.Has("cas") {
-		index, err := r.Uint("cas")
-		if err != nil {
-			return nil, err
-		}
-		change.CAS = &index
-	}
-	return putSettings.Run(r.Context(), r, change)
 }

@@ -38,13 +38,13 @@ type WAN struct {
 
 	mu       sync.Mutex
 	outdated <-chan struct{}
-	digests  map[string]string // by name in the pool
-	places   map[string]*place // by datacenter, this one left out
+	digests  map[string]string    // by name in the pool
+	remotes  map[string]*remoteDC // by datacenter, except this one
 	links    map[string]*link.Link
 }
 
-// A place is the servers of a datacenter that have not left.
-type place struct {
+// A remoteDC holds the servers of another datacenter that have not left.
+type remoteDC struct {
 	addresses []string // of their cluster ports
 	alive     []string // names
 }
@@ -59,26 +59,31 @@ func New(config Config) *WAN {
 }
 
 func (w *WAN) read() {
-	w.outdated, w.digests, w.places = w.Pool.Changed(), map[string]string{}, map[string]*place{}
+	w.outdated = w.Pool.Changed()
+	w.digests = map[string]string{}
+	w.remotes = map[string]*remoteDC{}
 	for _, m := range w.Pool.Members() {
 		profile := member.ProfileOf(m)
-		if w.digests[m.Name] = profile.SecretDigest; profile.Datacenter == w.Datacenter || m.Status == serf.StatusLeft {
+		w.digests[m.Name] = profile.SecretDigest
+		if profile.Datacenter == w.Datacenter || m.Status == serf.StatusLeft {
 			continue
 		}
-		p := cmp.Or(w.places[profile.Datacenter], new(place))
-		if p.addresses = append(p.addresses, member.ClusterAddress(m)); m.Status != serf.StatusFailed {
+		p := cmp.Or(w.remotes[profile.Datacenter], new(remoteDC))
+		p.addresses = append(p.addresses, member.ClusterAddress(m))
+		if m.Status != serf.StatusFailed {
 			p.alive = append(p.alive, m.Name)
 		}
-		w.places[profile.Datacenter] = p
+		w.remotes[profile.Datacenter] = p
 	}
 	for name, servers := range w.links {
-		if w.places[name] == nil {
-			go servers.Upstream.Close() // it waits for a dial
+		if w.remotes[name] == nil {
+			go servers.Upstream.Close() // Close waits for any dial that is under way
 			delete(w.links, name)
 		}
 	}
 }
 
+// lock takes w.mu, and reads the pool again if its membership has changed.
 func (w *WAN) lock() {
 	w.mu.Lock()
 	select {
@@ -92,7 +97,7 @@ func (w *WAN) lock() {
 func (w *WAN) Link(datacenter string) (*link.Link, error) {
 	w.lock()
 	defer w.mu.Unlock()
-	switch p := w.places[datacenter]; {
+	switch p := w.remotes[datacenter]; {
 	case p == nil && datacenter == w.Primary:
 		return nil, wire.Errorf(http.StatusInternalServerError, "No path to datacenter %q, the primary: WAN gossip knows none of its servers; see retry_join_wan", datacenter)
 	case p == nil:
@@ -107,7 +112,7 @@ func (w *WAN) Link(datacenter string) (*link.Link, error) {
 			Upstream: cluster.NewUpstream(cluster.UpstreamConfig{Dialer: dialer, HoldTimeout: w.HoldTimeout, Servers: func() []string {
 				w.lock()
 				defer w.mu.Unlock()
-				return cmp.Or(w.places[datacenter], new(place)).addresses
+				return cmp.Or(w.remotes[datacenter], new(remoteDC)).addresses
 			}}),
 		}
 	}
@@ -117,20 +122,20 @@ func (w *WAN) Link(datacenter string) (*link.Link, error) {
 // ToPrimary returns the link to the primary datacenter.
 func (w *WAN) ToPrimary() (*link.Link, error) { return w.Link(w.Primary) }
 
-// Datacenters implements route.Federation. A datacenter is as far as the median of its live servers.
+// Datacenters implements route.Federation. It sorts the others by the median round-trip time to their live servers.
 func (w *WAN) Datacenters() []string {
 	w.lock()
-	places := w.places
+	remotes := w.remotes
 	w.mu.Unlock()
 	distances := map[string]time.Duration{}
-	for name, p := range places {
+	for name, p := range remotes {
 		distances[name] = w.distance(p)
 	}
-	others := slices.SortedFunc(maps.Keys(places), func(a, b string) int { return cmp.Or(cmp.Compare(distances[a], distances[b]), cmp.Compare(a, b)) })
+	others := slices.SortedFunc(maps.Keys(remotes), func(a, b string) int { return cmp.Or(cmp.Compare(distances[a], distances[b]), cmp.Compare(a, b)) })
 	return append([]string{w.Datacenter}, others...)
 }
 
-func (w *WAN) distance(p *place) time.Duration {
+func (w *WAN) distance(p *remoteDC) time.Duration {
 	var all []time.Duration
 	own, err := w.Pool.GetCoordinate()
 	for _, name := range p.alive {
@@ -138,7 +143,8 @@ func (w *WAN) distance(p *place) time.Duration {
 			all = append(all, own.DistanceTo(theirs))
 		}
 	}
-	if slices.Sort(all); all != nil {
+	slices.Sort(all)
+	if all != nil {
 		return all[len(all)/2]
 	} else if p.alive != nil {
 		return math.MaxInt64 - 1
@@ -154,11 +160,11 @@ func (w *WAN) Verify(name string, secret acl.Secret) bool {
 }
 
 // ReplicatedIndex implements route.Federation.
-func (w *WAN) ReplicatedIndex() uint64 { return replica.Mark(w.Server.Store().Snapshot()) }
+func (w *WAN) ReplicatedIndex() uint64 { return replica.LastChange(w.Server.Store().Snapshot()) }
 
 // AwaitReplication implements route.Federation.
-func (w *WAN) AwaitReplication(ctx context.Context, mark uint64) {
-	replica.Await(ctx, w.Server.Store(), mark)
+func (w *WAN) AwaitReplication(ctx context.Context, index uint64) {
+	replica.Await(ctx, w.Server.Store(), index)
 }
 
 // Close drops the links' connections.

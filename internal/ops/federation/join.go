@@ -13,14 +13,15 @@ import (
 )
 
 const (
-	bringInEvery = 10 * time.Second
-	dialTimeout  = 3 * time.Second
+	joinEvery   = 10 * time.Second
+	dialTimeout = 3 * time.Second
 )
 
-// BringIn joins this datacenter's other servers on the WAN until ctx ends, so that one server's join does for all.
-func (w *WAN) BringIn(ctx context.Context, lan *cluster.Pool) {
+// JoinLocalServers joins this datacenter's other servers on the WAN until ctx ends, so that joining one server to the WAN is enough.
+func (w *WAN) JoinLocalServers(ctx context.Context, lan *cluster.Pool) {
 	for {
-		changed, joined := lan.Changed(), w.Pool.Members()
+		changed := lan.Changed()
+		joined := w.Pool.Members()
 		for _, m := range lan.Members() {
 			address := member.ProfileOf(m).WAN
 			present := func(other serf.Member) bool {
@@ -29,7 +30,7 @@ func (w *WAN) BringIn(ctx context.Context, lan *cluster.Pool) {
 			if m.Status != serf.StatusAlive || address == "" || slices.ContainsFunc(joined, present) || w.Pool.State() != serf.SerfAlive {
 				continue
 			}
-			// Dialling first keeps a host that is out of reach from holding up a stop.
+			// Dialling first keeps a host that is out of reach from delaying the agent's shutdown.
 			if conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address); err == nil {
 				_ = conn.Close()
 				_, _ = w.Pool.Join([]string{address}, true) // the next round tries again
@@ -37,7 +38,7 @@ func (w *WAN) BringIn(ctx context.Context, lan *cluster.Pool) {
 		}
 		select {
 		case <-changed:
-		case <-time.After(bringInEvery):
+		case <-time.After(joinEvery):
 		case <-ctx.Done():
 			return
 		}

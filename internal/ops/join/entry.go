@@ -32,7 +32,8 @@ func parse(entry string) (source, error) {
 			return nil, fmt.Errorf("a provider entry gives %q twice", key)
 		}
 		var err error
-		if values[key], entry, err = cutWord(entry[len(match[0]):]); err != nil {
+		values[key], entry, err = cutWord(entry[len(match[0]):])
+		if err != nil {
 			return nil, fmt.Errorf("the value of %q %w", key, err)
 		}
 	}

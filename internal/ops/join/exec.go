@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	maxOutput    = 512 << 10
-	maxComplaint = 1024 // of stderr, as go-netaddrs has it
+	maxOutput = 512 << 10
+	maxStderr = 1024 // bytes, as in go-netaddrs
 )
 
 // A program prints addresses, separated by white space, and exits with 0. No shell reads its line.
@@ -31,7 +31,8 @@ func parseProgram(line string) (source, error) {
 		if err != nil {
 			return nil, fmt.Errorf("word %d after exec= %w", len(words)+1, err)
 		}
-		words, line = append(words, word), rest
+		words = append(words, word)
+		line = rest
 	}
 	if len(words) == 0 || words[0] == "" {
 		return nil, errors.New("exec= names no program")
@@ -42,9 +43,12 @@ func parseProgram(line string) (source, error) {
 func (p program) hosts(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stdout, stderr := &capped{limit: maxOutput, full: cancel}, &capped{limit: maxComplaint, full: func() {}}
+	stdout := &limitedBuffer{limit: maxOutput, full: cancel}
+	stderr := &limitedBuffer{limit: maxStderr, full: func() {}}
 	cmd := exec.CommandContext(ctx, p.path, p.args...)
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = stdout, stderr, time.Second
+	cmd.Stdout = stdout
+	cmd.Stderr = stderr
+	cmd.WaitDelay = time.Second
 	err := cmd.Run()
 	words := strings.Fields(strings.TrimPrefix(stdout.text.String(), "\ufeff"))
 	switch {
@@ -68,28 +72,28 @@ func (p program) hosts(ctx context.Context) ([]string, error) {
 	return words, nil
 }
 
-// redact hides the arguments that a program repeats in its complaint, if they are long enough to be credentials.
-func (p program) redact(complaint string) string {
+// redact hides the arguments that a program repeats on its stderr, if they are long enough to be credentials.
+func (p program) redact(stderr string) string {
 	for _, arg := range p.args {
 		_, value, _ := strings.Cut(arg, "=")
 		for _, secret := range []string{arg, value} {
 			if len(secret) >= 8 {
-				complaint = strings.ReplaceAll(complaint, secret, acl.Hidden)
+				stderr = strings.ReplaceAll(stderr, secret, acl.Hidden)
 			}
 		}
 	}
-	return strings.TrimSpace(complaint)
+	return strings.TrimSpace(stderr)
 }
 
-// A capped keeps the start of what is written to it, and calls full if there is more.
-type capped struct {
+// A limitedBuffer keeps the start of what is written to it, and calls full if there is more.
+type limitedBuffer struct {
 	text  bytes.Buffer
 	limit int
 	cut   bool
 	full  func()
 }
 
-func (c *capped) Write(p []byte) (int, error) {
+func (c *limitedBuffer) Write(p []byte) (int, error) {
 	room := c.limit - c.text.Len()
 	if len(p) > room {
 		c.cut = true

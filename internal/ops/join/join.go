@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// MaxAddresses is the most that one entry may yield.
+	// MaxAddresses is the most addresses that one entry may yield.
 	MaxAddresses = 10_000
 	// timeout bounds one round of look-ups.
 	timeout = 30 * time.Second
@@ -61,7 +61,8 @@ func New(hosts []string, lookups []acl.Secret) (*Finder, error) {
 func (f *Finder) Find(ctx context.Context, port uint16) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	found, failures := make([][]string, len(f.sources)), make([]error, len(f.sources))
+	found := make([][]string, len(f.sources))
+	failures := make([]error, len(f.sources))
 	var group sync.WaitGroup
 	for i, s := range f.sources {
 		group.Go(func() {
@@ -69,7 +70,8 @@ func (f *Finder) Find(ctx context.Context, port uint16) ([]string, error) {
 			hosts, failures[i] = s.hosts(ctx)
 			for _, name := range hosts {
 				addresses, err := f.resolve(ctx, name, port)
-				found[i], failures[i] = append(found[i], addresses...), errors.Join(failures[i], err)
+				found[i] = append(found[i], addresses...)
+				failures[i] = errors.Join(failures[i], err)
 			}
 		})
 	}
@@ -83,7 +85,8 @@ func (f *Finder) resolve(ctx context.Context, name string, port uint16) (address
 		if err != nil {
 			return nil, fmt.Errorf("%.100q is not a host and a port", name)
 		}
-		name, port = bare, uint16(n)
+		name = bare
+		port = uint16(n)
 	}
 	ips, err := f.Resolver.LookupNetIP(ctx, "ip", strings.Trim(name, "[]"))
 	for _, ip := range ips {

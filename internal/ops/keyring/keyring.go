@@ -26,11 +26,11 @@ const (
 	maxBody        = 4 << 10
 )
 
-// An API serves the keyring of one pool. The zero API is that of an agent without one.
+// An API serves the keyring of one pool. The zero API belongs to an agent that does not gossip.
 type API struct {
 	pool       *cluster.Pool
 	datacenter string
-	turn       chan struct{} // serf mixes up the replies to queries that start together
+	querying   chan struct{} // held during a query, since serf mixes up the replies to queries that start together
 }
 
 // New returns the API of pool.
@@ -56,7 +56,7 @@ func (o operation) route(path string, handle func(*route.Request) (any, error)) 
 	return route.Route{
 		Pattern: o.method + " " + path, Doc: o.doc, Needs: []acl.Need{o.needs.Need()}, MayCheck: []acl.Permission{acl.ACLWrite}, MaxBody: maxBody,
 		Handle: func(r *route.Request) (any, error) {
-			// The holder of a gossip key may be able to become a server, so the default policy's word is not enough.
+			// The holder of a gossip key may be able to become a server, so a default policy of allow is not enough.
 			if r.Caller.Authorizer.Decide(o.needs.Need()).Rule == nil {
 				if err := r.Require(acl.ACLWrite.Need()); err != nil {
 					return nil, err
@@ -67,17 +67,17 @@ func (o operation) route(path string, handle func(*route.Request) (any, error)) 
 	}
 }
 
-// An order is what a request asks of every agent.
-type order struct {
+// A keyRequest is what a request asks of every agent.
+type keyRequest struct {
 	op          cluster.KeyOp
 	key         []byte
 	relayFactor uint8
 }
 
-func parse(r *route.Request, op cluster.KeyOp) (order, error) {
+func parse(r *route.Request, op cluster.KeyOp) (keyRequest, error) {
 	relayFactor, badRelay := r.Uint("relay-factor")
 	localOnly, badLocal := r.Bool("local-only")
-	o := order{op: op, relayFactor: uint8(min(relayFactor, maxRelayFactor))}
+	o := keyRequest{op: op, relayFactor: uint8(min(relayFactor, maxRelayFactor))}
 	switch err := cmp.Or(badRelay, badLocal); {
 	case err != nil:
 		return o, err
@@ -89,11 +89,12 @@ func parse(r *route.Request, op cluster.KeyOp) (order, error) {
 		return o, wire.BadRequest("local-only is for listing keys")
 	}
 	var body struct{ Key acl.Secret }
-	if r.Decode(&body) != nil { // its error can quote the body
+	if err := r.Decode(&body); err != nil { // its error can quote the body
 		return o, wire.BadRequest(`Request decode failed: send {"Key": "..."}`)
 	}
 	var err error
-	if o.key, err = base64.StdEncoding.DecodeString(strings.TrimSpace(body.Key.Reveal())); err != nil || memberlist.ValidateKey(o.key) != nil {
+	o.key, err = base64.StdEncoding.DecodeString(strings.TrimSpace(body.Key.Reveal()))
+	if err != nil || memberlist.ValidateKey(o.key) != nil {
 		return o, wire.BadRequest("Invalid key: it must be 16, 24 or 32 bytes in base64; the keygen command makes one")
 	}
 	return o, nil
@@ -109,20 +110,20 @@ func (a API) do(r *route.Request, op cluster.KeyOp) ([]listing, error) {
 		return nil, wire.BadRequest("Keyring is empty (encryption not enabled): set `encrypt` on every agent")
 	}
 	select {
-	case a.turn <- struct{}{}:
-		defer func() { <-a.turn }()
+	case a.querying <- struct{}{}:
+		defer func() { <-a.querying }()
 	case <-r.Context().Done():
 		return nil, r.Context().Err()
 	}
-	if op == cluster.InstallKey { // it endangers nobody, so it waits for nobody
+	if op == cluster.InstallKey { // a new key cuts no agent off, so the keyrings need no check first
 		return nil, a.install(r, o)
 	}
-	rings, err := a.ask(r, order{op: cluster.ListKeys, relayFactor: o.relayFactor}, "Nothing was changed")
+	rings, err := a.query(r, keyRequest{op: cluster.ListKeys, relayFactor: o.relayFactor}, "Nothing was changed")
 	if err != nil {
 		return nil, err
 	}
 	if op == cluster.ListKeys {
-		return []listing{a.tally(rings)}, nil
+		return []listing{a.countKeys(rings)}, nil
 	}
 	if err := o.check(rings); err != nil {
 		return nil, err
@@ -130,15 +131,15 @@ func (a API) do(r *route.Request, op cluster.KeyOp) ([]listing, error) {
 	return nil, a.change(r, o)
 }
 
-func (a API) install(r *route.Request, o order) error {
+func (a API) install(r *route.Request, o keyRequest) error {
 	if keys := a.pool.Keys(); len(keys) >= maxKeys && !slices.ContainsFunc(keys, func(key []byte) bool { return bytes.Equal(key, o.key) }) {
 		return wire.Conflict("The keyring holds %d keys, which is the limit: remove one first", maxKeys)
 	}
 	return a.change(r, o)
 }
 
-// check refuses an order that would leave some agents unable to read the others.
-func (o order) check(rings map[string]cluster.KeyReply) error {
+// check refuses a request that would leave some agents unable to read the others.
+func (o keyRequest) check(rings map[string]cluster.KeyReply) error {
 	key := base64.StdEncoding.EncodeToString(o.key)
 	var unready []string
 	for name, ring := range rings {
@@ -150,12 +151,12 @@ func (o order) check(rings map[string]cluster.KeyReply) error {
 	case unready == nil:
 		return nil
 	case o.op == cluster.UseKey:
-		return wire.Conflict("Requested key is not in the keyring of %s: install it first", some(unready))
+		return wire.Conflict("Requested key is not in the keyring of %s: install it first", listAgents(unready))
 	}
-	return wire.Conflict("Removing the primary key is not allowed, and it is the primary of %s: use another first", some(unready))
+	return wire.Conflict("Removing the primary key is not allowed, and it is the primary of %s: use another first", listAgents(unready))
 }
 
-func (a API) change(r *route.Request, o order) error {
+func (a API) change(r *route.Request, o keyRequest) error {
 	failed := 0
 	for _, m := range a.pool.Members() {
 		if m.Status == serf.StatusFailed {
@@ -165,33 +166,33 @@ func (a API) change(r *route.Request, o order) error {
 	if failed > 0 {
 		r.Warn(fmt.Sprintf("Failed members were not reached, and keep their old keys: %d", failed))
 	}
-	_, err := a.ask(r, o, "The others made the change, and it is safe to repeat")
+	_, err := a.query(r, o, "The others made the change, and it is safe to repeat")
 	return err
 }
 
-// ask returns every live member's reply, or an error that names those that failed or gave none.
-func (a API) ask(r *route.Request, o order, outcome string) (map[string]cluster.KeyReply, error) {
+// query returns every live member's reply, or an error that names those that failed or gave none.
+func (a API) query(r *route.Request, o keyRequest, outcome string) (map[string]cluster.KeyReply, error) {
 	replies, silent, err := a.pool.QueryKeys(r.Context(), o.op, o.key, o.relayFactor)
 	if err != nil {
 		return nil, err
 	}
-	var faults []string
+	var failures []string
 	for _, name := range silent {
-		faults = append(faults, fmt.Sprintf("%q (no reply)", name))
+		failures = append(failures, fmt.Sprintf("%q (no reply)", name))
 	}
 	for name, reply := range replies {
 		if !reply.Result {
-			faults = append(faults, fmt.Sprintf("%q (%.200s)", name, reply.Message))
+			failures = append(failures, fmt.Sprintf("%q (%.200s)", name, reply.Message))
 		}
 	}
-	if faults != nil {
+	if failures != nil {
 		return nil, wire.Errorf(http.StatusInternalServerError, "%d of %d agents failed to %s: %s. %s",
-			len(faults), len(replies)+len(silent), o.op, some(faults), outcome)
+			len(failures), len(replies)+len(silent), o.op, listAgents(failures), outcome)
 	}
 	return replies, nil
 }
 
-func some(agents []string) string {
+func listAgents(agents []string) string {
 	slices.Sort(agents)
 	if len(agents) > maxNamed {
 		return fmt.Sprintf("%s and %d more", strings.Join(agents[:maxNamed], ", "), len(agents)-maxNamed)
@@ -208,13 +209,14 @@ type listing struct {
 	NumNodes            int
 }
 
-func (a API) tally(rings map[string]cluster.KeyReply) listing {
+func (a API) countKeys(rings map[string]cluster.KeyReply) listing {
 	l := listing{Datacenter: a.datacenter, Messages: map[string]string{}, Keys: map[string]int{}, PrimaryKeys: map[string]int{}, NumNodes: len(rings)}
 	for name, ring := range rings {
 		for _, key := range ring.Keys {
 			l.Keys[key]++
 		}
-		if l.PrimaryKeys[ring.PrimaryKey]++; ring.Message != "" {
+		l.PrimaryKeys[ring.PrimaryKey]++
+		if ring.Message != "" {
 			l.Messages[name] = ring.Message
 		}
 	}

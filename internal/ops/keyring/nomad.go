@@ -9,7 +9,7 @@ import (
 	"muster/internal/cluster"
 )
 
-// NomadRoutes returns the scheduler API's keyring routes, all of which take need: a list shows the keys.
+// NomadRoutes returns the scheduler API's keyring routes, all of which require need, since even the list shows the keys.
 func (a API) NomadRoutes(need acl.Need) []route.Route {
 	rt := func(pattern, doc string, op cluster.KeyOp) route.Route {
 		return route.Route{Pattern: pattern, Doc: doc, Needs: []acl.Need{need}, Runs: route.OnAgent, MaxBody: maxBody, Handle: a.serveNomad(op)}

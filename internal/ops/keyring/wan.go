@@ -14,7 +14,7 @@ import (
 
 const (
 	path       = "/v1/operator/keyring"
-	beyondPath = "/v1/muster/operator/keyring" // a server's share: the WAN pool, and the other datacenters' own
+	remotePath = "/v1/muster/operator/keyring" // a server's part of the work: the WAN pool, and the other datacenters' LAN pools
 )
 
 // A Federated is the keyring of every pool: this agent's, the WAN's, and each other datacenter's.
@@ -28,18 +28,18 @@ type Federated struct {
 func (f Federated) Routes() (routes []route.Route) {
 	wan := New(f.WAN, f.LAN.datacenter)
 	for _, op := range operations {
-		rt := op.route(path, f.everywhere(op.op))
+		rt := op.route(path, f.inAllPools(op.op))
 		rt.Runs = route.OnAgentOrDC
-		beyond := op.route(beyondPath, beyond(wan, op.op))
-		beyond.Doc += ", in the WAN pool and the other datacenters only"
-		beyond.Runs = route.OnAnyServer
-		routes = append(routes, rt, beyond)
+		remote := op.route(remotePath, inRemotePools(wan, op.op))
+		remote.Doc += ", in the WAN pool and the other datacenters only"
+		remote.Runs = route.OnAnyServer
+		routes = append(routes, rt, remote)
 	}
 	return routes
 }
 
-// repeat returns r as a call of another path.
-func repeat(r *route.Request, path string, query url.Values) (link.Call, error) {
+// asCall returns r as a call of another path.
+func asCall(r *route.Request, path string, query url.Values) (link.Call, error) {
 	query.Set("relay-factor", r.Query.Get("relay-factor"))
 	if query.Get("relay-factor") == "" {
 		query.Del("relay-factor")
@@ -61,21 +61,21 @@ func target(op cluster.KeyOp, listings *[]listing) any {
 	return nil
 }
 
-func outcome(op cluster.KeyOp, listings []listing) any {
+func replyBody(op cluster.KeyOp, listings []listing) any {
 	if op == cluster.ListKeys {
 		return listings
 	}
 	return nil
 }
 
-func (f Federated) everywhere(op cluster.KeyOp) func(*route.Request) (any, error) {
+func (f Federated) inAllPools(op cluster.KeyOp) func(*route.Request) (any, error) {
 	return func(r *route.Request) (any, error) {
 		own, err := f.LAN.do(r, op)
 		if localOnly, _ := r.Bool("local-only"); err != nil || localOnly || r.FromOtherDC() && r.Query.Has("lan") {
-			return outcome(op, own), err
+			return replyBody(op, own), err
 		}
 		var others []listing
-		call, err := repeat(r, beyondPath, url.Values{})
+		call, err := asCall(r, remotePath, url.Values{})
 		if err == nil {
 			_, err = f.Link.Call(r.Context(), call, target(op, &others))
 		}
@@ -84,19 +84,19 @@ func (f Federated) everywhere(op cluster.KeyOp) func(*route.Request) (any, error
 		} else if err != nil {
 			return nil, wire.Errorf(http.StatusInternalServerError, "That worked in this datacenter's own pool, but not beyond it; mend the cause and repeat it: %v", err)
 		}
-		return outcome(op, append(others, own...)), nil
+		return replyBody(op, append(others, own...)), nil
 	}
 }
 
-func beyond(wan API, op cluster.KeyOp) func(*route.Request) (any, error) {
+func inRemotePools(wan API, op cluster.KeyOp) func(*route.Request) (any, error) {
 	return func(r *route.Request) (any, error) {
 		if wan.pool == nil {
-			return outcome(op, []listing{}), nil
+			return replyBody(op, []listing{}), nil
 		}
-		var all []listing // the WAN pool is everyone's, so it comes last, when each has accepted the token
+		var all []listing // all datacenters share the WAN pool, so it comes last, once each has accepted the token
 		for _, datacenter := range r.Datacenters()[1:] {
 			var theirs []listing
-			call, err := repeat(r, path, url.Values{"dc": {datacenter}, "lan": {""}})
+			call, err := asCall(r, path, url.Values{"dc": {datacenter}, "lan": {""}})
 			if err == nil {
 				_, err = r.CallIn(r.Context(), datacenter, call, target(op, &theirs))
 			}
@@ -112,6 +112,6 @@ func beyond(wan API, op cluster.KeyOp) func(*route.Request) (any, error) {
 		for i := range shared {
 			shared[i].WAN = true
 		}
-		return outcome(op, append(shared, all...)), nil
+		return replyBody(op, append(shared, all...)), nil
 	}
 }

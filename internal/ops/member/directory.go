@@ -12,7 +12,7 @@ import (
 	"muster/internal/cluster"
 )
 
-// Digest is what an agent publishes, in its Profile, of the secret that shows a request to be its own.
+// Digest returns the hash of an agent's node secret. The agent publishes it in its Profile, so that servers can check the secret in its requests.
 func Digest(secret acl.Secret) string {
 	sum := sha256.Sum256([]byte(secret))
 	return base64.RawStdEncoding.EncodeToString(sum[:])
@@ -27,8 +27,8 @@ type Directory struct {
 	mu       sync.Mutex
 	outdated <-chan struct{}
 	digests  map[string]string // by node name
-	servers  map[string]bool   // their names and their node IDs
-	usable   []string
+	servers  map[string]bool   // the servers' names and node IDs
+	usable   []string          // the servers' cluster ports
 }
 
 // NewDirectory returns the directory of pool.
@@ -39,23 +39,28 @@ func NewDirectory(pool *cluster.Pool, datacenter string) *Directory {
 }
 
 func (d *Directory) read() {
-	d.outdated, d.digests, d.servers, d.usable = d.pool.Changed(), map[string]string{}, map[string]bool{}, nil
+	d.outdated = d.pool.Changed()
+	d.digests = map[string]string{}
+	d.servers = map[string]bool{}
+	d.usable = nil
 	for _, m := range d.pool.Members() {
 		profile := ProfileOf(m)
 		if profile.Datacenter != d.datacenter {
 			continue
 		}
-		// One that has left keeps its digest: it still passes requests on while it drains.
+		// A member that has left keeps its digest, because it still passes requests on while it drains.
 		d.digests[m.Name] = profile.SecretDigest
 		if !profile.Server || m.Status == serf.StatusLeft {
 			continue
 		}
-		d.servers[m.Name], d.servers[profile.NodeID] = true, true
-		// One that gossip has failed stays: it may be back before gossip notices.
+		d.servers[m.Name] = true
+		d.servers[profile.NodeID] = true
+		// A server that gossip marks as failed is kept, because it may be back before gossip notices.
 		d.usable = append(d.usable, ClusterAddress(m))
 	}
 }
 
+// lock takes d.mu, and reads the pool again if its membership has changed.
 func (d *Directory) lock() {
 	d.mu.Lock()
 	select {

@@ -1,5 +1,5 @@
-// Package member describes agents by their gossip, keeps the catalog in step
-// with it, and serves the routes about membership and Raft.
+// Package member describes agents by their gossip tags,
+// and serves the routes about membership and Raft.
 package member
 
 import (
@@ -13,9 +13,9 @@ import (
 	"muster/internal/store"
 )
 
-// Grace is how long the leader leaves a node alone that its gossip does not
-// know: several of the 30 s rounds in which agents look for a lost server.
-// Then it counts as failed, which ends its sessions.
+// Grace is how long the leader waits for a node that its gossip does not
+// know. That is several of the 30 s rounds in which agents look for a lost server.
+// Then the node counts as failed, which ends its sessions.
 const Grace = 2 * time.Minute
 
 // A Profile is what an agent says about itself in gossip.
@@ -28,11 +28,11 @@ type Profile struct {
 	Bootstrap    bool
 	SecretDigest string // see Digest
 	WAN          string // where a server gossips with other datacenters, if it does
-	Address      string // the node's in the catalog, if gossip is at another
+	Address      string // the node's address in the catalog, if that differs from its gossip address
 	// Region and NomadDatacenter are empty unless the agent has a scheduler.
 	Region, NomadDatacenter string
 
-	// These are read from other members. Tags gives this build's own.
+	// These are read from other members. Tags ignores them, and writes this build's version and level.
 	Version string      // Muster's
 	Level   store.Level // the highest feature level that the agent knows
 	// PlainTextEnded is set by a server whose cluster port takes no more plain text.
@@ -49,7 +49,9 @@ func (p Profile) Tags() map[string]string {
 		"build": version.Consul + ":" + version.Revision(), "muster": version.Muster, "level": store.MaxLevel.String(), "auth": p.SecretDigest,
 	}
 	if p.Server {
-		tags["role"], tags["port"], tags["raft_vsn"] = "consul", strconv.Itoa(p.Port), "3"
+		tags["role"] = "consul"
+		tags["port"] = strconv.Itoa(p.Port)
+		tags["raft_vsn"] = "3"
 	}
 	if p.Address != "" {
 		tags["node_addr"] = p.Address
@@ -58,7 +60,8 @@ func (p Profile) Tags() map[string]string {
 		tags["wan"] = p.WAN
 	}
 	if p.Region != "" {
-		tags["region"], tags["nomad_dc"] = p.Region, p.NomadDatacenter
+		tags["region"] = p.Region
+		tags["nomad_dc"] = p.NomadDatacenter
 	}
 	if p.Bootstrap {
 		tags["bootstrap"] = "1"
@@ -94,8 +97,8 @@ type Member struct {
 	DelegateMin, DelegateMax, DelegateCur uint8
 }
 
-// Liveliness ranks gossip's entries that claim one name or ID: the highest is believed.
-func Liveliness(status serf.MemberStatus) int {
+// StatusRank ranks the members that claim the same name or ID. The member with the highest rank is the one to believe.
+func StatusRank(status serf.MemberStatus) int {
 	switch status {
 	case serf.StatusAlive, serf.StatusLeaving:
 		return 2

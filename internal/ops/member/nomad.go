@@ -24,11 +24,11 @@ type NomadConfig struct {
 	Server                   *cluster.Server // nil on a client
 	Pool                     *cluster.Pool
 	Name, Region, Datacenter string
-	// Change is what it takes to change who is in the pool.
+	// Change is the permission that join and force-leave need.
 	Change acl.Need
 }
 
-// NomadRoutes returns those routes.
+// NomadRoutes returns the scheduler API's routes about servers.
 func NomadRoutes(c NomadConfig) []route.Route {
 	change := []acl.Need{c.Change}
 	return append(api{server: c.Server, pool: c.Pool}.statusRoutes(), []route.Route{{
@@ -57,7 +57,8 @@ func AsNomad(m serf.Member) NomadMember {
 		"build": version.Nomad, "muster": m.Tags["muster"], "vsn": "1", "raft_vsn": "3",
 	}
 	if p.Bootstrap {
-		m.Tags["bootstrap"], p.Expect = "1", 1
+		m.Tags["bootstrap"] = "1"
+		p.Expect = 1
 	}
 	if p.Expect > 0 {
 		m.Tags["expect"] = strconv.Itoa(p.Expect)
@@ -72,7 +73,7 @@ func (c NomadConfig) members(*route.Request) (any, error) {
 			servers = append(servers, AsNomad(m))
 		}
 	}
-	// The answering server comes first, as in a young pool of Nomad's.
+	// The answering server comes first, as it does in a Nomad cluster that has just started.
 	self := slices.IndexFunc(servers, func(m NomadMember) bool { return m.Tags["id"] == c.Server.ID() })
 	if self > 0 {
 		servers = slices.Concat(servers[self:self+1], servers[:self], servers[self+1:])

@@ -16,8 +16,8 @@ import (
 
 const rejoinEvery = time.Second
 
-// Rejoin introduces a client agent to servers that were started empty at the addresses of
-// the ones that it knew, until ctx ends. Gossip alone takes up to 30 s to find that they are strangers.
+// Rejoin joins a client agent to servers that were started without data at the addresses of the servers that
+// it knew, until ctx ends. Gossip alone takes up to 30 s to find that those servers do not know the agent.
 func Rejoin(ctx context.Context, pool *cluster.Pool, servers *link.Link) {
 	ticker := time.NewTicker(rejoinEvery)
 	defer ticker.Stop()

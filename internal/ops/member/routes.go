@@ -63,8 +63,8 @@ func (a api) peers(*route.Request) (any, error) {
 	return addresses, nil
 }
 
-// asked returns the pool that the request is about.
-func (a api) asked(r *route.Request) (*cluster.Pool, error) {
+// requestedPool returns the pool that the request is about.
+func (a api) requestedPool(r *route.Request) (*cluster.Pool, error) {
 	wan, err := r.Bool("wan")
 	if !wan {
 		return a.pool, err
@@ -75,7 +75,7 @@ func (a api) asked(r *route.Request) (*cluster.Pool, error) {
 }
 
 func (a api) members(r *route.Request) (any, error) {
-	pool, err := a.asked(r)
+	pool, err := a.requestedPool(r)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ func (a api) join(r *route.Request) (any, error) {
 	if !isAddress(address) {
 		return nil, wire.BadRequest("Invalid address %.200q: give a host, with or without a port", address)
 	}
-	pool, err := a.asked(r)
+	pool, err := a.requestedPool(r)
 	if err != nil {
 		return nil, err
 	}
@@ -113,20 +113,22 @@ func isAddress(text string) bool { return hostAndPort.MatchString(text) || net.P
 func (a api) forceLeave(r *route.Request) (any, error) {
 	name := r.PathValue("node")
 	prune, badPrune := r.Bool("prune")
-	pool, err := a.asked(r)
-	if err = cmp.Or(badPrune, err); err != nil {
+	pool, err := a.requestedPool(r)
+	if err := cmp.Or(badPrune, err); err != nil {
 		return nil, err
 	}
-	remove, found := (*serf.Serf).RemoveFailedNode, false
+	remove := (*serf.Serf).RemoveFailedNode
+	found := false
 	if prune {
 		remove = (*serf.Serf).RemoveFailedNodePrune
 	}
-	// A server goes from both pools, and one of another datacenter is found without ?wan.
+	// A server is removed from both pools, and a server of another datacenter is found without ?wan.
 	names := []string{name, name + "." + ProfileOf(a.pool.LocalMember()).Datacenter}
 	for _, p := range slices.Compact([]*cluster.Pool{pool, cmp.Or(a.wan, pool)}) {
 		for _, m := range p.Members() {
 			if m.Name == name || p == a.wan && slices.Contains(names, m.Name) {
-				found, err = true, errors.Join(err, remove(p.Serf, m.Name))
+				found = true
+				err = errors.Join(err, remove(p.Serf, m.Name))
 			}
 		}
 	}

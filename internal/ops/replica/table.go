@@ -1,7 +1,7 @@
 // Package replica copies the primary datacenter's shared rows to the others.
 //
-// A secondary's leader keeps one blocking query on the primary's. Each answer has the rows that
-// changed and the keys of all, and is authorised whole, so a missing key can only mean a deletion.
+// A secondary's leader keeps one blocking query open on the primary's leader. Each answer has the rows that
+// changed and the keys of all rows, and is authorised whole, so a missing key can only mean a deletion.
 package replica
 
 import (
@@ -16,10 +16,10 @@ import (
 // topic is touched by every change to a shared row.
 const topic = "replicated"
 
-// Mark returns the index of the last change to a shared row.
-func Mark(s *store.Snapshot) uint64 { return s.IndexOf(store.Exactly(topic)) }
+// LastChange returns the index of the last change to a shared row.
+func LastChange(s *store.Snapshot) uint64 { return s.IndexOf(store.Exactly(topic)) }
 
-// A part is one table's share of a feed. Keys are bytes, which JSON leaves as they are.
+// A part is one table's part of a feed. Keys are bytes, which JSON leaves as they are.
 type part struct {
 	Table      string
 	Keys, Rows [][]byte
@@ -31,14 +31,14 @@ type change struct {
 	Key, Row []byte
 }
 
-// A difference is what makes the shared rows here equal to the primary's.
+// A difference holds the changes that make the shared rows here equal to the primary's.
 type difference struct {
-	changes []change
-	loses   []string // the tables in which those replace or delete a row that somebody wrote
-	clashes []string // the primary's rows that are left out, because a local row is in their way
+	changes     []change
+	overwritten []string // the tables in which the changes replace or delete a row that a user wrote
+	clashes     []string // the primary's rows that are left out, because they conflict with a local row
 }
 
-type shared struct {
+type sharedTable struct {
 	name    string
 	rank    int
 	level   store.Level
@@ -48,10 +48,10 @@ type shared struct {
 }
 
 // tables is filled while packages initialise, and is in order of rank.
-var tables []*shared
+var tables []*sharedTable
 
-func tableNamed(name string) (*shared, error) {
-	if i := slices.IndexFunc(tables, func(t *shared) bool { return t.name == name }); i >= 0 {
+func tableNamed(name string) (*sharedTable, error) {
+	if i := slices.IndexFunc(tables, func(t *sharedTable) bool { return t.name == name }); i >= 0 {
 		return tables[i], nil
 	}
 	return nil, fmt.Errorf("the primary shares the table %.64q, which this version lacks: %w", name, store.ErrUnreadable)
@@ -62,8 +62,8 @@ type stamped[R any] interface {
 	Stamps() *store.Stamp
 }
 
-// Share replicates those rows of t for which view returns something: the row itself, or a copy without what
-// must stay. If a copy takes several commands, tables of lower rank come first. Call it only from init.
+// Share replicates those rows of t for which view returns something: the row itself, or a copy without the fields that
+// must stay in the primary. If a copy takes several commands, tables of lower rank come first. Call it only from init.
 func Share[R any, P stamped[R]](t *store.Table[R], rank int, view func(*R) *R) {
 	ShareBeside[R, P](t, rank, view, Local[R]{})
 }
@@ -72,7 +72,7 @@ func Share[R any, P stamped[R]](t *store.Table[R], rank int, view func(*R) *R) {
 type Local[R any] struct {
 	// Builtin reports whether every datacenter makes such a row for itself, so that replacing it loses nothing.
 	Builtin func(*R) bool
-	// Clashes reports whether a row that is not shared has something of this one that must be unique, besides its key.
+	// Clashes reports whether a row that is not shared has the same value as this row in a unique field other than the key.
 	Clashes func(*store.Snapshot, *R) bool
 }
 
@@ -84,39 +84,41 @@ func ShareBeside[R any, P stamped[R]](t *store.Table[R], rank int, view func(*R)
 		}
 	})
 	store.ReadBy[R](store.Datacenters)
-	s := sharing[R, P]{t, view, local}
-	tables = append(tables, &shared{t.Name(), rank, t.Level(), s.export, s.compare, s.apply})
-	slices.SortStableFunc(tables, func(a, b *shared) int { return cmp.Compare(a.rank, b.rank) })
+	s := typedTable[R, P]{t, view, local}
+	tables = append(tables, &sharedTable{t.Name(), rank, t.Level(), s.export, s.compare, s.apply})
+	slices.SortStableFunc(tables, func(a, b *sharedTable) int { return cmp.Compare(a.rank, b.rank) })
 }
 
 // Whole is the view of a table that is shared as it is.
 func Whole[R any](row *R) *R { return row }
 
-type sharing[R any, P stamped[R]] struct {
+type typedTable[R any, P stamped[R]] struct {
 	*store.Table[R]
 	view  func(*R) *R
 	local Local[R]
 }
 
 // isLocal reports whether the row with that key is one that is not shared.
-func (t sharing[R, P]) isLocal(s *store.Snapshot, key string) bool {
-	held := t.Get(s, key)
-	return held != nil && t.view(held) == nil
+func (t typedTable[R, P]) isLocal(s *store.Snapshot, key string) bool {
+	stored := t.Get(s, key)
+	return stored != nil && t.view(stored) == nil
 }
 
-// clashes reports whether a local row is in the way of one of the primary's.
-func (t sharing[R, P]) clashes(s *store.Snapshot, row *R) bool {
+// clashes reports whether a local row conflicts with a row of the primary.
+func (t typedTable[R, P]) clashes(s *store.Snapshot, row *R) bool {
 	return t.isLocal(s, t.KeyOf(row)) || t.local.Clashes != nil && t.local.Clashes(s, row)
 }
 
 // export returns all keys, the rows that changed after since, and the features that those rows use.
-func (t sharing[R, P]) export(s *store.Snapshot, since uint64) (p part, features []store.Feature, _ error) {
+func (t typedTable[R, P]) export(s *store.Snapshot, since uint64) (p part, features []store.Feature, _ error) {
 	p.Table = t.Name()
 	for row := range t.Scan(s, "") {
-		if row = t.view(row); row == nil {
+		row = t.view(row)
+		if row == nil {
 			continue
 		}
-		if p.Keys = append(p.Keys, []byte(t.KeyOf(row))); P(row).Stamps().ModifyIndex > since {
+		p.Keys = append(p.Keys, []byte(t.KeyOf(row)))
+		if P(row).Stamps().ModifyIndex > since {
 			encoded, err := t.EncodeRow(row)
 			if err != nil {
 				return p, nil, err
@@ -128,8 +130,8 @@ func (t sharing[R, P]) export(s *store.Snapshot, since uint64) (p part, features
 	return p, features, nil
 }
 
-// compare adds the table's share to d.
-func (t sharing[R, P]) compare(s *store.Snapshot, p part, d *difference) error {
+// compare adds the table's changes to d.
+func (t typedTable[R, P]) compare(s *store.Snapshot, p part, d *difference) error {
 	sent := map[string]bool{} // by each key that the primary has
 	for _, key := range p.Keys {
 		sent[string(key)] = false
@@ -146,19 +148,20 @@ func (t sharing[R, P]) compare(s *store.Snapshot, p part, d *difference) error {
 			d.clashes = append(d.clashes, fmt.Sprintf("%s %.200q", t.Name(), key))
 			continue
 		}
-		if held := t.Get(s, key); held != nil {
-			if P(row).Stamps().ModifyIndex = P(held).Stamps().ModifyIndex; reflect.DeepEqual(row, held) {
+		if stored := t.Get(s, key); stored != nil {
+			P(row).Stamps().ModifyIndex = P(stored).Stamps().ModifyIndex
+			if reflect.DeepEqual(row, stored) {
 				continue
 			}
-			*P(row).Stamps() = *P(held).Stamps()
-			builtin := t.local.Builtin != nil && t.local.Builtin(held)
-			loses = loses || !builtin && !reflect.DeepEqual(row, held)
+			*P(row).Stamps() = *P(stored).Stamps()
+			builtin := t.local.Builtin != nil && t.local.Builtin(stored)
+			loses = loses || !builtin && !reflect.DeepEqual(row, stored)
 		}
 		d.changes = append(d.changes, change{t.Name(), []byte(key), encoded})
 	}
 	for key, isSent := range sent {
 		if !isSent && (t.Get(s, key) == nil || t.isLocal(s, key)) {
-			return errGap
+			return errMissingRow
 		}
 	}
 	for row := range t.Scan(s, "") {
@@ -168,14 +171,14 @@ func (t sharing[R, P]) compare(s *store.Snapshot, p part, d *difference) error {
 		}
 	}
 	if loses {
-		d.loses = append(d.loses, t.Name())
+		d.overwritten = append(d.overwritten, t.Name())
 	}
 	return nil
 }
 
-// apply keeps the primary's CreateIndex, which orders rows. ModifyIndex must be ours, for blocking queries.
-func (t sharing[R, P]) apply(tx *store.Tx, c change) error {
-	guarded := tx.Level >= store.Level2 // against a local row that was made since compare
+// apply keeps the primary's CreateIndex, which orders rows. ModifyIndex must be this datacenter's, for blocking queries.
+func (t typedTable[R, P]) apply(tx *store.Tx, c change) error {
+	guarded := tx.Level >= store.Level2 // whether to protect a local row that was made since compare
 	if guarded && t.isLocal(tx.Snapshot, string(c.Key)) {
 		return nil
 	}

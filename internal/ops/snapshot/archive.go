@@ -20,7 +20,7 @@ import (
 	"muster/internal/store"
 )
 
-// MaxSize is the most that an archive, and the state in it, may weigh.
+// MaxSize is the largest size of an archive, and of the state in it, in bytes.
 const MaxSize = 8 << 30
 
 const (
@@ -48,7 +48,7 @@ func (c *counter) Write(p []byte) (int, error) {
 
 // Write archives state, which was taken in that Raft term.
 func Write(w io.Writer, state *store.Snapshot, term uint64) error {
-	var size counter // tar wants it first, and encoding twice spares holding a copy
+	var size counter // tar needs the size first, and encoding twice avoids holding a copy in memory
 	if err := state.Encode(&size); err != nil {
 		return err
 	}
@@ -93,7 +93,7 @@ func Read(r io.Reader) (Meta, *store.Snapshot, error) {
 	var state *store.Snapshot
 	var undecodable error
 	meta, err := unpack(r, func(content io.Reader) { state, undecodable = store.Decode(content) })
-	if err = cmp.Or(err, undecodable); err != nil { // damage explains a failure to decode, so it comes first
+	if err := cmp.Or(err, undecodable); err != nil { // damage explains a failure to decode, so it comes first
 		return meta, nil, err
 	}
 	return meta, state, nil
@@ -118,7 +118,8 @@ func unpack(r io.Reader, readState func(io.Reader)) (meta Meta, err error) {
 		}
 		delete(limits, file.Name)
 		digest := sha256.New()
-		content, rest := io.TeeReader(archive, digest), io.Discard
+		content := io.TeeReader(archive, digest)
+		rest := io.Discard
 		if file.Name == stateFile {
 			readState(content)
 		} else {

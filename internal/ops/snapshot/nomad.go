@@ -12,7 +12,7 @@ import (
 	"muster/internal/cluster"
 )
 
-// NomadRoutes returns the scheduler API's routes that save and restore, and takes what each needs.
+// NomadRoutes returns the scheduler API's routes that save and restore. toSave and toRestore are the permissions that they need.
 func NomadRoutes(server *cluster.Server, restored func(), toSave, toRestore acl.Need) []route.Route {
 	return []route.Route{{
 		Pattern: "GET /v1/operator/snapshot", Doc: "Save the whole state", Needs: []acl.Need{toSave},
@@ -31,7 +31,7 @@ func sendWithDigest(w http.ResponseWriter, r *route.Request, term uint64) error 
 	if err != nil {
 		return err
 	}
-	if os.Remove(spool.Name()) != nil { // Windows removes no open file
+	if err := os.Remove(spool.Name()); err != nil { // Windows removes no open file
 		defer os.Remove(spool.Name())
 	}
 	defer spool.Close()

@@ -15,6 +15,7 @@ import (
 	metrics "github.com/hashicorp/go-metrics/compat"
 
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -33,7 +34,7 @@ type Settings struct {
 var DefaultSettings = Settings{Retain: 24}
 
 // A Schedule has the leader save an archive once in every period. Periods are
-// fixed to the clock, and the directory shows which have been served, so neither
+// fixed to the clock, and the directory shows which periods have an archive, so neither
 // an election nor a restart shifts them.
 type Schedule struct {
 	Server             *cluster.Server
@@ -42,26 +43,26 @@ type Schedule struct {
 	Logger hclog.Logger
 }
 
-// LeaderTask returns the leader's work.
+// LeaderTask returns the task that saves the archives.
 func (s Schedule) LeaderTask() cluster.LeaderTask {
 	return cluster.LeaderTask{Name: "scheduled snapshots", Run: func(ctx context.Context) error {
 		for {
-			select {
-			case <-time.After(time.Until(s.serve(ctx, time.Now()))):
-			case <-ctx.Done():
+			next := s.saveIfDue(ctx, time.Now())
+			if !wait.Sleep(ctx, time.Until(next)) {
 				return nil
 			}
 		}
 	}}
 }
 
-// serve sees to the period that holds now, and returns when to look again.
-func (s Schedule) serve(ctx context.Context, now time.Time) time.Time {
+// saveIfDue saves an archive if the period that contains now has none, and returns when to check again.
+func (s Schedule) saveIfDue(ctx context.Context, now time.Time) time.Time {
 	period := now.Truncate(s.Interval)
 	next := period.Add(s.Interval)
 	saved, err := s.list(now)
 	if err == nil && (len(saved) == 0 || saved[len(saved)-1].Before(period.Truncate(time.Second))) {
-		if err = s.save(ctx, s.path(now)); err == nil {
+		err = s.save(ctx, s.path(now))
+		if err == nil {
 			s.Logger.Info("saved a scheduled snapshot", "file", s.path(now))
 			metrics.IncrCounter([]string{"snapshot", "scheduled", "saved"}, 1)
 			for _, old := range saved[:max(len(saved)+1-s.Retain, 0)] {
@@ -103,7 +104,7 @@ func (s Schedule) save(ctx context.Context, path string) error {
 	if err := s.Server.Await(ctx, cluster.Consistent); err != nil {
 		return err
 	}
-	// One name for each server: a crash leaves at most one, and servers may share Dir.
+	// Each server has one name for its partial file, so that a crash leaves at most one, and servers may share the directory.
 	partial := filepath.Join(s.Path, "."+s.prefix()+s.NodeID+".partial")
 	_ = os.Remove(partial)
 	file, err := os.OpenFile(partial, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
@@ -111,11 +112,15 @@ func (s Schedule) save(ctx context.Context, path string) error {
 		return err
 	}
 	defer os.Remove(partial)
-	defer context.AfterFunc(ctx, func() { _ = file.Close() })() // the next term waits for this duty to end
-	if err = errors.Join(Write(file, s.Server.Store().Snapshot(), s.Server.Term()), file.Sync()); err == nil {
+	release := context.AfterFunc(ctx, func() { _ = file.Close() }) // the next term waits for this leader task to end
+	defer release()
+	err = Write(file, s.Server.Store().Snapshot(), s.Server.Term())
+	err = errors.Join(err, file.Sync())
+	if err == nil {
 		_, err = Verify(io.NewSectionReader(file, 0, MaxSize))
 	}
-	if err = errors.Join(err, file.Close()); err != nil {
+	err = errors.Join(err, file.Close())
+	if err != nil {
 		return err
 	}
 	if err := os.Rename(partial, path); err != nil || runtime.GOOS == "windows" { // which cannot sync a directory

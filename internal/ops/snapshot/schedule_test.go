@@ -32,7 +32,7 @@ func TestSchedule(t *testing.T) {
 	step := func(clock, wantNext string, wantKept ...string) {
 		t.Helper()
 		now, _ := time.Parse("20060102 1504", "20300101 "+clock)
-		if next := s.serve(t.Context(), now).Format("1504"); next != wantNext {
+		if next := s.saveIfDue(t.Context(), now).Format("1504"); next != wantNext {
 			t.Errorf("at %s the next look is at %s, want %s", clock, next, wantNext)
 		}
 		want := slices.Clone(foreign)

@@ -53,7 +53,7 @@ func (s Settings) prefixes(sign string) (prefixes []string) {
 	return prefixes
 }
 
-// Metrics receives the process's measurements, which Raft and gossip report to a global too.
+// Metrics receives the process's measurements, including those of Raft and gossip, which report to go-metrics' global.
 type Metrics struct {
 	source     *metrics.Metrics
 	memory     *metrics.InmemSink
@@ -61,7 +61,7 @@ type Metrics struct {
 	prometheus http.Handler
 }
 
-// NewMetrics makes the returned value the process's receiver.
+// NewMetrics returns a Metrics, and installs it as go-metrics' global.
 func NewMetrics(config Settings) (*Metrics, error) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -134,7 +134,7 @@ func (m *Metrics) serve(r *route.Request) (any, error) {
 
 func (m *Metrics) display() (any, error) {
 	displayed, err := m.memory.DisplayMetrics(nil, nil)
-	return m.samples.complete(displayed), err
+	return m.samples.withTimings(displayed), err
 }
 
 func handledBy(r *route.Request, handler http.Handler) route.Stream {
@@ -144,21 +144,24 @@ func handledBy(r *route.Request, handler http.Handler) route.Stream {
 	}
 }
 
-type completer struct {
+// A timingsEncoder adds the timings to each interval that the library's sink streams.
+type timingsEncoder struct {
 	samples *samples
 	out     *json.Encoder
 }
 
-func (c completer) Encode(displayed any) error { return c.out.Encode(c.samples.complete(displayed)) }
+func (c timingsEncoder) Encode(displayed any) error {
+	return c.out.Encode(c.samples.withTimings(displayed))
+}
 
 func (m *Metrics) stream(r *route.Request) (any, error) {
 	return route.Stream(func(w http.ResponseWriter) error {
 		w.Header().Set("Content-Type", "application/json")
-		out := &feed{r: r, w: w}
+		out := &streamWriter{r: r, w: w}
 		if _, err := out.Write(nil); err != nil {
 			return err
 		}
-		m.memory.Stream(r.Context(), completer{m.samples, json.NewEncoder(out)})
+		m.memory.Stream(r.Context(), timingsEncoder{m.samples, json.NewEncoder(out)})
 		return out.err
 	}), nil
 }

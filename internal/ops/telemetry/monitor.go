@@ -22,16 +22,17 @@ const (
 	writeTimeout   = time.Minute
 )
 
-// A feed writes to a client that keeps listening, for as long as its token is good.
-type feed struct {
+// A streamWriter writes a streamed reply, for as long as the client's token is authorised.
+type streamWriter struct {
 	r   *route.Request
 	w   http.ResponseWriter
 	err error
 }
 
-func (f *feed) Write(p []byte) (n int, err error) {
+func (f *streamWriter) Write(p []byte) (n int, err error) {
 	control := http.NewResponseController(f.w)
-	if f.err = f.r.Reauthorize(); f.err == nil {
+	f.err = f.r.Reauthorize()
+	if f.err == nil {
 		_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
 		n, f.err = f.w.Write(p)
 	}
@@ -41,7 +42,7 @@ func (f *feed) Write(p []byte) (n int, err error) {
 	return n, f.err
 }
 
-// A backlog takes log lines without ever holding up the logger.
+// A backlog takes log lines without ever blocking the logger.
 type backlog struct {
 	lines   chan []byte
 	dropped atomic.Int64
@@ -96,7 +97,7 @@ func (m *monitors) follow(r *route.Request, levelName string, asJSON, framed boo
 		m.logger.RegisterSink(sink)
 		defer m.logger.DeregisterSink(sink)
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		var out io.Writer = &feed{r: r, w: w}
+		var out io.Writer = &streamWriter{r: r, w: w}
 		if framed {
 			w.Header().Set("Content-Type", "application/json")
 			out = frames{out}
@@ -111,7 +112,8 @@ func (b *backlog) copyTo(ctx context.Context, out io.Writer, sink hclog.SinkAdap
 			return err
 		}
 		if len(b.lines) == 0 {
-			if n := b.dropped.Swap(0); n > 0 {
+			n := b.dropped.Swap(0)
+			if n > 0 {
 				sink.Accept("agent", hclog.Error, fmt.Sprintf("the monitor fell behind and missed %d lines", n))
 			}
 		}

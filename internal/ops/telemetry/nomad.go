@@ -24,7 +24,7 @@ type NomadConfig struct {
 	Prometheus bool
 	// GuardMetrics makes metrics need a token, which in Nomad they do not.
 	GuardMetrics bool
-	// Monitor is what following the log needs.
+	// Monitor is the permission that is needed to follow the log.
 	Monitor acl.Need
 	// Profiling reports whether profiles may be taken.
 	Profiling func() bool
@@ -32,9 +32,10 @@ type NomadConfig struct {
 	CheckTarget func(*route.Request) error
 }
 
-// NomadRoutes returns those routes.
+// NomadRoutes returns the scheduler API's routes for metrics, the log and profiles.
 func (m *Metrics) NomadRoutes(c NomadConfig) []route.Route {
-	read, monitors := []acl.Need{acl.NomadAgentRead.Need()}, &monitors{logger: c.Logger}
+	read := []acl.Need{acl.NomadAgentRead.Need()}
+	monitors := &monitors{logger: c.Logger}
 	metrics := route.Route{
 		Pattern: "GET /v1/metrics", Doc: "Read the metrics as JSON, or with `?format=prometheus`",
 		Public: "Nomad's scrapers have no token", Runs: route.OnAgent,
@@ -49,7 +50,8 @@ func (m *Metrics) NomadRoutes(c NomadConfig) []route.Route {
 		},
 	}
 	if c.GuardMetrics {
-		metrics.Public, metrics.Needs = "", read
+		metrics.Public = ""
+		metrics.Needs = read
 	}
 	return []route.Route{metrics, {
 		Pattern: "GET /v1/agent/monitor", Doc: "Follow the agent's log (`?log_level`, `?log_json`, `?plain`)", Needs: []acl.Need{c.Monitor}, Runs: route.OnAgent,
@@ -79,11 +81,13 @@ func (f frames) Write(p []byte) (int, error) {
 func (c NomadConfig) profile(r *route.Request) (any, error) {
 	name := r.PathValue("profile")
 	seconds, err := r.Uint("seconds")
-	if err = cmp.Or(err, c.CheckTarget(r)); err != nil {
+	if err := cmp.Or(err, c.CheckTarget(r)); err != nil {
 		return nil, err
 	}
-	handler, query := pprof.Handler(name), r.URL.Query()
-	switch query.Del("seconds"); {
+	handler := pprof.Handler(name)
+	query := r.URL.Query()
+	query.Del("seconds")
+	switch {
 	case !c.Profiling():
 		return nil, wire.Errorf(http.StatusForbidden, "Permission denied: profiles need enable_debug")
 	case seconds > maxProfileSeconds:

@@ -11,7 +11,7 @@ import (
 )
 
 // samples keeps timings for both the JSON and the Prometheus form, and leaves gauges and counters to the
-// library's sinks. Those spend 70 KiB on each timing, and spell out its name again for every sample.
+// library's sinks. Those sinks spend 70 KiB on each timing, and build its name again for every sample.
 type samples struct {
 	metrics.MetricSink
 	retention time.Duration
@@ -24,7 +24,7 @@ type series struct {
 	prometheus.Summary
 	name    string
 	labels  map[string]string
-	windows [2]window // the current interval and the one before, by turns
+	windows [2]window // the current interval and the previous one, in alternating slots
 	last    time.Time
 }
 
@@ -78,12 +78,15 @@ func (s *series) add(value float64) {
 	if !w.began.Equal(began) {
 		*w = window{began: began, lowest: value, greatest: value}
 	}
-	w.count, w.sum, w.squares = w.count+1, w.sum+value, w.squares+value*value
-	w.lowest, w.greatest = min(w.lowest, value), max(w.greatest, value)
+	w.count++
+	w.sum += value
+	w.squares += value * value
+	w.lowest = min(w.lowest, value)
+	w.greatest = max(w.greatest, value)
 }
 
-// complete adds the timings of its interval to what the library's sink displays.
-func (s *samples) complete(displayed any) any {
+// withTimings adds the timings of the same interval to the summary that the library's sink displays.
+func (s *samples) withTimings(displayed any) any {
 	summary, _ := displayed.(metrics.MetricsSummary)
 	s.mu.Lock()
 	defer s.mu.Unlock()

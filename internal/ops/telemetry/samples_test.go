@@ -23,7 +23,7 @@ func TestTimingsShowAsTheLibraryShowsThem(t *testing.T) {
 			displayed, _ := theirs.DisplayMetrics(nil, nil)
 			want, _ := json.Marshal(displayed)
 			displayed, _ = rest.DisplayMetrics(nil, nil)
-			if got, _ := json.Marshal(ours.complete(displayed)); string(got) != string(want) {
+			if got, _ := json.Marshal(ours.withTimings(displayed)); string(got) != string(want) {
 				t.Fatalf("after %d s:\ngot  %s\nwant %s", i, got, want)
 			}
 			time.Sleep(time.Second)

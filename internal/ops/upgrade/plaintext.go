@@ -23,15 +23,15 @@ import (
 const (
 	// keyedLevel is the first level whose agents prove the gossip key on the cluster port.
 	keyedLevel = store.Level2
-	// rememberFor is how long after its start a server waits to meet the members of its last run.
-	rememberFor = 15 * time.Minute
-	reviewEvery = 500 * time.Millisecond
+	// awaitPreviousFor is how long after its start a server waits for the members of its last run to appear in gossip.
+	awaitPreviousFor = 15 * time.Minute
+	reviewEvery      = 500 * time.Millisecond
 )
 
 // PlainText decides who may use the cluster port without TLS, in a cluster that has a gossip key. It implements cluster.PlainText.
 //
-// A server takes plain text only while it knows an agent that cannot do without. Once it has
-// caught up and knows none, it stops for good, and tells the other servers in gossip.
+// A server takes plain text only while it knows an agent that cannot use TLS. Once it has
+// caught up and knows no such agent, it stops permanently, and tells the other servers in gossip.
 type PlainText struct {
 	Server *cluster.Server // nil on a client agent
 	LAN    *cluster.Pool
@@ -40,7 +40,7 @@ type PlainText struct {
 	Optional bool
 	// Federates is set if the configuration says that there is another datacenter.
 	Federates bool
-	// WANTimeout is how long gossip seeks a failed server of another datacenter.
+	// WANTimeout is how long gossip tries to reconnect to a failed server of another datacenter.
 	WANTimeout time.Duration
 	File       string // exists once plain text has ended; empty without a data directory
 	// CatalogAgents names the catalog's nodes that were registered from gossip. SchedulerNodes lists the nodes that run tasks.
@@ -48,14 +48,14 @@ type PlainText struct {
 	SchedulerNodes func(*store.Snapshot) []Agent
 	Logger         hclog.Logger
 
-	began   time.Time
-	ended   atomic.Bool
-	holders atomic.Pointer[[]Agent]
-	// oldServer is set while one of the holders is, or may be, a server of this datacenter.
+	began     time.Time
+	ended     atomic.Bool
+	oldAgents atomic.Pointer[[]Agent]
+	// oldServer is set while one of the old agents is, or may be, a server of this datacenter.
 	oldServer atomic.Bool
 }
 
-// Start takes the first look, before the port admits anybody.
+// Start makes the first decision. Call it before the port admits any caller.
 func (p *PlainText) Start() {
 	p.began = time.Now()
 	if _, err := os.Stat(p.File); err == nil {
@@ -88,13 +88,13 @@ func (p *PlainText) review() {
 	if p.ended.Load() {
 		return
 	}
-	// This is asked before the state is read, which is then no older than the answer.
-	informed := p.Server.Serves(cluster.Stale) && p.Server.Level() >= keyedLevel && p.joinedWAN() && !p.awaitsAbroad()
-	holders := p.findHolders()
-	p.holders.Store(&holders)
-	p.oldServer.Store(slices.ContainsFunc(holders, p.mayBeServer()))
-	told := slices.ContainsFunc(p.LAN.Members(), func(m serf.Member) bool { return member.ProfileOf(m).PlainTextEnded })
-	if !p.Optional && (told || informed && holders == nil) {
+	// informed is computed before the state is read, so that the state is at least as current as informed says.
+	informed := p.Server.Serves(cluster.Stale) && p.Server.Level() >= keyedLevel && p.joinedWAN() && !p.awaitsRemoteDC()
+	oldAgents := p.findOldAgents()
+	p.oldAgents.Store(&oldAgents)
+	p.oldServer.Store(slices.ContainsFunc(oldAgents, p.mayBeServer()))
+	endedElsewhere := slices.ContainsFunc(p.LAN.Members(), func(m serf.Member) bool { return member.ProfileOf(m).PlainTextEnded })
+	if !p.Optional && (endedElsewhere || informed && oldAgents == nil) {
 		p.end()
 	}
 }
@@ -110,7 +110,7 @@ func (p *PlainText) end() {
 	}
 }
 
-// joinedWAN reports whether this server has met its datacenter's live servers on the WAN, and so knows whom they know there.
+// joinedWAN reports whether this server has joined its datacenter's live servers on the WAN, and so knows the members that they know there.
 func (p *PlainText) joinedWAN() bool {
 	if p.WAN == nil {
 		return true
@@ -125,9 +125,9 @@ func (p *PlainText) joinedWAN() bool {
 	})
 }
 
-// awaitsAbroad reports whether a datacenter may be down, and come back with servers that need plain
-// text. Gossip forgets those at a restart. Plain text is not taken for their sake until they are met.
-func (p *PlainText) awaitsAbroad() bool {
+// awaitsRemoteDC reports whether a datacenter may be down, and come back with servers that need plain
+// text. Gossip forgets such servers at a restart. Plain text is not accepted for them until they appear again.
+func (p *PlainText) awaitsRemoteDC() bool {
 	if p.WAN == nil || time.Since(p.began) > p.WANTimeout {
 		return false
 	}
@@ -141,7 +141,7 @@ func (p *PlainText) awaitsAbroad() bool {
 	})
 }
 
-// mayBeServer returns a test that rules out the holders which gossip knows as client agents, or as servers abroad.
+// mayBeServer returns a test that rules out the agents which gossip knows as client agents, or as servers of other datacenters.
 func (p *PlainText) mayBeServer() func(Agent) bool {
 	others := map[string]bool{}
 	for _, pool := range p.pools() {
@@ -152,8 +152,8 @@ func (p *PlainText) mayBeServer() func(Agent) bool {
 	return func(a Agent) bool { return !others[a.Name] }
 }
 
-// findHolders returns the agents that need plain text, and those of which that is not known.
-func (p *PlainText) findHolders() []Agent {
+// findOldAgents returns the agents that need plain text, and the agents that may need it.
+func (p *PlainText) findOldAgents() []Agent {
 	byName := map[string]Agent{}
 	for _, pool := range p.pools() {
 		for _, a := range p.oldMembers(pool) {
@@ -161,7 +161,8 @@ func (p *PlainText) findHolders() []Agent {
 		}
 	}
 	// Gossip forgets a failed member when the servers restart, and the catalog does not.
-	state, gossiped := p.Server.Store().Snapshot(), map[string]bool{}
+	state := p.Server.Store().Snapshot()
+	gossiped := map[string]bool{}
 	for _, m := range p.LAN.Members() {
 		gossiped[strings.ToLower(m.Name)] = true
 	}
@@ -185,9 +186,10 @@ func (p *PlainText) pools() []*cluster.Pool {
 	return []*cluster.Pool{p.LAN, p.WAN}
 }
 
-// oldMembers names a member of the last run by its address, until it is met again.
+// oldMembers returns a pool's members that need plain text. A member of the last run counts, under its address, until it appears again.
 func (p *PlainText) oldMembers(pool *cluster.Pool) (old []Agent) {
-	met, own := map[string]bool{}, member.ProfileOf(pool.LocalMember()).Datacenter
+	met := map[string]bool{}
+	own := member.ProfileOf(pool.LocalMember()).Datacenter
 	for _, m := range pool.Members() {
 		met[cluster.GossipAddress(m)] = true
 		profile := member.ProfileOf(m)
@@ -196,19 +198,19 @@ func (p *PlainText) oldMembers(pool *cluster.Pool) (old []Agent) {
 		}
 	}
 	for _, address := range pool.PreviousMembers().Alive {
-		if !met[address] && time.Since(p.began) < rememberFor {
+		if !met[address] && time.Since(p.began) < awaitPreviousFor {
 			old = append(old, Agent{Name: address, Down: true})
 		}
 	}
 	return old
 }
 
-// Holders returns the agents for whose sake a server takes plain text. A nil PlainText has none.
-func (p *PlainText) Holders() []Agent {
+// OldAgents returns the agents that keep a server accepting plain text. A nil PlainText has none.
+func (p *PlainText) OldAgents() []Agent {
 	if p == nil || p.Server == nil || p.ended.Load() {
 		return nil
 	}
-	return *p.holders.Load()
+	return *p.oldAgents.Load()
 }
 
 // ServersProveKeys reports whether every server of this datacenter proves the gossip key to its callers.
@@ -239,7 +241,7 @@ func (p *PlainText) CheckAPI() error {
 		return nil
 	case p.ended.Load():
 		return errEnded
-	case p.Holders() == nil:
+	case p.OldAgents() == nil:
 		return errNoOldAgent
 	}
 	return nil

@@ -46,7 +46,7 @@ func (a Agent) String() string {
 // A Status is how far an upgrade has come.
 type Status struct {
 	Level  store.Level // the cluster's
-	Agents []Agent     // those that have not left
+	Agents []Agent     // the agents that have not left
 }
 
 // Below returns the agents in one of those roles that do not know a level.
@@ -59,7 +59,7 @@ func (s Status) Below(level store.Level, roles ...Role) (agents []Agent) {
 	return agents
 }
 
-// RemoveGone says how to be rid of an agent that is down and will not return.
+// RemoveGone tells an operator how to remove an agent that is down and will not return.
 const RemoveGone = "Remove one that is gone for good with `muster force-leave NAME` (with -wan in another datacenter), or a scheduler's node with `muster system gc`."
 
 // Check refuses the first feature that the servers, or another of its readers, do not know yet.

@@ -72,7 +72,7 @@ func (t *Tracker) local(state *store.Snapshot) (agents []Agent) {
 		agents = append(agents, Agent{Name: peer.Address, Role: Peer, Level: state.Level, Down: true})
 	}
 	for _, n := range t.SchedulerNodes(state) {
-		if gossiped[n.Name] != n.Level { // or it is the same agent
+		if gossiped[n.Name] != n.Level { // otherwise gossip has listed the same agent already
 			agents = append(agents, n)
 		}
 	}
@@ -139,15 +139,15 @@ func (t *Tracker) oldestClientTags() map[string]string {
 
 // setTags gives this server those tags on the WAN, and removes the ones that are empty.
 func (t *Tracker) setTags(changes map[string]string) {
-	held := t.WAN.LocalMember().Tags
-	tags := maps.Clone(held)
+	current := t.WAN.LocalMember().Tags
+	tags := maps.Clone(current)
 	for name, value := range changes {
 		tags[name] = value
 		if value == "" {
 			delete(tags, name)
 		}
 	}
-	if maps.Equal(tags, held) || t.WAN.State() != serf.SerfAlive {
+	if maps.Equal(tags, current) || t.WAN.State() != serf.SerfAlive {
 		return
 	}
 	if err := t.WAN.SetTags(tags); err != nil {
