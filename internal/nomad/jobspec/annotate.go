@@ -44,7 +44,7 @@ func Annotate(diff *api.JobDiff, updates map[string]*api.DesiredUpdates) {
 				task.Annotations = []string{"forces create"}
 			case group.Type == deleted:
 				task.Annotations = []string{"forces destroy"}
-			case task.Type != edited || replaces(task):
+			case task.Type != edited || replacesAllocation(task):
 				task.Annotations = []string{"forces create/destroy update"}
 			default:
 				task.Annotations = []string{"forces in-place update"}
@@ -53,10 +53,12 @@ func Annotate(diff *api.JobDiff, updates map[string]*api.DesiredUpdates) {
 	}
 }
 
-func replaces(task *api.TaskDiff) bool {
+// replacesAllocation reports whether a task's changes need a new allocation.
+func replacesAllocation(task *api.TaskDiff) bool {
 	harmless := map[string]bool{}
 	for name := range inPlace {
-		harmless[name], harmless[titles[name]] = true, true
+		harmless[name] = true
+		harmless[titles[name]] = true
 	}
 	return slices.ContainsFunc(task.Fields, func(f *api.FieldDiff) bool { return f.Type != none && !harmless[f.Name] }) ||
 		slices.ContainsFunc(task.Objects, func(o *api.ObjectDiff) bool {

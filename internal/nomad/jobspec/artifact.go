@@ -19,7 +19,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 )
 
-// An Artifact is an artifact block, made sense of.
+// An Artifact is a parsed artifact block.
 type Artifact struct {
 	URL     *url.URL // it may hold a password or a signature: show only its Host and Path
 	Headers map[string]string
@@ -41,13 +41,15 @@ var archives = []struct{ name, container, compression string }{
 	{"zip", "zip", ""}, {"gz", "", "gz"}, {"bz2", "", "bz2"},
 }
 
-// ReadArtifact reads a prepared block whose run-time values expand fills in. Its errors quote no URL.
+// ReadArtifact parses a prepared block, and calls expand to fill in its run-time values. Its errors quote no URL.
 func ReadArtifact(block *api.TaskArtifact, expand func(string) string) (a Artifact, err error) {
-	if a.URL, err = url.Parse(expand(*block.GetterSource)); err != nil || a.URL.Scheme != "http" && a.URL.Scheme != "https" || a.URL.Host == "" {
+	a.URL, err = url.Parse(expand(*block.GetterSource))
+	if err != nil || a.URL.Scheme != "http" && a.URL.Scheme != "https" || a.URL.Host == "" {
 		return a, errors.New("Muster downloads only from http:// and https:// URLs, not with git, hg, s3 or gcs")
 	}
-	// Ours are taken out of the query. The rest stays as it was written, since it may be signed.
-	options, query := map[string]string{"checksum": "", "archive": "", "filename": ""}, []string(nil)
+	// The options that Muster acts on are taken out of the query. The rest stays as it was written, since it may be signed.
+	options := map[string]string{"checksum": "", "archive": "", "filename": ""}
+	var query []string
 	add := func(name, value, written string) {
 		if _, ours := options[name]; ours {
 			options[name] = value
@@ -64,15 +66,20 @@ func ReadArtifact(block *api.TaskArtifact, expand func(string) string) (a Artifa
 		value := expand(block.GetterOptions[name])
 		add(name, value, url.Values{name: {value}}.Encode())
 	}
-	a.URL.RawQuery, a.Headers = strings.Join(query, "&"), map[string]string{}
+	a.URL.RawQuery = strings.Join(query, "&")
+	a.Headers = map[string]string{}
 	for name, value := range block.GetterHeaders {
 		a.Headers[name] = expand(value)
 	}
 	name, err := a.readArchive(options["archive"])
-	if err = cmp.Or(err, a.readChecksum(options["checksum"])); err != nil {
+	if err != nil {
 		return a, err
 	}
-	a.Destination, name = expand(*block.RelativeDest), cmp.Or(options["filename"], name)
+	if err := a.readChecksum(options["checksum"]); err != nil {
+		return a, err
+	}
+	a.Destination = expand(*block.RelativeDest)
+	name = cmp.Or(options["filename"], name)
 	switch mode := *block.GetterMode; {
 	case mode == "dir" && a.Container == "", mode == "file" && a.Container != "":
 		return a, fmt.Errorf(`mode %q does not fit: an archive unpacks into a directory, and anything else is a file; use mode "any"`, mode)
@@ -93,7 +100,8 @@ func (a *Artifact) readArchive(asked string) (string, error) {
 	}
 	for _, kind := range archives {
 		if stem, ends := strings.CutSuffix(name, "."+kind.name); asked == kind.name || asked == "" && ends {
-			a.Container, a.Compression = kind.container, kind.compression
+			a.Container = kind.container
+			a.Compression = kind.compression
 			return stem, nil
 		}
 	}
@@ -109,13 +117,14 @@ func (a *Artifact) readChecksum(text string) (err error) {
 	}
 	kind, digits, _ := strings.Cut(strings.TrimSpace(text), ":")
 	a.Hash = hashes[strings.ToLower(kind)]
-	if a.Sum, err = hex.DecodeString(digits); a.Hash == 0 || err != nil || len(a.Sum) != a.Hash.Size() {
+	a.Sum, err = hex.DecodeString(digits)
+	if a.Hash == 0 || err != nil || len(a.Sum) != a.Hash.Size() {
 		return errors.New("the checksum must be md5, sha1, sha256 or sha512, a colon and the whole digest in hexadecimal")
 	}
 	return nil
 }
 
-func (p place) artifact(block *api.TaskArtifact) {
+func (p checker) artifact(block *api.TaskArtifact) {
 	p.oneOf("mode", *block.GetterMode, "any", "file", "dir")
 	p.file("destination", *block.RelativeDest)
 	if *block.GetterSource == "" {

@@ -12,7 +12,7 @@ var capabilityNames = strings.Fields(`chown dac_override dac_read_search fowner 
 	sys_boot sys_nice sys_resource sys_time sys_tty_config mknod lease audit_write audit_control setfcap mac_override mac_admin syslog
 	wake_alarm block_suspend audit_read perfmon bpf checkpoint_restore`)
 
-// Capabilities are a set of Linux's, with one bit for each by its number.
+// Capabilities are a set of Linux capabilities, with one bit for each by its number.
 type Capabilities uint64
 
 // UnmarshalText reads one name, in any case and with or without CAP_, or "all".

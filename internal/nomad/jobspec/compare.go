@@ -25,7 +25,7 @@ var serverSet = setOf(`Job.ParentID Job.Dispatched Job.DispatchIdempotencyToken 
 	Job.CreateIndex Job.ModifyIndex Job.JobModifyIndex Job.VersionTag
 	ScalingPolicy.ID ScalingPolicy.Namespace ScalingPolicy.Target ScalingPolicy.CreateIndex ScalingPolicy.ModifyIndex`)
 
-// compared leaves out a job's own update block too: its groups hold what counts.
+// compared reports whether a field counts in a comparison of jobs. A job's own update block does not, since its groups hold the merged settings.
 func compared(f field) bool { return !serverSet[f.id] && f.id != "Job.Update" }
 
 // inPlace lists the fields of a task that can change under a running allocation.
@@ -46,22 +46,22 @@ func Destructive(before, after *api.Job, group string) bool {
 	a, b := before.LookupTaskGroup(group), after.LookupTaskGroup(group)
 	if a == nil || b == nil || len(a.Tasks) != len(b.Tasks) ||
 		!equal(a.Networks, b.Networks) || !equal(a.EphemeralDisk, b.EphemeralDisk) || !equal(a.Volumes, b.Volumes) ||
-		!equal(a.Consul, b.Consul) || !equal(meshed(a), meshed(b)) ||
+		!equal(a.Consul, b.Consul) || !equal(connectSettings(a), connectSettings(b)) ||
 		!equal(slices.Concat(before.Affinities, a.Affinities), slices.Concat(after.Affinities, b.Affinities)) ||
 		!equal(slices.Concat(before.Spreads, a.Spreads), slices.Concat(after.Spreads, b.Spreads)) {
 		return true
 	}
 	for _, was := range a.Tasks {
 		i := slices.IndexFunc(b.Tasks, func(t *api.Task) bool { return t.Name == was.Name })
-		if i < 0 || !equal(started(before, a, was), started(after, b, b.Tasks[i])) {
+		if i < 0 || !equal(fixedAtStart(before, a, was), fixedAtStart(after, b, b.Tasks[i])) {
 			return true
 		}
 	}
 	return false
 }
 
-// started returns what is fixed about a task once it has started.
-func started(job *api.Job, group *api.TaskGroup, task *api.Task) api.Task {
+// fixedAtStart returns the settings of a task that cannot change once it has started.
+func fixedAtStart(job *api.Job, group *api.TaskGroup, task *api.Task) api.Task {
 	fixed := *task
 	for name := range inPlace {
 		reflect.ValueOf(&fixed).Elem().FieldByName(name).SetZero()
@@ -74,10 +74,10 @@ func started(job *api.Job, group *api.TaskGroup, task *api.Task) api.Task {
 	return fixed
 }
 
-func equal[T any](a, b T) bool { return alike(reflect.ValueOf(a), reflect.ValueOf(b)) }
+func equal[T any](a, b T) bool { return deepEqual(reflect.ValueOf(a), reflect.ValueOf(b)) }
 
-// alike is deep equality in which nil is like empty, and a number is the same in any type.
-func alike(a, b reflect.Value) bool {
+// deepEqual is deep equality in which nil equals empty, and numbers are compared by value whatever their types.
+func deepEqual(a, b reflect.Value) bool {
 	a, b = concrete(a), concrete(b)
 	if !a.IsValid() || !b.IsValid() {
 		return a.IsValid() == b.IsValid()
@@ -88,20 +88,20 @@ func alike(a, b reflect.Value) bool {
 	switch a.Kind() {
 	case reflect.Struct:
 		for _, f := range fieldsOf(a.Type()).all {
-			if compared(f) && !alike(a.FieldByIndex(f.Index), b.FieldByIndex(f.Index)) {
+			if compared(f) && !deepEqual(a.FieldByIndex(f.Index), b.FieldByIndex(f.Index)) {
 				return false
 			}
 		}
 		return true
 	case reflect.Slice:
 		for i := range min(a.Len(), b.Len()) {
-			if !alike(a.Index(i), b.Index(i)) {
+			if !deepEqual(a.Index(i), b.Index(i)) {
 				return false
 			}
 		}
 		return a.Len() == b.Len()
 	case reflect.Map:
-		return maps.EqualFunc(entries(a), entries(b), alike)
+		return maps.EqualFunc(entries(a), entries(b), deepEqual)
 	}
 	return a.Equal(b) || text(a) == text(b)
 }
@@ -126,7 +126,8 @@ func concrete(v reflect.Value) reflect.Value {
 
 // text prints a scalar as a plan does, with durations in nanoseconds.
 func text(v reflect.Value) string {
-	switch v = concrete(v); {
+	v = concrete(v)
+	switch {
 	case !v.IsValid():
 		return ""
 	case v.Kind() == reflect.String:

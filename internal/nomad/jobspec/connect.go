@@ -31,7 +31,7 @@ func ServiceID(allocID, scope, name, port string) string {
 
 const servicePrefix = "_nomad-task-"
 
-// AllocOfService returns the ID of the allocation in what ServiceID made, or in its sidecar's ID.
+// AllocOfService returns the ID of the allocation in an ID that ServiceID made, or in the ID of that service's sidecar.
 func AllocOfService(serviceID string) (allocID string, ok bool) {
 	const uuidLength = 36
 	rest, ok := strings.CutPrefix(serviceID, servicePrefix)
@@ -58,13 +58,13 @@ func UpstreamPort(u *api.ConsulUpstream) string {
 // Sidecar returns a service's sidecar_service block, or nil.
 func Sidecar(s *api.Service) *api.ConsulSidecarService { return value(s.Connect).SidecarService }
 
-// Upstreams returns those of a service's sidecar.
+// Upstreams returns the upstreams of a service's sidecar.
 func Upstreams(s *api.Service) []*api.ConsulUpstream { return value(value(Sidecar(s)).Proxy).Upstreams }
 
 // ProxiedService returns the name of the service whose proxy a task is.
 func ProxiedService(task *api.Task) (string, bool) { return strings.CutPrefix(task.Kind, proxyKind) }
 
-// NativeService returns the service in whose name a task speaks on the mesh by itself, or nil.
+// NativeService returns the service for which a task is Connect-native, or nil.
 func NativeService(group *api.TaskGroup, task string) *api.Service {
 	for s := range Services(group) {
 		if value(s.Connect).Native && (s.TaskName == task || s.TaskName == "" && len(ownTasks(group)) == 1) {
@@ -80,8 +80,8 @@ func ownTasks(group *api.TaskGroup) []*api.Task {
 	return slices.DeleteFunc(slices.Clone(group.Tasks), isProxy)
 }
 
-// meshed returns what the tasks of a group learn of the mesh when they start.
-func meshed(group *api.TaskGroup) (known []string) {
+// connectSettings returns the Connect settings that a group's tasks are given when they start.
+func connectSettings(group *api.TaskGroup) (known []string) {
 	for s := range Services(group) {
 		if value(s.Connect).Native {
 			known = append(known, s.Name, s.TaskName)
@@ -101,7 +101,8 @@ func fillSidecars(job *api.Job, group *api.TaskGroup) {
 		return !chosen && (strings.HasPrefix(port.Label, proxyPrefix) || strings.HasPrefix(port.Label, upstreamPrefix))
 	}
 	for _, network := range group.Networks {
-		network.ReservedPorts, network.DynamicPorts = slices.DeleteFunc(network.ReservedPorts, added), slices.DeleteFunc(network.DynamicPorts, added)
+		network.ReservedPorts = slices.DeleteFunc(network.ReservedPorts, added)
+		network.DynamicPorts = slices.DeleteFunc(network.DynamicPorts, added)
 	}
 	for _, s := range group.Services {
 		if Sidecar(s) == nil {
@@ -110,7 +111,7 @@ func fillSidecars(job *api.Job, group *api.TaskGroup) {
 		if group.Networks == nil {
 			group.Networks = []*api.NetworkResource{{}}
 		}
-		ports := &group.Networks[0].DynamicPorts // the static ones are sorted out later
+		ports := &group.Networks[0].DynamicPorts // fillGroup moves the static ones to ReservedPorts
 		if Sidecar(s).Port == "" {
 			*ports = append(*ports, api.Port{Label: ProxyPort(s)})
 		}
@@ -135,8 +136,8 @@ func proxyTask(group *api.TaskGroup, s *api.Service) *api.Task {
 	}
 }
 
-// foreignProxies warns of the tasks that fillSidecars will drop and did not make.
-func (p place) foreignProxies(job *api.Job) {
+// warnOfOtherProxies warns of the tasks that fillSidecars will drop and did not make.
+func (p checker) warnOfOtherProxies(job *api.Job) {
 	for _, group := range job.TaskGroups {
 		for _, task := range group.Tasks {
 			if isProxy(task) && task.Driver != ProxyDriver {
@@ -146,18 +147,19 @@ func (p place) foreignProxies(job *api.Job) {
 	}
 }
 
-func (p place) kind(task *api.Task) {
+func (p checker) kind(task *api.Task) {
 	if strings.HasPrefix(task.Kind, nativeKind) {
-		task.Kind = "" // Nomad's note of what the service block says
+		task.Kind = "" // Nomad derives it from the service block
 	}
 	p.need(task.Kind == "" || isProxy(task), "kind", "%q is not supported: Muster lacks gateways", task.Kind)
 }
 
 // connect checks the connect blocks of a group, once it has its sidecars' tasks and ports.
-func (p place) connect(group *api.TaskGroup) {
-	check := func(at place, s *api.Service, ofTask bool) {
+func (p checker) connect(group *api.TaskGroup) {
+	check := func(at checker, s *api.Service, ofTask bool) {
 		c := s.Connect
-		switch at = at.in("connect"); {
+		at = at.in("connect")
+		switch {
 		case c == nil:
 		case c.Native == (c.SidecarService != nil):
 			at.fail("it needs exactly one of native and sidecar_service")
@@ -180,7 +182,7 @@ func (p place) connect(group *api.TaskGroup) {
 	}
 }
 
-func (p place) sidecar(group *api.TaskGroup, s *api.Service) {
+func (p checker) sidecar(group *api.TaskGroup, s *api.Service) {
 	if interpolation.MatchString(s.Name) {
 		p.fail("a service with a sidecar needs a name that is known when the job is submitted")
 	}
@@ -203,14 +205,14 @@ func (p place) sidecar(group *api.TaskGroup, s *api.Service) {
 }
 
 // proxyConfig reads each key as the agent and the proxy will, so that no job is accepted whose sidecar cannot be registered.
-func (p place) proxyConfig(config map[string]any, ofUpstream bool) {
+func (p checker) proxyConfig(config map[string]any, ofUpstream bool) {
 	for _, key := range slices.Sorted(maps.Keys(config)) {
 		given := config[key]
 		if text, ok := given.(string); ok && interpolation.MatchString(text) {
 			given = nil // only the node knows it
 		}
 		object, _ := json.Marshal(map[string]any{key: given}) // it came from JSON or HCL
-		read, idle, err := proxyconf.Parse(object)
+		read, ignoredKeys, err := proxyconf.Parse(object)
 		switch name := strings.ToLower(key); {
 		case err != nil:
 			p.need(false, "config", "has a fault: %v", err)
@@ -220,7 +222,7 @@ func (p place) proxyConfig(config map[string]any, ofUpstream bool) {
 			p.need(false, "config", "cannot set %.64q: Muster does not configure Envoy", key)
 		case ofUpstream && name != "connect_timeout_ms":
 			p.in("config").warn("%q is ignored: an upstream takes only connect_timeout_ms", key)
-		case len(idle) > 0:
+		case len(ignoredKeys) > 0:
 			p.in("config").warn("%q is ignored: Muster's proxy passes TCP through, and has no such setting", key)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 // ConsulAttribute is set on the nodes that have a Consul agent.
 const ConsulAttribute = "consul.version"
 
-// requireConsul keeps a group with services in Consul to the nodes that can register them.
+// requireConsul constrains a group with services in Consul to the nodes that can register them.
 func requireConsul(group *api.TaskGroup) {
 	needed := &api.Constraint{LTarget: "${attr." + ConsulAttribute + "}", Operand: api.ConstraintAttributeIsSet}
 	for s := range Services(group) {
@@ -27,8 +27,9 @@ func requireConsul(group *api.TaskGroup) {
 
 var metaKey = pattern.New(`^[\w-]{1,128}$`)
 
-func (p place) provider(s *api.Service) {
-	if p.oneOf("provider", s.Provider, api.ServiceProviderConsul, "nomad"); s.Provider != api.ServiceProviderConsul {
+func (p checker) provider(s *api.Service) {
+	p.oneOf("provider", s.Provider, api.ServiceProviderConsul, "nomad")
+	if s.Provider != api.ServiceProviderConsul {
 		p.need(s.Connect == nil, "connect", `needs provider "consul"`)
 		p.need(s.Identity == nil, "identity", `needs provider "consul"`)
 		p.onlyForConsul(false, map[string]bool{
@@ -53,7 +54,7 @@ func (p place) provider(s *api.Service) {
 	}
 }
 
-func (p place) consulMeta(setting string, meta map[string]string) {
+func (p checker) consulMeta(setting string, meta map[string]string) {
 	p.need(len(meta) < 64, setting, "may have at most 63 keys")
 	for _, key := range slices.Sorted(maps.Keys(meta)) {
 		fits := metaKey.MatchString(interpolation.ReplaceAllString(key, "x")) && !strings.HasPrefix(key, "consul-") && len(meta[key]) <= 512
@@ -62,7 +63,7 @@ func (p place) consulMeta(setting string, meta map[string]string) {
 }
 
 // onlyForConsul refuses, or warns of, the settings that are given.
-func (p place) onlyForConsul(refuse bool, given map[string]bool) {
+func (p checker) onlyForConsul(refuse bool, given map[string]bool) {
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		if given[name] && refuse {
 			p.need(false, name, `needs provider "consul"`)
@@ -72,8 +73,8 @@ func (p place) onlyForConsul(refuse bool, given map[string]bool) {
 	}
 }
 
-// checkBy checks what a check may be under its service's provider.
-func (p place) checkBy(s *api.Service, c api.ServiceCheck) {
+// checkForProvider checks a health check against what its service's provider supports.
+func (p checker) checkForProvider(s *api.Service, c api.ServiceCheck) {
 	p.need(c.Type == "script" || c.Command == "" && c.Args == nil, "command", `and args need type "script"`)
 	p.need(c.Type == "grpc" || c.GRPCService == "" && !c.GRPCUseTLS, "grpc_service", `and grpc_use_tls need type "grpc"`)
 	if s.Provider != api.ServiceProviderConsul {

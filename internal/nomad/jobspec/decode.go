@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/hashicorp/nomad/api"
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
 	"github.com/zclconf/go-cty/cty/gocty"
@@ -21,10 +22,16 @@ var (
 // decode fills one of the client library's structs from a block, as its hcl tags direct.
 func (r *reader) decode(b block, target reflect.Value) {
 	schema := fieldsOf(target.Type())
-	if schema.label != nil && r.labels(b.at, b.kind, b.labels, 1) {
-		r.store(b.at, b.kind, cty.StringVal(b.labels[0]), target.FieldByIndex(schema.label))
-	} else if schema.label == nil && !vertical(b, target) {
-		r.labels(b.at, b.kind, b.labels, 0)
+	policy, isPolicy := target.Addr().Interface().(*api.ScalingPolicy)
+	switch {
+	case schema.label != nil:
+		if r.checkLabels(b.at, b.kind, b.labels, 1) {
+			r.store(b.at, b.kind, cty.StringVal(b.labels[0]), target.FieldByIndex(schema.label))
+		}
+	case isPolicy && len(b.labels) == 1: // a task's scaling block has a label, such as "cpu"
+		policy.Type = "vertical_" + b.labels[0]
+	default:
+		r.checkLabels(b.at, b.kind, b.labels, 0)
 	}
 	unknown := func(at hcl.Range, name string) {
 		if len(r.faults) < maxFaults {
@@ -36,9 +43,10 @@ func (r *reader) decode(b block, target reflect.Value) {
 	var shorthand *hclsyntax.Attribute
 	for _, attr := range attributes(b.body) {
 		first[attr.Name] = attr.NameRange.Start.Line
-		switch f, known := schema.byName[attr.Name]; {
-		case !r.spend(attr.NameRange, valueWork):
+		if !r.charge(attr.NameRange, valueWork) {
 			return
+		}
+		switch f, known := schema.byName[attr.Name]; {
 		case isShorthand(target, attr.Name) && shorthand != nil:
 			r.fail(attr.NameRange, "%s and %s need a %s block each", shorthand.Name, attr.Name, b.kind)
 		case isShorthand(target, attr.Name):
@@ -51,11 +59,11 @@ func (r *reader) decode(b block, target reflect.Value) {
 			r.assign(attr, b.scope, target.FieldByIndex(f.Index).Addr().Interface())
 		}
 	}
-	var strays []block
+	var shortcuts []block
 	for _, inner := range r.blocks(b) {
 		switch f, known := schema.byName[inner.kind]; {
-		case isStray(target, inner.kind):
-			strays = append(strays, inner)
+		case isShortcut(target, inner.kind):
+			shortcuts = append(shortcuts, inner)
 		case !known:
 			unknown(inner.at, inner.kind)
 		case f.kind != "block" && !isSettings(f.Type):
@@ -66,28 +74,28 @@ func (r *reader) decode(b block, target reflect.Value) {
 			if f.Type.Kind() == reflect.Pointer || isSettings(f.Type) {
 				first[inner.kind] = inner.at.Start.Line
 			}
-			r.nest(inner, target.FieldByIndex(f.Index))
+			r.decodeInto(inner, target.FieldByIndex(f.Index))
 		}
 	}
-	r.finish(b, target.Addr().Interface(), shorthand, strays)
+	r.finish(b, target.Addr().Interface(), shorthand, shortcuts)
 }
 
 // isSettings reports whether t is a map of the user's own names, such as env.
-// Those may be written as a block or as an attribute.
+// Such a map may be written as a block or as an attribute.
 func isSettings(t reflect.Type) bool {
 	return t.Kind() == reflect.Map && t.Elem().Kind() != reflect.Pointer
 }
 
-// nest decodes a block into the field that holds it, or holds all of its kind.
-func (r *reader) nest(b block, field reflect.Value) {
+// decodeInto decodes a block into the field that holds it, or holds all of its kind.
+func (r *reader) decodeInto(b block, field reflect.Value) {
 	switch t := field.Type(); {
 	case t == freeFormType:
-		r.labels(b.at, b.kind, b.labels, 0)
+		r.checkLabels(b.at, b.kind, b.labels, 0)
 		field.Set(reflect.ValueOf(r.freeForm(b)))
 	case isSettings(t):
-		r.labels(b.at, b.kind, b.labels, 0)
+		r.checkLabels(b.at, b.kind, b.labels, 0)
 		field.Set(reflect.MakeMap(t))
-		for _, attr := range r.flat(b.body) {
+		for _, attr := range r.onlyAttributes(b.body) {
 			item := reflect.New(t.Elem())
 			r.assign(attr, b.scope, item.Interface())
 			field.SetMapIndex(reflect.ValueOf(attr.Name), item.Elem())
@@ -97,16 +105,17 @@ func (r *reader) nest(b block, field reflect.Value) {
 			field.Set(reflect.MakeMap(t))
 		}
 		item := reflect.New(t.Elem()).Elem()
-		if r.nest(b, item); len(b.labels) > 0 {
+		r.decodeInto(b, item)
+		if len(b.labels) > 0 {
 			field.SetMapIndex(reflect.ValueOf(b.labels[0]), item)
 		}
 	case t.Kind() == reflect.Slice:
 		item := reflect.New(t.Elem()).Elem()
-		r.nest(b, item)
+		r.decodeInto(b, item)
 		field.Set(reflect.Append(field, item))
 	case t.Kind() == reflect.Pointer:
 		field.Set(reflect.New(t.Elem()))
-		r.nest(b, field.Elem())
+		r.decodeInto(b, field.Elem())
 	case t.Kind() == reflect.Struct:
 		r.decode(b, field)
 	default:
@@ -147,11 +156,22 @@ func (r *reader) store(at hcl.Range, name string, v cty.Value, field reflect.Val
 		if err == nil {
 			v, err = convert.Convert(v, want)
 		}
-		if err == nil && r.weigh(at, v, 0) && gocty.FromCtyValue(v, field.Addr().Interface()) == nil {
+		if err == nil {
+			err = r.assignValue(at, v, field)
+		}
+		if err == nil {
 			return
 		}
 	}
 	r.fail(at, "%s must be %s", name, describe(field.Type()))
+}
+
+// assignValue charges for a converted value, and stores it in field.
+func (r *reader) assignValue(at hcl.Range, v cty.Value, field reflect.Value) error {
+	if !r.chargeValue(at, v, 0) {
+		return r.limitErr
+	}
+	return gocty.FromCtyValue(v, field.Addr().Interface())
 }
 
 func describe(t reflect.Type) string {

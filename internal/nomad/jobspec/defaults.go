@@ -28,7 +28,8 @@ func fillJob(job *api.Job, limits Limits) {
 	// Nomad stores two settings of a job's update block and zeroes the rest.
 	// Those zeros are not for groups to inherit.
 	if u := job.Update; u != nil && u.HealthCheck != nil && *u.HealthCheck == "" {
-		if job.Update = (&api.UpdateStrategy{Stagger: u.Stagger, MaxParallel: u.MaxParallel}); u.Empty() {
+		job.Update = &api.UpdateStrategy{Stagger: u.Stagger, MaxParallel: u.MaxParallel}
+		if u.Empty() {
 			job.Update = nil
 		}
 	}
@@ -40,7 +41,8 @@ func fillJob(job *api.Job, limits Limits) {
 		MinHealthyTime: new(time.Duration(0)), HealthyDeadline: new(time.Duration(0)), ProgressDeadline: new(time.Duration(0)),
 		Canary: new(0), AutoRevert: new(false), AutoPromote: new(false),
 	}
-	job.Reschedule, job.Migrate = nil, nil
+	job.Reschedule = nil
+	job.Migrate = nil
 	if p := job.Periodic; p != nil {
 		fill(&p.SpecType, api.PeriodicSpecCron)
 		if len(p.Specs) == 0 {
@@ -66,7 +68,7 @@ func fillOperands(constraints []*api.Constraint, affinities []*api.Affinity) {
 }
 
 func fillGroup(job *api.Job, group *api.TaskGroup) {
-	// The survey has refused these unless they say nothing.
+	// scan has refused these fields unless they hold their defaults.
 	group.Disconnect = nil
 	group.MaxClientDisconnect, group.StopAfterClientDisconnect, group.MaxRunDuration = nil, nil, nil //nolint:staticcheck // old clients send them
 	group.PreventRescheduleOnLost = new(false)                                                       //nolint:staticcheck // as Nomad stores it
@@ -96,14 +98,16 @@ func fillGroup(job *api.Job, group *api.TaskGroup) {
 
 func fillTask(task *api.Task) {
 	r := task.Resources
-	r.NUMA, r.Networks = nil, nil
+	r.NUMA = nil
+	r.Networks = nil
 	for _, setting := range []**int{&r.MemoryMaxMB, &r.DiskMB, &r.IOPS, &r.SecretsMB} {
 		fill(setting, 0)
 	}
 	task.RestartPolicy = new(*task.RestartPolicy) // Canonicalize shares the group's
 	task.KillSignal = strings.ToUpper(task.KillSignal)
 	if logs := task.LogConfig; logs.Enabled != nil {
-		logs.Disabled, logs.Enabled = new(*logs.Disabled || !*logs.Enabled), nil
+		logs.Disabled = new(*logs.Disabled || !*logs.Enabled)
+		logs.Enabled = nil
 	}
 	fillOperands(task.Constraints, task.Affinities)
 	for _, template := range task.Templates {
@@ -125,14 +129,15 @@ func fillTask(task *api.Task) {
 	}
 }
 
-// hoistIdentity moves a task's default identity out of the list of its others.
+// hoistIdentity moves a task's default identity from Identities to Identity.
 func hoistIdentity(task *api.Task) {
 	i := slices.IndexFunc(task.Identities, func(id *api.WorkloadIdentity) bool { return id.Name == "" || id.Name == defaultIdentity })
 	if i < 0 {
 		return
 	}
 	task.Identity = task.Identities[i]
-	if task.Identities = slices.Delete(task.Identities, i, i+1); len(task.Identities) == 0 {
+	task.Identities = slices.Delete(task.Identities, i, i+1)
+	if len(task.Identities) == 0 {
 		task.Identities = nil
 	}
 }
@@ -151,7 +156,7 @@ func fillServices(services []*api.Service, job, group, task string) {
 		service.CheckRestart = nil
 		for i := range service.Checks {
 			check := &service.Checks[i]
-			check.Name = cmp.Or(check.Name, fmt.Sprintf("service: %q check", clip(service.Name, maxName)))
+			check.Name = cmp.Or(check.Name, fmt.Sprintf("service: %q check", truncate(service.Name, maxName)))
 			check.Type = strings.ToLower(check.Type)
 		}
 	}
@@ -159,7 +164,7 @@ func fillServices(services []*api.Service, job, group, task string) {
 
 const defaultAudience = "nomadproject.io"
 
-// HasOwnAudience reports whether a prepared task has an identity that may be meant for something else than the scheduler.
+// HasOwnAudience reports whether a prepared task has an identity that may be meant for something other than the scheduler.
 func HasOwnAudience(task *api.Task) bool {
 	return len(task.Identities) > 0 || !slices.Equal(task.Identity.Audience, []string{defaultAudience})
 }

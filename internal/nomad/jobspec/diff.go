@@ -27,8 +27,8 @@ var titles = map[string]string{
 	"Templates": "Template", "Identities": "Identity", "Actions": "Action", "Links": "Link",
 }
 
-// ownEntry lists the fields that a diff shows in places of their own.
-var ownEntry = setOf("Job.ID Job.TaskGroups TaskGroup.Name TaskGroup.Tasks Task.Name")
+// shownElsewhere lists the fields that a diff does not list among a block's settings, since it shows them elsewhere.
+var shownElsewhere = setOf("Job.ID Job.TaskGroups TaskGroup.Name TaskGroup.Tasks Task.Name")
 
 // Diff says what changed between two prepared jobs, either of which may be nil.
 // If contextual, a changed block also lists its unchanged settings. Every group
@@ -45,23 +45,23 @@ func Diff(before, after *api.Job, contextual bool) *api.JobDiff {
 		for _, tasks := range pairs(child(groups.before, "Tasks"), child(groups.after, "Tasks")) {
 			t := d.block(tasks.before, tasks.after, false)
 			group.Tasks = append(group.Tasks, &api.TaskDiff{Type: t.Type, Name: tasks.key, Fields: t.Fields, Objects: t.Objects})
-			group.Type = including(group.Type, t.Type)
+			group.Type = combineTypes(group.Type, t.Type)
 		}
 		diff.TaskGroups = append(diff.TaskGroups, group)
-		diff.Type = including(diff.Type, group.Type)
+		diff.Type = combineTypes(diff.Type, group.Type)
 	}
 	return diff
 }
 
-// including returns the type of a whole, given the type of one more part.
-func including(whole, part string) string {
+// combineTypes returns a block's type of difference, after one more of its parts has been compared.
+func combineTypes(whole, part string) string {
 	if whole == none && part != none {
 		return edited
 	}
 	return whole
 }
 
-func presence(before, after bool) string {
+func presenceType(before, after bool) string {
 	switch {
 	case after && !before:
 		return added
@@ -72,7 +72,8 @@ func presence(before, after bool) string {
 }
 
 func child(block reflect.Value, name string) reflect.Value {
-	if block = concrete(block); !block.IsValid() {
+	block = concrete(block)
+	if !block.IsValid() {
 		return block
 	}
 	return concrete(block.FieldByName(name))
@@ -83,7 +84,7 @@ type differ struct{ contextual bool }
 // block compares two structs of one type. Either may be absent.
 func (d differ) block(a, b reflect.Value, context bool) *api.ObjectDiff {
 	a, b = concrete(a), concrete(b)
-	diff := &api.ObjectDiff{Type: presence(a.IsValid(), b.IsValid())}
+	diff := &api.ObjectDiff{Type: presenceType(a.IsValid(), b.IsValid())}
 	present := a
 	if !a.IsValid() {
 		present = b
@@ -93,7 +94,7 @@ func (d differ) block(a, b reflect.Value, context bool) *api.ObjectDiff {
 	}
 	was, now := settings{}, settings{}
 	for _, f := range fieldsOf(present.Type()).all {
-		if !compared(f) || ownEntry[f.id] {
+		if !compared(f) || shownElsewhere[f.id] {
 			continue
 		}
 		x, y := child(a, f.Name), child(b, f.Name)
@@ -106,7 +107,7 @@ func (d differ) block(a, b reflect.Value, context bool) *api.ObjectDiff {
 			if object.Type != none {
 				object.Name = cmp.Or(titles[f.Name], f.Name)
 				diff.Objects = append(diff.Objects, object)
-				diff.Type = including(diff.Type, object.Type)
+				diff.Type = combineTypes(diff.Type, object.Type)
 			}
 		}
 	}
@@ -114,7 +115,7 @@ func (d differ) block(a, b reflect.Value, context bool) *api.ObjectDiff {
 	return diff
 }
 
-// nested compares a field that a plan shows as blocks, and reports whether it is one.
+// nested compares a field that a plan shows as blocks, and reports whether it is such a field.
 func (d differ) nested(f field, a, b reflect.Value) (objects []*api.ObjectDiff, ok bool) {
 	t := f.Type
 	switch {
@@ -126,8 +127,8 @@ func (d differ) nested(f field, a, b reflect.Value) (objects []*api.ObjectDiff, 
 		}
 		return objects, true
 	case t.Kind() == reflect.Slice || t.Kind() == reflect.Map && t.Elem().Kind() != reflect.String:
-		was, now := loose(f.Name, a), loose(f.Name, b)
-		object := &api.ObjectDiff{Type: presence(len(was) > 0, len(now) > 0)}
+		was, now := flattenCollection(f.Name, a), flattenCollection(f.Name, b)
+		object := &api.ObjectDiff{Type: presenceType(len(was) > 0, len(now) > 0)}
 		compareSettings(object, was, now, d.contextual)
 		for _, setting := range object.Fields {
 			setting.Name, _, _ = strings.Cut(setting.Name, "\x00")
@@ -137,9 +138,9 @@ func (d differ) nested(f field, a, b reflect.Value) (objects []*api.ObjectDiff, 
 	return nil, false
 }
 
-// loose returns the settings of a free-form map or a list of strings. Only
+// flattenCollection returns the settings of a free-form map or a list of strings. Only
 // arguments keep their order: other lists are sets, keyed by name, NUL and member.
-func loose(name string, v reflect.Value) settings {
+func flattenCollection(name string, v reflect.Value) settings {
 	all := settings{}
 	switch {
 	case v.Kind() == reflect.Map:
@@ -160,7 +161,8 @@ func loose(name string, v reflect.Value) settings {
 type settings map[string]string
 
 func (s settings) flatten(name string, v reflect.Value) {
-	switch v = concrete(v); v.Kind() {
+	v = concrete(v)
+	switch v.Kind() {
 	case reflect.Invalid:
 	case reflect.Map, reflect.Slice:
 		for key, item := range v.Seq2() {
@@ -177,16 +179,16 @@ func compareSettings(diff *api.ObjectDiff, was, now settings, context bool) {
 	for _, name := range slices.Sorted(maps.Keys(names)) {
 		before, had := was[name]
 		after, has := now[name]
-		kind := presence(before != "", after != "")
+		kind := presenceType(before != "", after != "")
 		if kind == none && before != after {
 			kind = edited
 		} else if kind == none && strings.HasSuffix(name, "]") {
-			kind = presence(had, has) // an empty variable or argument is still one
+			kind = presenceType(had, has) // an empty variable or argument is still one
 		}
 		if kind != none || context {
 			diff.Fields = append(diff.Fields, &api.FieldDiff{Type: kind, Name: name, Old: before, New: after})
 		}
-		diff.Type = including(diff.Type, kind)
+		diff.Type = combineTypes(diff.Type, kind)
 	}
 }
 
@@ -195,19 +197,21 @@ type pair struct {
 	before, after reflect.Value
 }
 
-// pairs matches the blocks of two lists by their keys, and sorts them so.
+// pairs matches the blocks of two lists by their keys, and sorts the pairs by key.
 func pairs(a, b reflect.Value) (all []*pair) {
 	waiting := map[string][]*pair{}
 	if a.IsValid() {
 		for _, block := range a.Seq2() {
 			p := &pair{key: keyOf(block), before: block}
-			all, waiting[p.key] = append(all, p), append(waiting[p.key], p)
+			all = append(all, p)
+			waiting[p.key] = append(waiting[p.key], p)
 		}
 	}
 	if b.IsValid() {
 		for _, block := range b.Seq2() {
 			if key := keyOf(block); len(waiting[key]) > 0 {
-				waiting[key][0].after, waiting[key] = block, waiting[key][1:]
+				waiting[key][0].after = block
+				waiting[key] = waiting[key][1:]
 			} else {
 				all = append(all, &pair{key: key, after: block})
 			}
@@ -217,7 +221,7 @@ func pairs(a, b reflect.Value) (all []*pair) {
 	return all
 }
 
-// keyOf returns what names a block. One with no name is known by all it says.
+// keyOf returns a block's name or, if it has none, its whole content.
 func keyOf(block reflect.Value) string {
 	for _, name := range []string{"Name", "Label", "DestPath", "Attribute", "Mode", "Value"} {
 		if key := child(block, name); key.IsValid() {

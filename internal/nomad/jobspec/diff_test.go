@@ -85,8 +85,8 @@ func TestDiffHasTheShapeOfNomadsPlan(t *testing.T) {
 }
 
 func TestWhichChangesReplaceAllocations(t *testing.T) {
-	before := prepared(t, parsed(t, Input{Source: scene{}.source()}))
-	for s, want := range map[scene]bool{
+	before := prepared(t, parsed(t, Input{Source: jobParts{}.source()}))
+	for s, want := range map[jobParts]bool{
 		{job: `meta { a = 1 }`}:                       true,
 		{job: `spread { attribute = "a" }`}:           true,
 		{group: "network {\nport \"a\" {}\n}"}:        true,

@@ -33,7 +33,7 @@ type Docker struct {
 	DNSServers                        []netip.Addr
 	DNSSearch, DNSOptions             []string
 
-	Mounts         []DockerMount // those of volumes too
+	Mounts         []DockerMount // including those from the volumes setting
 	ReadonlyRootfs bool
 
 	CPUHardLimit       bool
@@ -121,7 +121,7 @@ func (r configReader) docker(config map[string]any) (c Docker) {
 
 	c.Image = strings.TrimPrefix(c.Image, "https://")
 	_, err := reference.ParseAnyReference(c.Image)
-	r.need(err == nil || r.pending(c.Image), "image", `must name an image, such as "redis:7"`)
+	r.need(err == nil || r.hasRuntimeValue(c.Image), "image", `must name an image, such as "redis:7"`)
 	r.need(c.Load == "" || !c.ForcePull, "load", "and force_pull may not both be set")
 	if c.Load != "" {
 		r.file("load", path.Join("local", c.Load))
@@ -133,16 +133,16 @@ func (r configReader) docker(config map[string]any) (c Docker) {
 	}
 	for _, text := range servers {
 		address, err := netip.ParseAddr(text)
-		r.need(err == nil || r.pending(text), "dns_servers", "has %q, which is not an IP address", text)
+		r.need(err == nil || r.hasRuntimeValue(text), "dns_servers", "has %q, which is not an IP address", text)
 		c.DNSServers = append(c.DNSServers, address)
 	}
 	for name, text := range ulimits {
 		limit, err := units.ParseUlimit(name + "=" + text)
-		r.need(err == nil || r.pending(text), "ulimit", "has a fault: %v", err)
+		r.need(err == nil || r.hasRuntimeValue(text), "ulimit", "has a fault: %v", err)
 		c.Ulimits = append(c.Ulimits, limit)
 	}
 	for _, text := range volumes {
-		if !r.pending(text) {
+		if !r.hasRuntimeValue(text) {
 			c.Mounts = append(c.Mounts, r.volume(text))
 		}
 	}
@@ -190,7 +190,7 @@ func (r configReader) volume(text string) DockerMount {
 func (r configReader) mount(block map[string]any) (m DockerMount) {
 	options := func(kind string, into targets) oneBlock {
 		return func(inner configReader, block map[string]any) {
-			r.need(cmp.Or(m.Type, "volume") == kind || r.pending(m.Type), kind+"_options", "needs type = %q", kind)
+			r.need(cmp.Or(m.Type, "volume") == kind || r.hasRuntimeValue(m.Type), kind+"_options", "needs type = %q", kind)
 			inner.read(block, into)
 		}
 	}
@@ -221,6 +221,6 @@ func (r configReader) device(block map[string]any) (d DockerDevice) {
 	r.need(d.Source != "", "host_path", "is missing")
 	r.absolute("host_path", d.Source)
 	r.absolute("container_path", d.Target)
-	r.need(strings.Trim(d.Permissions, "rwm") == "" || r.pending(d.Permissions), "cgroup_permissions", "may hold only r, w and m")
+	r.need(strings.Trim(d.Permissions, "rwm") == "" || r.hasRuntimeValue(d.Permissions), "cgroup_permissions", "may hold only r, w and m")
 	return DockerDevice{d.Source, cmp.Or(d.Target, d.Source), cmp.Or(d.Permissions, "rwm")}
 }

@@ -22,9 +22,9 @@ const (
 // Confined reports whether a driver gives its tasks a file system of their own, with /alloc, /local and /secrets.
 func Confined(driver string) bool { return driver == ExecDriver || driver == DockerDriver }
 
-// confined checks the config of a task whose driver is Confined.
-func (p place) confined(group *api.TaskGroup, task *api.Task) {
-	config := configReader{place: p.in("config"), what: task.Driver, early: true}
+// confinedDriver checks the config of a task whose driver is Confined.
+func (p checker) confinedDriver(group *api.TaskGroup, task *api.Task) {
+	config := configReader{checker: p.in("config"), what: task.Driver, atSubmission: true}
 	if task.Driver == ExecDriver {
 		config.exec(task.Config)
 		return
@@ -33,30 +33,34 @@ func (p place) confined(group *api.TaskGroup, task *api.Task) {
 		known := slices.ContainsFunc(group.Networks, func(n *api.NetworkResource) bool {
 			return slices.ContainsFunc(slices.Concat(n.ReservedPorts, n.DynamicPorts), func(port api.Port) bool { return port.Label == label })
 		})
-		config.need(known || config.pending(label), "ports", "names %q, which is not a port of the group's network block", label)
+		config.need(known || config.hasRuntimeValue(label), "ports", "names %q, which is not a port of the group's network block", label)
 	}
 }
 
 // A configReader reads one block of a driver's config into typed fields. Its
-// messages quote no value but those that it is given to quote, since one may be a password.
+// messages quote only the values that a caller passes to them, since a value may be a password.
 type configReader struct {
-	place
-	what  string
-	early bool // at submission, when a text may still hold a run-time value
+	checker
+	what         string // the name of the block or driver, for messages
+	atSubmission bool   // at submission, when a text may still hold a run-time value
 }
 
 // decodeConfig reads a config whose run-time values are filled in. The error is Faults.
 func decodeConfig[T any](driver string, config map[string]any, read func(configReader, map[string]any) T) (T, error) {
-	r := configReader{place: place{report: &report{}}, what: driver}
-	if decoded := read(r, config); r.faults == nil {
+	r := configReader{checker: checker{report: &report{}}, what: driver}
+	decoded := read(r, config)
+	if r.faults == nil {
 		return decoded, nil
 	}
 	return *new(T), r.faults
 }
 
-func (r configReader) pending(text string) bool { return r.early && strings.Contains(text, "${") }
+// hasRuntimeValue reports whether text holds a ${...} that a node has yet to fill in, so that it cannot be checked.
+func (r configReader) hasRuntimeValue(text string) bool {
+	return r.atSubmission && strings.Contains(text, "${")
+}
 
-// targets say where each key goes: to a pointer, to a function that takes each of its blocks, or to a gap.
+// targets say where each key goes: to a pointer, to a function that takes each of its blocks, or to an unsupported.
 type targets map[string]any
 
 // A Limit is a count, or NoLimit.
@@ -80,35 +84,46 @@ func (r configReader) read(config map[string]any, into targets) {
 
 func (r configReader) store(key string, v reflect.Value, target any) {
 	parse := func(want string, parse func(string) error) {
-		if text := r.scalar(key, v); text != "" && !r.pending(text) {
-			r.need(parse(text) == nil, key, "must be %s", want)
+		if text := r.scalar(key, v); text != "" && !r.hasRuntimeValue(text) {
+			err := parse(text)
+			r.need(err == nil, key, "must be %s", want)
 		}
 	}
-	inner := configReader{r.in(key), key, r.early}
+	inner := configReader{r.in(key), key, r.atSubmission}
 	switch to := target.(type) {
 	case *string:
 		*to = r.scalar(key, v)
 	case *[]string:
 		*to = append([]string{}, r.scalars(key, v)...)
 	case *bool:
-		parse("true or false", func(text string) (err error) { *to, err = strconv.ParseBool(text); return err })
+		parse("true or false", func(text string) (err error) {
+			*to, err = strconv.ParseBool(text)
+			return err
+		})
 	case *int64:
-		parse("a whole number", func(text string) (err error) { *to, err = strconv.ParseInt(text, 10, 64); return err })
-		within(r.place, key, *to, 0, math.MaxInt64, "")
+		parse("a whole number", func(text string) (err error) {
+			*to, err = strconv.ParseInt(text, 10, 64)
+			return err
+		})
+		within(r.checker, key, *to, 0, math.MaxInt64, "")
 	case *Limit:
 		parse("a whole number, or -1 for no limit", func(text string) error {
 			n, err := strconv.ParseInt(text, 10, 64)
 			*to = Limit(n)
 			return err
 		})
-		within(r.place, key, int64(*to), NoLimit, math.MaxInt64, "")
+		within(r.checker, key, int64(*to), NoLimit, math.MaxInt64, "")
 	case *time.Duration:
-		parse(`a duration, such as "5m"`, func(text string) (err error) { *to, err = time.ParseDuration(text); return err })
-		atLeast(r.place, key, *to, 0)
+		parse(`a duration, such as "5m"`, func(text string) (err error) {
+			*to, err = time.ParseDuration(text)
+			return err
+		})
+		atLeast(r.checker, key, *to, 0)
 	case *Capabilities:
 		for _, name := range r.scalars(key, v) {
 			var one Capabilities
-			r.need(r.pending(name) || one.UnmarshalText([]byte(name)) == nil, key, "has %q, which is not a Linux capability", name)
+			err := one.UnmarshalText([]byte(name))
+			r.need(err == nil || r.hasRuntimeValue(name), key, "has %q, which is not a Linux capability", name)
 			*to |= one
 		}
 	case *map[string]string:
@@ -120,15 +135,17 @@ func (r configReader) store(key string, v reflect.Value, target any) {
 		}
 	case oneBlock:
 		blocks := r.blocks(key, v)
-		if r.need(len(blocks) <= 1, key, "may be given only once"); len(blocks) > 0 {
+		r.need(len(blocks) <= 1, key, "may be given only once")
+		if len(blocks) > 0 {
 			to(inner, blocks[0])
 		}
 	case func(configReader, map[string]any):
 		for _, block := range r.blocks(key, v) {
 			to(inner, block)
 		}
-	case gap:
-		if empty := (v.Kind() == reflect.Slice || v.Kind() == reflect.Map) && v.Len() == 0; !empty && !v.IsZero() && (to.harmless == nil || !to.harmless(text(v))) {
+	case unsupported:
+		empty := (v.Kind() == reflect.Slice || v.Kind() == reflect.Map) && v.Len() == 0
+		if !empty && !v.IsZero() && (to.harmless == nil || !to.harmless(text(v))) {
 			to.report(r.in(key), key)
 		}
 	default:
@@ -148,7 +165,8 @@ func (r configReader) blocks(key string, v reflect.Value) (blocks []map[string]a
 	}
 	for _, item := range items {
 		block, ok := item.(map[string]any)
-		if r.need(ok, key, "must be a block"); ok {
+		r.need(ok, key, "must be a block")
+		if ok {
 			blocks = append(blocks, block)
 		}
 	}
@@ -157,12 +175,12 @@ func (r configReader) blocks(key string, v reflect.Value) (blocks []map[string]a
 
 // choice checks a text that may be left out.
 func (r configReader) choice(key, value string, choices ...string) {
-	if value != "" && !r.pending(value) {
+	if value != "" && !r.hasRuntimeValue(value) {
 		r.oneOf(key, value, choices...)
 	}
 }
 
 // absolute checks a path that may be left out.
 func (r configReader) absolute(key, value string) {
-	r.need(value == "" || path.IsAbs(value) || r.pending(value), key, "must be an absolute path, not %q", value)
+	r.need(value == "" || path.IsAbs(value) || r.hasRuntimeValue(value), key, "must be an absolute path, not %q", value)
 }

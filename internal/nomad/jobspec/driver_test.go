@@ -7,8 +7,8 @@ import (
 	"testing"
 )
 
-// driven is a job whose volume block starts on line 3, whose config is on line 8, and whose further task settings are on line 10.
-func driven(driver, volume, config, task string) []byte {
+// driverJob is a job whose volume block starts on line 3, whose config is on line 8, and whose further task settings are on line 10.
+func driverJob(driver, volume, config, task string) []byte {
 	return fmt.Appendf(nil, `job "shop" {
 		group "web" {
 			%s
@@ -50,11 +50,11 @@ func TestExecConfigsAndVolumesAreChecked(t *testing.T) {
 		{"exec", data, command, mount(`selinux_label = "z"`), "selinux_label is not supported"},
 		{"raw_exec", data, command, mount(""), `j:10: group "web", task "app", volume_mount 1: volume_mount is not supported under raw_exec`},
 	} {
-		if _, err := judge(t, driven(c.driver, c.volume, c.config, c.task)); !strings.Contains(fmt.Sprint(err), c.want) {
+		if _, err := parseAndPrepare(t, driverJob(c.driver, c.volume, c.config, c.task)); !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%+v\ngot %v", c, err)
 		}
 	}
-	_, err := judge(t, []byte(`{"ID": "j", "TaskGroups": [{"Name": "g", "Volumes": {"v": null}}]}`))
+	_, err := parseAndPrepare(t, []byte(`{"ID": "j", "TaskGroups": [{"Name": "g", "Volumes": {"v": null}}]}`))
 	if !strings.Contains(fmt.Sprint(err), "null") {
 		t.Errorf("a null volume gave %v", err)
 	}
@@ -110,7 +110,7 @@ func TestDockerConfigsAreChecked(t *testing.T) {
 		image + "mount {\ntarget = \"/x\"\ntmpfs_options { size = 1 }\n}":        `tmpfs_options needs type = "tmpfs"`,
 		image + `devices = [{ host_path = "/dev/x", cgroup_permissions = "x" }]`: "may hold only r, w and m",
 	} {
-		if _, err := judge(t, driven("docker", "", config, "")); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "hunter2") {
+		if _, err := parseAndPrepare(t, driverJob("docker", "", config, "")); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "hunter2") {
 			t.Errorf("%s\n got %v\nwant %s", config, err, want)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 // MaxWork is about the most memory, in bytes, that evaluating a file's expressions takes.
 const MaxWork = maxWork
 
-// HCL has no loop without end, but a few lines of it can ask for more than any
-// machine has. So each step is paid for, in units of about a byte produced.
+// HCL has no infinite loops, but a few lines of it can ask for more than any
+// machine has. So each step is charged to a budget, in units of about a byte produced.
 const (
 	maxWork   = 64 << 20
 	valueWork = 32   // a value, besides its text
@@ -25,29 +25,33 @@ const (
 	maxDigits = 300 // of a number, on either side of the point
 )
 
-// spend reports whether the work is within the limit.
-func (r *reader) spend(at hcl.Range, work float64) bool {
-	if r.left -= work; r.left < 0 {
+// charge takes work from the budget, and reports whether evaluation may go on.
+func (r *reader) charge(at hcl.Range, work float64) bool {
+	r.budget -= work
+	if r.budget < 0 {
 		r.halt(at, "the file expands to more than the limit of %d MiB of values", maxWork>>20)
 	}
-	return r.overrun == nil
+	return r.limitErr == nil
 }
 
 // halt ends all evaluation. It does not go through diagnostics, which try() would swallow.
 func (r *reader) halt(at hcl.Range, format string, args ...any) {
-	if r.overrun == nil {
-		r.overrun = problem(at, format, args...)
+	if r.limitErr == nil {
+		r.limitErr = problem(at, format, args...)
 	}
 }
 
-// weigh pays for a value and all that it holds.
-func (r *reader) weigh(at hcl.Range, v cty.Value, depth int) bool {
+// chargeValue charges for a value and all that it holds, and reports whether evaluation may go on.
+func (r *reader) chargeValue(at hcl.Range, v cty.Value, depth int) bool {
+	if !r.charge(at, valueWork) {
+		return false
+	}
 	switch {
-	case !r.spend(at, valueWork) || v == cty.NilVal || !v.IsKnown() || v.IsNull():
+	case v == cty.NilVal || !v.IsKnown() || v.IsNull():
 	case depth > maxNesting:
 		r.halt(at, "a value is nested more than %d deep", maxNesting)
 	case v.Type() == cty.String:
-		r.spend(at, float64(len(v.AsString())))
+		r.charge(at, float64(len(v.AsString())))
 	case v.Type() == cty.Number:
 		r.checkDigits(at, v)
 	case !v.CanIterateElements():
@@ -55,12 +59,15 @@ func (r *reader) weigh(at hcl.Range, v cty.Value, depth int) bool {
 		r.halt(at, "a list or map has more than %d items", maxItems)
 	default:
 		for key, item := range v.Elements() {
-			if key.Type() == cty.String && !r.weigh(at, key, depth) || !r.weigh(at, item, depth+1) {
+			if key.Type() == cty.String {
+				r.chargeValue(at, key, depth)
+			}
+			if !r.chargeValue(at, item, depth+1) {
 				break
 			}
 		}
 	}
-	return r.overrun == nil
+	return r.limitErr == nil
 }
 
 // checkDigits stops at a number such as 1e999999999, which takes a gigabyte to print.
@@ -74,7 +81,8 @@ func (r *reader) checkDigits(at hcl.Range, v cty.Value) {
 
 func (r *reader) eval(expr hclsyntax.Expression, scope *hcl.EvalContext) (cty.Value, bool) {
 	v, diags := r.meter(expr).Value(scope)
-	if !r.ok(diags) || r.overrun != nil {
+	ok := r.record(diags)
+	if !ok || r.limitErr != nil {
 		return cty.DynamicVal, false
 	}
 	if !v.IsWhollyKnown() {
@@ -84,7 +92,7 @@ func (r *reader) eval(expr hclsyntax.Expression, scope *hcl.EvalContext) (cty.Va
 	return v, true
 }
 
-// A metered expression pays for its value, and keeps run-time references as text.
+// A metered expression charges for its value, and keeps run-time references as text.
 type metered struct {
 	hclsyntax.Expression
 	reader  *reader
@@ -134,8 +142,9 @@ func (r *reader) wrapWithin(v reflect.Value, operand bool) {
 func (m *metered) UnwrapExpression() hcl.Expression { return m.Expression }
 
 func (m *metered) Value(scope *hcl.EvalContext) (v cty.Value, diags hcl.Diagnostics) {
-	r, at := m.reader, m.Range()
-	if !r.spend(at, 0) {
+	r := m.reader
+	at := m.Range()
+	if !r.charge(at, 0) {
 		return cty.DynamicVal, nil
 	}
 	if reference, ok := m.Expression.(*hclsyntax.ScopeTraversalExpr); ok {
@@ -146,16 +155,18 @@ func (m *metered) Value(scope *hcl.EvalContext) (v cty.Value, diags hcl.Diagnost
 	if m.operand && !diags.HasErrors() {
 		r.checkDigits(at, v)
 	}
-	if !r.spend(at, float64(len(diags)*blockWork)) || !r.weigh(at, v, 0) {
+	r.charge(at, float64(len(diags)*blockWork))
+	if !r.chargeValue(at, v, 0) {
 		return cty.DynamicVal, nil
 	}
 	return v, diags
 }
 
-// resolve looks a reference up. One whose first name is not in scope, such as
+// resolve looks a reference up. A reference whose first name is not in scope, such as
 // NOMAD_PORT_http or attr.kernel.name, is for the scheduler or the node to fill in.
 func (r *reader) resolve(reference *hclsyntax.ScopeTraversalExpr, scope *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
-	root, at := reference.Traversal.RootName(), reference.SrcRange
+	root := reference.Traversal.RootName()
+	at := reference.SrcRange
 	for s := scope; s != nil; s = s.Parent() {
 		holder, found := s.Variables[root]
 		if !found {
@@ -164,7 +175,7 @@ func (r *reader) resolve(reference *hclsyntax.ScopeTraversalExpr, scope *hcl.Eva
 		if (root == "var" || root == "local") && holder.Type().IsObjectType() && len(reference.Traversal) > 1 {
 			if next, ok := reference.Traversal[1].(hcl.TraverseAttr); ok && !holder.Type().HasAttribute(next.Name) {
 				known := slices.Sorted(maps.Keys(holder.Type().AttributeTypes()))
-				r.spend(at, float64(len(known)*blockWork))
+				r.charge(at, float64(len(known)*blockWork))
 				return cty.DynamicVal, problem(at, "%s.%s is not declared%s", root, next.Name, suggest(next.Name, known))
 			}
 		}

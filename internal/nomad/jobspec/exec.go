@@ -14,7 +14,7 @@ func DecodeExec(config map[string]any) (Exec, error) {
 }
 
 func (r configReader) exec(config map[string]any) (c Exec) {
-	shared := lacks(`exec tasks in the host's namespaces, where they could read each other's secrets; "private" works`).unless(among("private"))
+	shared := lacks(`exec tasks in the host's namespaces, where they could read each other's secrets; "private" works`).unless(isOneOf("private"))
 	r.read(config, targets{
 		"command": &c.Command, "args": &c.Args, "work_dir": &c.WorkDir, "cap_add": &c.CapAdd, "cap_drop": &c.CapDrop,
 		"pid_mode": shared, "ipc_mode": shared,

@@ -50,7 +50,7 @@ func (f Fault) String() string {
 	for i, s := range all {
 		switch {
 		case s.label != "" && slices.Contains(labelled, s.name):
-			blocks = append(blocks, fmt.Sprintf("%s %q", s.name, clip(s.label, 128)))
+			blocks = append(blocks, fmt.Sprintf("%s %q", s.name, truncate(s.label, 128)))
 		case s.label != "":
 			blocks = append(blocks, s.name+" "+s.label)
 		case i < len(all)-1 && s.name != "resources": // the cause names the last step
@@ -80,13 +80,29 @@ func (f Faults) Lines() (lines []string) {
 
 func (f Faults) Error() string { return strings.Join(f.Lines(), "\n") }
 
-// suggest ends a message about an unknown name, if a known one is like it.
+// suggest returns the ending for a message about an unknown name, or "" if no known name is like it.
 func suggest(name string, known []string) string {
-	name = strings.ToLower(clip(name, 64))
+	name = strings.ToLower(truncate(name, 64))
 	known = slices.DeleteFunc(slices.Clone(known), func(candidate string) bool { return len(candidate) > 64 })
 	nearest := hcltree.Nearest(name, known)
 	if nearest == "" || levenshtein.Distance(name, strings.ToLower(nearest), nil) > max(2, len(name)/3) {
 		return ""
 	}
 	return fmt.Sprintf("; did you mean %q?", nearest)
+}
+
+func (f *Faults) add(path []string, format string, args []any) {
+	switch {
+	case len(*f) < maxFaults:
+		*f = append(*f, Fault{Path: path, Cause: truncate(fmt.Sprintf(format, args...), 500)})
+	case len(*f) == maxFaults:
+		*f = append(*f, Fault{Cause: fmt.Sprintf("and more after these %d", maxFaults)})
+	}
+}
+
+func truncate(text string, most int) string {
+	if len(text) <= most {
+		return text
+	}
+	return strings.ToValidUTF8(text[:most], "") + "..."
 }

@@ -61,14 +61,16 @@ func (r *reader) functions(dir string) map[string]function.Function {
 		"fileexists": filesystem.MakeFileExistsFunc(dir), "fileset": filesystem.MakeFileSetFunc(dir),
 		"abspath": filesystem.AbsPathFunc, "pathexpand": filesystem.PathExpandFunc,
 	} {
-		if all[name] = f; dir == "" {
+		all[name] = f
+		if dir == "" {
 			all[name] = guarded(f, func([]cty.Value) error { return errors.New("the file system may not be read here") })
 		}
 	}
-	for name, price := range prices {
+	for name, cost := range functionCosts {
 		all[name] = guarded(all[name], func(args []cty.Value) error {
-			// The metered call knows the line, and finds the debt when it pays for the result.
-			if r.left -= price(args); r.left < 0 {
+			// The metered call, which knows the line, reports the exceeded budget when it charges for the result.
+			r.budget -= cost(args)
+			if r.budget < 0 {
 				return errors.New("too much work")
 			}
 			return nil
@@ -90,11 +92,11 @@ func guarded(f function.Function, check func(args []cty.Value) error) function.F
 	})
 }
 
-// prices bounds the work of each function that can do much with little. The
-// others do about as much as their arguments weigh, which is paid already.
-var prices = map[string]func(args []cty.Value) float64{
-	"format":     priceFormat,
-	"formatlist": priceFormat,
+// functionCosts bounds the work of each function that can do much work on small arguments. The work of
+// the others is about the size of their arguments, which is charged already.
+var functionCosts = map[string]func(args []cty.Value) float64{
+	"format":     formatCost,
+	"formatlist": formatCost,
 	"indent":     func(a []cty.Value) float64 { return number(a[0]) * occurrences(a[1], "\n", 1) },
 	"join":       func(a []cty.Value) float64 { return size(a[0]) * items(cty.TupleVal(a[1:]), 2) },
 	"replace":    func(a []cty.Value) float64 { return occurrences(a[0], str(a[1]), 0) * size(a[2]) },
@@ -130,7 +132,7 @@ var prices = map[string]func(args []cty.Value) float64{
 		}
 		return product
 	},
-	"bcrypt": func(a []cty.Value) float64 { // a cost of 13 is the most that can be paid
+	"bcrypt": func(a []cty.Value) float64 { // a cost of 13 is the most that the budget allows
 		if len(a) > 1 && number(a[1]) >= 4 { // below that, the default applies
 			return 4096 * math.Exp2(number(a[1]))
 		}
@@ -146,19 +148,22 @@ var (
 	formatVerb = regexp.MustCompile(`%[-+#0 ]*(\d*)\.?(\d*)(?:\[\d+\])?(.)`)
 )
 
-func priceFormat(args []cty.Value) float64 {
-	rows, shared, listed := 1.0, 0.0, 0.0 // shared is printed in every row
+func formatCost(args []cty.Value) float64 {
+	rows := 1.0
+	var shared float64 // the size of the largest argument that is printed in every row
+	var listed float64 // the size of the largest list
 	hugeAsNumber := false
 	for _, arg := range args[1:] {
 		if t := arg.Type(); t.IsListType() || t.IsSetType() || t.IsTupleType() {
-			rows, listed = max(rows, items(arg, 1)), max(listed, size(arg))
+			rows = max(rows, items(arg, 1))
+			listed = max(listed, size(arg))
 		} else {
 			shared = max(shared, size(arg))
 		}
 		for _, part := range cty.DeepValues(arg) {
 			var probe reader
 			probe.checkDigits(hcl.Range{}, part)
-			hugeAsNumber = hugeAsNumber || probe.overrun != nil
+			hugeAsNumber = hugeAsNumber || probe.limitErr != nil
 		}
 	}
 	work := rows * size(args[0])

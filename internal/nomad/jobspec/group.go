@@ -11,7 +11,7 @@ import (
 // allocation stays far inside an int64.
 const maxAmount = 1 << 30
 
-func (p place) group(job *api.Job, group *api.TaskGroup) {
+func (p checker) group(job *api.Job, group *api.TaskGroup) {
 	p.need(!onEveryNode(job) || *group.Count <= 1, "count", "must be 0 or 1 in a %s job, which runs once on every node", *job.Type)
 	p.placement(job, group.Constraints, group.Affinities, group.Spreads)
 	p.policies(job, group)
@@ -25,10 +25,11 @@ func (p place) group(job *api.Job, group *api.TaskGroup) {
 	p.services(group, group.Services, ports)
 	p.connect(group)
 
-	names, leaders, main := roll{}, 0, 0
+	names := nameSet{}
+	var leaders, main int
 	for _, task := range group.Tasks {
 		at := p.in("task", task.Name)
-		at.directory("task", task.Name, names)
+		at.directoryName("task", task.Name, names)
 		if strings.EqualFold(task.Name, "alloc") {
 			at.fail("the name is taken by the directory that a group's tasks share")
 		}
@@ -49,7 +50,7 @@ func (p place) group(job *api.Job, group *api.TaskGroup) {
 	}
 }
 
-func (p place) scaling(s *api.ScalingPolicy, count int) {
+func (p checker) scaling(s *api.ScalingPolicy, count int) {
 	p.oneOf("type", s.Type, api.ScalingPolicyTypeHorizontal)
 	atLeast(p, "min", *s.Min, 0)
 	switch {
@@ -64,9 +65,10 @@ func (p place) scaling(s *api.ScalingPolicy, count int) {
 }
 
 // networks returns the labels of the group's ports.
-func (p place) networks(networks []*api.NetworkResource) roll {
+func (p checker) networks(networks []*api.NetworkResource) nameSet {
 	p.need(len(networks) <= 1, "network", "may be given only once in a group")
-	labels, taken := roll{}, map[api.Port]string{}
+	labels := nameSet{}
+	taken := map[api.Port]string{}
 	for i, network := range networks {
 		ports := slices.Concat(network.ReservedPorts, network.DynamicPorts)
 		p.need(len(ports) <= maxList, "network", "may have at most %d ports", maxList)
@@ -74,8 +76,10 @@ func (p place) networks(networks []*api.NetworkResource) roll {
 			at := p.nth("network", i).in("port", port.Label)
 			if port.Label == "" || len(port.Label) > maxName || !printable(port.Label) || strings.Contains(port.Label, "=") {
 				at.fail(`a port's label must be 1 to %d bytes, with no "=" or control character`, maxName)
-			} else if labels.repeats(port.Label) {
+			} else if labels[port.Label] {
 				at.fail("another port has the same label")
+			} else {
+				labels[port.Label] = true
 			}
 			within(at, "static", port.Value, 0, 65535, "")
 			within(at, "to", port.To, -1, 65535, "")

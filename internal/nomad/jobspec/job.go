@@ -24,7 +24,7 @@ var (
 	plainName = pattern.New(`^[a-zA-Z0-9_-]{1,128}$`)
 )
 
-// Signals are those that a job may name.
+// Signals are the signals that a job may name.
 var Signals = strings.Fields(`SIGABRT SIGALRM SIGBUS SIGCHLD SIGCONT SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGIOT SIGKILL SIGPIPE
 	SIGPROF SIGQUIT SIGSEGV SIGSTOP SIGSYS SIGTERM SIGTRAP SIGTSTP SIGTTIN SIGTTOU SIGURG SIGUSR1 SIGUSR2 SIGWINCH SIGXCPU SIGXFSZ`)
 
@@ -40,7 +40,7 @@ func onEveryNode(job *api.Job) bool {
 	return *job.Type == api.JobTypeSystem || *job.Type == api.JobTypeSysbatch
 }
 
-func (p place) job(job *api.Job, limits Limits) {
+func (p checker) job(job *api.Job, limits Limits) {
 	p.id(*job.ID)
 	p.need(printable(strings.ReplaceAll(*job.Name, "\n", "")) && len(*job.Name) <= maxID, "name", "must be at most %d bytes, with no control character", maxID)
 	p.need(plainName.MatchString(*job.Namespace), "namespace", "%q is not a valid name", *job.Namespace)
@@ -65,10 +65,11 @@ func (p place) job(job *api.Job, limits Limits) {
 	if len(job.TaskGroups) == 0 {
 		p.fail("the job has no group")
 	}
-	names, total := roll{}, 0
+	names := nameSet{}
+	total := 0
 	for _, group := range job.TaskGroups {
 		at := p.in("group", *group.Name)
-		at.directory("group", *group.Name, names)
+		at.directoryName("group", *group.Name, names)
 		within(at, "count", *group.Count, 0, limits.MaxCount, "")
 		if *group.Count > 0 && *group.Count <= limits.MaxCount {
 			total += *group.Count
@@ -80,7 +81,7 @@ func (p place) job(job *api.Job, limits Limits) {
 	}
 }
 
-func (p place) id(id string) {
+func (p checker) id(id string) {
 	oneLine := strings.ReplaceAll(id, "\n", "") // Nomad's clients count on an ID being allowed a newline
 	dotted := func(segment string) bool { return segment == "" || segment == "." || segment == ".." }
 	switch p := p.in("id"); {
@@ -95,8 +96,8 @@ func (p place) id(id string) {
 	}
 }
 
-// directory checks a name that must be safe as a directory's on any file system.
-func (p place) directory(kind, name string, siblings roll) {
+// directoryName checks a name that must be safe as a directory's on any file system.
+func (p checker) directoryName(kind, name string, siblings nameSet) {
 	switch {
 	case name == "":
 		p.fail("a %s has no name", kind)
@@ -104,17 +105,21 @@ func (p place) directory(kind, name string, siblings roll) {
 		p.fail("the name has %d bytes; the limit is %d", len(name), maxName-40)
 	case !printable(name) || strings.ContainsAny(name, `/\`) || name == "." || name == "..":
 		p.fail(`the name may not be "." or "..", nor contain a slash or a control character`)
-	case siblings.repeats(strings.ToLower(name)):
+	case siblings[strings.ToLower(name)]:
 		p.fail("another %s has the same name, or one that differs only by case", kind)
+	default:
+		siblings[strings.ToLower(name)] = true
 	}
 }
 
-func (p place) periodic(c *api.PeriodicConfig) {
+func (p checker) periodic(c *api.PeriodicConfig) {
 	p.oneOf("SpecType", *c.SpecType, api.PeriodicSpecCron)
-	setting, specs := "crons", c.Specs
+	setting := "crons"
+	specs := c.Specs
 	if *c.Spec != "" {
 		p.need(len(specs) == 0, "cron", "and crons may not both be set")
-		setting, specs = "cron", []string{*c.Spec}
+		setting = "cron"
+		specs = []string{*c.Spec}
 	}
 	p.need(len(specs) > 0 || !*c.Enabled, setting, "is missing")
 	p.need(len(specs) <= maxCrons, setting, "may hold at most %d expressions", maxCrons)
@@ -125,9 +130,12 @@ func (p place) periodic(c *api.PeriodicConfig) {
 	p.need(err == nil, "time_zone", "%q is not a known zone", *c.TimeZone)
 }
 
-func (p place) cron(setting, spec string) {
+func (p checker) cron(setting, spec string) {
 	// cronexpr panics on some ranges that run backwards.
-	defer func() { p.need(recover() == nil, setting, "%q is not a valid schedule", spec) }()
+	defer func() {
+		cause := recover()
+		p.need(cause == nil, setting, "%q is not a valid schedule", spec)
+	}()
 	if len(spec) > maxPattern {
 		p.need(false, setting, "may have at most %d bytes", maxPattern)
 	} else if schedule, err := cronexpr.Parse(spec); err != nil {
@@ -137,9 +145,9 @@ func (p place) cron(setting, spec string) {
 	}
 }
 
-func (p place) parameterized(c *api.ParameterizedJobConfig) {
+func (p checker) parameterized(c *api.ParameterizedJobConfig) {
 	p.oneOf("payload", c.Payload, "optional", "required", "forbidden")
-	required := roll{}
+	required := nameSet{}
 	for _, key := range c.MetaRequired {
 		required[key] = true
 	}

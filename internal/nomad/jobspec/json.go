@@ -47,7 +47,8 @@ func (r *reader) jsonFile(in Input) *api.Job {
 	if job := member(tree, "Job"); job != nil && job.Kind != hcltree.Null {
 		target = &wrapped
 	}
-	if r.jsonFields(in.Name, tree, reflect.TypeOf(target)); r.faults != nil {
+	r.jsonFields(in.Name, tree, reflect.TypeOf(target))
+	if r.faults != nil {
 		return nil
 	}
 	err := json.Unmarshal(in.Source, target)
@@ -70,7 +71,7 @@ func jsonKind(t reflect.Type) string {
 	return describe(t)
 }
 
-// jsonFields reports the members that encoding/json would drop or overwrite in silence.
+// jsonFields reports the members that encoding/json would silently drop or overwrite.
 func (r *reader) jsonFields(filename string, node *hcltree.Value, t reflect.Type) {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
@@ -89,16 +90,19 @@ func (r *reader) jsonFields(filename string, node *hcltree.Value, t reflect.Type
 			r.jsonFields(filename, m.Value, t.Elem())
 		}
 	case reflect.Struct:
-		all, seen := fieldsOf(t).all, roll{}
-		if !r.spend(atLine(filename, node.Line), blockWork) {
+		all := fieldsOf(t).all
+		seen := nameSet{}
+		if !r.charge(atLine(filename, node.Line), blockWork) {
 			return
 		}
 		for _, m := range node.Fields {
 			i := slices.IndexFunc(all, func(f field) bool { return strings.EqualFold(f.Name, m.Name) })
+			repeated := seen[strings.ToLower(m.Name)]
+			seen[strings.ToLower(m.Name)] = true
 			switch id := t.Name() + "." + m.Name; {
 			case len(r.faults) >= maxFaults:
 				return
-			case seen.repeats(strings.ToLower(m.Name)):
+			case repeated:
 				r.fail(atLine(filename, m.Line), "%q is given twice", m.Name)
 			case i >= 0:
 				r.jsonFields(filename, m.Value, all[i].Type)

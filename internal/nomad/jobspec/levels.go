@@ -26,7 +26,8 @@ func dockerFeature(name, key string, used func(text string) bool) {
 		if task.Driver != DockerDriver || task.Config[key] == nil {
 			return false
 		}
-		r, value := configReader{place: place{report: &report{}}}, reflect.ValueOf(task.Config[key])
+		r := configReader{checker: checker{report: &report{}}}
+		value := reflect.ValueOf(task.Config[key])
 		if value.Kind() == reflect.Slice {
 			return slices.ContainsFunc(r.scalars(key, value), used)
 		}

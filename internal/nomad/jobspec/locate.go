@@ -17,7 +17,7 @@ import (
 // evaluates nothing: a fault in what the file does not spell out, such as a
 // default or a dynamic block, gets the line of the nearest block around it.
 func (f Faults) Locate(filename string, src []byte) Faults {
-	find := finder(filename, clean(src))
+	find := lineFinder(filename, normalizeText(src))
 	located := slices.Clone(f)
 	for i, fault := range located {
 		located[i].File = filename
@@ -37,7 +37,7 @@ func (f Faults) Locate(filename string, src []byte) Faults {
 	return located
 }
 
-func finder(filename string, src []byte) func([]step) (line int, exact bool) {
+func lineFinder(filename string, src []byte) func([]step) (line int, exact bool) {
 	if isJSON(src) {
 		if tree, err := jsonJob(src); err == nil {
 			return func(path []step) (int, bool) { return findJSON(tree, reflect.TypeFor[api.Job](), path) }
@@ -91,7 +91,8 @@ func findJSON(node *hcltree.Value, t reflect.Type, path []step) (line int, exact
 			if !ok {
 				return node.Line, false
 			}
-			name, t = field.Name, field.Type
+			name = field.Name
+			t = field.Type
 			for t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice {
 				t = t.Elem()
 			}
@@ -123,8 +124,8 @@ func member(object *hcltree.Value, name string) *hcltree.Value {
 	return nil
 }
 
-// clean drops what an editor may add to a file unasked.
-func clean(src []byte) []byte {
+// normalizeText removes a byte-order mark, and turns CRLF into LF.
+func normalizeText(src []byte) []byte {
 	return bytes.ReplaceAll(bytes.TrimPrefix(src, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
 }
 

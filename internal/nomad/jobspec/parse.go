@@ -11,8 +11,8 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
-// Input is a job file and the values for its variables. Vars outrank VarFiles,
-// which outrank Env; among each, the last wins.
+// Input is a job file and the values for its variables. Vars override VarFiles,
+// which override Env; within each, the last wins.
 type Input struct {
 	Name     string   // for messages
 	Source   []byte   // HCL or JSON
@@ -30,19 +30,20 @@ type File struct {
 }
 
 // Parse reads a job file. It fills no defaults beyond those that Nomad's CLI
-// fills, and leaves judging the job to Prepare. The error is Faults.
+// fills, and leaves checking the job to Prepare. The error is Faults.
 func Parse(in Input) (*api.Job, error) {
-	in.Name, in.Source = cmp.Or(in.Name, "input.hcl"), clean(in.Source)
-	r := &reader{left: maxWork, sources: map[string][]byte{in.Name: in.Source}, metered: map[hclsyntax.Expression]*metered{}}
+	in.Name = cmp.Or(in.Name, "input.hcl")
+	in.Source = normalizeText(in.Source)
+	r := &reader{budget: maxWork, sources: map[string][]byte{in.Name: in.Source}, metered: map[hclsyntax.Expression]*metered{}}
 	var job *api.Job
 	if isJSON(in.Source) {
 		job = r.jsonFile(in)
-	} else if body, diags := parseHCL(in.Name, in.Source); r.ok(diags) {
+	} else if body, diags := parseHCL(in.Name, in.Source); r.record(diags) {
 		job = r.hclFile(in, body)
 	}
-	if r.overrun != nil {
+	if r.limitErr != nil {
 		r.faults = nil // they follow from the work that was cut short
-		r.ok(r.overrun)
+		r.record(r.limitErr)
 	}
 	if r.faults != nil {
 		return nil, r.faults
@@ -52,22 +53,22 @@ func Parse(in Input) (*api.Job, error) {
 
 // A reader holds the state of one call of Parse.
 type reader struct {
-	faults  Faults
-	sources map[string][]byte
-	metered map[hclsyntax.Expression]*metered
-	left    float64         // work
-	overrun hcl.Diagnostics // the limit that was passed, if any
+	faults   Faults
+	sources  map[string][]byte
+	metered  map[hclsyntax.Expression]*metered
+	budget   float64         // the work that evaluation may still do
+	limitErr hcl.Diagnostics // the limit that was exceeded, if any
 }
 
-// ok records the errors among diags, and reports whether there were none.
-func (r *reader) ok(diags hcl.Diagnostics) bool {
+// record records the errors among diags, and reports whether there were none.
+func (r *reader) record(diags hcl.Diagnostics) bool {
 	for _, diag := range diags {
 		cause := diag.Summary
 		if diag.Detail != "" {
 			cause += ": " + strings.Join(strings.Fields(diag.Detail), " ")
 		}
 		at := value(diag.Subject)
-		fault := Fault{File: at.Filename, Line: at.Start.Line, Cause: clip(cause, 500)}
+		fault := Fault{File: at.Filename, Line: at.Start.Line, Cause: truncate(cause, 500)}
 		known := func(f Fault) bool { return f.File == fault.File && f.Line == fault.Line && f.Cause == fault.Cause }
 		if diag.Severity == hcl.DiagError && len(r.faults) < maxFaults && !slices.ContainsFunc(r.faults, known) {
 			r.faults = append(r.faults, fault)
@@ -76,7 +77,9 @@ func (r *reader) ok(diags hcl.Diagnostics) bool {
 	return !diags.HasErrors()
 }
 
-func (r *reader) fail(at hcl.Range, format string, args ...any) { r.ok(problem(at, format, args...)) }
+func (r *reader) fail(at hcl.Range, format string, args ...any) {
+	r.record(problem(at, format, args...))
+}
 
 func (r *reader) hclFile(in Input, body *hclsyntax.Body) *api.Job {
 	known := []string{"job", "variable", "variables", "locals"}
@@ -91,7 +94,7 @@ func (r *reader) hclFile(in Input, body *hclsyntax.Body) *api.Job {
 		}
 		if !slices.Contains(known, block.Type) {
 			r.fail(block.TypeRange, "a job file has no block %q%s", block.Type, suggest(block.Type, known))
-		} else if r.labels(block.TypeRange, block.Type, block.Labels, labels) {
+		} else if r.checkLabels(block.TypeRange, block.Type, block.Labels, labels) {
 			blocks[block.Type] = append(blocks[block.Type], block)
 		}
 	}
@@ -114,7 +117,8 @@ func (r *reader) hclFile(in Input, body *hclsyntax.Body) *api.Job {
 	return r.job(blocks["job"][0], scope)
 }
 
-func (r *reader) labels(at hcl.Range, kind string, labels []string, want int) bool {
+// checkLabels reports whether a block has the wanted number of labels, and records a fault if it does not.
+func (r *reader) checkLabels(at hcl.Range, kind string, labels []string, want int) bool {
 	if len(labels) != want && want == 0 {
 		r.fail(at, "a %s block takes no label", kind)
 	} else if len(labels) != want {
@@ -132,16 +136,16 @@ func attributes(body *hclsyntax.Body) (all []*hclsyntax.Attribute) {
 	return all
 }
 
-// flat returns the attributes of a body that may hold no block.
-func (r *reader) flat(body *hclsyntax.Body) []*hclsyntax.Attribute {
+// onlyAttributes returns the attributes of a body that may hold no block.
+func (r *reader) onlyAttributes(body *hclsyntax.Body) []*hclsyntax.Attribute {
 	for _, block := range body.Blocks {
 		r.fail(block.TypeRange, "%q cannot be a block here; write %s = ...", block.Type, block.Type)
 	}
 	return attributes(body)
 }
 
-// only reports the attributes of a body that are not among known.
-func (r *reader) only(kind string, body *hclsyntax.Body, known ...string) {
+// checkAttributes reports the attributes of a body that are not among known.
+func (r *reader) checkAttributes(kind string, body *hclsyntax.Body, known ...string) {
 	for _, attr := range attributes(body) {
 		if !slices.Contains(known, attr.Name) {
 			r.fail(attr.NameRange, "%s has no setting %q%s", kind, attr.Name, suggest(attr.Name, known))

@@ -32,7 +32,7 @@ func sample(t testing.TB, name string) *api.Job {
 func mustFail(t *testing.T, what string, err error, want string) {
 	t.Helper()
 	if _, ok := errors.AsType[Faults](err); !ok || !strings.Contains(err.Error(), want) {
-		t.Errorf("%s\n got %v\nwant %s", clip(what, 300), err, want)
+		t.Errorf("%s\n got %v\nwant %s", truncate(what, 300), err, want)
 	}
 }
 
@@ -47,7 +47,7 @@ func TestJobFilesAreReadAsNomadReadsThem(t *testing.T) {
 				t.Errorf("%s differs from Nomad's:\n%s", name, outline(Diff(want, got, false)))
 			}
 		}
-		mustBeSettled(t, sample(t, name))
+		mustBePrepared(t, sample(t, name))
 	}
 }
 
@@ -249,7 +249,7 @@ func FuzzParse(f *testing.F) {
 func TestTheManualsExampleIsASoundJob(t *testing.T) {
 	_, rest, _ := strings.Cut(string(read(t, "../../../../docs/jobs.md")), "```hcl\n")
 	example, _, _ := strings.Cut(rest, "```")
-	if warnings, err := judge(t, []byte(example)); err != nil || warnings != nil {
+	if warnings, err := parseAndPrepare(t, []byte(example)); err != nil || warnings != nil {
 		t.Error(warnings, err)
 	}
 }

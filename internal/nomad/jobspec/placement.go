@@ -11,7 +11,7 @@ import (
 
 const maxPattern = 1024 // bytes in a regular expression, version constraint or schedule
 
-func (p place) placement(job *api.Job, constraints []*api.Constraint, affinities []*api.Affinity, spreads []*api.Spread) {
+func (p checker) placement(job *api.Job, constraints []*api.Constraint, affinities []*api.Affinity, spreads []*api.Spread) {
 	for i, c := range constraints {
 		p.nth("constraint", i).constraint(c)
 	}
@@ -33,7 +33,7 @@ func (p place) placement(job *api.Job, constraints []*api.Constraint, affinities
 	}
 }
 
-func (p place) constraint(c *api.Constraint) {
+func (p checker) constraint(c *api.Constraint) {
 	switch c.Operand {
 	case api.ConstraintDistinctHosts:
 		_, err := strconv.ParseBool(c.RTarget)
@@ -47,7 +47,7 @@ func (p place) constraint(c *api.Constraint) {
 	}
 }
 
-func (p place) comparison(attribute, operator, operand string) {
+func (p checker) comparison(attribute, operator, operand string) {
 	p.need(attribute != "", "attribute", "is missing")
 	switch operator {
 	case api.ConstraintAttributeIsSet, api.ConstraintAttributeIsNotSet:
@@ -72,14 +72,16 @@ func (p place) comparison(attribute, operator, operand string) {
 	}
 }
 
-func (p place) spread(s *api.Spread) {
+func (p checker) spread(s *api.Spread) {
 	p.need(s.Attribute != "", "attribute", "is missing")
 	within(p, "weight", *s.Weight, 1, 100, "")
-	values, total := roll{}, 0
+	values := nameSet{}
+	total := 0
 	for _, target := range s.SpreadTarget {
-		if values.repeats(target.Value) {
+		if values[target.Value] {
 			p.in("target", target.Value).fail("the target is given twice")
 		}
+		values[target.Value] = true
 		total += int(target.Percent)
 	}
 	if total > 100 {

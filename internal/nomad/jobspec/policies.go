@@ -7,7 +7,7 @@ import (
 )
 
 // policies checks a group's update, migrate, reschedule and restart blocks.
-func (p place) policies(job *api.Job, group *api.TaskGroup) {
+func (p checker) policies(job *api.Job, group *api.TaskGroup) {
 	if group.Update != nil {
 		p.need(!isBatch(job), "update", "is not for %s jobs", *job.Type)
 		p.in("update").update(job, group.Update)
@@ -27,7 +27,7 @@ func (p place) policies(job *api.Job, group *api.TaskGroup) {
 	p.in("restart").groupRestart(group.RestartPolicy)
 }
 
-func (p place) update(job *api.Job, u *api.UpdateStrategy) {
+func (p checker) update(job *api.Job, u *api.UpdateStrategy) {
 	within(p, "max_parallel", *u.MaxParallel, 0, maxAmount, "")
 	within(p, "canary", *u.Canary, 0, 50_000, "")
 	p.oneOf("health_check", *u.HealthCheck, "checks", "task_states", "manual")
@@ -44,7 +44,7 @@ func (p place) update(job *api.Job, u *api.UpdateStrategy) {
 	}
 }
 
-func (p place) restart(r *api.RestartPolicy, shortest time.Duration) {
+func (p checker) restart(r *api.RestartPolicy, shortest time.Duration) {
 	p.oneOf("mode", *r.Mode, api.RestartPolicyModeFail, api.RestartPolicyModeDelay)
 	atLeast(p, "attempts", *r.Attempts, 0)
 	atLeast(p, "delay", *r.Delay, 0)
@@ -52,14 +52,14 @@ func (p place) restart(r *api.RestartPolicy, shortest time.Duration) {
 }
 
 // groupRestart adds the rules that Nomad applies to a group's block but not to a task's.
-func (p place) groupRestart(r *api.RestartPolicy) {
+func (p checker) groupRestart(r *api.RestartPolicy) {
 	p.restart(r, 5*time.Second)
 	p.need(*r.Attempts != 0 || *r.Mode != api.RestartPolicyModeDelay, "attempts", `of 0 needs mode "fail"`)
 	p.need(*r.Delay <= 0 || int64(*r.Attempts) <= int64(*r.Interval / *r.Delay),
 		"attempts", "of %d with a delay of %v do not fit in an interval of %v", *r.Attempts, *r.Delay, *r.Interval)
 }
 
-func (p place) reschedule(r *api.ReschedulePolicy) {
+func (p checker) reschedule(r *api.ReschedulePolicy) {
 	within(p, "attempts", *r.Attempts, 0, 100_000, "")
 	if *r.Attempts <= 0 && !*r.Unlimited {
 		return
@@ -78,7 +78,7 @@ func (p place) reschedule(r *api.ReschedulePolicy) {
 }
 
 // attemptsFit reports whether the attempts can run out within the interval.
-// A growing delay is judged by its longest wait alone, so this is more lenient than Nomad.
+// A growing delay is checked by its longest wait alone, so this is more lenient than Nomad.
 func attemptsFit(r *api.ReschedulePolicy) bool {
 	if *r.DelayFunction == "constant" {
 		return float64(*r.Attempts)*r.Delay.Seconds() <= r.Interval.Seconds()

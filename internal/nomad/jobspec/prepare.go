@@ -1,15 +1,11 @@
 // Package jobspec reads, checks and compares jobs. Parse turns a job file into
-// an *api.Job, Prepare makes any job fit to store, and Diff says what changed
-// between two prepared ones.
+// an *api.Job, Prepare fills in a job's defaults and checks it,
+// and Diff says what changed between two prepared jobs.
 package jobspec
 
 import (
 	"cmp"
-	"fmt"
 	"math"
-	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/hashicorp/nomad/api"
 )
@@ -51,14 +47,15 @@ func Prepare(job *api.Job, limits Limits) (warnings []string, err error) {
 	}
 	limits.MaxCount = cmp.Or(limits.MaxCount, highestMaxCount)
 
-	top := place{report: &report{}}
-	if top.survey(job, false) {
+	top := checker{report: &report{}}
+	checkable := top.scan(job, false)
+	if checkable {
 		if top.faults != nil {
 			// To find the other faults too, go on with a copy that lacks what was refused.
 			job = Clone(job)
-			place{report: &report{}}.survey(job, true)
+			checker{report: &report{}}.scan(job, true)
 		}
-		top.foreignProxies(job)
+		top.warnOfOtherProxies(job)
 		fillJob(job, limits)
 		top.job(job, limits)
 	}
@@ -66,74 +63,6 @@ func Prepare(job *api.Job, limits Limits) (warnings []string, err error) {
 		return top.warnings.Lines(), top.faults
 	}
 	return top.warnings.Lines(), nil
-}
-
-type report struct{ faults, warnings Faults }
-
-// A place is a block or setting of the job being checked, named as in a job file.
-type place struct {
-	*report
-	path []string
-}
-
-func (p place) in(steps ...string) place { return place{p.report, slices.Concat(p.path, steps)} }
-
-// nth is the place of an unlabelled block, given its index among its kind.
-func (p place) nth(kind string, i int) place { return p.in(kind, strconv.Itoa(i+1)) }
-
-func (p place) fail(format string, args ...any) { p.faults.add(p.path, format, args) }
-func (p place) warn(format string, args ...any) { p.warnings.add(p.path, format, args) }
-
-// need reports a fault in setting unless ok. The cause continues the setting's name.
-func (p place) need(ok bool, setting, format string, args ...any) {
-	if !ok {
-		p.in(setting).fail(setting+" "+format, args...)
-	}
-}
-
-func (p place) oneOf(setting, value string, choices ...string) {
-	if !slices.Contains(choices, value) {
-		p.need(false, setting, "must be one of %s, not %q", strings.Join(choices, ", "), value)
-	}
-}
-
-func atLeast[T cmp.Ordered](p place, setting string, value, least T) {
-	if value < least {
-		p.need(false, setting, "must be at least %v, not %v", least, value)
-	}
-}
-
-func within[T cmp.Ordered](p place, setting string, value, least, most T, unit string) {
-	if value < least {
-		p.need(false, setting, "must be at least %v%s, not %v", least, unit, value)
-	} else if value > most {
-		p.need(false, setting, "must be at most %v%s, not %v", most, unit, value)
-	}
-}
-
-// A roll holds the names met so far among blocks of one kind.
-type roll map[string]bool
-
-func (r roll) repeats(name string) bool {
-	seen := r[name]
-	r[name] = true
-	return seen
-}
-
-func (f *Faults) add(path []string, format string, args []any) {
-	switch {
-	case len(*f) < maxFaults:
-		*f = append(*f, Fault{Path: path, Cause: clip(fmt.Sprintf(format, args...), 500)})
-	case len(*f) == maxFaults:
-		*f = append(*f, Fault{Cause: fmt.Sprintf("and more after these %d", maxFaults)})
-	}
-}
-
-func clip(text string, most int) string {
-	if len(text) <= most {
-		return text
-	}
-	return strings.ToValidUTF8(text[:most], "") + "..."
 }
 
 // value is what p points to, or zero.
@@ -145,10 +74,11 @@ func value[T any](p *T) (v T) {
 }
 
 // Canonicalize fills in the client library's defaults and checks nothing, for a
-// job that is only being shown. It fails on one with a null in a list.
+// job that is only being shown. It fails on a job with a null in a list.
 func Canonicalize(job *api.Job) error {
-	top := place{report: &report{}}
-	if !top.survey(job, false) {
+	top := checker{report: &report{}}
+	checkable := top.scan(job, false)
+	if !checkable {
 		return top.faults
 	}
 	job.Canonicalize()

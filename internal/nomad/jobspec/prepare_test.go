@@ -13,10 +13,10 @@ import (
 	"pgregory.net/rapid"
 )
 
-// A scene is a small sound job with text added on lines 2, 4 and 8.
-type scene struct{ job, group, task string }
+// A jobParts is a small sound job with text added on lines 2, 4 and 8.
+type jobParts struct{ job, group, task string }
 
-func (s scene) source() []byte {
+func (s jobParts) source() []byte {
 	return fmt.Appendf(nil, `job "shop" {
 		%s
 		group "web" {
@@ -30,7 +30,7 @@ func (s scene) source() []byte {
 	}`, s.job, s.group, s.task)
 }
 
-func judge(t *testing.T, src []byte) ([]string, error) {
+func parseAndPrepare(t *testing.T, src []byte) ([]string, error) {
 	t.Helper()
 	warnings, err := Prepare(parsed(t, Input{Source: src}), DefaultLimits)
 	if faults, ok := errors.AsType[Faults](err); ok {
@@ -41,7 +41,7 @@ func judge(t *testing.T, src []byte) ([]string, error) {
 
 func TestFaultsNameTheirPlaceAndLine(t *testing.T) {
 	service := func(body string) string { return "service {\nprovider = \"nomad\"\n" + body + "\n}" }
-	for s, want := range map[scene]string{
+	for s, want := range map[jobParts]string{
 		{task: `resources { memory = 1 }`}:                       `j:8: group "web", task "app": memory must be at least 10 MB, not 1`,
 		{task: `resources { cpu = 9223372036854775807 }`}:        `cpu must be at most`,
 		{task: `resources { memory_max = 200 }`}:                 `memory_max must be at least 300 MB`,
@@ -92,13 +92,13 @@ func TestFaultsNameTheirPlaceAndLine(t *testing.T) {
 		{task: `scaling "cpu" {}`}:                                                `scaling is not supported`,
 		{task: `resources { cores = 2 }`}:                                         `cores is not supported`,
 	} {
-		_, err := judge(t, s.source())
+		_, err := parseAndPrepare(t, s.source())
 		mustFail(t, fmt.Sprint(s), err, want)
 	}
 }
 
 func TestFaultsAreLocatedInJSON(t *testing.T) {
-	_, err := judge(t, []byte(`{"Job": {"ID": "a", "TaskGroups": [
+	_, err := parseAndPrepare(t, []byte(`{"Job": {"ID": "a", "TaskGroups": [
 		{"Name": "first", "Tasks": [{"Name": "t", "Driver": "exec", "Config": {"command": "true"}}]},
 		{"Name": "second", "Tasks": [{"Name": "t", "Driver": "raw_exec",
 			"Config": {"command": "x", "agrs": []},
@@ -108,21 +108,21 @@ j:5: group "second", task "t": memory must be`)
 }
 
 func TestWhatIsHarmlessGetsAtMostAWarning(t *testing.T) {
-	for s, want := range map[scene]string{
+	for s, want := range map[jobParts]string{
 		{}:                                      "",
 		{group: "disconnect {}\nconsul {}"}:     "",
 		{group: `network { mbits = 10 }`}:       `group "web", network 1: mbits is ignored: bandwidth is not scheduled`,
 		{job: `update { stagger = "1s" }`}:      `group "web", update: stagger is ignored: max_parallel and min_healthy_time pace an update`,
 		{group: `task "b" { driver = "qemu" }`}: `group "web", task "b": driver "qemu" is not one of Muster's: the task waits for a node that has it`,
 	} {
-		if warnings, err := judge(t, s.source()); err != nil || strings.Join(warnings, "\n") != want {
+		if warnings, err := parseAndPrepare(t, s.source()); err != nil || strings.Join(warnings, "\n") != want {
 			t.Errorf("%v: got %q, %v; want %q", s, warnings, err, want)
 		}
 	}
 }
 
 func TestARefusedJobStaysRefused(t *testing.T) {
-	job := parsed(t, Input{Source: scene{group: `disconnect { replace = false }`, task: "artifact {}\nkill_timeout = \"-1s\""}.source()})
+	job := parsed(t, Input{Source: jobParts{group: `disconnect { replace = false }`, task: "artifact {}\nkill_timeout = \"-1s\""}.source()})
 	for range 2 {
 		_, err := Prepare(job, DefaultLimits)
 		if faults, _ := errors.AsType[Faults](err); len(faults) != 3 {
@@ -190,7 +190,7 @@ var honoured = map[string]string{
 }
 
 func TestEveryFieldIsHonouredRefusedOrWarnedOf(t *testing.T) {
-	met := roll{}
+	met := nameSet{}
 	var visit func(reflect.Type)
 	visit = func(of reflect.Type) {
 		switch of.Kind() {
@@ -201,16 +201,16 @@ func TestEveryFieldIsHonouredRefusedOrWarnedOf(t *testing.T) {
 				met[f.id] = true
 				if slices.Contains(strings.Fields(honoured[of.Name()]), f.Name) {
 					visit(f.Type)
-				} else if _, listed := gaps[f.id]; !listed && !serverSet[f.id] {
-					t.Errorf("%s would be accepted and do nothing: honour it, or add it to gaps", f.id)
+				} else if _, listed := unsupportedFields[f.id]; !listed && !serverSet[f.id] {
+					t.Errorf("%s would be accepted and do nothing: honour it, or add it to unsupportedFields", f.id)
 				}
 			}
 		}
 	}
 	visit(reflect.TypeFor[api.Job]())
-	for id := range gaps {
+	for id := range unsupportedFields {
 		if !met[id] {
-			t.Errorf("gaps lists %s, which no job has", id)
+			t.Errorf("unsupportedFields lists %s, which no job has", id)
 		}
 	}
 }
@@ -264,7 +264,7 @@ func TestAnyJobIsRefusedOrSettles(outer *testing.T) {
 			damage(t, job)
 		}
 		if _, err := Prepare(job, DefaultLimits); err == nil {
-			mustBeSettled(outer, job)
+			mustBePrepared(outer, job)
 		}
 	})
 }

@@ -27,7 +27,7 @@ func DecodeRawExec(config map[string]any) (RawExec, error) {
 }
 
 func decodeRawExec(config map[string]any) (c RawExec, _ Faults) {
-	p := place{report: &report{}}
+	p := checker{report: &report{}}
 	for _, key := range slices.Sorted(maps.Keys(config)) {
 		switch v := reflect.ValueOf(config[key]); key {
 		case "command":
@@ -51,7 +51,7 @@ func decodeRawExec(config map[string]any) (c RawExec, _ Faults) {
 	return c, p.faults
 }
 
-func (p place) scalar(key string, v reflect.Value) string {
+func (p checker) scalar(key string, v reflect.Value) string {
 	v = concrete(v)
 	if v.Kind() == reflect.Slice || v.Kind() == reflect.Map {
 		p.need(false, key, "has a list or block where text belongs")
@@ -60,7 +60,7 @@ func (p place) scalar(key string, v reflect.Value) string {
 	return text(v)
 }
 
-func (p place) scalars(key string, v reflect.Value) (list []string) {
+func (p checker) scalars(key string, v reflect.Value) (list []string) {
 	if v.Kind() != reflect.Slice {
 		p.need(!v.IsValid(), key, "must be a list")
 		return nil

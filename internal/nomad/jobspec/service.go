@@ -21,7 +21,7 @@ var (
 	interpolation = regexp.MustCompile(`\$\{[^}]+\}`)
 )
 
-// Services yields those of a group and of its tasks.
+// Services yields the services of a group and of its tasks.
 func Services(group *api.TaskGroup) iter.Seq[*api.Service] {
 	all := slices.Clip(group.Services)
 	for _, task := range group.Tasks {
@@ -40,13 +40,15 @@ func MayExpandTo(written, name string) bool {
 	return matches
 }
 
-func (p place) services(group *api.TaskGroup, services []*api.Service, ports roll) {
-	seen := roll{}
+func (p checker) services(group *api.TaskGroup, services []*api.Service, ports nameSet) {
+	seen := nameSet{}
 	for i, service := range services {
 		at := p.nth("service", i)
 		at.need(dnsLabel.MatchString(interpolation.ReplaceAllString(service.Name, "x")), "name",
 			"%q must be 1 to 63 letters, digits and dashes, with no dash at either end", service.Name)
-		at.need(!seen.repeats(service.Name+"\x00"+service.PortLabel+"\x00"+service.TaskName), "name", "%q is given twice with the same port", service.Name)
+		identity := service.Name + "\x00" + service.PortLabel + "\x00" + service.TaskName
+		at.need(!seen[identity], "name", "%q is given twice with the same port", service.Name)
+		seen[identity] = true
 		at.oneOf("on_update", service.OnUpdate, api.OnUpdateRequireHealthy, api.OnUpdateIgnoreWarn, api.OnUpdateIgnore)
 		at.need(service.Address == "" || service.AddressMode == "auto", "address", `needs address_mode "auto"`)
 		at.taskOf(group, service.TaskName)
@@ -58,24 +60,24 @@ func (p place) services(group *api.TaskGroup, services []*api.Service, ports rol
 			at.port(check.PortLabel, ports)
 			at.taskOf(group, check.TaskName)
 			at.check(check)
-			at.checkBy(service, check)
+			at.checkForProvider(service, check)
 		}
 	}
 }
 
-func (p place) taskOf(group *api.TaskGroup, name string) {
+func (p checker) taskOf(group *api.TaskGroup, name string) {
 	found := name == "" || slices.ContainsFunc(group.Tasks, func(t *api.Task) bool { return t.Name == name })
 	p.need(found, "task", "%q is not in the group", name)
 }
 
 // port checks a reference to a port: a label or a number.
-func (p place) port(label string, ports roll) {
+func (p checker) port(label string, ports nameSet) {
 	_, err := strconv.ParseUint(label, 10, 16)
 	known := label == "" || ports[label] || err == nil || interpolation.MatchString(label)
 	p.need(known, "port", "%q is not a port of the group's network block", label)
 }
 
-func (p place) check(c api.ServiceCheck) {
+func (p checker) check(c api.ServiceCheck) {
 	atLeast(p, "interval", c.Interval, time.Second)
 	atLeast(p, "timeout", c.Timeout, time.Second)
 	if r := c.CheckRestart; r != nil {

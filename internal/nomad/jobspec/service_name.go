@@ -11,7 +11,7 @@ import (
 
 const (
 	metaPrefix = "NOMAD_META_"
-	// A name that draws on a longer value, or on a larger meta, is left to the node. That bounds the work for each service.
+	// A name that uses a longer value, or on a larger meta, is left to the node. That bounds the work for each service.
 	maxKnownValue = 256
 	maxKnownMeta  = 1024
 )
@@ -19,11 +19,11 @@ const (
 // unfitForVariable matches what a node replaces with _ in a variable's name.
 var unfitForVariable = regexp.MustCompile(`[^a-zA-Z0-9_.]`)
 
-// A ServiceName is one in which each ${...} that is left can only be worked out on a node.
+// A ServiceName is a service's name in which each remaining ${...} can only be worked out on a node.
 type ServiceName string
 
 // FixedPrefix returns the start of the name that is certain, and whether that is all of it.
-func (n ServiceName) FixedPrefix() (stem string, whole bool) {
+func (n ServiceName) FixedPrefix() (prefix string, whole bool) {
 	if at := interpolation.FindStringIndex(string(n)); at != nil {
 		return string(n[:at[0]]), false
 	}
@@ -37,7 +37,7 @@ func (n ServiceName) WithPlaceholders() string {
 
 func variableIn(written string) string { return written[len("${") : len(written)-len("}")] }
 
-// KnownName returns a service's name with all filled in that is certain when its prepared job is submitted.
+// KnownName returns a service's name with every ${...} filled in whose value is known when its prepared job is submitted.
 func KnownName(job *api.Job, group *api.TaskGroup, s *api.Service) ServiceName {
 	scope := serviceScope{job, group, new(api.Task)}
 	if i := slices.IndexFunc(group.Tasks, func(t *api.Task) bool { return t.Name == s.TaskName }); i >= 0 {
@@ -63,7 +63,7 @@ type serviceScope struct {
 	task  *api.Task
 }
 
-// variable follows the order in which a node builds a task's environment.
+// variable returns a variable's value, if that is known at submission. It follows the order in which a node builds a task's environment.
 func (s serviceScope) variable(name string) (value string, known bool) {
 	_, inEnv := s.task.Env[name]
 	sets := func(t *api.Template) bool { return *t.Envvars && strings.Contains(*t.EmbeddedTmpl, name+"=") }
@@ -73,10 +73,10 @@ func (s serviceScope) variable(name string) (value string, known bool) {
 	case strings.HasPrefix(name, metaPrefix):
 		return s.meta(strings.TrimPrefix(name, metaPrefix))
 	}
-	return s.fact(name)
+	return s.builtinVariable(name)
 }
 
-func (s serviceScope) fact(name string) (value string, known bool) {
+func (s serviceScope) builtinVariable(name string) (value string, known bool) {
 	isParent := s.job.IsPeriodic() || s.job.IsParameterized() // a child has a name of its own
 	switch name {
 	case "NOMAD_NAMESPACE":
@@ -125,5 +125,5 @@ func (s serviceScope) meta(name string) (value string, known bool) {
 	if len(found) != 1 || len(found[0]) > maxKnownValue { // of several, a node may take any
 		return "", false
 	}
-	return fillIn(found[0], s.fact), true
+	return fillIn(found[0], s.builtinVariable), true
 }

@@ -31,38 +31,30 @@ func isShorthand(target reflect.Value, name string) bool {
 	return false
 }
 
-// isStray reports whether a block belongs further down, and stands here for short.
-func isStray(target reflect.Value, kind string) bool {
-	job, group := target.Type() == reflect.TypeFor[api.Job](), target.Type() == reflect.TypeFor[api.TaskGroup]()
+// isShortcut reports whether a block belongs at a lower level, and is allowed in target as a shortcut.
+func isShortcut(target reflect.Value, kind string) bool {
+	job := target.Type() == reflect.TypeFor[api.Job]()
+	group := target.Type() == reflect.TypeFor[api.TaskGroup]()
 	return job && kind == "task" || (job || group) && (kind == "vault" || kind == "secret")
 }
 
-// vertical reads the label of a task's scaling block, such as "cpu".
-func vertical(b block, target reflect.Value) bool {
-	policy, ok := target.Addr().Interface().(*api.ScalingPolicy)
-	if ok = ok && len(b.labels) == 1; ok {
-		policy.Type = "vertical_" + b.labels[0]
-	}
-	return ok
-}
-
 // finish completes a decoded block as Nomad's CLI does.
-func (r *reader) finish(b block, target any, shorthand *hclsyntax.Attribute, strays []block) {
+func (r *reader) finish(b block, target any, shorthand *hclsyntax.Attribute, shortcuts []block) {
 	switch t := target.(type) {
 	case *api.Job:
-		for _, stray := range strays {
-			if stray.kind == "task" { // it gets a group of its own
+		for _, shortcut := range shortcuts {
+			if shortcut.kind == "task" { // it gets a group of its own
 				group := &api.TaskGroup{}
-				r.nest(stray, reflect.ValueOf(&group.Tasks).Elem())
+				r.decodeInto(shortcut, reflect.ValueOf(&group.Tasks).Elem())
 				group.Name = new(group.Tasks[0].Name)
 				t.TaskGroups = append(t.TaskGroups, group)
 			}
 		}
 		for _, group := range t.TaskGroups {
-			r.handDown(strays, group)
+			r.inheritBlocks(shortcuts, group)
 		}
 	case *api.TaskGroup:
-		r.handDown(strays, t)
+		r.inheritBlocks(shortcuts, t)
 	case *api.Task:
 		hoistIdentity(t)
 	case *api.Constraint:
@@ -77,22 +69,25 @@ func (r *reader) finish(b block, target any, shorthand *hclsyntax.Attribute, str
 	case *api.ScalingPolicy:
 		t.Type = cmp.Or(t.Type, api.ScalingPolicyTypeHorizontal)
 	case *api.Template:
-		t.ChangeMode, t.Perms = cmp.Or(t.ChangeMode, new("restart")), cmp.Or(t.Perms, new("0644"))
-		t.Splay, t.ErrMissingKey = cmp.Or(t.Splay, new(5*time.Second)), cmp.Or(t.ErrMissingKey, new(false))
+		t.ChangeMode = cmp.Or(t.ChangeMode, new("restart"))
+		t.Perms = cmp.Or(t.Perms, new("0644"))
+		t.Splay = cmp.Or(t.Splay, new(5*time.Second))
+		t.ErrMissingKey = cmp.Or(t.ErrMissingKey, new(false))
 	}
 }
 
-// handDown gives a group's tasks the vault and secret blocks written above them.
-func (r *reader) handDown(strays []block, group *api.TaskGroup) {
-	for _, stray := range strays {
+// inheritBlocks gives a group's tasks the vault and secret blocks written above them.
+func (r *reader) inheritBlocks(shortcuts []block, group *api.TaskGroup) {
+	for _, shortcut := range shortcuts {
 		for _, task := range group.Tasks {
-			switch {
-			case !r.spend(stray.at, blockWork):
+			if !r.charge(shortcut.at, blockWork) {
 				return
-			case stray.kind == "vault" && task.Vault == nil:
-				r.nest(stray, reflect.ValueOf(&task.Vault).Elem())
-			case stray.kind == "secret":
-				r.nest(stray, reflect.ValueOf(&task.Secrets).Elem())
+			}
+			switch {
+			case shortcut.kind == "vault" && task.Vault == nil:
+				r.decodeInto(shortcut, reflect.ValueOf(&task.Vault).Elem())
+			case shortcut.kind == "secret":
+				r.decodeInto(shortcut, reflect.ValueOf(&task.Secrets).Elem())
 			}
 		}
 	}
@@ -103,9 +98,11 @@ func (r *reader) comparison(b block, shorthand *hclsyntax.Attribute, attribute, 
 		*operator = cmp.Or(*operator, "=")
 		return
 	}
-	name, filled := "value", operand
+	name := "value"
+	filled := operand
 	if shorthand.Name == api.ConstraintDistinctProperty {
-		name, filled = "attribute", attribute
+		name = "attribute"
+		filled = attribute
 	}
 	if *filled != "" || *operator != "" && *operator != shorthand.Name {
 		r.fail(shorthand.NameRange, "%s stands for both operator and %s, so neither may be set beside it", shorthand.Name, name)

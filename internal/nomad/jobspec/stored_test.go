@@ -40,8 +40,8 @@ func show(v any) string {
 	return string(encoded)
 }
 
-// mustBeSettled checks that a prepared job is prepared again unchanged, however it travelled.
-func mustBeSettled(t testing.TB, job *api.Job) {
+// mustBePrepared checks that a prepared job is prepared again unchanged, however it travelled.
+func mustBePrepared(t testing.TB, job *api.Job) {
 	t.Helper()
 	var viaCBOR *api.Job
 	packed, err := cbor.Marshal(job)
@@ -61,7 +61,7 @@ func mustBeSettled(t testing.TB, job *api.Job) {
 // The stored-*.json files are what Nomad 1.11.3 returned for the jobs it was given.
 func TestJobsThatNomadStoredAreAccepted(t *testing.T) {
 	for _, kind := range []string{"service", "batch", "system", "sysbatch"} {
-		mustBeSettled(t, prepared(t, fromJSON(t, read(t, "stored-"+kind+".json"))))
+		mustBePrepared(t, prepared(t, fromJSON(t, read(t, "stored-"+kind+".json"))))
 	}
 }
 

@@ -28,13 +28,14 @@ func parseHCL(filename string, src []byte) (*hclsyntax.Body, hcl.Diagnostics) {
 type lexer func([]byte, string, hcl.Pos) (hclsyntax.Tokens, hcl.Diagnostics)
 
 // lexWithin returns the tokens of a file that has at most maxTokens. The lexer keeps all that it
-// finds, so it is given ever longer beginnings of the file, each too short to hold many more than that.
+// finds, so it is given ever longer prefixes of the file, each too short to hold many more than that.
 func lexWithin(filename string, src []byte, lex lexer) (hclsyntax.Tokens, hcl.Diagnostics) {
 	const leastStep = maxTokens / 4
 	for end, found := 0, 0; ; {
 		end = min(end+maxTokens-found+leastStep, len(src)) // a byte adds one token at most
 		tokens, diags := lex(src[:end], filename, hcl.InitialPos)
-		if found = len(tokens); found > maxTokens {
+		found = len(tokens)
+		if found > maxTokens {
 			return nil, problem(hcl.Range{Filename: filename}, "the file has more than %d tokens, which is the limit", maxTokens)
 		} else if end == len(src) {
 			return tokens, diags
@@ -56,7 +57,7 @@ func checkSize(filename string, src []byte, lex lexer, lines bool) hcl.Diagnosti
 	}
 	open := []level{{lines: lines}}
 	chain, directives := 0, 0
-	var previous hclsyntax.TokenType // but for line breaks and comments
+	var previous hclsyntax.TokenType // the previous token that was not a line break or a comment
 	for _, token := range tokens {
 		top := &open[len(open)-1]
 		switch token.Type {
@@ -69,7 +70,8 @@ func checkSize(filename string, src []byte, lex lexer, lines bool) hcl.Diagnosti
 		case hclsyntax.TokenCBrack, hclsyntax.TokenCParen, hclsyntax.TokenCBrace, hclsyntax.TokenCQuote,
 			hclsyntax.TokenCHeredoc, hclsyntax.TokenTemplateSeqEnd:
 			if len(open) > 1 {
-				chain, open = top.chain, open[:len(open)-1]
+				chain = top.chain
+				open = open[:len(open)-1]
 			}
 		case hclsyntax.TokenIdent:
 			switch word := string(token.Bytes); {

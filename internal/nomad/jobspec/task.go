@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 )
 
-func (p place) task(job *api.Job, group *api.TaskGroup, task *api.Task) {
+func (p checker) task(job *api.Job, group *api.TaskGroup, task *api.Task) {
 	switch task.Driver {
 	case "":
 		p.need(false, "driver", "is missing")
@@ -24,7 +24,7 @@ func (p place) task(job *api.Job, group *api.TaskGroup, task *api.Task) {
 		_, made := ProxiedService(task)
 		p.need(made, "driver", "%q is only for the tasks that sidecar_service adds", ProxyDriver)
 	case ExecDriver, DockerDriver:
-		p.confined(group, task)
+		p.confinedDriver(group, task)
 	default:
 		p.in("driver").warn("driver %q is not one of Muster's: the task waits for a node that has it", task.Driver)
 	}
@@ -57,27 +57,30 @@ func (p place) task(job *api.Job, group *api.TaskGroup, task *api.Task) {
 	if task.DispatchPayload != nil {
 		p.in("dispatch_payload").file("file", task.DispatchPayload.File)
 	}
-	destinations := roll{}
+	destinations := nameSet{}
 	for i, template := range task.Templates {
 		at := p.nth("template", i)
 		at.template(template)
-		at.need(!destinations.repeats(path.Clean(*template.DestPath)), "destination", "%q is also another template's", *template.DestPath)
+		destination := path.Clean(*template.DestPath)
+		at.need(!destinations[destination], "destination", "%q is also another template's", *template.DestPath)
+		destinations[destination] = true
 	}
 	for i, artifact := range task.Artifacts {
 		p.nth("artifact", i).artifact(artifact)
 	}
 	p.identities(task)
-	actions := roll{}
+	actions := nameSet{}
 	for _, action := range task.Actions {
 		at := p.in("action", action.Name)
-		if !plainName.MatchString(action.Name) || actions.repeats(action.Name) {
+		if !plainName.MatchString(action.Name) || actions[action.Name] {
 			at.fail("an action needs a name of its own, of up to 128 letters, digits, dashes and underscores")
 		}
+		actions[action.Name] = true
 		at.need(action.Command != "", "command", "is missing")
 	}
 }
 
-func (p place) resources(r *api.Resources) {
+func (p checker) resources(r *api.Resources) {
 	if *r.Cores == 0 {
 		within(p, "cpu", *r.CPU, 1, maxAmount, " MHz")
 	}
@@ -89,12 +92,12 @@ func (p place) resources(r *api.Resources) {
 	p.need(*r.DiskMB == 0, "disk", "belongs in the group's ephemeral_disk block, as size")
 }
 
-// SecretsMB returns the size that a task asks of its secrets directory, or 0. As in Nomad, it counts as the task's memory.
+// SecretsMB returns the size that a task requests for its secrets directory, or 0. As in Nomad, it counts as the task's memory.
 func SecretsMB(task *api.Task) int64 {
 	return int64(min(max(value(task.Resources.SecretsMB), 0), maxAmount)) // Muster 0.1 stored any number
 }
 
-func (p place) logs(l *api.LogConfig, diskMB int) {
+func (p checker) logs(l *api.LogConfig, diskMB int) {
 	within(p, "max_files", *l.MaxFiles, 1, maxAmount, "")
 	within(p, "max_file_size", *l.MaxFileSizeMB, 1, maxAmount, " MB")
 	if total := int64(*l.MaxFiles) * int64(*l.MaxFileSizeMB); !*l.Disabled && total >= int64(diskMB) {
@@ -102,19 +105,19 @@ func (p place) logs(l *api.LogConfig, diskMB int) {
 	}
 }
 
-func (p place) signal(setting, name string) {
+func (p checker) signal(setting, name string) {
 	p.need(slices.Contains(Signals, name), setting, "must name a signal, such as SIGHUP, not %q", name)
 }
 
 // file checks a path that starts from the task's directory. The node checks it
 // again, once run-time values are filled in and links can be followed.
-func (p place) file(setting, name string) {
+func (p checker) file(setting, name string) {
 	p.need(name != "", setting, "is missing")
 	fromAllocation := path.Join("task", strings.ReplaceAll(name, `\`, "/"))
 	p.need(printable(name) && !strings.HasPrefix(fromAllocation+"/", "../"), setting, "%q escapes the allocation directory", name)
 }
 
-func (p place) template(t *api.Template) {
+func (p checker) template(t *api.Template) {
 	p.file("destination", *t.DestPath)
 	if *t.SourcePath == "" {
 		p.need(*t.EmbeddedTmpl != "", "data", "or source is missing")
@@ -149,12 +152,14 @@ func (p place) template(t *api.Template) {
 	}
 }
 
-func (p place) identities(task *api.Task) {
+func (p checker) identities(task *api.Task) {
 	// The default identity has left the list, so positions no longer match the file's.
-	at, names := p.in("identity", ""), roll{}
+	at := p.in("identity", "")
+	names := nameSet{}
 	at.need(task.Identity.Name == defaultIdentity, "name", "of the default identity may not be %q", task.Identity.Name)
 	for _, id := range append([]*api.WorkloadIdentity{task.Identity}, task.Identities...) {
-		at.need(plainName.MatchString(id.Name) && !names.repeats(id.Name), "name", "%q must be unique, of up to 128 letters, digits, dashes and underscores", id.Name)
+		at.need(plainName.MatchString(id.Name) && !names[id.Name], "name", "%q must be unique, of up to 128 letters, digits, dashes and underscores", id.Name)
+		names[id.Name] = true
 		at.need(!slices.Contains(id.Audience, ""), "aud", "may not hold an empty name")
 		atLeast(at, "ttl", id.TTL, 0)
 		at.need(id.TTL == 0 || id.Name != defaultIdentity, "ttl", "is only for identities with a name")

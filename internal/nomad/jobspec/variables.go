@@ -26,13 +26,14 @@ type variable struct {
 
 // variables puts the job's variables in scope as var.
 func (r *reader) variables(in Input, full, short []*hclsyntax.Block, scope *hcl.EvalContext) {
-	scope.Variables["var"], scope.Variables["local"] = cty.EmptyObjectVal, cty.EmptyObjectVal
+	scope.Variables["var"] = cty.EmptyObjectVal
+	scope.Variables["local"] = cty.EmptyObjectVal
 	var all []*variable
 	for _, block := range full {
 		all = append(all, r.variable(block, scope))
 	}
 	for _, block := range short {
-		for _, attr := range r.flat(block.Body) {
+		for _, attr := range r.onlyAttributes(block.Body) {
 			v := &variable{name: attr.Name, at: attr.NameRange, kind: cty.DynamicPseudoType}
 			r.setDefault(v, attr.Expr, scope)
 			all = append(all, v)
@@ -48,7 +49,7 @@ func (r *reader) variables(in Input, full, short []*hclsyntax.Block, scope *hcl.
 		}
 		declared[v.name] = v
 	}
-	r.supply(in, declared, scope)
+	r.setFromInput(in, declared, scope)
 	if r.faults != nil {
 		return
 	}
@@ -74,12 +75,13 @@ func (r *reader) variable(block *hclsyntax.Block, scope *hcl.EvalContext) *varia
 	if !hclsyntax.ValidIdentifier(v.name) {
 		r.fail(v.at, "%q is not a valid name for a variable", v.name)
 	}
-	r.only("variable", block.Body, "type", "default", "description")
+	r.checkAttributes("variable", block.Body, "type", "default", "description")
 	if attr := block.Body.Attributes["type"]; attr != nil {
 		// The defaults of optional attributes are expressions too.
 		kind, defaults, diags := typeexpr.TypeConstraintWithDefaults(r.meter(attr.Expr))
-		if r.ok(diags) {
-			v.kind, v.defaults = kind, defaults
+		if r.record(diags) {
+			v.kind = kind
+			v.defaults = defaults
 		}
 	}
 	if attr := block.Body.Attributes["default"]; attr != nil {
@@ -88,7 +90,7 @@ func (r *reader) variable(block *hclsyntax.Block, scope *hcl.EvalContext) *varia
 	return v
 }
 
-// setDefault also gives a variable with no type that of its default, if that is a scalar.
+// setDefault also gives a variable with no type the type of its default, if that is a scalar.
 func (r *reader) setDefault(v *variable, expr hclsyntax.Expression, scope *hcl.EvalContext) {
 	if val, ok := r.eval(expr, scope); ok {
 		if v.kind == cty.DynamicPseudoType && val.Type().IsPrimitiveType() {
@@ -105,13 +107,13 @@ func (r *reader) set(v *variable, val cty.Value, at hcl.Range) {
 	val, err := convert.Convert(val, v.kind)
 	if err != nil {
 		r.fail(at, "the value for variable %q does not fit its type: %v", v.name, err)
-	} else if r.weigh(at, val, 0) {
+	} else if r.chargeValue(at, val, 0) {
 		v.value = &val
 	}
 }
 
-// supply sets variables from the environment, then files, then flags.
-func (r *reader) supply(in Input, declared map[string]*variable, scope *hcl.EvalContext) {
+// setFromInput sets variables from the environment, then files, then flags.
+func (r *reader) setFromInput(in Input, declared map[string]*variable, scope *hcl.EvalContext) {
 	find := func(name string, at hcl.Range) *variable {
 		if declared[name] == nil && !in.Lenient && len(r.faults) < maxFaults {
 			r.fail(at, "the job declares no variable %q%s", name, suggest(name, slices.Sorted(maps.Keys(declared))))
@@ -149,10 +151,10 @@ func (r *reader) setText(v *variable, val, origin string, scope *hcl.EvalContext
 	}
 	src := []byte(val)
 	r.sources[origin] = src
-	if !r.ok(checkSize(origin, src, hclsyntax.LexExpression, false)) {
+	if !r.record(checkSize(origin, src, hclsyntax.LexExpression, false)) {
 		return
 	}
-	if expr, diags := hclsyntax.ParseExpression(src, origin, hcl.InitialPos); r.ok(diags) {
+	if expr, diags := hclsyntax.ParseExpression(src, origin, hcl.InitialPos); r.record(diags) {
 		if parsed, ok := r.eval(expr, scope); ok {
 			r.set(v, parsed, atLine(origin, 0))
 		}
@@ -160,14 +162,14 @@ func (r *reader) setText(v *variable, val, origin string, scope *hcl.EvalContext
 }
 
 func (r *reader) varFile(file File, scope *hcl.EvalContext, each func(string, cty.Value, hcl.Range)) {
-	src := clean(file.Source)
+	src := normalizeText(file.Source)
 	if isJSON(src) {
 		var values ctyjson.SimpleJSONValue
 		if tree := r.jsonTree(file.Name, src); tree == nil {
 			return
 		} else if err := values.UnmarshalJSON(src); err != nil {
 			r.fail(atLine(file.Name, 0), "%v", err)
-		} else if r.weigh(atLine(file.Name, 0), values.Value, 0) {
+		} else if r.chargeValue(atLine(file.Name, 0), values.Value, 0) {
 			for _, m := range tree.Fields {
 				each(m.Name, values.GetAttr(m.Name), atLine(file.Name, m.Line))
 			}
@@ -179,8 +181,8 @@ func (r *reader) varFile(file File, scope *hcl.EvalContext, each func(string, ct
 		name += " (variables)"
 	}
 	r.sources[name] = src
-	if body, diags := parseHCL(name, src); r.ok(diags) {
-		for _, attr := range r.flat(body) {
+	if body, diags := parseHCL(name, src); r.record(diags) {
+		for _, attr := range r.onlyAttributes(body) {
 			if val, ok := r.eval(attr.Expr, scope); ok {
 				each(attr.Name, val, attr.NameRange)
 			}
@@ -189,47 +191,53 @@ func (r *reader) varFile(file File, scope *hcl.EvalContext, each func(string, ct
 }
 
 func (r *reader) validate(v *variable, rule *hclsyntax.Block, scope *hcl.EvalContext) {
-	r.only(rule.Type, rule.Body, "condition", "error_message")
+	r.checkAttributes(rule.Type, rule.Body, "condition", "error_message")
 	condition, message := rule.Body.Attributes["condition"], rule.Body.Attributes["error_message"]
 	if rule.Type != "validation" || condition == nil || message == nil || len(rule.Labels)+len(rule.Body.Blocks) > 0 {
 		r.fail(rule.TypeRange, "a variable's only block is validation, with condition and error_message")
 		return
 	}
-	holds, why := true, ""
-	if r.assign(condition, scope, &holds); !holds {
+	holds := true
+	why := ""
+	r.assign(condition, scope, &holds)
+	if !holds {
 		r.assign(message, scope, &why)
 		r.fail(condition.NameRange, "variable %q is not valid: %s", v.name, why)
 	}
 }
 
-// locals puts the job's locals in scope as local. Each sees those that it names.
+// locals puts the job's locals in scope as local. Each local is evaluated after the locals that it refers to.
 func (r *reader) locals(blocks []*hclsyntax.Block, scope *hcl.EvalContext) {
-	declared, order := map[string]*hclsyntax.Attribute{}, []string{}
+	declared := map[string]*hclsyntax.Attribute{}
+	order := []string{}
 	for _, block := range blocks {
-		for _, attr := range r.flat(block.Body) {
+		for _, attr := range r.onlyAttributes(block.Body) {
 			if first := declared[attr.Name]; first != nil {
 				r.fail(attr.NameRange, "local %q is also declared at line %d", attr.Name, first.NameRange.Start.Line)
 			} else if len(order) == maxNames {
 				r.fail(attr.NameRange, "a file may have at most %d locals", maxNames)
 				return
 			}
-			declared[attr.Name], order = attr, append(order, attr.Name)
+			declared[attr.Name] = attr
+			order = append(order, attr.Name)
 		}
 	}
-	values, begun := map[string]cty.Value{}, roll{}
-	var settle func(name string) bool
-	settle = func(name string) bool {
+	values := map[string]cty.Value{}
+	begun := nameSet{}
+	var evaluate func(name string) bool
+	evaluate = func(name string) bool {
 		attr := declared[name]
 		if _, done := values[name]; done {
 			return true
-		} else if begun.repeats(name) {
+		} else if begun[name] {
 			r.fail(attr.NameRange, "local %q depends on itself", name)
 			return false
 		}
+		begun[name] = true
 		needed := map[string]cty.Value{}
 		for _, reference := range attr.Expr.Variables() {
 			if other := localName(reference); declared[other] != nil {
-				if !settle(other) {
+				if !evaluate(other) {
 					return false
 				}
 				needed[other] = values[other]
@@ -240,9 +248,12 @@ func (r *reader) locals(blocks []*hclsyntax.Block, scope *hcl.EvalContext) {
 		values[name] = val
 		return ok
 	}
-	if !slices.ContainsFunc(order, func(name string) bool { return !settle(name) }) {
-		scope.Variables["local"] = cty.ObjectVal(values)
+	for _, name := range order {
+		if !evaluate(name) {
+			return
+		}
 	}
+	scope.Variables["local"] = cty.ObjectVal(values)
 }
 
 func localName(reference hcl.Traversal) string {

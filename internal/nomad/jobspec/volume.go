@@ -15,10 +15,13 @@ const (
 	dynamicVolumes = "CSI and dynamic host volumes, which alone have this setting"
 )
 
-func (p place) volumes(group *api.TaskGroup) {
+func (p checker) volumes(group *api.TaskGroup) {
 	for _, name := range slices.Sorted(maps.Keys(group.Volumes)) {
-		at, v := p.in("volume", name), group.Volumes[name]
-		if v.Name, v.Type = name, cmp.Or(v.Type, hostVolume); v.Type == "csi" {
+		at := p.in("volume", name)
+		v := group.Volumes[name]
+		v.Name = name
+		v.Type = cmp.Or(v.Type, hostVolume)
+		if v.Type == "csi" {
 			lacks(`CSI; type = "host" works`).report(at.in("type"), `type "csi"`)
 			continue
 		}
@@ -28,17 +31,19 @@ func (p place) volumes(group *api.TaskGroup) {
 	}
 }
 
-func (p place) volumeMounts(group *api.TaskGroup, task *api.Task) {
-	destinations := roll{}
+func (p checker) volumeMounts(group *api.TaskGroup, task *api.Task) {
+	destinations := nameSet{}
 	for i, m := range task.VolumeMounts {
-		at, destination := p.nth("volume_mount", i), path.Clean("/"+value(m.Destination))
+		at := p.nth("volume_mount", i)
+		destination := path.Clean("/" + value(m.Destination))
 		if task.Driver == "raw_exec" {
 			at.fail("volume_mount is not supported under raw_exec, whose tasks have the host's file system; exec and docker work")
 			continue
 		}
 		at.need(group.Volumes[value(m.Volume)] != nil, "volume", "must name a volume block of the group, not %q", value(m.Volume))
 		at.need(destination != "/" && printable(destination), "destination", "must be a path other than /")
-		at.need(!destinations.repeats(destination), "destination", "%q is also another volume_mount's", destination)
+		at.need(!destinations[destination], "destination", "%q is also another volume_mount's", destination)
+		destinations[destination] = true
 		if mode := cmp.Or(value(m.PropagationMode), api.VolumeMountPropagationPrivate); mode == api.VolumeMountPropagationBidirectional {
 			lacks("mounts that spread from a task to the host").report(at.in("propagation_mode"), `propagation_mode "bidirectional"`)
 		} else {

@@ -13,30 +13,30 @@ import (
 
 const maxConfigDepth = 12 // of a driver's config or a scaling policy
 
-// survey visits every field of a job as it arrived. It reports the gaps that
-// the job asks for and gives one form to what has several: empty lists and maps
-// become nil, and free-form values get JSON's types. It returns false if the
-// job is too damaged or too large to check further. Refused blocks are not
-// entered; with drop, they are removed.
-func (p place) survey(job *api.Job, drop bool) bool {
-	s := surveyor{sound: true, drop: drop}
+// scan visits every field of a job as it arrived, and reports the unsupported fields that the job sets.
+// It also normalises the job: empty lists and maps become nil, and free-form values get JSON's types.
+// It returns false if the job is too damaged or too large to check further.
+// It does not look inside refused blocks, and removes them if drop is set.
+func (p checker) scan(job *api.Job, drop bool) bool {
+	s := scanner{checkable: true, drop: drop}
 	s.block(p, reflect.ValueOf(job).Elem())
-	return s.sound
+	return s.checkable
 }
 
-type surveyor struct {
-	blocks int
-	sound  bool
-	drop   bool
+type scanner struct {
+	blocks    int
+	checkable bool
+	drop      bool
 }
 
-func (s *surveyor) stop(p place, format string, args ...any) {
-	s.sound = false
+func (s *scanner) stop(p checker, format string, args ...any) {
+	s.checkable = false
 	p.fail(format, args...)
 }
 
-func (s *surveyor) block(p place, block reflect.Value) {
-	if s.blocks++; s.blocks > maxBlocks {
+func (s *scanner) block(p checker, block reflect.Value) {
+	s.blocks++
+	if s.blocks > maxBlocks {
 		if s.blocks == maxBlocks+1 {
 			s.stop(p, "a job may have at most %d blocks", maxBlocks)
 		}
@@ -50,9 +50,9 @@ func (s *surveyor) block(p place, block reflect.Value) {
 		if (v.Kind() == reflect.Slice || v.Kind() == reflect.Map) && v.Len() == 0 {
 			v.SetZero()
 		}
-		if gap, ok := gaps[f.id]; ok && gap.askedBy(v) {
-			gap.report(p.in(f.name), f.name)
-			if s.drop && gap.refused && f.kind == "block" {
+		if rule, ok := unsupportedFields[f.id]; ok && rule.isUsed(v) {
+			rule.report(p.in(f.name), f.name)
+			if s.drop && rule.refused && f.kind == "block" {
 				v.SetZero()
 			}
 			continue
@@ -61,11 +61,11 @@ func (s *surveyor) block(p place, block reflect.Value) {
 	}
 }
 
-func (s *surveyor) field(p place, f field, v reflect.Value) {
+func (s *scanner) field(p checker, f field, v reflect.Value) {
 	switch {
 	case v.IsZero():
 	case v.Type() == reflect.TypeFor[map[string]any]():
-		config, err := plain(v.Interface(), maxConfigDepth)
+		config, err := toJSONTypes(v.Interface(), maxConfigDepth)
 		if err != nil {
 			s.stop(p.in(f.name), "%s %v", f.name, err)
 			return
@@ -99,8 +99,8 @@ func (s *surveyor) field(p place, f field, v reflect.Value) {
 	}
 }
 
-// plain returns v in the types that decoding JSON gives.
-func plain(v any, depth int) (any, error) {
+// toJSONTypes returns v in the types that decoding JSON gives.
+func toJSONTypes(v any, depth int) (any, error) {
 	var err error
 	switch rv := reflect.ValueOf(v); {
 	case depth < 0:
@@ -108,7 +108,8 @@ func plain(v any, depth int) (any, error) {
 	case rv.Kind() == reflect.Map:
 		object := make(map[string]any, rv.Len())
 		for key, item := range rv.Seq2() {
-			if object[text(key)], err = plain(item.Interface(), depth-1); err != nil {
+			object[text(key)], err = toJSONTypes(item.Interface(), depth-1)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -116,14 +117,19 @@ func plain(v any, depth int) (any, error) {
 	case rv.Kind() == reflect.Slice:
 		list := make([]any, rv.Len())
 		for i := range list {
-			if list[i], err = plain(rv.Index(i).Interface(), depth-1); err != nil {
+			list[i], err = toJSONTypes(rv.Index(i).Interface(), depth-1)
+			if err != nil {
 				return nil, err
 			}
 		}
 		return list, nil
 	}
 	var scalar any
-	if encoded, err := json.Marshal(v); err != nil || json.Unmarshal(encoded, &scalar) != nil {
+	encoded, err := json.Marshal(v)
+	if err == nil {
+		err = json.Unmarshal(encoded, &scalar)
+	}
+	if err != nil {
 		return nil, errors.New("holds a value that JSON cannot carry")
 	}
 	return scalar, nil

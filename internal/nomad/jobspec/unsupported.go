@@ -7,11 +7,11 @@ import (
 	"github.com/hashicorp/nomad/api"
 )
 
-// gaps lists the fields of a job that Muster does not act on. To add a feature,
+// unsupportedFields lists the fields of a job that Muster does not act on. To add a feature,
 // delete its rows and check its block in Prepare.
-var gaps = map[string]gap{
+var unsupportedFields = map[string]unsupported{
 	"Job.Multiregion":     lacks("multi-region jobs"),
-	"Job.ConsulNamespace": lacks("Consul namespaces").unless(among("default")),
+	"Job.ConsulNamespace": lacks("Consul namespaces").unless(isOneOf("default")),
 	"Job.VaultNamespace":  lacks("Vault integration"),
 
 	"TaskGroup.Consul":                    lacks("Consul namespaces, partitions and named clusters").unless(defaultConsul),
@@ -22,7 +22,7 @@ var gaps = map[string]gap{
 	"TaskGroup.MaxRunDuration":            lacks("run-time limits"),
 	"EphemeralDisk.Migrate":               lacks("moving a disk between nodes; sticky works"),
 
-	"NetworkResource.Mode":     lacks(`bridge and CNI networking; mode = "host" works`).unless(among("host")),
+	"NetworkResource.Mode":     lacks(`bridge and CNI networking; mode = "host" works`).unless(isOneOf("host")),
 	"NetworkResource.CNI":      lacks("CNI networking"),
 	"NetworkResource.DNS":      lacks("DNS settings for an allocation"),
 	"NetworkResource.Hostname": lacks("host names for an allocation"),
@@ -38,8 +38,8 @@ var gaps = map[string]gap{
 	"Task.ScalingPolicies": lacks("scaling of a task's resources"),
 	"Task.Schedule":        lacks("task schedules"),
 
-	"VolumeRequest.AccessMode":     lacks(dynamicVolumes).unless(among("single-node-multi-writer")),
-	"VolumeRequest.AttachmentMode": lacks(dynamicVolumes).unless(among("file-system")),
+	"VolumeRequest.AccessMode":     lacks(dynamicVolumes).unless(isOneOf("single-node-multi-writer")),
+	"VolumeRequest.AttachmentMode": lacks(dynamicVolumes).unless(isOneOf("file-system")),
 	"VolumeRequest.MountOptions":   lacks(dynamicVolumes),
 	"VolumeRequest.Sticky":         lacks(dynamicVolumes),
 	"VolumeRequest.PerAlloc":       lacks("a volume for each allocation"),
@@ -48,8 +48,8 @@ var gaps = map[string]gap{
 
 	"Resources.Cores":    lacks("reserved cores; cpu works"),
 	"Resources.Devices":  lacks("devices"),
-	"Resources.NUMA":     lacks("NUMA placement").unless(func(v any) bool { return among("", "none")(v.(api.NUMAResource).Affinity) }),
-	"Resources.Networks": lacks("networks in a task; move the block to the group").unless(portless),
+	"Resources.NUMA":     lacks("NUMA placement").unless(func(v any) bool { return isOneOf("", "none")(v.(api.NUMAResource).Affinity) }),
+	"Resources.Networks": lacks("networks in a task; move the block to the group").unless(hasNoPorts),
 	"Resources.IOPS":     ignored("disk traffic is not scheduled"),
 
 	"Template.VaultGrace":          ignored("it is obsolete"),
@@ -57,9 +57,9 @@ var gaps = map[string]gap{
 	"WorkloadIdentity.ExtraClaims": lacks("extra claims"),
 
 	"Service.Kind":             lacks("Consul service kinds"),
-	"Service.Cluster":          lacks("named Consul clusters").unless(among("default")),
-	"Service.AddressMode":      lacks("addresses other than the host's").unless(among("auto", "host")),
-	"ServiceCheck.AddressMode": lacks("addresses other than the host's").unless(among("host")),
+	"Service.Cluster":          lacks("named Consul clusters").unless(isOneOf("default")),
+	"Service.AddressMode":      lacks("addresses other than the host's").unless(isOneOf("auto", "host")),
+	"ServiceCheck.AddressMode": lacks("addresses other than the host's").unless(isOneOf("host")),
 	"ServiceCheck.Expose":      lacks(httpProxying),
 	"ServiceCheck.Advertise":   ignored("it is obsolete"),
 
@@ -67,12 +67,12 @@ var gaps = map[string]gap{
 	"ConsulProxy.Expose":                  lacks(httpProxying),
 	"ConsulProxy.ExposeConfig":            lacks(httpProxying),
 	"ConsulProxy.TransparentProxy":        lacks("transparent proxies; upstreams work"),
-	"ConsulUpstream.DestinationNamespace": lacks("Consul namespaces").unless(among("default")),
-	"ConsulUpstream.DestinationPartition": lacks("Consul partitions").unless(among("default")),
+	"ConsulUpstream.DestinationNamespace": lacks("Consul namespaces").unless(isOneOf("default")),
+	"ConsulUpstream.DestinationPartition": lacks("Consul partitions").unless(isOneOf("default")),
 	"ConsulUpstream.DestinationPeer":      lacks("peering"),
 	"ConsulUpstream.LocalBindSocketPath":  lacks("upstreams on Unix sockets in jobs"),
 	"ConsulUpstream.LocalBindSocketMode":  lacks("upstreams on Unix sockets in jobs"),
-	"ConsulMeshGateway.Mode":              lacks("gateways").unless(among("none")),
+	"ConsulMeshGateway.Mode":              lacks("gateways").unless(isOneOf("none")),
 	"SidecarTask.Driver":                  lacks(otherProxies),
 	"SidecarTask.Config":                  lacks(otherProxies),
 	"SidecarTask.User":                    lacks(otherProxies),
@@ -86,23 +86,24 @@ const (
 	otherProxies = "sidecars other than its own proxy"
 )
 
-type gap struct {
+// An unsupported says what happens to a job that sets a field which Muster does not act on.
+type unsupported struct {
 	refused  bool // else ignored, with a warning
 	reason   string
-	harmless func(any) bool // is given the field's value, less its pointer
+	harmless func(any) bool // if set, reports whether the field's dereferenced value needs no feature
 }
 
-func lacks(feature string) gap { return gap{refused: true, reason: feature} }
-func ignored(why string) gap   { return gap{reason: why} }
+func lacks(feature string) unsupported { return unsupported{refused: true, reason: feature} }
+func ignored(why string) unsupported   { return unsupported{reason: why} }
 
-func (g gap) unless(harmless func(any) bool) gap {
+func (g unsupported) unless(harmless func(any) bool) unsupported {
 	g.harmless = harmless
 	return g
 }
 
-// askedBy treats a zero value as unset, since Nomad's own tools write zeros out.
-// A block counts even when it is empty.
-func (g gap) askedBy(v reflect.Value) bool {
+// isUsed reports whether the field's value asks for the missing feature. It treats a zero value as unset,
+// since Nomad's own tools write zeros out. A block counts even when it is empty.
+func (g unsupported) isUsed(v reflect.Value) bool {
 	v = reflect.Indirect(v)
 	if !v.IsValid() || v.Kind() != reflect.Struct && v.IsZero() {
 		return false
@@ -110,7 +111,7 @@ func (g gap) askedBy(v reflect.Value) bool {
 	return g.harmless == nil || !g.harmless(v.Interface())
 }
 
-func (g gap) report(p place, name string) {
+func (g unsupported) report(p checker, name string) {
 	if g.refused {
 		p.fail("%s is not supported: Muster lacks %s", name, g.reason)
 	} else {
@@ -118,21 +119,22 @@ func (g gap) report(p place, name string) {
 	}
 }
 
-func among(values ...string) func(any) bool {
+func isOneOf(values ...string) func(any) bool {
 	return func(v any) bool { return slices.Contains(values, v.(string)) }
 }
 
 func defaultConsul(v any) bool {
-	c, usual := v.(api.Consul), among("", "default")
+	c := v.(api.Consul)
+	usual := isOneOf("", "default")
 	return usual(c.Namespace) && usual(c.Cluster) && usual(c.Partition)
 }
 
 func defaultDisconnect(v any) bool {
 	d := v.(api.DisconnectStrategy)
 	return value(d.LostAfter) == 0 && value(d.StopOnClientAfter) == 0 && (d.Replace == nil || *d.Replace) &&
-		among("", api.ReconcileOptionBestScore)(value(d.Reconcile))
+		isOneOf("", api.ReconcileOptionBestScore)(value(d.Reconcile))
 }
 
-func portless(v any) bool {
+func hasNoPorts(v any) bool {
 	return !slices.ContainsFunc(v.([]*api.NetworkResource), (*api.NetworkResource).HasPorts)
 }
