@@ -1,12 +1,12 @@
-// Package kv is the key/value store, with check-and-set and session locks.
 package kv
 
 import (
-	"muster/internal/consul/session"
+	"cmp"
+
 	"muster/internal/store"
 )
 
-// An Entry is a key with its value.
+// An Entry is a key with its value. It is a row of the table entries.
 type Entry struct {
 	LockIndex uint64 `cbor:",omitempty"` // how often the key has been locked
 	Key       string
@@ -31,14 +31,6 @@ const topicPrefix = "kv/"
 
 func init() {
 	entries.OnChange("10-topics", func(tx *store.Tx, before, after *Entry) {
-		if after == nil {
-			after = before
-		}
-		tx.Touch(topicPrefix + after.Key)
-	})
-	session.Sessions.OnChange("10-free-locks", func(tx *store.Tx, before, after *session.Session) {
-		if after == nil {
-			releaseLocks(tx, before)
-		}
+		tx.Touch(topicPrefix + cmp.Or(after, before).Key)
 	})
 }

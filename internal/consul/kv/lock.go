@@ -22,6 +22,14 @@ var (
 	lockDelaysByEnd = store.NewIndex(lockDelays, func(d *lockDelay) []string { return []string{d.Until.UTC().Format(time.DateTime)} })
 )
 
+func init() {
+	session.Sessions.OnChange("10-free-locks", func(tx *store.Tx, before, after *session.Session) {
+		if after == nil {
+			releaseLocks(tx, before)
+		}
+	})
+}
+
 func deleteEndedLockDelays(tx *store.Tx) {
 	var ended []string
 	for d := range lockDelaysByEnd.Scan(tx.Snapshot, "") {

@@ -32,13 +32,16 @@ func (c Config) put(r *route.Request) (any, error) {
 	}
 
 	var err error
-	if op.Flags, err = r.Uint("flags"); err != nil {
+	op.Flags, err = r.Uint("flags")
+	if err != nil {
 		return nil, err
 	}
-	if op.Index, err = r.Uint("cas"); err != nil {
+	op.Index, err = r.Uint("cas")
+	if err != nil {
 		return nil, err
 	}
-	if op.Value, err = r.Bytes(); err != nil {
+	op.Value, err = r.Bytes()
+	if err != nil {
 		return nil, err
 	}
 	return c.run(r, op)

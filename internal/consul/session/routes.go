@@ -2,32 +2,21 @@ package session
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
 	"slices"
 	"time"
-
-	"github.com/google/uuid"
 
 	"muster/internal/acl"
 	"muster/internal/api/guard"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/cluster"
-	"muster/internal/consul/catalog"
 )
 
-const (
-	defaultLockDelay = 15 * time.Second
-	maxTTL           = 24 * time.Hour
-	maxChecks        = 256
-)
-
-// A Service serves sessions and, on the leader, ends those that run out.
+// A Service serves the session routes and, on the leader, ends the sessions whose TTL runs out.
 type Service struct {
-	server *cluster.Server
-	minTTL time.Duration
-	leases leases
+	server    *cluster.Server
+	minTTL    time.Duration
+	deadlines deadlines
 }
 
 // New returns a Service that refuses a TTL below minTTL.
@@ -35,141 +24,111 @@ func New(server *cluster.Server, minTTL time.Duration) *Service {
 	return &Service{server: server, minTTL: minTTL}
 }
 
-// LeaderTask returns the leader's part.
-func (s *Service) LeaderTask() cluster.LeaderTask {
-	return cluster.LeaderTask{Name: "expire sessions", Run: s.reap, Prepare: func(context.Context) error {
-		s.leases.Reset()
-		return nil
-	}}
-}
-
 // Routes returns the session routes.
 func (s *Service) Routes() []route.Route {
-	write, read := []acl.Permission{acl.SessionWrite}, []acl.Permission{acl.SessionRead}
+	write := []acl.Permission{acl.SessionWrite}
+	read := []acl.Permission{acl.SessionRead}
 	all := route.Watching(Sessions.Topic())
 	return []route.Route{
 		{Pattern: "PUT /v1/session/create", Doc: "Create a session", Checks: write, Handle: s.create},
 		{Pattern: "PUT /v1/session/renew/{id...}", Doc: "Restart a session's TTL", Checks: write, Handle: s.renew},
-		{Pattern: "PUT /v1/session/destroy/{id...}", Doc: "End a session", Checks: write, Handle: end},
+		{Pattern: "PUT /v1/session/destroy/{id...}", Doc: "End a session", Checks: write, Handle: destroySession},
 		{Pattern: "GET /v1/session/info/{id...}", Doc: "Read a session", Filters: read, Watch: all, Handle: info},
 		{Pattern: "GET /v1/session/node/{node...}", Doc: "List a node's sessions", Filters: read, Watch: all, Shared: true, Handle: listOnNode},
 		{Pattern: "GET /v1/session/list", Doc: "List sessions", Filters: read, Watch: all, Shared: true, Handle: list},
 	}
 }
 
-// A lockDelay is a duration in which a number below 1,000 means seconds, as Consul has it.
-type lockDelay wire.Duration
-
-func (d *lockDelay) UnmarshalJSON(data []byte) error {
-	var seconds uint16
-	if json.Unmarshal(data, &seconds) == nil && seconds < 1000 && string(data) != "null" {
-		*d = lockDelay(time.Duration(seconds) * time.Second)
-		return nil
-	}
-	return (*wire.Duration)(d).UnmarshalJSON(data)
-}
-
-type request struct {
-	Name, Node, TTL    string
-	Behavior           Behavior
-	LockDelay          lockDelay
-	Checks, NodeChecks []string // Checks is the older name
-	ServiceChecks      []ServiceCheck
-}
-
-func (s *Service) build(body request) (Session, error) {
-	session := Session{
-		ID: uuid.NewString(), Name: body.Name, Node: body.Node, TTL: body.TTL, Behavior: cmp.Or(body.Behavior, Release),
-		LockDelay: time.Duration(body.LockDelay), NodeChecks: []string{catalog.SerfCheckID}, ServiceChecks: body.ServiceChecks,
-	}
-	if body.Checks != nil || body.NodeChecks != nil {
-		session.NodeChecks = append(append([]string{}, body.NodeChecks...), body.Checks...)
-	}
-	var err error
-	if body.TTL != "" {
-		session.Lifetime, err = time.ParseDuration(body.TTL)
-	}
-	switch {
-	case err != nil:
-		return session, wire.BadRequest("Invalid Session TTL %.64q: give a unit, as in 30s", body.TTL)
-	case session.Lifetime != 0 && (session.Lifetime < s.minTTL || session.Lifetime > maxTTL):
-		return session, wire.BadRequest("Invalid Session TTL '%v', must be between [%v=%v]", session.Lifetime, s.minTTL, maxTTL)
-	case session.Behavior != Release && session.Behavior != Delete:
-		return session, wire.BadRequest("Invalid Behavior setting %.64q: use release or delete", session.Behavior)
-	case session.LockDelay < 0:
-		return session, wire.BadRequest("Invalid LockDelay %v: it is negative", session.LockDelay)
-	case len(session.checkIDs()) > maxChecks:
-		return session, wire.BadRequest("A session has %d checks, limit %d", len(session.checkIDs()), maxChecks)
-	}
-	return session, cmp.Or(catalog.ValidateName("node name", session.Node), catalog.ValidateName("session name", session.Name))
-}
-
 func (s *Service) create(r *route.Request) (any, error) {
-	body := request{LockDelay: lockDelay(defaultLockDelay)}
+	body := createRequest{LockDelay: lockDelay(defaultLockDelay)}
 	if err := r.DecodeOptional(&body); err != nil {
 		return nil, err
 	}
 	body.Node = cmp.Or(body.Node, r.AgentName())
-	session, err := s.build(body)
+	session, err := body.session(s.minTTL)
 	if err != nil {
 		return nil, err
 	}
 	if session.LockDelay > MaxLockDelay {
 		r.Warn("a LockDelay counts for " + MaxLockDelay.String() + " at most")
 	}
-	return guard.CheckedWrite(r, []acl.Need{createNeed(r.State, session.Node)}, func(clearance acl.Clearance) (any, error) {
-		_, err := create.Run(r.Context(), r, createArgs{session, clearance})
+
+	needs := []acl.Need{createNeed(r.State, session.Node)}
+	return guard.CheckedWrite(r, needs, func(clearance acl.Clearance) (any, error) {
+		_, err := create.Run(r.Context(), r, createArgs{Session: session, Clearance: clearance})
 		return struct{ ID string }{session.ID}, err
 	})
 }
 
-// writable returns the route's session, or nil, if the caller may change it.
-func writable(r *route.Request) (*Session, error) {
+// writableSession returns the session that the path names, or nil if there is none.
+// It returns a refusal if the caller may not change the session.
+func writableSession(r *route.Request) (*Session, error) {
 	id := r.PathValue("id")
 	if err := ValidateID(id); err != nil {
 		return nil, err
 	}
 	session := Get(r.State, id)
 	if session == nil {
-		return nil, r.Require()
+		return nil, r.Require() // tells the router that there was nothing to protect
 	}
 	return session, r.Require(acl.SessionWrite.OnStored(session.Node))
 }
 
+// renew changes only the leader's table of deadlines, and so writes nothing to Raft.
 func (s *Service) renew(r *route.Request) (any, error) {
-	session, err := writable(r)
-	if err == nil { // a deposed leader's renewal would be a promise that nobody keeps
-		err = s.server.Await(r.Context(), cluster.Consistent)
-	}
+	session, err := writableSession(r)
 	if err != nil {
 		return nil, err
 	}
-	// The second look catches a session that was reaped, and forgotten, since the snapshot.
-	if session == nil || !s.leases.renew(session, s.server.Clock().Now()) || Get(s.server.Store().Snapshot(), session.ID) == nil {
-		return nil, wire.NotFound("Session id '%s' not found", r.PathValue("id"))
+	// Make sure that this server is still the leader, or no server would honour the renewal.
+	if err := s.server.Await(r.Context(), cluster.Consistent); err != nil {
+		return nil, err
+	}
+
+	notFound := wire.NotFound("Session id '%s' not found", r.PathValue("id"))
+	if session == nil {
+		return nil, notFound
+	}
+	inTime := s.deadlines.renew(session, s.server.Clock().Now())
+	if !inTime {
+		return nil, notFound
+	}
+	// Since the request's snapshot, the session may have expired and its deadline been forgotten.
+	if Get(s.server.Store().Snapshot(), session.ID) == nil {
+		return nil, notFound
 	}
 	return []*Session{session}, nil
 }
 
-func end(r *route.Request) (any, error) {
-	session, err := writable(r)
-	if err == nil && session != nil {
-		_, err = destroy.Run(r.Context(), r, []string{session.ID})
+func destroySession(r *route.Request) (any, error) {
+	session, err := writableSession(r)
+	if err != nil {
+		return nil, err
 	}
+	if session == nil { // it has ended already, which is no error
+		return true, nil
+	}
+	_, err = destroy.Run(r.Context(), r, []string{session.ID})
 	return true, err
 }
 
-func visible(r *route.Request, sessions []*Session) ([]*Session, error) {
-	return route.Filter(r, slices.DeleteFunc(sessions, func(s *Session) bool {
-		return s == nil || !r.FilterRow(acl.SessionRead.OnStored(s.Node))
-	}))
+// visibleSessions returns the sessions that the caller may read and that pass ?filter. It skips nil ones.
+func visibleSessions(r *route.Request, sessions []*Session) ([]*Session, error) {
+	var visible []*Session
+	for _, session := range sessions {
+		if session != nil && r.FilterRow(acl.SessionRead.OnStored(session.Node)) {
+			visible = append(visible, session)
+		}
+	}
+	return route.Filter(r, visible)
 }
 
 func info(r *route.Request) (any, error) {
-	if err := ValidateID(r.PathValue("id")); err != nil {
+	id := r.PathValue("id")
+	if err := ValidateID(id); err != nil {
 		return nil, err
 	}
-	return visible(r, []*Session{Get(r.State, r.PathValue("id"))})
+	return visibleSessions(r, []*Session{Get(r.State, id)})
 }
 
 func listOnNode(r *route.Request) (any, error) {
@@ -178,9 +137,9 @@ func listOnNode(r *route.Request) (any, error) {
 		return nil, wire.BadRequest("Missing node name")
 	}
 	r.FilterRequestedName(acl.SessionRead.Over(acl.Folded, node))
-	return visible(r, on(r.State, node))
+	return visibleSessions(r, sessionsOn(r.State, node))
 }
 
 func list(r *route.Request) (any, error) {
-	return visible(r, slices.Collect(Sessions.Scan(r.State, "")))
+	return visibleSessions(r, slices.Collect(Sessions.Scan(r.State, "")))
 }

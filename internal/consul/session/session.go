@@ -1,4 +1,16 @@
-// Package session holds sessions: leases that end with their node, their checks or their TTL.
+// Package session holds Consul's sessions: leases that end with their node, their checks or their TTL.
+//
+// It is a small example of how a feature is laid out:
+//
+//   - session.go has the row type and its table.
+//   - commands.go has all that changes the table: the Raft commands, and the hooks on the catalog's tables.
+//     That code runs on every server, so it is deterministic and knows nothing of the router.
+//   - routes.go has the routes and their handlers, which check permissions and then read a snapshot or run a command.
+//     request.go reads the body of a create.
+//   - expiry.go has the leader task, which destroys the sessions whose TTL has run out.
+//
+// consul.New adds the routes and the leader task to the agent. Packages kv and query hook onto
+// the table, to release a session's locks and delete its prepared queries when it ends.
 package session
 
 import (
@@ -6,7 +18,6 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/acl"
 	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
 	"muster/internal/store"
@@ -17,14 +28,17 @@ type Behavior string
 
 // The behaviors.
 const (
-	Release Behavior = "release"
-	Delete  Behavior = "delete"
+	Release Behavior = "release" // the keys are unlocked
+	Delete  Behavior = "delete"  // the keys are deleted
 )
 
-// MaxLockDelay is the longest that an ended session keeps others from its locks.
+func init() { store.Enum(store.Level1, Release, Delete) }
+
+// MaxLockDelay is the longest that the keys of an ended session cannot be locked again.
 const MaxLockDelay = time.Minute
 
-// A Session is a lease on behalf of a node.
+// A Session is a lease on behalf of a node. It ends when it is destroyed, when its TTL runs out,
+// when its node is deregistered, or when one of its checks turns critical or is deregistered.
 type Session struct {
 	ID            string
 	Name          string
@@ -57,7 +71,7 @@ var byNode = store.NewIndex(Sessions, func(s *Session) []string { return []strin
 // Get returns the session with that ID, or nil.
 func Get(s *store.Snapshot, id string) *Session { return Sessions.Get(s, strings.ToLower(id)) }
 
-// ValidateID refuses what cannot be a session's ID.
+// ValidateID refuses text that cannot be a session's ID.
 func ValidateID(id string) error {
 	if !catalog.IsUUID(id) {
 		return wire.BadRequest("invalid session %.64q: a session ID is a UUID", id)
@@ -65,70 +79,6 @@ func ValidateID(id string) error {
 	return nil
 }
 
-func on(s *store.Snapshot, node string) []*Session {
+func sessionsOn(s *store.Snapshot, node string) []*Session {
 	return slices.Collect(byNode.Find(s, strings.ToLower(node)))
 }
-
-func init() {
-	store.Enum(store.Level1, Release, Delete)
-	catalog.Nodes.OnChange("30-end-sessions", func(tx *store.Tx, before, after *catalog.Node) {
-		if after == nil {
-			for _, session := range on(tx.Snapshot, before.Node) {
-				Sessions.Delete(tx, session.ID)
-			}
-		}
-	})
-	catalog.Checks.OnChange("20-end-sessions", func(tx *store.Tx, before, after *catalog.Check) {
-		if before == nil || after != nil && after.Status != catalog.Critical {
-			return
-		}
-		for _, session := range on(tx.Snapshot, before.Node) {
-			if slices.Contains(session.checkIDs(), before.CheckID) {
-				Sessions.Delete(tx, session.ID)
-			}
-		}
-	})
-}
-
-func createNeed(s *store.Snapshot, name string) acl.Need {
-	if node := catalog.GetNode(s, name); node != nil && node.Node != name {
-		return acl.SessionWrite.OnStored(node.Node)
-	}
-	return acl.SessionWrite.On(name)
-}
-
-type createArgs struct {
-	Session   Session
-	Clearance acl.Clearance
-}
-
-var create = store.NewCommand("session.create", func(tx *store.Tx, args createArgs) (struct{}, error) {
-	session := args.Session
-	if err := args.Clearance.Cover(createNeed(tx.Snapshot, session.Node)); err != nil {
-		return struct{}{}, err
-	}
-	node := catalog.GetNode(tx.Snapshot, session.Node)
-	if node == nil {
-		return struct{}{}, wire.BadRequest("Missing node registration: there is no node %q", session.Node)
-	}
-	for _, id := range session.checkIDs() {
-		switch check := catalog.GetCheck(tx.Snapshot, node.Node, id); {
-		case check == nil:
-			return struct{}{}, wire.BadRequest("Missing check '%s' registration", id)
-		case check.Status == catalog.Critical:
-			return struct{}{}, wire.Conflict("Check '%s' is in critical state", id)
-		}
-	}
-	session.Node, session.Stamp = node.Node, store.Stamp{}.Next(tx)
-	Sessions.Put(tx, &session)
-	return struct{}{}, nil
-})
-
-// A session's node never changes and its ID is never reused, so the ID alone
-// identifies the row that the sender was authorised against.
-var destroy = store.NewCommand("session.destroy", func(tx *store.Tx, ids []string) (struct{}, error) {
-	for _, id := range ids {
-		Sessions.Delete(tx, id)
-	}
-	return struct{}{}, nil
-})

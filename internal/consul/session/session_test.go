@@ -11,13 +11,13 @@ import (
 
 const root = routetest.Root
 
-// serve leaves out the reaper, so that tests can move the clock themselves.
+// serve leaves out the loop that expires sessions, so that tests can move the clock themselves.
 func serve(t *testing.T) (*routetest.Server, *Service) {
 	s := routetest.New(t)
 	service := New(s.Cluster, 10*time.Second)
-	duty := service.LeaderTask()
-	duty.Run = nil
-	s.Serve(slices.Concat(service.Routes(), catalog.Routes(routetest.Datacenter)), duty)
+	task := service.LeaderTask()
+	task.Run = nil
+	s.Serve(slices.Concat(service.Routes(), catalog.Routes(routetest.Datacenter)), task)
 	s.Do(root, "PUT", "/v1/catalog/register", `{"Node": "alpha", "Address": "x",
 		"Checks": [{"CheckID": "serfHealth", "Status": "passing"}, {"CheckID": "down"}]}`).Want(200)
 	return s, service
@@ -65,12 +65,14 @@ func TestALeaseLastsTwiceItsTTLAndCannotBeRenewedLate(t *testing.T) {
 	s, service := serve(t)
 	session, began := newSession(s, `{"TTL": "10s"}`), time.Now()
 	newSession(s, "")
-	overdue := func(after time.Duration) []string { return service.leases.overdue(s.Cluster.Store(), began.Add(after)) }
-	if overdue(0) != nil || overdue(19*time.Second) != nil || !service.leases.renew(session, began.Add(19*time.Second)) || overdue(38*time.Second) != nil {
+	expired := func(after time.Duration) []string {
+		return service.deadlines.expired(s.Cluster.Store(), began.Add(after))
+	}
+	if expired(0) != nil || expired(19*time.Second) != nil || !service.deadlines.renew(session, began.Add(19*time.Second)) || expired(38*time.Second) != nil {
 		t.Fatal("the session ended early")
 	}
-	if got := overdue(40 * time.Second); !slices.Equal(got, []string{session.ID}) {
-		t.Fatalf("overdue: %v", got)
+	if got := expired(40 * time.Second); !slices.Equal(got, []string{session.ID}) {
+		t.Fatalf("expired: %v", got)
 	}
 	s.Do(root, "PUT", "/v1/session/renew/"+session.ID, nil).Want(404)
 }
