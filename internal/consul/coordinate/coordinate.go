@@ -55,10 +55,10 @@ func movedEnough(stored *catalog.NodeCoordinate, c *vivaldi.Coordinate) bool {
 }
 
 // put stores validated coordinates, and returns how many had a node of exactly that name.
-var put = store.NewCommand("coordinate.put", func(tx *store.Tx, positions []catalog.NodeCoordinate) (stored int, _ error) {
-	for _, position := range positions {
-		if node := catalog.GetNode(tx.Snapshot, position.Node); node != nil && node.Node == position.Node {
-			catalog.Coordinates.Put(tx, &position)
+var put = store.NewCommand("coordinate.put", func(tx *store.Tx, coords []catalog.NodeCoordinate) (stored int, _ error) {
+	for _, coord := range coords {
+		if node := catalog.GetNode(tx.Snapshot, coord.Node); node != nil && node.Node == coord.Node {
+			catalog.Coordinates.Put(tx, &coord)
 			stored++
 		}
 	}

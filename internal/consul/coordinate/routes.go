@@ -44,21 +44,21 @@ func (s *Service) enabled(handle func(*route.Request) (any, error)) func(*route.
 }
 
 func list(r *route.Request) (any, error) {
-	positions := []*catalog.NodeCoordinate{}
-	for position := range catalog.Coordinates.Scan(r.State, "") {
-		if r.FilterRow(acl.NodeRead.OnStored(position.Node)) {
-			positions = append(positions, position)
+	coords := []*catalog.NodeCoordinate{}
+	for coord := range catalog.Coordinates.Scan(r.State, "") {
+		if r.FilterRow(acl.NodeRead.OnStored(coord.Node)) {
+			coords = append(coords, coord)
 		}
 	}
-	return positions, nil
+	return coords, nil
 }
 
 func read(r *route.Request) (any, error) {
-	position := catalog.GetCoordinate(r.State, r.PathValue("node"))
-	if position == nil || !r.Allows(acl.NodeRead.OnStored(position.Node)) {
+	coord := catalog.GetCoordinate(r.State, r.PathValue("node"))
+	if coord == nil || !r.Allows(acl.NodeRead.OnStored(coord.Node)) {
 		return nil, wire.NotFound("No coordinate for node %.200q", r.PathValue("node"))
 	}
-	return []*catalog.NodeCoordinate{position}, nil
+	return []*catalog.NodeCoordinate{coord}, nil
 }
 
 type area struct {
@@ -76,8 +76,8 @@ func (s *Service) datacenters(r *route.Request) (any, error) {
 		if !r.FilterRow(acl.NodeRead.OnStored(server.NodeName())) {
 			continue
 		}
-		if position := catalog.GetCoordinate(r.State, server.NodeName()); position != nil {
-			lan.Coordinates = append(lan.Coordinates, position)
+		if coord := catalog.GetCoordinate(r.State, server.NodeName()); coord != nil {
+			lan.Coordinates = append(lan.Coordinates, coord)
 		}
 	}
 	return []area{lan}, nil
@@ -103,30 +103,30 @@ func (s *Service) wanAreas(r *route.Request) (areas []area) {
 	return areas
 }
 
-func decode(r *route.Request) (position catalog.NodeCoordinate, err error) {
-	if err := r.Decode(&position); err != nil {
-		return position, err
+func decode(r *route.Request) (coord catalog.NodeCoordinate, err error) {
+	if err := r.Decode(&coord); err != nil {
+		return coord, err
 	}
-	if position.Segment != "" {
-		return position, wire.BadRequest("Invalid segment %.64q: Muster has no network segments", position.Segment)
+	if coord.Segment != "" {
+		return coord, wire.BadRequest("Invalid segment %.64q: Muster has no network segments", coord.Segment)
 	}
-	return position, validate(position.Coord)
+	return coord, validate(coord.Coord)
 }
 
 func update(r *route.Request) (any, error) {
-	position, err := decode(r)
+	coord, err := decode(r)
 	if err != nil {
 		return nil, err
 	}
-	if position.Node == "" {
+	if coord.Node == "" {
 		return nil, wire.BadRequest("Must provide node")
 	}
-	if err := r.Require(acl.NodeWrite.On(position.Node)); err != nil {
+	if err := r.Require(acl.NodeWrite.On(coord.Node)); err != nil {
 		return nil, err
 	}
-	stored, err := put.Run(r.Context(), r, []catalog.NodeCoordinate{position})
+	stored, err := put.Run(r.Context(), r, []catalog.NodeCoordinate{coord})
 	if err == nil && stored == 0 {
-		err = wire.NotFound("No node is named exactly %.200q: register it first", position.Node)
+		err = wire.NotFound("No node is named exactly %.200q: register it first", coord.Node)
 	}
 	return nil, err
 }

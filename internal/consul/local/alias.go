@@ -14,17 +14,17 @@ import (
 const aliasRetry = 5 * time.Second
 
 // followLocalAlias runs an alias check whose target is a service of this agent. It takes r.mu itself.
-func (r *Registry) followLocalAlias(ctx context.Context, m *checkEntry, report func(check.Result)) {
+func (r *Registry) followLocalAlias(ctx context.Context, chk *checkEntry, report func(check.Result)) {
 	for ctx.Err() == nil {
 		r.mu.Lock()
 		changed := r.changed.Next()
 		node := r.config.NodeName
 		target := check.Target{
-			Exists: r.services[m.AliasService] != nil,
-			Checks: slices.Concat(r.rows(node, ""), r.rows(node, m.AliasService)),
+			Exists: r.services[chk.AliasService] != nil,
+			Checks: slices.Concat(r.rows(node, ""), r.rows(node, chk.AliasService)),
 		}
 		r.mu.Unlock()
-		report(m.AliasResult(target))
+		report(chk.AliasResult(target))
 		select {
 		case <-changed:
 		case <-ctx.Done():
@@ -34,23 +34,23 @@ func (r *Registry) followLocalAlias(ctx context.Context, m *checkEntry, report f
 
 // followCatalogAlias runs an alias check whose target is in the catalog, which it reads with the check's token.
 // While the servers are out of reach, the check keeps its result.
-func (r *Registry) followCatalogAlias(ctx context.Context, m *checkEntry, report func(check.Result)) {
+func (r *Registry) followCatalogAlias(ctx context.Context, chk *checkEntry, report func(check.Result)) {
 	var lastSeen uint64 // the index at which the target last existed
 	for ctx.Err() == nil {
 		// Each round ends, so that a change of the token's slot takes effect.
 		round, cancel := context.WithTimeout(ctx, fullSyncInterval)
-		err := r.catalog.followHealth(round, r.token(m.Token, m.FromFile), m.AliasNode, m.AliasService, func(target check.Target, index uint64) {
+		err := r.catalog.followHealth(round, r.token(chk.Token, chk.FromFile), chk.AliasNode, chk.AliasService, func(target check.Target, index uint64) {
 			if target.Exists {
 				lastSeen = index
 			}
 			// Servers whose index has gone back have lost their state, so the target's absence proves nothing.
-			r.setKeepsService(ctx, m, index < lastSeen)
-			report(m.AliasResult(target))
+			r.setKeepsService(ctx, chk, index < lastSeen)
+			report(chk.AliasResult(target))
 		})
 		if round.Err() == nil {
 			_, refused := errors.AsType[*Refusal](err)
 			_, rejected := errors.AsType[rejection](err)
-			r.setKeepsService(ctx, m, true)
+			r.setKeepsService(ctx, chk, true)
 			if refused || rejected {
 				report(check.Failure("The aliased node or service could not be read: %v", err))
 			}
@@ -60,12 +60,12 @@ func (r *Registry) followCatalogAlias(ctx context.Context, m *checkEntry, report
 	}
 }
 
-// setKeepsService says whether m's service stays registered however long m is critical. It takes r.mu itself.
-func (r *Registry) setKeepsService(ctx context.Context, m *checkEntry, keep bool) {
+// setKeepsService says whether chk's service stays registered however long chk is critical. It takes r.mu itself.
+func (r *Registry) setKeepsService(ctx context.Context, chk *checkEntry, keep bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if ctx.Err() == nil && m.keepsService != keep {
-		m.keepsService = keep
-		r.watchCritical(m)
+	if ctx.Err() == nil && chk.keepsService != keep {
+		chk.keepsService = keep
+		r.watchCritical(chk)
 	}
 }

@@ -10,116 +10,116 @@ import (
 )
 
 // start runs a check until stopRunning. Like the other methods in this file, it needs r.mu.
-func (r *Registry) start(m *checkEntry) {
+func (r *Registry) start(chk *checkEntry) {
 	ctx, cancel := context.WithCancel(r.running)
-	m.stop = cancel
+	chk.stop = cancel
 	report := func(result check.Result) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if ctx.Err() == nil {
-			m.mayBeStale = m.mayBeStale && m.Type() == check.Alias // the results of an alias's target may be stale too
-			r.setResult(m, result)
+			chk.mayBeStale = chk.mayBeStale && chk.Type() == check.Alias // the results of an alias's target may be stale too
+			r.setResult(chk, result)
 		}
 	}
-	kind := m.Type()
+	kind := chk.Type()
 	refusal := r.config.Scripts.refusal()
 	switch {
 	case kind == check.Maintenance:
 	case kind == check.TTL:
-		r.awaitHeartbeat(m)
-	case kind == check.Alias && m.AliasNode == "":
-		r.group.Go(func() { r.followLocalAlias(ctx, m, report) })
+		r.awaitHeartbeat(chk)
+	case kind == check.Alias && chk.AliasNode == "":
+		r.group.Go(func() { r.followLocalAlias(ctx, chk, report) })
 	case kind == check.Alias:
-		r.group.Go(func() { r.followCatalogAlias(ctx, m, report) })
-	case kind == check.Script && !m.FromFile && refusal != "": // it was saved while such scripts were allowed
-		m.Result = check.Failure("%s", refusal)
-		m.mayBeStale = false
+		r.group.Go(func() { r.followCatalogAlias(ctx, chk, report) })
+	case kind == check.Script && !chk.FromFile && refusal != "": // it was saved while such scripts were allowed
+		chk.Result = check.Failure("%s", refusal)
+		chk.mayBeStale = false
 	default:
 		// A check that has had no result yet has no output.
-		failing := m.Result.Status == catalog.Critical && m.Result.Output != ""
-		polling := check.Polling{OutputSize: r.outputSize(m), Clock: &r.clock, Failing: failing}
-		r.group.Go(func() { m.WithTLS(r.config.CheckTLS).Poll(ctx, polling, report) })
+		failing := chk.Result.Status == catalog.Critical && chk.Result.Output != ""
+		polling := check.Polling{OutputSize: r.outputSize(chk), Clock: &r.clock, Failing: failing}
+		r.group.Go(func() { chk.WithTLS(r.config.CheckTLS).Poll(ctx, polling, report) })
 	}
-	r.watchCritical(m)
+	r.watchCritical(chk)
 }
 
-func (m *checkEntry) stopRunning() {
-	if m.stop != nil {
-		m.stop()
+func (chk *checkEntry) stopRunning() {
+	if chk.stop != nil {
+		chk.stop()
 	}
-	m.expiry.clear()
-	m.deregistration.clear()
-	m.outputDelay.clear()
+	chk.expiry.clear()
+	chk.deregistration.clear()
+	chk.outputDelay.clear()
 }
 
-func (r *Registry) outputSize(m *checkEntry) int {
+func (r *Registry) outputSize(chk *checkEntry) int {
 	limit := cmp.Or(r.settings.OutputMaxSize, check.DefaultOutputSize)
-	return min(limit, cmp.Or(m.OutputMaxSize, limit))
+	return min(limit, cmp.Or(chk.OutputMaxSize, limit))
 }
 
-func (r *Registry) clip(m *checkEntry, result check.Result) check.Result {
+func (r *Registry) clip(chk *checkEntry, result check.Result) check.Result {
 	if r.settings.DiscardOutput {
 		return result.Clip(0)
 	}
-	return result.Clip(r.outputSize(m))
+	return result.Clip(r.outputSize(chk))
 }
 
 // setResult takes a check's new result. A new status goes to the catalog at once. New
 // output alone waits for check_update_interval, unless it is the check's first output.
-func (r *Registry) setResult(m *checkEntry, result check.Result) {
-	before := m.Result
-	m.Result = r.clip(m, result)
+func (r *Registry) setResult(chk *checkEntry, result check.Result) {
+	before := chk.Result
+	chk.Result = r.clip(chk, result)
 	switch {
-	case m.Result.Status != before.Status:
-		r.config.Logger.Info("check changed status", "check", m.ID, "status", m.Result.Status)
-		m.sync.settled = false
-		r.saveLater(fileKeyOf(m))
-		r.watchCritical(m)
+	case chk.Result.Status != before.Status:
+		r.config.Logger.Info("check changed status", "check", chk.ID, "status", chk.Result.Status)
+		chk.sync.settled = false
+		r.saveLater(fileKeyOf(chk))
+		r.watchCritical(chk)
 		r.changed.Fire()
 		r.requestSync()
-	case m.Result == before || m.outputDelay.isSet():
+	case chk.Result == before || chk.outputDelay.isSet():
 	case before.Output == "" || r.settings.UpdateInterval == 0:
 		r.requestSync()
 	default:
-		r.setTimer(&m.outputDelay, r.settings.UpdateInterval, r.requestSync)
+		r.setTimer(&chk.outputDelay, r.settings.UpdateInterval, r.requestSync)
 	}
 }
 
 // heartbeat records and saves the result that a client reports for a TTL check.
-func (r *Registry) heartbeat(m *checkEntry, result check.Result) {
-	m.Expires = time.Now().Add(m.TTL)
-	m.mayBeStale = false
-	r.setResult(m, result)
-	r.awaitHeartbeat(m)
-	r.save(fileKeyOf(m))
+func (r *Registry) heartbeat(chk *checkEntry, result check.Result) {
+	chk.Expires = time.Now().Add(chk.TTL)
+	chk.mayBeStale = false
+	r.setResult(chk, result)
+	r.awaitHeartbeat(chk)
+	r.save(fileKeyOf(chk))
 }
 
-func (r *Registry) awaitHeartbeat(m *checkEntry) {
+func (r *Registry) awaitHeartbeat(chk *checkEntry) {
 	expire := func() {
-		m.mayBeStale = false
-		r.setResult(m, m.Result.Expired())
+		chk.mayBeStale = false
+		r.setResult(chk, chk.Result.Expired())
 	}
-	if left := time.Until(m.Expires); left > 0 {
-		r.setTimer(&m.expiry, min(left, m.TTL), expire)
+	if left := time.Until(chk.Expires); left > 0 {
+		r.setTimer(&chk.expiry, min(left, chk.TTL), expire)
 	} else {
 		expire()
 	}
 }
 
-// watchCritical deregisters m's service once m has been critical for long enough.
-func (r *Registry) watchCritical(m *checkEntry) {
-	if m.Result.Status != catalog.Critical || m.DeregisterCriticalServiceAfter == 0 || m.ServiceID == "" || m.keepsService {
-		m.deregistration.clear()
+// watchCritical deregisters chk's service once chk has been critical for long enough.
+func (r *Registry) watchCritical(chk *checkEntry) {
+	if chk.Result.Status != catalog.Critical || chk.DeregisterCriticalServiceAfter == 0 || chk.ServiceID == "" || chk.keepsService {
+		chk.deregistration.clear()
 		return
 	}
-	r.setTimer(&m.deregistration, m.DeregisterCriticalServiceAfter, func() {
+	r.setTimer(&chk.deregistration, chk.DeregisterCriticalServiceAfter, func() {
 		next := r.clone()
-		next.dropService(m.ServiceID)
+		next.dropService(chk.ServiceID)
 		if err := r.commit(next); err != nil {
-			r.config.Logger.Error("could not deregister a critical service", "service", m.ServiceID, "error", err)
-			r.watchCritical(m)
+			r.config.Logger.Error("could not deregister a critical service", "service", chk.ServiceID, "error", err)
+			r.watchCritical(chk)
 			return
 		}
-		r.config.Logger.Info("deregistered a service that was critical for too long", "service", m.ServiceID, "check", m.ID)
+		r.config.Logger.Info("deregistered a service that was critical for too long", "service", chk.ServiceID, "check", chk.ID)
 	})
 }

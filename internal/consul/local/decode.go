@@ -40,7 +40,7 @@ func decode(req *route.Request, definition any) error {
 	if err == nil {
 		err = decoder.Decode(tree, definition)
 	}
-	if err = cmp.Or(err, misplaced); err != nil {
+	if err := cmp.Or(err, misplaced); err != nil {
 		return wire.BadRequest("Request decode failed: %v", err)
 	}
 	if skipped != nil {

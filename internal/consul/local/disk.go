@@ -39,11 +39,11 @@ type disk struct{ dir string }
 // checks, so that the service never comes back without them and seems healthy.
 type fileKey struct{ serviceID, checkID string }
 
-func fileKeyOf(m *checkEntry) fileKey {
-	if m.ServiceID != "" {
-		return fileKey{serviceID: m.ServiceID}
+func fileKeyOf(chk *checkEntry) fileKey {
+	if chk.ServiceID != "" {
+		return fileKey{serviceID: chk.ServiceID}
 	}
-	return fileKey{checkID: m.ID}
+	return fileKey{checkID: chk.ID}
 }
 
 // A record is the content of one file.
@@ -65,9 +65,9 @@ func (e *entries) record(key fileKey) (rec record) {
 	if key.serviceID == "" {
 		checks = []*checkEntry{e.checks[key.checkID]}
 	}
-	for _, m := range checks {
-		if m != nil && fileKeyOf(m) == key {
-			rec.Checks = append(rec.Checks, m)
+	for _, chk := range checks {
+		if chk != nil && fileKeyOf(chk) == key {
+			rec.Checks = append(rec.Checks, chk)
 		}
 	}
 	if s := e.services[key.serviceID]; s != nil && !s.FromFile {
@@ -85,9 +85,9 @@ func changedFiles(before, after *entries) map[fileKey]bool {
 				files[fileKey{serviceID: id}] = true
 			}
 		}
-		for id, m := range sets[0].checks {
-			if sets[1].checks[id] != m {
-				files[fileKeyOf(m)] = true
+		for id, chk := range sets[0].checks {
+			if sets[1].checks[id] != chk {
+				files[fileKeyOf(chk)] = true
 			}
 		}
 	}
@@ -97,9 +97,9 @@ func changedFiles(before, after *entries) map[fileKey]bool {
 // sameEntries reports whether two records differ at most in results, and in what config files bring back.
 func (rec record) sameEntries(other record) bool {
 	fromAPI := func(checks []*checkEntry) (definitions []check.Definition) {
-		for _, m := range checks {
-			if !m.FromFile {
-				definitions = append(definitions, m.Definition)
+		for _, chk := range checks {
+			if !chk.FromFile {
+				definitions = append(definitions, chk.Definition)
 			}
 		}
 		return definitions
@@ -134,10 +134,10 @@ func (d disk) write(key fileKey, rec record) error {
 		}
 		return d.flush()
 	}
-	for i, m := range rec.Checks {
-		if m.FromFile { // only its result is needed, and its token stays in the config file
-			brief := check.Definition{ID: m.ID, ServiceID: m.ServiceID, TTL: m.TTL}
-			rec.Checks[i] = &checkEntry{Definition: brief, FromFile: true, Kind: m.kind(), Result: m.Result, Expires: m.Expires}
+	for i, chk := range rec.Checks {
+		if chk.FromFile { // only its result is needed, and its token stays in the config file
+			brief := check.Definition{ID: chk.ID, ServiceID: chk.ServiceID, TTL: chk.TTL}
+			rec.Checks[i] = &checkEntry{Definition: brief, FromFile: true, Kind: chk.kind(), Result: chk.Result, Expires: chk.Expires}
 		}
 	}
 	rec.Current = true
@@ -198,12 +198,12 @@ func (d disk) load(logger hclog.Logger) (*entries, error) {
 		if rec.Service != nil {
 			saved.services[rec.Service.Row.ID] = rec.Service
 		}
-		for _, m := range rec.Checks {
-			m.restore(rec.Current, outdated)
-			saved.checks[m.ID] = m
-			if m.ServiceID != "" && saved.services[m.ServiceID] == nil {
+		for _, chk := range rec.Checks {
+			chk.restore(rec.Current, outdated)
+			saved.checks[chk.ID] = chk
+			if chk.ServiceID != "" && saved.services[chk.ServiceID] == nil {
 				// The service came from a config file. Loading the files replaces this placeholder, or drops it with its checks.
-				saved.services[m.ServiceID] = &serviceEntry{FromFile: true}
+				saved.services[chk.ServiceID] = &serviceEntry{FromFile: true}
 			}
 		}
 	}

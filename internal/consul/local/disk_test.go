@@ -130,8 +130,8 @@ func TestTimeRunsOnAcrossARestart(t *testing.T) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			got := "gone"
-			if m := r.checks["service:web"]; m != nil && r.services["web"] != nil {
-				got = string(m.Result.Status) + " " + m.Result.Output
+			if chk := r.checks["service:web"]; chk != nil && r.services["web"] != nil {
+				got = string(chk.Result.Status) + " " + chk.Result.Output
 			}
 			if got != want {
 				t.Errorf("got %q, want %q", got, want)

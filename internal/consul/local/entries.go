@@ -33,8 +33,8 @@ type serviceEntry struct {
 	sync syncState
 }
 
-func (m servicePart) entry(fromFile bool) *serviceEntry {
-	row := m.instance()
+func (part servicePart) entry(fromFile bool) *serviceEntry {
+	row := part.instance()
 	if address, err := netip.ParseAddr(row.Address); err == nil { // Consul adds these, and clients read them
 		family := "_ipv6"
 		if address.Is4() {
@@ -42,9 +42,9 @@ func (m servicePart) entry(fromFile bool) *serviceEntry {
 		}
 		own := catalog.Address{Address: row.Address, Port: row.DefaultPort()}
 		row.TaggedAddresses = map[string]catalog.Address{"lan" + family: own, "wan" + family: own}
-		maps.Copy(row.TaggedAddresses, m.TaggedAddresses)
+		maps.Copy(row.TaggedAddresses, part.TaggedAddresses)
 	}
-	return &serviceEntry{Row: row, Token: m.Token, FromFile: fromFile, Parent: m.parent}
+	return &serviceEntry{Row: row, Token: part.Token, FromFile: fromFile, Parent: part.parent}
 }
 
 // row returns a copy of the instance as it should stand in the catalog.
@@ -79,7 +79,7 @@ func newCheckEntry(d check.Definition, fromFile bool) *checkEntry {
 	return &checkEntry{Definition: d, FromFile: fromFile, Result: check.Result{Status: d.Status}, Expires: time.Now().Add(d.TTL)}
 }
 
-func (m *checkEntry) kind() check.Type { return cmp.Or(m.Kind, m.Type()) }
+func (chk *checkEntry) kind() check.Type { return cmp.Or(chk.Kind, chk.Type()) }
 
 // entries is a set of services and checks by ID. A change is made to a clone,
 // which shares the entries that stay as they are.
@@ -102,11 +102,11 @@ func (e *entries) index() error {
 		return wire.BadRequest("An agent holds at most %d services and %d checks", maxServices, maxChecks)
 	}
 	e.checksOf = map[string][]*checkEntry{}
-	for _, m := range e.checks {
-		if m.ServiceID != "" && e.services[m.ServiceID] == nil {
-			return wire.BadRequest("Check %q names the ServiceID %q, which does not exist", m.ID, m.ServiceID)
+	for _, chk := range e.checks {
+		if chk.ServiceID != "" && e.services[chk.ServiceID] == nil {
+			return wire.BadRequest("Check %q names the ServiceID %q, which does not exist", chk.ID, chk.ServiceID)
 		}
-		e.checksOf[m.ServiceID] = append(e.checksOf[m.ServiceID], m)
+		e.checksOf[chk.ServiceID] = append(e.checksOf[chk.ServiceID], chk)
 	}
 	for id, checks := range e.checksOf {
 		slices.SortFunc(checks, func(a, b *checkEntry) int { return cmp.Compare(a.ID, b.ID) })
@@ -128,26 +128,26 @@ func (e *entries) putService(s *serviceEntry) {
 	}
 }
 
-// putCheck adds or replaces a check. It keeps the result of the check that m replaces, so that clients
+// putCheck adds or replaces a check. It keeps the result of the check that chk replaces, so that clients
 // which register again and again do not take their services out of rotation.
-func (e *entries) putCheck(m *checkEntry) {
-	old := e.checks[m.ID]
-	renews := m.Type() == check.TTL && !m.FromFile
-	if old != nil && !renews && old.FromFile == m.FromFile && reflect.DeepEqual(old.Definition, m.Definition) {
+func (e *entries) putCheck(chk *checkEntry) {
+	old := e.checks[chk.ID]
+	renews := chk.Type() == check.TTL && !chk.FromFile
+	if old != nil && !renews && old.FromFile == chk.FromFile && reflect.DeepEqual(old.Definition, chk.Definition) {
 		return
 	}
-	if old != nil && old.kind() == m.Type() && old.ServiceID == m.ServiceID {
-		m.Result = old.Result
-		m.mayBeStale = old.mayBeStale
+	if old != nil && old.kind() == chk.Type() && old.ServiceID == chk.ServiceID {
+		chk.Result = old.Result
+		chk.mayBeStale = old.mayBeStale
 		if !renews {
-			m.Expires = old.Expires
+			chk.Expires = old.Expires
 		}
 	}
-	e.checks[m.ID] = m
+	e.checks[chk.ID] = chk
 }
 
 func (e *entries) dropChecks(drop func(*checkEntry) bool) {
-	maps.DeleteFunc(e.checks, func(_ string, m *checkEntry) bool { return drop(m) })
+	maps.DeleteFunc(e.checks, func(_ string, chk *checkEntry) bool { return drop(chk) })
 }
 
 // dropService removes a service with its checks and its sidecar.
@@ -156,15 +156,15 @@ func (e *entries) dropService(id string) {
 		e.dropService(sidecar.Row.ID)
 	}
 	delete(e.services, id)
-	e.dropChecks(func(m *checkEntry) bool { return m.ServiceID == id })
+	e.dropChecks(func(chk *checkEntry) bool { return chk.ServiceID == id })
 }
 
 // loadFiles replaces the entries that came from config files. They win over
 // entries from the API that have their IDs.
 func (e *entries) loadFiles(parts []servicePart, checks []check.Definition) {
 	latest := map[string]servicePart{}
-	for _, m := range parts {
-		latest[m.ID] = m
+	for _, part := range parts {
+		latest[part.ID] = part
 	}
 	for id, s := range e.services {
 		if s.FromFile && latest[id].Definition == nil {
@@ -172,10 +172,10 @@ func (e *entries) loadFiles(parts []servicePart, checks []check.Definition) {
 		}
 	}
 	defined := map[string]check.Definition{}
-	for _, m := range parts {
-		if latest[m.ID] == m {
-			e.putService(m.entry(true))
-			for _, c := range m.Checks {
+	for _, part := range parts {
+		if latest[part.ID] == part {
+			e.putService(part.entry(true))
+			for _, c := range part.Checks {
 				defined[c.ID] = c
 			}
 		}
@@ -188,25 +188,25 @@ func (e *entries) loadFiles(parts []servicePart, checks []check.Definition) {
 	for _, c := range checks {
 		defined[c.ID] = c
 	}
-	e.dropChecks(func(m *checkEntry) bool { return m.FromFile && defined[m.ID].ID == "" })
+	e.dropChecks(func(chk *checkEntry) bool { return chk.FromFile && defined[chk.ID].ID == "" })
 	for _, c := range defined {
 		e.putCheck(newCheckEntry(c, true))
 	}
 }
 
-// row returns m as it should stand in the catalog of that node.
-func (e *entries) row(node string, m *checkEntry) *catalog.Check {
+// row returns chk as it should stand in the catalog of that node.
+func (e *entries) row(node string, chk *checkEntry) *catalog.Check {
 	row := &catalog.Check{
-		Node: node, CheckID: m.ID, Name: m.Name, Status: m.Result.Status, Notes: m.Notes, Output: m.Result.Output,
-		ServiceID: m.ServiceID, ServiceTags: []string{}, Type: string(m.Type()), Definition: catalog.NoDefinition,
+		Node: node, CheckID: chk.ID, Name: chk.Name, Status: chk.Result.Status, Notes: chk.Notes, Output: chk.Result.Output,
+		ServiceID: chk.ServiceID, ServiceTags: []string{}, Type: string(chk.Type()), Definition: catalog.NoDefinition,
 	}
-	if m.Interval > 0 {
-		row.Interval = m.Interval.String()
+	if chk.Interval > 0 {
+		row.Interval = chk.Interval.String()
 	}
-	if m.Timeout > 0 {
-		row.Timeout = m.Timeout.String()
+	if chk.Timeout > 0 {
+		row.Timeout = chk.Timeout.String()
 	}
-	if owner := e.services[m.ServiceID]; owner != nil {
+	if owner := e.services[chk.ServiceID]; owner != nil {
 		row.ServiceName = owner.Row.Service
 		row.ServiceTags = owner.row().Tags
 	}
@@ -216,8 +216,8 @@ func (e *entries) row(node string, m *checkEntry) *catalog.Check {
 // rows returns the checks of one service, or for "" of the node.
 func (e *entries) rows(node, serviceID string) []*catalog.Check {
 	rows := []*catalog.Check{}
-	for _, m := range e.checksOf[serviceID] {
-		rows = append(rows, e.row(node, m))
+	for _, chk := range e.checksOf[serviceID] {
+		rows = append(rows, e.row(node, chk))
 	}
 	return rows
 }

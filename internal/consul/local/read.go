@@ -45,9 +45,9 @@ func visible[T any](r *Registry, req *route.Request, ofService func(*serviceEntr
 			rows = append(rows, ofService(s))
 		}
 	}
-	for _, m := range r.checks {
-		if ofCheck != nil && req.FilterRow(r.ownerNeed(acl.Read, m.ServiceID)) {
-			rows = append(rows, ofCheck(m))
+	for _, chk := range r.checks {
+		if ofCheck != nil && req.FilterRow(r.ownerNeed(acl.Read, chk.ServiceID)) {
+			rows = append(rows, ofCheck(chk))
 		}
 	}
 	return rows
@@ -63,7 +63,7 @@ func (r *Registry) listServices(req *route.Request) (any, error) {
 }
 
 func (r *Registry) listChecks(req *route.Request) (any, error) {
-	rows, err := route.Filter(req, visible(r, req, nil, func(m *checkEntry) *catalog.Check { return r.row(r.config.NodeName, m) }))
+	rows, err := route.Filter(req, visible(r, req, nil, func(chk *checkEntry) *catalog.Check { return r.row(r.config.NodeName, chk) }))
 	byID := map[string]*catalog.Check{}
 	for _, row := range rows {
 		byID[row.CheckID] = row
@@ -145,7 +145,7 @@ func (r *Registry) listSyncStates(req *route.Request) (any, error) {
 	}
 	rows := visible(r, req,
 		func(s *serviceEntry) syncReply { return describe("service", s.Row.ID, s.sync) },
-		func(m *checkEntry) syncReply { return describe("check", m.ID, m.sync) })
+		func(chk *checkEntry) syncReply { return describe("check", chk.ID, chk.sync) })
 	slices.SortFunc(rows, func(a, b syncReply) int { return cmp.Or(cmp.Compare(b.Kind, a.Kind), cmp.Compare(a.ID, b.ID)) })
 	return route.Filter(req, rows)
 }

@@ -26,10 +26,10 @@ func (r *Registry) Refused() (all []Refused) {
 			all = append(all, refusal.forEntry("service", id, s.Row.WriteNeeds(nil)...))
 		}
 	}
-	for id, m := range r.checks {
-		owner := r.services[m.ServiceID]
-		if refusal, refused := errors.AsType[*Refusal](m.sync.failure); refused && (owner == nil || owner.sync.failure == nil) {
-			all = append(all, refusal.forEntry("check", id, r.ownerNeed(acl.Write, m.ServiceID)))
+	for id, chk := range r.checks {
+		owner := r.services[chk.ServiceID]
+		if refusal, refused := errors.AsType[*Refusal](chk.sync.failure); refused && (owner == nil || owner.sync.failure == nil) {
+			all = append(all, refusal.forEntry("check", id, r.ownerNeed(acl.Write, chk.ServiceID)))
 		}
 	}
 	slices.SortFunc(all, func(a, b Refused) int { return cmp.Or(cmp.Compare(b.Kind, a.Kind), cmp.Compare(a.ID, b.ID)) })

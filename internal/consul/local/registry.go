@@ -107,10 +107,10 @@ func Open(config Config, settings Settings) (*Registry, error) {
 		r.stopClock()
 		return nil, err
 	}
-	for id, m := range r.checks {
-		if m.mayBeStale || saved.checks[id] == nil {
-			m.mayBeStale = true
-			r.saveLater(fileKeyOf(m))
+	for id, chk := range r.checks {
+		if chk.mayBeStale || saved.checks[id] == nil {
+			chk.mayBeStale = true
+			r.saveLater(fileKeyOf(chk))
 		}
 	}
 	r.opened = true
@@ -156,8 +156,8 @@ func (r *Registry) Services() (rows []*catalog.Service) {
 func (r *Registry) Close() {
 	r.mu.Lock()
 	r.stop()
-	for _, m := range r.checks {
-		m.stopRunning()
+	for _, chk := range r.checks {
+		chk.stopRunning()
 	}
 	r.mu.Unlock()
 	r.group.Wait()
@@ -211,15 +211,15 @@ func (r *Registry) commit(next *entries) error {
 			return fmt.Errorf("save the agent's services and checks: %w", err)
 		}
 	}
-	for id, m := range r.checks {
-		if next.checks[id] != m {
-			m.stopRunning()
+	for id, chk := range r.checks {
+		if next.checks[id] != chk {
+			chk.stopRunning()
 		}
 	}
 	r.entries = next
-	for _, m := range r.checks {
-		if m.stop == nil {
-			r.start(m)
+	for _, chk := range r.checks {
+		if chk.stop == nil {
+			r.start(chk)
 		}
 	}
 	r.changed.Fire()

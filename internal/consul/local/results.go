@@ -101,17 +101,17 @@ func (r *Registry) keepSaved() {
 
 // restore prepares a check that was read from disk. current is its file's record.Current,
 // and outdated says that the agent failed to save some results before it stopped.
-func (m *checkEntry) restore(current, outdated bool) {
-	m.mayBeStale = !current || outdated
-	if m.kind() != check.TTL {
+func (chk *checkEntry) restore(current, outdated bool) {
+	chk.mayBeStale = !current || outdated
+	if chk.kind() != check.TTL {
 		if !current { // the last release saved no later results
-			m.Result = check.Result{Status: m.Status}
+			chk.Result = check.Result{Status: chk.Status}
 		}
 		return
 	}
-	grace := time.Now().Add(min(m.TTL, maxRenewalGrace))
-	if m.Expires.Before(grace) && (outdated || time.Since(m.Expires) < maxAbsence) {
-		m.Expires = grace
+	grace := time.Now().Add(min(chk.TTL, maxRenewalGrace))
+	if chk.Expires.Before(grace) && (outdated || time.Since(chk.Expires) < maxAbsence) {
+		chk.Expires = grace
 	}
 }
 
@@ -119,12 +119,12 @@ func (m *checkEntry) restore(current, outdated bool) {
 // unless the check has had a new result since the agent started. It needs r.mu.
 func (r *Registry) adoptResults(stored []*catalog.Check) {
 	for _, row := range stored {
-		m := r.checks[row.CheckID]
-		if m != nil && m.mayBeStale && m.ServiceID == row.ServiceID && string(m.Type()) == row.Type {
-			r.setResult(m, check.Result{Status: row.Status, Output: row.Output})
+		chk := r.checks[row.CheckID]
+		if chk != nil && chk.mayBeStale && chk.ServiceID == row.ServiceID && string(chk.Type()) == row.Type {
+			r.setResult(chk, check.Result{Status: row.Status, Output: row.Output})
 		}
 	}
-	for _, m := range r.checks {
-		m.mayBeStale = false
+	for _, chk := range r.checks {
+		chk.mayBeStale = false
 	}
 }

@@ -91,11 +91,11 @@ func (r *Registry) findCheck(req *route.Request) (*checkEntry, error) {
 	if id == "" {
 		return nil, wire.BadRequest("Missing check ID")
 	}
-	m := r.checks[id]
-	if m == nil {
+	chk := r.checks[id]
+	if chk == nil {
 		return nil, wire.NotFound("Unknown check ID %.200q. Ensure that the check ID is passed, not the check name.", id)
 	}
-	return m, req.Require(r.ownerNeed(acl.Write, m.ServiceID))
+	return chk, req.Require(r.ownerNeed(acl.Write, chk.ServiceID))
 }
 
 // ownerNeed returns the need for access to one of the agent's services or, with no ID, to its node.

@@ -63,8 +63,8 @@ func (p *syncPass) plan(stored catalog.NodeEntries) {
 	for _, s := range p.services {
 		p.planService(s)
 	}
-	for _, m := range p.checksOf[""] {
-		p.planCheck(m)
+	for _, chk := range p.checksOf[""] {
+		p.planCheck(chk)
 	}
 }
 
@@ -86,12 +86,12 @@ func (p *syncPass) planRemovals(stored catalog.NodeEntries) {
 		}
 	}
 	for _, row := range stored.Checks {
-		switch m := p.checks[row.CheckID]; {
+		switch chk := p.checks[row.CheckID]; {
 		case row.CheckID == catalog.SerfCheckID:
 		case row.ServiceID != "" && p.storedServices[row.ServiceID] == nil: // it goes with its service
-		case m != nil && m.ServiceID == row.ServiceID:
+		case chk != nil && chk.ServiceID == row.ServiceID:
 			p.storedChecks[row.CheckID] = row
-		case m != nil:
+		case chk != nil:
 			remove(&p.before, catalog.Deregistration{CheckID: row.CheckID})
 		case p.full || p.previous.checks[row.CheckID] != nil:
 			remove(&p.after, catalog.Deregistration{CheckID: row.CheckID})
@@ -109,35 +109,35 @@ func (p *syncPass) planService(s *serviceEntry) {
 	}
 	if s.row().Same(stored) {
 		s.sync = syncState{settled: true}
-		for _, m := range checks {
-			p.planCheck(m)
+		for _, chk := range checks {
+			p.planCheck(chk)
 		}
 		return
 	}
-	if !p.full && s.sync.rejected() && !slices.ContainsFunc(checks, func(m *checkEntry) bool { return !m.sync.settled }) {
+	if !p.full && s.sync.rejected() && !slices.ContainsFunc(checks, func(chk *checkEntry) bool { return !chk.sync.settled }) {
 		return
 	}
 	// Its checks go in the same write, or it would seem healthy until they follow.
 	reg := catalog.Registration{Service: s.row()}
 	states := []*syncState{&s.sync}
-	for _, m := range checks {
-		reg.Checks = append(reg.Checks, *p.row(p.config.NodeName, m))
-		states = append(states, &m.sync)
+	for _, chk := range checks {
+		reg.Checks = append(reg.Checks, *p.row(p.config.NodeName, chk))
+		states = append(states, &chk.sync)
 	}
 	p.planWrite("service", id, p.token(s.Token, s.FromFile), reg, states)
 }
 
-func (p *syncPass) planCheck(m *checkEntry) {
-	row := p.row(p.config.NodeName, m)
-	stored := p.storedChecks[m.ID]
+func (p *syncPass) planCheck(chk *checkEntry) {
+	row := p.row(p.config.NodeName, chk)
+	stored := p.storedChecks[chk.ID]
 	compared := *row
-	if stored != nil && m.outputDelay.isSet() {
+	if stored != nil && chk.outputDelay.isSet() {
 		compared.Output = stored.Output
 	}
 	if compared.Same(stored) {
-		m.sync = syncState{settled: true}
-	} else if p.full || !m.sync.rejected() {
-		p.planWrite("check", m.ID, p.token(m.Token, m.FromFile), catalog.Registration{Checks: []catalog.Check{*row}}, []*syncState{&m.sync})
+		chk.sync = syncState{settled: true}
+	} else if p.full || !chk.sync.rejected() {
+		p.planWrite("check", chk.ID, p.token(chk.Token, chk.FromFile), catalog.Registration{Checks: []catalog.Check{*row}}, []*syncState{&chk.sync})
 	}
 }
 

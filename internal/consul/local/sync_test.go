@@ -13,10 +13,10 @@ import (
 	"muster/internal/lib/leaktest"
 )
 
-func TestMain(m *testing.M) {
+func TestMain(chk *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
 	_ = flag.Set("rapid.nofailfile", "true")
-	leaktest.Main(m)
+	leaktest.Main(chk)
 }
 
 func TestARefusedEntryIsExplainedOnceAndHoldsUpNoOther(t *testing.T) {
@@ -113,8 +113,8 @@ func TestCatalogAndDiskFollowAnyHistory(t *testing.T) {
 			}
 		}
 		for _, id := range []string{"x", "y"} {
-			if m := e.checks[id]; m != nil {
-				words = append(words, id+"="+string(m.Result.Status))
+			if chk := e.checks[id]; chk != nil {
+				words = append(words, id+"="+string(chk.Result.Status))
 			}
 		}
 		return strings.Join(words, " ")

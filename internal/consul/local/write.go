@@ -44,9 +44,9 @@ func (r *Registry) authorizeChecks(req *route.Request, needs []acl.Need, checks 
 // tried again, and its DeregisterCriticalServiceAfter starts again.
 func (r *Registry) register(next *entries, c check.Definition) {
 	next.putCheck(newCheckEntry(c, false))
-	if m := next.checks[c.ID]; m == r.checks[c.ID] {
-		m.sync.settled = false
-		r.watchCritical(m)
+	if chk := next.checks[c.ID]; chk == r.checks[c.ID] {
+		chk.sync.settled = false
+		r.watchCritical(chk)
 	}
 }
 
@@ -70,8 +70,8 @@ func (r *Registry) registerService(req *route.Request) (any, error) {
 			return err
 		}
 		parts, err := r.completeParts(d)
-		for _, m := range parts {
-			r.putPart(req, next, m, replace)
+		for _, part := range parts {
+			r.putPart(req, next, part, replace)
 		}
 		return err
 	})
@@ -100,17 +100,17 @@ func (r *Registry) authorizeService(req *route.Request, d *Definition) error {
 }
 
 // putPart puts a service from the API in next, with its checks. With replace, it removes the service's other checks.
-func (r *Registry) putPart(req *route.Request, next *entries, m servicePart, replace bool) {
-	useRequestToken(req, &m.Token)
-	next.putService(m.entry(false))
-	next.services[m.ID].sync.settled = false // even if nothing changed, the caller wants another try
-	for _, held := range r.checksOf[m.ID] {
-		listed := slices.ContainsFunc(m.Checks, func(c check.Definition) bool { return c.ID == held.ID })
+func (r *Registry) putPart(req *route.Request, next *entries, part servicePart, replace bool) {
+	useRequestToken(req, &part.Token)
+	next.putService(part.entry(false))
+	next.services[part.ID].sync.settled = false // even if nothing changed, the caller wants another try
+	for _, held := range r.checksOf[part.ID] {
+		listed := slices.ContainsFunc(part.Checks, func(c check.Definition) bool { return c.ID == held.ID })
 		if replace && !listed && held.Type() != check.Maintenance && next.checks[held.ID] == held {
 			delete(next.checks, held.ID)
 		}
 	}
-	for _, c := range m.Checks {
+	for _, c := range part.Checks {
 		useRequestToken(req, &c.Token)
 		r.register(next, c)
 	}
@@ -153,9 +153,9 @@ func (r *Registry) registerCheck(req *route.Request) (any, error) {
 
 func (r *Registry) deregisterCheck(req *route.Request) (any, error) {
 	return nil, r.edit(req.Context(), func(next *entries) error {
-		m, err := r.findCheck(req)
+		chk, err := r.findCheck(req)
 		if err == nil {
-			delete(next.checks, m.ID)
+			delete(next.checks, chk.ID)
 		}
 		return err
 	})
@@ -180,14 +180,14 @@ func (r *Registry) updateCheck(req *route.Request) (any, error) {
 
 func (r *Registry) reportTTL(req *route.Request, result check.Result) error {
 	return r.locked(req.Context(), func() error {
-		m, err := r.findCheck(req)
+		chk, err := r.findCheck(req)
 		if err != nil {
 			return err
 		}
-		if m.Type() != check.TTL {
-			return wire.BadRequest("CheckID %q does not have associated TTL", m.ID)
+		if chk.Type() != check.TTL {
+			return wire.BadRequest("CheckID %q does not have associated TTL", chk.ID)
 		}
-		r.heartbeat(m, result)
+		r.heartbeat(chk, result)
 		return nil
 	})
 }

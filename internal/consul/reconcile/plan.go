@@ -65,7 +65,7 @@ func newPlanner(self, datacenter string, members []serf.Member, now time.Time) *
 
 func (pl *planner) plan(members []serf.Member, state *store.Snapshot, now time.Time) plan {
 	statuses := make(map[nodeKey]serf.MemberStatus, len(members))
-	var live [3][]serf.Member // by their claim to a name and ID: the leader, members that the catalog has, and the rest
+	var byClaim [3][]serf.Member // the live members, by their claim to a name and ID: the leader, members that the catalog has, and the rest
 	for _, m := range members {
 		profile := member.ProfileOf(m)
 		if profile.Datacenter != pl.datacenter {
@@ -88,17 +88,18 @@ func (pl *planner) plan(members []serf.Member, state *store.Snapshot, now time.T
 		} else if stored != nil && stored.Node == m.Name && strings.EqualFold(stored.ID, key.id) {
 			claim = 1
 		}
-		live[claim] = append(live[claim], m)
+		byClaim[claim] = append(byClaim[claim], m)
 	}
 	p := plan{rejected: map[string]error{}}
-	names, ids := map[string]bool{}, map[string]bool{}
-	for _, rank := range live {
+	names := map[string]bool{}
+	ids := map[string]bool{}
+	for _, rank := range byClaim {
 		for _, m := range rank {
-			s, err := newLiveMember(m)
-			key := newNodeKey(m.Name, s.Node.ID)
+			live, err := newLiveMember(m)
+			key := newNodeKey(m.Name, live.Node.ID)
 			if names[key.name] || key.id != "" && ids[key.id] {
 				err = errClaimed
-			} else if m.Name != pl.self && s.nameIsExternal(state) {
+			} else if m.Name != pl.self && live.nameIsExternal(state) {
 				err = errExternal
 			}
 			if err != nil {
@@ -107,8 +108,8 @@ func (pl *planner) plan(members []serf.Member, state *store.Snapshot, now time.T
 			}
 			names[key.name] = true
 			ids[key.id] = true
-			if !s.recorded(state) {
-				p.record = append(p.record, s)
+			if !live.recorded(state) {
+				p.record = append(p.record, live)
 			}
 		}
 	}

@@ -108,8 +108,8 @@ func (p plan) apply(ctx context.Context, log store.Log, logger hclog.Logger) err
 		}
 		write(l.Name, func() (struct{}, error) { return lose.Run(ctx, log, l) })
 	}
-	for _, s := range p.record {
-		write(s.Node.Node, func() (struct{}, error) { return record.Run(ctx, log, s) })
+	for _, live := range p.record {
+		write(live.Node.Node, func() (struct{}, error) { return record.Run(ctx, log, live) })
 	}
 	return group.Wait()
 }

@@ -21,7 +21,7 @@ type liveMember struct {
 
 func newLiveMember(m serf.Member) (liveMember, error) {
 	profile := member.ProfileOf(m)
-	s := liveMember{
+	live := liveMember{
 		Node: catalog.Node{ID: profile.NodeID, Node: m.Name, Address: cmp.Or(profile.Address, m.Addr.String()), Datacenter: profile.Datacenter},
 		Health: catalog.Check{
 			Node: m.Name, CheckID: catalog.SerfCheckID, Name: "Serf Health Status",
@@ -29,18 +29,18 @@ func newLiveMember(m serf.Member) (liveMember, error) {
 		},
 	}
 	if !profile.Server {
-		return s, s.Node.Validate()
+		return live, live.Node.Validate()
 	}
-	s.Service = &catalog.Service{Service: catalog.ServerService, Port: profile.Port, Meta: map[string]string{
+	live.Service = &catalog.Service{Service: catalog.ServerService, Port: profile.Port, Meta: map[string]string{
 		"raft_version": m.Tags["raft_vsn"], "version": strings.Split(m.Tags["build"], ":")[0], "muster_version": m.Tags["muster"],
 	}}
-	badService := s.Service.Normalize()
-	return s, errors.Join(s.Node.Validate(), badService)
+	badService := live.Service.Normalize()
+	return live, errors.Join(live.Node.Validate(), badService)
 }
 
 // node returns the row to store. Metadata and tagged addresses are the agent's own to report.
-func (s *liveMember) node(stored *catalog.Node) catalog.Node {
-	node := s.Node
+func (live *liveMember) node(stored *catalog.Node) catalog.Node {
+	node := live.Node
 	if stored != nil {
 		node.Meta = stored.Meta
 		node.TaggedAddresses = stored.TaggedAddresses
@@ -51,33 +51,33 @@ func (s *liveMember) node(stored *catalog.Node) catalog.Node {
 
 // nameIsExternal reports whether the member's name belongs to an external node, one that has rows but no agent.
 // Joining takes no token, so it must not give an agent power over that node's rows.
-func (s *liveMember) nameIsExternal(state *store.Snapshot) bool {
-	stored := catalog.GetNode(state, s.Node.Node)
-	return stored != nil && !strings.EqualFold(stored.ID, s.Node.ID) && !catalog.IsAgent(state, stored.Node) &&
+func (live *liveMember) nameIsExternal(state *store.Snapshot) bool {
+	stored := catalog.GetNode(state, live.Node.Node)
+	return stored != nil && !strings.EqualFold(stored.ID, live.Node.ID) && !catalog.IsAgent(state, stored.Node) &&
 		len(catalog.ServicesOn(state, stored.Node))+len(catalog.ChecksOn(state, stored.Node)) > 0
 }
 
-func (s *liveMember) recorded(state *store.Snapshot) bool {
-	stored := catalog.GetNode(state, s.Node.Node)
-	service := catalog.GetService(state, s.Node.Node, catalog.ServerService)
-	node := s.node(stored)
-	return node.Same(stored) && s.Health.Same(catalog.GetCheck(state, s.Node.Node, catalog.SerfCheckID)) &&
-		(s.Service == nil && service == nil || s.Service != nil && s.Service.Same(service))
+func (live *liveMember) recorded(state *store.Snapshot) bool {
+	stored := catalog.GetNode(state, live.Node.Node)
+	service := catalog.GetService(state, live.Node.Node, catalog.ServerService)
+	node := live.node(stored)
+	return node.Same(stored) && live.Health.Same(catalog.GetCheck(state, live.Node.Node, catalog.SerfCheckID)) &&
+		(live.Service == nil && service == nil || live.Service != nil && live.Service.Same(service))
 }
 
-var record = store.NewCommand("member.record", func(tx *store.Tx, s liveMember) (struct{}, error) {
-	name := s.Node.Node
-	if stored := catalog.GetNode(tx.Snapshot, name); stored != nil && stored.ID != "" && !strings.EqualFold(stored.ID, s.Node.ID) {
+var record = store.NewCommand("member.record", func(tx *store.Tx, live liveMember) (struct{}, error) {
+	name := live.Node.Node
+	if stored := catalog.GetNode(tx.Snapshot, name); stored != nil && stored.ID != "" && !strings.EqualFold(stored.ID, live.Node.ID) {
 		catalog.DeleteNode(tx, name) // another machine has the name now, and gossip allows it only one holder
 	}
-	_, err := catalog.PutNode(tx, s.node(catalog.GetNode(tx.Snapshot, name)))
+	_, err := catalog.PutNode(tx, live.node(catalog.GetNode(tx.Snapshot, name)))
 	if err == nil {
-		_, err = catalog.PutCheck(tx, s.Health)
+		_, err = catalog.PutCheck(tx, live.Health)
 	}
-	if s.Service == nil {
+	if live.Service == nil {
 		catalog.DeleteService(tx, name, catalog.ServerService)
 	} else if err == nil {
-		_, err = catalog.PutService(tx, name, *s.Service)
+		_, err = catalog.PutService(tx, name, *live.Service)
 	}
 	return struct{}{}, err
 })

@@ -95,10 +95,10 @@ func (l *Leaves) serve(r *route.Request) (any, error) {
 	}
 	defer done()
 	for deadline := time.Now().Add(timeout); ; {
-		s := l.entry(leafKey{r.Caller.Accessor, service, sha256.Sum256([]byte(r.Secret()))})
+		entry := l.entry(leafKey{r.Caller.Accessor, service, sha256.Sum256([]byte(r.Secret()))})
 		rotated := l.roots.changed.Next()
-		renewed := s.renewed.Next()
-		reply, again, err := l.current(r, s, service)
+		renewed := entry.renewed.Next()
+		reply, again, err := l.current(r, entry, service)
 		if err != nil {
 			return nil, err
 		}
@@ -123,13 +123,13 @@ func (l *Leaves) serve(r *route.Request) (any, error) {
 func (l *Leaves) entry(key leafKey) *leafEntry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	s, ok := l.entries.Get(key)
+	entry, ok := l.entries.Get(key)
 	if !ok {
-		s = &leafEntry{lock: make(chan struct{}, 1), retries: newRenewalBackoff()}
+		entry = &leafEntry{lock: make(chan struct{}, 1), retries: newRenewalBackoff()}
 		key.service = strings.Clone(key.service) // or the cache would keep the whole request in memory
-		l.entries.Put(key, s, 1)
+		l.entries.Put(key, entry, 1)
 	}
-	return s
+	return entry
 }
 
 // nextIndex returns the index of a new leaf, which follows the clock. Signing writes nothing to Raft, and
@@ -142,59 +142,60 @@ func (l *Leaves) nextIndex() uint64 {
 }
 
 // current returns the entry's leaf, renewed first if that is due, and when its next renewal is due.
-func (l *Leaves) current(r *route.Request, s *leafEntry, service string) (_ leaf, again time.Time, err error) {
+func (l *Leaves) current(r *route.Request, entry *leafEntry, service string) (_ leaf, again time.Time, err error) {
 	roots, err := l.roots.get(r.Context())
 	if err != nil {
 		return leaf{}, again, err
 	}
 	select {
-	case s.lock <- struct{}{}:
-		defer func() { <-s.lock }()
+	case entry.lock <- struct{}{}:
+		defer func() { <-entry.lock }()
 	case <-r.Context().Done():
 		return leaf{}, again, r.Context().Err()
 	}
-	if now := time.Now(); !s.current.valid(now) || !now.Before(s.renewalTime(roots, l.spread)) {
-		if err := l.renew(r, s, Identity{TrustDomain: roots.TrustDomain, Datacenter: l.datacenter, Service: service}); err != nil {
+	if now := time.Now(); !entry.current.valid(now) || !now.Before(entry.renewalTime(roots, l.spread)) {
+		if err := l.renew(r, entry, Identity{TrustDomain: roots.TrustDomain, Datacenter: l.datacenter, Service: service}); err != nil {
 			return leaf{}, again, err
 		}
 	}
 	return leaf{
-		SerialNumber: s.current.SerialNumber, CertPEM: s.current.CertPEM, PrivateKeyPEM: s.current.key.Reveal(), Service: service, ServiceURI: s.uri,
-		ValidAfter: s.current.ValidAfter, ValidBefore: s.current.ValidBefore, Stamp: store.Stamp{CreateIndex: s.index, ModifyIndex: s.index},
-	}, s.renewalTime(roots, l.spread), nil
+		SerialNumber: entry.current.SerialNumber, CertPEM: entry.current.CertPEM, PrivateKeyPEM: entry.current.key.Reveal(), Service: service, ServiceURI: entry.uri,
+		ValidAfter: entry.current.ValidAfter, ValidBefore: entry.current.ValidBefore, Stamp: store.Stamp{CreateIndex: entry.index, ModifyIndex: entry.index},
+	}, entry.renewalTime(roots, l.spread), nil
 }
 
-func (s *leafEntry) renewalTime(roots *rootsState, spread time.Duration) time.Time {
-	if due := s.current.renewalTime(roots, spread); due.After(s.retryAt) {
+func (entry *leafEntry) renewalTime(roots *rootsState, spread time.Duration) time.Time {
+	if due := entry.current.renewalTime(roots, spread); due.After(entry.retryAt) {
 		return due
 	}
-	return s.retryAt
+	return entry.retryAt
 }
 
 // renew requests a new certificate for the entry. It returns an error only if the caller is refused, or is left without a valid certificate.
-func (l *Leaves) renew(r *route.Request, s *leafEntry, id Identity) error {
-	ctx, cancel := r.Context(), func() {}
-	if s.current.valid(time.Now()) {
+func (l *Leaves) renew(r *route.Request, entry *leafEntry, id Identity) error {
+	ctx := r.Context()
+	if entry.current.valid(time.Now()) {
+		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, renewalTimeout)
+		defer cancel()
 	}
-	defer cancel()
 	call := link.Call{Path: signServicePath + id.Service, Token: r.Secret()}
 	fresh, err := requestCertificate(ctx, l.link, call, &x509.CertificateRequest{URIs: []*url.URL{id.URI()}})
 	if err == nil {
-		s.current = fresh
-		s.uri = id.URI().String()
-		s.index = l.nextIndex()
-		s.retryAt = time.Time{}
-		s.retries.Reset()
-		s.renewed.Fire()
+		entry.current = fresh
+		entry.uri = id.URI().String()
+		entry.index = l.nextIndex()
+		entry.retryAt = time.Time{}
+		entry.retries.Reset()
+		entry.renewed.Fire()
 		return nil
 	}
 	answer, answered := errors.AsType[*wire.Error](err)
-	if answered && answer.Status == http.StatusForbidden || !s.current.valid(time.Now()) || r.Context().Err() != nil {
+	if answered && answer.Status == http.StatusForbidden || !entry.current.valid(time.Now()) || r.Context().Err() != nil {
 		return err
 	}
-	pause := s.retries.Next()
-	s.retryAt = wait.Sooner(time.Now().Add(pause), s.current.ValidBefore)
-	l.logger.Warn("could not renew a service's certificate and will retry", "service", id.Service, "valid_until", s.current.ValidBefore, "error", err)
+	pause := entry.retries.Next()
+	entry.retryAt = wait.Sooner(time.Now().Add(pause), entry.current.ValidBefore)
+	l.logger.Warn("could not renew a service's certificate and will retry", "service", id.Service, "valid_until", entry.current.ValidBefore, "error", err)
 	return nil
 }

@@ -33,18 +33,18 @@ type fixture struct {
 	ca *CA
 }
 
-// serve leaves out the duty's loop, so that tests can move the clock themselves.
+// serve leaves out the leader task's loop, so that tests can move the clock themselves.
 func serve(t *testing.T, before ...func(*routetest.Server) cluster.LeaderTask) fixture {
 	s := routetest.New(t)
 	ca := &CA{Server: s.Cluster, Enabled: true, Datacenter: routetest.Datacenter, ClusterID: clusterID, SignsAgents: true, Logger: s.Logger}
-	var duties []cluster.LeaderTask
-	for _, duty := range before {
-		duties = append(duties, duty(s))
+	var tasks []cluster.LeaderTask
+	for _, task := range before {
+		tasks = append(tasks, task(s))
 	}
 	follower := NewFollower(s.Link)
 	leaves := NewLeaves(s.Link, follower, routetest.Datacenter, s.Logger)
 	leaves.spread = 50 * time.Millisecond
-	s.Serve(append(ca.Routes(), leaves.Route()), append(duties, cluster.LeaderTask{Prepare: ca.LeaderTask().Prepare})...)
+	s.Serve(append(ca.Routes(), leaves.Route()), append(tasks, cluster.LeaderTask{Prepare: ca.LeaderTask().Prepare})...)
 	ctx, stop := context.WithCancel(context.Background())
 	var group sync.WaitGroup
 	group.Go(func() { follower.Run(ctx) })

@@ -123,7 +123,7 @@ func caTemplate(clusterID string, now, until time.Time) *x509.Certificate {
 func (r *Root) crossSign(old *Root, now time.Time) error {
 	next, err := r.signer()
 	previous, oldErr := old.signer()
-	if err = errors.Join(err, oldErr); err != nil {
+	if err := errors.Join(err, oldErr); err != nil {
 		return err
 	}
 	template := caTemplate(r.ExternalTrustDomain, now, old.NotAfter)

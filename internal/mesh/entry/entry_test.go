@@ -185,9 +185,9 @@ func TestAQueryWaitsForItsOwnEntry(t *testing.T) {
 func TestABootstrapEntryIsWrittenOnce(t *testing.T) {
 	s := serve(t)
 	s.Do(root, "PUT", "/v1/config", service+"MaxInboundConnections = 5").Want(200)
-	duty := Bootstrap(s.Cluster, []*Entry{mustParse(t, service), mustParse(t, intentions+`Sources { Name = "a", Action = "allow" }`)})
+	task := Bootstrap(s.Cluster, []*Entry{mustParse(t, service), mustParse(t, intentions+`Sources { Name = "a", Action = "allow" }`)})
 	for _, status := range []int{200, 404} {
-		if err := duty.Prepare(t.Context()); err != nil {
+		if err := task.Prepare(t.Context()); err != nil {
 			t.Fatal(err)
 		}
 		s.Do(root, "GET", "/v1/config/service-defaults/web", nil).Want(200, "MaxInboundConnections")

@@ -41,7 +41,7 @@ type PolicyCache struct {
 
 type cachedPolicy struct {
 	cancel context.CancelFunc
-	token  acl.Secret // guarded by Copies.mu, like used
+	token  acl.Secret // guarded by PolicyCache.mu, like used
 	used   time.Time
 
 	fetched chan struct{} // closed after the first attempt, which leaves a policy or an err
@@ -53,8 +53,8 @@ type cachedPolicy struct {
 func NewPolicyCache(servers *link.Link) *PolicyCache {
 	c := &PolicyCache{link: servers}
 	c.ctx, c.stop = context.WithCancel(context.Background())
-	c.byTarget, _ = simplelru.NewLRU(maxCachedPolicies, func(_ string, r *cachedPolicy) {
-		r.cancel()
+	c.byTarget, _ = simplelru.NewLRU(maxCachedPolicies, func(_ string, cached *cachedPolicy) {
+		cached.cancel()
 		c.changed.Fire()
 	})
 	return c
@@ -71,13 +71,13 @@ func (c *PolicyCache) Close() error {
 
 // get returns target's policy for a caller who may read it.
 func (c *PolicyCache) get(ctx context.Context, target string, token acl.Secret) (*policy, error) {
-	r, err := c.use(target, token)
+	cached, err := c.use(target, token)
 	if err != nil {
 		return nil, err
 	}
 	select {
-	case <-r.fetched:
-		return r.policy.Load(), r.err
+	case <-cached.fetched:
+		return cached.policy.Load(), cached.err
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -89,39 +89,39 @@ func (c *PolicyCache) use(target string, token acl.Secret) (*cachedPolicy, error
 	if c.ctx.Err() != nil {
 		return nil, cluster.ErrStopped
 	}
-	r, ok := c.byTarget.Get(target)
+	cached, ok := c.byTarget.Get(target)
 	if !ok {
 		ctx, cancel := context.WithCancel(c.ctx)
-		r = &cachedPolicy{cancel: cancel, fetched: make(chan struct{})}
-		c.byTarget.Add(target, r)
-		c.group.Go(func() { c.follow(ctx, target, r) })
+		cached = &cachedPolicy{cancel: cancel, fetched: make(chan struct{})}
+		c.byTarget.Add(target, cached)
+		c.group.Go(func() { c.follow(ctx, target, cached) })
 	}
-	r.token = token
-	r.used = time.Now()
-	return r, nil
+	cached.token = token
+	cached.used = time.Now()
+	return cached, nil
 }
 
-func (c *PolicyCache) forget(target string, r *cachedPolicy) {
+func (c *PolicyCache) forget(target string, cached *cachedPolicy) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if held, _ := c.byTarget.Peek(target); held == r {
+	if held, _ := c.byTarget.Peek(target); held == cached {
 		c.byTarget.Remove(target)
 	}
 }
 
-// follow keeps r current until it is evicted, nobody asks about target any more, or the servers refuse the query.
-func (c *PolicyCache) follow(ctx context.Context, target string, r *cachedPolicy) {
-	defer c.forget(target, r)
-	fetch := func(ctx context.Context, after uint64) (uint64, error) { return c.fetch(ctx, target, r, after) }
+// follow keeps cached current until it is evicted, nobody asks about target any more, or the servers refuse the query.
+func (c *PolicyCache) follow(ctx context.Context, target string, cached *cachedPolicy) {
+	defer c.forget(target, cached)
+	fetch := func(ctx context.Context, after uint64) (uint64, error) { return c.fetch(ctx, target, cached, after) }
 
 	index, err := fetch(ctx, 0)
-	r.err = err
+	cached.err = err
 	if err != nil {
-		c.forget(target, r) // first, so that a caller who gets the error can try again at once
-		close(r.fetched)
+		c.forget(target, cached) // first, so that a caller who gets the error can try again at once
+		close(cached.fetched)
 		return
 	}
-	close(r.fetched)
+	close(cached.fetched)
 
 	// The next caller starts a new query, and gets any error from that.
 	_ = link.Follow(ctx, link.Query[uint64]{Fetch: fetch, From: index, Failed: permanent, Retry: wait.NewBackoff(retryPause, retryPause)})
@@ -138,11 +138,11 @@ func permanent(err error) error {
 
 var errIdle = errors.New("nobody asks about the service any more")
 
-// fetch waits for a policy with an index above after, stores it in r and returns its index.
-func (c *PolicyCache) fetch(ctx context.Context, target string, r *cachedPolicy, after uint64) (uint64, error) {
+// fetch waits for a policy with an index above after, stores it in cached and returns its index.
+func (c *PolicyCache) fetch(ctx context.Context, target string, cached *cachedPolicy, after uint64) (uint64, error) {
 	c.mu.Lock()
-	token := r.token
-	idle := time.Since(r.used)
+	token := cached.token
+	idle := time.Since(cached.used)
 	c.mu.Unlock()
 	if idle > maxIdle {
 		return 0, errIdle
@@ -154,11 +154,11 @@ func (c *PolicyCache) fetch(ctx context.Context, target string, r *cachedPolicy,
 	if err != nil {
 		return 0, err
 	}
-	last := r.policy.Load()
+	last := cached.policy.Load()
 	if last != nil {
 		fresh.keepLostRules(last)
 	}
-	r.policy.Store(fresh)
+	cached.policy.Store(fresh)
 	if last != nil && !reflect.DeepEqual(last, fresh) {
 		c.changed.Fire()
 	}

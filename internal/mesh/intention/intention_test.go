@@ -32,17 +32,17 @@ func TestMain(m *testing.M) {
 
 type fixture struct{ *routetest.Server }
 
-// serve denies by default. With asClient, connections are judged from copies.
+// serve denies by default. With asClient, connections are authorized from a PolicyCache.
 func serve(t *testing.T, asClient bool) fixture {
 	s := routetest.New(t)
-	gate := Authorizer{Server: s.Cluster, Recorder: s.Decisions}
+	authorizer := Authorizer{Server: s.Cluster, Recorder: s.Decisions}
 	if asClient {
-		gate.Server, gate.Cache = nil, NewPolicyCache(s.Link)
+		authorizer.Server, authorizer.Cache = nil, NewPolicyCache(s.Link)
 	}
 	ca := &ca.CA{Server: s.Cluster, Enabled: true, ClusterID: domain, Logger: s.Logger}
-	s.Serve(slices.Concat(Routes(false), entry.Routes(), gate.Routes()), ca.LeaderTask())
+	s.Serve(slices.Concat(Routes(false), entry.Routes(), authorizer.Routes()), ca.LeaderTask())
 	if asClient {
-		t.Cleanup(func() { _ = gate.Cache.Close() })
+		t.Cleanup(func() { _ = authorizer.Cache.Close() })
 	}
 	return fixture{s}
 }

@@ -64,7 +64,7 @@ func readChange(r *route.Request, source, destination string) (change, error) {
 	d.SourceName = cmp.Or(d.SourceName, source)
 	d.DestinationName = cmp.Or(d.DestinationName, destination)
 	c, invalid := d.change()
-	if err = cmp.Or(err, invalid); err != nil {
+	if err := cmp.Or(err, invalid); err != nil {
 		return c, wire.BadRequest("Invalid intention: %v", err)
 	}
 	if source != "" && (c.Source.Name != source || c.Destination != destination) {
@@ -132,7 +132,8 @@ func update(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.ID, c.From = old.ID, old.DestinationName
+	c.ID = old.ID
+	c.From = old.DestinationName
 	return struct{ ID string }{old.ID}, commit(r, c)
 }
 

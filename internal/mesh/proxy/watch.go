@@ -86,12 +86,13 @@ func (w watch[T]) round(ctx context.Context, a agent, cursor url.Values) (url.Va
 	if err == nil || w.absent != nil && w.absent(err) {
 		err = w.handle(value, header)
 	}
-	switch hash, index := header.Get("X-Consul-ContentHash"), header.Get("X-Consul-Index"); {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case hash != "":
+	}
+	if hash := header.Get("X-Consul-ContentHash"); hash != "" {
 		return url.Values{"hash": {hash}}, nil
-	case index != "":
+	}
+	if index := header.Get("X-Consul-Index"); index != "" {
 		return url.Values{"index": {index}}, nil
 	}
 	return nil, nil
