@@ -36,7 +36,7 @@ type nomadParts struct {
 	servers *serverList
 	// These are set if the client is enabled.
 	stateDir, allocDir string
-	client             *client.Runner
+	client             *client.Client
 }
 
 // newNomadRouter returns a router that has the ACL system's routes.
@@ -128,7 +128,7 @@ func (a *Agent) startClient(c *config.Config) (err error) {
 
 // ownConsul gives the client this agent's own Consul API.
 func (a *Agent) ownConsul(c *config.Config) client.Consul {
-	own, serve := consul.Within(a.router)
+	own, serve := consul.InProcess(a.router)
 	a.essential(serve)
 	facts := consul.Facts{Version: version.Consul, Datacenter: c.Datacenter, NodeName: c.NodeName, Server: c.Server}
 	return client.Consul{Agent: own, ConsulSettings: c.Scheduler.Consul, Own: &client.OwnConsul{Facts: facts, Remove: a.consul.Registry.Remove}}

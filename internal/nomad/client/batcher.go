@@ -8,36 +8,38 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"muster/internal/lib/wait"
 )
 
 // A batcher delivers the latest state of the allocations that have changed. All
 // that change during one delivery share the next, and so one disk sync or one request.
 type batcher struct {
-	deliver func(context.Context, []*allocation) error
+	deliver func(context.Context, []*allocRunner) error
 	gap     time.Duration // the least time between deliveries
 	wake    chan struct{}
 
 	mu    sync.Mutex
-	dirty map[*allocation]bool
+	dirty map[*allocRunner]bool
 	done  chan struct{} // closed once dirty has been delivered
 	err   error         // of the latest delivery
 }
 
-func newBatcher(deliver func(context.Context, []*allocation) error, gap time.Duration) *batcher {
-	return &batcher{deliver: deliver, gap: gap, wake: make(chan struct{}, 1), dirty: map[*allocation]bool{}, done: make(chan struct{})}
+func newBatcher(deliver func(context.Context, []*allocRunner) error, gap time.Duration) *batcher {
+	return &batcher{deliver: deliver, gap: gap, wake: make(chan struct{}, 1), dirty: map[*allocRunner]bool{}, done: make(chan struct{})}
 }
 
 // mark queues a. The result is closed once a state no older than the present one has been delivered.
-func (b *batcher) mark(a *allocation) <-chan struct{} {
+func (b *batcher) mark(a *allocRunner) <-chan struct{} {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.dirty[a] = true
-	nudge(b.wake)
+	wake(b.wake)
 	return b.done
 }
 
 // flush reports whether a's present state was delivered before ctx ended.
-func (b *batcher) flush(ctx context.Context, a *allocation) bool {
+func (b *batcher) flush(ctx context.Context, a *allocRunner) bool {
 	select {
 	case <-b.mark(a):
 		return true
@@ -46,15 +48,17 @@ func (b *batcher) flush(ctx context.Context, a *allocation) bool {
 	}
 }
 
-func (b *batcher) take() ([]*allocation, chan struct{}) {
+func (b *batcher) take() ([]*allocRunner, chan struct{}) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	batch, done := slices.Collect(maps.Keys(b.dirty)), b.done
-	b.dirty, b.done = map[*allocation]bool{}, make(chan struct{})
+	batch := slices.Collect(maps.Keys(b.dirty))
+	done := b.done
+	b.dirty = map[*allocRunner]bool{}
+	b.done = make(chan struct{})
 	return batch, done
 }
 
-func (b *batcher) try(ctx context.Context, batch []*allocation) error {
+func (b *batcher) try(ctx context.Context, batch []*allocRunner) error {
 	err := b.deliver(ctx, batch)
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -77,13 +81,13 @@ func (b *batcher) run(ctx context.Context, logger hclog.Logger, complaint string
 			return
 		}
 		batch, done := b.take()
-		if !persist(ctx, func() error { return b.try(ctx, batch) }, func(err error) { logger.Warn(complaint, "error", err) }) {
+		if !retry(ctx, func() error { return b.try(ctx, batch) }, func(err error) { logger.Warn(complaint, "error", err) }) {
 			for _, a := range batch {
 				b.mark(a)
 			}
 			return
 		}
 		close(done)
-		sleep(ctx, b.gap)
+		wait.Sleep(ctx, b.gap)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	consul "github.com/hashicorp/consul/api"
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/client/probe"
 	"muster/internal/nomad/client/taskenv"
 	"muster/internal/nomad/nodeapi"
@@ -41,7 +42,8 @@ func newCheckSpec(of nodeapi.ServiceInstance, task string, c api.ServiceCheck, e
 		Probe: probe.Check{Address: net.JoinHostPort(host, strconv.Itoa(port)), Timeout: c.Timeout},
 	}
 	if c.CheckRestart != nil {
-		spec.RestartAfter, spec.Grace = c.CheckRestart.Limit, *c.CheckRestart.Grace
+		spec.RestartAfter = c.CheckRestart.Limit
+		spec.Grace = *c.CheckRestart.Grace
 	}
 	if c.Type == "http" {
 		header := http.Header{}
@@ -65,15 +67,15 @@ type check struct {
 	checkSpec
 	stop context.CancelFunc
 
-	last         probe.Result
-	probed       time.Time // zero before the first result
-	passingSince time.Time // zero unless it passes
-	failures     int
-	excused      bool // its last result was a warning that it excuses
+	last           probe.Result
+	probed         time.Time // zero before the first result
+	passingSince   time.Time // zero unless it passes
+	failures       int
+	warningIgnored bool // its last result was a warning that it excuses
 }
 
-// keepChecks runs the checks that are wanted, and no others. It needs a.mu.
-func (a *allocation) keepChecks(wanted []checkSpec) {
+// syncChecks runs the checks that are wanted, and no others. It needs a.mu.
+func (a *allocRunner) syncChecks(wanted []checkSpec) {
 	if len(wanted) == 0 && len(a.checks) == 0 {
 		return
 	}
@@ -84,13 +86,13 @@ func (a *allocation) keepChecks(wanted []checkSpec) {
 			kept[id] = a.checks[id]
 		}
 		if kept[id] == nil {
-			ctx, stop := context.WithCancel(a.r.ctx)
+			ctx, stop := context.WithCancel(a.client.ctx)
 			c := &check{checkSpec: spec, stop: stop}
 			kept[id] = c
 			if spec.Consul == nil {
-				a.r.spawn(func(context.Context) { a.poll(ctx, c) })
+				a.client.spawn(func(context.Context) { a.runCheck(ctx, c) })
 			} else if spec.Script != nil {
-				a.r.spawn(func(context.Context) { a.runScript(ctx, c) })
+				a.client.spawn(func(context.Context) { a.runScriptCheck(ctx, c) })
 			}
 		}
 	}
@@ -102,19 +104,19 @@ func (a *allocation) keepChecks(wanted []checkSpec) {
 	a.checks = kept
 }
 
-func (a *allocation) poll(ctx context.Context, c *check) {
-	for ok := true; ok; ok = sleep(ctx, c.Interval) {
+func (a *allocRunner) runCheck(ctx context.Context, c *check) {
+	for ok := true; ok; ok = wait.Sleep(ctx, c.Interval) {
 		result := c.Probe.Run(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		a.take(c, result)
+		a.handleCheckResult(c, result)
 	}
 }
 
-// take acts on a result. Most change nothing that the journal or the servers hold.
-func (a *allocation) take(c *check, result probe.Result) {
-	if !a.holds(func() bool { return a.note(c, result) }) {
+// handleCheckResult acts on a result. Most change nothing that the journal or the servers hold.
+func (a *allocRunner) handleCheckResult(c *check, result probe.Result) {
+	if !a.holds(func() bool { return a.recordCheckResult(c, result) }) {
 		return
 	}
 	a.update(func() {
@@ -131,35 +133,38 @@ func (a *allocation) take(c *check, result probe.Result) {
 }
 
 // covers reports whether the check's failures restart t.
-func (c *check) covers(t *task) bool {
-	return t.name == c.Task || c.Task == "" && (t.hook == "" || t.sidecar)
+func (c *check) covers(t *taskRunner) bool {
+	return t.name == c.Task || c.Task == "" && (t.lifecycle == "" || t.sidecar)
 }
 
-// note takes a result, and reports whether anything follows from it. It needs a.mu.
-func (a *allocation) note(c *check, result probe.Result) bool {
+// recordCheckResult takes a result, and reports whether anything follows from it. It needs a.mu.
+func (a *allocRunner) recordCheckResult(c *check, result probe.Result) bool {
 	flipped := result.Passed != c.last.Passed
-	if c.last, c.probed = result, time.Now(); flipped && result.Passed {
+	c.last = result
+	c.probed = time.Now()
+	if flipped && result.Passed {
 		c.passingSince = c.probed
 	} else if flipped {
 		c.passingSince = time.Time{}
 	}
-	excused := a.any(func(t *task) bool {
+	excused := a.anyTask(func(t *taskRunner) bool {
 		return c.covers(t) && t.alive() && (!t.serving() || time.Since(t.StartedAt) < c.Grace)
 	})
-	if c.failures++; result.Passed || excused || c.excused || c.RestartAfter == 0 {
+	c.failures++
+	if result.Passed || excused || c.warningIgnored || c.RestartAfter == 0 {
 		c.failures = 0
 	}
 	return flipped || c.failures > 0 && c.failures >= c.RestartAfter
 }
 
 // checkResults takes the lock.
-func (a *allocation) checkResults() api.AllocCheckStatuses {
+func (a *allocRunner) checkResults() api.AllocCheckStatuses {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	all := api.AllocCheckStatuses{}
 	for id, c := range a.checks {
 		status := api.AllocCheckStatus{
-			ID: id, Check: c.Name, Group: a.want.Name, Service: c.Service, Task: c.Task, Mode: "healthiness",
+			ID: id, Check: c.Name, Group: a.assignment.Name, Service: c.Service, Task: c.Task, Mode: "healthiness",
 			Status: "failure", StatusCode: c.last.StatusCode, Output: c.last.Output, Timestamp: c.probed.Unix(),
 		}
 		if c.Ignored {
@@ -168,7 +173,9 @@ func (a *allocation) checkResults() api.AllocCheckStatuses {
 		if c.last.Passed {
 			status.Status = "success"
 		} else if c.probed.IsZero() {
-			status.Status, status.Output, status.Timestamp = pending, "nomad: waiting to run", time.Now().Unix()
+			status.Status = pending
+			status.Output = "nomad: waiting to run"
+			status.Timestamp = time.Now().Unix()
 		}
 		all[id] = status
 	}

@@ -6,11 +6,12 @@ import (
 	"net/http"
 	"time"
 
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/client/consul"
 )
 
-// consulPoll is the time between looks at what kind of Consul agent the node has.
-const consulPoll = 15 * time.Second
+// consulFingerprintEvery is the time between looks at what kind of Consul agent the node has.
+const consulFingerprintEvery = 15 * time.Second
 
 // Consul is how the node's jobs use its Consul agent.
 type Consul struct {
@@ -27,41 +28,42 @@ type OwnConsul struct {
 	Remove func(ctx context.Context, serviceID string) error
 }
 
-// findConsul describes the Consul agent in the node's attributes, and reports whether to look again.
+// fingerprintConsul describes the Consul agent in the node's attributes, and reports whether to look again.
 // They stay while it is away, or the node's jobs would move at each of its restarts.
-func (r *Runner) findConsul(ctx context.Context) bool {
-	c := r.config.Consul
-	if c.Own != nil {
-		r.self.addAttributes(c.Own.Attributes())
+func (c *Client) fingerprintConsul(ctx context.Context) bool {
+	cfg := c.config.Consul
+	if cfg.Own != nil {
+		c.node.addAttributes(cfg.Own.Attributes())
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	switch facts, err := c.Agent.Describe(ctx, c.Token); {
+	switch facts, err := cfg.Agent.Describe(ctx, cfg.Token); {
 	case consul.Status(err) == http.StatusForbidden: // workloads may still log in
-		r.logger.Warn("consul.token may not read the Consul agent, so the node's attributes lack its version", "reason", err)
-		r.self.addAttributes(consul.Facts{Version: "unknown"}.Attributes())
+		c.logger.Warn("consul.token may not read the Consul agent, so the node's attributes lack its version", "reason", err)
+		c.node.addAttributes(consul.Facts{Version: "unknown"}.Attributes())
 		return false
 	case err != nil || facts.Version == "":
-		r.logger.Debug("found no Consul agent", "error", err)
+		c.logger.Debug("found no Consul agent", "error", err)
 	default:
-		r.self.addAttributes(facts.Attributes())
+		c.node.addAttributes(facts.Attributes())
 	}
 	return true
 }
 
-func (r *Runner) followConsul(ctx context.Context) {
-	for pause := firstPause; sleep(ctx, pause) && r.findConsul(ctx); pause = min(2*pause, consulPoll) {
+func (c *Client) watchConsul(ctx context.Context) {
+	for pause := firstPause; wait.Sleep(ctx, pause) && c.fingerprintConsul(ctx); pause = min(2*pause, consulFingerprintEvery) {
 	}
 }
 
-func (s *self) addAttributes(more map[string]string) {
+func (s *localNode) addAttributes(more map[string]string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	n := *s.node.Load()
+	n := *s.current.Load()
 	known := n.Attributes
 	n.Attributes = maps.Clone(known)
-	if maps.Copy(n.Attributes, more); !maps.Equal(n.Attributes, known) {
+	maps.Copy(n.Attributes, more)
+	if !maps.Equal(n.Attributes, known) {
 		s.publish(n)
 	}
 }

@@ -40,23 +40,30 @@ func (spec *checkSpec) inConsul(c api.ServiceCheck, env taskenv.Env) {
 	case "http":
 		h := spec.Probe.HTTP
 		d.HTTP = (&url.URL{Scheme: cmp.Or(h.Protocol, "http"), Host: address}).String() + "/" + strings.TrimPrefix(h.Path, "/")
-		d.Method, d.Header, d.Body = strings.ToUpper(cmp.Or(h.Method, http.MethodGet)), h.Header, h.Body
+		d.Method = strings.ToUpper(cmp.Or(h.Method, http.MethodGet))
+		d.Header = h.Header
+		d.Body = h.Body
 	case "tcp":
 		d.TCP = address
 	case "grpc":
-		d.GRPC, d.GRPCUseTLS = strings.TrimSuffix(address+"/"+env.Expand(c.GRPCService), "/"), c.GRPCUseTLS
+		d.GRPC = strings.TrimSuffix(address+"/"+env.Expand(c.GRPCService), "/")
+		d.GRPCUseTLS = c.GRPCUseTLS
 	case "script":
-		d.Interval, d.Timeout, d.TTL = "", "", (c.Interval + c.Timeout + scriptSlack).String()
+		d.Interval = ""
+		d.Timeout = ""
+		d.TTL = (c.Interval + c.Timeout + scriptSlack).String()
 		spec.Script = append([]string{c.Command}, c.Args...)
 	}
-	spec.Consul, spec.PassesWarning = d, c.OnUpdate == api.OnUpdateIgnoreWarn
+	spec.Consul = d
+	spec.PassesWarning = c.OnUpdate == api.OnUpdateIgnoreWarn
 	spec.ExcusesWarning = c.CheckRestart != nil && c.CheckRestart.IgnoreWarnings
 }
 
 func definitions(checks []checkSpec) (all consul.AgentServiceChecks) {
 	for _, c := range checks {
 		d := *c.Consul
-		if d.CheckID = checkPrefix + c.id(); !slices.ContainsFunc(all, func(other *consul.AgentServiceCheck) bool { return other.CheckID == d.CheckID }) {
+		d.CheckID = checkPrefix + c.id()
+		if !slices.ContainsFunc(all, func(other *consul.AgentServiceCheck) bool { return other.CheckID == d.CheckID }) {
 			all = append(all, &d)
 		}
 	}
@@ -64,7 +71,7 @@ func definitions(checks []checkSpec) (all consul.AgentServiceChecks) {
 }
 
 // registration describes an instance with its checks, and returns those with its sidecar's.
-func (a *allocation) registration(s *api.Service, in nodeapi.ServiceInstance, checks []checkSpec, env taskenv.Env) (*consul.AgentServiceRegistration, []checkSpec, error) {
+func (a *allocRunner) registration(s *api.Service, in nodeapi.ServiceInstance, checks []checkSpec, env taskenv.Env) (*consul.AgentServiceRegistration, []checkSpec, error) {
 	meta := s.Meta
 	if a.canary() && s.CanaryMeta != nil {
 		meta = s.CanaryMeta
@@ -76,7 +83,8 @@ func (a *allocation) registration(s *api.Service, in nodeapi.ServiceInstance, ch
 	for tag, written := range s.TaggedAddresses {
 		address := consul.ServiceAddress{Address: env.Expand(written), Port: in.Port}
 		if host, port, err := net.SplitHostPort(address.Address); err == nil {
-			if address.Address = host; port != "" {
+			address.Address = host
+			if port != "" {
 				if address.Port, err = strconv.Atoi(port); err != nil {
 					return nil, nil, err
 				}
@@ -107,7 +115,7 @@ func expandMeta(meta map[string]string, env taskenv.Env) map[string]string {
 	return expanded
 }
 
-func (a *allocation) sidecar(s *api.Service, of *consul.AgentServiceRegistration, env taskenv.Env) (r *consul.AgentServiceRegistration, checks []checkSpec, err error) {
+func (a *allocRunner) sidecar(s *api.Service, of *consul.AgentServiceRegistration, env taskenv.Env) (r *consul.AgentServiceRegistration, checks []checkSpec, err error) {
 	block := jobspec.Sidecar(s)
 	given := cmp.Or(block.Proxy, new(api.ConsulProxy))
 	r = &consul.AgentServiceRegistration{Tags: env.ExpandAll(block.Tags), Weights: of.Weights, Proxy: &consul.AgentServiceConnectProxyConfig{

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/acl"
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/client/consul"
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/client/probe"
@@ -23,8 +24,8 @@ import (
 // Consul is asked about an allocation's instances this often: closely while a
 // deployment or a check_restart waits for the answer, and else only to mend what is lost.
 const (
-	closeWatch = 250 * time.Millisecond
-	looseWatch = 5 * time.Second
+	fastConsulPoll = 250 * time.Millisecond
+	slowConsulPoll = 5 * time.Second
 )
 
 // A listing is what an allocation should have in Consul. The allocation's lock guards it.
@@ -37,22 +38,23 @@ type listing struct {
 }
 
 // list has Consul brought into line with wanted. It needs a.mu.
-func (a *allocation) list(wanted []*api.AgentServiceRegistration) {
+func (a *allocRunner) list(wanted []*api.AgentServiceRegistration) {
 	l := &a.listing
 	if !reflect.DeepEqual(wanted, l.wanted) {
-		l.wanted, a.Advertised = wanted, true
+		l.wanted = wanted
+		a.Advertised = true
 		l.version++
 	}
 	if !l.working && (wanted != nil || len(a.InConsul) > 0 || a.ended() && len(a.ConsulTokens) > 0) {
 		l.working = true
-		a.r.spawn(a.keepListed)
+		a.client.spawn(a.keepListed)
 	}
 }
 
-func (a *allocation) listed() bool { return a.listing.done == a.listing.version }
+func (a *allocRunner) listed() bool { return a.listing.done == a.listing.version }
 
 // keepListed works until the allocation has ended and left nothing in Consul.
-func (a *allocation) keepListed(ctx context.Context) {
+func (a *allocRunner) keepListed(ctx context.Context) {
 	sent, l := map[string]*api.AgentServiceRegistration{}, &a.listing
 	for retry := firstPause; ; {
 		var now listing
@@ -72,7 +74,8 @@ func (a *allocation) keepListed(ctx context.Context) {
 			return
 		}
 		pause := a.noteTry(now, err)
-		if retry = min(2*retry, lastPause); err != nil {
+		retry = min(2*retry, lastPause)
+		if err != nil {
 			pause = retry
 		} else {
 			retry = firstPause
@@ -82,7 +85,7 @@ func (a *allocation) keepListed(ctx context.Context) {
 }
 
 // noteTry tells the tasks when trouble begins, and returns the time until the next look.
-func (a *allocation) noteTry(tried listing, err error) (pause time.Duration) {
+func (a *allocRunner) noteTry(tried listing, err error) (pause time.Duration) {
 	l, trouble := &a.listing, ""
 	if err != nil {
 		trouble = "Waiting: " + err.Error()
@@ -98,10 +101,12 @@ func (a *allocation) noteTry(tried listing, err error) (pause time.Duration) {
 		a.update(func() {
 			for _, t := range a.tasks {
 				if trouble != "" && gist(trouble) != gist(l.trouble) && t.alive() {
-					t.record(event(consulNews, trouble, "message", trouble))
+					t.record(event(consulEvent, trouble, "message", trouble))
 				}
 			}
-			l.done, l.trouble, l.since = tried.version, trouble, time.Now()
+			l.done = tried.version
+			l.trouble = trouble
+			l.since = time.Now()
 		})
 	}
 	a.locked(func() { pause = a.watchPause() })
@@ -109,11 +114,11 @@ func (a *allocation) noteTry(tried listing, err error) (pause time.Duration) {
 }
 
 // watchPause needs a.mu.
-func (a *allocation) watchPause() time.Duration {
-	if a.want.Judge != nil && a.Verdict.Healthy == nil {
-		return closeWatch
+func (a *allocRunner) watchPause() time.Duration {
+	if a.assignment.Judge != nil && a.Health.Healthy == nil {
+		return fastConsulPoll
 	}
-	pause := looseWatch
+	pause := slowConsulPoll
 	for _, c := range a.checks {
 		if c.Consul != nil && c.RestartAfter > 0 {
 			pause = min(pause, c.Interval/2)
@@ -123,7 +128,7 @@ func (a *allocation) watchPause() time.Duration {
 }
 
 // unlist removes the instances that are no longer wanted.
-func (a *allocation) unlist(ctx context.Context, wanted []*api.AgentServiceRegistration, sent map[string]*api.AgentServiceRegistration) error {
+func (a *allocRunner) unlist(ctx context.Context, wanted []*api.AgentServiceRegistration, sent map[string]*api.AgentServiceRegistration) error {
 	var present map[string]string
 	a.locked(func() { present = maps.Clone(a.InConsul) })
 	for id, name := range present {
@@ -131,7 +136,7 @@ func (a *allocation) unlist(ctx context.Context, wanted []*api.AgentServiceRegis
 			continue
 		}
 		if err := a.deregister(ctx, id, name); consul.Status(err) == http.StatusForbidden {
-			a.r.logger.Error("a service that has ended stays in Consul: give consul.token write on it", "service", name, "id", id, "reason", err)
+			a.client.logger.Error("a service that has ended stays in Consul: give consul.token write on it", "service", name, "id", id, "reason", err)
 		} else if err != nil {
 			return fmt.Errorf("remove the service %q: %w", name, err)
 		}
@@ -142,13 +147,13 @@ func (a *allocation) unlist(ctx context.Context, wanted []*api.AgentServiceRegis
 }
 
 // deregister must work after the service's own token has gone, as it has on a node that was lost.
-func (a *allocation) deregister(ctx context.Context, id, name string) error {
-	c := a.r.config.Consul
+func (a *allocRunner) deregister(ctx context.Context, id, name string) error {
+	c := a.client.config.Consul
 	if c.Own != nil {
 		return c.Own.Remove(ctx, id)
 	}
 	var token acl.Secret
-	a.locked(func() { token = acl.Secret(a.ConsulTokens[serviceHolder(name)]) })
+	a.locked(func() { token = acl.Secret(a.ConsulTokens[serviceOwner(name)]) })
 	err := c.Agent.Deregister(ctx, cmp.Or(token, c.Token), id)
 	if token != "" && consul.Status(err) == http.StatusForbidden {
 		return c.Agent.Deregister(ctx, c.Token, id)
@@ -157,7 +162,7 @@ func (a *allocation) deregister(ctx context.Context, id, name string) error {
 }
 
 // enlist registers an instance unless the agent has it as it stands, and takes its checks' results.
-func (a *allocation) enlist(ctx context.Context, r *api.AgentServiceRegistration, sent map[string]*api.AgentServiceRegistration) error {
+func (a *allocRunner) enlist(ctx context.Context, r *api.AgentServiceRegistration, sent map[string]*api.AgentServiceRegistration) error {
 	token, err := a.serviceToken(ctx, r.Name)
 	if err == nil && reflect.DeepEqual(sent[r.ID], r) {
 		if err = a.observe(ctx, token, r); err == nil {
@@ -166,7 +171,8 @@ func (a *allocation) enlist(ctx context.Context, r *api.AgentServiceRegistration
 			err = nil
 		}
 	}
-	if delete(sent, r.ID); err == nil {
+	delete(sent, r.ID)
+	if err == nil {
 		a.update(func() {
 			if a.InConsul == nil {
 				a.InConsul = map[string]string{}
@@ -174,23 +180,23 @@ func (a *allocation) enlist(ctx context.Context, r *api.AgentServiceRegistration
 			a.InConsul[r.ID] = r.Name
 		})
 		// The next agent must know what to remove, but a full disk must not keep a running task's service out.
-		a.pause(ctx, withdrawTime, a.r.saves.mark(a), func() bool { return a.r.saves.failure() != nil })
-		if err = a.r.config.Consul.Agent.Register(ctx, token, r); err == nil {
+		a.pause(ctx, deregisterTimeout, a.client.saves.mark(a), func() bool { return a.client.saves.failure() != nil })
+		if err = a.client.config.Consul.Agent.Register(ctx, token, r); err == nil {
 			sent[r.ID] = r
 			return nil
 		}
 	}
-	a.doubt(ctx, serviceHolder(r.Name), err)
+	a.dropRefusedToken(ctx, serviceOwner(r.Name), err)
 	return fmt.Errorf("register the service %q: %w", r.Name, err)
 }
 
-func (a *allocation) observe(ctx context.Context, token acl.Secret, r *api.AgentServiceRegistration) error {
+func (a *allocRunner) observe(ctx context.Context, token acl.Secret, r *api.AgentServiceRegistration) error {
 	ids := []string{r.ID}
 	if r.Connect != nil && r.Connect.SidecarService != nil {
 		ids = append(ids, r.ID+sidecarSuffix)
 	}
 	for _, id := range ids {
-		results, err := a.r.config.Consul.Agent.Checks(ctx, token, id)
+		results, err := a.client.config.Consul.Agent.Checks(ctx, token, id)
 		if err != nil {
 			return err
 		}
@@ -200,28 +206,31 @@ func (a *allocation) observe(ctx context.Context, token acl.Secret, r *api.Agent
 			news := probe.Result{Passed: result.Status == api.HealthPassing, Output: result.Output}
 			// Its failures are counted once an interval, however often it is looked at.
 			if a.holds(func() bool {
-				if c = a.checks[strings.TrimPrefix(result.CheckID, checkPrefix)]; c == nil {
+				c = a.checks[strings.TrimPrefix(result.CheckID, checkPrefix)]
+				if c == nil {
 					return false
 				}
-				news.Passed, c.excused = news.Passed || warns && c.PassesWarning, warns && c.ExcusesWarning
+				news.Passed = news.Passed || warns && c.PassesWarning
+				c.warningIgnored = warns && c.ExcusesWarning
 				return news.Passed != c.last.Passed || time.Since(c.probed) >= c.Interval
 			}) {
-				a.take(c, news)
+				a.handleCheckResult(c, news)
 			}
 		}
 	}
 	return nil
 }
 
-// runScript runs a script check in its task, and tells Consul. Exit code 1 is a warning.
-func (a *allocation) runScript(ctx context.Context, c *check) {
+// runScriptCheck runs a script check in its task, and tells Consul. Exit code 1 is a warning.
+func (a *allocRunner) runScriptCheck(ctx context.Context, c *check) {
 	t := a.task(c.Task)
-	for ok := a.await(ctx, func() bool { return t.serving() && a.listed() }); ok; ok = sleep(ctx, c.Interval) {
+	for ok := a.await(ctx, func() bool { return t.serving() && a.listed() }); ok; ok = wait.Sleep(ctx, c.Interval) {
 		limited, cancel := context.WithTimeout(ctx, c.Probe.Timeout)
 		output := new(probe.Output)
 		code, err := t.exec(limited, driver.Command{Args: t.expand(c.Script[0], c.Script[1:]), Stdout: output, Stderr: output})
 		cancel()
-		status, text := api.HealthCritical, output.String()
+		status := api.HealthCritical
+		text := output.String()
 		switch {
 		case err != nil:
 			text = err.Error()
@@ -232,10 +241,10 @@ func (a *allocation) runScript(ctx context.Context, c *check) {
 		}
 		token, err := a.serviceToken(ctx, c.Service)
 		if err == nil {
-			err = a.r.config.Consul.Agent.Report(ctx, token, checkPrefix+c.id(), status, text)
+			err = a.client.config.Consul.Agent.Report(ctx, token, checkPrefix+c.id(), status, text)
 		}
 		if err != nil && ctx.Err() == nil {
-			a.r.logger.Warn("Consul did not take a script check's result", "alloc", a.id, "check", c.Name, "error", err)
+			a.client.logger.Warn("Consul did not take a script check's result", "alloc", a.id, "check", c.Name, "error", err)
 		}
 	}
 }

@@ -18,14 +18,14 @@ import (
 	"muster/internal/nomad/nodeapi"
 )
 
-// A holder is a task or a service that has a Consul token of its own.
-type holder string
+// A tokenOwner is a task or a service that has a Consul token of its own.
+type tokenOwner string
 
-func taskHolder(name string) holder    { return holder("task/" + name) }
-func serviceHolder(name string) holder { return holder("service/" + name) }
+func taskOwner(name string) tokenOwner    { return tokenOwner("task/" + name) }
+func serviceOwner(name string) tokenOwner { return tokenOwner("service/" + name) }
 
 // consulToken returns h's token, and logs in if there is none yet. It is empty if h has no identity, or Consul no ACLs.
-func (a *allocation) consulToken(ctx context.Context, h holder) (acl.Secret, error) {
+func (a *allocRunner) consulToken(ctx context.Context, h tokenOwner) (acl.Secret, error) {
 	held := func() (token string, known bool) {
 		a.locked(func() { token, known = a.ConsulTokens[h] })
 		return token, known
@@ -38,15 +38,19 @@ func (a *allocation) consulToken(ctx context.Context, h holder) (acl.Secret, err
 	if token, known := held(); known {
 		return acl.Secret(token), nil
 	}
-	c := a.r.config.Consul
+	c := a.client.config.Consul
 	kind, name, _ := strings.Cut(string(h), "/")
-	task, service, method := name, "", c.TaskAuthMethod
-	if h == serviceHolder(name) {
-		task, service, method = "", name, c.ServiceAuthMethod
+	task := name
+	service := ""
+	method := c.TaskAuthMethod
+	if h == serviceOwner(name) {
+		task = ""
+		service = name
+		method = c.ServiceAuthMethod
 	}
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	token, err := nodeapi.FetchConsulIdentity(ctx, a.r.config.Link, a.id, task, service)
+	token, err := nodeapi.FetchConsulIdentity(ctx, a.client.config.Link, a.id, task, service)
 	if token != "" {
 		token, err = c.Agent.Login(ctx, method, token, map[string]string{"namespace": a.namespace, "job": a.jobID, "alloc": a.id, kind: name})
 	}
@@ -55,7 +59,7 @@ func (a *allocation) consulToken(ctx context.Context, h holder) (acl.Secret, err
 	}
 	a.update(func() {
 		if a.ConsulTokens == nil {
-			a.ConsulTokens = map[holder]string{}
+			a.ConsulTokens = map[tokenOwner]string{}
 		}
 		a.ConsulTokens[h] = token.Reveal()
 	})
@@ -63,7 +67,7 @@ func (a *allocation) consulToken(ctx context.Context, h holder) (acl.Secret, err
 }
 
 // tokenOr is consulToken, with a stand-in for an empty one.
-func (a *allocation) tokenOr(ctx context.Context, h holder, fallback acl.Secret) (acl.Secret, error) {
+func (a *allocRunner) tokenOr(ctx context.Context, h tokenOwner, fallback acl.Secret) (acl.Secret, error) {
 	token, err := a.consulToken(ctx, h)
 	if token == "" && err == nil {
 		return fallback, nil
@@ -71,27 +75,27 @@ func (a *allocation) tokenOr(ctx context.Context, h holder, fallback acl.Secret)
 	return token, err
 }
 
-func (a *allocation) serviceToken(ctx context.Context, name string) (acl.Secret, error) {
-	return a.tokenOr(ctx, serviceHolder(name), a.r.config.Consul.Token)
+func (a *allocRunner) serviceToken(ctx context.Context, name string) (acl.Secret, error) {
+	return a.tokenOr(ctx, serviceOwner(name), a.client.config.Consul.Token)
 }
 
-// doubt has h log in again if a refusal shows that its token is gone, or that it may need one after all.
-func (a *allocation) doubt(ctx context.Context, h holder, refusal error) {
+// dropRefusedToken has h log in again if a refusal shows that its token is gone, or that it may need one after all.
+func (a *allocRunner) dropRefusedToken(ctx context.Context, h tokenOwner, refusal error) {
 	var token string
 	a.locked(func() { token = a.ConsulTokens[h] })
 	// A server that lags may not know a new token, which must then not be left behind.
-	if consul.Status(refusal) == 403 && token == "" || consul.UnknownToken(refusal) && a.r.config.Consul.Agent.Logout(ctx, acl.Secret(token)) == nil {
+	if consul.Status(refusal) == 403 && token == "" || consul.UnknownToken(refusal) && a.client.config.Consul.Agent.Logout(ctx, acl.Secret(token)) == nil {
 		a.update(func() {
-			maps.DeleteFunc(a.ConsulTokens, func(of holder, now string) bool { return of == h && now == token })
+			maps.DeleteFunc(a.ConsulTokens, func(of tokenOwner, now string) bool { return of == h && now == token })
 		})
 	}
 }
 
-func (a *allocation) logOut(ctx context.Context) error {
-	var tokens map[holder]string
+func (a *allocRunner) logOut(ctx context.Context) error {
+	var tokens map[tokenOwner]string
 	a.locked(func() { tokens = maps.Clone(a.ConsulTokens) })
 	for h, token := range tokens {
-		if c := a.r.config.Consul; token != "" && c.Own == nil {
+		if c := a.client.config.Consul; token != "" && c.Own == nil {
 			if err := c.Agent.Logout(ctx, acl.Secret(token)); err != nil {
 				return fmt.Errorf("log out: %w", err)
 			}
@@ -102,38 +106,39 @@ func (a *allocation) logOut(ctx context.Context) error {
 }
 
 // askConsul reads for the task's templates.
-func (t *task) askConsul(ctx context.Context, method, target string, body any) (consul.Reply, error) {
-	c, h := t.a.r.config.Consul, taskHolder(t.name)
+func (t *taskRunner) askConsul(ctx context.Context, method, target string, body any) (consul.Reply, error) {
+	c := t.alloc.client.config.Consul
+	h := taskOwner(t.name)
 	var lent acl.Secret
-	if t.a.r.config.Template.UseConsulToken {
+	if t.alloc.client.config.Template.UseConsulToken {
 		lent = c.Token
 	}
-	token, err := t.a.tokenOr(ctx, h, lent)
+	token, err := t.alloc.tokenOr(ctx, h, lent)
 	if err != nil {
 		return consul.Reply{}, err
 	}
 	reply, err := c.Agent.Send(ctx, token, method, target, body)
 	if err == nil {
-		t.a.doubt(ctx, h, reply.Err())
+		t.alloc.dropRefusedToken(ctx, h, reply.Err())
 	}
 	return reply, err
 }
 
-// givenToken returns whose token the task itself is given, or "". It needs a.mu.
-func (t *task) givenToken() holder {
-	group := t.a.group()
+// consulTokenOwner returns whose token the task itself is given, or "". It needs a.mu.
+func (t *taskRunner) consulTokenOwner() tokenOwner {
+	group := t.alloc.group()
 	if s := jobspec.NativeService(group, t.name); s != nil {
-		return serviceHolder(t.a.serviceEnv(t).Expand(s.Name))
+		return serviceOwner(t.alloc.serviceEnv(t).Expand(s.Name))
 	} else if (group.Consul != nil || t.spec().Consul != nil) && t.driver != jobspec.ProxyDriver {
-		return taskHolder(t.name)
+		return taskOwner(t.name)
 	}
 	return ""
 }
 
 // consulVariables takes the lock.
-func (t *task) consulVariables() (vars map[string]string) {
-	t.a.locked(func() {
-		if token := t.a.ConsulTokens[t.givenToken()]; token != "" {
+func (t *taskRunner) consulVariables() (vars map[string]string) {
+	t.alloc.locked(func() {
+		if token := t.alloc.ConsulTokens[t.consulTokenOwner()]; token != "" {
 			vars = map[string]string{"CONSUL_TOKEN": token, "CONSUL_HTTP_TOKEN": token}
 		}
 	})
@@ -141,29 +146,30 @@ func (t *task) consulVariables() (vars map[string]string) {
 }
 
 // usesConsul takes the lock.
-func (t *task) usesConsul() bool {
-	return t.driver == jobspec.ProxyDriver || t.a.holds(func() bool { return t.givenToken() != "" })
+func (t *taskRunner) usesConsul() bool {
+	return t.driver == jobspec.ProxyDriver || t.alloc.holds(func() bool { return t.consulTokenOwner() != "" })
 }
 
 // connectConsul gives the task its token, for as long as that takes, or a proxy its socket.
-func (t *task) connectConsul(ctx context.Context, f *feed, spec *api.Task, dir allocdir.Task) error {
+func (t *taskRunner) connectConsul(ctx context.Context, f *feed, spec *api.Task, dir allocdir.Task) error {
 	if name, ok := jobspec.ProxiedService(spec); ok {
 		l, err := listenIn(dir, driver.ProxySocket)
 		if err == nil {
-			token := func(ctx context.Context) (acl.Secret, error) { return t.a.serviceToken(ctx, name) }
-			f.work.Go(func() { consul.Serve(ctx, l, t.a.r.config.Consul.Agent.ForProxy(token)) })
+			token := func(ctx context.Context) (acl.Secret, error) { return t.alloc.serviceToken(ctx, name) }
+			f.work.Go(func() { consul.Serve(ctx, l, t.alloc.client.config.Consul.Agent.ForProxy(token)) })
 		}
 		return err
 	}
-	var h holder
-	if t.a.locked(func() { h = t.givenToken() }); h == "" {
+	var h tokenOwner
+	t.alloc.locked(func() { h = t.consulTokenOwner() })
+	if h == "" {
 		return nil
 	}
 	var token acl.Secret
-	if !t.persist(ctx, func() (err error) { token, err = t.a.consulToken(ctx, h); return err }) || token == "" {
+	if !t.persist(ctx, func() (err error) { token, err = t.alloc.consulToken(ctx, h); return err }) || token == "" {
 		return ctx.Err()
 	}
-	return t.store(ctx, dir, path.Join(allocdir.Secrets, "consul_token"), token, 0o600)
+	return t.writeToken(ctx, dir, path.Join(allocdir.Secrets, "consul_token"), token, 0o600)
 }
 
 // listenIn makes a socket that whoever can enter its directory may use. Its path may be longer than an address holds.

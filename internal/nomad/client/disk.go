@@ -14,39 +14,41 @@ import (
 const saveFailsAfter = 10 * time.Second
 
 // diskFault says why the node cannot start tasks, or returns "".
-func (r *Runner) diskFault() string {
-	if err := r.saves.failure(); err != nil {
+func (c *Client) diskFault() string {
+	if err := c.saves.failure(); err != nil {
 		return fmt.Sprintf("its state cannot be saved: %v", err)
 	}
-	if host.Full(r.config.StateDir) {
+	if host.Full(c.config.StateDir) {
 		return "no space is left on the disk of its state_dir"
 	}
-	if host.Full(r.config.AllocDir) {
+	if host.Full(c.config.AllocDir) {
 		return "no space is left on the disk of its alloc_dir"
 	}
 	return ""
 }
 
-// Fault says why the node takes no new allocations, or returns "". A nil Runner has none.
-func (r *Runner) Fault() string {
-	if r == nil {
+// Fault says why the node takes no new allocations, or returns "". A nil Client has none.
+func (c *Client) Fault() string {
+	if c == nil {
 		return ""
 	}
-	if refusal := r.self.session.Refusal(); refusal != nil {
+	if refusal := c.node.session.Refusal(); refusal != nil {
 		return refusal.Error()
 	}
-	if fault := r.diskFault(); fault != "" {
+	if fault := c.diskFault(); fault != "" {
 		return "The node cannot start tasks: " + fault + "."
 	}
 	return ""
 }
 
 // awaitJournal returns once the journal knows of the task's next run, the task is halted, or ctx ends.
-func (t *task) awaitJournal(ctx context.Context) {
-	a, began, told := t.a, time.Now(), false
-	saved := a.r.saves.mark(a)
-	for a.pause(ctx, time.Second, saved, t.halted) && !closed(saved) && !a.holds(t.halted) {
-		err := a.r.saves.failure()
+func (t *taskRunner) awaitJournal(ctx context.Context) {
+	a := t.alloc
+	began := time.Now()
+	told := false
+	saved := a.client.saves.mark(a)
+	for a.pause(ctx, time.Second, saved, t.mustStop) && !isClosed(saved) && !a.holds(t.mustStop) {
+		err := a.client.saves.failure()
 		if err == nil {
 			continue
 		}
@@ -62,7 +64,7 @@ func (t *task) awaitJournal(ctx context.Context) {
 	}
 }
 
-func closed(c <-chan struct{}) bool {
+func isClosed(c <-chan struct{}) bool {
 	select {
 	case <-c:
 		return true

@@ -14,12 +14,14 @@ import (
 
 // download gets the artifacts that the task has not got yet, and reports whether
 // it may go on. A failure counts against its restart policy.
-func (t *task) download(ctx context.Context) bool {
-	a, spec := t.a, t.current()
+func (t *taskRunner) download(ctx context.Context) bool {
+	a := t.alloc
+	spec := t.currentSpec()
 	var missing []int
 	var env taskenv.Env
 	a.locked(func() {
-		missing, env = slices.Clone(t.LostArtifacts), a.env(spec, nil, nil)
+		missing = slices.Clone(t.LostArtifacts)
+		env = a.env(spec, nil, nil)
 		for i := t.Downloaded; i < len(spec.Artifacts); i++ {
 			missing = append(missing, i)
 		}
@@ -27,7 +29,7 @@ func (t *task) download(ctx context.Context) bool {
 	if len(missing) == 0 {
 		return true
 	}
-	t.tell(event(api.TaskDownloadingArtifacts, "Client is downloading artifacts"))
+	t.emit(event(api.TaskDownloadingArtifacts, "Client is downloading artifacts"))
 	wanted, release := t.whileWanted(ctx)
 	defer release()
 	for _, i := range missing {
@@ -39,11 +41,11 @@ func (t *task) download(ctx context.Context) bool {
 			if err == nil {
 				t.Downloaded = max(t.Downloaded, i+1)
 				t.LostArtifacts = slices.DeleteFunc(t.LostArtifacts, func(lost int) bool { return lost == i })
-			} else if !t.halted() {
+			} else if !t.mustStop() {
 				failure := event(api.TaskArtifactDownloadFailed, err.Error(), "download_error", err.Error())
 				failure.DownloadError = failure.DisplayMessage
 				t.record(failure)
-				t.retry(time.Now())
+				t.applyRestartPolicy(time.Now())
 			}
 		})
 		if err != nil {
@@ -53,7 +55,7 @@ func (t *task) download(ctx context.Context) bool {
 	return true
 }
 
-func (t *task) fetch(ctx context.Context, spec *api.Task, block *api.TaskArtifact, env taskenv.Env) error {
+func (t *taskRunner) fetch(ctx context.Context, spec *api.Task, block *api.TaskArtifact, env taskenv.Env) error {
 	wanted, err := jobspec.ReadArtifact(block, env.Expand)
 	if err != nil {
 		return err
@@ -64,5 +66,5 @@ func (t *task) fetch(ctx context.Context, spec *api.Task, block *api.TaskArtifac
 	} else if !block.Chown {
 		owner = nil
 	}
-	return artifact.Fetcher{Limits: t.a.r.config.Artifact, Dir: t.dir(owner), Insecure: *block.GetterInsecure}.Fetch(ctx, wanted)
+	return artifact.Fetcher{Limits: t.alloc.client.config.Artifact, Dir: t.dir(owner), Insecure: *block.GetterInsecure}.Fetch(ctx, wanted)
 }

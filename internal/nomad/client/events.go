@@ -22,8 +22,8 @@ const (
 	mainTasksDead  = "Main Tasks Dead"
 	shuttingDown   = "Waiting for shutdown delay"
 	allocUnhealthy = "Alloc Unhealthy"
-	consulNews     = "Consul"
-	templateNews   = "Template"
+	consulEvent    = "Consul"
+	templateEvent  = "Template"
 	hookFailed     = "Task hook failed"
 	hookMessage    = "Task hook message"
 )
@@ -46,14 +46,14 @@ func clip(text string) string {
 }
 
 // record needs the allocation's lock.
-func (t *task) record(e api.TaskEvent) {
+func (t *taskRunner) record(e api.TaskEvent) {
 	e.Time = time.Now().UnixNano()
 	t.Events = append(slices.Clip(t.Events[max(len(t.Events)+1-maxEvents, 0):]), &e)
-	t.a.r.logger.Debug("task event", "alloc", t.a.id, "task", t.name, "type", e.Type, "message", e.DisplayMessage)
+	t.alloc.client.logger.Debug("task event", "alloc", t.alloc.id, "task", t.name, "type", e.Type, "message", e.DisplayMessage)
 }
 
-// tell is record for whoever does not hold the lock.
-func (t *task) tell(e api.TaskEvent) { t.a.update(func() { t.record(e) }) }
+// emit is record for whoever does not hold the lock.
+func (t *taskRunner) emit(e api.TaskEvent) { t.alloc.update(func() { t.record(e) }) }
 
 func setupFailure(err error) api.TaskEvent {
 	e := event(api.TaskSetupFailure, err.Error(), "setup_error", err.Error())
@@ -71,8 +71,8 @@ func killingEvent(timeout time.Duration) api.TaskEvent {
 	return e
 }
 
-// killedFor is the event of a task that is stopped because something that it needs has failed.
-func killedFor(reason string) api.TaskEvent {
+// killEvent is the event of a task that is stopped because something that it needs has failed.
+func killEvent(reason string) api.TaskEvent {
 	e := event(api.TaskKilling, reason, "kill_reason", reason, "fails_task", "true")
 	e.KillReason = e.DisplayMessage
 	return e
@@ -84,7 +84,9 @@ func terminatedEvent(exit driver.Exit) api.TaskEvent {
 		exit.Code = -1
 	}
 	e := event(api.TaskTerminated, fmt.Sprint("Exit Code: ", exit.Code), "exit_code", strconv.Itoa(exit.Code), "signal", strconv.Itoa(exit.Signal), "oom_killed", strconv.FormatBool(exit.OutOfMemory))
-	if e.ExitCode, e.Signal = exit.Code, exit.Signal; exit.Signal != 0 {
+	e.ExitCode = exit.Code
+	e.Signal = exit.Signal
+	if exit.Signal != 0 {
 		e.DisplayMessage += fmt.Sprint(", Signal: ", exit.Signal)
 	}
 	if exit.Lost {
@@ -93,7 +95,8 @@ func terminatedEvent(exit driver.Exit) api.TaskEvent {
 		e.Message = "OOM Killed"
 	}
 	if e.Message != "" {
-		e.DisplayMessage, e.Details["exit_message"] = fmt.Sprintf("%s, Exit Message: %q", e.DisplayMessage, e.Message), e.Message
+		e.DisplayMessage = fmt.Sprintf("%s, Exit Message: %q", e.DisplayMessage, e.Message)
+		e.Details["exit_message"] = e.Message
 	}
 	return e
 }

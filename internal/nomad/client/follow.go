@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/wire"
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/store"
 )
@@ -23,33 +24,35 @@ const (
 	confirmTimeout = time.Second
 )
 
-// A history stands for one unbroken line of the servers' state. It changes with a restore, and when the node joins a cluster anew.
-type history struct{ floor, joins uint64 }
+// A serverEpoch stands for one unbroken line of the servers' state. It changes with a restore, and when the node joins a cluster anew.
+type serverEpoch struct{ floor, joins uint64 }
 
-// follow does as the servers wish, until ctx ends.
-func (r *Runner) follow(ctx context.Context) {
+// watchAllocations does as the servers wish, until ctx ends.
+func (c *Client) watchAllocations(ctx context.Context) {
 	var all nodeapi.Assignments
 	var complaint string
 	for heard, pause := false, firstPause; ctx.Err() == nil; {
-		joins := r.self.session.Joins()
+		joins := c.node.session.Joins()
 		limited, cancel := context.WithTimeout(ctx, watchTimeout)
-		next, err := nodeapi.WatchAssignments(limited, r.config.Link, all)
+		next, err := nodeapi.WatchAssignments(limited, c.config.Link, all)
 		cancel()
 		if err != nil {
 			if err.Error() != complaint && ctx.Err() == nil && !isStatus(err, http.StatusPreconditionFailed) {
-				r.logger.Warn("the servers did not say what to run", "error", err)
+				c.logger.Warn("the servers did not say what to run", "error", err)
 			}
 			complaint = err.Error()
 			all = nodeapi.Assignments{} // whoever answers next may have another history
-			sleep(ctx, pause)
+			wait.Sleep(ctx, pause)
 			pause = min(2*pause, lastWatchPause)
 			continue
 		}
-		all, complaint, pause = next, "", firstPause
-		r.apply(all, history{all.Floor, joins})
+		all = next
+		complaint = ""
+		pause = firstPause
+		c.applyAssignments(all, serverEpoch{all.Floor, joins})
 		if !heard {
 			heard = true
-			close(r.heard)
+			close(c.allocsReceived)
 		}
 	}
 }
@@ -59,81 +62,81 @@ func isStatus(err error, status int) bool {
 	return answered && refusal.Status == status
 }
 
-// apply starts the new allocations last, so that they know which others are leaving.
-func (r *Runner) apply(all nodeapi.Assignments, now history) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.reportsLoss.Store(all.Level >= store.Level2)
-	if now != r.history { // the servers may hold an older description, and want allocations that were collected here
-		r.history = now
-		clear(r.collected)
-		r.self.session.DescribeAgain()
+// applyAssignments starts the new allocations last, so that they know which others are leaving.
+func (c *Client) applyAssignments(all nodeapi.Assignments, now serverEpoch) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.canReportLost.Store(all.Level >= store.Level2)
+	if now != c.epoch { // the servers may hold an older description, and want allocations that were collected here
+		c.epoch = now
+		clear(c.collected)
+		c.node.session.DescribeAgain()
 	}
 	known := map[string]bool{}
 	for _, id := range all.Known {
 		known[id] = true
 	}
-	var fresh []*allocation
-	for _, want := range all.Changed {
-		if a := r.allocs[want.ID]; a != nil {
-			a.update(func() { a.obey(want) })
-		} else if !r.collected[want.ID] && !over(want) {
-			r.allocs[want.ID] = r.newAllocation(want, progress{})
-			fresh = append(fresh, r.allocs[want.ID])
+	var fresh []*allocRunner
+	for _, assignment := range all.Changed {
+		if a := c.allocs[assignment.ID]; a != nil {
+			a.update(func() { a.setAssignment(assignment) })
+		} else if !c.collected[assignment.ID] && !clientTerminal(assignment) {
+			c.allocs[assignment.ID] = c.newAllocRunner(assignment, allocState{})
+			fresh = append(fresh, c.allocs[assignment.ID])
 		}
 	}
-	maps.DeleteFunc(r.collected, func(id string, _ bool) bool { return !known[id] })
-	for id, a := range r.allocs {
-		a.locked(func() { a.noteListing(known[id], now) })
+	maps.DeleteFunc(c.collected, func(id string, _ bool) bool { return !known[id] })
+	for id, a := range c.allocs {
+		a.locked(func() { a.setListed(known[id], now) })
 	}
 	for _, a := range fresh {
-		r.spawn(a.run)
+		c.spawn(a.run)
 	}
-	nudge(r.unlisted)
-	nudge(r.crowded)
+	wake(c.wakeUnlisted)
+	wake(c.wakeGC)
 }
 
-// noteListing records whether the servers list the allocation. Its absence is no order: only one whose end they had
+// setListed records whether the servers list the allocation. Its absence is no order: only one whose end they had
 // heard of, and that went with no restore in between, has been collected by them. It needs a.mu.
-func (a *allocation) noteListing(listed bool, now history) {
+func (a *allocRunner) setListed(listed bool, now serverEpoch) {
 	if listed {
 		a.listedIn = &now
-	} else if !a.unlisted {
-		a.forgotten = a.endReported && a.listedIn != nil && *a.listedIn == now
+	} else if !a.unknownToServers {
+		a.collectedByServers = a.endReported && a.listedIn != nil && *a.listedIn == now
 	}
-	a.unlisted = !listed
-	a.forgotten = a.forgotten && !listed
+	a.unknownToServers = !listed
+	a.collectedByServers = a.collectedByServers && !listed
 }
 
 // reportUnlisted asks the servers about the allocations that run here and that they do not list, until ctx ends.
-func (r *Runner) reportUnlisted(ctx context.Context) {
+func (c *Client) reportUnlisted(ctx context.Context) {
 	ask := func() error {
 		var ids []string
-		for _, a := range r.all() {
-			if a.holds(func() bool { return a.unlisted && !a.ended() && !a.disowned }) {
+		for _, a := range c.all() {
+			if a.holds(func() bool { return a.unknownToServers && !a.ended() && !a.stoppedAsUnknown }) {
 				ids = append(ids, a.id)
 			}
 		}
 		for some := range slices.Chunk(ids, nodeapi.MaxReports) {
-			order, err := nodeapi.ReportUnlisted(ctx, r.config.Link, some)
+			order, err := nodeapi.ReportUnlisted(ctx, c.config.Link, some)
 			if err != nil {
 				return err
 			}
 			for _, id := range order.Stop {
-				if a := r.find(id); a != nil && slices.Contains(some, id) {
-					r.logger.Warn("the servers do not know an allocation, and order it to stop; its data stays until it is collected", "alloc", id)
-					a.disown()
+				if a := c.find(id); a != nil && slices.Contains(some, id) {
+					c.logger.Warn("the servers do not know an allocation, and order it to stop; its data stays until it is collected", "alloc", id)
+					a.stopUnknown()
 				}
 			}
 		}
 		return nil
 	}
 	failed := func(err error) {
-		r.logger.Warn("the servers did not answer about allocations that they do not list, which keep running", "error", err)
+		c.logger.Warn("the servers did not answer about allocations that they do not list, which keep running", "error", err)
 	}
-	for persist(ctx, ask, failed) {
+	for retry(ctx, ask, failed) {
 		select {
-		case <-r.unlisted:
+		case <-c.wakeUnlisted:
 		case <-ctx.Done():
 			return
 		}
@@ -141,27 +144,29 @@ func (r *Runner) reportUnlisted(ctx context.Context) {
 }
 
 // confirmCluster returns an error if the servers within reach are not this node's, so that what they hold is not for its tasks.
-func (r *Runner) confirmCluster(ctx context.Context) error {
+func (c *Client) confirmCluster(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
-	_, err := nodeapi.ReportUnlisted(ctx, r.config.Link, []string{})
+	_, err := nodeapi.ReportUnlisted(ctx, c.config.Link, []string{})
 	if isStatus(err, http.StatusGone) || isStatus(err, http.StatusForbidden) {
 		return errors.New("the servers are not this node's cluster")
 	}
 	return nil
 }
 
-// obey needs a.mu.
-func (a *allocation) obey(want *nodeapi.Assignment) {
+// setAssignment needs a.mu.
+func (a *allocRunner) setAssignment(assignment *nodeapi.Assignment) {
 	// Only a restored snapshot can give an allocation other tasks than it started with.
-	if group := want.Job.LookupTaskGroup(want.TaskGroup); a.any(func(t *task) bool { return taskNamed(group, t.name) == nil }) {
-		want.Job = a.want.Job
+	if group := assignment.Job.LookupTaskGroup(assignment.TaskGroup); a.anyTask(func(t *taskRunner) bool { return taskNamed(group, t.name) == nil }) {
+		assignment.Job = a.assignment.Job
 	}
-	if unwanted(want) {
-		a.takeStopOrder()
+	if shouldStop(assignment) {
+		a.recordStopOrder()
 	}
-	a.want, a.offered, a.unlisted = want, false, false
-	a.endReported = a.endReported && over(want)
+	a.assignment = assignment
+	a.servicesSent = false
+	a.unknownToServers = false
+	a.endReported = a.endReported && clientTerminal(assignment)
 }
 
 func taskNamed(group *api.TaskGroup, name string) *api.Task {
@@ -173,12 +178,12 @@ func taskNamed(group *api.TaskGroup, name string) *api.Task {
 	return nil
 }
 
-// over reports whether the servers hold that the allocation has ended.
-func over(want *nodeapi.Assignment) bool {
-	return want.ClientStatus != api.AllocClientStatusPending && want.ClientStatus != api.AllocClientStatusRunning
+// clientTerminal reports whether the servers hold that the allocation has ended.
+func clientTerminal(assignment *nodeapi.Assignment) bool {
+	return assignment.ClientStatus != api.AllocClientStatusPending && assignment.ClientStatus != api.AllocClientStatusRunning
 }
 
-// unwanted reports whether the servers do not want the allocation to run.
-func unwanted(want *nodeapi.Assignment) bool {
-	return want.DesiredStatus != api.AllocDesiredStatusRun || over(want)
+// shouldStop reports whether the servers do not want the allocation to run.
+func shouldStop(assignment *nodeapi.Assignment) bool {
+	return assignment.DesiredStatus != api.AllocDesiredStatusRun || clientTerminal(assignment)
 }

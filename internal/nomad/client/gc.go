@@ -19,8 +19,8 @@ type GCSettings struct {
 	InodePercent float64 `key:"gc_inode_usage_threshold" json:"GCInodeUsageThreshold"`
 }
 
-func (r *Runner) collectGarbage(ctx context.Context) {
-	limits := r.config.GCSettings
+func (c *Client) collectGarbage(ctx context.Context) {
+	limits := c.config.GCSettings
 	ticker := time.NewTicker(limits.Interval)
 	defer ticker.Stop()
 	for {
@@ -28,37 +28,38 @@ func (r *Runner) collectGarbage(ctx context.Context) {
 		select {
 		case <-ticker.C:
 			measure = true
-		case <-r.crowded:
+		case <-c.wakeGC:
 		case <-ctx.Done():
 			return
 		}
-		err := r.collect(func(a *allocation, held int) bool {
-			if held > limits.MaxAllocs || a.holds(func() bool { return a.forgotten }) {
+		err := c.collect(func(a *allocRunner, held int) bool {
+			if held > limits.MaxAllocs || a.holds(func() bool { return a.collectedByServers }) {
 				return true
 			}
 			if measure {
-				disk := host.Disk(r.config.AllocDir)
+				disk := host.Disk(c.config.AllocDir)
 				measure = disk.UsedPercent > limits.DiskPercent || disk.InodesUsedPercent > limits.InodePercent
 			}
 			return measure
 		})
 		if err != nil {
-			r.logger.Warn("an allocation's directory could not be removed", "error", err)
+			c.logger.Warn("an allocation's directory could not be removed", "error", err)
 		}
 	}
 }
 
 // collect offers pick each allocation that can be spared, oldest first, with how many the node holds.
-func (r *Runner) collect(pick func(a *allocation, held int) bool) (err error) {
-	all := r.all()
-	ends, awaited := map[*allocation]time.Time{}, map[string]bool{}
-	var spare []*allocation
+func (c *Client) collect(pick func(a *allocRunner, held int) bool) (err error) {
+	all := c.all()
+	ends, awaited := map[*allocRunner]time.Time{}, map[string]bool{}
+	var spare []*allocRunner
 	for _, a := range all {
 		var heir bool
 		a.locked(func() {
 			// Until the servers know of its end, they would have it run again.
 			if a.ended() && a.endReported {
-				spare, ends[a] = append(spare, a), a.Ended
+				spare = append(spare, a)
+				ends[a] = a.Ended
 			}
 			heir = !a.Admitted && !a.ended() && *a.group().EphemeralDisk.Sticky
 		})
@@ -68,25 +69,26 @@ func (r *Runner) collect(pick func(a *allocation, held int) bool) (err error) {
 			}
 		}
 	}
-	slices.SortFunc(spare, func(a, b *allocation) int { return ends[a].Compare(ends[b]) })
+	slices.SortFunc(spare, func(a, b *allocRunner) int { return ends[a].Compare(ends[b]) })
 	held := len(all)
 	for _, a := range spare {
-		if !awaited[a.id] && r.ctx.Err() == nil && pick(a, held) {
-			held, err = held-1, errors.Join(err, r.remove(a))
+		if !awaited[a.id] && c.ctx.Err() == nil && pick(a, held) {
+			held = held - 1
+			err = errors.Join(err, c.remove(a))
 		}
 	}
 	return err
 }
 
-func (r *Runner) remove(a *allocation) error {
+func (c *Client) remove(a *allocRunner) error {
 	if err := a.dir.Remove(); err != nil {
 		return err
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.allocs, a.id)
-	r.collected[a.id] = true
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.allocs, a.id)
+	c.collected[a.id] = true
 	a.locked(func() { a.removed = true })
-	r.saves.mark(a)
+	c.saves.mark(a)
 	return nil
 }

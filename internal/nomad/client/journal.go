@@ -21,9 +21,9 @@ const (
 )
 
 var (
-	wantBucket, progressBucket = []byte("assignments"), []byte("progress") // JSON by allocation ID
-	nodeBucket                 = []byte("node")
-	versionKey, metaKey        = []byte("version"), []byte("meta")
+	assignmentBucket, stateBucket = []byte("assignments"), []byte("progress") // JSON by allocation ID
+	nodeBucket                    = []byte("node")
+	versionKey, metaKey           = []byte("version"), []byte("meta")
 )
 
 // A journal is what the client remembers across restarts.
@@ -57,7 +57,7 @@ func openJournal(dir string) (*journal, error) {
 }
 
 func createJournal(tx *bbolt.Tx) error {
-	for _, name := range [][]byte{wantBucket, progressBucket, nodeBucket} {
+	for _, name := range [][]byte{assignmentBucket, stateBucket, nodeBucket} {
 		if _, err := tx.CreateBucketIfNotExists(name); err != nil {
 			return err
 		}
@@ -65,16 +65,16 @@ func createJournal(tx *bbolt.Tx) error {
 	return tx.Bucket(nodeBucket).Put(versionKey, []byte(journalVersion))
 }
 
-type record struct {
-	want     *nodeapi.Assignment
-	progress progress
+type journalEntry struct {
+	assignment *nodeapi.Assignment
+	state      allocState
 }
 
-func (j *journal) allocations() (all []record, err error) {
+func (j *journal) allocations() (all []journalEntry, err error) {
 	err = j.db.View(func(tx *bbolt.Tx) error {
-		return tx.Bucket(wantBucket).ForEach(func(id, want []byte) error {
-			var r record
-			if err := errors.Join(json.Unmarshal(want, &r.want), json.Unmarshal(tx.Bucket(progressBucket).Get(id), &r.progress)); err != nil {
+		return tx.Bucket(assignmentBucket).ForEach(func(id, want []byte) error {
+			var r journalEntry
+			if err := errors.Join(json.Unmarshal(want, &r.assignment), json.Unmarshal(tx.Bucket(stateBucket).Get(id), &r.state)); err != nil {
 				return fmt.Errorf("read allocation %s from %s: %w", id, j.db.Path(), err)
 			}
 			all = append(all, r)
@@ -85,21 +85,23 @@ func (j *journal) allocations() (all []record, err error) {
 }
 
 // save writes a batch in one transaction. Only it touches allocation.saved.
-func (r *Runner) save(_ context.Context, batch []*allocation) error {
+func (c *Client) save(_ context.Context, batch []*allocRunner) error {
 	if len(batch) == 0 {
 		return nil
 	}
 	written := make([]*nodeapi.Assignment, len(batch))
-	err := r.journal.db.Update(func(tx *bbolt.Tx) (err error) {
-		wants, progresses := tx.Bucket(wantBucket), tx.Bucket(progressBucket)
+	err := c.journal.db.Update(func(tx *bbolt.Tx) (err error) {
+		wants := tx.Bucket(assignmentBucket)
+		progresses := tx.Bucket(stateBucket)
 		for i, a := range batch {
 			a.mu.Lock()
-			id, removed := []byte(a.id), a.removed
-			progress, badProgress := json.Marshal(a.progress)
-			written[i] = a.want
+			id := []byte(a.id)
+			removed := a.removed
+			progress, badProgress := json.Marshal(a.allocState)
+			written[i] = a.assignment
 			a.mu.Unlock()
 			if removed {
-				if !r.Has(a.id) { // or a restore has brought it back
+				if !c.Has(a.id) { // or a restore has brought it back
 					err = errors.Join(err, wants.Delete(id), progresses.Delete(id))
 				}
 				continue

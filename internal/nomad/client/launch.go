@@ -23,15 +23,15 @@ import (
 
 // launch starts the next run, once its time has come. It returns nil if ctx has
 // ended, or the task has died or is to be tried again.
-func (t *task) launch(ctx context.Context) driver.Process {
-	a := t.a
+func (t *taskRunner) launch(ctx context.Context) driver.Process {
+	a := t.alloc
 	t.awaitTurn(ctx)
-	if a.await(ctx, func() bool { return t.halted() || t.mayStart() }) && !a.holds(t.halted) {
+	if a.await(ctx, func() bool { return t.mustStop() || t.mayStart() }) && !a.holds(t.mustStop) {
 		if err := t.build(); err != nil {
 			a.update(func() { t.fail(setupFailure(err)) })
-		} else if ready := t.confirmSecrets() && t.download(ctx); !ready && !a.holds(t.halted) {
+		} else if ready := t.confirmSecrets() && t.download(ctx); !ready && !a.holds(t.mustStop) {
 			return nil
-		} else if !a.holds(t.halted) {
+		} else if !a.holds(t.mustStop) {
 			t.startFeed(ctx)
 			t.awaitJournal(ctx)
 			t.awaitFeed(ctx)
@@ -40,15 +40,15 @@ func (t *task) launch(ctx context.Context) driver.Process {
 	if ctx.Err() != nil {
 		return nil
 	}
-	if !a.holds(func() bool { t.launching = !t.halted() && t.mayStart(); return t.launching }) {
+	if !a.holds(func() bool { t.starting = !t.mustStop() && t.mayStart(); return t.starting }) {
 		a.update(func() {
-			if t.halted() {
-				t.die(time.Now())
+			if t.mustStop() {
+				t.markDead(time.Now())
 			}
 		})
 		return nil
 	}
-	d, run, rendered, err := t.resolve()
+	d, run, rendered, err := t.driverTask()
 	var p driver.Process
 	if err == nil {
 		wanted, release := t.whileWanted(ctx)
@@ -56,8 +56,10 @@ func (t *task) launch(ctx context.Context) driver.Process {
 		release()
 	}
 	a.update(func() {
-		if t.launching, t.rendered = false, rendered; err == nil {
-			t.begin(p)
+		t.starting = false
+		t.rendered = rendered
+		if err == nil {
+			t.markRunning(p)
 		} else if ctx.Err() == nil {
 			t.failToStart(err)
 		}
@@ -66,49 +68,51 @@ func (t *task) launch(ctx context.Context) driver.Process {
 }
 
 // failToStart records a driver's error, and has the task tried again if that is transient. It needs the allocation's lock.
-func (t *task) failToStart(err error) {
-	if t.halted() {
+func (t *taskRunner) failToStart(err error) {
+	if t.mustStop() {
 		return
 	}
 	failure := event(api.TaskDriverFailure, err.Error(), "driver_error", err.Error())
 	failure.DriverError = failure.DisplayMessage
-	if t.record(failure); errors.Is(err, driver.ErrTransient) {
-		t.retry(time.Now())
+	t.record(failure)
+	if errors.Is(err, driver.ErrTransient) {
+		t.applyRestartPolicy(time.Now())
 	} else {
 		t.giveUp(time.Now(), "Error was unrecoverable")
 	}
 }
 
-// serverPatience is how long a task that has run before waits for the servers, before it goes by what it last knew.
-const serverPatience = 5 * time.Second
+// serverWait is how long a task that has run before waits for the servers, before it goes by what it last knew.
+const serverWait = 5 * time.Second
 
 // awaitTurn waits out the restart delay and, for a task that a new agent did not find running, waits for the servers.
 // After the machine has restarted there is no limit to that: it may have been away so long that the task runs elsewhere.
-func (t *task) awaitTurn(ctx context.Context) {
-	a := t.a
+func (t *taskRunner) awaitTurn(ctx context.Context) {
+	a := t.alloc
 	var notBefore time.Time
 	var doubtful, crashed bool
 	a.locked(func() {
-		notBefore, doubtful = t.NotBefore, t.doubtful && t.hook != api.TaskLifecycleHookPoststop
-		crashed = t.Boot != "" && t.Boot == a.r.boot
-		t.waiting = true
+		notBefore = t.NotBefore
+		doubtful = t.awaitsServers && t.lifecycle != api.TaskLifecycleHookPoststop
+		crashed = t.Boot != "" && t.Boot == a.client.bootID
+		t.delayed = true
 	})
-	interrupted := func() bool { return t.halted() || !t.waiting }
+	interrupted := func() bool { return t.mustStop() || !t.delayed }
 	if doubtful && crashed {
-		a.pause(ctx, serverPatience, a.r.heard, interrupted)
+		a.pause(ctx, serverWait, a.client.allocsReceived, interrupted)
 	} else if doubtful {
 		a.awaitServers(ctx, interrupted)
 	}
 	a.pause(ctx, time.Until(notBefore), nil, interrupted)
-	a.locked(func() { t.waiting = false })
+	a.locked(func() { t.delayed = false })
 }
 
 // whileWanted returns a context that also ends if the task must not start, and the function that releases it.
-func (t *task) whileWanted(ctx context.Context) (context.Context, func()) {
+func (t *taskRunner) whileWanted(ctx context.Context) (context.Context, func()) {
 	wanted, cancel := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		t.a.await(wanted, t.halted)
+		t.alloc.await(wanted, t.mustStop)
 		cancel()
 	})
 	return wanted, func() {
@@ -117,18 +121,19 @@ func (t *task) whileWanted(ctx context.Context) (context.Context, func()) {
 	}
 }
 
-// current returns the task's block. It takes the allocation's lock.
-func (t *task) current() (spec *api.Task) {
-	t.a.locked(func() { spec = t.spec() })
+// currentSpec returns the task's block. It takes the allocation's lock.
+func (t *taskRunner) currentSpec() (spec *api.Task) {
+	t.alloc.locked(func() { spec = t.spec() })
 	return spec
 }
 
 // user returns the node's account that the task runs as, or nil if that is the agent's or a container's.
-func (t *task) user(spec *api.Task) (user *driver.User, err error) {
-	c, name := t.a.r.config, spec.User
+func (t *taskRunner) user(spec *api.Task) (user *driver.User, err error) {
+	c, name := t.alloc.client.config, spec.User
 	switch t.driver {
 	case jobspec.DockerDriver:
-		if name, _, _ = strings.Cut(name, ":"); strings.Trim(name, "+-0") == "" { // an image's own user is most often root
+		name, _, _ = strings.Cut(name, ":")
+		if strings.Trim(name, "+-0") == "" { // an image's own user is most often root
 			name = "root"
 		}
 	case jobspec.ExecDriver:
@@ -149,21 +154,24 @@ func (t *task) user(spec *api.Task) (user *driver.User, err error) {
 	return user, err
 }
 
-func (t *task) dir(owner *driver.User) allocdir.Task {
-	dir := allocdir.Task{Alloc: t.a.dir, Name: t.name, UID: -1, GID: -1, Confined: jobspec.Confined(t.driver), AnyUser: t.driver == jobspec.DockerDriver}
+func (t *taskRunner) dir(owner *driver.User) allocdir.Task {
+	dir := allocdir.Task{Alloc: t.alloc.dir, Name: t.name, UID: -1, GID: -1, Confined: jobspec.Confined(t.driver), AnyUser: t.driver == jobspec.DockerDriver}
 	if owner != nil {
-		dir.UID, dir.GID = owner.UID, owner.GID
+		dir.UID = owner.UID
+		dir.GID = owner.GID
 	}
 	return dir
 }
 
 // build makes the task's directory and puts the payload there, once.
-func (t *task) build() error {
-	a, spec := t.a, t.current()
+func (t *taskRunner) build() error {
+	a := t.alloc
+	spec := t.currentSpec()
 	var built bool
 	var payload []byte
 	var env taskenv.Env
-	if a.locked(func() { built, payload, env = t.Built, a.want.Job.Payload, a.env(spec, nil, nil) }); built {
+	a.locked(func() { built, payload, env = t.Built, a.assignment.Job.Payload, a.env(spec, nil, nil) })
+	if built {
 		return nil
 	}
 	user, err := t.user(spec)
@@ -178,38 +186,40 @@ func (t *task) build() error {
 		err = t.writePayload(spec, env, payload)
 	}
 	a.update(func() {
-		t.Built, t.Tmpfs = err == nil, tmpfs
+		t.Built = err == nil
+		t.Tmpfs = tmpfs
 		t.record(event(api.TaskSetup, api.TaskBuildingTaskDir, "message", api.TaskBuildingTaskDir))
 	})
 	return err
 }
 
 // env returns what a task's block sees or, for nil, the group's. It needs a.mu.
-func (a *allocation) env(spec *api.Task, inherited, rendered map[string]string) taskenv.Env {
+func (a *allocRunner) env(spec *api.Task, inherited, rendered map[string]string) taskenv.Env {
 	return taskenv.New(taskenv.Sources{
-		Region: a.r.config.Region, Node: a.r.self.node.Load(), Alloc: a.want, Dir: a.dir, Task: spec, Inherited: inherited, Rendered: rendered,
+		Region: a.client.config.Region, Node: a.client.node.current.Load(), Alloc: a.assignment, Dir: a.dir, Task: spec, Inherited: inherited, Rendered: rendered,
 	})
 }
 
 // variables returns those that the task's templates and identities give it now.
-func (t *task) variables(spec *api.Task) (map[string]string, error) {
+func (t *taskRunner) variables(spec *api.Task) (map[string]string, error) {
 	var env taskenv.Env
 	var earlier map[string]string
-	t.a.locked(func() { env, earlier = t.a.env(spec, nil, nil), t.rendered })
+	t.alloc.locked(func() { env, earlier = t.alloc.env(spec, nil, nil), t.rendered })
 	vars, err := template.Variables(spec.Templates, t.dir(nil), env, earlier)
 	maps.Copy(vars, t.identities.variables(spec))
 	maps.Copy(vars, t.consulVariables())
 	return vars, err
 }
 
-// resolve returns the task as its driver needs it now, and the part of its environment that was rendered.
-func (t *task) resolve() (d driver.Driver, run driver.Task, rendered map[string]string, err error) {
-	a, spec := t.a, t.current()
-	if d, err = a.r.enabled(t.driver); err != nil {
+// driverTask returns the task as its driver needs it now, and the part of its environment that was rendered.
+func (t *taskRunner) driverTask() (d driver.Driver, run driver.Task, rendered map[string]string, err error) {
+	a := t.alloc
+	spec := t.currentSpec()
+	if d, err = a.client.enabledDriver(t.driver); err != nil {
 		return nil, run, nil, err
 	}
 	run = driver.Task{
-		Name: t.name, Namespace: a.namespace, AllocDir: string(a.dir), KillSignal: spec.KillSignal, StopWithAgent: a.r.config.Dev,
+		Name: t.name, Namespace: a.namespace, AllocDir: string(a.dir), KillSignal: spec.KillSignal, StopWithAgent: a.client.config.Dev,
 		Logs: driver.Logs{Disabled: *spec.LogConfig.Disabled, MaxFiles: *spec.LogConfig.MaxFiles, MaxBytes: int64(*spec.LogConfig.MaxFileSizeMB) << 20},
 	}
 	if run.User, err = t.user(spec); err != nil {
@@ -218,15 +228,19 @@ func (t *task) resolve() (d driver.Driver, run driver.Task, rendered map[string]
 	inherited := d.Inherited()
 	if u := run.User; u != nil {
 		inherited = maps.Clone(inherited)
-		inherited["USER"], inherited["LOGNAME"], inherited["HOME"] = u.Name, u.Name, u.Home
+		inherited["USER"] = u.Name
+		inherited["LOGNAME"] = u.Name
+		inherited["HOME"] = u.Home
 	}
 	if rendered, err = t.variables(spec); err != nil {
 		return nil, run, nil, fmt.Errorf("read the variables of an env template: %w", err)
 	}
 	a.locked(func() {
 		env := a.env(spec, inherited, rendered)
-		run.ID, run.Env, run.Config = t.runID(), env.Vars, env.ExpandConfig(spec.Config)
-		err = t.confine(&run, spec, env)
+		run.ID = t.runID()
+		run.Env = env.Vars
+		run.Config = env.ExpandConfig(spec.Config)
+		err = t.addIsolation(&run, spec, env)
 	})
 	return d, run, rendered, err
 }

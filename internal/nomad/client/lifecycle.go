@@ -9,19 +9,20 @@ import (
 	"github.com/hashicorp/nomad/api"
 )
 
-// withdrawTime is how long a stop waits for the servers to drop the services, before the delay begins anyway.
-const withdrawTime = 2 * time.Second
+// deregisterTimeout is how long a stop waits for the servers to drop the services, before the delay begins anyway.
+const deregisterTimeout = 2 * time.Second
 
 // run takes the allocation from wherever it stands to its end.
-func (a *allocation) run(ctx context.Context) {
-	if a.update(func() {}); a.holds(a.ended) {
+func (a *allocRunner) run(ctx context.Context) {
+	a.update(func() {})
+	if a.holds(a.ended) {
 		return
 	}
 	if a.holds(func() bool { return a.Admitted }) || a.admit(ctx) {
 		for _, t := range a.tasks {
-			a.r.spawn(t.run)
+			a.client.spawn(t.run)
 		}
-		if !a.await(ctx, a.done) || !a.shutDown(ctx) || !a.await(ctx, func() bool { return !a.any((*task).alive) }) {
+		if !a.await(ctx, a.shouldShutDown) || !a.shutDown(ctx) || !a.await(ctx, func() bool { return !a.anyTask((*taskRunner).alive) }) {
 			return
 		}
 	} else if ctx.Err() != nil {
@@ -29,19 +30,20 @@ func (a *allocation) run(ctx context.Context) {
 	}
 	for _, t := range a.tasks {
 		if err := t.dir(nil).Wipe(); err != nil {
-			a.r.logger.Warn("a task's secrets could not be removed", "alloc", a.id, "task", t.name, "error", err)
+			a.client.logger.Warn("a task's secrets could not be removed", "alloc", a.id, "task", t.name, "error", err)
 		}
 	}
 	a.update(func() {
 		for _, t := range a.tasks {
-			t.die(time.Now())
+			t.markDead(time.Now())
 		}
-		a.Ending, a.Ended = true, time.Now()
+		a.Ending = true
+		a.Ended = time.Now()
 	})
 }
 
 // admit waits for room and builds the directory. It reports false if the tasks are never to start.
-func (a *allocation) admit(ctx context.Context) bool {
+func (a *allocRunner) admit(ctx context.Context) bool {
 	if !a.awaitServers(ctx, a.stopped) {
 		return false
 	}
@@ -49,9 +51,9 @@ func (a *allocation) admit(ctx context.Context) bool {
 	for told := false; ; told = true {
 		var freed <-chan struct{}
 		stopped := a.holds(func() bool {
-			if c := claimOf(a.want); !a.stopped() {
+			if c := claimOf(a.assignment); !a.stopped() {
 				c.displaces = append(c.displaces, ancestors...)
-				freed = a.r.room.enter(c)
+				freed = a.client.resources.tryClaim(c)
 			}
 			return a.stopped()
 		})
@@ -60,7 +62,7 @@ func (a *allocation) admit(ctx context.Context) bool {
 		} else if freed == nil {
 			break
 		} else if !told {
-			a.tell(event(api.TaskSetup, "Waiting for stopping allocations to free their ports, resources or data"))
+			a.emit(event(api.TaskSetup, "Waiting for stopping allocations to free their ports, resources or data"))
 		}
 		if !a.awaitOr(ctx, freed, a.stopped) {
 			return false
@@ -81,30 +83,32 @@ func (a *allocation) admit(ctx context.Context) bool {
 
 // awaitServers waits until this agent has heard from the servers, or unless comes true.
 // What the journal says may be out of date, so nothing starts on its word alone.
-func (a *allocation) awaitServers(ctx context.Context, unless func() bool) bool {
-	return a.awaitOr(ctx, a.r.heard, unless)
+func (a *allocRunner) awaitServers(ctx context.Context, unless func() bool) bool {
+	return a.awaitOr(ctx, a.client.allocsReceived, unless)
 }
 
 // ancestors returns the allocation that this one replaces, and the ones before
 // that up to the first that has run, as far as they are on this node.
-func (a *allocation) ancestors() (ids []string) {
+func (a *allocRunner) ancestors() (ids []string) {
 	for next, ran := a, false; !ran; {
 		var id string
-		next.locked(func() { id = next.want.PreviousAllocation })
-		if next = a.r.find(id); next == nil || slices.Contains(ids, id) {
+		next.locked(func() { id = next.assignment.PreviousAllocation })
+		next = a.client.find(id)
+		if next == nil || slices.Contains(ids, id) {
 			break
 		}
-		ids, ran = append(ids, id), next.holds(func() bool { return next.Admitted })
+		ids = append(ids, id)
+		ran = next.holds(func() bool { return next.Admitted })
 	}
 	return ids
 }
 
 // inherit takes over a sticky disk. As in Nomad, the allocation starts without it if that fails.
-func (a *allocation) inherit(ancestors []string) {
+func (a *allocRunner) inherit(ancestors []string) {
 	if len(ancestors) == 0 || !a.holds(func() bool { return *a.group().EphemeralDisk.Sticky }) {
 		return
 	}
-	previous := a.r.find(ancestors[len(ancestors)-1])
+	previous := a.client.find(ancestors[len(ancestors)-1])
 	if previous == nil || !previous.holds(previous.ended) { // a canary runs beside it
 		return
 	}
@@ -113,12 +117,12 @@ func (a *allocation) inherit(ancestors []string) {
 		names = append(names, t.name)
 	}
 	if err := a.dir.Inherit(previous.dir, names); err != nil {
-		a.tell(event(api.TaskSetup, fmt.Sprintf("The data of allocation %.8s could not be moved here: %v", previous.id, err)))
+		a.emit(event(api.TaskSetup, fmt.Sprintf("The data of allocation %.8s could not be moved here: %v", previous.id, err)))
 	}
 }
 
-// tell gives every task an event.
-func (a *allocation) tell(e api.TaskEvent) {
+// emit gives every task an event.
+func (a *allocRunner) emit(e api.TaskEvent) {
 	a.update(func() {
 		for _, t := range a.tasks {
 			t.record(e)
@@ -126,51 +130,52 @@ func (a *allocation) tell(e api.TaskEvent) {
 	})
 }
 
-// done reports whether it is time to stop whatever still runs. It needs a.mu.
-func (a *allocation) done() bool {
-	return a.leaving() || a.any((*task).deadLeader) || !a.any(func(t *task) bool { return t.beforeStop() && !t.sidecar })
+// shouldShutDown reports whether it is time to stop whatever still runs. It needs a.mu.
+func (a *allocRunner) shouldShutDown() bool {
+	return a.leaving() || a.anyTask((*taskRunner).deadLeader) || !a.anyTask(func(t *taskRunner) bool { return t.blocksPoststop() && !t.sidecar })
 }
 
 // shutDown withdraws the services, and stops the leader, the other tasks and then the sidecars.
-func (a *allocation) shutDown(ctx context.Context) bool {
+func (a *allocRunner) shutDown(ctx context.Context) bool {
 	var delay time.Duration
 	var advertised bool
 	a.update(func() {
-		if why := a.reasonToEnd(); why != nil && !a.Ending {
+		if why := a.shutdownEvent(); why != nil && !a.Ending {
 			for _, t := range a.tasks {
-				if t.beforeStop() {
+				if t.blocksPoststop() {
 					t.record(*why)
 				}
 			}
 		}
-		if asked := a.group().ShutdownDelay; asked != nil && !a.hurried() && a.any((*task).running) {
+		if asked := a.group().ShutdownDelay; asked != nil && !a.skipsShutdownDelay() && a.anyTask((*taskRunner).running) {
 			delay = *asked
 		}
-		a.Ending, advertised = true, a.Advertised
+		a.Ending = true
+		advertised = a.Advertised
 	})
 	if advertised {
-		a.withdraw(ctx)
+		a.awaitDeregistration(ctx)
 	}
 	if delay > 0 {
-		a.tell(delayEvent(delay))
-		a.pause(ctx, delay, nil, func() bool { return a.hurried() || !a.any((*task).beforeStop) })
+		a.emit(delayEvent(delay))
+		a.pause(ctx, delay, nil, func() bool { return a.skipsShutdownDelay() || !a.anyTask((*taskRunner).blocksPoststop) })
 	}
-	return a.kill(ctx, func(t *task) bool { return t.beforeStop() && t.spec().Leader }) &&
-		a.kill(ctx, func(t *task) bool { return t.beforeStop() && !t.sidecar }) &&
-		a.kill(ctx, (*task).beforeStop)
+	return a.kill(ctx, func(t *taskRunner) bool { return t.blocksPoststop() && t.spec().Leader }) &&
+		a.kill(ctx, func(t *taskRunner) bool { return t.blocksPoststop() && !t.sidecar }) &&
+		a.kill(ctx, (*taskRunner).blocksPoststop)
 }
 
-// withdraw gives the servers and Consul a moment to learn which services are gone.
-func (a *allocation) withdraw(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, withdrawTime)
+// awaitDeregistration gives the servers and Consul a moment to learn which services are gone.
+func (a *allocRunner) awaitDeregistration(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, deregisterTimeout)
 	defer cancel()
-	a.r.reports.flush(ctx, a)
+	a.client.reports.flush(ctx, a)
 	a.await(ctx, a.listed)
 }
 
-// reasonToEnd needs a.mu. It returns nil if the servers asked for the end.
-func (a *allocation) reasonToEnd() *api.TaskEvent {
-	if i := slices.IndexFunc(a.tasks, (*task).failed); i >= 0 {
+// shutdownEvent needs a.mu. It returns nil if the servers asked for the end.
+func (a *allocRunner) shutdownEvent() *api.TaskEvent {
+	if i := slices.IndexFunc(a.tasks, (*taskRunner).failed); i >= 0 {
 		e := event(api.TaskSiblingFailed, fmt.Sprintf("Task's sibling %q failed", a.tasks[i].name), "failed_sibling", a.tasks[i].name)
 		e.FailedSibling = a.tasks[i].name
 		return &e
@@ -178,35 +183,35 @@ func (a *allocation) reasonToEnd() *api.TaskEvent {
 	switch {
 	case a.stopped():
 		return nil
-	case a.any((*task).deadLeader):
+	case a.anyTask((*taskRunner).deadLeader):
 		return new(event(api.TaskLeaderDead, "Leader Task in Group dead"))
 	}
 	return new(event(mainTasksDead, "Main tasks in the group died"))
 }
 
 // kill stops the living tasks that pick accepts, and reports whether they died before ctx ended.
-func (a *allocation) kill(ctx context.Context, pick func(*task) bool) bool {
-	if a.holds(func() bool { return a.any(pick) }) {
+func (a *allocRunner) kill(ctx context.Context, pick func(*taskRunner) bool) bool {
+	if a.holds(func() bool { return a.anyTask(pick) }) {
 		a.update(func() {
 			for _, t := range a.tasks {
-				t.doomed = t.doomed || pick(t)
+				t.killRequested = t.killRequested || pick(t)
 			}
 		})
 	}
-	return a.await(ctx, func() bool { return !a.any(pick) })
+	return a.await(ctx, func() bool { return !a.anyTask(pick) })
 }
 
 // mayStart reports whether the tasks that go before t have done their part. It needs a.mu.
-func (t *task) mayStart() bool {
+func (t *taskRunner) mayStart() bool {
 	switch {
-	case t.Began || t.hook == api.TaskLifecycleHookPrestart:
+	case t.Began || t.lifecycle == api.TaskLifecycleHookPrestart:
 		return true
-	case t.hook == api.TaskLifecycleHookPoststop:
-		return t.a.Ending && !t.a.any((*task).beforeStop)
-	case t.hook == api.TaskLifecycleHookPoststart:
-		return !t.a.any(func(other *task) bool { return other.hook == "" && !other.Began })
+	case t.lifecycle == api.TaskLifecycleHookPoststop:
+		return t.alloc.Ending && !t.alloc.anyTask((*taskRunner).blocksPoststop)
+	case t.lifecycle == api.TaskLifecycleHookPoststart:
+		return !t.alloc.anyTask(func(other *taskRunner) bool { return other.lifecycle == "" && !other.Began })
 	}
-	return !t.a.any(func(other *task) bool {
-		return other.hook == api.TaskLifecycleHookPrestart && (other.Failed || !other.Began || !other.sidecar && other.alive())
+	return !t.alloc.anyTask(func(other *taskRunner) bool {
+		return other.lifecycle == api.TaskLifecycleHookPrestart && (other.Failed || !other.Began || !other.sidecar && other.alive())
 	})
 }

@@ -10,18 +10,19 @@ import (
 	"muster/internal/nomad/client/driver"
 )
 
-// attempts counts a task's restarts in the present interval of its policy.
-type attempts struct {
+// restartTracker counts a task's restarts in the present interval of its policy.
+type restartTracker struct {
 	Count int
 	Since time.Time
 }
 
 // next counts a failure, and returns how long to wait before the next run, if there is to be one.
-func (a *attempts) next(policy *api.RestartPolicy, now time.Time) (delay time.Duration, reason string, again bool) {
+func (a *restartTracker) next(policy *api.RestartPolicy, now time.Time) (delay time.Duration, reason string, again bool) {
 	if a.Since.IsZero() || now.Sub(a.Since) > *policy.Interval {
-		*a = attempts{Since: now}
+		*a = restartTracker{Since: now}
 	}
-	switch a.Count++; {
+	a.Count++
+	switch {
 	case a.Count <= *policy.Attempts:
 		return *policy.Delay + rand.N(*policy.Delay/4+1), "Restart within policy", true
 	case *policy.Mode == api.RestartPolicyModeDelay:
@@ -40,8 +41,8 @@ type restartOrder struct {
 // The methods below need the allocation's lock.
 
 // orderRestart reports whether the task was running.
-func (t *task) orderRestart(reason string, failure bool) bool {
-	if !t.running() || t.halted() {
+func (t *taskRunner) orderRestart(reason string, failure bool) bool {
+	if !t.running() || t.mustStop() {
 		return false
 	}
 	if t.Restart == nil {
@@ -53,70 +54,79 @@ func (t *task) orderRestart(reason string, failure bool) bool {
 	return true
 }
 
-// endWait has a task that waits for its restart delay, or for the servers, start now. It reports whether it was waiting.
-func (t *task) endWait(reason string) bool {
-	if !t.waiting || t.halted() {
+// skipDelay has a task that waits for its restart delay, or for the servers, start now. It reports whether it was waiting.
+func (t *taskRunner) skipDelay(reason string) bool {
+	if !t.delayed || t.mustStop() {
 		return false
 	}
-	t.waiting, t.NotBefore = false, time.Time{}
+	t.delayed = false
+	t.NotBefore = time.Time{}
 	t.record(event(api.TaskRestartSignal, reason, "restart_reason", reason))
 	return true
 }
 
 // restartAll runs every task again, in the order of their lifecycle, even those that have finished.
-func (a *allocation) restartAll(reason string) {
+func (a *allocRunner) restartAll(reason string) {
 	for _, t := range a.tasks {
-		if t.hook == api.TaskLifecycleHookPoststop {
+		if t.lifecycle == api.TaskLifecycleHookPoststop {
 			continue
 		}
-		if t.Began = false; !t.orderRestart(reason, false) && !t.endWait(reason) && !t.alive() {
+		t.Began = false
+		if !t.orderRestart(reason, false) && !t.skipDelay(reason) && !t.alive() {
 			t.record(event(api.TaskRestartSignal, reason, "restart_reason", reason))
 			t.FinishedAt = time.Time{}
-			t.again(time.Now(), 0, "")
+			t.scheduleRestart(time.Now(), 0, "")
 		}
 	}
 }
 
-// conclude records the end of a run, and decides what comes next.
-func (t *task) conclude(exit driver.Exit) {
+// handleExit records the end of a run, and decides what comes next.
+func (t *taskRunner) handleExit(exit driver.Exit) {
 	order, killed := t.Restart, t.stopping
-	t.process, t.Restart, t.Untold, t.stopping = nil, nil, nil, false
+	t.process = nil
+	t.Restart = nil
+	t.PendingChanges = nil
+	t.stopping = false
 	t.Run++
 	t.record(terminatedEvent(exit))
 	switch {
-	case t.halted():
-		if t.die(exit.Time); killed {
+	case t.mustStop():
+		t.markDead(exit.Time)
+		if killed {
 			t.record(event(api.TaskKilled, "Task successfully killed"))
 		}
 	case order != nil && !order.Failure:
-		t.again(exit.Time, 0, "")
-	case order == nil && exit.Succeeded() && t.meantToEnd():
-		t.die(exit.Time)
+		t.scheduleRestart(exit.Time, 0, "")
+	case order == nil && exit.Succeeded() && t.runsToCompletion():
+		t.markDead(exit.Time)
 	default:
-		t.retry(exit.Time)
+		t.applyRestartPolicy(exit.Time)
 	}
 }
 
-// retry applies the restart policy to a failure.
-func (t *task) retry(at time.Time) {
+// applyRestartPolicy applies the restart policy to a failure.
+func (t *taskRunner) applyRestartPolicy(at time.Time) {
 	if delay, reason, again := t.Attempts.next(t.spec().RestartPolicy, at); again {
-		t.again(at, delay, reason)
+		t.scheduleRestart(at, delay, reason)
 	} else {
 		t.giveUp(at, reason)
 	}
 }
 
-func (t *task) again(at time.Time, delay time.Duration, reason string) {
-	t.State, t.NotBefore, t.LastRestart = pending, at.Add(delay), at
+func (t *taskRunner) scheduleRestart(at time.Time, delay time.Duration, reason string) {
+	t.State = pending
+	t.NotBefore = at.Add(delay)
+	t.LastRestart = at
 	t.Restarts++
 	e := event(api.TaskRestarting, fmt.Sprint("Task restarting in ", delay.Round(time.Millisecond)), "restart_reason", reason, "start_delay", fmt.Sprint(int64(delay)))
-	e.RestartReason, e.StartDelay = reason, int64(delay)
+	e.RestartReason = reason
+	e.StartDelay = int64(delay)
 	t.record(e)
 }
 
-func (t *task) giveUp(at time.Time, reason string) {
+func (t *taskRunner) giveUp(at time.Time, reason string) {
 	e := event(api.TaskNotRestarting, reason, "restart_reason", reason, "fails_task", "true")
 	e.RestartReason = reason
 	t.fail(e)
-	t.die(at)
+	t.markDead(at)
 }

@@ -14,7 +14,7 @@ func TestAttemptsAreCountedPerInterval(t *testing.T) {
 		"delay": {{0, 4}, {10, 4}, {20, 40}, {61, 4}},
 	} {
 		policy := &api.RestartPolicy{Mode: &mode, Attempts: new(2), Delay: new(4 * time.Second), Interval: new(time.Minute)}
-		var a attempts
+		var a restartTracker
 		for _, f := range failures {
 			delay, reason, again := a.next(policy, time.Unix(int64(f.at), 0))
 			if least := f.wait * time.Second; again != (f.wait != never) || again && (delay < least || delay > least+time.Second) {

@@ -17,8 +17,8 @@ type claim struct {
 	displaces []string
 }
 
-func claimOf(want *nodeapi.Assignment) claim {
-	return claim{want.ID, want.Load, want.AllocatedResources.Shared.Ports, append([]string{want.PreviousAllocation}, want.PreemptedAllocations...)}
+func claimOf(assignment *nodeapi.Assignment) claim {
+	return claim{assignment.ID, assignment.Load, assignment.AllocatedResources.Shared.Ports, append([]string{assignment.PreviousAllocation}, assignment.PreemptedAllocations...)}
 }
 
 func (c claim) collides(other claim) bool {
@@ -27,9 +27,9 @@ func (c claim) collides(other claim) bool {
 	})
 }
 
-// The room makes new allocations wait for the ones that are leaving. The servers
+// The resourceTracker makes new allocations wait for the ones that are leaving. The servers
 // give away what those hold as soon as they ask them to stop.
-type room struct {
+type resourceTracker struct {
 	capacity nodeapi.Load
 
 	mu      sync.Mutex // taken after any other
@@ -39,21 +39,22 @@ type room struct {
 	freed   chan struct{} // closed and replaced when a claim ends
 }
 
-func newRoom(capacity nodeapi.Load) *room {
-	return &room{capacity: capacity, held: map[string]claim{}, leaving: map[string]bool{}, freed: make(chan struct{})}
+func newResourceTracker(capacity nodeapi.Load) *resourceTracker {
+	return &resourceTracker{capacity: capacity, held: map[string]claim{}, leaving: map[string]bool{}, freed: make(chan struct{})}
 }
 
-// take grants a claim that was granted before the agent restarted.
-func (r *room) take(c claim, leaving bool) {
-	r.held[c.id], r.used = c, r.used.Plus(c.load)
+// add grants a claim that was granted before the agent restarted.
+func (r *resourceTracker) add(c claim, leaving bool) {
+	r.held[c.id] = c
+	r.used = r.used.Plus(c.load)
 	if leaving {
 		r.leaving[c.id] = true
 	}
 }
 
-// enter grants c and returns nil, or returns a channel that is closed when it is worth trying again.
+// tryClaim grants c and returns nil, or returns a channel that is closed when it is worth trying again.
 // It never waits for an allocation that is meant to stay.
-func (r *room) enter(c claim) <-chan struct{} {
+func (r *resourceTracker) tryClaim(c claim) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for id := range r.leaving {
@@ -61,12 +62,12 @@ func (r *room) enter(c claim) <-chan struct{} {
 			return r.freed
 		}
 	}
-	r.take(c, false)
+	r.add(c, false)
 	return nil
 }
 
-// note follows an allocation's changes. It ignores one that holds nothing.
-func (r *room) note(id string, load nodeapi.Load, leaving, ended bool) {
+// update follows an allocation's changes. It ignores one that holds nothing.
+func (r *resourceTracker) update(id string, load nodeapi.Load, leaving, ended bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c, ok := r.held[id]
@@ -74,8 +75,9 @@ func (r *room) note(id string, load nodeapi.Load, leaving, ended bool) {
 		return
 	}
 	r.used = r.used.Minus(c.load)
-	if c.load = load; !ended {
-		r.take(c, leaving)
+	c.load = load
+	if !ended {
+		r.add(c, leaving)
 		return
 	}
 	delete(r.held, id)

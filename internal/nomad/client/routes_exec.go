@@ -18,6 +18,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/client/driver"
 )
 
@@ -28,26 +29,26 @@ const (
 )
 
 // execRoute serves the command that choose finds in a request.
-func (r *Runner) execRoute(pattern, doc string, choose func(call, *task) ([]string, error)) route.Route {
-	rt := r.route(pattern, doc, func(c call) (any, error) {
-		s := &execSession{call: c}
+func (c *Client) execRoute(pattern, doc string, choose func(allocRequest, *taskRunner) ([]string, error)) route.Route {
+	rt := c.allocRoute(pattern, doc, func(r allocRequest) (any, error) {
+		s := &execSession{allocRequest: r}
 		var err error
-		if s.task, err = c.task(c.Query.Get("task")); err != nil {
+		if s.task, err = r.task(r.Query.Get("task")); err != nil {
 			return nil, err
 		}
 		if err = s.permitted(); err != nil {
 			return nil, err
 		}
-		if r.config.DisableRemoteExec {
+		if c.config.DisableRemoteExec {
 			return nil, wire.Errorf(http.StatusForbidden, "Permission denied\nbecause: the node has client.disable_remote_exec set")
 		}
-		if s.args, err = choose(c, s.task); err != nil {
+		if s.args, err = choose(r, s.task); err != nil {
 			return nil, err
 		}
-		if s.tty, err = c.Bool("tty"); err != nil {
+		if s.tty, err = r.Bool("tty"); err != nil {
 			return nil, err
 		}
-		if !c.a.holds(s.task.running) {
+		if !r.alloc.holds(s.task.running) {
 			return nil, errNotRunning(s.task)
 		}
 		return route.Stream(s.serve), nil
@@ -56,29 +57,29 @@ func (r *Runner) execRoute(pattern, doc string, choose func(call, *task) ([]stri
 	return rt
 }
 
-func execCommand(c call, _ *task) (args []string, _ error) {
-	if json.Unmarshal([]byte(c.Query.Get("command")), &args) != nil || len(args) == 0 {
+func execCommand(r allocRequest, _ *taskRunner) (args []string, _ error) {
+	if json.Unmarshal([]byte(r.Query.Get("command")), &args) != nil || len(args) == 0 {
 		return nil, wire.BadRequest(`command must be a JSON list, such as ["/bin/sh"]`)
 	}
 	return args, nil
 }
 
-func execAction(c call, t *task) ([]string, error) {
-	if c.a.jobID != c.PathValue("job") {
-		return nil, wire.BadRequest("the allocation does not belong to job %.128q", c.PathValue("job"))
+func execAction(r allocRequest, t *taskRunner) ([]string, error) {
+	if r.alloc.jobID != r.PathValue("job") {
+		return nil, wire.BadRequest("the allocation does not belong to job %.128q", r.PathValue("job"))
 	}
-	actions := t.current().Actions
-	i := slices.IndexFunc(actions, func(a *api.Action) bool { return a.Name == c.Query.Get("action") })
+	actions := t.currentSpec().Actions
+	i := slices.IndexFunc(actions, func(a *api.Action) bool { return a.Name == r.Query.Get("action") })
 	if i < 0 {
-		return nil, wire.NotFound("action %.128q not found in task %q", c.Query.Get("action"), t.name)
+		return nil, wire.NotFound("action %.128q not found in task %q", r.Query.Get("action"), t.name)
 	}
 	return t.expand(actions[i].Command, actions[i].Args), nil
 }
 
 // An execSession is one command, and the websocket that carries its input and output.
 type execSession struct {
-	call
-	task *task
+	allocRequest
+	task *taskRunner
 	args []string
 	tty  bool
 
@@ -90,14 +91,14 @@ type execSession struct {
 
 // permitted asks for more if the command could reach the whole node.
 func (s *execSession) permitted() error {
-	if d := s.a.r.drivers[s.task.driver]; d != nil && d.Isolated() {
+	if d := s.alloc.client.drivers[s.task.driver]; d != nil && d.Isolated() {
 		return nil
 	}
-	return s.Require(acl.AllocNodeExec.OnStored(s.a.namespace))
+	return s.Require(acl.AllocNodeExec.OnStored(s.alloc.namespace))
 }
 
-// authorised ends the session if the caller has lost its rights.
-func (s *execSession) authorised() bool {
+// stillAuthorized ends the session if the caller has lost its rights.
+func (s *execSession) stillAuthorized() bool {
 	s.checking.Lock()
 	defer s.checking.Unlock()
 	if s.ctx.Err() != nil {
@@ -113,18 +114,18 @@ func (s *execSession) serve(w http.ResponseWriter) (err error) {
 	if s.conn, err = websocket.Accept(w, s.Request.Request, nil); err != nil {
 		return nil //nolint:nilerr // Accept has answered
 	}
-	s.a.r.logger.Info("running a command in a task", "alloc", s.a.id, "task", s.task.name, "command", s.args[0], "accessor", s.Caller.Accessor)
+	s.alloc.client.logger.Info("running a command in a task", "alloc", s.alloc.id, "task", s.task.name, "command", s.args[0], "accessor", s.Caller.Accessor)
 	s.conn.SetReadLimit(maxExecFrame)
 	s.ctx, s.end = context.WithCancelCause(s.Context())
 	stdin, typed := io.Pipe()
-	command := driver.Command{Args: s.args, Stdin: stdin, Stdout: frames{s, false}, Stderr: frames{s, true}}
+	command := driver.Command{Args: s.args, Stdin: stdin, Stdout: execOutput{s, false}, Stderr: execOutput{s, true}}
 	sizes := make(chan api.TerminalSize, 1)
 	if s.tty {
 		command.Terminal = sizes
 	}
 	var work sync.WaitGroup
 	work.Go(func() { s.receive(typed, sizes) })
-	work.Go(s.patrol)
+	work.Go(s.keepAlive)
 
 	code, err := s.task.exec(s.ctx, command)
 	_ = stdin.Close()
@@ -150,7 +151,7 @@ func (s *execSession) receive(stdin *io.PipeWriter, sizes chan api.TerminalSize)
 	for {
 		var in api.ExecStreamingInput
 		// Not s.ctx, whose end would drop the connection before serve has said why.
-		if err := wsjson.Read(context.WithoutCancel(s.ctx), s.conn, &in); err != nil || !s.authorised() {
+		if err := wsjson.Read(context.WithoutCancel(s.ctx), s.conn, &in); err != nil || !s.stillAuthorized() {
 			s.end(err)
 			return
 		}
@@ -162,17 +163,18 @@ func (s *execSession) receive(stdin *io.PipeWriter, sizes chan api.TerminalSize)
 			sizes <- *in.TTYSize
 		}
 		if in.Stdin != nil {
-			if _, _ = stdin.Write(in.Stdin.Data); in.Stdin.Close { // a command need not read its input
+			_, _ = stdin.Write(in.Stdin.Data)
+			if in.Stdin.Close { // a command need not read its input
 				_ = stdin.Close()
 			}
 		}
 	}
 }
 
-// patrol ends a silent session whose token has been revoked, or whose reader
+// keepAlive ends a silent session whose token has been revoked, or whose reader
 // has gone while receive waits for the command to take its input.
-func (s *execSession) patrol() {
-	for pinged := time.Now(); sleep(s.ctx, heartbeatEvery) && s.authorised(); {
+func (s *execSession) keepAlive() {
+	for pinged := time.Now(); wait.Sleep(s.ctx, heartbeatEvery) && s.stillAuthorized(); {
 		if time.Since(pinged) > pingEvery {
 			pinged = time.Now()
 			s.send(api.ExecStreamingOutput{})
@@ -181,7 +183,7 @@ func (s *execSession) patrol() {
 }
 
 func (s *execSession) send(out api.ExecStreamingOutput) {
-	if !s.authorised() {
+	if !s.stillAuthorized() {
 		return
 	}
 	if err := wsjson.Write(s.ctx, s.conn, out); err != nil {
@@ -189,13 +191,13 @@ func (s *execSession) send(out api.ExecStreamingOutput) {
 	}
 }
 
-// frames is one of the command's outputs.
-type frames struct {
+// execOutput is one of the command's outputs.
+type execOutput struct {
 	s      *execSession
 	stderr bool
 }
 
-func (f frames) Write(p []byte) (int, error) {
+func (f execOutput) Write(p []byte) (int, error) {
 	if data := (&api.ExecStreamingIOOperation{Data: p}); f.stderr {
 		f.s.send(api.ExecStreamingOutput{Stderr: data})
 	} else {

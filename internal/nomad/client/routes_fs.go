@@ -22,8 +22,8 @@ import (
 const plainText = "text/plain; charset=utf-8"
 
 // inView calls f with the allocation's directory, and gives its error a status.
-func inView[T any](c call, name string, f func(*allocdir.View, string) (T, error)) (result T, err error) {
-	view, err := c.a.dir.View()
+func inView[T any](r allocRequest, name string, f func(*allocdir.View, string) (T, error)) (result T, err error) {
+	view, err := r.alloc.dir.View()
 	if err == nil {
 		defer view.Close()
 		result, err = f(view, name)
@@ -45,8 +45,8 @@ func fileInfo(info fs.FileInfo) *api.AllocFileInfo {
 	return &api.AllocFileInfo{Name: info.Name(), IsDir: info.IsDir(), Size: info.Size(), FileMode: info.Mode().String(), ModTime: info.ModTime()}
 }
 
-func list(c call) (any, error) {
-	entries, err := inView(c, c.Query.Get("path"), (*allocdir.View).List)
+func list(r allocRequest) (any, error) {
+	entries, err := inView(r, r.Query.Get("path"), (*allocdir.View).List)
 	all := make([]*api.AllocFileInfo, len(entries))
 	for i, entry := range entries {
 		all[i] = fileInfo(entry)
@@ -55,16 +55,16 @@ func list(c call) (any, error) {
 	return all, err
 }
 
-func stat(c call) (any, error) {
-	name := c.Query.Get("path")
-	found, err := inView(c, name, (*allocdir.View).Stat)
+func stat(r allocRequest) (any, error) {
+	name := r.Query.Get("path")
+	found, err := inView(r, name, (*allocdir.View).Stat)
 	if err != nil {
 		return nil, err
 	}
 	info := fileInfo(found)
 	if info.IsDir {
 		info.ContentType = "application/octet-stream"
-	} else if f, err := inView(c, name, (*allocdir.View).Open); err == nil {
+	} else if f, err := inView(r, name, (*allocdir.View).Open); err == nil {
 		defer f.Close()
 		head, _ := io.ReadAll(io.LimitReader(f, 512))
 		info.ContentType = http.DetectContentType(head)
@@ -73,13 +73,13 @@ func stat(c call) (any, error) {
 }
 
 // cat serves readat too. It sends the file as long as it was when it was opened.
-func cat(c call) (any, error) {
-	offset, badOffset := c.size("offset")
-	limit, badLimit := c.size("limit")
+func cat(r allocRequest) (any, error) {
+	offset, badOffset := r.size("offset")
+	limit, badLimit := r.size("limit")
 	if err := cmp.Or(badOffset, badLimit); err != nil {
 		return nil, err
 	}
-	f, err := inView(c, c.Query.Get("path"), (*allocdir.View).Open)
+	f, err := inView(r, r.Query.Get("path"), (*allocdir.View).Open)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func cat(c call) (any, error) {
 		w.Header().Set("Content-Type", plainText)
 		part := io.NewSectionReader(f, offset, min(cmp.Or(limit, math.MaxInt64), max(info.Size()-offset, 0)))
 		for err == nil {
-			if err = c.recheck(); err == nil {
+			if err = r.recheck(); err == nil {
 				_, err = io.CopyN(w, part, 1<<20)
 			}
 		}
@@ -104,7 +104,7 @@ func cat(c call) (any, error) {
 }
 
 // size returns a parameter that counts bytes.
-func (c call) size(name string) (int64, error) {
-	n, err := c.Uint(name)
+func (r allocRequest) size(name string) (int64, error) {
+	n, err := r.Uint(name)
 	return int64(min(n, math.MaxInt64/2)), err
 }

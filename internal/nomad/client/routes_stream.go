@@ -17,6 +17,7 @@ import (
 
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/client/allocdir"
 )
 
@@ -28,7 +29,7 @@ const (
 
 // A tail sends files to one reader, as they grow.
 type tail struct {
-	call
+	allocRequest
 	follow, plain, fromEnd bool
 	offset                 int64
 
@@ -37,15 +38,15 @@ type tail struct {
 	buffer []byte
 }
 
-func newTail(c call, follow bool) (*tail, error) {
-	t := &tail{call: c, follow: follow, fromEnd: c.Query.Get("origin") == api.OriginEnd}
+func newTail(r allocRequest, follow bool) (*tail, error) {
+	t := &tail{allocRequest: r, follow: follow, fromEnd: r.Query.Get("origin") == api.OriginEnd}
 	var badFollow, badPlain, badOffset error
-	if c.Query.Has("follow") {
-		t.follow, badFollow = c.Bool("follow")
+	if r.Query.Has("follow") {
+		t.follow, badFollow = r.Bool("follow")
 	}
-	t.plain, badPlain = c.Bool("plain")
-	t.offset, badOffset = c.size("offset")
-	if origin := c.Query.Get("origin"); origin != "" && origin != api.OriginStart && !t.fromEnd {
+	t.plain, badPlain = r.Bool("plain")
+	t.offset, badOffset = r.size("offset")
+	if origin := r.Query.Get("origin"); origin != "" && origin != api.OriginStart && !t.fromEnd {
 		return nil, wire.BadRequest("origin must be start or end, not %.32q", origin)
 	}
 	return t, cmp.Or(badFollow, badPlain, badOffset)
@@ -61,10 +62,13 @@ func (t *tail) start(size int64) int64 {
 
 func (t *tail) stream(send func() error) route.Stream {
 	return func(w http.ResponseWriter) error {
-		if w.Header().Set("Content-Type", "application/json"); t.plain {
+		w.Header().Set("Content-Type", "application/json")
+		if t.plain {
 			w.Header().Set("Content-Type", plainText)
 		}
-		t.out, t.sent, t.buffer = route.Flushing(w), time.Now(), make([]byte, frameBytes)
+		t.out = route.Flushing(w)
+		t.sent = time.Now()
+		t.buffer = make([]byte, frameBytes)
 		_, _ = t.out.Write(nil) // the header; send meets any failure again
 		return send()
 	}
@@ -74,7 +78,8 @@ func (t *tail) send(frame api.StreamFrame) error {
 	if err := t.recheck(); err != nil {
 		return err
 	}
-	if t.sent = time.Now(); t.plain {
+	t.sent = time.Now()
+	if t.plain {
 		_, err := t.out.Write(frame.Data)
 		return err
 	}
@@ -85,7 +90,8 @@ func (t *tail) send(frame api.StreamFrame) error {
 func (t *tail) copy(f *os.File, name string, offset int64) (int64, error) {
 	info, err := f.Stat()
 	if err == nil && info.Size() < offset {
-		offset, err = 0, t.send(api.StreamFrame{File: name, FileEvent: "file truncated"})
+		offset = 0
+		err = t.send(api.StreamFrame{File: name, FileEvent: "file truncated"})
 	}
 	for err == nil && offset < info.Size() {
 		n, _ := f.ReadAt(t.buffer, offset)
@@ -100,7 +106,7 @@ func (t *tail) copy(f *os.File, name string, offset int64) (int64, error) {
 
 // wait lets the files grow.
 func (t *tail) wait() error {
-	if !sleep(t.Context(), pollEvery) || t.a.r.ctx.Err() != nil {
+	if !wait.Sleep(t.Context(), pollEvery) || t.alloc.client.ctx.Err() != nil {
 		return errors.New("the reader or the agent has gone")
 	}
 	if time.Since(t.sent) >= heartbeatEvery {
@@ -109,13 +115,13 @@ func (t *tail) wait() error {
 	return nil
 }
 
-func streamFile(c call) (any, error) {
-	t, err := newTail(c, true)
+func streamFile(r allocRequest) (any, error) {
+	t, err := newTail(r, true)
 	if err != nil {
 		return nil, err
 	}
-	name := c.Query.Get("path")
-	f, err := inView(c, name, (*allocdir.View).Open)
+	name := r.Query.Get("path")
+	f, err := inView(r, name, (*allocdir.View).Open)
 	if err != nil {
 		return nil, err
 	}
@@ -126,7 +132,7 @@ func streamFile(c call) (any, error) {
 			return err
 		}
 		for offset := t.start(opened.Size()); ; {
-			now, gone := inView(c, name, (*allocdir.View).Stat)
+			now, gone := inView(r, name, (*allocdir.View).Stat)
 			if offset, err = t.copy(f, name, offset); err != nil || !t.follow {
 				return err
 			}
@@ -148,8 +154,8 @@ type logFile struct {
 }
 
 // logFiles returns the files whose names are prefix and a number, in order.
-func logFiles(c call, prefix string) ([]logFile, error) {
-	entries, err := inView(c, allocdir.Logs, (*allocdir.View).List)
+func logFiles(r allocRequest, prefix string) ([]logFile, error) {
+	entries, err := inView(r, allocdir.Logs, (*allocdir.View).List)
 	var files []logFile
 	for _, entry := range entries {
 		suffix, ok := strings.CutPrefix(entry.Name(), prefix)
@@ -161,24 +167,24 @@ func logFiles(c call, prefix string) ([]logFile, error) {
 	return files, err
 }
 
-func streamLogs(c call) (any, error) {
-	t, err := newTail(c, false)
+func streamLogs(r allocRequest) (any, error) {
+	t, err := newTail(r, false)
 	if err != nil {
 		return nil, err
 	}
-	of, err := c.task(c.Query.Get("task"))
+	of, err := r.task(r.Query.Get("task"))
 	if err != nil {
 		return nil, err
 	}
-	kind := c.Query.Get("type")
+	kind := r.Query.Get("type")
 	if kind != api.FSLogNameStdout && kind != api.FSLogNameStderr {
 		return nil, wire.BadRequest("must provide log type (stdout/stderr)")
 	}
 	prefix := of.name + "." + kind + "."
-	files, _ := logFiles(c, prefix)
+	files, _ := logFiles(r, prefix)
 	switch {
 	case len(files) > 0:
-	case *of.current().LogConfig.Disabled:
+	case *of.currentSpec().LogConfig.Disabled:
 		return nil, wire.NotFound("task %q has its logs disabled", of.name)
 	default:
 		return nil, wire.NotFound("task %q not started yet. No logs available", of.name)
@@ -191,7 +197,8 @@ func streamLogs(c call) (any, error) {
 	t.fromEnd = t.fromEnd && t.offset > 0
 	offset := t.start(total)
 	for len(files) > 1 && offset >= files[0].size {
-		offset, files = offset-files[0].size, files[1:]
+		offset = offset - files[0].size
+		files = files[1:]
 	}
 	return t.stream(func() error {
 		last := files[len(files)-1].index
@@ -206,13 +213,13 @@ func streamLogs(c call) (any, error) {
 
 // copyLog sends one file until there is a later one, which it returns, or the allocation is collected.
 func (t *tail) copyLog(at logFile, offset int64, prefix string) (*logFile, error) {
-	f, rotatedAway := inView(t.call, at.name, (*allocdir.View).Open)
+	f, rotatedAway := inView(t.allocRequest, at.name, (*allocdir.View).Open)
 	if rotatedAway == nil {
 		defer f.Close()
 	}
 	for {
 		// Listed first: once there is a later file, nothing more is written to this one.
-		files, _ := logFiles(t.call, prefix)
+		files, _ := logFiles(t.allocRequest, prefix)
 		var err error
 		if rotatedAway == nil {
 			if offset, err = t.copy(f, at.name, offset); err != nil {
@@ -221,7 +228,7 @@ func (t *tail) copyLog(at logFile, offset int64, prefix string) (*logFile, error
 		}
 		if i := slices.IndexFunc(files, func(f logFile) bool { return f.index > at.index }); i >= 0 {
 			return &files[i], nil
-		} else if !t.follow || !t.a.r.Has(t.a.id) {
+		} else if !t.follow || !t.alloc.client.Has(t.alloc.id) {
 			return nil, nil
 		}
 		if err := t.wait(); err != nil {

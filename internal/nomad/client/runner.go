@@ -22,6 +22,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/api/link"
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/client/allocdir"
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/client/host"
@@ -29,7 +30,7 @@ import (
 	"muster/internal/nomad/nodeapi"
 )
 
-// Config is what a Runner works with.
+// Config is what a Client works with.
 type Config struct {
 	Link    *link.Link // its NodeName is the node's ID
 	Servers *nodeapi.Servers
@@ -45,25 +46,25 @@ type Config struct {
 	Consul Consul
 }
 
-// A Runner is the client of one node.
-type Runner struct {
-	config  Config
-	logger  hclog.Logger
-	drivers map[string]driver.Driver // all that this system has, so that a disabled one's tasks can still be ended
-	journal *journal
-	self    *self
-	meter   *host.Meter
-	room    *room
-	calls   atomic.Int64 // see maxCalls
+// A Client is the client of one node.
+type Client struct {
+	config       Config
+	logger       hclog.Logger
+	drivers      map[string]driver.Driver // all that this system has, so that a disabled one's tasks can still be ended
+	journal      *journal
+	node         *localNode
+	meter        *host.Meter
+	resources    *resourceTracker
+	openRequests atomic.Int64 // see maxCalls
 
-	saves, reports *batcher
-	heard          chan struct{} // closed once the servers have said what is to run
-	crowded        chan struct{} // wakes the collector
-	unlisted       chan struct{} // wakes reportUnlisted
-	reportsLoss    atomic.Bool   // the servers take a report that an allocation is lost
-	boot           string        // the machine's BootID
-	mountsHidden   bool          // see allocdir.MountsAreHidden
-	toldOfDisk     sync.Once     // that secrets are kept there
+	saves, reports    *batcher
+	allocsReceived    chan struct{} // closed once the servers have said what is to run
+	wakeGC            chan struct{} // wakes the collector
+	wakeUnlisted      chan struct{} // wakes reportUnlisted
+	canReportLost     atomic.Bool   // the servers take a report that an allocation is lost
+	bootID            string        // the machine's BootID
+	mountsHidden      bool          // see allocdir.MountsAreHidden
+	warnSecretsOnDisk sync.Once     // that secrets are kept there
 
 	ctx      context.Context // ends with Run
 	stop     context.CancelFunc
@@ -71,174 +72,168 @@ type Runner struct {
 	work     sync.WaitGroup
 
 	mu     sync.Mutex // taken before any allocation's
-	allocs map[string]*allocation
+	allocs map[string]*allocRunner
 	// collected are gone from here and still known to the servers, who may send them again.
 	collected map[string]bool
-	history   history // of the servers' latest answer
+	epoch     serverEpoch // of the servers' latest answer
 }
 
 // Open measures the node and takes back the tasks of an earlier agent. Call Run next, and Close in any case.
-func Open(c Config) (_ *Runner, err error) {
-	if c.AllocDir, err = filepath.Abs(c.AllocDir); err != nil {
+func Open(cfg Config) (_ *Client, err error) {
+	if cfg.AllocDir, err = filepath.Abs(cfg.AllocDir); err != nil {
 		return nil, err
 	}
-	r := &Runner{
-		config: c, logger: c.Logger, drivers: map[string]driver.Driver{}, heard: make(chan struct{}), crowded: make(chan struct{}, 1),
-		unlisted: make(chan struct{}, 1), boot: host.BootID(), mountsHidden: allocdir.MountsAreHidden(c.AllocDir),
-		allocs: map[string]*allocation{}, collected: map[string]bool{},
+	c := &Client{
+		config: cfg, logger: cfg.Logger, drivers: map[string]driver.Driver{}, allocsReceived: make(chan struct{}), wakeGC: make(chan struct{}, 1),
+		wakeUnlisted: make(chan struct{}, 1), bootID: host.BootID(), mountsHidden: allocdir.MountsAreHidden(cfg.AllocDir),
+		allocs: map[string]*allocRunner{}, collected: map[string]bool{},
 	}
-	r.ctx, r.stop = context.WithCancel(context.Background())
-	r.saves, r.reports = newBatcher(r.save, 0), newBatcher(r.report, reportGap)
-	if r.journal, err = openJournal(c.StateDir); err != nil {
+	c.ctx, c.stop = context.WithCancel(context.Background())
+	c.saves = newBatcher(c.save, 0)
+	c.reports = newBatcher(c.report, reportGap)
+	if c.journal, err = openJournal(cfg.StateDir); err != nil {
 		return nil, err
 	}
-	for _, step := range []func() error{r.openDrivers, r.describe, r.restore} {
+	for _, step := range []func() error{c.openDrivers, c.fingerprint, c.restore} {
 		if err := step(); err != nil {
-			return nil, errors.Join(err, r.Close())
+			return nil, errors.Join(err, c.Close())
 		}
 	}
-	return r, nil
+	return c, nil
 }
 
-func (r *Runner) openDrivers() error {
-	c := r.config
-	c.Exec.Enabled, c.Exec.Private = c.allowsDriver("exec"), []string{c.StateDir, c.AllocDir}
-	c.Docker.Enabled, c.Docker.NodeID = c.allowsDriver("docker"), r.NodeID()
-	c.Docker.StateDir = c.StateDir
-	raw := driver.RawExecConfig{Dir: filepath.Join(c.StateDir, "supervisor"), Withheld: c.Options.EnvDenylist, Denied: c.RawExec.DeniedEnvvars}
-	drivers, err := driver.Open(driver.Config{RawExec: raw, Exec: c.Exec, Docker: c.Docker}, r.logger)
-	if maps.Copy(r.drivers, drivers); err == nil {
-		r.drivers[jobspec.ProxyDriver] = driver.NewProxy(r.drivers["raw_exec"])
+func (c *Client) openDrivers() error {
+	cfg := c.config
+	cfg.Exec.Enabled = cfg.allowsDriver("exec")
+	cfg.Exec.Private = []string{cfg.StateDir, cfg.AllocDir}
+	cfg.Docker.Enabled = cfg.allowsDriver("docker")
+	cfg.Docker.NodeID = c.NodeID()
+	cfg.Docker.StateDir = cfg.StateDir
+	raw := driver.RawExecConfig{Dir: filepath.Join(cfg.StateDir, "supervisor"), Withheld: cfg.Options.EnvDenylist, Denied: cfg.RawExec.DeniedEnvvars}
+	drivers, err := driver.Open(driver.Config{RawExec: raw, Exec: cfg.Exec, Docker: cfg.Docker}, c.logger)
+	maps.Copy(c.drivers, drivers)
+	if err == nil {
+		c.drivers[jobspec.ProxyDriver] = driver.NewProxy(c.drivers["raw_exec"])
 	}
 	return err
 }
 
-// enabled returns the driver with that name, if it may start anything.
-func (r *Runner) enabled(name string) (driver.Driver, error) {
-	if d := r.drivers[name]; d != nil && (r.config.allowsDriver(name) || name == jobspec.ProxyDriver) {
+// enabledDriver returns the driver with that name, if it may start anything.
+func (c *Client) enabledDriver(name string) (driver.Driver, error) {
+	if d := c.drivers[name]; d != nil && (c.config.allowsDriver(name) || name == jobspec.ProxyDriver) {
 		return d, nil
 	}
 	return nil, fmt.Errorf("the driver %q is not enabled on this node", name)
 }
 
-func (r *Runner) restore() error {
-	records, err := r.journal.allocations()
+func (c *Client) restore() error {
+	records, err := c.journal.allocations()
 	if err != nil {
 		return err
 	}
 	runs := map[string]bool{}
 	for _, record := range records {
-		a := r.newAllocation(record.want, record.progress)
-		r.allocs[a.id] = a
+		a := c.newAllocRunner(record.assignment, record.state)
+		c.allocs[a.id] = a
 		for _, t := range a.tasks {
 			runs[t.runID()] = t.recover()
 		}
 		if a.Admitted && !a.ended() {
-			r.room.take(claimOf(a.want), a.leaving())
+			c.resources.add(claimOf(a.assignment), a.leaving())
 		}
 	}
-	for _, d := range r.drivers {
+	for _, d := range c.drivers {
 		d.Prune(runs)
 	}
 	return nil
 }
 
 // Run works until ctx ends.
-func (r *Runner) Run(ctx context.Context) error {
-	for _, a := range r.all() {
-		r.spawn(a.run)
+func (c *Client) Run(ctx context.Context) error {
+	for _, a := range c.all() {
+		c.spawn(a.run)
 	}
-	if r.findConsul(ctx) {
-		r.spawn(r.followConsul)
+	if c.fingerprintConsul(ctx) {
+		c.spawn(c.watchConsul)
 	}
-	r.spawn(r.self.session.Run)
-	r.spawn(func(ctx context.Context) { r.saves.run(ctx, r.logger, "the client's state could not be saved") })
-	r.spawn(r.collectGarbage)
-	r.spawn(r.watchDrivers)
+	c.spawn(c.node.session.Run)
+	c.spawn(func(ctx context.Context) { c.saves.run(ctx, c.logger, "the client's state could not be saved") })
+	c.spawn(c.collectGarbage)
+	c.spawn(c.watchDrivers)
 	select {
-	case <-r.self.session.Registered():
-		r.spawn(func(ctx context.Context) { r.reports.run(ctx, r.logger, "the servers did not take the node's report") })
-		r.spawn(r.follow)
-		r.spawn(r.reportUnlisted)
+	case <-c.node.session.Registered():
+		c.spawn(func(ctx context.Context) { c.reports.run(ctx, c.logger, "the servers did not take the node's report") })
+		c.spawn(c.watchAllocations)
+		c.spawn(c.reportUnlisted)
 	case <-ctx.Done():
 	}
 	<-ctx.Done()
-	r.halt()
+	c.stopSpawning()
 	return nil
 }
 
-func (r *Runner) halt() {
-	r.spawning.Lock()
-	defer r.spawning.Unlock()
-	r.stop()
+func (c *Client) stopSpawning() {
+	c.spawning.Lock()
+	defer c.spawning.Unlock()
+	c.stop()
 }
 
 // Close leaves the tasks running and their secrets mounted, unless Config.Dev is set.
-func (r *Runner) Close() error {
-	r.halt()
-	r.work.Wait()
-	unsaved, _ := r.saves.take()
-	err := r.save(r.ctx, unsaved)
-	for _, d := range r.drivers {
+func (c *Client) Close() error {
+	c.stopSpawning()
+	c.work.Wait()
+	unsaved, _ := c.saves.take()
+	err := c.save(c.ctx, unsaved)
+	for _, d := range c.drivers {
 		d.Close()
 	}
-	if r.config.Dev {
-		for _, a := range r.all() {
+	if c.config.Dev {
+		for _, a := range c.all() {
 			err = errors.Join(err, a.dir.UnmountSecrets())
 		}
 	}
-	return errors.Join(err, r.journal.db.Close())
+	return errors.Join(err, c.journal.db.Close())
 }
 
 // spawn runs f, unless the runner is closing, and has Close wait for it.
-func (r *Runner) spawn(f func(context.Context)) {
-	r.spawning.RLock()
-	defer r.spawning.RUnlock()
-	if r.ctx.Err() == nil {
-		r.work.Go(func() { f(r.ctx) })
+func (c *Client) spawn(f func(context.Context)) {
+	c.spawning.RLock()
+	defer c.spawning.RUnlock()
+	if c.ctx.Err() == nil {
+		c.work.Go(func() { f(c.ctx) })
 	}
 }
 
-// Has reports whether the node holds that allocation, running or not. A nil Runner holds none.
-func (r *Runner) Has(allocID string) bool { return r.find(allocID) != nil }
+// Has reports whether the node holds that allocation, running or not. A nil Client holds none.
+func (c *Client) Has(allocID string) bool { return c.find(allocID) != nil }
 
-// holding reports whether the node has allocations that another cluster would stop.
+// hasLiveAllocs reports whether the node has allocations that another cluster would stop.
 // A -dev agent's ended with the last agent, as did its servers' state.
-func (r *Runner) holding() bool {
-	return !r.config.Dev && slices.ContainsFunc(r.all(), func(a *allocation) bool { return !a.holds(a.ended) })
+func (c *Client) hasLiveAllocs() bool {
+	return !c.config.Dev && slices.ContainsFunc(c.all(), func(a *allocRunner) bool { return !a.holds(a.ended) })
 }
 
-// NodeID returns the node's ID, or "" for a nil Runner.
-func (r *Runner) NodeID() string {
-	if r == nil {
+// NodeID returns the node's ID, or "" for a nil Client.
+func (c *Client) NodeID() string {
+	if c == nil {
 		return ""
 	}
-	return r.config.Link.NodeName
+	return c.config.Link.NodeName
 }
 
-func (r *Runner) find(id string) *allocation {
-	if r == nil {
+func (c *Client) find(id string) *allocRunner {
+	if c == nil {
 		return nil
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.allocs[id]
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.allocs[id]
 }
 
-func (r *Runner) all() []*allocation {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Collect(maps.Values(r.allocs))
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+func (c *Client) all() []*allocRunner {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(c.allocs))
 }
 
 // The pause after a failure doubles from the first to the last.
@@ -247,20 +242,21 @@ const (
 	lastPause  = 5 * time.Second
 )
 
-// persist calls try until it succeeds, and then reports true, or until ctx ends.
-func persist(ctx context.Context, try func() error, failed func(error)) bool {
+// retry calls try until it succeeds, and then reports true, or until ctx ends.
+func retry(ctx context.Context, try func() error, failed func(error)) bool {
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
 		err := try()
 		if err == nil || ctx.Err() != nil {
 			return err == nil
 		}
-		if failed(err); !sleep(ctx, pause) {
+		failed(err)
+		if !wait.Sleep(ctx, pause) {
 			return false
 		}
 	}
 }
 
-func nudge(c chan struct{}) {
+func wake(c chan struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:

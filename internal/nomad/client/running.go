@@ -2,9 +2,9 @@ package client
 
 import "slices"
 
-// Busy reports whether any allocation has yet to end. A nil Runner has none.
-func (r *Runner) Busy() bool {
-	return r != nil && slices.ContainsFunc(r.all(), func(a *allocation) bool {
+// Busy reports whether any allocation has yet to end. A nil Client has none.
+func (c *Client) Busy() bool {
+	return c != nil && slices.ContainsFunc(c.all(), func(a *allocRunner) bool {
 		return a.holds(func() bool { return !a.ended() })
 	})
 }

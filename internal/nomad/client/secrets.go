@@ -25,27 +25,28 @@ func secretsSize(spec *api.Task) int64 {
 
 // mountSecrets gives a task its tmpfs, unless it has one. It reports whether the directory is a tmpfs now,
 // and whether it is the one that was there before.
-func (t *task) mountSecrets(spec *api.Task) (tmpfs, same bool, err error) {
+func (t *taskRunner) mountSecrets(spec *api.Task) (tmpfs, same bool, err error) {
 	fresh, err := t.dir(nil).MountSecrets(secretsSize(spec))
 	switch {
 	case errors.Is(err, allocdir.ErrNoTmpfs):
 		return false, false, t.keepSecretsOnDisk(err)
-	case fresh && t.a.r.mountsHidden:
+	case fresh && t.alloc.client.mountsHidden:
 		return false, false, t.keepSecretsOnDisk(errors.New("the agent has a mount namespace of its own, which the next agent would not share"))
 	}
 	return err == nil, !fresh, err
 }
 
-func (t *task) keepSecretsOnDisk(why error) error {
-	r := t.a.r
-	r.toldOfDisk.Do(func() { r.logger.Warn("tasks' secrets are kept on the disk", "driver", t.driver, "reason", why) })
+func (t *taskRunner) keepSecretsOnDisk(why error) error {
+	r := t.alloc.client
+	r.warnSecretsOnDisk.Do(func() { r.logger.Warn("tasks' secrets are kept on the disk", "driver", t.driver, "reason", why) })
 	return t.dir(nil).UnmountSecrets()
 }
 
 // remountSecrets replaces a tmpfs that went with the machine's restart. It is for a task that is not running,
 // before the runner starts. The task's feed then writes its identities and templates again.
-func (t *task) remountSecrets() {
-	a, spec := t.a, t.spec()
+func (t *taskRunner) remountSecrets() {
+	a := t.alloc
+	spec := t.spec()
 	if !t.Tmpfs || a.ended() {
 		return
 	}
@@ -61,9 +62,9 @@ func (t *task) remountSecrets() {
 
 // confirmSecrets moves the secrets directory to the disk if the driver's engine would not see the tmpfs. It is called
 // before each run, and reports whether that may go on. An engine that is away counts against the restart policy.
-func (t *task) confirmSecrets() bool {
-	a := t.a
-	remote, ok := a.r.drivers[t.driver].(driver.Remote)
+func (t *taskRunner) confirmSecrets() bool {
+	a := t.alloc
+	remote, ok := a.client.drivers[t.driver].(driver.Remote)
 	if !ok || !a.holds(func() bool { return t.Tmpfs }) {
 		return true
 	}
@@ -89,7 +90,7 @@ func (t *task) confirmSecrets() bool {
 }
 
 // restock sees to the files in the secrets directory that are otherwise written only once.
-func (t *task) restock(spec *api.Task, env taskenv.Env) error {
+func (t *taskRunner) restock(spec *api.Task, env taskenv.Env) error {
 	dir := t.dir(nil)
 	for i, block := range spec.Artifacts[:t.Downloaded] {
 		wanted, err := jobspec.ReadArtifact(block, env.Expand)
@@ -97,7 +98,7 @@ func (t *task) restock(spec *api.Task, env taskenv.Env) error {
 			t.LostArtifacts = append(t.LostArtifacts, i)
 		}
 	}
-	if payload := t.a.want.Job.Payload; spec.DispatchPayload != nil && dir.InSecrets(payloadFile(spec, env)) {
+	if payload := t.alloc.assignment.Job.Payload; spec.DispatchPayload != nil && dir.InSecrets(payloadFile(spec, env)) {
 		return t.writePayload(spec, env, payload)
 	}
 	return nil
@@ -107,7 +108,7 @@ func payloadFile(spec *api.Task, env taskenv.Env) string {
 	return path.Join(allocdir.Local, env.Expand(spec.DispatchPayload.File))
 }
 
-func (t *task) writePayload(spec *api.Task, env taskenv.Env, payload []byte) error {
+func (t *taskRunner) writePayload(spec *api.Task, env taskenv.Env, payload []byte) error {
 	if spec.DispatchPayload == nil || len(payload) == 0 {
 		return nil
 	}

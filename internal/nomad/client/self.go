@@ -15,6 +15,7 @@ import (
 
 	"muster/internal/api/wire"
 	"muster/internal/lib/version"
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/client/host"
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/store"
@@ -23,55 +24,62 @@ import (
 // maxMeta is the most bytes of JSON that the metadata set through the API may take.
 const maxMeta = 128 << 10
 
-// self is what the node says of itself.
-type self struct {
+// localNode is what the node says of itself.
+type localNode struct {
 	session *nodeapi.Session
 	journal *journal
 	static  map[string]string
-	node    atomic.Pointer[api.Node]
+	current atomic.Pointer[api.Node]
 
 	mu      sync.Mutex
 	dynamic map[string]*string // nil hides a static key; replaced, never modified
 }
 
-func (r *Runner) describe() error {
-	c := r.config
-	n, err := host.Describe(c.Settings.Settings, c.AllocDir)
+func (c *Client) fingerprint() error {
+	cfg := c.config
+	n, err := host.Describe(cfg.Settings.Settings, cfg.AllocDir)
 	if err != nil {
 		return err
 	}
-	n.ID, n.Name, n.Datacenter, n.NodeClass, n.NodePool = r.NodeID(), c.Name, c.Datacenter, c.NodeClass, c.NodePool
-	n.HTTPAddr, n.TLSEnabled, n.NodeMaxAllocs = c.HTTPAddr, c.HTTPS, c.NodeMaxAllocs
-	n.Attributes["unique.advertise.address"] = c.HTTPAddr
-	n.Attributes[nodeapi.VersionAttribute], n.Attributes[nodeapi.LevelAttribute] = version.Muster, store.MaxLevel.String()
+	n.ID = c.NodeID()
+	n.Name = cfg.Name
+	n.Datacenter = cfg.Datacenter
+	n.NodeClass = cfg.NodeClass
+	n.NodePool = cfg.NodePool
+	n.HTTPAddr = cfg.HTTPAddr
+	n.TLSEnabled = cfg.HTTPS
+	n.NodeMaxAllocs = cfg.NodeMaxAllocs
+	n.Attributes["unique.advertise.address"] = cfg.HTTPAddr
+	n.Attributes[nodeapi.VersionAttribute] = version.Muster
+	n.Attributes[nodeapi.LevelAttribute] = store.MaxLevel.String()
 	volumes := map[string]*api.HostVolumeInfo{}
-	for name, volume := range c.HostVolumes {
+	for name, volume := range cfg.HostVolumes {
 		volumes[name] = &api.HostVolumeInfo{Path: volume.Path, ReadOnly: volume.ReadOnly}
 		if _, err := os.Stat(volume.Path); err != nil {
 			return fmt.Errorf("client.host_volume %q: %w", name, err)
 		}
 	}
-	if len(c.HostVolumes) > 0 {
+	if len(cfg.HostVolumes) > 0 {
 		n.HostVolumes = volumes
 	}
-	*n = withDrivers(*n, r.driverInfo(), r.diskFault())
-	r.room = newRoom(nodeapi.Capacity(n))
-	r.meter = &host.Meter{AllocDir: c.AllocDir, MHzPerCore: float64(n.NodeResources.Cpu.CpuShares) / float64(n.NodeResources.Cpu.TotalCpuCores)}
-	r.self = &self{session: nodeapi.NewSession(c.Link, c.Servers, r.logger), journal: r.journal, static: map[string]string{}}
-	r.self.session.Holding = r.holding
-	maps.Copy(r.self.static, c.Meta)
-	if r.self.dynamic, err = r.journal.meta(); err != nil {
+	*n = withDrivers(*n, c.driverInfo(), c.diskFault())
+	c.resources = newResourceTracker(nodeapi.Capacity(n))
+	c.meter = &host.Meter{AllocDir: cfg.AllocDir, MHzPerCore: float64(n.NodeResources.Cpu.CpuShares) / float64(n.NodeResources.Cpu.TotalCpuCores)}
+	c.node = &localNode{session: nodeapi.NewSession(cfg.Link, cfg.Servers, c.logger), journal: c.journal, static: map[string]string{}}
+	c.node.session.Holding = c.hasLiveAllocs
+	maps.Copy(c.node.static, cfg.Meta)
+	if c.node.dynamic, err = c.journal.meta(); err != nil {
 		return err
 	}
-	r.self.publish(*n)
+	c.node.publish(*n)
 	return nil
 }
 
-func (r *Runner) driverInfo() map[string]*api.DriverInfo {
+func (c *Client) driverInfo() map[string]*api.DriverInfo {
 	all := map[string]*api.DriverInfo{}
-	for name := range r.drivers {
+	for name := range c.drivers {
 		all[name] = &api.DriverInfo{HealthDescription: "disabled"}
-		if d, err := r.enabled(name); err == nil {
+		if d, err := c.enabledDriver(name); err == nil {
 			all[name] = d.Info()
 		}
 	}
@@ -81,7 +89,8 @@ func (r *Runner) driverInfo() map[string]*api.DriverInfo {
 // withDrivers returns n with those drivers and their attributes. A driver that has been detected keeps its
 // attributes while it is away, so that no constraint on them stops a task. With a fault, none is healthy.
 func withDrivers(n api.Node, drivers map[string]*api.DriverInfo, fault string) api.Node {
-	n.Drivers, n.Attributes = map[string]*api.DriverInfo{}, maps.Clone(n.Attributes)
+	n.Drivers = map[string]*api.DriverInfo{}
+	n.Attributes = maps.Clone(n.Attributes)
 	delete(n.Attributes, nodeapi.FaultAttribute)
 	if fault != "" {
 		n.Attributes[nodeapi.FaultAttribute] = fault
@@ -93,21 +102,23 @@ func withDrivers(n api.Node, drivers map[string]*api.DriverInfo, fault string) a
 			n.Attributes["driver."+name] = "1"
 		}
 		if info.Healthy && fault != "" {
-			n.Drivers[name].Healthy, n.Drivers[name].HealthDescription = false, "The node cannot start tasks: "+fault
+			n.Drivers[name].Healthy = false
+			n.Drivers[name].HealthDescription = "The node cannot start tasks: " + fault
 		}
 	}
 	return n
 }
 
 // watchDrivers tells the servers of a driver that comes or goes, and of a disk that fills or is freed.
-func (r *Runner) watchDrivers(ctx context.Context) {
+func (c *Client) watchDrivers(ctx context.Context) {
 	same := func(a, b *api.DriverInfo) bool {
 		return a.Detected == b.Detected && a.Healthy == b.Healthy && a.HealthDescription == b.HealthDescription && maps.Equal(a.Attributes, b.Attributes)
 	}
-	for s := r.self; sleep(ctx, time.Second); {
-		drivers, fault := r.driverInfo(), r.diskFault()
+	for s := c.node; wait.Sleep(ctx, time.Second); {
+		drivers := c.driverInfo()
+		fault := c.diskFault()
 		s.mu.Lock()
-		before := s.node.Load()
+		before := s.current.Load()
 		now := withDrivers(*before, drivers, fault)
 		changed := fault != before.Attributes[nodeapi.FaultAttribute]
 		if changed || !maps.EqualFunc(now.Drivers, before.Drivers, same) {
@@ -115,34 +126,35 @@ func (r *Runner) watchDrivers(ctx context.Context) {
 		}
 		s.mu.Unlock()
 		if changed && fault != "" {
-			r.logger.Error("the node cannot start tasks, and takes no more", "reason", fault)
+			c.logger.Error("the node cannot start tasks, and takes no more", "reason", fault)
 		} else if changed {
-			r.logger.Info("the node can start tasks again")
+			c.logger.Info("the node can start tasks again")
 		}
 	}
 }
 
-func (s *self) publish(n api.Node) {
+func (s *localNode) publish(n api.Node) {
 	n.Meta = maps.Clone(s.static)
 	for key, value := range s.dynamic {
-		if delete(n.Meta, key); value != nil {
+		delete(n.Meta, key)
+		if value != nil {
 			n.Meta[key] = *value
 		}
 	}
-	s.node.Store(&n)
+	s.current.Store(&n)
 	s.session.Describe(&n)
 }
 
-func (s *self) meta() api.NodeMetaResponse {
+func (s *localNode) meta() api.NodeMetaResponse {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return api.NodeMetaResponse{Meta: s.node.Load().Meta, Dynamic: s.dynamic, Static: s.static}
+	return api.NodeMetaResponse{Meta: s.current.Load().Meta, Dynamic: s.dynamic, Static: s.static}
 }
 
 var validMetaKey = regexp.MustCompile(`^[\pL\pN_-]+(\.[\pL\pN_-]+)*$`)
 
 // setMeta unsets the keys whose value is nil.
-func (s *self) setMeta(changes map[string]*string) error {
+func (s *localNode) setMeta(changes map[string]*string) error {
 	if len(changes) == 0 {
 		return wire.BadRequest("missing required Meta object")
 	}
@@ -164,6 +176,6 @@ func (s *self) setMeta(changes map[string]*string) error {
 		return err
 	}
 	s.dynamic = next
-	s.publish(*s.node.Load())
+	s.publish(*s.current.Load())
 	return nil
 }

@@ -16,15 +16,16 @@ import (
 
 // advertise brings the allocation's services and checks into line with its state. It needs a.mu.
 // The group's are there from before its tasks start, and a task's while it runs.
-func (a *allocation) advertise() {
+func (a *allocRunner) advertise() {
 	var instances []nodeapi.ServiceInstance
 	var registrations []*consul.AgentServiceRegistration
 	var checks []checkSpec
-	add := func(s *api.Service, owner *task, scope string) {
+	add := func(s *api.Service, owner *taskRunner, scope string) {
 		env := a.serviceEnv(owner)
 		instance, own, err := a.resolveService(s, env, scope)
 		if err == nil && s.Provider != api.ServiceProviderConsul {
-			instances, checks = append(instances, instance), append(checks, own...)
+			instances = append(instances, instance)
+			checks = append(checks, own...)
 			return
 		}
 		var registration *consul.AgentServiceRegistration
@@ -32,48 +33,53 @@ func (a *allocation) advertise() {
 			registration, own, err = a.registration(s, instance, own, env)
 		}
 		if err == nil {
-			registrations, checks = append(registrations, registration), append(checks, own...)
+			registrations = append(registrations, registration)
+			checks = append(checks, own...)
 			return
 		}
 		for _, t := range a.tasks {
-			if t == owner || owner == nil && t.hook == "" {
+			if t == owner || owner == nil && t.lifecycle == "" {
 				t.fail(setupFailure(fmt.Errorf("service %q: %w", s.Name, err)))
 			}
 		}
 	}
 	if a.Admitted && !a.leaving() {
 		for _, s := range a.group().Services {
-			add(s, a.task(s.TaskName), jobspec.GroupScope(a.want.TaskGroup))
+			add(s, a.task(s.TaskName), jobspec.GroupScope(a.assignment.TaskGroup))
 		}
 	}
 	for _, t := range a.tasks {
 		for _, s := range t.spec().Services {
-			if t.serving() && !t.halted() {
+			if t.serving() && !t.mustStop() {
 				add(s, t, t.name)
 			}
 		}
 	}
 	if !reflect.DeepEqual(instances, a.instances) {
-		a.instances, a.offered, a.Advertised = instances, false, true
+		a.instances = instances
+		a.servicesSent = false
+		a.Advertised = true
 	}
-	a.keepChecks(checks)
+	a.syncChecks(checks)
 	a.list(registrations)
 }
 
 // serviceEnv returns what a service sees. Its owner is nil if it has no task.
-func (a *allocation) serviceEnv(owner *task) taskenv.Env {
+func (a *allocRunner) serviceEnv(owner *taskRunner) taskenv.Env {
 	if owner == nil {
 		return a.env(nil, nil, nil)
 	}
 	return a.env(owner.spec(), nil, owner.rendered)
 }
 
-func (a *allocation) canary() bool {
-	return a.want.DeploymentStatus != nil && a.want.DeploymentStatus.Canary
+func (a *allocRunner) canary() bool {
+	return a.assignment.DeploymentStatus != nil && a.assignment.DeploymentStatus.Canary
 }
 
-func (a *allocation) resolveService(s *api.Service, env taskenv.Env, scope string) (instance nodeapi.ServiceInstance, checks []checkSpec, err error) {
-	name, label, tags := env.Expand(s.Name), env.Expand(s.PortLabel), s.Tags
+func (a *allocRunner) resolveService(s *api.Service, env taskenv.Env, scope string) (instance nodeapi.ServiceInstance, checks []checkSpec, err error) {
+	name := env.Expand(s.Name)
+	label := env.Expand(s.PortLabel)
+	tags := s.Tags
 	if a.canary() && len(s.CanaryTags) > 0 {
 		tags = s.CanaryTags
 	}
@@ -101,8 +107,8 @@ func (a *allocation) resolveService(s *api.Service, env taskenv.Env, scope strin
 }
 
 // endpoint finds a port by its label or number. The address is the port's own, unless one is given.
-func (a *allocation) endpoint(address, label string) (string, int, error) {
-	for _, port := range a.want.AllocatedResources.Shared.Ports {
+func (a *allocRunner) endpoint(address, label string) (string, int, error) {
+	for _, port := range a.assignment.AllocatedResources.Shared.Ports {
 		if port.Label == label {
 			return cmp.Or(address, port.HostIP), port.Value, nil
 		}
@@ -111,5 +117,5 @@ func (a *allocation) endpoint(address, label string) (string, int, error) {
 	if err != nil {
 		return "", 0, fmt.Errorf("%q is not a port of the group's network block", label)
 	}
-	return cmp.Or(address, nodeapi.Address(a.r.self.node.Load(), nodeapi.DefaultNetwork)), int(number), nil
+	return cmp.Or(address, nodeapi.Address(a.client.node.current.Load(), nodeapi.DefaultNetwork)), int(number), nil
 }

@@ -19,8 +19,8 @@ const (
 	dead    = "dead"
 )
 
-// taskProgress is how far a task has come. It is stored.
-type taskProgress struct {
+// taskState is how far a task has come. It is stored.
+type taskState struct {
 	api.TaskState // its Events are replaced, never modified
 
 	Run        int    // counts the runs that are over, and so names the present one
@@ -28,7 +28,7 @@ type taskProgress struct {
 	Downloaded int    `json:",omitempty"` // how many of its artifacts are there too
 	Began      bool   // it has started, since the whole allocation was last restarted
 	Boot       string `json:",omitempty"` // the machine's BootID when it last ran
-	Attempts   attempts
+	Attempts   restartTracker
 	NotBefore  time.Time
 	Renewals   map[string]time.Time `json:",omitempty"` // when each identity is next due
 
@@ -38,93 +38,97 @@ type taskProgress struct {
 	Samples map[string]template.Samples `json:",omitempty"` // by each template's destination; replaced, never modified
 
 	// The present run is owed these.
-	Restart *restartOrder `json:",omitempty"`
-	Untold  []string      `json:",omitempty"` // the destinations of templates that have changed
+	Restart        *restartOrder `json:",omitempty"`
+	PendingChanges []string      `json:"Untold,omitempty"` // the destinations of templates that have changed
 }
 
-// A task is one task of an allocation, through all its runs.
-type task struct {
-	a          *allocation
-	name, hook string // hook is empty for a main task
-	driver     string
-	sidecar    bool
-	identities identities
-	feed       *feed // only its own goroutine touches this
+// A taskRunner is one task of an allocation, through all its runs.
+type taskRunner struct {
+	alloc           *allocRunner
+	name, lifecycle string // hook is empty for a main task
+	driver          string
+	sidecar         bool
+	identities      identities
+	feed            *feed // only its own goroutine touches this
 
 	// The allocation's lock guards the rest.
-	*taskProgress
-	process   driver.Process    // nil unless it is running
-	rendered  map[string]string // the variables that templates and identities gave this run
-	doubtful  bool              // it was not running when the agent started
-	waiting   bool              // for its restart delay or the servers; an operator's restart clears this
-	fed       bool              // its templates and identities are in place
-	launching bool              // it has read them, and is about to run
-	stopping  bool              // this run is being ended
-	doomed    bool              // it is to be stopped for good
+	*taskState
+	process       driver.Process    // nil unless it is running
+	rendered      map[string]string // the variables that templates and identities gave this run
+	awaitsServers bool              // it was not running when the agent started
+	delayed       bool              // for its restart delay or the servers; an operator's restart clears this
+	fed           bool              // its templates and identities are in place
+	starting      bool              // it has read them, and is about to run
+	stopping      bool              // this run is being ended
+	killRequested bool              // it is to be stopped for good
 }
 
-func (a *allocation) newTask(spec *api.Task) *task {
-	t := &task{a: a, name: spec.Name, driver: spec.Driver, taskProgress: a.Tasks[spec.Name]}
+func (a *allocRunner) newTask(spec *api.Task) *taskRunner {
+	t := &taskRunner{alloc: a, name: spec.Name, driver: spec.Driver, taskState: a.Tasks[spec.Name]}
 	if spec.Lifecycle != nil {
-		t.hook, t.sidecar = spec.Lifecycle.Hook, spec.Lifecycle.Sidecar && spec.Lifecycle.Hook != api.TaskLifecycleHookPoststop
+		t.lifecycle = spec.Lifecycle.Hook
+		t.sidecar = spec.Lifecycle.Sidecar && spec.Lifecycle.Hook != api.TaskLifecycleHookPoststop
 	}
-	if t.taskProgress == nil {
-		t.taskProgress = &taskProgress{TaskState: api.TaskState{State: pending}}
+	if t.taskState == nil {
+		t.taskState = &taskState{TaskState: api.TaskState{State: pending}}
 		t.record(event(api.TaskReceived, "Task received by client"))
-		a.Tasks[t.name] = t.taskProgress
+		a.Tasks[t.name] = t.taskState
 	}
 	return t
 }
 
 // recover takes back the present run, before the runner starts, and reports whether there is one.
-func (t *task) recover() bool {
-	t.doubtful = true
-	d := t.a.r.drivers[t.driver]
+func (t *taskRunner) recover() bool {
+	t.awaitsServers = true
+	d := t.alloc.client.drivers[t.driver]
 	if d != nil && t.alive() {
 		t.process = d.Recover(t.runID())
 	}
-	if t.process == nil || closed(t.process.Done()) {
+	if t.process == nil || isClosed(t.process.Done()) {
 		t.remountSecrets()
 	}
 	if t.process == nil {
 		if t.running() {
-			t.conclude(driver.Exit{Time: time.Now(), Lost: true})
+			t.handleExit(driver.Exit{Time: time.Now(), Lost: true})
 		}
 		return false
 	}
 	select {
 	case <-t.process.Done():
 	default:
-		t.doubtful, t.Boot = false, t.a.r.boot
+		t.awaitsServers = false
+		t.Boot = t.alloc.client.bootID
 	}
-	if t.rendered, _ = t.variables(t.spec()); !t.running() { // the last agent did not live to record the start
-		t.begin(t.process)
+	t.rendered, _ = t.variables(t.spec())
+	if !t.running() { // the last agent did not live to record the start
+		t.markRunning(t.process)
 	}
 	return true
 }
 
 // run starts the task whenever it should run. One that is dead waits, since a restart of all tasks revives it.
-func (t *task) run(ctx context.Context) {
+func (t *taskRunner) run(ctx context.Context) {
 	defer t.stopFeed()
-	for t.a.await(ctx, func() bool { return t.alive() || t.a.Ending }) && t.a.holds(t.alive) {
+	for t.alloc.await(ctx, func() bool { return t.alive() || t.alloc.Ending }) && t.alloc.holds(t.alive) {
 		var p driver.Process
-		if t.a.locked(func() { p = t.process }); p == nil {
+		t.alloc.locked(func() { p = t.process })
+		if p == nil {
 			p = t.launch(ctx)
-		} else if !closed(p.Done()) { // after a run that is over, the templates' sources may have to be downloaded first
+		} else if !isClosed(p.Done()) { // after a run that is over, the templates' sources may have to be downloaded first
 			t.startFeed(ctx)
 		}
 		if p != nil {
 			t.watch(ctx, p)
 		}
-		if t.a.holds(func() bool { return !t.alive() || *t.spec().RestartPolicy.RenderTemplates }) {
+		if t.alloc.holds(func() bool { return !t.alive() || *t.spec().RestartPolicy.RenderTemplates }) {
 			t.stopFeed()
 		}
 	}
 }
 
 // watch sees a run to its end, which it brings about if it is told to.
-func (t *task) watch(ctx context.Context, p driver.Process) {
-	if !t.a.awaitOr(ctx, p.Done(), func() bool { return t.doomed || t.Failed || t.Restart != nil }) {
+func (t *taskRunner) watch(ctx context.Context, p driver.Process) {
+	if !t.alloc.awaitOr(ctx, p.Done(), func() bool { return t.killRequested || t.Failed || t.Restart != nil }) {
 		return
 	}
 	select {
@@ -134,40 +138,43 @@ func (t *task) watch(ctx context.Context, p driver.Process) {
 			return
 		}
 	}
-	t.a.update(func() { t.conclude(p.Exit()) })
-	t.a.r.spawn(func(ctx context.Context) {
-		if t.a.r.saves.flush(ctx, t.a) { // until then, only the driver knows that this run took place
+	t.alloc.update(func() { t.handleExit(p.Exit()) })
+	t.alloc.client.spawn(func(ctx context.Context) {
+		if t.alloc.client.saves.flush(ctx, t.alloc) { // until then, only the driver knows that this run took place
 			p.Forget()
 		}
 	})
 }
 
 // end stops a run, and reports whether it was over before ctx ended.
-func (t *task) end(ctx context.Context, p driver.Process) bool {
-	a := t.a
+func (t *taskRunner) end(ctx context.Context, p driver.Process) bool {
+	a := t.alloc
 	var spec *api.Task
 	var delayed, advertised bool
 	a.update(func() {
-		spec, t.stopping, advertised = t.spec(), true, a.Advertised && !a.Ending
-		if delayed = spec.ShutdownDelay > 0 && !a.hurried(); delayed {
+		spec = t.spec()
+		t.stopping = true
+		advertised = a.Advertised && !a.Ending
+		delayed = spec.ShutdownDelay > 0 && !a.skipsShutdownDelay()
+		if delayed {
 			t.record(delayEvent(spec.ShutdownDelay))
 		}
 	})
 	if advertised {
-		a.withdraw(ctx)
+		a.awaitDeregistration(ctx)
 	}
-	if delayed && !a.pause(ctx, spec.ShutdownDelay, p.Done(), a.hurried) {
+	if delayed && !a.pause(ctx, spec.ShutdownDelay, p.Done(), a.skipsShutdownDelay) {
 		return false
 	}
-	timeout := min(*spec.KillTimeout, a.r.config.MaxKillTimeout)
+	timeout := min(*spec.KillTimeout, a.client.config.MaxKillTimeout)
 	a.update(func() {
-		if t.halted() {
+		if t.mustStop() {
 			t.record(killingEvent(timeout))
 		}
 	})
 	for signal := spec.KillSignal; ctx.Err() == nil; signal, timeout = "SIGKILL", time.Second {
 		if err := p.Signal(signal); err != nil {
-			a.r.logger.Warn("a task could not be signalled", "alloc", a.id, "task", t.name, "error", err)
+			a.client.logger.Warn("a task could not be signalled", "alloc", a.id, "task", t.name, "error", err)
 		}
 		select {
 		case <-p.Done():
@@ -182,44 +189,52 @@ func (t *task) end(ctx context.Context, p driver.Process) bool {
 // The methods below need the allocation's lock.
 
 // spec follows the updates in place.
-func (t *task) spec() *api.Task { return taskNamed(t.a.group(), t.name) }
+func (t *taskRunner) spec() *api.Task { return taskNamed(t.alloc.group(), t.name) }
 
-func (t *task) runID() string    { return fmt.Sprintf("%s/%s/%d", t.a.id, t.name, t.Run) }
-func (t *task) alive() bool      { return t.State != dead }
-func (t *task) running() bool    { return t.State == running }
-func (t *task) serving() bool    { return t.running() && !t.stopping }
-func (t *task) failed() bool     { return t.Failed && !t.alive() }
-func (t *task) deadLeader() bool { return !t.alive() && t.spec().Leader }
+func (t *taskRunner) runID() string    { return fmt.Sprintf("%s/%s/%d", t.alloc.id, t.name, t.Run) }
+func (t *taskRunner) alive() bool      { return t.State != dead }
+func (t *taskRunner) running() bool    { return t.State == running }
+func (t *taskRunner) serving() bool    { return t.running() && !t.stopping }
+func (t *taskRunner) failed() bool     { return t.Failed && !t.alive() }
+func (t *taskRunner) deadLeader() bool { return !t.alive() && t.spec().Leader }
 
-// beforeStop reports whether the poststop tasks are waiting for this one.
-func (t *task) beforeStop() bool { return t.alive() && t.hook != api.TaskLifecycleHookPoststop }
-
-// halted reports whether it must not start again.
-func (t *task) halted() bool {
-	return t.doomed || t.Failed || t.a.leaving() && t.hook != api.TaskLifecycleHookPoststop
+// blocksPoststop reports whether the poststop tasks are waiting for this one.
+func (t *taskRunner) blocksPoststop() bool {
+	return t.alive() && t.lifecycle != api.TaskLifecycleHookPoststop
 }
 
-// meantToEnd reports whether exit code 0 finishes the task, rather than being a failure like any other.
-func (t *task) meantToEnd() bool {
-	return !t.sidecar && (t.hook != "" || jobspec.IsBatch(*t.a.want.Job.Type))
+// mustStop reports whether it must not start again.
+func (t *taskRunner) mustStop() bool {
+	return t.killRequested || t.Failed || t.alloc.leaving() && t.lifecycle != api.TaskLifecycleHookPoststop
 }
 
-func (t *task) begin(p driver.Process) {
-	t.process, t.State, t.StartedAt, t.Began = p, running, p.Started(), true
-	t.Boot, t.doubtful = t.a.r.boot, false
+// runsToCompletion reports whether exit code 0 finishes the task, rather than being a failure like any other.
+func (t *taskRunner) runsToCompletion() bool {
+	return !t.sidecar && (t.lifecycle != "" || jobspec.IsBatch(*t.alloc.assignment.Job.Type))
+}
+
+func (t *taskRunner) markRunning(p driver.Process) {
+	t.process = p
+	t.State = running
+	t.StartedAt = p.Started()
+	t.Began = true
+	t.Boot = t.alloc.client.bootID
+	t.awaitsServers = false
 	t.record(event(api.TaskStarted, "Task started by client"))
 }
 
-func (t *task) die(at time.Time) {
+func (t *taskRunner) markDead(at time.Time) {
 	if t.alive() {
-		t.State, t.FinishedAt = dead, at
+		t.State = dead
+		t.FinishedAt = at
 	}
 }
 
 // fail has the task stopped, and its allocation with it.
-func (t *task) fail(why api.TaskEvent) {
+func (t *taskRunner) fail(why api.TaskEvent) {
 	if t.alive() && !t.Failed {
-		why.FailsTask, t.Failed = true, true
+		why.FailsTask = true
+		t.Failed = true
 		t.record(why)
 	}
 }

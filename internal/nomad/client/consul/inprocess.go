@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// Within returns the Agent whose API is handler, in this process, and the function that serves it until
+// InProcess returns the Agent whose API is handler, in this process, and the function that serves it until
 // its context ends. No port, certificate or limit on connections lies between the two.
-func Within(handler http.Handler) (*Agent, func(context.Context) error) {
+func InProcess(handler http.Handler) (*Agent, func(context.Context) error) {
 	l := &pipes{conns: make(chan net.Conn), closed: make(chan struct{})}
 	transport := &http.Transport{DialContext: l.dial, DisableCompression: true, MaxIdleConnsPerHost: 16}
 	return newAgent("http://consul", transport, nil), func(ctx context.Context) error {
