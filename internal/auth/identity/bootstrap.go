@@ -3,20 +3,17 @@ package identity
 import (
 	"context"
 	"net/http"
-	"os"
 	"slices"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/auth/aclapi"
 	"muster/internal/store"
 )
 
 // bootstrapState is the one row of its table, present once the cluster is bootstrapped.
 type bootstrapState struct {
 	ResetIndex uint64
-	Seeded     []string `cbor:",omitempty"` // digests of the configured secrets that have had their token
+	Seeded     []string `cbor:",omitempty"` // digests of the configured initial secrets for which a token was created
 	Welcomed   bool     `cbor:",omitempty"` // the workloads' auth method has been set up
 }
 
@@ -57,7 +54,9 @@ type bootstrapRequest struct {
 
 func (b bootstrapRequest) allowed(s *store.Snapshot) error {
 	index := bootstrapOf(s).ResetIndex
-	if index != 0 && index != b.Reset.ResetIndex || b.Reset.SecretSHA256 != "" && b.Reset.SecretSHA256 != digest(b.Token.SecretID) {
+	alreadyDone := index != 0 && index != b.Reset.ResetIndex
+	wrongSecret := b.Reset.SecretSHA256 != "" && b.Reset.SecretSHA256 != digest(b.Token.SecretID)
+	if alreadyDone || wrongSecret {
 		return bootstrapRefusal(s)
 	}
 	return nil
@@ -66,10 +65,6 @@ func (b bootstrapRequest) allowed(s *store.Snapshot) error {
 func bootstrapRefusal(s *store.Snapshot) error {
 	return wire.Errorf(http.StatusForbidden, "Permission denied: ACL bootstrap no longer allowed (reset index: %d)", bootstrapOf(s).ResetIndex)
 }
-
-var errRemoteBootstrap = wire.Errorf(http.StatusForbidden, "Permission denied: ACL bootstrap is not granted to whoever asks first from the network\n"+
-	"because: the request did not come over loopback or a Unix socket, nor with a client certificate, to an agent that has proved itself to the servers\n"+
-	"to allow: ask on a server's own machine, at 127.0.0.1, or set acl.tokens.initial_management")
 
 var bootstrap = store.NewCommand("acl-bootstrap", func(tx *store.Tx, b bootstrapRequest) (*Token, error) {
 	if err := b.allowed(tx.Snapshot); err != nil {
@@ -93,7 +88,10 @@ func revokeManagement(tx *store.Tx, secondary bool) {
 		return role != nil && slices.ContainsFunc(role.PolicyIDs, isManagement)
 	}
 	for _, t := range slices.Collect(Tokens.Scan(tx.Snapshot, "")) {
-		if secondary && t.IsGlobal() || !t.isManagement() && !slices.ContainsFunc(t.PolicyIDs, isManagement) && !slices.ContainsFunc(t.RoleIDs, manages) {
+		if secondary && t.IsGlobal() {
+			continue
+		}
+		if !t.isManagement() && !slices.ContainsFunc(t.PolicyIDs, isManagement) && !slices.ContainsFunc(t.RoleIDs, manages) {
 			continue
 		}
 		if t.AccessorID != AnonymousAccessor {
@@ -107,51 +105,8 @@ func revokeManagement(tx *store.Tx, secondary bool) {
 	}
 }
 
-func (s *Service) bootstrap(r *route.Request) (any, error) {
-	var body struct{ BootstrapSecret string }
-	if err := r.DecodeOptional(&body); err != nil {
-		return nil, err
-	}
-	t := managementToken("Bootstrap Token (Global Management)", acl.Secret(body.BootstrapSecret))
-	if err := aclapi.CheckChosenID("BootstrapSecret", t.SecretID.Reveal()); err != nil {
-		return nil, err
-	}
-	return s.TokenReply(s.bootstrapWith(r, t))
-}
-
-// bootstrapWith stores the cluster's first token, whichever API it comes through.
-func (s *Service) bootstrapWith(r *route.Request, first Token) (*Token, error) {
-	b := bootstrapRequest{Token: first, Secondary: s.config.Primary != nil}
-	var err error
-	if b.Reset, err = readReset(s.config.DataDir); err != nil {
-		s.config.Logger.Error("ACL bootstrap is refused until the reset file is mended or removed", "error", err)
-		return nil, bootstrapRefusal(r.State)
-	}
-	// Anyone may ask, so a refusal must not cost a write.
-	if err := b.allowed(r.State); err != nil {
-		return nil, err
-	}
-	if b.Reset.SecretSHA256 == "" && !r.Privileged() { // a reset that names its secret serves only the holder of that
-		return nil, errRemoteBootstrap
-	}
-	t, err := bootstrap.Run(r.Context(), r, b)
-	if err != nil {
-		return nil, err
-	}
-	s.config.Logger.Info("ACL bootstrap completed", "accessor", t.AccessorID, "revoked_management", b.Reset.RevokeManagement)
-	if b.Secondary && b.Reset.RevokeManagement {
-		r.Warn("global management tokens still work: only the primary datacenter can revoke them")
-	}
-	if b.Reset != (Reset{}) {
-		if err := os.Remove(ResetPath(s.config.DataDir)); err != nil {
-			s.config.Logger.Warn("the used reset file could not be removed", "error", err)
-		}
-	}
-	return t, nil
-}
-
-// createInitialToken gives a configured secret its management token, once: a token that
-// was deleted or revoked must not come back at the next election.
+// createInitialToken creates the management token of a configured secret, once.
+// A token that was deleted or revoked must not come back at the next election.
 var createInitialToken = store.NewCommand("acl-seed", func(tx *store.Tx, t Token) (struct{}, error) {
 	state := bootstrapOf(tx.Snapshot)
 	if slices.Contains(state.Seeded, digest(t.SecretID)) {
@@ -182,3 +137,12 @@ func (s *Service) createInitialToken(ctx context.Context) error {
 	}
 	return nil
 }
+
+// closeBootstrap marks a secondary datacenter as bootstrapped. Otherwise anyone could get a management token there through the Nomad API.
+var closeBootstrap = store.NewCommand("acl-close-bootstrap", func(tx *store.Tx, _ struct{}) (struct{}, error) {
+	if state := bootstrapOf(tx.Snapshot); state.ResetIndex == 0 {
+		state.ResetIndex = tx.Index
+		bootstraps.Put(tx, &state)
+	}
+	return struct{}{}, nil
+})

@@ -41,15 +41,17 @@ var builtinPolicies = []Policy{{
 	Description: "Built-in policy that may read everything", Rules: strings.ReplaceAll(allRules, "LEVEL", "read"),
 }}
 
-// installBuiltins creates the anonymous token, and brings the built-in policies'
-// rules up to the leader's version. A name that an operator gave one stays.
+// installBuiltins creates the anonymous token, and brings the built-in policies' rules up to the leader's version.
+// A built-in policy that an operator has renamed keeps its name.
 var installBuiltins = store.NewCommand("acl-builtins", func(tx *store.Tx, builtins []Policy) (struct{}, error) {
 	for _, p := range builtins {
 		if stored := Policies.Get(tx.Snapshot, p.ID); stored != nil {
 			if stored.Rules == p.Rules {
 				continue
 			}
-			p.Name, p.Description, p.Stamp = stored.Name, stored.Description, stored.Stamp
+			p.Name = stored.Name
+			p.Description = stored.Description
+			p.Stamp = stored.Stamp
 		}
 		p.Stamp = p.Next(tx)
 		Policies.Put(tx, &p)

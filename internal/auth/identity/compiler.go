@@ -49,17 +49,20 @@ func (c *Compiler) Authorizer(rights Rights) (*acl.Authorizer, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var key []byte
-	parts, weight := make([]*acl.Policy, len(rights.Sources)), entryBytes
+	parts := make([]*acl.Policy, len(rights.Sources))
+	weight := entryBytes
 	for i, source := range rights.Sources {
 		parsed, err := c.parse(source)
 		if err != nil {
 			return nil, fmt.Errorf("the token's %s does not parse: %w", source.Source, err)
 		}
-		key, parts[i] = binary.AppendUvarint(key, parsed.serial), parsed.policy
+		key = binary.AppendUvarint(key, parsed.serial)
+		parts[i] = parsed.policy
 		weight += ruleBytes * len(parsed.policy.Rules)
 	}
 	if len(parts) == 0 && rights.API != "" { // a fix is worded for a new policy of the token's API
-		key, parts = append([]byte{0}, rights.API...), []*acl.Policy{acl.Empty(rights.API.Dialect())}
+		key = append([]byte{0}, rights.API...)
+		parts = []*acl.Policy{acl.Empty(rights.API.Dialect())}
 	}
 	authorizer, ok := c.authorizers.Get(string(key))
 	if !ok {

@@ -4,12 +4,13 @@ import (
 	"context"
 	"time"
 
+	"muster/internal/lib/wait"
 	"muster/internal/store"
 )
 
 const (
-	// reapDelay is how long an expired token is kept, so that a refusal can still
-	// be put down to its expiry. It does not work, and no list shows it.
+	// reapDelay is how long an expired token is kept, so that a refusal can still give
+	// the expiry as its cause. Meanwhile the token does not work, and no list shows it.
 	reapDelay    = 10 * time.Minute
 	reapInterval = time.Minute
 	maxReaped    = 1024 // by one command
@@ -46,9 +47,7 @@ func (s *Service) reap(ctx context.Context) error {
 		if err := s.reapBy(ctx, time.Now().Add(-reapDelay)); err != nil {
 			return err
 		}
-		select {
-		case <-time.After(reapInterval):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, reapInterval) {
 			return nil
 		}
 	}

@@ -45,7 +45,7 @@ type Variables struct{ Name string }
 
 const templatedKind = "templated policy"
 
-// A templateUse is an identity of any of the three kinds.
+// A templateUse is a service identity, a node identity or a templated policy, as the template that it grants.
 type templateUse struct {
 	kind string // as an explanation calls it
 	TemplatedPolicy
@@ -65,7 +65,7 @@ func (ids Identities) templateUses() []templateUse {
 	return uses
 }
 
-// Sources returns the rules of those that hold in datacenter.
+// Sources returns the rules of the identities that are valid in datacenter.
 func (ids Identities) Sources(datacenter string) (sources []RuleSource) {
 	for _, u := range ids.templateUses() {
 		if validIn(datacenter, u.Datacenters...) {
@@ -103,7 +103,7 @@ func (ids Identities) ServiceNames() (names []string) {
 	return names
 }
 
-// A Link names a policy or a role. In a request the ID wins.
+// A Link names a policy or a role. If a request gives both the ID and the Name, the ID counts.
 type Link struct{ ID, Name string }
 
 // linkedGrants are Grants as clients send and see them.
@@ -122,7 +122,7 @@ func (g Grants) linked(s *store.Snapshot) linkedGrants {
 	return linked
 }
 
-// resolve checks the grants of an object that also links that many roles.
+// resolve checks the grants and looks up their policies. roles is how many roles the same object links, which count towards the limit.
 func (g linkedGrants) resolve(r *route.Request, roles int) (Grants, error) {
 	uses := g.templateUses()
 	if n := len(g.Policies) + len(uses) + roles; n > aclapi.MaxLinks {
@@ -134,21 +134,21 @@ func (g linkedGrants) resolve(r *route.Request, roles int) (Grants, error) {
 	if slices.ContainsFunc(uses, func(u templateUse) bool { return u.TemplateName == workloadTemplate }) {
 		r.Warn(workloadTemplate + " has no effect: Muster lacks that feature")
 	}
-	ids, err := linkIDs("policy", g.Policies, func(servers Link) string { return cmp.Or(ConsulPolicy(r.State, servers), &Policy{}).ID })
+	ids, err := linkIDs("policy", g.Policies, func(link Link) string { return cmp.Or(ConsulPolicy(r.State, link), &Policy{}).ID })
 	return Grants{ids, g.Identities}, err
 }
 
 // linkIDs returns the distinct IDs that find gives for links.
 func linkIDs(kind string, links []Link, find func(Link) string) ([]string, error) {
 	var ids []string
-	for _, servers := range links {
-		switch id := find(servers); {
-		case servers == Link{}:
+	for _, link := range links {
+		switch id := find(link); {
+		case link == Link{}:
 			return nil, wire.BadRequest("Each %s link needs an ID or a Name", kind)
-		case id == "" && servers.ID != "":
-			return nil, wire.BadRequest("No such ACL %s with ID %.64s", kind, acl.Quote(servers.ID))
+		case id == "" && link.ID != "":
+			return nil, wire.BadRequest("No such ACL %s with ID %.64s", kind, acl.Quote(link.ID))
 		case id == "":
-			return nil, wire.BadRequest("No such ACL %s with name %.300s", kind, acl.Quote(servers.Name))
+			return nil, wire.BadRequest("No such ACL %s with name %.300s", kind, acl.Quote(link.Name))
 		case !slices.Contains(ids, id):
 			ids = append(ids, id)
 		}

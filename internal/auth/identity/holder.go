@@ -13,7 +13,7 @@ import (
 	"muster/internal/store"
 )
 
-// A Holder is whoever has rights, and those rights. It holds no secret.
+// A Holder is a token, or the tasks that a policy is bound to, with its rights. It holds no secret.
 type Holder struct {
 	API            API
 	AccessorID     string // empty for the tasks that a policy is bound to
@@ -53,11 +53,12 @@ func (h Holder) Replacing(before, after RuleSource) Holder {
 }
 
 // Reaches reports whether h can call the API that checks permission. Tokens can
-// call both; tasks and those who send no token stay with their own.
+// call both APIs. Tasks and anonymous callers can call only their own.
 func (h Holder) Reaches(permission acl.Permission) bool {
 	return h.AccessorID != "" && !isAnonymous(h.AccessorID) || (h.API == Nomad) == permission.Resource().IsNomad()
 }
 
+// HolderOf returns a Holder with those rights, under this agent's default policy.
 func (s *Service) HolderOf(api API, description string, rights Rights) Holder {
 	return Holder{
 		API: api, AccessorID: rights.Accessor, Description: description,
@@ -114,7 +115,7 @@ func (s *Service) Holders(state *store.Snapshot) (iter.Seq[Holder], error) {
 	}, err
 }
 
-// Tasks says whom a policy is bound to.
+// Tasks describes the tasks that a policy with this JobACL is bound to.
 func (j JobACL) Tasks() string {
 	return "the tasks of " + strings.TrimRight(strings.Join([]string{j.Namespace, j.JobID, j.Group, j.Task}, "/"), "/")
 }
@@ -141,7 +142,8 @@ func HasAccessor(state *store.Snapshot, accessor string) bool {
 	return accessor == nomadAnonymous || Tokens.Get(state, accessor) != nil
 }
 
-// OnTokenDeleted makes hook run inside each command that deletes a token. name is as for OnChange. Call it only from init.
+// OnTokenDeleted makes hook run inside each command that deletes a token.
+// The name orders hooks, as in store.Table.OnChange. Call it only from init.
 func OnTokenDeleted(name string, hook func(tx *store.Tx, accessor string)) {
 	Tokens.OnChange(name, func(tx *store.Tx, before, after *Token) {
 		if after == nil {

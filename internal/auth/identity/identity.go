@@ -1,8 +1,10 @@
 // Package identity keeps tokens, policies and roles, and finds the caller of a request.
 //
 // A secret becomes a caller in three separate steps: [Slots] stand in for a
-// missing secret, [Lookup] reads a token's [Rights] from the state as plain data,
+// missing secret, a token's [Rights] are read from the state as plain data,
 // and a [Compiler] turns those into an authorizer. A [Resolver] joins the three.
+//
+// Auth methods and binding rules are in the package login, which imports this one.
 package identity
 
 import (
@@ -28,10 +30,10 @@ type Config struct {
 	DownPolicy string
 	TokenTTL   time.Duration
 	Link       *link.Link
-	// Primary returns the way to the primary datacenter. It is nil except on a secondary's servers.
+	// Primary returns a link to the primary datacenter. It is nil except on a secondary's servers.
 	Primary func() (*link.Link, error)
 
-	NomadOnly  bool // the agent does not serve Consul's API
+	NomadOnly  bool // the agent does not serve the Consul API
 	NodeName   string
 	Datacenter string
 	DataDir    string // empty keeps nothing on disk
@@ -45,9 +47,9 @@ type Config struct {
 
 	// MinTTL and MaxTTL bound the expiry of a token made through the Nomad API.
 	MinTTL, MaxTTL time.Duration
-	// UsageRecorder, if set, is called each time that a token is used. It returns where to record what for.
+	// UsageRecorder, if set, is called each time that a token is used. It returns the recorder for the permissions that it uses.
 	UsageRecorder func(accessor string) guard.UsageRecorder
-	// Workloads, if set, lets the Nomad API take JWTs for tokens.
+	// Workloads, if set, lets the Nomad API accept a task's JWT in place of a token.
 	Workloads WorkloadLookup
 	// Logins may be nil only where nobody logs in.
 	Logins Logins
@@ -101,7 +103,7 @@ func New(config Config, server *cluster.Server) (*Service, error) {
 	return s, nil
 }
 
-// Follow keeps what a client agent knows of tokens current until ctx ends.
+// Follow keeps a client agent's token cache current until ctx ends.
 func (s *Service) Follow(ctx context.Context) {
 	if s.config.Enabled && s.server == nil {
 		follow(ctx, s.Resolver, s.Nomad)
@@ -113,18 +115,21 @@ func (s *Service) LeaderTask() cluster.LeaderTask {
 	if !s.config.Enabled {
 		return cluster.LeaderTask{Name: "ACLs"}
 	}
-	return cluster.LeaderTask{Name: "ACLs", Run: s.reap, Prepare: func(ctx context.Context) error {
-		if s.config.Primary == nil || !replica.Begun(s.state()) {
-			if _, err := installBuiltins.Run(ctx, s.server, builtinPolicies); err != nil {
-				return err
-			}
-		}
-		if s.config.Primary != nil {
-			_, err := closeBootstrap.Run(ctx, s.server, struct{}{})
+	return cluster.LeaderTask{Name: "ACLs", Prepare: s.prepare, Run: s.reap}
+}
+
+func (s *Service) prepare(ctx context.Context) error {
+	secondary := s.config.Primary != nil
+	if !secondary || !replica.Begun(s.state()) {
+		if _, err := installBuiltins.Run(ctx, s.server, builtinPolicies); err != nil {
 			return err
 		}
-		return s.createInitialToken(ctx)
-	}}
+	}
+	if secondary {
+		_, err := closeBootstrap.Run(ctx, s.server, struct{}{})
+		return err
+	}
+	return s.createInitialToken(ctx)
 }
 
 func (s *Service) state() *store.Snapshot { return s.server.Store().Snapshot() }

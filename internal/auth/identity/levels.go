@@ -21,7 +21,7 @@ func init() {
 	store.NewFeature(store.Level2, mixing, RuleSource.mixed)
 }
 
-// mixedTexts holds the answers of mixed for about 16 MiB of rules. Every reply with a token's rights asks.
+// mixedTexts caches the answers of mixed for about 16 MiB of rules, since every reply with a token's rights needs them.
 var mixedTexts = lru.New[RuleSource, bool](16 << 20)
 
 // mixed reports whether the text goes beyond its API's own language, so that an agent at level 1 cannot parse it.
@@ -38,7 +38,7 @@ func (s RuleSource) mixed() bool {
 	return mixed
 }
 
-// readableAt returns a finding as an agent that knows that level can read it.
+// readableAt returns a result in a form that an agent of that feature level can read.
 func (c *Compiler) readableAt(level store.Level, found lookupResult) (_ lookupResult, err error) {
 	switch {
 	case level >= store.Level2:
@@ -87,7 +87,8 @@ func (c *Compiler) flatten(rights Rights) (Rights, error) {
 		return Rights{}, err
 	}
 	source := acl.Source{Kind: "what both the workload and its job's submitter may do"}
-	rights.Sources, rights.Limit = []RuleSource{{source, acl.Consul, authorizer.Flatten()}}, nil
+	rights.Sources = []RuleSource{{source, acl.Consul, authorizer.Flatten()}}
+	rights.Limit = nil
 	// Nomad's globs cannot be intersected, so its rules are kept only if the limit applies to none of them.
 	if slices.Equal(own, granted) {
 		rights.Sources = append(rights.Sources, own...)

@@ -15,7 +15,7 @@ type Limit struct {
 	Granted []RuleSource `json:",omitempty"`
 }
 
-// denyByDefault compiles rights for the questions that the default policy has no say in.
+// denyByDefault compiles rights for the questions that the default policy does not affect.
 var denyByDefault = NewCompiler(false)
 
 // RulesAllow reports whether the rights' own rules allow need, without the default policy or a Limit.
@@ -41,7 +41,7 @@ func (c *Compiler) limitedAuthorizer(rights Rights) (*acl.Authorizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The entry keeps its three parts alive, so their addresses cannot come to mean others.
+	// The cached authorizer keeps its three parts alive, so the addresses in its key cannot be reused.
 	key := fmt.Sprintf("\x00%p %p %p %s", own, submitter, granted, rights.Limit.Submitter)
 	c.mu.Lock()
 	defer c.mu.Unlock()

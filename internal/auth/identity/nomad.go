@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -15,7 +16,7 @@ const Nomad API = "nomad"
 const nomadAnonymous = "anonymous"
 
 // A WorkloadLookup turns a task's JWT into its rights, or fails with a
-// *guard.UnknownTokenError. Its answers are never remembered.
+// *guard.UnknownTokenError. Its answers are never cached.
 type WorkloadLookup func(s *store.Snapshot, jwt acl.Secret, now time.Time) (Rights, error)
 
 func looksLikeJWT(secret acl.Secret) bool { return strings.Count(secret.Reveal(), ".") == 2 }
@@ -35,11 +36,12 @@ func (c *Config) nomadRights(s *store.Snapshot, secret acl.Secret, now time.Time
 	return c.consulRights(s, secret, now)
 }
 
-// addNamed adds Nomad's policies, which are linked by names that may dangle.
+// addNamed adds the Nomad policies with those names. A token may name a policy that does not exist.
 func (r *Rights) addNamed(s *store.Snapshot, names []string) {
 	for _, name := range names {
 		if p := nomadPolicy(s, name); p != nil {
-			r.Index, r.Sources = max(r.Index, p.ModifyIndex), append(r.Sources, p.Source())
+			r.Index = max(r.Index, p.ModifyIndex)
+			r.Sources = append(r.Sources, p.Source())
 		} else {
 			r.Index = max(r.Index, s.IndexOf(Policies.Topic()))
 		}
@@ -48,4 +50,25 @@ func (r *Rights) addNamed(s *store.Snapshot, names []string) {
 
 func nomadPolicy(s *store.Snapshot, name string) *Policy {
 	return policiesByName.First(s, nameKey(Nomad, name))
+}
+
+// The topics of the Nomad API's lists. Their routes wait on the rights topic, and report these indexes.
+const (
+	nomadPoliciesTopic = "nomad-acl/policies"
+	nomadRolesTopic    = "nomad-acl/roles"
+	nomadTokensTopic   = "nomad-acl/tokens"
+)
+
+func touchIfNomad[R any](topic string, api func(*R) API) func(*store.Tx, *R, *R) {
+	return func(tx *store.Tx, before, after *R) {
+		if api(cmp.Or(after, before)) == Nomad {
+			tx.Touch(topic)
+		}
+	}
+}
+
+func init() {
+	Policies.OnChange("30-nomad-topic", touchIfNomad(nomadPoliciesTopic, func(p *Policy) API { return p.API }))
+	Roles.OnChange("30-nomad-topic", touchIfNomad(nomadRolesTopic, func(r *Role) API { return r.API }))
+	Tokens.OnChange("30-nomad-topic", touchIfNomad(nomadTokensTopic, func(t *Token) API { return t.API }))
 }

@@ -1,9 +1,7 @@
 package identity
 
 import (
-	"cmp"
-	"errors"
-	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,34 +12,13 @@ import (
 	"muster/internal/store"
 )
 
-// The topics of the Nomad API's lists. Their routes wait on the rights topic, and report these indexes.
-const (
-	nomadPoliciesTopic = "nomad-acl/policies"
-	nomadRolesTopic    = "nomad-acl/roles"
-	nomadTokensTopic   = "nomad-acl/tokens"
-)
-
-func touchIfNomad[R any](topic string, api func(*R) API) func(*store.Tx, *R, *R) {
-	return func(tx *store.Tx, before, after *R) {
-		if api(cmp.Or(after, before)) == Nomad {
-			tx.Touch(topic)
-		}
-	}
-}
-
-func init() {
-	Policies.OnChange("30-nomad-topic", touchIfNomad(nomadPoliciesTopic, func(p *Policy) API { return p.API }))
-	Roles.OnChange("30-nomad-topic", touchIfNomad(nomadRolesTopic, func(r *Role) API { return r.API }))
-	Tokens.OnChange("30-nomad-topic", touchIfNomad(nomadTokensTopic, func(t *Token) API { return t.API }))
-}
-
 var errNomadDisabled = wire.BadRequest("ACL support disabled")
 
 const ownTokenPattern = "GET /v1/acl/token/self"
 
 // NomadRoutes returns Nomad's ACL API.
 func (s *Service) NomadRoutes() []route.Route {
-	// A held route shows a management token everything, and any other what it holds.
+	// These routes show everything to a management token, and to any other token what it holds.
 	held := func(pattern, doc string, handle aclapi.Handler) route.Route {
 		return route.Route{Pattern: pattern, Doc: doc, RevealsMore: []acl.Permission{acl.ACLWrite}, Watch: watchRights, Handle: handle}
 	}
@@ -83,23 +60,21 @@ func (s *Service) NomadRoutes() []route.Route {
 	}
 	routes = append(routes, s.nomadImportRoutes()...)
 	if !s.config.Enabled {
-		for i, rt := range routes {
-			routes[i].Runs = route.OnAgent
-			routes[i].Watch = nil
-			routes[i].Handle = func(*route.Request) (any, error) { return nil, errNomadDisabled }
-			if rt.Pattern == ownTokenPattern { // how Nomad's clients learn that ACLs are off
-				routes[i].Handle = func(r *route.Request) (any, error) {
-					r.SetQueryHeaders(0)
-					return nomadToken{nomadTokenStub: nomadTokenStub{AccessorID: "acls-disabled", Name: "ACLs disabled token", Type: Client}}, nil
-				}
-			}
-		}
+		aclapi.Disable(routes, errNomadDisabled)
+		self := slices.IndexFunc(routes, func(rt route.Route) bool { return rt.Pattern == ownTokenPattern })
+		routes[self].Handle = readDisabledToken
 	}
 	return append(routes, s.NodeRoutes()...)
 }
 
+// readDisabledToken gives the answer by which Nomad's clients learn that ACLs are off.
+func readDisabledToken(r *route.Request) (any, error) {
+	r.SetQueryHeaders(0)
+	return nomadToken{nomadTokenStub: nomadTokenStub{AccessorID: "acls-disabled", Name: "ACLs disabled token", Type: Client}}, nil
+}
+
 // listsAll reports whether the caller of a list manages ACLs, and sets the reply's
-// index. Any other caller is told that it sees only its own, and learns of no other change.
+// index. Any other caller is told that the list is filtered, and gets an index that reveals no change to other objects.
 func listsAll(r *route.Request, topic string) bool {
 	_ = r.Require()
 	if r.Uses(acl.ACLWrite.Need()) {
@@ -107,7 +82,8 @@ func listsAll(r *route.Request, topic string) bool {
 		return true
 	}
 	r.SetIndex(r.Caller.Index)
-	if r.FilterRequestedName(acl.ACLWrite.Need()); !r.Caller.Anonymous {
+	r.FilterRequestedName(acl.ACLWrite.Need())
+	if !r.Caller.Anonymous {
 		r.ReplyHeader().Set(wire.MissingHeader, string(acl.ACLWrite))
 	}
 	return false
@@ -121,23 +97,6 @@ func requireHeld(r *route.Request, holds bool, topic string) error {
 	}
 	r.SetIndex(r.State.IndexOf(store.Exactly(topic)))
 	return r.Require(acl.ACLWrite.Need())
-}
-
-func (s *Service) bootstrapNomad(r *route.Request) (any, error) {
-	var body struct{ BootstrapSecret acl.Secret }
-	if err := r.DecodeOptional(&body); err != nil {
-		return nil, err
-	}
-	t := NewToken("")
-	t.API, t.Name, t.Nomad, t.SecretID = Nomad, "Bootstrap Token", NomadFields{Type: Management, Global: true}, cmp.Or(body.BootstrapSecret, t.SecretID)
-	if aclapi.CheckChosenID("BootstrapSecret", t.SecretID.Reveal()) != nil {
-		return nil, wire.BadRequest("invalid acl token") // clients pin it whole
-	}
-	stored, err := s.bootstrapWith(r, t)
-	if refusal, ok := errors.AsType[*wire.Error](err); ok && refusal.Status == http.StatusForbidden && !errors.Is(err, errRemoteBootstrap) {
-		return nil, wire.BadRequest("ACL bootstrap already done (reset index: %d)", bootstrapOf(s.state()).ResetIndex)
-	}
-	return s.nomadTokenReply(stored, err)
 }
 
 func hasIDPrefix(r *route.Request, id string) bool {

@@ -3,18 +3,14 @@ package identity
 import (
 	"time"
 
-	"github.com/google/uuid"
-
-	"muster/internal/acl"
 	"muster/internal/api/guard"
-	"muster/internal/api/route"
 	"muster/internal/store"
 )
 
 const oneTimeTTL = 10 * time.Minute
 
-// An oneTimeToken is a secret that can be exchanged once for a token. A token has one
-// at most, which goes with it, so nothing need reap them.
+// A oneTimeToken is a secret that can be exchanged once for a token. A token has one
+// at most, which is deleted with the token, so nothing has to reap them.
 type oneTimeToken struct {
 	AccessorID string
 	Digest     string // of the secret
@@ -39,7 +35,8 @@ var putOneTime = store.NewCommand("acl-one-time-put", func(tx *store.Tx, o oneTi
 	if Tokens.Get(tx.Snapshot, o.AccessorID) == nil {
 		return nil, errNoNomadToken
 	}
-	o.ExpiresAt, o.Stamp = tx.Now.Add(oneTimeTTL), o.Next(tx)
+	o.ExpiresAt = tx.Now.Add(oneTimeTTL)
+	o.Stamp = o.Next(tx)
 	oneTimeTokens.Put(tx, &o)
 	return &o, nil
 })
@@ -61,44 +58,3 @@ var takeOneTime = store.NewCommand("acl-one-time-take", func(tx *store.Tx, sum s
 	}
 	return t, err
 })
-
-func issueOneTime(r *route.Request) (any, error) {
-	t := ownToken(r)
-	if t == nil {
-		return nil, &guard.UnknownTokenError{Reason: "a one-time secret needs a stored token to stand for"}
-	}
-	secret := uuid.NewString()
-	o, err := putOneTime.Run(r.Context(), r, oneTimeToken{AccessorID: t.AccessorID, Digest: digest(acl.Secret(secret))})
-	if err != nil {
-		return nil, err
-	}
-	type issued struct {
-		OneTimeSecretID, AccessorID string
-		ExpiresAt                   time.Time
-		store.Stamp
-	}
-	return struct {
-		OneTimeToken issued
-		Index        uint64
-	}{issued{secret, o.AccessorID, o.ExpiresAt.UTC(), o.Stamp}, o.ModifyIndex}, nil
-}
-
-func (s *Service) exchangeOneTime(r *route.Request) (any, error) {
-	var body struct{ OneTimeSecretID acl.Secret }
-	if err := r.Decode(&body); err != nil {
-		return nil, err
-	}
-	sum := digest(body.OneTimeSecretID)
-	t, err := exchangeable(r.State, sum, time.Now()) // anyone may ask, so a refusal must not cost a write
-	if err == nil {
-		t, err = takeOneTime.Run(r.Context(), r, sum)
-	}
-	if err != nil {
-		return nil, err
-	}
-	state := s.state()
-	return struct {
-		Token nomadToken
-		Index uint64
-	}{t.nomadReply(state), state.Index}, nil
-}

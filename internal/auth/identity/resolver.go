@@ -6,6 +6,7 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 	"weak"
@@ -18,7 +19,7 @@ import (
 	"muster/internal/store"
 )
 
-// maxResolutions is how many recently used tokens a Resolver remembers.
+// maxResolutions is how many recently used tokens a server's Resolver caches.
 const maxResolutions = 1 << 16
 
 // RecoveryAccessor stands for the agent_recovery token, which has no row.
@@ -43,13 +44,13 @@ type Resolver struct {
 	resolutions   *lru.Cache[acl.Secret, resolution]
 }
 
-// A resolution holds for as long as the rights topic stays at asOf.
+// A resolution is a server's cached look-up of a secret. It is valid for as long as the rights topic stays at the index asOf.
 type resolution struct {
 	asOf     uint64
 	accessor string
 	index    uint64
 	expires  time.Time
-	// Weak, so that the compiler's limit alone bounds the memory in authorizers.
+	// The pointer is weak, so that the compiler's limit alone bounds the memory in authorizers.
 	authorizer weak.Pointer[acl.Authorizer]
 }
 
@@ -59,12 +60,12 @@ func newResolver(config Config, server *cluster.Server, slots *Slots) (*Resolver
 	if err != nil {
 		return nil, fmt.Errorf("rules of the %s token: %w", RecoverySlot, err)
 	}
-	var asks *tokenCache
+	var cache *tokenCache
 	if server == nil {
-		asks = &tokenCache{downPolicy: config.DownPolicy, ttl: config.TokenTTL, serverWatch: new(serverWatch), results: lru.New[acl.Secret, cachedResult](maxCachedBytes)}
+		cache = newTokenCache(config.DownPolicy, config.TokenTTL, new(serverWatch))
 	}
 	return &Resolver{
-		api: Consul, datacenter: config.Datacenter, primary: config.Primary, link: config.Link, cache: asks,
+		api: Consul, datacenter: config.Datacenter, primary: config.Primary, link: config.Link, cache: cache,
 		find:    config.consulRights,
 		enabled: config.Enabled, server: server, slots: slots, usageRecorder: config.UsageRecorder,
 		compiler: NewCompiler(config.AllowByDefault), recovery: acl.Compile(false, recovery),
@@ -76,11 +77,12 @@ func newResolver(config Config, server *cluster.Server, slots *Slots) (*Resolver
 // default never applies to Nomad's resources.
 func (r *Resolver) forNomad(config *Config) *Resolver {
 	nomad := &Resolver{
-		api: Nomad, datacenter: r.datacenter, primary: r.primary, enabled: r.enabled, find: config.nomadRights, server: r.server, link: r.link, compiler: r.compiler, usageRecorder: r.usageRecorder,
+		api: Nomad, datacenter: r.datacenter, primary: r.primary, enabled: r.enabled, find: config.nomadRights,
+		server: r.server, link: r.link, compiler: r.compiler, usageRecorder: r.usageRecorder,
 		resolutions: lru.New[acl.Secret, resolution](maxResolutions),
 	}
 	if r.cache != nil {
-		nomad.cache = &tokenCache{downPolicy: "extend-cache", ttl: config.TokenTTL, serverWatch: r.cache.serverWatch, results: lru.New[acl.Secret, cachedResult](maxCachedBytes)}
+		nomad.cache = newTokenCache("extend-cache", config.TokenTTL, r.cache.serverWatch)
 	}
 	return nomad
 }
@@ -96,8 +98,8 @@ func (r *Resolver) Resolve(ctx context.Context, secret acl.Secret) (guard.Caller
 	return r.resolveAndRecord(ctx, secret)
 }
 
-// ResolveSlot returns the holder of the token in slot or, if that is empty, of
-// the one in the default slot, or else the anonymous token.
+// ResolveSlot returns the caller for the token in slot or, if that slot is empty,
+// for the default token, or else for the anonymous token.
 func (r *Resolver) ResolveSlot(ctx context.Context, slot Slot) (guard.Caller, error) {
 	secret, slot := r.slots.Effective(slot)
 	if secret == "" {
@@ -116,7 +118,7 @@ func (r *Resolver) ResolveSlot(ctx context.Context, slot Slot) (guard.Caller, er
 	return caller, nil
 }
 
-// resolveAndRecord is identify for a secret that is being used.
+// resolveAndRecord is identify for a secret that is being used, and so it records the use.
 func (r *Resolver) resolveAndRecord(ctx context.Context, secret acl.Secret) (guard.Caller, error) {
 	caller, err := r.identify(ctx, secret)
 	if r.usageRecorder != nil && caller.Accessor != "" && !caller.Recovery && !strings.HasPrefix(caller.Accessor, workloadAccessor) {
@@ -125,6 +127,7 @@ func (r *Resolver) resolveAndRecord(ctx context.Context, secret acl.Secret) (gua
 	return caller, err
 }
 
+// identify finds the caller that a secret stands for.
 func (r *Resolver) identify(ctx context.Context, secret acl.Secret) (guard.Caller, error) {
 	if !r.enabled {
 		return guard.AllowAll{}.Resolve(ctx, secret)
@@ -146,10 +149,12 @@ func (r *Resolver) identify(ctx context.Context, secret acl.Secret) (guard.Calle
 	// A follower runs a little behind. It asks the leader about a token that may
 	// be new, and after a change that it has heard of but not applied.
 	if !r.server.Elected() && r.server.Leader() != "" && (err != nil || asOf < r.link.RightsIndex()) {
-		if found, failed := r.fetch(ctx, secret); failed == nil {
+		found, fetchErr := r.fetch(ctx, secret)
+		if fetchErr == nil {
 			return r.caller(found)
-		} else if asOf == 0 {
-			return guard.Caller{}, failed
+		}
+		if asOf == 0 {
+			return guard.Caller{}, fetchErr
 		}
 	}
 	if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok && r.primary != nil {
@@ -162,6 +167,7 @@ func (r *Resolver) identify(ctx context.Context, secret acl.Secret) (guard.Calle
 	return caller, err
 }
 
+// lookUp finds the caller in a server's own state, whose rights topic is at the index asOf.
 func (r *Resolver) lookUp(state *store.Snapshot, asOf uint64, secret acl.Secret) (guard.Caller, error) {
 	known, _ := r.resolutions.Get(secret)
 	authorizer := known.authorizer.Value()
@@ -175,7 +181,7 @@ func (r *Resolver) lookUp(state *store.Snapshot, asOf uint64, secret acl.Secret)
 		}
 		known = resolution{asOf, rights.Accessor, rights.Index, rights.Expires, weak.Make(authorizer)}
 		if !rights.Volatile {
-			r.resolutions.Put(acl.Secret(strings.Clone(secret.Reveal())), known, 1) // a copy does not pin the request
+			r.resolutions.Put(acl.Secret(strings.Clone(secret.Reveal())), known, 1) // a copy, or the key would keep the request in memory
 		}
 	}
 	return guard.Caller{Accessor: known.accessor, Anonymous: isAnonymous(known.accessor), Authorizer: authorizer, Index: known.index}, nil
@@ -185,11 +191,29 @@ func isAnonymous(accessor string) bool {
 	return accessor == AnonymousAccessor || accessor == nomadAnonymous
 }
 
-// authorizer compiles rights. Whoever may write ACLs could make itself a Nomad management token, so it is one.
+// authorizer compiles rights. Whoever may write ACLs could create a Nomad management token, so on the Nomad API it counts as one.
 func (r *Resolver) authorizer(rights Rights) (*acl.Authorizer, error) {
 	authorizer, err := r.compiler.limitedAuthorizer(rights)
 	if err == nil && r.api == Nomad && authorizer.Allows(acl.ACLWrite.Need()) {
 		return acl.Unrestricted, nil
 	}
 	return authorizer, err
+}
+
+// fetch asks the leader about a secret.
+func (r *Resolver) fetch(ctx context.Context, secret acl.Secret) (found lookupResult, err error) {
+	_, err = r.link.Call(ctx, link.Call{Method: http.MethodGet, Path: rightsPath + "?api=" + string(r.api), Token: secret}, &found)
+	return found, err
+}
+
+func (r *Resolver) caller(found lookupResult) (guard.Caller, error) {
+	rights := found.Rights
+	if found.Unknown != nil {
+		return guard.Caller{}, new(*found.Unknown) // a copy, since ResolveSlot adds to it
+	}
+	if expired(rights.Expires, time.Now()) {
+		return guard.Caller{}, expiredError(rights.Accessor, rights.Expires)
+	}
+	authorizer, err := r.authorizer(rights)
+	return guard.Caller{Accessor: rights.Accessor, Anonymous: isAnonymous(rights.Accessor), Authorizer: authorizer, Index: rights.Index}, err
 }

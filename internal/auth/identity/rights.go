@@ -26,10 +26,10 @@ type Rights struct {
 	Sources      []RuleSource // sorted, without repeats
 	Expires      time.Time    // zero for never
 	Index        uint64       // no older than the last change to any of this
-	Volatile     bool         `json:",omitempty"` // they depend on other rows too, and must not be remembered
+	Volatile     bool         `json:",omitempty"` // the rights depend on other tables too, and must not be cached
 	// Limit is set for a workload's token whose job has a submitter.
 	Limit *Limit `json:",omitempty" level:"2"`
-	Task  JobACL `json:"-"` // whose identity they belong to, if they are not a token's
+	Task  JobACL `json:"-"` // the task whose identity has these rights, if no token has them
 }
 
 // consulRights returns the rights of the token with that secret, or a *guard.UnknownTokenError.
@@ -41,6 +41,7 @@ func (c *Config) consulRights(s *store.Snapshot, secret acl.Secret, now time.Tim
 	return c.tokenRights(s, t, c.Datacenter), nil
 }
 
+// LiveToken returns the token with that secret. If there is none or it has expired, the error holds a *guard.UnknownTokenError.
 func LiveToken(s *store.Snapshot, secret acl.Secret, now time.Time) (*Token, error) {
 	if t := tokenWithSecret(s, secret); t != nil {
 		if expired(t.ExpirationTime, now) {
@@ -51,7 +52,8 @@ func LiveToken(s *store.Snapshot, secret acl.Secret, now time.Time) (*Token, err
 	unknown := &guard.UnknownTokenError{Reason: "no token has that secret"}
 	switch t := Tokens.Get(s, secret.Reveal()); {
 	case t != nil:
-		unknown.Accessor, unknown.Reason = t.AccessorID, "that is an AccessorID, not a SecretID"
+		unknown.Accessor = t.AccessorID
+		unknown.Reason = "that is an AccessorID, not a SecretID"
 	case secret == acl.Hidden:
 		unknown.Reason = "that is the placeholder which a token without acl:write sees in place of a SecretID"
 	case bootstrapOf(s).ResetIndex == 0:

@@ -12,8 +12,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
-	"muster/internal/api/wire"
 )
 
 // A Slot is a purpose for which an agent holds a token.
@@ -39,7 +37,7 @@ var slotNames = map[string]Slot{
 	"dns":                              DNSSlot,
 }
 
-// Slots are one agent's tokens. One set through the API overrides the configured one.
+// Slots are one agent's tokens. A token that is set through the API overrides the configured one.
 type Slots struct {
 	file    string // where the tokens set through the API persist, if they do
 	logger  hclog.Logger
@@ -50,7 +48,7 @@ type Slots struct {
 	set        map[Slot]acl.Secret
 }
 
-// A slotContents is the content of all slots between two changes. It is immutable.
+// slotContents are the tokens in all slots between two changes. They are immutable.
 type slotContents struct {
 	secrets  map[Slot]acl.Secret
 	replaced chan struct{}
@@ -126,8 +124,8 @@ func (s *Slots) Set(slot Slot, secret acl.Secret) error {
 	return nil
 }
 
-// Reload takes the configured tokens anew. One that has changed replaces a token
-// set through the API, unless that is persisted and would be back after a restart.
+// Reload replaces the configured tokens. A configured token that has changed also replaces one
+// that was set through the API, unless that is persisted and would be back after a restart.
 func (s *Slots) Reload(configured map[Slot]acl.Secret) error {
 	for slot, secret := range configured {
 		if err := checkSecret(secret); err != nil {
@@ -154,24 +152,15 @@ func (s *Slots) publish() {
 	secrets := map[Slot]acl.Secret{}
 	maps.Copy(secrets, s.configured)
 	maps.Copy(secrets, s.set)
-	close(s.current.Swap(&slotContents{secrets, make(chan struct{})}).replaced)
+	previous := s.current.Swap(&slotContents{secrets, make(chan struct{})})
+	close(previous.replaced)
 }
 
-func (s *Slots) update(r *route.Request) (any, error) {
-	slot, known := slotNames[r.PathValue("slot")]
-	if !known {
-		return nil, wire.NotFound("Unknown token slot: use default, agent, agent_recovery, config_file_service_registration, dns or replication")
+func (s *Slots) origin(slot Slot) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, set := s.set[slot]; set {
+		return "API"
 	}
-	var body struct{ Token *acl.Secret }
-	if err := r.Decode(&body); err != nil {
-		return nil, err
-	}
-	if body.Token == nil {
-		return nil, wire.BadRequest(`Missing Token: send "" to empty the slot`)
-	}
-	if err := s.Set(slot, *body.Token); err != nil {
-		return nil, err
-	}
-	s.logger.Info("updated the agent's ACL token", "slot", slot)
-	return nil, nil
+	return "config"
 }

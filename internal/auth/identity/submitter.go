@@ -2,12 +2,8 @@ package identity
 
 import (
 	"cmp"
-	"net/http"
-	"time"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
-	"muster/internal/api/wire"
 	"muster/internal/store"
 )
 
@@ -16,7 +12,7 @@ import (
 // The row lasts for as long as a version of a job names it.
 type Submitter struct {
 	ID         string // the token's accessor or, for a task, its allocation and name
-	Datacenter string // this one, since a policy may hold in some only
+	Datacenter string // the local one, since a policy may be valid in only some datacenters
 	Links
 	PolicyNames []string `cbor:",omitempty"` // of the Nomad API
 	Legacy      Legacy   `cbor:",omitzero"`
@@ -56,7 +52,7 @@ func saveSubmitter(tx *store.Tx, s Submitter) {
 	submitters.Put(tx, &s)
 }
 
-// KeepSubmitter stores s unless it is stored already. If its token has changed since s was made, the token counts.
+// KeepSubmitter stores s unless it is stored already. If its token has changed since s was made, it stores the token's present links.
 func KeepSubmitter(tx *store.Tx, s Submitter) {
 	if submitters.Get(tx.Snapshot, s.ID) != nil {
 		return
@@ -72,31 +68,11 @@ func SubmitterWithID(s *store.Snapshot, id string) *Submitter {
 	if id == "" {
 		return nil
 	}
-	return cmp.Or(submitters.Get(s, id), &Submitter{ID: id}) // without its row it would have no rights
+	return cmp.Or(submitters.Get(s, id), &Submitter{ID: id}) // a submitter whose row is missing has no rights
 }
 
-// ForgetSubmitter deletes one that no job names any more.
+// ForgetSubmitter deletes a submitter that no version of a job names any more.
 func ForgetSubmitter(tx *store.Tx, id string) { submitters.Delete(tx, id) }
-
-// SubmitterOf returns the caller of a request to the Nomad API, as a job is to remember it.
-func (s *Service) SubmitterOf(r *route.Request) (*Submitter, error) {
-	if r.Caller.Anonymous {
-		return &Submitter{ID: nomadAnonymous, Datacenter: s.config.Datacenter, PolicyNames: []string{nomadAnonymous}}, nil
-	}
-	if t := Tokens.Get(r.State, r.Caller.Accessor); t != nil {
-		if s.config.tokenRights(r.State, t, s.config.Datacenter).Limit != nil { // its links say more than it may do
-			return nil, wire.Errorf(http.StatusForbidden, "Permission denied: a token that a workload logged in for cannot submit a job\n"+
-				"because: it is held to the rights of its own job's submitter, and a job cannot pass those on\n"+
-				"to allow: bind a policy to the job, and submit with the task's identity")
-		}
-		return new(t.submitter(s.config.Datacenter)), nil
-	}
-	rights, err := s.config.nomadRights(r.State, r.Secret(), time.Now())
-	if err != nil || rights.Task == (JobACL{}) {
-		return nil, wire.Errorf(http.StatusServiceUnavailable, "The token is not stored in this datacenter: it has just been deleted, or has yet to be copied from the primary")
-	}
-	return &Submitter{ID: rights.Accessor + "/" + rights.Task.Task, Datacenter: s.config.Datacenter, Task: rights.Task}, nil
-}
 
 // Rights gathers what the submitter's policies and roles say now.
 func (sub *Submitter) Rights(s *store.Snapshot) Rights {
@@ -118,4 +94,16 @@ func (sub *Submitter) String() string {
 		return "a request without a token"
 	}
 	return "the token with AccessorID '" + sub.ID + "'"
+}
+
+// SubmitterLimit returns what a submitter allows its jobs. A nil submitter, like one that manages ACLs, allows everything.
+func (s *Service) SubmitterLimit(state *store.Snapshot, sub *Submitter) (*acl.Authorizer, error) {
+	if sub == nil {
+		return acl.Unrestricted, nil
+	}
+	rights := sub.Rights(state)
+	if rights.ManagesACLs() {
+		return acl.Unrestricted, nil
+	}
+	return s.compiler.Authorizer(rights)
 }

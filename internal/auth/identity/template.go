@@ -8,9 +8,7 @@ import (
 	"sync"
 
 	"muster/internal/acl"
-	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/auth/aclapi"
 )
 
 const (
@@ -100,44 +98,6 @@ func (s RuleSource) Parse() (*acl.Policy, error) {
 }
 
 var parsedService = sync.OnceValue(func() *acl.Policy {
-	policy, _ := acl.Parse(acl.Source{}, acl.Consul, templates[serviceTemplate].text) // a constant
+	policy, _ := acl.Parse(acl.Source{}, acl.Consul, templates[serviceTemplate].text) // the text is a constant that parses
 	return policy
 })
-
-type templateReply struct{ TemplateName, Schema, Template, Description string }
-
-func (t template) reply(name string) templateReply {
-	reply := templateReply{TemplateName: name, Template: t.text, Description: t.description}
-	if t.takesName() {
-		reply.Schema = nameSchema
-	}
-	return reply
-}
-
-func listTemplates(*route.Request) (any, error) {
-	replies := map[string]templateReply{}
-	for name, t := range templates {
-		replies[name] = t.reply(name)
-	}
-	return replies, nil
-}
-
-func readTemplate(r *route.Request) (any, error) {
-	name := r.PathValue("name")
-	if t, known := templates[name]; known {
-		return t.reply(name), nil
-	}
-	return nil, aclapi.NotFound(templatedKind)
-}
-
-func previewTemplate(r *route.Request) (any, error) {
-	u := templateUse{templatedKind, TemplatedPolicy{TemplateName: r.PathValue("name")}}
-	if err := r.DecodeOptional(&u.TemplateVariables); err != nil {
-		return nil, err
-	}
-	if err := u.check(); err != nil {
-		return nil, err
-	}
-	source := u.source()
-	return (&Policy{Name: source.Name, Description: templates[u.TemplateName].description, Rules: source.Rules}).reply(), nil
-}

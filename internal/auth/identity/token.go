@@ -24,9 +24,9 @@ type Token struct {
 	Legacy         Legacy      `cbor:",omitzero"`
 	Nomad          NomadFields `cbor:",omitzero"`
 	Local          bool        `cbor:",omitempty"`
-	AuthMethod     string      `cbor:",omitempty"` // that a login made it through
-	AllocID        string      `cbor:",omitempty"` // whose identity logged in; the token ends with it
-	Pod            Pod         `cbor:",omitzero"`  // likewise
+	AuthMethod     string      `cbor:",omitempty"` // the auth method of the login that made it
+	AllocID        string      `cbor:",omitempty"` // the allocation whose identity logged in; the token ends with it
+	Pod            Pod         `cbor:",omitzero"`  // the pod that logged in; the token ends with it
 	CreateTime     time.Time
 	ExpirationTime time.Time `cbor:",omitzero"`
 	store.Stamp
@@ -38,7 +38,7 @@ type Pod struct{ Namespace, Name, UID string }
 var (
 	// Tokens holds the tokens of both APIs, by accessor.
 	Tokens = store.NewTable("acl-tokens", func(t *Token) string { return t.AccessorID })
-	// By digest, so that the time a search takes says nothing about stored secrets.
+	// tokensBySecret holds digests, so that the time that a search takes says nothing about stored secrets.
 	tokensBySecret = store.NewIndex(Tokens, func(t *Token) []string { return []string{digest(t.SecretID)} })
 	// TokensByMethod finds the tokens that logins made, by the name of their auth method.
 	TokensByMethod = store.NewIndex(Tokens, func(t *Token) []string {
@@ -76,7 +76,7 @@ func consulToken(s *store.Snapshot, accessor string, now time.Time) *Token {
 	return nil
 }
 
-// consulTokens returns all of them, by accessor.
+// consulTokens returns the Consul API's live tokens, in the order of their accessors.
 func consulTokens(s *store.Snapshot, now time.Time) []*Token {
 	return slices.DeleteFunc(slices.Collect(Tokens.Scan(s, "")), func(t *Token) bool { return t.API != Consul || expired(t.ExpirationTime, now) })
 }
@@ -86,7 +86,7 @@ func tokenWithSecret(s *store.Snapshot, secret acl.Secret) *Token {
 }
 
 // inUse reports whether id is any token's accessor or secret. Accessors are
-// not kept secret, so the two must never meet.
+// not kept secret, so no accessor may equal a secret.
 func inUse(s *store.Snapshot, id string) bool {
 	return Tokens.Get(s, id) != nil || tokenWithSecret(s, acl.Secret(id)) != nil
 }
@@ -106,10 +106,12 @@ func InsertToken(tx *store.Tx, t Token) (*Token, error) {
 	case expired(t.ExpirationTime, tx.Now):
 		return nil, wire.BadRequest("Invalid Token: its ExpirationTime is in the past")
 	}
-	t.CreateTime, t.Stamp = tx.Now, store.Stamp{}
+	t.CreateTime = tx.Now
+	t.Stamp = store.Stamp{}
 	return SaveToken(tx, t), nil
 }
 
+// SaveToken stores a token with a new ModifyIndex.
 func SaveToken(tx *store.Tx, t Token) *Token {
 	t.Stamp = t.Next(tx)
 	Tokens.Put(tx, &t)
@@ -147,7 +149,10 @@ var updateToken = store.NewCommand("acl-token-update", func(tx *store.Tx, t Toke
 		return nil, wire.BadRequest("A token's Rules can be changed only through /v1/acl/update")
 	}
 	next := *stored
-	next.Name, next.Description, next.Grants, next.RoleIDs = t.Name, t.Description, t.Grants, t.RoleIDs
+	next.Name = t.Name
+	next.Description = t.Description
+	next.Grants = t.Grants
+	next.RoleIDs = t.RoleIDs
 	// Current clients cannot send Rules back, so leaving them out is not enough
 	// to upgrade a legacy token: something must take their place.
 	if t.Legacy.Rules == "" && t.HasLinks() {
@@ -165,7 +170,8 @@ var cloneToken = store.NewCommand("acl-token-clone", func(tx *store.Tx, c cloneT
 	original := consulToken(tx.Snapshot, c.Original, tx.Now)
 	if original == nil {
 		return nil, aclapi.NotFound("token")
-	} else if original.AuthMethod != "" {
+	}
+	if original.AuthMethod != "" {
 		return nil, wire.BadRequest("Cannot clone a token that a login made")
 	}
 	t := *original
@@ -176,6 +182,7 @@ var cloneToken = store.NewCommand("acl-token-clone", func(tx *store.Tx, c cloneT
 	return InsertToken(tx, t)
 })
 
+// DeleteToken deletes the Consul API's token with an accessor.
 var DeleteToken = store.NewCommand("acl-token-delete", func(tx *store.Tx, accessor string) (bool, error) {
 	switch {
 	case accessor == AnonymousAccessor:

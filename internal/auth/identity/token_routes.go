@@ -56,7 +56,7 @@ func (t *Token) roles(s *store.Snapshot) []*Role {
 	return found
 }
 
-// TokenReply is the reply to a command that stored a token.
+// TokenReply turns the result of a command that stored a token into the Consul API's reply, with the secret.
 func (s *Service) TokenReply(t *Token, err error) (any, error) {
 	if err != nil {
 		return nil, err
@@ -83,7 +83,7 @@ func decodeToken(r *route.Request, decode func(any) error) (Token, time.Duration
 	if err != nil {
 		return Token{}, 0, err
 	}
-	roleIDs, err := linkIDs("role", body.Roles, func(servers Link) string { return cmp.Or(ConsulRole(r.State, servers), &Role{}).ID })
+	roleIDs, err := linkIDs("role", body.Roles, func(link Link) string { return cmp.Or(ConsulRole(r.State, link), &Role{}).ID })
 	t := Token{
 		API: Consul, AccessorID: body.AccessorID, SecretID: acl.Secret(body.SecretID), Name: body.Name, Description: body.Description, AuthMethod: body.AuthMethod,
 		Grants: grants, RoleIDs: roleIDs, Legacy: Legacy{Rules: body.Rules}, Local: body.Local, ExpirationTime: body.ExpirationTime.UTC(),
@@ -117,7 +117,8 @@ func (s *Service) createToken(r *route.Request) (any, error) {
 		return nil, wire.BadRequest("A token has either an ExpirationTTL or an ExpirationTime")
 	}
 	fresh := NewToken("")
-	t.AccessorID, t.SecretID = cmp.Or(t.AccessorID, fresh.AccessorID), cmp.Or(t.SecretID, fresh.SecretID)
+	t.AccessorID = cmp.Or(t.AccessorID, fresh.AccessorID)
+	t.SecretID = cmp.Or(t.SecretID, fresh.SecretID)
 	if err := cmp.Or(aclapi.CheckChosenID("AccessorID", t.AccessorID), aclapi.CheckChosenID("SecretID", t.SecretID.Reveal())); err != nil {
 		return nil, err
 	}
@@ -157,7 +158,7 @@ func removeToken(r *route.Request) (any, error) {
 	return DeleteToken.Run(r.Context(), r, accessor)
 }
 
-// wantsSecrets is false for a reader that has no use for them, such as the console.
+// wantsSecrets is false for a reader that has no use for secrets, such as the console.
 func wantsSecrets(r *route.Request) bool { return !r.Query.Has("redact") }
 
 func (s *Service) readToken(r *route.Request) (any, error) {
@@ -204,18 +205,22 @@ func (s *Service) expand(state *store.Snapshot, t *Token, plain tokenReply) expa
 	return reply
 }
 
-// readOwnToken applies no slot: that would hand the agent's secret to anyone who asks.
+// readOwnToken does not fall back on the agent's default token, or anyone could read that token's secret.
 func readOwnToken(r *route.Request) (any, error) {
 	if r.Secret() == "" {
 		return nil, &guard.UnknownTokenError{Reason: "the request carried no token"}
 	}
 	t, err := LiveToken(r.State, r.Secret(), time.Now())
-	if elsewhere := r.CheckPrimary(); err != nil && elsewhere != nil && r.Identify() == nil && !r.Caller.Recovery { // it is newer than the copy
-		return nil, elsewhere
-	} else if err != nil {
-		return nil, err
+	if err == nil {
+		return t.reply(r.State, true), nil
 	}
-	return t.reply(r.State, true), nil
+	// A token that a secondary accepts but does not have is not replicated yet, so the primary answers.
+	if toPrimary := r.CheckPrimary(); toPrimary != nil {
+		if unknown := r.Identify(); unknown == nil && !r.Caller.Recovery {
+			return nil, toPrimary
+		}
+	}
+	return nil, err
 }
 
 // tokenFilters are the parameters that narrow the list of tokens.
@@ -229,7 +234,8 @@ var tokenFilters = map[string]func(t *Token, value string) bool{
 }
 
 func listTokens(r *route.Request) (any, error) {
-	listed, filters := consulTokens(r.State, time.Now()), 0
+	listed := consulTokens(r.State, time.Now())
+	filters := 0
 	for name, matches := range tokenFilters {
 		if value := r.Query.Get(name); value != "" {
 			listed = slices.DeleteFunc(listed, func(t *Token) bool { return !matches(t, value) })

@@ -8,18 +8,20 @@ import (
 	"muster/internal/store"
 )
 
-// workloadAccessor starts what stands for the accessor of a task, which has no token.
+// workloadAccessor and an allocation's ID stand for the accessor of a task, which has no token.
 const workloadAccessor = "alloc-"
 
-// WorkloadRights are those of a task in an allocation: what its identity grants by itself, and the policies bound to it.
+// WorkloadRights returns the rights of a task in an allocation: what its identity grants by itself, and the policies bound to it.
 func WorkloadRights(s *store.Snapshot, allocID string, task JobACL, expires time.Time) Rights {
 	rights := BoundRights(s, task)
-	rights.Accessor, rights.Expires, rights.Task = workloadAccessor+allocID, expires, task
+	rights.Accessor = workloadAccessor + allocID
+	rights.Expires = expires
+	rights.Task = task
 	rights.Sources = append(rights.Sources, task.Implicit())
 	return rights
 }
 
-// BoundRights holds the policies that are bound to a task.
+// BoundRights returns the rules of the policies that are bound to a task.
 func BoundRights(s *store.Snapshot, task JobACL) Rights {
 	rights := Rights{Index: s.IndexOf(Policies.Topic())}
 	for _, p := range BoundPolicies(s, task) {

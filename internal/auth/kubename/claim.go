@@ -37,14 +37,14 @@ func includes(namespaces []string, namespace string) bool {
 // A Status says whether a namespace may use a name.
 type Status int
 
-// The verdicts.
+// The statuses.
 const (
 	Taken   Status = iota // the name is another namespace's
 	Free                  // the namespace may claim it
 	Allowed               // the namespace owns or shares it
 )
 
-// StatusOf decides for a namespace and a folded name, of which owners hold the claim.
+// StatusOf says whether a namespace may use a folded name. owners are the namespaces that have claimed the name.
 func (s Sharing) StatusOf(service, namespace string, owners []string) Status {
 	listed, isListed := s[service]
 	switch {
@@ -60,7 +60,7 @@ func (s Sharing) StatusOf(service, namespace string, owners []string) Status {
 	return Taken
 }
 
-// Refusal words the verdict Taken. It does not name the owner, which the caller may have no right to know.
+// Refusal returns the error for a name that is Taken. It does not name the owner, which the caller may have no right to know.
 func Refusal(service, namespace string) error {
 	return fmt.Errorf("the service name %[1]q belongs to another Kubernetes namespace than %[2]q: choose another name, "+
 		"or have an operator share it (the chart's global.sharedServiceNames) or free it (muster kube release %[1]s)", service, namespace)

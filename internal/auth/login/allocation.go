@@ -9,7 +9,7 @@ import (
 	"muster/internal/store"
 )
 
-// maxAllocTokens is above one for each of a group's tasks and services.
+// maxAllocTokens bounds one allocation's tokens. It is far above one for each of a group's tasks and services.
 const maxAllocTokens = 4096
 
 var tokensByAlloc = store.NewIndex(identity.Tokens, func(t *identity.Token) []string {
@@ -40,7 +40,7 @@ func EndAllocation(tx *store.Tx, allocID string) {
 	}
 }
 
-// RenewAllocation tells all who remember the rights of an allocation's tokens that it has another submitter.
+// RenewAllocation rewrites the tokens of an allocation that has another submitter, so that every agent that caches their rights looks them up again.
 func RenewAllocation(tx *store.Tx, allocID string) {
 	for _, t := range slices.Collect(tokensByAlloc.Find(tx.Snapshot, allocID)) {
 		identity.SaveToken(tx, *t)

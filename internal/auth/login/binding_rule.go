@@ -8,20 +8,18 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/api/filter"
 	"muster/internal/api/wire"
 	"muster/internal/auth/aclapi"
 	"muster/internal/auth/identity"
 	"muster/internal/auth/login/jwtauth"
 	"muster/internal/auth/login/kubeauth"
-	"muster/internal/lib/lru"
 	"muster/internal/store"
 )
 
-// A BindType says what a Binding grants.
+// A BindType says what a BindingRule grants.
 type BindType string
 
-// A BindingRule is a binding rule: what a login is granted if its attributes pass a selector.
+// A BindingRule says what a login is granted if its attributes pass a selector.
 type BindingRule struct {
 	ID, Description, AuthMethod string
 	Selector                    string
@@ -37,10 +35,6 @@ var (
 
 	bindTypes   = []BindType{"service", "node", "role", "policy", "templated-policy"}
 	placeholder = regexp.MustCompile(`\$\{[^}]*\}?`)
-	quoted      = regexp.MustCompile("\"[^\"]*\"|`[^`]*`")
-	attribute   = regexp.MustCompile(`\b(?:value|list|serviceaccount)\b(?:\.\w+)?`)
-	// otherSpelling matches the other ways to write value.name: value["name"] and "/value/name".
-	otherSpelling = regexp.MustCompile("\\b(value|list|serviceaccount)\\[\\s*[\"`]([^\"`]*)[\"`]\\s*\\]|\"/(value|list|serviceaccount)/([^\"]*)\"")
 )
 
 // variable returns the name that the rule fills in to a templated policy, as written. It may be empty.
@@ -49,22 +43,6 @@ func (b *BindingRule) variable() string {
 		return ""
 	}
 	return b.BindVars.Name
-}
-
-// selector compiles the rule's selector. It refuses a name that the method does
-// not map, or a misspelt one after != would let everybody in.
-func (b *BindingRule) selector(m *Method) (func(jwtauth.Attributes) bool, error) {
-	dotted := otherSpelling.ReplaceAllString(b.Selector, "$1$3.$2$4")
-	for _, name := range attribute.FindAllString(quoted.ReplaceAllString(dotted, ""), -1) {
-		if strings.Contains(name, ".") && !m.maps(name) {
-			return nil, wire.BadRequest("Invalid Binding Rule: Selector names %.128q, which the auth method does not map", name)
-		}
-	}
-	matches, err := filter.Compile[jwtauth.Attributes](b.Selector)
-	if err != nil {
-		return nil, wire.BadRequest("Invalid Binding Rule: Selector: %v", err)
-	}
-	return matches, nil
 }
 
 // maps reports whether the method has an attribute, such as value.team or list.groups.
@@ -77,7 +55,7 @@ func (m *Method) maps(attribute string) bool {
 	return slices.Contains(slices.Collect(maps.Values(mappings[kind])), name)
 }
 
-// sampleValue stands for any login's value of an attribute.
+// sampleValue returns a value that stands for any login's, or "" if the attribute cannot be part of a name.
 func (m *Method) sampleValue(attribute string) string {
 	if m.maps(attribute) && !strings.HasPrefix(attribute, "list.") {
 		return "x"
@@ -85,8 +63,8 @@ func (m *Method) sampleValue(attribute string) string {
 	return ""
 }
 
-// interpolate puts in each ${attribute} of text. A value that is empty, or could pass
-// for another in a look-up that ignores case, must not shape a name.
+// interpolate fills in each ${attribute} of text. It refuses a value that is empty, or that is not in lower
+// case and so could pass for another in a look-up that ignores case.
 func interpolate(text string, value func(name string) string) (_ string, err error) {
 	filled := placeholder.ReplaceAllStringFunc(text, func(written string) string {
 		found := value(attributeIn(written))
@@ -150,7 +128,7 @@ var deleteBindingRule = store.NewCommand("acl-binding-rule-delete", func(tx *sto
 
 var errNoMethod = wire.BadRequest("Invalid Binding Rule: no auth method has that name")
 
-// CheckNames refuses a rule whose selector or names use what m does not map, as writing it would.
+// CheckNames refuses a rule whose selector or names use an attribute that m does not map, as a write of the rule would.
 func (b *BindingRule) CheckNames(m *Method) error {
 	_, badSelector := b.selector(m)
 	_, badName := interpolate(b.BindName+b.variable(), m.sampleValue)
@@ -169,25 +147,4 @@ func (m *Method) bind(s *store.Snapshot, datacenter string, t *identity.Token, a
 		builtin = builtin || rule.isBuiltin(m)
 	}
 	return builtin, nil
-}
-
-// maxSelectors is how many compiled selectors are remembered.
-const maxSelectors = 4096
-
-type selectorKey struct {
-	rule, text string
-	method     uint64 // its ModifyIndex
-}
-
-var selectors = lru.New[selectorKey, func(jwtauth.Attributes) bool](maxSelectors)
-
-// matches reports whether the rule applies to a login. One that names what the method no longer maps lets nobody in.
-func (b *BindingRule) matches(m *Method, attributes jwtauth.Attributes) bool {
-	key := selectorKey{b.ID, b.Selector, m.ModifyIndex}
-	selector, known := selectors.Get(key)
-	if !known {
-		selector, _ = b.selector(m)
-		selectors.Put(key, selector, 1)
-	}
-	return selector != nil && selector(attributes)
 }

@@ -23,7 +23,10 @@ func (s *Service) writeBindingRule(r *route.Request) (any, error) {
 	if err = cmp.Or(err, body.Check(), aclapi.CheckLength("Description", b.Description, aclapi.MaxDescription), aclapi.CheckLength("BindName", b.BindName, aclapi.MaxName)); err != nil {
 		return nil, err
 	}
-	b.ID, b.AuthMethod = id, cmp.Or(b.AuthMethod, cmp.Or(bindingRules.Get(r.State, id), new(BindingRule)).AuthMethod)
+	b.ID = id
+	if stored := bindingRules.Get(r.State, id); stored != nil && b.AuthMethod == "" {
+		b.AuthMethod = stored.AuthMethod
+	}
 	m := methods.Get(r.State, b.AuthMethod)
 	switch {
 	case m == nil:

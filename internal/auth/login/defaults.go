@@ -19,7 +19,8 @@ const (
 	TaskPolicy = "nomad-tasks"
 )
 
-// A workloadDefaults is ordinary objects, which the operator may change or delete for good.
+// workloadDefaults are the auth method, binding rules and policy that are created once for workloads.
+// The operator may change or delete them, and deleted ones are not created again.
 type workloadDefaults struct {
 	Method   Method
 	Bindings []BindingRule
@@ -28,7 +29,7 @@ type workloadDefaults struct {
 	Secondary bool `cbor:",omitempty"`
 }
 
-// createWorkloadDefaults reports whether it added anything. It leaves alone a cluster that uses either name.
+// createWorkloadDefaults reports whether it added anything. It adds nothing if the auth method's name or the policy's is taken.
 var createWorkloadDefaults = store.NewCommand("acl-welcome-workloads", func(tx *store.Tx, w workloadDefaults) (bool, error) {
 	if identity.HasWorkloadDefaults(tx.Snapshot) {
 		return false, nil
@@ -37,7 +38,8 @@ var createWorkloadDefaults = store.NewCommand("acl-welcome-workloads", func(tx *
 	if methods.Get(tx.Snapshot, w.Method.Name) != nil || !w.Secondary && identity.ConsulPolicy(tx.Snapshot, identity.Link{Name: w.Policy.Name}) != nil {
 		return false, nil
 	}
-	w.Method.Stamp, w.Policy.Stamp = w.Method.Next(tx), w.Policy.Next(tx)
+	w.Method.Stamp = w.Method.Next(tx)
+	w.Policy.Stamp = w.Policy.Next(tx)
 	methods.Put(tx, &w.Method)
 	if !w.Secondary {
 		identity.Policies.Put(tx, &w.Policy)

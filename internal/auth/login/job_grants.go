@@ -17,17 +17,17 @@ func (s *Service) JobNamespaces(state *store.Snapshot) []string {
 	return s.config.Scheduler.Namespaces(state)
 }
 
-// JobGrants returns the sets of rights that bear on need, and that a new job in a namespace can get whatever
+// JobGrants returns the sets of rights that matter to need, and that a new job in a namespace can get whatever
 // its submitter holds. The submitter is taken to choose the names of the job, its tasks and its services.
 // Each Description says what grants the rights.
 func (s *Service) JobGrants(state *store.Snapshot, namespace string, need acl.Need) (grants []identity.Holder) {
 	limiting := state.Level >= store.Level2
-	for _, o := range s.possibleGrants(state, Workload{Namespace: namespace}, need) {
-		if o.builtin && limiting {
+	for _, g := range s.possibleGrants(state, Workload{Namespace: namespace}, need) {
+		if g.builtin && limiting {
 			continue
 		}
-		grant := s.config.Identity.HolderOf(identity.Consul, o.String(), identity.Rights{Sources: o.sources})
-		if limiting && hasBuiltinRule(state, o.rule.AuthMethod) {
+		grant := s.config.Identity.HolderOf(identity.Consul, g.String(), identity.Rights{Sources: g.sources})
+		if limiting && hasBuiltinRule(state, g.rule.AuthMethod) {
 			grant.AllowByDefault = false // what the default policy allows is held to the submitter's rights
 		}
 		grants = append(grants, grant)
@@ -48,17 +48,17 @@ func (s *Service) JobGrants(state *store.Snapshot, namespace string, need acl.Ne
 
 // UnlimitedJobGrants returns the further sets of rights that a job gets if its submitter may write ACLs, and so sets no limit.
 func (s *Service) UnlimitedJobGrants(state *store.Snapshot, namespace string, need acl.Need) (grants []identity.Holder) {
-	for _, o := range s.possibleGrants(state, Workload{Namespace: namespace}, need) {
-		grants = append(grants, s.config.Identity.HolderOf(identity.Consul, o.String(), identity.Rights{Sources: o.sources}))
+	for _, g := range s.possibleGrants(state, Workload{Namespace: namespace}, need) {
+		grants = append(grants, s.config.Identity.HolderOf(identity.Consul, g.String(), identity.Rights{Sources: g.sources}))
 	}
 	return grants
 }
 
 // String says what grants the rights.
-func (o possibleGrant) String() string {
-	description := "binding rule " + o.rule.ID + " of the auth method " + acl.Quote(o.rule.AuthMethod)
-	if o.role != "" {
-		description += ", through the role " + acl.Quote(o.role)
+func (g possibleGrant) String() string {
+	description := "binding rule " + g.rule.ID + " of the auth method " + acl.Quote(g.rule.AuthMethod)
+	if g.role != "" {
+		description += ", through the role " + acl.Quote(g.role)
 	}
 	return description
 }
@@ -77,16 +77,16 @@ func taskReading(namespace, path string) identity.JobACL {
 	return identity.JobACL{Namespace: namespace, JobID: names[0], Group: names[1], Task: names[2]}
 }
 
-// LostReads returns, for each of keys, services and nodes, a read that one of tasks may make under the
-// submitter with the ID before and not under after. It stops at the first task that loses any.
+// LostReads returns, for each of keys, services and nodes, a read that one of tasks may make under the submitter
+// whose ID is before, and may not make under the submitter after. It stops at the first task that loses any.
 func (s *Service) LostReads(state *store.Snapshot, tasks []Workload, before string, after *identity.Submitter) ([]acl.Need, error) {
 	m := methods.Get(state, WorkloadMethod)
-	was, err := s.config.Identity.SubmitterLimit(state, identity.SubmitterWithID(state, before))
+	oldLimit, err := s.config.Identity.SubmitterLimit(state, identity.SubmitterWithID(state, before))
 	if err != nil {
 		return nil, err
 	}
-	is, err := s.config.Identity.SubmitterLimit(state, after)
-	if err != nil || m == nil || lostReads(was, is) == nil {
+	newLimit, err := s.config.Identity.SubmitterLimit(state, after)
+	if err != nil || m == nil || lostReads(oldLimit, newLimit) == nil {
 		return nil, err
 	}
 	for _, task := range tasks {
@@ -102,16 +102,16 @@ func (s *Service) LostReads(state *store.Snapshot, tasks []Workload, before stri
 		if err != nil {
 			return nil, err
 		}
-		if lost := lostReads(own.LimitedBy(was, "", exempt), own.LimitedBy(is, "", exempt)); lost != nil {
+		if lost := lostReads(own.LimitedBy(oldLimit, "", exempt), own.LimitedBy(newLimit, "", exempt)); lost != nil {
 			return lost, nil
 		}
 	}
 	return nil, nil
 }
 
-func lostReads(was, is *acl.Authorizer) (lost []acl.Need) {
+func lostReads(oldLimit, newLimit *acl.Authorizer) (lost []acl.Need) {
 	for _, permission := range []acl.Permission{acl.KeyRead, acl.ServiceRead, acl.NodeRead} {
-		if need, found := was.AllowsMoreThan(is, permission); found {
+		if need, found := oldLimit.AllowsMoreThan(newLimit, permission); found {
 			lost = append(lost, need)
 		}
 	}

@@ -44,7 +44,7 @@ var putMethod = store.NewCommand("acl-auth-method-put", func(tx *store.Tx, w acl
 	return &w.Row, nil
 })
 
-// A method takes its binding rules and its tokens with it. In a secondary
+// Deleting an auth method deletes its binding rules and its tokens. In a secondary
 // datacenter, global tokens come from the primary's method of that name, and stay.
 var (
 	deleteMethod          = store.NewCommand("acl-auth-method-delete", func(tx *store.Tx, name string) (bool, error) { return dropMethod(tx, name, false) })

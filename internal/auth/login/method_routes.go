@@ -32,7 +32,8 @@ func writeMethod(r *route.Request) (any, error) {
 	if err := r.Decode(&body); err != nil {
 		return nil, err
 	}
-	m, named := body.Method, r.PathValue("id")
+	m := body.Method
+	named := r.PathValue("id")
 	m.Name = cmp.Or(m.Name, named)
 	if err := cmp.Or(body.Check(), aclapi.PlainNames.Check("auth method name", m.Name),
 		aclapi.CheckLength("DisplayName", m.DisplayName, aclapi.MaxName), aclapi.CheckLength("Description", m.Description, aclapi.MaxDescription)); err != nil {
@@ -67,7 +68,7 @@ func writeMethod(r *route.Request) (any, error) {
 	return stored.reply(true), nil
 }
 
-// reply shows the reviewing token of a Kubernetes method only if told to.
+// reply returns the auth method as clients see it. The ServiceAccountJWT of a Kubernetes method is hidden unless reveal is set.
 func (m *Method) reply(reveal bool) any {
 	if m.Kubernetes == nil {
 		return m

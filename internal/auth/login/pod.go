@@ -15,14 +15,16 @@ import (
 )
 
 const (
-	maxPodTokens     = 64 // a container that keeps crashing never logs out; its oldest tokens go
+	maxPodTokens     = 64 // a container that keeps crashing never logs out, so its oldest tokens are deleted
 	podCheckInterval = time.Second
 )
 
-// makeRoom keeps the pod of a new token within its limit.
+// evictOldestPodToken deletes the oldest token of t's pod, if the pod has as many as it may.
 func evictOldestPodToken(tx *store.Tx, t *identity.Token) {
-	if held := slices.Collect(identity.TokensByPod.Find(tx.Snapshot, store.Key(t.AuthMethod, t.Pod.UID))); len(held) >= maxPodTokens {
-		identity.Tokens.Delete(tx, slices.MinFunc(held, func(a, b *identity.Token) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) }).AccessorID)
+	held := slices.Collect(identity.TokensByPod.Find(tx.Snapshot, store.Key(t.AuthMethod, t.Pod.UID)))
+	if len(held) >= maxPodTokens {
+		oldest := slices.MinFunc(held, func(a, b *identity.Token) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
+		identity.Tokens.Delete(tx, oldest.AccessorID)
 	}
 }
 
@@ -35,7 +37,7 @@ var endPod = store.NewCommand("acl-pod-end", func(tx *store.Tx, pod endedPod) (s
 	return struct{}{}, nil
 })
 
-// podTokens returns the tokens that a method has given to pods. A secondary leaves the primary's to it.
+// podTokens returns the tokens that an auth method has given to pods. A secondary datacenter leaves global tokens to the primary.
 func (s *Service) podTokens(state *store.Snapshot, method string) []*identity.Token {
 	all := slices.Collect(identity.TokensByPod.Scan(state, store.Key(method, "")))
 	return slices.DeleteFunc(all, func(t *identity.Token) bool { return s.config.Secondary && t.IsGlobal() })
@@ -65,11 +67,12 @@ func (s *Service) endPodTokens(ctx context.Context) error {
 	}, store.Exactly(loginTopic), identity.Tokens.Topic())
 }
 
+// followPods watches the pods of an auth method's cluster, and deletes the tokens of those that end, until ctx ends.
 func (s *Service) followPods(ctx context.Context, m *Method) {
-	var said time.Time
+	var warnedAt time.Time
 	failed := func(err error) {
-		if time.Since(said) > time.Minute {
-			said = time.Now()
+		if time.Since(warnedAt) > time.Minute {
+			warnedAt = time.Now()
 			s.config.Logger.Warn("cannot follow the pods of an auth method, so their tokens outlive them: its service account must list and watch pods", "auth_method", m.Name, "error", err)
 		}
 	}
@@ -81,37 +84,42 @@ func (s *Service) followPods(ctx context.Context, m *Method) {
 	var changed wait.Signal
 	var mirroring sync.WaitGroup
 	defer mirroring.Wait()
-	pods, next := k.Pods(changed.Fire, failed), changed.Next()
+	pods := k.Pods(changed.Fire, failed)
+	next := changed.Next()
 	mirroring.Go(func() { pods.Run(ctx) })
-	for swept := uint64(0); ; {
-		select {
-		case <-time.After(podCheckInterval):
-		case <-ctx.Done():
-			return
-		}
+	var checkedAt uint64 // the index of the tokens that were last compared with the pods; zero after a pod has changed
+	for wait.Sleep(ctx, podCheckInterval) {
 		select {
 		case <-next:
-			next, swept = changed.Next(), 0
+			next = changed.Next()
+			checkedAt = 0
 		default:
 		}
 		state := s.state()
-		if listed, current := pods.All(); current && swept != state.IndexOf(identity.Tokens.Topic()) && s.endMissingPods(ctx, k, listed, s.podTokens(state, m.Name)) == nil {
-			swept = state.IndexOf(identity.Tokens.Topic())
+		index := state.IndexOf(identity.Tokens.Topic())
+		listed, current := pods.All()
+		if !current || checkedAt == index {
+			continue
+		}
+		if err := s.endMissingPods(ctx, k, listed, s.podTokens(state, m.Name)); err == nil {
+			checkedAt = index
 		}
 	}
 }
 
+// endMissingPods deletes the tokens of the pods that are not listed, once Kubernetes confirms that they have ended.
 func (s *Service) endMissingPods(ctx context.Context, k *kubeauth.Cluster, listed []kubeauth.ListedPod, held []*identity.Token) error {
-	settled := map[string]bool{}
+	checked := map[string]bool{}
 	for _, pod := range listed {
-		settled[pod.Meta.UID] = true
+		checked[pod.Meta.UID] = true
 	}
 	for _, t := range held {
-		if settled[t.Pod.UID] {
+		if checked[t.Pod.UID] {
 			continue
 		}
 		ended, err := k.Ended(ctx, t.Pod)
-		if settled[t.Pod.UID] = true; ended {
+		checked[t.Pod.UID] = true
+		if ended {
 			_, err = endPod.Run(ctx, s.config.Server, endedPod{t.AuthMethod, t.Pod.UID})
 		}
 		if err != nil {

@@ -67,18 +67,19 @@ func (l Lookup) exemptRights(s *store.Snapshot, t *identity.Token, datacenter st
 	}
 	var granted identity.Token
 	var kept []identity.RuleSource
-	login := workloadLogins.Get(s, t.AccessorID)
-	if login == nil {
-		login, kept = l.unrecordedLogin(s, t, datacenter, m)
+	record := workloadLogins.Get(s, t.AccessorID)
+	if record == nil {
+		record, kept = l.unrecordedLogin(s, t, datacenter, m)
 	}
-	if !login.Builtin {
+	if !record.Builtin {
 		return identity.Rights{}, false
 	}
 	for rule := range rulesByMethod.Find(s, m.Name) {
-		if rule.isBuiltin(m) || !rule.matches(m, login.Attributes) {
+		if rule.isBuiltin(m) || !rule.matches(m, record.Attributes) {
 			continue
 		}
-		if more := granted; rule.grant(s, datacenter, &more, login.Attributes.Text) == nil {
+		more := granted // a copy, so that a rule which fails adds nothing
+		if err := rule.grant(s, datacenter, &more, record.Attributes.Text); err == nil {
 			granted = more
 		}
 	}
@@ -89,9 +90,9 @@ func (l Lookup) exemptRights(s *store.Snapshot, t *identity.Token, datacenter st
 	return rights, true
 }
 
-// unrecordedLogin reconstructs the login of a token that was made below level 2, of which a task's name is lost.
-// granted are those of the token's rules that no built-in rule binds today and an operator's rule may. The second
-// test keeps under the limit what a built-in rule bound before it was edited, or before its policy was renamed.
+// unrecordedLogin reconstructs the login of a token that was made below level 2. The name of its task is lost.
+// granted are the token's rules that no built-in binding rule grants today, and that an operator's binding rule may grant.
+// The second condition keeps under the limit what a built-in rule granted before it was edited, or before its policy was renamed.
 func (l Lookup) unrecordedLogin(s *store.Snapshot, t *identity.Token, datacenter string, m *Method) (_ *workloadLogin, granted []identity.RuleSource) {
 	held := t.OwnRights(s, datacenter).Sources
 	w := l.Scheduler.WorkloadOf(s, t.AllocID)
@@ -115,11 +116,12 @@ func (l Lookup) unrecordedLogin(s *store.Snapshot, t *identity.Token, datacenter
 	return &workloadLogin{Builtin: m.Config.SchedulerKeys, Attributes: m.attributesOf(w).attributes()}, granted
 }
 
-// offers returns what the method's rules may grant to w, where a name that they derive is that of one of the token's identities.
+// possibleGrantsForToken returns what the auth method's rules may grant to w.
+// Where a rule derives a name from an unknown claim, it tries the names of t's identities.
 func (m *Method) possibleGrantsForToken(s *store.Snapshot, datacenter string, t *identity.Token, w Workload) []possibleGrant {
-	offers := m.possibleGrants(s, datacenter, w, acl.Need{})
+	grants := m.possibleGrants(s, datacenter, w, acl.Need{})
 	for _, name := range t.Names() {
-		offers = append(offers, m.possibleGrants(s, datacenter, w, acl.Need{Name: name})...)
+		grants = append(grants, m.possibleGrants(s, datacenter, w, acl.Need{Name: name})...)
 	}
-	return offers
+	return grants
 }

@@ -55,7 +55,7 @@ func ownersOf(s *store.Snapshot, service string) []string {
 	return nil
 }
 
-// A nameUse is a folded service name, and a namespace that uses it.
+// A nameUse is a service name in lower case, and a namespace that uses it.
 type nameUse struct{ Service, Namespace string }
 
 func (u nameUse) status(s *store.Snapshot) kubename.Status {
@@ -77,7 +77,7 @@ func namesUsedBy(t *identity.Token) (uses []nameUse) {
 	return uses
 }
 
-// CheckToken refuses a login's token if one of its names is another namespace's.
+// CheckToken refuses a login's token if one of its service names belongs to another namespace.
 func CheckToken(s *store.Snapshot, t *identity.Token) error {
 	for _, u := range namesUsedBy(t) {
 		if u.status(s) == kubename.Taken {
@@ -112,8 +112,8 @@ func adoptOnce(tx *store.Tx) {
 func claimNames(tx *store.Tx, uses []nameUse) error {
 	adoptOnce(tx)
 	for _, u := range uses {
-		verdict := u.status(tx.Snapshot)
-		if verdict == kubename.Taken {
+		status := u.status(tx.Snapshot)
+		if status == kubename.Taken {
 			return u.refusal()
 		}
 		if ownersOf(tx.Snapshot, u.Service) != nil {
@@ -122,7 +122,7 @@ func claimNames(tx *store.Tx, uses []nameUse) error {
 		owned := len(slices.Collect(claimsByNamespace.Find(tx.Snapshot, u.Namespace)))
 		if owned < maxNamespaceClaims && claims.Len(tx.Snapshot) < maxClaims {
 			addOwner(tx, u)
-		} else if verdict == kubename.Free {
+		} else if status == kubename.Free {
 			return wire.BadRequest("Too many service names are claimed: limit %d for one namespace and %d in all; free some with `muster kube release`",
 				maxNamespaceClaims, maxClaims)
 		}
@@ -130,7 +130,7 @@ func claimNames(tx *store.Tx, uses []nameUse) error {
 	return nil
 }
 
-// ClaimForToken is the part of a login that claims its names, so that of two namespaces that race only one gets a token.
+// ClaimForToken claims a token's service names. It is part of the login command, so that of two namespaces that race only one gets a token.
 func ClaimForToken(tx *store.Tx, t *identity.Token) error {
 	uses := namesUsedBy(t)
 	if tx.Level < store.Level2 || uses == nil {
@@ -139,18 +139,19 @@ func ClaimForToken(tx *store.Tx, t *identity.Token) error {
 	return claimNames(tx, uses)
 }
 
-// claimCommand with no names only adopts those in tokens.
+// claimCommand claims names. Given none, it only adopts the names in existing tokens.
 var claimCommand = store.NewCommand("kubernetes-names-claim", func(tx *store.Tx, uses []nameUse) (bool, error) {
 	return true, claimNames(tx, uses)
 }).Since(store.Level2)
 
-// AdoptFromTokens does not wait for the next login, before which an owner's last pod could end. It returns when to try again.
+// AdoptFromTokens has the leader claim the names in pods' tokens, if that was never done. It returns when to try again.
+// This cannot wait for the next login, since the last pod of a name's owner could end before that.
 func AdoptFromTokens(ctx context.Context, log store.Log, state *store.Snapshot) (time.Time, error) {
 	if claimSettings.Get(state, "") != nil {
 		return time.Time{}, nil
 	}
 	for range identity.TokensByPod.Scan(state, "") {
-		if state.Level < store.Level2 { // no topic tells of a new level
+		if state.Level < store.Level2 { // no topic is touched when the level rises
 			return time.Now().Add(levelPollInterval), nil
 		}
 		_, err := claimCommand.Run(ctx, log, nil)

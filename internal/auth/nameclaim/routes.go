@@ -19,7 +19,7 @@ const (
 
 var namespaceNames = aclapi.NameRule{Pattern: regexp.MustCompile(`^[a-z0-9-]+$`), Advice: "small letters, digits and dashes"}
 
-// Routes work with ACLs off too, where they keep two namespaces from taking one name by accident.
+// Routes returns the routes for claims. They work with ACLs off too, where they keep two namespaces from taking one name by accident.
 func Routes() []route.Route {
 	return []route.Route{{
 		Pattern: "GET " + kubename.ListPath, Doc: "List which Kubernetes namespaces own or share each service name",
@@ -55,7 +55,7 @@ func listNames(r *route.Request) (any, error) {
 	return listing, nil
 }
 
-// checkServiceName takes any name that the catalog could hold, so that no name in use fails the first settings.
+// checkServiceName accepts any name that the catalog could hold, so that no name in use makes the first settings fail.
 func checkServiceName(service string) error {
 	if service == "" || service != kubename.Fold(service) {
 		return wire.BadRequest("Invalid service name %.300s: give one, in lower case", acl.Quote(service))

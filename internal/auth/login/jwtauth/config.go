@@ -18,7 +18,7 @@ import (
 	"muster/internal/lib/pattern"
 )
 
-// Config is that of an auth method of type jwt. Its keys come from exactly one of the first four fields.
+// Config is the configuration of an auth method of type jwt. Its keys come from exactly one of the first four fields.
 type Config struct {
 	JWTValidationPubKeys []string `json:",omitempty"` // in PEM
 	JWKSURL              string   `json:",omitempty"`
@@ -38,7 +38,7 @@ type Config struct {
 	ListClaimMappings map[string]string `json:",omitempty"`
 }
 
-// algorithms are the asymmetric ones: with a shared secret, a public key could sign.
+// algorithms are the asymmetric ones. With a symmetric one, anybody who has a public key could sign with it.
 var algorithms = []jose.SignatureAlgorithm{
 	jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
 }
@@ -48,7 +48,8 @@ var mappedName = pattern.New(`^[a-zA-Z]\w{0,127}$`)
 // ParseConfig reads and checks a configuration. It refuses a key that it does not know, which may be a misspelt restriction.
 func ParseConfig(text []byte) (c Config, _ error) {
 	in := json.NewDecoder(bytes.NewReader(text))
-	if in.DisallowUnknownFields(); len(text) > 0 {
+	in.DisallowUnknownFields()
+	if len(text) > 0 {
 		if err := in.Decode(&c); err != nil {
 			return c, err
 		}
@@ -57,13 +58,15 @@ func ParseConfig(text []byte) (c Config, _ error) {
 	if c.SchedulerKeys {
 		sources++
 	}
-	for _, source := range [][2]string{{c.JWKSURL, c.JWKSCACert}, {c.OIDCDiscoveryURL, c.OIDCDiscoveryCACert}} {
-		switch at, err := url.Parse(source[0]); {
-		case source == [2]string{}:
+	for _, source := range []struct{ url, caCert string }{{c.JWKSURL, c.JWKSCACert}, {c.OIDCDiscoveryURL, c.OIDCDiscoveryCACert}} {
+		if source.url == "" && source.caCert == "" {
 			continue
-		case err != nil || at.Scheme != "http" && at.Scheme != "https" || at.Host == "":
+		}
+		at, err := url.Parse(source.url)
+		if err != nil || at.Scheme != "http" && at.Scheme != "https" || at.Host == "" {
 			return c, errors.New("JWKSURL or OIDCDiscoveryURL must be an http:// or https:// URL, and its CACert needs it")
-		case source[1] != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(source[1])):
+		}
+		if source.caCert != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(source.caCert)) {
 			return c, errors.New("a CACert holds no certificate in PEM")
 		}
 		sources++

@@ -20,8 +20,8 @@ import (
 const (
 	fetchTimeout = 10 * time.Second
 	maxDocument  = 1 << 20
-	// Fetched keys are trusted for keysLast. An unknown key ID has them fetched
-	// sooner, but not within refetchAfter: anyone may try to log in.
+	// Fetched keys are trusted for keysTTL. An unknown key ID has them fetched
+	// sooner, but not within minFetchInterval, since anyone may try to log in.
 	keysTTL          = 5 * time.Minute
 	minFetchInterval = time.Second
 )
@@ -33,7 +33,8 @@ var ErrNoKeys = errors.New("the issuer's keys could not be fetched")
 func (v *Verifier) keysFor(keyID string, now time.Time) ([]jose.JSONWebKey, error) {
 	if len(v.JWTValidationPubKeys) > 0 {
 		return v.staticKeys()
-	} else if v.SchedulerKeys {
+	}
+	if v.SchedulerKeys {
 		return v.SchedulerKey(keyID), nil
 	}
 	v.mu.Lock()
@@ -43,8 +44,11 @@ func (v *Verifier) keysFor(keyID string, now time.Time) ([]jose.JSONWebKey, erro
 	}
 	if (now.Sub(v.fetched) > keysTTL || len(named()) == 0) && time.Since(v.tried) > minFetchInterval {
 		keys, err := v.fetch()
-		if v.tried, v.failure = time.Now(), err; err == nil {
-			v.keys, v.fetched = keys, now
+		v.tried = time.Now()
+		v.failure = err
+		if err == nil {
+			v.keys = keys
+			v.fetched = now
 		}
 	}
 	if v.failure != nil && (now.Sub(v.fetched) > keysTTL || len(named()) == 0) {
@@ -53,7 +57,7 @@ func (v *Verifier) keysFor(keyID string, now time.Time) ([]jose.JSONWebKey, erro
 	return named(), nil
 }
 
-// fetch serves every login that waits for it, and so is not tied to one's request.
+// fetch reads the issuer's keys. It serves every login that waits for it, and so does not end with one login's request.
 func (v *Verifier) fetch() ([]jose.JSONWebKey, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
 	defer cancel()
@@ -65,7 +69,8 @@ func (v *Verifier) fetch() ([]jose.JSONWebKey, error) {
 		}
 		if err := v.get(ctx, strings.TrimSuffix(issuer, "/")+"/.well-known/openid-configuration", &provider); err != nil {
 			return nil, err
-		} else if provider.Issuer != issuer {
+		}
+		if provider.Issuer != issuer {
 			return nil, fmt.Errorf("the provider calls itself %.200q, which is not OIDCDiscoveryURL", provider.Issuer)
 		}
 		from = provider.Keys
@@ -77,7 +82,7 @@ func (v *Verifier) fetch() ([]jose.JSONWebKey, error) {
 	return usableKeys(set.Keys)
 }
 
-// usableKeys leaves out the keys that cannot be read, as RFC 7517, section 5, asks. A set with no other is an error.
+// usableKeys leaves out the keys that cannot be read, as RFC 7517, section 5, asks. A set that has only such keys is an error.
 func usableKeys(set []json.RawMessage) (keys []jose.JSONWebKey, unread error) {
 	for _, text := range set {
 		var key jose.JSONWebKey

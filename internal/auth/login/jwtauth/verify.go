@@ -74,18 +74,25 @@ func (v *Verifier) checkClaims(payload []byte, now time.Time) (Attributes, error
 	var standard jwt.Claims
 	var all map[string]any
 	in := json.NewDecoder(bytes.NewReader(payload))
-	if in.UseNumber(); json.Unmarshal(payload, &standard) != nil || in.Decode(&all) != nil {
+	in.UseNumber()
+	standardErr := json.Unmarshal(payload, &standard)
+	allErr := in.Decode(&all)
+	if standardErr != nil || allErr != nil {
 		return Attributes{}, errors.New("its claims are not well formed")
 	}
 	// A token that does not say when it ends or begins gets the leeway from its other times.
-	issued, begins, ends := standard.IssuedAt.Time(), standard.NotBefore.Time(), standard.Expiry.Time()
+	issued := standard.IssuedAt.Time()
+	begins := standard.NotBefore.Time()
+	ends := standard.Expiry.Time()
 	if ends.IsZero() {
 		ends = slices.MaxFunc([]time.Time{issued, begins}, time.Time.Compare).Add(leeway(v.ExpirationLeeway, 150*time.Second))
 	}
-	if begins = cmp.Or(begins, issued); begins.IsZero() {
+	begins = cmp.Or(begins, issued)
+	if begins.IsZero() {
 		begins = ends.Add(-leeway(v.NotBeforeLeeway, 150*time.Second))
 	}
-	skew, issuer := leeway(v.ClockSkewLeeway, time.Minute), cmp.Or(v.BoundIssuer, v.OIDCDiscoveryURL)
+	skew := leeway(v.ClockSkewLeeway, time.Minute)
+	issuer := cmp.Or(v.BoundIssuer, v.OIDCDiscoveryURL)
 	switch {
 	case now.Add(-skew).After(ends):
 		return Attributes{}, errors.New("it has expired, or has none of exp, nbf and iat")
@@ -105,7 +112,8 @@ func (c Config) attributes(claims map[string]any) (Attributes, error) {
 		text, ok := scalar(find(claims, claim))
 		if !ok {
 			return a, fmt.Errorf("its claim %q is not a single value", claim)
-		} else if text != "" { // a selector may ask whether it is in value
+		}
+		if text != "" { // an empty claim is left out, since a selector may ask whether a name is in value
 			a.Value[name] = text
 		}
 	}
@@ -117,9 +125,10 @@ func (c Config) attributes(claims map[string]any) (Attributes, error) {
 		}
 		for _, item := range items {
 			text, ok := scalar(item)
-			if a.List[name] = append(a.List[name], text); !ok {
+			if !ok {
 				return a, fmt.Errorf("its claim %q is not a list of single values", claim)
 			}
+			a.List[name] = append(a.List[name], text)
 		}
 	}
 	return a, nil

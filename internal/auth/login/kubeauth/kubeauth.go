@@ -20,12 +20,12 @@ import (
 	"muster/internal/store"
 )
 
-// Config is that of an auth method of type kubernetes. With no Host, the server uses the service account of its own pod.
+// Config is the configuration of an auth method of type kubernetes. With no Host, the server uses the service account of its own pod.
 type Config struct {
 	Host              string     `json:",omitempty"`
 	CACert            string     `json:",omitempty"`
 	ServiceAccountJWT acl.Secret `json:",omitempty"`
-	// Audiences, if any, are those of which a token must be meant for one. Otherwise it must be meant for the API server.
+	// A token must be meant for one of the Audiences or, if there are none, for the API server.
 	Audiences []string `json:",omitempty"`
 }
 
@@ -34,8 +34,10 @@ var Attributes = []string{"namespace", "name", "uid"}
 
 // ParseConfig reads and checks a configuration.
 func ParseConfig(text []byte) (*Config, error) {
-	c, in := new(Config), json.NewDecoder(bytes.NewReader(text))
-	if in.DisallowUnknownFields(); len(text) > 0 {
+	c := new(Config)
+	in := json.NewDecoder(bytes.NewReader(text))
+	in.DisallowUnknownFields()
+	if len(text) > 0 {
 		if err := in.Decode(c); err != nil {
 			return nil, err
 		}
@@ -64,7 +66,7 @@ func init() {
 	store.NewFeature(store.Level2, "a Host without https://", func(c Config) bool { return c.Host != "" && c.url() != c.Host })
 }
 
-// A Cluster is the Kubernetes of one auth method.
+// A Cluster is the Kubernetes cluster of one auth method.
 type Cluster struct {
 	client    *kubeapi.Client
 	audiences []string
@@ -73,7 +75,7 @@ type Cluster struct {
 	Warned sync.Once
 }
 
-// Open connects to nothing yet.
+// Open returns a client for the cluster. It makes no connection yet.
 func (c *Config) Open() (_ *Cluster, err error) {
 	k := &Cluster{audiences: c.Audiences}
 	if c.Host == "" {
@@ -84,7 +86,7 @@ func (c *Config) Open() (_ *Cluster, err error) {
 	return k, err
 }
 
-// ErrNoReview means that Kubernetes gave no verdict.
+// ErrNoReview means that Kubernetes did not say whether the token is valid.
 var ErrNoReview = errors.New("the token could not be reviewed")
 
 // Review returns the attributes of the service account that a token proves, and its pod, if it has one.
@@ -121,7 +123,9 @@ func (k *Cluster) Review(ctx context.Context, token acl.Secret) (account map[str
 		return nil, identity.Pod{}, errors.New("it is not a service account's")
 	}
 	pod := identity.Pod{Namespace: name[2]}
-	if names, uids := status.User.Extra["authentication.kubernetes.io/pod-name"], status.User.Extra["authentication.kubernetes.io/pod-uid"]; len(names) == 1 && len(uids) == 1 {
+	names := status.User.Extra["authentication.kubernetes.io/pod-name"]
+	uids := status.User.Extra["authentication.kubernetes.io/pod-uid"]
+	if len(names) == 1 && len(uids) == 1 {
 		pod = identity.Pod{Namespace: name[2], Name: names[0], UID: uids[0]}
 	}
 	return map[string]string{"namespace": name[2], "name": name[3], "uid": status.User.UID}, pod, nil

@@ -13,21 +13,18 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/guard"
 	"muster/internal/api/link"
-	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/auth/aclapi"
 	"muster/internal/lib/lru"
 	"muster/internal/lib/proxyconf"
 	"muster/internal/lib/wait"
 )
 
 const (
-	rightsPath      = "/v1/muster/node/rights"
-	rightsIndexPath = "/v1/muster/node/rights-index"
-	maxCachedBytes  = 32 << 20 // of rules that a client agent remembers
-	followRetry     = 250 * time.Millisecond
+	maxCachedBytes = 32 << 20 // of the rules that a client agent caches
+	followRetry    = 250 * time.Millisecond
+	// leaderlessGrace is how long a client agent goes on asking about cached tokens after it has lost the leader.
 	leaderlessGrace = 2 * time.Second
-	// After a change, the maxRefreshed most recently used findings are fetched again, at most once in refreshEvery.
+	// After a change, the maxRefreshed most recently used tokens are fetched again, at most once in refreshInterval.
 	maxRefreshed    = 256
 	refreshInterval = 10 * time.Second
 )
@@ -35,66 +32,20 @@ const (
 // downAccessor stands for any token while acl.down_policy = "allow" lets it through.
 const downAccessor = "acl-down-policy"
 
-// A lookupResult is what the leader says of a secret.
-type lookupResult struct {
-	Rights  Rights
-	Unknown *guard.UnknownTokenError `json:",omitempty"`
-}
-
-// NodeRoutes returns the routes by which other agents resolve tokens. They work in either dialect.
-func (s *Service) NodeRoutes() []route.Route {
-	return []route.Route{{
-		Pattern: "GET " + rightsPath, Doc: "Read the rules of the request's token", For: route.Nodes,
-		Handle: func(r *route.Request) (any, error) {
-			if !s.config.Enabled {
-				return nil, aclapi.ErrDisabled
-			}
-			resolver := s.Resolver
-			if r.API() == wire.Nomad || r.Query.Get("api") == string(Nomad) {
-				resolver = s.Nomad
-			}
-			rights, err := resolver.find(r.State, r.Secret(), time.Now())
-			found := lookupResult{Rights: rights}
-			if unknown, ok := errors.AsType[*guard.UnknownTokenError](err); ok {
-				found, err = resolver.askPrimary(r.Context(), r.State, r.Secret(), unknown)
-			}
-			if err != nil {
-				return nil, err
-			}
-			return s.compiler.readableAt(r.SenderLevel(), found)
-		},
-	}, {
-		Pattern: "GET " + rightsIndexPath, Doc: "Wait for a change to any token, role or policy", For: route.Nodes,
-		Watch: watchRights, Handle: func(*route.Request) (any, error) { return nil, nil },
-	}}
-}
-
-func (r *Resolver) fetch(ctx context.Context, secret acl.Secret) (found lookupResult, err error) {
-	_, err = r.link.Call(ctx, link.Call{Method: http.MethodGet, Path: rightsPath + "?api=" + string(r.api), Token: secret}, &found)
-	return found, err
-}
-
-func (r *Resolver) caller(found lookupResult) (guard.Caller, error) {
-	rights := found.Rights
-	if found.Unknown != nil {
-		return guard.Caller{}, new(*found.Unknown) // callers add to it
-	} else if expired(rights.Expires, time.Now()) {
-		return guard.Caller{}, expiredError(rights.Accessor, rights.Expires)
-	}
-	authorizer, err := r.authorizer(rights)
-	return guard.Caller{Accessor: rights.Accessor, Anonymous: isAnonymous(rights.Accessor), Authorizer: authorizer, Index: rights.Index}, err
-}
-
-// tokenCache is a client agent's memory of findings. One blocking query tells it of
-// every change to any of them, so a revoked token stops working at once.
+// A tokenCache holds what the servers have told a client agent about secrets. One blocking query
+// reports every change to any token, so a revoked token stops working at once.
 type tokenCache struct {
 	downPolicy string
-	ttl        time.Duration // how long findings are trusted after the servers are lost
+	ttl        time.Duration // how long results are trusted after the servers are lost
 	results    *lru.Cache[acl.Secret, cachedResult]
 	*serverWatch
 }
 
-// serverWatch is the state of that query, which serves the resolvers of both APIs.
+func newTokenCache(downPolicy string, ttl time.Duration, watch *serverWatch) *tokenCache {
+	return &tokenCache{downPolicy: downPolicy, ttl: ttl, results: lru.New[acl.Secret, cachedResult](maxCachedBytes), serverWatch: watch}
+}
+
+// A serverWatch is the state of the blocking query for changes to rights. The resolvers of both APIs share one.
 type serverWatch struct {
 	changes atomic.Uint64
 	lostAt  atomic.Pointer[time.Time] // nil while the blocking query works
@@ -105,11 +56,11 @@ type cachedResult struct {
 	asOf rightsVersion
 }
 
-// A rightsVersion moves when the blocking query returns, and when a reply to a write
-// that this agent passed on gets ahead of it.
+// A rightsVersion tells whether a cached result is current. It changes when the blocking query reports a change,
+// and when the reply to a write that this agent forwarded arrives ahead of that query.
 type rightsVersion struct{ changes, forwarded uint64 }
 
-// follow keeps the findings of resolvers that share a link and a contact current, until ctx ends.
+// follow keeps the caches of resolvers that share a link and a serverWatch current, until ctx ends.
 func follow(ctx context.Context, resolvers ...*Resolver) {
 	var changed wait.Signal
 	var refreshers sync.WaitGroup
@@ -118,28 +69,28 @@ func follow(ctx context.Context, resolvers ...*Resolver) {
 		first := changed.Next()
 		refreshers.Go(func() { r.refresh(ctx, &changed, first) })
 	}
-	r := resolvers[0]
-	for index := "0"; ctx.Err() == nil; {
-		header, err := r.link.Call(ctx, link.Call{Method: http.MethodGet, Path: rightsIndexPath + "?wait=1m&index=" + index}, nil)
-		if err != nil {
-			r.cache.lostAt.CompareAndSwap(nil, new(time.Now()))
-			index = "0"
-			select {
-			case <-time.After(followRetry):
-			case <-ctx.Done():
+	servers, watch := resolvers[0].link, resolvers[0].cache.serverWatch
+	_ = link.Follow(ctx, link.Query[uint64]{ // it ends only with ctx
+		Fetch: func(ctx context.Context, after uint64) (uint64, error) {
+			path := fmt.Sprintf("%s?wait=1m&index=%d", rightsIndexPath, after)
+			header, err := servers.Call(ctx, link.Call{Method: http.MethodGet, Path: path}, nil)
+			if err != nil {
+				watch.lostAt.CompareAndSwap(nil, new(time.Now()))
+				return 0, err
 			}
-			continue
-		}
-		if latest := header.Get(r.link.API.IndexHeader()); latest != index {
-			index = latest
-			r.cache.changes.Add(1)
-			changed.Fire()
-		}
-		r.cache.lostAt.Store(nil)
-	}
+			latest := servers.API.IndexOf(header)
+			if latest != after {
+				watch.changes.Add(1)
+				changed.Fire()
+			}
+			watch.lostAt.Store(nil)
+			return latest, nil
+		},
+		Retry: wait.NewBackoff(followRetry, followRetry),
+	})
 }
 
-// refresh renews or drops the findings that a change has outdated. Otherwise a
+// refresh renews or drops the cached results that a change has outdated. Otherwise a
 // token that was revoked while idle would work again once the servers are lost.
 func (r *Resolver) refresh(ctx context.Context, changed *wait.Signal, next <-chan struct{}) {
 	for {
@@ -149,7 +100,8 @@ func (r *Resolver) refresh(ctx context.Context, changed *wait.Signal, next <-cha
 		case <-ctx.Done():
 			return
 		}
-		secrets, fetches := r.cache.results.Keys(), 0
+		secrets := r.cache.results.Keys()
+		fetches := 0
 		for i, secret := range secrets {
 			known, _ := r.cache.results.Get(secret)
 			if known.Unknown != nil || i < len(secrets)-maxRefreshed {
@@ -162,10 +114,7 @@ func (r *Resolver) refresh(ctx context.Context, changed *wait.Signal, next <-cha
 			}
 		}
 		if fetches > 0 {
-			select {
-			case <-time.After(refreshInterval):
-			case <-ctx.Done():
-			}
+			wait.Sleep(ctx, refreshInterval)
 		}
 	}
 }
@@ -174,7 +123,7 @@ func (r *Resolver) version() rightsVersion {
 	return rightsVersion{r.cache.changes.Load(), r.link.RightsIndex()}
 }
 
-// fetchAndCache fetches a finding and remembers it.
+// fetchAndCache asks the servers about a secret, and caches the result unless it is volatile.
 func (r *Resolver) fetchAndCache(ctx context.Context, secret acl.Secret) (lookupResult, error) {
 	asOf := r.version()
 	found, err := r.fetch(ctx, secret)
@@ -187,6 +136,7 @@ func (r *Resolver) fetchAndCache(ctx context.Context, secret acl.Secret) (lookup
 	return found, nil
 }
 
+// askServers finds the caller on a client agent: from the cache, from the servers or, without them, by acl.down_policy.
 func (r *Resolver) askServers(ctx context.Context, secret acl.Secret) (guard.Caller, error) {
 	known, cached := r.cache.results.Get(secret)
 	lostAt := r.cache.lostAt.Load()
@@ -205,7 +155,7 @@ func (r *Resolver) askServers(ctx context.Context, secret acl.Secret) (guard.Cal
 	}
 	_, answered := errors.AsType[*wire.Error](err)
 	switch policy := r.cache.downPolicy; {
-	case r.api == Nomad && (answered || !cached): // the status of a refused node would mislead the caller
+	case r.api == Nomad && (answered || !cached): // if the servers refused this node, their status would mislead the caller
 		return guard.Caller{}, wire.Errorf(http.StatusInternalServerError, "The token could not be checked: %v", err)
 	case answered, ctx.Err() != nil:
 		return guard.Caller{}, fmt.Errorf("the servers would not look up the token: %w", err)

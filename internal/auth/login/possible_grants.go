@@ -23,14 +23,15 @@ type Workload struct {
 	Task             string
 }
 
-// claims returns those of its identity that are known. An empty one is known to be absent.
+// claims returns the claims of the workload's identity that are known. An empty claim is known to be absent.
 func (w Workload) claims() map[string]string {
 	claims := map[string]string{"nomad_namespace": w.Namespace}
 	if w.JobID != "" {
 		claims["nomad_job_id"] = w.JobID
 	}
 	if w.Service != "" {
-		claims["nomad_service"], claims["nomad_task"] = w.Service, ""
+		claims["nomad_service"] = w.Service
+		claims["nomad_task"] = ""
 	}
 	if w.IsTask {
 		claims["nomad_service"] = ""
@@ -45,45 +46,45 @@ func (w Workload) claims() map[string]string {
 type possibleGrant struct {
 	rule    *BindingRule
 	builtin bool
-	role    string // that the rule binds, if it binds one
+	role    string // the role that the rule binds, if it binds one
 	sources []identity.RuleSource
 }
 
-// possibleGrants returns what the binding rules may grant to w. Where a rule derives an identity's name from a claim
-// that is not known, the name is one that bears on need. Where a selector tests such a claim, it may hold.
-func (s *Service) possibleGrants(state *store.Snapshot, w Workload, need acl.Need) (offers []possibleGrant) {
+// possibleGrants returns what the binding rules may grant to w. If a rule derives an identity's name from a claim that
+// is not known, it tries the names that matter to need. If a selector tests such a claim, the test is assumed to pass.
+func (s *Service) possibleGrants(state *store.Snapshot, w Workload, need acl.Need) (grants []possibleGrant) {
 	for m := range methods.Scan(state, "") {
 		if m.acceptsWorkloads() {
-			offers = append(offers, m.possibleGrants(state, s.config.Datacenter, w, need)...)
+			grants = append(grants, m.possibleGrants(state, s.config.Datacenter, w, need)...)
 		}
 	}
-	return offers
+	return grants
 }
 
-// possibleGrants is Service.offers for the rules of one method.
-func (m *Method) possibleGrants(s *store.Snapshot, datacenter string, w Workload, need acl.Need) (offers []possibleGrant) {
+// possibleGrants is Service.possibleGrants for the rules of one auth method.
+func (m *Method) possibleGrants(s *store.Snapshot, datacenter string, w Workload, need acl.Need) (grants []possibleGrant) {
 	known := m.attributesOf(w)
 	for rule := range rulesByMethod.Find(s, m.Name) {
 		if _, err := rule.selector(m); err != nil {
 			continue
 		}
 		for _, c := range rule.possibleBindings(s, known, need) {
-			if o, ok := rule.possibleGrant(s, datacenter, c); ok {
-				o.builtin = rule.isBuiltin(m)
-				offers = append(offers, o)
+			if g, ok := rule.possibleGrant(s, datacenter, c); ok {
+				g.builtin = rule.isBuiltin(m)
+				grants = append(grants, g)
 			}
 		}
 	}
-	return offers
+	return grants
 }
 
-// splitSources returns the rules that the built-in binding rules among offers grant, and those that operators' rules do.
-func splitSources(offers []possibleGrant) (builtin, granted []identity.RuleSource) {
-	for _, o := range offers {
-		if o.builtin {
-			builtin = append(builtin, o.sources...)
+// splitSources returns the ACL rules that built-in binding rules grant, and those that operators' binding rules grant.
+func splitSources(grants []possibleGrant) (builtin, granted []identity.RuleSource) {
+	for _, g := range grants {
+		if g.builtin {
+			builtin = append(builtin, g.sources...)
 		} else {
-			granted = append(granted, o.sources...)
+			granted = append(granted, g.sources...)
 		}
 	}
 	return builtin, granted
@@ -91,13 +92,13 @@ func splitSources(offers []possibleGrant) (builtin, granted []identity.RuleSourc
 
 // MayGrant reports whether an operator's binding rule may grant need to w.
 func (s *Service) MayGrant(state *store.Snapshot, w Workload, need acl.Need) bool {
-	return slices.ContainsFunc(s.possibleGrants(state, w, need), func(o possibleGrant) bool {
-		return !o.builtin && identity.Rights{Sources: o.sources}.RulesAllow(need)
+	return slices.ContainsFunc(s.possibleGrants(state, w, need), func(g possibleGrant) bool {
+		return !g.builtin && identity.Rights{Sources: g.sources}.RulesAllow(need)
 	})
 }
 
-// acceptsWorkloads reports whether the method is for a scheduler's identities. One that
-// fetches its keys may be for another cluster's, which cannot be told from here.
+// acceptsWorkloads reports whether the auth method is for a scheduler's identities. A method that
+// fetches its keys may be for another cluster's scheduler, which cannot be told from here.
 func (m *Method) acceptsWorkloads() bool {
 	isNomads := func(claim string) bool { return strings.HasPrefix(strings.TrimPrefix(claim, "/"), "nomad_") }
 	return m.Config.SchedulerKeys || slices.ContainsFunc(slices.Collect(maps.Keys(m.Config.ClaimMappings)), isNomads)
@@ -107,7 +108,8 @@ func (m *Method) acceptsWorkloads() bool {
 type knownAttributes map[string]string
 
 func (m *Method) attributesOf(w Workload) knownAttributes {
-	known, claims := knownAttributes{}, w.claims()
+	known := knownAttributes{}
+	claims := w.claims()
 	for claim, name := range m.Config.ClaimMappings {
 		if value, ok := claims[strings.TrimPrefix(claim, "/")]; ok {
 			known["value."+name] = value
@@ -116,14 +118,14 @@ func (m *Method) attributesOf(w Workload) knownAttributes {
 	return known
 }
 
-// A binding is the name that a rule binds, with the values that lead to it.
+// A binding is a name that a rule may bind, with the attributes that lead to it.
 type binding struct {
 	name   string
 	values knownAttributes
 }
 
 // possibleBindings returns the names that the rule may bind.
-func (b *BindingRule) possibleBindings(s *store.Snapshot, known knownAttributes, need acl.Need) (choices []binding) {
+func (b *BindingRule) possibleBindings(s *store.Snapshot, known knownAttributes, need acl.Need) (bindings []binding) {
 	pattern := b.BindName
 	if b.BindType == "templated-policy" {
 		pattern = b.variable()
@@ -137,7 +139,8 @@ func (b *BindingRule) possibleBindings(s *store.Snapshot, known knownAttributes,
 	})
 	if err != nil {
 		return nil
-	} else if len(unknown) == 0 {
+	}
+	if len(unknown) == 0 {
 		return []binding{{sample, known}}
 	}
 	fits := known.matcher(pattern)
@@ -147,13 +150,13 @@ func (b *BindingRule) possibleBindings(s *store.Snapshot, known knownAttributes,
 			continue
 		}
 		c := binding{name, known}
-		if len(unknown) == 1 { // several could share the name in more than one way
+		if len(unknown) == 1 { // several unknown attributes could make up the name in more than one way
 			c.values = maps.Clone(known)
 			c.values[attributeIn(unknown[0])] = found[1]
 		}
-		choices = append(choices, c)
+		bindings = append(bindings, c)
 	}
-	return choices
+	return bindings
 }
 
 // candidates returns the names that are worth trying for a rule whose name a workload can choose.
@@ -169,7 +172,7 @@ func (b *BindingRule) candidates(s *store.Snapshot, sample string, need acl.Need
 		}
 	default:
 		names = []string{need.Name, strings.TrimSuffix(need.Name, acl.SidecarSuffix), need.Name + "x", sample}
-		for _, literal := range quoted.FindAllString(b.Selector, -1) { // which the selector may insist on
+		for _, literal := range quoted.FindAllString(b.Selector, -1) { // the selector may require one of its literals
 			names = append(names, literal[1:len(literal)-1])
 		}
 	}
@@ -195,12 +198,14 @@ func (v knownAttributes) attributes() jwtauth.Attributes {
 
 // matcher matches the names that pattern can be filled in to, with a group for each unknown attribute.
 func (v knownAttributes) matcher(pattern string) *regexp.Regexp {
-	blanks, text := placeholder.FindAllString(pattern, -1), ""
+	placeholders := placeholder.FindAllString(pattern, -1)
+	text := ""
 	for i, literal := range placeholder.Split(pattern, -1) {
 		text += regexp.QuoteMeta(literal)
-		if i >= len(blanks) {
+		if i >= len(placeholders) {
 			break
-		} else if attribute := attributeIn(blanks[i]); v.has(attribute) {
+		}
+		if attribute := attributeIn(placeholders[i]); v.has(attribute) {
 			text += regexp.QuoteMeta(v[attribute])
 		} else {
 			text += "(.+)"
@@ -209,26 +214,27 @@ func (v knownAttributes) matcher(pattern string) *regexp.Regexp {
 	return regexp.MustCompile("^" + strings.ToValidUTF8(text, "") + "$")
 }
 
-// possibleGrant returns what the rule grants under a choice, and reports whether its selector may hold.
+// possibleGrant returns what the rule grants with one binding, and reports whether its selector may pass.
 func (b *BindingRule) possibleGrant(s *store.Snapshot, datacenter string, c binding) (possibleGrant, bool) {
 	attributes := c.values.attributes()
 	possible, err := filter.Possible(b.Selector, attributes, func(path []string) bool { return c.values.has(strings.Join(path, ".")) })
 	if err != nil || !possible {
 		return possibleGrant{}, false
 	}
-	chosen, o := *b, possibleGrant{rule: b}
+	chosen := *b
+	g := possibleGrant{rule: b}
 	if b.BindType == "templated-policy" {
 		chosen.BindVars = &identity.Variables{Name: c.name}
 	} else {
 		chosen.BindName = c.name
 	}
 	if b.BindType == "role" {
-		o.role = c.name
+		g.role = c.name
 	}
 	var t identity.Token
 	if err := chosen.grant(s, datacenter, &t, attributes.Text); err != nil {
 		return possibleGrant{}, false
 	}
-	o.sources = t.OwnRights(s, datacenter).Sources
-	return o, true
+	g.sources = t.OwnRights(s, datacenter).Sources
+	return g, true
 }
