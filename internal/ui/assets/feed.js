@@ -6,7 +6,7 @@ import { call, either, send, session } from './api.js';
 // and none in a hidden tab. The others ask again after a while.
 const MAX_WAITING = 2;
 const PAUSE = { waiting: 500, polling: 3000, failed: 3000, refused: 15000 };
-const PATIENCE = 60000; // for a reply; twice the longest wait that a feed asks for
+const REPLY_TIMEOUT = 60000; // for a reply; twice the longest wait that a feed asks for
 let waiting = 0;
 
 export class Feed {
@@ -17,20 +17,20 @@ export class Feed {
   lacks = []; // those of the request's needs that the token does not hold, each with its ToAllow
 
   #ended = new AbortController();
-  #turn = new AbortController();
+  #attempt = new AbortController();
   #refreshing = [];
   #text;
 
   // A request is what send() takes, and:
-  //   needs   what it takes to see all of the result
-  //   widens  the API says nothing when the token lacks one of them
-  //   whole   the result is one row, so nothing is hidden if it is there
-  //   every   milliseconds between attempts, for a route that cannot wait for a change
-  //   shape   makes data of the reply's value and its text
+  //   needs        what it takes to see all of the result
+  //   revealsMore  the API says nothing when the token lacks one of them
+  //   whole        the result is one row, so nothing is hidden if it is there
+  //   every        milliseconds between attempts, for a route that cannot wait for a change
+  //   shape        makes data of the reply's value and its text
   constructor(request, changed) {
     this.request = request;
     this.changed = changed;
-    document.addEventListener('visibilitychange', () => this.#turn.abort(), { signal: this.#ended.signal });
+    document.addEventListener('visibilitychange', () => this.#attempt.abort(), { signal: this.#ended.signal });
     this.#follow();
   }
 
@@ -49,14 +49,14 @@ export class Feed {
 
   // refresh resolves once a request made after it has ended.
   refresh() {
-    this.#turn.abort();
+    this.#attempt.abort();
     return new Promise(done => (this.#ended.signal.aborted ? done() : this.#refreshing.push(done)));
   }
 
   async #follow() {
     for (let index = ''; !this.#ended.signal.aborted; ) {
-      this.#turn = new AbortController();
-      const signal = AbortSignal.any([this.#ended.signal, this.#turn.signal]);
+      this.#attempt = new AbortController();
+      const signal = AbortSignal.any([this.#ended.signal, this.#attempt.signal]);
       let pause = PAUSE.polling;
       if (!document.hidden || !this.loaded || this.#refreshing.length) {
         const waits = Boolean(index) && waiting < MAX_WAITING;
@@ -76,7 +76,7 @@ export class Feed {
     const { query, accept = [], every } = this.request;
     let response, text, failure = null;
     try {
-      response = await send({ ...this.request, query: { ...query, ...blocking }, accept: [404, ...accept] }, AbortSignal.any([signal, AbortSignal.timeout(PATIENCE)]));
+      response = await send({ ...this.request, query: { ...query, ...blocking }, accept: [404, ...accept] }, AbortSignal.any([signal, AbortSignal.timeout(REPLY_TIMEOUT)]));
       text = await response.text();
     } catch (cause) {
       failure = cause;
@@ -107,13 +107,13 @@ export class Feed {
   }
 }
 
-// The APIs tell a caller without a token nothing of hidden rows, and nobody how to see them. So ask.
-export async function lacking({ api = either(), needs = [], widens }, headers, failure, signal) {
+// The APIs tell a caller without a token nothing of hidden rows, and tell no caller how to see them. So lacking asks which needs the token lacks.
+export async function lacking({ api = either(), needs = [], revealsMore }, headers, failure, signal) {
   if (failure?.headers?.has('X-Muster-Bridge')) return needs;
-  const told = headers.has('X-Muster-Missing-Permission');
-  if (!needs.length || !(told || (!failure && (widens || session.anonymous)))) return [];
+  const hinted = headers.has('X-Muster-Missing-Permission');
+  if (!needs.length || !(hinted || (!failure && (revealsMore || session.anonymous)))) return [];
   const answers = await call({ api, method: 'PUT', path: '/v1/muster/acl/check', body: needs }, signal).catch(() => null);
-  if (!answers) return told ? [] : needs;
+  if (!answers) return hinted ? [] : needs;
   return needs.map((need, i) => ({ ...need, ...answers[i] })).filter(need => !need.Allowed);
 }
 

@@ -10,7 +10,7 @@ const MAX_LABEL = 23;
 const MARKS = { denied: '✕', unknown: '?' };
 const VERBS = { allowed: 'may call', denied: 'may not call', unknown: 'may or may not call' };
 
-// columns are lists of names. An edge is {column, from, to, verdict}, and ends in the next column.
+// columns are lists of names. An edge is {column, from, to, result}, and ends in the next column.
 // `anyone` is what to call the name "*", and `own` is the name that the page is about.
 export function graph(columns, edges, { anyone, own }) {
   const rows = Math.max(...columns.map(names => names.length));
@@ -24,15 +24,15 @@ export function graph(columns, edges, { anyone, own }) {
     y: ((rows - columns[column].length) / 2 + columns[column].indexOf(name) + 0.5) * ROW,
   });
 
-  const arrow = ({ column, from, to, verdict }) => {
+  const arrow = ({ column, from, to, result }) => {
     const [a, b] = [place(column, from), place(column + 1, to)];
     const [start, end] = [a.x + widths[column], b.x - 7];
     const middle = (start + end) / 2;
-    return h('g.edge', { class: verdict },
-      h('title', `${label(from)} ${VERBS[verdict]} ${label(to)}`),
+    return h('g.edge', { class: result },
+      h('title', `${label(from)} ${VERBS[result]} ${label(to)}`),
       h('path.line', { d: `M${start} ${a.y}C${middle} ${a.y} ${middle} ${b.y} ${end} ${b.y}` }),
       h('path.tip', { d: `M${end} ${b.y - 4}l7 4-7 4z` }),
-      MARKS[verdict] && [h('circle', { cx: middle, cy: (a.y + b.y) / 2, r: 8 }), h('text', { x: middle, y: (a.y + b.y) / 2 }, MARKS[verdict])]);
+      MARKS[result] && [h('circle', { cx: middle, cy: (a.y + b.y) / 2, r: 8 }), h('text', { x: middle, y: (a.y + b.y) / 2 }, MARKS[result])]);
   };
 
   const box = (name, column) => {

@@ -28,12 +28,12 @@ export class Log {
   async #follow() {
     while (!this.#ended.signal.aborted) {
       // A hidden tab gives its connection back.
-      const turn = new AbortController();
-      const signal = AbortSignal.any([this.#ended.signal, turn.signal]);
-      document.addEventListener('visibilitychange', () => turn.abort(), { signal });
+      const attempt = new AbortController();
+      const signal = AbortSignal.any([this.#ended.signal, attempt.signal]);
+      document.addEventListener('visibilitychange', () => attempt.abort(), { signal });
       if (!document.hidden) await this.#read(signal).catch(failure => signal.aborted || this.#fail(failure, signal));
       await sleep(this.failure?.status === 403 ? 15000 : 5000, signal);
-      turn.abort();
+      attempt.abort();
     }
   }
 

@@ -55,14 +55,14 @@ const ROUTES = [
   ]),
 ].map(([pattern, ...rest]) => [new RegExp(`^${pattern}$`), ...rest]);
 
-const HALVES = { consul: "service discovery and keys (Consul's API)", nomad: "the scheduler (Nomad's API)" };
+const API_DESCRIPTIONS = { consul: "service discovery and keys (Consul's API)", nomad: "the scheduler (Nomad's API)" };
 
 function view(page) {
   const [pattern, show, api] = ROUTES.find(([pattern]) => pattern.test(page.path)) ?? [];
   const nothing = (title, why) => [heading(title), notice('plain', why, ' ', link(to(''), 'Go to the overview'))];
   const names = show && decoded(page.path.match(pattern).slice(1));
   if (!names) return nothing('No such page', 'The console has no page at this address.');
-  if (api && !has(api)) return nothing('Not served here', `This page needs ${HALVES[api]}, which this agent does not show.`);
+  if (api && !has(api)) return nothing('Not served here', `This page needs ${API_DESCRIPTIONS[api]}, which this agent does not show.`);
   return show(page, ...names);
 }
 

@@ -1,4 +1,4 @@
-// A panel shows a feed, or says why it cannot: no blank goes unexplained.
+// A panel shows a feed, or says why it cannot, so that no panel is empty without a reason.
 
 import { session } from './api.js';
 import { h } from './dom.js';
@@ -35,13 +35,13 @@ export function guarded(show) {
   }
 }
 
-// caveats says all that keeps a feed's data from being whole and current.
+// caveats shows each reason why a feed's data is incomplete or out of date.
 export function caveats(feed) {
   const warning = feed.headers.get('X-Muster-Warning');
-  let trouble = null;
-  if (feed.failure && feed.loaded) trouble = notice('warn', h('strong', 'Not up to date.'), ' ', feed.failure.message);
-  else if (feed.failure) trouble = problem(feed.failure, feed.lacks, 'see this');
-  return h('div.caveats', trouble, feed.loaded && feed.partial && partial(feed), warning && notice('warn', warning));
+  let failureNotice = null;
+  if (feed.failure && feed.loaded) failureNotice = notice('warn', h('strong', 'Not up to date.'), ' ', feed.failure.message);
+  else if (feed.failure) failureNotice = problem(feed.failure, feed.lacks, 'see this');
+  return h('div.caveats', failureNotice, feed.loaded && feed.partial && partial(feed), warning && notice('warn', warning));
 }
 
 // outcome shows how a page's task ended.
@@ -50,7 +50,7 @@ export function outcome(task) {
 }
 
 function partial({ headers, lacks, request }) {
-  const lead = request.widens ?? 'ACLs may hide some of this.';
+  const lead = request.revealsMore ?? 'ACLs may hide some of this.';
   return notice('warn', h('p', h('strong', lead), ' ', missing(headers, lacks), ' ', leads(headers)), fixes(lacks));
 }
 
@@ -65,10 +65,10 @@ function problem({ status, headers, message }, lacks, what) {
   }
   if (status !== 403 || !headers.has('X-Muster-Missing-Permission')) return notice('bad', h('p.lines', message));
   const reasons = [...message.matchAll(/^because: (.*)$/gm)].map(match => match[1]);
-  const told = fixesIn(message);
+  const suggested = fixesIn(message);
   return notice('bad',
     h('p', h('strong', session.token ? `This token may not ${what}.` : `It takes a token to ${what}.`), ' ', missing(headers, lacks), ' ', leads(headers)),
-    fixes(told.length ? told : lacks, reasons));
+    fixes(suggested.length ? suggested : lacks, reasons));
 }
 
 function missing(headers, lacks) {

@@ -1,4 +1,4 @@
-// Rules and verdicts, as the permission pages show them.
+// Rules and decisions, as the permission pages show them.
 
 import { has, isNamed, Scope } from './api.js';
 import { h } from './dom.js';
@@ -9,13 +9,13 @@ import { badge } from './widgets.js';
 const CONTEXT = 40; // lines shown on each side of a marked rule
 const MAX_LINES = 500; // shown of a text with no mark
 
-// needOf puts a verdict's subject as a question again. Registrations ask about every letter case.
+// needOf turns a decision's subject into a question. Registrations ask about every letter case.
 export function needOf({ Permission, Name, Path, Names, Sidecar }) {
   const registers = ['service:write', 'node:write'].includes(Permission);
   return { Permission, Name, Path, Sidecar, Scope: { all: Scope.Tree, some: Scope.Somewhere }[Names] ?? (registers ? Scope.AnyCase : Scope.One) };
 }
 
-// subject words what a permission is asked on.
+// subject describes what a permission is checked on.
 export function subject({ Name = '', Path, Names, Sidecar }, permission) {
   if (!isNamed(permission)) return null;
   const [name, within] = permission.startsWith('nomad.variables') ? [Path ?? '', [' in ', h('code', Name)]] : [Name, null];
@@ -52,10 +52,10 @@ function endOf(lines, line) {
   return line;
 }
 
-// verdict gives the full account of one decision, with the deciding rule in its policy.
-export function verdict(page, v, accessor) {
+// decisionDetails explains one decision, with the deciding rule in its policy.
+export function decisionDetails(page, v, accessor) {
   const others = (v.Considered ?? []).filter(c => !c.Won);
-  return h('div.verdict',
+  return h('div.decision-details',
     h('p.headline', badge(v.Allowed ? 'allowed' : 'denied'), ' ', phrase(v)),
     h('p', `Because ${v.Because}.`),
     v.Rule && h('div', deciding(page, v, accessor)),

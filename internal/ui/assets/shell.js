@@ -1,4 +1,4 @@
-// What stands around every page: navigation, the datacenter, the theme and who is signed in.
+// The frame around every page: navigation, the datacenter, the theme and who is signed in.
 
 import { has, queryOf, session } from './api.js';
 import { h } from './dom.js';

@@ -1,4 +1,4 @@
-// Tables that stay quick at any length: the page's filter narrows them, and only one sheet of rows is drawn.
+// Tables that stay quick at any length: the page's filter narrows them, and only one page of rows is drawn.
 
 import { h } from './dom.js';
 import { empty } from './panel.js';
@@ -17,7 +17,7 @@ export function matching(page, rows, text) {
   });
 }
 
-// `columns` maps each title to what it shows of a row. Those in `minor` give way in a narrow window.
+// `columns` maps each title to what it shows of a row. Those in `minor` are hidden in a narrow window.
 // `text` lists what the filter looks at, and `none` is what to say of no rows.
 export function table(page, { name, feed, rows = feed.data, columns, minor = [], text, none, size = 50 }) {
   if (!rows.length) return empty(feed, none);

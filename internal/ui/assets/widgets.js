@@ -35,7 +35,7 @@ export function when(time) {
   return h('time', { datetime: date.toISOString(), title: date.toLocaleString() }, words);
 }
 
-// bar shows parts of a whole, by tone. It repeats figures that stand beside it.
+// bar shows parts of a whole, by tone. It repeats figures that are shown beside it.
 export function bar(parts, whole) {
   let used = 0;
   const rect = ([tone, size]) => {
@@ -75,7 +75,7 @@ export function copyable(text, label) {
 }
 
 export function heading(title, { under, actions } = {}) {
-  return h('header.heading', h('div', under && h('p.trail', under), h('h1', { tabindex: -1 }, title)), h('div.actions', actions));
+  return h('header.heading', h('div', under && h('p.breadcrumbs', under), h('h1', { tabindex: -1 }, title)), h('div.actions', actions));
 }
 
 export const field = (label, control) => h('label.field', h('span', label), control);

@@ -12,7 +12,7 @@ const isLive = a => ['pending', 'running'].includes(a.ClientStatus);
 
 export const newestFirst = rows => rows.sort((a, b) => isLive(b) - isLive(a) || b.CreateIndex - a.CreateIndex);
 
-function standing({ ClientStatus, DeploymentStatus: deployed }) {
+function statusBadge({ ClientStatus, DeploymentStatus: deployed }) {
   return h('span.chips', badge(ClientStatus), deployed?.Canary && badge('canary'), deployed?.Healthy === false && badge('unhealthy'));
 }
 
@@ -20,7 +20,7 @@ function standing({ ClientStatus, DeploymentStatus: deployed }) {
 export function allocationTable(page, feed, without) {
   const columns = {
     Allocation: a => link(address.allocation(a.ID), h('code', short(a.ID))),
-    Status: standing,
+    Status: statusBadge,
     Job: a => link(address.job(a.JobID, a.Namespace), a.JobID),
     Group: a => a.TaskGroup,
     Version: a => a.JobVersion ?? a.Job?.Version,
@@ -66,7 +66,7 @@ export function allocation(page, id) {
 function describe(a) {
   const other = id => id && link(address.allocation(id), h('code', short(id)));
   return facts({
-    Status: standing(a),
+    Status: statusBadge(a),
     ID: h('code', a.ID),
     Client: link(address.client(a.NodeID), a.NodeName),
     Version: a.Job.Version,

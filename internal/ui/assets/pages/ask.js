@@ -1,10 +1,10 @@
-// "Can this token…?" and "Who can…?". The question stands in the address.
+// "Can this token…?" and "Who can…?". The question is kept in the address.
 
 import { about, all, either, has, isNamed, path, session } from '../api.js';
 import { h } from '../dom.js';
 import { link, to, tokenLink } from '../links.js';
 import { box, contents, panel, pastable } from '../panel.js';
-import { cite, needOf, phrase, verdict } from '../rules.js';
+import { cite, needOf, phrase, decisionDetails } from '../rules.js';
 import { table } from '../table.js';
 import { badge, choice, field, form, heading, input, submit, tick } from '../widgets.js';
 
@@ -71,7 +71,7 @@ export function canToken(page, accessor, holder) {
   const answer = () => {
     if (holder.failure?.status === 403 && accessor === session.self.AccessorID) return ownAnswer(page, question);
     const feed = page.watch({ method: 'PUT', path: path`/v1/muster/acl/can/${accessor}`, body: needOf(question), needs, every: 5000 });
-    return contents(feed, v => verdict(page, v, accessor), 'No live token has that AccessorID.');
+    return contents(feed, v => decisionDetails(page, v, accessor), 'No live token has that AccessorID.');
   };
   return box('Can this token…?', questionForm(page), question && h('div', answer()));
 }

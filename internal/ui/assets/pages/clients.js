@@ -14,7 +14,7 @@ const needs = [{ Permission: 'nomad.node:read' }];
 export const watchClients = page =>
   page.watch({ api: 'nomad', path: '/v1/nodes', needs, shape: rows => rows.sort((a, b) => a.Name.localeCompare(b.Name)) });
 
-const standing = node =>
+const statusBadge = node =>
   h('span.chips', badge(node.Status), node.Drain || node.DrainStrategy ? badge('draining') : node.SchedulingEligibility === 'ineligible' && badge('ineligible'));
 
 export function clientList(page) {
@@ -24,7 +24,7 @@ export function clientList(page) {
     const load = show => node => (totals.data?.[node.ID] ? show(totals.data[node.ID]) : '…');
     const columns = {
       Client: node => link(address.client(node.ID), node.Name),
-      Status: standing,
+      Status: statusBadge,
       Pool: node => `${node.Datacenter} / ${node.NodePool}`,
       Allocations: load(({ Allocated }) => number(Allocated.Allocs)),
       'CPU allocated': load(({ Allocated, Capacity }) => meter(Allocated.CPU, Capacity.CPU, megahertz)),
@@ -68,7 +68,7 @@ export function client(page, id) {
 
 function describe(node) {
   return facts({
-    Status: standing(node),
+    Status: statusBadge(node),
     Address: h('code', node.HTTPAddr),
     Datacenter: node.Datacenter,
     Pool: node.NodePool,

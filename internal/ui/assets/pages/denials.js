@@ -1,10 +1,10 @@
-// What ACLs and intentions have refused lately, and the account of each decision.
+// What ACLs and intentions have refused lately, and the explanation of each decision.
 
 import { all, has, path } from '../api.js';
 import { h } from '../dom.js';
 import { address, link, to, tokenLink } from '../links.js';
 import { box, contents, fixesIn, notice, panel, pastable } from '../panel.js';
-import { needOf, phrase, verdict } from '../rules.js';
+import { needOf, phrase, decisionDetails } from '../rules.js';
 import { filterBox, table } from '../table.js';
 import { badge, choice, copyable, count, facts, heading, number, when } from '../widgets.js';
 
@@ -15,7 +15,7 @@ const effect = record => badge(record.Effect, EFFECTS[record.Effect]);
 
 export const watchDenials = (page, query) => page.watch({
   path: '/v1/muster/decisions', query: { group: true, ...query }, every: 2000,
-  needs: [all('acl:read')], widens: "These are only this token's own.",
+  needs: [all('acl:read')], revealsMore: "These are only this token's own.",
 });
 
 function caller(record) {
@@ -57,7 +57,7 @@ export function denials(page) {
 
 export function decision(page, id) {
   const feed = page.watch({
-    path: path`/v1/muster/decision/${id}`, every: 60000, needs: [all('acl:read')], widens: 'This is only what the token was told, without its policy.',
+    path: path`/v1/muster/decision/${id}`, every: 60000, needs: [all('acl:read')], revealsMore: 'This is only what the token was told, without its policy.',
   });
   const record = feed.data;
   const describe = () => facts({
@@ -72,11 +72,11 @@ export function decision(page, id) {
   return [
     heading('Decision', { under: link(to('denials'), 'Denials') }),
     panel('What happened', feed, describe, 'No such decision. The servers keep only the latest ones, and none from before their restart.'),
-    record && h('div.stack', account(page, record)),
+    record && h('div.stack', explanation(page, record)),
   ];
 }
 
-function account(page, { Checks, Connection, Reason, Told, AccessorID }) {
+function explanation(page, { Checks, Connection, Reason, Told, AccessorID }) {
   if (Connection) {
     const { Source: source, Destination: destination } = Connection;
     return box('Why',
@@ -85,13 +85,13 @@ function account(page, { Checks, Connection, Reason, Told, AccessorID }) {
       h('h3', 'To allow it'), copyable(Connection.ToAllow, 'the fix'),
       has('consul') && h('p', link(to('intentions', { source, destination }), 'Change it in the console')));
   }
-  if (Checks?.length) return Checks.map(check => box('Why', verdict(page, check, AccessorID), AccessorID && today(page, check, AccessorID)));
+  if (Checks?.length) return Checks.map(check => box('Why', decisionDetails(page, check, AccessorID), AccessorID && currentDecision(page, check, AccessorID)));
   const fixes = pastable(fixesIn(Told ?? ''));
   return box('Why', h('p.lines', Reason ?? Told?.replace(/\n(to allow|add to|decision): .*/g, '')), fixes.length > 0 && [h('h3', 'To allow it'), fixes]);
 }
 
-// today says whether the same token would be refused now.
-function today(page, check, accessor) {
+// currentDecision says whether the same token would be refused now.
+function currentDecision(page, check, accessor) {
   const feed = page.watch({ method: 'PUT', path: path`/v1/muster/acl/can/${accessor}`, body: needOf(check), every: 3000 });
   return h('div.today', contents(feed, now => (now.Allowed
     ? notice('good', h('strong', 'It is allowed now,'), ` because ${now.Because}.`)

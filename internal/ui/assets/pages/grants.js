@@ -15,7 +15,7 @@ export const watchACL = (page, api, path, query) => page.watch({ api, path, quer
 
 // watchList is for a list of which Nomad's API shows other tokens only what they hold.
 export const watchList = (page, api, path) =>
-  api === 'nomad' ? page.watch({ api, path, needs: [all('acl:write')], widens: 'These are only those that this token holds.' }) : watchACL(page, api, path);
+  api === 'nomad' ? page.watch({ api, path, needs: [all('acl:write')], revealsMore: 'These are only those that this token holds.' }) : watchACL(page, api, path);
 
 // Links are names on Nomad's tokens, and objects elsewhere.
 export const namesOf = links => (links ?? []).map(link => link.Name ?? link);

@@ -70,14 +70,14 @@ function adder(page, feed, write) {
 function overall(rows) {
   if (!rows.length) return h('p.empty', 'No intention matches the filter.');
   const edges = rows.slice(0, MAX_ARROWS).map(row =>
-    ({ column: 0, from: row.SourceName, to: row.DestinationName, verdict: row.Action === 'allow' ? 'allowed' : 'denied' }));
+    ({ column: 0, from: row.SourceName, to: row.DestinationName, result: row.Action === 'allow' ? 'allowed' : 'denied' }));
   return [
     graph([distinct(edges.map(edge => edge.from)), distinct(edges.map(edge => edge.to))], edges, { anyone: 'any service' }),
     rows.length > edges.length && h('p.quiet', `These are the first ${edges.length} of ${count(rows.length, 'intention')}. The filter picks others.`),
   ];
 }
 
-// callers is the panel of one service's peers. The agent gives each verdict, so hidden intentions count too.
+// callers is the panel of one service's peers. The agent makes each decision, so hidden intentions count too.
 export function callers(page, name) {
   const feed = watchIntentions(page);
   const proxies = page.watch({ api: 'consul', path: path`/v1/health/connect/${name}`, needs: [on('service:read', name), all('node:read')], every: 15000 });
@@ -93,7 +93,7 @@ export function callers(page, name) {
       const answer = page.watch({
         api: 'consul', path: '/v1/connect/intentions/check', query: { source: from, destination: to }, needs: [on('service:read', to)], every: 60000, asOf,
       });
-      return { column, from, to, answer, verdict: answer.data ? (answer.data.Allowed ? 'allowed' : 'denied') : 'unknown' };
+      return { column, from, to, answer, result: answer.data ? (answer.data.Allowed ? 'allowed' : 'denied') : 'unknown' };
     };
     const edges = [...columns[0].map(from => edge(0, from, name)), ...columns[2].map(to => edge(1, name, to))];
     const unanswered = edges.find(edge => edge.answer.failure);

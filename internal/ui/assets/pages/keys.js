@@ -10,8 +10,8 @@ import { button, count, facts, field, form, heading, input, submit } from '../wi
 
 const route = key => '/v1/kv/' + key.split('/').map(part => path`${part}`).join('/');
 
-// trail links to the folders above a key or a folder.
-function trail(name) {
+// breadcrumbs links to the folders above a key or a folder.
+function breadcrumbs(name) {
   const parts = name.replace(/\/$/, '').split('/').slice(0, -1);
   return [link(address.folder(''), 'Keys'), parts.map((part, i) => [' / ', link(address.folder(parts.slice(0, i + 1).join('/') + '/'), part)])];
 }
@@ -27,7 +27,7 @@ export function folder(page, prefix = '') {
   };
   const none = prefix ? 'No key starts with this prefix.' : 'There are no keys yet.';
   return [
-    heading(prefix || 'Keys', { under: prefix && trail(prefix), actions: [filterBox(page, 'Filter keys'), h('a.button.primary', { href: to('new-key', { prefix }) }, 'New key')] }),
+    heading(prefix || 'Keys', { under: prefix && breadcrumbs(prefix), actions: [filterBox(page, 'Filter keys'), h('a.button.primary', { href: to('new-key', { prefix }) }, 'New key')] }),
     panel('Keys and folders', feed, () => table(page, { name: 'keys', feed, columns, text: name => [name.slice(prefix.length)], none }), none),
   ];
 }
@@ -39,9 +39,9 @@ function entryOf([entry], json) {
   const newline = text.includes('\r\n') ? '\r\n' : '\n';
   const plain = text.replace(/\r\n?/g, '\n'); // as a textarea makes it
   const again = new TextEncoder().encode(plain.replaceAll('\n', newline));
-  const faithful = again.length === bytes.length && again.every((byte, i) => byte === bytes[i]) && !bytes.includes(0);
+  const lossless = again.length === bytes.length && again.every((byte, i) => byte === bytes[i]) && !bytes.includes(0);
   const Flags = json.match(/"Flags":\s*(\d+)/)[1]; // 64 bits, which a number would round
-  return { ...entry, Flags, bytes, newline, text: faithful ? plain : null };
+  return { ...entry, Flags, bytes, newline, text: lossless ? plain : null };
 }
 
 const editor = (text, change) =>
@@ -49,7 +49,7 @@ const editor = (text, change) =>
 
 export function key(page, name) {
   const feed = page.watch({ api: 'consul', path: route(name), needs: [on('key:read', name)], shape: entryOf });
-  const top = heading(name, { under: trail(name) });
+  const top = heading(name, { under: breadcrumbs(name) });
   const draft = (feed.loaded || page.state.draft) && draftOf(page, feed, entry => ({ text: entry ? entry.text : '', exists: Boolean(entry) }));
   const entry = feed.data;
   if (!entry && !(feed.loaded && draft.edited)) return [top, panel('Key', feed, () => null, 'There is no such key.')];
@@ -91,7 +91,7 @@ export function newKey(page) {
     page.go(address.key(name));
   };
   return [
-    heading('New key', { under: trail(prefix + 'x') }),
+    heading('New key', { under: breadcrumbs(prefix + 'x') }),
     box('Key', form('', () => draft.save(create),
       field('Name', input(draft.fields.name, name => draft.set({ name }), { required: true, autofocus: true })),
       editor(draft.fields.text, text => draft.set({ text })),

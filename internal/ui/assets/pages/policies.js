@@ -82,7 +82,7 @@ function editor(draft, api) {
     h('textarea', { id: 'rules', value: Rules, oninput: event => draft.set({ Rules: event.target.value }), rows, wrap: 'off', spellcheck: 'false', placeholder: EXAMPLES[api] })));
 }
 
-// reviewOf has the agent judge the rules once typing pauses. The last review stays in view until the next has come.
+// reviewOf has the agent review the rules once typing pauses. The last review stays in view until the next has come.
 function reviewOf(page, proposal, draft) {
   const state = page.state;
   state.asked ??= proposal;
