@@ -61,6 +61,16 @@ func TestWhatACLsHideIsRecorded(t *testing.T) {
 	}
 }
 
+func TestAHiddenAddressIsRecordedForItsFirstOwnerOnly(t *testing.T) {
+	f := withWeb(t)
+	f.register("n3", "10.0.0.2", "")
+	f.use(f.token(`node "n1" { policy = "read" }`))
+	f.want(map[string]string{"2.0.0.10.in-addr.arpa. PTR": "SERVFAIL"})
+	if checks := f.Decisions.Records("")[0].Checks; len(checks) != 1 || checks[0].Name != "n2" {
+		t.Errorf("the hidden address is recorded with the checks %+v, want only that of n2", checks)
+	}
+}
+
 func TestAStateThatHasNotCaughtUpDeniesNothing(t *testing.T) {
 	t.Parallel()
 	f, _ := listen(t)

@@ -45,7 +45,7 @@ func (w watch[T]) follow(ctx context.Context, p *Proxy) {
 			p.log.Info("can read " + w.what + " again")
 			failing = false
 		}
-		// Two rounds start at least this far apart, unless the first was the initial read.
+		// Poll slowly if the agent does not block or had no news, and limit the rate of a watch that changes often.
 		if next == nil || next.Encode() == cursor.Encode() {
 			wait.Sleep(ctx, pollInterval-time.Since(began))
 		} else if cursor != nil {
