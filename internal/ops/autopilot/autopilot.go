@@ -18,9 +18,9 @@ import (
 	"muster/internal/cluster"
 )
 
-// Config is what a Keeper works with.
+// Config is what a Manager works with.
 type Config struct {
-	Server     *cluster.Server // nil on a client agent, whose Keeper only has Routes
+	Server     *cluster.Server // nil on a client agent, whose Manager only has Routes
 	Pool       *cluster.Pool
 	Link       *link.Link
 	Datacenter string
@@ -40,7 +40,7 @@ type Manager struct {
 	removed  map[string]removal // by node ID; guarded by changing
 }
 
-// New returns a Keeper, and lets its server find peers through gossip.
+// New returns a Manager, and lets its server find peers through gossip.
 func New(config Config) *Manager {
 	m := &Manager{Config: config, servers: serverList{pool: config.Pool, datacenter: config.Datacenter}, removed: map[string]removal{}}
 	if m.Server != nil {

@@ -184,5 +184,5 @@ func (r guardedRaft) AddVoter(id raft.ServerID, _ raft.ServerAddress, _ uint64, 
 // A doneFuture is a raft.IndexFuture that has already completed.
 type doneFuture struct{ err error }
 
-func (o doneFuture) Error() error { return o.err }
+func (f doneFuture) Error() error { return f.err }
 func (doneFuture) Index() uint64  { return 0 }
