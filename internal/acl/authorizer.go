@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// A Decision is a verdict and the rule behind it. The zero Decision denies.
+// A Decision says whether a need is allowed, and by which rule. The zero Decision denies.
 type Decision struct {
 	Allowed bool
 	Rule    *Rule // nil when no rule matched and the default decided
@@ -19,8 +19,8 @@ type Authorizer struct {
 	matchers       map[Resource]*matcher
 	folded         map[Resource]*matcher // with names in lower case, for AnyCase
 	implicit       *Rule                 // the one rule of a workload's Implicit policy
-	policies       []*Policy             // that it was compiled from, for a fix to name one
-	limit          *limit                // set by Within
+	policies       []*Policy             // the policies that it was compiled from, so that a fix can name one
+	limit          *limit                // set by LimitedBy
 }
 
 // Unrestricted allows everything. It serves management tokens, and every
@@ -79,7 +79,9 @@ func impliedIntentions(services, stated []*Rule) []*Rule {
 	for _, service := range services {
 		if !isStated[key{service.Match, service.Name}] {
 			rule := *service
-			rule.Resource, rule.Grants, rule.implied = Intention, levels["read"], true
+			rule.Resource = Intention
+			rule.Grants = levels["read"]
+			rule.implied = true
 			implied = append(implied, &rule)
 		}
 	}
@@ -139,15 +141,15 @@ func (a *Authorizer) Decide(need Need) Decision {
 	}
 	if decision.Allowed {
 		for _, other := range a.groupsThatMustAgree(need, resource) {
-			if objection := other.decide(access); !objection.Allowed {
-				return objection
+			if refusal := other.decide(access); !refusal.Allowed {
+				return refusal
 			}
 		}
 	}
 	return decision
 }
 
-// groupsThatMustAgree returns the further groups that must agree to need.
+// groupsThatMustAgree returns the groups, besides the deciding one, that must allow need as well.
 func (a *Authorizer) groupsThatMustAgree(need Need, resource Resource) []*group {
 	switch need.Scope {
 	case Tree:

@@ -5,9 +5,9 @@ import (
 	"slices"
 )
 
-// A Clearance travels inside a command and lists what its sender was shown to
-// hold. What a command needs can depend on stored rows, which may change between
-// the check and the write; so Apply works the needs out again and calls Cover.
+// A Clearance travels inside a command, and lists the needs that were checked for its sender.
+// What a command needs can depend on stored rows, which may change between the check
+// and the write. So Apply works the needs out again and calls Cover.
 type Clearance struct {
 	All   bool   `json:",omitempty"` // housekeeping, or ACLs are off
 	Needs []Need `json:",omitempty"`
@@ -30,10 +30,11 @@ func (c Clearance) Cover(needs ...Need) error {
 	return nil
 }
 
-// byName returns a need that implies n, and that leaves the sidecar rule out.
-// A log may hold commands that were cleared that way, and they must replay alike.
+// byName returns a need that implies n, and that does not use the sidecar rule.
+// Older entries in the Raft log have their clearances in that form, and must replay with the same result.
 func (n Need) byName() Need {
-	n.Sidecar, n.Stored = false, n.Stored && n.Scope != AnyCase
+	n.Sidecar = false
+	n.Stored = n.Stored && n.Scope != AnyCase
 	return n
 }
 

@@ -1,7 +1,7 @@
 package acl
 
-// AllowsMoreThan returns a need of one of permissions that a allows and other does not, and reports whether there is one.
-// The permissions are Consul's. Only the names in the rules of the two can make them differ, so those are all that it tries.
+// AllowsMoreThan looks for a need that a allows and other does not, among some of Consul's permissions.
+// Only the names in the rules of the two authorizers can make them differ, so it tries only those.
 func (a *Authorizer) AllowsMoreThan(other *Authorizer, permissions ...Permission) (Need, bool) {
 	for _, permission := range permissions {
 		resource := permission.Resource()
@@ -25,7 +25,7 @@ func (a *Authorizer) AllowsMoreThan(other *Authorizer, permissions ...Permission
 	return Need{}, false
 }
 
-// ConsulPermissions returns all that Consul's rules can grant.
+// ConsulPermissions returns every permission that Consul's rules can grant.
 func ConsulPermissions() []Permission {
 	permissions := []Permission{IntentionRead, IntentionWrite}
 	for _, resource := range consulResources {

@@ -106,7 +106,8 @@ func (r *Rule) setLevel(v *hcltree.Value) (string, error) {
 		return "", hcltree.Errorf(v.Line, `the level "list" is for keys only; use "read"`)
 	}
 	level, err := oneOf("level", v, []string{"read", "list", "write", deny})
-	r.Deny, r.Grants = level == deny, levels[level]
+	r.Deny = level == deny
+	r.Grants = levels[level]
 	return level, err
 }
 

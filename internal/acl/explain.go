@@ -14,7 +14,7 @@ type Explanation struct {
 	Fix     Fix
 }
 
-// Explain accounts for a need that a refuses.
+// Explain says why a refuses a need, and what would allow it.
 func (a *Authorizer) Explain(need Need) Explanation {
 	need = a.Restate(need)
 	if a.limit != nil {

@@ -33,7 +33,7 @@ func (f Fix) Where() string {
 	return f.place
 }
 
-// String words the fix on one line. One that only adds rules can be pasted into f.Into as it is.
+// String describes the fix on one line. If the fix only adds rules, the text can be pasted into f.Into as it is.
 func (f Fix) String() string {
 	add := f.Into.FormatRules(f.language, f.Add[:min(len(f.Add), maxFixParts)]...)
 	if len(f.Change) == 0 {
@@ -67,7 +67,8 @@ func (a *Authorizer) fix(need Need) Fix {
 	if fix.Into != nil {
 		fix.place = fix.Into.place(need)
 	} else {
-		fix.Into, fix.place = a.newPolicy(need), a.newPolicyPlace(need)
+		fix.Into = a.newPolicy(need)
+		fix.place = a.newPolicyPlace(need)
 	}
 	if access == Anything {
 		fix.Access = "list-jobs"
@@ -100,8 +101,10 @@ func (a *Authorizer) fix(need Need) Fix {
 	}
 	if need.Scope == AnyCase || need.Scope == Folded {
 		lower := strings.ToLower(need.Name)
-		if g := a.folded[resource].find(lower); g != nil && g.match == narrowest && g.name == lower && fix.changeDenies(g) {
-			if slices.ContainsFunc(fix.Change, func(r *Rule) bool { return r.Name == need.Name }) || a.Allows(need.Permission.On(need.Name)) {
+		if g := a.folded[resource].find(lower); g != nil && g.match == narrowest && g.name == lower {
+			changed := fix.changeDenies(g)
+			changedOwnName := slices.ContainsFunc(fix.Change, func(r *Rule) bool { return r.Name == need.Name })
+			if changed && (changedOwnName || a.Allows(need.Permission.On(need.Name))) {
 				return fix
 			}
 		}
@@ -112,33 +115,37 @@ func (a *Authorizer) fix(need Need) Fix {
 
 // addWinningRule extends fix so that a rule for match and name wins over the deciding group.
 func (a *Authorizer) addWinningRule(fix *Fix, resource Resource, match Match, name string, deciding *group) {
-	if deciding != nil && deciding.match == match && deciding.name == name && fix.changeDenies(deciding) {
-		return
+	if deciding != nil && deciding.match == match && deciding.name == name {
+		if changed := fix.changeDenies(deciding); changed {
+			return
+		}
 	}
 	level := string(fix.Access)
 	if !resource.Named() {
 		fix.Add = append(fix.Add, fmt.Sprintf("%s = %q", resource, level))
 		return
 	}
-	head, scope := resource.keyword()+" "+Quote(name), One
+	head := resource.keyword() + " " + Quote(name)
+	scope := One
 	if match == Prefix {
 		scope = Stem
 	}
 	if match == Prefix && fix.Into.Dialect != Legacy {
 		head = resource.keyword() + "_prefix " + Quote(name)
 	}
-	// A service rule decides both the service and its intentions, so the half
-	// that was not asked for is carried over from the rule that it displaces.
+	// A service rule decides both the service and its intentions. Whichever of the two
+	// was not asked for is carried over from the rule that the new one replaces.
 	intentions := ""
 	switch resource {
 	case Service:
-		if now := a.Decide(IntentionWrite.Over(scope, name)); now.Allowed {
+		if current := a.Decide(IntentionWrite.Over(scope, name)); current.Allowed {
 			intentions = string(Write)
-		} else if now.Rule != nil && now.Rule.Deny && !now.Rule.implied {
+		} else if current.Rule != nil && current.Rule.Deny && !current.Rule.implied {
 			intentions = deny
 		}
 	case Intention:
-		intentions, level = level, string(Read)
+		intentions = level
+		level = string(Read)
 		if a.Allows(ServiceWrite.Over(scope, name)) {
 			level = string(Write)
 		}
@@ -146,7 +153,7 @@ func (a *Authorizer) addWinningRule(fix *Fix, resource Resource, match Match, na
 	fix.Add = append(fix.Add, consulRule(head, level, intentions))
 }
 
-// changeDenies lists g's denies as rules to change, and reports whether it has any.
+// changeDenies adds g's deny rules to those that must change, and reports whether g has any.
 func (f *Fix) changeDenies(g *group) bool {
 	before := len(f.Change)
 	for _, rule := range g.rules {
@@ -155,69 +162,4 @@ func (f *Fix) changeDenies(g *group) bool {
 		}
 	}
 	return len(f.Change) > before
-}
-
-func (a *Authorizer) fixNomad(fix *Fix, need Need, resource Resource) {
-	outer := resource
-	if resource == NomadVariables {
-		outer = NomadNamespace
-	}
-	name := need.Name
-	if resource == NomadVariables && need.Scope != One {
-		need.Path += "*"
-	} else if need.Scope == Tree || need.Scope == Stem || need.Scope == Somewhere {
-		name += "*"
-	}
-	g := a.matchers[outer].find(name)
-	own := g != nil && g.name == name
-	if own && fix.changeDenies(g) && resource != NomadVariables {
-		return
-	}
-	if !resource.Named() {
-		body := fmt.Sprintf("policy = %q", fix.Access)
-		if slices.Contains(vocabularies[resource].capabilities, fix.Access) {
-			body = capabilities([]Access{fix.Access})
-		}
-		fix.Add = append(fix.Add, nomadRule(resource.keyword(), body))
-		return
-	}
-
-	// A new rule replaces the glob that applies now, so it must repeat that glob's grants.
-	var grants []Access
-	var variables []string
-	if g != nil && !own && !g.denies() {
-		grants = g.grants()
-	}
-	if resource == NomadVariables {
-		var held []Access
-		switch holder, path := a.matchers[outer].findPath(name, need.Path); {
-		case path == nil:
-		case holder.name == name && path.name == need.Path:
-			if fix.changeDenies(path) {
-				return
-			}
-		case !path.denies() && !g.denies():
-			held = path.grants()
-		}
-		if a.implicitGrant(VariableRead.At(name, need.Path)) != nil && !slices.Contains(held, Read) {
-			held = append(held, Read) // an exact rule ends the implicit grant
-		}
-		variables = append(variables, nomadRule("variables", nomadRule("path "+Quote(need.Path), capabilities(append(held, fix.Access)))))
-	} else {
-		grants = append(grants, fix.Access)
-	}
-	var body []string
-	if len(grants) > 0 {
-		body = append(body, capabilities(grants))
-	}
-	fix.Add = append(fix.Add, nomadRule(outer.keyword()+" "+Quote(name), append(body, variables...)...))
-}
-
-func (g *group) grants() []Access {
-	var all []Access
-	for _, rule := range g.rules {
-		all = append(all, rule.Grants...)
-	}
-	slices.Sort(all)
-	return slices.Compact(all)
 }

@@ -24,7 +24,7 @@ func (a *Authorizer) Flatten() string {
 	return strings.Join(slices.Sorted(maps.Keys(rules)), "\n")
 }
 
-// groups returns all that have a say in a resource, the limit's included.
+// groups returns all the groups of rules for a resource, including those of the limit.
 func (a *Authorizer) groups(resource Resource) (groups []*group) {
 	parts := []*Authorizer{a}
 	if a.limit != nil {
@@ -39,9 +39,11 @@ func (a *Authorizer) groups(resource Resource) (groups []*group) {
 }
 
 func (a *Authorizer) flatRule(resource Resource, match Match, name string) string {
-	head, subject := string(resource)+" "+Quote(name), Need{Name: name, Scope: AnyCase}
+	head := string(resource) + " " + Quote(name)
+	subject := Need{Name: name, Scope: AnyCase}
 	if match == Prefix {
-		head, subject.Scope = string(resource)+"_prefix "+Quote(name), Stem
+		head = string(resource) + "_prefix " + Quote(name)
+		subject.Scope = Stem
 	}
 	if resource != Service {
 		return consulRule(head, a.level(resource, subject), "")
@@ -53,11 +55,12 @@ func (a *Authorizer) flatRule(resource Resource, match Match, name string) strin
 	return consulRule(head, a.level(Service, subject), intentions)
 }
 
-// level returns the highest that a allows on the names of subject.
+// level returns the highest level that a allows on the names of subject.
 func (a *Authorizer) level(resource Resource, subject Need) string {
 	level := deny
 	for _, permission := range resource.Permissions() { // lowest first
-		if subject.Permission = permission; !a.Allows(subject) {
+		subject.Permission = permission
+		if !a.Allows(subject) {
 			break
 		}
 		_, access := permission.Split()

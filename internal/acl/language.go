@@ -20,7 +20,7 @@ func (d Dialect) Product() string {
 	return "Consul"
 }
 
-// language returns Consul or Nomad, whichever's resources the dialect is for.
+// language returns Nomad if the dialect's rules are for Nomad's resources, and Consul otherwise.
 func (d Dialect) language() Dialect {
 	if d == Nomad || d == Implicit {
 		return Nomad
@@ -79,11 +79,12 @@ func explicit(language Dialect, rule string) string {
 
 // readTopLevel reads one field of a policy of either API, which may be in the other's language.
 func (p *Policy) readTopLevel(field hcltree.Field) error {
-	keyword, own, other := strings.ToLower(field.Name), p.Dialect, p.Dialect.other()
+	keyword := strings.ToLower(field.Name)
+	own, other := p.Dialect, p.Dialect.other()
 	switch {
 	case slices.Contains(own.keywords(), keyword):
 		err := p.read(own, field)
-		if err != nil && new(Policy).read(other, field) == nil {
+		if err != nil && readsAs(other, field) {
 			return hcltree.Errorf(field.Line, "this %s rule is in %s's form, and the policy is of %s's API: put the rule inside %s { ... }",
 				keyword, other.Product(), own.Product(), other)
 		}
@@ -98,6 +99,11 @@ func (p *Policy) readTopLevel(field hcltree.Field) error {
 		return tenancyError(field)
 	}
 	return unknown("rule", field.Name, field.Line, slices.Concat(consulKeywords, nomadKeywords, []string{string(Consul), string(Nomad)}))
+}
+
+// readsAs reports whether field is a valid rule of that dialect.
+func readsAs(dialect Dialect, field hcltree.Field) bool {
+	return new(Policy).read(dialect, field) == nil
 }
 
 // readBlock reads `consul { ... }` or `nomad { ... }`, which holds rules of that language alone.
@@ -156,8 +162,8 @@ func (p *Policy) HasRulesIn(language Dialect) bool {
 	return slices.ContainsFunc(p.Rules, func(r *Rule) bool { return r.Resource.Language() == language })
 }
 
-// TextsIn returns the rules of one language in a Consul or Nomad policy, as policies of that language alone. There are
-// several only if one would pass MaxPolicySize. In the first, each rule keeps its line, so that an explanation cites the right one.
+// TextsIn returns the rules of one language in a Consul or Nomad policy, as texts of policies in that language alone.
+// There are several texts only if one would pass MaxPolicySize. In the first, each rule keeps its line, so that an explanation cites the right one.
 func (p *Policy) TextsIn(language Dialect) (texts []string) {
 	var text strings.Builder
 	line := 1
@@ -172,7 +178,8 @@ func (p *Policy) TextsIn(language Dialect) (texts []string) {
 		gap := strings.Repeat("\n", max(rule.Line-line, 0)) + " "
 		line = max(line, rule.Line)
 		if text.Len()+len(gap)+len(bare) > MaxPolicySize {
-			texts, gap = append(texts, text.String()), ""
+			texts = append(texts, text.String())
+			gap = ""
 			text.Reset()
 		}
 		text.WriteString(gap + bare)

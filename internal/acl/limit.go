@@ -3,20 +3,20 @@ package acl
 // A limit holds a workload's token to the rights of whoever submitted its job.
 type limit struct {
 	own       *Authorizer // all the token's rules
-	granted   *Authorizer // those of them that hold whatever the submitter may do
+	granted   *Authorizer // the token's rules that apply regardless of the submitter's rights
 	submitter *Authorizer
 	who       string // names the submitter in explanations
 }
 
 // LimitedBy returns an authorizer that allows a need if a does, and if either submitter
-// allows it too or a rule of granted does. None of the three may itself come from Within.
+// allows it too or a rule of granted does. None of the three may itself come from LimitedBy.
 func (a *Authorizer) LimitedBy(submitter *Authorizer, who string, granted *Authorizer) *Authorizer {
 	limited := *a
 	limited.limit = &limit{own: a, granted: granted, submitter: submitter, who: who}
 	return &limited
 }
 
-// submitterRefuses reports whether the submitter's rights stand in the way of need.
+// submitterRefuses reports whether the submitter lacks need, and no granted rule makes up for that.
 func (l *limit) submitterRefuses(need Need) bool {
 	if l.submitter.Allows(need) {
 		return false

@@ -72,6 +72,7 @@ func newMatcher(rules []*Rule, spell func(string) string) *matcher {
 
 func asWritten(name string) string { return name }
 
+// prepare sorts the group's rules, and sets the fields that follow from them.
 func (g *group) prepare() {
 	strength := func(r *Rule) int {
 		if r.Deny {
@@ -92,6 +93,7 @@ func (g *group) prepare() {
 	}
 }
 
+// literals returns how many bytes of the group's name are not a glob's stars.
 func (g *group) literals() int { return len(g.name) - max(len(g.parts)-1, 0) }
 
 func (g *group) matchesGlob(name string) bool {
@@ -119,24 +121,31 @@ func (m *matcher) find(name string) *group {
 	return m.cover(name)
 }
 
-// findPath returns the namespace group, and the path group in it, that decide a
-// Nomad variable: the exact pair, else the pair with the most literal characters, else the one that sorts last.
-// So a wider namespace rule's paths are not replaced, as its capabilities are.
+// findPath returns the namespace group, and the path group in it, that decide a Nomad variable.
+// That is the exact pair, else the pair with the most literal characters, else the one that sorts last.
+// So a closer namespace rule replaces a wider one's capabilities, but not its paths.
 func (m *matcher) findPath(namespace, name string) (outer, path *group) {
 	if m == nil {
 		return nil, nil
 	}
 	consider := func(g *group) {
 		for _, p := range g.paths.sorted {
-			if p.matches(name) && (path == nil || cmp.Or(g.literals()+p.literals()-outer.literals()-path.literals(),
-				strings.Compare(g.name, outer.name), strings.Compare(p.name, path.name)) > 0) {
+			if !p.matches(name) {
+				continue
+			}
+			if path == nil || cmp.Or(
+				cmp.Compare(g.literals()+p.literals(), outer.literals()+path.literals()),
+				strings.Compare(g.name, outer.name),
+				strings.Compare(p.name, path.name),
+			) > 0 {
 				outer, path = g, p
 			}
 		}
 	}
-	if g := m.exact[namespace]; g != nil && g.paths.exact[name] != nil {
-		return g, g.paths.exact[name]
-	} else if g != nil {
+	if g := m.exact[namespace]; g != nil {
+		if p := g.paths.exact[name]; p != nil {
+			return g, p
+		}
 		consider(g)
 	}
 	for _, g := range m.globs {
@@ -167,7 +176,7 @@ func (m *matcher) cover(prefix string) *group {
 	return nil
 }
 
-// under returns the groups that may decide some name starting with prefix, besides its cover.
+// under returns the groups that may decide some name starting with prefix, besides the one that cover returns.
 func (m *matcher) under(prefix string) []*group {
 	if m == nil {
 		return nil

@@ -14,7 +14,7 @@ type vocabulary struct {
 	policies     map[string][]Access // the shorthands of `policy =`, besides deny
 	capabilities []Access
 	implies      map[Access]Access
-	// unused capabilities are Nomad's, but no route asks for them.
+	// unused are capabilities that Nomad has and that no route of Muster asks for.
 	unused []Access
 }
 
@@ -113,7 +113,7 @@ func unlabelled(field hcltree.Field) ([]block, error) {
 
 func (r *Rule) readNomadBody(body *hcltree.Value) error {
 	words := vocabularies[r.Resource]
-	var known, said []string
+	var known, parts []string
 	if words.policies != nil {
 		known = append(known, "policy")
 	}
@@ -137,15 +137,16 @@ func (r *Rule) readNomadBody(body *hcltree.Value) error {
 		if err != nil {
 			return err
 		}
-		r.Deny, r.Grants = word == deny, slices.Clone(words.policies[word])
-		said = append(said, fmt.Sprintf("policy = %q", word))
+		r.Deny = word == deny
+		r.Grants = slices.Clone(words.policies[word])
+		parts = append(parts, fmt.Sprintf("policy = %q", word))
 	}
 	if field, ok := set["capabilities"]; ok {
 		listed, err := r.readCapabilities(field.Value, words)
 		if err != nil {
 			return err
 		}
-		said = append(said, capabilities(listed))
+		parts = append(parts, capabilities(listed))
 	}
 	if field, ok := set["variables"]; ok {
 		if err := r.readVariables(field.Value); err != nil {
@@ -155,9 +156,9 @@ func (r *Rule) readNomadBody(body *hcltree.Value) error {
 		for _, path := range r.Paths {
 			paths = append(paths, path.Text)
 		}
-		said = append(said, nomadRule("variables", paths...))
+		parts = append(parts, nomadRule("variables", paths...))
 	}
-	r.Text = nomadRule(r.Head(), said...)
+	r.Text = nomadRule(r.Head(), parts...)
 	return nil
 }
 

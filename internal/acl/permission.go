@@ -159,8 +159,8 @@ type Scope uint8
 const (
 	// One is exactly the name.
 	One Scope = iota
-	// AnyCase is the name, which no rule for another letter case of it may
-	// refuse either. Catalog look-ups ignore case, so registrations ask this.
+	// AnyCase is the name, and also any other letter case of it that a rule refuses.
+	// Catalog look-ups ignore case, so registrations ask this.
 	AnyCase
 	// Tree is every name that starts with the name.
 	Tree
@@ -168,7 +168,7 @@ const (
 	Stem
 	// Somewhere is at least one name that starts with the name.
 	Somewhere
-	// Folded is the name as the rules would have it if they ignored letter case.
+	// Folded is the name, matched against the rules without regard to letter case.
 	Folded
 )
 
@@ -207,7 +207,7 @@ func (p Permission) Anywhere() Need {
 	return p.Over(Somewhere, "")
 }
 
-// String words n as a refusal does: 'key:write' on "app/db".
+// String returns n as a refusal shows it: 'key:write' on "app/db".
 func (n Need) String() string {
 	text := "'" + string(n.Permission) + "'"
 	if resource, _ := n.Permission.Split(); resource.Named() {
@@ -219,8 +219,8 @@ func (n Need) String() string {
 	return text
 }
 
-// Clients take any error that holds "ACL not found" for an unknown token, and
-// HCL does not unescape what stands between ${ and }.
+// escapeSpecial escapes two texts in a name. Clients take any error that holds "ACL not found"
+// for an unknown token, and HCL does not unescape what stands between ${ and }.
 var escapeSpecial = strings.NewReplacer("ACL not found", `ACL\u0020not found`, "${", `\u0024{`)
 
 // Quote returns name as a one-line HCL string that is safe in rules and refusals.

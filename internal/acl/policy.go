@@ -51,7 +51,7 @@ type Policy struct {
 	Source   Source
 	Dialect  Dialect
 	Rules    []*Rule
-	Warnings []string // harmless oddities, each with its line
+	Warnings []string // what is harmless but has no effect or is repeated, each with its line
 	// Mixed is the line of the first rule or block that the dialect's own language lacks, or 0.
 	Mixed int
 	JSON  bool // the text is JSON, not HCL
@@ -64,10 +64,14 @@ func Empty(dialect Dialect) *Policy { return &Policy{Dialect: dialect, blank: tr
 
 // Renamed returns a copy of a Consul policy with name in place of placeholder. Neither may need escaping.
 func (p *Policy) Renamed(source Source, placeholder, name string) *Policy {
-	renamed, rules := &Policy{Source: source, Dialect: p.Dialect, Rules: make([]*Rule, len(p.Rules))}, make([]Rule, len(p.Rules))
+	renamed := &Policy{Source: source, Dialect: p.Dialect, Rules: make([]*Rule, len(p.Rules))}
+	rules := make([]Rule, len(p.Rules)) // one allocation for all
 	for i, rule := range p.Rules {
-		rules[i], renamed.Rules[i] = *rule, &rules[i]
-		rules[i].Policy, rules[i].Name, rules[i].Text = renamed, strings.ReplaceAll(rule.Name, placeholder, name), strings.ReplaceAll(rule.Text, placeholder, name)
+		rules[i] = *rule
+		rules[i].Policy = renamed
+		rules[i].Name = strings.ReplaceAll(rule.Name, placeholder, name)
+		rules[i].Text = strings.ReplaceAll(rule.Text, placeholder, name)
+		renamed.Rules[i] = &rules[i]
 	}
 	return renamed
 }

@@ -5,8 +5,8 @@ import "fmt"
 // Hidden stands in for a secret that the reader may not see. It is never a valid secret.
 const Hidden = "<hidden>"
 
-// A Secret is a token or key. It prints, logs and marshals to JSON as Hidden;
-// only the state's own encoding and Reveal give up its value.
+// A Secret is a token or key. It prints, logs and marshals to JSON as Hidden.
+// Only Reveal and the state's own encoding give its value.
 type Secret string
 
 // Reveal returns the secret's value.

@@ -5,31 +5,31 @@ import "strings"
 // SidecarSuffix makes a service's name into its sidecar's, and an instance's ID into its sidecar's.
 const SidecarSuffix = "-sidecar-proxy"
 
-// AsSidecar returns n, a need on a service's name, for an entry that is the
-// sidecar of the service that this name is derived from. An exact rule for
-// that service then stands in for a rule on the name, unless a deny matches it.
+// AsSidecar marks a need on a name such as web-sidecar-proxy as being for the sidecar of the service web.
+// An exact rule for web then counts as a rule for the sidecar's name, unless a deny matches that name.
 func (n Need) AsSidecar() Need {
 	n.Sidecar = strings.HasSuffix(n.Name, SidecarSuffix)
 	return n
 }
 
-// onParentService returns a sidecar's need as a need on the service that it fronts.
+// onParentService returns a sidecar's need as a need on the service that it is the sidecar of.
 func (n Need) onParentService() Need {
-	n.Name, n.Sidecar = strings.TrimSuffix(n.Name, SidecarSuffix), false
-	if n.Scope == AnyCase { // registering a proxy asks that of its destination separately
+	n.Name = strings.TrimSuffix(n.Name, SidecarSuffix)
+	n.Sidecar = false
+	if n.Scope == AnyCase { // a proxy's registration checks its destination in any case separately
 		n.Scope = One
 	}
 	return n
 }
 
 func (a *Authorizer) decideSidecar(need Need) Decision {
-	through := a.Decide(need.onParentService())
+	parent := a.Decide(need.onParentService())
 	need.Sidecar = false
 	own := a.Decide(need)
-	if own.Allowed || !through.Allowed || through.Rule == nil || through.Rule.Match != Exact || a.deniesService(need.Name) {
+	if own.Allowed || !parent.Allowed || parent.Rule == nil || parent.Rule.Match != Exact || a.deniesService(need.Name) {
 		return own
 	}
-	return through
+	return parent
 }
 
 // deniesService reports whether any deny matches name in any letter case, even one that a narrower rule outranks.
@@ -48,8 +48,8 @@ func (a *Authorizer) deniesService(name string) bool {
 	return denies(m.exact[name])
 }
 
-// Restate returns a refused need as its refusal should put it. Nobody typed a
-// sidecar's name, so it speaks of the fronted service if a rule for that is all that is lacking.
+// Restate returns a refused need as its refusal should show it. Users do not write a sidecar's name,
+// so the refusal names the parent service if a rule for that service is all that is lacking.
 func (a *Authorizer) Restate(need Need) Need {
 	if need.Sidecar && !a.Allows(need.onParentService()) && !a.deniesService(need.Name) {
 		return need.onParentService()
@@ -57,7 +57,7 @@ func (a *Authorizer) Restate(need Need) Need {
 	return need
 }
 
-// sidecarNote says where a sidecar's name comes from, and why the fronted service's rules do not reach it.
+// sidecarNote says where a sidecar's name comes from, and why the parent service's rules do not cover it.
 func (a *Authorizer) sidecarNote(need Need) string {
 	service := Quote(need.onParentService().Name)
 	note := "; that is the name of the sidecar of " + service + ", which "

@@ -10,12 +10,12 @@ import (
 	"muster/internal/lib/hcltree"
 )
 
-// Resources returns all that rules can protect, in any dialect, in order of name.
+// Resources returns every resource of any dialect, in order of name.
 func Resources() []Resource {
 	return slices.Sorted(slices.Values(slices.Concat(consulResources, []Resource{Intention}, slices.Collect(maps.Keys(vocabularies)))))
 }
 
-// Permissions returns those that a rule can grant on r.
+// Permissions returns the permissions that a rule can grant on r.
 func (r Resource) Permissions() []Permission {
 	accesses := []Access{Read, Write}
 	if r == Key {
@@ -31,13 +31,13 @@ func (r Resource) Permissions() []Permission {
 	return all
 }
 
-// Resource returns what p is on.
+// Resource returns p's resource.
 func (p Permission) Resource() Resource {
 	resource, _ := p.Split()
 	return resource
 }
 
-// Whole returns the permission that p is one part of, and that so does in its place; or else p.
+// Whole returns the wider permission that includes p, as submit-job includes register-job. If there is none, it returns p.
 func (p Permission) Whole() Permission {
 	if resource, access := p.Split(); resource == NomadNamespace && slices.Contains(partsOfSubmit, access) {
 		return SubmitJob
@@ -63,7 +63,8 @@ func (p Permission) Known() bool {
 
 // ParsePermission reads a permission as a person types it, in any letter case.
 func ParsePermission(text string) (Permission, error) {
-	word, known := strings.ToLower(text), permissions()
+	word := strings.ToLower(text)
+	known := permissions()
 	if Permission(word).Known() {
 		return Permission(word), nil
 	}

@@ -7,7 +7,7 @@ import (
 	"muster/internal/acl"
 )
 
-// A Change is what is gained or lost on all the names that Old decided before and New decides now.
+// A Change is what is gained or lost on all the names that the rule Old decided before, and the rule New decides now.
 type Change struct {
 	Gained      bool
 	Permissions []acl.Permission
@@ -65,7 +65,7 @@ func (d *differ) representativeNeeds(resource acl.Resource) (needs []acl.Need, _
 	case resource == acl.NomadVariables:
 		return d.variableNeeds()
 	case resource == acl.Intention:
-		resource = acl.Service // whose rules hold the others
+		resource = acl.Service // intentions are set in service rules
 	}
 	rules := d.rules(resource)
 	names, err := representativeNames(rules)
@@ -105,13 +105,16 @@ func (d *differ) compare(need acl.Need) {
 	if need.Sidecar && need.Permission.Resource() != acl.Service {
 		return
 	}
-	was, is := d.before.Decide(orWhole(d.before.Authorizer, need)), d.after.Decide(orWhole(d.after.Authorizer, need))
+	was := d.before.Decide(orWhole(d.before.Authorizer, need))
+	is := d.after.Decide(orWhole(d.after.Authorizer, need))
 	if was.Allowed == is.Allowed {
 		return
 	}
-	if whole := need; need.Permission.Whole() != need.Permission {
-		// It goes without saying that the parts come and go with the whole.
-		if whole.Permission = need.Permission.Whole(); d.before.Allows(whole) != d.after.Allows(whole) {
+	if need.Permission.Whole() != need.Permission {
+		// A part that is gained or lost together with its whole is not listed.
+		whole := need
+		whole.Permission = need.Permission.Whole()
+		if d.before.Allows(whole) != d.after.Allows(whole) {
 			return
 		}
 	}
@@ -119,7 +122,8 @@ func (d *differ) compare(need acl.Need) {
 	i, known := d.index[key]
 	if !known {
 		i = len(d.changes)
-		d.index[key], d.changes = i, append(d.changes, Change{Gained: is.Allowed, Example: SubjectOf(need), Old: key.before, New: key.after})
+		d.index[key] = i
+		d.changes = append(d.changes, Change{Gained: is.Allowed, Example: SubjectOf(need), Old: key.before, New: key.after})
 	}
 	if c := &d.changes[i]; !slices.Contains(c.Permissions, need.Permission) {
 		c.Permissions = append(c.Permissions, need.Permission)

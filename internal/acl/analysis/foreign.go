@@ -6,15 +6,16 @@ import (
 	"muster/internal/acl"
 )
 
-// EvaluateForeign is Examine as Consul and Nomad themselves decide, without Muster's deliberate differences.
+// EvaluateForeign is EvaluateWithNearMisses as Consul and Nomad themselves decide, without Muster's deliberate differences.
 func EvaluateForeign(s Set, need acl.Need) Evaluation {
-	if need.Sidecar = false; need.Scope == acl.AnyCase {
+	need.Sidecar = false
+	if need.Scope == acl.AnyCase {
 		need.Scope = acl.One
 	}
 	if need.Permission.Resource() != acl.NomadVariables || s.Authorizer == acl.Unrestricted {
 		return EvaluateWithNearMisses(s.Authorizer, need)
 	}
-	// There a namespace's deny does not reach its variables, and a path's deny yields to a grant under the same two names.
+	// In Nomad a namespace's deny does not apply to its variables, and a path's deny yields to a grant for the same namespace and path.
 	granted := map[[2]string]bool{}
 	for _, policy := range s.Policies {
 		for _, rule := range policy.Rules {

@@ -7,7 +7,7 @@ import (
 	"muster/internal/acl"
 )
 
-// minSiblings is how many names with one parent folding takes for a pattern.
+// minSiblings is how many names must share a parent prefix for Learn to fold them into that prefix.
 const minSiblings = 3
 
 // Learned is the least policy that covers some use, in each dialect that the use calls for.
@@ -17,7 +17,7 @@ type Learned struct {
 	Wider []Change `json:",omitempty"`
 }
 
-// Rules returns those of both languages, as one policy of that dialect must spell them.
+// Rules returns the rules of both languages, as a policy of that dialect must spell them.
 func (l Learned) Rules(dialect acl.Dialect) (rules []string) {
 	for _, rule := range l.Consul {
 		rules = append(rules, dialect.Embed(acl.Consul, rule))
@@ -28,7 +28,7 @@ func (l Learned) Rules(dialect acl.Dialect) (rules []string) {
 	return rules
 }
 
-// Learn covers those of uses that held still allows. With fold, it takes sibling names for a prefix.
+// Learn returns the least rules for the uses that held still allows. With fold, it grants sibling names by their prefix.
 func Learn(held Set, uses []acl.Need, fold bool) (Learned, error) {
 	uses = slices.DeleteFunc(slices.Clone(uses), func(need acl.Need) bool { return !held.Allows(need) })
 	wants := uses
@@ -36,7 +36,7 @@ func Learn(held Set, uses []acl.Need, fold bool) (Learned, error) {
 		wants = slices.Concat(uses, commonPrefixes(uses))
 	}
 	learned, set, err := writeRules(held, wants)
-	// What was asked of no one name is mostly covered by now. The rest get the narrowest name that will do.
+	// The rules so far cover most needs that name nothing in particular. The rest get the narrowest name that will do.
 	before := len(wants)
 	for _, need := range uses {
 		if err == nil && !set.Allows(need) {
@@ -72,8 +72,10 @@ func writeRules(held Set, wants []acl.Need) (Learned, Set, error) {
 // narrowed returns a need on one name, for one access, that held allows and that implies need.
 func narrowed(held Set, need acl.Need) acl.Need {
 	rule := held.Decide(need).Rule
-	if need.Sidecar = false; need.Permission == acl.SeeNamespace {
-		if need.Permission = acl.ListJobs; rule != nil && !slices.Contains(rule.Grants, "list-jobs") {
+	need.Sidecar = false
+	if need.Permission == acl.SeeNamespace {
+		need.Permission = acl.ListJobs
+		if rule != nil && !slices.Contains(rule.Grants, "list-jobs") {
 			need.Permission = acl.NomadNamespace.To(rule.Grants[0])
 		}
 	}
@@ -84,7 +86,8 @@ func narrowed(held Set, need acl.Need) acl.Need {
 	concrete := func(name string) string { return strings.ReplaceAll(name, "*", "x") }
 	switch resource := need.Permission.Resource(); {
 	case resource == acl.NomadVariables:
-		if need.Path = "x"; rule != nil {
+		need.Path = "x"
+		if rule != nil {
 			need.Path = concrete(rule.Name)
 		}
 		if need.Name == "*" {
@@ -100,7 +103,8 @@ func narrowed(held Set, need acl.Need) acl.Need {
 	case resource.IsNomad():
 		need.Name = concrete(rule.Name)
 	case rule != nil && len(rule.Name) >= len(need.Name):
-		if need.Name = rule.Name; !held.Allows(need) {
+		need.Name = rule.Name
+		if !held.Allows(need) {
 			need.Scope = acl.Stem
 		}
 	case !held.Allows(need):
@@ -134,24 +138,31 @@ func commonPrefixes(uses []acl.Need) (prefixes []acl.Need) {
 // parentPrefixes yields each prefix of need's name that ends in a separator, shortest first, with the part that follows it.
 func parentPrefixes(need acl.Need) func(yield func(parent acl.Need, child string) bool) {
 	parent := acl.Need{Permission: need.Permission, Scope: acl.Tree}
-	name, stem, separators := need.Name, &parent.Name, "-."
+	name := need.Name
+	stem := &parent.Name // the field that takes each prefix
+	separators := "-."
 	switch need.Permission.Resource() {
 	case acl.Key:
 		separators = "/"
 	case acl.NomadVariables:
-		parent.Name, name, stem, separators = need.Name, need.Path, &parent.Path, "/"
+		parent.Name = need.Name
+		name = need.Path
+		stem = &parent.Path
+		separators = "/"
 	}
 	return func(yield func(acl.Need, string) bool) {
 		for at := 0; need.Scope != acl.Somewhere && !need.Sidecar; {
 			step := strings.IndexAny(name[at:], separators)
-			if at += step + 1; step < 0 {
+			if step < 0 {
 				return
 			}
+			at += step + 1
 			child := name[at:]
 			if end := strings.IndexAny(child, separators); end >= 0 {
 				child = child[:end]
 			}
-			if *stem = name[:at]; !yield(parent, child) {
+			*stem = name[:at]
+			if !yield(parent, child) {
 				return
 			}
 		}
@@ -170,7 +181,8 @@ func Unused(held Set, uses []acl.Need) (unused []Citation) {
 		for _, rule := range policy.Rules {
 			for _, r := range append([]*acl.Rule{rule}, rule.Paths...) {
 				if c := Cite(r); !r.Deny && len(r.Grants) > 0 && !used[c] {
-					unused, used[c] = append(unused, c), true // a service rule and its intentions are one
+					unused = append(unused, c)
+					used[c] = true // a service rule and its intentions are listed once
 				}
 			}
 		}

@@ -22,14 +22,14 @@ const (
 
 var levelWords = []string{"deny", "read", "list", "write"}
 
-// A head is what a Consul rule is for.
+// A head is the resource and the names that a Consul rule is for.
 type head struct {
 	resource acl.Resource
 	name     string
 	prefix   bool
 }
 
-// A body is what it grants. Only a service's has intentions.
+// A body is what a Consul rule grants. Only a service rule has intentions.
 type body struct{ policy, intentions level }
 
 func (h head) need(resource acl.Resource, l level) acl.Need {
@@ -48,7 +48,7 @@ func (h head) highestHeld(held Set, resource acl.Resource, l level) level {
 	return l
 }
 
-// consulRules grants wants, and no more than held does: a rule of held that restricts part of a wanted prefix is kept.
+// consulRules returns rules that grant wants, and no more than held does. A rule of held that restricts part of a wanted prefix is kept.
 func consulRules(held Set, wants []acl.Need) (rules []string) {
 	wanted := wantedBodies(held, wants)
 	written := map[head]body{}
@@ -67,13 +67,14 @@ func consulRules(held Set, wants []acl.Need) (rules []string) {
 		if h.resource == acl.Service {
 			b.intentions = h.highestHeld(held, acl.Intention, max(wanted[h].intentions, inherited.intentions, implied))
 		}
-		if h.resource == acl.Mesh { // which falls back to operator
+		if h.resource == acl.Mesh { // without a mesh rule, the operator rule decides
 			operator := head{resource: acl.Operator}
 			inherited.policy = operator.highestHeld(held, acl.Operator, wanted[operator].policy)
 			b.policy = max(b.policy, h.highestHeld(held, acl.Mesh, inherited.policy))
 		}
 		if b != inherited {
-			written[h], rules = b, append(rules, h.rule(b, implied))
+			written[h] = b
+			rules = append(rules, h.rule(b, implied))
 		}
 	}
 	return rules
@@ -94,9 +95,10 @@ func wantedBodies(held Set, wants []acl.Need) map[head]body {
 		if resource.IsNomad() || need.Scope == acl.Somewhere {
 			continue
 		}
-		h, asked := head{resource, need.Name, need.Scope == acl.Tree || need.Scope == acl.Stem}, level(slices.Index(levelWords, string(access)))
-		if fronted := strings.TrimSuffix(need.Name, acl.SidecarSuffix); need.Sidecar && held.Allows(need.Permission.On(fronted)) {
-			h.name = fronted
+		h := head{resource, need.Name, need.Scope == acl.Tree || need.Scope == acl.Stem}
+		asked := level(slices.Index(levelWords, string(access)))
+		if parent := strings.TrimSuffix(need.Name, acl.SidecarSuffix); need.Sidecar && held.Allows(need.Permission.On(parent)) {
+			h.name = parent
 		}
 		if resource == acl.Intention {
 			h.resource = acl.Service
@@ -112,7 +114,8 @@ func (h head) rule(b body, implied level) string {
 	keyword := string(h.resource)
 	if !h.resource.Named() {
 		return fmt.Sprintf("%s = %q", keyword, levelWords[b.policy])
-	} else if h.prefix {
+	}
+	if h.prefix {
 		keyword += "_prefix"
 	}
 	var intentions string

@@ -21,7 +21,7 @@ func covers(pattern, name string) bool {
 	return pattern == name || starred && strings.HasPrefix(name, stem)
 }
 
-// nomadRules grants wants. A closer rule replaces a wider one, and so repeats its grants.
+// nomadRules returns rules that grant wants. A closer rule replaces a wider one, and so repeats its grants.
 func nomadRules(wants []acl.Need) (rules []string) {
 	wanted := wantedTargets(wants)
 	var globs []nomadTarget
@@ -42,17 +42,17 @@ func nomadRules(wants []acl.Need) (rules []string) {
 		slices.Sort(all)
 		return slices.Compact(all), inherited
 	}
-	places := slices.SortedFunc(maps.Keys(wanted), func(a, b nomadTarget) int {
+	targets := slices.SortedFunc(maps.Keys(wanted), func(a, b nomadTarget) int {
 		return cmp.Or(cmp.Compare(a.resource, b.resource), cmp.Compare(a.name, b.name), cmp.Compare(a.path, b.path))
 	})
 	paths := map[nomadTarget][]string{} // by their namespace
-	for _, p := range places {
+	for _, p := range targets {
 		if all, inherited := granted(p); p.resource == acl.NomadVariables && !inherited {
 			outer := nomadTarget{resource: acl.NomadNamespace, name: p.name}
 			paths[outer] = append(paths[outer], fmt.Sprintf("path %s { %s }", acl.Quote(p.path), capabilities(all)))
 		}
 	}
-	for _, p := range places {
+	for _, p := range targets {
 		if all, inherited := granted(p); p.resource != acl.NomadVariables && (!inherited || paths[p] != nil) {
 			rules = append(rules, p.rule(all, paths[p]))
 		}
@@ -91,9 +91,11 @@ func (p nomadTarget) rule(accesses []acl.Access, paths []string) string {
 	if p.resource.Named() {
 		head += " " + acl.Quote(p.name)
 	} else if slices.Contains(accesses, acl.Write) {
-		body, accesses = []string{`policy = "write"`}, nil
+		body = []string{`policy = "write"`}
+		accesses = nil
 	} else if i := slices.Index(accesses, acl.Read); i >= 0 {
-		body, accesses = []string{`policy = "read"`}, slices.Delete(accesses, i, i+1)
+		body = []string{`policy = "read"`}
+		accesses = slices.Delete(accesses, i, i+1)
 	}
 	if len(accesses) > 0 {
 		body = append(body, capabilities(accesses))

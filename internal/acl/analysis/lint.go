@@ -23,7 +23,7 @@ const (
 	Management  Fault = "management"
 )
 
-// Faults lists them all.
+// Faults lists every Fault.
 var Faults = []Fault{ExactName, Duplicate, Shadowed, Redundant, NoNodeRead, NarrowsGlob, Management}
 
 // A Finding is one likely mistake.
@@ -61,29 +61,29 @@ func (l *linter) report(fault Fault, rule *acl.Rule, problem, remedy string) {
 	l.findings = append(l.findings, Finding{fault, Cite(rule), problem, remedy})
 }
 
-// checkName finds a name that can hardly be meant as it is read.
+// checkName finds a name that was probably meant as a prefix or a glob, and is not read as one.
 func (l *linter) checkName(rule *acl.Rule) {
 	if !rule.Resource.Named() {
 		return
 	}
 	stem, _, starred := strings.Cut(rule.Name, "*")
-	open := rule.Match == acl.Exact && (stem == "" || strings.ContainsAny(stem[len(stem)-1:], "/-_."))
+	looksLikePrefix := rule.Match == acl.Exact && (stem == "" || strings.ContainsAny(stem[len(stem)-1:], "/-_."))
 	meant := fmt.Sprintf("%s_prefix %s", rule.Resource, acl.Quote(stem))
 	switch {
 	case rule.Resource.IsNomad():
-		if open {
+		if looksLikePrefix {
 			l.report(ExactName, rule, "it matches the one name "+acl.Quote(rule.Name), "write "+acl.Quote(rule.Name+"*"))
 		}
 	case starred && rule.Policy.Dialect == acl.Legacy:
 		l.report(ExactName, rule, "a * is an ordinary character in this dialect", "write "+acl.Quote(stem))
 	case starred:
 		l.report(ExactName, rule, "a * is an ordinary character in this dialect", "write "+meant)
-	case open && !slices.ContainsFunc(l.coveringRules(rule), func(r *acl.Rule) bool { return r.Match == acl.Prefix && r.Name == rule.Name }):
+	case looksLikePrefix && !slices.ContainsFunc(l.coveringRules(rule), func(r *acl.Rule) bool { return r.Match == acl.Prefix && r.Name == rule.Name }):
 		l.report(ExactName, rule, "it matches the one name "+acl.Quote(rule.Name)+", and nothing that starts with it", "write "+meant)
 	}
 }
 
-// coveringRules returns the rules that match all that rule does, closest first. It is among them.
+// coveringRules returns the rules that match every name that rule does, closest first. They include rule itself.
 func (l *linter) coveringRules(rule *acl.Rule) (rules []*acl.Rule) {
 	need := rule.Resource.To(acl.Read).On(rule.Name) // a glob's own text is matched by the wider globs alone
 	if rule.Match == acl.Prefix {
@@ -99,24 +99,28 @@ func sameName(a, b *acl.Rule) bool { return a.Name == b.Name && a.Match == b.Mat
 
 // checkOverlap compares a rule with the others of its name, and with the wider ones that it replaces.
 func (l *linter) checkOverlap(rule *acl.Rule) {
-	var twins, wider []*acl.Rule
+	var namesakes, wider []*acl.Rule
 	for _, other := range l.coveringRules(rule) {
 		if sameName(other, rule) {
-			twins = append(twins, other)
-		} else if twins != nil && (wider == nil || sameName(other, wider[0])) {
+			namesakes = append(namesakes, other)
+		} else if namesakes != nil && (wider == nil || sameName(other, wider[0])) {
 			wider = append(wider, other)
 		}
 	}
-	if l.checkSameName(rule, twins) || wider == nil || twins[0] != rule || len(rule.Paths) > 0 && rule.Deny {
+	if void := l.checkSameName(rule, namesakes); void {
 		return
 	}
-	own, replaced := grants(twins), grants(wider)
+	if wider == nil || namesakes[0] != rule || len(rule.Paths) > 0 && rule.Deny {
+		return
+	}
+	own := grants(namesakes)
+	replaced := grants(wider)
 	lost := slices.DeleteFunc(slices.Clone(replaced), func(access acl.Access) bool { return slices.Contains(own, access) })
 	switch {
 	case rule.Resource.IsNomad() && !rule.Deny && len(lost) > 0:
 		l.report(NarrowsGlob, rule, fmt.Sprintf("it replaces %s, and so takes away %s", wider[0], joined(lost)),
 			"repeat what it is to keep, since a closer rule does not add to a wider one")
-	case len(twins) == 1 && len(wider) == 1 && len(rule.Paths) == 0 && rule.Deny == wider[0].Deny && slices.Equal(own, replaced) &&
+	case len(namesakes) == 1 && len(wider) == 1 && len(rule.Paths) == 0 && rule.Deny == wider[0].Deny && slices.Equal(own, replaced) &&
 		intentions(rule) == intentions(wider[0]) && rule.Match != acl.Glob && rule.Policy == wider[0].Policy && !l.coversSidecar(rule, wider[0]):
 		l.report(Redundant, rule, wider[0].String()+", says the same of these names", "remove it")
 	}
@@ -128,9 +132,9 @@ func (l *linter) coversSidecar(rule, wider *acl.Rule) bool {
 	return rule.Resource == acl.Service && rule.Match == acl.Exact && own.Rule != wider
 }
 
-// checkSameName reports a rule that another of its name makes void.
-func (l *linter) checkSameName(rule *acl.Rule, twins []*acl.Rule) (void bool) {
-	for _, other := range twins[:max(slices.Index(twins, rule), 0)] { // those that outrank it
+// checkSameName reports a rule that has no effect because of another with the same name.
+func (l *linter) checkSameName(rule *acl.Rule, namesakes []*acl.Rule) (void bool) {
+	for _, other := range namesakes[:max(slices.Index(namesakes, rule), 0)] { // those that outrank it
 		switch {
 		case other.Deny && !rule.Deny:
 			l.report(Shadowed, rule, other.String()+", has the same name, and a deny wins", "remove one of the two")
@@ -173,7 +177,7 @@ func grants(rules []*acl.Rule) (all []acl.Access) {
 	return slices.Compact(all)
 }
 
-// intentions returns the end of a service rule's text that sets them, if it does.
+// intentions returns the end of a service rule's text that sets its intentions, or "".
 func intentions(rule *acl.Rule) string {
 	if rule.Resource != acl.Service {
 		return ""
@@ -204,7 +208,7 @@ func (l *linter) checkManagement(rule *acl.Rule) {
 	}
 }
 
-// checkNodeRead finds a policy for discovery that discovers nothing. One that only registers needs no node.
+// checkNodeRead finds a policy that reads services but no node, and so discovers nothing. A policy that only registers services needs no node.
 func (l *linter) checkNodeRead() {
 	if l.Allows(acl.NodeRead.Over(acl.Somewhere, "")) {
 		return

@@ -26,12 +26,13 @@ const (
 type Log struct {
 	logger hclog.Logger
 	queue  chan *Line
-	// Dropped lines that the file, and the agent's log, have yet to tell of.
+	// These count the dropped lines that the audit log, and the agent's log, have yet to report.
 	unwritten, unwarned atomic.Int64
 
 	// Only the writing goroutine uses these.
-	out              io.WriteCloser
-	midLine, failing bool // the file ends within a line; the last write had an error
+	out     io.WriteCloser
+	midLine bool // the file ends within a line
+	failing bool // the last write had an error
 
 	stop    chan struct{}
 	closed  chan error
@@ -78,13 +79,19 @@ func (l *Log) writeLines() {
 }
 
 func (l *Log) record(line *Line) {
-	if l.writeDropCount(); !l.write(line) {
+	l.writeDropCount()
+	if written := l.write(line); !written {
 		l.drop()
 	}
 }
 
+// writeDropCount writes a line that says how many lines were dropped since the last such line, if any were.
 func (l *Log) writeDropCount() {
-	if n := l.unwritten.Load(); n > 0 && l.write(&Line{Time: time.Now().UTC(), Dropped: n}) {
+	n := l.unwritten.Load()
+	if n <= 0 {
+		return
+	}
+	if written := l.write(&Line{Time: time.Now().UTC(), Dropped: n}); written {
 		l.unwritten.Add(-n)
 	}
 }
@@ -92,7 +99,8 @@ func (l *Log) writeDropCount() {
 // write reports whether the whole line went out.
 func (l *Log) write(line *Line) bool {
 	text, _ := json.Marshal(line) // only a year beyond 9999 fails
-	if text = append(text, '\n'); l.midLine {
+	text = append(text, '\n')
+	if l.midLine {
 		text = append([]byte{'\n'}, text...)
 	}
 	n, err := l.out.Write(text)

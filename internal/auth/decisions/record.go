@@ -1,6 +1,6 @@
-// Package decisions keeps the full story of what ACLs refused or hid, and of the connections that intentions refused.
+// Package decisions records, with the reasons, what ACLs refused or hid, and the connections that intentions refused.
 //
-// Each agent has a [Log]. A client agent ships its records to a server, and a
+// Each agent has a [Log]. A client agent sends its records to a server, and a
 // reader gathers from all the servers. None of it goes through Raft.
 package decisions
 
@@ -40,7 +40,7 @@ type Record struct {
 
 	Connection *guard.Connection `json:",omitempty"`
 
-	// Count is how many decisions like this it stands for, the first of them made at Since.
+	// Count is how many decisions like this one the record stands for. The first was made at Since.
 	Count int
 	Since time.Time
 }
@@ -63,7 +63,7 @@ func newRecord(agent string, d guard.Denial) Record {
 	return r
 }
 
-// Reword puts a verdict in the words of an API.
+// Reword adapts a refusal to an API that grants the permission only to management tokens.
 func Reword(api wire.API, v analysis.Evaluation) analysis.Evaluation {
 	if because, fix, only := api.ManagementOnly(v.Permission); only && !v.Allowed {
 		return analysis.Evaluation{Permission: v.Permission, Because: because, ToAllow: fix}
@@ -79,7 +79,7 @@ func (r *Record) trim() (bytes int) {
 			if len(*text) > limit {
 				*text = strings.ToValidUTF8((*text)[:limit], "") + "…"
 			}
-			*text = strings.Clone(*text) // or it would pin the whole request that it is a part of
+			*text = strings.Clone(*text) // or it would keep its whole request in memory
 			bytes += len(*text)
 		}
 	}
@@ -104,8 +104,8 @@ func (r *Record) trim() (bytes int) {
 	return bytes + recordBytes
 }
 
-// An originator is whose doing a record is. Others can send a token's accessor as a secret, send nothing
-// and so use a slot, or run a prepared query that stores it. None of that is the token's own doing.
+// An originator is who caused a record. Others can send a token's accessor as a secret, send nothing and so
+// use an agent's token, or run a prepared query that stores the token. Those records are kept apart from the token's own.
 type originator struct {
 	accessor, slot string
 	own            bool
@@ -121,28 +121,29 @@ type groupKey struct {
 }
 
 func (r *Record) groupKey() groupKey {
-	like := groupKey{originator: r.originator(), effect: r.Effect, request: r.Request, cause: r.Reason}
+	key := groupKey{originator: r.originator(), effect: r.Effect, request: r.Request, cause: r.Reason}
 	if c := r.Connection; c != nil {
-		like.cause = c.Source + "\x00" + c.Destination
+		key.cause = c.Source + "\x00" + c.Destination
 	} else if len(r.Checks) > 0 && r.Effect == guard.Refused {
-		like.cause = string(r.Checks[0].Permission) + "\x00" + r.Checks[0].Name
+		key.cause = string(r.Checks[0].Permission) + "\x00" + r.Checks[0].Name
 	}
-	return like
+	return key
 }
 
-// evictionKey is the likeness by which a displaced record is counted into a kept one. A token sees
-// those counts, so they follow what it was told: by name, they would confirm a guess at a hidden one.
+// evictionKey is the groupKey by which an evicted record is counted into a kept one. A token sees those counts,
+// so they are grouped by the reply that it got. Grouped by name, they would confirm a guess at a hidden name.
 func (r *Record) evictionKey() groupKey {
-	like := r.groupKey()
+	key := r.groupKey()
 	if r.Told != "" && r.Connection == nil {
-		like.cause = r.Told
+		key.cause = r.Told
 	}
-	return like
+	return key
 }
 
-// merge makes r stand for other too.
+// merge counts other into r.
 func (r *Record) merge(other *Record) {
-	if r.Count += other.Count; other.Since.Before(r.Since) {
+	r.Count += other.Count
+	if other.Since.Before(r.Since) {
 		r.Since = other.Since
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/cluster"
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -28,7 +29,8 @@ type reader struct {
 
 // Routes returns the routes that read the cluster's decisions, of which l holds some. They work with no leader.
 func Routes(l *Log, servers *link.Link, server *cluster.Server) []route.Route {
-	rd, aclRead := reader{l, servers, server}, []acl.Permission{acl.ACLRead}
+	rd := reader{l, servers, server}
+	aclRead := []acl.Permission{acl.ACLRead}
 	return []route.Route{{
 		Pattern: "GET " + listPath, Doc: "List recent decisions, newest first (`?group`, `?accessor`, `?limit`, `?filter`, `?local`); without `acl:read`, the token's own",
 		RevealsMore: aclRead, Runs: route.OnEveryAgent, Handle: rd.list,
@@ -38,7 +40,7 @@ func Routes(l *Log, servers *link.Link, server *cluster.Server) []route.Route {
 	}}
 }
 
-// A viewer is the accessor of a caller that may see only what it was told at the time. It is empty for one with acl:read.
+// A viewer is the accessor of a caller that may see only the replies that it got itself. It is empty for a caller with acl:read.
 type viewer string
 
 func viewerOf(r *route.Request) (viewer, error) {
@@ -48,6 +50,7 @@ func viewerOf(r *route.Request) (viewer, error) {
 	return "", r.Require(acl.ACLRead.Need())
 }
 
+// view returns the part of a record that the viewer may see, and reports whether it may see the record at all.
 func (s viewer) view(r Record) (Record, bool) {
 	if s == "" {
 		return r, true
@@ -57,34 +60,39 @@ func (s viewer) view(r Record) (Record, bool) {
 }
 
 func (rd reader) get(r *route.Request) (any, error) {
-	see, err := viewerOf(r)
+	caller, err := viewerOf(r)
 	if err != nil {
 		return nil, err
 	}
 	id := r.PathValue("id")
-	found := rd.local(url.Values{"id": {id}}, see)
+	found := rd.local(url.Values{"id": {id}}, caller)
 	if len(found) == 0 && !r.Query.Has("local") {
-		if found, _ = rd.gather(r, url.Values{"id": {id}}); len(found) == 0 && awaitFlush(r.Context(), id) {
+		found, _ = rd.gather(r, url.Values{"id": {id}})
+		if len(found) == 0 && mayBeUnsent(id) {
+			wait.Sleep(r.Context(), 2*flushInterval)
 			found, _ = rd.gather(r, url.Values{"id": {id}})
-			found = append(found, rd.local(url.Values{"id": {id}}, see)...)
+			found = append(found, rd.local(url.Values{"id": {id}}, caller)...)
 		}
 	}
 	if len(found) > 0 {
 		return found[0], nil
 	}
 	// Another token's decision and an absent one look alike.
-	return nil, cmp.Or(r.Require(acl.ACLRead.Need()), wire.NotFound("No such decision: the servers keep only the latest ones, and none from before their restart"))
+	if err := r.Require(acl.ACLRead.Need()); err != nil {
+		return nil, err
+	}
+	return nil, wire.NotFound("No such decision: the servers keep only the latest ones, and none from before their restart")
 }
 
 func (rd reader) list(r *route.Request) (any, error) {
-	see, denied := viewerOf(r)
+	caller, denied := viewerOf(r)
 	group, badGroup := r.Flag("group")
 	limit, err := r.Uint("limit")
 	if err = cmp.Or(denied, badGroup, err); err != nil {
 		return nil, err
 	}
 	limit = min(cmp.Or(limit, defaultListLength), maxListLength)
-	records, err := route.Filter(r, rd.local(r.Query, see))
+	records, err := route.Filter(r, rd.local(r.Query, caller))
 	if err != nil {
 		return nil, err
 	}
@@ -98,13 +106,15 @@ func (rd reader) list(r *route.Request) (any, error) {
 				query[name] = r.Query[name]
 			}
 		}
-		if others, complete := rd.gather(r, query); rd.server == nil && complete {
+		others, complete := rd.gather(r, query)
+		if rd.server == nil && complete {
 			records = others // they include this agent's
 		} else {
 			records = append(records, others...)
 		}
 	}
-	if records = newestFirst(records); group {
+	records = newestFirst(records)
+	if group {
 		records = grouped(records)
 	}
 	if uint64(len(records)) > limit {
@@ -114,15 +124,15 @@ func (rd reader) list(r *route.Request) (any, error) {
 }
 
 // local returns what the caller may see of this agent's records that fit the query's id and accessor.
-func (rd reader) local(query url.Values, see viewer) (records []Record) {
+func (rd reader) local(query url.Values, caller viewer) (records []Record) {
 	var held []Record
 	if record := rd.log.Get(query.Get("id")); record != nil {
 		held = []Record{*record}
 	} else if !query.Has("id") {
-		held = rd.log.Records(cmp.Or(query.Get("accessor"), string(see)))
+		held = rd.log.Records(cmp.Or(query.Get("accessor"), string(caller)))
 	}
 	for _, record := range held {
-		if view, ok := see.view(record); ok {
+		if view, ok := caller.view(record); ok {
 			records = append(records, view)
 		}
 	}
@@ -132,9 +142,11 @@ func (rd reader) local(query url.Values, see viewer) (records []Record) {
 // gather lists, with the caller's token, the logs of the other servers; a client agent has one server do that.
 // It warns of those that do not answer.
 func (rd reader) gather(r *route.Request, query url.Values) (records []Record, complete bool) {
-	records, complete = []Record{}, true
+	records = []Record{}
+	complete = true
 	for _, part := range route.AskServers[[]Record](r, rd.link, rd.server, listPath, query) {
-		records, complete = append(records, part.Value...), complete && part.Err == nil
+		records = append(records, part.Value...)
+		complete = complete && part.Err == nil
 	}
 	if !complete {
 		r.Warn("a server did not answer, so some decisions may be missing")
@@ -147,14 +159,15 @@ func newestFirst(records []Record) []Record {
 	return records
 }
 
-// grouped keeps the first of each likeness, standing for the rest.
+// grouped keeps the first record of each groupKey, and counts the rest into it.
 func grouped(records []Record) []Record {
 	groups, index := []Record{}, map[groupKey]int{}
 	for _, record := range records {
 		if i, ok := index[record.groupKey()]; ok {
 			groups[i].merge(&record)
 		} else {
-			index[record.groupKey()], groups = len(groups), append(groups, record)
+			index[record.groupKey()] = len(groups)
+			groups = append(groups, record)
 		}
 	}
 	return groups

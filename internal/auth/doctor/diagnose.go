@@ -14,7 +14,7 @@ import (
 // An Agent is a live member of the cluster.
 type Agent struct {
 	Name string
-	// NodeID is its scheduler client's, if it has one.
+	// NodeID is the ID of its scheduler client, if it has one.
 	NodeID string `json:",omitempty"`
 	// Gossips means that it is known by its Name, and not by its NodeID.
 	Gossips bool
@@ -52,7 +52,7 @@ type Cluster struct {
 	Upgrade *upgrade.Status
 }
 
-// A Survey is the reports that could be had, of which several may be of one agent.
+// A Survey is the reports that could be gathered. Several may be from one agent.
 type Survey struct {
 	Reports []Report
 	Cluster *Cluster // nil if no server gave its view
@@ -74,7 +74,8 @@ func Diagnose(s Survey) Result {
 	reports, missing := s.newest()
 	agents := missing
 	for _, report := range reports {
-		result.Examined, agents = append(result.Examined, report.Name), append(agents, report.Agent)
+		result.Examined = append(result.Examined, report.Name)
+		agents = append(agents, report.Agent)
 		for i, list := range result.lists() {
 			for _, f := range *report.lists()[i] {
 				f.Agents = []string{report.Name}
@@ -96,8 +97,11 @@ func Diagnose(s Survey) Result {
 		result.quorum(*s.Cluster)
 		result.Status = s.Cluster.upgradeStatus(agents)
 		result.levels(*result.Status)
-	} else if result.skip("", "No other agent was examined."); s.Refusals == nil {
-		result.find(Quorum, "No server answered the agent that was asked.", "Start the servers, and check the agent's way to their cluster ports. If they run, ask one of them.")
+	} else {
+		result.skip("", "No other agent was examined.")
+		if s.Refusals == nil {
+			result.find(Quorum, "No server answered the agent that was asked.", "Start the servers, and check the agent's way to their cluster ports. If they run, ask one of them.")
+		}
 	}
 	result.versions(agents)
 	for _, list := range result.lists() {
@@ -150,7 +154,8 @@ func (o *Outcome) quorum(c Cluster) {
 			silent = append(silent, voter.Name)
 		}
 	}
-	needed, answering := len(c.Voters)/2+1, len(c.Voters)-len(silent)
+	needed := len(c.Voters)/2 + 1
+	answering := len(c.Voters) - len(silent)
 	count := fmt.Sprintf("%d of %d voters answer, and it takes %d", answering, len(c.Voters), needed)
 	f := Finding{Check: Quorum, Agents: silent}
 	switch {
@@ -158,7 +163,8 @@ func (o *Outcome) quorum(c Cluster) {
 		f.Problem = "There is no leader: the server that was asked is in no cluster yet."
 		f.Remedy = "Start as many servers as bootstrap_expect says, with the same value on each, and join them (retry_join)."
 	case answering < needed:
-		f.Problem, f.Remedy = "The quorum is lost: "+count+".", regainQuorum
+		f.Problem = "The quorum is lost: " + count + "."
+		f.Remedy = regainQuorum
 	case !c.HasLeader:
 		f.Problem = "There is no leader, though " + count + "."
 		f.Remedy = "An election takes seconds, so look again. If it lasts, read the servers' logs, and check that each reaches the others' cluster ports."

@@ -1,4 +1,4 @@
-// Package doctor finds the faults that clusters commonly have, and words their remedies.
+// Package doctor finds the faults that clusters commonly have, and says how to mend them.
 //
 // Examine turns one agent's Facts into a Report, and Diagnose turns a Survey of
 // the reports into a Result. Both are pure. Service carries the reports between agents.
@@ -29,16 +29,16 @@ const (
 	Versions          Check = "versions"
 )
 
-// Checks lists them all, in the order of a Result.
+// Checks lists every Check, in the order of a Result.
 var Checks = []Check{Quorum, Replication, Certificate, DefaultToken, DNSToken, DeadToken, StuckRegistration, JobRights, NoTLS, Node, Versions}
 
 // A Finding is a fault or, with no Remedy, a remark. It holds no secret. Its text
 // leaves out the agent's name where it can, so that the same fault on many agents is one Finding.
 type Finding struct {
-	Check    Check `json:",omitempty"` // empty for a remark on several
+	Check    Check `json:",omitempty"` // empty for a remark about several checks
 	Problem  string
 	Remedy   string   `json:",omitempty"`
-	Decision string   `json:",omitempty"` // on the first of Agents
+	Decision string   `json:",omitempty"` // the ID of a decision on the first of Agents
 	Agents   []string `json:",omitempty"` // empty if it is of the whole cluster
 }
 
@@ -61,7 +61,7 @@ func (o *Outcome) skip(check Check, problem string, agents ...string) {
 
 func (o *Outcome) lists() []*[]Finding { return []*[]Finding{&o.Findings, &o.Unchecked, &o.Notes} }
 
-// Ignore drops what those checks gave.
+// Ignore drops the findings of those checks.
 func (o *Outcome) Ignore(checks ...Check) {
 	for _, list := range o.lists() {
 		*list = slices.DeleteFunc(*list, func(f Finding) bool { return slices.Contains(checks, f.Check) })
@@ -70,18 +70,19 @@ func (o *Outcome) Ignore(checks ...Check) {
 
 // merged returns each finding once, with all its agents, in the order of Checks.
 func merged(findings []Finding) []Finding {
-	type likeness struct {
+	type findingKey struct {
 		check           Check
 		problem, remedy string
 	}
-	all, index := []Finding{}, map[likeness]int{}
+	all, index := []Finding{}, map[findingKey]int{}
 	for _, f := range findings {
-		like := likeness{f.Check, f.Problem, f.Remedy}
-		if i, seen := index[like]; seen {
+		key := findingKey{f.Check, f.Problem, f.Remedy}
+		if i, seen := index[key]; seen {
 			all[i].Agents = append(all[i].Agents, f.Agents...)
 		} else {
 			f.Agents = slices.Clone(f.Agents)
-			index[like], all = len(all), append(all, f)
+			index[key] = len(all)
+			all = append(all, f)
 		}
 	}
 	for i := range all {

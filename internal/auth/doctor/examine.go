@@ -25,7 +25,7 @@ type Facts struct {
 
 	ACLs, AllowByDefault bool
 	ServesDNS            bool
-	Slots                []identity.SlotStatus // the filled ones
+	Slots                []identity.SlotStatus // the slots that hold a token
 	// Anonymous is nil where a default token stands in, or there is no Consul API.
 	Anonymous *identity.SlotStatus
 	// NomadAnonymous is the same everywhere, so only a server with a scheduler gives it.
@@ -103,9 +103,11 @@ func bounded(findings []Finding) (kept []Finding) {
 	}
 	count := map[Check]int{}
 	for _, f := range findings {
-		switch count[f.Check]++; {
+		count[f.Check]++
+		switch {
 		case count[f.Check] <= maxPerCheck:
-			f.Problem, f.Remedy = clip(f.Problem), clip(f.Remedy)
+			f.Problem = clip(f.Problem)
+			f.Remedy = clip(f.Remedy)
 			kept = append(kept, f)
 		case count[f.Check] == maxPerCheck+1:
 			kept = append(kept, Finding{

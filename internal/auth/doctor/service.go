@@ -15,6 +15,7 @@ import (
 	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/lib/lru"
+	"muster/internal/lib/wait"
 )
 
 const (
@@ -24,11 +25,11 @@ const (
 	reportPath = "/v1/muster/node/doctor"
 
 	examineInterval = 3 * time.Second
-	firstPause      = 100 * time.Millisecond // it doubles up to examineEvery, so that a new agent is soon heard of
+	firstPause      = 100 * time.Millisecond // it doubles up to examineInterval, so that a new agent's report arrives soon
 	reportInterval  = time.Minute
 	reportTTL       = 3 * reportInterval
 	lookUpTimeout   = 2 * time.Second // for an agent's tokens; less than a server has to answer another
-	// A server holds this much of reports' JSON, and counts heldBytes more for each.
+	// A server holds this much of reports' JSON, and counts reportOverhead more for each.
 	maxHeldBytes   = 32 << 20
 	reportOverhead = 512
 )
@@ -59,7 +60,7 @@ func New(config Config) *Service {
 	return &Service{config, lru.New[string, heldReport](maxHeldBytes)}
 }
 
-// Routes returns the routes of the API that link speaks. They work with no leader.
+// Routes returns the routes of the API that servers speaks. They work with no leader.
 func (s *Service) Routes(servers *link.Link) []route.Route {
 	needs := []acl.Need{acl.ACLRead.Need()}
 	if servers.API == wire.Consul {
@@ -68,7 +69,7 @@ func (s *Service) Routes(servers *link.Link) []route.Route {
 	return []route.Route{{
 		Pattern: "GET " + Path, Doc: "Check the cluster for common faults, and give their remedies", Needs: needs, Runs: route.OnEveryAgent,
 		Handle: func(r *route.Request) (any, error) {
-			// A Local route is otherwise answered whatever place was asked for.
+			// The router does not check ?region on a route that runs on every agent.
 			var err error
 			if servers.API == wire.Nomad {
 				err = r.CheckRegion(r.Query.Get("region"))
@@ -97,12 +98,12 @@ func (s *Service) examine(ctx context.Context) Report {
 	return Report{Agent: s.Self, Outcome: Examine(s.Facts(ctx))}
 }
 
-// reports returns a fresh one of this agent, and those that it holds.
+// reports returns a fresh report of this agent, and the recent ones that it holds for client agents.
 func (s *Service) reports(ctx context.Context) []Report {
 	reports := []Report{s.examine(ctx)}
 	for _, key := range s.held.Keys() {
 		if held, ok := s.held.Get(key); ok && time.Since(held.at) < reportTTL {
-			held.Age = max(time.Since(held.at), 1) // only a fresh one has none
+			held.Age = max(time.Since(held.at), 1) // only a fresh report has an Age of zero
 			reports = append(reports, held.Report)
 		}
 	}
@@ -118,7 +119,8 @@ func (s *Service) survey(r *route.Request, servers *link.Link) (survey Survey) {
 	parts := route.AskServers[Survey](r, servers, s.Server, surveyPath, nil)
 	work.Wait()
 	for _, part := range parts {
-		survey.Reports, survey.Refusals = append(survey.Reports, part.Value.Reports...), append(survey.Refusals, part.Value.Refusals...)
+		survey.Reports = append(survey.Reports, part.Value.Reports...)
+		survey.Refusals = append(survey.Refusals, part.Value.Refusals...)
 		if refusal, answered := errors.AsType[*wire.Error](part.Err); answered {
 			survey.Refusals = append(survey.Refusals, refusal.Message)
 		} else if s.Server == nil {
@@ -128,13 +130,14 @@ func (s *Service) survey(r *route.Request, servers *link.Link) (survey Survey) {
 	return survey
 }
 
-// receive files a report under the agent that showed its secret, whoever the report says that it is of.
+// receive stores a report under the name of the agent that sent it, whichever agent the report names.
 func (s *Service) receive(r *route.Request) (any, error) {
 	var report Report
 	if err := r.Decode(&report); err != nil {
 		return nil, err
 	}
-	if report.Gossips = r.API() == wire.Consul; report.Gossips {
+	report.Gossips = r.API() == wire.Consul
+	if report.Gossips {
 		report.Name = r.AgentName()
 	} else {
 		report.NodeID = r.AgentName()
@@ -144,11 +147,13 @@ func (s *Service) receive(r *route.Request) (any, error) {
 	return nil, err
 }
 
-// Report keeps the servers supplied with this client agent's report, until ctx ends.
+// Report sends this client agent's report to the servers when it changes and at intervals, until ctx ends.
 func (s *Service) Report(ctx context.Context, servers *link.Link) {
 	var sent heldReport
-	for pause := firstPause; ctx.Err() == nil; pause = min(2*pause, examineInterval) {
-		if report := s.examine(ctx); time.Since(sent.at) >= reportInterval || !reflect.DeepEqual(report, sent.Report) {
+	pauses := wait.NewBackoff(firstPause, examineInterval)
+	for ctx.Err() == nil {
+		report := s.examine(ctx)
+		if time.Since(sent.at) >= reportInterval || !reflect.DeepEqual(report, sent.Report) {
 			call := link.Call{Method: http.MethodPut, Path: reportPath, Body: report, Token: guard.AnonymousSecret, Target: cluster.Target{Any: true}}
 			if _, err := servers.Call(ctx, call, nil); err == nil {
 				sent = heldReport{report, time.Now()}
@@ -156,9 +161,6 @@ func (s *Service) Report(ctx context.Context, servers *link.Link) {
 				sent = heldReport{} // it may have arrived, so the last one must not pass for current
 			}
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		pauses.Sleep(ctx)
 	}
 }

@@ -12,20 +12,22 @@ import (
 const (
 	// ExpiryNotice is how long before its end a certificate needs renewing.
 	ExpiryNotice = 30 * 24 * time.Hour
-	// overdueFraction is the part of its life by which auto_encrypt, which renews at 0.8 at the latest, should have replaced a certificate.
+	// overdueFraction is the part of a certificate's lifetime after which auto_encrypt should have replaced it. It renews at 0.8 at the latest.
 	overdueFraction = 0.85
 )
 
 func (o *Outcome) plainText(f Facts) {
-	clusterFix, gossipFix := "verify_incoming, verify_outgoing and verify_server_hostname", "Give every agent the same encrypt, from `muster keygen`; "+
+	clusterFix := "verify_incoming, verify_outgoing and verify_server_hostname"
+	gossipFix := "Give every agent the same encrypt, from `muster keygen`; " +
 		"in a running cluster take the three steps in docs/reference/gossip.md, to their end."
 	if f.NomadOnly {
-		clusterFix, gossipFix = "tls.rpc and tls.verify_server_hostname", "Give every server the same server.encrypt, from `muster keygen`, and restart them together."
+		clusterFix = "tls.rpc and tls.verify_server_hostname"
+		gossipFix = "Give every server the same server.encrypt, from `muster keygen`, and restart them together."
 	}
 	clusterFix = "Give every agent the same gossip key. Or give each a certificate (`muster tls ca create`, `muster tls cert create`), then set " + clusterFix + "; see docs/reference/tls.md."
 	switch {
 	case f.KeyedPort:
-	case f.NomadOnly && !f.Server: // it goes by its servers, which report for themselves
+	case f.NomadOnly && !f.Server: // it follows the settings of its servers, which report for themselves
 	case !f.TLS.Guarded():
 		o.find(NoTLS, "ACLs are on, but the cluster port does not require TLS: tokens can be read off the network, and Raft is open to whoever reaches it.", clusterFix)
 	case f.Server && !f.TLS.Cluster.VerifyIncoming:
@@ -63,9 +65,11 @@ func (o *Outcome) certificates(f Facts) {
 		if held.Cert.NotAfter.Sub(f.Now) >= ExpiryNotice {
 			continue
 		}
-		kind, remedy := "certificate", "Replace the file (`muster tls cert create` makes one), then run `muster reload` or send SIGHUP."
+		kind := "certificate"
+		remedy := "Replace the file (`muster tls cert create` makes one), then run `muster reload` or send SIGHUP."
 		if held.Authority {
-			kind, remedy = "CA", "Reload every agent after each step: append a new CA to the file, install certificates from it, remove the old CA."
+			kind = "CA"
+			remedy = "Reload every agent after each step: append a new CA to the file, install certificates from it, remove the old CA."
 		}
 		o.find(Certificate, fmt.Sprintf("The %s %.100q, as loaded from %s, %s.", kind, held.Cert.Subject.CommonName, held.File, ends(held.Cert.NotAfter)), remedy)
 	}

@@ -37,7 +37,7 @@ func replaceAdvice(token *identity.SlotStatus) string {
 	return fmt.Sprintf("run `muster acl set-agent-token %s SECRET`", token.Slot)
 }
 
-// checkable reports whether token could be looked up, and otherwise says that check was not made.
+// checkable reports whether there is a token and it could be looked up. If the look-up failed, it lists check as not made.
 func (o *Outcome) checkable(check Check, token *identity.SlotStatus) bool {
 	if token != nil && token.Unchecked != "" {
 		o.skip(check, fmt.Sprintf("Could not look up %s: %s", describe(token), token.Unchecked))

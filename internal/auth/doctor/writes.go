@@ -23,7 +23,7 @@ var (
 	}, slices.DeleteFunc(acl.NomadNamespace.Permissions(), func(p acl.Permission) bool { return p.Whole() != acl.SubmitJob }))
 )
 
-// A grant is the permissions that one rule gives, or with no rule the default.
+// A grant is the permissions that one rule gives or, if rule is nil, that the default policy gives.
 type grant struct {
 	rule        *acl.Rule
 	permissions []string
@@ -42,7 +42,8 @@ func grants(a *acl.Authorizer, permissions []acl.Permission) (all []grant) {
 		}
 		i := slices.IndexFunc(all, func(g grant) bool { return g.rule == decision.Rule })
 		if i < 0 {
-			i, all = len(all), append(all, grant{rule: decision.Rule})
+			i = len(all)
+			all = append(all, grant{rule: decision.Rule})
 		}
 		all[i].permissions = append(all[i].permissions, string(permission))
 	}
@@ -62,7 +63,8 @@ func (o *Outcome) defaultToken(f Facts) {
 }
 
 func (o *Outcome) consulWrites(token *identity.SlotStatus, allowByDefault bool) {
-	who, orReplace := "Whoever sends no token uses "+describe(token), ""
+	who := "Whoever sends no token uses " + describe(token)
+	orReplace := ""
 	if token.Slot != "" {
 		orReplace = ", or put a token that only reads in the slot: " + replaceAdvice(token)
 	}

@@ -1,7 +1,11 @@
 package usage
 
 import (
+	"cmp"
+
 	"muster/internal/acl/analysis"
+	"muster/internal/api/route"
+	"muster/internal/api/wire"
 	"muster/internal/auth/identity"
 )
 
@@ -28,7 +32,7 @@ type rewrite struct {
 	compiled      map[string][2]analysis.Set // by a holder's policies, which many tokens have alike
 }
 
-// sets returns h's rights before and after.
+// sets returns h's rights before and after the rewrite.
 func (w rewrite) sets(h identity.Holder) (was, is analysis.Set, err error) {
 	key, err := appendKey(nil, h, w.parser.parse)
 	if err != nil {
@@ -50,7 +54,7 @@ func (w rewrite) sets(h identity.Holder) (was, is analysis.Set, err error) {
 	return was, is, nil
 }
 
-// impact judges usage, which may be nil, under the rights of a holder of w.before.
+// impact returns the needs in usage, which may be nil, that a holder of w.before would lose by the rewrite.
 func (w rewrite) impact(h identity.Holder, usage *Usage) (Impact, error) {
 	impact := Impact{AccessorID: h.AccessorID, Description: h.Description, Recorded: usage != nil, Complete: usage != nil && usage.Complete()}
 	if usage == nil {
@@ -59,10 +63,52 @@ func (w rewrite) impact(h identity.Holder, usage *Usage) (Impact, error) {
 	was, is, err := w.sets(h)
 	for i := 0; err == nil && i < len(usage.Needs); i++ {
 		if need := usage.Needs[i]; analysis.Decide(was.Authorizer, need).Allowed && !analysis.Decide(is.Authorizer, need).Allowed {
-			if impact.Count++; impact.Count <= maxBroken {
+			impact.Count++
+			if impact.Count <= maxBroken {
 				impact.Broken = append(impact.Broken, analysis.Evaluate(is.Authorizer, need))
 			}
 		}
 	}
 	return impact, err
+}
+
+func (a handlers) impact(r *route.Request) (any, error) {
+	var proposal Proposal
+	if err := r.Decode(&proposal); err != nil {
+		return nil, err
+	}
+	if proposal.Name == "" {
+		return nil, wire.BadRequest("Missing Name")
+	}
+	silent, err := a.collectUsage(r)
+	if err != nil {
+		return nil, err
+	}
+	before, found, err := a.storedPolicy(r, proposal)
+	if !found {
+		return nil, cmp.Or(err, wire.NotFound("No policy of the dialect %.16q is named %.256q", proposal.Dialect, proposal.Name))
+	}
+	parser := Parser{}
+	after := before
+	after.Rules = proposal.Rules
+	if _, err := parser.parse(after); err != nil {
+		return nil, wire.BadRequest("%v", err)
+	}
+	holders, err := a.identity.Holders(r.State)
+	if err != nil {
+		return nil, err
+	}
+	impacts := []Impact{}
+	change := rewrite{parser, before, after, map[string][2]analysis.Set{}}
+	for h := range holders {
+		if h.DependsOn(before) {
+			impact, err := change.impact(h, usages.Get(r.State, h.AccessorID))
+			if err = cmp.Or(err, r.Context().Err()); err != nil {
+				return nil, err
+			}
+			impact.Complete = impact.Complete && len(silent) == 0
+			impacts = append(impacts, impact)
+		}
+	}
+	return impacts, nil
 }

@@ -22,12 +22,12 @@ type escalation struct {
 	because   string   // how that job gets the right
 }
 
-// escalations are all the ways to one right, the shortest first.
+// escalations are all the ways to get one right by submitting a job, the shortest first.
 type escalations struct {
 	parser         Parser
 	submitAnywhere *Inquiry // rules most holders out with one question
 	list           []escalation
-	unlimited      *escalation // for those whose jobs have no limit, who may submit one in any namespace
+	unlimited      *escalation // for holders whose jobs have no limit; they may submit a job in any namespace
 }
 
 // escalations finds the namespaces whose jobs can get need, and then those whose jobs can submit a job in one of them.
@@ -75,7 +75,7 @@ func (j Jobs) unlimitedEscalation(q *Inquiry) (*escalation, error) {
 	return nil, nil
 }
 
-// try adds a namespace that is not yet a way, if ask finds a Grantee among the grants to its jobs.
+// try adds a namespace that is not listed yet, if ask finds a Grantee among the grants to its jobs.
 func (w *escalations) try(namespace string, grants []identity.Holder, ask func(identity.Holder) (*Grantee, error)) error {
 	if slices.ContainsFunc(w.list, func(way escalation) bool { return way.namespace == namespace }) {
 		return nil
@@ -106,7 +106,7 @@ func (w *escalations) ask(h identity.Holder) (*Grantee, error) {
 	return g, err
 }
 
-// ask returns h as a Grantee if it may take this way, or else nil.
+// ask returns h as a Grantee if it may submit a job in the escalation's namespace, or else nil.
 func (way escalation) ask(h identity.Holder) (*Grantee, error) {
 	g, err := way.submit.Ask(h)
 	if g != nil {

@@ -11,13 +11,15 @@ import (
 // A Parser reads each text of rules once.
 type Parser map[identity.RuleSource]*acl.Policy
 
-func (p Parser) parse(source identity.RuleSource) (policy *acl.Policy, err error) {
-	if policy = p[source]; policy == nil {
-		if policy, err = source.Parse(); err != nil {
-			return nil, fmt.Errorf("%s: %w", source.Source, err)
-		}
-		p[source] = policy
+func (p Parser) parse(source identity.RuleSource) (*acl.Policy, error) {
+	if policy := p[source]; policy != nil {
+		return policy, nil
 	}
+	policy, err := source.Parse()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", source.Source, err)
+	}
+	p[source] = policy
 	return policy, nil
 }
 
@@ -61,13 +63,14 @@ func compile(h identity.Holder, read reader) (analysis.Set, error) {
 	}
 	set := analysis.NewSet(h.AllowByDefault, policies[0]...)
 	if h.Limit != nil {
-		submitter, granted := acl.Compile(h.AllowByDefault, policies[1]...), acl.Compile(h.AllowByDefault, policies[2]...)
+		submitter := acl.Compile(h.AllowByDefault, policies[1]...)
+		granted := acl.Compile(h.AllowByDefault, policies[2]...)
 		set.Authorizer = set.LimitedBy(submitter, h.Limit.Submitter, granted)
 	}
 	return set, nil
 }
 
-// appendKey appends what is the same for all holders that read gives the same policies.
+// appendKey appends a cache key that is equal for all holders to which read gives the same policies.
 func appendKey(key []byte, h identity.Holder, read reader) ([]byte, error) {
 	lists, err := parts(h, read)
 	for _, policies := range lists {

@@ -15,8 +15,9 @@ import (
 
 func (a handlers) can(r *route.Request) (any, error) {
 	var need acl.Need
-	holder, err := a.identity.Holder(r.State, r.PathValue("accessor"))
-	if err = cmp.Or(err, r.Decode(&need), validate(need)); err != nil {
+	holder, holderErr := a.identity.Holder(r.State, r.PathValue("accessor"))
+	decodeErr := r.Decode(&need)
+	if err := cmp.Or(holderErr, decodeErr, validate(need)); err != nil {
 		return nil, err
 	}
 	set, err := Parser{}.Set(holder)
@@ -26,7 +27,7 @@ func (a handlers) can(r *route.Request) (any, error) {
 	return analysis.EvaluateWithNearMisses(set.Authorizer, need), nil
 }
 
-// A Review is what there is to say of a Proposal on its own.
+// A Review is the errors, likely mistakes and changes in a Proposal. It does not depend on recorded use.
 type Review struct {
 	Invalid  *hcltree.Error     `json:",omitempty"` // why the rules cannot be read; there is then nothing else
 	Warnings []string           `json:",omitempty"`
@@ -40,7 +41,8 @@ func (a handlers) review(r *route.Request) (any, error) {
 	var proposal Proposal
 	if err := r.Decode(&proposal); err != nil {
 		return nil, err
-	} else if proposal.Dialect != acl.Consul && proposal.Dialect != acl.Nomad {
+	}
+	if proposal.Dialect != acl.Consul && proposal.Dialect != acl.Nomad {
 		return nil, wire.BadRequest("Dialect must be %q or %q", acl.Consul, acl.Nomad)
 	}
 	stored, _, err := a.storedPolicy(r, proposal)
@@ -81,38 +83,38 @@ type CitedRule struct {
 	analysis.Citation
 }
 
-// A RuleLocation is the present text that a quoted rule came from.
+// A RuleLocation is the present text that a cited rule came from.
 type RuleLocation struct {
 	identity.RuleSource
 	Line int // where the rule stands now, or 0 if it has been changed or removed
 }
 
 func (a handlers) locate(r *route.Request) (any, error) {
-	var quoted CitedRule
-	if err := r.Decode(&quoted); err != nil {
+	var cited CitedRule
+	if err := r.Decode(&cited); err != nil {
 		return nil, err
 	}
-	policies, err := a.identity.Policies(r.State, quoted.Policy)
+	policies, err := a.identity.Policies(r.State, cited.Policy)
 	if err != nil {
 		return nil, err
 	}
-	holder, _ := a.identity.Holder(r.State, quoted.AccessorID) // the token may be gone, and its policies not
+	holder, _ := a.identity.Holder(r.State, cited.AccessorID) // the token may be gone, and its policies not
 	var changed *RuleLocation
 	for _, source := range slices.Concat(holder.Sources, policies) {
-		if source.Kind != quoted.Kind || source.Name != quoted.Policy {
+		if source.Kind != cited.Kind || source.Name != cited.Policy {
 			continue
 		}
 		policy, err := source.Parse()
 		if err != nil {
 			return nil, err
 		}
-		if line := lineOf(policy.Rules, quoted.Citation); line > 0 {
+		if line := lineOf(policy.Rules, cited.Citation); line > 0 {
 			return RuleLocation{source, line}, nil
 		}
 		changed = cmp.Or(changed, &RuleLocation{RuleSource: source})
 	}
 	if changed == nil {
-		return nil, wire.NotFound("The rule's %.64s no longer exists", cmp.Or(quoted.Kind, "source"))
+		return nil, wire.NotFound("The rule's %.64s no longer exists", cmp.Or(cited.Kind, "source"))
 	}
 	return changed, nil
 }
@@ -127,4 +129,10 @@ func lineOf(rules []*acl.Rule, cited analysis.Citation) (line int) {
 		}
 	}
 	return line
+}
+
+// A Proposal is new rules for a policy, which are not stored.
+type Proposal struct {
+	Dialect     acl.Dialect // which tells the API that the policy is of
+	Name, Rules string
 }

@@ -1,7 +1,7 @@
 // Package usage answers who may do what, and records what each token has done.
 //
-// Every agent has a [Tracker], which notes the needs that it granted and hands
-// the new ones to the leader. The leader stores what is new to it too, so a
+// Every agent has a [Tracker], which records the needs that it allowed and reports
+// the new ones to the leader. The leader stores only what is new to it, so a
 // token that repeats itself costs no write beyond its time of last use.
 package usage
 
@@ -22,7 +22,7 @@ const (
 	maxPerToken      = 16_384
 	maxBytesPerToken = 4 << 20
 	maxStoredBytes   = 64 << 20
-	minPerToken      = 32 // needs that are kept even when others have taken all those bytes
+	minPerToken      = 32 // needs that a token keeps even when other tokens have taken all of maxStoredBytes
 	maxNameBytes     = 4096
 	// lastUseResolution is how far the time of last use must move to be worth a write.
 	lastUseResolution = 30 * time.Second
@@ -33,7 +33,7 @@ type Usage struct {
 	AccessorID  string
 	First, Last time.Time
 	Needs       []acl.Need `json:",omitempty"` // sorted, once stored
-	// Beyond has, for each permission whose names did not all fit, the start that those left out share.
+	// Beyond has, for each permission whose names did not all fit, the common prefix of the names that were left out.
 	Beyond []acl.Need `json:",omitempty"`
 	// Lost is set if some use went unrecorded altogether.
 	Lost bool `json:",omitempty"`
@@ -89,8 +89,10 @@ func merged(s *store.Snapshot, report *Usage) (_ *Usage, grown int) {
 		return nil, 0
 	}
 	old := cmp.Or(usages.Get(s, report.AccessorID), &Usage{AccessorID: report.AccessorID, First: report.First})
-	next, room := *old, min(maxStoredBytes-storedBytes(s), maxBytesPerToken-size(old.Needs...))
-	next.Lost, next.Beyond = old.Lost || report.Lost, slices.Clone(old.Beyond)
+	room := min(maxStoredBytes-storedBytes(s), maxBytesPerToken-size(old.Needs...))
+	next := *old
+	next.Lost = old.Lost || report.Lost
+	next.Beyond = slices.Clone(old.Beyond)
 	if report.Last.After(old.Last) {
 		next.Last = report.Last
 	}
@@ -108,7 +110,8 @@ func merged(s *store.Snapshot, report *Usage) (_ *Usage, grown int) {
 			next.overflow(need)
 			continue
 		}
-		added, grown = append(added, need), grown+size(need)
+		added = append(added, need)
+		grown += size(need)
 		counts[need.Permission]++
 	}
 	if added != nil {
@@ -143,7 +146,8 @@ func (u *Usage) overflow(need acl.Need) {
 	if b.Path != "" && b.Name != need.Name { // variables of several namespaces
 		need.Name, need.Path = "", ""
 	}
-	b.Name, b.Path = commonPrefix(b.Name, need.Name), commonPrefix(b.Path, need.Path)
+	b.Name = commonPrefix(b.Name, need.Name)
+	b.Path = commonPrefix(b.Path, need.Path)
 }
 
 func commonPrefix(a, b string) string {
@@ -155,9 +159,11 @@ func commonPrefix(a, b string) string {
 }
 
 func compareNeeds(a, b acl.Need) int {
-	if order := cmp.Or(cmp.Compare(a.Permission, b.Permission), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Path, b.Path), cmp.Compare(a.Scope, b.Scope)); order != 0 || a.Sidecar == b.Sidecar {
+	order := cmp.Or(cmp.Compare(a.Permission, b.Permission), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Path, b.Path), cmp.Compare(a.Scope, b.Scope))
+	switch {
+	case order != 0 || a.Sidecar == b.Sidecar:
 		return order
-	} else if a.Sidecar {
+	case a.Sidecar:
 		return 1
 	}
 	return -1

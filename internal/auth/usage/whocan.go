@@ -14,7 +14,7 @@ type Grantee struct {
 	API         identity.API
 	AccessorID  string
 	Description string
-	// Roles are those of the holder's that each grant it or, with JobNamespace, the right to submit the job.
+	// Roles are the holder's roles that each grant the right or, with JobNamespace, the right to submit the job.
 	Roles []string `json:",omitempty"`
 	// JobNamespace is set if the holder lacks the right itself, and gets it by submitting a job there.
 	// The Citation is then of the rule that lets it submit one.
@@ -40,11 +40,11 @@ type Inquiry struct {
 	need         acl.Need
 	parser       Parser
 	evaluateNeed func(analysis.Set, acl.Need) analysis.Evaluation
-	relevant     map[identity.RuleSource]*acl.Policy // the part of each that has a say
-	evaluations  map[string]analysis.Evaluation      // by those parts
+	relevant     map[identity.RuleSource]*acl.Policy // the rules of each source that can affect the need
+	evaluations  map[string]analysis.Evaluation      // by a holder's relevant rules
 }
 
-// NewInquiry returns one that decides as Muster does or, if foreign, as Consul and Nomad do.
+// NewInquiry returns an Inquiry that decides as Muster does or, if foreign, as Consul and Nomad do.
 func NewInquiry(parser Parser, need acl.Need, foreign bool) *Inquiry {
 	q := &Inquiry{need, parser, evaluateIfAllowed, map[identity.RuleSource]*acl.Policy{}, map[string]analysis.Evaluation{}}
 	if foreign {
@@ -98,7 +98,7 @@ func (q *Inquiry) evaluate(h identity.Holder) (analysis.Evaluation, error) {
 	return v, nil
 }
 
-// relevantPart returns the rules of source that have a say, or nil if none has.
+// relevantPart returns the rules of source that can affect the need, or nil if there are none.
 func (q *Inquiry) relevantPart(source identity.RuleSource) (*acl.Policy, error) {
 	part, known := q.relevant[source]
 	if !known {
@@ -106,7 +106,8 @@ func (q *Inquiry) relevantPart(source identity.RuleSource) (*acl.Policy, error) 
 		if err != nil {
 			return nil, err
 		}
-		if part = whole.RelevantTo(q.need); len(part.Rules) == 0 {
+		part = whole.RelevantTo(q.need)
+		if len(part.Rules) == 0 {
 			part = nil
 		}
 		q.relevant[source] = part
@@ -122,7 +123,8 @@ func (q *Inquiry) evaluateSet(set analysis.Set) analysis.Evaluation {
 		}
 		other := q.need
 		other.Permission = permission
-		if v = q.evaluateNeed(set, other); v.Allowed {
+		v = q.evaluateNeed(set, other)
+		if v.Allowed {
 			_, capability := permission.Split()
 			v.Because = fmt.Sprintf("%s does the same, and %s", capability, v.Because)
 		}
@@ -130,14 +132,15 @@ func (q *Inquiry) evaluateSet(set analysis.Set) analysis.Evaluation {
 	return v
 }
 
-// WhoCan returns those of holders that need is allowed to, and after them those that can get it by submitting a job.
+// WhoCan returns the holders that are allowed need, and after them those that can get it by submitting a job.
 func WhoCan(holders iter.Seq[identity.Holder], need acl.Need, jobs Jobs) ([]Grantee, error) {
 	parser := Parser{}
 	ways, err := jobs.escalations(parser, need)
 	if err != nil {
 		return nil, err
 	}
-	direct, indirect, q := []Grantee{}, []Grantee{}, NewInquiry(parser, need, false)
+	direct, indirect := []Grantee{}, []Grantee{}
+	q := NewInquiry(parser, need, false)
 	for h := range holders {
 		var g *Grantee
 		if h.Reaches(need.Permission) {

@@ -18,9 +18,9 @@ type Role string
 // The roles.
 const (
 	Required    Role = "required"
-	FiltersRows Role = "rows" // decides which rows are shown
-	Conditional Role = "sometimes"
-	RevealsMore Role = "widens"
+	FiltersRows Role = "rows"      // decides which rows are shown
+	Conditional Role = "sometimes" // only some requests need it
+	RevealsMore Role = "widens"    // without it the reply holds less
 )
 
 // A Demand is one thing that a route asks of its caller.
@@ -51,7 +51,7 @@ func Builtin() (table []Operation, err error) {
 	return table, err
 }
 
-// Path is that of the Route.
+// Path is the path of the route that lists the operations.
 const Path = "/v1/muster/routes"
 
 // Route returns the route that lists a router's operations.
@@ -78,7 +78,8 @@ func demands(rt route.Route) (all []Demand) {
 		if len(anyOf) > 0 && !slices.Contains(named, anyOf[0]) && anyOf[0] != acl.ReadServices {
 			d := subject(rt, anyOf[0].Resource())
 			d.Role, d.AnyOf = role, anyOf
-			all, named = append(all, d), append(named, anyOf...)
+			all = append(all, d)
+			named = append(named, anyOf...)
 		}
 	}
 	for _, need := range rt.Needs {

@@ -31,7 +31,8 @@ func Find(table []Operation, nomad bool, method, target string) (Request, error)
 	if err != nil {
 		return Request{}, errors.New("the request's URL is not valid") // which may hold a token
 	}
-	if method = strings.ToUpper(method); nomad && method == http.MethodPost {
+	method = strings.ToUpper(method)
+	if nomad && method == http.MethodPost {
 		method = http.MethodPut
 	}
 	var best Request
@@ -43,7 +44,8 @@ func Find(table []Operation, nomad bool, method, target string) (Request, error)
 			continue
 		}
 		if values, fit := match(pattern, "/"+strings.TrimPrefix(u.EscapedPath(), "/")); fit > closest {
-			best, closest = Request{op, values}, fit
+			best = Request{op, values}
+			closest = fit
 		}
 	}
 	if closest == "" {
@@ -58,17 +60,20 @@ func Find(table []Operation, nomad bool, method, target string) (Request, error)
 // match returns the wildcards' values, and a fit that sorts later the more literal the pattern is; or no fit.
 func match(pattern, path string) (values map[string]string, fit string) {
 	values = map[string]string{}
-	parts, segments := strings.Split(strings.TrimSuffix(pattern, "{$}"), "/"), strings.Split(path, "/")
+	parts := strings.Split(strings.TrimSuffix(pattern, "{$}"), "/")
+	segments := strings.Split(path, "/")
 	for i, part := range parts {
 		if i == len(segments) {
 			return nil, ""
-		} else if name, ok := strings.CutSuffix(part, "...}"); ok {
+		}
+		if name, ok := strings.CutSuffix(part, "...}"); ok {
 			values[name+"}"], _ = url.PathUnescape(strings.Join(segments[i:], "/"))
 			return values, fit + "0"
 		}
 		switch segment, _ := url.PathUnescape(segments[i]); {
 		case strings.HasPrefix(part, "{") && segment != "":
-			values[part], fit = segment, fit+"1"
+			values[part] = segment
+			fit += "1"
 		case part == segment:
 			fit += "2"
 		default:
@@ -102,10 +107,10 @@ const (
 	None Extent = "none"
 )
 
-// A Finding is how one demand is met. Its Verdict is for all of the names if Held is Some.
+// A Finding is how one demand is met. Its Evaluation is for all of the names if Held is Some.
 type Finding struct {
 	Role Role
-	Or   []acl.Permission `json:",omitempty"` // that would do as well
+	Or   []acl.Permission `json:",omitempty"` // other permissions that would do as well
 	Held Extent
 	analysis.Evaluation
 }
@@ -122,23 +127,25 @@ type Prediction struct {
 // An Evaluator decides needs for one caller.
 type Evaluator func(acl.Need) (analysis.Evaluation, error)
 
-// Predict judges each demand of r. given has, by resource, names that the URL does not tell.
-func (r Request) Predict(judge Evaluator, given map[acl.Resource]string) (Prediction, error) {
+// Predict evaluates each demand of r. given has, by resource, names that the URL does not tell.
+func (r Request) Predict(evaluator Evaluator, given map[acl.Resource]string) (Prediction, error) {
 	p := Prediction{Route: strings.ReplaceAll(r.Pattern, "...", ""), Public: r.Public, Checks: []Finding{}}
 	for _, d := range r.Demands {
 		best := Finding{}
 		for _, permission := range d.AnyOf {
-			f, err := r.evaluate(judge, d, permission, given)
+			f, err := r.evaluate(evaluator, d, permission, given)
 			if err != nil {
 				return p, err
-			} else if best.Held == "" || best.Held != All && f.Held != None && f.Held != best.Held {
+			}
+			if best.Held == "" || best.Held != All && f.Held != None && f.Held != best.Held {
 				best = f
 			}
 		}
 		if r.Nomad {
 			best.Evaluation = decisions.Reword(wire.Nomad, best.Evaluation)
 		}
-		best.Role, best.Or = d.Role, slices.DeleteFunc(slices.Clone(d.AnyOf), func(other acl.Permission) bool { return other == best.Permission })
+		best.Role = d.Role
+		best.Or = slices.DeleteFunc(slices.Clone(d.AnyOf), func(other acl.Permission) bool { return other == best.Permission })
 		p.Checks = append(p.Checks, best)
 	}
 	p.Outcome = outcome(p.Checks)
@@ -146,11 +153,12 @@ func (r Request) Predict(judge Evaluator, given map[acl.Resource]string) (Predic
 	return p, nil
 }
 
-func (r Request) evaluate(judge Evaluator, d Demand, permission acl.Permission, given map[acl.Resource]string) (Finding, error) {
+func (r Request) evaluate(evaluator Evaluator, d Demand, permission acl.Permission, given map[acl.Resource]string) (Finding, error) {
 	resource := permission.Resource()
 	name, known := r.values[d.Name]
 	if resource == acl.NomadVariables {
-		name, known = cmp.Or(name, given[acl.NomadNamespace], "*"), d.Path != ""
+		name = cmp.Or(name, given[acl.NomadNamespace], "*")
+		known = d.Path != ""
 	} else if !known {
 		name, known = given[resource]
 	}
@@ -158,14 +166,15 @@ func (r Request) evaluate(judge Evaluator, d Demand, permission acl.Permission, 
 	if !known && resource.Named() {
 		need.Scope = acl.Tree
 	}
-	whole, err := judge(need)
+	whole, err := evaluator(need)
 	if whole.Allowed || err != nil {
 		return Finding{Held: All, Evaluation: whole}, err
-	} else if need.Scope != acl.Tree || known && d.Role == Required {
+	}
+	if need.Scope != acl.Tree || known && d.Role == Required {
 		return Finding{Held: None, Evaluation: whole}, nil
 	}
 	need.Scope = acl.Somewhere
-	part, err := judge(need)
+	part, err := evaluator(need)
 	if part.Allowed {
 		return Finding{Held: Some, Evaluation: whole}, err
 	}
@@ -176,7 +185,8 @@ func outcome(checks []Finding) Outcome {
 	has := func(role Role, extents ...Extent) bool {
 		return slices.ContainsFunc(checks, func(f Finding) bool { return f.Role == role && slices.Contains(extents, f.Held) })
 	}
-	required, rows := has(Required, All, Some), has(FiltersRows, All, Some, None)
+	required := has(Required, All, Some)
+	rows := has(FiltersRows, All, Some, None)
 	switch {
 	case has(Required, None), !required && (rows || has(Conditional, None)) && !has(FiltersRows, All, Some) && (rows || !has(Conditional, All, Some)):
 		return Denied

@@ -20,22 +20,23 @@ import (
 
 const (
 	flushPollPath = "/v1/muster/node/usage/roll-call"
-	// flushTimeout is how long the agents have to answer.
+	// flushTimeout is how long the agents have to flush their reports when the leader asks.
 	flushTimeout = 2 * time.Second
-	// maxPollTime is how long the leader holds an agent's request if there is no roll call.
+	// maxPollTime is how long the leader holds an agent's poll if it wants no flush.
 	maxPollTime = 5 * time.Minute
 )
 
-// An Agent is one that may have granted something.
+// An Agent is another agent of the datacenter, which may have usage to report.
 type Agent struct {
 	Name   string
-	Caller string // what its requests go by: its name in gossip, or else its node's ID
-	// An agent of feature level 1 answers no roll call, so only Down tells that it is cut off.
+	Caller string // the name that its requests carry: its name in gossip, or else its node's ID
+	// An agent of feature level 1 does not poll, so only Down tells that it is cut off.
 	Old, Down bool
 }
 
-// A flushRequests finds the agents whose reports may be missing. Each keeps a request open at the leader.
-// When the leader answers it, the agent hands over all that it has noted, and then asks again.
+// flushRequests lets the leader ask every agent to flush its reports, and find those that do not.
+// Each agent keeps a poll open at the leader. When the leader answers it, the agent
+// sends all its pending reports, and then polls again.
 type flushRequests struct {
 	requested wait.Signal
 
@@ -43,9 +44,9 @@ type flushRequests struct {
 	lastPoll map[string]time.Time // by Agent.Caller
 }
 
-// handlePoll is the leader's end of an agent's request.
+// handlePoll holds an agent's poll on the leader until a flush is requested.
 func (c *flushRequests) handlePoll(r *route.Request) (any, error) {
-	begun := c.requested.Next()
+	requested := c.requested.Next()
 	c.mu.Lock()
 	c.lastPoll[r.AgentName()] = time.Now()
 	if node, err := uuid.Parse(r.Query.Get("node")); err == nil { // an agent in gossip answers for its scheduler node too
@@ -53,28 +54,28 @@ func (c *flushRequests) handlePoll(r *route.Request) (any, error) {
 	}
 	c.mu.Unlock()
 	select {
-	case <-begun:
+	case <-requested:
 	case <-time.After(maxPollTime):
 	case <-r.Context().Done():
 	}
 	return nil, nil
 }
 
-// prune forgets the answers that no roll call can still want.
+// prune forgets the polls that are too old to matter to any flushAll.
 func (c *flushRequests) prune() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	maps.DeleteFunc(c.lastPoll, func(_ string, at time.Time) bool { return time.Since(at) > 2*flushTimeout })
 }
 
-// flushAll returns the names of the agents that do not answer in time, sorted.
+// flushAll asks all agents to flush, and returns the sorted names of those that do not poll again in time.
 func (c *flushRequests) flushAll(ctx context.Context, agents []Agent) (names []string) {
-	const lookEvery = 20 * time.Millisecond
+	const checkInterval = 20 * time.Millisecond
 	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
 	began := time.Now()
 	c.requested.Fire()
-	for len(agents) > 0 && pause(ctx, lookEvery) {
+	for len(agents) > 0 && wait.Sleep(ctx, checkInterval) {
 		c.mu.Lock()
 		agents = slices.DeleteFunc(agents, func(a Agent) bool { return a.Old && !a.Down || c.lastPoll[a.Caller].After(began) })
 		c.mu.Unlock()
@@ -86,12 +87,12 @@ func (c *flushRequests) flushAll(ctx context.Context, agents []Agent) (names []s
 	return slices.Compact(names)
 }
 
-// pollForFlushes is an agent's end, until ctx ends.
+// pollForFlushes keeps this agent's poll open at the leader, and flushes before each poll, until ctx ends.
 func (t *Tracker) pollForFlushes(ctx context.Context) {
 	const afterFailure, afterRefusal = time.Second, 10 * time.Second
-	for wait := time.Duration(0); pause(ctx, wait); {
+	for pause := time.Duration(0); wait.Sleep(ctx, pause); {
 		if t.leading() {
-			wait = flushInterval
+			pause = flushInterval
 			continue
 		}
 		err := t.flush(ctx)
@@ -103,21 +104,11 @@ func (t *Tracker) pollForFlushes(ctx context.Context) {
 		refusal, _ := errors.AsType[*wire.Error](err)
 		switch {
 		case err == nil:
-			wait = 0
+			pause = 0
 		case refusal != nil && refusal.Status == http.StatusNotFound: // from a leader of feature level 1
-			wait = afterRefusal
+			pause = afterRefusal
 		default:
-			wait = afterFailure
+			pause = afterFailure
 		}
-	}
-}
-
-// pause reports whether d passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// A Candidate is a rule that bears on a need, and what became of it.
+// A Candidate is a rule that was considered for a need. Outcome says why it decided or did not.
 type Candidate struct {
 	Rule    *Rule
 	Won     bool
@@ -44,6 +44,7 @@ func (a *Authorizer) Candidates(need Need) []Candidate {
 	return all
 }
 
+// whyItWon returns the Outcome of the winning rule. own is the index of its group among groups, or -1.
 func whyItWon(need Need, winner *Rule, own int, groups []*group) string {
 	switch {
 	case own < 0 && need.Sidecar:
@@ -80,7 +81,8 @@ func (a *Authorizer) matching(need Need) []*group {
 	literals := map[*group]int{}
 	for _, namespace := range a.matchers[NomadNamespace].matching(need.Name, One) {
 		for _, path := range namespace.paths.matching(need.Path, need.Scope) {
-			paths, literals[path] = append(paths, path), namespace.literals()+path.literals()
+			paths = append(paths, path)
+			literals[path] = namespace.literals() + path.literals()
 		}
 	}
 	slices.SortStableFunc(paths, func(a, b *group) int { return cmp.Compare(literals[b], literals[a]) })
@@ -105,7 +107,8 @@ func (m *matcher) matching(name string, scope Scope) (groups []*group) {
 			groups = append(groups, g)
 		}
 	}
-	if wider := len(groups); scope == Tree || scope == Somewhere {
+	if scope == Tree || scope == Somewhere {
+		wider := len(groups)
 		for _, g := range m.under(name) {
 			if !slices.Contains(groups[:wider], g) && (g.match != Glob || !slices.Contains(groups, g)) {
 				groups = append(groups, g)
@@ -115,15 +118,16 @@ func (m *matcher) matching(name string, scope Scope) (groups []*group) {
 	return groups
 }
 
-// RelevantTo returns the part of p that can have a say in need, for compiling many tokens to ask them one thing.
+// RelevantTo returns a copy of p with only the rules that can affect need.
+// It saves work when many tokens are compiled to be asked the same thing.
 func (p *Policy) RelevantTo(need Need) *Policy {
 	asked := need.Permission.Resource()
-	stands := map[Resource]Resource{Intention: Service, Mesh: Operator, NomadVariables: NomadNamespace}[asked]
+	fallback := map[Resource]Resource{Intention: Service, Mesh: Operator, NomadVariables: NomadNamespace}[asked]
 	part := new(*p)
 	part.Rules = nil
 	for _, rule := range p.Rules {
 		near := asked.IsNomad() || need.Sidecar || need.Scope != One || strings.HasPrefix(need.Name, rule.Name)
-		if near && (rule.Resource == asked || rule.Resource == stands) || rule.Resource == ACL {
+		if near && (rule.Resource == asked || rule.Resource == fallback) || rule.Resource == ACL {
 			part.Rules = append(part.Rules, rule)
 		}
 	}
@@ -136,7 +140,8 @@ func (a *Authorizer) NearMisses(need Need) (near []Candidate) {
 	if m == nil || need.Scope == Somewhere {
 		return nil
 	}
-	matching, lower := m.matching(need.Name, need.Scope), strings.ToLower(need.Name)
+	matching := m.matching(need.Name, need.Scope)
+	lower := strings.ToLower(need.Name)
 	for _, g := range m.sorted {
 		var outcome string
 		switch stem, _, starred := strings.Cut(g.name, "*"); {

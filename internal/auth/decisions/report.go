@@ -49,17 +49,10 @@ func (l *Log) SendToServers(ctx context.Context, servers *link.Link) {
 	}
 }
 
-// awaitFlush reports whether a decision is so new that it may not have reached a server, and if so gives it the time.
-func awaitFlush(ctx context.Context, id string) bool {
+// mayBeUnsent reports whether a decision is so new that a client agent may not have sent it to a server yet.
+func mayBeUnsent(id string) bool {
 	made, err := ulid.Parse(id)
-	if err != nil || time.Since(made.Timestamp()).Abs() > 4*flushInterval {
-		return false
-	}
-	select {
-	case <-time.After(2 * flushInterval):
-	case <-ctx.Done():
-	}
-	return true
+	return err == nil && time.Since(made.Timestamp()).Abs() <= 4*flushInterval
 }
 
 func (l *Log) flush(ctx context.Context, servers *link.Link) {

@@ -10,7 +10,7 @@ import (
 	"muster/internal/acl"
 )
 
-// ErrTooComplex means that globs overlap in more ways than can be gone through.
+// ErrTooComplex means that globs overlap in too many ways to try them all.
 var ErrTooComplex = errors.New("the rules' patterns overlap in too many ways to compare exactly")
 
 // maxSteps bounds the work on one set of globs, at about a second. Patterns with
@@ -20,12 +20,15 @@ const maxSteps = 1 << 22
 // representativeNames returns names that stand for all names: for any name there is one
 // here that exactly the same rules match.
 func representativeNames(rules []*acl.Rule) ([]string, error) {
-	names, globbed := []string{}, false
+	names := []string{}
+	globbed := false
 	for _, rule := range rules {
-		names, globbed = append(names, rule.Name), globbed || rule.Match == acl.Glob
+		names = append(names, rule.Name)
+		globbed = globbed || rule.Match == acl.Glob
 	}
 	slices.Sort(names)
-	if names = slices.Compact(names); globbed {
+	names = slices.Compact(names)
+	if globbed {
 		return representativeGlobNames(names)
 	}
 	var found []string
@@ -35,7 +38,7 @@ func representativeNames(rules []*acl.Rule) ([]string, error) {
 	return append(found, names...), nil
 }
 
-// nameUnder returns a name that starts with prefix, and that no longer one of the sorted names starts or equals.
+// nameUnder returns a name that starts with prefix, and that matches none of the sorted names that are longer than prefix.
 func nameUnder(prefix string, names []string) string {
 	return prefix + string(unusedRune(func(next rune) bool {
 		i, _ := slices.BinarySearch(names, prefix+string(next))
@@ -57,8 +60,8 @@ func unusedRune(taken func(rune) bool) rune {
 	return next
 }
 
-// representativeGlobNames walks all the patterns at once, breadth first. A state is the set of
-// places in them that a name can have reached, and the ends among those tell which match.
+// representativeGlobNames walks all the patterns at once, breadth first. A state is the set of places in the
+// patterns that a name can have reached. The patterns whose ends are in that set are those that match the name.
 func representativeGlobNames(patterns []string) ([]string, error) {
 	const end = -1
 	var text []rune // all the patterns, each followed by end
@@ -93,17 +96,19 @@ func representativeGlobNames(patterns []string) ([]string, error) {
 		other := unusedRune(func(next rune) bool { return moves[next] != nil })
 		for _, next := range append([]rune{other}, slices.Sorted(maps.Keys(moves))...) {
 			places := slices.Concat(starred, moves[next])
-			if steps += len(places) + len(queue[0].name); steps > maxSteps {
+			steps += len(places) + len(queue[0].name)
+			if steps > maxSteps {
 				return nil, ErrTooComplex
 			}
 			slices.Sort(places)
 			places = slices.Compact(places)
-			if !markSeen(seen, places) {
+			if isNew := markSeen(seen, places); !isNew {
 				continue
 			}
 			name := queue[0].name + string(next)
 			queue = append(queue, state{name, places})
-			if markSeen(matched, slices.DeleteFunc(slices.Clone(places), func(at int) bool { return text[at] != end })) {
+			ends := slices.DeleteFunc(slices.Clone(places), func(at int) bool { return text[at] != end })
+			if isNew := markSeen(matched, ends); isNew {
 				found = append(found, name)
 			}
 		}
