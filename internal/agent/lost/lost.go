@@ -1,4 +1,4 @@
-// Package lost keeps the services of lost allocations out of Consul's catalog, where one state holds both.
+// Package lost keeps the services of lost allocations out of Consul's catalog, where one state holds both the catalog and the scheduler.
 //
 // A node that was cut off learns that its allocations were replaced only some time after gossip finds it
 // healthy again. Without these hooks, DNS would answer with their instances until then.

@@ -10,8 +10,10 @@ func Capacity(n *api.Node) Load {
 	has := n.NodeResources
 	keeps := n.ReservedResources
 	return Load{
-		has.Cpu.CpuShares - int64(keeps.Cpu.CpuShares), has.Memory.MemoryMB - int64(keeps.Memory.MemoryMB),
-		has.Disk.DiskMB - int64(keeps.Disk.DiskMB), int64(n.NodeMaxAllocs),
+		CPU:      has.Cpu.CpuShares - int64(keeps.Cpu.CpuShares),
+		MemoryMB: has.Memory.MemoryMB - int64(keeps.Memory.MemoryMB),
+		DiskMB:   has.Disk.DiskMB - int64(keeps.Disk.DiskMB),
+		Allocs:   int64(n.NodeMaxAllocs),
 	}
 }
 

@@ -17,7 +17,7 @@ const MaxAllocServices = 256
 
 // A ServiceInstance is what a node says of one registration. The servers know the rest.
 type ServiceInstance struct {
-	ID      string // starts with IDPrefix
+	ID      string // starts with ServiceIDPrefix
 	Name    string
 	Tags    []string
 	Address string

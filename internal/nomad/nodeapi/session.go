@@ -114,7 +114,8 @@ func (s *Session) Run(ctx context.Context) {
 	retry := wait.NewBackoff(firstPause, longestPause)
 	for ctx.Err() == nil {
 		n := s.node.Load()
-		if s.outdated.Swap(false) {
+		outdated := s.outdated.Swap(false)
+		if outdated {
 			accepted = nil
 		}
 		registering := n != accepted

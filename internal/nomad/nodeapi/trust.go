@@ -1,7 +1,6 @@
 package nodeapi
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -67,7 +66,7 @@ func HasCredential(dir string) bool {
 }
 
 // token returns the introduction token. The file is read each time, so that a new token needs no restart.
-// It wins over a configured one that lasts less long, since that cannot be changed without one.
+// The file's token wins over a configured one that expires sooner, since changing the configured one needs a restart.
 func (t *Trust) token() (token acl.Secret, claims introClaims) {
 	if t == nil {
 		return "", claims
@@ -107,7 +106,7 @@ func CheckToken(token acl.Secret) error {
 	return nil
 }
 
-// Pins is for cluster.Dialer. An expired token counts only for a node that has no other pins, since its keys may have been replaced.
+// Pins returns the pins that cluster.Dialer accepts from servers. Those of an expired token count only for a node that has no other pins, since its keys may have been replaced.
 func (t *Trust) Pins() []tlsconf.Pin {
 	_, claims := t.token()
 	t.mu.Lock()
@@ -118,7 +117,7 @@ func (t *Trust) Pins() []tlsconf.Pin {
 	return slices.Concat(t.pins, claims.Pins)
 }
 
-// learn keeps the pins that the leader has given over a link which the earlier ones, if any, have checked.
+// learn keeps the pins from a heartbeat's reply. The earlier pins, if any, have checked the link that the reply came over.
 func (t *Trust) learn(pins []tlsconf.Pin) {
 	if t == nil || len(pins) == 0 {
 		return
@@ -130,7 +129,9 @@ func (t *Trust) learn(pins []tlsconf.Pin) {
 		return
 	}
 	text, err := json.Marshal(pins)
-	err = cmp.Or(err, maybe.WriteFile(filepath.Join(t.dir, pinsFile), text, 0o600))
+	if err == nil {
+		err = maybe.WriteFile(filepath.Join(t.dir, pinsFile), text, 0o600)
+	}
 	t.pins = pins
 	t.saved = err == nil
 	if err != nil && changed {

@@ -65,7 +65,7 @@ type Config struct {
 	// Identity tells who submits a job, and Logins what its workloads are granted. If Logins is nil, no submitter is recorded.
 	Identity *identity.Service
 	Logins   *login.Service
-	// Pins returns what recognises the servers, for introduction tokens. It may be nil.
+	// Pins returns the pins of the servers' keys, for introduction tokens. It may be nil.
 	Pins func() []tlsconf.Pin
 }
 
@@ -76,7 +76,7 @@ type Scheduler struct {
 	Heartbeats *node.Heartbeats
 }
 
-// New returns an agent's part in the scheduler. Its router needs node.Admit as AdmitNode.
+// New returns the scheduler's routes and leader tasks for one agent. Its router needs node.Admit as AdmitNode.
 func New(c Config) *Scheduler {
 	s := c.Settings
 	jobs := &job.Service{Server: c.Server, Region: c.Region, Settings: s.Settings, Identity: c.Identity, Logins: c.Logins}

@@ -31,21 +31,30 @@ var assignmentsRoute = route.Route{
 		all := nodeapi.Assignments{Floor: r.State.Floor(), Level: r.State.Level, Specs: map[string]*api.Job{}}
 		for a := range state.AllocsByNode.Find(r.State, r.AgentName()) {
 			all.Known = append(all.Known, a.ID)
-			if a.WantIndex > since {
-				view := a.View(r.State)
-				group := view.Job.LookupTaskGroup(a.Group)
-				// The scheduler gives no such allocation to an old node, but a node may have been downgraded since.
-				if a.Active() && r.SenderLevel() < store.MaxLevel {
-					if err := r.CheckReadable(state.GroupFeatures(view.Job, group)); err != nil {
-						return nil, err
-					}
-				}
-				assignment := &nodeapi.Assignment{view, a.Index, a.Load, state.HealthPolicyOf(a, group), a.SpecIndex}
-				all.Specs[assignment.SpecKey()] = view.Job
-				view.Job = nil
-				all.Changed = append(all.Changed, assignment)
+			if a.WantIndex <= since {
+				continue
 			}
+			assignment, err := assignmentOf(r, a)
+			if err != nil {
+				return nil, err
+			}
+			all.Specs[assignment.SpecKey()] = assignment.Job
+			assignment.Job = nil
+			all.Changed = append(all.Changed, assignment)
 		}
 		return all, nil
 	},
+}
+
+// assignmentOf returns an allocation as its node is sent it, with its job.
+func assignmentOf(r *route.Request, a *state.Alloc) (*nodeapi.Assignment, error) {
+	view := a.View(r.State)
+	group := view.Job.LookupTaskGroup(a.Group)
+	// The scheduler gives an old node no allocation that it cannot read, but a node may have been downgraded since.
+	if a.Active() && r.SenderLevel() < store.MaxLevel {
+		if err := r.CheckReadable(state.GroupFeatures(view.Job, group)); err != nil {
+			return nil, err
+		}
+	}
+	return &nodeapi.Assignment{Allocation: view, Index: a.Index, Load: a.Load, Judge: state.HealthPolicyOf(a, group), SpecIndex: a.SpecIndex}, nil
 }

@@ -27,7 +27,7 @@ var reportsRoute = route.Route{
 			return nil, wire.BadRequest("%d reports are too many: the limit is %d", len(batch.Reports), nodeapi.MaxReports)
 		}
 		for i, report := range batch.Reports {
-			if r.State.Level < store.Level2 { // nothing waits for it yet, and an older server could not read it
+			if r.State.Level < store.Level2 { // nothing waits for MainTags yet, and an older server could not read it
 				batch.Reports[i].MainTags = false
 			}
 			if !slices.Contains(reportable, report.Status) {

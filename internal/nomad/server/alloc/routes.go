@@ -12,7 +12,6 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/nomad/authz"
-	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/state"
 	"muster/internal/store"
@@ -78,7 +77,7 @@ func Routes() []route.Route {
 	}}
 }
 
-// Require returns the allocation with that ID to a caller that holds one of permissions in its namespace; see namespace.Reach.
+// Require returns the allocation with that ID to a caller that holds one of permissions in its namespace; see authz.RequireForRow.
 func Require(r *route.Request, id string, permissions ...acl.Permission) (*state.Alloc, error) {
 	a := state.Allocs.Get(r.State, id)
 	return a, authz.RequireForRow(r, "alloc", cmp.Or(a, new(state.Alloc)).Job.Namespace, permissions...)
@@ -174,7 +173,7 @@ func stopOne(r *route.Request) (any, error) {
 	if err = cmp.Or(badDelay, err); err != nil {
 		return nil, err
 	}
-	e, err := state.StopAlloc.Run(r.Context(), r, state.StopAllocRequest{a.ID, noShutdownDelay, reschedule})
+	e, err := state.StopAlloc.Run(r.Context(), r, state.StopAllocRequest{ID: a.ID, NoShutdownDelay: noShutdownDelay, Reschedule: reschedule})
 	if err != nil {
 		return nil, err
 	}
@@ -182,14 +181,4 @@ func stopOne(r *route.Request) (any, error) {
 		EvalID string
 		Index  uint64
 	}{e.ID, e.CreateIndex}, nil
-}
-
-// Totals are a node's true load, whichever of its allocations the reader may see.
-type Totals struct{ Allocated, Capacity nodeapi.Load }
-
-// TotalsPath is the route of a node's Totals.
-func TotalsPath(nodeID string) string { return "/v1/muster/node/" + nodeID + "/totals" }
-
-func totalsOf(s *store.Snapshot, n *state.Node) Totals {
-	return Totals{state.UsageOf(s, n.ID).Load, nodeapi.Capacity(&n.Node)}
 }

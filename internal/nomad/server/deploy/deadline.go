@@ -9,10 +9,10 @@ import (
 	"muster/internal/store"
 )
 
-// reportGrace is how long nodes have to report the progress that they made while no leader heard them.
+// reportGrace is how long nodes have to report the progress that they made while there was no leader.
 const reportGrace = 15 * time.Second
 
-// overdue reports whether a progress deadline has been missed, for a leader that has heard the nodes since listeningSince.
+// overdue reports whether a progress deadline has been missed, for a leader that has been taking reports since listeningSince.
 func overdue(due, listeningSince, now time.Time) bool {
 	if due.IsZero() {
 		return false

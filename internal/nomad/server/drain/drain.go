@@ -1,10 +1,9 @@
-// Package drain takes nodes out of service: it bars new work from them, moves
+// Package drain takes nodes out of service: it makes them ineligible, moves
 // their allocations away at the pace that each job allows, and purges them.
 package drain
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -29,9 +28,9 @@ type step struct {
 	Done    []string // nodes
 }
 
-// nextStep works out the step, and when a deadline will call for another.
+// nextStep works out the step that is due, and returns the time at which a deadline will call for another.
 func nextStep(s *store.Snapshot, now time.Time) (st step, again time.Time) {
-	pace := newMigrationLimiter(s)
+	limiter := newMigrationLimiter(s)
 	for n := range draining.Find(s, "") {
 		forced := overdue(n, now)
 		if !forced {
@@ -49,8 +48,13 @@ func nextStep(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 				leaving++
 			case isSystem:
 				system = append(system, a)
-			case forced || a.JobType == api.JobTypeService && pace.allow(a):
+			case forced:
 				st.Migrate = append(st.Migrate, a.ID)
+			case a.JobType == api.JobTypeService:
+				allowed := limiter.allow(a)
+				if allowed {
+					st.Migrate = append(st.Migrate, a.ID)
+				}
 			}
 			if !isSystem {
 				others++
@@ -75,7 +79,7 @@ func overdue(n *state.Node, now time.Time) bool {
 }
 
 var advance = store.NewCommand("drain-advance", func(tx *store.Tx, st step) (struct{}, error) {
-	pace := newMigrationLimiter(tx.Snapshot)
+	limiter := newMigrationLimiter(tx.Snapshot)
 	for _, id := range st.Migrate {
 		a := state.Allocs.Get(tx.Snapshot, id)
 		if !a.Active() {
@@ -83,8 +87,11 @@ var advance = store.NewCommand("drain-advance", func(tx *store.Tx, st step) (str
 		}
 		if n := state.Nodes.Get(tx.Snapshot, a.NodeID); n != nil && n.Drain {
 			// An update may have taken the group's spare allocations since the step was worked out.
-			if tx.Level >= store.Level2 && a.JobType == api.JobTypeService && !overdue(n, tx.Now) && !pace.allow(a) {
-				continue
+			if tx.Level >= store.Level2 && a.JobType == api.JobTypeService && !overdue(n, tx.Now) {
+				allowed := limiter.allow(a)
+				if !allowed {
+					continue
+				}
 			}
 			next := *a
 			next.Migrate = true
@@ -115,11 +122,11 @@ func LeaderTask(server *cluster.Server) cluster.LeaderTask {
 				return time.Time{}, nil
 			}
 			st, again := nextStep(s, time.Now())
-			if len(slices.Concat(st.Migrate, st.Done)) > 0 {
+			if len(st.Migrate)+len(st.Done) > 0 {
 				_, err := advance.Run(ctx, server, st)
 				return again, err
 			}
-			time.Sleep(pause)
+			wait.Sleep(ctx, pause)
 			return again, nil
 		}, state.Nodes.Topic(), state.Allocs.Topic())
 	}}

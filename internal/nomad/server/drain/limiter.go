@@ -42,10 +42,10 @@ func (p migrationLimiter) allow(a *state.Alloc) bool {
 	case a.Previous == "": // the budget has counted it as away already
 		return b.spare >= 0
 	}
-	return false // a replacement is judged first
+	return false // a replacement's health must be decided first
 }
 
-// budgetOf lets migrate.max_parallel of a group's count be on the move or not yet judged. During
+// budgetOf lets migrate.max_parallel of a group's count be migrating or of undecided health. During
 // an update, which starts the same replacements, the lower of the two max_parallel holds.
 func (p migrationLimiter) budgetOf(of *state.Alloc) *budget {
 	b := new(budget)

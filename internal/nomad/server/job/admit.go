@@ -23,10 +23,10 @@ import (
 // MaxBody is the largest request that carries a job, with its source.
 const MaxBody = 16 << 20
 
-// RunPermissions is the permissions on volumes and Consul services, which a route that puts a job to work declares in Sometimes.
+// RunPermissions are the permissions on volumes and Consul services, which a route that makes a job run declares in MayCheck.
 var RunPermissions = []acl.Permission{acl.MountReadOnly, acl.MountReadWrite, acl.ServiceWrite, acl.ServiceRead, acl.NodeRead}
 
-// maxNamed is how many of those one refusal names.
+// maxNamed is how many missing permissions one refusal names.
 const maxNamed = 50
 
 var registerPermissions = authz.SubmitJobOr("register-job")
@@ -37,12 +37,19 @@ func Admit(r *route.Request, permissions []acl.Permission, body any, spec **api.
 	if err := decodeJob(r, permissions, body, spec); err != nil {
 		return err
 	}
-	return r.Require(append([]acl.Need{anyOf(r, *(*spec).Namespace, permissions)}, mountNeeds(r, *spec, acl.Permission.On)...)...)
+	needs := []acl.Need{anyOf(r, *(*spec).Namespace, permissions)}
+	needs = append(needs, mountNeeds(r, *spec, acl.Permission.On)...)
+	return r.Require(needs...)
 }
 
 // anyOf returns the one of permissions that the caller holds in a namespace, or else the first.
 func anyOf(r *route.Request, name string, permissions []acl.Permission) acl.Need {
-	return permissions[max(slices.IndexFunc(permissions, func(p acl.Permission) bool { return r.Allows(p.On(name)) }), 0)].On(name)
+	for _, p := range permissions {
+		if r.Allows(p.On(name)) {
+			return p.On(name)
+		}
+	}
+	return permissions[0].On(name)
 }
 
 // decodeJob is Admit without its last check.
@@ -53,8 +60,11 @@ func decodeJob(r *route.Request, permissions []acl.Permission, body any, spec **
 			return err
 		}
 	}
+	if err := r.Decode(body); err != nil {
+		return err
+	}
 	var outer bodyTarget
-	if err := cmp.Or(r.Decode(body), r.Decode(&outer)); err != nil {
+	if err := r.Decode(&outer); err != nil {
 		return err
 	}
 	j := *spec
@@ -68,7 +78,7 @@ func decodeJob(r *route.Request, permissions []acl.Permission, body any, spec **
 	return checkRegion(r, outer.Region)
 }
 
-// Prepare fills in and checks a job that Admit has passed, and drops what only the servers may say of it.
+// Prepare fills in and checks a job that Admit has passed, and drops what only the servers may set.
 func (svc *Service) Prepare(r *route.Request, spec *api.Job) (warnings []string, err error) {
 	if err := checkRegion(r, *cmp.Or(spec.Region, new(string))); err != nil {
 		return nil, err
@@ -111,25 +121,25 @@ func checkKind(j *state.Job, spec *api.Job) error {
 	return wire.BadRequest("cannot update a job %s: purge it first", change)
 }
 
-// checkCapabilities holds a job to what its namespace allows.
+// checkCapabilities refuses a job that uses a driver or network mode which its namespace does not allow.
 func checkCapabilities(s *store.Snapshot, spec *api.Job) error {
 	n := state.GetNamespace(s, *spec.Namespace)
 	if n == nil || n.Capabilities == nil {
 		return nil
 	}
-	barred := func(name string, enabled, disabled []string) bool {
+	disallowed := func(name string, enabled, disabled []string) bool {
 		return slices.Contains(disabled, name) || len(enabled) > 0 && !slices.Contains(enabled, name)
 	}
 	for _, group := range spec.TaskGroups {
-		if len(group.Networks) > 0 && barred("host", n.Capabilities.EnabledNetworkModes, n.Capabilities.DisabledNetworkModes) {
+		if len(group.Networks) > 0 && disallowed("host", n.Capabilities.EnabledNetworkModes, n.Capabilities.DisabledNetworkModes) {
 			return wire.BadRequest("group %q: the network mode \"host\" is not allowed in namespace %q", *group.Name, n.Name)
 		}
 		for _, task := range group.Tasks {
 			enabled := n.Capabilities.EnabledTaskDrivers
-			if task.Driver == jobspec.ProxyDriver { // which no user names, so only the disabled list bars it
+			if task.Driver == jobspec.ProxyDriver { // no user names it, so only the disabled list applies
 				enabled = nil
 			}
-			if barred(task.Driver, enabled, n.Capabilities.DisabledTaskDrivers) {
+			if disallowed(task.Driver, enabled, n.Capabilities.DisabledTaskDrivers) {
 				return wire.BadRequest("task %q: the driver %q is not allowed in namespace %q", task.Name, task.Driver, n.Name)
 			}
 		}
@@ -149,7 +159,7 @@ func InvalidJob(err error, submission *api.JobSubmission) error {
 	return wire.BadRequest("%v", faults)
 }
 
-// Warnings words warnings for a reply.
+// Warnings formats warnings for a reply.
 func Warnings(warnings []string) string {
 	if len(warnings) == 0 {
 		return ""
@@ -157,7 +167,7 @@ func Warnings(warnings []string) string {
 	return "* " + strings.Join(warnings, "\n* ")
 }
 
-// checkRegistrationEnabled refuses new work while the operator has closed the cluster to it.
+// checkRegistrationEnabled refuses new work while the scheduler's configuration rejects job registration, except from a management token.
 func checkRegistrationEnabled(r *route.Request) error {
 	manager := r.Caller.Accessor != "" && r.Caller.Authorizer.Allows(acl.ACLWrite.Need())
 	if settings.Get(r.State).RejectJobRegistration && !manager {

@@ -45,7 +45,7 @@ var evalRoutes = []route.Route{{
 	},
 }}
 
-// RequireEval returns the evaluation of a route with the wildcard {id}; see namespace.Reach.
+// RequireEval returns the evaluation of a route with the wildcard {id}; see authz.RequireForRow.
 func RequireEval(r *route.Request) (*api.Evaluation, error) {
 	e := state.Evals.Get(r.State, r.PathValue("id"))
 	return e, authz.RequireForRow(r, "eval", cmp.Or(e, new(api.Evaluation)).Namespace, acl.ReadJob)
@@ -119,8 +119,11 @@ func deleteEvals(r *route.Request) (any, error) {
 
 func evaluateJob(r *route.Request) (any, error) {
 	var body api.JobEvaluateRequest
-	if err := cmp.Or(r.DecodeOptional(&body), checkBodyTarget(r)); err != nil {
+	if err := r.DecodeOptional(&body); err != nil {
 		return nil, err
 	}
-	return state.EvaluateJob.Run(r.Context(), r, state.EvaluateRequest{RefInPath(r), body.EvalOptions.ForceReschedule})
+	if err := checkBodyTarget(r); err != nil {
+		return nil, err
+	}
+	return state.EvaluateJob.Run(r.Context(), r, state.EvaluateRequest{JobRef: RefInPath(r), Force: body.EvalOptions.ForceReschedule})
 }

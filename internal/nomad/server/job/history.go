@@ -29,11 +29,12 @@ func listVersions(r *route.Request) (any, error) {
 	if err := cmp.Or(badDiffs, badNumber); err != nil {
 		return nil, err
 	}
-	var base *state.JobVersion // what each is compared with, in place of the one before it
+	var base *state.JobVersion // what each version is compared with, in place of the one before it
 	if name := r.Query.Get("diff_tag"); name != "" || r.Query.Has("diff_version") {
-		base = state.VersionByNumber(r.State, ref, number)
 		if name != "" {
 			base = state.VersionByTag(r.State, ref, name)
+		} else {
+			base = state.VersionByNumber(r.State, ref, number)
 		}
 		if base == nil {
 			return nil, wire.NotFound("the version to compare with was not found")
@@ -75,7 +76,7 @@ func (svc *Service) revert(r *route.Request) (any, error) {
 		on = acl.Permission.On
 	}
 	var body api.JobRevertRequest
-	if err := cmp.Or(r.Decode(&body), checkBodyTarget(r), checkRegistrationEnabled(r)); err != nil {
+	if err := decodeForJob(r, &body); err != nil {
 		return nil, err
 	}
 	ref := RefInPath(r)
@@ -92,13 +93,18 @@ func (svc *Service) revert(r *route.Request) (any, error) {
 		case prior != nil && *prior != *current.Spec.Version:
 			return c, wire.Conflict("Current job has version %d; enforcing version %d", *current.Spec.Version, *prior)
 		}
-		err := cmp.Or(r.Require(mountNeeds(r, c.Next.Spec, on)...), checkCapabilities(r.State, c.Next.Spec))
-		if err == nil {
-			c.Submitter, err = svc.Authorize(r, c.Next.Spec, on)
+		if err := r.Require(mountNeeds(r, c.Next.Spec, on)...); err != nil {
+			return c, err
 		}
-		if err == nil {
-			warnings, err = svc.SubmitterWarnings(r, c.Next.Spec, c.Submitter)
+		if err := checkCapabilities(r.State, c.Next.Spec); err != nil {
+			return c, err
 		}
+		submitter, err := svc.Authorize(r, c.Next.Spec, on)
+		if err != nil {
+			return c, err
+		}
+		c.Submitter = submitter
+		warnings, err = svc.SubmitterWarnings(r, c.Next.Spec, submitter)
 		return c, err
 	})
 	if err != nil {
@@ -114,7 +120,10 @@ func tagVersion(r *route.Request) (any, error) {
 		Latest      bool
 		Description string
 	}
-	if err := cmp.Or(r.DecodeOptional(&body), checkBodyTarget(r)); err != nil {
+	if err := r.DecodeOptional(&body); err != nil {
+		return nil, err
+	}
+	if err := checkBodyTarget(r); err != nil {
 		return nil, err
 	}
 	c := state.TagRequest{JobRef: RefInPath(r), Name: r.PathValue("tag"), Description: body.Description, Version: body.Version}

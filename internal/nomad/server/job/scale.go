@@ -21,7 +21,7 @@ const maxScalingBody = 64 << 10 // its message and metadata are stored
 func (svc *Service) scale(r *route.Request) (any, error) {
 	ref := RefInPath(r)
 	var body api.ScalingRequest
-	if err := cmp.Or(r.Decode(&body), checkBodyTarget(r), checkRegistrationEnabled(r)); err != nil {
+	if err := decodeForJob(r, &body); err != nil {
 		return nil, err
 	}
 	name := body.Target["Group"]
@@ -39,7 +39,7 @@ func (svc *Service) scale(r *route.Request) (any, error) {
 		if group == nil {
 			return c, wire.BadRequest("task group %.128q specified for scaling does not exist in job", name)
 		}
-		c.Scaling = &state.GroupScalingEvent{name, api.ScalingEvent{
+		c.Scaling = &state.GroupScalingEvent{Group: name, Event: api.ScalingEvent{
 			Count: body.Count, PreviousCount: int64(*group.Count), Error: body.Error, Message: body.Message, Meta: body.Meta,
 		}}
 		if body.Count == nil {
@@ -63,7 +63,7 @@ func (svc *Service) scale(r *route.Request) (any, error) {
 	})
 }
 
-// assignPolicyIDs gives each scaling policy of a job its ID and target. It keeps its ID from version to version.
+// assignPolicyIDs gives each scaling policy of a job its ID and target. A policy keeps its ID from version to version.
 func assignPolicyIDs(spec *api.Job, current *state.JobVersion) {
 	for _, group := range spec.TaskGroups {
 		policy := group.Scaling

@@ -16,7 +16,7 @@ import (
 	"muster/internal/store"
 )
 
-// A missingRights is what a caller lacks for a job's Consul services.
+// missingRights are what a caller lacks for a job's Consul services.
 type missingRights struct {
 	needs    []acl.Need
 	services []deniedService // that have those needs
@@ -69,7 +69,7 @@ func (f *missingRights) add(service deniedService, need acl.Need) {
 	}
 }
 
-// serviceNeeds returns what it takes to register a service and to run its sidecar. Unless name is whole, it is only
+// serviceNeeds returns what it takes to register a service and to run its sidecar. Unless whole is set, name is only
 // the start of the name. The limit on the service's token then decides, once the node has worked the name out.
 func serviceNeeds(service *api.Service, name string, whole bool, on func(acl.Permission, string) acl.Need) []acl.Need {
 	register := on(acl.ServiceWrite, name)

@@ -1,7 +1,6 @@
 package job
 
 import (
-	"cmp"
 	"net/http"
 	"slices"
 
@@ -16,12 +15,15 @@ import (
 
 func (svc *Service) markStable(r *route.Request) (any, error) {
 	var body api.JobStabilityRequest
-	if err := cmp.Or(r.Decode(&body), checkBodyTarget(r)); err != nil {
+	if err := r.Decode(&body); err != nil {
 		return nil, err
 	}
-	c := state.StabilityRequest{RefInPath(r), body.JobVersion, body.Stable}
+	if err := checkBodyTarget(r); err != nil {
+		return nil, err
+	}
+	c := state.StabilityRequest{JobRef: RefInPath(r), Version: body.JobVersion, Stable: body.Stable}
 	v := state.VersionByNumber(r.State, c.JobRef, c.Version)
-	if v == nil { // one that is added meanwhile must not be marked unchecked
+	if v == nil { // a version that is added meanwhile must not be marked without the check
 		return nil, wire.NotFound("job %q at version %d not found", c.ID, c.Version)
 	}
 	if target := newRevertTarget(r.State, c, v); target != nil {
@@ -50,8 +52,8 @@ func (svc *Service) CheckRevertTarget(r *route.Request, spec *api.Job) error {
 	if !svc.limitsRights(r) || !mayUseConsul(spec) {
 		return nil
 	}
-	outranked, err := svc.Identity.SubmitterAllowsMore(r, state.SubmitterAt(r.State, state.JobRefOf(spec), *spec.JobModifyIndex))
-	if err != nil || !outranked {
+	allowsMore, err := svc.Identity.SubmitterAllowsMore(r, state.SubmitterAt(r.State, state.JobRefOf(spec), *spec.JobModifyIndex))
+	if err != nil || !allowsMore {
 		return err
 	}
 	return wire.Errorf(http.StatusForbidden, "Permission denied: this would let an automatic revert bring back version %d of the job\n"+

@@ -33,7 +33,8 @@ func (svc *Service) register(r *route.Request) (any, error) {
 		return nil, err
 	}
 	var warnings []string
-	result, err := svc.revise(r, state.JobRef{*body.Job.Namespace, *cmp.Or(body.Job.ID, new(string))}, func(current *state.JobVersion) (c state.JobRevision, err error) {
+	ref := state.JobRef{Namespace: *body.Job.Namespace, ID: *cmp.Or(body.Job.ID, new(string))}
+	result, err := svc.revise(r, ref, func(current *state.JobVersion) (c state.JobRevision, err error) {
 		spec := jobspec.Clone(body.Job)
 		if warnings, err = svc.Prepare(r, spec); err != nil {
 			return c, InvalidJob(err, body.Submission)
@@ -83,7 +84,7 @@ func submissionSize(s *api.JobSubmission) int {
 	return size
 }
 
-// enforceIndex is -check-index. The CLI looks for the first words of its errors.
+// enforceIndex makes the check of `job run -check-index`. The CLI looks for the first words of its errors.
 func enforceIndex(current *state.JobVersion, index uint64) error {
 	const prefix = api.RegisterEnforceIndexErrPrefix
 	switch {
@@ -97,6 +98,7 @@ func enforceIndex(current *state.JobVersion, index uint64) error {
 	return nil
 }
 
+// preserve copies the counts or resources of old into spec, for -preserve-counts and -preserve-resources.
 func preserve(spec, old *api.Job, counts, resources bool) {
 	for _, group := range spec.TaskGroups {
 		was := old.LookupTaskGroup(*group.Name)
@@ -172,31 +174,4 @@ func (svc *Service) deregister(r *route.Request) (any, error) {
 		return state.JobWriteResult{Index: r.State.Index}, nil
 	}
 	return result, err
-}
-
-const maxAttempts = 32 // of one request, while others change the same job
-
-// revise applies what plan makes of a job's current version, which is nil if
-// there is no such job. If the job changes meanwhile, it does so again.
-func (svc *Service) revise(r *route.Request, ref state.JobRef, plan func(current *state.JobVersion) (state.JobRevision, error)) (*state.JobWriteResult, error) {
-	for range maxAttempts {
-		snap := svc.Server.Store().Snapshot()
-		var current *state.JobVersion
-		j := state.GetJob(snap, ref)
-		if j != nil {
-			current = j.Current(snap)
-		}
-		r.State = snap
-		c, err := plan(current)
-		if err != nil {
-			return nil, err
-		}
-		c.JobRef = ref
-		c.Prior = cmp.Or(j, new(state.Job)).SpecIndex
-		c.Keep = svc.TrackedVersions
-		if result, err := state.ReviseJob.Run(r.Context(), r, c); !errors.Is(err, state.ErrJobChanged) {
-			return result, err
-		}
-	}
-	return nil, state.ErrJobChanged
 }

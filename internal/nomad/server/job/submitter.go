@@ -13,11 +13,12 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/auth/identity"
 	"muster/internal/auth/login"
+	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
-// This file keeps a job to the Consul rights of whoever submitted it.
+// This file limits a job to the Consul rights of whoever submitted it.
 
 // limitsRights reports whether a job that r submits will be held to its submitter's rights.
 func (svc *Service) limitsRights(r *route.Request) bool {
@@ -88,9 +89,9 @@ func runsUnlimited(s *store.Snapshot, ref state.JobRef) bool {
 func Unlimited(s *store.Snapshot) (jobs []state.JobRef) {
 	unlimited := func(j *state.Job) bool { return j != nil && !j.Stopped && j.Current(s).Submitter == "" }
 	for j := range state.Jobs.Scan(s, "") {
-		isBatch := j.Type == api.JobTypeBatch || j.Type == api.JobTypeSysbatch
-		finished := isBatch && j.Status == state.JobDead && !j.IsParent()
-		if (unlimited(j) && !finished || runsUnlimited(s, j.JobRef)) && !unlimited(state.GetJob(s, state.JobRef{j.Namespace, j.ParentID})) {
+		finished := jobspec.IsBatch(j.Type) && j.Status == state.JobDead && !j.IsParent()
+		parent := state.GetJob(s, state.JobRef{Namespace: j.Namespace, ID: j.ParentID})
+		if (unlimited(j) && !finished || runsUnlimited(s, j.JobRef)) && !unlimited(parent) {
 			jobs = append(jobs, j.JobRef)
 		}
 	}

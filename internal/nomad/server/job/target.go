@@ -9,7 +9,7 @@ import (
 	"muster/internal/api/wire"
 )
 
-// bodyTarget holds the fields by which the body of a request about a job may say again where it is meant for.
+// bodyTarget holds the fields by which the body of a request about a job may repeat what its URL names.
 type bodyTarget struct{ JobID, Namespace, Region string }
 
 // checkBodyTarget refuses a body that names another job, namespace or region than the URL does.
@@ -30,4 +30,16 @@ func checkRegion(r *route.Request, region string) error {
 		return nil
 	}
 	return r.CheckRegion(region)
+}
+
+// decodeForJob decodes the body of a request that creates work for the job in its path. It
+// refuses a body that names another job, and any request while registration is disabled.
+func decodeForJob(r *route.Request, body any) error {
+	if err := r.Decode(body); err != nil {
+		return err
+	}
+	if err := checkBodyTarget(r); err != nil {
+		return err
+	}
+	return checkRegistrationEnabled(r)
 }

@@ -19,7 +19,7 @@ func mountNeeds(r *route.Request, spec *api.Job, on func(acl.Permission, string)
 			continue
 		}
 		for _, v := range group.Volumes {
-			if v != nil && v.Type != "csi" { // which Prepare refuses
+			if v != nil && v.Type != "csi" { // Prepare refuses CSI volumes
 				writes[v.Source] = writes[v.Source] || !v.ReadOnly
 			}
 		}

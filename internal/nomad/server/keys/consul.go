@@ -7,11 +7,8 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/wire"
-	"muster/internal/auth/login"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/nodeapi"
-	"muster/internal/nomad/server/state"
-	"muster/internal/store"
 )
 
 func orNil(id nodeapi.DefaultIdentity) *api.WorkloadIdentity {
@@ -21,6 +18,7 @@ func orNil(id nodeapi.DefaultIdentity) *api.WorkloadIdentity {
 	return &api.WorkloadIdentity{Audience: id.Audience, TTL: id.TTL}
 }
 
+// consulIdentity returns the identity that a task or a service logs in to Consul with: the job's own, or else the default. It may be nil.
 func consulIdentity(d nodeapi.ConsulDefaults, group *api.TaskGroup, asked nodeapi.IdentityRequest) (*api.WorkloadIdentity, error) {
 	if asked.Service == "" {
 		if !slices.ContainsFunc(group.Tasks, func(t *api.Task) bool { return t.Name == asked.Task }) {
@@ -38,13 +36,4 @@ func consulIdentity(d nodeapi.ConsulDefaults, group *api.TaskGroup, asked nodeap
 		}
 	}
 	return nil, wire.NotFound("the allocation has no service %.128q in Consul", asked.Service)
-}
-
-// The tokens that an allocation's identities log in for end with it.
-func init() {
-	state.Allocs.OnChange("30-end-tokens", func(tx *store.Tx, before, after *state.Alloc) {
-		if isLive(before) && !isLive(after) {
-			login.EndAllocation(tx, before.ID)
-		}
-	})
 }

@@ -40,6 +40,7 @@ type claims struct {
 	Service   string `json:"nomad_service,omitempty"`
 }
 
+// issue signs an identity for a task or a service of a live allocation on the calling node.
 func (ring *Ring) issue(r *route.Request) (any, error) {
 	var asked nodeapi.IdentityRequest
 	if err := r.Decode(&asked); err != nil {
@@ -113,7 +114,9 @@ func Rights(s *store.Snapshot, token acl.Secret, now time.Time) (identity.Rights
 		return identity.Rights{}, &guard.UnknownTokenError{Reason: "it is too long for a workload identity"}
 	}
 	c, err := verify(s, token)
-	switch a, expires := state.Allocs.Get(s, c.AllocID), c.Expiry.Time(); {
+	a := state.Allocs.Get(s, c.AllocID)
+	expires := c.Expiry.Time()
+	switch {
 	case err != nil:
 	case !c.Audience.Contains(audience):
 		err = fmt.Errorf("the identity's aud does not hold %q", audience)
@@ -129,8 +132,8 @@ func Rights(s *store.Snapshot, token acl.Secret, now time.Time) (identity.Rights
 	return identity.Rights{}, &guard.UnknownTokenError{Reason: err.Error()}
 }
 
-// verify takes a token of any length, which its callers bound. A login that accepts
-// an identity which this does not know would give a token that never ends.
+// verify checks the signature of a token of any length; its callers bound the length. If a login
+// accepted an identity that verify refuses, it would give a token that never ends.
 func verify(s *store.Snapshot, token acl.Secret) (claims, error) { return verifyAs[claims](s, token) }
 
 func verifyAs[C claims | introClaims](s *store.Snapshot, token acl.Secret) (c C, _ error) {
@@ -142,7 +145,11 @@ func verifyAs[C claims | introClaims](s *store.Snapshot, token acl.Secret) (c C,
 	if k == nil {
 		return c, errors.New("the key that signed the identity is not in the keyring")
 	}
-	if public, err := x509.ParsePKCS1PublicKey(k.Public); err != nil || parsed.Claims(public, &c) != nil {
+	public, err := x509.ParsePKCS1PublicKey(k.Public)
+	if err == nil {
+		err = parsed.Claims(public, &c)
+	}
+	if err != nil {
 		return c, errors.New("the identity's signature is wrong")
 	}
 	return c, nil

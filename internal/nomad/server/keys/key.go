@@ -29,20 +29,21 @@ type material []byte
 
 func (material) Format(f fmt.State, _ rune) { _, _ = f.Write([]byte("<hidden>")) }
 
-// A Key is a row. Replies hold the embedded part alone.
+// A Key is a stored root key. Replies hold only the embedded RootKeyMeta.
 type Key struct {
 	api.RootKeyMeta
 	Cipher  material `cbor:"Cipher" json:"-"`  // AES-256
 	Signing material `cbor:"Signing" json:"-"` // RSA, in PKCS #1 like Public
 	Public  []byte
-	// When it stopped being the active key. It signed for no allocation made later.
+	// The index and time at which the key stopped being the active one. It signed for no allocation made later.
 	RetireIndex uint64 `cbor:",omitempty"`
 	RetireTime  int64  `cbor:",omitempty"`
 }
 
 var (
 	// Table holds the keys by ID.
-	Table   = store.NewTable("root-keys", func(k *Key) string { return k.KeyID })
+	Table = store.NewTable("root-keys", func(k *Key) string { return k.KeyID })
+	// ByState finds the keys by their api.RootKeyState.
 	ByState = store.NewIndex(Table, func(k *Key) []string { return []string{string(k.State)} })
 )
 
@@ -57,6 +58,7 @@ func Active(s *store.Snapshot) *Key { return ByState.First(s, string(api.RootKey
 // Rekeying returns one of the keys from which a full rotation is to move every secret, or nil.
 func Rekeying(s *store.Snapshot) *Key { return ByState.First(s, string(api.RootKeyStateRekeying)) }
 
+// Generate returns a new key, to be stored with Add.
 func Generate() (Key, error) {
 	signing, err := rsa.GenerateKey(rand.Reader, signingBits)
 	if err != nil {

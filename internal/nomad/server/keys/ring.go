@@ -25,7 +25,7 @@ type SigningSettings struct {
 // DefaultSettings are Nomad's.
 var DefaultSettings = SigningSettings{Rotation: 720 * time.Hour}
 
-// A Ring is one agent's part in the keyring.
+// A Ring signs with the root keys. It holds an agent's settings; the keys are in Table.
 type Ring struct {
 	Server *cluster.Server // nil on a client agent
 	Region string
@@ -39,10 +39,11 @@ func (ring *Ring) Ready(r *route.Request) (*store.Snapshot, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), firstKeyWait)
 	defer cancel()
 	s := r.State
-	for ; Active(s) == nil; s = ring.Server.Store().Snapshot() {
-		if ring.Server.Store().Wait(ctx, s, Table.Topic()) != nil {
+	for Active(s) == nil {
+		if err := ring.Server.Store().Wait(ctx, s, Table.Topic()); err != nil {
 			return nil, wire.Errorf(http.StatusServiceUnavailable, "the keyring has not been initialized yet")
 		}
+		s = ring.Server.Store().Snapshot()
 	}
 	return s, nil
 }

@@ -50,7 +50,8 @@ var remove = store.NewCommand("namespace-delete", func(tx *store.Tx, name string
 	if name == wire.DefaultNamespace {
 		return struct{}{}, wire.BadRequest("can not delete default namespace")
 	}
-	if state.Namespaces.Delete(tx, name) == nil {
+	deleted := state.Namespaces.Delete(tx, name)
+	if deleted == nil {
 		return struct{}{}, wire.NotFound("namespace not found")
 	}
 	for j := range state.Jobs.Scan(tx.Snapshot, store.Key(name, "")) {
@@ -58,7 +59,7 @@ var remove = store.NewCommand("namespace-delete", func(tx *store.Tx, name string
 			return struct{}{}, wire.BadRequest("namespace %q still has non-terminal jobs", name)
 		}
 	}
-	for range variable.Table.Scan(tx.Snapshot, store.Key(name, "")) {
+	if variable.AnyIn(tx.Snapshot, name) {
 		return struct{}{}, wire.BadRequest("namespace %q still has variables", name)
 	}
 	return struct{}{}, nil

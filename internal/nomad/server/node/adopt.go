@@ -2,7 +2,6 @@ package node
 
 import (
 	"cmp"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -14,71 +13,16 @@ import (
 	"muster/internal/store"
 )
 
-// A node that has allocations takes orders only from its own cluster: one whose state holds
-// its ID and secret. Any other refuses to register it until an operator adopts it.
+// A node that has allocations takes assignments only from its own cluster: one whose state holds
+// its ID and secret. Any other cluster refuses to register it until an operator adopts it.
 
 const (
 	// WaitingPath lists the nodes that wait to be adopted.
 	WaitingPath = "/v1/muster/nodes/waiting"
-	// A node asks every few seconds. The leader forgets it after waitingFor, and holds maxWaitingBytes of descriptions.
+	// A refused node tries to register again every few seconds. The leader forgets it after waitingFor, and holds maxWaitingBytes of descriptions.
 	waitingFor      = 30 * time.Second
 	maxWaitingBytes = 64 << 20
 )
-
-// A formerNode keeps the secret of a node that was purged or collected, so that it can come back by itself.
-type formerNode struct {
-	ID, SecretDigest string
-	Index            uint64
-	Pool             string
-	Purged           bool // by an operator, so that it needs an introduction as a new node does
-}
-
-var (
-	formerNodes      = store.NewTable("departed-nodes", func(d *formerNode) string { return d.ID }).Since(store.Level2)
-	formerNodesByAge = store.NewIndex(formerNodes, func(d *formerNode) []string { return []string{fmt.Sprintf("%020d", d.Index)} })
-)
-
-func init() {
-	state.Nodes.OnChangeSince(store.Level2, "30-departures", func(tx *store.Tx, before, after *state.Node) {
-		if before == nil {
-			formerNodes.Delete(tx, after.ID)
-		} else if after == nil {
-			formerNodes.Put(tx, &formerNode{ID: before.ID, SecretDigest: before.SecretDigest, Index: tx.Index, Pool: before.NodePool})
-			forgetOldestFormerNode(tx)
-		}
-	})
-}
-
-// Purge forgets a node on an operator's order.
-func Purge(tx *store.Tx, id string) {
-	state.Nodes.Delete(tx, id)
-	if d := formerNodes.Get(tx.Snapshot, id); d != nil {
-		purged := *d
-		purged.Purged = true
-		formerNodes.Put(tx, &purged)
-	}
-}
-
-// forgetOldestFormerNode keeps the table to maxNodes rows.
-func forgetOldestFormerNode(tx *store.Tx) {
-	if formerNodes.Len(tx.Snapshot) <= maxNodes {
-		return
-	}
-	var oldest *formerNode
-	for oldest = range formerNodesByAge.Scan(tx.Snapshot, "") {
-		break
-	}
-	formerNodes.Delete(tx, oldest.ID)
-}
-
-// isOwnNode reports whether the state holds n's ID and secret, or did until n was purged or collected.
-func isOwnNode(s *store.Snapshot, n *state.Node) bool {
-	if stored := state.Nodes.Get(s, n.ID); stored != nil {
-		return stored.SecretDigest == n.SecretDigest
-	}
-	d := formerNodes.Get(s, n.ID)
-	return d != nil && d.SecretDigest == n.SecretDigest
-}
 
 type waitingNode struct {
 	state.Node
@@ -98,7 +42,7 @@ func (h *Heartbeats) refuseForeignNode(n state.Node, bytes int) error {
 // A Waiting is a node that waits to be adopted.
 type Waiting struct{ ID, Name, Datacenter string }
 
-// Waiting returns the nodes that this server has lately turned away, by name.
+// Waiting returns the nodes that this server has lately refused as another cluster's, by name.
 func (h *Heartbeats) Waiting(s *store.Snapshot) []Waiting {
 	all := []Waiting{}
 	for _, id := range h.waiting.Keys() {

@@ -28,7 +28,7 @@ type HeartbeatSettings struct {
 	MinTTL time.Duration `key:"min_heartbeat_ttl" json:"MinHeartbeatTTL"`
 	// Grace is added to the TTL before the node is marked down.
 	Grace time.Duration `key:"heartbeat_grace" json:"HeartbeatGrace"`
-	// FailoverTTL is what a new leader gives a node that it has not heard from yet.
+	// FailoverTTL is what a new leader gives a node that has not yet sent it a heartbeat.
 	FailoverTTL time.Duration `key:"failover_heartbeat_ttl" json:"FailoverHeartbeatTTL"`
 	// MaxPerSecond lengthens the TTL, so that all nodes together need no more heartbeats than this.
 	MaxPerSecond float64 `key:"max_heartbeats_per_second" json:"MaxHeartbeatsPerSecond"`
@@ -37,15 +37,15 @@ type HeartbeatSettings struct {
 // DefaultHeartbeatSettings are Nomad's.
 var DefaultHeartbeatSettings = HeartbeatSettings{MinTTL: 10 * time.Second, Grace: 10 * time.Second, FailoverTTL: 5 * time.Minute, MaxPerSecond: 50}
 
-// Heartbeats is the leader's memory of when each node is due. It costs no write
-// until a node goes or comes back.
+// Heartbeats registers nodes and, on the leader, keeps the deadline of each. A heartbeat
+// costs no write unless it brings back a node that was down.
 type Heartbeats struct {
 	server *cluster.Server
 	timing HeartbeatSettings
 	logger hclog.Logger
 
 	introductions        Introductions
-	introductionWarnings rate.Sometimes // for the log
+	introductionWarnings rate.Sometimes // limits the warnings in the log
 
 	waiting *lru.Cache[string, waitingNode] // by ID
 
@@ -62,18 +62,18 @@ func NewHeartbeats(server *cluster.Server, t HeartbeatSettings, introductions In
 	}
 }
 
-// Routes returns the routes that a Session calls, and those that introduce or adopt a node.
+// Routes returns the routes that a nodeapi.Session calls, and those that introduce or adopt a node.
 func (h *Heartbeats) Routes() []route.Route {
 	return append([]route.Route{{
 		Pattern: "PUT " + nodeapi.RegistrationPath, Doc: "Register this node, or describe it anew", For: route.NewNodes, MaxBody: maxDescription, Handle: h.register,
 	}, {
 		Pattern: "PUT " + nodeapi.HeartbeatPath, Doc: "Say that this node is alive", For: route.Nodes,
 		Handle: func(r *route.Request) (_ any, err error) {
-			beat := h.renew(r.AgentName())
+			reply := h.renew(r.AgentName())
 			if !state.Nodes.Get(r.State, r.AgentName()).Up() {
 				_, err = setStatus.Run(r.Context(), r, statusChange{[]string{r.AgentName()}, api.NodeStatusReady})
 			}
-			return beat, err
+			return reply, err
 		},
 	}, h.introductions.route()}, h.adoptionRoutes()...)
 }
@@ -90,28 +90,7 @@ func (h *Heartbeats) renew(id string) nodeapi.HeartbeatReply {
 	return reply
 }
 
-type statusChange struct {
-	IDs    []string
-	Status string
-}
-
-var setStatus = store.NewCommand("node-status", func(tx *store.Tx, c statusChange) (struct{}, error) {
-	message := "Node heartbeat missed"
-	if c.Status == api.NodeStatusReady {
-		message = "Node reregistered by heartbeat"
-	}
-	for _, id := range c.IDs {
-		if n := state.Nodes.Get(tx.Snapshot, id); n != nil && n.Status != c.Status {
-			next := *n
-			next.Status = c.Status
-			next.StatusUpdatedAt = tx.Now.Unix()
-			state.SaveNode(tx, next, api.NodeEventSubsystemCluster, message)
-		}
-	}
-	return struct{}{}, nil
-})
-
-// LeaderTask marks the nodes down that have not been heard from in time.
+// LeaderTask marks the nodes as down that miss their deadlines.
 func (h *Heartbeats) LeaderTask() cluster.LeaderTask {
 	return cluster.LeaderTask{Name: "node heartbeats", Run: h.expire, Prepare: func(context.Context) error {
 		h.deadlines.Reset()

@@ -56,7 +56,7 @@ var DefaultIntroductionSettings = IntroductionSettings{DefaultTTL: 5 * time.Minu
 type Introductions struct {
 	IntroductionSettings
 	Signer Signer
-	// Pins returns what recognises the servers, once all of them speak TLS. It may be nil.
+	// Pins returns the pins of the servers' keys, once all servers speak TLS. It may be nil.
 	Pins func() []tlsconf.Pin
 }
 

@@ -14,17 +14,16 @@ import (
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/pool"
 	"muster/internal/nomad/server/state"
-	"muster/internal/store"
 )
 
 const (
 	maxNodes       = 100_000
-	maxDescription = 256 << 10 // bytes of one node's
+	maxDescription = 256 << 10 // bytes in one node's registration
 	minSecret      = 16
 	maxResource    = math.MaxInt32 * 1024 // MHz or MB; sums of these cannot overflow
 )
 
-// selfDescription returns the part of n that a node says of itself. The rest is the servers'.
+// selfDescription returns the part of n that a node says of itself. The servers set the rest.
 func selfDescription(n *api.Node) api.Node {
 	return api.Node{
 		ID: n.ID, Name: n.Name, Datacenter: n.Datacenter, NodeClass: n.NodeClass, NodePool: cmp.Or(n.NodePool, api.NodePoolDefault),
@@ -57,41 +56,13 @@ func validate(n *api.Node) error {
 	return cmp.Or(validateNetworks(n), pool.CheckName(n.NodePool))
 }
 
-// register stores what a node says of itself. The first secret shown for an ID is that node's from then on.
-var register = store.NewCommand("node-enrol", func(tx *store.Tx, n state.Node) (struct{}, error) {
-	message := ""
-	switch old := state.Nodes.Get(tx.Snapshot, n.ID); {
-	case old == nil && state.Nodes.Len(tx.Snapshot) >= maxNodes:
-		return struct{}{}, wire.Errorf(http.StatusTooManyRequests, "the cluster has %d nodes already", maxNodes)
-	case old == nil:
-		n.CreateIndex = tx.Index
-		n.SchedulingEligibility = api.NodeSchedulingEligible
-		message = "Node registered"
-	case old.SecretDigest != n.SecretDigest:
-		return struct{}{}, errWrongSecret
-	default:
-		n.CreateIndex = old.CreateIndex
-		n.SchedulingEligibility = old.SchedulingEligibility
-		n.Events = old.Events
-		n.DrainStrategy = old.DrainStrategy
-		n.LastDrain = old.LastDrain
-		if !old.Up() {
-			message = "Node re-registered"
-		}
-	}
-	n.Status = api.NodeStatusReady
-	n.StatusUpdatedAt = tx.Now.Unix()
-	state.SaveNode(tx, n, api.NodeEventSubsystemCluster, message)
-	return struct{}{}, state.EnsureNodePool(tx, n.NodePool)
-})
-
 func (h *Heartbeats) register(r *route.Request) (any, error) {
 	var sent api.Node
 	if err := r.Decode(&sent); err != nil {
 		return nil, err
 	}
 	sent.ID = r.AgentName()
-	n := state.Node{selfDescription(&sent), digest(r.NodeSecret())}
+	n := state.Node{Node: selfDescription(&sent), SecretDigest: digest(r.NodeSecret())}
 	if len(r.NodeSecret()) < minSecret {
 		return nil, wire.BadRequest("a node's secret must be at least %d bytes long", minSecret)
 	}
@@ -118,4 +89,28 @@ func (h *Heartbeats) register(r *route.Request) (any, error) {
 		}
 	}
 	return h.renew(n.ID), nil
+}
+
+func validateNetworks(n *api.Node) error {
+	lists := []string{n.ReservedResources.Networks.ReservedHostPorts}
+	for _, network := range n.HostNetworks {
+		if network == nil {
+			return wire.BadRequest("a node's host network cannot be null")
+		}
+		lists = append(lists, network.ReservedPorts)
+	}
+	for _, list := range lists {
+		if _, err := state.ParsePorts(list); err != nil {
+			return wire.BadRequest("reserved ports: %v", err)
+		}
+	}
+	for _, network := range n.NodeResources.Networks {
+		if network == nil {
+			return wire.BadRequest("a node's network cannot be null")
+		}
+	}
+	if dynamic := (&state.Node{Node: *n}).DynamicPorts(); !dynamic.Valid() {
+		return wire.BadRequest("%d to %d is no range of dynamic ports", dynamic.First, dynamic.Last)
+	}
+	return nil
 }

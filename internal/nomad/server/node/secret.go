@@ -1,5 +1,3 @@
-// Package node keeps the machines that run allocations: what they offer, whether
-// they are alive, and the secret by which each proves who it is.
 package node
 
 import (
@@ -25,7 +23,7 @@ var (
 		"to allow: if the node has lost its state, purge it with PUT /v1/node/ID/purge")
 )
 
-// Admit is the Nomad router's AdmitNode.
+// Admit refuses a node that is unknown or shows the wrong secret. It is the Nomad router's AdmitNode.
 func Admit(s *store.Snapshot, id string, secret acl.Secret) error {
 	n := state.Nodes.Get(s, id)
 	if n == nil {

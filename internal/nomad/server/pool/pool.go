@@ -48,7 +48,8 @@ var remove = store.NewCommand("node-pool-delete", func(tx *store.Tx, name string
 	if state.IsBuiltinPool(name) {
 		return struct{}{}, wire.BadRequest("deleting node pool %q is not allowed", name)
 	}
-	if state.NodePools.Delete(tx, name) == nil {
+	deleted := state.NodePools.Delete(tx, name)
+	if deleted == nil {
 		return struct{}{}, wire.NotFound("node pool %.128q not found", name)
 	}
 	for n := range state.Nodes.Scan(tx.Snapshot, "") {

@@ -48,8 +48,11 @@ func list(r *route.Request) (any, error) {
 }
 
 func apply(r *route.Request) (any, error) {
+	if err := r.Require(acl.NodePoolWrite.Over(acl.Somewhere, "")); err != nil {
+		return nil, err
+	}
 	p := new(api.NodePool)
-	if err := cmp.Or(r.Require(acl.NodePoolWrite.Over(acl.Somewhere, "")), r.Decode(p)); err != nil {
+	if err := r.Decode(p); err != nil {
 		return nil, err
 	}
 	named := r.PathValue("name")
@@ -57,7 +60,10 @@ func apply(r *route.Request) (any, error) {
 	if named != "" && p.Name != named {
 		return nil, wire.BadRequest("Node pool name does not match request path")
 	}
-	if err := cmp.Or(r.Require(acl.NodePoolWrite.On(p.Name)), validate(p)); err != nil {
+	if err := r.Require(acl.NodePoolWrite.On(p.Name)); err != nil {
+		return nil, err
+	}
+	if err := validate(p); err != nil {
 		return nil, err
 	}
 	if p.NodeIdentityTTL != 0 {

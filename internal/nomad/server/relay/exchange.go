@@ -2,8 +2,8 @@
 // logs, from whichever agent took it to that node. No agent dials a node, so it
 // may be behind a NAT or serve HTTP on loopback alone.
 //
-// Each node holds a line open to the leader. When an agent asks the leader for a
-// node, the leader sends a ticket down that line, the node opens a new line with
+// Each node holds a tunnel open to the leader. When an agent asks the leader for a
+// node, the leader sends a ticket down that tunnel, the node opens a new tunnel with
 // the ticket, and the leader joins the two. What passes is plain HTTP/1.1, so
 // that websockets work, and the node authorises it afresh.
 package relay
@@ -36,13 +36,13 @@ const (
 	maxTunnels    = 256 // to one node at once
 )
 
-// What a line may be asked for: to an allocation's node, or to a node by its ID.
+// The permissions for which an agent may ask for a tunnel: to an allocation's node, or to a node by its ID.
 var (
 	allocPermissions = []acl.Permission{acl.ReadLogs, acl.ReadFS, acl.AllocExec, acl.AllocLifecycle, acl.SubmitJob, acl.NomadNamespace.To("gc-allocation"), acl.ReadJob}
 	nodePermissions  = []acl.Permission{acl.NomadNodeRead, acl.NomadNodeWrite, acl.NomadAgentRead, acl.NomadAgentWrite}
 )
 
-// An Exchange is the leader's part.
+// An Exchange, on the leader, joins an agent's tunnel to a node's.
 type Exchange struct {
 	changed wait.Signal // a node has come on standby
 
@@ -51,14 +51,16 @@ type Exchange struct {
 	tickets map[string]ticket
 }
 
+// A standby is the tunnel that a node keeps open, on which it is sent tickets.
 type standby struct {
 	net.Conn
-	inUse chan struct{} // holds one item for each
+	inUse chan struct{} // holds one item for each open tunnel to the node
 }
 
+// A ticket is a request that waits for its node to open a tunnel.
 type ticket struct {
 	nodeID string
-	far    net.Conn // the node's end of the line
+	far    net.Conn // the node's end of the tunnel
 	taken  chan struct{}
 }
 
@@ -67,7 +69,7 @@ func NewExchange() *Exchange {
 	return &Exchange{standby: map[string]*standby{}, tickets: map[string]ticket{}}
 }
 
-// LeaderTask sends the nodes on to the next leader when this one's term ends.
+// LeaderTask closes the standby tunnels when the leadership ends, so that the nodes call the next leader.
 func (x *Exchange) LeaderTask() cluster.LeaderTask {
 	return cluster.LeaderTask{Name: "relay", Run: func(ctx context.Context) error {
 		<-ctx.Done()
@@ -80,7 +82,7 @@ func (x *Exchange) LeaderTask() cluster.LeaderTask {
 	}}
 }
 
-// Routes returns the three kinds of line.
+// Routes returns the three kinds of tunnel.
 func (x *Exchange) Routes() []route.Route {
 	return []route.Route{{
 		Pattern: "PUT " + nodeapi.RelayStandbyPath, Doc: "Wait for requests that other agents took for this node", For: route.Nodes, MaxBody: route.UnlimitedBody, Handle: x.standBy,
@@ -127,7 +129,7 @@ func (x *Exchange) answer(r *route.Request) (any, error) {
 	return r.Tunnel(t.far), nil
 }
 
-// target returns the node that a request for a line names, once its token has passed.
+// target returns the node that a request for a tunnel names, once its token has passed.
 func target(r *route.Request) (string, error) {
 	permission := acl.Permission(r.Query.Get("permission"))
 	id := r.Query.Get("node")
@@ -197,7 +199,7 @@ func (x *Exchange) connect(r *route.Request) (any, error) {
 	}
 }
 
-// await returns a node's standby line, which after a change of leader takes a moment to come; or nil.
+// await returns a node's standby tunnel, which after a change of leader takes a moment to come; or nil.
 func (x *Exchange) await(ctx context.Context, nodeID string) *standby {
 	for {
 		changed := x.changed.Next()

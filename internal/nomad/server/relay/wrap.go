@@ -19,15 +19,15 @@ import (
 	"muster/internal/nomad/nodeapi"
 )
 
-// A Relay is the part of the agent that takes the request.
+// A Relay passes the requests that an agent takes for another node on to the leader's Exchange.
 type Relay struct {
 	Link *link.Link
 	// Has reports whether an allocation is on this agent's own node.
 	Has func(allocID string) bool
 }
 
-// Wrap makes those of routes that belong to a node pass on the requests that are
-// for another: for an allocation that it has not got, or with another's ?node_id.
+// Wrap returns routes in which a node's own routes pass on the requests that are for another
+// node: those for an allocation that is not here, and those with another node's ?node_id.
 func (rl Relay) Wrap(routes []route.Route) []route.Route {
 	routes = slices.Clone(routes)
 	for i, rt := range routes {
@@ -73,7 +73,7 @@ func (rl Relay) forward(r *route.Request, to url.Values) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	line, header, err := rl.Link.OpenTunnel(r.Context(), link.Call{Path: tunnelPath + "?" + to.Encode(), Token: r.Secret()})
+	tunnel, header, err := rl.Link.OpenTunnel(r.Context(), link.Call{Path: tunnelPath + "?" + to.Encode(), Token: r.Secret()})
 	if err != nil {
 		for _, name := range []string{wire.DecisionHeader, wire.MissingHeader, wire.NomadFilteredHeader} {
 			if value := header.Get(name); value != "" {
@@ -86,7 +86,7 @@ func (rl Relay) forward(r *route.Request, to url.Values) (any, error) {
 		FlushInterval: -1,
 		Transport: &http.Transport{
 			DisableKeepAlives: true, DisableCompression: true,
-			DialContext: func(context.Context, string, string) (net.Conn, error) { return line, nil },
+			DialContext: func(context.Context, string, string) (net.Conn, error) { return tunnel, nil },
 		},
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme = "http"
@@ -102,7 +102,7 @@ func (rl Relay) forward(r *route.Request, to url.Values) (any, error) {
 		},
 	}
 	return route.Stream(func(w http.ResponseWriter) error {
-		defer line.Close()
+		defer tunnel.Close()
 		clear(w.Header()) // the node sends its own
 		proxy.ServeHTTP(w, r.Request)
 		return nil

@@ -30,7 +30,7 @@ var remove = store.NewCommand("root-key-delete", func(tx *store.Tx, c removal) (
 	return struct{}{}, nil
 })
 
-// whyInUse says what still needs a key, or nothing. Signing is not recorded, so any
+// whyInUse says what still needs a key, or returns "". Signing is not recorded, so any
 // allocation that was there while the key was active counts.
 func whyInUse(s *store.Snapshot, k *keys.Key) string {
 	if variable.UsesKey(s, k.KeyID) {

@@ -5,7 +5,6 @@ package rotation
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -22,23 +21,14 @@ const maxPause = 10 * time.Minute // between looks for keys that nothing uses
 // those that have been inactive for as long again and that nothing uses.
 func LeaderTask(ring *keys.Ring) cluster.LeaderTask {
 	return cluster.LeaderTask{Name: "root keys", Run: func(ctx context.Context) error {
-		for {
-			s := ring.Server.Store().Snapshot()
+		return ring.Server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
 			pause, err := step(ctx, ring, s, time.Now())
-			if err != nil {
-				return err
-			}
-			wait, cancel := context.WithTimeout(ctx, min(pause, maxPause))
-			err = ring.Server.Store().Wait(wait, s, keys.Table.Topic())
-			cancel()
-			if err != nil && !errors.Is(err, context.DeadlineExceeded) {
-				return err
-			}
-		}
+			return time.Now().Add(min(pause, maxPause)), err
+		}, keys.Table.Topic())
 	}}
 }
 
-// tend does what is due, and returns the time until more is. A key's successor
+// step makes one change that is due, and returns the time until the next. A key's successor
 // is published halfway through its life, so that those who cache the public keys know it in time.
 func step(ctx context.Context, ring *keys.Ring, s *store.Snapshot, now time.Time) (time.Duration, error) {
 	life := ring.Rotation

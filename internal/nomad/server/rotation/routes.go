@@ -73,7 +73,7 @@ func (h handlers) rotate(r *route.Request) (any, error) {
 	k.PublishTime = int64(publishTime)
 	_, err = keys.Add.Run(r.Context(), r, keys.AddRequest{Key: k})
 	if err == nil && publishTime == 0 {
-		_, err = keys.Promote.Run(r.Context(), r, keys.PromoteRequest{k.KeyID, full})
+		_, err = keys.Promote.Run(r.Context(), r, keys.PromoteRequest{ID: k.KeyID, Full: full})
 	}
 	if err != nil {
 		return nil, err

@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	minText, maxText = 2, 256
-	maxFuzzyMatches  = 100 // of each context
+	minText         = 2
+	maxText         = 256
+	maxFuzzyMatches = 100 // of each context
 	// The search of one kind ends after this many names, or this many that match.
 	maxCompared = 250_000
 	maxRanked   = 10_000
@@ -51,7 +52,7 @@ func fuzzy(r *route.Request) (any, error) {
 // rank adds the best matches among one kind to matches: the earliest in the name, then the shortest.
 func (q *query) rank(k kind, matches map[contexts.Context][]api.FuzzyMatch) (truncated bool) {
 	m := &matcher{text: strings.ToLower(q.Text)}
-	if k.context == contexts.Jobs { // a job's insides need more than its name does
+	if k.context == contexts.Jobs { // a job's groups and tasks need read-job, and its name only list-jobs
 		inside := kind{permission: acl.ReadJob}
 		q.r.FilterBy(inside.permission)
 		q.r.FilterRequestedName(inside.needOver(acl.Tree, q.Namespace))

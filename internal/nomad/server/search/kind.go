@@ -26,7 +26,7 @@ type kind struct {
 	context    contexts.Context
 	permission acl.Permission
 	uuids      bool // its IDs are in lower case
-	// objects yields at least those in namespace in, which may be Every, whose IDs start with prefix.
+	// objects yields at least those in namespace in, which may be authz.AllNamespaces, whose IDs start with prefix.
 	objects func(s *store.Snapshot, in, prefix string) iter.Seq[object]
 }
 

@@ -69,7 +69,7 @@ func NewNode(name string, like *link.Link) *Node {
 
 // Register tells the servers of the node as it is now.
 func (n *Node) Register(t testing.TB) error {
-	_, err := n.Link.Call(t.Context(), link.Call{Method: http.MethodPut, Path: "/v1/muster/node/registration", Body: n.Node}, nil)
+	_, err := n.Link.Call(t.Context(), link.Call{Method: http.MethodPut, Path: nodeapi.RegistrationPath, Body: n.Node}, nil)
 	return err
 }
 
@@ -160,13 +160,13 @@ const (
 )
 
 // Report has each allocation's node say that it is in that state, and waits for the scheduler.
-func (c *Cluster) Report(snap string, allocs ...*state.Alloc) {
+func (c *Cluster) Report(status string, allocs ...*state.Alloc) {
 	c.t.Helper()
 	for _, a := range allocs {
-		report := nodeapi.AllocReport{ID: a.ID, Status: snap, DeploymentID: a.DeploymentID}
-		if snap == Healthy || snap == Unhealthy {
+		report := nodeapi.AllocReport{ID: a.ID, Status: status, DeploymentID: a.DeploymentID}
+		if status == Healthy || status == Unhealthy {
 			report.Status = api.AllocClientStatusRunning
-			report.Healthy = new(snap == Healthy)
+			report.Healthy = new(status == Healthy)
 			report.HealthTime = time.Now()
 		}
 		c.Must(nodeapi.SendReports(c.t.Context(), c.Nodes[a.NodeName].Link, []nodeapi.AllocReport{report}))

@@ -74,13 +74,13 @@ func listScope(r *route.Request) (authz.Scope, error) {
 // visible returns, in order, the registrations that the caller may see and ?filter accepts,
 // among those whose name and ID, joined as a key, start with prefix.
 func visible(r *route.Request, prefix string) ([]*api.ServiceRegistration, error) {
-	may, err := listScope(r)
+	scope, err := listScope(r)
 	if err != nil {
 		return nil, err
 	}
 	var rows []*api.ServiceRegistration
-	for s := range Table.Scan(r.State, may.Prefix(prefix)) {
-		if may.Includes(s.Namespace) && strings.HasPrefix(s.ServiceName+store.Separator, prefix) {
+	for s := range Table.Scan(r.State, scope.Prefix(prefix)) {
+		if scope.Includes(s.Namespace) && strings.HasPrefix(s.ServiceName+store.Separator, prefix) {
 			rows = append(rows, s)
 		}
 	}

@@ -6,11 +6,9 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/state"
@@ -45,41 +43,7 @@ func init() {
 	})
 }
 
-var updateRoute = route.Route{
-	Pattern: "PUT " + nodeapi.ServicesPath, Doc: "Replace the service registrations of allocations on this node", For: route.Nodes, MaxBody: maxUpdateBytes,
-	Handle: func(r *route.Request) (any, error) {
-		batch := servicesUpdate{NodeID: r.AgentName()}
-		if err := r.Decode(&batch.Offers); err != nil {
-			return nil, err
-		}
-		if len(batch.Offers) > nodeapi.MaxAllocServices {
-			return nil, wire.BadRequest("%d allocations are too many: the limit is %d", len(batch.Offers), nodeapi.MaxAllocServices)
-		}
-		for _, services := range batch.Offers {
-			if err := validate(services); err != nil {
-				return nil, err
-			}
-		}
-		_, err := applyUpdate.Run(r.Context(), r, batch)
-		return nil, err
-	},
-}
-
-func validate(o nodeapi.AllocServices) error {
-	if len(o.Instances) > maxPerAlloc {
-		return wire.BadRequest("an allocation may have at most %d services", maxPerAlloc)
-	}
-	for _, i := range o.Instances {
-		if !strings.HasPrefix(i.ID, nodeapi.ServiceIDPrefix(o.AllocID)) || i.Port < 0 || i.Port > 65535 {
-			return wire.BadRequest("a registration needs an ID that names its allocation, and a port from 0 to 65535")
-		}
-		if err := nodeapi.CheckServiceName(i.Name); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
+// A servicesUpdate is what one node has sent in one call of nodeapi.ReplaceServices.
 type servicesUpdate struct {
 	NodeID string
 	Offers []nodeapi.AllocServices
@@ -104,7 +68,7 @@ var applyUpdate = store.NewCommand("service-offer", func(tx *store.Tx, batch ser
 	return struct{}{}, nil
 })
 
-// replace leaves the rows that have not changed alone, so that nobody who watches them wakes.
+// replace sets an allocation's registrations. It leaves the rows that have not changed alone, so that nobody who watches them wakes.
 func replace(tx *store.Tx, allocID string, rows []*api.ServiceRegistration) {
 	kept := map[string]bool{}
 	for _, row := range rows {
@@ -128,7 +92,8 @@ func replace(tx *store.Tx, allocID string, rows []*api.ServiceRegistration) {
 }
 
 var remove = store.NewCommand("service-delete", func(tx *store.Tx, key string) (struct{}, error) {
-	if Table.Delete(tx, key) == nil {
+	deleted := Table.Delete(tx, key)
+	if deleted == nil {
 		return struct{}{}, wire.NotFound("service registration not found")
 	}
 	return struct{}{}, nil

@@ -11,13 +11,13 @@ import (
 	"muster/internal/store"
 )
 
-// An Alloc is a row. It refers to its job's version and holds no copy.
+// An Alloc is a stored allocation. It refers to its job's version and holds no copy.
 type Alloc struct {
 	ID      string
 	Job     JobRef
 	JobType string
 	Group   string
-	Index   int // its place among the group's count
+	Index   int // the number in its name, as in web[0]
 	// JobCreateIndex tells the job from a purged one with the same ID, and SpecIndex finds the version.
 	JobVersion, JobCreateIndex, SpecIndex uint64
 	EvalID, NodeID, NodeName              string
@@ -27,18 +27,18 @@ type Alloc struct {
 	Oversubscribe bool              `cbor:",omitempty"` // its tasks' memory_max applies
 	Choice        PlacementMetrics
 
-	// What the servers want.
+	// The desired state, which the servers set.
 	Stopped         bool   `cbor:",omitempty"`
 	StopReason      string `cbor:",omitempty"`
 	Migrate         bool   `cbor:",omitempty"` // the scheduler is to stop it and place another
-	Replace         bool   `cbor:",omitempty"` // it was stopped before its time, so its successor continues it
+	Replace         bool   `cbor:",omitempty"` // it was stopped while the job still wants it, so the scheduler places a successor
 	Final           bool   `cbor:",omitempty"` // batch work that a drain cut short is not run again, as in Nomad
 	ForceReschedule bool   `cbor:",omitempty"`
 	NoShutdownDelay bool   `cbor:",omitempty"`
-	// WantIndex is the last change that its node must hear of.
+	// WantIndex is the index of the last change to the desired state, which its node must fetch.
 	WantIndex uint64
 
-	// What its node says.
+	// The state that its node reports.
 	Status      string
 	Description string                    `cbor:",omitempty"`
 	Tasks       map[string]*api.TaskState `cbor:",omitempty"`
@@ -60,20 +60,20 @@ type Alloc struct {
 	store.Stamp
 }
 
-// AllocHealth is the verdict on an allocation that a deployment or a drain waits for.
+// AllocHealth is whether an allocation was found healthy, and when. Deployments and drains wait for it.
 type AllocHealth struct {
 	Healthy bool
 	Time    time.Time
 	Index   uint64
 }
 
-// A Reschedule is one replacement after a failure, in the line that led to an allocation.
+// A Reschedule is one replacement after a failure, in the chain that led to an allocation.
 type Reschedule struct {
 	api.RescheduleEvent
 	Delay time.Duration
 }
 
-// A PlacementMetrics is how an allocation's node was picked.
+// PlacementMetrics record how an allocation's node was picked: the nodes looked at, and the parts of its score.
 type PlacementMetrics struct {
 	Evaluated, Filtered, Exhausted                  int     `cbor:",omitempty"` // nodes
 	Fit, Crowding, Affinity, Spread, Penalty, Score float32 `cbor:",omitempty"`
@@ -82,9 +82,9 @@ type PlacementMetrics struct {
 var (
 	// Allocs holds the allocations by ID.
 	Allocs = store.NewTable("allocations", func(a *Alloc) string { return a.ID })
-	// AllocsByJob finds them by Ref.Key.
+	// AllocsByJob finds allocations by JobRef.Key.
 	AllocsByJob = store.NewIndex(Allocs, func(a *Alloc) []string { return []string{a.Job.Key()} })
-	// AllocsByNode finds them by their node's ID.
+	// AllocsByNode finds allocations by their node's ID.
 	AllocsByNode = store.NewIndex(Allocs, func(a *Alloc) []string { return []string{a.NodeID} })
 )
 
@@ -103,23 +103,23 @@ func AssignmentsTopic(nodeID string) store.Topic { return store.Exactly(forNodeT
 // Name is the allocation's name: shop.web[0].
 func (a *Alloc) Name() string { return fmt.Sprintf("%s.%s[%d]", a.Job.ID, a.Group, a.Index) }
 
-// Ended reports whether its tasks are over, or given up for lost.
+// Ended reports whether the allocation is complete, failed or lost.
 func (a *Alloc) Ended() bool { return isTerminalStatus(a.Status) }
 
 func isTerminalStatus(status string) bool {
 	return status == api.AllocClientStatusComplete || status == api.AllocClientStatusFailed || status == api.AllocClientStatusLost
 }
 
-// Active reports whether it is meant to run and has not ended, and so holds room. A nil Alloc is not active.
+// Active reports whether the allocation is meant to run and has not ended, and so holds its resources. A nil Alloc is not active.
 func (a *Alloc) Active() bool { return a != nil && !a.Stopped && !a.Ended() }
 
-// Healthy reports whether it is active and has been found healthy.
+// Healthy reports whether the allocation is active and has been found healthy.
 func (a *Alloc) Healthy() bool { return a.Active() && a.Health != nil && a.Health.Healthy }
 
-// Spec returns the version of the job that it runs.
+// Spec returns the version of the job that the allocation runs.
 func (a *Alloc) Spec(s *store.Snapshot) *api.Job { return SpecAt(s, a.Job, a.SpecIndex) }
 
-// SaveAlloc stores a changed copy of an allocation, for a change that its node need not hear of.
+// SaveAlloc stores a changed copy of an allocation, for a change that its node need not fetch.
 func SaveAlloc(tx *store.Tx, a Alloc) {
 	a.Stamp = a.Stamp.Next(tx)
 	a.ModifyTime = tx.Now.UnixNano()
@@ -130,7 +130,7 @@ func SaveAlloc(tx *store.Tx, a Alloc) {
 	Allocs.Put(tx, &a)
 }
 
-// SaveDesiredState is Save for a change to what the servers want of the node.
+// SaveDesiredState is SaveAlloc for a change that the allocation's node must fetch.
 func SaveDesiredState(tx *store.Tx, a Alloc) {
 	a.WantIndex = tx.Index
 	SaveAlloc(tx, a)

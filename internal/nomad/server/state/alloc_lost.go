@@ -9,7 +9,7 @@ import (
 	"muster/internal/store"
 )
 
-// What a change to a node means for the jobs is settled in the same command.
+// The command that changes a node also marks its allocations lost, or creates the evaluations that the change calls for.
 func init() {
 	Nodes.OnChange("20-allocations", func(tx *store.Tx, before, after *Node) {
 		id := cmp.Or(after, before).ID
@@ -23,8 +23,8 @@ func init() {
 	})
 }
 
-// markNodeAllocsLost gives up the allocations of a node that is down or gone. If it comes
-// back, it finds them stopped.
+// markNodeAllocsLost marks the allocations of a node that is down or gone as lost. If the node
+// comes back, it finds them stopped.
 func markNodeAllocsLost(tx *store.Tx, nodeID string) {
 	for _, a := range slices.Collect(AllocsByNode.Find(tx.Snapshot, nodeID)) {
 		if !a.Ended() {
@@ -45,7 +45,7 @@ func markLost(tx *store.Tx, a Alloc, reason string) {
 	SaveDesiredState(tx, a)
 }
 
-// EvaluateSystemJobs has every system and sysbatch job looked at, for a node's sake.
+// EvaluateSystemJobs creates an evaluation of every system and sysbatch job, because of a change to a node.
 func EvaluateSystemJobs(tx *store.Tx, nodeID string) {
 	for _, j := range slices.Collect(JobsByKind.Find(tx.Snapshot, SystemKind)) {
 		Evaluate(tx, j.JobRef, api.Evaluation{TriggeredBy: TriggerNodeUpdate, NodeID: nodeID, NodeModifyIndex: tx.Index})

@@ -7,25 +7,27 @@ import (
 	"muster/internal/store"
 )
 
-// HealthPolicyOf returns the Judge of an allocation of group, or nil.
+// HealthPolicyOf returns how a node is to decide the health of an allocation of group, or nil if the node is not to decide it.
 func HealthPolicyOf(a *Alloc, group *api.TaskGroup) *nodeapi.HealthPolicy {
 	if update := group.Update; a.DeploymentID != "" && update != nil {
 		if *update.HealthCheck == "manual" {
 			return nil
 		}
-		return &nodeapi.HealthPolicy{*update.HealthCheck == "checks", *update.MinHealthyTime, *update.HealthyDeadline}
+		return &nodeapi.HealthPolicy{ByChecks: *update.HealthCheck == "checks", MinHealthy: *update.MinHealthyTime, Deadline: *update.HealthyDeadline}
 	}
 	if migrate := group.Migrate; a.JobType == api.JobTypeService && migrate != nil {
-		return &nodeapi.HealthPolicy{*migrate.HealthCheck == "checks", *migrate.MinHealthyTime, *migrate.HealthyDeadline}
+		return &nodeapi.HealthPolicy{ByChecks: *migrate.HealthCheck == "checks", MinHealthy: *migrate.MinHealthyTime, Deadline: *migrate.HealthyDeadline}
 	}
 	return nil
 }
 
+// NodeReports are the reports that one node has sent together.
 type NodeReports struct {
 	NodeID  string
 	Reports []nodeapi.AllocReport
 }
 
+// ApplyReports stores what a node reports. It skips the allocations that are not on that node.
 var ApplyReports = store.NewCommand("allocation-report", func(tx *store.Tx, batch NodeReports) (struct{}, error) {
 	for _, report := range batch.Reports {
 		if a := Allocs.Get(tx.Snapshot, report.ID); a != nil && a.NodeID == batch.NodeID {
@@ -44,7 +46,7 @@ func applyReport(tx *store.Tx, a Alloc, report nodeapi.AllocReport) {
 		}
 		return
 	}
-	// An allocation that has ended stays so: its room and its place may have gone to another.
+	// An allocation that has ended stays so: its resources and its index may have gone to another.
 	if !a.Ended() {
 		a.Status = report.Status
 		a.Description = report.Description
@@ -63,7 +65,9 @@ func applyReport(tx *store.Tx, a Alloc, report nodeapi.AllocReport) {
 		a.Retagging = false
 		Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: TriggerDeployment, DeploymentID: a.DeploymentID})
 	}
-	if wasActive && (a.JobType == api.JobTypeService && a.Ended() || a.JobType == api.JobTypeBatch && a.Status == api.AllocClientStatusFailed) {
+	serviceEnded := a.JobType == api.JobTypeService && a.Ended()
+	batchFailed := a.JobType == api.JobTypeBatch && a.Status == api.AllocClientStatusFailed
+	if wasActive && (serviceEnded || batchFailed) {
 		Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: TriggerAllocFailure})
 	}
 	SaveAlloc(tx, a)

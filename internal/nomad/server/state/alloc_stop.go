@@ -9,11 +9,13 @@ import (
 	"muster/internal/store"
 )
 
+// A StopAllocRequest is the argument of StopAlloc.
 type StopAllocRequest struct {
 	ID                          string
 	NoShutdownDelay, Reschedule bool
 }
 
+// StopAlloc has the scheduler stop an allocation and place another, and returns the evaluation.
 var StopAlloc = store.NewCommand("allocation-stop", func(tx *store.Tx, c StopAllocRequest) (*api.Evaluation, error) {
 	a := Allocs.Get(tx.Snapshot, c.ID)
 	if a == nil {

@@ -82,7 +82,7 @@ func (a *Alloc) ViewOf(spec *api.Job) *api.Allocation {
 
 // addOldResources repeats AllocatedResources in Nomad's older spelling.
 //
-//nolint:staticcheck // its CLI still reads that
+//nolint:staticcheck // Nomad's CLI still reads these fields
 func (a *Alloc) addOldResources(view *api.Allocation) {
 	view.Resources = oldResources(a.Load.CPU, a.Load.MemoryMB, 0, a.Load.DiskMB)
 	view.Resources.Networks = view.AllocatedResources.Shared.Networks
@@ -96,6 +96,7 @@ func oldResources(cpu, memory, memoryMax, disk int64) *api.Resources {
 	return &api.Resources{CPU: new(int(cpu)), Cores: new(0), MemoryMB: new(int(memory)), MemoryMaxMB: new(int(memoryMax)), DiskMB: new(int(disk)), IOPS: new(0)}
 }
 
+// AllocatedResources returns the allocation's resources as clients see them. group is the one that it runs.
 func (a *Alloc) AllocatedResources(group *api.TaskGroup) *api.AllocatedResources {
 	all := &api.AllocatedResources{
 		Tasks: map[string]*api.AllocatedTaskResources{}, Shared: api.AllocatedSharedResources{DiskMB: a.Load.DiskMB, Ports: a.Ports},

@@ -11,7 +11,7 @@ import (
 	"muster/internal/store"
 )
 
-// A Deployment is a row, and also what clients see.
+// A Deployment is the rollout of one version of a job. Clients see it as it is stored.
 type Deployment struct {
 	ID, Namespace, JobID                                           string
 	JobVersion, JobModifyIndex, JobSpecModifyIndex, JobCreateIndex uint64
@@ -21,7 +21,7 @@ type Deployment struct {
 	store.Stamp
 }
 
-// A DeploymentGroup is one group's part in a deployment. HealthyAllocs counts those that are still active.
+// A DeploymentGroup is one group's part in a deployment. HealthyAllocs counts only the allocations that are still active.
 type DeploymentGroup struct {
 	api.DeploymentState
 	AutoPromote     bool
@@ -31,7 +31,8 @@ type DeploymentGroup struct {
 // AwaitsPromotion reports whether the group is held at its canaries.
 func (g DeploymentGroup) AwaitsPromotion() bool { return g.DesiredCanaries > 0 && !g.Promoted }
 
-// done needs more than the total, which for a system job falls when the nodes with unhealthy allocations leave.
+// done reports whether the group's rollout is complete. Reaching DesiredTotal is not enough,
+// because a system job's total falls when the nodes with unhealthy allocations leave.
 func (g DeploymentGroup) done() bool {
 	return g.HealthyAllocs >= g.DesiredTotal && !g.AwaitsPromotion() && (g.HealthyAllocs > 0 || g.UnhealthyAllocs == 0)
 }
@@ -44,8 +45,9 @@ func (g DeploymentGroup) waiting() bool {
 var (
 	// Deployments holds the deployments by ID.
 	Deployments = store.NewTable("deployments", func(d *Deployment) string { return d.ID })
-	// DeploymentsByJob finds them by Ref.Key.
-	DeploymentsByJob   = store.NewIndex(Deployments, func(d *Deployment) []string { return []string{d.Job().Key()} })
+	// DeploymentsByJob finds deployments by JobRef.Key.
+	DeploymentsByJob = store.NewIndex(Deployments, func(d *Deployment) []string { return []string{d.Job().Key()} })
+	// RunningDeployments finds the running deployments under the empty string.
 	RunningDeployments = store.NewIndex(Deployments, func(d *Deployment) []string {
 		if d.Status == api.DeploymentStatusRunning {
 			return []string{""}
@@ -57,7 +59,7 @@ var (
 // Job names the deployment's job.
 func (d *Deployment) Job() JobRef { return JobRef{Namespace: d.Namespace, ID: d.JobID} }
 
-// Active reports whether it is running or paused. A nil Deployment is not.
+// Active reports whether the deployment is running or paused. A nil Deployment is not.
 func (d *Deployment) Active() bool {
 	return d != nil && (d.Status == api.DeploymentStatusRunning || d.Status == api.DeploymentStatusPaused)
 }
@@ -86,6 +88,11 @@ func (d *Deployment) every(holds func(DeploymentGroup) bool) bool {
 		}
 	}
 	return true
+}
+
+// some reports whether something holds for at least one group.
+func (d *Deployment) some(holds func(DeploymentGroup) bool) bool {
+	return !d.every(func(g DeploymentGroup) bool { return !holds(g) })
 }
 
 func (d *Deployment) save(tx *store.Tx) {
@@ -121,14 +128,15 @@ func (d *Deployment) resetDeadlines(now time.Time) {
 	}
 }
 
-// resetDeadline does nothing before the group's first placement: a job may wait for room as long as it takes.
+// resetDeadline gives the group its whole progress deadline again. It does nothing
+// before the group's first placement: a job may wait for room as long as it takes.
 func (g *DeploymentGroup) resetDeadline(now time.Time) {
 	if g.ProgressDeadline > 0 && g.PlacedAllocs > 0 {
 		g.RequireProgressBy = now.Add(g.ProgressDeadline)
 	}
 }
 
-// CreateDeployment stores a new deployment, which the scheduler has drawn up.
+// CreateDeployment stores a new deployment, which the scheduler has planned.
 func CreateDeployment(tx *store.Tx, d *Deployment) {
 	d = d.clone()
 	d.Status = api.DeploymentStatusRunning
@@ -154,7 +162,7 @@ func (d *Deployment) advance(tx *store.Tx) {
 	if d.Status == api.DeploymentStatusRunning && d.every(DeploymentGroup.done) {
 		d.Status = api.DeploymentStatusSuccessful
 		d.StatusDescription = "Deployment completed successfully"
-		if !d.every(func(g DeploymentGroup) bool { return g.HealthyAllocs == 0 }) { // a system job may have lost all its nodes
+		if d.some(func(g DeploymentGroup) bool { return g.HealthyAllocs != 0 }) { // a system job may have lost all its nodes
 			setVersionStable(tx, d.Job(), d.JobVersion, true)
 		}
 	}
@@ -166,21 +174,21 @@ func (d *Deployment) advance(tx *store.Tx) {
 }
 
 func (d *Deployment) awaitsPromotion() bool {
-	return !d.every(func(g DeploymentGroup) bool { return !g.AwaitsPromotion() })
+	return d.some(DeploymentGroup.AwaitsPromotion)
 }
 
 func (d *Deployment) evaluate(tx *store.Tx) *api.Evaluation {
 	return Evaluate(tx, d.Job(), api.Evaluation{TriggeredBy: TriggerDeployment, DeploymentID: d.ID})
 }
 
-// fail ends the deployment and, if revert, brings back the job's last stable version, whose number it returns.
+// fail ends the deployment. If revert is set, it brings back the job's last stable version, and returns that version's number.
 func (d *Deployment) fail(tx *store.Tx, why string, revert bool) (*api.Evaluation, *uint64) {
 	stable := LastStable(tx.Snapshot, d.Job())
 	j := GetJob(tx.Snapshot, d.Job())
 	switch {
 	case !revert:
 	case stable == nil:
-		why = why + " - no stable job version to auto revert to"
+		why += " - no stable job version to auto revert to"
 		revert = false
 	case stable.Origin == j.Current(tx.Snapshot).Origin: // or a bad stable version would be deployed for ever
 		why = fmt.Sprintf("%s - not rolling back to stable job version %d as current job has same specification", why, *stable.Spec.Version)

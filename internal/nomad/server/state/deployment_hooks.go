@@ -42,9 +42,9 @@ func countInDeployment(tx *store.Tx, before, after *Alloc) {
 	if joined {
 		before = new(Alloc)
 	}
-	judged := before.Health == nil && after.Health != nil || before.Health != nil && after.Health != nil && before.Health.Healthy != after.Health.Healthy
+	healthChanged := after.Health != nil && (before.Health == nil || before.Health.Healthy != after.Health.Healthy)
 	d := Deployments.Get(tx.Snapshot, after.DeploymentID)
-	if !d.Active() || !joined && !judged && before.Healthy() == after.Healthy() {
+	if !d.Active() || !joined && !healthChanged && before.Healthy() == after.Healthy() {
 		return
 	}
 	d = d.clone()
@@ -59,14 +59,14 @@ func countInDeployment(tx *store.Tx, before, after *Alloc) {
 			g.PlacedCanaries = append(others, after.ID)
 		}
 	}
-	unhealthy := judged && !after.Health.Healthy
+	unhealthy := healthChanged && !after.Health.Healthy
 	switch {
 	case after.Healthy() && !before.Healthy():
 		g.countHealthy(after, +1)
 		g.resetDeadline(tx.Now)
 		d.evaluate(tx)
 	case before.Healthy() && !after.Healthy():
-		if g.waiting() { // its clock was not running
+		if g.waiting() { // its deadline did not apply while it waited
 			g.resetDeadline(tx.Now)
 		}
 		g.countHealthy(after, -1)

@@ -64,9 +64,10 @@ func confirmsRetagging(s *store.Snapshot, a *Alloc) bool {
 	return slices.ContainsFunc(services, func(s *api.Service) bool { return len(s.CanaryTags)+len(s.CanaryMeta) > 0 })
 }
 
-// A DeploymentAction is what an order does.
+// A DeploymentAction is what a DeploymentUpdate does.
 type DeploymentAction string
 
+// The actions. Their values are stored.
 const (
 	ActionPromote   DeploymentAction = "promote"
 	ActionPause     DeploymentAction = "pause"
@@ -80,7 +81,7 @@ func init() {
 	store.Enum(store.Level1, ActionPromote, ActionPause, ActionResume, ActionFail, ActionSetHealth, ActionExpire)
 }
 
-// A DeploymentUpdate is what an operator, or the leader's clock, asks of a deployment.
+// A DeploymentUpdate is what an operator, or the leader at a progress deadline, asks of a deployment.
 type DeploymentUpdate struct {
 	ID                 string
 	Action             DeploymentAction
@@ -88,6 +89,7 @@ type DeploymentUpdate struct {
 	Healthy, Unhealthy []string `cbor:",omitempty"` // allocations
 }
 
+// UpdateDeployment applies an action to an active deployment.
 var UpdateDeployment = store.NewCommand("deployment-steer", func(tx *store.Tx, o DeploymentUpdate) (reply api.DeploymentUpdateResponse, err error) {
 	d := Deployments.Get(tx.Snapshot, o.ID)
 	if !d.Active() && o.Action == ActionExpire {
@@ -110,12 +112,14 @@ var UpdateDeployment = store.NewCommand("deployment-steer", func(tx *store.Tx, o
 		d.advance(tx)
 		eval = d.evaluate(tx)
 	case ActionFail:
-		eval, reply.RevertedJobVersion = d.fail(tx, "Deployment marked as failed", !d.every(func(g DeploymentGroup) bool { return !g.AutoRevert }))
+		revert := d.some(func(g DeploymentGroup) bool { return g.AutoRevert })
+		eval, reply.RevertedJobVersion = d.fail(tx, "Deployment marked as failed", revert)
 	case ActionSetHealth:
 		eval, reply.RevertedJobVersion, err = d.setHealth(tx, o)
 	case ActionExpire:
 		if due := d.ProgressDeadline(); !due.IsZero() && !tx.Now.Before(due) {
-			d.fail(tx, "Failed due to progress deadline", !d.every(func(g DeploymentGroup) bool { return !g.AutoRevert || g.waiting() }))
+			revert := d.some(func(g DeploymentGroup) bool { return g.AutoRevert && !g.waiting() })
+			d.fail(tx, "Failed due to progress deadline", revert)
 		}
 	}
 	reply.DeploymentModifyIndex = tx.Index
@@ -147,6 +151,7 @@ func (d *Deployment) setHealth(tx *store.Tx, o DeploymentUpdate) (*api.Evaluatio
 	return d.evaluate(tx), nil, nil
 }
 
+// NotInDeployment returns the error for setting the health of an allocation that is not part of the deployment.
 func NotInDeployment(allocID string) error {
 	return wire.BadRequest("alloc %.64q is not part of the deployment", allocID)
 }

@@ -28,9 +28,9 @@ const (
 var (
 	// Evals holds the evaluations by ID.
 	Evals = store.NewTable("evaluations", func(e *api.Evaluation) string { return e.ID })
-	// EvalsByJob finds them by Ref.Key.
+	// EvalsByJob finds evaluations by JobRef.Key.
 	EvalsByJob = store.NewIndex(Evals, func(e *api.Evaluation) []string { return []string{JobRefOfEval(e).Key()} })
-	// OpenEvals finds the pending and the blocked ones by store.Key(status, Ref.Key).
+	// OpenEvals finds the pending and the blocked evaluations by store.Key(status, JobRef.Key).
 	OpenEvals = store.NewIndex(Evals, func(e *api.Evaluation) []string {
 		return indexIf(IsOpenEval(e), store.Key(e.Status, JobRefOfEval(e).Key()))
 	})
@@ -64,10 +64,11 @@ func init() {
 }
 
 // Evaluate asks the scheduler to look at a job, and returns the evaluation. e
-// gives TriggeredBy and whatever else is particular. One command that asks twice
+// gives TriggeredBy, and any other field that this trigger sets. One command that asks twice
 // for the same reason gets one evaluation.
 func Evaluate(tx *store.Tx, ref JobRef, e api.Evaluation) *api.Evaluation {
-	e.ID = cmp.Or(e.ID, tx.NewID(store.Key(ref.Key(), e.TriggeredBy)))
+	derivedID := tx.NewID(store.Key(ref.Key(), e.TriggeredBy))
+	e.ID = cmp.Or(e.ID, derivedID)
 	if asked := Evals.Get(tx.Snapshot, e.ID); asked != nil {
 		return asked
 	}
@@ -92,11 +93,13 @@ func SaveEval(tx *store.Tx, e api.Evaluation) *api.Evaluation {
 	return &e
 }
 
+// An EvaluateRequest is the argument of EvaluateJob.
 type EvaluateRequest struct {
 	JobRef
 	Force bool // failed allocations are rescheduled whatever their policy
 }
 
+// EvaluateJob creates an evaluation of a job that has not changed.
 var EvaluateJob = store.NewCommand("job-evaluate", func(tx *store.Tx, c EvaluateRequest) (*JobWriteResult, error) {
 	j := GetJob(tx.Snapshot, c.JobRef)
 	if j == nil {
@@ -114,12 +117,14 @@ var EvaluateJob = store.NewCommand("job-evaluate", func(tx *store.Tx, c Evaluate
 
 var errBrokerEnabled = wire.BadRequest("eval broker is enabled; eval broker must be paused to delete evals")
 
+// DeleteEvals deletes evaluations by ID, while the scheduler is paused.
 var DeleteEvals = store.NewCommand("evaluation-delete", func(tx *store.Tx, ids []string) (api.EvalDeleteResponse, error) {
 	if !settings.Get(tx.Snapshot).PauseEvalBroker {
 		return api.EvalDeleteResponse{}, errBrokerEnabled
 	}
 	for _, id := range ids {
-		if Evals.Delete(tx, id) == nil {
+		deleted := Evals.Delete(tx, id)
+		if deleted == nil {
 			return api.EvalDeleteResponse{}, wire.NotFound("eval not found: %.64q", id)
 		}
 	}

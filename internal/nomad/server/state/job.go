@@ -20,7 +20,7 @@ const (
 // A JobRef names a job.
 type JobRef struct{ Namespace, ID string }
 
-// Key is the job's key in Table, and its value in every index by job.
+// Key is the job's key in Jobs, and its value in every index by job.
 func (r JobRef) Key() string { return store.Key(r.Namespace, r.ID) }
 
 // Topic is touched by every change to the job, or to its versions, evaluations, allocations or deployments.
@@ -34,11 +34,11 @@ func (r JobRef) topic() string { return "job/" + r.Key() }
 // JobRefOf names a prepared job.
 func JobRefOf(spec *api.Job) JobRef { return JobRef{*spec.Namespace, *spec.ID} }
 
-// A Job is how a job stands now. Its ModifyIndex moves with its version and status.
+// A Job is the current state of a job. Its ModifyIndex changes with its version and status.
 type Job struct {
 	JobRef
 	SpecIndex uint64 // the JobModifyIndex of its current version
-	// From the current version, for the indexes and the status.
+	// These are copied from the current version, for the indexes and the status.
 	Type, ParentID, NodePool string
 	Stopped                  bool     `cbor:",omitempty"`
 	Periodic                 bool     `cbor:",omitempty"`
@@ -55,18 +55,19 @@ type Job struct {
 
 	Active    int // allocations that are meant to run and have not ended
 	OpenEvals int
-	// Plans counts the plans applied, so that one made without sight of another is refused.
+	// Plans counts the plans applied, so that a plan made before the last one was applied is refused.
 	Plans uint64
 	store.Stamp
 }
 
 var (
-	// Jobs holds the jobs by Ref.Key.
+	// Jobs holds the jobs by JobRef.Key.
 	Jobs = store.NewTable("jobs", func(j *Job) string { return j.Key() })
 
-	jobsByParent        = store.NewIndex(Jobs, func(j *Job) []string { return indexIf(j.ParentID != "", store.Key(j.Namespace, j.ParentID)) })
+	jobsByParent = store.NewIndex(Jobs, func(j *Job) []string { return indexIf(j.ParentID != "", store.Key(j.Namespace, j.ParentID)) })
+	// JobsByScalingPolicy finds the job of a scaling policy by the ID of the policy.
 	JobsByScalingPolicy = store.NewIndex(Jobs, func(j *Job) []string { return j.PolicyIDs })
-	// JobsByKind finds the jobs that are not over and are periodic, or are OnEveryNode.
+	// JobsByKind finds the jobs that are still live, under PeriodicKind or SystemKind.
 	JobsByKind = store.NewIndex(Jobs, func(j *Job) []string {
 		if j.Periodic {
 			return indexIf(!j.Stopped && !j.Parameterized, PeriodicKind)
@@ -75,10 +76,11 @@ var (
 	})
 )
 
-// SystemKind is the kind of system and sysbatch jobs.
-const SystemKind = "system"
-
-const PeriodicKind = "periodic"
+// The values of JobsByKind.
+const (
+	SystemKind   = "system" // system and sysbatch jobs
+	PeriodicKind = "periodic"
+)
 
 func indexIf(condition bool, value string) []string {
 	if condition {
@@ -105,7 +107,7 @@ func (j *Job) status() string {
 	return JobDead
 }
 
-// UpdateJob stores a copy of a job as edit has left it, and settles its status. A job that is gone is skipped.
+// UpdateJob stores a copy of a job as edit has left it, and updates its status. A job that is gone is skipped.
 func UpdateJob(tx *store.Tx, ref JobRef, edit func(*Job)) {
 	if j := GetJob(tx.Snapshot, ref); j != nil {
 		next := *j

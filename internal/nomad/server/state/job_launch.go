@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -22,12 +21,13 @@ func childSpec(parent *api.Job, id string) *api.Job {
 	spec.TaskGroups = nil
 	for _, group := range parent.TaskGroups {
 		group = new(*group)
-		group.Scaling = nil // the parent's own
+		group.Scaling = nil // a scaling policy belongs to the parent alone
 		spec.TaskGroups = append(spec.TaskGroups, group)
 	}
 	return &spec
 }
 
+// A DispatchRequest is the argument of DispatchJob. JobRef names the parameterized job.
 type DispatchRequest struct {
 	JobRef
 	Prior            uint64 // the SpecIndex of the parent that the rest was checked against
@@ -38,6 +38,7 @@ type DispatchRequest struct {
 	IdempotencyToken string
 }
 
+// DispatchJob creates a child of a parameterized job, unless one has the same idempotency token.
 var DispatchJob = store.NewCommand("job-dispatch", func(tx *store.Tx, c DispatchRequest) (*api.JobDispatchResponse, error) {
 	parent := GetJob(tx.Snapshot, c.JobRef)
 	if parent == nil || parent.SpecIndex != c.Prior {
@@ -68,12 +69,14 @@ var DispatchJob = store.NewCommand("job-dispatch", func(tx *store.Tx, c Dispatch
 	addVersion(tx, JobVersion{Spec: spec, Submitter: parent.Current(tx.Snapshot).Submitter}, 0)
 	reply := &api.JobDispatchResponse{DispatchedJobID: *spec.ID, JobCreateIndex: tx.Index}
 	if !spec.IsPeriodic() {
-		reply.EvalID = Evaluate(tx, JobRefOf(spec), api.Evaluation{TriggeredBy: TriggerJobRegister}).ID
+		eval := Evaluate(tx, JobRefOf(spec), api.Evaluation{TriggeredBy: TriggerJobRegister})
+		reply.EvalID = eval.ID
 		reply.EvalCreateIndex = tx.Index
 	}
 	return reply, nil
 })
 
+// A LaunchRequest is the argument of LaunchPeriodicJob. JobRef names the periodic job.
 type LaunchRequest struct {
 	JobRef
 	At time.Time
@@ -81,6 +84,7 @@ type LaunchRequest struct {
 	After int64
 }
 
+// LaunchPeriodicJob creates the child of a periodic job that is due at a time.
 var LaunchPeriodicJob = store.NewCommand("job-launch", func(tx *store.Tx, c LaunchRequest) (*JobWriteResult, error) {
 	parent := GetJob(tx.Snapshot, c.JobRef)
 	result := &JobWriteResult{Index: tx.Index}
@@ -93,8 +97,7 @@ var LaunchPeriodicJob = store.NewCommand("job-launch", func(tx *store.Tx, c Laun
 		return nil, wire.BadRequest("can't force launch a job that is stopped, not periodic, or must be dispatched first")
 	case !forced:
 		UpdateJob(tx, c.JobRef, func(j *Job) { j.LaunchTime = max(tx.Now.UnixNano(), c.At.UnixNano()) })
-		if *parent.Current(tx.Snapshot).Spec.Periodic.ProhibitOverlap &&
-			slices.ContainsFunc(slices.Collect(jobsByParent.Find(tx.Snapshot, c.Key())), func(j *Job) bool { return j.Status != JobDead }) {
+		if *parent.Current(tx.Snapshot).Spec.Periodic.ProhibitOverlap && hasLiveChild(tx.Snapshot, c.JobRef) {
 			return result, nil
 		}
 	}
@@ -106,6 +109,15 @@ var LaunchPeriodicJob = store.NewCommand("job-launch", func(tx *store.Tx, c Laun
 	result.setEval(Evaluate(tx, JobRefOf(spec), api.Evaluation{TriggeredBy: TriggerPeriodicJob}))
 	return result, nil
 })
+
+func hasLiveChild(s *store.Snapshot, parent JobRef) bool {
+	for child := range jobsByParent.Find(s, parent.Key()) {
+		if child.Status != JobDead {
+			return true
+		}
+	}
+	return false
+}
 
 // LaunchTopic is touched when a periodic job's next launch may have moved.
 const LaunchTopic = "job-launches"

@@ -16,8 +16,8 @@ type JobRevision struct {
 	JobRef
 	Prior uint64      // the SpecIndex that the job had, or 0 if there was none
 	Next  *JobVersion `cbor:",omitempty"` // nil leaves the job as it is
-	Keep  int         // versions in the history
-	// Eval is asked for, unless it has no trigger or the job only launches others.
+	Keep  int         // how many versions the history keeps
+	// Eval is created, unless it has no trigger or the job only launches others.
 	Eval            api.Evaluation     `cbor:",omitzero"`
 	Scaling         *GroupScalingEvent `cbor:",omitempty"`
 	NoShutdownDelay bool               `cbor:"Hurry,omitempty"` // allocations skip their shutdown delay
@@ -25,6 +25,7 @@ type JobRevision struct {
 	Submitter *identity.Submitter `cbor:",omitempty" level:"2"`
 }
 
+// ErrJobChanged refuses a write that was worked out from an earlier version of the job.
 var ErrJobChanged = wire.Conflict("the job changed during the request; nothing was written, so try again")
 
 // A JobWriteResult is what every write to a job replies with.
@@ -40,6 +41,7 @@ func (o *JobWriteResult) setEval(e *api.Evaluation) {
 	o.EvalCreateIndex = e.CreateIndex
 }
 
+// ReviseJob registers, stops, scales or reverts a job.
 var ReviseJob = store.NewCommand("job-revise", func(tx *store.Tx, c JobRevision) (*JobWriteResult, error) {
 	if cmp.Or(GetJob(tx.Snapshot, c.JobRef), new(Job)).SpecIndex != c.Prior {
 		return nil, ErrJobChanged
@@ -97,7 +99,7 @@ func NextVersion(s *store.Snapshot, spec *api.Job, index uint64) *api.Job {
 	return &next
 }
 
-// addVersion makes v the job's current version, and the job itself if there is none.
+// addVersion makes v the job's current version, and creates the job if there is none.
 // A keep of 0 leaves the history to be trimmed by the next change.
 func addVersion(tx *store.Tx, v JobVersion, keep int) {
 	spec := NextVersion(tx.Snapshot, v.Spec, tx.Index)
@@ -143,7 +145,7 @@ func revertTo(tx *store.Tx, v *JobVersion) *api.Evaluation {
 	return Evaluate(tx, JobRefOf(v.Spec), api.Evaluation{TriggeredBy: TriggerDeployment})
 }
 
-// DeleteJob forgets a job. Its versions stay until no allocation needs them.
+// DeleteJob deletes a job's row. Its versions stay until no allocation needs them.
 func DeleteJob(tx *store.Tx, ref JobRef) {
 	for _, v := range JobHistory(tx.Snapshot, ref) {
 		retireVersion(tx, v)
@@ -152,6 +154,7 @@ func DeleteJob(tx *store.Tx, ref JobRef) {
 	Jobs.Delete(tx, ref.Key())
 }
 
+// PurgeJob deletes a job, and creates the evaluation that stops its allocations.
 var PurgeJob = store.NewCommand("job-purge", func(tx *store.Tx, c JobRevision) (*JobWriteResult, error) {
 	result := &JobWriteResult{JobModifyIndex: tx.Index, Index: tx.Index}
 	if c.NoShutdownDelay {

@@ -25,6 +25,7 @@ func ScalingEvents(s *store.Snapshot, ref JobRef, group string) []api.ScalingEve
 	return cmp.Or(scalingLogs.Get(s, ref.Key()), new(scalingLog)).Events[group]
 }
 
+// A GroupScalingEvent is a scaling event to add to one group's record.
 type GroupScalingEvent struct {
 	Group string
 	Event api.ScalingEvent

@@ -28,7 +28,7 @@ func SubmitterAt(s *store.Snapshot, ref JobRef, specIndex uint64) string {
 }
 
 // keepSubmitter stores the revision's submitter, and returns the ID of the one that the job is to have.
-// It is read here and not by the handler, because an unchanged submission replaces it without a new version.
+// The current submitter is read here and not by the handler, because an unchanged submission replaces it without a new version.
 func (c JobRevision) keepSubmitter(tx *store.Tx) string {
 	if c.Submitter == nil {
 		return SubmitterAt(tx.Snapshot, c.JobRef, c.Prior)

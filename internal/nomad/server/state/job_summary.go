@@ -9,7 +9,7 @@ import (
 	"muster/internal/store"
 )
 
-// UpdateSummary edits one group's summary, inside Change.
+// UpdateSummary edits one group's summary. Call it inside UpdateJob.
 func (j *Job) UpdateSummary(tx *store.Tx, group string, edit func(*api.TaskGroupSummary)) {
 	summary, known := j.Summary[group]
 	edit(&summary)
@@ -25,7 +25,7 @@ func (j *Job) SummaryView() *api.JobSummary {
 	return &api.JobSummary{JobID: j.ID, Namespace: j.Namespace, Summary: j.Summary, Children: &j.Children, CreateIndex: j.CreateIndex, ModifyIndex: j.SummaryIndex}
 }
 
-// countChildren keeps a parent's count of its children. Like Nomad's, the count of the dead outlasts them.
+// countChildren keeps a parent's count of its children. As in Nomad, a deleted child stays counted as dead.
 func countChildren(tx *store.Tx, before, after *Job) {
 	if before != nil && after != nil && before.Status == after.Status {
 		return
@@ -50,7 +50,7 @@ func countChildren(tx *store.Tx, before, after *Job) {
 	count(after, +1)
 }
 
-// countInSummary keeps the job's summary. As in Nomad, the counts of ended allocations outlast them.
+// countInSummary keeps the job's summary. As in Nomad, an ended allocation stays counted after it is deleted.
 func countInSummary(tx *store.Tx, before, after *Alloc) {
 	UpdateJob(tx, after.Job, func(j *Job) {
 		if j.CreateIndex != after.JobCreateIndex {
@@ -100,7 +100,10 @@ var RecountSummaries = store.NewCommand("job-summaries-recount", func(tx *store.
 			}
 		}
 		if !maps.Equal(counts, j.Summary) {
-			UpdateJob(tx, j.JobRef, func(j *Job) { j.Summary, j.SummaryIndex = counts, tx.Index })
+			UpdateJob(tx, j.JobRef, func(j *Job) {
+				j.Summary = counts
+				j.SummaryIndex = tx.Index
+			})
 		}
 	}
 	return struct{}{}, nil

@@ -23,10 +23,10 @@ type JobVersion struct {
 	Submitter string `cbor:",omitempty" level:"2"`
 }
 
-// JobVersions holds every Version, oldest first within a job.
+// JobVersions holds every JobVersion, oldest first within a job.
 var JobVersions = store.NewTable("job-versions", func(v *JobVersion) string { return v.Key() })
 
-// Key is the version's key in Versions.
+// Key is the version's key in JobVersions.
 func (v *JobVersion) Key() string { return versionKey(JobRefOf(v.Spec), *v.Spec.JobModifyIndex) }
 
 func versionKey(ref JobRef, specIndex uint64) string {
@@ -69,6 +69,7 @@ func JobHistory(s *store.Snapshot, ref JobRef) []*JobVersion {
 	return history
 }
 
+// FindVersion returns the newest version in a job's history that fits, or nil.
 func FindVersion(s *store.Snapshot, ref JobRef, fits func(*api.Job) bool) *JobVersion {
 	for _, v := range JobHistory(s, ref) {
 		if fits(v.Spec) {
@@ -78,10 +79,12 @@ func FindVersion(s *store.Snapshot, ref JobRef, fits func(*api.Job) bool) *JobVe
 	return nil
 }
 
+// VersionByNumber returns the version in a job's history that has that number, or nil.
 func VersionByNumber(s *store.Snapshot, ref JobRef, number uint64) *JobVersion {
 	return FindVersion(s, ref, func(spec *api.Job) bool { return *spec.Version == number })
 }
 
+// VersionByTag returns the version in a job's history that has that tag, or nil.
 func VersionByTag(s *store.Snapshot, ref JobRef, name string) *JobVersion {
 	return FindVersion(s, ref, func(spec *api.Job) bool { return spec.VersionTag != nil && spec.VersionTag.Name == name })
 }
@@ -91,7 +94,7 @@ func LastStable(s *store.Snapshot, ref JobRef) *JobVersion {
 	return FindVersion(s, ref, func(spec *api.Job) bool { return *spec.Stable })
 }
 
-// amendVersion stores a copy of a version whose spec's top level edit has changed.
+// amendVersion stores a changed copy of a version. edit may change only the top level of the spec.
 func amendVersion(tx *store.Tx, v *JobVersion, edit func(*api.Job)) {
 	next := *v
 	next.Spec = new(*v.Spec)
@@ -126,6 +129,7 @@ func retireVersion(tx *store.Tx, v *JobVersion) {
 	JobVersions.Put(tx, &JobVersion{Spec: v.Spec, Origin: v.Origin, Retired: true, Submitter: v.Submitter})
 }
 
+// A TagRequest is the argument of TagVersion.
 type TagRequest struct {
 	JobRef
 	Name, Description string
@@ -133,6 +137,7 @@ type TagRequest struct {
 	Remove            bool
 }
 
+// TagVersion puts a tag on a version of a job, or removes the tag.
 var TagVersion = store.NewCommand("job-tag", func(tx *store.Tx, c TagRequest) (*api.JobVersionTag, error) {
 	j := GetJob(tx.Snapshot, c.JobRef)
 	holder := VersionByTag(tx.Snapshot, c.JobRef, c.Name)
@@ -156,14 +161,17 @@ var TagVersion = store.NewCommand("job-tag", func(tx *store.Tx, c TagRequest) (*
 	return tag, nil
 })
 
+// A StabilityRequest is the argument of SetStability.
 type StabilityRequest struct {
 	JobRef
 	Version uint64
 	Stable  bool
 }
 
+// SetStability marks a version of a job as stable, or not.
 var SetStability = store.NewCommand("job-stability", func(tx *store.Tx, c StabilityRequest) (*JobWriteResult, error) {
-	if !setVersionStable(tx, c.JobRef, c.Version, c.Stable) {
+	found := setVersionStable(tx, c.JobRef, c.Version, c.Stable)
+	if !found {
 		return nil, wire.NotFound("job %q at version %d not found", c.ID, c.Version)
 	}
 	return &JobWriteResult{JobModifyIndex: GetJob(tx.Snapshot, c.JobRef).SpecIndex, Index: tx.Index}, nil

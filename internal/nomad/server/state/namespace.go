@@ -9,7 +9,7 @@ import (
 	"muster/internal/store"
 )
 
-// Namespaces holds the namespaces. The default one has no row until it is changed: use Get and All.
+// Namespaces holds the namespaces. The default one has no row until it is changed: use GetNamespace and ListNamespaces.
 var Namespaces = store.NewTable("namespaces", func(n *api.Namespace) string { return n.Name })
 
 var defaultNamespace = &api.Namespace{Name: wire.DefaultNamespace, Description: "Default shared namespace", CreateIndex: 1, ModifyIndex: 1}
@@ -32,7 +32,7 @@ func ListNamespaces(s *store.Snapshot) []*api.Namespace {
 	return all
 }
 
-// CheckNamespace is the error for a write into a namespace that is not there.
+// CheckNamespace refuses a write into a namespace that does not exist.
 func CheckNamespace(s *store.Snapshot, name string) error {
 	if GetNamespace(s, name) == nil {
 		return wire.BadRequest("nonexistent namespace %.128q: create it with `namespace apply`", name)

@@ -12,7 +12,7 @@ import (
 
 const maxNodeEvents = 10 // that a node's row keeps
 
-// A Node is a row. Replies hold the embedded part alone.
+// A Node is a stored node. Replies hold only the embedded api.Node, never the digest of its secret.
 type Node struct {
 	api.Node
 	SecretDigest string

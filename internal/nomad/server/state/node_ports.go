@@ -46,10 +46,11 @@ func ParsePorts(list string) ([]PortRange, error) {
 		}
 		first, _ := strconv.Atoi(from)
 		last, _ := strconv.Atoi(to)
-		ranges = append(ranges, PortRange{first, last})
-		if !ranges[len(ranges)-1].Valid() {
+		span := PortRange{first, last}
+		if !span.Valid() {
 			return nil, fmt.Errorf("%.32q is neither a port nor a range of ports", item)
 		}
+		ranges = append(ranges, span)
 	}
 	return ranges, nil
 }

@@ -11,7 +11,7 @@ import (
 
 const maxPools = 10_000 // beyond it, nodes cannot make more
 
-// NodePools holds the pools, besides the two built-in ones: use Get and All.
+// NodePools holds the pools, besides the two built-in ones: use GetNodePool and ListNodePools.
 var NodePools = store.NewTable("node-pools", func(p *api.NodePool) string { return p.Name })
 
 var builtinPools = map[string]*api.NodePool{

@@ -12,7 +12,7 @@ import (
 
 // LoadOf returns what one allocation of a prepared group needs.
 func LoadOf(group *api.TaskGroup) nodeapi.Load {
-	// Tasks that never run at the same time share their room.
+	// Tasks that never run at the same time share their resources.
 	var before, main, after, sidecars nodeapi.Load
 	for _, task := range group.Tasks {
 		phase := &main
@@ -43,7 +43,7 @@ type Usage struct {
 
 var usages = store.NewTable("node-usage", func(u *Usage) string { return u.NodeID })
 
-// CapacityTopic is the topic of every change that may let something be placed which could not be.
+// CapacityTopic is touched by every change that may let a blocked evaluation place something.
 const CapacityTopic = "room"
 
 // UsageOf returns a node's usage.

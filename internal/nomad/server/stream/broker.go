@@ -2,7 +2,7 @@
 //
 // Every server turns the rows that commands change into events, and keeps the
 // latest in memory. The writer only appends; each subscriber follows at its own
-// pace, and does the choosing, the checking and the encoding itself.
+// pace, and filters, authorizes and encodes the events itself.
 package stream
 
 import (
@@ -39,7 +39,7 @@ type EventSettings struct {
 // DefaultSettings are Nomad's.
 var DefaultSettings = EventSettings{EnableBroker: true, Replay: 100}
 
-// A frame is events with one index, and one line of a stream.
+// A frame holds events that have one index, and is sent as one line of a stream.
 type frame struct {
 	index  uint64
 	events []event
@@ -99,7 +99,7 @@ func (b *Broker) add(frames []frame) {
 	defer b.mu.Unlock()
 	for _, f := range frames {
 		b.frames = append(b.frames, f)
-		b.events = b.events + len(f.events)
+		b.events += len(f.events)
 	}
 	keep := b.replay
 	if b.subscribers > 0 {
@@ -107,10 +107,10 @@ func (b *Broker) add(frames []frame) {
 	}
 	for len(b.frames) > keep || b.events > maxEvents && len(b.frames) > 1 {
 		b.forgotten = b.frames[0].index
-		b.events = b.events - len(b.frames[0].events)
+		b.events -= len(b.frames[0].events)
 		b.frames[0] = frame{}
 		b.frames = b.frames[1:]
-		b.first = b.first + 1
+		b.first++
 	}
 	b.changed.Fire()
 }
@@ -126,14 +126,14 @@ func (b *Broker) Replaced(s *store.Snapshot) {
 	b.changed.Fire()
 }
 
-// A cursor is one subscriber's place.
+// A cursor is one subscriber's position in the frames.
 type cursor struct {
 	broker         *Broker
 	next, restores int
 }
 
 // subscribe returns a cursor at the first frame to be replayed that has at least
-// that index, or else at the end, and the index up to which events may be lost. Close it.
+// that index, or else at the end, and the index up to which events may be lost. The caller closes the cursor.
 func (b *Broker) subscribe(index uint64) (c *cursor, forgotten uint64, _ error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -70,7 +70,7 @@ type payload struct {
 	NodePool   *poolPayload             `json:",omitempty"`
 }
 
-// poolPayload sheds the MarshalJSON that spells a duration as text, which clients cannot decode in an event.
+// poolPayload drops the MarshalJSON that spells a duration as text, which clients cannot decode in an event.
 type poolPayload api.NodePool
 
 type nodePayload struct {
@@ -117,13 +117,13 @@ func (s *specFinder) find(ref state.JobRef, index uint64) *api.Job {
 	return s.last
 }
 
-// eventOf returns the event for a change, which has no kind if the change is no news.
+// eventOf returns the event for a change, which has no kind if nothing is to be sent.
 func eventOf(c store.Change, versions *specFinder) event {
 	e := event{row: cmp.Or(c.After, c.Before), deleted: c.After == nil}
 	switch row := e.row.(type) {
 	case *state.Job:
 		e.kind = kindOf(c, jobKind)
-		if e.kind != "" {
+		if e.kind != noEvent {
 			e.spec = versions.find(row.JobRef, row.SpecIndex)
 		}
 	case *state.Alloc:

@@ -33,7 +33,7 @@ type selector struct {
 type subscription struct {
 	namespace string
 	selectors map[selector]bool // with "*" spelt out as each topic
-	// The caller must hold all of required, and one of these if it asked for "*".
+	// The caller must hold all of required, and one of oneOf if it asked for "*".
 	required, oneOf []acl.Need
 	unfiltered      []acl.Need // without which ACLs may leave events out
 }
@@ -79,13 +79,14 @@ func include(needs []acl.Need, need acl.Need) []acl.Need {
 	return append(needs, need)
 }
 
-// add takes up s, and returns what a caller needs to get any event from it.
+// add subscribes to s, and returns what a caller needs to get any event from it.
 func (in *subscription) add(s selector) acl.Need {
 	in.selectors[s] = true
 	some := eventHeader{Topic: s.topic, Key: s.key, Namespace: in.namespace}.need()
 	all := some
 	if some.Name == "*" { // every namespace, or every pool
-		some, all = some.Permission.Over(acl.Somewhere, ""), some.Permission.Over(acl.Tree, "")
+		all = some.Permission.Over(acl.Tree, "")
+		some = some.Permission.Over(acl.Somewhere, "")
 	}
 	in.unfiltered = include(in.unfiltered, all)
 	return some

@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	minTTL, maxTTL = 10 * time.Second, 24 * time.Hour // maxTTL bounds the delay too
-	maxLockID      = 128
+	minTTL    = 10 * time.Second
+	maxTTL    = 24 * time.Hour // it bounds the delay too
+	maxLockID = 128
 )
 
 // A Lock keeps a variable for whoever knows its ID.
@@ -52,7 +53,7 @@ func (l *Lock) heldBy(id acl.Secret) bool {
 	return l != nil && subtle.ConstantTimeCompare([]byte(l.ID), []byte(id)) == 1
 }
 
-// A lockRequest is what a lock's holder shows.
+// A lockRequest names a variable and the ID of its lock, to renew or release the lock.
 type lockRequest struct {
 	Ref
 	ID acl.Secret
@@ -72,7 +73,8 @@ func (c lockRequest) find(s *store.Snapshot) (*Variable, error) {
 var errNotHeld = &conflict{reason: "no lock with that ID is held on the variable"}
 
 func unlock(tx *store.Tx, v Variable) *Variable {
-	v.Lock, v.Stamp = nil, v.Next(tx)
+	v.Lock = nil
+	v.Stamp = v.Next(tx)
 	Table.Put(tx, &v)
 	return &v
 }

@@ -20,7 +20,7 @@ type view struct {
 	Items api.VariableItems `json:",omitempty"`
 }
 
-// metadata describes v. A lock's ID is all that its holder needs to show, so few may see the lock.
+// metadata describes v. A lock's ID is all that its holder needs to show, so the lock is shown only if withLock is set.
 func (v *Variable) metadata(withLock bool) api.VariableMetadata {
 	m := api.VariableMetadata{
 		Namespace: v.Namespace, Path: v.Path, CreateIndex: v.CreateIndex, ModifyIndex: v.ModifyIndex, CreateTime: v.CreateTime, ModifyTime: v.ModifyTime,
@@ -50,7 +50,7 @@ func read(r *route.Request) (any, error) {
 	return view{v.metadata(isManagement(r)), items}, err
 }
 
-// keyPrefix starts the keys of the variables in a namespace, which may be Every, whose paths start with prefix.
+// keyPrefix starts the keys of the variables in a namespace, which may be authz.AllNamespaces, whose paths start with prefix.
 func keyPrefix(in, prefix string) string {
 	if in == authz.AllNamespaces {
 		return ""

@@ -3,7 +3,9 @@ package variable
 import (
 	"context"
 	"slices"
+	"time"
 
+	"muster/internal/cluster"
 	"muster/internal/nomad/server/keys"
 	"muster/internal/store"
 )
@@ -35,16 +37,17 @@ var rekey = store.NewCommand("variable-rekey", func(tx *store.Tx, c rekeying) (s
 	return struct{}{}, nil
 })
 
-func (svc *Service) rekeyAfterRotations(ctx context.Context) (err error) {
-	for snap := svc.ring.Server.Store(); err == nil; {
-		s := snap.Snapshot()
-		if old := keys.Rekeying(s); old != nil {
-			err = svc.rekeyFrom(ctx, s, old.KeyID)
-		} else {
-			err = snap.Wait(ctx, s, keys.Table.Topic())
-		}
-	}
-	return err
+// RekeyLeaderTask encrypts the variables again after each full rotation.
+func (svc *Service) RekeyLeaderTask() cluster.LeaderTask {
+	return cluster.LeaderTask{Name: "variable re-encryption", Run: func(ctx context.Context) error {
+		return svc.ring.Server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) {
+			old := keys.Rekeying(s)
+			if old == nil {
+				return time.Time{}, nil
+			}
+			return time.Now(), svc.rekeyFrom(ctx, s, old.KeyID)
+		}, keys.Table.Topic())
+	}}
 }
 
 func (svc *Service) rekeyFrom(ctx context.Context, s *store.Snapshot, keyID string) error {

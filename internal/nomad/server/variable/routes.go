@@ -10,14 +10,13 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/cluster"
 	"muster/internal/nomad/server/keys"
 	"muster/internal/store"
 )
 
 const maxSealAttempts = 4
 
-// A Service is one agent's part in variables.
+// A Service serves variables and, on the leader, frees the locks that run out.
 type Service struct {
 	ring   *keys.Ring
 	leases leases
@@ -25,11 +24,6 @@ type Service struct {
 
 // New returns the Service whose items ring encrypts.
 func New(ring *keys.Ring) *Service { return &Service{ring: ring} }
-
-// RekeyLeaderTask encrypts the variables again after each full rotation.
-func (svc *Service) RekeyLeaderTask() cluster.LeaderTask {
-	return cluster.LeaderTask{Name: "variable re-encryption", Run: svc.rekeyAfterRotations}
-}
 
 // Routes returns the routes for variables.
 func (svc *Service) Routes() []route.Route {
@@ -60,7 +54,10 @@ func (svc *Service) putHandler(handle func(*route.Request, Ref, *api.Variable) (
 		var sent api.Variable
 		badBody := r.DecodeOptional(&sent)
 		ref := Ref{cmp.Or(sent.Namespace, r.Namespace()), r.PathValue("path")}
-		if err := cmp.Or(r.Require(ref.need(acl.VariableWrite)), badBody, ref.check(), checkSize(sent.Items), checkFlags(r)); err != nil {
+		if err := r.Require(ref.need(acl.VariableWrite)); err != nil {
+			return nil, err
+		}
+		if err := cmp.Or(badBody, ref.check(), checkSize(sent.Items), checkFlags(r)); err != nil {
 			return nil, err
 		}
 		reply, err := handle(r, ref, &sent)
@@ -95,7 +92,7 @@ func (svc *Service) conflictReply(r *route.Request, ref Ref, err error) (any, er
 		Conflict string
 	}{view{VariableMetadata: cmp.Or(c.current, &Variable{Ref: ref}).metadata(false)}, c.reason}
 	if c.current != nil && r.Allows(ref.need(acl.VariableRead)) {
-		body.Items, _ = c.current.open(svc.ring.Server.Store().Snapshot()) // one whose key is gone can still be replaced
+		body.Items, _ = c.current.open(svc.ring.Server.Store().Snapshot()) // a variable whose key is gone can still be replaced
 	}
 	return route.Reply{Status: http.StatusConflict, JSON: body}, nil
 }
@@ -134,7 +131,7 @@ func (svc *Service) replace(r *route.Request, ref Ref, sent *api.Variable) (any,
 	case err != nil:
 		return nil, err
 	case len(sent.Items) == 0:
-		return nil, wire.BadRequest("variable missing required Items object") // clients pin it whole
+		return nil, wire.BadRequest("variable missing required Items object") // clients match this whole text
 	case sent.Lock != nil:
 		return nil, wire.BadRequest("variable should not contain lock definition: the holder writes with ?lock-acquire")
 	}
@@ -143,8 +140,11 @@ func (svc *Service) replace(r *route.Request, ref Ref, sent *api.Variable) (any,
 
 func (svc *Service) destroy(r *route.Request) (any, error) {
 	ref := refInPath(r)
+	if err := r.Require(ref.need(acl.VariableDestroy)); err != nil {
+		return nil, err
+	}
 	cas, err := casIndex(r)
-	if err = cmp.Or(r.Require(ref.need(acl.VariableDestroy)), err, ref.check()); err != nil {
+	if err = cmp.Or(err, ref.check()); err != nil {
 		return nil, err
 	}
 	if _, err := remove.Run(r.Context(), r, write{Ref: ref, CAS: cas}); err != nil {
@@ -170,7 +170,9 @@ func (svc *Service) renew(r *route.Request, ref Ref, sent *api.Variable) (any, e
 	v, err := lockRequest{ref, acl.Secret(sent.LockID())}.find(r.State)
 	if err != nil {
 		return nil, err
-	} else if !svc.leases.renew(v, svc.ring.Server.Clock().Now()) {
+	}
+	renewed := svc.leases.renew(v, svc.ring.Server.Clock().Now())
+	if !renewed {
 		return nil, errNotHeld
 	}
 	r.SetQueryHeaders(v.ModifyIndex)

@@ -31,7 +31,7 @@ type Ref struct{ Namespace, Path string }
 
 func (r Ref) key() string { return store.Key(r.Namespace, r.Path) }
 
-// A Variable is a row.
+// A Variable is a stored variable, with its items encrypted.
 type Variable struct {
 	Ref
 	Items                  *keys.Box `cbor:",omitempty"` // nil for one that is only a lock
@@ -58,6 +58,14 @@ func init() {
 			tx.Touch(topicPrefix + cmp.Or(after, before).key())
 		}
 	})
+}
+
+// AnyIn reports whether a namespace holds a variable.
+func AnyIn(s *store.Snapshot, namespace string) bool {
+	for range Table.Scan(s, store.Key(namespace, "")) {
+		return true
+	}
+	return false
 }
 
 // UsesKey reports whether a root key encrypts any variable.

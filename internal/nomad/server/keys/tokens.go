@@ -8,6 +8,15 @@ import (
 	"muster/internal/store"
 )
 
+// The tokens that an allocation's identities log in for end with the allocation.
+func init() {
+	state.Allocs.OnChange("30-end-tokens", func(tx *store.Tx, before, after *state.Alloc) {
+		if isLive(before) && !isLive(after) {
+			login.EndAllocation(tx, before.ID)
+		}
+	})
+}
+
 // An allocation's tokens are limited by the submitter of the version that it runs. That
 // changes with an update in place, and when the job is submitted again unchanged.
 func init() {

@@ -2,7 +2,6 @@ package job
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,17 +13,14 @@ import (
 
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/cluster"
-	"muster/internal/lib/wait"
 	"muster/internal/nomad/server/state"
-	"muster/internal/store"
 )
 
 const maxPayload = 16 << 10 // of a dispatch, as in Nomad
 
 func (svc *Service) dispatch(r *route.Request) (any, error) {
 	var body api.JobDispatchRequest
-	if err := cmp.Or(r.Decode(&body), checkBodyTarget(r), checkRegistrationEnabled(r)); err != nil {
+	if err := decodeForJob(r, &body); err != nil {
 		return nil, err
 	}
 	return svc.dispatchWith(r, body)
@@ -85,42 +81,4 @@ func checkDispatch(takes *api.ParameterizedJobConfig, body api.JobDispatchReques
 		return wire.BadRequest("Dispatch did not provide required meta keys: %q", missing)
 	}
 	return nil
-}
-
-func forceLaunch(r *route.Request) (any, error) {
-	return state.LaunchPeriodicJob.Run(r.Context(), r, state.LaunchRequest{JobRef: RefInPath(r), At: time.Now()})
-}
-
-// NextLaunch returns the first time after from at which a prepared job is due, or zero if there is none.
-func NextLaunch(spec *api.Job, from time.Time) time.Time {
-	if spec.Periodic == nil || !*spec.Periodic.Enabled {
-		return time.Time{}
-	}
-	zone, err := spec.Periodic.GetLocation()
-	if err != nil {
-		return time.Time{}
-	}
-	var first time.Time
-	for _, cron := range append([]string{*spec.Periodic.Spec}, spec.Periodic.Specs...) { // one by one: one that has run out must not hide the rest
-		next, _ := (&api.PeriodicConfig{SpecType: new(api.PeriodicSpecCron), Spec: &cron}).Next(from.In(zone))
-		first = wait.Sooner(first, next)
-	}
-	return first
-}
-
-// LeaderTask launches periodic jobs when they are due. Launches that fell into a time without a leader are made up with one.
-func (svc *Service) LeaderTask() cluster.LeaderTask {
-	return cluster.LeaderTask{Name: "periodic jobs", Run: func(ctx context.Context) error {
-		return svc.Server.Repeat(ctx, func(s *store.Snapshot) (again time.Time, _ error) {
-			for j := range state.JobsByKind.Find(s, state.PeriodicKind) {
-				due := NextLaunch(j.Current(s).Spec, time.Unix(0, j.LaunchTime))
-				if due.IsZero() || due.After(time.Now()) {
-					again = wait.Sooner(again, due)
-				} else if _, err := state.LaunchPeriodicJob.Run(ctx, svc.Server, state.LaunchRequest{j.JobRef, due, j.LaunchTime}); err != nil {
-					return again, err
-				}
-			}
-			return again, nil
-		}, store.Exactly(state.LaunchTopic))
-	}}
 }

@@ -12,19 +12,20 @@ import (
 
 const maxKeys = 1000
 
-func save(tx *store.Tx, k Key, snap api.RootKeyState) {
-	k.State = snap
+func save(tx *store.Tx, k Key, keyState api.RootKeyState) {
+	k.State = keyState
 	k.ModifyIndex = tx.Index
 	Table.Put(tx, &k)
 }
 
+// An AddRequest is the argument of Add.
 type AddRequest struct {
 	Key Key
 	// IfIndex, if set, is the index that Table's topic must still have.
 	IfIndex uint64
 }
 
-// Add prepublishes a key. Even one that is due at once takes both steps, because
+// Add prepublishes a key. Even a key that is due at once takes both Add and Promote, because
 // clients wait for the list's index to pass the new key's CreateIndex.
 var Add = store.NewCommand("root-key-add", func(tx *store.Tx, c AddRequest) (struct{}, error) {
 	if c.IfIndex != 0 && c.IfIndex != tx.IndexOf(Table.Topic()) {
@@ -44,6 +45,7 @@ var Add = store.NewCommand("root-key-add", func(tx *store.Tx, c AddRequest) (str
 	return struct{}{}, nil
 })
 
+// A PromoteRequest is the argument of Promote. Full has the variables of all inactive keys encrypted again.
 type PromoteRequest struct {
 	ID   string
 	Full bool
@@ -68,7 +70,7 @@ var Promote = store.NewCommand("root-key-promote", func(tx *store.Tx, c PromoteR
 	return struct{}{}, nil
 })
 
-// Rekeyed ends a key's part in a full rotation, once what could be moved from it has been.
+// Rekeyed makes a key inactive again after a full rotation has encrypted its variables with the active key.
 func Rekeyed(tx *store.Tx, id string) {
 	if k := Table.Get(tx.Snapshot, id); k != nil && k.State == api.RootKeyStateRekeying {
 		save(tx, *k, api.RootKeyStateInactive)

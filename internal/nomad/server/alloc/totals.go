@@ -1,0 +1,17 @@
+package alloc
+
+import (
+	"muster/internal/nomad/nodeapi"
+	"muster/internal/nomad/server/state"
+	"muster/internal/store"
+)
+
+// Totals are a node's true load, whichever of its allocations the reader may see.
+type Totals struct{ Allocated, Capacity nodeapi.Load }
+
+// TotalsPath is the route of a node's Totals.
+func TotalsPath(nodeID string) string { return "/v1/muster/node/" + nodeID + "/totals" }
+
+func totalsOf(s *store.Snapshot, n *state.Node) Totals {
+	return Totals{state.UsageOf(s, n.ID).Load, nodeapi.Capacity(&n.Node)}
+}
