@@ -8,7 +8,7 @@ import (
 	"muster/internal/acl"
 )
 
-func TestAVerdictListsEachRuleAndWhatBecameOfIt(t *testing.T) {
+func TestAnEvaluationListsEachRuleAndWhatBecameOfIt(t *testing.T) {
 	consul := compile(t, acl.Consul, false, `key_prefix "app/" { policy = "write" }
 		key_prefix "app/db/" { policy = "read" }
 		key_prefix "app/db/" { policy = "deny" }

@@ -50,7 +50,8 @@ func (s *Service) importToken(r *route.Request) (any, error) {
 	case t.Legacy.Rules != "":
 		t.Legacy.Type = Client
 	}
-	if err := cmp.Or(aclapi.CheckChosenID("AccessorID", t.AccessorID), checkNewSecret(t.SecretID), checkRules(r, acl.Legacy, t.Legacy.Rules)); err != nil {
+	rulesErr := checkRules(r, acl.Legacy, t.Legacy.Rules)
+	if err := cmp.Or(aclapi.CheckChosenID("AccessorID", t.AccessorID), checkNewSecret(t.SecretID), rulesErr); err != nil {
 		return nil, err
 	}
 	return s.TokenReply(createToken.Run(r.Context(), r, createTokenRequest{Token: t}))

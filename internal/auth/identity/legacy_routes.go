@@ -61,7 +61,8 @@ func writeLegacy(needsID bool) aclapi.Handler {
 		case t.Legacy.Type == Management && body.Rules != "":
 			r.Warn("the Rules of a management token have no effect")
 		}
-		if err := cmp.Or(checkSecret(t.SecretID), aclapi.CheckLength("Name", body.Name, aclapi.MaxDescription), checkRules(r, acl.Legacy, body.Rules)); err != nil {
+		rulesErr := checkRules(r, acl.Legacy, body.Rules)
+		if err := cmp.Or(checkSecret(t.SecretID), aclapi.CheckLength("Name", body.Name, aclapi.MaxDescription), rulesErr); err != nil {
 			return nil, err
 		}
 		return legacyID(putLegacyToken.Run(r.Context(), r, t))

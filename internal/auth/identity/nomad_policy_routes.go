@@ -42,8 +42,9 @@ func (s *Service) writeNomadPolicy(r *route.Request) (any, error) {
 		return nil, wire.BadRequest("ACL policy name does not match request path")
 	}
 	row := Policy{API: Nomad, ID: uuid.NewString(), Name: body.Name, Description: body.Description, Rules: body.Rules, JobACL: body.JobACL}
+	rulesErr := s.checkPolicyRules(r, &row)
 	err := cmp.Or(aclapi.PlainNames.Check("policy name", body.Name), aclapi.CheckLength("Description", body.Description, aclapi.MaxDescription),
-		body.JobACL.check(), s.checkPolicyRules(r, &row))
+		body.JobACL.check(), rulesErr)
 	if err == nil {
 		_, err = putNomadPolicy.Run(r.Context(), r, row)
 	}

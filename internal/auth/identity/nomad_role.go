@@ -6,7 +6,7 @@ import (
 	"muster/internal/store"
 )
 
-// nomadRole returns the Nomad API's role with that ID or, given none, that name; or nil.
+// nomadRole returns the Nomad API's role that link names, or nil.
 func nomadRole(s *store.Snapshot, link Link) *Role {
 	if link.ID == "" {
 		return rolesByName.First(s, nameKey(Nomad, link.Name))

@@ -56,7 +56,7 @@ func ConsulPolicies(s *store.Snapshot) iter.Seq[*Policy] {
 	return policiesByName.Scan(s, nameKey(Consul, ""))
 }
 
-// ConsulPolicy returns the Consul API's policy with that ID or, given none, that name; or nil.
+// ConsulPolicy returns the Consul API's policy that link names, or nil.
 func ConsulPolicy(s *store.Snapshot, link Link) *Policy {
 	if link.ID == "" {
 		return policiesByName.First(s, nameKey(Consul, link.Name))

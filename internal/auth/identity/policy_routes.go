@@ -80,8 +80,9 @@ func (s *Service) writePolicy(r *route.Request) (any, error) {
 	}
 	id, update, err := aclapi.TargetID(r, body.ID)
 	row := Policy{API: Consul, ID: id, Name: body.Name, Description: body.Description, Rules: body.Rules, Datacenters: body.Datacenters}
+	rulesErr := s.checkPolicyRules(r, &row)
 	err = cmp.Or(err, body.Check(), policyNames.Check("policy name", body.Name), checkDatacenters(body.Datacenters),
-		aclapi.CheckLength("Description", body.Description, aclapi.MaxDescription), s.checkPolicyRules(r, &row))
+		aclapi.CheckLength("Description", body.Description, aclapi.MaxDescription), rulesErr)
 	if err != nil {
 		return nil, err
 	}

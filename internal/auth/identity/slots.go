@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/acl"
+	"muster/internal/lib/wait"
 )
 
 // A Slot is a purpose for which an agent holds a token.
@@ -41,23 +42,18 @@ var slotNames = map[string]Slot{
 type Slots struct {
 	file    string // where the tokens set through the API persist, if they do
 	logger  hclog.Logger
-	current atomic.Pointer[slotContents]
+	current atomic.Pointer[map[Slot]acl.Secret] // the map is replaced, never changed
+	changed wait.Signal
 
 	mu         sync.Mutex // guards the rest, and orders writes to file
 	configured map[Slot]acl.Secret
 	set        map[Slot]acl.Secret
 }
 
-// slotContents are the tokens in all slots between two changes. They are immutable.
-type slotContents struct {
-	secrets  map[Slot]acl.Secret
-	replaced chan struct{}
-}
-
 // OpenSlots fills the slots from config and, with PersistTokens, from its data directory.
 func OpenSlots(config Config) (*Slots, error) {
 	s := &Slots{logger: config.Logger, set: map[Slot]acl.Secret{}}
-	s.current.Store(&slotContents{replaced: make(chan struct{})})
+	s.current.Store(&map[Slot]acl.Secret{})
 	if config.PersistTokens && config.DataDir != "" {
 		s.file = filepath.Join(config.DataDir, "acl-tokens.json") // Consul's name and format
 		if err := s.load(); err != nil {
@@ -87,11 +83,11 @@ func (s *Slots) load() error {
 }
 
 // Get returns the token in slot, which may be empty.
-func (s *Slots) Get(slot Slot) acl.Secret { return s.current.Load().secrets[slot] }
+func (s *Slots) Get(slot Slot) acl.Secret { return (*s.current.Load())[slot] }
 
 // Effective returns the token in slot or, if that is empty, the default one, with the slot that it came from.
 func (s *Slots) Effective(slot Slot) (acl.Secret, Slot) {
-	secrets := s.current.Load().secrets
+	secrets := *s.current.Load()
 	if secret := secrets[slot]; secret != "" {
 		return secret, slot
 	}
@@ -99,7 +95,7 @@ func (s *Slots) Effective(slot Slot) (acl.Secret, Slot) {
 }
 
 // Changed returns a channel that the next Set or Reload closes. Take it before reading the slots.
-func (s *Slots) Changed() <-chan struct{} { return s.current.Load().replaced }
+func (s *Slots) Changed() <-chan struct{} { return s.changed.Next() }
 
 // Set fills or empties a slot. If that cannot be persisted, nothing changes.
 func (s *Slots) Set(slot Slot, secret acl.Secret) error {
@@ -152,8 +148,8 @@ func (s *Slots) publish() {
 	secrets := map[Slot]acl.Secret{}
 	maps.Copy(secrets, s.configured)
 	maps.Copy(secrets, s.set)
-	previous := s.current.Swap(&slotContents{secrets, make(chan struct{})})
-	close(previous.replaced)
+	s.current.Store(&secrets)
+	s.changed.Fire()
 }
 
 func (s *Slots) origin(slot Slot) string {

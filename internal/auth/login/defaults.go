@@ -84,6 +84,6 @@ func (s *Service) createDefaults(ctx context.Context) error {
 	return err
 }
 
-// isBuiltin reports whether welcomeWorkloads made the rule, whatever has been edited in it since.
+// isBuiltin reports whether createWorkloadDefaults made the rule, whatever has been edited in it since.
 // No other command makes a method and a rule together, so only such a rule has its method's CreateIndex.
 func (b *BindingRule) isBuiltin(m *Method) bool { return b.CreateIndex == m.CreateIndex }

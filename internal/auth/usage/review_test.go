@@ -38,10 +38,10 @@ func TestACitedRuleIsFoundAfterItsPolicyChanges(t *testing.T) {
 	const rule = `key_prefix "app/" { policy = "read" }`
 	var self usage.Self
 	a.Do(a.Token("app", rule), "GET", usage.Prefix+"self", nil).Into(&self)
-	var verdict analysis.Evaluation
-	a.Do(root, "PUT", usage.Prefix+"can/"+self.AccessorID, acl.KeyWrite.On("app/port")).Into(&verdict)
-	if verdict.Allowed || verdict.Line != 1 {
-		t.Fatalf("verdict: %+v", verdict)
+	var evaluation analysis.Evaluation
+	a.Do(root, "PUT", usage.Prefix+"can/"+self.AccessorID, acl.KeyWrite.On("app/port")).Into(&evaluation)
+	if evaluation.Allowed || evaluation.Line != 1 {
+		t.Fatalf("evaluation: %+v", evaluation)
 	}
 	a.Do(root, "PUT", usage.Prefix+"can/none", acl.KeyWrite.On("a")).Want(http.StatusNotFound)
 
@@ -49,7 +49,7 @@ func TestACitedRuleIsFoundAfterItsPolicyChanges(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	quoted := usage.CitedRule{AccessorID: self.AccessorID, Citation: verdict.Citation}
+	quoted := usage.CitedRule{AccessorID: self.AccessorID, Citation: evaluation.Citation}
 	for rules, line := range map[string]int{"# moved\n\n" + rule: 3, `key_prefix "app/" { policy = "write" }`: 0} {
 		policy.Rules = rules
 		a.Do(root, "PUT", "/v1/acl/policy/"+policy.ID, policy).Want(http.StatusOK)
