@@ -191,3 +191,12 @@ func TestWithACLsOffEveryRouteIs401(t *testing.T) {
 		t.Error("there are no routes")
 	}
 }
+
+func TestAnImportCannotTakeABindingRulesID(t *testing.T) {
+	a, _ := trusting(t, object{"JWTValidationPubKeys": newIssuer().pem()})
+	var rules []api.ACLBindingRule
+	a.Do(agenttest.Root, "GET", "/v1/acl/binding-rules", nil).Into(&rules)
+	for _, kind := range []string{"policy", "role", "binding-rule"} {
+		a.Do(agenttest.Root, "PUT", "/v1/muster/import/"+kind+"/"+rules[0].ID, object{"Name": "other"}).Want(http.StatusConflict, "already in use")
+	}
+}
