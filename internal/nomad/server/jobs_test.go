@@ -25,15 +25,15 @@ func history(c *servertest.Cluster, id string) (numbers string) {
 	return numbers
 }
 
-// restingIndex returns the state's index once the leader has made its first key, which it does in its own time.
-func restingIndex(c *servertest.Cluster) uint64 {
+// settledIndex returns the state's index once the leader has made its first key, which it does in its own time.
+func settledIndex(c *servertest.Cluster) uint64 {
 	c.Await("the first key", func() bool { return keys.Active(c.State()) != nil })
 	return c.State().Index
 }
 
 func TestAFaultyJobIsRefusedWithItsLineAndChangesNothing(t *testing.T) {
 	c := start(t, "a")
-	before := restingIndex(c)
+	before := settledIndex(c)
 	source := "job \"shop\" {\n\ngroup \"web\" {\n" + task(100, 1, "") + "}\n}"
 	register := func(spec *api.Job) routetest.Response {
 		return c.Do(root, "PUT", "/v1/jobs", api.JobRegisterRequest{Job: spec, Submission: &api.JobSubmission{Source: source}})
@@ -51,7 +51,7 @@ func TestAFaultyJobIsRefusedWithItsLineAndChangesNothing(t *testing.T) {
 
 func TestPlanForeseesAndChangesNothing(t *testing.T) {
 	c := deployed(t, "count = 2")
-	before := restingIndex(c)
+	before := settledIndex(c)
 	plan := func(group string) *api.JobPlanResponse {
 		reply, _, err := c.API.Jobs().Plan(servertest.Job(t, "shop", "", group), true, nil)
 		c.Must(err)

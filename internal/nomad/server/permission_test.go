@@ -28,7 +28,7 @@ func shared(t *testing.T) (*servertest.Cluster, *state.Alloc) {
 	return c, state.AllocsByJob.First(c.State(), state.JobRef{Namespace: "treasury", ID: "payroll"}.Key())
 }
 
-func wantDiscreet(t *testing.T, reply routetest.Response) {
+func wantNothingRevealed(t *testing.T, reply routetest.Response) {
 	t.Helper()
 	var whole strings.Builder
 	_ = reply.Header.Write(&whole)
@@ -49,7 +49,7 @@ func TestABusyNodeNeverLooksIdle(t *testing.T) {
 		want(t, "marked", reply.Header.Get(wire.NomadFilteredHeader) == "true", visible < 2)
 		if visible < 2 {
 			want(t, "missing", reply.Header.Get(wire.MissingHeader), "nomad.namespace:read-job")
-			wantDiscreet(t, reply)
+			wantNothingRevealed(t, reply)
 		}
 		var totals alloc.Totals
 		c.Do(token, "GET", alloc.TotalsPath(id), nil).Into(&totals)
@@ -74,7 +74,7 @@ func TestAHiddenRowAndAnAbsentOneGetTheSameReply(t *testing.T) {
 			ask := func(id string) string {
 				method, path, _ := strings.Cut(strings.Replace(request, "ID", id, 1), " ")
 				reply := c.Do(token, method, path, nil)
-				wantDiscreet(t, reply)
+				wantNothingRevealed(t, reply)
 				body, _, _ := strings.Cut(reply.Body, "decision: ")
 				return strings.Join([]string{body, reply.Index(), reply.Header.Get(wire.NomadFilteredHeader), reply.Header.Get(wire.MissingHeader)}, "|")
 			}
@@ -109,7 +109,7 @@ func TestAPlanCountsOnlyTheVictimsThatItsCallerMaySee(t *testing.T) {
 	c, _ := shared(t)
 	body := api.JobPlanRequest{Job: servertest.Job(t, "probe", system+"\npriority = 90", task(4000, 100, ""))}
 	c.Do(root, "PUT", "/v1/job/probe/plan", body).Want(200, `"Preemptions":2`, "payroll")
-	wantDiscreet(t, c.Do(c.Token(`namespace "default" { policy = "write" }`), "PUT", "/v1/job/probe/plan", body).Want(200, `"Preemptions":0`))
+	wantNothingRevealed(t, c.Do(c.Token(`namespace "default" { policy = "write" }`), "PUT", "/v1/job/probe/plan", body).Want(200, `"Preemptions":0`))
 }
 
 func TestListingJobsDoesNotRevealTheirTasksThroughAFilter(t *testing.T) {

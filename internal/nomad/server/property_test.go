@@ -18,8 +18,8 @@ import (
 	"muster/internal/store"
 )
 
-// checkBooks works out from the allocations alone what the other tables claim, and what must never happen.
-func checkBooks(t *testing.T, s *store.Snapshot) {
+// checkAccounting works out from the allocations alone what the other tables claim, and what must never happen.
+func checkAccounting(t *testing.T, s *store.Snapshot) {
 	t.Helper()
 	loads, held, active, healthy := map[string]nodeapi.Load{}, map[string]bool{}, map[state.JobRef]int{}, map[string]int{}
 	hold := func(what ...any) {
@@ -137,7 +137,7 @@ func TestNoNodeIsEverOverCommittedAndServicesConverge(t *testing.T) {
 			c.addNode(2500)
 			for range 150 {
 				c.step()
-				checkBooks(t, c.State())
+				checkAccounting(t, c.State())
 			}
 			// With room, health and a last version, each service ends with its count and nothing else.
 			c.addNode(100_000)
@@ -159,7 +159,7 @@ func TestNoNodeIsEverOverCommittedAndServicesConverge(t *testing.T) {
 			c.Must(c.State().Encode(&saved))
 			restored, err := store.Decode(&saved)
 			c.Must(err)
-			checkBooks(t, restored)
+			checkAccounting(t, restored)
 		})
 	}
 }

@@ -42,13 +42,13 @@ const maxAttempts = 32 // of one request, while others change the same job
 // there is no such job. If the job changes meanwhile, revise tries again.
 func (svc *Service) revise(r *route.Request, ref state.JobRef, plan func(current *state.JobVersion) (state.JobRevision, error)) (*state.JobWriteResult, error) {
 	for range maxAttempts {
-		snap := svc.Server.Store().Snapshot()
+		snapshot := svc.Server.Store().Snapshot()
 		var current *state.JobVersion
-		j := state.GetJob(snap, ref)
+		j := state.GetJob(snapshot, ref)
 		if j != nil {
-			current = j.Current(snap)
+			current = j.Current(snapshot)
 		}
-		r.State = snap
+		r.State = snapshot
 		c, err := plan(current)
 		if err != nil {
 			return nil, err

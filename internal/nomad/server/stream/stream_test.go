@@ -186,10 +186,10 @@ func TestARestoreEndsStreams(t *testing.T) {
 	c.Run("shop", "", task)
 	var saved bytes.Buffer
 	c.Must(c.State().Encode(&saved))
-	snap, err := store.Decode(&saved)
+	restored, err := store.Decode(&saved)
 	c.Must(err)
 	s := subscribe(t, c, root, "topic=Node")
-	c.Must(c.Cluster.Restore(t.Context(), snap))
+	c.Must(c.Cluster.Restore(t.Context(), restored))
 	s.ends("restored")
 
 	s = subscribe(t, c, root, "topic=Job&index=2")

@@ -47,10 +47,10 @@ func TestALockRunsOutAndThenWaitsItsDelay(t *testing.T) {
 	call("renew", "first", http.StatusConflict)
 	call("acquire", "second", http.StatusConflict)
 
-	snap := s.State()
-	first := lease{ref, Table.Get(snap, ref.key()).Lock.Index}
-	for sinceRenewal(310 * time.Minute); first.find(snap) != nil; snap = s.State() {
-		if err := s.Cluster.Store().Wait(t.Context(), snap, Table.Topic()); err != nil {
+	snapshot := s.State()
+	first := lease{ref, Table.Get(snapshot, ref.key()).Lock.Index}
+	for sinceRenewal(310 * time.Minute); first.find(snapshot) != nil; snapshot = s.State() {
+		if err := s.Cluster.Store().Wait(t.Context(), snapshot, Table.Topic()); err != nil {
 			t.Fatal(err)
 		}
 	}
