@@ -115,7 +115,7 @@ func (a *allocRunner) noteTry(tried listing, err error) (pause time.Duration) {
 
 // watchPause needs a.mu.
 func (a *allocRunner) watchPause() time.Duration {
-	if a.assignment.Judge != nil && a.Health.Healthy == nil {
+	if a.assignment.HealthPolicy != nil && a.Health.Healthy == nil {
 		return fastConsulPoll
 	}
 	pause := slowConsulPoll

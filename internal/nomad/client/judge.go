@@ -20,7 +20,7 @@ func (a *allocRunner) judge() {
 	if a.alarm != nil {
 		a.alarm.Stop()
 	}
-	rules := a.assignment.Judge
+	rules := a.assignment.HealthPolicy
 	now := time.Now()
 	if rules == nil || a.Health.DeploymentID != a.assignment.DeploymentID {
 		a.Health = allocHealth{DeploymentID: a.assignment.DeploymentID}

@@ -22,9 +22,9 @@ type Assignment struct {
 	*api.Allocation
 	Index int  // the number in its name, as in web[0]
 	Load  Load // the resources that it was given
-	// Judge is how the node is to decide the allocation's health, or nil if nobody
+	// HealthPolicy is how the node is to decide the allocation's health, or nil if nobody
 	// waits for that. A decision holds for one DeploymentID, which may be empty.
-	Judge *HealthPolicy
+	HealthPolicy *HealthPolicy `json:"Judge"`
 	// SpecIndex finds Allocation.Job in the reply, which holds each job once.
 	SpecIndex uint64
 }
