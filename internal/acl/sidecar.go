@@ -16,7 +16,7 @@ func (n Need) AsSidecar() Need {
 func (n Need) onParentService() Need {
 	n.Name = strings.TrimSuffix(n.Name, SidecarSuffix)
 	n.Sidecar = false
-	if n.Scope == AnyCase { // a proxy's registration checks its destination in any case separately
+	if n.Scope == AnyCase { // registering a proxy makes a separate AnyCase check of its destination
 		n.Scope = One
 	}
 	return n
