@@ -1,7 +1,10 @@
 package server_test
 
 import (
+	"bytes"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -52,11 +55,37 @@ func TestImportsRunOneWay(t *testing.T) {
 	}
 }
 
+// Commands and hooks run on every server, with no request at hand, so their files have no use for the router.
+func TestApplyImportsNoRouter(t *testing.T) {
+	for _, dir := range goList(t, "-f", "{{.Dir}}", "muster/internal/...") {
+		files, _ := filepath.Glob(filepath.Join(dir, "*.go"))
+		for _, file := range files {
+			source, err := os.ReadFile(file)
+			if err != nil {
+				t.Fatal(err)
+			}
+			applies := bytes.Contains(source, []byte("*store.Tx")) && !strings.HasSuffix(file, "_test.go")
+			if applies && bytes.Contains(source, []byte(`"muster/internal/api/route"`)) {
+				t.Errorf("%s has a command or hook, and imports the router: move its handlers to another file", file)
+			}
+		}
+	}
+}
+
 func TestTheBinaryHoldsNoTestCodeAndNoConsulServerCode(t *testing.T) {
 	for _, pkg := range goList(t, "-deps", "muster/cmd/muster") {
 		fromServer := strings.HasPrefix(pkg, "github.com/hashicorp/consul/") && !strings.HasPrefix(pkg, "github.com/hashicorp/consul/api")
 		if fromServer || strings.HasPrefix(pkg, "muster/") && strings.HasSuffix(pkg, "test") {
 			t.Errorf("the binary imports %s", pkg)
+		}
+	}
+}
+
+// The two sides of the scheduler share only nodeapi, jobspec and authz.
+func TestTheSchedulersClientImportsNothingOfItsServers(t *testing.T) {
+	for _, pkg := range goList(t, "-deps", "muster/internal/nomad/client") {
+		if strings.HasPrefix(pkg, "muster/internal/nomad/server") {
+			t.Errorf("the client imports %s", pkg)
 		}
 	}
 }
