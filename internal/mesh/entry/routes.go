@@ -18,7 +18,9 @@ const (
 
 // Routes returns the routes under /v1/config.
 func Routes() []route.Route {
-	reads, writes := permissions()
+	reads, writes := namedPermissions()
+	reads = append(reads, acl.MeshRead)
+	writes = append(writes, acl.MeshWrite)
 	kind := func(r *route.Request) Kind {
 		kind, _ := ParseKind(r.PathValue("kind")) // the handler refuses it
 		return kind
@@ -46,15 +48,15 @@ func readNeed(r *route.Request, kind Kind, name string) acl.Need {
 	return needs[last]
 }
 
-// permissions returns the permissions that reading and writing entries of any kind may take.
-func permissions() (reads, writes []acl.Permission) {
+// namedPermissions returns the permissions that the kinds take to read and to write an entry, apart from mesh:read and mesh:write.
+func namedPermissions() (reads, writes []acl.Permission) {
 	for _, spec := range kindsInOrder() {
 		for _, need := range spec.readNeeds("") {
-			if !slices.Contains(reads, need.Permission) {
+			if need.Permission != acl.MeshRead && !slices.Contains(reads, need.Permission) {
 				reads = append(reads, need.Permission)
 			}
 		}
-		if need := spec.writeNeed(""); !slices.Contains(writes, need.Permission) {
+		if need := spec.writeNeed(""); need.Permission != acl.MeshWrite && !slices.Contains(writes, need.Permission) {
 			writes = append(writes, need.Permission)
 		}
 	}
@@ -64,11 +66,9 @@ func permissions() (reads, writes []acl.Permission) {
 // requireSomeWrite refuses a caller who may write no entry of any kind. The refusal names mesh:write.
 func requireSomeWrite(r *route.Request) error {
 	needs := []acl.Need{acl.MeshWrite.Need()}
-	_, writes := permissions()
+	_, writes := namedPermissions()
 	for _, permission := range writes {
-		if permission != acl.MeshWrite {
-			needs = append(needs, permission.Anywhere())
-		}
+		needs = append(needs, permission.Anywhere())
 	}
 	return r.RequireAny(needs...)
 }
