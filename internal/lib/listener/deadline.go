@@ -9,7 +9,7 @@ import (
 
 // A lazyDeadlineConn passes a read deadline to the socket only when there is a read for it to apply to.
 //
-// net/http sets the read deadline several times for each request, and most of those are replaced before any read.
+// net/http sets the read deadline six times for each request, and most of those are replaced before any read.
 // TestNetHTTPSetsDeadlinesThatNoReadUses checks this, and BenchmarkShortRequest measures the gain.
 type lazyDeadlineConn struct {
 	net.Conn

@@ -47,32 +47,40 @@ func TestALateDeadlineActsAsAPromptOne(t *testing.T) {
 	}
 }
 
+// dialRecorded returns a client of a new server, and the server's end of its connection, which wrap has wrapped.
+func dialRecorded(t *testing.T, wrap func(net.Conn) net.Conn) (*testClient, *recordingConn) {
+	socket := new(recordingConn)
+	address := serve(t, reply(2), func(tcp *net.TCPConn) net.Conn {
+		socket.TCPConn = tcp
+		return wrap(socket)
+	})
+	return dial(t, address), socket
+}
+
 func TestNetHTTPSetsDeadlinesThatNoReadUses(t *testing.T) {
+	client, socket := dialRecorded(t, func(conn net.Conn) net.Conn { return conn })
+	for n := int64(1); n <= 5; n++ {
+		if _, err := client.get(); err != nil {
+			t.Fatal(err)
+		}
+		// Some of the calls follow the reply, and an early next request would make them unnecessary.
+		awaitCount(&socket.deadlines, 6*n)
+		if set, past := socket.deadlines.Load(), socket.pastDeadlines.Load(); set != 6*n || past != n {
+			t.Fatalf("in %d requests net/http set %d deadlines, %d of them long past; want 6 and 1 for each request", n, set, past)
+		}
+	}
+}
+
+func TestAtMostHalfOfNetHTTPsDeadlinesReachTheSocket(t *testing.T) {
 	const requests = 20
-	for _, lazy := range []bool{false, true} {
-		socket := new(recordingConn)
-		client := dial(t, serve(t, reply(2), func(tcp *net.TCPConn) net.Conn {
-			socket.TCPConn = tcp
-			if lazy {
-				return newLazyDeadlineConn(socket)
-			}
-			return socket
-		}))
-		for range requests {
-			if _, err := client.get(); err != nil {
-				t.Fatal(err)
-			}
+	client, socket := dialRecorded(t, func(conn net.Conn) net.Conn { return newLazyDeadlineConn(conn) })
+	for range requests {
+		if _, err := client.get(); err != nil {
+			t.Fatal(err)
 		}
-		// Each request's calls are complete before its reply, except for those that follow the last reply.
-		set, past := socket.deadlines.Load(), socket.pastDeadlines.Load()
-		if lazy && set > 3*requests+1 {
-			t.Errorf("%d deadlines reached the socket in %d requests, want 3 for each at most", set, requests)
-		}
-		if !lazy && (set <= 6*(requests-1) || set > 6*requests) {
-			t.Errorf("net/http set %d deadlines in %d requests, want 6 for each", set, requests)
-		}
-		if !lazy && past < requests-1 {
-			t.Errorf("net/http cancelled %d reads by a deadline long past, want one for each of %d requests", past, requests)
-		}
+	}
+	// The extra deadline is that of the connection's first read.
+	if set := socket.deadlines.Load(); set > 3*requests+1 {
+		t.Errorf("%d deadlines reached the socket in %d requests, want at most 3 for each", set, requests)
 	}
 }

@@ -52,6 +52,13 @@ func (c *recordingConn) writeSizes() []int {
 	return slices.Clone(c.writes)
 }
 
+// awaitCount returns once count has reached n, or after a minute.
+func awaitCount(count *atomic.Int64, n int64) {
+	for deadline := time.Now().Add(time.Minute); count.Load() < n && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+}
+
 // coalesced returns conn with the coalescing of writes and no other speed-up.
 func coalesced(conn net.Conn) net.Conn {
 	coalescing := &coalescingConn{Conn: conn}
