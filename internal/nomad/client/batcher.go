@@ -12,8 +12,8 @@ import (
 	"muster/internal/lib/wait"
 )
 
-// A batcher delivers the latest state of the allocations that have changed. All
-// that change during one delivery share the next, and so one disk sync or one request.
+// A batcher delivers the latest state of the allocations that have changed, to the journal or to the servers.
+// All allocations that change during one delivery share the next, and so one disk sync or one request.
 type batcher struct {
 	deliver func(context.Context, []*allocRunner) error
 	gap     time.Duration // the least time between deliveries
@@ -73,7 +73,7 @@ func (b *batcher) failure() error {
 	return b.err
 }
 
-func (b *batcher) run(ctx context.Context, logger hclog.Logger, complaint string) {
+func (b *batcher) run(ctx context.Context, logger hclog.Logger, warning string) {
 	for {
 		select {
 		case <-b.wake:
@@ -81,7 +81,8 @@ func (b *batcher) run(ctx context.Context, logger hclog.Logger, complaint string
 			return
 		}
 		batch, done := b.take()
-		if !retry(ctx, func() error { return b.try(ctx, batch) }, func(err error) { logger.Warn(complaint, "error", err) }) {
+		delivered := retry(ctx, func() error { return b.try(ctx, batch) }, func(err error) { logger.Warn(warning, "error", err) })
+		if !delivered {
 			for _, a := range batch {
 				b.mark(a)
 			}

@@ -19,20 +19,22 @@ import (
 	"muster/internal/nomad/nodeapi"
 )
 
-// A checkSpec is a check with nothing left to interpolate. One that differs in any way is another check.
+// A checkSpec is a check with nothing left to interpolate. Its JSON is hashed into the check's ID,
+// so a spec that differs in any way is another check, and the names of these fields must stay.
 type checkSpec struct {
 	Name, Service, Instance string
 	Task                    string // empty for a check of the whole group
 	Probe                   probe.Check
 	Interval                time.Duration
-	Ignored                 bool // by the Judge
+	Ignored                 bool // on_update is ignore, so the health watcher does not count it
 	// RestartAfter failures in a row restart the task, unless it is 0. Those within Grace of its start do not count.
 	RestartAfter int
 	Grace        time.Duration
 
-	// Consul runs the check if that is set, and Probe is not used. A warning may count as passing, or as no cause to restart.
+	// If Consul is set, the Consul agent runs the check and Probe is not run.
+	// With PassesWarning a warning counts as passing, and with ExcusesWarning it causes no restart.
 	Consul                        *consul.AgentServiceCheck
-	Script                        []string // which is run here, for Consul
+	Script                        []string // the command of a script check, which the client runs for Consul
 	PassesWarning, ExcusesWarning bool
 }
 
@@ -62,7 +64,7 @@ func (c checkSpec) id() string {
 	return fmt.Sprintf("%.16x", sha256.Sum256(encoded))
 }
 
-// A check is a checkSpec at work. The allocation's lock guards it.
+// A check is a running check, with its latest result. The allocation's lock guards it.
 type check struct {
 	checkSpec
 	stop context.CancelFunc
@@ -71,7 +73,7 @@ type check struct {
 	probed         time.Time // zero before the first result
 	passingSince   time.Time // zero unless it passes
 	failures       int
-	warningIgnored bool // its last result was a warning that it excuses
+	warningIgnored bool // its last result was a warning that check_restart ignores
 }
 
 // syncChecks runs the checks that are wanted, and no others. It needs a.mu.
@@ -105,18 +107,23 @@ func (a *allocRunner) syncChecks(wanted []checkSpec) {
 }
 
 func (a *allocRunner) runCheck(ctx context.Context, c *check) {
-	for ok := true; ok; ok = wait.Sleep(ctx, c.Interval) {
+	for {
 		result := c.Probe.Run(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		a.handleCheckResult(c, result)
+		if !wait.Sleep(ctx, c.Interval) {
+			return
+		}
 	}
 }
 
-// handleCheckResult acts on a result. Most change nothing that the journal or the servers hold.
+// handleCheckResult acts on a result. Most results change nothing that the journal or the servers hold.
 func (a *allocRunner) handleCheckResult(c *check, result probe.Result) {
-	if !a.holds(func() bool { return a.recordCheckResult(c, result) }) {
+	var matters bool
+	a.locked(func() { matters = a.recordCheckResult(c, result) })
+	if !matters {
 		return
 	}
 	a.update(func() {
@@ -134,10 +141,10 @@ func (a *allocRunner) handleCheckResult(c *check, result probe.Result) {
 
 // covers reports whether the check's failures restart t.
 func (c *check) covers(t *taskRunner) bool {
-	return t.name == c.Task || c.Task == "" && (t.lifecycle == "" || t.sidecar)
+	return t.name == c.Task || c.Task == "" && (t.isMain() || t.sidecar)
 }
 
-// recordCheckResult takes a result, and reports whether anything follows from it. It needs a.mu.
+// recordCheckResult takes a result, and reports whether the check's status changed or a restart is due. It needs a.mu.
 func (a *allocRunner) recordCheckResult(c *check, result probe.Result) bool {
 	flipped := result.Passed != c.last.Passed
 	c.last = result
@@ -157,7 +164,7 @@ func (a *allocRunner) recordCheckResult(c *check, result probe.Result) bool {
 	return flipped || c.failures > 0 && c.failures >= c.RestartAfter
 }
 
-// checkResults takes the lock.
+// checkResults returns the checks as the API shows them. It takes the lock.
 func (a *allocRunner) checkResults() api.AllocCheckStatuses {
 	a.mu.Lock()
 	defer a.mu.Unlock()

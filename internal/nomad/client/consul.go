@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"maps"
 	"net/http"
 	"time"
 
@@ -10,7 +9,7 @@ import (
 	"muster/internal/nomad/client/consul"
 )
 
-// consulFingerprintEvery is the time between looks at what kind of Consul agent the node has.
+// consulFingerprintEvery is the time between two fingerprints of the node's Consul agent.
 const consulFingerprintEvery = 15 * time.Second
 
 // Consul is how the node's jobs use its Consul agent.
@@ -18,18 +17,18 @@ type Consul struct {
 	Agent *consul.Agent
 	// The Token of the settings is for the services that have no identity and, with use_client_consul_token, for such templates.
 	ConsulSettings
-	// Own is set if Agent is this agent's other half, where a workload's tokens end with it by themselves.
+	// Own is set if Agent is the Consul API of this same agent. There a workload's tokens end with the workload, without a logout.
 	Own *OwnConsul
 }
 
-// OwnConsul is what the Consul half tells and does for the client without a token.
+// OwnConsul is what this agent's own Consul API offers the client without a token.
 type OwnConsul struct {
 	consul.Facts
 	Remove func(ctx context.Context, serviceID string) error
 }
 
 // fingerprintConsul describes the Consul agent in the node's attributes, and reports whether to look again.
-// They stay while it is away, or the node's jobs would move at each of its restarts.
+// The attributes stay while that agent is away, or the node's jobs would move at each of its restarts.
 func (c *Client) fingerprintConsul(ctx context.Context) bool {
 	cfg := c.config.Consul
 	if cfg.Own != nil {
@@ -38,7 +37,8 @@ func (c *Client) fingerprintConsul(ctx context.Context) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	switch facts, err := cfg.Agent.Describe(ctx, cfg.Token); {
+	facts, err := cfg.Agent.Describe(ctx, cfg.Token)
+	switch {
 	case consul.Status(err) == http.StatusForbidden: // workloads may still log in
 		c.logger.Warn("consul.token may not read the Consul agent, so the node's attributes lack its version", "reason", err)
 		c.node.addAttributes(consul.Facts{Version: "unknown"}.Attributes())
@@ -52,18 +52,11 @@ func (c *Client) fingerprintConsul(ctx context.Context) bool {
 }
 
 func (c *Client) watchConsul(ctx context.Context) {
-	for pause := firstPause; wait.Sleep(ctx, pause) && c.fingerprintConsul(ctx); pause = min(2*pause, consulFingerprintEvery) {
-	}
-}
-
-func (s *localNode) addAttributes(more map[string]string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	n := *s.current.Load()
-	known := n.Attributes
-	n.Attributes = maps.Clone(known)
-	maps.Copy(n.Attributes, more)
-	if !maps.Equal(n.Attributes, known) {
-		s.publish(n)
+	backoff := wait.NewBackoff(firstPause, consulFingerprintEvery)
+	for backoff.Sleep(ctx) {
+		mayChange := c.fingerprintConsul(ctx)
+		if !mayChange {
+			return
+		}
 	}
 }

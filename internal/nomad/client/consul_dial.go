@@ -9,7 +9,7 @@ import (
 	"muster/internal/nomad/client/consul"
 )
 
-// DialConsul returns the way to a Consul agent in another process.
+// DialConsul prepares the connection to a Consul agent in another process.
 func DialConsul(s ConsulSettings) (Consul, error) {
 	config := &api.Config{Address: s.Address, Token: s.Token.Reveal(), TLSConfig: api.TLSConfig{
 		CAFile: s.CAFile, CertFile: s.CertFile, KeyFile: s.KeyFile, InsecureSkipVerify: !s.VerifySSL,

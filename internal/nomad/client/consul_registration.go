@@ -29,7 +29,7 @@ const (
 	scriptSlack = 30 * time.Second
 )
 
-// inConsul has Consul run the check, or be told its results if it is a script.
+// inConsul makes the check one that Consul runs. A script check becomes a TTL check, to which the client reports.
 func (spec *checkSpec) inConsul(c api.ServiceCheck, env taskenv.Env) {
 	d := &consul.AgentServiceCheck{
 		Name: spec.Name, Notes: c.Notes, Status: c.InitialStatus, Interval: c.Interval.String(), Timeout: c.Timeout.String(),
@@ -70,7 +70,7 @@ func definitions(checks []checkSpec) (all consul.AgentServiceChecks) {
 	return all
 }
 
-// registration describes an instance with its checks, and returns those with its sidecar's.
+// registration describes an instance with its checks, and returns those checks together with its sidecar's.
 func (a *allocRunner) registration(s *api.Service, in nodeapi.ServiceInstance, checks []checkSpec, env taskenv.Env) (*consul.AgentServiceRegistration, []checkSpec, error) {
 	meta := s.Meta
 	if a.canary() && s.CanaryMeta != nil {
@@ -108,7 +108,7 @@ func (a *allocRunner) registration(s *api.Service, in nodeapi.ServiceInstance, c
 }
 
 func expandMeta(meta map[string]string, env taskenv.Env) map[string]string {
-	expanded := map[string]string{"external-source": "nomad"} // by which tools know a job's services
+	expanded := map[string]string{"external-source": "nomad"} // by which tools recognise a job's services
 	for key, value := range meta {
 		expanded[env.Expand(key)] = env.Expand(value)
 	}

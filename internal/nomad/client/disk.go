@@ -1,17 +1,10 @@
 package client
 
 import (
-	"context"
 	"fmt"
-	"time"
-
-	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/nomad/client/host"
 )
-
-// A task that has never run waits saveFailsAfter for the journal. It then fails, so that another node can run it.
-const saveFailsAfter = 10 * time.Second
 
 // diskFault says why the node cannot start tasks, or returns "".
 func (c *Client) diskFault() string {
@@ -39,36 +32,4 @@ func (c *Client) Fault() string {
 		return "The node cannot start tasks: " + fault + "."
 	}
 	return ""
-}
-
-// awaitJournal returns once the journal knows of the task's next run, the task is halted, or ctx ends.
-func (t *taskRunner) awaitJournal(ctx context.Context) {
-	a := t.alloc
-	began := time.Now()
-	told := false
-	saved := a.client.saves.mark(a)
-	for a.pause(ctx, time.Second, saved, t.mustStop) && !isClosed(saved) && !a.holds(t.mustStop) {
-		err := a.client.saves.failure()
-		if err == nil {
-			continue
-		}
-		err = fmt.Errorf("the client's state cannot be saved: %w", err)
-		a.update(func() {
-			if t.Run == 0 && time.Since(began) > saveFailsAfter {
-				t.fail(setupFailure(err))
-			} else if !told {
-				t.record(event(api.TaskSetup, "Waiting: "+err.Error()))
-			}
-		})
-		told = true
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

@@ -17,7 +17,7 @@ const (
 	maxMessage = 2 << 10
 )
 
-// The types of event that Nomad has and its client library does not name.
+// These are types of task event that Nomad's client library has no constants for.
 const (
 	mainTasksDead  = "Main Tasks Dead"
 	shuttingDown   = "Waiting for shutdown delay"
@@ -37,7 +37,7 @@ func event(kind, message string, details ...string) api.TaskEvent {
 	return e
 }
 
-// clip also makes one line of text, since the CLI prints events as a table.
+// clip shortens text and makes it one line, since the CLI prints events as a table.
 func clip(text string) string {
 	if len(text) > maxMessage {
 		text = text[:maxMessage] + "..."
@@ -45,14 +45,14 @@ func clip(text string) string {
 	return strings.ToValidUTF8(strings.ReplaceAll(strings.TrimSpace(text), "\n", "; "), "")
 }
 
-// record needs the allocation's lock.
+// record adds an event to the task, and drops the oldest beyond maxEvents. It needs the allocation's lock.
 func (t *taskRunner) record(e api.TaskEvent) {
 	e.Time = time.Now().UnixNano()
 	t.Events = append(slices.Clip(t.Events[max(len(t.Events)+1-maxEvents, 0):]), &e)
 	t.alloc.client.logger.Debug("task event", "alloc", t.alloc.id, "task", t.name, "type", e.Type, "message", e.DisplayMessage)
 }
 
-// emit is record for whoever does not hold the lock.
+// emit is record for a caller that does not hold the allocation's lock.
 func (t *taskRunner) emit(e api.TaskEvent) { t.alloc.update(func() { t.record(e) }) }
 
 func setupFailure(err error) api.TaskEvent {

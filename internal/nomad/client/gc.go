@@ -48,32 +48,33 @@ func (c *Client) collectGarbage(ctx context.Context) {
 	}
 }
 
-// collect offers pick each allocation that can be spared, oldest first, with how many the node holds.
+// collect removes the allocations that pick accepts. pick is given each allocation
+// that is eligible for garbage collection, oldest first, with the number that the node holds.
 func (c *Client) collect(pick func(a *allocRunner, held int) bool) (err error) {
 	all := c.all()
 	ends, awaited := map[*allocRunner]time.Time{}, map[string]bool{}
-	var spare []*allocRunner
+	var eligible []*allocRunner
 	for _, a := range all {
-		var heir bool
+		var needsStickyData bool
 		a.locked(func() {
 			// Until the servers know of its end, they would have it run again.
 			if a.ended() && a.endReported {
-				spare = append(spare, a)
+				eligible = append(eligible, a)
 				ends[a] = a.Ended
 			}
-			heir = !a.Admitted && !a.ended() && *a.group().EphemeralDisk.Sticky
+			needsStickyData = !a.Admitted && !a.ended() && *a.group().EphemeralDisk.Sticky
 		})
-		if heir {
-			for _, id := range a.ancestors() {
+		if needsStickyData {
+			for _, id := range a.previousAllocs() {
 				awaited[id] = true
 			}
 		}
 	}
-	slices.SortFunc(spare, func(a, b *allocRunner) int { return ends[a].Compare(ends[b]) })
+	slices.SortFunc(eligible, func(a, b *allocRunner) int { return ends[a].Compare(ends[b]) })
 	held := len(all)
-	for _, a := range spare {
+	for _, a := range eligible {
 		if !awaited[a.id] && c.ctx.Err() == nil && pick(a, held) {
-			held = held - 1
+			held--
 			err = errors.Join(err, c.remove(a))
 		}
 	}
@@ -81,7 +82,7 @@ func (c *Client) collect(pick func(a *allocRunner, held int) bool) (err error) {
 }
 
 func (c *Client) remove(a *allocRunner) error {
-	if err := a.dir.Remove(); err != nil {
+	if err := a.hooks.destroy(); err != nil {
 		return err
 	}
 	c.mu.Lock()

@@ -72,9 +72,9 @@ type journalEntry struct {
 
 func (j *journal) allocations() (all []journalEntry, err error) {
 	err = j.db.View(func(tx *bbolt.Tx) error {
-		return tx.Bucket(assignmentBucket).ForEach(func(id, want []byte) error {
+		return tx.Bucket(assignmentBucket).ForEach(func(id, assignment []byte) error {
 			var r journalEntry
-			if err := errors.Join(json.Unmarshal(want, &r.assignment), json.Unmarshal(tx.Bucket(stateBucket).Get(id), &r.state)); err != nil {
+			if err := errors.Join(json.Unmarshal(assignment, &r.assignment), json.Unmarshal(tx.Bucket(stateBucket).Get(id), &r.state)); err != nil {
 				return fmt.Errorf("read allocation %s from %s: %w", id, j.db.Path(), err)
 			}
 			all = append(all, r)
@@ -84,41 +84,57 @@ func (j *journal) allocations() (all []journalEntry, err error) {
 	return all, err
 }
 
-// save writes a batch in one transaction. Only it touches allocation.saved.
+// save writes a batch of allocations to the journal, in one transaction. Only save uses allocRunner.saved.
 func (c *Client) save(_ context.Context, batch []*allocRunner) error {
 	if len(batch) == 0 {
 		return nil
 	}
 	written := make([]*nodeapi.Assignment, len(batch))
 	err := c.journal.db.Update(func(tx *bbolt.Tx) (err error) {
-		wants := tx.Bucket(assignmentBucket)
-		progresses := tx.Bucket(stateBucket)
 		for i, a := range batch {
-			a.mu.Lock()
-			id := []byte(a.id)
-			removed := a.removed
-			progress, badProgress := json.Marshal(a.allocState)
-			written[i] = a.assignment
-			a.mu.Unlock()
-			if removed {
-				if !c.Has(a.id) { // or a restore has brought it back
-					err = errors.Join(err, wants.Delete(id), progresses.Delete(id))
-				}
-				continue
-			}
-			if err = errors.Join(err, badProgress, progresses.Put(id, progress)); written[i] != a.saved {
-				want, badWant := json.Marshal(written[i])
-				err = errors.Join(err, badWant, wants.Put(id, want))
+			if written[i], err = c.saveAlloc(tx, a); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
-	if err == nil {
-		for i, a := range batch {
-			a.saved = written[i]
+	if err != nil {
+		return err
+	}
+	for i, a := range batch {
+		a.saved = written[i]
+	}
+	return nil
+}
+
+// saveAlloc writes an allocation's state, and its assignment if that has changed. It returns the assignment.
+func (c *Client) saveAlloc(tx *bbolt.Tx, a *allocRunner) (*nodeapi.Assignment, error) {
+	assignments := tx.Bucket(assignmentBucket)
+	states := tx.Bucket(stateBucket)
+	id := []byte(a.id)
+	a.mu.Lock()
+	removed := a.removed
+	assignment := a.assignment
+	state, err := json.Marshal(a.allocState)
+	a.mu.Unlock()
+	switch {
+	case removed && c.Has(a.id): // a snapshot restore has brought it back, with a new runner
+		return assignment, nil
+	case removed:
+		return assignment, errors.Join(assignments.Delete(id), states.Delete(id))
+	case err != nil:
+		return nil, err
+	}
+	if assignment != a.saved {
+		encoded, err := json.Marshal(assignment)
+		if err != nil {
+			return nil, err
+		}
+		if err := assignments.Put(id, encoded); err != nil {
+			return nil, err
 		}
 	}
-	return err
+	return assignment, states.Put(id, state)
 }
 
 func (j *journal) meta() (meta map[string]*string, err error) {

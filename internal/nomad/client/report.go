@@ -9,7 +9,6 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
-	"muster/internal/api/wire"
 	"muster/internal/nomad/nodeapi"
 )
 
@@ -20,14 +19,15 @@ const (
 	reportsAtOnce = min(nodeapi.MaxReports, nodeapi.MaxAllocServices)
 )
 
-// report sends the services first, so that whoever sees an allocation running finds them.
+// report tells the servers the state of a batch of allocations. If they refuse a batch as
+// invalid or too large, it is split, so that one allocation does not hold up the others.
 func (c *Client) report(ctx context.Context, batch []*allocRunner) error {
 	for part := range slices.Chunk(batch, reportsAtOnce) {
 		err := c.sendReports(ctx, part)
-		refused, _ := errors.AsType[*wire.Error](err)
+		refused := isStatus(err, http.StatusBadRequest) || isStatus(err, http.StatusRequestEntityTooLarge)
 		switch {
-		case refused == nil || refused.Status != http.StatusBadRequest && refused.Status != http.StatusRequestEntityTooLarge:
-		case len(part) == 1: // it must not hold up the others for ever
+		case !refused:
+		case len(part) == 1:
 			c.logger.Error("the servers will not take an allocation's report", "alloc", part[0].id, "error", err)
 			err = nil
 		default:
@@ -40,10 +40,11 @@ func (c *Client) report(ctx context.Context, batch []*allocRunner) error {
 	return nil
 }
 
+// sendReports sends the services first, so that whoever sees an allocation running finds them.
 func (c *Client) sendReports(ctx context.Context, batch []*allocRunner) (err error) {
 	var reports []nodeapi.AllocReport
-	var offers []nodeapi.AllocServices
-	var offering, ended []*allocRunner
+	var services []nodeapi.AllocServices
+	var withServices, ended []*allocRunner
 	for _, a := range batch {
 		a.locked(func() {
 			reports = append(reports, a.report())
@@ -52,16 +53,16 @@ func (c *Client) sendReports(ctx context.Context, batch []*allocRunner) (err err
 			}
 			if !a.servicesSent && a.Advertised {
 				a.servicesSent = true
-				offering = append(offering, a)
-				offers = append(offers, nodeapi.AllocServices{AllocID: a.id, Instances: a.instances})
+				withServices = append(withServices, a)
+				services = append(services, nodeapi.AllocServices{AllocID: a.id, Instances: a.instances})
 			}
 		})
 	}
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
-	if len(offers) > 0 {
-		if err = nodeapi.ReplaceServices(ctx, c.config.Link, offers); err != nil {
-			for _, a := range offering {
+	if len(services) > 0 {
+		if err = nodeapi.ReplaceServices(ctx, c.config.Link, services); err != nil {
+			for _, a := range withServices {
 				a.locked(func() { a.servicesSent = false })
 			}
 			for i := range reports {
@@ -78,20 +79,20 @@ func (c *Client) sendReports(ctx context.Context, batch []*allocRunner) (err err
 	return err
 }
 
-// report needs a.mu.
+// report returns the allocation's state as the servers are told it. It needs a.mu.
 func (a *allocRunner) report() nodeapi.AllocReport {
 	report := nodeapi.AllocReport{
 		ID: a.id, Tasks: map[string]*api.TaskState{}, Healthy: a.Health.Healthy, HealthTime: a.Health.Time, DeploymentID: a.Health.DeploymentID,
 	}
-	_, fault := a.healthySince(false)
-	report.MainTags = !a.canary() && fault == ""
+	_, problem := a.healthySince(false)
+	report.MainTags = !a.canary() && problem == ""
 	for _, t := range a.tasks {
 		report.Tasks[t.name] = new(t.TaskState)
 	}
 	switch {
 	case a.wantedAgain() && a.client.canReportLost.Load():
 		report.Status = api.AllocClientStatusLost
-	// A failure is told at once, unless a poststop task is to come: its identity ends with the allocation.
+	// A failure is reported at once, unless a poststop task has yet to run: that task's identity ends with the allocation.
 	case a.anyTask((*taskRunner).failed) && !a.anyTask(func(t *taskRunner) bool { return t.alive() && !t.blocksPoststop() }):
 		report.Status = api.AllocClientStatusFailed
 		report.Description = "Failed tasks"

@@ -50,7 +50,7 @@ func Routes(c *Client) []route.Route {
 	}
 }
 
-// An allocRequest is a request that has been let through to an allocation.
+// An allocRequest is a request for one allocation, whose caller has been authorized.
 type allocRequest struct {
 	*route.Request
 	alloc       *allocRunner
@@ -76,7 +76,8 @@ const maxOpenRequests = 1024
 func (c *Client) limitRequests(r allocRequest, handle func(allocRequest) (any, error)) (any, error) {
 	// A request's context ends when its reply does, streamed or not.
 	context.AfterFunc(r.Context(), func() { c.openRequests.Add(-1) })
-	if c.openRequests.Add(1) > maxOpenRequests {
+	open := c.openRequests.Add(1)
+	if open > maxOpenRequests {
 		return nil, wire.Errorf(http.StatusTooManyRequests, "this node is serving %d requests for its allocations already", maxOpenRequests)
 	}
 	return handle(r)

@@ -41,8 +41,7 @@ func usage(r allocRequest) (any, error) {
 		return &api.ResourceUsage{MemoryStats: use.MemoryStats, CpuStats: &cpu}
 	}
 	for _, t := range tasks {
-		var p driver.Process
-		r.alloc.locked(func() { p = t.process })
+		p := t.currentProcess()
 		if p == nil {
 			continue
 		}
@@ -50,16 +49,16 @@ func usage(r allocRequest) (any, error) {
 		own.ResourceUsage = inMHz(own.ResourceUsage)
 		all.Tasks[t.name] = &own
 		m, u := own.ResourceUsage.MemoryStats, own.ResourceUsage.CpuStats
-		memory.RSS = memory.RSS + m.RSS
+		memory.RSS += m.RSS
 		memory.Measured = m.Measured
 		cpu.Measured = u.Measured
-		memory.Cache = memory.Cache + m.Cache
-		memory.Usage = memory.Usage + m.Usage
-		cpu.ThrottledPeriods = cpu.ThrottledPeriods + u.ThrottledPeriods
-		cpu.ThrottledTime = cpu.ThrottledTime + u.ThrottledTime
-		cpu.UserMode = cpu.UserMode + u.UserMode
-		cpu.SystemMode = cpu.SystemMode + u.SystemMode
-		cpu.Percent = cpu.Percent + u.Percent
+		memory.Cache += m.Cache
+		memory.Usage += m.Usage
+		cpu.ThrottledPeriods += u.ThrottledPeriods
+		cpu.ThrottledTime += u.ThrottledTime
+		cpu.UserMode += u.UserMode
+		cpu.SystemMode += u.SystemMode
+		cpu.Percent += u.Percent
 	}
 	all.ResourceUsage = inMHz(all.ResourceUsage)
 	return all, nil
@@ -77,22 +76,15 @@ func restart(r allocRequest) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	a, restarted := r.alloc, false
-	// A task that is being launched may be running already, and would be passed over.
-	steady := func() bool { return !a.anyTask(func(t *taskRunner) bool { return t.starting }) }
-	for ordered := false; !ordered && a.await(r.Context(), steady); {
+	a := r.alloc
+	// A task that is starting may be running already, and would be passed over.
+	noneStarting := func() bool { return !a.anyTask(func(t *taskRunner) bool { return t.starting }) }
+	var ordered, restarted bool
+	for !ordered && a.await(r.Context(), noneStarting) {
 		a.update(func() {
-			ordered = steady()
-			switch {
-			case !ordered:
-			case asked.AllTasks && !a.shouldShutDown():
-				restarted = true
-				a.restartAll("User requested all tasks to restart")
-			default:
-				for _, t := range tasks {
-					const reason = "User requested task to restart"
-					restarted = t.orderRestart(reason, false) || t.skipDelay(reason) || restarted
-				}
+			ordered = noneStarting()
+			if ordered {
+				restarted = a.restartTasks(tasks, asked.AllTasks)
 			}
 		})
 	}
@@ -101,6 +93,19 @@ func restart(r allocRequest) (any, error) {
 	}
 	a.awaitOr(r.Context(), a.client.ctx.Done(), func() bool { return !a.anyTask(func(t *taskRunner) bool { return t.Restart != nil }) })
 	return struct{}{}, nil
+}
+
+// restartTasks restarts those tasks or, with allTasks, every task. It reports whether any was restarted. It needs a.mu.
+func (a *allocRunner) restartTasks(tasks []*taskRunner, allTasks bool) (restarted bool) {
+	if allTasks && !a.shouldShutDown() {
+		a.restartAll("User requested all tasks to restart")
+		return true
+	}
+	for _, t := range tasks {
+		accepted := t.restartNow("User requested task to restart")
+		restarted = restarted || accepted
+	}
+	return restarted
 }
 
 func signal(r allocRequest) (any, error) {
@@ -117,7 +122,8 @@ func signal(r allocRequest) (any, error) {
 		if !r.alloc.holds(t.running) {
 			continue
 		}
-		if err = t.signal(cmp.Or(strings.ToUpper(asked.Signal), "SIGINT"), "requested through the API"); errors.Is(err, driver.ErrNoSuchSignal) {
+		err = t.signal(cmp.Or(strings.ToUpper(asked.Signal), "SIGINT"), "requested through the API")
+		if errors.Is(err, driver.ErrNoSuchSignal) {
 			return nil, wire.BadRequest("%v", err)
 		} else if err != nil {
 			break

@@ -89,7 +89,7 @@ type execSession struct {
 	checking sync.Mutex // a route.Request is for one goroutine at a time
 }
 
-// permitted asks for more if the command could reach the whole node.
+// permitted requires alloc-node-exec as well if the command could reach the whole node.
 func (s *execSession) permitted() error {
 	if d := s.alloc.client.drivers[s.task.driver]; d != nil && d.Isolated() {
 		return nil
@@ -117,14 +117,14 @@ func (s *execSession) serve(w http.ResponseWriter) (err error) {
 	s.alloc.client.logger.Info("running a command in a task", "alloc", s.alloc.id, "task", s.task.name, "command", s.args[0], "accessor", s.Caller.Accessor)
 	s.conn.SetReadLimit(maxExecFrame)
 	s.ctx, s.end = context.WithCancelCause(s.Context())
-	stdin, typed := io.Pipe()
+	stdin, stdinWriter := io.Pipe()
 	command := driver.Command{Args: s.args, Stdin: stdin, Stdout: execOutput{s, false}, Stderr: execOutput{s, true}}
 	sizes := make(chan api.TerminalSize, 1)
 	if s.tty {
 		command.Terminal = sizes
 	}
 	var work sync.WaitGroup
-	work.Go(func() { s.receive(typed, sizes) })
+	work.Go(func() { s.receive(stdinWriter, sizes) })
 	work.Go(s.keepAlive)
 
 	code, err := s.task.exec(s.ctx, command)
@@ -191,7 +191,7 @@ func (s *execSession) send(out api.ExecStreamingOutput) {
 	}
 }
 
-// execOutput is one of the command's outputs.
+// An execOutput sends one of the command's outputs as frames.
 type execOutput struct {
 	s      *execSession
 	stderr bool

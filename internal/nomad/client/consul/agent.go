@@ -1,4 +1,4 @@
-// Package consul is the client's way to the Consul agent of its node, which may be Muster or Consul.
+// Package consul is the client's connection to the Consul agent of its node, which may be Muster or Consul.
 package consul
 
 import (
@@ -24,7 +24,7 @@ const requestTimeout = 30 * time.Second
 // An Agent sends each request with the token that it is given, and has none of its own.
 type Agent struct{ client client.Client }
 
-// Dial prepares the way to an agent, and does not connect. It completes c as the official client does.
+// Dial prepares a connection to an agent, and does not connect yet. It completes c as the official client does.
 func Dial(c *api.Config) (*Agent, error) {
 	if _, err := api.NewClient(c); err != nil {
 		return nil, err
@@ -59,7 +59,7 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return r.Text }
 
-// Status returns that of the Refusal in err, or 0.
+// Status returns the HTTP status of the Refusal in err, or 0.
 func Status(err error) int {
 	if refusal, ok := errors.AsType[*Refusal](err); ok {
 		return refusal.Status

@@ -19,7 +19,7 @@ type Facts struct {
 	Server                        bool
 }
 
-// Attributes returns them under Nomad's names.
+// Attributes returns the facts under Nomad's names.
 func (f Facts) Attributes() map[string]string {
 	if f.NodeName == "" {
 		return map[string]string{"consul.version": f.Version}
@@ -29,7 +29,7 @@ func (f Facts) Attributes() map[string]string {
 	}
 }
 
-// Describe needs agent:read.
+// Describe reads the agent's Facts. It needs agent:read.
 func (a *Agent) Describe(ctx context.Context, token acl.Secret) (Facts, error) {
 	var self struct{ Config Facts }
 	err := a.call(ctx, token, http.MethodGet, url.URL{Path: "/v1/agent/self"}, nil, &self)
@@ -69,7 +69,7 @@ func (a *Agent) Deregister(ctx context.Context, token acl.Secret, id string) err
 	return err
 }
 
-// Checks returns those of an instance. The error's Status is 404 if the agent lacks it.
+// Checks returns the checks of an instance. The error's Status is 404 if the agent lacks it.
 func (a *Agent) Checks(ctx context.Context, token acl.Secret, id string) (api.HealthChecks, error) {
 	reply, err := a.ask(ctx, token, http.MethodGet, url.URL{Path: "/v1/agent/health/service/id/" + id}, nil)
 	var health api.AgentServiceChecksInfo

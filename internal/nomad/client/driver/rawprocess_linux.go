@@ -71,9 +71,9 @@ func (p *rawProcess) Usage() *api.TaskResourceUsage {
 	for _, m := range members {
 		usage.Pids[strconv.Itoa(m.PID)] = use(m)
 		seen[m.PID] = m
-		sum.RSS = sum.RSS + m.RSS
-		sum.User = sum.User + m.User
-		sum.System = sum.System + m.System
+		sum.RSS += m.RSS
+		sum.User += m.User
+		sum.System += m.System
 	}
 	usage.ResourceUsage = use(sum)
 	seen[0] = sum

@@ -10,23 +10,23 @@ import (
 	"muster/internal/nomad/client/driver"
 )
 
-// restartTracker counts a task's restarts in the present interval of its policy.
+// A restartTracker counts a task's restarts in the present interval of its restart policy. The journal stores it.
 type restartTracker struct {
 	Count int
 	Since time.Time
 }
 
 // next counts a failure, and returns how long to wait before the next run, if there is to be one.
-func (a *restartTracker) next(policy *api.RestartPolicy, now time.Time) (delay time.Duration, reason string, again bool) {
-	if a.Since.IsZero() || now.Sub(a.Since) > *policy.Interval {
-		*a = restartTracker{Since: now}
+func (r *restartTracker) next(policy *api.RestartPolicy, now time.Time) (delay time.Duration, reason string, again bool) {
+	if r.Since.IsZero() || now.Sub(r.Since) > *policy.Interval {
+		*r = restartTracker{Since: now}
 	}
-	a.Count++
+	r.Count++
 	switch {
-	case a.Count <= *policy.Attempts:
+	case r.Count <= *policy.Attempts:
 		return *policy.Delay + rand.N(*policy.Delay/4+1), "Restart within policy", true
 	case *policy.Mode == api.RestartPolicyModeDelay:
-		return a.Since.Add(*policy.Interval).Sub(now), "Exceeded allowed attempts, applying a delay", true
+		return r.Since.Add(*policy.Interval).Sub(now), "Exceeded allowed attempts, applying a delay", true
 	case *policy.Attempts == 0:
 		return 0, "Policy allows no restarts", false
 	}
@@ -40,7 +40,7 @@ type restartOrder struct {
 
 // The methods below need the allocation's lock.
 
-// orderRestart reports whether the task was running.
+// orderRestart has the present run replaced, and reports whether there is a run to replace.
 func (t *taskRunner) orderRestart(reason string, failure bool) bool {
 	if !t.running() || t.mustStop() {
 		return false
@@ -65,14 +65,23 @@ func (t *taskRunner) skipDelay(reason string) bool {
 	return true
 }
 
+// restartNow carries out an operator's request to restart a task that is running or delayed, and reports whether it was either.
+func (t *taskRunner) restartNow(reason string) bool {
+	if t.running() {
+		return t.orderRestart(reason, false)
+	}
+	return t.skipDelay(reason)
+}
+
 // restartAll runs every task again, in the order of their lifecycle, even those that have finished.
 func (a *allocRunner) restartAll(reason string) {
 	for _, t := range a.tasks {
-		if t.lifecycle == api.TaskLifecycleHookPoststop {
+		if t.isPoststop() {
 			continue
 		}
 		t.Began = false
-		if !t.orderRestart(reason, false) && !t.skipDelay(reason) && !t.alive() {
+		restarted := t.restartNow(reason)
+		if !restarted && !t.alive() {
 			t.record(event(api.TaskRestartSignal, reason, "restart_reason", reason))
 			t.FinishedAt = time.Time{}
 			t.scheduleRestart(time.Now(), 0, "")
@@ -82,7 +91,8 @@ func (a *allocRunner) restartAll(reason string) {
 
 // handleExit records the end of a run, and decides what comes next.
 func (t *taskRunner) handleExit(exit driver.Exit) {
-	order, killed := t.Restart, t.stopping
+	order := t.Restart
+	killed := t.stopping
 	t.process = nil
 	t.Restart = nil
 	t.PendingChanges = nil
@@ -104,9 +114,10 @@ func (t *taskRunner) handleExit(exit driver.Exit) {
 	}
 }
 
-// applyRestartPolicy applies the restart policy to a failure.
+// applyRestartPolicy counts a failure, and either schedules a restart or fails the task.
 func (t *taskRunner) applyRestartPolicy(at time.Time) {
-	if delay, reason, again := t.Attempts.next(t.spec().RestartPolicy, at); again {
+	delay, reason, again := t.Attempts.next(t.spec().RestartPolicy, at)
+	if again {
 		t.scheduleRestart(at, delay, reason)
 	} else {
 		t.giveUp(at, reason)

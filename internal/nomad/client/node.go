@@ -24,17 +24,18 @@ import (
 // maxMeta is the most bytes of JSON that the metadata set through the API may take.
 const maxMeta = 128 << 10
 
-// localNode is what the node says of itself.
+// A localNode is the description of this node, which its session keeps current on the servers.
 type localNode struct {
 	session *nodeapi.Session
 	journal *journal
-	static  map[string]string
+	static  map[string]string // the metadata from the configuration
 	current atomic.Pointer[api.Node]
 
 	mu      sync.Mutex
-	dynamic map[string]*string // nil hides a static key; replaced, never modified
+	dynamic map[string]*string // the metadata set through the API, where nil hides a static key; replaced, never modified
 }
 
+// fingerprint describes the node for the first time.
 func (c *Client) fingerprint() error {
 	cfg := c.config
 	n, err := host.Describe(cfg.Settings.Settings, cfg.AllocDir)
@@ -87,7 +88,7 @@ func (c *Client) driverInfo() map[string]*api.DriverInfo {
 }
 
 // withDrivers returns n with those drivers and their attributes. A driver that has been detected keeps its
-// attributes while it is away, so that no constraint on them stops a task. With a fault, none is healthy.
+// attributes while it is away, so that no constraint on them stops a task. With a fault of the node, no driver is healthy.
 func withDrivers(n api.Node, drivers map[string]*api.DriverInfo, fault string) api.Node {
 	n.Drivers = map[string]*api.DriverInfo{}
 	n.Attributes = maps.Clone(n.Attributes)
@@ -133,6 +134,19 @@ func (c *Client) watchDrivers(ctx context.Context) {
 	}
 }
 
+func (s *localNode) addAttributes(more map[string]string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n := *s.current.Load()
+	known := n.Attributes
+	n.Attributes = maps.Clone(known)
+	maps.Copy(n.Attributes, more)
+	if !maps.Equal(n.Attributes, known) {
+		s.publish(n)
+	}
+}
+
+// publish makes n, with the node's metadata, the current description. It needs s.mu once the client runs.
 func (s *localNode) publish(n api.Node) {
 	n.Meta = maps.Clone(s.static)
 	for key, value := range s.dynamic {
@@ -153,7 +167,7 @@ func (s *localNode) meta() api.NodeMetaResponse {
 
 var validMetaKey = regexp.MustCompile(`^[\pL\pN_-]+(\.[\pL\pN_-]+)*$`)
 
-// setMeta unsets the keys whose value is nil.
+// setMeta changes the dynamic metadata. It unsets the keys whose value is nil.
 func (s *localNode) setMeta(changes map[string]*string) error {
 	if len(changes) == 0 {
 		return wire.BadRequest("missing required Meta object")
@@ -162,10 +176,14 @@ func (s *localNode) setMeta(changes map[string]*string) error {
 	defer s.mu.Unlock()
 	next := maps.Clone(s.dynamic)
 	for key, value := range changes {
-		if _, static := s.static[key]; value == nil && !static {
+		_, static := s.static[key]
+		switch {
+		case !static && value == nil:
 			delete(next, key)
-		} else if next[key] = value; !static && !validMetaKey.MatchString(key) {
+		case !static && !validMetaKey.MatchString(key):
 			return wire.BadRequest("%.64q is no metadata key: use words of letters, digits, dashes and underscores, joined by dots", key)
+		default:
+			next[key] = value
 		}
 	}
 	encoded, err := json.Marshal(next)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/api/link"
 	"muster/internal/api/wire"
 	"muster/internal/lib/wait"
 	"muster/internal/nomad/nodeapi"
@@ -17,44 +18,44 @@ import (
 )
 
 const (
-	// watchTimeout is past the longest that a server holds a query by default.
+	// watchTimeout is longer than a server holds a query by default.
 	watchTimeout = 6 * time.Minute
-	// After a failure the pause doubles up to lastWatchPause. It is short, since a lost allocation runs on until the node hears of it.
+	// After a failure the pause doubles up to lastWatchPause. It is short, since a lost allocation runs on until the node learns of that.
 	lastWatchPause = time.Second
 	confirmTimeout = time.Second
 )
 
-// A serverEpoch stands for one unbroken line of the servers' state. It changes with a restore, and when the node joins a cluster anew.
+// A serverEpoch identifies a period in which the servers' state has only moved forward.
+// It changes with a snapshot restore, and when the node joins a cluster anew.
 type serverEpoch struct{ floor, joins uint64 }
 
-// watchAllocations does as the servers wish, until ctx ends.
+// watchAllocations follows the allocations that the servers assign to this node, until ctx ends.
 func (c *Client) watchAllocations(ctx context.Context) {
-	var all nodeapi.Assignments
-	var complaint string
-	for heard, pause := false, firstPause; ctx.Err() == nil; {
+	var lastError string
+	fetch := func(ctx context.Context, known nodeapi.Assignments) (nodeapi.Assignments, error) {
 		joins := c.node.session.Joins()
-		limited, cancel := context.WithTimeout(ctx, watchTimeout)
-		next, err := nodeapi.WatchAssignments(limited, c.config.Link, all)
-		cancel()
+		ctx, cancel := context.WithTimeout(ctx, watchTimeout)
+		defer cancel()
+		all, err := nodeapi.WatchAssignments(ctx, c.config.Link, known)
 		if err != nil {
-			if err.Error() != complaint && ctx.Err() == nil && !isStatus(err, http.StatusPreconditionFailed) {
-				c.logger.Warn("the servers did not say what to run", "error", err)
-			}
-			complaint = err.Error()
-			all = nodeapi.Assignments{} // whoever answers next may have another history
-			wait.Sleep(ctx, pause)
-			pause = min(2*pause, lastWatchPause)
-			continue
+			return all, err
 		}
-		all = next
-		complaint = ""
-		pause = firstPause
+		lastError = ""
 		c.applyAssignments(all, serverEpoch{all.Floor, joins})
-		if !heard {
-			heard = true
+		if !isClosed(c.allocsReceived) {
 			close(c.allocsReceived)
 		}
+		return all, nil
 	}
+	failed := func(err error) error {
+		if err.Error() != lastError && !isStatus(err, http.StatusPreconditionFailed) {
+			c.logger.Warn("the servers did not say what to run", "error", err)
+		}
+		lastError = err.Error()
+		return nil
+	}
+	query := link.Query[nodeapi.Assignments]{Fetch: fetch, Failed: failed, Retry: wait.NewBackoff(firstPause, lastWatchPause)}
+	_ = link.Follow(ctx, query) // it ends only with ctx
 }
 
 func isStatus(err error, status int) bool {
@@ -62,12 +63,13 @@ func isStatus(err error, status int) bool {
 	return answered && refusal.Status == status
 }
 
-// applyAssignments starts the new allocations last, so that they know which others are leaving.
+// applyAssignments acts on one answer of the servers. It starts the new allocations last,
+// so that they know which others are leaving.
 func (c *Client) applyAssignments(all nodeapi.Assignments, now serverEpoch) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.canReportLost.Store(all.Level >= store.Level2)
-	if now != c.epoch { // the servers may hold an older description, and want allocations that were collected here
+	if now != c.epoch { // the servers may hold an older description of the node, and want allocations that were collected here
 		c.epoch = now
 		clear(c.collected)
 		c.node.session.DescribeAgain()
@@ -96,8 +98,8 @@ func (c *Client) applyAssignments(all nodeapi.Assignments, now serverEpoch) {
 	wake(c.wakeGC)
 }
 
-// setListed records whether the servers list the allocation. Its absence is no order: only one whose end they had
-// heard of, and that went with no restore in between, has been collected by them. It needs a.mu.
+// setListed records whether the servers list the allocation. Its absence from the list is no order to stop. It counts as
+// garbage collected only if the servers knew of its end and no snapshot has been restored since. It needs a.mu.
 func (a *allocRunner) setListed(listed bool, now serverEpoch) {
 	if listed {
 		a.listedIn = &now
@@ -143,7 +145,7 @@ func (c *Client) reportUnlisted(ctx context.Context) {
 	}
 }
 
-// confirmCluster returns an error if the servers within reach are not this node's, so that what they hold is not for its tasks.
+// confirmCluster returns an error if the servers within reach are not this node's cluster, whose data its tasks must not use.
 func (c *Client) confirmCluster(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
@@ -154,10 +156,11 @@ func (c *Client) confirmCluster(ctx context.Context) error {
 	return nil
 }
 
-// setAssignment needs a.mu.
+// setAssignment takes a newer version of the allocation from the servers. It needs a.mu.
 func (a *allocRunner) setAssignment(assignment *nodeapi.Assignment) {
 	// Only a restored snapshot can give an allocation other tasks than it started with.
-	if group := assignment.Job.LookupTaskGroup(assignment.TaskGroup); a.anyTask(func(t *taskRunner) bool { return taskNamed(group, t.name) == nil }) {
+	group := assignment.Job.LookupTaskGroup(assignment.TaskGroup)
+	if a.anyTask(func(t *taskRunner) bool { return taskNamed(group, t.name) == nil }) {
 		assignment.Job = a.assignment.Job
 	}
 	if shouldStop(assignment) {
@@ -178,7 +181,7 @@ func taskNamed(group *api.TaskGroup, name string) *api.Task {
 	return nil
 }
 
-// clientTerminal reports whether the servers hold that the allocation has ended.
+// clientTerminal reports whether the servers have the allocation as complete, failed or lost.
 func clientTerminal(assignment *nodeapi.Assignment) bool {
 	return assignment.ClientStatus != api.AllocClientStatusPending && assignment.ClientStatus != api.AllocClientStatusRunning
 }

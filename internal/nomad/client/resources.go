@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/lib/wait"
 	"muster/internal/nomad/nodeapi"
 )
 
@@ -14,11 +15,16 @@ type claim struct {
 	id        string
 	load      nodeapi.Load
 	ports     []api.PortMapping
-	displaces []string
+	displaces []string // the allocations that it replaces or preempts
 }
 
 func claimOf(assignment *nodeapi.Assignment) claim {
-	return claim{assignment.ID, assignment.Load, assignment.AllocatedResources.Shared.Ports, append([]string{assignment.PreviousAllocation}, assignment.PreemptedAllocations...)}
+	return claim{
+		id:        assignment.ID,
+		load:      assignment.Load,
+		ports:     assignment.AllocatedResources.Shared.Ports,
+		displaces: append([]string{assignment.PreviousAllocation}, assignment.PreemptedAllocations...),
+	}
 }
 
 func (c claim) collides(other claim) bool {
@@ -27,8 +33,8 @@ func (c claim) collides(other claim) bool {
 	})
 }
 
-// The resourceTracker makes new allocations wait for the ones that are leaving. The servers
-// give away what those hold as soon as they ask them to stop.
+// A resourceTracker makes new allocations wait for the allocations that are stopping.
+// The servers give an allocation's resources to another as soon as they ask it to stop.
 type resourceTracker struct {
 	capacity nodeapi.Load
 
@@ -36,14 +42,14 @@ type resourceTracker struct {
 	used    nodeapi.Load
 	held    map[string]claim
 	leaving map[string]bool
-	freed   chan struct{} // closed and replaced when a claim ends
+	freed   wait.Signal // fires when a claim ends
 }
 
 func newResourceTracker(capacity nodeapi.Load) *resourceTracker {
-	return &resourceTracker{capacity: capacity, held: map[string]claim{}, leaving: map[string]bool{}, freed: make(chan struct{})}
+	return &resourceTracker{capacity: capacity, held: map[string]claim{}, leaving: map[string]bool{}}
 }
 
-// add grants a claim that was granted before the agent restarted.
+// add grants a claim without any check. It needs r.mu once the client runs.
 func (r *resourceTracker) add(c claim, leaving bool) {
 	r.held[c.id] = c
 	r.used = r.used.Plus(c.load)
@@ -59,14 +65,14 @@ func (r *resourceTracker) tryClaim(c claim) <-chan struct{} {
 	defer r.mu.Unlock()
 	for id := range r.leaving {
 		if c.collides(r.held[id]) || r.used.Plus(c.load).Exceeds(r.capacity) != "" {
-			return r.freed
+			return r.freed.Next()
 		}
 	}
 	r.add(c, false)
 	return nil
 }
 
-// update follows an allocation's changes. It ignores one that holds nothing.
+// update follows an allocation's changes. It ignores an allocation that has no claim.
 func (r *resourceTracker) update(id string, load nodeapi.Load, leaving, ended bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -82,6 +88,5 @@ func (r *resourceTracker) update(id string, load nodeapi.Load, leaving, ended bo
 	}
 	delete(r.held, id)
 	delete(r.leaving, id)
-	close(r.freed)
-	r.freed = make(chan struct{})
+	r.freed.Fire()
 }

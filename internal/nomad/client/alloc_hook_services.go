@@ -1,0 +1,147 @@
+package client
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"strconv"
+
+	consulapi "github.com/hashicorp/consul/api"
+	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/nomad/client/taskenv"
+	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/nodeapi"
+)
+
+// A servicesHook works out which services and checks the allocation has, after each change. The group's
+// services exist from before its tasks start, and a task's while it runs. Client.report sends those
+// of the nomad provider to the servers, and the consulHook registers the others.
+type servicesHook struct {
+	noopHook
+	alloc *allocRunner
+}
+
+// A serviceSet is an allocation's services and checks, with nothing left to interpolate.
+type serviceSet struct {
+	instances     []nodeapi.ServiceInstance
+	registrations []*consulapi.AgentServiceRegistration
+	checks        []checkSpec
+}
+
+func (h *servicesHook) update() {
+	a := h.alloc
+	var set serviceSet
+	if a.Admitted && !a.leaving() {
+		for _, s := range a.group().Services {
+			if err := h.add(&set, s, a.task(s.TaskName), jobspec.GroupScope(a.assignment.TaskGroup)); err != nil {
+				h.failOwner(s, a.task(s.TaskName), err)
+			}
+		}
+	}
+	for _, t := range a.tasks {
+		for _, s := range t.spec().Services {
+			if !t.serving() || t.mustStop() {
+				break
+			}
+			if err := h.add(&set, s, t, t.name); err != nil {
+				h.failOwner(s, t, err)
+			}
+		}
+	}
+	if !reflect.DeepEqual(set.instances, a.instances) {
+		a.instances = set.instances
+		a.servicesSent = false
+		a.Advertised = true
+	}
+	if !reflect.DeepEqual(set.registrations, a.consul.wanted) {
+		a.consul.wanted = set.registrations
+		a.consul.version++
+		a.Advertised = true
+	}
+	a.syncChecks(set.checks)
+}
+
+// add adds a service to the set. owner is nil if the service names no task.
+func (h *servicesHook) add(set *serviceSet, s *api.Service, owner *taskRunner, scope string) error {
+	a := h.alloc
+	env := a.serviceEnv(owner)
+	instance, checks, err := a.resolveService(s, env, scope)
+	if err != nil {
+		return err
+	}
+	if s.Provider != api.ServiceProviderConsul {
+		set.instances = append(set.instances, instance)
+		set.checks = append(set.checks, checks...)
+		return nil
+	}
+	registration, checks, err := a.registration(s, instance, checks, env)
+	if err != nil {
+		return err
+	}
+	set.registrations = append(set.registrations, registration)
+	set.checks = append(set.checks, checks...)
+	return nil
+}
+
+// failOwner fails the task of a service that is not valid or, if the service names no task, the main tasks.
+func (h *servicesHook) failOwner(s *api.Service, owner *taskRunner, err error) {
+	for _, t := range h.alloc.tasks {
+		if t == owner || owner == nil && t.isMain() {
+			t.fail(setupFailure(fmt.Errorf("service %q: %w", s.Name, err)))
+		}
+	}
+}
+
+// serviceEnv returns the environment of a service. owner is nil if the service names no task. It needs a.mu.
+func (a *allocRunner) serviceEnv(owner *taskRunner) taskenv.Env {
+	if owner == nil {
+		return a.env(nil, nil, nil)
+	}
+	return a.env(owner.spec(), nil, owner.rendered)
+}
+
+// resolveService interpolates a service and its checks. It needs a.mu.
+func (a *allocRunner) resolveService(s *api.Service, env taskenv.Env, scope string) (instance nodeapi.ServiceInstance, checks []checkSpec, err error) {
+	name := env.Expand(s.Name)
+	label := env.Expand(s.PortLabel)
+	tags := s.Tags
+	if a.canary() && len(s.CanaryTags) > 0 {
+		tags = s.CanaryTags
+	}
+	instance = nodeapi.ServiceInstance{ID: jobspec.ServiceID(a.id, scope, name, label), Name: name, Tags: env.ExpandAll(tags)}
+	address := env.Expand(s.Address)
+	if instance.Address, instance.Port, err = a.endpoint(address, label); err != nil {
+		return instance, nil, err
+	}
+	for _, c := range s.Checks {
+		// As in Nomad, a check goes to the host's port, whatever address the service advertises.
+		checkHost, port, err := a.endpoint("", cmp.Or(env.Expand(c.PortLabel), label))
+		if err != nil {
+			return instance, nil, err
+		}
+		if _, notNumber := strconv.Atoi(cmp.Or(c.PortLabel, label)); notNumber == nil && c.AddressMode != "host" {
+			checkHost = cmp.Or(address, checkHost)
+		}
+		spec := newCheckSpec(instance, cmp.Or(c.TaskName, s.TaskName), c, env, checkHost, port)
+		if s.Provider == api.ServiceProviderConsul {
+			spec.inConsul(c, env)
+		}
+		checks = append(checks, spec)
+	}
+	return instance, checks, nodeapi.CheckServiceName(name)
+}
+
+// endpoint finds a port by its label or number. The address is the port's own, unless one is given. It needs a.mu.
+func (a *allocRunner) endpoint(address, label string) (string, int, error) {
+	for _, port := range a.assignment.AllocatedResources.Shared.Ports {
+		if port.Label == label {
+			return cmp.Or(address, port.HostIP), port.Value, nil
+		}
+	}
+	number, err := strconv.ParseUint(cmp.Or(label, "0"), 10, 16)
+	if err != nil {
+		return "", 0, fmt.Errorf("%q is not a port of the group's network block", label)
+	}
+	return cmp.Or(address, nodeapi.Address(a.client.node.current.Load(), nodeapi.DefaultNetwork)), int(number), nil
+}
