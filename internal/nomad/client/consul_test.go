@@ -111,7 +111,7 @@ func TestAConsulCheckRestartsItsTask(t *testing.T) {
 			}
 		}
 	}`))
-	s.hears("web", "t", "unhealthy")
+	s.awaitEvent("web", "t", "unhealthy")
 }
 
 func TestTemplatesReadConsulWithTheTasksOwnToken(t *testing.T) {
@@ -131,7 +131,7 @@ func TestTemplatesReadConsulWithTheTasksOwnToken(t *testing.T) {
 		{{- range services }} {{ .Name }}{{ end }} {{ len nodes }} {{ with node }}{{ len .Services }}{{ end }} {{ datacenters }}
 		T
 	}`))
-	a := s.hears("web", "t", `Missing: key "late"`)
+	a := s.awaitEvent("web", "t", `Missing: key "late"`)
 	put("late", "here")
 	s.holds(a, "t/local/out", "here x false a=1 a deep/b 10.0.0.1:5432 consul db 1 2 [dc1]\n")
 	token := logins(c)[0].SecretID
@@ -147,8 +147,8 @@ func TestTemplatesReadConsulWithTheTasksOwnToken(t *testing.T) {
 	must(t, err)
 	put("late", "hidden")
 	put("app/deep/b", "3")
-	s.hears("web", "t", `Filtered: ACLs may have left entries out of ls "app"`)
-	wantIn(t, story(s.hears("web", "t", `Refused: key "late"`), "t"), "Permission denied", `policy "nomad-tasks"`, "to allow")
+	s.awaitEvent("web", "t", `Filtered: ACLs may have left entries out of ls "app"`)
+	wantIn(t, eventLog(s.awaitEvent("web", "t", `Refused: key "late"`), "t"), "Permission denied", `policy "nomad-tasks"`, "to allow")
 }
 
 func TestAnIdentityLogsInOnlyWhileItsAllocationLives(t *testing.T) {
@@ -209,7 +209,7 @@ func TestASeparateConsulThroughARestartOfTheClient(t *testing.T) {
 	client.Start()
 	s.nomad = server.Nomad("")
 	s.submit("web", service, soon, `service { name = "web" }`, sh("t", idle))
-	wantIn(t, story(s.hears("web", "t", "Refused"), "t"), `register the service "web"`, "nomad-workloads", "no auth method has that name")
+	wantIn(t, eventLog(s.awaitEvent("web", "t", "Refused"), "t"), `register the service "web"`, "nomad-workloads", "no auth method has that name")
 
 	acls := c.Client(agenttest.Root).ACL()
 	_, _, err := acls.AuthMethodCreate(&consul.ACLAuthMethod{Name: "nomad-workloads", Type: "jwt", Config: map[string]any{

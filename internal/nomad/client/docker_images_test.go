@@ -23,7 +23,7 @@ func TestDockerImagesAreCollected(t *testing.T) {
 		return err == nil
 	}
 	pulling := func(script, tag string) string {
-		task := with(contained("main", script), "auth {\nusername = \"ci\"\npassword = \"secret\"\n}")
+		task := with(dockerTask("main", script), "auth {\nusername = \"ci\"\npassword = \"secret\"\n}")
 		return strings.Replace(task, "box:1", address+"/app:"+tag, 1)
 	}
 	// The operator's own, which a task then pulls again.
@@ -37,9 +37,9 @@ func TestDockerImagesAreCollected(t *testing.T) {
 	s, agent := apartWith(t, e.plugin(`gc { image_delay = "10ms" }`))
 	s.submit("stays", service, pulling(stoppable+loop, "1"))
 	s.submit("again", batch, once, pulling("true", "latest"))
-	s.submit("local", batch, once, contained("main", "true"))
+	s.submit("local", batch, once, dockerTask("main", "true"))
 	s.submit("loads", service, strings.Replace(with(
-		contained("main", stoppable+loop, "artifact {\nsource = \""+files.URL+"/image.tar\"\noptions { archive = false }\n}"), `load = "image.tar"`), "box:1", "loaded:1", 1))
+		dockerTask("main", stoppable+loop, "artifact {\nsource = \""+files.URL+"/image.tar\"\noptions { archive = false }\n}"), `load = "image.tar"`), "box:1", "loaded:1", 1))
 	s.reaches("stays", "running")
 	s.reaches("loads", "running")
 	s.ends("again", "complete")
@@ -63,7 +63,7 @@ func TestDockerTakesWhatItsCommandLineDoes(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(outside, "other.json"), []byte(`{"password": "hunter2"}`), 0o644))
 	s := start(t, e.plugin("allow_privileged = true", "volumes { enabled = true }", "pids_limit = 50"))
 
-	s.submit("volume", service, with(contained("main", "echo made > /x/file; "+stoppable+loop), fmt.Sprintf("volumes = [\"%s/new/dir:/x:rw,cached\"]\npids_limit = -1", outside)))
+	s.submit("volume", service, with(dockerTask("main", "echo made > /x/file; "+stoppable+loop), fmt.Sprintf("volumes = [\"%s/new/dir:/x:rw,cached\"]\npids_limit = -1", outside)))
 	a := s.reaches("volume", "running")
 	s.eventually("a file in the new directory", func() bool { _, err := os.Stat(outside + "/new/dir/file"); return err == nil })
 	seen, err := e.ContainerInspect(t.Context(), "main-"+a.ID, client.ContainerInspectOptions{})
@@ -76,12 +76,12 @@ func TestDockerTakesWhatItsCommandLineDoes(t *testing.T) {
 		{outside + "/other.json", "it is not JSON with a defaultAction"}, {"/dev/zero", "not a regular file"}, {"../../x", "escapes"},
 	} {
 		job := fmt.Sprint("seccomp", i)
-		s.submit(job, batch, once, with(contained("main", "ln -s a /local/b || echo barred", template), fmt.Sprintf(`security_opt = ["seccomp=%s"]`, c.file)))
+		s.submit(job, batch, once, with(dockerTask("main", "ln -s a /local/b || echo barred", template), fmt.Sprintf(`security_opt = ["seccomp=%s"]`, c.file)))
 		if c.refusal == "" {
 			wantEqual(t, c.file, s.read(s.ends(job, "complete"), stdout), "barred\n")
 			continue
 		}
-		told := story(s.ends(job, "failed"), "main")
+		told := eventLog(s.ends(job, "failed"), "main")
 		wantIn(t, told, c.refusal)
 		wantEqual(t, "the file's content shows", strings.Contains(told, "hunter2"), false)
 	}

@@ -18,8 +18,8 @@ import (
 	"github.com/hashicorp/nomad/api"
 )
 
-// saying returns an archive whose image prints word.
-func saying(t *testing.T, word, tag string) []byte {
+// imageThatPrints returns an archive whose image prints word.
+func imageThatPrints(t *testing.T, word, tag string) []byte {
 	i := newImage(t)
 	i.config = bytes.Replace(i.config, []byte("default"), []byte(word), 1)
 	return i.archive(tag)
@@ -31,7 +31,7 @@ func TestDockerKeepsALoadedImageToItsNamespace(t *testing.T) {
 	address, _ := e.registry("secret")
 	app := address + "/app:1"
 	files := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, _ = w.Write(saying(t, r.FormValue("word"), r.FormValue("tag")))
+		_, _ = w.Write(imageThatPrints(t, r.FormValue("word"), r.FormValue("tag")))
 	}))
 	defer files.Close()
 	s, agent := apartWith(t, e.plugin())
@@ -60,7 +60,7 @@ func TestDockerKeepsALoadedImageToItsNamespace(t *testing.T) {
 				return a != nil && a.ClientTerminalStatus()
 			})
 			if a.ClientStatus == "failed" {
-				return story(a, "main")
+				return eventLog(a, "main")
 			}
 			return strings.TrimSpace(s.read(a, stdout))
 		}
@@ -90,7 +90,7 @@ func TestDockerKeepsALoadedImageToItsNamespace(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(filepath.Dir(s.supervisorDir()), "docker-loads.json"), record, 0o600))
 	agent.Start()
 	wantEqual(t, "the operator's image during a load", begin("b", "box:1")(), "default")
-	loaded, err := e.ImageLoad(t.Context(), bytes.NewReader(saying(t, "late", late)))
+	loaded, err := e.ImageLoad(t.Context(), bytes.NewReader(imageThatPrints(t, "late", late)))
 	must(t, err)
 	_, _ = io.Copy(io.Discard, loaded)
 	must(t, loaded.Close())

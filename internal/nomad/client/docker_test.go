@@ -24,8 +24,8 @@ import (
 	"muster/internal/agent/agenttest"
 )
 
-// contained is sh for the docker driver.
-func contained(name, script string, more ...string) string {
+// dockerTask is sh for the docker driver.
+func dockerTask(name, script string, more ...string) string {
 	return with(strings.Replace(sh(name, script, more...), `"raw_exec"`, `"docker"`, 1), `image = "box:1"`)
 }
 
@@ -59,15 +59,15 @@ func TestDockerSeesTheTmpfsOfSecrets(t *testing.T) {
 	agent.Start()
 	s.server, s.client, s.nomad = server.API, agent.API, server.Nomad("")
 	const patiently = "restart {\nattempts = 1000\ndelay = \"200ms\"\n}\n"
-	s.submit("j", service, patiently, sh("gate", "until [ -e local/open ]; do sleep 0.05; done", hook("prestart", false)),
-		contained("main", stoppable+"cat /secrets/key; touch /secrets/own && "+sizeOfSecrets+"; "+loop,
+	s.submit("j", service, patiently, sh("gate", "until [ -e local/open ]; do sleep 0.05; done", lifecycleBlock("prestart", false)),
+		dockerTask("main", stoppable+"cat /secrets/key; touch /secrets/own && "+sizeOfSecrets+"; "+loop,
 			`user = "1234"`, "resources { secrets = 5 }", template("secrets/key", "hush ")))
 
 	// The engine is away when the task's directory is made.
-	a := s.hears("j", "gate", "Started")
+	a := s.awaitEvent("j", "gate", "Started")
 	resume := e.pause()
 	must(t, os.WriteFile(s.path(a, "gate/local/open"), nil, 0o644))
-	s.hears("j", "main", "Driver Failure")
+	s.awaitEvent("j", "main", "Driver Failure")
 	resume()
 	s.holds(a, stdout, "hush tmpfs 5\n")
 
@@ -91,7 +91,7 @@ func testAContainerAsAService(t *testing.T, e *dockerEngine) {
 	s := start(t, e.plugin(`extra_labels = ["job_*"]`), fmt.Sprintf(`client { host_volume "data" { path = %q } }`, data))
 	volume, mount := mounting("v", "data", "/data", false)
 	s.submit("j", service, volume, "network {\nport \"http\" { to = 8080 }\n}", with(
-		contained("main", stoppable+"trap 'echo hup' HUP; httpd -p $NOMAD_PORT_http -h /www; echo $WHO $(id -u) $(pwd) $(hostname) $NOMAD_TASK_DIR $DOCKER_HOST; echo err >&2; "+loop,
+		dockerTask("main", stoppable+"trap 'echo hup' HUP; httpd -p $NOMAD_PORT_http -h /www; echo $WHO $(id -u) $(pwd) $(hostname) $NOMAD_TASK_DIR $DOCKER_HOST; echo err >&2; "+loop,
 			`user = "1234"`, `env { WHO = "me" }`, "identity { file = true }", mount, "template {\ndata = \"served\"\ndestination = \"local/www/index.html\"\n}"),
 		"ports = [\"http\"]\nvolumes = [\"local/www:/www:ro\"]\nwork_dir = \"/local\"\nhostname = \"box\"\nlabels { team = \"${NOMAD_GROUP_NAME}\" }\n"+
 			"readonly_rootfs = true\nulimit { nofile = \"100:200\" }\nextra_hosts = [\"db:127.0.0.9\"]\ndns_servers = [\"127.0.0.8\"]\n"+
@@ -149,18 +149,18 @@ func testAContainerAsAService(t *testing.T, e *dockerEngine) {
 	must(t, s.nomad.Allocations().Signal(a, nil, "main", "SIGHUP"))
 	s.holds(a, stdout, "me 1234 /local box /local\nhup\n")
 	s.stop("j")
-	wantIn(t, story(s.ends("j", "complete"), "main"), "Exit Code: 0")
+	wantIn(t, eventLog(s.ends("j", "complete"), "main"), "Exit Code: 0")
 	wantEqual(t, "containers left", len(e.containers(allocLabel+a.ID)), 0)
 }
 
 func testAContainersLimits(t *testing.T, e *dockerEngine) {
 	s := start(t, e.plugin("pids_limit = 50"), "server { default_scheduler_config { memory_oversubscription_enabled = true } }")
-	s.submit("greedy", batch, once, contained("main", "sleep 1; exec tail /dev/zero", "resources { memory = 32 }"))
-	s.submit("retries", batch, strings.Replace(once, "attempts = 0 }", "\nattempts = 1\ndelay = \"10ms\"\n}", 1), with(contained("main", "echo run; exit 9"), "tty = true"))
-	s.submit("roomy", service, with(contained("main", stoppable+loop, "resources {\ncpu = 500\nmemory = 16\nmemory_max = 64\n}"), "cpu_hard_limit = true"))
-	wantIn(t, story(s.ends("greedy", "failed"), "main"), `Exit Code: 137, Exit Message: "OOM Killed"`)
+	s.submit("greedy", batch, once, dockerTask("main", "sleep 1; exec tail /dev/zero", "resources { memory = 32 }"))
+	s.submit("retries", batch, strings.Replace(once, "attempts = 0 }", "\nattempts = 1\ndelay = \"10ms\"\n}", 1), with(dockerTask("main", "echo run; exit 9"), "tty = true"))
+	s.submit("roomy", service, with(dockerTask("main", stoppable+loop, "resources {\ncpu = 500\nmemory = 16\nmemory_max = 64\n}"), "cpu_hard_limit = true"))
+	wantIn(t, eventLog(s.ends("greedy", "failed"), "main"), `Exit Code: 137, Exit Message: "OOM Killed"`)
 	a := s.ends("retries", "failed")
-	wantIn(t, story(a, "main"), "Exit Code: 9", "Restarting", "Exit Code: 9")
+	wantIn(t, eventLog(a, "main"), "Exit Code: 9", "Restarting", "Exit Code: 9")
 	wantEqual(t, "its output", s.read(a, stdout), "run\r\nrun\r\n")
 
 	a = s.reaches("roomy", "running")
@@ -197,7 +197,7 @@ func testImages(t *testing.T, e *dockerEngine) {
 		job, before := fmt.Sprint("j", i), pulls.Load()
 		s.submit(job, batch, once, fmt.Sprintf("task \"main\" {\ndriver = \"docker\"\nconfig {\n%s\n}\n%s\n}", c.config, c.more))
 		if c.want == "" {
-			told := story(s.ends(job, "failed"), "main")
+			told := eventLog(s.ends(job, "failed"), "main")
 			wantIn(t, told, "Downloading image", "Driver Failure", "wrong password <hidden>")
 			wantEqual(t, "the password shows", strings.Contains(told, "not-the-password"), false)
 			continue
@@ -215,8 +215,8 @@ func testWhatAContainerMayHave(t *testing.T, e *dockerEngine) {
 	bind := func(source string) string {
 		return fmt.Sprintf("mount {\ntype = \"bind\"\nsource = %q\ntarget = \"/x\"\n}", source)
 	}
-	servers := contained("first", "ln -s "+outside+" /alloc/data/link", `lifecycle { hook = "prestart" }`)
-	sidecar := contained("beside", stoppable+loop, "lifecycle {\nhook = \"prestart\"\nsidecar = true\n}")
+	servers := dockerTask("first", "ln -s "+outside+" /alloc/data/link", `lifecycle { hook = "prestart" }`)
+	sidecar := dockerTask("beside", stoppable+loop, "lifecycle {\nhook = \"prestart\"\nsidecar = true\n}")
 	cases := []struct{ config, beside, needs string }{
 		{"privileged = true", "", "allow_privileged"},
 		{`pid_mode = "host"`, "", "allow_privileged"},
@@ -247,27 +247,27 @@ func testWhatAContainerMayHave(t *testing.T, e *dockerEngine) {
 	s := start(t, e.plugin(), fmt.Sprintf("client { meta { escape = %q } }", outside))
 	small := "resources {\ncpu = 10\nmemory = 32\n}"
 	for i, c := range cases {
-		s.submit(fmt.Sprint("j", i), batch, once, c.beside, with(contained("main", "true", small), c.config))
+		s.submit(fmt.Sprint("j", i), batch, once, c.beside, with(dockerTask("main", "true", small), c.config))
 	}
-	s.submit("shares", batch, once, servers, with(contained("main", "ls /x; touch /made/file", `user = "7"`), bind("../alloc/data")+"\nvolumes = [\"local/new/dir:/made\"]"))
+	s.submit("shares", batch, once, servers, with(dockerTask("main", "ls /x; touch /made/file", `user = "7"`), bind("../alloc/data")+"\nvolumes = [\"local/new/dir:/made\"]"))
 	for i, c := range cases {
-		wantIn(t, c.config+story(s.ends(fmt.Sprint("j", i), "failed"), "main"), "Driver Failure", c.needs)
+		wantIn(t, c.config+eventLog(s.ends(fmt.Sprint("j", i), "failed"), "main"), "Driver Failure", c.needs)
 	}
 	wantEqual(t, "a mount of the shared directory", s.read(s.ends("shares", "complete"), stdout), "link\n")
 
 	s = start(t, e.plugin("allow_host_network = true", "volumes { enabled = true }", `allow_caps = ["net_raw"]`))
-	s.submit("allowed", batch, once, with(contained("main", "cat /x/file; grep CapEff /proc/self/status | cut -f2; ls -d /sys/class/net/docker0; touch /named/file"),
+	s.submit("allowed", batch, once, with(dockerTask("main", "cat /x/file; grep CapEff /proc/self/status | cut -f2; ls -d /sys/class/net/docker0; touch /named/file"),
 		bind(outside)+"\nmount {\nsource = \"named\"\ntarget = \"/named\"\n}\nnetwork_mode = \"host\"\ncap_add = [\"net_raw\"]"))
 	wantEqual(t, "what is allowed", s.read(s.ends("allowed", "complete"), stdout), "host's\n0000000000002000\n/sys/class/net/docker0\n")
 
 	s = start(t, e.plugin(), `client { options { "user.checked_drivers" = "docker" } }`)
 	for i, root := range []string{"", "root:7", "00", "+0", "-0"} {
-		s.submit(fmt.Sprint("root", i), batch, once, contained("main", "true", small, fmt.Sprintf("user = %q", root)))
-		wantIn(t, root+story(s.ends(fmt.Sprint("root", i), "failed"), "main"), `running as user "root" is disallowed`)
+		s.submit(fmt.Sprint("root", i), batch, once, dockerTask("main", "true", small, fmt.Sprintf("user = %q", root)))
+		wantIn(t, root+eventLog(s.ends(fmt.Sprint("root", i), "failed"), "main"), `running as user "root" is disallowed`)
 	}
 
 	s = start(t, e.plugin("allow_privileged = true"))
-	s.submit("powerful", batch, once, with(contained("main", "test $$ != 1 && test -c /dev/nothing"),
+	s.submit("powerful", batch, once, with(dockerTask("main", "test $$ != 1 && test -c /dev/nothing"),
 		"pid_mode = \"host\"\ndevices = [{ host_path = \"/dev/null\", container_path = \"/dev/nothing\" }]"))
 	s.ends("powerful", "complete")
 }
@@ -284,9 +284,9 @@ func apartWith(t *testing.T, hcl string) (*site, *agenttest.Process) {
 
 func testContainersOutliveTheirAgent(t *testing.T, e *dockerEngine) {
 	s, agent := apartWith(t, e.plugin())
-	s.submit("counts", service, contained("main", stoppable+"i=0; until [ -e /local/stop ]; do seq $((i+1)) $((i+50)); i=$((i+50)); sleep 0.01; done; echo -n $i > /local/last; "+
+	s.submit("counts", service, dockerTask("main", stoppable+"i=0; until [ -e /local/stop ]; do seq $((i+1)) $((i+50)); i=$((i+50)); sleep 0.01; done; echo -n $i > /local/last; "+
 		"trap 'echo hup' HUP; touch /local/idle; "+loop))
-	s.submit("ends", batch, once, contained("main", "until [ -e /local/go ]; do sleep 0.02; done; echo -n unwatched; exit 7"))
+	s.submit("ends", batch, once, dockerTask("main", "until [ -e /local/go ]; do sleep 0.02; done; echo -n unwatched; exit 7"))
 	counts, ends := s.reaches("counts", "running"), s.reaches("ends", "running")
 
 	// One container of this node that no run has, and one of another node.
@@ -301,7 +301,7 @@ func testContainersOutliveTheirAgent(t *testing.T, e *dockerEngine) {
 	s.holds(ends, stdout, "unwatched")
 	s.eventually("its container to go", func() bool { return e.containers(allocLabel+ends.ID) == nil })
 	agent.Start()
-	wantIn(t, story(s.ends("ends", "failed"), "main"), "Exit Code: 7")
+	wantIn(t, eventLog(s.ends("ends", "failed"), "main"), "Exit Code: 7")
 	s.eventually("the stray to go", func() bool { return e.containers("stray="+counts.NodeID) == nil })
 	wantEqual(t, "another node's containers", len(e.containers("stray=another")), 1)
 	agent.Signal(syscall.SIGTERM)
@@ -371,7 +371,7 @@ func testContainersEndWithADevAgent(t *testing.T, e *dockerEngine) {
 	p.Start()
 	p.AwaitLeader()
 	s.server, s.client, s.nomad = p.API, p.API, p.Nomad("")
-	s.submit("j", service, contained("main", idle))
+	s.submit("j", service, dockerTask("main", idle))
 	a := s.reaches("j", "running")
 	p.Kill()
 	s.eventually("its container to go", func() bool { return e.containers(allocLabel+a.ID) == nil })
@@ -389,7 +389,7 @@ func TestDockerEngineComesAndGoes(t *testing.T) {
 		})
 	}
 	healthy(false)
-	s.submit("j", `type = "system"`, "constraint {\nattribute = \"${attr.driver.docker}\"\nvalue = \"1\"\n}", contained("main", stoppable+"trap 'echo hup' HUP; echo up; "+loop))
+	s.submit("j", `type = "system"`, "constraint {\nattribute = \"${attr.driver.docker}\"\nvalue = \"1\"\n}", dockerTask("main", stoppable+"trap 'echo hup' HUP; echo up; "+loop))
 	resume()
 	a := s.reaches("j", "running")
 	s.holds(a, stdout, "up\n")

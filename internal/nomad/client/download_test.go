@@ -31,14 +31,14 @@ func TestArtifactsAreRetriedFetchedOnceAndGivenUpAtAStop(t *testing.T) {
 
 	s.submit("j", service, quickly, sh("main", ". local/main.sh; "+idle, from("/${NOMAD_TASK_NAME}.sh")))
 	a := s.reaches("j", "running")
-	wantIn(t, story(a, "main"), "Downloading Artifacts", "answered 503")
+	wantIn(t, eventLog(a, "main"), "Downloading Artifacts", "answered 503")
 	s.holds(a, notes, "fetched\n")
 	s.put("/v1/client/allocation/"+a.ID+"/restart", nil).Want(200)
 	s.holds(a, notes, "fetched\nfetched\n")
 	wantEqual(t, "requests", asked.Load(), 2)
 
 	s.submit("absent", batch, once, sh("main", "true", from("/absent")))
-	wantIn(t, story(s.ends("absent", "failed"), "main"), "Failed Artifact Download")
+	wantIn(t, eventLog(s.ends("absent", "failed"), "main"), "Failed Artifact Download")
 
 	s.submit("slow", batch, once, sh("main", "true", from("/never")))
 	s.await("slow", "downloading", func(a *api.Allocation) bool {

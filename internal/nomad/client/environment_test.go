@@ -49,14 +49,14 @@ func TestATaskRunsAsItsUser(t *testing.T) {
 		t.Skip("only root can change user")
 	}
 	s := start(t, `client { options { "user.checked_drivers" = "raw_exec" } }`)
-	s.submit("j", batch, sh("other", "echo x > secrets/x", hook("prestart", false)),
+	s.submit("j", batch, sh("other", "echo x > secrets/x", lifecycleBlock("prestart", false)),
 		sh("main", "id -un > /dev/stdout; echo $USER; cat secrets/own; touch local/a ../alloc/data/b && echo wrote; cat ../other/secrets/x || echo barred",
 			`user = "nobody"`, template("secrets/own", "mine\n", `perms = "0600"`)))
 	s.submit("root", batch, once, sh("main", "true", `user = "0"`))
 	s.submit("stranger", batch, once, sh("main", "true", `user = "no-such-user"`))
 	wantEqual(t, "output", s.read(s.ends("j", "complete"), "alloc/logs/main.stdout.0"), "nobody\nnobody\nmine\nwrote\nbarred\n")
-	wantIn(t, story(s.ends("root", "failed"), "main"), `running as user "root" is disallowed`)
-	wantIn(t, story(s.ends("stranger", "failed"), "main"), `Setup Failure: this node has no user "no-such-user"`)
+	wantIn(t, eventLog(s.ends("root", "failed"), "main"), `running as user "root" is disallowed`)
+	wantIn(t, eventLog(s.ends("stranger", "failed"), "main"), `Setup Failure: this node has no user "no-such-user"`)
 }
 
 func TestADispatchedTaskGetsItsPayload(t *testing.T) {
@@ -101,9 +101,9 @@ func TestTheNodeDescribesItself(t *testing.T) {
 func TestACommandThatIsAPipeFailsItsTask(t *testing.T) {
 	t.Parallel()
 	s := start(t)
-	s.submit("j", batch, once, sh("before", "mkfifo ../alloc/data/run", hook("prestart", false)),
+	s.submit("j", batch, once, sh("before", "mkfifo ../alloc/data/run", lifecycleBlock("prestart", false)),
 		"task \"main\" {\ndriver = \"raw_exec\"\nconfig { command = \"${NOMAD_ALLOC_DIR}/data/run\" }\n}")
-	wantIn(t, story(s.ends("j", "failed"), "main"), "found no executable file")
+	wantIn(t, eventLog(s.ends("j", "failed"), "main"), "found no executable file")
 }
 
 func TestATaskRunsAsItsUserUnderAStrictUmask(t *testing.T) {

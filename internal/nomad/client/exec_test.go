@@ -31,8 +31,8 @@ func needsSandboxes(t *testing.T) {
 	t.Parallel()
 }
 
-// boxed is sh for the exec driver.
-func boxed(name, script string, more ...string) string {
+// execTask is sh for the exec driver.
+func execTask(name, script string, more ...string) string {
 	return strings.Replace(sh(name, script, more...), `"raw_exec"`, `"exec"`, 1)
 }
 
@@ -95,9 +95,9 @@ func TestAnExecTaskIsIsolated(t *testing.T) {
 		`env | grep -cE '^(DOCKER_HOST|GOMAXPROCS|MUSTER)'; `
 	const wanted = "nobody\n/\n/alloc /local /secrets\nSigIgn:0000000000000000\nCapEff:0000000000000400\nCapBnd:0000000000000400\nNoNewPrivs:1\n0 1 2 3\n0\n"
 	s.submit("j", service,
-		boxed("main", facts+"echo err > /dev/stderr; "+idle, "identity { file = true }",
+		execTask("main", facts+"echo err > /dev/stderr; "+idle, "identity { file = true }",
 			"template {\ndata = \"shared\"\ndestination = \"${NOMAD_ALLOC_DIR}/data/note\"\n}", "template {\ndata = \"top\"\ndestination = \"app.conf\"\n}"),
-		boxed("other", "echo theirs > /secrets/key; exec sleep 601"))
+		execTask("other", "echo theirs > /secrets/key; exec sleep 601"))
 	a := s.reaches("j", "running")
 	s.holds(a, "alloc/logs/main.stdout.0", wanted)
 	s.holds(a, "alloc/logs/main.stderr.0", "err\n")
@@ -141,7 +141,7 @@ func TestAnExecTaskIsIsolated(t *testing.T) {
 	wantIn(t, fmt.Sprint(err), "found no executable file")
 
 	s.stop("j")
-	wantIn(t, story(s.ends("j", "complete"), "main"), "Exit Code: 130, Signal: 2")
+	wantIn(t, eventLog(s.ends("j", "complete"), "main"), "Exit Code: 130, Signal: 2")
 	wantEqual(t, "cgroups left", len(cgroupsOf(t, a)), 0)
 	mounts, err := os.ReadFile("/proc/self/mountinfo")
 	must(t, err)
@@ -152,17 +152,17 @@ func TestAnExecTaskIsIsolated(t *testing.T) {
 func TestAnExecTaskIsLimitedAndMeasured(t *testing.T) {
 	needsSandboxes(t)
 	s := start(t, "server { default_scheduler_config { memory_oversubscription_enabled = true } }")
-	s.submit("greedy", batch, once, boxed("main", "exec tail /dev/zero", "resources { memory = 16 }"))
+	s.submit("greedy", batch, once, execTask("main", "exec tail /dev/zero", "resources { memory = 16 }"))
 	a := s.ends("greedy", "failed")
-	wantIn(t, story(a, "main"), `Exit Code: 137, Signal: 9, Exit Message: "OOM Killed"`)
+	wantIn(t, eventLog(a, "main"), `Exit Code: 137, Signal: 9, Exit Message: "OOM Killed"`)
 	for _, e := range a.TaskStates["main"].Events {
 		wantEqual(t, e.Type+" oom_killed", e.Details["oom_killed"] == "true", e.Type == api.TaskTerminated)
 	}
 
-	s.submit("killed", batch, once, boxed("main", "kill -KILL $$"))
-	wantEqual(t, "a plain kill is called out of memory", strings.Contains(story(s.ends("killed", "failed"), "main"), "OOM"), false)
+	s.submit("killed", batch, once, execTask("main", "kill -KILL $$"))
+	wantEqual(t, "a plain kill is called out of memory", strings.Contains(eventLog(s.ends("killed", "failed"), "main"), "OOM"), false)
 
-	s.submit("roomy", service, boxed("main", "head -c 32000000 /dev/zero > /dev/shm/held; echo held; while :; do :; done", "resources {\ncpu = 1024\nmemory = 16\nmemory_max = 64\n}"))
+	s.submit("roomy", service, execTask("main", "head -c 32000000 /dev/zero > /dev/shm/held; echo held; while :; do :; done", "resources {\ncpu = 1024\nmemory = 16\nmemory_max = 64\n}"))
 	a = s.reaches("roomy", "running")
 	s.holds(a, "alloc/logs/main.stdout.0", "held\n")
 	wantEqual(t, "the ceiling", setting(t, a, "memory.limit_in_bytes", "memory.max"), fmt.Sprint(64<<20))
@@ -178,7 +178,7 @@ func TestAnExecTaskIsLimitedAndMeasured(t *testing.T) {
 	})
 	s.stop("roomy")
 
-	s.submit("boundless", service, boxed("main", idle, "resources {\nmemory = 32\nmemory_max = -1\n}"))
+	s.submit("boundless", service, execTask("main", idle, "resources {\nmemory = 32\nmemory_max = -1\n}"))
 	a = s.reaches("boundless", "running")
 	wantReservedAndUnswapped(t, a, 32<<20)
 	if cgroups.IsCgroup2UnifiedMode() {
@@ -199,8 +199,8 @@ func wantReservedAndUnswapped(t *testing.T, a *api.Allocation, reservation int) 
 func TestExecTasksOutliveTheirAgentButNotTheirSupervisor(t *testing.T) {
 	needsSandboxes(t)
 	s, _, client := startApart(t)
-	s.submit("keeps", service, quickly, boxed("main", "trap 'echo hup' HUP; setsid env -i sleep 600 & echo up; "+loop))
-	s.submit("ends", batch, once, boxed("main", "until [ -e /local/go ]; do sleep 0.02; done; exec tail /dev/zero", "resources { memory = 16 }"))
+	s.submit("keeps", service, quickly, execTask("main", "trap 'echo hup' HUP; setsid env -i sleep 600 & echo up; "+loop))
+	s.submit("ends", batch, once, execTask("main", "until [ -e /local/go ]; do sleep 0.02; done; exec tail /dev/zero", "resources { memory = 16 }"))
 	keeps, ends := s.reaches("keeps", "running"), s.reaches("ends", "running")
 	s.holds(keeps, "alloc/logs/main.stdout.0", "up\n")
 
@@ -208,7 +208,7 @@ func TestExecTasksOutliveTheirAgentButNotTheirSupervisor(t *testing.T) {
 	must(t, os.WriteFile(s.path(ends, "main/local/go"), nil, 0o644))
 	s.eventually("the batch task's cgroup to go", func() bool { return cgroupsOf(t, ends) == nil })
 	client.Start()
-	wantIn(t, story(s.ends("ends", "failed"), "main"), "OOM Killed")
+	wantIn(t, eventLog(s.ends("ends", "failed"), "main"), "OOM Killed")
 	s.serves(keeps)
 	must(t, s.nomad.Allocations().Signal(keeps, nil, "main", "SIGHUP"))
 	s.holds(keeps, "alloc/logs/main.stdout.0", "up\nhup\n")
@@ -238,7 +238,7 @@ func TestWhatAnExecTaskMayAskFor(t *testing.T) {
 	needsSandboxes(t)
 	s := start(t, `plugin "exec" { config { allow_caps = ["NET_BIND_SERVICE", "cap_ipc_lock", "chown"] } }`)
 	const caps = "grep CapEff /proc/self/status | cut -f2; pwd"
-	s.submit("caps", batch, once, with(boxed("main", caps), "cap_add = [\"ipc_lock\"]\ncap_drop = [\"all\"]\nwork_dir = \"${NOMAD_TASK_DIR}\""))
+	s.submit("caps", batch, once, with(execTask("main", caps), "cap_add = [\"ipc_lock\"]\ncap_drop = [\"all\"]\nwork_dir = \"${NOMAD_TASK_DIR}\""))
 	s.holds(s.ends("caps", "complete"), "alloc/logs/main.stdout.0", "0000000000004000\n/local\n")
 
 	script := "task \"main\" {\ndriver = \"exec\"\nconfig { command = \"run.sh\" }\ntemplate {\ndata = \"#!/bin/sh\\necho ran\"\ndestination = \"local/run.sh\"\n}\n}"
@@ -246,15 +246,15 @@ func TestWhatAnExecTaskMayAskFor(t *testing.T) {
 	s.holds(s.ends("script", "complete"), "alloc/logs/main.stdout.0", "ran\n")
 
 	for i, c := range []struct{ task, want string }{
-		{with(boxed("main", caps), `cap_add = ["net_raw"]`), `cap_add asks for net_raw, which allow_caps in the client's plugin "exec" does not list`},
-		{boxed("main", caps, `user = "0"`), `running as user "root" is disallowed`},
-		{with(boxed("main", caps), `work_dir = "/nowhere"`), "work_dir: chdir /nowhere"},
-		{strings.Replace(boxed("main", caps), "/bin/sh", "/bin/nothing", 1), `Driver Failure: found no executable file "/bin/nothing"`},
-		{boxed("main", caps, "template {\ndata = \"x\"\ndestination = \"etc/app.conf\"\n}"), `"etc/app.conf" would be hidden by the host's /etc`},
+		{with(execTask("main", caps), `cap_add = ["net_raw"]`), `cap_add asks for net_raw, which allow_caps in the client's plugin "exec" does not list`},
+		{execTask("main", caps, `user = "0"`), `running as user "root" is disallowed`},
+		{with(execTask("main", caps), `work_dir = "/nowhere"`), "work_dir: chdir /nowhere"},
+		{strings.Replace(execTask("main", caps), "/bin/sh", "/bin/nothing", 1), `Driver Failure: found no executable file "/bin/nothing"`},
+		{execTask("main", caps, "template {\ndata = \"x\"\ndestination = \"etc/app.conf\"\n}"), `"etc/app.conf" would be hidden by the host's /etc`},
 	} {
 		s.submit(fmt.Sprint("j", i), batch, once, c.task)
 		a := s.ends(fmt.Sprint("j", i), "failed")
-		wantIn(t, story(a, "main"), c.want)
+		wantIn(t, eventLog(a, "main"), c.want)
 		wantEqual(t, "cgroups left", len(cgroupsOf(t, a)), 0)
 	}
 }
@@ -294,7 +294,7 @@ func TestHostVolumesShowNoneOfTheAgentsFiles(t *testing.T) {
 	writable, atSrv := mounting("w", "data", "/srv/${NOMAD_TASK_NAME}", false)
 	readable, atRO := mounting("r", "data", "ro", true)
 	around, atAround := mounting("a", "around", "/around", true)
-	s.submit("j", service, writable, readable, around, boxed("main", idle, atSrv, atRO, atAround))
+	s.submit("j", service, writable, readable, around, execTask("main", idle, atSrv, atRO, atAround))
 	a := s.reaches("j", "running")
 	wantEqual(t, "a write", s.in(a, "echo kept > /srv/main/file && cat /ro/file"), "0 kept")
 	wantIn(t, s.in(a, "touch /ro/file"), "1 ", "Read-only file system")
@@ -305,8 +305,8 @@ func TestHostVolumesShowNoneOfTheAgentsFiles(t *testing.T) {
 	wantEqual(t, "the host's file", string(kept), "kept\n")
 
 	allocs, atAllocs := mounting("a", "allocs", "/allocs", true)
-	s.submit("nosy", batch, once, allocs, boxed("main", "true", atAllocs))
-	wantIn(t, story(s.ends("nosy", "failed"), "main"), "holds the agent's own files")
+	s.submit("nosy", batch, once, allocs, execTask("main", "true", atAllocs))
+	wantIn(t, eventLog(s.ends("nosy", "failed"), "main"), "holds the agent's own files")
 }
 
 // The agent works as root in directories that the task writes. A link there must lead it nowhere.
@@ -323,7 +323,7 @@ func TestLinksThatATaskLeavesAreNotFollowed(t *testing.T) {
 	files := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(archive.Bytes()) }))
 	defer files.Close()
 
-	first := func(script string) string { return boxed("first", script, `lifecycle { hook = "prestart" }`) }
+	first := func(script string) string { return execTask("first", script, `lifecycle { hook = "prestart" }`) }
 	servers := first("ln -s " + outside + " /alloc/data/link")
 	volume, throughLink := mounting("v", "data", "/alloc/data/link/made", false)
 	_, underRenamed := mounting("v", "data", "/srv/made", false)
@@ -332,21 +332,21 @@ func TestLinksThatATaskLeavesAreNotFollowed(t *testing.T) {
 		group        []string
 		status, want string
 	}{
-		{[]string{once, first("ln -s " + target + " /alloc/logs/main.stdout.0; mkfifo /alloc/logs/main.stderr.0"), boxed("main", "echo out")}, "complete", "Exit Code: 0"},
-		{[]string{once, servers, boxed("main", "true", "template {\ndata = \"x\"\ndestination = \"/alloc/data/link/target\"\n}")}, "failed", "escapes"},
-		{[]string{once, servers, boxed("main", "true", "template {\nsource = \"alloc/data/link/target\"\ndestination = \"local/copy\"\n}")}, "failed", "escapes"},
-		{[]string{once, servers, boxed("main", "true", "identity {\nfile = true\nfilepath = \"alloc/data/link/target\"\n}")}, "failed", "escapes"},
-		{[]string{once, servers, boxed("main", "true", "artifact {\nsource = \""+files.URL+"/a.tar\"\ndestination = \"alloc/data/link\"\n}")}, "failed", "is in the way"},
-		{[]string{once, volume, servers, boxed("main", "true", throughLink)}, "failed", "a symbolic link is in the way"},
-		{[]string{again, volume, boxed("main", "mv /srv /old; ln -s "+outside+" /srv; false", underRenamed)}, "failed", "a symbolic link is in the way"},
-		{[]string{again, boxed("main", "rm -r /local; ln -s "+outside+" /local; false", "template {\ndata = \"x\"\ndestination = \"local/target\"\n}")}, "failed", "escapes"},
+		{[]string{once, first("ln -s " + target + " /alloc/logs/main.stdout.0; mkfifo /alloc/logs/main.stderr.0"), execTask("main", "echo out")}, "complete", "Exit Code: 0"},
+		{[]string{once, servers, execTask("main", "true", "template {\ndata = \"x\"\ndestination = \"/alloc/data/link/target\"\n}")}, "failed", "escapes"},
+		{[]string{once, servers, execTask("main", "true", "template {\nsource = \"alloc/data/link/target\"\ndestination = \"local/copy\"\n}")}, "failed", "escapes"},
+		{[]string{once, servers, execTask("main", "true", "identity {\nfile = true\nfilepath = \"alloc/data/link/target\"\n}")}, "failed", "escapes"},
+		{[]string{once, servers, execTask("main", "true", "artifact {\nsource = \""+files.URL+"/a.tar\"\ndestination = \"alloc/data/link\"\n}")}, "failed", "is in the way"},
+		{[]string{once, volume, servers, execTask("main", "true", throughLink)}, "failed", "a symbolic link is in the way"},
+		{[]string{again, volume, execTask("main", "mv /srv /old; ln -s "+outside+" /srv; false", underRenamed)}, "failed", "a symbolic link is in the way"},
+		{[]string{again, execTask("main", "rm -r /local; ln -s "+outside+" /local; false", "template {\ndata = \"x\"\ndestination = \"local/target\"\n}")}, "failed", "escapes"},
 	}
 	for i, c := range cases {
 		s.submit(fmt.Sprint("j", i), batch, c.group...)
 	}
 	for i, c := range cases {
 		a := s.ends(fmt.Sprint("j", i), c.status)
-		wantIn(t, story(a, "main"), c.want)
+		wantIn(t, eventLog(a, "main"), c.want)
 		s.get("/v1/client/fs/cat/" + a.ID + "?path=alloc/data/link/target").Want(404)
 		s.put("/v1/client/allocation/"+a.ID+"/gc", nil).Want(200)
 	}

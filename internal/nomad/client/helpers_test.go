@@ -129,7 +129,7 @@ func (s *site) await(job, what string, condition func(*api.Allocation) bool) (ne
 	defer func() {
 		if s.Failed() && newest != nil {
 			for name := range newest.TaskStates {
-				s.Logf("%s is %s: %s", name, newest.ClientStatus, story(newest, name))
+				s.Logf("%s is %s: %s", name, newest.ClientStatus, eventLog(newest, name))
 			}
 		}
 	}()
@@ -163,13 +163,13 @@ func (s *site) ends(job, status string) *api.Allocation {
 	})
 }
 
-// hears waits for an event of a task.
-func (s *site) hears(job, task, text string) *api.Allocation {
+// awaitEvent waits for an event of a task.
+func (s *site) awaitEvent(job, task, text string) *api.Allocation {
 	s.Helper()
-	return s.await(job, "told "+text, func(a *api.Allocation) bool { return strings.Contains(story(a, task), text) })
+	return s.await(job, "told "+text, func(a *api.Allocation) bool { return strings.Contains(eventLog(a, task), text) })
 }
 
-func story(a *api.Allocation, task string) (text string) {
+func eventLog(a *api.Allocation, task string) (text string) {
 	if state := a.TaskStates[task]; state != nil {
 		for _, e := range state.Events {
 			text += "\n" + e.Type + ": " + e.DisplayMessage

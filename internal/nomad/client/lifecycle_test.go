@@ -26,7 +26,7 @@ func awaitNote(line string) string {
 // onStop is a command that has the task note a line and exit, when it is asked to stop.
 func onStop(line string) string { return "trap '" + note(line) + "exit' INT; " }
 
-func hook(name string, sidecar bool) string {
+func lifecycleBlock(name string, sidecar bool) string {
 	return fmt.Sprintf("lifecycle {\nhook = %q\nsidecar = %v\n}", name, sidecar)
 }
 
@@ -34,31 +34,31 @@ func TestTasksStartAndStopInTheOrderOfTheirLifecycle(t *testing.T) {
 	t.Parallel()
 	s := start(t)
 	s.submit("j", batch,
-		sh("last", note("poststop"), hook("poststop", false)),
-		sh("after", awaitNote("main")+note("poststart"), hook("poststart", false)),
+		sh("last", note("poststop"), lifecycleBlock("poststop", false)),
+		sh("after", awaitNote("main")+note("poststart"), lifecycleBlock("poststart", false)),
 		sh("main", note("main")+awaitNote("poststart")),
-		sh("side", onStop("sidecar-stops")+note("sidecar")+loop, hook("prestart", true)),
-		sh("before", awaitNote("sidecar")+"sleep 0.1; "+note("prestart"), hook("prestart", false)))
+		sh("side", onStop("sidecar-stops")+note("sidecar")+loop, lifecycleBlock("prestart", true)),
+		sh("before", awaitNote("sidecar")+"sleep 0.1; "+note("prestart"), lifecycleBlock("prestart", false)))
 	a := s.ends("j", "complete")
 	wantEqual(t, "notes", s.read(a, notes), "sidecar\nprestart\nmain\npoststart\nsidecar-stops\npoststop\n")
-	wantIn(t, story(a, "main"), "Received", "Task Setup: Building Task Directory", "Started", "Terminated: Exit Code: 0")
-	wantIn(t, story(a, "side"), "Main Tasks Dead", "Killing: Sent interrupt. Waiting 5s", "Killed")
+	wantIn(t, eventLog(a, "main"), "Received", "Task Setup: Building Task Directory", "Started", "Terminated: Exit Code: 0")
+	wantIn(t, eventLog(a, "side"), "Main Tasks Dead", "Killing: Sent interrupt. Waiting 5s", "Killed")
 }
 
 func TestAFailureStopsTheSiblingsAndStillRunsPoststop(t *testing.T) {
 	t.Parallel()
 	s := start(t)
-	s.submit("early", batch, once, sh("before", "exit 3", hook("prestart", false)), sh("main", note("main")), sh("last", note("poststop"), hook("poststop", false)))
+	s.submit("early", batch, once, sh("before", "exit 3", lifecycleBlock("prestart", false)), sh("main", note("main")), sh("last", note("poststop"), lifecycleBlock("poststop", false)))
 	s.submit("late", batch, once, sh("bad", awaitNote("up")+"exit 1"), sh("good", note("up")+idle))
 	s.submit("led", batch, sh("leader", awaitNote("up"), "leader = true"), sh("follower", note("up")+idle))
 
 	a := s.ends("early", "failed")
 	wantEqual(t, "notes", s.read(a, notes), "poststop\n")
-	wantIn(t, story(a, "before"), "Exit Code: 3", "Not Restarting: Policy allows no restarts")
+	wantIn(t, eventLog(a, "before"), "Exit Code: 3", "Not Restarting: Policy allows no restarts")
 	a = s.ends("late", "failed")
-	wantIn(t, story(a, "good"), `Sibling Task Failed: Task's sibling "bad" failed`, "Signal: 2", "Killed")
+	wantIn(t, eventLog(a, "good"), `Sibling Task Failed: Task's sibling "bad" failed`, "Signal: 2", "Killed")
 	wantEqual(t, "the sibling failed", a.TaskStates["good"].Failed, false)
-	wantIn(t, story(s.ends("led", "complete"), "follower"), "Leader Task Dead", "Killed")
+	wantIn(t, eventLog(s.ends("led", "complete"), "follower"), "Leader Task Dead", "Killed")
 }
 
 func TestTheRestartPolicyCountsEveryExitOfAService(t *testing.T) {
@@ -70,8 +70,8 @@ func TestTheRestartPolicyCountsEveryExitOfAService(t *testing.T) {
 	wantEqual(t, "restarts", a.TaskStates["main"].Restarts, 2)
 	wantEqual(t, "log", s.read(a, "alloc/logs/main.stdout.0"), "run\nrun\nrun\n")
 	wantEqual(t, "events kept", len(a.TaskStates["main"].Events), 10)
-	wantIn(t, story(a, "main"), "Exceeded allowed attempts 2")
-	wantIn(t, story(s.ends("lost", "failed"), "main"), `Driver Failure: found no executable file "no-such-program"`, "Error was unrecoverable")
+	wantIn(t, eventLog(a, "main"), "Exceeded allowed attempts 2")
+	wantIn(t, eventLog(s.ends("lost", "failed"), "main"), `Driver Failure: found no executable file "no-such-program"`, "Error was unrecoverable")
 }
 
 func TestAStopEndsEveryProcessOfTheTaskAndNoOther(t *testing.T) {
@@ -93,7 +93,7 @@ func TestAStopEndsEveryProcessOfTheTaskAndNoOther(t *testing.T) {
 	}
 
 	s.stop("doomed")
-	wantIn(t, story(s.ends("doomed", "complete"), "main"), "Waiting 200ms before force killing", "Exit Code: 137, Signal: 9", "Killed")
+	wantIn(t, eventLog(s.ends("doomed", "complete"), "main"), "Waiting 200ms before force killing", "Exit Code: 137, Signal: 9", "Killed")
 	wantEqual(t, "any process of the stopped task lives", slices.ContainsFunc(doomed, alive), false)
 	wantEqual(t, "processes of the other task", len(slices.DeleteFunc(spared, func(pid int) bool { return !alive(pid) })), 4)
 }
@@ -101,8 +101,8 @@ func TestAStopEndsEveryProcessOfTheTaskAndNoOther(t *testing.T) {
 func TestRestartAndSignal(t *testing.T) {
 	t.Parallel()
 	s := start(t)
-	s.submit("j", service, once, sh("before", note("prestart"), hook("prestart", false)), sh("main", "trap '"+note("usr1")+"' USR1; "+note("main")+loop))
-	a := s.hears("j", "main", "Started") // the allocation runs from its prestart task on
+	s.submit("j", service, once, sh("before", note("prestart"), lifecycleBlock("prestart", false)), sh("main", "trap '"+note("usr1")+"' USR1; "+note("main")+loop))
+	a := s.awaitEvent("j", "main", "Started") // the allocation runs from its prestart task on
 	s.holds(a, notes, "prestart\nmain\n")
 	path := "/v1/client/allocation/" + a.ID
 
@@ -113,7 +113,7 @@ func TestRestartAndSignal(t *testing.T) {
 	s.put(path+"/restart", api.AllocationRestartRequest{TaskName: "other"}).Want(400, "unknown task")
 	s.put(path+"/restart", nil).Want(200)
 	s.holds(a, notes, "prestart\nmain\nusr1\nmain\n")
-	s.await("j", "running again", func(a *api.Allocation) bool { return strings.Count(story(a, "main"), "Started") == 2 })
+	s.await("j", "running again", func(a *api.Allocation) bool { return strings.Count(eventLog(a, "main"), "Started") == 2 })
 	s.put(path+"/restart", api.AllocationRestartRequest{AllTasks: true}).Want(200)
 	s.holds(a, notes, "prestart\nmain\nusr1\nmain\nprestart\nmain\n")
 	s.await("j", "restarted twice", func(a *api.Allocation) bool { return a.ClientStatus == "running" && a.TaskStates["main"].Restarts == 2 })
@@ -132,12 +132,12 @@ func TestANewAllocationWaitsForTheOneThatItDisplaces(t *testing.T) {
 			s.submit("new", service, shared.group, sh("main", idle, shared.task))
 			s.submit("bystander", service, sh("main", idle))
 			s.reaches("bystander", "running")
-			wantEqual(t, "status", s.hears("new", "main", "Waiting for stopping allocations").ClientStatus, "pending")
+			wantEqual(t, "status", s.awaitEvent("new", "main", "Waiting for stopping allocations").ClientStatus, "pending")
 
 			s.stop("new")
 			wantEqual(t, "it ran", s.ends("new", "complete").TaskStates["main"].StartedAt, time.Time{})
 			s.submit("newer", service, shared.group, sh("main", idle, shared.task))
-			s.hears("newer", "main", "Waiting for stopping allocations")
+			s.awaitEvent("newer", "main", "Waiting for stopping allocations")
 			must(t, os.WriteFile(s.path(old, notes), []byte("go\n"), 0o644))
 			started := s.reaches("newer", "running").TaskStates["main"].StartedAt
 			wantEqual(t, "it started first", started.Before(s.ends("old", "complete").TaskStates["main"].FinishedAt), false)

@@ -184,7 +184,7 @@ func TestARestartReachesATaskThatWaitsOutItsDelay(t *testing.T) {
 	s := start(t)
 	s.submit("j", service, "restart {\nattempts = 5\ndelay = \"1h\"\ninterval = \"24h\"\n}", sh("main", note("run")+"exit 1"))
 	for run, body := range []string{"", `{"AllTasks": true}`} {
-		a := s.await("j", "waiting", func(a *api.Allocation) bool { return strings.Count(story(a, "main"), "Task restarting in") > run })
+		a := s.await("j", "waiting", func(a *api.Allocation) bool { return strings.Count(eventLog(a, "main"), "Task restarting in") > run })
 		s.put("/v1/client/allocation/"+a.ID+"/restart", body).Want(http.StatusOK)
 		s.holds(a, notes, strings.Repeat("run\n", run+2))
 	}

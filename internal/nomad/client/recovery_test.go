@@ -50,7 +50,7 @@ func TestTasksOutliveTheirAgent(t *testing.T) {
 	s.holds(keeps, "alloc/logs/main.stdout.0", "unwatched\n")
 	s.eventually("the batch task to exit", func() bool { return !alive(short) })
 	client.Start()
-	wantIn(t, story(s.ends("ends", "failed"), "main"), "Exit Code: 7")
+	wantIn(t, eventLog(s.ends("ends", "failed"), "main"), "Exit Code: 7")
 	wantEqual(t, "notes", s.read(ends, notes), "go\n")
 
 	s.serves(keeps)
@@ -85,7 +85,7 @@ func TestTheTasksOfADeadSupervisorAreEndedBeforeTheyRestart(t *testing.T) {
 			}
 			s.pids(a, "main/local/pids", 4)
 			wantEqual(t, "a process of the first run lives", slices.ContainsFunc(first, alive), false)
-			wantIn(t, story(s.hears("j", "main", "Restarting"), "main"), "ended with the node or with its supervisor")
+			wantIn(t, eventLog(s.awaitEvent("j", "main", "Restarting"), "main"), "ended with the node or with its supervisor")
 		})
 	}
 }
@@ -161,7 +161,7 @@ func TestARestartOutlastsTheAgent(t *testing.T) {
 	a := s.reaches("j", "running")
 	s.holds(a, notes, "one\n")
 	s.setVariable("nomad/jobs/j", "two")
-	s.hears("j", "main", "Waiting for shutdown_delay")
+	s.awaitEvent("j", "main", "Waiting for shutdown_delay")
 	client.Signal(syscall.SIGTERM)
 	client.Wait()
 	client.Start()

@@ -163,8 +163,8 @@ func (s *execSession) receive(stdin *io.PipeWriter, sizes chan api.TerminalSize)
 			sizes <- *in.TTYSize
 		}
 		if in.Stdin != nil {
-			_, _ = stdin.Write(in.Stdin.Data)
-			if in.Stdin.Close { // a command need not read its input
+			_, _ = stdin.Write(in.Stdin.Data) // a command need not read its input
+			if in.Stdin.Close {
 				_ = stdin.Close()
 			}
 		}
@@ -198,7 +198,8 @@ type execOutput struct {
 }
 
 func (f execOutput) Write(p []byte) (int, error) {
-	if data := (&api.ExecStreamingIOOperation{Data: p}); f.stderr {
+	data := &api.ExecStreamingIOOperation{Data: p}
+	if f.stderr {
 		f.s.send(api.ExecStreamingOutput{Stderr: data})
 	} else {
 		f.s.send(api.ExecStreamingOutput{Stdout: data})

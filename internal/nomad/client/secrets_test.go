@@ -48,7 +48,7 @@ func TestSecretsAreATmpfsOfTheTasksSizeUntilItsEnd(t *testing.T) {
 	}{
 		"default": {sh, "", "tmpfs 300 300", 300},
 		"small":   {sh, "memory = 10", "tmpfs 10 10", 10},
-		"asked":   {boxed, "memory = 100\nsecrets = 3", "tmpfs 3 100", 103},
+		"asked":   {execTask, "memory = 100\nsecrets = 3", "tmpfs 3 100", 103},
 	} {
 		s.submit(name, batch, once, c.task("main", "$NOMAD_SECRETS_DIR/run", script, "resources {\n"+c.asks+"\n}"))
 		a := s.ends(name, "complete")
@@ -57,7 +57,7 @@ func TestSecretsAreATmpfsOfTheTasksSizeUntilItsEnd(t *testing.T) {
 		wantEqual(t, name+"'s load", int64(*a.Resources.MemoryMB), c.memory) //nolint:staticcheck // it shows what was placed
 	}
 	s.submit("full", batch, once, sh("main", "true", "resources { secrets = 1 }", template("secrets/big", `{{ range loop 200000 }}0123456789{{ end }}`)))
-	wantIn(t, story(s.ends("full", "failed"), "main"), "no space left", "resources.secrets")
+	wantIn(t, eventLog(s.ends("full", "failed"), "main"), "no space left", "resources.secrets")
 	s.eventually("the mounts to go", func() bool { return s.mounts() == 0 })
 }
 
@@ -142,7 +142,7 @@ func TestSecretsStayOnTheDiskWhereNoMountWouldServe(t *testing.T) {
 func TestFilesInSecretsAreNeverCovered(t *testing.T) {
 	needsMounts(t)
 	s := start(t)
-	s.submit("j", batch, once, sh("early", "mkdir -p ../main/secrets; echo left > ../main/secrets/key", hook("prestart", false)), sh("main", "cat secrets/key"))
+	s.submit("j", batch, once, sh("early", "mkdir -p ../main/secrets; echo left > ../main/secrets/key", lifecycleBlock("prestart", false)), sh("main", "cat secrets/key"))
 	wantEqual(t, "output", s.read(s.ends("j", "complete"), "alloc/logs/main.stdout.0"), "left\n")
 }
 
@@ -152,7 +152,7 @@ func TestADevAgentLeavesNoMount(t *testing.T) {
 	agent, side := agenttest.StartBoth(t, "", agenttest.NomadClient+"\n"+dirs)
 	s.server, s.client, s.nomad = side, side, side.Nomad("")
 	s.submit("j", service, sh("main", idle))
-	s.await("j", "started", func(a *api.Allocation) bool { return strings.Contains(story(a, "main"), "Started") })
+	s.await("j", "started", func(a *api.Allocation) bool { return strings.Contains(eventLog(a, "main"), "Started") })
 	wantEqual(t, "mounts", s.mounts(), 2)
 	must(t, agent.Close())
 	wantEqual(t, "mounts", s.mounts(), 0)

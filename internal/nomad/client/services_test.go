@@ -57,7 +57,7 @@ func (s *site) tags(name string) string {
 	return strings.Join(all, " ")
 }
 
-func judged(a *api.Allocation) bool {
+func healthDecided(a *api.Allocation) bool {
 	return a.DeploymentStatus != nil && a.DeploymentStatus.Healthy != nil
 }
 
@@ -68,7 +68,7 @@ func TestHealthIsJudgedAnewForEachDeployment(t *testing.T) {
 	deploy := func(tag, deadline, check string) *api.Allocation {
 		s.submit("j", service, network, "update {\nmin_healthy_time = \"1200ms\"\nhealthy_deadline = \""+deadline+"\"\n}", web(`tags = ["`+tag+`"]`, check), sh("main", idle))
 		s.eventually("the tag "+tag, func() bool { return s.tags("web") == tag })
-		return s.await("j", "judged", judged)
+		return s.await("j", "judged", healthDecided)
 	}
 	first := deploy("one", "5m", "")
 	wantEqual(t, "healthy", *first.DeploymentStatus.Healthy, true)
@@ -81,7 +81,7 @@ func TestHealthIsJudgedAnewForEachDeployment(t *testing.T) {
 	second := deploy("two", "1500ms", "")
 	wantEqual(t, "the allocation", second.ID, first.ID)
 	wantEqual(t, "healthy", *second.DeploymentStatus.Healthy, false)
-	wantIn(t, story(second, "main"), `Alloc Unhealthy: Check "alive" not passing by healthy_deadline of 1.5s`)
+	wantIn(t, eventLog(second, "main"), `Alloc Unhealthy: Check "alive" not passing by healthy_deadline of 1.5s`)
 
 	wantEqual(t, "healthy though its check fails", *deploy("three", "5m", `on_update = "ignore"`).DeploymentStatus.Healthy, true)
 }
@@ -92,7 +92,7 @@ func TestAFailingCheckRestartsItsTaskByThePolicy(t *testing.T) {
 	network, sick := endpoint(t)
 	sick.Store(true)
 	s.submit("j", service, network, once, sh("main", idle, web("", "check_restart {\nlimit = 2\ngrace = \"0s\"\n}")))
-	wantIn(t, story(s.ends("j", "failed"), "main"), `Restart Signaled: healthcheck: check "alive" unhealthy`, "Policy allows no restarts")
+	wantIn(t, eventLog(s.ends("j", "failed"), "main"), `Restart Signaled: healthcheck: check "alive" unhealthy`, "Policy allows no restarts")
 }
 
 func TestServicesGoBeforeTheShutdownDelayAndTemplatesFollowThem(t *testing.T) {
@@ -110,7 +110,7 @@ func TestServicesGoBeforeTheShutdownDelayAndTemplatesFollowThem(t *testing.T) {
 	for _, job := range []string{"group", "task"} {
 		s.reaches(job, "running")
 		s.stop(job)
-		wantEqual(t, "status", s.hears(job, "main", "Waiting for shutdown_delay of 10m0s").ClientStatus, "running")
+		wantEqual(t, "status", s.awaitEvent(job, "main", "Waiting for shutdown_delay of 10m0s").ClientStatus, "running")
 	}
 	s.holds(reader, "main/local/out", " 1 [hurried]")
 	_, _, err := s.nomad.Jobs().DeregisterOpts("hurried", &api.DeregisterOptions{NoShutdownDelay: true}, nil)
@@ -123,5 +123,5 @@ func TestAServiceWhoseNameComesOutWrongFailsItsTask(t *testing.T) {
 	t.Parallel()
 	s := start(t)
 	s.submit("j", service, once, sh("main", idle, "service {\nname = \"${NOMAD_ALLOC_NAME}\"\nprovider = \"nomad\"\n}"))
-	wantIn(t, story(s.ends("j", "failed"), "main"), "Setup Failure", `not "j.g[0]"`)
+	wantIn(t, eventLog(s.ends("j", "failed"), "main"), "Setup Failure", `not "j.g[0]"`)
 }

@@ -56,7 +56,7 @@ func TestASubmitterWithoutRightsDoesNotEmptyATemplate(t *testing.T) {
 
 	submit(c.Token("ci", `namespace "default" { policy = "write" }`))
 	c.add("b")
-	wantIn(t, story(s.hears("lb", "t", `Refused: service "web"`), "t"), "local/out is kept", `to allow: service "web"`, `policy "ci"`, `to allow: node_prefix ""`)
+	wantIn(t, eventLog(s.awaitEvent("lb", "t", `Refused: service "web"`), "t"), "local/out is kept", `to allow: service "web"`, `policy "ci"`, `to allow: node_prefix ""`)
 	must(t, s.server.Nomad(agenttest.Root).Allocations().Restart(a, "t", nil))
 	s.holds(a, notes, "a x .\na x .\n")
 
@@ -92,11 +92,11 @@ func TestANarrowTokensListIsEmptyOnlyWhenItsEntriesHaveGone(t *testing.T) {
 
 			c.setRules(t, "narrow", others+node)
 			c.key("PUT", "lb/y")
-			wantIn(t, story(s.hears("lb", "t", `Refused: ls "lb"`), "t"), `to allow: key_prefix "lb/"`)
+			wantIn(t, eventLog(s.awaitEvent("lb", "t", `Refused: ls "lb"`), "t"), `to allow: key_prefix "lb/"`)
 			client.Kill()
 			c.setRules(t, "narrow", others+keys)
 			client.Start()
-			s.hears("lb", "t", `Refused: service "web"`)
+			s.awaitEvent("lb", "t", `Refused: service "web"`)
 			wantEqual(t, "the file", s.read(a, "t/local/out"), "a x .")
 
 			c.setRules(t, "narrow", others+node+keys)
@@ -121,7 +121,7 @@ func TestAListOfVariablesThatACLsEmptyKeepsItsFile(t *testing.T) {
 	a := s.reaches("j", "running")
 	grant("team/other")
 	s.setVariable("team/0", "")
-	told := story(s.hears("j", "t", `Refused: nomadVarList "team"`), "t")
+	told := eventLog(s.awaitEvent("j", "t", `Refused: nomadVarList "team"`), "t")
 	wantIn(t, told, "to allow: ")
 	wantEqual(t, "the template failed", strings.Contains(told, "Template failed"), false)
 	wantEqual(t, "the file", s.read(a, "t/local/out"), "team/a")

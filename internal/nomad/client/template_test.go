@@ -29,14 +29,14 @@ func TestATemplateWaitsForItsVariableAndRestartsTheTask(t *testing.T) {
 	s := start(t, agenttest.NomadACL)
 	s.submit("j", service, sh("main", note("$V")+idle,
 		template("${NOMAD_SECRETS_DIR}/env", "\ufeff# a comment\r\nV="+ownVariable+"\r\n", "env = true"), template("local/first", ownVariable, "once = true")))
-	a := s.hears("j", "main", `Missing: nomadVar "nomad/jobs/j"`)
+	a := s.awaitEvent("j", "main", `Missing: nomadVar "nomad/jobs/j"`)
 	wantEqual(t, "status", a.ClientStatus, "pending")
 	s.setVariable("nomad/jobs/j", "one")
 	s.holds(a, notes, "one\n")
 	s.setVariable("nomad/jobs/j", "two")
 	s.holds(a, notes, "one\ntwo\n")
 	wantEqual(t, "the file that is rendered once", s.read(a, "main/local/first"), "one")
-	s.hears("j", "main", "Template with change_mode restart re-rendered")
+	s.awaitEvent("j", "main", "Template with change_mode restart re-rendered")
 }
 
 func TestTheOtherChangeModes(t *testing.T) {
@@ -61,7 +61,7 @@ func TestTheOtherChangeModes(t *testing.T) {
 
 	s.setVariable("nomad/jobs/j", "bad")
 	a = s.ends("j", "failed")
-	wantIn(t, story(a, "main"), "exited with code 1", "Template script failed")
+	wantIn(t, eventLog(a, "main"), "exited with code 1", "Template script failed")
 	wantEqual(t, "restarts", a.TaskStates["main"].Restarts, 0)
 }
 
@@ -75,8 +75,8 @@ func TestATemplateSaysWhatACLsDidToIt(t *testing.T) {
 
 	a := s.ends("list", "complete")
 	wantEqual(t, "the list", s.read(a, "main/local/out"), "nomad/jobs/list;")
-	wantIn(t, story(a, "main"), "Filtered: ", "nomadVarList", "decision: ")
-	wantIn(t, story(s.hears("j", "main", "Refused"), "main"), `nomadVar "team/db"`, "Permission denied", "to allow: ", "decision: ")
+	wantIn(t, eventLog(a, "main"), "Filtered: ", "nomadVarList", "decision: ")
+	wantIn(t, eventLog(s.awaitEvent("j", "main", "Refused"), "main"), `nomadVar "team/db"`, "Permission denied", "to allow: ", "decision: ")
 	s.put("/v1/acl/policy/p", api.ACLPolicy{
 		Name: "p", Rules: `namespace "default" { variables { path "team/*" { capabilities = ["read"] } } }`, JobACL: &api.JobACL{Namespace: "default", JobID: "j"},
 	}).Want(200)
@@ -87,7 +87,7 @@ func TestATemplateStaysInItsSandbox(t *testing.T) {
 	t.Setenv("OF_THE_AGENT", "hush")
 	s := start(t, `client { template { function_denylist = ["toUpper"] } }`)
 	s.setVariable("nomad/jobs", "hush")
-	setUp := sh("other", "echo hush > secrets/x; cd ../alloc/data; ln -s ../../other/secrets link; ln -s "+s.dir+" out; mkfifo pipe; echo '{{ add 1 2 }}' > source", hook("prestart", false))
+	setUp := sh("other", "echo hush > secrets/x; cd ../alloc/data; ln -s ../../other/secrets link; ln -s "+s.dir+" out; mkfifo pipe; echo '{{ add 1 2 }}' > source", lifecycleBlock("prestart", false))
 	cases := map[string]struct{ template, want string }{
 		"plugin":      {template("local/x", `{{ plugin "true" }}`), "function is disabled"},
 		"write":       {template("local/x", `{{ writeToFile "x" "" "" "0644" "x" }}`), "function is disabled"},
@@ -111,7 +111,7 @@ func TestATemplateStaysInItsSandbox(t *testing.T) {
 	s.submit("sound", batch, setUp, sh("main", "true", "template {\nsource = \"../alloc/data/source\"\ndestination = \"local/a\"\n}",
 		template("/local/b", `[[ file "local/a" | trimSpace ]] [[ env "attr.kernel.name" ]] [[ env "OF_THE_AGENT" ]].`, `left_delimiter = "[["`, `right_delimiter = "]]"`)))
 	for name, c := range cases {
-		told := story(s.ends(name, "failed"), "main")
+		told := eventLog(s.ends(name, "failed"), "main")
 		wantIn(t, told, "Killing: Template failed", c.want)
 		wantEqual(t, name+" quotes a secret", strings.Contains(told, "hush"), false)
 	}
@@ -145,7 +145,7 @@ func TestATemplatesErrorQuotesNoPartOfASecret(t *testing.T) {
 		s.submit(name, batch, once, sh("main", "true", "identity { env = true }", template("local/x", text)))
 	}
 	for name := range cases {
-		told := story(s.ends(name, "failed"), "main")
+		told := eventLog(s.ends(name, "failed"), "main")
 		wantIn(t, told, "Template failed", "local/x")
 		if strings.Contains(told, "hush") || strings.Contains(told, "eyJ") {
 			t.Errorf("%s quotes a secret: %s", name, told)

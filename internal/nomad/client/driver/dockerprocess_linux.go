@@ -41,7 +41,7 @@ func (p *containerProcess) callEngine(request func(context.Context, *client.Clie
 	return request(ctx, c)
 }
 
-// Signal sends, for "", the image's STOPSIGNAL, or SIGTERM.
+// Signal takes an empty name to mean the image's STOPSIGNAL, or else SIGTERM.
 func (p *containerProcess) Signal(name string) error {
 	number, err := signalNamed(name)
 	if err != nil {

@@ -28,7 +28,7 @@ type connection struct {
 	in  *gob.Decoder
 	out *gob.Encoder
 	greeting
-	closed chan struct{} // once the last notice has been read
+	closed chan struct{} // once the last response has been read
 	// ownBuild is set if the supervisor runs this same program.
 	ownBuild bool
 	replaced atomic.Bool // the agent hung up for a new supervisor

@@ -62,7 +62,7 @@ func (s *server) follow(r *retiredSupervisor) {
 	}
 }
 
-// relay passes requests and notices on until the connection ends.
+// relay passes requests and responses on until the connection ends.
 func (s *server) relay(r *retiredSupervisor, conn *connection) {
 	defer conn.Close()
 	requests := make(chan request, maxSignals)
