@@ -25,6 +25,7 @@ import (
 	"muster/internal/lib/version"
 	"muster/internal/mesh"
 	"muster/internal/mesh/ca"
+	"muster/internal/mesh/entry"
 	"muster/internal/ops/keyring"
 	"muster/internal/ops/member"
 	"muster/internal/ops/replica"
@@ -110,7 +111,7 @@ func (a *Agent) consulConfig(c *config.Config) consul.Config {
 	m := &a.cluster
 	return consul.Config{
 		NodeName: c.NodeName, Datacenter: c.Datacenter, Server: m.server, LAN: m.pool, WAN: m.wanPool, Link: m.link, Events: m.events,
-		Identity: a.auth.identity, Decisions: a.auth.decisions, Logger: a.logger,
+		Identity: a.auth.identity, Decisions: a.auth.decisions, CentralConfig: entry.CentralConfig, Logger: a.logger,
 		KV:         kv.Config{MaxValueSize: c.Limits.KVMaxValueSize, ListPolicy: c.ACL.EnableKeyListPolicy},
 		MaxTxnSize: c.Limits.TxnMaxReqLen, SessionTTLMin: c.SessionTTLMin, DisableCoordinates: c.DisableCoordinates,
 		Local: a.localConfig(c), DNSAddrs: c.DNSAddrs,

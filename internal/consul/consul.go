@@ -39,6 +39,7 @@ type Config struct {
 	Identity             *identity.Service
 	Decisions            guard.Recorder
 	Events               *EventLog
+	CentralConfig        catalog.CentralConfig
 	Logger               hclog.Logger
 
 	KV                 kv.Config
@@ -82,7 +83,7 @@ func New(c Config, settings Reloadable) (*API, error) {
 	})
 	a.Feature = route.Feature{
 		Routes: slices.Concat(
-			catalog.Routes(c.Datacenter),
+			catalog.Routes(c.Datacenter, c.CentralConfig),
 			kv.Routes(c.KV),
 			txn.Routes(txn.Config{Datacenter: c.Datacenter, MaxValueSize: c.KV.MaxValueSize, MaxBodySize: c.MaxTxnSize}),
 			sessions.Routes(),

@@ -26,7 +26,7 @@ func instance(node, id, name, status string) string {
 }
 
 func serve(t *testing.T) *routetest.Server {
-	s := routetest.New(t).Serve(catalog.Routes(routetest.Datacenter))
+	s := routetest.New(t).Serve(catalog.Routes(routetest.Datacenter, catalog.CentralConfig{}))
 	s.Do(root, "PUT", "/v1/catalog/register", instance("a", "web-1", "web", "passing")).Want(200)
 	s.Do(root, "PUT", "/v1/catalog/register", instance("b", "web-2", "web", "warning")).Want(200)
 	s.Do(root, "PUT", "/v1/catalog/register", instance("b", "db-1", "db", "passing")).Want(200)

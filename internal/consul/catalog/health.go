@@ -21,7 +21,10 @@ func FilterRequestedService(r *route.Request, service string) {
 }
 
 // A finder picks a service's instances: its own, or those that take its mesh traffic.
-type finder struct{ index *store.Index[Service] }
+type finder struct {
+	index   *store.Index[Service]
+	central CentralConfig
+}
 
 // visibleInstances returns the instances of the route's service that the caller
 // may see, narrowed by ?tag and ?node-meta.
@@ -43,7 +46,7 @@ func (f finder) visibleInstances(r *route.Request) ([]Instance, error) {
 		return !i.Node.HasMeta(meta) || slices.ContainsFunc(r.Query["tag"], lacksTag)
 	})
 	for i := range instances {
-		instances[i].Service = withCentralConfig(r, instances[i].Service)
+		instances[i].Service = f.central.apply(r, instances[i].Service)
 	}
 	return instances, nil
 }

@@ -142,7 +142,7 @@ type NodeServices struct {
 	Services []*Service
 }
 
-func nodeServices(r *route.Request) (NodeServices, error) {
+func nodeServices(r *route.Request, central CentralConfig) (NodeServices, error) {
 	node, err := VisibleNode(r)
 	if err != nil {
 		return NodeServices{}, err
@@ -154,14 +154,14 @@ func nodeServices(r *route.Request) (NodeServices, error) {
 		_ = r.Require() // the reply holds no row
 	}
 	for i, service := range services {
-		services[i] = withCentralConfig(r, service)
+		services[i] = central.apply(r, service)
 	}
 	services, err = route.Filter(r, services)
 	return NodeServices{node, services}, err
 }
 
-func readNode(r *route.Request) (any, error) {
-	found, err := nodeServices(r)
+func readNode(r *route.Request, central CentralConfig) (any, error) {
+	found, err := nodeServices(r, central)
 	if found.Node == nil || err != nil {
 		return route.Null, err
 	}

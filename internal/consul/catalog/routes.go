@@ -14,10 +14,10 @@ type api struct{ datacenter string }
 var repeatable = []string{"tag", "node-meta"}
 
 // Routes returns the catalog and health routes.
-func Routes(datacenter string) []route.Route {
+func Routes(datacenter string, central CentralConfig) []route.Route {
 	a := api{datacenter}
-	own := finder{servicesByName}
-	mesh := finder{servicesByDestination}
+	own := finder{servicesByName, central}
+	mesh := finder{servicesByDestination, central}
 	writes := []acl.Permission{acl.NodeWrite, acl.ServiceWrite}
 	reads := []acl.Permission{acl.NodeRead, acl.ServiceRead}
 	service := func(r *route.Request) store.Topic { return ServiceTopic(r.PathValue("service")) }
@@ -38,10 +38,12 @@ func Routes(datacenter string) []route.Route {
 		Watch: route.Watching(store.Exactly(allServices)), Repeats: repeatable, Shared: true, Cache: route.CacheSimple, Handle: listServices,
 	}, {
 		Pattern: "GET /v1/catalog/node/{node...}", Doc: "Read a node, with its instances by ID",
-		Filters: reads, Watch: node, AlsoWatch: watchCentral, Shared: true, Handle: readNode,
+		Filters: reads, Watch: node, AlsoWatch: central.watch, Shared: true,
+		Handle: func(r *route.Request) (any, error) { return readNode(r, central) },
 	}, {
 		Pattern: "GET /v1/catalog/node-services/{node...}", Doc: "Read a node, with its instances as a list",
-		Filters: reads, Watch: node, AlsoWatch: watchCentral, Shared: true, Handle: func(r *route.Request) (any, error) { return nodeServices(r) },
+		Filters: reads, Watch: node, AlsoWatch: central.watch, Shared: true,
+		Handle: func(r *route.Request) (any, error) { return nodeServices(r, central) },
 	}, {
 		Pattern: "GET /v1/health/node/{node...}", Doc: "List the checks on a node",
 		Filters: reads, Watch: node, Shared: true, Handle: nodeChecks,
@@ -50,17 +52,17 @@ func Routes(datacenter string) []route.Route {
 		Filters: []acl.Permission{acl.NodeRead}, Watch: route.Watching(Nodes.Topic()), Shared: true, Handle: listNodes,
 	}, {
 		Pattern: "GET /v1/catalog/service/{service...}", Doc: "List a service's instances",
-		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: own.serviceNodes,
+		Filters: reads, Watch: service, AlsoWatch: central.watch, Shared: true, Cache: route.CacheRefreshed, Handle: own.serviceNodes,
 	}, {
 		Pattern: "GET /v1/catalog/connect/{service...}", Doc: "List the instances that take a service's mesh traffic",
-		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.serviceNodes,
+		Filters: reads, Watch: service, AlsoWatch: central.watch, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.serviceNodes,
 	}, {
 		Pattern: "GET /v1/health/service/{service...}", Doc: "List a service's instances with their nodes and checks",
-		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: own.health,
+		Filters: reads, Watch: service, AlsoWatch: central.watch, Shared: true, Cache: route.CacheRefreshed, Handle: own.health,
 	}, {
 		Pattern: "GET /v1/health/connect/{service...}", Doc: "List the instances that take a service's mesh traffic, with their nodes and checks",
 		Needs:   []acl.Need{acl.ServiceRead.On("{service}")},
-		Filters: reads, Watch: service, AlsoWatch: watchCentral, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.health,
+		Filters: reads, Watch: service, AlsoWatch: central.watch, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.health,
 	}, {
 		Pattern: "GET /v1/health/checks/{service...}", Doc: "List a service's checks",
 		Filters: reads, Watch: service, Shared: true, Handle: own.checks,

@@ -27,7 +27,7 @@ func at(ms float64) *vivaldi.Coordinate {
 // start serves web, with a check and a proxy, on a (at 0 ms), b (nowhere), c (at 30), d (nowhere) and e (at 20).
 func start(t *testing.T, config Config) *routetest.Server {
 	s := routetest.New(t)
-	s.Serve(slices.Concat(catalog.Routes(routetest.Datacenter), New(config).Routes(), query.Routes(routetest.Datacenter, s.Resolver, s.Decisions)))
+	s.Serve(slices.Concat(catalog.Routes(routetest.Datacenter, catalog.CentralConfig{}), New(config).Routes(), query.Routes(routetest.Datacenter, s.Resolver, s.Decisions)))
 	for _, node := range []string{"a", "b", "c", "d", "e"} {
 		s.Do(root, "PUT", "/v1/catalog/register", api.CatalogRegistration{
 			Node: node, Address: "127.0.0.9", Service: &api.AgentService{Service: "web", Connect: &api.AgentServiceConnect{Native: true}},

@@ -64,7 +64,7 @@ func listen(t testing.TB) (*fixture, *identity.Service) {
 
 func start(t testing.TB) *fixture {
 	f, ids := listen(t)
-	f.Serve(slices.Concat(ids.Routes(), catalog.Routes(routetest.Datacenter), query.Routes(routetest.Datacenter, ids, f.Decisions)), ids.LeaderTask())
+	f.Serve(slices.Concat(ids.Routes(), catalog.Routes(routetest.Datacenter, catalog.CentralConfig{}), query.Routes(routetest.Datacenter, ids, f.Decisions)), ids.LeaderTask())
 	f.use(f.token(readAll))
 	return f
 }

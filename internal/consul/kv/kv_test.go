@@ -20,7 +20,7 @@ const root = routetest.Root
 func serve(t *testing.T, listPolicy bool) *routetest.Server {
 	s := routetest.New(t)
 	sessions := session.New(s.Cluster, time.Millisecond)
-	routes := slices.Concat(kv.Routes(kv.Config{MaxValueSize: 1024, ListPolicy: listPolicy}), sessions.Routes(), catalog.Routes(routetest.Datacenter))
+	routes := slices.Concat(kv.Routes(kv.Config{MaxValueSize: 1024, ListPolicy: listPolicy}), sessions.Routes(), catalog.Routes(routetest.Datacenter, catalog.CentralConfig{}))
 	s.Serve(routes, sessions.LeaderTask())
 	s.Do(root, "PUT", "/v1/catalog/register", `{"Node": "alpha", "Address": "x", "Check": {"CheckID": "serfHealth", "Status": "passing"}}`).Want(200)
 	return s

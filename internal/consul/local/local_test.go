@@ -83,7 +83,7 @@ func start(t *testing.T, config Config, file string) *agent {
 	a.registry, err = Open(config, settings(t, file))
 	must(t, err)
 	t.Cleanup(a.registry.Close)
-	a.Serve(append(a.registry.Routes(), catalog.Routes(routetest.Datacenter)...), cluster.LeaderTask{Prepare: func(ctx context.Context) error {
+	a.Serve(append(a.registry.Routes(), catalog.Routes(routetest.Datacenter, catalog.CentralConfig{})...), cluster.LeaderTask{Prepare: func(ctx context.Context) error {
 		// In an agent, the leader enters the node from gossip.
 		return catalog.Register(ctx, a.Cluster, catalog.Registration{
 			Node: catalog.Node{Node: node, Address: "127.0.0.1"}, Checks: []catalog.Check{{Node: node, CheckID: catalog.SerfCheckID, Status: catalog.Passing}},

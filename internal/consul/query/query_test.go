@@ -36,7 +36,7 @@ type fixture struct {
 // start serves web on alpha (passing), bravo (warning) and carol (critical), and payroll on alpha.
 func start(t *testing.T) fixture {
 	s := routetest.New(t)
-	s.Serve(slices.Concat(catalog.Routes(routetest.Datacenter), session.New(s.Cluster, time.Second).Routes(),
+	s.Serve(slices.Concat(catalog.Routes(routetest.Datacenter, catalog.CentralConfig{}), session.New(s.Cluster, time.Second).Routes(),
 		query.Routes(routetest.Datacenter, s.Resolver, s.Decisions)))
 	for _, row := range [][4]string{{"alpha", "web", "blue", "passing"}, {"bravo", "web", "green", "warning"}, {"carol", "web", "blue", "critical"}, {"alpha", "payroll", "blue", "passing"}} {
 		s.Do(root, "PUT", "/v1/catalog/register", api.CatalogRegistration{

@@ -17,7 +17,7 @@ func serve(t *testing.T) (*routetest.Server, *Service) {
 	service := New(s.Cluster, 10*time.Second)
 	task := service.LeaderTask()
 	task.Run = nil
-	s.Serve(slices.Concat(service.Routes(), catalog.Routes(routetest.Datacenter)), task)
+	s.Serve(slices.Concat(service.Routes(), catalog.Routes(routetest.Datacenter, catalog.CentralConfig{})), task)
 	s.Do(root, "PUT", "/v1/catalog/register", `{"Node": "alpha", "Address": "x",
 		"Checks": [{"CheckID": "serfHealth", "Status": "passing"}, {"CheckID": "down"}]}`).Want(200)
 	return s, service

@@ -45,7 +45,7 @@ func (r rules) mayRegister(e entry) bool {
 }
 
 func TestCatalogAndTransactionsAgreeWithTheSidecarRule(t *testing.T) {
-	s := routetest.New(t).Serve(slices.Concat(catalog.Routes(routetest.Datacenter), txn.Routes(txn.Config{MaxBodySize: 1 << 16})))
+	s := routetest.New(t).Serve(slices.Concat(catalog.Routes(routetest.Datacenter, catalog.CentralConfig{}), txn.Routes(txn.Config{MaxBodySize: 1 << 16})))
 	names := []string{"web", "web-sidecar-proxy", "db", "db-sidecar-proxy"}
 	entries := rapid.Custom(func(t *rapid.T) entry {
 		return entry{rapid.SampledFrom(names).Draw(t, "name"), rapid.SampledFrom([]string{"web", "", "db"}).Draw(t, "destination")}

@@ -18,7 +18,7 @@ type server struct{ *routetest.Server }
 
 func serve(t *testing.T) server {
 	routes := txn.Routes(txn.Config{Datacenter: routetest.Datacenter, MaxValueSize: 8, MaxBodySize: 1 << 20})
-	return server{routetest.New(t).Serve(slices.Concat(routes, kv.Routes(kv.Config{}), catalog.Routes(routetest.Datacenter)))}
+	return server{routetest.New(t).Serve(slices.Concat(routes, kv.Routes(kv.Config{}), catalog.Routes(routetest.Datacenter, catalog.CentralConfig{})))}
 }
 
 func (s server) txn(secret string, ops ...string) routetest.Response {

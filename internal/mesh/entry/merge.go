@@ -12,10 +12,8 @@ import (
 	"muster/internal/store"
 )
 
-func init() {
-	catalog.CentralConfig.Merge = merge
-	catalog.CentralConfig.Topics = []store.Topic{ServiceDefaults.Topic(), ProxyDefaults.Topic()}
-}
+// CentralConfig merges the service-defaults and proxy-defaults entries into what the catalog lists.
+var CentralConfig = catalog.CentralConfig{Merge: merge, Topics: []store.Topic{ServiceDefaults.Topic(), ProxyDefaults.Topic()}}
 
 // merge returns a proxy's own settings, completed by its service's service-defaults and then by proxy-defaults.
 func merge(r *route.Request, own *catalog.Proxy) *catalog.Proxy {
