@@ -25,7 +25,7 @@ func TestWhereASubscriberStarts(t *testing.T) {
 
 func TestOnlyASlowSubscriberIsCutOff(t *testing.T) {
 	for each, frames := range map[int]uint64{1: maxLag + 1, maxEvents / 8: 9, maxEvents + 1: 2} {
-		b := New(nil, EventSettings{Replay: -1})
+		b := New(nil, EventSettings{Replay: 0})
 		slow, _, _ := b.subscribe(0)
 		quick, _, _ := b.subscribe(0)
 		for index := uint64(1); index <= frames; index++ {
