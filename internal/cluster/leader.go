@@ -124,7 +124,7 @@ func (s *Server) retryUntilSuccess(ctx context.Context, name string, work func(c
 		if err == nil || ctx.Err() != nil {
 			return ctx.Err() == nil
 		}
-		s.config.Logger.Error("leader duty failed and will be retried", "duty", name, "error", err)
+		s.config.Logger.Error("leader task failed and will be retried", "task", name, "error", err)
 		if !wait.Sleep(ctx, leaderTaskRetry) {
 			return false
 		}

@@ -100,8 +100,8 @@ func NewNomad(t testing.TB, admit func(*store.Snapshot, string, acl.Secret) erro
 	return s
 }
 
-// Serve starts the duties and the routes, and returns once the server leads.
-func (s *Server) Serve(routes []route.Route, duties ...cluster.LeaderTask) *Server {
+// Serve starts the leader tasks and the routes, and returns once the server leads.
+func (s *Server) Serve(routes []route.Route, tasks ...cluster.LeaderTask) *Server {
 	s.t.Helper()
 	place := Datacenter
 	if s.Link.API == wire.Nomad {
@@ -113,7 +113,7 @@ func (s *Server) Serve(routes []route.Route, duties ...cluster.LeaderTask) *Serv
 	})
 	s.Router.Add(routes...)
 	raise := cluster.LeaderTask{Prepare: func(ctx context.Context) error { return s.Cluster.RaiseLevel(ctx, store.MaxLevel) }}
-	s.Cluster.Lead(append([]cluster.LeaderTask{raise}, duties...)...)
+	s.Cluster.Lead(append([]cluster.LeaderTask{raise}, tasks...)...)
 	if err := s.Cluster.Await(s.t.Context(), cluster.Leased); err != nil {
 		s.t.Fatal(err)
 	}
