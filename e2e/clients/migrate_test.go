@@ -116,7 +116,7 @@ func (o outcome) writes() (n int) {
 	return n
 }
 
-// sameAnswers holds the target's verdicts against the source's, for each token and request.
+// sameAnswers holds the target's answers against the source's, for each token and request.
 func sameAnswers(t *testing.T, from, to agenttest.API, secrets []string, requests ...string) {
 	t.Helper()
 	seen := map[bool]int{}

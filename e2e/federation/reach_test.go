@@ -125,7 +125,7 @@ func TestAnyAgentReachesAnotherDatacenter(t *testing.T) {
 		t.Fatal(err)
 	}
 	has(t, web.Do(app, "GET", "/v1/kv/app/x?dc=dc2", nil).Want(http.StatusInternalServerError).Body, "dc2")
-	agenttest.Eventually(t, "gossip's verdict", func() bool {
+	agenttest.Eventually(t, "gossip to find the failure", func() bool {
 		return strings.Contains(dc1.Do(app, "GET", "/v1/kv/app/x?dc=dc2", nil).Body, "no server currently reachable")
 	})
 	has(t, dig(t, web, "db.service.dc2.consul.", dns.TypeA), "SERVFAIL")

@@ -57,7 +57,7 @@ func TestEmptyServersAllowNothingThatWasDenied(t *testing.T) {
 	client := agenttest.Run(t, "-node=bravo", "-data-dir", t.TempDir(), "-retry-join", agenttest.Loopback(server.Ports.Gossip), "-retry-interval=1s")
 	// authorize asks once the agent goes by the present servers' trust domain.
 	authorize := func(source string) (answer string) {
-		agenttest.Eventually(t, "a verdict on "+source, func() bool {
+		agenttest.Eventually(t, "a decision on "+source, func() bool {
 			roots, _, err := server.Client("").Connect().CARoots(nil)
 			if err != nil {
 				return false

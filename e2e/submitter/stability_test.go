@@ -68,14 +68,14 @@ func TestOverridingHealthIsLikeMarkingStable(t *testing.T) {
 	t.Parallel()
 	s := start(t, agenttest.Deny, agenttest.NomadClient)
 	deployer := s.nomad.NomadToken("deploy", deploys)
-	judge := func(secret, id, verdict string) routetest.Response {
-		return s.steer(secret, "allocation-health", id, 0, fmt.Sprintf(`{"%sAllocationIDs": [%q]}`, verdict, s.allocs(id, 0, 1)[0]))
+	setHealth := func(secret, id, health string) routetest.Response {
+		return s.steer(secret, "allocation-health", id, 0, fmt.Sprintf(`{"%sAllocationIDs": [%q]}`, health, s.allocs(id, 0, 1)[0]))
 	}
 	s.run(root, slowRelease("checked", "task_states", ""))
-	judge(deployer, "checked", "Healthy").Want(http.StatusForbidden, "bring back version 0")
-	judge(deployer, "checked", "Unhealthy").Want(http.StatusOK)
+	setHealth(deployer, "checked", "Healthy").Want(http.StatusForbidden, "bring back version 0")
+	setHealth(deployer, "checked", "Unhealthy").Want(http.StatusOK)
 	s.run(root, slowRelease("manual", "manual", ""))
-	judge(deployer, "manual", "Healthy").Want(http.StatusOK)
+	setHealth(deployer, "manual", "Healthy").Want(http.StatusOK)
 	s.run(deployer, slowRelease("own", "task_states", ""))
-	judge(deployer, "own", "Healthy").Want(http.StatusOK)
+	setHealth(deployer, "own", "Healthy").Want(http.StatusOK)
 }

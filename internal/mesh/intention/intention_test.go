@@ -203,7 +203,7 @@ var (
 
 func TestAddingADenyNeverWidensAccess(t *testing.T) {
 	f := serve(t, false)
-	verdicts := func(allowByDefault bool) map[[2]string]bool {
+	decisions := func(allowByDefault bool) map[[2]string]bool {
 		all := map[[2]string]bool{}
 		for _, target := range names {
 			p := policy{AllowByDefault: allowByDefault, Rules: rulesFor(f.State(), target)}
@@ -217,9 +217,9 @@ func TestAddingADenyNeverWidensAccess(t *testing.T) {
 		allowByDefault := rapid.Bool().Draw(t, "default")
 		for range 8 {
 			source, destination := anyName.Draw(t, "source"), anyName.Draw(t, "destination")
-			action, before := rapid.SampledFrom([]entry.Action{entry.Allow, entry.Deny}).Draw(t, "action"), verdicts(allowByDefault)
+			action, before := rapid.SampledFrom([]entry.Action{entry.Allow, entry.Deny}).Draw(t, "action"), decisions(allowByDefault)
 			f.set(source, destination, action)
-			for pair, allowed := range verdicts(allowByDefault) {
+			for pair, allowed := range decisions(allowByDefault) {
 				if allowed != before[pair] && allowed != (action == entry.Allow) {
 					t.Fatalf("%s from %s to %s made %v %v", action, source, destination, pair, allowed)
 				}

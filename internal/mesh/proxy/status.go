@@ -57,7 +57,7 @@ func awaitStatus(conn *tls.Conn) error {
 	case unreachable:
 		return errors.New("its proxy cannot reach the service")
 	}
-	return fmt.Errorf("its proxy sent the unknown verdict %d", got[0])
+	return fmt.Errorf("its proxy sent the unknown status %d", got[0])
 }
 
 // intentionFix returns the command that lets source reach destination.

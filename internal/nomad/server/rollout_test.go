@@ -55,7 +55,7 @@ func TestScalingUpdatesInPlace(t *testing.T) {
 	want(t, "allocations", versionsOf(c.Allocs("shop")), "0:v1 1:v1 2:v1")
 	want(t, "scaling in mid-deployment is refused", scale(1) != nil, true)
 	c.Report(healthy, first)
-	want(t, "a verdict from the earlier deployment", deployment(c, "shop").TaskGroups["web"].HealthyAllocs, 0)
+	want(t, "a health result from the earlier deployment", deployment(c, "shop").TaskGroups["web"].HealthyAllocs, 0)
 	c.Report(healthy, c.Active("shop")...)
 	c.Must(scale(1))
 	want(t, "survivor", c.Active("shop")[0].ID, first.ID)

@@ -100,7 +100,7 @@ export function callers(page, name) {
     const more = Math.max(sources.length - MAX_PEERS, 0) + Math.max(destinations.length - MAX_PEERS, 0);
     return [
       graph(columns.filter(names => names.length), edges, { anyone: sources.length + destinations.length ? 'any other service' : 'any service', own: name }),
-      unanswered ? h('div', h('p', `No verdict on ${unanswered.from} → ${unanswered.to}:`), caveats(unanswered.answer)) : caveats(proxies),
+      unanswered ? h('div', h('p', `No answer for ${unanswered.from} → ${unanswered.to}:`), caveats(unanswered.answer)) : caveats(proxies),
       h('p.quiet', 'A solid arrow may call, and one with ✕ may not. ', proxies.data?.length === 0 && !proxies.partial && 'This service has no proxy, so nothing enforces these. ',
         more > 0 && `${count(more, 'more peer is', 'more peers are')} not drawn. `, link(to('intentions', { q: name, destination: name }), 'Its intentions')),
     ];
