@@ -72,7 +72,8 @@ func Start(program config.Program, args []string, out io.Writer) (*Agent, error)
 	return a, nil
 }
 
-// start adds every route to its router before any port is served. Leader tasks are prepared in the order in which they are added.
+// start adds every route to its router before any port is served. The scheduler comes last, because its client
+// calls the Consul API's router at once. Leader tasks are prepared in the order in which they are added.
 func (a *Agent) start(c *config.Config) error {
 	if err := a.openBase(c); err != nil {
 		return err
@@ -81,6 +82,7 @@ func (a *Agent) start(c *config.Config) error {
 	if err != nil {
 		return err
 	}
+	diagnostics := a.addDoctor(c)
 	if !c.NomadOnly {
 		if a.consul, err = a.addConsul(c); err != nil {
 			return err
@@ -91,7 +93,6 @@ func (a *Agent) start(c *config.Config) error {
 			return err
 		}
 	}
-	a.addDoctor(c)
 	if err := a.serveHTTP(c); err != nil {
 		return err
 	}
@@ -99,6 +100,9 @@ func (a *Agent) start(c *config.Config) error {
 		return err
 	}
 	a.joinCluster(c)
+	if !c.Server {
+		a.background(func(ctx context.Context) { diagnostics.Report(ctx, a.ownLink()) })
+	}
 	return nil
 }
 

@@ -20,7 +20,8 @@ import (
 	"muster/internal/store"
 )
 
-func (a *Agent) addDoctor(c *config.Config) {
+// addDoctor adds the doctor's routes to each API. The facts that it reports must not be gathered until the agent has started.
+func (a *Agent) addDoctor(c *config.Config) *doctor.Service {
 	self := doctor.Agent{Name: c.NodeName, Gossips: a.cluster.pool != nil, Server: c.Server, Version: version.Muster, Level: store.MaxLevel}
 	if c.Scheduler != nil && c.Scheduler.Client.Enabled {
 		self.NodeID = a.nomad.link.NodeName
@@ -35,9 +36,7 @@ func (a *Agent) addDoctor(c *config.Config) {
 	if a.nomad != nil {
 		a.nomad.router.Add(service.Routes(a.nomad.link)...)
 	}
-	if a.cluster.server == nil {
-		a.background(func(ctx context.Context) { service.Report(ctx, a.ownLink()) })
-	}
+	return service
 }
 
 func (a *Agent) facts(ctx context.Context) doctor.Facts {
