@@ -17,7 +17,7 @@ func TestDriverSettings(t *testing.T) {
 		plugin "docker" { config { allow_caps = ["CAP_CHOWN", "kill"], volumes { enabled = true }, auth { config = "/keys/docker.json" } } }`, "-dev")
 	own := c.Scheduler.Client
 	equal(t, "a warning about them", strings.Contains(warnings, "plugin") || strings.Contains(warnings, "volume"), false)
-	equal(t, "volumes", own.HostVolumes, map[string]client.HostVolume{"certs": {"/srv/certs", true}})
+	equal(t, "volumes", own.HostVolumes, map[string]client.HostVolume{"certs": {Path: "/srv/certs", ReadOnly: true}})
 	equal(t, "an empty list is not the default", own.Exec.AllowCaps != nil && len(*own.Exec.AllowCaps) == 0, true)
 	equal(t, "docker", fmt.Sprint(*own.Docker.AllowCaps, own.Docker.Volumes.Enabled), "[1 32] true")
 	equal(t, "the logins are hidden", slices.Contains(own.Exec.Hidden, "/keys/docker.json"), true)

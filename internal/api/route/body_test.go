@@ -14,7 +14,7 @@ import (
 )
 
 func requestOf(body string) *Request {
-	sent := httptest.NewRequest("PUT", "/", strings.NewReader(body))
+	sent := httptest.NewRequest(http.MethodPut, "/", strings.NewReader(body))
 	return &Request{Request: sent, w: httptest.NewRecorder(), router: new(Router), route: &entry{}}
 }
 

@@ -203,7 +203,7 @@ func (r *Registry) commit(next *entries) error {
 	for key := range changedFiles(r.entries, next) {
 		// Only a change that a restart would undo has to be on disk first.
 		rec := next.record(key)
-		if !r.opened || rec.sameEntries(r.entries.record(key)) {
+		if !r.opened || rec.sameEntries(r.record(key)) {
 			r.saveLater(key)
 			continue
 		}

@@ -42,7 +42,7 @@ func (r *Registry) saveLater(key fileKey) {
 
 // save writes a file as its entries stand. If that fails, it leaves the file queued and returns false. It needs r.mu.
 func (r *Registry) save(key fileKey) bool {
-	err := r.disk.write(key, r.entries.record(key))
+	err := r.disk.write(key, r.record(key))
 	if err == nil {
 		delete(r.unsaved.files, key)
 		return true

@@ -42,7 +42,7 @@ var (
 	nodePermissions  = []acl.Permission{acl.NomadNodeRead, acl.NomadNodeWrite, acl.NomadAgentRead, acl.NomadAgentWrite}
 )
 
-// An Exchange, on the leader, joins an agent's tunnel to a node's.
+// An Exchange joins an agent's tunnel to a node's, on the leader.
 type Exchange struct {
 	changed wait.Signal // a node has come on standby
 
