@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/semaphore"
 
 	"muster/internal/lib/wait"
 	"muster/internal/nomad/client/allocdir"
@@ -23,7 +24,7 @@ type allocRunner struct {
 	tasks                []*taskRunner
 	hooks                *hookRunner
 	saved                *nodeapi.Assignment // the assignment that is in the journal
-	loggingIn            sync.Mutex          // is held during a login to Consul, and taken before mu
+	loggingIn            *semaphore.Weighted // is held during a login to Consul, and taken before mu
 
 	mu         sync.Mutex  // guards what follows, and the task runners
 	changed    wait.Signal // fires on each update
@@ -46,6 +47,7 @@ func (c *Client) newAllocRunner(assignment *nodeapi.Assignment, state allocState
 	a := &allocRunner{
 		client: c, id: assignment.ID, namespace: assignment.Namespace, jobID: assignment.JobID,
 		dir:        allocdir.Dir(filepath.Join(c.config.AllocDir, assignment.ID)),
+		loggingIn:  semaphore.NewWeighted(1),
 		assignment: assignment, allocState: state,
 	}
 	a.hooks = newHookRunner(c.ctx, allocHooks(a), func(message string) { a.emit(event(api.TaskSetup, message)) })

@@ -4,8 +4,10 @@ package client_test
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -250,4 +252,31 @@ func TestTemplatesRenderAnEmptyListAsOne(t *testing.T) {
 	data := "{{ " + strings.Join(calls, " | toJSON }}{{ ") + " | toJSON }} {{ datacenters true | toJSON }}"
 	s.submit("web", service, sh("t", idle, "consul {}", fmt.Sprintf("template {\ndestination = \"local/out\"\ndata = %q\n}", data)))
 	s.holds(s.reaches("web", "running"), "t/local/out", strings.Repeat("[]", len(calls))+` ["dc1"]`)
+}
+
+func TestAStopDoesNotWaitForAnotherLoginThatConsulLeavesUnanswered(t *testing.T) {
+	t.Parallel()
+	var begun, abandoned atomic.Bool
+	silent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/v1/acl/login" {
+			fmt.Fprint(w, `{"Config": {"Version": "1.21.0", "Datacenter": "dc1"}}`)
+			return
+		}
+		begun.Store(true)
+		_, _ = io.Copy(io.Discard, r.Body) // the server notices a closed connection only after this
+		<-r.Context().Done()
+		abandoned.Store(true)
+	}))
+	t.Cleanup(silent.Close)
+	s := start(t, fmt.Sprintf("consul {\naddress = %q\nservice_identity { aud = [\"consul.io\"] }\n}", silent.URL))
+	s.submit("web", service, `service { name = "web" }`,
+		sh("first", "until [ -e local/go ]; do sleep 0.05; done", `lifecycle { hook = "prestart" }`), sh("main", idle, "consul {}"))
+	a := s.awaitEvent("web", "first", "Started")
+	s.eventually("the service's login", begun.Load)
+	must(t, os.WriteFile(s.path(a, "first/local/go"), nil, 0o644))
+	s.awaitEvent("web", "main", api.TaskBuildingTaskDir)
+
+	s.stop("web")
+	s.ends("web", "complete")
+	wantEqual(t, "the service's login timed out first", abandoned.Load(), false)
 }

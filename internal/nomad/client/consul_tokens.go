@@ -32,8 +32,11 @@ func (a *allocRunner) consulToken(ctx context.Context, owner tokenOwner) (acl.Se
 	if token, known := a.storedConsulToken(owner); known {
 		return token, nil
 	}
-	a.loggingIn.Lock()
-	defer a.loggingIn.Unlock()
+	// Another login may hang for fetchTimeout, and a task that is being stopped must not wait for that.
+	if err := a.loggingIn.Acquire(ctx, 1); err != nil {
+		return "", err
+	}
+	defer a.loggingIn.Release(1)
 	if token, known := a.storedConsulToken(owner); known {
 		return token, nil
 	}
