@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"sync/atomic"
 	"testing"
 
@@ -46,4 +47,29 @@ func TestArtifactsAreRetriedFetchedOnceAndGivenUpAtAStop(t *testing.T) {
 	})
 	s.stop("slow")
 	s.ends("slow", "complete")
+}
+
+func TestThePayloadIsNotWrittenAgainWhenADownloadIsRetried(t *testing.T) {
+	t.Parallel()
+	var available atomic.Bool
+	files := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if !available.Load() {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	}))
+	t.Cleanup(files.Close)
+	s := start(t)
+	s.submit("j", batch+"\nparameterized {}", "restart {\nattempts = 1000\ndelay = \"50ms\"\n}",
+		sh("main", "cat local/input", `dispatch_payload { file = "input" }`, fmt.Sprintf("artifact { source = %q }", files.URL+"/file")))
+	child, _, err := s.nomad.Jobs().Dispatch("j", nil, []byte("payload"), "", nil)
+	must(t, err)
+	a := s.awaitEvent(child.DispatchedJobID, "main", "answered 503")
+	s.holds(a, "main/local/input", "payload")
+
+	must(t, os.WriteFile(s.path(a, "main/local/input"), []byte("changed"), 0o644))
+	a = s.reaches(child.DispatchedJobID, "pending")
+	restarts := a.TaskStates["main"].Restarts
+	s.await(child.DispatchedJobID, "tried again", func(a *api.Allocation) bool { return a.TaskStates["main"].Restarts > restarts+1 })
+	available.Store(true)
+	wantEqual(t, "output", s.read(s.ends(child.DispatchedJobID, "complete"), "alloc/logs/main.stdout.0"), "changed")
 }

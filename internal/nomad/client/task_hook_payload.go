@@ -15,14 +15,15 @@ type payloadHook struct {
 	task *taskRunner
 }
 
-// prestart writes the file only until an artifact or a run of the task may have changed it.
+// prestart writes the file once. A journal of an earlier release lacks PayloadWritten,
+// but a download or a run of the task also shows that the file has been written.
 func (h *payloadHook) prestart(context.Context, *hookScope) error {
 	t := h.task
 	var spec *api.Task
 	var file string
 	var payload []byte
 	t.alloc.locked(func() {
-		if t.Run == 0 && t.Downloaded == 0 {
+		if !t.PayloadWritten && t.Run == 0 && t.Downloaded == 0 {
 			spec = t.spec()
 			file, payload = h.payload()
 		}
@@ -30,7 +31,11 @@ func (h *payloadHook) prestart(context.Context, *hookScope) error {
 	if len(payload) == 0 {
 		return nil
 	}
-	return h.write(spec, file, payload)
+	if err := h.write(spec, file, payload); err != nil {
+		return err
+	}
+	t.alloc.update(func() { t.PayloadWritten = true })
+	return nil
 }
 
 func (h *payloadHook) secretsLost() error {
