@@ -149,3 +149,20 @@ func wantKept(t *testing.T, path string, old, now any) {
 		t.Error(fault)
 	}
 }
+
+func TestEverySetOfFixturesIsWhole(t *testing.T) {
+	sets, _ := filepath.Glob("testdata/v*")
+	for i, set := range sets {
+		names := []string{"dc1", "dc2", "dc1-new", "dc2-new"}
+		if i == 0 {
+			names = names[:2]
+		}
+		for _, name := range names {
+			for _, extension := range []string{".zip", ".snap", ".json"} {
+				if _, err := os.Stat(filepath.Join(set, name+extension)); err != nil {
+					t.Error(err)
+				}
+			}
+		}
+	}
+}

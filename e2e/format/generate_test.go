@@ -33,7 +33,8 @@ var (
 //
 //	unshare --uts sh -c 'hostname fixture && TMPDIR=/dev/shm go test ./e2e/format -run TestGenerate -generate v2-1'
 //
-// To write a set of a version that has not been released again, delete it first.
+// That needs root, and a clone with the last release's commit, which it builds. The set's name is vN-1 for format version N.
+// While that version has not been released, delete its set and write it again under the same name.
 func TestGenerate(t *testing.T) {
 	if *generate == "" {
 		t.Skip("needs -generate")

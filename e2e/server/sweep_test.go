@@ -130,7 +130,7 @@ func TestNoRouteIsUnguarded(t *testing.T) {
 				t.Errorf("%s: %d %.200s", rt.Pattern, reply.Status, reply.Body)
 			}
 			if secret != "" && w.Do(root, "GET", "/v1/muster/decision/"+reply.Header.Get(wire.DecisionHeader), nil).Status != http.StatusOK {
-				t.Errorf("%s: no decision explains %d %.200s", rt.Pattern, reply.Status, reply.Body)
+				t.Errorf("%s: no decision explains %d %.200s; if it is a list, populate must store a row for it to hide", rt.Pattern, reply.Status, reply.Body)
 			}
 		}
 	}

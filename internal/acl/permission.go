@@ -191,7 +191,7 @@ func (p Permission) Need() Need { return Need{Permission: p} }
 // On is p on a name that the request supplied.
 func (p Permission) On(name string) Need { return Need{Permission: p, Name: name} }
 
-// OnStored is p on a name taken from a stored row.
+// OnStored is p on a name taken from a stored row. It is decided as On is, but a refusal hides the name from a caller that may not read it.
 func (p Permission) OnStored(name string) Need { return Need{Permission: p, Name: name, Stored: true} }
 
 // Over is p on the names that scope derives from name.

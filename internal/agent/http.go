@@ -93,7 +93,7 @@ func (a *Agent) serve(own, other *port, acls bool) error {
 		console := &ui.Console{API: own.api, Next: own.router, Headers: own.settings.Headers}
 		if other != nil && other.console {
 			s := other.settings
-			console.Bridge = ui.NewBridge(ui.Port{API: other.api, Handler: s.Guard(other.router), Plain: s.Addrs, Secure: s.TLSAddrs}, acls)
+			console.Bridge = ui.NewBridge(ui.Port{API: other.api, Handler: s.Restrict(other.router), Plain: s.Addrs, Secure: s.TLSAddrs}, acls)
 		}
 		handler = console
 	}

@@ -44,7 +44,7 @@ func (a *Agent) newNomadRouter(c *config.Config, auditor route.Auditor) *route.R
 	s := c.Scheduler
 	router := route.New(route.Config{
 		API: wire.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.cluster.server, Link: a.nomad.link,
-		AdmitNode: node.Admit, IsServer: a.cluster.directory.IsServer, NodesIntroduced: c.Server && s.Server.Introduction.Enforcement.Refuses(),
+		CheckNodeSecret: node.CheckSecret, IsServer: a.cluster.directory.IsServer, NodesIntroduced: c.Server && s.Server.Introduction.Enforcement.Refuses(),
 		Resolver: a.auth.identity.Nomad, Recorder: a.auth.decisions, Auditor: auditor,
 		Logger: a.logger.Named("http"), Headers: headersOf(s.ResponseHeaders),
 	})

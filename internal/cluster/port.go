@@ -101,7 +101,7 @@ func (p *port) dispatch(ctx context.Context, conn net.Conn) {
 	release := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	defer release()
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
-	to, admitted, err := p.admit(conn)
+	to, admitted, err := p.readProtocol(conn)
 	if err != nil {
 		_ = conn.Close()
 		if ctx.Err() == nil {
@@ -125,8 +125,8 @@ func (p *port) logRefusal(conn net.Conn, err error) {
 	}
 }
 
-// admit reads a connection's protocol, after any TLS handshake. It returns that protocol's listener and the connection to give it.
-func (p *port) admit(conn net.Conn) (*protocolListener, net.Conn, error) {
+// readProtocol reads a connection's protocol, after any TLS handshake. It returns that protocol's listener and the connection to give it.
+func (p *port) readProtocol(conn net.Conn) (*protocolListener, net.Conn, error) {
 	set := p.dialer.settings()
 	c := &caller{Conn: conn, keys: p.dialer.Keys, guarded: p.dialer.Keys != nil || set.Guarded()}
 	named, err := readProtocol(conn)

@@ -54,7 +54,7 @@ func startBlocking(r *Request) (after uint64, wait time.Duration, err error) {
 }
 
 // runBlocking answers once the reply's index passes the request's, or the wait is
-// over. Every round is admitted afresh, so a revoked token gets nothing more.
+// over. Every round is authorised afresh, so a revoked token gets nothing more.
 func runBlocking(r *Request, consistency cluster.Consistency) error {
 	after, wait, err := startBlocking(r)
 	if err != nil {
@@ -62,7 +62,7 @@ func runBlocking(r *Request, consistency cluster.Consistency) error {
 	}
 	deadline := r.deadline.Add(jitter(wait))
 	for {
-		if err := r.admit(consistency); err != nil {
+		if err := r.authorize(consistency); err != nil {
 			return err
 		}
 		a, index, err := evaluateWatched(r)

@@ -17,6 +17,7 @@ import (
 func (r *Request) Forwarded() bool { return r.sender != nil }
 
 // AgentName returns the node name of the agent that the client is talking to.
+// For a request that another agent sent on the Nomad API, it returns that agent's node ID.
 func (r *Request) AgentName() string {
 	if r.sender != nil {
 		return r.sender.Agent
@@ -99,5 +100,5 @@ func (r *Request) Privileged() bool {
 
 func (router *Router) isIntroducedNode(sender *link.Sender) bool {
 	config := router.config
-	return config.NodesIntroduced && config.AdmitNode(config.Server.Store().Snapshot(), sender.Agent, sender.NodeSecret) == nil
+	return config.NodesIntroduced && config.CheckNodeSecret(config.Server.Store().Snapshot(), sender.Agent, sender.NodeSecret) == nil
 }

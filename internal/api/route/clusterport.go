@@ -34,7 +34,7 @@ func ClusterPortHandler(routers ...*Router) http.Handler {
 
 // checkSender refuses an agent that is not part of the cluster, or is a server too old for it.
 func (router *Router) checkSender(r *http.Request, sender *link.Sender) error {
-	if router.config.AdmitNode == nil && cluster.LacksKey(r.Context()) { // only a scheduler's node does without
+	if router.config.CheckNodeSecret == nil && cluster.LacksKey(r.Context()) { // only a scheduler's node does without
 		return wire.Errorf(http.StatusMisdirectedRequest, "the agent %.200q has not proved the gossip key", sender.Agent)
 	}
 	if !router.knows(sender) {
@@ -43,13 +43,13 @@ func (router *Router) checkSender(r *http.Request, sender *link.Sender) error {
 	return router.checkServerLevel(sender)
 }
 
-// knows reports whether gossip vouches for the sender's node secret. A router with AdmitNode checks that for each route instead.
+// knows reports whether gossip vouches for the sender's node secret. A router with CheckNodeSecret checks that for each route instead.
 func (router *Router) knows(sender *link.Sender) bool {
 	config := router.config
 	if sender.WANHops != 0 {
 		return sender.WANHops > 0 && config.Federation != nil && config.Federation.Verify(sender.Agent, sender.NodeSecret)
 	}
-	return config.AdmitNode != nil || config.VerifyNode(sender.Agent, sender.NodeSecret)
+	return config.CheckNodeSecret != nil || config.VerifyNode(sender.Agent, sender.NodeSecret)
 }
 
 // checkPort answers as if the route did not exist, unless it is served on the port that the request came to.

@@ -39,9 +39,9 @@ type Config struct {
 	// VerifyNode reports whether secret is that of the node with that name. It
 	// guards the whole cluster port, for agents that gossip.
 	VerifyNode func(name string, secret acl.Secret) bool
-	// AdmitNode takes the place of VerifyNode on the Nomad API, whose nodes are known by their
+	// CheckNodeSecret takes the place of VerifyNode on the Nomad API, whose nodes are known by their
 	// rows. It guards the routes for Nodes; the others are guarded by their tokens.
-	AdmitNode func(s *store.Snapshot, name string, secret acl.Secret) error
+	CheckNodeSecret func(s *store.Snapshot, name string, secret acl.Secret) error
 	// NodesIntroduced says that a stranger cannot become one of those nodes.
 	NodesIntroduced bool
 	// IsServer reports whether the agent with that name, or on the Nomad API that node ID, is a server.

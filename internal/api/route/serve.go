@@ -59,12 +59,12 @@ func (r *Request) runOrForward() error {
 	return err
 }
 
-// runHere admits the request, runs its handler and sends the answer. A blocking query does the first two until there is news.
+// runHere authorises the request, runs its handler and sends the answer. A blocking query does the first two until there is news.
 func (r *Request) runHere(consistency cluster.Consistency) error {
 	if r.route.Watch != nil {
 		return runBlocking(r, consistency)
 	}
-	if err := r.admit(consistency); err != nil {
+	if err := r.authorize(consistency); err != nil {
 		return err
 	}
 	a, err := evaluate(r)
@@ -82,9 +82,9 @@ func (r *Request) runHere(consistency cluster.Consistency) error {
 	return nil
 }
 
-// admit takes a snapshot, finds the caller and checks the route's Needs. It
+// authorize takes a snapshot, finds the caller and checks the route's Needs. It
 // returns cluster.ErrNotLeader if the request belongs on another server.
-func (r *Request) admit(consistency cluster.Consistency) error {
+func (r *Request) authorize(consistency cluster.Consistency) error {
 	if err := awaitState(r, consistency); err != nil {
 		return err
 	}
@@ -93,8 +93,8 @@ func (r *Request) admit(consistency cluster.Consistency) error {
 	if !r.route.Runs.isLocal() {
 		r.State = r.router.config.Server.Store().Snapshot()
 	}
-	if admitNode := r.router.config.AdmitNode; admitNode != nil && r.fromKnownNode() {
-		return admitNode(r.State, r.sender.Agent, r.sender.NodeSecret)
+	if checkSecret := r.router.config.CheckNodeSecret; checkSecret != nil && r.fromKnownNode() {
+		return checkSecret(r.State, r.sender.Agent, r.sender.NodeSecret)
 	}
 	if !r.route.takesToken() {
 		identifyForAudit(r)
@@ -112,6 +112,8 @@ func awaitState(r *Request, consistency cluster.Consistency) error {
 	switch {
 	case r.route.Runs.isLocal(), r.route.Runs == OnAnyServer && server != nil:
 		return nil
+	case server == nil: // a client agent has no state
+		return cluster.ErrNotLeader
 	case !server.Serves(consistency) && !server.Elected() && (r.sender != nil || consistency != cluster.Stale):
 		return cluster.ErrNotLeader // the agent that passes it on tries every server, this one too, and does the waiting
 	}
@@ -140,7 +142,7 @@ func checkNeeds(r *Request) error {
 
 // Reauthorize renews the caller and checks the route's Needs again. A handler that
 // waits or streams by itself calls it before each delivery.
-func (r *Request) Reauthorize() error { return r.admit(cluster.Stale) }
+func (r *Request) Reauthorize() error { return r.authorize(cluster.Stale) }
 
 // RequireLeader is for the handler of a MayRead route that finds it must write. The handler returns
 // its error before it has done anything, and the request goes to the leader.
@@ -148,5 +150,5 @@ func (r *Request) RequireLeader() error {
 	if consistency, _ := consistencyOf(r); consistency != cluster.Stale {
 		return nil
 	}
-	return r.admit(cluster.Leased)
+	return r.authorize(cluster.Leased)
 }

@@ -83,7 +83,7 @@ func (i Instance) DestinationNeed() acl.Need {
 func (c *Check) WriteNeeds(s *store.Snapshot, with *Service) []acl.Need {
 	var needs []acl.Need
 	if c.ServiceID == "" {
-		needs = append(needs, nodeWriteNeed(s, c.Node))
+		needs = append(needs, NodeWriteNeed(s, c.Node))
 	} else if owner := GetService(s, c.Node, c.ServiceID); owner != nil && (with == nil || with.ID != owner.ID) {
 		needs = append(needs, owner.Need(acl.ServiceWrite))
 	}
@@ -93,8 +93,9 @@ func (c *Check) WriteNeeds(s *store.Snapshot, with *Service) []acl.Need {
 	return needs
 }
 
-// nodeWriteNeed returns the need to write the node with that name. If the node is stored in another letter case, the need is on that spelling.
-func nodeWriteNeed(s *store.Snapshot, name string) acl.Need {
+// NodeWriteNeed returns the need to write the node with that name. The catalog ignores the letter case of
+// node names, and ACL rules do not. So if the node is stored in another letter case, the need is on that spelling.
+func NodeWriteNeed(s *store.Snapshot, name string) acl.Need {
 	if node := GetNode(s, name); node != nil && node.Node != name {
 		return acl.NodeWrite.OnStored(node.Node)
 	}

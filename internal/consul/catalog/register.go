@@ -119,7 +119,7 @@ type Deregistration struct {
 // Needs returns what it takes to apply d to s, for a caller that holds(need).
 // Write on the node suffices; failing that, write on the instance concerned.
 func (d Deregistration) Needs(s *store.Snapshot, holds func(acl.Need) bool) acl.Need {
-	onNode := nodeWriteNeed(s, d.Node)
+	onNode := NodeWriteNeed(s, d.Node)
 	if holds(onNode) {
 		return onNode
 	}

@@ -5,8 +5,9 @@
 // Take PUT /v1/kv/app/port, sent to any agent.
 //
 //  1. [Routes] (routes.go) declares the route, with key:write on the key as its need. consul.New passes the routes to the agent's router.
-//  2. The router's Request.serve (api/route/serve.go) takes the request. An agent that is not the leader forwards it there,
-//     as HTTP. The leader resolves the token, checks the need, and calls the handler.
+//  2. The router's Request.serve (api/route/serve.go) takes the request. On an agent that is not the leader, forwardToServer
+//     (api/route/forward.go) sends it on as HTTP, through link.Link and cluster.Upstream.Do, to the leader's cluster port.
+//     There route.ClusterPortHandler gives it to the same Request.serve, which resolves the token, checks the need, and calls the handler.
 //  3. The handler, Config.put (write.go), turns the request into an [Op], validates it, and calls applyOp.Run.
 //  4. applyOp (apply.go) is a store.Command. Run encodes the Op and passes it to the request, which is a store.Log
 //     and calls cluster.Server.Append. That commits it through Raft, as the comment of package cluster describes.

@@ -109,7 +109,7 @@ func (g *Group) Serve(ctx context.Context, handler http.Handler) error {
 }
 
 func (g *Group) httpServer(ctx context.Context, handler http.Handler) *http.Server {
-	guarded := g.config.Guard(handler)
+	guarded := g.config.Restrict(handler)
 	return &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.ContentLength != 0 { // the server's ReadTimeout would set a timer for every request
@@ -129,8 +129,8 @@ func (g *Group) httpServer(ctx context.Context, handler http.Handler) *http.Serv
 	}
 }
 
-// Guard returns handler behind the settings' restrictions. Serve applies them itself.
-func (c *Config) Guard(handler http.Handler) http.Handler {
+// Restrict returns handler behind the settings' restrictions. Serve applies them itself.
+func (c *Config) Restrict(handler http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		status, why := c.refusal(r)
 		if status == 0 {

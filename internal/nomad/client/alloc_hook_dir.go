@@ -56,7 +56,7 @@ func (a *allocRunner) previousAllocs() (ids []string) {
 			return ids
 		}
 		ids = append(ids, id)
-		if current.holds(current.admitted) {
+		if current.holds(current.isSetUp) {
 			return ids
 		}
 	}

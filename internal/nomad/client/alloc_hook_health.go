@@ -45,7 +45,7 @@ func (w *healthWatcher) update() {
 		return
 	}
 	if a.Health.Since.IsZero() {
-		if !a.Admitted {
+		if !a.SetUp {
 			return
 		}
 		a.Health.Since = now

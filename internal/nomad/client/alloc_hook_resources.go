@@ -10,7 +10,7 @@ type resourcesHook struct {
 }
 
 func (h *resourcesHook) restore() error {
-	if a := h.alloc; a.Admitted && !a.ended() {
+	if a := h.alloc; a.SetUp && !a.ended() {
 		a.client.resources.add(claimOf(a.assignment), a.leaving())
 	}
 	return nil

@@ -32,7 +32,7 @@ type serviceSet struct {
 func (h *servicesHook) update() {
 	a := h.alloc
 	var set serviceSet
-	if a.Admitted && !a.leaving() {
+	if a.SetUp && !a.leaving() {
 		for _, s := range a.group().Services {
 			if err := h.add(&set, s, a.task(s.TaskName), jobspec.GroupScope(a.assignment.TaskGroup)); err != nil {
 				h.failOwner(s, a.task(s.TaskName), err)

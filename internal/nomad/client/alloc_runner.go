@@ -86,7 +86,7 @@ func (a *allocRunner) run(ctx context.Context) {
 		return
 	}
 	a.setUp(ctx)
-	if a.holds(a.admitted) {
+	if a.holds(a.isSetUp) {
 		a.runTasks(ctx)
 	}
 	if ctx.Err() != nil {
@@ -114,12 +114,12 @@ var errAllocStopped = errors.New("the allocation has been stopped")
 // setUp runs the allocation's prestart hooks, or resumes them if an earlier agent has run them.
 func (a *allocRunner) setUp(ctx context.Context) {
 	var err error
-	if a.holds(a.admitted) {
+	if a.holds(a.isSetUp) {
 		err = a.hooks.resume(ctx)
 	} else if a.awaitServers(ctx, a.stopped) {
 		err = a.hooks.prestart(ctx)
 		if err == nil {
-			a.update(func() { a.Admitted = true })
+			a.update(func() { a.SetUp = true })
 		}
 	}
 	if err != nil && ctx.Err() == nil && !errors.Is(err, errAllocStopped) {

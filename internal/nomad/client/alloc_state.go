@@ -11,7 +11,7 @@ import (
 
 // allocState is the part of an allocation runner that the journal stores, as JSON.
 type allocState struct {
-	Admitted    bool      // the allocation's prestart hooks have succeeded
+	SetUp       bool      `json:"Admitted"` // the allocation's prestart hooks have succeeded
 	Ending      bool      // its tasks are being stopped for good
 	Ended       time.Time // when all its tasks had ended, poststop tasks included
 	Advertised  bool      // it has had a service at some time
@@ -34,7 +34,7 @@ func (a *allocRunner) anyTask(test func(*taskRunner) bool) bool {
 	return slices.ContainsFunc(a.tasks, test)
 }
 
-func (a *allocRunner) admitted() bool { return a.Admitted }
+func (a *allocRunner) isSetUp() bool { return a.SetUp }
 
 func (a *allocRunner) ended() bool { return !a.Ended.IsZero() }
 

@@ -62,7 +62,7 @@ func (c *Client) collect(pick func(a *allocRunner, held int) bool) (err error) {
 				eligible = append(eligible, a)
 				ends[a] = a.Ended
 			}
-			needsStickyData = !a.Admitted && !a.ended() && *a.group().EphemeralDisk.Sticky
+			needsStickyData = !a.SetUp && !a.ended() && *a.group().EphemeralDisk.Sticky
 		})
 		if needsStickyData {
 			for _, id := range a.previousAllocs() {

@@ -99,7 +99,7 @@ func (a *allocRunner) report() nodeapi.AllocReport {
 	case a.ended():
 		report.Status = api.AllocClientStatusComplete
 		report.Description = "All tasks have completed"
-	case a.anyTask((*taskRunner).running) || a.Admitted && (a.Ending || !a.anyTask((*taskRunner).blocksPoststop)):
+	case a.anyTask((*taskRunner).running) || a.SetUp && (a.Ending || !a.anyTask((*taskRunner).blocksPoststop)):
 		report.Status = api.AllocClientStatusRunning
 		report.Description = "Tasks are running"
 	default:

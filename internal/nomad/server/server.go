@@ -76,7 +76,7 @@ type Scheduler struct {
 	Heartbeats *node.Heartbeats
 }
 
-// New returns the scheduler's routes and leader tasks for one agent. Its router needs node.Admit as AdmitNode.
+// New returns the scheduler's routes and leader tasks for one agent. Its router needs node.CheckSecret as CheckNodeSecret.
 func New(c Config) *Scheduler {
 	s := c.Settings
 	jobs := &job.Service{Server: c.Server, Region: c.Region, Settings: s.Settings, Identity: c.Identity, Logins: c.Logins}

@@ -93,7 +93,7 @@ func entries(log raft.LogStore) (all [][]byte) {
 	}
 }
 
-// NewNomad is New for the Nomad API, in Region, with admit as route.Config.AdmitNode.
+// NewNomad is New for the Nomad API, in Region, with admit as route.Config.CheckNodeSecret.
 func NewNomad(t testing.TB, admit func(*store.Snapshot, string, acl.Secret) error) *Server {
 	s := New(t)
 	s.Link.API, s.admit = wire.Nomad, admit
@@ -108,7 +108,7 @@ func (s *Server) Serve(routes []route.Route, tasks ...cluster.LeaderTask) *Serve
 		place = Region
 	}
 	s.Router = route.New(route.Config{
-		API: s.Link.API, AdmitNode: s.admit, NodeName: NodeName, Datacenter: place, Server: s.Cluster, Resolver: s.Resolver, Recorder: s.Decisions, Logger: s.Logger,
+		API: s.Link.API, CheckNodeSecret: s.admit, NodeName: NodeName, Datacenter: place, Server: s.Cluster, Resolver: s.Resolver, Recorder: s.Decisions, Logger: s.Logger,
 		Link: s.Link, VerifyNode: func(name string, secret acl.Secret) bool { return name == NodeName && secret == s.Link.NodeSecret },
 	})
 	s.Router.Add(routes...)

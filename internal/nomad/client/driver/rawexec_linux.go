@@ -23,7 +23,8 @@ import (
 // agentSecrets are withheld from tasks whatever the configuration says.
 var agentSecrets = []string{"NOMAD_TOKEN*", "NOMAD_HTTP_AUTH", "CONSUL_TOKEN", "CONSUL_HTTP_TOKEN*", "CONSUL_HTTP_AUTH", "VAULT_TOKEN", "MUSTER_*"}
 
-// rawExec runs a task as a plain process, with no isolation and no limits.
+// rawExec runs a task as a plain process, with no isolation and no limits. The exec and docker drivers
+// embed it for its connection to the supervisor, and have Start methods of their own that isolate the task.
 type rawExec struct {
 	supervisor *supervisor.Client
 	inherited  map[string]string

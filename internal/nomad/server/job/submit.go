@@ -25,7 +25,7 @@ func (svc *Service) evalFor(trigger string, priority int) (api.Evaluation, error
 
 func (svc *Service) register(r *route.Request) (any, error) {
 	var body api.JobRegisterRequest
-	if err := Admit(r, registerPermissions, &body, &body.Job); err != nil {
+	if err := DecodeAndAuthorize(r, registerPermissions, &body, &body.Job); err != nil {
 		return nil, err
 	}
 	eval, err := svc.evalFor(state.TriggerJobRegister, body.EvalPriority)

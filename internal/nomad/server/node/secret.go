@@ -23,8 +23,8 @@ var (
 		"to allow: if the node has lost its state, purge it with PUT /v1/node/ID/purge")
 )
 
-// Admit refuses a node that is unknown or shows the wrong secret. It is the Nomad router's AdmitNode.
-func Admit(s *store.Snapshot, id string, secret acl.Secret) error {
+// CheckSecret refuses a node that is unknown or shows the wrong secret. It is the Nomad router's CheckNodeSecret.
+func CheckSecret(s *store.Snapshot, id string, secret acl.Secret) error {
 	n := state.Nodes.Get(s, id)
 	if n == nil {
 		return errUnknown

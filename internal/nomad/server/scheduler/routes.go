@@ -26,7 +26,7 @@ func Routes(jobs *job.Service) []route.Route {
 
 func dryRun(r *route.Request, jobs *job.Service) (any, error) {
 	var body api.JobPlanRequest
-	if err := job.Admit(r, planning, &body, &body.Job); err != nil {
+	if err := job.DecodeAndAuthorize(r, planning, &body, &body.Job); err != nil {
 		return nil, err
 	}
 	warnings, err := jobs.Prepare(r, body.Job)

@@ -41,7 +41,7 @@ func New(t testing.TB, changes ...func(*server.Settings)) *Cluster {
 	for _, change := range changes {
 		change(&settings)
 	}
-	s := routetest.NewNomad(t, node.Admit)
+	s := routetest.NewNomad(t, node.CheckSecret)
 	scheduler := server.New(server.Config{Server: s.Cluster, Region: routetest.Region, Logger: s.Logger, Settings: settings})
 	s.Serve(scheduler.Routes, scheduler.LeaderTasks...)
 	return &Cluster{Server: s, API: s.NomadClient(routetest.Root), Nodes: map[string]*Node{}, t: t}

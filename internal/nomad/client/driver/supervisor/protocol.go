@@ -45,7 +45,7 @@ type Spec struct {
 	Args, Env []string
 	User      *syscall.Credential // nil for the agent's own
 	Logs      *Logs               // nil discards the output
-	// Farewell, if set, ties the task to the agent: when the agent goes, the task
+	// Farewell is a kill signal, under the name that the protocol fixes. If it is set, then when the agent goes, the task
 	// gets this signal, and SIGKILL after tiedKillTimeout.
 	Farewell syscall.Signal
 

@@ -31,9 +31,9 @@ const maxNamed = 50
 
 var registerPermissions = authz.SubmitJobOr("register-job")
 
-// Admit reads a request that carries a job into body, whose Job field is *spec, and requires one of
+// DecodeAndAuthorize reads a request that carries a job into body, whose Job field is *spec, and requires one of
 // permissions in the job's namespace, and the right to mount its volumes. ?namespace, and then the body's Namespace, override the job's own.
-func Admit(r *route.Request, permissions []acl.Permission, body any, spec **api.Job) error {
+func DecodeAndAuthorize(r *route.Request, permissions []acl.Permission, body any, spec **api.Job) error {
 	if err := decodeJob(r, permissions, body, spec); err != nil {
 		return err
 	}
