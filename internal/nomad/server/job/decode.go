@@ -52,7 +52,7 @@ func anyOf(r *route.Request, name string, permissions []acl.Permission) acl.Need
 	return permissions[0].On(name)
 }
 
-// decodeJob is Admit without its last check.
+// decodeJob is DecodeAndAuthorize without its last check.
 func decodeJob(r *route.Request, permissions []acl.Permission, body any, spec **api.Job) error {
 	somewhere := func(p acl.Permission) bool { return r.Allows(p.Over(acl.Somewhere, "")) }
 	if !slices.ContainsFunc(permissions, somewhere) { // no body can help, so none is read
@@ -78,7 +78,7 @@ func decodeJob(r *route.Request, permissions []acl.Permission, body any, spec **
 	return checkRegion(r, outer.Region)
 }
 
-// Prepare fills in and checks a job that Admit has passed, and drops what only the servers may set.
+// Prepare fills in and checks a job that DecodeAndAuthorize has passed, and drops what only the servers may set.
 func (svc *Service) Prepare(r *route.Request, spec *api.Job) (warnings []string, err error) {
 	if err := checkRegion(r, *cmp.Or(spec.Region, new(string))); err != nil {
 		return nil, err
