@@ -3,7 +3,10 @@
 package listener
 
 import (
+	"fmt"
 	"net"
+	"os"
+	"os/exec"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -35,30 +38,45 @@ func BenchmarkLongReply(b *testing.B) {
 	})
 }
 
-// measure makes b.N requests on 32 connections at once, as on a busy agent. It also reports the processor time, which other
-// programs disturb less. Both figures include the clients, which run in this process, so the server's own gain is a larger share.
+// clientsVariable tells TestClientProcess the server's address, the size of a reply and the number of requests.
+const clientsVariable = "MUSTER_BENCHMARK_CLIENTS"
+
+// measure has another process make b.N requests, since clients in this one would share the server's Go scheduler
+// and hide the effect of yielding. It also reports the server's processor time, which other programs disturb less.
 func measure(b *testing.B, size int, wrap func(*net.TCPConn) net.Conn) {
 	address := serve(b, reply(size), wrap)
-	clients := make([]*testClient, 32)
-	for i := range clients {
-		clients[i] = dial(b, address)
+	clients := exec.CommandContext(b.Context(), os.Args[0], "-test.run=^TestClientProcess$", "-test.cpu=1")
+	clients.Env = append(os.Environ(), fmt.Sprintf("%s=%s %d %d", clientsVariable, address, size, b.N))
+	before := cpuTime(b)
+	b.ResetTimer()
+	if out, err := clients.CombinedOutput(); err != nil {
+		b.Fatalf("%v: %s", err, out)
+	}
+	b.ReportMetric(float64(cpuTime(b)-before)/float64(b.N), "cpu-ns/op")
+}
+
+// TestClientProcess is the other process of measure. It uses 64 connections at once, as on a busy agent.
+func TestClientProcess(t *testing.T) {
+	var address string
+	var size int
+	var requests int64
+	if _, err := fmt.Sscan(os.Getenv(clientsVariable), &address, &size, &requests); err != nil {
+		t.Skip("only the benchmarks run it")
 	}
 	var begun atomic.Int64
 	var running sync.WaitGroup
-	before := cpuTime(b)
-	b.ResetTimer()
-	for _, client := range clients {
+	for range 64 {
+		client := dial(t, address)
 		running.Go(func() {
-			for begun.Add(1) <= int64(b.N) {
+			for begun.Add(1) <= requests {
 				if body, err := client.get(); err != nil || len(body) != size {
-					b.Errorf("got %d bytes, %v", len(body), err)
+					t.Errorf("got %d bytes, %v", len(body), err)
 					return
 				}
 			}
 		})
 	}
 	running.Wait()
-	b.ReportMetric(float64(cpuTime(b)-before)/float64(b.N), "cpu-ns/op")
 }
 
 func cpuTime(b *testing.B) time.Duration {
