@@ -3,6 +3,7 @@
 package upgrade_test
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 	"testing"
@@ -22,21 +23,28 @@ func TestTwoDatacenters(t *testing.T) {
 }
 
 func testReplication(t *testing.T, primary, secondary string) {
-	c := startCluster(t, 1, primary, primary)
+	// The primary begins as the release, since a cluster that never knew an old agent refuses one.
+	release := agenttest.Release(t)
+	c := startCluster(t, 1, release, release)
 	dc1 := c.servers[0]
 	dc2 := exercise.NewAgent(t, exercise.Config{Datacenter: "dc2", Node: "abroad", Servers: 1})
 	dc2.Config.Consul = dc2.Ports.WAN("dc2", dc1.Ports) + "\n" + agenttest.DenyAbroad
 	dc2.Run(secondary)
 	dc2.AwaitAPIs()
 	dc2.AwaitCopy()
+	if primary != release {
+		c.restart(dc1, primary)
+		c.client.Run(primary)
+		c.client.AwaitAPIs()
+		dc2.AwaitCopy()
+	}
 	for _, s := range []*exercise.Agent{dc1, dc2} {
 		want := releaseLevel
 		if s.Binary == thisBuild {
 			want = store.MaxLevel
 		}
-		if level := levelOf(s); level != want {
-			t.Fatalf("%s is at feature level %d, want %d", s.Config.Datacenter, level, want)
-		}
+		what := fmt.Sprintf("%s to be at feature level %d", s.Config.Datacenter, want)
+		agenttest.Eventually(t, what, func() bool { return levelOf(s) == want })
 	}
 
 	secret := uuid.NewString()

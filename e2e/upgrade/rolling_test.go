@@ -100,10 +100,13 @@ func (c *cluster) wantKeptOut(release string) {
 		}
 		return false
 	})
-	var peers []string
-	c.client.Do(root, "GET", "/v1/status/peers", nil).Into(&peers)
-	if len(peers) != len(c.servers) {
-		c.t.Errorf("the peers are %q, want %d", peers, len(c.servers))
+	// The client is not asked, since it may pass the question to the late server, which has no peers.
+	for _, s := range c.servers {
+		var peers []string
+		s.Do(root, "GET", "/v1/status/peers", nil).Into(&peers)
+		if len(peers) != len(c.servers) {
+			c.t.Errorf("the peers of %s are %q, want %d", s.Config.Node, peers, len(c.servers))
+		}
 	}
 
 	late.Kill()
