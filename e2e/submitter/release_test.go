@@ -101,11 +101,16 @@ func TestAnOldSecondaryLeavesTheBindingRule(t *testing.T) {
 	second := exercise.NewAgent(t, exercise.Config{Datacenter: "dc2", Node: "second", Servers: 1})
 	first.Config.Consul = first.Ports.WAN("dc1") + "\n" + agenttest.Deny
 	second.Config.Consul = second.Ports.WAN("dc2", first.Ports) + "\n" + agenttest.DenyAbroad
-	first.Run(thisBuild)
+	// The primary begins as the release, since a cluster that never knew an old agent refuses one.
+	first.Run(agenttest.Release(t))
 	second.Run(agenttest.Release(t))
 	t.Cleanup(func() { first.Scheduler.StopJobs(root) })
-	first.AwaitAPIs()
 	second.AwaitCopy()
+	first.Run(thisBuild)
+	first.AwaitAPIs()
+	agenttest.Eventually(t, "the primary to reach the secondary", func() bool {
+		return first.Do(root, "GET", "/v1/status/leader?dc=dc2", nil).Status == http.StatusOK
+	})
 	s := &site{t, first.API, first.Scheduler}
 	s.examine()
 	team := s.nomad.NomadToken("team", deploys)
