@@ -220,3 +220,26 @@ func TestMigratingARealConsulKeepsWhatItsClientsHold(t *testing.T) {
 		m.run(2, "-dry-run")
 	})
 }
+
+// Consul matches the datacenters of a policy or an identity exactly, and Muster in any letter case.
+func TestMigratingARealConsulGrantsNothingByTheLetterCaseOfADatacenter(t *testing.T) {
+	old, target := startOldConsul(t), agenttest.Start(t, agenttest.Deny)
+	tokens := func(datacenter string) []made {
+		scope := []string{datacenter}
+		policy := old.make("PUT acl/policy", api.ACLPolicy{Name: fmt.Sprintf("in-%x", datacenter), Rules: `service "web" { policy = "write" }`, Datacenters: scope})
+		return []made{
+			old.make("PUT acl/token", api.ACLToken{Policies: []*api.ACLTokenPolicyLink{{ID: policy.ID}}}),
+			old.make("PUT acl/token", api.ACLToken{ServiceIdentities: []*api.ACLServiceIdentity{{ServiceName: "web", Datacenters: scope}}}),
+		}
+	}
+	exact, otherCase := tokens("dc1"), tokens("DC1")
+	newMove(t, "consul", old.API, target.API).run(2).says("in another letter case")
+	for _, agent := range []agenttest.API{old.API, target.API} {
+		for _, token := range otherCase {
+			agent.Do(token.SecretID, "PUT", "/v1/agent/service/register", `{"Name": "web"}`).Want(http.StatusForbidden)
+		}
+		for _, token := range exact {
+			agent.Do(token.SecretID, "PUT", "/v1/agent/service/register", `{"Name": "web"}`).Want(http.StatusOK)
+		}
+	}
+}

@@ -66,9 +66,14 @@ func (ids Identities) templateUses() []templateUse {
 }
 
 // Sources returns the rules of the identities that are valid in datacenter.
-func (ids Identities) Sources(datacenter string) (sources []RuleSource) {
+func (ids Identities) Sources(datacenter string) []RuleSource {
+	return ids.SourcesWhere(func(only []string) bool { return ValidIn(datacenter, only...) })
+}
+
+// SourcesWhere returns the rules of the identities whose list of datacenters applies.
+func (ids Identities) SourcesWhere(applies func(datacenters []string) bool) (sources []RuleSource) {
 	for _, u := range ids.templateUses() {
-		if validIn(datacenter, u.Datacenters...) {
+		if applies(u.Datacenters) {
 			sources = append(sources, u.source())
 		}
 	}

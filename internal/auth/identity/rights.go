@@ -117,7 +117,7 @@ func (r *Rights) add(s *store.Snapshot, datacenter string, grants Grants) {
 			continue
 		}
 		r.Index = max(r.Index, p.ModifyIndex)
-		if validIn(datacenter, p.Datacenters...) {
+		if ValidIn(datacenter, p.Datacenters...) {
 			r.Sources = append(r.Sources, p.Source())
 		}
 	}

@@ -34,8 +34,8 @@ func checkDatacenters(names []string) error {
 	return nil
 }
 
-// validIn reports whether something limited to those datacenters, if any, counts in this one.
-func validIn(datacenter string, only ...string) bool {
+// ValidIn reports whether something limited to those datacenters, if any, counts in this one.
+func ValidIn(datacenter string, only ...string) bool {
 	return len(only) == 0 || slices.ContainsFunc(only, func(name string) bool { return strings.EqualFold(name, datacenter) })
 }
 

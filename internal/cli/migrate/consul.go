@@ -65,7 +65,7 @@ func planConsul(m *migration) ([]step, error) {
 // checkToken returns an error if the migration's token lacks any of needs. An old Consul shortens lists without a sign, so the
 // token's rules are evaluated here.
 func (s *side) checkToken(needs ...acl.Need) (at aclStatus, _ error) {
-	reader := &remoteacl.Consul{Get: s.getJSON, AnyCase: true}
+	reader := &remoteacl.Consul{Get: s.getJSON}
 	at.reader = reader
 	if err := reader.ReadDatacenter(); err != nil {
 		return at, fmt.Errorf("find the datacenter: %w", err)

@@ -112,19 +112,22 @@ func parseObstacle(foreign bool, dialect acl.Dialect, rules string) string {
 
 // policyScopeObstacle returns the obstacle of a policy that would hold on one side and not on the other.
 func (c *consulACL) policyScopeObstacle(p policy) string {
-	if c.from.reader.Applies(p) == c.to.reader.Applies(p) {
+	if c.from.reader.Applies(p.Datacenters) == c.to.reader.Applies(p.Datacenters) {
 		return ""
 	}
 	return c.scopeObstacle()
 }
 
 func (c *consulACL) scopeObstacle() string {
+	if c.from.datacenter == c.to.datacenter {
+		return fmt.Sprintf("it names the datacenter %s in another letter case, which only Muster would match: correct or remove the name in the source", c.from.datacenter)
+	}
 	return fmt.Sprintf("it holds in only one of the datacenters %s and %s: give the target the source's name", c.from.datacenter, c.to.datacenter)
 }
 
 // grantsObstacle returns the obstacle of a token or role whose grants would differ between the two sides.
 func (c *consulACL) grantsObstacle(g remoteacl.Grants) string {
-	if !slices.Equal(g.Sources(c.from.datacenter), g.Sources(c.to.datacenter)) {
+	if !slices.Equal(g.SourcesWhere(c.from.reader.Applies), g.SourcesWhere(c.to.reader.Applies)) {
 		return c.scopeObstacle()
 	}
 	return c.policies.dependencyObstacle(idsOf(g.Policies)...)

@@ -44,8 +44,6 @@ type Consul struct {
 	Get Getter
 	// Foreign says that the agent is Consul itself and not Muster, so that it ignores Nomad's rules in a policy.
 	Foreign bool
-	// AnyCase says that a policy's Datacenters match in any letter case.
-	AnyCase bool
 	// Datacenter and DefaultPolicy are read from the agent when they are first needed, if they are empty.
 	Datacenter, DefaultPolicy string
 
@@ -170,24 +168,26 @@ func (c *Consul) Sources(token Token) (all []identity.RuleSource, roles []identi
 
 // granted returns the rules of the identities and policies that hold in the datacenter.
 func (c *Consul) granted(grants Grants) ([]identity.RuleSource, error) {
-	sources := grants.Sources(c.Datacenter)
+	sources := grants.SourcesWhere(c.Applies)
 	for _, link := range grants.Policies {
 		policy, err := c.policies.read(c.Get, Path("policy", link.ID))
 		if err != nil {
 			return nil, err
 		}
-		if c.Applies(policy) {
+		if c.Applies(policy.Datacenters) {
 			sources = append(sources, c.source(policy))
 		}
 	}
 	return sources, nil
 }
 
-// Applies reports whether a policy holds in Datacenter.
-func (c *Consul) Applies(p Policy) bool {
-	return len(p.Datacenters) == 0 || slices.ContainsFunc(p.Datacenters, func(name string) bool {
-		return name == c.Datacenter || c.AnyCase && strings.EqualFold(name, c.Datacenter)
-	})
+// Applies reports whether a policy or an identity that is limited to those datacenters, if any, holds in Datacenter.
+// Consul matches their names exactly, and Muster in any letter case.
+func (c *Consul) Applies(datacenters []string) bool {
+	if c.Foreign {
+		return len(datacenters) == 0 || slices.Contains(datacenters, c.Datacenter)
+	}
+	return identity.ValidIn(c.Datacenter, datacenters...)
 }
 
 func (c *Consul) source(p Policy) identity.RuleSource {
