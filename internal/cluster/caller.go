@@ -106,17 +106,20 @@ func LacksKey(ctx context.Context) bool {
 // ErrPlainTextEnded refuses an agent that cannot speak TLS, when trying again will not help.
 var ErrPlainTextEnded = errors.New("this cluster has a gossip key and no longer takes plain text on the cluster port")
 
-// checkCallers refuses the callers that fail checkAPI. It replies and does not hang up, so that the sender can
-// say why and knows that its request had no effect.
+// checkCallers refuses the callers that fail checkAPI. It replies, so that the sender can say why and knows that its
+// request had no effect. It then ends the connection, since a new one may use TLS or a newer gossip key.
 func checkCallers(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch err := r.Context().Value(callerKey{}).(*caller).checkAPI(); {
-		case errors.Is(err, ErrPlainTextEnded):
-			http.Error(w, err.Error(), http.StatusConflict)
-		case err != nil:
-			http.Error(w, err.Error(), http.StatusMisdirectedRequest)
-		default:
+		err := r.Context().Value(callerKey{}).(*caller).checkAPI()
+		if err == nil {
 			next.ServeHTTP(w, r)
+			return
 		}
+		status := http.StatusMisdirectedRequest
+		if errors.Is(err, ErrPlainTextEnded) {
+			status = http.StatusConflict
+		}
+		w.Header().Set("Connection", "close") // In HTTP/2 the server sends GOAWAY for this.
+		http.Error(w, err.Error(), status)
 	})
 }
