@@ -147,7 +147,10 @@ func (d *docker) mounts(t Task, c jobspec.Docker) (mounts []mount.Mount, _ error
 	}
 	for _, v := range t.Volumes {
 		m := mount.Mount{Type: mount.TypeBind, Source: v.Source, Target: v.Target, ReadOnly: v.ReadOnly}
-		if v.HostToTask {
+		switch {
+		case v.Bidirectional:
+			m.BindOptions = &mount.BindOptions{Propagation: mount.PropagationRShared}
+		case v.HostToTask:
 			m.BindOptions = &mount.BindOptions{Propagation: mount.PropagationRSlave}
 		}
 		mounts = append(mounts, m)

@@ -109,6 +109,8 @@ type Volume struct {
 	Source, Target string
 	ReadOnly       bool
 	HostToTask     bool // propagation_mode is host-to-task: the task sees what the host mounts under Source later
+	// Bidirectional is HostToTask, and the host also sees what the task mounts under Target.
+	Bidirectional bool
 }
 
 // Logs says how a task's output is kept.
