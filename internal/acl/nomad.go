@@ -71,7 +71,7 @@ var (
 
 func (p *Policy) readNomad(keyword string, field hcltree.Field) error {
 	resource := Resource("nomad." + keyword)
-	if resource == NomadQuota || resource == NomadPlugin || resource == NomadSentinel {
+	if resource == NomadQuota || resource == NomadSentinel {
 		p.warn(field.Line, "%s rules have no effect: Muster lacks that feature", keyword)
 	}
 	rules, err := p.nomadRules(resource, field)

@@ -143,6 +143,17 @@ const (
 	AllocLifecycle      Permission = "nomad.namespace:alloc-lifecycle"
 )
 
+// Permissions on CSI volumes and plugins.
+const (
+	PluginList        Permission = "nomad.plugin:list"
+	PluginRead        Permission = "nomad.plugin:read"
+	CSIListVolume     Permission = "nomad.namespace:csi-list-volume"
+	CSIReadVolume     Permission = "nomad.namespace:csi-read-volume"
+	CSIWriteVolume    Permission = "nomad.namespace:csi-write-volume"
+	CSIMountVolume    Permission = "nomad.namespace:csi-mount-volume"
+	CSIRegisterPlugin Permission = "nomad.namespace:csi-register-plugin"
+)
+
 // To returns the permission for one access to r.
 func (r Resource) To(access Access) Permission { return Permission(string(r) + ":" + string(access)) }
 

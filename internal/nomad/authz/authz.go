@@ -17,17 +17,26 @@ const AllNamespaces = "*"
 type Scope struct {
 	r          *route.Request
 	permission acl.Permission
+	others     []acl.Permission // any of which will do in its place
 	namespace  string
 }
 
-// ListScope refuses a request for a list unless the caller holds permission in the
-// namespace that it names or, for AllNamespaces, in any. The route declares permission in Filters.
-func ListScope(r *route.Request, permission acl.Permission) (Scope, error) {
-	need := permission.On(r.Namespace())
-	if need.Name == AllNamespaces {
-		need = permission.Over(acl.Somewhere, "")
+// ListScope refuses a request for a list unless the caller holds permission, or one of others,
+// in the namespace that it names or, for AllNamespaces, in any. The route declares them in Filters.
+func ListScope(r *route.Request, permission acl.Permission, others ...acl.Permission) (Scope, error) {
+	needOf := func(p acl.Permission) acl.Need {
+		if r.Namespace() == AllNamespaces {
+			return p.Over(acl.Somewhere, "")
+		}
+		return p.On(r.Namespace())
 	}
-	return Scope{r, permission, r.Namespace()}, r.Require(need)
+	need := needOf(permission)
+	for _, other := range others {
+		if !r.Allows(need) && r.Allows(needOf(other)) {
+			need = needOf(other)
+		}
+	}
+	return Scope{r, permission, others, r.Namespace()}, r.Require(need)
 }
 
 // Prefix returns the start of the keys to scan, in a table whose keys are a
@@ -54,6 +63,11 @@ func (s Scope) IDPrefix(prefix string) string {
 func (s Scope) Includes(namespace string) bool {
 	if s.namespace != AllNamespaces {
 		return namespace == s.namespace
+	}
+	for _, other := range s.others {
+		if !s.r.Allows(s.permission.On(namespace)) && s.r.Allows(other.On(namespace)) {
+			return s.r.FilterRow(other.OnStored(namespace))
+		}
 	}
 	return s.r.FilterRow(s.permission.OnStored(namespace))
 }

@@ -44,6 +44,7 @@ func (a *allocRunner) shutDown(ctx context.Context) {
 		a.emit(delayEvent(delay))
 		a.pause(ctx, delay, nil, func() bool { return a.skipsShutdownDelay() || !a.anyTask((*taskRunner).blocksPoststop) })
 	}
+	a.awaitCSIUsers(ctx)
 	a.kill(ctx, func(t *taskRunner) bool { return t.blocksPoststop() && t.spec().Leader })
 	a.kill(ctx, func(t *taskRunner) bool { return t.blocksPoststop() && !t.sidecar })
 	a.kill(ctx, (*taskRunner).blocksPoststop)

@@ -13,6 +13,7 @@ import (
 
 	"muster/internal/api/link"
 	"muster/internal/nomad/client/allocdir"
+	"muster/internal/nomad/client/csi"
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/client/host"
 	"muster/internal/nomad/client/network"
@@ -45,6 +46,7 @@ type Client struct {
 	logger       hclog.Logger
 	drivers      map[string]driver.Driver // includes disabled drivers, so that their tasks can still be stopped
 	networks     *network.Manager
+	csi          *csi.Manager
 	journal      *journal
 	node         *localNode
 	meter        *host.Meter
@@ -95,7 +97,7 @@ func Open(config Config) (_ *Client, err error) {
 	if c.journal, err = openJournal(config.StateDir); err != nil {
 		return nil, err
 	}
-	for _, step := range []func() error{c.openDrivers, c.fingerprint, c.restore} {
+	for _, step := range []func() error{c.openDrivers, c.fingerprint, c.openCSI, c.restore} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, c.Close())
 		}
@@ -138,6 +140,7 @@ func (c *Client) Run(ctx context.Context) error {
 	c.spawn(c.collectGarbage)
 	c.spawn(c.watchDrivers)
 	c.spawn(c.watchNetworks)
+	c.spawn(c.csi.Run)
 	select {
 	case <-c.node.session.Registered():
 		c.spawn(func(ctx context.Context) { c.reports.run(ctx, c.logger, "the servers did not take the node's report") })
@@ -165,6 +168,9 @@ func (c *Client) Close() error {
 	err := c.save(c.ctx, unsaved)
 	for _, d := range c.drivers {
 		d.Close()
+	}
+	if c.config.Dev && c.csi != nil {
+		err = errors.Join(err, c.csi.DetachAll())
 	}
 	if c.config.Dev {
 		for _, a := range c.all() {

@@ -7,6 +7,7 @@ func allocHooks(a *allocRunner) []hook {
 	return []hook{
 		&resourcesHook{alloc: a},
 		&allocDirHook{alloc: a},
+		&csiVolumesHook{alloc: a},
 		&networkHook{alloc: a},
 		&vaultHook{alloc: a},
 		&servicesHook{alloc: a},
@@ -19,6 +20,8 @@ func allocHooks(a *allocRunner) []hook {
 func taskHooks(t *taskRunner) []hook {
 	return []hook{
 		&taskDirHook{task: t},
+		&csiPluginHook{task: t},
+		&csiMountsHook{task: t},
 		&taskVaultHook{task: t},
 		&secretsHook{task: t},
 		&payloadHook{task: t},

@@ -15,6 +15,7 @@ import (
 	"muster/internal/nomad/client/taskenv"
 	"muster/internal/nomad/client/template"
 	"muster/internal/nomad/jobspec"
+	"muster/internal/nomad/nodeapi"
 )
 
 // driverTask returns the task's driver, the next or present run as the driver
@@ -129,7 +130,13 @@ func (t *taskRunner) addIsolation(run *driver.Task, spec *api.Task, env taskenv.
 	for _, m := range spec.VolumeMounts {
 		asked := a.group().Volumes[*m.Volume]
 		offered, found := a.client.config.HostVolumes[asked.Source]
-		if !found {
+		if asked.Type == jobspec.CSIVolume {
+			mounted, err := a.csiVolumePath(*m.Volume)
+			if err != nil {
+				return err
+			}
+			offered = HostVolume{Path: mounted, ReadOnly: nodeapi.CSIUsageOf(asked).ReadOnly}
+		} else if !found {
 			return fmt.Errorf("this node no longer has the host volume %q", asked.Source)
 		}
 		run.Volumes = append(run.Volumes, driver.Volume{
@@ -137,8 +144,10 @@ func (t *taskRunner) addIsolation(run *driver.Task, spec *api.Task, env taskenv.
 			Target:     path.Clean("/" + env.Expand(*m.Destination)),
 			ReadOnly:   offered.ReadOnly || asked.ReadOnly || *m.ReadOnly,
 			HostToTask: *m.PropagationMode == api.VolumeMountPropagationHostToTask,
+			OfAgent:    asked.Type == jobspec.CSIVolume,
 		})
 	}
+	t.addCSIPlugin(run, spec)
 	return nil
 }
 

@@ -32,6 +32,7 @@ func (p checker) task(job *api.Job, group *api.TaskGroup, task *api.Task) {
 	}
 	p.volumeMounts(group, task)
 	p.kind(task)
+	p.csiPlugin(task)
 	p.placement(job, task.Constraints, task.Affinities, nil)
 	for i, c := range task.Constraints {
 		p.nth("constraint", i).need(!strings.HasPrefix(c.Operand, "distinct_"), "operator", "%s is only for a job or a group", c.Operand)

@@ -26,17 +26,12 @@ var unsupportedFields = map[string]unsupported{
 	"NetworkResource.CIDR":   ignored("the node decides it"),
 	"NetworkResource.IP":     ignored("the node decides it"),
 
-	"Task.Consul":          lacks("Consul namespaces, partitions and named clusters").unless(defaultConsul),
-	"Task.CSIPluginConfig": lacks("CSI"),
-	"Task.Schedule":        lacks("task schedules"),
+	"Task.Consul":   lacks("Consul namespaces, partitions and named clusters").unless(defaultConsul),
+	"Task.Schedule": lacks("task schedules"),
 
-	"VolumeRequest.AccessMode":     lacks(dynamicVolumes).unless(isOneOf("single-node-multi-writer")),
-	"VolumeRequest.AttachmentMode": lacks(dynamicVolumes).unless(isOneOf("file-system")),
-	"VolumeRequest.MountOptions":   lacks(dynamicVolumes),
-	"VolumeRequest.Sticky":         lacks(dynamicVolumes),
-	"VolumeRequest.PerAlloc":       lacks("a volume for each allocation"),
-	"VolumeRequest.ExtraKeysHCL":   ignored("it is obsolete"),
-	"VolumeMount.SELinuxLabel":     lacks("SELinux labels"),
+	"VolumeRequest.Sticky":       lacks(dynamicVolumes),
+	"VolumeRequest.ExtraKeysHCL": ignored("it is obsolete"),
+	"VolumeMount.SELinuxLabel":   lacks("SELinux labels"),
 
 	"Resources.Devices": lacks("devices"),
 	"Resources.NUMA":    lacks("NUMA placement").unless(func(v any) bool { return isOneOf("", "none")(v.(api.NUMAResource).Affinity) }),

@@ -15,17 +15,18 @@ const (
 	dynamicVolumes = "CSI and dynamic host volumes, which alone have this setting"
 )
 
-func (p checker) volumes(group *api.TaskGroup) {
+func (p checker) volumes(job *api.Job, group *api.TaskGroup) {
 	for _, name := range slices.Sorted(maps.Keys(group.Volumes)) {
 		at := p.in("volume", name)
 		v := group.Volumes[name]
 		v.Name = name
 		v.Type = cmp.Or(v.Type, hostVolume)
-		if v.Type == "csi" {
-			lacks(`CSI; type = "host" works`).report(at.in("type"), `type "csi"`)
+		if v.Type == CSIVolume {
+			at.csiVolume(job, group, v)
 			continue
 		}
-		at.oneOf("type", v.Type, hostVolume)
+		at.oneOf("type", v.Type, hostVolume, CSIVolume)
+		at.need(v.MountOptions == nil, "mount_options", "are only for CSI volumes")
 		at.need(v.Source != "" && len(v.Source) <= maxName && printable(v.Source) && !strings.Contains(v.Source, "${"),
 			"source", "must be the name of a client's host_volume, with no run-time value")
 	}

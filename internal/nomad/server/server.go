@@ -13,6 +13,7 @@ import (
 	"muster/internal/lib/tlsconf"
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
+	"muster/internal/nomad/server/csi"
 	"muster/internal/nomad/server/deploy"
 	"muster/internal/nomad/server/drain"
 	"muster/internal/nomad/server/gc"
@@ -87,6 +88,7 @@ func New(c Config) *Scheduler {
 	heartbeats := node.NewHeartbeats(c.Server, s.HeartbeatSettings, introductions, c.Logger)
 	exchange := relay.NewExchange()
 	variables := variable.New(ring)
+	storage := csi.New(c.Server, c.Logger)
 	return &Scheduler{Heartbeats: heartbeats, Feature: route.Feature{
 		Routes: slices.Concat(
 			namespace.Routes(),
@@ -100,6 +102,8 @@ func New(c Config) *Scheduler {
 			alloc.Routes(),
 			deploy.Routes(jobs),
 			service.Routes(),
+			storage.Routes(),
+			[]route.Route{csi.ListRoute()},
 			gc.Routes(),
 			exchange.Routes(),
 			ring.Routes(),
@@ -117,6 +121,8 @@ func New(c Config) *Scheduler {
 			drain.LeaderTask(c.Server),
 			gc.LeaderTask(c.Server, s.Thresholds),
 			exchange.LeaderTask(),
+			storage.ControllerLeaderTask(),
+			storage.AttachLeaderTask(),
 			rotation.LeaderTask(ring),
 			variables.LockLeaderTask(),
 			variables.RekeyLeaderTask(),

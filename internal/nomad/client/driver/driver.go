@@ -111,6 +111,8 @@ type Volume struct {
 	HostToTask     bool // propagation_mode is host-to-task: the task sees what the host mounts under Source later
 	// Bidirectional is HostToTask, and the host also sees what the task mounts under Target.
 	Bidirectional bool
+	// OfAgent says that the agent made Source for this task, so that it may be among the agent's own directories.
+	OfAgent bool
 }
 
 // Logs says how a task's output is kept.

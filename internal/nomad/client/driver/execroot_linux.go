@@ -42,6 +42,10 @@ func (d *execDriver) root(t Task) (*sandbox.Root, error) {
 		sandbox.Mount{Source: filepath.Join(root.Dir, "private"), Target: "/private", ReadOnly: true, Hidden: []string{"."}},
 	)
 	for _, v := range slices.SortedFunc(slices.Values(t.Volumes), func(a, b Volume) int { return strings.Compare(a.Target, b.Target) }) {
+		filter := filter
+		if v.OfAgent {
+			filter = mountFilter{}
+		}
 		m, err := filter.mount(v.Source, v.Target)
 		if err != nil {
 			return nil, fmt.Errorf("host volume: %w", err)

@@ -41,12 +41,13 @@ func nextStep(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 		leaving := 0
 		for a := range state.AllocsByNode.Find(s, n.ID) {
 			isSystem := a.JobType == api.JobTypeSystem
+			goesLast := isSystem || n.RunsCSINodePlugin(a.ID)
 			switch {
 			case a.Ended(), isSystem && n.DrainStrategy.IgnoreSystemJobs:
 				continue
 			case a.Stopped || a.Migrate:
 				leaving++
-			case isSystem:
+			case goesLast:
 				system = append(system, a)
 			case forced:
 				st.Migrate = append(st.Migrate, a.ID)
@@ -56,11 +57,11 @@ func nextStep(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 					st.Migrate = append(st.Migrate, a.ID)
 				}
 			}
-			if !isSystem {
+			if !goesLast {
 				others++
 			}
 		}
-		// System jobs serve the others, so they go last. Batch jobs are left to finish.
+		// System jobs and CSI plugins serve the others, so they go last. Batch jobs are left to finish.
 		if forced || others == 0 {
 			for _, a := range system {
 				st.Migrate = append(st.Migrate, a.ID)

@@ -24,7 +24,9 @@ import (
 const MaxBody = 16 << 20
 
 // RunPermissions are the permissions on volumes and Consul services, which a route that makes a job run declares in MayCheck.
-var RunPermissions = []acl.Permission{acl.MountReadOnly, acl.MountReadWrite, acl.ServiceWrite, acl.ServiceRead, acl.NodeRead}
+var RunPermissions = []acl.Permission{
+	acl.MountReadOnly, acl.MountReadWrite, acl.CSIMountVolume, acl.PluginRead, acl.CSIRegisterPlugin, acl.ServiceWrite, acl.ServiceRead, acl.NodeRead,
+}
 
 // maxNamed is how many missing permissions one refusal names.
 const maxNamed = 50

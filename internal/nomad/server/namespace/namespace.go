@@ -59,6 +59,9 @@ var remove = store.NewCommand("namespace-delete", func(tx *store.Tx, name string
 			return struct{}{}, wire.BadRequest("namespace %q still has non-terminal jobs", name)
 		}
 	}
+	if state.HasCSIVolumes(tx.Snapshot, name) {
+		return struct{}{}, wire.BadRequest("namespace %q still has CSI volumes", name)
+	}
 	if variable.AnyIn(tx.Snapshot, name) {
 		return struct{}{}, wire.BadRequest("namespace %q still has variables", name)
 	}

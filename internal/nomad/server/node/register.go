@@ -30,6 +30,7 @@ func selfDescription(n *api.Node) api.Node {
 		HTTPAddr: n.HTTPAddr, TLSEnabled: n.TLSEnabled, Attributes: n.Attributes, Meta: n.Meta, Links: n.Links, Drivers: n.Drivers,
 		NodeResources: n.NodeResources, ReservedResources: cmp.Or(n.ReservedResources, new(api.NodeReservedResources)),
 		Resources: n.Resources, Reserved: n.Reserved, HostNetworks: n.HostNetworks, HostVolumes: n.HostVolumes, NodeMaxAllocs: n.NodeMaxAllocs,
+		CSIControllerPlugins: n.CSIControllerPlugins, CSINodePlugins: n.CSINodePlugins,
 	}
 }
 
@@ -53,7 +54,7 @@ func validate(n *api.Node) error {
 			return wire.BadRequest("a node's driver cannot be null")
 		}
 	}
-	return cmp.Or(validateNetworks(n), pool.CheckName(n.NodePool))
+	return cmp.Or(validateNetworks(n), validateCSIPlugins(n), pool.CheckName(n.NodePool))
 }
 
 func (h *Heartbeats) register(r *route.Request) (any, error) {
@@ -111,6 +112,20 @@ func validateNetworks(n *api.Node) error {
 	}
 	if dynamic := (&state.Node{Node: *n}).DynamicPorts(); !dynamic.Valid() {
 		return wire.BadRequest("%d to %d is no range of dynamic ports", dynamic.First, dynamic.Last)
+	}
+	return nil
+}
+
+func validateCSIPlugins(n *api.Node) error {
+	for _, info := range n.CSIControllerPlugins {
+		if info == nil || info.ControllerInfo == nil {
+			return wire.BadRequest("a node's controller plugin needs ControllerInfo")
+		}
+	}
+	for _, info := range n.CSINodePlugins {
+		if info == nil || info.NodeInfo == nil {
+			return wire.BadRequest("a node's node plugin needs NodeInfo")
+		}
 	}
 	return nil
 }

@@ -53,7 +53,9 @@ func newRequirements(spec *api.Job, group *api.TaskGroup) *requirements {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(group.Volumes)) {
-		r.volumes = append(r.volumes, group.Volumes[name])
+		if asked := group.Volumes[name]; asked.Type != jobspec.CSIVolume {
+			r.volumes = append(r.volumes, asked)
+		}
 	}
 	return r
 }

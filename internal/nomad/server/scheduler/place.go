@@ -28,6 +28,7 @@ type placer struct {
 	limits      []distinctLimit
 	spreads     []spread
 	affinities  []affinity
+	placing     *state.Alloc // the latest allocation that a node was sought for
 
 	// The schedulable nodes are looked at only as far as needed, from a random one on.
 	start, seen int
@@ -115,6 +116,14 @@ func (pl *placer) newCandidate(h *host) *candidate {
 	return c
 }
 
+// whyExcluded says what keeps the allocation that is being placed from a feasible host, however much room that has, or returns "".
+func (pl *placer) whyExcluded(c *candidate) string {
+	if why := pl.brokenLimit(c); why != "" {
+		return why
+	}
+	return pl.whyNoCSI(pl.placing, c.host)
+}
+
 // best returns the best candidate that has room and is not in skip, or nil.
 func (pl *placer) best(skip []*candidate, failedOn []string) (best *candidate, choice state.PlacementMetrics) {
 	others := make([]int, len(pl.spreads))
@@ -125,7 +134,7 @@ func (pl *placer) best(skip []*candidate, failedOn []string) (best *candidate, c
 	compared := 0
 	for c := pl.candidate(0); c != nil; c = pl.candidate(i) {
 		i++
-		if pl.brokenLimit(c) != "" || pl.whyExhausted(c.host, &c.usage) != "" || slices.Contains(skip, c) {
+		if pl.whyExcluded(c) != "" || pl.whyExhausted(c.host, &c.usage) != "" || slices.Contains(skip, c) {
 			continue
 		}
 		if scored := pl.score(c, others, failedOn); best == nil || scored.Score > choice.Score {
@@ -146,6 +155,10 @@ func (pl *placer) best(skip []*candidate, failedOn []string) (best *candidate, c
 // place finds a node for an allocation that lacks only that, and reports whether it did.
 // prefer is a node to take if it has room, or nil.
 func (pl *placer) place(a *state.Alloc, prefer *host) bool {
+	pl.placing = a
+	if pl.whyCSIUnavailable(a) != "" && pl.candidate(0) != nil { // one node is enough to give the reason
+		return false
+	}
 	if prefer != nil && prefer.Schedulable() && pl.feasible(prefer.Node) {
 		placed := pl.placeOn(a, pl.newCandidate(prefer))
 		if placed {
@@ -173,7 +186,8 @@ func (pl *placer) place(a *state.Alloc, prefer *host) bool {
 
 // placeOn adds an allocation on c to the plan if c has room, and reports whether it did.
 func (pl *placer) placeOn(a *state.Alloc, c *candidate) (ok bool) {
-	if pl.brokenLimit(c) != "" || pl.whyExhausted(c.host, &c.usage) != "" {
+	pl.placing = a
+	if pl.whyExcluded(c) != "" || pl.whyExhausted(c.host, &c.usage) != "" {
 		return false
 	}
 	a.Ports, ok = pl.assignPorts(pl.random, c.host)
@@ -186,6 +200,7 @@ func (pl *placer) placeOn(a *state.Alloc, c *candidate) (ok bool) {
 			a.CoreMHz = nodeapi.CoreMHz(c.NodeResources.Cpu)
 		}
 		pl.occupy(a)
+		pl.csi.add(a)
 		pl.Places = append(pl.Places, a)
 	}
 	return ok
@@ -226,8 +241,8 @@ func (pl *placer) failureMetrics(candidates []*candidate) *api.AllocationMetric 
 		if why == "" {
 			why = "network: dynamic port selection failed"
 		}
-		if limit := pl.brokenLimit(c); limit != "" {
-			count(rejectedNode{c.Node, limit}, &m.NodesFiltered, m.ClassFiltered, m.ConstraintFiltered)
+		if excluded := pl.whyExcluded(c); excluded != "" {
+			count(rejectedNode{c.Node, excluded}, &m.NodesFiltered, m.ClassFiltered, m.ConstraintFiltered)
 		} else {
 			count(rejectedNode{c.Node, why}, &m.NodesExhausted, m.ClassExhausted, m.DimensionExhausted)
 		}

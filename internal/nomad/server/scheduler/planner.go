@@ -165,6 +165,7 @@ func (p *planner) newAlloc(spec *api.Job, group string, index int, previous *sta
 		ID: p.newID(), Job: p.Job, JobType: *spec.Type, Group: group, Index: index, EvalID: p.Eval.ID, Status: api.AllocClientStatusPending,
 		JobVersion: *spec.Version, JobCreateIndex: *spec.CreateIndex, SpecIndex: *spec.JobModifyIndex, Oversubscribe: p.settings.MemoryOversubscriptionEnabled,
 	}
+	a.CSIVolumes = state.CSIUsesOf(spec.LookupTaskGroup(group), index)
 	if p.current(a) {
 		a.DeploymentID = p.deploymentFor(group)
 	}

@@ -74,7 +74,7 @@ func (pl *placer) preempt(a *state.Alloc, candidates []*candidate) bool {
 
 // victims returns allocations whose eviction makes room on c, lowest priority first, or nil. None of them can be spared.
 func (pl *placer) victims(c *candidate) []victim {
-	if pl.brokenLimit(c) != "" {
+	if pl.whyExcluded(c) != "" {
 		return nil
 	}
 	var lesser []victim

@@ -278,7 +278,7 @@ func (p *planner) place(a, previous *state.Alloc, reason string) {
 		if placed {
 			return true
 		}
-		p.unplaceable[version] = true
+		p.unplaceable[version] = !jobspec.HasPerAllocVolume(pl.group) // another index has other volumes
 		if failure != nil {
 			failure.CoalescedFailures++
 		} else {

@@ -32,6 +32,7 @@ type clusterView struct {
 	nodes    []*state.Node    // the schedulable nodes
 	hosts    map[string]*host // the nodes that have been looked at, by ID
 	released map[string]bool  // allocations that the plans so far stop
+	csi      plannedCSI
 }
 
 func schedulableNodes(s *store.Snapshot) []*state.Node {
@@ -42,7 +43,7 @@ func newClusterView(s *store.Snapshot, nodes []*state.Node, now time.Time, seed 
 	source := rand.NewChaCha8(seed)
 	return &clusterView{
 		state: s, settings: settings.Get(s), now: now, source: source, random: rand.New(source),
-		nodes: nodes, hosts: map[string]*host{}, released: map[string]bool{},
+		nodes: nodes, hosts: map[string]*host{}, released: map[string]bool{}, csi: plannedCSI{},
 	}
 }
 

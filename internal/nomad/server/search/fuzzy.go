@@ -71,13 +71,13 @@ func (q *query) rank(k kind, matches map[contexts.Context][]api.FuzzyMatch) (tru
 			}
 		case *state.Alloc:
 			m.try(k.context, row.Name(), o.namespace, o.id)
-		case *variable.Variable:
+		case *variable.Variable, *state.CSIVolume:
 			m.try(k.context, o.id, o.namespace, o.id)
 		case *state.Node:
 			m.try(k.context, row.Name, o.id)
 		case *api.NodePool:
 			m.try(k.context, o.id, o.id)
-		case *api.Namespace:
+		default: // a namespace or a plugin
 			m.try(k.context, o.id)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/nomad/authz"
+	"muster/internal/nomad/server/csi"
 	"muster/internal/nomad/server/state"
 	"muster/internal/nomad/server/variable"
 	"muster/internal/store"
@@ -78,6 +79,16 @@ func scalingPolicies(s *store.Snapshot, in, _ string) iter.Seq[object] {
 	}
 }
 
+func csiPlugins(s *store.Snapshot, _, prefix string) iter.Seq[object] {
+	return func(yield func(object) bool) {
+		for _, id := range csi.PluginIDs(s, prefix) {
+			if !yield(object{id: id}) {
+				return
+			}
+		}
+	}
+}
+
 var kinds = []kind{
 	{contexts.Jobs, acl.ListJobs, false, jobs},
 	{contexts.Evals, acl.ReadJob, true, byID(state.Evals, func(e *api.Evaluation) (string, string) { return e.ID, e.Namespace })},
@@ -85,6 +96,8 @@ var kinds = []kind{
 	{contexts.Deployments, acl.ReadJob, true, byID(state.Deployments, func(d *state.Deployment) (string, string) { return d.ID, d.Namespace })},
 	{contexts.ScalingPolicies, acl.ListScalingPolicies, true, scalingPolicies},
 	{contexts.Variables, acl.VariableList, false, byName(variable.Table, func(v *variable.Variable) (string, string) { return v.Path, v.Namespace })},
+	{contexts.Volumes, acl.CSIListVolume, false, byName(state.CSIVolumes, func(v *state.CSIVolume) (string, string) { return v.ID, v.Namespace })},
+	{contexts.Plugins, acl.PluginList, false, csiPlugins},
 	{contexts.Nodes, acl.NomadNodeRead, true, byID(state.Nodes, func(n *state.Node) (string, string) { return n.ID, "" })},
 	{contexts.NodePools, acl.NodePoolRead, false, fromList(state.ListNodePools, func(p *api.NodePool) string { return p.Name })},
 	{contexts.Namespaces, acl.SeeNamespace, false, fromList(state.ListNamespaces, func(n *api.Namespace) string { return n.Name })},
@@ -95,7 +108,7 @@ func (k kind) need(o object) acl.Need {
 	switch k.context {
 	case contexts.Variables:
 		return k.permission.At(o.namespace, o.id)
-	case contexts.Nodes:
+	case contexts.Nodes, contexts.Plugins:
 		return k.permission.Need()
 	case contexts.NodePools, contexts.Namespaces:
 		return k.permission.On(o.id)

@@ -60,7 +60,7 @@ func TestEachKindNeedsItsOwnPermission(t *testing.T) {
 		c.Do(c.Token(""), "PUT", path, `{"Text": "web", "Context": "all"}`).Want(http.StatusForbidden)
 		c.Do(c.Token(`node { policy = "read" }`), "PUT", path, `{"Text": "web", "Context": "vars"}`).Want(http.StatusForbidden, `path "*"`)
 		c.Do(root, "PUT", path, `{"Text": "web", "Context": "nope"}`).Want(http.StatusBadRequest, "must be one of")
-		c.Do(root, "PUT", path, `{"Text": "web", "Context": "volumes"}`).Want(http.StatusNotImplemented)
+		c.Do(root, "PUT", path, `{"Text": "web", "Context": "quotas"}`).Want(http.StatusNotImplemented)
 	}
 	c.Do(root, "PUT", "/v1/search/fuzzy", `{"Text": "w"}`).Want(http.StatusBadRequest, "at least 2")
 }

@@ -30,6 +30,8 @@ type Alloc struct {
 	Cores   []uint16 `cbor:",omitempty" level:"2"`
 	CoreMHz int64    `cbor:",omitempty" level:"2"`
 
+	CSIVolumes []CSIUse `cbor:",omitempty" level:"2"`
+
 	// The desired state, which the servers set.
 	Stopped         bool   `cbor:",omitempty"`
 	StopReason      string `cbor:",omitempty"`
