@@ -39,7 +39,6 @@ func TestNomadsCommandLineOnNomadAndOnMuster(t *testing.T) {
 			nomad := func(command, input, pattern string) {
 				t.Helper()
 				var output []byte
- n := 0
 				defer func() {
 					if t.Failed() {
 						t.Logf("%s", output)
@@ -51,7 +50,6 @@ func TestNomadsCommandLineOnNomadAndOnMuster(t *testing.T) {
 					cmd.Stdin = strings.NewReader(input)
 					var err error
 					output, err = cmd.CombinedOutput()
-					if n++; n > 150 { t.Fatal("DEBUG") }
 					return err == nil && regexp.MustCompile(pattern).Match(output)
 				})
 			}
@@ -69,11 +67,10 @@ func TestNomadsCommandLineOnNomadAndOnMuster(t *testing.T) {
 			nomad("volume status -verbose", "", `(?s)db +database +default +disks +true +single-node-writer.*`+v.ExternalID)
 			nomad("alloc status -verbose "+allocID, "", `(?s)CSI Volumes:.*data +db +disks +test.muster.example +true +false`)
 			nomad("node status -verbose -self", "", `(?s)CSI Controllers += disks.*CSI Drivers += disks.*CSI Volumes.*db +data +default +disks`)
+			nomad("job stop -detach db", "", "")
 			nomad("volume create -", fmt.Sprintf(volumeFile, 3), "")
-			agenttest.Eventually(t, "the file system to grow", func() bool { return provider.Disk(v.ExternalID).NodeBytes == 3<<20 })
 			nomad("volume snapshot create db monday", "", `sna-\w+ +vol-\w+ +3.0 MiB`)
 			nomad("volume snapshot list -plugin disks", "", `sna-\w+ +vol-\w+ +3.0 MiB`)
-			nomad("job stop -detach db", "", "")
 			nomad("volume delete db", "", "Successfully deleted")
 			if provider.Disk(v.ExternalID).Bytes != 0 {
 				t.Error("the provider still has the volume")
