@@ -13,7 +13,7 @@ import (
 type vocabulary struct {
 	policies     map[string][]Access // the shorthands of `policy =`, besides deny
 	capabilities []Access
-	implies      map[Access]Access
+	implies      map[Access][]Access
 	// unused are capabilities that Nomad has and that no route of Muster asks for.
 	unused []Access
 }
@@ -53,8 +53,13 @@ var (
 				"alloc-node-exec", "csi-register-plugin", "host-volume-register", "host-volume-write",
 				"host-volume-delete", "sentinel-override",
 			}),
-			implies: map[Access]Access{"read-fs": "read-logs"},
-			unused:  []Access{"unblock-deployment", "cancel-deployment", "pause-allocation"},
+			implies: map[Access][]Access{
+				"read-fs":              {"read-logs"},
+				"host-volume-create":   {"host-volume-read"},
+				"host-volume-register": {"host-volume-read", "host-volume-create"},
+				"host-volume-write":    {"host-volume-read", "host-volume-create", "host-volume-register", "host-volume-delete"},
+			},
+			unused: []Access{"unblock-deployment", "cancel-deployment", "pause-allocation"},
 		},
 		NomadNodePool: {
 			policies:     map[string][]Access{"read": {Read}, "write": {Read, Write, "delete"}},
@@ -64,7 +69,7 @@ var (
 			policies:     map[string][]Access{"read": {"mount-readonly"}, "write": {"mount-readonly", "mount-readwrite"}},
 			capabilities: []Access{"mount-readonly", "mount-readwrite"},
 		},
-		NomadVariables: {capabilities: []Access{List, Read, Write, "destroy"}, implies: map[Access]Access{Read: List}},
+		NomadVariables: {capabilities: []Access{List, Read, Write, "destroy"}, implies: map[Access][]Access{Read: {List}}},
 	}
 	nomadKeywords = []string{"agent", "host_volume", "namespace", "node", "node_pool", "operator", "plugin", "quota", "sentinel"}
 )
@@ -184,8 +189,8 @@ func (r *Rule) readCapabilities(list *hcltree.Value, words vocabulary) ([]Access
 		if slices.Contains(words.unused, Access(word)) {
 			r.Policy.warn(item.Line, "the capability %s has no effect: Muster lacks that action", word)
 		}
-		for _, access := range []Access{Access(word), words.implies[Access(word)]} {
-			if access != "" && !slices.Contains(r.Grants, access) {
+		for _, access := range append([]Access{Access(word)}, words.implies[Access(word)]...) {
+			if !slices.Contains(r.Grants, access) {
 				r.Grants = append(r.Grants, access)
 			}
 		}

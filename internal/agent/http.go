@@ -81,7 +81,7 @@ func (a *Agent) serveHTTP(c *config.Config) error {
 	if c.Scheduler.Client.Enabled {
 		a.serveTaskAPI(nomadPort)
 		a.background(func(ctx context.Context) {
-			nodeapi.ServeRelayed(ctx, a.nomad.link, a.nomad.router, a.logger.Named("client"))
+			nodeapi.ServeRelayed(ctx, a.nomad.link, a.nomad.router, a.nomad.client.SendDisk, a.logger.Named("client"))
 		})
 	}
 	return nil

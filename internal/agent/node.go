@@ -29,7 +29,7 @@ func (a *Agent) openNode(c *config.Config) (_ *nomadParts, err error) {
 	logger := a.logger.Named("client")
 	if settings.Enabled {
 		n.taskAPI = taskapi.NewServer()
-		if n.stateDir, n.allocDir, err = a.makeClientDirs(settings); err != nil {
+		if err = a.makeClientDirs(n, settings); err != nil {
 			return nil, err
 		}
 		if n.link.NodeName, n.link.NodeSecret, err = nodeIdentity(n.stateDir); err != nil {
@@ -54,26 +54,27 @@ func (a *Agent) openNode(c *config.Config) (_ *nomadParts, err error) {
 }
 
 // makeClientDirs makes the client's directories. Those that -dev leaves unnamed are temporary.
-func (a *Agent) makeClientDirs(settings client.Settings) (stateDir, allocDir string, err error) {
+func (a *Agent) makeClientDirs(n *nomadParts, settings client.Settings) (err error) {
 	var temporary string
-	if settings.StateDir == "" || settings.AllocDir == "" {
+	if settings.StateDir == "" || settings.AllocDir == "" || settings.VolumesDir == "" {
 		if temporary, err = os.MkdirTemp("", "muster-dev-"); err != nil {
-			return "", "", err
+			return err
 		}
 		a.onClose(func() error { return os.RemoveAll(temporary) })
 		if err := os.Chmod(temporary, traversable); err != nil {
-			return "", "", err
+			return err
 		}
 	}
-	stateDir = cmp.Or(settings.StateDir, filepath.Join(temporary, "client"))
-	allocDir = cmp.Or(settings.AllocDir, filepath.Join(temporary, "alloc"))
-	if err := makeTraversable(allocDir); err != nil {
-		return "", "", fmt.Errorf("client.alloc_dir: %w", err)
+	n.stateDir = cmp.Or(settings.StateDir, filepath.Join(temporary, "client"))
+	n.volumesDir = cmp.Or(settings.VolumesDir, filepath.Join(temporary, "host_volumes"))
+	n.allocDir = cmp.Or(settings.AllocDir, filepath.Join(temporary, "alloc"))
+	if err := makeTraversable(n.allocDir); err != nil {
+		return fmt.Errorf("client.alloc_dir: %w", err)
 	}
-	if err := os.MkdirAll(stateDir, 0o700); err != nil {
-		return "", "", fmt.Errorf("client.state_dir: %w", err)
+	if err := os.MkdirAll(n.stateDir, 0o700); err != nil {
+		return fmt.Errorf("client.state_dir: %w", err)
 	}
-	return stateDir, allocDir, nil
+	return nil
 }
 
 // nodeIdentity returns the node's ID and secret, which are made at its first start.

@@ -39,6 +39,7 @@ type nomadParts struct {
 	servers *serverList
 	// These are set if the client is enabled.
 	stateDir, allocDir string
+	volumesDir         string // of dynamic host volumes
 	client             *client.Client
 	taskAPI            *taskapi.Server
 }
@@ -117,6 +118,7 @@ func (a *Agent) startClient(c *config.Config) (err error) {
 	}
 	settings.StateDir = n.stateDir
 	settings.AllocDir = n.allocDir
+	settings.VolumesDir = n.volumesDir
 	settings.TaskAPI = n.taskAPI
 	if a.consul != nil {
 		settings.Consul = a.ownConsul(c)

@@ -165,6 +165,8 @@ func (b *nomadBuilder) checkClient() {
 	}
 	c.StateDir = b.clientDir("client.state_dir", c.StateDir, "client")
 	c.AllocDir = b.clientDir("client.alloc_dir", c.AllocDir, "alloc")
+	c.VolumesDir = b.clientDir("client.host_volumes_dir", c.VolumesDir, "host_volumes")
+	c.PluginDir = b.clientDir("client.host_volume_plugin_dir", c.PluginDir, "host_volume_plugins")
 }
 
 // clientDir returns an absolute path, since tasks start in directories of their own.

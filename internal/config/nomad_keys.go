@@ -33,9 +33,8 @@ var nomadKeys = keyTables{
 		{reason: "Muster has its own times for that housekeeping", keys: `server.acl_token_gc_threshold server.root_key_gc_interval
 			server.root_key_gc_threshold client.gc_parallel_destroys`},
 		{reason: "Muster has one kind of Raft log", keys: "server.raft_boltdb server.raft_logstore"},
-		{reason: "Muster has no CSI or dynamic host volumes, and refuses jobs that ask for them", keys: `server.csi_volume_claim_gc_interval
-			server.csi_volume_claim_gc_threshold server.csi_plugin_gc_threshold client.host_volumes_dir
-			client.host_volume_plugin_dir client.gc_volumes_on_node_gc`},
+		{reason: "Muster has no CSI, and refuses jobs that ask for it", keys: `server.csi_volume_claim_gc_interval
+			server.csi_volume_claim_gc_threshold server.csi_plugin_gc_threshold`},
 		{reason: "Muster's client has no such setting", keys: `client.alloc_mounts_dir client.users
 			client.network_speed client.preferred_address_family client.cpu_disable_dmidecode
 			client.artifact.hg_timeout

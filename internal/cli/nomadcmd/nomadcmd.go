@@ -21,7 +21,7 @@ type Shared struct{ Snapshot, Keygen *command.Command }
 // Commands returns the top-level commands.
 func Commands(shared Shared) []*command.Command {
 	return []*command.Command{
-		jobCommand, allocCommand, nodeCommand, deploymentCommand, evalCommand, namespaceCommand, varCommand, serviceCommand, scalingCommand,
+		jobCommand, allocCommand, nodeCommand, deploymentCommand, evalCommand, namespaceCommand, varCommand, volumeCommand, serviceCommand, scalingCommand,
 		aclCommand, serverCommand, systemCommand, operatorCommand(shared), monitorCommand, agentInfo, setupCommand,
 		jobInit, jobValidate, jobPlan, jobRun, jobStop, jobStart, jobInspect, jobAction, allocLogs, allocExec, allocFS, anyStatus,
 	}
@@ -29,7 +29,7 @@ func Commands(shared Shared) []*command.Command {
 
 // Absent maps Nomad's top-level commands that Muster lacks to their feature.
 var Absent = map[string]string{
-	"volume": "volumes", "plugin": "CSI plugins", "quota": "quotas", "sentinel": "Sentinel policies", "license": "licenses",
+	"plugin": "CSI plugins", "quota": "quotas", "sentinel": "Sentinel policies", "license": "licenses",
 	"recommendation": "recommendations", "login": "auth methods",
 	"fmt": "formatter for job files", "ui": "command that opens a browser", "windows": "Windows service",
 }

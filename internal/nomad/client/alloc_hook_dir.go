@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/nomad/jobspec"
 )
 
 // An allocDirHook builds the allocation's directory, with the sticky data of the allocation that it replaces.
@@ -25,7 +27,7 @@ func (h *allocDirHook) destroy() error { return h.alloc.dir.Remove() }
 // moveStickyData takes over a sticky ephemeral disk. As in Nomad, the allocation starts without the data if that fails.
 func (h *allocDirHook) moveStickyData() {
 	a := h.alloc
-	if !a.holds(func() bool { return *a.group().EphemeralDisk.Sticky }) {
+	if !a.holds(func() bool { return *a.group().EphemeralDisk.Sticky && !jobspec.MigratesDisk(a.group()) }) {
 		return
 	}
 	ids := a.previousAllocs()
@@ -36,11 +38,7 @@ func (h *allocDirHook) moveStickyData() {
 	if previous == nil || !previous.holds(previous.ended) { // a canary runs beside the allocation that it replaces
 		return
 	}
-	var names []string
-	for _, t := range a.tasks {
-		names = append(names, t.name)
-	}
-	if err := a.dir.Inherit(previous.dir, names); err != nil {
+	if err := a.dir.Inherit(previous.dir, a.taskNames()); err != nil {
 		a.emit(event(api.TaskSetup, fmt.Sprintf("The data of allocation %.8s could not be moved here: %v", previous.id, err)))
 	}
 }

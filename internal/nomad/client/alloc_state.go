@@ -22,6 +22,8 @@ type allocState struct {
 	// Network is nil until it is set up, and for an allocation that sees the node's as it is.
 	Network  *nodeapi.NetworkStatus `json:",omitempty"`
 	Hostname string                 `json:",omitempty"`
+	// HostVolumes holds the dynamic host volumes that its tasks have been given, by ID.
+	HostVolumes map[string]foundHostVolume `json:",omitempty"`
 	// InConsul holds the name of each service instance that may be registered in Consul, by ID.
 	InConsul map[string]string `json:",omitempty"`
 	// ConsulTokens holds an empty token for an owner that has logged in and was given none.

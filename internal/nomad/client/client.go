@@ -15,6 +15,7 @@ import (
 	"muster/internal/nomad/client/allocdir"
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/client/host"
+	"muster/internal/nomad/client/hostvolume"
 	"muster/internal/nomad/client/network"
 	"muster/internal/nomad/client/taskapi"
 	"muster/internal/nomad/client/vault"
@@ -45,6 +46,7 @@ type Client struct {
 	logger       hclog.Logger
 	drivers      map[string]driver.Driver // includes disabled drivers, so that their tasks can still be stopped
 	networks     *network.Manager
+	hostVolumes  *hostvolume.Manager
 	journal      *journal
 	node         *localNode
 	meter        *host.Meter
@@ -95,7 +97,7 @@ func Open(config Config) (_ *Client, err error) {
 	if c.journal, err = openJournal(config.StateDir); err != nil {
 		return nil, err
 	}
-	for _, step := range []func() error{c.openDrivers, c.fingerprint, c.restore} {
+	for _, step := range []func() error{c.openDrivers, c.fingerprint, c.openHostVolumes, c.restore} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, c.Close())
 		}
@@ -143,6 +145,7 @@ func (c *Client) Run(ctx context.Context) error {
 		c.spawn(func(ctx context.Context) { c.reports.run(ctx, c.logger, "the servers did not take the node's report") })
 		c.spawn(c.watchAllocations)
 		c.spawn(c.reportUnlisted)
+		c.spawn(c.hostVolumes.Run)
 	case <-ctx.Done():
 	}
 	<-ctx.Done()

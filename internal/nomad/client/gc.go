@@ -32,7 +32,11 @@ func (c *Client) collectGarbage(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		c.deleteMigratedDisks()
 		err := c.collect(func(a *allocRunner, held int) bool {
+			if a.holds(a.keepsDisk) {
+				return false
+			}
 			if held > limits.MaxAllocs || a.holds(func() bool { return a.collectedByServers }) {
 				return true
 			}

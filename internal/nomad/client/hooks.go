@@ -5,7 +5,9 @@ import "context"
 // allocHooks returns an allocation's hooks, in the order of their set-up.
 func allocHooks(a *allocRunner) []hook {
 	return []hook{
+		&singleWriterHook{alloc: a},
 		&resourcesHook{alloc: a},
+		&migrateHook{alloc: a},
 		&allocDirHook{alloc: a},
 		&networkHook{alloc: a},
 		&vaultHook{alloc: a},
@@ -19,6 +21,7 @@ func allocHooks(a *allocRunner) []hook {
 func taskHooks(t *taskRunner) []hook {
 	return []hook{
 		&taskDirHook{task: t},
+		&hostVolumesHook{task: t},
 		&taskVaultHook{task: t},
 		&secretsHook{task: t},
 		&payloadHook{task: t},

@@ -16,6 +16,7 @@ type claim struct {
 	load      nodeapi.Load
 	ports     []api.PortMapping
 	cores     []uint16
+	volumes   []nodeapi.HostVolumeUse
 	displaces []string // the allocations that it replaces or preempts
 }
 
@@ -27,6 +28,7 @@ func claimOf(assignment *nodeapi.Assignment) claim {
 	return claim{
 		cores:     cores,
 		id:        assignment.ID,
+		volumes:   assignment.HostVolumes,
 		load:      assignment.Load,
 		ports:     assignment.AllocatedResources.Shared.Ports,
 		displaces: append([]string{assignment.PreviousAllocation}, assignment.PreemptedAllocations...),
@@ -34,6 +36,9 @@ func claimOf(assignment *nodeapi.Assignment) claim {
 }
 
 func (c claim) collides(other claim) bool {
+	if nodeapi.HostVolumeConflict(c.volumes, other.volumes) != "" {
+		return true
+	}
 	if slices.ContainsFunc(c.cores, func(core uint16) bool { return slices.Contains(other.cores, core) }) {
 		return true
 	}

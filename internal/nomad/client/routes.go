@@ -140,7 +140,7 @@ func (c *Client) applyMeta(req *route.Request) (any, error) {
 }
 
 func (c *Client) collectAll(*route.Request) (any, error) {
-	return nil, c.collect(func(*allocRunner, int) bool { return true })
+	return nil, c.collect(func(a *allocRunner, _ int) bool { return !a.holds(a.keepsDisk) })
 }
 
 // WritesOnGET reports whether path is one of the two at which Nomad's clients collect garbage with a GET.

@@ -43,6 +43,7 @@ type Settings struct {
 	ChrootEnv    map[string]string     `key:"chroot_env"`
 	CgroupParent string                `key:"cgroup_parent"`
 	HostVolumes  map[string]HostVolume `key:"host_volume"`
+	HostVolumeSettings
 
 	host.Settings
 	NetworkSettings

@@ -128,7 +128,7 @@ func (t *taskRunner) addIsolation(run *driver.Task, spec *api.Task, env taskenv.
 	}
 	for _, m := range spec.VolumeMounts {
 		asked := a.group().Volumes[*m.Volume]
-		offered, found := a.client.config.HostVolumes[asked.Source]
+		offered, found := a.hostVolume(asked)
 		if !found {
 			return fmt.Errorf("this node no longer has the host volume %q", asked.Source)
 		}

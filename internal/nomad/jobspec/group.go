@@ -16,6 +16,7 @@ func (p checker) group(job *api.Job, group *api.TaskGroup) {
 	within(p.in("ephemeral_disk"), "size", *group.EphemeralDisk.SizeMB, 10, maxAmount, " MB")
 	atLeast(p, "shutdown_delay", value(group.ShutdownDelay), 0)
 	p.volumes(group)
+	p.hostVolumeModes(job, group)
 	ports := p.networks(group)
 	p.services(group, group.Services, ports)
 	p.connect(group)

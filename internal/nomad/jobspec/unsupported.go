@@ -19,7 +19,6 @@ var unsupportedFields = map[string]unsupported{
 	"TaskGroup.MaxClientDisconnect":       lacks("disconnect strategies"),
 	"TaskGroup.PreventRescheduleOnLost":   lacks("disconnect strategies"),
 	"TaskGroup.MaxRunDuration":            lacks("run-time limits"),
-	"EphemeralDisk.Migrate":               lacks("moving a disk between nodes; sticky works"),
 
 	"NetworkResource.MBits":  ignored("bandwidth is not scheduled"),
 	"NetworkResource.Device": ignored("the node decides it"),
@@ -30,13 +29,9 @@ var unsupportedFields = map[string]unsupported{
 	"Task.CSIPluginConfig": lacks("CSI"),
 	"Task.Schedule":        lacks("task schedules"),
 
-	"VolumeRequest.AccessMode":     lacks(dynamicVolumes).unless(isOneOf("single-node-multi-writer")),
-	"VolumeRequest.AttachmentMode": lacks(dynamicVolumes).unless(isOneOf("file-system")),
-	"VolumeRequest.MountOptions":   lacks(dynamicVolumes),
-	"VolumeRequest.Sticky":         lacks(dynamicVolumes),
-	"VolumeRequest.PerAlloc":       lacks("a volume for each allocation"),
-	"VolumeRequest.ExtraKeysHCL":   ignored("it is obsolete"),
-	"VolumeMount.SELinuxLabel":     lacks("SELinux labels"),
+	"VolumeRequest.MountOptions": lacks(dynamicVolumes),
+	"VolumeRequest.ExtraKeysHCL": ignored("it is obsolete"),
+	"VolumeMount.SELinuxLabel":   lacks("SELinux labels"),
 
 	"Resources.Devices": lacks("devices"),
 	"Resources.NUMA":    lacks("NUMA placement").unless(func(v any) bool { return isOneOf("", "none")(v.(api.NUMAResource).Affinity) }),

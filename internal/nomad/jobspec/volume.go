@@ -12,7 +12,7 @@ import (
 
 const (
 	hostVolume     = "host"
-	dynamicVolumes = "CSI and dynamic host volumes, which alone have this setting"
+	dynamicVolumes = "CSI volumes, which alone have this setting"
 )
 
 func (p checker) volumes(group *api.TaskGroup) {
@@ -27,7 +27,7 @@ func (p checker) volumes(group *api.TaskGroup) {
 		}
 		at.oneOf("type", v.Type, hostVolume)
 		at.need(v.Source != "" && len(v.Source) <= maxName && printable(v.Source) && !strings.Contains(v.Source, "${"),
-			"source", "must be the name of a client's host_volume, with no run-time value")
+			"source", "must be the name of a host volume, with no run-time value")
 	}
 }
 

@@ -27,6 +27,11 @@ type Assignment struct {
 	HealthPolicy *HealthPolicy `json:"Judge"`
 	// SpecIndex finds Allocation.Job in the reply, which holds each job once.
 	SpecIndex uint64
+	// HostVolumes are what its volume blocks of type host were given. Servers of Muster 0.1 name none.
+	// While AwaitsVolumes is set, no task may start.
+	HostVolumes   []HostVolumeUse `json:",omitempty"`
+	AwaitsVolumes bool            `json:",omitempty"`
+	Disk          DiskOrder       `json:",omitempty"`
 }
 
 // A HealthPolicy finds an allocation healthy once its tasks have run, and with ByChecks

@@ -39,9 +39,14 @@ func IsRelayable(path string) bool {
 		strings.HasPrefix(path, "/v1/job/") && strings.HasSuffix(path, "/action")
 }
 
+// TicketLine is what the leader sends on the standby tunnel. If diskOf is not empty, the
+// ticket is for that allocation's ephemeral disk, and the node must be of feature level 2.
+func TicketLine(ticket, diskOf string) string { return strings.TrimSpace(ticket+" "+diskOf) + "\n" }
+
 // ServeRelayed gives router the requests that other agents took for the node that servers speaks for, until ctx ends.
-func ServeRelayed(ctx context.Context, servers *link.Link, router http.Handler, logger hclog.Logger) {
-	tunnels := &tunnelListener{ctx, make(chan net.Conn)}
+// It gives sendDisk the tunnels on which the leader wants an allocation's ephemeral disk.
+func ServeRelayed(ctx context.Context, servers *link.Link, router http.Handler, sendDisk func(allocID string, to net.Conn), logger hclog.Logger) {
+	tunnels := &tunnelListener{ctx, make(chan net.Conn), sendDisk}
 	server := &http.Server{
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: headerTimeout, ErrorLog: logger.StandardLogger(nil),
 		BaseContext: func(net.Listener) context.Context { return context.WithValue(ctx, relayedKey{}, true) },
@@ -60,8 +65,8 @@ func ServeRelayed(ctx context.Context, servers *link.Link, router http.Handler, 
 		standby, _, err := servers.OpenTunnel(ctx, link.Call{Path: RelayStandbyPath, Target: cluster.Target{Dedicated: true}}) // the node writes nothing on it
 		if err == nil {
 			for tickets := bufio.NewScanner(standby); tickets.Scan(); {
-				path := RelayAnswerPath + tickets.Text()
-				group.Go(func() { tunnels.open(servers, path, logger) })
+				ticket, diskOf, _ := strings.Cut(tickets.Text(), " ")
+				group.Go(func() { tunnels.open(servers, RelayAnswerPath+ticket, diskOf, logger) })
 			}
 			_ = standby.Close()
 		}
@@ -71,14 +76,20 @@ func ServeRelayed(ctx context.Context, servers *link.Link, router http.Handler, 
 
 // tunnelListener is a net.Listener for the tunnels that the node has opened.
 type tunnelListener struct {
-	ctx   context.Context
-	conns chan net.Conn
+	ctx      context.Context
+	conns    chan net.Conn
+	sendDisk func(allocID string, to net.Conn)
 }
 
-func (l *tunnelListener) open(servers *link.Link, path string, logger hclog.Logger) {
+func (l *tunnelListener) open(servers *link.Link, path, diskOf string, logger hclog.Logger) {
 	conn, _, err := servers.OpenTunnel(l.ctx, link.Call{Path: path})
 	if err != nil {
 		logger.Debug("a relayed request was not taken", "error", err)
+		return
+	}
+	if diskOf != "" {
+		l.sendDisk(diskOf, conn)
+		_ = conn.Close()
 		return
 	}
 	select {

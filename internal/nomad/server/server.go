@@ -16,6 +16,7 @@ import (
 	"muster/internal/nomad/server/deploy"
 	"muster/internal/nomad/server/drain"
 	"muster/internal/nomad/server/gc"
+	"muster/internal/nomad/server/hostvolume"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/keys"
 	"muster/internal/nomad/server/namespace"
@@ -102,6 +103,9 @@ func New(c Config) *Scheduler {
 			service.Routes(),
 			gc.Routes(),
 			exchange.Routes(),
+			exchange.DiskRoutes(),
+			hostvolume.Routes(c.Server),
+			[]route.Route{hostvolume.ListRoute()},
 			ring.Routes(),
 			rotation.Routes(ring),
 			variables.Routes(),

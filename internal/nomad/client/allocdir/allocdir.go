@@ -66,6 +66,15 @@ func (d Dir) build(uid, gid int, entries ...entry) error {
 	return nil
 }
 
+// EphemeralDisk names what a replacement may take over from an allocation with those tasks: the shared data, and then each local directory.
+func EphemeralDisk(tasks []string) []string {
+	names := []string{Shared + "/data"}
+	for _, task := range tasks {
+		names = append(names, path.Join(task, Local))
+	}
+	return names
+}
+
 // Inherit moves the shared data and each task's local directory here from an
 // allocation that has ended. Call it before Build.
 func (d Dir) Inherit(previous Dir, tasks []string) error {
@@ -74,11 +83,7 @@ func (d Dir) Inherit(previous Dir, tasks []string) error {
 		return err
 	}
 	defer root.Close()
-	kept := []string{Shared + "/data"}
-	for _, task := range tasks {
-		kept = append(kept, path.Join(task, Local))
-	}
-	for _, name := range kept {
+	for _, name := range EphemeralDisk(tasks) {
 		from := filepath.Join(filepath.Base(string(previous)), name)
 		to := filepath.Join(filepath.Base(string(d)), name)
 		if info, absent := root.Lstat(from); absent == nil && info.IsDir() {
@@ -93,10 +98,18 @@ func (d Dir) Remove() error {
 	if err := d.UnmountSecrets(); err != nil {
 		return err
 	}
-	if os.RemoveAll(string(d)) == nil {
+	return RemoveAll(string(d))
+}
+
+// RemoveAll is os.RemoveAll, even for directories that a task has made read-only.
+func RemoveAll(dir string) error {
+	if os.RemoveAll(dir) == nil {
 		return nil
 	}
-	if root, err := os.OpenRoot(string(d)); err == nil {
+	if info, err := os.Lstat(dir); err != nil || !info.IsDir() { // a link is not to be followed
+		return os.Remove(dir)
+	}
+	if root, err := os.OpenRoot(dir); err == nil {
 		_ = fs.WalkDir(root.FS(), ".", func(name string, e fs.DirEntry, err error) error {
 			if err == nil && e.IsDir() {
 				_ = root.Chmod(name, 0o700)
@@ -105,5 +118,5 @@ func (d Dir) Remove() error {
 		})
 		_ = root.Close()
 	}
-	return os.RemoveAll(string(d))
+	return os.RemoveAll(dir)
 }

@@ -93,7 +93,7 @@ func (t Task) Read(name string) ([]byte, error) {
 		return nil, err
 	}
 	defer root.Close()
-	f, err := openRegular(root, rest)
+	f, err := OpenRegular(root, rest)
 	if err != nil {
 		return nil, err
 	}
@@ -116,8 +116,8 @@ func (t Task) Outside(name string) bool {
 // ErrIrregular is the error for reading a directory, a pipe, a socket or a device.
 var ErrIrregular = errors.New("not a regular file")
 
-// openRegular never waits for a pipe's writer.
-func openRegular(root *os.Root, name string) (*os.File, error) {
+// OpenRegular opens a regular file for reading. It never waits for a pipe's writer.
+func OpenRegular(root *os.Root, name string) (*os.File, error) {
 	regular := func(info fs.FileInfo, err error) error {
 		if err == nil && !info.Mode().IsRegular() {
 			return fmt.Errorf("%q is %w", name, ErrIrregular)

@@ -109,7 +109,7 @@ func (v *View) Open(name string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return v.confirm(openRegular(v.root, name))
+	return v.confirm(OpenRegular(v.root, name))
 }
 
 // List describes the entries of a directory, in no order, without following links.

@@ -56,5 +56,8 @@ func assignmentOf(r *route.Request, a *state.Alloc) (*nodeapi.Assignment, error)
 			return nil, err
 		}
 	}
-	return &nodeapi.Assignment{Allocation: view, Index: a.Index, Load: a.Load, HealthPolicy: state.HealthPolicyOf(a, group), SpecIndex: a.SpecIndex}, nil
+	return &nodeapi.Assignment{
+		Allocation: view, Index: a.Index, Load: a.Load, HealthPolicy: state.HealthPolicyOf(a, group), SpecIndex: a.SpecIndex,
+		HostVolumes: a.HostVolumeUses(r.State), AwaitsVolumes: a.AwaitsVolumes, Disk: a.DiskOrder(),
+	}, nil
 }

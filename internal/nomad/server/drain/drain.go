@@ -42,6 +42,9 @@ func nextStep(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 		for a := range state.AllocsByNode.Find(s, n.ID) {
 			isSystem := a.JobType == api.JobTypeSystem
 			switch {
+			case a.Ended() && a.DiskIsAwaited(s): // whoever waits for the drain would switch the node off
+				leaving++
+				continue
 			case a.Ended(), isSystem && n.DrainStrategy.IgnoreSystemJobs:
 				continue
 			case a.Stopped || a.Migrate:

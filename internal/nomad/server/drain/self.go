@@ -38,7 +38,7 @@ func progress(r *route.Request) (any, error) {
 		return nodeapi.DrainProgress{}, nil
 	}
 	for a := range state.AllocsByNode.Find(r.State, r.AgentName()) {
-		if !a.Ended() && (a.Stopped || a.Migrate) {
+		if !a.Ended() && (a.Stopped || a.Migrate) || a.DiskIsAwaited(r.State) {
 			return nodeapi.DrainProgress{}, nil
 		}
 	}

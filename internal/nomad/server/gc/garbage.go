@@ -77,7 +77,8 @@ func (c cutoffs) garbageOf(s *store.Snapshot, ref state.JobRef) (g garbage) {
 	needed := map[string]bool{}
 	versions := map[uint64]bool{}
 	for _, a := range allocs {
-		if a.Ended() && old(a.JobType, a.EndTime) && (!live || !neededByScheduler(s, j, a) || latest[slotOf(a)] != a.CreateIndex) {
+		keepsDisk := live && a.HoldsOnlyDisk(s)
+		if a.Ended() && old(a.JobType, a.EndTime) && !keepsDisk && (!live || !neededByScheduler(s, j, a) || latest[slotOf(a)] != a.CreateIndex) {
 			g.allocs = append(g.allocs, a.ID)
 		} else {
 			needed[a.EvalID] = true

@@ -59,6 +59,9 @@ var remove = store.NewCommand("namespace-delete", func(tx *store.Tx, name string
 			return struct{}{}, wire.BadRequest("namespace %q still has non-terminal jobs", name)
 		}
 	}
+	if state.HostVolumesByNamespace.First(tx.Snapshot, name) != nil {
+		return struct{}{}, wire.BadRequest("namespace %q still has dynamic host volumes", name)
+	}
 	if variable.AnyIn(tx.Snapshot, name) {
 		return struct{}{}, wire.BadRequest("namespace %q still has variables", name)
 	}

@@ -33,7 +33,7 @@ func Routes() []route.Route {
 	}, {
 		Pattern: "PUT /v1/namespace/{name}", Doc: "Create or replace a namespace", Needs: manage, Handle: apply,
 	}, {
-		Pattern: "DELETE /v1/namespace/{name}", Doc: "Delete a namespace that holds no live job and no variable", Needs: manage,
+		Pattern: "DELETE /v1/namespace/{name}", Doc: "Delete a namespace that holds no live job, volume or variable", Needs: manage,
 		Handle: func(r *route.Request) (any, error) {
 			_, err := remove.Run(r.Context(), r, r.PathValue("name"))
 			return nil, err

@@ -30,7 +30,7 @@ func Routes() []route.Route {
 				return struct {
 					*api.Node
 					SecretID string // always empty, as in Nomad
-				}{Node: &n.Node}, nil
+				}{Node: n.WithHostVolumes(r.State)}, nil
 			}
 			return nil, state.ErrNodeNotFound
 		},

@@ -57,6 +57,9 @@ var remove = store.NewCommand("node-pool-delete", func(tx *store.Tx, name string
 			return struct{}{}, wire.BadRequest("node pool %q still has nodes", name)
 		}
 	}
+	if state.HostVolumesByPool.First(tx.Snapshot, name) != nil {
+		return struct{}{}, wire.BadRequest("node pool %q still has dynamic host volumes", name)
+	}
 	for j := range state.Jobs.Scan(tx.Snapshot, "") {
 		if j.NodePool == name && j.Status != state.JobDead {
 			return struct{}{}, wire.BadRequest("node pool %q still has non-terminal jobs", name)

@@ -11,7 +11,6 @@ package relay
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -161,6 +160,11 @@ func (x *Exchange) connect(r *route.Request) (any, error) {
 	} else if !r.Forwarded() {
 		return nil, wire.BadRequest("only agents can open a line")
 	}
+	return x.dial(r, id, "")
+}
+
+// dial joins a request to a new tunnel from a node. If diskOf is not empty, the node sends that allocation's ephemeral disk on it.
+func (x *Exchange) dial(r *route.Request, id, diskOf string) (any, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), answerTimeout)
 	defer cancel()
 	silent := wire.Errorf(http.StatusBadGateway, "No path to node: it did not answer the leader within %v", answerTimeout)
@@ -188,7 +192,7 @@ func (x *Exchange) connect(r *route.Request) (any, error) {
 		delete(x.tickets, name)
 	}()
 	_ = s.SetWriteDeadline(time.Now().Add(answerTimeout))
-	if _, err := io.WriteString(s, fmt.Sprintln(name)); err != nil {
+	if _, err := io.WriteString(s, nodeapi.TicketLine(name, diskOf)); err != nil {
 		return nil, silent
 	}
 	select {

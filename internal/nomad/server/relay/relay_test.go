@@ -68,7 +68,7 @@ func TestRequestsReachANodeThatNobodyCanDial(t *testing.T) {
 	var answering sync.WaitGroup
 	defer answering.Wait()
 	defer stop()
-	answering.Go(func() { nodeapi.ServeRelayed(ctx, n.Link, agent(c, n.Link, "far", id, hungUp), c.Logger) })
+	answering.Go(func() { nodeapi.ServeRelayed(ctx, n.Link, agent(c, n.Link, "far", id, hungUp), nil, c.Logger) })
 	near := httptest.NewServer(agent(c, c.Link, "near", "", nil))
 	defer near.Close()
 	reader := http.Header{"X-Nomad-Token": {c.Token(`namespace "default" { capabilities = ["read-logs"] }`)}}

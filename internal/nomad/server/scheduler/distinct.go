@@ -37,12 +37,13 @@ func (p *planner) limitsIn(constraints []*api.Constraint, group string) (limits 
 	return limits
 }
 
-// brokenLimit names the distinct_ constraint that one more allocation on c would break, or returns "".
+// brokenLimit names the distinct_ constraint that one more allocation on c would break, or
+// says why the one being placed cannot have its host volumes there, or returns "".
 func (pl *placer) brokenLimit(c *candidate) string {
 	for i, count := range c.limitCounts {
 		if count == nil || *count >= pl.limits[i].limit {
 			return pl.limits[i].name
 		}
 	}
-	return ""
+	return pl.whyHostVolumesUnusable(c.host)
 }

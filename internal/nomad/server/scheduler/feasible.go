@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -33,7 +32,8 @@ type requirements struct {
 	conditions      []*condition
 	networkMode     string
 	static, dynamic []api.Port           // each labelled with its key
-	volumes         []*api.VolumeRequest // in order, so that whyInfeasible always gives the same reason
+	volumes         []*api.VolumeRequest // of type host; in order, so that whyInfeasible always gives the same reason
+	snapshot        *store.Snapshot      // in which the nodes' dynamic host volumes are found
 }
 
 func newRequirements(spec *api.Job, group *api.TaskGroup) *requirements {
@@ -52,9 +52,7 @@ func newRequirements(spec *api.Job, group *api.TaskGroup) *requirements {
 			r.dynamic = append(r.dynamic, port.Port)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(group.Volumes)) {
-		r.volumes = append(r.volumes, group.Volumes[name])
-	}
+	r.volumes = jobspec.HostVolumes(group)
 	return r
 }
 
@@ -87,12 +85,8 @@ func (r *requirements) whyInfeasible(n *state.Node) string {
 			return c.String()
 		}
 	}
-	for _, asked := range r.volumes {
-		if offered := n.HostVolumes[asked.Source]; offered == nil {
-			return fmt.Sprintf("missing host volume %q", asked.Source)
-		} else if offered.ReadOnly && !asked.ReadOnly {
-			return fmt.Sprintf("host volume %q is read-only", asked.Source)
-		}
+	if why := r.whyLacksHostVolume(n); why != "" {
+		return why
 	}
 	if fault := n.Attributes[nodeapi.FaultAttribute]; fault != "" {
 		return fmt.Sprintf("%s, since %.200s", missingDrivers, fault)

@@ -58,6 +58,7 @@ func (p *planner) placer(spec *api.Job, name string) *placer {
 		}
 	}
 	req := newRequirements(spec, spec.LookupTaskGroup(name))
+	req.snapshot = p.state
 	pl := &placer{
 		planner:      p,
 		requirements: req,
@@ -185,6 +186,7 @@ func (pl *placer) placeOn(a *state.Alloc, c *candidate) (ok bool) {
 			a.Cores = c.FreeCores(&c.usage, pl.cores)
 			a.CoreMHz = nodeapi.CoreMHz(c.NodeResources.Cpu)
 		}
+		pl.assignHostVolumes(a, c.host)
 		pl.occupy(a)
 		pl.Places = append(pl.Places, a)
 	}

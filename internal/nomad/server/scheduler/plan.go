@@ -185,6 +185,10 @@ func applyPlacement(tx *store.Tx, a *state.Alloc) error {
 	if !usage.Fits(a, spec.LookupTaskGroup(a.Group), nodeapi.Capacity(&n.Node)) {
 		return errStale
 	}
+	if !state.TakeHostVolumes(tx, n, a, spec.LookupTaskGroup(a.Group)) {
+		return errStale
+	}
+	state.AssignDiskSource(tx, a, spec.LookupTaskGroup(a.Group))
 	if previous := state.Allocs.Get(tx.Snapshot, a.Previous); previous != nil {
 		if previous.Status == api.AllocClientStatusComplete && !previous.Stopped && previous.SpecIndex == a.SpecIndex && jobspec.IsBatch(a.JobType) {
 			return errStale // the batch work has finished meanwhile, and must not run again

@@ -33,6 +33,7 @@ type planner struct {
 	unlimited  bool              // maxPlacements does not apply
 	truncated  bool              // maxPlacements cut the plan short
 
+	placing     *state.Alloc // the allocation of the latest attempt
 	placers     []*placer
 	histograms  []*histogram
 	destructive map[groupVersion]bool
@@ -191,6 +192,7 @@ func (p *planner) attempt(a, previous *state.Alloc, reason string, find func() b
 		p.Queued[a.Group]++
 		return false
 	}
+	p.placing = a
 	released := p.release(previous)
 	found := find()
 	if !found {

@@ -271,14 +271,14 @@ func (p *planner) place(a, previous *state.Alloc, reason string) {
 		}
 		pl := p.placer(spec, a.Group)
 		var prefer *host
-		if previous != nil && *pl.group.EphemeralDisk.Sticky && previous.Status != api.AllocClientStatusFailed {
+		if previous != nil && pl.prefersNodeOf(previous) && previous.Status != api.AllocClientStatusFailed {
 			prefer = p.host(previous.NodeID)
 		}
 		placed := pl.place(a, prefer)
 		if placed {
 			return true
 		}
-		p.unplaceable[version] = true
+		p.unplaceable[version] = !pl.placesByIndex()
 		if failure != nil {
 			failure.CoalescedFailures++
 		} else {

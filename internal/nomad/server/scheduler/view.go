@@ -19,6 +19,8 @@ type host struct {
 	*state.Node
 	capacity nodeapi.Load
 	usage    state.Usage
+
+	volumeUsers []state.HostVolumeUser // nil until hostVolumeUsers is first called
 }
 
 // A clusterView is all that the plans of one round are made from.
@@ -60,7 +62,7 @@ func (view *clusterView) host(id string) *host {
 func (view *clusterView) hostOf(n *state.Node) *host {
 	h := view.hosts[n.ID]
 	if h == nil {
-		h = &host{n, nodeapi.Capacity(&n.Node), state.UsageOf(view.state, n.ID)}
+		h = &host{Node: n, capacity: nodeapi.Capacity(&n.Node), usage: state.UsageOf(view.state, n.ID)}
 		view.hosts[n.ID] = h
 	}
 	return h

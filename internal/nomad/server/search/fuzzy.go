@@ -73,6 +73,8 @@ func (q *query) rank(k kind, matches map[contexts.Context][]api.FuzzyMatch) (tru
 			m.try(k.context, row.Name(), o.namespace, o.id)
 		case *variable.Variable:
 			m.try(k.context, o.id, o.namespace, o.id)
+		case *state.HostVolume:
+			m.try(k.context, row.Name, o.namespace, o.id)
 		case *state.Node:
 			m.try(k.context, row.Name, o.id)
 		case *api.NodePool:

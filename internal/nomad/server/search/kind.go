@@ -85,6 +85,7 @@ var kinds = []kind{
 	{contexts.Deployments, acl.ReadJob, true, byID(state.Deployments, func(d *state.Deployment) (string, string) { return d.ID, d.Namespace })},
 	{contexts.ScalingPolicies, acl.ListScalingPolicies, true, scalingPolicies},
 	{contexts.Variables, acl.VariableList, false, byName(variable.Table, func(v *variable.Variable) (string, string) { return v.Path, v.Namespace })},
+	{contexts.HostVolumes, acl.HostVolumeRead, true, byID(state.HostVolumes, func(v *state.HostVolume) (string, string) { return v.ID, v.Namespace })},
 	{contexts.Nodes, acl.NomadNodeRead, true, byID(state.Nodes, func(n *state.Node) (string, string) { return n.ID, "" })},
 	{contexts.NodePools, acl.NodePoolRead, false, fromList(state.ListNodePools, func(p *api.NodePool) string { return p.Name })},
 	{contexts.Namespaces, acl.SeeNamespace, false, fromList(state.ListNamespaces, func(n *api.Namespace) string { return n.Name })},

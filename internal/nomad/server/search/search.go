@@ -60,7 +60,7 @@ func newReply[T any](r *route.Request) reply[T] {
 	return reply[T]{map[contexts.Context][]T{}, map[contexts.Context]bool{}, r.State.Index}
 }
 
-var unsupported = []contexts.Context{contexts.Plugins, contexts.Volumes, contexts.HostVolumes, contexts.Quotas, contexts.Recommendations}
+var unsupported = []contexts.Context{contexts.Plugins, contexts.Volumes, contexts.Quotas, contexts.Recommendations}
 
 func parse(r *route.Request) (*query, error) {
 	q := &query{r: r}

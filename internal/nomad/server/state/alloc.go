@@ -29,6 +29,9 @@ type Alloc struct {
 	// Cores are the node's cores that its tasks have reserved. Each counts as CoreMHz in Load.
 	Cores   []uint16 `cbor:",omitempty" level:"2"`
 	CoreMHz int64    `cbor:",omitempty" level:"2"`
+	// HostVolumes are its volume blocks of type host, in order. AwaitsVolumes is set while one still has another writer.
+	HostVolumes   []nodeapi.HostVolumeUse `cbor:",omitempty" level:"2"`
+	AwaitsVolumes bool                    `cbor:",omitempty" level:"2"`
 
 	// The desired state, which the servers set.
 	Stopped         bool   `cbor:",omitempty"`
@@ -59,6 +62,11 @@ type Alloc struct {
 	Reschedules    []Reschedule `cbor:",omitempty"`
 	Preempted      []string     `cbor:",omitempty"`
 	PreemptedBy    string       `cbor:",omitempty"`
+
+	// DiskSource is the allocation whose ephemeral disk it has yet to take over. On that
+	// allocation DiskKept is set until a replacement has a whole copy, and then DiskCopied.
+	DiskSource           string `cbor:",omitempty" level:"2"`
+	DiskKept, DiskCopied bool   `cbor:",omitempty" level:"2"`
 
 	CreateTime, ModifyTime int64 // Unix nanoseconds, like EndTime
 	store.Stamp

@@ -11,7 +11,10 @@ import (
 	"muster/internal/store"
 )
 
-var observed = []store.Observable{state.Jobs, state.Evals, state.Allocs, state.Deployments, state.Nodes, state.NodePools, service.Table}
+var observed = []store.Observable{state.Jobs, state.Evals, state.Allocs, state.Deployments, state.Nodes, state.NodePools, service.Table, state.HostVolumes}
+
+// Nomad's client library has no constant for this topic.
+const topicHostVolume api.Topic = "HostVolume"
 
 // An event is a row as one command left it. Rows never change, so all else is worked out when it is read.
 type event struct {
@@ -40,6 +43,8 @@ func (e event) header() eventHeader {
 		return eventHeader{api.TopicDeployment, row.ID, row.Namespace, []string{row.JobID}}
 	case *api.ServiceRegistration:
 		return eventHeader{api.TopicService, row.ID, row.Namespace, []string{row.JobID, row.ServiceName}}
+	case *state.HostVolume:
+		return eventHeader{topicHostVolume, row.ID, row.Namespace, []string{row.ID, row.Name, row.PluginID}}
 	case *state.Node:
 		return eventHeader{Topic: api.TopicNode, Key: row.ID}
 	case *api.NodePool:
@@ -51,6 +56,8 @@ func (e event) header() eventHeader {
 // need is what a caller must hold to read the row through its own route, and so to get the event.
 func (h eventHeader) need() acl.Need {
 	switch h.Topic {
+	case topicHostVolume:
+		return acl.HostVolumeRead.On(h.Namespace)
 	case api.TopicNode:
 		return acl.NomadNodeRead.Need()
 	case api.TopicNodePool:
@@ -66,6 +73,7 @@ type payload struct {
 	Allocation *api.Allocation          `json:",omitempty"`
 	Deployment *state.Deployment        `json:",omitempty"`
 	Service    *api.ServiceRegistration `json:",omitempty"`
+	Volume     *state.HostVolumeView    `json:",omitempty"`
 	Node       *nodePayload             `json:",omitempty"`
 	NodePool   *poolPayload             `json:",omitempty"`
 }
@@ -96,6 +104,8 @@ func (e event) payload() (p payload) {
 		p.Deployment = row
 	case *api.ServiceRegistration:
 		p.Service = row
+	case *state.HostVolume:
+		p.Volume = row.View()
 	case *state.Node:
 		p.Node = &nodePayload{Node: &row.Node}
 	case *api.NodePool:
@@ -143,6 +153,11 @@ func eventOf(c store.Change, versions *specFinder) event {
 		e.kind = "ServiceRegistration"
 		if e.deleted {
 			e.kind = "ServiceDeregistration"
+		}
+	case *state.HostVolume:
+		e.kind = "HostVolumeRegistered"
+		if e.deleted {
+			e.kind = "HostVolumeDeleted"
 		}
 	case *api.NodePool:
 		e.kind = "NodePoolUpserted"

@@ -18,9 +18,9 @@ const (
 )
 
 var (
-	topics = []api.Topic{api.TopicJob, api.TopicAllocation, api.TopicEvaluation, api.TopicDeployment, api.TopicService, api.TopicNode, api.TopicNodePool}
+	topics = []api.Topic{api.TopicJob, api.TopicAllocation, api.TopicEvaluation, api.TopicDeployment, api.TopicService, api.TopicNode, api.TopicNodePool, topicHostVolume}
 	// emptyTopics are about things that Muster lacks, so a subscriber misses nothing.
-	emptyTopics = []api.Topic{"CSIVolume", "CSIPlugin", "HostVolume", "ACLAuthMethod", "ACLBindingRule"}
+	emptyTopics = []api.Topic{"CSIVolume", "CSIPlugin", "ACLAuthMethod", "ACLBindingRule"}
 )
 
 // A selector is one ?topic.
