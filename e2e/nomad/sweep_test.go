@@ -60,6 +60,7 @@ func populate(t *testing.T) world {
 		w.ids[word] = rows[0].ID
 	}
 	w.ids["client"] = w.ids["alloc"]
+	a.Do(root, "PUT", "/v1/volume/host/create?namespace=hidden", `{"Volume": {"Name": "hidden"}}`).Want(http.StatusOK)
 	return w
 }
 

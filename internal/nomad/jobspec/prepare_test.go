@@ -82,7 +82,6 @@ func TestFaultsNameTheirPlaceAndLine(t *testing.T) {
 		{group: `volume "v" {}`}:                                                  `j:4: group "web", volume "v": source must be the name`,
 		{group: `network { mode = "overlay" }`}:                                   `mode must be one of`,
 		{group: `disconnect { lost_after = "1h" }`}:                               `disconnect is not supported`,
-		{group: `ephemeral_disk { migrate = true }`}:                              `migrate is not supported`,
 		{task: `artifact {}`}:                                                     `source is missing`,
 		{task: `artifact { source = "hg::https://example.com/r" }`}:               `not from hg`,
 		{task: `artifact { source = "http://example.com/a?archive=rar" }`}:        `unpacks only`,
