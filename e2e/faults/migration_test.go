@@ -148,10 +148,12 @@ func TestAMigrationFromANodeThatGoesDownStartsEmpty(t *testing.T) {
 	m.awaitStarts(2)
 	m.awaitEvent("its node is down")
 	m.clients[0].Start()
-	m.server.Do(agenttest.Root, "PUT", "/v1/system/gc", nil).Want(http.StatusOK)
-	agenttest.Eventually(t, "a collection", func() bool {
-		return m.clients[0].Do(agenttest.Root, "PUT", "/v1/client/gc", nil).Status == http.StatusOK
+	m.clients[0].AwaitLeader()
+	agenttest.Eventually(t, "the old node to be back", func() bool {
+		return !strings.Contains(m.server.Do(agenttest.Root, "GET", "/v1/nodes", nil).Body, `"Status":"down"`)
 	})
+	m.server.Do(agenttest.Root, "PUT", "/v1/system/gc", nil).Want(http.StatusOK)
+	m.clients[0].Do(agenttest.Root, "PUT", "/v1/client/gc", nil).Want(http.StatusOK)
 	if old, now := m.find(0, "*/alloc/data/many/*"), m.find(1, "*/alloc/data/many/*"); len(old) != 2000 || len(now) != 2000 || m.starts()[0] == m.starts()[1] {
 		t.Errorf("the old copy has %d files, and the task has made %d; their digests are %q", len(old), len(now), m.starts())
 	}

@@ -112,16 +112,11 @@ func (h *migrateHook) takeOver(ctx context.Context, source nodeapi.DiskSource) (
 		if err := migrate.Sync(a.dir); err != nil {
 			return err
 		}
-	}
-	if err := nodeapi.SettleDisk(ctx, a.client.config.Link, a.id, nodeapi.DiskOutcome{Copied: copied}); err != nil {
-		return err
-	}
-	if copied {
 		h.say("Migrated the data of %s", describeSource(source))
 	} else {
 		h.say("Starting without the data of %s: %s", describeSource(source), source.Unreachable)
 	}
-	return nil
+	return nodeapi.SettleDisk(ctx, a.client.config.Link, a.id, nodeapi.DiskOutcome{Copied: copied})
 }
 
 func (h *migrateHook) copy(ctx context.Context, source nodeapi.DiskSource) error {

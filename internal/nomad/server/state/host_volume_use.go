@@ -145,7 +145,7 @@ func TakeHostVolumes(tx *store.Tx, n *Node, a *Alloc, group *api.TaskGroup) bool
 		if user.Job != a.Job || !user.Stopped {
 			return false
 		}
-		a.AwaitsVolumes = true
+		a.AwaitsVolumes = a.AwaitsVolumes || !user.AwaitsVolumes // one that was stopped while it waited will never write
 	}
 	for i, asked := range blocks {
 		if isSticky(a, asked) {

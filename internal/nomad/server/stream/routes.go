@@ -16,7 +16,7 @@ func (b *Broker) Routes() []route.Route {
 	return []route.Route{{
 		Pattern: "GET /v1/event/stream", Doc: "Follow changes to jobs, allocations, evaluations, deployments, services, nodes and pools (`?topic`, `?index`)",
 		Repeats: []string{"topic"},
-		Filters: []acl.Permission{acl.ReadJob, acl.NomadNodeRead, acl.NodePoolRead}, Handle: b.open,
+		Filters: []acl.Permission{acl.ReadJob, acl.NomadNodeRead, acl.NodePoolRead, acl.HostVolumeRead}, Handle: b.open,
 	}}
 }
 
