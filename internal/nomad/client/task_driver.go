@@ -129,7 +129,7 @@ func (t *taskRunner) addIsolation(run *driver.Task, spec *api.Task, env taskenv.
 	}
 	for _, m := range spec.VolumeMounts {
 		asked := a.group().Volumes[*m.Volume]
-		offered, found := a.client.config.HostVolumes[asked.Source]
+		offered, found := a.hostVolume(asked)
 		if asked.Type == jobspec.CSIVolume {
 			mounted, err := a.csiVolumePath(*m.Volume)
 			if err != nil {

@@ -19,7 +19,6 @@ var unsupportedFields = map[string]unsupported{
 	"TaskGroup.MaxClientDisconnect":       lacks("disconnect strategies"),
 	"TaskGroup.PreventRescheduleOnLost":   lacks("disconnect strategies"),
 	"TaskGroup.MaxRunDuration":            lacks("run-time limits"),
-	"EphemeralDisk.Migrate":               lacks("moving a disk between nodes; sticky works"),
 
 	"NetworkResource.MBits":  ignored("bandwidth is not scheduled"),
 	"NetworkResource.Device": ignored("the node decides it"),
@@ -29,7 +28,6 @@ var unsupportedFields = map[string]unsupported{
 	"Task.Consul":   lacks("Consul namespaces, partitions and named clusters").unless(defaultConsul),
 	"Task.Schedule": lacks("task schedules"),
 
-	"VolumeRequest.Sticky":       lacks(dynamicVolumes),
 	"VolumeRequest.ExtraKeysHCL": ignored("it is obsolete"),
 	"VolumeMount.SELinuxLabel":   lacks("SELinux labels"),
 

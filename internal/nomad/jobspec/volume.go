@@ -10,10 +10,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 )
 
-const (
-	hostVolume     = "host"
-	dynamicVolumes = "CSI and dynamic host volumes, which alone have this setting"
-)
+const hostVolume = "host"
 
 func (p checker) volumes(job *api.Job, group *api.TaskGroup) {
 	for _, name := range slices.Sorted(maps.Keys(group.Volumes)) {
@@ -28,7 +25,7 @@ func (p checker) volumes(job *api.Job, group *api.TaskGroup) {
 		at.oneOf("type", v.Type, hostVolume, CSIVolume)
 		at.need(v.MountOptions == nil, "mount_options", "are only for CSI volumes")
 		at.need(v.Source != "" && len(v.Source) <= maxName && printable(v.Source) && !strings.Contains(v.Source, "${"),
-			"source", "must be the name of a client's host_volume, with no run-time value")
+			"source", "must be the name of a host volume, with no run-time value")
 	}
 }
 

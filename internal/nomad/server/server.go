@@ -17,6 +17,7 @@ import (
 	"muster/internal/nomad/server/deploy"
 	"muster/internal/nomad/server/drain"
 	"muster/internal/nomad/server/gc"
+	"muster/internal/nomad/server/hostvolume"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/keys"
 	"muster/internal/nomad/server/namespace"
@@ -106,6 +107,9 @@ func New(c Config) *Scheduler {
 			[]route.Route{csi.ListRoute()},
 			gc.Routes(),
 			exchange.Routes(),
+			exchange.DiskRoutes(),
+			hostvolume.Routes(c.Server),
+			[]route.Route{hostvolume.ListRoute()},
 			ring.Routes(),
 			rotation.Routes(ring),
 			variables.Routes(),

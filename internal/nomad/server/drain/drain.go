@@ -43,6 +43,9 @@ func nextStep(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 			isSystem := a.JobType == api.JobTypeSystem
 			goesLast := isSystem || n.RunsCSINodePlugin(a.ID)
 			switch {
+			case a.Ended() && a.DiskIsAwaited(s): // whoever waits for the drain would switch the node off
+				leaving++
+				continue
 			case a.Ended(), isSystem && n.DrainStrategy.IgnoreSystemJobs:
 				continue
 			case a.Stopped || a.Migrate:

@@ -62,6 +62,9 @@ var remove = store.NewCommand("namespace-delete", func(tx *store.Tx, name string
 	if state.HasCSIVolumes(tx.Snapshot, name) {
 		return struct{}{}, wire.BadRequest("namespace %q still has CSI volumes", name)
 	}
+	if state.HostVolumesByNamespace.First(tx.Snapshot, name) != nil {
+		return struct{}{}, wire.BadRequest("namespace %q still has dynamic host volumes", name)
+	}
 	if variable.AnyIn(tx.Snapshot, name) {
 		return struct{}{}, wire.BadRequest("namespace %q still has variables", name)
 	}

@@ -59,6 +59,7 @@ func (p *planner) placer(spec *api.Job, name string) *placer {
 		}
 	}
 	req := newRequirements(spec, spec.LookupTaskGroup(name))
+	req.snapshot = p.state
 	pl := &placer{
 		planner:      p,
 		requirements: req,
@@ -199,6 +200,7 @@ func (pl *placer) placeOn(a *state.Alloc, c *candidate) (ok bool) {
 			a.Cores = c.FreeCores(&c.usage, pl.cores)
 			a.CoreMHz = nodeapi.CoreMHz(c.NodeResources.Cpu)
 		}
+		pl.assignHostVolumes(a, c.host)
 		pl.occupy(a)
 		pl.csi.add(a)
 		pl.Places = append(pl.Places, a)

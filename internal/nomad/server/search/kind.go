@@ -98,6 +98,7 @@ var kinds = []kind{
 	{contexts.Variables, acl.VariableList, false, byName(variable.Table, func(v *variable.Variable) (string, string) { return v.Path, v.Namespace })},
 	{contexts.Volumes, acl.CSIListVolume, false, byName(state.CSIVolumes, func(v *state.CSIVolume) (string, string) { return v.ID, v.Namespace })},
 	{contexts.Plugins, acl.PluginList, false, csiPlugins},
+	{contexts.HostVolumes, acl.HostVolumeRead, true, byID(state.HostVolumes, func(v *state.HostVolume) (string, string) { return v.ID, v.Namespace })},
 	{contexts.Nodes, acl.NomadNodeRead, true, byID(state.Nodes, func(n *state.Node) (string, string) { return n.ID, "" })},
 	{contexts.NodePools, acl.NodePoolRead, false, fromList(state.ListNodePools, func(p *api.NodePool) string { return p.Name })},
 	{contexts.Namespaces, acl.SeeNamespace, false, fromList(state.ListNamespaces, func(n *api.Namespace) string { return n.Name })},
