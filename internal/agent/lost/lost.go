@@ -22,7 +22,11 @@ var servicesByAlloc = store.NewIndex(catalog.Services, func(s *catalog.Service) 
 	return nil
 })
 
-func isLost(a *state.Alloc) bool { return a != nil && a.Status == api.AllocClientStatusLost }
+// isLost also holds for an unknown allocation that has been told to stop. The
+// services of any other unknown one stay, and their checks and gossip decide who is sent to them.
+func isLost(a *state.Alloc) bool {
+	return a != nil && a.Status == api.AllocClientStatusLost || a.Unknown() && a.Stopped
+}
 
 func init() {
 	state.Allocs.OnChangeSince(store.Level2, "50-deregister-lost", func(tx *store.Tx, before, after *state.Alloc) {

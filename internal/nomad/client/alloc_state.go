@@ -19,6 +19,9 @@ type allocState struct {
 	StopOrdered bool      `json:",omitempty"` // the servers stopped it, and it did not end by itself
 	Tasks       map[string]*taskState
 	Health      allocHealth `json:"Verdict"`
+	// AliveUntil is the end of the last heartbeat's TTL, if the group has stop_on_client_after. CutOff says that this has stopped it.
+	AliveUntil time.Time `json:",omitzero"`
+	CutOff     bool      `json:",omitempty"`
 	// Network is nil until it is set up, and for an allocation that sees the node's as it is.
 	Network  *nodeapi.NetworkStatus `json:",omitempty"`
 	Hostname string                 `json:",omitempty"`

@@ -166,6 +166,7 @@ func (a *allocRunner) setAssignment(assignment *nodeapi.Assignment) {
 	if shouldStop(assignment) {
 		a.recordStopOrder()
 	}
+	a.noteReconnection(assignment)
 	a.assignment = assignment
 	a.servicesSent = false
 	a.unknownToServers = false
@@ -183,7 +184,7 @@ func taskNamed(group *api.TaskGroup, name string) *api.Task {
 
 // clientTerminal reports whether the servers have the allocation as complete, failed or lost.
 func clientTerminal(assignment *nodeapi.Assignment) bool {
-	return assignment.ClientStatus != api.AllocClientStatusPending && assignment.ClientStatus != api.AllocClientStatusRunning
+	return assignment.ClientTerminalStatus()
 }
 
 // shouldStop reports whether the servers do not want the allocation to run.

@@ -25,6 +25,7 @@ const (
 	allocUnhealthy = "Alloc Unhealthy"
 	consulEvent    = "Consul"
 	templateEvent  = "Template"
+	cutOffEvent    = "Disconnected"
 	hookFailed     = "Task hook failed"
 	hookMessage    = "Task hook message"
 )

@@ -12,6 +12,7 @@ func allocHooks(a *allocRunner) []hook {
 		&servicesHook{alloc: a},
 		&consulHook{alloc: a},
 		&healthWatcher{alloc: a},
+		&disconnectHook{alloc: a},
 	}
 }
 

@@ -91,7 +91,10 @@ func (a *allocRunner) report() nodeapi.AllocReport {
 		report.Tasks[t.name] = new(t.TaskState)
 	}
 	switch {
-	case a.wantedAgain() && a.client.canReportLost.Load():
+	case a.wantedAgain() && a.CutOff && a.ended(): // no sooner, or its replacement could start while it runs
+		report.Status = api.AllocClientStatusLost
+		report.Description = stoppedAlone
+	case a.wantedAgain() && !a.CutOff && a.client.canReportLost.Load():
 		report.Status = api.AllocClientStatusLost
 	// A failure is reported at once, unless a poststop task has yet to run: that task's identity ends with the allocation.
 	case a.anyTask((*taskRunner).failed) && !a.anyTask(func(t *taskRunner) bool { return t.alive() && !t.blocksPoststop() }):

@@ -68,10 +68,8 @@ func fillOperands(constraints []*api.Constraint, affinities []*api.Affinity) {
 }
 
 func fillGroup(job *api.Job, group *api.TaskGroup) {
-	// scan has refused these fields unless they hold their defaults.
-	group.Disconnect = nil
-	group.MaxClientDisconnect, group.StopAfterClientDisconnect, group.MaxRunDuration = nil, nil, nil //nolint:staticcheck // old clients send them
-	group.PreventRescheduleOnLost = new(false)                                                       //nolint:staticcheck // as Nomad stores it
+	group.MaxRunDuration = nil // scan has refused any but zero
+	fillDisconnect(group)
 
 	fillOperands(group.Constraints, group.Affinities)
 	fillServices(group.Services, *job.Name, *group.Name, "")

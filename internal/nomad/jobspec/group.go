@@ -13,6 +13,7 @@ const maxAmount = 1 << 30
 func (p checker) group(job *api.Job, group *api.TaskGroup) {
 	p.placement(job, group.Constraints, group.Affinities, group.Spreads)
 	p.policies(job, group)
+	p.disconnect(job, group)
 	within(p.in("ephemeral_disk"), "size", *group.EphemeralDisk.SizeMB, 10, maxAmount, " MB")
 	atLeast(p, "shutdown_delay", value(group.ShutdownDelay), 0)
 	p.volumes(group)

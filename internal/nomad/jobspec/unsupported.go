@@ -13,13 +13,9 @@ var unsupportedFields = map[string]unsupported{
 	"Job.Multiregion":     lacks("multi-region jobs"),
 	"Job.ConsulNamespace": lacks("Consul namespaces").unless(isOneOf("default")),
 
-	"TaskGroup.Consul":                    lacks("Consul namespaces, partitions and named clusters").unless(defaultConsul),
-	"TaskGroup.Disconnect":                lacks("disconnect strategies").unless(defaultDisconnect),
-	"TaskGroup.StopAfterClientDisconnect": lacks("disconnect strategies"),
-	"TaskGroup.MaxClientDisconnect":       lacks("disconnect strategies"),
-	"TaskGroup.PreventRescheduleOnLost":   lacks("disconnect strategies"),
-	"TaskGroup.MaxRunDuration":            lacks("run-time limits"),
-	"EphemeralDisk.Migrate":               lacks("moving a disk between nodes; sticky works"),
+	"TaskGroup.Consul":         lacks("Consul namespaces, partitions and named clusters").unless(defaultConsul),
+	"TaskGroup.MaxRunDuration": lacks("run-time limits"),
+	"EphemeralDisk.Migrate":    lacks("moving a disk between nodes; sticky works"),
 
 	"NetworkResource.MBits":  ignored("bandwidth is not scheduled"),
 	"NetworkResource.Device": ignored("the node decides it"),
@@ -116,10 +112,4 @@ func defaultConsul(v any) bool {
 	c := v.(api.Consul)
 	usual := isOneOf("", "default")
 	return usual(c.Namespace) && usual(c.Cluster) && usual(c.Partition)
-}
-
-func defaultDisconnect(v any) bool {
-	d := v.(api.DisconnectStrategy)
-	return value(d.LostAfter) == 0 && value(d.StopOnClientAfter) == 0 && (d.Replace == nil || *d.Replace) &&
-		isOneOf("", api.ReconcileOptionBestScore)(value(d.Reconcile))
 }

@@ -118,6 +118,9 @@ func (s *Session) Alive() bool {
 	return until != nil && time.Now().Before(*until)
 }
 
+// AliveUntil returns the end of the latest heartbeat's TTL, which is zero before the first.
+func (s *Session) AliveUntil() time.Time { return *cmp.Or(s.aliveUntil.Load(), new(time.Time)) }
+
 // Run registers and heartbeats until ctx ends.
 func (s *Session) Run(ctx context.Context) {
 	var accepted *api.Node // the description that the servers hold

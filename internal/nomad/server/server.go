@@ -111,6 +111,7 @@ func New(c Config) *Scheduler {
 		LeaderTasks: []cluster.LeaderTask{
 			settings.LeaderTask(c.Server, s.Defaults),
 			heartbeats.LeaderTask(),
+			heartbeats.AbsenceLeaderTask(),
 			scheduler.LeaderTask(c.Server, c.Logger),
 			jobs.LeaderTask(),
 			deploy.LeaderTask(c.Server),

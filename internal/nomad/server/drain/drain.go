@@ -42,7 +42,7 @@ func nextStep(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 		for a := range state.AllocsByNode.Find(s, n.ID) {
 			isSystem := a.JobType == api.JobTypeSystem
 			switch {
-			case a.Ended(), isSystem && n.DrainStrategy.IgnoreSystemJobs:
+			case a.Ended(), a.Unknown() && a.Stopped, isSystem && n.DrainStrategy.IgnoreSystemJobs:
 				continue
 			case a.Stopped || a.Migrate:
 				leaving++

@@ -25,7 +25,7 @@ func newMigrationLimiter(s *store.Snapshot) migrationLimiter {
 
 // allow reports whether a's group can do without it for now, and if so counts it as gone.
 func (p migrationLimiter) allow(a *state.Alloc) bool {
-	if a.Canary {
+	if a.Canary || a.Unknown() {
 		return true
 	}
 	key := store.Key(a.Job.Key(), a.Group)
@@ -82,7 +82,7 @@ func (p migrationLimiter) budgetOf(of *state.Alloc) *budget {
 // isAvailable reports whether an allocation is staying, and nobody waits for it to become healthy.
 func (p migrationLimiter) isAvailable(a *state.Alloc, b *budget) bool {
 	switch {
-	case !a.Active() || a.Migrate:
+	case !a.Active() || a.Migrate || a.Absence != nil:
 		return false
 	case b.updatedBy != "" && a.DeploymentID == b.updatedBy:
 		return a.Healthy()

@@ -40,6 +40,8 @@ func neededByScheduler(s *store.Snapshot, j *state.Job, a *state.Alloc) bool {
 	switch {
 	case group == nil, a.JobCreateIndex != j.CreateIndex, a.Next != "", a.Stopped && !a.Replace:
 		return false
+	case a.ReplaceAfter != 0:
+		return true
 	case jobspec.IsSystem(a.JobType):
 		return a.SpecIndex == j.SpecIndex && state.Nodes.Get(s, a.NodeID) != nil
 	}
@@ -72,12 +74,12 @@ func (c cutoffs) garbageOf(s *store.Snapshot, ref state.JobRef) (g garbage) {
 	live := j != nil && !g.job && !j.Stopped
 	latest := map[slot]uint64{}
 	for _, a := range allocs {
-		latest[slotOf(a)] = max(latest[slotOf(a)], a.CreateIndex)
+		latest[slotOf(a)] = max(latest[slotOf(a)], a.HeldSince())
 	}
 	needed := map[string]bool{}
 	versions := map[uint64]bool{}
 	for _, a := range allocs {
-		if a.Ended() && old(a.JobType, a.EndTime) && (!live || !neededByScheduler(s, j, a) || latest[slotOf(a)] != a.CreateIndex) {
+		if a.Ended() && old(a.JobType, a.EndTime) && (!live || !neededByScheduler(s, j, a) || latest[slotOf(a)] != a.HeldSince()) {
 			g.allocs = append(g.allocs, a.ID)
 		} else {
 			needed[a.EvalID] = true
@@ -104,6 +106,7 @@ func (c cutoffs) garbageOf(s *store.Snapshot, ref state.JobRef) (g garbage) {
 	return g
 }
 
-func (c cutoffs) expired(n *state.Node) bool {
-	return n != nil && !n.Up() && time.Unix(n.StatusUpdatedAt, 0).UnixNano() <= c.Node
+// expired reports whether a node has been down for long enough. An unknown allocation keeps its node.
+func (c cutoffs) expired(s *store.Snapshot, n *state.Node) bool {
+	return n != nil && !n.Up() && time.Unix(n.StatusUpdatedAt, 0).UnixNano() <= c.Node && state.UnknownAllocs.First(s, n.ID) == nil
 }

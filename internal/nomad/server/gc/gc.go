@@ -57,7 +57,7 @@ var collect = store.NewCommand("workload-collect", func(tx *store.Tx, c collectR
 		remove(tx, state.JobVersions, g.versions)
 	}
 	for _, id := range c.Nodes {
-		if c.Cutoffs.expired(state.Nodes.Get(tx.Snapshot, id)) {
+		if c.Cutoffs.expired(tx.Snapshot, state.Nodes.Get(tx.Snapshot, id)) {
 			state.Nodes.Delete(tx, id)
 		}
 	}
@@ -88,7 +88,7 @@ func (c cutoffs) collect(ctx context.Context, log store.Log, s *store.Snapshot) 
 	}
 	var nodes []string
 	for n := range state.Nodes.Scan(s, "") {
-		if c.expired(n) {
+		if c.expired(s, n) {
 			nodes = append(nodes, n.ID)
 		}
 	}

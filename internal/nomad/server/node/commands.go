@@ -38,10 +38,12 @@ var register = store.NewCommand("node-enrol", func(tx *store.Tx, n state.Node) (
 	return struct{}{}, state.EnsureNodePool(tx, n.NodePool)
 })
 
-// A statusChange marks nodes as ready or down.
+// A statusChange marks nodes as ready or down. One that has allocations with lost_after is disconnected instead of down.
 type statusChange struct {
 	IDs    []string
 	Status string
+	// Overdue are unknown allocations whose lost_after has passed. A disconnected node goes down with the last of its own.
+	Overdue []string `cbor:",omitempty" level:"2"`
 }
 
 var setStatus = store.NewCommand("node-status", func(tx *store.Tx, c statusChange) (struct{}, error) {
@@ -53,9 +55,13 @@ var setStatus = store.NewCommand("node-status", func(tx *store.Tx, c statusChang
 		if n := state.Nodes.Get(tx.Snapshot, id); n != nil && n.Status != c.Status {
 			next := *n
 			next.Status = c.Status
+			if c.Status == api.NodeStatusDown {
+				next.Status = state.SilentStatus(tx.Snapshot, id)
+			}
 			next.StatusUpdatedAt = tx.Now.Unix()
 			state.SaveNode(tx, next, api.NodeEventSubsystemCluster, message)
 		}
 	}
+	state.ExpireAbsences(tx, c.Overdue)
 	return struct{}{}, nil
 })

@@ -71,7 +71,7 @@ func (h *Heartbeats) Routes() []route.Route {
 		Handle: func(r *route.Request) (_ any, err error) {
 			reply := h.renew(r.AgentName())
 			if !state.Nodes.Get(r.State, r.AgentName()).Up() {
-				_, err = setStatus.Run(r.Context(), r, statusChange{[]string{r.AgentName()}, api.NodeStatusReady})
+				_, err = setStatus.Run(r.Context(), r, statusChange{IDs: []string{r.AgentName()}, Status: api.NodeStatusReady})
 			}
 			return reply, err
 		},
@@ -105,8 +105,8 @@ func (h *Heartbeats) expire(ctx context.Context) error {
 		if len(late) == 0 {
 			return time.Now().Add(sweepEvery), nil
 		}
-		h.logger.Warn("nodes missed their heartbeats and are down", "ids", late)
-		_, err := setStatus.Run(ctx, h.server, statusChange{late, api.NodeStatusDown})
+		h.logger.Warn("nodes missed their heartbeats and are down or disconnected", "ids", late)
+		_, err := setStatus.Run(ctx, h.server, statusChange{IDs: late, Status: api.NodeStatusDown})
 		return time.Now(), err
 	})
 }

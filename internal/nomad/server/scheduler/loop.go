@@ -166,6 +166,7 @@ func (l *loop) plan(view *clusterView, ref state.JobRef) (p *plan) {
 // triggersByInterest orders triggers by how likely somebody is to be watching their evaluation, the least likely first.
 var triggersByInterest = []string{
 	state.TriggerDeployment, state.TriggerAllocFailure, state.TriggerPreemption, state.TriggerNodeDrain, state.TriggerNodeUpdate,
+	state.TriggerDisconnectTimeout, state.TriggerReconnect,
 	state.TriggerAllocStop, state.TriggerPeriodicJob, state.TriggerScaling, state.TriggerJobRegister, state.TriggerJobDeregister,
 }
 

@@ -34,6 +34,7 @@ type plan struct {
 	Updates   []update       `cbor:",omitempty"`
 	Followups []followup     `cbor:",omitempty"`
 	Places    []*state.Alloc `cbor:",omitempty"`
+	Keeps     []string       `cbor:",omitempty" level:"2"` // for state.KeepAlloc
 }
 
 // A stop sets the fields of the same names on an allocation.
@@ -52,7 +53,7 @@ type followup struct{ ID, EvalID string }
 // idle reports whether the plan would change nothing but a blocked evaluation's time.
 func (p *plan) idle() bool {
 	return p.Eval.Status == api.EvalStatusBlocked && p.NewDeployment == nil &&
-		len(p.Cancel)+len(p.NewEvals)+len(p.Stops)+len(p.Updates)+len(p.Followups)+len(p.Places) == 0
+		len(p.Cancel)+len(p.NewEvals)+len(p.Stops)+len(p.Updates)+len(p.Followups)+len(p.Places)+len(p.Keeps) == 0
 }
 
 // errStale refuses a plan that the state has moved on from. Its evaluation stays open.
@@ -77,6 +78,9 @@ func (p *plan) apply(tx *store.Tx) error {
 	}
 	for _, s := range p.Stops {
 		s.apply(tx)
+	}
+	for _, id := range p.Keeps {
+		state.KeepAlloc(tx, id)
 	}
 	if tx.Level >= store.Level2 && p.missesMigration(tx.Snapshot) {
 		return errStale

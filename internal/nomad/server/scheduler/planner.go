@@ -191,7 +191,10 @@ func (p *planner) attempt(a, previous *state.Alloc, reason string, find func() b
 		p.Queued[a.Group]++
 		return false
 	}
-	released := p.release(previous)
+	released := false
+	if !previous.Unknown() { // an unknown one is not stopped, and may still be using its resources
+		released = p.release(previous)
+	}
 	found := find()
 	if !found {
 		p.Queued[a.Group]++

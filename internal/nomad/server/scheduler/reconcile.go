@@ -28,6 +28,8 @@ type groupAllocs struct {
 	predecessors, canaryPredecessors map[int]*state.Alloc
 	// destructive and inPlace are the existing allocations that are active and run an older version, by the update that they need.
 	destructive, inPlace []*state.Alloc
+	// unknown allocations are on silent nodes, and have left their indexes to replacements.
+	unknown []*state.Alloc
 }
 
 // reconcile plans a service or batch job, given its allocations by group.
@@ -38,7 +40,7 @@ func (p *planner) reconcile(members map[string][]*state.Alloc) {
 	}
 	if !p.deployed() {
 		p.beginDeployment(func(group *api.TaskGroup) (total, canaries int) {
-			if p.rolls(group) && len(groups[*group.Name].destructive) > 0 {
+			if g := groups[*group.Name]; p.rolls(group) && *group.Update.Canary > 0 && (len(g.destructive) > 0 || p.awaitsReplacing(g)) {
 				canaries = *group.Update.Canary
 			}
 			return *group.Count, canaries
@@ -53,12 +55,11 @@ func (p *planner) reconcile(members map[string][]*state.Alloc) {
 func (p *planner) classify(group *api.TaskGroup, members []*state.Alloc) *groupAllocs {
 	g := &groupAllocs{group: group, name: *group.Name, predecessors: map[int]*state.Alloc{}, canaryPredecessors: map[int]*state.Alloc{}}
 	batch := jobspec.IsBatch(*p.spec.Type)
-	for _, a := range members {
+	for _, a := range p.classifyAbsent(g, members) {
 		existing := &g.existing
 		predecessors := g.predecessors
-		// A stray canary is one of an earlier deployment.
-		stray := a.Canary && (a.DeploymentID == "" || a.DeploymentID != p.deploymentFor(g.name))
-		if a.Canary && !stray && p.deployment.TaskGroups[g.name].AwaitsPromotion() {
+		stray := p.isFormerCanary(a)
+		if p.awaitsPromotion(a) {
 			existing = &g.canaries
 			predecessors = g.canaryPredecessors
 		}
@@ -83,14 +84,14 @@ func (p *planner) classify(group *api.TaskGroup, members []*state.Alloc) *groupA
 			*existing = append(*existing, a)
 			continue
 		}
-		if known := predecessors[a.Index]; known == nil || known.CreateIndex < a.CreateIndex {
+		if known := predecessors[a.Index]; known == nil || known.HeldSince() < a.HeldSince() {
 			predecessors[a.Index] = a
 		}
 	}
 	p.separateSurplus(g)
 	for _, a := range g.existing {
-		g.retagging = g.retagging || a.Active() && a.Retagging
-		if a.Active() && !p.current(a) {
+		g.retagging = g.retagging || a.Active() && a.Retagging && !a.Unknown()
+		if a.Active() && !a.Unknown() && !p.current(a) {
 			if p.mustReplace(a) {
 				g.destructive = append(g.destructive, a)
 			} else {
@@ -144,7 +145,9 @@ func (p *planner) formerCount(g *groupAllocs) (count int) {
 func (p *planner) stopSurplus(g *groupAllocs, awaitsPromotion bool) (indexes int) {
 	if !awaitsPromotion && !g.retagging {
 		for _, a := range g.surplus {
-			p.stopAlloc(a, reasonNotNeeded)
+			if !g.keepsItsIndex(a) {
+				p.stopAlloc(a, reasonNotNeeded)
+			}
 		}
 		return *g.group.Count
 	}
@@ -188,10 +191,15 @@ func (p *planner) reconcileGroup(g *groupAllocs) {
 		}
 	}
 	stranded := 0 // allocations that were moved off their nodes, and found no other
-	for _, index := range freeIndexes(g.existing, indexes, slices.Sorted(maps.Keys(g.predecessors))) {
+	free := freeIndexes(g.existing, indexes, slices.Sorted(maps.Keys(g.predecessors)))
+	p.stopUnneededUnknown(g, free)
+	for _, index := range free {
 		previous := g.predecessors[index]
 		placed := len(p.Places)
 		switch {
+		case previous.Unknown() && previous.Active() && !previous.Migrate:
+			updates.Place++
+			p.place(p.newAlloc(version(previous), g.name, index, previous), previous, "")
 		case previous != nil && previous.Active():
 			updates.Migrate++
 			p.place(p.newAlloc(version(previous), g.name, index, previous), previous, "")

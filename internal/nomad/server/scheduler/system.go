@@ -61,6 +61,8 @@ func (p *planner) classifySystem(group *api.TaskGroup, members []*state.Alloc) *
 		case a.Migrate:
 			p.updates(a.Group).Migrate++
 			p.stopForMigration(a)
+		case *group.Count > 0 && a.Unknown():
+			held[a.NodeID] = true // it is brought up to date when its node is back
 		case *group.Count > 0 && !held[a.NodeID] && g.awaitsUpgrade(p.host(a.NodeID).Node):
 			held[a.NodeID] = true // it runs on as it is, and is replaced once the node's agent has been upgraded
 		case *group.Count == 0, held[a.NodeID], !g.feasible(p.host(a.NodeID).Node) && (!p.current(a) || g.excludesNodeOf(a)):

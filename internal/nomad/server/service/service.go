@@ -41,6 +41,12 @@ func init() {
 			replace(tx, before.ID, nil)
 		}
 	})
+	// Nothing checks the services of an unknown allocation. Its node sends them again when it is back.
+	state.Allocs.OnChangeSince(store.Level2, "45-deregister-unknown", func(tx *store.Tx, before, after *state.Alloc) {
+		if after.Unknown() && !before.Unknown() {
+			replace(tx, after.ID, nil)
+		}
+	})
 }
 
 // A servicesUpdate is what one node has sent in one call of nodeapi.ReplaceServices.
@@ -53,7 +59,7 @@ var applyUpdate = store.NewCommand("service-offer", func(tx *store.Tx, batch ser
 	n := state.Nodes.Get(tx.Snapshot, batch.NodeID)
 	for _, services := range batch.Offers {
 		a := state.Allocs.Get(tx.Snapshot, services.AllocID)
-		if n == nil || a == nil || a.NodeID != n.ID || a.Ended() {
+		if n == nil || a == nil || a.NodeID != n.ID || a.Ended() || a.Unknown() {
 			continue
 		}
 		var rows []*api.ServiceRegistration

@@ -60,6 +60,12 @@ type Alloc struct {
 	Preempted      []string     `cbor:",omitempty"`
 	PreemptedBy    string       `cbor:",omitempty"`
 
+	// Absence is set when it becomes unknown. KeptIndex is when it was last kept instead of a replacement.
+	Absence   *Absence `cbor:",omitempty" level:"2"`
+	KeptIndex uint64   `cbor:",omitempty" level:"2"`
+	// ReplaceAfter is when its silent node must have stopped it, if it was lost with stop_on_client_after.
+	ReplaceAfter int64 `cbor:",omitempty" level:"2"`
+
 	CreateTime, ModifyTime int64 // Unix nanoseconds, like EndTime
 	store.Stamp
 }
@@ -117,8 +123,11 @@ func isTerminalStatus(status string) bool {
 // Active reports whether the allocation is meant to run and has not ended, and so holds its resources. A nil Alloc is not active.
 func (a *Alloc) Active() bool { return a != nil && !a.Stopped && !a.Ended() }
 
-// Healthy reports whether the allocation is active and has been found healthy.
-func (a *Alloc) Healthy() bool { return a.Active() && a.Health != nil && a.Health.Healthy }
+// Healthy reports whether the allocation is active and has been found healthy. One that is
+// unknown is not, nor is one that is back and may yet have to make way for its replacement.
+func (a *Alloc) Healthy() bool {
+	return a.Active() && a.Absence == nil && a.Health != nil && a.Health.Healthy
+}
 
 // Spec returns the version of the job that the allocation runs.
 func (a *Alloc) Spec(s *store.Snapshot) *api.Job { return SpecAt(s, a.Job, a.SpecIndex) }

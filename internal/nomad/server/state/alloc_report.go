@@ -1,6 +1,8 @@
 package state
 
 import (
+	"cmp"
+
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/nomad/nodeapi"
@@ -42,9 +44,15 @@ func applyReport(tx *store.Tx, a Alloc, report nodeapi.AllocReport) {
 	if report.Status == api.AllocClientStatusLost {
 		if wasActive {
 			a.Tasks = report.Tasks
-			markLost(tx, a, "alloc is lost since its node stopped it before a restore")
+			markLost(tx, a, cmp.Or(report.Description, "alloc is lost since its node stopped it before a restore"))
 		}
 		return
+	}
+	if a.Unknown() {
+		counts := reconnect(tx, &a, report.Status)
+		if !counts {
+			return
+		}
 	}
 	// An allocation that has ended stays so: its resources and its index may have gone to another.
 	if !a.Ended() {
@@ -53,6 +61,7 @@ func applyReport(tx *store.Tx, a Alloc, report nodeapi.AllocReport) {
 	} else if !isTerminalStatus(report.Status) {
 		return
 	}
+	endReplacementDelay(tx, &a)
 	a.Tasks = report.Tasks
 	a.Network = report.Network
 	if a.Health == nil && wasActive {

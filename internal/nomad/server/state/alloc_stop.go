@@ -25,6 +25,7 @@ var StopAlloc = store.NewCommand("allocation-stop", func(tx *store.Tx, c StopAll
 	next.Migrate = true
 	next.NoShutdownDelay = c.NoShutdownDelay
 	next.ForceReschedule = c.Reschedule || a.Status == api.AllocClientStatusFailed
+	stopWaiting(tx, &next)
 	SaveAlloc(tx, next)
 	return Evaluate(tx, a.Job, api.Evaluation{TriggeredBy: TriggerAllocStop}), nil
 })

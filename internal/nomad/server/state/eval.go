@@ -23,6 +23,9 @@ const (
 	TriggerDeployment    = "deployment-watcher"
 	TriggerQueuedAllocs  = "queued-allocs"
 	TriggerPreemption    = "preemption"
+
+	TriggerReconnect         = "reconnect"
+	TriggerDisconnectTimeout = "max-disconnect-timeout"
 )
 
 var (

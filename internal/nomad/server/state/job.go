@@ -56,6 +56,7 @@ type Job struct {
 	Active    int // allocations that are meant to run and have not ended
 	OpenEvals int
 	// Plans counts the plans applied, so that a plan made before the last one was applied is refused.
+	// It also grows when an allocation becomes unknown or stops being so.
 	Plans uint64
 	store.Stamp
 }

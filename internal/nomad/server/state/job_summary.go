@@ -82,6 +82,8 @@ func summaryCount(summary *api.TaskGroupSummary, status string) *int {
 		return &summary.Failed
 	case api.AllocClientStatusLost:
 		return &summary.Lost
+	case api.AllocClientStatusUnknown:
+		return &summary.Unknown
 	}
 	return &summary.Starting
 }

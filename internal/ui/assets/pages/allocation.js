@@ -8,7 +8,7 @@ import { box, caveats, contents, panel } from '../panel.js';
 import { table } from '../table.js';
 import { badge, choice, facts, field, heading, mebibytes, megahertz, meter, when } from '../widgets.js';
 
-const isLive = a => ['pending', 'running'].includes(a.ClientStatus);
+const isLive = a => ['pending', 'running', 'unknown'].includes(a.ClientStatus);
 
 export const newestFirst = rows => rows.sort((a, b) => isLive(b) - isLive(a) || b.CreateIndex - a.CreateIndex);
 

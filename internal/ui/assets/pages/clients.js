@@ -43,7 +43,7 @@ export function client(page, id) {
   const totals = page.watch({ api: 'nomad', path: path`/v1/muster/node/${id}/totals`, needs, every: 2000 });
   const node = page.watch({ api: 'nomad', path: path`/v1/node/${id}`, needs });
   const hidden = () => {
-    const live = allocations.data.filter(a => ['pending', 'running'].includes(a.ClientStatus)).length;
+    const live = allocations.data.filter(a => ['pending', 'running', 'unknown'].includes(a.ClientStatus)).length;
     const n = (totals.data?.Allocated.Allocs ?? 0) - live;
     return allocations.partial && n > 0 && h('p', h('strong', `${count(n, 'more allocation')} on this client ${n === 1 ? 'is' : 'are'} hidden.`), ' The figures above include them.');
   };
@@ -57,7 +57,7 @@ export function client(page, id) {
         Disk: meter(Allocated.DiskMB, Capacity.DiskMB, mebibytes),
         Allocations: number(Allocated.Allocs),
       }), absent),
-      box('In use on the host', node.data?.Status === 'down' ? h('p.empty', 'The client is down, and reports nothing.') : hostUse(page, id))),
+      box('In use on the host', ['down', 'disconnected'].includes(node.data?.Status) ? h('p.empty', `The client is ${node.data.Status}, and reports nothing.`) : hostUse(page, id))),
     panel('Allocations', allocations, () => [hidden(), allocationTable(page, allocations, 'Client')], absent),
     node.data && box('Events', table(page, {
       name: 'events', feed: node, rows: (node.data.Events ?? []).toReversed(), size: 10, none: 'No events.',

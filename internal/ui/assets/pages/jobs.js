@@ -15,7 +15,7 @@ const status = job => (job.Stop ? badge('stopped') : badge(job.Status));
 
 function allocationTally({ JobSummary }) {
   const sum = field => Object.values(JobSummary?.Summary ?? {}).reduce((n, group) => n + group[field], 0);
-  return tally({ running: sum('Running'), pending: sum('Starting') + sum('Queued'), failed: sum('Failed'), lost: sum('Lost'), complete: sum('Complete') });
+  return tally({ running: sum('Running'), pending: sum('Starting') + sum('Queued'), failed: sum('Failed'), lost: sum('Lost'), unknown: sum('Unknown'), complete: sum('Complete') });
 }
 
 export function jobs(page) {
