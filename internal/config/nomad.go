@@ -9,6 +9,7 @@ import (
 	"muster/internal/lib/tlsconf"
 	"muster/internal/nomad/autojoin"
 	"muster/internal/nomad/client"
+	"muster/internal/nomad/client/device"
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/server"
 	"muster/internal/ops/autopilot"
@@ -60,6 +61,8 @@ type nomadDocument struct {
 		Exec    struct{ Config driver.ExecConfig }
 		Java    struct{ Config driver.ExecConfig }
 		Docker  struct{ Config driver.DockerConfig }
+
+		NVIDIA struct{ Config device.NVIDIASettings } `key:"nomad-device-nvidia,nvidia-gpu,nvidia"`
 	}
 }
 
@@ -140,6 +143,7 @@ func nomadDefaults(dev bool) nomadDocument {
 	d.Consul.ServiceAuthMethod = login.WorkloadMethod
 	d.Consul.TaskAuthMethod = login.WorkloadMethod
 	d.Client.Join.RetryInterval = 30 * time.Second
+	d.Plugin.NVIDIA.Config = device.DefaultNVIDIASettings
 	d.Client.Settings = client.DefaultSettings(dev)
 	if dev {
 		d.Bind = "127.0.0.1"

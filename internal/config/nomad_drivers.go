@@ -19,6 +19,7 @@ func (b *nomadBuilder) checkDrivers() {
 	b.require(docker+"pids_limit", c.Docker.PidsLimit >= -1, "must be a count, or 0 or -1 for no limit")
 	b.require(docker+"gc.image_delay", c.Docker.GC.ImageDelay == nil || *c.Docker.GC.ImageDelay >= 0, "cannot be negative")
 	b.require(docker+"tls.cert", (c.Docker.TLS.Cert == "") == (c.Docker.TLS.Key == ""), "and key go together")
+	b.checkDevices()
 	c.Exec.Chroot = c.ChrootEnv
 	c.Exec.CgroupParent = c.CgroupParent
 	c.Exec.Hidden = b.ownFiles()

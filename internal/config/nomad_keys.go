@@ -53,7 +53,7 @@ var nomadKeys = keyTables{
 		{reason: "Muster removes its own containers once they are not wanted", keys: "plugin.docker.config.gc.container plugin.docker.config.gc.dangling_containers"},
 		{reason: "a container joins its group's network without a pause image", keys: "plugin.docker.config.infra_image plugin.docker.config.infra_image_pull_timeout"},
 		{reason: "Muster's docker has no such setting", keys: `plugin.docker.args
-			plugin.docker.config.pull_activity_timeout plugin.docker.config.container_exists_attempts plugin.docker.config.nvidia_runtime
+			plugin.docker.config.pull_activity_timeout plugin.docker.config.container_exists_attempts
 			plugin.docker.config.disable_log_collection plugin.docker.config.oom_score_adj plugin.docker.config.windows_allow_insecure_container_admin`},
 		{harmless: "1s", reason: "metrics are sampled each second", keys: "telemetry.collection_interval"},
 		{reason: "Muster lacks those metrics", keys: `telemetry.publish_allocation_metrics telemetry.publish_node_metrics telemetry.use_node_name

@@ -144,6 +144,7 @@ func (r allocReport) describeResources(c *call, given api.AllocatedResources, ta
 	} else {
 		c.table("CPU|Memory|Disk", []row{{cpu, memory, mebibytes(given.Shared.DiskMB)}})
 	}
+	printTaskDevices(c, has.Devices)
 	if r.stats && used != nil {
 		c.heading("Memory Stats")
 		c.table("RSS|Swap", []row{{humanize.IBytes(bytes.RSS), humanize.IBytes(bytes.Swap)}})

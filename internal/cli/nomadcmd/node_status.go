@@ -186,6 +186,7 @@ func (r nodeReport) printResources(c *call, n *api.Node, l nodeLoad) {
 	if l.partial {
 		c.Printf("This server gives no totals, so these count only the allocations that this token may see.\n")
 	}
+	printNodeDevices(c, n, l)
 	if n.Status != api.NodeStatusReady {
 		return
 	}

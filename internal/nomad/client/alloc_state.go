@@ -80,7 +80,7 @@ func (a *allocRunner) canary() bool {
 func (a *allocRunner) env(spec *api.Task, inherited, rendered map[string]string) taskenv.Env {
 	return taskenv.New(taskenv.Sources{
 		Region: a.client.config.Region, Node: a.client.node.current.Load(), Alloc: a.assignment, Dir: a.dir, Network: a.Network,
-		Task: spec, Inherited: inherited, Rendered: rendered, Secrets: a.secretsOf(spec),
+		Task: spec, Inherited: inherited, Rendered: rendered, Secrets: a.secretsOf(spec), Devices: a.client.devices.Env(a.devicesOf(spec)),
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"muster/internal/api/link"
 	"muster/internal/nomad/client/allocdir"
+	"muster/internal/nomad/client/device"
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/client/host"
 	"muster/internal/nomad/client/network"
@@ -45,6 +46,7 @@ type Client struct {
 	logger       hclog.Logger
 	drivers      map[string]driver.Driver // includes disabled drivers, so that their tasks can still be stopped
 	networks     *network.Manager
+	devices      *device.Manager
 	journal      *journal
 	node         *localNode
 	meter        *host.Meter
@@ -90,6 +92,7 @@ func Open(config Config) (_ *Client, err error) {
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.networks = c.newNetworkManager()
+	c.devices = device.NewManager(config.Devices, config.NVIDIA, c.logger)
 	c.saves = newBatcher(c.save, 0)
 	c.reports = newBatcher(c.report, reportGap)
 	if c.journal, err = openJournal(config.StateDir); err != nil {
@@ -138,6 +141,9 @@ func (c *Client) Run(ctx context.Context) error {
 	c.spawn(c.collectGarbage)
 	c.spawn(c.watchDrivers)
 	c.spawn(c.watchNetworks)
+	c.spawn(c.watchGPUs)
+	c.spawn(c.keepOffReservedCores)
+	c.spawn(c.watchListedDevices)
 	select {
 	case <-c.node.session.Registered():
 		c.spawn(func(ctx context.Context) { c.reports.run(ctx, c.logger, "the servers did not take the node's report") })

@@ -53,6 +53,7 @@ func TestARawTaskIsPinnedAndWaitsForItsCore(t *testing.T) {
 	s.wantPinned(s.reaches("second", "running"), core)
 
 	s.stop("second")
+	s.ends("second", "complete")
 	s.submit("free", service, sh("main", tellCores+"; "+idle))
 	s.holds(s.reaches("free", "running"), "alloc/logs/main.stdout.0", cpuset.Usable().String()+"\n")
 }
@@ -96,4 +97,35 @@ func TestATaskKeepsItsCoreAcrossAgents(t *testing.T) {
 	s.wantPinned(a, core)
 	must(t, s.nomad.Allocations().Restart(a, "main", nil))
 	s.holds(a, "alloc/logs/main.stdout.0", fmt.Sprintf("%[1]s %[1]s\n%[1]s %[1]s\n", core))
+}
+
+// wantKeptOff runs a task from newTask that reserves no cores, and checks that it leaves a core while another task has that.
+func wantKeptOff(t *testing.T, newTask func(name, script string, more ...string) string, hcl ...string) {
+	lastCore(t)
+	usable := cpuset.Usable()
+	others := usable[1:].String()
+	s := start(t, hcl...)
+	watcher := newTask("main", "trap 'exit 0' TERM INT; while :; do grep Cpus_allowed_list /proc/self/status | cut -f2 > $NOMAD_TASK_DIR/new; "+
+		"mv $NOMAD_TASK_DIR/new $NOMAD_TASK_DIR/cores; sleep 0.05; done")
+	s.submit("earlier", service, watcher)
+	earlier := s.reaches("earlier", "running")
+	s.holds(earlier, "main/local/cores", usable.String()+"\n")
+	s.submit("pinned", service, sh("main", idle, oneCore))
+	s.holds(earlier, "main/local/cores", others+"\n")
+	s.submit("later", service, watcher)
+	later := s.reaches("later", "running")
+	s.holds(later, "main/local/cores", others+"\n")
+	s.stop("pinned")
+	s.holds(earlier, "main/local/cores", usable.String()+"\n")
+	s.holds(later, "main/local/cores", usable.String()+"\n")
+}
+
+func TestARawTaskIsKeptOffReservedCores(t *testing.T) {
+	t.Parallel()
+	wantKeptOff(t, sh)
+}
+
+func TestAnExecTaskIsKeptOffReservedCores(t *testing.T) {
+	needsSandboxes(t)
+	wantKeptOff(t, execTask)
 }

@@ -41,6 +41,8 @@ func TestDocker(t *testing.T) {
 		"a service": testAContainerAsAService, "limits": testAContainersLimits, "images": testImages, "gates": testWhatAContainerMayHave,
 		"restarts": testContainersOutliveTheirAgent, "dev": testContainersEndWithADevAgent,
 		"cores":    testAContainerIsPinned,
+		"devices":  testAContainersDevices,
+		"no cores": func(t *testing.T, e *dockerEngine) { wantKeptOff(t, dockerTask, e.plugin()) },
 		"task API": testAContainerKeepsItsTaskAPIAcrossAgents,
 	} {
 		t.Run(name, func(t *testing.T) {

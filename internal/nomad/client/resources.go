@@ -16,16 +16,20 @@ type claim struct {
 	load      nodeapi.Load
 	ports     []api.PortMapping
 	cores     []uint16
+	devices   []*api.AllocatedDeviceResource
 	displaces []string // the allocations that it replaces or preempts
 }
 
 func claimOf(assignment *nodeapi.Assignment) claim {
 	var cores []uint16
+	var devices []*api.AllocatedDeviceResource
 	for _, task := range assignment.AllocatedResources.Tasks {
 		cores = append(cores, task.Cpu.ReservedCores...)
+		devices = append(devices, task.Devices...)
 	}
 	return claim{
 		cores:     cores,
+		devices:   devices,
 		id:        assignment.ID,
 		load:      assignment.Load,
 		ports:     assignment.AllocatedResources.Shared.Ports,
@@ -34,7 +38,7 @@ func claimOf(assignment *nodeapi.Assignment) claim {
 }
 
 func (c claim) collides(other claim) bool {
-	if slices.ContainsFunc(c.cores, func(core uint16) bool { return slices.Contains(other.cores, core) }) {
+	if slices.ContainsFunc(c.cores, func(core uint16) bool { return slices.Contains(other.cores, core) }) || shareDevice(c.devices, other.devices) {
 		return true
 	}
 	return slices.Contains(c.displaces, other.id) || slices.ContainsFunc(c.ports, func(mine api.PortMapping) bool {
@@ -45,7 +49,8 @@ func (c claim) collides(other claim) bool {
 // A resourceTracker makes new allocations wait for the allocations that are stopping.
 // The servers give an allocation's resources to another as soon as they ask it to stop.
 type resourceTracker struct {
-	capacity nodeapi.Load
+	capacity     nodeapi.Load
+	coresChanged chan struct{} // wakes keepOffReservedCores
 
 	mu      sync.Mutex // taken after any other
 	used    nodeapi.Load
@@ -55,7 +60,7 @@ type resourceTracker struct {
 }
 
 func newResourceTracker(capacity nodeapi.Load) *resourceTracker {
-	return &resourceTracker{capacity: capacity, held: map[string]claim{}, leaving: map[string]bool{}}
+	return &resourceTracker{capacity: capacity, coresChanged: make(chan struct{}, 1), held: map[string]claim{}, leaving: map[string]bool{}}
 }
 
 // add grants a claim without any check. It needs r.mu once the client runs.
@@ -78,6 +83,9 @@ func (r *resourceTracker) tryClaim(c claim) <-chan struct{} {
 		}
 	}
 	r.add(c, false)
+	if len(c.cores) > 0 {
+		wake(r.coresChanged)
+	}
 	return nil
 }
 
@@ -98,4 +106,7 @@ func (r *resourceTracker) update(id string, load nodeapi.Load, leaving, ended bo
 	delete(r.held, id)
 	delete(r.leaving, id)
 	r.freed.Fire()
+	if len(c.cores) > 0 {
+		wake(r.coresChanged)
+	}
 }

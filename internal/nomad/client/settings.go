@@ -8,6 +8,7 @@ import (
 	"muster/internal/lib/hcltree"
 	"muster/internal/nomad/autojoin"
 	"muster/internal/nomad/client/artifact"
+	"muster/internal/nomad/client/device"
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/client/host"
 	"muster/internal/nomad/client/host/cloud"
@@ -43,6 +44,9 @@ type Settings struct {
 	ChrootEnv    map[string]string     `key:"chroot_env"`
 	CgroupParent string                `key:"cgroup_parent"`
 	HostVolumes  map[string]HostVolume `key:"host_volume"`
+
+	Devices map[string]device.Group `key:"device"`
+	NVIDIA  device.NVIDIASettings   `key:"-"`
 
 	host.Settings
 	NetworkSettings

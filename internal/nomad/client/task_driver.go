@@ -33,6 +33,7 @@ func (t *taskRunner) driverTask() (d driver.Driver, run driver.Task, rendered ma
 	if run.User, err = t.user(spec); err != nil {
 		return nil, run, nil, err
 	}
+	run.OthersCores = a.client.resources.reservedCores()
 	inherited := d.Inherited()
 	if u := run.User; u != nil {
 		inherited = maps.Clone(inherited)
@@ -49,7 +50,8 @@ func (t *taskRunner) driverTask() (d driver.Driver, run driver.Task, rendered ma
 		run.Env = env.Vars
 		run.Network = t.network()
 		run.Config = env.ExpandConfig(spec.Config)
-		err = t.addIsolation(&run, spec, env)
+		run.Devices, err = a.client.devices.ForDriver(a.devicesOf(spec))
+		err = cmp.Or(err, t.addIsolation(&run, spec, env))
 	})
 	return d, run, rendered, err
 }

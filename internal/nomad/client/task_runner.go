@@ -21,6 +21,7 @@ type taskRunner struct {
 	hooks      *hookRunner
 	identities identities
 	vault      *taskVault // nil unless the task has a vault block
+	move       move       // see moveOff
 
 	// The allocation's lock guards the rest.
 	*taskState

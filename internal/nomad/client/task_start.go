@@ -113,6 +113,7 @@ func (t *taskRunner) startDriver(ctx, wanted context.Context) driver.Process {
 		t.Container = address
 		if err == nil {
 			t.markRunning(p)
+			t.noteCores(d, run.OthersCores)
 		} else if ctx.Err() == nil {
 			t.handleStartError(driverFailure(err))
 		}

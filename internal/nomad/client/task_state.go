@@ -34,6 +34,8 @@ type taskState struct {
 
 	Container *containerAddress `json:",omitempty"` // of the present run; see findAddress
 
+	AvoidsCores bool `json:",omitempty"` // the present run is kept off cores that others have reserved
+
 	PayloadWritten bool `json:",omitempty"` // the dispatch payload has been written to its file
 
 	Tmpfs         bool  `json:",omitempty"` // the secrets directory is a tmpfs

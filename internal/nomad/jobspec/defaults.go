@@ -92,6 +92,7 @@ func fillTask(task *api.Task) {
 	r := task.Resources
 	r.NUMA = nil
 	fillTaskPorts(r)
+	fillDevices(r)
 	fillTaskScaling(task)
 	for _, setting := range []**int{&r.MemoryMaxMB, &r.DiskMB, &r.IOPS, &r.SecretsMB} {
 		fill(setting, 0)

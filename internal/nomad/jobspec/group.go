@@ -20,6 +20,7 @@ func (p checker) group(job *api.Job, group *api.TaskGroup) {
 	ports := p.networks(group)
 	p.services(group, group.Services, ports)
 	p.connect(group)
+	p.devices(group)
 
 	names := nameSet{}
 	var leaders, main int

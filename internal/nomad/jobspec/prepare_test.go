@@ -81,7 +81,7 @@ func TestFaultsNameTheirPlaceAndLine(t *testing.T) {
 		{job: `multiregion {}`}:                                                   `j:2: multiregion is not supported`,
 		{group: `volume "v" {}`}:                                                  `j:4: group "web", volume "v": source must be the name`,
 		{group: `network { mode = "overlay" }`}:                                   `mode must be one of`,
-		{group: `disconnect { lost_after = "1h" }`}:                               `disconnect is not supported`,
+		{group: `disconnect { lost_after = "-1h" }`}:                              `lost_after must be at least`,
 		{group: `ephemeral_disk { migrate = true }`}:                              `migrate is not supported`,
 		{task: `artifact {}`}:                                                     `source is missing`,
 		{task: `artifact { source = "hg::https://example.com/r" }`}:               `not from hg`,
@@ -125,7 +125,7 @@ func TestWhatIsHarmlessGetsAtMostAWarning(t *testing.T) {
 }
 
 func TestARefusedJobStaysRefused(t *testing.T) {
-	job := parsed(t, Input{Source: jobParts{group: `disconnect { replace = false }`, task: "artifact {}\nkill_timeout = \"-1s\""}.source()})
+	job := parsed(t, Input{Source: jobParts{group: `max_run_duration = "1h"`, task: "artifact {}\nkill_timeout = \"-1s\""}.source()})
 	for range 2 {
 		_, err := Prepare(job, DefaultLimits)
 		if faults, _ := errors.AsType[Faults](err); len(faults) != 3 {

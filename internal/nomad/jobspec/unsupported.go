@@ -34,9 +34,8 @@ var unsupportedFields = map[string]unsupported{
 	"VolumeRequest.ExtraKeysHCL":   ignored("it is obsolete"),
 	"VolumeMount.SELinuxLabel":     lacks("SELinux labels"),
 
-	"Resources.Devices": lacks("devices"),
-	"Resources.NUMA":    lacks("NUMA placement").unless(func(v any) bool { return isOneOf("", "none")(v.(api.NUMAResource).Affinity) }),
-	"Resources.IOPS":    ignored("disk traffic is not scheduled"),
+	"Resources.NUMA": lacks("NUMA placement").unless(func(v any) bool { return isOneOf("", "none")(v.(api.NUMAResource).Affinity) }),
+	"Resources.IOPS": ignored("disk traffic is not scheduled"),
 
 	"Vault.Policies":               ignored("a token has the policies of the role that its task logs in with; name one with role"),
 	"Template.VaultGrace":          ignored("it is obsolete"),

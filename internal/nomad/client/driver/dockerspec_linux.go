@@ -28,7 +28,9 @@ var invalidInName = regexp.MustCompile(`^[^a-zA-Z0-9]|[^a-zA-Z0-9_.-]`)
 func (d *docker) createRequest(t Task, c jobspec.Docker) (client.ContainerCreateOptions, error) {
 	caps, badCaps := taskCapabilities("docker", d.config.AllowCaps, rootCaps, rootCaps, c.CapAdd, c.CapDrop)
 	mounts, badMounts := d.mounts(t, c)
-	if err := errors.Join(d.checkPrivileges(c), badCaps, badMounts); err != nil {
+	runtime, badRuntime := containerRuntime(t, c, d.config.NVIDIARuntime)
+	c.Runtime = runtime
+	if err := errors.Join(d.checkPrivileges(c), badCaps, badMounts, badRuntime); err != nil {
 		return client.ContainerCreateOptions{}, err
 	}
 	security, err := securityOptions(t, c.SecurityOpt) // only now that the client is known to allow them
@@ -57,6 +59,7 @@ func (d *docker) createRequest(t Task, c jobspec.Docker) (client.ContainerCreate
 		UsernsMode: container.UsernsMode(c.UsernsMode), CgroupnsMode: container.CgroupnsMode(c.Cgroupns),
 	}
 	hostConfig.CpusetCpus = t.Cores.String()
+	hostConfig.Devices = append(hostConfig.Devices, containerDevices(t)...)
 	for _, name := range caps.Names() {
 		hostConfig.CapAdd = append(hostConfig.CapAdd, "CAP_"+strings.ToUpper(name))
 	}

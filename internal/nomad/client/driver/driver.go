@@ -65,6 +65,10 @@ type Task struct {
 	Network   Network
 	Cores     cpuset.Set // that it has reserved and runs on; empty for any
 
+	// OthersCores are those that the node's allocations have reserved. A task without Cores
+	// starts elsewhere if its driver can see to that, and is moved by Process.AvoidCores in any case.
+	OthersCores cpuset.Set
+
 	KillSignal    string // empty for the driver's default
 	StopWithAgent bool   // it ends when the agent does
 
@@ -72,6 +76,7 @@ type Task struct {
 	JobUser     string // the job's user as it is written, for a driver whose users are not the node's
 	Limits      Limits
 	Volumes     []Volume
+	Devices     []Device
 	Ports       []api.PortMapping    // the first with a label counts
 	Published   []string             // the labels of the ports that docker publishes, beside those in its config
 	LabelValues map[string]string    // the values that docker's extra_labels can select, by name
@@ -133,6 +138,8 @@ type Process interface {
 	Usage() *api.TaskResourceUsage
 	// Network says where the run is, while it lasts.
 	Network() (RunNetwork, error)
+	// AvoidCores moves a run that has reserved no cores to all the node's cores but those.
+	AvoidCores(reserved cpuset.Set) error
 	// Forget drops what the driver keeps of a run that is over.
 	Forget()
 }

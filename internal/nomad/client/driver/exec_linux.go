@@ -70,7 +70,7 @@ func (d *execDriver) plan(t Task, args []string) (p sandbox.Plan, err error) {
 	}
 	p.Args = args
 	p.Network = t.Network.Network
-	p.Cores = t.Cores
+	p.Cores = t.affinity()
 	p.Dir = cmp.Or(config.WorkDir, "/")
 	if args == nil {
 		p.Args = append([]string{config.Command}, config.Args...)

@@ -32,6 +32,11 @@ func (d *execDriver) root(t Task) (*sandbox.Root, error) {
 	if err := d.addSystem(root, filter); err != nil {
 		return nil, err
 	}
+	devices, err := deviceMounts(t)
+	if err != nil {
+		return nil, err
+	}
+	root.Mounts = append(root.Mounts, devices...)
 	for target, source := range t.Network.Files {
 		root.Mounts = append(root.Mounts, sandbox.Mount{Source: source, Target: target, ReadOnly: true, CoversLink: true})
 	}

@@ -67,7 +67,7 @@ func (d *rawExec) spec(t Task, args []string) (supervisor.Spec, error) {
 	if err != nil {
 		return supervisor.Spec{}, err
 	}
-	spec := supervisor.Spec{ID: t.ID, Args: args, Dir: cmp.Or(config.WorkDir, filepath.Join(t.AllocDir, t.Name)), Network: t.Network.Network, Cores: t.Cores}
+	spec := supervisor.Spec{ID: t.ID, Args: args, Dir: cmp.Or(config.WorkDir, filepath.Join(t.AllocDir, t.Name)), Network: t.Network.Network, Cores: t.affinity()}
 	if args == nil {
 		spec.Args = append([]string{config.Command}, config.Args...)
 	}

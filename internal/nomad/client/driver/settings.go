@@ -37,6 +37,7 @@ type DockerConfig struct {
 	AllowHostNetwork bool                    `key:"allow_host_network"`
 	AllowCaps        *[]jobspec.Capabilities `key:"allow_caps"` // nil for the default, like the next
 	AllowRuntimes    *[]string               `key:"allow_runtimes"`
+	NVIDIARuntime    string                  `key:"nvidia_runtime"` // empty for nvidia
 	Volumes          struct{ Enabled bool }
 
 	ExtraLabels []string      `key:"extra_labels"`

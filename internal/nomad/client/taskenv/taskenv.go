@@ -27,6 +27,7 @@ type Sources struct {
 	// Each of these overrides the one before. The job's env block comes between them.
 	Inherited map[string]string // from the agent and the task's user
 	Rendered  map[string]string // from templates and identities
+	Devices   map[string]string // from its devices; a job cannot name other GPUs than it was given
 
 	Secrets map[string]string // the values of secret blocks, as secret.NAME.KEY; meta does not see them
 }
@@ -44,6 +45,7 @@ func New(s Sources) Env {
 	e := Env{Vars: map[string]string{}, Secrets: s.Secrets, node: s.Node, region: s.Region}
 	maps.Copy(e.Vars, s.Inherited)
 	own := nomadVariables(s)
+	maps.Copy(own, s.Devices)
 	maps.Copy(e.Vars, own)
 
 	// The values of one block see the blocks before it, and not each other.
@@ -73,6 +75,7 @@ func New(s Sources) Env {
 		}
 		maps.Copy(e.Vars, given)
 		maps.Copy(e.Vars, s.Rendered)
+		maps.Copy(e.Vars, s.Devices)
 	}
 	return e
 }

@@ -53,7 +53,7 @@ func validate(n *api.Node) error {
 			return wire.BadRequest("a node's driver cannot be null")
 		}
 	}
-	return cmp.Or(validateNetworks(n), pool.CheckName(n.NodePool))
+	return cmp.Or(validateNetworks(n), validateDevices(n), pool.CheckName(n.NodePool))
 }
 
 func (h *Heartbeats) register(r *route.Request) (any, error) {

@@ -53,6 +53,10 @@ func (c *condition) String() string { return c.left + " " + c.operator + " " + c
 func (c *condition) holds(n *state.Node) bool {
 	left, hasLeft := resolve(c.left, n)
 	right, hasRight := resolve(c.right, n)
+	return c.holdsBetween(left, hasLeft, right, hasRight)
+}
+
+func (c *condition) holdsBetween(left string, hasLeft bool, right string, hasRight bool) bool {
 	switch c.operator {
 	case api.ConstraintAttributeIsSet:
 		return hasLeft

@@ -29,6 +29,8 @@ type requirements struct {
 	load  nodeapi.Load // without the MHz of its cores; see loadOn
 	cores int
 
+	devices *deviceNeeds
+
 	features        []store.Feature // that the node's agent must know, or it would ignore them
 	conditions      []*condition
 	networkMode     string
@@ -43,6 +45,7 @@ func newRequirements(spec *api.Job, group *api.TaskGroup) *requirements {
 			r.conditions = append(r.conditions, &condition{left: c.LTarget, operator: c.Operand, right: c.RTarget})
 		}
 	}
+	r.devices = newDeviceNeeds(group)
 	r.networkMode = jobspec.Network(group).Mode
 	for _, port := range jobspec.Ports(group) {
 		port.Label = port.Key()
@@ -94,6 +97,9 @@ func (r *requirements) whyInfeasible(n *state.Node) string {
 			return fmt.Sprintf("host volume %q is read-only", asked.Source)
 		}
 	}
+	if r.devices.missingOn(n) {
+		return missingDevices
+	}
 	if fault := n.Attributes[nodeapi.FaultAttribute]; fault != "" {
 		return fmt.Sprintf("%s, since %.200s", missingDrivers, fault)
 	}
@@ -134,6 +140,9 @@ func (r *requirements) whyExhausted(h *host, usage *state.Usage) string {
 	}
 	if lacking := usage.Load.Plus(r.loadOn(h)).Exceeds(h.capacity); lacking != "" {
 		return lacking
+	}
+	if r.devices != nil && r.devices.exhaustedOn(h.Node, usage) {
+		return exhaustedDevices
 	}
 	return r.claimConflict(h, usage)
 }

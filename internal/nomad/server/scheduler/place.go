@@ -11,7 +11,7 @@ import (
 )
 
 // A placement compares a window of nodes that have room. The window is the group's count, within
-// these bounds, or maxWindow if the group has a spread. The placement looks further while no node
+// these bounds, or maxWindow if the group has a spread or a device affinity. The placement looks further while no node
 // meets the group's affinities and spread targets.
 const (
 	minWindow = 32
@@ -69,7 +69,7 @@ func (p *planner) placer(spec *api.Job, name string) *placer {
 		spreads:      p.spreads(req),
 		affinities:   affinities(req),
 	}
-	if len(pl.spreads) > 0 {
+	if len(pl.spreads) > 0 || req.devices.hasAffinities() {
 		pl.window = maxWindow
 	}
 	if limit := p.settings.NodeLimitForFeasibilityChecks; limit > 0 && len(pl.spreads)+len(pl.affinities) > 0 {
@@ -184,6 +184,9 @@ func (pl *placer) placeOn(a *state.Alloc, c *candidate) (ok bool) {
 		if pl.cores > 0 {
 			a.Cores = c.FreeCores(&c.usage, pl.cores)
 			a.CoreMHz = nodeapi.CoreMHz(c.NodeResources.Cpu)
+		}
+		if pl.devices != nil {
+			a.Devices, _, _ = pl.devices.assign(c.Node, &c.usage) // whyExhausted has found enough
 		}
 		pl.occupy(a)
 		pl.Places = append(pl.Places, a)

@@ -182,7 +182,7 @@ func (u update) apply(tx *store.Tx, j *state.Job, evalID string) {
 func applyPlacement(tx *store.Tx, a *state.Alloc) error {
 	n := state.Nodes.Get(tx.Snapshot, a.NodeID)
 	spec := a.Spec(tx.Snapshot)
-	if !n.Schedulable() || spec == nil || !n.OffersCores(a.Cores) {
+	if !n.Schedulable() || spec == nil || !n.OffersCores(a.Cores) || !n.OffersDevices(a.Devices) {
 		return errStale
 	}
 	usage := state.UsageOf(tx.Snapshot, a.NodeID)

@@ -50,6 +50,10 @@ func (pl *placer) score(c *candidate, others []int, failedOn []string) state.Pla
 		choice.Penalty = -1
 	}
 	choice.Score = choice.Fit + choice.Crowding + choice.Affinity + choice.Spread + choice.Penalty
+	if pl.devices.hasAffinities() {
+		_, devices, _ := pl.devices.assign(c.Node, &c.usage)
+		choice.Score += float32(devices)
+	}
 	return choice
 }
 

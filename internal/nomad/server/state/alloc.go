@@ -29,6 +29,7 @@ type Alloc struct {
 	// Cores are the node's cores that its tasks have reserved. Each counts as CoreMHz in Load.
 	Cores   []uint16 `cbor:",omitempty" level:"2"`
 	CoreMHz int64    `cbor:",omitempty" level:"2"`
+	Devices []Device `cbor:",omitempty" level:"2"`
 
 	// The desired state, which the servers set.
 	Stopped         bool   `cbor:",omitempty"`

@@ -113,6 +113,7 @@ func (a *Alloc) AllocatedResources(group *api.TaskGroup) *api.AllocatedResources
 			own.Memory.MemoryMaxMB = int64(*limit)
 		}
 		own.Networks = a.taskNetworks(task)
+		own.Devices = a.devicesOf(task.Name)
 		all.Tasks[task.Name] = own
 	}
 	for _, asked := range group.Networks {

@@ -12,9 +12,10 @@ import (
 
 // A Claim names one thing on a node that an allocation holds for itself, as opposed to an
 // amount of a resource, which is a nodeapi.Load. The planner and Apply both refuse an allocation
-// whose claim is in its node's Usage. Claims are ports and cores; the stored names are those of ports.
+// whose claim is in its node's Usage. Claims are ports, cores and devices; the stored names are those of ports.
 type Claim struct {
 	// Scope is what the number belongs to. For a port, it is the IP address, and for a core it is coreScope.
+	// A device has no number, and a Scope of its own.
 	Scope  string `cbor:"IP"`
 	Number int
 }
@@ -22,7 +23,7 @@ type Claim struct {
 // PortClaim returns the claim on a port of one of a node's addresses.
 func PortClaim(ip string, port int) Claim { return Claim{Scope: ip, Number: port} }
 
-// Claims yields what the allocation holds on its node, each claim with the label that the job gives it. A core has none.
+// Claims yields what the allocation holds on its node, each claim with the label that the job gives it. Only a port has one.
 func (a *Alloc) Claims() iter.Seq2[string, Claim] {
 	return func(yield func(string, Claim) bool) {
 		for _, port := range a.Ports {
@@ -32,6 +33,11 @@ func (a *Alloc) Claims() iter.Seq2[string, Claim] {
 		}
 		for _, core := range a.Cores {
 			if !yield("", Claim{Scope: coreScope, Number: int(core)}) {
+				return
+			}
+		}
+		for _, device := range a.Devices {
+			if !yield("", device.Claim()) {
 				return
 			}
 		}

@@ -24,6 +24,7 @@ type Mount struct {
 	Source, Target    string
 	ReadOnly, Follows bool     // with Follows, the sandbox sees what the host mounts under Source later
 	CoversLink        bool     // Target may be a symbolic link, which is covered and not followed
+	Device            bool     // Source is a device node, which the task may open
 	Hidden            []string // paths, relative to Source, that appear empty
 }
 
@@ -112,6 +113,10 @@ func device(name string) (int, error) {
 }
 
 func (b *builder) bind(m Mount) {
+	if m.Device {
+		b.attach(m.Target, func() (int, error) { return device(m.Source) })
+		return
+	}
 	attr := unix.MountAttr{Attr_set: noSetuidOrDevices, Propagation: unix.MS_PRIVATE}
 	if m.ReadOnly {
 		attr.Attr_set |= unix.MOUNT_ATTR_RDONLY
