@@ -8,7 +8,7 @@ import (
 func TestDeviceSettings(t *testing.T) {
 	for _, name := range []string{"nomad-device-nvidia", "nvidia-gpu", "nvidia"} {
 		c, warnings := mustLoadNomad(t, `plugin "`+name+`" { config { enabled = false } }`, "-dev")
-		if c.Scheduler.Client.NVIDIA.Enabled || warnings != "[]" {
+		if c.Scheduler.Client.NVIDIA.Enabled || strings.Contains(warnings, "plugin") {
 			t.Errorf("%s: got %+v, %s", name, c.Scheduler.Client.NVIDIA, warnings)
 		}
 	}

@@ -160,6 +160,8 @@ var honoured = map[string]string{
 	"ChangeScript":           "Command Args Timeout FailOnError RunOnFirstRender",
 	"CheckRestart":           "Limit Grace IgnoreWarnings",
 	"Constraint":             "LTarget RTarget Operand",
+	"DisconnectStrategy":     "LostAfter StopOnClientAfter Replace Reconcile",
+	"RequestedDevice":        "Name Count Constraints Affinities",
 	"DispatchPayloadConfig":  "File",
 	"EphemeralDisk":          "Sticky SizeMB",
 	"JobUIConfig":            "Description Links",
@@ -173,7 +175,7 @@ var honoured = map[string]string{
 	"PeriodicConfig":         "Enabled Spec Specs SpecType ProhibitOverlap TimeZone",
 	"Port":                   "Label Value To HostNetwork IgnoreCollision",
 	"ReschedulePolicy":       "Attempts Interval Delay DelayFunction MaxDelay Unlimited",
-	"Resources":              "CPU Cores MemoryMB MemoryMaxMB SecretsMB Networks DiskMB", // disk is refused with advice of its own
+	"Resources":              "CPU Cores Devices MemoryMB MemoryMaxMB SecretsMB Networks DiskMB", // disk is refused with advice of its own
 	"RestartPolicy":          "Interval Attempts Delay Mode RenderTemplates",
 	"ScalingPolicy":          "Min Max Policy Enabled Type",
 	"Service":                "Name Tags CanaryTags PortLabel Address AddressMode Checks CheckRestart TaskName OnUpdate Provider Connect Identity Meta CanaryMeta TaggedAddresses Weights EnableTagOverride",

@@ -71,7 +71,7 @@ func TestADrainStopsAnUnknownAllocationThatHasBeenReplaced(t *testing.T) {
 	want(t, "active", nodesOf(c.Active("shop")), "b")
 }
 
-func TestStoppingAJobEndsItsPinnedAllocation(t *testing.T) {
+func TestStoppingAJobStopsItsPinnedAllocation(t *testing.T) {
 	c, _ := cutOff(t, "", "replace = false")
 	stopJob(c, "shop", false)
 	want(t, "the job", *info(c, "shop").Status, "dead")
