@@ -147,7 +147,7 @@ func TestDecodeRawExec(t *testing.T) {
 var honoured = map[string]string{
 	"Job": `Region Namespace ID Name Type Priority AllAtOnce Datacenters NodePool Constraints Affinities TaskGroups Update
 		Spreads Periodic ParameterizedJob Reschedule Migrate Meta UI Stop`,
-	"TaskGroup": `Volumes Name Count Constraints Affinities Tasks Spreads RestartPolicy ReschedulePolicy EphemeralDisk Update Migrate
+	"TaskGroup": `Disconnect StopAfterClientDisconnect MaxClientDisconnect PreventRescheduleOnLost Volumes Name Count Constraints Affinities Tasks Spreads RestartPolicy ReschedulePolicy EphemeralDisk Update Migrate
 		Networks Meta Services ShutdownDelay Scaling`,
 	"Task": `VolumeMounts Name Driver User Lifecycle Config Constraints Affinities Env Services Resources RestartPolicy Meta KillTimeout
 		LogConfig Templates DispatchPayload Leader ShutdownDelay KillSignal Kind Identity Identities Actions Artifacts Vault Secrets

@@ -271,9 +271,8 @@ func TestEveryHistoryOfDisconnectionsEndsWithOneAllocationAnIndex(t *testing.T) 
 			policies = append(policies, disconnect(`stop_on_client_after = "1h"`))
 		}
 		policy := rapid.SampledFrom(policies).Draw(r, "policy")
-		canaries := 0
 		if kind == "service" {
-			canaries = rapid.IntRange(0, 1).Draw(r, "canaries")
+			canaries := rapid.IntRange(0, 1).Draw(r, "canaries")
 			policy += block("update", fmt.Sprint("canary = ", canaries), fmt.Sprint("auto_promote = ", canaries > 0))
 		}
 		wanted := len(names)
