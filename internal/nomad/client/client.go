@@ -14,6 +14,7 @@ import (
 	"muster/internal/api/link"
 	"muster/internal/nomad/client/allocdir"
 	"muster/internal/nomad/client/csi"
+	"muster/internal/nomad/client/device"
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/client/host"
 	"muster/internal/nomad/client/hostvolume"
@@ -49,6 +50,7 @@ type Client struct {
 	networks     *network.Manager
 	csi          *csi.Manager
 	hostVolumes  *hostvolume.Manager
+	devices      *device.Manager
 	journal      *journal
 	node         *localNode
 	meter        *host.Meter
@@ -94,6 +96,7 @@ func Open(config Config) (_ *Client, err error) {
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.networks = c.newNetworkManager()
+	c.devices = device.NewManager(config.Devices, config.NVIDIA, c.logger)
 	c.saves = newBatcher(c.save, 0)
 	c.reports = newBatcher(c.report, reportGap)
 	if c.journal, err = openJournal(config.StateDir); err != nil {
@@ -143,6 +146,9 @@ func (c *Client) Run(ctx context.Context) error {
 	c.spawn(c.watchDrivers)
 	c.spawn(c.watchNetworks)
 	c.spawn(c.csi.Run)
+	c.spawn(c.watchGPUs)
+	c.spawn(c.keepOffReservedCores)
+	c.spawn(c.watchListedDevices)
 	select {
 	case <-c.node.session.Registered():
 		c.spawn(func(ctx context.Context) { c.reports.run(ctx, c.logger, "the servers did not take the node's report") })

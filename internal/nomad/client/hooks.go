@@ -15,6 +15,7 @@ func allocHooks(a *allocRunner) []hook {
 		&servicesHook{alloc: a},
 		&consulHook{alloc: a},
 		&healthWatcher{alloc: a},
+		&disconnectHook{alloc: a},
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"muster/internal/lib/hcltree"
 	"muster/internal/nomad/autojoin"
 	"muster/internal/nomad/client/artifact"
+	"muster/internal/nomad/client/device"
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/client/host"
 	"muster/internal/nomad/client/host/cloud"
@@ -44,6 +45,9 @@ type Settings struct {
 	CgroupParent string                `key:"cgroup_parent"`
 	HostVolumes  map[string]HostVolume `key:"host_volume"`
 	HostVolumeSettings
+
+	Devices map[string]device.Group `key:"device"`
+	NVIDIA  device.NVIDIASettings   `key:"-"`
 
 	host.Settings
 	NetworkSettings

@@ -81,7 +81,7 @@ func TestFaultsNameTheirPlaceAndLine(t *testing.T) {
 		{job: `multiregion {}`}:                                                   `j:2: multiregion is not supported`,
 		{group: `volume "v" {}`}:                                                  `j:4: group "web", volume "v": source must be the name`,
 		{group: `network { mode = "overlay" }`}:                                   `mode must be one of`,
-		{group: `disconnect { lost_after = "1h" }`}:                               `disconnect is not supported`,
+		{group: `disconnect { lost_after = "-1h" }`}:                              `lost_after must be at least`,
 		{task: `artifact {}`}:                                                     `source is missing`,
 		{task: `artifact { source = "hg::https://example.com/r" }`}:               `not from hg`,
 		{task: `artifact { source = "http://example.com/a?archive=rar" }`}:        `unpacks only`,
@@ -124,7 +124,7 @@ func TestWhatIsHarmlessGetsAtMostAWarning(t *testing.T) {
 }
 
 func TestARefusedJobStaysRefused(t *testing.T) {
-	job := parsed(t, Input{Source: jobParts{group: `disconnect { replace = false }`, task: "artifact {}\nkill_timeout = \"-1s\""}.source()})
+	job := parsed(t, Input{Source: jobParts{group: `max_run_duration = "1h"`, task: "artifact {}\nkill_timeout = \"-1s\""}.source()})
 	for range 2 {
 		_, err := Prepare(job, DefaultLimits)
 		if faults, _ := errors.AsType[Faults](err); len(faults) != 3 {
@@ -146,7 +146,7 @@ func TestDecodeRawExec(t *testing.T) {
 var honoured = map[string]string{
 	"Job": `Region Namespace ID Name Type Priority AllAtOnce Datacenters NodePool Constraints Affinities TaskGroups Update
 		Spreads Periodic ParameterizedJob Reschedule Migrate Meta UI Stop`,
-	"TaskGroup": `Volumes Name Count Constraints Affinities Tasks Spreads RestartPolicy ReschedulePolicy EphemeralDisk Update Migrate
+	"TaskGroup": `Disconnect StopAfterClientDisconnect MaxClientDisconnect PreventRescheduleOnLost Volumes Name Count Constraints Affinities Tasks Spreads RestartPolicy ReschedulePolicy EphemeralDisk Update Migrate
 		Networks Meta Services ShutdownDelay Scaling`,
 	"Task": `VolumeMounts Name Driver User Lifecycle Config Constraints Affinities Env Services Resources RestartPolicy Meta KillTimeout
 		LogConfig Templates DispatchPayload Leader ShutdownDelay KillSignal Kind Identity Identities Actions Artifacts Vault Secrets
@@ -159,6 +159,8 @@ var honoured = map[string]string{
 	"ChangeScript":           "Command Args Timeout FailOnError RunOnFirstRender",
 	"CheckRestart":           "Limit Grace IgnoreWarnings",
 	"Constraint":             "LTarget RTarget Operand",
+	"DisconnectStrategy":     "LostAfter StopOnClientAfter Replace Reconcile",
+	"RequestedDevice":        "Name Count Constraints Affinities",
 	"DispatchPayloadConfig":  "File",
 	"EphemeralDisk":          "Sticky SizeMB",
 	"JobUIConfig":            "Description Links",
@@ -172,7 +174,7 @@ var honoured = map[string]string{
 	"PeriodicConfig":         "Enabled Spec Specs SpecType ProhibitOverlap TimeZone",
 	"Port":                   "Label Value To HostNetwork IgnoreCollision",
 	"ReschedulePolicy":       "Attempts Interval Delay DelayFunction MaxDelay Unlimited",
-	"Resources":              "CPU Cores MemoryMB MemoryMaxMB SecretsMB Networks DiskMB", // disk is refused with advice of its own
+	"Resources":              "CPU Cores Devices MemoryMB MemoryMaxMB SecretsMB Networks DiskMB", // disk is refused with advice of its own
 	"RestartPolicy":          "Interval Attempts Delay Mode RenderTemplates",
 	"ScalingPolicy":          "Min Max Policy Enabled Type",
 	"Service":                "Name Tags CanaryTags PortLabel Address AddressMode Checks CheckRestart TaskName OnUpdate Provider Connect Identity Meta CanaryMeta TaggedAddresses Weights EnableTagOverride",

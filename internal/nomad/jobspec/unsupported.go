@@ -13,12 +13,8 @@ var unsupportedFields = map[string]unsupported{
 	"Job.Multiregion":     lacks("multi-region jobs"),
 	"Job.ConsulNamespace": lacks("Consul namespaces").unless(isOneOf("default")),
 
-	"TaskGroup.Consul":                    lacks("Consul namespaces, partitions and named clusters").unless(defaultConsul),
-	"TaskGroup.Disconnect":                lacks("disconnect strategies").unless(defaultDisconnect),
-	"TaskGroup.StopAfterClientDisconnect": lacks("disconnect strategies"),
-	"TaskGroup.MaxClientDisconnect":       lacks("disconnect strategies"),
-	"TaskGroup.PreventRescheduleOnLost":   lacks("disconnect strategies"),
-	"TaskGroup.MaxRunDuration":            lacks("run-time limits"),
+	"TaskGroup.Consul":         lacks("Consul namespaces, partitions and named clusters").unless(defaultConsul),
+	"TaskGroup.MaxRunDuration": lacks("run-time limits"),
 
 	"NetworkResource.MBits":  ignored("bandwidth is not scheduled"),
 	"NetworkResource.Device": ignored("the node decides it"),
@@ -31,9 +27,8 @@ var unsupportedFields = map[string]unsupported{
 	"VolumeRequest.ExtraKeysHCL": ignored("it is obsolete"),
 	"VolumeMount.SELinuxLabel":   lacks("SELinux labels"),
 
-	"Resources.Devices": lacks("devices"),
-	"Resources.NUMA":    lacks("NUMA placement").unless(func(v any) bool { return isOneOf("", "none")(v.(api.NUMAResource).Affinity) }),
-	"Resources.IOPS":    ignored("disk traffic is not scheduled"),
+	"Resources.NUMA": lacks("NUMA placement").unless(func(v any) bool { return isOneOf("", "none")(v.(api.NUMAResource).Affinity) }),
+	"Resources.IOPS": ignored("disk traffic is not scheduled"),
 
 	"Vault.Policies":               ignored("a token has the policies of the role that its task logs in with; name one with role"),
 	"Template.VaultGrace":          ignored("it is obsolete"),
@@ -109,10 +104,4 @@ func defaultConsul(v any) bool {
 	c := v.(api.Consul)
 	usual := isOneOf("", "default")
 	return usual(c.Namespace) && usual(c.Cluster) && usual(c.Partition)
-}
-
-func defaultDisconnect(v any) bool {
-	d := v.(api.DisconnectStrategy)
-	return value(d.LostAfter) == 0 && value(d.StopOnClientAfter) == 0 && (d.Replace == nil || *d.Replace) &&
-		isOneOf("", api.ReconcileOptionBestScore)(value(d.Reconcile))
 }

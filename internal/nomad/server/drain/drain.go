@@ -46,7 +46,7 @@ func nextStep(s *store.Snapshot, now time.Time) (st step, again time.Time) {
 			case a.Ended() && a.DiskIsAwaited(s): // whoever waits for the drain would switch the node off
 				leaving++
 				continue
-			case a.Ended(), isSystem && n.DrainStrategy.IgnoreSystemJobs:
+			case a.Ended(), a.Unknown() && a.Stopped, isSystem && n.DrainStrategy.IgnoreSystemJobs:
 				continue
 			case a.Stopped || a.Migrate:
 				leaving++

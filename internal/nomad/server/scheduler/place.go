@@ -11,7 +11,7 @@ import (
 )
 
 // A placement compares a window of nodes that have room. The window is the group's count, within
-// these bounds, or maxWindow if the group has a spread. The placement looks further while no node
+// these bounds, or maxWindow if the group has a spread or a device affinity. The placement looks further while no node
 // meets the group's affinities and spread targets.
 const (
 	minWindow = 32
@@ -71,7 +71,7 @@ func (p *planner) placer(spec *api.Job, name string) *placer {
 		spreads:      p.spreads(req),
 		affinities:   affinities(req),
 	}
-	if len(pl.spreads) > 0 {
+	if len(pl.spreads) > 0 || req.devices.hasAffinities() {
 		pl.window = maxWindow
 	}
 	if limit := p.settings.NodeLimitForFeasibilityChecks; limit > 0 && len(pl.spreads)+len(pl.affinities) > 0 {
@@ -201,6 +201,9 @@ func (pl *placer) placeOn(a *state.Alloc, c *candidate) (ok bool) {
 			a.CoreMHz = nodeapi.CoreMHz(c.NodeResources.Cpu)
 		}
 		pl.assignHostVolumes(a, c.host)
+		if pl.devices != nil {
+			a.Devices, _, _ = pl.devices.assign(c.Node, &c.usage) // whyExhausted has found enough
+		}
 		pl.occupy(a)
 		pl.csi.add(a)
 		pl.Places = append(pl.Places, a)

@@ -194,7 +194,10 @@ func (p *planner) attempt(a, previous *state.Alloc, reason string, find func() b
 		return false
 	}
 	p.placing = a
-	released := p.release(previous)
+	released := false
+	if !previous.Unknown() { // an unknown one is not stopped, and may still be using its resources
+		released = p.release(previous)
+	}
 	found := find()
 	if !found {
 		p.Queued[a.Group]++
