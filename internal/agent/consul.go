@@ -47,6 +47,9 @@ func (a *Agent) newConsulRouter(c *config.Config, auditor route.Auditor) *route.
 	if c.ACL.Enabled {
 		headers.Set("X-Consul-Default-ACL-Policy", c.ACL.DefaultPolicy)
 	}
+	if c.TranslateWANAddrs {
+		headers.Set("X-Consul-Translate-Addresses", "true")
+	}
 	maps.Copy(headers, headersOf(c.HTTP.ResponseHeaders))
 	m := &a.cluster
 	settings := route.Config{
@@ -54,6 +57,7 @@ func (a *Agent) newConsulRouter(c *config.Config, auditor route.Auditor) *route.
 		Server: m.server, Link: m.link, VerifyNode: m.directory.Verify, IsServer: m.directory.IsServer,
 		Resolver: a.auth.identity, IsLocal: a.auth.identity.IsLocal, Recorder: a.auth.decisions, Auditor: auditor,
 		Logger: a.logger.Named("http"), Headers: headers, Pretty: c.Dev, DefaultWait: c.DefaultQueryTime, MaxWait: c.MaxQueryTime,
+		TranslateWAN: c.TranslateWANAddrs,
 	}
 	if m.wan != nil {
 		settings.Federation = m.wan
@@ -116,7 +120,7 @@ func (a *Agent) consulConfig(c *config.Config) consul.Config {
 		Identity: a.auth.identity, Decisions: a.auth.decisions, CentralConfig: entry.CentralConfig, Logger: a.logger,
 		KV:         kv.Config{MaxValueSize: c.Limits.KVMaxValueSize, ListPolicy: c.ACL.EnableKeyListPolicy},
 		MaxTxnSize: c.Limits.TxnMaxReqLen, SessionTTLMin: c.SessionTTLMin, DisableCoordinates: c.DisableCoordinates,
-		Local: a.localConfig(c), DNSAddrs: c.DNSAddrs,
+		Local: a.localConfig(c), DNSAddrs: c.DNSAddrs, TranslateWAN: c.TranslateWANAddrs,
 	}
 }
 

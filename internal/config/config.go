@@ -85,17 +85,18 @@ type Config struct {
 	// Notices tell of choices that the configuration left to the agent, and that an operator may not expect.
 	Notices []string `key:"-" json:"-"`
 
-	BindAddr         netip.Addr        `key:"-"`
-	AdvertiseAddr    netip.Addr        `key:"-"` // the node's, in the catalog
-	AdvertiseAddrWAN netip.Addr        `key:"-"`
-	HTTPAddrs        []netip.AddrPort  `key:"-"` // empty if the port is off
-	HTTPSockets      []string          `key:"-"` // paths of Unix sockets
-	HTTPSAddrs       []netip.AddrPort  `key:"-"` // empty also without a certificate
-	DNSAddrs         []netip.AddrPort  `key:"-"`
-	TaggedAddresses  map[string]string `key:"tagged_addresses"` // with lan and wan filled in
-	Cluster, Gossip  Endpoint          `key:"-" json:"-"`
-	Ports            Ports
-	UnixSockets      UnixSockets `key:"unix_sockets"`
+	BindAddr          netip.Addr        `key:"-"`
+	AdvertiseAddr     netip.Addr        `key:"-"` // the node's, in the catalog
+	AdvertiseAddrWAN  netip.Addr        `key:"-"`
+	HTTPAddrs         []netip.AddrPort  `key:"-"` // empty if the port is off
+	HTTPSockets       []string          `key:"-"` // paths of Unix sockets
+	HTTPSAddrs        []netip.AddrPort  `key:"-"` // empty also without a certificate
+	DNSAddrs          []netip.AddrPort  `key:"-"`
+	TaggedAddresses   map[string]string `key:"tagged_addresses"` // with lan and wan filled in
+	TranslateWANAddrs bool              `key:"translate_wan_addrs"`
+	Cluster, Gossip   Endpoint          `key:"-" json:"-"`
+	Ports             Ports
+	UnixSockets       UnixSockets `key:"unix_sockets"`
 
 	TLS                     tlsconf.Config `key:"-"`
 	EnableAgentTLSForChecks bool           `key:"enable_agent_tls_for_checks"`

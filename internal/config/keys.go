@@ -84,7 +84,6 @@ var ignored = []keyGroup{
 		connect.ca_config.csr_max_concurrent`},
 	{reason: "datacenters reach each other directly, at `advertise_addr_wan`", keys: `peering advertise_addr_wan_ipv4 advertise_addr_wan_ipv6
 		primary_gateways_interval`},
-	{reason: "every datacenter is given the same addresses; the WAN ones are in `TaggedAddresses`", keys: "translate_wan_addrs"},
 	{harmless: "true", reason: "a secondary datacenter always replicates tokens", keys: "acl.enable_token_replication enable_acl_replication"},
 	{reason: "Muster's gossip and Raft have no such setting", keys: "advertise_reconnect_timeout server_rejoin_age_max protocol raft_prevote_disabled"},
 	{reason: "the cluster port has fixed limits", keys: `limits.rpc_rate limits.rpc_max_burst limits.rpc_max_conns_per_client

@@ -46,6 +46,7 @@ type Config struct {
 	MaxTxnSize         int64
 	SessionTTLMin      time.Duration
 	DisableCoordinates bool
+	TranslateWAN       bool
 	Local              local.Config
 	DNSAddrs           []netip.AddrPort
 }
@@ -144,6 +145,9 @@ func dnsSource(c Config) dns.Source {
 		secret, slot := c.Identity.Slots.Effective(identity.DNSSlot)
 		return secret, string(slot)
 	})
+	if c.TranslateWAN {
+		remote.TranslateOutside = c.Datacenter
+	}
 	if c.Server == nil {
 		return dns.NewStale(remote)
 	}

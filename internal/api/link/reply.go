@@ -20,6 +20,8 @@ type Reply struct {
 type Body struct {
 	Bytes   []byte
 	readers atomic.Int32 // counted by ReplyBudget.Hold
+
+	translated, compressed derived
 }
 
 // failed reports whether the server could not answer, and may on another try.

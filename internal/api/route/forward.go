@@ -2,11 +2,13 @@ package route
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"muster/internal/acl"
@@ -22,6 +24,8 @@ const (
 	maxKeptBody = 128 << 20
 	// maxStreamBuffer is how much of a reply HTTP/2 takes in ahead of its reader.
 	maxStreamBuffer = 4 << 20
+	// maxCompressedRelay is the longest reply that is read whole only so that it can be compressed.
+	maxCompressedRelay = 32 << 20
 )
 
 // A forwarder passes one request on to a server, and the reply to the client.
@@ -113,13 +117,12 @@ func (f forwarder) forwardOnce() (err error) {
 	if out.Body, err = f.outgoingBody(); err != nil {
 		return err
 	}
-	if f.route.Shared {
+	if f.route.Shared || f.translates(http.StatusOK) {
 		reply, err := f.servers.Fetch(f.Context(), out)
 		if err != nil {
 			return err
 		}
-		f.relayWhole(reply)
-		return nil
+		return f.relayWhole(reply)
 	}
 	reply, err := f.servers.Send(f.Context(), out)
 	if err != nil {
@@ -127,6 +130,12 @@ func (f forwarder) forwardOnce() (err error) {
 	}
 	defer reply.Body.Close()
 	f.body.release()
+	if f.mayCompress(reply.StatusCode, int(reply.ContentLength)) && isText(reply.Header) {
+		if release, ok := f.reserveToCompress(reply.ContentLength); ok {
+			return f.relayCompressed(reply, release)
+		}
+		reply.Header.Add("Vary", "Accept-Encoding")
+	}
 	if f.Method == http.MethodGet { // a write's reply is never withheld
 		release, err := f.router.unsent.Reserve(min(reply.ContentLength, maxStreamBuffer))
 		if err != nil {
@@ -135,8 +144,36 @@ func (f forwarder) forwardOnce() (err error) {
 		defer release()
 	}
 	f.awaitReplication(reply)
-	f.relay(reply.StatusCode, reply.Header, reply.Body)
+	f.copyHeader(reply.Header)
+	f.relay(reply.StatusCode, reply.Body)
 	return nil
+}
+
+// isText reports whether a reply is JSON or plain text, and no download such as a snapshot.
+func isText(header http.Header) bool {
+	kind := header.Get("Content-Type")
+	return kind == jsonType || strings.HasPrefix(kind, "text/plain")
+}
+
+// reserveToCompress reports whether a reply is to be read whole: the client wants it compressed, and there is room for it until release.
+func (f forwarder) reserveToCompress(length int64) (release func(), ok bool) {
+	if length > maxCompressedRelay || !wantsGzip(f.Request.Request) {
+		return nil, false
+	}
+	release, err := f.router.unsent.Reserve(length)
+	return release, err == nil
+}
+
+// relayCompressed reads a reply whole, so that it can be compressed.
+func (f forwarder) relayCompressed(reply *http.Response, release func()) error {
+	body := make([]byte, reply.ContentLength)
+	_, err := io.ReadFull(reply.Body, body)
+	release()
+	if err != nil {
+		return fmt.Errorf("read the server's reply: %w", err)
+	}
+	f.awaitReplication(reply)
+	return f.relayWhole(link.Reply{Status: reply.StatusCode, Header: reply.Header, Body: &link.Body{Bytes: body}})
 }
 
 // forwardBlocking asks until the index passes after, or the deadline has come. A query
@@ -156,8 +193,7 @@ func (f forwarder) forwardBlocking(after uint64) error {
 		index, err := strconv.ParseUint(reply.Header.Get(f.router.dialect.IndexHeader), 10, 64)
 		failed := err != nil // only an error's reply has no index
 		if failed || index > after || !time.Now().Before(f.deadline) {
-			f.relayWhole(reply)
-			return nil
+			return f.relayWhole(reply)
 		}
 	}
 }
@@ -192,8 +228,7 @@ func (f forwarder) serveCached() error {
 	if err != nil {
 		return err
 	}
-	f.relayWhole(reply)
-	return nil
+	return f.relayWhole(reply)
 }
 
 // authorizeCached is for link.CachedRead. The request that it returns outlives this one, so it holds nothing of it but the URL and token.
@@ -210,16 +245,29 @@ func (f forwarder) authorizeCached() (link.Forward, guard.Caller, error) {
 	return out, f.Caller, err
 }
 
-func (f forwarder) relayWhole(reply link.Reply) {
-	body := reply.Body.Bytes
-	if len(body) > link.LargeReply {
-		defer f.router.unsent.Hold(reply.Body)()
+func (f forwarder) relayWhole(reply link.Reply) (err error) {
+	body := reply.Body
+	if len(body.Bytes) > link.LargeReply {
+		defer f.router.unsent.Hold(body)()
 	}
-	listener.CoalesceWrites(f.Context(), len(body), func() { f.relay(reply.Status, reply.Header, bytes.NewReader(body)) })
+	if f.translates(reply.Status) {
+		if body, err = f.translated(body); err != nil {
+			return err
+		}
+	}
+	f.copyHeader(reply.Header)
+	if f.mayCompress(reply.Status, len(body.Bytes)) {
+		body = f.compressed(body)
+	}
+	if body != reply.Body {
+		f.w.Header().Set("Content-Length", strconv.Itoa(len(body.Bytes)))
+	}
+	listener.CoalesceWrites(f.Context(), len(body.Bytes), func() { f.relay(reply.Status, bytes.NewReader(body.Bytes)) })
+	return nil
 }
 
-// relay sends a server's reply to the client, with this agent's warnings added.
-func (f forwarder) relay(status int, header http.Header, body io.Reader) {
+// copyHeader gives the client's reply the headers of a server's, with this agent's warnings added.
+func (f forwarder) copyHeader(header http.Header) {
 	warnings := f.w.Header()[wire.WarningHeader]
 	maps.Copy(f.w.Header(), header)
 	if warnings != nil {
@@ -228,9 +276,13 @@ func (f forwarder) relay(status int, header http.Header, body io.Reader) {
 	if f.audit != nil {
 		f.audit.takeCallerHeader()
 	}
+}
+
+// relay sends a server's reply to the client, after copyHeader.
+func (f forwarder) relay(status int, body io.Reader) {
 	f.w.WriteHeader(status)
 	to := io.Writer(f.w)
-	if length, err := strconv.Atoi(header.Get("Content-Length")); err == nil {
+	if length, err := strconv.Atoi(f.w.Header().Get("Content-Length")); err == nil {
 		responder{f.Request}.limitSendTime(length)
 	} else { // a stream
 		to = Flushing(f.w)

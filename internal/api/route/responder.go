@@ -35,11 +35,34 @@ func (r responder) deliver(a *answer) {
 	if len(a.body.Bytes) > link.LargeReply {
 		defer r.router.unsent.Hold(&a.body)()
 	}
-	r.send(a.status, a.contentType, r.bodyUnlessKnown(a))
+	body, err := r.forClient(a.status, &a.body)
+	switch {
+	case err != nil:
+		r.fail(err)
+		return
+	case body == &a.body:
+		r.send(a.status, a.contentType, r.bodyUnlessKnown(a))
+	default:
+		r.send(a.status, a.contentType, body.Bytes)
+	}
 	if a.reusable && cap(a.body.Bytes) <= link.LargeReply {
+		a.body = link.Body{Bytes: a.body.Bytes} // without its other forms
 		spareAnswers.Put(a)
 		r.reusable = r.audit == nil
 	}
+}
+
+// forClient returns the form of a whole body that the client gets: with its addresses translated, and compressed, where those apply.
+func (r *Request) forClient(status int, body *link.Body) (_ *link.Body, err error) {
+	if r.translates(status) {
+		if body, err = r.translated(body); err != nil {
+			return nil, err
+		}
+	}
+	if r.mayCompress(status, len(body.Bytes)) {
+		body = r.compressed(body)
+	}
+	return body, nil
 }
 
 // reportHidden records a shortened list, and tells a caller that has a token.

@@ -64,6 +64,8 @@ type Route struct {
 	Shared bool
 	// Cache lets a client agent answer ?cached from its last reply, with or without servers.
 	Cache Caching
+	// Translate rewrites the reply on an agent that has Config.TranslateWAN.
+	Translate Translator
 	// MaxBody overrides DefaultMaxBody.
 	MaxBody int64
 	// Memory is how many bytes the handler may take however short the body is.

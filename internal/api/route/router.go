@@ -47,10 +47,11 @@ type Config struct {
 	// IsServer reports whether the agent with that name, or on the Nomad API that node ID, is a server.
 	IsServer func(name string) bool
 
-	Headers     http.Header   // sent with every reply
-	Pretty      bool          // indent all JSON
-	DefaultWait time.Duration // of a blocking query; DefaultWait if zero
-	MaxWait     time.Duration // MaxWait if zero
+	Headers      http.Header   // sent with every reply
+	Pretty       bool          // indent all JSON
+	TranslateWAN bool          // give the rows of other datacenters their WAN addresses
+	DefaultWait  time.Duration // of a blocking query; DefaultWait if zero
+	MaxWait      time.Duration // MaxWait if zero
 }
 
 // How long a blocking query waits without ?wait, and at most, unless the Config says otherwise.

@@ -38,31 +38,35 @@ func Routes(datacenter string, central CentralConfig) []route.Route {
 		Watch: route.Watching(store.Exactly(allServices)), Repeats: repeatable, Shared: true, Cache: route.CacheSimple, Handle: listServices,
 	}, {
 		Pattern: "GET /v1/catalog/node/{node...}", Doc: "Read a node, with its instances by ID",
-		Filters: reads, Watch: node, AlsoWatch: central.watch, Shared: true,
+		Filters: reads, Watch: node, AlsoWatch: central.watch, Shared: true, Translate: translateNodeMap,
 		Handle: func(r *route.Request) (any, error) { return readNode(r, central) },
 	}, {
 		Pattern: "GET /v1/catalog/node-services/{node...}", Doc: "Read a node, with its instances as a list",
-		Filters: reads, Watch: node, AlsoWatch: central.watch, Shared: true,
+		Filters: reads, Watch: node, AlsoWatch: central.watch, Shared: true, Translate: translateNodeList,
 		Handle: func(r *route.Request) (any, error) { return nodeServices(r, central) },
 	}, {
 		Pattern: "GET /v1/health/node/{node...}", Doc: "List the checks on a node",
 		Filters: reads, Watch: node, Shared: true, Handle: nodeChecks,
 	}}, withNear([]route.Route{{
 		Pattern: "GET /v1/catalog/nodes", Doc: "List nodes",
-		Filters: []acl.Permission{acl.NodeRead}, Watch: route.Watching(Nodes.Topic()), Shared: true, Handle: listNodes,
+		Filters: []acl.Permission{acl.NodeRead}, Watch: route.Watching(Nodes.Topic()), Shared: true, Handle: listNodes, Translate: translateNodes,
 	}, {
 		Pattern: "GET /v1/catalog/service/{service...}", Doc: "List a service's instances",
 		Filters: reads, Watch: service, AlsoWatch: central.watch, Shared: true, Cache: route.CacheRefreshed, Handle: own.serviceNodes,
+		Translate: translateServiceNodes,
 	}, {
 		Pattern: "GET /v1/catalog/connect/{service...}", Doc: "List the instances that take a service's mesh traffic",
 		Filters: reads, Watch: service, AlsoWatch: central.watch, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.serviceNodes,
+		Translate: translateServiceNodes,
 	}, {
 		Pattern: "GET /v1/health/service/{service...}", Doc: "List a service's instances with their nodes and checks",
 		Filters: reads, Watch: service, AlsoWatch: central.watch, Shared: true, Cache: route.CacheRefreshed, Handle: own.health,
+		Translate: translateInstances,
 	}, {
 		Pattern: "GET /v1/health/connect/{service...}", Doc: "List the instances that take a service's mesh traffic, with their nodes and checks",
 		Needs:   []acl.Need{acl.ServiceRead.On("{service}")},
 		Filters: reads, Watch: service, AlsoWatch: central.watch, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.health,
+		Translate: translateInstances,
 	}, {
 		Pattern: "GET /v1/health/checks/{service...}", Doc: "List a service's checks",
 		Filters: reads, Watch: service, Shared: true, Handle: own.checks,

@@ -25,6 +25,8 @@ type Remote struct {
 	LeaderOnly bool
 	// Token returns the token that DNS queries run as, and the slot that it is in.
 	Token func() (acl.Secret, string)
+	// TranslateOutside is the agent's datacenter if the rows of the others are to have their WAN addresses, and otherwise empty.
+	TranslateOutside string
 
 	pools *lru.Cache[string, remotePool]
 }
@@ -40,7 +42,7 @@ const maxRemotePooled = 1 << 17
 
 // NewRemote returns a Remote with those fields.
 func NewRemote(servers *link.Link, leaderOnly bool, token func() (acl.Secret, string)) Remote {
-	return Remote{servers, leaderOnly, token, lru.New[string, remotePool](maxRemotePooled)}
+	return Remote{Link: servers, LeaderOnly: leaderOnly, Token: token, pools: lru.New[string, remotePool](maxRemotePooled)}
 }
 
 // get decodes the reply to path into out. found reports whether out then holds anything.
@@ -93,6 +95,7 @@ func (r Remote) Service(ctx context.Context, req Request, name string) (*Pool, e
 	if refused, ok := errors.AsType[*wire.Error](err); ok && strings.HasPrefix(refused.Message, "Permission denied") {
 		return NewPool(nil), nil // /v1/health/connect refuses a caller to whom /v1/health/service gives an empty list
 	}
+	r.translate(req.Datacenter, instances)
 	if err != nil || digest == "" {
 		return NewPool(instances), err
 	}
@@ -101,6 +104,19 @@ func (r Remote) Service(ctx context.Context, req Request, name string) (*Pool, e
 		r.pools.Put(req.Datacenter+path, cached, len(instances)+poolOverhead)
 	}
 	return cached.pool, nil
+}
+
+// translates reports whether the rows of a datacenter are to have their WAN addresses. The agent's own may be unnamed.
+func (r Remote) translates(datacenter string) bool {
+	return r.TranslateOutside != "" && datacenter != "" && datacenter != r.TranslateOutside
+}
+
+func (r Remote) translate(datacenter string, instances []catalog.Instance) {
+	if r.translates(datacenter) {
+		for i, instance := range instances {
+			instances[i] = instance.AtWAN()
+		}
+	}
 }
 
 // trimmed frees the fields that no DNS record uses. It modifies the pool's rows, so they must not be shared.
@@ -119,6 +135,9 @@ func (p *Pool) trimmed() *Pool {
 // Node implements Source.
 func (r Remote) Node(ctx context.Context, req Request, name string) (node *catalog.Node, err error) {
 	err = r.get(ctx, req, nodePath+url.PathEscape(name), nil, &node, func() bool { return node != nil })
+	if r.translates(req.Datacenter) {
+		node = node.AtWAN()
+	}
 	return node, err
 }
 
@@ -140,5 +159,6 @@ func (r Remote) Query(ctx context.Context, req Request, name string) (*Result, e
 	if result == nil || err != nil {
 		return nil, err
 	}
+	r.translate(result.Datacenter, result.Nodes)
 	return &Result{Service: result.Service, Instances: result.Nodes, DNS: result.DNS, Datacenter: result.Datacenter}, nil
 }

@@ -42,7 +42,7 @@ func Routes(datacenter string, resolver guard.Resolver, recorder guard.Recorder)
 		MayCheck: writes, Handle: func(r *route.Request) (any, error) { return nil, send(r, change{Replaces: pathID(r)}) },
 	}, {
 		Pattern: "GET /v1/query/{name}/execute", Doc: "Run a prepared query, by name or ID (`?near`, `?limit`)",
-		Filters: []acl.Permission{acl.NodeRead, acl.ServiceRead}, Cache: route.CacheSimple, Handle: a.execute,
+		Filters: []acl.Permission{acl.NodeRead, acl.ServiceRead}, Cache: route.CacheSimple, Handle: a.execute, Translate: catalog.TranslateQueryResult,
 	}, {
 		Pattern: "GET /v1/query/{name}/explain", Doc: "Show the query that a name finds, with its template filled in",
 		MayCheck: reads, Handle: explain,
