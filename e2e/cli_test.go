@@ -46,6 +46,7 @@ func TestCLI(t *testing.T) {
 			env.Setenv("CONSUL_HTTP_ADDR", "unix://"+env.WorkDir+"/no-agent") // never an agent that the machine runs
 			env.Setenv("NOMAD_ADDR", "unix://"+env.WorkDir+"/no-agent")
 			env.Setenv("DOCKER_HOST", "unix://"+env.WorkDir+"/no-engine")
+			env.Setenv("CONTAINER_HOST", "unix://"+env.WorkDir+"/no-engine")
 			env.Setenv("DENY", agenttest.Deny)
 			env.Setenv("ROOT", agenttest.Root)
 			env.Values["t"] = env.T()

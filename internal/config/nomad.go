@@ -60,6 +60,7 @@ type nomadDocument struct {
 		Exec    struct{ Config driver.ExecConfig }
 		Java    struct{ Config driver.ExecConfig }
 		Docker  struct{ Config driver.DockerConfig }
+		Podman  struct{ Config driver.PodmanConfig } `key:"podman,nomad-driver-podman"`
 	}
 }
 

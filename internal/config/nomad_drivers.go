@@ -16,8 +16,8 @@ func (b *nomadBuilder) checkDrivers() {
 	const docker = "plugin.docker.config."
 	scheme, _, _ := strings.Cut(c.Docker.Endpoint, "://")
 	b.require(docker+"endpoint", c.Docker.Endpoint == "" || scheme == "unix" || scheme == "tcp", "must start with unix:// or tcp://")
-	b.require(docker+"pids_limit", c.Docker.PidsLimit >= -1, "must be a count, or 0 or -1 for no limit")
-	b.require(docker+"gc.image_delay", c.Docker.GC.ImageDelay == nil || *c.Docker.GC.ImageDelay >= 0, "cannot be negative")
+	b.checkContainers(docker, c.Docker.ContainerConfig)
+	b.checkPodman()
 	b.require(docker+"tls.cert", (c.Docker.TLS.Cert == "") == (c.Docker.TLS.Key == ""), "and key go together")
 	c.Exec.Chroot = c.ChrootEnv
 	c.Exec.CgroupParent = c.CgroupParent
@@ -43,6 +43,7 @@ func (b *nomadBuilder) ownFiles() (paths []string) {
 	d := &b.nomad
 	names := []string{b.DataDir, d.DataDir, d.Server.DataDir, b.Snapshots.Path, d.TLS.KeyFile, b.TLS.HTTPS.KeyFile, b.TLS.Cluster.KeyFile}
 	names = append(names, d.Plugin.Docker.Config.TLS.Key, d.Plugin.Docker.Config.Auth.Config, d.Vault.KeyFile, d.Consul.KeyFile)
+	names = append(names, d.Plugin.Podman.Config.Auth.Config)
 	for _, name := range slices.Concat(names, b.paths) {
 		if absolute, err := filepath.Abs(name); name != "" && err == nil {
 			paths = append(paths, absolute)

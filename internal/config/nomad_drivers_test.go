@@ -23,12 +23,12 @@ func TestDriverSettings(t *testing.T) {
 	equal(t, "the logins are hidden", slices.Contains(own.Exec.Hidden, "/keys/docker.json"), true)
 
 	for text, want := range map[string]string{
-		`client { host_volume "a" { path = "srv" } }`:            `line 1: client.host_volume "a" needs an absolute path`,
-		`client { chroot_env { "bin" = "/bin" } }`:               `line 1: client.chroot_env cannot map "bin"`,
-		`plugin "exec" { config { allow_caps = ["flying"] } }`:   "line 1: plugin.exec.config.allow_caps: expected a Linux capability",
-		`plugin "docker" { config { endpoint = "ssh://a" } }`:    "line 1: plugin.docker.config.endpoint must start with",
-		`plugin "docker" { config { auth { helper = "ecr" } } }`: "auth.helper is not supported",
-		`plugin "docker" { config { allow_privilege = true } }`:  `the nearest known key is "plugin.docker.config.allow_privileged"`,
+		`client { host_volume "a" { path = "srv" } }`:             `line 1: client.host_volume "a" needs an absolute path`,
+		`client { chroot_env { "bin" = "/bin" } }`:                `line 1: client.chroot_env cannot map "bin"`,
+		`plugin "exec" { config { allow_caps = ["flying"] } }`:    "line 1: plugin.exec.config.allow_caps: expected a Linux capability",
+		`plugin "docker" { config { endpoint = "ssh://a" } }`:     "line 1: plugin.docker.config.endpoint must start with",
+		`plugin "docker" { config { auth { helper = "/ecr" } } }`: "auth.helper must be the NAME",
+		`plugin "docker" { config { allow_privilege = true } }`:   `the nearest known key is "plugin.docker.config.allow_privileged"`,
 	} {
 		path := t.TempDir() + "/a.hcl"
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {

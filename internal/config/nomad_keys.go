@@ -50,11 +50,11 @@ var nomadKeys = keyTables{
 		{reason: "Muster's exec has no such setting", keys: "plugin.exec.args plugin.exec.config.no_pivot_root"},
 		{harmless: "private", reason: "a java task always has namespaces of its own", keys: "plugin.java.config.default_pid_mode plugin.java.config.default_ipc_mode"},
 		{reason: "Muster's java has no such setting", keys: "plugin.java.args"},
-		{reason: "Muster removes its own containers once they are not wanted", keys: "plugin.docker.config.gc.container plugin.docker.config.gc.dangling_containers"},
 		{reason: "a container joins its group's network without a pause image", keys: "plugin.docker.config.infra_image plugin.docker.config.infra_image_pull_timeout"},
 		{reason: "Muster's docker has no such setting", keys: `plugin.docker.args
-			plugin.docker.config.pull_activity_timeout plugin.docker.config.container_exists_attempts plugin.docker.config.nvidia_runtime
-			plugin.docker.config.disable_log_collection plugin.docker.config.oom_score_adj plugin.docker.config.windows_allow_insecure_container_admin`},
+			plugin.docker.config.container_exists_attempts plugin.docker.config.nvidia_runtime plugin.docker.config.windows_allow_insecure_container_admin`},
+		{harmless: "false", reason: "a task whose container has stopped gets a new one", keys: "plugin.podman.config.recover_stopped"},
+		{reason: "Muster's podman has no such setting", keys: "plugin.podman.args plugin.podman.config.client_http_timeout"},
 		{harmless: "1s", reason: "metrics are sampled each second", keys: "telemetry.collection_interval"},
 		{reason: "Muster lacks those metrics", keys: `telemetry.publish_allocation_metrics telemetry.publish_node_metrics telemetry.use_node_name
 			telemetry.include_alloc_metadata_in_metrics telemetry.allowed_metadata_keys_in_metrics telemetry.disable_allocation_hook_metrics
@@ -76,8 +76,6 @@ var nomadKeys = keyTables{
 		{reason: "templates never leave the task's directory", keys: "client.template.disable_file_sandbox"},
 		{reason: "Muster bars users by name; use `user.denylist` and `user.checked_drivers`", keys: `plugin.raw_exec.config.denied_host_uids
 			plugin.raw_exec.config.denied_host_gids plugin.exec.config.denied_host_uids plugin.exec.config.denied_host_gids`},
-		{reason: "Muster runs no credential helper; use `auth.config`", keys: "plugin.docker.config.auth.helper"},
-		{reason: "Muster sets no SELinux labels", keys: "plugin.docker.config.volumes.selinuxlabel"},
 		{reason: "the driver would use another engine than you meant; set it in `plugin \"docker\"`", keys: `client.options.docker.endpoint`},
 		{reason: "the audit log holds every HTTP request, and nothing else", keys: "audit.filter audit.rpc_enabled"},
 		{reason: "it belongs to Nomad Enterprise", keys: "sentinel server.non_voting_server"},

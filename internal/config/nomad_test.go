@@ -127,7 +127,7 @@ func TestNomadFaultsAndWarningsNameTheirKeyAndLine(t *testing.T) {
 		`advertise { rpc = "0.0.0.0" }`:                                "advertise.rpc cannot be",
 		`tls { rpc = true }`:                                           "tls.rpc needs ca_file",
 		`audit { filter "f" { type = "HTTPEvent" } }`:                  "audit.filter is not supported",
-		`plugin "podman" { config { recover_stopped = true } }`:        "plugin.podman is ignored",
+		`plugin "qemu" { config { image_paths = ["/srv"] } }`:          "plugin.qemu is ignored",
 		`client { options { "docker.volumes.enabled" = "true" } }`:     "client.options.docker.volumes.enabled is ignored",
 		`vault { token = "hunter2" }`:                                  "vault.token is ignored",
 		`tls { verify_https_client = true }`:                           "tls.verify_https_client is ignored without tls.http",

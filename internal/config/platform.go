@@ -19,11 +19,11 @@ func (b *builder) checkSystem() {
 // chooseRoles gives a -dev agent every role that it can have here, and refuses a client that could run nothing.
 func (b *nomadBuilder) chooseRoles() {
 	d, runsTasks := &b.nomad, system == "linux"
-	b.require("client.enabled", runsTasks || !d.Client.Enabled, "is not supported on %s: the exec, java, raw_exec and docker drivers need Linux", system)
+	b.require("client.enabled", runsTasks || !d.Client.Enabled, "is not supported on %s: the exec, java, raw_exec, docker and podman drivers need Linux", system)
 	if b.Dev {
 		d.Server.Enabled, d.Client.Enabled = true, runsTasks
 		if !runsTasks {
-			b.warn(origin{}, "-dev starts no scheduler client on %s, so no job will be placed: the exec, java, raw_exec and docker drivers need Linux", system)
+			b.warn(origin{}, "-dev starts no scheduler client on %s, so no job will be placed: the exec, java, raw_exec, docker and podman drivers need Linux", system)
 		}
 	}
 	b.require("server.enabled", d.Server.Enabled || d.Client.Enabled, "or client.enabled must be true, unless the agent runs with -dev")

@@ -18,8 +18,9 @@ func init() {
 	if strings.HasSuffix(os.Args[0], ".test") { // and not a command under test: no scheduler may find the machine's own Consul
 		_ = os.Setenv("CONSUL_HTTP_ADDR", "unix:///dev/null/no-agent.sock")
 	}
-	// No agent of a test may reach the machine's own Docker engine.
+	// No agent of a test may reach the machine's own Docker engine or Podman service.
 	_ = os.Setenv("DOCKER_HOST", "unix:///dev/null/no-engine.sock")
+	_ = os.Setenv("CONTAINER_HOST", "unix:///dev/null/no-engine.sock")
 }
 
 // Main is the TestMain of a package that calls Spawn: the test program doubles as the agent.

@@ -42,7 +42,7 @@ func (s *site) warningsFor(group string) string {
 
 func TestAJobIsWarnedOfADriverThatMusterLacks(t *testing.T) {
 	t.Parallel()
-	wantIn(t, start(t).warningsFor(`task "main" { driver = "podman" }`), `driver "podman" is not one of Muster's`)
+	wantIn(t, start(t).warningsFor(`task "main" { driver = "qemu" }`), `driver "qemu" is not one of Muster's`)
 }
 
 func TestACloudsAttributesDecidePlacement(t *testing.T) {

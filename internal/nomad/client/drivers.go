@@ -24,6 +24,7 @@ func (c *Client) openDrivers() error {
 		Exec:   settings.Exec,
 		Java:   settings.Java,
 		Docker: settings.Docker,
+		Podman: settings.Podman,
 	}
 	config.Exec.Enabled = settings.allowsDriver("exec")
 	config.Exec.Private = []string{settings.StateDir, settings.AllocDir}
@@ -32,6 +33,9 @@ func (c *Client) openDrivers() error {
 	config.Docker.Enabled = settings.allowsDriver("docker")
 	config.Docker.NodeID = c.NodeID()
 	config.Docker.StateDir = settings.StateDir
+	config.Podman.Enabled = settings.allowsDriver(jobspec.PodmanDriver)
+	config.Podman.NodeID = c.NodeID()
+	config.Podman.StateDir = settings.StateDir
 	drivers, err := driver.Open(config, c.logger)
 	if err != nil {
 		return err

@@ -20,7 +20,7 @@ import (
 // errNoAddressYet holds a service back until its container has an address.
 var errNoAddressYet = errors.New("the task has no address yet")
 
-// A containerAddress is where a docker task is on a network of the engine. The journal stores it.
+// A containerAddress is where a container is on a network of the engine. The journal stores it.
 type containerAddress struct {
 	IP string // empty on the host's network
 	// Advertised says when a service in auto mode gets IP.
@@ -50,7 +50,7 @@ func (t *taskRunner) findAddress(p driver.Process) (*containerAddress, error) {
 	if err != nil {
 		return nil, err
 	}
-	asked, _ := jobspec.DecodeDocker(config) // the driver has accepted it
+	asked, _ := jobspec.DecodeContainer(t.driver, config) // the driver has accepted it
 	ip := cmp.Or(found.IPv4, found.IPv6)
 	if asked.AdvertiseIPv6 {
 		ip = cmp.Or(found.IPv6, found.IPv4)
@@ -89,7 +89,7 @@ func (t *taskRunner) awaitAddress(ctx context.Context, p driver.Process) {
 
 // hasContainerNetwork reports whether the engine gives the task its network.
 func (t *taskRunner) hasContainerNetwork() bool {
-	return t.driver == jobspec.DockerDriver && !jobspec.JoinsGroupNetwork(t.alloc.group(), t.spec())
+	return jobspec.InContainer(t.driver) && !jobspec.JoinsGroupNetwork(t.alloc.group(), t.spec())
 }
 
 // An endpoint is where a service or a check is reached.

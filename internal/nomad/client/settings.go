@@ -39,6 +39,7 @@ type Settings struct {
 	Exec      driver.ExecConfig   `key:"-"`
 	Java      driver.ExecConfig   `key:"-"`
 	Docker    driver.DockerConfig `key:"-" json:"-"`
+	Podman    driver.PodmanConfig `key:"-" json:"-"`
 
 	ChrootEnv    map[string]string     `key:"chroot_env"`
 	CgroupParent string                `key:"cgroup_parent"`

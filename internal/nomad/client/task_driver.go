@@ -73,7 +73,7 @@ func (t *taskRunner) variables(spec *api.Task) (map[string]string, error) {
 func (t *taskRunner) user(spec *api.Task) (user *driver.User, err error) {
 	name := spec.User
 	switch t.driver {
-	case jobspec.DockerDriver:
+	case jobspec.DockerDriver, jobspec.PodmanDriver:
 		name, _, _ = strings.Cut(name, ":")
 		if strings.Trim(name, "+-0") == "" { // an image's own user is most often root
 			name = "root"
@@ -137,6 +137,9 @@ func (t *taskRunner) addIsolation(run *driver.Task, spec *api.Task, env taskenv.
 			Target:     path.Clean("/" + env.Expand(*m.Destination)),
 			ReadOnly:   offered.ReadOnly || asked.ReadOnly || *m.ReadOnly,
 			HostToTask: *m.PropagationMode == api.VolumeMountPropagationHostToTask,
+
+			Bidirectional: *m.PropagationMode == api.VolumeMountPropagationBidirectional,
+			SELinuxLabel:  *cmp.Or(m.SELinuxLabel, new(string)),
 		})
 	}
 	return nil

@@ -28,7 +28,7 @@ type secretsWriter interface {
 // unless that is a container, which counts as running while its engine is away.
 func (h *taskDirHook) restore() error {
 	t := h.task
-	if !t.Tmpfs || t.hasLiveProcess() && t.driver != jobspec.DockerDriver || t.alloc.ended() || t.alloc.Ending && !t.alive() {
+	if !t.Tmpfs || t.hasLiveProcess() && !jobspec.InContainer(t.driver) || t.alloc.ended() || t.alloc.Ending && !t.alive() {
 		return nil
 	}
 	tmpfs, same, err := h.mountSecrets(t.spec())
@@ -152,7 +152,7 @@ func (h *taskDirHook) announceSecretsLost() (err error) {
 func (t *taskRunner) dir(owner *driver.User) allocdir.Task {
 	dir := allocdir.Task{
 		Alloc: t.alloc.dir, Name: t.name, UID: -1, GID: -1,
-		Confined: jobspec.Confined(t.driver), AnyUser: t.driver == jobspec.DockerDriver,
+		Confined: jobspec.Confined(t.driver), AnyUser: jobspec.InContainer(t.driver),
 	}
 	if owner != nil {
 		dir.UID, dir.GID = owner.UID, owner.GID

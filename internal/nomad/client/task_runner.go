@@ -149,7 +149,7 @@ func (t *taskRunner) watchRestored(ctx context.Context, p driver.Process) {
 // watch waits for a run to exit, and stops it if the task is to be killed or restarted.
 func (t *taskRunner) watch(ctx context.Context, p driver.Process) {
 	a := t.alloc
-	if t.driver == jobspec.DockerDriver {
+	if jobspec.InContainer(t.driver) {
 		finding, cancel := context.WithCancel(ctx)
 		var finder sync.WaitGroup
 		finder.Go(func() { t.awaitAddress(finding, p) })

@@ -163,6 +163,7 @@ func (p checker) connect(group *api.TaskGroup) {
 			at.need(false, "sidecar_service", "belongs to a service of the group, not of a task")
 		default:
 			at.in("sidecar_service").sidecar(group, s, listeners)
+			at.in("sidecar_task").sidecarTask(c.SidecarTask)
 		}
 	}
 	for i, s := range group.Services {

@@ -63,7 +63,7 @@ func TestWhatAServiceCannotHave(t *testing.T) {
 		proxied(`upstreams { destination_name = "a b" }`): "destination_name",
 		proxied("upstreams {\ndestination_name = \"db\"\ndestination_peer = \"far\"\n}"): "peering",
 		"connect {\nsidecar_service { port = \"none\" }\n}":                              `"none" is not a port`,
-		"connect {\nsidecar_service {}\nsidecar_task { driver = \"docker\" }\n}":         "its own proxy",
+		"connect {\nsidecar_service {}\nsidecar_task { driver = \"exec\" }\n}":           "its own proxy",
 		"check {\ntype = \"script\"\ncommand = \"x\"\n}":                                 "task is missing",
 	} {
 		if _, warnings, err := meshJob(t, service); !strings.Contains(fmt.Sprint(warnings, err), want) {

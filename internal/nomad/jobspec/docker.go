@@ -10,6 +10,8 @@ import (
 
 	"github.com/distribution/reference"
 	"github.com/docker/go-units"
+
+	"muster/internal/lib/cpuset"
 )
 
 // Docker is the config block of a docker task.
@@ -36,6 +38,7 @@ type Docker struct {
 	DNSSearch, DNSOptions      []string
 
 	Mounts         []DockerMount // including those from the volumes setting
+	VolumeDriver   string
 	ReadonlyRootfs bool
 
 	CPUHardLimit       bool
@@ -43,6 +46,10 @@ type Docker struct {
 	PidsLimit          Limit
 	Ulimits            []*units.Ulimit
 	Sysctl             map[string]string
+	MemoryHardLimit    int64 // bytes
+	CpusetCPUs         string
+	OOMScoreAdj        OOMScoreAdj
+	StorageOpt         map[string]string
 
 	Privileged                                      bool
 	CapAdd, CapDrop                                 Capabilities
@@ -59,6 +66,7 @@ type DockerAuth struct{ Username, Password, Server string }
 type DockerMount struct {
 	Type, Source, Target string
 	ReadOnly             bool
+	Options              []string // those of an item in volumes that no other field stands for, such as z
 
 	Propagation string // of a bind mount
 	Create      bool   // its source is made if it is missing, as with docker run -v
@@ -80,6 +88,7 @@ func DecodeDocker(config map[string]any) (Docker, error) {
 func (r configReader) docker(config map[string]any) (c Docker) {
 	var volumes, servers []string
 	var ulimits map[string]string
+	var megabytes int64
 	mount := func(r configReader, block map[string]any) { c.Mounts = append(c.Mounts, r.mount(block)) }
 	c.DockerNetwork = r.dockerNetwork(config)
 	c.Addresses = r.dockerAddresses(config)
@@ -103,21 +112,17 @@ func (r configReader) docker(config map[string]any) (c Docker) {
 		"advertise_ipv6_address": &c.AdvertiseIPv6, "network_aliases": &c.NetworkAliases, "extra_hosts": &c.ExtraHosts,
 		"dns_servers": &servers, "dns_search_domains": &c.DNSSearch, "dns_options": &c.DNSOptions,
 
-		"volumes": &volumes, "mount": mount, "mounts": mount, "readonly_rootfs": &c.ReadonlyRootfs,
+		"volumes": &volumes, "volume_driver": &c.VolumeDriver, "mount": mount, "mounts": mount, "readonly_rootfs": &c.ReadonlyRootfs,
 
 		"cpu_hard_limit": &c.CPUHardLimit, "cpu_cfs_period": &c.CPUPeriod, "pids_limit": &c.PidsLimit, "shm_size": &c.ShmSize,
-		"ulimit": &ulimits, "sysctl": &c.Sysctl,
+		"ulimit": &ulimits, "sysctl": &c.Sysctl, "memory_hard_limit": &megabytes, "cpuset_cpus": &c.CpusetCPUs,
+		"oom_score_adj": &c.OOMScoreAdj, "storage_opt": &c.StorageOpt,
 
 		"privileged": &c.Privileged, "cap_add": &c.CapAdd, "cap_drop": &c.CapDrop, "security_opt": &c.SecurityOpt, "runtime": &c.Runtime,
 		"pid_mode": &c.PIDMode, "ipc_mode": &c.IPCMode, "uts_mode": &c.UTSMode, "userns_mode": &c.UsernsMode, "cgroupns": &c.Cgroupns,
 		"devices": func(r configReader, block map[string]any) { c.Devices = append(c.Devices, r.device(block)) },
 
-		"memory_hard_limit": lacks("this limit; memory_max in resources works"),
-		"volume_driver":     lacks("a driver for volumes; a mount block can name one"),
-		"cpuset_cpus":       lacks("a choice of cores; resources.cores works"),
-		"storage_opt":       lacks("storage options"),
-		"oom_score_adj":     lacks("this setting of docker"),
-		"isolation":         lacks("Windows containers"),
+		"isolation": lacks("Windows containers"),
 
 		"container_exists_attempts": ignored("a container of an earlier run is removed first"),
 	})
@@ -130,26 +135,63 @@ func (r configReader) docker(config map[string]any) (c Docker) {
 		r.file("load", path.Join("local", c.Load))
 	}
 	r.absolute("work_dir", c.WorkDir)
+	r.cpuPeriod(c)
+	r.need(megabytes <= maxHardLimit, "memory_hard_limit", "is in MB, and must be at most %d", maxHardLimit)
+	c.MemoryHardLimit = megabytes << 20
+	r.matches("cpuset_cpus", c.CpusetCPUs, isCPUSet, `a list of cores, such as "0-3,6"`)
+	c.DNSServers = r.addresses("dns_servers", servers)
+	c.Ulimits = r.ulimits(ulimits)
+	for _, m := range r.volumeList(volumes, SELinuxLabels) {
+		if c.VolumeDriver != "" && !path.IsAbs(m.Source) { // the source is then a volume's name
+			r.need(m.Propagation == "", "volumes", "cannot give a propagation mode to the volume %q", m.Source)
+			m = DockerMount{Type: "volume", Source: m.Source, Target: m.Target, ReadOnly: m.ReadOnly, Options: m.Options, Driver: c.VolumeDriver}
+		}
+		c.Mounts = append(c.Mounts, m)
+	}
+	return c
+}
+
+// maxHardLimit is a pebibyte, in MB.
+const maxHardLimit = 1 << 30
+
+func isCPUSet(text string) bool {
+	_, err := cpuset.Parse(text)
+	return err == nil
+}
+
+func (r configReader) cpuPeriod(c Docker) {
 	r.need(c.CPUPeriod == 0 || 1000 <= c.CPUPeriod && c.CPUPeriod <= 1_000_000, "cpu_cfs_period", "must be from 1000 to 1000000 microseconds")
 	if c.CPUPeriod != 0 && !c.CPUHardLimit {
 		ignored("only cpu_hard_limit uses it").report(r.in("cpu_cfs_period"), "cpu_cfs_period")
 	}
-	for _, text := range servers {
+}
+
+func (r configReader) addresses(key string, items []string) (addresses []netip.Addr) {
+	for _, text := range items {
 		address, err := netip.ParseAddr(text)
-		r.need(err == nil || r.hasRuntimeValue(text), "dns_servers", "has %q, which is not an IP address", text)
-		c.DNSServers = append(c.DNSServers, address)
+		r.need(err == nil || r.hasRuntimeValue(text), key, "has %q, which is not an IP address", text)
+		addresses = append(addresses, address)
 	}
-	for name, text := range ulimits {
+	return addresses
+}
+
+func (r configReader) ulimits(byName map[string]string) (limits []*units.Ulimit) {
+	for name, text := range byName {
 		limit, err := units.ParseUlimit(name + "=" + text)
 		r.need(err == nil || r.hasRuntimeValue(text), "ulimit", "has a fault: %v", err)
-		c.Ulimits = append(c.Ulimits, limit)
+		limits = append(limits, limit)
 	}
-	for _, text := range volumes {
+	return limits
+}
+
+// volumeList reads the volumes setting. extra are the options that the engine takes besides ro, rw and the propagation modes.
+func (r configReader) volumeList(items, extra []string) (mounts []DockerMount) {
+	for _, text := range items {
 		if !r.hasRuntimeValue(text) {
-			c.Mounts = append(c.Mounts, r.volume(text))
+			mounts = append(mounts, r.volume(text, extra))
 		}
 	}
-	return c
+	return mounts
 }
 
 // The options of a bind mount.
@@ -171,7 +213,7 @@ func SeccompFile(option string) string {
 }
 
 // volume reads "source:target" or "source:target:options".
-func (r configReader) volume(text string) DockerMount {
+func (r configReader) volume(text string, extra []string) DockerMount {
 	parts := append(strings.Split(text, ":"), "", "")
 	m := DockerMount{Type: "bind", Source: parts[0], Target: parts[1], Create: true}
 	r.need(len(parts) <= 5 && m.Source != "" && path.IsAbs(m.Target), "volumes", `has %q, which is not like "local/conf:/etc/app:ro"`, text)
@@ -181,10 +223,12 @@ func (r configReader) volume(text string) DockerMount {
 			m.ReadOnly = true
 		case slices.Contains(propagations, option):
 			m.Propagation = option
+		case slices.Contains(extra, option):
+			m.Options = append(m.Options, option)
 		case slices.Contains(consistencies, option):
 			ignored("it matters only to Docker on macOS").report(r.in("volumes"), "the option "+option)
 		case option != "" && option != "rw":
-			r.need(false, "volumes", "has the option %q, which is not supported: ro, rw and the propagation modes are", option)
+			r.need(false, "volumes", "has the option %q, which is not supported: ro, rw, %s and the propagation modes are", option, strings.Join(extra, ", "))
 		}
 	}
 	return m

@@ -28,9 +28,9 @@ var (
 	dockerAddressKeys = []string{"ipv4_address", "ipv6_address", "mac_address"}
 )
 
-// dockerNetworkOf reads a task's config as it was submitted. The result is zero for another driver.
+// dockerNetworkOf reads a task's config as it was submitted. The result is zero for a driver without containers.
 func dockerNetworkOf(task *api.Task) DockerNetwork {
-	if task.Driver != DockerDriver {
+	if !InContainer(task.Driver) {
 		return DockerNetwork{}
 	}
 	return configReader{checker: checker{report: &report{}}, atSubmission: true}.dockerNetwork(task.Config)
@@ -104,13 +104,14 @@ func (r configReader) dockerInGroup(group *api.TaskGroup, task *api.Task, c Dock
 	given := func(key string) bool { return task.Config[key] != nil && task.Config[key] != "" }
 	for _, key := range dockerAddressKeys {
 		switch {
-		case !given(key):
+		case !given(key) || task.Driver == PodmanDriver: // whose default network takes addresses too
 		case joins:
 			r.need(false, key, "does not go with the group's network mode %q, which gives the allocation its addresses", Network(group).Mode)
 		case c.NetworkMode == HostMode || key != "mac_address" && onDefaultDockerNetwork(c.NetworkMode):
 			r.need(false, key, "needs a network_mode that names a network made with `docker network create`")
 		}
 	}
+	r.need(c.CpusetCPUs == "" || value(task.Resources.Cores) == 0, "cpuset_cpus", "does not go with resources.cores, which chooses the cores itself")
 	if joins && len(c.NetworkAliases) > 0 {
 		ignored("the group's network has no name server of its own").report(r.in("network_aliases"), "network_aliases")
 	}

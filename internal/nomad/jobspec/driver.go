@@ -22,7 +22,7 @@ const (
 
 // Confined reports whether a driver gives its tasks a file system of their own, with /alloc, /local and /secrets.
 func Confined(driver string) bool {
-	return driver == ExecDriver || driver == JavaDriver || driver == DockerDriver
+	return driver == ExecDriver || driver == JavaDriver || InContainer(driver)
 }
 
 // confinedDriver checks the config of a task whose driver is Confined.
@@ -33,6 +33,8 @@ func (p checker) confinedDriver(group *api.TaskGroup, task *api.Task) {
 		config.exec(task.Config)
 	case JavaDriver:
 		config.java(task.Config)
+	case PodmanDriver:
+		config.podmanInGroup(group, task, config.podman(task.Config))
 	default:
 		config.dockerInGroup(group, task, config.docker(task.Config))
 	}
@@ -69,6 +71,12 @@ type Limit int64
 
 // NoLimit is how Docker spells the absence of a limit.
 const NoLimit = -1
+
+// An OOMScoreAdj makes the kernel more or less likely to kill a process when memory is short.
+type OOMScoreAdj int
+
+// MaxOOMScoreAdj is the highest, and its negative the lowest.
+const MaxOOMScoreAdj = 1000
 
 // readApart is the target of a key that another function reads.
 type readApart struct{}
@@ -117,6 +125,13 @@ func (r configReader) store(key string, v reflect.Value, target any) {
 			return err
 		})
 		within(r.checker, key, int64(*to), NoLimit, math.MaxInt64, "")
+	case *OOMScoreAdj:
+		parse("a whole number", func(text string) error {
+			n, err := strconv.Atoi(text)
+			*to = OOMScoreAdj(n)
+			return err
+		})
+		r.need(-MaxOOMScoreAdj <= *to && *to <= MaxOOMScoreAdj, key, "must be from -1000 to 1000")
 	case *time.Duration:
 		parse(`a duration, such as "5m"`, func(text string) (err error) {
 			*to, err = time.ParseDuration(text)
@@ -148,14 +163,21 @@ func (r configReader) store(key string, v reflect.Value, target any) {
 			to(inner, block)
 		}
 	case unsupported:
-		empty := (v.Kind() == reflect.Slice || v.Kind() == reflect.Map) && v.Len() == 0
-		if !empty && !v.IsZero() && (to.harmless == nil || !to.harmless(text(v))) {
+		if isSet(v) && (to.harmless == nil || !to.harmless(text(v))) {
 			to.report(r.in(key), key)
 		}
 	case readApart:
 	default:
 		panic("jobspec: no way to read " + key)
 	}
+}
+
+// isSet reports whether a setting has a value that is neither zero nor empty.
+func isSet(v reflect.Value) bool {
+	if v.Kind() == reflect.Slice || v.Kind() == reflect.Map {
+		return v.Len() > 0
+	}
+	return v.IsValid() && !v.IsZero()
 }
 
 // blocks takes a list of maps, as a job file gives, or one map, as JSON may.

@@ -18,6 +18,15 @@ func init() {
 		options := strings.Split(text[strings.LastIndex(text, ":")+1:], ",")
 		return slices.ContainsFunc(options, func(option string) bool { return slices.Contains(consistencies, option) })
 	})
+	dockerFeature("an SELinux option in volumes", "volumes", func(text string) bool {
+		options := strings.Split(text[strings.LastIndex(text, ":")+1:], ",")
+		return slices.ContainsFunc(options, func(option string) bool { return slices.Contains(SELinuxLabels, option) })
+	})
+	for _, key := range []string{"memory_hard_limit", "volume_driver", "cpuset_cpus", "storage_opt", "oom_score_adj"} {
+		store.NewFeature(store.Level2, key, func(task api.Task) bool {
+			return task.Driver == DockerDriver && isSet(reflect.ValueOf(task.Config[key]))
+		})
+	}
 }
 
 // A node of feature level 1 runs every task on the host's network, and advertises the host's address.

@@ -47,9 +47,13 @@ func Network(group *api.TaskGroup) api.NetworkResource {
 func HasOwnNetwork(group *api.TaskGroup) bool { return Network(group).Mode != HostMode }
 
 // JoinsGroupNetwork reports whether a task runs in its allocation's network namespace.
-// A docker task does not if it names a network of the engine, or the host's.
+// A container does not if it names a network of the engine, or the host's. One that joins another task's does if that task does.
 func JoinsGroupNetwork(group *api.TaskGroup, task *api.Task) bool {
-	return HasOwnNetwork(group) && onDefaultDockerNetwork(dockerNetworkOf(task).NetworkMode)
+	mode := dockerNetworkOf(task).NetworkMode
+	if name, joins := JoinedTask(mode); joins && task.Driver == PodmanDriver && taskNamed(group, name) != nil {
+		mode = dockerNetworkOf(taskNamed(group, name)).NetworkMode
+	}
+	return HasOwnNetwork(group) && onDefaultDockerNetwork(mode)
 }
 
 func onDefaultDockerNetwork(mode string) bool {

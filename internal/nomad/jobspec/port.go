@@ -56,7 +56,7 @@ func PublishedPorts(task *api.Task, known []Port) (labels []string) {
 	config := dockerNetworkOf(task)
 	for _, port := range known {
 		_, mapped := config.PortMap[port.Label]
-		own := port.Task == task.Name && task.Driver == DockerDriver
+		own := port.Task == task.Name && InContainer(task.Driver)
 		if own || port.Task == "" && (mapped || slices.Contains(config.Ports, port.Label)) {
 			labels = append(labels, port.Label)
 		}

@@ -116,7 +116,7 @@ func TestWhatIsHarmlessGetsAtMostAWarning(t *testing.T) {
 		{group: "disconnect {}\nconsul {}"}:     "",
 		{group: `network { mbits = 10 }`}:       `group "web", network 1: mbits is ignored: bandwidth is not scheduled`,
 		{job: `update { stagger = "1s" }`}:      `group "web", update: stagger is ignored: max_parallel and min_healthy_time pace an update`,
-		{group: `task "b" { driver = "qemu" }`}: `group "web", task "b": driver "qemu" is not one of Muster's, so no node will run the task: use docker, exec, java or raw_exec`,
+		{group: `task "b" { driver = "qemu" }`}: `group "web", task "b": driver "qemu" is not one of Muster's, so no node will run the task: use docker, podman, exec, java or raw_exec`,
 	} {
 		if warnings, err := parseAndPrepare(t, s.source()); err != nil || strings.Join(warnings, "\n") != want {
 			t.Errorf("%v: got %q, %v; want %q", s, warnings, err, want)
@@ -184,7 +184,7 @@ var honoured = map[string]string{
 	"ConsulSidecarService": "Tags Port Proxy DisableDefaultTCPCheck Meta",
 	"ConsulProxy":          "LocalServiceAddress LocalServicePort Upstreams Config",
 	"ConsulUpstream":       "DestinationName DestinationType LocalBindPort LocalBindAddress Datacenter MeshGateway Config",
-	"SidecarTask":          "Name Resources Meta KillTimeout LogConfig ShutdownDelay KillSignal",
+	"SidecarTask":          "Name Driver Config Resources Meta KillTimeout LogConfig ShutdownDelay KillSignal",
 	"Spread":               "Attribute Weight SpreadTarget",
 	"SpreadTarget":         "Value Percent",
 	"TaskLifecycle":        "Hook Sidecar",
@@ -193,7 +193,7 @@ var honoured = map[string]string{
 	"Secret":               "Name Provider Path Config Env", // env is refused with advice of its own
 	"WaitConfig":           "Min Max",
 	"WorkloadIdentity":     "Name Audience ChangeMode ChangeSignal Env File Filepath TTL",
-	"VolumeMount":          "Volume Destination ReadOnly PropagationMode",
+	"VolumeMount":          "Volume Destination ReadOnly PropagationMode SELinuxLabel",
 	"VolumeRequest":        "Name Type Source ReadOnly",
 }
 

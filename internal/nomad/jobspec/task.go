@@ -25,10 +25,10 @@ func (p checker) task(job *api.Job, group *api.TaskGroup, task *api.Task) {
 	case ProxyDriver:
 		_, made := ProxiedService(task)
 		p.need(made, "driver", "%q is only for the tasks that sidecar_service adds", ProxyDriver)
-	case ExecDriver, JavaDriver, DockerDriver:
+	case ExecDriver, JavaDriver, DockerDriver, PodmanDriver:
 		p.confinedDriver(group, task)
 	default:
-		p.in("driver").warn("driver %q is not one of Muster's, so no node will run the task: use docker, exec, java or raw_exec", task.Driver)
+		p.in("driver").warn("driver %q is not one of Muster's, so no node will run the task: use docker, podman, exec, java or raw_exec", task.Driver)
 	}
 	p.volumeMounts(group, task)
 	p.kind(task)

@@ -36,7 +36,6 @@ var unsupportedFields = map[string]unsupported{
 	"VolumeRequest.Sticky":         lacks(dynamicVolumes),
 	"VolumeRequest.PerAlloc":       lacks("a volume for each allocation"),
 	"VolumeRequest.ExtraKeysHCL":   ignored("it is obsolete"),
-	"VolumeMount.SELinuxLabel":     lacks("SELinux labels"),
 
 	"Resources.Devices": lacks("devices"),
 	"Resources.NUMA":    lacks("NUMA placement").unless(func(v any) bool { return isOneOf("", "none")(v.(api.NUMAResource).Affinity) }),
@@ -62,8 +61,6 @@ var unsupportedFields = map[string]unsupported{
 	"ConsulUpstream.LocalBindSocketPath":  lacks("upstreams on Unix sockets in jobs"),
 	"ConsulUpstream.LocalBindSocketMode":  lacks("upstreams on Unix sockets in jobs"),
 	"ConsulMeshGateway.Mode":              lacks("gateways").unless(isOneOf("none")),
-	"SidecarTask.Driver":                  lacks(otherProxies),
-	"SidecarTask.Config":                  lacks(otherProxies),
 	"SidecarTask.User":                    lacks(otherProxies),
 	"SidecarTask.Env":                     lacks(otherProxies),
 	"SidecarTask.VolumeMounts":            lacks(otherProxies),

@@ -37,17 +37,13 @@ func (p checker) volumeMounts(group *api.TaskGroup, task *api.Task) {
 		at := p.nth("volume_mount", i)
 		destination := path.Clean("/" + value(m.Destination))
 		if task.Driver == "raw_exec" {
-			at.fail("volume_mount is not supported under raw_exec, whose tasks have the host's file system; exec, java and docker work")
+			at.fail("volume_mount is not supported under raw_exec, whose tasks have the host's file system; exec, java, docker and podman work")
 			continue
 		}
 		at.need(group.Volumes[value(m.Volume)] != nil, "volume", "must name a volume block of the group, not %q", value(m.Volume))
 		at.need(destination != "/" && printable(destination), "destination", "must be a path other than /")
 		at.need(!destinations[destination], "destination", "%q is also another volume_mount's", destination)
 		destinations[destination] = true
-		if mode := cmp.Or(value(m.PropagationMode), api.VolumeMountPropagationPrivate); mode == api.VolumeMountPropagationBidirectional {
-			lacks("mounts that spread from a task to the host").report(at.in("propagation_mode"), `propagation_mode "bidirectional"`)
-		} else {
-			at.oneOf("propagation_mode", mode, api.VolumeMountPropagationPrivate, api.VolumeMountPropagationHostToTask)
-		}
+		at.mountOptions(task.Driver, group.Volumes[value(m.Volume)], m)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/nomad/api"
+	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
 	"muster/internal/nomad/client/driver/engine"
@@ -27,8 +28,9 @@ import (
 
 // The labels by which a node knows its containers.
 const (
-	nodeLabel = "muster.node"
-	runLabel  = "muster.run"
+	nodeLabel  = "muster.node"
+	runLabel   = "muster.run"
+	allocLabel = labelPrefix + "alloc_id"
 )
 
 const (
@@ -41,6 +43,7 @@ const (
 // container; the supervisor starts it, keeps its output and removes it.
 type docker struct {
 	*rawExec
+	kind     engineKind
 	config   DockerConfig
 	logger   hclog.Logger
 	endpoint engine.Endpoint
@@ -56,23 +59,41 @@ type docker struct {
 	work        sync.WaitGroup
 }
 
-// newDocker does not wait for the engine: an agent must start without one.
+// An engineKind is what differs between a Docker engine and a Podman service, as far as both are reached through Docker's API.
+type engineKind struct {
+	driver     string
+	title      string // for messages
+	imagesFile string // in the state directory
+	// describe returns the node's attributes for an engine that answers.
+	describe func(context.Context, *docker) (map[string]string, error)
+}
+
+// An unusableError says why an engine that answers cannot run tasks.
+type unusableError string
+
+func (e unusableError) Error() string { return string(e) }
+
 func newDocker(c DockerConfig, raw *rawExec, logger hclog.Logger) *docker {
-	d := &docker{rawExec: raw, config: c, logger: logger, endpoint: c.endpoint(), stop: func() {}}
+	return newEngineDriver(engineKind{jobspec.DockerDriver, "Docker engine", "docker-images.json", describeDocker}, c, raw, logger)
+}
+
+// newEngineDriver does not wait for the engine: an agent must start without one.
+func newEngineDriver(kind engineKind, c DockerConfig, raw *rawExec, logger hclog.Logger) *docker {
+	d := &docker{rawExec: raw, kind: kind, config: c, logger: logger, endpoint: c.endpoint(), stop: func() {}}
 	d.info.Store(&api.DriverInfo{HealthDescription: "disabled", UpdateTime: time.Now()})
 	if !c.Enabled {
 		return d
 	}
 	var err error
 	if d.engine, err = d.endpoint.Client(); err != nil {
-		d.setInfo(&api.DriverInfo{HealthDescription: "The Docker engine's endpoint cannot be used: " + err.Error()})
+		d.setInfo(&api.DriverInfo{HealthDescription: "The " + kind.title + "'s endpoint cannot be used: " + err.Error()})
 		return d
 	}
 	d.ctx, d.stop = context.WithCancel(context.Background())
 	first, cancel := context.WithTimeout(d.ctx, time.Second)
 	defer cancel()
 	d.probe(first)
-	d.images = newImageCollector(c, d.engine, logger)
+	d.images = newImageCollector(c, kind.imagesFile, d.engine, logger)
 	d.loads = newLoadedImages(c, d.engine)
 	d.work.Go(func() { d.watch(d.ctx) })
 	d.work.Go(func() { d.images.run(d.ctx) })
@@ -99,14 +120,19 @@ func (d *docker) Isolated() bool               { return true }
 func (d *docker) Inherited() map[string]string { return map[string]string{} }
 
 func (d *docker) Close() {
+	d.disconnect()
+	d.rawExec.Close()
+	for _, holder := range d.tiedHolders.Range {
+		_ = holder.(io.Closer).Close()
+	}
+}
+
+// disconnect ends the driver's own work with the engine.
+func (d *docker) disconnect() {
 	d.stop()
 	d.work.Wait()
 	if d.engine != nil {
 		_ = d.engine.Close()
-	}
-	d.rawExec.Close()
-	for _, holder := range d.tiedHolders.Range {
-		_ = holder.(io.Closer).Close()
 	}
 }
 
@@ -116,7 +142,7 @@ func (d *docker) watch(ctx context.Context) {
 	for {
 		if !d.Info().Healthy {
 			cleanedAt = time.Time{}
-		} else if time.Since(cleanedAt) > strayCheckEvery {
+		} else if dangling := d.config.GC.Dangling; *cmp.Or(dangling.Enabled, new(true)) && time.Since(cleanedAt) > cmp.Or(dangling.Period, strayCheckEvery) {
 			if err := d.removeStrayContainers(ctx); err != nil && ctx.Err() == nil {
 				d.logger.Warn("containers that belong to no task could not be removed", "error", err)
 			}
@@ -139,33 +165,47 @@ func (d *docker) probe(ctx context.Context) {
 	if err == nil && was.Healthy || errors.Is(ctx.Err(), context.Canceled) {
 		return
 	}
-	var about client.SystemInfoResult
+	var attributes map[string]string
 	if err == nil {
-		about, err = d.engine.Info(limited, client.InfoOptions{})
+		attributes, err = d.kind.describe(limited, d)
 	}
 	if err != nil {
-		d.setInfo(&api.DriverInfo{Detected: was.Detected, Attributes: was.Attributes, HealthDescription: "No Docker engine answers at " + d.endpoint.Host})
+		why := "No " + d.kind.title + " answers at " + d.endpoint.Host
+		if unusable, ok := errors.AsType[unusableError](err); ok {
+			why = string(unusable)
+		}
+		d.setInfo(&api.DriverInfo{Detected: was.Detected, Attributes: was.Attributes, HealthDescription: why})
 		d.logger.Trace("the engine did not answer", "error", err)
 		return
 	}
-	attributes := map[string]string{
-		"driver.docker": "true", "driver.docker.version": about.Info.ServerVersion, "driver.docker.os_type": about.Info.OSType,
-		"driver.docker.runtimes": strings.Join(slices.Sorted(maps.Keys(about.Info.Runtimes)), ","),
-	}
+	prefix := "driver." + d.kind.driver
+	attributes[prefix] = "true"
 	for name, on := range map[string]bool{"privileged": d.config.AllowPrivileged, "volumes": d.config.Volumes.Enabled} {
 		if on {
-			attributes["driver.docker."+name+".enabled"] = "true"
+			attributes[prefix+"."+name+".enabled"] = "true"
 		}
 	}
+	d.setInfo(&api.DriverInfo{Detected: true, Healthy: true, HealthDescription: "Healthy", Attributes: attributes})
+}
+
+func describeDocker(ctx context.Context, d *docker) (map[string]string, error) {
+	about, err := d.engine.Info(ctx, client.InfoOptions{})
+	if err != nil {
+		return nil, err
+	}
+	attributes := map[string]string{
+		"driver.docker.version": about.Info.ServerVersion, "driver.docker.os_type": about.Info.OSType,
+		"driver.docker.runtimes": strings.Join(slices.Sorted(maps.Keys(about.Info.Runtimes)), ","),
+	}
 	// An engine may run without its default bridge.
-	if bridge, err := d.engine.NetworkInspect(limited, "bridge", client.NetworkInspectOptions{}); err == nil {
+	if bridge, err := d.engine.NetworkInspect(ctx, "bridge", client.NetworkInspectOptions{}); err == nil {
 		for _, subnet := range bridge.Network.IPAM.Config {
 			if subnet.Gateway.Is4() {
 				attributes["driver.docker.bridge_ip"] = subnet.Gateway.String()
 			}
 		}
 	}
-	d.setInfo(&api.DriverInfo{Detected: true, Healthy: true, HealthDescription: "Healthy", Attributes: attributes})
+	return attributes, nil
 }
 
 func (d *docker) setInfo(info *api.DriverInfo) {
@@ -173,7 +213,7 @@ func (d *docker) setInfo(info *api.DriverInfo) {
 		info.UpdateTime = time.Now()
 		d.info.Store(info)
 		if was.Healthy {
-			d.logger.Warn("the Docker engine has stopped answering", "endpoint", d.endpoint.Host)
+			d.logger.Warn("the "+d.kind.title+" has stopped answering", "endpoint", d.endpoint.Host)
 		}
 	}
 }
@@ -187,13 +227,21 @@ func (d *docker) removeStrayContainers(ctx context.Context) error {
 		if _, starting := d.starting.Load(c.Labels[runLabel]); starting {
 			continue
 		}
-		if !d.belongsToRun(c.ID, c.Labels) {
+		kept := d.keepsContainers() && c.State == container.StateExited
+		switch dangling := d.config.GC.Dangling; {
+		case kept, d.belongsToRun(c.ID, c.Labels), dangling.CreationGrace > 0 && time.Since(time.Unix(c.Created, 0)) < dangling.CreationGrace:
+		case dangling.DryRun:
+			d.logger.Info("a container belongs to no task, and stays because of dry_run", "container", c.Names)
+		default:
 			d.logger.Info("removing a container that belongs to no task", "container", c.Names)
 			err = errors.Join(err, engine.Remove(ctx, d.engine, c.ID))
 		}
 	}
 	return err
 }
+
+// keepsContainers reports whether a task's container stays after its end.
+func (d *docker) keepsContainers() bool { return !*cmp.Or(d.config.GC.Container, new(true)) }
 
 // belongsToRun reports whether a container is that of a run, or the holder of one that is not over.
 func (d *docker) belongsToRun(id string, labels map[string]string) bool {
@@ -255,7 +303,14 @@ func (d *docker) launch(ctx context.Context, t Task, request client.ContainerCre
 	if err != nil {
 		return nil, markTransient(fmt.Errorf("create the container: %w", err))
 	}
-	run, err := d.supervise(ctx, t, supervisor.Spec{ID: t.ID, Container: &engine.Container{Endpoint: d.endpoint, ID: id, Terminal: request.Config.Tty}}, "SIGTERM")
+	return d.startContainer(ctx, t, id, request.Config.Tty)
+}
+
+// startContainer has the supervisor start a container that has been created.
+func (d *docker) startContainer(ctx context.Context, t Task, id string, terminal bool) (Process, error) {
+	t.Logs.Disabled = t.Logs.Disabled || d.config.DisableLogCollection
+	made := &engine.Container{Endpoint: d.endpoint, ID: id, Terminal: terminal, Podman: d.kind.driver == jobspec.PodmanDriver, Keep: d.keepsContainers()}
+	run, err := d.supervise(ctx, t, supervisor.Spec{ID: t.ID, Container: made}, "SIGTERM")
 	if _, refused := errors.AsType[*launchError](err); refused { // the engine gives a missing command and a busy port the same status
 		err = fmt.Errorf("%w: start the container: %w", ErrTransient, err)
 	}

@@ -42,10 +42,10 @@ type imageCollector struct {
 	starting  map[string]int             // by full name: the tasks that have no container yet
 }
 
-func newImageCollector(c DockerConfig, engine *client.Client, logger hclog.Logger) *imageCollector {
+func newImageCollector(c DockerConfig, file string, engine *client.Client, logger hclog.Logger) *imageCollector {
 	g := &imageCollector{
 		enabled: *cmp.Or(c.GC.Image, new(true)), delay: *cmp.Or(c.GC.ImageDelay, new(defaultImageDelay)),
-		file: filepath.Join(c.StateDir, "docker-images.json"), host: c.endpoint().Host, engine: engine, logger: logger,
+		file: filepath.Join(c.StateDir, file), host: c.endpoint().Host, engine: engine, logger: logger,
 		idleSince: map[fetchedImage]time.Time{}, starting: map[string]int{},
 	}
 	var fetched []fetchedImage

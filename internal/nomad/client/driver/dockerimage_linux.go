@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/base64"
@@ -9,9 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -25,8 +21,8 @@ import (
 )
 
 const (
-	defaultPullTimeout = 5 * time.Minute
-	maxAuthFile        = 1 << 20
+	defaultPullTimeout         = 5 * time.Minute
+	defaultPullActivityTimeout = 2 * time.Minute
 )
 
 // fetchImage has the engine get the task's image, and returns its ID. As in Nomad, the tag latest is pulled every time.
@@ -63,7 +59,8 @@ func (d *docker) fetchImage(ctx context.Context, t Task, c jobspec.Docker) (stri
 		if had.usable == "" && had.named != "" {
 			t.EmitEvent("The node's image of that name was loaded by a task of another namespace, and is not used")
 		}
-		if err := d.download(ctx, t, c, name); err != nil {
+		pull := func(login registry.AuthConfig) error { return d.pull(ctx, c.Image, login) }
+		if err := download(ctx, t, c, d.config.Auth, name, pull); err != nil {
 			return "", err
 		}
 		id, err := d.loads.pulled(ctx, t.Namespace, c.Image, had)
@@ -76,18 +73,18 @@ func (d *docker) fetchImage(ctx context.Context, t Task, c jobspec.Docker) (stri
 	}
 }
 
-// download pulls the task's image with the login that goes with it.
-func (d *docker) download(ctx context.Context, t Task, c jobspec.Docker, name reference.Named) (err error) {
+// download calls pull with the login that goes with the task's image: its own, or else the client's.
+func download(ctx context.Context, t Task, c jobspec.Docker, auth RegistryAuth, name reference.Named, pull func(registry.AuthConfig) error) (err error) {
 	login := registry.AuthConfig{Username: c.Auth.Username, Password: c.Auth.Password, ServerAddress: c.Auth.Server}
-	if login.Username == "" && login.Password == "" && d.config.Auth.Config != "" {
-		if login, err = storedLogin(d.config.Auth.Config, reference.Domain(name)); err != nil && !c.AuthSoftFail {
-			return fmt.Errorf("the client's auth.config: %w", err)
+	if login.Username == "" && login.Password == "" {
+		if login, err = auth.login(ctx, reference.Domain(name)); err != nil && !c.AuthSoftFail {
+			return err
 		}
 	}
 	t.EmitEvent("Downloading image")
-	err = d.pull(ctx, c.Image, login)
+	err = pull(login)
 	if err != nil && c.AuthSoftFail && login != (registry.AuthConfig{}) {
-		err = d.pull(ctx, c.Image, registry.AuthConfig{})
+		err = pull(registry.AuthConfig{})
 	}
 	if err != nil {
 		return fmt.Errorf("%w: pull %s: %s", ErrTransient, c.Image, redact(err.Error(), login))
@@ -95,18 +92,37 @@ func (d *docker) download(ctx context.Context, t Task, c jobspec.Docker, name re
 	return nil
 }
 
+// pull gives up if the engine reports no progress for the plugin's pull_activity_timeout.
 func (d *docker) pull(ctx context.Context, image string, login registry.AuthConfig) error {
 	encoded, err := authconfig.Encode(login)
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	limit := cmp.Or(d.config.PullActivityTimeout, defaultPullActivityTimeout)
+	stalled := time.AfterFunc(limit, func() { cancel(fmt.Errorf("no progress for %v", limit)) })
+	defer stalled.Stop()
 	progress, err := d.engine.ImagePull(ctx, image, client.ImagePullOptions{RegistryAuth: encoded})
-	if err != nil {
-		return err
+	if err == nil {
+		defer progress.Close()
+		_, err = awaitProgress(io.TeeReader(progress, timerResetter{stalled, limit}))
 	}
-	defer progress.Close()
-	_, err = awaitProgress(progress)
-	return err
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
+}
+
+// A timerResetter starts a timer again at each write.
+type timerResetter struct {
+	timer *time.Timer
+	after time.Duration
+}
+
+func (r timerResetter) Write(p []byte) (int, error) {
+	r.timer.Reset(r.after)
+	return len(p), nil
 }
 
 // awaitProgress reads the engine's messages to their end, and returns the images that they say were loaded. A failure is one of the messages.
@@ -129,58 +145,10 @@ func awaitProgress(stream io.Reader) (loaded []string, _ error) {
 // redact removes a login's secrets from the engine's error, which quotes the registry's.
 func redact(text string, login registry.AuthConfig) string {
 	basic := base64.StdEncoding.EncodeToString([]byte(login.Username + ":" + login.Password))
-	for _, secret := range []string{basic, login.Password, login.IdentityToken} {
+	for _, secret := range []string{basic, login.Password, login.IdentityToken, login.RegistryToken} {
 		if secret != "" {
 			text = strings.ReplaceAll(text, secret, "<hidden>")
 		}
 	}
 	return text
-}
-
-// storedLogin finds a registry's login in a file that `docker login` wrote. Its errors quote nothing from the file.
-func storedLogin(file, domain string) (login registry.AuthConfig, _ error) {
-	f, err := os.Open(file)
-	if err != nil {
-		return login, err
-	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(f, maxAuthFile))
-	var stored struct {
-		Auths       map[string]registry.AuthConfig
-		CredHelpers map[string]string
-		CredsStore  string
-	}
-	if err != nil || json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &stored) != nil {
-		return login, fmt.Errorf("%s is not a Docker config.json of at most %d bytes", file, maxAuthFile)
-	}
-	usesHelper := stored.CredHelpers[domain] != ""
-	for _, server := range slices.Sorted(maps.Keys(stored.Auths)) {
-		if registryOf(server) == strings.ToLower(domain) {
-			login = stored.Auths[server]
-			usesHelper = usesHelper || stored.CredsStore != ""
-			login.ServerAddress = server
-		}
-	}
-	if login.Auth != "" {
-		pair, err := base64.StdEncoding.DecodeString(login.Auth)
-		if err != nil {
-			return registry.AuthConfig{}, fmt.Errorf("the login to %s in %s is not in base64", domain, file)
-		}
-		login.Username, login.Password, _ = strings.Cut(string(pair), ":")
-		login.Auth = ""
-	}
-	if usesHelper && login.Password == "" && login.IdentityToken == "" {
-		return registry.AuthConfig{}, fmt.Errorf("%s leaves the login to %s to a credential helper, and Muster runs none", file, domain)
-	}
-	return login, nil
-}
-
-// registryOf returns the domain of a key such as "https://index.docker.io/v1/", as an image's name spells it.
-func registryOf(server string) string {
-	server = strings.ToLower(server)
-	domain, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(server, "https://"), "http://"), "/")
-	if domain == "index.docker.io" || domain == "registry-1.docker.io" {
-		return "docker.io"
-	}
-	return domain
 }

@@ -27,13 +27,13 @@ func (d *docker) SharesDir(dir string) (bool, error) {
 	}
 	pid, err := listenerOf(socket)
 	if err != nil {
-		return false, fmt.Errorf("%w: reach the Docker engine: %w", ErrTransient, err)
+		return false, fmt.Errorf("%w: reach the %s: %w", ErrTransient, d.kind.title, err)
 	}
 	if theirs, err := os.Stat(fmt.Sprintf("/proc/%d/root%s", pid, dir)); err == nil {
 		return os.SameFile(ours, theirs), nil
 	}
 	if again, err := listenerOf(socket); err != nil || again != pid {
-		return false, fmt.Errorf("%w: the Docker engine has just stopped", ErrTransient)
+		return false, fmt.Errorf("%w: the %s has just stopped", ErrTransient, d.kind.title)
 	}
 	return false, nil
 }

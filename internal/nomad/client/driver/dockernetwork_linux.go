@@ -154,7 +154,7 @@ func (p *containerProcess) Network() (found RunNetwork, err error) {
 			}
 			found.IPv4 = endpoint.IPAddress
 			found.IPv6 = endpoint.GlobalIPv6Address
-			if name == network.NetworkBridge {
+			if name == network.NetworkBridge || p.container.Podman && name == "podman" { // the default network
 				return nil
 			}
 			about, err := c.NetworkInspect(ctx, endpoint.NetworkID, client.NetworkInspectOptions{})

@@ -17,10 +17,10 @@ import (
 	"muster/internal/nomad/jobspec"
 )
 
-// This file decides what access to the host a docker task may have. All ways to ask for the same access pass the same check.
+// This file decides what access to the host a docker or podman task may have. All ways to ask for the same access pass the same check.
 
-func notAllowed(what, setting string) error {
-	return fmt.Errorf("%s is not allowed on this node: it needs %s in the client's plugin \"docker\"", what, setting)
+func (d *docker) notAllowed(what, setting string) error {
+	return fmt.Errorf("%s is not allowed on this node: it needs %s in the client's plugin %q", what, setting, d.kind.driver)
 }
 
 // checkPrivileges refuses each setting that would weaken a container's isolation, unless the client allows it.
@@ -28,7 +28,7 @@ func (d *docker) checkPrivileges(c jobspec.Docker) error {
 	var errs []error
 	privileged := func(asked bool, what string) {
 		if asked && !d.config.AllowPrivileged {
-			errs = append(errs, notAllowed(what, "allow_privileged"))
+			errs = append(errs, d.notAllowed(what, "allow_privileged"))
 		}
 	}
 	privileged(c.Privileged, "privileged")
@@ -47,14 +47,57 @@ func (d *docker) checkPrivileges(c jobspec.Docker) error {
 	for _, m := range c.Mounts {
 		privileged(strings.HasSuffix(m.Propagation, "shared"), "a mount that spreads to the host")
 	}
+	privileged(c.OOMScoreAdj != 0 && int(c.OOMScoreAdj) < d.config.OOMScoreAdj, fmt.Sprintf("an oom_score_adj below %d", d.config.OOMScoreAdj))
+	if c.VolumeDriver != "" && !d.config.Volumes.Enabled {
+		errs = append(errs, d.notAllowed("volume_driver", "volumes.enabled"))
+	}
 	runtimes := *cmp.Or(d.config.AllowRuntimes, &[]string{"runc", "nvidia"})
 	if c.Runtime != "" && !slices.Contains(runtimes, c.Runtime) {
-		errs = append(errs, notAllowed(fmt.Sprintf("runtime %q", c.Runtime), "a place in allow_runtimes"))
+		errs = append(errs, d.notAllowed(fmt.Sprintf("runtime %q", c.Runtime), "a place in allow_runtimes"))
 	}
 	if limit := d.config.PidsLimit; limit > 0 && int64(c.PidsLimit) > limit {
-		errs = append(errs, notAllowed(fmt.Sprintf("pids_limit %d", c.PidsLimit), "a higher pids_limit"))
+		errs = append(errs, d.notAllowed(fmt.Sprintf("pids_limit %d", c.PidsLimit), "a higher pids_limit"))
 	}
 	return errors.Join(errs...)
+}
+
+// checkResources refuses what would give a task more of the node than the scheduler has counted, unless the client allows it.
+func (d *docker) checkResources(l Limits, c jobspec.Docker) error {
+	var errs []error
+	overcommits := func(asked bool, what string) {
+		if asked && !d.config.AllowOvercommit && !d.config.AllowPrivileged {
+			errs = append(errs, d.notAllowed(what, "allow_overcommit"))
+		}
+	}
+	overcommits(l.MemoryMax != 0 && c.MemoryHardLimit > l.MemoryMax, "a memory_hard_limit above the task's memory and memory_max")
+	overcommits(len(c.StorageOpt) > 0, "storage_opt") // it replaces the engine's own limit on a container's size
+	return errors.Join(errs...)
+}
+
+// checkVolume refuses a volume_mount that would change the host's mounts or labels, unless the client allows it.
+func (d *docker) checkVolume(v Volume) error {
+	if v.Bidirectional && !d.config.AllowPrivileged {
+		return d.notAllowed(`propagation_mode "bidirectional"`, "allow_privileged")
+	}
+	if v.SELinuxLabel != "" && v.SELinuxLabel != d.config.Volumes.SELinuxLabel && !d.config.Volumes.Enabled {
+		return d.notAllowed(fmt.Sprintf("selinux_label %q", v.SELinuxLabel), "volumes.enabled, or that label in volumes.selinuxlabel,")
+	}
+	return nil
+}
+
+// checkWalk refuses an option that has the engine change the owner or label of each file in the shared directory while
+// other tasks run, since one of them could swap a directory for a link meanwhile. source is what bindSource returned.
+func (d *docker) checkWalk(t Task, source string, options []string) error {
+	allocDir, _ := filepath.EvalSymlinks(t.AllocDir) // bindSource reports a failure
+	if d.config.Volumes.Enabled || t.Alone || source != filepath.Join(allocDir, "alloc") {
+		return nil
+	}
+	for _, option := range options {
+		if slices.Contains([]string{"U", "z", "Z"}, option) && option != d.config.Volumes.SELinuxLabel {
+			return d.notAllowed(fmt.Sprintf("the option %s on the shared directory, beside other tasks,", option), "volumes.enabled")
+		}
+	}
+	return nil
 }
 
 // checkNetwork asks the engine what a network is, since the host's has an ID as well as a name.
@@ -66,7 +109,7 @@ func (d *docker) checkNetwork(ctx context.Context, mode string) error {
 	defer cancel()
 	seen, err := d.engine.NetworkInspect(ctx, mode, client.NetworkInspectOptions{})
 	if mode == "host" || err == nil && seen.Network.Driver == "host" {
-		return notAllowed("the host's network", "allow_host_network")
+		return d.notAllowed("the host's network", "allow_host_network")
 	} else if err != nil {
 		return markTransient(fmt.Errorf("network_mode: %w", err))
 	}
@@ -92,7 +135,7 @@ func (d *docker) bindSource(t Task, source string, create bool) (string, error) 
 	inside := func(name string) bool {
 		return name != own && within(own, name) || name == shared || t.Alone && within(shared, name)
 	}
-	refusal := notAllowed(fmt.Sprintf("mounting %q, which is not in the task's own directory,", source), "volumes.enabled")
+	refusal := d.notAllowed(fmt.Sprintf("mounting %q, which is not in the task's own directory,", source), "volumes.enabled")
 	if !inside(asked) && !d.config.Volumes.Enabled {
 		return "", refusal
 	}

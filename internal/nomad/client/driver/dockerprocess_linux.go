@@ -18,7 +18,7 @@ import (
 	"muster/internal/nomad/client/driver/supervisor"
 )
 
-// A containerProcess is a run of a docker task. It stays with the engine that it was created on.
+// A containerProcess is a run of a docker or podman task. It stays with the engine that it was created on.
 type containerProcess struct {
 	*rawProcess
 	container engine.Container
@@ -31,7 +31,11 @@ func (d *docker) process(run *supervisor.Process) *containerProcess {
 }
 
 func (p *containerProcess) Forget() {
-	p.driver.removeHolder(p.run.ID)
+	if p.container.Podman {
+		p.driver.removeEnded(p.run.ID)
+	} else {
+		p.driver.removeHolder(p.run.ID)
+	}
 	p.rawProcess.Forget()
 }
 

@@ -35,7 +35,7 @@ func securityOptions(t Task, options []string) ([]string, error) {
 
 // readProfile refuses any file that is no profile, and quotes nothing from it, so that a job cannot use it to read the node's files.
 func readProfile(t Task, name string) (string, error) {
-	f, err := openProfile(t, name)
+	f, err := openTaskFile(t, name)
 	if err != nil {
 		return "", err
 	}
@@ -49,11 +49,16 @@ func readProfile(t Task, name string) (string, error) {
 	return string(text), nil
 }
 
-// openProfile opens a regular file of the node or, for a relative name or one as the container sees
+// isTaskPath reports whether a name is relative, or one that a container has for a file of its task's directory.
+func isTaskPath(name string) bool {
+	return !filepath.IsAbs(name) || within("/local", name) || within("/secrets", name)
+}
+
+// openTaskFile opens a regular file of the node or, for a relative name or one as the container sees
 // it, of the task's directory. No link leads out of that.
-func openProfile(t Task, name string) (*os.File, error) {
+func openTaskFile(t Task, name string) (*os.File, error) {
 	stat, open := os.Stat, os.OpenFile
-	if !filepath.IsAbs(name) || within("/local", name) || within("/secrets", name) {
+	if isTaskPath(name) {
 		root, err := os.OpenRoot(filepath.Join(t.AllocDir, t.Name))
 		if err != nil {
 			return nil, err

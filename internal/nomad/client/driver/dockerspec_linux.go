@@ -3,8 +3,6 @@ package driver
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
 	"path/filepath"
 	"regexp"
@@ -12,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/moby/moby/api/types/container"
-	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
 	"github.com/ryanuber/go-glob"
@@ -26,9 +23,10 @@ var invalidInName = regexp.MustCompile(`^[^a-zA-Z0-9]|[^a-zA-Z0-9_.-]`)
 
 // createRequest turns a task into the request that creates its container. Its error lists everything that the client does not allow.
 func (d *docker) createRequest(t Task, c jobspec.Docker) (client.ContainerCreateOptions, error) {
-	caps, badCaps := taskCapabilities("docker", d.config.AllowCaps, rootCaps, rootCaps, c.CapAdd, c.CapDrop)
-	mounts, badMounts := d.mounts(t, c)
-	if err := errors.Join(d.checkPrivileges(c), badCaps, badMounts); err != nil {
+	caps, badCaps := taskCapabilities(d.kind.driver, d.config.AllowCaps, rootCaps, rootCaps, c.CapAdd, c.CapDrop)
+	var mounted container.HostConfig
+	badMounts := d.addMounts(&mounted, t, c)
+	if err := errors.Join(d.checkPrivileges(c), d.checkResources(t.Limits, c), badCaps, badMounts); err != nil {
 		return client.ContainerCreateOptions{}, err
 	}
 	security, err := securityOptions(t, c.SecurityOpt) // only now that the client is known to allow them
@@ -49,27 +47,38 @@ func (d *docker) createRequest(t Task, c jobspec.Docker) (client.ContainerCreate
 		config.Env = append(config.Env, name+"="+t.Env[name])
 	}
 	hostConfig := &container.HostConfig{
-		Mounts: mounts, ReadonlyRootfs: c.ReadonlyRootfs, ShmSize: c.ShmSize, Sysctls: c.Sysctl, GroupAdd: c.GroupAdd,
+		Mounts: mounted.Mounts, Binds: mounted.Binds, ReadonlyRootfs: c.ReadonlyRootfs, ShmSize: c.ShmSize, Sysctls: c.Sysctl, GroupAdd: c.GroupAdd,
 		Resources: d.resources(t.Limits, c), LogConfig: d.logging(c),
+		VolumeDriver: c.VolumeDriver, StorageOpt: c.StorageOpt, OomScoreAdj: cmp.Or(int(c.OOMScoreAdj), d.config.OOMScoreAdj),
 
 		Privileged: c.Privileged, CapDrop: []string{"ALL"}, SecurityOpt: security, Runtime: c.Runtime,
 		PidMode: container.PidMode(c.PIDMode), IpcMode: container.IpcMode(c.IPCMode), UTSMode: container.UTSMode(c.UTSMode),
 		UsernsMode: container.UsernsMode(c.UsernsMode), CgroupnsMode: container.CgroupnsMode(c.Cgroupns),
 	}
-	hostConfig.CpusetCpus = t.Cores.String()
-	for _, name := range caps.Names() {
-		hostConfig.CapAdd = append(hostConfig.CapAdd, "CAP_"+strings.ToUpper(name))
-	}
+	hostConfig.CpusetCpus = cmp.Or(t.Cores.String(), c.CpusetCPUs)
+	hostConfig.CapAdd = capabilityNames(caps)
 	if c.Init {
 		hostConfig.Init = &c.Init
 	}
+	request := client.ContainerCreateOptions{Name: containerName(t), Config: config, HostConfig: hostConfig}
+	err = addNetwork(&request, t, c)
+	return request, err
+}
+
+func containerName(t Task) string {
 	name := t.Name
 	if invalidInName.MatchString(name) {
 		name = invalidInName.ReplaceAllString(name, "x") + "-" + shortHash(name)
 	}
-	request := client.ContainerCreateOptions{Name: name + "-" + filepath.Base(t.AllocDir), Config: config, HostConfig: hostConfig}
-	err = addNetwork(&request, t, c)
-	return request, err
+	return name + "-" + filepath.Base(t.AllocDir)
+}
+
+// capabilityNames spells a set as the engines do.
+func capabilityNames(caps jobspec.Capabilities) (names []string) {
+	for _, name := range caps.Names() {
+		names = append(names, "CAP_"+strings.ToUpper(name))
+	}
+	return names
 }
 
 func (d *docker) labels(t Task, c jobspec.Docker) map[string]string {
@@ -80,7 +89,7 @@ func (d *docker) labels(t Task, c jobspec.Docker) map[string]string {
 			labels[labelPrefix+label] = value
 		}
 	}
-	labels[labelPrefix+"alloc_id"] = filepath.Base(t.AllocDir)
+	labels[allocLabel] = filepath.Base(t.AllocDir)
 	labels[nodeLabel] = d.config.NodeID
 	labels[runLabel] = t.ID
 	return labels
@@ -88,6 +97,9 @@ func (d *docker) labels(t Task, c jobspec.Docker) map[string]string {
 
 func (d *docker) resources(l Limits, c jobspec.Docker) container.Resources {
 	const fewestShares, mostShares, usualPeriod, leastQuota = 2, 1 << 18, 100_000, 1000 // the kernel's; times are microseconds
+	if c.MemoryHardLimit > 0 {
+		l.MemoryMax = max(c.MemoryHardLimit, l.MemoryMax, l.Memory)
+	}
 	r := container.Resources{CPUShares: min(max(l.CPU, fewestShares), mostShares), Memory: l.MemoryMax, MemorySwap: l.MemoryMax, Ulimits: c.Ulimits}
 	if l.Memory != l.MemoryMax {
 		r.MemoryReservation = l.Memory
@@ -117,43 +129,4 @@ func (d *docker) logging(c jobspec.Docker) container.LogConfig {
 		options = map[string]string{"max-file": "2", "max-size": "2m"}
 	}
 	return container.LogConfig{Type: kind, Config: options}
-}
-
-func (d *docker) mounts(t Task, c jobspec.Docker) (mounts []mount.Mount, _ error) {
-	var errs []error
-	own := []jobspec.DockerMount{
-		{Type: "bind", Source: "../alloc", Target: "/alloc"}, {Type: "bind", Source: "local", Target: "/local"}, {Type: "bind", Source: "secrets", Target: "/secrets"},
-	}
-	for _, asked := range append(own, c.Mounts...) {
-		m := mount.Mount{Type: mount.Type(asked.Type), Source: asked.Source, Target: asked.Target, ReadOnly: asked.ReadOnly}
-		var err error
-		switch m.Type {
-		case mount.TypeBind:
-			m.Source, err = d.bindSource(t, asked.Source, asked.Create)
-			m.BindOptions = &mount.BindOptions{Propagation: mount.Propagation(asked.Propagation)}
-		case mount.TypeTmpfs:
-			m.TmpfsOptions = &mount.TmpfsOptions{SizeBytes: asked.Size, Mode: fs.FileMode(asked.Mode)}
-		default: // a volume outlasts the job and is open to any other, and its driver's options can name any path
-			m.VolumeOptions = &mount.VolumeOptions{NoCopy: asked.NoCopy, Labels: asked.Labels}
-			if asked.Driver != "" || len(asked.DriverOptions) > 0 {
-				m.VolumeOptions.DriverConfig = &mount.Driver{Name: asked.Driver, Options: asked.DriverOptions}
-			}
-			if !d.config.Volumes.Enabled {
-				err = notAllowed(fmt.Sprintf("the engine's volume at %s", m.Target), "volumes.enabled")
-			}
-		}
-		mounts = append(mounts, m)
-		errs = append(errs, err)
-	}
-	for _, v := range t.Volumes {
-		m := mount.Mount{Type: mount.TypeBind, Source: v.Source, Target: v.Target, ReadOnly: v.ReadOnly}
-		switch {
-		case v.Bidirectional:
-			m.BindOptions = &mount.BindOptions{Propagation: mount.PropagationRShared}
-		case v.HostToTask:
-			m.BindOptions = &mount.BindOptions{Propagation: mount.PropagationRSlave}
-		}
-		mounts = append(mounts, m)
-	}
-	return mounts, errors.Join(errs...)
 }

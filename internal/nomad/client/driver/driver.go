@@ -111,6 +111,7 @@ type Volume struct {
 	HostToTask     bool // propagation_mode is host-to-task: the task sees what the host mounts under Source later
 	// Bidirectional is HostToTask, and the host also sees what the task mounts under Target.
 	Bidirectional bool
+	SELinuxLabel  string // z or Z if the engine is to relabel Source
 }
 
 // Logs says how a task's output is kept.

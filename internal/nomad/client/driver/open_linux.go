@@ -13,5 +13,6 @@ func Open(c Config, logger hclog.Logger) (map[string]Driver, error) {
 		"exec":     newExec(c.Exec, raw),
 		"java":     newJava(c.Java, raw),
 		"docker":   newDocker(c.Docker, raw, logger.Named("docker")),
+		"podman":   newPodman(c.Podman, raw, logger.Named("podman")),
 	}, nil
 }

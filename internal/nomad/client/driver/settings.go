@@ -14,6 +14,7 @@ type Config struct {
 	Exec    ExecConfig
 	Java    ExecConfig
 	Docker  DockerConfig
+	Podman  PodmanConfig
 }
 
 // ExecConfig is the operator's settings for exec, or for java.
@@ -29,32 +30,58 @@ type ExecConfig struct {
 
 // DockerConfig is the operator's settings for docker.
 type DockerConfig struct {
+	ContainerConfig
 	Endpoint string // empty for DOCKER_HOST, or else the usual socket
 	TLS      struct{ CA, Cert, Key string }
-	Auth     struct{ Config string }
 
-	AllowPrivileged  bool                    `key:"allow_privileged"`
-	AllowHostNetwork bool                    `key:"allow_host_network"`
-	AllowCaps        *[]jobspec.Capabilities `key:"allow_caps"` // nil for the default, like the next
-	AllowRuntimes    *[]string               `key:"allow_runtimes"`
-	Volumes          struct{ Enabled bool }
-
-	ExtraLabels []string      `key:"extra_labels"`
-	PidsLimit   int64         `key:"pids_limit"`
-	PullTimeout time.Duration `key:"image_pull_timeout"`
-	Logging     struct {
+	AllowRuntimes       *[]string     `key:"allow_runtimes"` // nil for the default
+	PullActivityTimeout time.Duration `key:"pull_activity_timeout"`
+	Logging             struct {
 		Type   string
 		Config map[string]string
 	}
+}
+
+// ContainerConfig is the settings that docker and podman both have.
+type ContainerConfig struct {
+	Auth RegistryAuth
+
+	AllowPrivileged  bool                    `key:"allow_privileged"`
+	AllowHostNetwork bool                    `key:"allow_host_network"`
+	AllowOvercommit  bool                    `key:"allow_overcommit"`
+	AllowCaps        *[]jobspec.Capabilities `key:"allow_caps"` // nil for the default
+	Volumes          struct {
+		Enabled      bool
+		SELinuxLabel string
+	}
+
+	ExtraLabels          []string      `key:"extra_labels"`
+	PidsLimit            int64         `key:"pids_limit"`
+	OOMScoreAdj          int           `key:"oom_score_adj"`
+	PullTimeout          time.Duration `key:"image_pull_timeout"`
+	DisableLogCollection bool          `key:"disable_log_collection"`
 
 	GC struct {
-		Image      *bool          // nil for the default, like the next
+		Image      *bool          // nil for the default, like the next two
 		ImageDelay *time.Duration `key:"image_delay"`
+		Container  *bool
+		Dangling   struct {
+			Enabled       *bool // nil for the default
+			DryRun        bool  `key:"dry_run"`
+			Period        time.Duration
+			CreationGrace time.Duration `key:"creation_grace"`
+		} `key:"dangling_containers"`
 	}
 
 	Enabled  bool   `key:"-"`
 	NodeID   string `key:"-"`
 	StateDir string `key:"-"`
+}
+
+// RegistryAuth says where the client's logins to registries are.
+type RegistryAuth struct {
+	Config string // the path of a config.json
+	Helper string // the NAME of a program docker-credential-NAME
 }
 
 // taskCapabilities returns a task's capabilities: those of defaults that allow_caps lists, minus cap_drop and plus cap_add.

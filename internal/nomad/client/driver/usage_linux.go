@@ -15,11 +15,13 @@ type cgroupSample struct {
 	rss, cache, usage               uint64 // bytes
 	user, system                    time.Duration
 	throttledPeriods, throttledTime uint64
+	onlyUsage                       bool // the kinds of memory are unknown, as under Podman
 }
 
 // readMemory reads the kinds of memory under the names that cgroups v1 or v2 gives them.
 func (r *cgroupSample) readMemory(usage uint64, kinds map[string]uint64) {
 	r.usage = usage
+	r.onlyUsage = len(kinds) == 0
 	r.rss = kinds["rss"] + kinds["anon"]
 	r.cache = kinds["cache"] + kinds["file"]
 }
@@ -61,5 +63,8 @@ func (m *usageMeter) measure(started time.Time, read func() (cgroupSample, error
 			Measured: []string{"System Mode", "User Mode", "Percent", "Throttled Periods", "Throttled Time"},
 		},
 	}}
+	if r.onlyUsage {
+		m.usage.ResourceUsage.MemoryStats.Measured = []string{"Usage"}
+	}
 	return m.usage
 }

@@ -94,7 +94,7 @@ job "language" {
     }
 
     task "app" {
-      driver = "podman"
+      driver = "qemu"
       config {
         image = "shop:${var.release}"
         args  = ["${NOMAD_PORT_http}", "${attr.unique.network.ip-address}:${ node.unique.name }", "${env["A"]}", "$${HOME}", 3, "${meta.a[0]}"]

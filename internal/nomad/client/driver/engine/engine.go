@@ -1,4 +1,4 @@
-// Package engine reaches a Docker engine, and follows one container from its start to its removal.
+// Package engine reaches a Docker engine or a Podman service, and follows one container from its start to its removal.
 package engine
 
 import (
@@ -40,6 +40,8 @@ type Container struct {
 	Endpoint Endpoint
 	ID       string
 	Terminal bool // its output is one stream
+	Podman   bool `json:",omitempty"` // the engine is a Podman service
+	Keep     bool `json:",omitempty"` // it stays after its end
 }
 
 // An Outcome is how a container ended.
@@ -57,6 +59,7 @@ type Watch struct {
 
 	stream *client.ContainerAttachResult // nil while it is not attached
 	copied chan struct{}
+	memory *oomWatch // nil unless the engine may not report a lack of memory itself
 }
 
 // Watch returns a Watch for c. Close it.
@@ -67,11 +70,16 @@ func (c Container) Watch(stdout, stderr io.Writer) (*Watch, error) {
 
 // Start starts the container. It attaches first, so that no output is missed.
 func (w *Watch) Start() error {
+	ctx, cancel := context.WithTimeout(context.Background(), CallTime)
+	defer cancel()
+	if w.Podman {
+		if err := w.prepare(ctx); err != nil {
+			return err
+		}
+	}
 	if err := w.attach(); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), CallTime)
-	defer cancel()
 	_, err := w.engine.ContainerStart(ctx, w.ID, client.ContainerStartOptions{})
 	return err
 }
@@ -115,6 +123,7 @@ func (w *Watch) detach(drainFor time.Duration) {
 // is away may have left it running, so Wait keeps asking until the engine is back.
 func (w *Watch) Wait() Outcome {
 	for ; ; time.Sleep(retryEvery) {
+		w.watchMemory()
 		outcome, err := w.outcome()
 		if errors.Is(err, errRunning) && w.attach() == nil {
 			waiting := w.engine.ContainerWait(context.Background(), w.ID, client.ContainerWaitOptions{Condition: container.WaitConditionNotRunning})
@@ -126,6 +135,8 @@ func (w *Watch) Wait() Outcome {
 		}
 		w.detach(drainTime)
 		if err == nil {
+			ranOut := w.memory.end()
+			outcome.OutOfMemory = outcome.OutOfMemory || ranOut
 			return outcome
 		}
 	}
@@ -149,10 +160,12 @@ func (w *Watch) outcome() (Outcome, error) {
 	}
 }
 
-// Close removes the container. If that fails, it is left for the agent's next removal of stray containers.
+// Close removes the container, unless it is to be kept. If that fails, it is left for the agent's next removal of stray containers.
 func (w *Watch) Close() {
 	w.detach(0)
-	_ = Remove(context.Background(), w.engine, w.ID)
+	if !w.Keep {
+		_ = Remove(context.Background(), w.engine, w.ID)
+	}
 	_ = w.engine.Close()
 }
 
