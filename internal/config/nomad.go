@@ -61,6 +61,7 @@ type nomadDocument struct {
 		Exec    struct{ Config driver.ExecConfig }
 		Java    struct{ Config driver.ExecConfig }
 		Docker  struct{ Config driver.DockerConfig }
+		Podman  struct{ Config driver.PodmanConfig } `key:"podman,nomad-driver-podman"`
 
 		NVIDIA struct{ Config device.NVIDIASettings } `key:"nomad-device-nvidia,nvidia-gpu,nvidia"`
 	}

@@ -6,6 +6,7 @@ package route
 import (
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -25,7 +26,7 @@ const Namespace = "{?namespace}"
 // A Route is one operation of the API, with the permissions that it checks. One that is
 // for Users must be Public, or declare at least one permission.
 type Route struct {
-	// Pattern is "METHOD /path" with wildcards written as for http.ServeMux. A suffix "?flag"
+	// Pattern is "METHOD /path" with wildcards written as for http.ServeMux. A suffix "?flag" or "?flag=value"
 	// makes it serve only requests that have that parameter; of several routes
 	// that fit, the first in the table serves.
 	Pattern string
@@ -64,6 +65,8 @@ type Route struct {
 	Shared bool
 	// Cache lets a client agent answer ?cached from its last reply, with or without servers.
 	Cache Caching
+	// Translate rewrites the reply on an agent that has Config.TranslateWAN.
+	Translate Translator
 	// MaxBody overrides DefaultMaxBody.
 	MaxBody int64
 	// Memory is how many bytes the handler may take however short the body is.
@@ -142,6 +145,14 @@ func (rt *Route) Parts() (method, path, flag string) {
 	method, path, _ = strings.Cut(rt.Pattern, " ")
 	path, flag, _ = strings.Cut(path, "?")
 	return method, path, flag
+}
+
+// HasFlag reports whether a query has what a pattern's flag asks for. Every query has the empty flag.
+func HasFlag(query url.Values, flag string) bool {
+	if name, value, exact := strings.Cut(flag, "="); exact {
+		return query.Get(name) == value
+	}
+	return flag == "" || query.Has(flag)
 }
 
 // Permissions returns every permission that the route declares.

@@ -41,7 +41,7 @@ func planNomad(m *migration, startJobs bool) ([]step, error) {
 	}
 	type volume struct{ Namespace, ID string }
 	volumes := func(kind string) step {
-		return reportUncopied(m, "volume", "/v1/volumes?namespace=*&type="+kind, "Muster has only the host volumes of a client's configuration",
+		return reportUncopied(m, "volume", "/v1/volumes?namespace=*&type="+kind, "register it with `muster volume register` once its node or plugin runs under Muster",
 			func(v volume) string { return v.Namespace + "/" + v.ID })
 	}
 	jobs := &jobs{migration: m, rights: rights, start: startJobs}

@@ -76,7 +76,7 @@ func (t *taskRunner) variables(spec *api.Task) (map[string]string, error) {
 func (t *taskRunner) user(spec *api.Task) (user *driver.User, err error) {
 	name := spec.User
 	switch t.driver {
-	case jobspec.DockerDriver:
+	case jobspec.DockerDriver, jobspec.PodmanDriver:
 		name, _, _ = strings.Cut(name, ":")
 		if strings.Trim(name, "+-0") == "" { // an image's own user is most often root
 			name = "root"
@@ -130,27 +130,50 @@ func (t *taskRunner) addIsolation(run *driver.Task, spec *api.Task, env taskenv.
 		}
 	}
 	for _, m := range spec.VolumeMounts {
-		asked := a.group().Volumes[*m.Volume]
-		offered, found := a.hostVolume(asked)
-		if asked.Type == jobspec.CSIVolume {
-			mounted, err := a.csiVolumePath(*m.Volume)
-			if err != nil {
-				return err
-			}
-			offered = HostVolume{Path: mounted, ReadOnly: nodeapi.CSIUsageOf(asked).ReadOnly}
-		} else if !found {
-			return fmt.Errorf("this node no longer has the host volume %q", asked.Source)
+		v, err := a.volumeFor(m)
+		if err != nil {
+			return err
 		}
-		run.Volumes = append(run.Volumes, driver.Volume{
-			Source:     offered.Path,
-			Target:     path.Clean("/" + env.Expand(*m.Destination)),
-			ReadOnly:   offered.ReadOnly || asked.ReadOnly || *m.ReadOnly,
-			HostToTask: *m.PropagationMode == api.VolumeMountPropagationHostToTask,
-			OfAgent:    asked.Type == jobspec.CSIVolume,
-		})
+		v.Target = path.Clean("/" + env.Expand(*m.Destination))
+		run.Volumes = append(run.Volumes, v)
 	}
 	t.addCSIPlugin(run, spec)
 	return nil
+}
+
+// volumeFor returns what a volume_mount mounts, but for its target. It needs a.mu.
+func (a *allocRunner) volumeFor(m *api.VolumeMount) (driver.Volume, error) {
+	asked := a.group().Volumes[*m.Volume]
+	v := driver.Volume{
+		ReadOnly:      asked.ReadOnly || *m.ReadOnly,
+		HostToTask:    *m.PropagationMode == api.VolumeMountPropagationHostToTask,
+		Bidirectional: *m.PropagationMode == api.VolumeMountPropagationBidirectional,
+		SELinuxLabel:  *cmp.Or(m.SELinuxLabel, new(string)),
+	}
+	if asked.Type == jobspec.CSIVolume {
+		mounted, err := a.csiVolumePath(*m.Volume)
+		if err != nil {
+			return v, err
+		}
+		v.Source = mounted
+		v.ReadOnly = v.ReadOnly || nodeapi.CSIUsageOf(asked).ReadOnly
+		v.OfAgent = true
+	} else {
+		offered, found := a.hostVolume(asked)
+		if !found {
+			return v, fmt.Errorf("this node no longer has the host volume %q", asked.Source)
+		}
+		v.Source = offered.Path
+		v.ReadOnly = v.ReadOnly || offered.ReadOnly
+	}
+	if asked.AttachmentMode == jobspec.BlockDevice {
+		info, err := os.Stat(v.Source)
+		if err != nil {
+			return v, fmt.Errorf("volume %q: %w", asked.Name, err)
+		}
+		v.Device = info.Mode()&os.ModeDevice != 0 // a plugin may give a file instead
+	}
+	return v, nil
 }
 
 // startsAlone reports whether the lifecycle blocks keep every other task from running while this one starts.

@@ -113,10 +113,11 @@ func (t *taskRunner) addCSIPlugin(run *driver.Task, spec *api.Task) {
 		seen := path.Join("/", plugin.MountDir)
 		run.Volumes = append(run.Volumes, driver.Volume{Source: sockets, Target: seen, OfAgent: true})
 		sockets = seen
+		container := jobspec.PluginContainerOf(spec)
 		if plugin.IsNode() {
-			run.Volumes = append(run.Volumes, driver.Volume{Source: manager.VolumesDir(plugin.ID), Target: plugin.SeesVolumesAt, Bidirectional: jobspec.MayMount(spec), OfAgent: true})
+			run.Volumes = append(run.Volumes, driver.Volume{Source: manager.VolumesDir(plugin.ID), Target: plugin.SeesVolumesAt, Bidirectional: container.MayMount, OfAgent: true})
 		}
-		if plugin.IsNode() && jobspec.IsPrivileged(spec) && !jobspec.MountsDev(spec) { // a privileged container has only the devices that were there at its start
+		if plugin.IsNode() && container.Privileged && !container.MountsDev { // a privileged container has only the devices that were there at its start
 			run.Volumes = append(run.Volumes, driver.Volume{Source: "/dev", Target: "/dev"})
 		}
 	}

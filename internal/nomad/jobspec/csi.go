@@ -2,7 +2,6 @@ package jobspec
 
 import (
 	"path"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -21,7 +20,7 @@ var (
 		string(api.CSIVolumeAccessModeSingleNodeReader), string(api.CSIVolumeAccessModeSingleNodeWriter), string(api.CSIVolumeAccessModeMultiNodeReader),
 		string(api.CSIVolumeAccessModeMultiNodeSingleWriter), string(api.CSIVolumeAccessModeMultiNodeMultiWriter),
 	}
-	CSIAttachmentModes = []string{string(api.CSIVolumeAttachmentModeFilesystem), string(api.CSIVolumeAttachmentModeBlockDevice)}
+	CSIAttachmentModes = []string{FileSystem, BlockDevice}
 )
 
 // A plugin's ID names a directory on its node.
@@ -48,7 +47,7 @@ func (p checker) csiVolume(job *api.Job, group *api.TaskGroup, v *api.VolumeRequ
 	p.oneOf("access_mode", v.AccessMode, CSIAccessModes...)
 	p.oneOf("attachment_mode", v.AttachmentMode, CSIAttachmentModes...)
 	p.need(!v.Sticky, "sticky", "is only for host volumes; per_alloc gives each allocation the same CSI volume again")
-	if v.AttachmentMode == string(api.CSIVolumeAttachmentModeBlockDevice) {
+	if v.AttachmentMode == BlockDevice {
 		p.need(v.MountOptions == nil, "mount_options", "are only for a file system, not for a block-device")
 	}
 	canaries := value(value(group.Update).Canary)
@@ -86,27 +85,33 @@ func (p checker) csiPlugin(task *api.Task) {
 		if sockets != usual.MountDir || volumes != usual.StagePublishBaseDir {
 			at.warn("mount_dir and stage_publish_base_dir are ignored under %s: the plugin is given the node's own paths, and its socket's in CSI_ENDPOINT", task.Driver)
 		}
-	case c.Type != api.CSIPluginTypeController && !MayMount(task):
+	case c.Type != api.CSIPluginTypeController && !PluginContainerOf(task).MayMount:
 		at.warn("a %s plugin can mount no volume unless its task is a container with privileged = true or the capability sys_admin, or runs under raw_exec", c.Type)
 	}
 }
 
-// IsPrivileged reports whether a task's config asks for a privileged container.
-func IsPrivileged(task *api.Task) bool {
-	return text(reflect.ValueOf(task.Config["privileged"])) == "true"
+// A PluginContainer is what a CSI plugin's config asks of the host. It is zero for a task that is not a container.
+type PluginContainer struct {
+	Privileged bool
+	MayMount   bool // it is privileged, or has the capability sys_admin
+	MountsDev  bool // it has a mount of its own at /dev
 }
 
-// MayMount reports whether a task's config asks for a container that can mount file systems.
-func MayMount(task *api.Task) bool {
-	added := strings.ToLower(text(reflect.ValueOf(task.Config["cap_add"])))
-	container := task.Driver != ExecDriver && task.Driver != JavaDriver
-	return container && (IsPrivileged(task) || strings.Contains(added, "sys_admin") || strings.Contains(added, "all"))
-}
-
-// MountsDev reports whether a container's config mounts something at /dev.
-func MountsDev(task *api.Task) bool {
-	config, _ := DecodeDocker(task.Config)
-	return slices.ContainsFunc(config.Mounts, func(m DockerMount) bool { return path.Clean(m.Target) == "/dev" })
+// PluginContainerOf reads a task's config, in which run-time values need not be filled in.
+func PluginContainerOf(task *api.Task) PluginContainer {
+	r := configReader{checker: checker{report: &report{}}, what: task.Driver, atSubmission: true}
+	var c Docker
+	switch task.Driver {
+	case DockerDriver:
+		c = r.docker(task.Config)
+	case PodmanDriver:
+		c = r.podman(task.Config).Docker
+	}
+	return PluginContainer{
+		Privileged: c.Privileged,
+		MayMount:   c.Privileged || c.CapAdd&MustCapabilities("sys_admin") != 0,
+		MountsDev:  slices.ContainsFunc(c.Mounts, func(m DockerMount) bool { return path.Clean(m.Target) == "/dev" }),
+	}
 }
 
 // HasPerAllocVolume reports whether a group's allocations each have a volume of their own.

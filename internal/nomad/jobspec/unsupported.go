@@ -25,7 +25,6 @@ var unsupportedFields = map[string]unsupported{
 	"Task.Schedule": lacks("task schedules"),
 
 	"VolumeRequest.ExtraKeysHCL": ignored("it is obsolete"),
-	"VolumeMount.SELinuxLabel":   lacks("SELinux labels"),
 
 	"Resources.NUMA": lacks("NUMA placement").unless(func(v any) bool { return isOneOf("", "none")(v.(api.NUMAResource).Affinity) }),
 	"Resources.IOPS": ignored("disk traffic is not scheduled"),
@@ -50,8 +49,6 @@ var unsupportedFields = map[string]unsupported{
 	"ConsulUpstream.LocalBindSocketPath":  lacks("upstreams on Unix sockets in jobs"),
 	"ConsulUpstream.LocalBindSocketMode":  lacks("upstreams on Unix sockets in jobs"),
 	"ConsulMeshGateway.Mode":              lacks("gateways").unless(isOneOf("none")),
-	"SidecarTask.Driver":                  lacks(otherProxies),
-	"SidecarTask.Config":                  lacks(otherProxies),
 	"SidecarTask.User":                    lacks(otherProxies),
 	"SidecarTask.Env":                     lacks(otherProxies),
 	"SidecarTask.VolumeMounts":            lacks(otherProxies),

@@ -40,7 +40,7 @@ func Find(table []Operation, nomad bool, method, target string) (Request, error)
 	for _, op := range table {
 		rt := route.Route{Pattern: op.Pattern}
 		own, pattern, flag := rt.Parts()
-		if op.Nomad != nomad || own != method || flag != "" && !u.Query().Has(flag) {
+		if op.Nomad != nomad || own != method || !route.HasFlag(u.Query(), flag) {
 			continue
 		}
 		if values, fit := match(pattern, "/"+strings.TrimPrefix(u.EscapedPath(), "/")); fit > closest {

@@ -109,15 +109,17 @@ type Limits struct {
 	MemoryMax int64   // bytes at which the task is killed, or 0 for no limit
 }
 
-// A Volume is a host volume, as one task mounts it.
+// A Volume is a host volume or a CSI volume, as one task mounts it.
 type Volume struct {
 	Source, Target string
 	ReadOnly       bool
 	HostToTask     bool // propagation_mode is host-to-task: the task sees what the host mounts under Source later
 	// Bidirectional is HostToTask, and the host also sees what the task mounts under Target.
 	Bidirectional bool
+	SELinuxLabel  string // z or Z if the engine is to relabel Source
 	// OfAgent says that the agent made Source for this task, so that it may be among the agent's own directories.
 	OfAgent bool
+	Device  bool // Source is a device node, which the task is to open
 }
 
 // Logs says how a task's output is kept.

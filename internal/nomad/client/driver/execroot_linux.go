@@ -55,6 +55,10 @@ func (d *execDriver) root(t Task) (*sandbox.Root, error) {
 		if err != nil {
 			return nil, fmt.Errorf("host volume: %w", err)
 		}
+		if v.Device && v.ReadOnly { // a read-only mount does not prevent writes to a device
+			return nil, fmt.Errorf("the device at %s cannot be made read-only under this driver; docker and podman can do that", v.Target)
+		}
+		m.Device = v.Device
 		m.ReadOnly = v.ReadOnly
 		m.Follows = v.HostToTask
 		root.Mounts = append(root.Mounts, m)

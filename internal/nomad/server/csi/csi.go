@@ -34,7 +34,7 @@ func New(server *cluster.Server, logger hclog.Logger) *Service {
 	return &Service{server: server, logger: logger, controllers: controllers{server: server, byPlugin: map[string][]*controller{}}}
 }
 
-// Routes returns all the routes but ListRoute.
+// Routes returns the routes of volumes, snapshots and plugins, and those that nodes call.
 func (svc *Service) Routes() []route.Route {
 	return slices.Concat(svc.volumeRoutes(), svc.providerRoutes(), pluginRoutes(), svc.nodeRoutes())
 }

@@ -12,6 +12,7 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/nomad/authz"
+	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
@@ -33,18 +34,14 @@ func watchClaimsAndPlugins(*route.Request) []store.Topic {
 	return []store.Topic{claims.Topic(), state.Nodes.Topic()}
 }
 
-// ListRoute returns the route that lists CSI volumes. Host volumes have the same path.
-func ListRoute() route.Route {
-	return route.Route{
-		Pattern: "GET /v1/volumes", Doc: "List CSI volumes (`?type=csi`, `?prefix`, `?plugin_id`, `?node_id`); any one permission will do", Filters: listPermissions,
-		Watch: route.Watching(state.CSIVolumes.Topic()), AlsoWatch: watchClaimsAndPlugins, Handle: list,
-	}
-}
-
 func (svc *Service) volumeRoutes() []route.Route {
 	writing := []acl.Permission{acl.CSIWriteVolume, acl.PluginRead}
 	const maxBody = 512 << 10
 	return []route.Route{
+		{
+			Pattern: "GET /v1/volumes", Doc: "List CSI volumes (`?type=csi`, `?prefix`, `?plugin_id`, `?node_id`); any one permission will do", Filters: listPermissions,
+			Watch: route.Watching(state.CSIVolumes.Topic()), AlsoWatch: watchClaimsAndPlugins, Handle: list,
+		},
 		authz.AnyOf(readPermissions, route.Route{
 			Pattern: "GET /v1/volume/csi/{volume}", Doc: "Read a CSI volume and its claims", Filters: []acl.Permission{acl.ReadJob},
 			Watch: route.Watching(state.CSIVolumes.Topic()), AlsoWatch: watchClaimsAndPlugins, Handle: read,
@@ -67,6 +64,9 @@ func list(r *route.Request) (any, error) {
 	scope, err := authz.ListScope(r, listPermissions[0], listPermissions[1:]...)
 	if err != nil {
 		return nil, err
+	}
+	if kind := r.Query.Get("type"); kind != "" && kind != jobspec.CSIVolume {
+		return nil, wire.BadRequest(`?type must be "csi" or "host", not %.64q`, kind)
 	}
 	prefix := r.Query.Get("prefix")
 	nodeID := strings.ToLower(r.Query.Get("node_id"))

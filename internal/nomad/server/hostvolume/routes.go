@@ -22,10 +22,13 @@ var (
 	readable  = []acl.Permission{acl.HostVolumeRead}
 )
 
-// Routes returns the routes for dynamic host volumes and their claims, except ListRoute. server is nil on a client agent.
+// Routes returns the routes for dynamic host volumes and their claims. server is nil on a client agent.
 func Routes(server *cluster.Server) []route.Route {
 	w := writer{server}
 	return []route.Route{watchRoute, reportRoute, {
+		Pattern: "GET /v1/volumes?type=host", Doc: "List dynamic host volumes (`?node_id`, `?node_pool`, `?prefix`)",
+		Filters: readable, Watch: route.Watching(state.HostVolumes.Topic()), Handle: list,
+	}, {
 		Pattern: "PUT /v1/volume/host/create", Doc: "Create or update a dynamic host volume with a plugin",
 		Checks: []acl.Permission{acl.HostVolumeCreate}, MaxBody: maxBody, Handle: w.create,
 	}, {
@@ -42,14 +45,6 @@ func Routes(server *cluster.Server) []route.Route {
 	}, {
 		Pattern: "DELETE /v1/volumes/claim/{id}", Doc: "Delete a claim on a sticky host volume", Needs: mayDelete, Handle: deleteClaim,
 	}}
-}
-
-// ListRoute returns the route that lists the volumes for ?type=host.
-func ListRoute() route.Route {
-	return route.Route{
-		Pattern: "GET /v1/volumes", Doc: "List dynamic host volumes (`?type=host`, `?node_id`, `?node_pool`, `?prefix`)",
-		Filters: readable, Watch: route.Watching(state.HostVolumes.Topic()), Handle: list,
-	}
 }
 
 // find returns the volume in the path, if it is in the request's namespace.
@@ -85,9 +80,6 @@ func list(r *route.Request) (any, error) {
 	scope, err := authz.ListScope(r, acl.HostVolumeRead)
 	if err != nil {
 		return nil, err
-	}
-	if r.Query.Get("type") != "host" {
-		return []*api.HostVolumeStub{}, nil // as in Nomad, and Muster has no other type
 	}
 	prefix := r.Query.Get("prefix")
 	var stubs []*api.HostVolumeStub

@@ -6,15 +6,21 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
+	"muster/internal/nomad/server/csi"
 	"muster/internal/nomad/server/service"
 	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
-var observed = []store.Observable{state.Jobs, state.Evals, state.Allocs, state.Deployments, state.Nodes, state.NodePools, service.Table, state.HostVolumes}
+var observed = append([]store.Observable{
+	state.Jobs, state.Evals, state.Allocs, state.Deployments, state.Nodes, state.NodePools, service.Table, state.HostVolumes,
+}, csi.Observed...)
 
-// Nomad's client library has no constant for this topic.
-const topicHostVolume api.Topic = "HostVolume"
+// Nomad's client library has no constants for these topics.
+const (
+	topicHostVolume api.Topic = "HostVolume"
+	topicCSIVolume  api.Topic = "CSIVolume"
+)
 
 // An event is a row as one command left it. Rows never change, so all else is worked out when it is read.
 type event struct {
@@ -45,6 +51,8 @@ func (e event) header() eventHeader {
 		return eventHeader{api.TopicService, row.ID, row.Namespace, []string{row.JobID, row.ServiceName}}
 	case *state.HostVolume:
 		return eventHeader{topicHostVolume, row.ID, row.Namespace, []string{row.ID, row.Name, row.PluginID}}
+	case *api.CSIVolume:
+		return eventHeader{topicCSIVolume, row.ID, row.Namespace, []string{row.ID, row.Name, row.PluginID}}
 	case *state.Node:
 		return eventHeader{Topic: api.TopicNode, Key: row.ID}
 	case *api.NodePool:
@@ -58,6 +66,8 @@ func (h eventHeader) need() acl.Need {
 	switch h.Topic {
 	case topicHostVolume:
 		return acl.HostVolumeRead.On(h.Namespace)
+	case topicCSIVolume:
+		return acl.CSIReadVolume.On(h.Namespace)
 	case api.TopicNode:
 		return acl.NomadNodeRead.Need()
 	case api.TopicNodePool:
@@ -73,7 +83,7 @@ type payload struct {
 	Allocation *api.Allocation          `json:",omitempty"`
 	Deployment *state.Deployment        `json:",omitempty"`
 	Service    *api.ServiceRegistration `json:",omitempty"`
-	Volume     *state.HostVolumeView    `json:",omitempty"`
+	Volume     any                      `json:",omitempty"` // a host volume or a CSI volume
 	Node       *nodePayload             `json:",omitempty"`
 	NodePool   *poolPayload             `json:",omitempty"`
 }
@@ -106,6 +116,8 @@ func (e event) payload() (p payload) {
 		p.Service = row
 	case *state.HostVolume:
 		p.Volume = row.View()
+	case *api.CSIVolume:
+		p.Volume = row
 	case *state.Node:
 		p.Node = &nodePayload{Node: &row.Node}
 	case *api.NodePool:
@@ -164,6 +176,8 @@ func eventOf(c store.Change, versions *specFinder) event {
 		if e.deleted {
 			e.kind = "NodePoolDeleted"
 		}
+	default:
+		e.kind, e.row = csi.EventOf(c, versions.after)
 	}
 	return e
 }

@@ -167,7 +167,7 @@ func TestSubscribersGetWhatTheyAskForAndMaySee(t *testing.T) {
 		c.Do(reader, "GET", "/v1/event/stream?"+query, nil).Want(http.StatusForbidden, "to allow")
 	}
 	c.Do("", "GET", "/v1/event/stream?namespace=*", nil).Want(http.StatusForbidden)
-	for _, query := range []string{"topic=Job:a:b", "topic=job", "topic=ACLToken", "topic=CSIVolume", "topic=", "index=x"} {
+	for _, query := range []string{"topic=Job:a:b", "topic=job", "topic=ACLToken", "topic=CSIPlugin", "topic=", "index=x"} {
 		c.Do(root, "GET", "/v1/event/stream?"+query, nil).Want(http.StatusBadRequest)
 	}
 }

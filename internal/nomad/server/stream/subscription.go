@@ -18,9 +18,9 @@ const (
 )
 
 var (
-	topics = []api.Topic{api.TopicJob, api.TopicAllocation, api.TopicEvaluation, api.TopicDeployment, api.TopicService, api.TopicNode, api.TopicNodePool, topicHostVolume}
+	topics = []api.Topic{api.TopicJob, api.TopicAllocation, api.TopicEvaluation, api.TopicDeployment, api.TopicService, api.TopicNode, api.TopicNodePool, topicHostVolume, topicCSIVolume}
 	// emptyTopics are about things that Muster lacks, so a subscriber misses nothing.
-	emptyTopics = []api.Topic{"CSIVolume", "CSIPlugin", "ACLAuthMethod", "ACLBindingRule"}
+	emptyTopics = []api.Topic{"ACLAuthMethod", "ACLBindingRule"}
 )
 
 // A selector is one ?topic.
@@ -60,6 +60,8 @@ func parseSubscription(r *route.Request) (*subscription, error) {
 			}
 		case slices.Contains(topics, topic):
 			in.required = include(in.required, in.add(selector{topic, key}))
+		case topic == "CSIPlugin":
+			r.Warn("the topic CSIPlugin has no events: a plugin's health is in the events of its nodes")
 		case slices.Contains(emptyTopics, topic):
 			r.Warn("the topic " + name + " has no events: Muster lacks that feature")
 		default:
