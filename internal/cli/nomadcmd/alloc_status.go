@@ -70,6 +70,7 @@ func (r allocReport) describe(c *call, a *api.Allocation) {
 		c.table("Name|State|Last Event|Time", tasks)
 		return
 	}
+	printAllocVolumes(c, a)
 	var usage *api.AllocResourceUsage
 	if a.ClientStatus == api.AllocClientStatusRunning {
 		var err error

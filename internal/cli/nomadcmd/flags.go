@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/hashicorp/nomad/api"
+
 	"muster/internal/cli/command"
 )
 
@@ -37,11 +39,7 @@ func (c *call) declare(f *command.Flags, with sharedFlags) {
 	}
 	if with&paged != 0 {
 		f.StringVar(&c.page.Filter, "filter", "", "List only what matches this `expression`")
-		f.StringVar(&c.page.NextToken, "page-token", "", "Start the list at this `token`, which the page before gave")
-		f.Func("per-page", "List at most this `number` of rows", func(text string) error {
-			_, err := fmt.Sscanf(text+"\n", "%d\n", &c.page.PerPage)
-			return err
-		})
+		declarePage(f, &c.page)
 	}
 	if with&detach != 0 {
 		f.BoolVar(&c.detach, "detach", false, "Return at once instead of following the outcome")
@@ -52,6 +50,16 @@ func (c *call) declare(f *command.Flags, with sharedFlags) {
 	if with&stale != 0 {
 		f.BoolVar(&c.page.AllowStale, "stale", false, "Let any server answer, even one that lags behind the leader")
 	}
+}
+
+var pageFlags = []string{"filter", "per-page", "page-token"}
+
+func declarePage(f *command.Flags, page *api.QueryOptions) {
+	f.StringVar(&page.NextToken, "page-token", "", "Start the list at this `token`, which the page before gave")
+	f.Func("per-page", "List at most this `number` of rows", func(text string) error {
+		_, err := fmt.Sscanf(text+"\n", "%d\n", &page.PerPage)
+		return err
+	})
 }
 
 // withFlags returns the Setup of a command that has the shared flags, and those that declare adds.

@@ -143,9 +143,12 @@ func (r nodeReport) print(c *call) error {
 		"Drain", drainText(n.DrainStrategy),
 		"Eligibility", n.SchedulingEligibility,
 		"Status", n.Status,
+		"CSI Controllers", pluginNames(n.CSIControllerPlugins),
+		"CSI Drivers", pluginNames(n.CSINodePlugins),
 		"Driver Status", drivers,
 	)
 	if !r.short {
+		printNodeVolumes(c, n)
 		c.heading("Node Events")
 		c.table("Time|Subsystem|Message", each(newestFirst(n.Events), func(e *api.NodeEvent) row { return row{e.Timestamp, e.Subsystem, e.Message} }))
 		r.printResources(c, n, load)

@@ -21,15 +21,15 @@ type Shared struct{ Snapshot, Keygen *command.Command }
 // Commands returns the top-level commands.
 func Commands(shared Shared) []*command.Command {
 	return []*command.Command{
-		jobCommand, allocCommand, nodeCommand, deploymentCommand, evalCommand, namespaceCommand, varCommand, volumeCommand, serviceCommand, scalingCommand,
-		aclCommand, serverCommand, systemCommand, operatorCommand(shared), monitorCommand, agentInfo, setupCommand,
+		jobCommand, allocCommand, nodeCommand, deploymentCommand, evalCommand, namespaceCommand, varCommand, volumeCommand, pluginCommand, serviceCommand,
+		scalingCommand, aclCommand, serverCommand, systemCommand, operatorCommand(shared), monitorCommand, agentInfo, setupCommand,
 		jobInit, jobValidate, jobPlan, jobRun, jobStop, jobStart, jobInspect, jobAction, allocLogs, allocExec, allocFS, anyStatus,
 	}
 }
 
 // Absent maps Nomad's top-level commands that Muster lacks to their feature.
 var Absent = map[string]string{
-	"plugin": "CSI plugins", "quota": "quotas", "sentinel": "Sentinel policies", "license": "licenses",
+	"quota": "quotas", "sentinel": "Sentinel policies", "license": "licenses",
 	"recommendation": "recommendations", "login": "auth methods",
 	"fmt": "formatter for job files", "ui": "command that opens a browser", "windows": "Windows service",
 }

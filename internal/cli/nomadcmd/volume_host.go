@@ -1,16 +1,11 @@
 package nomadcmd
 
 import (
-	"cmp"
 	"fmt"
 	"net/url"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	"github.com/hashicorp/nomad/api"
-
-	"muster/internal/cli/command"
-	"muster/internal/nomad/volumespec"
 )
 
 const exampleHostVolume = `type      = "host"
@@ -105,14 +100,14 @@ func (c *call) targetHostVolume(v *api.HostVolume, prefix string) error {
 	return nil
 }
 
-func createHostVolume(c *call, spec volumespec.Spec) error {
-	reply, _, err := c.api.HostVolumes().Create(&api.HostVolumeCreateRequest{Volume: spec.Host}, nil)
+func createHostVolume(c *call, v *api.HostVolume) error {
+	reply, _, err := c.api.HostVolumes().Create(&api.HostVolumeCreateRequest{Volume: v}, nil)
 	if err != nil {
 		return err
 	}
 	c.warn(reply.Warnings)
 	verb := "Created"
-	if spec.Host.ID != "" {
+	if v.ID != "" {
 		verb = "Updated"
 	}
 	c.Printf("%s host volume %s with ID %s\n", verb, reply.Volume.Name, reply.Volume.ID)
@@ -123,8 +118,8 @@ func createHostVolume(c *call, spec volumespec.Spec) error {
 	return nil
 }
 
-func registerHostVolume(c *call, spec volumespec.Spec) error {
-	reply, _, err := c.api.HostVolumes().Register(&api.HostVolumeRegisterRequest{Volume: spec.Host}, nil)
+func registerHostVolume(c *call, v *api.HostVolume) error {
+	reply, _, err := c.api.HostVolumes().Register(&api.HostVolumeRegisterRequest{Volume: v}, nil)
 	if err != nil {
 		return err
 	}
@@ -146,28 +141,10 @@ func deleteHostVolume(c *call, force bool) (err error) {
 	return c.printSuccess(err, "Successfully deleted volume %q!", id)
 }
 
-func hostVolumeStatus(f *command.Flags) action {
-	node := f.String("node", "", "List only the volumes of the node whose `ID` starts with this")
-	pool := f.String("node-pool", "", "List only the volumes of this node `pool`")
-	short := f.Bool("short", false, "Leave out a volume's capabilities and allocations")
-	return func(c *call) (err error) {
-		err = cmp.Or(needs(f, c.Arg(0) == "", "a list, and so no ID", "node", "node-pool"), needs(f, c.Arg(0) != "", "a volume's ID", "short"))
-		if err != nil {
-			return err
-		}
-		if c.Arg(0) != "" {
-			return describeHostVolume(c, *short)
-		}
-		asked := api.HostVolumeListRequest{NodePool: *pool}
-		if *node != "" {
-			if asked.NodeID, err = c.nodeID(*node); err != nil {
-				return err
-			}
-		}
-		return hostVolumeView(c).list(c, func(q *api.QueryOptions) ([]*api.HostVolumeStub, *api.QueryMeta, error) {
-			return c.api.HostVolumes().List(&asked, q)
-		})
-	}
+func listHostVolumes(c *call, asked api.HostVolumeListRequest) error {
+	return hostVolumeView(c).list(c, func(q *api.QueryOptions) ([]*api.HostVolumeStub, *api.QueryMeta, error) {
+		return c.api.HostVolumes().List(&asked, q)
+	})
 }
 
 func describeHostVolume(c *call, short bool) error {
@@ -197,5 +174,5 @@ func printHostVolume(c *call, v *hostVolume) {
 		state += ": " + v.StateDescription
 	}
 	c.fields("ID", v.ID, "Name", v.Name, "Namespace", v.Namespace, "Plugin ID", v.PluginID, "Node ID", v.NodeID, "Node Pool", v.NodePool,
-		"Capacity", humanize.IBytes(uint64(max(v.CapacityBytes, 0))), "State", state, "Host Path", v.HostPath)
+		"Capacity", bytesText(v.CapacityBytes), "State", state, "Host Path", v.HostPath)
 }

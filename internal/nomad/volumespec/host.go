@@ -2,7 +2,6 @@ package volumespec
 
 import (
 	"cmp"
-	"errors"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -22,11 +21,8 @@ type hostFile struct {
 	CapacityMax hcltree.ByteSize `key:"capacity_max,RequestedCapacityMaxBytes"`
 	Parameters  map[string]string
 
-	Capabilities []struct {
-		AccessMode     string `key:"access_mode"`
-		AttachmentMode string `key:"attachment_mode"`
-	} `key:"capability,capabilities,RequestedCapabilities"`
-	Constraints []constraintBlock `key:"constraint,constraints"`
+	Capabilities []capabilityBlock `key:"capability,capabilities,RequestedCapabilities"`
+	Constraints  []constraintBlock `key:"constraint,constraints"`
 
 	// The servers set these.
 	State, StateDescription                          string
@@ -58,19 +54,7 @@ func (c constraintBlock) constraint() (*api.Constraint, error) {
 	return api.NewConstraint(c.Attribute, cmp.Or(c.Operator, "="), c.Value), nil
 }
 
-func parseHost(tree *hcltree.Value) (*api.HostVolume, error) {
-	var file hostFile
-	if err := decode(tree, &file); err != nil {
-		return nil, err
-	}
-	v, err := file.volume()
-	if f, ok := errors.AsType[*fault](err); ok {
-		return nil, hcltree.Errorf(lineOf(tree, f.key), "%v", f)
-	}
-	return v, err
-}
-
-func (f *hostFile) volume() (*api.HostVolume, error) {
+func (f *hostFile) spec() (Spec, error) {
 	v := &api.HostVolume{
 		ID: f.ID, Name: f.Name, Namespace: f.Namespace, PluginID: f.PluginID, NodePool: f.NodePool, NodeID: f.NodeID, HostPath: f.HostPath, Parameters: f.Parameters,
 		CapacityBytes: int64(f.Capacity), RequestedCapacityMinBytes: int64(f.CapacityMin), RequestedCapacityMaxBytes: int64(f.CapacityMax),
@@ -82,9 +66,9 @@ func (f *hostFile) volume() (*api.HostVolume, error) {
 	for _, block := range f.Constraints {
 		c, err := block.constraint()
 		if err != nil {
-			return nil, err
+			return Spec{}, err
 		}
 		v.Constraints = append(v.Constraints, c)
 	}
-	return v, checkHost(v)
+	return Spec{Host: v}, checkHost(v)
 }

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -62,11 +61,9 @@ func checkHost(v *api.HostVolume) error {
 		return faultf("constraint", "may be given at most %d times, and cannot be null", maxBlocks)
 	}
 	for _, c := range v.RequestedCapabilities {
-		if !slices.Contains(jobspec.HostAccessModes, string(c.AccessMode)) {
-			return faultf("capability", "needs an access_mode among %s, not %.64q", strings.Join(jobspec.HostAccessModes, ", "), c.AccessMode)
-		}
-		if !slices.Contains(jobspec.HostAttachmentModes, string(c.AttachmentMode)) {
-			return faultf("capability", "needs an attachment_mode among %s, not %.64q", strings.Join(jobspec.HostAttachmentModes, ", "), c.AttachmentMode)
+		block := capabilityBlock{string(c.AccessMode), string(c.AttachmentMode)}
+		if err := block.check(jobspec.HostAccessModes, jobspec.HostAttachmentModes); err != nil {
+			return err
 		}
 	}
 	for _, c := range v.Constraints {

@@ -3,8 +3,10 @@ package volumespec
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -13,7 +15,9 @@ import (
 
 // A Spec is one volume. The field for its type is set.
 type Spec struct {
-	Host *api.HostVolume
+	Host     *api.HostVolume
+	CSI      *api.CSIVolume
+	Warnings []string
 }
 
 // Parse reads the HCL or JSON of the named file.
@@ -25,22 +29,32 @@ func Parse(name string, source []byte) (Spec, error) {
 	return spec, nil
 }
 
-func parse(source []byte) (spec Spec, _ error) {
+func parse(source []byte) (Spec, error) {
 	tree, err := hcltree.Parse(source)
 	if err != nil {
-		return spec, err
+		return Spec{}, err
 	}
 	var head struct{ Type string }
 	if err := cmp.Or(hcltree.CheckRepeats(tree), hcltree.Decoder{}.Decode(tree, &head)); err != nil {
-		return spec, err
+		return Spec{}, err
 	}
-	switch head.Type {
+	var file interface{ spec() (Spec, error) }
+	switch strings.ToLower(head.Type) {
 	case "host":
-		spec.Host, err = parseHost(tree)
+		file = new(hostFile)
+	case "csi":
+		file = new(csiFile)
 	case "":
-		err = hcltree.Errorf(1, `type is missing: add type = "host"`)
+		return Spec{}, hcltree.Errorf(1, `type is missing: add type = "csi" or type = "host"`)
 	default:
-		err = hcltree.Errorf(lineOf(tree, "type"), `type must be "host", not %.32q`, head.Type)
+		return Spec{}, hcltree.Errorf(lineOf(tree, "type"), `type must be "csi" or "host", not %.32q`, head.Type)
+	}
+	if err := decode(tree, file); err != nil {
+		return Spec{}, err
+	}
+	spec, err := file.spec()
+	if f, ok := errors.AsType[*fault](err); ok {
+		return Spec{}, hcltree.Errorf(lineOf(tree, f.key), "%v", f)
 	}
 	return spec, err
 }

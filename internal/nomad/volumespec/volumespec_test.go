@@ -72,10 +72,11 @@ func TestAMistakeHasItsLine(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(sample))
+	f.Add([]byte(csiSample))
 	f.Add([]byte(`{"type": "host", "capability": [null], "constraint": {"operator": "is_set"}}`))
 	f.Fuzz(func(t *testing.T, source []byte) {
 		spec, err := Parse("v", source)
-		if err == nil && checkHost(spec.Host) != nil || err != nil && !strings.HasPrefix(err.Error(), "v: ") {
+		if err == nil && spec.CSI == nil && checkHost(spec.Host) != nil || err != nil && !strings.HasPrefix(err.Error(), "v: ") {
 			t.Errorf("%+v, %v", spec, err)
 		}
 	})
