@@ -77,7 +77,7 @@ func (r *Round) All() {
 	r.passingJobs()
 	r.forget(guests)
 	r.collect()
-	r.hostVolumes()
+	r.volumes()
 	r.lastingJobs()
 	r.usage()
 }

@@ -2,28 +2,56 @@ package exercise
 
 import (
 	"fmt"
-	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"muster/internal/agent/agenttest"
+	"muster/internal/nomad/csiplugin/csitest"
+	"muster/internal/store"
 )
 
-// hostVolumes leaves a volume with a claim on it, and a job whose disk has migrated. It needs feature level 2.
-func (r *Round) hostVolumes() {
-	const create = "/v1/volume/host/create"
-	first := r.nomad.Do(root, "PUT", create, r.fill(`{"Volume": {"Name": "ROUND", "Constraints": [{"LTarget": "${node.pool}", "RTarget": "default"}]}}`))
-	if lacksHostVolumes(first.Status, first.Body) {
+const inStoragePool = `node_pool = "storage"`
+
+// volumes leaves a host volume and a CSI volume, each with a claim, on a node that has been purged. It needs feature level 2.
+func (r *Round) volumes() {
+	if StateOf(r.leader.API).Header.Format < int(store.Level2) {
 		return
 	}
-	var reply nomad.HostVolumeCreateResponse
-	first.Into(&reply)
+	// The servers store paths in this directory, so unlike the test's own it says nothing of the test.
+	dir, err := os.MkdirTemp("", "storage")
+	check(r.t, err)
+	r.t.Cleanup(func() { check(r.t, os.RemoveAll(dir)) })
+	guest := agenttest.NewNomadProcess(r.t, schedulerClient, agenttest.NomadACL, agenttest.ServedBy(r.leader.API),
+		r.fill(`name = "storage-ROUND"`), fmt.Sprintf("client { %s, host_volumes_dir = %q }", inStoragePool, filepath.Join(dir, "volumes")))
+	guest.Start()
+	r.nomad.await("/v1/nodes", "storage-ROUND")
+
+	node := r.hostVolumes(dir)
+	r.csiVolumes(dir, node)
+	guest.Kill()
+	r.nomad.send("PUT /v1/node/"+node+"/purge", "")
+	r.nomad.await("/v1/volume/csi/ROUND", "no healthy controller")
+	r.note(Reading{Nomad: true}, "/v1/volumes/claims", "/v1/volumes?type=host", "/v1/volumes?type=csi", "/v1/volume/csi/ROUND")
+}
+
+// hostVolumes leaves a volume with a claim on it, and a job whose disk has migrated. It returns the ID of their node.
+func (r *Round) hostVolumes(dir string) (node string) {
+	const create = "PUT /v1/volume/host/create"
 	send := r.nomad.send
-	send("PUT "+create, fmt.Sprintf(`{"Volume": {"ID": %q, "Parameters": {"mode": "0755"}}}`, reply.Volume.ID))
-	send("PUT /v1/volume/host/register", fmt.Sprintf(`{"Volume": {"Name": "gone", "NodeID": %q, "HostPath": %q}}`, reply.Volume.NodeID, r.t.TempDir())).Into(&reply)
+	var reply nomad.HostVolumeCreateResponse
+	send(create, `{"Volume": {"Name": "ROUND", "NodePool": "storage", "Constraints": [{"LTarget": "${node.unique.name}", "RTarget": "storage-ROUND"}]}}`).Into(&reply)
+	node = reply.Volume.NodeID
+	send(create, fmt.Sprintf(`{"Volume": {"ID": %q, "Parameters": {"mode": "0755"}}}`, reply.Volume.ID))
+	registered := filepath.Join(dir, "registered")
+	check(r.t, os.Mkdir(registered, 0o700))
+	send("PUT /v1/volume/host/register", fmt.Sprintf(`{"Volume": {"Name": "gone", "NodeID": %q, "HostPath": %q}}`, node, registered)).Into(&reply)
 	send("DELETE /v1/volume/host/"+reply.Volume.ID, "")
 
 	job := r.fill("stored-ROUND")
-	source := strings.Replace(sleeper(job, ""), "restart {", `ephemeral_disk { migrate = true }
+	source := strings.Replace(sleeper(job, inStoragePool), "restart {", `ephemeral_disk { migrate = true }
     volume "data" {
       source = "ROUND"
       sticky = true
@@ -38,10 +66,52 @@ func (r *Round) hostVolumes() {
 	r.awaitRunning(job, 1)
 	send("DELETE /v1/job/"+job, "")
 	r.awaitEnded("/v1/job/" + job + "/allocations")
-	r.note(Reading{Nomad: true}, "/v1/volumes/claims")
+	return node
 }
 
-// lacksHostVolumes reports whether a refusal comes of an agent that is older.
-func lacksHostVolumes(status int, body string) bool {
-	return status == http.StatusNotImplemented || status == http.StatusNotFound || strings.Contains(body, "upgrade")
+// csiVolumes leaves a volume whose claim cannot end, since its plugin has stopped. Nothing is mounted, which would need root.
+func (r *Round) csiVolumes(dir, node string) {
+	send := r.nomad.send
+	provider := csitest.New(r.t)
+	provider.Fail("NodeStageVolume", "no device")
+	link := filepath.Join(dir, "provider")
+	check(r.t, os.Symlink(provider.Dir, link))
+	r.register("PUT /v1/jobs", strings.NewReplacer(provider.Dir, link, `"`+csitest.PluginID+`"`, `"ROUND"`, `type = "system"`, "type = \"system\"\n"+inStoragePool).Replace(provider.PluginJob("")))
+	r.nomad.await("/v1/plugin/csi/ROUND", `"ControllersHealthy":1`)
+
+	body := func(id, externalID string) string {
+		v := csitest.Volume(id, nomad.CSIVolumeAccessModeSingleNodeWriter)
+		v.PluginID = r.name
+		v.ExternalID = externalID
+		v.Secrets = nomad.CSISecrets{"user": r.name}
+		return r.json(nomad.CSIVolumeCreateRequest{Volumes: []*nomad.CSIVolume{v}})
+	}
+	var made nomad.CSIVolumeCreateResponse
+	send("PUT /v1/volume/csi/gone/create", body("gone", "")).Into(&made)
+	send("DELETE /v1/volume/csi/gone", "")
+	send("PUT /v1/volume/csi/gone", body("gone", made.Volumes[0].ExternalID))
+	var taken nomad.CSISnapshotCreateResponse
+	send("PUT /v1/volumes/snapshot", `{"Snapshots": [{"SourceVolumeID": "gone", "Name": "gone"}]}`).Into(&taken)
+	send("DELETE /v1/volumes/snapshot?plugin_id=ROUND&snapshot_id="+taken.Snapshots[0].ID, "")
+	send("DELETE /v1/volume/csi/gone/delete", "")
+
+	send("PUT /v1/volume/csi/ROUND/create", body(r.name, ""))
+	provider.Fail("ControllerUnpublishVolume", "busy")
+	for _, forced := range []bool{true, false} {
+		r.register("PUT /v1/jobs", strings.Replace(sleeper("mounting", inStoragePool), "restart {", `volume "data" {
+      type            = "csi"
+      source          = "ROUND"
+      access_mode     = "single-node-writer"
+      attachment_mode = "file-system"
+    }
+    restart {`, 1))
+		r.nomad.await("/v1/volume/csi/ROUND", `"State":"attached"`)
+		send("DELETE /v1/job/mounting", "")
+		r.nomad.await("/v1/volume/csi/ROUND", "busy")
+		if forced {
+			send("DELETE /v1/volume/csi/ROUND/detach?force=true&node="+node, "")
+		}
+	}
+	r.purge("mounting")
+	r.purge("plugin")
 }

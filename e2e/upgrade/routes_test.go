@@ -27,8 +27,8 @@ var notCalled = map[string]string{
 	"/v1/muster/nodes/waiting/":         "the release lacks it, and it sends the command that registers any node",
 	"/v1/acl/identity/":                 "it returns a token, which is not stored",
 	"/v1/muster/kubernetes/":            "they need a level that the release lacks, so a round calls them only after the upgrade",
-	"/v1/volume/host/":                  "they need a level that the release lacks, so a round calls them only after the upgrade",
-	"/v1/volumes/claim/":                "it needs a level that the release lacks, so a round calls it only after the upgrade",
+	"/v1/volume/":                       "they need a level that the release lacks, so a round calls them only after the upgrade",
+	"/v1/volumes/":                      "they need a level that the release lacks, so a round calls them only after the upgrade",
 	"/v1/muster/line":                   "it connects an agent to a node",
 	"/v1/muster/replica/adopt":          "only a secondary takes it: TestTwoDatacenters calls it",
 }

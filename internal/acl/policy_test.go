@@ -67,7 +67,7 @@ func TestBadPoliciesAreRefusedWithTheirLine(t *testing.T) {
 func TestRulesForAbsentFeaturesWarn(t *testing.T) {
 	for text, dialect := range map[string]Dialect{
 		`peering = "read"`: Consul, `identity_prefix "" { policy = "read" intentions = "read" }`: Consul,
-		`quota { policy = "read" }`: Nomad, `plugin { policy = "list" }`: Nomad,
+		`quota { policy = "read" }`: Nomad,
 	} {
 		p, err := Parse(Source{}, dialect, text)
 		if err != nil || len(p.Warnings) != 1 || !strings.Contains(p.Warnings[0], "no effect") {

@@ -38,7 +38,7 @@ func TestExecConfigsAndVolumesAreChecked(t *testing.T) {
 		{"exec", "", `cap_drop = "all"`, "", "cap_drop must be a list"},
 		{"exec", "", `work_dir = "local"`, "", "work_dir must be an absolute path"},
 		{"exec", "", `comand = "x"`, "", `exec has no setting "comand"; did you mean "command"?`},
-		{"exec", `volume "v" { type = "csi" }`, command, "", `j:3: group "web", volume "v": type "csi" is not supported`},
+		{"exec", `volume "v" { type = "nfs" }`, command, "", `j:3: group "web", volume "v": type must be`},
 		{"exec", `volume "v" { access_mode = "multi-node-reader-only" }`, command, "", `j:3: group "web", volume "v": access_mode must be one of`},
 		{"exec", "volume \"v\" {\nper_alloc = true\nsticky = true\n}", command, "", "per_alloc cannot be used with sticky"},
 		{"exec", `volume "v" { access_mode = "single-node-reader-only" }`, command, "", "needs read_only = true"},

@@ -148,7 +148,7 @@ var honoured = map[string]string{
 		Spreads Periodic ParameterizedJob Reschedule Migrate Meta UI Stop`,
 	"TaskGroup": `Disconnect StopAfterClientDisconnect MaxClientDisconnect PreventRescheduleOnLost Volumes Name Count Constraints Affinities Tasks Spreads RestartPolicy ReschedulePolicy EphemeralDisk Update Migrate
 		Networks Meta Services ShutdownDelay Scaling`,
-	"Task": `VolumeMounts Name Driver User Lifecycle Config Constraints Affinities Env Services Resources RestartPolicy Meta KillTimeout
+	"Task": `CSIPluginConfig VolumeMounts Name Driver User Lifecycle Config Constraints Affinities Env Services Resources RestartPolicy Meta KillTimeout
 		LogConfig Templates DispatchPayload Leader ShutdownDelay KillSignal Kind Identity Identities Actions Artifacts Vault Secrets
 		ScalingPolicies`,
 	"TaskArtifact": "GetterSource GetterOptions GetterHeaders GetterMode GetterInsecure RelativeDest Chown",
@@ -162,7 +162,7 @@ var honoured = map[string]string{
 	"DisconnectStrategy":     "LostAfter StopOnClientAfter Replace Reconcile",
 	"RequestedDevice":        "Name Count Constraints Affinities",
 	"DispatchPayloadConfig":  "File",
-	"EphemeralDisk":          "Sticky SizeMB",
+	"EphemeralDisk":          "Migrate Sticky SizeMB",
 	"JobUIConfig":            "Description Links",
 	"JobUILink":              "Label URL",
 	"LogConfig":              "MaxFiles MaxFileSizeMB Enabled Disabled",
@@ -195,7 +195,9 @@ var honoured = map[string]string{
 	"WaitConfig":           "Min Max",
 	"WorkloadIdentity":     "Name Audience ChangeMode ChangeSignal Env File Filepath TTL",
 	"VolumeMount":          "Volume Destination ReadOnly PropagationMode SELinuxLabel",
-	"VolumeRequest":        "Name Type Source ReadOnly",
+	"VolumeRequest":        "Name Type Source ReadOnly Sticky AccessMode AttachmentMode MountOptions PerAlloc",
+	"CSIMountOptions":      "FSType MountFlags",
+	"TaskCSIPluginConfig":  "ID Type MountDir StagePublishBaseDir HealthTimeout",
 }
 
 func TestEveryFieldIsHonouredRefusedOrWarnedOf(t *testing.T) {
@@ -208,6 +210,9 @@ func TestEveryFieldIsHonouredRefusedOrWarnedOf(t *testing.T) {
 		case reflect.Struct:
 			for _, f := range fieldsOf(of).all {
 				met[f.id] = true
+				if f.kind == "" && f.Tag.Get("json") == "-" { // neither form of a job can set it
+					continue
+				}
 				if slices.Contains(strings.Fields(honoured[of.Name()]), f.Name) {
 					visit(f.Type)
 				} else if _, listed := unsupportedFields[f.id]; !listed && !serverSet[f.id] {
