@@ -83,6 +83,7 @@ func (a *allocRunner) env(spec *api.Task, inherited, rendered map[string]string)
 	return taskenv.New(taskenv.Sources{
 		Region: a.client.config.Region, Node: a.client.node.current.Load(), Alloc: a.assignment, Dir: a.dir, Network: a.Network,
 		Task: spec, Inherited: inherited, Rendered: rendered, Secrets: a.secretsOf(spec), Devices: a.client.devices.Env(a.devicesOf(spec)),
+		CSIEndpoint: a.csiEndpoint(spec),
 	})
 }
 

@@ -101,18 +101,15 @@ func (h *csiPluginHook) poststop(context.Context) {
 	}
 }
 
-// addCSIPlugin gives a plugin's run its directories, and its socket's address unless the job has set one.
+// addCSIPlugin gives a plugin's run its directories.
 func (t *taskRunner) addCSIPlugin(run *driver.Task, spec *api.Task) {
 	plugin, ok := t.csiPlugin(spec)
 	if !ok {
 		return
 	}
 	manager := t.alloc.client.csi
-	sockets := manager.SocketDir(t.alloc.id, t.name)
 	if jobspec.Confined(t.driver) {
-		seen := path.Join("/", plugin.MountDir)
-		run.Volumes = append(run.Volumes, driver.Volume{Source: sockets, Target: seen, OfAgent: true})
-		sockets = seen
+		run.Volumes = append(run.Volumes, driver.Volume{Source: manager.SocketDir(t.alloc.id, t.name), Target: path.Join("/", plugin.MountDir), OfAgent: true})
 		container := jobspec.PluginContainerOf(spec)
 		if plugin.IsNode() {
 			run.Volumes = append(run.Volumes, driver.Volume{Source: manager.VolumesDir(plugin.ID), Target: plugin.SeesVolumesAt, Bidirectional: container.MayMount, OfAgent: true})
@@ -121,9 +118,18 @@ func (t *taskRunner) addCSIPlugin(run *driver.Task, spec *api.Task) {
 			run.Volumes = append(run.Volumes, driver.Volume{Source: "/dev", Target: "/dev"})
 		}
 	}
-	if _, set := spec.Env["CSI_ENDPOINT"]; !set {
-		run.Env["CSI_ENDPOINT"] = "unix://" + path.Join(sockets, csi.SocketName)
+}
+
+// csiEndpoint returns the address of a plugin's socket as its task sees it, or "" if spec is nil or no plugin.
+func (a *allocRunner) csiEndpoint(spec *api.Task) string {
+	if spec == nil || spec.CSIPluginConfig == nil {
+		return ""
 	}
+	dir := a.client.csi.SocketDir(a.id, spec.Name)
+	if jobspec.Confined(spec.Driver) {
+		dir = path.Join("/", spec.CSIPluginConfig.MountDir)
+	}
+	return "unix://" + path.Join(dir, csi.SocketName)
 }
 
 // awaitCSIUsers keeps the allocation's plugin running for the node's other allocations

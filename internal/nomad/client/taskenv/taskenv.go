@@ -24,6 +24,8 @@ type Sources struct {
 	Network *nodeapi.NetworkStatus // nil until it is set up, and on the node's network
 	Task    *api.Task              // nil for what the group's own services see
 
+	CSIEndpoint string // of a task that is a CSI plugin
+
 	// Each of these overrides the one before. The job's env block comes between them.
 	Inherited map[string]string // from the agent and the task's user
 	Rendered  map[string]string // from templates and identities
@@ -45,6 +47,9 @@ func New(s Sources) Env {
 	e := Env{Vars: map[string]string{}, Secrets: s.Secrets, node: s.Node, region: s.Region}
 	maps.Copy(e.Vars, s.Inherited)
 	own := nomadVariables(s)
+	if s.CSIEndpoint != "" {
+		own["CSI_ENDPOINT"] = s.CSIEndpoint
+	}
 	maps.Copy(own, s.Devices)
 	maps.Copy(e.Vars, own)
 

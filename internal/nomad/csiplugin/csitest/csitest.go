@@ -39,7 +39,7 @@ func (p Provider) Program() string { return filepath.Join(p.Dir, "plugin") }
 
 // PluginJob returns a system job that runs the plugin as a monolith, under raw_exec. block is added to its csi_plugin block.
 func (p Provider) PluginJob(block string, flags ...string) string {
-	args, _ := json.Marshal(append([]string{"-root", p.Dir, "-node", "${node.unique.name}"}, flags...))
+	args, _ := json.Marshal(append([]string{"-endpoint", "${CSI_ENDPOINT}", "-root", p.Dir, "-node", "${node.unique.name}"}, flags...))
 	return fmt.Sprintf(`job "plugin" {
   type = "system"
   group "plugin" {
