@@ -65,10 +65,11 @@ func (s *Snapshot) forgetOldTopics() {
 }
 
 // Advance gives every topic of a decoded snapshot an index above all the indexes in it and in current.
-// A restore does this so that neither a reader's index nor the level goes back.
+// A restore does this so that neither a reader's index nor the level goes back. It also runs the hooks of OnRestore.
 func (s *Snapshot) Advance(current *Snapshot) {
 	s.Level = max(s.Level, current.Level)
 	s.Index = max(s.Index, current.Index) + 1
 	s.floor = s.Index
+	s.runRestoreHooks()
 	s.topicIndexes.Clear()
 }

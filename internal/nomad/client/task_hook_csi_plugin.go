@@ -40,6 +40,7 @@ func (t *taskRunner) csiPlugin(spec *api.Task) (csi.Task, bool) {
 	plugin.SeesVolumesAt = t.alloc.client.csi.VolumesDir(plugin.ID)
 	if jobspec.Confined(t.driver) {
 		plugin.SeesVolumesAt = path.Join("/", plugin.StagePublishBaseDir)
+		plugin.MayMount = jobspec.PluginContainerOf(spec).MayMount
 	}
 	return plugin, true
 }

@@ -19,6 +19,7 @@ import (
 const (
 	CSIClaimsPath     = "/v1/muster/node/csi/claims"
 	CSIReleasePath    = "/v1/muster/node/csi/release"
+	CSIMountsPath     = "/v1/muster/node/csi/mounts"
 	CSIControllerPath = "/v1/muster/node/csi/controller"
 )
 
@@ -100,11 +101,31 @@ type CSIHeldClaim struct {
 	ExpandTo int64 // as in CSIGrant
 }
 
+// CSIClaims are a node's claims.
+type CSIClaims struct {
+	Held []CSIHeldClaim
+	// ReportMounts is set after a snapshot restore, until the node has called ReportCSIMounts.
+	ReportMounts bool
+}
+
+// A CSIMount is a volume that a node has mounted, or has unmounted and not released.
+type CSIMount struct {
+	CSIClaimRef
+	PluginID, ExternalID, ExternalNodeID string
+	Usage                                CSIUsage
+}
+
+// ReportCSIMounts sends all of the node's mounts, so that those from after a restored snapshot get their claims back.
+func ReportCSIMounts(ctx context.Context, servers *link.Link, mounts []CSIMount) error {
+	_, err := servers.Call(ctx, link.Call{Method: http.MethodPut, Path: CSIMountsPath, Body: mounts}, nil)
+	return err
+}
+
 // WatchCSIClaims waits, for up to a few minutes, until the node's claims have changed since an index.
-func WatchCSIClaims(ctx context.Context, servers *link.Link, after uint64) (claims []CSIHeldClaim, index uint64, err error) {
+func WatchCSIClaims(ctx context.Context, servers *link.Link, after uint64) (claims CSIClaims, index uint64, err error) {
 	header, err := servers.Call(ctx, link.Call{Method: http.MethodGet, Path: fmt.Sprint(CSIClaimsPath, "?index=", after)}, &claims)
 	if err != nil {
-		return nil, 0, err
+		return claims, 0, err
 	}
 	index, err = strconv.ParseUint(header.Get(wire.Nomad.IndexHeader()), 10, 64)
 	return claims, index, err

@@ -94,7 +94,7 @@ func (m *Manager) tryMount(ctx context.Context, ref nodeapi.CSIClaimRef) error {
 	if err != nil {
 		return err
 	}
-	v := newMount(ref, grant, p.info.NodeInfo.RequiresNodeStageVolume)
+	v := newMount(ref, grant, p.info.NodeInfo)
 	v.Boot = m.config.BootID
 	unlock, err := m.staging.Lock(ctx, v.stagingKey())
 	if err != nil {
@@ -134,10 +134,11 @@ func (m *Manager) tryMount(ctx context.Context, ref nodeapi.CSIClaimRef) error {
 }
 
 // publishedWithoutMount reports whether a target that is no mount point can be trusted to be the volume.
-// A plugin with the node's own file system may have made a link, and any plugin may have made a device.
+// A plugin with the node's own file system may have made a link, and one that may mount may have made a device.
+// Any other container could make the node of any device, which a task would then be allowed to use.
 func (m *Manager) publishedWithoutMount(p instance, target string) bool {
 	info, err := os.Lstat(target)
-	return err == nil && (p.SeesVolumesAt == m.VolumesDir(p.ID) || info.Mode()&os.ModeDevice != 0)
+	return err == nil && (p.SeesVolumesAt == m.VolumesDir(p.ID) || p.MayMount && info.Mode()&os.ModeDevice != 0)
 }
 
 // expand grows a mount's file system if its volume has grown. It needs both of the mount's locks.

@@ -35,6 +35,7 @@ type Task struct {
 	AllocID, Name string
 	// SeesVolumesAt is the path of the plugin's VolumesDir in the task.
 	SeesVolumesAt string
+	MayMount      bool // it is a container that is privileged, or has the capability sys_admin
 }
 
 // IsController reports whether the plugin serves as a controller.

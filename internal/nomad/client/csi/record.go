@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2/maybe"
+	"github.com/hashicorp/nomad/api"
 	"github.com/moby/sys/mountinfo"
 
 	"muster/internal/nomad/csiplugin"
@@ -21,8 +22,8 @@ import (
 // A mount is the record of one claim's volume on this node. It is written before the plugin is
 // first called, so that any later agent can unmount the volume. It holds no secret.
 type mount struct {
-	nodeapi.CSIClaimRef
-	PluginID, VolumeID, ExternalID string
+	nodeapi.CSIMount
+	VolumeID string
 	// Paths are relative to the plugin's VolumesDir.
 	csiplugin.Paths
 	Boot string // the machine's boot ID when the plugin was last called
@@ -30,6 +31,7 @@ type mount struct {
 	Published  bool  // the plugin has mounted it
 	MountPoint bool  // the target was then a mount point
 	Expanded   int64 // the size to which its file system has been grown
+	Unmounted  bool  // it is gone, and the servers have yet to take its release
 }
 
 // shortName returns a file name that stands for some texts.
@@ -37,10 +39,11 @@ func shortName(parts ...string) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(parts, "\x00"))))
 }
 
-func newMount(ref nodeapi.CSIClaimRef, g nodeapi.CSIGrant, stages bool) mount {
-	v := mount{CSIClaimRef: ref, PluginID: g.PluginID, VolumeID: g.VolumeID, ExternalID: g.ExternalID}
+func newMount(ref nodeapi.CSIClaimRef, g nodeapi.CSIGrant, node *api.CSINodeInfo) mount {
+	v := mount{VolumeID: g.VolumeID}
+	v.CSIMount = nodeapi.CSIMount{CSIClaimRef: ref, PluginID: g.PluginID, ExternalID: g.ExternalID, ExternalNodeID: node.ID, Usage: g.Usage}
 	v.Target = path.Join("per-alloc", shortName(ref.AllocID, ref.Name), "mount")
-	if stages {
+	if node.RequiresNodeStageVolume {
 		v.Staging = path.Join("staging", shortName(g.ExternalID, string(g.Usage.AccessMode), string(g.Usage.AttachmentMode)))
 	}
 	return v
@@ -103,7 +106,17 @@ func (m *Manager) record(ref nodeapi.CSIClaimRef) (mount, bool) {
 	return v, found
 }
 
-// save needs the claim's lock, like forget.
+// markUnmounted cannot fail, so that a full disk delays no release. A later agent would only unmount the volume again.
+func (m *Manager) markUnmounted(v mount) {
+	v.Published = false
+	v.Unmounted = true
+	_ = m.save(v)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.mounts[v.CSIClaimRef] = v
+}
+
+// save needs the claim's lock, like markUnmounted and forget.
 func (m *Manager) save(v mount) error {
 	text, err := json.Marshal(v)
 	if err != nil {
@@ -128,5 +141,6 @@ func (m *Manager) forget(ref nodeapi.CSIClaimRef) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.mounts, ref)
+	delete(m.held, ref)
 	return nil
 }

@@ -43,15 +43,12 @@ func (m *Manager) release(ctx context.Context, ref nodeapi.CSIClaimRef) error {
 	if err := nodeapi.ReleaseCSIVolume(ctx, m.config.Servers, release); err != nil || fault != nil {
 		return errors.Join(fault, err)
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	delete(m.held, ref)
-	return nil
+	return m.forget(ref)
 }
 
 func (m *Manager) unmount(ctx context.Context, ref nodeapi.CSIClaimRef) error {
 	v, found := m.record(ref)
-	if !found {
+	if !found || v.Unmounted {
 		return nil
 	}
 	unlock, err := m.staging.Lock(ctx, v.stagingKey())
@@ -76,7 +73,8 @@ func (m *Manager) unmount(ctx context.Context, ref nodeapi.CSIClaimRef) error {
 	for _, name := range []string{host.Target, filepath.Dir(host.Target), host.Staging} {
 		_ = os.Remove(name) // one that is not empty stays
 	}
-	return m.forget(ref)
+	m.markUnmounted(v)
+	return nil
 }
 
 func (m *Manager) askPluginToUnmount(ctx context.Context, v mount) error {
@@ -95,7 +93,7 @@ func (m *Manager) sharesStaging(v mount) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, other := range m.mounts {
-		if other.CSIClaimRef != v.CSIClaimRef && other.PluginID == v.PluginID && other.Staging == v.Staging {
+		if other.CSIClaimRef != v.CSIClaimRef && !other.Unmounted && other.PluginID == v.PluginID && other.Staging == v.Staging {
 			return true
 		}
 	}

@@ -64,8 +64,11 @@ func (m *Manager) watchClaims(ctx context.Context) {
 		if err != nil {
 			return 0, err
 		}
+		if claims.ReportMounts { // the list is not whole until then
+			return 0, m.reportMounts(ctx)
+		}
 		held := map[nodeapi.CSIClaimRef]nodeapi.CSIHeldClaim{}
-		for _, c := range claims {
+		for _, c := range claims.Held {
 			held[c.CSIClaimRef] = c
 		}
 		m.mu.Lock()
@@ -77,6 +80,20 @@ func (m *Manager) watchClaims(ctx context.Context) {
 		return index, nil
 	}
 	_ = link.Follow(ctx, link.Query[uint64]{Fetch: fetch, Retry: wait.NewBackoff(100*time.Millisecond, 5*time.Second)}) // it ends only with ctx
+}
+
+// reportMounts tells servers that have restored a snapshot what the node has mounted.
+func (m *Manager) reportMounts(ctx context.Context) error {
+	all := []nodeapi.CSIMount{}
+	m.update(func() {
+		m.held = nil
+		for _, v := range m.mounts {
+			all = append(all, v.CSIMount)
+		}
+	})
+	ctx, cancel := context.WithTimeout(ctx, serverTimeout)
+	defer cancel()
+	return nodeapi.ReportCSIMounts(ctx, m.config.Servers, all)
 }
 
 func (m *Manager) isLive(allocID string) bool {

@@ -7,6 +7,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/wire"
+	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
@@ -63,15 +64,17 @@ func releaseAbandoned(tx *store.Tx, some []*claim) {
 
 // explain says what the claim waits for, and what would end it.
 func (c *claim) explain(s *store.Snapshot) string {
-	detach := fmt.Sprintf("%s %s", shellWord(c.Volume.ID), c.NodeID)
+	volume := shellWord(c.Volume.ID)
 	if c.Volume.Namespace != wire.DefaultNamespace {
-		detach = "-namespace " + c.Volume.Namespace + " " + detach
+		volume = "-namespace " + c.Volume.Namespace + " " + volume
 	}
+	detach := volume + " " + c.NodeID
 	up := state.Nodes.Get(s, c.NodeID).Up()
 	active := state.Allocs.Get(s, c.AllocID).Active()
 	switch {
 	case c.State == attaching && c.Fault != "":
-		return fmt.Sprintf("it could not be attached to node %s, which is tried again until the allocation is stopped: %s", c.NodeName, c.Fault)
+		return fmt.Sprintf("it could not be attached to node %s, which is tried again until the allocation is stopped: %s. "+
+			"If the provider has it attached to a node that no longer uses it, run `volume detach %s NODE`", c.NodeName, c.Fault, volume)
 	case c.State == attaching:
 		return "it is being attached to node " + c.NodeName
 	case c.State == detaching && c.Fault != "":
@@ -96,7 +99,7 @@ func (c *claim) checkFreeable(s *store.Snapshot) error {
 	if a == nil || c.State == detaching || c.abandoned(s) || !a.Active() && c.tasksEnded(s) {
 		return nil
 	}
-	return wire.Conflict("volume %q is in use by allocation %.8s: %s", c.Volume.ID, c.AllocID, c.explain(s))
+	return wire.Conflict("volume %q is in use by %s: %s", c.Volume.ID, c.holder(), c.explain(s))
 }
 
 // A detachOrder is an operator's word that a node no longer uses a volume.
@@ -110,8 +113,23 @@ func (o detachOrder) claims(s *store.Snapshot) []*claim {
 	return slices.DeleteFunc(slices.Collect(claimsByVolume.Find(s, o.Volume.Key())), func(c *claim) bool { return c.NodeID != o.NodeID })
 }
 
+// detachUnclaimed has the controller detach a volume from a node that has no claim on it, as a restore or a forced order can leave it.
+func (o detachOrder) detachUnclaimed(tx *store.Tx) {
+	v := state.CSIVolumes.Get(tx.Snapshot, o.Volume.Key())
+	n := state.Nodes.Get(tx.Snapshot, o.NodeID)
+	if v == nil || n == nil || n.CSINodePlugins[v.PluginID] == nil {
+		return
+	}
+	c := newClaim(tx.Snapshot, nodeapi.CSIClaimRef{Name: tx.NewID("detach")}, v, v.Capabilities[0], n, n.CSINodePlugins[v.PluginID].NodeInfo.ID)
+	release(tx, *c)
+}
+
 var detachByOrder = store.NewCommand("csi-detach", func(tx *store.Tx, o detachOrder) (struct{}, error) {
-	for _, c := range o.claims(tx.Snapshot) {
+	held := o.claims(tx.Snapshot)
+	if len(held) == 0 && !o.Force {
+		o.detachUnclaimed(tx)
+	}
+	for _, c := range held {
 		if err := c.checkFreeable(tx.Snapshot); err != nil {
 			return struct{}{}, err
 		}

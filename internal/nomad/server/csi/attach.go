@@ -170,6 +170,9 @@ func (a *attacher) attach(ctx context.Context, s *store.Snapshot, c *claim) (pub
 
 // detach leaves the volume attached for any other allocation of the node that has it.
 func (a *attacher) detach(ctx context.Context, s *store.Snapshot, c *claim) error {
+	if c.ExternalNodeID == "" { // nothing can be attached to such a node, and a controller would detach the volume from all
+		return nil
+	}
 	if slices.ContainsFunc(c.siblings(s), func(other *claim) bool { return other.State == attached && other.Attaches }) {
 		return nil
 	}

@@ -2,6 +2,7 @@ package csi
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"muster/internal/api/wire"
@@ -20,6 +21,7 @@ const (
 )
 
 // A claim lets one volume block of one allocation mount a volume. It excludes others in every state.
+// One with no AllocID is an operator's order to detach the volume from a node that has no claim on it.
 type claim struct {
 	nodeapi.CSIClaimRef
 	Volume                           state.CSIRef
@@ -27,6 +29,8 @@ type claim struct {
 	Usage                            nodeapi.CSIUsage
 	NodeID, NodeName, ExternalNodeID string
 	Attaches                         bool `cbor:",omitempty"` // otherwise it is attached from its start to its end
+	// Reported is set if it rests only on its node's report after a restore. It keeps others out, and is never granted.
+	Reported bool `cbor:",omitempty"`
 
 	State          claimState
 	PublishContext map[string]string `cbor:",omitempty"`
@@ -103,43 +107,79 @@ type claimRequest struct {
 	NodeID string
 }
 
-// decide returns the claim that the request would add. An error is a 409 if it is worth asking again.
-func (q claimRequest) decide(s *store.Snapshot) (*claim, error) {
+// use returns the volume block that the request is for, if its allocation is meant to run on its node.
+func (q claimRequest) use(s *store.Snapshot) (state.CSIUse, error) {
 	a := state.Allocs.Get(s, q.AllocID)
 	if !a.Active() || a.NodeID != q.NodeID {
-		return nil, wire.NotFound("the allocation is not meant to run on this node")
+		return state.CSIUse{}, errNotHere
 	}
 	i := slices.IndexFunc(a.CSIVolumes, func(use state.CSIUse) bool { return use.Name == q.Name })
 	if i < 0 {
-		return nil, wire.NotFound("the allocation has no CSI volume %.128q", q.Name)
+		return state.CSIUse{}, wire.NotFound("the allocation has no CSI volume %.128q", q.Name)
 	}
-	use := a.CSIVolumes[i]
-	v := state.CSIVolumes.Get(s, a.CSIRef(use).Key())
+	return a.CSIVolumes[i], nil
+}
+
+var errNotHere = wire.NotFound("the allocation is not meant to run on this node")
+
+// decide returns the claim that the request would add. An error is a 409 if it is worth asking again.
+func (q claimRequest) decide(s *store.Snapshot) (*claim, error) {
+	use, err := q.use(s)
+	if err != nil {
+		return nil, err
+	}
+	v := state.CSIVolumes.Get(s, state.Allocs.Get(s, q.AllocID).CSIRef(use).Key())
 	if why := state.WhyCSIVolumeUnusable(v, use); why != "" {
 		return nil, wire.BadRequest("%s", why)
 	}
-	n := state.Nodes.Get(s, a.NodeID)
+	n := state.Nodes.Get(s, q.NodeID)
 	plugin := n.CSINodePlugins[v.PluginID]
 	if !n.Up() || plugin == nil || !plugin.Healthy {
 		return nil, wire.Conflict("CSI plugin %q is not healthy on this node", v.PluginID)
 	}
-	for other := range claimsByStorage.Find(s, v.CSIStorage.Key()) {
-		if other.AllocID == a.ID || !other.Usage.Excludes(use.CSIUsage) {
-			continue
-		}
-		if other.Volume.Namespace != v.Namespace {
-			return nil, wire.Conflict("a volume of another namespace has the same external ID, and is claimed")
-		}
-		return nil, wire.Conflict("allocation %.8s has it: %s", other.AllocID, other.explain(s))
+	c := newClaim(s, q.CSIClaimRef, v, use.CSIUsage, n, plugin.NodeInfo.ID)
+	if err := c.checkNotExcluded(s); err != nil {
+		return nil, err
 	}
+	// A new claim would keep the attachment, and only its end may be what stops a lost allocation from writing.
+	if slices.ContainsFunc(c.siblings(s), func(other *claim) bool { return other.State == detaching }) {
+		return nil, wire.Conflict("it must first be detached from this node for an earlier allocation: see `volume status`")
+	}
+	return c, nil
+}
+
+func newClaim(s *store.Snapshot, ref nodeapi.CSIClaimRef, v *state.CSIVolume, usage nodeapi.CSIUsage, n *state.Node, externalNodeID string) *claim {
 	c := &claim{
-		CSIClaimRef: q.CSIClaimRef, Volume: v.CSIRef, Storage: v.CSIStorage, Usage: use.CSIUsage,
-		NodeID: n.ID, NodeName: n.Name, ExternalNodeID: plugin.NodeInfo.ID, Attaches: v.Attaches || attaches(s, v.PluginID), State: attached,
+		CSIClaimRef: ref, Volume: v.CSIRef, Storage: v.CSIStorage, Usage: usage,
+		NodeID: n.ID, NodeName: n.Name, ExternalNodeID: externalNodeID, Attaches: v.Attaches || attaches(s, v.PluginID), State: attached,
 	}
 	if c.Attaches {
 		c.State = attaching
 	}
-	return c, nil
+	return c
+}
+
+// checkNotExcluded returns a 409 if another allocation has the storage in a way that excludes c, or may have.
+// Stored claims exclude each other only after a restore.
+func (c *claim) checkNotExcluded(s *store.Snapshot) error {
+	for other := range claimsByStorage.Find(s, c.Storage.Key()) {
+		switch {
+		case other.AllocID == c.AllocID || !other.Usage.Excludes(c.Usage):
+		case other.Volume.Namespace != c.Volume.Namespace:
+			return wire.Conflict("a volume of another namespace has the same external ID, and is claimed")
+		default:
+			return wire.Conflict("%s has it: %s", other.holder(), other.explain(s))
+		}
+	}
+	return checkReported(s, c.Storage.PluginID)
+}
+
+// holder names who has the claim.
+func (c *claim) holder() string {
+	if c.AllocID == "" {
+		return "node " + c.NodeName
+	}
+	return fmt.Sprintf("allocation %.8s", c.AllocID)
 }
 
 var addClaim = store.NewCommand("csi-claim", func(tx *store.Tx, q claimRequest) (struct{}, error) {

@@ -27,7 +27,12 @@ func checkPut(s *store.Snapshot, v *state.CSIVolume) error {
 	}
 	for c := range claimsByVolume.Find(s, v.Key()) {
 		if !v.Allows(c.Usage) {
-			return wire.Conflict("allocation %.8s uses volume %q as %s, so that capability must stay", c.AllocID, v.ID, c.Usage.AccessMode)
+			return wire.Conflict("%s uses volume %q as %s, so that capability must stay", c.holder(), v.ID, c.Usage.AccessMode)
+		}
+	}
+	for other := range state.CSIVolumesByStorage.Find(s, v.CSIStorage.Key()) {
+		if other.Deleting && other.CSIRef != v.CSIRef {
+			return wire.Conflict("the provider is being asked to delete the volume with that external ID")
 		}
 	}
 	return state.CheckNamespace(s, v.Namespace)
@@ -52,7 +57,7 @@ func save(tx *store.Tx, v state.CSIVolume) *state.CSIVolume {
 // checkUnused refuses to take away a volume that an allocation is meant to use, or that has a claim.
 func checkUnused(s *store.Snapshot, v *state.CSIVolume) error {
 	if c := claimsByVolume.First(s, v.Key()); c != nil {
-		return wire.Conflict("volume %q is in use by allocation %.8s: %s", v.ID, c.AllocID, c.explain(s))
+		return wire.Conflict("volume %q is in use by %s: %s", v.ID, c.holder(), c.explain(s))
 	}
 	if a := state.ActiveAllocsByCSIVolume.First(s, v.Key()); a != nil {
 		return wire.Conflict("volume %q is in use by allocation %.8s, which has yet to mount it", v.ID, a.ID)
@@ -71,7 +76,7 @@ var beginDelete = store.NewCommand("csi-volume-begin-delete", func(tx *store.Tx,
 			return nil, wire.Conflict("another volume has the external ID of %q, and would lose its data: deregister one of them", v.ID)
 		}
 	}
-	if err := checkUnused(tx.Snapshot, v); err != nil {
+	if err := cmp.Or(checkUnused(tx.Snapshot, v), checkReported(tx.Snapshot, v.PluginID)); err != nil {
 		return nil, err
 	}
 	next := *v

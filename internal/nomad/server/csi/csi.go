@@ -6,6 +6,7 @@
 //
 // A node that is down releases nothing, and may still be writing. Its claim ends when the controller has
 // detached the volume from it or, if the plugin cannot do that, on an operator's order (abandoned.go).
+// After a snapshot restore the nodes report the claims that it lacks (restore.go).
 //
 // No agent dials a node. Each controller's node holds a tunnel open to the leader, which calls the plugin through it (controller.go).
 package csi
@@ -27,6 +28,7 @@ type Service struct {
 	logger      hclog.Logger
 	controllers controllers
 	changing    wait.Locks[state.CSIRef] // one request at a time changes a volume
+	naming      wait.Locks[providerName] // one at a time creates a volume of a name, or two would get the same data; taken after changing
 }
 
 // New returns a Service that no controller has called yet.

@@ -11,7 +11,10 @@ import (
 	"muster/internal/store"
 )
 
-const maxFault = 2000 // bytes
+const (
+	maxFault  = 2000    // bytes
+	maxReport = 4 << 20 // bytes, which is over 10,000 mounts
+)
 
 // claimWait is how long a request waits for a claim, before it says why there is none. Only tests change it.
 var claimWait = 3 * time.Second
@@ -21,6 +24,8 @@ func (svc *Service) nodeRoutes() []route.Route {
 		Pattern: "PUT " + nodeapi.CSIClaimsPath, Doc: "Claim a CSI volume for one of this node's allocations", For: route.Nodes, Handle: svc.claim,
 	}, {
 		Pattern: "PUT " + nodeapi.CSIReleasePath, Doc: "Release such a claim, or say why the volume is still mounted", For: route.Nodes, Handle: svc.release,
+	}, {
+		Pattern: "PUT " + nodeapi.CSIMountsPath, Doc: "Report this node's mounts after a snapshot restore", For: route.Nodes, MaxBody: maxReport, Handle: takeReport,
 	}, {
 		Pattern: "GET " + nodeapi.CSIClaimsPath, Doc: "Wait for a change to this node's claims", For: route.Nodes,
 		Watch: func(r *route.Request) store.Topic { return nodeTopic(r.AgentName()) }, Handle: listHeld,
@@ -62,8 +67,11 @@ func (svc *Service) claim(r *route.Request) (any, error) {
 			s = svc.server.Store().Snapshot()
 		}
 		c := claims.Get(s, claimKey(q.CSIClaimRef))
-		if c == nil || c.NodeID != q.NodeID {
-			return wire.NotFound("the allocation is not meant to run on this node")
+		if c == nil || c.NodeID != q.NodeID || c.Reported {
+			return errNotHere
+		}
+		if err := c.checkNotExcluded(s); err != nil {
+			return err
 		}
 		if c.State != attached {
 			return wire.Conflict("%s", c.explain(s))
@@ -82,6 +90,9 @@ func (svc *Service) release(r *route.Request) (any, error) {
 	if len(q.Fault) > maxFault {
 		return nil, wire.BadRequest("a fault may take %d bytes", maxFault)
 	}
+	if owesReport(r.State, q.NodeID) { // the volume may have no claim yet, and would stay attached
+		return nil, wire.Conflict("a snapshot was restored, and this node has yet to report its mounts")
+	}
 	c := claims.Get(r.State, claimKey(q.CSIClaimRef))
 	if c == nil || q.Fault != "" && q.Fault == c.Fault {
 		return nil, nil
@@ -99,6 +110,18 @@ func (svc *Service) release(r *route.Request) (any, error) {
 	return nil, nil
 }
 
+func takeReport(r *route.Request) (any, error) {
+	report := mountsReport{NodeID: r.AgentName()}
+	if !owesReport(r.State, report.NodeID) {
+		return nil, nil
+	}
+	if err := r.Decode(&report.Mounts); err != nil {
+		return nil, err
+	}
+	_, err := reportMounts.Run(r.Context(), r, report)
+	return nil, err
+}
+
 func listHeld(r *route.Request) (any, error) {
 	held := []nodeapi.CSIHeldClaim{}
 	for c := range claimsByNode.Find(r.State, r.AgentName()) {
@@ -106,5 +129,5 @@ func listHeld(r *route.Request) (any, error) {
 			held = append(held, nodeapi.CSIHeldClaim{CSIClaimRef: c.CSIClaimRef, ExpandTo: expandTo(c.volume(r.State))})
 		}
 	}
-	return held, nil
+	return nodeapi.CSIClaims{Held: held, ReportMounts: owesReport(r.State, r.AgentName())}, nil
 }

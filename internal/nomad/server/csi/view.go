@@ -72,9 +72,11 @@ func viewOf(s *store.Snapshot, v *state.CSIVolume) *api.CSIVolume {
 		view.RequestedCapabilities = append(view.RequestedCapabilities, &api.CSIVolumeCapability{AccessMode: c.AccessMode, AttachmentMode: c.AttachmentMode})
 	}
 	for _, c := range held { // as in Nomad, these maps hold only keys
-		if c.Usage.ReadOnly {
+		switch {
+		case c.AllocID == "":
+		case c.Usage.ReadOnly:
 			view.ReadAllocs[c.AllocID] = nil
-		} else {
+		default:
 			view.WriteAllocs[c.AllocID] = nil
 		}
 	}

@@ -21,6 +21,9 @@ import (
 
 const maxVolumesPerRequest = 64
 
+// A providerName is the name under which a plugin is asked to create a volume.
+type providerName struct{ pluginID, name string }
+
 // A write is one request to create or register volumes.
 type write struct {
 	*Service
@@ -104,6 +107,13 @@ func (w *write) putOne(ctx context.Context, v *state.CSIVolume) (*state.CSIVolum
 	v.Name = cmp.Or(v.Name, v.ID)
 	if err := checkPut(s, v); err != nil {
 		return nil, err
+	}
+	if old == nil && w.creates {
+		unlockName, err := w.naming.Lock(ctx, providerName{v.PluginID, v.Name})
+		if err != nil {
+			return nil, err
+		}
+		defer unlockName()
 	}
 	switch {
 	case old != nil:

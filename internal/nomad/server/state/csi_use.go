@@ -76,9 +76,14 @@ func WhyCSIVolumesUnavailable(s *store.Snapshot, a *Alloc, users func(key string
 			return why
 		}
 		for other := range users(key) {
-			if slices.ContainsFunc(other.CSIVolumes, func(theirs CSIUse) bool { return theirs.VolumeID == use.VolumeID && theirs.Excludes(use.CSIUsage) }) {
-				return fmt.Sprintf("CSI volume %s has exhausted its available claims: %s has it, and the access modes do not allow both", use.VolumeID, other.Name())
+			if !slices.ContainsFunc(other.CSIVolumes, func(theirs CSIUse) bool { return theirs.VolumeID == use.VolumeID && theirs.Excludes(use.CSIUsage) }) {
+				continue
 			}
+			why := "the access modes do not allow both"
+			if other.Unknown() {
+				why = fmt.Sprintf("may still be running on its disconnected node; `alloc stop %.8s` gives it up", other.ID)
+			}
+			return fmt.Sprintf("CSI volume %s has exhausted its available claims: %s has it, and %s", use.VolumeID, other.Name(), why)
 		}
 	}
 	return ""
