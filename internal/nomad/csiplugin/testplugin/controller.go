@@ -138,9 +138,6 @@ func (p *plugin) ValidateVolumeCapabilities(_ context.Context, r *csi.ValidateVo
 	if _, err := p.find(volumes, r.GetVolumeId()); err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(r.GetVolumeCapabilities(), func(c *csi.VolumeCapability) bool { return c.GetBlock() != nil }) {
-		return &csi.ValidateVolumeCapabilitiesResponse{Message: "a directory is no block device"}, nil
-	}
 	confirmed := &csi.ValidateVolumeCapabilitiesResponse_Confirmed{VolumeCapabilities: r.GetVolumeCapabilities(), VolumeContext: r.GetVolumeContext(), Parameters: r.GetParameters()}
 	return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: confirmed}, nil
 }

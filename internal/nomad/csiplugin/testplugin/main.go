@@ -1,7 +1,7 @@
 //go:build linux
 
 // Command testplugin is a CSI plugin for Muster's tests. Its volumes are directories under -root, which
-// all of its instances share. It is as strict as a cloud's disks are about the order of calls,
+// all of its instances share. A block device is a loop device over a file in one. It is as strict as a cloud's disks are about the order of calls,
 // and a node that a volume is detached from can no longer write to it.
 package main
 
@@ -32,6 +32,8 @@ type plugin struct {
 	root, node, zone, password string
 	attaches                   bool
 	maxVolumes                 int64
+
+	loops map[string]*os.File // the open loop devices, by target
 }
 
 func main() {
@@ -66,6 +68,7 @@ func (p *plugin) server() (*grpc.Server, error) {
 			return nil, err
 		}
 	}
+	p.loops = map[string]*os.File{}
 	server := grpc.NewServer(grpc.UnaryInterceptor(p.intercept))
 	csi.RegisterIdentityServer(server, p)
 	csi.RegisterControllerServer(server, p)

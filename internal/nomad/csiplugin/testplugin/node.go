@@ -80,12 +80,19 @@ func (*plugin) NodeUnstageVolume(_ context.Context, r *csi.NodeUnstageVolumeRequ
 	return new(csi.NodeUnstageVolumeResponse), unbind(r.GetStagingTargetPath())
 }
 
-func (*plugin) NodePublishVolume(_ context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+func (p *plugin) NodePublishVolume(_ context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
 	if err := required(r.GetVolumeId() != "", r.GetTargetPath() != "", r.GetVolumeCapability() != nil); err != nil {
 		return nil, err
 	}
 	if !isMounted(r.GetStagingTargetPath()) {
 		return nil, status.Error(codes.FailedPrecondition, "it is not staged")
+	}
+	if r.GetVolumeCapability().GetBlock() != nil {
+		it, err := p.find(volumes, r.GetVolumeId())
+		if err != nil {
+			return nil, err
+		}
+		return new(csi.NodePublishVolumeResponse), p.publishBlock(it, r.GetStagingTargetPath(), r.GetTargetPath())
 	}
 	if err := os.Mkdir(r.GetTargetPath(), 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
@@ -94,12 +101,16 @@ func (*plugin) NodePublishVolume(_ context.Context, r *csi.NodePublishVolumeRequ
 	return new(csi.NodePublishVolumeResponse), bind(r.GetStagingTargetPath(), r.GetTargetPath(), readOnly)
 }
 
-func (*plugin) NodeUnpublishVolume(_ context.Context, r *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+func (p *plugin) NodeUnpublishVolume(_ context.Context, r *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
 	if err := required(r.GetVolumeId() != "", r.GetTargetPath() != ""); err != nil {
 		return nil, err
 	}
 	if err := unbind(r.GetTargetPath()); err != nil {
 		return nil, err
+	}
+	if loop := p.loops[r.GetTargetPath()]; loop != nil {
+		_ = loop.Close()
+		delete(p.loops, r.GetTargetPath())
 	}
 	if err := os.Remove(r.GetTargetPath()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
