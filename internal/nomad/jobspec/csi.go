@@ -46,7 +46,9 @@ func (p checker) csiVolume(job *api.Job, group *api.TaskGroup, v *api.VolumeRequ
 		"source", "must be the id of a CSI volume, with no run-time value")
 	p.oneOf("access_mode", v.AccessMode, CSIAccessModes...)
 	p.oneOf("attachment_mode", v.AttachmentMode, CSIAttachmentModes...)
-	p.need(!v.Sticky, "sticky", "is only for host volumes; per_alloc gives each allocation the same CSI volume again")
+	if v.Sticky {
+		p.in("sticky").warn("sticky is ignored: a replacement gets the same CSI volume without it")
+	}
 	if v.AttachmentMode == BlockDevice {
 		p.need(v.MountOptions == nil, "mount_options", "are only for a file system, not for a block-device")
 	}
