@@ -142,6 +142,8 @@ func KeepAlloc(tx *store.Tx, id string) {
 	next.Absence = nil
 	next.Next = ""
 	next.KeptIndex = tx.Index
+	cancelMigration(tx, &next)
+	reclaimHostVolumes(tx, &next)
 	SaveAlloc(tx, next)
 }
 

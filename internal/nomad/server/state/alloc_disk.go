@@ -28,6 +28,14 @@ func AssignDiskSource(tx *store.Tx, a *Alloc, group *api.TaskGroup) {
 	SaveDesiredState(tx, kept)
 }
 
+// cancelMigration ends the migration from an allocation that stays after all, so that it can be collected once it has ended.
+func cancelMigration(tx *store.Tx, a *Alloc) {
+	if a.DiskKept && !a.DiskIsAwaited(tx.Snapshot) {
+		a.DiskKept = false
+		a.WantIndex = tx.Index
+	}
+}
+
 // hasRun reports whether a task has started. One can have with DiskSource set only after a snapshot restore.
 func (a *Alloc) hasRun() bool {
 	for _, task := range a.Tasks {

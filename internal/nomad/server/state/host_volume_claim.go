@@ -51,11 +51,21 @@ func claimedBySibling(s *store.Snapshot, a *Alloc, nodeID string, use nodeapi.Ho
 func saveHostVolumeClaim(tx *store.Tx, a *Alloc, use nodeapi.HostVolumeUse) {
 	claim := HostVolumeClaim{ID: tx.NewID(a.ID + use.Name), Job: a.Job, Group: a.Group, Index: a.Index, NodeID: a.NodeID, VolumeName: use.Name, VolumeID: use.ID}
 	if old := claimOf(tx.Snapshot, a, use.Name); old != nil {
-		claim = *old
+		claim.ID = old.ID
+		claim.Stamp = old.Stamp
 	}
 	claim.AllocID = a.ID
 	claim.Stamp = claim.Stamp.Next(tx)
 	HostVolumeClaims.Put(tx, &claim)
+}
+
+// reclaimHostVolumes points an index's claims at the volumes of an allocation that stays in place of its replacement.
+func reclaimHostVolumes(tx *store.Tx, a *Alloc) {
+	for _, use := range a.HostVolumes {
+		if isSticky(a, a.group(tx.Snapshot).Volumes[use.Block]) {
+			saveHostVolumeClaim(tx, a, use)
+		}
+	}
 }
 
 func deleteHostVolumeClaims(tx *store.Tx, claims iter.Seq[*HostVolumeClaim]) {
