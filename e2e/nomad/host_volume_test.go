@@ -182,39 +182,45 @@ func TestHostVolumesKeepToTheirRights(t *testing.T) {
 	}
 }
 
+// writerJob notes its version in a ledger at its start, and "stop" a second after it is told to stop.
+func writerJob(t *testing.T, ledger, version string) *api.Job {
+	script := fmt.Sprintf("trap 'sleep 1; echo stop >>%s; exit' TERM INT; echo %s >>%[1]s; while sleep 0.1; do :; done", ledger, version)
+	return servertest.Job(t, "db", "", fmt.Sprintf(`volume "data" {
+		type   = "host"
+		source = "data"
+		sticky = true
+	}
+	task "main" {
+		driver = "raw_exec"
+		config {
+			command = "/bin/sh"
+			args    = ["-c", %q]
+		}
+	}`, script))
+}
+
+func awaitLedger(t *testing.T, ledger, want string) {
+	t.Helper()
+	agenttest.Eventually(t, want, func() bool {
+		text, _ := os.ReadFile(ledger)
+		return string(text) == want
+	})
+}
+
 func TestAJobWaitsForItsSingleWriterVolume(t *testing.T) {
 	s := startStorage(t)
 	t.Cleanup(func() { s.StopJobs(root) })
 	ledger := filepath.Join(t.TempDir(), "ledger")
 	run := func(version string) {
-		script := fmt.Sprintf("trap 'sleep 1; echo stop >>%s; exit' TERM INT; echo %s >>%[1]s; while sleep 0.1; do :; done", ledger, version)
-		job := servertest.Job(t, "db", "", fmt.Sprintf(`volume "data" {
-			type   = "host"
-			source = "data"
-			sticky = true
-		}
-		task "main" {
-			driver = "raw_exec"
-			config {
-				command = "/bin/sh"
-				args    = ["-c", %q]
-			}
-		}`, script))
-		s.Do(root, "PUT", "/v1/jobs", api.JobRegisterRequest{Job: job}).Want(http.StatusOK)
-	}
-	awaitLedger := func(want string) {
-		agenttest.Eventually(t, want, func() bool {
-			text, _ := os.ReadFile(ledger)
-			return string(text) == want
-		})
+		s.Do(root, "PUT", "/v1/jobs", api.JobRegisterRequest{Job: writerJob(t, ledger, version)}).Want(http.StatusOK)
 	}
 	run("one")
 	s.await("/v1/job/db/evaluations", `missing host volume \"data\"`)
 	v := s.create(api.HostVolume{Name: "data", RequestedCapabilities: []*api.HostVolumeCapability{{AccessMode: "single-node-single-writer", AttachmentMode: "file-system"}}})
-	awaitLedger("one\n")
+	awaitLedger(t, ledger, "one\n")
 	s.Do(root, "DELETE", "/v1/volume/host/"+v.ID+"?force=true", nil).Want(http.StatusConflict, "in use")
 	run("two")
-	awaitLedger("one\nstop\ntwo\n")
+	awaitLedger(t, ledger, "one\nstop\ntwo\n")
 	s.await("/v1/job/db/allocations", "single-writer host volume to stop")
 	claims, _, err := s.Nomad(root).TaskGroupHostVolumeClaims().List(&api.TaskGroupHostVolumeClaimsListRequest{JobID: "db"}, nil)
 	if err != nil || len(claims) != 1 || claims[0].VolumeID != v.ID {
@@ -223,4 +229,26 @@ func TestAJobWaitsForItsSingleWriterVolume(t *testing.T) {
 	_, err = s.Nomad(root).TaskGroupHostVolumeClaims().Delete(claims[0].ID, nil)
 	s.must(err)
 	s.await("/v1/volumes/claims", "[]")
+}
+
+func TestARestoreGivesASingleWriterVolumeNoSecondWriter(t *testing.T) {
+	s := startStorage(t)
+	t.Cleanup(func() { s.StopJobs(root) })
+	s.create(api.HostVolume{Name: "data", RequestedCapabilities: []*api.HostVolumeCapability{{AccessMode: "single-node-single-writer", AttachmentMode: "file-system"}}})
+	ledger := filepath.Join(t.TempDir(), "ledger")
+	run := func(version, want string) {
+		s.Do(root, "PUT", "/v1/jobs", api.JobRegisterRequest{Job: writerJob(t, ledger, version)}).Want(http.StatusOK)
+		awaitLedger(t, ledger, want)
+	}
+	run("one", "one\n")
+	saved := s.Do(root, "GET", "/v1/operator/snapshot", nil).Want(http.StatusOK).Body
+	first, _, err := s.Nomad(root).Jobs().Allocations("db", false, nil)
+	s.must(err)
+	run("two", "one\nstop\ntwo\n")
+	// Once its node has collected it, the first allocation starts again there, before the second is told to stop.
+	agenttest.Eventually(t, "the first allocation to be collected", func() bool {
+		return s.Do(root, "PUT", "/v1/client/allocation/"+first[0].ID+"/gc", nil).Status == http.StatusOK
+	})
+	s.Do(root, "PUT", "/v1/operator/snapshot", saved).Want(http.StatusOK)
+	awaitLedger(t, ledger, "one\nstop\ntwo\nstop\none\n")
 }

@@ -40,7 +40,7 @@ func claimOf(assignment *nodeapi.Assignment) claim {
 }
 
 func (c claim) collides(other claim) bool {
-	if nodeapi.HostVolumeConflict(c.volumes, other.volumes) != "" || shareDevice(c.devices, other.devices) {
+	if shareDevice(c.devices, other.devices) {
 		return true
 	}
 	if slices.ContainsFunc(c.cores, func(core uint16) bool { return slices.Contains(other.cores, core) }) {
@@ -78,10 +78,13 @@ func (r *resourceTracker) add(c claim, leaving bool) {
 }
 
 // tryClaim grants c and returns nil, or returns a channel that is closed when it is worth trying again.
-// It never waits for an allocation that is meant to stay.
+// Only a single-writer volume makes it wait for an allocation that is not stopping, as one may be that a restored snapshot lacks.
 func (r *resourceTracker) tryClaim(c claim) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.hasWriter(c) {
+		return r.freed.Next()
+	}
 	for id := range r.leaving {
 		if c.collides(r.held[id]) || r.used.Plus(c.load).Exceeds(r.capacity) != "" {
 			return r.freed.Next()
@@ -92,6 +95,19 @@ func (r *resourceTracker) tryClaim(c claim) <-chan struct{} {
 		wake(r.coresChanged)
 	}
 	return nil
+}
+
+// hasWriter reports whether another allocation writes to a host volume that c cannot share with it. It needs r.mu.
+func (r *resourceTracker) hasWriter(c claim) bool {
+	if len(c.volumes) == 0 {
+		return false
+	}
+	for id, other := range r.held {
+		if id != c.id && nodeapi.HostVolumeConflict(c.volumes, other.volumes) != "" {
+			return true
+		}
+	}
+	return false
 }
 
 // update follows an allocation's changes. It ignores an allocation that has no claim.
