@@ -17,7 +17,7 @@ var containerName = pattern.New(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,254}$`)
 
 // runInContainer is runScript in a container. The engine has no request that ends a command, so one that times out goes on.
 func (d *Definition) runInContainer(ctx context.Context, outputSize int) Result {
-	output := &prefixWriter{limit: outputSize}
+	output := &Output{limit: outputSize}
 	code, err := d.execute(ctx, output)
 	switch {
 	case err != nil && ctx.Err() != nil:

@@ -2,16 +2,16 @@ package check
 
 import (
 	"context"
-	"fmt"
 	"os/exec"
+	"sync"
 	"time"
 
 	"muster/internal/consul/catalog"
 )
 
 // Command returns a command whose processes are all killed when ctx ends, and what will hold the start of its output.
-func Command(ctx context.Context, args []string, outputSize int) (*exec.Cmd, fmt.Stringer) {
-	output := &prefixWriter{limit: outputSize}
+func Command(ctx context.Context, args []string, outputSize int) (*exec.Cmd, *Output) {
+	output := &Output{limit: outputSize}
 	command := exec.CommandContext(ctx, args[0], args[1:]...)
 	command.Stdout = output
 	command.Stderr = output
@@ -45,15 +45,23 @@ func exited(code int, output string, cause error) Result {
 	return Failure("%s", output)
 }
 
-// A prefixWriter keeps the start of what is written to it.
-type prefixWriter struct {
+// An Output keeps the start of what is written to it. It may be read meanwhile.
+type Output struct {
 	limit int
-	text  []byte
+
+	mu   sync.Mutex
+	text []byte
 }
 
-func (h *prefixWriter) String() string { return string(h.text) }
+func (o *Output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return string(o.text)
+}
 
-func (h *prefixWriter) Write(p []byte) (int, error) {
-	h.text = append(h.text, p[:min(len(p), h.limit-len(h.text))]...)
+func (o *Output) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.text = append(o.text, p[:min(len(p), o.limit-len(o.text))]...)
 	return len(p), nil
 }

@@ -6,9 +6,13 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"reflect"
+	"slices"
 	"time"
 
+	"github.com/hashicorp/consul/api"
 	library "github.com/hashicorp/consul/api/watch"
+	"golang.org/x/net/http/httpguts"
 
 	"muster/internal/acl"
 )
@@ -47,11 +51,17 @@ func (d Definition) Validate() error {
 	if _, err := d.plan(); err != nil {
 		return err
 	}
+	if !slices.Contains([]string{"", api.HealthAny, api.HealthPassing, api.HealthWarning, api.HealthCritical}, d.State) {
+		return fmt.Errorf(`state must be "any", "passing", "warning" or "critical", not %q`, d.State)
+	}
 	hasProgram := len(d.Args) > 0 || d.Handler != ""
 	switch d.HandlerType {
 	case "", "script":
-		if !hasProgram || len(d.Args) > 0 && d.Handler != "" || d.HTTP.Path != "" {
+		if !hasProgram || len(d.Args) > 0 && d.Handler != "" {
 			return errors.New(`a watch needs exactly one of args, handler, and handler_type = "http"`)
+		}
+		if !reflect.ValueOf(d.HTTP).IsZero() {
+			return errors.New(`http_handler_config needs handler_type = "http"`)
 		}
 		return nil
 	case "http":
@@ -70,6 +80,12 @@ func (h HTTPHandler) validate() error {
 	}
 	if _, err := http.NewRequest(h.Method, h.Path.Reveal(), nil); err != nil {
 		return errors.New("http_handler_config.method is not an HTTP method")
+	}
+	isInvalid := func(value acl.Secret) bool { return !httpguts.ValidHeaderFieldValue(value.Reveal()) }
+	for name, values := range h.Header {
+		if !httpguts.ValidHeaderFieldName(name) || slices.ContainsFunc(values, isInvalid) {
+			return fmt.Errorf("http_handler_config.header %q has a character in its name or value that HTTP does not allow", name)
+		}
 	}
 	return nil
 }

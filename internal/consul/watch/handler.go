@@ -7,17 +7,20 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"runtime"
 	"time"
 
 	"muster/internal/consul/check"
+	"muster/internal/lib/wait"
 )
 
 const (
 	httpTimeout = 10 * time.Second
-	maxOutput   = 4 << 10 // of a program that fails, for the log
+	maxOutput   = 4 << 10     // of a program that fails, for the log
+	outputWait  = time.Second // for that output, while another process holds the pipe
 )
 
 // handle gives a result, as JSON, and its index to the watch's handler.
@@ -25,13 +28,34 @@ func (d Definition) handle(ctx context.Context, index string, result []byte) err
 	if d.HandlerType == "http" {
 		return d.HTTP.send(ctx, index, result)
 	}
+	return d.runProgram(ctx, index, result)
+}
+
+// runProgram reads the program's output until nothing holds the pipe, or ctx ends. A process that the program
+// leaves running, such as a restarted server, shares that pipe and would get SIGPIPE if it were closed sooner.
+func (d Definition) runProgram(ctx context.Context, index string, result []byte) error {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return err
+	}
 	command, output := check.Command(ctx, d.commandLine(), maxOutput)
 	command.Env = append(os.Environ(), "CONSUL_INDEX="+index)
 	command.Stdin = bytes.NewReader(result)
-	if err := command.Run(); command.ProcessState.ExitCode() != 0 {
-		return fmt.Errorf("%w: %s", err, output)
+	command.Stdout = writer
+	command.Stderr = writer
+	reading, endReading := context.WithCancel(ctx)
+	context.AfterFunc(reading, func() { _ = reader.Close() })
+	go func() {
+		defer endReading()
+		_, _ = io.Copy(output, reader)
+	}()
+	err = command.Run()
+	_ = writer.Close()
+	if command.ProcessState.ExitCode() == 0 {
+		return nil
 	}
-	return nil
+	wait.Sleep(reading, outputWait)
+	return fmt.Errorf("%w: %s", err, output)
 }
 
 func (d Definition) commandLine() []string {

@@ -3,6 +3,7 @@ package watch
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
@@ -95,12 +96,14 @@ func (d Definition) follow(ctx context.Context, own *transport, logger hclog.Log
 func retrying(ctx context.Context, query library.WatcherFunc, logger hclog.Logger) library.WatcherFunc {
 	return func(plan *library.Plan) (library.BlockingParamVal, any, error) {
 		backoff := wait.NewBackoff(250*time.Millisecond, 15*time.Second).WithJitter()
-		for reported := false; ; reported = true {
+		reported := -1 // the status of the last failure that was logged
+		for {
 			index, state, err := query(plan)
 			if err == nil || ctx.Err() != nil {
 				return index, state, err
 			}
-			if !reported {
+			if refusal, _ := errors.AsType[api.StatusError](err); refusal.Code != reported {
+				reported = refusal.Code
 				logger.Warn("a watch's query failed, and will be tried again", "error", err)
 			}
 			backoff.Sleep(ctx)
