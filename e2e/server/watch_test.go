@@ -68,8 +68,11 @@ func TestWatchesCallTheirHandlersAndFollowAReload(t *testing.T) {
 	called(3, `"Value":"dHdv"`)
 
 	for watch, fault := range map[string]string{
-		`{ type = "key", args = ["true"] }`:                  "single key",
-		`{ type = "nodes", key = "a", args = ["true"] }`:     "Invalid parameters: [key]",
+		`{ type = "key", args = ["true"] }`:                                                                                             "single key",
+		`{ type = "nodes", key = "a", args = ["true"] }`:                                                                                "Invalid parameters: [key]",
+		`{ type = "checks", state = "bad", args = ["true"] }`:                                                                           "state must be",
+		`{ type = "nodes", args = ["true"], http_handler_config { timeout = "1s" } }`:                                                   "needs handler_type",
+		`{ type = "nodes", handler_type = "http", http_handler_config { path = "http://localhost", header { x-key = ["s3cret\n"] } } }`: "HTTP does not allow",
 		`{ type = "nodes" }`:                                 "exactly one of args",
 		`{ type = "nodes", handler_type = "http" }`:          "must be a URL",
 		`{ type = "nodes", args = ["true"], argz = ["ls"] }`: "watches.argz",
@@ -95,7 +98,7 @@ func TestAnOperatorReadsTheHostAndTheCatalogsSize(t *testing.T) {
 	}
 	agenttest.Eventually(t, "the counts", func() bool {
 		usage, _, err := client.Operator().Usage(nil)
-		return err == nil && strings.HasPrefix(fmt.Sprint(usage.Usage["dc1"]), "{2 3 4 map[connect-native:1 connect-proxy:1] 2 ")
+		return err == nil && strings.HasPrefix(fmt.Sprint(usage.Usage["dc1"]), "{2 3 4 map[connect-native:1 connect-proxy:1 ingress-gateway:0 mesh-gateway:0 terminating-gateway:0] 2 ")
 	})
 	host, err := client.Agent().Host()
 	if memory, _ := host["Memory"].(map[string]any); err != nil || memory["total"] == nil || host["Disk"] == nil {
