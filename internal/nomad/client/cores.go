@@ -23,10 +23,11 @@ type move struct {
 	warned   bool
 }
 
-// reservedCores returns the cores that the node's allocations hold, in order.
-func (r *resourceTracker) reservedCores() (cores cpuset.Set) {
+// reservedCores returns the cores that the node's allocations hold, and those that it keeps for itself, in order.
+func (r *resourceTracker) reservedCores() cpuset.Set {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	cores := slices.Clone(r.kept)
 	for _, c := range r.held {
 		cores = append(cores, c.cores...)
 	}

@@ -129,3 +129,11 @@ func TestAnExecTaskIsKeptOffReservedCores(t *testing.T) {
 	needsSandboxes(t)
 	wantKeptOff(t, execTask)
 }
+
+func TestATaskIsKeptOffTheCoresThatItsNodeReserves(t *testing.T) {
+	t.Parallel()
+	core, setting := lastCore(t)
+	s := start(t, setting)
+	s.submit("j", service, sh("main", tellCores+"; "+idle))
+	s.holds(s.reaches("j", "running"), "alloc/logs/main.stdout.0", core+"\n")
+}

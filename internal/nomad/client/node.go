@@ -73,7 +73,7 @@ func (c *Client) fingerprint() error {
 	*n = withNetworks(*n, c.networks.Fingerprint(c.ctx))
 	c.devices.FindGPUs(c.ctx)
 	n.NodeResources.Devices = c.devices.Describe()
-	c.resources = newResourceTracker(nodeapi.Capacity(n))
+	c.resources = newResourceTracker(nodeapi.Capacity(n), cfg.Reserved.Cores.Set())
 	c.meter = &host.Meter{AllocDir: cfg.AllocDir, MHzPerCore: float64(n.NodeResources.Cpu.CpuShares) / float64(n.NodeResources.Cpu.TotalCpuCores)}
 	c.node = &localNode{session: nodeapi.NewSession(cfg.Link, cfg.Servers, c.logger), journal: c.journal, static: map[string]string{}}
 	c.node.session.Holding = c.hasLiveAllocs

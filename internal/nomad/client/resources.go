@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/lib/cpuset"
 	"muster/internal/lib/wait"
 	"muster/internal/nomad/nodeapi"
 )
@@ -55,6 +56,7 @@ func (c claim) collides(other claim) bool {
 // The servers give an allocation's resources to another as soon as they ask it to stop.
 type resourceTracker struct {
 	capacity     nodeapi.Load
+	kept         cpuset.Set    // client.reserved.cores
 	coresChanged chan struct{} // wakes keepOffReservedCores
 
 	mu      sync.Mutex // taken after any other
@@ -64,8 +66,8 @@ type resourceTracker struct {
 	freed   wait.Signal // fires when a claim ends
 }
 
-func newResourceTracker(capacity nodeapi.Load) *resourceTracker {
-	return &resourceTracker{capacity: capacity, coresChanged: make(chan struct{}, 1), held: map[string]claim{}, leaving: map[string]bool{}}
+func newResourceTracker(capacity nodeapi.Load, kept cpuset.Set) *resourceTracker {
+	return &resourceTracker{capacity: capacity, kept: kept, coresChanged: make(chan struct{}, 1), held: map[string]claim{}, leaving: map[string]bool{}}
 }
 
 // add grants a claim without any check. It needs r.mu once the client runs.

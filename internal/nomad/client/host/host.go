@@ -69,6 +69,7 @@ func Describe(c Settings, allocDir, bridge string) (*api.Node, error) {
 		"unique.storage.volume": diskOf(allocDir).Device, "unique.storage.bytestotal": fmt.Sprint(total),
 		"nomad.version": version.Nomad, "nomad.revision": version.Revision(), "nomad.service_discovery": "true",
 	}
+	attributes["kernel.landlock"] = landlockVersion()
 	attributes["cpu.reservablecores"] = strconv.Itoa(len(reservable))
 	maps.Copy(attributes, sysfsAttributes(os.DirFS("/sys")))
 	maps.DeleteFunc(attributes, func(_, value string) bool { return value == "" })
