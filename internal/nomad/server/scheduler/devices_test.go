@@ -96,6 +96,13 @@ func TestDevices(t *testing.T) {
 			},
 		},
 		{
+			name: "and an agent that starts while nvidia-smi fails", nodes: one,
+			before: func(f *fixture) {
+				f.run("shop", `type = "system"`, gpu)
+				apply(f, putNode, node("a"))
+			},
+		},
+		{
 			name: "an old node", nodes: nodes(node("a", withGPUs("T4", 1, "t1"), old)), group: gpu,
 			want: summary{queued: 1, causes: oldAgent + ": a device block needs feature level 2"},
 		},

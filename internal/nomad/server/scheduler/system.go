@@ -87,11 +87,12 @@ func (p *planner) classifySystem(group *api.TaskGroup, members []*state.Alloc) *
 	return g
 }
 
-// excludesNodeOf reports whether a's node has changed so that the job excludes it. A driver or network that is away for a while does not count.
+// excludesNodeOf reports whether a's node has changed so that the job excludes it. A driver, network or device that is away for a while does not count.
 func (g *systemGroup) excludesNodeOf(a *state.Alloc) bool {
 	n := g.host(a.NodeID).Node
 	why := g.whyInfeasible(n)
-	return !g.inScope(n) || !strings.HasPrefix(why, missingDrivers) && !strings.HasPrefix(why, missingNetwork)
+	mayReturn := strings.HasPrefix(why, missingDrivers) || strings.HasPrefix(why, missingNetwork) || why == missingDevices
+	return !g.inScope(n) || !mayReturn
 }
 
 // done reports whether a node's latest allocation, which may be nil, ended by itself and is not to be run again now.
