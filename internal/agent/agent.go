@@ -44,6 +44,9 @@ type Agent struct {
 	reloading sync.Mutex
 	leaving   sync.Once
 	systemd   notifier
+
+	drainCtx     context.Context // of the wait for drain_on_shutdown
+	abandonDrain context.CancelCauseFunc
 }
 
 // Start runs an agent with the arguments of the agent command, and returns once
@@ -57,6 +60,7 @@ func Start(program config.Program, args []string, out io.Writer) (*Agent, error)
 		return nil, err
 	}
 	a := &Agent{lifecycle: newLifecycle(), program: program, args: args, nodeSecret: acl.Secret(rand.Text())}
+	a.drainCtx, a.abandonDrain = context.WithCancelCause(a.ctx)
 	a.config.Store(c)
 	if err := a.openLog(c, out); err != nil {
 		return nil, err

@@ -52,7 +52,7 @@ func (a *Agent) drainNode() {
 	if a.nomad == nil {
 		return
 	}
-	if err := a.nomad.client.DrainOnShutdown(a.ctx); err != nil {
+	if err := a.nomad.client.DrainOnShutdown(a.drainCtx); err != nil {
 		a.logger.Error("the node was not drained, and the tasks that are left keep running", "error", err)
 	}
 }

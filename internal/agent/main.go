@@ -57,10 +57,26 @@ func (a *Agent) handleSignals(signals <-chan os.Signal) error {
 		case received == syscall.SIGHUP:
 			_ = a.Reload() // it logs its own failure
 		case received == os.Interrupt && !c.SkipLeaveOnInterrupt, received == syscall.SIGTERM && a.leavesOnTerminate(c):
-			return a.Leave()
+			return a.leaveOnSignal(signals)
 		default:
 			a.logger.Info("stopping without leaving the cluster", "signal", received)
 			return nil
+		}
+	}
+}
+
+// leaveOnSignal is Leave. A further signal to stop ends its wait for the node's drain.
+func (a *Agent) leaveOnSignal(signals <-chan os.Signal) error {
+	left := make(chan error)
+	go func() { left <- a.Leave() }()
+	for {
+		select {
+		case err := <-left:
+			return err
+		case received := <-signals:
+			if received == os.Interrupt || received == syscall.SIGTERM {
+				a.abandonDrain(errors.New("the agent got a second signal"))
+			}
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/google/uuid"
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/api/link"
@@ -63,6 +64,7 @@ type Client struct {
 	wakeUnlisted      chan struct{} // wakes reportUnlisted
 	canReportLost     atomic.Bool   // the servers take a report that an allocation is lost
 	bootID            string        // see host.BootID
+	runID             string        // see nodeapi.RunParameter
 	mountsHidden      bool          // see allocdir.MountsAreHidden
 	warnSecretsOnDisk sync.Once
 
@@ -90,6 +92,7 @@ func Open(config Config) (_ *Client, err error) {
 		wakeGC:         make(chan struct{}, 1),
 		wakeUnlisted:   make(chan struct{}, 1),
 		bootID:         host.BootID(),
+		runID:          uuid.NewString(),
 		mountsHidden:   allocdir.MountsAreHidden(config.AllocDir),
 		allocs:         map[string]*allocRunner{},
 		collected:      map[string]bool{},
@@ -154,6 +157,7 @@ func (c *Client) Run(ctx context.Context) error {
 		c.spawn(func(ctx context.Context) { c.reports.run(ctx, c.logger, "the servers did not take the node's report") })
 		c.spawn(c.watchAllocations)
 		c.spawn(c.reportUnlisted)
+		c.spawn(c.undoLastDrain)
 		c.spawn(c.hostVolumes.Run)
 	case <-ctx.Done():
 	}

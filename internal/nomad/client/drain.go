@@ -46,7 +46,7 @@ func (c *Client) DrainOnShutdown(ctx context.Context) error {
 	ctx, cancel := context.WithDeadline(ctx, time.Now().Add(deadline).Add(c.config.MaxKillTimeout+drainMargin))
 	defer cancel()
 	c.logger.Info("draining the node before the agent stops", "deadline", deadline, "force", settings.Force)
-	err := askAboutDrain(ctx, func(ctx context.Context) error { return nodeapi.StartDrain(ctx, c.config.Link, spec) })
+	err := askAboutDrain(ctx, func(ctx context.Context) error { return nodeapi.StartDrain(ctx, c.config.Link, c.runID, spec) })
 	if err != nil {
 		return fmt.Errorf("start the drain: %w", err)
 	}
@@ -64,7 +64,23 @@ func (c *Client) DrainOnShutdown(ctx context.Context) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("wait for the allocations to end: %w", ctx.Err())
+	return fmt.Errorf("wait for the allocations to end: %w", context.Cause(ctx))
+}
+
+// undoLastDrain has the node take work again if the last agent drained it. The block may have left the configuration since, so every agent asks.
+func (c *Client) undoLastDrain(ctx context.Context) {
+	ask := func() error {
+		ctx, cancel := context.WithTimeout(ctx, drainSilence)
+		defer cancel()
+		err := nodeapi.UndoDrain(ctx, c.config.Link, c.runID)
+		if isStatus(err, http.StatusNotFound) { // such servers let no node drain itself
+			return nil
+		}
+		return err
+	}
+	retry(ctx, ask, func(err error) {
+		c.logger.Warn("the servers did not say whether the node was drained on shutdown, and will be asked again", "error", err)
+	})
 }
 
 // askAboutDrain repeats a call until the servers take it or refuse it for good, or for drainSilence.

@@ -112,3 +112,26 @@ func TestAnAgentWithBothAPIsDrainsThroughItsOwnServer(t *testing.T) {
 	must(t, a.Leave())
 	wantEqual(t, "the task runs", alive(web), false)
 }
+
+func TestANodeThatDrainedItselfTakesWorkAgainAfterARestart(t *testing.T) {
+	s, _, client := startDraining(t, "")
+	first, _ := s.keepRunning("web", service)
+	client.Signal(syscall.SIGTERM)
+	s.exits(client)
+	client.Start()
+	s.await("web", "run again", func(a *api.Allocation) bool { return a.ID != first.ID && a.ClientStatus == "running" })
+	wantEqual(t, "the drain", s.node().LastDrain.Status, api.DrainStatusComplete)
+}
+
+func TestASecondSignalEndsTheWaitAndARestartCancelsTheDrain(t *testing.T) {
+	s, _, client := startDraining(t, "")
+	_, work := s.keepRunning("work", batch)
+	client.Signal(syscall.SIGTERM)
+	s.eventually("the drain to start", func() bool { return s.node().Drain })
+	client.Signal(syscall.SIGTERM)
+	s.exits(client)
+	client.Start()
+	s.eventually("the node to be eligible", func() bool { return s.node().SchedulingEligibility == api.NodeSchedulingEligible })
+	wantEqual(t, "the drain", s.node().LastDrain.Status, api.DrainStatusCanceled)
+	wantEqual(t, "the task runs", alive(work), true)
+}

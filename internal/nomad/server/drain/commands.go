@@ -39,47 +39,57 @@ func changeNode(tx *store.Tx, id string, change func(state.Node) error) (updateR
 type drainChange struct {
 	Asked      api.NodeUpdateDrainRequest
 	AccessorID string
+	// Run is set if the node drains itself; see state.Node.DrainedByRun.
+	Run string `cbor:",omitempty" level:"2"`
 }
 
 var setDrain = store.NewCommand("node-drain", func(tx *store.Tx, c drainChange) (updateResult, error) {
 	return changeNode(tx, c.Asked.NodeID, func(n state.Node) error {
-		spec := c.Asked.DrainSpec
-		message := ""
-		record := api.DrainMetadata{StartedAt: tx.Now, UpdatedAt: tx.Now, Status: api.DrainStatusDraining, AccessorID: c.AccessorID, Meta: c.Asked.Meta}
-		if n.Drain {
-			record.StartedAt = n.LastDrain.StartedAt
-			if record.Meta == nil {
-				record.Meta = n.LastDrain.Meta
-			}
+		if n.SchedulingEligibility == api.NodeSchedulingEligible || n.DrainedByRun != "" {
+			n.DrainedByRun = c.Run
 		}
-		switch {
-		case spec != nil:
-			n.DrainStrategy = &api.DrainStrategy{DrainSpec: *spec, StartedAt: record.StartedAt}
-			n.LastDrain = &record
-			if spec.Deadline != 0 { // a negative one has passed already
-				n.DrainStrategy.ForceDeadline = tx.Now.Add(spec.Deadline)
-			}
-			n.SchedulingEligibility = api.NodeSchedulingIneligible
-			message = "Node drain strategy set"
-		case n.Drain:
-			record.Status = api.DrainStatusCanceled
-			n.DrainStrategy = nil
-			n.LastDrain = &record
-			message = "Node drain disabled"
-		}
-		if spec == nil && c.Asked.MarkEligible {
-			n.SchedulingEligibility = api.NodeSchedulingEligible
-		}
-		state.SaveNode(tx, n, api.NodeEventSubsystemDrain, message)
+		c.apply(tx, n)
 		return nil
 	})
 })
+
+func (c drainChange) apply(tx *store.Tx, n state.Node) {
+	spec := c.Asked.DrainSpec
+	message := ""
+	record := api.DrainMetadata{StartedAt: tx.Now, UpdatedAt: tx.Now, Status: api.DrainStatusDraining, AccessorID: c.AccessorID, Meta: c.Asked.Meta}
+	if n.Drain {
+		record.StartedAt = n.LastDrain.StartedAt
+		if record.Meta == nil {
+			record.Meta = n.LastDrain.Meta
+		}
+	}
+	switch {
+	case spec != nil:
+		n.DrainStrategy = &api.DrainStrategy{DrainSpec: *spec, StartedAt: record.StartedAt}
+		n.LastDrain = &record
+		if spec.Deadline != 0 { // a negative one has passed already
+			n.DrainStrategy.ForceDeadline = tx.Now.Add(spec.Deadline)
+		}
+		n.SchedulingEligibility = api.NodeSchedulingIneligible
+		message = "Node drain strategy set"
+	case n.Drain:
+		record.Status = api.DrainStatusCanceled
+		n.DrainStrategy = nil
+		n.LastDrain = &record
+		message = "Node drain disabled"
+	}
+	if spec == nil && c.Asked.MarkEligible {
+		n.SchedulingEligibility = api.NodeSchedulingEligible
+	}
+	state.SaveNode(tx, n, api.NodeEventSubsystemDrain, message)
+}
 
 var setEligibility = store.NewCommand("node-eligibility", func(tx *store.Tx, c api.NodeUpdateEligibilityRequest) (updateResult, error) {
 	return changeNode(tx, c.NodeID, func(n state.Node) error {
 		if n.Drain && c.Eligibility == api.NodeSchedulingEligible {
 			return wire.BadRequest("can not set node's scheduling eligibility to eligible while it is draining")
 		}
+		n.DrainedByRun = ""
 		message := ""
 		if n.SchedulingEligibility != c.Eligibility {
 			n.SchedulingEligibility = c.Eligibility

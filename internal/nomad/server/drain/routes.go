@@ -50,7 +50,7 @@ func Routes() []route.Route {
 		Pattern: "PUT /v1/node/{id}/evaluate", Doc: "Have the scheduler look again at the jobs on a node", Needs: write, Handle: byID(evaluate),
 	}, {
 		Pattern: "PUT /v1/node/{id}/purge", Doc: "Forget a node and its secret; its allocations are lost", Needs: write, Handle: byID(purge),
-	}, drainSelfRoute, progressRoute}
+	}, drainSelfRoute, progressRoute, undoRoute}
 }
 
 // setNodeID sets a body's NodeID to the path's, and refuses one that names another node.

@@ -28,6 +28,7 @@ var register = store.NewCommand("node-enrol", func(tx *store.Tx, n state.Node) (
 		n.Events = old.Events
 		n.DrainStrategy = old.DrainStrategy
 		n.LastDrain = old.LastDrain
+		n.DrainedByRun = old.DrainedByRun
 		if !old.Up() {
 			message = "Node re-registered"
 		}

@@ -16,6 +16,9 @@ const maxNodeEvents = 10 // that a node's row keeps
 type Node struct {
 	api.Node
 	SecretDigest string
+	// DrainedByRun names the run of the node's agent whose drain_on_shutdown made the node ineligible.
+	// A later run makes it eligible again. An operator's change to its drain or eligibility clears the field.
+	DrainedByRun string `cbor:",omitempty" level:"2"`
 }
 
 // Nodes holds the nodes by ID.
