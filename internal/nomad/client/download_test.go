@@ -8,11 +8,16 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/agent/agenttest"
 )
 
 func TestArtifactsAreRetriedFetchedOnceAndGivenUpAtAStop(t *testing.T) {
@@ -74,6 +79,29 @@ func TestThePayloadIsNotWrittenAgainWhenADownloadIsRetried(t *testing.T) {
 	s.await(child.DispatchedJobID, "tried again", func(a *api.Allocation) bool { return a.TaskStates["main"].Restarts > restarts+1 })
 	available.Store(true)
 	wantEqual(t, "output", s.read(s.ends(child.DispatchedJobID, "complete"), "alloc/logs/main.stdout.0"), "changed")
+}
+
+func TestAnArtifactFromGitWaitsForANodeThatHasGit(t *testing.T) {
+	t.Parallel()
+	bin := t.TempDir()
+	s, dirs := newSite(t)
+	server := agenttest.StartNomad(t)
+	agent := agenttest.NewNomadProcess(t, agenttest.NomadClient, dirs, agenttest.ServedBy(server.API))
+	agent.Adjust = func(cmd *exec.Cmd) { cmd.Env = append(cmd.Env, "PATH="+bin) }
+	agent.Start()
+	s.server, s.client, s.nomad = server.API, agent.API, server.Nomad("")
+	s.submit("plain", batch, once, sh("main", "true"))
+	s.ends("plain", "complete")
+
+	s.submit("j", batch, once, sh("main", "true", `artifact { source = "git::http://127.0.0.1:1/r" }`))
+	s.eventually("the cause to be given", func() bool {
+		evals, _, _ := s.nomad.Jobs().Evaluations("j", nil)
+		return slices.ContainsFunc(evals, func(e *api.Evaluation) bool {
+			return e.FailedTGAllocs["g"] != nil && strings.Contains(fmt.Sprint(e.FailedTGAllocs["g"].ConstraintFiltered), "needs git")
+		})
+	})
+	must(t, os.Symlink("/bin/false", filepath.Join(bin, "git")))
+	wantIn(t, eventLog(s.ends("j", "failed"), "main"), "Downloading Artifacts")
 }
 
 func TestATaskRunsTheOneFileOfAnArchiveInS3(t *testing.T) {

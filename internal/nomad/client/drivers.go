@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"strconv"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/lib/wait"
+	"muster/internal/nomad/client/artifact"
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/nodeapi"
@@ -64,7 +66,7 @@ func (c *Client) driverInfo() map[string]*api.DriverInfo {
 	return all
 }
 
-// withDrivers returns n with those drivers and their attributes. A driver that has been detected keeps its
+// withDrivers returns n with those drivers, their attributes and that of git. A driver that has been detected keeps its
 // attributes while it is away, so that no constraint on them stops a task. With a fault of the node, no driver is healthy.
 func withDrivers(n api.Node, drivers map[string]*api.DriverInfo, fault string) api.Node {
 	n.Drivers = map[string]*api.DriverInfo{}
@@ -73,6 +75,7 @@ func withDrivers(n api.Node, drivers map[string]*api.DriverInfo, fault string) a
 	if fault != "" {
 		n.Attributes[nodeapi.FaultAttribute] = fault
 	}
+	n.Attributes[nodeapi.GitAttribute] = strconv.FormatBool(artifact.HasGit())
 	for name, info := range drivers {
 		n.Drivers[name] = new(*info)
 		if info.Detected {
@@ -87,7 +90,7 @@ func withDrivers(n api.Node, drivers map[string]*api.DriverInfo, fault string) a
 	return n
 }
 
-// watchDrivers tells the servers of a driver that comes or goes, and of a disk that fills or is freed.
+// watchDrivers tells the servers of a driver or git that comes or goes, and of a disk that fills or is freed.
 func (c *Client) watchDrivers(ctx context.Context) {
 	same := func(a, b *api.DriverInfo) bool {
 		return a.Detected == b.Detected && a.Healthy == b.Healthy && a.HealthDescription == b.HealthDescription && maps.Equal(a.Attributes, b.Attributes)
@@ -99,7 +102,8 @@ func (c *Client) watchDrivers(ctx context.Context) {
 		before := s.current.Load()
 		now := withDrivers(*before, drivers, fault)
 		changed := fault != before.Attributes[nodeapi.FaultAttribute]
-		if changed || !maps.EqualFunc(now.Drivers, before.Drivers, same) {
+		gitChanged := now.Attributes[nodeapi.GitAttribute] != before.Attributes[nodeapi.GitAttribute]
+		if changed || gitChanged || !maps.EqualFunc(now.Drivers, before.Drivers, same) {
 			s.publish(now)
 		}
 		s.mu.Unlock()

@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
@@ -42,7 +43,8 @@ type Artifact struct {
 	Destination string // the file under ArtifactFile, and otherwise a directory
 	Name        string // what a single file is called in that directory
 
-	ignored []string // the settings that mean nothing to the Getter
+	ignored []string // the settings that mean nothing for this source
+	kept    string   // the archive option, if that is a boolean, which keeps the file as it is
 }
 
 // The modes of an artifact.
@@ -117,12 +119,16 @@ func (a *Artifact) readDownload(options *artifactOptions) error {
 	if err != nil {
 		return err
 	}
-	a.Name = cmp.Or(options.take("filename"), name)
+	filename := options.take("filename")
+	a.Name = cmp.Or(filename, name)
 	switch a.Getter {
 	case GetterS3:
 		err = a.readS3(options)
 	case GetterGCS:
 		err = a.readGCS()
+	}
+	if filename != "" && (a.Container != "" || a.IsFolder() || a.Mode == ArtifactFile) {
+		a.ignored = append(a.ignored, `the option "filename", which names a single file under mode "any"`)
 	}
 	switch {
 	case err != nil, a.Container != "":
@@ -196,7 +202,8 @@ func (o *artifactOptions) query() string {
 // readArchive returns the name of the file without the ending that unpacking takes off.
 func (a *Artifact) readArchive(asked string) (string, error) {
 	name := path.Base(a.URL.Path)
-	if asked == "false" {
+	if _, err := strconv.ParseBool(asked); err == nil { // Nomad unpacks nothing under "true" either
+		a.kept = asked
 		return name, nil
 	}
 	for _, kind := range archives {
@@ -237,6 +244,9 @@ func (p checker) artifact(block *api.TaskArtifact) {
 	if err != nil && (fixed || errors.Is(err, errAWSProfile) || errors.Is(err, errGetter)) {
 		p.fail("%v", err)
 	}
+	if unpack, _ := strconv.ParseBool(a.kept); unpack && a.kept != "1" { // a run-time value has become 1
+		p.warn(`the option archive = %q unpacks nothing, as in Nomad: leave it out, or name a format such as "tar.gz"`, a.kept)
+	}
 	for _, setting := range a.ignored {
 		p.warn("a source in %s ignores %s", a.Getter, setting)
 	}
@@ -266,6 +276,7 @@ func init() {
 	}{
 		{"an artifact from git, S3 or GCS", func(a Artifact) bool { return a.Getter != "" && a.Getter != GetterHTTP }},
 		{"an artifact in xz or zstd", func(a Artifact) bool { return a.Compression == "xz" || a.Compression == "zst" }},
+		{"an artifact's archive option as a boolean other than false", func(a Artifact) bool { return a.kept != "" && a.kept != "false" && a.kept != "1" }},
 		{"a part of an archive as an artifact", func(a Artifact) bool { return a.Container != "" && (a.Subdir != "" || a.Mode == ArtifactFile) }},
 	} {
 		store.NewFeature(store.Level2, feature.name, func(block api.TaskArtifact) bool {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/hashicorp/nomad/api"
+
 	"muster/internal/acl"
 	"muster/internal/lib/pattern"
 )
@@ -25,6 +27,18 @@ var (
 	gitHost = pattern.New(`^[\w:][\w.:-]*$`)
 	sshUser = pattern.New(`^(\w[\w.@-]*)?$`)
 )
+
+// UsesGit reports whether a group has an artifact that is known, before it is placed, to come from git.
+func UsesGit(group *api.TaskGroup) bool {
+	for _, task := range group.Tasks {
+		for _, block := range task.Artifacts {
+			if a, _, _ := readUnplacedArtifact(block); a.Getter == GetterGit {
+				return true
+			}
+		}
+	}
+	return false
+}
 
 func (a *Artifact) readGit(options *artifactOptions) error {
 	a.Git.Ref = options.take("ref")

@@ -102,6 +102,7 @@ func TestArtifactsThatNeedAnUpgradedNode(t *testing.T) {
 		"https://h/a.tgz": false, "https://h/a.gz file": false, "https://h/a//b": false, "https://h/a.xz?archive=false": false, "${meta.url}": false,
 		"github.com/o/r": true, "git::https://${meta.host}/r": true, "s3::${meta.url}": true, "gs://b/k": true, "http::https://h/a": true,
 		"https://h/a.txz": true, "${meta.base}/a.zst": true, "https://h/a.zip file": true, "https://h/a.zip//b": true,
+		"https://h/a.zip?archive=true": true, "https://h/a?archive=${meta.format}": false,
 	} {
 		task := &api.Task{Artifacts: []*api.TaskArtifact{artifactBlock(source), {}}}
 		needs := slices.ContainsFunc(store.FeaturesOf(task), func(f store.Feature) bool { return f.Level == store.Level2 })
@@ -112,10 +113,16 @@ func TestArtifactsThatNeedAnUpgradedNode(t *testing.T) {
 }
 
 func TestWhatAnArtifactIgnoresIsWarnedOf(t *testing.T) {
-	block := "artifact {\nsource = \"github.com/o/r?shallow=1\"\nheaders { X = \"y\" }\n}"
-	warnings, err := Prepare(parsed(t, Input{Source: jobParts{task: block}.source()}), DefaultLimits)
-	if got := fmt.Sprint(warnings); err != nil || !strings.Contains(got, `ignores the option "shallow"`) || !strings.Contains(got, "ignores headers") {
-		t.Errorf("got %v and %v", warnings, err)
+	for block, want := range map[string]string{
+		`source = "github.com/o/r?shallow=1"`:                `ignores the option "shallow"`,
+		"source = \"github.com/o/r\"\nheaders { X = \"y\" }": "ignores headers",
+		`source = "https://h/a.zip?filename=b"`:              `ignores the option "filename"`,
+		`source = "https://h/a.zip?archive=true"`:            "unpacks nothing",
+	} {
+		warnings, err := Prepare(parsed(t, Input{Source: jobParts{task: "artifact {\n" + block + "\n}"}.source()}), DefaultLimits)
+		if err != nil || !strings.Contains(fmt.Sprint(warnings), want) {
+			t.Errorf("%s gave %v and %v, want %q", block, warnings, err, want)
+		}
 	}
 }
 

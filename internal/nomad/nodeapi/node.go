@@ -30,6 +30,9 @@ const (
 	LevelAttribute   = "muster.feature_level"
 )
 
+// GitAttribute is "true" or "false", and says whether a node can fetch artifacts from git.
+const GitAttribute = "muster.git"
+
 // FaultAttribute says why a node cannot start tasks, while that lasts. Its drivers are then unhealthy too.
 const FaultAttribute = "unique.muster.fault"
 

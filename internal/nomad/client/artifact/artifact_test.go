@@ -140,7 +140,8 @@ func TestWhatIsRefused(t *testing.T) {
 		{"/a.gz", gzipped(make([]byte, 2<<20)), "unpacks to more than"},
 		{"/a.tar", tarOf(many...), "more than 10 files"},
 		{"/a.tar", tarOf(tar.Header{Name: "../secrets/key"}), "outside the destination"},
-		{"/a.tar", tarOf(tar.Header{Name: "/key"}), "outside the destination"},
+		{"/a.tar", tarOf(tar.Header{Name: "/../secrets/key"}), "outside the destination"},
+		{"/a.tar", tarOf(tar.Header{Name: strings.Repeat("d/", 11) + "a"}), "more than 10 files"},
 		{"/a.tar", tarOf(link("up", "../secrets")), "outside the destination"},
 		{"/a.tar", tarOf(link("up", "/etc")), "outside the destination"},
 		{"/a.tar", tarOf(link("here", "."), link("here/up", "..")), "in the way"},
@@ -178,5 +179,25 @@ func TestCredentialsGoNowhereElse(t *testing.T) {
 	other.Close()
 	if err := fetch(t, f, block); err == nil || strings.Contains(err.Error(), "s3cret") {
 		t.Errorf("the error is %v", err)
+	}
+}
+
+func TestAnAbsoluteEntryStartsFromTheDestination(t *testing.T) {
+	archive := tarOf(tar.Header{Name: "/etc/a", Mode: 0o644}, tar.Header{Name: "/etc/b", Typeflag: tar.TypeLink, Linkname: "/etc/a"})
+	wantFetched(t, fetcher(t), serve(t, archive)+"/a.tar", "etc/a -rw-r--r-- x, etc/b -rw-r--r-- x")
+}
+
+func TestABooleanArchiveOptionKeepsTheFile(t *testing.T) {
+	for _, value := range []string{"false", "0", "true"} {
+		wantFetched(t, fetcher(t), serve(t, []byte("x"))+"/a.zip?archive="+value, "a.zip -rw-r--r-- x")
+	}
+}
+
+func TestTheHostHeaderIsSent(t *testing.T) {
+	server := listen(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Host) })
+	f := fetcher(t)
+	must(t, fetch(t, f, api.TaskArtifact{GetterSource: new(server + "/a"), GetterHeaders: map[string]string{"host": "files.example"}}))
+	if got := tree(t, f); got != "a -rw-r--r-- files.example" {
+		t.Errorf("the server answered %q", got)
 	}
 }

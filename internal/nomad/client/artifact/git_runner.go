@@ -50,6 +50,12 @@ type gitRunner struct {
 	secrets []string
 }
 
+// HasGit reports whether the agent finds the program that artifacts from git need.
+func HasGit() bool {
+	_, err := exec.LookPath("git")
+	return err == nil
+}
+
 func (f Fetcher) newGitRunner(a jobspec.Artifact) (*gitRunner, error) {
 	program, err := exec.LookPath("git")
 	if err != nil {
@@ -116,7 +122,11 @@ func (g *gitRunner) configure(f Fetcher, a jobspec.Artifact) {
 	if file := os.Getenv("SSL_CERT_FILE"); file != "" {
 		g.env = append(g.env, "GIT_SSL_CAINFO="+file)
 	}
-	for _, name := range slices.Concat(gitVariables, f.Variables) {
+	inherited := gitVariables
+	if !f.Insecure { // a job must not have the node's credentials sent to a server that nothing has verified
+		inherited = slices.Concat(gitVariables, f.Variables)
+	}
+	for _, name := range inherited {
 		if value, set := os.LookupEnv(name); set {
 			g.env = append(g.env, name+"="+value)
 		}
@@ -152,6 +162,9 @@ func (g *gitRunner) run(ctx context.Context, args ...string) error {
 	err := runAs(cmd, g.uid)
 	if err == nil {
 		return nil
+	}
+	if errors.Is(err, fs.ErrPermission) && g.uid == nobody {
+		return fmt.Errorf("git could not start: the user nobody must be able to enter the agent's TMPDIR, %s", filepath.Dir(g.dir))
 	}
 	text := string(output.tail)
 	for _, secret := range g.secrets {

@@ -170,6 +170,36 @@ func TestGitGetsOnlyTheVariablesThatAreLent(t *testing.T) {
 	wantFetched(t, insecure, source, "motd -rw-r--r-- two")
 }
 
+func TestGitIsLentNothingUnderInsecure(t *testing.T) {
+	backend := gitBackend(t, repositories(t))
+	source := "git::" + listen(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("X-Key") != "s3cret" {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		backend.ServeHTTP(w, r)
+	}) + "/r//conf"
+	t.Setenv("GIT_CONFIG_PARAMETERS", "'http.extraHeader=X-Key: s3cret'")
+	for insecure, want := range map[bool]string{false: "motd -rw-r--r-- two", true: "!403"} {
+		f := gitFetcher(t)
+		f.Variables = []string{"GIT_CONFIG_PARAMETERS"}
+		f.Insecure = insecure
+		wantFetched(t, f, source, want)
+	}
+}
+
+func TestATMPDIRThatGitCannotEnterIsNamed(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("git runs as another user only under root")
+	}
+	needProgram(t, "git")
+	f := gitFetcher(t)
+	closed := t.TempDir()
+	must(t, os.Chmod(closed, 0o700))
+	t.Setenv("TMPDIR", closed)
+	wantFetched(t, f, "git::http://127.0.0.1:1/r", "!enter the agent's TMPDIR")
+}
+
 // serveSSH serves one repository to one key, and returns its address and its line for known_hosts.
 func serveSSH(t *testing.T, repository string, allowed ssh.PublicKey) (address, knownHost string) {
 	hostKey, err := ssh.NewSignerFromKey(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)))

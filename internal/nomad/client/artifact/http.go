@@ -21,6 +21,7 @@ func (f Fetcher) fromHTTP(ctx context.Context, a jobspec.Artifact, u *unpacker) 
 	for name, value := range a.Headers {
 		request.Header.Set(name, value)
 	}
+	request.Host = request.Header.Get("Host") // net/http does not send that one from Header
 	client := newClient(f.Insecure)
 	defer client.CloseIdleConnections()
 	reply, err := client.Do(request)

@@ -43,6 +43,7 @@ type unpacker struct {
 
 	bytes int64
 	files int
+	dirs  int // that it has made, for which an archive need have no entries
 }
 
 func (u *unpacker) unpack(a jobspec.Artifact, file *io.SectionReader) (err error) {
@@ -107,16 +108,24 @@ func (u *unpacker) untar(archive *tar.Reader) error {
 		case err != nil:
 		case header.Typeflag == tar.TypeXGlobalHeader:
 		case header.Typeflag == tar.TypeLink:
-			err = u.hardLink(header.Name, header.Linkname)
+			err = u.hardLink(relative(header.Name), relative(header.Linkname))
 		case header.Typeflag == tar.TypeSymlink:
-			err = u.entry(header.Name, fs.ModeSymlink, strings.NewReader(header.Linkname))
+			err = u.entry(relative(header.Name), fs.ModeSymlink, strings.NewReader(header.Linkname))
 		default:
-			err = u.entry(header.Name, header.FileInfo().Mode(), countingReader{files, archive})
+			err = u.entry(relative(header.Name), header.FileInfo().Mode(), countingReader{files, archive})
 		}
 		if err != nil {
 			return err
 		}
 	}
+}
+
+// relative starts an absolute name from the destination, as tar, unzip and Nomad do.
+func relative(name string) string {
+	if path.IsAbs(name) {
+		return "." + name
+	}
+	return name
 }
 
 // A limitedReaderAt fails once a given number of bytes has been read from it.
@@ -145,7 +154,7 @@ func (u *unpacker) unzip(file *io.SectionReader) error {
 	for _, member := range archive.File {
 		content, err := member.Open()
 		if err == nil {
-			err = errors.Join(u.entry(member.Name, member.Mode(), countingReader{u, content}), content.Close())
+			err = errors.Join(u.entry(relative(member.Name), member.Mode(), countingReader{u, content}), content.Close())
 		}
 		if err != nil {
 			return err
@@ -167,6 +176,9 @@ func (u *unpacker) place(name string, mode fs.FileMode) (string, error) {
 	u.files++
 	if u.files > u.limits.Files {
 		return "", u.limits.tooManyFiles()
+	}
+	if err := u.ctx.Err(); err != nil {
+		return "", err
 	}
 	if !filepath.IsLocal(name) || strings.Count(name, "/") > maxDepth {
 		return "", fmt.Errorf("its entry %.200q lies outside the destination, or too deep in it", name)
@@ -264,8 +276,16 @@ func (u *unpacker) makeDir(at string) error {
 	if err := u.makeDir(path.Dir(at)); err != nil {
 		return err
 	}
-	if u.root.Mkdir(at, 0o755) == nil {
+	err := u.root.Mkdir(at, 0o755)
+	if err == nil {
+		u.dirs++
+		if u.dirs > u.limits.Files {
+			return u.limits.tooManyFiles()
+		}
 		return errors.Join(u.root.Chmod(at, 0o755), u.root.Lchown(at, u.uid, u.gid))
+	}
+	if !errors.Is(err, fs.ErrExist) {
+		return err
 	}
 	if info, err := u.root.Lstat(at); err != nil || !info.IsDir() {
 		return fmt.Errorf("%.200q is in the way: it is a link or a file, not a directory", at)

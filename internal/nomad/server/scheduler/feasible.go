@@ -33,6 +33,7 @@ type requirements struct {
 	features        []store.Feature // that the node's agent must know, or it would ignore them
 	conditions      []*condition
 	networkMode     string
+	usesGit         bool
 	static, dynamic []api.Port           // each labelled with its key
 	volumes         []*api.VolumeRequest // of type host; in order, so that whyInfeasible always gives the same reason
 	snapshot        *store.Snapshot      // in which the nodes' dynamic host volumes are found
@@ -47,6 +48,7 @@ func newRequirements(spec *api.Job, group *api.TaskGroup) *requirements {
 	}
 	r.devices = newDeviceNeeds(group)
 	r.networkMode = jobspec.Network(group).Mode
+	r.usesGit = jobspec.UsesGit(group)
 	for _, port := range jobspec.Ports(group) {
 		port.Label = port.Key()
 		if port.Value != 0 {
@@ -101,6 +103,9 @@ func (r *requirements) whyInfeasible(n *state.Node) string {
 		if driver := n.Drivers[task.Driver]; driver == nil || !driver.Detected || !driver.Healthy {
 			return missingDrivers
 		}
+	}
+	if r.usesGit && n.Attributes[nodeapi.GitAttribute] == "false" {
+		return missingDrivers + ", since an artifact needs git in the agent's PATH"
 	}
 	for _, ports := range [][]api.Port{r.static, r.dynamic} {
 		for _, port := range ports {
