@@ -18,6 +18,9 @@ const (
 	oneCore = "resources { cores = 1 }"
 	// tellCores prints the cores that a process is told of, and those that it may run on.
 	tellCores = "echo $NOMAD_CPU_CORES $(grep Cpus_allowed_list /proc/self/status | cut -f2)"
+	// watchCores keeps the latter in local/cores.
+	watchCores = "trap 'exit 0' TERM INT; while :; do grep Cpus_allowed_list /proc/self/status | cut -f2 > $NOMAD_TASK_DIR/new; " +
+		"mv $NOMAD_TASK_DIR/new $NOMAD_TASK_DIR/cores; sleep 0.05; done"
 )
 
 // lastCore returns one of the machine's cores, and the setting that keeps the others from tasks.
@@ -105,8 +108,7 @@ func wantKeptOff(t *testing.T, newTask func(name, script string, more ...string)
 	usable := cpuset.Usable()
 	others := usable[1:].String()
 	s := start(t, hcl...)
-	watcher := newTask("main", "trap 'exit 0' TERM INT; while :; do grep Cpus_allowed_list /proc/self/status | cut -f2 > $NOMAD_TASK_DIR/new; "+
-		"mv $NOMAD_TASK_DIR/new $NOMAD_TASK_DIR/cores; sleep 0.05; done")
+	watcher := newTask("main", watchCores)
 	s.submit("earlier", service, watcher)
 	earlier := s.reaches("earlier", "running")
 	s.holds(earlier, "main/local/cores", usable.String()+"\n")

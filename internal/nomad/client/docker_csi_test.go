@@ -18,7 +18,7 @@ func TestDockerRunsACSIPluginWhoseMountsReachOtherContainers(t *testing.T) {
 		return
 	}
 	e, provider := startEngine(t, "unchanged"), csitest.New(t)
-	s := start(t, e.plugin("allow_privileged = true", "volumes { enabled = true }", `allow_caps = ["sys_admin", "dac_override"]`))
+	s := start(t, e.plugin("volumes { enabled = true }", `allow_caps = ["sys_admin", "dac_override"]`))
 	defer s.server.StopJobs("")
 	plugin := func(kind, block, config string) string {
 		task := dockerTask("main", "exec /provider/plugin -root /provider", fmt.Sprintf("csi_plugin {\nid = %q\ntype = %q\n%s\n}", csitest.PluginID, kind, block))
@@ -38,6 +38,9 @@ func TestDockerRunsACSIPluginWhoseMountsReachOtherContainers(t *testing.T) {
 		s.submit(job, batch, once, volume, dockerTask("main", "echo "+job+" >> /data/trail", "volume_mount {\nvolume = \"data\"\ndestination = \"/data\"\n}"))
 		s.ends(job, "complete")
 	}
+	// Only the plugin's own mount spreads to the host without allow_privileged.
+	s.submit("spreads", batch, once, volume, dockerTask("main", "true", "volume_mount {\nvolume = \"data\"\ndestination = \"/data\"\npropagation_mode = \"bidirectional\"\n}"))
+	wantIn(t, eventLog(s.ends("spreads", "failed"), "main"), "allow_privileged")
 	wantEqual(t, "the volume's lines", strings.Join(provider.Lines(made[0].ExternalID, "trail"), " "), "first second")
-	wantEqual(t, "its attachments", len(provider.Disk(made[0].ExternalID).Attached), 0)
+	s.eventually("it to be detached", func() bool { return len(provider.Disk(made[0].ExternalID).Attached) == 0 })
 }

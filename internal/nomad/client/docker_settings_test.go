@@ -5,6 +5,8 @@ package client_test
 import (
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -13,7 +15,42 @@ import (
 	"github.com/moby/moby/client"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/lib/cpuset"
 )
+
+// wantKeptToItsCpuset runs a container on the first core, and checks that it leaves that only while a task has reserved it.
+func wantKeptToItsCpuset(t *testing.T, plugin string) {
+	lastCore(t)
+	usable := cpuset.Usable()
+	first := usable[:1].String()
+	s := start(t, plugin)
+	s.submit("j", service, with(dockerTask("main", watchCores), fmt.Sprintf("cpuset_cpus = %q", first)))
+	a := s.reaches("j", "running")
+	s.holds(a, "main/local/cores", first+"\n")
+	s.submit("pinned", service, sh("main", idle, oneCore))
+	s.holds(a, "main/local/cores", usable[1:].String()+"\n")
+	s.stop("pinned")
+	s.holds(a, "main/local/cores", first+"\n")
+}
+
+func wantArtifactsGivenToItsUser(t *testing.T, newTask func(name, script string, more ...string) string, plugin string) {
+	files := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "x") }))
+	defer files.Close()
+	block := fmt.Sprintf("artifact {\nsource = \"%s/a\"\ndestination = \"local/made\"\nchown = true\n}", files.URL)
+	s := start(t, plugin)
+	s.submit("j", batch, once, newTask("main", "touch /local/made/b && busybox stat -c %u:%g /local/made/a", block, `user = "1234:567"`))
+	s.submit("unknown", batch, once, newTask("main", "true", block, `user = "only-in-the-image"`))
+	wantEqual(t, "the owner", s.read(s.ends("j", "complete"), stdout), "1234:567\n")
+	wantIn(t, eventLog(s.ends("unknown", "failed"), "main"), "chown", "in numbers")
+}
+
+func testTheEnginesLogHasALimit(t *testing.T, e *dockerEngine) {
+	s := start(t, e.plugin())
+	s.submit("j", service, with(dockerTask("main", stoppable+loop), "logging {\nconfig { tag = \"x\" }\n}"))
+	seen, err := e.ContainerInspect(t.Context(), "main-"+s.reaches("j", "running").ID, client.ContainerInspectOptions{})
+	must(t, err)
+	wantEqual(t, "its options", fmt.Sprint(seen.Container.HostConfig.LogConfig.Config), "map[max-file:2 max-size:2m tag:x]")
+}
 
 func TestDockerSettingsThatTheClientAllows(t *testing.T) {
 	if agenttest.RunIsolated(t, "") {

@@ -43,6 +43,9 @@ func TestDocker(t *testing.T) {
 		"cores":    testAContainerIsPinned,
 		"devices":  testAContainersDevices,
 		"no cores": func(t *testing.T, e *dockerEngine) { wantKeptOff(t, dockerTask, e.plugin()) },
+		"cpuset":   func(t *testing.T, e *dockerEngine) { wantKeptToItsCpuset(t, e.plugin()) },
+		"chown":    func(t *testing.T, e *dockerEngine) { wantArtifactsGivenToItsUser(t, dockerTask, e.plugin()) },
+		"own log":  testTheEnginesLogHasALimit,
 		"task API": testAContainerKeepsItsTaskAPIAcrossAgents,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -139,7 +142,7 @@ func testAContainerAsAService(t *testing.T, e *dockerEngine) {
 		"test -r /secrets/nomad_token":                               "0",
 		"touch /www/a":                                               "1 touch: /www/a: Read-only file system",
 		"touch /a":                                                   "1 touch: /a: Read-only file system",
-		"ulimit -n; echo $WHO; exit 7":                               "7 100\nme",
+		"ulimit -Hn; echo $WHO; exit 7":                              "7 200\nme",
 		"grep -c 127.0.0.[89] /etc/hosts /etc/resolv.conf":           "0 /etc/hosts:1\n/etc/resolv.conf:1",
 		"grep CapBnd /proc/self/status | cut -f2":                    "0 00000000a00405fb", // neither net_raw nor mknod
 	} {

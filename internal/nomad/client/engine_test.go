@@ -177,6 +177,12 @@ func (i image) archive(tag string) []byte {
 
 // registry serves the image under any name to the user ci, and counts the pulls. Like a careless proxy, it quotes a wrong password.
 func (e *dockerEngine) registry(password string) (address string, pulls *atomic.Int64) {
+	var listener net.Listener
+	must(e.t, e.onItsLoopback(func() (err error) { listener, err = net.Listen("tcp", "127.0.0.1:0"); return err }))
+	return listener.Addr().String(), e.serveRegistry(listener, password)
+}
+
+func (e *dockerEngine) serveRegistry(listener net.Listener, password string) (pulls *atomic.Int64) {
 	i, pulls := newImage(e.t), new(atomic.Int64)
 	var layer bytes.Buffer
 	zipper := gzip.NewWriter(&layer)
@@ -186,8 +192,6 @@ func (e *dockerEngine) registry(password string) (address string, pulls *atomic.
 	manifest := fmt.Appendf(nil, `{"schemaVersion": 2, "mediaType": %q, "config": {"mediaType": "application/vnd.docker.container.image.v1+json", "size": %d, "digest": %q},
 		"layers": [{"mediaType": "application/vnd.docker.image.rootfs.diff.tar.gzip", "size": %d, "digest": %q}]}`, kind, len(i.config), digest(i.config), layer.Len(), digest(layer.Bytes()))
 	blobs := map[string][]byte{digest(i.config): i.config, digest(layer.Bytes()): layer.Bytes()}
-	var listener net.Listener
-	must(e.t, e.onItsLoopback(func() (err error) { listener, err = net.Listen("tcp", "127.0.0.1:0"); return err }))
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body := blobs[filepath.Base(r.URL.Path)]
 		if user, given, _ := r.BasicAuth(); user != "ci" || given != password {
@@ -207,5 +211,5 @@ func (e *dockerEngine) registry(password string) (address string, pulls *atomic.
 	})}
 	go func() { _ = server.Serve(listener) }()
 	e.t.Cleanup(func() { _ = server.Close() })
-	return listener.Addr().String(), pulls
+	return pulls
 }

@@ -39,7 +39,8 @@ runtime = "runc"
 network_backend = "netavark"
 network_config_dir = "$PWD/networks"
 END
-mkdir networks
+mkdir networks cdi
+[ -z "$1" ] || mount --bind --mkdir cdi /run/cdi
 export CONTAINERS_CONF=$PWD/containers.conf
 while :; do
 	[ -e hold ] || podman --root $PWD/data --runroot /run/containers system service --time 0 unix://$PWD/socket || :
@@ -115,7 +116,9 @@ func TestPodman(t *testing.T) {
 	e := startPodman(t, "/run", "--net", "--propagation", "private")
 	for name, test := range map[string]func(*testing.T, podmanService){
 		"a service": testAPodmanService, "limits": testPodmansLimits, "images": testPodmansImages, "gates": testWhatPodmanAllows,
-		"networks": testPodmansNetworks, "restarts": testPodmanOutlivesItsAgent,
+		"networks": testPodmansNetworks, "restarts": testPodmanOutlivesItsAgent, "devices": testPodmansDevices, "localhost": testPodmanPullsNothingFromLocalhost,
+		"no cores": func(t *testing.T, e podmanService) { wantKeptOff(t, podmanTask, e.plugin()) },
+		"chown":    func(t *testing.T, e podmanService) { wantArtifactsGivenToItsUser(t, podmanTask, e.plugin()) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -139,7 +142,7 @@ func testAPodmanService(t *testing.T, e podmanService) {
 		labels = { team = "podman" }
 		readonly_rootfs = true
 		ulimit = { nofile = "100:200", nproc = "1000" }
-		extra_hosts = ["db:127.0.0.9"]
+		extra_hosts = ["db:127.0.0.9", "six:[::9]"]
 		dns = ["127.0.0.8"]
 		tmpfs = ["/scratch:size=1m,mode=1777"]
 		shm_size = "2m"
@@ -159,9 +162,10 @@ func testAPodmanService(t *testing.T, e podmanService) {
 
 	for script, want := range map[string]string{
 		"touch /local/a /secrets/a /alloc/data/a /scratch/a /data/a": "0",
-		"touch /www/a":                 "1 touch: /www/a: Read-only file system",
-		"touch /a":                     "1 touch: /a: Read-only file system",
-		"ulimit -n; echo $WHO; exit 7": "7 100\nme",
+		"touch /www/a":                  "1 touch: /www/a: Read-only file system",
+		"touch /a":                      "1 touch: /a: Read-only file system",
+		"ulimit -Hn; echo $WHO; exit 7": "7 200\nme",
+		"grep -c ^::9 /etc/hosts":       "0 1",
 		"grep -c 127.0.0.[89] /etc/hosts /etc/resolv.conf":                      "0 /etc/hosts:1\n/etc/resolv.conf:1",
 		"grep -cE '/www .*noexec|/scratch .*=1024k|/shm .*=2048k' /proc/mounts": "0 3",
 		"grep -E 'CapEff|CapBnd|NoNewPrivs' /proc/1/status | cut -f2":           "0 0000000000000000\n00000000a00405fb\n1", // neither net_raw nor mknod
@@ -215,7 +219,7 @@ func testPodmansLimits(t *testing.T, e podmanService) {
 	s.submit("retries", batch, strings.Replace(once, "attempts = 0 }", "\nattempts = 1\ndelay = \"10ms\"\n}", 1), with(podmanTask("main", "echo run; exit 9"), "tty = true"))
 	s.submit("absent", batch, once, strings.Replace(podmanTask("main", "true"), "/bin/sh", "/absent", 1))
 	s.submit("chatty", batch, once, with(podmanTask("main", "test $$ != 1 && seq 200000"), "init = true\nlogging = { driver = \"none\" }"))
-	s.submit("capped", service, with(podmanTask("main", idle, killAtOnce, "resources {\ncpu = 500\nmemory = 64\n}"), "cpu_hard_limit = true\nmemory_reservation = \"32m\""))
+	s.submit("capped", service, with(podmanTask("main", idle, killAtOnce, "resources {\ncpu = 500\nmemory = 64\n}"), "cpu_hard_limit = true\nmemory_reservation = \"32m\"\nmemory_swappiness = 0"))
 	wantIn(t, eventLog(s.ends("greedy", "failed"), "main"), `Exit Code: 137, Exit Message: "OOM Killed"`)
 	wantEqual(t, "a lack of memory without any", strings.Contains(eventLog(s.ends("killed", "failed"), "main"), "OOM"), false)
 	a := s.ends("retries", "failed")
@@ -229,6 +233,7 @@ func testPodmansLimits(t *testing.T, e podmanService) {
 	must(t, err)
 	r := seen.Container.HostConfig.Resources
 	wantEqual(t, "its limits", fmt.Sprint(r.CPUShares, r.Memory>>20, r.MemorySwap>>20, r.MemoryReservation>>20, *r.PidsLimit, r.CPUQuota > 0), "500 64 64 32 50 true")
+	wantEqual(t, "its swappiness", s.in(a, "cat /sys/fs/cgroup/memory/memory.swappiness 2>/dev/null || echo 0"), "0 0") // cgroups v2 has none
 	s.server.StopJobs("")
 }
 
@@ -300,6 +305,34 @@ func testPodmansImages(t *testing.T, e podmanService) {
 		return err == nil && len(all.Items) == 1
 	})
 	s.server.StopJobs("")
+}
+
+// Any task could be the registry on port 80, and would then choose what other jobs' short names stand for.
+func testPodmanPullsNothingFromLocalhost(t *testing.T, e podmanService) {
+	var listener net.Listener
+	must(t, e.onItsLoopback(func() (err error) { listener, err = net.Listen("tcp", "127.0.0.1:80"); return err }))
+	pulls := e.serveRegistry(listener, "open-sesame")
+	s := start(t, e.plugin())
+	const pull = "force_pull = true\nauth {\nusername = \"ci\"\npassword = \"open-sesame\"\ntls_verify = false\n}"
+	s.submit("new", batch, once, with(strings.Replace(podmanTask("main", "true"), "box:1", "localhost/redis:7", 1), pull))
+	s.submit("known", batch, once, with(podmanTask("main", "true"), pull))
+	wantIn(t, eventLog(s.ends("new", "failed"), "main"), "never pulled")
+	wantIn(t, eventLog(s.ends("known", "complete"), "main"), "force_pull is ignored")
+	wantEqual(t, "pulls", pulls.Load(), 0)
+}
+
+func testPodmansDevices(t *testing.T, e podmanService) {
+	dir, setting := twoCards(t)
+	// Podman reads this as it does the file of `nvidia-ctk cdi generate`.
+	const kind = `{"cdiVersion": "0.3.0", "kind": "nvidia.com/gpu", "devices": [
+		{"name": "GPU-small", "containerEdits": {"deviceNodes": [{"path": "/dev/nvidia0", "type": "c", "major": 1, "minor": 5}]}},
+		{"name": "GPU-large", "containerEdits": {"deviceNodes": [{"path": "/dev/nvidia1", "type": "c", "major": 1, "minor": 5}]}}]}`
+	must(t, os.WriteFile(filepath.Join(e.dir, "cdi", "nvidia.json"), []byte(kind), 0o644))
+	s, _ := withFakeGPUs(t, e.plugin(), setting)
+	s.submit("card", batch, once, podmanTask("main", tellCards(dir), oneCard))
+	wantEqual(t, "its card", s.read(s.ends("card", "complete"), stdout), "fast a a 3\n")
+	s.submit("gpu", batch, once, podmanTask("main", "ls /dev/nvidia*", "resources {\ndevice \"nvidia/gpu/Tesla T4\" {}\n}", `env { NVIDIA_VISIBLE_DEVICES = "all" }`))
+	wantEqual(t, "its GPUs", s.read(s.ends("gpu", "complete"), stdout), "/dev/nvidia0\n")
 }
 
 func testWhatPodmanAllows(t *testing.T, e podmanService) {

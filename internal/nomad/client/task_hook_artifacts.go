@@ -2,11 +2,13 @@ package client
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/nomad/client/artifact"
+	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/client/taskenv"
 	"muster/internal/nomad/jobspec"
 )
@@ -75,6 +77,10 @@ func (h *artifactsHook) download(ctx context.Context, spec *api.Task, block *api
 	}
 	if !block.Chown {
 		owner = nil
+	} else if jobspec.InContainer(t.driver) {
+		if owner, err = driver.ContainerUser(spec.User); err != nil {
+			return fmt.Errorf("chown: %w", err)
+		}
 	}
 	fetcher := artifact.Fetcher{Settings: t.alloc.client.config.Artifact, Dir: t.dir(owner), Insecure: *block.GetterInsecure}
 	return fetcher.Fetch(ctx, wanted)

@@ -115,7 +115,7 @@ func (t *taskRunner) addCSIPlugin(run *driver.Task, spec *api.Task) {
 		sockets = seen
 		container := jobspec.PluginContainerOf(spec)
 		if plugin.IsNode() {
-			run.Volumes = append(run.Volumes, driver.Volume{Source: manager.VolumesDir(plugin.ID), Target: plugin.SeesVolumesAt, Bidirectional: container.MayMount, OfAgent: true})
+			run.Volumes = append(run.Volumes, driver.Volume{Source: manager.VolumesDir(plugin.ID), Target: plugin.SeesVolumesAt, Bidirectional: container.MayMount, OfAgent: true, OfPlugin: true})
 		}
 		if plugin.IsNode() && container.Privileged && !container.MountsDev { // a privileged container has only the devices that were there at its start
 			run.Volumes = append(run.Volumes, driver.Volume{Source: "/dev", Target: "/dev"})

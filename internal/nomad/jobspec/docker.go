@@ -130,6 +130,7 @@ func (r configReader) docker(config map[string]any) (c Docker) {
 	c.Image = strings.TrimPrefix(c.Image, "https://")
 	_, err := reference.ParseAnyReference(c.Image)
 	r.need(err == nil || r.hasRuntimeValue(c.Image), "image", `must name an image, such as "redis:7"`)
+	r.imageID(c.Image)
 	r.need(c.Load == "" || !c.ForcePull, "load", "and force_pull may not both be set")
 	if c.Load != "" {
 		r.file("load", path.Join("local", c.Load))
@@ -140,6 +141,7 @@ func (r configReader) docker(config map[string]any) (c Docker) {
 	c.MemoryHardLimit = megabytes << 20
 	r.matches("cpuset_cpus", c.CpusetCPUs, isCPUSet, `a list of cores, such as "0-3,6"`)
 	c.DNSServers = r.addresses("dns_servers", servers)
+	c.ExtraHosts = extraHosts(c.ExtraHosts)
 	c.Ulimits = r.ulimits(ulimits)
 	for _, m := range r.volumeList(volumes, SELinuxLabels) {
 		if c.VolumeDriver != "" && !path.IsAbs(m.Source) { // the source is then a volume's name
@@ -149,6 +151,25 @@ func (r configReader) docker(config map[string]any) (c Docker) {
 		c.Mounts = append(c.Mounts, m)
 	}
 	return c
+}
+
+// minImageID is how many digits of an image's ID `docker images` shows.
+const minImageID = 12
+
+// imageID refuses a short ID. An engine takes any unique prefix, with which a job could guess at the images that other namespaces have loaded.
+func (r configReader) imageID(image string) {
+	digits, isID := strings.CutPrefix(image, "sha256:")
+	r.need(!isID || len(digits) >= minImageID || r.hasRuntimeValue(image), "image", "needs at least %d digits of an image's ID", minImageID)
+}
+
+// extraHosts takes the brackets off an IPv6 address, as the engines' commands do. Their APIs would not.
+func extraHosts(items []string) []string {
+	for i, item := range items {
+		if name, address, _ := strings.Cut(item, ":"); strings.HasPrefix(address, "[") {
+			items[i] = name + ":" + strings.Trim(address, "[]")
+		}
+	}
+	return items
 }
 
 // maxHardLimit is a pebibyte, in MB.

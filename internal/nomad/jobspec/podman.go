@@ -45,7 +45,7 @@ type Podman struct {
 
 	MemoryReservation int64 // bytes, like the next, which may be NoLimit
 	MemorySwap        int64
-	MemorySwappiness  int64
+	MemorySwappiness  *int64 // nil for the kernel's
 }
 
 // An ImageArchive is a file that holds an image, as `podman save` writes it.
@@ -72,6 +72,7 @@ func (r configReader) podman(config map[string]any) (c Podman) {
 	var volumes, tmpfs, devices, servers, labels, addresses, macs []string
 	var ulimits map[string]string
 	var profile, reservation, swap, shm, mac, entrypoint string
+	var swappiness int64
 	verify := true
 	entrypointTarget := any(&c.Entrypoint)
 	if _, single := config["entrypoint"].(string); single { // as the driver's first releases took it
@@ -104,7 +105,7 @@ func (r configReader) podman(config map[string]any) (c Podman) {
 		"volumes": &volumes, "tmpfs": &tmpfs, "readonly_rootfs": &c.ReadonlyRootfs,
 
 		"cpu_hard_limit": &c.CPUHardLimit, "cpu_cfs_period": &c.CPUPeriod, "pids_limit": &c.PidsLimit, "shm_size": &shm,
-		"memory_reservation": &reservation, "memory_swap": &swap, "memory_swappiness": &c.MemorySwappiness,
+		"memory_reservation": &reservation, "memory_swap": &swap, "memory_swappiness": &swappiness,
 		"oom_score_adj": &c.OOMScoreAdj, "ulimit": &ulimits, "sysctl": &c.Sysctl,
 
 		"privileged": &c.Privileged, "cap_add": &c.CapAdd, "cap_drop": &c.CapDrop, "devices": &devices,
@@ -136,9 +137,13 @@ func (r configReader) podman(config map[string]any) (c Podman) {
 	if swap != strconv.Itoa(NoLimit) {
 		c.MemorySwap = r.byteSize("memory_swap", swap)
 	}
-	r.need(c.MemorySwappiness <= 100, "memory_swappiness", "must be from 0 to 100")
+	r.need(swappiness <= 100, "memory_swappiness", "must be from 0 to 100")
+	if config["memory_swappiness"] != nil {
+		c.MemorySwappiness = &swappiness
+	}
 
 	c.DNSServers = r.addresses("dns", servers)
+	c.ExtraHosts = extraHosts(c.ExtraHosts)
 	c.StaticIPs = slices.DeleteFunc(append([]netip.Addr{c.Addresses.IPv4, c.Addresses.IPv6}, r.addresses("static_ips", addresses)...),
 		func(address netip.Addr) bool { return !address.IsValid() })
 	for _, address := range c.StaticIPs {
@@ -193,6 +198,7 @@ func (r configReader) podmanImage(text string) (string, ImageArchive) {
 		name := strings.TrimPrefix(text, "docker://")
 		_, err := reference.ParseAnyReference(name)
 		r.need(err == nil || r.hasRuntimeValue(name), "image", `must name an image, such as "docker.io/library/redis:7" or "oci-archive:local/app.tar"`)
+		r.imageID(name)
 		return name, ImageArchive{}
 	}
 	var archive ImageArchive

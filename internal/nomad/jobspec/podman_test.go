@@ -51,6 +51,9 @@ func TestContainerSettingsAreChecked(t *testing.T) {
 		{"docker", "", image + "memory_hard_limit = 512\ncpuset_cpus = \"0-1\"\nstorage_opt { size = \"1G\" }\noom_score_adj = 5\nvolume_driver = \"local\"\nvolumes = [\"a:/b:z\"]", "", "<nil>"},
 		{"docker", "", image + `cpuset_cpus = "first"`, "", "cpuset_cpus must be a list of cores"},
 		{"docker", "", image + `cpuset_cpus = "0"`, "resources { cores = 1 }", "does not go with resources.cores"},
+		{"docker", "", `image = "sha256:3f"`, "", "at least 12 digits"},
+		{"podman", "", `image = "docker://sha256:3f0"`, "", "at least 12 digits"},
+		{"docker", "", `image = "sha256:0123456789ab"`, "", "<nil>"},
 		{"docker", "", image + `oom_score_adj = 1001`, "", "must be from -1000 to 1000"},
 	} {
 		if _, err := parseAndPrepare(t, driverJob(c.driver, c.volume, c.config, c.task)); !strings.Contains(fmt.Sprint(err), c.want) {

@@ -10,6 +10,7 @@ import (
 	"github.com/opencontainers/cgroups"
 
 	"muster/internal/lib/cpuset"
+	"muster/internal/nomad/client/driver/engine"
 )
 
 // unreserved returns all without reserved, or all if that would leave none.
@@ -47,14 +48,37 @@ func (p *execProcess) AvoidCores(reserved cpuset.Set) error {
 	return err
 }
 
+// AvoidCores keeps a container to what is left of its cpuset_cpus. If all of those are reserved, it runs on the node's other cores meanwhile.
 func (p *containerProcess) AvoidCores(reserved cpuset.Set) error {
 	all, err := cpuset.Online() // the engine is not bound to the agent's cores
 	if err != nil {
 		return err
 	}
 	return p.callEngine(func(ctx context.Context, c *client.Client) error {
-		resources := &container.Resources{CpusetCpus: unreserved(all, reserved).String()}
-		_, err := c.ContainerUpdate(ctx, p.container.ID, client.ContainerUpdateOptions{Resources: resources})
-		return err
+		seen, err := c.ContainerInspect(ctx, p.container.ID, client.ContainerInspectOptions{})
+		if err != nil {
+			return err
+		}
+		asked, _ := cpuset.Parse(seen.Container.Config.Labels[cpusetLabel]) // none without the label
+		cores := asked.Without(reserved)
+		if len(cores) == 0 {
+			cores = unreserved(all, reserved)
+		}
+		return p.setCores(ctx, c, cores)
 	})
+}
+
+func (p *containerProcess) setCores(ctx context.Context, c *client.Client, cores cpuset.Set) error {
+	if !p.container.Podman {
+		_, err := c.ContainerUpdate(ctx, p.container.ID, client.ContainerUpdateOptions{Resources: &container.Resources{CpusetCpus: cores.String()}})
+		return err
+	}
+	// Podman has this request from 4.3, and Docker's form of it only from 5.1.
+	var limits podmanLimits
+	limits.CPU.Cpus = cores.String()
+	call, err := engine.LibpodPost("/containers/"+p.container.ID+"/update", limits)
+	if err != nil {
+		return err
+	}
+	return call.Do(ctx, c, nil)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/moby/moby/api/types/container"
 
@@ -43,7 +44,18 @@ func containerDevices(t Task) (mappings []container.DeviceMapping) {
 	return mappings
 }
 
-// containerRuntime returns the runtime of a task's container. nvidia is the operator's name for the NVIDIA runtime, if any.
+// cdiGPUs returns the names that `nvidia-ctk cdi generate` gives a task's GPUs. The client has put their UUIDs in the variable, over any value of the job's.
+func cdiGPUs(t Task) (devices []podmanDevice) {
+	if !slices.ContainsFunc(t.Devices, isNVIDIA) {
+		return nil
+	}
+	for uuid := range strings.SplitSeq(t.Env["NVIDIA_VISIBLE_DEVICES"], ",") {
+		devices = append(devices, podmanDevice{Path: "nvidia.com/gpu=" + uuid})
+	}
+	return devices
+}
+
+// containerRuntime returns the runtime of a docker task's container. nvidia is the operator's name for the NVIDIA runtime, if any.
 func containerRuntime(t Task, c jobspec.Docker, nvidia string) (string, error) {
 	if !slices.ContainsFunc(t.Devices, isNVIDIA) {
 		return c.Runtime, nil

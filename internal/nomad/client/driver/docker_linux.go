@@ -33,6 +33,9 @@ const (
 	allocLabel = labelPrefix + "alloc_id"
 )
 
+// cpusetLabel holds a task's cpuset_cpus, since its container's own cpuset changes while cores are reserved.
+const cpusetLabel = "muster.cpuset_cpus"
+
 const (
 	probeEvery      = 2 * time.Second
 	probeTime       = 5 * time.Second // that the engine has to answer
@@ -265,6 +268,9 @@ func (d *docker) Start(ctx context.Context, t Task) (Process, error) {
 	}
 	config, err := jobspec.DecodeDocker(t.Config)
 	if err != nil {
+		return nil, err
+	}
+	if config.Runtime, err = containerRuntime(t, config, d.config.NVIDIARuntime); err != nil {
 		return nil, err
 	}
 	request, err := d.createRequest(t, config)

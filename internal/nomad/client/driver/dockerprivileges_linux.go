@@ -76,7 +76,8 @@ func (d *docker) checkResources(l Limits, c jobspec.Docker) error {
 
 // checkVolume refuses a volume_mount that would change the host's mounts or labels, unless the client allows it.
 func (d *docker) checkVolume(v Volume) error {
-	if v.Bidirectional && !v.OfAgent && !d.config.AllowPrivileged { // to mount anything, a container still needs sys_admin
+	// A plugin's submitter had csi-register-plugin, and to mount anything its container still needs sys_admin.
+	if v.Bidirectional && !v.OfPlugin && !d.config.AllowPrivileged {
 		return d.notAllowed(`propagation_mode "bidirectional"`, "allow_privileged")
 	}
 	if v.SELinuxLabel != "" && v.SELinuxLabel != d.config.Volumes.SELinuxLabel && !d.config.Volumes.Enabled {

@@ -26,9 +26,7 @@ func (d *docker) createRequest(t Task, c jobspec.Docker) (client.ContainerCreate
 	caps, badCaps := taskCapabilities(d.kind.driver, d.config.AllowCaps, rootCaps, rootCaps, c.CapAdd, c.CapDrop)
 	var mounted container.HostConfig
 	badMounts := d.addMounts(&mounted, t, c)
-	runtime, badRuntime := containerRuntime(t, c, d.config.NVIDIARuntime)
-	c.Runtime = runtime
-	if err := errors.Join(d.checkPrivileges(c), d.checkResources(t.Limits, c), badCaps, badMounts, badRuntime); err != nil {
+	if err := errors.Join(d.checkPrivileges(c), d.checkResources(t.Limits, c), badCaps, badMounts); err != nil {
 		return client.ContainerCreateOptions{}, err
 	}
 	security, err := securityOptions(t, c.SecurityOpt) // only now that the client is known to allow them
@@ -95,6 +93,9 @@ func (d *docker) labels(t Task, c jobspec.Docker) map[string]string {
 	labels[allocLabel] = filepath.Base(t.AllocDir)
 	labels[nodeLabel] = d.config.NodeID
 	labels[runLabel] = t.ID
+	if c.CpusetCPUs != "" {
+		labels[cpusetLabel] = c.CpusetCPUs
+	}
 	return labels
 }
 
@@ -128,8 +129,10 @@ func (d *docker) logging(c jobspec.Docker) container.LogConfig {
 		options = c.LogOptions
 	}
 	kind = cmp.Or(kind, "json-file")
-	if kind == "json-file" && len(options) == 0 {
-		options = map[string]string{"max-file": "2", "max-size": "2m"}
+	if kind == "json-file" && options["max-size"] == "" { // the engine's default is no limit
+		limited := map[string]string{"max-file": "2", "max-size": "2m"}
+		maps.Copy(limited, options)
+		options = limited
 	}
 	return container.LogConfig{Type: kind, Config: options}
 }

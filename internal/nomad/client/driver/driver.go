@@ -119,7 +119,9 @@ type Volume struct {
 	SELinuxLabel  string // z or Z if the engine is to relabel Source
 	// OfAgent says that the agent made Source for this task, so that it may be among the agent's own directories.
 	OfAgent bool
-	Device  bool // Source is a device node, which the task is to open
+	// OfPlugin says that no volume_mount asked for it: it is the directory in which a CSI plugin mounts its volumes.
+	OfPlugin bool
+	Device   bool // Source is a device node, which the task is to open
 }
 
 // Logs says how a task's output is kept.

@@ -1,9 +1,7 @@
 package driver
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -199,7 +197,7 @@ func (s podmanService) create(ctx context.Context, t Task, spec podmanSpec) (str
 			return "", err
 		}
 	}
-	body, err := json.Marshal(spec)
+	call, err := engine.LibpodPost("/containers/create", spec)
 	if err != nil {
 		return "", err
 	}
@@ -207,7 +205,6 @@ func (s podmanService) create(ctx context.Context, t Task, spec podmanSpec) (str
 		ID       string
 		Warnings []string
 	}
-	call := engine.LibpodCall{Method: http.MethodPost, Path: "/containers/create", Header: http.Header{"Content-Type": {"application/json"}}, Body: bytes.NewReader(body)}
 	err = call.Do(ctx, s.engine, &made)
 	for _, warning := range made.Warnings {
 		t.EmitEvent(warning)

@@ -83,15 +83,20 @@ func (s podmanService) findOrPull(ctx context.Context, t Task, c jobspec.Podman,
 	if err != nil {
 		return "", markTransient(fmt.Errorf("look for the image: %w", err))
 	}
-	if strings.HasPrefix(name, "sha256:") { // no registry knows an ID
+	// No registry knows an ID. A name under localhost is not pulled either: any task may serve a
+	// registry on the node's port 80 or 443, and its image would then stand for other jobs' short names.
+	if strings.HasPrefix(name, "sha256:") || strings.HasPrefix(name, "localhost/") {
 		if had.ID == "" {
-			return "", fmt.Errorf("%w: no such image: %s", ErrTransient, name)
+			return "", fmt.Errorf("%w: the node has no image %s, and such a name is never pulled", ErrTransient, name)
+		}
+		if c.ForcePull {
+			t.EmitEvent("force_pull is ignored: " + name + " is the node's own image")
 		}
 		return had.ID, nil
 	}
 	// Another task may have pulled the name for another platform.
 	fits := c.OS+c.Variant == "" && had.Architecture == cmp.Or(c.Arch, runtime.GOARCH)
-	if had.ID != "" && !c.ForcePull && (fits || strings.HasPrefix(name, "localhost/")) {
+	if had.ID != "" && !c.ForcePull && fits {
 		return had.ID, nil
 	}
 	named, err := reference.ParseNormalizedNamed(name)

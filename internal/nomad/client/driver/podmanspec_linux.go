@@ -37,12 +37,9 @@ func (s podmanService) spec(t Task, c jobspec.Podman) (podmanSpec, error) {
 		return podmanSpec{}, err
 	}
 	config, host := request.Config, request.HostConfig
-	if len(host.DeviceRequests) > 0 {
-		return podmanSpec{}, errors.New("podman cannot request a device from a device driver of the engine")
-	}
 	spec := podmanSpec{
 		Name: request.Name, Entrypoint: config.Entrypoint, Command: config.Cmd, Env: map[string]string{}, WorkDir: config.WorkingDir, User: config.User,
-		Hostname: config.Hostname, Labels: config.Labels, Terminal: config.Tty, Init: c.Init, InitPath: c.InitPath, Runtime: host.Runtime,
+		Hostname: config.Hostname, Labels: config.Labels, Terminal: config.Tty, Init: c.Init, InitPath: c.InitPath, Devices: cdiGPUs(t),
 		Systemd: cmp.Or(c.Systemd, "false"), SdNotify: "ignore", Log: s.log(c),
 		Mounts: podmanMounts(host, c.Tmpfs), ReadOnly: host.ReadonlyRootfs, ShmSize: host.ShmSize,
 		Resources: podmanResources(host.Resources, c), OOMScoreAdj: host.OomScoreAdj, Sysctl: host.Sysctls,

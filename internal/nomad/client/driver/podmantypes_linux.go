@@ -18,7 +18,6 @@ type podmanSpec struct {
 	Init         bool              `json:"init"`
 	InitPath     string            `json:"init_path,omitempty"`
 	Systemd      string            `json:"systemd"`
-	Runtime      string            `json:"oci_runtime,omitempty"`
 	Log          podmanLog         `json:"log_configuration"`
 
 	// These turn off what Podman would do unasked: pass on its proxy variables and systemd's socket, and wait before a removal.
@@ -120,10 +119,10 @@ type podmanLimits struct {
 		Cpus   string `json:"cpus,omitempty"`
 	} `json:"cpu"`
 	Memory struct {
-		Limit       int64 `json:"limit,omitempty"`
-		Reservation int64 `json:"reservation,omitempty"`
-		Swap        int64 `json:"swap,omitempty"`
-		Swappiness  int64 `json:"swappiness,omitempty"`
+		Limit       int64  `json:"limit,omitempty"`
+		Reservation int64  `json:"reservation,omitempty"`
+		Swap        int64  `json:"swap,omitempty"`
+		Swappiness  *int64 `json:"swappiness,omitempty"`
 	} `json:"memory,omitzero"`
 	Pids struct {
 		Limit int64 `json:"limit"`

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/user"
 	"strconv"
+	"strings"
 )
 
 // A User is an account of the node.
@@ -43,4 +44,28 @@ func LookupUser(name string) (*User, error) {
 		}
 	}
 	return u, nil
+}
+
+// ContainerUser returns the IDs for a container's USER or USER:GROUP, or nil for "". As in Nomad, a name is looked up on
+// the node, since the image has not been fetched yet. The GID is -1 for a number without a group.
+func ContainerUser(text string) (*User, error) {
+	if text == "" {
+		return nil, nil
+	}
+	name, group, _ := strings.Cut(text, ":")
+	uid, gid := name, "-1"
+	if account, err := user.Lookup(name); err == nil {
+		uid, gid = account.Uid, account.Gid
+	}
+	if named, err := user.LookupGroup(group); err == nil {
+		gid = named.Gid
+	} else if group != "" {
+		gid = group
+	}
+	userID, badUID := strconv.ParseUint(uid, 10, 31)
+	groupID, badGID := strconv.ParseInt(gid, 10, 32)
+	if badUID != nil || badGID != nil {
+		return nil, fmt.Errorf(`this node has no user %q: give the task's user in numbers, such as "1000:1000"`, text)
+	}
+	return &User{UID: int(userID), GID: int(groupID)}, nil
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -25,6 +26,12 @@ type LibpodCall struct {
 	Method, Path string
 	Header       http.Header
 	Body         io.Reader
+}
+
+// LibpodPost returns a call that posts body as JSON.
+func LibpodPost(path string, body any) (LibpodCall, error) {
+	text, err := json.Marshal(body)
+	return LibpodCall{Method: http.MethodPost, Path: path, Header: http.Header{"Content-Type": {"application/json"}}, Body: bytes.NewReader(text)}, err
 }
 
 // Open sends the request, and returns the body of a reply that is no error. Close it.
