@@ -76,7 +76,7 @@ func calledPatterns(table []route.Route, requests []exercise.Request) map[string
 
 func fits(rt route.Route, request *http.Request) bool {
 	method, path, flag := rt.Parts()
-	if method != request.Method || flag != "" && !request.URL.Query().Has(flag) {
+	if method != request.Method || !route.HasFlag(request.URL.Query(), flag) {
 		return false
 	}
 	mux := http.NewServeMux() // one for each route, since a mux refuses some pairs of the scheduler's patterns

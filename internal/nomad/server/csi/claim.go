@@ -167,6 +167,8 @@ func (c *claim) checkNotExcluded(s *store.Snapshot) error {
 		case other.AllocID == c.AllocID || !other.Usage.Excludes(c.Usage):
 		case other.Volume.Namespace != c.Volume.Namespace:
 			return wire.Conflict("a volume of another namespace has the same external ID, and is claimed")
+		case other.Volume != c.Volume:
+			return wire.Conflict("volume %q has the same external ID, and %s has that: %s", other.Volume.ID, other.holder(), other.explain(s))
 		default:
 			return wire.Conflict("%s has it: %s", other.holder(), other.explain(s))
 		}

@@ -186,6 +186,10 @@ func (w *write) findAtProvider(ctx context.Context, s *store.Snapshot, v *state.
 	if err := requireStorage(w.r, v.CSIStorage); err != nil {
 		return err
 	}
+	if state.CSIVolumesByStorage.First(s, v.CSIStorage.Key()) != nil {
+		w.warn(v, "another volume has this external_id, so the two count as one: a single writer of either keeps out the users of both. "+
+			"If they are different storage, give each its own external_id")
+	}
 	return w.validate(ctx, s, v)
 }
 
