@@ -23,7 +23,9 @@ func (r *Round) Compact() {
 // Expire has the leader reap a token, drop a retired root and free a variable's lock. Those timers
 // run for up to an hour, so it restores a snapshot in which their times have been moved.
 // A restore gives every server the same state: compare theirs before it.
-func (r *Round) Expire() {
+func (r *Round) Expire() { r.withCSINode(r.expire) }
+
+func (r *Round) expire() {
 	token := r.consul.idOf("PUT /v1/acl/token", `{"ExpirationTTL": "1h"}`)
 	r.nomad.send("PUT /v1/var/expiring-ROUND?lock-acquire", `{"Items": {"a": "b"}, "Lock": {"TTL": "1h"}}`)
 	r.RotateRoot()

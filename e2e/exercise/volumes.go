@@ -15,35 +15,89 @@ import (
 
 const inStoragePool = `node_pool = "storage"`
 
-// volumes leaves a host volume and a CSI volume, each with a claim, on a node that has been purged. It needs feature level 2.
-func (r *Round) volumes() {
+// A storageGuest is a Nomad client in the pool "storage".
+type storageGuest struct {
+	*agenttest.Process
+	dir, nodeID string
+}
+
+// startStorageGuest returns nil below feature level 2.
+func (r *Round) startStorageGuest(name string) *storageGuest {
 	if StateOf(r.leader.API).Header.Format < int(store.Level2) {
-		return
+		return nil
 	}
 	// The servers store paths in this directory, so unlike the test's own it says nothing of the test.
 	dir, err := os.MkdirTemp("", "storage")
 	check(r.t, err)
 	r.t.Cleanup(func() { check(r.t, os.RemoveAll(dir)) })
-	guest := agenttest.NewNomadProcess(r.t, schedulerClient, agenttest.NomadACL, agenttest.ServedBy(r.leader.API),
-		r.fill(`name = "storage-ROUND"`), fmt.Sprintf("client { %s, host_volumes_dir = %q }", inStoragePool, filepath.Join(dir, "volumes")))
-	guest.Start()
-	r.nomad.await("/v1/nodes", "storage-ROUND")
+	g := &storageGuest{dir: dir}
+	g.Process = agenttest.NewNomadProcess(r.t, schedulerClient, agenttest.NomadACL, agenttest.ServedBy(r.leader.API),
+		fmt.Sprintf("name = %q, leave_on_interrupt = true", r.fill(name)),
+		fmt.Sprintf(`client { %s, host_volumes_dir = %q, drain_on_shutdown { deadline = "1s" } }`, inStoragePool, filepath.Join(dir, "volumes")))
+	g.Start()
+	r.nomad.await("/v1/nodes", name)
+	var nodes []nomad.NodeListStub
+	r.nomad.send("GET /v1/node/pool/storage/nodes", "").Into(&nodes)
+	g.nodeID = nodes[0].ID
+	return g
+}
 
-	node := r.hostVolumes(dir)
-	r.csiVolumes(dir, node)
-	guest.Kill()
-	r.nomad.send("PUT /v1/node/"+node+"/purge", "")
+func (r *Round) purgeGuest(g *storageGuest) {
+	g.Kill()
+	r.nomad.send("PUT /v1/node/"+g.nodeID+"/purge", "")
+}
+
+// runPlugin runs a CSI plugin that is named for the round, as the job "plugin".
+func (r *Round) runPlugin(g *storageGuest) csitest.Provider {
+	provider := csitest.New(r.t)
+	link := filepath.Join(g.dir, "provider")
+	check(r.t, os.Symlink(provider.Dir, link))
+	own := strings.NewReplacer(provider.Dir, link, `"`+csitest.PluginID+`"`, `"ROUND"`, `type = "system"`, "type = \"system\"\n"+inStoragePool)
+	r.register("PUT /v1/jobs", own.Replace(provider.PluginJob("")))
+	r.nomad.await("/v1/plugin/csi/ROUND", `"ControllersHealthy":1`)
+	return provider
+}
+
+// withCSINode calls restore while a node runs a CSI plugin, and waits for that node to report its mounts.
+func (r *Round) withCSINode(restore func()) {
+	g := r.startStorageGuest("reporting-ROUND")
+	if g == nil {
+		restore()
+		return
+	}
+	r.runPlugin(g)
+	restore()
+	agenttest.Eventually(r.t, "the node to report its mounts", func() bool {
+		return len(r.find(StateOf(r.leader.API).Tables["csi-unreported-nodes"], "ID", g.nodeID)) == 0
+	})
+	r.purge("plugin")
+	r.purgeGuest(g)
+}
+
+// volumes leaves a host volume and a CSI volume, each with a claim, on a node that has been purged. It needs feature level 2.
+func (r *Round) volumes() {
+	g := r.startStorageGuest("storage-ROUND")
+	if g == nil {
+		return
+	}
+	g.Signal(os.Interrupt)
+	g.Wait()
+	g.Start()
+	r.nomad.await("/v1/node/"+g.nodeID, "its agent is back after drain_on_shutdown")
+
+	r.hostVolumes(g.dir, g.nodeID)
+	r.csiVolumes(r.runPlugin(g), g.nodeID)
+	r.purgeGuest(g)
 	r.nomad.await("/v1/volume/csi/ROUND", "no healthy controller")
 	r.note(Reading{Nomad: true}, "/v1/volumes/claims", "/v1/volumes?type=host", "/v1/volumes?type=csi", "/v1/volume/csi/ROUND")
 }
 
-// hostVolumes leaves a volume with a claim on it, and a job whose disk has migrated. It returns the ID of their node.
-func (r *Round) hostVolumes(dir string) (node string) {
+// hostVolumes leaves a volume with a claim on it, and a job whose disk has migrated.
+func (r *Round) hostVolumes(dir, node string) {
 	const create = "PUT /v1/volume/host/create"
 	send := r.nomad.send
 	var reply nomad.HostVolumeCreateResponse
 	send(create, `{"Volume": {"Name": "ROUND", "NodePool": "storage", "Constraints": [{"LTarget": "${node.unique.name}", "RTarget": "storage-ROUND"}]}}`).Into(&reply)
-	node = reply.Volume.NodeID
 	send(create, fmt.Sprintf(`{"Volume": {"ID": %q, "Parameters": {"mode": "0755"}}}`, reply.Volume.ID))
 	registered := filepath.Join(dir, "registered")
 	check(r.t, os.Mkdir(registered, 0o700))
@@ -66,18 +120,12 @@ func (r *Round) hostVolumes(dir string) (node string) {
 	r.awaitRunning(job, 1)
 	send("DELETE /v1/job/"+job, "")
 	r.awaitEnded("/v1/job/" + job + "/allocations")
-	return node
 }
 
 // csiVolumes leaves a volume whose claim cannot end, since its plugin has stopped. Nothing is mounted, which would need root.
-func (r *Round) csiVolumes(dir, node string) {
+func (r *Round) csiVolumes(provider csitest.Provider, node string) {
 	send := r.nomad.send
-	provider := csitest.New(r.t)
 	provider.Fail("NodeStageVolume", "no device")
-	link := filepath.Join(dir, "provider")
-	check(r.t, os.Symlink(provider.Dir, link))
-	r.register("PUT /v1/jobs", strings.NewReplacer(provider.Dir, link, `"`+csitest.PluginID+`"`, `"ROUND"`, `type = "system"`, "type = \"system\"\n"+inStoragePool).Replace(provider.PluginJob("")))
-	r.nomad.await("/v1/plugin/csi/ROUND", `"ControllersHealthy":1`)
 
 	body := func(id, externalID string) string {
 		v := csitest.Volume(id, nomad.CSIVolumeAccessModeSingleNodeWriter)

@@ -232,6 +232,8 @@ func zipped(t *testing.T, dir string) []byte {
 			return fs.SkipDir
 		} else if err != nil || name == "." || name == "serf/remote.snapshot" { // a test would dial the other datacenter's old port
 			return err
+		} else if entry.Type() == fs.ModeSocket {
+			return nil
 		} else if entry.IsDir() {
 			_, err := archive.Create(name + "/")
 			return err

@@ -203,7 +203,7 @@ func TestWithACLsOff(t *testing.T) {
 		t.Errorf("got %+v", token)
 	}
 	a.Do("", "GET", "/v1/acl/auth-methods", nil).Want(http.StatusNotImplemented, "auth methods")
-	a.Do("", "POST", "/v1/volume/csi/db", nil).Want(http.StatusNotImplemented, "volumes")
+	a.Do("", "POST", "/v1/quota/db", nil).Want(http.StatusNotImplemented, "quotas")
 }
 
 func TestBothHalvesShareTokensButNotNamesOrDefaults(t *testing.T) {

@@ -74,7 +74,10 @@ func (w world) request(rt route.Route) (method, url string) {
 			path = strings.Replace(path, "{id}", id, 1)
 		}
 	}
-	return method, wildcard.ReplaceAllString(path, marker) + "?task=main&type=stdout&path=alloc&allocID=" + w.allocFor(path) + "&" + flag
+	if !strings.HasPrefix(flag, "type=") {
+		flag += "&type=stdout"
+	}
+	return method, wildcard.ReplaceAllString(path, marker) + "?task=main&path=alloc&allocID=" + w.allocFor(path) + "&" + flag
 }
 
 func (w world) allocFor(path string) string {

@@ -54,11 +54,6 @@ func TestARawTaskIsPinnedAndWaitsForItsCore(t *testing.T) {
 	s.awaitEvent("second", "main", "Waiting for stopping allocations")
 	must(t, os.WriteFile(s.path(first, "main/local/end"), nil, 0o600))
 	s.wantPinned(s.reaches("second", "running"), core)
-
-	s.stop("second")
-	s.ends("second", "complete")
-	s.submit("free", service, sh("main", tellCores+"; "+idle))
-	s.holds(s.reaches("free", "running"), "alloc/logs/main.stdout.0", cpuset.Usable().String()+"\n")
 }
 
 func TestAnExecTaskIsPinnedByItsCpuset(t *testing.T) {

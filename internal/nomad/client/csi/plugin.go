@@ -108,7 +108,7 @@ func (m *Manager) watchHealth(ctx context.Context, p *instance, onHealth func(fa
 	for pause := time.Duration(0); wait.Sleep(ctx, pause); {
 		fault := m.probe(ctx, p, healthy)
 		if ctx.Err() != nil {
-			break
+			return nil //nolint:nilerr // the task is stopping, which is no fault of its plugin
 		}
 		if healthy != (fault == nil) {
 			healthy = fault == nil

@@ -112,7 +112,7 @@ func updated(old, in *state.CSIVolume) (*state.CSIVolume, error) {
 		return nil, fixed("snapshot_id or clone_id")
 	case len(in.Parameters) > 0 && !maps.Equal(in.Parameters, old.Parameters):
 		return nil, fixed("parameters")
-	case len(in.Required)+len(in.Preferred) > 0 && !(sameTopologies(in.Required, old.Required) && sameTopologies(in.Preferred, old.Preferred)):
+	case len(in.Required)+len(in.Preferred) > 0 && (!sameTopologies(in.Required, old.Required) || !sameTopologies(in.Preferred, old.Preferred)):
 		return nil, fixed("topology_request")
 	case in.MaxBytes != 0 && in.MaxBytes < old.Bytes && in.MaxBytes != old.MaxBytes:
 		return nil, wire.BadRequest("volume %q has %d bytes, which is above that capacity_max, and cannot shrink", old.ID, old.Bytes)

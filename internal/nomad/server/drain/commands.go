@@ -116,3 +116,26 @@ var purge = store.NewCommand("node-purge", func(tx *store.Tx, id string) (update
 		return nil
 	})
 })
+
+// An agentRun is a node's agent from one start to its exit.
+type agentRun struct{ NodeID, Run string }
+
+// followsDrain reports whether an earlier run has drained the node, and no operator has stepped in since. n may be nil.
+func (a agentRun) followsDrain(n *state.Node) bool {
+	return n != nil && n.DrainedByRun != "" && n.DrainedByRun != a.Run
+}
+
+var undoDrain = store.NewCommand("node-drain-undo", func(tx *store.Tx, a agentRun) (struct{}, error) {
+	n := state.Nodes.Get(tx.Snapshot, a.NodeID)
+	if !a.followsDrain(n) {
+		return struct{}{}, nil
+	}
+	if n.Drain {
+		drainChange{}.apply(tx, *n) // with no spec, it cancels the drain
+	}
+	next := *state.Nodes.Get(tx.Snapshot, a.NodeID)
+	next.DrainedByRun = ""
+	next.SchedulingEligibility = api.NodeSchedulingEligible
+	state.SaveNode(tx, next, api.NodeEventSubsystemDrain, "Node marked as eligible for scheduling: its agent is back after drain_on_shutdown")
+	return struct{}{}, nil
+}).Since(store.Level2)

@@ -55,29 +55,6 @@ func drainSelf(r *route.Request) (any, error) {
 	return setDrain.Run(r.Context(), r, drainChange{Asked: asked, Run: run})
 }
 
-// An agentRun is a node's agent from one start to its exit.
-type agentRun struct{ NodeID, Run string }
-
-// followsDrain reports whether an earlier run has drained the node, and no operator has stepped in since. n may be nil.
-func (a agentRun) followsDrain(n *state.Node) bool {
-	return n != nil && n.DrainedByRun != "" && n.DrainedByRun != a.Run
-}
-
-var undoDrain = store.NewCommand("node-drain-undo", func(tx *store.Tx, a agentRun) (struct{}, error) {
-	n := state.Nodes.Get(tx.Snapshot, a.NodeID)
-	if !a.followsDrain(n) {
-		return struct{}{}, nil
-	}
-	if n.Drain {
-		drainChange{}.apply(tx, *n) // with no spec, it cancels the drain
-	}
-	next := *state.Nodes.Get(tx.Snapshot, a.NodeID)
-	next.DrainedByRun = ""
-	next.SchedulingEligibility = api.NodeSchedulingEligible
-	state.SaveNode(tx, next, api.NodeEventSubsystemDrain, "Node marked as eligible for scheduling: its agent is back after drain_on_shutdown")
-	return struct{}{}, nil
-}).Since(store.Level2)
-
 func undoSelf(r *route.Request) (any, error) {
 	run, err := runOf(r)
 	if err != nil {

@@ -57,9 +57,10 @@ type HostVolumeOrder struct {
 var (
 	// HostVolumes holds the dynamic host volumes by ID.
 	HostVolumes = store.NewTable("host-volumes", func(v *HostVolume) string { return v.ID }).Since(store.Level2)
-	// HostVolumesByNamespace finds them by namespace, and HostVolumesByPool by node pool.
+	// HostVolumesByNamespace finds them by namespace.
 	HostVolumesByNamespace = store.NewIndex(HostVolumes, func(v *HostVolume) []string { return []string{v.Namespace} })
-	HostVolumesByPool      = store.NewIndex(HostVolumes, func(v *HostVolume) []string { return []string{v.NodePool} })
+	// HostVolumesByPool finds them by node pool.
+	HostVolumesByPool = store.NewIndex(HostVolumes, func(v *HostVolume) []string { return []string{v.NodePool} })
 
 	hostVolumesByNode = store.NewIndex(HostVolumes, func(v *HostVolume) []string { return []string{store.Key(v.NodeID, v.Name)} })
 )
@@ -100,7 +101,7 @@ func (v *HostVolume) State() api.HostVolumeState {
 
 // SaveHostVolume stores a changed copy of a volume.
 func SaveHostVolume(tx *store.Tx, v HostVolume) {
-	v.Stamp = v.Stamp.Next(tx)
+	v.Stamp = v.Next(tx)
 	v.ModifyTime = tx.Now.UnixNano()
 	v.CreateTime = cmp.Or(v.CreateTime, v.ModifyTime)
 	HostVolumes.Put(tx, &v)

@@ -55,7 +55,7 @@ func saveHostVolumeClaim(tx *store.Tx, a *Alloc, use nodeapi.HostVolumeUse) {
 		claim.Stamp = old.Stamp
 	}
 	claim.AllocID = a.ID
-	claim.Stamp = claim.Stamp.Next(tx)
+	claim.Stamp = claim.Next(tx)
 	HostVolumeClaims.Put(tx, &claim)
 }
 
@@ -77,7 +77,7 @@ func deleteHostVolumeClaims(tx *store.Tx, claims iter.Seq[*HostVolumeClaim]) {
 func init() {
 	Jobs.OnChangeSince(store.Level2, "60-host-volume-claims", func(tx *store.Tx, before, after *Job) {
 		if after == nil {
-			deleteHostVolumeClaims(tx, claimsByHolder.Scan(tx.Snapshot, store.Key(before.JobRef.Key(), "")))
+			deleteHostVolumeClaims(tx, claimsByHolder.Scan(tx.Snapshot, store.Key(before.Key(), "")))
 		}
 	})
 }
