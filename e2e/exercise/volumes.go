@@ -21,9 +21,9 @@ type storageGuest struct {
 	dir, nodeID string
 }
 
-// startStorageGuest returns nil below feature level 2.
+// startStorageGuest returns nil below feature level 2, and if the round goes through the last release.
 func (r *Round) startStorageGuest(name string) *storageGuest {
-	if StateOf(r.leader.API).Header.Format < int(store.Level2) {
+	if r.client.Binary != "" || StateOf(r.leader.API).Header.Format < int(store.Level2) {
 		return nil
 	}
 	// The servers store paths in this directory, so unlike the test's own it says nothing of the test.
