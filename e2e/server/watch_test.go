@@ -98,7 +98,7 @@ func TestAnOperatorReadsTheHostAndTheCatalogsSize(t *testing.T) {
 	}
 	agenttest.Eventually(t, "the counts", func() bool {
 		usage, _, err := client.Operator().Usage(nil)
-		return err == nil && strings.HasPrefix(fmt.Sprint(usage.Usage["dc1"]), "{2 3 4 map[connect-native:1 connect-proxy:1 ingress-gateway:0 mesh-gateway:0 terminating-gateway:0] 2 ")
+		return err == nil && strings.HasPrefix(fmt.Sprint(usage.Usage["dc1"]), "{2 3 4 map[api-gateway:0 connect-native:1 connect-proxy:1 ingress-gateway:0 mesh-gateway:0 terminating-gateway:0] 2 ")
 	})
 	host, err := client.Agent().Host()
 	if memory, _ := host["Memory"].(map[string]any); err != nil || memory["total"] == nil || host["Disk"] == nil {

@@ -130,6 +130,7 @@ func (a *Agent) localConfig(c *config.Config) local.Config {
 	settings := local.Config{
 		NodeName: c.NodeName, Datacenter: c.Datacenter, Link: a.cluster.link, Logger: a.logger.Named("local"),
 		SidecarPorts: local.PortRange{Min: c.Ports.SidecarMin, Max: c.Ports.SidecarMax},
+		ExposePorts:  local.PortRange{Min: c.Ports.ExposeMin, Max: c.Ports.ExposeMax},
 		FileToken:    func() acl.Secret { return a.auth.identity.Slots.Get(identity.RegistrationSlot) },
 		Scripts:      local.ScriptPolicy{Enabled: c.EnableScriptChecks, Guarded: c.Dev || !beyondLoopback || deniesByDefault},
 	}

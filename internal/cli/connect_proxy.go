@@ -22,30 +22,36 @@ import (
 
 var connectProxyCommand = &command.Command{
 	Name:    "proxy",
-	Summary: "Run a proxy that carries a service's traffic over mutual TLS",
+	Summary: "Run a proxy that carries a service's traffic over mutual TLS, or a gateway",
 	Help: "Give -sidecar-for or -proxy-id to run a proxy that is registered with the agent,\nor -service to describe one by options. " +
 		"Its token needs write on the service,\nand read on its upstreams and their nodes.\n\n" +
+		"With -gateway it runs the gateway that -service names. -register registers that too.\n\n" +
 		"SIGINT or SIGTERM stops it accepting, and lets open connections end. A second\nsignal ends it at once.",
-	Examples: []string{"-sidecar-for=web-1", "-service=web -upstream=db:9191", "-service=db -listen=:8443 -service-addr=127.0.0.1:5432 -register"},
-	Reach:    command.Cluster,
-	Setup:    connectProxy,
+	Examples: []string{"-sidecar-for=web-1", "-service=web -upstream=db:9191", "-service=db -listen=:8443 -service-addr=127.0.0.1:5432 -register",
+		"-gateway=ingress -register -service=edge -address=:8443"},
+	Reach: command.Cluster,
+	Setup: connectProxy,
 }
 
 func connectProxy(f *command.Flags) command.Action {
 	var config proxy.Config
 	f.StringVar(&config.SidecarFor, "sidecar-for", "", "The `ID` of the service whose sidecar to run (CONNECT_SIDECAR_FOR)")
 	f.StringVar(&config.ProxyID, "proxy-id", "", "The `ID` of the registered proxy to run (CONNECT_PROXY_ID)")
-	service := f.String("service", "", "The `name` of the service to stand for, without a registration")
+	service := f.String("service", "", "The `name` of the service to stand for, without a registration, or of the gateway")
 	upstreams := f.List("upstream", "With -service, an `upstream` as NAME:[ADDRESS:]PORT, where NAME.query is a prepared query")
 	listen := f.String("listen", "", "With -service, the `address` on which to take connections from the mesh")
 	local := f.String("service-addr", "", "With -listen, the `address` of the service")
-	f.BoolVar(&config.Register, "register", false, "With -listen, register the proxy with the agent while it runs")
+	f.BoolVar(&config.Register, "register", false, "With -listen or -gateway, register the proxy with the agent while it runs")
 	f.StringVar(&config.RegisterID, "register-id", "", "With -register, a `suffix` that tells its ID from those of other proxies")
 	f.DurationVar(&config.DrainTimeout, "drain-timeout", 30*time.Second, "How long open connections have to end after a signal")
+	f.StringVar(&config.MetricsAddress, "metrics-addr", "", "The `address` on which to serve /metrics for Prometheus")
+	f.StringVar(&config.AccessLog, "access-log", "", "Where to write a line for each request: `stdout|stderr|FILE`")
+	var gateway gatewayFlags
+	gateway.declare(f, &config)
 	level := f.String("log-level", "info", "The least level to log: `trace|debug|info|warn|error`")
 	asJSON := f.Bool("log-json", false, "Log in JSON")
 	return func(c *command.Call) (err error) {
-		if config.SidecarFor+config.ProxyID+*service == "" {
+		if config.SidecarFor+config.ProxyID+*service+gateway.kind == "" {
 			config.SidecarFor = os.Getenv("CONNECT_SIDECAR_FOR")
 			config.ProxyID = os.Getenv("CONNECT_PROXY_ID")
 		}
@@ -55,19 +61,35 @@ func connectProxy(f *command.Flags) command.Action {
 		}
 		registered := config.SidecarFor != "" || config.ProxyID != ""
 		switch {
+		case least == hclog.NoLevel:
+			return errors.New("-log-level must be trace, debug, info, warn or error")
+		case config.DrainTimeout < 0:
+			return errors.New("-drain-timeout cannot be negative")
+		case config.DeregisterAfter != 0 && !config.Register:
+			return errors.New("-deregister-after-critical needs -register")
+		case gateway.kind != "":
+			if err := gateway.apply(f, &config, *service); err != nil {
+				return err
+			}
+		case f.Given("address", "wan-address", "bind-address"):
+			return errors.New("-address, -wan-address and -bind-address go with -gateway")
 		case registered == (*service != ""), config.SidecarFor != "" && config.ProxyID != "":
 			return errors.New("give exactly one of -sidecar-for, -proxy-id and -service")
 		case registered && f.Given("upstream", "listen", "service-addr", "register", "register-id"):
 			return errors.New("-upstream, -listen, -service-addr and -register go with -service: a registered proxy takes its settings from its registration")
 		case config.Register && *listen == "" || config.RegisterID != "" && !config.Register:
 			return errors.New("-register needs -listen, and -register-id needs -register")
-		case least == hclog.NoLevel:
-			return errors.New("-log-level must be trace, debug, info, warn or error")
-		case config.DrainTimeout < 0:
-			return errors.New("-drain-timeout cannot be negative")
 		case *service != "":
 			if config.Static, err = describeProxy(*service, *listen, *local, *upstreams); err != nil {
 				return err
+			}
+		}
+		if _, _, err := net.SplitHostPort(config.MetricsAddress); config.MetricsAddress != "" && err != nil {
+			return errors.New("-metrics-addr must be a host and a port, such as :9102")
+		}
+		for _, name := range envoyFlags {
+			if f.Given(name) {
+				c.Warnf("Warning: -%s is ignored: Muster's proxy is not Envoy", name)
 			}
 		}
 		config.Agent = c.Direct()

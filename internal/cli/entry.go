@@ -3,8 +3,8 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
-
-	"github.com/hashicorp/consul/api"
+	"net/http"
+	"strings"
 
 	"muster/internal/cli/command"
 	"muster/internal/mesh/entry"
@@ -56,19 +56,17 @@ func readFile(c *command.Call, path string) (text []byte, name string, err error
 	return text, name, err
 }
 
-func loadEntry(c *command.Call, path string) (api.ConfigEntry, error) {
+// loadEntry returns an entry's text, and what it holds.
+func loadEntry(c *command.Call, path string) ([]byte, *entry.Entry, error) {
 	text, name, err := readFile(c, path)
 	if err != nil {
-		return nil, command.Failf("Failed to load data: %v", err)
+		return nil, nil, command.Failf("Failed to load data: %v", err)
 	}
 	e, _, err := entry.Parse(text) // the agent gives the warnings
 	if err != nil {
-		return nil, command.Failf("Failed to decode config entry input: %s: %v", name, err)
+		return nil, nil, command.Failf("Failed to decode config entry input: %s: %v", name, err)
 	}
-	if text, err = json.Marshal(e); err != nil {
-		return nil, err
-	}
-	return api.DecodeConfigEntryFromJSON(text)
+	return text, e, nil
 }
 
 // entryCAS declares -cas and -modify-index. It returns a function that gives the index, or nil without -cas.
@@ -93,23 +91,22 @@ func writeEntry(f *command.Flags) command.Action {
 		if err != nil {
 			return err
 		}
-		e, err := loadEntry(c, c.Arg(0))
+		text, e, err := loadEntry(c, c.Arg(0))
 		if err != nil {
 			return err
 		}
-		var written bool
+		path := "/v1/config"
 		if index != nil {
-			written, _, err = c.API.ConfigEntries().CAS(e, *index, nil)
-		} else {
-			written, _, err = c.API.ConfigEntries().Set(e, nil)
+			path += fmt.Sprint("?cas=", *index)
 		}
+		written, err := c.Exchange(http.MethodPut, path, string(text))
 		if err != nil {
-			return command.Failf("Error writing config entry %s/%s: %v", e.GetKind(), e.GetName(), err)
+			return command.Failf("Error writing config entry %s/%s: %v", e.Kind, e.Name, err)
 		}
-		if !written {
-			return command.Failf("Config entry not updated: %s/%s", e.GetKind(), e.GetName())
+		if strings.TrimSpace(written) != "true" {
+			return command.Failf("Config entry not updated: %s/%s", e.Kind, e.Name)
 		}
-		c.Printf("Config entry written: %s/%s\n", e.GetKind(), e.GetName())
+		c.Printf("Config entry written: %s/%s\n", e.Kind, e.Name)
 		return nil
 	}
 }
@@ -175,10 +172,10 @@ func deleteEntry(f *command.Flags) command.Action {
 		case f.Given("kind", "name"):
 			err = command.Failf("filename can't be used with kind or name")
 		default:
-			var e api.ConfigEntry
-			if e, err = loadEntry(c, *file); err == nil {
-				*kind = e.GetKind()
-				*name = e.GetName()
+			var e *entry.Entry
+			if _, e, err = loadEntry(c, *file); err == nil {
+				*kind = string(e.Kind)
+				*name = e.Name
 			}
 		}
 		if err != nil {

@@ -21,6 +21,8 @@ func (b *builder) resolveAddresses() {
 	b.within("ports.dns", b.Ports.DNS, -1, math.MaxUint16)
 	b.within("ports.serf_lan", b.Ports.SerfLAN, 0, math.MaxUint16)
 	b.within("ports.server", b.Ports.Server, 0, math.MaxUint16)
+	b.within("ports.expose_min_port", b.Ports.ExposeMin, 0, math.MaxUint16)
+	b.within("ports.expose_max_port", b.Ports.ExposeMax, b.Ports.ExposeMin, math.MaxUint16)
 	b.within("ports.sidecar_min_port", b.Ports.SidecarMin, 0, math.MaxUint16)
 	b.within("ports.sidecar_max_port", b.Ports.SidecarMax, b.Ports.SidecarMin, math.MaxUint16)
 

@@ -180,6 +180,8 @@ type Ports struct {
 	// Sidecars that name no port get one of these. With 0 for both, each must name its own.
 	SidecarMin int `key:"sidecar_min_port"`
 	SidecarMax int `key:"sidecar_max_port"`
+	ExposeMin  int `key:"expose_min_port"`
+	ExposeMax  int `key:"expose_max_port"`
 }
 
 // UnixSockets is the owner and mode of HTTPSockets. A zero field leaves what the system gives.
@@ -280,7 +282,7 @@ func defaults(dev bool) document {
 		Autopilot:           autopilot.DefaultSettings,
 		CheckUpdateInterval: 5 * time.Minute, CheckOutputMaxSize: check.DefaultOutputSize,
 		SessionTTLMin: 10 * time.Second, DefaultQueryTime: route.DefaultWait, MaxQueryTime: route.MaxWait,
-		Ports:       Ports{HTTP: 8500, DNS: 8600, SerfLAN: 8301, SerfWAN: 8302, Server: 8300, SidecarMin: 21000, SidecarMax: 21255},
+		Ports:       Ports{HTTP: 8500, DNS: 8600, SerfLAN: 8301, SerfWAN: 8302, Server: 8300, SidecarMin: 21000, SidecarMax: 21255, ExposeMin: 21500, ExposeMax: 21755},
 		DNS:         dns.DefaultSettings,
 		Performance: Performance{RaftMultiplier: cluster.DefaultMultiplier, RPCHoldTimeout: cluster.DefaultHoldTimeout, LeaveDrainTime: 5 * time.Second},
 		Limits:      Limits{HTTPMaxConnsPerClient: 200, KVMaxValueSize: 512 << 10, TxnMaxReqLen: 512 << 10},

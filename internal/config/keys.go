@@ -77,8 +77,7 @@ var ignored = []keyGroup{
 	{reason: "Muster serves no gRPC or xDS", keys: `ports.grpc ports.grpc_tls addresses.grpc addresses.grpc_tls tls.grpc xds
 		enable_xds_load_balancing performance.enable_xds_load_balancing performance.grpc_keepalive_interval
 		performance.grpc_keepalive_timeout limits.grpc_max_conns_per_client`},
-	{reason: "the built-in proxy has no such setting", keys: `ports.expose_min_port
-		ports.expose_max_port ports.proxy_min_port ports.proxy_max_port enable_central_service_config
+	{reason: "the built-in proxy has no such setting", keys: `ports.proxy_min_port ports.proxy_max_port enable_central_service_config
 		connect.enable_serverless_plugin`},
 	{reason: "Muster's CA has no such setting", keys: `connect.ca_config.intermediate_cert_ttl connect.ca_config.rotation_period
 		connect.ca_config.csr_max_concurrent`},

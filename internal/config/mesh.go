@@ -61,6 +61,9 @@ func (b *builder) decodeEntries() {
 		seen[name] = true
 		b.BootstrapEntries = append(b.BootstrapEntries, e)
 	}
+	for _, conflict := range entry.Conflicts(b.BootstrapEntries) {
+		b.warn(b.origin(key), "%s has an entry that will not work unless stored entries mend it: %v", key, conflict)
+	}
 	if len(seen) > 0 && !b.Server {
 		b.warn(b.origin(key), "%s is ignored: only servers write it", key)
 	}

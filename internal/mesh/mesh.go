@@ -1,4 +1,4 @@
-// Package mesh puts together the agents' side of the service mesh: the CA, leaf certificates, intentions and config entries.
+// Package mesh puts together the agents' side of the service mesh: the CA, leaf certificates, intentions, config entries and gateways.
 package mesh
 
 import (
@@ -14,6 +14,7 @@ import (
 	"muster/internal/cluster"
 	"muster/internal/mesh/ca"
 	"muster/internal/mesh/entry"
+	"muster/internal/mesh/gateway"
 	"muster/internal/mesh/intention"
 )
 
@@ -60,7 +61,7 @@ func New(c Config) route.Feature {
 	logger := c.Logger.Named("mesh")
 	authority := &ca.CA{
 		Server: c.Server, Enabled: c.Settings.Enabled, Datacenter: c.Datacenter, Logger: logger, Primary: c.Primary, Token: c.ReplicationToken,
-		ClusterID: c.Settings.CAConfig.ClusterID, Initial: c.Settings.CAConfig.Settings, SignsAgents: c.SignsAgents,
+		ClusterID: c.Settings.CAConfig.ClusterID, Initial: c.Settings.CAConfig.Settings, SignsAgents: c.SignsAgents, IngressHosts: gateway.SignedHosts,
 	}
 	roots := ca.NewFollower(c.Link)
 	leaves := ca.NewLeaves(c.Link, roots, c.Datacenter, logger)
@@ -71,6 +72,8 @@ func New(c Config) route.Feature {
 			ca.WhenEnabled(c.Settings.Enabled, append(authorizer.Routes(), leaves.Route())...),
 			intention.Routes(c.AllowByDefault),
 			entry.Routes(),
+			entry.ChainRoutes(c.Datacenter),
+			gateway.Routes(c.Datacenter),
 		),
 		LeaderTasks: []cluster.LeaderTask{authority.LeaderTask(), entry.Bootstrap(c.Server, c.BootstrapEntries)},
 		Background:  []func(context.Context){roots.Run},

@@ -20,10 +20,15 @@ func FilterRequestedService(r *route.Request, service string) {
 	r.FilterRequestedName(need)
 }
 
-// A finder picks a service's instances: its own, or those that take its mesh traffic.
+// A finder picks a service's instances: its own, or those that take its traffic.
 type finder struct {
-	index   *store.Index[Service]
+	lookup  Lookup
 	central CentralConfig
+}
+
+// alsoWatch is the AlsoWatch of the routes that call visibleInstances.
+func (f finder) alsoWatch(r *route.Request) []store.Topic {
+	return append(f.lookup.GatewayTopics(r.State, r.PathValue("service")), f.central.watch(r)...)
 }
 
 // visibleInstances returns the instances of the route's service that the caller
@@ -35,8 +40,8 @@ func (f finder) visibleInstances(r *route.Request) ([]Instance, error) {
 	}
 	FilterRequestedService(r, name)
 	meta := nodeMeta(r)
-	instances := slices.DeleteFunc(findInstances(r.State, f.index, name), func(i Instance) bool {
-		if f.index == servicesByDestination && !r.FilterRow(i.DestinationNeed()) {
+	instances := slices.DeleteFunc(f.lookup.Instances(r.State, name), func(i Instance) bool {
+		if f.lookup != ByName && !r.FilterRow(i.DestinationNeed()) {
 			return true
 		}
 		if !r.FilterRow(i.ReadNeeds()) {

@@ -7,16 +7,13 @@ type Instance struct {
 	Node    *Node
 	Service *Service
 	Checks  []*Check
+
+	linked string // the service for which a gateway was found
 }
 
 // Instances returns the instances of a service, named in any letter case, in node order.
 func Instances(s *store.Snapshot, service string) []Instance {
 	return findInstances(s, servicesByName, service)
-}
-
-// MeshInstances returns the instances that take a service's mesh traffic: its proxies, and its Connect-native instances.
-func MeshInstances(s *store.Snapshot, service string) []Instance {
-	return findInstances(s, servicesByDestination, service)
 }
 
 func findInstances(s *store.Snapshot, index *store.Index[Service], service string) []Instance {

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"strings"
 
 	"muster/internal/acl"
@@ -74,7 +75,7 @@ func (i Instance) ReadNeeds() (node, service acl.Need) {
 
 // DestinationNeed returns what it takes, beside ReadNeeds, to find the instance by the service whose mesh traffic it takes.
 func (i Instance) DestinationNeed() acl.Need {
-	return acl.ServiceRead.OnStored(i.Service.destination())
+	return acl.ServiceRead.OnStored(cmp.Or(i.linked, i.Service.destination()))
 }
 
 // WriteNeeds returns what it takes to store c: write on its node or instance, and on that of

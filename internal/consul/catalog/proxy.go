@@ -31,12 +31,15 @@ type Proxy struct {
 	Config                 json.RawMessage   `json:",omitempty" bexpr:"-"`
 	Upstreams              []Upstream        `json:",omitempty"`
 	MeshGateway            MeshGateway       `json:",omitzero" cbor:",omitzero" key:"mesh_gateway"`
+	Expose                 *Expose           `json:",omitempty" cbor:"Exposed,omitempty" level:"2"`
 
-	// Normalize refuses these.
-	Expose *struct {
+	// UnusedExpose is always nil. It holds the place of a field in format version 1.
+	UnusedExpose *struct {
 		Checks bool
 		Paths  []json.RawMessage
-	} `json:",omitempty" bexpr:"-"`
+	} `json:"-" cbor:"Expose,omitempty" key:"-" bexpr:"-"`
+
+	// Normalize refuses these.
 	EnvoyExtensions   []json.RawMessage       `json:",omitempty" bexpr:"-" key:"envoy_extensions"`
 	LocalServicePorts []Port                  `json:",omitempty" bexpr:"-" key:"local_service_ports"`
 	AccessLogs        *struct{ Enabled bool } `json:",omitempty" bexpr:"-" key:"access_logs"`
@@ -48,7 +51,7 @@ type TransparentProxy struct {
 	DialedDirectly       bool `json:",omitempty" key:"dialed_directly"`
 }
 
-// MeshGateway says how traffic would reach another datacenter.
+// MeshGateway says how traffic reaches another datacenter.
 type MeshGateway struct {
 	Mode string `json:",omitempty"`
 }
@@ -97,8 +100,8 @@ func (s *Service) destination() string {
 func (s *Service) normalizeMesh() error {
 	s.Proxy = new(*cmp.Or(s.Proxy, noProxy))
 	p := s.Proxy
-	if p.Expose != nil && !p.Expose.Checks && len(p.Expose.Paths) == 0 { // clients send an empty one
-		p.Expose = nil
+	if err := p.normalizeExpose(); err != nil {
+		return wire.BadRequest("Service %.200q has a Proxy.Expose that is not valid: %v", s.Service, err)
 	}
 	if p.AccessLogs != nil && !p.AccessLogs.Enabled {
 		p.AccessLogs = nil
@@ -108,16 +111,22 @@ func (s *Service) normalizeMesh() error {
 	}
 	isProxy := s.Kind == ProxyKind
 	switch {
-	case s.Kind != "" && !isProxy:
-		return wire.BadRequest("Service %.200q has the Kind %.64q: Muster supports no gateways", s.Service, s.Kind)
+	case s.Kind != "" && !isProxy && !s.Kind.IsGateway():
+		return wire.BadRequest("Service %.200q has the Kind %.64q, which is neither %s nor one of %s", s.Service, s.Kind, ProxyKind, GatewayKinds)
 	case s.Connect.SidecarService != nil:
 		return wire.BadRequest("Service %.200q sets Connect.SidecarService, which only an agent takes: use /v1/agent/service/register", s.Service)
+	case p.AccessLogs != nil:
+		return wire.BadRequest("Service %.200q sets Proxy.AccessLogs: set that in proxy-defaults, or give the proxy -access-log", s.Service)
 	case p.envoyField() != "":
 		return wire.BadRequest("Service %.200q sets Proxy.%s: Muster does not configure Envoy", s.Service, p.envoyField())
 	case isProxy != (p.DestinationServiceName != ""):
 		return wire.BadRequest("The Kind %s and Proxy.DestinationServiceName go together", ProxyKind)
-	case isProxy && s.Connect.Native:
+	case s.Kind != "" && s.Connect.Native:
 		return wire.BadRequest("A proxy cannot also be Connect.Native")
+	case s.Kind.IsGateway() && (len(p.Upstreams) > 0 || p.Expose != nil || p.LocalServicePort != 0 || p.LocalServiceSocketPath != ""):
+		return wire.BadRequest("A gateway has no upstreams, exposed paths or local service: its config entry says where its traffic goes")
+	case s.Kind.IsGateway():
+		*p = Proxy{Config: p.Config, MeshGateway: p.MeshGateway}
 	case !isProxy:
 		*p = Proxy{}
 	}
@@ -126,17 +135,23 @@ func (s *Service) normalizeMesh() error {
 	return ValidateName("destination service name", p.DestinationServiceName)
 }
 
+func (p *Proxy) normalizeExpose() error {
+	given := cmp.Or(p.Expose, new(Expose))
+	paths, err := NormalizeExposed(given.Paths)
+	p.Expose = nil // clients send an empty one
+	if given.Checks || len(paths) > 0 {
+		p.Expose = &Expose{given.Checks, paths}
+	}
+	return err
+}
+
 // envoyField returns the name of a field that is set and that only Envoy could honour.
 func (p *Proxy) envoyField() string {
 	switch {
-	case p.Expose != nil:
-		return "Expose"
 	case len(p.EnvoyExtensions) > 0:
 		return "EnvoyExtensions"
 	case len(p.LocalServicePorts) > 0:
 		return "LocalServicePorts"
-	case p.AccessLogs != nil:
-		return "AccessLogs"
 	}
 	return ""
 }

@@ -16,13 +16,14 @@ var repeatable = []string{"tag", "node-meta"}
 // Routes returns the catalog and health routes.
 func Routes(datacenter string, central CentralConfig) []route.Route {
 	a := api{datacenter}
-	own := finder{servicesByName, central}
-	mesh := finder{servicesByDestination, central}
+	own := finder{ByName, central}
+	mesh := finder{ForMesh, central}
+	ingress := finder{ForIngress, central}
 	writes := []acl.Permission{acl.NodeWrite, acl.ServiceWrite}
 	reads := []acl.Permission{acl.NodeRead, acl.ServiceRead}
 	service := func(r *route.Request) store.Topic { return ServiceTopic(r.PathValue("service")) }
 	node := func(r *route.Request) store.Topic { return NodeTopic(r.PathValue("node")) }
-	return slices.Concat(a.agentNodeRoutes(), summaryRoutes(), []route.Route{a.usageRoute(), {
+	return slices.Concat(a.agentNodeRoutes(), summaryRoutes(), []route.Route{a.usageRoute(), meshGatewaysRoute, {
 		Pattern: "PUT /v1/catalog/register", Doc: "Register a node, and on it an instance and checks",
 		MayCheck: writes, MaxBody: maxRegistration, Handle: a.register,
 	}, {
@@ -56,7 +57,7 @@ func Routes(datacenter string, central CentralConfig) []route.Route {
 		Translate: translateServiceNodes,
 	}, {
 		Pattern: "GET /v1/catalog/connect/{service...}", Doc: "List the instances that take a service's mesh traffic",
-		Filters: reads, Watch: service, AlsoWatch: central.watch, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.serviceNodes,
+		Filters: reads, Watch: service, AlsoWatch: mesh.alsoWatch, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.serviceNodes,
 		Translate: translateServiceNodes,
 	}, {
 		Pattern: "GET /v1/health/service/{service...}", Doc: "List a service's instances with their nodes and checks",
@@ -65,7 +66,12 @@ func Routes(datacenter string, central CentralConfig) []route.Route {
 	}, {
 		Pattern: "GET /v1/health/connect/{service...}", Doc: "List the instances that take a service's mesh traffic, with their nodes and checks",
 		Needs:   []acl.Need{acl.ServiceRead.On("{service}")},
-		Filters: reads, Watch: service, AlsoWatch: central.watch, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.health,
+		Filters: reads, Watch: service, AlsoWatch: mesh.alsoWatch, Shared: true, Cache: route.CacheRefreshed, Handle: mesh.health,
+		Translate: translateInstances,
+	}, {
+		Pattern: "GET /v1/health/ingress/{service...}", Doc: "List the ingress gateways that let callers reach a service, with their nodes and checks",
+		Needs:   []acl.Need{acl.ServiceRead.On("{service}")},
+		Filters: reads, Watch: service, AlsoWatch: ingress.alsoWatch, Shared: true, Cache: route.CacheRefreshed, Handle: ingress.health,
 		Translate: translateInstances,
 	}, {
 		Pattern: "GET /v1/health/checks/{service...}", Doc: "List a service's checks",

@@ -68,9 +68,10 @@ func usageIn(r *route.Request, datacenter string) (Usage, error) {
 
 func countUsage(state *store.Snapshot) Usage {
 	const native = "connect-native"
-	counts := Usage{Nodes: Nodes.Len(state), ConnectServiceInstances: map[string]int{
-		native: 0, string(ProxyKind): 0, "ingress-gateway": 0, "mesh-gateway": 0, "terminating-gateway": 0,
-	}}
+	counts := Usage{Nodes: Nodes.Len(state), ConnectServiceInstances: map[string]int{native: 0, string(ProxyKind): 0}}
+	for _, kind := range GatewayKinds {
+		counts.ConnectServiceInstances[string(kind)] = 0
+	}
 	names := map[string]bool{}
 	for s := range Services.Scan(state, "") {
 		names[fold(s.Service)] = true

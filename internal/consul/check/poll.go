@@ -24,6 +24,8 @@ type Polling struct {
 	OutputSize int          // the most that a probe reads
 	Clock      *stall.Clock // a probe that fails across a stall of the agent is repeated
 	Failing    bool         // the check had reached its threshold for critical before this Poll
+	// ExposedAt may be set for a check that has an ExposedPath. It returns the address at which a proxy now serves that, or "".
+	ExposedAt func() string
 }
 
 // Poll probes a normalized check that has an Interval until ctx ends,
@@ -38,9 +40,13 @@ func (d *Definition) Poll(ctx context.Context, p Polling, report func(Result)) {
 	for wait.Sleep(ctx, pause) {
 		pause = d.Interval
 		lost := p.Clock.Lost()
-		result := d.probe(ctx, p.OutputSize)
+		target := d
+		if p.ExposedAt != nil {
+			target = d.at(p.ExposedAt())
+		}
+		result := target.probe(ctx, p.OutputSize)
 		if result.Status == catalog.Critical && p.Clock.Lost() != lost {
-			result = d.probe(ctx, p.OutputSize)
+			result = target.probe(ctx, p.OutputSize)
 		}
 		result, counts := streak.add(d, result)
 		if counts && ctx.Err() == nil {

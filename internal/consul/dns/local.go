@@ -42,12 +42,12 @@ type LocalConfig struct {
 type Local struct {
 	LocalConfig
 	pools   *lru.Cache[poolKey, *localPool]
-	lookups guard.Operation // the node and reverse look-ups
+	lookups guard.Operation // the node, virtual and reverse look-ups
 }
 
 type poolKey struct {
 	service, accessor string
-	mesh              bool
+	lookup            catalog.Lookup
 }
 
 // A localPool is a service as one authorizer sees it at one index of its topic.
@@ -138,21 +138,24 @@ func (l *Local) Service(ctx context.Context, req Request, name string) (*Pool, e
 	if err != nil {
 		return nil, err
 	}
-	return l.pool(state, req, caller, name, req.Mesh), nil
+	return l.pool(state, req, caller, name, req.Lookup), nil
 }
 
 // pool returns the instances of a service that caller may see. This is the hot path, so it filters
 // them once for each change of the service or the caller's rules, and not with a Guard for each query.
-func (l *Local) pool(state *store.Snapshot, req Request, caller guard.Caller, service string, mesh bool) *Pool {
-	key := poolKey{service, caller.Accessor, mesh}
+func (l *Local) pool(state *store.Snapshot, req Request, caller guard.Caller, service string, lookup catalog.Lookup) *Pool {
+	key := poolKey{service, caller.Accessor, lookup}
 	index := state.IndexOf(catalog.ServiceTopic(service))
+	for _, topic := range lookup.GatewayTopics(state, service) {
+		index = max(index, state.IndexOf(topic))
+	}
 	p, ok := l.pools.Get(key)
 	if !ok || p.index != index || p.authorizer != caller.Authorizer || p.usage != caller.Usage {
-		instances := query.Candidates(state, service, mesh)
+		instances := lookup.Instances(state, service)
 		if len(instances) == 0 && !ok { // or made-up names would push real ones out
 			return &Pool{}
 		}
-		visible, hidden := query.Visible(instances, mesh, caller)
+		visible, hidden := query.Visible(instances, lookup != catalog.ByName, caller)
 		p = &localPool{pool: NewPool(visible), hidden: hidden, authorizer: caller.Authorizer, usage: caller.Usage, index: index}
 		l.pools.Put(key, p, poolOverhead+len(instances))
 	}
@@ -178,6 +181,24 @@ func (l *Local) Node(ctx context.Context, req Request, name string) (*catalog.No
 		return nil, nil
 	}
 	return node, nil
+}
+
+// Virtual implements Source.
+func (l *Local) Virtual(ctx context.Context, req Request, name string) (netip.Addr, error) {
+	state, caller, err := l.stateAndCaller(ctx, req)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	found := catalog.FindVirtualIP(state, name)
+	if found == nil {
+		return netip.Addr{}, nil
+	}
+	g := guard.New(&l.lookups, guard.Named(req.describe()), caller)
+	if !g.FilterRow(acl.ServiceRead.OnStored(found.Service)) {
+		g.RecordHidden(g.Result())
+		return netip.Addr{}, nil
+	}
+	return netip.ParseAddr(found.Address)
 }
 
 // Reverse implements Source.
@@ -217,7 +238,7 @@ func (l *Local) Query(ctx context.Context, req Request, name string) (*Result, e
 			return nil, l.recordUnknownToken(req, err)
 		}
 	}
-	pool := l.pool(state, req, caller, q.Service.Service, q.Service.Connect)
+	pool := l.pool(state, req, caller, q.Service.Service, q.Service.Lookup())
 	return &Result{
 		Service:   q.Service.Service,
 		Instances: q.Service.Execute(state, pool.instances, l.NodeName, caller.Authorizer),

@@ -66,8 +66,10 @@ func (l *lookup) answer(q question, labels []string) ([]item, error) {
 		return l.apex(q)
 	case n.subject == "": // NXDOMAIN would deny all the names below it (RFC 8020)
 		return nil, nil
-	case n.kind == serviceKind || n.kind == connectKind:
+	case n.kind.listsInstances():
 		return l.service(q, n)
+	case n.kind == virtualKind:
+		return l.virtual(q, n)
 	case n.kind == queryKind:
 		return l.query(q, n)
 	case n.kind == nodeKind:
@@ -90,7 +92,7 @@ func (l *lookup) absent() error {
 
 func (l *lookup) service(q question, n name) ([]item, error) {
 	req := l.req
-	req.Mesh = n.kind == connectKind
+	req.Lookup = catalog.Lookup(n.kind)
 	pool, err := l.source.Service(l.ctx, req, n.subject)
 	if err != nil {
 		return nil, err
@@ -100,6 +102,20 @@ func (l *lookup) service(q question, n name) ([]item, error) {
 		g = pool.passing
 	}
 	return l.instances(q, g.narrow(n.tag, n.port), n.port, l.serviceTTL(n.subject))
+}
+
+func (l *lookup) virtual(q question, n name) ([]item, error) {
+	if l.req.Datacenter != "" { // a proxy knows the addresses of its own datacenter
+		return nil, errNoName
+	}
+	address, err := l.source.Virtual(l.ctx, l.req, n.subject)
+	if err != nil {
+		return nil, err
+	}
+	if !address.IsValid() {
+		return nil, l.absent()
+	}
+	return items(locationOf(address).records(q.owner, q.qtype, l.serviceTTL(n.subject))), nil
 }
 
 func (l *lookup) query(q question, n name) ([]item, error) {
@@ -274,7 +290,9 @@ func (l *lookup) apex(q question) ([]item, error) {
 	if !answersType(q.qtype, dns.TypeNS) {
 		return answers, nil
 	}
-	pool, err := l.source.Service(l.ctx, l.req, catalog.ServerService)
+	req := l.req
+	req.Lookup = catalog.ByName
+	pool, err := l.source.Service(l.ctx, req, catalog.ServerService)
 	if err != nil {
 		return nil, err
 	}

@@ -52,17 +52,23 @@ type kind string
 const (
 	serviceKind kind = "service"
 	connectKind kind = "connect"
+	ingressKind kind = "ingress"
+	virtualKind kind = "virtual"
 	nodeKind    kind = "node"
 	queryKind   kind = "query"
 	addrKind    kind = "addr"
 )
+
+// listsInstances reports whether the kind is a catalog.Lookup.
+func (k kind) listsInstances() bool { return k == serviceKind || k == connectKind || k == ingressKind }
 
 // A name is what the labels before the domain ask for:
 //
 //	[<tag>.]<service>.service   _<service>._<tag>[.service]
 //	<query>.query               _<query>._<any>.query
 //	<node>.node                 <hex>.addr
-//	<service>.connect
+//	<service>.connect           <service>.ingress
+//	<service>.virtual
 //
 // Each may be followed by <port>.port, <datacenter>.dc, default.ns and
 // default.ap, and last by a bare <datacenter>.
@@ -119,12 +125,12 @@ func (n name) plain(labels []string) (name, bool) {
 		if n.tag == "tcp" {
 			n.tag = ""
 		}
-	case (n.kind == serviceKind || n.kind == connectKind) && len(subject) > 0:
+	case n.kind.listsInstances() && len(subject) > 0:
 		n.subject = subject[len(subject)-1]
 		n.tag = strings.Join(subject[:len(subject)-1], ".")
 	case n.kind == queryKind && isRFC2782(subject):
 		n.subject = subject[0][1:]
-	case n.kind == serviceKind || n.kind == connectKind || n.kind == queryKind || n.kind == nodeKind || n.kind == addrKind:
+	case n.kind.listsInstances() || n.kind == virtualKind || n.kind == queryKind || n.kind == nodeKind || n.kind == addrKind:
 		n.subject = strings.Join(subject, ".")
 	default:
 		return name{}, false

@@ -85,10 +85,7 @@ func (r Remote) HasDatacenter(ctx context.Context, datacenter string) bool {
 // Service implements Source.
 func (r Remote) Service(ctx context.Context, req Request, name string) (*Pool, error) {
 	var instances []catalog.Instance
-	path := "/v1/health/service/" + url.PathEscape(name)
-	if req.Mesh {
-		path = "/v1/health/connect/" + url.PathEscape(name)
-	}
+	path := "/v1/health/" + string(req.Lookup) + "/" + url.PathEscape(name)
 	cached, _ := r.pools.Get(req.Datacenter + path)
 	digest := cached.digest
 	err := r.get(ctx, req, path, &digest, &instances, func() bool { return len(instances) > 0 || digest != "" })
@@ -139,6 +136,15 @@ func (r Remote) Node(ctx context.Context, req Request, name string) (node *catal
 		node = node.AtWAN()
 	}
 	return node, err
+}
+
+// Virtual implements Source.
+func (r Remote) Virtual(ctx context.Context, req Request, name string) (netip.Addr, error) {
+	var found []netip.Addr
+	if err := r.get(ctx, req, virtualPath+url.PathEscape(name), nil, &found, func() bool { return len(found) > 0 }); err != nil || len(found) == 0 {
+		return netip.Addr{}, err
+	}
+	return found[0], nil
 }
 
 // Reverse implements Source.

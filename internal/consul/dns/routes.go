@@ -9,6 +9,7 @@ import (
 const (
 	nodePath    = "/v1/muster/dns/node/"
 	addressPath = "/v1/muster/dns/address/"
+	virtualPath = "/v1/muster/dns/virtual/"
 )
 
 // Routes returns the look-ups that Remote needs and Consul's API lacks.
@@ -16,6 +17,16 @@ func Routes() []route.Route {
 	return []route.Route{{
 		Pattern: "GET " + nodePath + "{node...}", Doc: "Read a node without its instances",
 		Filters: []acl.Permission{acl.NodeRead}, Handle: func(r *route.Request) (any, error) { return catalog.VisibleNode(r) },
+	}, {
+		Pattern: "GET " + virtualPath + "{service...}", Doc: "List a service's virtual IP, if it has one",
+		Filters: []acl.Permission{acl.ServiceRead},
+		Handle: func(r *route.Request) (any, error) {
+			r.FilterRequestedName(acl.ServiceRead.Over(acl.Folded, r.PathValue("service")))
+			if found := catalog.FindVirtualIP(r.State, r.PathValue("service")); found != nil && r.FilterRow(acl.ServiceRead.OnStored(found.Service)) {
+				return []string{found.Address}, nil
+			}
+			return []string{}, nil
+		},
 	}, {
 		Pattern: "GET " + addressPath + "{address}", Doc: "Find the node or service that has an IP address",
 		Filters: []acl.Permission{acl.NodeRead, acl.ServiceRead},

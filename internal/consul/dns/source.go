@@ -17,6 +17,8 @@ type Source interface {
 	Service(ctx context.Context, req Request, name string) (*Pool, error)
 	// Node returns a node, or nil.
 	Node(ctx context.Context, req Request, name string) (*catalog.Node, error)
+	// Virtual returns a service's virtual IP, which is zero if it has none.
+	Virtual(ctx context.Context, req Request, name string) (netip.Addr, error)
 	// Reverse returns the owner of an address.
 	Reverse(ctx context.Context, req Request, address netip.Addr) (Owner, error)
 	// Query runs a prepared query. It returns nil if there is none of that name.
@@ -31,8 +33,8 @@ type Source interface {
 type Request struct {
 	Name string // as the client asked, for the decision log
 	Freshness
-	Datacenter string // empty for the agent's own
-	Mesh       bool   // Service is to return the instances that take the service's mesh traffic
+	Datacenter string         // empty for the agent's own
+	Lookup     catalog.Lookup // which instances Service is to return
 }
 
 // describe names the request in the decision log.

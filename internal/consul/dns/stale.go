@@ -69,6 +69,11 @@ func (s Stale) Node(ctx context.Context, req Request, name string) (*catalog.Nod
 	return fetchOrLast(ctx, s, req, "node", name, s.Remote.Node, countNonZero)
 }
 
+// Virtual implements Source.
+func (s Stale) Virtual(ctx context.Context, req Request, name string) (netip.Addr, error) {
+	return fetchOrLast(ctx, s, req, "virtual", name, s.Remote.Virtual, countNonZero)
+}
+
 // Reverse implements Source.
 func (s Stale) Reverse(ctx context.Context, req Request, address netip.Addr) (Owner, error) {
 	fetch := func(ctx context.Context, req Request, _ string) (Owner, error) {

@@ -38,6 +38,13 @@ func (r *Registry) start(chk *checkEntry) {
 		// A check that has had no result yet has no output.
 		failing := chk.Result.Status == catalog.Critical && chk.Result.Output != ""
 		polling := check.Polling{OutputSize: r.outputSize(chk), Clock: &r.clock, Failing: failing}
+		if _, ok := chk.ExposedPath(); ok {
+			polling.ExposedAt = func() string {
+				r.mu.Lock()
+				defer r.mu.Unlock()
+				return r.exposedAddress(chk)
+			}
+		}
 		r.group.Go(func() { chk.WithTLS(r.config.CheckTLS).Poll(ctx, polling, report) })
 	}
 	r.watchCritical(chk)

@@ -2,13 +2,13 @@ package local
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 
 	"muster/internal/consul/catalog"
 	"muster/internal/lib/proxyconf"
@@ -26,6 +26,8 @@ func normalizeProxy(p *catalog.Proxy) error {
 	switch {
 	case p.Mode != "" && p.Mode != "direct" && p.Mode != transparent:
 		return errors.New("its Mode must be direct or transparent")
+	case p.TransparentProxy != nil && (p.TransparentProxy.OutboundListenerPort < 0 || p.TransparentProxy.OutboundListenerPort > math.MaxUint16):
+		return fmt.Errorf("OutboundListenerPort must be from 0 to %d", math.MaxUint16)
 	case p.LocalServicePort < 0 || p.LocalServicePort > math.MaxUint16:
 		return fmt.Errorf("LocalServicePort must be from 0 to %d", math.MaxUint16)
 	case p.LocalServiceSocketPath != "" && (p.LocalServiceAddress != "" || p.LocalServicePort != 0):
@@ -46,7 +48,8 @@ func normalizeProxy(p *catalog.Proxy) error {
 		}
 		bound[address] = true
 	}
-	return cmp.Or(checkConfig(p.Config), catalog.ValidateName("destination service ID", p.DestinationServiceID))
+	_, ignored, err := proxyconf.Parse(p.Config)
+	return cmp.Or(checkConfig(ignored, err), checkGatewayMode(p.MeshGateway), catalog.ValidateName("destination service ID", p.DestinationServiceID))
 }
 
 func listens(u *catalog.Upstream) bool { return u.LocalBindPort != 0 || u.LocalBindSocketPath != "" }
@@ -73,12 +76,19 @@ func checkUpstream(u *catalog.Upstream, mode string) error {
 	case badMode != nil || u.LocalBindSocketMode != "" && u.LocalBindSocketPath == "":
 		return errors.New(`LocalBindSocketMode must be in octal, such as "0660", and goes with LocalBindSocketPath`)
 	}
-	return cmp.Or(checkConfig(u.Config), catalog.ValidateName("upstream name", u.DestinationName))
+	_, ignored, err := proxyconf.ParseUpstream(u.Config)
+	return cmp.Or(checkConfig(ignored, err), checkGatewayMode(u.MeshGateway), catalog.ValidateName("upstream name", u.DestinationName))
+}
+
+func checkGatewayMode(g catalog.MeshGateway) error {
+	if !slices.Contains([]string{"", "none", "local", "remote"}, strings.ToLower(g.Mode)) {
+		return errors.New("MeshGateway.Mode must be none, local or remote")
+	}
+	return nil
 }
 
 // checkConfig refuses a Config that is not valid, or that only Envoy could enforce.
-func checkConfig(config json.RawMessage) error {
-	_, ignored, err := proxyconf.Parse(config)
+func checkConfig(ignored []string, err error) error {
 	if err != nil {
 		return fmt.Errorf("in Config, %w", err)
 	}
@@ -99,15 +109,10 @@ func (d *Definition) Warnings() (warnings []string) {
 				warnings = append(warnings, warning)
 			}
 		}
-		common := func(raw json.RawMessage, gateway catalog.MeshGateway) proxyconf.Config {
-			config, keys, _ := proxyconf.Parse(raw)
+		unknown := func(keys []string, of string) {
 			for _, key := range keys {
-				ignored(fmt.Sprintf("Config %.64q", key), "the built-in proxy passes TCP through, and has no such setting")
+				ignored(fmt.Sprintf("Config %.64q", key), "Muster's proxy has no such setting or value for "+of)
 			}
-			if gateway.Mode != "" && gateway.Mode != "none" {
-				ignored("MeshGateway.Mode", "Muster's proxies reach other datacenters directly")
-			}
-			return config
 		}
 		named := func(setting, service string) {
 			if warning := catalog.MeshNameWarning(service); warning != "" {
@@ -118,18 +123,17 @@ func (d *Definition) Warnings() (warnings []string) {
 		if p.DestinationServiceName != "" {
 			named("DestinationServiceName", p.DestinationServiceName)
 		}
-		common(p.Config, p.MeshGateway)
-		if p.Mode == transparent || p.TransparentProxy != nil && *p.TransparentProxy != (catalog.TransparentProxy{}) {
-			ignored("Mode = transparent or TransparentProxy", "no traffic is redirected, so only upstreams with a LocalBindPort are reached")
+		_, keys, _ := proxyconf.Parse(p.Config)
+		unknown(keys, "itself")
+		if p.TransparentProxy != nil && p.TransparentProxy.DialedDirectly {
+			ignored("TransparentProxy.DialedDirectly", "a transparent proxy reaches the mesh only by virtual IPs")
 		}
 		for _, u := range p.Upstreams {
 			if u.DestinationType == "service" {
 				named("an upstream", u.DestinationName)
 			}
-			config := common(u.Config, u.MeshGateway)
-			if config != (proxyconf.Config{ConnectTimeoutMs: config.ConnectTimeoutMs}) {
-				ignored(fmt.Sprintf("part of the Config of upstream %.200q", u.DestinationName), "an upstream takes only connect_timeout_ms")
-			}
+			_, keys, _ := proxyconf.ParseUpstream(u.Config)
+			unknown(keys, "an upstream")
 		}
 	}
 	return warnings

@@ -110,6 +110,7 @@ func (r *Registry) hashedService(req *route.Request) (reply *serviceReply, chang
 		return nil, nil, err
 	}
 	reply = r.reply(s.row())
+	reply.Proxy = r.withExposedChecks(reply.Service)
 	content, err := json.Marshal(reply)
 	reply.ContentHash = fmt.Sprintf("%.8x", sha256.Sum256(content))
 	return reply, r.changed.Next(), err

@@ -27,6 +27,7 @@ type Config struct {
 	FileToken    func() acl.Secret // the config_file_service_registration slot
 	Scripts      ScriptPolicy
 	SidecarPorts PortRange
+	ExposePorts  PortRange
 	Logger       hclog.Logger
 
 	// CheckTLS, if set, returns new settings for a probe to start from.
@@ -82,16 +83,18 @@ type Registry struct {
 	mu       sync.Mutex
 	settings Settings
 	*entries
-	changed  wait.Signal // an entry or a status has changed
-	progress syncProgress
-	unsaved  saveQueue
-	opened   bool // Open has applied the settings
+	changed      wait.Signal // an entry or a status has changed
+	progress     syncProgress
+	unsaved      saveQueue
+	exposedPorts map[string]int // by check
+	opened       bool           // Open has applied the settings
 }
 
 // Open restores the saved entries, adds those of the settings, and starts the
 // checks and the sync, which run until Close.
 func Open(config Config, settings Settings) (*Registry, error) {
 	r := &Registry{config: config, catalog: catalogClient{config.Link}, disk: disk{config.Dir}, wake: make(chan struct{}, 1)}
+	r.exposedPorts = map[string]int{}
 	saved, err := r.disk.load(config.Logger)
 	if err != nil {
 		return nil, err

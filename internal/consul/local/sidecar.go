@@ -32,6 +32,8 @@ func (d *Definition) normalizeSidecar() error {
 		return nil
 	case d.Kind != "" || s.Connect.SidecarService != nil:
 		return wire.BadRequest("Service %q gives a proxy a SidecarService: a proxy has no sidecar", d.ID)
+	case s.Kind.IsGateway():
+		return wire.BadRequest("The SidecarService of %q is a gateway: register that as a service of its own", d.ID)
 	case s.ID != "":
 		return wire.BadRequest("A SidecarService cannot specify an ID: that of %q is always %q", d.ID, d.ID+acl.SidecarSuffix)
 	case len(s.Ports) > 0 || s.SocketPath != "":
@@ -76,10 +78,7 @@ func (d *Definition) defaultChecks(parent string) []check.Definition {
 		return nil
 	}
 	config, _, _ := proxyconf.Parse(d.Proxy.Config)
-	host := cmp.Or(config.BindAddress, d.Address)
-	if address, _ := netip.ParseAddr(host); host == "" || address.IsUnspecified() {
-		host = cmp.Or(d.Proxy.LocalServiceAddress, loopback)
-	}
+	host := cmp.Or(listeningHost(&d.Proxy, d.Address), d.Proxy.LocalServiceAddress, loopback)
 	checks := []check.Definition{
 		{Name: "Connect Sidecar Listening", TCP: net.JoinHostPort(host, strconv.Itoa(cmp.Or(config.BindPort, d.Port))), Interval: 10 * time.Second},
 		{Name: "Connect Sidecar Aliasing " + parent, AliasService: parent},
@@ -91,6 +90,16 @@ func (d *Definition) defaultChecks(parent string) []check.Definition {
 		c.Token = d.Token
 	}
 	return checks
+}
+
+// listeningHost returns the one address on which a proxy that is registered at address listens, or "" if it listens on all.
+func listeningHost(p *catalog.Proxy, address string) string {
+	config, _, _ := proxyconf.Parse(p.Config)
+	host := cmp.Or(config.BindAddress, address)
+	if parsed, _ := netip.ParseAddr(host); parsed.IsUnspecified() {
+		return ""
+	}
+	return host
 }
 
 // A PortRange is the ports from Min to Max. With a Min of 0 it is empty.

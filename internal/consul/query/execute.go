@@ -34,12 +34,12 @@ func Find(s *store.Snapshot, idOrName string) (*Query, error) {
 	return nil, nil
 }
 
-// Candidates returns a service's instances or, with mesh, those that take its mesh traffic.
-func Candidates(s *store.Snapshot, service string, mesh bool) []catalog.Instance {
-	if mesh {
-		return catalog.MeshInstances(s, service)
+// Lookup returns the lookup of the query's instances.
+func (s *Selector) Lookup() catalog.Lookup {
+	if s.Connect {
+		return catalog.ForMesh
 	}
-	return catalog.Instances(s, service)
+	return catalog.ByName
 }
 
 // Execute returns the instances that s selects. They are in order of distance from the Near node, if by may

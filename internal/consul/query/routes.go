@@ -176,7 +176,11 @@ func (a api) execute(r *route.Request) (any, error) {
 
 // visible returns the instances of q's service that q's token, or else the caller, may see. It also returns the rules that decided.
 func (a api) visible(r *route.Request, q *Query, mesh bool) ([]catalog.Instance, *acl.Authorizer, error) {
-	instances := Candidates(r.State, q.Service.Service, mesh)
+	lookup := catalog.ByName
+	if mesh {
+		lookup = catalog.ForMesh
+	}
+	instances := lookup.Instances(r.State, q.Service.Service)
 	if q.Token == "" {
 		catalog.FilterRequestedService(r, q.Service.Service)
 		hidden := func(i catalog.Instance) bool {

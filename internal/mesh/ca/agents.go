@@ -27,7 +27,7 @@ func CheckAgentName(name, datacenter string) error {
 	switch lower := strings.ToLower(name); {
 	case len(name) > 253 || !hostName.MatchString(lower):
 		return fmt.Errorf("%.300q is not a host name", name)
-	case strings.HasPrefix(lower, "server."+datacenter+".") || strings.HasPrefix(lower, "*."+datacenter+"."):
+	case passesForServer(lower, datacenter):
 		return fmt.Errorf("%.300q would pass for a server's name", name)
 	}
 	return nil
@@ -59,7 +59,7 @@ func (ca *CA) signAgent(r *route.Request) (any, error) {
 	if !r.Forwarded() || r.FromOtherDC() {
 		return nil, wire.BadRequest("Only a client agent can ask for its certificate")
 	}
-	return ca.sign(r, Identity{Node: r.AgentName()}, need)
+	return ca.sign(r, Identity{Node: r.AgentName()}, hostNames{}, need)
 }
 
 // OnlySigning wraps the cluster port's handler for callers without a certificate. It lets through only the request for one.

@@ -10,6 +10,7 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/cluster"
+	"muster/internal/store"
 )
 
 const (
@@ -35,6 +36,8 @@ type CA struct {
 	// Primary returns the link to the primary datacenter, and is nil in the primary. Token returns the token for calls on that link.
 	Primary func() (*link.Link, error)
 	Token   func() acl.Secret
+	// IngressHosts returns the host names for the certificate of an ingress gateway.
+	IngressHosts func(s *store.Snapshot, gateway, datacenter string) []string
 
 	limiter signingLimiter
 }
@@ -58,6 +61,9 @@ func (ca *CA) Routes() []route.Route {
 	}, route.Route{
 		Pattern: "PUT " + signServicePath + "{service}", Doc: "Sign a service's certificate request",
 		Needs: []acl.Need{acl.ServiceWrite.Over(acl.AnyCase, "{service}")}, MaxBody: maxRequestBytes, Handle: ca.signService,
+	}, route.Route{
+		Pattern: "PUT " + SignIngressPath + "{service}", Doc: "Sign an ingress gateway's certificate request, for the hosts in its config entry",
+		Needs: []acl.Need{acl.ServiceWrite.Over(acl.AnyCase, "{service}")}, MaxBody: maxRequestBytes, Handle: ca.signIngress,
 	}, route.Route{
 		Pattern: "PUT " + signDatacenterPath, Doc: "Sign a secondary datacenter's intermediate certificate",
 		Needs: []acl.Need{acl.ACLWrite.Need()}, Runs: route.InPrimary, MaxBody: maxRequestBytes, Handle: ca.signDatacenter,

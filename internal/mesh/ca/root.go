@@ -46,6 +46,9 @@ type Root struct {
 
 var roots = store.NewTable("ca-roots", func(r *Root) string { return r.ID })
 
+// RootsTopic is touched by any change to the roots, and so to the trust domain.
+func RootsTopic() store.Topic { return roots.Topic() }
+
 // newestFirst returns the active root, and then the retired ones.
 func newestFirst(s *store.Snapshot) []*Root {
 	return slices.SortedFunc(roots.Scan(s, ""), func(a, b *Root) int { return cmp.Compare(b.CreateIndex, a.CreateIndex) })

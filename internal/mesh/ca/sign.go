@@ -54,12 +54,12 @@ func (ca *CA) signService(r *route.Request) (any, error) {
 	if err := CheckServiceName(name); err != nil {
 		return nil, err
 	}
-	return ca.sign(r, Identity{Service: name})
+	return ca.sign(r, Identity{Service: name}, hostNames{})
 }
 
-// sign issues a certificate for id. The caller has passed the route's Needs and the needs in checked, and sign checks
+// sign issues a certificate for id and more. The caller has passed the route's Needs and the needs in checked, and sign checks
 // both again just before it signs. From the certificate request it takes only the key and, for an agent, the host names and addresses.
-func (ca *CA) sign(r *route.Request, id Identity, checked ...acl.Need) (any, error) {
+func (ca *CA) sign(r *route.Request, id Identity, more hostNames, checked ...acl.Need) (any, error) {
 	var body signRequest
 	if err := r.Decode(&body); err != nil {
 		return nil, err
@@ -96,8 +96,8 @@ func (ca *CA) sign(r *route.Request, id Identity, checked ...acl.Need) (any, err
 		return nil, err
 	}
 	template := leafTemplate(id, now, wait.Sooner(now.Add(storedSettings(r.State).Settings.leafTTL()), s.cert.NotAfter))
-	template.DNSNames = csr.DNSNames
-	template.IPAddresses = csr.IPAddresses
+	template.DNSNames = append(csr.DNSNames, more.dns...)
+	template.IPAddresses = append(csr.IPAddresses, more.ips...)
 	cert, err := s.sign(template, csr.PublicKey)
 	if err != nil {
 		return nil, err

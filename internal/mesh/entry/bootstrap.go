@@ -24,7 +24,11 @@ var writeBootstrapEntries = store.NewCommand("config.bootstrap", func(tx *store.
 			continue
 		}
 		bootstrapRecords.Put(tx, &bootstrapRecord{e.Kind, e.Name})
-		if _, err := applyPut(tx, writeArgs{e, new(uint64(0))}); err != nil {
+		if e.Kind.Get(tx.Snapshot, e.Name) != nil {
+			continue
+		}
+		// One that is in conflict is written too, since it may hold a deny. Conflicts reports it to the operator.
+		if err := replace(tx, e); err != nil {
 			return struct{}{}, err
 		}
 	}

@@ -1,4 +1,4 @@
-// Package entry holds config entries: the mesh's central settings, and its intentions.
+// Package entry holds config entries: the mesh's central settings, routes, gateways and intentions.
 //
 // Each kind of entry has a file, such as kind_mesh.go, that registers a kindSpec. The parser, the
 // commands and the routes work from that. A new kind is such a file, and a field of Entry to store its body in.
@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"strings"
 
+	"muster/internal/mesh/chain"
+	"muster/internal/mesh/jwt"
 	"muster/internal/ops/replica"
 	"muster/internal/store"
 )
@@ -29,6 +31,20 @@ type Entry struct {
 	Proxy      *ProxySettings   `cbor:",omitempty"`
 	Mesh       *MeshSettings    `cbor:",omitempty"`
 	Intentions *Intentions      `cbor:",omitempty"`
+
+	Router      *chain.Router   `cbor:",omitempty" level:"2"`
+	Splitter    *chain.Splitter `cbor:",omitempty" level:"2"`
+	Resolver    *chain.Resolver `cbor:",omitempty" level:"2"`
+	JWTProvider *jwt.Provider   `cbor:",omitempty" level:"2"`
+	Ingress     *Ingress        `cbor:",omitempty" level:"2"`
+	Terminating *Terminating    `cbor:",omitempty" level:"2"`
+	APIGateway  *Gateway        `cbor:",omitempty" level:"2"`
+	HTTPRoute   *HTTPRules      `cbor:",omitempty" level:"2"`
+	TCPRoute    *TCPRules       `cbor:",omitempty" level:"2"`
+	KeyPair     *KeyPair        `cbor:",omitempty" level:"2"`
+	KeyFiles    *KeyFiles       `cbor:",omitempty" level:"2"`
+
+	status *Status // only in the copy that a reader gets
 }
 
 // MarshalJSON implements json.Marshaler. It writes the entry's document.
@@ -43,7 +59,6 @@ func (e *Entry) MarshalJSON() ([]byte, error) {
 var entries = store.NewTable("config-entries", func(e *Entry) string { return store.Key(string(e.Kind), e.Name) })
 
 func init() {
-
 	store.ReadBy[Entry](store.Clients) // client agents merge the settings into those of their proxies, and enforce the intentions
 	replica.Share(entries, 3, replica.Whole)
 	entries.OnChange("20-topics", func(tx *store.Tx, before, after *Entry) {

@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/api/wire"
 	"muster/internal/consul/catalog"
+	"muster/internal/mesh/access"
 	"muster/internal/store"
 )
 
@@ -20,6 +21,7 @@ const Wildcard = "*"
 const (
 	maxSources     = 8192 // of one destination
 	maxDescription = 512
+	maxPermissions = 256 // of one intention
 )
 
 // An Action is what an intention does to a connection.
@@ -34,10 +36,12 @@ const (
 // A Source is one intention.
 type Source struct {
 	Name        string
-	Action      Action
+	Action      Action `json:",omitempty" cbor:"Action"` // empty if it has Permissions
 	Precedence  int
 	Type        string
 	Description string `json:",omitempty"`
+	// Permissions decide each request: the first that matches, or else the default.
+	Permissions []access.Permission `json:",omitempty" cbor:",omitempty" level:"2"`
 
 	// The routes under /v1/connect/intentions set these.
 	LegacyID         string            `json:",omitempty"`
@@ -87,12 +91,25 @@ func (s *Source) Normalize(destination string) error {
 	s.Type = cmp.Or(s.Type, "consul")
 	s.Precedence = Precedence(s.Name, destination)
 	switch {
-	case s.Action != Allow && s.Action != Deny:
+	case len(s.Permissions) > 0 && s.Action != "":
+		return errors.New("it cannot have both an Action and Permissions")
+	case len(s.Permissions) > 0 && destination == Wildcard:
+		return errors.New("an intention with the destination * cannot have Permissions")
+	case len(s.Permissions) > maxPermissions:
+		return fmt.Errorf("it has %d Permissions, limit %d", len(s.Permissions), maxPermissions)
+	case len(s.Permissions) == 0 && s.Action != Allow && s.Action != Deny:
 		return errors.New("the Action must be set to 'allow' or 'deny'")
 	case s.Type != "consul":
 		return errors.New("the source's type must be 'consul'")
 	case len(s.Description) > maxDescription:
 		return fmt.Errorf("the Description is %d bytes long, limit %d", len(s.Description), maxDescription)
+	}
+	for i := range s.Permissions {
+		permission := &s.Permissions[i]
+		permission.Action = strings.ToLower(permission.Action)
+		if _, err := permission.Compile(); err != nil {
+			return fmt.Errorf("permission %d: %w", i+1, err)
+		}
 	}
 	return cmp.Or(ValidateName("the source's name", s.Name), catalog.ValidateMeta("intention", s.LegacyMeta))
 }
@@ -136,6 +153,10 @@ func WithLegacyID(s *store.Snapshot, id string) *Entry { return byLegacyID.First
 
 // SetSources replaces a destination's intentions with normalized ones. If there are none, it deletes the entry.
 func SetSources(tx *store.Tx, destination string, sources []Source) error {
+	old := ServiceIntentions.Get(tx.Snapshot, destination)
+	if len(sources) == 0 && old != nil && old.Intentions.JWT != nil {
+		return wire.Conflict("The last intention of %q cannot be deleted alone, since its entry's JWT would go too: delete the %s entry", destination, ServiceIntentions)
+	}
 	if len(sources) == 0 {
 		entries.Delete(tx, store.Key(string(ServiceIntentions), destination))
 		return nil
@@ -143,8 +164,14 @@ func SetSources(tx *store.Tx, destination string, sources []Source) error {
 	if len(sources) > maxSources {
 		return wire.Conflict("The destination has %d intentions already, which is the limit", maxSources)
 	}
-	e := *cmp.Or(ServiceIntentions.Get(tx.Snapshot, destination), &Entry{Header: Header{Kind: ServiceIntentions, Name: destination}})
+	if err := checkRegexes(sources); err != nil {
+		return wire.BadRequest("Invalid intention: %v", err)
+	}
+	e := *cmp.Or(old, &Entry{Header: Header{Kind: ServiceIntentions, Name: destination}, Intentions: new(Intentions)})
 	sortSources(sources)
-	e.Intentions = &Intentions{sources}
+	e.Intentions = &Intentions{sources, e.Intentions.JWT}
+	if err := checkConflicts(tx.Snapshot, &e, false); err != nil {
+		return err
+	}
 	return save(tx, &e)
 }

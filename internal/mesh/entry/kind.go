@@ -30,6 +30,8 @@ type kindSpec struct {
 	normalize func(*parser, *Entry)
 	// beforePut, if set, adjusts a new entry to the stored state. It runs in Apply, so it must be deterministic.
 	beforePut func(*store.Snapshot, *Entry)
+	// status, if set, works out what a reader is told of how the entry fares.
+	status func(*View, *Entry) *Status
 
 	// readNeeds returns the needs of which any one lets a caller read the entry with that name. A refusal names the last.
 	readNeeds func(name string) []acl.Need
@@ -56,12 +58,7 @@ func kindsInOrder() []kindSpec {
 
 // unsupportedKinds lists Consul's other kinds under the reason that a refusal gives. A registered kind is never refused.
 var unsupportedKinds = map[string][]Kind{
-	"Muster's mesh carries TCP straight to a service's healthy instances": {"service-router", "service-splitter", "service-resolver"},
-	"Muster has no gateways": {
-		"ingress-gateway", "terminating-gateway", "api-gateway", "http-route", "tcp-route", "inline-certificate", "file-system-certificate",
-	},
 	noPeers:                               {"exported-services", "sameness-group"},
-	noHTTP:                                {"jwt-provider"},
 	"Muster does not limit request rates": {"control-plane-request-limit", "rate-limit"},
 }
 
@@ -114,6 +111,12 @@ func (k Kind) WriteNeed(name string) acl.Need { return kinds[k].writeNeed(name) 
 func meshWideReadNeeds(string) []acl.Need {
 	return []acl.Need{acl.ServiceRead.Over(acl.Somewhere, ""), acl.MeshRead.Need()}
 }
+
+// meshReadNeeds are the readNeeds of a kind that only operators read.
+func meshReadNeeds(string) []acl.Need { return []acl.Need{acl.MeshRead.Need()} }
+
+// serviceReadNeeds are the readNeeds of a kind whose entries are named for a service.
+func serviceReadNeeds(name string) []acl.Need { return []acl.Need{acl.ServiceRead.On(name)} }
 
 // meshWideWriteNeed is the writeNeed of a kind that applies to the whole mesh.
 func meshWideWriteNeed(string) acl.Need { return acl.MeshWrite.Need() }

@@ -35,8 +35,45 @@ type meshDocument struct {
 // MeshSettings is the body of the mesh entry.
 type MeshSettings struct {
 	TransparentProxy                 struct{ MeshDestinationsOnly bool }
-	AllowEnablingPermissiveMutualTLS bool     `json:",omitempty"`
-	TLS                              *MeshTLS `json:",omitempty"`
+	AllowEnablingPermissiveMutualTLS bool      `json:",omitempty"`
+	TLS                              *MeshTLS  `json:",omitempty"`
+	HTTP                             *MeshHTTP `json:",omitempty" cbor:",omitempty" level:"2"`
+}
+
+// MeshHTTP says how proxies treat requests.
+type MeshHTTP struct {
+	SanitizeXForwardedClientCert bool
+	Incoming                     *IncomingHTTP `json:",omitempty"`
+}
+
+// IncomingHTTP holds the settings for the requests that proxies take.
+type IncomingHTTP struct {
+	RequestNormalization *Normalization `json:",omitempty"`
+}
+
+// Normalization says what a proxy changes in a request before it looks at it.
+type Normalization struct {
+	InsecureDisablePathNormalization bool   `json:",omitempty"`
+	MergeSlashes                     bool   `json:",omitempty"`
+	PathWithEscapedSlashesAction     string `json:",omitempty"`
+	HeadersWithUnderscoresAction     string `json:",omitempty"`
+}
+
+// The actions of a Normalization.
+const (
+	RejectRequest       = "REJECT_REQUEST"
+	KeepUnchanged       = "KEEP_UNCHANGED"
+	UnescapeAndRedirect = "UNESCAPE_AND_REDIRECT"
+	UnescapeAndForward  = "UNESCAPE_AND_FORWARD"
+	DropHeader          = "DROP_HEADER"
+)
+
+// Normalization returns the settings, or their defaults.
+func (s *MeshSettings) Normalization() *Normalization {
+	if s.HTTP == nil || s.HTTP.Incoming == nil || s.HTTP.Incoming.RequestNormalization == nil {
+		return new(Normalization)
+	}
+	return s.HTTP.Incoming.RequestNormalization
 }
 
 // MeshTLS bounds the TLS of the connections that proxies accept and make.
@@ -52,7 +89,11 @@ type TLSVersions struct {
 }
 
 func (s *MeshSettings) normalize(p *parser) {
-	p.warnNoEffect("TransparentProxy.MeshDestinationsOnly", s.TransparentProxy.MeshDestinationsOnly, notTransparent)
+	const path = "HTTP.Incoming.RequestNormalization."
+	n := s.Normalization()
+	p.requireOneOf(path+"PathWithEscapedSlashesAction", &n.PathWithEscapedSlashesAction,
+		"IMPLEMENTATION_SPECIFIC_DEFAULT", KeepUnchanged, RejectRequest, UnescapeAndRedirect, UnescapeAndForward)
+	p.requireOneOf(path+"HeadersWithUnderscoresAction", &n.HeadersWithUnderscoresAction, "ALLOW", RejectRequest, DropHeader)
 	p.warnNoEffect("AllowEnablingPermissiveMutualTLS", s.AllowEnablingPermissiveMutualTLS, "Muster's proxy always requires mutual TLS")
 	if s.TLS == nil {
 		return

@@ -6,6 +6,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/wire"
+	"muster/internal/lib/proxyconf"
 	"muster/internal/store"
 )
 
@@ -23,7 +24,7 @@ func init() {
 			p.requireNoError("Name", validateServiceName("Name", e.Name))
 			e.Service.normalize(p)
 		},
-		readNeeds: func(name string) []acl.Need { return []acl.Need{acl.ServiceRead.On(name)} },
+		readNeeds: serviceReadNeeds,
 		writeNeed: acl.ServiceWrite.On,
 	})
 }
@@ -33,7 +34,10 @@ type serviceDocument struct {
 	*ServiceSettings
 }
 
-const maxTimeoutMs = 24 * 60 * 60 * 1000
+const (
+	maxTimeoutMs = 24 * 60 * 60 * 1000
+	noWorkers    = "Muster's proxy has no worker threads to balance"
+)
 
 // ServiceSettings is the body of a service-defaults entry.
 type ServiceSettings struct {
@@ -45,6 +49,7 @@ type ServiceSettings struct {
 	LocalConnectTimeoutMs     int             `json:",omitempty"`
 	LocalRequestTimeoutMs     int             `json:",omitempty"`
 	BalanceInboundConnections string          `json:",omitempty"`
+	MaxRequestHeadersKB       int             `json:",omitempty" cbor:",omitempty" level:"2"`
 }
 
 // UpstreamConfig holds the settings of a service's upstreams.
@@ -59,6 +64,10 @@ type Upstream struct {
 	Protocol         string `json:",omitempty"`
 	ConnectTimeoutMs int    `json:",omitempty"`
 	MeshGateway      MeshGateway
+
+	Limits                     *proxyconf.Limits             `json:",omitempty" cbor:",omitempty" level:"2"`
+	PassiveHealthCheck         *proxyconf.PassiveHealthCheck `json:",omitempty" cbor:",omitempty" level:"2"`
+	BalanceOutboundConnections string                        `json:",omitempty" cbor:",omitempty" level:"2"`
 }
 
 // A Destination is where a transparent proxy would look for a service outside the mesh.
@@ -68,15 +77,15 @@ type Destination struct {
 }
 
 func (s *ServiceSettings) normalize(p *parser) {
-	normalizeProtocol(p, "Protocol", &s.Protocol)
+	p.requireOneOf("Protocol", &s.Protocol, proxyconf.Protocols...)
 	s.Traffic.normalize(p)
 	p.requireRange("MaxInboundConnections", s.MaxInboundConnections, math.MaxInt32)
 	p.requireRange("LocalConnectTimeoutMs", s.LocalConnectTimeoutMs, maxTimeoutMs)
 	p.requireRange("LocalRequestTimeoutMs", s.LocalRequestTimeoutMs, maxTimeoutMs)
-	p.warnNoEffect("LocalRequestTimeoutMs", s.LocalRequestTimeoutMs != 0, onlyTCP)
+	p.requireRange("MaxRequestHeadersKB", s.MaxRequestHeadersKB, proxyconf.MaxHeadersKB)
 	p.requireOneOf("BalanceInboundConnections", &s.BalanceInboundConnections, "exact_balance")
-	p.warnNoEffect("BalanceInboundConnections", s.BalanceInboundConnections != "", "Muster's proxy has no worker threads to balance")
-	p.warnNoEffect("Destination", s.Destination != nil, notTransparent)
+	p.warnNoEffect("BalanceInboundConnections", s.BalanceInboundConnections != "", noWorkers)
+	p.warnNoEffect("Destination", s.Destination != nil, byVirtualIPOnly)
 	if s.UpstreamConfig == nil {
 		return
 	}
@@ -101,14 +110,11 @@ func (s *ServiceSettings) normalize(p *parser) {
 }
 
 func (u *Upstream) normalize(p *parser, path string) {
-	normalizeProtocol(p, path+".Protocol", &u.Protocol)
+	p.requireOneOf(path+".Protocol", &u.Protocol, proxyconf.Protocols...)
+	p.requireNoError(path, cmp.Or(u.Limits.Validate(), u.PassiveHealthCheck.Validate()))
+	p.warnNoEffect(path+".BalanceOutboundConnections", u.BalanceOutboundConnections != "", noWorkers)
 	p.requireRange(path+".ConnectTimeoutMs", u.ConnectTimeoutMs, maxTimeoutMs)
 	u.MeshGateway.normalize(p, path+".MeshGateway.Mode")
-}
-
-func normalizeProtocol(p *parser, path string, protocol *string) {
-	p.requireOneOf(path, protocol, "tcp", "http", "http2", "grpc")
-	p.warnNoEffect(path, cmp.Or(*protocol, "tcp") != "tcp", onlyTCP)
 }
 
 func validateServiceName(what, name string) error {

@@ -1,10 +1,13 @@
 package entry
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	"muster/internal/acl"
+	"muster/internal/mesh/jwt"
+	"muster/internal/mesh/match"
 	"muster/internal/store"
 )
 
@@ -37,13 +40,53 @@ type intentionsDocument struct {
 }
 
 // Intentions is the body of a service-intentions entry. Its sources are in order of falling precedence.
-type Intentions struct{ Sources []Source }
+type Intentions struct {
+	Sources []Source
+	// JWT is what each request must meet, unless the permission that allows it has a requirement of its own.
+	JWT *jwt.Requirement `json:",omitempty" cbor:",omitempty" level:"2"`
+}
+
+// looksAtRequests reports whether the intentions need a proxy that understands HTTP.
+func (in *Intentions) looksAtRequests() bool {
+	return in.JWT != nil || slices.ContainsFunc(in.Sources, func(s Source) bool { return len(s.Permissions) > 0 })
+}
+
+// Providers returns, in order, the jwt-provider entries that the intentions name.
+func (in *Intentions) Providers() []string {
+	names := in.JWT.Names()
+	for _, source := range in.Sources {
+		for _, permission := range source.Permissions {
+			names = append(names, permission.JWT.Names()...)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// checkRegexes bounds the regular expressions of valid sources together.
+func checkRegexes(sources []Source) error {
+	size := 0
+	for _, source := range sources {
+		for _, permission := range source.Permissions {
+			m, err := permission.Compile()
+			if err != nil {
+				return err
+			}
+			if size += m.Size; size > match.MaxSize {
+				return fmt.Errorf("the destination's regular expressions compile to over %d instructions together", match.MaxSize)
+			}
+		}
+	}
+	return nil
+}
 
 func (in *Intentions) normalize(p *parser, destination string) {
 	p.require("sources", len(in.Sources) > 0, "Sources needs at least one source")
 	p.require("sources", len(in.Sources) <= maxSources, "Sources has %d sources, limit %d", len(in.Sources), maxSources)
+	p.requireNoError("JWT", in.JWT.Validate())
+	p.require("JWT", in.JWT == nil || destination != Wildcard, "the destination * cannot have a JWT")
 	seen := map[string]bool{}
-	for i := range in.Sources {
+	for i := 0; i < len(in.Sources) && p.err == nil; i++ {
 		source := &in.Sources[i]
 		line := p.lines["sources"][i]
 		if err := source.Normalize(destination); err != nil {
@@ -51,6 +94,11 @@ func (in *Intentions) normalize(p *parser, destination string) {
 		} else if seen[source.Name] {
 			p.fail(line, "source %.200q is defined more than once", source.Name)
 		}
+		p.itemLine = line
+		for _, permission := range source.Permissions {
+			p.requireMatch(permission.Compile())
+		}
+		p.itemLine = 0
 		seen[source.Name] = true
 		warning := NameWarning(source.Name)
 		p.warnNoEffect("Sources.Name", warning != "", warning)

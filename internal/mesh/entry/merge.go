@@ -9,6 +9,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/consul/catalog"
+	"muster/internal/lib/proxyconf"
 	"muster/internal/store"
 )
 
@@ -36,15 +37,14 @@ func merge(r *route.Request, own *catalog.Proxy) *catalog.Proxy {
 		LocalConnectTimeoutMs: service.LocalConnectTimeoutMs, LocalRequestTimeoutMs: service.LocalRequestTimeoutMs,
 	}.json(), own.Config)
 
-	var globalConfig struct{ Protocol string }
-	_ = json.Unmarshal(global.Config, &globalConfig) // it stays empty unless Config has a protocol
+	globalConfig, _, _ := proxyconf.Parse(global.Config) // it was checked when it was stored
 	p.Upstreams = slices.Clone(own.Upstreams)
 	for i := range p.Upstreams {
 		u := &p.Upstreams[i]
 		if cmp.Or(u.DestinationType, "service") != "service" {
 			continue
 		}
-		central := service.upstream(u.DestinationName)
+		central := service.Upstream(u.DestinationName)
 		protocol := cmp.Or(central.Protocol, visibleDefaults(r, u.DestinationName).Protocol, globalConfig.Protocol)
 		u.Config = overlay(configKeys{Protocol: protocol, ConnectTimeoutMs: central.ConnectTimeoutMs}.json(), u.Config)
 		u.MeshGateway.Mode = cmp.Or(u.MeshGateway.Mode, central.MeshGateway.Mode, p.MeshGateway.Mode)
@@ -60,8 +60,8 @@ func visibleDefaults(r *route.Request, service string) *ServiceSettings {
 	return new(ServiceSettings)
 }
 
-// upstream returns the override for an upstream, with the defaults where that says nothing.
-func (s *ServiceSettings) upstream(name string) Upstream {
+// Upstream returns the override for an upstream, with the defaults where that says nothing.
+func (s *ServiceSettings) Upstream(name string) Upstream {
 	config := cmp.Or(s.UpstreamConfig, new(UpstreamConfig))
 	u := *cmp.Or(config.Defaults, new(Upstream))
 	for _, override := range config.Overrides {
@@ -69,6 +69,8 @@ func (s *ServiceSettings) upstream(name string) Upstream {
 			u.Protocol = cmp.Or(override.Protocol, u.Protocol)
 			u.ConnectTimeoutMs = cmp.Or(override.ConnectTimeoutMs, u.ConnectTimeoutMs)
 			u.MeshGateway = cmp.Or(override.MeshGateway, u.MeshGateway)
+			u.PassiveHealthCheck = cmp.Or(override.PassiveHealthCheck, u.PassiveHealthCheck)
+			u.Limits = new(proxyconf.MergeLimits(override.Limits, u.Limits))
 		}
 	}
 	return u

@@ -8,25 +8,25 @@ import (
 
 	"muster/internal/consul/catalog"
 	"muster/internal/lib/hcltree"
+	"muster/internal/mesh/match"
 )
 
 const maxWarnings = 16 // about one entry; they travel in headers
 
-// Why Muster lacks a field.
-const (
-	noHTTP  = "Muster's mesh decides on connections, and does not look at HTTP requests"
-	noPeers = "Muster has no peers, partitions, namespaces or sameness groups"
-)
+const noPeers = "Muster has no peers, partitions, namespaces or sameness groups"
 
 // scopes are the folded names of the fields for which the value "default" asks for nothing.
 const scopes = "namespace partition sourcens destinationns sourcepartition destinationpartition"
 
 // unsupportedFields lists the folded names of Consul's other fields under the reason that a refusal gives.
 var unsupportedFields = map[string]string{
-	noHTTP:  "permissions jwt http ratelimits maxrequestheaderskb",
+	"Muster does not limit request rates":                                              "ratelimits",
+	"a gateway does not check tokens: give the service's intentions a JWT":             "jwt override default",
+	"a gateway takes its certificates from the mesh's CA, or from certificate entries": "sds",
+	"Muster's proxy does not order instances by locality":                              "failoverpolicy prioritizebylocality regions",
 	noPeers: scopes + " peer sourcepeer samenessgroup sourcesamenessgroup peering",
-	"Muster's proxy is not Envoy, and has no such setting": `envoyextensions envoylistenerjson envoyclusterjson accesslogs validateclusters
-		checks paths externalsni limits passivehealthcheck balanceoutboundconnections failoverpolicy prioritizebylocality ciphersuites`,
+	"Muster's proxy is not Envoy, and has no such setting": `envoyextensions envoylistenerjson envoyclusterjson validateclusters
+		externalsni ciphersuites extauthz extproc cacertificateproviderinstance inlinebytes`,
 }
 
 // Parse reads an entry in JSON or HCL; see Decode.
@@ -43,7 +43,7 @@ func Parse(text []byte) (e *Entry, warnings []string, err error) {
 func Decode(tree *hcltree.Value) (e *Entry, warnings []string, err error) {
 	p := &parser{tree: tree, lines: map[string][]int{}}
 	var head struct{ Kind string }
-	decoder := hcltree.Decoder{Stored: func(path string, line int) { p.lines[path] = append(p.lines[path], line) }}
+	decoder := hcltree.Decoder{Nanoseconds: true, Stored: func(path string, line int) { p.lines[path] = append(p.lines[path], line) }}
 	if err := hcltree.CheckRepeats(tree); err != nil {
 		return nil, nil, err
 	}
@@ -79,11 +79,12 @@ func Decode(tree *hcltree.Value) (e *Entry, warnings []string, err error) {
 
 // A parser collects the first error in an entry, and its warnings.
 type parser struct {
-	tree     *hcltree.Value
-	lines    map[string][]int // of the values under each folded path
-	itemLine int              // the line of the list item that is being checked, if any
-	err      error
-	warnings []string
+	tree      *hcltree.Value
+	lines     map[string][]int // of the values under each folded path
+	itemLine  int              // the line of the list item that is being checked, if any
+	err       error
+	warnings  []string
+	regexSize int // of the matches so far
 }
 
 func (p *parser) fail(line int, format string, args ...any) {
@@ -112,6 +113,35 @@ func (p *parser) require(path string, ok bool, format string, args ...any) {
 }
 
 func (p *parser) requireNoError(path string, err error) { p.require(path, err == nil, "%v", err) }
+
+// requireName requires the name of an entry, or of a part of one, that is not a service's.
+func (p *parser) requireName(name string) {
+	p.requireNoError("Name", validateServiceName("Name", name))
+}
+
+// requireService requires a name that a service in the mesh can have.
+func (p *parser) requireService(path, name string) {
+	p.require(path, name != "", "a service's Name must be set")
+	p.require(path, catalog.IsMeshName(name), "%s", catalog.MeshNameWarning(name))
+}
+
+// requireMatch takes what match.HTTP.Compile returns.
+func (p *parser) requireMatch(m *match.Matcher, err error) {
+	if p.requireNoError("", err); err == nil {
+		p.regexSize += m.Size
+	}
+	p.require("", p.regexSize <= match.MaxSize, "the entry's regular expressions compile to over %d instructions together", match.MaxSize)
+}
+
+// each checks the items of a list at the top of the entry, until one fails. An error then has the item's line.
+func each[T any](p *parser, path string, items []T, check func(*T)) {
+	p.require(path, len(items) <= maxItems, "%s has %d items, limit %d", path, len(items), maxItems)
+	for i := 0; i < len(items) && p.err == nil; i++ {
+		p.itemLine = p.lines[strings.ToLower(path)][i]
+		check(&items[i])
+	}
+	p.itemLine = 0
+}
 
 func (p *parser) requireRange(path string, value, most int) {
 	p.require(path, 0 <= value && value <= most, "%s must be from 0 to %d", path, most)
@@ -147,7 +177,7 @@ func (p *parser) unknown(_ string, member hcltree.Field, known []string) {
 // whose value asks for nothing, because clients send every field that they know.
 func RefuseKey(member hcltree.Field, known []string) error {
 	name := hcltree.Fold(member.Name)
-	if member.Value.IsZero() || name == "hash" || member.Value.Text == "default" && slices.Contains(strings.Fields(scopes), name) {
+	if member.Value.IsZero() || name == "hash" || name == "lasttransitiontime" || member.Value.Text == "default" && slices.Contains(strings.Fields(scopes), name) {
 		return nil
 	}
 	for reason, names := range unsupportedFields {

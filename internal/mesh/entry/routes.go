@@ -25,14 +25,20 @@ func Routes() []route.Route {
 		kind, _ := ParseKind(r.PathValue("kind")) // the handler refuses it
 		return kind
 	}
+	forStatus := func(r *route.Request) []store.Topic {
+		if kinds[kind(r)].status == nil {
+			return nil
+		}
+		return []store.Topic{store.Under(store.Key("config", ""))}
+	}
 	return []route.Route{{
 		Pattern: "PUT /v1/config", Doc: "Write a config entry (`?cas`)", MayCheck: writes, Runs: route.InPrimary, MaxBody: MaxSize, Handle: putEntry,
 	}, {
 		Pattern: "GET /v1/config/{kind}", Doc: "List the config entries of a kind", Filters: reads, Shared: true, Cache: route.CacheRefreshed, Handle: list,
-		Watch: func(r *route.Request) store.Topic { return kind(r).Topic() },
+		Watch: func(r *route.Request) store.Topic { return kind(r).Topic() }, AlsoWatch: forStatus,
 	}, {
 		Pattern: "GET /v1/config/{kind}/{name...}", Doc: "Read a config entry", MayCheck: reads, Shared: true, Cache: route.CacheRefreshed, Handle: get,
-		Watch: func(r *route.Request) store.Topic { return kind(r).TopicOf(r.PathValue("name")) },
+		Watch: func(r *route.Request) store.Topic { return kind(r).TopicOf(r.PathValue("name")) }, AlsoWatch: forStatus,
 	}, {
 		Pattern: "DELETE /v1/config/{kind}/{name...}", Doc: "Delete a config entry (`?cas`)", MayCheck: writes, Runs: route.InPrimary, Handle: deleteEntry,
 	}}
@@ -83,7 +89,7 @@ func get(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if e := kind.Get(r.State, name); e != nil {
-		return e, nil
+		return NewView(r.State).withStatus(e), nil
 	}
 	return nil, wire.NotFound("Config entry not found for %q / %.200q", kind, name)
 }
@@ -95,7 +101,22 @@ func list(r *route.Request) (any, error) {
 	}
 	r.FilterBy(readNeed(r, kind, "").Permission)
 	visible := slices.DeleteFunc(kind.All(r.State), func(e *Entry) bool { return !r.FilterRow(readNeed(r, kind, e.Name)) })
+	v := NewView(r.State)
+	for i, e := range visible {
+		visible[i] = v.withStatus(e)
+	}
 	return kinds[kind].document.filter(r, visible)
+}
+
+// withStatus returns e as a reader gets it.
+func (v *View) withStatus(e *Entry) *Entry {
+	status := kinds[e.Kind].status
+	if status == nil {
+		return e
+	}
+	shown := *e
+	shown.status = status(v, e)
+	return &shown
 }
 
 // authorizeWrite requires what it takes to write or delete e, and returns the command's arguments.

@@ -36,21 +36,29 @@ func (w writeArgs) casHolds(s *store.Snapshot) bool {
 	return w.CAS == nil || *w.CAS == cmp.Or(w.Entry.Kind.Get(s, w.Entry.Name), new(Entry)).ModifyIndex
 }
 
-var put = store.NewCommand("config.put", applyPut)
-
-func applyPut(tx *store.Tx, w writeArgs) (bool, error) {
+var put = store.NewCommand("config.put", func(tx *store.Tx, w writeArgs) (bool, error) {
 	if !w.casHolds(tx.Snapshot) {
 		return false, nil
 	}
-	if beforePut := kinds[w.Entry.Kind].beforePut; beforePut != nil {
-		beforePut(tx.Snapshot, w.Entry)
+	if err := checkConflicts(tx.Snapshot, w.Entry, false); err != nil {
+		return false, err
 	}
-	return true, save(tx, w.Entry)
+	return true, replace(tx, w.Entry)
+})
+
+func replace(tx *store.Tx, e *Entry) error {
+	if beforePut := kinds[e.Kind].beforePut; beforePut != nil {
+		beforePut(tx.Snapshot, e)
+	}
+	return save(tx, e)
 }
 
 var remove = store.NewCommand("config.delete", func(tx *store.Tx, w writeArgs) (bool, error) {
 	if !w.casHolds(tx.Snapshot) {
 		return false, nil
+	}
+	if err := checkConflicts(tx.Snapshot, w.Entry, true); err != nil {
+		return false, err
 	}
 	entries.Delete(tx, store.Key(string(w.Entry.Kind), w.Entry.Name))
 	return true, nil

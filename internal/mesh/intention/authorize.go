@@ -41,15 +41,19 @@ func (a Authorizer) Routes() []route.Route {
 	}, {
 		Pattern: "GET " + policyPath + "{service}", Doc: "Read all that decides the connections to a service",
 		Needs: []acl.Need{acl.IntentionRead.Over(acl.AnyCase, "{service}")}, Watch: route.Watching(entry.ServiceIntentions.Topic()), Shared: true,
+		AlsoWatch: func(*route.Request) []store.Topic { return []store.Topic{entry.JWTProvider.Topic()} },
 		Handle: func(r *route.Request) (any, error) {
-			r.SetIndex(indexFor(r.State, r.PathValue("service")))
+			r.SetIndex(max(indexFor(r.State, r.PathValue("service")), r.State.IndexOf(entry.JWTProvider.Topic())))
 			return a.stored(r.State, r.PathValue("service")), nil
 		},
 	}}, a.proxyRoutes()...)
 }
 
 func (a Authorizer) stored(s *store.Snapshot, target string) *policy {
-	return &policy{TrustDomain: ca.TrustDomain(s), AllowByDefault: a.AllowByDefault, Rules: rulesFor(s, target)}
+	p := policyFor(s, target)
+	p.TrustDomain = ca.TrustDomain(s)
+	p.AllowByDefault = a.AllowByDefault
+	return p
 }
 
 func (a Authorizer) policy(r *route.Request, target string) (*policy, error) {
@@ -109,6 +113,10 @@ func (a Authorizer) decide(p *policy, client ca.Identity, target string) (author
 	}
 	allowed, by := p.decide(client.Service)
 	switch {
+	case by != nil && len(by.Permissions) > 0, p.JWT != nil && (by == nil || by.Action == entry.Allow):
+		connection.Because = "the intentions look at each request, and the destination's proxy or native service does not"
+		connection.ToAllow = "give the destination a proxy of this version, with the protocol http, http2 or grpc"
+		return authorizeReply{Reason: "Matched L7 intention: " + connection.Because}, connection
 	case by == nil && allowed && a.AllowByDefault:
 		return authorizeReply{true, defaultReason}, connection
 	case by == nil:
@@ -142,7 +150,7 @@ func commandsToAllow(p *policy, source, target string) string {
 			steps = append(steps, commandLine("intention delete", r.Source, r.Destination))
 		}
 	}
-	if !slices.Contains(p.Rules, rule{source, target, entry.Allow}) {
+	if !slices.ContainsFunc(p.Rules, func(r rule) bool { return r.Source == source && r.Destination == target && r.Action == entry.Allow }) {
 		steps = append(steps, commandLine(allow, source, target))
 	}
 	return strings.Join(steps, " && ")

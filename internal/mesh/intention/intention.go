@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"muster/internal/api/wire"
+	"muster/internal/mesh/access"
 	"muster/internal/mesh/entry"
 	"muster/internal/store"
 )
@@ -20,8 +21,9 @@ type Intention struct {
 	SourceNS, SourceName           string
 	DestinationNS, DestinationName string
 	SourceType                     string
-	Action                         entry.Action
-	Meta                           map[string]string `json:",omitempty"`
+	Action                         entry.Action        `json:",omitempty"`
+	Permissions                    []access.Permission `json:",omitempty"`
+	Meta                           map[string]string   `json:",omitempty"`
 	Precedence                     int
 	CreatedAt, UpdatedAt           time.Time `json:",omitzero" bexpr:"-"`
 	store.Stamp
@@ -30,19 +32,21 @@ type Intention struct {
 func newIntention(e *entry.Entry, s entry.Source) Intention {
 	return Intention{
 		ID: s.LegacyID, Description: s.Description, SourceNS: defaultNamespace, SourceName: s.Name, DestinationNS: defaultNamespace, DestinationName: e.Name,
-		SourceType: s.Type, Action: s.Action, Meta: s.LegacyMeta, Precedence: s.Precedence, Stamp: e.Stamp,
+		SourceType: s.Type, Action: s.Action, Permissions: s.Permissions, Meta: s.LegacyMeta, Precedence: s.Precedence, Stamp: e.Stamp,
 		CreatedAt: *cmp.Or(s.LegacyCreateTime, new(time.Time)), UpdatedAt: *cmp.Or(s.LegacyUpdateTime, new(time.Time)),
 	}
 }
 
-func (in Intention) rule() rule { return rule{in.SourceName, in.DestinationName, in.Action} }
+func (in Intention) rule() rule {
+	return rule{in.SourceName, in.DestinationName, in.Action, in.Permissions}
+}
 
 // collect returns the entries' intentions for which keep returns true, by falling precedence. It never returns nil.
 func collect(entries []*entry.Entry, keep func(rule) bool) []Intention {
 	found := []Intention{}
 	for _, e := range entries {
 		for _, source := range e.Sources() {
-			if keep(rule{source.Name, e.Name, source.Action}) {
+			if keep(ruleOf(e.Name, source)) {
 				found = append(found, newIntention(e, source))
 			}
 		}

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"strings"
 
+	"muster/internal/mesh/access"
 	"muster/internal/mesh/entry"
+	"muster/internal/mesh/jwt"
 	"muster/internal/store"
 )
 
@@ -15,21 +17,28 @@ import (
 type rule struct {
 	Source, Destination string
 	Action              entry.Action
+	Permissions         []access.Permission `json:",omitempty" cbor:",omitempty" level:"2"` // in place of an Action
 }
 
-func (r rule) String() string { return fmt.Sprintf("%s => %s (%s)", r.Source, r.Destination, r.Action) }
+func ruleOf(destination string, s entry.Source) rule {
+	return rule{s.Name, destination, s.Action, s.Permissions}
+}
+
+func (r rule) String() string {
+	return fmt.Sprintf("%s => %s (%s)", r.Source, r.Destination, cmp.Or(r.Action, "by its permissions"))
+}
 
 // covers reports whether one of the rule's names stands for a service. Catalog
 // look-ups ignore letter case, so a deny does too. ACLs do not, so WEB may belong
-// to somebody other than web's owner, and an allow is for its own spelling only.
+// to somebody other than web's owner, and an intention that can allow is for its own spelling only.
 func (r rule) covers(name, service string) bool {
-	return name == entry.Wildcard || name == service || r.Action != entry.Allow && strings.ToLower(name) == strings.ToLower(service) //nolint:staticcheck // the catalog's folding, which EqualFold is not
+	return name == entry.Wildcard || name == service || r.Action == entry.Deny && strings.ToLower(name) == strings.ToLower(service) //nolint:staticcheck // the catalog's folding, which EqualFold is not
 }
 
 // compare puts first the rule that wins if both match.
 func (r rule) compare(other rule) int {
 	rank := func(r rule) int {
-		if r.Action == entry.Allow {
+		if r.Action != entry.Deny {
 			return 2 * entry.Precedence(r.Source, r.Destination)
 		}
 		return 2*entry.Precedence(r.Source, r.Destination) + 1
@@ -42,7 +51,9 @@ type policy struct {
 	TrustDomain    string
 	AllowByDefault bool
 	Rules          []rule
-	kept           bool // the Rules are from before the servers lost their data; see keepLostRules
+	JWT            *jwt.Requirement        `json:",omitempty" cbor:",omitempty" level:"2"` // of the service's own entry
+	Providers      map[string]jwt.Provider `json:",omitempty" cbor:",omitempty" level:"2"` // those that it and the Rules name
+	kept           bool                    // the Rules are from before the servers lost their data; see keepLostRules
 }
 
 // keepLostRules is for a policy that replaces last on a client agent. Servers that have lost their data have another
@@ -51,6 +62,8 @@ func (p *policy) keepLostRules(last *policy) {
 	replaced := p.TrustDomain != last.TrustDomain || last.kept
 	if replaced && p.AllowByDefault && len(p.Rules) == 0 && len(last.Rules) > 0 {
 		p.Rules = last.Rules
+		p.JWT = last.JWT
+		p.Providers = last.Providers
 		p.kept = true
 	}
 }
@@ -76,7 +89,7 @@ func indexFor(s *store.Snapshot, destination string) uint64 {
 func rulesFor(s *store.Snapshot, destination string) (rules []rule) {
 	for _, e := range entriesFor(s, destination) {
 		for _, source := range e.Sources() {
-			if r := (rule{source.Name, e.Name, source.Action}); r.covers(r.Destination, destination) {
+			if r := ruleOf(e.Name, source); r.covers(r.Destination, destination) {
 				rules = append(rules, r)
 			}
 		}
@@ -84,7 +97,24 @@ func rulesFor(s *store.Snapshot, destination string) (rules []rule) {
 	return rules
 }
 
-// decide reports whether a source may connect, and returns the rule that decided, or nil if the default did.
+// policyFor returns a destination's policy, without its trust domain and default.
+func policyFor(s *store.Snapshot, destination string) *policy {
+	p := &policy{Rules: rulesFor(s, destination)}
+	own := entry.ServiceIntentions.Get(s, destination)
+	if own == nil {
+		return p
+	}
+	p.JWT = own.Intentions.JWT
+	p.Providers = map[string]jwt.Provider{}
+	for _, name := range own.Intentions.Providers() {
+		if e := entry.JWTProvider.Get(s, name); e != nil {
+			p.Providers[name] = *e.JWTProvider
+		}
+	}
+	return p
+}
+
+// decide reports whether a source may have a connection whose requests nobody looks at, and returns the rule that decided, or nil if the default did.
 func (p *policy) decide(source string) (allowed bool, by *rule) {
 	for i, r := range p.Rules {
 		if r.covers(r.Source, source) && (by == nil || r.compare(*by) < 0) {
@@ -92,7 +122,7 @@ func (p *policy) decide(source string) (allowed bool, by *rule) {
 		}
 	}
 	if by == nil {
-		return p.AllowByDefault, nil
+		return p.AllowByDefault && p.JWT == nil, nil
 	}
-	return by.Action == entry.Allow, by
+	return by.Action == entry.Allow && p.JWT == nil, by
 }

@@ -7,36 +7,38 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"muster/internal/acl"
 	"muster/internal/api/guard"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
-	"muster/internal/lib/proxyconf"
+	"muster/internal/mesh/access"
 	"muster/internal/mesh/ca"
 	"muster/internal/mesh/entry"
+	"muster/internal/mesh/match"
 )
 
-// proxyRoutes returns the routes by which a proxy copies the intentions, to decide by itself
-// while its agent is down, and later reports the connections that it refused.
+// proxyRoutes returns the routes by which a proxy copies the intentions, to decide each request,
+// and connections while its agent is down, and by which it reports what it has refused.
 func (a Authorizer) proxyRoutes() []route.Route {
 	checks := []acl.Permission{acl.ServiceWrite}
 	mayCheck := []acl.Permission{acl.IntentionRead}
 	return []route.Route{{
-		Pattern: "GET " + proxyconf.IntentionsPath + "{service}", Doc: "Read this agent's copy of a service's intentions; ?hash waits for a change",
+		Pattern: "GET " + access.IntentionsPath + "{service}", Doc: "Read this agent's copy of a service's intentions; ?hash waits for a change",
 		Checks: checks, MayCheck: mayCheck, Runs: route.OnAgent, Handle: a.serveCopy,
 	}, {
-		Pattern: "POST " + proxyconf.RefusalsPath, Doc: "Record the connections that a proxy refused while this agent was away",
+		Pattern: "POST " + access.RefusalsPath, Doc: "Record the requests and connections that a proxy has refused by its copy",
 		Checks: checks, Runs: route.OnAgent, Handle: a.recordRefusals,
 	}}
 }
 
 // forProxy returns p as this agent applies it, with the rule that wins first.
-func (a Authorizer) forProxy(p *policy) proxyconf.Intentions {
-	copied := proxyconf.Intentions{TrustDomain: p.TrustDomain, AllowByDefault: p.AllowByDefault && a.AllowByDefault}
+func (a Authorizer) forProxy(p *policy) access.Intentions {
+	copied := access.Intentions{TrustDomain: p.TrustDomain, AllowByDefault: p.AllowByDefault && a.AllowByDefault, JWT: p.JWT, Providers: p.Providers}
 	for _, r := range slices.SortedFunc(slices.Values(p.Rules), rule.compare) {
-		allow := r.Action == entry.Allow
-		copied.Rules = append(copied.Rules, proxyconf.Rule{Source: r.Source, AnyCase: !allow, Allow: allow, Name: r.String()})
+		rule := access.Rule{Source: r.Source, AnyCase: r.Action == entry.Deny, Allow: r.Action == entry.Allow, Permissions: r.Permissions, Name: r.String()}
+		copied.Rules = append(copied.Rules, rule)
 	}
 	return copied
 }
@@ -86,7 +88,9 @@ func (a Authorizer) serveCopy(r *route.Request) (any, error) {
 func (a Authorizer) nextChange() func(context.Context) {
 	if a.Server != nil {
 		state := a.Server.Store().Snapshot()
-		return func(ctx context.Context) { _ = a.Server.Store().Wait(ctx, state, entry.ServiceIntentions.Topic()) }
+		return func(ctx context.Context) {
+			_ = a.Server.Store().Wait(ctx, state, entry.ServiceIntentions.Topic(), entry.JWTProvider.Topic())
+		}
 	}
 	changed := a.Cache.changed.Next()
 	return func(ctx context.Context) {
@@ -98,12 +102,12 @@ func (a Authorizer) nextChange() func(context.Context) {
 }
 
 func (a Authorizer) recordRefusals(r *route.Request) (any, error) {
-	var report struct{ Refusals []proxyconf.Refusal }
+	var report access.Report
 	if err := r.Decode(&report); err != nil {
 		return nil, err
 	}
-	if len(report.Refusals) == 0 || len(report.Refusals) > proxyconf.MaxRefusals {
-		return nil, wire.BadRequest("Refusals must hold from 1 to %d connections", proxyconf.MaxRefusals)
+	if len(report.Refusals) == 0 || len(report.Refusals) > access.MaxRefusals {
+		return nil, wire.BadRequest("Refusals must hold from 1 to %d connections", access.MaxRefusals)
 	}
 	var needs []acl.Need
 	for _, refusal := range report.Refusals {
@@ -115,19 +119,38 @@ func (a Authorizer) recordRefusals(r *route.Request) (any, error) {
 	if err := r.Require(slices.Compact(needs)...); err != nil {
 		return nil, err
 	}
+	var receipt access.Receipt
 	for _, refusal := range report.Refusals {
-		connection := guard.Connection{Source: refusal.Source, Destination: refusal.Destination, Intention: refusal.Intention}
-		connection.Because = "no intention matched, and the default was deny"
-		if refusal.Intention != "" {
-			connection.Because = "a deny had the highest precedence of the intentions that matched"
-		}
-		connection.Because += "; the proxy decided from its last copy, while its agent was away"
-		if ca.CheckServiceName(refusal.Source) == nil { // any other name would need quoting
-			connection.ToAllow = commandLine("intention create -allow -replace", refusal.Source, refusal.Destination)
-		}
-		a.Recorder.Record(guard.Denial{
-			Effect: guard.ConnectionRefused, Caller: r.Caller, Request: "POST " + authorizePath, Connection: &connection, Told: connection.Because, At: refusal.At,
-		})
+		connection := explain(refusal)
+		receipt.Decisions = append(receipt.Decisions, a.Recorder.Record(guard.Denial{
+			Effect: guard.ConnectionRefused, Caller: r.Caller, Request: cmp.Or(refusal.Request, "POST "+authorizePath), Connection: &connection, Told: connection.Because, At: refusal.At,
+		}))
 	}
-	return nil, nil
+	return receipt, nil
+}
+
+// explain gives the cause of a proxy's refusal, and its fix.
+func explain(refusal access.Refusal) guard.Connection {
+	c := guard.Connection{Source: refusal.Source, Destination: refusal.Destination, Intention: refusal.Intention, Because: refusal.Because}
+	if refusal.Request == "" {
+		c.Because = "no intention matched, and the default was deny"
+		if refusal.Intention != "" {
+			c.Because = "a deny had the highest precedence of the intentions that matched"
+		}
+		c.Because += "; the proxy decided from its last copy, while its agent was away"
+	}
+	if ca.CheckServiceName(refusal.Source) != nil { // any other name would need quoting
+		return c
+	}
+	switch refusal.Cause {
+	case access.ByToken:
+		c.ToAllow = "send a token that the provider has signed, and that has those claims"
+	case access.ByPermission, access.NoPermission:
+		method, path, _ := strings.Cut(refusal.Request, " ")
+		allow := access.Permission{Action: access.Allow, HTTP: &match.HTTP{PathExact: cmp.Or(refusal.Reading, path), Methods: []string{method}}}
+		c.ToAllow = fmt.Sprintf("put %s first in that intention's Permissions; `muster config read -kind %s -name %s` prints their entry", allow, entry.ServiceIntentions, refusal.Destination)
+	default:
+		c.ToAllow = commandLine("intention create -allow -replace", refusal.Source, refusal.Destination)
+	}
+	return c
 }

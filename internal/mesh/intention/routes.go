@@ -39,7 +39,7 @@ func Routes(allowByDefault bool) []route.Route {
 		Checks: write, Runs: route.InPrimary, Handle: deleteExact,
 	}, {
 		Pattern: "GET " + path + "/match", Doc: "List the intentions that bear on each `?name` (`?by`)",
-		Checks: read, Watch: all, Repeats: []string{"name"}, Shared: true, Cache: route.CacheRefreshed, Handle: match,
+		Checks: read, Watch: all, Repeats: []string{"name"}, Shared: true, Cache: route.CacheRefreshed, Handle: listMatching,
 	}, {
 		Pattern: "GET " + path + "/check", Doc: "Say whether `?source` may connect to `?destination`",
 		Checks: []acl.Permission{acl.ServiceRead}, Handle: func(r *route.Request) (any, error) { return check(r, allowByDefault) },
@@ -115,7 +115,7 @@ func matchNeed(name string) acl.Need {
 	return acl.IntentionRead.Over(acl.AnyCase, name)
 }
 
-func match(r *route.Request) (any, error) {
+func listMatching(r *route.Request) (any, error) {
 	by := r.Query.Get("by")
 	names := r.Query["name"]
 	if by != "source" && by != "destination" {
@@ -153,7 +153,8 @@ func check(r *route.Request, allowByDefault bool) (any, error) {
 	if cmp.Or(r.Query.Get("source-type"), "consul") != "consul" {
 		return nil, wire.BadRequest("?source-type must be consul")
 	}
-	p := policy{AllowByDefault: allowByDefault, Rules: rulesFor(r.State, destination)}
+	p := policyFor(r.State, destination)
+	p.AllowByDefault = allowByDefault
 	allowed, _ := p.decide(source)
 	return struct{ Allowed bool }{allowed}, r.Require(acl.ServiceRead.Over(acl.AnyCase, destination))
 }

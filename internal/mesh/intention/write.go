@@ -10,6 +10,7 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/lib/hcltree"
+	"muster/internal/mesh/access"
 	"muster/internal/mesh/entry"
 )
 
@@ -18,6 +19,7 @@ type Draft struct {
 	SourceName, DestinationName string
 	SourceType, Description     string
 	Action                      entry.Action
+	Permissions                 []access.Permission `json:",omitempty"`
 	Meta                        map[string]string
 }
 
@@ -41,7 +43,7 @@ func ParseDraft(text []byte) (d Draft, err error) {
 }
 
 func (d Draft) change() (change, error) {
-	source := entry.Source{Name: d.SourceName, Action: d.Action, Type: d.SourceType, Description: d.Description, LegacyMeta: d.Meta}
+	source := entry.Source{Name: d.SourceName, Action: d.Action, Permissions: d.Permissions, Type: d.SourceType, Description: d.Description, LegacyMeta: d.Meta}
 	badName := entry.ValidateName("DestinationName", d.DestinationName)
 	badSource := source.Normalize(d.DestinationName)
 	return change{Destination: d.DestinationName, Source: source}, cmp.Or(badName, badSource)

@@ -15,13 +15,8 @@ import (
 	"muster/internal/lib/proxyconf"
 )
 
-const (
-	// authorizeTimeout is how long a connection waits for the agent if the proxy has a copy of the intentions.
-	authorizeTimeout = time.Second
-	deliverEvery     = time.Second
-	// refusalsAtOnce keeps a report with the longest names under the agent's limit for a body.
-	refusalsAtOnce = 256
-)
+// authorizeTimeout is how long a connection waits for the agent if the proxy has a copy of the intentions.
+const authorizeTimeout = time.Second
 
 // unanswered reports whether err means that the agent could not decide a request, rather than that it refused the request.
 func unanswered(err error) bool {
@@ -32,16 +27,17 @@ func unanswered(err error) bool {
 	return code == 0 || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
 }
 
-// authorize decides whether source, the verified peer of conn, may reach target. It asks the agent,
+// authorize decides whether source, the verified peer of conn, may reach a service. It asks the agent,
 // and without an answer goes by its last copy of the intentions. With neither, it refuses.
-func (p *Proxy) authorize(ctx context.Context, target string, conn *tls.Conn, source identity) connStatus {
-	copied := p.fallback.copied.Load()
-	hasCopy := copied != nil && copied.service == target
-	if hasCopy && p.fallback.agentDown.Load() {
-		if !p.fallback.probing.CompareAndSwap(false, true) {
-			return p.decideFromCopy(copied, source)
+func (p *Proxy) authorize(ctx context.Context, in *intentions, conn *tls.Conn, source identity) connStatus {
+	target := in.service
+	copied := in.policy.Load()
+	hasCopy := copied != nil
+	if hasCopy && p.agentDown.Load() {
+		if !p.probing.CompareAndSwap(false, true) {
+			return p.decideFromCopy(in, copied, source)
 		}
-		defer p.fallback.probing.Store(false)
+		defer p.probing.Store(false)
 	}
 	if hasCopy {
 		var cancel context.CancelFunc
@@ -50,11 +46,11 @@ func (p *Proxy) authorize(ctx context.Context, target string, conn *tls.Conn, so
 	}
 	answer, err := p.askAgent(ctx, target, conn.ConnectionState().PeerCertificates[0])
 	agentDown := err != nil && unanswered(err)
-	p.fallback.agentDown.Store(agentDown)
+	p.agentDown.Store(agentDown)
 	switch {
 	case agentDown && hasCopy:
 		p.log.warn("the agent does not answer, so the last copy of the intentions decides", "error", err)
-		return p.decideFromCopy(copied, source)
+		return p.decideFromCopy(in, copied, source)
 	case err != nil:
 		p.log.warn("refused a connection: the agent did not say whether intentions allow it", "source", source.service, "error", err)
 		return undecided

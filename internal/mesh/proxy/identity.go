@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/consul/api"
+
+	"muster/internal/mesh/entry"
 )
 
 // maxSessions is how many instances a proxy remembers a TLS session with.
@@ -101,8 +103,8 @@ func newLeaf(issued api.LeafCert, service string) (*leaf, error) {
 // versions are the TLS versions allowed in one direction.
 type versions struct{ min, max uint16 }
 
-func parseVersions(config *api.MeshDirectionalTLSConfig) (versions, error) {
-	config = cmp.Or(config, &api.MeshDirectionalTLSConfig{})
+func parseVersions(config *entry.TLSVersions) (versions, error) {
+	config = cmp.Or(config, new(entry.TLSVersions))
 	known := map[string]uint16{
 		"": 0, "TLS_AUTO": 0, "TLSv1_0": tls.VersionTLS10, "TLSv1_1": tls.VersionTLS11, "TLSv1_2": tls.VersionTLS12, "TLSv1_3": tls.VersionTLS13,
 	}
@@ -149,11 +151,24 @@ func newCredentials(parts credentialParts) *credentials {
 	return c
 }
 
+// sessionsOf keeps the sessions of one address apart, since a service's instances share their server name and not their ticket keys.
+type sessionsOf struct {
+	address string
+	all     tls.ClientSessionCache
+}
+
+func (s sessionsOf) Get(name string) (*tls.ClientSessionState, bool) {
+	return s.all.Get(s.address + name)
+}
+func (s sessionsOf) Put(name string, session *tls.ClientSessionState) {
+	s.all.Put(s.address+name, session)
+}
+
 // client returns the settings for a connection to an instance of service in datacenter.
-func (c *credentials) client(service, datacenter string, toProxy bool) *tls.Config {
-	config := &tls.Config{
+func (c *credentials) client(service, datacenter, address string) *tls.Config {
+	return &tls.Config{
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &c.leaf.cert, nil },
-		MinVersion:           c.outgoing.min, MaxVersion: c.outgoing.max, ClientSessionCache: c.sessions, DynamicRecordSizingDisabled: true,
+		MinVersion:           c.outgoing.min, MaxVersion: c.outgoing.max, ClientSessionCache: sessionsOf{address, c.sessions}, DynamicRecordSizingDisabled: true,
 		InsecureSkipVerify: true, // the standard check wants a host name; VerifyConnection checks the chain and the service
 		VerifyConnection: func(state tls.ConnectionState) error {
 			id, err := c.trust.verify(state.PeerCertificates, x509.ExtKeyUsageServerAuth)
@@ -163,8 +178,4 @@ func (c *credentials) client(service, datacenter string, toProxy bool) *tls.Conf
 			return err
 		},
 	}
-	if toProxy { // the second name keeps a proxy that offers only h2 from refusing the handshake
-		config.NextProtos = []string{statusProtocol, "http/1.1"}
-	}
-	return config
 }

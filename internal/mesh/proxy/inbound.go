@@ -9,6 +9,11 @@ import (
 	"net"
 	"sync"
 	"syscall"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"muster/internal/mesh/chain"
 )
 
 const (
@@ -37,64 +42,101 @@ func (l *handshakeQueue) add(conn net.Conn) (remove func()) {
 	}
 }
 
-// serveInbound takes a connection from the mesh to the local service.
-func (p *Proxy) serveInbound(raw net.Conn) {
-	plan := p.plan.Load()
-	ctx, cancel := context.WithTimeout(p.alive, plan.handshakeTimeout)
-	defer cancel()
-	conn := tls.Server(&batcher{Conn: raw}, plan.credentials.server)
+// An inbound is a service, or one subset of it, for which the proxy takes the mesh's connections.
+type inbound struct {
+	credentials *credentials
+	intentions  *intentions
+	protocol    string
+	local       func() *resolver
+
+	maxConns, maxHeaderBytes    int
+	requestTimeout, idleTimeout time.Duration
+}
+
+// inboundFor returns what a caller asks for by a server name, or nil. A proxy that has one service needs no name.
+func (p *plan) inboundFor(serverName string) *inbound {
+	if in := p.inbound[serverName]; in != nil || p.kind == api.ServiceKindTerminatingGateway && serverName != "" {
+		return in
+	}
+	return p.inbound[""]
+}
+
+// handshake completes the TLS handshake of a connection that the proxy has accepted, or returns nil.
+func (p *Proxy) handshake(ctx context.Context, raw net.Conn, config *tls.Config, way direction) *tls.Conn {
+	began := time.Now()
+	conn := tls.Server(&batcher{Conn: raw}, config)
 	remove := p.handshakes.add(raw)
 	err := conn.HandshakeContext(ctx)
 	remove()
-	if err != nil {
-		if !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) { // as a TCP check ends
-			p.log.warn("refused a connection in its handshake", "peer", host(raw.RemoteAddr()), "error", err)
-		}
+	if err == nil {
+		return conn
+	}
+	if !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) { // as a TCP check ends
+		p.log.warn("refused a connection in its handshake", "peer", host(raw.RemoteAddr()), "error", err)
+		p.record(&visit{direction: way, peer: raw.RemoteAddr().String(), began: began, step: stepAccept})
+	}
+	return nil
+}
+
+// serveInbound takes a connection from the mesh to the local service or, on a terminating gateway, to a linked one.
+func (p *Proxy) serveInbound(raw net.Conn) {
+	current := p.plan.Load()
+	ctx, cancel := context.WithTimeout(p.alive, current.handshakeTimeout)
+	defer cancel()
+	conn := p.handshake(ctx, raw, current.meshTLS, inward)
+	if conn == nil {
 		return
 	}
-	open := p.inbound.Add(1)
+	state := conn.ConnectionState()
+	in := current.inboundFor(state.ServerName)
+	p.inbound.Add(1)
 	defer p.inbound.Add(-1)
-	if open > int64(plan.maxInbound) {
-		p.log.warn("refused a connection: the proxy has all that it may", "limit", plan.maxInbound,
+	open := in.intentions.connections.Add(1)
+	defer in.intentions.connections.Add(-1)
+	source, err := identify(state.PeerCertificates[0])
+	v := visit{direction: inward, source: source.service, destination: in.intentions.service, peer: raw.RemoteAddr().String(), began: time.Now()}
+	switch {
+	case open > int64(in.maxConns):
+		p.log.warn("refused a connection: the proxy has all that it may", "limit", in.maxConns,
 			"fix", "raise MaxInboundConnections in the service's service-defaults")
+		v.step = stepLimit
+		p.record(&v)
 		_ = full.send(conn)
-		return
-	}
-	source, err := identify(conn.ConnectionState().PeerCertificates[0])
-	if err != nil {
+	case err != nil:
 		p.log.warn("refused a connection: its certificate names no service", "error", err)
 		_ = undecided.send(conn)
-		return
+	case chain.IsHTTP(in.protocol):
+		if connected.send(conn) == nil {
+			p.serveInboundHTTP(conn, in, source)
+		}
+	default:
+		p.carryInbound(ctx, conn, in, source, &v)
+		p.record(&v)
 	}
-	untrack := p.inboundConns.add(conn, source)
+}
+
+// carryInbound passes a connection that intentions allow to the service, without looking at its bytes.
+func (p *Proxy) carryInbound(ctx context.Context, conn *tls.Conn, in *inbound, source identity, v *visit) {
+	untrack := in.intentions.openConns.add(conn, source)
 	defer untrack()
-	status := p.authorize(ctx, plan.credentials.leaf.service, conn, source)
-	if status != connected {
+	if status := p.authorize(ctx, in.intentions, conn, source); status != connected {
+		v.step = stepDenied
+		if status == undecided {
+			v.step = stepIntentions
+		}
 		_ = status.send(conn)
 		return
 	}
-	local, err := plan.dialLocal(p.alive)
+	local, err := p.connect(in.local(), v)
 	if err != nil {
-		p.log.warn("cannot reach the local service", "error", err)
+		p.log.warn("cannot reach the local service", "service", in.intentions.service, "error", err)
 		_ = unreachable.send(conn)
 		return
 	}
-	closeLocal := p.closeOnAbort(local)
-	defer closeLocal()
-	if err := connected.send(conn); err != nil {
-		return
+	defer local.release()
+	if err := connected.send(conn); err == nil {
+		pipe(conn, local.conn)
 	}
-	pipe(conn, local)
 }
 
-func host(address net.Addr) string {
-	name, _, _ := net.SplitHostPort(address.String())
-	return name
-}
-
-func (p *plan) dialLocal(ctx context.Context) (net.Conn, error) {
-	if p.local == (endpoint{}) {
-		return nil, errors.New("the proxy's registration has no LocalServicePort")
-	}
-	return (&net.Dialer{Timeout: p.localTimeout}).DialContext(ctx, p.local.network, p.local.address)
-}
+func host(address net.Addr) string { return endpoint{address: address.String()}.host() }

@@ -1,38 +1,92 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"reflect"
-	"slices"
 	"strings"
+	"sync"
 
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/api/client"
+	"muster/internal/consul/catalog"
 	"muster/internal/lib/proxyconf"
-	"muster/internal/lib/wait"
+	"muster/internal/mesh/entry"
+	"muster/internal/mesh/gateway"
 )
 
 // inputs are the agent's latest answers. Each is nil until the first arrives.
 type inputs struct {
 	registration *api.AgentService
 	trust        *trustBundle
-	global       *proxyconf.Config
-	mesh         *meshVersions
-	// These two belong to the registration's destination.
-	leaf    *leaf
-	service *api.ServiceConfigEntry
+	global       *globalInputs
+	meshEntry    *meshInputs
+	services     map[string]*serviceInputs // those that the proxy stands for
+
+	// A gateway has these. The first datacenter is its own.
+	gateway     *gateway.Config
+	datacenters []string
+	// A transparent proxy has these.
+	virtualIPs *[]catalog.VirtualIP
+
+	following map[string]context.CancelFunc // ends each watch that not every proxy has, by its name
 }
 
-type meshVersions struct{ incoming, outgoing versions }
+type globalInputs struct {
+	entry.ProxySettings
+	config proxyconf.Config
+}
+
+type meshInputs struct {
+	*entry.MeshSettings
+	incoming, outgoing versions
+}
+
+// serviceInputs are what the proxy needs to stand for one service.
+type serviceInputs struct {
+	leaf       *leaf
+	defaults   *entry.ServiceSettings
+	intentions *intentions
+	asked      bool // the agent has given the intentions, or has failed to
+
+	credentials *credentials // as the last plan had them
+}
+
+func (s *serviceInputs) complete() bool { return s.leaf != nil && s.defaults != nil && s.asked }
+
+// ownService returns the service as which the proxy calls others, or "" if it does not.
+func (in *inputs) ownService() string {
+	switch in.registration.Kind {
+	case api.ServiceKindIngressGateway, api.ServiceKindAPIGateway:
+		return in.registration.Service
+	}
+	return in.registration.Proxy.DestinationServiceName
+}
+
+func (in *inputs) isGateway() bool { return in.registration.Kind != api.ServiceKindConnectProxy }
+
+func (in *inputs) isTransparent() bool {
+	own := in.services[in.ownService()]
+	if in.isGateway() || own == nil || own.defaults == nil || in.global == nil {
+		return false
+	}
+	return cmp.Or(string(in.registration.Proxy.Mode), own.defaults.Mode, in.global.Mode) == string(api.ProxyModeTransparent)
+}
 
 func (in *inputs) complete() bool {
-	return in.registration != nil && in.trust != nil && in.global != nil && in.mesh != nil && in.leaf != nil && in.service != nil
+	switch own := in.services[in.ownService()]; {
+	case in.trust == nil || in.global == nil || in.meshEntry == nil || own != nil && !own.complete():
+		return false
+	case in.isGateway():
+		return in.gateway != nil && (own != nil || len(in.datacenters) > 0)
+	}
+	return !in.isTransparent() || in.virtualIPs != nil
 }
 
 // update hands a change of the inputs to the goroutine in Run, which owns them.
@@ -49,7 +103,7 @@ func (p *Proxy) update(ctx context.Context, change func(*inputs)) error {
 	return nil
 }
 
-// followMesh watches what is the same for every service.
+// followMesh watches what is the same for every proxy.
 func (p *Proxy) followMesh(ctx context.Context) {
 	var last rootList
 	start(ctx, p, watch[rootList]{what: "the mesh's roots", path: "/v1/agent/connect/ca/roots", handle: func(list rootList, _ http.Header) error {
@@ -60,26 +114,70 @@ func (p *Proxy) followMesh(ctx context.Context) {
 		last = list
 		return p.update(ctx, func(in *inputs) { in.trust = t })
 	}})
-	start(ctx, p, entryWatch(api.ProxyDefaults, api.ProxyConfigGlobal, func(entry struct{ Config json.RawMessage }) error {
-		config, _, err := proxyconf.Parse(entry.Config)
+	start(ctx, p, entryWatch(api.ProxyDefaults, api.ProxyConfigGlobal, func(settings entry.ProxySettings) error {
+		config, _, err := proxyconf.Parse(settings.Config)
 		if err != nil {
 			return err
 		}
-		return p.update(ctx, func(in *inputs) { in.global = &config })
+		return p.update(ctx, func(in *inputs) { in.global = &globalInputs{settings, config} })
 	}))
-	start(ctx, p, entryWatch(api.MeshConfig, api.MeshConfigMesh, func(entry struct{ TLS api.MeshTLSConfig }) error {
-		incoming, badIncoming := parseVersions(entry.TLS.Incoming)
-		outgoing, badOutgoing := parseVersions(entry.TLS.Outgoing)
+	start(ctx, p, entryWatch(api.MeshConfig, api.MeshConfigMesh, func(settings entry.MeshSettings) error {
+		allowed := cmp.Or(settings.TLS, new(entry.MeshTLS))
+		incoming, badIncoming := parseVersions(allowed.Incoming)
+		outgoing, badOutgoing := parseVersions(allowed.Outgoing)
 		if err := errors.Join(badIncoming, badOutgoing); err != nil {
 			return err
 		}
-		return p.update(ctx, func(in *inputs) { in.mesh = &meshVersions{incoming, outgoing} })
+		return p.update(ctx, func(in *inputs) { in.meshEntry = &meshInputs{&settings, incoming, outgoing} })
 	}))
 }
 
-// followService watches the intentions, the certificate and the defaults of the service that the proxy stands for.
-func (p *Proxy) followService(ctx context.Context, service string) {
-	p.followIntentions(ctx, service)
+// followWanted starts the watches that the inputs call for, and ends those that they no longer do.
+func (p *Proxy) followWanted() {
+	in := &p.inputs
+	wanted := map[string]bool{}
+	want := func(name string, follow func(context.Context)) {
+		wanted[name] = true
+		if in.following[name] == nil {
+			ctx, cancel := context.WithCancel(p.alive)
+			in.following[name] = cancel
+			follow(ctx)
+		}
+	}
+	wantService := func(name string) {
+		want("service "+name, func(ctx context.Context) { in.services[name] = p.followService(ctx, name) })
+	}
+	kind := in.registration.Kind
+	if in.isGateway() {
+		path := gateway.ConfigPath + string(kind) + "/" + in.registration.Service
+		want(path, func(ctx context.Context) { p.followGateway(ctx, path) })
+	}
+	if own := in.ownService(); own != "" {
+		wantService(own)
+	} else {
+		want("datacenters", p.followDatacenters)
+	}
+	if kind == api.ServiceKindTerminatingGateway && in.gateway != nil {
+		for _, linked := range in.gateway.Services {
+			wantService(linked.Name)
+		}
+	}
+	if in.isTransparent() {
+		want("virtual IPs", p.followVirtualIPs)
+	}
+	for name, cancel := range in.following {
+		if !wanted[name] {
+			cancel()
+			delete(in.following, name)
+		}
+	}
+	maps.DeleteFunc(in.services, func(name string, _ *serviceInputs) bool { return !wanted["service "+name] })
+}
+
+// followService watches the intentions, the certificate and the defaults of a service that the proxy stands for.
+func (p *Proxy) followService(ctx context.Context, service string) *serviceInputs {
+	s := &serviceInputs{intentions: &intentions{service: service}}
+	p.followIntentions(ctx, s.intentions, sync.OnceFunc(func() { _ = p.update(ctx, func(*inputs) { s.asked = true }) }))
 	var last string
 	start(ctx, p, watch[api.LeafCert]{
 		what: fmt.Sprintf("the certificate of %q", service), path: "/v1/agent/connect/ca/leaf/" + service,
@@ -90,100 +188,70 @@ func (p *Proxy) followService(ctx context.Context, service string) {
 			}
 			last = issued.CertPEM
 			p.log.Info("got a certificate", "service", service, "serial", issued.SerialNumber, "expires", l.cert.Leaf.NotAfter)
-			return p.update(ctx, func(in *inputs) { in.leaf = l })
+			return p.update(ctx, func(*inputs) { s.leaf = l })
 		},
 	})
-	start(ctx, p, entryWatch(api.ServiceDefaults, service, func(entry api.ServiceConfigEntry) error {
-		return p.update(ctx, func(in *inputs) { in.service = &entry })
+	start(ctx, p, entryWatch(api.ServiceDefaults, service, func(settings entry.ServiceSettings) error {
+		return p.update(ctx, func(*inputs) { s.defaults = &settings })
 	}))
+	return s
+}
+
+// orLast has a client agent give its last answer while the servers are away.
+var orLast = url.Values{"stale": {""}, "cached": {""}}
+
+// followChanges is start for a watch whose answer is set in the inputs only if it differs from the last.
+func followChanges[T any](ctx context.Context, p *Proxy, w watch[T], set func(*inputs, T)) {
+	var last *T
+	w.handle = func(value T, header http.Header) error {
+		if last != nil && reflect.DeepEqual(*last, value) {
+			return nil
+		}
+		last = &value
+		if header.Get("X-Consul-Results-Filtered-By-ACLs") == "true" {
+			p.log.Info("ACLs hide some of "+w.what, "note", p.agent.hiddenNote(header, grant{"service:read", `service_prefix "" { policy = "read" }`}))
+		}
+		return p.update(ctx, func(in *inputs) { set(in, value) })
+	}
+	start(ctx, p, w)
+}
+
+func (p *Proxy) followGateway(ctx context.Context, path string) {
+	p.inputs.gateway = nil
+	followChanges(ctx, p, watch[gateway.Config]{what: "the gateway's services", path: path, query: orLast}, func(in *inputs, config gateway.Config) {
+		for _, fault := range config.Faults {
+			p.log.warn("the gateway does not serve all that it might", "cause", fault)
+		}
+		in.gateway = &config
+	})
+}
+
+func (p *Proxy) followDatacenters(ctx context.Context) {
+	w := watch[[]string]{what: "the datacenters", path: "/v1/catalog/datacenters", query: orLast, cacheControl: freshOrLast}
+	followChanges(ctx, p, w, func(in *inputs, all []string) { in.datacenters = all })
+}
+
+func (p *Proxy) followVirtualIPs(ctx context.Context) {
+	w := watch[[]catalog.VirtualIP]{what: "the virtual IPs", path: gateway.VirtualIPsPath, query: orLast, absent: isAbsent}
+	followChanges(ctx, p, w, func(in *inputs, all []catalog.VirtualIP) { in.virtualIPs = &all })
 }
 
 func start[T any](ctx context.Context, p *Proxy, w watch[T]) {
-	p.workers.Go(func() { w.follow(ctx, p) })
+	if ctx.Err() == nil {
+		p.workers.Go(func() { w.follow(ctx, p) })
+	}
 }
 
-// entryWatch watches a config entry. One that is absent, or of a kind that the agent does not know, sets nothing.
+// isAbsent reports whether the agent lacks what was asked for, or does not know its kind.
+func isAbsent(err error) bool {
+	status := client.Status(err)
+	return status == http.StatusNotFound || status == http.StatusNotImplemented || strings.Contains(err.Error(), "invalid config entry kind")
+}
+
+// entryWatch watches a config entry. One that is absent sets nothing.
 func entryWatch[T any](kind, name string, handle func(T) error) watch[T] {
 	return watch[T]{
-		what: fmt.Sprintf("the %s entry %q", kind, name), path: "/v1/config/" + kind + "/" + name, query: url.Values{"stale": {""}, "cached": {""}},
-		absent: func(err error) bool {
-			status := client.Status(err)
-			return status == http.StatusNotFound || status == http.StatusNotImplemented || strings.Contains(err.Error(), "invalid config entry kind")
-		},
-		handle: func(entry T, _ http.Header) error { return handle(entry) },
+		what: fmt.Sprintf("the %s entry %q", kind, name), path: "/v1/config/" + kind + "/" + name, query: orLast, absent: isAbsent,
+		handle: func(settings T, _ http.Header) error { return handle(settings) },
 	}
-}
-
-// followRegistration watches the proxy's own registration. If that is removed, the proxy
-// goes on with the last one, since a service is deregistered before it is stopped.
-func (p *Proxy) followRegistration(ctx context.Context) {
-	retries := wait.NewBackoff(firstRetry, lastRetry)
-	for ctx.Err() == nil {
-		id, err := p.findRegistration(ctx)
-		if err == nil {
-			p.registrationWatch(ctx, id, retries.Reset).follow(ctx, p)
-		} else if ctx.Err() == nil {
-			p.log.warn("cannot find the proxy's registration, and will keep trying", "error", err)
-		}
-		retries.Sleep(ctx)
-	}
-}
-
-// registrationWatch returns the watch of the proxy with that ID, which ends when the agent
-// no longer has the ID. It calls found after each answer that is a proxy's registration.
-func (p *Proxy) registrationWatch(ctx context.Context, id string, found func()) watch[api.AgentService] {
-	return watch[api.AgentService]{
-		what: "the proxy's registration", path: "/v1/agent/service/" + id,
-		handle: func(registration api.AgentService, _ http.Header) error {
-			if registration.Kind != api.ServiceKindConnectProxy || registration.Proxy == nil {
-				return fmt.Errorf("%q is not a proxy; to run its sidecar, use -sidecar-for", id)
-			}
-			found()
-			return p.update(ctx, func(in *inputs) { in.registration = &registration })
-		},
-		failed: func(err error) bool { return client.Status(err) == http.StatusNotFound },
-	}
-}
-
-// findRegistration returns the proxy's ID.
-func (p *Proxy) findRegistration(ctx context.Context) (string, error) {
-	parentID := p.config.SidecarFor
-	if parentID == "" {
-		return p.config.ProxyID, nil
-	}
-	var services map[string]api.AgentService
-	header, err := p.agent.callWithTimeout(ctx, request{path: "/v1/agent/services"}, &services)
-	if err != nil {
-		return "", err
-	}
-	parent, visible := services[parentID]
-	var found []string
-	for id, s := range services {
-		// Anybody's proxy can name any ID, but only this service's owners can name the service.
-		if s.Proxy != nil && s.Proxy.DestinationServiceID == parentID && (!visible || s.Proxy.DestinationServiceName == parent.Service) {
-			found = append(found, id)
-		}
-	}
-	slices.Sort(found)
-	switch defaultID := parentID + sidecarSuffix; {
-	case slices.Contains(found, defaultID):
-		return defaultID, nil
-	case len(found) == 1:
-		return found[0], nil
-	case len(found) > 1:
-		return "", fmt.Errorf("the proxies %q all stand for %q: pick one with -proxy-id", found, parentID)
-	}
-	if visible {
-		err = fmt.Errorf("the service with the ID %q has no sidecar: register it with connect { sidecar_service {} }", parentID)
-		parentID += sidecarSuffix
-	} else {
-		err = fmt.Errorf("the agent has no service with the ID %q; -sidecar-for takes an ID, not a name", parentID)
-	}
-	if p.agent.hiddenNote(header) != "" { // asking for it by ID brings the refusal's explanation
-		_, refusal := p.agent.callWithTimeout(ctx, request{path: "/v1/agent/service/" + parentID}, nil)
-		if client.Status(refusal) == http.StatusForbidden {
-			return "", fmt.Errorf("the proxy's token may not read %q, and needs write on the service's name: %w", parentID, refusal)
-		}
-	}
-	return "", err
 }

@@ -1,9 +1,12 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"muster/internal/lib/listener"
 	"muster/internal/lib/wait"
@@ -12,9 +15,36 @@ import (
 // A listenerSet is the listeners for one direction of traffic, and the connections that they accepted.
 type listenerSet struct {
 	name        string // for the log
-	serve       func(conn net.Conn, bound endpoint)
+	frontends   func(*plan) map[endpoint]frontend
 	listeners   map[endpoint]net.Listener
 	connections sync.WaitGroup // also counts the accept loops
+
+	// draining asks callers of HTTP to close their connections, and the end of closing closes the idle ones.
+	draining  atomic.Bool
+	closing   context.Context
+	closeIdle context.CancelFunc
+
+	mu      sync.Mutex
+	servers map[int]*httpServer // by their limit on headers
+}
+
+// A frontend serves a connection that a listener has accepted.
+type frontend func(net.Conn)
+
+func (set *listenerSet) prepare(alive context.Context, name string, frontends func(*plan) map[endpoint]frontend) {
+	set.name = name
+	set.frontends = frontends
+	set.servers = map[int]*httpServer{}
+	set.closing, set.closeIdle = context.WithCancel(alive)
+}
+
+// drainSet closes the set's listeners, and returns once its connections have ended.
+func (p *Proxy) drainSet(set *listenerSet) {
+	p.open(set)
+	set.draining.Store(true)
+	grace := time.AfterFunc(drainGrace, set.closeIdle)
+	defer grace.Stop()
+	set.connections.Wait()
 }
 
 // open makes set listen on exactly the wanted endpoints, and reports whether all are open.
@@ -68,7 +98,9 @@ func (p *Proxy) accept(set *listenerSet, l net.Listener, bound endpoint) {
 		set.connections.Go(func() {
 			closeConn := p.closeOnAbort(conn)
 			defer closeConn()
-			set.serve(conn, bound)
+			if serve := set.frontends(p.plan.Load())[bound]; serve != nil {
+				serve(conn)
+			}
 		})
 	}
 }

@@ -1,94 +1,112 @@
 package proxy
 
 import (
-	"cmp"
-	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
-	"muster/internal/lib/netns"
+	"muster/internal/mesh/chain"
 )
 
-const (
-	maxOutbound = 10_000 // connections to all upstreams together
-	maxAttempts = 16     // instances tried for one connection
-)
+const maxOutbound = 10_000 // connections from outside the mesh, on all listeners together
 
-// serveOutbound takes a connection from the local service to an instance of an upstream.
-func (p *Proxy) serveOutbound(local net.Conn, bound endpoint) {
-	u, planned := p.plan.Load().upstreams[bound]
-	if !planned {
-		return
-	}
+// countOutbound counts a connection that does not come from the mesh, and reports whether it is within the limit. Call uncount in any case.
+func (p *Proxy) countOutbound() (allowed bool, uncount func()) {
 	open := p.outbound.Add(1)
-	defer p.outbound.Add(-1)
 	if open > maxOutbound {
-		p.log.warn("refused a connection to an upstream: the proxy has all that it may", "upstream", u.pool.name, "limit", maxOutbound)
-		return
+		p.log.warn("refused a connection to an upstream: the proxy has all that it may", "limit", maxOutbound)
 	}
-	remote, err := p.connect(u)
-	if err != nil {
-		p.log.warn("cannot connect to an upstream", "upstream", u.pool.name, "error", err)
-		return
-	}
-	closeRemote := p.closeOnAbort(socket(remote))
-	defer closeRemote()
-	pipe(local, remote)
+	return open <= maxOutbound, func() { p.outbound.Add(-1) }
 }
 
-// connect tries one instance after another. It sends none of the local service's data, so a failed attempt loses nothing.
-func (p *Proxy) connect(u upstream) (*tls.Conn, error) {
-	if err := u.pool.prepare(p.alive, p, u.timeout); err != nil {
-		return nil, err
+// serveUpstream takes a connection from the local service to an upstream. find returns that upstream as a plan has it, or nil.
+func (p *Proxy) serveUpstream(local net.Conn, find func(*plan) *upstream) {
+	allowed, uncount := p.countOutbound()
+	defer uncount()
+	current := p.plan.Load()
+	u := find(current)
+	if u == nil || !allowed {
+		return
 	}
-	tried := map[instance]bool{}
-	var failure error // of the last instance that was tried
-	for {
-		next, err := u.pool.pick(tried)
-		switch {
-		case failure != nil && (err != nil || len(tried) == maxAttempts || p.alive.Err() != nil):
-			return nil, failure
-		case err != nil:
-			return nil, err
-		case failure != nil:
-			p.log.warn("an instance of an upstream failed, so another is tried", "upstream", u.pool.name, "error", failure)
-		}
-		credentials := p.plan.Load().credentials
-		conn, err := next.dial(p.alive, credentials, u.timeout)
-		switch {
-		case err == nil:
-			return conn, nil
-		case errors.Is(err, errDenied): // every other instance would deny it too
-			return nil, fmt.Errorf("%w; to allow it: %s", err, intentionFix(credentials.leaf.service, next.service))
-		}
-		u.pool.markFailed(next)
-		tried[next] = true
-		failure = fmt.Errorf("%s: %w", next.address, err)
+	routing, err := u.current(p.alive)
+	if err == nil && chain.IsHTTP(routing.protocol) || chain.IsHTTP(u.protocol) {
+		p.serveHTTP(&httpConn{Conn: local, set: &p.private, direction: outbound, source: u.self.service, handle: func(latest *plan, x *exchange) bool {
+			u := find(latest)
+			if u != nil {
+				u.serveRequest(x)
+			}
+			return u != nil
+		}}, current.maxHeaderBytes)
+		return
 	}
+	p.carry(local, u, outbound)
 }
 
-func (i instance) dial(ctx context.Context, c *credentials, timeout time.Duration) (*tls.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	raw, err := netns.Dial(ctx, i.address)
+// carry passes a connection to an upstream without looking at its bytes. Of a chain with routes it takes the last.
+func (p *Proxy) carry(local net.Conn, u *upstream, way direction) {
+	v := visit{direction: way, source: u.self.service, destination: u.name, peer: local.RemoteAddr().String(), began: time.Now()}
+	defer p.record(&v)
+	routing, err := u.current(p.alive)
 	if err != nil {
-		return nil, err
+		v.step = stepChain
+		p.log.warn("cannot connect to an upstream", "upstream", u.name, "error", err)
+		return
 	}
-	conn := tls.Client(&batcher{Conn: raw}, c.client(i.service, cmp.Or(i.datacenter, c.leaf.datacenter), i.isProxy))
-	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
-	err = conn.Handshake()
-	if err == nil {
-		err = awaitStatus(conn)
-	}
-	if inTime := stop(); !inTime {
-		err = ctx.Err()
-	}
+	remote, err := p.connect(routing.routes[len(routing.routes)-1].pickSplit().resolver, &v)
 	if err != nil {
-		_ = raw.Close()
-		return nil, err
+		p.log.warn("cannot connect to an upstream", "upstream", u.name, "error", err)
+		return
 	}
-	return conn, nil
+	defer remote.release()
+	pipe(local, remote.conn)
+}
+
+// A connection is one to an instance, counted until release closes it.
+type connection struct {
+	conn    net.Conn
+	release func()
+}
+
+// connect tries one instance after another, and notes the outcome in v. It sends none of the caller's data, so a failed attempt loses nothing.
+func (p *Proxy) connect(r *resolver, v *visit) (_ connection, err error) {
+	defer func() { v.step = stepOf(err) }()
+	var s search
+	if r.balancer.Hashes() && slices.ContainsFunc(r.balancer.HashPolicies, func(h chain.HashPolicy) bool { return h.SourceIP }) {
+		s.hash = hashOf(0, endpoint{address: v.peer}.host())
+	}
+	for p.alive.Err() == nil {
+		i, err := r.pick(p.alive, &s)
+		if err != nil {
+			return connection{}, err
+		}
+		if s.failure != nil {
+			p.log.warn("an instance of an upstream failed, so another is tried", "upstream", i.target.name, "error", s.failure)
+		}
+		v.reach(i)
+		if err := i.target.gate.enterConnection(); err != nil {
+			return connection{}, &dialError{stepLimit, err}
+		}
+		conn, err := i.dial(p.alive, "")
+		if err == nil {
+			return p.track(i, conn), nil
+		}
+		i.target.gate.leaveConnection()
+		if errors.Is(err, errDenied) { // every other instance would deny it too
+			return connection{}, fmt.Errorf("%w; to allow it: %s", err, intentionFix(v.source, i.service))
+		}
+		s.missed(i, err)
+	}
+	return connection{}, p.alive.Err()
+}
+
+func (p *Proxy) track(i *instance, conn net.Conn) connection {
+	i.active.Add(1)
+	closeConn := p.closeOnAbort(socket(conn))
+	return connection{conn, func() {
+		closeConn()
+		i.active.Add(-1)
+		i.target.gate.leaveConnection()
+	}}
 }

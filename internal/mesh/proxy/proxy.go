@@ -1,12 +1,17 @@
-// Package proxy is the mesh's built-in proxy: TCP over mutual TLS, between
-// services that intentions allow. It knows the agent by its public API only.
+// Package proxy is the mesh's built-in proxy, for sidecars and gateways alike. It carries TCP and HTTP over
+// mutual TLS, between services that intentions allow, and knows the agent by its public API only.
+//
+// Watches on the agent fill the inputs (inputs.go). After each change a builder makes a new, immutable plan from
+// them (plan.go), and each connection and request goes by the latest. An upstream follows a discovery chain to its
+// targets, and a target follows the catalog to its instances. Plans share those, so a change drops no connection.
+//
+// A request passes through server.go, exchange.go, its route or its intentions, forward.go and respond.go.
 package proxy
 
 import (
-	"cmp"
 	"context"
+	"crypto/tls"
 	"maps"
-	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -28,11 +33,18 @@ type Config struct {
 	ProxyID    string            // the ID of a proxy on the agent
 	Static     *api.AgentService // stands in for a registration
 
+	// Gateway, if set, is the kind that the registration with ProxyID must have.
+	Gateway api.ServiceKind
+
 	// Register has the proxy register Static while it listens, under an ID that ends in RegisterID.
 	Register   bool
 	RegisterID string
+	// DeregisterAfter, if set, has the agent remove that registration once the proxy has been gone for so long.
+	DeregisterAfter time.Duration
 
 	DrainTimeout time.Duration
+	// These come before the registration's and the config entries' settings. AccessLog is stdout, stderr or a file.
+	MetricsAddress, AccessLog string
 }
 
 // A Proxy runs once.
@@ -49,14 +61,22 @@ type Proxy struct {
 	inbound, outbound atomic.Int64
 	handshakes        handshakeQueue
 	authorizing       *semaphore.Weighted
-	fallback          fallback
-	inboundConns      inboundConns
+	requests          atomic.Int64
+	agentDown         atomic.Bool // the last question about a connection got no answer
+	probing           atomic.Bool // while the agent is down, one connection at a time asks it
+	refusals          refusals
+	metrics           func() *metrics
+	lastSigned        atomic.Pointer[tls.Certificate] // for an ingress gateway's callers
+
+	upstreams  shared[upstreamSpec, *upstream]
+	targets    shared[targetSpec, *target]
+	signed     shared[signedSpec, certificateSource]
+	accessLogs shared[string, *accessLog]
+	dns        shared[int, struct{}]
 
 	// The goroutine in Run owns these.
 	inputs          inputs
-	service         string
-	unfollow        context.CancelFunc // ends the watches of service
-	pools           map[destination]*pool
+	releasePlan     context.CancelFunc // lets go of what the plan holds
 	public, private listenerSet
 }
 
@@ -67,10 +87,12 @@ func Run(ctx, abort context.Context, config Config) {
 	alive, resetAll := context.WithCancel(abort)
 	p := &Proxy{
 		config: config, agent: newAgent(config.Agent), log: &logger{Logger: config.Logger}, alive: alive,
-		changes: make(chan func(*inputs)), authorizing: semaphore.NewWeighted(maxAuthorizing), unfollow: func() {},
+		changes: make(chan func(*inputs)), authorizing: semaphore.NewWeighted(maxAuthorizing), releasePlan: func() {}, metrics: sync.OnceValue(newMetrics),
+		inputs: inputs{services: map[string]*serviceInputs{}, following: map[string]context.CancelFunc{}},
 	}
-	p.public = listenerSet{name: "the mesh", serve: func(conn net.Conn, _ endpoint) { p.serveInbound(conn) }}
-	p.private = listenerSet{name: "an upstream", serve: p.serveOutbound}
+	p.refusals.open()
+	p.public.prepare(alive, "the mesh", func(current *plan) map[endpoint]frontend { return current.public })
+	p.private.prepare(alive, "an upstream", func(current *plan) map[endpoint]frontend { return current.private })
 	defer p.agent.client.HTTP.CloseIdleConnections()
 	defer p.workers.Wait()
 	defer resetAll()
@@ -105,60 +127,33 @@ func Run(ctx, abort context.Context, config Config) {
 
 // replan brings the plan up to date with the inputs, if they allow, and reports whether there is one.
 func (p *Proxy) replan() bool {
-	in := &p.inputs
 	old := p.plan.Load()
-	if in.registration != nil && in.registration.Proxy.DestinationServiceName != p.service {
-		p.unfollow()
-		ctx, cancel := context.WithCancel(p.alive)
-		p.unfollow = cancel
-		p.service = in.registration.Proxy.DestinationServiceName
-		in.leaf = nil
-		in.service = nil
-		p.followService(ctx, p.service)
+	if p.inputs.registration == nil {
+		return false
 	}
-	if !in.complete() {
+	p.followWanted()
+	if !p.inputs.complete() {
 		return old != nil
 	}
-	next, err := newPlan(in.registration, in.service, *in.global)
+	ctx, release := context.WithCancel(p.alive)
+	next, err := p.newPlan(ctx)
 	if err != nil {
+		release()
 		p.log.warn("cannot use the proxy's registration", "error", err)
 		return old != nil
 	}
-	parts := credentialParts{in.trust, in.leaf, in.mesh.incoming, in.mesh.outgoing}
-	if old != nil && old.credentials.credentialParts == parts {
-		next.credentials = old.credentials
-	} else {
-		next.credentials = newCredentials(parts)
-	}
-	pools := map[destination]*pool{}
-	for bound, u := range next.upstreams {
-		u.pool = cmp.Or(pools[u.destination], p.pools[u.destination])
-		if u.pool == nil {
-			u.pool = p.openPool(u.destination)
-		}
-		pools[u.destination] = u.pool
-		next.upstreams[bound] = u
-	}
-	for d, unused := range p.pools {
-		if pools[d] == nil {
-			unused.stop()
-		}
-	}
-	p.pools = pools
 	p.plan.Store(next)
+	p.releasePlan()
+	p.releasePlan = release
 	return true
 }
 
 // listen opens and closes listeners to match the plan, and reports whether all are open.
 func (p *Proxy) listen() bool {
-	plan := p.plan.Load()
-	privateOpen := p.open(&p.private, slices.Collect(maps.Keys(plan.upstreams))...)
-	if plan.public == (endpoint{}) {
-		p.open(&p.public) // closes any that is open
-		return privateOpen
-	}
-	publicOpen := p.open(&p.public, plan.public)
-	p.listening.Store(publicOpen)
+	current := p.plan.Load()
+	privateOpen := p.open(&p.private, slices.Collect(maps.Keys(current.private))...)
+	publicOpen := p.open(&p.public, slices.Collect(maps.Keys(current.public))...)
+	p.listening.Store(len(p.public.listeners) > 0)
 	return publicOpen && privateOpen
 }
 
@@ -172,9 +167,8 @@ func (p *Proxy) drain(resetAll context.CancelFunc) {
 	drained := make(chan struct{})
 	go func() {
 		defer close(drained)
-		p.public.connections.Wait()
-		p.open(&p.private)
-		p.private.connections.Wait()
+		p.drainSet(&p.public)
+		p.drainSet(&p.private)
 	}()
 	for {
 		select {

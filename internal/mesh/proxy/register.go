@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/netip"
@@ -18,13 +19,22 @@ const heartbeatInterval = 10 * time.Second
 func (p *Proxy) keepRegistered(ctx, abort context.Context) {
 	static := p.config.Static
 	service := static.Proxy.DestinationServiceName
-	id := service + "-proxy"
+	id := cmp.Or(static.ID, service+"-proxy")
+	// Consul's name comes first; a token that may write only the service may still register its sidecar.
+	names := []string{service + "-proxy", service + sidecarSuffix}
 	if p.config.RegisterID != "" {
 		id += "-" + p.config.RegisterID
 	}
 	registration := api.AgentServiceRegistration{
-		Kind: api.ServiceKindConnectProxy, ID: id, Port: static.Port, Proxy: &api.AgentServiceConnectProxyConfig{DestinationServiceName: service},
+		Kind: static.Kind, ID: id, Port: static.Port, TaggedAddresses: static.TaggedAddresses, Proxy: &api.AgentServiceConnectProxyConfig{DestinationServiceName: service},
 		Check: &api.AgentServiceCheck{CheckID: id + "-ttl", Name: "proxy heartbeat", TTL: (3 * heartbeatInterval).String(), Status: api.HealthPassing},
+	}
+	if static.Kind != api.ServiceKindConnectProxy {
+		names = []string{static.Service}
+		registration.Proxy = static.Proxy
+	}
+	if p.config.DeregisterAfter > 0 {
+		registration.Check.DeregisterCriticalServiceAfter = p.config.DeregisterAfter.String()
 	}
 	if address, _ := netip.ParseAddr(static.Address); !address.IsUnspecified() {
 		registration.Address = static.Address
@@ -34,9 +44,8 @@ func (p *Proxy) keepRegistered(ctx, abort context.Context) {
 		return err
 	}
 	register := func() (err error) {
-		// Consul's name first; a token that may write only the service may still register its sidecar.
-		for _, suffix := range []string{"-proxy", sidecarSuffix} {
-			registration.Name = service + suffix
+		for _, name := range names {
+			registration.Name = name
 			// This call outlasts ctx. If it were cancelled, the agent might apply it after the deregistration.
 			err = put(abort, "service/register", registration)
 			if client.Status(err) != http.StatusForbidden {

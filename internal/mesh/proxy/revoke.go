@@ -2,54 +2,85 @@ package proxy
 
 import (
 	"context"
-	"crypto/tls"
 	"maps"
 	"strings"
 	"sync"
+
+	"muster/internal/mesh/access"
 )
 
-// inboundConns are the open inbound connections, so that a change of the intentions can end those that it denies.
-type inboundConns struct {
+// A tracker holds what is open, so that a change of the intentions can end what it denies.
+type tracker[K comparable, V any] struct {
 	mu   sync.Mutex
-	open map[*tls.Conn]identity
+	open map[K]V
 }
 
-// add tracks a connection. Call it before the connection is authorised, so that no change of the intentions falls between the two.
-func (c *inboundConns) add(conn *tls.Conn, source identity) (remove func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.open == nil {
-		c.open = map[*tls.Conn]identity{}
+func (t *tracker[K, V]) add(key K, value V) (remove func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.open == nil {
+		t.open = map[K]V{}
 	}
-	c.open[conn] = source
+	t.open[key] = value
 	return func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		delete(c.open, conn)
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(t.open, key)
 	}
 }
 
-func (c *inboundConns) all() map[*tls.Conn]identity {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return maps.Clone(c.open)
+func (t *tracker[K, V]) all() map[K]V {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return maps.Clone(t.open)
 }
 
-// endDenied resets the open connections that a new copy of the intentions denies. The agent is
-// asked once for each such source, since it may know a later change, and it records the refusal.
-func (p *Proxy) endDenied(ctx context.Context, copied *copiedIntentions) {
+// An admission is a request that intentions have allowed, and that has not ended.
+type admission struct {
+	from   *peer
+	revoke context.CancelCauseFunc
+
+	mu      sync.Mutex
+	request access.Request
+}
+
+// A revokedError ends a request that the intentions no longer allow.
+type revokedError struct{ decision string }
+
+func (revokedError) Error() string { return "the intentions no longer allow the request" }
+
+// endDenied ends the open connections and requests that a new copy of the intentions denies. For connections, the
+// agent is asked once for each such source, since it may know a later change, and it records the refusal.
+func (p *Proxy) endDenied(ctx context.Context, in *intentions, policy *access.Policy) {
+	// The intentions of servers that have lost their data say nothing of what is open from before.
+	applies := func(source identity) bool { return strings.EqualFold(source.trustDomain, policy.TrustDomain) }
 	statuses := map[identity]connStatus{}
-	for conn, source := range p.inboundConns.all() {
-		allowed, _ := copied.Decide(source.trustDomain, source.service)
-		// The intentions of servers that have lost their data say nothing of a connection from before.
-		if allowed || !strings.EqualFold(source.trustDomain, copied.TrustDomain) {
+	for conn, source := range in.openConns.all() {
+		if allowed, _ := policy.DecideConnection(source.trustDomain, source.service); allowed || !applies(source) {
 			continue
 		}
 		if _, asked := statuses[source]; !asked {
-			statuses[source] = p.authorize(ctx, copied.service, conn, source)
+			statuses[source] = p.authorize(ctx, in, conn, source)
 		}
 		if statuses[source] != connected {
 			reset(conn)
 		}
+	}
+	for a := range in.openRequests.all() {
+		if applies(a.from.identity) {
+			p.decideAgain(ctx, in, policy, a)
+		}
+	}
+}
+
+func (p *Proxy) decideAgain(ctx context.Context, in *intentions, policy *access.Policy, a *admission) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	verdict, err := policy.DecideRequest(ctx, &a.request)
+	if err != nil {
+		verdict.Because = err.Error()
+	}
+	if !verdict.Allowed {
+		a.revoke(revokedError{p.recordRefusal(ctx, in.service, &a.request, verdict)})
 	}
 }

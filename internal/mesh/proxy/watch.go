@@ -22,9 +22,10 @@ const (
 
 // A watch is a blocking query, and what to do with its answers.
 type watch[T any] struct {
-	what  string // for the log
-	path  string
-	query url.Values
+	what         string // for the log
+	path         string
+	query        url.Values
+	cacheControl string
 	// absent, if set, picks the errors that mean "there is none". handle then gets the zero T.
 	absent func(error) bool
 	handle func(T, http.Header) error
@@ -82,7 +83,7 @@ func (w watch[T]) round(ctx context.Context, a agent, cursor url.Values) (url.Va
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var value T
-	header, err := a.call(ctx, request{path: w.path, query: query}, &value)
+	header, err := a.call(ctx, request{path: w.path, query: query, cacheControl: w.cacheControl}, &value)
 	if err == nil || w.absent != nil && w.absent(err) {
 		err = w.handle(value, header)
 	}
