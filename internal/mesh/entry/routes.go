@@ -32,7 +32,8 @@ func Routes() []route.Route {
 		return []store.Topic{store.Under(store.Key("config", ""))}
 	}
 	return []route.Route{{
-		Pattern: "PUT /v1/config", Doc: "Write a config entry (`?cas`)", MayCheck: writes, Runs: route.InPrimary, MaxBody: MaxSize, Handle: putEntry,
+		Pattern: "PUT /v1/config", Doc: "Write a config entry (`?cas`)",
+		MayCheck: append(slices.Clip(writes), acl.ServiceRead), Runs: route.InPrimary, MaxBody: MaxSize, Handle: putEntry,
 	}, {
 		Pattern: "GET /v1/config/{kind}", Doc: "List the config entries of a kind", Filters: reads, Shared: true, Cache: route.CacheRefreshed, Handle: list,
 		Watch: func(r *route.Request) store.Topic { return kind(r).Topic() }, AlsoWatch: forStatus,

@@ -127,7 +127,10 @@ func TestTheDestinationOwnsAnIntentionAndEitherEndMayReadIt(t *testing.T) {
 
 func TestPrecedenceAndLetterCase(t *testing.T) {
 	f := serve(t, false)
-	for _, r := range []rule{
+	for _, r := range []struct {
+		Source, Destination string
+		Action              entry.Action
+	}{
 		{"*", "*", "allow"}, {"batch", "*", "deny"}, {"*", "db", "deny"}, {"web", "db", "allow"}, {"*", "cache", "allow"},
 		{"web", "cache", "deny"}, {"WEB", "Cache", "allow"},
 	} {
@@ -237,7 +240,7 @@ func TestAddingADenyNeverWidensAccess(t *testing.T) {
 func BenchmarkDecide(b *testing.B) {
 	var p policy
 	for i := range 100 {
-		p.Rules = append(p.Rules, rule{fmt.Sprint("service-", i), "db", []entry.Action{entry.Allow, entry.Deny}[i%2]})
+		p.Rules = append(p.Rules, rule{fmt.Sprint("service-", i), "db", []entry.Action{entry.Allow, entry.Deny}[i%2], nil})
 	}
 	for b.Loop() {
 		p.decide("service-50")

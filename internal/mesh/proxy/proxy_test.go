@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -8,15 +9,20 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/url"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/lib/proxyconf"
+	"muster/internal/mesh/chain"
+	"muster/internal/mesh/entry"
 )
 
 func must(t *testing.T, err error) {
@@ -28,34 +34,38 @@ func must(t *testing.T, err error) {
 
 func TestTheNarrowestSettingWins(t *testing.T) {
 	global := proxyconf.Config{BindAddress: "127.0.0.2", HandshakeTimeoutMs: 1, LocalConnectTimeoutMs: 2, ConnectTimeoutMs: 3}
-	service := &api.ServiceConfigEntry{MaxInboundConnections: 10, LocalConnectTimeoutMs: 20, UpstreamConfig: &api.UpstreamConfiguration{
-		Defaults: &api.UpstreamConfig{ConnectTimeoutMs: 30}, Overrides: []*api.UpstreamConfig{nil, {Name: "db", ConnectTimeoutMs: 40}},
+	service := entry.ServiceSettings{MaxInboundConnections: 10, LocalConnectTimeoutMs: 20, UpstreamConfig: &entry.UpstreamConfig{
+		Defaults: &entry.Upstream{ConnectTimeoutMs: 30}, Overrides: []entry.Upstream{{Name: "db", ConnectTimeoutMs: 40}},
 	}}
 	const own = `{"bind_address": "127.0.0.3", "handshake_timeout_ms": 100, "local_connect_timeout_ms": "200", "max_inbound_connections": 5}`
-	type outcome struct {
-		public                           string
-		handshake, local, db, cache, max int64
-	}
+	ended, end := context.WithCancel(t.Context())
+	end() // so that nothing is watched
 	for _, c := range []struct {
 		proxy, db string
-		service   *api.ServiceConfigEntry
+		service   entry.ServiceSettings
 		global    proxyconf.Config
-		want      outcome
+		want      string // where it listens, the timeouts of a handshake, the service, db and cache, and the most connections
 	}{
-		{"null", "null", &api.ServiceConfigEntry{}, proxyconf.Config{}, outcome{"127.0.0.1:9", 10_000, 1000, 5000, 5000, 10_000}},
-		{"null", "null", &api.ServiceConfigEntry{}, global, outcome{"127.0.0.2:9", 1, 2, 3, 3, 10_000}},
-		{"null", "null", service, global, outcome{"127.0.0.2:9", 1, 20, 40, 30, 10}},
-		{own, `{"connect_timeout_ms": 400}`, service, global, outcome{"127.0.0.3:9", 100, 200, 400, 30, 5}},
+		{"null", "null", entry.ServiceSettings{}, proxyconf.Config{}, "127.0.0.1:9 10s 1s 5s 5s 10000"},
+		{"null", "null", entry.ServiceSettings{}, global, "127.0.0.2:9 1ms 2ms 3ms 3ms 10000"},
+		{"null", "null", service, global, "127.0.0.2:9 1ms 20ms 40ms 30ms 10"},
+		{own, `{"connect_timeout_ms": 400}`, service, global, "127.0.0.3:9 100ms 200ms 400ms 30ms 5"},
 	} {
-		var registration api.AgentService
-		must(t, json.Unmarshal([]byte(`{"Address": "127.0.0.1", "Port": 9, "Proxy": {"Config": `+c.proxy+`, "Upstreams": [
-			{"DestinationName": "db", "LocalBindPort": 1, "Config": `+c.db+`}, {"DestinationName": "cache", "LocalBindPort": 2}]}}`), &registration))
-		p, err := newPlan(&registration, c.service, c.global)
+		p := &Proxy{alive: ended, inputs: inputs{
+			global: &globalInputs{config: c.global}, meshEntry: &meshInputs{MeshSettings: new(entry.MeshSettings)},
+			services: map[string]*serviceInputs{"web": {leaf: new(leaf), defaults: &c.service}},
+		}}
+		must(t, json.Unmarshal([]byte(`{"Kind": "connect-proxy", "Address": "127.0.0.1", "Port": 9, "Proxy": {"DestinationServiceName": "web", "Config": `+c.proxy+`, "Upstreams": [
+			{"DestinationName": "db", "LocalBindPort": 1, "Config": `+c.db+`}, {"DestinationName": "cache", "LocalBindPort": 2}]}}`), &p.inputs.registration))
+		made, err := p.newPlan(ended)
 		must(t, err)
-		got := outcome{p.public.address, p.handshakeTimeout.Milliseconds(), p.localTimeout.Milliseconds(),
-			p.upstreams[tcp(loopback, 1)].timeout.Milliseconds(), p.upstreams[tcp(loopback, 2)].timeout.Milliseconds(), int64(p.maxInbound)}
-		if got != c.want {
-			t.Errorf("got %+v, want %+v", got, c.want)
+		timeout := func(port int) time.Duration {
+			return made.upstreams[tcp(loopback, port)].specOf(new(chain.Target)).timeout
+		}
+		in := made.inbound[""]
+		got := fmt.Sprintln(slices.Collect(maps.Keys(made.public))[0].address, made.handshakeTimeout, in.local().targets[0].timeout, timeout(1), timeout(2), in.maxConns)
+		if got != c.want+"\n" {
+			t.Errorf("got %s, want %s", got, c.want)
 		}
 	}
 }
