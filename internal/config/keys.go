@@ -109,7 +109,7 @@ var refused = []keyGroup{
 	{reason: "Muster hands out no settings to agents", keys: "auto_config"},
 	{reason: "gossip uses `bind_addr` and `advertise_addr`", keys: "serf_lan serf_lan_bind advertise_addr_ipv4 advertise_addr_ipv6 advertise_addrs"},
 	{reason: "of the clouds, Muster looks up AWS only; use `retry_join` with `exec=`", keys: "retry_join_gce retry_join_azure"},
-	{reason: "Muster has no mesh gateways", keys: "primary_gateways connect.enable_mesh_gateway_wan_federation"},
+	{reason: "servers reach other datacenters directly, and mesh gateways carry only the traffic of services", keys: "primary_gateways connect.enable_mesh_gateway_wan_federation"},
 	{reason: "Muster does not watch its files; use the `reload` command or SIGHUP", keys: "auto_reload_config"},
 	{reason: "Muster does not limit request rates", keys: "limits.request_limits"},
 	{harmless: "default", reason: "Muster has no admin partitions", keys: "partition"},

@@ -55,7 +55,7 @@ const (
 
 var refusals = map[string]string{
 	`Name = "web"`:                                   "line 1: the entry has no Kind",
-	"\nKind = \"service-router\"":                    "line 2: the kind service-router is not supported",
+	"\nKind = \"rate-limit\"":                        "line 2: the kind rate-limit is not supported",
 	`Kind = "exported-services"`:                     "no peers",
 	`Kind = "nonsense"`:                              "invalid config entry kind",
 	`Kind = "service-defaults"`:                      "Name must be set",
@@ -63,30 +63,30 @@ var refusals = map[string]string{
 	service + `Protocol = "udp"`:                     "line 3: Protocol cannot be",
 	service + `Protoco = "http"`:                     `line 3: unknown key "Protoco"; the nearest known key is "protocol"`,
 	service + `MutualTLSMode = "permissive"`:         "permissive is not supported",
-	service + `MeshGateway { Mode = "local" }`:       "no gateways",
-	service + `Expose { Checks = true }`:             "Checks is not supported",
+	service + `MeshGateway { Mode = "near" }`:        "use none or local or remote",
+	service + `Expose { Paths = [{ Path = "/a" }] }`: "needs a ListenerPort",
 	service + `EnvoyExtensions = [{ Name = "lua" }]`: "EnvoyExtensions is not supported",
 	service + `MaxInboundConnections = -1`:           "must be from 0",
 	service + `Partition = "blue"`:                   "Partition is not supported",
 	service + `name = "db"`:                          `line 3: "name" is set already, on line 2`,
 
-	service + `UpstreamConfig { Defaults { Limits { MaxConnections = 3 } } }`:   "Limits is not supported",
-	`Kind = "proxy-defaults", Config { handshake_timeout_ms = "soon" }`:         "whole number",
-	`Kind = "mesh", TLS { Incoming { CipherSuites = ["x"] } }`:                  "CipherSuites is not supported",
-	`Kind = "mesh", TLS { Incoming { TLSMaxVersion = "TLSv1_1" } }`:             "no version",
-	`Kind = "proxy-defaults", Config { envoy_public_listener_json = "{}" }`:     "does not configure Envoy",
-	`Kind = "proxy-defaults", Config { bind_port = 1 }`:                         "bind_port is not supported",
-	intentions + `Sources = [{ Name = "a", Action = "allow", Peer = "p" }]`:     "Peer is not supported",
-	intentions + `Sources { Name = "a", Action = "allow", SamenessGroup = "g"}`: "SamenessGroup is not supported",
-	intentions + `Sources { Name = "a", Action = "allow", Permissions = [{}] }`: "Permissions is not supported",
-	intentions + `Sources { Name = "a", Action = "deny", action = "allow" }`:    "set already",
-	intentions + `Sources { Name = "a*", Action = "deny" }`:                     "wildcard",
-	intentions + `Sources { Name = "a" }`:                                       "Action must be set",
-	intentions:                                                                  "at least one",
+	service + `UpstreamConfig { Defaults { PassiveHealthCheck { MaxEjectionPercent = 101 } } }`: "from 0 to 100",
+	`Kind = "proxy-defaults", Config { handshake_timeout_ms = "soon" }`:                         "whole number",
+	`Kind = "mesh", TLS { Incoming { CipherSuites = ["x"] } }`:                                  "CipherSuites is not supported",
+	`Kind = "mesh", TLS { Incoming { TLSMaxVersion = "TLSv1_1" } }`:                             "no version",
+	`Kind = "proxy-defaults", Config { envoy_public_listener_json = "{}" }`:                     "does not configure Envoy",
+	`Kind = "proxy-defaults", Config { bind_port = 1 }`:                                         "bind_port is not supported",
+	intentions + `Sources = [{ Name = "a", Action = "allow", Peer = "p" }]`:                     "Peer is not supported",
+	intentions + `Sources { Name = "a", Action = "allow", SamenessGroup = "g"}`:                 "SamenessGroup is not supported",
+	intentions + `Sources { Name = "a", Action = "allow", Permissions = [{}] }`:                 "both an Action and Permissions",
+	intentions + `Sources { Name = "a", Action = "deny", action = "allow" }`:                    "set already",
+	intentions + `Sources { Name = "a*", Action = "deny" }`:                                     "wildcard",
+	intentions + `Sources { Name = "a" }`:                                                       "Action must be set",
+	intentions:                                                                                  "at least one",
 
 	`{"Kind": "service-intentions", "Name": "db", "Sources": [[{"Name": "a", "Action": "deny"}, {"Name": "*", "Action": "allow"}]]}`: "set already",
 
-	intentions + "Sources { Name = \"a\", Action = \"allow\" }\nJWT { Providers = [{ Name = \"p\" }] }":      "line 4: JWT is not supported",
+	intentions + "Sources { Name = \"a\", Action = \"allow\" }\nJWT { Providers = [{}] }":                    "line 4: a provider of JWT has no Name",
 	intentions + "Sources { Name = \"a\", Action = \"allow\" }\nSources { Name = \"a\", Action = \"deny\" }": "line 4: source \"a\" is defined more than once",
 	`Kind = "mesh", TLS { Incoming { TLSMinVersion = "TLSv1_3" } Outgoing { TLSMaxVersion = "TLSv1_2" } }`:   "no version",
 }
@@ -103,13 +103,21 @@ func TestTheOfficialClientReadsWhatItWrote(t *testing.T) {
 	s := serve(t)
 	client := s.Client(root).ConfigEntries()
 	for warning, e := range map[string]api.ConfigEntry{
-		"Protocol": &api.ServiceConfigEntry{Kind: api.ServiceDefaults, Name: "web", Protocol: "http", LocalConnectTimeoutMs: 5},
+		"Expose.Checks": &api.ServiceConfigEntry{Kind: api.ServiceDefaults, Name: "web", Protocol: "http", Expose: api.ExposeConfig{Checks: true}},
 		"Config.envoy_x": &api.ProxyConfigEntry{
 			Kind: api.ProxyDefaults, Name: "global", Config: map[string]any{"envoy_x": map[string]any{"a": []any{1.5, true}}, "handshake_timeout_ms": 9.0},
 		},
-		"MeshDestinationsOnly": &api.MeshConfigEntry{
-			TransparentProxy: api.TransparentProxyMeshConfig{MeshDestinationsOnly: true},
-			TLS:              &api.MeshTLSConfig{Incoming: &api.MeshDirectionalTLSConfig{TLSMinVersion: "TLSv1_3"}},
+		"RingHashConfig": &api.ServiceResolverConfigEntry{
+			Kind: api.ServiceResolver, Name: "web", ConnectTimeout: time.Second, Subsets: map[string]api.ServiceResolverSubset{"v1": {Filter: "Service.Meta.version == 1"}},
+			LoadBalancer: &api.LoadBalancer{
+				Policy: "ring_hash", RingHashConfig: &api.RingHashConfig{MinimumRingSize: 8},
+				HashPolicies: []api.HashPolicy{{Field: "cookie", FieldValue: "seat", CookieConfig: &api.CookieConfig{TTL: time.Hour}}},
+			},
+		},
+		"AllowEnablingPermissiveMutualTLS": &api.MeshConfigEntry{
+			AllowEnablingPermissiveMutualTLS: true,
+			TransparentProxy:                 api.TransparentProxyMeshConfig{MeshDestinationsOnly: true},
+			TLS:                              &api.MeshTLSConfig{Incoming: &api.MeshDirectionalTLSConfig{TLSMinVersion: "TLSv1_3"}},
 		},
 		"": &api.ServiceIntentionsConfigEntry{
 			Kind: api.ServiceIntentions, Name: "db", Sources: []*api.SourceIntention{{Name: "web", Action: "allow", Precedence: 9, Type: "consul"}},

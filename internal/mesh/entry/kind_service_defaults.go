@@ -111,6 +111,9 @@ func (s *ServiceSettings) normalize(p *parser) {
 
 func (u *Upstream) normalize(p *parser, path string) {
 	p.requireOneOf(path+".Protocol", &u.Protocol, proxyconf.Protocols...)
+	if u.Limits != nil && *u.Limits == (proxyconf.Limits{}) { // clients send an empty one
+		u.Limits = nil
+	}
 	p.requireNoError(path, cmp.Or(u.Limits.Validate(), u.PassiveHealthCheck.Validate()))
 	p.warnNoEffect(path+".BalanceOutboundConnections", u.BalanceOutboundConnections != "", noWorkers)
 	p.requireRange(path+".ConnectTimeoutMs", u.ConnectTimeoutMs, maxTimeoutMs)

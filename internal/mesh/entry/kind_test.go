@@ -29,14 +29,14 @@ func TestEachKindHasABodyOfItsOwn(t *testing.T) {
 			t.Errorf("the document of %s is %s (%v), want it to start with %s", spec.name, document, err, want)
 		}
 	}
-	if fields := reflect.TypeFor[Entry]().NumField() - 1; len(owners) != fields {
+	if fields := reflect.TypeFor[Entry]().NumField() - len([]string{"Header", "status"}); len(owners) != fields {
 		t.Errorf("Entry has %d bodies, and the kinds use %v", fields, owners)
 	}
 }
 
 func TestAnUnknownKindIsRefusedWithTheKnownOnes(t *testing.T) {
-	const want = `invalid config entry kind: "nonsense" is none of service-defaults, proxy-defaults, mesh and service-intentions`
-	if _, err := ParseKind("nonsense"); err == nil || err.Error() != want {
+	const want = `invalid config entry kind: "nonsense" is none of service-defaults, proxy-defaults, mesh, service-intentions, service-router,`
+	if _, err := ParseKind("nonsense"); err == nil || !strings.HasPrefix(err.Error(), want) {
 		t.Errorf("got %v, want %s", err, want)
 	}
 }

@@ -87,13 +87,14 @@ func TestEveryRouteShowsTheSameIntentions(t *testing.T) {
 func TestWhatMusterCannotEnforceIsNeverStored(t *testing.T) {
 	f := serve(t, false)
 	for field, value := range map[string]string{
-		"Permissions": `[{"Action": "deny", "HTTP": {"PathPrefix": "/admin"}}]`, "JWT": `{"Providers": [{"Name": "p"}]}`,
+		"JWT":        `{"Providers": [{"Name": "p"}]}`,
 		"SourcePeer": `"p"`, "SourceSamenessGroup": `"g"`, "SourcePartition": `"p"`, "DestinationNS": `"n"`,
 	} {
 		body := fmt.Sprintf(`{"SourceName": "web", "DestinationName": "db", "Action": "allow", %q: %s}`, field, value)
 		f.Do(root, "POST", path, body).Want(400, field+" is not supported")
 		f.Do(root, "PUT", exact("web", "db"), body).Want(400, field+" is not supported")
 	}
+	f.Do(root, "PUT", exact("web", "db"), `{"Permissions": [{"Action": "deny", "HTTP": {"PathPrefix": "/admin"}}]}`).Want(400, "need the protocol http")
 	f.Do(root, "PUT", exact("peer:p/web", "db"), Draft{Action: "allow"}).Want(400, "no peers")
 	f.Do(root, "PUT", exact("web", "db"), Draft{Action: "allow", DestinationName: "other"}).Want(400, "other services")
 	f.Do(root, "PUT", exact("web", "db"), Draft{}).Want(400, "Action")
