@@ -45,6 +45,9 @@ const (
 	stepCaller       step = "caller-left"
 )
 
+// farSteps are those, besides stepLocalService, at which the proxy of an instance can fail before its service gets anything.
+var farSteps = []step{stepListener, stepNoInstance, stepLimit, stepConnect, stepHandshake, stepIntentions, stepKeys}
+
 // stepOf returns the step at which a connection could not be opened, or "" for nil.
 func stepOf(err error) step {
 	failed, ok := errors.AsType[*dialError](err)

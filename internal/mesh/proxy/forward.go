@@ -10,6 +10,7 @@ import (
 	"math"
 	"net"
 	"net/http"
+	"slices"
 	"time"
 
 	"muster/internal/mesh/chain"
@@ -140,7 +141,7 @@ func (x *exchange) giveUp(at step, err error) {
 
 // send makes one attempt. If the service is known to have got nothing, its error is a *dialError.
 func (x *exchange) send(i *instance, http2 bool) (*http.Response, error) {
-	out := http.Request{Method: x.r.Method, URL: x.url("localhost"), Host: x.request.Host, Header: x.request.Header, ContentLength: x.r.ContentLength, Trailer: x.r.Trailer}
+	out := &http.Request{Method: x.r.Method, URL: x.url("localhost"), Host: x.request.Host, Header: x.request.Header, ContentLength: x.r.ContentLength, Trailer: x.r.Trailer}
 	if i.target.listing == plainInstances && !i.target.origin.DisableAutoHostRewrite && net.ParseIP(i.host()) == nil {
 		out.Host = i.host()
 	}
@@ -152,16 +153,27 @@ func (x *exchange) send(i *instance, http2 bool) (*http.Response, error) {
 		out.GetBody = x.body.open
 		out.Body, _ = x.body.open() // it is the first attempt, or rewind has succeeded
 	}
-	response, err := i.transport(http2).RoundTrip(out.WithContext(x.ctx))
+	response, err := x.roundTrip(i, out, http2)
 	if err != nil {
 		return nil, err
 	}
 	if far := response.Header[undeliveredHeader]; len(far) > 0 && i.isProxy {
 		_, _ = io.CopyN(io.Discard, response.Body, smallBuffer)
 		_ = response.Body.Close()
-		return nil, &dialError{step(far[0]), errors.New("the instance's proxy could not pass the request on, and its log has the cause")}
+		at := stepLocalService
+		if slices.Contains(farSteps, step(far[0])) { // it becomes a label of the metrics
+			at = step(far[0])
+		}
+		return nil, &dialError{at, errors.New("the instance's proxy could not pass the request on, and its log has the cause")}
 	}
 	return response, nil
+}
+
+func (x *exchange) roundTrip(i *instance, out *http.Request, http2 bool) (*http.Response, error) {
+	if canTellSilence && !http2 && !x.websocket && (x.body == nil || x.body.whole) {
+		return i.roundTripHTTP1(x.ctx, out, x.repeatable())
+	}
+	return i.transport(http2).RoundTrip(out.WithContext(x.ctx))
 }
 
 // hash returns the hash of the parts of the request that a balancer names, or 0 if it has none of them.

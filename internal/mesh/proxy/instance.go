@@ -41,12 +41,18 @@ type instance struct {
 	seed   uint64       // for hashing; the same in every proxy
 	active atomic.Int64 // requests and connections
 	health health
-	// The transports for HTTP/1.1 and HTTP/2 are made on first use.
+	http1  http1Pool
+	// The transports, for the rest of HTTP/1.1 and for HTTP/2, are made on first use.
 	transports [2]atomic.Pointer[http.Transport]
 }
 
 func newInstance(t *target, at location) *instance {
-	return &instance{location: at, target: t, seed: hashOf(0, at.address)}
+	i := &instance{location: at, target: t, seed: hashOf(0, at.address)}
+	i.http1.timeout = serviceIdleTimeout
+	if at.isProxy {
+		i.http1.timeout = meshIdleTimeout
+	}
+	return i
 }
 
 // A dialError is a failure to open a connection, before which nothing was sent.
@@ -178,12 +184,12 @@ func (i *instance) transport(http2 bool) *http.Transport {
 			return opaqueConn{conn}, nil
 		},
 		Protocols: new(http.Protocols), DisableCompression: true,
-		MaxIdleConnsPerHost: maxIdleConns, IdleConnTimeout: serviceIdleTimeout, MaxResponseHeaderBytes: maxResponseHeaders,
+		MaxIdleConnsPerHost: maxIdleConns, IdleConnTimeout: i.http1.timeout, MaxResponseHeaderBytes: maxResponseHeaders,
 		MaxConnsPerHost: int(i.target.limits.connections),
 	}
 	made.Protocols.SetHTTP1(!http2)
 	made.Protocols.SetUnencryptedHTTP2(http2)
-	if i.isProxy || http2 { // HTTP/2 closes in good order
+	if http2 { // HTTP/2 closes in good order
 		made.IdleConnTimeout = meshIdleTimeout
 	}
 	slot.CompareAndSwap(nil, made)
@@ -191,6 +197,7 @@ func (i *instance) transport(http2 bool) *http.Transport {
 }
 
 func (i *instance) closeIdle() {
+	i.http1.closeOlder(0)
 	for n := range i.transports {
 		if made := i.transports[n].Load(); made != nil {
 			made.CloseIdleConnections()

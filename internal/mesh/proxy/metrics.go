@@ -81,7 +81,7 @@ func (m *metrics) seriesOf(key seriesKey) series {
 		return s
 	}
 	labels := []string{string(key.direction), strings.ToValidUTF8(key.source, "?"), strings.ToValidUTF8(key.destination, "?")}
-	failed := strings.ToValidUTF8(string(key.step), "?")
+	failed := string(key.step)
 	if key.status == 0 {
 		s.count = m.connections.WithLabelValues(append(labels, failed)...)
 	} else {

@@ -46,13 +46,10 @@ func (x *exchange) respond(response *http.Response) {
 }
 
 func (x *exchange) copyBody(response *http.Response) error {
-	if response.Body == http.NoBody {
-		return nil
-	}
 	buffer := copyBuffers.Get().(*[recordSize]byte)
 	defer copyBuffers.Put(buffer)
 	control := http.NewResponseController(x.w)
-	if response.ContentLength < 0 { // a stream's headers do not wait for its first bytes
+	if response.ContentLength < 0 && x.r.Method != http.MethodHead { // a stream's headers do not wait for its first bytes
 		if err := control.Flush(); err != nil {
 			return err
 		}

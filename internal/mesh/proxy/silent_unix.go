@@ -1,0 +1,26 @@
+//go:build unix
+
+package proxy
+
+import (
+	"errors"
+	"net"
+	"syscall"
+)
+
+// canTellSilence says that isSilent works.
+const canTellSilence = true
+
+// isSilent reports whether a socket is open, and has nothing to read.
+func isSilent(conn net.Conn) (silent bool) {
+	raw, err := conn.(syscall.Conn).SyscallConn()
+	if err != nil {
+		return false
+	}
+	_ = raw.Control(func(fd uintptr) {
+		var first [1]byte
+		_, err := syscall.Read(int(fd), first[:]) // the socket does not block, and is not used again if this reads anything
+		silent = errors.Is(err, syscall.EAGAIN)
+	})
+	return silent
+}
