@@ -140,7 +140,14 @@ func TestMigratingARealConsulKeepsWhatItsClientsHold(t *testing.T) {
 	old.make("POST connect/intentions", `{"SourceName": "web", "DestinationName": "db", "Action": "deny", "Description": "no"}`)
 	old.make("PUT config", `{"Kind": "service-defaults", "Name": "web", "Protocol": "http"}`)
 	old.make("PUT config", `{"Kind": "proxy-defaults", "Name": "global", "Config": {"local_connect_timeout_ms": 1000}}`)
-	old.make("PUT config", `{"Kind": "service-resolver", "Name": "web", "ConnectTimeout": "5s"}`)
+	old.make("PUT config", `{"Kind": "service-resolver", "Name": "web", "ConnectTimeout": "5s", "DefaultSubset": "v1",
+		"Subsets": {"v1": {"Filter": "Service.Meta.v == 1"}, "v2": {"Filter": "Service.Meta.v == 2", "OnlyPassing": true}}, "Failover": {"*": {"Datacenters": ["dc2"]}}}`)
+	old.make("PUT config", `{"Kind": "service-defaults", "Name": "beta", "Protocol": "http"}`)
+	old.make("PUT config", `{"Kind": "service-resolver", "Name": "beta", "Redirect": {"Service": "web", "ServiceSubset": "v2"}}`) // listed before what it needs
+	old.make("PUT config", `{"Kind": "service-splitter", "Name": "web", "Splits": [{"Weight": 66.67, "ServiceSubset": "v1"}, {"Weight": 33.33, "ServiceSubset": "v2"}]}`)
+	old.make("PUT config", `{"Kind": "service-router", "Name": "web", "Routes": [{"Match": {"HTTP": {"PathPrefix": "/new", "Header": [{"Name": "x-beta", "Present": true}]}},
+		"Destination": {"ServiceSubset": "v2", "PrefixRewrite": "/", "RequestTimeout": "3s", "NumRetries": 2, "RetryOnConnectFailure": true}}]}`)
+	old.make("PUT catalog/register", `{"Node": "edge", "Address": "192.0.2.2", "Service": {"Kind": "mesh-gateway", "Service": "gateway", "Port": 8443}}`)
 	query := old.make("POST query", fmt.Sprintf(`{"Name": "find-web", "Token": %q, "Service": {"Service": "web"}, "DNS": {"TTL": "5s"}}`, finder))
 	old.make("POST query", fmt.Sprintf(`{"Session": %q, "Service": {"Service": "web"}}`, held.ID))
 	old.make("PUT catalog/register", `{"Node": "rds", "Address": "192.0.2.1", "NodeMeta": {"external-node": "true"},
@@ -153,7 +160,7 @@ func TestMigratingARealConsulKeepsWhatItsClientsHold(t *testing.T) {
 	left := []string{
 		"not carried: policy: broken", "not carried: role: fenced", "not carried: token: direct", "not carried: token: by role",
 		"not carried: session: old/held", "not carried: session: old/fleeting", "not carried: lock: state", "not carried: key: leader", "not carried: key: bad\tname",
-		"not carried: config entry: service-resolver/web", "not carried: prepared query: for web", "not carried: agent's service: old/cache",
+		"not carried: prepared query: for web", "not carried: agent's service: old/cache",
 		"not carried: event: deploy", "not carried: CA: root",
 	}
 	m.to = relay(t, target.API, func(r *http.Request) bool { return r.Method == http.MethodGet })
@@ -171,6 +178,9 @@ func TestMigratingARealConsulKeepsWhatItsClientsHold(t *testing.T) {
 	}
 	sameAnswers(t, old.API, target.API, carried, "GET /v1/kv/app/port", "GET /v1/kv/app/secret", "GET /v1/kv/pub/x", "GET /v1/kv/empty", "DELETE /v1/kv/app/none",
 		"GET /v1/acl/policy/"+app.ID, "GET /v1/acl/role/"+team.ID, "GET /v1/connect/intentions/"+allow.ID, "GET /v1/config/service-defaults/web")
+	target.Do(root, "GET", "/v1/discovery-chain/web", nil).Want(http.StatusOK, "/new", "x-beta", "66.67", "Service.Meta.v == 2", "dc2")
+	target.Do(root, "GET", "/v1/discovery-chain/beta", nil).Want(http.StatusOK, "v2.web")
+	target.Do(root, "GET", "/v1/catalog/service/gateway", nil).Want(http.StatusOK, "mesh-gateway")
 	for _, secret := range withheld {
 		target.Do(secret, "GET", "/v1/kv/app/port", nil).Want(http.StatusForbidden, "ACL not found")
 	}

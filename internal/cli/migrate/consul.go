@@ -56,7 +56,7 @@ func planConsul(m *migration) ([]step, error) {
 	if from.acls {
 		steps = (&consulACL{migration: m, from: from, to: to}).steps()
 	}
-	steps = append(steps, m.keys, intentions(m).step(m), entries(m).step(m), queries(m).step(m))
+	steps = append(steps, m.keys, meshStep(m), queries(m).step(m))
 	steps = append(steps, catalogSteps(m)...)
 	events := reportUncopied(m, "event", "/v1/event/list", "events live only in the agents' gossip", func(e api.UserEvent) string { return e.Name })
 	return append(steps, events, m.reportCA, m.autopilot), nil

@@ -121,15 +121,15 @@ func TestNoLoginOrTokenLosesADeny(t *testing.T) {
 	target.Do(root, "PUT", "/v1/muster/import/policy/00000000-0000-0000-0000-000000000001", `{"Name": "twin"}`).Want(http.StatusBadRequest)
 }
 
-func TestAnIntentionWithHTTPRulesArrivesAsADeny(t *testing.T) {
+func TestAnIntentionWithAnUnknownConditionArrivesAsADeny(t *testing.T) {
 	source, target := agenttest.Start(t), agenttest.Start(t)
 	server := httptest.NewTLSServer(front(source, map[string]string{"/v1/connect/intentions": `[
-		{"SourceName": "web", "DestinationName": "db", "Permissions": [{"Action": "deny", "HTTP": {"PathPrefix": "/admin"}}]},
+		{"SourceName": "web", "DestinationName": "db", "Permissions": [{"Action": "allow", "HTTP": {"PathPrefix": "/admin", "Moon": "full"}}]},
 		{"SourceName": "api", "SourcePeer": "far", "DestinationName": "db", "Action": "allow"}]`}))
 	defer server.Close()
 	authority := agenttest.File(t, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
 	expect(t, 1, server.URL, target, "", "certificate")
-	expect(t, 2, server.Listener.Addr().String(), target, "-from-ca-file "+authority, `HTTP rule "web => db"`, `intention "api => db in far"`)
+	expect(t, 2, server.Listener.Addr().String(), target, "-from-ca-file "+authority, `intention's rules "web => db": unknown key "Moon"`, `intention "api => db in far"`)
 	if all, _, _ := target.Client("").Connect().Intentions(nil); len(all) != 1 || all[0].Action != api.IntentionActionDeny {
 		t.Errorf("the target has %v", all)
 	}

@@ -198,6 +198,16 @@ func (s *side) put(path string, body any) error {
 	return s.exchange(http.MethodPut, path, text, nil)
 }
 
+// putFor is put for a route whose reply matters.
+func putFor[T any](s *side, path string, body any) (out T, _ error) {
+	text, err := json.Marshal(body)
+	if err != nil {
+		return out, err
+	}
+	err = s.exchange(http.MethodPut, path, text, func(r *http.Response) error { return json.NewDecoder(io.LimitReader(r.Body, maxReply)).Decode(&out) })
+	return out, err
+}
+
 // refusal returns the target's message if err refuses just one object. Any other error ends the migration.
 func refusal(err error) (message string, ok bool) {
 	status, _ := errors.AsType[api.StatusError](err)
