@@ -25,6 +25,18 @@ func TestAnEditKeepsWhatItsFormDoesNotShow(t *testing.T) {
 	b.sees("main", "Denied web → db")
 	consul.Do(root, "GET", "/v1/connect/intentions", nil).Want(http.StatusOK, `"deny"`, `"why"`, `"owner": "shop"`)
 
+	put(consul.API, "/v1/config", `{"Kind": "service-defaults", "Name": "site", "Protocol": "http"}`)
+	put(consul.API, "/v1/connect/intentions/exact?source=edge&destination=site", `{"Permissions": [{"Action": "allow", "HTTP": {"PathPrefix": "/public"}}]}`)
+	put(consul.API, "/v1/catalog/register", `{"Node": "far", "Address": "192.0.2.1", "Service": {"Kind": "ingress-gateway", "Service": "edge", "Port": 8443}}`)
+	b.open("services/edge")
+	b.sees("main", "ingress-gateway")
+	b.sees("main", "it depends on the request")
+	b.open("intentions")
+	b.sees("main", "by request")
+	b.click("Change edge → site to deny")
+	b.answer("removes its 1 permission", "dismiss")
+	consul.Do(root, "GET", "/v1/connect/intentions", nil).Want(http.StatusOK, "/public")
+
 	put(consul.API, "/v1/acl/policy", `{"Name": "far", "Datacenters": ["dc1", "dc9"], "Rules": "# one\r\n# two"}`)
 	put(nomad, "/v1/acl/policy/bound", `{"Name": "bound", "Rules": "node { policy = \"read\" }", "JobACL": {"Namespace": "default", "JobID": "shop"}}`)
 	for _, address := range []string{"policies/consul/far", "policies/nomad/bound"} {

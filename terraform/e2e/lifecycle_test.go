@@ -127,6 +127,23 @@ func TestConsulResourcesLiveAndDie(t *testing.T) {
 	lacks(dc2, "/v1/kv/?recurse", "/v1/catalog/node/db-host", path("policy"), path("role"), path("token"), "/v1/connect/intentions/exact?source=*&destination=db")
 }
 
+func TestAnIntentionsPermissionsAreNotReplacedByAnAction(t *testing.T) {
+	t.Parallel()
+	a := agenttest.Start(t, agenttest.Deny)
+	const resource = `resource "muster_intention" "web_db" {
+		  source_name      = "web"
+		  destination_name = "db"
+		  action           = "allow"
+		}`
+	p := newProject(t, a.URL(), nowhere, resource)
+	p.must("apply")
+	change(a, "PUT", "/v1/config", `{"Kind": "service-defaults", "Name": "db", "Protocol": "http"}`)
+	change(a, "PUT", webToDB, `{"Permissions": [{"Action": "allow", "HTTP": {"PathPrefix": "/public"}}]}`)
+	p.fails("apply", "Permissions")
+	newProject(t, a.URL(), nowhere, resource).fails("apply", "Permissions")
+	shows(a, webToDB, "/public")
+}
+
 func TestNomadResourcesLiveAndDie(t *testing.T) {
 	t.Parallel()
 	a := startNomad(t)

@@ -87,11 +87,15 @@ func (m *intention) identify(id string) error {
 
 func (m *intention) read(s site) error {
 	stored := intention{ID: m.ID, Datacenter: m.Datacenter}
-	err := s.get(m.target(), &stored)
-	if err == nil {
-		*m = stored
+	if err := s.get(m.target(), &stored); err != nil {
+		return err
 	}
-	return err
+	if stored.Action == "" { // A plan would show only the action, and an apply would drop the permissions.
+		return fmt.Errorf("the intention from %q to %q has Permissions, which this resource cannot describe: "+
+			"remove it from the state and the configuration, or delete the intention", m.SourceName, m.DestinationName)
+	}
+	*m = stored
+	return nil
 }
 
 // write adds a renamed intention before it removes the old one, so that a deny leaves no gap.

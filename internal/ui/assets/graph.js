@@ -7,8 +7,8 @@ const HEIGHT = 30; // of a box
 const ROW = 40;
 const LETTER = 7.5; // about the width of one
 const MAX_LABEL = 23;
-const MARKS = { denied: '✕', unknown: '?' };
-const VERBS = { allowed: 'may call', denied: 'may not call', unknown: 'may or may not call' };
+const MARKS = { denied: '✕', partial: '~', unknown: '?' };
+const VERBS = { allowed: 'may call', denied: 'may not call', partial: 'may send some requests to', unknown: 'may or may not call' };
 
 // columns are lists of names. An edge is {column, from, to, result}, and ends in the next column.
 // `anyone` is what to call the name "*", and `own` is the name that the page is about.

@@ -17,10 +17,26 @@ const serviceLink = name => (name === '*' ? h('em', 'any service') : link(addres
 
 const distinct = names => [...new Set(names)];
 
+// An intention with Permissions has no Action.
+const actionOf = row => row.Action ?? 'by request';
+
+const warningFor = row => (row.Permissions ? ` That removes its ${count(row.Permissions.length, 'permission')}.` : '');
+
+function permission({ Action, ...conditions }) {
+  return h('li', badge(Action), ' ', h('code', JSON.stringify(conditions)));
+}
+
+function actionCell(row) {
+  if (!row.Permissions) return badge(row.Action);
+  return [badge('partial', actionOf(row)), h('details', h('summary', count(row.Permissions.length, 'permission')), h('ul.plain', row.Permissions.map(permission)))];
+}
+
+const resultOf = row => (row.Permissions ? 'partial' : row.Action === 'allow' ? 'allowed' : 'denied');
+
 export function intentions(page) {
   const feed = watchIntentions(page);
   const task = page.task('change');
-  const text = row => [row.SourceName, row.DestinationName, row.Action];
+  const text = row => [row.SourceName, row.DestinationName, actionOf(row)];
   const change = (method, { SourceName: source, DestinationName: destination }, body, done) => task.run(async () => {
     page.state.warning = null;
     const response = await send({ api: 'consul', method, path: '/v1/connect/intentions/exact', query: { source, destination }, body });
@@ -31,14 +47,14 @@ export function intentions(page) {
   const write = (row, Action) =>
     change('PUT', row, { Action, SourceType: 'consul', Description: row.Description, Meta: row.Meta }, Action === 'allow' ? 'Allowed' : 'Denied');
   const controls = row => {
-    const [pair, other] = [`${row.SourceName} → ${row.DestinationName}`, row.Action === 'allow' ? 'deny' : 'allow'];
+    const [pair, other] = [`${row.SourceName} → ${row.DestinationName}`, row.Action === 'deny' ? 'allow' : 'deny'];
     return h('div.actions',
-      button(`Change to ${other}`, () => confirm(`Change ${pair} to ${other}?`) && write(row, other), { 'aria-label': `Change ${pair} to ${other}` }),
+      button(`Change to ${other}`, () => confirm(`Change ${pair} to ${other}?${warningFor(row)}`) && write(row, other), { 'aria-label': `Change ${pair} to ${other}` }),
       button('Delete', () => confirm(`Delete ${pair}?`) && change('DELETE', row, undefined, 'Deleted'), { class: 'danger', 'aria-label': 'Delete ' + pair }));
   };
   const columns = {
     Source: row => serviceLink(row.SourceName),
-    Action: row => badge(row.Action),
+    Action: actionCell,
     Destination: row => serviceLink(row.DestinationName),
     Precedence: row => row.Precedence,
     Description: row => row.Description,
@@ -58,7 +74,7 @@ function adder(page, feed, write) {
   const add = () => {
     const row = { SourceName: source.trim(), DestinationName: destination.trim() };
     const old = feed.data?.find(old => old.SourceName === row.SourceName && old.DestinationName === row.DestinationName);
-    if (!old || confirm(`There is one already, which says ${old.Action}. Replace it?`)) write(old ?? row, action);
+    if (!old || confirm(`There is one already, which says ${actionOf(old)}. Replace it?${warningFor(old)}`)) write(old ?? row, action);
   };
   return form('.row', add,
     field('Source', input(source, source => page.update({ source }), { required: true, placeholder: 'web, or *' })),
@@ -70,7 +86,7 @@ function adder(page, feed, write) {
 function overall(rows) {
   if (!rows.length) return h('p.empty', 'No intention matches the filter.');
   const edges = rows.slice(0, MAX_ARROWS).map(row =>
-    ({ column: 0, from: row.SourceName, to: row.DestinationName, result: row.Action === 'allow' ? 'allowed' : 'denied' }));
+    ({ column: 0, from: row.SourceName, to: row.DestinationName, result: resultOf(row) }));
   return [
     graph([distinct(edges.map(edge => edge.from)), distinct(edges.map(edge => edge.to))], edges, { anyone: 'any service' }),
     rows.length > edges.length && h('p.quiet', `These are the first ${edges.length} of ${count(rows.length, 'intention')}. The filter picks others.`),
@@ -78,7 +94,7 @@ function overall(rows) {
 }
 
 // callers is the panel of one service's peers. The agent makes each decision, so hidden intentions count too.
-export function callers(page, name) {
+export function callers(page, name, isGateway) {
   const feed = watchIntentions(page);
   const proxies = page.watch({ api: 'consul', path: path`/v1/health/connect/${name}`, needs: [on('service:read', name), all('node:read')], every: 15000 });
   return panel('Who may call whom', feed, rows => {
@@ -93,7 +109,10 @@ export function callers(page, name) {
       const answer = page.watch({
         api: 'consul', path: '/v1/connect/intentions/check', query: { source: from, destination: to }, needs: [on('service:read', to)], every: 60000, asOf,
       });
-      return { column, from, to, answer, result: answer.data ? (answer.data.Allowed ? 'allowed' : 'denied') : 'unknown' };
+      // The agent's answer is about a connection, so it is no for an intention that decides on each request.
+      const deciding = rows.find(row => row.DestinationName === to && [from, '*'].includes(row.SourceName));
+      const result = !answer.data ? 'unknown' : deciding?.Permissions ? 'partial' : answer.data.Allowed ? 'allowed' : 'denied';
+      return { column, from, to, answer, result };
     };
     const edges = [...columns[0].map(from => edge(0, from, name)), ...columns[2].map(to => edge(1, name, to))];
     const unanswered = edges.find(edge => edge.answer.failure);
@@ -101,7 +120,8 @@ export function callers(page, name) {
     return [
       graph(columns.filter(names => names.length), edges, { anyone: sources.length + destinations.length ? 'any other service' : 'any service', own: name }),
       unanswered ? h('div', h('p', `No answer for ${unanswered.from} → ${unanswered.to}:`), caveats(unanswered.answer)) : caveats(proxies),
-      h('p.quiet', 'A solid arrow may call, and one with ✕ may not. ', proxies.data?.length === 0 && !proxies.partial && 'This service has no proxy, so nothing enforces these. ',
+      h('p.quiet', 'A solid arrow may call, and one with ✕ may not. ', edges.some(edge => edge.result === 'partial') && 'With ~, it depends on the request. ',
+        !isGateway && proxies.data?.length === 0 && !proxies.partial && 'This service has no proxy, so nothing enforces these. ',
         more > 0 && `${count(more, 'more peer is', 'more peers are')} not drawn. `, link(to('intentions', { q: name, destination: name }), 'Its intentions')),
     ];
   });

@@ -58,7 +58,7 @@ export function service(page, name) {
   const feed = page.watch({ api: 'consul', path: path`/v1/health/service/${name}`, needs: [on('service:read', name), all('node:read')], shape });
   const where = ({ Node, Service }) => hostPort(Service.Address || Node.Address, Service.Port);
   const columns = {
-    Instance: row => row.Service.ID,
+    Instance: row => [row.Service.ID, row.Service.Kind && h('span.quiet', ' ' + row.Service.Kind)],
     Health: row => badge(row.status),
     Node: row => link(address.node(row.Node.Node), row.Node.Node),
     Address: row => h('code', where(row)),
@@ -70,7 +70,7 @@ export function service(page, name) {
     heading(name, { under: link(to('services'), 'Services'), actions: filterBox(page, 'Filter instances') }),
     panel('Instances', feed, () =>
       table(page, { name: 'instances', feed, columns, minor: ['Address', 'Tags'], text, size: 25, none: 'No instance of this service is registered.' })),
-    callers(page, name),
+    callers(page, name, feed.data?.some(row => row.Service.Kind?.endsWith('-gateway'))),
   ];
 }
 
