@@ -54,6 +54,8 @@ global:
     enabled: false
     enableAgentMetrics: false
     agentMetricsRetentionTime: 1m
+    # With enabled, the ingress gateways serve metrics, and their pods are annotated.
+    enableGatewayMetrics: true
 
 server:
   replicas: 1
@@ -157,3 +159,35 @@ syncCatalog:
   affinity: null
   tolerations: null
   nodeSelector: null
+
+# docs/reference/kubernetes-mesh.md describes these. A gateway's listeners are in the ingress-gateway config entry of its name.
+ingressGateways:
+  enabled: false
+  # By default global.logLevel.
+  logLevel: ""
+  defaults:
+    replicas: 1
+    service:
+      type: ClusterIP
+      # Each leads to the same port of the pods, and may have a nodePort.
+      ports:
+        - port: 8080
+        - port: 8443
+      annotations: null
+      # More of the Service's spec.
+      additionalSpec: null
+    serviceAccount:
+      annotations: null
+    resources:
+      requests: {cpu: 100m, memory: 100Mi}
+    # Of the pods.
+    annotations: null
+    terminationGracePeriodSeconds: 10
+    priorityClassName: ""
+    affinity: null
+    tolerations: null
+    topologySpreadConstraints: null
+    nodeSelector: null
+  # Each has a name, and may have any key of defaults.
+  gateways:
+    - name: ingress-gateway

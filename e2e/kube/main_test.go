@@ -31,6 +31,7 @@ var scenarios = map[string]func(*release){
 	"released":  fromTheRelease,
 	"names":     namesWithoutACLs,
 	"mesh":      injectAndSync,
+	"gateway":   ingressGateway,
 	"consul":    followTheGuide,
 }
 

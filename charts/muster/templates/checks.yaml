@@ -47,3 +47,22 @@
 {{- if and (not $server.connect) (or .Values.connectInject.enabled $tls.enableAutoEncrypt) -}}
   {{- fail "connectInject.enabled and global.tls.enableAutoEncrypt need server.connect" -}}
 {{- end -}}
+
+{{- if .Values.ingressGateways.enabled -}}
+  {{- if not .Values.connectInject.enabled }}{{ fail "ingressGateways.enabled needs connectInject.enabled" }}{{ end -}}
+  {{- if not .Values.ingressGateways.gateways }}{{ fail "ingressGateways.enabled needs at least one of ingressGateways.gateways" }}{{ end -}}
+  {{- $taken := list "consul" "default" "server" "ui" "dns" "init" "injector" "sync" -}}
+  {{- range .Values.ingressGateways.gateways -}}
+    {{- if or (has .name $taken) (hasSuffix "-sidecar-proxy" .name) -}}
+      {{- fail (printf "ingressGateways.gateways: the name %q is another gateway's, or kept for another use" .name) -}}
+    {{- end -}}
+    {{- if gt (len (print (include "muster.fullname" $) "-" .name)) 63 -}}
+      {{- fail (printf "ingressGateways.gateways: with the release's prefix, the name %q is over 63 characters" .name) -}}
+    {{- end -}}
+    {{- $gateway := .name -}}
+    {{- range $shared, $_ := $global.sharedServiceNames -}}
+      {{- if eq (lower $shared) $gateway }}{{ fail (printf "global.sharedServiceNames cannot share %q, which is an ingress gateway's name" $gateway) }}{{ end -}}
+    {{- end -}}
+    {{- $taken = append $taken .name -}}
+  {{- end -}}
+{{- end -}}

@@ -45,6 +45,12 @@ spec:
             - -no-mesh-in={{ . }}
             {{- end }}
             {{- end }}
+            {{- if .Values.ingressGateways.enabled }}
+            - -gateway-namespace={{ .Release.Namespace }}
+            {{- range .Values.ingressGateways.gateways }}
+            - -ingress-gateway={{ .name }}={{ $name }}-{{ .name }}
+            {{- end }}
+            {{- end }}
             {{- range $service, $namespaces := $global.sharedServiceNames }}
             - {{ printf "-share=%s=%s" $service (join "," $namespaces) | quote }}
             {{- end }}

@@ -31,6 +31,7 @@ to repeat, and to run twice at once.`,
 		f.BoolVar(&o.Mesh, "mesh", false, "Let service accounts log in as the services of their names")
 		f.StringVar(&o.Selector, "selector", "serviceaccount.name!=default", "With -mesh, the `expression` for those that may")
 		f.BoolVar(&o.DNS, "dns", false, "Make a token for the servers' DNS")
+		gateways := f.List("ingress-gateway", "The `name` of an ingress gateway that may log in")
 		timeout := f.Duration("timeout", 10*time.Minute, "How `long` to wait for the servers")
 		return func(c *command.Call) error {
 			if o.Name == "" || o.Namespace == "" || o.ServerURL == "" {
@@ -40,6 +41,7 @@ to repeat, and to run twice at once.`,
 				return errors.New("-ca-cert and -ca-key go together")
 			}
 			o.SANs = *sans
+			o.Gateways = *gateways
 			o.Pod = kubeapi.Meta{Name: os.Getenv("POD_NAME"), UID: os.Getenv("POD_UID")}
 			kube, err := kubeapi.InCluster()
 			if err != nil {

@@ -16,7 +16,7 @@ func Command(agent func(args []string, stdout, stderr io.Writer) int) *command.C
 		Name:     "kube",
 		Summary:  "Run in Kubernetes, and manage its service names",
 		Examples: []string{"init -help"},
-		Sub:      []*command.Command{initCommand, readyCommand, serverCommand(agent), injectCommand, syncCommand, proxyCommand, namesCommand, releaseCommand},
+		Sub:      []*command.Command{initCommand, readyCommand, serverCommand(agent), injectCommand, syncCommand, proxyCommand, gatewayCommand, namesCommand, releaseCommand},
 	}
 }
 

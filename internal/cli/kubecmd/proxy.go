@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
+	"strconv"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -27,6 +29,7 @@ var proxyCommand = &command.Command{
 		d := declareDaemon(f)
 		spec := new(api.AgentServiceConnectProxyConfig)
 		d.declareLogin(f)
+		metricsPort := declareMetricsPort(f)
 		f.StringVar(&spec.DestinationServiceName, "service", "", "The `name` of the pod's service")
 		f.Func("service-port", "The service's `port` on 127.0.0.1, if it has one", func(text string) (err error) {
 			spec.LocalServicePort, err = inject.ParsePort(text)
@@ -68,9 +71,27 @@ var proxyCommand = &command.Command{
 					Port:    inject.ProxyPort,
 					Proxy:   spec,
 				}
-				proxy.Run(ctx, context.WithoutCancel(ctx), proxy.Config{Agent: *session.API(), Logger: d.Logger, Static: static, DrainTimeout: sidecarDrain})
+				proxy.Run(ctx, context.WithoutCancel(ctx), proxy.Config{
+					Agent: *session.API(), Logger: d.Logger, Static: static, DrainTimeout: sidecarDrain, MetricsAddress: metricsAddress(*metricsPort),
+				})
 				return nil
 			})
 		}
 	},
+}
+
+func declareMetricsPort(f *command.Flags) *int {
+	port := new(int)
+	f.Func("metrics-port", "The `port` of the pod's address on which to serve /metrics", func(text string) (err error) {
+		*port, err = inject.ParsePort(text)
+		return err
+	})
+	return port
+}
+
+func metricsAddress(port int) string {
+	if port == 0 {
+		return ""
+	}
+	return net.JoinHostPort(os.Getenv(inject.AddressVariable), strconv.Itoa(port))
 }

@@ -31,6 +31,8 @@ var syncCommand = &command.Command{
 		noServices := f.List("no-services-in", "A `namespace` to leave out of those")
 		mesh := f.List("mesh-in", "A `namespace` whose injected pods to register, or *")
 		noMesh := f.List("no-mesh-in", "A `namespace` to leave out of those")
+		f.StringVar(&s.Gateways.Namespace, "gateway-namespace", "", "The `namespace` of the ingress gateways' pods")
+		s.Gateways.Accounts = f.Map("ingress-gateway", "An ingress gateway and its pods' service account, as `NAME=ACCOUNT`")
 		s.Shared = kubename.Sharing{}
 		f.Func("share", "A service name and the only namespaces that may use it, as `NAME=A,B`; * is any name or namespace", func(text string) error {
 			service, namespaces, _ := strings.Cut(text, "=")
@@ -45,6 +47,12 @@ var syncCommand = &command.Command{
 			return d.run(c, "sync", func(ctx context.Context) (err error) {
 				s.Services = catalogsync.Scope{Allow: *services, Deny: *noServices}
 				s.Mesh = catalogsync.Scope{Allow: *mesh, Deny: *noMesh}
+				for name := range s.Gateways.Accounts {
+					if s.Gateways.Namespace == "" {
+						return errors.New("-ingress-gateway needs -gateway-namespace")
+					}
+					s.Shared[name] = []string{s.Gateways.Namespace} // This also ends any other namespace's claim.
+				}
 				s.ACLs, s.Log = d.AuthMethod != "", d.Logger
 				if s.Kube, err = kubeapi.InCluster(); err != nil {
 					return err

@@ -45,6 +45,8 @@ type Rules struct {
 
 	Mesh Scope // of injected pods
 	ACLs bool  // a pod may be only the service that its account is named after
+
+	Gateways Gateways
 }
 
 // A service is what the sync reads of a Service.
@@ -117,7 +119,9 @@ func (r Rules) desired(pods []*inject.Pod, services []*service) *desiredState {
 			l := label{pod.Meta.Namespace, key, value}
 			labelled[l] = append(labelled[l], pod)
 		}
-		if r.Mesh.has(pod.Meta.Namespace) {
+		if name := r.Gateways.nameOf(pod); name != "" {
+			desired.addProblem("pod", pod.Meta, desired.addGateway(name, pod))
+		} else if r.Mesh.has(pod.Meta.Namespace) {
 			desired.addProblem("pod", pod.Meta, r.addMember(desired, pod))
 		}
 	}
@@ -163,7 +167,7 @@ func (r Rules) addMember(desired *desiredState, pod *inject.Pod) error {
 	if m == nil {
 		return err
 	}
-	if err := m.CheckClaim(pod, r.ACLs); err != nil {
+	if err := cmp.Or(m.CheckClaim(pod, r.ACLs), r.Gateways.checkOther(m.Service)); err != nil {
 		return err
 	}
 	// Names in Kubernetes hold no underscore, so IDs from different objects cannot collide.
@@ -218,6 +222,9 @@ func (r Rules) addService(desired *desiredState, s *service, pods []*inject.Pod)
 		base.Service += "-" + s.Meta.Namespace
 	}
 	base.Service = cmp.Or(a.Get(keyName), base.Service)
+	if err := r.Gateways.checkOther(base.Service); err != nil {
+		return err
+	}
 	port, badPort := s.port(a.Get(keyPort))
 	bad := cmp.Or(badSwitch, badDescription, badPort, inject.CheckServiceName(base.Service))
 	switch {

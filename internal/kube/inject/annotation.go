@@ -33,14 +33,14 @@ const (
 )
 
 var supported = []string{
-	keyInject, keyStatus, keyService, keyPort, keyUpstreams, keyTags, keyTransparent,
+	keyInject, keyStatus, keyService, keyPort, keyUpstreams, keyTags, keyTransparent, keyMetrics, keyMetricsPort, keyMetricsPath,
 	keyResource + "cpu-request", keyResource + "cpu-limit", keyResource + "memory-request", keyResource + "memory-limit",
 }
 
 // harmless lists, by how they start, the annotations that a pod works without.
 var harmless = []struct{ starts, because string }{
 	{"transparent-proxy- consul-dns", "Muster has no transparent proxy"},
-	{"enable-metrics prometheus- service-metrics- merged-metrics-", "the proxy serves no metrics"},
+	{"enable-metrics-merging service-metrics- merged-metrics-", "the proxy serves only its own metrics"},
 	{"consul-envoy-proxy-concurrency", "the proxy is not Envoy"},
 	{"enable-sidecar-proxy-lifecycle sidecar-proxy-lifecycle-", "the proxy always starts before the pod's containers and stops after them"},
 	{"use-proxy-health-check", "the instance's check follows the pod's readiness"},

@@ -40,6 +40,20 @@ func injectedAs(t testing.TB, changes patch) *Member {
 	return m
 }
 
+func TestMetricsNeedAFreePortAndKeepThePodsOwnAnnotations(t *testing.T) {
+	for _, bad := range [][2]string{{keyMetricsPort, "20000"}, {keyMetricsPort, "x"}, {keyMetricsPath, "/stats"}} {
+		if _, _, err := new(Injector).mutate(webPod(t, keyMetrics, "true", bad[0], bad[1])); err == nil || !strings.Contains(err.Error(), bad[0]) {
+			t.Errorf("%q gives %v", bad, err)
+		}
+	}
+	pod := webPod(t, keyMetrics, "true")
+	pod.Meta.Annotations["prometheus.io/port"] = "9000"
+	changes, warnings, err := new(Injector).mutate(pod)
+	if err != nil || len(warnings) != 1 || strings.Contains(changes[len(changes)-1].Path, "prometheus") {
+		t.Errorf("a pod with its own port gets %s, %q and %v", changes, warnings, err)
+	}
+}
+
 func TestAnnotationsDescribeTheMember(t *testing.T) {
 	for _, c := range []struct {
 		annotations []string
@@ -116,8 +130,8 @@ func TestPodsThatCannotJoin(t *testing.T) {
 }
 
 func TestHarmlessAnnotationsWarn(t *testing.T) {
-	changes, warnings, err := new(Injector).mutate(webPod(t, "enable-metrics", "true"))
-	if err != nil || changes == nil || len(warnings) != 1 || !strings.Contains(warnings[0], "enable-metrics is ignored") {
+	changes, warnings, err := new(Injector).mutate(webPod(t, "enable-metrics-merging", "true"))
+	if err != nil || changes == nil || len(warnings) != 1 || !strings.Contains(warnings[0], "enable-metrics-merging is ignored") {
 		t.Errorf("got %q, %v", warnings, err)
 	}
 }

@@ -14,6 +14,8 @@ import (
 const (
 	// ProxyPort is where a pod's proxy takes connections from the mesh.
 	ProxyPort = 20000
+	// GatewayPort is where a gateway's pod accepts connections once it is ready, whatever its listeners.
+	GatewayPort = 21000
 	// ProxySuffix turns a service's name into its sidecars'.
 	ProxySuffix = "-sidecar-proxy"
 

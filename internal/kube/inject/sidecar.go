@@ -76,7 +76,12 @@ func (in *Injector) mutate(pod *Pod) (changes patch, warnings []string, err erro
 	if _, _, err := a.Describe(); err != nil {
 		return nil, nil, err
 	}
-	sidecar, err := in.sidecar(m, a)
+	metrics, unused, err := metricsPort(pod, m)
+	if err != nil {
+		return nil, nil, err
+	}
+	warnings = append(warnings, unused...)
+	sidecar, err := in.sidecar(m, a, metrics)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -101,17 +106,23 @@ func (in *Injector) mutate(pod *Pod) (changes patch, warnings []string, err erro
 		changes.do("add", "/metadata/annotations", object{})
 	}
 	changes.do("add", "/metadata/annotations/"+strings.ReplaceAll(Prefix, "/", "~1")+keyStatus, "injected")
+	if metrics != 0 {
+		warnings = append(warnings, changes.pointPrometheus(a, metrics)...)
+	}
 	return changes, warnings, nil
 }
 
 // sidecar returns the proxy's container. It is an init container that keeps running, so the kubelet
 // starts the pod's own containers once it listens, stops it after them, and lets a Job end.
-func (in *Injector) sidecar(m Member, a Annotations) (object, error) {
+func (in *Injector) sidecar(m Member, a Annotations, metricsPort int) (object, error) {
 	resources, err := a.resources(in.Resources)
 	if err != nil {
 		return nil, err
 	}
 	args := append([]string{"-server-url=" + in.Server, "-log-level=" + in.LogLevel, "-log-json=" + strconv.FormatBool(in.LogJSON)}, m.args()...)
+	if metricsPort != 0 {
+		args = append(args, "-metrics-port="+strconv.Itoa(metricsPort))
+	}
 	env := []variable{{Name: AddressVariable, ValueFrom: &object{"fieldRef": object{"fieldPath": "status.podIP"}}}}
 	if in.CAFile != "" {
 		ca, err := os.ReadFile(in.CAFile)

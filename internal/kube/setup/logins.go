@@ -25,15 +25,18 @@ service_prefix "" { policy = "write" }
 `
 )
 
-// logins sets up the auth methods of injected pods and of the catalog sync.
+// logins sets up the auth methods of injected pods, and of the catalog sync and the gateways.
 func (p *pass) logins(ctx context.Context) error {
 	policy := p.Name + "-sync"
-	if err := p.policy(ctx, policy, syncRules); err != nil {
+	if err := p.policy(ctx, policy, managed, syncRules); err != nil {
 		return fmt.Errorf("set up policy %s: %w", policy, err)
+	}
+	if err := p.gatewayPolicies(ctx); err != nil {
+		return fmt.Errorf("set up the gateways' policies: %w", err)
 	}
 	services := api.ACLBindingRule{
 		AuthMethod: p.Name + "-k8s-auth-method",
-		Selector:   claimable(p.Selector),
+		Selector:   claimable(p.Selector, slices.Concat(p.Gateways, p.gatewayAccounts())),
 		BindType:   api.BindingRuleBindTypeService,
 		BindName:   "${serviceaccount.name}",
 	}
@@ -42,6 +45,11 @@ func (p *pass) logins(ctx context.Context) error {
 		Selector:   fmt.Sprintf("serviceaccount.namespace == %q and serviceaccount.name == %q", p.Namespace, p.Name+"-sync"),
 		BindType:   api.BindingRuleBindTypePolicy,
 		BindName:   policy,
+	}
+	if accounts := p.gatewayAccounts(); accounts != nil { // Each account has the policy of its name.
+		pattern := "^(" + strings.Join(append(accounts, policy), "|") + ")$"
+		components.Selector = fmt.Sprintf("serviceaccount.namespace == %q and serviceaccount.name matches %q", p.Namespace, pattern)
+		components.BindName = "${serviceaccount.name}"
 	}
 	for _, rule := range []api.ACLBindingRule{services, components} {
 		err := p.method(ctx, rule.AuthMethod)
@@ -54,26 +62,29 @@ func (p *pass) logins(ctx context.Context) error {
 			return fmt.Errorf("set up auth method %s: %w", rule.AuthMethod, err)
 		}
 	}
-	return nil
+	return p.revokeGatewayNames(ctx, services.AuthMethod)
 }
 
 // claimable narrows a selector to the accounts whose names a service may have. An account
-// named like the servers, or like another service's proxies, could deregister them.
-func claimable(selector string) string {
+// named like the servers, like another service's proxies or like a gateway could deregister them.
+func claimable(selector string, gateways []string) string {
 	own := fmt.Sprintf("serviceaccount.name != %q and serviceaccount.name not matches %q", catalog.ServerService, acl.SidecarSuffix+"$")
+	for _, name := range gateways {
+		own += fmt.Sprintf(" and serviceaccount.name != %q", name)
+	}
 	if strings.TrimSpace(selector) == "" {
 		return own
 	}
 	return own + " and (" + selector + ")"
 }
 
-func (p *pass) policy(ctx context.Context, name, rules string) error {
+func (p *pass) policy(ctx context.Context, name, description, rules string) error {
 	policy, _, err := p.servers.ACL().PolicyReadByName(name, p.read(ctx))
 	switch {
 	case err != nil, policy != nil && policy.Rules == rules:
 		return err
 	case policy == nil:
-		_, _, err = p.servers.ACL().PolicyCreate(&api.ACLPolicy{Name: name, Description: managed, Rules: rules}, p.write(ctx))
+		_, _, err = p.servers.ACL().PolicyCreate(&api.ACLPolicy{Name: name, Description: description, Rules: rules}, p.write(ctx))
 	default:
 		policy.Rules = rules
 		_, _, err = p.servers.ACL().PolicyUpdate(policy, p.write(ctx))

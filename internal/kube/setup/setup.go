@@ -35,9 +35,10 @@ type Options struct {
 	GossipKey     Ref
 
 	BootstrapToken Ref
-	Mesh           bool   // service accounts may log in as services
-	Selector       string // which of them
-	DNS            bool   // the servers need a token for DNS
+	Mesh           bool     // service accounts may log in as services
+	Selector       string   // which of them
+	DNS            bool     // the servers need a token for DNS
+	Gateways       []string // the names of the ingress gateways
 }
 
 // A Reporter prints each change once it is made, and what a run is waiting for.
