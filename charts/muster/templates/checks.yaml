@@ -48,7 +48,7 @@
   {{- fail "connectInject.enabled and global.tls.enableAutoEncrypt need server.connect" -}}
 {{- end -}}
 
-{{- if .Values.ingressGateways.enabled -}}
+{{- if (.Values.ingressGateways).enabled -}}
   {{- if not .Values.connectInject.enabled }}{{ fail "ingressGateways.enabled needs connectInject.enabled" }}{{ end -}}
   {{- if not .Values.ingressGateways.gateways }}{{ fail "ingressGateways.enabled needs at least one of ingressGateways.gateways" }}{{ end -}}
   {{- $taken := list "consul" "default" "server" "ui" "dns" "init" "injector" "sync" -}}

@@ -2,7 +2,7 @@
 {{- $global := .Values.global -}}
 {{- $metrics := and $global.metrics.enabled $global.metrics.enableGatewayMetrics -}}
 {{- $all := .Values.ingressGateways -}}
-{{- if $all.enabled }}
+{{- if ($all).enabled }}
 {{- range $own := $all.gateways }}
 {{- /* A gateway's own value replaces the default, even if it is 0 or empty. Annotations add to the defaults'. */ -}}
 {{- $gateway := deepCopy $all.defaults -}}

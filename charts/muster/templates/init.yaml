@@ -57,7 +57,7 @@ template:
           - -mesh={{ not (empty .Values.connectInject.enabled) }}
           - {{ printf "-selector=%s" (include "muster.loginSelector" .) | quote }}
           - -dns={{ not (empty .Values.dns.enabled) }}
-          {{- if .Values.ingressGateways.enabled }}{{ range .Values.ingressGateways.gateways }}
+          {{- if (.Values.ingressGateways).enabled }}{{ range .Values.ingressGateways.gateways }}
           - -ingress-gateway={{ .name }}
           {{- end }}{{ end }}
           {{- end }}

@@ -45,7 +45,7 @@ spec:
             - -no-mesh-in={{ . }}
             {{- end }}
             {{- end }}
-            {{- if .Values.ingressGateways.enabled }}
+            {{- if (.Values.ingressGateways).enabled }}
             - -gateway-namespace={{ .Release.Namespace }}
             {{- range .Values.ingressGateways.gateways }}
             - -ingress-gateway={{ .name }}={{ $name }}-{{ .name }}
