@@ -15,6 +15,7 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/api/route/routetest"
+	"muster/internal/store"
 )
 
 const root = agenttest.Root
@@ -70,6 +71,7 @@ func (r *Round) All() {
 	r.catalog()
 	r.queries()
 	r.mesh()
+	r.routing()
 	r.agent()
 	r.nomadACLs()
 	r.variables()
@@ -80,6 +82,11 @@ func (r *Round) All() {
 	r.volumes()
 	r.lastingJobs()
 	r.usage()
+}
+
+// hasLevel2 is false below feature level 2, and if the round goes through the last release.
+func (r *Round) hasLevel2() bool {
+	return r.client.Binary == "" && StateOf(r.leader.API).Header.Format >= int(store.Level2)
 }
 
 func (r *Round) note(kind Reading, paths ...string) {

@@ -10,7 +10,6 @@ import (
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/nomad/csiplugin/csitest"
-	"muster/internal/store"
 )
 
 const inStoragePool = `node_pool = "storage"`
@@ -21,9 +20,9 @@ type storageGuest struct {
 	dir, nodeID string
 }
 
-// startStorageGuest returns nil below feature level 2, and if the round goes through the last release.
+// startStorageGuest returns nil without feature level 2.
 func (r *Round) startStorageGuest(name string) *storageGuest {
-	if r.client.Binary != "" || StateOf(r.leader.API).Header.Format < int(store.Level2) {
+	if !r.hasLevel2() {
 		return nil
 	}
 	// The servers store paths in this directory, so unlike the test's own it says nothing of the test.
