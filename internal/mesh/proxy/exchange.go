@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/textproto"
 	"net/url"
 	"strings"
 	"time"
@@ -65,6 +66,9 @@ var noValue = []string{""}
 func (x *exchange) read() bool {
 	r := x.r
 	header := r.Header
+	if r.ProtoMajor == 2 {
+		tidyHTTP2(header)
+	}
 	x.grpc = r.ProtoMajor == 2 && strings.HasPrefix(header.Get("Content-Type"), "application/grpc")
 	// Any other upgrade, as to h2c, would let further requests past the intentions.
 	x.websocket = r.ProtoMajor == 1 && r.Method == http.MethodGet && r.ContentLength == 0 &&
@@ -85,7 +89,22 @@ func (x *exchange) read() bool {
 		x.reject(http.StatusMethodNotAllowed, "the proxy opens no tunnels")
 		return false
 	}
+	// net/http checks these only in HTTP/1. A method is a token, as a header's name is: with a space it could put another path in the request line.
+	if !httpguts.ValidHeaderFieldName(r.Method) || !httpguts.ValidHostHeader(r.Host) {
+		x.reject(http.StatusBadRequest, "its method or its host has a character that HTTP does not allow")
+		return false
+	}
 	return x.readPath() && x.checkUnderscores()
+}
+
+// tidyHTTP2 removes what net/http removes only from the headers of HTTP/1: the Host, and the spaces around each value.
+func tidyHTTP2(header http.Header) {
+	delete(header, "Host")
+	for _, values := range header {
+		for i, value := range values {
+			values[i] = textproto.TrimString(value)
+		}
+	}
 }
 
 func (x *exchange) readPath() bool {
