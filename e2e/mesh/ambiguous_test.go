@@ -66,3 +66,21 @@ func TestHTTP2BringsNothingThatHTTP1WouldReadDifferently(t *testing.T) {
 		t.Errorf("a second host replaced the one that was matched: %v", got)
 	}
 }
+
+func TestThePrefaceOfHTTP2DoesNotEndTheCheckOfLengths(t *testing.T) {
+	m := newHTTPMesh(t)
+	m.httpBackend("one", tell("one"))
+	c := m.caller()
+	c.site().await("200", "GET /")
+	conn, err := net.Dial("tcp", agenttest.Loopback(c.port))
+	must(t, err)
+	defer conn.Close()
+	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	_, err = io.WriteString(conn, "GET / HTTP/1.1\r\nHost: db\r\n\r\nPRI * HTTP/2.0\r\nHost: db\r\n\r\n"+
+		"POST /two-lengths HTTP/1.1\r\nHost: db\r\nConnection: close\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n")
+	must(t, err)
+	replies, _ := io.ReadAll(conn) // a reset ends them too
+	if !bytes.Contains(replies, []byte("one GET /")) || bytes.Contains(replies, []byte("one POST")) {
+		t.Errorf("the replies were:\n%s", replies)
+	}
+}

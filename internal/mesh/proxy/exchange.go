@@ -85,6 +85,9 @@ func (x *exchange) read() bool {
 	}
 	x.request = match.Request{Method: r.Method, Host: r.Host, RawQuery: r.URL.RawQuery, Header: header}
 	x.requestID = header.Get("X-Request-Id")
+	if r.Method == "PRI" { // the framing has taken it for the start of HTTP/2, and checks no further request
+		x.w.Header().Set("Connection", "close")
+	}
 	if r.Method == http.MethodConnect {
 		x.reject(http.StatusMethodNotAllowed, "the proxy opens no tunnels")
 		return false
