@@ -98,6 +98,7 @@ func (h *HTTP) Compile(mode Mode) (*Matcher, error) {
 		if !httpguts.ValidHeaderFieldName(name) && name != ":authority" && name != ":method" {
 			return nil, fmt.Errorf("%.64q is not a header's name", f.Name)
 		}
+		f.IgnoreCase = f.IgnoreCase || isHost(name) || name == ":method"
 		holds, err := m.compileField(f)
 		if err != nil {
 			return nil, fmt.Errorf("header %q: %w", f.Name, err)
@@ -212,6 +213,9 @@ func (m *Matcher) headerHolds(test fieldTest, r *Request) bool {
 		return joined
 	}
 	values = append(slices.Clip(values), r.aliases(test.name)...)
+	if meetingRefuses := (m.mode == Wide) != test.invert; meetingRefuses && isHost(test.name) {
+		values = append(values, hostSpellings(r.Host)...)
+	}
 	if m.mode == Narrow {
 		return joined && !slices.ContainsFunc(values, func(value string) bool { return !holds(value) })
 	}
@@ -221,13 +225,25 @@ func (m *Matcher) headerHolds(test fieldTest, r *Request) bool {
 }
 
 func (r *Request) values(name string) []string {
-	switch name {
-	case "Host", ":authority":
-		return []string{strings.ToLower(r.Host)}
-	case ":method":
+	switch {
+	case isHost(name):
+		return []string{r.Host}
+	case name == ":method":
 		return []string{r.Method}
 	}
 	return r.Header[name]
+}
+
+func isHost(header string) bool { return strings.EqualFold(header, "Host") || header == ":authority" }
+
+// hostSpellings returns a host as servers read it to pick a site: without a final dot, and then without its port too.
+func hostSpellings(host string) []string {
+	port := (&url.URL{Host: host}).Port()
+	name := strings.TrimRight(strings.TrimSuffix(host, ":"+port), ".")
+	if port == "" {
+		return []string{name}
+	}
+	return []string{name + ":" + port, name}
 }
 
 // aliases returns the values of the other headers that CGI and its heirs take for name, since they read a dash as an underscore.

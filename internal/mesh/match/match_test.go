@@ -72,6 +72,26 @@ func TestRepeatedHeadersLeanTowardsARefusal(t *testing.T) {
 	}
 }
 
+func TestNoSpellingOfAHostGetsRoundADeny(t *testing.T) {
+	is := HTTP{Header: []Field{{Name: "host", Exact: "Admin.example"}}}
+	isNot := HTTP{Header: []Field{{Name: ":authority", Exact: "Admin.example", Invert: true}}}
+	for host, want := range map[string]bool{
+		"admin.example": true, "ADMIN.example": true, "admin.example.": true, "admin.example:80": true, "admin.example.:": true, "shop.example:80": false, "": false,
+	} {
+		r := &Request{Host: host}
+		if denied, allowed := compiled(t, is, Wide).Matches(r), compiled(t, isNot, Narrow).Matches(r); denied != want || allowed == want {
+			t.Errorf("%q: a deny of the host matches: %v; an allow of all others matches: %v", host, denied, allowed)
+		}
+	}
+	withPort := HTTP{Header: []Field{{Name: "host", Exact: "shop.example:80"}}}
+	if !compiled(t, withPort, Narrow).Matches(&Request{Host: "shop.example:80"}) {
+		t.Error("an allow of a host with its port does not match it")
+	}
+	if !compiled(t, HTTP{Header: []Field{{Name: ":method", Exact: "DELETE"}}}, Wide).Matches(&Request{Method: "delete"}) {
+		t.Error("a deny of a :method does not match it in lower case")
+	}
+}
+
 func TestARegexMatchesTheWholeTextAndIsBounded(t *testing.T) {
 	m := compiled(t, HTTP{PathRegex: "/a|/b"}, Plain)
 	for path, want := range map[string]bool{"/a": true, "/b": true, "/ab": false, "/x/b": false} {
