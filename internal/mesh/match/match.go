@@ -216,12 +216,23 @@ func (m *Matcher) headerHolds(test fieldTest, r *Request) bool {
 	if meetingRefuses := (m.mode == Wide) != test.invert; meetingRefuses && isHost(test.name) {
 		values = append(values, hostSpellings(r.Host)...)
 	}
+	if m.mode == Wide || test.invert {
+		values = append(values, listItems(values)...)
+	}
 	if m.mode == Narrow {
 		return joined && !slices.ContainsFunc(values, func(value string) bool { return !holds(value) })
 	}
-	return joined || slices.ContainsFunc(values, func(value string) bool {
-		return holds(value) || slices.ContainsFunc(strings.Split(value, ","), func(item string) bool { return holds(strings.TrimSpace(item)) })
-	})
+	return joined || slices.ContainsFunc(values, holds)
+}
+
+// listItems returns what lies between the commas of each value.
+func listItems(values []string) (items []string) {
+	for _, value := range values {
+		for item := range strings.SplitSeq(value, ",") {
+			items = append(items, strings.TrimSpace(item))
+		}
+	}
+	return items
 }
 
 func (r *Request) values(name string) []string {

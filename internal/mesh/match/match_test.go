@@ -72,6 +72,15 @@ func TestRepeatedHeadersLeanTowardsARefusal(t *testing.T) {
 	}
 }
 
+func TestAnAllowOfAllButOneValueLooksInsideAList(t *testing.T) {
+	allow := compiled(t, HTTP{Header: []Field{{Name: "x-role", Exact: "admin", Invert: true}}}, Narrow)
+	for value, want := range map[string]bool{"user": true, "user, guest": true, "admin": false, "user, admin": false} {
+		if got := allow.Matches(&Request{Header: http.Header{"X-Role": {value}}}); got != want {
+			t.Errorf("%q: got %v", value, got)
+		}
+	}
+}
+
 func TestNoSpellingOfAHostGetsRoundADeny(t *testing.T) {
 	is := HTTP{Header: []Field{{Name: "host", Exact: "Admin.example"}}}
 	isNot := HTTP{Header: []Field{{Name: ":authority", Exact: "Admin.example", Invert: true}}}
