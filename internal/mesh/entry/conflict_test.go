@@ -50,6 +50,16 @@ func TestRoutingEntriesAreChecked(t *testing.T) {
 	}
 }
 
+func TestACertificateMayNotHoldAKeyInAnyForm(t *testing.T) {
+	for _, indent := range []string{"", "  ", "# "} {
+		key := fmt.Sprintf("%[1]s-----BEGIN EC PRIVATE KEY-----\n%[1]sAAAA\n%[1]s-----END EC PRIVATE KEY-----\n", indent)
+		_, _, err := Parse(fmt.Appendf(nil, `Kind = "inline-certificate", Name = "c", Certificate = %q, PrivateKey = "a"`, key))
+		if err == nil || !strings.Contains(err.Error(), "holds a private key") {
+			t.Errorf("after %q: got %v", indent, err)
+		}
+	}
+}
+
 func TestAWriteThatWouldBreakAChainNamesTheEntryInConflict(t *testing.T) {
 	s := serve(t)
 	put := func(text string, status int, want ...string) {

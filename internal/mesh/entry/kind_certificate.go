@@ -2,7 +2,6 @@ package entry
 
 import (
 	"crypto/tls"
-	"encoding/pem"
 	"strings"
 
 	"muster/internal/acl"
@@ -45,7 +44,8 @@ func init() {
 		normalize: func(p *parser, e *Entry) {
 			p.requireName(e.Name)
 			p.require("PrivateKey", e.KeyPair.PrivateKey != acl.Hidden, "PrivateKey is %s, as it is in every reply: give the key itself", acl.Hidden)
-			p.require("Certificate", !holdsKey(e.KeyPair.Certificate), "Certificate holds a private key, which every reader of the entry would get")
+			holdsKey := strings.Contains(e.KeyPair.Certificate, "PRIVATE KEY") // a parser of PEM would skip one that is indented or damaged
+			p.require("Certificate", !holdsKey, "Certificate holds a private key, which every reader of the entry would get")
 			_, err := tls.X509KeyPair([]byte(e.KeyPair.Certificate), []byte(e.KeyPair.PrivateKey.Reveal()))
 			p.require("Certificate", err == nil, "Certificate and PrivateKey must be a pair in PEM: %v", err)
 		},
@@ -67,13 +67,4 @@ func init() {
 		readNeeds: meshReadNeeds,
 		writeNeed: meshWideWriteNeed,
 	})
-}
-
-func holdsKey(text string) bool {
-	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
-		if strings.HasSuffix(block.Type, "PRIVATE KEY") {
-			return true
-		}
-	}
-	return false
 }
