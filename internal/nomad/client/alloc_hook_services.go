@@ -120,9 +120,9 @@ func (a *allocRunner) resolveService(s *api.Service, owner *taskRunner, env task
 	address := env.Expand(s.Address)
 	instance.Address = cmp.Or(address, at.address)
 	instance.Port = at.port
-	for _, c := range s.Checks {
+	for i, c := range s.Checks {
 		task := cmp.Or(c.TaskName, s.TaskName)
-		checkLabel := cmp.Or(env.Expand(c.PortLabel), label)
+		checkLabel := cmp.Or(env.Expand(jobspec.CheckPort(s, i)), label)
 		at, err := a.endpoint(cmp.Or(c.AddressMode, a.checkMode(mode, checkLabel)), a.task(task), checkLabel)
 		if err != nil {
 			return instance, nil, err

@@ -128,11 +128,18 @@ func (a *allocRunner) sidecar(s *api.Service, of *consul.AgentServiceRegistratio
 	if err := a.addSidecarEndpoints(r, s, env); err != nil {
 		return nil, nil, err
 	}
+	for _, path := range jobspec.ExposedPaths(s) {
+		r.Proxy.Expose.Paths = append(r.Proxy.Expose.Paths, consul.ExposePath{
+			Path: env.Expand(path.Path), Protocol: path.Protocol, ListenerPort: a.listeningPort(path.ListenerPort),
+			LocalPathPort: cmp.Or(path.LocalPathPort, r.Proxy.LocalServicePort, of.Port),
+		})
+	}
 	ports := taskenv.UpstreamPorts(a.assignment)
 	for _, u := range given.Upstreams {
 		r.Proxy.Upstreams = append(r.Proxy.Upstreams, consul.Upstream{
 			DestinationType: consul.UpstreamDestType(u.DestinationType), DestinationName: u.DestinationName, Datacenter: u.Datacenter,
 			LocalBindAddress: u.LocalBindAddress, LocalBindPort: ports[u], Config: env.ExpandConfig(u.Config),
+			MeshGateway: consul.MeshGatewayConfig{Mode: consul.MeshGatewayMode(cmp.Or(u.MeshGateway, new(api.ConsulMeshGateway)).Mode)},
 		})
 	}
 	if !block.DisableDefaultTCPCheck {

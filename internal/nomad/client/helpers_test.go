@@ -10,22 +10,22 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/agent"
 	"muster/internal/agent/agenttest"
 	"muster/internal/api/route/routetest"
+	"muster/internal/cli"
 	"muster/internal/lib/leaktest"
 	"muster/internal/nomad/client/driver"
 	"muster/internal/nomad/jobspec"
 )
 
 func TestMain(m *testing.M) {
-	if _, isProxy := driver.ProxyArgs(os.Args); isProxy { // a job's sidecar is this program, and would run the tests again
-		time.Sleep(time.Hour)
-		return
+	if argv, isProxy := driver.ProxyArgs(os.Args); isProxy { // a job's sidecar is this program
+		os.Exit(cli.Main(argv, agent.Main))
 	}
 	agenttest.Hook()
 	leaktest.Main(m)

@@ -115,6 +115,15 @@ func (a *allocRunner) port(task *taskRunner, label string) (api.PortMapping, err
 	return api.PortMapping{Value: number, To: number, HostIP: nodeapi.Address(a.client.node.current.Load(), nodeapi.DefaultNetwork)}, nil
 }
 
+// listeningPort returns where a proxy listens for a port of the group, or a number, that jobspec has checked.
+func (a *allocRunner) listeningPort(label string) int {
+	port, _ := a.port(nil, label)
+	if jobspec.HasOwnNetwork(a.group()) {
+		return port.To
+	}
+	return port.Value
+}
+
 // endpoint finds a port in a mode other than auto. What runs on the node's network has the node's address in every mode.
 func (a *allocRunner) endpoint(mode string, task *taskRunner, label string) (endpoint, error) {
 	port, err := a.port(task, label)

@@ -2,16 +2,12 @@ package jobspec
 
 import (
 	"cmp"
-	"encoding/json"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
-
-	"muster/internal/lib/proxyconf"
 )
 
 // ProxyDriver runs Muster's own proxy. Its tasks are made from sidecar_service blocks, and never taken from a job.
@@ -51,6 +47,9 @@ func ProxyPort(s *api.Service) string {
 // Sidecar returns a service's sidecar_service block, or nil.
 func Sidecar(s *api.Service) *api.ConsulSidecarService { return value(s.Connect).SidecarService }
 
+// proxyOf returns the proxy block of a service's sidecar, which may be empty.
+func proxyOf(s *api.Service) api.ConsulProxy { return value(value(Sidecar(s)).Proxy) }
+
 // ProxiedService returns the name of the service whose proxy a task is.
 func ProxiedService(task *api.Task) (string, bool) { return strings.CutPrefix(task.Kind, proxyKind) }
 
@@ -88,7 +87,7 @@ func fillSidecars(job *api.Job, group *api.TaskGroup) {
 	group.Tasks = ownTasks(group)
 	added := func(port api.Port) bool {
 		chosen := slices.ContainsFunc(group.Services, func(s *api.Service) bool { return value(Sidecar(s)).Port == port.Label })
-		return !chosen && (strings.HasPrefix(port.Label, proxyPrefix) || strings.HasPrefix(port.Label, upstreamPrefix))
+		return !chosen && slices.ContainsFunc([]string{proxyPrefix, upstreamPrefix, exposePrefix}, func(prefix string) bool { return strings.HasPrefix(port.Label, prefix) })
 	}
 	for _, network := range group.Networks {
 		network.ReservedPorts = slices.DeleteFunc(network.ReservedPorts, added)
@@ -105,6 +104,7 @@ func fillSidecars(job *api.Job, group *api.TaskGroup) {
 		if Sidecar(s).Port == "" {
 			*ports = append(*ports, api.Port{Label: ProxyPort(s)})
 		}
+		*ports = append(*ports, fillExpose(s)...)
 		for _, u := range Upstreams(s) {
 			if !HasOwnNetwork(group) {
 				*ports = append(*ports, api.Port{Label: UpstreamPort(u), Value: u.LocalBindPort})
@@ -149,6 +149,7 @@ func (p checker) kind(task *api.Task) {
 // connect checks the connect blocks of a group, once it has its sidecars' tasks and ports.
 func (p checker) connect(group *api.TaskGroup) {
 	listeners := map[string]string{}
+	exposing := nameSet{}
 	check := func(at checker, s *api.Service, ofTask bool) {
 		c := s.Connect
 		at = at.in("connect")
@@ -163,6 +164,7 @@ func (p checker) connect(group *api.TaskGroup) {
 			at.need(false, "sidecar_service", "belongs to a service of the group, not of a task")
 		default:
 			at.in("sidecar_service").sidecar(group, s, listeners)
+			at.in("sidecar_service", "proxy", "expose").expose(group, s, exposing)
 			at.in("sidecar_task").sidecarTask(c.SidecarTask)
 		}
 	}
@@ -187,30 +189,6 @@ func (p checker) sidecar(group *api.TaskGroup, s *api.Service, listeners map[str
 	proxy := value(Sidecar(s).Proxy)
 	p = p.in("proxy")
 	within(p, "local_service_port", proxy.LocalServicePort, 0, 65535, "")
-	p.proxyConfig(proxy.Config, false)
+	p.proxyConfig(proxy.Config, readProxyKey)
 	p.upstreams(group, s, listeners)
-}
-
-// proxyConfig reads each key as the agent and the proxy will, so that no job is accepted whose sidecar cannot be registered.
-func (p checker) proxyConfig(config map[string]any, ofUpstream bool) {
-	for _, key := range slices.Sorted(maps.Keys(config)) {
-		given := config[key]
-		if text, ok := given.(string); ok && interpolation.MatchString(text) {
-			given = nil // only the node knows it
-		}
-		object, _ := json.Marshal(map[string]any{key: given}) // it came from JSON or HCL
-		read, ignoredKeys, err := proxyconf.Parse(object)
-		switch name := strings.ToLower(key); {
-		case err != nil:
-			p.need(false, "config", "has a fault: %v", err)
-		case name == "bind_port" || read.BindPort != 0:
-			p.need(false, "config", "cannot set bind_port: give the sidecar_service a port")
-		case strings.HasPrefix(name, "envoy_") && strings.HasSuffix(name, "_json"): // it may hold the filters that keep traffic out
-			p.need(false, "config", "cannot set %.64q: Muster does not configure Envoy", key)
-		case ofUpstream && name != "connect_timeout_ms":
-			p.in("config").warn("%q is ignored: an upstream takes only connect_timeout_ms", key)
-		case len(ignoredKeys) > 0:
-			p.in("config").warn("%q is ignored: Muster's proxy passes TCP through, and has no such setting", key)
-		}
-	}
 }

@@ -58,8 +58,7 @@ func TestWhatAServiceCannotHave(t *testing.T) {
 		`provider = "etcd"`:                               "provider must be one of",
 		`meta { consul-x = "1" }`:                         `no "consul-" in front`,
 		proxied("transparent_proxy {}"):                   "transparent proxies",
-		proxied("expose {}"):                              "HTTP-level",
-		proxied(`config { protocol = "http" }`):           `"protocol" is ignored`,
+		proxied(`config { protocol = "smtp" }`):           `"protocol" is ignored`,
 		proxied(`upstreams { destination_name = "a b" }`): "destination_name",
 		proxied("upstreams {\ndestination_name = \"db\"\ndestination_peer = \"far\"\n}"): "peering",
 		"connect {\nsidecar_service { port = \"none\" }\n}":                              `"none" is not a port`,
@@ -86,7 +85,12 @@ func TestAProxysConfigIsReadAsAtRegistration(t *testing.T) {
 		{proxy: `config { envoy_public_listener_json = "{}" }`, fault: "does not configure Envoy"},
 		{proxy: upstream(`config { envoy_cluster_json = "{}" }`), fault: "does not configure Envoy"},
 		{proxy: `config { envoy_stats_bind_addr = "${meta.stats}" }`, warning: "is ignored"},
-		{proxy: upstream(`config { handshake_timeout_ms = 5 }`), warning: "only connect_timeout_ms"},
+		{proxy: upstream(`config { handshake_timeout_ms = 5 }`), warning: "is ignored"},
+		{proxy: `config { protocol = "http" }`},
+		{proxy: upstream("config {\nprotocol = \"grpc\"\nlimits { max_connections = 5 }\npassive_health_check { interval = \"5s\" }\n}")},
+		{proxy: upstream("config {\npassive_health_check { max_ejection_percent = 101 }\n}"), fault: "from 0 to 100"},
+		{proxy: upstream(`mesh_gateway { mode = "local" }`)},
+		{proxy: upstream(`mesh_gateway { mode = "near" }`), fault: "mode must be one of"},
 	} {
 		_, warnings, err := meshJob(t, proxied(c.proxy))
 		warnings = slices.DeleteFunc(warnings, func(text string) bool { return !strings.Contains(text, "sidecar_service") })

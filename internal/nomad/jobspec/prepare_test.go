@@ -178,12 +178,15 @@ var honoured = map[string]string{
 	"RestartPolicy":          "Interval Attempts Delay Mode RenderTemplates",
 	"ScalingPolicy":          "Min Max Policy Enabled Type",
 	"Service":                "Name Tags CanaryTags PortLabel Address AddressMode Checks CheckRestart TaskName OnUpdate Provider Connect Identity Meta CanaryMeta TaggedAddresses Weights EnableTagOverride",
-	"ServiceCheck": "Name Type Path Protocol PortLabel AddressMode Interval Timeout TLSSkipVerify Header Method CheckRestart TaskName Body OnUpdate " +
+	"ServiceCheck": "Expose Name Type Path Protocol PortLabel AddressMode Interval Timeout TLSSkipVerify Header Method CheckRestart TaskName Body OnUpdate " +
 		"Command Args GRPCService GRPCUseTLS InitialStatus Notes TLSServerName SuccessBeforePassing FailuresBeforeWarning FailuresBeforeCritical",
 	"ServiceWeights":       "Passing Warning",
 	"ConsulConnect":        "Native SidecarService SidecarTask",
 	"ConsulSidecarService": "Tags Port Proxy DisableDefaultTCPCheck Meta",
-	"ConsulProxy":          "LocalServiceAddress LocalServicePort Upstreams Config",
+	"ConsulProxy":          "LocalServiceAddress LocalServicePort Upstreams Config Expose ExposeConfig",
+	"ConsulExposeConfig":   "Paths Path",
+	"ConsulExposePath":     "Path Protocol LocalPathPort ListenerPort",
+	"ConsulMeshGateway":    "Mode",
 	"ConsulUpstream":       "DestinationName DestinationType LocalBindPort LocalBindAddress Datacenter MeshGateway Config",
 	"SidecarTask":          "Name Driver Config Resources Meta KillTimeout LogConfig ShutdownDelay KillSignal",
 	"Spread":               "Attribute Weight SpreadTarget",

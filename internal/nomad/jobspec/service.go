@@ -83,11 +83,14 @@ func (p checker) services(group *api.TaskGroup, services []*api.Service, ports n
 		at.provider(service)
 		for j, check := range service.Checks {
 			at := at.nth("check", j)
-			at.need(check.PortLabel != "" || service.PortLabel != "" || check.Type == "script", "port", "is missing, both here and in the service")
+			at.need(CheckPort(service, j) != "" || service.PortLabel != "" || check.Type == "script", "port", "is missing, both here and in the service")
 			at.port(check.PortLabel, ports)
 			at.taskOf(group, check.TaskName)
 			if check.AddressMode != "" {
 				at.addressMode(group, check.AddressMode, cmp.Or(check.TaskName, service.TaskName))
+			}
+			if check.Expose {
+				at.exposedCheck(service, check)
 			}
 			at.check(check)
 			at.checkForProvider(service, check)

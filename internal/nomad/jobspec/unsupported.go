@@ -36,29 +36,22 @@ var unsupportedFields = map[string]unsupported{
 
 	"Service.Kind":           lacks("Consul service kinds"),
 	"Service.Cluster":        lacks("named Consul clusters").unless(isOneOf("default")),
-	"ServiceCheck.Expose":    lacks(httpProxying),
 	"ServiceCheck.Advertise": ignored("it is obsolete"),
 
 	"ConsulConnect.Gateway":               lacks("gateways"),
-	"ConsulProxy.Expose":                  lacks(httpProxying),
-	"ConsulProxy.ExposeConfig":            lacks(httpProxying),
 	"ConsulProxy.TransparentProxy":        lacks("transparent proxies; upstreams work"),
 	"ConsulUpstream.DestinationNamespace": lacks("Consul namespaces").unless(isOneOf("default")),
 	"ConsulUpstream.DestinationPartition": lacks("Consul partitions").unless(isOneOf("default")),
 	"ConsulUpstream.DestinationPeer":      lacks("peering"),
 	"ConsulUpstream.LocalBindSocketPath":  lacks("upstreams on Unix sockets in jobs"),
 	"ConsulUpstream.LocalBindSocketMode":  lacks("upstreams on Unix sockets in jobs"),
-	"ConsulMeshGateway.Mode":              lacks("gateways").unless(isOneOf("none")),
 	"SidecarTask.User":                    lacks(otherProxies),
 	"SidecarTask.Env":                     lacks(otherProxies),
 	"SidecarTask.VolumeMounts":            lacks(otherProxies),
 	"SidecarTask.Identities":              lacks(otherProxies),
 }
 
-const (
-	httpProxying = "HTTP-level proxying"
-	otherProxies = "sidecars other than its own proxy"
-)
+const otherProxies = "sidecars other than its own proxy"
 
 // An unsupported says what happens to a job that sets a field which Muster does not act on.
 type unsupported struct {

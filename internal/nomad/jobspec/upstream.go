@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/store"
 )
 
 const (
@@ -16,8 +18,12 @@ const (
 	firstUpstreamPort = 18000
 )
 
+func init() {
+	store.NewFeature(store.Level2, "an upstream's mesh_gateway", func(g api.ConsulMeshGateway) bool { return g.Mode != "" && g.Mode != "none" })
+}
+
 // Upstreams returns the upstreams of a service's sidecar.
-func Upstreams(s *api.Service) []*api.ConsulUpstream { return value(value(Sidecar(s)).Proxy).Upstreams }
+func Upstreams(s *api.Service) []*api.ConsulUpstream { return proxyOf(s).Upstreams }
 
 // hasUpstreams may be given a group that has not been scanned.
 func hasUpstreams(group *api.TaskGroup) bool {
@@ -42,7 +48,7 @@ func InnerUpstreamPorts(group *api.TaskGroup) map[*api.ConsulUpstream]int {
 	var all []*api.ConsulUpstream
 	for _, s := range group.Services {
 		all = append(all, Upstreams(s)...)
-		taken[value(value(Sidecar(s)).Proxy).LocalServicePort] = true
+		taken[proxyOf(s).LocalServicePort] = true
 		taken[PortNumber(s.PortLabel)] = true
 	}
 	for _, u := range all {
@@ -68,7 +74,8 @@ func (p checker) upstreams(group *api.TaskGroup, s *api.Service, listeners map[s
 		at.oneOf("destination_type", cmp.Or(u.DestinationType, "service"), "service", "prepared_query")
 		address, err := netip.ParseAddr(cmp.Or(u.LocalBindAddress, "127.0.0.1"))
 		at.need(err == nil, "local_bind_address", "must be an IP address")
-		at.proxyConfig(u.Config, true)
+		at.proxyConfig(u.Config, readUpstreamKey)
+		at.in("mesh_gateway").oneOf("mode", cmp.Or(value(u.MeshGateway).Mode, "none"), "none", "local", "remote")
 		if !HasOwnNetwork(group) { // its port is checked with the group's
 			continue
 		}

@@ -28,7 +28,8 @@ func (a *Agent) ForProxy(token TokenSource) http.Handler {
 }
 
 func proxyReads(path string) bool {
-	return isUnder(path, "agent/service", "agent/connect/ca/", "health/connect/", "config/", "query/", "muster/agent/intentions/")
+	return isUnder(path, "agent/service", "agent/connect/ca/", "health/connect/", "health/service/", "config/", "query/", "discovery-chain/",
+		"catalog/datacenters", "muster/agent/intentions/", "muster/gateway/", "muster/health/mesh-gateways", "muster/virtual-ips")
 }
 
 // ForNative passes on what a Connect-native task asks, under its service's token. It is for a task that cannot
@@ -36,7 +37,7 @@ func proxyReads(path string) bool {
 func (a *Agent) ForNative(token TokenSource) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		reads := r.Method == http.MethodGet && (proxyReads(r.URL.Path) ||
-			isUnder(r.URL.Path, "agent/self", "catalog/", "health/", "connect/", "discovery-chain/", "kv/", "status/"))
+			isUnder(r.URL.Path, "agent/self", "catalog/", "health/", "connect/", "kv/", "status/"))
 		if !reads && r.URL.Path != "/v1/agent/connect/authorize" {
 			http.Error(w, "This socket serves only discovery, keys and certificates, for reading", http.StatusForbidden)
 			return
