@@ -20,6 +20,7 @@ import (
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/absent"
+	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/node"
 	"muster/internal/nomad/server/relay"
 	"muster/internal/ops/member"
@@ -63,7 +64,7 @@ func (a *Agent) addScheduler(c *config.Config, metrics *telemetry.Metrics) error
 	n.router.Add(a.nomadOperationRoutes(c, metrics)...)
 	n.scheduler = server.New(server.Config{
 		Server: a.cluster.server, Region: c.Scheduler.Region, Logger: a.logger.Named("scheduler"), Pins: a.serverPins,
-		Identity: a.auth.identity, Logins: a.auth.logins,
+		Identity: a.auth.identity, Logins: a.auth.logins, Consul: a.consulForJobs(c),
 		Settings: c.Scheduler.Server, ConsulIdentities: c.Scheduler.Consul.ConsulDefaults, VaultIdentity: c.Scheduler.Vault.DefaultIdentity,
 	})
 	a.add(n.router, n.scheduler.Feature)
@@ -135,6 +136,25 @@ func (a *Agent) startClient(c *config.Config) (err error) {
 	a.onClose(n.client.Close)
 	a.essential(n.client.Run)
 	return nil
+}
+
+// consulForJobs gives a server the Consul API in which it writes the config entries of jobs' gateways.
+func (a *Agent) consulForJobs(c *config.Config) job.Consul {
+	if !c.Server {
+		return job.Consul{}
+	}
+	if a.consul != nil {
+		own, serve := consul.InProcess(a.router)
+		a.essential(serve)
+		return job.Consul{Agent: own, Own: true}
+	}
+	dialled, err := client.DialConsul(c.Scheduler.Consul)
+	if err != nil {
+		a.logger.Warn("this server will refuse jobs with ingress or terminating gateways, since its consul block is not valid", "error", err)
+		return job.Consul{}
+	}
+	a.onClose(dialled.Agent.Close)
+	return job.Consul{Agent: dialled.Agent, Token: dialled.Token}
 }
 
 // ownConsul gives the client this agent's own Consul API.

@@ -167,7 +167,7 @@ func (a *allocRunner) networkRequest(asked api.NetworkResource) network.Request 
 		"NOMAD_REGION": a.client.config.Region, "NOMAD_NAMESPACE": a.namespace, "NOMAD_JOB_ID": a.jobID,
 		"NOMAD_GROUP_NAME": a.assignment.TaskGroup, "NOMAD_ALLOC_ID": a.id,
 	})
-	request := network.Request{AllocID: a.id, Mode: asked.Mode, Ports: a.portsInNetwork()}
+	request := network.Request{AllocID: a.id, Mode: asked.Mode, Ports: a.portsInNetwork(), LowPorts: jobspec.HasGateway(a.group())}
 	for _, key := range slices.Sorted(maps.Keys(args)) {
 		if jobspec.CheckCNIArg(key, args[key]) == nil { // a job's ID may hold ";"
 			request.Args = append(request.Args, [2]string{key, args[key]})

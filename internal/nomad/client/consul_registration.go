@@ -99,6 +99,10 @@ func (a *allocRunner) registration(s *api.Service, in nodeapi.ServiceInstance, c
 	if s.Connect == nil {
 		return r, checks, nil
 	}
+	if jobspec.Gateway(s) != nil {
+		a.makeGateway(r, s, env)
+		return r, checks, nil
+	}
 	r.Connect = &consul.AgentServiceConnect{Native: s.Connect.Native}
 	if jobspec.Sidecar(s) == nil {
 		return r, checks, nil

@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 )
 
-// ProxyDriver runs Muster's own proxy. Its tasks are made from sidecar_service blocks, and never taken from a job.
+// ProxyDriver runs Muster's own proxy. Its tasks are made from sidecar_service and gateway blocks, and never taken from a job.
 const ProxyDriver = "connect-proxy"
 
 const (
@@ -50,8 +50,15 @@ func Sidecar(s *api.Service) *api.ConsulSidecarService { return value(s.Connect)
 // proxyOf returns the proxy block of a service's sidecar, which may be empty.
 func proxyOf(s *api.Service) api.ConsulProxy { return value(value(Sidecar(s)).Proxy) }
 
-// ProxiedService returns the name of the service whose proxy a task is.
-func ProxiedService(task *api.Task) (string, bool) { return strings.CutPrefix(task.Kind, proxyKind) }
+// ProxiedService returns the name of the service whose sidecar or gateway a task is.
+func ProxiedService(task *api.Task) (string, bool) {
+	for _, kind := range gatewayKinds {
+		if name, ok := strings.CutPrefix(task.Kind, kind.taskKind()); ok {
+			return name, true
+		}
+	}
+	return strings.CutPrefix(task.Kind, proxyKind)
+}
 
 // NativeService returns the service for which a task is Connect-native, or nil.
 func NativeService(group *api.TaskGroup, task string) *api.Service {
@@ -63,7 +70,10 @@ func NativeService(group *api.TaskGroup, task string) *api.Service {
 	return nil
 }
 
-func isProxy(task *api.Task) bool { return strings.HasPrefix(task.Kind, proxyKind) }
+func isProxy(task *api.Task) bool {
+	_, is := ProxiedService(task)
+	return is
+}
 
 func ownTasks(group *api.TaskGroup) []*api.Task {
 	return slices.DeleteFunc(slices.Clone(group.Tasks), isProxy)
@@ -110,18 +120,25 @@ func fillSidecars(job *api.Job, group *api.TaskGroup) {
 				*ports = append(*ports, api.Port{Label: UpstreamPort(u), Value: u.LocalBindPort})
 			}
 		}
-		task := proxyTask(group, s)
+		task := proxyTask(s, proxyPrefix+s.Name)
+		task.Kind = proxyKind + s.Name
+		task.Config = map[string]any{"sidecar_for": groupServiceID(group, s)}
+		task.Lifecycle = &api.TaskLifecycle{Hook: api.TaskLifecycleHookPrestart, Sidecar: true}
 		task.Canonicalize(group, job)
 		group.Tasks = append(group.Tasks, task)
 	}
 }
 
-func proxyTask(group *api.TaskGroup, s *api.Service) *api.Task {
+// groupServiceID is the ID of a group's service, for the node to interpolate.
+func groupServiceID(group *api.TaskGroup, s *api.Service) string {
+	return ServiceID("${NOMAD_ALLOC_ID}", GroupScope(*group.Name), s.Name, s.PortLabel)
+}
+
+// proxyTask returns what the tasks of a sidecar and a gateway have in common.
+func proxyTask(s *api.Service, defaultName string) *api.Task {
 	given := value(s.Connect.SidecarTask)
 	return &api.Task{
-		Name: cmp.Or(given.Name, proxyPrefix+s.Name), Kind: proxyKind + s.Name, Driver: ProxyDriver,
-		Config:    map[string]any{"sidecar_for": ServiceID("${NOMAD_ALLOC_ID}", GroupScope(*group.Name), s.Name, s.PortLabel)},
-		Lifecycle: &api.TaskLifecycle{Hook: api.TaskLifecycleHookPrestart, Sidecar: true},
+		Name: cmp.Or(given.Name, defaultName), Driver: ProxyDriver,
 		Resources: new(*cmp.Or(given.Resources, &api.Resources{CPU: new(100), MemoryMB: new(64)})),
 		LogConfig: new(*cmp.Or(given.LogConfig, &api.LogConfig{MaxFiles: new(2), MaxFileSizeMB: new(2)})),
 		Meta:      given.Meta, KillSignal: given.KillSignal, KillTimeout: cmp.Or(given.KillTimeout, new(5*time.Second)), ShutdownDelay: value(given.ShutdownDelay),
@@ -133,7 +150,7 @@ func (p checker) warnOfOtherProxies(job *api.Job) {
 	for _, group := range job.TaskGroups {
 		for _, task := range group.Tasks {
 			if isProxy(task) && task.Driver != ProxyDriver {
-				p.in("group", value(group.Name), "task", task.Name).warn("the task is ignored: a sidecar_service gets Muster's own proxy")
+				p.in("group", value(group.Name), "task", task.Name).warn("the task is ignored: a sidecar_service or a gateway gets Muster's own proxy")
 			}
 		}
 	}
@@ -143,7 +160,7 @@ func (p checker) kind(task *api.Task) {
 	if strings.HasPrefix(task.Kind, nativeKind) {
 		task.Kind = "" // Nomad derives it from the service block
 	}
-	p.need(task.Kind == "" || isProxy(task), "kind", "%q is not supported: Muster lacks gateways", task.Kind)
+	p.need(task.Kind == "" || isProxy(task), "kind", "%q is not a kind of task", task.Kind)
 }
 
 // connect checks the connect blocks of a group, once it has its sidecars' tasks and ports.
@@ -155,11 +172,16 @@ func (p checker) connect(group *api.TaskGroup) {
 		at = at.in("connect")
 		switch {
 		case c == nil:
-		case c.Native == (c.SidecarService != nil):
-			at.fail("it needs exactly one of native and sidecar_service")
+		case countTrue(c.Native, c.SidecarService != nil, c.Gateway != nil) != 1:
+			at.fail("it needs exactly one of native, sidecar_service and gateway")
 		case c.Native:
-			at.need(c.SidecarTask == nil, "sidecar_task", "needs sidecar_service")
+			at.need(c.SidecarTask == nil, "sidecar_task", "needs sidecar_service or gateway")
 			at.need(s.TaskName != "" || len(ownTasks(group)) == 1, "native", "needs the service's task, as the group has several")
+		case ofTask && c.Gateway != nil:
+			at.need(false, "gateway", "belongs to a service of the group, not of a task")
+		case c.Gateway != nil:
+			at.in("gateway").gateway(group, s)
+			at.in("sidecar_task").sidecarTask(c.SidecarTask)
 		case ofTask:
 			at.need(false, "sidecar_service", "belongs to a service of the group, not of a task")
 		default:

@@ -52,8 +52,7 @@ func TestASidecarsTaskAndPortsAreMadeAfresh(t *testing.T) {
 
 func TestWhatAServiceCannotHave(t *testing.T) {
 	for service, want := range map[string]string{
-		"connect {}":               "exactly one of native and sidecar_service",
-		"connect {\ngateway {}\n}": "Muster lacks gateways",
+		"connect {}": "exactly one of native, sidecar_service and gateway",
 		"provider = \"nomad\"\nconnect { native = true }": `connect needs provider "consul"`,
 		`provider = "etcd"`:                               "provider must be one of",
 		`meta { consul-x = "1" }`:                         `no "consul-" in front`,

@@ -77,6 +77,7 @@ func fillGroup(job *api.Job, group *api.TaskGroup) {
 		setDefaultMode(group, BridgeMode)
 	}
 	fillSidecars(job, group)
+	fillGateways(job, group)
 	for _, network := range group.Networks {
 		fillNetwork(network)
 	}

@@ -59,6 +59,7 @@ func Prepare(job *api.Job, limits Limits) (warnings []string, err error) {
 		top.warnOfIgnoredNetworks(job)
 		fillJob(job, limits)
 		top.job(job, limits)
+		top.gatewayEntries(job)
 		if !value(job.Stop) { // some tools stop a job by submitting it with Stop set
 			top.templateSyntax(job)
 		}

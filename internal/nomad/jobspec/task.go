@@ -24,7 +24,7 @@ func (p checker) task(job *api.Job, group *api.TaskGroup, task *api.Task) {
 		}
 	case ProxyDriver:
 		_, made := ProxiedService(task)
-		p.need(made, "driver", "%q is only for the tasks that sidecar_service adds", ProxyDriver)
+		p.need(made, "driver", "%q is only for the tasks that sidecar_service and gateway add", ProxyDriver)
 	case ExecDriver, JavaDriver, DockerDriver, PodmanDriver:
 		p.confinedDriver(group, task)
 	default:

@@ -38,7 +38,11 @@ var unsupportedFields = map[string]unsupported{
 	"Service.Cluster":        lacks("named Consul clusters").unless(isOneOf("default")),
 	"ServiceCheck.Advertise": ignored("it is obsolete"),
 
-	"ConsulConnect.Gateway":               lacks("gateways"),
+	"ConsulGatewayProxy.EnvoyDNSDiscoveryType": ignored("Muster's proxy looks a host name up for each connection"),
+	"ConsulGatewayTLSConfig.CipherSuites":      lacks("a choice of cipher suites"),
+	"ConsulGatewayTLSConfig.SDS":               lacks(sds),
+	"ConsulIngressService.TLS":                 lacks(sds),
+
 	"ConsulProxy.TransparentProxy":        lacks("transparent proxies; upstreams work"),
 	"ConsulUpstream.DestinationNamespace": lacks("Consul namespaces").unless(isOneOf("default")),
 	"ConsulUpstream.DestinationPartition": lacks("Consul partitions").unless(isOneOf("default")),
@@ -51,7 +55,10 @@ var unsupportedFields = map[string]unsupported{
 	"SidecarTask.Identities":              lacks(otherProxies),
 }
 
-const otherProxies = "sidecars other than its own proxy"
+const (
+	otherProxies = "sidecars other than its own proxy"
+	sds          = "SDS: a gateway takes its certificate from the mesh's CA"
+)
 
 // An unsupported says what happens to a job that sets a field which Muster does not act on.
 type unsupported struct {

@@ -69,6 +69,8 @@ type Config struct {
 	// Identity tells who submits a job, and Logins what its workloads are granted. If Logins is nil, no submitter is recorded.
 	Identity *identity.Service
 	Logins   *login.Service
+	// Consul takes the config entries of jobs' gateways.
+	Consul job.Consul
 	// Pins returns the pins of the servers' keys, for introduction tokens. It may be nil.
 	Pins func() []tlsconf.Pin
 }
@@ -83,7 +85,7 @@ type Scheduler struct {
 // New returns the scheduler's routes and leader tasks for one agent. Its router needs node.CheckSecret as CheckNodeSecret.
 func New(c Config) *Scheduler {
 	s := c.Settings
-	jobs := &job.Service{Server: c.Server, Region: c.Region, Settings: s.Settings, Identity: c.Identity, Logins: c.Logins, VaultIdentity: c.VaultIdentity.Block()}
+	jobs := &job.Service{Server: c.Server, Region: c.Region, Settings: s.Settings, Identity: c.Identity, Logins: c.Logins, Consul: c.Consul, VaultIdentity: c.VaultIdentity.Block()}
 	ring := &keys.Ring{Server: c.Server, Region: c.Region, SigningSettings: s.SigningSettings, Consul: c.ConsulIdentities, Vault: c.VaultIdentity}
 	introductions := node.Introductions{IntroductionSettings: s.Introduction, Signer: ring, Pins: c.Pins}
 	heartbeats := node.NewHeartbeats(c.Server, s.HeartbeatSettings, introductions, c.Logger)

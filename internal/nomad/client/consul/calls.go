@@ -56,6 +56,11 @@ func (a *Agent) Checks(ctx context.Context, token acl.Secret, id string) (api.He
 	return nil, &Refusal{reply.Status, string(reply.Body[:min(len(reply.Body), 2000)])}
 }
 
+// WriteEntry writes a config entry, over any of its kind and name.
+func (a *Agent) WriteEntry(ctx context.Context, token acl.Secret, entry api.ConfigEntry) error {
+	return a.call(ctx, token, http.MethodPut, url.URL{Path: "/v1/config"}, entry, nil)
+}
+
 // Report gives a TTL check its result.
 func (a *Agent) Report(ctx context.Context, token acl.Secret, checkID, status, output string) error {
 	return a.call(ctx, token, http.MethodPut, url.URL{Path: "/v1/agent/check/update/" + checkID}, struct{ Status, Output string }{status, output}, nil)

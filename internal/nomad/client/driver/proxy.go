@@ -12,14 +12,15 @@ import (
 
 const (
 	// ProxySocket is where a proxy finds Consul's API, from its task's directory.
-	ProxySocket  = "secrets/consul.sock"
-	proxyCommand = "task-proxy"
+	ProxySocket    = "secrets/consul.sock"
+	proxyCommand   = "task-proxy"
+	gatewayCommand = "task-gateway"
 )
 
 // proxy runs this program's own mesh proxy. Nothing in a job can make it run anything else.
 type proxy struct{ Driver }
 
-// NewProxy returns the driver of sidecars, which shares raw_exec's supervisor whether or not that is enabled.
+// NewProxy returns the driver of sidecars and gateways, which shares raw_exec's supervisor whether or not that is enabled.
 func NewProxy(rawExec Driver) Driver { return proxy{rawExec} }
 
 func (p proxy) Info() *api.DriverInfo {
@@ -49,16 +50,19 @@ func (p proxy) Start(ctx context.Context, t Task) (Process, error) {
 		gid = t.User.GID
 	}
 	args := []any{proxyCommand, strconv.Itoa(uid), strconv.Itoa(gid), fmt.Sprint(t.Config["sidecar_for"])}
+	if id, isGateway := t.Config["proxy_id"]; isGateway {
+		args = []any{gatewayCommand, strconv.Itoa(uid), strconv.Itoa(gid), fmt.Sprint(id)}
+	}
 	t.Config = map[string]any{"command": self, "args": args}
 	t.User = nil
 	t.Env = nil
 	return p.Driver.Start(ctx, t)
 }
 
-// ProxyArgs returns argv as it is, unless this process was started as a sidecar. Then it
+// ProxyArgs returns argv as it is, unless this process was started as a sidecar or a gateway. Then it
 // becomes the task's user, and returns the command line of the proxy.
 func ProxyArgs(argv []string) (_ []string, isProxy bool) {
-	if len(argv) != 5 || argv[1] != proxyCommand {
+	if len(argv) != 5 || argv[1] != proxyCommand && argv[1] != gatewayCommand {
 		return argv, false
 	}
 	uid, badUID := strconv.Atoi(argv[2])
@@ -71,5 +75,9 @@ func ProxyArgs(argv []string) (_ []string, isProxy bool) {
 		fmt.Fprintln(os.Stderr, "start the sidecar:", err)
 		os.Exit(1)
 	}
-	return []string{"muster", "connect", "proxy", "-http-addr", "unix:///proc/self/cwd/" + ProxySocket, "-sidecar-for", argv[4]}, true
+	option := "-sidecar-for"
+	if argv[1] == gatewayCommand {
+		option = "-proxy-id"
+	}
+	return []string{"muster", "connect", "proxy", "-http-addr", "unix:///proc/self/cwd/" + ProxySocket, option, argv[4]}, true
 }

@@ -151,10 +151,8 @@ func remount(request Request) error {
 // hasAddress reports whether there is a namespace at path, and it has that address unless that is "".
 func hasAddress(path, address string) bool {
 	var listed []netlink.Addr
-	err := netns.OnOwnThread(func() (err error) {
-		if err = netns.Join(path); err == nil {
-			listed, err = netlink.AddrList(nil, netlink.FAMILY_ALL)
-		}
+	err := inNamespace(path, func() (err error) {
+		listed, err = netlink.AddrList(nil, netlink.FAMILY_ALL)
 		return err
 	})
 	return err == nil && (address == "" || slices.ContainsFunc(listed, func(a netlink.Addr) bool { return a.IP.String() == address }))
@@ -177,7 +175,26 @@ func (m *Manager) build(r *record, request Request) (status nodeapi.NetworkStatu
 			return status, err
 		}
 	}
+	if request.LowPorts {
+		if err := inNamespace(Path(r.AllocID), openLowPorts); err != nil {
+			return status, err
+		}
+	}
 	return r.addPlugins()
+}
+
+// inNamespace runs f in the network namespace at path.
+func inNamespace(path string, f func() error) error {
+	return netns.OnOwnThread(func() error {
+		if err := netns.Join(path); err != nil {
+			return err
+		}
+		return f()
+	})
+}
+
+func openLowPorts() error {
+	return os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
 }
 
 func raiseLoopback() error {

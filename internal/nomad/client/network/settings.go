@@ -74,6 +74,8 @@ type Request struct {
 	Mode    string
 	Ports   []api.PortMapping
 	Args    [][2]string // for CNI_ARGS
+	// LowPorts lets any user listen on the ports below 1024.
+	LowPorts bool
 	// Running says that tasks run in the network. InUse holds their namespaces, such as /proc/PID/ns/net, unless it is Intact.
 	Running bool
 	InUse   []string

@@ -23,9 +23,10 @@ import (
 // MaxBody is the largest request that carries a job, with its source.
 const MaxBody = 16 << 20
 
-// RunPermissions are the permissions on volumes and Consul services, which a route that makes a job run declares in MayCheck.
+// RunPermissions are the permissions on volumes, Consul services and config entries, which a route that makes a job run declares in MayCheck.
 var RunPermissions = []acl.Permission{
 	acl.MountReadOnly, acl.MountReadWrite, acl.CSIMountVolume, acl.PluginRead, acl.CSIRegisterPlugin, acl.ServiceWrite, acl.ServiceRead, acl.NodeRead,
+	acl.MeshWrite, acl.ACLWrite,
 }
 
 // maxNamed is how many missing permissions one refusal names.

@@ -104,8 +104,10 @@ func (svc *Service) revert(r *route.Request) (any, error) {
 			return c, err
 		}
 		c.Submitter = submitter
-		warnings, err = svc.SubmitterWarnings(r, c.Next.Spec, submitter)
-		return c, err
+		if warnings, err = svc.SubmitterWarnings(r, c.Next.Spec, submitter); err != nil {
+			return c, err
+		}
+		return c, svc.writeGateways(r, c.Next.Spec)
 	})
 	if err != nil {
 		return nil, err

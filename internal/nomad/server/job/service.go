@@ -36,6 +36,7 @@ type Service struct {
 	Settings
 	Identity *identity.Service
 	Logins   *login.Service // nil records no submitters
+	Consul   Consul
 	// VaultIdentity is given to each task that has a vault block and no identity for it.
 	VaultIdentity api.WorkloadIdentity
 }

@@ -69,7 +69,7 @@ func (f *missingRights) add(service deniedService, need acl.Need) {
 	}
 }
 
-// serviceNeeds returns what it takes to register a service and to run its sidecar. Unless whole is set, name is only
+// serviceNeeds returns what it takes to register a service and to run its proxy. Unless whole is set, name is only
 // the start of the name. The limit on the service's token then decides, once the node has worked the name out.
 func serviceNeeds(service *api.Service, name string, whole bool, on func(acl.Permission, string) acl.Need) []acl.Need {
 	register := on(acl.ServiceWrite, name)
@@ -86,6 +86,14 @@ func serviceNeeds(service *api.Service, name string, whole bool, on func(acl.Per
 	for _, upstream := range jobspec.Upstreams(service) {
 		if upstream.DestinationType != "prepared_query" {
 			needs = append(needs, on(acl.ServiceRead, upstream.DestinationName))
+		}
+		needs = append(needs, acl.NodeRead.Anywhere())
+	}
+	if gateway := jobspec.Gateway(service); gateway != nil {
+		for _, linked := range jobspec.GatewayServices(gateway) {
+			if linked != "*" { // which stands for those that the token may read
+				needs = append(needs, on(acl.ServiceRead, linked))
+			}
 		}
 		needs = append(needs, acl.NodeRead.Anywhere())
 	}
@@ -139,6 +147,9 @@ func (svc *Service) serviceWarnings(r *route.Request, spec *api.Job) (warnings [
 	}
 	if warnings != nil {
 		warnings = append(warnings, strings.Join(lacking.advice(spec), "\n"))
+	}
+	if need, why := svc.Consul.entryNeed(); gatewayEntries(spec) != nil && !holds(need) {
+		warnings = append(warnings, fmt.Sprintf("this token could not submit the job: it lacks permission %s, and %s", need, why))
 	}
 	return warnings
 }

@@ -67,7 +67,7 @@ func (svc *Service) register(r *route.Request) (any, error) {
 				warnings = append(warnings, fmt.Sprintf("the job's source is not kept: it is over job_max_source_size, %d bytes", svc.MaxSourceSize))
 			}
 		}
-		return c, nil
+		return c, svc.writeGateways(r, spec)
 	})
 	if err != nil {
 		return nil, err

@@ -28,6 +28,9 @@ func (svc *Service) limitsRights(r *route.Request) bool {
 // Authorize requires what a prepared job's Consul services need, and returns the caller as the job's submitter.
 // That is nil where none is recorded. on is Permission.On, or OnStored if the caller cannot know the services' names.
 func (svc *Service) Authorize(r *route.Request, spec *api.Job, on func(acl.Permission, string) acl.Need) (*identity.Submitter, error) {
+	if err := svc.authorizeGateways(r, spec); err != nil {
+		return nil, err
+	}
 	if !svc.limitsRights(r) {
 		return nil, nil
 	}
@@ -42,25 +45,27 @@ func (svc *Service) Authorize(r *route.Request, spec *api.Job, on func(acl.Permi
 	return svc.Identity.SubmitterOf(r)
 }
 
-// SubmitterWarnings says what a prepared job loses by getting the submitter that Authorize returned, or that it cannot have one yet.
+// SubmitterWarnings says what a prepared job loses by getting the submitter that Authorize returned, or that it cannot have one yet,
+// and what its gateways lack.
 func (svc *Service) SubmitterWarnings(r *route.Request, spec *api.Job, submitter *identity.Submitter) ([]string, error) {
 	if svc.Logins.LimitsJobs() && !svc.limitsRights(r) {
 		return []string{"the job is not held to its submitter's Consul rights while a server is older: submit it again once all are upgraded"}, nil
 	}
+	warnings := svc.gatewayWarnings(r, spec)
 	j := state.GetJob(r.State, state.JobRefOf(spec))
 	if submitter == nil || j == nil {
-		return nil, nil
+		return warnings, nil
 	}
 	lost, err := svc.Logins.LostReads(r.State, readingTasks(spec), j.Current(r.State).Submitter, submitter)
 	if lost == nil {
-		return nil, err
+		return warnings, err
 	}
 	var permissions []string
 	for _, need := range lost { // the names would be those of another token's rules
 		permissions = append(permissions, string(need.Permission))
 	}
-	return []string{fmt.Sprintf("the job gets this caller's Consul rights, which have less of %s than it had: its templates and tasks may now be refused, "+
-		"or find lists shortened. Add what they read to this token's policies, or grant it by a binding rule", strings.Join(permissions, ", "))}, nil
+	return append(warnings, fmt.Sprintf("the job gets this caller's Consul rights, which have less of %s than it had: its templates and tasks may now be refused, "+
+		"or find lists shortened. Add what they read to this token's policies, or grant it by a binding rule", strings.Join(permissions, ", "))), nil
 }
 
 // readingTasks returns the first maxNamed of a job's tasks that have a template or a consul block.
