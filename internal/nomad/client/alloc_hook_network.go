@@ -74,12 +74,18 @@ func (h *networkHook) prestart(ctx context.Context, _ *hookScope) error {
 	if dns := asked.DNS; dns != nil {
 		status.DNS = nodeapi.DNS{Servers: dns.Servers, Searches: dns.Searches, Options: dns.Options}
 	}
+	var recursors []string
+	if request.Redirect != nil && request.Redirect.DNSPort != 0 {
+		recursors = network.NameServers(status.DNS)
+		status.DNS.Servers = redirectedServers(recursors)
+	}
 	if err := h.writeFiles(asked, status); err != nil && !wasSetUp {
 		return fmt.Errorf("write the network's DNS settings: %w", err)
 	}
 	a.update(func() {
 		a.Network = &status
 		a.Hostname = asked.Hostname
+		a.Recursors = recursors
 	})
 	return nil
 }
@@ -167,7 +173,7 @@ func (a *allocRunner) networkRequest(asked api.NetworkResource) network.Request 
 		"NOMAD_REGION": a.client.config.Region, "NOMAD_NAMESPACE": a.namespace, "NOMAD_JOB_ID": a.jobID,
 		"NOMAD_GROUP_NAME": a.assignment.TaskGroup, "NOMAD_ALLOC_ID": a.id,
 	})
-	request := network.Request{AllocID: a.id, Mode: asked.Mode, Ports: a.portsInNetwork(), LowPorts: jobspec.HasGateway(a.group())}
+	request := network.Request{AllocID: a.id, Mode: asked.Mode, Ports: a.portsInNetwork(), LowPorts: jobspec.HasGateway(a.group()), Redirect: a.redirect()}
 	for _, key := range slices.Sorted(maps.Keys(args)) {
 		if jobspec.CheckCNIArg(key, args[key]) == nil { // a job's ID may hold ";"
 			request.Args = append(request.Args, [2]string{key, args[key]})

@@ -25,6 +25,8 @@ type allocState struct {
 	// Network is nil until it is set up, and for an allocation that sees the node's as it is.
 	Network  *nodeapi.NetworkStatus `json:",omitempty"`
 	Hostname string                 `json:",omitempty"`
+	// Recursors are the name servers that its transparent proxy asks.
+	Recursors []string `json:",omitempty"`
 	// HostVolumes holds the dynamic host volumes that its tasks have been given, by ID.
 	HostVolumes map[string]foundHostVolume `json:",omitempty"`
 	// InConsul holds the name of each service instance that may be registered in Consul, by ID.

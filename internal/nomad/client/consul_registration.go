@@ -132,6 +132,9 @@ func (a *allocRunner) sidecar(s *api.Service, of *consul.AgentServiceRegistratio
 	if err := a.addSidecarEndpoints(r, s, env); err != nil {
 		return nil, nil, err
 	}
+	if jobspec.IsTransparent(s) {
+		a.makeTransparent(r.Proxy)
+	}
 	for _, path := range jobspec.ExposedPaths(s) {
 		r.Proxy.Expose.Paths = append(r.Proxy.Expose.Paths, consul.ExposePath{
 			Path: env.Expand(path.Path), Protocol: path.Protocol, ListenerPort: a.listeningPort(path.ListenerPort),

@@ -72,7 +72,7 @@ func (t *taskRunner) variables(spec *api.Task) (map[string]string, error) {
 	return vars, err
 }
 
-// user returns the node's account that the task runs as, or nil if that is the agent's or a container's.
+// user returns the node's account that the task runs as, or nil if that is the agent's or a container's. It takes the allocation's lock.
 func (t *taskRunner) user(spec *api.Task) (user *driver.User, err error) {
 	name := spec.User
 	switch t.driver {
@@ -97,7 +97,10 @@ func (t *taskRunner) user(spec *api.Task) (user *driver.User, err error) {
 	if err == nil && slices.Contains(options.UserCheckedDrivers, t.driver) && slices.Contains(options.UserDenylist, name) {
 		return nil, fmt.Errorf("running as user %q is disallowed by the client's user.denylist", name)
 	}
-	return user, err
+	if err != nil {
+		return nil, err
+	}
+	return t.underTransparentProxy(user)
 }
 
 // addIsolation adds what only a driver that isolates tasks needs to know of a run. It needs the allocation's lock.

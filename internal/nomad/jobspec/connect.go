@@ -89,7 +89,7 @@ func connectSettings(group *api.TaskGroup) (known []string) {
 			known = append(known, u.LocalBindAddress, u.DestinationName, u.Datacenter, strconv.Itoa(u.LocalBindPort))
 		}
 	}
-	return known
+	return append(known, transparentSettings(group))
 }
 
 // fillSidecars adds the tasks and ports of the sidecars, in place of any that it or Nomad has added before.
@@ -213,4 +213,7 @@ func (p checker) sidecar(group *api.TaskGroup, s *api.Service, listeners map[str
 	within(p, "local_service_port", proxy.LocalServicePort, 0, 65535, "")
 	p.proxyConfig(proxy.Config, readProxyKey)
 	p.upstreams(group, s, listeners)
+	if IsTransparent(s) {
+		p.in("transparent_proxy").transparent(group, s)
+	}
 }

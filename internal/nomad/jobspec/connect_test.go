@@ -56,7 +56,6 @@ func TestWhatAServiceCannotHave(t *testing.T) {
 		"provider = \"nomad\"\nconnect { native = true }": `connect needs provider "consul"`,
 		`provider = "etcd"`:                               "provider must be one of",
 		`meta { consul-x = "1" }`:                         `no "consul-" in front`,
-		proxied("transparent_proxy {}"):                   "transparent proxies",
 		proxied(`config { protocol = "smtp" }`):           `"protocol" is ignored`,
 		proxied(`upstreams { destination_name = "a b" }`): "destination_name",
 		proxied("upstreams {\ndestination_name = \"db\"\ndestination_peer = \"far\"\n}"): "peering",

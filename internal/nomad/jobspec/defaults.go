@@ -73,7 +73,7 @@ func fillGroup(job *api.Job, group *api.TaskGroup) {
 
 	fillOperands(group.Constraints, group.Affinities)
 	fillServices(group.Services, *job.Name, *group.Name, "")
-	if hasUpstreams(group) { // so that nothing else on the node can use them
+	if callsMesh(group) { // so that nothing else on the node can use them
 		setDefaultMode(group, BridgeMode)
 	}
 	fillSidecars(job, group)

@@ -115,7 +115,7 @@ func (r configReader) dockerInGroup(group *api.TaskGroup, task *api.Task, c Dock
 	if joins && len(c.NetworkAliases) > 0 {
 		ignored("the group's network has no name server of its own").report(r.in("network_aliases"), "network_aliases")
 	}
-	if HasOwnNetwork(group) && !joins && !hasUpstreams(group) {
+	if HasOwnNetwork(group) && !joins && !callsMesh(group) {
 		r.in("network_mode").warn("network_mode %q takes the task out of the group's network", c.NetworkMode)
 	}
 	r.reachesUpstreams(group, task)

@@ -78,7 +78,7 @@ func NetworkModes(group *api.TaskGroup) (modes []string) {
 // It is for a job that has not been prepared, in a cluster that cannot store bridge mode yet.
 func DefaultToHostMode(job *api.Job) {
 	for _, group := range job.TaskGroups {
-		if group != nil && hasUpstreams(group) {
+		if group != nil && callsMesh(group) {
 			setDefaultMode(group, HostMode)
 		}
 	}
@@ -120,7 +120,7 @@ func (p checker) warnOfIgnoredNetworks(job *api.Job) {
 	for _, group := range job.TaskGroups {
 		at := p.in("group", value(group.Name))
 		for i, n := range group.Networks {
-			if n.Mode == HostMode || n.Mode == "" && !hasUpstreams(group) {
+			if n.Mode == HostMode || n.Mode == "" && !callsMesh(group) {
 				warn(at.nth("network", i), n, `it needs mode "bridge" or "cni/NAME"`, map[string]bool{})
 			}
 		}

@@ -25,7 +25,9 @@ func readUpstreamKey(object []byte) ([]string, error) {
 
 // nodesKeys holds the folded keys that the node sets, with what a job does instead.
 var nodesKeys = map[string]string{
-	hcltree.Fold("bind_port"): "give the sidecar_service, or the gateway's service, a port",
+	hcltree.Fold("bind_port"):                 "give the sidecar_service, or the gateway's service, a port",
+	hcltree.Fold("transparent_dns_port"):      "use a transparent_proxy block",
+	hcltree.Fold("transparent_dns_recursors"): "use a transparent_proxy block",
 }
 
 // proxyConfig reads each key as the agent and the proxy will, so that no job is accepted whose proxy cannot be registered.

@@ -43,7 +43,6 @@ var unsupportedFields = map[string]unsupported{
 	"ConsulGatewayTLSConfig.SDS":               lacks(sds),
 	"ConsulIngressService.TLS":                 lacks(sds),
 
-	"ConsulProxy.TransparentProxy":        lacks("transparent proxies; upstreams work"),
 	"ConsulUpstream.DestinationNamespace": lacks("Consul namespaces").unless(isOneOf("default")),
 	"ConsulUpstream.DestinationPartition": lacks("Consul partitions").unless(isOneOf("default")),
 	"ConsulUpstream.DestinationPeer":      lacks("peering"),

@@ -25,9 +25,9 @@ func init() {
 // Upstreams returns the upstreams of a service's sidecar.
 func Upstreams(s *api.Service) []*api.ConsulUpstream { return proxyOf(s).Upstreams }
 
-// hasUpstreams may be given a group that has not been scanned.
-func hasUpstreams(group *api.TaskGroup) bool {
-	return slices.ContainsFunc(group.Services, func(s *api.Service) bool { return s != nil && len(Upstreams(s)) > 0 })
+// callsMesh reports whether a group has upstreams or a transparent proxy. It may be given a group that has not been scanned.
+func callsMesh(group *api.TaskGroup) bool {
+	return slices.ContainsFunc(group.Services, func(s *api.Service) bool { return s != nil && len(Upstreams(s)) > 0 || IsTransparent(s) })
 }
 
 // UpstreamPort returns the label of the port that an upstream listens on in host mode, where it is scheduled like any other.
@@ -38,7 +38,7 @@ func UpstreamPort(u *api.ConsulUpstream) string {
 // InnerUpstreamPorts returns the port of each upstream of a group that has a network of its own.
 // One without a local_bind_port gets a port that the group does not name otherwise.
 func InnerUpstreamPorts(group *api.TaskGroup) map[*api.ConsulUpstream]int {
-	if !hasUpstreams(group) {
+	if !callsMesh(group) {
 		return nil
 	}
 	taken := map[int]bool{}
@@ -92,7 +92,7 @@ func (p checker) upstreams(group *api.TaskGroup, s *api.Service, listeners map[s
 // reachesUpstreams refuses a docker task that would run in another network than its group's upstreams.
 func (p checker) reachesUpstreams(group *api.TaskGroup, task *api.Task) {
 	mode := dockerNetworkOf(task).NetworkMode
-	if !hasUpstreams(group) || JoinsGroupNetwork(group, task) {
+	if !callsMesh(group) || JoinsGroupNetwork(group, task) {
 		return
 	}
 	if HasOwnNetwork(group) {

@@ -180,6 +180,11 @@ func (m *Manager) build(r *record, request Request) (status nodeapi.NetworkStatu
 			return status, err
 		}
 	}
+	if request.Redirect != nil { // before the namespace has a link, so that nothing passes without the rules
+		if err := inNamespace(Path(r.AllocID), request.Redirect.ensure); err != nil {
+			return status, err
+		}
+	}
 	return r.addPlugins()
 }
 

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"net/netip"
 	"os"
 	"slices"
@@ -23,6 +24,16 @@ func ResolvConf(dns nodeapi.DNS, ownNetwork bool) string {
 	node, _ := os.ReadFile(ResolvConfPath) // a node without them has no servers to pass on
 	upstream, _ := os.ReadFile(upstreamResolvConf)
 	return mergeResolvConf(string(node), string(upstream), dns, ownNetwork)
+}
+
+// NameServers returns the servers of an allocation that has a network of its own.
+func NameServers(dns nodeapi.DNS) []string {
+	node, _ := os.ReadFile(ResolvConfPath)
+	servers := parseResolvConf(cmp.Or(ResolvConf(dns, true), string(node))).Servers
+	return slices.DeleteFunc(servers, func(server string) bool {
+		_, err := netip.ParseAddr(server)
+		return err != nil
+	})
 }
 
 func mergeResolvConf(node, upstream string, dns nodeapi.DNS, ownNetwork bool) string {

@@ -21,6 +21,8 @@ var (
 	multicast6 = netip.MustParsePrefix("ff00::/8")
 )
 
+const portOffset = 2 // of the destination's, in the TCP and UDP headers
+
 // A clause is a part of a rule.
 type clause = []expr.Any
 
@@ -153,7 +155,6 @@ func wasMapped() clause {
 
 // mapTo sends a packet whose port is in ports to address.
 func mapTo(protocol byte, ports *nftables.Set, address netip.Addr) clause {
-	const portOffset = 2 // in the TCP and UDP headers
 	return clause{
 		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals([]byte{protocol}),
 		&expr.Immediate{Register: 1, Data: address.AsSlice()},

@@ -74,11 +74,26 @@ type Request struct {
 	Mode    string
 	Ports   []api.PortMapping
 	Args    [][2]string // for CNI_ARGS
+	// Redirect is nil unless the allocation has a transparent proxy.
+	Redirect *Redirect
 	// LowPorts lets any user listen on the ports below 1024.
 	LowPorts bool
 	// Running says that tasks run in the network. InUse holds their namespaces, such as /proc/PID/ns/net, unless it is Intact.
 	Running bool
 	InUse   []string
+}
+
+// A Redirect says which of an allocation's connections go to its transparent proxy.
+type Redirect struct {
+	UID                       uint32 // the proxy's
+	InboundPort, OutboundPort uint16
+	DNSPort                   uint16 // 0 leaves DNS alone
+	// OpenPorts are reached from outside without the proxy.
+	OpenPorts []uint16
+	// These go out without the proxy.
+	ExcludedPorts []uint16
+	ExcludedCIDRs []netip.Prefix
+	ExcludedUIDs  []uint32
 }
 
 // An Offer is what the node can give allocations.
