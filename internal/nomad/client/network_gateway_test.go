@@ -112,8 +112,18 @@ func TestNetworkAGatewaysEntryInASeparateConsulNeedsAManagementToken(t *testing.
 	scheduler.BootstrapNomad()
 	s := &site{T: t, nomad: scheduler.Nomad("")}
 	edge := gatewayService("edge", "ingress {\n"+listener(8080, "web")+"}")
-	wantIn(t, s.trySubmit(scheduler.NomadToken("team", `namespace "default" { policy = "write" }`), "edge", edge), "403", "management token")
+	team := scheduler.NomadToken("team", `namespace "default" { policy = "write" }`)
+	wantIn(t, s.trySubmit(team, "edge", edge), "403", "management token")
 	registry.Do(agenttest.Root, "GET", "/v1/config/ingress-gateway/edge", nil).Want(404)
 	wantEqual(t, "the warnings", s.trySubmit(agenttest.Root, "edge", edge), "")
-	registry.Do(agenttest.Root, "GET", "/v1/config/ingress-gateway/edge", nil).Want(200)
+	entry := func() string { return registry.Do(agenttest.Root, "GET", "/v1/config/ingress-gateway/edge", nil).Body }
+	wantIn(t, entry(), `"Port":8080`)
+
+	// A revert writes the entry too, and so takes the same right.
+	s.trySubmit(agenttest.Root, "edge", gatewayService("edge", "ingress {\n"+listener(9090, "web")+"}"))
+	revert := api.JobRevertRequest{JobID: "edge", JobVersion: 0}
+	scheduler.Do(team, "PUT", "/v1/job/edge/revert", revert).Want(403)
+	wantIn(t, entry(), `"Port":9090`)
+	scheduler.Do(agenttest.Root, "PUT", "/v1/job/edge/revert", revert).Want(200)
+	wantIn(t, entry(), `"Port":8080`)
 }

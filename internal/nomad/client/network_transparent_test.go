@@ -96,3 +96,15 @@ func TestNetworkTransparentProxy(t *testing.T) {
 	s.submit("same", service, once, meshService("same", `transparent_proxy { uid = "65534" }`), sh("t", idle, `user = "nobody"`))
 	s.awaitEvent("same", "t", "has the transparent proxy's uid")
 }
+
+func TestDockerBehindATransparentProxy(t *testing.T) {
+	if agenttest.RunIsolated(t, machines) {
+		return
+	}
+	s, c := startMesh(t, startEngine(t, "private").plugin())
+	allow(c, "front", "web")
+	const ask = "until wget -qO- web.virtual.consul; do sleep 0.1; done; "
+	s.submit("web", service, meshService("web", "transparent_proxy {}"), dockerTask("main", serveInBox+"8080", `kill_signal = "SIGKILL"`))
+	s.submit("front", service, meshService("front", "transparent_proxy {}"), dockerTask("main", ask+idle, `kill_signal = "SIGKILL"`))
+	s.holds(s.reaches("front", "running"), stdout, s.reaches("web", "running").ID+"\n")
+}
