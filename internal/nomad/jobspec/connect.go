@@ -2,19 +2,15 @@ package jobspec
 
 import (
 	"cmp"
-	"encoding/json"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
-
-	"muster/internal/lib/proxyconf"
 )
 
-// ProxyDriver runs Muster's own proxy. Its tasks are made from sidecar_service blocks, and never taken from a job.
+// ProxyDriver runs Muster's own proxy. Its tasks are made from sidecar_service and gateway blocks, and never taken from a job.
 const ProxyDriver = "connect-proxy"
 
 const (
@@ -51,8 +47,18 @@ func ProxyPort(s *api.Service) string {
 // Sidecar returns a service's sidecar_service block, or nil.
 func Sidecar(s *api.Service) *api.ConsulSidecarService { return value(s.Connect).SidecarService }
 
-// ProxiedService returns the name of the service whose proxy a task is.
-func ProxiedService(task *api.Task) (string, bool) { return strings.CutPrefix(task.Kind, proxyKind) }
+// proxyOf returns the proxy block of a service's sidecar, which may be empty.
+func proxyOf(s *api.Service) api.ConsulProxy { return value(value(Sidecar(s)).Proxy) }
+
+// ProxiedService returns the name of the service whose sidecar or gateway a task is.
+func ProxiedService(task *api.Task) (string, bool) {
+	for _, kind := range gatewayKinds {
+		if name, ok := strings.CutPrefix(task.Kind, kind.taskKind()); ok {
+			return name, true
+		}
+	}
+	return strings.CutPrefix(task.Kind, proxyKind)
+}
 
 // NativeService returns the service for which a task is Connect-native, or nil.
 func NativeService(group *api.TaskGroup, task string) *api.Service {
@@ -64,7 +70,10 @@ func NativeService(group *api.TaskGroup, task string) *api.Service {
 	return nil
 }
 
-func isProxy(task *api.Task) bool { return strings.HasPrefix(task.Kind, proxyKind) }
+func isProxy(task *api.Task) bool {
+	_, is := ProxiedService(task)
+	return is
+}
 
 func ownTasks(group *api.TaskGroup) []*api.Task {
 	return slices.DeleteFunc(slices.Clone(group.Tasks), isProxy)
@@ -80,7 +89,7 @@ func connectSettings(group *api.TaskGroup) (known []string) {
 			known = append(known, u.LocalBindAddress, u.DestinationName, u.Datacenter, strconv.Itoa(u.LocalBindPort))
 		}
 	}
-	return known
+	return append(known, transparentSettings(group))
 }
 
 // fillSidecars adds the tasks and ports of the sidecars, in place of any that it or Nomad has added before.
@@ -88,7 +97,7 @@ func fillSidecars(job *api.Job, group *api.TaskGroup) {
 	group.Tasks = ownTasks(group)
 	added := func(port api.Port) bool {
 		chosen := slices.ContainsFunc(group.Services, func(s *api.Service) bool { return value(Sidecar(s)).Port == port.Label })
-		return !chosen && (strings.HasPrefix(port.Label, proxyPrefix) || strings.HasPrefix(port.Label, upstreamPrefix))
+		return !chosen && slices.ContainsFunc([]string{proxyPrefix, upstreamPrefix, exposePrefix}, func(prefix string) bool { return strings.HasPrefix(port.Label, prefix) })
 	}
 	for _, network := range group.Networks {
 		network.ReservedPorts = slices.DeleteFunc(network.ReservedPorts, added)
@@ -105,23 +114,31 @@ func fillSidecars(job *api.Job, group *api.TaskGroup) {
 		if Sidecar(s).Port == "" {
 			*ports = append(*ports, api.Port{Label: ProxyPort(s)})
 		}
+		*ports = append(*ports, fillExpose(s)...)
 		for _, u := range Upstreams(s) {
 			if !HasOwnNetwork(group) {
 				*ports = append(*ports, api.Port{Label: UpstreamPort(u), Value: u.LocalBindPort})
 			}
 		}
-		task := proxyTask(group, s)
+		task := proxyTask(s, proxyPrefix+s.Name)
+		task.Kind = proxyKind + s.Name
+		task.Config = map[string]any{"sidecar_for": groupServiceID(group, s)}
+		task.Lifecycle = &api.TaskLifecycle{Hook: api.TaskLifecycleHookPrestart, Sidecar: true}
 		task.Canonicalize(group, job)
 		group.Tasks = append(group.Tasks, task)
 	}
 }
 
-func proxyTask(group *api.TaskGroup, s *api.Service) *api.Task {
+// groupServiceID is the ID of a group's service, for the node to interpolate.
+func groupServiceID(group *api.TaskGroup, s *api.Service) string {
+	return ServiceID("${NOMAD_ALLOC_ID}", GroupScope(*group.Name), s.Name, s.PortLabel)
+}
+
+// proxyTask returns what the tasks of a sidecar and a gateway have in common.
+func proxyTask(s *api.Service, defaultName string) *api.Task {
 	given := value(s.Connect.SidecarTask)
 	return &api.Task{
-		Name: cmp.Or(given.Name, proxyPrefix+s.Name), Kind: proxyKind + s.Name, Driver: ProxyDriver,
-		Config:    map[string]any{"sidecar_for": ServiceID("${NOMAD_ALLOC_ID}", GroupScope(*group.Name), s.Name, s.PortLabel)},
-		Lifecycle: &api.TaskLifecycle{Hook: api.TaskLifecycleHookPrestart, Sidecar: true},
+		Name: cmp.Or(given.Name, defaultName), Driver: ProxyDriver,
 		Resources: new(*cmp.Or(given.Resources, &api.Resources{CPU: new(100), MemoryMB: new(64)})),
 		LogConfig: new(*cmp.Or(given.LogConfig, &api.LogConfig{MaxFiles: new(2), MaxFileSizeMB: new(2)})),
 		Meta:      given.Meta, KillSignal: given.KillSignal, KillTimeout: cmp.Or(given.KillTimeout, new(5*time.Second)), ShutdownDelay: value(given.ShutdownDelay),
@@ -133,7 +150,7 @@ func (p checker) warnOfOtherProxies(job *api.Job) {
 	for _, group := range job.TaskGroups {
 		for _, task := range group.Tasks {
 			if isProxy(task) && task.Driver != ProxyDriver {
-				p.in("group", value(group.Name), "task", task.Name).warn("the task is ignored: a sidecar_service gets Muster's own proxy")
+				p.in("group", value(group.Name), "task", task.Name).warn("the task is ignored: a sidecar_service or a gateway gets Muster's own proxy")
 			}
 		}
 	}
@@ -143,26 +160,33 @@ func (p checker) kind(task *api.Task) {
 	if strings.HasPrefix(task.Kind, nativeKind) {
 		task.Kind = "" // Nomad derives it from the service block
 	}
-	p.need(task.Kind == "" || isProxy(task), "kind", "%q is not supported: Muster lacks gateways", task.Kind)
+	p.need(task.Kind == "" || isProxy(task), "kind", "%q is not a kind of task", task.Kind)
 }
 
 // connect checks the connect blocks of a group, once it has its sidecars' tasks and ports.
 func (p checker) connect(group *api.TaskGroup) {
 	listeners := map[string]string{}
+	exposing := nameSet{}
 	check := func(at checker, s *api.Service, ofTask bool) {
 		c := s.Connect
 		at = at.in("connect")
 		switch {
 		case c == nil:
-		case c.Native == (c.SidecarService != nil):
-			at.fail("it needs exactly one of native and sidecar_service")
+		case countTrue(c.Native, c.SidecarService != nil, c.Gateway != nil) != 1:
+			at.fail("it needs exactly one of native, sidecar_service and gateway")
 		case c.Native:
-			at.need(c.SidecarTask == nil, "sidecar_task", "needs sidecar_service")
+			at.need(c.SidecarTask == nil, "sidecar_task", "needs sidecar_service or gateway")
 			at.need(s.TaskName != "" || len(ownTasks(group)) == 1, "native", "needs the service's task, as the group has several")
+		case ofTask && c.Gateway != nil:
+			at.need(false, "gateway", "belongs to a service of the group, not of a task")
+		case c.Gateway != nil:
+			at.in("gateway").gateway(group, s)
+			at.in("sidecar_task").sidecarTask(c.SidecarTask)
 		case ofTask:
 			at.need(false, "sidecar_service", "belongs to a service of the group, not of a task")
 		default:
 			at.in("sidecar_service").sidecar(group, s, listeners)
+			at.in("sidecar_service", "proxy", "expose").expose(group, s, exposing)
 			at.in("sidecar_task").sidecarTask(c.SidecarTask)
 		}
 	}
@@ -187,30 +211,9 @@ func (p checker) sidecar(group *api.TaskGroup, s *api.Service, listeners map[str
 	proxy := value(Sidecar(s).Proxy)
 	p = p.in("proxy")
 	within(p, "local_service_port", proxy.LocalServicePort, 0, 65535, "")
-	p.proxyConfig(proxy.Config, false)
+	p.proxyConfig(proxy.Config, readProxyKey)
 	p.upstreams(group, s, listeners)
-}
-
-// proxyConfig reads each key as the agent and the proxy will, so that no job is accepted whose sidecar cannot be registered.
-func (p checker) proxyConfig(config map[string]any, ofUpstream bool) {
-	for _, key := range slices.Sorted(maps.Keys(config)) {
-		given := config[key]
-		if text, ok := given.(string); ok && interpolation.MatchString(text) {
-			given = nil // only the node knows it
-		}
-		object, _ := json.Marshal(map[string]any{key: given}) // it came from JSON or HCL
-		read, ignoredKeys, err := proxyconf.Parse(object)
-		switch name := strings.ToLower(key); {
-		case err != nil:
-			p.need(false, "config", "has a fault: %v", err)
-		case name == "bind_port" || read.BindPort != 0:
-			p.need(false, "config", "cannot set bind_port: give the sidecar_service a port")
-		case strings.HasPrefix(name, "envoy_") && strings.HasSuffix(name, "_json"): // it may hold the filters that keep traffic out
-			p.need(false, "config", "cannot set %.64q: Muster does not configure Envoy", key)
-		case ofUpstream && name != "connect_timeout_ms":
-			p.in("config").warn("%q is ignored: an upstream takes only connect_timeout_ms", key)
-		case len(ignoredKeys) > 0:
-			p.in("config").warn("%q is ignored: Muster's proxy passes TCP through, and has no such setting", key)
-		}
+	if IsTransparent(s) {
+		p.in("transparent_proxy").transparent(group, s)
 	}
 }

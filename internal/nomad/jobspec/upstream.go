@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
+
+	"muster/internal/store"
 )
 
 const (
@@ -16,12 +18,16 @@ const (
 	firstUpstreamPort = 18000
 )
 
-// Upstreams returns the upstreams of a service's sidecar.
-func Upstreams(s *api.Service) []*api.ConsulUpstream { return value(value(Sidecar(s)).Proxy).Upstreams }
+func init() {
+	store.NewFeature(store.Level2, "an upstream's mesh_gateway", func(g api.ConsulMeshGateway) bool { return g.Mode != "" && g.Mode != "none" })
+}
 
-// hasUpstreams may be given a group that has not been scanned.
-func hasUpstreams(group *api.TaskGroup) bool {
-	return slices.ContainsFunc(group.Services, func(s *api.Service) bool { return s != nil && len(Upstreams(s)) > 0 })
+// Upstreams returns the upstreams of a service's sidecar.
+func Upstreams(s *api.Service) []*api.ConsulUpstream { return proxyOf(s).Upstreams }
+
+// callsMesh reports whether a group has upstreams or a transparent proxy. It may be given a group that has not been scanned.
+func callsMesh(group *api.TaskGroup) bool {
+	return slices.ContainsFunc(group.Services, func(s *api.Service) bool { return s != nil && len(Upstreams(s)) > 0 || IsTransparent(s) })
 }
 
 // UpstreamPort returns the label of the port that an upstream listens on in host mode, where it is scheduled like any other.
@@ -32,7 +38,7 @@ func UpstreamPort(u *api.ConsulUpstream) string {
 // InnerUpstreamPorts returns the port of each upstream of a group that has a network of its own.
 // One without a local_bind_port gets a port that the group does not name otherwise.
 func InnerUpstreamPorts(group *api.TaskGroup) map[*api.ConsulUpstream]int {
-	if !hasUpstreams(group) {
+	if !callsMesh(group) {
 		return nil
 	}
 	taken := map[int]bool{}
@@ -42,7 +48,7 @@ func InnerUpstreamPorts(group *api.TaskGroup) map[*api.ConsulUpstream]int {
 	var all []*api.ConsulUpstream
 	for _, s := range group.Services {
 		all = append(all, Upstreams(s)...)
-		taken[value(value(Sidecar(s)).Proxy).LocalServicePort] = true
+		taken[proxyOf(s).LocalServicePort] = true
 		taken[PortNumber(s.PortLabel)] = true
 	}
 	for _, u := range all {
@@ -68,7 +74,8 @@ func (p checker) upstreams(group *api.TaskGroup, s *api.Service, listeners map[s
 		at.oneOf("destination_type", cmp.Or(u.DestinationType, "service"), "service", "prepared_query")
 		address, err := netip.ParseAddr(cmp.Or(u.LocalBindAddress, "127.0.0.1"))
 		at.need(err == nil, "local_bind_address", "must be an IP address")
-		at.proxyConfig(u.Config, true)
+		at.proxyConfig(u.Config, readUpstreamKey)
+		at.in("mesh_gateway").oneOf("mode", cmp.Or(value(u.MeshGateway).Mode, "none"), "none", "local", "remote")
 		if !HasOwnNetwork(group) { // its port is checked with the group's
 			continue
 		}
@@ -85,7 +92,7 @@ func (p checker) upstreams(group *api.TaskGroup, s *api.Service, listeners map[s
 // reachesUpstreams refuses a docker task that would run in another network than its group's upstreams.
 func (p checker) reachesUpstreams(group *api.TaskGroup, task *api.Task) {
 	mode := dockerNetworkOf(task).NetworkMode
-	if !hasUpstreams(group) || JoinsGroupNetwork(group, task) {
+	if !callsMesh(group) || JoinsGroupNetwork(group, task) {
 		return
 	}
 	if HasOwnNetwork(group) {
