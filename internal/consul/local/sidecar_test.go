@@ -144,7 +144,7 @@ func TestWhatAProxyCannotDoIsRefusedOrWarnedOf(t *testing.T) {
 	}
 	for sidecar, want := range map[string]string{
 		`"ID": "x"`:                                                                "cannot specify an ID",
-		`"Kind": "mesh-gateway"`:                                                   "gateways",
+		`"Kind": "mesh-gateway"`:                                                   "is a gateway",
 		`"Connect": {"SidecarService": {}}`:                                        "a proxy has no sidecar",
 		`"Proxy": {"Expose": {"Checks": true}}`:                                    "Proxy.Expose",
 		`"Proxy": {"EnvoyExtensions": [{"Name": "lua"}]}`:                          "Proxy.EnvoyExtensions",

@@ -4,11 +4,13 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"math"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -97,6 +99,18 @@ func (p *http1Pool) closeOlder(age time.Duration) {
 	})
 }
 
+// hasSurplus reports whether more than the response has been read from the socket. The next request would take that for its own response.
+// TLS holds records of its own, which only a read brings out. With its deadline past, that read leaves the socket alone.
+func (c *http1Conn) hasSurplus() bool {
+	if _, secured := c.Conn.(*tls.Conn); !secured {
+		return c.reader.Buffered() > 0
+	}
+	_ = c.SetReadDeadline(time.Unix(0, 1))
+	_, err := c.reader.Peek(1)
+	_ = c.SetReadDeadline(time.Time{})
+	return !errors.Is(err, os.ErrDeadlineExceeded)
+}
+
 // drop closes the socket, which unlike the end of TLS never waits for the peer.
 func (c *http1Conn) drop() { _ = socket(c.Conn).Close() }
 
@@ -164,7 +178,7 @@ func (b *http1Body) Read(buffer []byte) (int, error) {
 
 // Close may be called only once.
 func (b *http1Body) Close() error {
-	if open := b.keep(); open && b.reusable && b.whole && b.conn.reader.Buffered() == 0 {
+	if open := b.keep(); open && b.reusable && b.whole && !b.conn.hasSurplus() {
 		b.conn.pool.put(b.conn)
 	} else {
 		b.conn.drop()
