@@ -91,7 +91,7 @@ func Run(ctx, abort context.Context, config Config) {
 		inputs: inputs{services: map[string]*serviceInputs{}, following: map[string]context.CancelFunc{}},
 	}
 	p.refusals.open()
-	p.public.prepare(alive, "callers", func(current *plan) map[endpoint]frontend { return current.public })
+	p.public.prepare(alive, "the mesh", func(current *plan) map[endpoint]frontend { return current.public })
 	p.private.prepare(alive, "upstreams, exposed paths or metrics", func(current *plan) map[endpoint]frontend { return current.private })
 	defer p.agent.client.HTTP.CloseIdleConnections()
 	defer p.workers.Wait()

@@ -23,8 +23,14 @@ func (a *Agent) ForProxy(token TokenSource) http.Handler {
 			http.Error(w, "This socket serves only what a proxy needs", http.StatusForbidden)
 			return
 		}
-		a.forward(w, r, token)
+		a.forward(w, r, token, dropDefaultPolicy)
 	})
+}
+
+// dropDefaultPolicy keeps a proxy, which sends no token itself, from blaming an empty list on the lack of one.
+func dropDefaultPolicy(reply *http.Response) error {
+	reply.Header.Del("X-Consul-Default-ACL-Policy")
+	return nil
 }
 
 func proxyReads(path string) bool {
@@ -42,7 +48,7 @@ func (a *Agent) ForNative(token TokenSource) http.Handler {
 			http.Error(w, "This socket serves only discovery, keys and certificates, for reading", http.StatusForbidden)
 			return
 		}
-		a.forward(w, r, token)
+		a.forward(w, r, token, nil)
 	})
 }
 
@@ -55,7 +61,7 @@ func isUnder(path string, prefixes ...string) bool {
 	return false
 }
 
-func (a *Agent) forward(w http.ResponseWriter, r *http.Request, token TokenSource) {
+func (a *Agent) forward(w http.ResponseWriter, r *http.Request, token TokenSource, modify func(*http.Response) error) {
 	fail := func(w http.ResponseWriter, _ *http.Request, err error) {
 		http.Error(w, err.Error(), http.StatusBadGateway)
 	}
@@ -73,5 +79,5 @@ func (a *Agent) forward(w http.ResponseWriter, r *http.Request, token TokenSourc
 		p.SetURL(base)
 		a.withToken(secret).Authorize(p.Out)
 	}
-	(&httputil.ReverseProxy{Transport: a.client.HTTP.Transport, Rewrite: rewrite, ErrorHandler: fail}).ServeHTTP(w, r)
+	(&httputil.ReverseProxy{Transport: a.client.HTTP.Transport, Rewrite: rewrite, ModifyResponse: modify, ErrorHandler: fail}).ServeHTTP(w, r)
 }
