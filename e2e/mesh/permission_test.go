@@ -11,7 +11,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/httputil"
+	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,6 +22,7 @@ import (
 	josejwt "github.com/go-jose/go-jose/v4/jwt"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/mesh/access"
 )
 
 // wantExplained requires a 403 whose decision says all of fragments.
@@ -134,4 +138,25 @@ func TestRequestsAreStillDecidedAndRoutedWithTheAgentAway(t *testing.T) {
 	agent.Kill()
 	c.site().want("200 one GET /new/b", "GET /old/b")
 	c.site().want("403", "GET /other")
+}
+
+func TestARequestNeedsTheIntentionsUnlessTheAgentHasNoneToGive(t *testing.T) {
+	m := newHTTPMesh(t)
+	agent, err := url.Parse(m.URL())
+	must(t, err)
+	relay := httputil.NewSingleHostReverseProxy(agent)
+	var status atomic.Int32
+	status.Store(http.StatusServiceUnavailable)
+	_, port := m.serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, access.IntentionsPath) {
+			w.WriteHeader(int(status.Load()))
+		} else {
+			relay.ServeHTTP(w, r)
+		}
+	}))
+	m.httpBackend("one", tell("one"), "-http-addr", agenttest.Loopback(port))
+	s := m.caller().site()
+	s.await("503 The request failed at the step intentions", "GET /")
+	status.Store(http.StatusNotFound)
+	s.await("200", "GET /")
 }

@@ -78,6 +78,10 @@ func (in *inbound) serveRequest(x *exchange, from *peer) {
 // admit reports whether a request may go on. If not, it has answered it.
 func (in *inbound) admit(x *exchange, a *admission, policy *access.Policy) bool {
 	p := x.proxy
+	if policy == nil && !in.intentions.noCopy.Load() { // only the copy names the header that carries a token's payload, which a caller could forge
+		x.fail(stepIntentions, errors.New("the proxy has no copy of the intentions yet"))
+		return false
+	}
 	if policy == nil {
 		status := a.from.ask(x.ctx, p, in.intentions)
 		if status == denied {

@@ -17,6 +17,7 @@ import (
 type intentions struct {
 	service      string
 	policy       atomic.Pointer[access.Policy] // nil if the agent has given none
+	noCopy       atomic.Bool                   // the agent has answered that it gives this proxy none
 	connections  atomic.Int64
 	openConns    tracker[*tls.Conn, identity] // those that carry TCP
 	openRequests tracker[*admission, struct{}]
@@ -29,12 +30,13 @@ func (p *Proxy) followIntentions(ctx context.Context, in *intentions, answered f
 		absent: func(err error) bool { return client.Status(err) == http.StatusNotFound },
 		handle: func(copied *access.Intentions, _ http.Header) error {
 			defer answered()
+			in.noCopy.Store(copied == nil)
 			if copied == nil {
 				in.policy.Store(nil)
 				return nil
 			}
 			policy, err := access.Compile(ctx, *copied, in.policy.Load())
-			in.policy.Store(policy) // nil after an error, and the agent then decides
+			in.policy.Store(policy) // nil after an error, and the agent then decides connections
 			if err == nil {
 				p.endDenied(ctx, in, policy)
 			}
@@ -42,6 +44,7 @@ func (p *Proxy) followIntentions(ctx context.Context, in *intentions, answered f
 		},
 		failed: func(err error) bool {
 			if !unanswered(err) { // the copy could not be kept current
+				in.noCopy.Store(true)
 				in.policy.Store(nil)
 			}
 			answered()
