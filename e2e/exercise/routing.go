@@ -39,7 +39,7 @@ func (r *Round) routing() {
 	send("PUT /v1/catalog/register", fmt.Sprintf(register, `{"Kind": "ingress-gateway", "Service": "in-ROUND", "Port": 8443}`))
 	send("PUT /v1/catalog/register", fmt.Sprintf(register, `{"Kind": "connect-proxy", "Service": "shop-ROUND-sidecar-proxy", "Port": 21000,
 		"Proxy": {"DestinationServiceName": "shop-ROUND", "Expose": {"Paths": [{"Path": "/metrics", "LocalPathPort": 8080, "ListenerPort": 21500}]}}}`))
-	send("PUT /v1/internal/service-virtual-ip", fmt.Sprintf(`{"ServiceName": "shop-ROUND", "ManualVIPs": ["192.0.2.%d"]}`, 100+len(r.name)))
+	send("PUT /v1/internal/service-virtual-ip", fmt.Sprintf(`{"Service": "shop-ROUND", "ManualVIPs": ["192.0.2.%d"]}`, 100+len(r.name)))
 	for _, kind := range strings.Fields("service-resolver service-splitter service-router jwt-provider ingress-gateway terminating-gateway inline-certificate file-system-certificate api-gateway http-route tcp-route") {
 		r.note(Reading{}, "/v1/config/"+kind)
 	}

@@ -4,8 +4,10 @@ package mesh_test
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"testing"
 	"time"
 
@@ -82,5 +84,25 @@ func TestThePrefaceOfHTTP2DoesNotEndTheCheckOfLengths(t *testing.T) {
 	replies, _ := io.ReadAll(conn) // a reset ends them too
 	if !bytes.Contains(replies, []byte("one GET /")) || bytes.Contains(replies, []byte("one POST")) {
 		t.Errorf("the replies were:\n%s", replies)
+	}
+}
+
+func TestTrailersDoNotReachAServiceOfHTTP1(t *testing.T) {
+	m := newHTTPMesh(t)
+	m.httpBackend("one", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		size, _ := io.Copy(io.Discard, r.Body)
+		fmt.Fprint(w, size, " bytes, trailers: ", len(r.Trailer))
+	}))
+	m.allow("web", "db")
+	s := m.caller().site()
+	s.await("200", "GET /")
+	request, err := http.NewRequest(http.MethodPost, s.base, io.NopCloser(bytes.NewReader(make([]byte, 100_000))))
+	must(t, err)
+	request.Trailer = http.Header{"X-Role": {"admin"}}
+	response, err := s.client.Do(request)
+	must(t, err)
+	defer response.Body.Close()
+	if got, _ := io.ReadAll(response.Body); string(got) != "100000 bytes, trailers: 0" {
+		t.Errorf("the service says %q", got)
 	}
 }

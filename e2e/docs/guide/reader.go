@@ -87,7 +87,7 @@ func (r *Reader) Run(machine, script string) {
 	}
 }
 
-var decisionLine = regexp.MustCompile(`(?m)^decision: (\w+)`)
+var decisionLine = regexp.MustCompile(`(?m)(?:^decision:|: muster acl explain) (\w{26})`)
 
 // repeat runs a step until it goes as the guide shows.
 func (r *Reader) repeat(place, machine string, s step) {

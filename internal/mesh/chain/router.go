@@ -86,6 +86,8 @@ func (r Route) Validate() error {
 		return errors.New("PrefixRewrite needs a match with PathPrefix or PathExact")
 	case d.PrefixRewrite != "" && d.PrefixRewrite[0] != '/':
 		return errors.New("PrefixRewrite must start with a slash")
+	case match.HasDots(d.PrefixRewrite):
+		return errors.New("PrefixRewrite cannot have . or .. as a segment")
 	}
 	return cmp.Or(d.Retries.Validate(), d.RequestHeaders.Validate(), d.ResponseHeaders.Validate())
 }

@@ -245,6 +245,9 @@ func (p *parser) checkFilters(request Filters, response ResponseFilters) {
 			p.requireNoError("Rules", changes.Validate())
 		}
 	}
+	if request.URLRewrite != nil {
+		p.require("Rules", !match.HasDots(request.URLRewrite.Path), "the Path of a URLRewrite cannot have . or .. as a segment")
+	}
 	if request.RetryFilter != nil {
 		p.requireNoError("Rules", request.RetryFilter.Validate())
 		p.warnOfRetries(*request.RetryFilter)

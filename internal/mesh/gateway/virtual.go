@@ -38,6 +38,9 @@ func assign(r *route.Request) (any, error) {
 	if err := r.Decode(&a); err != nil {
 		return nil, err
 	}
+	if a.Service == "" {
+		return nil, wire.BadRequest("Service is missing")
+	}
 	if len(a.ManualVIPs) > maxManualIPs {
 		return nil, wire.BadRequest("ManualVIPs has %d addresses, limit %d", len(a.ManualVIPs), maxManualIPs)
 	}

@@ -97,6 +97,12 @@ func RemoveDots(path string) string {
 	return "/" + strings.Join(kept, "/")
 }
 
+// HasDots reports whether a path has a segment . or .. in any spelling.
+func HasDots(path string) bool {
+	path = Canonical("/" + path)
+	return RemoveDots(path) != path
+}
+
 // MergeSlashes makes one slash of each run of slashes.
 func MergeSlashes(path string) string {
 	for strings.Contains(path, "//") {

@@ -141,7 +141,10 @@ func (x *exchange) giveUp(at step, err error) {
 
 // send makes one attempt. If the service is known to have got nothing, its error is a *dialError.
 func (x *exchange) send(i *instance, http2 bool) (*http.Response, error) {
-	out := &http.Request{Method: x.r.Method, URL: x.url("localhost"), Host: x.request.Host, Header: x.request.Header, ContentLength: x.r.ContentLength, Trailer: x.r.Trailer}
+	out := &http.Request{Method: x.r.Method, URL: x.url("localhost"), Host: x.request.Host, Header: x.request.Header, ContentLength: x.r.ContentLength}
+	if http2 { // some servers of HTTP/1 take trailers for headers, which no permission has seen
+		out.Trailer = x.r.Trailer
+	}
 	if i.target.listing == plainInstances && !i.target.origin.DisableAutoHostRewrite && net.ParseIP(i.host()) == nil {
 		out.Host = i.host()
 	}
