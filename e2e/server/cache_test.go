@@ -30,7 +30,7 @@ var (
 
 	// cacheWildcards fills in patterns. A shared route with another wildcard fails the test until it is here.
 	cacheWildcards = map[string][]string{
-		"node": cacheNodes, "service": cacheServices, "name": cacheServices, "key": {"", "a/"},
+		"node": cacheNodes, "service": cacheServices, "name": cacheServices, "gateway": {"proxy"}, "key": {"", "a/"},
 		"state": {"any", "critical"}, "kind": {"service-defaults", "service-intentions"},
 	}
 	// cacheQueries are further query strings, by the start of a path.
@@ -69,7 +69,9 @@ func sharedURLs(t *testing.T, routes []route.Route) (urls []string) {
 		}
 	}
 	for _, rt := range routes {
-		if _, path, flag := rt.Parts(); rt.Shared {
+		if _, path, flag := rt.Parts(); rt.Shared && strings.HasPrefix(path, "/v1/muster/gateway/") {
+			urls = append(urls, "/v1/muster/gateway/ingress-gateway/proxy?", "/v1/muster/gateway/terminating-gateway/proxy?", "/v1/muster/gateway/mesh-gateway/proxy?")
+		} else if rt.Shared {
 			expand(path, flag)
 		}
 	}
@@ -159,6 +161,21 @@ func (w *walk) changes() []change {
 			return register(fmt.Sprintf(`"SkipNodeUpdate": true, "Service": {"ID": %q, "Service": %q, "Kind": "connect-proxy", "Port": 1, "Proxy": {"DestinationServiceName": %q}}`,
 				id(), w.pick("proxy", "web-sidecar-proxy"), service()))
 		}},
+		{"register a gateway", 2, func() bool {
+			return register(fmt.Sprintf(`"SkipNodeUpdate": true, "Service": {"ID": %q, "Service": "proxy", "Kind": %q, "Port": 1}`,
+				id(), w.pick("ingress-gateway", "terminating-gateway", "mesh-gateway")))
+		}},
+		{"give a gateway a service", 2, func() bool {
+			return w.write("PUT", "/v1/config", w.pick(
+				fmt.Sprintf(`{"Kind": "ingress-gateway", "Name": "proxy", "Listeners": [{"Port": 80, "Services": [{"Name": %q}]}]}`, service()),
+				fmt.Sprintf(`{"Kind": "terminating-gateway", "Name": "proxy", "Services": [{"Name": %q}]}`, w.pick(service(), "*"))))
+		}},
+		{"delete a gateway's entry", 1, func() bool {
+			return w.write("DELETE", "/v1/config/"+w.pick("ingress-gateway", "terminating-gateway")+"/proxy", nil)
+		}},
+		{"write a resolver", 1, func() bool {
+			return w.write("PUT", "/v1/config", fmt.Sprintf(`{"Kind": "service-resolver", "Name": %q, "Redirect": {"Service": %q}}`, service(), service()))
+		}},
 		{"set an instance's check", 7, func() bool { return check(id()) }},
 		{"set a node's check", 2, func() bool { return check("") }},
 		{"remove a node", 1, func() bool { return deregister("") }},
@@ -175,7 +192,7 @@ func (w *walk) changes() []change {
 			}
 			return session.ID != "" && w.write("PUT", "/v1/kv/"+key+"?acquire="+session.ID, "held")
 		}},
-		{"write a config entry", 1, func() bool {
+		{"write a config entry", 3, func() bool {
 			return w.write("PUT", "/v1/config", fmt.Sprintf(`{"Kind": "service-defaults", "Name": %q, "Meta": {"at": %q}}`, service(), address()))
 		}},
 		{"write an intention", 2, func() bool {

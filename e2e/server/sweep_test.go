@@ -61,6 +61,9 @@ func populate(t *testing.T) world {
 		w.Do(root, "PUT", path, bodies[path]).Want(http.StatusOK)
 	}
 	w.Do(root, "PUT", "/v1/muster/kubernetes/name/hidden", bodies["/v1/muster/kubernetes/name/"]).Want(http.StatusOK)
+	for _, service := range []string{`"Service": "hidden-gateway", "Kind": "mesh-gateway"`, `"Service": "hidden-native", "Connect": {"Native": true}`} {
+		w.Do(root, "PUT", "/v1/catalog/register", `{"Node": "hidden-edge", "Address": "127.0.0.1", "Service": {"Port": 1, `+service+`}}`).Want(http.StatusOK)
+	}
 	for prefix, request := range map[string][2]string{"/v1/session/": {"PUT", "/v1/session/create"}, "/v1/query/": {"POST", "/v1/query"},
 		"/v1/connect/intentions/": {"POST", "/v1/connect/intentions"}} {
 		var made struct{ ID string }

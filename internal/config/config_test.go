@@ -65,7 +65,7 @@ func TestSourcesMergeInOrderFilesThenFlagsThenHCL(t *testing.T) {
 	c, warnings := mustLoad(t, "-dev", "-datacenter", "flag", "-hcl", `domain = "hcl"`, "-domain", "flag", "-config-dir", "d", "-config-file", "x.conf", "-node-meta", "c:1:2", "-join", "f")
 	equal(t, "scalars", []string{c.NodeName, c.Datacenter, c.LogLevel, c.Domain}, []string{"a", "flag", "error", "hcl."})
 	equal(t, "node_meta", c.NodeMeta, map[string]string{"a": "B", "b": "a", "c": "1:2"})
-	equal(t, "ports", c.Ports, Ports{HTTP: 80, DNS: 53, SerfLAN: 8301, SerfWAN: 8302, Server: 8300, SidecarMin: 21000, SidecarMax: 21255})
+	equal(t, "ports", c.Ports, Ports{HTTP: 80, DNS: 53, SerfLAN: 8301, SerfWAN: 8302, Server: 8300, SidecarMin: 21000, SidecarMax: 21255, ExposeMin: 21500, ExposeMax: 21755})
 	equal(t, "retry_join", c.RetryJoin, []string{"a", "f", "x"})
 	equal(t, "services", []string{c.Services[0].ID, c.Services[1].ID}, []string{"one", "two"})
 	equal(t, "warnings", warnings, "["+filepath.Join("d", "notes.txt")+": skipped: its name ends in neither .hcl nor .json]")
@@ -214,7 +214,7 @@ func TestFaultsNameFileLineAndCause(t *testing.T) {
 		`http_config { allow_write_http_from = ["10.0.0.1"] }`:                         "allow_write_http_from",
 		`node_meta { consul-x = "1" }`:                                                 "reserved",
 		`service { port = 1 }`:                                                         "Missing service name",
-		`service { name = "a" kind = "mesh-gateway" }`:                                 "gateways",
+		`service { name = "a" kind = "other-gateway" }`:                                "other-gateway",
 		`service { name = "a" proxy { upstreams = [{ local_bind_port = 1 }] } }`:       "is no proxy",
 		`check { name = "a" args = ["true"] interval = "1s" }`:                         "enable_local_script_checks",
 		`check { name = "a" http = "u:s3cret@host" interval = "1s" }`:                  "must be a URL",

@@ -18,7 +18,7 @@ func TestMeshMistakesAreNamed(t *testing.T) {
 		"\nconnect { ca_config { leaf_cert_ttl = \"1m\" } }":                    "line 2: connect.ca_config is not valid: LeafCertTTL",
 		`connect { ca_config { root_cert = "x" } }`:                             "needs private_key",
 		`default_intention_policy = "maybe"`:                                    "must be one of",
-		"config_entries { bootstrap {\nkind = \"service-router\" } }":           "line 2: the kind service-router",
+		"config_entries { bootstrap {\nkind = \"sameness-group\" } }":           "line 2: the kind sameness-group",
 		`config_entries { bootstrap = ["mesh"] }`:                               "expected a block",
 		`config_entries { bootstrap = [{ kind = "mesh" }, { kind = "mesh" }] }`: "twice",
 		`auto_encrypt { tls = true }`:                                           "is for client agents",

@@ -146,7 +146,7 @@ func TestWhatAProxyCannotDoIsRefusedOrWarnedOf(t *testing.T) {
 		`"ID": "x"`:                                                                "cannot specify an ID",
 		`"Kind": "mesh-gateway"`:                                                   "is a gateway",
 		`"Connect": {"SidecarService": {}}`:                                        "a proxy has no sidecar",
-		`"Proxy": {"Expose": {"Checks": true}}`:                                    "Proxy.Expose",
+		`"Proxy": {"Expose": {"Paths": [{"Path": "/a"}]}}`:                         "ListenerPort",
 		`"Proxy": {"EnvoyExtensions": [{"Name": "lua"}]}`:                          "Proxy.EnvoyExtensions",
 		`"Proxy": {"Config": {"envoy_public_listener_json": "{}"}}`:                "envoy_public_listener_json",
 		`"Proxy": {"Config": {"bind_port": "many"}}`:                               "bind_port",
@@ -158,9 +158,9 @@ func TestWhatAProxyCannotDoIsRefusedOrWarnedOf(t *testing.T) {
 	}
 	a.wantCatalog("")
 	for sidecar, want := range map[string]string{
-		`"Proxy": {"Config": {"protocol": "http"}}`:                                                `"protocol"`,
-		`"Proxy": {"Mode": "transparent"}`:                                                         "transparent",
-		upstream(`"MeshGateway": {"Mode": "local"}`):                                               "MeshGateway",
+		`"Proxy": {"Config": {"protocol": "smtp"}}`:                                                `"protocol"`,
+		`"Proxy": {"Mode": "transparent"}`:                                                         "",
+		upstream(`"MeshGateway": {"Mode": "local"}`):                                               "",
 		upstream(`"Datacenter": "dc1", "Config": {"protocol": "tcp", "connect_timeout_ms": "50"}`): "",
 	} {
 		got := a.put(root, "service/register", pair(sidecar)).Want(200).Header.Get("X-Muster-Warning")
