@@ -175,7 +175,7 @@ func TestANamespaceAllowsSidecarsUnlessItDisablesThem(t *testing.T) {
 	}
 	can := api.NamespaceCapabilities{EnabledTaskDrivers: []string{"raw_exec"}}
 	register(can, meshed+one).Want(200)
-	register(can, one+`task "posing" { driver = "connect-proxy" }`).Want(400, "only for the tasks that sidecar_service adds")
+	register(can, one+`task "posing" { driver = "connect-proxy" }`).Want(400, "only for the tasks that sidecar_service and gateway add")
 	register(api.NamespaceCapabilities{EnabledTaskDrivers: []string{"docker"}}, meshed+one).Want(400, `the driver "raw_exec" is not allowed`)
 	can.DisabledTaskDrivers = []string{"connect-proxy"}
 	register(can, meshed+one).Want(400, `the driver "connect-proxy" is not allowed`)
