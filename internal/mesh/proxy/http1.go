@@ -30,6 +30,8 @@ type http1Conn struct {
 	reader    *bufio.Reader
 	writer    *bufio.Writer
 	idleSince time.Time
+	// orderly says that the peer is a proxy of Muster's, which sends nothing but its responses and the connection's end.
+	orderly bool
 }
 
 // An http1Pool holds an instance's idle connections, the last used at the end.
@@ -42,7 +44,8 @@ type http1Pool struct {
 }
 
 // take returns an idle connection on which nothing has come, not even its end. It returns nil if there is none.
-func (p *http1Pool) take() *http1Conn {
+// A repeatable request may get one that has ended.
+func (p *http1Pool) take(repeatable bool) *http1Conn {
 	for {
 		p.mu.Lock()
 		last := len(p.idle) - 1
@@ -53,7 +56,7 @@ func (p *http1Pool) take() *http1Conn {
 		c := p.idle[last]
 		p.idle = slices.Delete(p.idle, last, last+1)
 		p.mu.Unlock()
-		if time.Since(c.idleSince) < p.timeout && isSilent(socket(c.Conn)) {
+		if time.Since(c.idleSince) < p.timeout && (c.orderly && repeatable || isSilent(socket(c.Conn))) {
 			return c
 		}
 		c.drop()
@@ -102,7 +105,7 @@ func (p *http1Pool) closeOlder(age time.Duration) {
 // hasSurplus reports whether more than the response has been read from the socket. The next request would take that for its own response.
 // TLS holds records of its own, which only a read brings out. With its deadline past, that read leaves the socket alone.
 func (c *http1Conn) hasSurplus() bool {
-	if _, secured := c.Conn.(*tls.Conn); !secured {
+	if _, secured := c.Conn.(*tls.Conn); !secured || c.orderly {
 		return c.reader.Buffered() > 0
 	}
 	_ = c.SetReadDeadline(time.Unix(0, 1))
@@ -116,7 +119,7 @@ func (c *http1Conn) drop() { _ = socket(c.Conn).Close() }
 
 // roundTripHTTP1 is http.Transport's RoundTrip for such a request. If it is repeatable, it is sent again when a kept connection turns out to be closed.
 func (i *instance) roundTripHTTP1(ctx context.Context, r *http.Request, repeatable bool) (*http.Response, error) {
-	if c := i.http1.take(); c != nil {
+	if c := i.http1.take(repeatable); c != nil {
 		response, err := c.roundTrip(ctx, r)
 		if answered := c.limited.N < maxResponseHeaders; err == nil || answered || !repeatable || ctx.Err() != nil {
 			return response, err
@@ -131,6 +134,9 @@ func (i *instance) roundTripHTTP1(ctx context.Context, r *http.Request, repeatab
 	}
 	c := &http1Conn{Conn: conn, pool: &i.http1, limited: io.LimitedReader{R: conn}, writer: bufio.NewWriter(conn)}
 	c.reader = bufio.NewReader(&c.limited)
+	if secured, ok := conn.(*tls.Conn); ok {
+		c.orderly = secured.ConnectionState().NegotiatedProtocol == statusProtocol
+	}
 	return c.roundTrip(ctx, r)
 }
 

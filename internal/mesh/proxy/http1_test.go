@@ -63,7 +63,7 @@ func TestAConnectionIsKeptOnlyIfNothingFollowsTheResponse(t *testing.T) {
 			t.Fatal(err)
 		}
 		_ = response.Body.Close()
-		return c.pool.take() == c
+		return c.pool.take(false) == c
 	}
 	c := answering(t, empty)
 	for n := range 2 {

@@ -20,6 +20,8 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/semaphore"
+
+	"muster/internal/lib/gcpace"
 )
 
 const sidecarSuffix = "-sidecar-proxy"
@@ -97,6 +99,7 @@ func Run(ctx, abort context.Context, config Config) {
 	defer p.workers.Wait()
 	defer resetAll()
 
+	p.workers.Go(func() { gcpace.Follow(alive, gcPercent) })
 	var registrar sync.WaitGroup
 	defer registrar.Wait()
 	if config.Register {
