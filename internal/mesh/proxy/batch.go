@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"crypto/tls"
+	"io"
 	"net"
 	"sync"
 )
@@ -14,16 +15,21 @@ var batches = sync.Pool{New: func() any { return new([largeBuffer + largeBuffer/
 // A batcher lies under a TLS connection, and sends the records of one large write in one system call.
 type batcher struct {
 	net.Conn
+	direct io.ReadWriter
 
 	mu   sync.Mutex // the reading side of TLS writes too, as when keys are updated
 	held []byte     // nil outside a batch
 }
 
+func newBatcher(conn net.Conn) *batcher { return &batcher{Conn: conn, direct: direct(conn)} }
+
+func (b *batcher) Read(buffer []byte) (int, error) { return b.direct.Read(buffer) }
+
 func (b *batcher) Write(record []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.held == nil {
-		return b.Conn.Write(record)
+		return b.direct.Write(record)
 	}
 	b.held = append(b.held, record...)
 	return len(record), nil

@@ -132,7 +132,8 @@ func (i *instance) roundTripHTTP1(ctx context.Context, r *http.Request, repeatab
 	if err != nil {
 		return nil, err
 	}
-	c := &http1Conn{Conn: conn, pool: &i.http1, limited: io.LimitedReader{R: conn}, writer: bufio.NewWriter(conn)}
+	stream := direct(conn)
+	c := &http1Conn{Conn: conn, pool: &i.http1, limited: io.LimitedReader{R: stream}, writer: bufio.NewWriter(stream)}
 	c.reader = bufio.NewReader(&c.limited)
 	if secured, ok := conn.(*tls.Conn); ok {
 		c.orderly = secured.ConnectionState().NegotiatedProtocol == statusProtocol

@@ -1,4 +1,4 @@
-//go:build unix
+//go:build linux
 
 package proxy
 
@@ -42,7 +42,7 @@ func answering(t *testing.T, records ...string) *http1Conn {
 	t.Cleanup(func() { _ = raw.Close() })
 	config := server.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
 	config.ServerName = loopback
-	conn := tls.Client(&batcher{Conn: raw}, config)
+	conn := tls.Client(newBatcher(raw), config)
 	c := &http1Conn{Conn: conn, pool: &http1Pool{timeout: time.Hour}, limited: io.LimitedReader{R: conn}, writer: bufio.NewWriter(conn)}
 	c.reader = bufio.NewReader(&c.limited)
 	return c
@@ -52,7 +52,7 @@ type batching struct{ net.Listener }
 
 func (l batching) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
-	return &batcher{Conn: conn}, err
+	return newBatcher(conn), err
 }
 
 func TestAConnectionIsKeptOnlyIfNothingFollowsTheResponse(t *testing.T) {

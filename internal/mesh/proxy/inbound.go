@@ -64,7 +64,7 @@ func (p *plan) inboundFor(serverName string) *inbound {
 // handshake completes the TLS handshake of a connection that the proxy has accepted, or returns nil.
 func (p *Proxy) handshake(ctx context.Context, raw net.Conn, config *tls.Config, way direction) *tls.Conn {
 	began := time.Now()
-	conn := tls.Server(&batcher{Conn: raw}, config)
+	conn := tls.Server(newBatcher(raw), config)
 	remove := p.handshakes.add(raw)
 	err := conn.HandshakeContext(ctx)
 	remove()

@@ -105,7 +105,7 @@ func (i *instance) handshake(raw net.Conn, protocol string) (*tls.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := tls.Client(&batcher{Conn: raw}, config)
+	conn := tls.Client(newBatcher(raw), config)
 	if err := conn.Handshake(); err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"sync"
@@ -34,6 +35,7 @@ type httpConn struct {
 	// handle answers a request as a plan says. It returns false if the plan no longer has the connection's listener or service.
 	handle func(*plan, *exchange) bool
 
+	direct   io.ReadWriter
 	framing  framing
 	first    []byte    // read, and not yet passed on
 	extended time.Time // when the deadline for writes was last moved
@@ -50,7 +52,7 @@ func (c *httpConn) Read(buffer []byte) (int, error) {
 		c.first = c.first[n:]
 		return c.framing.scan(buffer[:n])
 	}
-	n, err := c.Conn.Read(buffer)
+	n, err := c.direct.Read(buffer)
 	n, ambiguous := c.framing.scan(buffer[:n])
 	return n, cmp.Or(ambiguous, err)
 }
@@ -61,7 +63,7 @@ func (c *httpConn) Write(data []byte) (int, error) {
 		c.extended = now
 		_ = c.Conn.SetWriteDeadline(now.Add(stallTimeout))
 	}
-	return c.Conn.Write(data)
+	return c.direct.Write(data)
 }
 
 // SetWriteDeadline does nothing, since net/http would clear the deadline that Write has set.
@@ -133,6 +135,7 @@ func (p *Proxy) server(set *listenerSet, maxHeaderBytes int) *httpServer {
 // serveHTTP serves a connection's requests, and returns once it is closed.
 func (p *Proxy) serveHTTP(c *httpConn, maxHeaderBytes int) {
 	c.closed = make(chan struct{})
+	c.direct = direct(c.Conn)
 	if !c.awaitFirstBytes() {
 		return
 	}

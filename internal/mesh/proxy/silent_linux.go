@@ -1,11 +1,9 @@
-//go:build unix
-
 package proxy
 
 import (
-	"errors"
 	"net"
 	"syscall"
+	"unsafe"
 )
 
 // canTellSilence says that isSilent works.
@@ -19,8 +17,8 @@ func isSilent(conn net.Conn) (silent bool) {
 	}
 	_ = raw.Control(func(fd uintptr) {
 		var first [1]byte
-		_, err := syscall.Read(int(fd), first[:]) // the socket does not block, and is not used again if this reads anything
-		silent = errors.Is(err, syscall.EAGAIN)
+		_, _, errno := syscall.RawSyscall(syscall.SYS_READ, fd, uintptr(unsafe.Pointer(&first)), 1) // the socket does not block, and is not used again if this reads anything
+		silent = errno == syscall.EAGAIN
 	})
 	return silent
 }
