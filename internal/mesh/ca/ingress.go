@@ -8,7 +8,7 @@ import (
 	"muster/internal/api/wire"
 )
 
-// SignIngressPath, followed by an ingress gateway's name, is where it gets the certificate that it shows to callers outside the mesh.
+// SignIngressPath is where an ingress gateway, whose name follows, gets the certificate that it shows to callers outside the mesh.
 const SignIngressPath = "/v1/muster/ca/sign/ingress/"
 
 // hostNames are what a certificate names beside its URI.

@@ -89,7 +89,7 @@ func (r Route) Validate() error {
 	case match.HasDots(d.PrefixRewrite):
 		return errors.New("PrefixRewrite cannot have . or .. as a segment")
 	}
-	return cmp.Or(d.Retries.Validate(), d.RequestHeaders.Validate(), d.ResponseHeaders.Validate())
+	return cmp.Or(d.Validate(), d.RequestHeaders.Validate(), d.ResponseHeaders.Validate())
 }
 
 // A Splitter is the body of a service-splitter entry.

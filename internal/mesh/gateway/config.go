@@ -10,7 +10,7 @@ import (
 	"muster/internal/mesh/match"
 )
 
-// ConfigPath, followed by a gateway's kind and name, is where its Config is served.
+// ConfigPath is where a gateway's Config is served. Its kind and name follow.
 const ConfigPath = "/v1/muster/gateway/"
 
 // A Config is all that one gateway needs besides its services' chains and instances.
