@@ -40,6 +40,8 @@ type Round struct {
 	Readings []Reading
 	// BeforeRemoval, if set, is called before each request that removes rows, for a last look at them.
 	BeforeRemoval func()
+	// OldSecondary says that a secondary datacenter runs the last release, so that config entries which it could not copy are refused.
+	OldSecondary bool
 
 	t              *testing.T
 	name, secret   string

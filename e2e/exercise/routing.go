@@ -26,7 +26,7 @@ const routingEntries = `{"Kind": "service-defaults", "Name": "shop-ROUND", "Prot
 
 // routing leaves the entries for HTTP and gateways, a gateway, a proxy with an exposed path, and a virtual IP. It needs feature level 2.
 func (r *Round) routing() {
-	if !r.hasLevel2() {
+	if !r.hasLevel2() || r.OldSecondary {
 		return
 	}
 	send := r.consul.send

@@ -49,6 +49,7 @@ func testReplication(t *testing.T, primary, secondary string) {
 
 	secret := uuid.NewString()
 	home := exercise.NewRound(t, "shared", secret, dc1, c.client)
+	home.OldSecondary = secondary == release
 	home.All()
 	home.Expire()
 	abroad := exercise.NewRound(t, "shared", secret, dc2, dc2)
