@@ -16,6 +16,7 @@ import (
 // A daemon holds the options of the commands that run for as long as their pod.
 type daemon struct {
 	podlogin.Config
+	caFile   string
 	logLevel string
 	logJSON  bool
 }
@@ -31,6 +32,20 @@ func declareDaemon(f *command.Flags) *daemon {
 
 func (d *daemon) declareLogin(f *command.Flags) {
 	f.StringVar(&d.BearerFile, "bearer-token-file", "", "With -auth-method, the `file` of the service account's token")
+}
+
+func (d *daemon) declareCAFile(f *command.Flags) {
+	f.StringVar(&d.caFile, "ca-file", "", "The `file` of the servers' CA certificate")
+}
+
+// open reads the file that -ca-file names, if it names one, and opens a session with the servers.
+func (d *daemon) open(ctx context.Context) (_ *podlogin.Session, err error) {
+	if d.caFile != "" {
+		if d.CA, err = os.ReadFile(d.caFile); err != nil {
+			return nil, err
+		}
+	}
+	return podlogin.Open(ctx, d.Config)
 }
 
 // run calls serve with a context that SIGINT or SIGTERM ends. A second signal ends the process.

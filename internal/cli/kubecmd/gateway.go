@@ -10,7 +10,6 @@ import (
 
 	"muster/internal/cli/command"
 	"muster/internal/kube/inject"
-	"muster/internal/kube/podlogin"
 	"muster/internal/lib/wait"
 	"muster/internal/mesh/proxy"
 )
@@ -25,21 +24,16 @@ var gatewayCommand = &command.Command{
 	Setup: func(f *command.Flags) command.Action {
 		d := declareDaemon(f)
 		d.declareLogin(f)
-		caFile := f.String("ca-file", "", "The `file` of the servers' CA certificate")
+		d.declareCAFile(f)
 		name := f.String("service", "", "The gateway's `name`")
 		grace := f.Duration("grace-period", 10*time.Second, "How `long` the kubelet lets the pod take to stop")
 		metricsPort := declareMetricsPort(f)
 		return func(c *command.Call) error {
-			return d.run(c, "gateway", func(ctx context.Context) (err error) {
+			return d.run(c, "gateway", func(ctx context.Context) error {
 				if *name == "" {
 					return errors.New("-service is required")
 				}
-				if *caFile != "" {
-					if d.CA, err = os.ReadFile(*caFile); err != nil {
-						return err
-					}
-				}
-				session, err := podlogin.Open(ctx, d.Config)
+				session, err := d.open(ctx)
 				if err != nil {
 					return err
 				}

@@ -3,7 +3,6 @@ package kubecmd
 import (
 	"context"
 	"errors"
-	"os"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -11,7 +10,6 @@ import (
 	"muster/internal/auth/kubename"
 	"muster/internal/cli/command"
 	"muster/internal/kube/catalogsync"
-	"muster/internal/kube/podlogin"
 	"muster/internal/lib/kubeapi"
 )
 
@@ -23,7 +21,7 @@ var syncCommand = &command.Command{
 		d := declareDaemon(f)
 		s := new(catalogsync.Syncer)
 		d.declareLogin(f)
-		caFile := f.String("ca-file", "", "The `file` of the servers' CA certificate")
+		d.declareCAFile(f)
 		f.StringVar(&s.Node, "node", "k8s-sync", "The `name` of the catalog node that holds the instances")
 		f.BoolVar(&s.Default, "default", true, "Sync Services that have no service-sync annotation")
 		f.BoolVar(&s.NamespaceSuffix, "namespace-suffix", true, "Register a Service as NAME-NAMESPACE")
@@ -57,12 +55,7 @@ var syncCommand = &command.Command{
 				if s.Kube, err = kubeapi.InCluster(); err != nil {
 					return err
 				}
-				if *caFile != "" {
-					if d.CA, err = os.ReadFile(*caFile); err != nil {
-						return err
-					}
-				}
-				session, err := podlogin.Open(ctx, d.Config)
+				session, err := d.open(ctx)
 				if err != nil {
 					return err
 				}
