@@ -30,8 +30,8 @@ type http1Conn struct {
 	reader    *bufio.Reader
 	writer    *bufio.Writer
 	idleSince time.Time
-	// orderly says that the peer is a proxy of Muster's, which sends nothing but its responses and the connection's end.
-	orderly bool
+	// toMuster says that the peer is a proxy of Muster's, which sends nothing but its responses and the connection's end.
+	toMuster bool
 }
 
 // An http1Pool holds an instance's idle connections, the last used at the end.
@@ -56,7 +56,7 @@ func (p *http1Pool) take(repeatable bool) *http1Conn {
 		c := p.idle[last]
 		p.idle = slices.Delete(p.idle, last, last+1)
 		p.mu.Unlock()
-		if time.Since(c.idleSince) < p.timeout && (c.orderly && repeatable || isSilent(socket(c.Conn))) {
+		if time.Since(c.idleSince) < p.timeout && (c.toMuster && repeatable || isSilent(socket(c.Conn))) {
 			return c
 		}
 		c.drop()
@@ -105,7 +105,7 @@ func (p *http1Pool) closeOlder(age time.Duration) {
 // hasSurplus reports whether more than the response has been read from the socket. The next request would take that for its own response.
 // TLS holds records of its own, which only a read brings out. With its deadline past, that read leaves the socket alone.
 func (c *http1Conn) hasSurplus() bool {
-	if _, secured := c.Conn.(*tls.Conn); !secured || c.orderly {
+	if _, secured := c.Conn.(*tls.Conn); !secured || c.toMuster {
 		return c.reader.Buffered() > 0
 	}
 	_ = c.SetReadDeadline(time.Unix(0, 1))
@@ -136,7 +136,7 @@ func (i *instance) roundTripHTTP1(ctx context.Context, r *http.Request, repeatab
 	c := &http1Conn{Conn: conn, pool: &i.http1, limited: io.LimitedReader{R: stream}, writer: bufio.NewWriter(stream)}
 	c.reader = bufio.NewReader(&c.limited)
 	if secured, ok := conn.(*tls.Conn); ok {
-		c.orderly = secured.ConnectionState().NegotiatedProtocol == statusProtocol
+		c.toMuster = secured.ConnectionState().NegotiatedProtocol == statusProtocol
 	}
 	return c.roundTrip(ctx, r)
 }
