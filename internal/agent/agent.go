@@ -13,6 +13,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/auth/enrol"
 	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/store"
@@ -28,9 +29,12 @@ type Agent struct {
 
 	nodeID     string
 	nodeSecret acl.Secret // new at each start; gossip carries its digest
-	tls        *agentTLS
-	cluster    membership // zero on a scheduler client without the Consul API, which does not gossip
-	auth       *accessControl
+	// credentials and follower are nil unless the cluster is managed.
+	credentials *enrol.Credentials
+	follower    *enrol.Follower
+	tls         *agentTLS
+	cluster     membership // zero on a scheduler client without the Consul API, which does not gossip
+	auth        *accessControl
 
 	// router serves the Consul API or, on a Nomad server without that, only what servers ask of each other.
 	// It is nil if the agent does not gossip.
@@ -89,6 +93,7 @@ func (a *Agent) start(c *config.Config) error {
 	}
 	diagnostics := a.addDoctor(c)
 	if !c.NomadOnly {
+		a.addMembership(c)
 		if a.consul, err = a.addConsul(c); err != nil {
 			return err
 		}
@@ -120,8 +125,11 @@ func (a *Agent) start(c *config.Config) error {
 // openBase opens what every feature depends on: the data directory, certificates, Raft and gossip, the links to the servers, ACLs and the routers.
 func (a *Agent) openBase(c *config.Config) (err error) {
 	gossips := c.Server || !c.NomadOnly
+	if a.credentials, err = openCredentials(c); err != nil {
+		return err
+	}
 	if gossips {
-		if a.nodeID, err = openDataDir(c, a.logger); err != nil {
+		if a.nodeID, err = openDataDir(c, a.credentials, a.logger); err != nil {
 			return err
 		}
 	}
@@ -129,8 +137,13 @@ func (a *Agent) openBase(c *config.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	if a.tls, err = openTLS(c, a.logger); err != nil {
+	if a.tls, err = openTLS(c, a.credentials, a.logger); err != nil {
 		return err
+	}
+	if a.credentials != nil {
+		if err := a.startFollower(c); err != nil {
+			return err
+		}
 	}
 	if gossips {
 		if err := a.openCluster(c); err != nil {

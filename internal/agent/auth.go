@@ -35,6 +35,9 @@ func (a *Agent) openAccessControl(c *config.Config) (*accessControl, error) {
 		InitialManagement: c.ACL.Tokens.InitialManagement, InitialManagementIfNew: c.ACL.InitialManagementIfNew,
 		Tokens: slotTokens(c.ACL.Tokens), PersistTokens: c.ACL.EnableTokenPersistence, Logins: login.Lookup{Scheduler: keys.Workloads{}},
 	}
+	if a.credentials != nil && a.credentials.IsFirstServer() {
+		settings.InitialManagement = acl.Secret(a.credentials.Identity().ManagementToken)
+	}
 	if s := c.Scheduler; s != nil {
 		tracker.NodeID = a.nomad.link.NodeName
 		settings.MinTTL = s.TokenMinTTL

@@ -11,6 +11,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/link"
 	"muster/internal/api/route"
+	"muster/internal/auth/enrol"
 	"muster/internal/auth/identity"
 	"muster/internal/cluster"
 	"muster/internal/config"
@@ -36,7 +37,8 @@ type membership struct {
 	keyring   keyring.API
 	link      *link.Link
 	autopilot *autopilot.Manager
-	plainText *upgrade.PlainText // nil without a gossip key
+	plainText *upgrade.PlainText // nil unless the gossip key guards the cluster port
+	machines  *enrol.Service     // nil without the Consul API
 
 	// These are nil on a client agent.
 	server *cluster.Server
@@ -61,12 +63,13 @@ func (a *Agent) openCluster(c *config.Config) error {
 	if err := a.openPool(c); err != nil {
 		return err
 	}
-	if c.HasGossipKey {
+	if a.tls.dialer.Keys != nil {
 		a.openPortKeys(c)
 	}
 	m := &a.cluster
 	m.directory = member.NewDirectory(m.pool, c.Datacenter)
 	m.keyring = keyring.New(m.pool, c.Datacenter)
+	m.keyring.Managed = c.Membership.Managed
 	m.link = &link.Link{
 		Upstream: a.openUpstream(cluster.UpstreamConfig{Self: m.server, Servers: m.directory.Servers}, c),
 		NodeName: c.NodeName, NodeSecret: a.nodeSecret,
@@ -78,8 +81,13 @@ func (a *Agent) openCluster(c *config.Config) error {
 func (a *Agent) openServer(c *config.Config) error {
 	state := store.New()
 	a.tls.autoEncrypt.VerifyAgent = func(chain []*x509.Certificate) error { return ca.VerifyAgent(state.Snapshot(), c.Datacenter, chain) }
+	bootstrap := c.Bootstrap
+	if a.credentials != nil {
+		a.credentials.UseState(state.Snapshot)
+		bootstrap = a.credentials.IsFirstServer()
+	}
 	server, err := cluster.Open(cluster.Config{
-		NodeID: a.nodeID, DataDir: c.DataDir, Bootstrap: c.Bootstrap, Dialer: a.tls.dialer, Logger: a.logger.Named("server"),
+		NodeID: a.nodeID, DataDir: c.DataDir, Bootstrap: bootstrap, Dialer: a.tls.dialer, Logger: a.logger.Named("server"),
 		Bind: c.Cluster.Bind, Advertise: c.Cluster.Advertise,
 		Multiplier: c.Performance.RaftMultiplier, HoldTimeout: c.Performance.RPCHoldTimeout,
 		SnapshotThreshold: c.RaftSnapshotThreshold, SnapshotInterval: c.RaftSnapshotInterval, TrailingLogs: c.RaftTrailingLogs,
@@ -123,6 +131,9 @@ func (a *Agent) openGossip(c *config.Config, settings cluster.GossipConfig) (*cl
 	settings.NoKeyringFile = c.DisableKeyringFile
 	settings.AcceptPlain = !c.EncryptVerifyIncoming
 	settings.SendPlain = !c.EncryptVerifyOutgoing
+	if a.credentials != nil {
+		settings.ManagedKeys = a.credentials.GossipKeys()
+	}
 	pool, err := cluster.OpenPool(settings)
 	if err != nil {
 		return nil, err
@@ -214,6 +225,9 @@ func (a *Agent) joinCluster(c *config.Config) {
 	} else {
 		a.background(a.auth.identity.Follow, func(ctx context.Context) { a.auth.decisions.SendToServers(ctx, a.ownLink()) })
 	}
+	if a.follower != nil {
+		a.essential(a.followLeader)
+	}
 	if a.cluster.wanPool != nil {
 		a.joinWAN(c)
 	}
@@ -233,6 +247,9 @@ func (a *Agent) serveClusterPort(c *config.Config) {
 	a.essential(func(ctx context.Context) error {
 		return m.server.ServeForwarded(ctx, route.ClusterPortHandler(routers...))
 	})
+	if c.Membership.Managed {
+		a.essential(func(ctx context.Context) error { return m.server.ServeEnrolment(ctx, m.machines.Handler()) })
+	}
 	if c.TLS.AcceptIssued {
 		a.essential(func(ctx context.Context) error {
 			return m.server.ServeEnrolment(ctx, ca.OnlySigning(route.ClusterPortHandler(a.router)))

@@ -13,18 +13,21 @@ import (
 	"github.com/google/uuid"
 	"github.com/hashicorp/go-hclog"
 
+	"muster/internal/auth/enrol"
 	"muster/internal/config"
 )
 
-// openDataDir creates the data directory and returns the node's ID: the
-// configured one, else the one from an earlier run, else a new one.
-func openDataDir(c *config.Config, logger hclog.Logger) (nodeID string, err error) {
+// openDataDir creates the data directory and returns the node's ID: the one that it joined
+// with or the configured one, else the one from an earlier run, else a new one.
+func openDataDir(c *config.Config, credentials *enrol.Credentials, logger hclog.Logger) (nodeID string, err error) {
 	if c.DataDir != "" {
 		if err := makeDataDir(c); err != nil {
 			return "", err
 		}
 	}
 	switch {
+	case credentials != nil:
+		return credentials.Identity().NodeID, nil
 	case c.NodeID != "":
 		return c.NodeID, nil
 	case c.DataDir == "":

@@ -49,7 +49,7 @@ func (a *Agent) nomadPort(c *config.Config) *port {
 		Headers: headersOf(s.ResponseHeaders), WritesFrom: s.WritesFrom, WritesOnGET: client.WritesOnGET, Refused: a.nomad.router.AuditRejected,
 	}
 	if s.HTTPS {
-		settings.Addrs = nil
+		settings.Addrs = s.PlainAddrs
 		settings.TLSAddrs = s.HTTPAddrs
 	}
 	return &port{wire.Nomad, a.nomad.router, settings, s.Console}

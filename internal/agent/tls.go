@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/auth/doctor"
+	"muster/internal/auth/enrol"
 	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/lib/tlsconf"
@@ -18,18 +19,19 @@ import (
 type agentTLS struct {
 	dialer      cluster.Dialer
 	autoEncrypt tlsconf.Mesh
+	managed     *enrol.Credentials // nil unless the cluster is managed
 	logger      hclog.Logger
 }
 
-func openTLS(c *config.Config, logger hclog.Logger) (*agentTLS, error) {
-	t := &agentTLS{dialer: cluster.Dialer{TLS: new(tlsconf.Current)}, logger: logger}
+func openTLS(c *config.Config, managed *enrol.Credentials, logger hclog.Logger) (*agentTLS, error) {
+	t := &agentTLS{dialer: cluster.Dialer{TLS: new(tlsconf.Current)}, managed: managed, logger: logger}
 	// A cluster of one speaks Raft to nobody, so any certificate will do for it.
 	set, err := t.load(c, !c.Bootstrap)
 	if err != nil {
 		return nil, err
 	}
 	t.dialer.TLS.Store(set)
-	if c.HasGossipKey {
+	if c.HasGossipKey && managed == nil {
 		t.dialer.Keys = new(cluster.PortKeys)
 	}
 	return t, nil
@@ -43,7 +45,9 @@ func (t *agentTLS) load(c *config.Config, mustFit bool) (*tlsconf.Set, error) {
 		return nil, err
 	}
 	set.Mesh = &t.autoEncrypt
-	if c.Server && set.Guarded() {
+	if t.managed != nil {
+		set.Managed = t.managed
+	} else if c.Server && set.Guarded() {
 		if err := set.VerifySelf(); err != nil {
 			err = fmt.Errorf("other servers will refuse %s (`tls cert create -server` makes one that they accept): %w", set.Cluster.CertFile, err)
 			if mustFit {
@@ -65,7 +69,7 @@ func (t *agentTLS) load(c *config.Config, mustFit bool) (*tlsconf.Set, error) {
 
 // next reads the certificates for a reload, and refuses a set that would cut the agent off.
 func (t *agentTLS) next(c *config.Config) (*tlsconf.Set, error) {
-	if (len(c.HTTPSAddrs) > 0 || c.Scheduler != nil && c.Scheduler.HTTPS) && c.TLS.HTTPS.CertFile == "" && !c.TLS.UseIssued {
+	if (len(c.HTTPSAddrs) > 0 || c.Scheduler != nil && c.Scheduler.HTTPS) && !c.TLS.ServesHTTPS() {
 		return nil, errors.New("HTTPS is being served, and needs cert_file and key_file")
 	}
 	return t.load(c, !c.Bootstrap || t.dialer.TLS.Load().VerifySelf() == nil)

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-msgpack/v2/codec"
 	"github.com/hashicorp/memberlist"
@@ -25,6 +27,7 @@ type admission struct {
 	datacenter string
 	wan        bool
 	settings   *memberlist.Config
+	excluded   atomic.Pointer[map[string]bool] // node IDs; the map is replaced, never changed
 
 	mu     sync.Mutex
 	byName map[string]memberIdentity // the live members; the keys of both maps are in lower case
@@ -42,6 +45,21 @@ func newAdmission(config GossipConfig, settings *memberlist.Config) *admission {
 		datacenter: config.Tags["dc"], wan: config.WAN, settings: settings,
 		byName: map[string]memberIdentity{strings.ToLower(self.name): self}, byID: map[string]memberIdentity{self.id: self},
 	}
+}
+
+// exclude replaces the excluded node IDs, and reports whether they differ.
+func (a *admission) exclude(nodeIDs []string) (changed bool) {
+	set := map[string]bool{}
+	for _, id := range nodeIDs {
+		set[id] = true
+	}
+	previous := a.excluded.Swap(&set)
+	return previous == nil || !maps.Equal(*previous, set)
+}
+
+func (a *admission) excludes(nodeID string) bool {
+	set := a.excluded.Load()
+	return set != nil && (*set)[strings.ToLower(nodeID)]
 }
 
 // observe keeps byName and byID current.
@@ -67,6 +85,10 @@ func (a *admission) observe(event serf.MemberEvent) {
 // NotifyMerge implements memberlist.MergeDelegate. It checks the live members that a join would bring.
 func (a *admission) NotifyMerge(nodes []*memberlist.Node) error {
 	for _, node := range nodes {
+		// The other side may still list an excluded member. NotifyAlive keeps that one out, and the join goes on.
+		if a.excludes(decodeTags(node.Meta)["id"]) {
+			continue
+		}
 		if node.State == memberlist.StateAlive || node.State == memberlist.StateSuspect {
 			if err := a.check(node, true); err != nil {
 				return err
@@ -85,6 +107,8 @@ func (a *admission) check(node *memberlist.Node, joining bool) error {
 	switch {
 	case tags["muster"] == "" || node.Addr.To16() == nil:
 		return fmt.Errorf("member %s is not a Muster agent: Muster and Consul cannot share a cluster", c)
+	case a.excludes(c.id):
+		return fmt.Errorf("member %s was evicted", c)
 	case (tags[wanTag] != "") != a.wan:
 		return fmt.Errorf("member %s is in the other kind of pool: retry_join takes LAN ports, and retry_join_wan WAN ports", c)
 	case a.wan && (tags["role"] != "consul" || tags["dc"] == "" || !strings.HasSuffix(c.name, "."+tags["dc"])):

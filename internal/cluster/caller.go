@@ -97,6 +97,15 @@ func Authenticated(ctx context.Context) bool {
 	return c.operator.Load()
 }
 
+// PeerCertificate returns the certificate that the caller of a request on the cluster port has shown, or nil.
+// The caller holds its key, but the rest of it may not have been verified.
+func PeerCertificate(ctx context.Context) *x509.Certificate {
+	if c, ok := ctx.Value(callerKey{}).(*caller); ok && len(c.chain) > 0 {
+		return c.chain[0]
+	}
+	return nil
+}
+
 // LacksKey reports whether a request came over the TLS that is derived from the gossip key, from a caller that did not prove the key.
 func LacksKey(ctx context.Context) bool {
 	c, ok := ctx.Value(callerKey{}).(*caller)

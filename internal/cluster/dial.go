@@ -19,7 +19,7 @@ type Dialer struct {
 	Keys *PortKeys
 	// Pins is for a node that does not gossip. It returns the pins of the node's servers, or none if they are not known yet.
 	Pins func() []tlsconf.Pin
-	// Enrols makes connections on which an agent can only ask for a certificate (auto_encrypt).
+	// Enrols makes connections on which an agent can only ask for a certificate or to join.
 	Enrols bool
 	// Datacenter, if set, is a remote datacenter. The servers that are dialled must prove that they belong to it.
 	Datacenter string
@@ -41,11 +41,11 @@ func (d Dialer) dial(ctx context.Context, address string, p protocol) (conn net.
 	set := d.settings()
 	switch {
 	case d.Enrols:
-		return connect(ctx, address, enrolProtocol, set.ForEnrolling())
+		return connectWatched(ctx, address, enrolProtocol, set.ForEnrolling(), set)
 	case set.AwaitsIssue():
 		return nil, errors.New("auto_encrypt has not yet got this agent its certificate")
 	case set.Guarded():
-		return connect(ctx, address, p, d.withCertificates(set, p == raftProtocol || d.remoteDC()))
+		return connectWatched(ctx, address, p, d.withCertificates(set, p == raftProtocol || d.remoteDC()), set)
 	}
 	configs, plain := d.optionalTLS(set, address, p)
 	for _, secure := range configs {
@@ -110,6 +110,16 @@ func pinnedTLS(pins []tlsconf.Pin) *tls.Config {
 		}
 		return nil
 	})
+}
+
+// connectWatched is connect for a connection that must end if its server is evicted.
+func connectWatched(ctx context.Context, address string, p protocol, secure *tls.Config, set *tlsconf.Set) (net.Conn, error) {
+	conn, err := connect(ctx, address, p, secure)
+	if err != nil {
+		return nil, err
+	}
+	chain := conn.(opaqueTLSConn).Conn.(*tls.Conn).ConnectionState().PeerCertificates
+	return set.Watch(conn, func() error { return set.VerifyServer(chain) }), nil
 }
 
 func connect(ctx context.Context, address string, p protocol, secure *tls.Config) (net.Conn, error) {

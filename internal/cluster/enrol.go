@@ -27,19 +27,20 @@ func (g enrolConn) Close() error {
 	return g.Conn.Close()
 }
 
-func (p *port) admitEnrolling(conn net.Conn) (*protocolListener, net.Conn, error) {
+func (p *port) admitEnrolling(c *caller) (*protocolListener, net.Conn, error) {
 	open := p.enrolling.Add(1)
 	if open > maxEnrolConns {
 		p.enrolling.Add(-1)
 		return nil, nil, errors.New("too many agents are asking for a certificate")
 	}
-	g := enrolConn{conn, sync.OnceFunc(func() { p.enrolling.Add(-1) })}
+	g := enrolConn{c.Conn, sync.OnceFunc(func() { p.enrolling.Add(-1) })}
 	time.AfterFunc(enrolTimeout, func() { _ = g.Close() })
-	return p.enrol, g, nil
+	c.Conn = g
+	return p.enrol, c, nil
 }
 
 // ServeEnrolment answers the agents that have no certificate yet, until ctx ends.
-// Anybody may be calling, so handler must serve the signing route and no other.
+// Anybody may be calling, so handler must serve only the routes for that.
 func (s *Server) ServeEnrolment(ctx context.Context, handler http.Handler) error {
 	return s.serve(ctx, s.port.enrol, maxEnrolStreams, handler)
 }

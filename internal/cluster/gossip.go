@@ -23,13 +23,14 @@ const MaxEventSize = 512
 // A Pool is an agent's membership of a gossip pool.
 type Pool struct {
 	*serf.Serf
-	logger   hclog.Logger
-	settings *memberlist.Config
-	previous PreviousMembers
-	changed  wait.Signal
-	group    sync.WaitGroup
-	joining  sync.Mutex // RetryJoin holds it during each join
-	ending   sync.Mutex // memberlist panics if it is shut down in the middle of a leave
+	logger    hclog.Logger
+	settings  *memberlist.Config
+	previous  PreviousMembers
+	admission *admission
+	changed   wait.Signal
+	group     sync.WaitGroup
+	joining   sync.Mutex // RetryJoin holds it during each join
+	ending    sync.Mutex // memberlist panics if it is shut down in the middle of a leave
 }
 
 // OpenPool starts gossiping, as a pool of one until it joins other members.
@@ -44,6 +45,7 @@ func OpenPool(config GossipConfig) (*Pool, error) {
 		return nil, fmt.Errorf("serf_%s_allowed_cidrs must include this agent's own address, %s", network, config.Advertise.Addr())
 	}
 	admission := newAdmission(config, p.settings)
+	p.admission = admission
 	p.settings.Merge = admission
 	p.settings.Alive = admission
 
@@ -64,23 +66,31 @@ func OpenPool(config GossipConfig) (*Pool, error) {
 			return nil, err
 		}
 	}
-	if p.settings.Keyring, err = openKeyring(c.KeyringFile, config.Key, config.Logger); err != nil {
+	if keys := config.ManagedKeys; keys != nil {
+		p.settings.Keyring, err = memberlist.NewKeyring(keys, keys[0])
+	} else {
+		p.settings.Keyring, err = openKeyring(c.KeyringFile, config.Key, config.Logger)
+	}
+	if err != nil {
 		return nil, err
 	}
 	if p.Serf, err = serf.Create(c); err != nil {
 		return nil, fmt.Errorf("start gossip on %s: %w", config.Bind, err)
 	}
-	p.group.Go(func() { p.handleEvents(events, admission, config.OnEvent) })
+	if config.ManagedKeys != nil {
+		hideKeyring(c)
+	}
+	p.group.Go(func() { p.handleEvents(events, config.OnEvent) })
 	return p, nil
 }
 
 // handleEvents passes serf's events on until the pool is shut down.
-func (p *Pool) handleEvents(events <-chan serf.Event, admission *admission, onUserEvent func(serf.UserEvent)) {
+func (p *Pool) handleEvents(events <-chan serf.Event, onUserEvent func(serf.UserEvent)) {
 	for {
 		select {
 		case event := <-events:
 			if change, ok := event.(serf.MemberEvent); ok {
-				admission.observe(change)
+				p.admission.observe(change)
 				p.changed.Fire()
 			} else if user, ok := event.(serf.UserEvent); ok && onUserEvent != nil {
 				onUserEvent(user)
@@ -104,9 +114,9 @@ func (p *Pool) ProbeInterval() time.Duration { return p.settings.ProbeInterval }
 func (p *Pool) Changed() <-chan struct{} { return p.changed.Next() }
 
 // Members returns the pool's members by name. A renamed agent's old name is left
-// out: it shares the live member's node ID, and would compete with it for that ID's rows.
+// out: it shares the live member's node ID, and would compete with it for that ID's rows. So are excluded members.
 func (p *Pool) Members() []serf.Member {
-	members := p.Serf.Members()
+	members := slices.DeleteFunc(p.Serf.Members(), func(m serf.Member) bool { return p.admission.excludes(m.Tags["id"]) })
 	live := map[string]bool{}
 	for _, m := range members {
 		if m.Status == serf.StatusAlive {

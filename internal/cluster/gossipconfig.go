@@ -33,6 +33,8 @@ type GossipConfig struct {
 
 	Key           []byte // encrypts the pool's traffic, unless Dir holds a keyring
 	NoKeyringFile bool
+	// ManagedKeys, if set, take the place of Key and of the keyring in Dir. Only Pool.SetKeys changes them.
+	ManagedKeys [][]byte
 	// AcceptPlain and SendPlain let a running pool move to encryption in steps.
 	AcceptPlain, SendPlain bool
 }
@@ -89,7 +91,7 @@ func (config GossipConfig) serf(m *memberlist.Config) *serf.Config {
 	c.ReapInterval = min(c.ReapInterval, c.ReconnectTimeout)
 	if config.Dir != "" {
 		c.SnapshotPath = filepath.Join(config.Dir, poolFileName(config.WAN)+".snapshot")
-		if !config.NoKeyringFile {
+		if !config.NoKeyringFile && config.ManagedKeys == nil {
 			c.KeyringFile = filepath.Join(config.Dir, poolFileName(config.WAN)+".keyring")
 		}
 	}

@@ -24,7 +24,7 @@ type protocol byte
 const (
 	raftProtocol  protocol = 'R'
 	apiProtocol   protocol = 'H'  // the HTTP API, as HTTP/2
-	enrolProtocol protocol = 'E'  // likewise, for an agent that needs a certificate; only inside TLS
+	enrolProtocol protocol = 'E'  // likewise, for an agent that needs a certificate or asks to join; only inside TLS
 	tlsProtocol   protocol = 0x16 // opens a TLS handshake; one of the others follows inside
 )
 
@@ -141,8 +141,10 @@ func (p *port) readProtocol(conn net.Conn) (*protocolListener, net.Conn, error) 
 		return nil, nil, err
 	}
 	switch {
+	case set.Managed != nil:
+		return p.admitManaged(named, c, set)
 	case named == enrolProtocol && c.secure && set.AcceptIssued:
-		return p.admitEnrolling(c.Conn)
+		return p.admitEnrolling(c)
 	case named == enrolProtocol:
 		return nil, nil, errors.New("an agent asks for a certificate, which takes TLS and auto_encrypt.allow_tls")
 	case set.Cluster.VerifyIncoming && len(c.chain) == 0:
@@ -184,6 +186,28 @@ func (p *port) handshake(c *caller, set *tlsconf.Set) (protocol, error) {
 		c.certified = set.VerifyAgent(c.chain) == nil
 	}
 	return named, nil
+}
+
+// admitManaged is for a cluster whose servers issue the certificates. The connection ends if its caller is evicted.
+func (p *port) admitManaged(named protocol, c *caller, set *tlsconf.Set) (*protocolListener, net.Conn, error) {
+	to := p.api
+	verify := func() error { return set.VerifyAgent(c.chain) }
+	switch {
+	case named == enrolProtocol && set.Managed.IsMember(c.chain):
+		return p.enrol, c, nil
+	case named == enrolProtocol:
+		return p.admitEnrolling(c)
+	case named == raftProtocol:
+		to = p.raft
+		verify = func() error { return set.VerifyServer(c.chain) }
+	case named != apiProtocol:
+		return nil, nil, fmt.Errorf("unknown protocol %#x", byte(named))
+	}
+	if err := verify(); err != nil {
+		return nil, nil, err
+	}
+	c.Conn = set.Watch(c.Conn, verify)
+	return to, c, nil
 }
 
 func (p *port) admitRaft(c *caller, set *tlsconf.Set) (*protocolListener, net.Conn, error) {

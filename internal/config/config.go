@@ -16,6 +16,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/auth/enrol"
 	"muster/internal/cluster"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/check"
@@ -53,7 +54,7 @@ type Config struct {
 	Bootstrap       bool          // also set by bootstrap_expect = 1
 	BootstrapExpect int           `key:"bootstrap_expect"`
 	Encrypt         acl.Secret    // see GossipKey
-	HasGossipKey    bool          `key:"-"`          // in Encrypt, or saved by an earlier run
+	HasGossipKey    bool          `key:"-"`          // in Encrypt, saved by an earlier run, or from the servers
 	RetryJoin       []string      `key:"retry_join"` // hosts, with or without a port
 	RetryInterval   time.Duration `key:"retry_interval"`
 	RetryMax        int           `key:"retry_max"` // 0 is no limit
@@ -140,6 +141,7 @@ type Config struct {
 	RaftSnapshotInterval  time.Duration `key:"raft_snapshot_interval"`
 	RaftTrailingLogs      uint64        `key:"raft_trailing_logs"`
 
+	Membership  enrol.Settings `key:"cluster"`
 	Snapshots   snapshot.Settings
 	Performance Performance
 	Limits      Limits
@@ -278,7 +280,7 @@ func defaults(dev bool) document {
 	d := document{Client: "127.0.0.1", Config: Config{
 		Datacenter: "dc1", DisableHostNodeID: true, Domain: "consul.", LogLevel: "info", RaftProtocol: 3,
 		RetryInterval: 30 * time.Second, RetryIntervalWAN: 30 * time.Second, SkipLeaveOnInterrupt: true, EncryptVerifyIncoming: true, EncryptVerifyOutgoing: true,
-		SyslogFacility: logging.Local0, Snapshots: snapshot.DefaultSettings,
+		SyslogFacility: logging.Local0, Snapshots: snapshot.DefaultSettings, Membership: enrol.DefaultSettings,
 		Autopilot:           autopilot.DefaultSettings,
 		CheckUpdateInterval: 5 * time.Minute, CheckOutputMaxSize: check.DefaultOutputSize,
 		SessionTTLMin: 10 * time.Second, DefaultQueryTime: route.DefaultWait, MaxQueryTime: route.MaxWait,

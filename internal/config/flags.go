@@ -93,7 +93,6 @@ type commandLine struct {
 	dev       bool
 	format    string
 	scheduler []string // the paths of -scheduler-config
-	read      []string // the other paths, once they are merged
 	// Each kind wins over the one before, wherever it stands on the line, as in Consul.
 	files, settings, fragments []func(*builder)
 }

@@ -25,7 +25,7 @@ func (c *Config) GossipDir() string {
 
 // findGossipKey also counts a saved keyring, which takes the place of encrypt after the first start.
 func (b *builder) findGossipKey() {
-	b.HasGossipKey = b.Encrypt != "" || !b.DisableKeyringFile && cluster.HasKeyring(b.GossipDir())
+	b.HasGossipKey = b.Encrypt != "" || b.Membership.Managed || !b.DisableKeyringFile && cluster.HasKeyring(b.GossipDir())
 }
 
 func (b *builder) gossipGuarded() bool { return b.HasGossipKey && b.EncryptVerifyIncoming }
@@ -182,7 +182,7 @@ func (b *builder) checkClusterPort() {
 // noteBootstrap tells a new server, whose API other machines can reach, that they cannot bootstrap its ACLs.
 func (b *builder) noteBootstrap(api []netip.AddrPort) {
 	exposed := slices.ContainsFunc(api, func(at netip.AddrPort) bool { return !at.Addr().IsLoopback() })
-	wanted := b.Server && b.ACL.Enabled && b.ACL.Tokens.InitialManagement == "" && b.PrimaryDatacenter == b.Datacenter
+	wanted := b.Server && b.ACL.Enabled && !b.Membership.Managed && b.ACL.Tokens.InitialManagement == "" && b.PrimaryDatacenter == b.Datacenter
 	if _, hasRun := cluster.FormatIn(b.DataDir); exposed && wanted && !hasRun {
 		b.notice("`acl bootstrap` is granted only over loopback or a Unix socket, or to a client certificate.")
 	}

@@ -33,13 +33,15 @@ func (p Program) Load(args []string) (*Config, []Warning, error) {
 		line.mergeInto(b.builder)
 		return b.build()
 	}
-	schedules := p != Consul && (line.dev || line.scheduler != nil)
-	c, warnings, err := line.build(schedules)
-	if err != nil || !schedules {
-		return c, warnings, err
+	b := line.build(p)
+	if b.faults != nil {
+		return nil, b.warnings, errors.Join(b.faults...)
 	}
-	c, more, err := addScheduler(c, line.read, line.scheduler)
-	return c, append(warnings, more...), err
+	if !b.hasScheduler {
+		return &b.Config, b.warnings, nil
+	}
+	c, more, err := addScheduler(b, line.scheduler)
+	return c, append(b.warnings, more...), err
 }
 
 // LoadServices returns the normalized services that files and directories define.
@@ -65,19 +67,19 @@ func (line *commandLine) mergeInto(b *builder) {
 	for _, merge := range slices.Concat(line.files, line.settings, line.fragments) {
 		merge(b)
 	}
-	line.read = b.paths
 }
 
-func (line *commandLine) build(schedules bool) (*Config, []Warning, error) {
+func (line *commandLine) build(p Program) *builder {
 	b := newBuilder(line.dev)
-	b.hasScheduler = schedules
 	line.mergeInto(b)
+	b.hasScheduler = p != Consul && (line.dev || line.scheduler != nil || b.schedulerBlocks != nil)
+	if p == Consul && b.schedulerBlocks != nil {
+		first := b.schedulerBlocks[0]
+		b.fail(origin{first.source, first.value.Line}, "scheduler needs `muster agent`: started as consul, Muster has none")
+	}
 	b.mergeOldKeys()
 	if b.faults == nil { // otherwise values are missing, and the complaints would mislead
 		b.finish()
 	}
-	if b.faults != nil {
-		return nil, b.warnings, errors.Join(b.faults...)
-	}
-	return &b.Config, b.warnings, nil
+	return b
 }

@@ -18,6 +18,9 @@ const (
 	maxFaults   = 20 // reported at once
 )
 
+// AdminFile is the name of the environment file that `muster cluster init` puts beside the configuration.
+const AdminFile = "admin.env"
+
 // An origin is where a value was written: a file and a line, or a flag.
 type origin struct {
 	source string
@@ -50,9 +53,11 @@ type builder struct {
 	spelling map[string]string
 	origins  map[string][]origin // by key: one for each time it was set, or each item of a list
 	paths    []string            // the files and directories that were named
-	old      []oldKey
-	warnings []Warning
-	faults   []error
+	// schedulerBlocks are merged after Consul's keys are known.
+	schedulerBlocks []schedulerBlock
+	old             []oldKey
+	warnings        []Warning
+	faults          []error
 }
 
 // An oldKey is a renamed key, held back until it is known whether its successor is set.
@@ -111,7 +116,7 @@ func (b *builder) mergePath(path string, anyName bool) {
 	for _, entry := range entries {
 		file := filepath.Join(path, entry.Name())
 		switch extension := filepath.Ext(file); {
-		case isDir(file):
+		case isDir(file), entry.Name() == AdminFile:
 		case anyName || extension == ".hcl" || extension == ".json":
 			b.mergeFile(file)
 		default:
@@ -147,6 +152,9 @@ func (b *builder) mergeText(source string, text []byte) {
 	if err != nil {
 		b.report(source, err)
 		return
+	}
+	if b.target == &b.document {
+		tree = b.takeSchedulerBlocks(source, tree)
 	}
 	b.merge(source, tree)
 }

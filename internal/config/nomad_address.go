@@ -108,7 +108,9 @@ func (b *nomadBuilder) resolveHTTP() {
 	b.within("ports.http", d.Ports.HTTP, 1, math.MaxUint16)
 	if b.besideConsul && !b.isSet("tls.http") && b.HTTPSAddrs != nil {
 		s.HTTPS = true
-		b.notice("The scheduler's API speaks HTTPS, as Consul's does. Give its clients an https:// address, or set tls.http = false in the scheduler's configuration.")
+		if !b.Membership.Managed {
+			b.notice("The scheduler's API speaks HTTPS, as Consul's does. Give its clients an https:// address, or set tls.http = false in the scheduler's configuration.")
+		}
 	}
 	host, port := b.writtenHost("advertise.http", d.Advertise.HTTP, d.Ports.HTTP)
 	for _, addr := range b.httpBinds(host) {
@@ -119,11 +121,26 @@ func (b *nomadBuilder) resolveHTTP() {
 	if s.HTTPAddrs == nil {
 		return
 	}
+	b.addPlainOnLoopback()
 	if host == "" {
 		host = b.reachableAt("advertise.http", s.HTTPAddrs[0].Addr()).String()
 	}
 	s.HTTPAdvertise = net.JoinHostPort(host, strconv.Itoa(int(port)))
 	b.noteBootstrap(s.HTTPAddrs)
+}
+
+// addPlainOnLoopback gives a managed agent's scheduler plain HTTP at each loopback address where Consul's API has it, and HTTPS leaves the port free.
+func (b *nomadBuilder) addPlainOnLoopback() {
+	s := b.Scheduler
+	if !b.Membership.Managed || !s.HTTPS || b.isSet("tls.http") {
+		return
+	}
+	for _, theirs := range b.HTTPAddrs {
+		taken := slices.ContainsFunc(s.HTTPAddrs, func(at netip.AddrPort) bool { return at.Addr() == theirs.Addr() || at.Addr().IsUnspecified() })
+		if theirs.Addr().IsLoopback() && !taken {
+			s.PlainAddrs = append(s.PlainAddrs, netip.AddrPortFrom(theirs.Addr(), uint16(b.nomad.Ports.HTTP)))
+		}
+	}
 }
 
 func (b *nomadBuilder) httpBinds(advertised string) (addrs []netip.Addr) {
@@ -136,7 +153,9 @@ func (b *nomadBuilder) httpBinds(advertised string) (addrs []netip.Addr) {
 	if b.besideConsul {
 		addrs = b.consulBinds()
 		b.Scheduler.WritesFrom = b.HTTP.AllowWriteHTTPFrom
-		b.notice("The scheduler's API listens on %v, as Consul's does. To have it elsewhere, set addresses.http in the scheduler's configuration.", addrs)
+		if !b.Membership.Managed {
+			b.notice("The scheduler's API listens on %v, as Consul's does. To have it elsewhere, set addresses.http in the scheduler's configuration.", addrs)
+		}
 		return addrs
 	}
 	guarded := b.ACL.Enabled || b.TLS.HTTPS.VerifyIncoming

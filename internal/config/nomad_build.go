@@ -33,12 +33,16 @@ func newNomadBuilder(common document, beside bool) *nomadBuilder {
 	return b
 }
 
-// addScheduler gives the settings of a Consul agent the scheduler that the files describe.
-func addScheduler(c *Config, read, paths []string) (*Config, []Warning, error) {
-	b := newNomadBuilder(document{Config: *c}, true)
-	b.paths = read
-	if paths == nil { // -dev alone
-		b.nomad.ACL.Enabled = c.ACL.Enabled
+// addScheduler gives the settings of a Consul agent the scheduler that its scheduler blocks, and then the files at paths, describe.
+func addScheduler(consul *builder, paths []string) (*Config, []Warning, error) {
+	b := newNomadBuilder(document{Config: consul.Config}, true)
+	b.paths = consul.paths
+	if paths == nil || consul.schedulerBlocks != nil {
+		b.nomad.ACL.Enabled = consul.ACL.Enabled
+		b.nomad.Server.Enabled = consul.Server
+	}
+	for _, block := range consul.schedulerBlocks {
+		b.merge(block.source, block.value)
 	}
 	for _, path := range paths {
 		b.mergePath(path, false)

@@ -84,13 +84,14 @@ func (b *nomadBuilder) shareServerSettings() {
 func (b *nomadBuilder) agreeWithConsul() {
 	d, t := &b.nomad, &b.nomad.TLS
 	b.Scheduler.Name = cmp.Or(strings.TrimSpace(d.Name), b.NodeName)
+	b.require("name", !b.Membership.Managed || b.Scheduler.Name == b.NodeName, "must be node_name with cluster.managed: a machine has one name")
 	b.require("server.enabled", d.Server.Enabled == b.Server, "must be %t, like Consul's server: both APIs share one Raft log", b.Server)
 	b.require("acl.enabled", d.ACL.Enabled == b.ACL.Enabled, "must be %t, like Consul's acl.enabled: both APIs share their tokens", b.ACL.Enabled)
 	b.require("server.encrypt", d.Server.Encrypt == "" || b.HasGossipKey, "needs Consul's encrypt: both APIs share one gossip pool")
 	b.require("tls.rpc", !t.RPC || b.TLS.VerifyOutgoing && (b.TLS.Cluster.VerifyIncoming || !b.Server),
 		"needs verify_incoming and verify_outgoing in Consul's tls.internal_rpc: both APIs share one cluster port")
 	b.require("tls.verify_server_hostname", !t.VerifyServerHostname || b.TLS.VerifyServerHostname, "needs Consul's tls.internal_rpc.verify_server_hostname")
-	b.require("tls.http", !t.HTTP || b.TLS.HTTPS.CertFile != "", "needs cert_file and key_file in Consul's tls block")
+	b.require("tls.http", !t.HTTP || b.TLS.HTTPS.CertFile != "" || b.TLS.IsManaged, "needs cert_file and key_file in Consul's tls block")
 	b.require("tls.verify_https_client", !t.VerifyHTTPSClient || b.TLS.HTTPS.VerifyIncoming, "needs Consul's tls.https.verify_incoming")
 	for key := range strings.FieldsSeq(`tls.ca_file tls.cert_file tls.key_file tls.tls_min_version tls.tls_cipher_suites
 		addresses.rpc addresses.serf advertise.rpc advertise.serf server.data_dir`) {

@@ -16,6 +16,8 @@ type Scheduler struct {
 	HTTPAddrs     []netip.AddrPort
 	HTTPAdvertise string // a host and a port
 	HTTPS         bool   // HTTPAddrs speak TLS, by Config.TLS.HTTPS
+	// PlainAddrs take plain HTTP although HTTPS is set. Only an agent of a managed cluster has any.
+	PlainAddrs []netip.AddrPort
 	// WritesFrom is Consul's allow_write_http_from, if HTTPAddrs are Consul's too.
 	WritesFrom []netip.Prefix
 	// The four settings below are those of the Nomad port, which may differ from Consul's.

@@ -69,6 +69,10 @@ func (b *builder) resolveTLS() {
 		b.require(outgoing, cluster.HasCA(), "needs ca_file or ca_path")
 		b.require(outgoing, !b.Server || cluster.CertFile != "", "needs cert_file and key_file on a server")
 	}
+	if b.Membership.Managed {
+		b.manageTLS()
+		b.refuseIfManaged("enable_agent_tls_for_checks", "the agent's certificate is for other agents alone")
+	}
 	if b.EnableAgentTLSForChecks && cluster.Files == (tlsconf.Files{}) {
 		b.warn(b.origin("enable_agent_tls_for_checks"), "enable_agent_tls_for_checks has no certificate or CA to use")
 	}
@@ -113,7 +117,7 @@ func (b *builder) resolveHTTPS() {
 	} else if b.isSet("tls.https.verify_incoming") && b.TLS.HTTPS.VerifyIncoming {
 		b.warn(b.origin("tls.https.verify_incoming"), "tls.https.verify_incoming guards nothing: ports.https is not set")
 	}
-	if b.Ports.HTTPS > 0 && b.TLS.HTTPS.CertFile == "" && !b.TLS.UseIssued {
+	if b.Ports.HTTPS > 0 && !b.TLS.ServesHTTPS() {
 		b.warn(b.origin("ports.https"), "ports.https is ignored: HTTPS needs cert_file and key_file")
 		return
 	}
@@ -121,7 +125,7 @@ func (b *builder) resolveHTTPS() {
 }
 
 func (b *builder) checkIncoming(block string, p tlsconf.Port) {
-	b.require(b.tlsKey(block, "verify_incoming"), !p.VerifyIncoming || p.HasCA() && (p.CertFile != "" || b.TLS.UseIssued), "needs cert_file, key_file, and ca_file or ca_path")
+	b.require(b.tlsKey(block, "verify_incoming"), !p.VerifyIncoming || p.HasCA() && (p.CertFile != "" || b.TLS.UseIssued || b.TLS.IsManaged), "needs cert_file, key_file, and ca_file or ca_path")
 }
 
 // tlsPort fills in what a block leaves to tls.defaults.

@@ -26,6 +26,7 @@ const (
 // finish turns the merged document into a valid Config, or records why it cannot.
 func (b *builder) finish() {
 	b.checkNode()
+	b.checkManaged()
 	b.checkRole()
 	b.checkRaft()
 	b.checkGossip()

@@ -70,6 +70,6 @@ func (s *Snapshot) Advance(current *Snapshot) {
 	s.Level = max(s.Level, current.Level)
 	s.Index = max(s.Index, current.Index) + 1
 	s.floor = s.Index
-	s.runRestoreHooks()
+	s.runRestoreHooks(current)
 	s.topicIndexes.Clear()
 }

@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -46,13 +47,14 @@ type Slots struct {
 	changed wait.Signal
 
 	mu         sync.Mutex // guards the rest, and orders writes to file
+	provided   map[Slot]acl.Secret
 	configured map[Slot]acl.Secret
 	set        map[Slot]acl.Secret
 }
 
 // OpenSlots fills the slots from config and, with PersistTokens, from its data directory.
 func OpenSlots(config Config) (*Slots, error) {
-	s := &Slots{logger: config.Logger, set: map[Slot]acl.Secret{}}
+	s := &Slots{logger: config.Logger, set: map[Slot]acl.Secret{}, provided: map[Slot]acl.Secret{}}
 	s.current.Store(&map[Slot]acl.Secret{})
 	if config.PersistTokens && config.DataDir != "" {
 		s.file = filepath.Join(config.DataDir, "acl-tokens.json") // Consul's name and format
@@ -144,10 +146,21 @@ func (s *Slots) Reload(configured map[Slot]acl.Secret) error {
 	return nil
 }
 
+// Provide gives a slot the token from the servers of a managed cluster. It counts while the slot has no other.
+func (s *Slots) Provide(slot Slot, secret acl.Secret) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.provided[slot] = secret
+	s.publish()
+}
+
 func (s *Slots) publish() {
 	secrets := map[Slot]acl.Secret{}
 	maps.Copy(secrets, s.configured)
 	maps.Copy(secrets, s.set)
+	for slot, secret := range s.provided {
+		secrets[slot] = cmp.Or(secrets[slot], secret)
+	}
 	s.current.Store(&secrets)
 	s.changed.Fire()
 }
@@ -155,6 +168,9 @@ func (s *Slots) publish() {
 func (s *Slots) origin(slot Slot) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.provided[slot] != "" && s.set[slot] == "" && s.configured[slot] == "" {
+		return "cluster"
+	}
 	if _, set := s.set[slot]; set {
 		return "API"
 	}

@@ -30,6 +30,8 @@ type Config struct {
 	AcceptIssued bool `json:",omitempty"`
 	// UseIssued makes this agent show such a certificate: to servers, and on an HTTPS port that has no certificate of its own.
 	UseIssued bool `json:",omitempty"`
+	// IsManaged says that Set.Managed takes the place of the cluster port's files, and of the HTTPS port's certificate if it has none.
+	IsManaged bool `json:",omitempty"`
 }
 
 // Port is the settings of one listener.
@@ -49,6 +51,9 @@ func (f Files) HasCA() bool { return f.CAFile != "" || f.CAPath != "" }
 // Guarded reports whether TLS is on for the cluster port: then an agent never
 // dials it in plain text, and only servers' certificates speak Raft.
 func (c Config) Guarded() bool { return c.VerifyOutgoing || c.Cluster.VerifyIncoming }
+
+// ServesHTTPS reports whether the agent has, or will get, a certificate for the HTTPS port.
+func (c Config) ServesHTTPS() bool { return c.HTTPS.CertFile != "" || c.UseIssued || c.IsManaged }
 
 // SameRules reports whether c and other differ in their files at most.
 func (c Config) SameRules(other Config) bool {

@@ -31,6 +31,9 @@ func fromMesh(cert *x509.Certificate) bool {
 var errFromMesh = errors.New("the certificate is from the mesh's CA, which vouches for no server, and for a client agent only with auto_encrypt.allow_tls")
 
 func (s *Set) issued() *tls.Certificate {
+	if s.Managed != nil {
+		return s.Managed.Certificate()
+	}
 	if !s.UseIssued {
 		return nil
 	}
@@ -49,6 +52,8 @@ func (s *Set) AwaitsIssue() bool { return s.UseIssued && s.outgoing().pair == ni
 // goes with the request, so the server always needs a server's name.
 func (s *Set) ForEnrolling() *tls.Config {
 	c := s.ForDialing(true)
-	c.GetClientCertificate = nil // the one that it has may have expired
+	if s.Managed == nil { // the one that it has may have expired, and only a managed cluster goes by its key
+		c.GetClientCertificate = nil
+	}
 	return c
 }

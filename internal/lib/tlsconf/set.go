@@ -14,7 +14,8 @@ import (
 // A Set is a Config with its files read. It never changes.
 type Set struct {
 	Config
-	Mesh           *Mesh // needed with AcceptIssued or UseIssued
+	Mesh           *Mesh   // needed with AcceptIssued or UseIssued
+	Managed        Managed // needed with IsManaged
 	https, cluster portCerts
 }
 
@@ -107,6 +108,9 @@ func (s *Set) ForHTTPS() *tls.Config {
 // It asks every peer for a certificate, for VerifyServer to check. With AcceptIssued
 // the handshake passes a peer that has none, and the port must allow such a peer only to enrol.
 func (s *Set) ForClusterPort() *tls.Config {
+	if s.Managed != nil {
+		return s.managedServer()
+	}
 	c := s.Cluster.server(s.cluster)
 	c.ClientAuth = max(c.ClientAuth, tls.RequestClientCert)
 	if s.AcceptIssued {
@@ -128,6 +132,9 @@ func (s *Set) verifyCaller(chain []*x509.Certificate) error {
 
 // VerifyAgent returns why chain is not an agent's: one from the cluster port's CA or, with AcceptIssued, from the mesh's.
 func (s *Set) VerifyAgent(chain []*x509.Certificate) error {
+	if s.Managed != nil {
+		return s.Managed.VerifyAgent(chain)
+	}
 	if s.AcceptIssued && len(chain) > 0 && fromMesh(chain[0]) {
 		return s.Mesh.VerifyAgent(chain)
 	}
@@ -150,6 +157,9 @@ func (s *Set) In(datacenter string) *Set {
 // ForDialing returns the settings for reaching a server. With named, its
 // certificate needs a server's name even without VerifyServerHostname.
 func (s *Set) ForDialing(named bool) *tls.Config {
+	if s.Managed != nil {
+		return s.managedClient()
+	}
 	c := s.Cluster.client(s.outgoing())
 	c.ServerName = s.ServerNames[0]
 	c.InsecureSkipVerify = true // crypto/tls wants exactly one name; VerifyConnection does its work
@@ -186,6 +196,9 @@ func (s *Set) verifyChain(chain []*x509.Certificate, usage x509.ExtKeyUsage) err
 // VerifyServer returns why chain is not a server's: one that leads to the
 // cluster port's CA and is valid for one of ServerNames.
 func (s *Set) VerifyServer(chain []*x509.Certificate) error {
+	if s.Managed != nil {
+		return s.Managed.VerifyServer(chain)
+	}
 	if err := s.verifyChain(chain, x509.ExtKeyUsageServerAuth); err != nil {
 		return err
 	}

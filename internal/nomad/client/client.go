@@ -210,6 +210,17 @@ func (c *Client) Busy() bool {
 	return c != nil && slices.ContainsFunc(c.all(), func(a *allocRunner) bool { return !a.holds(a.ended) })
 }
 
+// StopAll stops every allocation, as the servers order of one that they do not know, and returns once all have ended or ctx has.
+func (c *Client) StopAll(ctx context.Context) {
+	all := c.all()
+	for _, a := range all {
+		a.stopUnknown()
+	}
+	for _, a := range all {
+		a.await(ctx, a.ended)
+	}
+}
+
 // hasLiveAllocs reports whether the node has allocations that another cluster would stop.
 // Those of a -dev agent ended with the last agent, as did its servers' state.
 func (c *Client) hasLiveAllocs() bool { return !c.config.Dev && c.Busy() }

@@ -52,6 +52,15 @@ func (m *Manager) removeCaller(r *route.Request) (any, error) {
 	return nil, wire.BadRequest("Node %q is not a server", r.AgentName())
 }
 
+// Expel takes a server out of Raft, unless the others would have no quorum. If that is
+// this server, it hands over leadership instead, and returns cluster.ErrNotLeader.
+func (m *Manager) Expel(ctx context.Context, id string) error {
+	if id != m.Server.ID() {
+		return m.removeAndExclude(ctx, cluster.Peer{ID: id}, "it is evicted")
+	}
+	return cmp.Or(m.transferToBest(ctx, voters(m.Server.Peers())), cluster.ErrNotLeader)
+}
+
 // transferToBest passes leadership to the candidate with the longest log, among those that answer.
 func (m *Manager) transferToBest(ctx context.Context, candidates []cluster.Peer) error {
 	answers := m.fetchStatuses(ctx, candidates)

@@ -30,12 +30,14 @@ const (
 type API struct {
 	pool       *cluster.Pool
 	datacenter string
-	querying   chan struct{} // held during a query, since serf mixes up the replies to queries that start together
+	// Managed refuses every request, since the servers give out the keys.
+	Managed  bool
+	querying chan struct{} // held during a query, since serf mixes up the replies to queries that start together
 }
 
 // New returns the API of pool.
 func New(pool *cluster.Pool, datacenter string) API {
-	return API{pool, datacenter, make(chan struct{}, 1)}
+	return API{pool: pool, datacenter: datacenter, querying: make(chan struct{}, 1)}
 }
 
 // An operation is one method of the keyring's routes.
@@ -105,6 +107,9 @@ func (a API) do(r *route.Request, op cluster.KeyOp) ([]listing, error) {
 	o, err := parse(r, op)
 	if err != nil {
 		return nil, err
+	}
+	if a.Managed {
+		return nil, wire.BadRequest("The servers manage this cluster's gossip key, and gossip never carries it. To replace it, run `muster cluster rotate -gossip`")
 	}
 	if !a.pool.EncryptionEnabled() {
 		return nil, wire.BadRequest("Keyring is empty (encryption not enabled): set `encrypt` on every agent")

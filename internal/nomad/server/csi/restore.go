@@ -18,7 +18,7 @@ type unreportedNode struct{ ID string }
 var unreportedNodes = store.NewTable("csi-unreported-nodes", func(n *unreportedNode) string { return n.ID }).Since(store.Level2)
 
 func init() {
-	store.OnRestore(store.Level2, func(tx *store.Tx) {
+	store.OnRestore(store.Level2, func(tx *store.Tx, _ *store.Snapshot) {
 		if state.CSIVolumes.Len(tx.Snapshot) == 0 {
 			return
 		}

@@ -11,6 +11,8 @@ import (
 
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/enrol"
+	"muster/internal/cluster"
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/pool"
 	"muster/internal/nomad/server/state"
@@ -67,7 +69,7 @@ func (h *Heartbeats) register(r *route.Request) (any, error) {
 	if len(r.NodeSecret()) < minSecret {
 		return nil, wire.BadRequest("a node's secret must be at least %d bytes long", minSecret)
 	}
-	if err := validate(&n.Node); err != nil {
+	if err := cmp.Or(validate(&n.Node), enrol.CheckNodeName(r.State, cluster.PeerCertificate(r.Context()), n.Name)); err != nil {
 		return nil, err
 	}
 	old := state.Nodes.Get(r.State, n.ID)
