@@ -46,6 +46,7 @@ func connectProxy(f *command.Flags) command.Action {
 	f.DurationVar(&config.DrainTimeout, "drain-timeout", 30*time.Second, "How long open connections have to end after a signal")
 	f.StringVar(&config.MetricsAddress, "metrics-addr", "", "The `address` on which to serve /metrics for Prometheus")
 	f.StringVar(&config.AccessLog, "access-log", "", "Where to write a line for each request: `stdout|stderr|FILE`")
+	f.StringVar(&config.ReportPath, "report-path", "", "For a job's sidecar: the `path` at -http-addr that gets a PUT once the proxy listens")
 	var gateway gatewayFlags
 	gateway.declare(f, &config)
 	level := f.String("log-level", "info", "The least level to log: `trace|debug|info|warn|error`")

@@ -44,6 +44,9 @@ type Config struct {
 	// DeregisterAfter, if set, has the agent remove that registration once the proxy has been gone for so long.
 	DeregisterAfter time.Duration
 
+	// ReportPath, if set, is the path at the agent's address to which the proxy sends a PUT when it first has all its listeners open.
+	ReportPath string
+
 	DrainTimeout time.Duration
 	// These come before the registration's and the config entries' settings. AccessLog is stdout, stderr or a file.
 	MetricsAddress, AccessLog string
@@ -111,11 +114,14 @@ func Run(ctx, abort context.Context, config Config) {
 	}
 	p.followMesh(alive)
 	p.workers.Go(func() { p.deliverRefusals(alive) })
+	report := sync.OnceFunc(func() { p.workers.Go(func() { p.reportListening(alive) }) })
 	for ctx.Err() == nil {
 		var retry <-chan time.Time
 		if planned := p.replan(); planned {
 			if allOpen := p.listen(); !allOpen {
 				retry = time.After(lastRetry / 4)
+			} else if config.ReportPath != "" {
+				report()
 			}
 		}
 		select {

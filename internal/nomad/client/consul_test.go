@@ -5,6 +5,7 @@ package client_test
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -200,6 +201,37 @@ func TestAnUpstreamKeepsItsDatacenter(t *testing.T) {
 	s.listed(c, "far", 1)
 	wantIn(t, c.Do(agenttest.Root, "GET", "/v1/catalog/connect/far", nil).Body, `"DestinationName": "db"`, `"Datacenter": "dc2"`)
 	s.listed(c, "near", 1)
+}
+
+// The test holds the upstream's port, so the proxy cannot listen before the test lets it.
+func TestATaskStartsOnlyOnceItsSidecarListens(t *testing.T) {
+	t.Parallel()
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer taken.Close()
+	s, _ := startBoth(t)
+	s.submit("web", service, once, sh("t", idle), `network { mode = "host" }`, fmt.Sprintf(`service {
+		name = "web"
+		port = "8080"
+		connect {
+			sidecar_service {
+				proxy {
+					upstreams {
+						destination_name = "db"
+						local_bind_port = %d
+					}
+				}
+			}
+		}
+	}`, taken.Addr().(*net.TCPAddr).Port))
+	web := s.awaitEvent("web", "t", "until the sidecar proxy listens")
+	wantEqual(t, "the task's state", web.TaskStates["t"].State, "pending")
+
+	must(t, taken.Close())
+	s.await("web", "the task to run", func(a *api.Allocation) bool { return a.TaskStates["t"].State == "running" })
+	upstream, err := net.Dial("tcp", taken.Addr().String())
+	must(t, err)
+	must(t, upstream.Close())
 }
 
 func TestASeparateConsulThroughARestartOfTheClient(t *testing.T) {

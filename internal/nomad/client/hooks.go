@@ -35,6 +35,7 @@ func taskHooks(t *taskRunner) []hook {
 		&identityHook{task: t},
 		&taskConsulHook{task: t},
 		&templatesHook{task: t},
+		&sidecarsHook{task: t},
 	}
 }
 

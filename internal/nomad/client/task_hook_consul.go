@@ -48,7 +48,14 @@ const maxConsulConnections = 1024
 func (h *taskConsulHook) serveProxySocket(scope *hookScope, service string) error {
 	a := h.task.alloc
 	token := func(ctx context.Context) (acl.Secret, error) { return a.serviceToken(ctx, service) }
-	return h.serveSocket(scope, a.client.config.Consul.Agent.ForProxy(token))
+	consulAPI := a.client.config.Consul.Agent.ForProxy(token)
+	return h.serveSocket(scope, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPut && r.URL.Path == driver.ProxyListeningPath {
+			a.update(func() { h.task.listening = true })
+			return
+		}
+		consulAPI.ServeHTTP(w, r)
+	}))
 }
 
 func (h *taskConsulHook) serveNativeSocket(scope *hookScope) error {

@@ -34,6 +34,7 @@ type taskRunner struct {
 	runLost       bool              // the present run ended with the machine, though its engine has yet to say so
 	delayed       bool              // it waits for its restart delay or for the servers; an operator's restart clears this
 	starting      bool              // its prestart hooks are over, and its driver is starting it
+	listening     bool              // it is a sidecar proxy, and the present run has opened its listeners
 	stopping      bool              // the present run is being stopped
 	killRequested bool              // the task is to be stopped for good
 }
@@ -80,6 +81,7 @@ func (t *taskRunner) restore() bool {
 	// An engine that sees the task's tmpfs is on this machine.
 	t.runLost = t.process != nil && t.running() && t.Tmpfs && t.Boot != "" && t.Boot != c.bootID
 	t.awaitsServers = !t.hasLiveProcess()
+	t.listening = t.hasLiveProcess() // a proxy reports that only once
 	t.alloc.locked(func() {
 		if err := t.hooks.restore(); err != nil {
 			t.fail(setupFailure(err))

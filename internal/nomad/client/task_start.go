@@ -31,6 +31,7 @@ func (t *taskRunner) start(ctx context.Context) driver.Process {
 	a.locked(func() {
 		starting = prepared && !t.mustStop() && t.mayStart()
 		t.starting = starting
+		t.listening = false
 	})
 	if starting {
 		return t.startDriver(ctx, wanted)

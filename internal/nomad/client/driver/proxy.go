@@ -12,7 +12,10 @@ import (
 
 const (
 	// ProxySocket is where a proxy finds Consul's API, from its task's directory.
-	ProxySocket    = "secrets/consul.sock"
+	ProxySocket = "secrets/consul.sock"
+	// ProxyListeningPath is where a proxy reports, on that socket, that it has opened its listeners.
+	ProxyListeningPath = "/listening"
+
 	proxyCommand   = "task-proxy"
 	gatewayCommand = "task-gateway"
 )
@@ -79,5 +82,5 @@ func ProxyArgs(argv []string) (_ []string, isProxy bool) {
 	if argv[1] == gatewayCommand {
 		option = "-proxy-id"
 	}
-	return []string{"muster", "connect", "proxy", "-http-addr", "unix:///proc/self/cwd/" + ProxySocket, option, argv[4]}, true
+	return []string{"muster", "connect", "proxy", "-http-addr", "unix:///proc/self/cwd/" + ProxySocket, "-report-path", ProxyListeningPath, option, argv[4]}, true
 }
