@@ -31,6 +31,7 @@ var notCalled = map[string]string{
 	"/v1/volumes/":                      "they need a level that the release lacks, so a round calls them only after the upgrade",
 	"/v1/internal/service-virtual-ip":   "it needs a level that the release lacks, so a round calls it only after the upgrade",
 	"/v1/discovery-chain/":              "it compiles a chain, which is not stored",
+	"/v1/muster/snapshot/dry-run":       "it compares a snapshot with the state",
 	"/v1/muster/line":                   "it connects an agent to a node",
 	"/v1/muster/replica/adopt":          "only a secondary takes it: TestTwoDatacenters calls it",
 }

@@ -80,6 +80,9 @@ func Start(program config.Program, args []string, out io.Writer) (*Agent, error)
 // start adds every route to its router before any port is served. The scheduler comes last, because its client
 // calls the Consul API's router at once. Leader tasks are prepared in the order in which they are added.
 func (a *Agent) start(c *config.Config) error {
+	if err := a.seed(c); err != nil {
+		return err
+	}
 	if err := a.openBase(c); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"muster/internal/acl"
+	"muster/internal/agent/dryrun"
 	"muster/internal/api/link"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
@@ -105,6 +106,7 @@ func (a *Agent) addConsul(c *config.Config) (*consulParts, error) {
 		member.Routes(m.server, m.pool, m.wanPool),
 		keyring.Federated{LAN: m.keyring, WAN: m.wanPool, Link: m.link}.Routes(),
 		snapshot.Routes(m.server, a.afterRestore),
+		dryrun.Routes(m.server, acl.ACLWrite.Need(), c.ACL.Tokens.InitialManagement),
 		[]route.Route{route.EpochRoute(), telemetry.HostRoute(c.DataDir)},
 	)...)
 	if !c.Server {

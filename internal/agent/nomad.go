@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"muster/internal/acl"
+	"muster/internal/agent/dryrun"
 	_ "muster/internal/agent/lost" // its hooks are part of the state machine
 	"muster/internal/api/link"
 	"muster/internal/api/route"
@@ -96,6 +97,7 @@ func (a *Agent) nomadOperationRoutes(c *config.Config, metrics *telemetry.Metric
 		m.keyring.NomadRoutes(shared(acl.NomadAgentWrite)),
 		m.autopilot.NomadRoutes(shared(acl.NomadOperatorWrite)),
 		snapshot.NomadRoutes(m.server, a.afterRestore, shared(acl.SnapshotSave), shared(acl.NomadOperatorWrite)),
+		dryrun.Routes(m.server, shared(acl.NomadOperatorWrite), c.ACL.Tokens.InitialManagement),
 		a.nomad.relayed(metrics.NomadRoutes(telemetry.NomadConfig{
 			Logger: a.logger, Prometheus: s.PrometheusMetrics, GuardMetrics: !c.NomadOnly, CheckTarget: a.checkTarget, Monitor: shared(acl.NomadAgentRead),
 			Profiling: func() bool { return c.ACL.Enabled && c.NomadOnly || a.config.Load().EnableDebug },

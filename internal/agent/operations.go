@@ -28,6 +28,7 @@ func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
 	})
 	debugging := func() bool { return a.config.Load().EnableDebug }
 	a.addConsulRoutes(slices.Concat(sink.Routes(), telemetry.MonitorRoutes(a.logger), telemetry.ProfileRoutes(debugging), m.autopilot.Routes()))
+	schedule := a.addSnapshotStatus(c)
 	if !c.Server {
 		return sink, nil
 	}
@@ -49,10 +50,23 @@ func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
 		m.autopilot.LeaderTasks(),
 	)
 	if c.Snapshots.Interval > 0 {
-		schedule := snapshot.Schedule{Server: m.server, NodeID: a.nodeID, Datacenter: c.Datacenter, Settings: c.Snapshots, Logger: a.logger.Named("snapshot")}
 		a.leaderTasks = append(a.leaderTasks, schedule.LeaderTask())
 	}
 	return sink, nil
+}
+
+// addSnapshotStatus returns the schedule of snapshots, whose status both APIs serve even if it takes none.
+func (a *Agent) addSnapshotStatus(c *config.Config) *snapshot.Schedule {
+	schedule := &snapshot.Schedule{
+		Server: a.cluster.server, NodeID: a.nodeID, NodeName: c.NodeName, Datacenter: c.Datacenter, Settings: c.Snapshots, Logger: a.logger.Named("snapshot"),
+	}
+	if a.cluster.link != nil {
+		a.addConsulRoutes(schedule.StatusRoutes(a.cluster.link))
+	}
+	if a.nomad != nil {
+		a.nomad.router.Add(schedule.StatusRoutes(a.nomad.link)...)
+	}
+	return schedule
 }
 
 func (a *Agent) sampleGauges() {

@@ -23,7 +23,8 @@ func (s *Server) RaiseLevel(ctx context.Context, to store.Level) error {
 // must wrap ErrLevel. A feature above the cluster's level is refused even if check accepts it.
 func (s *Server) SetFeatureCheck(check func([]store.Feature) error) { s.featureCheck.Store(&check) }
 
-func (s *Server) checkFeatures(features []store.Feature) error {
+// CheckFeatures returns the error with which a write or restore that uses these features is refused, or nil.
+func (s *Server) CheckFeatures(features []store.Feature) error {
 	if len(features) == 0 {
 		return nil
 	}

@@ -14,7 +14,7 @@ import (
 // serves the new state. It takes a decoded state because Raft panics on a
 // snapshot that the store rejects.
 func (s *Server) Restore(ctx context.Context, state *store.Snapshot) error {
-	if err := s.checkFeatures(state.Features()); err != nil {
+	if err := s.CheckFeatures(state.Features()); err != nil {
 		return err
 	}
 	if err := s.install(state); err != nil {

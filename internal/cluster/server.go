@@ -141,7 +141,10 @@ func (s *Server) startRaft() error {
 		ServerAddressProvider: &s.addresses,
 	})
 	transport := transport{network, make(chan raft.RPC)}
-	err := s.recoverPeers(config, transport)
+	err := s.adoptSeed(config, transport)
+	if err == nil {
+		err = s.recoverPeers(config, transport)
+	}
 	if err == nil {
 		err = s.bootstrapAlone(config, transport)
 	}
@@ -209,7 +212,7 @@ func (s *Server) Failed() <-chan error { return s.fsm.failed }
 
 // Append implements store.Log. It works on the leader only.
 func (s *Server) Append(ctx context.Context, call store.Call) (any, error) {
-	if err := s.checkFeatures(call.Features); err != nil {
+	if err := s.CheckFeatures(call.Features); err != nil {
 		return nil, err
 	}
 	return s.batcher.append(ctx, call)

@@ -20,6 +20,7 @@ import (
 )
 
 const (
+	formatFileName    = "muster-format"
 	retainedSnapshots = 2
 	cachedEntries     = 8 // one entry at a time is in flight, and is read back to be sent and applied
 )
@@ -68,7 +69,7 @@ func openStorage(dataDir string, logger hclog.Logger) (*raftStorage, error) {
 	return d, nil
 }
 
-func formatFileIn(dataDir string) string { return filepath.Join(dataDir, "raft", "muster-format") }
+func formatFileIn(dataDir string) string { return filepath.Join(dataDir, "raft", formatFileName) }
 
 // FormatIn returns the format version of a server's data directory. found is false if no server has run there.
 func FormatIn(dataDir string) (version store.Level, found bool) {

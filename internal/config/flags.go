@@ -56,6 +56,8 @@ var keyFlags = []keyFlag{
 	{"raft-protocol N", "raft_protocol", "Raft protocol version; only 3"},
 	{"recursor ADDRESS", "recursors", "DNS server for other domains; may be repeated"},
 	{"rejoin", "rejoin_after_leave", "Rejoin the last known members, even after leaving"},
+	{"restore FILE", "snapshots.restore_file", "Start a new cluster from this snapshot; the data directory must hold no state"},
+	{"restore-identity FILE", "snapshots.restore_identity_file", "File of the age private key, if that snapshot is encrypted"},
 	{"retry-interval DURATION", "retry_interval", "Pause between attempts to join (30s)"},
 	{"retry-interval-wan DURATION", "retry_interval_wan", "Time between attempts to join on the WAN (30s)"},
 	{"retry-join ADDRESS", "retry_join", "Agent to join, exec=COMMAND or provider=aws ...; may be repeated"},

@@ -183,7 +183,7 @@ func (b *builder) checkClusterPort() {
 func (b *builder) noteBootstrap(api []netip.AddrPort) {
 	exposed := slices.ContainsFunc(api, func(at netip.AddrPort) bool { return !at.Addr().IsLoopback() })
 	wanted := b.Server && b.ACL.Enabled && b.ACL.Tokens.InitialManagement == "" && b.PrimaryDatacenter == b.Datacenter
-	if _, hasRun := cluster.FormatIn(b.DataDir); exposed && wanted && !hasRun {
+	if _, hasRun := cluster.FormatIn(b.DataDir); exposed && wanted && !hasRun && b.Snapshots.RestoreFile == "" {
 		b.notice("`acl bootstrap` is granted only over loopback or a Unix socket, or to a client certificate.")
 	}
 }

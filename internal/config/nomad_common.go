@@ -23,6 +23,15 @@ func share[T any](b *nomadBuilder, key, consulKey string, field *T, value T) {
 	}
 }
 
+// shareOrRefuse is share for a key that both spell alike, and that would do harm if it were ignored.
+func shareOrRefuse[T any](b *nomadBuilder, key string, field *T, value T) {
+	if b.besideConsul && b.isSet(key) && !reflect.DeepEqual(*field, value) {
+		b.fail(b.origin(key), "%s belongs in Consul's configuration: both APIs share one state", key)
+		return
+	}
+	share(b, key, key, field, value)
+}
+
 func (b *nomadBuilder) shareSettings() {
 	d := &b.nomad
 	share(b, "log_level", "log_level", &b.LogLevel, strings.ToLower(d.LogLevel))
@@ -78,6 +87,10 @@ func (b *nomadBuilder) shareServerSettings() {
 	share(b, "snapshots.interval", "snapshots.interval", &b.Snapshots.Interval, d.Snapshots.Interval)
 	share(b, "snapshots.retain", "snapshots.retain", &b.Snapshots.Retain, d.Snapshots.Retain)
 	share(b, "snapshots.path", "snapshots.path", &b.Snapshots.Path, d.Snapshots.Path)
+	shareOrRefuse(b, "snapshots.recipients", &b.Snapshots.Recipients, d.Snapshots.Recipients)
+	shareOrRefuse(b, "snapshots.recipients_file", &b.Snapshots.RecipientsFile, d.Snapshots.RecipientsFile)
+	shareOrRefuse(b, "snapshots.restore_file", &b.Snapshots.RestoreFile, d.Snapshots.RestoreFile)
+	share(b, "snapshots.restore_identity_file", "snapshots.restore_identity_file", &b.Snapshots.RestoreIdentityFile, d.Snapshots.RestoreIdentityFile)
 }
 
 // agreeWithConsul refuses what would leave the scheduler less guarded than its files say.
@@ -125,6 +138,7 @@ func (b *nomadBuilder) completeWithoutConsul() {
 	b.checkPrefixFilter()
 	b.resolveNomadTLS()
 	if !b.Server {
+		b.require("snapshots.restore_file", !b.isSet("snapshots.restore_file"), "is only for a server")
 		return
 	}
 	b.NodeName += "." + d.Region

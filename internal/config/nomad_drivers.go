@@ -44,7 +44,7 @@ func (b *nomadBuilder) ownFiles() (paths []string) {
 	d := &b.nomad
 	names := []string{b.DataDir, d.DataDir, d.Server.DataDir, b.Snapshots.Path, d.TLS.KeyFile, b.TLS.HTTPS.KeyFile, b.TLS.Cluster.KeyFile}
 	names = append(names, d.Plugin.Docker.Config.TLS.Key, d.Plugin.Docker.Config.Auth.Config, d.Vault.KeyFile, d.Consul.KeyFile)
-	names = append(names, d.Plugin.Podman.Config.Auth.Config)
+	names = append(names, d.Plugin.Podman.Config.Auth.Config, b.Snapshots.RestoreFile, b.Snapshots.RestoreIdentityFile)
 	for _, name := range slices.Concat(names, b.paths) {
 		if absolute, err := filepath.Abs(name); name != "" && err == nil {
 			paths = append(paths, absolute)

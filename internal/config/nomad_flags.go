@@ -52,6 +52,8 @@ var nomadFlags = []keyFlag{
 	{"raft-protocol N", "server.raft_protocol", "Raft protocol version; only 3"},
 	{"region NAME", "region", "Name of the region (global)"},
 	{"rejoin", "server.rejoin_after_leave", "Rejoin the last known servers, even after leaving"},
+	{"restore FILE", "snapshots.restore_file", "Start a new cluster from this snapshot; the data directory must hold no state"},
+	{"restore-identity FILE", "snapshots.restore_identity_file", "File of the age private key, if that snapshot is encrypted"},
 	{"retry-interval DURATION", "server.server_join.retry_interval", "Pause between attempts to join (30s)"},
 	{"retry-join ADDRESS", "server.server_join.retry_join", "Server to join, exec=COMMAND or provider=aws ...; may be repeated"},
 	{"retry-max N", "server.server_join.retry_max", "Attempts to join before giving up (no limit)"},

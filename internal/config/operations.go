@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"muster/internal/ops/snapshot"
 )
 
 // warnIgnoredWithout warns of the keys that are set, since the one they serve is not.
@@ -32,7 +34,7 @@ func (b *builder) checkLogs() {
 func (b *builder) checkSnapshots() {
 	switch s := &b.Snapshots; {
 	case s.Interval == 0:
-		b.warnIgnoredWithout("snapshots.retain snapshots.path", "snapshots.interval")
+		b.warnIgnoredWithout("snapshots.retain snapshots.path snapshots.recipients snapshots.recipients_file", "snapshots.interval")
 	case !b.Server:
 		b.warnIgnoredWithout("snapshots.interval", "server = true")
 		s.Interval = 0
@@ -41,5 +43,31 @@ func (b *builder) checkSnapshots() {
 		b.require("snapshots.interval", s.Path != "" || !b.Dev, "needs snapshots.path with -dev")
 		b.within("snapshots.retain", s.Retain, 1, 100_000)
 		s.Path = cmp.Or(s.Path, filepath.Join(b.DataDir, "backups"))
+		b.checkRecipients()
 	}
+	b.checkRestore()
+}
+
+// checkRecipients also refuses an empty value, which would leave the snapshots unencrypted.
+func (b *builder) checkRecipients() {
+	const list, file = "snapshots.recipients", "snapshots.recipients_file"
+	s := b.Snapshots
+	b.require(file, s.RecipientsFile != "" || !b.isSet(file), "cannot be empty")
+	b.require(list, len(s.Recipients) > 0 || s.RecipientsFile != "" || !b.isSet(list), "cannot be empty")
+	if _, err := snapshot.Recipients(s.Recipients); err != nil {
+		b.fail(b.origin(list), "%s: %v", list, err)
+	} else if _, err := s.ReadRecipients(); err != nil {
+		b.fail(b.origin(file), "%s: %v", file, err)
+	}
+}
+
+func (b *builder) checkRestore() {
+	const key = "snapshots.restore_file"
+	if !b.isSet(key) {
+		b.warnIgnoredWithout("snapshots.restore_identity_file", key)
+		return
+	}
+	b.require(key, b.Snapshots.RestoreFile != "", "cannot be empty")
+	b.require(key, b.Server, "is only for a server")
+	b.require(key, !b.Dev, "needs a data directory, which -dev does not use")
 }

@@ -120,9 +120,13 @@ func appendFeatures(features []Feature, value any) []Feature {
 	return features
 }
 
+func formatFeature(format Level) Feature {
+	return Feature{Name: "a snapshot of format version " + format.String(), Level: format}
+}
+
 // Features returns the features that a cluster must know before s can be restored into it.
 func (s *Snapshot) Features() []Feature {
-	features := []Feature{{Name: "a snapshot of format version " + s.Level.String(), Level: s.Level}}
+	features := []Feature{formatFeature(s.Level)}
 	for _, size := range s.Sizes() {
 		schema.tables[size.Name].rows(s).Scan(func(_ string, row any) bool {
 			features = appendFeatures(features, row)

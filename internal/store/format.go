@@ -7,6 +7,8 @@ import (
 	"io"
 	"math"
 	"time"
+
+	"github.com/fxamacker/cbor/v2"
 )
 
 const magic = "muster"
@@ -83,22 +85,34 @@ func (s *Snapshot) Encode(w io.Writer) error {
 	return buffer.Flush()
 }
 
+func readHeader(in *cbor.Decoder) (h header, _ error) {
+	err := in.Decode(&h)
+	if h.Magic != magic {
+		return h, errors.New("the state is not in Muster's format")
+	}
+	if err := checkFormat(h.Format); err != nil { // a later format explains a failure to decode
+		return h, err
+	}
+	if err != nil {
+		return h, err
+	}
+	if h.Floor == 0 || h.Floor > h.Index || h.Index > math.MaxInt64 {
+		return h, fmt.Errorf("the state's index %d is impossible", h.Index)
+	}
+	for _, size := range h.Tables {
+		if schema.tables[size.Name] == nil {
+			return h, fmt.Errorf("the state holds the unknown table %.64q: %w", size.Name, ErrUnreadable)
+		}
+	}
+	return h, nil
+}
+
 // Decode reads a whole state. It depends on nothing but its input.
 func Decode(r io.Reader) (*Snapshot, error) {
 	in := decoding.NewDecoder(r)
-	var h header
-	err := in.Decode(&h)
-	if h.Magic != magic {
-		return nil, errors.New("the state is not in Muster's format")
-	}
-	if err := checkFormat(h.Format); err != nil { // a later format explains a failure to decode
-		return nil, err
-	}
+	h, err := readHeader(in)
 	if err != nil {
 		return nil, err
-	}
-	if h.Floor == 0 || h.Floor > h.Index || h.Index > math.MaxInt64 {
-		return nil, fmt.Errorf("the state's index %d is impossible", h.Index)
 	}
 	s := emptySnapshot()
 	s.Level = h.Format
@@ -106,9 +120,6 @@ func Decode(r io.Reader) (*Snapshot, error) {
 	s.floor = h.Floor
 	for _, size := range h.Tables {
 		table := schema.tables[size.Name]
-		if table == nil {
-			return nil, fmt.Errorf("the state holds the unknown table %.64q: %w", size.Name, ErrUnreadable)
-		}
 		for i := range size.Rows {
 			if err := table.load(s, in); err != nil {
 				return nil, fmt.Errorf("table %s, row %d: %w", size.Name, i+1, err)

@@ -24,6 +24,7 @@ var schema = struct {
 
 type anyTable interface {
 	rows(*Snapshot) *tree
+	read(*cbor.Decoder) (key string, row any, _ error)
 	load(*Snapshot, *cbor.Decoder) error
 	declaration() Declaration
 }

@@ -186,12 +186,24 @@ func (t *Table[R]) entries(key string, row *R) iter.Seq2[int, string] {
 	}
 }
 
-func (t *Table[R]) load(s *Snapshot, from *cbor.Decoder) error {
+func (t *Table[R]) readRow(from *cbor.Decoder) (*R, error) {
 	var encoded cbor.RawMessage
 	if err := from.Decode(&encoded); err != nil {
-		return err
+		return nil, err
 	}
-	row, err := t.DecodeRow(encoded)
+	return t.DecodeRow(encoded)
+}
+
+func (t *Table[R]) read(from *cbor.Decoder) (string, any, error) {
+	row, err := t.readRow(from)
+	if err != nil {
+		return "", nil, err
+	}
+	return t.key(row), row, nil
+}
+
+func (t *Table[R]) load(s *Snapshot, from *cbor.Decoder) error {
+	row, err := t.readRow(from)
 	if err != nil {
 		return err
 	}

@@ -9,13 +9,13 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"runtime"
 
 	"github.com/fxamacker/cbor/v2"
 	"github.com/google/renameio/v2/maybe"
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/consul/check"
+	"muster/internal/lib/syncdir"
 )
 
 const (
@@ -151,17 +151,8 @@ func (d disk) write(key fileKey, rec record) error {
 	return d.flush()
 }
 
-// flush makes a rename or a removal durable. Windows cannot sync a directory.
-func (d disk) flush() error {
-	if runtime.GOOS == "windows" {
-		return nil
-	}
-	dir, err := os.Open(d.dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
+// flush makes a rename or a removal durable.
+func (d disk) flush() error { return syncdir.Sync(d.dir) }
 
 // load returns the saved entries, not yet indexed. It sets a damaged file aside.
 func (d disk) load(logger hclog.Logger) (*entries, error) {

@@ -1,6 +1,6 @@
 // Package snapshot saves and restores the whole state, in the envelope that
 // Consul's tools read: a gzipped tar of meta.json, state.bin and SHA256SUMS.
-// Only Muster can read the state.bin inside.
+// Only Muster can read the state.bin inside. A file may hold that archive encrypted with age.
 package snapshot
 
 import (
@@ -37,6 +37,8 @@ type Meta struct {
 	Index   uint64
 	Term    uint64
 	Size    int64 // of state.bin
+
+	Encrypted bool `json:"-"` // the file that it was read from
 }
 
 type counter int64
@@ -53,7 +55,7 @@ func Write(w io.Writer, state *store.Snapshot, term uint64) error {
 		return err
 	}
 	now := time.Now()
-	meta, err := json.Marshal(Meta{1, fmt.Sprintf("%d-%d-%d", term, state.Index, now.UnixMilli()), state.Index, term, int64(size)})
+	meta, err := json.Marshal(Meta{Version: 1, ID: fmt.Sprintf("%d-%d-%d", term, state.Index, now.UnixMilli()), Index: state.Index, Term: term, Size: int64(size)})
 	if err != nil {
 		return err
 	}
@@ -91,16 +93,29 @@ func Verify(r io.Reader) (Meta, error) { return unpack(r, func(io.Reader) {}) }
 // Read verifies an archive and decodes its state.
 func Read(r io.Reader) (Meta, *store.Snapshot, error) {
 	var state *store.Snapshot
-	var undecodable error
-	meta, err := unpack(r, func(content io.Reader) { state, undecodable = store.Decode(content) })
-	if err := cmp.Or(err, undecodable); err != nil { // damage explains a failure to decode, so it comes first
+	meta, err := ReadWith(r, func(content io.Reader) (err error) {
+		state, err = store.Decode(content)
+		return err
+	})
+	if err != nil {
 		return meta, nil, err
 	}
 	return meta, state, nil
 }
 
+// ReadWith verifies an archive, and meanwhile has decode read its state. What decode finds counts only if there is no error.
+func ReadWith(r io.Reader, decode func(state io.Reader) error) (Meta, error) {
+	var undecodable error
+	meta, err := unpack(r, func(content io.Reader) { undecodable = decode(content) })
+	return meta, cmp.Or(err, undecodable) // damage explains a failure to decode, so it comes first
+}
+
 func unpack(r io.Reader, readState func(io.Reader)) (meta Meta, err error) {
-	zip, err := gzip.NewReader(r)
+	plain, _, err := Decrypt(r, "")
+	if err != nil {
+		return meta, fmt.Errorf("%w: decrypt it with `age -d`, or give Muster's own command -identity", err)
+	}
+	zip, err := gzip.NewReader(plain)
 	if err != nil {
 		return meta, fmt.Errorf("not a snapshot archive: %w", err)
 	}

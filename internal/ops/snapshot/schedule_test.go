@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"filippo.io/age"
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/api/route/routetest"
@@ -19,7 +20,7 @@ func TestSchedule(t *testing.T) {
 	var log bytes.Buffer
 	leader := routetest.New(t)
 	leader.Serve(nil)
-	s := Schedule{
+	s := &Schedule{
 		Server: leader.Cluster, NodeID: "n", Datacenter: "dc1", Settings: Settings{Path: t.TempDir(), Interval: time.Hour, Retain: 2},
 		Logger: hclog.New(&hclog.LoggerOptions{Output: &log}),
 	}
@@ -75,5 +76,38 @@ func TestSchedule(t *testing.T) {
 	}
 	if _, _, err := Read(file); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestAScheduleWithRecipientsWritesNoPlainArchive(t *testing.T) {
+	leader := routetest.New(t)
+	leader.Serve(nil)
+	key, _ := age.GenerateX25519Identity()
+	recipients := writeFile(t, key.Recipient().String())
+	s := &Schedule{
+		Server: leader.Cluster, NodeID: "n", NodeName: "alpha", Datacenter: "dc1", Logger: hclog.NewNullLogger(),
+		Settings: Settings{Path: t.TempDir(), Interval: time.Hour, Retain: 1},
+	}
+	start := time.Now().Add(-3 * time.Hour).Truncate(time.Hour)
+	s.saveIfDue(t.Context(), start) // a plain one, from before there were recipients
+	s.RecipientsFile = recipients
+	s.saveIfDue(t.Context(), start.Add(time.Hour))
+	if err := os.Remove(recipients); err != nil {
+		t.Fatal(err)
+	}
+	s.saveIfDue(t.Context(), start.Add(2*time.Hour))
+
+	status := s.status()
+	if last := status.Last; last == nil || !last.Time.Equal(start.Add(time.Hour)) || last.Server != "alpha" || !last.Encrypted || !last.Own {
+		t.Fatalf("the last snapshot is %+v", last)
+	}
+	if failure := status.LastFailure; failure == nil || !failure.Time.After(status.Last.Time) || !strings.Contains(failure.Error, recipients) {
+		t.Errorf("the last failure is %+v", failure)
+	}
+	if entries, _ := os.ReadDir(s.Path); len(entries) != 1 {
+		t.Errorf("the directory holds %v", entries)
+	}
+	if meta, _, err := ReadFile(status.Last.File, writeFile(t, key.String())); err != nil || !meta.Encrypted {
+		t.Errorf("read it: %+v, %v", meta, err)
 	}
 }
