@@ -59,14 +59,22 @@ func startUnit(t *testing.T) *service {
 	check(t, err)
 	t.Cleanup(func() { _ = notifications.Close() })
 
-	argv := strings.Fields(unitSetting(t, "ExecStart"))
+	command, asRoot := strings.CutPrefix(unitSetting(t, "ExecStart"), "!")
+	argv := strings.Fields(command)
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env = "/", []string{"NOTIFY_SOCKET=" + socket, "PATH=" + os.Getenv("PATH")}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}}
+	if !asRoot {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}}
+	}
 	s := &service{t: t, notifications: notifications, stop: start(t, cmd)}
 	s.pid = cmd.Process.Pid
 	s.await("READY=1")
 	agenttest.API{T: t, Ports: agenttest.Ports{HTTP: 8500}}.AwaitLeader()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.pid))
+	check(t, err)
+	if want := fmt.Sprintf("Uid:\t%d\t%[1]d\t%[1]d\t%[1]d\nGid:\t%d\t%[2]d\t%[2]d\t%[2]d\n", uid, gid); !strings.Contains(string(status), want) {
+		t.Errorf("an agent that runs no tasks is not the unit's user:\n%s", status)
+	}
 	return s
 }
 

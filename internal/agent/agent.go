@@ -60,6 +60,9 @@ func Start(program config.Program, args []string, out io.Writer) (*Agent, error)
 	if err != nil {
 		return nil, err
 	}
+	if err := switchUser(c); err != nil {
+		return nil, err
+	}
 	if err := refuseForeignData(c); err != nil {
 		return nil, err
 	}

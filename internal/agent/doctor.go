@@ -53,6 +53,9 @@ func (a *Agent) facts(ctx context.Context) doctor.Facts {
 	if issued := a.tls.autoEncrypt.Own.Load(); issued != nil {
 		f.Issued = issued.Leaf
 	}
+	if a.credentials != nil {
+		f.Issued = a.credentials.Certificate().Leaf
+	}
 	if s := c.Scheduler; s != nil && !s.HTTPS {
 		f.PlainNomad = s.HTTPAddrs
 	}

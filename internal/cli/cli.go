@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"muster/internal/cli/aclcmd"
+	"muster/internal/cli/clustercmd"
 	"muster/internal/cli/command"
 	"muster/internal/cli/kubecmd"
 	"muster/internal/cli/migrate"
@@ -43,7 +44,7 @@ func Main(argv []string, agent func(program config.Program, args []string, stdou
 		root = withAgent(commands(program), config.Muster)
 		root.Sub = append(root.Sub, nomadOnlyCommands(root)...)
 		runAgent := func(args []string, stdout, stderr io.Writer) int { return agent(config.Muster, args, stdout, stderr) }
-		root.Sub = append(root.Sub, kubecmd.Command(runAgent))
+		root.Sub = append(root.Sub, kubecmd.Command(runAgent), clustercmd.Command)
 		root.Sub = append(root.Sub, withAgent(nomadCommands("nomad"), config.Nomad)) // for help and completion
 	}
 	if root.Complete(terminal.Stdout) {

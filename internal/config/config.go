@@ -49,6 +49,7 @@ type Config struct {
 	PrimaryDatacenter string `key:"primary_datacenter"`
 	DataDir           string `key:"data_dir"` // empty if and only if Dev
 	PidFile           string `key:"pid_file"`
+	User              string // whom an agent that root starts becomes, unless it runs tasks
 
 	Server          bool
 	Bootstrap       bool          // also set by bootstrap_expect = 1

@@ -76,6 +76,7 @@ var keyFlags = []keyFlag{
 	{"server-port PORT", "ports.server", "Cluster port (8300)"},
 	{"syslog", "enable_syslog", "Also log to syslog"},
 	{"ui", "ui_config.enabled", "Serve the console at /ui/ (true)"},
+	{"user NAME", "user", "Become this user, unless the agent runs tasks, which takes root"},
 
 	{"auto-reload-config", "auto_reload_config", ""},
 	{"grpc-port PORT", "ports.grpc", ""},

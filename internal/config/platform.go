@@ -7,6 +7,7 @@ var system = runtime.GOOS
 
 // checkSystem refuses the settings that would do nothing here.
 func (b *builder) checkSystem() {
+	b.require("user", b.User == "" || system == "linux", "is not supported on %s", system)
 	if system != "windows" {
 		return
 	}

@@ -1,8 +1,9 @@
 # A lone server that only this machine can reach. The agent reads every *.hcl
 # and *.json file here; check them with `muster validate /etc/muster.d`.
 #
-# For a cluster, change this file before the first start: a server that has led
-# alone cannot join another cluster with that data. See
+# For a cluster, run `muster cluster init` or `join` before the first start: a server
+# that has led alone cannot join another cluster with that data. They replace this
+# file, unless you have changed it. See
 # /usr/share/doc/muster/docs/cluster.md.
 server           = true
 bootstrap_expect = 1

@@ -15,12 +15,14 @@ mkdir /run/current /run/release
 mount --bind -o ro "$BIN" /run/current
 mount --bind -o ro "$RELEASE" /run/release
 
-# What the Debian package installs, less its user.
+# What the Debian package installs.
+getent passwd muster >/dev/null || useradd --system --user-group muster
 rm -rf /etc/muster.d /var/lib/muster /etc/systemd/system/muster.service.d
 ln -sf /run/current/muster /usr/bin/muster
-install -D -m 640 ../../packaging/debian/agent.hcl /etc/muster.d/agent.hcl
+install -d -m 2750 -g muster /etc/muster.d
+install -m 640 ../../packaging/debian/agent.hcl /etc/muster.d/agent.hcl
 install -D -m 644 ../../packaging/debian/muster.service /usr/lib/systemd/system/muster.service
-install -d /var/lib/muster
+install -d -m 711 -o muster -g muster /var/lib/muster
 install -m 755 testdata/systemctl.sh /usr/bin/systemctl
 
 echo booted

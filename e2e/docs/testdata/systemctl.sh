@@ -4,7 +4,7 @@ set -e
 shopt -s nullglob
 
 start() {
-    command=$(sed -n 's/^ExecStart=//p' /usr/lib/systemd/system/muster.service /etc/systemd/system/muster.service.d/*.conf | tail -n 1)
+    command=$(sed -n 's/^ExecStart=!\?//p' /usr/lib/systemd/system/muster.service /etc/systemd/system/muster.service.d/*.conf | tail -n 1)
     env -i PATH="$PATH" $command >>"$HOME/$(hostname).log" 2>&1 &
     echo $! >/run/muster.pid
     until curl -s -o /dev/null localhost:8500; do

@@ -9,6 +9,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/auth/enrol"
 	"muster/internal/auth/identity"
 	"muster/internal/cluster"
 	"muster/internal/ops/snapshot"
@@ -28,6 +29,9 @@ func Routes(server *cluster.Server, toRestore acl.Need, initial acl.Secret) []ro
 			var features []store.Feature
 			meta, err := snapshot.ReadWith(r.Body, func(state io.Reader) (err error) {
 				features, err = r.State.Compare(state, func(p store.Pair) {
+					if enrol.SurvivesRestore(r.State, p) {
+						return
+					}
 					token.visit(p)
 					origin.visit(p)
 					work.visit(p)

@@ -40,7 +40,7 @@ type Facts struct {
 	NeedPlainText string // the agents for which a server with that key still takes plain text
 
 	Certificates []tlsconf.FileCertificate
-	Issued       *x509.Certificate // by auto_encrypt
+	Issued       *x509.Certificate // by auto_encrypt, or in a managed cluster
 	MeshRoot     time.Time         // when it expires; zero unless this is a server with a mesh
 
 	ReplicationFault string   // why a secondary's leader cannot copy from the primary, if it cannot

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/auth/enrol"
 	"muster/internal/ops/upgrade"
 )
 
@@ -74,7 +75,12 @@ func (o *Outcome) certificates(f Facts) {
 		o.find(Certificate, fmt.Sprintf("The %s %.100q, as loaded from %s, %s.", kind, held.Cert.Subject.CommonName, held.File, ends(held.Cert.NotAfter)), remedy)
 	}
 	const renew = "The agent's log says why it fails. It needs a leader, auto_encrypt.allow_tls on the servers, and node:write on its own name for its agent token."
-	if cert := f.Issued; cert == nil && f.TLS.UseIssued {
+	if cert := f.Issued; f.TLS.IsManaged {
+		if renewal := enrol.RenewalTime(cert); f.Now.After(renewal.Add(cert.NotAfter.Sub(renewal) / 2)) {
+			o.find(Certificate, "The agent has failed to renew its certificate, which "+ends(cert.NotAfter)+".",
+				"The agent's log says why. It needs to reach the leader's cluster port, and its clock must be right.")
+		}
+	} else if cert == nil && f.TLS.UseIssued {
 		o.find(Certificate, "auto_encrypt has not got the agent a certificate.", renew)
 	} else if cert != nil && f.Now.Sub(cert.NotBefore).Seconds() > overdueFraction*cert.NotAfter.Sub(cert.NotBefore).Seconds() {
 		o.find(Certificate, "auto_encrypt has failed to renew the agent's certificate, which "+ends(cert.NotAfter)+".", renew)

@@ -31,6 +31,14 @@ func keepMembership(tx *store.Tx, current *store.Snapshot) {
 	copyTable(tx, current, invitations)
 }
 
+// SurvivesRestore reports whether a restore leaves current's row of a pair as it is, whatever the snapshot has.
+func SurvivesRestore(current *store.Snapshot, p store.Pair) bool {
+	if token, ok := p.Current.(*identity.Token); ok {
+		return machinesByToken.First(current, token.AccessorID) != nil
+	}
+	return TrustIn(current) != nil && slices.Contains([]string{trusts.Name(), Machines.Name(), invitations.Name()}, p.Table)
+}
+
 func copyTable[R any](tx *store.Tx, from *store.Snapshot, table *store.Table[R]) {
 	for _, row := range slices.Collect(table.Scan(tx.Snapshot, "")) {
 		table.Delete(tx, table.KeyOf(row))

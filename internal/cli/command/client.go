@@ -64,17 +64,26 @@ func (r Reach) declare(f *Flags) (connect func(*Call) error) {
 	}
 }
 
+const nomadTokenVariable = "NOMAD_TOKEN"
+
+// sharesToken reports whether one API's token variable stands in for the other's. Under the name consul
+// or nomad it does not, since the other variable may be for another cluster.
+func (c *Call) sharesToken() bool { return c.Program != "consul" && c.Program != "nomad" }
+
 // secret picks the token: flags before the environment, and within each a file first.
-func (c *connection) secret(t Terminal) (string, error) {
+func (c *connection) secret(call *Call) (string, error) {
 	file, token := c.tokenFile, c.token
 	if file == "" && token == "" {
 		file = c.config.TokenFile
 		token = c.config.Token
 	}
+	if file == "" && token == "" && call.sharesToken() {
+		token = os.Getenv(nomadTokenVariable)
+	}
 	if file == "" {
 		return token, nil
 	}
-	text, err := t.Document("@" + file)
+	text, err := call.Document("@" + file)
 	if err != nil {
 		return "", fmt.Errorf("load token file: %w", err)
 	}
@@ -82,7 +91,7 @@ func (c *connection) secret(t Terminal) (string, error) {
 }
 
 func (c *connection) open(call *Call) (*Client, error) {
-	token, err := c.secret(call.Terminal)
+	token, err := c.secret(call)
 	if err != nil {
 		return nil, err
 	}

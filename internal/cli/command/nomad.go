@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	consul "github.com/hashicorp/consul/api"
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/client"
@@ -49,6 +50,11 @@ func declareNomad(f *Flags) func(*Call) error {
 	f.BoolVar(&trust.Insecure, "tls-skip-verify", trust.Insecure, "Trust any certificate (NOMAD_SKIP_VERIFY)")
 	f.Bool("no-color", false, "Print no colours, which is also the default")
 	return func(call *Call) (err error) {
+		if config.SecretID == "" && call.sharesToken() {
+			if config.SecretID, err = (&connection{config: consul.DefaultConfig()}).secret(call); err != nil {
+				return err
+			}
+		}
 		if call.Program != "nomad" {
 			call.Program += " nomad" // so that a command which we suggest reaches the same API
 		}
