@@ -189,7 +189,6 @@ func TestFaultsNameFileLineAndCause(t *testing.T) {
 		`syslog_facility = "local8"`:                                                   "expected a facility",
 		`snapshots { interval = "1h", path = "p", recipients = ["age1x"] }`:            "snapshots.recipients: recipient 1: expected one whole public key",
 		`snapshots { interval = "1h", path = "p", recipients_file = "" }`:              "snapshots.recipients_file cannot be empty",
-		`snapshots { interval = "1h", path = "p", recipients = [] }`:                   "snapshots.recipients cannot be empty",
 		`snapshots { restore_file = "backup.snap" }`:                                   "needs a data directory",
 		`snapshots { interval = "1h" }`:                                                "needs snapshots.path with -dev",
 		`snapshots { interval = "1h", path = "p", retain = 0 }`:                        "snapshots.retain must be from 1",

@@ -48,12 +48,11 @@ func (b *builder) checkSnapshots() {
 	b.checkRestore()
 }
 
-// checkRecipients also refuses an empty value, which would leave the snapshots unencrypted.
+// checkRecipients also refuses an empty file name, which would leave the snapshots unencrypted.
 func (b *builder) checkRecipients() {
 	const list, file = "snapshots.recipients", "snapshots.recipients_file"
 	s := b.Snapshots
 	b.require(file, s.RecipientsFile != "" || !b.isSet(file), "cannot be empty")
-	b.require(list, len(s.Recipients) > 0 || s.RecipientsFile != "" || !b.isSet(list), "cannot be empty")
 	if _, err := snapshot.Recipients(s.Recipients); err != nil {
 		b.fail(b.origin(list), "%s: %v", list, err)
 	} else if _, err := s.ReadRecipients(); err != nil {
