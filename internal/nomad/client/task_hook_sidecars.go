@@ -39,5 +39,5 @@ func (h *sidecarsHook) prestart(ctx context.Context, scope *hookScope) error {
 // isSidecarNotListening needs the allocation's lock.
 func (t *taskRunner) isSidecarNotListening() bool {
 	isSidecarProxy := t.driver == jobspec.ProxyDriver && t.sidecar
-	return isSidecarProxy && t.alive() && !(t.running() && t.listening)
+	return isSidecarProxy && t.alive() && (!t.running() || !t.listening)
 }
