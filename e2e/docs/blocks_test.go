@@ -14,6 +14,7 @@ import (
 var followedBy = map[string]string{
 	"quick-start.md":     "e2e/docs/follow_test.go",
 	"cluster.md":         "e2e/docs/follow_test.go",
+	"cluster-by-hand.md": "e2e/docs/follow_test.go",
 	"upgrade.md":         "e2e/docs/follow_test.go",
 	"permissions.md":     "e2e/docs/follow_test.go",
 	"services.md":        "e2e/docs/follow_test.go",

@@ -53,7 +53,7 @@ func TestTheReferenceListsTheCommands(t *testing.T) {
 	)
 	binary := filepath.Join(build(t), "muster")
 	var want string
-	for _, top := range []string{"consul", "nomad", "muster kube"} {
+	for _, top := range []string{"consul", "nomad", "muster cluster", "muster kube"} {
 		want += commandRows(t, binary, strings.Fields(top), "")
 	}
 	intro, got, _ := strings.Cut(read(t, page), heading)

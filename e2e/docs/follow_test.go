@@ -23,7 +23,8 @@ var sites = map[string]struct {
 	"services.md":        {machines: "laptop"},
 	"jobs.md":            {machines: "laptop"},
 	"troubleshooting.md": {machines: "laptop"},
-	"cluster.md":         {machines: "s1 s2 s3 web-1 dc2-s1"},
+	"cluster.md":         {machines: "s1 s2 s3 web-1 web-2"},
+	"cluster-by-hand.md": {machines: "s1 s2 s3 web-1 dc2-s1"},
 	"upgrade.md":         {machines: "s1 s2 s3 web-1", setUp: "last-release.sh"},
 	"migration.md":       {machines: "new old", setUp: "old-and-new.sh"},
 }

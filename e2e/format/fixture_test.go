@@ -11,6 +11,8 @@
 // Some commands change only a state that lacks their rows. So all sets but the first also have dc1-new
 // and dc2-new, whose Raft snapshots are from before they had ACLs, a CA or each other.
 //
+// From version 2 a set also has dc1-managed, the server of a cluster that `cluster init` made. It has no .json.
+//
 // Every secret in them was made for these tests.
 package format_test
 
@@ -57,6 +59,8 @@ type fixture string
 func (f fixture) name() string { return filepath.Base(string(f)) }
 
 func (f fixture) datacenter() string { return strings.TrimSuffix(f.name(), "-new") }
+
+func (f fixture) isManaged() bool { return f.name() == managedFixture }
 
 func (f fixture) read(t *testing.T, extension string) []byte {
 	content, err := os.ReadFile(string(f) + extension)

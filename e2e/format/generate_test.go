@@ -50,7 +50,7 @@ func TestGenerate(t *testing.T) {
 	if *released {
 		g.binary = agenttest.Release(t)
 	}
-	if t.Run("grown", g.grown) && t.Run("new", g.new) {
+	if t.Run("grown", g.grown) && t.Run("new", g.new) && t.Run("managed", g.managed) {
 		check(t, os.CopyFS(target, os.DirFS(g.out)))
 	}
 }

@@ -26,6 +26,10 @@ func (f fixture) readings(t *testing.T) (all []reading) {
 
 func TestADataDirectoryOpens(t *testing.T) {
 	eachFixture(t, func(t *testing.T, f fixture) {
+		if f.isManaged() {
+			f.wantManagedServerToStart(t)
+			return
+		}
 		ports := agenttest.ReservePorts(t)
 		s := start(t, exercise.Config{Datacenter: f.datacenter(), Node: "alpha", Ports: ports, Dir: f.unpack(t), Consul: ports.WAN(f.datacenter())})
 		for _, r := range f.readings(t) {
@@ -37,6 +41,10 @@ func TestADataDirectoryOpens(t *testing.T) {
 
 func TestASnapshotRestores(t *testing.T) {
 	eachFixture(t, func(t *testing.T, f fixture) {
+		if f.isManaged() {
+			f.wantManagedSnapshotToStart(t)
+			return
+		}
 		// An empty secondary has no tokens until it reaches its primary, so each datacenter is its own primary here.
 		settings := agenttest.Deny + "\n" + `primary_datacenter = "` + f.datacenter() + `"`
 		s := start(t, exercise.Config{Datacenter: f.datacenter(), Node: "beta", Ports: agenttest.ReservePorts(t), Dir: t.TempDir(), Consul: settings})

@@ -17,6 +17,8 @@ import (
 	"muster/internal/config"
 )
 
+const nodeIDFile = "node-id"
+
 // openDataDir creates the data directory and returns the node's ID: the one that it joined
 // with or the configured one, else the one from an earlier run, else a new one.
 func openDataDir(c *config.Config, credentials *enrol.Credentials, logger hclog.Logger) (nodeID string, err error) {
@@ -27,13 +29,18 @@ func openDataDir(c *config.Config, credentials *enrol.Credentials, logger hclog.
 	}
 	switch {
 	case credentials != nil:
-		return credentials.Identity().NodeID, nil
+		nodeID = credentials.Identity().NodeID
+		// The file is only for operators, who need the ID for peers.json, so a full disk does not stop the agent.
+		if err := maybe.WriteFile(filepath.Join(c.DataDir, nodeIDFile), []byte(nodeID), 0o600); err != nil {
+			logger.Warn("could not write the node's ID", "error", err)
+		}
+		return nodeID, nil
 	case c.NodeID != "":
 		return c.NodeID, nil
 	case c.DataDir == "":
 		return newNodeID(c, logger), nil
 	}
-	return keptUUID(filepath.Join(c.DataDir, "node-id"), func() string { return newNodeID(c, logger) })
+	return keptUUID(filepath.Join(c.DataDir, nodeIDFile), func() string { return newNodeID(c, logger) })
 }
 
 func makeDataDir(c *config.Config) error {

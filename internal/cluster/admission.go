@@ -107,7 +107,7 @@ func (a *admission) check(node *memberlist.Node, joining bool) error {
 	switch {
 	case tags["muster"] == "" || node.Addr.To16() == nil:
 		return fmt.Errorf("member %s is not a Muster agent: Muster and Consul cannot share a cluster", c)
-	case a.excludes(c.id):
+	case a.excludes(c.id) && c.name != a.settings.Name: // memberlist must see a predecessor with this agent's name, in order to refute it
 		return fmt.Errorf("member %s was evicted", c)
 	case (tags[wanTag] != "") != a.wan:
 		return fmt.Errorf("member %s is in the other kind of pool: retry_join takes LAN ports, and retry_join_wan WAN ports", c)
