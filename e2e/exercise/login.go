@@ -24,7 +24,8 @@ func (r *Round) logInBy(kind, config, bearer string) (token secretToken) {
 	return token
 }
 
-func (r *Round) logIn() {
+// newJWT returns a JWT for the round's audience, and the public key in PEM that checks it.
+func (r *Round) newJWT() (bearer string, key []byte) {
 	public, private, err := ed25519.GenerateKey(nil)
 	check(r.t, err)
 	der, err := x509.MarshalPKIXPublicKey(public)
@@ -33,10 +34,13 @@ func (r *Round) logIn() {
 	check(r.t, err)
 	now := time.Now()
 	claims := jwt.Claims{Subject: "me", Audience: jwt.Audience{r.name}, IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(now.Add(time.Hour))}
-	bearer, err := jwt.Signed(signer).Claims(claims).Serialize()
+	bearer, err = jwt.Signed(signer).Claims(claims).Serialize()
 	check(r.t, err)
+	return bearer, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})
+}
 
-	key := pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})
+func (r *Round) logIn() {
+	bearer, key := r.newJWT()
 	token := r.logInBy("jwt", fmt.Sprintf(`{"JWTValidationPubKeys": [%q], "JWTSupportedAlgs": ["EdDSA"], "BoundAudiences": ["ROUND"]}`, key), bearer)
 	r.consul.sendAs(token.SecretID, "POST /v1/acl/logout", "")
 	r.consul.send("DELETE /v1/acl/auth-method/login", "")

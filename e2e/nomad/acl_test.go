@@ -202,7 +202,7 @@ func TestWithACLsOff(t *testing.T) {
 	if token := got(a.Nomad("").ACLTokens().Self(nil))(t); token.AccessorID != "acls-disabled" {
 		t.Errorf("got %+v", token)
 	}
-	a.Do("", "GET", "/v1/acl/auth-methods", nil).Want(http.StatusNotImplemented, "auth methods")
+	a.Do("", "GET", "/v1/quotas", nil).Want(http.StatusNotImplemented, "quotas")
 	a.Do("", "POST", "/v1/quota/db", nil).Want(http.StatusNotImplemented, "quotas")
 }
 

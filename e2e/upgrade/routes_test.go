@@ -30,10 +30,15 @@ var notCalled = map[string]string{
 	"/v1/volume/":                       "they need a level that the release lacks, so a round calls them only after the upgrade",
 	"/v1/volumes/":                      "they need a level that the release lacks, so a round calls them only after the upgrade",
 	"/v1/internal/service-virtual-ip":   "it needs a level that the release lacks, so a round calls it only after the upgrade",
+	"/v1/acl/oidc/":                     "they need a level that the release lacks, so a round calls them only after the upgrade",
+	"/v1/muster/logout":                 "the release lacks it, so a round calls it only after the upgrade",
 	"/v1/discovery-chain/":              "it compiles a chain, which is not stored",
 	"/v1/muster/line":                   "it connects an agent to a node",
 	"/v1/muster/replica/adopt":          "only a secondary takes it: TestTwoDatacenters calls it",
 }
+
+// notCalledOnNomad is notCalled for paths that the Consul API has too. They need a level that the release lacks.
+var notCalledOnNomad = []string{"/v1/acl/auth-method", "/v1/acl/binding-rule", "/v1/acl/login", "/v1/muster/import/binding-rule/"}
 
 // wantEveryRouteCalled fails for each route of this build that may write, and that no request of the round reached.
 // Node routes are left out. They exist only on the cluster port, where the round's agents call them.
@@ -44,15 +49,18 @@ func wantEveryRouteCalled(t *testing.T, r *exercise.Round) {
 	for nomad, table := range map[bool][]route.Route{false: a.Routes(), true: a.NomadRoutes()} {
 		called := calledPatterns(table, slices.DeleteFunc(slices.Clone(r.Requests), func(q exercise.Request) bool { return q.Nomad != nomad }))
 		for _, rt := range table {
-			if mayWrite(rt) && !called[rt.Pattern] {
+			if mayWrite(rt, nomad) && !called[rt.Pattern] {
 				t.Errorf("e2e/exercise does not call %s (of the scheduler's API: %v)", rt.Pattern, nomad)
 			}
 		}
 	}
 }
 
-func mayWrite(rt route.Route) bool {
+func mayWrite(rt route.Route, nomad bool) bool {
 	method, path, _ := rt.Parts()
+	if nomad && slices.ContainsFunc(notCalledOnNomad, func(start string) bool { return strings.HasPrefix(path, start) }) {
+		return false
+	}
 	for start := range notCalled {
 		if strings.HasPrefix(path, start) {
 			return false

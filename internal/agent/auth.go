@@ -48,6 +48,7 @@ func (a *Agent) openAccessControl(c *config.Config) (*accessControl, error) {
 	logins := login.New(login.Config{
 		Enabled: c.ACL.Enabled, Datacenter: c.Datacenter, Secondary: settings.Primary != nil, RunsScheduler: c.Scheduler != nil, NomadOnly: c.NomadOnly,
 		Identity: service, Server: a.cluster.server, Scheduler: keys.Workloads{}, Logger: settings.Logger,
+		MinTTL: settings.MinTTL, MaxTTL: settings.MaxTTL,
 	})
 	return &accessControl{identity: service, logins: logins, usage: tracker, decisions: decisions.NewLog(c.NodeName, !c.Server, a.logger.Named("acl"))}, nil
 }

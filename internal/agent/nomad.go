@@ -54,7 +54,7 @@ func (a *Agent) newNomadRouter(c *config.Config, auditor route.Auditor) *route.R
 		Resolver: a.auth.identity.Nomad, Recorder: a.auth.decisions, Auditor: auditor,
 		Logger: a.logger.Named("http"), Headers: headersOf(s.ResponseHeaders),
 	})
-	router.Add(slices.Concat(a.auth.identity.NomadRoutes(), a.explanationRoutes(a.nomad.link), []route.Route{demand.Route(wire.Nomad, router)})...)
+	router.Add(slices.Concat(a.auth.identity.NomadRoutes(), a.auth.logins.NomadRoutes(), a.explanationRoutes(a.nomad.link), []route.Route{demand.Route(wire.Nomad, router)})...)
 	return router
 }
 

@@ -26,6 +26,9 @@ var (
 // ErrDisabled is the Consul API's answer to an ACL request while ACLs are off.
 var ErrDisabled = wire.Errorf(http.StatusUnauthorized, "ACL support disabled")
 
+// ErrNomadDisabled is the Nomad API's.
+var ErrNomadDisabled = wire.BadRequest("ACL support disabled")
+
 // Disable makes the agent that is asked answer each of the routes with err, at once.
 func Disable(routes []route.Route, err error) {
 	for i := range routes {

@@ -45,7 +45,7 @@ func (s *Service) bootstrapNomad(r *route.Request) (any, error) {
 	if refusal, ok := errors.AsType[*wire.Error](err); ok && refusal.Status == http.StatusForbidden && !errors.Is(err, errRemoteBootstrap) {
 		return nil, wire.BadRequest("ACL bootstrap already done (reset index: %d)", bootstrapOf(s.state()).ResetIndex)
 	}
-	return s.nomadTokenReply(stored, err)
+	return s.NomadTokenReply(stored, err)
 }
 
 // bootstrapWith stores the cluster's first token, whichever API it comes through.

@@ -66,5 +66,5 @@ func (s *Service) importNomadToken(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.nomadTokenReply(createToken.Run(r.Context(), r, createTokenRequest{Token: t}))
+	return s.NomadTokenReply(createToken.Run(r.Context(), r, createTokenRequest{Token: t}))
 }

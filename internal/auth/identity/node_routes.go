@@ -71,5 +71,7 @@ func (s *Service) findGlobal(r *route.Request) lookupResult {
 	if !t.IsGlobal() {
 		return lookupResult{Unknown: &guard.UnknownTokenError{Accessor: t.AccessorID, Reason: "the token is local to the primary datacenter"}}
 	}
-	return lookupResult{Rights: s.config.tokenRights(r.State, t, r.Query.Get("in"))}
+	shared := *t.shared()
+	shared.RoleIDs = t.roleIDsOf(r.State, Consul) // the Nomad API's roles are not replicated
+	return lookupResult{Rights: s.config.tokenRights(r.State, &shared, r.Query.Get("in"))}
 }

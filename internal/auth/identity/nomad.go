@@ -39,7 +39,7 @@ func (c *Config) nomadRights(s *store.Snapshot, secret acl.Secret, now time.Time
 // addNamed adds the Nomad policies with those names. A token may name a policy that does not exist.
 func (r *Rights) addNamed(s *store.Snapshot, names []string) {
 	for _, name := range names {
-		if p := nomadPolicy(s, name); p != nil {
+		if p := NomadPolicy(s, name); p != nil {
 			r.Index = max(r.Index, p.ModifyIndex)
 			r.Sources = append(r.Sources, p.Source())
 		} else {
@@ -48,7 +48,8 @@ func (r *Rights) addNamed(s *store.Snapshot, names []string) {
 	}
 }
 
-func nomadPolicy(s *store.Snapshot, name string) *Policy {
+// NomadPolicy returns the Nomad API's policy with that name, or nil.
+func NomadPolicy(s *store.Snapshot, name string) *Policy {
 	return policiesByName.First(s, nameKey(Nomad, name))
 }
 

@@ -51,7 +51,7 @@ func BoundPolicies(s *store.Snapshot, task JobACL) []*Policy {
 }
 
 var putNomadPolicy = store.NewCommand("acl-nomad-policy-put", func(tx *store.Tx, p Policy) (struct{}, error) {
-	if stored := nomadPolicy(tx.Snapshot, p.Name); stored != nil {
+	if stored := NomadPolicy(tx.Snapshot, p.Name); stored != nil {
 		p.ID = stored.ID
 		p.Stamp = stored.Stamp
 	}
@@ -61,7 +61,7 @@ var putNomadPolicy = store.NewCommand("acl-nomad-policy-put", func(tx *store.Tx,
 })
 
 var deleteNomadPolicy = store.NewCommand("acl-nomad-policy-delete", func(tx *store.Tx, name string) (struct{}, error) {
-	if p := nomadPolicy(tx.Snapshot, name); p != nil {
+	if p := NomadPolicy(tx.Snapshot, name); p != nil {
 		Policies.Delete(tx, p.ID)
 	}
 	return struct{}{}, nil

@@ -63,7 +63,7 @@ func (s *Service) heldPolicies(r *route.Request) func(*Policy) bool {
 }
 
 func (s *Service) readNomadPolicy(r *route.Request) (any, error) {
-	p := nomadPolicy(r.State, r.PathValue("name"))
+	p := NomadPolicy(r.State, r.PathValue("name"))
 	if err := requireHeld(r, s.heldPolicies(r)(p), nomadPoliciesTopic); err != nil {
 		return nil, err
 	}

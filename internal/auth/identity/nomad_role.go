@@ -6,8 +6,8 @@ import (
 	"muster/internal/store"
 )
 
-// nomadRole returns the Nomad API's role that link names, or nil.
-func nomadRole(s *store.Snapshot, link Link) *Role {
+// NomadRole returns the Nomad API's role that link names, or nil.
+func NomadRole(s *store.Snapshot, link Link) *Role {
 	if link.ID == "" {
 		return rolesByName.First(s, nameKey(Nomad, link.Name))
 	}
@@ -22,17 +22,17 @@ var errNoNomadRole = wire.NotFound("ACL role not found")
 var putNomadRole = store.NewCommand("acl-nomad-role-put", func(tx *store.Tx, w aclapi.Write[Role]) (*Role, error) {
 	role := w.Row
 	if w.Update {
-		stored := nomadRole(tx.Snapshot, Link{ID: role.ID})
+		stored := NomadRole(tx.Snapshot, Link{ID: role.ID})
 		if stored == nil {
 			return nil, errNoNomadRole
 		}
 		role.Stamp = stored.Stamp
 	}
-	if other := nomadRole(tx.Snapshot, Link{Name: role.Name}); other != nil && other.ID != role.ID {
+	if other := NomadRole(tx.Snapshot, Link{Name: role.Name}); other != nil && other.ID != role.ID {
 		return nil, wire.BadRequest("role with name %s already exists", role.Name)
 	}
 	for _, name := range role.PolicyNames {
-		if nomadPolicy(tx.Snapshot, name) == nil {
+		if NomadPolicy(tx.Snapshot, name) == nil {
 			return nil, wire.BadRequest("cannot find policy %s", name)
 		}
 	}
@@ -42,7 +42,7 @@ var putNomadRole = store.NewCommand("acl-nomad-role-put", func(tx *store.Tx, w a
 })
 
 var deleteNomadRole = store.NewCommand("acl-nomad-role-delete", func(tx *store.Tx, id string) (struct{}, error) {
-	if nomadRole(tx.Snapshot, Link{ID: id}) == nil {
+	if NomadRole(tx.Snapshot, Link{ID: id}) == nil {
 		return struct{}{}, errNoNomadRole
 	}
 	Roles.Delete(tx, id)

@@ -82,7 +82,7 @@ func (t *Token) holds(role *Role) bool {
 }
 
 func readNomadRole(r *route.Request) (any, error) {
-	role := nomadRole(r.State, Link{r.PathValue("id"), r.PathValue("name")})
+	role := NomadRole(r.State, Link{r.PathValue("id"), r.PathValue("name")})
 	if err := requireHeld(r, ownToken(r).holds(role), nomadRolesTopic); err != nil {
 		return nil, err
 	}

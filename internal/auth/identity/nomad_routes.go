@@ -12,8 +12,6 @@ import (
 	"muster/internal/store"
 )
 
-var errNomadDisabled = wire.BadRequest("ACL support disabled")
-
 const ownTokenPattern = "GET /v1/acl/token/self"
 
 // NomadRoutes returns Nomad's ACL API.
@@ -60,7 +58,7 @@ func (s *Service) NomadRoutes() []route.Route {
 	}
 	routes = append(routes, s.nomadImportRoutes()...)
 	if !s.config.Enabled {
-		aclapi.Disable(routes, errNomadDisabled)
+		aclapi.Disable(routes, aclapi.ErrNomadDisabled)
 		self := slices.IndexFunc(routes, func(rt route.Route) bool { return rt.Pattern == ownTokenPattern })
 		routes[self].Handle = readDisabledToken
 	}

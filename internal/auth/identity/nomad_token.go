@@ -7,7 +7,7 @@ import (
 	"muster/internal/store"
 )
 
-// NomadFields is the part of a token that only the Nomad API writes.
+// NomadFields is the part of a token that only the Nomad API and its binding rules write.
 type NomadFields struct {
 	Type        TokenType
 	PolicyNames []string      `cbor:",omitempty"`
@@ -42,13 +42,14 @@ var updateNomadToken = store.NewCommand("acl-nomad-token-update", func(tx *store
 	}
 	next := *stored
 	next.Name = t.Name
-	next.RoleIDs = t.RoleIDs
+	next.RoleIDs = append(t.RoleIDs, stored.roleIDsOf(tx.Snapshot, Consul)...)
 	next.Nomad.Type = t.Nomad.Type
 	next.Nomad.PolicyNames = t.Nomad.PolicyNames
 	return SaveToken(tx, next), nil
 })
 
-var deleteNomadToken = store.NewCommand("acl-nomad-token-delete", func(tx *store.Tx, accessor string) (struct{}, error) {
+// DeleteNomadToken deletes the Nomad API's token with an accessor.
+var DeleteNomadToken = store.NewCommand("acl-nomad-token-delete", func(tx *store.Tx, accessor string) (struct{}, error) {
 	if t := Tokens.Get(tx.Snapshot, accessor); t == nil || t.API != Nomad {
 		return struct{}{}, wire.BadRequest("Cannot delete nonexistent tokens") // the path may hold a secret by mistake
 	}

@@ -28,9 +28,18 @@ type nomadToken struct {
 	nomadTokenStub
 	SecretID      string
 	ExpirationTTL wire.Duration `json:",omitzero"`
+	// These are for a token that a login made. An update leaves them as they are.
+	AuthMethod string       `json:",omitempty"`
+	Consul     consulGrants `json:",omitzero"`
 }
 
-// nomadReply returns a token of either API as Nomad shows it. A token of the Consul API has no policies or roles here.
+// consulGrants are what the Consul API's binding rules granted.
+type consulGrants struct {
+	linkedGrants
+	Roles []Link `json:",omitempty"`
+}
+
+// nomadReply returns a token of either API as Nomad shows it.
 func (t *Token) nomadReply(s *store.Snapshot) nomadToken {
 	stub := nomadTokenStub{
 		AccessorID: t.AccessorID, Name: cmp.Or(t.Name, t.Description), Type: cmp.Or(t.Nomad.Type, Client), Policies: t.Nomad.PolicyNames,
@@ -39,15 +48,16 @@ func (t *Token) nomadReply(s *store.Snapshot) nomadToken {
 	if !t.ExpirationTime.IsZero() {
 		stub.ExpirationTime = new(t.ExpirationTime.UTC())
 	}
-	for _, role := range t.roles(s) {
-		if role.API == Nomad {
-			stub.Roles = append(stub.Roles, Link{role.ID, role.Name})
-		}
+	stub.Roles = t.roleLinks(s, Nomad)
+	reply := nomadToken{nomadTokenStub: stub, SecretID: t.SecretID.Reveal(), ExpirationTTL: wire.Duration(t.Nomad.TTL), AuthMethod: t.AuthMethod}
+	if t.AuthMethod != "" {
+		reply.Consul = consulGrants{t.linked(s), t.roleLinks(s, Consul)}
 	}
-	return nomadToken{stub, t.SecretID.Reveal(), wire.Duration(t.Nomad.TTL)}
+	return reply
 }
 
-func (s *Service) nomadTokenReply(t *Token, err error) (any, error) {
+// NomadTokenReply is TokenReply for the Nomad API.
+func (s *Service) NomadTokenReply(t *Token, err error) (any, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +84,7 @@ func decodeNomadToken(r *route.Request) (Token, error) {
 	if err = cmp.Or(err, aclapi.CheckLength("Name", body.Name, aclapi.MaxName)); err != nil {
 		return Token{}, err
 	}
-	roleIDs, err := linkIDs("role", body.Roles, func(link Link) string { return cmp.Or(nomadRole(r.State, link), &Role{}).ID })
+	roleIDs, err := linkIDs("role", body.Roles, func(link Link) string { return cmp.Or(NomadRole(r.State, link), &Role{}).ID })
 	return Token{
 		API: Nomad, AccessorID: cmp.Or(r.PathValue("id"), body.AccessorID), SecretID: acl.Secret(body.SecretID), Name: body.Name, RoleIDs: roleIDs,
 		ExpirationTime: *cmp.Or(body.ExpirationTime, &time.Time{}), Nomad: NomadFields{body.Type, names, body.Global, time.Duration(body.ExpirationTTL)},
@@ -92,7 +102,7 @@ func (s *Service) writeNomadToken(r *route.Request) (any, error) {
 		fresh := NewToken("")
 		t.AccessorID, t.SecretID = fresh.AccessorID, fresh.SecretID
 	case t.SecretID == "" || liveNomadToken(r.State, t.AccessorID, time.Now()) != nil:
-		return s.nomadTokenReply(updateNomadToken.Run(r.Context(), r, t))
+		return s.NomadTokenReply(updateNomadToken.Run(r.Context(), r, t))
 	case t.Nomad.Type == Management:
 		err = wire.BadRequest("Invalid token: cannot upload management tokens")
 	default:
@@ -105,7 +115,7 @@ func (s *Service) writeNomadToken(r *route.Request) (any, error) {
 	if t.ExpirationTime.IsZero() {
 		creation.TTL = t.Nomad.TTL
 	}
-	return s.nomadTokenReply(createToken.Run(r.Context(), r, creation))
+	return s.NomadTokenReply(createToken.Run(r.Context(), r, creation))
 }
 
 // checkLifetime holds a new token's expiry to the configured bounds. An ExpirationTime wins over a TTL.
@@ -126,7 +136,7 @@ func (s *Service) checkLifetime(t Token) error {
 }
 
 func removeNomadToken(r *route.Request) (any, error) {
-	_, err := deleteNomadToken.Run(r.Context(), r, r.PathValue("id"))
+	_, err := DeleteNomadToken.Run(r.Context(), r, r.PathValue("id"))
 	return nil, err
 }
 

@@ -14,10 +14,21 @@ func init() {
 		Builtin: func(p *Policy) bool { return IsBuiltin(p.ID) },
 	})
 	replica.Share(Roles, 1, func(r *Role) *Role { return rowIf(r, r.API == Consul) })
-	replica.ShareBeside(Tokens, 2, func(t *Token) *Token { return rowIf(t, t.IsGlobal()) }, replica.Local[Token]{
+	replica.ShareBeside(Tokens, 2, (*Token).shared, replica.Local[Token]{
 		Builtin: func(t *Token) bool { return t.AccessorID == AnonymousAccessor && !t.HasLinks() },
 		Clashes: clashesWithLocal,
 	})
+}
+
+// shared returns the token as other datacenters get it, or nil if they do not.
+// Nomad policies are left out, because a policy of the same name there is another policy.
+func (t *Token) shared() *Token {
+	if !t.IsGlobal() || len(t.Nomad.PolicyNames) == 0 {
+		return rowIf(t, t.IsGlobal())
+	}
+	shared := *t
+	shared.Nomad = NomadFields{}
+	return &shared
 }
 
 // clashesWithLocal reports whether a local token has t's secret, or whether the secret of one of the two is the other's accessor.

@@ -63,7 +63,24 @@ func NewToken(description string) Token {
 
 // HasLinks reports whether the token has any policy, role or identity.
 func (t *Token) HasLinks() bool {
-	return len(t.PolicyIDs) > 0 || len(t.RoleIDs) > 0 || len(t.templateUses()) > 0
+	return len(t.PolicyIDs) > 0 || len(t.RoleIDs) > 0 || len(t.templateUses()) > 0 || len(t.Nomad.PolicyNames) > 0
+}
+
+// roleIDsOf returns those of the token's roles that belong to an API. Only a login gives a token roles of the other API.
+func (t *Token) roleIDsOf(s *store.Snapshot, api API) (ids []string) {
+	for _, link := range t.roleLinks(s, api) {
+		ids = append(ids, link.ID)
+	}
+	return ids
+}
+
+func (t *Token) roleLinks(s *store.Snapshot, api API) (links []Link) {
+	for _, role := range t.roles(s) {
+		if role.API == api {
+			links = append(links, Link{role.ID, role.Name})
+		}
+	}
+	return links
 }
 
 func expired(at, now time.Time) bool { return !at.IsZero() && !now.Before(at) }
@@ -152,7 +169,7 @@ var updateToken = store.NewCommand("acl-token-update", func(tx *store.Tx, t Toke
 	next.Name = t.Name
 	next.Description = t.Description
 	next.Grants = t.Grants
-	next.RoleIDs = t.RoleIDs
+	next.RoleIDs = append(t.RoleIDs, stored.roleIDsOf(tx.Snapshot, Nomad)...)
 	// Current clients cannot send Rules back, so leaving them out is not enough
 	// to upgrade a legacy token: something must take their place.
 	if t.Legacy.Rules == "" && t.HasLinks() {

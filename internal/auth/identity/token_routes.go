@@ -19,9 +19,12 @@ type tokenReply struct {
 	Name        string `json:",omitempty"`
 	Description string
 	linkedGrants
-	Roles          []Link `json:",omitempty"`
-	Rules          string `json:",omitempty"`
-	Legacy         bool   `json:",omitempty"`
+	Roles []Link `json:",omitempty"`
+	// A login may also grant the Nomad API's policies and roles, which an update leaves as they are.
+	NomadPolicies  []string `json:",omitempty"`
+	NomadRoles     []Link   `json:",omitempty"`
+	Rules          string   `json:",omitempty"`
+	Legacy         bool     `json:",omitempty"`
 	Local          bool
 	AuthMethod     string    `json:",omitempty"`
 	ExpirationTime time.Time `json:",omitzero"`
@@ -34,13 +37,11 @@ func (t *Token) reply(s *store.Snapshot, reveal bool) tokenReply {
 	reply := tokenReply{
 		AccessorID: t.AccessorID, SecretID: acl.Hidden, Name: t.Name, Description: t.Description, linkedGrants: t.linked(s),
 		Rules: t.Legacy.Rules, Legacy: t.Legacy.Type != "", Local: t.Local, AuthMethod: t.AuthMethod, ExpirationTime: t.ExpirationTime, CreateTime: t.CreateTime,
+		Roles: t.roleLinks(s, Consul), NomadRoles: t.roleLinks(s, Nomad), NomadPolicies: t.Nomad.PolicyNames,
 		Hash: hashOf(t.Name, t.Description, t.Grants, t.RoleIDs, t.Legacy, t.Local), Stamp: t.Stamp,
 	}
 	if reveal {
 		reply.SecretID = t.SecretID.Reveal()
-	}
-	for _, role := range t.roles(s) {
-		reply.Roles = append(reply.Roles, Link{role.ID, role.Name})
 	}
 	return reply
 }
@@ -193,6 +194,9 @@ func (s *Service) expand(state *store.Snapshot, t *Token, plain tokenReply) expa
 	}
 	ids := slices.Clone(t.PolicyIDs)
 	for _, role := range t.roles(state) {
+		if role.API != Consul {
+			continue
+		}
 		reply.ExpandedRoles = append(reply.ExpandedRoles, role.reply(state))
 		ids = append(ids, role.PolicyIDs...)
 	}

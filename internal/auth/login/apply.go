@@ -15,6 +15,8 @@ const loginTopic = "acl-logins"
 func init() {
 	store.Enum[MethodType](store.Level1, "jwt", "kubernetes")
 	store.Enum[BindType](store.Level1, "service", "node", "role", "policy", "templated-policy")
+	store.Enum(store.Level2, typeOIDC)
+	store.Enum(store.Level2, bindManagement)
 
 	methods.OnChange("10-topics", func(tx *store.Tx, _, _ *Method) { tx.Touch(loginTopic) })
 	bindingRules.OnChange("10-topics", func(tx *store.Tx, _, _ *BindingRule) { tx.Touch(loginTopic) })

@@ -19,7 +19,10 @@ import (
 // A BindType says what a BindingRule grants.
 type BindType string
 
+const bindManagement BindType = "management"
+
 // A BindingRule says what a login is granted if its attributes pass a selector.
+// It names a role or a policy of the API that made it, and applies to logins through both.
 type BindingRule struct {
 	ID, Description, AuthMethod string
 	Selector                    string
@@ -27,6 +30,9 @@ type BindingRule struct {
 	BindName                    string
 	BindVars                    *identity.Variables `json:",omitempty"`
 	store.Stamp
+
+	API   identity.API `json:"-" cbor:"API,omitempty" level:"2" bexpr:"-"` // empty for the Consul API
+	Times times        `json:"-" cbor:"Times,omitzero" level:"2" bexpr:"-"`
 }
 
 var (
@@ -51,8 +57,12 @@ func (m *Method) maps(attribute string) bool {
 	if m.Kubernetes != nil {
 		return kind == "serviceaccount" && slices.Contains(kubeauth.Attributes, name)
 	}
-	mappings := map[string]map[string]string{"value": m.Config.ClaimMappings, "list": m.Config.ListClaimMappings}
-	return slices.Contains(slices.Collect(maps.Values(mappings[kind])), name)
+	return slices.Contains(slices.Collect(maps.Values(m.mappings(kind))), name)
+}
+
+// mappings returns the method's claim mappings for attributes of the kind value or list.
+func (m *Method) mappings(kind string) map[string]string {
+	return map[string]map[string]string{"value": m.Config.ClaimMappings, "list": m.Config.ListClaimMappings}[kind]
 }
 
 // sampleValue returns a value that stands for any login's, or "" if the attribute cannot be part of a name.
@@ -83,6 +93,10 @@ func (b *BindingRule) grant(s *store.Snapshot, datacenter string, t *identity.To
 	if err = cmp.Or(err, badVariable); err != nil {
 		return err
 	}
+	if b.isNomads() {
+		b.grantNomads(s, t, name)
+		return nil
+	}
 	switch b.BindType {
 	case "service":
 		t.ServiceIdentities = append(t.ServiceIdentities, identity.ServiceIdentity{ServiceName: name})
@@ -102,10 +116,28 @@ func (b *BindingRule) grant(s *store.Snapshot, datacenter string, t *identity.To
 	return t.Check()
 }
 
+// grantNomads is grant for a rule of the Nomad API. name is its BindName, filled in.
+func (b *BindingRule) grantNomads(s *store.Snapshot, t *identity.Token, name string) {
+	switch b.BindType {
+	case "role":
+		if role := identity.NomadRole(s, identity.Link{Name: name}); role != nil && !slices.Contains(t.RoleIDs, role.ID) {
+			t.RoleIDs = append(t.RoleIDs, role.ID)
+		}
+	case "policy":
+		if identity.NomadPolicy(s, name) != nil && !slices.Contains(t.Nomad.PolicyNames, name) {
+			t.Nomad.PolicyNames = append(t.Nomad.PolicyNames, name)
+		}
+	case bindManagement:
+		if !slices.Contains(t.PolicyIDs, identity.GlobalManagementID) {
+			t.PolicyIDs = append(t.PolicyIDs, identity.GlobalManagementID)
+		}
+	}
+}
+
 var putBindingRule = store.NewCommand("acl-binding-rule-put", func(tx *store.Tx, w aclapi.Write[BindingRule]) (*BindingRule, error) {
 	stored := bindingRules.Get(tx.Snapshot, w.Row.ID)
 	switch {
-	case stored == nil && w.Update:
+	case stored == nil && w.Update, stored != nil && stored.API != w.Row.API:
 		return nil, aclapi.NotFound("binding rule")
 	case methods.Get(tx.Snapshot, w.Row.AuthMethod) == nil:
 		return nil, errNoMethod
@@ -115,6 +147,9 @@ var putBindingRule = store.NewCommand("acl-binding-rule-put", func(tx *store.Tx,
 		return nil, wire.BadRequest("Too many binding rules for one auth method: limit %d", aclapi.MaxLinks)
 	}
 	w.Row.Stamp = cmp.Or(stored, new(BindingRule)).Next(tx)
+	if w.Row.isNomads() {
+		w.Row.Times = cmp.Or(stored, new(BindingRule)).Times.next(tx)
+	}
 	bindingRules.Put(tx, &w.Row)
 	return &w.Row, nil
 })

@@ -46,15 +46,23 @@ func (s *Service) writeBindingRule(r *route.Request) (any, error) {
 }
 
 func readBindingRule(r *route.Request) (any, error) {
-	if b := bindingRules.Get(r.State, r.PathValue("id")); b != nil {
+	if b := bindingRules.Get(r.State, r.PathValue("id")); b != nil && !b.isNomads() {
 		return b, nil
 	}
 	return nil, aclapi.NotFound("binding rule")
 }
 
-func listBindingRules(r *route.Request) (any, error) {
-	if name := r.Query.Get("authmethod"); name != "" {
-		return route.Filter(r, slices.Collect(rulesByMethod.Find(r.State, name)))
+func removeBindingRule(r *route.Request) (any, error) {
+	if nomadRule(r.State, r.PathValue("id")) != nil {
+		return nil, wire.NotFound("Cannot find binding rule to delete")
 	}
-	return route.Filter(r, slices.Collect(bindingRules.Scan(r.State, "")))
+	return aclapi.Deleting(deleteBindingRule)(r)
+}
+
+func listBindingRules(r *route.Request) (any, error) {
+	rules := bindingRules.Scan(r.State, "")
+	if name := r.Query.Get("authmethod"); name != "" {
+		rules = rulesByMethod.Find(r.State, name)
+	}
+	return route.Filter(r, slices.DeleteFunc(slices.Collect(rules), (*BindingRule).isNomads))
 }

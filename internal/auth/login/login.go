@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +18,7 @@ import (
 	"muster/internal/auth/identity"
 	"muster/internal/auth/login/jwtauth"
 	"muster/internal/auth/login/kubeauth"
+	"muster/internal/auth/login/oidcauth"
 	"muster/internal/auth/nameclaim"
 	"muster/internal/store"
 )
@@ -28,46 +31,101 @@ func (s *Service) login(r *route.Request) (any, error) {
 	if err := r.Decode(&body); err != nil {
 		return nil, err
 	}
-	m := methods.Get(r.State, body.AuthMethod)
-	if m == nil { // the name is not repeated, since it could be a secret in the wrong field
+	return s.config.Identity.TokenReply(s.logInWith(r, body.AuthMethod, body.BearerToken, metaNote(body.Meta)))
+}
+
+func (s *Service) nomadLogin(r *route.Request) (any, error) {
+	var body struct{ AuthMethodName, LoginToken string }
+	if err := r.Decode(&body); err != nil {
+		return nil, err
+	}
+	return s.config.Identity.NomadTokenReply(s.logInWith(r, body.AuthMethodName, body.LoginToken, ""))
+}
+
+// metaNote returns what a login's Meta adds to its token's description.
+func metaNote(meta map[string]string) string {
+	if len(meta) == 0 {
+		return ""
+	}
+	text, _ := json.Marshal(meta)
+	return ": " + string(text)
+}
+
+func (s *Service) methodToLogInTo(r *route.Request, name string) (*Method, error) {
+	m := methods.Get(r.State, name)
+	if m == nil || r.API() == wire.Nomad && !m.servesNomad(r.State) {
+		// The name is not repeated, since it could be a secret in the wrong field.
 		return nil, s.refuseLogin(r, nil, "no auth method has that name")
 	}
-	bearer := acl.Secret(strings.TrimSpace(body.BearerToken))
-	attributes, pod, err := s.verify(r.Context(), m, bearer)
-	for _, unavailable := range []error{jwtauth.ErrNoKeys, kubeauth.ErrNoReview} {
-		if errors.Is(err, unavailable) {
-			s.config.Logger.Warn("an auth method cannot check logins", "auth_method", m.Name, "error", err)
-			return nil, wire.Errorf(http.StatusServiceUnavailable, "%v; the leader's log has the details", unavailable)
-		}
-	}
-	if err != nil {
-		return nil, s.refuseLogin(r, m, "the bearer token was not accepted: "+err.Error())
-	}
+	return m, nil
+}
 
-	t := identity.NewToken("token created via login")
+// logInWith trades a bearer token for a token of ours. note is added to its description.
+func (s *Service) logInWith(r *route.Request, method, bearerToken, note string) (*identity.Token, error) {
+	m, err := s.methodToLogInTo(r, method)
+	if err != nil {
+		return nil, err
+	}
+	if m.OIDC != nil {
+		return nil, s.refuseLogin(r, m, "the auth method is of type oidc, and takes no bearer token: log in through a browser")
+	}
+	bearer := acl.Secret(strings.TrimSpace(bearerToken))
+	attributes, pod, err := s.verify(r.Context(), m, bearer)
+	if err != nil {
+		return nil, s.failLogin(r, m, fmt.Errorf("the bearer token was not accepted: %w", err))
+	}
+	t := identity.NewToken("token created via login" + note)
 	t.Pod = pod
 	t.AllocID = s.config.Scheduler.AllocationOf(r.State, bearer)
 	if t.AllocID == "" && m.Config.SchedulerKeys {
 		return nil, s.refuseLogin(r, m, "the bearer token is not the identity of an allocation")
 	}
-	t.AuthMethod = m.Name
-	t.Local = m.TokenLocality != "global" || r.CheckPrimary() != nil
-	if len(body.Meta) > 0 {
-		meta, _ := json.Marshal(body.Meta)
-		t.Description += ": " + string(meta)
-	}
 	return s.issue(r, m, t, attributes)
 }
 
+// failLogin returns a 503 for an error that is not the caller's fault, and refuses the login for any other.
+func (s *Service) failLogin(r *route.Request, m *Method, err error) error {
+	for _, unavailable := range []error{jwtauth.ErrNoKeys, kubeauth.ErrNoReview, oidcauth.ErrUnavailable, oidcauth.ErrBusy} {
+		if errors.Is(err, unavailable) {
+			s.config.Logger.Warn("an auth method cannot check logins", "auth_method", m.Name, "error", err)
+			return wire.Errorf(http.StatusServiceUnavailable, "%v; the leader's log has the details", unavailable)
+		}
+	}
+	return s.refuseLogin(r, m, err.Error())
+}
+
+// label makes t a token of the API that the login came through, with the name and the reach that m gives it.
+func (m *Method) label(r *route.Request, t *identity.Token, attributes jwtauth.Attributes) {
+	t.AuthMethod = m.Name
+	global := m.TokenLocality == "global"
+	if r.API() != wire.Nomad {
+		t.Name = m.tokenName(m.TokenNameFormat, attributes)
+		t.Local = !global || r.CheckPrimary() != nil
+		return
+	}
+	t.API = identity.Nomad
+	t.Name = m.tokenName(cmp.Or(m.TokenNameFormat, nomadNameFormat), attributes)
+	t.Nomad.Type = identity.Client
+	t.Nomad.Global = global
+	t.Nomad.TTL = time.Duration(m.MaxTokenTTL)
+	if slices.Contains(t.PolicyIDs, identity.GlobalManagementID) { // a management token has no links
+		t.Nomad.Type = identity.Management
+		t.Nomad.PolicyNames = nil
+		t.Grants = identity.Grants{}
+		t.RoleIDs = nil
+	}
+}
+
 // issue gives t what the binding rules grant to a login with those attributes, and stores it.
-func (s *Service) issue(r *route.Request, m *Method, t identity.Token, attributes jwtauth.Attributes) (any, error) {
+func (s *Service) issue(r *route.Request, m *Method, t identity.Token, attributes jwtauth.Attributes) (*identity.Token, error) {
 	builtin, err := m.bind(r.State, s.config.Datacenter, &t, attributes)
 	if err != nil {
 		return nil, s.refuseLogin(r, m, err.Error())
 	}
 	if !t.HasLinks() {
-		return nil, s.refuseLogin(r, m, "the bearer token is valid, but no binding rule of the auth method grants it anything")
+		return nil, s.refuseLogin(r, m, "the identity is valid, but no binding rule of the auth method grants it anything: "+m.whyUnbound(r.State, attributes))
 	}
+	m.label(r, &t, attributes)
 	if err := nameclaim.CheckToken(r.State, &t); err != nil {
 		return nil, s.refuseLogin(r, m, err.Error())
 	}
@@ -84,7 +142,7 @@ func (s *Service) issue(r *route.Request, m *Method, t identity.Token, attribute
 	if errors.Is(err, errAllocEnded) {
 		return nil, s.refuseLogin(r, m, "the identity's allocation has ended")
 	}
-	return s.config.Identity.TokenReply(stored, err)
+	return stored, err
 }
 
 // hasLimitedSubmitter reports whether an allocation's job has a submitter that holds less than a management token.
@@ -115,6 +173,10 @@ func logout(r *route.Request) (any, error) {
 	}
 	if err := r.CheckPrimary(); err != nil && t.IsGlobal() {
 		return nil, err
+	}
+	if t.API == identity.Nomad {
+		_, err := identity.DeleteNomadToken.Run(r.Context(), r, t.AccessorID)
+		return true, err
 	}
 	return identity.DeleteToken.Run(r.Context(), r, t.AccessorID)
 }

@@ -140,7 +140,7 @@ func TestMethodsAndRulesThatAreRefused(t *testing.T) {
 	} {
 		a.Do(agenttest.Root, "PUT", "/v1/acl/auth-method", object{"Name": "other", "Type": "jwt", "Config": config}).Want(400, why)
 	}
-	a.Do(agenttest.Root, "PUT", "/v1/acl/auth-method", object{"Name": "other", "Type": "oidc"}).Want(400, "lacks")
+	a.Do(agenttest.Root, "PUT", "/v1/acl/auth-method", object{"Name": "other", "Type": "aws-iam"}).Want(400, "lacks")
 	for why, rule := range map[string]api.ACLBindingRule{
 		"value.ap": {Selector: `value.ap != "db"`, BindType: "service", BindName: "web"}, "Selector": {Selector: "(", BindType: "service", BindName: "web"},
 		"value.pp": {Selector: `value["pp"] != "db"`, BindType: "service", BindName: "web"}, "list.team": {Selector: `"red" not in "/list/team"`, BindType: "service", BindName: "web"},

@@ -9,13 +9,17 @@ import (
 	"muster/internal/auth/identity"
 	"muster/internal/auth/login/jwtauth"
 	"muster/internal/auth/login/kubeauth"
+	"muster/internal/auth/login/oidcauth"
 	"muster/internal/store"
 )
 
 // A MethodType says what kind of issuer a Method trusts.
 type MethodType string
 
+const typeOIDC MethodType = "oidc"
+
 // A Method is an auth method: an issuer whose tokens can be traded for ours.
+// The two APIs share one set of names. Only the API that made a method changes it, and both use it.
 type Method struct {
 	Name                     string
 	Type                     MethodType
@@ -25,6 +29,12 @@ type Method struct {
 	Config                   jwtauth.Config
 	Kubernetes               *kubeauth.Config `json:"-" cbor:"Kubernetes,omitempty" bexpr:"-"` // stands for Config in a method of that type
 	store.Stamp
+
+	API             identity.API     `json:"-" cbor:"API,omitempty" level:"2" bexpr:"-"` // empty for the Consul API
+	TokenNameFormat string           `json:",omitempty" cbor:",omitempty" level:"2"`
+	OIDC            *oidcauth.Config `json:"-" cbor:"OIDC,omitempty" level:"2" bexpr:"-"`    // set in a method of that type
+	Verbose         bool             `json:"-" cbor:"Verbose,omitempty" level:"2" bexpr:"-"` // each login's claims go to the debug log
+	Nomad           nomadFields      `json:"-" cbor:"Nomad,omitzero" level:"2" bexpr:"-"`
 }
 
 var methods = store.NewTable("acl-auth-methods", func(m *Method) string { return m.Name })
@@ -32,6 +42,8 @@ var methods = store.NewTable("acl-auth-methods", func(m *Method) string { return
 var putMethod = store.NewCommand("acl-auth-method-put", func(tx *store.Tx, w aclapi.Write[Method]) (*Method, error) {
 	stored := methods.Get(tx.Snapshot, w.Row.Name)
 	switch {
+	case stored != nil && stored.isNomads():
+		return nil, stored.errTaken()
 	case stored == nil && w.Update:
 		return nil, aclapi.NotFound("auth method")
 	case stored != nil && !w.Update:

@@ -10,23 +10,29 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/auth/aclapi"
-	"muster/internal/auth/login/jwtauth"
 	"muster/internal/auth/login/kubeauth"
+	"muster/internal/store"
 )
 
-func removeMethod(r *route.Request) (any, error) {
+func removalOfMethod(r *route.Request) store.Command[string, bool] {
 	if r.CheckPrimary() != nil {
-		return aclapi.Deleting(deleteSecondaryMethod)(r)
+		return deleteSecondaryMethod
 	}
-	return aclapi.Deleting(deleteMethod)(r)
+	return deleteMethod
+}
+
+func removeMethod(r *route.Request) (any, error) {
+	if m := methods.Get(r.State, r.PathValue("id")); m != nil && m.isNomads() {
+		return nil, m.errTaken()
+	}
+	return aclapi.Deleting(removalOfMethod(r))(r)
 }
 
 func writeMethod(r *route.Request) (any, error) {
 	var body struct {
 		Method
-		Config          json.RawMessage
-		NamespaceRules  []struct{}
-		TokenNameFormat string
+		Config         json.RawMessage
+		NamespaceRules []struct{}
 		aclapi.Tenancy
 	}
 	if err := r.Decode(&body); err != nil {
@@ -39,39 +45,49 @@ func writeMethod(r *route.Request) (any, error) {
 		aclapi.CheckLength("DisplayName", m.DisplayName, aclapi.MaxName), aclapi.CheckLength("Description", m.Description, aclapi.MaxDescription)); err != nil {
 		return nil, err
 	}
-	var err error
-	if m.Type == "kubernetes" {
-		m.Kubernetes, err = kubeauth.ParseConfig(body.Config)
-	} else {
-		m.Config, err = jwtauth.ParseConfig(body.Config)
+	err := m.ParseConfig(body.Config)
+	if err == nil {
+		err = m.keepClientSecret(methods.Get(r.State, m.Name))
 	}
 	switch ttl := time.Duration(m.MaxTokenTTL); {
 	case named != "" && named != m.Name:
 		return nil, wire.BadRequest("Auth method Name in URL and payload do not match")
-	case m.Type != "jwt" && m.Type != "kubernetes":
-		return nil, wire.BadRequest("Invalid Auth Method: Muster lacks the Type %.32q; jwt and kubernetes work", m.Type)
-	case len(body.NamespaceRules) > 0 || body.TokenNameFormat != "":
-		return nil, wire.BadRequest("Invalid Auth Method: Muster lacks NamespaceRules and TokenNameFormat")
+	case m.Type != "jwt" && m.Type != typeOIDC && m.Type != "kubernetes":
+		return nil, wire.BadRequest("Invalid Auth Method: Muster lacks the Type %.32q; jwt, oidc and kubernetes work", m.Type)
+	case len(body.NamespaceRules) > 0:
+		return nil, wire.BadRequest("Invalid Auth Method: Muster lacks NamespaceRules")
 	case !slices.Contains([]string{"", "local", "global"}, m.TokenLocality):
 		return nil, wire.BadRequest("Invalid Auth Method: TokenLocality must be local or global")
 	case m.TokenLocality == "global" && r.CheckPrimary() != nil:
 		return nil, wire.BadRequest("Invalid Auth Method: TokenLocality can be global only in the primary datacenter")
 	case ttl < 0 || ttl > aclapi.MaxLifetime:
 		return nil, wire.BadRequest("Invalid Auth Method: MaxTokenTTL must be between zero and 100 years")
+	case ttl == 0 && m.Type == typeOIDC:
+		return nil, wire.BadRequest("Invalid Auth Method: one of Type oidc needs a MaxTokenTTL")
 	case err != nil:
 		return nil, wire.BadRequest("Invalid Auth Method: Config: %v", err)
+	}
+	if err := m.checkNameFormat(); err != nil {
+		return nil, wire.BadRequest("Invalid Auth Method: %v", err)
 	}
 	stored, err := putMethod.Run(r.Context(), r, aclapi.Write[Method]{Row: m, Update: named != ""})
 	if err != nil {
 		return nil, err
 	}
+	for _, warning := range m.warnings() {
+		r.Warn(warning)
+	}
 	return stored.reply(true), nil
 }
 
-// reply returns the auth method as clients see it. The ServiceAccountJWT of a Kubernetes method is hidden unless reveal is set.
+// reply returns the auth method as the Consul API shows it, which is without its client secret.
+// The ServiceAccountJWT of a Kubernetes method is hidden unless reveal is set.
 func (m *Method) reply(reveal bool) any {
 	if m.Kubernetes == nil {
-		return m
+		return struct {
+			*Method
+			Config consulConfig
+		}{m, m.consulConfig()}
 	}
 	type config struct {
 		*kubeauth.Config
@@ -88,17 +104,36 @@ func (m *Method) reply(reveal bool) any {
 }
 
 func readMethod(r *route.Request) (any, error) {
-	if m := methods.Get(r.State, r.PathValue("id")); m != nil {
+	if m := methods.Get(r.State, r.PathValue("id")); m != nil && !m.isNomads() {
 		return m.reply(r.Allows(acl.ACLWrite.Need())), nil
 	}
 	return nil, aclapi.NotFound("auth method")
 }
 
 func listMethods(r *route.Request) (any, error) {
-	listed, err := route.Filter(r, slices.Collect(methods.Scan(r.State, "")))
+	listed, err := route.Filter(r, slices.DeleteFunc(slices.Collect(methods.Scan(r.State, "")), (*Method).isNomads))
 	replies := []any{}
 	for _, m := range listed {
 		replies = append(replies, m.reply(false))
 	}
 	return replies, err
+}
+
+// A SignOnMethod is what anyone may know of an auth method that people log in to.
+type SignOnMethod struct {
+	Name        string
+	Type        MethodType
+	DisplayName string `json:",omitempty"`
+	Default     bool   `json:",omitempty"`
+}
+
+// listSignOnMethods lists the methods of type oidc, and the default method whatever its type.
+func listSignOnMethods(r *route.Request) (any, error) {
+	listed := []SignOnMethod{}
+	for m := range methods.Scan(r.State, "") {
+		if m.Type == typeOIDC || m.Nomad.Default {
+			listed = append(listed, SignOnMethod{m.Name, m.Type, m.DisplayName, m.Nomad.Default})
+		}
+	}
+	return listed, nil
 }

@@ -161,12 +161,24 @@ func (b *BindingRule) possibleBindings(s *store.Snapshot, known knownAttributes,
 
 // candidates returns the names that are worth trying for a rule whose name a workload can choose.
 func (b *BindingRule) candidates(s *store.Snapshot, sample string, need acl.Need) (names []string) {
-	switch b.BindType {
-	case "policy":
+	switch {
+	case b.isNomads() && b.BindType == "policy":
+		for p := range identity.Policies.Scan(s, "") {
+			if p.API == identity.Nomad {
+				names = append(names, p.Name)
+			}
+		}
+	case b.isNomads():
+		for role := range identity.Roles.Scan(s, "") {
+			if role.API == identity.Nomad {
+				names = append(names, role.Name)
+			}
+		}
+	case b.BindType == "policy":
 		for p := range identity.ConsulPolicies(s) {
 			names = append(names, strings.ToLower(p.Name))
 		}
-	case "role":
+	case b.BindType == "role":
 		for role := range identity.ConsulRoles(s) {
 			names = append(names, strings.ToLower(role.Name))
 		}

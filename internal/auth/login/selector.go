@@ -2,6 +2,7 @@ package login
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"muster/internal/api/filter"
@@ -17,14 +18,30 @@ var (
 	otherSpelling = regexp.MustCompile("\\b(value|list|serviceaccount)\\[\\s*[\"`]([^\"`]*)[\"`]\\s*\\]|\"/(value|list|serviceaccount)/([^\"]*)\"")
 )
 
+// tested returns the attributes that the rule's selector names, such as value.team.
+func (b *BindingRule) tested() []string {
+	dotted := otherSpelling.ReplaceAllString(b.Selector, "$1$3.$2$4")
+	names := attribute.FindAllString(quoted.ReplaceAllString(dotted, ""), -1)
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.Contains(name, ".") })
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// unmapped returns an attribute that the selector names and m does not map, or "".
+func (b *BindingRule) unmapped(m *Method) string {
+	for _, name := range b.tested() {
+		if !m.maps(name) {
+			return name
+		}
+	}
+	return ""
+}
+
 // selector compiles the rule's selector. It refuses an attribute that the auth method does
 // not map, since a misspelt one before != would let everybody in.
 func (b *BindingRule) selector(m *Method) (func(jwtauth.Attributes) bool, error) {
-	dotted := otherSpelling.ReplaceAllString(b.Selector, "$1$3.$2$4")
-	for _, name := range attribute.FindAllString(quoted.ReplaceAllString(dotted, ""), -1) {
-		if strings.Contains(name, ".") && !m.maps(name) {
-			return nil, wire.BadRequest("Invalid Binding Rule: Selector names %.128q, which the auth method does not map", name)
-		}
+	if name := b.unmapped(m); name != "" {
+		return nil, wire.BadRequest("Invalid Binding Rule: Selector names %.128q, which the auth method does not map", name)
 	}
 	matches, err := filter.Compile[jwtauth.Attributes](b.Selector)
 	if err != nil {

@@ -1,4 +1,6 @@
-// Package login keeps auth methods and binding rules, and trades an issuer's JWT for a token.
+// Package login keeps auth methods and binding rules, and trades an issuer's JWT or an OIDC provider's code for a token.
+//
+// Both APIs share the methods and the rules. A login through either is granted what the rules of both bind, in one token.
 //
 // Pods log in with their service account's token, and the scheduler's workloads with their identities.
 // Their tokens end with the pod or the allocation. What the built-in rules grant to a workload
@@ -7,6 +9,7 @@ package login
 
 import (
 	"slices"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -14,6 +17,7 @@ import (
 	"muster/internal/auth/identity"
 	"muster/internal/auth/login/jwtauth"
 	"muster/internal/auth/login/kubeauth"
+	"muster/internal/auth/login/oidcauth"
 	"muster/internal/auth/nameclaim"
 	"muster/internal/cluster"
 	"muster/internal/lib/lru"
@@ -37,6 +41,9 @@ type Config struct {
 	Scheduler Scheduler
 	Logger    hclog.Logger
 
+	// MinTTL and MaxTTL bound the MaxTokenTTL of a method that is made through the Nomad API.
+	MinTTL, MaxTTL time.Duration
+
 	RunsScheduler bool
 	NomadOnly     bool // the agent does not serve the Consul API
 }
@@ -50,6 +57,8 @@ type Service struct {
 	config    Config
 	verifiers *lru.Cache[methodVersion, *jwtauth.Verifier]
 	clusters  *lru.Cache[methodVersion, *kubeauth.Cluster]
+	providers *lru.Cache[methodVersion, *oidcauth.Provider]
+	sealer    *oidcauth.Sealer
 	reviews   chan struct{} // holds one value for each review that is under way
 }
 
@@ -59,6 +68,8 @@ func New(config Config) *Service {
 		config:    config,
 		verifiers: lru.New[methodVersion, *jwtauth.Verifier](maxVerifiers),
 		clusters:  lru.New[methodVersion, *kubeauth.Cluster](maxVerifiers),
+		providers: lru.New[methodVersion, *oidcauth.Provider](maxVerifiers),
+		sealer:    oidcauth.NewSealer(),
 		reviews:   make(chan struct{}, maxReviews),
 	}
 	s.Routes = slices.Concat(s.routes(), nameclaim.Routes())

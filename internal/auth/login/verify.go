@@ -2,6 +2,7 @@ package login
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -25,8 +26,20 @@ func (s *Service) verify(ctx context.Context, m *Method, bearer acl.Secret) (jwt
 	if m.Kubernetes != nil {
 		return s.review(ctx, m, bearer)
 	}
-	attributes, err := s.verifier(m).Verify(bearer, time.Now())
+	claims, err := s.verifier(m).Verify(bearer, time.Now())
+	if err != nil {
+		return jwtauth.Attributes{}, identity.Pod{}, err
+	}
+	attributes, err := s.mapClaims(m, claims)
 	return attributes, identity.Pod{}, err
+}
+
+func (s *Service) mapClaims(m *Method, claims jwtauth.Claims) (jwtauth.Attributes, error) {
+	if m.Verbose && s.config.Logger.IsDebug() {
+		text, _ := json.Marshal(claims) // they were decoded from JSON
+		s.config.Logger.Debug("a login's claims", "auth_method", m.Name, "claims", string(text))
+	}
+	return m.Config.Attributes(claims)
 }
 
 func (s *Service) verifier(m *Method) *jwtauth.Verifier {

@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"muster/internal/auth/login"
-	"muster/internal/auth/login/jwtauth"
-	"muster/internal/auth/login/kubeauth"
 	"muster/internal/cli/remoteacl"
 	"muster/internal/store"
 )
@@ -24,12 +22,7 @@ type method struct {
 }
 
 func (m method) parsed() (*login.Method, error) {
-	var err error
-	if m.Type == "kubernetes" {
-		m.Kubernetes, err = kubeauth.ParseConfig(m.Config)
-	} else {
-		m.Method.Config, err = jwtauth.ParseConfig(m.Config)
-	}
+	err := m.ParseConfig(m.Config)
 	return &m.Method, err
 }
 

@@ -2,9 +2,7 @@
 package jwtauth
 
 import (
-	"bytes"
 	"crypto/x509"
-	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -30,6 +28,8 @@ type Config struct {
 	JWTSupportedAlgs []jose.SignatureAlgorithm `json:",omitempty"` // RS256 if empty
 	BoundAudiences   []string                  `json:",omitempty"`
 	BoundIssuer      string                    `json:",omitempty"`
+	// BoundIssuers is the Nomad API's BoundIssuer, which is a list.
+	BoundIssuers []string `json:"-" cbor:"BoundIssuers,omitempty" level:"2" bexpr:"-"`
 	// Each leeway is its default if zero, and none if negative.
 	ExpirationLeeway, NotBeforeLeeway, ClockSkewLeeway wire.Duration `json:",omitzero"`
 
@@ -45,15 +45,24 @@ var algorithms = []jose.SignatureAlgorithm{
 
 var mappedName = pattern.New(`^[a-zA-Z]\w{0,127}$`)
 
-// ParseConfig reads and checks a configuration. It refuses a key that it does not know, which may be a misspelt restriction.
-func ParseConfig(text []byte) (c Config, _ error) {
-	in := json.NewDecoder(bytes.NewReader(text))
-	in.DisallowUnknownFields()
-	if len(text) > 0 {
-		if err := in.Decode(&c); err != nil {
-			return c, err
-		}
+// Algorithms returns those that a token may be signed with.
+func (c Config) Algorithms() []jose.SignatureAlgorithm {
+	if len(c.JWTSupportedAlgs) == 0 {
+		return []jose.SignatureAlgorithm{jose.RS256}
 	}
+	return c.JWTSupportedAlgs
+}
+
+// Issuers returns the bound issuers, whichever API set them.
+func (c Config) Issuers() []string {
+	if c.BoundIssuer != "" {
+		return []string{c.BoundIssuer}
+	}
+	return c.BoundIssuers
+}
+
+// Check refuses a configuration that cannot be used.
+func (c Config) Check() error {
 	sources := min(len(c.JWTValidationPubKeys), 1)
 	if c.SchedulerKeys {
 		sources++
@@ -64,31 +73,31 @@ func ParseConfig(text []byte) (c Config, _ error) {
 		}
 		at, err := url.Parse(source.url)
 		if err != nil || at.Scheme != "http" && at.Scheme != "https" || at.Host == "" {
-			return c, errors.New("JWKSURL or OIDCDiscoveryURL must be an http:// or https:// URL, and its CACert needs it")
+			return errors.New("JWKSURL or OIDCDiscoveryURL must be an http:// or https:// URL, and its CACert needs it")
 		}
 		if source.caCert != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(source.caCert)) {
-			return c, errors.New("a CACert holds no certificate in PEM")
+			return errors.New("a CACert holds no certificate in PEM")
 		}
 		sources++
 	}
 	if sources != 1 {
-		return c, errors.New("exactly one of JWTValidationPubKeys, JWKSURL, OIDCDiscoveryURL and SchedulerKeys must be set")
+		return errors.New("exactly one of JWTValidationPubKeys, JWKSURL, OIDCDiscoveryURL and SchedulerKeys must be set")
 	}
 	for _, algorithm := range c.JWTSupportedAlgs {
 		if !slices.Contains(algorithms, algorithm) {
-			return c, fmt.Errorf("JWTSupportedAlgs: %.32q is not one of %v", algorithm, algorithms)
+			return fmt.Errorf("the signing algorithm %.32q is not one of %v", algorithm, algorithms)
 		}
 	}
 	for _, mappings := range []map[string]string{c.ClaimMappings, c.ListClaimMappings} {
 		names := slices.Sorted(maps.Values(mappings))
 		for i, name := range names {
 			if !mappedName.MatchString(name) || i > 0 && names[i-1] == name {
-				return c, fmt.Errorf("claims are mapped to %.64q: each needs a name of its own, of letters, digits and underscores", name)
+				return fmt.Errorf("claims are mapped to %.64q: each needs a name of its own, of letters, digits and underscores", name)
 			}
 		}
 	}
 	_, err := c.staticKeys()
-	return c, err
+	return err
 }
 
 func (c Config) staticKeys() (keys []jose.JSONWebKey, _ error) {

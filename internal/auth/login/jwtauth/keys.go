@@ -103,13 +103,8 @@ func (v *Verifier) get(ctx context.Context, url string, into any) error {
 	if err != nil {
 		return err
 	}
-	secure := new(tls.Config)
-	if ca := cmp.Or(v.JWKSCACert, v.OIDCDiscoveryCACert); ca != "" {
-		secure.RootCAs = x509.NewCertPool()
-		secure.RootCAs.AppendCertsFromPEM([]byte(ca))
-	}
 	// No redirect is followed, so none can lead from https to http.
-	reply, err := (&http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, TLSClientConfig: secure}).RoundTrip(request)
+	reply, err := v.Transport().RoundTrip(request)
 	if err != nil {
 		return err
 	}
@@ -118,4 +113,14 @@ func (v *Verifier) get(ctx context.Context, url string, into any) error {
 		return fmt.Errorf("%s answered %d", request.URL.Host, reply.StatusCode)
 	}
 	return json.NewDecoder(io.LimitReader(reply.Body, maxDocument)).Decode(into)
+}
+
+// Transport returns a transport that trusts the configured CA, or else the system's.
+func (c Config) Transport() *http.Transport {
+	secure := new(tls.Config)
+	if ca := cmp.Or(c.JWKSCACert, c.OIDCDiscoveryCACert); ca != "" {
+		secure.RootCAs = x509.NewCertPool()
+		secure.RootCAs.AppendCertsFromPEM([]byte(ca))
+	}
+	return &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, TLSClientConfig: secure}
 }

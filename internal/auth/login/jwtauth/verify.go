@@ -44,69 +44,84 @@ func (a Attributes) Text(attribute string) string {
 	return map[string]map[string]string{"value": a.Value, "serviceaccount": a.ServiceAccount}[kind][name]
 }
 
-// Verify returns the attributes of a token that the method accepts. Its errors hold no part of the token.
-func (v *Verifier) Verify(token acl.Secret, now time.Time) (Attributes, error) {
-	allowed := v.JWTSupportedAlgs
-	if len(allowed) == 0 {
-		allowed = []jose.SignatureAlgorithm{jose.RS256}
-	}
-	signed, err := jose.ParseSignedCompact(strings.TrimSpace(token.Reveal()), allowed)
+// Claims are what an issuer says of a user or a workload.
+type Claims map[string]any
+
+// UnmarshalJSON keeps numbers as they were written, since a float would round a long ID.
+func (c *Claims) UnmarshalJSON(text []byte) error {
+	in := json.NewDecoder(bytes.NewReader(text))
+	in.UseNumber()
+	return in.Decode((*map[string]any)(c))
+}
+
+var errMalformed = errors.New("its claims are not well formed")
+
+// Verify returns the claims of a token that the method accepts. Its errors hold no part of the token.
+func (v *Verifier) Verify(token acl.Secret, now time.Time) (Claims, error) {
+	signed, err := jose.ParseSignedCompact(strings.TrimSpace(token.Reveal()), v.Algorithms())
 	if err != nil {
-		return Attributes{}, fmt.Errorf("it is not a JWT signed with one of %v", allowed)
+		return nil, fmt.Errorf("it is not a JWT signed with one of %v", v.Algorithms())
 	}
 	keys, err := v.keysFor(signed.Signatures[0].Header.KeyID, now)
 	if err != nil {
-		return Attributes{}, err
+		return nil, err
 	}
 	for _, key := range keys {
-		if payload, err := signed.Verify(key); err == nil {
-			return v.checkClaims(payload, now)
+		payload, err := signed.Verify(key)
+		if err != nil {
+			continue
 		}
+		var claims Claims
+		if err := json.Unmarshal(payload, &claims); err != nil {
+			return nil, errMalformed
+		}
+		return claims, v.CheckClaims(claims, now)
 	}
-	return Attributes{}, errors.New("none of the auth method's keys signed it")
+	return nil, errors.New("none of the auth method's keys signed it")
 }
 
 func leeway(given wire.Duration, usual time.Duration) time.Duration {
 	return max(cmp.Or(time.Duration(given), usual), 0)
 }
 
-func (v *Verifier) checkClaims(payload []byte, now time.Time) (Attributes, error) {
+// CheckClaims checks the times, the issuer and the audience of a token whose signature is good.
+func (c Config) CheckClaims(claims Claims, now time.Time) error {
 	var standard jwt.Claims
-	var all map[string]any
-	in := json.NewDecoder(bytes.NewReader(payload))
-	in.UseNumber()
-	standardErr := json.Unmarshal(payload, &standard)
-	allErr := in.Decode(&all)
-	if standardErr != nil || allErr != nil {
-		return Attributes{}, errors.New("its claims are not well formed")
+	payload, _ := json.Marshal(claims) // they were decoded from JSON
+	if err := json.Unmarshal(payload, &standard); err != nil {
+		return errMalformed
 	}
 	// A token that does not say when it ends or begins gets the leeway from its other times.
 	issued := standard.IssuedAt.Time()
 	begins := standard.NotBefore.Time()
 	ends := standard.Expiry.Time()
 	if ends.IsZero() {
-		ends = slices.MaxFunc([]time.Time{issued, begins}, time.Time.Compare).Add(leeway(v.ExpirationLeeway, 150*time.Second))
+		ends = slices.MaxFunc([]time.Time{issued, begins}, time.Time.Compare).Add(leeway(c.ExpirationLeeway, 150*time.Second))
 	}
 	begins = cmp.Or(begins, issued)
 	if begins.IsZero() {
-		begins = ends.Add(-leeway(v.NotBeforeLeeway, 150*time.Second))
+		begins = ends.Add(-leeway(c.NotBeforeLeeway, 150*time.Second))
 	}
-	skew := leeway(v.ClockSkewLeeway, time.Minute)
-	issuer := cmp.Or(v.BoundIssuer, v.OIDCDiscoveryURL)
+	skew := leeway(c.ClockSkewLeeway, time.Minute)
+	issuers := c.Issuers()
+	if len(issuers) == 0 && c.OIDCDiscoveryURL != "" {
+		issuers = []string{c.OIDCDiscoveryURL}
+	}
 	switch {
 	case now.Add(-skew).After(ends):
-		return Attributes{}, errors.New("it has expired, or has none of exp, nbf and iat")
+		return errors.New("it has expired, or has none of exp, nbf and iat")
 	case now.Add(skew).Before(begins):
-		return Attributes{}, errors.New("it is not valid yet")
-	case issuer != "" && standard.Issuer != issuer:
-		return Attributes{}, errors.New("its iss is not the auth method's issuer")
-	case len(v.BoundAudiences)+len(standard.Audience) > 0 && !slices.ContainsFunc(v.BoundAudiences, standard.Audience.Contains):
-		return Attributes{}, errors.New("its aud is not among the auth method's BoundAudiences")
+		return errors.New("it is not valid yet")
+	case len(issuers) > 0 && !slices.Contains(issuers, standard.Issuer):
+		return errors.New("its iss is not the auth method's issuer")
+	case len(c.BoundAudiences)+len(standard.Audience) > 0 && !slices.ContainsFunc(c.BoundAudiences, standard.Audience.Contains):
+		return errors.New("its aud is not among the auth method's BoundAudiences")
 	}
-	return v.attributes(all)
+	return nil
 }
 
-func (c Config) attributes(claims map[string]any) (Attributes, error) {
+// Attributes maps claims to the names that binding rules use.
+func (c Config) Attributes(claims Claims) (Attributes, error) {
 	a := Attributes{Value: map[string]string{}, List: map[string][]string{}}
 	for claim, name := range c.ClaimMappings {
 		text, ok := scalar(find(claims, claim))

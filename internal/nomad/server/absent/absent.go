@@ -12,7 +12,6 @@ import (
 
 // features have their paths under /v1. One that ends in a slash stands for all below it.
 var features = []struct{ name, paths string }{
-	{"auth methods or logins", "acl/auth-methods acl/auth-method acl/auth-method/ acl/binding-rules acl/binding-rule acl/binding-rule/ acl/login acl/oidc/"},
 	{"quotas", "quotas quota-usages quota quota/"},
 	{"Sentinel policies", "sentinel/"},
 	{"recommendations", "recommendations recommendations/ recommendation recommendation/"},

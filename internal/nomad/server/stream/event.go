@@ -2,24 +2,28 @@ package stream
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
+	"muster/internal/auth/login"
 	"muster/internal/nomad/server/csi"
 	"muster/internal/nomad/server/service"
 	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
 
-var observed = append([]store.Observable{
+var observed = slices.Concat([]store.Observable{
 	state.Jobs, state.Evals, state.Allocs, state.Deployments, state.Nodes, state.NodePools, service.Table, state.HostVolumes,
-}, csi.Observed...)
+}, csi.Observed, login.Observed)
 
 // Nomad's client library has no constants for these topics.
 const (
-	topicHostVolume api.Topic = "HostVolume"
-	topicCSIVolume  api.Topic = "CSIVolume"
+	topicHostVolume  api.Topic = "HostVolume"
+	topicCSIVolume   api.Topic = "CSIVolume"
+	topicAuthMethod  api.Topic = "ACLAuthMethod"
+	topicBindingRule api.Topic = "ACLBindingRule"
 )
 
 // An event is a row as one command left it. Rows never change, so all else is worked out when it is read.
@@ -57,6 +61,10 @@ func (e event) header() eventHeader {
 		return eventHeader{Topic: api.TopicNode, Key: row.ID}
 	case *api.NodePool:
 		return eventHeader{Topic: api.TopicNodePool, Key: row.Name}
+	case *login.Method:
+		return eventHeader{Topic: topicAuthMethod, Key: row.Name}
+	case *login.BindingRule:
+		return eventHeader{Topic: topicBindingRule, Key: row.ID, FilterKeys: []string{row.AuthMethod}}
 	}
 	panic("stream: an event holds a row of no known table")
 }
@@ -72,6 +80,8 @@ func (h eventHeader) need() acl.Need {
 		return acl.NomadNodeRead.Need()
 	case api.TopicNodePool:
 		return acl.NodePoolRead.On(h.Key)
+	case topicAuthMethod, topicBindingRule:
+		return acl.ACLWrite.Need()
 	}
 	return acl.ReadJob.On(h.Namespace)
 }
@@ -86,6 +96,9 @@ type payload struct {
 	Volume     any                      `json:",omitempty"` // a host volume or a CSI volume
 	Node       *nodePayload             `json:",omitempty"`
 	NodePool   *poolPayload             `json:",omitempty"`
+
+	AuthMethod     *login.NomadMethod `json:",omitempty"`
+	ACLBindingRule *login.NomadRule   `json:",omitempty"`
 }
 
 // poolPayload drops the MarshalJSON that spells a duration as text, which clients cannot decode in an event.
@@ -122,6 +135,10 @@ func (e event) payload() (p payload) {
 		p.Node = &nodePayload{Node: &row.Node}
 	case *api.NodePool:
 		p.NodePool = (*poolPayload)(row)
+	case *login.Method:
+		p.AuthMethod = row.NomadReply()
+	case *login.BindingRule:
+		p.ACLBindingRule = row.NomadReply()
 	}
 	return p
 }
@@ -176,6 +193,10 @@ func eventOf(c store.Change, versions *specFinder) event {
 		if e.deleted {
 			e.kind = "NodePoolDeleted"
 		}
+	case *login.Method:
+		e.kind = aclKind(topicAuthMethod, row.API, e.deleted)
+	case *login.BindingRule:
+		e.kind = aclKind(topicBindingRule, row.API, e.deleted)
 	default:
 		e.kind, e.row = csi.EventOf(c, versions.after)
 	}

@@ -3,6 +3,7 @@ package stream
 import (
 	"github.com/hashicorp/nomad/api"
 
+	"muster/internal/auth/identity"
 	"muster/internal/nomad/server/state"
 	"muster/internal/store"
 )
@@ -94,4 +95,15 @@ func nodeKind(before, after *state.Node) string {
 		return "NodeDrain" // Nomad 1.11 sends it for eligibility too
 	}
 	return "NodeRegistration"
+}
+
+// aclKind is for an auth method or a binding rule. Those of the Consul API have no events.
+func aclKind(topic api.Topic, madeThrough identity.API, deleted bool) string {
+	switch {
+	case madeThrough != identity.Nomad:
+		return noEvent
+	case deleted:
+		return string(topic) + "Deleted"
+	}
+	return string(topic) + "Upserted"
 }

@@ -18,9 +18,10 @@ const (
 )
 
 var (
+	// topics are those that "*" stands for.
 	topics = []api.Topic{api.TopicJob, api.TopicAllocation, api.TopicEvaluation, api.TopicDeployment, api.TopicService, api.TopicNode, api.TopicNodePool, topicHostVolume, topicCSIVolume}
-	// emptyTopics are about things that Muster lacks, so a subscriber misses nothing.
-	emptyTopics = []api.Topic{"ACLAuthMethod", "ACLBindingRule"}
+	// aclTopics are sent only to a subscriber that names them.
+	aclTopics = []api.Topic{topicAuthMethod, topicBindingRule}
 )
 
 // A selector is one ?topic.
@@ -58,14 +59,12 @@ func parseSubscription(r *route.Request) (*subscription, error) {
 			for _, topic := range topics {
 				in.oneOf = include(in.oneOf, in.add(selector{topic, key}))
 			}
-		case slices.Contains(topics, topic):
+		case slices.Contains(topics, topic) || slices.Contains(aclTopics, topic):
 			in.required = include(in.required, in.add(selector{topic, key}))
 		case topic == "CSIPlugin":
 			r.Warn("the topic CSIPlugin has no events: a plugin's health is in the events of its nodes")
-		case slices.Contains(emptyTopics, topic):
-			r.Warn("the topic " + name + " has no events: Muster lacks that feature")
 		default:
-			return nil, wire.BadRequest("Invalid topic query: Muster sends no events on %.64q, only on %v", name, topics)
+			return nil, wire.BadRequest("Invalid topic query: Muster sends no events on %.64q, only on %v", name, slices.Concat(topics, aclTopics))
 		}
 	}
 	if len(in.selectors) == 0 {
