@@ -1,6 +1,7 @@
 // Requests to the agent's two APIs, 'consul' and 'nomad', with the user's token.
 
 const TOKEN = 'muster-token';
+const SIGNED_ON = 'muster-signed-on';
 
 export const about = await (await fetch('about.json')).json();
 
@@ -17,6 +18,14 @@ export const session = {
   set token(secret) {
     if (secret) sessionStorage.setItem(TOKEN, secret);
     else sessionStorage.removeItem(TOKEN);
+    this.signedOn = false;
+  },
+  // signedOn is true if this tab logged in for its token, so that nothing else uses it.
+  get signedOn() {
+    return sessionStorage.getItem(SIGNED_ON) === 'true';
+  },
+  set signedOn(value) {
+    sessionStorage.setItem(SIGNED_ON, value);
   },
 };
 

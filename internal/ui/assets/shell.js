@@ -3,6 +3,7 @@
 import { has, queryOf, session } from './api.js';
 import { h } from './dom.js';
 import { address, link, short, to } from './links.js';
+import { signOut } from './signon.js';
 import { button, choice } from './widgets.js';
 
 const THEME = 'muster-theme';
@@ -41,14 +42,14 @@ export function shell(page, self, content) {
 }
 
 function identity(page, self) {
-  const signOut = button('Sign out', () => {
-    session.token = '';
+  const leave = button('Sign out', async () => {
+    await signOut();
     location.reload(); // and so forget all that the token showed
   });
   if (self.data?.AccessorID === '') return h('p.quiet', 'ACLs are off');
   if (!session.token) return h('p', h('span.quiet', self.data?.Slot ? `The agent's ${self.data.Slot} token` : 'No token'), h('a.button', { href: address.signIn() }, 'Sign in'));
   const accessor = self.data?.AccessorID;
-  return h('p', accessor ? h('a', { href: address.token(accessor), title: 'Your token' }, h('code', short(accessor))) : h('span.quiet', self.failure?.status === 403 && 'Unknown token'), signOut);
+  return h('p', accessor ? h('a', { href: address.token(accessor), title: 'Your token' }, h('code', short(accessor))) : h('span.quiet', self.failure?.status === 403 && 'Unknown token'), leave);
 }
 
 // The agent's own datacenter comes first.
