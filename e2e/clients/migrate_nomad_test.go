@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -56,6 +57,17 @@ func TestMigratingARealNomadStartsNothingUntilAsked(t *testing.T) {
 	carried := []string{"", oldRoot, expiring.SecretID, put("acl/token", `{"Type": "management"}`).SecretID, put("acl/token", `{"Type": "client", "Roles": [{"Name": "team"}]}`).SecretID}
 	withheld := put("acl/token", `{"Name": "fenced", "Type": "client", "Policies": ["wide", "clash"]}`).SecretID
 
+	jwt := nomad.ACLAuthMethodConfig{JWKSURL: "http://127.0.0.1:1/keys", BoundAudiences: []string{"ci"}, ClockSkewLeeway: time.Second}
+	oidc := nomad.ACLAuthMethodConfig{OIDCDiscoveryURL: "http://127.0.0.1:1", OIDCClientID: "nomad", OIDCClientSecret: "hunter2"}
+	methods := map[string]*nomad.ACLAuthMethod{"ci": {Type: "JWT", Config: &jwt}, "sso": {Type: "OIDC", Config: &oidc}, "okta": {Type: "OIDC", Config: &oidc}}
+	rules := map[string]string{}
+	for name, method := range methods {
+		method.Name, method.TokenLocality, method.MaxTokenTTL = name, "local", time.Hour
+		put("acl/auth-method", method)
+		rules[name] = put("acl/binding-rule", nomad.ACLBindingRule{AuthMethod: name, BindType: "role", BindName: "team"}).ID
+	}
+	target.Do(root, "PUT", "/v1/acl/auth-method", methods["sso"]).Want(http.StatusOK) // by hand, since Nomad hides the secret
+
 	const task = "task \"t\" {\ndriver = \"raw_exec\"\nconfig { command = \"/bin/true\" }\n}\n"
 	for id, body := range map[string]string{
 		"web": `node_pool = "gpu"` + "\ngroup \"g\" {\ncount = 2\nscaling {\nmax = 5\n}\nnetwork {\nport \"http\" {}\n}\nservice {\nname = \"web\"\nport = \"http\"\n" +
@@ -93,7 +105,8 @@ func TestMigratingARealNomadStartsNothingUntilAsked(t *testing.T) {
 	m.token = expiring.SecretID
 	m.run(1).says("needs a management token")
 	m.token = oldRoot
-	lasting := []string{"not carried: job: prod/overlaid", "not carried: lock: default/app/leader"}
+	lasting := []string{"not carried: job: prod/overlaid", "not carried: lock: default/app/leader",
+		"not carried: auth method: okta", "not carried: binding rule: okta/" + rules["okta"]}
 	left := append([]string{"differs: policy: clash", "differs: policy: bound", "not carried: token: fenced", "not carried: job: prod/guarded"}, lasting...)
 	m.to = relay(t, target.API, func(r *http.Request) bool { return r.Method == http.MethodGet })
 	m.run(2, "-dry-run").finds(left...)
@@ -107,6 +120,8 @@ func TestMigratingARealNomadStartsNothingUntilAsked(t *testing.T) {
 		t.Errorf("the second run wrote:\n%s", again.text)
 	}
 	stopped(map[string]bool{"web": true, "nightly": true, "resize": true, "retired": true, "qemu": true, "bridged": true})
+	target.Do(root, "GET", "/v1/acl/auth-method/ci", nil).Want(http.StatusOK, `"ClockSkewLeeway":"1s"`)
+	target.Do(root, "GET", "/v1/acl/binding-rules", nil).Want(http.StatusOK, rules["ci"], rules["sso"])
 	target.Do(root, "PUT", "/v1/job/nightly/periodic/force?namespace=prod", nil).Want(http.StatusBadRequest, "stopped")
 	target.Do(root, "GET", "/v1/job/web/submission?namespace=prod&version=0", nil).Want(http.StatusOK, "# kept")
 	target.Do(withheld, "GET", "/v1/jobs?namespace=prod", nil).Want(http.StatusForbidden)

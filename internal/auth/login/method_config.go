@@ -33,8 +33,8 @@ func (k clientKeys) config() (oidcauth.Config, error) {
 	return oidcauth.Config{ClientID: k.OIDCClientID, ClientSecret: k.OIDCClientSecret, Scopes: k.OIDCScopes, DisableUserInfo: k.OIDCDisableUserInfo, RedirectURIs: k.AllowedRedirectURIs}, nil
 }
 
-// consulConfig is the Config of a method of type jwt or oidc on the Consul API.
-type consulConfig struct {
+// A ConsulConfig is the Config of a method of type jwt or oidc on the Consul API.
+type ConsulConfig struct {
 	jwtauth.Config
 	clientKeys
 	OIDCClientUsePKCE  *bool    `json:",omitempty"`
@@ -42,9 +42,10 @@ type consulConfig struct {
 	VerboseOIDCLogging bool     `json:",omitempty"`
 }
 
-func (m *Method) consulConfig() consulConfig {
+// ConsulConfig returns the Config that the Consul API shows.
+func (m *Method) ConsulConfig() ConsulConfig {
 	client := cmp.Or(m.OIDC, new(oidcauth.Config))
-	return consulConfig{m.Config, clientKeysOf(client), client.PKCE, client.ACRValues, m.Verbose}
+	return ConsulConfig{m.Config, clientKeysOf(client), client.PKCE, client.ACRValues, m.Verbose}
 }
 
 // decodeConfig refuses a key that it does not know, which may be a misspelt restriction.
@@ -63,7 +64,7 @@ func (m *Method) ParseConfig(text []byte) (err error) {
 		m.Kubernetes, err = kubeauth.ParseConfig(text)
 		return err
 	}
-	var c consulConfig
+	var c ConsulConfig
 	if err := decodeConfig(text, &c); err != nil {
 		return err
 	}
@@ -97,9 +98,14 @@ func (m *Method) setConfig(checks jwtauth.Config, client oidcauth.Config) error 
 // nomadHidden is what the Nomad API shows in place of a client secret.
 const nomadHidden = "redacted"
 
+// HidesClientSecret reports whether the method has a reply's placeholder for its client secret.
+func (m *Method) HidesClientSecret() bool {
+	return m.OIDC != nil && (m.OIDC.ClientSecret == acl.Hidden || m.OIDC.ClientSecret == nomadHidden)
+}
+
 // keepClientSecret gives m the stored method's client secret if m has the placeholder, as a method that was read and written back does.
 func (m *Method) keepClientSecret(stored *Method) error {
-	if m.OIDC == nil || m.OIDC.ClientSecret != acl.Hidden && m.OIDC.ClientSecret != nomadHidden {
+	if !m.HidesClientSecret() {
 		return nil
 	}
 	if stored == nil || stored.OIDC == nil || stored.Config.OIDCDiscoveryURL != m.Config.OIDCDiscoveryURL {

@@ -86,8 +86,8 @@ func (m *Method) reply(reveal bool) any {
 	if m.Kubernetes == nil {
 		return struct {
 			*Method
-			Config consulConfig
-		}{m, m.consulConfig()}
+			Config ConsulConfig
+		}{m, m.ConsulConfig()}
 	}
 	type config struct {
 		*kubeauth.Config

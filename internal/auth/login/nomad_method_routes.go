@@ -51,6 +51,7 @@ type NomadMethod struct {
 	MaxTokenTTL                    wire.Duration
 	Config                         nomadConfigReply
 	times
+	MadeThroughConsul bool `json:",omitempty"` // Muster's own
 }
 
 type nomadMethodStub struct {
@@ -81,7 +82,7 @@ func (m *Method) NomadReply() *NomadMethod {
 	if client.ClientSecret != "" {
 		config.OIDCClientSecret = nomadHidden
 	}
-	return &NomadMethod{m.nomadStub(), cmp.Or(m.TokenLocality, "local"), cmp.Or(m.TokenNameFormat, nomadNameFormat), m.MaxTokenTTL, config, m.Nomad.times}
+	return &NomadMethod{m.nomadStub(), cmp.Or(m.TokenLocality, "local"), cmp.Or(m.TokenNameFormat, nomadNameFormat), m.MaxTokenTTL, config, m.Nomad.times, !m.isNomads()}
 }
 
 // ParseNomadConfig reads and checks the Nomad API's Config for a method of m's Type.

@@ -67,7 +67,7 @@ func (s *Service) beginOIDC(r *route.Request, method, clientNonce string, l oidc
 func (s *Service) oidcMethod(r *route.Request, name string) (*Method, error) {
 	m, err := s.methodToLogInTo(r, name)
 	if err == nil && m.OIDC == nil {
-		return nil, s.refuseLogin(r, m, "the auth method is not of type oidc: send a token to /v1/acl/login")
+		return nil, s.refuseLogin(r, m, "the auth method is not of type oidc: it takes a JWT, as `login -bearer-token-file` or `nomad login -login-token` sends")
 	}
 	return m, err
 }

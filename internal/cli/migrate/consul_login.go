@@ -14,11 +14,10 @@ import (
 	"muster/internal/store"
 )
 
-// A method is an auth method. Its Config is left as it came, since Muster knows only the types jwt and kubernetes.
+// A method is an auth method. Its Config is left as it came, since Muster knows only the types jwt, oidc and kubernetes.
 type method struct {
 	login.Method
-	Config          json.RawMessage
-	TokenNameFormat string
+	Config json.RawMessage
 }
 
 func (m method) parsed() (*login.Method, error) {
@@ -44,7 +43,7 @@ func (c *consulACL) isOwnMethod(name string) bool {
 }
 
 func (c *consulACL) loginSteps() []step {
-	var sourceMethods []method
+	var sourceMethods, targetMethods []method
 	c.methods = kind[method]{
 		name: "auth method",
 		key:  func(m method) string { return m.Name },
@@ -52,12 +51,14 @@ func (c *consulACL) loginSteps() []step {
 			all, err := getEach(s, "/v1/acl/auth-methods", func(m method) string { return remoteacl.Path("auth-method", m.Name) })
 			if s == c.source {
 				sourceMethods = all
+			} else {
+				targetMethods = all
 			}
 			return all, err
 		},
 		obstacle: func(m method) string {
 			parsed, err := m.parsed()
-			if m.Type != "jwt" && m.Type != "kubernetes" {
+			if m.Type != "jwt" && m.Type != "oidc" && m.Type != "kubernetes" {
 				return fmt.Sprintf("Muster lacks the type %s", m.Type)
 			}
 			if parsed.Config.SchedulerKeys {
@@ -66,13 +67,16 @@ func (c *consulACL) loginSteps() []step {
 			if c.isOwnMethod(m.Name) {
 				return "Muster's jobs log in by its own method of that name"
 			}
+			if parsed.HidesClientSecret() && !slices.ContainsFunc(targetMethods, func(had method) bool { return had.Name == m.Name }) {
+				return hiddenSecret
+			}
 			return errorObstacle(err)
 		},
 		own: func(m method) bool { return c.isOwnMethod(m.Name) },
 		compare: func(want, had method) string {
 			a, _ := want.parsed()
 			b, _ := had.parsed()
-			if !reflect.DeepEqual(a.Kubernetes, b.Kubernetes) {
+			if !reflect.DeepEqual(a.Kubernetes, b.Kubernetes) || differing(a.ConsulConfig(), b.ConsulConfig()) != "" {
 				return "it differs in Config"
 			}
 			return differing(a, b)
@@ -123,10 +127,7 @@ func (c *consulACL) ruleObstacle(b login.BindingRule, methods []method) string {
 	case "role":
 		reason = cmp.Or(reason, c.roles.dependencyObstacle(boundBy(b.BindName, c.roles.mismatched)...))
 	}
-	if reason == "" {
-		return ""
-	}
-	return fmt.Sprintf("a method's rules are carried together, and rule %s cannot be: %s", b.ID, reason)
+	return heldTogether(b.ID, reason)
 }
 
 var claim = regexp.MustCompile(`\$\{[^}]*\}`)

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"muster/internal/acl"
-	"muster/internal/auth/identity"
 	"muster/internal/cli/remoteacl"
 )
 
@@ -15,7 +14,7 @@ type (
 	nomadToken  = remoteacl.NomadToken
 )
 
-// nomadACL copies the Nomad API's policies, roles and tokens. Policies are linked by name
+// nomadACL copies the Nomad API's policies, roles, tokens and auth methods. Policies are linked by name
 // there, so a policy that only the target has counts as a mismatch too.
 type nomadACL struct {
 	*migration
@@ -52,6 +51,9 @@ func (n *nomadACL) steps() []step {
 		key:   func(t nomadToken) string { return t.SecretID },
 		label: func(t nomadToken) string { return tokenLabel(t.AccessorID, t.Name) },
 		obstacle: func(t nomadToken) string {
+			if t.AuthMethod != "" { // only Muster says so. Its grants of the Consul API would be lost, and one may be a deny.
+				return "a login made it: log in again"
+			}
 			return cmp.Or(n.policies.dependencyObstacle(t.Policies...), n.roles.dependencyObstacle(idsOf(t.Roles)...))
 		},
 		compare: func(want, had nomadToken) string {
@@ -70,14 +72,9 @@ func (n *nomadACL) steps() []step {
 			t.AccessorID = had.AccessorID // which cannot change
 			return n.target.put(remoteacl.Path("token", t.AccessorID), t)
 		},
-		own: func(t nomadToken) bool { return t.AccessorID == n.caller.AccessorID },
+		own: func(t nomadToken) bool { return t.AccessorID == n.caller.AccessorID || t.AuthMethod != "" },
 	}
-	const noLogins = "Muster has no logins on the Nomad API"
-	return []step{
-		n.policies.step(n.migration), n.roles.step(n.migration), tokens.step(n.migration),
-		reportUncopied(n.migration, "auth method", "/v1/acl/auth-methods", noLogins, func(m identity.Link) string { return m.Name }),
-		reportUncopied(n.migration, "binding rule", "/v1/acl/binding-rules", noLogins, func(b identity.Link) string { return b.ID }),
-	}
+	return append([]step{n.policies.step(n.migration), n.roles.step(n.migration), tokens.step(n.migration)}, n.loginSteps()...)
 }
 
 // listRoles drops the links to deleted policies, which grant nothing and with which no role can be written.

@@ -38,6 +38,7 @@ type NomadToken struct {
 	Roles                            []identity.Link
 	Global                           bool
 	ExpirationTime                   time.Time `json:",omitzero"`
+	AuthMethod                       string    `json:",omitempty"`
 }
 
 // IsManagement reports whether the token may do everything.
