@@ -5,15 +5,18 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/auth/login/oidcauth/oidctest"
 	_ "muster/internal/cli" // so that a change to it is not answered from the test cache
 )
 
@@ -22,6 +25,8 @@ import (
 //	serve [HCL...]            start an agent, and set CONSUL_HTTP_ADDR and DATA_DIR
 //	serve-leaderless [HCL...] likewise, but the server waits for two others
 //	schedule [HCL...]         start a Nomad server that runs tasks too, and set NOMAD_ADDR
+//	provider FILE             start an OIDC provider, and write an auth method's Config for it
+//	browse                    sign in at the provider, once ./xdg-open has been given an address
 //	capture NAME STREAM RE    set a variable to RE's first group in stdout or stderr
 //	until RE PROGRAM [ARG...] run a program until its output matches
 //	exit CODE PROGRAM [ARG...] run a program, and check its exit code
@@ -55,6 +60,7 @@ func TestCLI(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"serve": scriptServe(1), "serve-leaderless": scriptServe(3),
 			"schedule": scriptSchedule, "capture": scriptCapture, "until": scriptUntil, "mode": scriptMode, "exit": scriptExit,
+			"provider": scriptProvider, "browse": scriptBrowse,
 		},
 	})
 }
@@ -114,4 +120,24 @@ func scriptMode(ts *testscript.TestScript, _ bool, args []string) {
 	if got := fmt.Sprintf("%#o", info.Mode().Perm()); got != args[1] {
 		ts.Fatalf("%s has mode %s, want %s", args[0], got, args[1])
 	}
+}
+
+func scriptProvider(ts *testscript.TestScript, _ bool, args []string) {
+	provider := oidctest.Start(ts.Value("t").(testing.TB))
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(provider.Config()), 0o600))
+	ts.Check(os.WriteFile(ts.MkAbs("xdg-open"), []byte("#!/bin/sh\necho \"$1\" >opening && mv opening opened\n"), 0o700))
+	ts.Setenv("PATH", ts.MkAbs(".")+":"+ts.Getenv("PATH"))
+}
+
+func scriptBrowse(ts *testscript.TestScript, _ bool, _ []string) {
+	opened := ts.MkAbs("opened")
+	agenttest.Eventually(ts.Value("t").(testing.TB), "an address to open", func() bool {
+		_, err := os.Stat(opened)
+		return err == nil
+	})
+	address := strings.TrimSpace(ts.ReadFile(opened))
+	ts.Check(os.Remove(opened))
+	reply, err := http.Get(address)
+	ts.Check(err)
+	ts.Check(reply.Body.Close())
 }

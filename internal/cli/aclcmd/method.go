@@ -11,7 +11,7 @@ import (
 
 var methodCommand = &command.Command{
 	Name:     "auth-method",
-	Summary:  "Manage the issuers whose JWTs can be traded for tokens",
+	Summary:  "Manage the providers and issuers that logins come from",
 	Examples: []string{"list"},
 	Sub: append(editCommands(methods, "-name=ci -type=jwt -config=@ci.json", "-name=ci -max-token-ttl=1h", showMethod, declareMethod),
 		readCommand(methods, "-name=ci", showMethod), methods.deleteCommand("-name=ci"),
@@ -36,7 +36,7 @@ func declareMethod(f *command.Flags) func(*command.Call, *api.ACLAuthMethod) err
 	if f.Lookup("name") == nil {
 		name = textFlags(f, [2]string{"name", "Its name"})
 	}
-	texts := textFlags(f, [2]string{"type", "Its type: jwt or kubernetes"}, [2]string{"display-name", "A name for people"},
+	texts := textFlags(f, [2]string{"type", "Its type: jwt, oidc or kubernetes"}, [2]string{"display-name", "A name for people"},
 		[2]string{"description", "What it is for"}, [2]string{"token-locality", "Whether its tokens are local or global"})
 	ttl := f.Duration("max-token-ttl", 0, "How long its tokens last")
 	config := f.String("config", "", "Its configuration, as `JSON`, @FILE or - for standard input")

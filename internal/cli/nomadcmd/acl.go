@@ -14,8 +14,7 @@ import (
 
 var aclCommand = &command.Command{
 	Name:    "acl",
-	Summary: "Manage tokens, policies and roles, and look into refusals",
-	Absent:  map[string]string{"auth-method": "auth methods", "binding-rule": "auth methods"},
+	Summary: "Manage tokens, policies, roles and auth methods, and look into refusals",
 	Sub: append(workbench.Commands(command.Scheduler), []*command.Command{
 		{
 			Name:     "bootstrap",
@@ -26,7 +25,7 @@ var aclCommand = &command.Command{
 			Reach:    command.Scheduler,
 			Setup:    sharedOnly(formats, bootstrap),
 		},
-		policyCommand, tokenCommand, roleCommand, workbench.Decision(command.Scheduler),
+		policyCommand, tokenCommand, roleCommand, methodCommand, bindingCommand, workbench.Decision(command.Scheduler),
 	}...),
 }
 

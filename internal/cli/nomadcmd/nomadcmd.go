@@ -22,7 +22,7 @@ type Shared struct{ Snapshot, Keygen *command.Command }
 func Commands(shared Shared) []*command.Command {
 	return []*command.Command{
 		jobCommand, allocCommand, nodeCommand, deploymentCommand, evalCommand, namespaceCommand, varCommand, volumeCommand, pluginCommand, serviceCommand,
-		scalingCommand, aclCommand, serverCommand, systemCommand, operatorCommand(shared), monitorCommand, agentInfo, setupCommand,
+		scalingCommand, aclCommand, serverCommand, systemCommand, operatorCommand(shared), monitorCommand, agentInfo, setupCommand, loginCommand,
 		jobInit, jobValidate, jobPlan, jobRun, jobStop, jobStart, jobInspect, jobAction, allocLogs, allocExec, allocFS, anyStatus,
 	}
 }
@@ -30,8 +30,8 @@ func Commands(shared Shared) []*command.Command {
 // Absent maps Nomad's top-level commands that Muster lacks to their feature.
 var Absent = map[string]string{
 	"quota": "quotas", "sentinel": "Sentinel policies", "license": "licenses",
-	"recommendation": "recommendations", "login": "auth methods",
-	"fmt": "formatter for job files", "ui": "command that opens a browser", "windows": "Windows service",
+	"recommendation": "recommendations",
+	"fmt":            "formatter for job files", "ui": "command that opens a browser", "windows": "Windows service",
 }
 
 // A call is one run of a command on Nomad's API, with the values of the shared flags.
