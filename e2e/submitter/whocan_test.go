@@ -110,3 +110,22 @@ func TestWhoCanShowsWhatAJobWouldGet(t *testing.T) {
 		t.Error("the task's token is not listed for a key that it reads")
 	}
 }
+
+func TestWhoCanFollowsTheNomadAPIsBindingRules(t *testing.T) {
+	t.Parallel()
+	s := start(t, agenttest.Deny, noTasks)
+	s.setPolicy("submits", `namespace "default" { capabilities = ["submit-job"] }`)
+	s.setPolicy("job-drainer", `node { policy = "write" }`)
+	token := nomad.ACLToken{Type: "client", Policies: []string{"submits"}}
+	s.nomad.Do(root, "PUT", "/v1/acl/token", &token).Into(&token)
+	s.nomad.Do(root, "PUT", "/v1/acl/auth-method", `{"Name": "tasks", "Type": "JWT", "TokenLocality": "local", "MaxTokenTTL": "1h",
+		"Config": {"JWKSURL": "http://127.0.0.1:1/keys", "ClaimMappings": {"nomad_job_id": "job"}}}`).Want(http.StatusOK)
+	s.cannot(acl.NomadNodeWrite.Need(), token.AccessorID)
+	rule := nomad.ACLBindingRule{AuthMethod: "tasks", BindType: "policy", BindName: "job-${value.job}"}
+	s.nomad.Do(root, "PUT", "/v1/acl/binding-rule", rule).Into(&rule)
+	s.canByJob(acl.NomadNodeWrite.Need(), token.AccessorID, "default", rule.ID)
+
+	s.cannot(acl.NomadOperatorWrite.Need(), token.AccessorID)
+	s.nomad.Do(root, "PUT", "/v1/acl/binding-rule", `{"AuthMethod": "tasks", "BindType": "management"}`).Into(&rule)
+	s.canByJob(acl.NomadOperatorWrite.Need(), token.AccessorID, "default", rule.ID)
+}
