@@ -36,7 +36,7 @@ func (svc *Service) Routes() []route.Route {
 	changing := func(narrower acl.Access, pattern, doc string, handle func(*route.Request) (any, error)) route.Route {
 		return authz.AnyOf(authz.SubmitJobOr(narrower), route.Route{Pattern: pattern, Doc: doc, Handle: handle})
 	}
-	const register = "Create or update a job; submit-job or register-job will do, with the rights to its volumes and Consul services"
+	const register = "Create or update a job (`?new_version` deploys an unchanged one again); submit-job or register-job will do, with the rights to its volumes and Consul services"
 	return slices.Concat(evalRoutes, []route.Route{
 		{
 			Pattern: "GET /v1/jobs", Doc: "List jobs (`?prefix`, `?meta`)", Filters: listing, Watch: all,

@@ -29,7 +29,9 @@ func (svc *Service) register(r *route.Request) (any, error) {
 		return nil, err
 	}
 	eval, err := svc.evalFor(state.TriggerJobRegister, body.EvalPriority)
-	if err = cmp.Or(err, checkRegistrationEnabled(r)); err != nil {
+	// A version is deployed only once, so it takes a new one to try a failed deployment again.
+	newVersion, badSwitch := r.Bool("new_version")
+	if err = cmp.Or(err, badSwitch, checkRegistrationEnabled(r)); err != nil {
 		return nil, err
 	}
 	var warnings []string
@@ -59,7 +61,7 @@ func (svc *Service) register(r *route.Request) (any, error) {
 		}
 		warnings = append(warnings, rightsWarnings...)
 		c.Eval = eval
-		if current == nil || !jobspec.Same(current.Spec, spec) {
+		if current == nil || newVersion || !jobspec.Same(current.Spec, spec) {
 			assignPolicyIDs(spec, current)
 			c.Next = &state.JobVersion{Spec: spec, Submission: body.Submission}
 			if s := body.Submission; s != nil && (svc.MaxSourceSize == 0 || submissionSize(s) > int(svc.MaxSourceSize)) {
