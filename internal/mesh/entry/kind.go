@@ -106,6 +106,19 @@ func (k Kind) All(s *store.Snapshot) []*Entry {
 // WriteNeed is what it takes to change or delete an entry of the kind.
 func (k Kind) WriteNeed(name string) acl.Need { return kinds[k].writeNeed(name) }
 
+// ReadNeeds returns the needs of which any one lets a caller read an entry of the kind. A refusal names the last.
+func (k Kind) ReadNeeds(name string) []acl.Need { return kinds[k].readNeeds(name) }
+
+// WriteNeeds returns all that it takes to write e.
+func (e *Entry) WriteNeeds() []acl.Need {
+	spec := kinds[e.Kind]
+	needs := []acl.Need{spec.writeNeed(e.Name)}
+	if spec.contentNeeds != nil {
+		needs = append(needs, spec.contentNeeds(e)...)
+	}
+	return needs
+}
+
 // meshWideReadNeeds are the readNeeds of a kind that applies to the whole mesh.
 // Every proxy reads such an entry, with its service's token.
 func meshWideReadNeeds(string) []acl.Need {

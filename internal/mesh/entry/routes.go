@@ -47,7 +47,7 @@ func Routes() []route.Route {
 
 // readNeed returns the first of an entry's read needs that the caller holds, or else the last.
 func readNeed(r *route.Request, kind Kind, name string) acl.Need {
-	needs := kinds[kind].readNeeds(name)
+	needs := kind.ReadNeeds(name)
 	last := len(needs) - 1
 	if i := slices.IndexFunc(needs[:last], r.Allows); i >= 0 {
 		return needs[i]
@@ -130,12 +130,7 @@ func authorizeWrite(r *route.Request, e *Entry) (writeArgs, error) {
 		}
 		w.CAS = &index
 	}
-	spec := kinds[e.Kind]
-	needs := []acl.Need{spec.writeNeed(e.Name)}
-	if spec.contentNeeds != nil {
-		needs = append(needs, spec.contentNeeds(e)...)
-	}
-	return w, r.Require(needs...)
+	return w, r.Require(e.WriteNeeds()...)
 }
 
 func putEntry(r *route.Request) (any, error) {
