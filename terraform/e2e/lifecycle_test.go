@@ -188,7 +188,7 @@ func TestNomadResourcesLiveAndDie(t *testing.T) {
 	heir.fails("apply -target=muster_variable.db", "exists already: import it")
 	heir.must("state", "rm", "muster_namespace.shop")
 	heir.write("import.tf", importing(map[string]string{"muster_namespace.shop": "shop", "muster_variable.db": "db/login@shop", "muster_job.web": "web@shop"}))
-	says(t, heir.must("apply"), "3 imported, 0 added, 0 changed, 0 destroyed")
+	says(t, heir.must("apply"), "3 imported, 0 added, 1 changed, 0 destroyed") // detach = true is in no reply
 	heir.write("import.tf", "")
 
 	heir.edit(`group "web" {`, "# a comment\n group   \"web\" {")
@@ -211,9 +211,9 @@ func TestJobWithoutItsSourceIsImported(t *testing.T) {
 		t.Fatal(err)
 	}
 	change(a, "PUT", "/v1/jobs", nomad.JobRegisterRequest{Job: spec})
-	p := newProject(t, nowhere, a.URL(), fmt.Sprintf("resource \"muster_job\" \"bare\" {\n jobspec = %q\n}\n", file))
+	p := newProject(t, nowhere, a.URL(), fmt.Sprintf("resource \"muster_job\" \"bare\" {\n detach = true\n jobspec = %q\n}\n", file))
 	p.must("import", "muster_job.bare", "bare")
-	p.settled()
+	hides(t, p.must("plan"), "jobspec", "modify_index")
 	p.edit("jobspec =", "purge_on_destroy = true\n jobspec =")
 	p.must("apply")
 	shows(a, "/v1/job/bare", `"Version":0`)
@@ -222,7 +222,7 @@ func TestJobWithoutItsSourceIsImported(t *testing.T) {
 
 	t.Log("a file that only apply knows replaces nothing")
 	p.configure(fmt.Sprintf("resource \"terraform_data\" \"file\" { input = %q }\n", strings.Replace(file, "true", "false", 1)) +
-		"resource \"muster_job\" \"bare\" {\n purge_on_destroy = true\n jobspec = terraform_data.file.output\n}\n")
+		"resource \"muster_job\" \"bare\" {\n detach = true\n purge_on_destroy = true\n jobspec = terraform_data.file.output\n}\n")
 	says(t, p.must("apply"), "1 added, 1 changed, 0 destroyed")
 	shows(a, "/v1/job/bare", `"Version":1`, "/bin/false")
 	p.must("destroy")

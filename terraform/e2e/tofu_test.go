@@ -23,6 +23,7 @@ const root = agenttest.Root
 var home string
 
 func TestMain(m *testing.M) {
+	agenttest.Hook()
 	err := install()
 	code := 1
 	if err == nil {
@@ -140,6 +141,16 @@ func (p *project) fails(command string, texts ...string) string {
 func (p *project) settled() {
 	p.t.Helper()
 	p.must("plan", "-detailed-exitcode")
+}
+
+// hides fails if out holds any of the secrets.
+func hides(t *testing.T, out string, secrets ...string) {
+	t.Helper()
+	for _, secret := range secrets {
+		if strings.Contains(out, secret) {
+			t.Fatalf("%q is shown in:\n%s", secret, out)
+		}
+	}
 }
 
 func says(t *testing.T, out string, texts ...string) {

@@ -96,12 +96,6 @@ func (c checkBlock) row(serviceID string, stored *consul.HealthCheck) (*consul.H
 
 // updated returns the stored check as a block. A duration that has not changed keeps its spelling from c.
 func (c checkBlock) updated(stored *consul.HealthCheck) checkBlock {
-	spell := func(length time.Duration, was string) string {
-		if old, err := time.ParseDuration(cmp.Or(was, "0")); err == nil && old == length {
-			return was
-		}
-		return length.String()
-	}
 	d := stored.Definition
 	next := checkBlock{
 		ID:              stored.CheckID,
@@ -111,9 +105,9 @@ func (c checkBlock) updated(stored *consul.HealthCheck) checkBlock {
 		HTTP:            d.HTTP,
 		Method:          d.Method,
 		TLSSkipVerify:   d.TLSSkipVerify,
-		Interval:        spell(d.IntervalDuration, c.Interval),
-		Timeout:         spell(d.TimeoutDuration, c.Timeout),
-		DeregisterAfter: spell(d.DeregisterCriticalServiceAfterDuration, c.DeregisterAfter),
+		Interval:        spellDuration(d.IntervalDuration, c.Interval),
+		Timeout:         spellDuration(d.TimeoutDuration, c.Timeout),
+		DeregisterAfter: spellDuration(d.DeregisterCriticalServiceAfterDuration, c.DeregisterAfter),
 	}
 	if c.Status != "" {
 		next.Status = stored.Status

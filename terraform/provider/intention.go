@@ -6,10 +6,6 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/hashicorp/terraform-plugin-framework-validators/stringvalidator"
-	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
-	"github.com/hashicorp/terraform-plugin-framework/schema/validator"
-
 	"muster/internal/acl"
 )
 
@@ -35,7 +31,7 @@ var intentionKind = kind[intention]{
 		"destination_name": requiredName,
 		"description":      optionalText,
 		"meta":             optionalMap,
-		"action":           schema.StringAttribute{Required: true, Validators: []validator.String{stringvalidator.OneOf("allow", "deny")}},
+		"action":           requiredChoice("allow", "deny"),
 	},
 	datacenter: func(m *intention) *string { return &m.Datacenter },
 	global:     always[intention],

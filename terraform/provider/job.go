@@ -1,13 +1,11 @@
 package provider
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,21 +13,25 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/booldefault"
-	"github.com/hashicorp/terraform-plugin-framework/types"
 
 	"muster/internal/acl"
 )
 
 type job struct {
 	jobFile
-	Deregister bool `tfsdk:"deregister_on_destroy"`
-	Purge      bool `tfsdk:"purge_on_destroy"`
+	Deregister bool       `tfsdk:"deregister_on_destroy"`
+	Purge      bool       `tfsdk:"purge_on_destroy"`
+	Detach     bool       `tfsdk:"detach"`
+	Timeouts   []timeouts `tfsdk:"timeouts"`
 
 	ID          string `tfsdk:"id"`
 	Namespace   string `tfsdk:"namespace"`
 	Name        string `tfsdk:"name"`
 	Type        string `tfsdk:"type"`
 	ModifyIndex string `tfsdk:"modify_index"` // while it is unknown, the job is to be submitted
+	Deployment  string `tfsdk:"deployment_status"`
+
+	configuredSource string // differs from Source only in ways that leave the job the same
 }
 
 const (
@@ -44,12 +46,22 @@ const (
 var jobKind = kind[job]{
 	name: "job",
 	attributes: attributes{
-		"jobspec": requiredName, "purge_on_destroy": optionalSwitch,
+		"jobspec": requiredName, "purge_on_destroy": optionalSwitch, "detach": optionalSwitch, "deployment_status": derivedText,
 		"deregister_on_destroy": schema.BoolAttribute{Optional: true, Computed: true, Default: booldefault.StaticBool(true)},
 		"id":                    derivedText, "namespace": derivedText, "name": derivedText, "type": derivedText, "modify_index": derivedText,
 	},
-	blocks:    blocks{"hcl2": atMostOne(attributes{"vars": schema.MapAttribute{Optional: true, Sensitive: true, ElementType: types.StringType}})},
+	blocks: blocks{
+		"hcl2":     atMostOne(attributes{"vars": optionalMap}),
+		"timeouts": atMostOne(attributes{"create": optionalDuration, "update": optionalDuration}),
+	},
 	scheduler: true,
+
+	keepSpelling: func(m, old *job) {
+		if !strings.HasPrefix(old.Source, drifted) && sameWhateverTheVariables(old.Source, m.Source) {
+			m.Source = old.Source
+		}
+	},
+	configured: func(m, config *job) { m.configuredSource = config.Source },
 
 	waitsFor: []string{"jobspec", "hcl2"},
 	validate: func(m *job) ([]string, error) {
@@ -63,8 +75,7 @@ var jobKind = kind[job]{
 	toRemove:    (*job).toRemove,
 
 	identify: func(m *job, id string) error {
-		m.ID, m.Namespace = cutLast(id, "@")
-		m.Namespace = cmp.Or(m.Namespace, nomad.DefaultNamespace)
+		m.ID, m.Namespace = cutNamespace(id)
 		m.Deregister = true
 		return nil
 	},
@@ -74,7 +85,7 @@ var jobKind = kind[job]{
 }
 
 func (m *job) target(suffix string) string {
-	return "/v1/job/" + url.PathEscape(m.ID) + suffix + "?namespace=" + url.QueryEscape(m.Namespace)
+	return "/v1/job/" + url.PathEscape(m.ID) + suffix + inNamespace(m.Namespace)
 }
 
 func (m *job) complete(_, old *job) {
@@ -87,78 +98,18 @@ func (m *job) complete(_, old *job) {
 	m.Name = *spec.Name
 	m.Type = *spec.Type
 	m.ModifyIndex = unknown
-	if old == nil || strings.HasPrefix(old.Source, drifted) {
+	m.Deployment = unknown
+	if old == nil || strings.HasPrefix(old.Source, drifted) || !m.Detach && unfinished(old.Deployment) {
 		return
 	}
-	sameVars := maps.Equal(m.vars(), old.vars())
-	if sameVars && m.Source == old.Source || old.describes(spec) {
+	if maps.Equal(m.vars(), old.vars()) && m.Source == old.Source || old.describes(spec) {
 		m.ModifyIndex = old.ModifyIndex
-		if sameVars {
-			m.Source = old.Source
-		}
+		m.Deployment = old.Deployment
 	}
 }
 
 func (m *job) renames(old *job) bool {
 	return old != nil && !isUnknown(m.ID) && (m.ID != old.ID || m.Namespace != old.Namespace)
-}
-
-func (m *job) toWrite(old *job) []demand {
-	if !isUnknown(m.ModifyIndex) || isUnknown(m.ID) {
-		return nil
-	}
-	demands := []demand{m.submitting("register-job")}
-	spec, _, _ := m.prepare() // complete has found its ID
-	for _, group := range spec.TaskGroups {
-		for _, name := range slices.Sorted(maps.Keys(group.Volumes)) {
-			volume := group.Volumes[name]
-			mount := demand{acl.MountReadWrite.On(volume.Source)}
-			if volume.ReadOnly {
-				mount = append(demand{acl.MountReadOnly.On(volume.Source)}, mount...)
-			}
-			demands = append(demands, mount)
-		}
-	}
-	if m.renames(old) {
-		demands = append(demands, old.toRemove()...)
-	}
-	return demands
-}
-
-// submitting returns a demand that submit-job meets, and so does each of the narrower capabilities.
-func (m *job) submitting(narrower ...acl.Access) demand {
-	d := demand{acl.SubmitJob.On(m.Namespace)}
-	for _, access := range narrower {
-		d = append(d, acl.NomadNamespace.To(access).On(m.Namespace))
-	}
-	return d
-}
-
-func (m *job) toRemove() []demand {
-	switch {
-	case !m.Deregister:
-		return nil
-	case m.Purge:
-		return []demand{m.submitting("purge-job")}
-	}
-	return []demand{m.submitting("deregister-job", "purge-job"), {acl.ReadJob.On(m.Namespace)}}
-}
-
-// checkChange has the servers validate the job against their limits, and against the job that it replaces.
-func (m *job) checkChange(s site, _ *job) error {
-	if !isUnknown(m.ModifyIndex) || isUnknown(m.ID) {
-		return nil
-	}
-	var reply nomad.JobValidateResponse
-	spec, err := m.parse()
-	if err == nil {
-		err = s.put("/v1/validate/job", nomad.JobValidateRequest{Job: spec}, &reply)
-	}
-	// The same apply may yet create the namespace, or change what it allows.
-	if err != nil || reply.Error == "" || strings.Contains(reply.Error, fmt.Sprintf("namespace %q", m.Namespace)) {
-		return err
-	}
-	return errors.New(reply.Error)
 }
 
 func (m *job) read(s site) error {
@@ -167,11 +118,19 @@ func (m *job) read(s site) error {
 		return err
 	}
 	index := strconv.FormatUint(*stored.JobModifyIndex, 10)
-	touched := index != m.ModifyIndex || strings.HasPrefix(m.Source, drifted)
+	status, err := m.rollout(index).status(s)
+	if err != nil {
+		return err
+	}
+	was := m.ModifyIndex
+	touched := index != was || strings.HasPrefix(m.Source, drifted)
 	m.Name = *stored.Name
 	m.Type = *stored.Type
 	m.ModifyIndex = index
 	m.Source = strings.TrimPrefix(m.Source, drifted)
+	if status != noRollout || index != was { // A deployment that has been garbage collected keeps its last status.
+		m.Deployment = status
+	}
 	if m.Source == "" {
 		return m.adopt(s, &stored)
 	}
@@ -199,21 +158,68 @@ func (m *job) adopt(s site, stored *nomad.Job) error {
 	return err
 }
 
-// write starts a renamed job before it stops the old one.
+// write submits the job and waits for its deployment. It stops the old job of a renamed one only after that.
 func (m *job) write(s site, old *job) error {
 	if !isUnknown(m.ModifyIndex) {
 		return nil
 	}
-	var result nomad.JobRegisterResponse
-	spec, err := m.parse()
-	if err == nil {
-		err = s.put("/v1/jobs", nomad.JobRegisterRequest{Job: spec, Submission: m.submission()}, &result)
-	}
-	m.ModifyIndex = strconv.FormatUint(result.JobModifyIndex, 10)
-	if err != nil || !m.renames(old) {
+	running, failed, err := m.present(s)
+	if err != nil {
 		return err
 	}
-	return old.remove(s)
+	failed = failed || old != nil && old.Deployment == nomad.DeploymentStatusFailed
+	if err := m.submit(s, failed && !m.Detach); err != nil {
+		return err
+	}
+	rollout := m.rollout(m.ModifyIndex)
+	if m.Detach {
+		m.Deployment = noRollout // until the next refresh
+	} else {
+		m.Deployment, err = rollout.await(s, only(m.Timeouts).limit(old == nil))
+	}
+	switch {
+	case err == nil && m.renames(old):
+		return old.remove(s)
+	case err == nil:
+		return nil
+	case m.renames(old):
+		return fmt.Errorf("%w\nThe job %q has not been stopped, and is still the one in the state", err, old.ID)
+	case old != nil && errors.Is(err, errSuperseded):
+		// The version is no longer the job's, as after an automatic revert. The next refresh compares the job with the earlier file.
+		return err
+	case old == nil && running:
+		// A resource whose creation fails is tainted, and the next apply would stop a job that was there before.
+		return err
+	}
+	return afterWrite{err}
+}
+
+// present reports whether the cluster runs a job with this ID, and whether the deployment of its current version has failed.
+func (m *job) present(s site) (running, failed bool, _ error) {
+	var stored nomad.Job
+	err := s.get(m.target(""), &stored)
+	if errors.Is(err, errGone) {
+		return false, false, nil
+	}
+	if err != nil {
+		return false, false, err
+	}
+	status, err := m.rollout(strconv.FormatUint(*stored.JobModifyIndex, 10)).status(s)
+	return !*stored.Stop, status == nomad.DeploymentStatusFailed, err
+}
+
+// submit registers the job. With again, it gets a new version, and so a new deployment, even if it is unchanged.
+func (m *job) submit(s site, again bool) error {
+	file := jobFile{Source: m.configuredSource, HCL2: m.HCL2}
+	spec, err := file.parse()
+	if err != nil {
+		return err
+	}
+	var result nomad.JobRegisterResponse
+	err = s.put("/v1/jobs?new_version="+strconv.FormatBool(again), nomad.JobRegisterRequest{Job: spec, Submission: file.submission()}, &result)
+	m.ModifyIndex = strconv.FormatUint(result.JobModifyIndex, 10)
+	s.warnIfSet(result.Warnings)
+	return err
 }
 
 // remove waits for a stopped job to end, since its namespace cannot go before that.

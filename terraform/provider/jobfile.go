@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
 	nomad "github.com/hashicorp/nomad/api"
 
 	"muster/internal/nomad/jobspec"
@@ -54,6 +56,47 @@ func (f jobFile) describes(spec *nomad.Job) bool {
 	own.Region = spec.Region
 	jobspec.CopyVaultIdentities(own, spec)
 	return jobspec.Same(own, spec)
+}
+
+// sameWhateverTheVariables reports whether two files give the same job with any values for their variables.
+// If either declares a variable, they may differ only in comments and white space.
+func sameWhateverTheVariables(a, b string) bool {
+	if isUnknown(a, b) {
+		return false
+	}
+	first, second := tokensOf(a), tokensOf(b)
+	if slices.ContainsFunc(slices.Concat(first, second), hclToken.declaresVariables) {
+		return slices.Equal(first, second)
+	}
+	spec, _, err := jobFile{Source: b}.prepare()
+	return err == nil && jobFile{Source: a}.describes(spec)
+}
+
+type hclToken struct {
+	kind hclsyntax.TokenType
+	text string
+}
+
+func (t hclToken) declaresVariables() bool {
+	return t.kind == hclsyntax.TokenIdent && (t.text == "variable" || t.text == "variables")
+}
+
+// tokensOf returns a file's tokens, without comments and blank lines.
+func tokensOf(source string) (tokens []hclToken) {
+	source = strings.ReplaceAll(strings.TrimPrefix(source, "\uFEFF"), "\r\n", "\n")
+	lexed, _ := hclsyntax.LexConfig([]byte(source), "jobspec", hcl.InitialPos) // validate reports a mistake
+	newline := hclToken{hclsyntax.TokenNewline, "\n"}
+	for _, lexeme := range lexed {
+		t := hclToken{lexeme.Type, string(lexeme.Bytes)}
+		if t.kind == hclsyntax.TokenEOF || t.kind == hclsyntax.TokenComment && strings.HasSuffix(t.text, "\n") {
+			t = newline
+		}
+		blankLine := t == newline && (len(tokens) == 0 || tokens[len(tokens)-1] == newline)
+		if t.kind != hclsyntax.TokenComment && !blankLine {
+			tokens = append(tokens, t)
+		}
+	}
+	return tokens
 }
 
 func (f jobFile) submission() *nomad.JobSubmission {

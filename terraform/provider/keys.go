@@ -47,7 +47,7 @@ var keysKind = kind[keys]{
 func (m *keys) entries() (_ entries, err error) {
 	e := entries{}
 	for _, key := range m.Keys {
-		invalid := e.add(key.Path, entry{key.Value, key.Flags})
+		invalid := e.add(key.Path, kvEntry{key.Value, key.Flags})
 		err = cmp.Or(err, invalid)
 	}
 	return e, err

@@ -14,17 +14,17 @@ import (
 	"muster/internal/api/client"
 )
 
-// An entry is what a key holds.
-type entry struct {
+// A kvEntry is what a key holds.
+type kvEntry struct {
 	value string
 	flags uint64
 }
 
 // entries are entries by key.
-type entries map[string]entry
+type entries map[string]kvEntry
 
 // add refuses a key that cannot be stored, or is there already.
-func (e entries) add(key string, content entry) error {
+func (e entries) add(key string, content kvEntry) error {
 	if _, twice := e[key]; twice && !isUnknown(key) {
 		return fmt.Errorf("the key %q is given twice", key)
 	}
@@ -109,10 +109,10 @@ func (e entries) fetch(s site, target string) error {
 		return errors.New("ACLs hide some of the keys")
 	}
 	for _, pair := range pairs {
-		e[pair.Key] = entry{string(pair.Value), pair.Flags}
+		e[pair.Key] = kvEntry{string(pair.Value), pair.Flags}
 	}
 	return nil
 }
 
 // text returns the value as Terraform can hold it, which is enough to show that it has drifted.
-func (e entry) text() string { return strings.ToValidUTF8(e.value, "\uFFFD") }
+func (e kvEntry) text() string { return strings.ToValidUTF8(e.value, "\uFFFD") }

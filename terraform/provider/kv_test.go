@@ -11,7 +11,7 @@ func TestChangeLeadsThereAndTouchesNothingElse(t *testing.T) {
 	draw := func() entries {
 		e := entries{}
 		for range random.IntN(6) {
-			e[string('a'+random.Int32N(5))] = entry{"xy"[:random.IntN(2)], random.Uint64N(2)}
+			e[string('a'+random.Int32N(5))] = kvEntry{"xy"[:random.IntN(2)], random.Uint64N(2)}
 		}
 		return e
 	}

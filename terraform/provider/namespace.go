@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"cmp"
 	"net/url"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -47,6 +48,15 @@ var namespaceKind = kind[namespace]{
 	read:   (*namespace).read,
 	write:  (*namespace).write,
 	remove: (*namespace).remove,
+}
+
+// inNamespace returns the query of a request about something in a namespace.
+func inNamespace(name string) string { return "?namespace=" + url.QueryEscape(name) }
+
+// cutNamespace splits an import ID of the form NAME@NAMESPACE, in which the namespace is optional.
+func cutNamespace(id string) (name, namespace string) {
+	name, namespace = cutLast(id, "@")
+	return name, cmp.Or(namespace, nomad.DefaultNamespace)
 }
 
 func (m *namespace) target() string { return "/v1/namespace/" + url.PathEscape(m.Name) }

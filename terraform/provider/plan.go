@@ -35,6 +35,7 @@ type requirement struct {
 	Datacenter string
 	Global     bool // the primary datacenter decides
 	Demands    []demand
+	Protection string // why no token may take the step
 }
 
 // removalKey holds, in a plan's private data, the requirement of destroying the resource. Terraform plans a
@@ -71,7 +72,10 @@ func (r *managed[M]) plan(ctx context.Context, req resource.ModifyPlanRequest, r
 		return nil
 	}
 	datacenter := r.datacenterOf(m)
-	requirements := []requirement{{datacenter, r.isGlobal(m), r.toWrite(m, old)}, {datacenter, false, r.toRead(m)}}
+	requirements := []requirement{
+		{Datacenter: datacenter, Global: r.isGlobal(m), Demands: r.toWrite(m, old)},
+		{Datacenter: datacenter, Demands: r.toRead(m)},
+	}
 	if old == nil {
 		requirements = append(requirements, removal)
 	}
@@ -90,7 +94,7 @@ func (r *managed[M]) removal(ctx context.Context, old *M, resp *resource.ModifyP
 		}
 		return c, cmp.Or(asError(diags), err)
 	}
-	c = requirement{r.datacenterOf(old), r.isGlobal(old), r.toRemove(old)}
+	c = requirement{r.datacenterOf(old), r.isGlobal(old), r.toRemove(old), r.protectionOf(old)}
 	saved, err := json.Marshal(c)
 	if err != nil {
 		return c, err
@@ -111,6 +115,9 @@ func (r *managed[M]) completePlan(ctx context.Context, m, old *M, req resource.M
 		if err != nil {
 			return err
 		}
+	}
+	if r.keepSpelling != nil && old != nil {
+		r.keepSpelling(m, old)
 	}
 	if r.complete != nil && !r.waiting(req.Config) {
 		config, err := decode[M](ctx, tfsdk.State(req.Config))
@@ -135,6 +142,9 @@ func (r *managed[M]) completePlan(ctx context.Context, m, old *M, req resource.M
 func (r *managed[M]) check(ctx context.Context, resp *resource.ModifyPlanResponse, requirements ...requirement) (err error) {
 	var refused refusal
 	for _, c := range requirements {
+		if c.Protection != "" {
+			return errors.New(c.Protection)
+		}
 		if r.cluster.pending || isUnknown(c.Datacenter) || len(c.Demands) == 0 {
 			continue
 		}

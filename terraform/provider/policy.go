@@ -24,9 +24,9 @@ var policyKind = aclKind(kind[policy]{
 	attributes: attributes{"id": assignedText, "name": requiredName, "description": optionalText, "rules": requiredText, "datacenters": optionalSet},
 	global:     always[policy],
 
-	validate: (*policy).validate,
-	complete: func(m, _, old *policy) {
-		if old != nil && sameButForSpace(old.Rules, m.Rules) {
+	validate: func(m *policy) ([]string, error) { return checkRules(acl.Consul, "rules", m.Rules) },
+	keepSpelling: func(m, old *policy) {
+		if sameButForSpace(acl.Consul, old.Rules, m.Rules) {
 			m.Rules = old.Rules
 		}
 	},
@@ -66,25 +66,24 @@ func known(text string) string {
 	return text
 }
 
-func parseRules(text string) (*acl.Policy, error) { return acl.Parse(acl.Source{}, acl.Consul, text) }
-
-func (m *policy) validate() ([]string, error) {
-	parsed, err := parseRules(known(m.Rules))
+// checkRules checks the rules in an attribute, and returns their warnings.
+func checkRules(dialect acl.Dialect, attribute, text string) ([]string, error) {
+	parsed, err := acl.Parse(acl.Source{}, dialect, known(text))
 	if err != nil {
-		return nil, fmt.Errorf("rules: %w", err)
+		return nil, fmt.Errorf("%s: %w", attribute, err)
 	}
 	return parsed.Warnings, nil
 }
 
 // sameButForSpace reports whether two texts differ only in white space that has no meaning.
 // It has some inside a name, and at the end of a comment.
-func sameButForSpace(a, b string) bool {
+func sameButForSpace(dialect acl.Dialect, a, b string) bool {
 	squeeze := func(text string) string { return strings.Join(strings.Fields(strings.TrimPrefix(text, "\uFEFF")), "") }
 	if squeeze(a) != squeeze(b) {
 		return false
 	}
-	first, badFirst := parseRules(a)
-	second, badSecond := parseRules(b)
+	first, badFirst := acl.Parse(acl.Source{}, dialect, a)
+	second, badSecond := acl.Parse(acl.Source{}, dialect, b)
 	return badFirst == nil && badSecond == nil && slices.EqualFunc(first.Rules, second.Rules, func(x, y *acl.Rule) bool {
 		return x.Resource == y.Resource && x.Text == y.Text
 	})

@@ -1,6 +1,10 @@
 package provider
 
-import "testing"
+import (
+	"testing"
+
+	"muster/internal/acl"
+)
 
 func TestOnlyMeaninglessSpaceIsIgnored(t *testing.T) {
 	const rules = "# keys\nkey \"a b\" { policy = \"read\" }"
@@ -12,7 +16,7 @@ func TestOnlyMeaninglessSpaceIsIgnored(t *testing.T) {
 		"# keys\nk ey \"a b\" { policy = \"read\" }":                     false,
 		unknown: false,
 	} {
-		if got := sameButForSpace(rules, other); got != want {
+		if got := sameButForSpace(acl.Consul, rules, other); got != want {
 			t.Errorf("sameButForSpace(%q, %q) = %v, want %v", rules, other, got, want)
 		}
 	}
@@ -22,7 +26,7 @@ func TestSpaceInAVariablesPathCounts(t *testing.T) {
 	rules := func(path string) string {
 		return `namespace "a" { variables { path "` + path + `" { capabilities = ["read"] } } }`
 	}
-	if sameButForSpace(rules("a b"), rules("ab")) || !sameButForSpace(rules("ab"), rules("ab")+"\n") {
+	if sameButForSpace(acl.Consul, rules("a b"), rules("ab")) || !sameButForSpace(acl.Consul, rules("ab"), rules("ab")+"\n") {
 		t.Error("the paths were not compared")
 	}
 }

@@ -53,11 +53,11 @@ var prefixKind = kind[prefix]{
 func (m *prefix) entries() (_ entries, err error) {
 	e := entries{}
 	for path, value := range m.Subkeys {
-		invalid := e.add(m.Path+path, entry{value: value})
+		invalid := e.add(m.Path+path, kvEntry{value: value})
 		err = cmp.Or(err, invalid)
 	}
 	for _, key := range m.Blocks {
-		invalid := e.add(m.Path+key.Path, entry{key.Value, key.Flags})
+		invalid := e.add(m.Path+key.Path, kvEntry{key.Value, key.Flags})
 		err = cmp.Or(err, invalid)
 	}
 	return e, err

@@ -87,7 +87,10 @@ func (muster) Resources(context.Context) []func() resource.Resource {
 	return []func() resource.Resource{
 		keysKind.resource, prefixKind.resource, nodeKind.resource, serviceKind.resource,
 		policyKind.resource, roleKind.resource, tokenKind.resource, intentionKind.resource,
-		namespaceKind.resource, variableKind.resource, jobKind.resource,
+		configEntryKind.resource,
+		namespaceKind.resource, variableKind.resource, jobKind.resource, nodePoolKind.resource,
+		nomadPolicyKind.resource, nomadRoleKind.resource, nomadTokenKind.resource,
+		createdCSIKind.resource, registeredCSIKind.resource, createdHostKind.resource, registeredHostKind.resource,
 	}
 }
 

@@ -47,6 +47,13 @@ func (r *managed[M]) datacenterOf(m *M) string {
 
 func (r *managed[M]) isGlobal(m *M) bool { return r.global != nil && r.global(m) }
 
+func (r *managed[M]) protectionOf(m *M) string {
+	if r.protection == nil {
+		return ""
+	}
+	return r.protection(m)
+}
+
 func (r *managed[M]) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
 	report(&resp.Diagnostics, "Cannot read the resource, so its state is unchanged", func() error {
 		m, err := decode[M](ctx, req.State)
@@ -103,25 +110,40 @@ func (r *managed[M]) readInFull(m *M, s site) error {
 }
 
 func (r *managed[M]) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
-	report(&resp.Diagnostics, "Cannot create the resource", func() error { return r.apply(ctx, &resp.Diagnostics, req.Plan, &resp.State) })
+	report(&resp.Diagnostics, "Cannot create the resource", func() error {
+		return r.apply(ctx, &resp.Diagnostics, req.Config, req.Plan, &resp.State)
+	})
 }
 
 func (r *managed[M]) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
-	report(&resp.Diagnostics, "Cannot update the resource", func() error { return r.apply(ctx, &resp.Diagnostics, req.Plan, &resp.State) })
+	report(&resp.Diagnostics, "Cannot update the resource", func() error {
+		return r.apply(ctx, &resp.Diagnostics, req.Config, req.Plan, &resp.State)
+	})
 }
 
 // apply brings the cluster, and then state, to plan.
-func (r *managed[M]) apply(ctx context.Context, diags *diag.Diagnostics, plan tfsdk.Plan, state *tfsdk.State) error {
+func (r *managed[M]) apply(ctx context.Context, diags *diag.Diagnostics, config tfsdk.Config, plan tfsdk.Plan, state *tfsdk.State) error {
+	written, badConfig := decode[M](ctx, tfsdk.State(config))
 	m, badPlan := decode[M](ctx, tfsdk.State(plan))
 	old, badState := decode[M](ctx, *state)
-	err := cmp.Or(badPlan, badState)
-	if err == nil && needsWriting(state.Raw, plan.Raw) {
-		err = r.write(m, r.site(ctx, diags, m), old)
+	if err := cmp.Or(badConfig, badPlan, badState); err != nil {
+		return err
 	}
+	if r.configured != nil {
+		r.configured(m, written)
+	}
+	var failed error
+	if needsWriting(state.Raw, plan.Raw) {
+		failed = r.write(m, r.site(ctx, diags, m), old)
+	}
+	if _, changed := errors.AsType[afterWrite](failed); failed != nil && !changed {
+		return failed
+	}
+	next, err := encode(ctx, m, tfsdk.State(plan))
 	if err == nil {
-		state.Raw, err = encode(ctx, m, tfsdk.State(plan))
+		state.Raw = next
 	}
-	return err
+	return errors.Join(failed, err)
 }
 
 // needsWriting reports whether the cluster would notice a change that replaces nothing.
@@ -139,9 +161,12 @@ func (r *managed[M]) Delete(ctx context.Context, req resource.DeleteRequest, res
 		if r.cluster.pending {
 			return errPending
 		}
+		if why := r.protectionOf(m); why != "" {
+			return errors.New(why)
+		}
 		s := r.site(ctx, &resp.Diagnostics, m)
 		err = r.remove(m, s)
-		if !hasStatus(err, http.StatusNotFound) {
+		if !hasStatus(err, http.StatusNotFound) && !hasStatus(err, http.StatusBadRequest) { // Nomad's API answers 400 for a token that is gone.
 			return err
 		}
 		if readErr := r.refresh(m, s); errors.Is(readErr, errGone) {

@@ -45,6 +45,13 @@ func hasStatus(err error, status int) bool {
 
 func (s site) warn(text string) { s.diags.AddWarning("Muster warns", indent(text)) }
 
+// warnIfSet passes on the warnings in the body of a reply.
+func (s site) warnIfSet(text string) {
+	if text != "" {
+		s.warn(text)
+	}
+}
+
 func (s site) get(target string, reply any) error {
 	_, err := s.list(target, reply)
 	return err

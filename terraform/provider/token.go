@@ -6,7 +6,6 @@ import (
 	"time"
 
 	consul "github.com/hashicorp/consul/api"
-	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
 
 	"muster/internal/acl"
 )
@@ -37,8 +36,8 @@ var tokenKind = aclKind(kind[token]{
 	attributes: attributes{
 		"id": assignedText, "datacenter": defaultedName, "description": optionalText, "policies": optionalSet, "roles": optionalSet,
 		"local": optionalSwitch, "expiration_time": optionalText,
-		"accessor_id": schema.StringAttribute{Optional: true, Computed: true, Validators: notEmpty, PlanModifiers: kept},
-		"secret_id":   schema.StringAttribute{Computed: true, Sensitive: true, PlanModifiers: kept},
+		"accessor_id": nameOrAssigned,
+		"secret_id":   assignedSecret,
 	},
 	blocks:     grantBlocks,
 	replacedBy: []string{"accessor_id", "local", "expiration_time"},
@@ -49,8 +48,8 @@ var tokenKind = aclKind(kind[token]{
 		_, err := m.expiry()
 		return nil, err
 	},
-	complete: func(m, _, old *token) {
-		if at, _ := m.expiry(); old != nil && !at.IsZero() && old.expiresAt(at) {
+	keepSpelling: func(m, old *token) {
+		if at, _ := m.expiry(); !at.IsZero() && old.expiresAt(at) {
 			m.Expiration = old.Expiration
 		}
 	},

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
-	"net/url"
 
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/hashicorp/terraform-plugin-framework-validators/mapvalidator"
@@ -58,7 +57,7 @@ func (m *variable) name(path, namespace string) {
 }
 
 func (m *variable) target() string {
-	return "/v1/var/" + client.EscapePath(m.Path) + "?namespace=" + url.QueryEscape(m.Namespace)
+	return "/v1/var/" + client.EscapePath(m.Path) + inNamespace(m.Namespace)
 }
 
 func (m *variable) read(s site) error {

@@ -12,6 +12,7 @@ resource "muster_variable" "db" {
 }
 
 resource "muster_job" "web" {
+  detach = true # the tests that use this file have no nodes
   hcl2 { vars = { count = 2 } }
   jobspec = <<-JOB
     variable "count" { type = number }
