@@ -44,7 +44,7 @@ func asObject(value any) map[string]any {
 }
 
 func decodeObject(document []byte) (object map[string]any, _ error) {
-	decoder := json.NewDecoder(bytes.NewReader(document))
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(document, []byte("\uFEFF"))))
 	decoder.UseNumber()
 	err := decoder.Decode(&object)
 	return object, err

@@ -19,6 +19,7 @@ import (
 
 var (
 	optionalDuration = schema.StringAttribute{Optional: true, Validators: []validator.String{parsedBy[time.Duration](parseDuration)}}
+	optionalLeeway   = schema.StringAttribute{Optional: true, Validators: []validator.String{parsedBy[time.Duration](parseSignedDuration)}}
 	optionalSize     = schema.StringAttribute{Optional: true, Validators: []validator.String{parsedBy[int64](parseSize)}}
 )
 
@@ -34,8 +35,12 @@ func (parse parsedBy[T]) ValidateString(_ context.Context, req validator.StringR
 	}
 }
 
+func parseSignedDuration(text string) (time.Duration, error) {
+	return time.ParseDuration(cmp.Or(text, "0"))
+}
+
 func parseDuration(text string) (time.Duration, error) {
-	length, err := time.ParseDuration(cmp.Or(text, "0"))
+	length, err := parseSignedDuration(text)
 	if err != nil || length < 0 {
 		return 0, errors.New(`expected a duration, such as "30s"`)
 	}
@@ -48,9 +53,9 @@ func parseSize(text string) (int64, error) {
 	return int64(size), err
 }
 
-// durationOf returns the value of an optionalDuration, which is zero while it is unknown.
+// durationOf returns the value of an optionalDuration or an optionalLeeway, which is zero while it is unknown.
 func durationOf(text string) time.Duration {
-	length, _ := parseDuration(text)
+	length, _ := parseSignedDuration(text)
 	return length
 }
 

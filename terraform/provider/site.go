@@ -67,6 +67,18 @@ func (s site) list(target string, reply any) (shortened bool, err error) {
 	return header.Get(wire.FilteredHeader) != "", err
 }
 
+// checkAbsent returns an error if there is something at target. what names it.
+func (s site) checkAbsent(target, what string) error {
+	err := s.get(target, nil)
+	switch {
+	case err == nil:
+		return fmt.Errorf("%s exists already: import it", what)
+	case errors.Is(err, errGone):
+		return nil
+	}
+	return err
+}
+
 func (s site) put(target string, body, reply any) error {
 	encoded, err := json.Marshal(body)
 	if err == nil {

@@ -145,8 +145,8 @@ func csiKind[M any, P csiModel[M]](k kind[M], suffix string) kind[M] {
 		switch {
 		case unchanged(m, old):
 			return nil
-		case old == nil:
-			if err := v.checkAbsent(s); err != nil {
+		case old == nil: // The write would take over a volume, which the resource's destruction could then delete.
+			if err := s.checkAbsent(v.target(""), "the volume "+v.ID); err != nil {
 				return err
 			}
 		case len(v.Secrets) == 0 && len(P(old).common().Secrets) > 0:
@@ -214,18 +214,6 @@ func (m *csiVolume) update(stored *nomad.CSIVolume) {
 	if stored.MountOptions != nil || len(m.MountOptions) > 0 {
 		m.MountOptions = []mountOptions{options}
 	}
-}
-
-// checkAbsent keeps a resource from taking over a volume, which its destruction could then delete.
-func (m *csiVolume) checkAbsent(s site) error {
-	err := s.get(m.target(""), nil)
-	switch {
-	case err == nil:
-		return fmt.Errorf("the volume %s exists already: import it", m.ID)
-	case errors.Is(err, errGone):
-		return nil
-	}
-	return err
 }
 
 func (m *csiVolume) put(s site, suffix string, v *nomad.CSIVolume) error {
