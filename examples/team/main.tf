@@ -24,7 +24,12 @@ resource "muster_acl_policy" "team" {
   name        = "team-${var.name}"
   description = "What team ${var.name} and its jobs may do, on both APIs"
   rules       = <<-RULES
-    namespace "${muster_namespace.team.name}" { policy = "write" }
+    namespace "${muster_namespace.team.name}" {
+      policy = "write"
+      variables {
+        path "*" { capabilities = ["write", "read", "list", "destroy"] }
+      }
+    }
     key_prefix "${local.key_prefix}" { policy = "write" }
     %{~for service in local.services~}
     service "${service}" { policy = "write", intentions = "write" }

@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/wire"
+	"muster/internal/auth/login"
 	"muster/internal/lib/hcltree"
 )
 
@@ -61,8 +62,14 @@ var authMethodKind = aclKind(kind[authMethod]{
 	},
 	waitsFor: []string{"type", "config_json", "oidc_client_secret", "service_account_jwt"},
 	validate: func(m *authMethod) ([]string, error) {
-		_, err := m.sentConfig()
-		return nil, err
+		config, err := m.sentConfig()
+		if err != nil {
+			return nil, err
+		}
+		if err := (&login.Method{Type: login.MethodType(m.Type)}).ParseConfig(config); err != nil {
+			return nil, fmt.Errorf("config_json: %w", err)
+		}
+		return nil, nil
 	},
 
 	identify: func(m *authMethod, id string) error {
