@@ -23,6 +23,15 @@ func share[T any](b *nomadBuilder, key, consulKey string, field *T, value T) {
 	}
 }
 
+// shareOrRefuse is share for a key that both spell alike, and that would do harm if it were ignored.
+func shareOrRefuse[T any](b *nomadBuilder, key string, field *T, value T) {
+	if b.besideConsul && b.isSet(key) && !reflect.DeepEqual(*field, value) {
+		b.fail(b.origin(key), "%s belongs in Consul's configuration: both APIs share one state", key)
+		return
+	}
+	share(b, key, key, field, value)
+}
+
 func (b *nomadBuilder) shareSettings() {
 	d := &b.nomad
 	share(b, "log_level", "log_level", &b.LogLevel, strings.ToLower(d.LogLevel))
@@ -78,19 +87,24 @@ func (b *nomadBuilder) shareServerSettings() {
 	share(b, "snapshots.interval", "snapshots.interval", &b.Snapshots.Interval, d.Snapshots.Interval)
 	share(b, "snapshots.retain", "snapshots.retain", &b.Snapshots.Retain, d.Snapshots.Retain)
 	share(b, "snapshots.path", "snapshots.path", &b.Snapshots.Path, d.Snapshots.Path)
+	shareOrRefuse(b, "snapshots.recipients", &b.Snapshots.Recipients, d.Snapshots.Recipients)
+	shareOrRefuse(b, "snapshots.recipients_file", &b.Snapshots.RecipientsFile, d.Snapshots.RecipientsFile)
+	shareOrRefuse(b, "snapshots.restore_file", &b.Snapshots.RestoreFile, d.Snapshots.RestoreFile)
+	share(b, "snapshots.restore_identity_file", "snapshots.restore_identity_file", &b.Snapshots.RestoreIdentityFile, d.Snapshots.RestoreIdentityFile)
 }
 
 // agreeWithConsul refuses what would leave the scheduler less guarded than its files say.
 func (b *nomadBuilder) agreeWithConsul() {
 	d, t := &b.nomad, &b.nomad.TLS
 	b.Scheduler.Name = cmp.Or(strings.TrimSpace(d.Name), b.NodeName)
+	b.require("name", !b.Membership.Managed || b.Scheduler.Name == b.NodeName, "must be node_name with cluster.managed: a machine has one name")
 	b.require("server.enabled", d.Server.Enabled == b.Server, "must be %t, like Consul's server: both APIs share one Raft log", b.Server)
 	b.require("acl.enabled", d.ACL.Enabled == b.ACL.Enabled, "must be %t, like Consul's acl.enabled: both APIs share their tokens", b.ACL.Enabled)
 	b.require("server.encrypt", d.Server.Encrypt == "" || b.HasGossipKey, "needs Consul's encrypt: both APIs share one gossip pool")
 	b.require("tls.rpc", !t.RPC || b.TLS.VerifyOutgoing && (b.TLS.Cluster.VerifyIncoming || !b.Server),
 		"needs verify_incoming and verify_outgoing in Consul's tls.internal_rpc: both APIs share one cluster port")
 	b.require("tls.verify_server_hostname", !t.VerifyServerHostname || b.TLS.VerifyServerHostname, "needs Consul's tls.internal_rpc.verify_server_hostname")
-	b.require("tls.http", !t.HTTP || b.TLS.HTTPS.CertFile != "", "needs cert_file and key_file in Consul's tls block")
+	b.require("tls.http", !t.HTTP || b.TLS.HTTPS.CertFile != "" || b.TLS.IsManaged, "needs cert_file and key_file in Consul's tls block")
 	b.require("tls.verify_https_client", !t.VerifyHTTPSClient || b.TLS.HTTPS.VerifyIncoming, "needs Consul's tls.https.verify_incoming")
 	for key := range strings.FieldsSeq(`tls.ca_file tls.cert_file tls.key_file tls.tls_min_version tls.tls_cipher_suites
 		addresses.rpc addresses.serf advertise.rpc advertise.serf server.data_dir`) {
@@ -125,6 +139,7 @@ func (b *nomadBuilder) completeWithoutConsul() {
 	b.checkPrefixFilter()
 	b.resolveNomadTLS()
 	if !b.Server {
+		b.require("snapshots.restore_file", !b.isSet("snapshots.restore_file"), "is only for a server")
 		return
 	}
 	b.NodeName += "." + d.Region
