@@ -87,7 +87,7 @@ func (muster) Resources(context.Context) []func() resource.Resource {
 	return []func() resource.Resource{
 		keysKind.resource, prefixKind.resource, nodeKind.resource, serviceKind.resource,
 		policyKind.resource, roleKind.resource, tokenKind.resource, intentionKind.resource,
-		configEntryKind.resource, authMethodKind.resource, bindingRuleKind.resource,
+		configEntryKind.resource, authMethodKind.resource, bindingRuleKind.resource, invitationKind.resource,
 		namespaceKind.resource, variableKind.resource, jobKind.resource, nodePoolKind.resource,
 		nomadPolicyKind.resource, nomadRoleKind.resource, nomadTokenKind.resource, nomadAuthMethodKind.resource, nomadBindingRuleKind.resource,
 		createdCSIKind.resource, registeredCSIKind.resource, createdHostKind.resource, registeredHostKind.resource,
