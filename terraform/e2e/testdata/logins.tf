@@ -25,11 +25,11 @@ module "shop" {
   group       = "/Teams/Shop \"EU\""
   services    = ["shop", "basket"]
   upstreams   = ["bank"]
-  auth_method = muster_acl_auth_method.sso.name
+  auth_method = muster_acl_auth_method.sso.id
 }
 
 module "bank" {
   source      = "./team"
   name        = "bank"
-  auth_method = muster_acl_auth_method.sso.name
+  auth_method = muster_acl_auth_method.sso.id
 }
