@@ -45,6 +45,13 @@ func hasStatus(err error, status int) bool {
 
 func (s site) warn(text string) { s.diags.AddWarning("Muster warns", indent(text)) }
 
+// warnIfSet passes on the warnings in the body of a reply.
+func (s site) warnIfSet(text string) {
+	if text != "" {
+		s.warn(text)
+	}
+}
+
 func (s site) get(target string, reply any) error {
 	_, err := s.list(target, reply)
 	return err
@@ -58,6 +65,18 @@ func (s site) list(target string, reply any) (shortened bool, err error) {
 		err = errGone
 	}
 	return header.Get(wire.FilteredHeader) != "", err
+}
+
+// checkAbsent returns an error if there is something at target. what names it.
+func (s site) checkAbsent(target, what string) error {
+	err := s.get(target, nil)
+	switch {
+	case err == nil:
+		return fmt.Errorf("%s exists already: import it", what)
+	case errors.Is(err, errGone):
+		return nil
+	}
+	return err
 }
 
 func (s site) put(target string, body, reply any) error {
