@@ -19,7 +19,7 @@ const clientSecrets = `If it may be in other hands, also replace:
 const serverSecrets = `Its disk holds every other secret too. If it may be in other hands, also replace:
   - every token, that in admin.env first: muster acl recover -revoke, on the leader; then muster acl token list
   - the mesh's root: muster connect ca rotate
-  - the scheduler's root key: muster nomad operator root keyring rotate -full
+  - the scheduler's root key: muster nomad operator root keyring rotate -full -now
   - every variable, and each secret in the key-value store
   - the secrets in auth methods, CSI volumes and inline-certificate entries
 `
