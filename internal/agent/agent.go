@@ -16,6 +16,7 @@ import (
 	"muster/internal/auth/enrol"
 	"muster/internal/cluster"
 	"muster/internal/config"
+	"muster/internal/ops/why"
 	"muster/internal/store"
 )
 
@@ -35,6 +36,7 @@ type Agent struct {
 	tls         *agentTLS
 	cluster     membership // zero on a scheduler client without the Consul API, which does not gossip
 	auth        *accessControl
+	why         *why.Agent
 
 	// router serves the Consul API or, on a Nomad server without that, only what servers ask of each other.
 	// It is nil if the agent does not gossip.
@@ -170,6 +172,7 @@ func (a *Agent) openBase(c *config.Config) (err error) {
 	if c.Scheduler != nil {
 		a.nomad.router = a.newNomadRouter(c, auditor)
 	}
+	a.openWhy(c)
 	return nil
 }
 

@@ -77,7 +77,7 @@ func commands(program string) *command.Command {
 			forceLeaveCommand, infoCommand, intentionCommand, joinCommand, keygenCommand, keyringCommand, kvCommand,
 			leaveCommand, lockCommand, aclcmd.Login, aclcmd.Logout, maintCommand, membersCommand, migrate.Command,
 			monitorCommand, operatorCommand, reloadCommand, rttCommand, servicesCommand, snapshotCommand(command.Cluster),
-			tlsCommand(consulNames), validateCommand, versionCommand, watchCommand,
+			tlsCommand(consulNames), validateCommand, versionCommand, watchCommand, whyCommand,
 		},
 	}
 }

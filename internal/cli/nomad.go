@@ -15,7 +15,7 @@ func nomadCommands(name string) *command.Command {
 		Name:     name,
 		Summary:  "A scheduler, on Nomad's protocols",
 		Examples: []string{"agent -dev", "job init", "job run example.nomad.hcl"},
-		Sub:      append(schedulerCommands(), doctorCommand(command.Scheduler), nomadVersionCommand, nomadConfigCommand, tlsCommand(nomadNames)),
+		Sub:      append(schedulerCommands(), doctorCommand(command.Scheduler), nomadVersionCommand, nomadConfigCommand, tlsCommand(nomadNames), whyCommand),
 		Absent:   nomadcmd.Absent,
 	}
 }

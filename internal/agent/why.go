@@ -1,0 +1,46 @@
+package agent
+
+import (
+	"net/http"
+
+	"muster/internal/api/route"
+	"muster/internal/api/wire"
+	"muster/internal/config"
+	"muster/internal/nomad/client/consul"
+	"muster/internal/ops/why"
+)
+
+// openWhy gives the routes of `muster why` their way to this agent's own APIs.
+func (a *Agent) openWhy(c *config.Config) {
+	inProcess := func(router *route.Router) http.RoundTripper {
+		own, serve := consul.InProcess(router)
+		a.essential(serve)
+		return own.Transport()
+	}
+	a.why = &why.Agent{ACLs: c.ACL.Enabled}
+	if !c.NomadOnly {
+		a.why.Consul = inProcess(a.router)
+	}
+	if a.nomad != nil {
+		a.why.Nomad = inProcess(a.nomad.router)
+	}
+}
+
+// addWhy adds routes of `muster why` to the API that owns them and, if the agent has both, to the other.
+func (a *Agent) addWhy(owner wire.API, routes []route.Route) {
+	routers := map[wire.API]*route.Router{}
+	if a.why.Serves(wire.Consul) {
+		routers[wire.Consul] = a.router
+	}
+	if a.why.Serves(wire.Nomad) {
+		routers[wire.Nomad] = a.nomad.router
+	}
+	for api, router := range routers {
+		for _, rt := range routes {
+			if api != owner {
+				rt = a.why.PassOn(owner, rt)
+			}
+			router.Add(rt)
+		}
+	}
+}
