@@ -26,7 +26,7 @@ resource "muster_job" "app" {
       %s
       group "app" {
         update {
-          min_healthy_time  = "300ms"
+          min_healthy_time  = "1s"
           progress_deadline = "0s"
           %s
         }
@@ -107,7 +107,9 @@ func TestAnApplyFollowsTheDeployment(t *testing.T) {
 
 		t.Log("a renamed job that fails does not stop the old one")
 		p.edit(`job "revert"`, `job "renamed"`)
-		p.fails("apply -var=script=false", `The job "revert" has not been stopped`)
+		p.edit("script = var.script", "script = sensitive(var.script)")
+		out := p.fails("apply -var=script=false#hunter2", `The job "revert" has not been stopped`)
+		hides(t, out+p.must("show"), "hunter2", healthy)
 		t.Log("nor does a failure taint a job that was there before")
 		second := start(jobConfig("revert", "false", "", "auto_revert = true"))
 		second.fails("apply", "rolling back")
@@ -137,17 +139,18 @@ func TestAnApplyFollowsTheDeployment(t *testing.T) {
 	})
 
 	run("a system job", func(t *testing.T, start func(string) *project) {
-		p := start(jobConfig("system", "exit 4", `type = "system"`, ""))
-		p.fails("apply", "Exit Code: 4")
+		p := start(jobConfig("system", "exit 4 # hunter2", `type = "system"`, ""))
+		p.edit("script = var.script", "script = sensitive(var.script)")
+		hides(t, p.fails("apply", "Exit Code: 4")+p.must("show"), "hunter2")
 		says(t, p.must("apply", "-var=script="+healthy), "is tainted", "1 added, 0 changed, 1 destroyed")
 		p.deployment("successful")
 	})
 
 	run("a job with no room", func(t *testing.T, start func(string) *project) {
 		const elsewhere = "constraint {\n attribute = \"$${attr.kernel.name}\"\n value = \"plan9\"\n }"
-		config := strings.Replace(jobConfig("roomless", healthy, elsewhere, ""), "hcl2 {", "timeouts { create = \"1s\" }\n hcl2 {", 1)
+		config := strings.Replace(jobConfig("roomless", healthy, elsewhere, ""), "hcl2 {", "timeouts { create = \"2s\" }\n hcl2 {", 1)
 		p := start(config)
-		p.fails("apply", "is not deployed after 1s", `group "app" cannot be placed`, "plan9", "detach = true")
+		p.fails("apply", "is not deployed after 2s", `group "app" cannot be placed`, "plan9", "detach = true")
 		p.must("destroy")
 		if !stopped(t, "roomless") {
 			t.Error("the job is not stopped")
@@ -201,7 +204,7 @@ func TestAJobsVariablesInThePlan(t *testing.T) {
 	p.settled()
 
 	t.Log("the same, with an edit that is more than a comment")
-	p.edit(`"300ms"`, `"0.3s"`, "triggers_replace = 2", "triggers_replace = 3")
+	p.edit(`"1s"`, `"1000ms"`, "triggers_replace = 2", "triggers_replace = 3")
 	p.must("apply")
 	shows(a, "/v1/job/app", `"Version":0`)
 

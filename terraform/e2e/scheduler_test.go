@@ -4,6 +4,7 @@ package e2e_test
 
 import (
 	"net/http"
+	"regexp"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -31,6 +32,14 @@ func TestTheSchedulersACLsAndPoolsLiveAndDie(t *testing.T) {
 		shows(a, token, `"Name":"deploy"`, `"ExpirationTTL":"1h30m0s"`, p.attribute("muster_nomad_acl_token.shop", "expiration_time")[:16])
 	}
 	asConfigured()
+
+	t.Log("a job's state as the last release wrote it")
+	newAttributes := regexp.MustCompile(`"(deployment_status|detach|timeouts)": ?(""|null|\[\]),`)
+	if n := len(newAttributes.FindAllString(p.read("terraform.tfstate"), -1)); n != 3 {
+		t.Fatalf("the state has %d of the new attributes", n)
+	}
+	p.write("terraform.tfstate", newAttributes.ReplaceAllString(p.read("terraform.tfstate"), ""))
+	p.settled()
 
 	t.Log("drift")
 	change(a, "PUT", policy, nomad.ACLPolicy{Name: "shop", Rules: `node { policy = "read" }`})

@@ -80,8 +80,12 @@ func TestVolumesLoseDataOnlyOnAnOrder(t *testing.T) {
 		t.Fatal("destroying a registration deleted data")
 	}
 	heir.edit("# order", "delete_on_destroy = true")
-	heir.must("apply", "-target=muster_csi_volume.db", "-target=muster_dynamic_host_volume.cache")
-	says(t, heir.must("destroy"), "2 destroyed")
+	t.Log("a purged job is slow to let go of its volume")
+	const mount = "volume \"v\" {\n type = \"host\"\n source = \"${muster_dynamic_host_volume.cache.name}\"\n }\n task \"main\" {"
+	heir.write("job.tf", strings.NewReplacer(`task "main" {`, mount, "hcl2 {", "purge_on_destroy = true\n hcl2 {").
+		Replace(jobConfig("app", "trap 'sleep 1; exit' INT TERM; while sleep 0.1; do :; done", "", "")))
+	heir.must("apply", "-target=muster_csi_volume.db", "-target=muster_job.app")
+	says(t, heir.must("destroy"), "3 destroyed")
 	if provider.Disk(disk).Bytes != 0 || exists(directory) {
 		t.Error("the data is still there")
 	}

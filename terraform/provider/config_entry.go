@@ -187,8 +187,8 @@ func (m *configEntry) write(s site, old *configEntry) error {
 		return err
 	}
 	other := *m
-	if err := other.read(s); err != nil || other.Config == m.Config {
-		return err
+	if other.read(s) == nil && other.Config == m.Config {
+		return nil
 	}
 	return fmt.Errorf("the config entry %s exists already: import it", m.ID)
 }

@@ -1,6 +1,13 @@
 package provider
 
-import "fmt"
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"muster/internal/lib/wait"
+)
 
 // This file has what CSI volumes and dynamic host volumes share.
 
@@ -21,6 +28,22 @@ type capacityRange struct {
 func (c *capacityRange) keepSpelling(old capacityRange) {
 	keepEqual(sizeOf, &c.CapacityMin, old.CapacityMin)
 	keepEqual(sizeOf, &c.CapacityMax, old.CapacityMax)
+}
+
+// releaseTimeout is how long a volume may stay in use after the job that mounted it has been destroyed.
+const releaseTimeout = time.Minute
+
+// deleteVolume repeats a deletion while the volume is in use, since a node releases it some time after its job has stopped.
+func (s site) deleteVolume(target string) error {
+	deadline := time.Now().Add(releaseTimeout)
+	pause := wait.NewBackoff(100*time.Millisecond, 2*time.Second)
+	for {
+		err := s.delete(target)
+		inUse := hasStatus(err, http.StatusConflict) && strings.Contains(err.Error(), "is in use")
+		if !inUse || time.Now().After(deadline) || !pause.Sleep(s.ctx) {
+			return err
+		}
+	}
 }
 
 // protectData is the protection of a volume that a plugin has created. The order to delete is taken from the state,

@@ -55,7 +55,7 @@ var createdCSIKind = csiKind(kind[createdCSI]{
 	replacedBy: []string{"snapshot_id", "clone_id"},
 	protection: func(m *createdCSI) string { return protectData(m.VolumeID, m.Delete) },
 	toRemove:   func(m *createdCSI) []demand { return m.toChange() },
-	remove:     func(m *createdCSI, s site) error { return s.delete(m.target("/delete")) },
+	remove:     func(m *createdCSI, s site) error { return s.deleteVolume(m.target("/delete")) },
 }, "/create")
 
 var registeredCSIKind = csiKind(kind[registeredCSI]{
@@ -63,7 +63,7 @@ var registeredCSIKind = csiKind(kind[registeredCSI]{
 	attributes: attributes{"external_id": requiredName, "context": optionalMap},
 	replacedBy: []string{"external_id", "context"}, // An update cannot take a key out of the context.
 	toRemove:   func(m *registeredCSI) []demand { return all(acl.CSIWriteVolume.On(m.Namespace)) },
-	remove:     func(m *registeredCSI, s site) error { return s.delete(m.target("")) },
+	remove:     func(m *registeredCSI, s site) error { return s.deleteVolume(m.target("")) },
 }, "")
 
 func (m *createdCSI) sent() *nomad.CSIVolume {

@@ -165,7 +165,7 @@ func hostKind[M any, P hostModel[M]](k kind[M], verb string, permission acl.Perm
 		}
 		return P(m).update(&reply.Volume)
 	}
-	k.remove = func(m *M, s site) error { return s.delete(P(m).common().target()) }
+	k.remove = func(m *M, s site) error { return s.deleteVolume(P(m).common().target()) }
 	return k
 }
 
