@@ -110,7 +110,7 @@ func TestLookupsSayWhatIsHidden(t *testing.T) {
 	p.fails("plan", "left rows out", `to allow: node_prefix "" { policy = "read" }`)
 	p.configure(`data "muster_nodes" "all" {}`)
 	p.token = ""
-	if out := p.must("plan"); !strings.Contains(out, "Warning") || !strings.Contains(out, "'node:read'") {
+	if out := p.must("plan"); !strings.Contains(out, "Muster warns") || !strings.Contains(out, "'node:read'") {
 		t.Errorf("no warning in:\n%s", out)
 	}
 }

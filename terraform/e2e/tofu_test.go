@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -19,7 +18,7 @@ import (
 
 const root = agenttest.Root
 
-// home holds the mirror, which is the only place that OpenTofu may install from.
+// home holds the provider. OpenTofu installs nothing: it runs that as an override, which needs no init and no checksum.
 var home string
 
 func TestMain(m *testing.M) {
@@ -47,11 +46,11 @@ func install() (err error) {
 	if home, err = os.MkdirTemp("", "muster-tofu"); err != nil {
 		return err
 	}
-	binary := filepath.Join(home, "mirror/local/muster/muster/0.1.0", runtime.GOOS+"_"+runtime.GOARCH, "terraform-provider-muster")
+	binary := filepath.Join(home, "terraform-provider-muster")
 	if out, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", binary, "..").CombinedOutput(); err != nil {
 		return fmt.Errorf("build the provider: %w\n%s", err, out)
 	}
-	settings := fmt.Sprintf("provider_installation {\n filesystem_mirror { path = %q }\n}\n", filepath.Join(home, "mirror"))
+	settings := fmt.Sprintf("provider_installation {\n dev_overrides { \"local/muster/muster\" = %q }\n}\n", home)
 	return os.WriteFile(filepath.Join(home, "tofurc"), []byte(settings), 0o600)
 }
 
@@ -67,12 +66,11 @@ type project struct {
 
 const nowhere = "http://127.0.0.1:1"
 
-// newProject returns an initialised project whose provider has the management token.
+// newProject returns a project whose provider has the management token.
 func newProject(t *testing.T, consul, nomad, config string) *project {
 	p := &project{t: t, dir: t.TempDir(), consul: consul, nomad: nomad, token: root, nomadToken: root}
 	p.write("require.tf", "terraform {\n required_providers {\n muster = { source = \"local/muster/muster\" }\n }\n}\n")
 	p.configure(config)
-	p.must("init")
 	return p
 }
 
@@ -111,7 +109,7 @@ func (p *project) run(args ...string) (string, error) {
 	p.write("provider.tf", fmt.Sprintf("provider \"muster\" {\n address = %q\n token = %q\n datacenter = %q\n%s\n nomad {\n address = %q\n secret_id = %q\n%s\n }\n}\n",
 		p.consul, p.token, p.dc, p.tls, p.nomad, p.nomadToken, p.tls))
 	cmd := exec.CommandContext(p.t.Context(), "tofu", args...)
-	cmd.Dir, cmd.Env = p.dir, append(os.Environ(), "HOME="+home, "TF_CLI_CONFIG_FILE="+filepath.Join(home, "tofurc"), "TF_IN_AUTOMATION=1", "TF_INPUT=0",
+	cmd.Dir, cmd.Env = p.dir, append(os.Environ(), "HOME="+home, "TF_CLI_CONFIG_FILE="+filepath.Join(home, "tofurc"), "TF_IN_AUTOMATION=1", "TF_INPUT=0", "GOGC=400",
 		"TF_CLI_ARGS=-no-color", "TF_CLI_ARGS_apply=-auto-approve", "TF_CLI_ARGS_destroy=-auto-approve")
 	cmd.Env = append(cmd.Env, p.env...)
 	out, err := cmd.CombinedOutput()
