@@ -25,6 +25,7 @@ import (
 //	serve [HCL...]            start an agent, and set CONSUL_HTTP_ADDR and DATA_DIR
 //	serve-leaderless [HCL...] likewise, but the server waits for two others
 //	schedule [HCL...]         start a Nomad server that runs tasks too, and set NOMAD_ADDR
+//	serve-both                start an agent with both APIs and ACLs, and set both addresses
 //	provider FILE             start an OIDC provider, and write an auth method's Config for it
 //	browse                    sign in at the provider, once ./xdg-open has been given an address
 //	capture NAME STREAM RE    set a variable to RE's first group in stdout or stderr
@@ -60,7 +61,7 @@ func TestCLI(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"serve": scriptServe(1), "serve-leaderless": scriptServe(3),
 			"schedule": scriptSchedule, "capture": scriptCapture, "until": scriptUntil, "mode": scriptMode, "exit": scriptExit,
-			"provider": scriptProvider, "browse": scriptBrowse,
+			"serve-both": scriptServeBoth, "provider": scriptProvider, "browse": scriptBrowse,
 		},
 	})
 }
@@ -87,6 +88,12 @@ func scriptSchedule(ts *testscript.TestScript, _ bool, hcl []string) {
 	agent := agenttest.StartNomad(t, append(hcl, agenttest.NomadClient)...)
 	t.Cleanup(func() { agent.StopJobs(agenttest.Root) })
 	ts.Setenv("NOMAD_ADDR", agent.URL())
+}
+
+func scriptServeBoth(ts *testscript.TestScript, _ bool, _ []string) {
+	consul, nomad := agenttest.StartBoth(ts.Value("t").(testing.TB), agenttest.Deny, agenttest.NomadACL)
+	ts.Setenv("CONSUL_HTTP_ADDR", consul.URL())
+	ts.Setenv("NOMAD_ADDR", nomad.URL())
 }
 
 func scriptCapture(ts *testscript.TestScript, _ bool, args []string) {

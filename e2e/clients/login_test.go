@@ -4,14 +4,20 @@ package clients_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	vault "github.com/hashicorp/vault/api"
 
 	"muster/internal/agent/agenttest"
 	"muster/internal/auth/login/oidcauth/oidctest"
@@ -65,4 +71,46 @@ func TestNomadsOwnLoginGivesATokenForBothAPIs(t *testing.T) {
 	}
 	nomad.Do(secret[1], "GET", "/v1/nodes", nil).Want(http.StatusOK)
 	consul.Do(secret[1], "PUT", "/v1/kv/a", "1").Want(http.StatusOK)
+}
+
+func TestVaultAsTheOIDCProvider(t *testing.T) {
+	s := newVaultSetup(t)
+	write := func(path, body string) *vault.Secret {
+		t.Helper()
+		written, err := s.vault.Logical().WriteBytes(path, []byte(body))
+		s.must(err)
+		return written
+	}
+	write("sys/auth/userpass", `{"type": "userpass"}`)
+	write("auth/userpass/users/ann", `{"password": "secret"}`)
+	user := write("auth/userpass/login/ann", `{"password": "secret"}`).Auth
+	write("identity/group", fmt.Sprintf(`{"name": "shop", "member_entity_ids": [%q]}`, user.EntityID))
+	write("identity/oidc/scope/groups", `{"template": "{\"groups\": {{identity.entity.groups.names}} }"}`)
+	write("identity/oidc/provider/default", `{"allowed_client_ids": ["*"], "scopes_supported": ["groups"]}`)
+	browser, err := s.vault.Clone()
+	s.must(err)
+	browser.SetToken(user.ClientToken)
+
+	a := agenttest.Start(t, agenttest.Deny)
+	for _, kind := range []string{"confidential", "public"} {
+		write("identity/oidc/client/"+kind, fmt.Sprintf(`{"client_type": %q, "redirect_uris": [%q], "assignments": ["allow_all"]}`, kind, oidctest.Callback))
+		client, err := s.vault.Logical().Read("identity/oidc/client/" + kind)
+		s.must(err)
+		a.Do(root, "PUT", "/v1/acl/auth-method", api.ACLAuthMethod{Name: kind, Type: "oidc", MaxTokenTTL: time.Hour, Config: map[string]any{
+			"OIDCDiscoveryURL": s.vault.Address() + "/v1/identity/oidc/provider/default", "OIDCClientID": client.Data["client_id"], "OIDCClientSecret": client.Data["client_secret"],
+			"OIDCScopes": []string{"groups"}, "AllowedRedirectURIs": []string{oidctest.Callback}, "ListClaimMappings": map[string]string{"groups": "groups"},
+		}}).Want(http.StatusOK)
+		a.Do(root, "PUT", "/v1/acl/binding-rule", api.ACLBindingRule{AuthMethod: kind, Selector: "shop in list.groups", BindType: "service", BindName: "shop"}).Want(http.StatusOK)
+
+		authURL, _, err := a.Client("").ACL().OIDCAuthURL(&api.ACLOIDCAuthURLParams{AuthMethod: kind, RedirectURI: oidctest.Callback}, nil)
+		s.must(err)
+		asked, err := url.Parse(authURL)
+		s.must(err)
+		reply, err := browser.Logical().ReadRawWithData("identity/oidc/provider/default/authorize", asked.Query()) // as Vault's own page does
+		s.must(err)
+		back := api.ACLOIDCCallbackParams{AuthMethod: kind}
+		s.must(json.NewDecoder(reply.Body).Decode(&back))
+		s.must(reply.Body.Close())
+		a.Do("", "POST", "/v1/acl/oidc/callback", back).Want(http.StatusOK, `"ServiceName":"shop"`, user.EntityID)
+	}
 }

@@ -43,4 +43,8 @@ func (r *Round) signOn() {
 		through.sendVerbatim("", through.end, fmt.Sprintf(`{%s, "State": %q, "Code": %q}`, r.fill(fields), back.Get("state"), back.Get("code")))
 	}
 	send("DELETE /v1/acl/auth-method/sso-ROUND", "")
+
+	send("PUT /v1/acl/auth-method", fmt.Sprintf(method, "OIDC", provider.Config())) // this one stays
+	rule = r.nomad.idOf("PUT /v1/acl/binding-rule", `{"AuthMethod": "sso-ROUND", "BindType": "management"}`)
+	r.note(Reading{Nomad: true}, "/v1/acl/auth-method/sso-ROUND", "/v1/acl/binding-rule/"+rule)
 }

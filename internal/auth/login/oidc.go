@@ -121,7 +121,8 @@ func (s *Service) finishOIDC(r *route.Request, method string, c callback) (*iden
 	if err != nil {
 		return nil, s.refuseLogin(r, m, "the ID token was not accepted: "+err.Error())
 	}
-	return s.issue(r, m, identity.NewToken("token created via OIDC login"+l.Note), attributes)
+	description := fmt.Sprintf("token created via OIDC login of %.255q%s", claims["sub"], l.Note)
+	return s.issue(r, m, identity.NewToken(description), attributes)
 }
 
 // check refuses a callback that is not the end of the login l to m.

@@ -76,7 +76,7 @@ func TestAnOIDCLoginThroughEitherAPIWorksOnBoth(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if token.ExpirationTime.Sub(token.CreateTime) != time.Hour || !strings.Contains(token.Description, "laptop") {
+	if token.ExpirationTime.Sub(token.CreateTime) != time.Hour || !strings.Contains(token.Description, `"1234567890": {"host":"laptop"}`) {
 		t.Errorf("the token is %+v", token)
 	}
 	s.wantBothAPIs(token.SecretID)

@@ -108,24 +108,55 @@ func (cl *cluster) readOwnToken(p *tokenSummary) error {
 		t, err := (&remoteacl.Nomad{Get: cl.getWithHeader}).Token("")
 		*p = tokenSummary{AccessorID: t.AccessorID, Description: t.Name, Management: t.IsManagement()}
 		p.Holds = append(labelled("policy", t.Policies...), labelled("role", linkNames(t.Roles)...)...)
+		if err == nil && t.AuthMethod != "" {
+			return cl.readOtherAPIsGrants(p)
+		}
 		return err
 	}
 	t, err := (&remoteacl.Consul{Get: cl.getWithHeader}).Token("")
 	*p = tokenSummary{AccessorID: t.AccessorID, Description: t.Description}
-	p.Holds = append(labelled("policy", linkNames(t.Policies)...), labelled("role", linkNames(t.Roles)...)...)
-	for _, id := range t.ServiceIdentities {
-		p.Holds = append(p.Holds, labelled("service identity", id.ServiceName)...)
-	}
-	for _, id := range t.NodeIdentities {
-		p.Holds = append(p.Holds, labelled("node identity", id.NodeName)...)
-	}
-	for _, template := range t.TemplatedPolicies {
-		p.Holds = append(p.Holds, labelled("templated policy", template.TemplateName)...)
-	}
+	p.Holds = consulHoldings(t.Policies, t.Roles, t.Identities)
 	if t.Rules != "" {
 		p.Holds = append(p.Holds, "legacy rules")
 	}
+	if err == nil && t.AuthMethod != "" {
+		return cl.readOtherAPIsGrants(p)
+	}
 	return err
+}
+
+// readOtherAPIsGrants adds what the binding rules of the API that is not being asked gave to a login's token.
+func (cl *cluster) readOtherAPIsGrants(p *tokenSummary) error {
+	var t struct {
+		NomadPolicies []string
+		NomadRoles    []identity.Link
+		Consul        struct {
+			Policies, Roles []identity.Link
+			identity.Identities
+		}
+	}
+	if err := cl.get("/v1/acl/token/self", &t); err != nil {
+		return err
+	}
+	p.Holds = slices.Concat(p.Holds, labelled("Nomad's policy", t.NomadPolicies...), labelled("Nomad's role", linkNames(t.NomadRoles)...))
+	for _, held := range consulHoldings(t.Consul.Policies, t.Consul.Roles, t.Consul.Identities) {
+		p.Holds = append(p.Holds, "Consul's "+held)
+	}
+	return nil
+}
+
+func consulHoldings(policies, roles []identity.Link, ids identity.Identities) []string {
+	holds := append(labelled("policy", linkNames(policies)...), labelled("role", linkNames(roles)...)...)
+	for _, id := range ids.ServiceIdentities {
+		holds = append(holds, labelled("service identity", id.ServiceName)...)
+	}
+	for _, id := range ids.NodeIdentities {
+		holds = append(holds, labelled("node identity", id.NodeName)...)
+	}
+	for _, template := range ids.TemplatedPolicies {
+		holds = append(holds, labelled("templated policy", template.TemplateName)...)
+	}
+	return holds
 }
 
 func linkNames(links []identity.Link) (names []string) {
