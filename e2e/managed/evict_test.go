@@ -19,6 +19,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
+
 	"muster/e2e/exercise"
 	"muster/internal/agent/agenttest"
 	"muster/internal/auth/enrol"
@@ -148,6 +150,44 @@ func TestAnEvictedClientIsShutOutWithItsTasks(t *testing.T) {
 	exercise.AwaitMembers(add(t, first, "web", noTasks))
 }
 
+// copyOf starts an agent with a machine's key, under another name and node ID.
+func copyOf(t *testing.T, original, server *exercise.Machine, name, nodeID string) *exercise.Machine {
+	id := identityOf(t, original)
+	id.Name = name
+	id.NodeID = nodeID
+	m := exercise.NewMachine(t, name, "")
+	m.Configure("z", fmt.Sprintf("node_name = %q, data_dir = %q, server = %t, retry_join = [%q]\ncluster { managed = true }, acl { enabled = true }\n%s",
+		name, m.DataDir, id.Server, agenttest.Loopback(server.Ports.Gossip), noTasks))
+	check(t, os.MkdirAll(filepath.Join(m.DataDir, enrol.Dir), 0o700))
+	check(t, os.WriteFile(filepath.Join(m.DataDir, enrol.IdentityFile), id.Encode(), 0o600))
+	m.Start()
+	return m
+}
+
+func TestAMachinesKeyServesForNoOtherName(t *testing.T) {
+	t.Parallel()
+	first := exercise.NewMachine(t, "first", "").Init()
+	group := first.Invite("-uses", "3")
+	web := exercise.NewMachine(t, "web", noTasks).Join(group)
+	db := exercise.NewMachine(t, "db", noTasks).Join(group)
+	agenttest.Eventually(t, "the first server to save its keys", func() bool { return identityOf(t, first).ManagementToken == "" })
+
+	falseDB := copyOf(t, web, first, "db", identityOf(t, db).NodeID)
+	agenttest.Eventually(t, "the agent to start", func() bool { return strings.Contains(falseDB.Log.String(), "Muster is running") })
+	agenttest.Eventually(t, "the client's requests to be refused", func() bool {
+		return strings.Contains(falseDB.Do(root, "GET", "/v1/catalog/nodes", nil).Body, "joined under another name")
+	})
+	copyOf(t, first, first, "extra", uuid.NewString())
+	agenttest.Eventually(t, "the leader to refuse the server", func() bool { return strings.Contains(first.Log.String(), "no machine has joined as a server") })
+	for _, path := range []string{"/v1/operator/raft/configuration", "/v1/catalog/nodes"} {
+		if body := first.Do(root, "GET", path, nil).Want(http.StatusOK).Body; strings.Contains(body, "extra") {
+			t.Errorf("%s has %s", path, body)
+		}
+	}
+	falseDB.Kill()
+	wantText(t, first.Run("evict", "db"), "muster cluster revoke ")
+}
+
 func TestAnEvictedLeaderGetsNoNewKey(t *testing.T) {
 	t.Parallel()
 	first := exercise.NewMachine(t, "first", "").Init()
@@ -162,7 +202,7 @@ func TestAnEvictedLeaderGetsNoNewKey(t *testing.T) {
 		t.Fatal("a certificate from the CA is refused")
 	}
 
-	wantText(t, web.Run("evict", "first"), "The CA and the gossip key are replaced", "Every invitation is revoked", "every token")
+	wantText(t, web.Run("evict", "first"), "The CA and the gossip key are replaced", "Every invitation is revoked", "every management token")
 	if first.Wait() != 1 {
 		t.Error("the evicted agent did not fail")
 	}

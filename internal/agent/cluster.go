@@ -244,12 +244,12 @@ func (a *Agent) serveClusterPort(c *config.Config) {
 		routers = append(routers, a.nomad.router)
 	}
 	m.server.Lead(a.leaderTasks...)
-	a.essential(func(ctx context.Context) error {
-		return m.server.ServeForwarded(ctx, route.ClusterPortHandler(routers...))
-	})
+	handler := route.ClusterPortHandler(routers...)
 	if c.Membership.Managed {
+		handler = m.machines.CheckSenders(handler)
 		a.essential(func(ctx context.Context) error { return m.server.ServeEnrolment(ctx, m.machines.Handler()) })
 	}
+	a.essential(func(ctx context.Context) error { return m.server.ServeForwarded(ctx, handler) })
 	if c.TLS.AcceptIssued {
 		a.essential(func(ctx context.Context) error {
 			return m.server.ServeEnrolment(ctx, ca.OnlySigning(route.ClusterPortHandler(a.router)))

@@ -119,7 +119,7 @@ func (a *Agent) consulConfig(c *config.Config) consul.Config {
 	m := &a.cluster
 	return consul.Config{
 		NodeName: c.NodeName, Datacenter: c.Datacenter, Server: m.server, LAN: m.pool, WAN: m.wanPool, Link: m.link, Events: m.events,
-		Identity: a.auth.identity, Decisions: a.auth.decisions, CentralConfig: entry.CentralConfig, Logger: a.logger,
+		Vouches: m.machines.Vouches, Identity: a.auth.identity, Decisions: a.auth.decisions, CentralConfig: entry.CentralConfig, Logger: a.logger,
 		KV:         kv.Config{MaxValueSize: c.Limits.KVMaxValueSize, ListPolicy: c.ACL.EnableKeyListPolicy},
 		MaxTxnSize: c.Limits.TxnMaxReqLen, SessionTTLMin: c.SessionTTLMin, DisableCoordinates: c.DisableCoordinates,
 		Local: a.localConfig(c), DNSAddrs: c.DNSAddrs, TranslateWAN: c.TranslateWANAddrs,

@@ -58,6 +58,7 @@ func (a *Agent) addMembership(c *config.Config) {
 		Settings: c.Membership, Server: m.server, Pool: m.pool, Own: a.credentials, Scheduler: c.Scheduler != nil,
 		RemovePeer: m.autopilot.Expel, Logger: a.logger.Named("cluster"),
 	})
+	m.autopilot.MayBePeer = m.machines.MayBePeer
 	a.add(a.router, route.Feature{Routes: m.machines.Routes(), LeaderTasks: m.machines.LeaderTasks()})
 }
 

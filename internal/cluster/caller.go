@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"sync/atomic"
 )
 
@@ -104,6 +105,15 @@ func PeerCertificate(ctx context.Context) *x509.Certificate {
 		return c.chain[0]
 	}
 	return nil
+}
+
+// PeerAddress returns the address from which a request on the cluster port came.
+func PeerAddress(ctx context.Context) netip.Addr {
+	if c, ok := ctx.Value(callerKey{}).(*caller); ok {
+		from, _ := c.RemoteAddr().(*net.TCPAddr)
+		return from.AddrPort().Addr().Unmap()
+	}
+	return netip.Addr{}
 }
 
 // LacksKey reports whether a request came over the TLS that is derived from the gossip key, from a caller that did not prove the key.

@@ -119,7 +119,15 @@ func connectWatched(ctx context.Context, address string, p protocol, secure *tls
 		return nil, err
 	}
 	chain := conn.(opaqueTLSConn).Conn.(*tls.Conn).ConnectionState().PeerCertificates
-	return set.Watch(conn, func() error { return set.VerifyServer(chain) }), nil
+	verify := func() error { return set.VerifyServer(chain) }
+	if p == raftProtocol && set.Managed != nil {
+		verify = func() error { return set.Managed.VerifyRaftPeer(chain) }
+		if err := verify(); err != nil {
+			_ = conn.Close()
+			return nil, fmt.Errorf("%s: %w", address, err)
+		}
+	}
+	return set.Watch(conn, verify), nil
 }
 
 func connect(ctx context.Context, address string, p protocol, secure *tls.Config) (net.Conn, error) {

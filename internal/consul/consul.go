@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/serf/serf"
 
 	"muster/internal/acl"
 	"muster/internal/api/guard"
@@ -31,6 +32,9 @@ import (
 
 // Config is what New works with.
 type Config struct {
+	// Vouches is reconcile.Reconciler.Vouches.
+	Vouches func(serf.Member) bool
+
 	NodeName, Datacenter string
 	Server               *cluster.Server // nil on a client agent
 	LAN                  *cluster.Pool
@@ -77,7 +81,7 @@ func New(c Config, settings Reloadable) (*API, error) {
 	a := &API{Registry: registry, dns: dns.New(dnsSource(c), c.Datacenter, settings.DNS, c.Logger.Named("dns"))}
 
 	sessions := session.New(c.Server, c.SessionTTLMin)
-	members := reconcile.Reconciler{Server: c.Server, Pool: c.LAN, Datacenter: c.Datacenter, Logger: c.Logger.Named("leader")}
+	members := reconcile.Reconciler{Vouches: c.Vouches, Server: c.Server, Pool: c.LAN, Datacenter: c.Datacenter, Logger: c.Logger.Named("leader")}
 	coordinates := coordinate.New(coordinate.Config{
 		Server: c.Server, Pool: c.LAN, WAN: c.WAN, Link: c.Link, Datacenter: c.Datacenter, Disabled: c.DisableCoordinates,
 		ProbeInterval: c.LAN.ProbeInterval(), Logger: c.Logger.Named("gossip"),

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/hashicorp/serf/serf"
 
 	"muster/internal/api/wire"
 	"muster/internal/cluster"
@@ -45,6 +46,9 @@ func (s *Service) preview(ctx context.Context, peer *x509.Certificate, applicant
 	if err != nil {
 		return Preview{}, err
 	}
+	if err := s.checkAddressIsFree(ctx, applicant.Address, applicant.NodeID); err != nil {
+		return Preview{}, err
+	}
 	if err := applicant.checkReachable(ctx, m.Server); err != nil {
 		return Preview{}, err
 	}
@@ -55,6 +59,19 @@ func (s *Service) preview(ctx context.Context, peer *x509.Certificate, applicant
 		p.GossipPorts = append(p.GossipPorts, cluster.GossipAddress(server))
 	}
 	return p, nil
+}
+
+// checkAddressIsFree keeps a machine from getting a certificate for a live member's address, unless it calls from that address.
+func (s *Service) checkAddressIsFree(ctx context.Context, address netip.Addr, nodeID string) error {
+	if address.IsLoopback() || address.Unmap() == cluster.PeerAddress(ctx) {
+		return nil
+	}
+	for _, m := range s.Pool.Members() {
+		if m.Status == serf.StatusAlive && m.Addr.Equal(address.AsSlice()) && member.ProfileOf(m).NodeID != nodeID {
+			return wire.Conflict("The address %s is that of the member %q", address, m.Name)
+		}
+	}
+	return nil
 }
 
 func (a Applicant) checkReachable(ctx context.Context, server bool) error {
@@ -85,10 +102,8 @@ func (s *Service) join(ctx context.Context, peer *x509.Certificate, applicant Ap
 	if err != nil {
 		return struct{}{}, err
 	}
-	for other := range Machines.Scan(state, "") {
-		if other.NodeID == a.Machine.NodeID { // evicting the one would put the other out of gossip
-			return struct{}{}, wire.Conflict("Another machine has that node ID")
-		}
+	if err := s.checkAddressIsFree(ctx, applicant.Address, applicant.NodeID); err != nil {
+		return struct{}{}, err
 	}
 	if _, err := admit.Run(ctx, s.Server, a); err != nil {
 		return struct{}{}, err

@@ -170,6 +170,18 @@ func (c *Credentials) VerifyServer(chain []*x509.Certificate) error { return c.v
 // VerifyAgent implements tlsconf.Managed.
 func (c *Credentials) VerifyAgent(chain []*x509.Certificate) error { return c.verify(chain, false) }
 
+// VerifyRaftPeer implements tlsconf.Managed. It goes by the key alone, since every server could sign a certificate for another.
+func (c *Credentials) VerifyRaftPeer(chain []*x509.Certificate) error {
+	if err := c.VerifyServer(chain); err != nil {
+		return err
+	}
+	key := keyOf(chain[0])
+	if m := c.machine(key); m != nil && m.Server || slices.Contains(c.Identity().Bundle.ServerKeys, key) {
+		return nil
+	}
+	return errors.New("its key is not that of a server that has joined")
+}
+
 func (c *Credentials) verify(chain []*x509.Certificate, asServer bool) error {
 	if len(chain) == 0 {
 		return errNoCertificate

@@ -62,6 +62,9 @@ func TestOnlyAServersCertificatePassesForOne(t *testing.T) {
 	if err := invited.VerifyServer(chainFrom(ca, "s1", true, now.Add(24*time.Hour))); err != nil {
 		t.Errorf("a server whose clock is ahead: %v", err)
 	}
+	if server := chainFrom(ca, "s1", true, now); agent.VerifyServer(server) != nil || agent.VerifyRaftPeer(server) == nil {
+		t.Error("a certificate alone must make a server, and must not get it the log")
+	}
 	// An impostor can send the pinned root along with its own certificate.
 	impostor := append(chainFrom(must(newCA(nil, now)), "s1", true, now), must(x509.ParseCertificate(ca.Root)))
 	if invited.VerifyServer(impostor) == nil {

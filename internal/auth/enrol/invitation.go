@@ -98,6 +98,7 @@ func (a admission) check(s *store.Snapshot, now time.Time) (*Invitation, Machine
 	}
 	m := a.Machine
 	m.Server = i.Server
+	m.Invitation = i.ID
 	return i, m, checkNew(s, &m)
 }
 

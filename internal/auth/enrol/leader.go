@@ -46,6 +46,12 @@ func (s *Service) finishRotations(ctx context.Context) error {
 	for ctx.Err() == nil {
 		state := s.state()
 		t := TrustIn(state)
+		if t.GossipKeyExposed || t.CAExposed {
+			if err := s.rotate(ctx, RotationRequest{}); err != nil {
+				return err
+			}
+			continue
+		}
 		if t.StepsLeft == 0 {
 			_ = s.Server.Store().Wait(ctx, state, trusts.Topic()) // it fails only with ctx
 			continue
@@ -73,7 +79,11 @@ func (s *Service) awaitAgents(ctx context.Context, version uint64) []string {
 				late = append(late, m.Name)
 			}
 		}
-		if late == nil || !wait.Sleep(ctx, confirmPoll) {
+		// A later change, such as another eviction, starts the wait anew.
+		if late == nil || TrustIn(state).Version != version {
+			return nil
+		}
+		if !wait.Sleep(ctx, confirmPoll) {
 			return late
 		}
 	}
@@ -86,7 +96,7 @@ func (s *Service) tidy(ctx context.Context) error {
 		now := time.Now()
 		root, err := x509.ParseCertificate(TrustIn(state).CA.Root)
 		if err == nil && root.NotAfter.Sub(now) < rootNotice {
-			err = s.rotate(ctx, true, false)
+			err = s.rotate(ctx, RotationRequest{CA: true})
 		}
 		oldMachine := slices.ContainsFunc(slices.Collect(Machines.Scan(state, "")), func(m *Machine) bool { return m.forgettable(now) })
 		oldInvitation := slices.ContainsFunc(slices.Collect(invitations.Scan(state, "")), func(i *Invitation) bool { return !i.usable(now) })

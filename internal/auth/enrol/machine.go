@@ -15,19 +15,19 @@ import (
 
 const (
 	maxMachines = 100_000
-	// An evicted machine is remembered until its certificate is useless, and a client for a year after its last one expired.
+	// An evicted machine is remembered until its certificate is useless.
 	forgetEvictedAfter = 2 * MaxCertificateTTL
-	forgetAbsentAfter  = 365 * 24 * time.Hour
 )
 
 // A Machine is an agent that has joined.
 type Machine struct {
-	Key      KeyID
-	Name     string
-	NodeID   string
-	Server   bool `cbor:",omitempty"`
-	Address  string
-	JoinedAt time.Time
+	Key        KeyID
+	Name       string
+	NodeID     string
+	Server     bool `cbor:",omitempty"`
+	Address    string
+	JoinedAt   time.Time
+	Invitation string `cbor:",omitempty"` // the ID of the one that it joined with
 	// CertificateExpires is the end of its latest certificate, and zero until its agent has started.
 	CertificateExpires time.Time `cbor:",omitzero"`
 	DNSToken           string    `cbor:",omitempty"` // an AccessorID
@@ -46,7 +46,8 @@ var (
 		}
 		return []string{strings.ToLower(m.Name)}
 	})
-	machinesByToken = store.NewIndex(Machines, func(m *Machine) []string { return []string{m.DNSToken} })
+	machinesByNodeID = store.NewIndex(Machines, func(m *Machine) []string { return []string{m.NodeID} })
+	machinesByToken  = store.NewIndex(Machines, func(m *Machine) []string { return []string{m.DNSToken} })
 )
 
 func named(s *store.Snapshot, name string) *Machine {
@@ -119,6 +120,9 @@ func checkNew(s *store.Snapshot, m *Machine) error {
 		return wire.Conflict("The name %q is in use, by the machine at %s. Give another with -name or, if that machine is gone, run `muster cluster evict %s` first",
 			holder.Name, holder.Address, holder.Name)
 	}
+	if machinesByNodeID.First(s, m.NodeID) != nil { // evicting the one would put the other out of gossip
+		return wire.Conflict("Another machine has that node ID")
+	}
 	if Machines.Len(s) >= maxMachines {
 		return wire.Conflict("The cluster remembers %d machines, which is the limit: evict those that are gone", maxMachines)
 	}
@@ -176,14 +180,9 @@ func newDNSToken(name string) identity.Token {
 	return t
 }
 
-type eviction struct {
-	Key      KeyID
-	Rotation rotation
-}
-
-// evict must not run while the machine is a Raft peer, which would be sent the new keys.
-var evict = store.NewCommand("cluster-evict", func(tx *store.Tx, e eviction) (struct{}, error) {
-	m := Machines.Get(tx.Snapshot, string(e.Key))
+// evict holds no new key, since the evicted server may still be sent this entry.
+var evict = store.NewCommand("cluster-evict", func(tx *store.Tx, key KeyID) (struct{}, error) {
+	m := Machines.Get(tx.Snapshot, string(key))
 	if m == nil || m.IsEvicted() {
 		return struct{}{}, nil
 	}
@@ -191,7 +190,11 @@ var evict = store.NewCommand("cluster-evict", func(tx *store.Tx, e eviction) (st
 	if m.Server {
 		revokeAll(tx)
 	}
-	return struct{}{}, beginRotation(tx, e.Rotation)
+	changeTrust(tx, func(t *Trust) {
+		t.GossipKeyExposed = true
+		t.CAExposed = t.CAExposed || m.Server
+	})
+	return struct{}{}, nil
 }).Since(store.Level2)
 
 func markEvicted(tx *store.Tx, m Machine) {
@@ -207,10 +210,7 @@ func markEvicted(tx *store.Tx, m Machine) {
 
 // forgettable reports whether the row has no more use.
 func (m *Machine) forgettable(now time.Time) bool {
-	if m.IsEvicted() {
-		return now.Sub(m.EvictedAt) > forgetEvictedAfter
-	}
-	return !m.Server && now.Sub(m.JoinedAt) > forgetAbsentAfter && now.Sub(m.CertificateExpires) > forgetAbsentAfter
+	return m.IsEvicted() && now.Sub(m.EvictedAt) > forgetEvictedAfter
 }
 
 // forget deletes the machines that are forgettable, and the invitations that have expired.
@@ -218,7 +218,6 @@ var forget = store.NewCommand("cluster-forget", func(tx *store.Tx, _ struct{}) (
 	for _, m := range slices.Collect(Machines.Scan(tx.Snapshot, "")) {
 		if m.forgettable(tx.Now) {
 			Machines.Delete(tx, string(m.Key))
-			identity.Tokens.Delete(tx, m.DNSToken)
 		}
 	}
 	dropExpired(tx)

@@ -32,7 +32,7 @@ func (s *Service) sendUpdate(ctx context.Context, peer *x509.Certificate, r repo
 		}
 		s.confirm(key, TrustIn(state).Version)
 		if s.Server.Store().Wait(waiting, state, trusts.Topic(), store.Exactly(machineTopic(key))) != nil {
-			return update{}, nil //nolint:nilerr // the wait has ended with nothing new
+			return update{}, nil // the wait has ended with nothing new
 		}
 	}
 	return update{}, cluster.ErrNotLeader
@@ -49,6 +49,11 @@ func (s *Service) updateFor(ctx context.Context, state *store.Snapshot, peer *x5
 	}
 	t := TrustIn(state)
 	noted := renewal{Key: m.Key, Address: r.Address.Unmap().String(), CertificateExpires: r.CertificateExpires}
+	if noted.Address != m.Address {
+		if err := s.checkAddressIsFree(ctx, r.Address, m.NodeID); err != nil {
+			return u, err
+		}
+	}
 	if !m.Server { // a server signs its own
 		u.Certificate, noted.CertificateExpires, err = s.certificateFor(t, m, peer, r)
 		if err != nil {

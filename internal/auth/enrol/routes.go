@@ -15,6 +15,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/cluster"
 	"muster/internal/ops/member"
 )
 
@@ -130,6 +131,8 @@ func (s *Service) revokeInvitation(r *route.Request) (any, error) {
 // An Outcome says how a rotation has ended.
 type Outcome struct {
 	Server bool `json:",omitempty"` // the evicted machine was one
+	// Invitation is the ID of the one that the evicted machine joined with, if that can still be used.
+	Invitation string `json:",omitempty"`
 	// Finished is false if the rotation still goes on, as after a change of leader.
 	Finished bool
 	// Behind names the machines that lack the new keys. Each gets them when its agent reaches the leader.
@@ -144,8 +147,8 @@ func (s *Service) evictNamed(r *route.Request) (any, error) {
 	switch {
 	case m == nil:
 		return nil, wire.NotFound("No machine is named %.200q: `muster cluster status` lists them", r.PathValue("name"))
-	case m.Server && len(TrustIn(r.State).Servers) == 1:
-		return nil, wire.Conflict("%s is the only server, and cannot be evicted: invite another first", m.Name)
+	case m.Server && !slices.ContainsFunc(s.Server.Peers(), func(p cluster.Peer) bool { return p.Voter && p.ID != m.NodeID }):
+		return nil, wire.Conflict("%s is the only server with a vote, and cannot be evicted: invite another, start it, and wait until `muster cluster status` shows its vote", m.Name)
 	case strings.EqualFold(m.Name, r.AgentName()):
 		return nil, wire.Conflict("This request came through the agent of %s, which has now seen its token. Evict it from another machine", m.Name)
 	}
@@ -154,6 +157,9 @@ func (s *Service) evictNamed(r *route.Request) (any, error) {
 	}
 	outcome := s.awaitRotation(r.Context())
 	outcome.Server = m.Server
+	if invitations.Get(s.state(), m.Invitation).usable(time.Now()) {
+		outcome.Invitation = m.Invitation
+	}
 	return outcome, nil
 }
 
@@ -171,7 +177,7 @@ func (s *Service) rotateKeys(r *route.Request) (any, error) {
 	if !asked.CA && !asked.Gossip {
 		return nil, wire.BadRequest("Set CA, Gossip or both")
 	}
-	if err := s.rotate(r.Context(), asked.CA, asked.Gossip); err != nil {
+	if err := s.rotate(r.Context(), asked); err != nil {
 		return nil, err
 	}
 	return s.awaitRotation(r.Context()), nil
@@ -182,7 +188,7 @@ func (s *Service) awaitRotation(ctx context.Context) Outcome {
 	ctx, cancel := context.WithTimeout(ctx, (rotationSteps+2)*stepWait)
 	defer cancel()
 	state := s.state()
-	for TrustIn(state).StepsLeft > 0 {
+	for TrustIn(state).isRotating() {
 		if !s.Server.Leading() || s.Server.Store().Wait(ctx, state, trusts.Topic()) != nil {
 			return Outcome{}
 		}

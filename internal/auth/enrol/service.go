@@ -29,7 +29,7 @@ type Config struct {
 // A Service admits, renews and evicts machines.
 type Service struct {
 	Config
-	// rotating is held while new keys are made and stored, since a new CA is signed by the current one.
+	// rotating is held while new keys are made and stored, since a new CA is signed by the current one, and during an eviction.
 	rotating sync.Mutex
 
 	mu sync.Mutex
@@ -74,47 +74,42 @@ func (s *Service) liveServers() []serf.Member {
 	return servers
 }
 
-// newRotation makes new keys. The caller holds s.rotating.
-func (s *Service) newRotation(ca, gossip bool) (r rotation, err error) {
-	if gossip {
-		r.GossipKey = newGossipKey()
-	}
-	if !ca {
-		return r, nil
-	}
-	current := TrustIn(s.state()).CA
-	next, err := newCA(&current, time.Now())
-	r.CA = &next
-	r.Replaces = current.Root
-	return r, err
-}
-
-func (s *Service) rotate(ctx context.Context, ca, gossip bool) error {
+// rotate replaces the keys that are asked for, and any that an eviction has exposed.
+func (s *Service) rotate(ctx context.Context, asked RotationRequest) error {
 	s.rotating.Lock()
 	defer s.rotating.Unlock()
-	r, err := s.newRotation(ca, gossip)
-	if err != nil {
-		return err
+	t := TrustIn(s.state())
+	var r rotation
+	if asked.Gossip || t.GossipKeyExposed {
+		r.GossipKey = newGossipKey()
 	}
-	s.Logger.Info("rotating the cluster's keys", "ca", ca, "gossip", gossip)
-	_, err = rotate.Run(ctx, s.Server, r)
+	if asked.CA || t.CAExposed {
+		next, err := newCA(&t.CA, time.Now())
+		if err != nil {
+			return err
+		}
+		r.CA = &next
+		r.Replaces = t.CA.Root
+	}
+	if r.CA == nil && r.GossipKey == nil {
+		return nil
+	}
+	s.Own.conns.verifyAll() // Raft would send the keys over any connection to an evicted server that is still open
+	s.Logger.Info("rotating the cluster's keys", "ca", r.CA != nil, "gossip", r.GossipKey != nil)
+	_, err := rotate.Run(ctx, s.Server, r)
 	return err
 }
 
+// evict shuts a machine out. The leader's task then replaces the keys that it has.
 func (s *Service) evict(ctx context.Context, m *Machine) error {
 	s.rotating.Lock()
 	defer s.rotating.Unlock()
-	r, err := s.newRotation(m.Server, true)
-	if err != nil {
-		return err
-	}
 	if m.Server {
-		r.CA.Former = nil // the evicted server has its key
 		if err := s.RemovePeer(ctx, m.NodeID); err != nil {
 			return err
 		}
 	}
 	s.Logger.Warn("evicting a machine", "name", m.Name, "server", m.Server)
-	_, err = evict.Run(ctx, s.Server, eviction{m.Key, r})
+	_, err := evict.Run(ctx, s.Server, m.Key)
 	return err
 }

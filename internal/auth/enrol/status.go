@@ -56,7 +56,7 @@ func (s *Service) status(r *route.Request) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		status.Keys = &KeyStatus{CA: keyOf(root), CAMade: t.CAMade, CAExpires: root.NotAfter, GossipKeyMade: t.GossipKeyMade, Rotating: t.StepsLeft > 0}
+		status.Keys = &KeyStatus{CA: keyOf(root), CAMade: t.CAMade, CAExpires: root.NotAfter, GossipKeyMade: t.GossipKeyMade, Rotating: t.isRotating()}
 		for m := range machinesByName.Scan(r.State, "") {
 			members[m.NodeID] = s.describe(m, members[m.NodeID], t)
 		}

@@ -27,8 +27,10 @@ type Trust struct {
 	NextGossipKey []byte `cbor:",omitempty"`
 	// StepsLeft counts down to the end of a rotation.
 	StepsLeft int `cbor:",omitempty"`
-	Servers   []KeyID
-	Evicted   []Eviction `cbor:",omitempty"`
+	// These are set from an eviction until the rotation that it calls for has begun.
+	CAExposed, GossipKeyExposed bool `cbor:",omitempty"`
+	Servers                     []KeyID
+	Evicted                     []Eviction `cbor:",omitempty"`
 
 	CAMade, GossipKeyMade time.Time
 }
@@ -43,6 +45,8 @@ var trusts = store.NewTable("cluster-trust", func(*Trust) string { return "" }).
 
 // TrustIn returns the keys that a state holds, or nil if `cluster init` did not make its cluster.
 func TrustIn(s *store.Snapshot) *Trust { return trusts.Get(s, "") }
+
+func (t *Trust) isRotating() bool { return t.StepsLeft > 0 || t.CAExposed || t.GossipKeyExposed }
 
 func changeTrust(tx *store.Tx, change func(*Trust)) {
 	next := *TrustIn(tx.Snapshot)
@@ -67,26 +71,27 @@ type rotation struct {
 
 const rotationSteps = 2 // after the first
 
-func beginRotation(tx *store.Tx, r rotation) error {
+var rotate = store.NewCommand("cluster-rotate", func(tx *store.Tx, r rotation) (struct{}, error) {
 	if r.CA != nil && !bytes.Equal(r.Replaces, TrustIn(tx.Snapshot).CA.Root) {
-		return wire.Conflict("The CA was replaced meanwhile, and nothing more was changed: try again")
+		return struct{}{}, wire.Conflict("The CA was replaced meanwhile, and nothing more was changed: try again")
 	}
 	changeTrust(tx, func(t *Trust) {
 		t.StepsLeft = rotationSteps
 		if r.CA != nil {
 			t.CA = *r.CA
 			t.CAMade = tx.Now
+			if t.CAExposed {
+				t.CA.Former = nil
+			}
+			t.CAExposed = false
 		}
 		if r.GossipKey != nil {
 			t.NextGossipKey = r.GossipKey
 			t.GossipKeyMade = tx.Now
+			t.GossipKeyExposed = false
 		}
 	})
-	return nil
-}
-
-var rotate = store.NewCommand("cluster-rotate", func(tx *store.Tx, r rotation) (struct{}, error) {
-	return struct{}{}, beginRotation(tx, r)
+	return struct{}{}, nil
 }).Since(store.Level2)
 
 // advanceRotation takes the next step, unless the keys have changed since the version that the agents were waited for.

@@ -44,6 +44,7 @@ acl {
 }
 
 # Other machines reach the APIs by HTTPS. Plain HTTP and DNS stay on loopback.
+# If the address changes, change it here and in bind_addr.
 addresses {
   https = {{quote .Address}}
 }

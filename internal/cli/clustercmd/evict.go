@@ -17,11 +17,13 @@ const clientSecrets = `If it may be in other hands, also replace:
 `
 
 const serverSecrets = `Its disk holds every other secret too. If it may be in other hands, also replace:
-  - every token, that in admin.env first: muster acl recover -revoke, on the leader; then muster acl token list
+  - every management token, now, since one can invite a server: muster acl recover -data-dir /var/lib/muster -revoke, on the leader
+  - every other token: muster acl token list
   - the mesh's root: muster connect ca rotate
   - the scheduler's root key: muster nomad operator root keyring rotate -full -now
   - every variable, and each secret in the key-value store
   - the secrets in auth methods, CSI volumes and inline-certificate entries
+Then look in muster cluster status and muster cluster invitations for any that are not yours, and evict or revoke those.
 `
 
 var evictCommand = &command.Command{
@@ -42,6 +44,9 @@ var evictCommand = &command.Command{
 		if outcome.Server {
 			secrets = serverSecrets
 			c.Printf("Every invitation is revoked.\n")
+		}
+		if outcome.Invitation != "" {
+			c.Printf("The invitation that it joined with still works. If the machine has a copy: muster cluster revoke %s\n", outcome.Invitation)
 		}
 		printOutcome(c, enrol.RotationRequest{CA: outcome.Server, Gossip: true}, outcome)
 		c.Printf("\n")

@@ -50,6 +50,13 @@ func (c *changes) write(p *place, m machine, id enrol.Identity) (commit func(), 
 	if err := c.makeDir(p.dataDir, 0o711); err != nil {
 		return nil, err
 	}
+	if runsTasks := m.Scheduler && !m.Server; p.dir == defaultDir && !runsTasks { // the package's unit will start the agent, as its user
+		undo, err := giveToServiceUser(p.dataDir)
+		if err != nil {
+			return nil, err
+		}
+		c.undo = append(c.undo, undo)
+	}
 	own := filepath.Join(p.dataDir, enrol.Dir)
 	if err := c.makeDir(own, 0o755); err != nil {
 		return nil, err

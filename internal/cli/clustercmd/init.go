@@ -12,6 +12,7 @@ import (
 	"muster/internal/cli/command"
 	"muster/internal/cluster"
 	"muster/internal/config"
+	"muster/internal/lib/shell"
 	"muster/internal/ops/snapshot"
 	"muster/internal/store"
 )
@@ -83,9 +84,9 @@ func (i *initRun) run(c *command.Call) (err error) {
 	c.Printf("Its configuration is %s. Keep a copy of %s, which holds a management token.\n", i.configPath(), admin)
 	if keepsKeys {
 		c.Printf("It has the snapshot's keys and clients, and none of its servers. A machine that was evicted since the snapshot must be evicted again.\n")
-		c.Printf("If a lost server's disk may be in other hands, run `muster cluster rotate` once the agent has started.\n")
+		c.Printf("If a lost server's disk may be in other hands, replace every token, and then run `muster cluster rotate`.\n")
 	}
-	c.Printf("\nNext:\n  %s\n  . %s\n  muster cluster invite -server    # for each further server; without -server, for a client\n", i.startCommand(), shellQuote(admin))
+	c.Printf("\nNext:\n  %s\n  . %s\n  muster cluster invite -server    # for each further server; without -server, for a client\n", i.startCommand(), shell.Quote(admin))
 	return nil
 }
 
@@ -135,7 +136,7 @@ func (i *initRun) writeAll(m machine, id enrol.Identity, admin []byte, state *st
 // adminEnv returns a shell's settings for the commands of Muster, Consul and Nomad.
 func adminEnv(c *config.Config, token acl.Secret) []byte {
 	text := []byte("# Read this into a shell with `.`, on any machine of the cluster. The token may do everything.\n")
-	export := func(name, value string) { text = fmt.Appendf(text, "export %s=%s\n", name, shellQuote(value)) }
+	export := func(name, value string) { text = fmt.Appendf(text, "export %s=%s\n", name, shell.Quote(value)) }
 	if len(c.HTTPAddrs) > 0 {
 		export("CONSUL_HTTP_ADDR", "http://"+c.HTTPAddrs[0].String())
 	}

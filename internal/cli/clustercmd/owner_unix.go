@@ -3,9 +3,14 @@
 package clustercmd
 
 import (
+	"cmp"
+	"fmt"
 	"io/fs"
 	"os"
+	"os/user"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"syscall"
 )
 
@@ -22,4 +27,26 @@ func inheritOwner(dir string) error {
 		}
 		return os.Lchown(path, int(owner.Uid), int(owner.Gid))
 	})
+}
+
+// serviceUser is whom the package's unit runs an agent without tasks as.
+const serviceUser = "muster"
+
+// giveToServiceUser gives that user, if there is one, a data directory that is root's and empty.
+func giveToServiceUser(dir string) (undo func(), err error) {
+	undo = func() {}
+	account, unknown := user.Lookup(serviceUser)
+	info, err := os.Stat(dir)
+	if err != nil || unknown != nil || os.Geteuid() != 0 || info.Sys().(*syscall.Stat_t).Uid != 0 {
+		return undo, err
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != "lost+found" }) {
+		return undo, cmp.Or(err, fmt.Errorf("the service runs as the user %s, who cannot write to %s: give it to that user, or name an empty -data-dir", serviceUser, dir))
+	}
+	uid, err := strconv.Atoi(account.Uid)
+	if err != nil {
+		return undo, err
+	}
+	return func() { _ = os.Chown(dir, 0, -1) }, os.Chown(dir, uid, -1)
 }

@@ -16,6 +16,7 @@ import (
 	"muster/internal/auth/enrol"
 	"muster/internal/cli/command"
 	"muster/internal/config"
+	"muster/internal/lib/shell"
 )
 
 const (
@@ -149,21 +150,11 @@ func (p *place) load(m machine) (*config.Config, error) {
 
 // startCommand returns how to start the agent.
 func (p *place) startCommand() string {
-	agent := "muster agent -config-dir " + shellQuote(p.dir)
+	agent := "muster agent -config-dir " + shell.Quote(p.dir)
 	if p.dir == defaultDir {
 		return "systemctl enable --now muster    # or: " + agent
 	}
 	return agent
-}
-
-func shellQuote(word string) string {
-	plain := func(r rune) bool {
-		return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune("/._-:", r)
-	}
-	if !strings.ContainsFunc(word, func(r rune) bool { return !plain(r) }) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
 // unchanged ends a command that has left the machine as it was.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/serf/serf"
 	"golang.org/x/sync/errgroup"
 
 	"muster/internal/api/wire"
@@ -29,6 +30,8 @@ type Reconciler struct {
 	Pool       *cluster.Pool
 	Datacenter string
 	Logger     hclog.Logger
+	// Vouches, if set, must accept a live member. One that it does not accept counts as failed.
+	Vouches func(serf.Member) bool
 }
 
 // LeaderTask returns the task that reconciles the members.
@@ -45,6 +48,16 @@ func (rc Reconciler) recordSelf(ctx context.Context) error {
 	return plan{record: []liveMember{self}}.apply(ctx, rc.Server, rc.Logger)
 }
 
+func (rc Reconciler) members() []serf.Member {
+	members := rc.Pool.Members()
+	for i, m := range members {
+		if m.Status != serf.StatusLeft && rc.Vouches != nil && !rc.Vouches(m) {
+			members[i].Status = serf.StatusFailed
+		}
+	}
+	return members
+}
+
 func (rc Reconciler) run(ctx context.Context) error {
 	clock := rc.Server.Clock()
 	failures := confirmer{pool: rc.Pool, clock: clock}
@@ -54,7 +67,7 @@ func (rc Reconciler) run(ctx context.Context) error {
 	var warned map[string]error
 	for ctx.Err() == nil {
 		changed := rc.Pool.Changed()
-		members := rc.Pool.Members()
+		members := rc.members()
 		p := pl.plan(members, rc.Server.Store().Snapshot(), clock.Now())
 		var postponed bool
 		p.lose, postponed = failures.confirm(p.lose, members)

@@ -13,6 +13,8 @@ type Managed interface {
 	// VerifyServer and VerifyAgent return why the holder of a chain is not admitted in that role.
 	VerifyServer(chain []*x509.Certificate) error
 	VerifyAgent(chain []*x509.Certificate) error
+	// VerifyRaftPeer is stricter than VerifyServer. It is for a server that is to be sent the log, with every secret in it.
+	VerifyRaftPeer(chain []*x509.Certificate) error
 	// IsMember reports whether the chain's key is that of a machine of the cluster, whatever its certificate says.
 	IsMember(chain []*x509.Certificate) bool
 	// Watch returns conn as one that is closed when verify starts to fail.

@@ -5,8 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
+
+	"muster/internal/lib/shell"
 )
 
 // statusProtocol is the ALPN name under which the accepting proxy sends one byte
@@ -66,15 +67,5 @@ func intentionFix(source, destination string) string {
 	if strings.HasPrefix(source, "-") {
 		command += "-- "
 	}
-	return command + shellWord(source) + " " + shellWord(destination)
-}
-
-var plainWord = regexp.MustCompile(`^[A-Za-z0-9._-]+$`)
-
-// shellWord quotes a name for a POSIX shell. A CA that was supplied may have signed any name elsewhere.
-func shellWord(name string) string {
-	if plainWord.MatchString(name) {
-		return name
-	}
-	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
+	return command + shell.Quote(source) + " " + shell.Quote(destination)
 }

@@ -20,6 +20,9 @@ import (
 
 // Config is what a Manager works with.
 type Config struct {
+	// MayBePeer, if set, must accept a server's node ID before it is added to Raft.
+	MayBePeer func(nodeID string) bool
+
 	Server     *cluster.Server // nil on a client agent, whose Manager only has Routes
 	Pool       *cluster.Pool
 	Link       *link.Link

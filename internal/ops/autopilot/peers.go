@@ -87,6 +87,9 @@ func (m *Manager) addPeer(ctx context.Context, s server) error {
 	if out := m.removed[s.NodeID]; out.secretDigest == s.SecretDigest && time.Since(out.at) < excludeFor {
 		return nil
 	}
+	if m.MayBePeer != nil && !m.MayBePeer(s.NodeID) {
+		return errors.New("no machine has joined as a server with its node ID")
+	}
 	answer, err := m.fetchStatus(ctx, s.NodeID, s.Address)
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/wire"
+	"muster/internal/lib/shell"
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/state"
 	"muster/internal/store"
@@ -64,7 +65,7 @@ func releaseAbandoned(tx *store.Tx, some []*claim) {
 
 // explain says what the claim waits for, and what would end it.
 func (c *claim) explain(s *store.Snapshot) string {
-	volume := shellWord(c.Volume.ID)
+	volume := shell.Quote(c.Volume.ID)
 	if c.Volume.Namespace != wire.DefaultNamespace {
 		volume = "-namespace " + c.Volume.Namespace + " " + volume
 	}

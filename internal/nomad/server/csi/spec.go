@@ -2,7 +2,6 @@ package csi
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -176,13 +175,4 @@ func forController(v *state.CSIVolume) csiplugin.Volume {
 		told.Preferred = append(told.Preferred, t)
 	}
 	return told
-}
-
-// shellWord quotes a volume's ID for a command in a message, if a shell would not take it as it is.
-func shellWord(id string) string {
-	plain := func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("-_.", r) }
-	if !strings.ContainsFunc(id, func(r rune) bool { return !plain(r) }) {
-		return id
-	}
-	return fmt.Sprintf("'%s'", strings.ReplaceAll(id, "'", `'\''`))
 }
