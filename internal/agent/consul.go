@@ -26,6 +26,7 @@ import (
 	"muster/internal/lib/version"
 	"muster/internal/mesh"
 	"muster/internal/mesh/ca"
+	"muster/internal/mesh/diagnose"
 	"muster/internal/mesh/entry"
 	"muster/internal/ops/keyring"
 	"muster/internal/ops/member"
@@ -93,6 +94,8 @@ func (a *Agent) addConsul(c *config.Config) (*consulParts, error) {
 	}
 	a.add(a.router, api.Feature)
 	a.add(a.router, mesh.New(a.meshConfig(c)))
+	connections := diagnose.Connections{Services: api.Diagnoser, Datacenter: c.Datacenter, Enabled: c.Connect.Enabled, AllowByDefault: c.IntentionsAllow()}
+	a.addWhy(wire.Consul, []route.Route{api.Diagnoser.Route(a.why), connections.Route(a.why)})
 
 	// Replication comes after the leader tasks that prepare what it replicates.
 	replicator := &replica.Replicator{
@@ -122,7 +125,7 @@ func (a *Agent) consulConfig(c *config.Config) consul.Config {
 		Vouches: m.machines.Vouches, Identity: a.auth.identity, Decisions: a.auth.decisions, CentralConfig: entry.CentralConfig, Logger: a.logger,
 		KV:         kv.Config{MaxValueSize: c.Limits.KVMaxValueSize, ListPolicy: c.ACL.EnableKeyListPolicy},
 		MaxTxnSize: c.Limits.TxnMaxReqLen, SessionTTLMin: c.SessionTTLMin, DisableCoordinates: c.DisableCoordinates,
-		Local: a.localConfig(c), DNSAddrs: c.DNSAddrs, TranslateWAN: c.TranslateWANAddrs,
+		ACLs: c.ACL.Enabled, Local: a.localConfig(c), DNSAddrs: c.DNSAddrs, TranslateWAN: c.TranslateWANAddrs,
 	}
 }
 

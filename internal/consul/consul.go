@@ -20,6 +20,7 @@ import (
 	"muster/internal/cluster"
 	"muster/internal/consul/catalog"
 	"muster/internal/consul/coordinate"
+	"muster/internal/consul/diagnose"
 	"muster/internal/consul/dns"
 	"muster/internal/consul/event"
 	"muster/internal/consul/kv"
@@ -51,6 +52,7 @@ type Config struct {
 	SessionTTLMin      time.Duration
 	DisableCoordinates bool
 	TranslateWAN       bool
+	ACLs               bool
 	Local              local.Config
 	DNSAddrs           []netip.AddrPort
 }
@@ -66,6 +68,8 @@ type API struct {
 	route.Feature
 	// Registry holds the agent's own services and checks.
 	Registry *local.Registry
+	// Diagnoser explains the faults of services.
+	Diagnoser *diagnose.Services
 
 	dns *dns.Server
 }
@@ -79,6 +83,7 @@ func New(c Config, settings Reloadable) (*API, error) {
 	}
 	c.Events.registry.Store(registry)
 	a := &API{Registry: registry, dns: dns.New(dnsSource(c), c.Datacenter, settings.DNS, c.Logger.Named("dns"))}
+	a.Diagnoser = &diagnose.Services{NodeName: c.NodeName, Registry: registry, Identity: c.Identity, ACLs: c.ACLs, ServesDNS: len(c.DNSAddrs) > 0}
 
 	sessions := session.New(c.Server, c.SessionTTLMin)
 	members := reconcile.Reconciler{Vouches: c.Vouches, Server: c.Server, Pool: c.LAN, Datacenter: c.Datacenter, Logger: c.Logger.Named("leader")}

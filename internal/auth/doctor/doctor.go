@@ -39,6 +39,7 @@ type Finding struct {
 	Problem  string
 	Remedy   string   `json:",omitempty"`
 	Decision string   `json:",omitempty"` // the ID of a decision on the first of Agents
+	Service  string   `json:",omitempty"` // the name of the service that a StuckRegistration concerns
 	Agents   []string `json:",omitempty"` // empty if it is of the whole cluster
 }
 
@@ -71,12 +72,12 @@ func (o *Outcome) Ignore(checks ...Check) {
 // merged returns each finding once, with all its agents, in the order of Checks.
 func merged(findings []Finding) []Finding {
 	type findingKey struct {
-		check           Check
-		problem, remedy string
+		check                    Check
+		problem, remedy, service string
 	}
 	all, index := []Finding{}, map[findingKey]int{}
 	for _, f := range findings {
-		key := findingKey{f.Check, f.Problem, f.Remedy}
+		key := findingKey{f.Check, f.Problem, f.Remedy, f.Service}
 		if i, seen := index[key]; seen {
 			all[i].Agents = append(all[i].Agents, f.Agents...)
 		} else {

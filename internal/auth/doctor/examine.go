@@ -52,6 +52,7 @@ type Facts struct {
 // A Stuck is a local service or check that ACLs keep from being synced.
 type Stuck struct {
 	Kind, ID         string
+	Service          string // its name, or that of a check's service
 	Reason, Decision string
 	ToAllow          []string
 }
@@ -108,6 +109,7 @@ func bounded(findings []Finding) (kept []Finding) {
 		case count[f.Check] <= maxPerCheck:
 			f.Problem = clip(f.Problem)
 			f.Remedy = clip(f.Remedy)
+			f.Service = clip(f.Service)
 			kept = append(kept, f)
 		case count[f.Check] == maxPerCheck+1:
 			kept = append(kept, Finding{

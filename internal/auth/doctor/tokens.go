@@ -80,7 +80,7 @@ func (o *Outcome) dnsToken(f Facts) {
 func (o *Outcome) stuck(f Facts) {
 	for _, s := range f.Stuck {
 		o.Findings = append(o.Findings, Finding{
-			Check: StuckRegistration, Decision: s.Decision,
+			Check: StuckRegistration, Decision: s.Decision, Service: s.Service,
 			Problem: fmt.Sprintf("ACLs refuse to sync the %s %.200q to the catalog: %s.", s.Kind, s.ID, s.Reason),
 			Remedy: "Register it with a live token, and give that token: " + strings.Join(s.ToAllow, " ") +
 				". The agent tries again within 75 s, and at once when a token slot changes.",

@@ -1,13 +1,10 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"slices"
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
@@ -114,39 +111,4 @@ func (r *Registry) hashedService(req *route.Request) (reply *serviceReply, chang
 	content, err := json.Marshal(reply)
 	reply.ContentHash = fmt.Sprintf("%.8x", sha256.Sum256(content))
 	return reply, r.changed.Next(), err
-}
-
-// A syncReply says whether the catalog has an entry as the agent does.
-type syncReply struct {
-	Kind     string // service or check
-	ID       string
-	State    string // synced, pending, refused or failed
-	Reason   string `json:",omitempty"`
-	Decision string `json:",omitempty"`
-}
-
-func (r *Registry) listSyncStates(req *route.Request) (any, error) {
-	describe := func(kind, id string, state syncState) syncReply {
-		reply := syncReply{Kind: kind, ID: id, State: "synced"}
-		switch refusal, refused := errors.AsType[*Refusal](state.failure); {
-		case !state.settled:
-			reply.State = "pending"
-			if r.progress.failure != nil {
-				reply.Reason = r.progress.failure.Error()
-			}
-		case refused:
-			reply.State = "refused"
-			reply.Reason = refusal.Reason
-			reply.Decision = refusal.Decision
-		case state.failure != nil:
-			reply.State = "failed"
-			reply.Reason = state.failure.Error()
-		}
-		return reply
-	}
-	rows := visible(r, req,
-		func(s *serviceEntry) syncReply { return describe("service", s.Row.ID, s.sync) },
-		func(chk *checkEntry) syncReply { return describe("check", chk.ID, chk.sync) })
-	slices.SortFunc(rows, func(a, b syncReply) int { return cmp.Or(cmp.Compare(b.Kind, a.Kind), cmp.Compare(a.ID, b.ID)) })
-	return route.Filter(req, rows)
 }

@@ -27,7 +27,7 @@ func TestARefusedEntryIsExplainedOnceAndHoldsUpNoOther(t *testing.T) {
 	a.resync()
 	a.wantCatalog("own web")
 
-	var states []syncReply
+	var states []SyncStatus
 	a.Do(root, "GET", "/v1/muster/agent/sync?filter=State+!%3D+synced", nil).Into(&states)
 	if len(states) != 3 || states[0].ID != "db" || states[0].State != "refused" || states[0].Reason != "its token lacks permission 'service:write'" ||
 		states[1].Reason != "its token does not work" || states[2].ID != "service:db" {

@@ -52,7 +52,7 @@ func (ca *CA) Routes() []route.Route {
 	forAgent := list
 	forAgent.Pattern = "GET /v1/agent/connect/ca/roots"
 	forAgent.Cache = route.CacheAlways
-	return WhenEnabled(ca.Enabled, list, forAgent, route.Route{
+	routes := WhenEnabled(ca.Enabled, list, forAgent, route.Route{
 		Pattern: "GET /v1/connect/ca/configuration", Doc: "Read the CA's settings, without its key",
 		Needs: []acl.Need{acl.OperatorRead.Need()}, Handle: readSettings,
 	}, route.Route{
@@ -71,6 +71,7 @@ func (ca *CA) Routes() []route.Route {
 		Pattern: "PUT " + signAgentPath, Doc: "Sign the sending client agent's certificate request",
 		Checks: []acl.Permission{acl.NodeWrite}, MaxBody: maxRequestBytes, Handle: ca.signAgent,
 	})
+	return append(routes, ca.statusRoute())
 }
 
 // WhenEnabled returns the routes unchanged if the mesh is enabled. Otherwise it makes each answer ErrDisabled.

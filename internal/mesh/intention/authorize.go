@@ -120,13 +120,13 @@ func (a Authorizer) decide(p *policy, client ca.Identity, target string) (author
 	case by == nil && allowed && a.AllowByDefault:
 		return authorizeReply{true, defaultReason}, connection
 	case by == nil:
-		connection.Because = fmt.Sprintf("no intention matches %s => %s, and the default is deny", client.Service, target)
+		connection.Because = becauseOfDefault(client.Service, target)
 		connection.ToAllow = commandsToAllow(p, client.Service, target)
 		return authorizeReply{Reason: defaultReason + ": " + connection.Because}, connection
 	case !allowed:
 		connection.Intention = by.String()
 		connection.ToAllow = commandsToAllow(p, client.Service, target)
-		connection.Because = fmt.Sprintf("a deny has the highest precedence (%d) of the intentions that match", entry.Precedence(by.Source, by.Destination))
+		connection.Because = becauseOfDeny(by)
 	}
 	reason := "Matched L4 intention: " + by.String()
 	if p.kept {

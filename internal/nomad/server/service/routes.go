@@ -24,7 +24,7 @@ func Routes() []route.Route {
 	readJob := []acl.Permission{acl.ReadJob}
 	watchAll := route.Watching(Table.Topic())
 	asWorkload := []acl.Permission{acl.ReadServices}
-	return []route.Route{updateRoute, {
+	return []route.Route{updateRoute, jobsRoute, {
 		Pattern: "GET /v1/services", Doc: "List the names and tags of services (`?prefix`)", Filters: readJob, MayCheck: asWorkload, Watch: watchAll, Handle: listNames,
 	}, {
 		Pattern: "GET /v1/service/{name}", Doc: "List a service's registrations (`?choose=COUNT|KEY` picks a stable few)", Filters: readJob, MayCheck: asWorkload, Handle: listOne,
