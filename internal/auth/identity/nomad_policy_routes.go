@@ -22,6 +22,11 @@ type nomadPolicyStub struct {
 	store.Stamp
 }
 
+type nomadPolicyReply struct {
+	nomadPolicyStub
+	Rules string
+}
+
 func (p *Policy) nomadStub() nomadPolicyStub {
 	stub := nomadPolicyStub{Name: p.Name, Description: p.Description, Hash: hashOf(p.Name, p.Description, p.Rules, p.JobACL), Stamp: p.Stamp}
 	if p.JobACL != (JobACL{}) {
@@ -70,10 +75,7 @@ func (s *Service) readNomadPolicy(r *route.Request) (any, error) {
 	if p == nil {
 		return nil, wire.NotFound("ACL policy not found")
 	}
-	return struct {
-		nomadPolicyStub
-		Rules string
-	}{p.nomadStub(), p.Rules}, nil
+	return nomadPolicyReply{p.nomadStub(), p.Rules}, nil
 }
 
 func (s *Service) listNomadPolicies(r *route.Request) (any, error) {

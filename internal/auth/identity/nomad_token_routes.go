@@ -39,8 +39,8 @@ type consulGrants struct {
 	Roles []Link `json:",omitempty"`
 }
 
-// nomadReply returns a token of either API as Nomad shows it.
-func (t *Token) nomadReply(s *store.Snapshot) nomadToken {
+// nomadFields is nomadReply without the secret, and without what comes from other rows.
+func (t *Token) nomadFields() nomadToken {
 	stub := nomadTokenStub{
 		AccessorID: t.AccessorID, Name: cmp.Or(t.Name, t.Description), Type: cmp.Or(t.Nomad.Type, Client), Policies: t.Nomad.PolicyNames,
 		Global: t.Nomad.Global, Hash: hashOf(t.Name, t.Nomad, t.RoleIDs), CreateTime: t.CreateTime.UTC(), Stamp: t.Stamp,
@@ -48,8 +48,14 @@ func (t *Token) nomadReply(s *store.Snapshot) nomadToken {
 	if !t.ExpirationTime.IsZero() {
 		stub.ExpirationTime = new(t.ExpirationTime.UTC())
 	}
-	stub.Roles = t.roleLinks(s, Nomad)
-	reply := nomadToken{nomadTokenStub: stub, SecretID: t.SecretID.Reveal(), ExpirationTTL: wire.Duration(t.Nomad.TTL), AuthMethod: t.AuthMethod}
+	return nomadToken{nomadTokenStub: stub, ExpirationTTL: wire.Duration(t.Nomad.TTL), AuthMethod: t.AuthMethod}
+}
+
+// nomadReply returns a token of either API as Nomad shows it.
+func (t *Token) nomadReply(s *store.Snapshot) nomadToken {
+	reply := t.nomadFields()
+	reply.Roles = t.roleLinks(s, Nomad)
+	reply.SecretID = t.SecretID.Reveal()
 	if t.AuthMethod != "" {
 		reply.Consul = consulGrants{t.linked(s), t.roleLinks(s, Consul)}
 	}

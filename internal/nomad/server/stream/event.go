@@ -7,21 +7,27 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
+	"muster/internal/auth/identity"
 	"muster/internal/auth/login"
 	"muster/internal/nomad/server/csi"
 	"muster/internal/nomad/server/service"
 	"muster/internal/nomad/server/state"
+	"muster/internal/nomad/server/variable"
 	"muster/internal/store"
 )
 
 var observed = slices.Concat([]store.Observable{
-	state.Jobs, state.Evals, state.Allocs, state.Deployments, state.Nodes, state.NodePools, service.Table, state.HostVolumes,
-}, csi.Observed, login.Observed)
+	state.Jobs, state.Evals, state.Allocs, state.Deployments, state.Nodes, state.NodePools, service.Table, state.HostVolumes, variable.Table,
+}, csi.Observed, login.Observed, identity.Observed)
 
 // Nomad's client library has no constants for these topics.
 const (
 	topicHostVolume  api.Topic = "HostVolume"
 	topicCSIVolume   api.Topic = "CSIVolume"
+	topicVariable    api.Topic = "Variable"
+	topicToken       api.Topic = "ACLToken"
+	topicPolicy      api.Topic = "ACLPolicy"
+	topicRole        api.Topic = "ACLRole"
 	topicAuthMethod  api.Topic = "ACLAuthMethod"
 	topicBindingRule api.Topic = "ACLBindingRule"
 )
@@ -61,6 +67,14 @@ func (e event) header() eventHeader {
 		return eventHeader{Topic: api.TopicNode, Key: row.ID}
 	case *api.NodePool:
 		return eventHeader{Topic: api.TopicNodePool, Key: row.Name}
+	case *variable.Variable:
+		return eventHeader{topicVariable, row.Path, row.Namespace, nil}
+	case *identity.Token:
+		return eventHeader{Topic: topicToken, Key: row.AccessorID}
+	case *identity.Policy:
+		return eventHeader{Topic: topicPolicy, Key: row.Name}
+	case *identity.Role:
+		return eventHeader{Topic: topicRole, Key: row.ID, FilterKeys: []string{row.Name}}
 	case *login.Method:
 		return eventHeader{Topic: topicAuthMethod, Key: row.Name}
 	case *login.BindingRule:
@@ -80,7 +94,9 @@ func (h eventHeader) need() acl.Need {
 		return acl.NomadNodeRead.Need()
 	case api.TopicNodePool:
 		return acl.NodePoolRead.On(h.Key)
-	case topicAuthMethod, topicBindingRule:
+	case topicVariable:
+		return acl.VariableList.At(h.Namespace, h.Key)
+	case topicToken, topicPolicy, topicRole, topicAuthMethod, topicBindingRule:
 		return acl.ACLWrite.Need()
 	}
 	return acl.ReadJob.On(h.Namespace)
@@ -96,7 +112,9 @@ type payload struct {
 	Volume     any                      `json:",omitempty"` // a host volume or a CSI volume
 	Node       *nodePayload             `json:",omitempty"`
 	NodePool   *poolPayload             `json:",omitempty"`
+	Metadata   *api.VariableMetadata    `json:",omitempty"` // of a variable
 
+	identity.EventPayload
 	AuthMethod     *login.NomadMethod `json:",omitempty"`
 	ACLBindingRule *login.NomadRule   `json:",omitempty"`
 }
@@ -135,6 +153,15 @@ func (e event) payload() (p payload) {
 		p.Node = &nodePayload{Node: &row.Node}
 	case *api.NodePool:
 		p.NodePool = (*poolPayload)(row)
+	case *variable.Variable:
+		p.Metadata = new(row.PublicMetadata())
+		p.Deleted = e.deleted
+	case *identity.Token:
+		p.EventPayload = row.EventPayload()
+	case *identity.Policy:
+		p.EventPayload = row.EventPayload()
+	case *identity.Role:
+		p.EventPayload = row.EventPayload()
 	case *login.Method:
 		p.AuthMethod = row.NomadReply()
 	case *login.BindingRule:
@@ -193,6 +220,14 @@ func eventOf(c store.Change, versions *specFinder) event {
 		if e.deleted {
 			e.kind = "NodePoolDeleted"
 		}
+	case *variable.Variable:
+		e.kind = kindOf(c, variableKind)
+	case *identity.Token:
+		e.kind = aclKind(topicToken, row.API, e.deleted)
+	case *identity.Policy:
+		e.kind = aclKind(topicPolicy, row.API, e.deleted)
+	case *identity.Role:
+		e.kind = aclKind(topicRole, row.API, e.deleted)
 	case *login.Method:
 		e.kind = aclKind(topicAuthMethod, row.API, e.deleted)
 	case *login.BindingRule:

@@ -5,6 +5,7 @@ import (
 
 	"muster/internal/auth/identity"
 	"muster/internal/nomad/server/state"
+	"muster/internal/nomad/server/variable"
 	"muster/internal/store"
 )
 
@@ -97,7 +98,15 @@ func nodeKind(before, after *state.Node) string {
 	return "NodeRegistration"
 }
 
-// aclKind is for an auth method or a binding rule. Those of the Consul API have no events.
+// variableKind is the same for a deletion, as in Nomad.
+func variableKind(before, after *variable.Variable) string {
+	if before != nil && after != nil && before.ModifyIndex == after.ModifyIndex { // a new root key is no change to readers
+		return noEvent
+	}
+	return "VariableUpdated"
+}
+
+// aclKind is for a token, a policy, a role, an auth method or a binding rule. Those of the Consul API have no events.
 func aclKind(topic api.Topic, madeThrough identity.API, deleted bool) string {
 	switch {
 	case madeThrough != identity.Nomad:

@@ -14,9 +14,9 @@ import (
 // Routes returns the route of the stream.
 func (b *Broker) Routes() []route.Route {
 	return []route.Route{{
-		Pattern: "GET /v1/event/stream", Doc: "Follow changes to jobs, allocations, evaluations, deployments, services, nodes, pools, volumes, auth methods and binding rules (`?topic`, `?index`)",
+		Pattern: "GET /v1/event/stream", Doc: "Follow changes to jobs, allocations, evaluations, deployments, services, nodes, pools, volumes, variables and ACL objects (`?topic`, `?index`)",
 		Repeats: []string{"topic"},
-		Filters: []acl.Permission{acl.ReadJob, acl.NomadNodeRead, acl.NodePoolRead, acl.HostVolumeRead, acl.CSIReadVolume, acl.ACLWrite}, Handle: b.open,
+		Filters: []acl.Permission{acl.ReadJob, acl.NomadNodeRead, acl.NodePoolRead, acl.HostVolumeRead, acl.CSIReadVolume, acl.VariableList, acl.ACLWrite}, Handle: b.open,
 	}}
 }
 

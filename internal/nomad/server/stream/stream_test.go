@@ -155,7 +155,7 @@ func TestSubscribersGetWhatTheyAskForAndMaySee(t *testing.T) {
 		{root, "topic=Allocation:first&topic=Job:end", c.Allocs("first")[0].ID, ""},
 		{reader, "topic=Job", "first second", ""},
 		{reader, "topic=Job&namespace=*", "first second", "nomad.namespace:read-job"},
-		{reader, "topic=*:end&topic=*:secret&topic=*:" + c.Nodes["a"].ID, "", "nomad.node:read, nomad.node_pool:read"},
+		{reader, "topic=*:end&topic=*:secret&topic=*:" + c.Nodes["a"].ID, "", "nomad.node:read, nomad.node_pool:read, nomad.variables:list, acl:write"},
 	} {
 		s := subscribe(t, c, test.secret, test.query)
 		got, missing := keys(s.until("end")), s.header.Get(wire.MissingHeader)
@@ -167,7 +167,7 @@ func TestSubscribersGetWhatTheyAskForAndMaySee(t *testing.T) {
 		c.Do(reader, "GET", "/v1/event/stream?"+query, nil).Want(http.StatusForbidden, "to allow")
 	}
 	c.Do("", "GET", "/v1/event/stream?namespace=*", nil).Want(http.StatusForbidden)
-	for _, query := range []string{"topic=Job:a:b", "topic=job", "topic=ACLToken", "topic=CSIPlugin", "topic=", "index=x"} {
+	for _, query := range []string{"topic=Job:a:b", "topic=job", "topic=Operator", "topic=CSIPlugin", "topic=", "index=x"} {
 		c.Do(root, "GET", "/v1/event/stream?"+query, nil).Want(http.StatusBadRequest)
 	}
 }

@@ -17,12 +17,11 @@ const (
 	maxSelectors = 1024
 )
 
-var (
-	// topics are those that "*" stands for.
-	topics = []api.Topic{api.TopicJob, api.TopicAllocation, api.TopicEvaluation, api.TopicDeployment, api.TopicService, api.TopicNode, api.TopicNodePool, topicHostVolume, topicCSIVolume}
-	// aclTopics are sent only to a subscriber that names them.
-	aclTopics = []api.Topic{topicAuthMethod, topicBindingRule}
-)
+// topics are those that "*" stands for.
+var topics = []api.Topic{
+	api.TopicJob, api.TopicAllocation, api.TopicEvaluation, api.TopicDeployment, api.TopicService, api.TopicNode, api.TopicNodePool,
+	topicHostVolume, topicCSIVolume, topicVariable, topicToken, topicPolicy, topicRole, topicAuthMethod, topicBindingRule,
+}
 
 // A selector is one ?topic.
 type selector struct {
@@ -59,12 +58,12 @@ func parseSubscription(r *route.Request) (*subscription, error) {
 			for _, topic := range topics {
 				in.oneOf = include(in.oneOf, in.add(selector{topic, key}))
 			}
-		case slices.Contains(topics, topic) || slices.Contains(aclTopics, topic):
+		case slices.Contains(topics, topic):
 			in.required = include(in.required, in.add(selector{topic, key}))
 		case topic == "CSIPlugin":
 			r.Warn("the topic CSIPlugin has no events: a plugin's health is in the events of its nodes")
 		default:
-			return nil, wire.BadRequest("Invalid topic query: Muster sends no events on %.64q, only on %v", name, slices.Concat(topics, aclTopics))
+			return nil, wire.BadRequest("Invalid topic query: Muster sends no events on %.64q, only on %v", name, topics)
 		}
 	}
 	if len(in.selectors) == 0 {
@@ -85,7 +84,11 @@ func (in *subscription) add(s selector) acl.Need {
 	in.selectors[s] = true
 	some := eventHeader{Topic: s.topic, Key: s.key, Namespace: in.namespace}.need()
 	all := some
-	if some.Name == "*" { // every namespace, or every pool
+	switch {
+	case s.topic == topicVariable && (s.key == everyKey || in.namespace == authz.AllNamespaces):
+		all = acl.VariableList.Over(acl.Tree, in.namespace)
+		some = acl.VariableList.Over(acl.Somewhere, in.namespace)
+	case some.Name == "*": // every namespace, or every pool
 		all = some.Permission.Over(acl.Tree, "")
 		some = some.Permission.Over(acl.Somewhere, "")
 	}

@@ -31,6 +31,9 @@ func (v *Variable) metadata(withLock bool) api.VariableMetadata {
 	return m
 }
 
+// PublicMetadata describes v without its lock, as anybody who may list it sees it.
+func (v *Variable) PublicMetadata() api.VariableMetadata { return v.metadata(false) }
+
 func isManagement(r *route.Request) bool { return r.Caller.Authorizer == acl.Unrestricted }
 
 func refInPath(r *route.Request) Ref { return Ref{r.Namespace(), r.PathValue("path")} }
