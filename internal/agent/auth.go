@@ -81,7 +81,7 @@ func (a *Agent) openAudit(c *config.Config) (route.Auditor, error) {
 	if err != nil {
 		return nil, fmt.Errorf("audit log: %w", err)
 	}
-	log := audit.New(file, a.logger.Named("audit"))
+	log := audit.New(file, a.logger.Named("audit"), c.AuditFilters...)
 	a.onClose(log.Close)
 	return log, nil
 }

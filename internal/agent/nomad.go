@@ -161,12 +161,14 @@ func (a *Agent) consulForJobs(c *config.Config) job.Consul {
 
 // ownConsul gives the client this agent's own Consul API.
 func (a *Agent) ownConsul(c *config.Config) client.Consul {
-	own, serve := consul.InProcess(a.router)
+	own, serve := consul.InProcess(a.router.OwnRequests())
 	a.essential(serve)
+	forTasks, serveTasks := consul.InProcess(a.router)
+	a.essential(serveTasks)
 	facts := consul.Facts{
 		Version: version.Consul, Revision: version.Revision(), Datacenter: c.Datacenter, NodeName: c.NodeName, Server: c.Server,
 		Connect: c.Connect.Enabled, DNS: c.DNSAddrs,
 	}
 	facts.Advertised, _ = netip.ParseAddr(a.cluster.pool.LocalMember().Addr.String())
-	return client.Consul{Agent: own, ConsulSettings: c.Scheduler.Consul, Own: &client.OwnConsul{Facts: facts, Remove: a.consul.Registry.Remove}}
+	return client.Consul{Agent: own, ForTasks: forTasks, ConsulSettings: c.Scheduler.Consul, Own: &client.OwnConsul{Facts: facts, Remove: a.consul.Registry.Remove}}
 }

@@ -9,7 +9,7 @@ import (
 
 // runWatches runs the configuration's watches, and follows its reloads. The agent's router must be complete.
 func (a *Agent) runWatches() {
-	own, serve := consul.InProcess(a.router)
+	own, serve := consul.InProcess(a.router.OwnRequests())
 	a.essential(serve)
 	a.background(func(ctx context.Context) {
 		runner := watch.Runner{Transport: own.Transport(), Logger: a.logger.Named("watch")}

@@ -17,6 +17,7 @@ import (
 type auditBlock struct {
 	Enabled bool
 	Sink    map[string]auditSink
+	Filter  map[string]auditFilter
 }
 
 type auditSink struct {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/auth/audit"
 	"muster/internal/lib/logging"
 )
 
@@ -58,7 +59,10 @@ func TestAuditSettingsThatAreNotHonouredAreNamed(t *testing.T) {
 		`sink "a" { rotate_bytes = -1 }`:                  "audit.sink.rotate_bytes cannot be negative",
 		`sink "a" { rotate_max_files = -2 }`:              "audit.sink.rotate_max_files must be from -1",
 		`sink "a" { paht = "a" }`:                         `unknown key "audit.sink.paht"`,
-		`filter "f" { endpoints = ["*"] }`:                "audit.filter is not supported",
+		`filter "f" { endpoints = ["*"] }`:                `audit.filter.type of "f" must be "HTTPEvent"`,
+		`filter "f" { endpoints = ["v1/kv"] }`:            `audit.filter.endpoints of "f" has "v1/kv"`,
+		`filter "f" { stages = ["Done"] }`:                `audit.filter.stages of "f" has "Done"`,
+		`filter "f" { operations = ["READ"] }`:            `audit.filter.operations of "f" has "READ"`,
 		`rpc_enabled = true`:                              "audit.rpc_enabled is not supported",
 	} {
 		for program, load := range auditLoaders {
@@ -69,6 +73,37 @@ func TestAuditSettingsThatAreNotHonouredAreNamed(t *testing.T) {
 	}
 	if _, _, err := Load([]string{"-dev", "-hcl", "audit { enabled = true }"}); !strings.Contains(fmt.Sprint(err), "needs audit.sink.path with -dev") {
 		t.Errorf("with -dev: %v", err)
+	}
+}
+
+func TestAuditFilters(t *testing.T) {
+	filter := func(keys string) string {
+		return `filter "f" { type = "HTTPEvent", endpoints = ["/v1/kv/*"], ` + keys + ` }`
+	}
+	kept := []audit.Filter{{Endpoints: []string{"/v1/kv/*"}, Operations: []string{"get"}}}
+	const all = `stages = ["*"], operations = ["get"]`
+	for _, tc := range []struct {
+		text, warning string
+		want          []audit.Filter
+	}{
+		{"audit { enabled = true, " + filter(all) + " }", "", kept},
+		{`{"audit": {"enabled": true, "filter": [{"f": {"type": "HTTPEvent", "endpoints": ["/v1/kv/*"], "stages": ["OperationComplete"], "operations": ["get"]}}]}}`, "", kept},
+		{"audit { enabled = true, " + filter(`stages = ["OperationReceived"], operations = ["*"]`) + " }", "a request has one line", nil},
+		{"audit { enabled = true, " + filter(`stages = ["*"]`) + " }", "it matches nothing", nil},
+		{"audit { " + filter(all) + " }", "without audit.enabled", nil},
+	} {
+		for program, load := range auditLoaders {
+			c, warnings, err := load(t, tc.text)
+			if err != nil || !strings.Contains(warnings, tc.warning) || strings.Contains(warnings, "audit.filter") != (tc.warning != "") {
+				t.Fatalf("%s: %s: got %q, %v", program, tc.text, warnings, err)
+			}
+			equal(t, program+": "+tc.text, c.AuditFilters, tc.want)
+		}
+	}
+	inDir(t, map[string]string{"consul.hcl": "audit { " + filter(all) + " }", "nomad.hcl": `audit { enabled = true, sink "s" { path = "n" }, ` + filter(all) + " }"})
+	c, warnings, err := Muster.Load([]string{"-dev", "-config-file", "consul.hcl", "-scheduler-config", "nomad.hcl"})
+	if err != nil || len(c.AuditFilters) != 1 || !strings.Contains(fmt.Sprint(warnings), "without audit.enabled") {
+		t.Errorf("with a filter in each configuration: got %v, %v, %v", c.AuditFilters, warnings, err)
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/route"
+	"muster/internal/auth/audit"
 	"muster/internal/auth/enrol"
 	"muster/internal/cluster"
 	"muster/internal/consul/catalog"
@@ -121,7 +122,8 @@ type Config struct {
 	SyslogFacility    logging.Facility `key:"syslog_facility"`
 	SyslogSocket      string           `key:"syslog_socket"`
 
-	Audit *logging.FileConfig `key:"-"` // nil without an audit log
+	Audit        *logging.FileConfig `key:"-"` // nil without an audit log
+	AuditFilters []audit.Filter      `key:"-"` // of both configurations
 
 	EnableScriptChecks      bool          `key:"enable_script_checks"`
 	EnableLocalScriptChecks bool          `key:"enable_local_script_checks"` // also set by EnableScriptChecks

@@ -113,7 +113,7 @@ var refused = []keyGroup{
 	{reason: "Muster does not watch its files; use the `reload` command or SIGHUP", keys: "auto_reload_config"},
 	{reason: "Muster does not limit request rates", keys: "limits.request_limits"},
 	{harmless: "default", reason: "Muster has no admin partitions", keys: "partition"},
-	{reason: "the audit log holds every HTTP request, and nothing else", keys: "audit.filter audit.rpc_enabled"},
+	{reason: "the audit log holds HTTP requests, and nothing else", keys: "audit.rpc_enabled"},
 	{reason: "it belongs to Consul Enterprise", keys: `segment segments read_replica non_voting_server
 		acl.msp_disable_bootstrap acl.tokens.managed_service_provider`},
 }

@@ -81,6 +81,7 @@ func (b *nomadBuilder) finish() {
 		b.completeWithoutConsul()
 	}
 	b.resolveAudit()
+	b.addAuditFilters(b.nomad.Audit)
 	b.resolveHTTP()
 	b.checkServer()
 	b.checkIntroduction()

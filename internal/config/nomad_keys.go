@@ -76,7 +76,7 @@ var nomadKeys = keyTables{
 		{reason: "Muster bars users by name; use `user.denylist` and `user.checked_drivers`", keys: `plugin.raw_exec.config.denied_host_uids
 			plugin.raw_exec.config.denied_host_gids plugin.exec.config.denied_host_uids plugin.exec.config.denied_host_gids`},
 		{reason: "the driver would use another engine than you meant; set it in `plugin \"docker\"`", keys: `client.options.docker.endpoint`},
-		{reason: "the audit log holds every HTTP request, and nothing else", keys: "audit.filter audit.rpc_enabled"},
+		{reason: "the audit log holds HTTP requests, and nothing else", keys: "audit.rpc_enabled"},
 		{reason: "it belongs to Nomad Enterprise", keys: "sentinel server.non_voting_server"},
 	},
 }

@@ -126,7 +126,7 @@ func TestNomadFaultsAndWarningsNameTheirKeyAndLine(t *testing.T) {
 		`client { node_pool = "all" }`:                                 "client.node_pool must be",
 		`advertise { rpc = "0.0.0.0" }`:                                "advertise.rpc cannot be",
 		`tls { rpc = true }`:                                           "tls.rpc needs ca_file",
-		`audit { filter "f" { type = "HTTPEvent" } }`:                  "audit.filter is not supported",
+		`audit { rpc_enabled = true }`:                                 "audit.rpc_enabled is not supported",
 		`plugin "qemu" { config { image_paths = ["/srv"] } }`:          "plugin.qemu is ignored",
 		`client { options { "docker.volumes.enabled" = "true" } }`:     "client.options.docker.volumes.enabled is ignored",
 		`vault { token = "hunter2" }`:                                  "vault.token is ignored",

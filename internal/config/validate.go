@@ -42,6 +42,7 @@ func (b *builder) finish() {
 	b.checkLogs()
 	b.checkSystem()
 	b.Audit = b.auditFile(b.AuditBlock, b.DataDir)
+	b.addAuditFilters(b.AuditBlock)
 	b.checkSnapshots()
 	b.EnableLocalScriptChecks = b.EnableLocalScriptChecks || b.EnableScriptChecks
 	b.normalizeServices()

@@ -20,6 +20,7 @@ type AuditEvent struct {
 	API       wire.API
 	Method    string
 	Path      string
+	Flag      string // of the route's pattern, such as "recurse"
 	Namespace string // on the Nomad API
 	Remote    string
 	Via       string // the agent that sent it, if one did
@@ -47,14 +48,10 @@ func (router *Router) AuditRejected(r *http.Request, status int) {
 
 // auditPath is unlike describe in that it never takes the sending agent's word for what was asked.
 func auditPath(r *Request) string {
-	shown := r.URL.Path
 	if wire.HoldsSecrets(r.route.path) {
-		shown = r.route.path
+		return r.route.path
 	}
-	if r.route.flag != "" {
-		shown += "?" + r.route.flag
-	}
-	return shown
+	return r.URL.Path
 }
 
 // knownPart returns as much of a path as some pattern spells out. Without a

@@ -60,6 +60,7 @@ func (w *auditWriter) finish(status int) {
 		event.Path = w.router.knownPart(w.request.URL.Path)
 	} else {
 		event.Path = auditPath(w.served)
+		event.Flag = w.served.route.flag
 	}
 	if w.served != nil && w.router.dialect.HasNamespaces {
 		event.Namespace = w.served.Namespace()
@@ -71,6 +72,10 @@ func (w *auditWriter) finish(status int) {
 	event.Decision = cmp.Or(header.Get(wire.DecisionHeader), event.Decision)
 	event.Missing = cmp.Or(header.Get(wire.MissingHeader), event.Missing)
 	event.Filtered = event.Filtered || header.Get(w.router.dialect.FilteredHeader) != ""
+	hindered := event.Decision != "" || event.Filtered || event.Unknown || status == http.StatusForbidden
+	if w.served != nil && !hindered && isOwnPolling(w.served) {
+		return
+	}
 	auditor.Audit(event)
 }
 

@@ -35,6 +35,9 @@ var apiNames = [...]string{wire.Consul: "consul", wire.Nomad: "nomad"}
 
 func newLine(a route.AuditEvent) *Line {
 	a.Slot = clip(a.Slot, maxName)
+	if a.Flag != "" {
+		a.Path += "?" + a.Flag
+	}
 	return &Line{
 		Time: time.Now().UTC(), API: apiNames[a.API], Method: clip(a.Method, maxName), Path: clip(a.Path, maxPath),
 		Namespace: clip(a.Namespace, maxName), Remote: a.Remote, Via: clip(a.Via, maxName), AuditedToken: a.AuditedToken,

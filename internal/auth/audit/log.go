@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,8 +25,9 @@ const (
 
 // A Log is a route.Auditor.
 type Log struct {
-	logger hclog.Logger
-	queue  chan *Line
+	logger  hclog.Logger
+	queue   chan *Line
+	filters []Filter
 	// These count the dropped lines that the audit log, and the agent's log, have yet to report.
 	unwritten, unwarned atomic.Int64
 
@@ -40,8 +42,8 @@ type Log struct {
 }
 
 // New starts a log that owns out, and gives it one line in each write.
-func New(out io.WriteCloser, logger hclog.Logger) *Log {
-	l := &Log{logger: logger, queue: make(chan *Line, maxQueued), out: out, stop: make(chan struct{}), closed: make(chan error, 1)}
+func New(out io.WriteCloser, logger hclog.Logger, filters ...Filter) *Log {
+	l := &Log{logger: logger, filters: filters, queue: make(chan *Line, maxQueued), out: out, stop: make(chan struct{}), closed: make(chan error, 1)}
 	go l.writeLines()
 	l.warning.Go(l.warnPeriodically)
 	return l
@@ -49,6 +51,9 @@ func New(out io.WriteCloser, logger hclog.Logger) *Log {
 
 // Audit implements route.Auditor.
 func (l *Log) Audit(a route.AuditEvent) {
+	if slices.ContainsFunc(l.filters, func(f Filter) bool { return f.matches(a) }) {
+		return
+	}
 	select {
 	case l.queue <- newLine(a):
 	default:

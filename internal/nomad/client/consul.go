@@ -15,6 +15,8 @@ const consulFingerprintEvery = 15 * time.Second
 // Consul is how the node's jobs use its Consul agent.
 type Consul struct {
 	Agent *consul.Agent
+	// ForTasks, if set, carries the requests of users' programs in place of Agent, so that none passes for the agent's own.
+	ForTasks *consul.Agent
 	// The Token of the settings is for the services that have no identity and, with use_client_consul_token, for such templates.
 	ConsulSettings
 	// Own is set if Agent is the Consul API of this same agent. There a workload's tokens end with the workload, without a logout.

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"path"
@@ -67,7 +68,8 @@ func (h *taskConsulHook) serveNativeSocket(scope *hookScope) error {
 	a := h.task.alloc
 	// The task is the user's program, so the client's own token never stands in for the service's.
 	token := func(ctx context.Context) (acl.Secret, error) { return a.consulToken(ctx, serviceOwner(service)) }
-	return h.serveSocket(scope, a.client.config.Consul.Agent.ForNative(token))
+	agent := cmp.Or(a.client.config.Consul.ForTasks, a.client.config.Consul.Agent)
+	return h.serveSocket(scope, agent.ForNative(token))
 }
 
 // nativeSocketService returns the Connect-native service of a task in its group's network, or "". It needs the allocation's lock.
