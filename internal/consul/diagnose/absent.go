@@ -5,7 +5,9 @@ import (
 	"maps"
 	"net/url"
 	"slices"
+	"strings"
 
+	"muster/internal/acl"
 	"muster/internal/api/wire"
 	"muster/internal/lib/hcltree"
 	"muster/internal/lib/shell"
@@ -28,6 +30,9 @@ func (q *Inquiry) Absent(name string) {
 	}
 	var names map[string][]string
 	_ = q.Read("similar names", "/v1/catalog/services", nil, &names) // the report has any failure
+	maps.DeleteFunc(names, func(known string, _ []string) bool {
+		return strings.HasSuffix(known, acl.SidecarSuffix) && !strings.Contains(name, "proxy")
+	})
 	if nearest := hcltree.Nearest(name, slices.Collect(maps.Keys(names))); nearest != "" {
 		f.Evidence = []string{fmt.Sprintf("the nearest name is %q", nearest)}
 		f.Fix += fmt.Sprintf(" If you meant %q, use that name.", nearest)

@@ -24,6 +24,7 @@ const (
 	MeshName         why.Cause = "mesh-name"
 	NoSidecar        why.Cause = "no-sidecar"
 	SidecarDown      why.Cause = "sidecar-down"
+	ProxyToken       why.Cause = "proxy-token"
 	NoLocalPort      why.Cause = "no-local-port"
 	NoUpstream       why.Cause = "no-upstream"
 	LetterCase       why.Cause = "letter-case"
@@ -62,7 +63,7 @@ func (c Connections) Route(agent *why.Agent) route.Route {
 			}
 			q := &inquiry{
 				Inquiry: c.Services.Inquire(agent.Begin(r, "connection", source)), agent: c, source: source, destination: destination,
-				ends: map[string]*end{}, chains: map[upstream]*chain.Chain{},
+				ends: map[string]*end{}, chains: map[upstream]*chain.Chain{}, tokens: map[string]*acl.Authorizer{},
 			}
 			q.Subject = fmt.Sprintf("the connection from %.200q to %.200q", source, destination)
 			q.connection()
@@ -75,10 +76,11 @@ type inquiry struct {
 	*services.Inquiry
 	agent               Connections
 	source, destination string
-	ends                map[string]*end           // the destinations that were looked at, by name
-	chains              map[upstream]*chain.Chain // nil for one that could not be read
-	known               []string                  // the datacenters, once they are needed
-	targets             int                       // how many were looked at
+	ends                map[string]*end            // the destinations that were looked at, by name
+	chains              map[upstream]*chain.Chain  // nil for one that could not be read
+	tokens              map[string]*acl.Authorizer // by AccessorID; nil for one that could not be read
+	known               []string                   // the datacenters, once they are needed
+	targets             int                        // how many were looked at
 }
 
 func (q *inquiry) connection() {

@@ -109,6 +109,7 @@ func (q *inquiry) destinationEnd(name string) *end {
 	for _, i := range sidecars {
 		q.localPort(i)
 	}
+	q.sourceToken(e)
 	return e
 }
 
@@ -155,7 +156,7 @@ func (q *inquiry) running(proxies []catalog.Instance, takesTraffic bool) {
 			switch {
 			case c.Status == catalog.Passing:
 			case probes && c.Status == catalog.Critical:
-				q.Find(proxyDown(i, c))
+				q.Find(q.proxyDown(i, c))
 			case takesTraffic && (c.Type != "alias" || !q.hasUnhealthyService(i)):
 				q.Find(services.CheckFinding(i, c))
 			}
@@ -178,7 +179,7 @@ func (q *inquiry) hasUnhealthyService(sidecar catalog.Instance) bool {
 	return false
 }
 
-func proxyDown(i catalog.Instance, c *catalog.Check) why.Finding {
+func (q *inquiry) proxyDown(i catalog.Instance, c *catalog.Check) why.Finding {
 	service := i.Service.Service
 	start := "-proxy-id " + shell.Quote(i.Service.ID)
 	if i.Service.Kind == catalog.ProxyKind {
@@ -186,7 +187,7 @@ func proxyDown(i catalog.Instance, c *catalog.Check) why.Finding {
 	}
 	f := why.Finding{
 		Cause: SidecarDown, Problem: fmt.Sprintf("The proxy %q is registered, but does not run or does not listen.", i.Service.Service),
-		Evidence: []string{services.CheckEvidence(i, c)},
+		Evidence: append([]string{services.CheckEvidence(i, c)}, q.refusedAtStart(i, service)...),
 		Fix: fmt.Sprintf("On the node %q, run `muster connect proxy %s`. It listens only once it has a certificate, for which its token needs service:write on %q.",
 			i.Node.Node, start, service),
 	}

@@ -218,8 +218,8 @@ func (q *inquiry) meshGateways(mode, datacenter string) {
 		if !passing && slices.Contains(q.Checked, part) {
 			q.Find(why.Finding{
 				Cause: NoMeshGateway, Problem: fmt.Sprintf("The datacenter %s has no healthy mesh gateway.", in),
-				Evidence: []string{fmt.Sprintf("the way to %s has the mesh gateway mode %q, and %s is registered", datacenter, mode, why.Count(len(gateways), "gateway"))},
-				Fix:      "Start one there with `muster connect proxy -gateway mesh -register`, or set the mode to none if the datacenters can reach each other directly.",
+				Evidence: []string{fmt.Sprintf("the way to %s has the mesh gateway mode %q, and the catalog there has %s", datacenter, mode, why.Count(len(gateways), "gateway"))},
+				Fix:      "Start one there with `muster connect proxy -gateway mesh -register -service mesh-gateway`, or set the mode to none if the datacenters can reach each other directly.",
 			})
 		}
 	}
