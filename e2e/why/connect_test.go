@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"muster/internal/agent/agenttest"
+	"muster/internal/config"
 )
 
 // connectService is a registration whose sidecar passes its check, with an upstream to each of upstreams.
@@ -33,7 +34,7 @@ func TestConnectFaults(t *testing.T) {
 	t.Parallel()
 	server := agenttest.Start(t, agenttest.Deny)
 	s, c := server.API, serviceClientAgent(t, server, "").API
-	config := func(entry string) { t.Helper(); servicePut(s, "/v1/config", entry) }
+	write := func(entry string) { t.Helper(); servicePut(s, "/v1/config", entry) }
 	drop := func(entry string) {
 		t.Helper()
 		s.Do(agenttest.Root, "DELETE", "/v1/config/"+entry, nil).Want(http.StatusOK)
@@ -89,19 +90,21 @@ func TestConnectFaults(t *testing.T) {
 	s.Do(s.Token("nothing", ""), "GET", "/v1/agent/connect/ca/leaf/cache", nil).Want(http.StatusForbidden)
 	serviceWant(c, "connect/web/cache", "check-critical sidecar-down", "muster connect proxy -proxy-id cache-sidecar-proxy", "GET /v1/agent/connect/ca/leaf/cache")
 
-	config(`{"Kind": "service-resolver", "Name": "db", "DefaultSubset": "v2", "Subsets": {"v2": {"Filter": "Service.Meta.version == v2"}}}`)
+	write(`{"Kind": "service-resolver", "Name": "db", "DefaultSubset": "v2", "Subsets": {"v2": {"Filter": "Service.Meta.version == v2"}}}`)
 	serviceWant(c, link, "empty-route", `the subset "v2"`, "Service.Meta.version == v2")
 	drop("service-resolver/db")
-	config(`{"Kind": "service-resolver", "Name": "shop", "Redirect": {"Service": "db"}}`)
+	write(`{"Kind": "service-resolver", "Name": "shop", "Redirect": {"Service": "db"}}`)
 	serviceWant(c, "connect/web/shop", "", `"shop" leads to "db"`)
 	drop("service-resolver/shop")
+	serviceRegister(s, strings.Replace(connectService("shop"), `"Port": 80, `, "", 1))
+	serviceWant(c, "connect/web/shop", "no-local-port")
 
-	config(`{"Kind": "proxy-defaults", "Name": "global", "Config": {"protocol": "http"}}`)
-	config(`{"Kind": "service-splitter", "Name": "db", "Splits": [{"Weight": 90}, {"Weight": 10, "Service": "db-next"}]}`)
+	write(`{"Kind": "proxy-defaults", "Name": "global", "Config": {"protocol": "http"}}`)
+	write(`{"Kind": "service-splitter", "Name": "db", "Splits": [{"Weight": 90}, {"Weight": 10, "Service": "db-next"}]}`)
 	serviceWant(c, link, "empty-route unknown-name", "10% in the service-splitter")
 	drop("service-splitter/db")
 	permission := func(action string) {
-		config(`{"Kind": "service-intentions", "Name": "db", "Sources": [{"Name": "web", "Permissions": [{"Action": "` + action + `", "HTTP": {"PathPrefix": "/v1"}}]}]}`)
+		write(`{"Kind": "service-intentions", "Name": "db", "Sources": [{"Name": "web", "Permissions": [{"Action": "` + action + `", "HTTP": {"PathPrefix": "/v1"}}]}]}`)
 	}
 	permission("deny")
 	serviceWant(c, link, "intention-denies", "none of its permissions")
@@ -109,19 +112,30 @@ func TestConnectFaults(t *testing.T) {
 	serviceWant(c, link, "", "decided by the 1 permission")
 	serviceRegister(s, connectWithProxy("db", `"Config": {"protocol": "tcp"}`))
 	serviceWant(c, link, "protocol-mismatch protocol-mismatch", "refuses every connection")
+	write(`{"Kind": "jwt-provider", "Name": "idp", "Issuer": "idp", "JSONWebKeySet": {"Remote": {"URI": "https://127.0.0.1:1/keys"}}}`)
+	write(`{"Kind": "service-intentions", "Name": "db", "JWT": {"Providers": [{"Name": "idp"}]}, "Sources": [{"Name": "web", "Action": "allow"}]}`)
+	serviceWant(c, link, "protocol-mismatch protocol-mismatch", "refuses every connection")
 	serviceRegister(s, connectService("db"))
+	serviceWant(c, link, "", "no valid JWT")
 	drop("service-intentions/db")
 
 	const passing = `"Port": 8443, "Check": {"TTL": "1h", "Status": "passing"}}`
 	serviceRegister(s, `{"Name": "edge", "Kind": "ingress-gateway", `+passing)
 	connectIntention(s, "edge", "db", "allow")
 	serviceWant(c, "connect/edge/db", "gateway-route", "there is no ingress-gateway entry")
-	config(`{"Kind": "ingress-gateway", "Name": "edge", "Listeners": [{"Port": 8080, "Protocol": "http", "Services": [{"Name": "db"}]}]}`)
+	write(`{"Kind": "ingress-gateway", "Name": "edge", "Listeners": [{"Port": 8080, "Protocol": "http", "Services": [{"Name": "db"}]}]}`)
 	serviceWant(c, "connect/edge/db", "")
+
+	serviceRegister(s, `{"Name": "door", "Kind": "api-gateway", `+passing)
+	connectIntention(s, "door", "db", "allow")
+	write(`{"Kind": "api-gateway", "Name": "door", "Listeners": [{"Name": "web", "Port": 8081, "Protocol": "http"}]}`)
+	serviceWant(c, "connect/door/db", "gateway-route", "http-route")
+	write(`{"Kind": "http-route", "Name": "db", "Parents": [{"Name": "door"}], "Rules": [{"Services": [{"Name": "db"}]}]}`)
+	serviceWant(c, "connect/door/db", "")
 
 	serviceRegister(s, `{"Name": "legacy", "Port": 80}`)
 	serviceRegister(s, `{"Name": "egress", "Kind": "terminating-gateway", `+passing)
-	config(`{"Kind": "terminating-gateway", "Name": "egress", "Services": [{"Name": "legacy"}]}`)
+	write(`{"Kind": "terminating-gateway", "Name": "egress", "Services": [{"Name": "legacy"}]}`)
 	serviceWant(c, "connect/web/legacy", "")
 	servicePut(s, "/v1/agent/check/fail/service:egress", "")
 	serviceWant(c, "connect/web/legacy", "sidecar-down", `"egress"`)
@@ -136,6 +150,14 @@ func TestConnectWithTheMeshOff(t *testing.T) {
 	server := agenttest.Start(t, agenttest.Deny, `connect { enabled = false }`)
 	serviceWant(server.API, "connect/web/db", "mesh-disabled", "on the agent alpha")
 	serviceWant(serviceClientAgent(t, server, "").API, "connect/web/db", "mesh-disabled", "on the servers")
+}
+
+func TestConnectWithoutACA(t *testing.T) {
+	t.Parallel()
+	ports := agenttest.ReservePorts(t)
+	alone := agenttest.RunAs(t, config.Consul, ports, "-server", "-bootstrap", "-data-dir", t.TempDir(), "-hcl", ports.HCL(), "-hcl", ports.WAN("dc2"))
+	alone.AwaitLeader()
+	serviceWant(alone.API, "connect/web/db", "ca-cannot-sign unknown-name unknown-name", "has no CA")
 }
 
 func TestConnectToAnotherDatacenter(t *testing.T) {

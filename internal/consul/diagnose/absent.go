@@ -9,20 +9,22 @@ import (
 
 	"muster/internal/acl"
 	"muster/internal/api/wire"
+	"muster/internal/consul/catalog"
 	"muster/internal/lib/hcltree"
 	"muster/internal/lib/shell"
 	"muster/internal/ops/why"
 )
 
 // Absent explains a name that has no instance in the catalog, and none that waits on an agent.
-func (q *Inquiry) Absent(name string) {
+// It reports whether no job has that name either.
+func (q *Inquiry) Absent(name string) (unknown bool) {
 	var jobs []why.ServiceJob
 	_ = q.read("jobs", wire.Nomad, why.ServiceJobsPath+url.PathEscape(name), nil, &jobs) // the report has any failure
 	for _, j := range jobs {
 		q.Find(jobFinding(name, j))
 	}
 	if len(jobs) > 0 {
-		return
+		return false
 	}
 	f := why.Finding{
 		Cause: why.Unknown, Problem: fmt.Sprintf("The catalog has no service named %q.", name),
@@ -30,6 +32,7 @@ func (q *Inquiry) Absent(name string) {
 	}
 	var names map[string][]string
 	_ = q.Read("similar names", "/v1/catalog/services", nil, &names) // the report has any failure
+	delete(names, catalog.ServerService)
 	maps.DeleteFunc(names, func(known string, _ []string) bool {
 		return strings.HasSuffix(known, acl.SidecarSuffix) && !strings.Contains(name, "proxy")
 	})
@@ -38,6 +41,7 @@ func (q *Inquiry) Absent(name string) {
 		f.Fix += fmt.Sprintf(" If you meant %q, use that name.", nearest)
 	}
 	q.Find(f)
+	return true
 }
 
 func jobFinding(name string, j why.ServiceJob) why.Finding {

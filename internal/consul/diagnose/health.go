@@ -29,6 +29,12 @@ func (q *Inquiry) Health(name string, instances []catalog.Instance) {
 			}
 		}
 	}
+	checked := func(i catalog.Instance) bool {
+		return slices.ContainsFunc(i.Checks, func(c *catalog.Check) bool { return c.ServiceID != "" })
+	}
+	if len(instances) > 0 && !slices.ContainsFunc(instances, checked) {
+		q.Note("%q has no check, so it counts as passing whether or not its program runs.", name)
+	}
 	if passing < len(instances) {
 		q.Note("%q has %s, and %d passing.", name, why.Count(len(instances), "instance"), passing)
 	}

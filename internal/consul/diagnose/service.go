@@ -39,6 +39,9 @@ const (
 	DNSToken      why.Cause = "dns-token"
 )
 
+// AskDoctor is the note for a report that has ended early, because the servers gave no answer.
+const AskDoctor = "`muster doctor` says which servers are away. While they have no leader, -stale reads from any that runs."
+
 // Reveals are the permissions, beside service:read, that a route must declare if it calls a Services.
 var Reveals = []acl.Permission{acl.NodeRead, acl.ACLRead, acl.OperatorRead}
 
@@ -82,6 +85,7 @@ func (q *Inquiry) service(name string) {
 	found := q.List("registration", catalog.ByName, name, nil)
 	unsynced := q.Sync(name, found.Answered)
 	if !found.Answered {
+		q.Note(AskDoctor)
 		return
 	}
 	if len(found.Instances) == 0 && found.Whole && !unsynced {
@@ -97,7 +101,7 @@ func (q *Inquiry) service(name string) {
 		q.Note("The service is registered as %q. The catalog and DNS ignore letter case, but ACL rules, upstreams and intentions do not.", stored)
 	}
 	if found.Whole {
-		q.Saw("nodes, maintenance and checks")
+		q.Saw("health")
 		q.Saw("addresses")
 	}
 }

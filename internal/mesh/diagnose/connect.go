@@ -85,7 +85,7 @@ type inquiry struct {
 
 func (q *inquiry) connection() {
 	if !q.certificates() {
-		q.Skip(why.Gap{Part: "sidecars, upstream, route and intention", Reason: "they come after the certificates"})
+		q.Skip(why.Gap{Part: "the rest", Reason: "sidecars, upstream, route and intention come after the certificates"})
 		return
 	}
 	for _, u := range q.upstreams(q.sourceEnd()) {
@@ -109,6 +109,7 @@ func (q *inquiry) certificates() bool {
 	var status ca.Status
 	switch err := q.Read(part, ca.StatusPath, nil, &status); {
 	case errors.Is(err, why.ErrSkipped):
+		q.Note(services.AskDoctor)
 		return false
 	case err != nil: // an older server, which can still answer the rest
 	case !status.Enabled:

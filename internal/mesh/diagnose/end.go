@@ -18,6 +18,7 @@ type end struct {
 	name string
 	// own are its instances. mesh are its sidecars, its Connect-native instances and its terminating gateways.
 	own, mesh services.Listing
+	unknown   bool // no agent or job has it either
 }
 
 // readEnd lists a service, and corrects the letter case of its name.
@@ -127,7 +128,7 @@ func (q *inquiry) registered(e *end) {
 	}
 	unsynced := q.Sync(e.name, true)
 	if e.absent() && !unsynced {
-		q.Absent(e.name)
+		e.unknown = q.Absent(e.name)
 	}
 	if unsynced || q.Sync(e.name+acl.SidecarSuffix, true) || !e.mesh.Whole {
 		return

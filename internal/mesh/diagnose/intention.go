@@ -40,7 +40,7 @@ func protocolFix(service, protocol string) string {
 
 // intention finds what a destination's intentions refuse of the source's traffic.
 func (q *inquiry) intention(e *end) {
-	if e.absent() || e.kind() != "" || !catalog.IsMeshName(e.name) {
+	if e.unknown || e.kind() != "" || !catalog.IsMeshName(e.name) {
 		return
 	}
 	if !q.Sees(partIntention, acl.IntentionRead.Over(acl.AnyCase, e.name)) {
