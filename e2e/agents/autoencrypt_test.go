@@ -89,7 +89,7 @@ func TestAClientGetsItsCertificateKeepsItAndFollowsARotation(t *testing.T) {
 	}
 
 	client = enrolling(t, server, ca, dir, token)
-	if err := client.Reload(); err != nil || !first.Equal(shown(client, activeRoot(server))) {
+	if _, err := client.Reload(); err != nil || !first.Equal(shown(client, activeRoot(server))) {
 		t.Fatalf("the certificate did not outlast a restart and a reload: %v", err)
 	}
 	server.Do(root, "PUT", "/v1/connect/ca/configuration?rotate", `{"Provider": "consul"}`).Want(200)

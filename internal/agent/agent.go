@@ -16,6 +16,7 @@ import (
 	"muster/internal/auth/enrol"
 	"muster/internal/cluster"
 	"muster/internal/config"
+	"muster/internal/ops/snapshot"
 	"muster/internal/ops/why"
 	"muster/internal/store"
 )
@@ -44,6 +45,7 @@ type Agent struct {
 	consul *consulParts // nil without the Consul API
 	nomad  *nomadParts  // nil without the scheduler
 
+	backups         *snapshot.Schedule
 	leaderTasks     []cluster.LeaderTask
 	stopAdvertising atomic.Pointer[func()] // see withdraw
 
@@ -111,6 +113,7 @@ func (a *Agent) start(c *config.Config) error {
 			return err
 		}
 	}
+	a.addWhyNode()
 	if err := a.serveHTTP(c); err != nil {
 		return err
 	}

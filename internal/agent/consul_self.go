@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"runtime"
 	"strconv"
+	"strings"
 
 	"github.com/hashicorp/serf/coordinate"
 
@@ -37,9 +38,13 @@ func (a *Agent) consulSelfRoutes() []route.Route {
 	}}
 }
 
-func (a *Agent) serveReload(*route.Request) (any, error) {
-	if err := a.Reload(); err != nil {
+func (a *Agent) serveReload(r *route.Request) (any, error) {
+	pending, err := a.Reload()
+	if err != nil {
 		return nil, wire.BadRequest("The configuration was not reloaded: %v", err)
+	}
+	if pending != nil {
+		r.Warn("these settings have changed, and take effect only when the agent restarts: " + strings.Join(pending, ", "))
 	}
 	return nil, nil
 }

@@ -13,6 +13,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/lib/version"
 	"muster/internal/mesh/ca"
+	"muster/internal/nomad/server/diagnose"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/state"
 	"muster/internal/ops/member"
@@ -72,6 +73,10 @@ func (a *Agent) facts(ctx context.Context) doctor.Facts {
 		for _, j := range job.Unlimited(a.State()) {
 			f.UnlimitedJobs = append(f.UnlimitedJobs, j.Namespace+"/"+j.ID)
 		}
+	}
+	if c.Server && a.cluster.server.Leading() {
+		f.Backups = a.backups.Status()
+		f.StuckJobs, f.CrashingJobs = diagnose.Survey(a.State(), f.Now)
 	}
 	if c.NomadOnly {
 		return f

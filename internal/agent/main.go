@@ -55,7 +55,7 @@ func (a *Agent) handleSignals(signals <-chan os.Signal) error {
 		switch {
 		case received == syscall.SIGPIPE: // whoever read the log has gone
 		case received == syscall.SIGHUP:
-			_ = a.Reload() // it logs its own failure
+			_, _ = a.Reload() // it logs its own failure
 		case received == os.Interrupt && !c.SkipLeaveOnInterrupt, received == syscall.SIGTERM && a.leavesOnTerminate(c):
 			return a.leaveOnSignal(signals)
 		default:

@@ -21,6 +21,7 @@ import (
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server"
 	"muster/internal/nomad/server/absent"
+	"muster/internal/nomad/server/diagnose"
 	"muster/internal/nomad/server/job"
 	"muster/internal/nomad/server/node"
 	"muster/internal/nomad/server/relay"
@@ -69,6 +70,7 @@ func (a *Agent) addScheduler(c *config.Config, metrics *telemetry.Metrics) error
 		Settings: c.Scheduler.Server, ConsulIdentities: c.Scheduler.Consul.ConsulDefaults, VaultIdentity: c.Scheduler.Vault.DefaultIdentity,
 	})
 	a.add(n.router, n.scheduler.Feature)
+	a.addWhy(wire.Nomad, diagnose.Routes(a.why))
 	if c.Scheduler.Client.Enabled {
 		if err := a.startClient(c); err != nil {
 			return err

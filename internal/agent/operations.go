@@ -29,6 +29,7 @@ func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
 	debugging := func() bool { return a.config.Load().EnableDebug }
 	a.addConsulRoutes(slices.Concat(sink.Routes(), telemetry.MonitorRoutes(a.logger), telemetry.ProfileRoutes(debugging), m.autopilot.Routes()))
 	schedule := a.addSnapshotStatus(c)
+	a.backups = schedule
 	if !c.Server {
 		return sink, nil
 	}

@@ -12,21 +12,22 @@ import (
 var reloadable = []string{"LogLevel", "EnableDebug", "NodeMeta", "Services", "Checks", "Watches", "DNS", "Recursors", "LeaveOnTerminate", "StayForTasks", "SkipLeaveOnInterrupt", "Notices"}
 
 // Reload reads the configuration again. One that does not load changes nothing.
-func (a *Agent) Reload() error {
+// It returns the changed keys that take effect only at the next start.
+func (a *Agent) Reload() (pending []string, err error) {
 	a.reloading.Lock()
 	defer a.reloading.Unlock()
 	defer a.notifyReloading()()
-	err := a.reload()
+	pending, err = a.reload()
 	if err != nil {
 		a.logger.Error("the configuration was not reloaded", "error", err)
 	}
-	return err
+	return pending, err
 }
 
-func (a *Agent) reload() error {
+func (a *Agent) reload() (pending []string, _ error) {
 	loaded, warnings, err := a.program.Load(a.args)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	next := *a.config.Load()
 	initial := next.ACL.Tokens.InitialManagement
@@ -37,25 +38,26 @@ func (a *Agent) reload() error {
 	}
 	certificates, err := a.tls.next(&next)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	var pending []string
 	from := reflect.ValueOf(loaded).Elem()
 	for field, value := range reflect.ValueOf(&next).Elem().Fields() {
 		if fresh := from.FieldByIndex(field.Index); slices.Contains(reloadable, field.Name) {
 			value.Set(fresh)
-		} else if !reflect.DeepEqual(value.Interface(), fresh.Interface()) {
-			pending = append(pending, field.Name)
+		} else {
+			pending = append(pending, changedKeys(field, value, fresh)...)
 		}
 	}
+	slices.Sort(pending)
+	pending = slices.Compact(pending)
 	// The Consul API comes first, because its services and checks are what may still be refused.
 	if a.consul != nil {
 		if err := a.consul.Reload(a.reloadableConsul(&next)); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if err := a.auth.identity.Slots.Reload(slotTokens(next.ACL.Tokens)); err != nil {
-		return err
+		return nil, err
 	}
 	a.config.Store(&next)
 	if a.consul != nil {
@@ -71,5 +73,5 @@ func (a *Agent) reload() error {
 		a.logger.Warn("some changed settings take effect only at the next start", "settings", pending)
 	}
 	a.logger.Info("configuration reloaded")
-	return nil
+	return pending, nil
 }

@@ -7,6 +7,7 @@ import (
 	"muster/internal/api/wire"
 	"muster/internal/config"
 	"muster/internal/nomad/client/consul"
+	"muster/internal/nomad/server/diagnose"
 	"muster/internal/ops/why"
 )
 
@@ -42,5 +43,15 @@ func (a *Agent) addWhy(owner wire.API, routes []route.Route) {
 			}
 			router.Add(rt)
 		}
+	}
+}
+
+// addWhyNode adds the route about nodes, which asks both APIs itself, to each.
+func (a *Agent) addWhyNode() {
+	if a.why.Serves(wire.Consul) {
+		a.router.Add(diagnose.NodeRoute(a.why))
+	}
+	if a.why.Serves(wire.Nomad) {
+		a.nomad.router.Add(diagnose.NodeRoute(a.why))
 	}
 }

@@ -73,7 +73,7 @@ func commands(program string) *command.Command {
 		Help:     "-autocomplete-install sets up completion in bash, zsh and fish, and\n-autocomplete-uninstall removes it.",
 		Examples: []string{"agent -dev", "kv put app/port 8080", "kv put -help"},
 		Sub: []*command.Command{
-			aclcmd.Command, catalogCommand, connectCommand, doctorCommand(command.Either), entryCommand, eventCommand,
+			aclcmd.Command, catalogCommand, connectCommand, debugCommand(command.Either), doctorCommand(command.Either), entryCommand, eventCommand,
 			forceLeaveCommand, infoCommand, intentionCommand, joinCommand, keygenCommand, keyringCommand, kvCommand,
 			leaveCommand, lockCommand, aclcmd.Login, aclcmd.Logout, maintCommand, membersCommand, migrate.Command,
 			monitorCommand, operatorCommand, reloadCommand, rttCommand, servicesCommand, snapshotCommand(command.Cluster),

@@ -21,7 +21,7 @@ func nomadCommands(name string) *command.Command {
 }
 
 func schedulerCommands() []*command.Command {
-	return nomadcmd.Commands(nomadcmd.Shared{Snapshot: snapshotCommand(command.Scheduler), Keygen: keygenCommand})
+	return nomadcmd.Commands(nomadcmd.Shared{Debug: debugCommand(command.Scheduler), Snapshot: snapshotCommand(command.Scheduler), Keygen: keygenCommand})
 }
 
 // nomadOnlyCommands returns the Nomad commands whose names Consul does not use. It leaves out exec, which is a Consul command too,

@@ -14,6 +14,9 @@ const (
 	Nomad
 )
 
+// Name returns "Consul" or "Nomad".
+func (api API) Name() string { return [...]string{Consul: "Consul", Nomad: "Nomad"}[api] }
+
 // A Dialect is all that differs between the two APIs outside their routes.
 type Dialect struct {
 	// These headers are spelt in canonical form, so that they can index an http.Header.

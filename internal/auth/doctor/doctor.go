@@ -26,11 +26,14 @@ const (
 	JobRights         Check = "job-rights"
 	NoTLS             Check = "no-tls"
 	Node              Check = "node"
+	StuckAllocation   Check = "stuck-allocation"
+	CrashLoop         Check = "crash-loop"
+	Backup            Check = "backup"
 	Versions          Check = "versions"
 )
 
 // Checks lists every Check, in the order of a Result.
-var Checks = []Check{Quorum, Replication, Certificate, DefaultToken, DNSToken, DeadToken, StuckRegistration, JobRights, NoTLS, Node, Versions}
+var Checks = []Check{Quorum, Replication, Certificate, DefaultToken, DNSToken, DeadToken, StuckRegistration, JobRights, NoTLS, Node, StuckAllocation, CrashLoop, Backup, Versions}
 
 // A Finding is a fault or, with no Remedy, a remark. It holds no secret. Its text
 // leaves out the agent's name where it can, so that the same fault on many agents is one Finding.

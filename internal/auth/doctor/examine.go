@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/auth/identity"
 	"muster/internal/lib/tlsconf"
+	"muster/internal/ops/snapshot"
 )
 
 // Limits of one Report. With them it fits in route.DefaultMaxBody, however JSON spells it.
@@ -47,6 +48,10 @@ type Facts struct {
 	NodeFault        string   // why the agent's scheduler client takes no allocations, if it does not
 	WaitingNodes     []string // on the leader, the names of the nodes that wait to be adopted
 	UnlimitedJobs    []string // on the leader, namespace/ID of each job that no submitter's rights limit
+
+	// These are set on the leader.
+	StuckJobs, CrashingJobs []JobFault
+	Backups                 snapshot.Status // its own part
 }
 
 // A Stuck is a local service or check that ACLs keep from being synced.
@@ -65,6 +70,8 @@ func Examine(f Facts) (o Outcome) {
 		})
 	}
 	o.nodes(f)
+	o.jobs(f)
+	o.backups(f)
 	o.certificates(f)
 	o.plainTextAgents(f)
 	if f.ACLs {

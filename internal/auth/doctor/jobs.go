@@ -16,3 +16,18 @@ func (o *Outcome) unlimitedJobs(f Facts) {
 			"A changed one is named until its deployment has replaced every earlier allocation. "+
 			"A job that another launched keeps its rights until it ends or is stopped.")
 }
+
+// A JobFault is a job with the cause that `muster why` gives first.
+type JobFault struct {
+	Namespace, ID, Cause string
+	Command              string // that explains it
+}
+
+func (o *Outcome) jobs(f Facts) {
+	for _, j := range f.StuckJobs {
+		o.find(StuckAllocation, fmt.Sprintf("The job %.200q in the namespace %q has allocations that do not start (%s).", j.ID, j.Namespace, j.Cause), j.Command)
+	}
+	for _, j := range f.CrashingJobs {
+		o.find(CrashLoop, fmt.Sprintf("The job %.200q in the namespace %q has tasks that keep failing (%s).", j.ID, j.Namespace, j.Cause), j.Command)
+	}
+}

@@ -54,7 +54,9 @@ type Call struct {
 	Program string       // the name that the program was started as
 	Args    []string
 
-	connect func(aboutNomad bool) error // set when it is Either
+	// These are set when it is Either.
+	connect    func(aboutNomad bool) error
+	connectAll func() error
 }
 
 // Arg returns the argument at position i, or "" if there are fewer.

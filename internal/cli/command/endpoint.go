@@ -24,6 +24,23 @@ func (c *Call) Endpoint(aboutNomad bool) (client.Client, error) {
 	return c.endpoint(), nil
 }
 
+// Endpoints returns a raw client of each API that the command can talk to. If its Reach is Either and the options name one API, it is that alone.
+func (c *Call) Endpoints() ([]client.Client, error) {
+	if c.connectAll != nil {
+		if err := c.connectAll(); err != nil {
+			return nil, err
+		}
+	}
+	var all []client.Client
+	if c.Client != nil {
+		all = append(all, c.endpoint())
+	}
+	if c.Nomad != nil {
+		all = append(all, c.Nomad.Endpoint())
+	}
+	return all, nil
+}
+
 // declareEither declares the connection flags of both APIs. A flag that both have sets its value in both.
 func declareEither(f *Flags) func(*Call) error {
 	consul := newFlags()
@@ -46,6 +63,16 @@ func declareEither(f *Flags) func(*Call) error {
 		})
 	}
 	return func(call *Call) error {
+		call.connectAll = func() (err error) {
+			forConsul, forNomad := namedAPIs(f)
+			if forConsul || !forNomad {
+				err = toConsul(call)
+			}
+			if err == nil && (forNomad || !forConsul) {
+				err = toNomad(call)
+			}
+			return err
+		}
 		call.connect = func(aboutNomad bool) error {
 			useNomad, err := choosesNomad(f, aboutNomad)
 			if err != nil {
@@ -60,10 +87,14 @@ func declareEither(f *Flags) func(*Call) error {
 	}
 }
 
+// namedAPIs reports for which APIs options were given.
+func namedAPIs(f *Flags) (consul, nomad bool) {
+	return f.Given("http-addr", "token-file", "ca-file", "datacenter"), f.Given("address", "ca-cert", "region", "tls-skip-verify")
+}
+
 // choosesNomad reports whether Nomad's API is meant. The flags decide, then the environment, and then aboutNomad.
 func choosesNomad(f *Flags, aboutNomad bool) (bool, error) {
-	forConsul := f.Given("http-addr", "token-file", "ca-file", "datacenter")
-	forNomad := f.Given("address", "ca-cert", "region", "tls-skip-verify")
+	forConsul, forNomad := namedAPIs(f)
 	if forConsul && forNomad {
 		return false, errors.New("some options are for Consul's API and some for Nomad's: use one kind")
 	}

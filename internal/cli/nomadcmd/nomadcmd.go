@@ -16,7 +16,7 @@ import (
 )
 
 // Shared holds the commands that Consul's command line has too, for a place under operator.
-type Shared struct{ Snapshot, Keygen *command.Command }
+type Shared struct{ Snapshot, Debug, Keygen *command.Command }
 
 // Commands returns the top-level commands.
 func Commands(shared Shared) []*command.Command {

@@ -13,9 +13,9 @@ func operatorCommand(shared Shared) *command.Command {
 	return &command.Command{
 		Name:    "operator",
 		Summary: "Look after the servers",
-		Absent:  map[string]string{"debug": "debug bundles", "utilization": "utilization reports", "client-state": "dump of a client's state"},
+		Absent:  map[string]string{"utilization": "utilization reports", "client-state": "dump of a client's state"},
 		Sub: []*command.Command{
-			raftCommand, autopilotCommand, schedulerCommand, rootKeyCommand, gossipCommand(shared.Keygen), shared.Snapshot, metricsCommand,
+			raftCommand, autopilotCommand, schedulerCommand, rootKeyCommand, gossipCommand(shared.Keygen), shared.Snapshot, shared.Debug, metricsCommand,
 			apiCommand,
 		},
 	}

@@ -55,8 +55,8 @@ func (s *Status) merge(other Status) {
 	s.Unanswered += other.Unanswered
 }
 
-// status returns this server's part.
-func (s *Schedule) status() Status {
+// Status returns this server's part.
+func (s *Schedule) Status() Status {
 	if s.Interval == 0 {
 		return Status{}
 	}
@@ -83,7 +83,7 @@ func (s *Schedule) StatusRoutes(servers *link.Link) []route.Route {
 					return nil, err
 				}
 			}
-			status := s.status()
+			status := s.Status()
 			if r.Query.Has("local") {
 				return status, nil
 			}

@@ -93,7 +93,7 @@ var ErrNotFound = errors.New("not found")
 // but a 404, it skips part and returns ErrSkipped. It also skips part, and returns nil, if ACLs may have shortened the reply.
 func (q *Inquiry) Get(part string, api wire.API, path string, out any) error {
 	if !q.agent.Serves(api) {
-		q.Skip(Gap{Part: part, Reason: fmt.Sprintf("the agent that answered does not serve %s's API", apiName(api))})
+		q.Skip(Gap{Part: part, Reason: fmt.Sprintf("the agent that answered does not serve %s's API", api.Name())})
 		return ErrSkipped
 	}
 	ctx, cancel := context.WithTimeout(q.Request.Context(), min(callTimeout, time.Until(q.until)))
@@ -122,6 +122,13 @@ func (q *Inquiry) Get(part string, api wire.API, path string, out any) error {
 	return nil
 }
 
+// Peek is Get for what is only a help, such as the names that an unknown one may be meant for. The report gets no gap, and out stays empty after a failure.
+func (q *Inquiry) Peek(api wire.API, path string, out any) {
+	aside := *q
+	aside.Report = NewReport("", "")
+	_ = aside.Get("", api, path, out)
+}
+
 func decode(body []byte, out any) error {
 	if raw, ok := out.(*[]byte); ok {
 		*raw = body
@@ -130,18 +137,11 @@ func decode(body []byte, out any) error {
 	return json.Unmarshal(body, out)
 }
 
-func apiName(api wire.API) string {
-	if api == wire.Nomad {
-		return "Nomad"
-	}
-	return "Consul"
-}
-
 // PassOn returns the route by which one API serves a route of the other, owner, on an agent that has both.
 func (a *Agent) PassOn(owner wire.API, theirs route.Route) route.Route {
 	return route.Route{
 		Pattern: theirs.Pattern, Doc: theirs.Doc, Runs: route.OnAgent,
-		Public: fmt.Sprintf("it passes the request, with its token, to %s's API", apiName(owner)),
+		Public: fmt.Sprintf("it passes the request, with its token, to %s's API", owner.Name()),
 		Handle: func(r *route.Request) (any, error) {
 			reply, err := a.send(r.Context(), r, owner, r.URL.EscapedPath()+"?"+r.EncodeQuery("token"))
 			if err != nil {
