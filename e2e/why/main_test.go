@@ -29,6 +29,9 @@ func newSite(t *testing.T, workerHCL string) site {
 	worker := exercise.NewMachine(t, "worker", "scheduler {\n"+agenttest.NomadClient+"\n"+workerHCL+"\n}").Join(server.Invite())
 	worker.Start()
 	exercise.AwaitMembers(server, worker)
+	agenttest.Eventually(t, "the node", func() bool {
+		return strings.Contains(server.Scheduler.Do(agenttest.Root, "GET", "/v1/nodes", nil).Body, `"ready"`)
+	})
 	t.Cleanup(func() {
 		if worker.Running() {
 			server.Scheduler.StopJobs(agenttest.Root)
@@ -82,13 +85,14 @@ func textOf(report why.Report) string {
 // awaitReport returns the first report that is as wanted.
 func awaitReport(api agenttest.API, secret, subject, wanted string, holds func(why.Report) bool) why.Report {
 	api.T.Helper()
-	for deadline := time.Now().Add(90 * time.Second); ; time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(25 * time.Second); ; time.Sleep(100 * time.Millisecond) {
 		report := askWhy(api, secret, subject)
 		if holds(report) {
 			return report
 		}
 		if time.Now().After(deadline) {
-			api.T.Fatalf("%s: no report had %s; the last is\n%s", subject, wanted, textOf(report))
+			api.T.Errorf("%s: no report had %s; the last is\n%s", subject, wanted, textOf(report))
+			return report //TMP
 		}
 	}
 }

@@ -38,7 +38,7 @@ func whySubject(kind, args, summary string, reach command.Reach, example string)
 					return err
 				}
 				if !*asJSON {
-					printReport(c, report)
+					printWhy(c, report)
 				} else if err := c.JSON(report); err != nil {
 					return err
 				}
@@ -73,7 +73,7 @@ func askWhy(c *command.Call, kind string) (report why.Report, err error) {
 	return report, err
 }
 
-func printReport(c *command.Call, report why.Report) {
+func printWhy(c *command.Call, report why.Report) {
 	oneLine := strings.NewReplacer("\r\n", "; ", "\n", "; ").Replace
 	for _, f := range report.Findings {
 		c.Printf("%s: %s\n", f.Cause, oneLine(f.Problem))

@@ -89,7 +89,7 @@ func (r *Report) Find(f Finding) {
 		r.Findings = append(r.Findings, f)
 	}
 	for _, line := range evidence {
-		if kept := &r.Findings[i].Evidence; len(*kept) < maxEvidence && !slices.Contains(*kept, clip(line)) {
+		if kept := &r.Findings[i].Evidence; line != "" && len(*kept) < maxEvidence && !slices.Contains(*kept, clip(line)) {
 			*kept = append(*kept, clip(line))
 		}
 	}

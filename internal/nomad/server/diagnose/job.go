@@ -103,6 +103,11 @@ func (q jobInquiry) explain(j *state.Job) {
 	}
 	q.explainCounts(spec)
 	scheduler.Explain(q.state, j, q.Report, q.Sees)
+	for e := range state.OpenEvals.Find(q.state, store.Key(api.EvalStatusPending, j.Key())) {
+		if !e.WaitUntil.After(q.now) {
+			q.Skip(why.Gap{Part: "placement", Reason: "the scheduler has yet to act on the latest change"})
+		}
+	}
 	failed := q.explainDeployment(j, spec)
 
 	var current, troubled []*state.Alloc

@@ -81,7 +81,7 @@ func (f taskFault) fix() string {
 	switch {
 	case f.cause == outOfMemory:
 		return fmt.Sprintf("Raise memory in the task's resources block, such as to %d, or make it use less.", 2*f.memoryLimit())
-	case f.cause == driverFailure && contains(message, "no such file", "not found"):
+	case f.cause == driverFailure && contains(message, "no executable file", "no such file", "not found"):
 		return fmt.Sprintf("Correct the task's command, %.200q, or bring that file with an artifact or a volume.", fmt.Sprint(f.task.Config["command"]))
 	case f.cause == image:
 		return fmt.Sprintf("Correct the image %.200q, or give the task's auth block a login to its registry.", fmt.Sprint(f.task.Config["image"]))
