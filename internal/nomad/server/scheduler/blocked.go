@@ -25,11 +25,11 @@ var blockedEvals = store.NewIndex(state.Evals, func(e *api.Evaluation) []string 
 })
 
 // A blockedQueue decides which blocked evaluations a round tries. All are tried in a sweep after
-// each change of capacity. A sweep takes many rounds, during which more may come free, so
+// each change of capacity or of a node. A sweep takes many rounds, during which more may come free, so
 // a round also tries those that have a higher priority than anything else that it plans.
 type blockedQueue struct {
 	sweep     []*api.Evaluation // what is left of the sweep, in the order of byPriority
-	sweptAt   uint64            // the capacityIndex when the sweep began
+	sweptAt   uint64            // the last change of capacity or of a node when the sweep began
 	began     time.Time
 	nextSweep time.Time
 
@@ -45,7 +45,8 @@ func capacityIndex(s *store.Snapshot) uint64 {
 
 // next returns the sweep's next evaluations or, if the next sweep must wait, the time at which it may begin.
 func (b *blockedQueue) next(s *store.Snapshot, now time.Time) (some []*api.Evaluation, resume time.Time) {
-	if index := capacityIndex(s); len(b.sweep) == 0 && index != b.sweptAt {
+	// A node that is lost makes no room, but may change the reason that an evaluation gives.
+	if index := max(capacityIndex(s), s.IndexOf(state.Nodes.Topic())); len(b.sweep) == 0 && index != b.sweptAt {
 		if now.Before(b.nextSweep) {
 			return nil, b.nextSweep
 		}

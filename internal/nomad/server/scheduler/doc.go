@@ -10,6 +10,8 @@
 // clusterView, so that they see each other's choices, and commits the plans together.
 // No two planners ever compete for a node.
 //
+// Explain (explain.go) makes a plan that is never committed, and says in full why a group finds no node.
+//
 // An allocation holds its resources and claims from its placement until it is told to stop or
 // ends. A node starts a new allocation only once the stopping ones that it displaces have gone.
 package scheduler

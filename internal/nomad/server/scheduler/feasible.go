@@ -71,7 +71,11 @@ func (r *requirements) ownConstraints() []*api.Constraint {
 
 // inScope reports whether a node is in the job's pool and one of its datacenters.
 func (r *requirements) inScope(n *state.Node) bool {
-	return state.PoolCovers(*r.spec.NodePool, n.NodePool) && slices.ContainsFunc(r.spec.Datacenters, func(pattern string) bool {
+	return state.PoolCovers(*r.spec.NodePool, n.NodePool) && r.inDatacenters(n)
+}
+
+func (r *requirements) inDatacenters(n *state.Node) bool {
+	return slices.ContainsFunc(r.spec.Datacenters, func(pattern string) bool {
 		if pattern == "*" || pattern == n.Datacenter {
 			return true
 		}
@@ -82,7 +86,7 @@ func (r *requirements) inScope(n *state.Node) bool {
 
 // whyInfeasible says why the group can never run on a node that is in scope, or returns "".
 func (r *requirements) whyInfeasible(n *state.Node) string {
-	if n.Attributes[jobspec.VaultAttribute] == "" && jobspec.UsesVault(r.group) && n.Level() >= store.Level2 { // an older node must first be upgraded
+	if r.lacksVault(n) {
 		return missingVault
 	}
 	for _, c := range r.conditions {
@@ -123,6 +127,11 @@ func (r *requirements) whyInfeasible(n *state.Node) string {
 		return fmt.Sprintf("%s %q: %.400s", missingNetwork, r.networkMode, nodeapi.NetworkFault(&n.Node, r.networkMode))
 	}
 	return ""
+}
+
+// lacksVault is false for an older node, which must first be upgraded.
+func (r *requirements) lacksVault(n *state.Node) bool {
+	return n.Attributes[jobspec.VaultAttribute] == "" && jobspec.UsesVault(r.group) && n.Level() >= store.Level2
 }
 
 // awaitsUpgrade reports whether all that keeps the group from a node is its agent's version.

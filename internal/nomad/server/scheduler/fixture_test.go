@@ -21,7 +21,7 @@ import (
 // A fixture builds the snapshot that a plan is made from. It applies
 // the real commands straight to a store, on a clock that the test moves.
 type fixture struct {
-	t     *testing.T
+	t     testing.TB
 	store *store.Store
 	now   time.Time
 }
@@ -37,7 +37,7 @@ var (
 	})
 )
 
-func newFixture(t *testing.T) *fixture {
+func newFixture(t testing.TB) *fixture {
 	f := &fixture{t: t, store: store.New(), now: time.Unix(1_700_000_000, 0)}
 	f.must(store.RaiseLevel(t.Context(), f, store.MaxLevel))
 	return f
@@ -126,7 +126,7 @@ func (f *fixture) submit(id, header, group string) api.Evaluation {
 	source := block(fmt.Sprintf("job %q", id), header, block(`group "web"`, group))
 	spec, err := jobspec.Parse(jobspec.Input{Name: id, Source: []byte(source)})
 	f.must(err)
-	_, err = jobspec.Prepare(spec, jobspec.DefaultLimits)
+	_, err = jobspec.Prepare(spec, jobspec.NoLimits)
 	f.must(err)
 	ref := state.JobRefOf(spec)
 	revision := state.JobRevision{JobRef: ref, Next: &state.JobVersion{Spec: spec}, Eval: api.Evaluation{TriggeredBy: state.TriggerJobRegister}}

@@ -35,7 +35,7 @@ func LeaderTask(server *cluster.Server, logger hclog.Logger) cluster.LeaderTask 
 	return cluster.LeaderTask{Name: "scheduler", Run: func(ctx context.Context) error {
 		l := &loop{log: server, logger: logger, stale: map[state.JobRef]staleRun{}}
 		return server.Repeat(ctx, func(s *store.Snapshot) (time.Time, error) { return l.round(ctx, s, time.Now()) },
-			state.Evals.Topic(), store.Exactly(state.CapacityTopic), settings.Table.Topic())
+			state.Evals.Topic(), store.Exactly(state.CapacityTopic), state.Nodes.Topic(), settings.Table.Topic())
 	}}
 }
 
@@ -128,7 +128,9 @@ func (l *loop) planInOrder(s *store.Snapshot, now time.Time, due, swept []*api.E
 		p := l.plan(view, ref)
 		if p.idle() {
 			misses[e.Priority]++
-			continue
+			if sameReasons(state.Evals.Get(s, p.Eval.ID).FailedTGAllocs, p.Eval.FailedTGAllocs) {
+				continue
+			}
 		}
 		plans = append(plans, p)
 		places += len(p.Places)

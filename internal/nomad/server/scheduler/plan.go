@@ -50,7 +50,7 @@ type update struct{ ID, DeploymentID string }
 // A followup links a failed allocation to the evaluation that will reschedule it.
 type followup struct{ ID, EvalID string }
 
-// idle reports whether the plan would change nothing but a blocked evaluation's time.
+// idle reports whether the plan would change nothing but a blocked evaluation.
 func (p *plan) idle() bool {
 	return p.Eval.Status == api.EvalStatusBlocked && p.NewDeployment == nil &&
 		len(p.Cancel)+len(p.NewEvals)+len(p.Stops)+len(p.Updates)+len(p.Followups)+len(p.Places)+len(p.Keeps) == 0

@@ -47,16 +47,21 @@ type groupVersion struct {
 	group     string
 }
 
-// decide makes the plan that brings a job's allocations in line with spec, and leaves the view as
-// the plan would. If unlimited is set, the plan may have more than maxPlacements placements.
-func decide(view *clusterView, ref state.JobRef, spec *api.Job, eval api.Evaluation, unlimited bool) *planner {
+func newPlanner(view *clusterView, ref state.JobRef, spec *api.Job, eval api.Evaluation) *planner {
 	j := cmp.Or(state.GetJob(view.state, ref), new(state.Job))
-	p := &planner{
+	return &planner{
 		clusterView: view, plan: &plan{Job: ref, SpecIndex: j.SpecIndex, Plans: j.Plans, Eval: eval, Queued: map[string]int{}},
-		spec: spec, allocs: slices.Collect(state.AllocsByJob.Find(view.state, ref.Key())), unlimited: unlimited || spec != nil && *spec.AllAtOnce,
+		spec: spec, allocs: slices.Collect(state.AllocsByJob.Find(view.state, ref.Key())),
 		unplaceable: map[groupVersion]bool{},
 		destructive: map[groupVersion]bool{}, annotations: map[string]*api.DesiredUpdates{}, failures: map[string]*api.AllocationMetric{},
 	}
+}
+
+// decide makes the plan that brings a job's allocations in line with spec, and leaves the view as
+// the plan would. If unlimited is set, the plan may have more than maxPlacements placements.
+func decide(view *clusterView, ref state.JobRef, spec *api.Job, eval api.Evaluation, unlimited bool) *planner {
+	p := newPlanner(view, ref, spec, eval)
+	p.unlimited = unlimited || spec != nil && *spec.AllAtOnce
 	wanted := spec != nil && !*spec.Stop && !spec.IsPeriodic() && !spec.IsParameterized()
 	members := map[string][]*state.Alloc{}
 	for _, a := range p.allocs {
@@ -97,10 +102,7 @@ func (p *planner) finishEval() {
 	if len(p.failures) > 0 {
 		e.FailedTGAllocs = p.failures
 	}
-	waits := false
-	for _, n := range p.Queued {
-		waits = waits || n > 0
-	}
+	waits := p.waits()
 	switch {
 	case p.truncated:
 		e.Status = api.EvalStatusPending

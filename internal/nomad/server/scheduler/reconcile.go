@@ -224,6 +224,9 @@ func (p *planner) reconcileGroup(g *groupAllocs) {
 			p.place(p.newAlloc(p.spec, g.name, old.Index, old), old, reasonUpdating)
 		}
 	}
+	if p.keepsReasons() && p.failures[g.name] == nil {
+		p.checkHeldBack(g, free, canaries)
+	}
 	updates.Ignore = uint64(len(g.existing)+len(g.canaries)) - updates.InPlaceUpdate - updates.DestructiveUpdate - updates.RescheduleNow
 }
 
@@ -290,7 +293,7 @@ func (p *planner) place(a, previous *state.Alloc, reason string) {
 		if failure != nil {
 			failure.CoalescedFailures++
 		} else {
-			p.failures[a.Group] = pl.failureMetrics(pl.candidates)
+			pl.recordFailure()
 		}
 		return false
 	})

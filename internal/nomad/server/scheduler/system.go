@@ -184,10 +184,7 @@ func (g *systemGroup) reconcileNodes() (total int) {
 		updates.Ignore--
 		placeOn(&candidate{host: h}, p.spec, old, reasonUpdating)
 	}
-	if len(refused) > 0 || len(g.candidates)+len(g.existing) == 0 && *g.group.Count > 0 {
-		p.failures[name] = g.failureMetrics(refused)
-		p.failures[name].CoalescedFailures = max(len(refused)-1, 0)
-	}
+	g.recordFailures(slices.Concat(refused, g.heldBackWithoutRoom()))
 	return max(total+len(ended), min(len(refused), 1)) // a version that found room nowhere has not succeeded
 }
 

@@ -35,6 +35,8 @@ type clusterView struct {
 	hosts    map[string]*host // the nodes that have been looked at, by ID
 	released map[string]bool  // allocations that the plans so far stop
 	csi      plannedCSI
+
+	explainer *explainer // is told of each group that finds no node; nil in the leader's loop
 }
 
 func schedulableNodes(s *store.Snapshot) []*state.Node {
