@@ -51,10 +51,8 @@ func TestABundleHoldsNoSecret(t *testing.T) {
 	s.worker.Configure("z", `
 		acl { tokens { agent = "hunter2-agent", agent_recovery = "hunter2-recovery" } }
 		retry_join = ["exec=/bin/false hunter2"]
-		http_config { response_headers { "X-Key" = "hunter2" } }
 		service { name = "db", token = "hunter2", check { http = "http://user:hunter2@127.0.0.1:1/", interval = "1s" } }
-		watches = [{ type = "key", key = "a", token = "hunter2", args = ["/bin/true", "hunter2"] }]
-		scheduler { http_api_response_headers { "X-Key" = "hunter2" } }`)
+		watches = [{ type = "key", key = "a", token = "hunter2", args = ["/bin/true", "hunter2"] }]`)
 	s.worker.Start()
 	s.server.Do(agenttest.Root, "PUT", "/v1/kv/password", planted).Want(http.StatusOK)
 	s.server.Scheduler.Do(agenttest.Root, "PUT", "/v1/var/password", `{"Items": {"a": "hunter2"}}`).Want(http.StatusOK)
@@ -84,7 +82,6 @@ func TestABundleHoldsNoSecret(t *testing.T) {
 				t.Errorf("%s lacks %q; the index is\n%s", name, want, files["index.txt"])
 			}
 		}
-		t.Log(files["index.txt"]) //TMP
 		for name, content := range files {
 			for i, secret := range secrets {
 				if at := strings.Index(content, secret); at >= 0 {

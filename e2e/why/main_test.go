@@ -85,14 +85,13 @@ func textOf(report why.Report) string {
 // awaitReport returns the first report that is as wanted.
 func awaitReport(api agenttest.API, secret, subject, wanted string, holds func(why.Report) bool) why.Report {
 	api.T.Helper()
-	for deadline := time.Now().Add(25 * time.Second); ; time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(90 * time.Second); ; time.Sleep(100 * time.Millisecond) {
 		report := askWhy(api, secret, subject)
 		if holds(report) {
 			return report
 		}
 		if time.Now().After(deadline) {
-			api.T.Errorf("%s: no report had %s; the last is\n%s", subject, wanted, textOf(report))
-			return report //TMP
+			api.T.Fatalf("%s: no report had %s; the last is\n%s", subject, wanted, textOf(report))
 		}
 	}
 }

@@ -38,7 +38,7 @@ func BenchmarkWhyJob(b *testing.B) {
 			c.Must(nodeapi.SendReports(b.Context(), n.Link, some))
 		}
 	}
-	c.Run("small", "", servertest.Task(20, 2000, "1"))
+	c.Run("small", "", servertest.Task(20, 5000, "1"))
 	for job, want := range map[string]string{"huge": "100000 allocations", "small": "memory"} {
 		b.Run(job, func(b *testing.B) {
 			for b.Loop() {

@@ -194,7 +194,7 @@ func driverCause(message string) why.Cause {
 	switch {
 	case contains(message, "is not allowed on this node"):
 		return driverSetting
-	case contains(message, ": pull ", "no such image", "has no image", "load the image"):
+	case contains(message, ": pull ", "no such image", "has no image", "look for the image", `load "`, `the archive "`):
 		return image
 	}
 	return driverFailure
