@@ -24,7 +24,8 @@ const marker = "hidden"
 // public lists the routes that check no permission. Adding one is a decision for review.
 var public = []string{
 	"GET /.well-known/jwks.json", "GET /.well-known/openid-configuration", "GET /v1/acl/auth-methods", "GET /v1/acl/token/self",
-	"GET /v1/agent/health", "GET /v1/metrics", "GET /v1/muster/acl/self", "GET /v1/muster/routes", "GET /v1/muster/sign-on", "GET /v1/regions",
+	"GET /v1/agent/health", "GET /v1/metrics", "GET /v1/muster/acl/self", "GET /v1/muster/routes", "GET /v1/muster/sign-on",
+	"GET /v1/muster/why/node/{name}", "GET /v1/regions",
 	"GET /v1/status/leader", "GET /v1/status/peers", "PUT /v1/acl/bootstrap", "PUT /v1/acl/login", "PUT /v1/acl/oidc/auth-url",
 	"PUT /v1/acl/oidc/complete-auth", "PUT /v1/acl/token/onetime", "PUT /v1/acl/token/onetime/exchange", "PUT /v1/muster/acl/check",
 	"PUT /v1/muster/logout",

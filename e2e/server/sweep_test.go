@@ -27,7 +27,8 @@ const marker = "hidden"
 var public = []string{
 	"GET /v1/acl/info/{secret...}", "GET /v1/acl/replication", "GET /v1/acl/token/self", "GET /v1/agent/connect/ca/roots",
 	"GET /v1/agent/version", "GET /v1/catalog/datacenters", "GET /v1/connect/ca/roots", "GET /v1/muster/acl/self", "GET /v1/muster/routes",
-	"GET /v1/muster/sign-on", "GET /v1/status/leader", "GET /v1/status/peers", "GET /{$}", "POST /v1/acl/login", "POST /v1/acl/logout",
+	"GET /v1/muster/sign-on", "GET /v1/muster/why/node/{name}",
+	"GET /v1/status/leader", "GET /v1/status/peers", "GET /{$}", "POST /v1/acl/login", "POST /v1/acl/logout",
 	"POST /v1/acl/oidc/auth-url", "POST /v1/acl/oidc/callback", "POST /v1/internal/acl/authorize", "PUT /v1/acl/bootstrap",
 	"PUT /v1/muster/acl/check",
 }
