@@ -14,6 +14,7 @@ import (
 	"muster/internal/auth/decisions/demand"
 	"muster/internal/config"
 	"muster/internal/lib/version"
+	"muster/internal/mesh/intention"
 	"muster/internal/nomad/client"
 	"muster/internal/nomad/client/consul"
 	"muster/internal/nomad/client/taskapi"
@@ -28,6 +29,7 @@ import (
 	"muster/internal/ops/member"
 	"muster/internal/ops/snapshot"
 	"muster/internal/ops/telemetry"
+	"muster/internal/store"
 )
 
 // nomadParts are what an agent with the scheduler has beside the common parts.
@@ -66,7 +68,7 @@ func (a *Agent) addScheduler(c *config.Config, metrics *telemetry.Metrics) error
 	n.router.Add(a.nomadOperationRoutes(c, metrics)...)
 	n.scheduler = server.New(server.Config{
 		Server: a.cluster.server, Region: c.Scheduler.Region, Logger: a.logger.Named("scheduler"), Pins: a.serverPins,
-		Identity: a.auth.identity, Logins: a.auth.logins, Consul: a.consulForJobs(c),
+		Identity: a.auth.identity, Logins: a.auth.logins, Consul: a.consulForJobs(c), Intentions: a.intentionsForJobs(c),
 		Settings: c.Scheduler.Server, ConsulIdentities: c.Scheduler.Consul.ConsulDefaults, VaultIdentity: c.Scheduler.Vault.DefaultIdentity,
 	})
 	a.add(n.router, n.scheduler.Feature)
@@ -159,6 +161,17 @@ func (a *Agent) consulForJobs(c *config.Config) job.Consul {
 	}
 	a.onClose(dialled.Agent.Close)
 	return job.Consul{Agent: dialled.Agent, Token: dialled.Token}
+}
+
+// intentionsForJobs lets a job's plan ask this agent's mesh about upstreams. It returns nil if there is none.
+func (a *Agent) intentionsForJobs(c *config.Config) job.IntentionCheck {
+	if a.consul == nil || !c.Connect.Enabled {
+		return nil
+	}
+	allowByDefault := c.IntentionsAllow()
+	return func(s *store.Snapshot, source, upstream string) (bool, string) {
+		return intention.RefusesUpstream(s, allowByDefault, source, upstream)
+	}
 }
 
 // ownConsul gives the client this agent's own Consul API.

@@ -20,7 +20,7 @@ var nodeCommand = &command.Command{
 			Name:     "drain",
 			Args:     "[NODE]",
 			Summary:  "Move allocations off a node, and follow them",
-			Examples: []string{"-enable -deadline 10m f4c2"},
+			Examples: []string{"-enable -deadline 10m f4c2", "-dry-run f4c2"},
 			Reach:    command.Scheduler,
 			Setup:    withFlags(detach|confirms, drainNode),
 		},

@@ -17,6 +17,7 @@ func drainNode(f *command.Flags) action {
 	enable := f.Bool("enable", false, "Start a drain")
 	disable := f.Bool("disable", false, "Cancel the drain")
 	monitor := f.Bool("monitor", false, "Follow a drain that has begun")
+	dryRun := f.Bool("dry-run", false, "Change nothing, and say what would have nowhere to go; exit with 2 if anything would")
 	f.DurationVar(&spec.Deadline, "deadline", time.Hour, "Stop whatever is left after this `duration`")
 	force := f.Bool("force", false, "Stop everything at once")
 	unlimited := f.Bool("no-deadline", false, "Wait however long it takes")
@@ -29,15 +30,16 @@ func drainNode(f *command.Flags) action {
 			exclusive(f, "enable", "disable", "monitor"),
 			exclusive(f, "deadline", "force", "no-deadline"),
 			exclusive(f, "monitor", "detach"),
-			needs(f, *enable, "-enable", "deadline", "force", "no-deadline", "ignore-system"),
+			exclusive(f, "dry-run", "disable", "monitor"),
+			needs(f, *enable || *dryRun, "-enable", "deadline", "force", "no-deadline", "ignore-system"),
 			needs(f, *disable, "-disable", "keep-ineligible"),
 			needs(f, !*monitor, "-enable or -disable", "m", "meta"),
 		)
 		switch {
 		case err != nil:
 			return err
-		case !*enable && !*disable && !*monitor:
-			return errors.New("give -enable, -disable or -monitor")
+		case !*enable && !*disable && !*monitor && !*dryRun:
+			return errors.New("give -enable, -disable, -monitor or -dry-run")
 		case spec.Deadline <= 0:
 			return errors.New("-deadline must be positive")
 		case *force:
@@ -53,6 +55,14 @@ func drainNode(f *command.Flags) action {
 		}
 		if *monitor {
 			return c.followDrain(id)
+		}
+		if *dryRun {
+			for _, name := range []string{"deadline", "force", "no-deadline", "m", "meta", "detach"} {
+				if f.Given(name) {
+					c.Warnf("-%s has no effect on a dry run", name)
+				}
+			}
+			return c.planDrain(id, spec.IgnoreSystemJobs)
 		}
 		if !*self && !strings.EqualFold(id, c.Arg(0)) {
 			if err := c.confirm("Change the drain of node %q?", id); err != nil {

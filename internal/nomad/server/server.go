@@ -71,6 +71,8 @@ type Config struct {
 	Logins   *login.Service
 	// Consul takes the config entries of jobs' gateways.
 	Consul job.Consul
+	// Intentions tells a job's plan which upstreams would be refused. It may be nil.
+	Intentions job.IntentionCheck
 	// Pins returns the pins of the servers' keys, for introduction tokens. It may be nil.
 	Pins func() []tlsconf.Pin
 }
@@ -86,6 +88,7 @@ type Scheduler struct {
 func New(c Config) *Scheduler {
 	s := c.Settings
 	jobs := &job.Service{Server: c.Server, Region: c.Region, Settings: s.Settings, Identity: c.Identity, Logins: c.Logins, Consul: c.Consul, VaultIdentity: c.VaultIdentity.Block()}
+	jobs.Intentions = c.Intentions
 	ring := &keys.Ring{Server: c.Server, Region: c.Region, SigningSettings: s.SigningSettings, Consul: c.ConsulIdentities, Vault: c.VaultIdentity}
 	introductions := node.Introductions{IntroductionSettings: s.Introduction, Signer: ring, Pins: c.Pins}
 	heartbeats := node.NewHeartbeats(c.Server, s.HeartbeatSettings, introductions, c.Logger)

@@ -181,13 +181,8 @@ func (d *docker) probe(ctx context.Context) {
 		d.logger.Trace("the engine did not answer", "error", err)
 		return
 	}
-	prefix := "driver." + d.kind.driver
-	attributes[prefix] = "true"
-	for name, on := range map[string]bool{"privileged": d.config.AllowPrivileged, "volumes": d.config.Volumes.Enabled} {
-		if on {
-			attributes[prefix+"."+name+".enabled"] = "true"
-		}
-	}
+	attributes["driver."+d.kind.driver] = "true"
+	d.addSettings(attributes)
 	d.setInfo(&api.DriverInfo{Detected: true, Healthy: true, HealthDescription: "Healthy", Attributes: attributes})
 }
 

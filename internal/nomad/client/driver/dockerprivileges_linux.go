@@ -23,6 +23,27 @@ func (d *docker) notAllowed(what, setting string) error {
 	return fmt.Errorf("%s is not allowed on this node: it needs %s in the client's plugin %q", what, setting, d.kind.driver)
 }
 
+func (d *docker) allowedRuntimes() []string {
+	return *cmp.Or(d.config.AllowRuntimes, &[]string{"runc", "nvidia"})
+}
+
+// addSettings states in a node's attributes what the client allows, so that a job's plan can warn of a refusal.
+func (d *docker) addSettings(attributes map[string]string) {
+	c := d.config
+	for setting, on := range map[jobspec.PluginSetting]bool{
+		jobspec.AllowPrivileged: c.AllowPrivileged, jobspec.EnableVolumes: c.Volumes.Enabled,
+		jobspec.AllowHostNetwork: c.AllowHostNetwork || c.AllowPrivileged, jobspec.AllowOvercommit: c.AllowOvercommit || c.AllowPrivileged,
+	} {
+		if on {
+			attributes[setting.Attribute(d.kind.driver)] = "true"
+		}
+	}
+	attributes[jobspec.AllowCaps.Attribute(d.kind.driver)] = strings.Join(allowedCapabilities(c.AllowCaps, rootCaps).Names(), ",")
+	if d.kind.driver == jobspec.DockerDriver {
+		attributes[jobspec.AllowRuntimes.Attribute(d.kind.driver)] = strings.Join(d.allowedRuntimes(), ",")
+	}
+}
+
 // checkPrivileges refuses each setting that would weaken a container's isolation, unless the client allows it.
 func (d *docker) checkPrivileges(c jobspec.Docker) error {
 	var errs []error
@@ -31,28 +52,17 @@ func (d *docker) checkPrivileges(c jobspec.Docker) error {
 			errs = append(errs, d.notAllowed(what, "allow_privileged"))
 		}
 	}
-	privileged(c.Privileged, "privileged")
-	privileged(len(c.Devices) > 0, "devices")
-	for _, mode := range [][2]string{{"pid_mode", c.PIDMode}, {"ipc_mode", c.IPCMode}, {"uts_mode", c.UTSMode}, {"userns_mode", c.UsernsMode}, {"cgroupns", c.Cgroupns}} {
-		privileged(!slices.Contains([]string{"", "private", "none", "shareable"}, mode[1]), fmt.Sprintf("%s %q", mode[0], mode[1]))
-	}
-	privileged(strings.Contains(c.NetworkMode, ":"), fmt.Sprintf("network_mode %q", c.NetworkMode)) // container:NAME
-	for _, option := range c.SecurityOpt {
-		tightens := slices.Contains([]string{"no-new-privileges", "no-new-privileges:true", "no-new-privileges=true"}, option)
-		privileged(!tightens, fmt.Sprintf("security_opt %.64q", option))
+	for _, what := range c.Privileges() {
+		privileged(true, what)
 	}
 	// The engine, which is root, opens the sockets and files that the other log drivers' options name.
 	contained := slices.Contains([]string{"json-file", "local", "journald", "none"}, cmp.Or(c.LogType, d.config.Logging.Type, "json-file"))
 	privileged(!contained && (c.LogType != "" && c.LogType != d.config.Logging.Type || len(c.LogOptions) > 0), "this logging block")
-	for _, m := range c.Mounts {
-		privileged(strings.HasSuffix(m.Propagation, "shared"), "a mount that spreads to the host")
-	}
 	privileged(c.OOMScoreAdj != 0 && int(c.OOMScoreAdj) < d.config.OOMScoreAdj, fmt.Sprintf("an oom_score_adj below %d", d.config.OOMScoreAdj))
 	if c.VolumeDriver != "" && !d.config.Volumes.Enabled {
 		errs = append(errs, d.notAllowed("volume_driver", "volumes.enabled"))
 	}
-	runtimes := *cmp.Or(d.config.AllowRuntimes, &[]string{"runc", "nvidia"})
-	if c.Runtime != "" && !slices.Contains(runtimes, c.Runtime) {
+	if c.Runtime != "" && !slices.Contains(d.allowedRuntimes(), c.Runtime) {
 		errs = append(errs, d.notAllowed(fmt.Sprintf("runtime %q", c.Runtime), "a place in allow_runtimes"))
 	}
 	if limit := d.config.PidsLimit; limit > 0 && int64(c.PidsLimit) > limit {

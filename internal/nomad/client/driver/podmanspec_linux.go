@@ -32,7 +32,7 @@ func namespaceFor(text string) podmanNamespace {
 // spec turns a task into what creates its container, but for the image. It starts from
 // the request that docker would send, so that both drivers allow and give a task the same.
 func (s podmanService) spec(t Task, c jobspec.Podman) (podmanSpec, error) {
-	request, err := s.createRequest(t, sharedSettings(c))
+	request, err := s.createRequest(t, c.Shared())
 	if err := errors.Join(err, s.checkPodmanPrivileges(t, c)); err != nil {
 		return podmanSpec{}, err
 	}
@@ -70,23 +70,6 @@ func (s podmanService) spec(t Task, c jobspec.Podman) (podmanSpec, error) {
 	spec.podmanNetwork = s.network(t, c, host, spec.Hostname)
 	spec.podmanSecurity, err = podmanSecurityFor(t, c, host)
 	return spec, err
-}
-
-// sharedSettings returns what docker's checks are to see of a task. The modes that stay within its allocation need no permission, and are left out.
-func sharedSettings(c jobspec.Podman) jobspec.Docker {
-	shared := c.Docker
-	shared.LogType = ""
-	shared.LogOptions = nil
-	if _, joins := jobspec.JoinedTask(c.NetworkMode); joins {
-		shared.NetworkMode = ""
-	}
-	if _, joins := jobspec.JoinedTask(c.IPCMode); joins {
-		shared.IPCMode = ""
-	}
-	if !slices.Contains([]string{"auto", "keep-id", "nomap"}, namespaceFor(c.Userns).Mode) {
-		shared.UsernsMode = c.Userns
-	}
-	return shared
 }
 
 // checkPodmanPrivileges is checkPrivileges for the settings that only podman has.

@@ -85,15 +85,20 @@ type RegistryAuth struct {
 	Helper string // the NAME of a program docker-credential-NAME
 }
 
+// allowedCapabilities returns the set that allow_caps lists, or byDefault if it is not given.
+func allowedCapabilities(allowed *[]jobspec.Capabilities, byDefault jobspec.Capabilities) (limit jobspec.Capabilities) {
+	if allowed == nil {
+		return byDefault
+	}
+	for _, one := range *allowed {
+		limit |= one
+	}
+	return limit
+}
+
 // taskCapabilities returns a task's capabilities: those of defaults that allow_caps lists, minus cap_drop and plus cap_add.
 func taskCapabilities(driver string, allowed *[]jobspec.Capabilities, byDefault, defaults, add, drop jobspec.Capabilities) (jobspec.Capabilities, error) {
-	limit := byDefault
-	if allowed != nil {
-		limit = 0
-		for _, one := range *allowed {
-			limit |= one
-		}
-	}
+	limit := allowedCapabilities(allowed, byDefault)
 	if denied := add &^ limit; denied != 0 {
 		return 0, fmt.Errorf("cap_add asks for %s, which allow_caps in the client's plugin %q does not list", strings.Join(denied.Names(), ", "), driver)
 	}

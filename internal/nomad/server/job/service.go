@@ -37,6 +37,8 @@ type Service struct {
 	Identity *identity.Service
 	Logins   *login.Service // nil records no submitters
 	Consul   Consul
+	// Intentions is nil if the server has no mesh of its own.
+	Intentions IntentionCheck
 	// VaultIdentity is given to each task that has a vault block and no identity for it.
 	VaultIdentity api.WorkloadIdentity
 }

@@ -75,11 +75,7 @@ func decide(view *clusterView, ref state.JobRef, spec *api.Job, eval api.Evaluat
 		}
 	}
 	if wanted {
-		if d := state.LatestDeployment(view.state, ref); d != nil && d.JobSpecModifyIndex == *spec.JobModifyIndex {
-			p.deployment = d
-			p.DeploymentID = d.ID
-			p.DeploymentStatus = d.Status
-		}
+		p.findDeployment()
 		if jobspec.IsSystem(*spec.Type) {
 			p.reconcileSystem(members)
 		} else {
@@ -88,6 +84,15 @@ func decide(view *clusterView, ref state.JobRef, spec *api.Job, eval api.Evaluat
 	}
 	p.finishEval()
 	return p
+}
+
+// findDeployment notes the deployment of the version that the plan is to reach, if it has one.
+func (p *planner) findDeployment() {
+	if d := state.LatestDeployment(p.state, p.Job); d != nil && d.JobSpecModifyIndex == *p.spec.JobModifyIndex {
+		p.deployment = d
+		p.DeploymentID = d.ID
+		p.DeploymentStatus = d.Status
+	}
 }
 
 // finishEval sets the status of the evaluation, and creates a blocked one for what could not be placed.
