@@ -54,7 +54,8 @@ func newVaultSetup(t *testing.T) *vaultSetup {
 	address := agenttest.Loopback(agenttest.ReservePorts(t).HTTP)
 	background(t, "vault", "server", "-dev", "-dev-no-store-token", "-dev-root-token-id", setupRoot, "-dev-listen-address", address)
 	s := &vaultSetup{T: t, allocDir: t.TempDir()}
-	s.agent = agenttest.StartNomad(t, agenttest.NomadClient, fmt.Sprintf("client { alloc_dir = %q }", s.allocDir))
+	s.agent = agenttest.StartNomad(t, agenttest.NomadClient, fmt.Sprintf("client { alloc_dir = %q }", s.allocDir),
+		fmt.Sprintf("vault { enabled = true, address = %q }", "http://"+address))
 	t.Cleanup(func() { s.agent.StopJobs("") })
 	s.jwks = s.agent.URL() + "/.well-known/jwks.json"
 	var err error

@@ -14,10 +14,20 @@ type Vault struct {
 	vault.Settings
 	// The servers give this to jobs and sign it, so it is their block that counts.
 	DefaultIdentity keys.VaultIdentity `key:"default_identity"`
+	// locates says that the agent has been given an address, or that its own tasks use the default one.
+	locates bool
+}
+
+// ForPlans returns the settings with which a server tries a job's logins. Nomad's servers enable Vault without an address, and such a server tries none.
+func (v Vault) ForPlans() vault.Settings {
+	s := v.Settings
+	s.Enabled = s.Enabled && v.locates && s.CheckAddress() == nil
+	return s
 }
 
 func (b *nomadBuilder) checkVault() {
 	v := &b.nomad.Vault
+	v.locates = v.Address != "" && b.isSet("vault.address") || b.nomad.Client.Enabled
 	// Nomad takes an empty value for one that is not set.
 	if v.Address == "" {
 		v.Address = vault.DefaultSettings.Address

@@ -16,6 +16,8 @@ type TemplateCall struct {
 	Function    string
 	// Argument is the first one. It is empty unless the template gives it literally.
 	Argument string
+	// HasMore says that other arguments follow it.
+	HasMore bool
 }
 
 // TemplateCalls returns the distinct calls in each task's templates. It leaves out the
@@ -103,7 +105,7 @@ func (f *callFinder) pipeline(commands []*parse.CommandNode) {
 }
 
 func (f *callFinder) add(function string, arguments []parse.Node) {
-	call := TemplateCall{Destination: f.destination, Function: function}
+	call := TemplateCall{Destination: f.destination, Function: function, HasMore: len(arguments) > 1}
 	if len(arguments) > 0 {
 		if literal, ok := arguments[0].(*parse.StringNode); ok {
 			call.Argument = literal.Text

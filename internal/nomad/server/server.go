@@ -11,6 +11,7 @@ import (
 	"muster/internal/auth/login"
 	"muster/internal/cluster"
 	"muster/internal/lib/tlsconf"
+	"muster/internal/nomad/client/vault"
 	"muster/internal/nomad/nodeapi"
 	"muster/internal/nomad/server/alloc"
 	"muster/internal/nomad/server/csi"
@@ -73,6 +74,8 @@ type Config struct {
 	Consul job.Consul
 	// Intentions tells a job's plan which upstreams would be refused. It may be nil.
 	Intentions job.IntentionCheck
+	// Vault is for the trial logins of a plan. It is not enabled unless this agent was told where Vault is.
+	Vault vault.Settings
 	// Pins returns the pins of the servers' keys, for introduction tokens. It may be nil.
 	Pins func() []tlsconf.Pin
 }
@@ -90,6 +93,7 @@ func New(c Config) *Scheduler {
 	jobs := &job.Service{Server: c.Server, Region: c.Region, Settings: s.Settings, Identity: c.Identity, Logins: c.Logins, Consul: c.Consul, VaultIdentity: c.VaultIdentity.Block()}
 	jobs.Intentions = c.Intentions
 	ring := &keys.Ring{Server: c.Server, Region: c.Region, SigningSettings: s.SigningSettings, Consul: c.ConsulIdentities, Vault: c.VaultIdentity}
+	jobs.Vault = job.VaultTrial{Settings: c.Vault, Identity: ring.TrialIdentity}
 	introductions := node.Introductions{IntroductionSettings: s.Introduction, Signer: ring, Pins: c.Pins}
 	heartbeats := node.NewHeartbeats(c.Server, s.HeartbeatSettings, introductions, c.Logger)
 	exchange := relay.NewExchange()

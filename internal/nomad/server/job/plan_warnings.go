@@ -17,7 +17,6 @@ import (
 	"muster/internal/lib/shell"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/state"
-	"muster/internal/ops/why"
 	"muster/internal/store"
 )
 
@@ -33,7 +32,11 @@ const maxCheckedTasks = 256
 func (svc *Service) PlanWarnings(r *route.Request, spec *api.Job, submitter *identity.Submitter) ([]string, error) {
 	calls := jobspec.TemplateCalls(spec)
 	warnings, err := svc.readWarnings(r, spec, submitter, calls)
-	return slices.Concat(warnings, vaultWarnings(spec, calls), svc.upstreamWarnings(r, spec)), err
+	return slices.Concat(warnings, svc.vaultWarnings(r, spec, calls), svc.upstreamWarnings(r, spec)), err
+}
+
+func maySubmit(r *route.Request, spec *api.Job) bool {
+	return slices.ContainsFunc(registerPermissions, func(p acl.Permission) bool { return r.Caller.Authorizer.Allows(p.On(*spec.Namespace)) })
 }
 
 // A taskRead is a call in a template, or a secret block, with the rights that it takes.
@@ -44,7 +47,7 @@ type taskRead struct {
 
 // readWarnings is only for a caller that may submit the job, and so could find the same out by running it.
 func (svc *Service) readWarnings(r *route.Request, spec *api.Job, submitter *identity.Submitter, calls map[*api.Task][]jobspec.TemplateCall) (warnings []string, _ error) {
-	if !slices.ContainsFunc(registerPermissions, func(p acl.Permission) bool { return r.Caller.Authorizer.Allows(p.On(*spec.Namespace)) }) {
+	if !maySubmit(r, spec) {
 		return nil, nil
 	}
 	checked := 0
@@ -155,37 +158,6 @@ func partOf(pattern *regexp.Regexp, argument, name string) string {
 		return parts[pattern.SubexpIndex(name)]
 	}
 	return ""
-}
-
-// vaultWarnings names the templates that read Vault with no vault block. What Vault's policies allow
-// cannot be found out without a login as the task, so it also names the paths that were not checked.
-func vaultWarnings(spec *api.Job, calls map[*api.Task][]jobspec.TemplateCall) (warnings []string) {
-	var paths []string
-	for _, group := range spec.TaskGroups {
-		for _, task := range group.Tasks {
-			for _, call := range calls[task] {
-				switch {
-				case !slices.Contains([]string{"secret", "secrets", "pkiCert"}, call.Function):
-				case task.Vault == nil && len(warnings) < maxNamed:
-					warnings = append(warnings, fmt.Sprintf("group %q, task %q: %s in the template for %.200q reads from Vault, and would fail: add a vault block to the task",
-						*group.Name, task.Name, strings.TrimSuffix(fmt.Sprintf("%s %.200q", call.Function, call.Argument), ` ""`), call.Destination))
-				case task.Vault != nil && call.Argument != "":
-					paths = append(paths, fmt.Sprintf("%.200q", call.Argument))
-				}
-			}
-			for _, block := range task.Secrets {
-				if block.Provider == jobspec.VaultSecrets {
-					paths = append(paths, fmt.Sprintf("%.200q", block.Path))
-				}
-			}
-		}
-	}
-	if paths == nil {
-		return warnings
-	}
-	slices.Sort(paths)
-	return append(warnings, fmt.Sprintf("not checked: whether the tasks' Vault roles exist and allow %s. Only a running task can log in to Vault; "+
-		"see a role's policies with: vault read auth/MOUNT/role/ROLE", why.List(slices.Compact(paths))))
 }
 
 // upstreamWarnings names the upstreams that intentions refuse. As with `intention check`, that takes read on the destination.

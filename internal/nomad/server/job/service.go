@@ -39,6 +39,7 @@ type Service struct {
 	Consul   Consul
 	// Intentions is nil if the server has no mesh of its own.
 	Intentions IntentionCheck
+	Vault      VaultTrial
 	// VaultIdentity is given to each task that has a vault block and no identity for it.
 	VaultIdentity api.WorkloadIdentity
 }

@@ -71,15 +71,11 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 		return nil, wire.NotFound("the allocation has no task %.128q with an identity %.128q", asked.Task, asked.Name)
 	}
 	now := time.Now()
-	jobID := state.ClaimedJobID(spec)
-	c := claims{Namespace: a.Job.Namespace, JobID: jobID, AllocID: a.ID, Task: asked.Task, Claims: jwt.Claims{
-		ID: uuid.NewString(), Issuer: ring.Issuer, Audience: id.Audience, IssuedAt: jwt.NewNumericDate(now), NotBefore: jwt.NewNumericDate(now),
-		Subject: strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, asked.Task, id.Name}, ":"),
-	}}
+	c := ring.taskClaims(a, spec, asked.Task, id, now)
 	if asked.Service != "" {
 		c.Task = ""
 		c.Service = asked.Service
-		c.Subject = strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, asked.Service, "consul-service"}, ":")
+		c.Subject = strings.Join([]string{ring.Region, c.Namespace, c.JobID, a.Group, asked.Service, "consul-service"}, ":")
 	}
 	ring.addVaultClaims(&c, id, a, spec, state.Nodes.Get(s, a.NodeID))
 	var reply nodeapi.IdentityReply
@@ -89,6 +85,14 @@ func (ring *Ring) issue(r *route.Request) (any, error) {
 	}
 	reply.JWT, err = sign(Active(s), c)
 	return reply, err
+}
+
+func (ring *Ring) taskClaims(a *state.Alloc, spec *api.Job, task string, id *api.WorkloadIdentity, now time.Time) claims {
+	jobID := state.ClaimedJobID(spec)
+	return claims{Namespace: a.Job.Namespace, JobID: jobID, AllocID: a.ID, Task: task, Claims: jwt.Claims{
+		ID: uuid.NewString(), Issuer: ring.Issuer, Audience: id.Audience, IssuedAt: jwt.NewNumericDate(now), NotBefore: jwt.NewNumericDate(now),
+		Subject: strings.Join([]string{ring.Region, a.Job.Namespace, jobID, a.Group, task, id.Name}, ":"),
+	}}
 }
 
 func identityOf(group *api.TaskGroup, task, name string) *api.WorkloadIdentity {
