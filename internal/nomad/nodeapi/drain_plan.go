@@ -3,7 +3,7 @@ package nodeapi
 import "muster/internal/ops/why"
 
 // DrainPlanPath is followed by a node's ID.
-const DrainPlanPath = "/v1/muster/drain-plan/"
+const DrainPlanPath = "/v1/muster/node-drain-plan/"
 
 // A DrainPlan says what a drain of a node would do now.
 type DrainPlan struct {

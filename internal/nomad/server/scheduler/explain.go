@@ -201,12 +201,12 @@ func (g *groupExplainer) explainClosed(nodes []*state.Node) {
 			return
 		}
 		finding := why.Finding{Cause: cause, Fix: fix + " " + nodes[0].ID}
-		finding.Problem = fmt.Sprintf("%s is kept from %s that it could use, for being %s.", g.subject, why.Count(len(nodes), "node"), status)
+		finding.Problem = fmt.Sprintf("%s cannot use %s that it suits.", g.subject, why.Count(len(nodes), status+" node"))
 		finding.Evidence = []string{"Nodes: " + nodeNames(nodes)}
 		g.report.Find(finding)
 	}
 	find(CauseNodesDown, down, "down", "Start the node's agent, or see: muster why node")
-	find(CauseNodesDraining, draining, "drained", "muster node drain -disable")
+	find(CauseNodesDraining, draining, "draining", "muster node drain -disable")
 	find(CauseNodesIneligible, ineligible, "ineligible", "muster node eligibility -enable")
 }
 
