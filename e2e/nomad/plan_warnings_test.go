@@ -87,7 +87,7 @@ func TestAPlanWarnsOfLaterRefusals(t *testing.T) {
 	check(submitter, billing)
 
 	shared := task(template(`{{ with nomadVar "shared/db" }}{{ end }}`) + "secret \"db\" {\nprovider = \"nomad\"\npath = \"shared/db\"\n}")
-	check(root, shared, `nomadVar "shared/db"`, `the secret "db" would be refused`, "acl policy apply -namespace default -job shop")
+	check(root, shared, `nomadVar "shared/db"`, `the secret "db" would be refused`, "muster nomad acl policy apply -namespace default -job shop")
 	a.scheduler.Do(root, "PUT", "/v1/acl/policy/shared", nomad.ACLPolicy{
 		Name: "shared", JobACL: &nomad.JobACL{Namespace: "default", JobID: "shop"},
 		Rules: "namespace \"default\" {\nvariables {\npath \"shared/*\" { capabilities = [\"read\"] }\n}\n}",

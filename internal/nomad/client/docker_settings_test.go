@@ -89,6 +89,7 @@ func TestDockerSettingsThatTheClientAllows(t *testing.T) {
 	for i, c := range refused {
 		wantIn(t, eventLog(s.ends(fmt.Sprint("j", i), "failed"), "main"), c[1])
 	}
+	wantIn(t, fmt.Sprint(s.node().Attributes), "driver.docker.allow_caps:chown,", "driver.docker.allow_runtimes:runc,nvidia")
 	wantEqual(t, "an image that needs the helper's login", s.read(s.ends("helped", "complete"), stdout), "default\n")
 	wantEqual(t, "what needs no permission", s.read(s.ends("free", "complete"), stdout), "10\n0\n")
 	wantIn(t, eventLog(s.ends("stalled", "failed"), "main"), "no progress for 3s")

@@ -153,7 +153,7 @@ func testAPodmanService(t *testing.T, e podmanService) {
 	s.holds(a, stdout, "me 1234 /local box /local\n")
 	s.holds(a, "alloc/logs/main.stderr.0", "err\n")
 	wantEqual(t, "its name", fmt.Sprint(e.containers("team=podman"), e.containers("com.hashicorp.nomad.job_id=j")), fmt.Sprintf("[/main-%s] [/main-%[1]s]", a.ID))
-	wantIn(t, fmt.Sprint(s.node().Attributes), "driver.podman:1", "driver.podman.rootless:false", "driver.podman.version:")
+	wantIn(t, fmt.Sprint(s.node().Attributes), "driver.podman:1", "driver.podman.allow_caps:chown,", "driver.podman.rootless:false", "driver.podman.version:")
 	wantEqual(t, "the published service", s.registered("outer"), fmt.Sprint("127.0.0.1 ", mappedPort(a)))
 	wantIn(t, s.registered("inner"), "10.88.", " 8080")
 	for _, name := range []string{"inner", "outer"} {

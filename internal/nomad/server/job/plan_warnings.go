@@ -91,7 +91,7 @@ func (read taskRead) refusal(task identity.JobACL, rights login.TaskRights) stri
 	case lacking == nil:
 		return ""
 	case isNomads:
-		return fmt.Sprintf("the task's identity lacks %s. To allow it, put %s in a file, and bind that to the job:\n  muster acl policy apply -namespace %s -job %s NAME FILE",
+		return fmt.Sprintf("the task's identity lacks %s. To allow it, put %s in a file, and bind that to the job:\n  muster nomad acl policy apply -namespace %s -job %s NAME FILE",
 			lacks, rule, shell.Quote(task.Namespace), shell.Quote(task.JobID))
 	case onlySubmitter:
 		return fmt.Sprintf("a job gets no Consul right that its submitter lacks, and this token lacks %s. To allow it, add %s to this token's policy, or have an operator bind a policy with that rule to the job:\n  %s",

@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/acl"
+	"muster/internal/lib/shell"
 	"muster/internal/nomad/server/state"
 	"muster/internal/ops/why"
 	"muster/internal/store"
@@ -66,6 +67,7 @@ func Explain(s *store.Snapshot, job *state.Job, report *why.Report, sees func(pa
 	if job.Stopped || job.IsParent() || hasFinished(s, job) {
 		return
 	}
+	noteFailedVersion(s, job, report)
 	spec := *job.Current(s).Spec
 	spec.AllAtOnce = new(false) // so that maxPlacements bounds the work
 	view := newClusterView(s, schedulableNodes(s), time.Now(), [32]byte{})
@@ -78,11 +80,29 @@ func Explain(s *store.Snapshot, job *state.Job, report *why.Report, sees func(pa
 		report.Find(why.Finding{
 			Cause: CausePaused, Problem: "The scheduler is paused, and places nothing.",
 			Evidence: []string{"There is room for " + why.Count(len(p.Places), "waiting allocation") + "."},
-			Fix:      "muster operator scheduler set-config -pause-eval-broker=false",
+			Fix:      "muster nomad operator scheduler set-config -pause-eval-broker=false",
 		})
 		return
 	}
 	report.Note("There is room for %s that the scheduler has yet to place.", why.Count(len(p.Places), "allocation"))
+}
+
+// noteFailedVersion gives the reason of the previous version, if that was still blocked when its deployment failed. A revert would otherwise hide it.
+func noteFailedVersion(s *store.Snapshot, job *state.Job, report *why.Report) {
+	for d := range state.DeploymentsByJob.Find(s, job.Key()) {
+		if d.Status != api.DeploymentStatusFailed || d.JobCreateIndex != job.CreateIndex || d.JobVersion+1 != *job.Current(s).Spec.Version {
+			continue
+		}
+		last := new(api.Evaluation)
+		for e := range state.EvalsByJob.Find(s, job.Key()) {
+			if e.JobModifyIndex == d.JobSpecModifyIndex && e.CreateIndex > last.CreateIndex {
+				last = e
+			}
+		}
+		if last.Status == api.EvalStatusCancelled && len(last.FailedTGAllocs) > 0 {
+			report.Note("The deployment of version %d failed while allocations had no node. See: muster eval status -namespace %s %s", d.JobVersion, shell.Quote(job.Namespace), last.ID)
+		}
+	}
 }
 
 // hasFinished reports whether a batch or sysbatch job has had its turn. Its allocations may have been collected since.
@@ -135,7 +155,7 @@ func (e *explainer) explainSystemGroup(sg *systemGroup, refused []*candidate) {
 		return
 	}
 	if sg.suitsNoNode() {
-		sg.placer.placing = sg.newAlloc(sg.planner.spec, *sg.group.Name, 0, nil)
+		sg.placing = sg.newAlloc(sg.planner.spec, *sg.group.Name, 0, nil)
 		e.explainGroup(sg.placer)
 		return
 	}
@@ -145,7 +165,9 @@ func (e *explainer) explainSystemGroup(sg *systemGroup, refused []*candidate) {
 	}
 	// A node that lacks a driver or a volume is not meant for the job. One that is out of order is.
 	for _, n := range sg.filtered {
-		if latest := sg.latest[n.ID]; !(latest.Active() && sg.current(latest)) && !sg.done(latest) && sg.isOutOfOrder(n) {
+		latest := sg.latest[n.ID]
+		upToDate := latest.Active() && sg.current(latest)
+		if !upToDate && !sg.done(latest) && sg.isOutOfOrder(n) {
 			nodes = append(nodes, n.Node)
 		}
 	}

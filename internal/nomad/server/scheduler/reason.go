@@ -99,7 +99,7 @@ func (g *systemGroup) heldBackWithoutRoom() (full []*candidate) {
 	}
 	for _, old := range g.destructive {
 		c := g.newCandidate(g.host(old.NodeID))
-		g.placer.placing = g.newAlloc(g.planner.spec, old.Group, 0, old)
+		g.placing = g.newAlloc(g.planner.spec, old.Group, 0, old)
 		released := g.release(old)
 		if c.Schedulable() && !g.couldTake(c) {
 			full = append(full, c)

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -109,5 +110,20 @@ func TestAReasonOutlivesItsDeployment(t *testing.T) {
 				t.Errorf("with room, status shows %q, or the failed deployment went on", shown)
 			}
 		})
+	}
+}
+
+func TestAReasonOutlivesARevert(t *testing.T) {
+	f := newFixture(t)
+	apply(f, putNode, node("a"))
+	reverts := block("update", "auto_revert = true")
+	f.run("shop", "", reverts+small)
+	f.submit("shop", "", reverts+task("two", 100, 2000))
+	f.runNewLeader()
+	blocked := state.OpenEvals.First(f.store.Snapshot(), api.EvalStatusBlocked)
+	apply(f, state.UpdateDeployment, state.DeploymentUpdate{ID: state.LatestDeployment(f.store.Snapshot(), shop).ID, Action: state.ActionFail})
+	f.runNewLeader()
+	if report := f.explain(nil); len(report.Findings) > 0 || len(report.Notes) != 1 || !strings.Contains(report.Notes[0], blocked.ID) {
+		t.Errorf("%+v", report)
 	}
 }
