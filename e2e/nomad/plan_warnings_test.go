@@ -96,7 +96,7 @@ func TestAPlanWarnsOfLaterRefusals(t *testing.T) {
 
 	vault := template(`{{ with secret "kv/shop" }}{{ end }}`)
 	check(submitter, task(vault), `secret "kv/shop"`, "add a vault block")
-	check(submitter, task(vault+"vault {}"), `not checked: whether the tasks' Vault roles exist and allow "kv/shop"`)
+	check(submitter, task(vault+"vault {}"), "not checked: whether Vault would admit the tasks")
 
 	check(submitter, upstream("db"), `no intention allows the service "web" to reach its upstream "db"`, "muster intention create -allow web db")
 	for destination, action := range map[string]api.IntentionAction{"db": api.IntentionActionAllow, "cache": api.IntentionActionDeny} {
