@@ -95,7 +95,9 @@ func TestABundleHoldsNoSecret(t *testing.T) {
 func TestAReloadNamesWhatWaitsForARestart(t *testing.T) {
 	t.Parallel()
 	m := exercise.NewMachine(t, "server", "").Init()
-	reload := func() string { return m.Do(agenttest.Root, "PUT", "/v1/agent/reload", nil).Want(http.StatusOK).Header.Get(wire.WarningHeader) }
+	reload := func() string {
+		return m.Do(agenttest.Root, "PUT", "/v1/agent/reload", nil).Want(http.StatusOK).Header.Get(wire.WarningHeader)
+	}
 	m.Configure("z", `log_level = "debug"`)
 	if warning := reload(); warning != "" {
 		t.Errorf("with nothing that waits: %s", warning)

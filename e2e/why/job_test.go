@@ -100,6 +100,8 @@ func TestWhyNamesEachFaultOfAJob(t *testing.T) {
 	// The fix works, and the finding goes.
 	s.server.Do(agenttest.Root, "PUT", "/v1/kv/app/port", "80").Want(http.StatusOK)
 	awaitAllWell(api, "job/no-key")
+	s.server.Do(agenttest.Root, "DELETE", "/v1/kv/app/port", nil).Want(http.StatusOK)
+	awaitReport(api, agenttest.Root, "job/no-key", "a note of the file", func(r why.Report) bool { return strings.Contains(textOf(r), "out of date") })
 	api.Do(agenttest.Root, "DELETE", "/v1/job/no-key", nil).Want(http.StatusOK)
 	awaitCause(api, "job/no-key", "job-stopped", "muster job start no-key")
 

@@ -19,7 +19,7 @@ func (c *call) planDrain(id string, ignoreSystem bool) error {
 	var plan nodeapi.DrainPlan
 	query := url.Values{"ignore_system": {strconv.FormatBool(ignoreSystem)}}
 	if _, err := c.api.Raw().Query(nodeapi.DrainPlanPath+url.PathEscape(id)+"?"+query.Encode(), &plan, nil); err != nil {
-		return fmt.Errorf("plan the drain, which takes servers of Muster 0.2 or later: %w", err)
+		return fmt.Errorf("plan the drain: %w", err)
 	}
 	if len(plan.Allocations) > 0 {
 		c.table("ID|Name|Namespace|Outcome", each(plan.Allocations, func(a nodeapi.DrainedAlloc) row { return row{c.id(a.ID), a.Name, a.Namespace, describeOutcome(a)} }))

@@ -139,6 +139,7 @@ func (q jobInquiry) explainAllocs(allocs []*state.Alloc) {
 			q.addFaults(&found, a)
 		}
 	}
+	q.noteTemplates(allocs)
 	logs := 0
 	for _, o := range found.all {
 		var names []string
@@ -154,6 +155,19 @@ func (q jobInquiry) explainAllocs(allocs []*state.Alloc) {
 			o.finding.Evidence = append(o.finding.Evidence, q.endOfLog(o.examples[0], o.task)...)
 		}
 		q.Find(o.finding)
+	}
+}
+
+// noteTemplates names one running task whose template has had trouble.
+func (q jobInquiry) noteTemplates(allocs []*state.Alloc) {
+	for _, a := range allocs {
+		for name, t := range a.Tasks {
+			if e := templateDoubt(t); e != nil {
+				at := time.Unix(0, e.Time).UTC().Format(time.RFC3339)
+				q.Note("The task %q of %.8s runs, but a file of its templates may be incomplete or out of date, unless this has been mended: %s %s", name, a.ID, at, e.DisplayMessage)
+				return
+			}
+		}
 	}
 }
 

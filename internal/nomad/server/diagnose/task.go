@@ -146,6 +146,8 @@ func waitsOf(events []*api.TaskEvent) (waits []fault) {
 		switch {
 		case e.Type == consulEvent || e.Type == unhealthyEvent: // these come from the allocation, at any time
 			continue
+		case e.Type == templateEvent && hasPrefix(e.DisplayMessage, "Filtered:"): // the template goes on with the rest of the list
+			continue
 		case !isWait(e), waits != nil && (e.Type != templateEvent || waits[0].event.Type != templateEvent):
 			return waits
 		case e.Type == templateEvent && vaultCall.MatchString(e.DisplayMessage):
@@ -157,6 +159,22 @@ func waitsOf(events []*api.TaskEvent) (waits []fault) {
 		}
 	}
 	return waits
+}
+
+// templateDoubt returns the latest event by which a running task's files may be incomplete or out of date, or nil.
+// No event says that a template has recovered.
+func templateDoubt(t *api.TaskState) *api.TaskEvent {
+	if t.State != "running" {
+		return nil
+	}
+	sinceStart := true
+	for _, e := range slices.Backward(t.Events) {
+		sinceStart = sinceStart && e.Type != api.TaskStarted
+		if e.Type == templateEvent && (hasPrefix(e.DisplayMessage, "Filtered:") || sinceStart && hasPrefix(e.DisplayMessage, "Refused:", "Missing:")) {
+			return e
+		}
+	}
+	return nil
 }
 
 func isWait(e *api.TaskEvent) bool {

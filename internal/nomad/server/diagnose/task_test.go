@@ -28,6 +28,7 @@ func TestATasksEventsGiveItsCause(t *testing.T) {
 		want   why.Cause
 	}{
 		"out of memory":        {"pending", events{started, oom, restarting}, outOfMemory},
+		"a filtered list":      {"pending", events{event(templateEvent, `Refused: key "a": Permission denied`), event(templateEvent, `Filtered: ACLs may have left entries out of ls "b"`)}, template},
 		"an archive":           {"pending", events{event(api.TaskDriverFailure, `the archive "shop.tar" does not hold the image shop:2`), restarting}, image},
 		"a pull":               {"pending", events{event(api.TaskDriverFailure, "temporary failure: pull shop:2: not found"), restarting}, image},
 		"a setting":            {"dead", events{event(api.TaskDriverFailure, "privileged is not allowed on this node: it needs allow_privileged")}, driverSetting},
