@@ -111,6 +111,7 @@ func (a *Agent) start(c *config.Config) error {
 			return err
 		}
 	}
+	metrics.Use(a.metricSources(c, diagnostics))
 	if err := a.serveHTTP(c); err != nil {
 		return err
 	}

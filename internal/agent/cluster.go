@@ -24,6 +24,7 @@ import (
 	"muster/internal/ops/join"
 	"muster/internal/ops/keyring"
 	"muster/internal/ops/member"
+	"muster/internal/ops/snapshot"
 	"muster/internal/ops/upgrade"
 	"muster/internal/store"
 )
@@ -44,8 +45,9 @@ type membership struct {
 	server *cluster.Server
 	levels *upgrade.Tracker
 	// These are for servers with the Consul API. wanPool is nil too if its port is turned off.
-	wan     *federation.WAN
-	wanPool *cluster.Pool
+	wan       *federation.WAN
+	wanPool   *cluster.Pool
+	snapshots *snapshot.Schedule
 }
 
 // openCluster fills a.cluster. The LAN pool comes after Raft and the WAN pool, because its tags tell of both.

@@ -63,6 +63,7 @@ func (a *Agent) newConsulRouter(c *config.Config, auditor route.Auditor) *route.
 	if m.wan != nil {
 		settings.Federation = m.wan
 	}
+	settings.TimerName = consulTimer
 	router := route.New(settings)
 	routes := slices.Concat(a.auth.identity.Routes(), a.auth.logins.Routes, a.explanationRoutes(m.link), []route.Route{demand.Route(wire.Consul, router)})
 	router.Add(servedBy(c, routes)...)

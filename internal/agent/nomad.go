@@ -53,7 +53,7 @@ func (a *Agent) newNomadRouter(c *config.Config, auditor route.Auditor) *route.R
 		API: wire.Nomad, NodeName: s.Name, Datacenter: s.Region, Server: a.cluster.server, Link: a.nomad.link,
 		CheckNodeSecret: node.CheckSecret, IsServer: a.cluster.directory.IsServer, NodesIntroduced: c.Server && s.Server.Introduction.Enforcement.Refuses(),
 		Resolver: a.auth.identity.Nomad, Recorder: a.auth.decisions, Auditor: auditor,
-		Logger: a.logger.Named("http"), Headers: headersOf(s.ResponseHeaders),
+		Logger: a.logger.Named("http"), Headers: headersOf(s.ResponseHeaders), TimerName: nomadTimer,
 	})
 	router.Add(slices.Concat(a.auth.identity.NomadRoutes(), a.auth.logins.NomadRoutes(), a.explanationRoutes(a.nomad.link), []route.Route{demand.Route(wire.Nomad, router)})...)
 	return router
@@ -99,7 +99,7 @@ func (a *Agent) nomadOperationRoutes(c *config.Config, metrics *telemetry.Metric
 		snapshot.NomadRoutes(m.server, a.afterRestore, shared(acl.SnapshotSave), shared(acl.NomadOperatorWrite)),
 		dryrun.Routes(m.server, shared(acl.NomadOperatorWrite), c.ACL.Tokens.InitialManagement),
 		a.nomad.relayed(metrics.NomadRoutes(telemetry.NomadConfig{
-			Logger: a.logger, Prometheus: s.PrometheusMetrics, GuardMetrics: !c.NomadOnly, CheckTarget: a.checkTarget, Monitor: shared(acl.NomadAgentRead),
+			Logger: a.logger, CheckTarget: a.checkTarget, Monitor: shared(acl.NomadAgentRead),
 			Profiling: func() bool { return c.ACL.Enabled && c.NomadOnly || a.config.Load().EnableDebug },
 		})),
 		absent.Routes(),

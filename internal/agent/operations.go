@@ -1,10 +1,7 @@
 package agent
 
 import (
-	"context"
 	"slices"
-
-	metrics "github.com/hashicorp/go-metrics/compat"
 
 	"muster/internal/cluster"
 	"muster/internal/config"
@@ -17,18 +14,17 @@ import (
 // addOperations adds what an agent has whichever APIs it serves: metrics, autopilot, the
 // feature level, the ACL system's leader tasks and scheduled snapshots. It returns the metrics.
 func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
-	sink, err := telemetry.NewMetrics(c.Telemetry)
+	sink, err := a.openMetrics(c)
 	if err != nil {
 		return nil, err
 	}
-	a.background(func(ctx context.Context) { sink.Run(ctx, a.sampleGauges) })
 	m := &a.cluster
 	m.autopilot = autopilot.New(autopilot.Config{
 		Server: m.server, Pool: m.pool, Link: m.link, Datacenter: c.Datacenter, Expect: c.BootstrapExpect, Autopilot: c.Autopilot, Logger: a.logger.Named("server"),
 	})
 	debugging := func() bool { return a.config.Load().EnableDebug }
 	a.addConsulRoutes(slices.Concat(sink.Routes(), telemetry.MonitorRoutes(a.logger), telemetry.ProfileRoutes(debugging), m.autopilot.Routes()))
-	schedule := a.addSnapshotStatus(c)
+	m.snapshots = a.addSnapshotStatus(c)
 	if !c.Server {
 		return sink, nil
 	}
@@ -50,7 +46,7 @@ func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
 		m.autopilot.LeaderTasks(),
 	)
 	if c.Snapshots.Interval > 0 {
-		a.leaderTasks = append(a.leaderTasks, schedule.LeaderTask())
+		a.leaderTasks = append(a.leaderTasks, m.snapshots.LeaderTask())
 	}
 	return sink, nil
 }
@@ -67,21 +63,6 @@ func (a *Agent) addSnapshotStatus(c *config.Config) *snapshot.Schedule {
 		a.nomad.router.Add(schedule.StatusRoutes(a.nomad.link)...)
 	}
 	return schedule
-}
-
-func (a *Agent) sampleGauges() {
-	server := a.cluster.server
-	if server == nil {
-		return
-	}
-	var leading float32
-	if server.Leading() {
-		leading = 1
-	}
-	metrics.SetGauge([]string{"server", "isLeader"}, leading)
-	for _, table := range server.Store().Snapshot().Sizes() {
-		metrics.SetGaugeWithLabels([]string{"state", "rows"}, float32(table.Rows), []metrics.Label{{Name: "table", Value: table.Name}})
-	}
 }
 
 // afterRestore is called on the server that has restored a snapshot, whose catalog may lack this agent's entries.

@@ -46,6 +46,8 @@ var renamed = map[string]string{
 	"start_join":                 "retry_join",
 	"serf_wan_bind":              "serf_wan",
 	"start_join_wan":             "retry_join_wan",
+	"dogstatsd_addr":             "telemetry.dogstatsd_addr",
+	"dogstatsd_tags":             "telemetry.dogstatsd_tags",
 	"statsd_addr":                "telemetry.statsd_address",
 	"statsite_addr":              "telemetry.statsite_address",
 	"statsite_prefix":            "telemetry.metrics_prefix",
@@ -90,14 +92,13 @@ var ignored = []keyGroup{
 	{reason: "Muster's caches have no such setting", keys: `cache rpc use_streaming_backend http_config.use_cache discovery_max_stale
 		dns_config.use_cache dns_config.cache_max_age acl.policy_ttl acl.role_ttl acl.disabled_ttl`},
 	{reason: "Muster has one kind of Raft log", keys: "raft_logstore raft_boltdb"},
-	{reason: "Muster's metrics go to Prometheus, statsd and statsite", keys: `telemetry.dogstatsd_addr telemetry.dogstatsd_tags
-		dogstatsd_addr dogstatsd_tags telemetry.circonus_api_app telemetry.circonus_api_token telemetry.circonus_api_url
+	{reason: "Muster's metrics go to Prometheus, statsd, statsite and DogStatsD", keys: `telemetry.circonus_api_app telemetry.circonus_api_token telemetry.circonus_api_url
 		telemetry.circonus_broker_id telemetry.circonus_broker_select_tag telemetry.circonus_check_display_name
 		telemetry.circonus_check_force_metric_activation telemetry.circonus_check_id telemetry.circonus_check_instance_id
 		telemetry.circonus_check_search_tag telemetry.circonus_check_tags telemetry.circonus_submission_interval
 		telemetry.circonus_submission_url`},
-	{reason: "Muster lacks those metrics", keys: `telemetry.enable_host_metrics telemetry.disable_compat_1.9
-		telemetry.disable_per_tenancy_usage_metrics telemetry.retry_failed_connection telemetry.certificate`},
+	{reason: "Muster lacks those metrics", keys: `telemetry.disable_compat_1.9
+		telemetry.disable_per_tenancy_usage_metrics telemetry.certificate`},
 	{reason: "Muster has its own rules for requests", keys: `disable_http_unprintable_char_filter disable_kv_key_validation
 		http_config.read_timeout http_config.read_header_timeout http_config.write_timeout http_config.idle_timeout`},
 	{reason: "it belongs to Consul Enterprise or HCP", keys: `license_path cloud experiments dns_config.prefer_namespace

@@ -14,6 +14,7 @@ import (
 	"muster/internal/nomad/server"
 	"muster/internal/ops/autopilot"
 	"muster/internal/ops/snapshot"
+	"muster/internal/ops/telemetry"
 )
 
 // NomadClusterPort is where a client expects a server whose address has no port.
@@ -75,12 +76,14 @@ type nomadACL struct {
 }
 
 type nomadTelemetry struct {
-	DisableHostname   bool     `key:"disable_hostname"`
-	PrometheusMetrics bool     `key:"prometheus_metrics"`
-	StatsdAddress     string   `key:"statsd_address"`
-	StatsiteAddress   string   `key:"statsite_address"`
-	PrefixFilter      []string `key:"prefix_filter"`
-	FilterDefault     bool     `key:"filter_default"`
+	telemetry.NomadSettings
+	DisableHostname bool     `key:"disable_hostname"`
+	DatadogAddress  string   `key:"datadog_address"`
+	DatadogTags     []string `key:"datadog_tags"`
+	StatsdAddress   string   `key:"statsd_address"`
+	StatsiteAddress string   `key:"statsite_address"`
+	PrefixFilter    []string `key:"prefix_filter"`
+	FilterDefault   bool     `key:"filter_default"`
 }
 
 type nomadTLS struct {

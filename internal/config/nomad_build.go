@@ -69,9 +69,10 @@ func (b *nomadBuilder) finish() {
 	b.require("region", regionName.MatchString(d.Region), "must be 1 to 63 letters, digits, dots, dashes and underscores")
 	b.require("datacenter", d.Datacenter != "" && len(d.Datacenter) <= 128 && !strings.ContainsAny(d.Datacenter, "*\x00"), "must be 1 to 128 characters, without a *")
 	b.require("acl.token_min_expiration_ttl", d.ACL.MinTTL <= d.ACL.MaxTTL, "cannot be above acl.token_max_expiration_ttl")
+	b.require("telemetry.collection_interval", d.Telemetry.CollectionInterval == 0 || d.Telemetry.CollectionInterval >= 100*time.Millisecond, "must be at least 100ms")
 	b.Scheduler = &Scheduler{
 		Region: d.Region, Datacenter: d.Datacenter, HTTPS: d.TLS.HTTP, Console: d.UI.Enabled, TokenMinTTL: d.ACL.MinTTL, TokenMaxTTL: d.ACL.MaxTTL,
-		ResponseHeaders: d.ResponseHeaders, HTTPMaxConnsPerClient: max(d.Limits.HTTPMaxConnsPerClient, 0), PrometheusMetrics: d.Telemetry.PrometheusMetrics,
+		ResponseHeaders: d.ResponseHeaders, HTTPMaxConnsPerClient: max(d.Limits.HTTPMaxConnsPerClient, 0), Telemetry: d.Telemetry.NomadSettings,
 	}
 	b.moveJoinFlags()
 	b.shareSettings()

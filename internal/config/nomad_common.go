@@ -52,6 +52,8 @@ func (b *nomadBuilder) shareSettings() {
 	share(b, "telemetry.disable_hostname", "telemetry.disable_hostname", &b.Telemetry.DisableHostname, t.DisableHostname)
 	share(b, "telemetry.statsd_address", "telemetry.statsd_address", &b.Telemetry.StatsdAddress, t.StatsdAddress)
 	share(b, "telemetry.statsite_address", "telemetry.statsite_address", &b.Telemetry.StatsiteAddress, t.StatsiteAddress)
+	share(b, "telemetry.datadog_address", "telemetry.dogstatsd_addr", &b.Telemetry.DogstatsdAddr, t.DatadogAddress)
+	share(b, "telemetry.datadog_tags", "telemetry.dogstatsd_tags", &b.Telemetry.DogstatsdTags, t.DatadogTags)
 	share(b, "telemetry.prefix_filter", "telemetry.prefix_filter", &b.Telemetry.PrefixFilter, t.PrefixFilter)
 	share(b, "telemetry.filter_default", "telemetry.filter_default", &b.Telemetry.FilterDefault, t.FilterDefault)
 	if d.Server.Enabled { // one file may serve every role

@@ -54,12 +54,10 @@ var nomadKeys = keyTables{
 			plugin.docker.config.container_exists_attempts plugin.docker.config.windows_allow_insecure_container_admin`},
 		{harmless: "false", reason: "a task whose container has stopped gets a new one", keys: "plugin.podman.config.recover_stopped"},
 		{reason: "Muster's podman has no such setting", keys: "plugin.podman.args plugin.podman.config.client_http_timeout"},
-		{harmless: "1s", reason: "metrics are sampled each second", keys: "telemetry.collection_interval"},
-		{reason: "Muster lacks those metrics", keys: `telemetry.publish_allocation_metrics telemetry.publish_node_metrics telemetry.use_node_name
-			telemetry.include_alloc_metadata_in_metrics telemetry.allowed_metadata_keys_in_metrics telemetry.disable_allocation_hook_metrics
-			telemetry.disable_dispatched_job_summary_metrics telemetry.disable_quota_utilization_metrics telemetry.disable_rpc_rate_metrics_labels
-			telemetry.in_memory_collection_interval telemetry.in_memory_retention_period`},
-		{reason: "Muster's metrics go to Prometheus, statsd and statsite", keys: `telemetry.datadog_address telemetry.datadog_tags
+		{reason: "Muster lacks those metrics", keys: `telemetry.disable_allocation_hook_metrics
+			telemetry.disable_quota_utilization_metrics telemetry.disable_rpc_rate_metrics_labels`},
+		{reason: "the JSON form of the metrics always shows the last 10 s", keys: "telemetry.in_memory_collection_interval telemetry.in_memory_retention_period"},
+		{reason: "Muster's metrics go to Prometheus, statsd, statsite and DogStatsD", keys: `
 			telemetry.circonus_api_app telemetry.circonus_api_token telemetry.circonus_api_url telemetry.circonus_broker_id
 			telemetry.circonus_broker_select_tag telemetry.circonus_check_display_name telemetry.circonus_check_force_metric_activation
 			telemetry.circonus_check_id telemetry.circonus_check_instance_id telemetry.circonus_check_search_tag telemetry.circonus_check_tags

@@ -6,6 +6,7 @@ import (
 
 	"muster/internal/nomad/client"
 	"muster/internal/nomad/server"
+	"muster/internal/ops/telemetry"
 )
 
 // Scheduler is the settings that only an agent with the scheduler has. Its JSON holds no secret.
@@ -24,7 +25,7 @@ type Scheduler struct {
 	Console               bool
 	ResponseHeaders       map[string]string
 	HTTPMaxConnsPerClient int
-	PrometheusMetrics     bool
+	Telemetry             telemetry.NomadSettings
 
 	TokenMinTTL, TokenMaxTTL time.Duration // the bounds on a new token's expiry
 

@@ -21,12 +21,12 @@ const (
 	drainBytes = 128 << 20
 )
 
-// fail sends err with the status that fits it.
-func (r responder) fail(err error) {
+// fail sends err with the status that fits it, and returns that status.
+func (r responder) fail(err error) int {
 	status, text := r.explainError(err)
 	if r.ContentLength >= 0 && r.ContentLength <= smallBody || r.sender != nil {
 		r.send(status, plainText, []byte(text))
-		return
+		return status
 	}
 	// Closing a connection with the body unread resets it, and a client that is
 	// still sending would never see the reply. So answer first, then let it finish.
@@ -41,6 +41,7 @@ func (r responder) fail(err error) {
 		body = capped.whole
 	}
 	_, _ = io.CopyN(io.Discard, body, drainBytes)
+	return status
 }
 
 // explainError returns the status and text for err, and sets the headers that go with them.

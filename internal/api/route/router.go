@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	metrics "github.com/hashicorp/go-metrics/compat"
 
 	"muster/internal/acl"
 	"muster/internal/api/guard"
@@ -52,6 +51,8 @@ type Config struct {
 	TranslateWAN bool          // give the rows of other datacenters their WAN addresses
 	DefaultWait  time.Duration // of a blocking query; DefaultWait if zero
 	MaxWait      time.Duration // MaxWait if zero
+	// TimerName returns the metric that times a pattern's successful requests on the server that handles them, or "". It may be nil.
+	TimerName func(pattern string) string
 }
 
 // How long a blocking query waits without ?wait, and at most, unless the Config says otherwise.
@@ -85,7 +86,7 @@ type entry struct {
 	method, path, flag string
 	wildcards          []string // their names, in the order of the path
 	operation          guard.Operation
-	timings            timings
+	timers             routeTimers
 }
 
 // New returns a router whose only route is the one for link.Link.LeaderIndex.
@@ -119,7 +120,7 @@ func (router *Router) Add(routes ...Route) {
 			Name: "route " + rt.Pattern, API: router.config.API, Recorder: router.config.Recorder,
 			Checks: rt.Checks, MayCheck: rt.MayCheck, RevealsMore: rt.RevealsMore, Filters: rt.Filters, Shared: rt.Shared,
 		}
-		e.timings.labels = []metrics.Label{{Name: "method", Value: e.method}, {Name: "path", Value: e.path}}
+		router.nameTimers(e)
 		router.tree.add(e)
 		router.paths[e.path] = true
 		router.table = append(router.table, rt)

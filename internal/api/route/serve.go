@@ -28,21 +28,23 @@ func (r *Request) serve() {
 		logger.Error("bug in a handler", "request", r.describe(), "panic", cause, "stack", string(debug.Stack()))
 		responder{r}.fail(wire.Errorf(http.StatusInternalServerError, "internal error; the agent's log has the details"))
 	}()
-	if err := r.runOrForward(); err != nil {
+	at, err := r.runOrForward()
+	refusal := 0
+	if err != nil {
 		r.body.release()
-		responder{r}.fail(err)
+		refusal = responder{r}.fail(err)
 	}
 	took := time.Since(began)
-	r.route.timings.add(began, took)
+	measure(r, at, took, refusal)
 	if logger.IsDebug() || Monitors.Load() > 0 {
 		logger.Debug("request finished", "request", r.describe(), "from", r.RemoteAddr, "latency", took)
 	}
 }
 
 // runOrForward checks the request and tries it here. If it belongs on another server or in another datacenter, it goes there.
-func (r *Request) runOrForward() error {
+func (r *Request) runOrForward() (destination, error) {
 	if err := limitBody(r); err != nil {
-		return err
+		return here, err
 	}
 	consistency, badConsistency := consistencyOf(r)
 	err := cmp.Or(checkPort(r), checkParams(r), badConsistency, r.CheckScope(r.Header), checkPlace(r))
@@ -51,12 +53,12 @@ func (r *Request) runOrForward() error {
 	}
 	r.body.releaseParseMemory()
 	if other, ok := errors.AsType[otherDatacenter](err); ok {
-		return forwardToDatacenter(r, string(other), consistency)
+		return anotherDatacenter, forwardToDatacenter(r, string(other), consistency)
 	}
 	if errors.Is(err, cluster.ErrNotLeader) && r.sender == nil && !r.route.Runs.isLocal() {
-		return forwardToServer(r, consistency)
+		return anotherServer, forwardToServer(r, consistency)
 	}
-	return err
+	return here, err
 }
 
 // runHere authorises the request, runs its handler and sends the answer. A blocking query does the first two until there is news.

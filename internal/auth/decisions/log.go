@@ -2,7 +2,6 @@ package decisions
 
 import (
 	"github.com/hashicorp/go-hclog"
-	metrics "github.com/hashicorp/go-metrics/compat"
 
 	"muster/internal/api/guard"
 )
@@ -20,6 +19,7 @@ type Log struct {
 	logger  hclog.Logger
 	records *buffer
 	outbox  *buffer // what a client agent has yet to send to a server; nil on a server
+	tally   tally
 }
 
 // NewLog returns an empty log. On a client agent, run SendToServers too.
@@ -39,11 +39,7 @@ func (l *Log) Record(d guard.Denial) string {
 	if l.outbox != nil {
 		l.outbox.add(record, bytes)
 	}
-	labels := []metrics.Label{{Name: "effect", Value: string(d.Effect)}, {Name: "permission", Value: "none"}}
-	if len(d.Needs) > 0 {
-		labels[1].Value = string(d.Needs[0].Permission)
-	}
-	metrics.IncrCounterWithLabels([]string{"acl", "denials"}, 1, labels)
+	l.tally.add(d)
 	l.logger.Debug("request "+string(d.Effect), "request", record.Request, "accessor", record.Accessor, "decision", record.ID)
 	return record.ID
 }

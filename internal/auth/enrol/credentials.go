@@ -152,6 +152,9 @@ func (c *Credentials) founding() founding {
 // Certificate implements tlsconf.Managed.
 func (c *Credentials) Certificate() *tls.Certificate { return &c.current.Load().pair }
 
+// AuthorityExpiry returns when the cluster's root certificate ends.
+func (c *Credentials) AuthorityExpiry() time.Time { return c.current.Load().root.NotAfter }
+
 var (
 	errNoCertificate = errors.New("no certificate was shown")
 	errEvictedPeer   = errors.New("that machine was evicted")

@@ -71,6 +71,13 @@ scheduler {
     enabled = true
 {{- end}}
   }
+
+  # Metrics are read only when they are scraped, and need a token.
+  telemetry {
+    prometheus_metrics         = true
+    publish_node_metrics       = true
+    publish_allocation_metrics = true
+  }
 }
 {{- end}}
 `

@@ -18,9 +18,10 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	metrics "github.com/hashicorp/go-metrics/compat"
 	"github.com/miekg/dns"
 	"golang.org/x/sync/semaphore"
+
+	"muster/internal/lib/metric"
 )
 
 // maxInFlight is how many queries may be at work at once; more get SERVFAIL.
@@ -123,7 +124,11 @@ func (s *Server) handler(tcp bool) dns.HandlerFunc {
 	}
 }
 
-var latencyMetric = []string{"dns", "domain_query"}
+var (
+	// queryTimer times every query, reverse look-ups included.
+	queryTimer   = metric.Timer{Name: "dns.domain_query"}
+	reverseTimer = metric.Timer{Name: "consul.dns.ptr_query"}
+)
 
 func (s *Server) pack(request *dns.Msg, tcp bool) (packet []byte, err error) {
 	if len(request.Question) != 1 { // the header may count a question that is not there
@@ -133,7 +138,11 @@ func (s *Server) pack(request *dns.Msg, tcp bool) (packet []byte, err error) {
 		return new(dns.Msg).SetRcode(request, dns.RcodeServerFailure).Pack()
 	}
 	defer s.inFlight.Release(1)
-	defer metrics.MeasureSince(latencyMetric, time.Now())
+	began := time.Now()
+	defer queryTimer.Since(began)
+	if request.Question[0].Qtype == dns.TypePTR {
+		defer reverseTimer.Since(began)
+	}
 	defer func() { // the library would let a panic end the process
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("bug: %v\n%s", cause, debug.Stack())

@@ -44,6 +44,8 @@ func (h *migrateHook) prestart(ctx context.Context, _ *hookScope) error {
 	if !a.holds(func() bool { return jobspec.MigratesDisk(a.group()) && a.assignment.PreviousAllocation != "" }) {
 		return nil
 	}
+	a.client.migrations.Add(1)
+	defer a.client.migrations.Add(-1)
 	h.said = map[string]bool{}
 	polls := wait.NewBackoff(firstPause, diskSourceCheck)
 	failures := wait.NewBackoff(firstPause, lastDiskPause)

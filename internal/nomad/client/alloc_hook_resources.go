@@ -43,7 +43,9 @@ func (h *resourcesHook) tryClaim(previous []string) (<-chan struct{}, error) {
 	}
 	c := claimOf(a.assignment)
 	c.displaces = append(c.displaces, previous...)
-	return a.client.resources.tryClaim(c), nil
+	freed := a.client.resources.tryClaim(c)
+	a.awaitsResources = freed != nil
+	return freed, nil
 }
 
 // update follows in-place updates, and releases the claim once the allocation has ended.

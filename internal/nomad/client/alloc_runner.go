@@ -35,6 +35,7 @@ type allocRunner struct {
 	stoppedAsUnknown   bool         // the servers were asked about that, and ordered it to stop
 	collectedByServers bool         // the servers have garbage collected it
 	endReported        bool         // the servers know that it has ended
+	awaitsResources    bool         // see resourcesHook
 	diskDeleted        bool         // see deleteMigratedDisks
 	removed            bool         // this node has garbage collected it
 

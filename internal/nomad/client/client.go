@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 
 	"muster/internal/api/link"
 	"muster/internal/nomad/client/allocdir"
@@ -56,7 +57,9 @@ type Client struct {
 	node         *localNode
 	meter        *host.Meter
 	resources    *resourceTracker
-	openRequests atomic.Int64 // see maxOpenRequests
+	openRequests atomic.Int64        // see maxOpenRequests
+	measuring    *semaphore.Weighted // see maxMeasurements
+	migrations   atomic.Int64        // the allocations that wait for their previous disk, or copy it
 
 	saves, reports    *batcher      // send changed allocations to the journal and to the servers
 	allocsReceived    chan struct{} // closed once the servers have said what is to run
@@ -88,6 +91,7 @@ func Open(config Config) (_ *Client, err error) {
 	c := &Client{
 		config:         config,
 		logger:         config.Logger,
+		measuring:      semaphore.NewWeighted(maxMeasurements),
 		allocsReceived: make(chan struct{}),
 		wakeGC:         make(chan struct{}, 1),
 		wakeUnlisted:   make(chan struct{}, 1),

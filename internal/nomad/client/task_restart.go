@@ -100,6 +100,7 @@ func (t *taskRunner) handleExit(exit driver.Exit) {
 	t.stopping = false
 	t.Run++
 	t.record(terminatedEvent(exit))
+	t.runs.addExit(exit, killed)
 	switch {
 	case t.mustStop():
 		t.markDead(exit.Time)

@@ -25,6 +25,7 @@ type taskRunner struct {
 
 	// The allocation's lock guards the rest.
 	*taskState
+	runs          runCounts
 	process       driver.Process    // nil unless the task is running
 	rendered      map[string]string // the variables that templates and identities gave this run
 	secrets       map[string]string // the values of its secret blocks, or nil until they are read; replaced, never modified

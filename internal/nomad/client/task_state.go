@@ -102,6 +102,7 @@ func (t *taskRunner) markRunning(p driver.Process) {
 	t.State = running
 	t.StartedAt = p.Started()
 	t.Began = true
+	t.runs.started++
 	t.Boot = t.alloc.client.bootID
 	t.awaitsServers = false
 	t.record(event(api.TaskStarted, "Task started by client"))

@@ -22,6 +22,8 @@ type HeartbeatReply struct {
 	Servers []string      // the addresses of the servers' cluster ports
 	Pins    []tlsconf.Pin `json:",omitempty"` // the keys that the servers show on those ports
 	Peers   []string      `json:",omitempty"` // their IDs in Raft
+	// Ineligible says that the node is given no new allocations. It serves only the node's metrics.
+	Ineligible bool `json:",omitempty"`
 }
 
 // A node states its agent's version, and the highest feature level that it knows, in these attributes.

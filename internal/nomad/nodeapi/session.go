@@ -56,6 +56,9 @@ func (s *Servers) Known() []string { return s.latest().Servers }
 // Peers returns the servers' IDs in Raft. Servers of Muster 0.1 name none.
 func (s *Servers) Peers() []string { return s.latest().Peers }
 
+// Ineligible reports whether the last heartbeat found the node ineligible for new allocations.
+func (s *Servers) Ineligible() bool { return s.latest().Ineligible }
+
 // A Session keeps one node registered and alive, from the client's side.
 type Session struct {
 	link    *link.Link

@@ -20,10 +20,7 @@ const maxProfileSeconds = 600
 
 // NomadConfig is what the scheduler API's routes for metrics, log and profiles work with.
 type NomadConfig struct {
-	Logger     hclog.InterceptLogger
-	Prometheus bool
-	// GuardMetrics makes metrics need a token, which in Nomad they do not.
-	GuardMetrics bool
+	Logger hclog.InterceptLogger
 	// Monitor is the permission that is needed to follow the log.
 	Monitor acl.Need
 	// Profiling reports whether profiles may be taken.
@@ -34,26 +31,8 @@ type NomadConfig struct {
 
 // NomadRoutes returns the scheduler API's routes for metrics, the log and profiles.
 func (m *Metrics) NomadRoutes(c NomadConfig) []route.Route {
-	read := []acl.Need{acl.NomadAgentRead.Need()}
 	monitors := &monitors{logger: c.Logger}
-	metrics := route.Route{
-		Pattern: "GET /v1/metrics", Doc: "Read the metrics as JSON, or with `?format=prometheus`",
-		Public: "Nomad's scrapers have no token", Runs: route.OnAgent,
-		Handle: func(r *route.Request) (any, error) {
-			switch format := r.Query.Get("format"); {
-			case format == "":
-				return m.display()
-			case format == "prometheus" && !c.Prometheus:
-				return nil, wire.Errorf(http.StatusUnsupportedMediaType, "Prometheus is not enabled: set telemetry.prometheus_metrics")
-			}
-			return m.serve(r)
-		},
-	}
-	if c.GuardMetrics {
-		metrics.Public = ""
-		metrics.Needs = read
-	}
-	return []route.Route{metrics, {
+	return []route.Route{m.nomadRoute(), {
 		Pattern: "GET /v1/agent/monitor", Doc: "Follow the agent's log (`?log_level`, `?log_json`, `?plain`)", Needs: []acl.Need{c.Monitor}, Runs: route.OnAgent,
 		Handle: func(r *route.Request) (any, error) {
 			asJSON, badJSON := r.Bool("log_json")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	metrics "github.com/hashicorp/go-metrics/compat"
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/cluster"
@@ -22,7 +21,6 @@ const (
 // AbsenceLeaderTask acts on the deadlines of unknown allocations. They are in the state, so a new leader keeps to them.
 func (h *Heartbeats) AbsenceLeaderTask() cluster.LeaderTask {
 	return cluster.LeaderTask{Name: "disconnect deadlines", Run: func(ctx context.Context) error {
-		defer absences{}.publish()
 		// A restore, or a stall of this server, has kept nodes from reconnecting as an election does.
 		type period struct {
 			floor   uint64
@@ -37,7 +35,6 @@ func (h *Heartbeats) AbsenceLeaderTask() cluster.LeaderTask {
 				listeningSince = now
 			}
 			found := findAbsences(s, now)
-			found.publish()
 			if len(found.overdue) == 0 || now.Sub(listeningSince) < min(reconnectGrace, h.timing.FailoverTTL) {
 				return now.Add(absenceSweep), nil
 			}
@@ -66,9 +63,4 @@ func findAbsences(s *store.Snapshot, now time.Time) (found absences) {
 		}
 	}
 	return found
-}
-
-func (a absences) publish() {
-	metrics.SetGauge([]string{"scheduler", "unknown_allocations"}, float32(a.unknown))
-	metrics.SetGauge([]string{"scheduler", "disconnected_nodes"}, float32(a.disconnected))
 }

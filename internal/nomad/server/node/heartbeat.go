@@ -85,6 +85,9 @@ func (h *Heartbeats) renew(id string) nodeapi.HeartbeatReply {
 		reply.Servers = append(reply.Servers, peer.Address)
 		reply.Peers = append(reply.Peers, peer.ID)
 	}
+	if n := state.Nodes.Get(h.server.Store().Snapshot(), id); n != nil {
+		reply.Ineligible = n.SchedulingEligibility == api.NodeSchedulingIneligible
+	}
 	secondsForAll := float64(h.deadlines.Len()) / h.timing.MaxPerSecond
 	reply.TTL = max(h.timing.MinTTL, time.Duration(secondsForAll*float64(time.Second)))
 	h.deadlines.Set(id, h.server.Clock().Now().Add(reply.TTL+h.timing.Grace))
@@ -106,6 +109,7 @@ func (h *Heartbeats) expire(ctx context.Context) error {
 			return time.Now().Add(sweepEvery), nil
 		}
 		h.logger.Warn("nodes missed their heartbeats and are down or disconnected", "ids", late)
+		defer invalidateTimer.Since(time.Now())
 		_, err := setStatus.Run(ctx, h.server, statusChange{IDs: late, Status: api.NodeStatusDown})
 		return time.Now(), err
 	})

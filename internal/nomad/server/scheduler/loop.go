@@ -145,6 +145,7 @@ func (l *loop) plan(view *clusterView, ref state.JobRef) (p *plan) {
 	evals = slices.DeleteFunc(evals, func(e *api.Evaluation) bool { return e.WaitUntil.After(view.now) })
 	evals = slices.AppendSeq(evals, state.OpenEvals.Find(view.state, store.Key(api.EvalStatusBlocked, ref.Key())))
 	lead := leadEval(evals)
+	defer measurePlanning(lead.Type, time.Now())
 	defer func() {
 		if cause := recover(); cause != nil { // one job must not stop the scheduling of all
 			p = l.failEval(view.state, lead, fmt.Errorf("%v\n%s", cause, debug.Stack()))
@@ -183,7 +184,10 @@ func (l *loop) commit(ctx context.Context, plans []*plan) (failure error) {
 	errs := make([]error, len(plans))
 	var sending sync.WaitGroup
 	for i, p := range plans {
-		sending.Go(func() { _, errs[i] = commit.Run(ctx, l.log, p) })
+		sending.Go(func() {
+			defer startSubmit()()
+			_, errs[i] = commit.Run(ctx, l.log, p)
+		})
 	}
 	sending.Wait()
 	for i, p := range plans {
