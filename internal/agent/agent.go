@@ -16,6 +16,7 @@ import (
 	"muster/internal/auth/enrol"
 	"muster/internal/cluster"
 	"muster/internal/config"
+	"muster/internal/ops/snapshot"
 	"muster/internal/ops/why"
 	"muster/internal/store"
 )
@@ -44,6 +45,7 @@ type Agent struct {
 	consul *consulParts // nil without the Consul API
 	nomad  *nomadParts  // nil without the scheduler
 
+	backups         *snapshot.Schedule
 	leaderTasks     []cluster.LeaderTask
 	stopAdvertising atomic.Pointer[func()] // see withdraw
 
@@ -111,7 +113,11 @@ func (a *Agent) start(c *config.Config) error {
 			return err
 		}
 	}
+<<<<<<< HEAD
 	metrics.Use(a.metricSources(c, diagnostics))
+=======
+	a.addWhyNode()
+>>>>>>> why
 	if err := a.serveHTTP(c); err != nil {
 		return err
 	}

@@ -71,7 +71,7 @@ func (a *Agent) serverMetrics(set *metric.Set) {
 	for _, table := range a.State().Sizes() {
 		set.Gauge("state.rows", float64(table.Rows), metric.Labels("table", table.Name)...)
 	}
-	a.cluster.snapshots.Metrics(set)
+	a.backups.Metrics(set)
 	if a.nomad != nil && a.leading() {
 		node.AbsenceMetrics(set, a.State())
 	}

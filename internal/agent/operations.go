@@ -24,7 +24,8 @@ func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
 	})
 	debugging := func() bool { return a.config.Load().EnableDebug }
 	a.addConsulRoutes(slices.Concat(sink.Routes(), telemetry.MonitorRoutes(a.logger), telemetry.ProfileRoutes(debugging), m.autopilot.Routes()))
-	m.snapshots = a.addSnapshotStatus(c)
+	schedule := a.addSnapshotStatus(c)
+	a.backups = schedule
 	if !c.Server {
 		return sink, nil
 	}
@@ -46,7 +47,7 @@ func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
 		m.autopilot.LeaderTasks(),
 	)
 	if c.Snapshots.Interval > 0 {
-		a.leaderTasks = append(a.leaderTasks, m.snapshots.LeaderTask())
+		a.leaderTasks = append(a.leaderTasks, schedule.LeaderTask())
 	}
 	return sink, nil
 }

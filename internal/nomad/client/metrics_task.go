@@ -63,9 +63,6 @@ func (a *allocRunner) taskReadings(settings MetricSettings) (readings []taskRead
 			labels: slices.Concat(group, metric.Labels("task", t.name, "alloc_id", a.id)),
 			runs:   t.runs, restarts: t.Restarts, resources: a.assignment.AllocatedResources.Tasks[t.name], process: t.process,
 		}
-		if t.process != nil {
-			reading.runs.started = max(reading.runs.started, 1) // an earlier agent may have started it
-		}
 		if settings.IncludeMeta {
 			reading.labels = t.withMetaLabels(reading.labels, settings.MetaKeys)
 		}

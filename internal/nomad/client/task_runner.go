@@ -102,6 +102,7 @@ func (t *taskRunner) restore() bool {
 		t.Container = nil
 		t.markRunning(t.process)
 	}
+	t.runs.started = 1
 	return true
 }
 

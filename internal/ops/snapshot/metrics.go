@@ -12,7 +12,7 @@ func (s *Schedule) Metrics(set *metric.Set) {
 		return
 	}
 	set.Gauge("muster.backup.interval_seconds", s.Interval.Seconds())
-	if last := s.status().Last; last != nil {
+	if last := s.Status().Last; last != nil {
 		set.Gauge("muster.backup.age_seconds", time.Since(last.Time).Seconds())
 	}
 }
