@@ -113,11 +113,8 @@ func (a *Agent) start(c *config.Config) error {
 			return err
 		}
 	}
-<<<<<<< HEAD
 	metrics.Use(a.metricSources(c, diagnostics))
-=======
 	a.addWhyNode()
->>>>>>> why
 	if err := a.serveHTTP(c); err != nil {
 		return err
 	}

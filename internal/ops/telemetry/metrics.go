@@ -184,7 +184,7 @@ func (m *Metrics) read(to audience, began time.Time) []reading {
 // lastInterval returns when the last whole interval began or, in the agent's first, when that one did.
 func (m *Metrics) lastInterval() time.Time {
 	current := time.Now().Truncate(interval)
-	if m.started.After(current) {
+	if !m.started.Before(current) {
 		return current
 	}
 	return current.Add(-interval)
