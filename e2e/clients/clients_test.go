@@ -1,7 +1,7 @@
 //go:build clients
 
 // Package clients_test drives Muster with real outside programs, which must be
-// on PATH: consul, nomad, vault, dig, prometheus, traefik and haproxy.
+// on PATH: consul, nomad, vault, dig, prometheus, promtool, traefik and haproxy.
 package clients_test
 
 import (

@@ -112,6 +112,7 @@ func TestJobsAndTasksAreReportedUntilTheyGo(t *testing.T) {
 		fmt.Sprintf("nomad_nomad_job_summary_running=2 job=steady namespace=default host=node-%d", a.Ports.HTTP),
 		"nomad_nomad_job_summary_queued=2 job=huge", "nomad_nomad_job_summary_failed=1 parent_id=report", "nomad_nomad_job_status_dead=1",
 		"nomad_nomad_blocked_evals_total_blocked=1", "nomad_nomad_blocked_evals_job_cpu=180000 job=huge", "nomad_nomad_heartbeat_active=1",
+		"nomad_nomad_blocked_evals_cpu=180000 datacenter=dc1 node_pool=default", "nomad_raft_state_leader=1", "nomad_nomad_client_register_count",
 		"nomad_nomad_job_register_count=3", "nomad_nomad_job_dispatch_count=1", "nomad_nomad_plan_submit_count", "nomad_nomad_worker_invoke_scheduler_batch_count",
 		"nomad_client_allocations_running=2", "nomad_client_allocations_terminal=1", "nomad_client_allocated_cpu=40", "nomad_client_unallocated_memory=4032",
 		"nomad_client_allocs_memory_rss job=steady task=main team_name=shop", "nomad_client_allocs_running=1 job=steady",

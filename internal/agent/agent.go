@@ -94,13 +94,14 @@ func (a *Agent) start(c *config.Config) error {
 	if err := a.seed(c); err != nil {
 		return err
 	}
-	if err := a.openBase(c); err != nil {
-		return err
-	}
-	metrics, err := a.addOperations(c)
+	metrics, err := a.openMetrics(c) // before Raft, which reports its restore and its first election
 	if err != nil {
 		return err
 	}
+	if err := a.openBase(c); err != nil {
+		return err
+	}
+	a.addOperations(c, metrics)
 	diagnostics := a.addDoctor(c)
 	if !c.NomadOnly {
 		a.addMembership(c)

@@ -12,12 +12,8 @@ import (
 )
 
 // addOperations adds what an agent has whichever APIs it serves: metrics, autopilot, the
-// feature level, the ACL system's leader tasks and scheduled snapshots. It returns the metrics.
-func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
-	sink, err := a.openMetrics(c)
-	if err != nil {
-		return nil, err
-	}
+// feature level, the ACL system's leader tasks and scheduled snapshots.
+func (a *Agent) addOperations(c *config.Config, sink *telemetry.Metrics) {
 	m := &a.cluster
 	m.autopilot = autopilot.New(autopilot.Config{
 		Server: m.server, Pool: m.pool, Link: m.link, Datacenter: c.Datacenter, Expect: c.BootstrapExpect, Autopilot: c.Autopilot, Logger: a.logger.Named("server"),
@@ -27,7 +23,7 @@ func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
 	schedule := a.addSnapshotStatus(c)
 	a.backups = schedule
 	if !c.Server {
-		return sink, nil
+		return
 	}
 
 	m.levels = &upgrade.Tracker{
@@ -49,7 +45,6 @@ func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
 	if c.Snapshots.Interval > 0 {
 		a.leaderTasks = append(a.leaderTasks, schedule.LeaderTask())
 	}
-	return sink, nil
 }
 
 // addSnapshotStatus returns the schedule of snapshots, whose status both APIs serve even if it takes none.

@@ -1,6 +1,8 @@
 package gauges
 
 import (
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -59,44 +61,74 @@ func jobLabels(job state.JobRef) []metric.Label {
 // A shortage is the MHz and MiB that allocations are waiting for.
 type shortage struct{ cpu, memory float64 }
 
+func (s shortage) plus(other shortage) shortage {
+	return shortage{s.cpu + other.cpu, s.memory + other.memory}
+}
+
+// A nodeSet is the nodes on which allocations wait for room.
+type nodeSet struct{ datacenter, class, pool string }
+
 func blocked(set *metric.Set, s *store.Snapshot) {
 	var count float64
 	byJob := map[state.JobRef]shortage{}
+	byNodes := map[nodeSet]shortage{}
 	for e := range state.OpenEvals.Find(s, api.EvalStatusBlocked) {
 		count++
-		byJob[state.JobRefOfEval(e)] = shortageOf(s, e)
+		ref := state.JobRefOfEval(e)
+		for group, failure := range e.FailedTGAllocs {
+			lacks := shortageOf(s, ref, group, failure)
+			byJob[ref] = byJob[ref].plus(lacks)
+			for _, nodes := range fullNodes(failure) {
+				byNodes[nodes] = byNodes[nodes].plus(lacks)
+			}
+		}
 	}
 	set.Gauge("nomad.nomad.blocked_evals.total_blocked", count)
-	var all shortage
 	for job, lacks := range byJob {
 		set.Gauge("nomad.nomad.blocked_evals.job.cpu", lacks.cpu, jobLabels(job)...)
 		set.Gauge("nomad.nomad.blocked_evals.job.memory", lacks.memory, jobLabels(job)...)
-		all.cpu += lacks.cpu
-		all.memory += lacks.memory
 	}
-	set.Gauge("nomad.nomad.blocked_evals.cpu", all.cpu)
-	set.Gauge("nomad.nomad.blocked_evals.memory", all.memory)
+	for nodes, lacks := range byNodes {
+		labels := metric.Labels("datacenter", nodes.datacenter, "node_class", nodes.class, "node_pool", nodes.pool)
+		set.Gauge("nomad.nomad.blocked_evals.cpu", lacks.cpu, labels...)
+		set.Gauge("nomad.nomad.blocked_evals.memory", lacks.memory, labels...)
+	}
 }
 
-// shortageOf adds up what the allocations that could not be placed ask for. As in Nomad, a resource counts only if a node ran out of it.
-func shortageOf(s *store.Snapshot, e *api.Evaluation) (lacks shortage) {
-	j := state.GetJob(s, state.JobRefOfEval(e))
+// fullNodes returns each datacenter that has nodes for the group, with each class that had no room.
+func fullNodes(failure *api.AllocationMetric) (sets []nodeSet) {
+	classes := slices.Collect(maps.Keys(failure.ClassExhausted))
+	if len(classes) == 0 {
+		classes = []string{""}
+	}
+	for datacenter, nodes := range failure.NodesAvailable {
+		if nodes == 0 {
+			continue
+		}
+		for _, class := range classes {
+			sets = append(sets, nodeSet{datacenter, class, failure.NodePool})
+		}
+	}
+	return sets
+}
+
+// shortageOf adds up what a group's queued allocations ask for. As in Nomad, a resource counts only if a node ran out of it.
+func shortageOf(s *store.Snapshot, ref state.JobRef, name string, failure *api.AllocationMetric) (lacks shortage) {
+	j := state.GetJob(s, ref)
 	if j == nil {
 		return lacks
 	}
-	for _, group := range j.Current(s).Spec.TaskGroups {
-		failure := e.FailedTGAllocs[*group.Name]
-		if failure == nil {
-			continue
+	group := j.Current(s).Spec.LookupTaskGroup(name)
+	if group == nil {
+		return lacks
+	}
+	queued := float64(j.Summary[name].Queued)
+	for _, task := range group.Tasks {
+		if exhausted(failure, "cpu") && task.Resources.CPU != nil {
+			lacks.cpu += queued * float64(*task.Resources.CPU)
 		}
-		queued := float64(j.Summary[*group.Name].Queued)
-		for _, task := range group.Tasks {
-			if exhausted(failure, "cpu") && task.Resources.CPU != nil {
-				lacks.cpu += queued * float64(*task.Resources.CPU)
-			}
-			if exhausted(failure, "memory") && task.Resources.MemoryMB != nil {
-				lacks.memory += queued * float64(*task.Resources.MemoryMB)
-			}
+		if exhausted(failure, "memory") && task.Resources.MemoryMB != nil {
+			lacks.memory += queued * float64(*task.Resources.MemoryMB)
 		}
 	}
 	return lacks
