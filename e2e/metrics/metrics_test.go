@@ -209,3 +209,32 @@ func TestOnlyTheLeaderReportsTheClusterAndEachPortHasItsNames(t *testing.T) {
 		nomad.awaitNone(gone)
 	}
 }
+
+func TestConsulsOperationsAreTimed(t *testing.T) {
+	t.Parallel()
+	a := exercise.NewMachine(t, "first", "").Init()
+	var session, query, policy struct{ ID string }
+	var token struct{ AccessorID string }
+	a.Do(root, "PUT", "/v1/session/create", `{"TTL": "1m", "NodeChecks": []}`).Into(&session)
+	a.Do(root, "POST", "/v1/query", `{"Name": "web", "Service": {"Service": "web"}}`).Into(&query)
+	a.Do(root, "PUT", "/v1/acl/policy", `{"Name": "none"}`).Into(&policy)
+	a.Do(root, "PUT", "/v1/acl/token", `{}`).Into(&token)
+	consul := target{a.API, root, consulPath}
+	consul.await("consul_session_ttl_active=1")
+	for _, call := range [][3]string{
+		{"PUT", "/v1/kv/a", "b"}, {"DELETE", "/v1/kv/a"}, {"DELETE", "/v1/kv/a?recurse"}, {"PUT", "/v1/txn", `[{"KV": {"Verb": "set", "Key": "b"}}]`},
+		{"PUT", "/v1/catalog/register", `{"Node": "n", "Address": "127.0.0.2"}`}, {"PUT", "/v1/catalog/deregister", `{"Node": "n"}`},
+		{"PUT", "/v1/session/renew/" + session.ID}, {"PUT", "/v1/session/destroy/" + session.ID},
+		{"GET", "/v1/query/" + query.ID + "/execute"}, {"GET", "/v1/query/" + query.ID + "/explain"}, {"DELETE", "/v1/query/" + query.ID},
+		{"DELETE", "/v1/acl/policy/" + policy.ID}, {"DELETE", "/v1/acl/token/" + token.AccessorID},
+	} {
+		a.Do(root, call[0], call[1], call[2]).Want(http.StatusOK)
+	}
+	a.Do("", "PUT", "/v1/kv/a", "b").Want(http.StatusForbidden)
+	consul.await(
+		"consul_kvs_apply_count=3", "consul_txn_apply_count=1", "consul_catalog_register_count=1", "consul_catalog_deregister_count=1",
+		"consul_session_apply_count=2", "consul_session_renew_count=1", "consul_prepared_query_apply_count=2", "consul_prepared_query_execute_count=1",
+		"consul_prepared_query_explain_count=1", "consul_acl_policy_upsert_count=1", "consul_acl_policy_delete_count=1", "consul_acl_token_upsert_count=1",
+		"consul_acl_token_delete_count=1",
+	)
+}

@@ -13,15 +13,15 @@ func consulTimer(pattern string) string {
 		return "consul.catalog.register"
 	case "PUT /v1/catalog/deregister":
 		return "consul.catalog.deregister"
-	case "PUT /v1/session/create", "PUT /v1/session/destroy/{id}":
+	case "PUT /v1/session/create", "PUT /v1/session/destroy/{id...}":
 		return "consul.session.apply"
-	case "PUT /v1/session/renew/{id}":
+	case "PUT /v1/session/renew/{id...}":
 		return "consul.session.renew"
 	case "POST /v1/query", "PUT /v1/query/{id}", "DELETE /v1/query/{id}":
 		return "consul.prepared-query.apply"
-	case "GET /v1/query/{id}/execute":
+	case "GET /v1/query/{name}/execute":
 		return "consul.prepared-query.execute"
-	case "GET /v1/query/{id}/explain":
+	case "GET /v1/query/{name}/explain":
 		return "consul.prepared-query.explain"
 	case "PUT /v1/acl/token", "PUT /v1/acl/token/{id}":
 		return "consul.acl.token.upsert"

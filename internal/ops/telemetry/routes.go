@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 	"slices"
@@ -17,8 +18,11 @@ import (
 	"muster/internal/lib/wait"
 )
 
-// maxScrapes is how many requests may be gathering or encoding the metrics at once.
-const maxScrapes = 16
+const (
+	// maxScrapes is how many requests may be gathering the metrics at once.
+	maxScrapes      = 16
+	identifyTimeout = time.Second
+)
 
 var agentRead = []acl.Need{acl.AgentRead.On(route.AgentName)}
 
@@ -77,8 +81,7 @@ func formOf(r *route.Request, scraper bool) (form, error) {
 }
 
 func (m *Metrics) serve(r *route.Request, to audience) (any, error) {
-	// A token that cannot be checked sees what needs none, so that a scrape outlasts the servers.
-	identified := to.consul || m.config.HasConsul || r.Identify() == nil
+	identified := to.consul || m.config.HasConsul || identify(r)
 	defer m.scrapes.Add(-1)
 	if m.scrapes.Add(1) > maxScrapes {
 		return nil, wire.Errorf(http.StatusTooManyRequests, "%d clients are reading the metrics already", maxScrapes)
@@ -99,6 +102,18 @@ func (m *Metrics) serve(r *route.Request, to audience) (any, error) {
 		m.config.Logger.Debug("some metrics cannot be shown to Prometheus", "error", err)
 	}
 	return handledBy(r, promhttp.HandlerFor(gathered(families), promhttp.HandlerOpts{})), nil
+}
+
+// identify reports whether the caller of the public route is known within identifyTimeout.
+// One who is not is shown what needs no token, so that a scrape is answered while the servers are away.
+func identify(r *route.Request) bool {
+	original := r.Request
+	ctx, cancel := context.WithTimeout(r.Context(), identifyTimeout)
+	defer cancel()
+	r.Request = original.WithContext(ctx)
+	err := r.Identify()
+	r.Request = original
+	return err == nil
 }
 
 // holds asks the caller's rules directly, since a public route declares no permissions. What it leaves out is no denial, or each scrape would be one.
