@@ -97,7 +97,7 @@ func TestAScheduleWithRecipientsWritesNoPlainArchive(t *testing.T) {
 	}
 	s.saveIfDue(t.Context(), start.Add(2*time.Hour))
 
-	status := s.status()
+	status := s.Status()
 	if last := status.Last; last == nil || !last.Time.Equal(start.Add(time.Hour)) || last.Server != "alpha" || !last.Encrypted || !last.Own {
 		t.Fatalf("the last snapshot is %+v", last)
 	}
