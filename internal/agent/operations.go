@@ -1,10 +1,7 @@
 package agent
 
 import (
-	"context"
 	"slices"
-
-	metrics "github.com/hashicorp/go-metrics/compat"
 
 	"muster/internal/cluster"
 	"muster/internal/config"
@@ -15,13 +12,8 @@ import (
 )
 
 // addOperations adds what an agent has whichever APIs it serves: metrics, autopilot, the
-// feature level, the ACL system's leader tasks and scheduled snapshots. It returns the metrics.
-func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
-	sink, err := telemetry.NewMetrics(c.Telemetry)
-	if err != nil {
-		return nil, err
-	}
-	a.background(func(ctx context.Context) { sink.Run(ctx, a.sampleGauges) })
+// feature level, the ACL system's leader tasks and scheduled snapshots.
+func (a *Agent) addOperations(c *config.Config, sink *telemetry.Metrics) {
 	m := &a.cluster
 	m.autopilot = autopilot.New(autopilot.Config{
 		Server: m.server, Pool: m.pool, Link: m.link, Datacenter: c.Datacenter, Expect: c.BootstrapExpect, Autopilot: c.Autopilot, Logger: a.logger.Named("server"),
@@ -31,7 +23,7 @@ func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
 	schedule := a.addSnapshotStatus(c)
 	a.backups = schedule
 	if !c.Server {
-		return sink, nil
+		return
 	}
 
 	m.levels = &upgrade.Tracker{
@@ -53,7 +45,6 @@ func (a *Agent) addOperations(c *config.Config) (*telemetry.Metrics, error) {
 	if c.Snapshots.Interval > 0 {
 		a.leaderTasks = append(a.leaderTasks, schedule.LeaderTask())
 	}
-	return sink, nil
 }
 
 // addSnapshotStatus returns the schedule of snapshots, whose status both APIs serve even if it takes none.
@@ -68,21 +59,6 @@ func (a *Agent) addSnapshotStatus(c *config.Config) *snapshot.Schedule {
 		a.nomad.router.Add(schedule.StatusRoutes(a.nomad.link)...)
 	}
 	return schedule
-}
-
-func (a *Agent) sampleGauges() {
-	server := a.cluster.server
-	if server == nil {
-		return
-	}
-	var leading float32
-	if server.Leading() {
-		leading = 1
-	}
-	metrics.SetGauge([]string{"server", "isLeader"}, leading)
-	for _, table := range server.Store().Snapshot().Sizes() {
-		metrics.SetGaugeWithLabels([]string{"state", "rows"}, float32(table.Rows), []metrics.Label{{Name: "table", Value: table.Name}})
-	}
 }
 
 // afterRestore is called on the server that has restored a snapshot, whose catalog may lack this agent's entries.

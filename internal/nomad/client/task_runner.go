@@ -25,6 +25,7 @@ type taskRunner struct {
 
 	// The allocation's lock guards the rest.
 	*taskState
+	runs          runCounts
 	process       driver.Process    // nil unless the task is running
 	rendered      map[string]string // the variables that templates and identities gave this run
 	secrets       map[string]string // the values of its secret blocks, or nil until they are read; replaced, never modified
@@ -101,6 +102,7 @@ func (t *taskRunner) restore() bool {
 		t.Container = nil
 		t.markRunning(t.process)
 	}
+	t.runs.started = 1
 	return true
 }
 
