@@ -234,7 +234,7 @@ func TestConsulsOperationsAreTimed(t *testing.T) {
 	consul.await(
 		"consul_kvs_apply_count=3", "consul_txn_apply_count=1", "consul_catalog_register_count=1", "consul_catalog_deregister_count=1",
 		"consul_session_apply_count=2", "consul_session_renew_count=1", "consul_prepared_query_apply_count=2", "consul_prepared_query_execute_count=1",
-		"consul_prepared_query_explain_count=1", "consul_acl_policy_upsert_count=1", "consul_acl_policy_delete_count=1", "consul_acl_token_upsert_count=1",
-		"consul_acl_token_delete_count=1",
+		"consul_prepared_query_explain_count=1", "consul_acl_policy_upsert_count=1", "consul_acl_policy_delete_count=1",
+		"consul_acl_token_delete_count=1", "consul_acl_token_upsert_count=2", // Init made the other
 	)
 }
