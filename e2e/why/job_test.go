@@ -114,6 +114,9 @@ func TestWhyNamesEachFaultOfAJob(t *testing.T) {
 			strings.Contains(found, "muster why job too-big")
 	})
 	wantNoMoreThanTheTokenReads(t, s, allocs[0].ID)
+
+	s.worker.Do(agenttest.Root, "PUT", "/v1/agent/maintenance?enable=true&reason=new+disk", nil).Want(http.StatusOK)
+	awaitCause(api, "job/healthy", "check", "new disk", "muster why node worker")
 }
 
 func wantNoMoreThanTheTokenReads(t *testing.T, s site, crashed string) {

@@ -42,12 +42,17 @@ func newSite(t *testing.T, workerHCL string) site {
 
 func (s site) submit(secret, id, body string) {
 	s.t.Helper()
+	submit(s.server.Scheduler, secret, id, body)
+}
+
+func submit(api agenttest.API, secret, id, body string) {
+	api.T.Helper()
 	job, err := jobspec.Parse(jobspec.Input{Source: fmt.Appendf(nil, "job %q {\n%s\n}", id, body)})
 	if err == nil {
-		_, _, err = s.server.Scheduler.Nomad(secret).Jobs().Register(job, nil)
+		_, _, err = api.Nomad(secret).Jobs().Register(job, nil)
 	}
 	if err != nil {
-		s.t.Fatalf("%s: %v", id, err)
+		api.T.Fatalf("%s: %v", id, err)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"muster/internal/lib/listener"
 	"muster/internal/nomad/client"
 	"muster/internal/nomad/nodeapi"
+	"muster/internal/ops/why"
 	"muster/internal/ui"
 )
 
@@ -89,12 +90,16 @@ func (a *Agent) serveHTTP(c *config.Config) error {
 
 // serve opens one port. The console there shows the other, if that exists and has its own console on.
 func (a *Agent) serve(own, other *port, acls bool) error {
-	var handler http.Handler = own.router
+	var across ui.Port
+	if other != nil {
+		s := other.settings
+		across = ui.Port{API: other.api, Handler: s.Restrict(other.router), Plain: s.Addrs, Secure: s.TLSAddrs}
+	}
+	handler := why.Confine(own.router, func(r *http.Request) bool { return other != nil && across.Admits(r, acls) })
 	if own.console {
-		console := &ui.Console{API: own.api, Next: own.router, Headers: own.settings.Headers}
+		console := &ui.Console{API: own.api, Next: handler, Headers: own.settings.Headers}
 		if other != nil && other.console {
-			s := other.settings
-			console.Bridge = ui.NewBridge(ui.Port{API: other.api, Handler: s.Restrict(other.router), Plain: s.Addrs, Secure: s.TLSAddrs}, acls)
+			console.Bridge = ui.NewBridge(across, acls)
 		}
 		handler = console
 	}

@@ -6,6 +6,7 @@ import (
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/config"
+	"muster/internal/lib/listener"
 	"muster/internal/nomad/client/consul"
 	"muster/internal/nomad/server/diagnose"
 	"muster/internal/ops/why"
@@ -13,14 +14,15 @@ import (
 
 // openWhy gives the routes of `muster why` their way to this agent's own APIs.
 func (a *Agent) openWhy(c *config.Config) {
-	inProcess := func(router *route.Router) http.RoundTripper {
-		own, serve := consul.InProcess(router)
+	inProcess := func(handler http.Handler) http.RoundTripper {
+		own, serve := consul.InProcess(handler)
 		a.essential(serve)
 		return own.Transport()
 	}
 	a.why = &why.Agent{ACLs: c.ACL.Enabled}
 	if !c.NomadOnly {
-		a.why.Consul = inProcess(a.router)
+		port := listener.Config{BlockedPaths: c.HTTP.BlockEndpoints}
+		a.why.Consul = inProcess(port.Restrict(a.router))
 	}
 	if a.nomad != nil {
 		a.why.Nomad = inProcess(a.nomad.router)

@@ -62,6 +62,25 @@ func (p Port) acceptsTransport(r *http.Request) bool {
 	return r.TLS != nil || slices.ContainsFunc(p.Plain, isPublic) || len(p.Plain) > 0 && isLocal(r)
 }
 
+// refusal says why p would not admit the sender of r, apart from its token. Both are empty if it would.
+func (p Port) refusal(r *http.Request, acls bool) (kind, why string) {
+	switch {
+	case !p.acceptsTransport(r):
+		return "tls", "that API is not served to you over plain HTTP"
+	case !listener.FromLoopback(r) && !slices.ContainsFunc(slices.Concat(p.Plain, p.Secure), isPublic):
+		return "remote", "that API listens only on its machine's loopback address"
+	case !acls && !isLocal(r):
+		return "remote", "ACLs are off, and the request came from another machine"
+	}
+	return "", ""
+}
+
+// Admits reports whether a request to the agent's other port may be passed to p's API, apart from its token.
+func (p Port) Admits(r *http.Request, acls bool) bool {
+	kind, _ := p.refusal(r, acls)
+	return kind == ""
+}
+
 func isPublic(at netip.AddrPort) bool { return !at.Addr().IsLoopback() }
 
 // A Bridge lets the pages on one port call the agent's other API, whose port is another origin.
@@ -87,15 +106,12 @@ func (b *Bridge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (b *Bridge) forward(w http.ResponseWriter, r *http.Request) {
+	kind, why := b.to.refusal(r, b.acls)
 	switch _, pattern := b.mux.Handler(r); {
-	case !b.to.acceptsTransport(r):
-		b.refuse(w, "tls", "that API is not served to you over plain HTTP")
-	case !listener.FromLoopback(r) && !slices.ContainsFunc(slices.Concat(b.to.Plain, b.to.Secure), isPublic):
-		b.refuse(w, "remote", "that API listens only on its machine's loopback address")
+	case kind != "":
+		b.refuse(w, kind, why)
 	case b.acls && !hasOwnToken(r):
 		b.refuse(w, "token", "the request carried no token")
-	case !b.acls && !isLocal(r):
-		b.refuse(w, "remote", "ACLs are off, and the request came from another machine")
 	case pattern == "" || path.Clean(r.URL.Path) != strings.TrimSuffix(r.URL.Path, "/"):
 		b.refuse(w, "route", "the console does not use that route")
 	default:

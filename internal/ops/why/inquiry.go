@@ -71,13 +71,19 @@ func (q *Inquiry) Sees(part string, needs ...acl.Need) bool {
 	return sees
 }
 
-var errOtherAPI = wire.Errorf(http.StatusForbidden, "Permission denied: a request without a token cannot reach the other API through this port")
+var (
+	errOtherAPI  = wire.Errorf(http.StatusForbidden, "Permission denied: a request without a token cannot reach the other API through this port")
+	errOtherPort = wire.Errorf(http.StatusForbidden, "That takes the other API, whose own port would not admit this request: use that port, or ask on the agent's machine")
+)
 
 // send makes a GET with the caller's token. One API's anonymous rights are never used for a caller of the other.
 func (a *Agent) send(ctx context.Context, r *route.Request, api wire.API, path string) (client.Reply, error) {
 	token := r.WithToken(link.Call{}).Token
 	if anonymous := token == "" || token == guard.AnonymousSecret || r.Secret() == ""; anonymous && a.ACLs && api != r.API() {
 		return client.Reply{}, errOtherAPI
+	}
+	if api != r.API() && r.Query.Has(confinedParameter) {
+		return client.Reply{}, errOtherPort
 	}
 	own := client.Client{API: api, Base: "http://localhost", HTTP: &http.Client{Transport: a.transport(api)}, Token: token}
 	return own.Send(ctx, client.Request{Path: path})

@@ -3,7 +3,10 @@ package vault
 import (
 	"context"
 	"slices"
+	"time"
 )
+
+const trialRevocationTime = 2 * time.Second
 
 // Try logs in as a task would, asks Vault which of the task's requests its policies allow, and revokes the token.
 // It sends none of the requests. For each it returns nil, or the refusal with its fix.
@@ -13,7 +16,11 @@ func (c *Client) Try(ctx context.Context, role, namespace string, id Identity, r
 		return nil, err
 	}
 	token := s.Token()
-	defer func() { _ = s.Revoke(ctx, token) }() // a token that is left has no holder, and expires
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), trialRevocationTime)
+		defer cancel()
+		_ = s.Revoke(ctx, token) // a token that is left has no holder, and expires
+	}()
 	refusals := make([]error, len(requests))
 	for i, r := range requests {
 		allowed, m, err := s.allows(ctx, token, r)

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/hashicorp/serf/serf"
 
+	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
 	"muster/internal/lib/hcltree"
@@ -41,6 +42,8 @@ const (
 	partGossip    = "gossip and node checks"
 )
 
+const consulNameAttribute = "unique.consul.name"
+
 // lowDisk is the free space, in bytes, below which a node is about to refuse work.
 const lowDisk = 100 << 20
 
@@ -54,8 +57,7 @@ func NodeRoute(agent *why.Agent) route.Route {
 				return nil, err
 			}
 			q := nodeInquiry{agent.Begin(r, "node", r.PathValue("name")), agent}
-			q.explain(r.PathValue("name"))
-			return q.Report, nil
+			return q.Report, q.explain(r.PathValue("name"))
 		},
 	}
 }
@@ -65,20 +67,43 @@ type nodeInquiry struct {
 	agent *why.Agent
 }
 
-func (q nodeInquiry) explain(name string) {
+func (q nodeInquiry) explain(name string) error {
+	var nodes []*api.NodeListStub
+	if q.agent.Serves(wire.Nomad) && q.Get(partScheduler, wire.Nomad, "/v1/nodes", &nodes) == nil {
+		q.Saw(partScheduler)
+	}
+	chosen, err := chooseNode(nodes, name)
+	if err != nil {
+		return err
+	}
+	if chosen == nil && nodes != nil {
+		chosen = q.nodeOfConsulAgent(name)
+	}
+	inScheduler := chosen != nil || nodes != nil && q.explainWaiting(name)
+	if chosen != nil {
+		name = q.explainInScheduler(chosen)
+	}
+	var inCatalog bool
 	var known []string
-	found := false
-	if q.agent.Serves(wire.Nomad) {
-		name, found, known = q.explainInScheduler(name)
-	}
 	if q.agent.Serves(wire.Consul) {
-		inCatalog, others := q.explainInCatalog(name)
-		found = found || inCatalog
-		known = append(known, others...)
+		inCatalog, known = q.explainInCatalog(name)
 	}
-	if found || len(q.NotChecked) > 0 {
-		return
+	switch {
+	case inScheduler && inCatalog, len(q.NotChecked) > 0:
+	case inScheduler:
+		q.Note("It was found in the scheduler alone, so this says nothing of a Consul agent on its machine.")
+	case inCatalog:
+		q.Note("It was found in Consul alone, so this says nothing of a scheduler's client on its machine.")
+	default:
+		for _, n := range nodes {
+			known = append(known, n.Name)
+		}
+		q.findUnknown(name, known)
 	}
+	return nil
+}
+
+func (q nodeInquiry) findUnknown(name string, known []string) {
 	f := why.Finding{Cause: why.Unknown, Problem: fmt.Sprintf("No node is named %.200q.", name), Fix: "Start its agent, and read that agent's log if it does not join."}
 	if known != nil {
 		nearest := hcltree.Nearest(name, known[:min(len(known), maxCompared)])
@@ -88,30 +113,46 @@ func (q nodeInquiry) explain(name string) {
 	q.Find(f)
 }
 
-// explainInScheduler returns the node's name, which differs from asked if that is an ID, and the names of the other nodes.
-func (q nodeInquiry) explainInScheduler(asked string) (name string, found bool, others []string) {
-	var all []*api.NodeListStub
-	if q.Get(partScheduler, wire.Nomad, "/v1/nodes", &all) != nil {
-		return asked, false, nil
-	}
-	q.Saw(partScheduler)
-	var chosen *api.NodeListStub
+// chooseNode returns the node with that name or, if there is none, with an ID that starts so. It returns nil if there is neither.
+func chooseNode(all []*api.NodeListStub, asked string) (*api.NodeListStub, error) {
+	var named, prefixed []*api.NodeListStub
 	for _, n := range all {
-		others = append(others, n.Name)
-		matches := strings.EqualFold(n.Name, asked) || len(asked) >= 4 && strings.HasPrefix(n.ID, strings.ToLower(asked))
-		// A machine that has lost its state has a second node of the same name.
-		if matches && (chosen == nil || n.CreateIndex > chosen.CreateIndex) {
-			chosen = n
+		if strings.EqualFold(n.Name, asked) {
+			named = append(named, n)
+		}
+		if len(asked) >= 4 && strings.HasPrefix(n.ID, strings.ToLower(asked)) {
+			prefixed = append(prefixed, n)
 		}
 	}
-	if chosen == nil {
-		return asked, q.explainWaiting(asked), others
+	if named == nil && len(prefixed) > 1 {
+		return nil, wire.BadRequest("Several nodes start with %q, such as %s and %s", asked, prefixed[0].ID, prefixed[1].ID)
 	}
+	return cmp.Or(newestOf(named), newestOf(prefixed)), nil
+}
+
+// newestOf returns nil for no nodes. A machine that has lost its state has a second node of the same name.
+func newestOf(nodes []*api.NodeListStub) *api.NodeListStub {
+	if len(nodes) == 0 {
+		return nil
+	}
+	return slices.MaxFunc(nodes, func(a, b *api.NodeListStub) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
+}
+
+// nodeOfConsulAgent returns the scheduler's node whose Consul agent has that name, or nil.
+func (q nodeInquiry) nodeOfConsulAgent(name string) *api.NodeListStub {
+	var nodes []*api.NodeListStub
+	filter := fmt.Sprintf("Attributes[%q] == %q", consulNameAttribute, name)
+	q.Peek(wire.Nomad, "/v1/nodes?filter="+url.QueryEscape(filter), &nodes)
+	return newestOf(nodes)
+}
+
+// explainInScheduler returns the name under which Consul knows the node.
+func (q nodeInquiry) explainInScheduler(chosen *api.NodeListStub) string {
 	var n api.Node
 	if q.Get(partScheduler, wire.Nomad, "/v1/node/"+chosen.ID, &n) == nil {
 		q.explainNode(&n)
 	}
-	return chosen.Name, true, others
+	return cmp.Or(n.Attributes[consulNameAttribute], chosen.Name)
 }
 
 func (q nodeInquiry) explainWaiting(name string) (found bool) {
@@ -224,6 +265,11 @@ func (q nodeInquiry) explainVersion(theirs string) {
 func (q nodeInquiry) explainInCatalog(name string) (found bool, others []string) {
 	var checks []consul.HealthCheck
 	if q.Get(partGossip, wire.Consul, "/v1/health/node/"+url.PathEscape(name), &checks) != nil {
+		return false, nil
+	}
+	// No header tells the anonymous token of hidden rows.
+	if need := acl.NodeRead.On(name); q.Request.Caller.Anonymous && !q.Request.Caller.Authorizer.Allows(need) {
+		q.Skip(why.Gap{Part: partGossip, Reason: "the token lacks " + need.String(), Permission: string(need.Permission)})
 		return false, nil
 	}
 	q.Saw(partGossip)

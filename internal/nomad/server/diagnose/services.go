@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"muster/internal/api/wire"
+	"muster/internal/lib/shell"
 	"muster/internal/nomad/jobspec"
 	"muster/internal/nomad/server/state"
 	"muster/internal/ops/why"
@@ -91,20 +92,44 @@ func (q jobInquiry) explainServices(active []*state.Alloc) {
 	q.explainNomadChecks(withNomadChecks)
 }
 
+// explainConsulChecks finds the failing checks of a service's instances and of their nodes. A service whose name only a node can work out is "".
 func (q jobInquiry) explainConsulChecks(service string, allocs map[string]*state.Alloc) {
-	path := "/v1/health/checks/" + url.PathEscape(service)
+	var failing []*consul.HealthCheck
 	if service == "" {
-		path = "/v1/health/state/any"
-	}
-	var failing []consul.HealthCheck
-	if q.Get(partChecks, wire.Consul, path+"?filter="+url.QueryEscape(`Status != "passing"`), &failing) != nil {
-		return
-	}
-	for _, check := range failing {
-		if id, _ := jobspec.AllocOfService(check.ServiceID); allocs[id] != nil {
-			q.findFailingCheck(allocs[id], check.ServiceName, check.Name, check.Status, cmp.Or(check.Output, check.Notes))
+		_ = q.Get(partChecks, wire.Consul, "/v1/health/state/any?filter="+url.QueryEscape(`Status != "passing"`), &failing) // the report has any failure
+	} else {
+		var instances []consul.ServiceEntry
+		filter := url.QueryEscape(`Checks.Status == "critical" or Checks.Status == "warning"`)
+		_ = q.Get(partChecks, wire.Consul, "/v1/health/service/"+url.PathEscape(service)+"?filter="+filter, &instances) // the report has any failure
+		for _, i := range instances {
+			failing = append(failing, i.Checks...)
 		}
 	}
+	var nodes map[string]bool
+	for _, check := range failing {
+		id, _ := jobspec.AllocOfService(check.ServiceID)
+		if check.ServiceID == "" && check.Status != consul.HealthPassing && nodes == nil {
+			nodes = q.catalogNames(allocs)
+		}
+		switch {
+		case check.Status == consul.HealthPassing:
+		case allocs[id] != nil:
+			q.findFailingCheck(allocs[id], check.ServiceName, check.Name, check.Status, cmp.Or(check.Output, check.Notes))
+		case check.ServiceID == "" && nodes[check.Node]:
+			q.Find(why.Finding{
+				Cause: checkFailing, Problem: fmt.Sprintf("The check %q of the node %q fails, which counts for the job's services there.", check.Name, check.Node),
+				Evidence: []string{fmt.Sprintf("it is %s: %.500s", check.Status, cmp.Or(check.Output, check.Notes))}, Fix: "muster why node " + shell.Quote(check.Node),
+			})
+		}
+	}
+}
+
+func (q jobInquiry) catalogNames(allocs map[string]*state.Alloc) map[string]bool {
+	names := map[string]bool{}
+	for _, a := range allocs {
+		names[q.catalogName(a)] = true
+	}
+	return names
 }
 
 func (q jobInquiry) findFailingCheck(a *state.Alloc, service, check, status, output string) {
@@ -148,8 +173,8 @@ func (q jobInquiry) explainRegistrations(active []*state.Alloc, inConsul map[str
 
 // catalogName returns the name under which Consul knows an allocation's node.
 func (q jobInquiry) catalogName(a *state.Alloc) string {
-	if n := state.Nodes.Get(q.state, a.NodeID); n != nil && n.Attributes["unique.consul.name"] != "" {
-		return n.Attributes["unique.consul.name"]
+	if n := state.Nodes.Get(q.state, a.NodeID); n != nil && n.Attributes[consulNameAttribute] != "" {
+		return n.Attributes[consulNameAttribute]
 	}
 	return a.NodeName
 }
