@@ -144,8 +144,11 @@ func (q jobInquiry) findFailingCheck(a *state.Alloc, service, check, status, out
 func (q jobInquiry) explainRegistrations(active []*state.Alloc, inConsul map[string]*state.Alloc) {
 	asked := 0
 	for _, a := range active {
+		if inConsul[a.ID] == nil {
+			continue
+		}
 		problem := lastConsulEvent(a)
-		if problem == nil || inConsul[a.ID] == nil {
+		if problem == nil {
 			continue
 		}
 		if asked == maxAsked {
