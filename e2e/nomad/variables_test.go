@@ -89,7 +89,7 @@ func TestATaskIsACallerOnServersAndClients(t *testing.T) {
 		for _, path := range []string{"/v1/services", "/v1/services?namespace=*", "/v1/service/web"} {
 			a.Do(jwt, "GET", path, nil).Want(http.StatusOK)
 		}
-		for _, path := range []string{"/v1/jobs", "/v1/job/shop", "/v1/nodes", "/v1/agent/self", "/v1/acl/tokens", "/v1/event/stream"} {
+		for _, path := range []string{"/v1/jobs", "/v1/job/shop", "/v1/nodes", "/v1/agent/self", "/v1/acl/tokens", "/v1/event/stream?topic=Job"} {
 			a.Do(jwt, "GET", path, nil).Want(http.StatusForbidden)
 		}
 	}

@@ -69,7 +69,7 @@ func TestReloadAppliesAWholeConfigurationOrNone(t *testing.T) {
 	a.Do("", "PUT", "/v1/agent/reload", nil).Want(200)
 	a.Do("", "GET", "/debug/pprof/heap", nil).Want(200)
 	a.Do("", "GET", "/v1/agent/services", nil).Want(200, "cache")
-	if log := a.Log.String(); !strings.Contains(log, "next start") || !strings.Contains(log, "SessionTTLMin") {
+	if log := a.Log.String(); !strings.Contains(log, "next start") || !strings.Contains(log, "session_ttl_min") {
 		t.Error("the setting that needs a restart was not named")
 	}
 }

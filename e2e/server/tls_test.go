@@ -84,7 +84,7 @@ func TestHTTPSVerifiesClientsAndReloadsAWholeSetOrNone(t *testing.T) {
 	configure(next, "verify_incoming_https = false")
 	a.Do("", "PUT", "/v1/agent/reload", nil).Want(200)
 	admitsOnly("until a restart", freshUser, tlsconf.Files{CAFile: fresh.File})
-	if !strings.Contains(a.Log.String(), `only at the next start: settings=["TLS"]`) {
+	if !strings.Contains(a.Log.String(), `only at the next start: settings=["tls"]`) {
 		t.Error("the log does not say that a restart is needed")
 	}
 }
