@@ -34,6 +34,7 @@ var notCalled = map[string]string{
 	"/v1/muster/logout":                 "the release lacks it, so a round calls it only after the upgrade",
 	"/v1/discovery-chain/":              "it compiles a chain, which is not stored",
 	"/v1/muster/snapshot/dry-run":       "it compares a snapshot with the state",
+	"/v1/muster/cluster/":               "only a cluster that `cluster init` made takes them, which the release cannot: e2e/managed calls them",
 	"/v1/muster/line":                   "it connects an agent to a node",
 	"/v1/muster/replica/adopt":          "only a secondary takes it: TestTwoDatacenters calls it",
 }
