@@ -5,7 +5,6 @@ package release_test
 import (
 	"debug/elf"
 	"os"
-	"path/filepath"
 	"regexp"
 	"runtime"
 	"slices"
@@ -38,6 +37,7 @@ func TestTheDebianPackage(t *testing.T) {
 	})
 
 	agent := startUnit(t)
+	agent.wantUnitsUser()
 	run(t, "/", "! muster kv put kept yes", "Permission denied")
 	t.Setenv("CONSUL_HTTP_TOKEN", regexp.MustCompile(`SecretID: +(\S+)`).FindStringSubmatch(run(t, "/", "muster acl bootstrap", "SecretID:"))[1])
 	run(t, "/", "muster kv put kept 'through it all'")
@@ -75,16 +75,15 @@ func wantStatic(t *testing.T, path string) {
 	}
 }
 
-// runJobsAsDocumented writes all the scheduler's files that the cluster guide shows, for servers and for clients.
+// runJobsAsDocumented writes the scheduler's file that the guide to a cluster by hand shows last, which is for a client.
 func runJobsAsDocumented(t *testing.T) {
-	for _, block := range guide.Read(t, checkout+"/docs/cluster.md") {
-		file := block.File()
-		if strings.HasPrefix(file, "/etc/muster.d/scheduler/") || strings.HasPrefix(file, "/etc/systemd/") {
-			check(t, os.MkdirAll(filepath.Dir(file), 0o755))
+	for _, block := range guide.Read(t, checkout+"/docs/cluster-by-hand.md") {
+		if file := block.File(); file == "/etc/muster.d/scheduler.hcl" {
 			check(t, os.WriteFile(file, []byte(block.Text), 0o644))
 		}
 	}
-	run(t, "/", `echo 'plugin "raw_exec" { config { enabled = true } }' >/etc/muster.d/scheduler/raw.hcl`) // there are no cgroups here
+	run(t, "/", `echo "encrypt = \"$(muster keygen)\"" >/etc/muster.d/gossip.hcl`)
+	run(t, "/", `printf 'scheduler {\nplugin "raw_exec" { config { enabled = true } }\n}' >/etc/muster.d/raw.hcl`) // there are no cgroups here
 	t.Setenv("NOMAD_TOKEN", os.Getenv("CONSUL_HTTP_TOKEN"))
 	if mode := unitSetting(t, "KillMode"); mode != "process" {
 		t.Fatalf("with KillMode=%s systemd would end the tasks", mode)

@@ -70,12 +70,16 @@ func startUnit(t *testing.T) *service {
 	s.pid = cmd.Process.Pid
 	s.await("READY=1")
 	agenttest.API{T: t, Ports: agenttest.Ports{HTTP: 8500}}.AwaitLeader()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.pid))
-	check(t, err)
-	if want := fmt.Sprintf("Uid:\t%d\t%[1]d\t%[1]d\t%[1]d\nGid:\t%d\t%[2]d\t%[2]d\t%[2]d\n", uid, gid); !strings.Contains(string(status), want) {
-		t.Errorf("an agent that runs no tasks is not the unit's user:\n%s", status)
-	}
 	return s
+}
+
+func (s *service) wantUnitsUser() {
+	account, err := user.Lookup(unitSetting(s.t, "User"))
+	check(s.t, err)
+	status := read(s.t, fmt.Sprintf("/proc/%d/status", s.pid))
+	if want := fmt.Sprintf("Uid:\t%s\t%[1]s\t%[1]s\t%[1]s\nGid:\t%s\t%[2]s\t%[2]s\t%[2]s\n", account.Uid, account.Gid); !strings.Contains(status, want) {
+		s.t.Errorf("an agent that runs no tasks is not the unit's user:\n%s", status)
+	}
 }
 
 func (s *service) await(state string) {

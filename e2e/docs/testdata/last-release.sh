@@ -10,4 +10,6 @@ END
 case $(hostname) in
 s?) echo 'server = true, bootstrap_expect = 3' >>/etc/muster.d/agent.hcl ;;
 esac
+mkdir -p /etc/systemd/system/muster.service.d
+echo "ExecStart=/usr/bin/muster agent -config-dir /etc/muster.d" >/etc/systemd/system/muster.service.d/release.conf
 systemctl start muster
