@@ -77,7 +77,7 @@ func (q jobInquiry) explainEnd(a *state.Alloc) {
 	if a.Next != "" {
 		q.Note("It was replaced by %.8s.", a.Next)
 	}
-	if !q.isWanted(a) {
+	if !isWanted(q.state, a) {
 		q.Note("Its job has been stopped or purged since.")
 	}
 	switch {
@@ -92,8 +92,8 @@ func (q jobInquiry) explainEnd(a *state.Alloc) {
 }
 
 // isWanted reports whether the job that made an allocation is still meant to run.
-func (q jobInquiry) isWanted(a *state.Alloc) bool {
-	j := state.GetJob(q.state, a.Job)
+func isWanted(s *store.Snapshot, a *state.Alloc) bool {
+	j := state.GetJob(s, a.Job)
 	return j != nil && !j.Stopped && j.CreateIndex == a.JobCreateIndex
 }
 
@@ -242,7 +242,7 @@ func (q jobInquiry) addFaults(found *occurrences, a *state.Alloc) {
 	case a.Active() && (a.Status == api.AllocClientStatusPending || awaitsOtherTasks(q.state, a)):
 		found.add(a, occurrenceKey{cause: notStarted, group: a.Group}, func() why.Finding { return q.wordNotStarted(a) })
 	}
-	if a.Status == api.AllocClientStatusFailed && a.Next == "" && !a.Stopped && q.isWanted(a) {
+	if a.Status == api.AllocClientStatusFailed && a.Next == "" && !a.Stopped && isWanted(q.state, a) {
 		due := state.Evals.Get(q.state, a.FollowupEvalID)
 		found.add(a, occurrenceKey{cause: notRescheduled, group: a.Group, about: fmt.Sprint(state.IsOpenEval(due))}, func() why.Finding { return q.wordRescheduling(a, due) })
 	}

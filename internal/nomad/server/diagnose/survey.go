@@ -38,7 +38,7 @@ func Survey(s *store.Snapshot, now time.Time) (stuck, crashing []doctor.JobFault
 		if !a.Active() && !unreplaced || isCalm(a) || crashingJobs[a.Job] != "" {
 			continue
 		}
-		if j := state.GetJob(s, a.Job); j == nil || j.Stopped || j.CreateIndex != a.JobCreateIndex {
+		if !isWanted(s, a) {
 			continue
 		}
 		if a.Status == api.AllocClientStatusPending && now.Sub(time.Unix(0, a.CreateTime)) > slowAfter && stuckJobs[a.Job] == "" {
