@@ -29,6 +29,7 @@ type Denial struct {
 	Needs   []acl.Need // what Caller.Authorizer refused; for a long list, the first few
 	Reason  string     // for UnknownToken and LoginRefused
 	Told    string     // what the reply said of it to whoever made the request
+	Polling bool       // the request had wire.PollingHeader
 
 	Connection *Connection // for ConnectionRefused
 	At         time.Time   // if it was not just now

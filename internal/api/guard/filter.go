@@ -77,5 +77,5 @@ func (g *Guard) ExplainHidden(result *Result) {
 }
 
 func (g *Guard) denial(effect Effect, needs []acl.Need, told string) Denial {
-	return Denial{API: g.op.API, Effect: effect, Caller: g.Caller, Request: g.request.Describe(), Needs: needs, Told: told}
+	return Denial{API: g.op.API, Effect: effect, Caller: g.Caller, Request: g.request.Describe(), Needs: needs, Told: told, Polling: g.request.Polling()}
 }

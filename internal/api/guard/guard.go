@@ -31,6 +31,8 @@ func (op *Operation) declares(permission acl.Permission) bool {
 type Request interface {
 	// Describe names the request in the decision log. The text holds no secret.
 	Describe() string
+	// Polling reports whether the request has wire.PollingHeader.
+	Polling() bool
 	// Explain passes a decision's ID, and the permissions that were missing, to the client.
 	Explain(decision string, missing []acl.Permission)
 }
@@ -40,6 +42,9 @@ type Named string
 
 // Describe implements Request.
 func (n Named) Describe() string { return string(n) }
+
+// Polling implements Request.
+func (Named) Polling() bool { return false }
 
 // Explain implements Request.
 func (Named) Explain(string, []acl.Permission) {}

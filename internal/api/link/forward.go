@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"muster/internal/acl"
+	"muster/internal/api/wire"
 	"muster/internal/cluster"
 	"muster/internal/store"
 )
@@ -24,6 +25,8 @@ type Forward struct {
 	Sender *Sender
 	// Privileged and WantsCaller are as in Sender.
 	Privileged, WantsCaller bool
+	// Polling passes on wire.PollingHeader.
+	Polling bool
 	// BodyKey, if set, is the key under which the link keeps the reply's body, so that the server need not send the same again.
 	BodyKey string
 	// Budget must have room for a reply that is read whole.
@@ -37,6 +40,9 @@ func (l *Link) forwardRequest(ctx context.Context, f Forward) (*http.Request, er
 	}
 	if f.WantsCaller {
 		request.Header.Set(CallerHeader, "?")
+	}
+	if f.Polling {
+		request.Header.Set(wire.PollingHeader, "1")
 	}
 	if f.Privileged {
 		request.Header.Set(privilegedHeader, "1")

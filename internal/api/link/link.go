@@ -139,7 +139,7 @@ func (l *Link) Call(ctx context.Context, c Call, out any) (http.Header, error) {
 		return nil, err
 	}
 	if reply.Status != http.StatusOK {
-		return reply.Header, &wire.Error{Status: reply.Status, Message: string(reply.Body.Bytes)}
+		return reply.Header, wire.ReplyError(reply.Status, reply.Header, string(reply.Body.Bytes))
 	}
 	unchanged := c.KnownDigest != nil && *c.KnownDigest != "" && *c.KnownDigest == reply.Header.Get(DigestHeader)
 	if unchanged || out == nil {

@@ -11,7 +11,7 @@ import (
 // FetchBlocking is Fetch for a blocking query that must end by f.Target.Until. All the clients
 // of this agent that wait for the same thing, with the same token, share one query to the servers.
 func (l *Link) FetchBlocking(ctx context.Context, f Forward) (Reply, error) {
-	key := queryKey{f.Path, f.Token, f.Slot}
+	key := queryKey{f.Path, f.Token, f.Slot, f.Polling}
 	q := l.queries.join(key, f.Target.Until, func(ctx context.Context) (Reply, error) { return l.Fetch(ctx, f) })
 	defer l.queries.leave(q)
 	select {
@@ -23,9 +23,10 @@ func (l *Link) FetchBlocking(ctx context.Context, f Forward) (Reply, error) {
 }
 
 type queryKey struct {
-	path  string
-	token acl.Secret
-	slot  string
+	path    string
+	token   acl.Secret
+	slot    string
+	polling bool
 }
 
 // A sharedQuery is one blocking query to the servers.

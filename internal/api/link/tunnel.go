@@ -33,7 +33,7 @@ func (l *Link) OpenTunnel(ctx context.Context, c Call) (net.Conn, http.Header, e
 	if reply.StatusCode != http.StatusOK {
 		why, _ := io.ReadAll(io.LimitReader(reply.Body, maxTunnelError))
 		_ = reply.Body.Close()
-		return nil, reply.Header, &wire.Error{Status: reply.StatusCode, Message: string(why)}
+		return nil, reply.Header, wire.ReplyError(reply.StatusCode, reply.Header, string(why))
 	}
 	near, far := net.Pipe() // for its deadlines
 	stop := context.AfterFunc(ctx, func() { _ = far.Close() })

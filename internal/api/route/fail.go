@@ -24,6 +24,9 @@ const (
 // fail sends err with the status that fits it, and returns that status.
 func (r responder) fail(err error) int {
 	status, text := r.explainError(err)
+	if code := codeOf(err); code != "" {
+		r.w.Header().Set(wire.CodeHeader, string(code))
+	}
 	if r.ContentLength >= 0 && r.ContentLength <= smallBody || r.sender != nil {
 		r.send(status, plainText, []byte(text))
 		return status
@@ -78,12 +81,27 @@ func (r responder) explainError(err error) (status int, text string) {
 	return status, err.Error()
 }
 
+func codeOf(err error) wire.Code {
+	if known, ok := errors.AsType[*wire.Error](err); ok {
+		return known.Code
+	}
+	if _, refused := errors.AsType[*guard.Refusal](err); refused {
+		return wire.PermissionDenied
+	}
+	if _, unknown := errors.AsType[*guard.UnknownTokenError](err); unknown {
+		return wire.UnknownToken
+	}
+	return ""
+}
+
 // reportUnknown records a request whose token does not exist, and names the permissions that its route checks.
 func (r responder) reportUnknown(unknown *guard.UnknownTokenError) {
 	if r.audit != nil {
 		r.audit.noteCaller(r.Caller, unknown)
 	}
-	decision := r.router.config.Recorder.Record(unknown.Denial(r.describe()))
+	denial := unknown.Denial(r.describe())
+	denial.Polling = r.isPolling()
+	decision := r.router.config.Recorder.Record(denial)
 	guardedRequest{r.Request}.Explain(decision, r.route.Permissions())
 }
 

@@ -86,6 +86,7 @@ func (f forwarder) outgoing(path string) link.Forward {
 	out := link.Forward{
 		Method: f.Method, Path: path, Token: f.token, Slot: f.slot, Target: f.target, Sender: f.sender,
 		Privileged: f.Method != http.MethodGet && f.Privileged(), WantsCaller: f.audit != nil, Budget: f.router.unsent,
+		Polling: f.isPolling(),
 	}
 	if !f.servers.OverWAN {
 		out.Token, out.Slot = f.servers.TokenFor(f.Secret())

@@ -85,6 +85,8 @@ type guardedRequest struct{ r *Request }
 
 func (g guardedRequest) Describe() string { return g.r.describe() }
 
+func (g guardedRequest) Polling() bool { return g.r.isPolling() }
+
 func (g guardedRequest) Explain(decision string, missing []acl.Permission) {
 	header := g.r.w.Header()
 	header.Set(wire.DecisionHeader, decision)
@@ -92,6 +94,8 @@ func (g guardedRequest) Explain(decision string, missing []acl.Permission) {
 		header.Set(wire.MissingHeader, guard.List(missing))
 	}
 }
+
+func (r *Request) isPolling() bool { return r.Header.Get(wire.PollingHeader) != "" }
 
 // describe returns the method and path, for logs.
 func (r *Request) describe() string {

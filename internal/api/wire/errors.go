@@ -11,7 +11,20 @@ import (
 type Error struct {
 	Status  int
 	Message string
+	Code    Code // may be empty
 }
+
+// A Code tells apart the errors that Consul's and Nomad's statuses and texts do not.
+type Code string
+
+// The codes.
+const (
+	PermissionDenied Code = "permission-denied"
+	UnknownToken     Code = "unknown-token"
+	ACLsDisabled     Code = "acls-disabled"
+	// Changed refuses a write whose ?cas is not the stored index.
+	Changed Code = "changed"
+)
 
 func (e *Error) Error() string { return e.Message }
 
@@ -31,8 +44,18 @@ func NotFound(format string, args ...any) error { return Errorf(http.StatusNotFo
 // Conflict is a 409.
 func Conflict(format string, args ...any) error { return Errorf(http.StatusConflict, format, args...) }
 
+// ChangedSince is the 409 for a write with a ?cas that is out of date.
+func ChangedSince(format string, args ...any) error {
+	return &Error{Status: http.StatusConflict, Message: fmt.Sprintf(format, args...), Code: Changed}
+}
+
 // NoPath refuses a datacenter that is not known.
 func NoPath(datacenter string) error { return BadRequest("No path to datacenter %.64q", datacenter) }
+
+// ReplyError returns the error that another agent's reply stands for.
+func ReplyError(status int, header http.Header, text string) error {
+	return &Error{Status: status, Message: text, Code: Code(header.Get(CodeHeader))}
+}
 
 // StatusOf returns the status of the *Error in err's chain, or 0 if there is none.
 func StatusOf(err error) int {

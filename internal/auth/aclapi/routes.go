@@ -24,10 +24,10 @@ var (
 )
 
 // ErrDisabled is the Consul API's answer to an ACL request while ACLs are off.
-var ErrDisabled = wire.Errorf(http.StatusUnauthorized, "ACL support disabled")
+var ErrDisabled = error(&wire.Error{Status: http.StatusUnauthorized, Message: "ACL support disabled", Code: wire.ACLsDisabled})
 
 // ErrNomadDisabled is the Nomad API's.
-var ErrNomadDisabled = wire.BadRequest("ACL support disabled")
+var ErrNomadDisabled = error(&wire.Error{Status: http.StatusBadRequest, Message: "ACL support disabled", Code: wire.ACLsDisabled})
 
 // Disable makes the agent that is asked answer each of the routes with err, at once.
 func Disable(routes []route.Route, err error) {

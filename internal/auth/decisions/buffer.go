@@ -65,6 +65,20 @@ func (b *buffer) add(record Record, bytes int) {
 	}
 }
 
+// repeats returns the ID of the recent record that stands for this one too, if this one comes from polling.
+func (b *buffer) repeats(record *Record) (id string, found bool) {
+	if !record.Polling {
+		return "", false
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	kept := b.newest[record.evictionKey()]
+	if kept == nil || record.Time.Sub(kept.Time) > pollingRepeat {
+		return "", false
+	}
+	return kept.ID, true
+}
+
 func (b *buffer) dropOldest(q *queue) {
 	e := q.entries[0]
 	key := e.evictionKey()

@@ -1,6 +1,8 @@
 package decisions
 
 import (
+	"time"
+
 	"github.com/hashicorp/go-hclog"
 
 	"muster/internal/api/guard"
@@ -11,6 +13,8 @@ const (
 	maxRecordsPerToken = 256
 	maxBytes           = 16 << 20
 	maxOutboxBytes     = 1 << 20
+	// pollingRepeat is how long a record of polling stands for its repeats.
+	pollingRepeat = 10 * time.Minute
 )
 
 // A Log holds recent decisions in bounded memory. It implements guard.Recorder.
@@ -35,11 +39,14 @@ func NewLog(nodeName string, client bool, logger hclog.Logger) *Log {
 func (l *Log) Record(d guard.Denial) string {
 	record := newRecord(l.agent, d)
 	bytes := record.trim()
+	l.tally.add(d)
+	if id, repeated := l.records.repeats(&record); repeated {
+		return id
+	}
 	l.records.add(record, bytes)
 	if l.outbox != nil {
 		l.outbox.add(record, bytes)
 	}
-	l.tally.add(d)
 	l.logger.Debug("request "+string(d.Effect), "request", record.Request, "accessor", record.Accessor, "decision", record.ID)
 	return record.ID
 }

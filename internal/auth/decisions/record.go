@@ -38,6 +38,9 @@ type Record struct {
 	// Told is what the reply said to a caller that sent its own token.
 	Told string `json:",omitempty"`
 
+	// Polling marks the record of a request that a view repeats by itself. It stands for those repeats too.
+	Polling bool `json:",omitempty"`
+
 	Connection *guard.Connection `json:",omitempty"`
 
 	// Count is how many decisions like this one the record stands for. The first was made at Since.
@@ -52,7 +55,7 @@ func newRecord(agent string, d guard.Denial) Record {
 	}
 	r := Record{
 		ID: ulid.Make().String(), Time: now, Agent: agent, Effect: d.Effect, Request: wire.Redact(d.Request), Count: 1, Since: now,
-		Accessor: d.Caller.Accessor, Anonymous: d.Caller.Anonymous, Slot: d.Caller.Slot, Reason: d.Reason, Connection: d.Connection,
+		Accessor: d.Caller.Accessor, Anonymous: d.Caller.Anonymous, Slot: d.Caller.Slot, Reason: d.Reason, Connection: d.Connection, Polling: d.Polling,
 	}
 	if d.Caller.HasOwnToken() {
 		r.Told = d.Told
@@ -105,13 +108,16 @@ func (r *Record) trim() (bytes int) {
 }
 
 // An originator is who caused a record. Others can send a token's accessor as a secret, send nothing and so
-// use an agent's token, or run a prepared query that stores the token. Those records are kept apart from the token's own.
+// use an agent's token, or run a prepared query that stores the token. Those records are kept apart from the token's own,
+// and so are those of its polling.
 type originator struct {
 	accessor, slot string
-	own            bool
+	own, polling   bool
 }
 
-func (r *Record) originator() originator { return originator{r.Accessor, r.Slot, r.Told != ""} }
+func (r *Record) originator() originator {
+	return originator{r.Accessor, r.Slot, r.Told != "", r.Polling}
+}
 
 // A groupKey is what the records that are counted together share.
 type groupKey struct {

@@ -32,7 +32,7 @@ func Routes(l *Log, servers *link.Link, server *cluster.Server) []route.Route {
 	rd := reader{l, servers, server}
 	aclRead := []acl.Permission{acl.ACLRead}
 	return []route.Route{{
-		Pattern: "GET " + listPath, Doc: "List recent decisions, newest first (`?group`, `?accessor`, `?limit`, `?filter`, `?local`); without `acl:read`, the token's own",
+		Pattern: "GET " + listPath, Doc: "List recent decisions, newest first and those of polling last (`?group`, `?accessor`, `?limit`, `?filter`, `?local`); without `acl:read`, the token's own",
 		RevealsMore: aclRead, Runs: route.OnEveryAgent, Handle: rd.list,
 	}, {
 		Pattern: "GET /v1/muster/decision/{id}", Doc: "Read one decision, with the rule as it stood then; without `acl:read`, one of the token's own",
@@ -55,7 +55,7 @@ func (s viewer) view(r Record) (Record, bool) {
 	if s == "" {
 		return r, true
 	}
-	view := Record{ID: r.ID, Time: r.Time, Effect: r.Effect, Request: r.Request, Accessor: r.Accessor, Told: r.Told, Count: r.Count, Since: r.Since}
+	view := Record{ID: r.ID, Time: r.Time, Effect: r.Effect, Request: r.Request, Accessor: r.Accessor, Told: r.Told, Polling: r.Polling, Count: r.Count, Since: r.Since}
 	return view, r.Told != "" && r.Accessor == string(s)
 }
 
@@ -117,6 +117,7 @@ func (rd reader) list(r *route.Request) (any, error) {
 	if group {
 		records = grouped(records)
 	}
+	records = pollingLast(records)
 	if uint64(len(records)) > limit {
 		records = records[:limit]
 	}
@@ -157,6 +158,12 @@ func (rd reader) gather(r *route.Request, query url.Values) (records []Record, c
 func newestFirst(records []Record) []Record {
 	slices.SortFunc(records, func(a, b Record) int { return cmp.Compare(b.ID, a.ID) })
 	return records
+}
+
+// pollingLast keeps a console that is open from filling the list, and hides nothing from a longer one.
+func pollingLast(records []Record) []Record {
+	polling := slices.DeleteFunc(slices.Clone(records), func(r Record) bool { return !r.Polling })
+	return append(slices.DeleteFunc(records, func(r Record) bool { return r.Polling }), polling...)
 }
 
 // grouped keeps the first record of each groupKey, and counts the rest into it.

@@ -86,7 +86,11 @@ func (a *Agent) send(ctx context.Context, r *route.Request, api wire.API, path s
 		return client.Reply{}, errOtherPort
 	}
 	own := client.Client{API: api, Base: "http://localhost", HTTP: &http.Client{Transport: a.transport(api)}, Token: token}
-	return own.Send(ctx, client.Request{Path: path})
+	request := client.Request{Path: path}
+	if polling := r.Header.Get(wire.PollingHeader); polling != "" {
+		request.Header = http.Header{wire.PollingHeader: {polling}}
+	}
+	return own.Send(ctx, request)
 }
 
 // ErrSkipped means that a call has failed, and that the report says so.
@@ -154,7 +158,7 @@ func (a *Agent) PassOn(owner wire.API, theirs route.Route) route.Route {
 				return nil, err
 			}
 			if reply.Status != http.StatusOK {
-				return nil, &wire.Error{Status: reply.Status, Message: reply.Text()}
+				return nil, wire.ReplyError(reply.Status, reply.Header, reply.Text())
 			}
 			return json.RawMessage(reply.Body), nil
 		},
