@@ -5,11 +5,13 @@ package console_test
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -22,8 +24,11 @@ import (
 const (
 	tab       = "\ue004"
 	enter     = "\ue007"
+	escape    = "\ue00c"
 	selectAll = "\ue009a\ue000"
 )
+
+var screenshots = flag.String("screenshots", "", "a directory in which to save pictures of the pages")
 
 type object = map[string]any
 
@@ -215,7 +220,39 @@ func (b *browser) press(keys string) {
 	b.must("POST", "/actions", object{"actions": []object{{"type": "key", "id": "keyboard", "actions": actions}}}, nil)
 }
 
-// answer waits for a question that holds a fragment, and replies "accept" or "dismiss".
+// confirm waits for a dialog that holds the fragments, and presses its button with that label.
+func (b *browser) confirm(label string, fragments ...string) {
+	b.Helper()
+	b.sees("dialog[open]", fragments...)
+	b.act(fmt.Sprintf(`//dialog[@open]//button[not(@aria-disabled='true')][normalize-space()='%s']`, label), "click", object{})
+}
+
+// devTools sends a command of Chromium's DevTools protocol.
+func (b *browser) devTools(command string, params object, result any) {
+	b.Helper()
+	b.must("POST", "/goog/cdp/execute", object{"cmd": command, "params": params}, result)
+}
+
+// resize sets the width of the window, in CSS pixels.
+func (b *browser) resize(width int) {
+	b.Helper()
+	b.devTools("Emulation.setDeviceMetricsOverride", object{"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false}, nil)
+}
+
+// screenshot saves a picture of the whole page, if the tests run with -screenshots.
+func (b *browser) screenshot(name string) {
+	b.Helper()
+	if *screenshots == "" {
+		return
+	}
+	var picture struct{ Data []byte }
+	b.devTools("Page.captureScreenshot", object{"captureBeyondViewport": b.text("dialog[open]") == ""}, &picture)
+	if err := os.WriteFile(filepath.Join(*screenshots, name+".png"), picture.Data, 0o600); err != nil {
+		b.Fatal(err)
+	}
+}
+
+// answer waits for the browser's own question that holds a fragment, and replies "accept" or "dismiss".
 func (b *browser) answer(fragment, reply string) {
 	b.Helper()
 	var question string

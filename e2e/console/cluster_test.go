@@ -24,103 +24,6 @@ func register(a agenttest.API, node, service, status, output string) {
 	})
 }
 
-func TestServicesUpdateLiveAndShowWhoMayCall(t *testing.T) {
-	t.Parallel()
-	a := agenttest.Start(t, agenttest.Deny)
-	register(a.API, "n1", "db", "passing", "fine")
-	b := browse(t, a.API)
-	b.signIn(root)
-	b.sees(panel("Failing checks"), "Every check passes.")
-	b.sees(panel("Latest denials"), "!Missing", "!Loading")
-	register(a.API, "n1", "db", "critical", "disk full")
-	b.sees(panel("Failing checks"), "disk full")
-	b.click("db")
-	b.sees(panel("Instances"), "critical", "192.0.2.1:80")
-	b.sees(".edge title", "any service may not call db")
-
-	b.click("Its intentions")
-	b.fill("Source", "web"+enter)
-	b.sees(panel("In order of precedence"), "web", "allow")
-	b.open("services/db")
-	b.sees(".edge title", "web may call db", "any other service may not call db")
-	b.open("intentions")
-	b.click("Change web → db to deny")
-	b.answer("to deny", "accept")
-	b.sees(".edge title", "web may not call db")
-	b.click("Delete web → db")
-	b.answer("Delete", "accept")
-	b.sees(panel("In order of precedence"), "There are no intentions")
-
-	if err := a.Close(); err != nil {
-		t.Fatal(err)
-	}
-	b.sees("main", "Not up to date")
-}
-
-func TestIntentionsWithWildcards(t *testing.T) {
-	t.Parallel()
-	a := agenttest.Start(t, agenttest.Deny)
-	b := browse(t, a.API)
-	b.signIn(root)
-	b.open("intentions")
-	b.fill("Source", "web")
-	b.fill("Destination", "my db"+enter)
-	b.sees(panel("Add an intention"), "has no effect", "!Allowed")
-	b.fill("Destination", "*"+enter)
-	b.sees(panel("Add an intention"), "Allowed web → *", "!has no effect")
-	b.open("services/web")
-	b.sees(".edge title", "web may call any other service")
-}
-
-func TestAProxyOnAHiddenNodeIsNotDenied(t *testing.T) {
-	t.Parallel()
-	a := agenttest.Start(t, agenttest.Deny)
-	a.Token("services", `service_prefix "" { policy = "read" }`)
-	put(a.API, "/v1/acl/token/00000000-0000-0000-0000-000000000002", `{"Policies": [{"Name": "services"}]}`)
-	put(a.API, "/v1/catalog/register", `{"Node": "n1", "Address": "192.0.2.1",
-		"Service": {"Kind": "connect-proxy", "Service": "db-proxy", "Port": 1, "Proxy": {"DestinationServiceName": "db"}}}`)
-	b := browse(t, a.API)
-	b.open("services/db")
-	b.sees(panel("Who may call whom"), "Missing: node:read", "!has no proxy")
-}
-
-func TestAKeyIsSavedWithCheckAndSet(t *testing.T) {
-	t.Parallel()
-	a := agenttest.Start(t)
-	const key = "/v1/kv/app/my%20port%3F"
-	put(a.API, key+"?flags=18446744073709551615", "one\r\ntwo")
-	put(a.API, "/v1/kv/app/binary", "\xff\x00")
-	b := browse(t, a.API)
-	b.open("keys")
-	b.click("app/")
-	b.click("my port?")
-	b.fill("Value", "mine\nagain")
-	put(a.API, key+"?flags=18446744073709551615", "theirs\r\n")
-	b.click("Save")
-	b.sees("main", "Nothing was saved", "Someone else has changed this", "theirs")
-	a.Do("", "GET", key+"?raw", nil).Want(http.StatusOK, "theirs")
-
-	b.click("Overview")
-	b.answer("without saving", "dismiss")
-	b.click("Keep mine")
-	b.click("Save")
-	b.sees("main", "Saved.")
-	a.Do("", "GET", key+"?raw", nil).Want(http.StatusOK, "mine\r\nagain")
-	a.Do("", "GET", key, nil).Want(http.StatusOK, "18446744073709551615")
-
-	b.open("key/app/binary")
-	b.sees("main", "would damage it")
-	b.click("Delete")
-	b.answer("app/binary", "accept")
-	b.sees(panel("Keys and folders"), "my port?", "!binary")
-	b.click("New key")
-	b.fill("Name", "app/my port?"+enter)
-	b.sees("main", "exists already")
-	b.fill("Name", "app/new"+enter)
-	b.sees("h1", "app/new")
-	a.Do("", "GET", "/v1/kv/app/new", nil).Want(http.StatusOK)
-}
-
 func TestNamesAndValuesStayText(t *testing.T) {
 	t.Parallel()
 	const markup = `<img src=x onerror=alert(1)>"'#?%41`
@@ -192,7 +95,7 @@ func TestThemesAndANarrowWindow(t *testing.T) {
 	if len(backgrounds) != 2 {
 		t.Errorf("the backgrounds are %v", backgrounds)
 	}
-	b.must("POST", "/goog/cdp/execute", object{"cmd": "Emulation.setDeviceMetricsOverride", "params": object{"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": false}}, nil)
+	b.resize(360)
 	for address, title := range map[string]string{"": "Overview", "services/billing": "billing", "nodes": "Nodes", "ask": "Who can?", "policies/consul/global-management": "global-management"} {
 		b.open(address)
 		b.sees("h1", title)

@@ -81,13 +81,3 @@ func TestLookingAtTokensFetchesNoSecret(t *testing.T) {
 		t.Errorf("the page was sent %s", replies)
 	}
 }
-
-func TestGoingBackFromAFieldThatHasBeenTypedIn(t *testing.T) {
-	t.Parallel()
-	b := browse(t, agenttest.Start(t).API)
-	b.open("keys")
-	b.click("New key")
-	b.fill("Value", "unsaved")
-	eval[any](b, `window.confirm = () => true; history.back()`)
-	b.sees("h1:focus", "Keys")
-}

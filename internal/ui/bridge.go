@@ -19,33 +19,6 @@ const (
 	refusalHeader = "X-Muster-Bridge"
 )
 
-// bridgedRoutes lists the routes of each API that the pages use. The bridge passes on no other request, so no job is
-// submitted, no command run and no snapshot taken through the other API's port.
-var bridgedRoutes = [...][]string{
-	wire.Consul: {
-		"GET /v1/catalog/datacenters", "GET /v1/muster/catalog/{list}", "GET /v1/catalog/node-services/{node...}", "GET /v1/health/",
-		"GET /v1/kv/", "PUT /v1/kv/", "DELETE /v1/kv/",
-		"GET /v1/connect/intentions", "GET /v1/connect/intentions/{what}", "PUT /v1/connect/intentions/exact", "DELETE /v1/connect/intentions/exact",
-		"PUT /v1/acl/policy",
-		// Both APIs have these, but only Consul's reaches another datacenter.
-		"GET /v1/status/leader", "GET /v1/operator/autopilot/health", "GET /v1/muster/doctor", "GET /v1/muster/decisions", "GET /v1/muster/decision/{id}",
-	},
-	wire.Nomad: {
-		"GET /v1/jobs", "GET /v1/job/{job}", "GET /v1/job/{job}/allocations", "GET /v1/job/{job}/deployment", "GET /v1/job/{job}/evaluations",
-		"PUT /v1/deployment/promote/{id}", "PUT /v1/deployment/fail/{id}",
-		"GET /v1/allocation/{id}", "GET /v1/client/allocation/{id}/stats", "GET /v1/client/fs/logs/{id}",
-		"GET /v1/nodes", "GET /v1/node/{id}", "GET /v1/node/{id}/allocations", "GET /v1/muster/node/{id}/totals", "GET /v1/muster/nodes/totals",
-		"GET /v1/client/stats", "GET /v1/services", "GET /v1/service/{name}",
-	},
-}
-
-var bridgedACLRoutes = []string{
-	"GET /v1/muster/acl/", "PUT /v1/muster/acl/",
-	"GET /v1/acl/tokens", "PUT /v1/acl/token", "GET /v1/acl/token/{id}", "PUT /v1/acl/token/{id}", "DELETE /v1/acl/token/{id}",
-	"GET /v1/acl/roles", "PUT /v1/acl/role", "GET /v1/acl/role/{id}", "PUT /v1/acl/role/{id}", "DELETE /v1/acl/role/{id}",
-	"GET /v1/acl/policies", "GET /v1/acl/policy/", "PUT /v1/acl/policy/{id}", "DELETE /v1/acl/policy/{id}",
-}
-
 // A Port is where an agent serves one API over TCP.
 type Port struct {
 	API           wire.API
@@ -95,7 +68,7 @@ type Bridge struct {
 // NewBridge returns a Bridge to a port.
 func NewBridge(to Port, acls bool) *Bridge {
 	b := &Bridge{to: to, acls: acls, mux: http.NewServeMux()}
-	for _, pattern := range slices.Concat(bridgedRoutes[to.API], bridgedACLRoutes) {
+	for _, pattern := range slices.Concat(bridgedRoutes[to.API], sharedRoutes) {
 		b.mux.Handle(pattern, to.Handler)
 	}
 	return b

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"maps"
 	"net/http"
-	"net/url"
 	"strings"
 
 	"muster/internal/acl"
@@ -77,16 +76,9 @@ func (c *Console) servePage(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		http.ServeFileFS(w, r, files, name)
-	default: // a link made for Consul's or Nomad's UI. Its query is dropped, as it may hold a token.
-		up := strings.Repeat("../", strings.Count(r.URL.EscapedPath(), "/")-2)
-		redirect(w, "./"+up+(&url.URL{Fragment: "/" + name}).String())
+	default:
+		redirectToFragment(w, r)
 	}
-}
-
-// redirect keeps location relative, unlike http.Redirect, so that a proxy may serve the agent under a prefix.
-func redirect(w http.ResponseWriter, location string) {
-	w.Header().Set("Location", location)
-	w.WriteHeader(http.StatusFound)
 }
 
 // about is what the pages must know before their first request. Anyone may read it.

@@ -29,6 +29,8 @@ export const session = {
   },
 };
 
+export const APIS = ['consul', 'nomad'];
+
 // has reports whether an API can be asked. The scheduler is not reached across datacenters.
 export const has = api => (api === about.Home || about.Bridged) && (api === 'consul' || !session.datacenter);
 
@@ -49,10 +51,16 @@ export class Failure extends Error {
     super(message);
     Object.assign(this, { status, headers });
   }
+
+  // code is 'permission-denied', 'unknown-token', 'acls-disabled', 'changed' or null.
+  get code() {
+    return this.headers.get('X-Muster-Error');
+  }
 }
 
 // send returns the response, if it is a success or has a status in `accept`. With `home`, it stays in the agent's datacenter.
-export async function send({ api = either(), method = 'GET', path, query, body, accept = [], home, token = session.token }, signal) {
+// `polling` marks a request that the console makes by itself, whose denials the decision log then keeps apart.
+export async function send({ api = either(), method = 'GET', path, query, body, accept = [], home, polling, token = session.token }, signal) {
   // A browser or a proxy may fold such segments away, and would then act on another name.
   if (/\/\/|\/\.\.?(\/|$)/.test(decodeURIComponent(path))) {
     throw new Failure('A name with an empty, "." or ".." part cannot be put in a URL.');
@@ -63,7 +71,7 @@ export async function send({ api = either(), method = 'GET', path, query, body, 
     signal,
     cache: 'no-store',
     redirect: 'error',
-    headers: token ? { Authorization: 'Bearer ' + token } : {},
+    headers: { ...(token && { Authorization: 'Bearer ' + token }), ...(polling && { 'X-Muster-Polling': '1' }) },
     body: body?.constructor === Object || Array.isArray(body) ? JSON.stringify(body) : body,
   }).catch(() => {
     throw new Failure('The agent does not answer.');
@@ -83,4 +91,5 @@ export const isNamed = permission => about.Permissions.find(p => p.Name === perm
 // The needs that a request has, in the terms of /v1/muster/acl/check.
 export const Scope = { One: 0, AnyCase: 1, Tree: 2, Somewhere: 4 };
 export const on = (Permission, Name) => ({ Permission, Name });
+export const inNamespace = (capability, namespace) => on('nomad.namespace:' + capability, namespace);
 export const all = Permission => ({ Permission, Scope: isNamed(Permission) ? Scope.Tree : Scope.One });

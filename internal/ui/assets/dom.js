@@ -2,10 +2,12 @@
 // selection and scrolling outlast an update. Strings only ever become text nodes.
 
 const SVG = 'http://www.w3.org/2000/svg';
+const OWN_PROPS = ['key', 'mounted', 'foreign'];
 const drawn = new WeakMap(); // an element's last description
 
 // h describes an element: h('a.button', {href}, 'text'). A child that is null or false keeps
 // its place, so its siblings stay the same elements. A change of `key` makes a new element.
+// `mounted` is called with a new element once it is in the page. An element with `foreign` keeps the children that others give it.
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split('.');
   const hasProps = children[0]?.constructor === Object;
@@ -20,6 +22,15 @@ class Description {
   }
 }
 
+// textOf returns the text that a description shows, with a space between its parts.
+export function textOf(content) {
+  if (content instanceof Description) return textOf(content.children);
+  if (Array.isArray(content)) return content.map(textOf).join(' ');
+  return plainText(content);
+}
+
+const plainText = value => (value === null || value === undefined || value === false ? '' : String(value));
+
 export function draw(parent, children) {
   let node = parent.firstChild;
   for (const child of children) {
@@ -33,7 +44,7 @@ export function draw(parent, children) {
 }
 
 function text(node, value) {
-  const data = value === null || value === undefined || value === false ? '' : String(value);
+  const data = plainText(value);
   if (node?.nodeType !== Node.TEXT_NODE) return document.createTextNode(data);
   if (!data.startsWith(node.data)) node.data = data;
   else if (data.length > node.length) node.appendData(data.slice(node.length)); // keeps a selection in a growing log
@@ -47,8 +58,9 @@ function element(parent, node, wanted) {
     const isSVG = tag === 'svg' || parent.namespaceURI === SVG;
     node = isSVG ? document.createElementNS(SVG, tag) : document.createElement(tag);
     before = { props: {} };
+    if (props.mounted) queueMicrotask(() => node.isConnected && props.mounted(node));
   }
-  draw(node, children); // first, since a select's value needs its options
+  if (!props.foreign) draw(node, children); // first, since a select's value needs its options
   for (const name of Object.keys({ ...before.props, ...props })) assign(node, name, props[name], before.props[name]);
   drawn.set(node, wanted);
   return node;
@@ -57,7 +69,7 @@ function element(parent, node, wanted) {
 function assign(node, name, value, old) {
   if (name === 'value' || name === 'checked' || name.startsWith('on')) {
     if (node[name] !== value) node[name] = value ?? null;
-  } else if (name !== 'key' && value !== old) {
+  } else if (!OWN_PROPS.includes(name) && value !== old) {
     if (value === null || value === undefined || value === false) node.removeAttribute(name);
     else node.setAttribute(name, value === true ? '' : value);
   }

@@ -76,7 +76,7 @@ export class Feed {
     const { query, accept = [], every } = this.request;
     let response, text, failure = null;
     try {
-      response = await send({ ...this.request, query: { ...query, ...blocking }, accept: [404, ...accept] }, AbortSignal.any([signal, AbortSignal.timeout(REPLY_TIMEOUT)]));
+      response = await send({ ...this.request, query: { ...query, ...blocking }, accept: [404, ...accept], polling: true }, AbortSignal.any([signal, AbortSignal.timeout(REPLY_TIMEOUT)]));
       text = await response.text();
     } catch (cause) {
       failure = cause;
@@ -110,9 +110,10 @@ export class Feed {
 // The APIs tell a caller without a token nothing of hidden rows, and tell no caller how to see them. So lacking asks which needs the token lacks.
 export async function lacking({ api = either(), needs = [], revealsMore }, headers, failure, signal) {
   if (failure?.headers?.has('X-Muster-Bridge')) return needs;
+  if (failure?.code === 'unknown-token') return [];
   const hinted = headers.has('X-Muster-Missing-Permission');
   if (!needs.length || !(hinted || (!failure && (revealsMore || session.anonymous)))) return [];
-  const answers = await call({ api, method: 'PUT', path: '/v1/muster/acl/check', body: needs }, signal).catch(() => null);
+  const answers = await call({ api, method: 'PUT', path: '/v1/muster/acl/check', body: needs, polling: true }, signal).catch(() => null);
   if (!answers) return hinted ? [] : needs;
   return needs.map((need, i) => ({ ...need, ...answers[i] })).filter(need => !need.Allowed);
 }

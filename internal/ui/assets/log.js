@@ -39,7 +39,7 @@ export class Log {
 
   async #read(signal) {
     const query = { ...this.request.query, follow: true, plain: true, origin: 'end', offset: START };
-    const response = await send({ ...this.request, query }, signal);
+    const response = await send({ ...this.request, query, polling: true }, signal);
     Object.assign(this, { loaded: true, failure: null, data: this.data ?? '' });
     this.changed();
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();

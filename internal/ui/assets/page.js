@@ -3,11 +3,14 @@
 
 import { queryOf, session } from './api.js';
 import { Feed } from './feed.js';
+import { Permits } from './permits.js';
 
 export class Page {
   state = {}; // the view's own
   unsaved = false; // the view says so at each drawing
   leaving = false;
+  dialog = null; // the one that is open
+  permits = new Permits(this);
   #running = new Map();
   #used = new Set();
   #tasks = new Map();
@@ -46,6 +49,11 @@ export class Page {
     if (!this.#running.has(key)) this.#running.set(key, start());
     this.#used.add(key);
     return this.#running.get(key);
+  }
+
+  // refresh asks for all that the page shows again.
+  refresh() {
+    return Promise.all([...this.#running.values()].map(running => running.refresh?.()));
   }
 
   // sweep stops what has not been asked for since the last sweep.

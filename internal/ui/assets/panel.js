@@ -44,9 +44,10 @@ export function caveats(feed) {
   return h('div.caveats', failureNotice, feed.loaded && feed.partial && partial(feed), warning && notice('warn', warning));
 }
 
-// outcome shows how a page's task ended.
-export function outcome(task) {
-  return h('div.caveats', task.failure ? problem(task.failure, [], 'do that') : task.outcome && notice('good', task.outcome));
+// outcome shows how a page's task ended. It belongs just below the task's button.
+export function outcome({ failure, outcome }) {
+  const mounted = element => element.scrollIntoView({ block: 'nearest' });
+  return h('div.caveats', failure ? h('div', { key: failure, mounted }, problem(failure, [], 'do that')) : outcome && notice('good', outcome));
 }
 
 function partial({ headers, lacks, request }) {
@@ -54,21 +55,29 @@ function partial({ headers, lacks, request }) {
   return notice('warn', h('p', h('strong', lead), ' ', missing(headers, lacks), ' ', leads(headers)), fixes(lacks));
 }
 
-function problem({ status, headers, message }, lacks, what) {
-  if (/^ACL support disabled/.test(message)) return notice('plain', 'ACLs are off: every request is allowed, and there are no tokens or policies.');
-  if (status === 403 && /ACL (token )?not found/.test(message)) {
+function problem({ code, headers, message }, lacks, what) {
+  if (code === 'acls-disabled') return notice('plain', 'ACLs are off: every request is allowed, and there are no tokens or policies.');
+  if (code === 'unknown-token') {
     return notice('bad', h('strong', 'The token is unknown, expired or deleted.'), ' ', link(address.signIn(), 'Sign in again'));
   }
   if (headers?.has('X-Muster-Bridge')) {
     if (headers.get('X-Muster-Bridge') !== 'token') return notice('warn', message);
     return notice('bad', h('strong', `It takes a token to ${what}.`), ' ', missing(headers, lacks), ' ', leads(headers));
   }
-  if (status !== 403 || !headers.has('X-Muster-Missing-Permission')) return notice('bad', h('p.lines', message));
+  if (code !== 'permission-denied') return notice('bad', h('p.lines', message));
   const reasons = [...message.matchAll(/^because: (.*)$/gm)].map(match => match[1]);
   const suggested = fixesIn(message);
   return notice('bad',
     h('p', h('strong', session.token ? `This token may not ${what}.` : `It takes a token to ${what}.`), ' ', missing(headers, lacks), ' ', leads(headers)),
     fixes(suggested.length ? suggested : lacks, reasons));
+}
+
+// forbidden says that the token may not do something, before it has tried.
+export function forbidden(what, lacks) {
+  const none = new Headers();
+  return notice('plain',
+    h('p', h('strong', session.token ? `This token may not ${what}.` : `It takes a token to ${what}.`), ' ', missing(none, lacks), ' ', leads(none)),
+    fixes(lacks));
 }
 
 function missing(headers, lacks) {

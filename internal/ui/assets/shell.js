@@ -1,7 +1,9 @@
 // The frame around every page: navigation, the datacenter, the theme and who is signed in.
 
 import { has, queryOf, session } from './api.js';
+import { announcement, dialogOf } from './dialog.js';
 import { h } from './dom.js';
+import { forgetDraft } from './draft.js';
 import { address, link, short, to } from './links.js';
 import { signOut } from './signon.js';
 import { button, choice } from './widgets.js';
@@ -14,7 +16,9 @@ const SECTIONS = {
     ['Overview', ''],
     ['Services', 'services', null, 'job-services'],
     ['Nodes', 'nodes', null, 'clients'],
-    ['Jobs', 'jobs', 'nomad', 'allocations'],
+    ['Jobs', 'jobs', 'nomad', 'allocations', 'new-job', 'edit-job', 'job-versions'],
+    ['Variables', 'variables', 'nomad', 'variable', 'new-variable'],
+    ['Volumes', 'volumes', 'nomad'],
     ['Keys', 'keys', 'consul', 'key', 'new-key'],
     ['Intentions', 'intentions', 'consul'],
   ],
@@ -38,18 +42,22 @@ export function shell(page, self, content) {
       h('nav', { 'aria-label': 'Pages' }, Object.entries(SECTIONS).map(([title, entries]) => h('div', h('p', title), entries.map(entry)))),
       h('div.settings', identity(page, self), datacenters(page), themes(page))),
     h('main', { key: page }, content),
+    dialogOf(page),
+    announcement(),
   ];
 }
 
 function identity(page, self) {
   const leave = button('Sign out', async () => {
+    forgetDraft();
     await signOut();
     location.reload(); // and so forget all that the token showed
   });
   if (self.data?.AccessorID === '') return h('p.quiet', 'ACLs are off');
   if (!session.token) return h('p', h('span.quiet', self.data?.Slot ? `The agent's ${self.data.Slot} token` : 'No token'), h('a.button', { href: address.signIn() }, 'Sign in'));
+  if (self.failure?.code === 'unknown-token') return h('p', h('a', { href: address.signIn() }, 'Sign in again'), leave);
   const accessor = self.data?.AccessorID;
-  return h('p', accessor ? h('a', { href: address.token(accessor), title: 'Your token' }, h('code', short(accessor))) : h('span.quiet', self.failure?.status === 403 && 'Unknown token'), leave);
+  return h('p', accessor ? h('a', { href: address.token(accessor), title: 'Your token' }, h('code', short(accessor))) : h('span'), leave);
 }
 
 // The agent's own datacenter comes first.

@@ -4,7 +4,7 @@ import { h } from './dom.js';
 
 const TONES = {
   good: 'passing running ready successful complete healthy allow allowed eligible gains',
-  warn: 'warning pending initializing paused blocked draining ineligible disconnected unknown filtered partial',
+  warn: 'warning pending initializing paused blocked draining ineligible disconnected unknown filtered partial degraded stopping maintenance',
   bad: 'critical failed lost down unhealthy deny denied refused unknown-token login-refused connection-refused loses',
 };
 
@@ -14,7 +14,7 @@ export const badge = (word, label = word) => h('span.badge', { class: toneOf(wor
 
 export const chips = items => h('span.chips', (items ?? []).map(item => h('span.chip', item)));
 
-export const number = n => n.toLocaleString('en');
+export const number = new Intl.NumberFormat('en').format;
 
 export const count = (n, one, many = one + 's') => `${number(n)} ${n === 1 ? one : many}`;
 
@@ -23,6 +23,7 @@ export const mebibytes = n => (n >= 10240 ? `${number(Math.round(n / 1024))} GiB
 export const megahertz = n => `${number(Math.round(n))} MHz`;
 
 const UNITS = { day: 86400, hour: 3600, minute: 60, second: 1 };
+const absolute = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'long' });
 const relative = new Intl.RelativeTimeFormat('en', { style: 'short' });
 
 // when takes a time as text, or in nanoseconds as the scheduler gives it.
@@ -32,7 +33,7 @@ export function when(time) {
   const seconds = (date - Date.now()) / 1000;
   const unit = Object.keys(UNITS).find(unit => Math.abs(seconds) >= UNITS[unit]);
   const words = Math.abs(seconds) < 5 ? 'just now' : relative.format(Math.trunc(seconds / UNITS[unit]), unit);
-  return h('time', { datetime: date.toISOString(), title: date.toLocaleString() }, words);
+  return h('time', { datetime: date.toISOString(), title: absolute.format(date) }, words);
 }
 
 // bar shows parts of a whole, by tone. It repeats figures that are shown beside it.
@@ -78,10 +79,23 @@ export function heading(title, { under, actions } = {}) {
   return h('header.heading', h('div', under && h('p.breadcrumbs', under), h('h1', { tabindex: -1 }, title)), h('div.actions', actions));
 }
 
+// withCode shows what a text has between backticks as code.
+export const withCode = text => text.split('`').map((part, i) => (i % 2 ? h('code', part) : part));
+
 export const field = (label, control) => h('label.field', h('span', label), control);
 
 export const input = (value, change, props) =>
   h('input', { value, oninput: event => change(event.target.value), autocomplete: 'off', spellcheck: 'false', ...props });
+
+export const textArea = (value, change, props) => h('textarea', { value, oninput: event => change(event.target.value), spellcheck: 'false', ...props });
+
+// codeEditor is a text area with line numbers, which grows with its text.
+export function codeEditor(label, value, change, props) {
+  const rows = Math.max(value.split('\n').length + 1, 14);
+  return field(label, h('span.editor',
+    h('span.gutter', { 'aria-hidden': 'true' }, Array.from({ length: rows }, (_, i) => i + 1).join('\n')),
+    textArea(value, change, { rows, wrap: 'off', ...props })));
+}
 
 // choice takes its options as [value, label] pairs.
 export const choice = (value, change, options, props) =>

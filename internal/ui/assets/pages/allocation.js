@@ -8,6 +8,8 @@ import { box, caveats, contents, panel } from '../panel.js';
 import { table } from '../table.js';
 import { badge, choice, facts, field, heading, mebibytes, megahertz, meter, when } from '../widgets.js';
 
+export const routes = [['allocations/(.+)', allocation, 'nomad']];
+
 const isLive = a => ['pending', 'running', 'unknown'].includes(a.ClientStatus);
 
 export const newestFirst = rows => rows.sort((a, b) => isLive(b) - isLive(a) || b.CreateIndex - a.CreateIndex);
@@ -29,7 +31,7 @@ export function allocationTable(page, feed, without) {
   };
   delete columns[without];
   const text = a => [a.ID, a.Name, a.ClientStatus, a.NodeName];
-  return table(page, { name: 'allocations', feed, columns, minor: ['Version', 'Changed'], text, size: 20, none: 'No allocations.' });
+  return table(page, { name: 'allocations', feed, columns, text, size: 20, none: 'No allocations.' });
 }
 
 export const eventsOf = a =>
@@ -43,10 +45,10 @@ export function eventTable(page, feed, events, more) {
     Event: event => (event.FailsTask ? badge('failed', event.Type) : event.Type),
     Detail: event => event.DisplayMessage,
   };
-  return table(page, { name: 'events', feed, rows: events.sort((a, b) => b.Time - a.Time), columns, minor: ['Task', 'Detail'], size: 10, none: 'No task has reported anything yet.' });
+  return table(page, { name: 'events', feed, rows: events.sort((a, b) => b.Time - a.Time), columns, size: 10, none: 'No task has reported anything yet.' });
 }
 
-export function allocation(page, id) {
+function allocation(page, id) {
   const feed = page.watch({ api: 'nomad', path: path`/v1/allocation/${id}`, needs: [all('nomad.namespace:read-job')], whole: true });
   const a = feed.data;
   const need = permission => on(permission, a.Namespace);
@@ -95,7 +97,7 @@ function taskTable(page, feed, tasks, need) {
     CPU: use(({ CpuStats }, asked) => meter(CpuStats?.TotalTicks ?? 0, asked.CPU, megahertz)),
     Memory: use(({ MemoryStats: memory }, asked) => meter((memory?.RSS || memory?.Usage || 0) / 2 ** 20, asked.MemoryMB, mebibytes)),
   };
-  return [stats && caveats(stats), table(page, { name: 'tasks', feed, rows: tasks, columns, minor: ['Driver', 'Restarts'] })];
+  return [stats && caveats(stats), table(page, { name: 'tasks', feed, rows: tasks, columns })];
 }
 
 function logs(page, a, tasks, need) {

@@ -8,6 +8,8 @@ import { cite, needOf, phrase, decisionDetails } from '../rules.js';
 import { table } from '../table.js';
 import { badge, choice, field, form, heading, input, submit, tick } from '../widgets.js';
 
+export const routes = [['ask', ask]];
+
 const needs = [all('acl:read')];
 const isVariable = permission => permission.startsWith('nomad.variables');
 
@@ -32,7 +34,7 @@ function questionForm(page) {
     submit('Ask'));
 }
 
-export function ask(page) {
+function ask(page) {
   const question = questionOf(page.params);
   return [
     heading('Who can?'),
@@ -51,7 +53,7 @@ function whoCan(page, question) {
     By: row => (row.Rule && !row.JobNamespace ? cite(row) : row.Because),
   };
   return panel('Tokens that can', feed, () =>
-    [h('p.headline', phrase(question)), table(page, { name: 'tokens', feed, columns, minor: ['API'], none: 'No token can.' })]);
+    [h('p.headline', phrase(question)), table(page, { name: 'tokens', feed, columns, none: 'No token can.' })]);
 }
 
 // ownAnswer needs no permission.

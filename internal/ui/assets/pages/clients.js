@@ -9,6 +9,8 @@ import { badge, chips, count, facts, heading, mebibytes, megahertz, meter, numbe
 import { allocationTable, newestFirst } from './allocation.js';
 import { metadata } from './nodes.js';
 
+export const routes = [['clients/(.+)', client, 'nomad']];
+
 const needs = [{ Permission: 'nomad.node:read' }];
 
 export const watchClients = page =>
@@ -31,11 +33,11 @@ export function clientList(page) {
       'Memory allocated': load(({ Allocated, Capacity }) => meter(Allocated.MemoryMB, Capacity.MemoryMB, mebibytes)),
     };
     const text = node => [node.Name, node.ID, node.Status, node.Datacenter, node.NodePool, node.Address];
-    return [caveats(totals), table(page, { name: 'clients', feed, columns, minor: ['Pool', 'Allocations'], text, none: 'No client has registered.' })];
+    return [caveats(totals), table(page, { name: 'clients', feed, columns, text, none: 'No client has registered.' })];
   });
 }
 
-export function client(page, id) {
+function client(page, id) {
   const absent = 'The scheduler has no such client.';
   const allocations = page.watch({
     api: 'nomad', path: path`/v1/node/${id}/allocations`, needs: [...needs, all('nomad.namespace:read-job')], shape: newestFirst,

@@ -8,6 +8,11 @@ import { needOf, phrase, decisionDetails } from '../rules.js';
 import { filterBox, table } from '../table.js';
 import { badge, choice, copyable, count, facts, heading, number, when } from '../widgets.js';
 
+export const routes = [
+  ['denials', denials],
+  ['decisions/(.+)', decision],
+];
+
 const LIMIT = 500;
 const EFFECTS = { refused: 'refused', filtered: 'shortened', 'unknown-token': 'unknown token', 'login-refused': 'login refused', 'connection-refused': 'connection refused' };
 
@@ -39,10 +44,10 @@ export function denialTable(page, feed, text) {
     Times: record => number(record.Count),
     Latest: record => when(record.Time),
   };
-  return table(page, { name: 'denials', feed, columns, minor: ['Effect', 'Token', 'Times'], text, none: 'Nothing has been refused or shortened lately.' });
+  return table(page, { name: 'denials', feed, columns, text, none: 'Nothing has been refused or shortened lately.' });
 }
 
-export function denials(page) {
+function denials(page) {
   const chosen = Object.hasOwn(EFFECTS, page.params.effect) ? page.params.effect : '';
   const feed = watchDenials(page, { limit: LIMIT, filter: chosen && `Effect == "${chosen}"` });
   const text = r => [r.Request, r.AccessorID ?? '', r.Agent ?? '', r.Told ?? '', r.Connection?.Source ?? '', r.Connection?.Destination ?? '',
@@ -55,7 +60,7 @@ export function denials(page) {
   ];
 }
 
-export function decision(page, id) {
+function decision(page, id) {
   const feed = page.watch({
     path: path`/v1/muster/decision/${id}`, every: 60000, needs: [all('acl:read')], revealsMore: 'This is only what the token was told, without its policy.',
   });

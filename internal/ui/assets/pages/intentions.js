@@ -8,6 +8,8 @@ import { box, caveats, notice, outcome, panel } from '../panel.js';
 import { filterBox, matching, table } from '../table.js';
 import { badge, button, choice, count, field, form, heading, input, submit } from '../widgets.js';
 
+export const routes = [['intentions', intentions, 'consul']];
+
 const MAX_PEERS = 10; // on each side of a service; the agent is asked about each
 const MAX_ARROWS = 16;
 
@@ -33,7 +35,7 @@ function actionCell(row) {
 
 const resultOf = row => (row.Permissions ? 'partial' : row.Action === 'allow' ? 'allowed' : 'denied');
 
-export function intentions(page) {
+function intentions(page) {
   const feed = watchIntentions(page);
   const task = page.task('change');
   const text = row => [row.SourceName, row.DestinationName, actionOf(row)];
@@ -64,7 +66,7 @@ export function intentions(page) {
   return [
     heading('Intentions', { actions: filterBox(page, 'Filter intentions') }),
     box('Add an intention', adder(page, feed, write), page.state.warning ? notice('warn', `Saved, but ${page.state.warning}.`) : outcome(task)),
-    panel('In order of precedence', feed, () => table(page, { name: 'intentions', feed, columns, minor: ['Precedence', 'Description'], text, size: 20, none })),
+    panel('In order of precedence', feed, () => table(page, { name: 'intentions', feed, columns, text, size: 20, none })),
     feed.data?.length > 0 && box('Who may call whom', overall(matching(page, feed.data, text))),
   ];
 }

@@ -8,6 +8,11 @@ import { filterBox, table } from '../table.js';
 import { badge, bar, button, count, facts, heading, tally, when } from '../widgets.js';
 import { allocationTable, eventsOf, eventTable, newestFirst } from './allocation.js';
 
+export const routes = [
+  ['jobs', jobs, 'nomad'],
+  ['jobs/(.+?)(?:@([^@]+))?', job, 'nomad'],
+];
+
 export const watchJobs = page =>
   page.watch({ api: 'nomad', path: '/v1/jobs', query: { namespace: '*' }, needs: [all('nomad.namespace:list-jobs')] });
 
@@ -18,7 +23,7 @@ function allocationTally({ JobSummary }) {
   return tally({ running: sum('Running'), pending: sum('Starting') + sum('Queued'), failed: sum('Failed'), lost: sum('Lost'), unknown: sum('Unknown'), complete: sum('Complete') });
 }
 
-export function jobs(page) {
+function jobs(page) {
   const feed = watchJobs(page);
   const columns = {
     Job: job => link(address.job(job.ID, job.Namespace), job.ID),
@@ -32,11 +37,11 @@ export function jobs(page) {
   return [
     heading('Jobs', { actions: filterBox(page, 'Filter jobs') }),
     panel('In all namespaces', feed, () =>
-      table(page, { name: 'jobs', feed, columns, minor: ['Type', 'Submitted'], text, none: 'No job has been submitted. "muster job run FILE" submits one.' })),
+      table(page, { name: 'jobs', feed, columns, text, none: 'No job has been submitted. "muster job run FILE" submits one.' })),
   ];
 }
 
-export function job(page, id, namespace = 'default') {
+function job(page, id, namespace = 'default') {
   const watch = (part, shape) =>
     page.watch({ api: 'nomad', path: path`/v1/job/${id}` + part, query: { namespace }, needs: [on('nomad.namespace:read-job', namespace)], shape });
   const top = heading(id, { under: [link(to('jobs'), 'Jobs'), ` · namespace ${namespace}`], actions: filterBox(page, 'Filter allocations') });
@@ -104,7 +109,7 @@ function progress(page, deployment, feed) {
   });
   return [
     h('p', badge(deployment.Status), ` Version ${deployment.JobVersion}: ${deployment.StatusDescription}`),
-    table(page, { name: 'groups', feed, rows: groups, columns, minor: ['Placed', 'Unhealthy'], none: 'It has no groups.' }),
+    table(page, { name: 'groups', feed, rows: groups, columns, none: 'It has no groups.' }),
     active && h('div.actions',
       groups.some(awaitsPromotion) && button('Promote the canaries', act('promote', `Roll version ${deployment.JobVersion} out to all allocations?`, 'Promoted.'), { class: 'primary' }),
       button('Fail the deployment', act('fail', `Stop the rollout of version ${deployment.JobVersion}?`, 'Marked as failed.'), { class: 'danger' })),

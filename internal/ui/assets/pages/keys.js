@@ -8,6 +8,12 @@ import { box, contents, notice, outcome, panel } from '../panel.js';
 import { filterBox, table } from '../table.js';
 import { button, count, facts, field, form, heading, input, submit } from '../widgets.js';
 
+export const routes = [
+  ['keys/?(.*)', folder, 'consul'],
+  ['key/(.+)', key, 'consul'],
+  ['new-key', newKey, 'consul'],
+];
+
 const route = key => '/v1/kv/' + key.split('/').map(part => path`${part}`).join('/');
 
 // breadcrumbs links to the folders above a key or a folder.
@@ -16,7 +22,7 @@ function breadcrumbs(name) {
   return [link(address.folder(''), 'Keys'), parts.map((part, i) => [' / ', link(address.folder(parts.slice(0, i + 1).join('/') + '/'), part)])];
 }
 
-export function folder(page, prefix = '') {
+function folder(page, prefix = '') {
   const isFolder = name => name.endsWith('/') && name !== prefix;
   const shape = names => names.sort((a, b) => isFolder(b) - isFolder(a));
   // A caller without a token may not ask about the rules under a prefix.
@@ -47,7 +53,7 @@ function entryOf([entry], json) {
 const editor = (text, change) =>
   field('Value', h('textarea', { value: text, oninput: event => change(event.target.value), rows: 16, spellcheck: 'false' }));
 
-export function key(page, name) {
+function key(page, name) {
   const feed = page.watch({ api: 'consul', path: route(name), needs: [on('key:read', name)], shape: entryOf });
   const top = heading(name, { under: breadcrumbs(name) });
   const draft = (feed.loaded || page.state.draft) && draftOf(page, feed, entry => ({ text: entry ? entry.text : '', exists: Boolean(entry) }));
@@ -69,7 +75,7 @@ export function key(page, name) {
       Size: count(entry.bytes.length, 'byte'), 'Changed at index': entry.ModifyIndex, Flags: entry.Flags !== '0' && entry.Flags,
       'Locked by session': entry.Session && h('code', entry.Session),
     }), 'The key has been deleted.'),
-    draft.conflict(theirs => h('pre', theirs.text ?? '(not text)')),
+    draft.conflict(),
     form('', () => draft.save(write),
       text === null ? binary(entry) : editor(text, text => draft.set({ text })),
       h('div.actions', submit('Save', { disabled: text === null || !draft.edited }), entry && button('Delete', remove, { class: 'danger' }))),
@@ -81,7 +87,7 @@ const binary = entry => [
   h('pre.output', entry?.Value),
 ];
 
-export function newKey(page) {
+function newKey(page) {
   const prefix = page.params.prefix ?? '';
   const draft = draftOf(page, null, () => ({ name: prefix, text: '' }));
   const create = async ({ name, text }) => {

@@ -9,10 +9,16 @@ import { badge, chips, facts, heading } from '../widgets.js';
 import { clientList } from './clients.js';
 import { CATALOG_NEEDS, checkList, hostPort, instanceTally, severity, statusOf } from './services.js';
 
+export const routes = [
+  ['nodes', nodes],
+  ['clients', nodes],
+  ['nodes/(.+)', node, 'consul'],
+];
+
 export const watchNodes = page =>
   page.watch({ api: 'consul', path: '/v1/muster/catalog/nodes', needs: CATALOG_NEEDS, shape: rows => rows.sort(by(row => severity(row.Status))) });
 
-export function nodes(page) {
+function nodes(page) {
   return [heading('Nodes', { actions: filterBox(page, 'Filter nodes') }), has('nomad') && clientList(page), has('consul') && catalog(page)];
 }
 
@@ -25,10 +31,10 @@ function catalog(page) {
     Instances: row => instanceTally(row, feed.partial ? 'none visible' : 'none'),
   };
   const text = row => [row.Name, row.Status, row.Address];
-  return panel('In the catalog', feed, () => table(page, { name: 'nodes', feed, columns, minor: ['Address'], text, none: 'No node is registered.' }));
+  return panel('In the catalog', feed, () => table(page, { name: 'nodes', feed, columns, text, none: 'No node is registered.' }));
 }
 
-export function node(page, name) {
+function node(page, name) {
   const needs = [on('node:read', name), all('service:read')];
   const entry = page.watch({ api: 'consul', path: path`/v1/catalog/node-services/${name}`, needs, shape: entry => (entry.Node ? entry : null) });
   const checks = page.watch({ api: 'consul', path: path`/v1/health/node/${name}`, needs, shape: rows => Map.groupBy(rows, check => check.ServiceID) });
@@ -44,7 +50,7 @@ export function node(page, name) {
     return [
       facts({ Address: h('code', Node.Address), Datacenter: Node.Datacenter, ID: Node.ID && h('code', Node.ID), Metadata: metadata(Node.Meta) }),
       table(page, {
-        name: 'instances', feed: entry, rows: Services ?? [], columns, minor: ['Instance', 'Address'],
+        name: 'instances', feed: entry, rows: Services ?? [], columns,
         text: row => [row.Service, row.ID], none: 'No instance runs on this node.',
       }),
     ];

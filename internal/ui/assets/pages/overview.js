@@ -5,14 +5,16 @@ import { h } from '../dom.js';
 import { address, link, to } from '../links.js';
 import { box, contents, panel } from '../panel.js';
 import { by, table } from '../table.js';
-import { badge, bar, count, heading, number, tally } from '../widgets.js';
+import { badge, bar, count, heading, number, tally, withCode } from '../widgets.js';
 import { watchClients } from './clients.js';
 import { denialTable, watchDenials } from './denials.js';
 import { watchJobs } from './jobs.js';
 import { watchNodes } from './nodes.js';
 import { CATALOG_NEEDS, severity, watchServices, worst } from './services.js';
 
-export function overview(page) {
+export const routes = [['', overview]];
+
+function overview(page) {
   return [
     heading('Overview'),
     h('div.tiles',
@@ -54,7 +56,7 @@ function servers(page) {
   return box('Servers',
     contents(leader, at => h('p', at ? ['The leader is at ', h('code', at), '.'] : [badge('critical', 'no leader'), ' Nothing can be written.'],
       health.data && tolerance(health.data.FailureTolerance))),
-    contents(health, ({ Servers }) => table(page, { name: 'servers', feed: health, rows: Servers, columns, minor: ['Address', 'API version'], none: 'No servers.' })));
+    contents(health, ({ Servers }) => table(page, { name: 'servers', feed: health, rows: Servers, columns, none: 'No servers.' })));
 }
 
 function failing(page) {
@@ -67,15 +69,13 @@ function failing(page) {
     Node: check => link(address.node(check.Node), check.Node),
     Output: check => h('span.clip', check.Output),
   };
-  return panel('Failing checks', feed, () => table(page, { name: 'checks', feed, columns, minor: ['Output'], size: 8, none: 'Every check passes.' }));
+  return panel('Failing checks', feed, () => table(page, { name: 'checks', feed, columns, size: 8, none: 'Every check passes.' }));
 }
 
 function latestDenials(page) {
   const feed = watchDenials(page, { limit: 5 });
   return panel('Latest denials', feed, rows => [denialTable(page, feed), rows.length > 0 && h('p', link(to('denials'), 'All denials'))]);
 }
-
-const withCode = text => text.split('`').map((part, i) => (i % 2 ? h('code', part) : part));
 
 function doctor(page) {
   const feed = page.watch({ path: '/v1/muster/doctor', needs: [all('acl:read')], every: 60000 });

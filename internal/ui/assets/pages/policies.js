@@ -1,6 +1,6 @@
 // Policies, and the editor that reviews a change before it can be saved.
 
-import { all, call, Failure, path, send, session } from '../api.js';
+import { all, APIS, call, Failure, path, send, session } from '../api.js';
 import { h } from '../dom.js';
 import { draftOf } from '../draft.js';
 import { address, link, to, tokenLink } from '../links.js';
@@ -10,13 +10,19 @@ import { datacenterNames } from '../shell.js';
 import { badge, button, count, facts, field, form, heading, input, submit } from '../widgets.js';
 import { API_NAMES, deleter, listPage, watchACL, watchList } from './grants.js';
 
+export const routes = [
+  ['policies', policies],
+  ...APIS.map(api => [`new-policy/(${api})`, policy, api]),
+  ...APIS.map(api => [`policies/(${api})/(.+)`, policy, api]),
+];
+
 const TYPING_PAUSE = 350;
 const MAX_ITEMS = 50; // in each list of a review
 const needs = [all('acl:read')];
 const EXAMPLES = { consul: 'key_prefix "app/" { policy = "read" }', nomad: 'namespace "default" { policy = "read" }' };
 const UNSTORED = { consul: 'Nothing, since no token holds it yet.', nomad: 'Not judged. A token that already names this policy will get its rules.' };
 
-export function policies(page) {
+function policies(page) {
   return listPage(page, 'Policies', 'policy', watchList, api => ({
     columns: { Policy: policy => link(address.policy(api, policy.Name), policy.Name), Description: policy => policy.Description },
     text: policy => [policy.Name, policy.Description],
@@ -28,7 +34,7 @@ const routeOf = (api, policy) => (api === 'nomad' ? byName(api, policy.Name) : p
 const fieldsOf = policy => ({ Name: policy?.Name ?? '', Description: policy?.Description ?? '', Rules: (policy?.Rules ?? '').replace(/\r\n?/g, '\n') });
 
 // Without a name, the policy is a new one.
-export function policy(page, api, name) {
+function policy(page, api, name) {
   const top = heading(name ?? `New ${API_NAMES[api]} policy`, { under: [link(to('policies'), 'Policies'), name && ` · ${API_NAMES[api]}'s API`] });
   const feed = name && watchACL(page, api, byName(api, name));
   if (feed && !feed.data && !(feed.loaded && page.state.draft?.edited)) return [top, box('Policy', contents(feed, () => null, 'There is no such policy.'))];
@@ -48,7 +54,7 @@ export function policy(page, api, name) {
   const breaks = review.impact?.data?.filter(token => token.Count > 0).length ?? 0;
   const save = () => (!breaks || confirm(`This would break the recorded use of ${count(breaks, 'token')}. Save it anyway?`)) && draft.save(write);
   return [top, h('div.columns',
-    box('Policy', feed && caveats(feed), draft.stored && scope(draft.stored), draft.conflict(theirs => listing(theirs.Rules)),
+    box('Policy', feed && caveats(feed), draft.stored && scope(draft.stored), draft.conflict(),
       form('', save,
         !name && field('Name', input(draft.fields.Name, Name => draft.set({ Name }), { required: true, autofocus: true })),
         field('Description', input(draft.fields.Description, Description => draft.set({ Description }))),

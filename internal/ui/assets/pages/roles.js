@@ -1,6 +1,6 @@
 // Roles.
 
-import { call, path } from '../api.js';
+import { APIS, call, path } from '../api.js';
 import { h } from '../dom.js';
 import { draftOf } from '../draft.js';
 import { address, link, to } from '../links.js';
@@ -8,14 +8,19 @@ import { box, contents, outcome } from '../panel.js';
 import { chips, field, form, heading, input, submit } from '../widgets.js';
 import { API_NAMES, deleter, identities, listPage, namesOf, picker, policyChips, watchACL, watchList } from './grants.js';
 
-export function roles(page) {
+export const routes = [
+  ['roles', roles],
+  ...APIS.map(api => [`new-role/(${api})`, role, api]),
+  ...APIS.map(api => [`roles/(${api})/(.+)`, role, api]),
+];
+
+function roles(page) {
   return listPage(page, 'Roles', 'role', watchList, api => ({
     columns: {
       Role: role => link(address.role(api, role.ID), role.Name),
       Holds: role => h('span.chips', policyChips(api, role.Policies), chips(identities(role))),
       Description: role => role.Description,
     },
-    minor: ['Description'],
     text: role => [role.Name, role.Description, namesOf(role.Policies)],
   }));
 }
@@ -23,7 +28,7 @@ export function roles(page) {
 const fieldsOf = role => ({ Name: role?.Name ?? '', Description: role?.Description ?? '', policies: namesOf(role?.Policies).sort() });
 
 // Without an id, the role is a new one.
-export function role(page, api, id) {
+function role(page, api, id) {
   const route = id ? path`/v1/acl/role/${id}` : '/v1/acl/role';
   const feed = id && watchACL(page, api, route);
   const edit = () => {
@@ -34,7 +39,7 @@ export function role(page, api, id) {
     };
     const others = identities(draft.stored ?? {});
     return form('', () => draft.save(write),
-      draft.conflict(theirs => chips([theirs.Name, theirs.Description, ...theirs.policies].filter(Boolean))),
+      draft.conflict(),
       field('Name', input(draft.fields.Name, Name => draft.set({ Name }), { required: true })),
       field('Description', input(draft.fields.Description, Description => draft.set({ Description }))),
       picker(page, api, draft, 'policies'),

@@ -8,6 +8,12 @@ import { by, filterBox, table } from '../table.js';
 import { badge, chips, heading, tally } from '../widgets.js';
 import { callers } from './intentions.js';
 
+export const routes = [
+  ['services', services],
+  ['services/(.+)', service, 'consul'],
+  ['job-services/(.+)@(.+)', jobService, 'nomad'],
+];
+
 export const CATALOG_NEEDS = [all('service:read'), all('node:read')];
 
 const SEVERITY = ['passing', 'unknown', 'warning', 'critical'];
@@ -25,7 +31,7 @@ export const hostPort = (host, port) => (port ? `${host.includes(':') ? `[${host
 export const watchServices = page =>
   page.watch({ api: 'consul', path: '/v1/muster/catalog/services', needs: CATALOG_NEEDS, shape: rows => rows.sort(by(row => severity(worst(row)))) });
 
-export function services(page) {
+function services(page) {
   return [heading('Services', { actions: filterBox(page, 'Filter services') }), has('consul') && catalog(page), has('nomad') && ofJobs(page)];
 }
 
@@ -37,7 +43,7 @@ function catalog(page) {
     Tags: row => chips(row.Tags),
   };
   const text = row => [row.Name, worst(row), row.Tags ?? []];
-  return panel('In the catalog', feed, () => table(page, { name: 'services', feed, columns, minor: ['Tags'], text, none: 'No service is registered.' }));
+  return panel('In the catalog', feed, () => table(page, { name: 'services', feed, columns, text, none: 'No service is registered.' }));
 }
 
 function ofJobs(page) {
@@ -50,10 +56,10 @@ function ofJobs(page) {
   };
   const text = row => [row.ServiceName, row.Namespace, row.Tags ?? []];
   return panel('Registered with the scheduler', feed, () =>
-    table(page, { name: "jobs' services", feed, columns, minor: ['Tags'], text, none: 'No job has a service with provider = "nomad".' }));
+    table(page, { name: "jobs' services", feed, columns, text, none: 'No job has a service with provider = "nomad".' }));
 }
 
-export function service(page, name) {
+function service(page, name) {
   const shape = rows => rows.map(row => ({ ...row, status: statusOf(row.Checks) })).sort(by(row => severity(row.status)));
   const feed = page.watch({ api: 'consul', path: path`/v1/health/service/${name}`, needs: [on('service:read', name), all('node:read')], shape });
   const where = ({ Node, Service }) => hostPort(Service.Address || Node.Address, Service.Port);
@@ -69,7 +75,7 @@ export function service(page, name) {
   return [
     heading(name, { under: link(to('services'), 'Services'), actions: filterBox(page, 'Filter instances') }),
     panel('Instances', feed, () =>
-      table(page, { name: 'instances', feed, columns, minor: ['Address', 'Tags'], text, size: 25, none: 'No instance of this service is registered.' })),
+      table(page, { name: 'instances', feed, columns, text, size: 25, none: 'No instance of this service is registered.' })),
     callers(page, name, feed.data?.some(row => row.Service.Kind?.endsWith('-gateway'))),
   ];
 }
@@ -82,7 +88,7 @@ export function checkList(checks) {
   return [h('ul.plain', failing.map(item)), passing.length > 0 && h('details', h('summary', `${passing.length} passing`), h('ul.plain', passing.map(item)))];
 }
 
-export function jobService(page, name, namespace) {
+function jobService(page, name, namespace) {
   const feed = page.watch({ api: 'nomad', path: path`/v1/service/${name}`, query: { namespace }, needs: [on('nomad.namespace:read-job', namespace)] });
   const columns = {
     Address: row => h('code', hostPort(row.Address, row.Port)),
@@ -94,6 +100,6 @@ export function jobService(page, name, namespace) {
   const none = 'No instance of this service is registered.';
   return [
     heading(name, { under: [link(to('services'), 'Services'), ` · namespace ${namespace}`] }),
-    panel('Instances', feed, () => table(page, { name: 'instances', feed, columns, minor: ['Tags'], none }), none),
+    panel('Instances', feed, () => table(page, { name: 'instances', feed, columns, none }), none),
   ];
 }

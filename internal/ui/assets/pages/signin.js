@@ -2,12 +2,15 @@
 
 import { about, call, Failure, session } from '../api.js';
 import { h } from '../dom.js';
+import { hasDraftAside } from '../draft.js';
 import { to } from '../links.js';
 import { box, notice } from '../panel.js';
 import { begin, finish, hasCallback } from '../signon.js';
 import { button, field, form, heading, input, submit } from '../widgets.js';
 
-export function signIn(page) {
+export const routes = [['sign-in', signIn]];
+
+function signIn(page) {
   const task = page.task('sign in');
   const { secret = '' } = page.state;
   const enter = () => task.run(async () => {
@@ -17,9 +20,10 @@ export function signIn(page) {
     session.token = token;
     page.go(backOf(page));
   });
-  const failure = task.failure?.status === 403 ? 'No live token has that secret. It takes the SecretID, not the AccessorID.' : task.failure?.message;
+  const failure = task.failure?.code === 'unknown-token' ? 'No live token has that secret. It takes the SecretID, not the AccessorID.' : task.failure?.message;
   return [
     heading('Sign in'),
+    hasDraftAside() && notice('plain', 'What you typed is kept in this tab, and will be there when you return to its page.'),
     signOn(page),
     box('Token',
       form('.row', enter, field('SecretID', input(secret, secret => page.update({ secret }), { type: 'password', required: true, autofocus: true, size: 40 })), submit('Sign in')),

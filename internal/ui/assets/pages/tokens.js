@@ -1,6 +1,6 @@
 // Tokens. A secret is shown once, when its token is made.
 
-import { all, call, has, path } from '../api.js';
+import { all, APIS, call, has, path } from '../api.js';
 import { h } from '../dom.js';
 import { draftOf } from '../draft.js';
 import { link, short, to, tokenLink } from '../links.js';
@@ -11,12 +11,18 @@ import { canToken } from './ask.js';
 import { denialTable, watchDenials } from './denials.js';
 import { API_NAMES, deleter, identities, listPage, namesOf, picker, policyChips, roleChips, watchACL } from './grants.js';
 
+export const routes = [
+  ['tokens', tokens],
+  ['tokens/(.+)', token],
+  ...APIS.map(api => [`new-token/(${api})`, newToken, api]),
+];
+
 const needs = [all('acl:read')];
 const ALLOWED_BY_DEFAULT = "allowed on Consul's API, except for ACLs; denied on Nomad's";
 const watchTokens = (page, api, path) => watchACL(page, api, path, { redact: true });
 const titleOf = token => token?.Name ?? token?.Description ?? '';
 
-export function tokens(page) {
+function tokens(page) {
   const shape = rows => new Map(rows.map(row => [row.AccessorID, row.Last]));
   return listPage(page, 'Tokens', 'token', watchTokens, api => {
     const used = page.watch({ path: '/v1/muster/acl/usage', every: 60000, shape }).data;
@@ -28,13 +34,12 @@ export function tokens(page) {
         'Last used': token => (!used ? 'unknown' : used.get(token.AccessorID) ? when(used.get(token.AccessorID)) : 'not on record'),
         Expires: token => when(token.ExpirationTime),
       },
-      minor: ['Accessor', 'Expires'],
       text: token => [token.AccessorID, titleOf(token), namesOf(token.Policies), namesOf(token.Roles), identities(token)],
     };
   });
 }
 
-export function token(page, accessor) {
+function token(page, accessor) {
   const holder = page.watch({ path: path`/v1/muster/acl/holder/${accessor}`, needs, every: 3000 });
   const refused = watchDenials(page, { accessor, limit: 10 });
   const api = holder.data?.API;
@@ -76,14 +81,14 @@ function editor(page, api, accessor) {
   const edit = () => {
     const draft = draftOf(page, feed, fieldsOf);
     return form('', () => draft.save(fields => call({ api, method: 'PUT', path: route, body: bodyOf(api, fields, draft.stored) })),
-      draft.conflict(theirs => chips([theirs.title, ...theirs.policies, ...theirs.roles])),
+      draft.conflict(),
       controls(page, api, draft),
       h('div.actions', submit('Save', { disabled: !draft.edited }), deleter(page, api, route, 'Delete this token? Whatever uses it will be refused.', 'tokens')));
   };
   return box('Change it', contents(feed, edit, 'This token is built in, and has only the policy of its name.'), outcome(page.task('save')));
 }
 
-export function newToken(page, api) {
+function newToken(page, api) {
   const top = heading(`New ${API_NAMES[api]} token`, { under: link(to('tokens'), 'Tokens') });
   const { made } = page.state;
   page.unsaved = false;
