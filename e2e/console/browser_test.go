@@ -37,11 +37,25 @@ type browser struct {
 	*testing.T
 	session string // its URL
 	console string // the URL of the console's page
+	opened  func() // is called after each open
 }
 
 // browse starts Chromium. When the test ends, it checks that the pages had no fault, asked
-// only that agent, and put no token in a URL.
+// only that agent, and put no token in a URL. A trio loses its leader once the first page is open.
 func browse(t *testing.T, agent agenttest.API) *browser {
+	b := browseSteadily(t, agent)
+	if f, ok := fronts.Load(agent.Ports.HTTP); ok {
+		b.opened = f.(front).loseLeader
+	}
+	return b
+}
+
+// browseSteadily is browse for a test that takes servers away itself.
+func browseSteadily(t *testing.T, agent agenttest.API) *browser {
+	origin := agent.URL()
+	if f, ok := fronts.Load(agent.Ports.HTTP); ok {
+		origin = f.(front).url
+	}
 	port := agenttest.ReservePorts(t).HTTP
 	driver := exec.Command("chromedriver", fmt.Sprint("--port=", port))
 	if err := driver.Start(); err != nil {
@@ -61,17 +75,18 @@ func browse(t *testing.T, agent agenttest.API) *browser {
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox")
 	}
-	b := &browser{T: t, session: "http://" + agenttest.Loopback(port) + "/session", console: agent.URL() + "/ui/"}
+	b := &browser{T: t, session: "http://" + agenttest.Loopback(port) + "/session", console: origin + "/ui/", opened: func() {}}
 	var started struct{ SessionID string }
 	b.must("POST", "", object{"capabilities": object{"alwaysMatch": object{
 		"goog:chromeOptions":      object{"args": args},
 		"goog:loggingPrefs":       object{"browser": "SEVERE", "performance": "ALL"},
 		"unhandledPromptBehavior": "ignore",
+		"acceptInsecureCerts":     true, // the test made them
 	}}}, &started)
 	b.session += "/" + started.SessionID
 	t.Cleanup(func() {
 		defer b.must("DELETE", "", object{}, nil)
-		b.audit(agent.URL())
+		b.audit(origin)
 	})
 	return b
 }
@@ -161,7 +176,7 @@ func eval[T any](b *browser, script string, args ...any) (result T) {
 // text returns what the elements show, and what is typed in them.
 func (b *browser) text(selector string) string {
 	b.Helper()
-	return eval[string](b, `return [...document.querySelectorAll(arguments[0])].map(e => e.value ?? e.innerText ?? e.textContent).join('\n')`, selector)
+	return eval[string](b, `return [...document.querySelectorAll(arguments[0])].map(e => e.matches('input, textarea, select') ? e.value : e.innerText ?? e.textContent).join('\n')`, selector)
 }
 
 func panel(title string) string { return fmt.Sprintf("section[aria-label=%q]", title) }
@@ -170,19 +185,26 @@ func panel(title string) string { return fmt.Sprintf("section[aria-label=%q]", t
 func (b *browser) sees(selector string, fragments ...string) {
 	b.Helper()
 	b.until(func() error {
-		text := b.text(selector)
-		for _, fragment := range fragments {
-			if unwanted, absent := strings.CutPrefix(fragment, "!"); strings.Contains(text, unwanted) == absent {
-				return fmt.Errorf("%s: want %q in %q", selector, fragment, text)
-			}
+		if err := holds(b.text(selector), fragments); err != nil {
+			return fmt.Errorf("%s: %w", selector, err)
 		}
 		return nil
 	})
 }
 
+func holds(text string, fragments []string) error {
+	for _, fragment := range fragments {
+		if unwanted, absent := strings.CutPrefix(fragment, "!"); strings.Contains(text, unwanted) == absent {
+			return fmt.Errorf("want %q in %q", fragment, text)
+		}
+	}
+	return nil
+}
+
 func (b *browser) open(address string) {
 	b.Helper()
 	b.must("POST", "/url", object{"url": b.console + "#/" + address}, nil)
+	b.opened()
 }
 
 func (b *browser) act(xpath, action string, body object) {
@@ -201,7 +223,7 @@ func (b *browser) act(xpath, action string, body object) {
 // click presses the first link, enabled button or tick that has that label.
 func (b *browser) click(label string) {
 	b.Helper()
-	b.act(fmt.Sprintf(`//*[self::a or self::button or self::label or self::summary][not(@disabled)][normalize-space()='%s' or @aria-label='%[1]s']`, label), "click", object{})
+	b.act(fmt.Sprintf(`//*[self::a or self::button or self::label or self::summary][not(@disabled)][ancestor::dialog or not(//dialog)][normalize-space()='%s' or @aria-label='%[1]s']`, label), "click", object{})
 }
 
 // fill types over what the field with that label holds.

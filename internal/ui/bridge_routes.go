@@ -15,7 +15,7 @@ var bridgedRoutes = [...][]string{
 		"GET /v1/status/leader", "GET /v1/operator/autopilot/health", "GET /v1/muster/doctor", "GET /v1/muster/decisions", "GET /v1/muster/decision/{id}",
 	},
 	wire.Nomad: {
-		"GET /v1/jobs", "GET /v1/job/{job}/deployment", "GET /v1/muster/jobs", "PUT /v1/jobs", "PUT /v1/jobs/parse", "GET /v1/namespaces",
+		"GET /v1/muster/jobs", "GET /v1/muster/job/{job}", "PUT /v1/jobs", "PUT /v1/jobs/parse", "GET /v1/namespaces",
 		"GET /v1/job/{job}", "DELETE /v1/job/{job}", "GET /v1/job/{job}/allocations", "GET /v1/job/{job}/deployments", "GET /v1/job/{job}/evaluations",
 		"GET /v1/job/{job}/versions", "GET /v1/job/{job}/submission", "GET /v1/job/{job}/services",
 		"PUT /v1/job/{job}/plan", "PUT /v1/job/{job}/scale", "PUT /v1/job/{job}/revert", "PUT /v1/job/{job}/dispatch", "PUT /v1/job/{job}/periodic/force",

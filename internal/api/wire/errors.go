@@ -22,7 +22,7 @@ const (
 	PermissionDenied Code = "permission-denied"
 	UnknownToken     Code = "unknown-token"
 	ACLsDisabled     Code = "acls-disabled"
-	// Changed refuses a write whose ?cas is not the stored index.
+	// Changed refuses a write that was meant for an earlier version of what is stored.
 	Changed Code = "changed"
 )
 
@@ -44,7 +44,7 @@ func NotFound(format string, args ...any) error { return Errorf(http.StatusNotFo
 // Conflict is a 409.
 func Conflict(format string, args ...any) error { return Errorf(http.StatusConflict, format, args...) }
 
-// ChangedSince is the 409 for a write with a ?cas that is out of date.
+// ChangedSince is the 409 for a write whose check-and-set index is out of date.
 func ChangedSince(format string, args ...any) error {
 	return &Error{Status: http.StatusConflict, Message: fmt.Sprintf(format, args...), Code: Changed}
 }

@@ -86,6 +86,10 @@ export async function call(request, signal) {
   return text ? JSON.parse(text) : null;
 }
 
+// parseExactly is JSON.parse for what will be sent back. It keeps the integers that a number would round.
+export const parseExactly = text =>
+  JSON.parse(text, (_, value, { source }) => (Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON(source) : value));
+
 export const isNamed = permission => about.Permissions.find(p => p.Name === permission)?.Named ?? true;
 
 // The needs that a request has, in the terms of /v1/muster/acl/check.

@@ -4,11 +4,11 @@ import { h } from './dom.js';
 
 const TONES = {
   good: 'passing running ready successful complete healthy allow allowed eligible gains',
-  warn: 'warning pending initializing paused blocked draining ineligible disconnected unknown filtered partial degraded stopping maintenance',
-  bad: 'critical failed lost down unhealthy deny denied refused unknown-token login-refused connection-refused loses',
+  warn: 'warning pending initializing paused blocked draining ineligible disconnected unknown filtered partial degraded deploying reverted stopping maintenance unplaced unavailable',
+  bad: 'critical failing failed lost down unhealthy deny denied refused unknown-token login-refused connection-refused loses',
 };
 
-const toneOf = word => Object.keys(TONES).find(tone => TONES[tone].split(' ').includes(word)) ?? 'plain';
+export const toneOf = word => Object.keys(TONES).find(tone => TONES[tone].split(' ').includes(word)) ?? 'plain';
 
 export const badge = (word, label = word) => h('span.badge', { class: toneOf(word) }, label);
 
@@ -19,6 +19,8 @@ export const number = new Intl.NumberFormat('en').format;
 export const count = (n, one, many = one + 's') => `${number(n)} ${n === 1 ? one : many}`;
 
 export const mebibytes = n => (n >= 10240 ? `${number(Math.round(n / 1024))} GiB` : `${number(Math.round(n))} MiB`);
+
+export const bytes = n => mebibytes(n / 2 ** 20);
 
 export const megahertz = n => `${number(Math.round(n))} MHz`;
 

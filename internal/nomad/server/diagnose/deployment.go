@@ -23,16 +23,7 @@ const (
 // explainDeployment returns the ID of the failed deployment that keeps the submitted version from running, or "".
 func (q jobInquiry) explainDeployment(j *state.Job, spec *api.Job) (failed string) {
 	q.Saw(partDeployment)
-	var current, previous *state.Deployment
-	for d := range state.DeploymentsByJob.Find(q.state, j.Key()) {
-		switch {
-		case d.JobCreateIndex != j.CreateIndex:
-		case d.JobVersion == *spec.Version && (current == nil || d.CreateIndex > current.CreateIndex):
-			current = d
-		case d.JobVersion+1 == *spec.Version && strings.Contains(d.StatusDescription, " - rolling back to"):
-			previous = d
-		}
-	}
+	current, previous := deploymentsOf(q.state, j)
 	if previous != nil {
 		failed = previous.ID
 		q.Find(why.Finding{

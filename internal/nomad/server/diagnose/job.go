@@ -1,9 +1,7 @@
 package diagnose
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -165,18 +163,31 @@ func (q jobInquiry) explainCounts(spec *api.Job) {
 
 // explainParent looks at the latest launch of a periodic or parameterized job.
 func (q jobInquiry) explainParent(j *state.Job, spec *api.Job) {
-	if spec.Periodic != nil && spec.Periodic.Enabled != nil && !*spec.Periodic.Enabled {
+	if isPeriodicOff(spec) {
 		q.Find(why.Finding{Cause: periodicOff, Problem: "Its periodic block has enabled = false, so it is not launched.", Fix: "Remove that setting, and run the job again."})
 	}
-	children := slices.DeleteFunc(slices.Collect(state.Jobs.Scan(q.state, store.Key(j.Namespace, j.ID+"/"))), func(child *state.Job) bool { return child.ParentID != j.ID })
-	if len(children) == 0 {
+	latest := latestLaunch(q.state, j)
+	if latest == nil {
 		q.Note("It has no launch, or none that has not been garbage collected.")
 		return
 	}
-	latest := slices.MaxFunc(children, func(a, b *state.Job) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
 	q.Note("This is about its latest launch, %q.", latest.ID)
 	q.ref = latest.JobRef
 	q.explain(latest)
+}
+
+func isPeriodicOff(spec *api.Job) bool {
+	return spec.Periodic != nil && spec.Periodic.Enabled != nil && !*spec.Periodic.Enabled
+}
+
+// latestLaunch returns the newest job that parent has launched, or nil.
+func latestLaunch(s *store.Snapshot, parent *state.Job) (latest *state.Job) {
+	for child := range state.Jobs.Scan(s, store.Key(parent.Namespace, parent.ID+"/")) {
+		if child.ParentID == parent.ID && (latest == nil || child.CreateIndex > latest.CreateIndex) {
+			latest = child
+		}
+	}
+	return latest
 }
 
 func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -91,7 +91,7 @@ func (svc *Service) revert(r *route.Request) (any, error) {
 		case c.Next == current:
 			return c, wire.BadRequest("can't revert to current version")
 		case prior != nil && *prior != *current.Spec.Version:
-			return c, wire.Conflict("Current job has version %d; enforcing version %d", *current.Spec.Version, *prior)
+			return c, wire.ChangedSince("Current job has version %d; enforcing version %d", *current.Spec.Version, *prior)
 		}
 		if err := r.Require(mountNeeds(r, c.Next.Spec, on)...); err != nil {
 			return c, err

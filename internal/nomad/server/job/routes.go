@@ -50,7 +50,7 @@ func (svc *Service) Routes() []route.Route {
 		{Pattern: "PUT /v1/job/{job}", Doc: register, Checks: registerPermissions, MayCheck: RunPermissions, MaxBody: MaxBody, Handle: svc.register},
 		{Pattern: "PUT /v1/validate/job", Doc: "Check a job", Checks: readJob, MaxBody: MaxBody, Handle: svc.validate},
 		authz.AnyOf([]acl.Permission{acl.ParseJob, acl.SubmitJob}, route.Route{
-			Pattern: "PUT /v1/jobs/parse", Doc: "Turn a job file into JSON", Runs: route.OnAgent, MaxBody: MaxBody, Memory: jobspec.MaxWork, Handle: parse,
+			Pattern: "PUT /v1/jobs/parse", Doc: "Turn a job file into JSON, with `Variables` as a file and `VariableFlags` as `-var` gives them", Runs: route.OnAgent, MaxBody: MaxBody, Memory: jobspec.MaxWork, Handle: parse,
 		}),
 		{Pattern: "GET /v1/job/{job}", Doc: "Read a job", Needs: ReadNeeds, Watch: Watch, Handle: withJob(read)},
 		{Pattern: "GET /v1/job/{job}/summary", Doc: "Count a job's allocations and children", Needs: ReadNeeds, Watch: Watch, Handle: withJob(readSummary)},

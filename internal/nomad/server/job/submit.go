@@ -91,11 +91,11 @@ func enforceIndex(current *state.JobVersion, index uint64) error {
 	const prefix = api.RegisterEnforceIndexErrPrefix
 	switch {
 	case current == nil && index != 0:
-		return wire.Conflict("%s %d: job does not exist", prefix, index)
+		return wire.ChangedSince("%s %d: job does not exist", prefix, index)
 	case current != nil && index == 0:
-		return wire.Conflict("%s 0: job already exists", prefix)
+		return wire.ChangedSince("%s 0: job already exists", prefix)
 	case current != nil && *current.Spec.JobModifyIndex != index:
-		return wire.Conflict("%s %d: job exists with conflicting job modify index: %d", prefix, index, *current.Spec.JobModifyIndex)
+		return wire.ChangedSince("%s %d: job exists with conflicting job modify index: %d", prefix, index, *current.Spec.JobModifyIndex)
 	}
 	return nil
 }

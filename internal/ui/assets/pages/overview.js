@@ -5,9 +5,10 @@ import { h } from '../dom.js';
 import { address, link, to } from '../links.js';
 import { box, contents, panel } from '../panel.js';
 import { by, table } from '../table.js';
-import { badge, bar, count, heading, number, tally, withCode } from '../widgets.js';
+import { badge, bar, count, heading, number, tally, toneOf, withCode } from '../widgets.js';
 import { watchClients } from './clients.js';
 import { denialTable, watchDenials } from './denials.js';
+import { conditionOf } from './job-health.js';
 import { watchJobs } from './jobs.js';
 import { watchNodes } from './nodes.js';
 import { CATALOG_NEEDS, severity, watchServices, worst } from './services.js';
@@ -20,7 +21,7 @@ function overview(page) {
     h('div.tiles',
       has('consul') && tile('Services', 'services', watchServices(page), worst),
       has('consul') && tile('Nodes', 'nodes', watchNodes(page), node => node.Status),
-      has('nomad') && tile('Jobs', 'jobs', watchJobs(page), job => job.Status),
+      has('nomad') && tile('Jobs', 'jobs', watchJobs(page), conditionOf),
       has('nomad') && tile('Scheduler clients', 'nodes', watchClients(page), client => client.Status)),
     servers(page),
     has('consul') && failing(page),
@@ -33,8 +34,8 @@ function tile(title, where, feed, statusOf) {
   const show = rows => {
     const counts = {};
     for (const status of rows.map(statusOf)) counts[status] = (counts[status] ?? 0) + 1;
-    const good = (counts.passing ?? 0) + (counts.running ?? 0) + (counts.ready ?? 0);
-    const parts = { good, warn: (counts.warning ?? 0) + (counts.pending ?? 0), bad: (counts.critical ?? 0) + (counts.down ?? 0) };
+    const parts = { good: 0, warn: 0, bad: 0, plain: 0 };
+    for (const [status, n] of Object.entries(counts)) parts[toneOf(status)] += n;
     return [h('p.figure', number(rows.length)), bar(parts, rows.length), tally(counts, feed.partial ? 'none visible' : 'none yet')];
   };
   return h('section.panel', { 'aria-label': title }, h('h2', link(to(where), title)), contents(feed, show).reverse());
