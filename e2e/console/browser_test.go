@@ -70,7 +70,7 @@ func browseSteadily(t *testing.T, agent agenttest.API) *browser {
 		return err == nil && conn.Close() == nil
 	})
 	args := strings.Fields(`--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
-		--disable-component-update --disable-sync --window-size=1280,900`)
+		--disable-component-update --disable-sync --hide-scrollbars --window-size=1280,900`)
 	args = append(args, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox")

@@ -27,7 +27,7 @@ export function deploymentPanel(page, feed) {
       reverts && notice('bad', h('strong', `Version ${previous.JobVersion} failed.`), ` ${previous.StatusDescription}.`),
       h('p', reverts && latest.Status === 'successful'
         ? [badge('reverted'), ` Version ${latest.JobVersion}, the automatic revert, has been deployed.`]
-        : [badge(latest.Status), ` Version ${latest.JobVersion}${reverts ? ', the automatic revert' : ''}: ${latest.StatusDescription}`]),
+        : [badge(latest.Status === 'running' ? 'deploying' : latest.Status), ` Version ${latest.JobVersion}${reverts ? ', the automatic revert' : ''}: ${latest.StatusDescription}`]),
       table(page, { name: 'groups', feed, rows: groups, columns, unfiltered: true, none: 'It has no groups.' }),
       ['running', 'paused'].includes(latest.Status) && actions(page, latest, groups),
     ];
