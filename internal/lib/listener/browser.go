@@ -19,6 +19,9 @@ func (c *Config) checkForgery(r *http.Request) (why string) {
 		return "A browser may reach a loopback address over plain HTTP only as localhost or by that address, " +
 			"since any site can point its own name there (DNS rebinding). Use one of those, or HTTPS" + trustHint
 	}
+	if IsWebsocket(r) && !c.trusts(r.Header.Get("Origin")) && sameOrigin.Check(asWrite(r)) != nil {
+		return "A page of another origin may not open a websocket"
+	}
 	if isRead(r) {
 		// The request for a link or an image has no Origin header, but a page cannot change its User-Agent.
 		if hasBrowserAgent(r) && c.WritesOnGET != nil && c.WritesOnGET(r.URL.Path) {
@@ -38,6 +41,16 @@ func (c *Config) checkForgery(r *http.Request) (why string) {
 
 func isRead(r *http.Request) bool {
 	return r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions
+}
+
+// IsWebsocket reports whether r is a websocket's handshake. That is a GET, but what follows it runs a command.
+func IsWebsocket(r *http.Request) bool { return r.Header["Sec-Websocket-Key"] != nil }
+
+// asWrite returns r as a PUT, since CrossOriginProtection passes every GET.
+func asWrite(r *http.Request) *http.Request {
+	write := *r
+	write.Method = http.MethodPut
+	return &write
 }
 
 func (c *Config) trusts(origin string) bool {

@@ -162,7 +162,7 @@ func (c *Config) refusal(r *http.Request) (status int, why string) {
 	if why := c.checkForgery(r); why != "" {
 		return http.StatusForbidden, why
 	}
-	if len(c.WritesFrom) == 0 || isRead(r) {
+	if len(c.WritesFrom) == 0 || isRead(r) && !IsWebsocket(r) {
 		return 0, ""
 	}
 	from, _ := netip.ParseAddrPort(r.RemoteAddr)
