@@ -58,13 +58,8 @@ func Routes() []route.Route {
 		Pattern: "GET /v1/node/{id}/allocations", Doc: "List a node's allocations, in every namespace that the token may read",
 		Needs: readNode, Filters: readJob, Watch: onNode, Handle: listOnNode,
 	}, {
-		Pattern: "GET " + TotalsPath("{id}"), Doc: "Read a node's capacity and true load, hidden allocations included", Needs: readNode, Watch: onNode,
-		Handle: func(r *route.Request) (any, error) {
-			if n := state.Nodes.Get(r.State, r.PathValue("id")); n != nil {
-				return totalsOf(r.State, n), nil
-			}
-			return nil, state.ErrNodeNotFound
-		},
+		Pattern: "GET " + TotalsPath("{id}"), Doc: "Read a node's capacity and true load, hidden allocations included",
+		Needs: readNode, MayCheck: readJob, Watch: onNode, Handle: readTotals,
 	}, {
 		Pattern: "GET /v1/muster/nodes/totals", Doc: "Read the same of every node, by its ID", Needs: readNode,
 		Handle: func(r *route.Request) (any, error) {
