@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"maps"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -66,6 +67,10 @@ func (t *taskRunner) exec(ctx context.Context, c driver.Command) (int, error) {
 	d, run, _, err := t.driverTask()
 	if err != nil {
 		return 0, err
+	}
+	if c.Terminal != nil && run.Env["TERM"] == "" { // programs such as top and less need one
+		run.Env = maps.Clone(run.Env)
+		run.Env["TERM"] = "xterm"
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
