@@ -22,7 +22,7 @@ func TestTheDebianPackage(t *testing.T) {
 	revision += "\n"
 	run(t, clone, `packaging/release -o "$DIST" linux/`+runtime.GOARCH)
 	run(t, dist, "sha256sum -c SHA256SUMS", ".deb: OK", ".tar.gz: OK")
-	run(t, dist, "tar xf *.tar.gz && cd muster_*/ && ls LICENSE README.md examples/acl.hcl && grep -q hashicorp/raft@ THIRD-PARTY.txt && ./muster version", revision)
+	run(t, dist, "tar xf *.tar.gz && cd muster_*/ && ls LICENSE README.md examples/acl.hcl && grep -q hashicorp/raft@ THIRD-PARTY.txt && grep -q @xterm/xterm@ THIRD-PARTY.txt && ./muster version", revision)
 
 	t.Setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin") // which holds no other muster
 	run(t, dist, "dpkg -i *.deb")
