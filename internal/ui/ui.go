@@ -14,14 +14,19 @@ import (
 )
 
 const (
-	root       = "/ui/"
-	assetsPath = root + "assets/"
-	aboutPath  = root + "about.json"
+	root         = "/ui/"
+	assetsPath   = root + "assets/"
+	aboutPath    = root + "about.json"
+	terminalPath = assetsPath + "terminal/frame.html"
 )
 
 // With Trusted Types and no policy, the browser itself refuses to turn a string into markup.
-const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+const basePolicy = "default-src 'none'; script-src 'self'; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'; trusted-types 'none'; "
+
+const contentPolicy = basePolicy + "style-src 'self'; img-src 'self'; connect-src 'self'; frame-src 'self'; frame-ancestors 'none'"
+
+// xterm.js writes inline styles, so it has a frame of its own. That page can make no request but for the agent's scripts and styles.
+const terminalPolicy = basePolicy + "style-src 'self' 'unsafe-inline'; frame-ancestors 'self'"
 
 var pageHeaders = http.Header{
 	"Content-Security-Policy":      {contentPolicy},
@@ -44,6 +49,7 @@ type Console struct {
 }
 
 func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	r = withWebsocketToken(w, r)
 	path := r.URL.Path
 	switch {
 	case path == "/ui", path == "/" && strings.Contains(r.Header.Get("Accept"), "text/html"):
@@ -58,6 +64,9 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	default:
 		maps.Copy(w.Header(), c.Headers)
 		maps.Copy(w.Header(), pageHeaders)
+		if path == terminalPath {
+			w.Header().Set("Content-Security-Policy", terminalPolicy)
+		}
 		c.servePage(w, r)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"muster/internal/acl"
 	"muster/internal/api/route"
 	"muster/internal/api/wire"
+	"muster/internal/lib/listener"
 	"muster/internal/lib/wait"
 	"muster/internal/nomad/client/driver"
 )
@@ -50,6 +51,10 @@ func (c *Client) execRoute(pattern, doc string, choose func(allocRequest, *taskR
 		}
 		if !r.alloc.holds(s.task.running) {
 			return nil, errNotRunning(s.task)
+		}
+		// A browser is not told why a handshake failed, so the console asks again with a plain GET.
+		if !listener.IsWebsocket(r.Request.Request) {
+			return nil, wire.Errorf(http.StatusUpgradeRequired, "the command may be run, but only over a websocket")
 		}
 		return route.Stream(s.serve), nil
 	}, acl.AllocExec)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -103,7 +104,8 @@ func (rl Relay) forward(r *route.Request, to url.Values) (any, error) {
 	}
 	return route.Stream(func(w http.ResponseWriter) error {
 		defer tunnel.Close()
-		clear(w.Header()) // the node sends its own
+		// The node sends its own headers, but it is this agent that chooses a websocket's subprotocol.
+		maps.DeleteFunc(w.Header(), func(name string, _ []string) bool { return name != "Sec-Websocket-Protocol" })
 		proxy.ServeHTTP(w, r.Request)
 		return nil
 	}), r.Require() // the leader has checked the token, and the node will
