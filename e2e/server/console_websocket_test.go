@@ -49,7 +49,7 @@ func openAsPage(t *testing.T, address, origin, secret string) string {
 		text, _ := io.ReadAll(response.Body)
 		return fmt.Sprint(response.StatusCode, " ", string(text))
 	}
-	defer conn.CloseNow()
+	defer func() { _ = conn.CloseNow() }()
 	if chosen := response.Header.Values("Sec-WebSocket-Protocol"); len(chosen) != 1 || chosen[0] != protocols[0] {
 		t.Errorf("the agent chose the subprotocols %q", chosen)
 	}
