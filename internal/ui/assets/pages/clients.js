@@ -6,7 +6,11 @@ import { address, link, short, to } from '../links.js';
 import { box, caveats, contents, panel } from '../panel.js';
 import { filterBox, table } from '../table.js';
 import { badge, chips, count, facts, heading, mebibytes, megahertz, meter, number, when } from '../widgets.js';
-import { allocationTable, newestFirst } from './allocation.js';
+import { why } from '../why.js';
+import { isReported } from './allocation/status.js';
+import { allocationTable, newestFirst } from './allocation/tables.js';
+import { clientActions } from './client/actions.js';
+import { drainProgress } from './client/progress.js';
 import { metadata } from './nodes.js';
 
 export const routes = [['clients/(.+)', client, 'nomad']];
@@ -27,12 +31,12 @@ export function clientList(page) {
     const columns = {
       Client: node => link(address.client(node.ID), node.Name),
       Status: statusBadge,
-      Pool: node => `${node.Datacenter} / ${node.NodePool}`,
+      Pool: node => h('span.name', `${node.Datacenter} / ${node.NodePool}`),
       Allocations: load(({ Allocated }) => number(Allocated.Allocs)),
       'CPU allocated': load(({ Allocated, Capacity }) => meter(Allocated.CPU, Capacity.CPU, megahertz)),
       'Memory allocated': load(({ Allocated, Capacity }) => meter(Allocated.MemoryMB, Capacity.MemoryMB, mebibytes)),
     };
-    const text = node => [node.Name, node.ID, node.Status, node.Datacenter, node.NodePool, node.Address];
+    const text = node => [node.ID, node.Address];
     return [caveats(totals), table(page, { name: 'clients', feed, columns, text, none: 'No client has registered.' })];
   });
 }
@@ -44,14 +48,16 @@ function client(page, id) {
   });
   const totals = page.watch({ api: 'nomad', path: path`/v1/muster/node/${id}/totals`, needs, every: 2000 });
   const node = page.watch({ api: 'nomad', path: path`/v1/node/${id}`, needs });
-  const hidden = () => {
-    const live = allocations.data.filter(a => ['pending', 'running', 'unknown'].includes(a.ClientStatus)).length;
-    const n = (totals.data?.Allocated.Allocs ?? 0) - live;
-    return allocations.partial && n > 0 && h('p', h('strong', `${count(n, 'more allocation')} on this client ${n === 1 ? 'is' : 'are'} hidden.`), ' The figures above include them.');
-  };
+  const n = node.data;
+  const silent = ['down', 'disconnected'].includes(n?.Status);
+  const unhealthy = n && (n.Status !== 'ready' || Boolean(n.DrainStrategy));
+  // The list may be a moment older than the node.
+  const listed = rows => rows.map(a => (silent && isReported(a) ? { ...a, ClientStatus: 'unknown' } : a));
   return [
-    heading(node.data?.Name ?? short(id), { under: link(to('nodes'), 'Nodes'), actions: filterBox(page, 'Filter allocations') }),
-    panel('Client', node, describe, absent),
+    heading(n?.Name ?? short(id), { under: link(to('nodes'), 'Nodes'), actions: filterBox(page, 'Filter allocations') }),
+    n && why(page, { api: 'nomad', kind: 'node', name: n.ID, unhealthy }),
+    panel('Client', node, () => [describe(n), clientActions(page, n)], absent),
+    n && drainProgress(n, allocations, totals),
     h('div.columns',
       panel('Allocated', totals, ({ Allocated, Capacity }) => facts({
         CPU: meter(Allocated.CPU, Capacity.CPU, megahertz),
@@ -59,13 +65,17 @@ function client(page, id) {
         Disk: meter(Allocated.DiskMB, Capacity.DiskMB, mebibytes),
         Allocations: number(Allocated.Allocs),
       }), absent),
-      box('In use on the host', ['down', 'disconnected'].includes(node.data?.Status) ? h('p.empty', `The client is ${node.data.Status}, and reports nothing.`) : hostUse(page, id))),
-    panel('Allocations', allocations, () => [hidden(), allocationTable(page, allocations, 'Client')], absent),
-    node.data && box('Events', table(page, {
-      name: 'events', feed: node, rows: (node.data.Events ?? []).toReversed(), size: 10, none: 'No events.',
+      box('In use on the host', silent ? h('p.empty', `The client is ${n.Status}, and reports nothing.`) : hostUse(page, id))),
+    panel('Allocations', allocations, rows => [hidden(totals.data?.Hidden), h('div', allocationTable(page, allocations, 'Client', listed(rows)))], absent),
+    n && box('Events', table(page, {
+      name: 'events', feed: node, rows: (n.Events ?? []).toReversed(), unfiltered: true, size: 10, none: 'No events.',
       columns: { Time: event => when(event.Timestamp), Of: event => event.Subsystem, Event: event => event.Message },
     })),
   ];
+}
+
+function hidden(n) {
+  return n > 0 && h('p', h('strong', `${count(n, 'more allocation')} on this client ${n === 1 ? 'is' : 'are'} hidden.`), ' The figures above include them.');
 }
 
 function describe(node) {
