@@ -28,9 +28,11 @@ import (
 	"muster/internal/mesh/ca"
 	"muster/internal/mesh/diagnose"
 	"muster/internal/mesh/entry"
+	"muster/internal/mesh/intention"
 	"muster/internal/ops/keyring"
 	"muster/internal/ops/member"
 	"muster/internal/ops/replica"
+	"muster/internal/ops/search"
 	"muster/internal/ops/snapshot"
 	"muster/internal/ops/telemetry"
 )
@@ -95,6 +97,7 @@ func (a *Agent) addConsul(c *config.Config) (*consulParts, error) {
 	}
 	a.add(a.router, api.Feature)
 	a.add(a.router, mesh.New(a.meshConfig(c)))
+	a.router.Add(search.Route(slices.Concat(api.SearchSources, []search.Source{intention.SearchSource}, a.auth.identity.SearchSources())...))
 	connections := diagnose.Connections{Services: api.Diagnoser, Datacenter: c.Datacenter, Enabled: c.Connect.Enabled, AllowByDefault: c.IntentionsAllow()}
 	a.addWhy(wire.Consul, []route.Route{api.Diagnoser.Route(a.why), connections.Route(a.why)})
 

@@ -69,7 +69,8 @@ func (a *Agent) addScheduler(c *config.Config, metrics *telemetry.Metrics) error
 	n.scheduler = server.New(server.Config{
 		Server: a.cluster.server, Region: c.Scheduler.Region, Logger: a.logger.Named("scheduler"), Pins: a.serverPins,
 		Identity: a.auth.identity, Logins: a.auth.logins, Consul: a.consulForJobs(c), Intentions: a.intentionsForJobs(c),
-		Settings: c.Scheduler.Server, ConsulIdentities: c.Scheduler.Consul.ConsulDefaults, VaultIdentity: c.Scheduler.Vault.DefaultIdentity, Vault: c.Scheduler.Vault.ForPlans(),
+		SearchSources: a.auth.identity.NomadSearchSources(),
+		Settings:      c.Scheduler.Server, ConsulIdentities: c.Scheduler.Consul.ConsulDefaults, VaultIdentity: c.Scheduler.Vault.DefaultIdentity, Vault: c.Scheduler.Vault.ForPlans(),
 	})
 	a.add(n.router, n.scheduler.Feature)
 	a.addWhy(wire.Nomad, diagnose.Routes(a.why))

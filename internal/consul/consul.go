@@ -29,6 +29,7 @@ import (
 	"muster/internal/consul/reconcile"
 	"muster/internal/consul/session"
 	"muster/internal/consul/txn"
+	"muster/internal/ops/search"
 )
 
 // Config is what New works with.
@@ -70,6 +71,8 @@ type API struct {
 	Registry *local.Registry
 	// Diagnoser explains the faults of services.
 	Diagnoser *diagnose.Services
+	// SearchSources find services, instances, nodes and keys.
+	SearchSources []search.Source
 
 	dns *dns.Server
 }
@@ -84,6 +87,7 @@ func New(c Config, settings Reloadable) (*API, error) {
 	c.Events.registry.Store(registry)
 	a := &API{Registry: registry, dns: dns.New(dnsSource(c), c.Datacenter, settings.DNS, c.Logger.Named("dns"))}
 	a.Diagnoser = &diagnose.Services{NodeName: c.NodeName, Registry: registry, Identity: c.Identity, ACLs: c.ACLs, ServesDNS: len(c.DNSAddrs) > 0}
+	a.SearchSources = append(catalog.SearchSources(), kv.SearchSource(c.KV))
 
 	sessions := session.New(c.Server, c.SessionTTLMin)
 	members := reconcile.Reconciler{Vouches: c.Vouches, Server: c.Server, Pool: c.LAN, Datacenter: c.Datacenter, Logger: c.Logger.Named("leader")}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
+	"strings"
 
 	"muster/internal/api/wire"
 	"muster/internal/store"
@@ -38,6 +39,12 @@ const (
 	ServerService = "consul"
 )
 
+// The ID of the check that puts a node in maintenance, and the start of those for instances. Clients know them.
+const (
+	NodeMaintenanceID        = "_node_maintenance"
+	ServiceMaintenancePrefix = "_service_maintenance:"
+)
+
 // A Check is the latest result of a health check of a node or, with a ServiceID, of an instance.
 type Check struct {
 	Node        string
@@ -54,6 +61,11 @@ type Check struct {
 	Timeout     string      `json:",omitempty"`
 	Definition  *Definition `cbor:",omitzero"`
 	store.Stamp
+}
+
+// IsMaintenance reports whether the check stands for the maintenance of its node or instance.
+func (c *Check) IsMaintenance() bool {
+	return c.CheckID == NodeMaintenanceID || strings.HasPrefix(c.CheckID, ServiceMaintenancePrefix)
 }
 
 // A Definition says how to run a check. The catalog only stores it, for external

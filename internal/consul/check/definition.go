@@ -27,12 +27,10 @@ const (
 // serviceID the node, in maintenance. Clients know these IDs.
 func MaintenanceID(serviceID string) string {
 	if serviceID == "" {
-		return "_node_maintenance"
+		return catalog.NodeMaintenanceID
 	}
-	return serviceMaintenance + serviceID
+	return catalog.ServiceMaintenancePrefix + serviceID
 }
-
-const serviceMaintenance = "_service_maintenance:"
 
 // A Type says how a check learns its status.
 type Type string
@@ -199,7 +197,7 @@ func (d *Definition) problem() string {
 		return "counts and sizes cannot be negative"
 	case d.FailuresBeforeWarning > d.FailuresBeforeCritical:
 		return "FailuresBeforeWarning cannot be higher than FailuresBeforeCritical"
-	case d.ID == catalog.SerfCheckID || d.ID == MaintenanceID("") || strings.HasPrefix(d.ID, serviceMaintenance):
+	case d.ID == catalog.SerfCheckID || d.ID == MaintenanceID("") || strings.HasPrefix(d.ID, catalog.ServiceMaintenancePrefix):
 		return "that ID is reserved"
 	}
 	return ""

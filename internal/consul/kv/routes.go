@@ -33,6 +33,9 @@ func Routes(config Config) []route.Route {
 		Needs: []acl.Need{acl.KeyRead.On(key)}, Handle: get,
 		Watch: func(r *route.Request) store.Topic { return store.Exactly(topicPrefix + r.PathValue("key")) },
 	}, {
+		Pattern: "GET /v1/muster/keys/{key...}", Doc: "Count the keys under a prefix that match `?q`, and name the best (`?limit`)",
+		Needs: toList, Filters: rows, Handle: findUnder,
+	}, {
 		Pattern: "PUT /v1/kv/{key...}", Doc: "Write a value (`?flags`, `?cas`, `?acquire`, `?release`)",
 		Needs: []acl.Need{acl.KeyWrite.On(key)}, MaxBody: config.MaxValueSize, Handle: config.put,
 	}, {

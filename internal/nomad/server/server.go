@@ -78,6 +78,8 @@ type Config struct {
 	Vault vault.Settings
 	// Pins returns the pins of the servers' keys, for introduction tokens. It may be nil.
 	Pins func() []tlsconf.Pin
+	// SearchSources find what the Nomad API has besides the scheduler's rows.
+	SearchSources []search.Source
 }
 
 // A Scheduler is the routes and leader tasks of the Nomad API.
@@ -121,7 +123,7 @@ func New(c Config) *Scheduler {
 			rotation.Routes(ring),
 			variables.Routes(),
 			stream.New(c.Server, s.EventSettings).Routes(),
-			search.Routes(),
+			search.Routes(c.SearchSources),
 		),
 		LeaderTasks: []cluster.LeaderTask{
 			settings.LeaderTask(c.Server, s.Defaults),

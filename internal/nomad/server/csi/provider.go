@@ -27,7 +27,7 @@ var providerWriteNeeds = []acl.Need{acl.CSIWriteVolume.On(route.Namespace), acl.
 func (svc *Service) providerRoutes() []route.Route {
 	// A provider's lists have no namespaces, so they leave out what belongs to volumes that the caller may not list.
 	listing := func(pattern, doc string, handle func(*route.Request) (any, error)) route.Route {
-		return authz.AnyOf(listPermissions, route.Route{Pattern: pattern, Doc: doc, Filters: listPermissions, Handle: handle})
+		return authz.AnyOf(ListPermissions, route.Route{Pattern: pattern, Doc: doc, Filters: ListPermissions, Handle: handle})
 	}
 	return []route.Route{
 		listing("GET /v1/volumes/external", "List the volumes that a `?plugin_id`'s provider has", svc.listExternal),
@@ -65,7 +65,7 @@ func mayList(r *route.Request, storage state.CSIStorage) bool {
 		return true
 	}
 	for v := range state.CSIVolumesByStorage.Find(r.State, storage.Key()) {
-		for _, p := range listPermissions {
+		for _, p := range ListPermissions {
 			if r.Uses(p.On(v.Namespace)) {
 				return true
 			}

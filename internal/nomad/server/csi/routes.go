@@ -22,7 +22,7 @@ const detachWait = 20 * time.Second
 
 // Any one of each list is enough, as in Nomad.
 var (
-	listPermissions = []acl.Permission{acl.CSIListVolume, acl.CSIReadVolume, acl.CSIMountVolume, acl.ListJobs}
+	ListPermissions = []acl.Permission{acl.CSIListVolume, acl.CSIReadVolume, acl.CSIMountVolume, acl.ListJobs}
 	readPermissions = []acl.Permission{acl.CSIReadVolume, acl.CSIMountVolume, acl.ReadJob}
 )
 
@@ -39,7 +39,7 @@ func (svc *Service) volumeRoutes() []route.Route {
 	const maxBody = 512 << 10
 	return []route.Route{
 		{
-			Pattern: "GET /v1/volumes", Doc: "List CSI volumes (`?type=csi`, `?prefix`, `?plugin_id`, `?node_id`); any one permission will do", Filters: listPermissions,
+			Pattern: "GET /v1/volumes", Doc: "List CSI volumes (`?type=csi`, `?prefix`, `?plugin_id`, `?node_id`); any one permission will do", Filters: ListPermissions,
 			Watch: route.Watching(state.CSIVolumes.Topic()), AlsoWatch: watchClaimsAndPlugins, Handle: list,
 		},
 		authz.AnyOf(readPermissions, route.Route{
@@ -61,7 +61,7 @@ func (svc *Service) volumeRoutes() []route.Route {
 }
 
 func list(r *route.Request) (any, error) {
-	scope, err := authz.ListScope(r, listPermissions[0], listPermissions[1:]...)
+	scope, err := authz.ListScope(r, ListPermissions[0], ListPermissions[1:]...)
 	if err != nil {
 		return nil, err
 	}

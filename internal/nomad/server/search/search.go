@@ -25,8 +25,8 @@ const (
 	maxBody          = 16 << 10
 )
 
-// Routes returns the routes for searches.
-func Routes() []route.Route {
+// Routes returns the routes for searches. Muster's own also looks in others.
+func Routes(others []Source) []route.Route {
 	var permissions []acl.Permission
 	for _, k := range kinds {
 		if !slices.Contains(permissions, k.permission) {
@@ -37,7 +37,7 @@ func Routes() []route.Route {
 		Pattern: "PUT /v1/search", Doc: "Find objects by the start of their IDs", Filters: permissions, MaxBody: maxBody, Handle: byPrefix,
 	}, {
 		Pattern: "PUT /v1/search/fuzzy", Doc: "Find objects by any part of their names", Filters: permissions, MaxBody: maxBody, Handle: fuzzy,
-	}}
+	}, wordsRoute(others)}
 }
 
 // A query is a request of either route.
