@@ -90,7 +90,7 @@ func (s *Search) ID(id string) {
 		}
 		s.row.words |= 1 << i
 		s.raise(startOfID)
-		if len(s.query.whole) == len(id) {
+		if len(word) == len(id) && len(s.query.words) == 1 {
 			s.raise(exact)
 		}
 	}

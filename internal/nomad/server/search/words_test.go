@@ -55,6 +55,20 @@ func TestWordsFindNamesIDsAndStates(t *testing.T) {
 	}
 }
 
+func TestWordsFindCanariesAndDrainingClients(t *testing.T) {
+	c := start(t)
+	c.Report("running", c.Allocs("my-Webshop")...)
+	c.Run("my-Webshop", "", "update { canary = 1 }\n"+servertest.Task(100, 100, "two"))
+	if got := found(c, root, "canary"); strings.Count(got, "allocations:") != 1 {
+		t.Errorf("canary finds %q", got)
+	}
+	_, err := c.API.Nodes().UpdateDrain(c.Allocs("my-Webshop")[0].NodeID, &api.DrainSpec{}, false, nil)
+	c.Must(err)
+	if got := found(c, root, "draining"); got != "clients:web-host" {
+		t.Errorf("draining finds %q", got)
+	}
+}
+
 func TestWordsFindOnlyWhatTheListsShow(t *testing.T) {
 	c := start(t)
 	for rules, want := range map[string]string{
