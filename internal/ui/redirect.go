@@ -2,14 +2,14 @@ package ui
 
 import (
 	"net/http"
-	"net/url"
 	"strings"
 )
 
-// redirectToFragment answers a link made for Consul's or Nomad's UI. Its query is dropped, as it may hold a token.
+// redirectToFragment answers a link made for Consul's or Nomad's UI with the console's own page for it.
 func redirectToFragment(w http.ResponseWriter, r *http.Request) {
-	up := strings.Repeat("../", strings.Count(r.URL.EscapedPath(), "/")-2)
-	redirect(w, "./"+up+(&url.URL{Fragment: "/" + strings.TrimPrefix(r.URL.Path, root)}).String())
+	path := r.URL.EscapedPath()
+	up := strings.Repeat("../", max(strings.Count(path, "/")-2, 0))
+	redirect(w, "./"+up+pageFor(strings.TrimPrefix(path, root), r.URL.Query()).fragment())
 }
 
 // redirect keeps location relative, unlike http.Redirect, so that a proxy may serve the agent under a prefix.
