@@ -60,17 +60,28 @@ function visit() {
   drawNow();
 }
 
+// fieldFor returns the field that a key moves to, if it is such a key.
+function fieldFor({ key, ctrlKey, metaKey, target }) {
+  const [filter, search] = ['filter', 'search'].map(id => document.getElementById(id));
+  if (key === 'k' && (ctrlKey || metaKey)) return page.path === 'search' ? filter : search;
+  if (key === '/' && !target.matches('input, textarea, select')) return filter ?? search;
+  return null;
+}
+
+// A link made for Nomad's or Consul's UI may have a token in its query. signon.js has already taken what is meant for it.
+if (location.search) history.replaceState(null, '', location.pathname + location.hash);
+
 addEventListener('hashchange', visit);
 // Handlers hold the values of the last drawing, and Enter may follow a key within one frame.
 addEventListener('input', event => event.target.matches('select, [type=checkbox]') || drawNow());
 addEventListener('change', drawNow);
 addEventListener('beforeunload', event => page.unsaved && event.preventDefault());
 addEventListener('keydown', event => {
-  const filter = document.getElementById('filter');
-  if (event.key === '/' && filter && !page.dialog && !event.target.matches('input, textarea, select')) {
-    event.preventDefault();
-    filter.focus();
-  }
+  const field = !page.dialog && !event.defaultPrevented && fieldFor(event);
+  if (!field) return;
+  event.preventDefault();
+  field.focus();
+  field.select();
 });
 setInterval(redraw, 10000); // for the times that pages show
 visit();

@@ -1,7 +1,8 @@
 // Finds the view for an address.
 
-import { has } from './api.js';
-import { link, to } from './links.js';
+import { has, queryOf } from './api.js';
+import { withoutSecrets } from './find.js';
+import { address, link, to } from './links.js';
 import * as allocation from './pages/allocation.js';
 import * as ask from './pages/ask.js';
 import * as clients from './pages/clients.js';
@@ -20,6 +21,8 @@ import * as tokens from './pages/tokens.js';
 import * as variables from './pages/variables.js';
 import * as volumes from './pages/volumes.js';
 import { notice } from './panel.js';
+import { replace, resolve } from './resolve.js';
+import { datacenterNames } from './shell.js';
 import { heading } from './widgets.js';
 
 // Each route is a pattern, whose groups are the view's arguments, the view, and the API that it needs.
@@ -30,12 +33,23 @@ const ROUTES = [allocation, ask, clients, denials, intentions, jobs, keys, nodes
 const API_DESCRIPTIONS = { consul: "service discovery and keys (Consul's API)", nomad: "the scheduler (Nomad's API)" };
 
 export function view(page) {
+  const resolved = resolve(page);
+  if (resolved) return resolved;
   const [pattern, show, api] = ROUTES.find(([pattern]) => pattern.test(page.path)) ?? [];
-  const nothing = (title, why) => [heading(title), notice('plain', why, ' ', link(to(''), 'Go to the overview'))];
   const names = show && decoded(page.path.match(pattern).slice(1));
-  if (!names) return nothing('No such page', 'The console has no page at this address.');
+  if (!names) return unknown(page);
   if (api && !has(api)) return nothing('Not served here', `This page needs ${API_DESCRIPTIONS[api]}, which this agent does not show.`);
   return show(page, ...names);
+}
+
+const nothing = (title, ...why) => [heading(title), notice('plain', why, ' ', link(to(''), 'Go to the overview'))];
+
+function unknown(page) {
+  const parts = decoded(page.path.split('/').filter(Boolean)) ?? [];
+  // Consul's UI starts at the name of a datacenter.
+  if (parts.length === 1 && has('consul') && datacenterNames(page).includes(parts[0])) return replace(page, '#/' + queryOf({ dc: parts[0] }));
+  const name = withoutSecrets(parts.at(-1) ?? '');
+  return nothing('No such page', 'The console has no page at this address. ', link(address.search(name), name ? `Search for ${name}` : 'Search'), ' ·');
 }
 
 function decoded(parts) {

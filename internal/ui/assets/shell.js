@@ -1,12 +1,13 @@
-// The frame around every page: navigation, the datacenter, the theme and who is signed in.
+// The frame around every page: navigation, the search, the datacenter, the theme and who is signed in.
 
 import { has, queryOf, session } from './api.js';
 import { announcement, dialogOf } from './dialog.js';
 import { h } from './dom.js';
 import { forgetDraft } from './draft.js';
+import { withoutSecrets } from './find.js';
 import { address, link, short, to } from './links.js';
 import { signOut } from './signon.js';
-import { button, choice } from './widgets.js';
+import { button, choice, form, input } from './widgets.js';
 
 const THEME = 'muster-theme';
 
@@ -39,12 +40,22 @@ export function shell(page, self, content) {
     button('Skip to the page', () => document.querySelector('h1').focus(), { class: 'skip' }),
     h('aside',
       h('a.brand', { href: to('') }, h('img', { src: 'assets/icon.svg', alt: '', width: 24, height: 24 }), 'Muster'),
+      searchBox(page),
       h('nav', { 'aria-label': 'Pages' }, Object.entries(SECTIONS).map(([title, entries]) => h('div', h('p', title), entries.map(entry)))),
       h('div.settings', identity(page, self), datacenters(page), themes(page))),
     h('main', { key: page }, content),
     dialogOf(page),
     announcement(),
   ];
+}
+
+function searchBox(page) {
+  const { searchText = '' } = page.state;
+  const search = () => {
+    location.hash = address.search(withoutSecrets(searchText.trim()));
+  };
+  const props = { type: 'search', id: 'search', 'aria-label': 'Search everything', placeholder: 'Search  ( Ctrl K )', 'aria-keyshortcuts': 'Control+K Meta+K' };
+  return h('div.search', { role: 'search' }, form('', search, input(searchText, searchText => page.update({ searchText }), props)));
 }
 
 function identity(page, self) {

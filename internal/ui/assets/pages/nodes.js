@@ -5,9 +5,11 @@ import { h } from '../dom.js';
 import { address, link, to } from '../links.js';
 import { empty, panel } from '../panel.js';
 import { by, filterBox, table } from '../table.js';
+import { why } from '../why.js';
 import { badge, chips, facts, heading } from '../widgets.js';
+import { checkList, healthOf, hostPort, severity } from './checks.js';
 import { clientList } from './clients.js';
-import { CATALOG_NEEDS, checkList, hostPort, instanceTally, severity, statusOf } from './services.js';
+import { CATALOG_NEEDS, instanceTally } from './services.js';
 
 export const routes = [
   ['nodes', nodes],
@@ -30,8 +32,7 @@ function catalog(page) {
     Address: row => h('code', row.Address),
     Instances: row => instanceTally(row, feed.partial ? 'none visible' : 'none'),
   };
-  const text = row => [row.Name, row.Status, row.Address];
-  return panel('In the catalog', feed, () => table(page, { name: 'nodes', feed, columns, text, none: 'No node is registered.' }));
+  return panel('In the catalog', feed, () => table(page, { name: 'nodes', feed, columns, none: 'No node is registered.' }));
 }
 
 function node(page, name) {
@@ -42,21 +43,22 @@ function node(page, name) {
   const instances = ({ Node, Services }) => {
     const columns = {
       Service: row => link(address.service(row.Service), row.Service),
-      Instance: row => row.ID,
-      Health: row => badge(checks.loaded ? statusOf([...checksOf(''), ...checksOf(row.ID)]) : 'unknown'),
-      Address: row => h('code', hostPort(row.Address || Node.Address, row.Port)),
+      'Instance and address': row => [h('span.name', row.ID), h('br'), h('code', hostPort(row.Address || Node.Address, row.Port))],
+      Health: row => (checks.loaded ? healthOf([...checksOf(''), ...checksOf(row.ID)]) : badge('unknown')),
       Checks: row => checks.loaded && checkList(checksOf(row.ID)),
     };
     return [
       facts({ Address: h('code', Node.Address), Datacenter: Node.Datacenter, ID: Node.ID && h('code', Node.ID), Metadata: metadata(Node.Meta) }),
       table(page, {
         name: 'instances', feed: entry, rows: Services ?? [], columns,
-        text: row => [row.Service, row.ID], none: 'No instance runs on this node.',
+        text: row => row.Tags ?? [], none: 'No instance runs on this node.',
       }),
     ];
   };
+  const unhealthy = checksOf('').some(check => check.Status !== 'passing');
   return [
     heading(name, { under: link(to('nodes'), 'Nodes'), actions: filterBox(page, 'Filter instances') }),
+    entry.data && checks.loaded && why(page, { api: 'consul', kind: 'node', name, unhealthy }),
     panel('Instances', entry, instances, 'The catalog has no such node.'),
     panel("The node's own checks", checks, () => (checksOf('').length ? checkList(checksOf('')) : empty(checks, 'It has none.'))),
   ];

@@ -1,12 +1,19 @@
-// Services: the catalog's, and those that jobs register with the scheduler.
+// Services: the catalog's, and the list of those that jobs register with the scheduler.
 
 import { all, has, on, path } from '../api.js';
 import { h } from '../dom.js';
-import { address, link, short, to } from '../links.js';
-import { panel } from '../panel.js';
-import { by, filterBox, table } from '../table.js';
-import { badge, chips, heading, tally } from '../widgets.js';
+import { find, whileTyping } from '../find.js';
+import { address, link, to } from '../links.js';
+import { notice, panel } from '../panel.js';
+import { by, filterBox, matching, table } from '../table.js';
+import { why } from '../why.js';
+import { chips, count, heading, number, tally } from '../widgets.js';
+import { routing } from './chain.js';
+import { checkList, healthOf, hostPort, severity, statusOf } from './checks.js';
 import { callers } from './intentions.js';
+import { jobService } from './jobservice.js';
+
+export { checkList, hostPort, outputOf, severity, statusOf } from './checks.js';
 
 export const routes = [
   ['services', services],
@@ -16,17 +23,13 @@ export const routes = [
 
 export const CATALOG_NEEDS = [all('service:read'), all('node:read')];
 
-const SEVERITY = ['passing', 'unknown', 'warning', 'critical'];
-export const severity = status => SEVERITY.indexOf(status);
+const MAX_FOUND = 1000; // the most that the agent's search names
+const MAX_TAGS = 16; // in a service's summary
 
 // worst is the status of a row with counts of instances. With none visible, it is unknown.
 export const worst = row => (row.Critical ? 'critical' : row.Warning ? 'warning' : row.Passing ? 'passing' : 'unknown');
 
 export const instanceTally = (row, otherwise) => tally({ critical: row.Critical, warning: row.Warning, passing: row.Passing }, otherwise);
-
-export const statusOf = checks => SEVERITY[Math.max(0, ...checks.map(check => severity(check.Status)))];
-
-export const hostPort = (host, port) => (port ? `${host.includes(':') ? `[${host}]` : host}:${port}` : host);
 
 export const watchServices = page =>
   page.watch({ api: 'consul', path: '/v1/muster/catalog/services', needs: CATALOG_NEEDS, shape: rows => rows.sort(by(row => severity(worst(row)))) });
@@ -35,15 +38,32 @@ function services(page) {
   return [heading('Services', { actions: filterBox(page, 'Filter services') }), has('consul') && catalog(page), has('nomad') && ofJobs(page)];
 }
 
+// A summary has no instance's ID and only the first tags, so the filter also asks the agent's search.
 function catalog(page) {
   const feed = watchServices(page);
+  const found = whileTyping(page, q => find(page, { q, kind: 'services', limit: MAX_FOUND }));
+  const { count: total = 0, rows: results = [] } = found?.groups.get('services') ?? {};
+  const matched = new Map(results.map(row => [row.Name, row.Matched]));
+  const unseen = row => matched.get(row.Name) && !row.Tags?.includes(matched.get(row.Name));
   const columns = {
-    Service: row => [link(address.service(row.Name), row.Name), row.Proxy && h('span.quiet', ' proxy')],
+    Service: row => [link(address.service(row.Name), row.Name), row.Proxy && h('span.quiet', ' proxy'), unseen(row) && h('p.quiet', 'has ', h('mark', matched.get(row.Name)))],
     Instances: row => instanceTally(row, 'on hidden nodes'),
-    Tags: row => chips(row.Tags),
+    Tags: row => [chips(row.Tags), row.Tags?.length >= MAX_TAGS && h('p.quiet', `These are its first ${MAX_TAGS}.`)],
   };
-  const text = row => [row.Name, worst(row), row.Tags ?? []];
-  return panel('In the catalog', feed, () => table(page, { name: 'services', feed, columns, text, none: 'No service is registered.' }));
+  const show = all => {
+    const shown = new Set(matching(page, all, row => [row.Name, row.Proxy && 'proxy', instanceTally(row, 'on hidden nodes'), row.Tags ?? []]));
+    const rows = all.filter(row => shown.has(row) || matched.has(row.Name));
+    const failure = found?.feeds[0].failure;
+    const isSearching = page.params.q?.trim() && (!found || found.stale);
+    return [
+      failure && notice('warn', "Instances' IDs and further tags were not searched: ", failure.message),
+      total > results.length && h('p.quiet', `${number(total)} services match, and some may be left out: add a word.`),
+      rows.length || !all.length
+        ? table(page, { name: 'services', feed, rows, columns, unfiltered: true, none: 'No service is registered.' })
+        : h('p.empty', isSearching ? 'Searching…' : `None of the ${count(all.length, 'service')} matches the filter.`),
+    ];
+  };
+  return panel('In the catalog', feed, show);
 }
 
 function ofJobs(page) {
@@ -51,55 +71,28 @@ function ofJobs(page) {
   const feed = page.watch({ api: 'nomad', path: '/v1/services', query: { namespace: '*' }, needs: [all('nomad.namespace:read-job')], shape });
   const columns = {
     Service: row => link(address.jobService(row.ServiceName, row.Namespace), row.ServiceName),
-    Namespace: row => row.Namespace,
+    Namespace: row => h('span.name', row.Namespace),
     Tags: row => chips(row.Tags),
   };
-  const text = row => [row.ServiceName, row.Namespace, row.Tags ?? []];
   return panel('Registered with the scheduler', feed, () =>
-    table(page, { name: "jobs' services", feed, columns, text, none: 'No job has a service with provider = "nomad".' }));
+    table(page, { name: "jobs' services", feed, columns, none: 'No job has a service with provider = "nomad".' }));
 }
 
 function service(page, name) {
   const shape = rows => rows.map(row => ({ ...row, status: statusOf(row.Checks) })).sort(by(row => severity(row.status)));
   const feed = page.watch({ api: 'consul', path: path`/v1/health/service/${name}`, needs: [on('service:read', name), all('node:read')], shape });
-  const where = ({ Node, Service }) => hostPort(Service.Address || Node.Address, Service.Port);
   const columns = {
-    Instance: row => [row.Service.ID, row.Service.Kind && h('span.quiet', ' ' + row.Service.Kind)],
-    Health: row => badge(row.status),
-    Node: row => link(address.node(row.Node.Node), row.Node.Node),
-    Address: row => h('code', where(row)),
-    Tags: row => chips(row.Service.Tags),
+    Instance: ({ Service }) => [h('span.name', Service.ID), Service.Kind && h('span.quiet', ' ' + Service.Kind), Service.Tags?.length > 0 && h('p', chips(Service.Tags))],
+    'Node and address': ({ Node, Service }) => [link(address.node(Node.Node), Node.Node), h('br'), h('code', hostPort(Service.Address || Node.Address, Service.Port))],
+    Health: row => healthOf(row.Checks),
     Checks: row => checkList(row.Checks),
   };
-  const text = row => [row.Service.ID, row.status, row.Node.Node, where(row), row.Service.Tags ?? []];
+  const unhealthy = feed.data?.[0]?.status !== 'passing'; // the worst comes first
   return [
     heading(name, { under: link(to('services'), 'Services'), actions: filterBox(page, 'Filter instances') }),
-    panel('Instances', feed, () =>
-      table(page, { name: 'instances', feed, columns, text, size: 25, none: 'No instance of this service is registered.' })),
+    feed.loaded && why(page, { api: 'consul', kind: 'service', name, unhealthy }),
+    panel('Instances', feed, () => table(page, { name: 'instances', feed, columns, size: 25, none: 'No instance of this service is registered.' })),
+    routing(page, name),
     callers(page, name, feed.data?.some(row => row.Service.Kind?.endsWith('-gateway'))),
-  ];
-}
-
-// checkList shows what failing checks say, and folds the others away.
-export function checkList(checks) {
-  if (!checks.length) return h('span.quiet', 'none');
-  const item = check => h('li', badge(check.Status), ' ', check.Name || check.CheckID, check.Output && h('pre.output', check.Output));
-  const [passing, failing] = [true, false].map(passes => checks.filter(check => (check.Status === 'passing') === passes));
-  return [h('ul.plain', failing.map(item)), passing.length > 0 && h('details', h('summary', `${passing.length} passing`), h('ul.plain', passing.map(item)))];
-}
-
-function jobService(page, name, namespace) {
-  const feed = page.watch({ api: 'nomad', path: path`/v1/service/${name}`, query: { namespace }, needs: [on('nomad.namespace:read-job', namespace)] });
-  const columns = {
-    Address: row => h('code', hostPort(row.Address, row.Port)),
-    Job: row => link(address.job(row.JobID, namespace), row.JobID),
-    Allocation: row => link(address.allocation(row.AllocID), h('code', short(row.AllocID))),
-    Client: row => link(address.client(row.NodeID), h('code', short(row.NodeID))),
-    Tags: row => chips(row.Tags),
-  };
-  const none = 'No instance of this service is registered.';
-  return [
-    heading(name, { under: [link(to('services'), 'Services'), ` · namespace ${namespace}`] }),
-    panel('Instances', feed, () => table(page, { name: 'instances', feed, columns, none }), none),
   ];
 }
