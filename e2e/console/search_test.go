@@ -116,6 +116,7 @@ func TestLinksForConsulsAndNomadsUIsAndShortIDs(t *testing.T) {
 			"dc1":                                     "",
 			"dc1/services/a%2Fb/instances":            "services/a%2Fb",
 			"dc1/kv/a/b%20c/edit":                     "key/a/b%20c",
+			"dc2/nodes":                               "nodes?dc=dc2",
 			"dc1/kv/a":                                "keys/a/",
 			"dc1/acls/policies/" + policy.ID:          "policies/consul/ledger",
 			"jobs/shop@default/allocations":           "jobs/shop@default",

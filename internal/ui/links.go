@@ -78,7 +78,7 @@ func pageFor(path string, query url.Values) page {
 		return p
 	}
 	if p, known := consulPage(s.from(1)); known {
-		return p.with("dc", s[0])
+		return p.with("datacenter", s[0]) // assets/resolve.js makes it ?dc, unless it is the agent's own
 	}
 	return page{path: path}
 }

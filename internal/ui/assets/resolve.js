@@ -1,12 +1,12 @@
 // Leads an address that has a short ID, or another way of naming something, to that thing's own page.
 
-import { has, queryOf, session } from './api.js';
+import { has, queryOf } from './api.js';
 import { h } from './dom.js';
 import { find, KINDS } from './find.js';
 import { address, link } from './links.js';
 import { resultList } from './pages/search.js';
 import { box, caveats } from './panel.js';
-import { datacenterNames } from './shell.js';
+import { watchDatacenters } from './shell.js';
 import { heading, number } from './widgets.js';
 
 const MIN_PREFIX = 4; // as the agent's search has it
@@ -18,9 +18,7 @@ const POLICY_ID = /^policies\/consul\/([\da-f]{8}-[\da-f-]{27})$/;
 
 // resolve returns what to show instead of the address's own view, or null.
 export function resolve(page) {
-  const own = session.datacenter && session.datacenter === datacenterNames(page)[0];
-  if (own) return replace(page, '#/' + page.path + queryOf({ ...page.params, dc: '' }));
-  return shortID(page) ?? partOfJob(page) ?? policyID(page);
+  return namedDatacenter(page) ?? shortID(page) ?? partOfJob(page) ?? policyID(page);
 }
 
 // replace leaves no entry in the history, so that Back does not return here and go forward again.
@@ -31,6 +29,15 @@ export function replace(page, href) {
 }
 
 const loading = () => h('p.quiet', { 'aria-busy': 'true' }, 'Loading…');
+
+// Consul's UI always names the datacenter. The console names only another than the agent's own, since the scheduler is not shown there.
+function namedDatacenter(page) {
+  const { datacenter, ...params } = page.params;
+  if (!datacenter || !has('consul')) return null;
+  const names = watchDatacenters(page);
+  if (!names.loaded && !names.failure) return loading();
+  return replace(page, '#/' + page.path + queryOf({ ...params, dc: datacenter === names.data?.[0] ? '' : datacenter }));
+}
 
 function shortID(page) {
   const [, kind, id, rest = ''] = page.path.match(SHORT_ID) ?? [];

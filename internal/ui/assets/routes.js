@@ -47,7 +47,7 @@ const nothing = (title, ...why) => [heading(title), notice('plain', why, ' ', li
 function unknown(page) {
   const parts = decoded(page.path.split('/').filter(Boolean)) ?? [];
   // Consul's UI starts at the name of a datacenter.
-  if (parts.length === 1 && has('consul') && datacenterNames(page).includes(parts[0])) return replace(page, '#/' + queryOf({ dc: parts[0] }));
+  if (parts.length === 1 && has('consul') && datacenterNames(page).includes(parts[0])) return replace(page, '#/' + queryOf({ datacenter: parts[0] }));
   const name = withoutSecrets(parts.at(-1) ?? '');
   return nothing('No such page', 'The console has no page at this address. ', link(address.search(name), name ? `Search for ${name}` : 'Search'), ' ·');
 }

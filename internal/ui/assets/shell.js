@@ -72,7 +72,9 @@ function identity(page, self) {
 }
 
 // The agent's own datacenter comes first.
-export const datacenterNames = page => page.watch({ api: 'consul', path: '/v1/catalog/datacenters', home: true, every: 60000 }).data ?? [];
+export const watchDatacenters = page => page.watch({ api: 'consul', path: '/v1/catalog/datacenters', home: true, every: 60000 });
+
+export const datacenterNames = page => watchDatacenters(page).data ?? [];
 
 function datacenters(page) {
   if (!has('consul')) return null;
