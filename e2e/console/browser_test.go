@@ -40,22 +40,20 @@ type browser struct {
 	opened  func() // is called after each open
 }
 
-// browse starts Chromium. When the test ends, it checks that the pages had no fault, asked
-// only that agent, and put no token in a URL. A trio loses its leader once the first page is open.
+// browse is browseAt for an agent's API. A trio is reached over HTTPS, and loses its leader once the first page is open.
 func browse(t *testing.T, agent agenttest.API) *browser {
-	b := browseSteadily(t, agent)
-	if f, ok := fronts.Load(agent.Ports.HTTP); ok {
-		b.opened = f.(front).loseLeader
+	f, ok := fronts.Load(agent.Ports.HTTP)
+	if !ok {
+		return browseAt(t, agent.URL())
 	}
+	b := browseAt(t, f.(front).url)
+	b.opened = f.(front).loseLeader
 	return b
 }
 
-// browseSteadily is browse for a test that takes servers away itself.
-func browseSteadily(t *testing.T, agent agenttest.API) *browser {
-	origin := agent.URL()
-	if f, ok := fronts.Load(agent.Ports.HTTP); ok {
-		origin = f.(front).url
-	}
+// browseAt starts Chromium. When the test ends, it checks that the pages had no fault, asked
+// only that origin, and put no token in a URL.
+func browseAt(t *testing.T, origin string) *browser {
 	port := agenttest.ReservePorts(t).HTTP
 	driver := exec.Command("chromedriver", fmt.Sprint("--port=", port))
 	if err := driver.Start(); err != nil {

@@ -116,7 +116,7 @@ func TestAnOpenPageAndAnEditOutlastTheLeader(t *testing.T) {
 	t.Parallel()
 	servers := startTrio(t, agenttest.Deny, new(agenttest.NomadACL))
 	put(servers.alpha.API, "/v1/kv/motd", "one")
-	b := browseSteadily(t, servers.alpha.API)
+	b := browseAt(t, "https://"+agenttest.Loopback(servers.alpha.Ports.HTTPS))
 	b.signIn(root)
 	if protocol := eval[string](b, `return location.protocol`); protocol != "https:" {
 		t.Fatalf("the page came over %s", protocol)

@@ -112,12 +112,7 @@ func TestATerminalOverHTTPSAndTheBridgeToAnotherNode(t *testing.T) {
 	defer nomad.StopJobs(root)
 	runGroup(nomad, "far", object{"Tasks": []object{shellTask("work", idleScript)}}, object{"Datacenters": []string{"far"}})
 	id := awaitAllocations(nomad, "far", "running", 1)[0]
-	b := browse(t, consul.API)
-	b.open("")
-	plain := b.console
-	defer func() { b.console = plain }() // whose requests are checked at the end
-	b.console = "https://" + agenttest.Loopback(port) + "/ui/"
-	b.devTools("Security.setIgnoreCertificateErrors", object{"ignore": true}, nil)
+	b := browseAt(t, "https://"+agenttest.Loopback(port))
 	b.signIn(root)
 	if protocol := eval[string](b, `return performance.getEntriesByType('navigation')[0].nextHopProtocol`); protocol != "h2" {
 		t.Errorf("the page came over %q", protocol)

@@ -92,9 +92,13 @@ func TestTheBridgeGivesNoMoreThanTheOtherPort(t *testing.T) {
 			t.Errorf("%s %s with %.24q: %d %s", c.method, c.path, c.header, status, text)
 		}
 	}
-	for method, want := range map[string]int{"GET": 200, "PUT": 403} {
-		if status, _, text := browse(t, method, consul.URL()+"/ui/other/v1/jobs", "{}", asRoot); status != want {
-			t.Errorf("%s of jobs: %d %s", method, status, text)
+	const job = `{"Job": {"ID": "shop", "Datacenters": ["far"], "TaskGroups": [{"Name": "g", "Tasks": [{"Name": "t", "Driver": "raw_exec", "Config": {"command": "true"}}]}]}}`
+	for _, c := range []struct {
+		path, header string
+		status       int
+	}{{"/v1/jobs", asRoot, 200}, {"/v1/jobs", reader, 403}, {"/v1/jobs", "Accept: */*", 403}, {"/v1/system/gc", asRoot, 403}} {
+		if status, _, text := browse(t, "PUT", consul.URL()+"/ui/other"+c.path, job, c.header); status != c.status {
+			t.Errorf("PUT %s with %.24q: %d %s", c.path, c.header, status, text)
 		}
 	}
 }

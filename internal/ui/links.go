@@ -138,7 +138,7 @@ func nomadPage(s segments, query url.Values) (p page, known bool) {
 		return jobPage(s.from(1), query), true
 	case "exec":
 		if id := query.Get("allocation"); id != "" {
-			return pageAt("allocations", id).with("task", s.at(3)), true
+			return pageAt("allocations", id, "terminal").with("task", s.at(3)), true
 		}
 		return jobPage(segments{s.at(1)}, query), true
 	case "allocations":
@@ -208,7 +208,9 @@ func allocationPage(s segments) page {
 	case s.at(0) == "":
 		return pageAt("jobs")
 	case s.at(1) == "fs":
-		return pageAt("allocations", s[0])
+		return pageAt("allocations", s[0], "files").with("path", strings.Join(s.from(2), "/"))
+	case s.at(2) == "fs": // of a task
+		return pageAt("allocations", s[0], "files").with("path", strings.Join(slices.Concat(s[1:2], s.from(3)), "/"))
 	}
 	return pageAt("allocations", s[0]).with("task", s.at(1))
 }

@@ -20,7 +20,12 @@ export const count = (n, one, many = one + 's') => `${number(n)} ${n === 1 ? one
 
 export const mebibytes = n => (n >= 10240 ? `${number(Math.round(n / 1024))} GiB` : `${number(Math.round(n))} MiB`);
 
-export const bytes = n => mebibytes(n / 2 ** 20);
+const SIZE_UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];
+
+export function size(bytes) {
+  const power = Math.max(SIZE_UNITS.findLastIndex((_, i) => bytes >= 1024 ** i), 0);
+  return `${number(Math.round((10 * bytes) / 1024 ** power) / 10)} ${SIZE_UNITS[power]}`;
+}
 
 export const megahertz = n => `${number(Math.round(n))} MHz`;
 

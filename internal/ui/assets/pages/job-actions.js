@@ -2,6 +2,7 @@
 
 import { toolbar } from '../action.js';
 import { call, inNamespace, parseExactly, path } from '../api.js';
+import { toBase64 } from '../base64.js';
 import { h } from '../dom.js';
 import { address, link, to } from '../links.js';
 import { forbidden, notice } from '../panel.js';
@@ -100,8 +101,6 @@ function scale(job) {
   };
 }
 
-const base64 = text => btoa(Array.from(new TextEncoder().encode(text), byte => String.fromCharCode(byte)).join(''));
-
 function dispatch(job) {
   const { Payload, MetaRequired, MetaOptional } = job.ParameterizedJob;
   // With this, pressing the button again after a lost reply does not launch a second job.
@@ -118,7 +117,7 @@ function dispatch(job) {
       ];
     },
     run: async ({ meta, payload }) => {
-      const body = { Meta: Object.fromEntries([...meta].filter(([, value]) => value)), Payload: base64(payload) };
+      const body = { Meta: Object.fromEntries([...meta].filter(([, value]) => value)), Payload: toBase64(new TextEncoder().encode(payload)) };
       const { DispatchedJobID: id } = await call({ ...ofJob(job, '/dispatch', { idempotency_token }), method: 'PUT', body });
       return { title: 'Dispatched', body: () => h('p', link(address.job(id, job.Namespace), id)) };
     },

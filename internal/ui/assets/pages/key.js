@@ -2,6 +2,7 @@
 
 import { toolbar } from '../action.js';
 import { call, Failure, on, Scope, session } from '../api.js';
+import { fromBase64 } from '../base64.js';
 import { h } from '../dom.js';
 import { editing } from '../draft.js';
 import { address, escapeKey, link } from '../links.js';
@@ -23,7 +24,7 @@ export function breadcrumbs(name) {
 
 // entryOf decodes a value. Its text is null if an edit could not keep the other bytes as they are, and so are the line ends of a single line.
 function entryOf([entry], json) {
-  const bytes = Uint8Array.from(atob(entry.Value ?? ''), c => c.charCodeAt(0));
+  const bytes = fromBase64(entry.Value ?? '');
   const text = new TextDecoder('utf-8', { ignoreBOM: true }).decode(bytes);
   const lineEnds = ['CRLF', 'LF'].find(name => text.includes(NEWLINES[name])) ?? null;
   const plain = text.replace(/\r\n?/g, '\n'); // as a textarea makes it

@@ -11,7 +11,7 @@ import { denialTable, watchDenials } from './denials.js';
 import { conditionOf } from './job-health.js';
 import { watchJobs } from './jobs.js';
 import { watchNodes } from './nodes.js';
-import { CATALOG_NEEDS, severity, watchServices, worst } from './services.js';
+import { CATALOG_NEEDS, outputOf, severity, watchServices, worst } from './services.js';
 
 export const routes = [['', overview]];
 
@@ -68,7 +68,7 @@ function failing(page) {
     Check: check => check.Name || check.CheckID,
     Service: check => (check.ServiceName ? link(address.service(check.ServiceName), check.ServiceName) : '—'),
     Node: check => link(address.node(check.Node), check.Node),
-    Output: check => h('span.clip', check.Output),
+    Output: check => h('span.clip', outputOf(check)),
   };
   return panel('Failing checks', feed, () => table(page, { name: 'checks', feed, columns, size: 8, none: 'Every check passes.' }));
 }

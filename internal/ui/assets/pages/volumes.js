@@ -6,7 +6,7 @@ import { h } from '../dom.js';
 import { address, link, short, to } from '../links.js';
 import { box, notice, panel } from '../panel.js';
 import { filterBox, table } from '../table.js';
-import { badge, bytes, chips, count, facts, heading, when } from '../widgets.js';
+import { badge, chips, count, facts, heading, size, when } from '../widgets.js';
 import { allocationTable, newestFirst } from './allocation.js';
 
 export const routes = [
@@ -33,7 +33,7 @@ function volumes(page) {
   return [
     heading('Volumes', { actions: filterBox(page, 'Filter volumes') }),
     list('Dynamic host volumes', 'host', 'host-volume-read', {
-      Status: row => badge(row.State), Client: row => clientLink(row.NodeID), Capacity: row => row.CapacityBytes > 0 && bytes(row.CapacityBytes),
+      Status: row => badge(row.State), Client: row => clientLink(row.NodeID), Capacity: row => row.CapacityBytes > 0 && size(row.CapacityBytes),
     }),
     list('CSI volumes', 'csi', 'csi-list-volume', {
       Status: csiStatus, Claims: row => `${count(row.CurrentWriters, 'writer')}, ${count(row.CurrentReaders, 'reader')}`,
@@ -67,7 +67,7 @@ function hostVolume(page, v, remove) {
   return [
     facts({
       Status: badge(v.State), ID: h('code', v.ID), Client: clientLink(v.NodeID), Path: v.HostPath && h('code', v.HostPath), Plugin: v.PluginID,
-      Capacity: v.CapacityBytes > 0 && bytes(v.CapacityBytes), Modes: modes(v), Created: when(v.CreateTime),
+      Capacity: v.CapacityBytes > 0 && size(v.CapacityBytes), Modes: modes(v), Created: when(v.CreateTime),
     }),
     toolbar(page, remove({
       label: 'Delete', what: 'delete it', needs: [inNamespace('host-volume-delete', v.Namespace)], title: `Delete the volume ${v.Name}?`,
@@ -81,7 +81,7 @@ function csiVolume(page, v, remove) {
   const external = [h('code', v.ExternalID), ` at ${v.Provider || v.PluginID}`];
   return [
     facts({
-      Status: csiStatus(v), Name: v.Name, Plugin: v.PluginID, "Provider's ID": h('code', v.ExternalID), Capacity: v.Capacity > 0 && bytes(v.Capacity), Modes: modes(v),
+      Status: csiStatus(v), Name: v.Name, Plugin: v.PluginID, "Provider's ID": h('code', v.ExternalID), Capacity: v.Capacity > 0 && size(v.Capacity), Modes: modes(v),
       Controllers: v.ControllerRequired && healthy(v.ControllersHealthy, v.ControllersExpected), 'Node plugins': healthy(v.NodesHealthy, v.NodesExpected),
     }),
     toolbar(page,

@@ -6,19 +6,13 @@ import { h } from '../../dom.js';
 import { link } from '../../links.js';
 import { box, contents, notice } from '../../panel.js';
 import { filterBox, table } from '../../table.js';
-import { button, facts, number, when } from '../../widgets.js';
+import { button, facts, size, when } from '../../widgets.js';
 import { Excerpt, MAX_EXCERPT } from './excerpt.js';
 import { partAddress } from './layout.js';
 
 const MAX_DOWNLOAD = 1 << 30; // the browser holds the whole file before it saves any
-const SIZE_UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];
 
 const byName = new Intl.Collator('en', { numeric: true }).compare;
-
-function size(bytes) {
-  const power = Math.max(SIZE_UNITS.findLastIndex((_, i) => bytes >= 1024 ** i), 0);
-  return `${number(Math.round((10 * bytes) / 1024 ** power) / 10)} ${SIZE_UNITS[power]}`;
-}
 
 const fileAddress = (a, steps) => partAddress(a, '/files', { path: steps.join('/') });
 
