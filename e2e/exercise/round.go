@@ -76,6 +76,7 @@ func (r *Round) All() {
 	r.routing()
 	r.agent()
 	r.nomadACLs()
+	r.checkAndSet()
 	r.signOn()
 	r.variables()
 	r.schedulerSettings()

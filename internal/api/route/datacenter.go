@@ -53,7 +53,7 @@ func checkPlace(r *Request) error {
 	if err := r.CheckDatacenter(r.Query.Get("dc")); err != nil {
 		return err
 	}
-	if runs == InPrimary && r.router.config.Server != nil {
+	if runs == InPrimary && r.router.config.Server != nil && !r.hasCAS() {
 		return r.CheckPrimary()
 	}
 	return nil

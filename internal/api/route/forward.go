@@ -114,6 +114,9 @@ func (f forwarder) outgoingBody() (io.Reader, error) {
 }
 
 func (f forwarder) forwardOnce() (err error) {
+	if err := f.checkServersKnowCAS(); err != nil {
+		return err
+	}
 	out := f.outgoing(f.path())
 	if out.Body, err = f.outgoingBody(); err != nil {
 		return err

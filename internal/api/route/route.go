@@ -75,6 +75,8 @@ type Route struct {
 	Repeats []string
 	// MayRead marks a PUT that honours ?stale, since some of its requests only read. The handler calls RequireLeader for the others.
 	MayRead bool
+	// TakesCAS marks a write that honours ?cas from level 2 on. With ?cas, an InPrimary route runs in a secondary first; see package cas.
+	TakesCAS bool
 
 	// Handle returns a value to send as JSON, nil for an empty body, or a Reply or Stream.
 	// An error that is not a *wire.Error or a *guard.Refusal is a 5xx.

@@ -102,7 +102,7 @@ func New(config Config) *Router {
 		config: config, dialect: config.API.Dialect(), headers: headers, paths: map[string]bool{},
 		cache: newCache(maxCacheBytes), lists: newListLimiter(unsent), unsent: unsent,
 	}
-	router.Add(indexRoute)
+	router.Add(indexRoute, levelRoute)
 	return router
 }
 

@@ -13,16 +13,16 @@ import (
 
 func (s *Service) importRoutes() []route.Route {
 	return []route.Route{
-		inPrimary(aclapi.Writing("PUT /v1/muster/import/policy/{imported}", "Create a policy with a chosen ID", s.Importing(s.writePolicy))),
-		inPrimary(aclapi.Writing("PUT /v1/muster/import/role/{imported}", "Create a role with a chosen ID", s.Importing(writeRole))),
-		aclapi.Writing("PUT /v1/muster/import/token", "Create a token with chosen IDs, whose secret and `Rules` may be a legacy token's", unlessLocal(s.importToken)),
+		inPrimary(writingWithCAS("PUT /v1/muster/import/policy/{imported}", "Create a policy with a chosen ID", s.Importing(s.writePolicy))),
+		inPrimary(writingWithCAS("PUT /v1/muster/import/role/{imported}", "Create a role with a chosen ID", s.Importing(writeRole))),
+		writingWithCAS("PUT /v1/muster/import/token", "Create a token with chosen IDs, whose secret and `Rules` may be a legacy token's", unlessLocal(s.importToken)),
 	}
 }
 
 func (s *Service) nomadImportRoutes() []route.Route {
 	return []route.Route{
-		aclapi.Writing("PUT /v1/muster/import/role/{imported}", "Create a role with a chosen ID", s.Importing(writeNomadRole)),
-		aclapi.Writing("PUT /v1/muster/import/token", "Create a token of either type with chosen IDs, and any expiry", s.importNomadToken),
+		writingWithCAS("PUT /v1/muster/import/role/{imported}", "Create a role with a chosen ID", s.Importing(writeNomadRole)),
+		writingWithCAS("PUT /v1/muster/import/token", "Create a token of either type with chosen IDs, and any expiry", s.importNomadToken),
 	}
 }
 
@@ -54,7 +54,7 @@ func (s *Service) importToken(r *route.Request) (any, error) {
 	if err := cmp.Or(aclapi.CheckChosenID("AccessorID", t.AccessorID), checkNewSecret(t.SecretID), rulesErr); err != nil {
 		return nil, err
 	}
-	return s.TokenReply(createToken.Run(r.Context(), r, createTokenRequest{Token: t}))
+	return s.TokenReply(createToken.Run(r, createTokenRequest{Token: t}))
 }
 
 func (s *Service) importNomadToken(r *route.Request) (any, error) {
@@ -66,5 +66,5 @@ func (s *Service) importNomadToken(r *route.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.NomadTokenReply(createToken.Run(r.Context(), r, createTokenRequest{Token: t}))
+	return s.NomadTokenReply(createToken.Run(r, createTokenRequest{Token: t}))
 }

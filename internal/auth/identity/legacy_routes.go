@@ -102,7 +102,7 @@ func destroyLegacy(r *route.Request) (any, error) {
 	if t == nil {
 		return true, nil
 	}
-	_, err := DeleteToken.Run(r.Context(), r, t.AccessorID)
+	_, err := DeleteToken.Plain.Run(r.Context(), r, t.AccessorID)
 	if gone, ok := errors.AsType[*wire.Error](err); ok && gone.Status == http.StatusNotFound {
 		return true, nil
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"muster/internal/api/cas"
 	"muster/internal/api/wire"
 	"muster/internal/auth/aclapi"
 	"muster/internal/store"
@@ -50,7 +51,7 @@ func BoundPolicies(s *store.Snapshot, task JobACL) []*Policy {
 	return bound
 }
 
-var putNomadPolicy = store.NewCommand("acl-nomad-policy-put", func(tx *store.Tx, p Policy) (struct{}, error) {
+var putNomadPolicy = cas.NewCommand("acl-nomad-policy-put", "policy", writtenNomadPolicy, func(tx *store.Tx, p Policy) (struct{}, error) {
 	if stored := NomadPolicy(tx.Snapshot, p.Name); stored != nil {
 		p.ID = stored.ID
 		p.Stamp = stored.Stamp
@@ -60,7 +61,7 @@ var putNomadPolicy = store.NewCommand("acl-nomad-policy-put", func(tx *store.Tx,
 	return struct{}{}, nil
 })
 
-var deleteNomadPolicy = store.NewCommand("acl-nomad-policy-delete", func(tx *store.Tx, name string) (struct{}, error) {
+var deleteNomadPolicy = cas.NewCommand("acl-nomad-policy-delete", "policy", namedNomadPolicy, func(tx *store.Tx, name string) (struct{}, error) {
 	if p := NomadPolicy(tx.Snapshot, name); p != nil {
 		Policies.Delete(tx, p.ID)
 	}

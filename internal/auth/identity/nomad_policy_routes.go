@@ -51,13 +51,13 @@ func (s *Service) writeNomadPolicy(r *route.Request) (any, error) {
 	err := cmp.Or(aclapi.PlainNames.Check("policy name", body.Name), aclapi.CheckLength("Description", body.Description, aclapi.MaxDescription),
 		body.JobACL.check(), rulesErr)
 	if err == nil {
-		_, err = putNomadPolicy.Run(r.Context(), r, row)
+		_, err = putNomadPolicy.Run(r, row)
 	}
 	return nil, err
 }
 
 func removeNomadPolicy(r *route.Request) (any, error) {
-	_, err := deleteNomadPolicy.Run(r.Context(), r, r.PathValue("name"))
+	_, err := deleteNomadPolicy.Run(r, r.PathValue("name"))
 	return nil, err
 }
 

@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"muster/internal/api/cas"
 	"muster/internal/api/wire"
 	"muster/internal/auth/aclapi"
 	"muster/internal/store"
@@ -19,7 +20,7 @@ func NomadRole(s *store.Snapshot, link Link) *Role {
 
 var errNoNomadRole = wire.NotFound("ACL role not found")
 
-var putNomadRole = store.NewCommand("acl-nomad-role-put", func(tx *store.Tx, w aclapi.Write[Role]) (*Role, error) {
+var putNomadRole = cas.NewCommand("acl-nomad-role-put", "role", writtenRole, func(tx *store.Tx, w aclapi.Write[Role]) (*Role, error) {
 	role := w.Row
 	if w.Update {
 		stored := NomadRole(tx.Snapshot, Link{ID: role.ID})
@@ -41,7 +42,7 @@ var putNomadRole = store.NewCommand("acl-nomad-role-put", func(tx *store.Tx, w a
 	return &role, nil
 })
 
-var deleteNomadRole = store.NewCommand("acl-nomad-role-delete", func(tx *store.Tx, id string) (struct{}, error) {
+var deleteNomadRole = cas.NewCommand("acl-nomad-role-delete", "role", roleWithID(Nomad), func(tx *store.Tx, id string) (struct{}, error) {
 	if NomadRole(tx.Snapshot, Link{ID: id}) == nil {
 		return struct{}{}, errNoNomadRole
 	}

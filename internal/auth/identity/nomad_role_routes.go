@@ -65,7 +65,7 @@ func writeNomadRole(r *route.Request) (any, error) {
 		return nil, err
 	}
 	row := Role{API: Nomad, ID: cmp.Or(id, uuid.NewString()), Name: body.Name, Description: body.Description, PolicyNames: names}
-	role, err := putNomadRole.Run(r.Context(), r, aclapi.Write[Role]{Row: row, Update: id != aclapi.ImportedID(r)})
+	role, err := putNomadRole.Run(r, aclapi.Write[Role]{Row: row, Update: id != aclapi.ImportedID(r)})
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func writeNomadRole(r *route.Request) (any, error) {
 }
 
 func removeNomadRole(r *route.Request) (any, error) {
-	_, err := deleteNomadRole.Run(r.Context(), r, r.PathValue("id"))
+	_, err := deleteNomadRole.Run(r, r.PathValue("id"))
 	return nil, err
 }
 

@@ -28,15 +28,15 @@ func (s *Service) NomadRoutes() []route.Route {
 		held("GET /v1/acl/policies", "List the policies, or those that the token holds", s.listNomadPolicies),
 		held("GET /v1/acl/policy/self", "List the policies that apply to the request's token", s.listNomadPolicies),
 		held("GET /v1/acl/policy/{name}", "Read a policy; a token may read those that it holds", s.readNomadPolicy),
-		aclapi.Writing("PUT /v1/acl/policy/{name}", "Create or replace a policy", s.writeNomadPolicy),
-		aclapi.Writing("DELETE /v1/acl/policy/{name}", "Delete a policy", removeNomadPolicy),
+		writingWithCAS("PUT /v1/acl/policy/{name}", "Create or replace a policy", s.writeNomadPolicy),
+		writingWithCAS("DELETE /v1/acl/policy/{name}", "Delete a policy", removeNomadPolicy),
 
 		held("GET /v1/acl/roles", "List the roles, or those that the token holds", listNomadRoles),
 		held("GET /v1/acl/role/{id}", "Read a role; a token may read those that it holds", readNomadRole),
 		held("GET /v1/acl/role/name/{name}", "Read a role by name", readNomadRole),
-		aclapi.Writing("PUT /v1/acl/role", "Create a role", writeNomadRole),
-		aclapi.Writing("PUT /v1/acl/role/{id}", "Update a role", writeNomadRole),
-		aclapi.Writing("DELETE /v1/acl/role/{id}", "Delete a role", removeNomadRole),
+		writingWithCAS("PUT /v1/acl/role", "Create a role", writeNomadRole),
+		writingWithCAS("PUT /v1/acl/role/{id}", "Update a role", writeNomadRole),
+		writingWithCAS("DELETE /v1/acl/role/{id}", "Delete a role", removeNomadRole),
 
 		{Pattern: "GET /v1/acl/tokens", Doc: "List tokens (`?global`)", Needs: aclapi.NeedsWrite, Watch: watchRights, Handle: listNomadTokens},
 		{
@@ -44,9 +44,9 @@ func (s *Service) NomadRoutes() []route.Route {
 			Public: "it shows only the token whose secret was sent", Watch: watchRights, Handle: readOwnNomadToken,
 		},
 		held("GET /v1/acl/token/{id}", "Read a token (`?redact` hides its secret); a token may read itself", readNomadToken),
-		aclapi.Writing("PUT /v1/acl/token", "Create a token", s.writeNomadToken),
-		aclapi.Writing("PUT /v1/acl/token/{id}", "Update a token, or create a client token with chosen IDs", s.writeNomadToken),
-		aclapi.Writing("DELETE /v1/acl/token/{id}", "Delete a token", removeNomadToken),
+		writingWithCAS("PUT /v1/acl/token", "Create a token", s.writeNomadToken),
+		writingWithCAS("PUT /v1/acl/token/{id}", "Update a token, or create a client token with chosen IDs", s.writeNomadToken),
+		writingWithCAS("DELETE /v1/acl/token/{id}", "Delete a token", removeNomadToken),
 		{
 			Pattern: "PUT /v1/acl/token/onetime", Doc: "Make a secret that can be exchanged once for the request's token",
 			Public: "it needs a token, and gives away only that one", Handle: issueOneTime,

@@ -3,6 +3,7 @@ package identity
 import (
 	"time"
 
+	"muster/internal/api/cas"
 	"muster/internal/api/wire"
 	"muster/internal/store"
 )
@@ -26,7 +27,9 @@ func liveNomadToken(s *store.Snapshot, accessor string, now time.Time) *Token {
 var errNoNomadToken = wire.NotFound("ACL token not found")
 
 // updateNomadToken replaces a token's name, type, policies and roles. Its other fields may be left out or repeated.
-var updateNomadToken = store.NewCommand("acl-nomad-token-update", func(tx *store.Tx, t Token) (*Token, error) {
+var updateNomadToken = cas.NewCommand("acl-nomad-token-update", "token", writtenToken, applyNomadTokenUpdate)
+
+func applyNomadTokenUpdate(tx *store.Tx, t Token) (*Token, error) {
 	stored := liveNomadToken(tx.Snapshot, t.AccessorID, tx.Now)
 	switch {
 	case stored == nil:
@@ -46,10 +49,10 @@ var updateNomadToken = store.NewCommand("acl-nomad-token-update", func(tx *store
 	next.Nomad.Type = t.Nomad.Type
 	next.Nomad.PolicyNames = t.Nomad.PolicyNames
 	return SaveToken(tx, next), nil
-})
+}
 
 // DeleteNomadToken deletes the Nomad API's token with an accessor.
-var DeleteNomadToken = store.NewCommand("acl-nomad-token-delete", func(tx *store.Tx, accessor string) (struct{}, error) {
+var DeleteNomadToken = cas.NewCommand("acl-nomad-token-delete", "token", tokenWithAccessor(Nomad), func(tx *store.Tx, accessor string) (struct{}, error) {
 	if t := Tokens.Get(tx.Snapshot, accessor); t == nil || t.API != Nomad {
 		return struct{}{}, wire.BadRequest("Cannot delete nonexistent tokens") // the path may hold a secret by mistake
 	}

@@ -108,7 +108,7 @@ func (s *Service) writeNomadToken(r *route.Request) (any, error) {
 		fresh := NewToken("")
 		t.AccessorID, t.SecretID = fresh.AccessorID, fresh.SecretID
 	case t.SecretID == "" || liveNomadToken(r.State, t.AccessorID, time.Now()) != nil:
-		return s.NomadTokenReply(updateNomadToken.Run(r.Context(), r, t))
+		return s.NomadTokenReply(updateNomadToken.Run(r, t))
 	case t.Nomad.Type == Management:
 		err = wire.BadRequest("Invalid token: cannot upload management tokens")
 	default:
@@ -121,7 +121,7 @@ func (s *Service) writeNomadToken(r *route.Request) (any, error) {
 	if t.ExpirationTime.IsZero() {
 		creation.TTL = t.Nomad.TTL
 	}
-	return s.NomadTokenReply(createToken.Run(r.Context(), r, creation))
+	return s.NomadTokenReply(createToken.Run(r, creation))
 }
 
 // checkLifetime holds a new token's expiry to the configured bounds. An ExpirationTime wins over a TTL.
@@ -142,7 +142,7 @@ func (s *Service) checkLifetime(t Token) error {
 }
 
 func removeNomadToken(r *route.Request) (any, error) {
-	_, err := DeleteNomadToken.Run(r.Context(), r, r.PathValue("id"))
+	_, err := DeleteNomadToken.Run(r, r.PathValue("id"))
 	return nil, err
 }
 

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"muster/internal/acl"
+	"muster/internal/api/cas"
 	"muster/internal/api/wire"
 	"muster/internal/auth/aclapi"
 	"muster/internal/store"
@@ -67,7 +68,7 @@ func ConsulPolicy(s *store.Snapshot, link Link) *Policy {
 	return nil
 }
 
-var putPolicy = store.NewCommand("acl-policy-put", func(tx *store.Tx, w aclapi.Write[Policy]) (*Policy, error) {
+var putPolicy = cas.NewCommand("acl-policy-put", "policy", writtenPolicy, func(tx *store.Tx, w aclapi.Write[Policy]) (*Policy, error) {
 	p := w.Row
 	if w.Update {
 		stored := ConsulPolicy(tx.Snapshot, Link{ID: p.ID})
@@ -88,7 +89,7 @@ var putPolicy = store.NewCommand("acl-policy-put", func(tx *store.Tx, w aclapi.W
 })
 
 // deletePolicy leaves the links to the policy in their tokens and roles, where they grant nothing. IDs are never reused.
-var deletePolicy = store.NewCommand("acl-policy-delete", func(tx *store.Tx, id string) (bool, error) {
+var deletePolicy = cas.NewCommand("acl-policy-delete", "policy", policyWithID, func(tx *store.Tx, id string) (bool, error) {
 	p := ConsulPolicy(tx.Snapshot, Link{ID: id})
 	switch {
 	case p == nil:

@@ -89,12 +89,14 @@ func (s *Service) writePolicy(r *route.Request) (any, error) {
 	if strings.HasPrefix(strings.ToLower(body.Name), "builtin/") && !IsBuiltin(id) {
 		return nil, wire.BadRequest("Invalid policy name %q: the prefix builtin/ is reserved", body.Name)
 	}
-	p, err := putPolicy.Run(r.Context(), r, aclapi.Write[Policy]{Row: row, Update: update})
+	p, err := putPolicy.Run(r, aclapi.Write[Policy]{Row: row, Update: update})
 	if err != nil {
 		return nil, err
 	}
 	return p.reply(), nil
 }
+
+func removePolicy(r *route.Request) (any, error) { return deletePolicy.Run(r, r.PathValue("id")) }
 
 // pathLink returns the ID or name that the route's path holds. The official client
 // escapes a name twice. A name that cannot be unescaped is not valid, and finds nothing.

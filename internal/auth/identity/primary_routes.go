@@ -13,8 +13,12 @@ func inPrimary(rt route.Route) route.Route {
 }
 
 // unlessLocal sends a write to the primary, unless the token that it names or makes is a local one.
+// With ?cas the handler's command does that, once it has compared this datacenter's copy.
 func unlessLocal(handle aclapi.Handler) aclapi.Handler {
 	return func(r *route.Request) (any, error) {
+		if r.Query.Has("cas") {
+			return handle(r)
+		}
 		var asked struct{ Local bool }
 		if t := Tokens.Get(r.State, r.PathValue("id")); t != nil {
 			asked.Local = !t.IsGlobal()

@@ -3,6 +3,7 @@ package identity
 import (
 	"iter"
 
+	"muster/internal/api/cas"
 	"muster/internal/api/wire"
 	"muster/internal/auth/aclapi"
 	"muster/internal/store"
@@ -39,7 +40,7 @@ func ConsulRole(s *store.Snapshot, link Link) *Role {
 	return nil
 }
 
-var putRole = store.NewCommand("acl-role-put", func(tx *store.Tx, w aclapi.Write[Role]) (*Role, error) {
+var putRole = cas.NewCommand("acl-role-put", "role", writtenRole, func(tx *store.Tx, w aclapi.Write[Role]) (*Role, error) {
 	role := w.Row
 	if w.Update {
 		stored := ConsulRole(tx.Snapshot, Link{ID: role.ID})
@@ -56,7 +57,7 @@ var putRole = store.NewCommand("acl-role-put", func(tx *store.Tx, w aclapi.Write
 	return &role, nil
 })
 
-var deleteRole = store.NewCommand("acl-role-delete", func(tx *store.Tx, id string) (bool, error) {
+var deleteRole = cas.NewCommand("acl-role-delete", "role", roleWithID(Consul), func(tx *store.Tx, id string) (bool, error) {
 	if ConsulRole(tx.Snapshot, Link{ID: id}) == nil {
 		return false, wire.NotFound("Cannot find role to delete")
 	}

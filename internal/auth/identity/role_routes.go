@@ -41,12 +41,14 @@ func writeRole(r *route.Request) (any, error) {
 		return nil, err
 	}
 	row := Role{API: Consul, ID: id, Name: body.Name, Description: body.Description, Grants: grants}
-	role, err := putRole.Run(r.Context(), r, aclapi.Write[Role]{Row: row, Update: update})
+	role, err := putRole.Run(r, aclapi.Write[Role]{Row: row, Update: update})
 	if err != nil {
 		return nil, err
 	}
 	return role.reply(r.State), nil
 }
+
+func removeRole(r *route.Request) (any, error) { return deleteRole.Run(r, r.PathValue("id")) }
 
 func readRole(r *route.Request) (any, error) {
 	if role := ConsulRole(r.State, pathLink(r)); role != nil {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"muster/internal/acl"
+	"muster/internal/api/cas"
 	"muster/internal/api/route"
 	"muster/internal/auth/aclapi"
 )
@@ -21,6 +22,10 @@ var watchRights = route.Watching(rightsTopic)
 
 func reading(pattern, doc string, handle aclapi.Handler) route.Route {
 	return route.Route{Pattern: pattern, Doc: doc, Needs: aclapi.NeedsRead, Watch: watchRights, Handle: handle}
+}
+
+func writingWithCAS(pattern, doc string, handle aclapi.Handler) route.Route {
+	return cas.Route(aclapi.Writing(pattern, doc, handle))
 }
 
 // readingSecrets is for a handler that shows secrets to a caller with acl:write.
@@ -52,25 +57,25 @@ func (s *Service) systemRoutes() []route.Route {
 func (s *Service) objectRoutes() []route.Route {
 	return []route.Route{
 		reading("GET /v1/acl/policies", "List policies", listPolicies),
-		inPrimary(aclapi.Writing("PUT /v1/acl/policy", "Create a policy", s.writePolicy)),
+		inPrimary(writingWithCAS("PUT /v1/acl/policy", "Create a policy", s.writePolicy)),
 		reading("GET /v1/acl/policy/{id}", "Read a policy", readPolicy),
 		reading("GET /v1/acl/policy/name/{name...}", "Read a policy by name", readPolicy),
-		inPrimary(aclapi.Writing("PUT /v1/acl/policy/{id}", "Update a policy", s.writePolicy)),
-		inPrimary(aclapi.Writing("DELETE /v1/acl/policy/{id}", "Delete a policy", aclapi.Deleting(deletePolicy))),
+		inPrimary(writingWithCAS("PUT /v1/acl/policy/{id}", "Update a policy", s.writePolicy)),
+		inPrimary(writingWithCAS("DELETE /v1/acl/policy/{id}", "Delete a policy", removePolicy)),
 
 		reading("GET /v1/acl/roles", "List roles (`?policy`)", listRoles),
-		inPrimary(aclapi.Writing("PUT /v1/acl/role", "Create a role", writeRole)),
+		inPrimary(writingWithCAS("PUT /v1/acl/role", "Create a role", writeRole)),
 		reading("GET /v1/acl/role/{id}", "Read a role", readRole),
 		reading("GET /v1/acl/role/name/{name...}", "Read a role by name", readRole),
-		inPrimary(aclapi.Writing("PUT /v1/acl/role/{id}", "Update a role", writeRole)),
-		inPrimary(aclapi.Writing("DELETE /v1/acl/role/{id}", "Delete a role", aclapi.Deleting(deleteRole))),
+		inPrimary(writingWithCAS("PUT /v1/acl/role/{id}", "Update a role", writeRole)),
+		inPrimary(writingWithCAS("DELETE /v1/acl/role/{id}", "Delete a role", removeRole)),
 
 		readingSecrets("GET /v1/acl/tokens", "List tokens (`?policy`, `?role`, `?servicename`; `?redact` hides secrets)", listTokens),
-		aclapi.Writing("PUT /v1/acl/token", "Create a token", unlessLocal(s.createToken)),
+		writingWithCAS("PUT /v1/acl/token", "Create a token", unlessLocal(s.createToken)),
 		readingSecrets("GET /v1/acl/token/{id}", "Read a token (`?expanded`, `?redact`)", s.readToken),
-		aclapi.Writing("PUT /v1/acl/token/{id}", "Update a token", unlessLocal(s.updateToken)),
+		writingWithCAS("PUT /v1/acl/token/{id}", "Update a token", unlessLocal(s.updateToken)),
 		aclapi.Writing("PUT /v1/acl/token/{id}/clone", "Copy a token under new IDs", unlessLocal(s.cloneToken)),
-		aclapi.Writing("DELETE /v1/acl/token/{id}", "Delete a token", unlessLocal(removeToken)),
+		writingWithCAS("DELETE /v1/acl/token/{id}", "Delete a token", unlessLocal(removeToken)),
 
 		{Pattern: "GET /v1/acl/templated-policies", Doc: "List the policy templates", Needs: aclapi.NeedsRead, Handle: listTemplates},
 		{Pattern: "GET /v1/acl/templated-policy/name/{name...}", Doc: "Read a policy template", Needs: aclapi.NeedsRead, Handle: readTemplate},

@@ -7,6 +7,7 @@ import (
 	"github.com/google/uuid"
 
 	"muster/internal/acl"
+	"muster/internal/api/cas"
 	"muster/internal/api/wire"
 	"muster/internal/auth/aclapi"
 	"muster/internal/store"
@@ -140,7 +141,7 @@ type createTokenRequest struct {
 	TTL   time.Duration
 }
 
-var createToken = store.NewCommand("acl-token-create", func(tx *store.Tx, c createTokenRequest) (*Token, error) {
+var createToken = cas.NewCommand("acl-token-create", "token", createdToken, func(tx *store.Tx, c createTokenRequest) (*Token, error) {
 	if c.TTL != 0 {
 		c.Token.ExpirationTime = tx.Now.Add(c.TTL)
 	}
@@ -149,7 +150,9 @@ var createToken = store.NewCommand("acl-token-create", func(tx *store.Tx, c crea
 
 // updateToken replaces a token's name, description, grants and roles. Its other
 // fields may be left out or repeated.
-var updateToken = store.NewCommand("acl-token-update", func(tx *store.Tx, t Token) (*Token, error) {
+var updateToken = cas.NewCommand("acl-token-update", "token", writtenToken, applyTokenUpdate)
+
+func applyTokenUpdate(tx *store.Tx, t Token) (*Token, error) {
 	stored := consulToken(tx.Snapshot, t.AccessorID, tx.Now)
 	switch {
 	case stored == nil:
@@ -176,7 +179,7 @@ var updateToken = store.NewCommand("acl-token-update", func(tx *store.Tx, t Toke
 		next.Legacy = Legacy{}
 	}
 	return SaveToken(tx, next), nil
-})
+}
 
 type cloneTokenRequest struct {
 	Original string // its accessor
@@ -200,7 +203,7 @@ var cloneToken = store.NewCommand("acl-token-clone", func(tx *store.Tx, c cloneT
 })
 
 // DeleteToken deletes the Consul API's token with an accessor.
-var DeleteToken = store.NewCommand("acl-token-delete", func(tx *store.Tx, accessor string) (bool, error) {
+var DeleteToken = cas.NewCommand("acl-token-delete", "token", tokenWithAccessor(Consul), func(tx *store.Tx, accessor string) (bool, error) {
 	switch {
 	case accessor == AnonymousAccessor:
 		return false, wire.BadRequest("Delete operation not permitted on the anonymous token")

@@ -123,7 +123,7 @@ func (s *Service) createToken(r *route.Request) (any, error) {
 	if err := cmp.Or(aclapi.CheckChosenID("AccessorID", t.AccessorID), aclapi.CheckChosenID("SecretID", t.SecretID.Reveal())); err != nil {
 		return nil, err
 	}
-	return s.TokenReply(createToken.Run(r.Context(), r, createTokenRequest{t, ttl}))
+	return s.TokenReply(createToken.Run(r, createTokenRequest{t, ttl}))
 }
 
 func (s *Service) updateToken(r *route.Request) (any, error) {
@@ -137,7 +137,7 @@ func (s *Service) updateToken(r *route.Request) (any, error) {
 	if t.AccessorID, _, err = aclapi.TargetID(r, t.AccessorID); err != nil {
 		return nil, err
 	}
-	return s.TokenReply(updateToken.Run(r.Context(), r, t))
+	return s.TokenReply(updateToken.Run(r, t))
 }
 
 func (s *Service) cloneToken(r *route.Request) (any, error) {
@@ -145,7 +145,7 @@ func (s *Service) cloneToken(r *route.Request) (any, error) {
 	if err := r.DecodeOptional(&body); err != nil {
 		return nil, err
 	}
-	if err := aclapi.CheckLength("Description", body.Description, aclapi.MaxDescription); err != nil {
+	if err := cmp.Or(r.RefuseParameters("cas"), aclapi.CheckLength("Description", body.Description, aclapi.MaxDescription)); err != nil {
 		return nil, err
 	}
 	return s.TokenReply(cloneToken.Run(r.Context(), r, cloneTokenRequest{r.PathValue("id"), NewToken(body.Description)}))
@@ -156,7 +156,7 @@ func removeToken(r *route.Request) (any, error) {
 	if accessor == r.Caller.Accessor && !r.Caller.Anonymous {
 		return nil, wire.BadRequest("Deletion of the request's authorization token is not permitted")
 	}
-	return DeleteToken.Run(r.Context(), r, accessor)
+	return DeleteToken.Run(r, accessor)
 }
 
 // wantsSecrets is false for a reader that has no use for secrets, such as the console.

@@ -114,8 +114,8 @@ func logout(r *route.Request) (any, error) {
 		return nil, err
 	}
 	if t.API == identity.Nomad {
-		_, err := identity.DeleteNomadToken.Run(r.Context(), r, t.AccessorID)
+		_, err := identity.DeleteNomadToken.Plain.Run(r.Context(), r, t.AccessorID)
 		return true, err
 	}
-	return identity.DeleteToken.Run(r.Context(), r, t.AccessorID)
+	return identity.DeleteToken.Plain.Run(r.Context(), r, t.AccessorID)
 }

@@ -148,6 +148,15 @@ func Destinations(s *store.Snapshot, name string) iter.Seq[*Entry] {
 	return byDestination.Find(s, strings.ToLower(name))
 }
 
+// OnIntentionsChange is store.Table.OnChangeSince for the service-intentions entries. Call it only from init.
+func OnIntentionsChange(level store.Level, name string, hook func(tx *store.Tx, before, after *Entry)) {
+	entries.OnChangeSince(level, name, func(tx *store.Tx, before, after *Entry) {
+		if cmp.Or(after, before).Kind == ServiceIntentions {
+			hook(tx, before, after)
+		}
+	})
+}
+
 // WithLegacyID returns the entry that holds the intention with that ID, or nil.
 func WithLegacyID(s *store.Snapshot, id string) *Entry { return byLegacyID.First(s, id) }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"muster/internal/api/cas"
 	"muster/internal/api/wire"
 	"muster/internal/mesh/entry"
 	"muster/internal/store"
@@ -22,13 +23,27 @@ type change struct {
 
 var errNoIntention = wire.NotFound("Intention not found")
 
-var apply = store.NewCommand("intention.change", func(tx *store.Tx, c change) (struct{}, error) {
-	from := c.Destination
-	picked := named(c.Source.Name)
+// target returns the present destination of the intention to change, and a test that picks it there.
+func (c change) target() (destination string, picked func(entry.Source) bool) {
 	if c.ID != "" {
-		from = c.From
-		picked = withID(c.ID)
+		return c.From, withID(c.ID)
 	}
+	return c.Destination, named(c.Source.Name)
+}
+
+func targetVersion(s *store.Snapshot, c change) cas.Version {
+	destination, picked := c.target()
+	e := entry.ServiceIntentions.Get(s, destination)
+	at := slices.IndexFunc(e.Sources(), picked)
+	if at < 0 {
+		return cas.Version{Shared: true}
+	}
+	source := e.Sources()[at]
+	return cas.Version{Index: modifyIndex(s, e, source.Name), Shared: true, Content: contentOf(source)}
+}
+
+var apply = cas.NewCommand("intention.change", "intention", targetVersion, func(tx *store.Tx, c change) (struct{}, error) {
+	from, picked := c.target()
 	sources := slices.Clone(entry.ServiceIntentions.Get(tx.Snapshot, from).Sources())
 	at := slices.IndexFunc(sources, picked)
 	if at < 0 && c.ID != "" {

@@ -12,7 +12,7 @@ import (
 // importRoute keeps the ID that an intention had in another cluster, since Terraform's state holds it.
 var importRoute = route.Route{
 	Pattern: "PUT /v1/muster/import/intention/{id}", Doc: "Create an intention with a chosen ID",
-	Needs: []acl.Need{acl.ACLWrite.Need()}, MayCheck: []acl.Permission{acl.IntentionWrite}, Runs: route.InPrimary, MaxBody: maxDraftBytes,
+	Needs: []acl.Need{acl.ACLWrite.Need()}, MayCheck: []acl.Permission{acl.IntentionWrite}, Runs: route.InPrimary, TakesCAS: true, MaxBody: maxDraftBytes,
 	Handle: func(r *route.Request) (any, error) {
 		_, err := byID(r)
 		if err == nil {

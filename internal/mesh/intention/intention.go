@@ -14,7 +14,7 @@ import (
 
 const defaultNamespace = "default"
 
-// An Intention is one source of an entry, as the intention routes give it. Its indexes are the entry's.
+// An Intention is one source of an entry, as the intention routes give it. Its CreateIndex is the entry's.
 type Intention struct {
 	ID                             string `json:",omitempty"` // only if it was made by POST
 	Description                    string `json:",omitempty"`
@@ -29,10 +29,11 @@ type Intention struct {
 	store.Stamp
 }
 
-func newIntention(e *entry.Entry, s entry.Source) Intention {
+func newIntention(state *store.Snapshot, e *entry.Entry, s entry.Source) Intention {
+	stamp := store.Stamp{CreateIndex: e.CreateIndex, ModifyIndex: modifyIndex(state, e, s.Name)}
 	return Intention{
 		ID: s.LegacyID, Description: s.Description, SourceNS: defaultNamespace, SourceName: s.Name, DestinationNS: defaultNamespace, DestinationName: e.Name,
-		SourceType: s.Type, Action: s.Action, Permissions: s.Permissions, Meta: s.LegacyMeta, Precedence: s.Precedence, Stamp: e.Stamp,
+		SourceType: s.Type, Action: s.Action, Permissions: s.Permissions, Meta: s.LegacyMeta, Precedence: s.Precedence, Stamp: stamp,
 		CreatedAt: *cmp.Or(s.LegacyCreateTime, new(time.Time)), UpdatedAt: *cmp.Or(s.LegacyUpdateTime, new(time.Time)),
 	}
 }
@@ -42,12 +43,12 @@ func (in Intention) rule() rule {
 }
 
 // collect returns the entries' intentions for which keep returns true, by falling precedence. It never returns nil.
-func collect(entries []*entry.Entry, keep func(rule) bool) []Intention {
+func collect(s *store.Snapshot, entries []*entry.Entry, keep func(rule) bool) []Intention {
 	found := []Intention{}
 	for _, e := range entries {
 		for _, source := range e.Sources() {
 			if keep(ruleOf(e.Name, source)) {
-				found = append(found, newIntention(e, source))
+				found = append(found, newIntention(s, e, source))
 			}
 		}
 	}
@@ -64,9 +65,9 @@ func withID(id string) func(entry.Source) bool {
 }
 
 // find returns the first intention of e for which picked returns true. e may be nil.
-func find(e *entry.Entry, picked func(entry.Source) bool) (Intention, bool) {
+func find(s *store.Snapshot, e *entry.Entry, picked func(entry.Source) bool) (Intention, bool) {
 	if i := slices.IndexFunc(e.Sources(), picked); i >= 0 {
-		return newIntention(e, e.Sources()[i]), true
+		return newIntention(s, e, e.Sources()[i]), true
 	}
 	return Intention{}, false
 }

@@ -26,17 +26,17 @@ func Routes(allowByDefault bool) []route.Route {
 		Pattern: "GET " + path, Doc: "List intentions, by falling precedence",
 		Filters: read, Watch: all, Shared: true, Handle: list,
 	}, {
-		Pattern: "POST " + path, Doc: "Create an intention that has an ID",
-		Checks: write, Runs: route.InPrimary, MaxBody: maxDraftBytes, Handle: create,
+		Pattern: "POST " + path, Doc: "Create an intention that has an ID; takes `?cas`",
+		Checks: write, Runs: route.InPrimary, TakesCAS: true, MaxBody: maxDraftBytes, Handle: create,
 	}, {
 		Pattern: "GET " + path + "/exact", Doc: "Read the intention from `?source` to `?destination`",
 		Checks: read, Watch: all, Handle: getExact,
 	}, {
-		Pattern: "PUT " + path + "/exact", Doc: "Write the intention from `?source` to `?destination`",
-		Checks: write, Runs: route.InPrimary, MaxBody: maxDraftBytes, Handle: upsert,
+		Pattern: "PUT " + path + "/exact", Doc: "Write the intention from `?source` to `?destination`; takes `?cas`",
+		Checks: write, Runs: route.InPrimary, TakesCAS: true, MaxBody: maxDraftBytes, Handle: upsert,
 	}, {
-		Pattern: "DELETE " + path + "/exact", Doc: "Delete the intention from `?source` to `?destination`",
-		Checks: write, Runs: route.InPrimary, Handle: deleteExact,
+		Pattern: "DELETE " + path + "/exact", Doc: "Delete the intention from `?source` to `?destination`; takes `?cas`",
+		Checks: write, Runs: route.InPrimary, TakesCAS: true, Handle: deleteExact,
 	}, {
 		Pattern: "GET " + path + "/match", Doc: "List the intentions that bear on each `?name` (`?by`)",
 		Checks: read, Watch: all, Repeats: []string{"name"}, Shared: true, Cache: route.CacheRefreshed, Handle: listMatching,
@@ -47,11 +47,11 @@ func Routes(allowByDefault bool) []route.Route {
 		Pattern: "GET " + path + "/{id}", Doc: "Read an intention by its ID",
 		Checks: read, Watch: all, Handle: get,
 	}, {
-		Pattern: "PUT " + path + "/{id}", Doc: "Replace an intention by its ID",
-		Checks: write, Runs: route.InPrimary, MaxBody: maxDraftBytes, Handle: update,
+		Pattern: "PUT " + path + "/{id}", Doc: "Replace an intention by its ID; takes `?cas`",
+		Checks: write, Runs: route.InPrimary, TakesCAS: true, MaxBody: maxDraftBytes, Handle: update,
 	}, {
-		Pattern: "DELETE " + path + "/{id}", Doc: "Delete an intention by its ID",
-		Checks: write, Runs: route.InPrimary, Handle: deleteByID,
+		Pattern: "DELETE " + path + "/{id}", Doc: "Delete an intention by its ID; takes `?cas`",
+		Checks: write, Runs: route.InPrimary, TakesCAS: true, Handle: deleteByID,
 	}, importRoute}
 }
 
@@ -66,14 +66,14 @@ func byID(r *route.Request) (Intention, error) {
 	if !catalog.IsUUID(id) {
 		return Intention{}, wire.BadRequest("Invalid intention ID %.64q: it must be a UUID", id)
 	}
-	if found, ok := find(entry.WithLegacyID(r.State, id), withID(id)); ok {
+	if found, ok := find(r.State, entry.WithLegacyID(r.State, id), withID(id)); ok {
 		return found, nil
 	}
 	return Intention{}, errNoIntention
 }
 
 func list(r *route.Request) (any, error) {
-	return route.Filter(r, collect(entry.ServiceIntentions.All(r.State), func(in rule) bool {
+	return route.Filter(r, collect(r.State, entry.ServiceIntentions.All(r.State), func(in rule) bool {
 		if r.Uses(entry.ReadNeed(in.Source)) {
 			return true
 		}
@@ -101,7 +101,7 @@ func getExact(r *route.Request) (any, error) {
 		return nil, err
 	}
 	r.SetIndex(r.State.IndexOf(entry.ServiceIntentions.TopicOf(destination)))
-	if found, ok := find(entry.ServiceIntentions.Get(r.State, destination), named(source)); ok {
+	if found, ok := find(r.State, entry.ServiceIntentions.Get(r.State, destination), named(source)); ok {
 		return found, nil
 	}
 	return nil, errNoIntention
@@ -135,9 +135,9 @@ func listMatching(r *route.Request) (any, error) {
 			return nil, err
 		}
 		if by == "source" {
-			matches[text] = collect(entry.ServiceIntentions.All(r.State), func(in rule) bool { return in.covers(in.Source, name) })
+			matches[text] = collect(r.State, entry.ServiceIntentions.All(r.State), func(in rule) bool { return in.covers(in.Source, name) })
 		} else {
-			matches[text] = collect(entriesFor(r.State, name), func(in rule) bool { return in.covers(in.Destination, name) })
+			matches[text] = collect(r.State, entriesFor(r.State, name), func(in rule) bool { return in.covers(in.Destination, name) })
 			index = max(index, indexFor(r.State, name))
 		}
 	}

@@ -92,7 +92,7 @@ func commit(r *route.Request, c change) error {
 	if err := r.Require(needs...); err != nil {
 		return err
 	}
-	_, err := apply.Run(r.Context(), r, c)
+	_, err := apply.Run(r, c)
 	return err
 }
 
