@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"muster/internal/acl"
-	"muster/internal/acl/analysis"
 	"muster/internal/auth/identity"
 )
 
@@ -14,17 +13,20 @@ func TestHoldersWithTheSamePoliciesShareOneCompilation(t *testing.T) {
 	}
 	const grant = `key "a" { policy = "read" }`
 	before, other := policy("edited", grant), policy("other", grant)
-	change := rewrite{Parser{}, before, policy("edited", ""), map[string][2]analysis.Set{}}
+	judge := newJudge()
 	usage := &Usage{Needs: []acl.Need{acl.KeyRead.On("a")}}
 	compiled := map[*acl.Authorizer]bool{}
 	for range 3 {
 		for broken, sources := range [][]identity.RuleSource{{before, other}, {before}} {
 			h := identity.Holder{Sources: sources}
-			if impact, err := change.impact(h, usage); err != nil || impact.Count != broken {
-				t.Errorf("with %d policies: %+v, %v; want %d broken", len(sources), impact, err, broken)
+			rights, err := judge.compare(h, h.Replacing(before, policy("edited", "")))
+			if err != nil {
+				t.Fatal(err)
 			}
-			_, is, _ := change.sets(h)
-			compiled[is.Authorizer] = true
+			if impact := rights.impact(h, usage); impact.Count != broken {
+				t.Errorf("with %d policies: %+v; want %d broken", len(sources), impact, broken)
+			}
+			compiled[rights.is.Authorizer] = true
 		}
 	}
 	if len(compiled) != 2 {

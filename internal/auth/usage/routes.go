@@ -40,13 +40,14 @@ func Routes(service *identity.Service, logins *login.Service, tracker *Tracker) 
 		{Pattern: "GET " + Prefix + "usage/{accessor}", Doc: "Read what a token has been granted", Needs: aclRead, Handle: a.readUse},
 		{Pattern: "GET " + Prefix + "policies", Doc: "Read the rules of both APIs' policies (`?name`)", Needs: aclRead, Handle: a.policies},
 		{
-			Pattern: "PUT " + Prefix + "impact", Doc: "Judge the recorded use of a policy's holders by other rules; it changes nothing",
+			Pattern: "PUT " + Prefix + "impact", Doc: "Judge an edit or deletion of a policy, role or token by its holders' recorded use; it changes nothing",
 			Needs: aclRead, MaxBody: 8 * acl.MaxPolicySize, Handle: a.impact,
 		},
 		{
 			Pattern: "PUT " + Prefix + "review", Doc: "Lint other rules for a policy, and list what they gain and lose; it changes nothing",
 			Needs: aclRead, MaxBody: 8 * acl.MaxPolicySize, Handle: a.review,
 		},
+		{Pattern: "PUT " + Prefix + "fix/{accessor}", Doc: "Work out the text of a policy that would give a token a need; it changes nothing", Needs: aclRead, Handle: a.fix},
 		{Pattern: "PUT " + Prefix + "locate", Doc: "Find a rule that a decision cited in today's text of its policy", Needs: aclRead, Handle: a.locate},
 		{Pattern: "PUT " + reportPath, Doc: "Hand the leader what the calling agent has granted", For: route.Nodes, MaxBody: maxReportBody, Handle: tracker.receive},
 		{Pattern: "GET " + flushPollPath, Doc: "Say that the calling agent (and its `?node`) has reported all its grants, and wait to be asked again", For: route.Nodes, Handle: tracker.requests.handlePoll},
