@@ -60,6 +60,9 @@ func showDecision(c *command.Call, r record.Record) {
 	if r.Slot != "" {
 		field("Taken from", "the agent's "+r.Slot+" slot")
 	}
+	if r.Polling {
+		field("Polling", "a view repeats this request by itself, and the repeats are not recorded")
+	}
 	field("Reason", r.Reason)
 	if refused := r.Connection; refused != nil {
 		c.Printf("\n")

@@ -23,6 +23,7 @@ func denialsCommand() *command.Command {
 		Name:    "denials",
 		Summary: "List what ACLs and intentions lately refused or hid, across the cluster",
 		Help: `Like decisions are counted together, under the newest one's ID, which "explain" takes.
+Those marked "polling" are requests that a view, such as the console, repeats by itself.
 Without acl:read a token sees only its own. Exits with 2 if there are any.`,
 		Examples: []string{"", "-follow", "-accessor 6a12"},
 		Setup: func(f *command.Flags) command.Action {
@@ -108,6 +109,9 @@ func showDenials(c *command.Call, groups []record.Record) {
 			token = "anonymous"
 		} else if r.Slot != "" {
 			token += " from the " + r.Slot + " slot"
+		}
+		if r.Polling {
+			token += " (polling)"
 		}
 		c.Printf("%s  %s  %dx %s: %s, %s\n", r.Time.Format(time.RFC3339), r.ID, r.Count, string(r.Effect), r.Request, token)
 		var causes []string
