@@ -21,8 +21,8 @@ func TestAnEditKeepsWhatItsFormDoesNotShow(t *testing.T) {
 	put(consul.API, "/v1/connect/intentions/exact?source=web&destination=db", `{"Action": "allow", "Description": "why", "Meta": {"owner": "shop"}}`)
 	b.open("intentions")
 	b.click("Change web → db to deny")
-	b.answer("to deny", "accept")
-	b.sees("main", "Denied web → db")
+	b.confirm("Change to deny")
+	b.sees(".announcement", "Denied web → db")
 	consul.Do(root, "GET", "/v1/connect/intentions", nil).Want(http.StatusOK, `"deny"`, `"why"`, `"owner": "shop"`)
 
 	put(consul.API, "/v1/config", `{"Kind": "service-defaults", "Name": "site", "Protocol": "http"}`)
@@ -34,7 +34,7 @@ func TestAnEditKeepsWhatItsFormDoesNotShow(t *testing.T) {
 	b.open("intentions")
 	b.sees("main", "by request")
 	b.click("Change edge → site to deny")
-	b.answer("removes its 1 permission", "dismiss")
+	b.confirm("Cancel", "removes its 1 permission")
 	consul.Do(root, "GET", "/v1/connect/intentions", nil).Want(http.StatusOK, "/public")
 
 	put(consul.API, "/v1/acl/policy", `{"Name": "far", "Datacenters": ["dc1", "dc9"], "Rules": "# one\r\n# two"}`)

@@ -36,7 +36,7 @@ func TestFromADenialToTheRightPolicy(t *testing.T) {
 	b.fill("Rules", `key "app/" { policy = "write" }`)
 	b.sees(panel("Review"), "exact-name", "gains", "loses", `key:read on "app/host"`)
 	b.click("Save")
-	b.answer("would break", "dismiss")
+	b.confirm("Cancel", "would lose 1 recorded use")
 	a.Do(app, "GET", "/v1/kv/app/host", nil).Want(http.StatusNotFound)
 	b.fill("Rules", "# mended\n"+appRules+fix)
 	b.sees(panel("Review"), "Nothing in the recorded use of its 1 holder", `"app/port"`)
@@ -111,7 +111,7 @@ func TestTokensRolesAndWhoCan(t *testing.T) {
 		c.api.Do(secret, "GET", c.allowed, nil).Want(http.StatusOK)
 		b.sees("body", "!"+secret)
 		b.click("Delete")
-		b.answer("Delete this token", "accept")
+		b.confirm("Delete", "Delete the token off duty")
 		b.sees("h1", "Tokens")
 		c.api.Do(secret, "GET", c.allowed, nil).Want(http.StatusForbidden)
 	}
